@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use joinwright_model::bundle::Mode;
@@ -21,6 +22,28 @@ fn beside(path: &Path, purpose: &str) -> PathBuf {
 /// Where the next content of `path` is written before it takes that name.
 pub fn staging_path(path: &Path) -> PathBuf {
     beside(path, "new")
+}
+
+/// The hidden files that a killed batch may have left beside `path`.
+pub fn temporary_paths(path: &Path) -> [PathBuf; 2] {
+    [staging_path(path), beside(path, "old")]
+}
+
+/// Whether this is one of the `temporary_paths` of some file.
+pub fn is_temporary(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with('.') && (name.ends_with(".joinwright-new") || name.ends_with(".joinwright-old"))
+}
+
+/// In a debug build, JOINWRIGHT_FAIL_AT=file-N kills the process at the Nth call, counted from 0.
+pub fn fail_point() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    if cfg!(debug_assertions) {
+        let point = format!("file-{}", CALLS.fetch_add(1, Ordering::Relaxed));
+        if std::env::var("JOINWRIGHT_FAIL_AT").is_ok_and(|at| at == point) {
+            let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
+        }
+    }
 }
 
 fn stage(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32, u32)>) -> io::Result<File> {
@@ -100,6 +123,9 @@ enum Step {
 }
 
 /// Many files that change together or not at all. Nothing shows until `commit`; dropping it clears up.
+///
+/// Every file is staged before the first is put in place. A killed process leaves the first steps done, and
+/// `temporary_paths` that the next run must clear.
 #[derive(Default)]
 pub struct Batch {
     steps: Vec<Step>,
@@ -139,6 +165,7 @@ impl Batch {
             |&(path, ..): &(&Path, _, _)| Ok(Step::Replace { path: path.to_owned(), existed: has_file(path)? });
         self.steps.extend(parallel::map(files, threads, replace)?);
         parallel::map(files, threads, |&(path, content, mode)| {
+            fail_point();
             stage(path, content, mode, None).map(drop).with_context(|| cannot_write(path))
         })
         .map(drop)
@@ -176,6 +203,7 @@ impl Batch {
         let mut done = 0;
         let outcome = self.put_in_place(&mut done);
         for step in self.steps[..done].iter().rev() {
+            fail_point();
             // Best effort: after a failure, that failure is the one to report.
             let _ = match (step, outcome.is_ok()) {
                 (Step::Replace { path, existed: true } | Step::Remove(path), true) => {
@@ -222,6 +250,7 @@ impl Step {
     }
 
     fn run(&self) -> Result<()> {
+        fail_point();
         match self {
             Self::Replace { path, existed } => {
                 let replace = || {
@@ -229,6 +258,7 @@ impl Step {
                         let old = beside(path, "old");
                         if_present(fs::remove_file(&old))?;
                         fs::hard_link(path, &old).or_else(|_| fs::copy(path, &old).map(drop))?;
+                        fail_point();
                     }
                     fs::rename(staging_path(path), path).inspect_err(|_| drop(fs::remove_file(beside(path, "old"))))
                 };

@@ -16,7 +16,7 @@ use crate::deliver::{self, ARCHIVES, INVENTORY, PUBLISHED, Parcel, SEED_FILES, S
 use crate::progress;
 use crate::render::Bundle;
 
-const NODES: &str = "nodes";
+pub const NODES: &str = "nodes";
 
 struct Edit {
     path: PathBuf,
@@ -146,8 +146,9 @@ impl Update {
             for file in &old.files {
                 self.set_file(&node, file, None)?;
             }
-            self.set(self.node_folder(&node).join(MANIFEST), Kind::Config, Mode::PUBLIC, None)?;
             self.put_parcels_of(&node, deliver::of_removed(&node))?;
+            // Last, so that after an interruption the next render still finds the rest.
+            self.set(self.node_folder(&node).join(MANIFEST), Kind::Config, Mode::PUBLIC, None)?;
             self.removed.push(node);
         }
         Ok(())

@@ -9,6 +9,7 @@ mod cluster;
 mod commands;
 mod deliver;
 mod import;
+mod interrupted;
 mod limits;
 mod lock;
 mod plan;

@@ -14,6 +14,7 @@ use super::nodes::{Chosen, some_of};
 use super::secrets::expiry_note;
 use crate::bundles::Update;
 use crate::deliver::Courier;
+use crate::interrupted::{Journal, Leftovers, Unreported};
 use crate::lock::Lock;
 use crate::progress;
 use crate::project::{Location, Project};
@@ -46,7 +47,7 @@ struct Outcome {
     generation: u64,
     output_dir: String,
     need_apply: BTreeSet<NodeName>,
-    removed: Vec<NodeName>,
+    removed: BTreeSet<NodeName>,
     notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     diff: Option<String>,
@@ -60,7 +61,19 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     lock.check(cluster, &project.lock_path)?;
     let mut notes = Vec::new();
     lock.follow(cluster, &mut notes);
+    let folder = arguments.output_dir.clone().unwrap_or_else(|| project.folder.join("out"));
+    let journal = Journal::new(&project.lock_path, &folder);
+    let interrupted = if arguments.no_secrets { None } else { journal.read()? };
     let secrets = (!arguments.no_secrets).then(|| complete_secrets(&project, &mut lock, &mut notes)).transpose()?;
+    let secrets_are_new = secrets.as_ref().is_some_and(|secrets| secrets.store.is_new())
+        || interrupted.as_ref().is_some_and(|earlier| earlier.secrets_are_new);
+    if secrets.is_some() && project.lock.is_none() && !secrets_are_new {
+        notes.push(format!(
+            "These secrets were rendered with before, and {} is missing, so the founder and etcd's first members are \
+             chosen anew. If any node has been set up, restore the lock and render again before you apply.",
+            project.lock_path.display()
+        ));
+    }
 
     let mut bundles = render::bundles(cluster, &lock, &Credentials::new(secrets.as_ref(), cluster, &project.folder)?)?;
     let mut need_apply = BTreeSet::new();
@@ -68,7 +81,18 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         let digests = bundles.iter().map(|bundle| Ok((bundle.manifest.plan.node.name.clone(), bundle.digest()?)));
         need_apply.extend(lock.record_bundles(digests.collect::<Result<Vec<_>>>()?.into_iter()));
     }
-    let folder = arguments.output_dir.clone().unwrap_or_else(|| project.folder.join("out"));
+    let mut leftovers = Leftovers::in_output(&folder)?;
+    if secrets.is_some() {
+        leftovers.add_project(&project, &journal)?;
+    }
+    let was_interrupted = interrupted.is_some() || !leftovers.is_empty();
+    // Before the output is compared, so that what is deleted here is written again if it is needed.
+    if was_interrupted && !arguments.diff {
+        if let Some(secrets) = &secrets {
+            secrets.store.put_recovered_in_place()?;
+        }
+        leftovers.remove()?;
+    }
     let mut update = Update::new(folder.clone(), cluster.name.clone());
     update.visit_others(|node| cluster.node(node).is_some(), arguments.nodes.is_all())?;
     bundles.retain(|bundle| arguments.nodes.has(&bundle.manifest.plan.node.name));
@@ -89,40 +113,53 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     notes.append(&mut update.notes);
 
     let new_lock = Some(&lock).filter(|lock| secrets.is_some() && project.lock.as_ref() != Some(*lock));
-    let changed =
-        !update.is_empty() || new_lock.is_some() || secrets.as_ref().is_some_and(|secrets| secrets.store.has_changes());
+    let changed = was_interrupted
+        || !update.is_empty()
+        || new_lock.is_some()
+        || secrets.as_ref().is_some_and(|secrets| secrets.store.has_changes());
+    let removed = update.removed.iter().cloned().collect();
+    let mut report = Unreported { need_apply, removed, notes, secrets_are_new };
+    // Other nodes' bundles may still be half written after a render with --node.
+    let ends_journal = interrupted.is_none() || arguments.nodes.is_all();
+    if let Some(earlier) = interrupted {
+        report.add_earlier(earlier, cluster, new_lock.is_some());
+    }
     if !arguments.diff {
-        write(&project, secrets.as_ref(), new_lock, &update)?;
-        if new_lock.is_some() && project.lock.is_none() {
+        update.refuse_loss()?;
+        let mut batch = Batch::default();
+        if secrets.is_some() {
+            journal.stage(&report, new_lock.is_some(), &mut batch)?;
+        }
+        write(batch, &project, secrets.as_ref(), new_lock, &update)?;
+        if secrets.is_some() && (project.lock.is_none() || secrets_are_new) {
             let (lock, secrets) = (project.lock_path.display(), project.secrets_folder.display());
-            notes.push(format!(
+            report.notes.push(format!(
                 "Commit {lock}. Back up {secrets}, which git ignores: without it, no node can be added."
             ));
         }
+    }
+    if was_interrupted && arguments.diff {
+        report.notes.push("An earlier run was interrupted. Run `joinwright render` to finish it.".to_owned());
     }
     let outcome = Outcome {
         changed,
         generation: lock.generation,
         output_dir: folder.display().to_string(),
-        need_apply,
-        removed: update.removed.clone(),
-        notes,
+        need_apply: report.need_apply,
+        removed: report.removed,
+        notes: report.notes,
         diff: arguments.diff.then(|| update.diff()),
     };
     arguments.output.result(&versioned(&outcome), || outcome.describe(rendered, arguments.no_secrets))?;
     outcome.notes.iter().for_each(|note| tell(&format!("note: {note}")));
+    if secrets.is_some() && !arguments.diff && ends_journal {
+        journal.remove()?;
+    }
     Ok(if arguments.diff && changed { Exit::Changes } else { Exit::Fine })
 }
 
 fn complete_secrets(project: &Project, lock: &mut Lock, notes: &mut Vec<String>) -> Result<Secrets> {
     let mut secrets = Secrets::open(&project.secrets_folder, &project.cluster, project.lock.as_ref())?;
-    if project.lock.is_none() && !secrets.store.is_new() {
-        notes.push(format!(
-            "These secrets were rendered with before, and {} is missing, so the founder and etcd's first members are \
-             chosen anew. If any node has been set up, restore the lock and render again before you apply.",
-            project.lock_path.display()
-        ));
-    }
     lock.authorities = secrets.fingerprints.clone();
     secrets.load_leaves(&project.cluster, lock)?;
     secrets.complete_leaves(&project.cluster, lock, notes)?;
@@ -131,9 +168,13 @@ fn complete_secrets(project: &Project, lock: &mut Lock, notes: &mut Vec<String>)
 }
 
 /// In this order, so that no lock names secrets, and no bundle holds any, that a crash could lose.
-fn write(project: &Project, secrets: Option<&Secrets>, lock: Option<&Lock>, update: &Update) -> Result<()> {
-    update.refuse_loss()?;
-    let mut batch = Batch::default();
+fn write(
+    mut batch: Batch,
+    project: &Project,
+    secrets: Option<&Secrets>,
+    lock: Option<&Lock>,
+    update: &Update,
+) -> Result<()> {
     if let Some(secrets) = secrets {
         secrets.store.restrict()?;
         secrets.store.stage(&mut batch)?;

@@ -15,7 +15,7 @@ use crate::cluster::Cluster;
 use crate::lock::Lock;
 use crate::progress;
 
-const ISSUED: &str = "issued";
+pub const ISSUED: &str = "issued";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {

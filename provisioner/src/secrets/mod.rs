@@ -8,14 +8,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use joinwright_common::diff::is_bootstrap_token;
-use joinwright_common::x509::{fingerprint, pem_block};
+use joinwright_common::x509::{Certificate, fingerprint, pem_block};
 use joinwright_model::names::{EtcdMode, NodeName};
 use rcgen::{KeyPair, PublicKeyData};
 
 use crate::cluster::Cluster;
 use crate::lock::Lock;
 pub use joinwright_common::pki::{Authority, Pair, Subject, read_key};
-pub use leaves::{Leaf, Purpose};
+pub use leaves::{ISSUED, Leaf, Purpose};
 use store::Store;
 
 const SERVICE_ACCOUNT: &str = "sa";
@@ -129,8 +129,12 @@ impl Opener<'_> {
         let (crt, key) = (format!("{}.crt", ca.file()), format!("{}.key", ca.file()));
         let files = match (self.store.read(&crt)?, self.store.read(&key)?) {
             (Some(public), Some(private)) => Pair { public, private },
-            (Some(_), None) => {
-                return Err(self.store.bad(&crt, format!("{key} is missing, and joinwright must sign with it")));
+            (Some(public), None) => {
+                // A render that was killed between the two files has left the key staged.
+                let Some(private) = self.store.recover(&key, |staged| is_key_of(&public, staged))? else {
+                    return Err(self.store.bad(&crt, format!("{key} is missing, and joinwright must sign with it")));
+                };
+                Pair { public, private }
             }
             (None, Some(_)) => return Err(self.store.bad(&key, format!("{crt} is missing"))),
             (None, None) => {
@@ -189,6 +193,13 @@ impl Opener<'_> {
             return Err(self.store.bad(TOKEN, "a token is 6 characters, a dot and 16 more, all from a-z and 0-9"));
         }
         Ok(token)
+    }
+}
+
+fn is_key_of(certificate: &[u8], key: &[u8]) -> bool {
+    match (Certificate::from_pem(certificate), read_key(key)) {
+        (Ok(certificate), Ok(key)) => certificate.public_key == key.subject_public_key_info(),
+        _ => false,
     }
 }
 

@@ -1,11 +1,12 @@
 //! The secrets folder. Changes are held back until they are staged with everything else.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::durable::{Batch, set_mode};
+use joinwright_common::durable::{Batch, set_mode, staging_path, sync_folder_of};
 use joinwright_common::exit::bad_input;
 use joinwright_common::files::{list, read_if_present};
 use joinwright_model::bundle::Mode;
@@ -27,11 +28,14 @@ pub struct Store {
     changes: BTreeMap<PathBuf, Option<Vec<u8>>>,
     /// The files that were read, whose modes are ours to keep.
     in_use: Vec<PathBuf>,
+    /// Files that an interrupted render staged, and that we go on with.
+    recovered: Vec<PathBuf>,
 }
 
 impl Store {
     pub fn open(folder: &Path, cluster: &ClusterName) -> Result<Self> {
-        let mut store = Self { folder: folder.to_owned(), changes: BTreeMap::new(), in_use: Vec::new() };
+        let mut store =
+            Self { folder: folder.to_owned(), changes: BTreeMap::new(), in_use: Vec::new(), recovered: Vec::new() };
         match store.read(MARKER)?.map(|json| serde_json::from_slice(&json)) {
             None => {
                 let marker = Marker { format: FORMAT, cluster: cluster.to_string() };
@@ -68,6 +72,25 @@ impl Store {
         let content = read_if_present(&path)?;
         self.in_use.extend(content.is_some().then_some(path));
         Ok(content)
+    }
+
+    /// The content that an interrupted render staged for this file, if it `fits`.
+    pub fn recover(&mut self, name: &str, fits: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
+        let path = self.path(name);
+        let staged = read_if_present(&staging_path(&path))?.filter(|content| fits(content));
+        if staged.is_some() {
+            self.recovered.push(path);
+        }
+        Ok(staged)
+    }
+
+    /// Renames the recovered files. Staging them again would delete their only copy first.
+    pub fn put_recovered_in_place(&self) -> Result<()> {
+        for path in &self.recovered {
+            let renamed = fs::rename(staging_path(path), path).and_then(|()| sync_folder_of(path));
+            renamed.with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
     }
 
     pub fn list(&self, name: &str) -> Result<Vec<String>> {

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod import;
+mod interrupted;
 mod lock;
 mod project;
 mod render;
