@@ -8,6 +8,8 @@ kubernetes:
   # Several control planes need one address in front of them: a load balancer or a virtual address.
   # The first render fixes the endpoint, so set it now if you will add control planes later.
   # endpoint: api.my-cluster.example:6443
+  # To run `kubeadm join` by hand, in place of `joinwright-agent bootstrap`:
+  # bootstrapToken: true
 
 network:
   # The subnets that hold the nodes. With these, adding a node does not change every bundle.
@@ -18,6 +20,7 @@ network:
   # The plugin that you will install: flannel, calico, calico-etcd, cilium or none.
   cni: flannel
 
+# Put in your own addresses before the first render, which writes the endpoint and the subnets into a lock file.
 # Roles: control-plane, worker and etcd. A node with the role etcd runs it under systemd;
 # if no node has it, kubeadm runs etcd on the control planes.
 nodes:

@@ -13,7 +13,7 @@ use time::OffsetDateTime;
 use crate::x509::{AltName, Certificate, date, pem_block};
 
 /// As kubeadm does, for hosts whose clocks run a little behind.
-const BACKDATING: Duration = Duration::from_secs(300);
+pub const BACKDATING: Duration = Duration::from_secs(300);
 
 /// The PEM files of a certificate, or a public key, and its private key.
 #[derive(Clone)]

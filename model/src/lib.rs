@@ -9,6 +9,7 @@ pub mod bundle;
 pub mod cni;
 pub mod etcd;
 pub mod hosts;
+pub mod immutable;
 pub mod kernel;
 pub mod labels;
 pub mod names;

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::cni::Cni;
+use crate::immutable;
 use crate::labels::{LabelKey, LabelValue, Taint};
 use crate::names::{ClusterName, EtcdMode, NodeName, Roles};
 use crate::net::{Endpoint, EtcdUrl, PerFamily};
@@ -46,6 +47,9 @@ pub struct Plan {
     /// Digests of the cluster-wide settings that shaped this node's files, and that the plan does not repeat.
     #[serde(default)]
     pub digests: BTreeMap<String, String>,
+    /// Those settings that a joined node cannot take, and that the rest of the plan does not have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub immutable: immutable::Values,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -215,7 +219,11 @@ impl Plan {
             ("etcd.mode", self.etcd.mode.to_string()),
             ("firewall.mode", self.firewall.mode.to_string()),
         ];
-        repeated.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(self.digests.clone()).collect()
+        let mut settings = self.immutable.clone();
+        settings.retain(|key, _| immutable::setting(key).is_some_and(immutable::Setting::is_cluster_wide));
+        settings.extend(repeated.map(|(key, value)| (key.to_owned(), value)));
+        settings.extend(self.digests.clone());
+        settings
     }
 
     pub fn is_founder(&self) -> bool {

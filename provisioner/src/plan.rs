@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use joinwright_common::sha256_hex;
 use joinwright_model::cni::CniName;
+use joinwright_model::immutable;
 use joinwright_model::names::{EtcdMode, NodeName, Role};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{self, HostPath};
-use joinwright_model::plan::{Etcd, EtcdMember, Kubelet, Kubernetes, Labels, Peer, Plan, TlsFiles};
+use joinwright_model::plan::{Etcd, EtcdMember, Kubernetes, Labels, Peer, Plan, TlsFiles};
 use joinwright_model::ports::{self, Group};
+use serde_yaml::Value as Yaml;
 
-use crate::cluster::merge;
 use crate::cluster::{self, Cluster, Node, TlsFile};
+use crate::cluster::{extra_arg, merge};
 use crate::lock::Lock;
 
 /// What all plans share, worked out once.
@@ -61,7 +63,7 @@ impl<'a> Planner<'a> {
                 image_repository: cluster.image_repository.clone(),
                 ca_hash: self.ca_hash.clone(),
                 kube_proxy: cluster.kubeadm.runs_kube_proxy(),
-                kubelet: kubelet(cluster, node)?,
+                kubelet: serde_yaml::from_value(kubelet_settings(cluster, node))?,
                 init_config: founds.then(|| paths::KUBEADM.parse()).transpose()?,
                 join_config: roles.runs_kubelet().then(|| join_config.parse()).transpose()?,
             },
@@ -77,6 +79,7 @@ impl<'a> Planner<'a> {
             agent: cluster.agent.clone(),
             packages: cluster.packages.clone(),
             digests: self.digests(node)?,
+            immutable: immutable_settings(cluster, node),
         })
     }
 
@@ -172,8 +175,42 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn kubelet(cluster: &Cluster, node: &Node) -> Result<Kubelet> {
+/// The shared kubelet settings, with the node's own over them.
+fn kubelet_settings(cluster: &Cluster, node: &Node) -> Yaml {
     let mut settings = cluster.kubeadm.kubelet.clone().into();
     merge(&mut settings, &node.kubelet_patch.clone().into());
-    Ok(serde_yaml::from_value(settings)?)
+    settings
+}
+
+/// The settings that a joined node cannot take, and that only its rendered files would show.
+fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
+    let config = Yaml::from(cluster.kubeadm.cluster.clone());
+    let mut values = immutable::Values::new();
+    let mut set = |key: &str, given: Option<&str>, default: &str| {
+        values.insert(key.to_owned(), given.unwrap_or(default).to_owned());
+    };
+    if node.peer.roles.runs_kubelet() {
+        let kubelet = kubelet_settings(cluster, node);
+        set(immutable::DNS_DOMAIN, config["networking"]["dnsDomain"].as_str(), "cluster.local");
+        set(immutable::CPU_MANAGER_POLICY, kubelet["cpuManagerPolicy"].as_str(), "none");
+        set(immutable::MEMORY_MANAGER_POLICY, kubelet["memoryManagerPolicy"].as_str(), "None");
+        if node.peer.roles.has(Role::ControlPlane) {
+            let api_server = &config["apiServer"];
+            set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str(), "/etc/kubernetes/manifests");
+            set(immutable::ETCD_PREFIX, extra_arg(api_server, "etcd-prefix"), "/registry");
+            set(immutable::ENCRYPTION, extra_arg(api_server, "encryption-provider-config"), immutable::UNSET);
+        }
+    }
+    match &cluster.etcd {
+        _ if node.member.is_none() => {}
+        cluster::Etcd::Systemd { settings, .. } => {
+            set(immutable::ETCD_WAL_DIR, settings.get("wal-dir").map(String::as_str), immutable::UNSET);
+        }
+        _ => {
+            let stacked = &config["etcd"]["local"];
+            set(immutable::STACKED_WAL_DIR, extra_arg(stacked, "wal-dir"), immutable::UNSET);
+            set(immutable::STACKED_IMAGE_TAG, stacked["imageTag"].as_str(), immutable::UNSET);
+        }
+    }
+    values
 }

@@ -34,6 +34,12 @@ pub fn read_cluster_file(file: &Path) -> Result<Vec<u8>> {
     files::read(file).map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))
 }
 
+/// Through a link, or from a pipe, the lock would be looked for in the wrong place, and a second CA made.
+pub fn real_file(file: &Path) -> Option<PathBuf> {
+    let real = file.canonicalize().ok().filter(|real| real.is_file())?;
+    Some(if file.is_symlink() { real } else { file.to_owned() })
+}
+
 impl Location {
     /// Reads the cluster file and its lock, and keeps other runs out until the result is dropped.
     pub fn open(&self) -> Result<Project> {
@@ -46,16 +52,8 @@ impl Location {
         if !described.is_empty() {
             tell(described.trim_end());
         }
-        // Through a link, or from a pipe, the lock would be looked for in the wrong place, and a second CA made.
-        let file = match self.file.canonicalize() {
-            Ok(real) if real.is_file() && self.file.is_symlink() => real,
-            Ok(real) if real.is_file() => self.file.clone(),
-            _ => {
-                return Err(bad_input(format!(
-                    "{} must be a regular file: its lock lies beside it",
-                    self.file.display()
-                )));
-            }
+        let Some(file) = real_file(&self.file) else {
+            return Err(bad_input(format!("{} must be a regular file: its lock lies beside it", self.file.display())));
         };
         let lock_path = file.with_extension("lock");
         if lock_path == file {
@@ -79,7 +77,7 @@ impl Location {
 }
 
 /// A cluster file that was renamed without its lock would found the cluster a second time.
-fn refuse_stray_lock(wanted: &Path, cluster: &Cluster) -> Result<()> {
+pub fn refuse_stray_lock(wanted: &Path, cluster: &Cluster) -> Result<()> {
     let paths = files::list(folder_of(wanted))?.into_iter().map(|name| wanted.with_file_name(name));
     for path in paths.filter(|path| path.extension() == wanted.extension() && path.is_file()) {
         if Lock::read(&path).ok().flatten().is_some_and(|lock| lock.cluster == cluster.name) {

@@ -35,6 +35,8 @@ pub enum Change {
         old: Entry,
         new: Entry,
     },
+    /// The undo log keeps no copy, which would leave the key on the host.
+    DeleteKey(String),
     /// Only if it is empty.
     RemoveFolder(String),
     RemoveEtcdUser,
@@ -105,7 +107,7 @@ impl Change {
             Self::Folder { .. } => 1,
             Self::File { path, new: Entry::File { .. }, .. } if path == INSTALLED => 9,
             Self::File { path, .. } if path == LEDGER => 8,
-            Self::File { .. } => 2,
+            Self::File { .. } | Self::DeleteKey(_) => 2,
             Self::RemoveFolder(_) => 3,
             Self::RemoveEtcdUser | Self::ReloadUnits => 4,
             Self::LoadModule(_) => 5,
@@ -145,6 +147,7 @@ impl Change {
                     .with_context(|| format!("cannot set up {}", path.display()))
             }
             Self::File { path, new, .. } => new.write(Path::new(path)),
+            Self::DeleteKey(path) => Entry::Absent.write(Path::new(path)),
             Self::RemoveFolder(path) => match if_present(fs::remove_dir(path)) {
                 Err(error) if error.kind() != std::io::ErrorKind::DirectoryNotEmpty => {
                     Err(error).context(format!("cannot remove {path}"))
@@ -214,6 +217,7 @@ impl fmt::Display for Change {
                 }
                 _ => write!(formatter, "change {path}"),
             },
+            Self::DeleteKey(path) => write!(formatter, "delete {path}, which this host's roles do not need"),
             Self::RemoveFolder(path) => write!(formatter, "remove the folder {path}, if it is empty"),
             Self::ReloadUnits => write!(formatter, "have systemd read its units again"),
             Self::LoadModule(name) => write!(formatter, "load the module {name}"),

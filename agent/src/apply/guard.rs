@@ -84,5 +84,8 @@ pub fn refuse(reasons: &[String], options: Options) -> Result<()> {
     if reasons.is_empty() || options.force {
         return Ok(());
     }
-    bail!("nothing was changed, because:\n  - {}\nIf that is meant, run it again with --force.", reasons.join("\n  - "))
+    bail!(
+        "nothing was changed, because:\n  - {}\nIf that is meant, run `joinwright-agent apply` or `rollback` with --force.",
+        reasons.join("\n  - ")
+    )
 }

@@ -10,7 +10,8 @@ use joinwright_model::bundle::{File, Kind, Mode, Owner};
 use joinwright_model::hosts::{find_block, with_block};
 use joinwright_model::names::Role;
 use joinwright_model::paths::{
-    CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES, PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS,
+    BOOTSTRAP_TOKEN, CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES, PROXY, PROXY_DROP_IN,
+    REGISTRY_MIRRORS,
 };
 use joinwright_model::plan::TlsFiles;
 use time::OffsetDateTime;
@@ -19,7 +20,9 @@ use super::entry::{Access, Entry, Ownership};
 use super::guard::Standing;
 use super::{Change, Options, Work};
 use crate::bundle::{Bundle, INSTALLED};
+use crate::facts::Facts;
 use crate::facts::pki::public_key_of;
+use crate::facts::unneeded_keys::{Removal, UnneededKey};
 use crate::system::files;
 
 /// Returns the reasons to refuse.
@@ -33,6 +36,10 @@ pub fn plan(
     let (manifest, mut replaced) = (&bundle.manifest, Vec::new());
     if manifest.plan.node.roles.has(Role::Etcd) {
         etcd_home(bundle, work)?;
+    }
+    // So that one kubeadm command, with --patches, is right for every node.
+    if manifest.plan.node.roles.runs_kubelet() {
+        work.make_folders(Path::new(KUBEADM_PATCHES));
     }
     for file in &manifest.files {
         let path = file.path.as_str();
@@ -148,9 +155,21 @@ fn is_newer(bundle: &Bundle, file: &File, own: &[u8]) -> bool {
     compare().unwrap_or(false)
 }
 
+pub fn delete_unneeded_keys(facts: &Facts, work: &mut Work) -> Result<()> {
+    let keys = facts.unneeded_keys()?.iter().filter(|key| key.removal == Removal::Safe);
+    for UnneededKey { path, .. } in keys {
+        work.changes.retain(|change| !matches!(change, Change::File { path: retired, .. } if retired == path));
+        work.notes.retain(|note| !note.starts_with(&format!("{path} ")));
+        work.changes.push(Change::DeleteKey(path.clone()));
+    }
+    Ok(())
+}
+
 /// Whether a joined node goes on without it.
 pub fn is_dispensable(path: &str) -> bool {
-    [KUBEADM_PATCHES, REGISTRY_MIRRORS, PROXY, PROXY_DROP_IN].iter().any(|own| Path::new(path).starts_with(own))
+    [BOOTSTRAP_TOKEN, KUBEADM_PATCHES, REGISTRY_MIRRORS, PROXY, PROXY_DROP_IN]
+        .iter()
+        .any(|own| Path::new(path).starts_with(own))
         || super::timer::is_its_file(path)
 }
 
@@ -162,6 +181,8 @@ fn retire(file: &File, spare_what_runs: bool, work: &mut Work) -> Result<()> {
         work.notes.push(format!("{path} is no longer in the bundle. It stays, because someone has changed it."));
     } else if spare_what_runs && !is_dispensable(path) {
         work.notes.push(format!("{path} is no longer in the bundle. It stays, because the node may be using it."));
+    } else if file.kind == Kind::Authority && file.mode == Mode::PRIVATE {
+        work.changes.push(Change::DeleteKey(path.to_owned()));
     } else {
         work.put(path, file.kind, Entry::Absent)?;
     }

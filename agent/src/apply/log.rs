@@ -78,6 +78,11 @@ impl Log {
         Ok(stored::read(path, FORMAT)?.map(|log| Self { number, is_open, ..log }))
     }
 
+    pub fn all_readable() -> Vec<Self> {
+        let names = files::names(FOLDER).unwrap_or_default();
+        names.iter().filter_map(|name| stored::read(format!("{FOLDER}/{name}"), FORMAT).ok().flatten()).collect()
+    }
+
     /// An apply that was cut off keeps its log, since only that knows how things were.
     pub fn unfinished_or_new() -> Result<Self> {
         match Self::newest()? {

@@ -5,6 +5,8 @@ mod change;
 mod entry;
 mod firewall;
 mod guard;
+mod history;
+mod immutable;
 mod install;
 mod log;
 mod mend;
@@ -21,6 +23,7 @@ use crate::system::systemd;
 use crate::system::turn;
 pub use change::Change;
 pub use guard::Standing;
+pub use history::earlier_manifests;
 use log::Log;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -72,6 +75,9 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     // Applying a bundle is how a damaged copy of the last one is mended.
     let installed = Bundle::installed().ok().flatten();
     let standing = Standing::read(&bundle.manifest.plan)?;
+    if !options.force {
+        immutable::refuse(&bundle, installed.as_ref(), &standing)?;
+    }
     let mut work = Work::default();
     let refusals = [
         guard::refusals(&bundle, installed.as_ref(), &standing),
@@ -80,6 +86,7 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     ];
     guard::refuse(&refusals.concat(), options)?;
     let (facts, mut log) = (Facts::new(Expected::from_bundle(bundle, None)), Log::unfinished_or_new()?);
+    install::delete_unneeded_keys(&facts, &mut work)?;
     mend::plan(&facts, &standing, options, &mut work)?;
     firewall::plan(&facts, &log.firewall_added, &mut work);
     timer::enable(facts.expected.etcd.snapshots.is_some(), &mut work)?;

@@ -1,11 +1,17 @@
 //! `kubeadm init`, and making sure that there is no cluster yet.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
+use joinwright_common::pki::BACKDATING;
+use joinwright_common::x509::{Certificate, date};
 use joinwright_model::names::EtcdMode;
-use joinwright_model::paths::KUBEADM;
+use joinwright_model::paths::{AGENT_PKI, KUBEADM};
 use joinwright_model::report::Phase;
+use time::OffsetDateTime;
 
 use super::gate::Gate;
+use super::vetoes::Vetoes;
 use super::{Run, kubeadm};
 use crate::facts::Facts;
 use crate::membership::Cluster;
@@ -14,14 +20,67 @@ use crate::peer::tls::Tls;
 use crate::progress::Halt;
 use crate::rules::founding::{Subject, Word, objection};
 use crate::state::Begun;
-use crate::system::block_on;
+use crate::system::https::Trouble;
+use crate::system::kubeadm::MANIFESTS;
+use crate::system::probe::Reach;
+use crate::system::{block_on, files};
+
+/// After this long, a host that hears from no other node may well be a reinstalled one.
+const FIRST_DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), Halt> {
-    let mut words = block_on(standing::of_all(&Tls::load(&facts.expected)?, run.plan()))?;
-    let own = Facts::new(crate::expected::Expected::from_bundle(run.bundle.clone(), None)).standing()?;
+    let plan = run.plan();
+    let mut words = block_on(standing::of_all(&Tls::load(&facts.expected)?, plan))?;
+    let mut vetoes = Vetoes::read(plan)?;
+    vetoes.update(plan, &words, standing::all_answered(plan, &words))?;
+    for word in &mut words {
+        word.must_answer |= vetoes.must_answer(&word.node);
+    }
+    let is_alone = !plan.peers.is_empty() && words.iter().all(|word| word.standing.is_err());
+
     let is_resuming = run.unfinished.kubeadm == Some(Begun::Founding);
-    words.extend((!is_resuming).then(|| Word { node: "this host".to_owned(), must_answer: true, standing: Ok(own) }));
-    objection(subject, &words, run.options.ignores_silence).map_or(Ok(()), |reason| Err(Halt::Wait(reason)))
+    if !is_resuming {
+        let own = Facts::new(crate::expected::Expected::from_bundle(run.bundle.clone(), None)).standing()?;
+        words.push(Word { node: "this host".to_owned(), must_answer: true, standing: Ok(own) });
+    }
+    let says_so_now = words.iter().any(|word| word.veto(subject).is_some());
+    let remembered = vetoes.objection(subject).filter(|_| !says_so_now);
+    if let Some(reason) = remembered.or_else(|| objection(subject, &words, run.options.ignores_silence)) {
+        return Err(Halt::Wait(reason));
+    }
+    if is_alone && !is_resuming && !run.options.ignores_silence {
+        let rendered = first_render(run)?;
+        if OffsetDateTime::now_utc() - rendered > FIRST_DAY {
+            return Err(Halt::Wait(format!(
+                "it cannot tell whether a cluster exists: no other node answers, and the cluster file was first rendered \
+                 at {}. Start another node's agent or `bootstrap`; or if you are sure that none exists, pass --found",
+                date(rendered)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The first render makes the agents' CA.
+fn first_render(run: &Run<'_>) -> Result<OffsetDateTime> {
+    let pem = run.bundle.content(&format!("{AGENT_PKI}/ca.crt")).context("the bundle lacks the agents' CA")?;
+    Ok(Certificate::from_pem(pem)?.not_before + BACKDATING)
+}
+
+/// `kubeadm init` talks to its own API server through the endpoint, and fails late if nothing passes that on.
+fn endpoint_is_up(run: &Run<'_>, facts: &Facts) -> Result<(), Halt> {
+    // Silence is no sign: some clouds' load balancers drop packets until a backend is healthy.
+    let Err(Trouble::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else { return Ok(()) };
+    // Such as kube-vip, or HAProxy, which the kubelet starts together with the API server.
+    let has_static_pod = files::names(MANIFESTS)?.iter().any(|name| !name.starts_with('.'));
+    if has_static_pod || run.options.ignores_silence || facts.endpoint_is_own_api_server()? {
+        return Ok(());
+    }
+    Err(Halt::Wait(format!(
+        "nothing listens at the endpoint {}, through which `kubeadm init` has to reach this host ({reach}). Start the load \
+         balancer. If it only listens once an API server is up, pass --found",
+        run.plan().kubernetes.endpoint
+    )))
 }
 
 /// Every control plane may have been reinstalled, while etcd still has the cluster.
@@ -65,9 +124,11 @@ pub fn unless_it_exists(run: &mut Run<'_>) -> Result<bool> {
         && run.until(|run| {
             let facts = run.facts();
             if facts.api()?.is_ok() {
+                Vetoes::read(run.plan())?.note_running_cluster(run.plan())?;
                 return Ok(false);
             }
             may_found(run, &facts, Subject::Kubernetes)?;
+            endpoint_is_up(run, &facts)?;
             run.pass_gate(Gate::Kubeadm, run.expected(Phase::PreJoin))?;
             etcd_is_empty(run, &run.facts()).map(|()| true)
         })?;

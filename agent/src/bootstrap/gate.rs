@@ -35,26 +35,52 @@ impl Gate {
     }
 }
 
+/// The failures of one run of a gate's checks.
+#[derive(Default)]
+struct Failures {
+    /// Something may only not be up yet.
+    retryable: Vec<Finding>,
+    fatal: Vec<Finding>,
+}
+
+fn describe<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
+    join(findings.into_iter().map(|finding| format!("{}: {}", finding.id, finding.summary)), "; ")
+}
+
 impl Run<'_> {
-    /// A failure stops the run once a second look has seen it too, since the other hosts are changing meanwhile.
-    pub(super) fn pass_gate(&mut self, gate: Gate, expected: Expected) -> Result<(), Halt> {
-        let (chosen, mut earlier): (Vec<_>, Vec<String>) =
-            (checks::all().filter(|it| gate.has(it)).collect(), Vec::new());
-        loop {
-            let verdicts = verdicts(&Facts::new(expected.clone()), &chosen);
-            let findings = &self.outcome.report.insert(report(&expected, &verdicts)).findings;
-            let failed = findings.iter().zip(&verdicts).filter(|(finding, _)| finding.status == Status::Fail);
-            let (awaited, hard): (Vec<_>, Vec<_>) = failed.partition(|(_, (_, verdict))| verdict.is_awaited);
-            let lines =
-                |all: &[(&Finding, _)]| join(all.iter().map(|(it, _)| format!("{}: {}", it.id, it.summary)), "; ");
-            match &hard[..] {
-                [] if awaited.is_empty() => return Ok(()),
-                _ if hard.iter().any(|(finding, _)| earlier.contains(&finding.id)) => {
-                    return Err(anyhow!("a check fails: {}", lines(&hard)).into());
-                }
-                [_, ..] if earlier.is_empty() => earlier = hard.iter().map(|(finding, _)| finding.id.clone()).collect(),
-                _ => return Err(Halt::Wait(lines(&[hard, awaited].concat()))),
+    /// Runs the gate's checks, and keeps their report for the result.
+    fn run_checks(&mut self, gate: Gate, expected: &Expected) -> Failures {
+        let chosen: Vec<_> = checks::all().filter(|check| gate.has(check)).collect();
+        let mut verdicts = verdicts(&Facts::new(expected.clone()), &chosen);
+        for (_, verdict) in &mut verdicts {
+            if verdict.status == Status::Fail && verdict.is_peers_fault {
+                verdict.status = Status::Warn;
             }
         }
+        let report = self.outcome.report.insert(report(expected, &verdicts));
+        let mut failures = Failures::default();
+        for (finding, (_, verdict)) in report.findings.iter().zip(&verdicts) {
+            if finding.status == Status::Fail {
+                let list = if verdict.is_awaited { &mut failures.retryable } else { &mut failures.fatal };
+                list.push(finding.clone());
+            }
+        }
+        failures
+    }
+
+    /// A fatal failure stops the run only if a second look sees it too, since the other hosts are changing meanwhile.
+    pub(super) fn pass_gate(&mut self, gate: Gate, expected: Expected) -> Result<(), Halt> {
+        let mut failures = self.run_checks(gate, &expected);
+        if !failures.fatal.is_empty() {
+            let first = std::mem::replace(&mut failures, self.run_checks(gate, &expected));
+            let was_seen_before = |finding: &Finding| first.fatal.iter().any(|earlier| earlier.id == finding.id);
+            if failures.fatal.iter().any(was_seen_before) {
+                return Err(anyhow!("a check fails: {}", describe(&failures.fatal)).into());
+            }
+        }
+        if failures.fatal.is_empty() && failures.retryable.is_empty() {
+            return Ok(());
+        }
+        Err(Halt::Wait(describe(failures.fatal.iter().chain(&failures.retryable))))
     }
 }

@@ -8,6 +8,7 @@ mod kubeadm;
 mod labels;
 pub mod outcome;
 pub mod unit;
+pub mod vetoes;
 
 use std::time::{Duration, Instant};
 
@@ -212,6 +213,7 @@ impl<'a> Run<'a> {
                 }
             }
         }
+        vetoes::forget()?;
         self.enter(Stage::Verify)?;
         self.until(|run| {
             let labelled = labels::complete(run);

@@ -16,6 +16,8 @@ pub struct Verdict {
     pub blocked_by: Option<&'static str>,
     /// It may only be that something is not up yet, so `bootstrap` waits instead of stopping.
     pub is_awaited: bool,
+    /// Another node is dead, new or outdated, and this one can do without it. So `bootstrap` warns, and goes on.
+    pub is_peers_fault: bool,
 }
 
 impl From<Unread> for Verdict {
@@ -34,6 +36,7 @@ impl Verdict {
             advice: None,
             blocked_by: None,
             is_awaited: false,
+            is_peers_fault: false,
         }
     }
 
@@ -70,6 +73,10 @@ impl Verdict {
         Self { is_awaited, ..self }
     }
 
+    pub fn peers_fault_if(self, is_peers_fault: bool) -> Self {
+        Self { is_peers_fault, ..self }
+    }
+
     pub fn because(self, evidence: impl ToString) -> Self {
         self.citing([evidence])
     }
@@ -86,14 +93,18 @@ impl Verdict {
     /// The worst of `problems`, with the others as further evidence; `self` if there are none.
     pub fn unless(self, problems: impl IntoIterator<Item = Self>) -> Self {
         let mut problems: Vec<_> = problems.into_iter().collect();
-        problems.sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none())));
+        problems
+            .sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none(), !problem.is_peers_fault)));
         problems.into_iter().reduce(Self::and).unwrap_or(self)
     }
 
     fn and(mut self, other: Self) -> Self {
         // Giving way to a prerequisite must not hide a problem that has another cause.
         self.blocked_by = self.blocked_by.filter(|_| other.blocked_by.is_some());
-        self.is_awaited &= other.is_awaited || other.status < Status::Fail;
+        if other.status == Status::Fail && !other.is_peers_fault {
+            self.is_awaited = other.is_awaited && (self.is_awaited || self.is_peers_fault);
+            self.is_peers_fault = false;
+        }
         match (&mut self.advice, other.advice) {
             (Some(ours), Some(theirs)) if !ours.contains(&theirs) => *ours += &format!(" {theirs}"),
             (ours @ None, theirs) => *ours = theirs,

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use futures_util::future::join_all;
 use joinwright_model::net::Endpoint;
-use joinwright_model::paths::{BOOTSTRAP_TOKEN, CLUSTER_CA};
-use joinwright_model::plan::{Kubelet, Peer};
+use joinwright_model::paths::CLUSTER_CA;
+use joinwright_model::plan::Peer;
 use joinwright_model::ports::{API_SERVER, BGP, Traffic, When};
 
 use super::{Fact, Facts, Unread};
@@ -26,12 +26,12 @@ impl Facts {
         self.expected.endpoint.as_ref().ok_or_else(|| Unread::after("host.discovery", "the API endpoint is not known"))
     }
 
-    fn sampled_peers(&self) -> Vec<&Peer> {
+    pub(super) fn sampled_peers(&self) -> Vec<&Peer> {
         self.expected.plan().map(|plan| super::peers::partners(plan, MOST_WORKERS)).unwrap_or_default()
     }
 
     /// Enough to verify the server, where the host knows its cluster's CA.
-    fn anonymous(&self) -> Fact<Credentials> {
+    pub(super) fn anonymous(&self) -> Fact<Credentials> {
         let authority = match &self.expected.bundle {
             Some(_) => Some(self.bundled(CLUSTER_CA)?),
             None if self.expected.has_joined() => Kubeconfig::of_kubelet()?.map(|own| own.authority()).transpose()?,
@@ -40,16 +40,11 @@ impl Facts {
         Ok(Credentials { authority, ..Credentials::default() })
     }
 
-    fn as_newcomer(&self) -> Fact<Credentials> {
-        match &self.expected.pass {
-            Some(pass) => Ok(Credentials { identity: Some(pass.clone()), ..self.anonymous()? }),
-            None => self.with_token(),
-        }
-    }
-
-    fn with_token(&self) -> Fact<Credentials> {
-        let token = String::from_utf8_lossy(&self.bundled(BOOTSTRAP_TOKEN)?).trim().to_owned();
-        Ok(Credentials { token: Some(token), ..self.anonymous()? })
+    /// Whether the endpoint leads to the API server that this host is to run, with no load balancer between.
+    pub fn endpoint_is_own_api_server(&self) -> Fact<bool> {
+        let links = self.links()?;
+        let is_own = |address: &SocketAddr| address.port() == API_SERVER && links.find(address.ip()).is_some();
+        Ok(self.endpoint_addresses()?.iter().flatten().any(is_own))
     }
 
     pub(super) fn as_kubelet(&self) -> Fact<Credentials> {
@@ -97,7 +92,7 @@ impl Facts {
         answer.map_err(|trouble| Unread::after("cluster.api-server", format!("{failure}: {trouble}")))
     }
 
-    fn ask_api<T>(
+    pub(super) fn ask_api<T>(
         &self,
         credentials: Fact<Credentials>,
         ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
@@ -117,27 +112,13 @@ pub fn api(facts: &Facts) -> Fact<Result<Server, Trouble>> {
 
 pub fn own_node(facts: &Facts) -> Fact<Result<Option<Node>, Trouble>> {
     facts.running_api()?;
-    let credentials = if facts.expected.has_joined() { facts.as_kubelet() } else { facts.as_newcomer() };
-    facts.ask_api(credentials, async |client| kubernetes::node(client, &facts.expected.name).await)
-}
-
-/// The token may get a Node by name, and may not list them.
-pub fn other_nodes(facts: &Facts) -> Fact<Vec<Node>> {
-    facts.running_api()?;
-    let peers = facts.sampled_peers();
-    let nodes = facts.ask_api(facts.with_token(), async |client| {
-        let mut nodes = Vec::new();
-        for peer in peers.iter().filter(|peer| peer.roles.runs_kubelet()) {
-            nodes.extend(kubernetes::node(client, peer.name.as_str()).await?);
-        }
-        Ok(nodes)
-    })?;
-    nodes.map_err(|trouble| Unread::after("join.token", format!("the other Nodes cannot be read: {trouble}")))
-}
-
-pub fn shared_kubelet(facts: &Facts) -> Fact<Kubelet> {
-    facts.running_api()?;
-    facts.ask_api(facts.as_newcomer(), kubernetes::shared_kubelet)?.map_err(Unread::new)
+    let name = &facts.expected.name;
+    let credentials = match &facts.expected.pass {
+        _ if facts.expected.has_joined() => facts.as_kubelet(),
+        Some(pass) => Ok(Credentials { identity: Some(pass.clone()), ..facts.anonymous()? }),
+        None => return Ok(Ok(facts.cluster_view()?.nodes.iter().find(|node| node.name == *name).cloned())),
+    };
+    facts.ask_api(credentials, async |client| kubernetes::node(client, name).await)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,9 +1,15 @@
 //! What there is to see only after the join.
 
+use std::path::Path;
+
+use joinwright_common::files::folder_of;
+use joinwright_common::x509::Certificate;
 use joinwright_model::text_file::TextFile;
+use time::OffsetDateTime;
 
 use super::{Fact, Facts, Unread};
 use crate::system::https::{Client, Credentials, Trouble};
+use crate::system::kubeadm::KUBELET_CLIENT;
 use crate::system::kubernetes::nodes::{self, Lease};
 use crate::system::kubernetes::services::{self, Services};
 use crate::system::{block_on, cni, files, kubernetes, program};
@@ -56,4 +62,24 @@ pub fn cni_files(_: &Facts) -> Fact<CniFiles> {
 
 pub fn services(facts: &Facts) -> Fact<Services> {
     facts.administer("the Services cannot be read", services::survey)
+}
+
+/// When the kubelet got its first certificate. It keeps the old ones until `kubeadm reset`.
+pub fn join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
+    /// The controller manager dates a certificate back by this much.
+    const BACKDATING: time::Duration = time::Duration::minutes(5);
+    let folder = folder_of(Path::new(KUBELET_CLIENT));
+    let is_dated = |name: &&String| name.starts_with("kubelet-client-2") && name.ends_with(".pem");
+    let names = files::names(&folder.to_string_lossy())?;
+    let Some(path) = names.iter().filter(is_dated).min().map(|name| folder.join(name)) else { return Ok(None) };
+    let certificate = Certificate::from_pem(files::required(&path.to_string_lossy())?.text.as_bytes())?;
+    // The later of two clocks, so that one that was behind raises no alarm.
+    let written = OffsetDateTime::from(path.metadata()?.modified()?);
+    Ok(Some(written.max(certificate.not_before + BACKDATING)))
+}
+
+pub fn creation_times(facts: &Facts) -> Fact<kubernetes::CreationTimes> {
+    facts.running_api()?;
+    let times = facts.ask_as_kubelet(async |client| kubernetes::creation_times(client, &facts.expected.name).await)?;
+    times.map_err(|trouble| Unread::after("identity.unique", format!("the cluster's age cannot be read: {trouble}")))
 }

@@ -11,6 +11,7 @@ pub mod joined;
 pub mod kernel;
 pub mod kubelet;
 pub mod network;
+pub mod newcomer;
 pub mod peers;
 pub mod pki;
 pub mod runtime;
@@ -18,6 +19,7 @@ pub mod settings;
 pub mod standing;
 pub mod swap;
 pub mod sysctl;
+pub mod unneeded_keys;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
@@ -159,14 +161,19 @@ facts! {
     sockets: Vec<runtime::Socket> = runtime::sockets,
     containerd: Option<runtime::Containerd> = runtime::containerd,
     certificates: Vec<pki::Entry> = pki::certificates,
+    unneeded_keys: Vec<unneeded_keys::UnneededKey> = unneeded_keys::unneeded_keys,
     installed_files: Vec<installed::Difference> = installed::differences,
     leftovers: Vec<String> = installed::leftovers,
     endpoint_addresses: Result<Vec<SocketAddr>, String> = cluster::endpoint_addresses,
     paths: Vec<cluster::Path> = cluster::paths,
     api: Result<kubernetes::Server, Trouble> = cluster::api,
     own_node: Result<Option<kubernetes::Node>, Trouble> = cluster::own_node,
-    other_nodes: Vec<kubernetes::Node> = cluster::other_nodes,
-    shared_kubelet: Kubelet = cluster::shared_kubelet,
+    other_nodes: Vec<kubernetes::Node> = newcomer::other_nodes,
+    shared_kubelet: Kubelet = newcomer::shared_kubelet,
+    cluster_view: crate::peer::protocol::ClusterView = newcomer::cluster_view,
+    token_answer: Result<(), Trouble> = newcomer::token_answer,
+    join_time: Option<time::OffsetDateTime> = joined::join_time,
+    creation_times: kubernetes::CreationTimes = joined::creation_times,
     lease: Option<kubernetes::nodes::Lease> = joined::lease,
     lease_conflicts: usize = joined::lease_conflicts,
     kubelet_health: Option<Result<(), Trouble>> = joined::kubelet_health,
@@ -179,6 +186,7 @@ facts! {
     term_rise: etcd::terms::Rise = etcd::terms::rise,
     etcd_settings: Option<system::etcd::local::Local> = etcd::own::settings,
     etcd_data: etcd::own::Data = etcd::own::data,
+    misplaced_etcd_data: Option<crate::peer::protocol::Holding> = etcd::other_data::misplaced,
     etcd_reached: u64 = |facts| Ok(facts.etcd_data()?.folders.reached()?),
     snapshot_silence: Duration = etcd::own::snapshot_silence,
     etcd_testimony: crate::peer::protocol::Testimony = etcd::testimony::testimony,

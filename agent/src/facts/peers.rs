@@ -121,6 +121,12 @@ impl Facts {
         Ok(blocks)
     }
 
+    /// Whether this node has joined, and cannot tell that `peer` has. A new host's firewall is closed until its `apply`.
+    pub fn may_be_new(&self, peer: &Peer) -> bool {
+        let is_a_node = || self.node_names().is_ok_and(|names| names.iter().any(|name| name == peer.name.as_str()));
+        self.expected.has_joined() && !(self.expected.is_control_plane() && is_a_node())
+    }
+
     pub fn blocks_towards(&self, peer: &Peer) -> Fact<Vec<Block>> {
         self.blocks(&peer.roles, &peer.addresses.iter().collect::<Vec<_>>())
     }

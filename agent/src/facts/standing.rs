@@ -31,6 +31,6 @@ impl Facts {
             Some(Begun::Founding) if !local::unit()?.is_some_and(|unit| unit.is_active()) => Part::Founding,
             _ => Part::Held,
         };
-        Ok(Standing { kubernetes, etcd, hearsay: None })
+        Ok(Standing { kubernetes, etcd, hearsay: None, all_workers_answered: false })
     }
 }

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use joinwright_model::net::Family;
+use joinwright_model::plan::Kubelet;
 use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
 use crate::system::etcd::wal::Stored;
+use crate::system::https::{Client, Trouble};
+use crate::system::kubernetes::{self, Node};
 use crate::system::probe::Reach;
 
 /// `Hello` to `Welcome`.
@@ -32,6 +35,8 @@ pub const PASS: &str = "/v1/pass";
 pub const LABEL: &str = "/v1/label";
 /// To a control plane: the caller's machine-id, to a `Claim` of whether there was a Node to delete.
 pub const LEAVE: &str = "/v1/leave";
+/// To a control plane: names of nodes, to a `ClusterView`.
+pub const NODES: &str = "/v1/nodes";
 
 pub const LARGEST_REQUEST: usize = 64 << 10;
 pub const MOST_PROBES: usize = 16;
@@ -191,6 +196,29 @@ pub struct Standing {
     /// What a worker has told it of an earlier cluster.
     #[serde(deserialize_with = "Option::deserialize")]
     pub hearsay: Option<String>,
+    /// It has asked every worker of the cluster, and each has answered.
+    #[serde(default, rename = "allWorkersAnswered")]
+    pub all_workers_answered: bool,
+}
+
+/// What a node needs to know of the cluster before it has joined. A bootstrap token could read the same.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClusterView {
+    /// Those of the Nodes asked for that exist.
+    pub nodes: Vec<Node>,
+    /// The settings that kubeadm hands to a joining kubelet.
+    pub kubelet: Option<Kubelet>,
+}
+
+impl ClusterView {
+    pub async fn read(client: &Client, names: &[String]) -> Result<Self, Trouble> {
+        let mut nodes = Vec::new();
+        for name in names {
+            let node = kubernetes::node(client, name).await?;
+            nodes.extend(node.map(|node| Node { labels: BTreeMap::new(), conditions: Vec::new(), ..node }));
+        }
+        Ok(Self { nodes, kubelet: kubernetes::shared_kubelet(client).await.ok() })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! Asking the other nodes what they are part of.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use joinwright_model::names::Role;
 use joinwright_model::plan::{Peer, Plan};
 use joinwright_model::ports::KUBELET;
 
@@ -42,9 +44,26 @@ pub async fn of_workers(tls: &Tls, plan: &Plan) -> Vec<Word> {
 
 pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<Word> {
     // Only a control plane knows every worker.
-    let relays = !plan.node.roles.has(joinwright_model::names::Role::ControlPlane);
+    let relays = !plan.node.roles.has(Role::ControlPlane);
     let servers = plan.peers.iter().filter(|peer| !peer.roles.only_worker()).map(|peer| ask(tls, plan, peer, relays));
     let (mut words, workers) = tokio::join!(futures_util::future::join_all(servers), of_workers(tls, plan));
     words.extend(workers);
     words
+}
+
+/// On a control plane, which knows every worker.
+pub fn all_workers_answered(plan: &Plan, words: &[Word]) -> bool {
+    let answered: BTreeSet<_> =
+        words.iter().filter(|word| word.standing.is_ok()).map(|word| word.node.as_str()).collect();
+    plan.peers.iter().filter(|peer| peer.roles.only_worker()).all(|peer| answered.contains(peer.name.as_str()))
+}
+
+/// Whether every other node of the cluster has answered, if only to a control plane.
+pub fn all_answered(plan: &Plan, words: &[Word]) -> bool {
+    let knows_of_the_workers = if plan.node.roles.has(Role::ControlPlane) {
+        all_workers_answered(plan, words)
+    } else {
+        words.iter().any(|word| word.standing.as_ref().is_ok_and(|standing| standing.all_workers_answered))
+    };
+    knows_of_the_workers && words.iter().all(|word| word.standing.is_ok())
 }

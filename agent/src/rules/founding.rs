@@ -59,7 +59,8 @@ mod tests {
     use Part::{Empty, Founding, Held};
 
     fn word(must_answer: bool, parts: Option<(Part, Part)>) -> Word {
-        let standing = parts.map(|(kubernetes, etcd)| Standing { kubernetes, etcd, hearsay: None });
+        let standing =
+            parts.map(|(kubernetes, etcd)| Standing { kubernetes, etcd, hearsay: None, all_workers_answered: false });
         Word { node: "n".into(), must_answer, standing: standing.ok_or("down".into()) }
     }
 
@@ -80,7 +81,10 @@ mod tests {
         assert_eq!(may(word(true, Some((Empty, Held)))), [false, true, false, true]);
         let hearsay = Some("w1 has joined it".to_owned());
         assert_eq!(
-            may(Word { standing: Ok(Standing { kubernetes: Empty, etcd: Empty, hearsay }), ..word(true, None) }),
+            may(Word {
+                standing: Ok(Standing { kubernetes: Empty, etcd: Empty, hearsay, all_workers_answered: false }),
+                ..word(true, None)
+            }),
             [false; 4]
         );
     }

@@ -1,5 +1,6 @@
 //! What a control plane does for another node: let it in, label it, and take it out.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use http::StatusCode;
@@ -10,7 +11,7 @@ use time::Duration;
 
 use super::routes::Refusal;
 use crate::facts::Facts;
-use crate::peer::protocol::Claim;
+use crate::peer::protocol::{Claim, ClusterView};
 use crate::peer::tls::Identity;
 use crate::state::Unfinished;
 use crate::system::kubernetes::nodes::{self, Lease, Node};
@@ -19,6 +20,9 @@ use crate::system::kubernetes::nodes::{self, Lease, Node};
 const LEASE: Duration = Duration::seconds(40);
 /// It renews every 10 s.
 const ONE_RENEWAL: Duration = Duration::seconds(15);
+
+/// More than the servers and the workers that any node compares itself with.
+const MAX_NODES_ASKED: usize = 256;
 
 fn not_yet(reason: impl ToString) -> Refusal {
     (StatusCode::SERVICE_UNAVAILABLE, reason.to_string())
@@ -79,6 +83,18 @@ pub fn pass(facts: &Facts, peer: &Peer, key: String) -> Result<Claim<String>, Re
     let certificate = crate::pass::issue(peer.name.as_str(), &key).map_err(|error| not_yet(format!("{error:#}")))?;
     log::info!("gave {} a pass to join", peer.name);
     Ok(Claim::Granted(certificate))
+}
+
+/// Only names of this host's plan are looked up, each once.
+pub fn nodes(facts: &Facts, _: &Peer, asked: BTreeSet<String>) -> Result<ClusterView, Refusal> {
+    let is_planned = |name: &String| facts.expected.plan().is_some_and(|plan| plan.find(name).is_some());
+    let names: Vec<_> = asked.into_iter().filter(is_planned).collect();
+    if names.len() > MAX_NODES_ASKED {
+        return Err((StatusCode::BAD_REQUEST, format!("at most {MAX_NODES_ASKED} Nodes may be asked for")));
+    }
+    let view =
+        facts.administer("its API server cannot be asked", async |client| ClusterView::read(client, &names).await);
+    view.map_err(|unread| not_yet(unread.reason))
 }
 
 /// From this host's plan, not the caller's word: a kubelet must not choose the labels that it is barred from.

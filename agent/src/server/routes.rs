@@ -122,6 +122,7 @@ impl Call {
             }
             protocol::STANDING => json(&self.standing(parse(&body)?).await?),
             protocol::PASS => json(&self.as_control_plane(parse(&body)?, admission::pass).await?),
+            protocol::NODES => json(&self.as_control_plane(parse(&body)?, admission::nodes).await?),
             protocol::LABEL => json(&self.as_control_plane((), admission::label).await?),
             protocol::LEAVE => json(&self.as_control_plane(parse(&body)?, admission::leave).await?),
             protocol::ETCD_DATA => json(&self.agent.look(testimony).await.map_err(failed)?),
@@ -135,7 +136,12 @@ impl Call {
             return Ok(own);
         }
         let workers = standing::of_workers(&self.agent.tls, self.agent.plan()).await;
-        Ok(Standing { hearsay: workers.iter().find_map(|word| word.veto(Subject::Etcd)), ..own })
+        let hearsay = workers.iter().find_map(|word| word.veto(Subject::Etcd));
+        Ok(Standing {
+            hearsay,
+            all_workers_answered: standing::all_workers_answered(self.agent.plan(), &workers),
+            ..own
+        })
     }
 
     async fn as_control_plane<Request: Send + 'static, T: Send + 'static>(

@@ -110,6 +110,12 @@ pub fn documents(path: &str, text: &[u8]) -> Result<Vec<serde_json::Value>> {
     documents.with_context(|| format!("{path} is not valid YAML"))
 }
 
+/// Whether kubeadm has set up a control plane here. Its manifests may have been moved aside, to stop it for a while.
+pub fn runs_control_plane() -> Result<bool> {
+    Ok(files::exists(&format!("{MANIFESTS}/kube-apiserver.yaml"))?
+        || files::exists("/etc/kubernetes/controller-manager.conf")?)
+}
+
 pub fn static_pod(name: &str) -> Result<Option<StaticPod>> {
     let file = files::text(&format!("{MANIFESTS}/{name}.yaml"))?;
     file.map(|file| StaticPod::read(&file, name).map_err(anyhow::Error::msg)).transpose()

@@ -10,6 +10,8 @@ section! {
     Typed {
         /// The URL of a folder in which you publish out/publish. Default: the bundle is embedded.
         "bundleUrl" bundle_url: Field<Url>,
+        /// Lets a seed hold a CA's or etcd's key, as for a NoCloud disk that no pod can read. Default: false.
+        "embedKeys" embed_keys: Field<bool>,
         /// Your own cloud-config, such as users and SSH keys, which is merged in.
         "config" config: Field<FreeForm>,
         /// How long `bootstrap` waits. Default: 20m.
@@ -22,6 +24,7 @@ section! {
 #[derive(Debug, Default)]
 pub struct CloudInit {
     pub bundle_url: Option<Url>,
+    pub embeds_keys: bool,
     /// Its `write_files`, if it has any, is a list.
     pub config: Mapping,
     pub timeout_seconds: Option<u64>,
@@ -82,6 +85,7 @@ pub fn validate(typed: Option<&Either<bool, Typed>>, problems: &mut Problems) ->
     }
     Some(CloudInit {
         bundle_url: typed.bundle_url.get().cloned(),
+        embeds_keys: typed.embed_keys.get() == Some(&true),
         config: config(&typed.config, problems),
         timeout_seconds: typed.timeout.get().map(|timeout| timeout.0.as_secs()),
         repair: typed.repair.get() == Some(&true),

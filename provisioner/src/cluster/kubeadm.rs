@@ -141,8 +141,8 @@ pub fn kubelet_patch(typed: &Field<FreeForm>, problems: &mut Problems) -> Mappin
 }
 
 /// The last value of a component's flag, in either API version.
-pub fn extra_arg<'a>(config: &'a Mapping, component: &str, name: &str) -> Option<&'a str> {
-    match &config.get(component)?["extraArgs"] {
+pub fn extra_arg<'a>(component: &'a Yaml, name: &str) -> Option<&'a str> {
+    match &component["extraArgs"] {
         Yaml::Sequence(list) => list.iter().rfind(|argument| argument["name"] == name)?["value"].as_str(),
         map => map[name].as_str(),
     }
@@ -151,7 +151,11 @@ pub fn extra_arg<'a>(config: &'a Mapping, component: &str, name: &str) -> Option
 impl Kubeadm {
     pub fn runs_kube_proxy(&self) -> bool {
         let disabled = self.cluster.get("proxy").is_some_and(|proxy| proxy["disabled"] == true);
-        !disabled && !self.skip_in_init.contains("addon") && !self.skip_in_init.contains("addon/kube-proxy")
+        !disabled && !self.skips_addon("kube-proxy")
+    }
+
+    pub fn skips_addon(&self, name: &str) -> bool {
+        self.skip_in_init.contains("addon") || self.skip_in_init.contains(&format!("addon/{name}"))
     }
 }
 

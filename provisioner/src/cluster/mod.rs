@@ -38,6 +38,7 @@ use serde_yaml::Mapping;
 
 use crate::source::{self, At, Field, Place, Problems, Read};
 pub use cloud_init::CloudInit;
+pub use kubeadm::extra_arg;
 pub use overrides::arguments;
 pub use values::TlsFile;
 
@@ -49,6 +50,7 @@ pub struct Cluster {
     /// As the file names it. Once there is a lock, the lock decides.
     pub founder: Option<NodeName>,
     pub is_adopted: bool,
+    pub has_bootstrap_token: bool,
     pub image_repository: String,
     pub extra_sans: BTreeSet<String>,
     pub network: Network,
@@ -161,7 +163,7 @@ fn validate(file: &parsed::File, problems: &mut Problems) -> Option<Cluster> {
     ssh::check_shared(file.ssh.get(), problems);
     let nodes =
         hosts.finish(network.as_ref(), file.ssh.get(), |node| etcd::member(file, mode, &kubeadm, node), problems);
-    let snapshots = snapshots::validate(file.etcd.get(), nodes.as_deref().unwrap_or_default(), problems);
+    let snapshots = snapshots::validate(file.etcd.get(), mode, nodes.as_deref().unwrap_or_default(), problems);
 
     let (firewall, agent) =
         (firewall::validate(file.firewall.get(), problems), agent::validate(file.agent.get(), problems));
@@ -181,6 +183,7 @@ fn validate(file: &parsed::File, problems: &mut Problems) -> Option<Cluster> {
         endpoint: endpoint?,
         founder: kubernetes.founder.get().cloned(),
         is_adopted: kubernetes.adopted.get() == Some(&true),
+        has_bootstrap_token: kubernetes.bootstrap_token.get() == Some(&true),
         image_repository: kubernetes.image_repository.get().map_or("registry.k8s.io", |given| &given.0).to_owned(),
         extra_sans: kubernetes.extra_sans.items().iter().map(|name| name.value.0.clone()).collect(),
         network: network?,

@@ -139,7 +139,7 @@ fn check_overlaps(
 
 /// The controller manager cuts the pod subnet into one block for each node.
 fn check_pod_room(subnet: &At<IpNet>, dual_stack: bool, hosts: &Hosts<'_>, config: &Mapping, problems: &mut Problems) {
-    let argument = |name: &str| extra_arg(config, "controllerManager", name);
+    let argument = |name: &str| extra_arg(config.get("controllerManager")?, name);
     if argument("allocate-node-cidrs") == Some("false") {
         return;
     }

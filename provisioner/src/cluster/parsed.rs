@@ -61,6 +61,8 @@ section! {
         "founder" founder: Field<NodeName>,
         /// The cluster was founded without joinwright: no node founds it, and its CAs are never made. Default: false.
         "adopted" adopted: Field<bool>,
+        /// Renders a token, with which `kubeadm join` can be run by hand. `bootstrap` needs none. Default: false.
+        "bootstrapToken" bootstrap_token: Field<bool>,
         /// Where the control plane's images come from. Default: registry.k8s.io.
         "imageRepository" image_repository: Field<ImageRepository>,
         /// More names and addresses for the API server's certificate.
@@ -106,7 +108,7 @@ section! {
         "certFile" cert_file: Field<TlsFile>,
         /// With external: the client key, as for caFile.
         "keyFile" key_file: Field<TlsFile>,
-        /// Snapshots on a timer: true, or a map. Default: none.
+        /// Snapshots on a timer: true, false or a map. Default: true, unless etcd is external.
         "snapshots" snapshots: Field<Either<bool, Snapshots>>,
         /// Consent to giving workers an etcd credential, which calico-etcd needs.
         "allowWorkerAccess" allow_worker_access: Field<bool>,

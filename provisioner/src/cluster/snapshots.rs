@@ -1,5 +1,6 @@
 //! Rules for `etcd.snapshots`.
 
+use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::SNAPSHOTS;
 use joinwright_model::plan::Snapshots;
 
@@ -7,11 +8,19 @@ use super::etcd::is_unfit_for_data;
 use super::{Node, parsed};
 use crate::source::{Either, Problems};
 
-pub fn validate(etcd: Option<&parsed::Etcd>, nodes: &[Node], problems: &mut Problems) -> Option<Snapshots> {
+pub fn validate(
+    etcd: Option<&parsed::Etcd>,
+    mode: Option<EtcdMode>,
+    nodes: &[Node],
+    problems: &mut Problems,
+) -> Option<Snapshots> {
     let defaults = parsed::Snapshots::default();
-    let typed = match etcd?.snapshots.get()? {
-        Either::Short(wanted) => wanted.then_some(&defaults)?,
-        Either::Long(typed) => typed,
+    let typed = match etcd.and_then(|etcd| etcd.snapshots.get()) {
+        // Whoever runs an external etcd backs it up.
+        None if mode == Some(EtcdMode::External) => return None,
+        Some(Either::Short(false)) => return None,
+        None | Some(Either::Short(true)) => &defaults,
+        Some(Either::Long(typed)) => typed,
     };
     if let Some(dir) = typed.dir.at() {
         let mut data_dirs = nodes.iter().filter_map(|node| Some(node.member.as_ref()?.data_dir.as_str()));

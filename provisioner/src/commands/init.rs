@@ -7,6 +7,8 @@ use joinwright_common::output::{Output, print, versioned};
 use joinwright_model::bundle::Mode;
 use serde_json::json;
 
+use crate::cluster::Cluster;
+
 const STARTER: &str = include_str!("../../../templates/starter.yaml");
 
 #[derive(clap::Args)]
@@ -16,6 +18,12 @@ pub struct Arguments {
     file: PathBuf,
     #[command(flatten)]
     pub output: Output,
+}
+
+pub fn has_the_starters_addresses(cluster: &Cluster) -> bool {
+    let addresses =
+        |cluster: &Cluster| cluster.nodes.iter().map(|node| node.peer.addresses.clone()).collect::<Vec<_>>();
+    Cluster::read(STARTER.as_bytes()).0.is_some_and(|starter| addresses(&starter) == addresses(cluster))
 }
 
 pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {

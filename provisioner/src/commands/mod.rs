@@ -3,7 +3,7 @@
 pub mod import;
 pub mod init;
 pub mod kubeconfig;
-mod nodes;
+pub mod nodes;
 pub mod render;
 pub mod secrets;
 pub mod status;

@@ -10,12 +10,13 @@ use joinwright_model::count;
 use joinwright_model::names::NodeName;
 use serde::Serialize;
 
+use super::init::has_the_starters_addresses;
 use super::nodes::{Chosen, some_of};
 use super::secrets::expiry_note;
 use crate::bundles::Update;
 use crate::deliver::Courier;
 use crate::interrupted::{Journal, Leftovers, Unreported};
-use crate::lock::Lock;
+use crate::lock::{Lock, start_over};
 use crate::progress;
 use crate::project::{Location, Project};
 use crate::render::{self, Bundle, Credentials};
@@ -76,6 +77,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     }
 
     let mut bundles = render::bundles(cluster, &lock, &Credentials::new(secrets.as_ref(), cluster, &project.folder)?)?;
+    let plans = || bundles.iter().map(|bundle| &bundle.manifest.plan);
+    let refused = project.lock.iter().flat_map(|previous| previous.refused_changes(plans()));
+    notes.extend(refused.map(|change| format!("{}. {}", change.problem, change.advice)));
+    lock.record_settings(plans());
     let mut need_apply = BTreeSet::new();
     if secrets.is_some() {
         let digests = bundles.iter().map(|bundle| Ok((bundle.manifest.plan.node.name.clone(), bundle.digest()?)));
@@ -109,6 +114,12 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     update.put_parcels([courier.inventory(&project.folder)?])?;
     notes.extend(courier.notes().into_iter().filter(|_| !update.is_empty()));
     notes.extend(cluster.etcd_package_note().filter(|_| project.lock.is_none()));
+    if project.lock.is_none() && secrets.is_some() && has_the_starters_addresses(cluster) {
+        let start_over = start_over(&project.lock_path.display());
+        notes.push(format!(
+            "The nodes have the starter file's example addresses, and the lock keeps the endpoint. {start_over}"
+        ));
+    }
     need_apply.extend(update.outdated.iter().cloned());
     notes.append(&mut update.notes);
 

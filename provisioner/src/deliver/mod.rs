@@ -7,11 +7,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::{archive, parallel, sha256_hex};
-use joinwright_model::bundle::{FILES, Kind, MANIFEST, Mode};
+use joinwright_model::bundle::{FILES, File, Kind, MANIFEST, Mode};
+use joinwright_model::count;
 use joinwright_model::names::NodeName;
-use joinwright_model::{count, join};
+use joinwright_model::paths::AGENT_PKI;
 
-use crate::cluster::Cluster;
+use crate::cluster::{CloudInit, Cluster};
+use crate::commands::nodes::some_of;
 use crate::render::Bundle;
 use crate::render::templates::{NOTICE, Templates};
 
@@ -34,7 +36,7 @@ pub struct Parcel {
 pub struct Courier<'a> {
     cluster: &'a Cluster,
     templates: Templates,
-    holding_ca_keys: Vec<NodeName>,
+    without_seed: Vec<NodeName>,
     oversized: Vec<NodeName>,
 }
 
@@ -67,7 +69,7 @@ fn pack(bundle: &Bundle) -> Result<Vec<u8>> {
 
 impl<'a> Courier<'a> {
     pub fn new(cluster: &'a Cluster) -> Result<Self> {
-        Ok(Self { cluster, templates: Templates::new()?, holding_ca_keys: Vec::new(), oversized: Vec::new() })
+        Ok(Self { cluster, templates: Templates::new()?, without_seed: Vec::new(), oversized: Vec::new() })
     }
 
     /// `folder` is the cluster file's.
@@ -76,11 +78,23 @@ impl<'a> Courier<'a> {
         Ok(Parcel { path: INVENTORY.to_owned(), mode: Mode::PUBLIC, content })
     }
 
+    /// Whether the node's seed would hold a CA's or etcd's key, unasked. Pods can read a seed from a metadata service.
+    fn would_leak_keys(&self, bundle: &Bundle) -> bool {
+        let is_server_key = |file: &File| match file.kind {
+            Kind::Authority => file.mode == Mode::PRIVATE,
+            Kind::Key => !file.path.is_within(AGENT_PKI),
+            _ => false,
+        };
+        let forbids_keys = |settings: &CloudInit| settings.bundle_url.is_none() && !settings.embeds_keys;
+        self.cluster.cloud_init.as_ref().is_some_and(forbids_keys) && bundle.manifest.files.iter().any(is_server_key)
+    }
+
     /// With the size of its user-data, if it has any.
     fn of_node(&self, bundle: &Bundle) -> Result<(Vec<Parcel>, Option<usize>)> {
         let (plan, archive) = (&bundle.manifest.plan, pack(bundle)?);
         let node = &plan.node.name;
-        let Some(settings) = &self.cluster.cloud_init else { return Ok((parcels(node, Some(archive), None), None)) };
+        let settings = self.cluster.cloud_init.as_ref().filter(|_| !self.would_leak_keys(bundle));
+        let Some(settings) = settings else { return Ok((parcels(node, Some(archive), None), None)) };
         let seed = cloud_init::seed(plan, &archive, self.cluster, settings, &self.templates)?;
         let published = settings.bundle_url.is_some().then(|| Parcel {
             path: format!("{PUBLISHED}/{}", published_name(node, &archive)),
@@ -93,23 +107,25 @@ impl<'a> Courier<'a> {
 
     pub fn of_nodes(&mut self, bundles: &[Bundle]) -> Result<Vec<Vec<Parcel>>> {
         let made = parallel::map(bundles, parallel::threads(), |bundle| self.of_node(bundle))?;
-        let embeds_bundles = self.cluster.cloud_init.as_ref().is_some_and(|settings| settings.bundle_url.is_none());
-        for (Bundle { manifest, .. }, (_, size)) in bundles.iter().zip(&made) {
-            let node = || manifest.plan.node.name.clone();
-            let has_ca_key =
-                manifest.files.iter().any(|file| file.kind == Kind::Authority && file.mode == Mode::PRIVATE);
-            self.holding_ca_keys.extend((has_ca_key && embeds_bundles && !manifest.placeholders).then(node));
-            self.oversized.extend((*size > Some(AWS_LIMIT)).then(node));
+        for (bundle, (_, size)) in bundles.iter().zip(&made) {
+            let node = &bundle.manifest.plan.node.name;
+            if self.would_leak_keys(bundle) {
+                self.without_seed.push(node.clone());
+            }
+            if *size > Some(AWS_LIMIT) {
+                self.oversized.push(node.clone());
+            }
         }
         Ok(made.into_iter().map(|(parcels, _)| parcels).collect())
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let of_keys = (!self.holding_ca_keys.is_empty()).then(|| {
+        let of_keys = (!self.without_seed.is_empty()).then(|| {
             format!(
-                "The user-data of {} holds the CAs' keys, and any pod can read it from a metadata service. Set \
-                 `cloudInit.bundleUrl`, or `cloudInit: false` if you do not use it.",
-                join(&self.holding_ca_keys, ", ")
+                "No cloud-init seed was written for {}: it would hold a CA's or etcd's key, which pods can read from a \
+                 metadata service. To get one, set `cloudInit.bundleUrl`, or for a NoCloud disk `cloudInit.embedKeys: \
+                 true`. If you do not use cloud-init, set `cloudInit: false`.",
+                some_of(self.without_seed.iter())
             )
         });
         let of_size = self.oversized.first().map(|first| {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use joinwright_model::immutable::{self, Conflict, Values};
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::ports;
@@ -15,6 +16,14 @@ use crate::cluster::{self, Cluster};
 
 pub(super) const START_OVER: &str =
     "If no node has been set up yet, delete the lock and render again; the secrets are kept.";
+
+const FOUNDER: &str = "kubernetes.founder";
+
+pub fn start_over(lock_path: &impl Display) -> String {
+    format!(
+        "If no node has been set up yet, start over: delete {lock_path} and the rendered bundles, and render again. The secrets are kept."
+    )
+}
 
 fn token(cluster: &Cluster) -> Option<String> {
     if let cluster::Etcd::Systemd { token, .. } = &cluster.etcd { Some(token.clone()) } else { None }
@@ -43,34 +52,52 @@ impl Lock {
             service_subnets: cluster.network.service_subnets.clone(),
             etcd: Etcd { mode: cluster.etcd.mode(), token: token(cluster), initial_members },
             revoked_agent_keys: Default::default(),
+            settings: Default::default(),
             nodes: Default::default(),
         }
     }
 
+    fn locked_values(&self) -> Values {
+        let mut values = Values::from([
+            ("name".to_owned(), self.cluster.to_string()),
+            ("kubernetes.adopted".to_owned(), self.founder.is_none().to_string()),
+            (FOUNDER.to_owned(), self.founder.as_ref().map_or("nobody".to_owned(), ToString::to_string)),
+            ("kubernetes.endpoint".to_owned(), self.endpoint.to_string()),
+            ("network.podSubnet".to_owned(), self.pod_subnets.to_string()),
+            ("network.serviceSubnet".to_owned(), self.service_subnets.to_string()),
+            ("etcd.mode".to_owned(), self.etcd.mode.to_string()),
+        ]);
+        if let Some(token) = &self.etcd.token {
+            values.insert("etcd.token".to_owned(), token.clone());
+        }
+        values
+    }
+
+    /// The keys in which the cluster file contradicts the lock, each with a line that says how.
+    pub fn contradictions(&self, cluster: &Cluster) -> Vec<(&'static str, String)> {
+        let mut typed = Self::founding(cluster).locked_values();
+        // Unless the file names it, the founder is whichever the first render chose.
+        if cluster.founder.is_none() {
+            typed.remove(FOUNDER);
+        }
+        let line = |Conflict { setting, old, new }| {
+            (
+                setting.key,
+                format!("{} is locked to {old}, and the cluster file gives {new}: {}", setting.key, setting.why),
+            )
+        };
+        immutable::conflicts(&self.locked_values(), &typed).into_iter().map(line).collect()
+    }
+
     /// Refuses a cluster file that contradicts the lock.
     pub fn check(&self, cluster: &Cluster, path: &Path) -> Result<()> {
-        let mut lines = String::new();
-        let mut compare = |key: &str, locked: &dyn Display, now: &dyn Display| {
-            if locked.to_string() != now.to_string() {
-                lines += &format!("  {key} is locked to {locked}, and the cluster file gives {now}\n");
-            }
-        };
-        compare("name", &self.cluster, &cluster.name);
-        compare("kubernetes.adopted", &self.founder.is_none(), &cluster.is_adopted);
-        compare("kubernetes.endpoint", &self.endpoint, &cluster.endpoint);
-        compare("network.podSubnet", &self.pod_subnets, &cluster.network.pod_subnets);
-        compare("network.serviceSubnet", &self.service_subnets, &cluster.network.service_subnets);
-        compare("etcd.mode", &self.etcd.mode, &cluster.etcd.mode());
-        if let (Some(locked), Some(now)) = (&self.etcd.token, token(cluster)) {
-            compare("etcd.token", locked, &now);
-        }
-        if let Some(founder) = &cluster.founder {
-            compare("kubernetes.founder", &self.founder.as_ref().map_or("nobody", |name| name.as_str()), founder);
-        }
+        let lines: Vec<_> = self.contradictions(cluster).into_iter().map(|(_, line)| line).collect();
         if !lines.is_empty() {
             let path = path.display();
             bail!(
-                "the cluster file contradicts {path}:\n{lines}A running cluster cannot follow such a change. {START_OVER}"
+                "the cluster file contradicts {path}:\n  {}\nA running cluster cannot follow such a change. {}",
+                lines.join("\n  "),
+                start_over(&path)
             );
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! The lock: what the first render fixed for good, and which keys belong to which node.
 
+mod changes;
 mod founding;
 mod nodes;
 
@@ -10,12 +11,15 @@ use anyhow::Result;
 use ipnet::IpNet;
 use joinwright_common::exit::bad_input;
 use joinwright_common::files::read_if_present;
+use joinwright_model::immutable::Values;
 use joinwright_model::names::{ClusterName, EtcdMode, NodeName};
 use joinwright_model::net::{Endpoint, EtcdUrl, PerFamily};
 use serde::{Deserialize, Serialize};
 
 use crate::render::yaml;
 use crate::source::{self, Problems};
+pub use changes::RefusedChange;
+pub use founding::start_over;
 
 const FORMAT: u32 = 1;
 const HEADER: &str = "# Written by joinwright. Commit it; it holds no secret. Do not edit it.\n";
@@ -35,6 +39,9 @@ pub struct Lock {
     service_subnets: PerFamily<IpNet>,
     pub etcd: Etcd,
     pub revoked_agent_keys: BTreeSet<String>,
+    /// The previous render's values of the settings that a joined node cannot take.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    settings: Values,
     pub nodes: BTreeMap<NodeName, Node>,
 }
 
@@ -67,6 +74,9 @@ pub struct Node {
     /// When the agent's certificate became valid, in RFC 3339. A renewal moves it on.
     #[serde(default)]
     pub issued: String,
+    /// Those that differ from the lock's shared `settings`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    settings: Values,
 }
 
 impl Lock {

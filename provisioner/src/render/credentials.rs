@@ -25,6 +25,7 @@ pub struct Credentials<'a> {
     /// `None` puts placeholders in.
     secrets: Option<&'a Secrets>,
     placeholder: Pair,
+    has_token: bool,
     /// An external etcd's CA, client certificate and key, where they are ours to deliver.
     external: [Option<Vec<u8>>; 3],
 }
@@ -48,15 +49,17 @@ impl<'a> Credentials<'a> {
         {
             return Err(bad_input("etcd.keyFile is not the key of etcd.certFile"));
         }
-        Ok(Self { secrets, placeholder: Pair { public: PLACEHOLDER.into(), private: PLACEHOLDER.into() }, external })
+        let placeholder = Pair { public: PLACEHOLDER.into(), private: PLACEHOLDER.into() };
+        Ok(Self { secrets, placeholder, has_token: cluster.has_bootstrap_token, external })
     }
 
     pub fn are_placeholders(&self) -> bool {
         self.secrets.is_none()
     }
 
-    pub fn token(&self) -> &str {
-        self.secrets.map_or(PLACEHOLDER_TOKEN, |secrets| &secrets.token)
+    /// `None` unless the cluster file asks for one: it lets its holder join under any name.
+    pub fn token(&self) -> Option<&str> {
+        self.has_token.then(|| self.secrets.map_or(PLACEHOLDER_TOKEN, |secrets| &secrets.token))
     }
 
     pub fn ca_hash(&self, lock: &Lock) -> String {
@@ -84,13 +87,9 @@ impl<'a> Credentials<'a> {
                 Owner::Root,
                 &*self.authority(Ca::Cluster)?.public,
             )?;
-            files.add(
-                paths::BOOTSTRAP_TOKEN,
-                Kind::Token,
-                Mode::PRIVATE,
-                Owner::Root,
-                format!("{}\n", self.token()),
-            )?;
+            if let Some(token) = self.token() {
+                files.add(paths::BOOTSTRAP_TOKEN, Kind::Token, Mode::PRIVATE, Owner::Root, format!("{token}\n"))?;
+            }
         }
         if roles.has(Role::ControlPlane) {
             self.control_plane(plan, files)?;

@@ -16,8 +16,10 @@ use crate::cluster::{Cluster, Node, arguments};
 
 const KUBELET_API: &str = "kubelet.config.k8s.io/v1beta1";
 const KUBE_PROXY_API: &str = "kubeproxy.config.k8s.io/v1alpha1";
+const WITHOUT_TOKEN: &str = "# `joinwright-agent bootstrap` fills in `discovery`. To run `kubeadm join` by hand, set\n\
+                             # `kubernetes.bootstrapToken: true` in the cluster file.\n";
 
-pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: &str, files: &mut Files) -> Result<()> {
+pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, files: &mut Files) -> Result<()> {
     let Some(join_path) = &plan.kubernetes.join_config else { return Ok(()) };
     let (api, user, nothing) = (Kubeadm::of(plan.kubernetes.version).api, &cluster.kubeadm, Mapping::new());
     let patched = !node.kubelet_patch.is_empty();
@@ -29,19 +31,27 @@ pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: &str, files: &
     let patches = patched.then(|| json!({"directory": paths::KUBEADM_PATCHES}));
     let own_api = json!({"advertiseAddress": plan.node.addresses.primary(), "bindPort": ports::API_SERVER});
 
-    let joining = json!({
-        "discovery": {"bootstrapToken": {
+    let discovery = match token {
+        Some(token) => json!({"bootstrapToken": {
             "apiServerEndpoint": plan.kubernetes.endpoint,
             "token": token,
             "caCertHashes": [plan.kubernetes.ca_hash],
-        }},
+        }}),
+        // `kubeadm config validate` wants a file that exists.
+        None => json!({"file": {"kubeConfigPath": "/dev/null"}}),
+    };
+    let joining = json!({
+        "discovery": discovery,
         "controlPlane": plan.node.roles.has(Role::ControlPlane).then(|| json!({"localAPIEndpoint": own_api})),
         "nodeRegistration": registration,
         "patches": patches,
         "skipPhases": unless_empty(&user.skip_in_join),
     });
-    files
-        .private_config(join_path.as_str(), file(&[document(api.as_str(), "JoinConfiguration", joining, &nothing)?]))?;
+    let mut joining = document(api.as_str(), "JoinConfiguration", joining, &nothing)?;
+    if token.is_none() {
+        joining.insert_str(0, WITHOUT_TOKEN);
+    }
+    files.private_config(join_path.as_str(), file(&[joining]))?;
 
     if !plan.node.roles.has(Role::ControlPlane) {
         return Ok(());
@@ -61,8 +71,10 @@ pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: &str, files: &
     files.private_config(paths::KUBEADM_SETTINGS, file(&documents))?;
 
     let Some(init_path) = &plan.kubernetes.init_config else { return Ok(()) };
+    // kubeadm always makes a token, and without an entry one that lasts a day. So it gets a random one that expires at once.
+    let ttl = if token.is_some() { "24h" } else { "1s" };
     let init = json!({
-        "bootstrapTokens": [{"token": token, "ttl": "24h", "description": "Made by joinwright"}],
+        "bootstrapTokens": [{"token": token, "ttl": ttl, "description": "Made by joinwright"}],
         "localAPIEndpoint": own_api,
         "nodeRegistration": registration,
         "patches": patches,
@@ -96,7 +108,14 @@ fn cluster_settings(plan: &Plan, cluster: &Cluster) -> Json {
     let tls = &plan.etcd.client;
     let external =
         json!({"endpoints": plan.etcd.endpoints, "caFile": tls.ca, "certFile": tls.cert, "keyFile": tls.key});
+    // `kubeadm upgrade` does not know which phases `kubeadm init` skipped, and would install these.
+    let disabled = |addon: &str| {
+        let can_be_disabled = Kubeadm::of(plan.kubernetes.version).api == KubeadmApi::V1beta4;
+        (can_be_disabled && cluster.kubeadm.skips_addon(addon)).then(|| json!({"disabled": true}))
+    };
     json!({
+        "dns": disabled("coredns"),
+        "proxy": disabled("kube-proxy"),
         "clusterName": plan.cluster,
         "kubernetesVersion": format!("v{}", plan.kubernetes.version),
         "controlPlaneEndpoint": plan.kubernetes.endpoint,

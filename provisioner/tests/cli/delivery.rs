@@ -56,11 +56,30 @@ fn a_workers_user_data_fits_aws_in_the_largest_cluster() {
 }
 
 #[test]
-fn a_ca_key_in_user_data_is_warned_of_and_a_url_pins_the_archive() {
-    let project = Project::new(CLUSTER);
-    let notes = project.render("")["notes"].to_string();
-    assert!(notes.contains("The user-data of cp1, cp2, cp3 holds the CAs' keys"), "{notes}");
+fn no_seed_holds_a_ca_or_etcd_key_unless_the_file_asks() {
+    let seeds = |project: &Project| {
+        let tree = project.tree("out");
+        let nodes = tree.keys().filter_map(|path| path.strip_prefix("cloud-init/")?.strip_suffix("/user-data"));
+        nodes.collect::<Vec<_>>().join(" ")
+    };
+    let file = edited(".13, roles: [control-plane, etcd]", ".13, roles: [etcd]");
+    let project = Project::rendered(&format!("{file}cloudInit: {{embedKeys: true}}"));
+    assert_eq!(seeds(&project), "cp1 cp2 cp3 w1");
 
+    // The seeds of an earlier render go too.
+    project.write("cluster.yaml", &file);
+    let notes = project.render("")["notes"].to_string();
+    assert!(notes.contains("No cloud-init seed was written for cp1, cp2, cp3"), "{notes}");
+    assert_eq!(seeds(&project), "w1");
+    assert!(!project.path("out/cloud-init/cp1").exists());
+
+    let calico = edited("podSubnet:", "cni: calico-etcd\n  podSubnet:") + "etcd: {allowWorkerAccess: true}";
+    assert_eq!(seeds(&Project::rendered(&calico)), "");
+}
+
+#[test]
+fn a_url_pins_the_archive() {
+    let project = Project::rendered(CLUSTER);
     project.write("cluster.yaml", format!("{CLUSTER}cloudInit: {{bundleUrl: 'https://a.example/b/?sig=c'}}"));
     assert_eq!(project.render("")["notes"], json!([]));
     let sha256 = sha256_hex(&fs::read(project.path("out/archives/cp1.tar.gz")).unwrap());

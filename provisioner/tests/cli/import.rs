@@ -131,6 +131,7 @@ fn each_inventory_has_the_variables_beside_it() {
 fn what_rendered_files_say_is_what_was_rendered() {
     let project =
         Project::rendered(&(edited("[worker]", "[worker], labels: {a: b}") + "etcd: {settings: {max-wals: 9}}"));
+    std::fs::remove_file(project.path("cluster.lock")).unwrap();
     let (file, found) = import(&project, "out/nodes", 0);
     let original: Value = serde_yaml::from_str(CLUSTER).unwrap();
     for (node, wanted) in file["nodes"].as_array().unwrap().iter().zip(original["nodes"].as_array().unwrap()) {

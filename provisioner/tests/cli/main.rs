@@ -1,5 +1,7 @@
 //! The provisioner, through its command line.
 
+mod changes;
+mod defaults;
 mod delivery;
 mod import;
 mod interrupted;

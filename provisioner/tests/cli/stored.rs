@@ -9,9 +9,12 @@ fn format_1_opens_and_nothing_is_made_anew() {
         let mut lock: serde_json::Value = serde_yaml::from_str(&project.read("cluster.lock")).unwrap();
         // These follow the templates.
         lock["generation"].take();
+        // A render adds these to a lock that lacks them.
+        lock.as_object_mut().unwrap().remove("settings");
         for node in lock["nodes"].as_object_mut().unwrap().values_mut() {
             node["generation"].take();
             node["digest"].take();
+            node.as_object_mut().unwrap().remove("settings");
         }
         lock
     };

@@ -1,5 +1,4 @@
 use joinwright_model::paths::KUBEADM_REJOIN;
-use joinwright_model::ports::API_SERVER;
 
 use crate::checks::prelude::*;
 use crate::system::https::Trouble;
@@ -21,7 +20,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let endpoint = join(&expected.endpoint, "");
     let trouble = match api {
         Ok(_) if expected.is_about_to_found() => {
-            let advice = format!("Do not run `kubeadm init`. Join with `kubeadm join --config {KUBEADM_REJOIN}`.");
+            let by_hand = if facts.has_token() {
+                format!(", or `kubeadm join --config {KUBEADM_REJOIN}`")
+            } else {
+                String::new()
+            };
+            let advice = format!("Do not run `kubeadm init`. Join with `joinwright-agent bootstrap`{by_hand}.");
             return Ok(Verdict::warn(format!("this node founded the cluster, which is running at {endpoint}"), advice));
         }
         Ok(server) => {
@@ -32,14 +36,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     };
     let cause = format!("{endpoint}: {trouble}");
     if let Some(skip) = super::nothing_to_ask(facts)? {
-        let is_own = facts
-            .endpoint_addresses()?
-            .iter()
-            .flatten()
-            .any(|address| expected.addresses.contains(&address.ip()) && address.port() == API_SERVER);
         let advice =
             "Start the load balancer before `kubeadm init`, unless it starts with the control plane, as kube-vip does.";
-        let no_balancer = matches!(trouble, Trouble::Connection(_)) && !is_own;
+        let no_balancer = matches!(trouble, Trouble::Connection(_)) && !facts.endpoint_is_own_api_server()?;
         return Ok(skip
             .unless(no_balancer.then(|| Verdict::warn("nothing listens at the endpoint yet", advice).because(cause))));
     }
@@ -72,7 +71,9 @@ mod tests {
     #[test]
     fn the_founder_expects_no_cluster_and_the_others_one() {
         let with = |expected, api| {
-            judge(&given!(expected; api = api, endpoint_addresses = Ok(vec![([192, 0, 2, 10], 6443).into()])))
+            judge(
+                &given!(expected; api = api, links = links(&["eth0 192.0.2.11/24"], &[]), endpoint_addresses = Ok(vec![([192, 0, 2, 10], 6443).into()])),
+            )
         };
         let up = || Ok(Server { version: "1.34.3".parse().ok(), clock_lead: None });
         says(with(worker(), up()), Pass, "Kubernetes 1.34.3 answers");

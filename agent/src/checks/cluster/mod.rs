@@ -3,13 +3,22 @@
 mod api;
 mod api_server;
 mod cni;
+mod identity;
 mod kubelet;
 mod node;
 mod nodes;
 mod services;
 
-pub const CHECKS: &[super::Check] =
-    &[api::CHECK, api_server::CHECK, kubelet::CHECK, cni::CHECK, node::CHECK, nodes::CHECK, services::CHECK];
+pub const CHECKS: &[super::Check] = &[
+    api::CHECK,
+    api_server::CHECK,
+    identity::CHECK,
+    kubelet::CHECK,
+    cni::CHECK,
+    node::CHECK,
+    nodes::CHECK,
+    services::CHECK,
+];
 
 use super::prelude::*;
 use crate::system::https::Trouble;

@@ -1,6 +1,7 @@
+use joinwright_model::immutable::{self, Setting};
 use joinwright_model::names::Role;
 use joinwright_model::net::Endpoint;
-use joinwright_model::paths::KUBEADM_SETTINGS;
+use joinwright_model::paths::{KUBEADM_PATCHES, KUBEADM_SETTINGS};
 use joinwright_model::ports;
 use joinwright_model::versions::Version;
 use serde_json::Value as Json;
@@ -23,7 +24,7 @@ pub const CHECK: Check = Check {
 
 const ENDPOINT: &str = "controlPlaneEndpoint";
 const IN_TURN: &str = "on each control plane in turn";
-const REWRITE: &str = "`kubeadm upgrade node phase control-plane`";
+const REWRITE: &str = "`kubeadm upgrade node phase control-plane --patches /etc/joinwright/patches`";
 
 /// With flags, since from the file kubeadm would guess the node's address by its default route.
 fn reissue(planned: &Json) -> String {
@@ -49,9 +50,17 @@ pub fn rewriting_the_control_plane() -> String {
 }
 
 fn commands(planned: &Json, kind: &str, paths: &[String]) -> String {
+    let section = if kind == "KubeletConfiguration" { "kubeletConfiguration" } else { "kubeadm.clusterConfiguration" };
+    let mut settings = paths.iter().filter_map(|path| immutable::setting(&format!("{section}.{path}")));
+    if let Some(Setting { key, why, .. }) = settings.find(|setting| setting.refuses_any_change()) {
+        return format!(
+            "Do not roll out {key}: {why}. Give it its live value in the cluster file, render, and deliver."
+        );
+    }
     match kind {
         "KubeletConfiguration" => format!(
-            "Run {} here; then on each node `kubeadm upgrade node phase kubelet-config`, and restart the kubelet.",
+            "Run {} here; then on each node `kubeadm upgrade node phase kubelet-config --patches {KUBEADM_PATCHES}`, and \
+             restart the kubelet.",
             phase("upload-config kubelet")
         ),
         "KubeProxyConfiguration" => format!("Run {} here, and restart its DaemonSet.", phase("addon kube-proxy")),
@@ -81,7 +90,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if let Some((planned, live)) = version(planned).zip(version(live)).filter(|(planned, live)| planned != live) {
         let advice = match live > planned {
             true => format!("Set `kubernetes.version` to {live}, render and apply."),
-            false => format!("Run `kubeadm upgrade apply v{planned}`, as Kubernetes' own guide says."),
+            false => format!(
+                "Upgrade to v{planned} as Kubernetes' own guide says. Give `kubeadm upgrade apply` and `kubeadm upgrade \
+                 node` the flag `--patches {KUBEADM_PATCHES}`."
+            ),
         };
         return Ok(Verdict::warn(format!("the cluster is at {live}, and the cluster file at {planned}"), advice));
     }

@@ -1,5 +1,6 @@
 use crate::checks::prelude::*;
 use crate::facts::etcd::own::Home;
+use crate::peer::protocol::Holding;
 
 pub const CHECK: Check = Check {
     id: "etcd.data-dir",
@@ -78,6 +79,30 @@ fn foreign(facts: &Facts) -> Option<Verdict> {
     Some(Verdict { blocked_by: Some("join.leftovers"), ..verdict })
 }
 
+/// The member's data lies in another folder than the planned one.
+fn misplaced(facts: &Facts) -> Option<Verdict> {
+    let Holding { folder, stored } = facts.misplaced_etcd_data().ok()?.as_ref()?;
+    let data = facts.etcd_data().ok()?;
+    let planned = &data.folders.data;
+    let key = facts.expected.plan()?.data_dir_key();
+    let go_back = format!("set {key} to {folder} in the cluster file, render, and deliver");
+    let verdict = if data.stored.is_none() {
+        Verdict::fail(
+            format!("etcd's data lies in {folder}, and the bundle names {planned}, which has none"),
+            format!("Do not start etcd on {planned}. To go back to the data, {go_back}."),
+        )
+    } else {
+        Verdict::fail(
+            format!("etcd runs on {planned}, and this member's earlier data lies in {folder}"),
+            format!(
+                "If etcd was started empty there: on every member, stop etcd and move {planned}/member aside; {go_back}; \
+                 and start etcd. If you copied the data yourself, move {folder}/member aside."
+            ),
+        )
+    };
+    Some(verdict.because(format!("{folder} holds member {} of cluster {}", stored.member, stored.cluster)))
+}
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
         return Err(Unread::after("etcd.config", "no unit or static pod says where etcd's data directory is"));
@@ -87,6 +112,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .stored
         .map_or("holds no data".to_owned(), |it| format!("holds member {} of cluster {}", it.member, it.cluster));
     let mut problems = housing(&data.folders.data, home);
+    problems.extend(misplaced(facts));
     problems.extend(foreign(facts));
     let on = home.mount.as_ref().map(|mount| format!("it is on {}, mounted at {}", mount.kind, mount.point));
     Ok(Verdict::pass(format!("{} {holds}", data.folders.data)).citing(on).unless(problems))

@@ -1,6 +1,7 @@
 use joinwright_model::names::EtcdMode;
 
 use crate::checks::prelude::*;
+use crate::expected::Expected;
 use crate::system::etcd::Member;
 use crate::system::etcd::view::Answer;
 use crate::system::https::Trouble;
@@ -43,7 +44,7 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
     let repair = listed.filter(|member| member.has_started() && expected.etcd.mode != EtcdMode::External);
     let repair = repair.map_or("", |_| " If its data is gone, `joinwright-agent etcd repair` removes it.");
     let start = match expected.etcd.mode {
-        EtcdMode::Systemd if !repair.is_empty() => {
+        EtcdMode::Systemd if !repair.is_empty() || expected.has_joined() => {
             format!("On {who}, read `journalctl -u etcd`. Start it only if it still has its data.{repair}")
         }
         EtcdMode::Systemd => {
@@ -59,6 +60,9 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
             Some("firewall.reachable"),
             format!("If {who} is down, start or replace it. Otherwise open port {} to this node.", url.endpoint.port),
         ),
+        Trouble::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => {
+            (Some("etcd.data-dir"), "Do not start it before its data directory is right.".into())
+        }
         Trouble::Connection(_) => (None, start),
         Trouble::Silent | Trouble::Closed => {
             (None, "A member serves only once it has a quorum: start the others, and check port 2380.".into())
@@ -76,7 +80,18 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
     let verdict = Verdict::fail(format!("etcd on {who} does not answer"), advice).because(format!("{url}: {trouble}"));
     let verdict = verdict.citing(listed.map(|member| format!("etcd lists it as {}", member.label())));
     let is_awaited = matches!(trouble, Trouble::Closed | Trouble::Silent | Trouble::Connection(_));
-    Some(Verdict { blocked_by, is_awaited, ..verdict.citing(roster.as_ref().map(|roster| roster.describe_quorum())) })
+    let is_here = planned.is_some_and(|member| member.node.as_str() == expected.name);
+    let has_quorum = facts.etcd_views().is_ok_and(|views| views.iter().any(|(_, view)| view.has_quorum()));
+    let is_peers_fault = !is_here && has_quorum && !next_step_needs_every_member(expected);
+    let verdict = verdict.citing(roster.as_ref().map(|roster| roster.describe_quorum()));
+    Some(Verdict { blocked_by, is_awaited, is_peers_fault, ..verdict })
+}
+
+/// `kubeadm init` asks every endpoint for its version, and `kubeadm join` adds a stacked member only to a healthy etcd.
+fn next_step_needs_every_member(expected: &Expected) -> bool {
+    let adds_a_member =
+        !expected.has_joined() && expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked;
+    expected.is_about_to_found() || adds_a_member
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {

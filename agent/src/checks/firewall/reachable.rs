@@ -1,3 +1,4 @@
+use joinwright_model::plan::Peer;
 use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
@@ -60,6 +61,33 @@ fn problem(paths: &[Path], path: &Path) -> Option<Verdict> {
     Some(Verdict::problem(status, summary, advice).because(describe(path)).awaited_if(path.reach != Reach::NoRoute))
 }
 
+/// The peer behind a blocked path, if nothing at all answers there: it is off, or has yet to apply its bundle.
+fn absent_peer<'a>(facts: &'a Facts, paths: &[Path], path: &Path) -> Option<&'a Peer> {
+    let peer = facts.expected.plan()?.find(&path.host).filter(|_| path.target != Target::Endpoint)?;
+    let answers = |other: &Path| other.host == path.host && matches!(other.reach, Reach::Open | Reach::Refused);
+    if path.reach == Reach::NoRoute || paths.iter().any(answers) {
+        return None;
+    }
+    let meeting = facts.meetings().ok()?.others.iter().find(|meeting| meeting.peer.name == peer.name)?;
+    matches!(&meeting.visit, Err(Trouble::Connection(reach)) if reach.is_blocked()).then_some(peer)
+}
+
+fn problem_with_cause(facts: &Facts, paths: &[Path], path: &Path) -> Option<Verdict> {
+    let mut verdict = problem(paths, path)?;
+    verdict.blocked_by = named_better_by(facts, path);
+    if verdict.status == Status::Fail && verdict.blocked_by != Some("firewall.outbound") {
+        let absent = absent_peer(facts, paths, path);
+        // One dead member of someone else's etcd is etcd.reachable's to weigh.
+        let is_external_etcd =
+            path.target == Target::Server && facts.expected.plan().is_some_and(|plan| plan.find(&path.host).is_none());
+        verdict.is_peers_fault = absent.is_some() || is_external_etcd;
+        if absent.is_some_and(|peer| facts.may_be_new(peer)) {
+            verdict.status = Status::Unknown;
+        }
+    }
+    Some(verdict)
+}
+
 /// The check that can name the rule behind a blocked path.
 fn named_better_by(facts: &Facts, path: &Path) -> Option<&'static str> {
     let (address, port) = (path.address.ip(), path.address.port());
@@ -94,7 +122,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let is_early = |path: &&Path| {
         facts.expected.is_about_to_found() && path.target == Target::Endpoint && path.reach == Reach::Filtered
     };
-    let problem = |path| problem(paths, path).map(|it| Verdict { blocked_by: named_better_by(facts, path), ..it });
+    let problem = |path| problem_with_cause(facts, paths, path);
     let fine = match open + refused {
         0 => Verdict::skip("no port of another host is there to try"),
         tried => Verdict::pass(format!(

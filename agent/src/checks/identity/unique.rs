@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (expected, name) = (&facts.expected, &facts.expected.name);
     if expected.bundle.is_none() && !expected.has_joined() {
-        return Ok(Verdict::skip("before the join, only a bundle's token may read Nodes"));
+        return Ok(Verdict::skip("before the join, Nodes can be read only with a bundle"));
     }
     if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {
         return Ok(skip);

@@ -1,15 +1,17 @@
 use joinwright_model::paths::BOOTSTRAP_TOKEN;
+use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::system::https::Trouble;
 
 pub const CHECK: Check = Check {
     id: "join.token",
-    title: "The cluster accepts the bootstrap token",
-    why: "The token lasts 24 hours from `kubeadm init`. With one that has expired, kubeadm waits five minutes before it \
-          gives up.",
-    mend: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' \
-           token good for another 24 hours.",
+    title: "The cluster will let this node join",
+    why: "`bootstrap` needs a control plane whose agent knows this node. `kubeadm join` by hand needs the token that \
+          `kubernetes.bootstrapToken` renders. That lasts 24 hours from `kubeadm init`, and with one that has expired, \
+          kubeadm waits five minutes before it gives up. The token is tried only if the bundle has one.",
+    mend: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token \
+           create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' token good for another 24 hours.",
     needs: &[Needs::Kubelet, Needs::Bundle, Needs::PreJoin],
     judge,
 };
@@ -18,8 +20,24 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {
         return Ok(skip);
     }
-    match facts.own_node()? {
-        Ok(_) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
+    if !facts.has_token() {
+        facts.running_api()?;
+        return Ok(match facts.cluster_view() {
+            Ok(_) => Verdict::pass("a control plane's agent knows this node, so `bootstrap` needs no token"),
+            Err(unread) => {
+                let advice = "Run `joinwright-agent bootstrap` with the latest bundle on the control planes. To run \
+                              `kubeadm join` by hand instead, set `kubernetes.bootstrapToken: true`.";
+                Verdict::problem(
+                    Status::Unknown,
+                    "the bundle has no token, and no control plane's agent serves this node",
+                    advice,
+                )
+                .because(unread.reason)
+            }
+        });
+    }
+    match facts.token_answer()? {
+        Ok(()) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
         Err(Trouble::Status(401, _)) => {
             Ok(Verdict::fail("the bootstrap token has expired, or was deleted", CHECK.mend)
                 .because(format!("the API server answers 401 to the token in {BOOTSTRAP_TOKEN}")))

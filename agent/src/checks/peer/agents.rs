@@ -29,7 +29,7 @@ fn filtered(facts: &Facts, meetings: &Meetings, meeting: &Meeting, port: u16, re
         let verdict = Verdict::fail(format!("the agent's port {port} on {name} is {rule}, on this host"), advice);
         return Verdict { blocked_by: Some("firewall.outbound"), ..verdict };
     }
-    match reported.zip(reported.and_then(|blocks| on_port(blocks, true))) {
+    let verdict = match reported.zip(reported.and_then(|blocks| on_port(blocks, true))) {
         Some((blocks, rule)) => {
             let others = blocks.iter().filter(|block| block.is_inbound && block.probe.traffic != Traffic::Tcp(port));
             Verdict::fail(format!("the agent's port {port} is {rule}, on {name}"), format!("Allow it on {name}."))
@@ -39,9 +39,14 @@ fn filtered(facts: &Facts, meetings: &Meetings, meeting: &Meeting, port: u16, re
         None if *reach == Reach::Filtered => {
             Verdict::problem(Status::Unknown, format!("{name} is off, or its agent's port {port} is filtered"), advice)
         }
-        None => Verdict::fail(format!("the agent's port {port} on {name} is {reach}"), advice)
-            .awaited_if(*reach != Reach::NoRoute),
-    }
+        None if *reach != Reach::NoRoute && facts.may_be_new(&meeting.peer) => {
+            let advice = format!("If {name} is new, run `joinwright-agent bootstrap` there, which opens it. {advice}");
+            Verdict::problem(Status::Unknown, format!("the agent's port {port} on {name} is {reach}"), advice)
+        }
+        None => Verdict::fail(format!("the agent's port {port} on {name} is {reach}"), advice),
+    };
+    // Whatever a step needs of that agent, the step itself waits for.
+    verdict.peers_fault_if(*reach != Reach::NoRoute)
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
@@ -59,7 +64,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             Ok(visit) if welcomes().any(|welcome| welcome.revoked_keys.contains(&visit.greeting.key)) => Verdict::fail(
                 format!("{name}'s certificate has been revoked"),
                 format!("Apply the current bundles, here and on {name}."),
-            ),
+            )
+            .peers_fault_if(true),
             Ok(_) => return None,
             Err(Trouble::Connection(reach)) if reach.is_blocked() => filtered(facts, meetings, meeting, port, reach),
             Err(Trouble::Status(403, _)) => Verdict::fail(
@@ -68,9 +74,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             ),
             Err(trouble @ (Trouble::OtherAuthority | Trouble::ServerCertificate(_) | Trouble::NotTls)) => {
                 Verdict::fail(format!("what answers on port {port} of {name} is not its agent: {trouble}"), apply_there)
+                    .peers_fault_if(true)
             }
             Err(trouble @ Trouble::ClientCertificate(_)) => Verdict {
                 blocked_by: Some("pki"),
+                // If this host's certificate is at fault, the pki checks say so.
+                is_peers_fault: true,
                 ..Verdict::fail(
                     format!("{name}'s agent does not serve this host: {trouble}"),
                     "Compare both clocks, and apply the current bundles.",

@@ -23,7 +23,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         let side = if lead.is_positive() { "behind" } else { "ahead of" };
         let summary = format!("the clock is {:.1} s {side} {}'s", lead.abs().as_seconds_f64(), peer.name);
         (lead.abs() > NOTICEABLE)
-            .then(|| Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.mend))
+            .then(|| {
+                Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.mend)
+                    .peers_fault_if(peer.roles.only_worker())
+            })
             .into_iter()
             .collect()
     })

@@ -21,7 +21,12 @@ use crate::peer::visit::Visit;
 fn each(facts: &Facts, what: &str, fine: &str, problems: impl Fn(&Peer, &Visit) -> Vec<Verdict>) -> Fact<Verdict> {
     let meetings = &facts.meetings()?.others;
     let found = meetings.iter().flat_map(|meeting| match &meeting.visit {
-        Ok(visit) => problems(&meeting.peer, visit),
+        Ok(visit) => {
+            // That peer's own bootstrap finds the same fault, and stops.
+            let is_new = facts.expected.has_joined() && !visit.greeting.welcome.has_joined;
+            let mark = |verdict: Verdict| Verdict { is_peers_fault: verdict.is_peers_fault || is_new, ..verdict };
+            problems(&meeting.peer, visit).into_iter().map(mark).collect()
+        }
         Err(_) => vec![Unread::after("peer.agents", format!("{what} needs {}'s agent", meeting.peer.name)).into()],
     });
     Ok(Verdict::pass(format!("{fine} {}", count(meetings.len(), "peer"))).unless(found))

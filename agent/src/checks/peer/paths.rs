@@ -56,7 +56,8 @@ fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Ver
             let own_check = if path.is_outward { "firewall.outbound" } else { "firewall.inbound" };
             let advice = format!("Allow it on {host}, where `joinwright-agent apply` can.");
             let verdict = Verdict::problem(status, format!("{what} is {}, on {host}", block.rule), advice);
-            Verdict { blocked_by: (host == own).then_some(own_check), ..verdict }
+            let is_peers_fault = host != own && !visit.greeting.welcome.has_joined && peer.roles.only_worker();
+            Verdict { blocked_by: (host == own).then_some(own_check), is_peers_fault, ..verdict }
         }
         // The rules were judged for the node's address, so they clear nobody.
         None if let Some(source) = odd_source => Verdict::problem(

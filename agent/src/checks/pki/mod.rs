@@ -4,11 +4,12 @@ mod chain;
 mod keys;
 mod modes;
 mod names;
+mod unneeded;
 mod usages;
 mod validity;
 
 pub const CHECKS: &[super::Check] =
-    &[validity::CHECK, names::CHECK, usages::CHECK, keys::CHECK, chain::CHECK, modes::CHECK];
+    &[validity::CHECK, names::CHECK, usages::CHECK, keys::CHECK, chain::CHECK, modes::CHECK, unneeded::CHECK];
 
 #[cfg(test)]
 pub mod samples;

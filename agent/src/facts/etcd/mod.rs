@@ -1,6 +1,7 @@
 //! What etcd's endpoints say.
 
 pub mod clients;
+pub mod other_data;
 pub mod own;
 pub mod terms;
 pub mod testimony;

@@ -11,7 +11,8 @@ use crate::system::etcd::local::{self, Folders, Local};
 use crate::system::{files, kubeadm, mounts, program, systemd};
 
 /// kubeadm's, ours, Debian's and RHEL's.
-const USUAL: [&str; 4] = ["/var/lib/etcd", "/var/lib/etcd-data", "/var/lib/etcd/default", "/var/lib/etcd/default.etcd"];
+pub const USUAL: [&str; 4] =
+    ["/var/lib/etcd", "/var/lib/etcd-data", "/var/lib/etcd/default", "/var/lib/etcd/default.etcd"];
 
 fn search(folders: &Folders, testimony: &mut Testimony) -> Result<()> {
     // Mounts first: a disk that arrives in between is then either doubted or seen.
@@ -57,6 +58,7 @@ pub fn testimony(facts: &Facts) -> Fact<Testimony> {
         named.iter().map(|folders| folders.data.clone()).chain(["the usual places".to_owned()]).collect();
     testimony.searched.dedup();
     named.extend(USUAL.map(Folders::within));
+    named.extend(super::other_data::earlier_data_dirs(facts).iter().map(|folder| Folders::within(folder)));
     for folders in &named {
         if let Err(error) = search(folders, &mut testimony) {
             testimony.doubts.push(format!("{error:#}"));

@@ -8,6 +8,8 @@ use joinwright_model::plan::Kubelet;
 use joinwright_model::versions::Version;
 use serde::Deserialize;
 use serde_json::Value as Json;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 use super::https::{Client, Trouble};
 pub use nodes::{Node, node};
@@ -90,4 +92,24 @@ pub async fn shared_kubelet(client: &Client) -> Result<Kubelet, Trouble> {
     let settings = stored_settings(client, "kubelet-config", "kubelet").await?;
     serde_json::from_value(settings.ok_or(Trouble::Other("it has no kubelet-config".to_owned()))?)
         .map_err(|error| Trouble::Other(format!("its kubelet-config is unreadable: {error}")))
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct CreationTimes {
+    pub cluster: OffsetDateTime,
+    /// `None` if there is no such Node.
+    pub node: Option<OffsetDateTime>,
+}
+
+/// The cluster's is that of the oldest of the first objects that a kubelet may read. Any one may have been made again.
+pub async fn creation_times(client: &Client, node: &str) -> Result<CreationTimes, Trouble> {
+    let created = async |path: &str| -> Result<_, Trouble> {
+        let object = find(client, path).await?;
+        Ok(object.and_then(|it| OffsetDateTime::parse(&text(&it["metadata"]["creationTimestamp"]), &Rfc3339).ok()))
+    };
+    let service = created("/api/v1/namespaces/default/services/kubernetes").await?;
+    let config = created("/api/v1/namespaces/kube-system/configmaps/kubeadm-config").await.unwrap_or(None);
+    let cluster = service.into_iter().chain(config).min();
+    let cluster = cluster.ok_or(Trouble::Other("it has no Service `kubernetes`".to_owned()))?;
+    Ok(CreationTimes { cluster, node: created(&format!("/api/v1/nodes/{node}")).await? })
 }

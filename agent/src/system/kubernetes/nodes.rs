@@ -13,7 +13,9 @@ use time::format_description::well_known::Rfc3339;
 use super::{find, items, list, text};
 use crate::system::https::{Client, Trouble};
 
-#[derive(Debug, Clone, Default)]
+/// Agents send it to each other.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Node {
     pub name: String,
     pub uid: String,

@@ -1,0 +1,29 @@
+use crate::checks::prelude::*;
+use crate::facts::unneeded_keys::{Removal, UnneededKey};
+
+pub const CHECK: Check = Check {
+    id: "pki.unneeded",
+    title: "The host holds no key that its roles do not need",
+    why: "Whoever breaks into a worker that has a CA's key, or one for etcd, owns the cluster. Such keys stay behind when \
+          a node loses a role, or when someone copies /etc/kubernetes/pki to every host.",
+    mend: "Run `joinwright-agent apply` with the node's bundle. It deletes them, and keeps no copy for a rollback.",
+    needs: &[Needs::Bundle],
+    judge,
+};
+
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let (name, roles) = (&facts.expected.name, join(facts.expected.roles.iter(), " and "));
+    let problem = |UnneededKey { path, removal }: &UnneededKey| {
+        let advice = match removal {
+            Removal::Safe => CHECK.mend.to_owned(),
+            Removal::InUse => format!(
+                "This host still runs what uses them. Give {name} its role back in the cluster file, or run \
+                 `joinwright-agent node remove {name}` on another control plane and `joinwright-agent reset` here."
+            ),
+            Removal::NotOurs => "See that you have a copy elsewhere, and delete them.".to_owned(),
+        };
+        Verdict::fail(format!("this host holds keys that the role {roles} does not need"), advice).because(path)
+    };
+    Ok(Verdict::pass(format!("it holds only the keys of the role {roles}"))
+        .unless(facts.unneeded_keys()?.iter().map(problem)))
+}
