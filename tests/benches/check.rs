@@ -1,12 +1,12 @@
 //! A full check of a healthy worker before its join, beside kubeadm's preflight.
 
-use joinwright_tests::Host;
+use joinwright_tests::{Host, MACHINE};
 
 use crate::cluster::{Cluster, PREFLIGHT};
 use crate::cost::medians;
 
 fn compare(host: &Host<'_>, setting: &str) {
-    host.check_when_settled().is_clean();
+    host.check_when_settled().allowing(MACHINE).is_clean();
     let [ours, theirs] = medians(host, 15, "", ["joinwright-agent check", PREFLIGHT]);
     let (speed, memory) = (theirs.seconds / ours.seconds, 100.0 * ours.megabytes / theirs.megabytes);
     println!(

@@ -1,6 +1,6 @@
 //! A control plane and a worker, with a second worker in the plan.
 
-use joinwright_tests::{Host, Lab, at_once, cluster_file};
+use joinwright_tests::{Host, Lab, at_once, cluster_file, with_token};
 
 const NODES: [(&str, u8, &str); 3] =
     [("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker"), ("s1", 31, "roles: worker")];
@@ -12,7 +12,7 @@ pub struct Cluster<'a> {
 }
 
 pub fn lab() -> Lab {
-    Lab::rendering(&cluster_file(&NODES)).with_agents()
+    Lab::rendering(&with_token(&cluster_file(&NODES)))
 }
 
 impl<'a> Cluster<'a> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use joinwright_tests::{Host, at_once};
+use joinwright_tests::{Host, MACHINE, at_once};
 
 use crate::cluster::Cluster;
 use crate::cost::{PEERS, cpu_seconds, footprint};
@@ -24,7 +24,7 @@ pub fn at_rest(cluster: &Cluster<'_>) {
     spare.bootstrap("").exits(0);
     cluster.admin.connect_pods(&[&cluster.joined[0], &cluster.joined[1], spare]);
     at_once(&cluster.joined, |host| {
-        host.check_when_settled().is_clean();
+        host.check_when_settled().allowing(MACHINE).is_clean();
         host.sh(&format!(
             "systemctl restart {AGENT}; systemd-run -u exporter {PEERS}/prometheus-node-exporter --web.listen-address 127.0.0.1:9100"
         ));

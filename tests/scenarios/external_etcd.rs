@@ -1,7 +1,7 @@
 //! Clusters on someone else's etcd.
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::{Host, Lab, at_once, cluster_file};
+use joinwright_tests::{Host, Lab, MACHINE, at_once, cluster_file, with_token};
 
 /// Starts that etcd, and gives the cluster file of these nodes on it.
 fn on_their_etcd(lab: &Lab, nodes: &[(&str, u8, &str)]) -> String {
@@ -21,25 +21,25 @@ fn on_their_etcd(lab: &Lab, nodes: &[(&str, u8, &str)]) -> String {
 
 #[test]
 fn a_dual_stack_cluster_forms_on_an_external_etcd() {
-    let lab = Lab::default().with_agents();
+    let lab = Lab::default();
     let mut file = on_their_etcd(&lab, &[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")]);
     for number in [11, 21] {
         file = file.replace(&format!("10.77.0.{number}"), &format!("[10.77.0.{number}, 'fd00:77::{number}']"));
     }
-    lab.render(&file);
+    lab.render(&with_token(&file));
     let (admin, cp1, w1) = (lab.balancer(&[11]), lab.boot("cp1", 11), lab.boot("w1", 21));
     assert!(cp1.apply() && w1.apply());
     cp1.serve();
     w1.serve();
-    cp1.found();
-    w1.join();
+    cp1.found("");
+    w1.join("");
     admin.connect_pods(&[&cp1, &w1]);
     admin.assert_pods_talk(&cp1, &w1);
     assert_eq!(
         admin.sh("kubectl get node w1 -o 'jsonpath={.status.addresses[*].address}'"),
         "10.77.0.21 fd00:77::21 w1"
     );
-    cp1.check("").is_clean().finds("kernel.ip-forward", Pass, &["IPv4 and IPv6"]).finds(
+    cp1.check("").allowing(MACHINE).is_clean().finds("kernel.ip-forward", Pass, &["IPv4 and IPv6"]).finds(
         "etcd.leader",
         Pass,
         &["store"],
@@ -48,7 +48,7 @@ fn a_dual_stack_cluster_forms_on_an_external_etcd() {
 
 #[test]
 fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
-    let lab = Lab::default().with_agents();
+    let lab = Lab::default();
     let nodes = [("cp1", 11, "roles: control-plane"), ("cp2", 12, "roles: control-plane"), ("w1", 21, "roles: worker")];
     lab.render(&on_their_etcd(&lab, &nodes));
     let (admin, hosts) = (lab.balancer(&[11, 12]), nodes.map(|(name, number, _)| lab.boot(name, number)));
@@ -67,7 +67,7 @@ fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
     join(cp1).says("kubeadm join");
     admin.connect_pods(&hosts.each_ref());
     admin.assert_pods_talk(cp1, w1);
-    hosts.iter().for_each(|host| drop(host.check_when_settled().is_clean()));
+    hosts.iter().for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
 
     cp1.agent("node remove cp2 --yes").exits(0).says("done: delete the Node cp2");
     cp2.agent("reset --yes").exits(0);

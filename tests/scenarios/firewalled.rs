@@ -1,11 +1,11 @@
 //! A cluster forms with a firewall on every host, and survives a reboot.
 
 use joinwright_model::report::Status::Fail;
-use joinwright_tests::{Host, Lab, cluster_file};
+use joinwright_tests::{Host, Lab, MACHINE, cluster_file, with_token};
 
 fn a_cluster_forms_behind(firewalls: [&str; 3]) {
     let nodes = [("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker"), ("w2", 22, "roles: worker")];
-    let lab = Lab::rendering(&cluster_file(&nodes)).with_agents();
+    let lab = Lab::rendering(&with_token(&cluster_file(&nodes)));
     let (admin, stranger) = (lab.balancer(&[11]), lab.boot("stranger", 99));
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
     let [cp1, w1, w2] = &hosts;
@@ -29,9 +29,9 @@ fn a_cluster_forms_behind(firewalls: [&str; 3]) {
         assert!(!host.apply());
         host.serve();
     }
-    cp1.found();
-    w1.join();
-    w2.join();
+    cp1.found("");
+    w1.join("");
+    w2.join("");
     for is_after_a_reboot in [false, true] {
         if is_after_a_reboot {
             hosts.iter().for_each(Host::reboot);
@@ -41,7 +41,7 @@ fn a_cluster_forms_behind(firewalls: [&str; 3]) {
             admin.assert_pods_talk(from, to);
         }
         for host in &hosts {
-            host.check_when_settled().is_clean();
+            host.check_when_settled().allowing(MACHINE).is_clean();
             only_ssh_is_open_to_strangers(host);
             assert!(!host.apply());
         }

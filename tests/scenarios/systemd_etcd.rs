@@ -2,7 +2,7 @@
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Skip};
-use joinwright_tests::{Host, Lab, Writer, cluster_file};
+use joinwright_tests::{Host, Lab, MACHINE, Writer, cluster_file, with_token};
 
 const MEMBERS: [u8; 3] = [11, 12, 13];
 
@@ -11,13 +11,12 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     let server = "roles: [control-plane, etcd]";
     let worker = "roles: worker, labels: {disk: 1.10}, taints: ['slow=true:PreferNoSchedule']";
     let first = format!("{server}, kubeletConfiguration: {{maxPods: 42}}");
-    let lab = Lab::rendering(&cluster_file(&[
+    let lab = Lab::rendering(&with_token(&cluster_file(&[
         ("cp1", 11, &first),
         ("cp2", 12, server),
         ("cp3", 13, server),
         ("w1", 21, worker),
-    ]))
-    .with_agents();
+    ])));
     let admin = lab.balancer(&MEMBERS);
     let [cp1, cp2, cp3, w1] =
         [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21)].map(|(name, number)| lab.boot(name, number));
@@ -32,17 +31,20 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     }
 
     cp1.check("--only peer --wait 60s").is_clean();
-    cp1.check("").finds("etcd.reachable", Fail, &["refused", "systemctl enable --now"]).only(&["etcd.reachable"]);
+    cp1.check("")
+        .finds("etcd.reachable", Fail, &["refused", "systemctl enable --now"])
+        .allowing(MACHINE)
+        .only(&["etcd.reachable"]);
     for host in servers {
         host.sh("systemctl enable --now --no-block etcd");
     }
     let health = cp1.wait_until(&Host::etcdctl(&MEMBERS, "endpoint health 2>&1"));
     assert_eq!(health.matches("is healthy").count(), 3, "{health}");
 
-    cp1.found();
-    cp2.join();
-    cp3.join();
-    w1.join();
+    cp1.found("");
+    cp2.join("");
+    cp3.join("");
+    w1.join("");
     admin.connect_pods(&[&cp1, &cp2, &cp3, &w1]);
     admin.assert_pods_talk(&w1, &cp2);
 
@@ -66,9 +68,10 @@ fn a_cluster_forms_and_outlives_any_one_member() {
         witness
             .check("--only etcd,firewall")
             .finds("etcd.reachable", Fail, &[&format!("etcd on {}", stopped.name), &cause])
+            .allowing(MACHINE)
             .only(&["etcd.reachable"]);
         stopped.sh("systemctl start etcd");
-        witness.check_when_settled().is_clean();
+        witness.check_when_settled().allowing(MACHINE).is_clean();
     }
 
     blocked_ports_are_told_from_closed_ones(&cp1, &cp2);
@@ -83,8 +86,12 @@ fn blocked_ports_are_told_from_closed_ones(from: &Host<'_>, to: &Host<'_>) {
         from.check("--skip peer")
             .finds("firewall.reachable", Fail, &["port 2379 on cp2 is filtered", cause])
             .finds("etcd.reachable", Skip, &["firewall.reachable"])
+            .allowing(MACHINE)
             .only(&["firewall.reachable"]);
-        from.check("").finds("peer.paths", Fail, &["table inet fault, chain input", "on cp2"]).only(&["peer.paths"]);
+        from.check("")
+            .finds("peer.paths", Fail, &["table inet fault, chain input", "on cp2"])
+            .allowing(MACHINE)
+            .only(&["peer.paths"]);
         to.sh("nft delete table inet fault");
     }
 }
@@ -94,9 +101,10 @@ fn a_reset_spares_etcd(host: &Host<'_>) {
     host.wait_until(&Host::etcdctl(&[host.number], "endpoint health"));
     host.check("--only drift,etcd")
         .finds("drift.files", Fail, &["/etc/kubernetes/pki/ca.key is missing"])
+        .allowing(MACHINE)
         .only(&["drift.files"]);
     assert!(host.apply());
-    host.check("--only drift,etcd").is_clean();
+    host.check("--only drift,etcd").allowing(MACHINE).is_clean();
 }
 
 fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: &Host<'_>) {
@@ -107,9 +115,10 @@ fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: 
     admin.wait_until(&format!("kubectl delete --ignore-not-found node {}", host.name));
     host.check("--only etcd")
         .finds("etcd.members", Fail, &["no longer has that member's data"])
+        .allowing(MACHINE)
         .only(&["etcd.members"]);
     host.agent("etcd repair --yes").exits(0).says(&format!("Removed {}", host.name));
     host.agent("etcd join").exits(0);
-    host.join();
+    host.join("");
     writer.assert_nothing_is_lost();
 }

@@ -1,6 +1,6 @@
 //! The steps that make lab hosts a cluster, as a user would take them.
 
-use crate::{Host, Lab, Ran};
+use crate::{FORMING, Host, Lab, MACHINE, Ran};
 
 pub const KUBERNETES: &str = "1.34.3";
 pub const ENDPOINT: &str = "api.lab.test:6443";
@@ -33,6 +33,11 @@ kubeadm:
 {}",
         nodes.iter().map(node).collect::<String>()
     )
+}
+
+/// The same file, for hosts that run `kubeadm join` by hand.
+pub fn with_token(cluster_file: &str) -> String {
+    cluster_file.replace("kubernetes: {", "kubernetes: {bootstrapToken: true, ")
 }
 
 impl Lab {
@@ -80,23 +85,23 @@ impl Host<'_> {
             .unwrap()
     }
 
-    /// Runs kubeadm on the rendered config, with a clean check before and after.
+    /// Runs kubeadm on the rendered config, with a clean check before and after. `check_flags` are those checks'.
     #[track_caller]
-    pub fn kubeadm(&self, verb: &str, config: &str) {
-        self.check_when_settled().is_clean();
+    pub fn kubeadm(&self, verb: &str, config: &str, check_flags: &str) {
+        self.check_when_settled_with(check_flags).allowing(MACHINE).is_clean();
         self.import_images();
         self.sh(&format!("kubeadm {verb} --config /etc/kubernetes/{config}"));
-        self.check_when_settled().is_clean();
+        self.check_when_settled_with(check_flags).allowing(MACHINE).allowing(FORMING).is_clean();
     }
 
     #[track_caller]
-    pub fn found(&self) {
-        self.kubeadm("init", "kubeadm.yaml");
+    pub fn found(&self, check_flags: &str) {
+        self.kubeadm("init", "kubeadm.yaml", check_flags);
     }
 
     #[track_caller]
-    pub fn join(&self) {
-        self.kubeadm("join", "kubeadm.yaml");
+    pub fn join(&self, check_flags: &str) {
+        self.kubeadm("join", "kubeadm.yaml", check_flags);
     }
 
     /// etcdctl with the bundle's client certificate, against the members with these numbers.

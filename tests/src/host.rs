@@ -71,6 +71,18 @@ impl Host<'_> {
         }
     }
 
+    /// Waits until the check fails. Unlike `! joinwright-agent check`, that does not come true if the command breaks.
+    #[track_caller]
+    pub fn wait_until_it_fails(&self, check: &str) {
+        self.wait_until(&format!("(joinwright-agent check --only {check} || echo exit $?) | grep -x 'exit 1'"));
+    }
+
+    /// As `systemctl is-active` has it, such as `inactive`.
+    #[track_caller]
+    pub fn state_of_unit(&self, unit: &str) -> String {
+        self.sh(&format!("systemctl show --value -p ActiveState {unit}"))
+    }
+
     pub fn bundle(&self) -> String {
         format!("/lab/share/out/nodes/{}", self.name)
     }
@@ -170,18 +182,19 @@ END
     /// `prefix` stands before the command, as `env A=1` or `setpriv` would.
     #[track_caller]
     pub fn check_with(&self, prefix: &str, arguments: &str) -> Checked {
-        let skipped = if self.lab.has_agents { "" } else { "--skip peer" };
-        let ran = self.run(&format!("{prefix} joinwright-agent check -o json {skipped} {arguments}"));
-        Checked {
-            code: ran.code,
-            report: serde_json::from_value(ran.json()).unwrap_or_else(|error| panic!("{error}: {ran}")),
-        }
+        let ran = self.run(&format!("{prefix} joinwright-agent check -o json {arguments}"));
+        Checked::of(&ran, arguments)
     }
 
     /// For a state that is on its way.
     #[track_caller]
     pub fn check_when_settled(&self) -> Checked {
-        self.check(&format!("--wait {}s", PATIENCE.as_secs()))
+        self.check_when_settled_with("")
+    }
+
+    #[track_caller]
+    pub fn check_when_settled_with(&self, arguments: &str) -> Checked {
+        self.check(&format!("--wait {}s {arguments}", PATIENCE.as_secs()))
     }
 
     /// Every file, link, folder and live value that `apply` might touch, one a line.

@@ -12,8 +12,6 @@ pub struct Lab {
     folder: PathBuf,
     /// Clears the lab when its standard input closes: on drop, or when this process dies.
     keeper: Child,
-    /// Without agents on the other hosts, `check` leaves out the peer checks.
-    pub(crate) has_agents: bool,
 }
 
 pub fn repository() -> &'static Path {
@@ -48,7 +46,7 @@ impl Default for Lab {
             .stdout(Stdio::null())
             .spawn()
             .unwrap();
-        let lab = Self { folder, keeper, has_agents: false };
+        let lab = Self { folder, keeper };
         fs::create_dir_all(lab.share().join("bin")).unwrap();
         for name in ["joinwright", "joinwright-agent"] {
             let (from, to) = (programs().join(name), lab.share().join("bin").join(name));
@@ -76,9 +74,10 @@ impl Lab {
         lab
     }
 
-    pub fn with_agents(mut self) -> Self {
-        self.has_agents = true;
-        self
+    /// Makes the network a routed one: hosts reach each other through the switch's router, which drops what it cannot
+    /// deliver. So a host that is off is silent, where on one link it is reported as down. Call it before any host boots.
+    pub fn route_between_hosts(&self) {
+        self.control("lab route".to_owned(), &["route"]).exits(0);
     }
 
     /// Runs a shell script on the switch, whose port for a host is `v-HOST`.

@@ -1,15 +1,17 @@
 //! The lab, as the scenarios use it. See docs/testing.md.
 
+mod checked;
 mod cluster;
 mod host;
 mod lab;
 mod ran;
 mod writer;
 
-pub use cluster::{ENDPOINT, KUBERNETES, cluster_file};
+pub use checked::{Checked, FORMING, MACHINE};
+pub use cluster::{ENDPOINT, KUBERNETES, cluster_file, with_token};
 pub use host::Host;
 pub use lab::{Lab, repository};
-pub use ran::{Checked, Ran};
+pub use ran::Ran;
 pub use writer::Writer;
 
 pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {

@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use joinwright_model::report::Status::Warn;
-use joinwright_tests::{Host, Lab, at_once, cluster_file};
+use joinwright_tests::{FORMING, Host, Lab, at_once, cluster_file};
 
 pub const STACKED: &str = "roles: control-plane";
 pub const WORKER: &str = "roles: worker";
@@ -11,7 +11,7 @@ pub const NAMES: [(&str, u8); 5] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1"
 
 static TURN: Mutex<()> = Mutex::new(());
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
-    let lab = Lab::rendering(&file(STACKED, &[])).with_agents();
+    let lab = Lab::rendering(&file(STACKED, &[]));
     let (admin, hosts) = (lab.balancer(&[11, 12, 13]), boot(&lab));
     at_once(&hosts, |host| drop(host.bootstrap("").exits(0).says("with the pod subnet 10.244.0.0/16")));
     assert_formed(&admin, &hosts);
@@ -49,7 +49,7 @@ pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
         assert_eq!(result["changes"].to_string().contains("kubeadm init"), host.name == "cp1", "{result}");
         host.sh("systemctl is-enabled joinwright-agent; systemctl is-active joinwright-agent");
     }
-    hosts[3].check("--only cluster").finds("cluster.cni", Warn, &["Install flannel"]).is_clean();
+    hosts[3].check("--only cluster").finds("cluster.cni", Warn, &["Install flannel"]).allowing(FORMING).is_clean();
     let having =
         |label: &str| admin.wait_until(&format!("kubectl get nodes -l {label} -o 'jsonpath={{..metadata.name}}'"));
     assert_eq!(having("node-role.kubernetes.io/control-plane"), "cp1 cp2 cp3");

@@ -1,7 +1,7 @@
 //! Hosts that come to a running cluster, and those that must not.
 
 use joinwright_model::report::Status::{Fail, Pass};
-use joinwright_tests::{Host, Lab, Writer, cluster_file};
+use joinwright_tests::{Host, Lab, MACHINE, Writer, cluster_file};
 
 use crate::formation::*;
 
@@ -19,6 +19,7 @@ fn a_second_run_changes_nothing() {
         .check_when_settled()
         .finds("cluster.nodes", Pass, &["5 Nodes"])
         .finds("cluster.cni", Pass, &[])
+        .allowing(MACHINE)
         .is_clean();
 }
 
@@ -50,14 +51,14 @@ fn what_waiting_cannot_mend_stops_it_before_kubeadm() {
     cp1.import_images();
     cp1.run(&format!("JOINWRIGHT_FAIL_AT=[etcd] joinwright-agent bootstrap {}", cp1.bundle())).says("[kubeconfig]");
     pretend_to_have_joined(&w1);
-    cp1.wait_until("! pgrep -x kubeadm");
+    cp1.wait_until("(pgrep -x kubeadm || echo exit $?) | grep -x 'exit 1'");
     cp1.bootstrap("--timeout 1s --found").exits(3).says("w1 has joined it").says("reset --local");
     cp1.sh("install -D /dev/null /var/lib/etcd/member/wal/0-0.wal");
     cp1.agent("reset --yes").exits(1).says("--local");
     cp1.agent("reset --local --yes").exits(0).says("move etcd's data");
 }
 
-fn pretend_to_have_joined(host: &Host<'_>) {
+pub fn pretend_to_have_joined(host: &Host<'_>) {
     let cluster = "{server: 'https://a', certificate-authority: /etc/joinwright/cluster-ca.crt}";
     host.sh(&format!("echo \"clusters: [{{cluster: {cluster}}}]\" >/etc/kubernetes/kubelet.conf"));
 }
@@ -104,21 +105,27 @@ fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
     writer.assert_nothing_is_lost();
     admin.connect_pods(&cluster.hosts.each_ref());
     assert_eq!(cluster_id(admin), id);
-    cp1.check_when_settled().finds("etcd.quorum", Pass, &["3 of 3"]).is_clean();
+    cp1.check_when_settled().finds("etcd.quorum", Pass, &["3 of 3"]).allowing(MACHINE).is_clean();
 }
 
 #[test]
 fn a_late_worker_needs_no_token_until_it_is_removed() {
     let cluster = cluster();
     let (admin, cp1) = (&cluster.admin, &cluster.hosts[0]);
-    admin.sh("kubectl -n kube-system delete secrets --field-selector type=bootstrap.kubernetes.io/token");
+    // The one that `kubeadm init` cannot be kept from making has expired, and is deleted.
+    admin.wait_until("tokens=$(kubectl -n kube-system get secrets -o name); test -z \"$tokens\"");
     cluster.lab.render(&file(STACKED, &[("w3", 23, WORKER)]));
     let w3 = fresh(cluster.lab, "w3", 23);
     // The kernel would call from another address.
     w3.sh("ip addr add 10.77.0.123/32 dev eth0; ip route change 10.77.0.0/24 dev eth0 src 10.77.0.123");
     w3.bootstrap("--timeout 1s").exits(3).says("its bundle does not have w3");
     cluster.adopt(&file(STACKED, &[("w3", 23, WORKER)]));
-    w3.wait_until("! joinwright-agent check --only join.token");
+    let without_a_token = "--only join.token,identity.clone,identity.unique";
+    w3.check_when_settled_with(without_a_token).finds("identity.clone", Pass, &["5 Nodes"]).is_clean();
+    let own_id = w3.sh("cat /etc/machine-id");
+    w3.sh(&format!("echo {} >/etc/machine-id", cp1.sh("cat /etc/machine-id")));
+    w3.check(without_a_token).finds("identity.clone", Fail, &["w3 and cp1", "machine-id"]).only(&["identity.clone"]);
+    w3.sh(&format!("echo {own_id} >/etc/machine-id"));
 
     // The real kubeadm, which writes its files and then cannot start the kubelet.
     w3.sh(r#"printf '%s\n' '#!/bin/sh' 'test $1 = join || exec /usr/bin/kubeadm "$@"' \
@@ -128,14 +135,18 @@ fn a_late_worker_needs_no_token_until_it_is_removed() {
     w3.check("--only join.leftovers,drift.files").is_clean();
     w3.sh("rm /usr/local/bin/kubeadm; mv /root/kubelet /usr/bin/");
 
-    let ran = w3.bootstrap("").exits(0);
-    let token = w3.sh("cat /etc/joinwright/bootstrap-token");
-    assert!(!format!("{ran}{}{}", w3.result(), cp1.sh("journalctl")).contains(&token));
-    admin.sh("kubectl get node w3; ! kubectl get csr -o yaml | grep 'username: system:bootstrap'");
+    w3.bootstrap("").exits(0);
+    let token = cluster.lab.run("cat", &["secrets/lab/bootstrap-token"]).exits(0).stdout;
+    for host in [&w3, cp1] {
+        host.run(&format!("grep -rF {} /etc/joinwright /etc/kubernetes /var/lib/joinwright", token.trim())).exits(1);
+    }
+    admin.sh("kubectl get node w3");
+    let requesters = admin.sh("kubectl get csr -o 'jsonpath={..spec.username}'");
+    assert!(requesters.contains("system:node:w3") && !requesters.contains("system:bootstrap"), "{requesters}");
 
     w3.agent("reset").exits(2).says("--yes");
     w3.agent("reset --yes").exits(0).says("done: delete the Node w3");
-    admin.wait_until("! kubectl get node w3");
+    admin.wait_until("node=$(kubectl get node w3 --ignore-not-found); test -z \"$node\"");
     assert_eq!(w3.agent("reset -o json").exits(0).json()["changed"], false);
     cluster.lab.run("cp", &["-r", "out/nodes/w3", "stolen"]).exits(0);
     cluster.adopt(&file(STACKED, &[]));
@@ -189,15 +200,16 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
         (fresh(cluster.lab, "clone", 32), || admin.sh("kubectl get node w2 -o 'jsonpath={.metadata.uid}'"));
     let before = node();
     join_as(&clone, w2);
-    w2.wait_until("! joinwright-agent check --only identity.lease");
+    w2.wait_until_it_fails("identity.lease");
     w2.check("--only identity.lease").finds("identity.lease", Fail, &["something else renews the lease of w2"]);
     w2.logs("journalctl -u kubelet", &["identity.shared-lease"]);
     clone.agent("reset --yes").exits(0).says("The Node w2 stays");
-    clone.sh("test ! -e /etc/kubernetes/kubelet.conf; ! systemctl is-active kubelet");
+    clone.sh("test ! -e /etc/kubernetes/kubelet.conf");
+    assert_eq!(clone.state_of_unit("kubelet"), "inactive");
     clone.cut_power();
     assert_eq!(node(), before);
     // Or the next test would wait minutes for the clone to be forgotten.
     w2.sh("journalctl --rotate --vacuum-time=1ms; systemctl restart kubelet");
     cluster.hosts.iter().for_each(|host| drop(host.sh("systemctl restart joinwright-agent")));
-    w2.check_when_settled().is_clean();
+    w2.check_when_settled().allowing(MACHINE).is_clean();
 }

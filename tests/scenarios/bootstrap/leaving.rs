@@ -42,7 +42,8 @@ fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {
     cp1.wait_until("joinwright-agent etcd status | grep '2 of 2 voters'");
     cp1.agent("node remove cp3").exits(0).says("No change");
     cp3.agent("reset --yes").exits(0).says("delete the interfaces");
-    cp3.sh("ls /var/lib/etcd.aside-*/member/wal; ! ip link show flannel.1");
+    cp3.sh("ls /var/lib/etcd.aside-*/member/wal");
+    cp3.run("ip link show flannel.1").exits(1).says("does not exist");
     cp3.bootstrap("").exits(0);
     writer.assert_nothing_is_lost();
     admin.connect_pods(&cluster.hosts.each_ref());

@@ -1,8 +1,11 @@
 //! Clusters made by `bootstrap` alone, and kept by the service.
 
+mod absent_peers;
+mod edits;
 mod formation;
 mod joining;
 mod leaving;
+mod one_cluster;
 #[cfg(feature = "full")]
 mod orders;
 #[cfg(feature = "full")]

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use joinwright_tests::{Host, Lab, Writer, at_once};
+use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once};
 
 use crate::formation::*;
 
@@ -13,7 +13,7 @@ pub static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 fn form(server: &str, start: fn(&[Host<'_>; 5]), then: fn(&Host<'_>, &[Host<'_>; 5])) {
     let _turn = ONE_AT_A_TIME.lock();
-    let lab = Lab::rendering(&file(server, &[])).with_agents();
+    let lab = Lab::rendering(&file(server, &[]));
     let (admin, hosts) = (lab.balancer(&[11, 12, 13]), boot(&lab));
     start(&hosts);
     assert_formed(&admin, &hosts);
@@ -74,7 +74,7 @@ fn either_etcd_behind_firewalls() {
         form(server, behind_firewalls, |admin, hosts| {
             let stranger = admin.lab.boot("stranger", 99);
             assert_eq!([22, 2379].map(|port| stranger.reaches(&hosts[1], port)), [true, false]);
-            hosts.iter().for_each(|host| drop(host.check_when_settled().is_clean()));
+            hosts.iter().for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
         });
     }
 }

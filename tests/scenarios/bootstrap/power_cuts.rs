@@ -1,7 +1,7 @@
 //! The power goes at each stage, and at kubeadm's phases, which are in brackets.
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::{Host, Lab, cluster_file};
+use joinwright_tests::{Host, Lab, MACHINE, cluster_file};
 
 use crate::formation::*;
 use crate::orders::ONE_AT_A_TIME;
@@ -23,14 +23,14 @@ fn survives(host: &Host<'_>, points: &str) {
 fn with_servers(server: &str, work: fn(&[Host<'_>; 3])) {
     let _turn = ONE_AT_A_TIME.lock();
     let nodes = [("cp1", 11, server), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
-    let lab = Lab::rendering(&cluster_file(&nodes)).with_agents();
+    let lab = Lab::rendering(&cluster_file(&nodes));
     let (admin, hosts) = (lab.balancer(&[11, 12]), nodes.map(|(name, number, _)| fresh(&lab, name, number)));
     hosts[1].bootstrap("--timeout 0").exits(3);
     work(&hosts);
     admin.connect_pods(&hosts.each_ref());
     admin.assert_pods_talk(&hosts[2], &hosts[1]);
     for host in &hosts {
-        host.check_when_settled().finds("cluster.node", Pass, &[]).is_clean();
+        host.check_when_settled().finds("cluster.node", Pass, &[]).allowing(MACHINE).is_clean();
     }
 }
 

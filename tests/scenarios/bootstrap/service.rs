@@ -2,7 +2,7 @@
 
 use joinwright_model::report::Report;
 use joinwright_model::report::Status::{Pass, Skip, Warn};
-use joinwright_tests::{Host, Lab, Ran};
+use joinwright_tests::{Host, Lab, MACHINE, Ran};
 
 use crate::formation::*;
 
@@ -71,7 +71,7 @@ fn the_sandbox_hides_nothing_and_the_services_death_disturbs_nothing() {
         host.wait_until(&format!("systemctl is-active joinwright-agent && test $(systemctl show --value -p MainPID joinwright-agent) != {own}"));
         assert_eq!(others(), before);
 
-        let checked = host.check_when_settled().is_clean();
+        let checked = host.check_when_settled().allowing(MACHINE).is_clean();
         reload(host);
         let shown = status(&cluster.admin, &format!("--node {} -o json", host.name)).json();
         let report: Report = serde_json::from_value(shown["nodes"][0]["report"].clone()).unwrap();

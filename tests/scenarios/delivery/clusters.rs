@@ -53,7 +53,8 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     assert_eq!(names(&admin), "cp1 cp2 cp3 w1 w2");
     play(&admin, "remove_node -e joinwright_remove=cp1 --limit cp1").exits(0);
     assert!(changed(&play(&admin, "remove_node -e joinwright_remove=cp1").exits(0)).is_empty());
-    hosts[0].sh("! test -e /etc/kubernetes/kubelet.conf && ! pgrep -x etcd");
+    hosts[0].sh("test ! -e /etc/kubernetes/kubelet.conf");
+    hosts[0].run("pgrep -x etcd").exits(1);
     hosts[4].cut_power();
     play(&admin, "remove_node -e joinwright_remove=w2 -e joinwright_drain=false").exits(0).says("If the host is alive");
     nodes.retain(|(name, ..)| !["cp1", "w2"].contains(name));
@@ -74,7 +75,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
 #[test]
 fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     let (site, nodes) = (Site::new(), nodes("roles: control-plane"));
-    site.lab.render(&site.file(&nodes[..4]));
+    site.lab.render(&(site.file(&nodes[..4]) + "cloudInit: {embedKeys: true}"));
     let admin = site.open();
     serve_images(&admin, "*");
     let hosts: Vec<_> = nodes.iter().map(|(name, number, _)| site.lab.boot_bare(name, *number)).collect();

@@ -36,7 +36,7 @@ fn apt_installs_and_holds_the_planned_versions_and_no_etcd_starts() {
         format!("v{KUBERNETES}")
     );
     assert_eq!(cp1.sh("find /var/lib/etcd* -name member; systemctl is-enabled etcd || true"), "disabled");
-    cp1.sh("nft list tables; ! systemctl is-enabled nftables");
+    assert_eq!(cp1.sh("nft list tables >/dev/null; systemctl show --value -p UnitFileState nftables"), "disabled");
     assert_no_secret(&site.lab, &format!("{first}{second}{}", cp1.sh("journalctl; cat /var/lib/joinwright/*.json")));
 
     let checked = cp1.check("--only runtime,network.proxy,drift.files --wait 60s").is_clean();

@@ -19,14 +19,17 @@ fn the_packages_run_the_service_and_leave_the_nodes_files() {
     build(&lab);
     let w1 = lab.boot_bare("w1", 21);
     w1.sh("cd /lab/share/dist; sha256sum -c SHA256SUMS; tar -C /tmp -xf joinwright-agent-*.tar.gz; /tmp/joinwright-agent-*/bin/* -V");
-    w1.sh(
-        "dpkg -i /lab/share/dist/*.deb; systemctl is-enabled joinwright-agent; ! systemctl is-active joinwright-agent",
-    );
+    w1.sh("dpkg -i /lab/share/dist/*.deb; systemctl is-enabled joinwright-agent");
+    assert_eq!(w1.state_of_unit("joinwright-agent"), "inactive");
     w1.sh("cd /usr/share; zgrep -q repair man/man1/joinwright-agent-bootstrap.1.gz; zgrep -q diff man/man1/joinwright-render.1.gz
            . bash-completion/completions/joinwright-agent; complete -p joinwright-agent
            test -f ansible/collections/ansible_collections/joinwright/kubeadm/playbooks/bootstrap.yml");
     // The filesystem package owns the others, and rpm refuses a second owner.
-    assert_eq!(w1.sh("rpm -qlp /lab/share/dist/*.rpm | grep -v joinwright || true"), "");
+    let owned = w1.sh("rpm -qlp /lab/share/dist/*.rpm");
+    assert!(
+        owned.contains("/usr/bin/joinwright-agent") && owned.lines().all(|path| path.contains("joinwright")),
+        "{owned}"
+    );
     w1.apply();
     w1.reboot();
     let program = "readlink /proc/$(systemctl show --value -p MainPID joinwright-agent)/exe";
@@ -39,7 +42,8 @@ fn the_packages_run_the_service_and_leave_the_nodes_files() {
         ("dpkg -r", "rpm --nodeps -i /lab/share/dist/joinwright-agent-*.rpm"),
         ("rpm -e", "dpkg -i /lab/share/dist/joinwright-agent_*"),
     ] {
-        w1.sh(&format!("{remove} joinwright-agent; ! systemctl is-active joinwright-agent"));
+        w1.sh(&format!("{remove} joinwright-agent"));
+        assert_eq!(w1.state_of_unit("joinwright-agent"), "inactive");
         w1.check("--only drift.files").is_clean();
         // In between, `bootstrap` installs a copy, from which the package takes over.
         w1.run(&format!("JOINWRIGHT_FAIL_AT=host joinwright-agent bootstrap {}", w1.bundle()));

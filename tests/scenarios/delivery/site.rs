@@ -16,7 +16,7 @@ pub struct Site {
 
 impl Site {
     pub fn new() -> Self {
-        let lab = Lab::default().with_agents();
+        let lab = Lab::default();
         lab.run("strip", &["-o", "agent", "bin/joinwright-agent"]).exits(0);
         let sha256 = &lab.run("sha256sum", &["agent"]).exits(0).stdout[..64];
         let key =
@@ -99,7 +99,7 @@ pub fn changed(played: &Ran) -> Vec<&str> {
 
 #[track_caller]
 pub fn assert_no_secret(lab: &Lab, text: &str) {
-    let token = lab.run("sh", &["-c", "cat out/nodes/cp1/files/etc/joinwright/bootstrap-token"]).exits(0).stdout;
+    let token = lab.run("sh", &["-c", "cat secrets/lab/bootstrap-token"]).exits(0).stdout;
     // The last is how a gzip file starts in base64.
     for secret in [token.trim(), PASSWORD, "PRIVATE KEY", "H4sI"] {
         assert!(!text.contains(secret), "{secret} is in: {text}");

@@ -1,7 +1,7 @@
 //! Snapshots, their timer, and the manual's procedure for a lost quorum.
 
 use joinwright_model::report::Status::{Pass, Warn};
-use joinwright_tests::{Host, Lab, Writer};
+use joinwright_tests::{Host, Lab, MACHINE, Writer};
 
 use crate::rig::*;
 
@@ -46,7 +46,7 @@ fn the_manuals_procedure_restores_every_key_after_a_lost_quorum() {
     at_once(&[&e2, &e3], |host| host.sh(join));
     for host in [&e1, &e2, &e3] {
         assert_eq!(everything(host), before);
-        host.check("").finds("etcd.quorum", Pass, &["3 of 3"]).is_clean();
+        host.check("--skip peer").finds("etcd.quorum", Pass, &["3 of 3"]).allowing(MACHINE).is_clean();
     }
 }
 
@@ -59,7 +59,8 @@ fn etcd_3_4_restores_its_snapshot() {
     let [_, stop, choose, restore, _] = procedure()[..] else { panic!("the procedure has other steps") };
     e1.sh(&format!("{}; {stop} rm /usr/bin/etcdutl", ctl(&e1, "del key")));
     // As a person's shell would run it: a restore that fails must not go on to start an empty etcd.
-    e1.sh(&format!("set +e; snapshot=/no/such\n{restore} ! systemctl is-active etcd && test -d {DATA}/member"));
+    e1.sh(&format!("set +e; snapshot=/no/such\n{restore} test -d {DATA}/member"));
+    assert_eq!(e1.state_of_unit("etcd"), "inactive");
     e1.sh(&format!("{choose}{restore}"));
     assert_eq!(e1.wait_until(&ctl(&e1, "get key --print-value-only")), "kept");
 }
@@ -84,7 +85,7 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     e1.wait_until(&format!("ls '{folder}'/etcd-e1-*.db"));
     e1.sh("systemctl start joinwright-etcd-snapshot");
     assert_eq!(e1.sh(&format!("ls -A '{folder}' | wc -l")), "1");
-    e1.check("").finds("etcd.snapshots", Pass, &["every 1m"]).is_clean();
+    e1.check("--skip peer").finds("etcd.snapshots", Pass, &["every 1m"]).allowing(MACHINE).is_clean();
 
     lab.render(&file(1));
     assert!(e1.apply() && !is_on());

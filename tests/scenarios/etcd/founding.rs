@@ -1,7 +1,7 @@
 //! The first start, and what goes wrong around it.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Warn};
-use joinwright_tests::{Lab, cluster_file};
+use joinwright_tests::{Lab, MACHINE, cluster_file};
 
 use crate::rig::{file, member, start};
 
@@ -11,9 +11,10 @@ fn etcd_3_4_starts_with_odd_text_in_its_settings_and_survives_a_reboot() {
     let (token, data_dir) = (serde_json::json!(format!("{odd}\nnext")), serde_json::json!(format!("/srv/{odd}")));
     let lab = Lab::rendering(&format!("{}etcd: {{version: 3.4, token: {token}, dataDir: {data_dir}}}", file(3)));
     let [e1, e2, e3] = [1, 2, 3].map(|number| member(&lab, number, "3.4"));
-    e1.check("")
+    e1.check("--skip peer")
         .finds("etcd.reachable", Skip, &["not been started"])
         .finds("kernel.swap", Skip, &["no kubelet"])
+        .allowing(MACHINE)
         .is_clean();
     assert_eq!(e1.sh("systemd-analyze verify etcd.service 2>&1"), "");
     start(&[&e1, &e2, &e3]);
@@ -21,9 +22,10 @@ fn etcd_3_4_starts_with_odd_text_in_its_settings_and_survives_a_reboot() {
     e1.reboot();
     // The id comes from the token, so this shows that etcd was given the token as typed.
     let founding_id = e1.sh("grep foundingId /var/lib/joinwright/node.json | cut -d'\"' -f4");
-    e1.check_when_settled()
+    e1.check_when_settled_with("--skip peer")
         .finds("etcd.cluster-id", Pass, &[&founding_id])
         .finds("etcd.version", Warn, &["runs 3.4"])
+        .allowing(MACHINE)
         .only(&["etcd.version"]);
 }
 
@@ -43,19 +45,21 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
     e3.agent(&format!("apply {}", e3.bundle())).exits(1).says("holds the data of another etcd cluster");
     e3.agent(&format!("apply {} --force", e3.bundle())).exits(0);
     start(&[&e3]);
-    e1.check("")
+    e1.check("--skip peer")
         .finds("etcd.cluster-id", Fail, &["10.77.0.3:2379 is in cluster cdf818194e3a8c32"])
+        .allowing(MACHINE)
         .only(&["etcd.cluster-id"]);
 
     e3.sh("systemctl stop etcd; mv /var/lib/etcd-data /var/lib/aside");
     e3.apply();
     start(&[&e3]);
-    e1.check_when_settled().is_clean();
+    e1.check_when_settled_with("--skip peer").allowing(MACHINE).is_clean();
 
     e3.sh("sed -i s/TOKEN=.*/TOKEN=typo/ /etc/etcd/etcd.conf; chown root /etc/etcd/pki/peer.key");
-    e3.check("")
+    e3.check("--skip peer")
         .finds("drift.files", Fail, &["/etc/etcd/etcd.conf differs"])
         .finds("pki.modes", Fail, &["etcd cannot read"])
+        .allowing(MACHINE)
         .only(&["drift.files", "pki.modes"]);
     let process = e3.sh("pidof etcd");
     e3.agent(&format!("apply {}", e3.bundle())).exits(0).says("keeps its old settings until it restarts");
@@ -72,12 +76,13 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
 
     e3.reinstall();
     e3.apply();
-    e3.check("")
+    e3.check("--skip peer")
         .finds("etcd.members", Fail, &["no longer has that member's data", "etcd join --repair"])
+        .allowing(MACHINE)
         .only(&["etcd.members"]);
 
     e2.cut_power();
-    e1.wait_until("! joinwright-agent check --only etcd.leader");
+    e1.wait_until_it_fails("etcd.leader");
     e1.check("--only etcd.leader").finds("etcd.leader", Fail, &["no leader", "a quorum is 2"]);
 }
 

@@ -1,7 +1,7 @@
 //! What `check` and `etcd status` make of a running cluster.
 
 use joinwright_model::report::Status::{Fail, Pass, Unknown, Warn};
-use joinwright_tests::{Host, Lab, Writer};
+use joinwright_tests::{Host, Lab, MACHINE, Writer};
 
 use crate::rig::*;
 
@@ -25,14 +25,18 @@ fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
     hosts.iter().for_each(|host| drop(host.sh("systemctl stop etcd")));
     start(&hosts.each_ref());
     writer.assert_nothing_is_lost();
-    e1.check("--only etcd --wait 60s").finds("etcd.churn", Pass, &["elections are rare"]).is_clean();
+    e1.check("--only etcd --wait 60s").finds("etcd.churn", Pass, &["elections are rare"]).allowing(MACHINE).is_clean();
     assert!(status(e1)["members"][0]["term"].as_u64().unwrap() > 20);
 
     cut(&hosts[2], e1);
     cut(&hosts[2], &hosts[1]);
-    client.wait_until("! joinwright-agent check --only etcd.leader");
+    client.wait_until_it_fails("etcd.leader");
     members(e1);
-    client.check("--only etcd").finds("etcd.leader", Fail, &["cut off", "e3 ("]).only(&["etcd.leader"]);
+    client
+        .check("--only etcd")
+        .finds("etcd.leader", Fail, &["cut off", "e3 ("])
+        .allowing(MACHINE)
+        .only(&["etcd.leader"]);
     client.check("--only etcd.quorum").finds("etcd.quorum", Fail, &["serves no linearizable read", "no more may fail"]);
 }
 
@@ -42,16 +46,17 @@ fn a_full_database_is_named_and_the_advice_clears_it() {
     let [e1] = founded(&lab, "current");
     let put = format!("head -c 100000 /dev/zero | tr '\\0' x | {}", ctl(&e1, "put big"));
     e1.sh(&format!("while joinwright-agent check --only etcd.size --strict; do {put}; done"));
-    e1.check("--only etcd").finds("etcd.size", Warn, &["of 3.81 MiB"]).only(&["etcd.size"]);
+    e1.check("--only etcd").finds("etcd.size", Warn, &["of 3.81 MiB"]).allowing(MACHINE).only(&["etcd.size"]);
     e1.sh(&format!("while {put}; do :; done"));
     let revision = format!("$({} | grep -oP 'revision\":\\K[0-9]+')", ctl(&e1, "endpoint status -w json"));
     e1.sh(&format!("{}; {}", ctl(&e1, &format!("compact --physical {revision}")), ctl(&e1, "defrag")));
     e1.check("--only etcd")
         .finds("etcd.alarms", Fail, &["NOSPACE", "raised for e1", "alarm disarm"])
+        .allowing(MACHINE)
         .only(&["etcd.alarms"]);
     e1.agent("etcd snapshot").exits(0);
     e1.sh(&ctl(&e1, "alarm disarm"));
-    e1.check("--only etcd").is_clean();
+    e1.check("--only etcd").allowing(MACHINE).is_clean();
 }
 
 fn without_the_gateway(release: &str) {
@@ -64,6 +69,7 @@ fn without_the_gateway(release: &str) {
         .finds("etcd.reachable", Warn, &["gateway is off"])
         .finds("etcd.quorum", Pass, &["2 of 2"])
         .finds("etcd.members", Pass, &[&id_of(e1, e2)])
+        .allowing(MACHINE)
         .only(&["etcd.reachable"]);
     assert!(status(e1)["members"][1]["term"].is_null());
     e1.agent("etcd remove e2 --yes").exits(1).says("gateway is off");
@@ -117,6 +123,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
     assert_eq!(status(&e1)["mayFail"], 1);
     e1.check("--role etcd --only etcd")
         .finds("etcd.config", Pass, &["name is e1, from /etc/etcd/etcd.conf:2"])
+        .allowing(MACHINE)
         .is_clean();
 
     e1.sh(&format!("mkdir -p /etc/calico; echo ETCD_ENDPOINTS=https://10.77.0.1:2379,https://10.77.0.2:2379 >/etc/calico/calico.env
@@ -125,6 +132,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
         .finds("etcd.clients", Warn, &["/etc/calico/calico.env:1 lacks e3"])
         .finds("etcd.members", Fail, &["stored: https://10.77.0.1:2380", "sets https://10.77.0.1:2390"])
         .finds("etcd.data-dir", Fail, &["snap/db belongs to root", "mode 0755"])
+        .allowing(MACHINE)
         .only(&["etcd.clients", "etcd.members", "etcd.data-dir"]);
 
     e3.sh(&format!("systemctl stop etcd; mount -t tmpfs -o mode=700,uid=$(id -u etcd) none {DATA}"));

@@ -1,7 +1,7 @@
 //! `etcd join` and `etcd remove`.
 
 use joinwright_model::report::Status::{Fail, Pass};
-use joinwright_tests::{Host, Lab, Writer};
+use joinwright_tests::{Host, Lab, MACHINE, Writer};
 
 use crate::rig::*;
 
@@ -27,6 +27,7 @@ fn grows_and_shrinks(release: &str) {
     e5.reboot();
     e5.check("--only etcd,drift --skip etcd.version --wait 120s")
         .finds("etcd.quorum", Pass, &["2 more may fail"])
+        .allowing(MACHINE)
         .is_clean();
 
     // With two of five down, a third must stay.
@@ -45,7 +46,7 @@ fn grows_and_shrinks(release: &str) {
     assert_eq!(names(e2), "e2");
     e2.agent("etcd remove e2 --yes").exits(1).says("the last voter");
 
-    e3.wait_until("! systemctl is-active etcd");
+    e3.wait_until("systemctl show --value -p ActiveState etcd | grep -vx active");
     e3.agent("etcd join").exits(0).says("moved the old data");
     assert!(e3.sh(&format!("ls {DATA}/member.aside-*/wal")).contains(".wal"));
     assert_eq!(names(e3), "e2 e3");

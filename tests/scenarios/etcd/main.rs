@@ -2,6 +2,7 @@
 
 mod backup;
 mod chaos;
+mod edits;
 mod founding;
 mod health;
 mod joining;

@@ -1,7 +1,7 @@
 //! `etcd repair`: what it removes, and above all what it leaves.
 
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_tests::{Host, Lab, Writer};
+use joinwright_tests::{Host, Lab, MACHINE, Writer};
 
 use crate::rig::*;
 
@@ -34,12 +34,18 @@ fn a_member_is_removed_only_on_the_word_of_its_host() {
     ));
     leaves(&e1, "looks-gone", "which is not mounted");
     leaves(&e3, "looks-gone", "which is not mounted");
-    e3.check("--only etcd").finds("etcd.data-dir", Fail, &["disk", "is missing"]).only(&["etcd.data-dir"]);
+    e3.check("--only etcd")
+        .finds("etcd.data-dir", Fail, &["disk", "is missing"])
+        .allowing(MACHINE)
+        .only(&["etcd.data-dir"]);
     e3.cut_power();
     leaves(&e1, "looks-gone", &format!("etcd remove {id}"));
 
     let e3 = member(&lab, 3, "current");
-    e3.check("").finds("etcd.members", Fail, &[&format!("e3 ({id})"), "etcd join --repair"]).only(&["etcd.members"]);
+    e3.check("--skip peer")
+        .finds("etcd.members", Fail, &[&format!("e3 ({id})"), "etcd join --repair"])
+        .allowing(MACHINE)
+        .only(&["etcd.members"]);
     e3.agent("etcd join").exits(1).says("--repair");
     leaves(&e1, "looks-gone", "the agent of e3");
     e3.serve();
@@ -58,7 +64,7 @@ fn a_member_is_removed_only_on_the_word_of_its_host() {
         "1"
     );
     e3.agent("etcd join").exits(0);
-    e1.check("--only etcd").is_clean();
+    e1.check("--only etcd").allowing(MACHINE).is_clean();
     writer.assert_nothing_is_lost();
 }
 

@@ -1,6 +1,6 @@
 //! Taking over what someone else has built.
 
-use joinwright_tests::{Host, Lab};
+use joinwright_tests::{Host, Lab, MACHINE};
 
 /// Into the shared folder.
 fn fetch(host: &Host<'_>, script: &str, folder: &str) {
@@ -11,7 +11,7 @@ fn fetch(host: &Host<'_>, script: &str, folder: &str) {
 #[cfg(feature = "full")]
 #[test]
 fn a_plain_kubeadm_cluster_is_adopted_undisturbed_and_gains_a_worker() {
-    let lab = Lab::default().with_agents();
+    let lab = Lab::default();
     let (cp1, w1, w2) = (lab.boot("cp1", 11), lab.boot("w1", 21), lab.boot("w2", 22));
     for host in [&cp1, &w1, &w2] {
         host.sh("for image in /lab/images/*.tar; do ctr -n k8s.io images import $image; done");
@@ -92,7 +92,7 @@ conntrack: {{maxPerCore: 0}}
     }
     for host in [&cp1, &w1] {
         host.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
-        host.check_when_settled().is_clean();
+        host.check_when_settled().allowing(MACHINE).is_clean();
         host.bootstrap("").exits(0);
     }
 
@@ -178,5 +178,5 @@ ETCD_CERT_FILE={pki}/server.crt\nETCD_KEY_FILE={pki}/server.key\nETCD_PEER_CERT_
         "grep -x ETCD_MAX_WALS=9 /etc/etcd/etcd.conf; grep TOKEN=office /etc/etcd/etcd.conf; systemctl restart etcd",
     );
     assert_eq!(host.sh(&Host::etcdctl(&[11], "get kept --print-value-only")), "yes");
-    host.check("--only etcd --wait 60s").is_clean();
+    host.check("--only etcd --wait 60s").allowing(MACHINE).is_clean();
 }

@@ -15,7 +15,7 @@ fn post(host: &Host<'_>, bundle: &str, to: u8, route: &str, body: &str) -> Ran {
 
 #[test]
 fn only_a_certificate_from_our_ca_gets_an_answer() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
     lab.write("other/cluster.yaml", two_nodes());
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
@@ -37,7 +37,7 @@ fn only_a_certificate_from_our_ca_gets_an_answer() {
 #[test]
 fn a_removed_node_is_refused_by_control_planes_and_workers() {
     let nodes = [("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker"), ("w2", 22, "roles: worker")];
-    let lab = Lab::rendering(&cluster_file(&nodes)).with_agents();
+    let lab = Lab::rendering(&cluster_file(&nodes));
     let [cp1, w1, w2] = nodes.map(|(name, number, _)| lab.boot(name, number));
     w2.sh(&format!("cp -r {} /root/old", w2.bundle()));
     for host in [&cp1, &w1, &w2] {
@@ -59,7 +59,7 @@ fn a_removed_node_is_refused_by_control_planes_and_workers() {
 
 #[test]
 fn a_caller_gets_only_the_tables_ports_and_bounded_room() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
     let trial = |ports: &[&str]| {
         let probes: Vec<_> = ports.iter().map(|port| serde_json::json!({"traffic": port, "family": "IPv4"})).collect();

@@ -11,7 +11,6 @@ fn three_nodes() -> Lab {
         ("w1", 21, "roles: worker"),
         ("w2", 22, "roles: worker"),
     ]))
-    .with_agents()
 }
 
 /// With no service anywhere, and nothing applied.
@@ -51,7 +50,7 @@ fn nobody_passes_until_every_node_has_been_compared() {
 
 #[test]
 fn a_control_plane_with_an_old_list_of_nodes_clears_nobody() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [_, w1] = serving(&lab);
     lab.render(&(two_nodes() + "  - {name: w2, address: 10.77.0.22, roles: worker}\n"));
     w1.apply();
@@ -60,7 +59,7 @@ fn a_control_plane_with_an_old_list_of_nodes_clears_nobody() {
 
 #[test]
 fn a_reinstalled_host_is_told_from_a_clone_with_its_bundle() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
     w1.reinstall();
     w1.apply();
@@ -87,7 +86,7 @@ fn a_reinstalled_host_is_told_from_a_clone_with_its_bundle() {
 
 #[test]
 fn bundles_from_different_settings_are_told_apart() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [_, w1] = serving(&lab);
     let apply_to_w1 = |file: &str| {
         lab.render(file);

@@ -1,7 +1,7 @@
 //! Faults between two hosts, found with real packets.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown};
-use joinwright_tests::Lab;
+use joinwright_tests::{Lab, MACHINE};
 
 use crate::{lab, serving, two_nodes};
 
@@ -13,9 +13,9 @@ fn filter_on_the_switch(lab: &Lab, rule: &str) {
 
 #[test]
 fn a_filter_outside_the_hosts_is_named_with_its_direction() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
-    w1.check(PATHS).finds("peer.paths", Pass, &[]).is_clean();
+    w1.check(PATHS).finds("peer.paths", Pass, &[]).allowing(MACHINE).is_clean();
     let outside = "is blocked by something between the hosts";
 
     filter_on_the_switch(&lab, "meta l4proto udp drop");
@@ -24,7 +24,7 @@ fn a_filter_outside_the_hosts_is_named_with_its_direction() {
         "from cp1 to w1",
         "cp1's own rules allow it",
     ];
-    w1.check(PATHS).finds("peer.paths", Fail, &both_ways).only(&["peer.paths"]);
+    w1.check(PATHS).finds("peer.paths", Fail, &both_ways).allowing(MACHINE).only(&["peer.paths"]);
 
     filter_on_the_switch(&lab, "ip daddr 10.77.0.21 udp dport 8472 drop");
     for host in [&cp1, &w1] {
@@ -45,7 +45,7 @@ fn ip_in_ip_and_ipv6_are_probed_too() {
     let dual = two_nodes()
         .replace("10.77.0.11", "[10.77.0.11, 'fd00:77::11']")
         .replace("10.77.0.21", "[10.77.0.21, 'fd00:77::21']");
-    let lab = Lab::rendering(&dual.replace("flannel", "calico")).with_agents();
+    let lab = Lab::rendering(&dual.replace("flannel", "calico"));
     let [_, w1] = serving(&lab);
     filter_on_the_switch(&lab, "ip protocol 4 drop; ip6 daddr fd00:77::21 tcp dport 179 drop");
     w1.check(PATHS).finds(
@@ -57,28 +57,30 @@ fn ip_in_ip_and_ipv6_are_probed_too() {
 
 #[test]
 fn an_mtu_black_hole_is_told_from_a_filter() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
     w1.sh("ip link set eth0 mtu 9000");
     w1.check(PATHS)
         .finds("peer.mtu", Fail, &["does not carry w1's MTU", "1500 bytes arrive, and those of 9000 do not"])
+        .allowing(MACHINE)
         .only(&["peer.mtu"]);
 
     w1.sh("ip link set eth0 mtu 1500");
     filter_on_the_switch(&lab, "ip length gt 1400 drop");
     cp1.check(PATHS)
         .finds("peer.mtu", Fail, &["1400 bytes arrive, and those of 1500 do not", "TCP works with small packets"])
+        .allowing(MACHINE)
         .only(&["peer.mtu"]);
 
     // The path's limit is no fault once the hosts keep to it.
     cp1.sh("ip link set eth0 mtu 1400");
     w1.sh("ip link set eth0 mtu 1400");
-    w1.check(PATHS).is_clean();
+    w1.check(PATHS).allowing(MACHINE).is_clean();
 }
 
 #[test]
 fn a_rule_on_the_other_host_is_named_here() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
     w1.sh("ufw default allow incoming; ufw deny 8472/udp; ufw reject 10250/tcp; ufw --force enable");
     let rules =
@@ -86,8 +88,12 @@ fn a_rule_on_the_other_host_is_named_here() {
     cp1.check(PATHS)
         .finds("peer.paths", Fail, &rules)
         .finds("peer.paths", Fail, &["refused: a reset came back"])
+        .allowing(MACHINE)
         .only(&["peer.paths"]);
-    w1.check(PATHS).finds("peer.paths", Skip, &["firewall.inbound comes first"]).only(&["firewall.inbound"]);
+    w1.check(PATHS)
+        .finds("peer.paths", Skip, &["firewall.inbound comes first"])
+        .allowing(MACHINE)
+        .only(&["firewall.inbound"]);
 
     // Now cp1 cannot ask, and knows only what w1 says when it checks in.
     w1.sh("ufw default deny incoming; systemctl restart joinwright-agent");
@@ -99,7 +105,7 @@ fn a_rule_on_the_other_host_is_named_here() {
 
 #[test]
 fn a_peer_that_is_not_up_is_unknown() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let w1 = lab.boot("w1", 21);
     w1.apply();
     w1.check("--only peer").finds("peer.agents", Unknown, &["cp1's agent is not up", "down"]).only(&["peer.agents"]);
@@ -112,7 +118,7 @@ fn a_peer_that_is_not_up_is_unknown() {
 
 #[test]
 fn probes_never_hold_a_port() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
     // A probe that is lost is watched for longest.
     filter_on_the_switch(&lab, "tcp dport 6443 drop");
@@ -135,20 +141,20 @@ fn probes_never_hold_a_port() {
 
 #[test]
 fn a_running_calico_is_neither_disturbed_nor_taken_for_a_fault() {
-    let lab = Lab::rendering(&two_nodes().replace("flannel", "calico")).with_agents();
+    let lab = Lab::rendering(&two_nodes().replace("flannel", "calico"));
     let [cp1, w1] = serving(&lab);
     cp1.sh("systemd-run socat TCP-LISTEN:179,fork 'SYSTEM:touch /root/accepted'
             iptables -N cali-INPUT; iptables -I INPUT -j cali-INPUT; iptables -A cali-INPUT -p 4 -j DROP");
     cp1.wait_until("ss -Hltn sport = 179 | grep .");
     for host in [&w1, &cp1] {
-        host.check(PATHS).is_clean();
+        host.check(PATHS).allowing(MACHINE).is_clean();
     }
     cp1.sh("test ! -e /root/accepted");
 }
 
 #[test]
 fn a_source_that_is_not_the_node_address_is_named() {
-    let lab = lab().with_agents();
+    let lab = lab();
     let [cp1, w1] = serving(&lab);
     w1.sh("ip addr add 10.77.0.50/24 dev eth0; ip route add 10.77.0.11 dev eth0 src 10.77.0.50");
     cp1.sh("iptables -A INPUT -p tcp --dport 6443 -s 10.77.0.50 -j DROP");

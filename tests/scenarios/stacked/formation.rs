@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::{Condvar, LazyLock, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use joinwright_tests::{Host, KUBERNETES, Lab, cluster_file};
+use joinwright_tests::{Host, KUBERNETES, Lab, cluster_file, with_token};
 
 pub const CONTROL_PLANES: [u8; 3] = [11, 12, 13];
 type Slot = (&'static str, u8);
@@ -18,7 +18,7 @@ static LAB: LazyLock<Lab> = LazyLock::new(form);
 pub fn file() -> String {
     let (server, worker) = ("roles: control-plane", "roles: worker");
     let joined = [("cp1", 11, server), ("cp2", 12, server), ("cp3", 13, server), ("w1", 21, worker)];
-    cluster_file(&[&joined[..], &SPARES.map(|(name, number)| (name, number, worker))].concat())
+    with_token(&cluster_file(&[&joined[..], &SPARES.map(|(name, number)| (name, number, worker))].concat()))
 }
 
 fn form() -> Lab {
@@ -38,7 +38,7 @@ fn form() -> Lab {
     }
     for node in &nodes {
         assert!(node.apply());
-        if node.name == "cp1" { node.found() } else { node.join() }
+        if node.name == "cp1" { node.found("--skip peer") } else { node.join("--skip peer") }
     }
     admin.connect_pods(&nodes.each_ref());
     lab

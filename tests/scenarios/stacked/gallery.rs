@@ -1,6 +1,7 @@
 //! The fault gallery: one real fault at a time on a worker that is about to join.
 
 use joinwright_model::report::Status::{self, Fail, Warn};
+use joinwright_tests::MACHINE;
 
 use crate::formation;
 
@@ -18,14 +19,14 @@ fn exhibit(fault: &str, ids: &[&str], status: Status, cause: &[&str], apply: App
     let host = cluster.spare();
     host.apply();
     host.suffer(fault, &cluster.cp1);
-    host.check("").finds(ids[0], status, cause).only(ids);
+    host.check("--skip peer").finds(ids[0], status, cause).allowing(MACHINE).only(ids);
     let before = host.state();
     match apply {
         Mends => {
             assert!(host.apply());
-            host.check("").is_clean();
+            host.check("--skip peer").allowing(MACHINE).is_clean();
             host.reboot();
-            host.check("").is_clean();
+            host.check("--skip peer").allowing(MACHINE).is_clean();
             assert!(!host.apply());
         }
         Advises => {
@@ -49,11 +50,11 @@ fn a_healthy_host_is_clean_and_kubeadm_agrees() {
     let cluster = formation::shared();
     let host = cluster.spare();
     host.apply();
-    host.check("").is_clean();
+    host.check("--skip peer").allowing(MACHINE).is_clean();
     host.sh("for image in pause kube-proxy; do ctr -n k8s.io images import /lab/images/$image.tar; done
              kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml");
     host.reboot();
-    host.check("").is_clean();
+    host.check("--skip peer").allowing(MACHINE).is_clean();
 }
 
 include!("faults.rs");

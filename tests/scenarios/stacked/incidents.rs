@@ -1,7 +1,7 @@
 //! Faults that involve the cluster itself.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Warn};
-use joinwright_tests::{Host, Writer};
+use joinwright_tests::{Host, MACHINE, Writer};
 
 use crate::formation::{self, CONTROL_PLANES};
 
@@ -28,11 +28,16 @@ fn a_clone_is_stopped_before_it_joins_under_the_same_name() {
     let file = formation::file().replace(&clone.address(), "10.77.0.99").replace("10.77.0.21", &clone.address());
     clone.agent(&format!("apply {}", other_bundle(&cluster, "clone", &file, true, "w1"))).exits(0);
     clone
-        .check("")
+        .check("--skip peer")
         .finds("identity.unique", Fail, &["belongs to another machine", "10.77.0.21", "another machine-id"])
+        .allowing(MACHINE)
         .only(&["identity.unique"]);
     clone.sh(&format!("echo {} >/etc/machine-id", cluster.w1.sh("cat /etc/machine-id")));
-    clone.check("").finds("identity.unique", Fail, &["this host is a clone"]).only(&["identity.unique"]);
+    clone
+        .check("--skip peer")
+        .finds("identity.unique", Fail, &["this host is a clone"])
+        .allowing(MACHINE)
+        .only(&["identity.unique"]);
 }
 
 #[test]
@@ -51,9 +56,10 @@ fn a_bundle_with_another_ca_is_told_so() {
     let cluster = formation::shared();
     let host = cluster.spare();
     host.agent(&format!("apply {}", other_bundle(&cluster, "other", &formation::file(), false, &host.name))).exits(0);
-    host.check("")
+    host.check("--skip peer")
         .finds("join.ca", Fail, &["from another CA"])
         .finds("join.token", Skip, &["join.ca"])
+        .allowing(MACHINE)
         .only(&["join.ca"]);
 }
 
@@ -63,8 +69,9 @@ fn a_joiner_a_minor_version_ahead_fails() {
     let host = cluster.spare();
     host.apply();
     host.sh("systemctl stop kubelet; rm /usr/bin/kubelet; printf '#!/bin/sh\necho Kubernetes v1.35.0' >/usr/bin/kubelet; chmod +x /usr/bin/kubelet");
-    host.check("")
+    host.check("--skip peer")
         .finds("runtime.version-skew", Fail, &["1.35.0, which is newer than the live cluster's 1.34.3"])
+        .allowing(MACHINE)
         .only(&["runtime.version-skew"]);
 }
 
@@ -86,10 +93,13 @@ fn an_expired_token_is_named_and_the_advice_revives_it() {
     };
     until_all_answer(401);
     let advice = format!("kubeadm token create {token}");
-    host.check("").finds("join.token", Fail, &["has expired", &advice]).only(&["join.token"]);
+    host.check("--skip peer")
+        .finds("join.token", Fail, &["has expired", &advice])
+        .allowing(MACHINE)
+        .only(&["join.token"]);
     cluster.cp1.sh(&advice);
     until_all_answer(200);
-    host.check_when_settled().is_clean();
+    host.check_when_settled_with("--skip peer").allowing(MACHINE).is_clean();
 }
 
 #[test]
@@ -103,10 +113,11 @@ fn the_first_nodes_resolv_conf_is_looked_for_on_a_joiner() {
         ))
     };
     edit(r"s|^    kind: Kubelet.*|&\n    resolvConf: /run/systemd/resolve/resolv.conf|");
-    let checked = host.check("");
+    let checked = host.check("--skip peer");
     edit("/resolvConf/d");
     checked
         .finds("network.resolv-conf", Fail, &["/run/systemd/resolve/resolv.conf, does not exist", "kubelet-config"])
+        .allowing(MACHINE)
         .only(&["network.resolv-conf"]);
 }
 
@@ -124,11 +135,15 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
 
     cp3.check_with("", "--only etcd.leader --wait 60s").is_clean();
 
-    cp3.check("")
+    cp3.check("--skip peer")
         .finds("etcd.members", Fail, &[&format!("cp3 ({id})"), "etcd repair"])
         .finds("firewall.reachable", Pass, &[])
+        .allowing(MACHINE)
         .only(&["etcd.members"]);
-    cp1.check("").finds("etcd.reachable", Fail, &["etcd on cp3 does not answer"]).only(&["etcd.reachable"]);
+    cp1.check("--skip peer")
+        .finds("etcd.reachable", Fail, &["etcd on cp3 does not answer"])
+        .allowing(MACHINE)
+        .only(&["etcd.reachable"]);
 
     let complaints = format!("grep -h '{id}' /var/log/pods/*_etcd-*/*/*.log");
     cp1.wait_until(&format!("{complaints} | grep prober"));
@@ -136,7 +151,7 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
 
     cp3.agent("etcd join").exits(1).says("kubeadm join");
     cp3.agent("etcd repair --yes").exits(0).says(&format!("Removed cp3 ({id})"));
-    cp3.join();
+    cp3.join("--skip peer");
     writer.assert_nothing_is_lost();
     cluster.admin.connect_pods(&[cp1, &cluster.lab.host("cp2", 12), &cp3, &cluster.w1]);
 }

@@ -2,6 +2,7 @@
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Unknown};
+use joinwright_tests::MACHINE;
 
 use crate::formation;
 
@@ -19,7 +20,7 @@ fn pods_talk_across_nodes_under_kubeadms_own_cas() {
 #[test]
 fn without_a_bundle_the_host_shows_what_it_is() {
     let cluster = formation::shared();
-    let checked = cluster.cp1.check_with(WITHOUT_BUNDLE, "").is_clean();
+    let checked = cluster.cp1.check_with(WITHOUT_BUNDLE, "--skip peer").allowing(MACHINE).is_clean();
     let checked = checked.finds("host.discovery", Pass, &["control-plane", "https://127.0.0.1:2379"]).finds(
         "etcd.members",
         Pass,
@@ -29,7 +30,7 @@ fn without_a_bundle_the_host_shows_what_it_is() {
     cluster.cp1.run(&format!("{WITHOUT_BUNDLE} joinwright-agent etcd status")).exits(0).says("3 of 3 voters live");
     cluster.cp1.run(&format!("{WITHOUT_BUNDLE} joinwright-agent etcd snapshot --dir /root/snapshots")).exits(0);
     cluster.w1.agent("etcd status").exits(2).says("no way to etcd");
-    let worker = cluster.w1.check_with(WITHOUT_BUNDLE, "").is_clean();
+    let worker = cluster.w1.check_with(WITHOUT_BUNDLE, "--skip peer").allowing(MACHINE).is_clean();
     worker.finds("host.discovery", Pass, &["w1 is judged as worker", "api.lab.test:6443"]).finds(
         "identity.unique",
         Pass,
@@ -46,6 +47,7 @@ fn without_a_bundle_flags_say_what_the_host_is_to_become() {
         .finds("kernel.ip-forward", Fail, &["now and after a reboot"])
         .finds("runtime.version-skew", Pass, &["the live cluster's 1.34.3"])
         .finds("join.ports-free", Pass, &["6443/tcp", "8472/udp"])
+        .allowing(MACHINE)
         .only(&["kernel.ip-forward"]);
 }
 
@@ -53,7 +55,7 @@ fn without_a_bundle_flags_say_what_the_host_is_to_become() {
 fn without_root_nothing_fails_and_the_gaps_are_named() {
     let cluster = formation::shared();
     for prefix in [AS_NOBODY.to_owned(), format!("{WITHOUT_BUNDLE} {AS_NOBODY}")] {
-        let checked = cluster.cp1.check_with(&prefix, "").finds("kernel.ip-forward", Pass, &[]);
+        let checked = cluster.cp1.check_with(&prefix, "--skip peer").finds("kernel.ip-forward", Pass, &[]);
         let checked = checked.finds("runtime.cri", Unknown, &["Permission denied", "Run it as root"]);
         assert!(checked.code == Some(3) && checked.problems().all(|finding| finding.status == Unknown), "{checked}");
     }
@@ -66,7 +68,7 @@ fn a_joined_nodes_lost_or_damaged_files_are_named() {
         let script = format!(
             "cp -a /etc/kubernetes /run/copy; mount --bind /run/copy /etc/kubernetes; cd /etc/kubernetes; {change}"
         );
-        let checked = cluster.cp1.check_with(&format!("unshare -m sh -ec '{script}; exec \"$@\"' -"), "");
+        let checked = cluster.cp1.check_with(&format!("unshare -m sh -ec '{script}; exec \"$@\"' -"), "--skip peer");
         cluster.cp1.sh("rm -r /run/copy");
         checked
     };
@@ -81,7 +83,11 @@ fn a_joined_nodes_lost_or_damaged_files_are_named() {
 #[test]
 fn a_proxy_in_the_environment_is_never_used() {
     let cluster = formation::shared();
-    cluster.cp1.check_with("env HTTPS_PROXY=http://127.0.0.1:9 ALL_PROXY=http://127.0.0.1:9", "").is_clean();
+    cluster
+        .cp1
+        .check_with("env HTTPS_PROXY=http://127.0.0.1:9 ALL_PROXY=http://127.0.0.1:9", "--skip peer")
+        .allowing(MACHINE)
+        .is_clean();
 }
 
 #[test]
@@ -108,5 +114,5 @@ fn a_joined_node_is_left_running() {
     w1.agent(&format!("apply {}", w1.bundle())).exits(0).says("--restart-runtime");
     assert_eq!(runtime(), wrong);
     w1.agent(&format!("apply {} --restart-runtime", w1.bundle())).exits(0).says("restart containerd");
-    w1.check_when_settled().is_clean();
+    w1.check_when_settled_with("--skip peer").allowing(MACHINE).is_clean();
 }

@@ -1,0 +1,64 @@
+//! The only control plane is reinstalled, and must not start a second cluster.
+
+use joinwright_model::report::Status::{Fail, Pass};
+use joinwright_tests::{Lab, at_once, cluster_file};
+
+use crate::formation::*;
+use crate::joining::pretend_to_have_joined;
+
+fn two_nodes() -> String {
+    let file = cluster_file(&[("cp1", 11, "roles: [control-plane, etcd]"), ("w1", 21, WORKER)]);
+    file.replace(joinwright_tests::ENDPOINT, "10.77.0.11:6443")
+}
+
+#[test]
+fn a_veto_outlasts_the_node_that_made_it() {
+    let lab = Lab::rendering(&two_nodes());
+    let [cp1, w1] = [("cp1", 11), ("w1", 21)].map(|(name, number)| fresh(&lab, name, number));
+    w1.apply();
+    w1.serve();
+    pretend_to_have_joined(&w1);
+    cp1.sh(&format!("systemd-run -u run /lab/share/bin/joinwright-agent bootstrap {}", cp1.bundle()));
+    cp1.wait_until("journalctl -u run | grep 'w1 has joined it'");
+    w1.cut_power();
+    let next = cp1.wait_until("journalctl -u run -o cat | grep -E 'told earlier|started etcd'");
+    assert!(!next.contains("started etcd"), "{next}");
+
+    cp1.reboot();
+    cp1.bootstrap("--timeout 1s --found").exits(3).says("w1 has joined it").says("reset --local");
+    assert_eq!(cp1.sh("ls /var/lib/etcd-data"), "");
+
+    // On the day of the first render, a control plane that has heard of no cluster needs no flag.
+    cp1.agent("reset --local --yes").exits(0);
+    cp1.run(&format!("JOINWRIGHT_FAIL_AT=etcd-started joinwright-agent bootstrap {}", cp1.bundle()))
+        .says("started etcd");
+}
+
+#[test]
+fn after_the_first_day_it_waits_for_another_node_and_a_replaced_cluster_is_noticed() {
+    let lab = Lab::default();
+    let [cp1, w1] = [("cp1", 11), ("w1", 21)].map(|(name, number)| lab.boot(name, number));
+    // The agents' CA, which a first render makes, dates it.
+    cp1.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=agents -days 30 \
+              -not_before $(date -ud '-2 days' +%Y%m%d%H%M%SZ) -keyout /root/agent-ca.key -out /root/agent-ca.crt");
+    for name in ["agent-ca.key", "agent-ca.crt"] {
+        lab.write(&format!("secrets/lab/{name}"), cp1.sh(&format!("cat /root/{name}")) + "\n");
+    }
+    lab.render(&two_nodes());
+    at_once(&[&cp1, &w1], |host| {
+        host.import_images();
+        host.bootstrap("").exits(0);
+    });
+    let before = w1.check("--only cluster.identity");
+
+    w1.cut_power();
+    let cp1 = fresh(&lab, "cp1", 11);
+    cp1.bootstrap("--timeout 1s").exits(3).says("no other node answers").says("--found");
+    assert_eq!(cp1.sh("ls /var/lib/etcd-data"), "");
+
+    cp1.bootstrap("--found").exits(0);
+    w1.reboot();
+    cp1.wait_until("kubectl --kubeconfig /etc/kubernetes/admin.conf get node w1");
+    before.finds("cluster.identity", Pass, &[]);
+    w1.check("--only cluster.identity").finds("cluster.identity", Fail, &["has been replaced"]);
+}
