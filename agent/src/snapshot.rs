@@ -39,6 +39,8 @@ const SPARE_ROOM: u64 = 256 << 20;
 pub struct Series {
     pub folder: PathBuf,
     pub keep: u16,
+    /// More bytes to leave free.
+    pub reserved: u64,
     /// Ends in the node's name, so that hosts can share a folder.
     prefix: String,
 }
@@ -137,6 +139,7 @@ impl Series {
         Self {
             folder: planned.map_or(SNAPSHOTS, |planned| planned.dir.as_str()).into(),
             keep: planned.map_or(Snapshots::DEFAULT_KEEP, |planned| planned.keep),
+            reserved: 0,
             prefix: format!("{purpose}-{node}-"),
         }
     }
@@ -160,8 +163,10 @@ impl Series {
 
     fn download(&self, url: &EtcdUrl, size: u64, credentials: &Credentials, to: &Path) -> Result<(u64, String)> {
         let disk = nix::sys::statvfs::statvfs(&self.folder)?;
-        let (free, needed) =
-            (disk.blocks_available().saturating_mul(disk.fragment_size()), size.saturating_add(SPARE_ROOM));
+        let (free, needed) = (
+            disk.blocks_available().saturating_mul(disk.fragment_size()),
+            size.saturating_add(SPARE_ROOM).saturating_add(self.reserved),
+        );
         ensure!(free >= needed, "{} are free there, and it takes {} to be safe", HumanBytes(free), HumanBytes(needed));
         let file = OpenOptions::new().write(true).create_new(true).mode(Mode::PRIVATE.0).open(to)?;
         let style = ProgressStyle::with_template("snapshot {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
@@ -226,7 +231,7 @@ mod tests {
     #[test]
     fn only_the_oldest_of_its_own_series_are_deleted() {
         let folder = tempfile::tempdir().unwrap();
-        let series = Series { folder: folder.path().into(), keep: 2, prefix: "etcd-a-".into() };
+        let series = Series { folder: folder.path().into(), keep: 2, reserved: 0, prefix: "etcd-a-".into() };
         let own = |year| folder.path().join(format!("etcd-a-{year}0101T000000.000Z.db"));
         let others = ["etcd-a-b-20000101T000000.000Z.db", "etcd-a-mine.db"].map(|name| folder.path().join(name));
         [2001, 2002, 2003].map(own).iter().chain(&others).for_each(|path| fs::write(path, "").unwrap());

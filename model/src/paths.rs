@@ -17,6 +17,10 @@ pub const ETCD_JOIN_DROP_IN: &str = "/etc/systemd/system/etcd.service.d/zz-joinw
 pub const SNAPSHOT_SERVICE: &str = "/etc/systemd/system/joinwright-etcd-snapshot.service";
 pub const SNAPSHOT_TIMER: &str = "/etc/systemd/system/joinwright-etcd-snapshot.timer";
 pub const SNAPSHOTS: &str = "/var/lib/joinwright/snapshots";
+/// Where systemd looks for the agent. The first is not a package's.
+pub const AGENT_PROGRAMS: [&str; 2] = ["/usr/local/bin/joinwright-agent", "/usr/bin/joinwright-agent"];
+/// For the snapshot timer, on a host that has neither. Outside the usual path, so that it hides no later package's.
+pub const SPARE_AGENT_FOLDER: &str = "/usr/local/libexec/joinwright";
 pub const ETCD_USER: &str = "etcd";
 /// Outside /etc/kubernetes, which `kubeadm reset` empties.
 pub const ETCD_PKI: &str = "/etc/etcd/pki";

@@ -31,6 +31,8 @@ pub struct Options {
     pub dry_run: bool,
     pub force: bool,
     pub restart_runtime: bool,
+    /// The caller goes on to install the agent.
+    pub is_part_of_bootstrap: bool,
 }
 
 /// What is to be done, in order, and what is left to the user.
@@ -90,6 +92,9 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     mend::plan(&facts, &standing, options, &mut work)?;
     firewall::plan(&facts, &log.firewall_added, &mut work);
     timer::enable(facts.expected.etcd.snapshots.is_some(), &mut work)?;
+    if facts.expected.etcd.snapshots.is_some() && !options.is_part_of_bootstrap {
+        timer::provide_program(&mut work)?;
+    }
     timer::follow(&mut work)?;
 
     // Its new settings may be in place already, with only the restart missing.

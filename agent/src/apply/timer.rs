@@ -1,8 +1,10 @@
 //! The timer that takes snapshots of etcd.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use joinwright_model::bundle::Kind;
-use joinwright_model::paths::{SNAPSHOT_SERVICE, SNAPSHOT_TIMER};
+use joinwright_model::paths::{AGENT_PROGRAMS, SNAPSHOT_SERVICE, SNAPSHOT_TIMER, SPARE_AGENT_FOLDER};
 
 use super::entry::Entry;
 use super::{Change, Work};
@@ -19,6 +21,19 @@ pub fn is_its_file(path: &str) -> bool {
 
 pub fn enable(is_wanted: bool, work: &mut Work) -> Result<()> {
     work.put(LINK, Kind::Config, if is_wanted { Entry::Link { target: SNAPSHOT_TIMER.into() } } else { Entry::Absent })
+}
+
+/// Whoever runs `apply` from a download folder has not installed the program that the timer starts.
+pub fn provide_program(work: &mut Work) -> Result<()> {
+    if AGENT_PROGRAMS.iter().any(|path| Path::new(path).exists()) {
+        return Ok(());
+    }
+    let path = format!("{SPARE_AGENT_FOLDER}/joinwright-agent");
+    let own = std::fs::read("/proc/self/exe").context("cannot read this program")?;
+    if !std::fs::read(&path).is_ok_and(|copy| copy == own) {
+        work.changes.push(Change::CopyProgram { path, content: own });
+    }
+    Ok(())
 }
 
 /// Has it run exactly if it will be enabled after `work`.

@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 use joinwright_model::join;
-use joinwright_model::report::{Finding, Status};
+use joinwright_model::report::{Finding, Report, Status};
 
 use super::Run;
 use crate::checks::{self, Check};
@@ -43,6 +43,12 @@ struct Failures {
     fatal: Vec<Finding>,
 }
 
+impl Failures {
+    fn all(&self) -> impl Iterator<Item = &Finding> {
+        self.fatal.iter().chain(&self.retryable)
+    }
+}
+
 fn describe<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
     join(findings.into_iter().map(|finding| format!("{}: {}", finding.id, finding.summary)), "; ")
 }
@@ -51,20 +57,25 @@ impl Run<'_> {
     /// Runs the gate's checks, and keeps their report for the result.
     fn run_checks(&mut self, gate: Gate, expected: &Expected) -> Failures {
         let chosen: Vec<_> = checks::all().filter(|check| gate.has(check)).collect();
-        let mut verdicts = verdicts(&Facts::new(expected.clone()), &chosen);
-        for (_, verdict) in &mut verdicts {
-            if verdict.status == Status::Fail && verdict.is_peers_fault {
-                verdict.status = Status::Warn;
-            }
-        }
-        let report = self.outcome.report.insert(report(expected, &verdicts));
+        let verdicts = verdicts(&Facts::new(expected.clone()), &chosen);
+        // Without the peers' faults, so that no failure of this node's own gives way to one of them.
+        let own: Vec<_> = verdicts.iter().filter(|(_, verdict)| !verdict.is_peers_fault).cloned().collect();
         let mut failures = Failures::default();
-        for (finding, (_, verdict)) in report.findings.iter().zip(&verdicts) {
+        for (finding, (_, verdict)) in report(expected, &own).findings.into_iter().zip(&own) {
             if finding.status == Status::Fail {
                 let list = if verdict.is_awaited { &mut failures.retryable } else { &mut failures.fatal };
-                list.push(finding.clone());
+                list.push(finding);
             }
         }
+        let mut findings = report(expected, &verdicts).findings;
+        for (finding, (_, verdict)) in findings.iter_mut().zip(&verdicts) {
+            if verdict.is_peers_fault {
+                finding.status = finding.status.min(Status::Warn);
+            } else if let Some(failure) = failures.all().find(|failure| failure.id == finding.id) {
+                finding.clone_from(failure);
+            }
+        }
+        self.outcome.report = Some(Report::new(expected.name.clone(), expected.phase, findings));
         failures
     }
 
@@ -78,9 +89,6 @@ impl Run<'_> {
                 return Err(anyhow!("a check fails: {}", describe(&failures.fatal)).into());
             }
         }
-        if failures.fatal.is_empty() && failures.retryable.is_empty() {
-            return Ok(());
-        }
-        Err(Halt::Wait(describe(failures.fatal.iter().chain(&failures.retryable))))
+        if failures.all().next().is_none() { Ok(()) } else { Err(Halt::Wait(describe(failures.all()))) }
     }
 }

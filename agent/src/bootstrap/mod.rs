@@ -123,7 +123,10 @@ impl<'a> Run<'a> {
     }
 
     fn plan_apply(&self) -> Result<apply::Work> {
-        apply::apply(self.bundle.clone(), apply::Options { dry_run: true, ..Default::default() })
+        apply::apply(
+            self.bundle.clone(),
+            apply::Options { dry_run: true, is_part_of_bootstrap: true, ..Default::default() },
+        )
     }
 
     fn install_packages(&mut self) -> Result<()> {
@@ -157,7 +160,8 @@ impl<'a> Run<'a> {
     }
 
     fn apply(&mut self) -> Result<()> {
-        let work = apply::apply(self.bundle.clone(), apply::Options::default())?;
+        let work =
+            apply::apply(self.bundle.clone(), apply::Options { is_part_of_bootstrap: true, ..Default::default() })?;
         if !work.changes.is_empty() {
             tell(&format!("made {}", joinwright_model::count(work.changes.len(), "change")));
         }

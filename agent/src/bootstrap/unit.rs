@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use joinwright_common::durable;
 use joinwright_model::bundle::Mode;
+use joinwright_model::paths::AGENT_PROGRAMS;
 
 use super::Run;
 use crate::system::{files, program, systemd};
@@ -13,8 +14,6 @@ pub const UNIT: &str = "joinwright-agent.service";
 const UNIT_FILE: &str = "/etc/systemd/system/joinwright-agent.service";
 /// By this, a package knows what to take over.
 const HEADER: &str = "# Written by `joinwright-agent bootstrap`. Put changes in a drop-in.\n";
-/// Where systemd looks for it. The first is not a package's.
-const PROGRAMS: [&str; 2] = ["/usr/local/bin/joinwright-agent", "/usr/bin/joinwright-agent"];
 
 pub enum Step {
     InstallProgram(Vec<u8>),
@@ -26,7 +25,7 @@ pub enum Step {
 impl Step {
     pub fn describe(&self) -> String {
         match self {
-            Self::InstallProgram(_) => format!("install this program as {}", PROGRAMS[0]),
+            Self::InstallProgram(_) => format!("install this program as {}", AGENT_PROGRAMS[0]),
             Self::WriteUnit(_) => format!("write {UNIT_FILE}"),
             Self::Start => format!("enable and start {UNIT}"),
             Self::EnableKubelet => "enable kubelet.service".to_owned(),
@@ -36,7 +35,7 @@ impl Step {
     pub fn perform(&self) -> Result<()> {
         let systemctl = |arguments: &[&str]| program::order("systemctl", arguments);
         match self {
-            Self::InstallProgram(own) => durable::write(Path::new(PROGRAMS[0]), own, Mode(0o755), None),
+            Self::InstallProgram(own) => durable::write(Path::new(AGENT_PROGRAMS[0]), own, Mode(0o755), None),
             Self::WriteUnit(text) => durable::write(Path::new(UNIT_FILE), text.as_bytes(), Mode::PUBLIC, None)
                 .and_then(|()| systemctl(&["daemon-reload"])),
             Self::Start => systemctl(&["enable", UNIT]).and_then(|()| systemctl(&["restart", UNIT])),
@@ -47,14 +46,17 @@ impl Step {
 
 /// Beside our own unit, the copy is ours to renew.
 fn renew_program(is_our_unit: bool) -> Result<Option<Step>> {
-    let has_copy = files::exists(PROGRAMS[0])?;
-    let is_others =
-        if has_copy { !is_our_unit || Path::new(PROGRAMS[0]).is_symlink() } else { files::exists(PROGRAMS[1])? };
+    let has_copy = files::exists(AGENT_PROGRAMS[0])?;
+    let is_others = if has_copy {
+        !is_our_unit || Path::new(AGENT_PROGRAMS[0]).is_symlink()
+    } else {
+        files::exists(AGENT_PROGRAMS[1])?
+    };
     if is_others {
         return Ok(None);
     }
     let own = std::fs::read("/proc/self/exe").context("cannot read this program")?;
-    Ok((!std::fs::read(PROGRAMS[0]).is_ok_and(|copy| copy == own)).then_some(Step::InstallProgram(own)))
+    Ok((!std::fs::read(AGENT_PROGRAMS[0]).is_ok_and(|copy| copy == own)).then_some(Step::InstallProgram(own)))
 }
 
 pub(super) fn plan(run: &Run<'_>) -> Result<Vec<Step>> {

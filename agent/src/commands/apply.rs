@@ -27,7 +27,7 @@ pub struct Arguments {
 }
 
 pub fn run(&Arguments { ref bundle, dry_run, force, restart_runtime, output }: &Arguments) -> Result<Exit> {
-    let options = Options { dry_run, force, restart_runtime };
+    let options = Options { dry_run, force, restart_runtime, is_part_of_bootstrap: false };
     super::log::to_journal();
     report(&apply::apply(Bundle::open(bundle)?, options)?, options, output, "the host agrees with the bundle")
 }

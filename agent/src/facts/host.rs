@@ -9,6 +9,7 @@ use joinwright_model::text_file::Place;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::{Fact, Facts, Unread};
+use crate::rules::eviction;
 use crate::system::systemd::{self, Unit};
 use crate::system::{files, program};
 
@@ -165,4 +166,28 @@ pub fn selinux(_: &Facts) -> Fact<Selinux> {
         enforcing: files::value("/sys/fs/selinux/enforce")?.map(|value| value == "1"),
         enforcing_at_boot: mode.map(|mode| mode.place.clone()),
     })
+}
+
+impl DiskUse {
+    /// What the kubelet calls this file system.
+    pub fn eviction_signal(self) -> Option<&'static str> {
+        match self {
+            Self::Kubelet => Some("nodefs"),
+            Self::Images => Some("imagefs"),
+            Self::Etcd => None,
+        }
+    }
+}
+
+impl Facts {
+    /// The bytes that must stay free on the file system of `folder`, or the kubelet evicts pods.
+    pub fn eviction_threshold(&self, folder: &Path) -> u64 {
+        let device = folder.ancestors().find_map(|folder| folder.metadata().ok()).map(|folder| folder.dev());
+        let least = |disk: &Disk| {
+            let signal = format!("{}.available", disk.purpose.eviction_signal()?);
+            eviction::threshold(eviction::limit(&self.kubelet().ok()?.settings, &signal)?, disk.bytes.total)
+        };
+        let disks = self.disks().into_iter().flatten().filter(|disk| Some(disk.device) == device);
+        disks.filter_map(least).max().unwrap_or(0)
+    }
 }

@@ -4,6 +4,7 @@ pub mod cni_links;
 pub mod containerd;
 pub mod damping;
 pub mod etcd;
+pub mod eviction;
 pub mod firewall;
 pub mod founding;
 pub mod modules;

@@ -67,7 +67,8 @@ impl Lock {
             ("network.serviceSubnet".to_owned(), self.service_subnets.to_string()),
             ("etcd.mode".to_owned(), self.etcd.mode.to_string()),
         ]);
-        if let Some(token) = &self.etcd.token {
+        // A lock may hold the mark that `import` writes, which no cluster file can repeat.
+        if let Some(token) = self.etcd.token.as_ref().filter(|token| *token != crate::source::MISSING) {
             values.insert("etcd.token".to_owned(), token.clone());
         }
         values

@@ -42,7 +42,15 @@ pub fn render(plan: &Plan, cluster: &Cluster, lock: &Lock, templates: &Templates
 pub fn render_snapshots(plan: &Plan, templates: &Templates, files: &mut Files) -> Result<()> {
     let Some(snapshots) = &plan.etcd.snapshots else { return Ok(()) };
     let seconds = snapshots.interval_seconds;
-    let values = json!({"dir": snapshots.dir, "seconds": seconds, "first": seconds.min(900)});
+    let member = plan.etcd.data_dir.as_ref().map(|folder| format!("{folder}/member"));
+    let values = json!({
+        "dir": snapshots.dir,
+        "seconds": seconds,
+        "first": seconds.min(900),
+        // A condition takes no quotes, and expands specifiers.
+        "sign_of_the_join": member.as_deref().unwrap_or(paths::KUBELET_KUBECONFIG).replace('%', "%%"),
+        "spare_folder": paths::SPARE_AGENT_FOLDER,
+    });
     files.config(paths::SNAPSHOT_SERVICE, templates.render("snapshot.service", &values)?)?;
     files.config(paths::SNAPSHOT_TIMER, templates.render("snapshot.timer", &values)?)
 }

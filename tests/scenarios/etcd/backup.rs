@@ -91,3 +91,25 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     assert!(e1.apply() && !is_on());
     assert_eq!(e1.sh("find /etc/systemd -name 'joinwright-etcd-*'"), "");
 }
+
+#[test]
+fn snapshots_are_taken_unasked_once_there_is_data_and_never_make_the_kubelet_evict() {
+    let nodes = [("e1", 1, "roles: [control-plane, etcd]")];
+    let lab = Lab::rendering(&joinwright_tests::cluster_file(&nodes));
+    // Only `apply` has run here, and the agent is not installed.
+    let e1 = member(&lab, 1, "current");
+    let take = "systemctl start joinwright-etcd-snapshot.service";
+    let snapshots = || e1.sh("find /var/lib/joinwright -name 'etcd-e1-*.db' | wc -l");
+    assert_eq!(e1.state_of_unit("joinwright-etcd-snapshot.timer"), "active");
+    e1.sh(take);
+    start(&[&e1]);
+    e1.sh(take);
+    assert_eq!(snapshots(), "1");
+    e1.check("--only etcd.snapshots").is_clean();
+
+    lab.render(&joinwright_tests::cluster_file(&nodes).replace("nodefs.available: 100Mi", "nodefs.available: 99.99%"));
+    e1.apply();
+    e1.run(take).exits(1);
+    assert_eq!(snapshots(), "1");
+    e1.wait_until("journalctl -u joinwright-etcd-snapshot | grep 'are free there'");
+}

@@ -1,5 +1,6 @@
 use crate::checks::prelude::*;
-use crate::facts::host::{Amount, Disk, DiskUse};
+use crate::facts::host::{Amount, Disk};
+use crate::rules::eviction::{self, threshold};
 
 /// Room for a node's own images, or for etcd's default quota.
 const COMFORTABLE: u64 = 2 << 30;
@@ -16,21 +17,6 @@ pub const CHECK: Check = Check {
     judge,
 };
 
-/// A Kubernetes quantity or a percentage, in bytes or inodes.
-fn threshold(text: &str, total: u64) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let power = |units: &str| units.find(unit.chars().next()?).map(|at| at as i32 + 1);
-    let factor = match unit {
-        "" => 1.0,
-        // The kubelet reads this as "off".
-        "%" if number == "100" => 0.0,
-        "%" => total as f64 / 100.0,
-        _ if unit.ends_with('i') => 1024_f64.powi(power("KMGTP")?),
-        _ => 1000_f64.powi(power("kMGTP")?),
-    };
-    Some((number.parse::<f64>().ok()? * factor) as u64)
-}
-
 fn gib(bytes: u64) -> String {
     format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
 }
@@ -38,19 +24,11 @@ fn gib(bytes: u64) -> String {
 fn problem(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
     let free = format!("{} has {} free of {}", disk.path, gib(disk.bytes.free), gib(disk.bytes.total));
     let free_inodes = format!("{} has {} free inodes of {}", disk.path, disk.inodes.free, disk.inodes.total);
-    let signals = match disk.purpose {
-        DiskUse::Kubelet => Some(("nodefs", "10%")),
-        DiskUse::Images => Some(("imagefs", "15%")),
-        DiskUse::Etcd => None,
-    };
-    if let Some((name, default)) = signals {
-        let set = &facts.kubelet()?.settings.eviction_hard;
-        let limits: [(_, _, Amount, _); 2] =
-            [("available", default, disk.bytes, &free), ("inodesFree", "5%", disk.inodes, &free_inodes)];
-        for (signal, default, amount, summary) in limits {
+    if let Some(name) = disk.purpose.eviction_signal() {
+        let limits: [(_, Amount, _); 2] = [("available", disk.bytes, &free), ("inodesFree", disk.inodes, &free_inodes)];
+        for (signal, amount, summary) in limits {
             let signal = format!("{name}.{signal}");
-            // Setting one threshold turns the others off.
-            let limit = set.as_ref().map_or(Some(default), |set| set.get(&signal).map(String::as_str));
+            let limit = eviction::limit(&facts.kubelet()?.settings, &signal);
             let is_below = |limit: &&str| {
                 amount.total > 0 && threshold(limit, amount.total).is_some_and(|least| amount.free < least)
             };
@@ -87,6 +65,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::facts::host::DiskUse;
     use crate::facts::kubelet::Setup;
 
     fn with(purpose: DiskUse, free_gib: u64, inodes: (u64, u64), set: Option<&str>) -> Fact<Verdict> {

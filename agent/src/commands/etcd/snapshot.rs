@@ -59,7 +59,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         series.folder = std::path::absolute(dir)?.components().collect();
     }
     let has_quorum = view.has_quorum();
-    if !has_quorum {
+    // A routine snapshot must not make the kubelet evict pods. One that rescues the data may.
+    if has_quorum {
+        series.reserved = facts.eviction_threshold(&series.folder);
+    } else {
         tell("warning: no quorum is proved, so this may lack the latest writes, and no older snapshot is deleted");
     }
     if is_split {

@@ -10,11 +10,11 @@ joinwright_timeout: 20m
 joinwright_repair: false
 joinwright_found: false
 
-# The flags of `joinwright-agent check`. Bootstrap needs no token.
+# The flags of `joinwright-agent check`.
 joinwright_check_wait: 10s
 joinwright_check_strict: false
 joinwright_check_only: []
-joinwright_check_skip: [join.token]
+joinwright_check_skip: []
 
 # The node to take out, and the control planes from the first reachable of which that is done.
 joinwright_remove: ""
