@@ -121,13 +121,16 @@ pub fn with_specifiers(value: &str, unit: &str, host_name: &str) -> String {
     crate::join(value.split("%%").map(expand), "%%")
 }
 
-/// Replaces each `${NAME}` within a word.
-fn with_variables(word: &str, variables: &[Setting]) -> String {
+/// Stands in a command for a variable whose value is not known. No real command can hold a NUL.
+pub const UNKNOWN: &str = "\0";
+
+/// Replaces each `${NAME}` within a word, with `unset` if there is no such variable.
+fn with_variables(word: &str, variables: &[Setting], unset: &str) -> String {
     let expand = |part: &str| {
         let mut pieces = part.split("${");
         let first = pieces.next().unwrap_or_default().to_owned();
         pieces.fold(first, |done, piece| match piece.split_once('}') {
-            Some((name, rest)) => done + last(variables, "", name).map_or("", |variable| &variable.value) + rest,
+            Some((name, rest)) => done + last(variables, "", name).map_or(unset, |variable| &variable.value) + rest,
             None => done + "${" + piece,
         })
     };
@@ -136,13 +139,22 @@ fn with_variables(word: &str, variables: &[Setting]) -> String {
 
 /// A service's command. A word that comes from `$NAME` has that variable's place.
 pub fn command(settings: &[Setting], variables: &[Setting]) -> Vec<Located> {
+    expand_command(settings, variables, "")
+}
+
+/// As `command`, where an environment file could not be read: an unset `${NAME}` becomes `UNKNOWN`.
+pub fn partial_command(settings: &[Setting], variables: &[Setting]) -> Vec<Located> {
+    expand_command(settings, variables, UNKNOWN)
+}
+
+fn expand_command(settings: &[Setting], variables: &[Setting], unset: &str) -> Vec<Located> {
     let Some(line) = last(settings, "Service", "ExecStart") else { return Vec::new() };
     let at = |place: &Place, text| Located { text, place: place.clone() };
     let expand = |word: String| match word.strip_prefix('$').filter(|name| !name.starts_with(['{', '$'])) {
         Some(name) => last(variables, "", name).map_or(Vec::new(), |variable| {
             words(&variable.value).into_iter().map(|text| at(&variable.place, text)).collect()
         }),
-        None => vec![at(&line.place, with_variables(&word, variables))],
+        None => vec![at(&line.place, with_variables(&word, variables, unset))],
     };
     words(&line.value.replace("%%", "%")).into_iter().flat_map(expand).collect()
 }

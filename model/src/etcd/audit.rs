@@ -63,7 +63,9 @@ impl Config {
                 }
             }
         }
-        if let (Some(listens), None) = (self.get("listen-client-urls"), self.get("advertise-client-urls")) {
+        if let (Some(listens), None) = (self.get("listen-client-urls"), self.get("advertise-client-urls"))
+            && !self.is_partial
+        {
             // Only the command line insists on it.
             let status = if self.is_from_file { Warn } else { Fail };
             let summary = "listen-client-urls is set without advertise-client-urls";
@@ -90,7 +92,9 @@ impl Config {
         let advertised: BTreeSet<_> = self.list("initial-advertise-peer-urls").into_iter().collect();
         // etcd resolves names before it compares.
         let is_address = |url: &&str| url.parse::<EtcdUrl>().is_ok_and(|url| url.endpoint.address().is_some());
-        if own.is_empty() {
+        if self.is_partial && self.get("name").is_none() {
+            None
+        } else if own.is_empty() {
             fail(format!("initial-cluster lacks this member's name, {}", self.name()), "Make the two agree.")
         } else if !advertised.is_empty() && own != advertised && own.union(&advertised).all(is_address) {
             let summary =
@@ -103,6 +107,9 @@ impl Config {
 
     fn timing(&self) -> Option<Remark> {
         let places = ["heartbeat-interval", "election-timeout"].map(|flag| self.get(flag).map(|value| &value.place));
+        if self.is_partial && places.contains(&None) {
+            return None;
+        }
         let is_allowed = self.heartbeat().zip(self.election_timeout()).is_some_and(|(a, b)| timing_is_allowed(a, b));
         let advice = "Write both as plain milliseconds, with the timeout at least five heartbeats and at most 50000.";
         let places: Vec<_> = places.into_iter().flatten().collect();

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::report::Status;
-use crate::systemd::{Setting, words};
+use crate::systemd::{Setting, UNKNOWN, words};
 use crate::text_file::{Located, Place, TextFile};
 use crate::versions::{NEWEST_ETCD_MINOR, etcd_flags, is_etcd_switch};
-use crate::yaml::Scalars;
 
 /// Something that stops etcd (`Fail`), or that does not do what it seems to (`Warn`).
 ///
@@ -46,6 +45,8 @@ pub struct Config {
     values: BTreeMap<String, Located>,
     flags: BTreeSet<String>,
     pub(super) is_from_file: bool,
+    /// A file that was not read may set more, so an unset flag need not have etcd's default.
+    pub is_partial: bool,
     /// What came up while reading. `audit` adds what the values themselves show.
     pub remarks: Vec<Remark>,
     /// Slips that change nothing, and so are no matter for a running node.
@@ -110,6 +111,9 @@ impl Config {
     fn take_flags(&mut self, arguments: Vec<Located>, minor: Option<u32>) {
         let (known, mut arguments) = (known_flags(minor), arguments.into_iter());
         while let Some(Located { text, place }) = arguments.next() {
+            if text.split('=').next().is_some_and(|name| name.contains(UNKNOWN)) {
+                continue;
+            }
             let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')) else {
                 let advice = "Remove the stray word. A switch takes its value only after `=`.";
                 self.remark(Status::Fail, "etcd refuses a word that is not a flag", &[&place], advice);
@@ -128,6 +132,7 @@ impl Config {
                     self.remark(status, format!("etcd has no flag --{name}"), &[&place], advice_for(name, &known));
                 }
                 None => self.remark(Status::Fail, format!("--{name} lacks its value"), &[&place], "Add it."),
+                Some(text) if text.contains(UNKNOWN) => {}
                 Some(text) => {
                     let value = Located { text, place: place.clone() };
                     if let Some(first) = self.values.insert(name.to_owned(), value.clone()) {
@@ -178,14 +183,12 @@ impl Config {
                 "Move those settings into the file.",
             );
         }
-        let flag = |path: &str| {
-            let of_peers = path.strip_prefix("peer-transport-security.").map(|name| format!("peer-{name}"));
-            of_peers.unwrap_or_else(|| path.trim_start_matches("client-transport-security.").to_owned())
-        };
-        let given =
-            Scalars::read(file)?.0.into_iter().filter(|(_, value)| !["~", "null"].contains(&value.text.as_str()));
-        self.values = given.map(|(path, value)| (flag(&path), value)).collect();
-        Ok(Self { is_from_file: true, ..self })
+        self.values = super::file::read(file, &mut self.remarks)?;
+        Ok(Self { is_from_file: true, is_partial: false, ..self })
+    }
+
+    pub fn is_from_file(&self) -> bool {
+        self.is_from_file
     }
 
     /// Whether a variable for this setting would count.

@@ -2,6 +2,7 @@
 
 mod audit;
 mod config;
+mod file;
 
 pub use audit::timing_is_allowed;
 pub use config::{Config, ELECTION_TIMEOUT_MS, HEARTBEAT_MS, Remark, Topic, known_flags, variable_of};

@@ -30,7 +30,10 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let collected = collect(&arguments.paths)?;
     let Some(Imported { cluster_file, report }) = import(&collected.sources, &collected.unread) else {
-        let unread: String = collected.unread.iter().take(3).map(|why| format!("\n  cannot read {why}")).collect();
+        let named = collected.sources.iter().filter(|it| it.is_named);
+        let unused = named.filter_map(|it| Some(format!("{}: {}", it.file.path, it.why_unused()?)));
+        let causes = collected.unread.iter().cloned().chain(unused);
+        let unread: String = causes.take(3).map(|why| format!("\n  cannot read {why}")).collect();
         return Err(bad_input(format!("no file is of a kind that import reads: {KINDS}{unread}")));
     };
     if arguments.output.format == Format::Json {

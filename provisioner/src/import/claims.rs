@@ -28,7 +28,11 @@ pub struct Claim {
 }
 
 #[derive(Debug, Default)]
-pub struct Claims(BTreeMap<Key, Vec<Claim>>);
+pub struct Claims {
+    by_key: BTreeMap<Key, Vec<Claim>>,
+    /// Where to look for a value that no file gives.
+    absences: BTreeMap<&'static str, String>,
+}
 
 pub fn is_placeholder(text: &str) -> bool {
     let is_bracketed = text.split('<').skip(1).any(|rest| rest.starts_with(char::is_alphabetic) && rest.contains('>'));
@@ -65,7 +69,7 @@ fn may_be_secret(key: &Key, value: &Yaml) -> bool {
 
 impl Claims {
     pub fn add(&mut self, key: Key, value: impl Into<Yaml>, place: &Place) {
-        self.0.entry(key).or_default().push(Claim { value: value.into(), place: place.clone(), is_hint: false });
+        self.by_key.entry(key).or_default().push(Claim { value: value.into(), place: place.clone(), is_hint: false });
     }
 
     pub fn say(&mut self, dotted: &str, value: impl Into<Yaml>, place: &Place) {
@@ -73,31 +77,45 @@ impl Claims {
     }
 
     pub fn hint(&mut self, dotted: &str, value: impl Into<Yaml>, place: &Place) {
-        self.0.entry(key(dotted)).or_default().push(Claim { value: value.into(), place: place.clone(), is_hint: true });
+        self.by_key.entry(key(dotted)).or_default().push(Claim {
+            value: value.into(),
+            place: place.clone(),
+            is_hint: true,
+        });
+    }
+
+    pub fn explain_absence(&mut self, dotted: &'static str, why: String) {
+        // It goes into a comment, which a line break would end.
+        self.absences.entry(dotted).or_insert(why.replace(char::is_control, " "));
+    }
+
+    pub fn why_absent(&self, dotted: &str) -> Option<String> {
+        self.absences.get(dotted).cloned()
     }
 
     /// If any file says `close`, those that say `rough` mean the same.
     pub fn prefer(&mut self, dotted: &str, close: &str, rough: &str) {
-        if let Some(claims) = self.0.get_mut(&key(dotted)).filter(|it| it.iter().any(|claim| claim.value == close)) {
+        if let Some(claims) = self.by_key.get_mut(&key(dotted)).filter(|it| it.iter().any(|claim| claim.value == close))
+        {
             claims.retain(|claim| claim.value != rough);
         }
     }
 
     /// Makes a claim of each hint that `conflicts` with one.
     pub fn promote(&mut self, dotted: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
-        let Some(claims) = self.0.get_mut(&key(dotted)) else { return };
+        let Some(claims) = self.by_key.get_mut(&key(dotted)) else { return };
         let Some(firm) = claims.iter().find(|it| !it.is_hint).map(|it| it.value.clone()) else { return };
         claims.iter_mut().for_each(|claim| claim.is_hint &= !conflicts(&claim.value, &firm));
     }
 
     pub fn first(&self, dotted: &str) -> Option<&Claim> {
-        self.0.get(&key(dotted))?.iter().min_by_key(|claim| claim.is_hint)
+        self.by_key.get(&key(dotted))?.iter().min_by_key(|claim| claim.is_hint)
     }
 
     /// One claim for each key: the one that most files make, and of those the first. `owner` starts a key's label.
     pub fn settle(self, owner: &str, findings: &mut Findings) -> BTreeMap<Key, Claim> {
         let mut settled = BTreeMap::new();
-        for (key, mut claims) in self.0 {
+        for (key, mut claims) in self.by_key {
             let label = format!("{owner}{}", key.join("."));
             claims.retain(|Claim { value, place, .. }| {
                 if may_be_secret(&key, value) {

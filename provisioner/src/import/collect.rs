@@ -1,6 +1,8 @@
 //! From the paths that the user names to text files.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
@@ -14,6 +16,8 @@ use crate::source::decode;
 
 /// A folder with one of these in it mirrors a host's root.
 const TOPS: [&str; 6] = ["etc", "usr", "lib", "var", "run", "opt"];
+/// Room for 10,000 Nodes of 25 KB.
+const MAX_NODE_LIST_BYTES: u64 = 256 << 20;
 
 #[derive(Default)]
 pub struct Collected {
@@ -36,31 +40,43 @@ fn root_of(path: &Path, named: &Path) -> Option<PathBuf> {
     Some(parts[..at].iter().collect())
 }
 
+fn may_list_nodes(path: &Path) -> bool {
+    path.extension().is_some_and(|it| ["json", "yaml", "yml"].iter().any(|known| it.eq_ignore_ascii_case(known)))
+}
+
+/// The Nodes of a large cluster take more room than any other file that we read.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    if !may_list_nodes(path) || !path.is_file() {
+        return files::read(path);
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_NODE_LIST_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_NODE_LIST_BYTES {
+        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_NODE_LIST_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
 impl Collected {
     fn file(&mut self, path: &Path, named: &Path) -> Result<()> {
         let label = path.display().to_string();
-        let bytes = match files::read(path) {
+        let bytes = match read(path) {
             Ok(bytes) => bytes,
-            Err(error) if path == named => {
-                let advice = if error.to_string().contains("limit") {
-                    ". A long list of Nodes may be split into several files"
-                } else {
-                    ""
-                };
-                return Err(bad_input(format!("cannot read {label}: {error}{advice}")));
-            }
+            Err(error) if path == named => return Err(bad_input(format!("cannot read {label}: {error}"))),
             Err(error) => {
                 // No program's settings are that large.
                 let is_large = path.metadata().is_ok_and(|it| it.len() > files::LARGEST_FILE);
-                let is_listing =
-                    path.extension().is_some_and(|it| ["json", "yaml", "yml"].iter().any(|known| it == *known));
-                self.unread.extend((!is_large || is_listing).then(|| format!("{label}: {error}")));
+                if !is_large || may_list_nodes(path) {
+                    self.unread.push(format!("{label}: {error}"));
+                }
                 return Ok(());
             }
         };
-        let text = match decode(&bytes) {
+        let decoded = decode(&bytes);
+        let is_binary = decoded.is_err() && bytes.contains(&0);
+        let text = match decoded {
             Ok(text) => text,
-            Err(_) if bytes.contains(&0) => String::new(),
+            Err(_) if is_binary => String::new(),
             // A comment in Latin-1 harms no setting.
             Err(_) => String::from_utf8_lossy(&bytes).into_owned(),
         };
@@ -73,7 +89,13 @@ impl Collected {
         let on_host =
             root.as_ref().and_then(|root| path.strip_prefix(root).ok()).map(|it| format!("/{}", it.display()));
         let folder = root.as_deref().unwrap_or(folder_of(path)).display().to_string();
-        self.sources.push(Source { file: TextFile::new(label, text), folder, on_host, is_named: path == named });
+        self.sources.push(Source {
+            file: TextFile::new(label, text),
+            folder,
+            on_host,
+            is_named: path == named,
+            is_binary,
+        });
         Ok(())
     }
 

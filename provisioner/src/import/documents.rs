@@ -25,9 +25,9 @@ fn parse_at(text: &str, start: &Place, findings: &mut Findings) -> Vec<Item> {
     for problem in problems.errors {
         let line = text.lines().nth(problem.place.line.saturating_sub(1)).unwrap_or_default();
         let what = if line.contains("{{") || line.contains("{%") {
-            "a template's placeholder stands here"
+            "a template's placeholder stands here".to_owned()
         } else {
-            &problem.message
+            format!("{}. {}", problem.message, problem.advice)
         };
         findings.syntax(&place(problem.place.line), what);
     }
@@ -135,7 +135,10 @@ pub fn read<'a>(sources: impl Iterator<Item = &'a Source>, known: &mut Knowledge
             "Pod" => programs::read_pod(source, &document, known),
             "Config" => kubeadm::read_kubeconfig(source, &document, known),
             _ if kubeadm::read(source, &document, known) => {}
-            _ => known.findings.passed_over(source),
+            "" => {
+                known.findings.passed_over(source, format!("the document in line {} has no kind", document.place.line))
+            }
+            kind => known.findings.passed_over(source, format!("a document of the kind `{kind}` is not read")),
         }
     }
 }

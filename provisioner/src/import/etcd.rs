@@ -1,11 +1,13 @@
 //! The members that the files set up: what they say of the cluster file, and whether they fit together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use joinwright_model::etcd::{Config, Topic};
+use joinwright_model::etcd::{Config, Topic, variable_of};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_model::text_file::Place;
+use joinwright_model::systemd::boolean;
+use joinwright_model::text_file::{Located, Place};
 use joinwright_model::{count, join, ports};
 
 use super::claims::is_placeholder;
@@ -23,13 +25,30 @@ const RENDERED: [&str; 10] = [
 ];
 
 const RENDERED_TLS: [&str; 3] = ["cert-file", "key-file", "trusted-ca-file"];
+/// Switches that a cluster file cannot set, with the value that a rendered member has.
+#[rustfmt::skip]
+const RENDERED_SWITCHES: [(&str, bool); 7] = [
+    ("client-cert-auth", true), ("peer-client-cert-auth", true), ("enable-grpc-gateway", true),
+    ("auto-tls", false), ("peer-auto-tls", false), ("force-new-cluster", false), ("proxy", false),
+];
+const PEER_URLS: &str = "initial-advertise-peer-urls";
+const CLIENT_URLS: &str = "advertise-client-urls";
 
 pub struct Member {
     pub config: Config,
     pub source: Source,
-    /// On its host.
-    pub data_dir: Option<String>,
-    pub is_pod: bool,
+    pub runner: Runner,
+}
+
+/// What starts a member.
+#[derive(Clone)]
+pub enum Runner {
+    /// The data directory is the host's.
+    Pod { data_dir: Option<String> },
+    /// `absent` has the files that the unit reads and that were not given.
+    Unit { working_directory: Option<String>, absent: Vec<String> },
+    /// Only its settings were given.
+    Unknown,
 }
 
 /// A program with a list of etcd's endpoints.
@@ -47,6 +66,58 @@ fn host_of(url: &str) -> Option<String> {
 }
 
 impl Member {
+    fn is_pod(&self) -> bool {
+        matches!(self.runner, Runner::Pod { .. })
+    }
+
+    /// The files that were not given, and that may hold any setting that the others lack.
+    fn absent_files(&self) -> Option<String> {
+        match &self.runner {
+            _ if self.config.is_from_file() => None,
+            Runner::Unit { absent, .. } if !absent.is_empty() => Some(absent.join(" or ")),
+            Runner::Unknown => Some("etcd's unit".to_owned()),
+            _ => None,
+        }
+    }
+
+    /// Refuses to take etcd's default for a flag that an absent file may set. The error says where to look.
+    fn require(&self, flag: &str) -> Result<(), String> {
+        match self.absent_files() {
+            Some(files) if self.config.get(flag).is_none() => {
+                Err(format!("its {}; look in {files}, which is not among the files", variable_of(flag)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn name(&self) -> Result<String, String> {
+        self.require("name").map(|()| self.config.name().to_owned())
+    }
+
+    fn data_dir(&self) -> Result<String, String> {
+        self.require("data-dir")?;
+        self.absolute(&self.config.data_dir())
+    }
+
+    fn absolute(&self, path: &str) -> Result<String, String> {
+        match &self.runner {
+            _ if path.starts_with('/') => Ok(path.to_owned()),
+            Runner::Unit { working_directory: Some(folder), .. } => {
+                let whole: std::path::PathBuf = Path::new(folder).join(path).components().collect();
+                Ok(whole.display().to_string())
+            }
+            _ => Err(format!("{path} is relative to etcd's working directory, which no file gives")),
+        }
+    }
+
+    /// The settings that a rendered member would not have by itself.
+    fn own_settings(&self) -> impl Iterator<Item = (&str, &Located)> {
+        self.config.settings().filter(|(flag, value)| {
+            let is_as_rendered = boolean(&value.text).is_some_and(|is_on| RENDERED_SWITCHES.contains(&(flag, is_on)));
+            !RENDERED.contains(flag) && !value.text.is_empty() && !is_as_rendered
+        })
+    }
+
     fn place(&self, flag: &str) -> Place {
         self.config.get(flag).map_or(self.source.file.place(0), |it| it.place.clone())
     }
@@ -60,7 +131,7 @@ impl Member {
 
 fn audit(member: &Member, known: &mut Knowledge) {
     let mut open = Vec::new();
-    for (flag, value) in member.config.settings().filter(|(_, value)| !member.is_pod && is_placeholder(&value.text)) {
+    for (flag, value) in member.config.settings().filter(|(_, value)| !member.is_pod() && is_placeholder(&value.text)) {
         known.findings.add(PLACEHOLDER, Fail, &value.place, format!("{flag} is a placeholder"));
         open.push(&value.place);
     }
@@ -73,7 +144,7 @@ fn audit(member: &Member, known: &mut Knowledge) {
             Topic::Tls => TLS,
             Topic::Repeats => REPEATS,
             Topic::Other => {
-                let release = if member.is_pod { String::new() } else { format!(" (as of 3.{USUAL_MINOR})") };
+                let release = if member.is_pod() { String::new() } else { format!(" (as of 3.{USUAL_MINOR})") };
                 remark.summary += &format!("{release}. {}", remark.advice);
                 CONFIG
             }
@@ -85,7 +156,7 @@ fn audit(member: &Member, known: &mut Knowledge) {
 /// A member that joined later rightly lists those of its day, so only the founders are compared.
 fn compare_initial_clusters(members: &[Member], known: &mut Knowledge) {
     let is_founder = |it: &&Member| {
-        !it.is_pod
+        !it.is_pod()
             && it.config.get("initial-cluster").is_some()
             && it.config.text("initial-cluster-state") != Some("existing")
     };
@@ -103,62 +174,86 @@ fn compare_initial_clusters(members: &[Member], known: &mut Knowledge) {
 
 /// Returns its host.
 fn claim(member: &Member, known: &mut Knowledge) -> usize {
-    let (config, place) = (&member.config, member.place("name"));
-    let flags = ["initial-advertise-peer-urls", "advertise-client-urls", "listen-peer-urls"];
+    let config = &member.config;
+    let place = member.place("name");
+    let flags = [PEER_URLS, CLIENT_URLS, "listen-peer-urls"];
     let own = member.initial_cluster().into_iter().filter(|(name, _)| *name == config.name()).map(|it| it.1);
     let words: Vec<_> =
         flags.iter().flat_map(|flag| config.list(flag).first().copied()).chain(own).filter_map(host_of).collect();
-    let index =
-        known.hosts.of(&member.source, &words.iter().map(String::as_str).collect::<Vec<_>>(), &member.place(flags[0]));
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let index = known.hosts.of(&member.source, &words, &member.place(PEER_URLS));
     let index = index.unwrap_or_else(|| known.hosts.add(&place));
-    known.cluster.say("etcd.mode", if member.is_pod { "stacked" } else { "systemd" }, &place);
+    known.cluster.say("etcd.mode", if member.is_pod() { "stacked" } else { "systemd" }, &place);
     known.hosts.say(index, ETCD, true, &place);
-    if member.is_pod {
+    if let Runner::Pod { data_dir } = &member.runner {
         known.hosts.hint(index, CONTROL_PLANE, true, &place);
         known.hosts.call(index, config.name(), &place);
-        if let Some(folder) = member.data_dir.as_deref().filter(|it| *it != "/var/lib/etcd") {
+        if let Some(folder) = data_dir.as_deref().filter(|it| *it != "/var/lib/etcd") {
             known.cluster.say("kubeadm.clusterConfiguration.etcd.local.dataDir", folder, &member.place("data-dir"));
         }
         return index;
     }
-    known.hosts.say(index, "etcd.name", config.name(), &place);
-    member
-        .data_dir
-        .as_ref()
-        .inspect(|folder| known.hosts.say(index, "etcd.dataDir", folder.as_str(), &member.place("data-dir")));
-    match config.get("initial-cluster-token") {
-        Some(token) => known.cluster.say("etcd.token", token.text.as_str(), &token.place),
-        None => known.cluster.hint("etcd.token", "etcd-cluster", &place),
-    }
-    for (flag, value) in config.settings().filter(|(flag, value)| !RENDERED.contains(flag) && !value.text.is_empty()) {
-        // Each member has its own, so these are no disagreement.
-        if RENDERED_TLS.contains(&flag.trim_start_matches("peer-")) {
-            known.findings.left_out(&value.place, format!("etcd's {flag}, since joinwright renders its own"));
-        } else if flag.ends_with("-file") || words.iter().any(|word| value.text.contains(word)) {
-            known.findings.left_out(&value.place, format!("etcd's {flag}"));
-        } else {
-            known.cluster.add(vec!["etcd".into(), "settings".into(), flag.into()], value.text.as_str(), &value.place);
+    for (key, flag, value) in [("etcd.name", "name", member.name()), ("etcd.dataDir", "data-dir", member.data_dir())] {
+        match value {
+            Ok(value) => known.hosts.say(index, key, value, &member.place(flag)),
+            Err(why) => known.hosts.all[index].claims.explain_absence(key, why),
         }
     }
-    let address = config.text(flags[0]).and_then(|it| it.parse::<EtcdUrl>().ok()?.endpoint.address());
-    for (flag, port) in [(flags[0], ports::ETCD_PEER), (flags[1], ports::ETCD_CLIENT)] {
-        let (urls, ours) = (config.list(flag), address.map(|it| EtcdUrl::https(it, port)));
-        if ours.is_none() || urls.iter().any(|url| host_of(url).is_some() && url.parse().ok() != ours) {
-            let what = format!("{flag} of {} is not https://ADDRESS:{port}", config.name());
+    match (config.get("initial-cluster-token"), member.require("initial-cluster-token"), &member.runner) {
+        (Some(token), ..) => known.cluster.say("etcd.token", token.text.as_str(), &token.place),
+        (None, Err(why), Runner::Unit { .. }) => known.cluster.explain_absence("etcd.token", why),
+        _ => known.cluster.hint("etcd.token", "etcd-cluster", &place),
+    }
+    claim_settings(member, &words, known);
+    audit_urls(member, known);
+    index
+}
+
+/// `own_names` are the member's names and addresses. A setting that has one cannot be every member's.
+fn claim_settings(member: &Member, own_names: &[&str], known: &mut Knowledge) {
+    for (flag, Located { text, place }) in member.own_settings() {
+        let value = if flag == "wal-dir" { member.absolute(text) } else { Ok(text.clone()) };
+        match value {
+            // Each member has its own, so these are no disagreement.
+            _ if RENDERED_TLS.contains(&flag.trim_start_matches("peer-")) => {
+                known.findings.left_out(place, format!("etcd's {flag}, since joinwright renders its own"));
+            }
+            _ if flag.ends_with("-file") || own_names.iter().any(|name| text.contains(name)) => {
+                known.findings.left_out(place, format!("etcd's {flag}"));
+            }
+            Ok(value) => known.cluster.add(vec!["etcd".into(), "settings".into(), flag.into()], value, place),
+            Err(why) => known.findings.left_out(place, format!("etcd's {flag}, since {why}")),
+        }
+    }
+}
+
+/// Warns of each advertised URL that is not the one that would be rendered.
+fn audit_urls(member: &Member, known: &mut Knowledge) {
+    let config = &member.config;
+    let urls = [PEER_URLS, CLIENT_URLS].into_iter().flat_map(|flag| config.list(flag));
+    let address = urls.filter_map(host_of).find_map(|host| host.trim_matches(['[', ']']).parse().ok());
+    let is_rendered = |url: &str, port| address.is_some_and(|it| url.parse().ok() == Some(EtcdUrl::https(it, port)));
+    let is_peer_url_right = match config.list(PEER_URLS)[..] {
+        [] => config.is_partial,
+        ref urls => urls.iter().all(|url| is_rendered(url, ports::ETCD_PEER)),
+    };
+    let is_client_url_right =
+        config.list(CLIENT_URLS).iter().all(|url| host_of(url).is_none() || is_rendered(url, ports::ETCD_CLIENT));
+    for (flag, port, is_right) in
+        [(PEER_URLS, ports::ETCD_PEER, is_peer_url_right), (CLIENT_URLS, ports::ETCD_CLIENT, is_client_url_right)]
+    {
+        if !is_right {
+            let name = member.name().unwrap_or_else(|_| "this member".to_owned());
+            let what = format!("{flag} of {name} is not https://ADDRESS:{port}");
             known.findings.add(ADOPTION, Warn, member.place(flag), what);
         }
     }
-    index
 }
 
 /// A setting that one member has and another lacks is a disagreement too.
 fn compare_settings(members: &[Member], known: &mut Knowledge) {
-    let members: Vec<_> = members.iter().filter(|it| !it.is_pod).collect();
-    let all: BTreeMap<_, _> = members
-        .iter()
-        .flat_map(|it| it.config.settings())
-        .filter(|(flag, it)| !RENDERED.contains(flag) && !it.text.is_empty())
-        .collect();
+    let members: Vec<_> = members.iter().filter(|it| !it.is_pod()).collect();
+    let all: BTreeMap<_, _> = members.iter().flat_map(|it| it.own_settings()).collect();
     for (flag, value) in all {
         for member in members.iter().filter(|it| it.config.get(flag).is_none()) {
             known.findings.add(
@@ -207,7 +302,7 @@ pub fn settle(known: &mut Knowledge) {
     let mut hosts: BTreeSet<_> = members.iter().map(|member| claim(member, known)).collect();
     let with_files = hosts.clone();
     // The others name a member whose own files are not here.
-    for member in members.iter().filter(|it| !it.is_pod) {
+    for member in members.iter().filter(|it| !it.is_pod()) {
         for (name, host) in member.initial_cluster().into_iter().filter_map(|(name, url)| Some((name, host_of(url)?))) {
             let place = member.place("initial-cluster");
             if members.iter().any(|it| it.config.name() == name) {
@@ -222,7 +317,7 @@ pub fn settle(known: &mut Knowledge) {
         }
     }
     // kubeadm gives each API server only its own host's member.
-    hosts.retain(|_| !members.iter().any(|member| member.is_pod));
+    hosts.retain(|_| !members.iter().any(Member::is_pod));
     for client in &clients {
         audit_client(client, &hosts, known);
         let mut urls = client.urls.clone();

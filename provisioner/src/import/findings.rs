@@ -84,8 +84,8 @@ impl Findings {
         self.add(LEFT_OUT, Warn, place, what);
     }
 
-    pub fn passed_over(&mut self, source: &Source) {
-        self.add(PASSED_OVER, if source.is_named { Warn } else { Skip }, &source.file.path, "not used");
+    pub fn passed_over(&mut self, source: &Source, why: impl Display) {
+        self.add(PASSED_OVER, if source.is_named { Warn } else { Skip }, &source.file.path, why);
     }
 
     pub fn report(self, cluster: String) -> Report {

@@ -29,10 +29,25 @@ const MOVED: [(&str, &str); 6] = [
 /// They went with v1beta2.
 const GONE: [&str; 2] = ["dns.type", "useHyperKubeImage"];
 
+/// Below /run or /var/run. kubeadm finds a runtime at one of these without being told.
+const USUAL_SOCKETS: [&str; 2] = ["containerd/containerd.sock", "crio/crio.sock"];
+
+fn is_usual_socket(url: &str) -> bool {
+    let path = url.trim_start_matches("unix://").trim_start_matches("/var");
+    path.strip_prefix("/run/").is_some_and(|socket| USUAL_SOCKETS.contains(&socket))
+}
+
 /// What kubeadm fills in by itself says nothing of this cluster.
 fn is_default(kind: &str, path: &str, value: &Yaml) -> bool {
-    let (shown, start) = (flow(value), format!("{kind} {path} "));
-    let mut defaults = include_str!("kubeadm-defaults.txt").lines().filter_map(|line| line.strip_prefix(&start));
+    if ["criSocket", "containerRuntimeEndpoint", "container-runtime-endpoint"].iter().any(|it| path.ends_with(it))
+        && value.as_str().is_some_and(is_usual_socket)
+    {
+        return true;
+    }
+    let shown = flow(value);
+    let rows = include_str!("kubeadm-defaults.txt").lines().filter_map(|line| line.split_once(' '));
+    let of_kind = rows.filter(|(kinds, _)| kinds.split(',').any(|it| it == kind));
+    let mut defaults = of_kind.filter_map(|(_, rest)| rest.strip_prefix(path)?.strip_prefix(' '));
     ["null", "\"\"", "\"0s\"", "{}", "[]"].contains(&shown.as_str())
         || defaults.any(|it| it == "*" || it == shown.trim_matches('"'))
 }
@@ -88,7 +103,7 @@ fn audit_form(document: &Item, known: &mut Knowledge) {
     let Some(version) = document.get("apiVersion") else { return };
     match version.text().strip_prefix("kubeadm.k8s.io/") {
         Some("v1beta4") => {}
-        Some("v1beta3") => known.findings.add(KUBEADM, Warn, &version.place, "v1beta3 is deprecated since 1.31"),
+        Some("v1beta3") => known.cluster.hint("uses-v1beta3", true, &version.place),
         Some("v1beta2") => known.findings.add(KUBEADM, Fail, &version.place, "v1beta2 is refused since 1.27"),
         _ => known.findings.add(KUBEADM, Fail, &version.place, "this is no API version from v1beta2 to v1beta4"),
     }

@@ -11,6 +11,7 @@ mod findings;
 mod hosts;
 mod inventory;
 mod kubeadm;
+mod lookup;
 mod nodes;
 mod programs;
 mod recognise;
@@ -19,10 +20,11 @@ mod tests;
 mod units;
 
 use joinwright_model::report::Report;
+use joinwright_model::report::Status::Warn;
 use joinwright_model::text_file::TextFile;
 
 use claims::Claims;
-use findings::Findings;
+use findings::{Findings, SYNTAX};
 use hosts::Hosts;
 use recognise::Kind;
 
@@ -35,6 +37,23 @@ pub struct Source {
     pub on_host: Option<String>,
     /// The user named it, rather than its folder.
     pub is_named: bool,
+    /// It is not text, and so `file` is empty.
+    pub is_binary: bool,
+}
+
+impl Source {
+    /// What keeps it from being read, whatever its kind.
+    pub fn why_unused(&self) -> Option<&'static str> {
+        if self.is_binary {
+            Some("it is not text. If it is an archive, unpack it")
+        } else if self.file.text.trim().is_empty() {
+            Some("it is empty")
+        } else if self.file.text.starts_with("#!") {
+            Some("it is a script, and none is run")
+        } else {
+            None
+        }
+    }
 }
 
 /// All that the files have said so far.
@@ -52,6 +71,14 @@ pub struct Imported {
     pub report: Report,
 }
 
+/// Text that was copied from a web page has these. No program takes one for a space, so a setting is lost silently.
+fn warn_of_no_break_space(source: &Source, findings: &mut Findings) {
+    let is_outside_quotes = |line: &str| line.split(['"', '\'', '#']).next().is_some_and(|it| it.contains('\u{a0}'));
+    if let Some((place, _)) = source.file.statements().find(|(_, line)| is_outside_quotes(line)) {
+        findings.add(SYNTAX, Warn, place, "this line has a no-break space. Replace it with a plain one");
+    }
+}
+
 /// `None` if no file is of a known kind. `unread` names the files that could not be read, with the reason.
 pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
     let mut known = Knowledge::default();
@@ -61,6 +88,11 @@ pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
     }
     let of = |wanted: Kind| sorted.iter().filter(move |(kind, _)| *kind == wanted).map(|(_, source)| *source);
     unread.iter().for_each(|why| known.findings.unread(why));
+    for (_, source) in
+        sorted.iter().filter(|(kind, source)| source.is_named || !matches!(kind, Kind::Unknown | Kind::Environment))
+    {
+        warn_of_no_break_space(source, &mut known.findings);
+    }
     of(Kind::Hosts).for_each(|source| known.hosts.read_names(source, &mut known.findings));
     of(Kind::HostName).for_each(|source| known.hosts.read_host_name(source));
     documents::read(of(Kind::Kubernetes), &mut known);
@@ -70,7 +102,7 @@ pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
     etcd::settle(&mut known);
     for (kind, source) in &sorted {
         if matches!(kind, Kind::Unknown | Kind::Environment) && !used.contains(&source.file.path) {
-            known.findings.passed_over(source);
+            known.findings.passed_over(source, source.why_unused().unwrap_or("not used"));
         }
     }
     Some(draft::write(known))
@@ -82,7 +114,7 @@ pub fn fuzz(bytes: &[u8]) {
     let source = |part: &str| {
         let (path, text) = part.split_once('\n').unwrap_or((part, ""));
         let file = TextFile::new(format!("host/{path}"), text);
-        Source { file, folder: "host".into(), on_host: Some(format!("/{path}")), is_named: false }
+        Source { file, folder: "host".into(), on_host: Some(format!("/{path}")), is_named: false, is_binary: false }
     };
     let sources: Vec<_> = String::from_utf8_lossy(bytes).split('\0').map(source).collect();
     if let Some(Imported { cluster_file, report }) = import(&sources, &[]) {

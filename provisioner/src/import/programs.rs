@@ -6,17 +6,18 @@ use joinwright_model::etcd::Config;
 use joinwright_model::paths::ETCD_USER;
 use joinwright_model::report::Status::{Fail, Unknown, Warn};
 use joinwright_model::static_pod::StaticPod;
-use joinwright_model::systemd::{self, Setting, environment_file, flag};
+use joinwright_model::systemd::{self, Setting, UNKNOWN, environment_file, flag};
 use joinwright_model::text_file::{Located, Place};
 use joinwright_model::versions::Version;
 
-use super::documents::Item;
-use super::etcd::{Client, Member, USUAL_MINOR};
+use super::documents::{self, Item};
+use super::etcd::{Client, Member, Runner, USUAL_MINOR};
 use super::findings::{ADOPTION, COUPLING, UNREAD};
 use super::hosts::CONTROL_PLANE;
 use super::kubeadm::{api_port, subnets};
+use super::lookup::{Lookup, folder_of};
 use super::recognise::Kind;
-use super::units::{self, Service, files_at, with_quotes_closed};
+use super::units::{self, Service, with_quotes_closed};
 use super::{Knowledge, Source};
 
 fn client(name: &'static str, list: &str, place: &Place) -> Client {
@@ -24,6 +25,7 @@ fn client(name: &'static str, list: &str, place: &Place) -> Client {
 }
 
 fn read_api_server(source: &Source, command: &[Located], place: &Place, known: &mut Knowledge) {
+    let flag = |command, name| flag::<Located>(command, name).filter(|(value, _)| !value.contains(UNKNOWN));
     flag(command, "secure-port").inspect(|(port, word)| api_port(port, &word.place, known));
     let address = flag(command, "advertise-address");
     if let Some(index) = known.hosts.of(source, &Vec::from_iter(address.map(|it| it.0)), place) {
@@ -56,7 +58,7 @@ pub fn read_pod(source: &Source, document: &Item, known: &mut Knowledge) {
     if let Some(pod) = runs("etcd") {
         let config = Config::read(&pod.command, &pod.variables, Some(release(&pod).map_or(USUAL_MINOR, |it| it.minor)));
         let data_dir = config.as_ref().and_then(|config| pod.on_host(&config.data_dir()));
-        let member = |config| Member { config, source: source.clone(), data_dir, is_pod: true };
+        let member = |config| Member { config, source: source.clone(), runner: Runner::Pod { data_dir } };
         known.members.extend(config.map(member));
     } else if let Some(pod) = runs("kube-apiserver") {
         read_api_server(source, &pod.command, &document.place, known);
@@ -66,14 +68,14 @@ pub fn read_pod(source: &Source, document: &Item, known: &mut Knowledge) {
         flag(&pod.command, "cluster-cidr")
             .inspect(|(list, word)| subnets(&mut known.cluster, "network.podSubnet", list, &word.place));
     } else if runs("kube-scheduler").is_none() {
-        known.findings.passed_over(source);
+        known.findings.passed_over(source, "this pod is no part of a control plane");
     }
 }
 
-/// Reads what the hosts of one folder have.
 struct Reader<'a, 'b> {
-    neighbours: Vec<&'a Source>,
-    used: Vec<String>,
+    lookup: Lookup<'a>,
+    /// The paths of the files that were read.
+    used: BTreeSet<String>,
     known: &'b mut Knowledge,
 }
 
@@ -82,34 +84,39 @@ fn plain_etcd(source: &Source, flags: &[&str]) -> Vec<Located> {
 }
 
 impl Reader<'_, '_> {
-    /// `folder` is etcd's working directory.
-    fn member(&mut self, source: &Source, command: &[Located], variables: &[Setting], folder: &str) -> Option<()> {
+    /// `None` if the command does not run etcd itself.
+    fn member(&mut self, source: &Source, command: &[Located], variables: &[Setting], runner: Runner) -> Option<()> {
         let mut config = Config::read(command, variables, Some(USUAL_MINOR))?;
-        if let Some(named) = config.get("config-file").cloned() {
-            let Some(file) = files_at(source, &named.text, &self.neighbours).pop() else {
-                self.known.findings.add(
-                    UNREAD,
-                    Unknown,
-                    &named.place,
-                    format!("{} is not among the files", named.text),
-                );
-                return Some(());
-            };
-            self.used.push(file.file.path.clone());
-            match config.with_file(&file.file) {
-                Ok(whole) => config = whole,
-                Err(why) => {
-                    self.known.findings.syntax(&file.file.place(0), why);
-                    return Some(());
-                }
-            }
-        }
-        let data_dir = Some(std::path::Path::new(folder).join(config.data_dir()).display().to_string());
-        self.known.members.push(Member { config, source: source.clone(), data_dir, is_pod: false });
+        config.is_partial = match &runner {
+            Runner::Unit { absent, .. } => !absent.is_empty(),
+            _ => config.get("name").is_none(),
+        };
+        let config = match config.get("config-file").cloned() {
+            Some(named) => self.with_config_file(source, config, &named),
+            None => Some(config),
+        };
+        self.known.members.extend(config.map(|config| Member { config, source: source.clone(), runner }));
         Some(())
     }
 
-    fn service(&mut self, Service { source, settings, variables, command }: &Service<'_>) {
+    /// `None` after a finding that says why the file cannot be read.
+    fn with_config_file(&mut self, source: &Source, config: Config, named: &Located) -> Option<Config> {
+        let findings = &mut self.known.findings;
+        let Some(Source { file, .. }) = self.lookup.find(source, &named.text).pop() else {
+            findings.add(UNREAD, Unknown, &named.place, self.lookup.why_absent(source, &named.text));
+            return None;
+        };
+        self.used.insert(file.path.clone());
+        let report = |why: &String| {
+            // This parser names the cause of a syntax error.
+            if !documents::parse(file, findings).is_empty() {
+                findings.syntax(&file.place(0), why);
+            }
+        };
+        config.with_file(file).inspect_err(report).ok()
+    }
+
+    fn service(&mut self, Service { source, settings, variables, command, absent, working_directory }: &Service<'_>) {
         let place = systemd::last(settings, "Service", "ExecStart").map_or(source.file.place(0), |it| it.place.clone());
         if command.iter().any(|word| word.text.rsplit('/').next() == Some("kube-apiserver")) {
             read_api_server(source, command, &place, self.known);
@@ -120,8 +127,7 @@ impl Reader<'_, '_> {
             }
             return;
         }
-        let folder =
-            systemd::last(settings, "Service", "WorkingDirectory").map_or("/", |it| it.value.trim_start_matches('-'));
+        let runner = Runner::Unit { working_directory: working_directory.clone(), absent: absent.clone() };
         let is_etcds = source.file.path.contains("etcd.service");
         // A package's unit, on a host that never set it up, is no member.
         let is_set_up = command.len() > 1
@@ -129,14 +135,20 @@ impl Reader<'_, '_> {
                 .iter()
                 .any(|it| it.key.starts_with("ETCD_") && !["ETCD_NAME", "ETCD_DATA_DIR"].contains(&&*it.key));
         let user = systemd::last(settings, "Service", "User");
-        if is_set_up && is_etcds && user.is_none_or(|it| it.value != ETCD_USER) {
+        // Without a command, only drop-ins were given.
+        let is_another_user = user.map_or(!command.is_empty(), |it| it.value != ETCD_USER);
+        if is_set_up && is_etcds && is_another_user {
             let what = format!("it does not run as the user {ETCD_USER}, to which its data must belong");
             self.known.findings.add(ADOPTION, Warn, user.map_or(&place, |it| &it.place), what);
         }
-        if is_set_up && self.member(source, command, variables, folder).is_none() && is_etcds {
-            let what = "etcd is started through another program, so only its variables were read";
+        if is_set_up && self.member(source, command, variables, runner.clone()).is_none() && is_etcds {
+            let what = if command.is_empty() {
+                "no file has etcd's ExecStart=, so only its variables were read"
+            } else {
+                "etcd is started through another program, so only its variables were read"
+            };
             self.known.findings.add(UNREAD, Unknown, &place, what);
-            self.member(source, &plain_etcd(source, &[]), variables, folder);
+            self.member(source, &plain_etcd(source, &[]), variables, runner);
         }
     }
 
@@ -176,18 +188,18 @@ impl Reader<'_, '_> {
             _ if self.used.contains(&source.file.path) => {}
             Kind::EtcdEnvironment => {
                 let variables = variables();
-                self.member(source, &plain_etcd(source, &[]), &variables, "/");
+                self.member(source, &plain_etcd(source, &[]), &variables, Runner::Unknown);
             }
             Kind::EtcdYaml => {
                 let path = source.on_host.as_deref().map_or(source.file.name().to_owned(), glob::Pattern::escape);
-                self.member(source, &plain_etcd(source, &["--config-file", &path]), &[], "/");
+                self.member(source, &plain_etcd(source, &["--config-file", &path]), &[], Runner::Unknown);
             }
             Kind::Environment if source.file.text.contains("--etcd-servers") => {
                 let words = |it: Setting| {
                     systemd::words(&it.value).into_iter().map(move |text| Located { text, place: it.place.clone() })
                 };
                 let command: Vec<_> = variables().into_iter().flat_map(words).collect();
-                self.used.push(source.file.path.clone());
+                self.used.insert(source.file.path.clone());
                 read_api_server(source, &command, &source.file.place_of("--etcd-servers"), self.known);
             }
             _ => {}
@@ -198,24 +210,21 @@ impl Reader<'_, '_> {
 /// Returns the paths of the files that it has used.
 pub fn read(sorted: &[(Kind, &Source)], known: &mut Knowledge) -> BTreeSet<String> {
     let mut by_folder: BTreeMap<&str, Vec<(Kind, &Source)>> = BTreeMap::new();
-    for (kind, source) in sorted {
-        // A drop-in belongs with its unit.
-        let above = source.folder.strip_suffix(".service.d").map(|it| it.rsplit_once('/').map_or(".", |it| it.0));
-        by_folder.entry(above.unwrap_or(&source.folder)).or_default().push((*kind, source));
+    for &(kind, source) in sorted {
+        by_folder.entry(folder_of(source)).or_default().push((kind, source));
     }
-    let mut used = BTreeSet::new();
-    for mut files in by_folder.into_values() {
+    let mut reader = Reader { lookup: Lookup::new(sorted), used: BTreeSet::new(), known };
+    // All units come first, since one may read a file in another folder.
+    for files in by_folder.values() {
         let of = |wanted| files.iter().filter(move |(kind, _)| *kind == wanted).map(|it| it.1);
         let host_name = of(Kind::HostName).next().map_or("<hostname>", |it| it.file.text.trim());
-        let mut reader = Reader { neighbours: files.iter().map(|it| it.1).collect(), used: Vec::new(), known };
         let units: Vec<_> = of(Kind::Unit).collect();
-        let services =
-            units::services(&units, &reader.neighbours, host_name, &mut reader.used, &mut reader.known.findings);
+        let services = units::services(&units, &reader.lookup, host_name, &mut reader.used, &mut reader.known.findings);
         services.iter().for_each(|service| reader.service(service));
-        // An environment file may name a YAML file.
-        files.sort_by_key(|(kind, _)| *kind == Kind::EtcdYaml);
-        files.iter().for_each(|(kind, source)| reader.alone(*kind, source));
-        used.extend(reader.used);
     }
-    used
+    // An environment file may name a YAML file.
+    let mut files = sorted.to_vec();
+    files.sort_by_key(|(kind, _)| *kind == Kind::EtcdYaml);
+    files.iter().for_each(|(kind, source)| reader.alone(*kind, source));
+    reader.used
 }

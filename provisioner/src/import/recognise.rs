@@ -35,7 +35,11 @@ impl Kind {
 
 const COPIES: [&str; 10] =
     ["~", ".bak", ".orig", ".old", ".rpmsave", ".rpmnew", ".dpkg-old", ".dpkg-dist", ".md", ".swp"];
-const ETCD_KEYS: [&str; 4] = ["data-dir", "initial-cluster", "listen-client-urls", "listen-peer-urls"];
+#[rustfmt::skip]
+const ETCD_KEYS: [&str; 6] = [
+    "data-dir", "initial-cluster", "listen-client-urls", "listen-peer-urls", "advertise-client-urls",
+    "initial-advertise-peer-urls",
+];
 
 pub fn kind(source: &Source) -> Kind {
     let (file, text) = (&source.file, source.file.text.as_str());
@@ -48,7 +52,9 @@ pub fn kind(source: &Source) -> Kind {
     let is_section = |line: &str| {
         line.strip_prefix('[').and_then(|it| it.split([']', ':']).next()).is_some_and(inventory::is_known_group)
     };
-    let first = file.statements().next().map_or("", |(_, line)| line);
+    // Markdown's fence or a comment above JSON is for the file's reader to report.
+    let is_stray = |line: &&str| line.starts_with("```") || line.starts_with("//");
+    let first = file.statements().map(|(_, line)| line).find(|line| !is_stray(line)).unwrap_or_default();
 
     match () {
         _ if text.starts_with("#!") || (!source.is_named && COPIES.iter().any(|it| file.path.ends_with(it))) => {

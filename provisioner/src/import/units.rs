@@ -1,20 +1,25 @@
 //! A host's systemd services, put together from the files that were collected.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use glob::Pattern;
 use joinwright_model::report::Status::{Fail, Unknown};
-use joinwright_model::systemd::{self, Setting};
+use joinwright_model::systemd::{self, Setting, UNKNOWN};
 use joinwright_model::text_file::{Located, TextFile};
 
 use super::Source;
 use super::findings::{Findings, INITIAL_CLUSTER, SYNTAX, UNREAD};
+use super::lookup::Lookup;
 
 pub struct Service<'a> {
     pub source: &'a Source,
     pub settings: Vec<Setting>,
     pub variables: Vec<Setting>,
+    /// It may hold `UNKNOWN`, if a file is absent.
     pub command: Vec<Located>,
+    /// The files that it reads and that were not collected: environment files, or the unit of a lone drop-in.
+    pub absent: Vec<String>,
+    /// `None` if it is not known.
+    pub working_directory: Option<String>,
 }
 
 pub fn is_variable(line: &str) -> bool {
@@ -49,16 +54,6 @@ pub fn with_quotes_closed(file: &TextFile, findings: &mut Findings) -> TextFile 
     TextFile::new(&file.path, lines.join("\n"))
 }
 
-/// The files that a host's path means: those at that place in its mirror, or else the one of that name beside `from`.
-pub fn files_at<'a>(from: &Source, path: &str, neighbours: &[&'a Source]) -> Vec<&'a Source> {
-    let pattern = Pattern::new(path).ok();
-    let fits = |it: &&Source| match (&from.on_host, &it.on_host) {
-        (Some(_), Some(on_host)) => pattern.as_ref().is_some_and(|pattern| pattern.matches(on_host)),
-        _ => Some(it.file.name()) == path.rsplit('/').next(),
-    };
-    neighbours.iter().copied().filter(fits).collect()
-}
-
 /// /etc wins over /run, and that over the packages' folders.
 fn rank(source: &Source) -> usize {
     ["/run/", "/etc/"]
@@ -67,12 +62,12 @@ fn rank(source: &Source) -> usize {
         .map_or(0, |at| at + 1)
 }
 
-/// `units` and `neighbours` are of one folder. Each file that a service reads is added to `used`.
+/// `units` are of one folder. Each file that a service reads is added to `used`.
 pub fn services<'a>(
     units: &[&'a Source],
-    neighbours: &[&'a Source],
+    lookup: &Lookup<'_>,
     host_name: &str,
-    used: &mut Vec<String>,
+    used: &mut BTreeSet<String>,
     findings: &mut Findings,
 ) -> Vec<Service<'a>> {
     // A unit's name, then the drop-in's; the unit itself has none, and so comes first.
@@ -94,15 +89,38 @@ pub fn services<'a>(
         if ![name, start].iter().any(|it| it.contains("etcd") || it.contains("kube-apiserver")) {
             return None;
         }
+        let mut unread = Vec::new();
         let Ok(variables) = systemd::variables(&settings, |line| {
-            let files = files_at(source, line.value.trim_start_matches('-'), neighbours);
-            if files.is_empty() && !line.value.starts_with('-') {
-                findings.add(UNREAD, Unknown, &line.place, format!("{} is not among the files", line.value));
+            let files = lookup.find(source, line.value.trim_start_matches('-'));
+            if files.is_empty() {
+                unread.push(line.clone());
             }
             used.extend(files.iter().map(|it| it.file.path.clone()));
             Ok::<_, std::convert::Infallible>(files.iter().map(|it| with_quotes_closed(&it.file, findings)).collect())
         });
-        Some(Service { source, command: systemd::command(&settings, &variables), settings, variables })
+        let read_command = if unread.is_empty() { systemd::command } else { systemd::partial_command };
+        let command = read_command(&settings, &variables);
+        // An optional file may be absent on the host too. It is asked for only if the command says too little.
+        let needs_more = command.len() < 2 && source.is_named || command.iter().any(|it| it.text.contains(UNKNOWN));
+        let mut absent = Vec::new();
+        for line in unread {
+            let path = line.value.trim_start_matches('-');
+            if needs_more || !line.value.starts_with('-') {
+                findings.add(UNREAD, Unknown, &line.place, lookup.why_absent(source, path));
+            }
+            absent.push(path.to_owned());
+        }
+        let has_unit = parts.contains_key("");
+        if !has_unit && command.is_empty() {
+            absent.push(name.to_owned());
+        }
+        let working_directory = match systemd::last(&settings, "Service", "WorkingDirectory") {
+            Some(it) if !it.value.is_empty() => Some(it.value.trim_start_matches('-')),
+            _ => has_unit.then_some("/"),
+        };
+        // `~` is the user's home.
+        let working_directory = working_directory.filter(|it| it.starts_with('/')).map(str::to_owned);
+        Some(Service { source, settings, variables, command, absent, working_directory })
     };
     by_name.into_iter().filter_map(service).collect()
 }

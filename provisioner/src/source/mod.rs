@@ -1,12 +1,14 @@
 //! Bytes to located values.
 
 mod decode;
+mod missing;
 mod problem;
 mod read;
 mod scalar;
 mod tree;
 
 pub use decode::decode;
+pub use missing::MISSING;
 pub use problem::{At, Place, Problem, Problems};
 pub use read::{
     Either, Field, FreeForm, Key, List, Map, Read, Required, Text, read_section, read_text, section_schema,

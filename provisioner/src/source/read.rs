@@ -5,7 +5,7 @@ use std::rc::Rc;
 use joinwright_model::Invalid;
 use serde_json::{Value as Json, json};
 
-use super::{At, Content, Place, Problems, Value};
+use super::{At, Content, Place, Problems, Value, missing};
 
 pub trait Read: Sized {
     /// `None` only after noting an error.
@@ -54,6 +54,7 @@ impl<T: Read> Field<T> {
 }
 
 fn wrong_shape<T>(wanted: &str, value: &Value, place: &Place, problems: &mut Problems) -> Option<T> {
+    problems.accept(place, value.text().map_or(Ok(()), missing::refuse))?;
     let advice = match wanted {
         "a map" => "Write `key: value` lines under it, indented, with a space after each colon.",
         _ => "Write one value after the colon. Quote it if it starts with a bracket or holds `: `.",
@@ -69,7 +70,7 @@ pub fn read_text<T>(
     parse: impl FnOnce(&str) -> Result<T, Invalid>,
 ) -> Option<T> {
     match value.text() {
-        Some(text) => problems.accept(place, parse(text)),
+        Some(text) => problems.accept(place, missing::refuse(text).and_then(|()| parse(text))),
         None => wrong_shape("a single value", value, place, problems),
     }
 }

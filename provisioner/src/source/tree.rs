@@ -8,7 +8,7 @@ use std::rc::Rc;
 use granit_parser::{Event, Parser, ScalarStyle, Tag};
 use joinwright_model::Invalid;
 
-use super::{Place, Problems};
+use super::{Place, Problems, missing};
 use crate::limits::{DEEPEST_NESTING, MOST_EXPANDED_BYTES, MOST_VALUES};
 
 #[derive(Debug)]
@@ -90,11 +90,14 @@ struct Builder {
     documents: Vec<Rc<Value>>,
     /// Another program's file may have several documents, and tags of its own.
     is_foreign: bool,
+    max_values: usize,
+    max_bytes: usize,
 }
 
 /// `None` after an error that leaves nothing to validate.
 pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
-    let root = build(Builder::default(), text, problems)?.pop();
+    let builder = Builder { max_values: MOST_VALUES, max_bytes: MOST_EXPANDED_BYTES, ..Builder::default() };
+    let root = build(builder, text, problems)?.pop();
     if root.is_none() {
         problems.error(&Place::line(1), "the file is empty", "`joinwright init` writes a starter file.");
     }
@@ -102,7 +105,14 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
 }
 
 pub fn parse_foreign(text: &str, problems: &mut Problems) -> Vec<Rc<Value>> {
-    build(Builder { is_foreign: true, ..Builder::default() }, text, problems).unwrap_or_default()
+    // The limits grow with the file, so that they stop aliases and not a long list of Nodes.
+    let builder = Builder {
+        is_foreign: true,
+        max_values: MOST_VALUES.max(text.len() / 8),
+        max_bytes: MOST_EXPANDED_BYTES.max(text.len()),
+        ..Builder::default()
+    };
+    build(builder, text, problems).unwrap_or_default()
 }
 
 fn build(mut builder: Builder, text: &str, problems: &mut Problems) -> Option<Vec<Rc<Value>>> {
@@ -123,9 +133,15 @@ fn build(mut builder: Builder, text: &str, problems: &mut Problems) -> Option<Ve
 }
 
 fn syntax_advice(text: &str, line: usize) -> &'static str {
-    match text.lines().nth(line.saturating_sub(1)).unwrap_or_default() {
+    let line_at = |number: usize| text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+    // A no-break space after a colon is noticed only on the next line.
+    let previous = line_at(line.saturating_sub(1));
+    match line_at(line) {
+        line if line.starts_with("```") => "Remove the lines with ```, which are Markdown.",
         line if line.contains('\t') => "Use spaces in place of tabs.",
         line if line.contains('\u{a0}') => "Replace the no-break spaces on this line with plain ones.",
+        _ if previous.contains('\u{a0}') => "Replace the no-break spaces on the line before with plain ones.",
+        _ if text.starts_with("//") || previous.trim_start().starts_with("//") => "Remove the // comments.",
         _ => "Check the indentation, quotes and brackets on this line and the one before.",
     }
 }
@@ -149,6 +165,12 @@ impl Builder {
                 let quoted = self.is_string_tag(tag.as_deref())? || style != ScalarStyle::Plain;
                 let size = Size { values: 1, bytes: text.len(), depth: 0 };
                 self.count(size)?;
+                // Here too, since kubeadm's settings are not read key by key.
+                if let Err(invalid) = missing::refuse(&text)
+                    && !self.is_foreign
+                {
+                    problems.invalid(&Place { line, value: Some(text.to_string()), ..self.place() }, invalid);
+                }
                 self.add(
                     Rc::new(Value { line, content: Content::Text { text: text.into_owned(), quoted }, size }),
                     line,
@@ -183,8 +205,8 @@ impl Builder {
         if self.open.len() + size.depth > DEEPEST_NESTING {
             return Err(Invalid::new(format!("nesting passes the limit of {DEEPEST_NESTING} levels"), "Flatten it."));
         }
-        if self.total.values > MOST_VALUES || self.total.bytes > MOST_EXPANDED_BYTES {
-            let limit = format!("{MOST_VALUES} values or {} MiB", MOST_EXPANDED_BYTES >> 20);
+        if self.total.values > self.max_values || self.total.bytes > self.max_bytes {
+            let limit = format!("{} values or {} MiB", self.max_values, self.max_bytes >> 20);
             let problem = format!("with its aliases expanded, the file passes the limit of {limit}");
             return Err(Invalid::new(problem, "Look for aliases that repeat other aliases."));
         }

@@ -245,3 +245,238 @@ fn an_open_quote_and_a_second_pod_are_named() {
     project.write("b/pods.yaml", [pod("etcd"), pod("kube-apiserver")].join("---\n"));
     finds(&import(&project, "b", 1).1, "import.left-out", &["pods.yaml:5", "first document"]);
 }
+
+const URLS: &str =
+    "initial-advertise-peer-urls: https://198.51.100.5:2380\nadvertise-client-urls: https://198.51.100.5:2379\n";
+
+/// Imports a member's YAML file with these further lines.
+fn import_member(lines: &str) -> (Value, Value) {
+    let project = Project::new("");
+    project.write("etcd.yml", format!("name: a\ndata-dir: /srv/a\n{lines}"));
+    import(&project, "etcd.yml", 1)
+}
+
+#[test]
+fn the_missing_mark_is_refused_once_in_any_key() {
+    for (lines, key) in [
+        ("etcd: {token: <missing>}", "etcd.token"),
+        ("etcd: {settings: {log-level: '<missing>'}}", "etcd.settings.log-level"),
+        ("etcd: <missing>", "etcd"),
+        ("ssh: {keyFile: <missing>}", "ssh.keyFile"),
+        ("kubeadm: {clusterConfiguration: {apiServer: {extraArgs: {a: <missing>}}}}", "apiServer.extraArgs.a"),
+        ("kubeadm: {kubeletConfiguration: {tlsCipherSuites: [<missing>]}}", "tlsCipherSuites[0]"),
+    ] {
+        let project = Project::new(format!("{CLUSTER}{lines}"));
+        let (_, errors) = project.run("render cluster.yaml", 2);
+        let wanted = ["has 1 error:", key, "`import` found no value"];
+        assert!(wanted.iter().all(|text| errors.contains(text)), "{errors}");
+    }
+}
+
+#[test]
+fn etcds_yaml_is_spelt_as_its_variables() {
+    let (file, found) = import_member(&format!(
+        "{URLS}cipher-suites: [A, B]\nlog-outputs:\n- stdout\npre-vote: no\ngrpc-keepalive-min-time: 5000000000\n\
+         peer-transport-security: {{allowed-cn: [x, y]}}"
+    ));
+    let expected = json!({"cipher-suites": "A,B", "log-outputs": "stdout", "pre-vote": "false",
+        "grpc-keepalive-min-time": "5000000000ns", "peer-cert-allowed-cn": "x,y"});
+    assert_eq!(file["etcd"]["settings"], expected, "{found:#}");
+    let (_, found) = import_member("listen-peer-urls: ['https://198.51.100.5:2380']");
+    finds(&found, "etcd.config", &["fail", "etcd.yml:3: etcd refuses a YAML list for listen-peer-urls"]);
+}
+
+#[test]
+fn what_an_absent_environment_file_may_set_is_missing() {
+    for command in [
+        "etcd --name=${NAME} --data-dir=${DIR}",
+        "etcd --name m${N} --data-dir /srv/${N} --listen-client-urls https://${IP}:2379 ${MORE}",
+        "sh -c 'exec etcd --name=${NAME} --initial-cluster a=https://198.51.100.5:2380'",
+    ] {
+        let project = Project::new("");
+        project.write(
+            "etcd.service",
+            format!("[Service]\nUser=etcd\nEnvironmentFile=-/etc/member.env\nExecStart={command}"),
+        );
+        let (file, found) = import(&project, "etcd.service", 1);
+        let unknown = json!({"name": "<missing>", "dataDir": "<missing>"});
+        assert!(file["nodes"].as_array().unwrap().iter().any(|node| node["etcd"] == unknown), "{file:#}");
+        assert_eq!(file["etcd"]["token"], "<missing>");
+        finds(
+            &found,
+            "import.missing",
+            &["ETCD_NAME; look in /etc/member.env", "ETCD_DATA_DIR; look in /etc/member.env"],
+        );
+        finds(&found, "import.unread", &["etcd.service:3: /etc/member.env is not among the files"]);
+        assert!(found.as_object().unwrap().keys().all(|id| id.starts_with("import.")), "{found:#}");
+    }
+}
+
+#[test]
+fn an_api_servers_unknown_flags_are_not_taken_for_empty() {
+    let project = Project::new("");
+    let command = "kube-apiserver --secure-port=${PORT} --service-cluster-ip-range ${RANGE}";
+    project.write("api.service", format!("[Service]\nEnvironmentFile=-/etc/api.env\nExecStart={command}"));
+    let (file, found) = import(&project, "api.service", 1);
+    assert_eq!(file["network"]["serviceSubnet"], "<missing>");
+    assert!(found["import.unsupported"].is_null(), "{found:#}");
+}
+
+fn write_member(project: &Project, units: &str, settings: &str, name: &str) {
+    let unit = "[Service]\nEnvironmentFile=-/etc/etcd/etcd.conf\nExecStart=etcd --name b";
+    project.write(&format!("{units}/etcd.service"), unit);
+    project.write(&format!("{settings}/etcd.conf"), format!("ETCD_NAME=a\nETCD_DATA_DIR=/srv/{name}"));
+}
+
+fn data_dirs(file: &Value) -> Vec<&str> {
+    file["nodes"].as_array().unwrap().iter().map(|node| node["etcd"]["dataDir"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_unit_is_paired_with_its_file_in_another_folder() {
+    let project = Project::new("");
+    write_member(&project, "units", "conf", "a");
+    for paths in ["conf/etcd.conf units/etcd.service", "units conf"] {
+        let (file, found) = import(&project, paths, 1);
+        assert_eq!(data_dirs(&file), ["/srv/a"]);
+        finds(&found, "etcd.repeats", &["conf/etcd.conf:1, units/etcd.service:3"]);
+    }
+}
+
+#[test]
+fn a_unit_is_never_paired_with_another_hosts_file() {
+    let project = Project::new("");
+    write_member(&project, "h1/units", "h1/conf", "1");
+    write_member(&project, "h2/units", "h2/conf", "2");
+    assert_eq!(data_dirs(&import(&project, "h1 h2", 1).0), ["/srv/1", "/srv/2"]);
+    assert_eq!(data_dirs(&import(&project, "h1 h2/units", 1).0), ["/srv/1", "<missing>"]);
+    project.write("units/etcd.service", project.read("h1/units/etcd.service").replace("=-", "="));
+    finds(&import(&project, "units h1/conf h2/conf", 1).1, "import.unread", &["may be another host's"]);
+}
+
+#[test]
+fn a_relative_folder_needs_the_units_working_directory() {
+    let project = Project::new("");
+    project.write("etcd.yml", "name: a\ndata-dir: state/db\nwal-dir: ./wal");
+    let (file, found) = import(&project, "etcd.yml", 1);
+    assert_eq!(data_dirs(&file), ["<missing>"]);
+    finds(&found, "import.missing", &["state/db is relative"]);
+    finds(&found, "import.left-out", &["wal-dir, since ./wal is relative"]);
+    project.write("etcd.conf", "ETCD_NAME=a");
+    assert_eq!(data_dirs(&import(&project, "etcd.conf", 1).0), ["<missing>"]);
+
+    for (setting, data_dir, wal_dir) in [
+        ("", "/state/db", json!("/wal")),
+        ("/srv", "/srv/state/db", json!("/srv/wal")),
+        ("~", "<missing>", Value::Null),
+    ] {
+        project.write(
+            "etcd.service",
+            format!("[Service]\nWorkingDirectory={setting}\nExecStart=etcd --config-file /etcd.yml"),
+        );
+        let (file, _) = import(&project, "etcd.yml etcd.service", 1);
+        assert_eq!(data_dirs(&file), [data_dir]);
+        assert_eq!(file["etcd"]["settings"]["wal-dir"], wal_dir);
+    }
+}
+
+#[test]
+fn only_the_wrong_url_is_warned_of() {
+    let client = "advertise-client-urls: https://198.51.100.5:2379";
+    let peer = "initial-advertise-peer-urls: https://198.51.100.5:2380";
+    for (lines, wrong, right) in [
+        (client.to_owned(), "peer-urls", "client-urls"),
+        (format!("{client}\ninitial-advertise-peer-urls: https://alpha:2380"), "peer-urls", "client-urls"),
+        (format!("{client}\ninitial-advertise-peer-urls: https://127.0.0.1:2380"), "peer-urls", "client-urls"),
+        (format!("{peer}\nadvertise-client-urls: https://198.51.100.6:2379"), "client-urls", "peer-urls"),
+    ] {
+        let warning = import_member(&lines).1["etcd.adoption"].to_string();
+        assert!(warning.contains(wrong) && !warning.contains(right), "{lines}: {warning}");
+    }
+    let (_, found) = import_member(&URLS.replace("198.51.100.5", "[2001:db8::5]"));
+    assert!(found["etcd.adoption"].is_null(), "{found:#}");
+}
+
+#[test]
+fn a_switch_that_is_as_rendered_is_no_finding() {
+    let switches = "force-new-cluster: false\nproxy: 'off'\nenable-grpc-gateway: true\n\
+                    peer-transport-security: {auto-tls: false, client-cert-auth: true}";
+    assert_eq!(import_member(&format!("{URLS}{switches}")), import_member(URLS));
+    finds(&import_member("force-new-cluster: yes").1, "etcd.config", &["fail", "drops all the others"]);
+}
+
+#[test]
+fn a_groups_spelling_does_not_change_its_role() {
+    let project = Project::new("");
+    for (group, roles) in [
+        ("kube-controlplane", json!(["control-plane"])),
+        ("k8s_control_plane_nodes", json!(["control-plane"])),
+        ("Kubernetes-Masters", json!(["control-plane"])),
+        ("worker_nodes", json!(["worker"])),
+        ("etcd-servers", json!(["etcd"])),
+        ("db_nodes", Value::Null),
+        ("servers", Value::Null),
+    ] {
+        project.write("hosts.ini", format!("[masters]\na\n[{group}]\nb"));
+        assert_eq!(import(&project, "hosts.ini", 1).0["nodes"][1]["roles"], roles, "{group}");
+    }
+}
+
+#[test]
+fn usual_settings_are_neither_refused_nor_lost() {
+    let project = Project::new("");
+    let config = "apiVersion: kubeadm.k8s.io/v1beta3
+kind: InitConfiguration
+nodeRegistration: {name: cp1, criSocket: 'unix:///var/run/containerd/containerd.sock'}
+---
+apiVersion: kubeadm.k8s.io/v1beta3
+kind: ClusterConfiguration
+kubernetesVersion: 1.34.3
+networking: {podSubnet: 10.244.0.0/16}
+apiServer: {extraArgs: {secure-port: '6443'}}
+";
+    let inventory = "[masters]\ncp1 ip=198.51.100.11 access_ip=198.51.100.11 kube_network_plugin=flannel";
+    project.write("hosts.ini", inventory);
+    for socket in ["unix:///var/run/", "unix:///run/", "/run/"] {
+        project.write("kubeadm.yaml", config.replace("unix:///var/run/", socket));
+        assert_eq!(import(&project, "kubeadm.yaml hosts.ini", 0).1, json!({}));
+    }
+
+    project.write("hosts.ini", inventory.replace("access_ip=198.51.100", "access_ip=203.0.113"));
+    project
+        .write("kubeadm.yaml", config.replace("1.34.3", "1.37.0").replace("/var/run", "/opt").replace("6443", "443"));
+    let (_, found) = import(&project, "kubeadm.yaml hosts.ini", 1);
+    finds(&found, "kubeadm.config", &["fail", "v1beta3 is refused since 1.37"]);
+    finds(&found, "import.left-out", &["access_ip", "criSocket", "secure-port, because"]);
+}
+
+#[test]
+fn a_pasted_file_is_told_what_spoils_it() {
+    let project = samples();
+    let config = project.read("kubeadm/kubeadm.yaml");
+    for (text, cause) in [
+        (format!("```yaml\n{config}```"), "Markdown"),
+        (config.replace("clusterName: ", "clusterName:\u{a0}"), "no-break space"),
+        (config.replace("  certSANs", "\tcertSANs"), "spaces in place of tabs"),
+        ("name: a\ndata-dir: /a\nb:\n\tc: d".to_owned(), "spaces in place of tabs"),
+        ("[masters]\ncp1\u{a0}ip=198.51.100.11".to_owned(), "no-break space"),
+        ("// ours\n{\"cniVersion\": \"1.0.0\"}".to_owned(), "not valid JSON"),
+    ] {
+        project.write("pasted", text);
+        finds(&import(&project, "pasted", 1).1, "import.syntax", &["pasted:", cause]);
+    }
+    for (bytes, cause) in [(&b""[..], "saved: it is empty"), (b"\x1f\x8b\x08\0", "saved: it is not text")] {
+        project.write("saved", bytes);
+        project.refuses("import saved", 2, cause);
+        finds(&import(&project, "saved kubeadm", 0).1, "import.passed-over", &["warn", cause]);
+    }
+}
+
+#[test]
+fn a_list_of_nodes_may_be_larger_than_other_files() {
+    let project = samples();
+    let (expected, _) = import(&project, "kubeadm", 0);
+    let padding = vec!["x".repeat(17 << 10); 1 << 10].join("\n# ");
+    project.write("kubeadm/nodes.yaml", format!("# {padding}\n{}", project.read("kubeadm/nodes.yaml")));
+    assert_eq!(import(&project, "kubeadm", 0).0, expected);
+}

@@ -11,18 +11,19 @@ use joinwright_model::versions::Version;
 use serde_yaml::Value as Yaml;
 
 use super::claims::{Claim, Key, key};
-use super::findings::{ASSUMED, DISAGREEMENT, Findings, MISSING};
+use super::findings::{ASSUMED, DISAGREEMENT, Findings, KUBEADM, MISSING};
 use super::hosts::{CONTROL_PLANE, ETCD, Host, WORKER};
 use super::{Imported, Knowledge};
+use crate::source::MISSING as MARK;
 
-/// No key of the cluster file takes it.
-const MARK: &str = "<missing>";
+/// The first minor release whose kubeadm refuses v1beta3.
+const V1BETA3_REMOVED_IN: u32 = 37;
 
 struct Setting {
     value: Yaml,
     /// `None` for what no file says.
     place: Option<Place>,
-    comment: Option<&'static str>,
+    comment: Option<String>,
 }
 
 #[derive(Default)]
@@ -42,12 +43,13 @@ impl Settings {
         self.0.remove(&key(dotted))
     }
 
-    fn set(&mut self, dotted: &str, value: impl Into<Yaml>, comment: Option<&'static str>) {
+    fn set(&mut self, dotted: &str, value: impl Into<Yaml>, comment: Option<&str>) {
+        let comment = comment.map(str::to_owned);
         self.0.insert(key(dotted), Setting { value: value.into(), place: None, comment });
     }
 
     /// `owner` starts the key's label; `source` says where to find the value.
-    fn require(&mut self, owner: &str, dotted: &str, source: &'static str, findings: &mut Findings) {
+    fn require(&mut self, owner: &str, dotted: &str, source: &str, findings: &mut Findings) {
         if !self.0.contains_key(&key(dotted)) {
             findings.add(MISSING, Fail, format!("{owner}{dotted}"), source);
             self.set(dotted, MARK, Some(source));
@@ -76,7 +78,7 @@ fn harmonise(known: &mut Knowledge) {
     known.cluster.promote("kubernetes.version", |kubelets, other| minor(kubelets) != minor(other));
 }
 
-fn mode(cluster: &mut Settings, hosts: &[Host], findings: &mut Findings) -> String {
+fn mode(cluster: &mut Settings, hosts: &[Host], token_source: &str, findings: &mut Findings) -> String {
     if hosts.iter().any(|host| host.claims.first(ETCD).is_some()) {
         cluster.assume("etcd.mode", "systemd", "since the inventory has a group etcd", findings);
     }
@@ -86,7 +88,7 @@ fn mode(cluster: &mut Settings, hosts: &[Host], findings: &mut Findings) -> Stri
         ["etcd.endpoints", "etcd.caFile", "etcd.certFile", "etcd.keyFile"].iter().for_each(|it| cluster.drop_all(it));
     }
     if mode == "systemd" {
-        cluster.require("", "etcd.token", "ETCD_INITIAL_CLUSTER_TOKEN of any member", findings);
+        cluster.require("", "etcd.token", token_source, findings);
     } else {
         ["etcd.token", "etcd.settings"].iter().for_each(|it| cluster.drop_all(it));
     }
@@ -102,6 +104,8 @@ fn node(host: Host, mode: &str, has_nodes: bool, findings: &mut Findings) -> Opt
     let owner = format!("{label}'s ");
     let is_guess = |key: &str| host.claims.first(key).is_some_and(|claim| claim.is_hint);
     let guesses: Vec<_> = host.guesses.iter().filter(|(key, _)| is_guess(key)).collect();
+    let name_source = host.claims.why_absent("etcd.name").unwrap_or("its ETCD_NAME".into());
+    let data_dir_source = host.claims.why_absent("etcd.dataDir").unwrap_or("its ETCD_DATA_DIR".into());
     let mut node = Settings::of(host.claims.settle(&owner, findings));
     let [is_control_plane, is_worker, is_member, runs_kubelet] =
         [CONTROL_PLANE, WORKER, ETCD, "runs-kubelet"].map(|role| node.take(role).is_some_and(|it| it.value == true));
@@ -118,7 +122,7 @@ fn node(host: Host, mode: &str, has_nodes: bool, findings: &mut Findings) -> Opt
     for (dotted, why) in guesses {
         if let Some(setting) = node.0.get_mut(&key(dotted)) {
             findings.add(ASSUMED, Warn, format!("{owner}{dotted}"), why);
-            setting.comment = Some(why);
+            setting.comment = Some((*why).to_owned());
         }
     }
     node.set("roles", roles, None);
@@ -131,12 +135,20 @@ fn node(host: Host, mode: &str, has_nodes: bool, findings: &mut Findings) -> Opt
         first.value = vec![first.value.clone(), second.value].into();
     }
     if is_member {
-        node.require(&owner, "etcd.name", "its ETCD_NAME", findings);
-        node.require(&owner, "etcd.dataDir", "its ETCD_DATA_DIR", findings);
+        node.require(&owner, "etcd.name", &name_source, findings);
+        node.require(&owner, "etcd.dataDir", &data_dir_source, findings);
     } else {
         node.drop_all("etcd");
     }
     Some(node)
+}
+
+/// The cluster's version may come from any file, so this waits until all are read.
+fn audit_kubeadm_api(cluster: &mut Settings, findings: &mut Findings) {
+    let Some(place) = cluster.take("uses-v1beta3").and_then(|it| it.place) else { return };
+    if cluster.text("kubernetes.version").and_then(Version::find_in).is_some_and(|it| it.minor >= V1BETA3_REMOVED_IN) {
+        findings.add(KUBEADM, Fail, place, format!("v1beta3 is refused since 1.{V1BETA3_REMOVED_IN}"));
+    }
 }
 
 /// With many nodes, `validate` wants their subnets.
@@ -150,8 +162,10 @@ pub(super) fn write(mut known: Knowledge) -> Imported {
     harmonise(&mut known);
     let Knowledge { cluster, hosts, findings: mut all_findings, .. } = known;
     let findings = &mut all_findings;
+    let token_source = cluster.why_absent("etcd.token").unwrap_or("ETCD_INITIAL_CLUSTER_TOKEN of any member".into());
     let mut cluster = Settings::of(cluster.settle("", findings));
-    let mode = mode(&mut cluster, &hosts.all, findings);
+    let mode = mode(&mut cluster, &hosts.all, &token_source, findings);
+    audit_kubeadm_api(&mut cluster, findings);
     let is_a_node = |url: &Yaml| {
         let host = url.as_str().and_then(|url| url.parse::<EtcdUrl>().ok()).map(|url| url.endpoint.host.to_string());
         host.and_then(|host| hosts.find(&host)).is_some_and(|index| hosts.all[index].is_registered)

@@ -45,7 +45,7 @@ impl Text {
                 self.text += &format!("{start}{}{}:", "  ".repeat(depth), flow(&part.as_str().into()));
                 if depth + 1 == key.len() {
                     self.text += &format!(" {}", if value == MARK { MARK.to_owned() } else { flow(value) });
-                    self.text.extend(comment.map(|comment| format!("  # {comment}")));
+                    self.text.extend(comment.iter().map(|comment| format!("  # {comment}")));
                 }
                 self.text.push('\n');
                 self.origins.push((owner, key[..=depth].to_vec()));

@@ -19,14 +19,6 @@ use super::{Knowledge, Source, documents};
 use groups::{Inventory, Variables};
 
 pub const FOLDERS: [&str; 2] = ["group_vars", "host_vars"];
-#[rustfmt::skip]
-const GROUPS: [(&str, &[&str]); 3] = [
-    (CONTROL_PLANE, &["kube_control_plane", "kube_master", "kube_masters", "control_plane", "control_planes", "controlplane",
-        "master", "masters", "k8s_master", "k8s_masters"]),
-    (WORKER, &["kube_node", "kube_nodes", "kube_worker", "kube_workers", "worker", "workers", "node", "nodes", "k8s_worker",
-        "k8s_workers", "k8s_node", "k8s_nodes"]),
-    (ETCD, &["etcd"]),
-];
 const WHOLE_CLUSTER: &str = "k8s_cluster";
 /// Each with its older name, and its key under a node.
 const SSH: [(&str, &str, &str); 3] = [
@@ -35,9 +27,18 @@ const SSH: [(&str, &str, &str); 3] = [
     ("ansible_private_key_file", "ansible_ssh_private_key_file", "ssh.keyFile"),
 ];
 
+/// `kube-controlplane`, `k8s_masters` and `control_plane_nodes` name one role.
 fn role_of(group: &str) -> Option<&'static str> {
-    let name = group.to_lowercase().replace('-', "_");
-    GROUPS.iter().find(|(_, names)| names.contains(&name.as_str())).map(|(role, _)| *role)
+    let name = group.to_lowercase().replace(['-', '_'], "");
+    let name = ["kubernetes", "kube", "k8s"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(&name);
+    let name = name.strip_suffix('s').unwrap_or(name);
+    let endings = ["node", "host", "server", "member"];
+    match endings.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name) {
+        "controlplane" | "master" => Some(CONTROL_PLANE),
+        "worker" | "minion" => Some(WORKER),
+        "etcd" | "etcdcluster" => Some(ETCD),
+        _ => (name == "node").then_some(WORKER),
+    }
 }
 
 pub fn is_known_group(name: &str) -> bool {
@@ -104,6 +105,12 @@ fn read_host(
     let member = [("etcd.name", take(&["etcd_member_name"])), ("etcd.dataDir", take(&["etcd_data_dir"]))];
 
     let addresses: Vec<_> = ip.iter().chain(&ip6).map(|it| it.text.as_str()).collect();
+    // Kubespray's address for the other nodes adds nothing if it is the host's own.
+    for (name, own) in [("access_ip", ip.as_ref().or(reached_at.as_ref())), ("access_ip6", ip6.as_ref())] {
+        if variables.get(name).zip(own).is_some_and(|(access, own)| access.text == own.text) {
+            variables.remove(name);
+        }
+    }
     // Several hosts may lie behind one address for SSH, each at its own port.
     let is_forwarded = ssh[1].1.is_some() && !addresses.is_empty();
     let by_ssh = reached_at
