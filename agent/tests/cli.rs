@@ -77,3 +77,37 @@ fn a_log_is_diagnosed_from_a_file_a_pipe_or_gzip() {
     assert!(run("diagnose src", 2).1.contains("cannot read src"));
     assert!(run("diagnose /dev/null", 3).1.contains("the log is empty"));
 }
+
+fn diagnose(log: Vec<u8>) -> assert_cmd::assert::Assert {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, log).unwrap();
+    Command::new(env!("CARGO_BIN_EXE_joinwright-agent")).args(["diagnose", "--no-check"]).arg(file.path()).assert()
+}
+
+fn packed(program: &str, bytes: &[u8]) -> Vec<u8> {
+    Command::new(program).write_stdin(bytes).assert().success().get_output().stdout.clone()
+}
+
+#[test]
+fn a_log_that_is_not_text_is_refused() {
+    let log = include_bytes!("log-lines.txt");
+    let junk = packed("gzip", log).split_off(100);
+    let program = std::fs::read("/bin/sh").unwrap();
+    for bytes in [packed("xz", log), packed("xz", b"lost leader\n"), packed("gzip", &junk), junk, program] {
+        let ran = diagnose(bytes).code(2);
+        assert!(String::from_utf8_lossy(&ran.get_output().stderr).contains("it is not text"), "{ran}");
+    }
+}
+
+#[test]
+fn a_damaged_log_is_still_text() {
+    let log = "янв 02 15:04:05 cp1 etcd[1]: \x1b[31mlost leader\x1b[0m\n".repeat(3);
+    let truncated_under_its_writer = [&[0; 9000], log.as_bytes()].concat();
+    let utf_16 = log.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let mut cut_off = packed("gzip", log.as_bytes());
+    cut_off.truncate(cut_off.len() - 4);
+    for bytes in [truncated_under_its_writer, utf_16, cut_off] {
+        let ran = diagnose(bytes).code(3);
+        assert!(String::from_utf8_lossy(&ran.get_output().stdout).contains("3 times"), "{ran}");
+    }
+}

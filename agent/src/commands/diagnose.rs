@@ -1,11 +1,9 @@
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, ensure};
-use flate2::bufread::MultiGzDecoder;
+use anyhow::Result;
 use joinwright_common::exit::{Exit, bad_input};
 use joinwright_common::output::{Format, Output, print, tell, versioned};
 use joinwright_common::report_text::{self, Style};
@@ -16,7 +14,7 @@ use serde::Serialize;
 
 use super::duration;
 use crate::checks;
-use crate::diagnose::{Diagnosis, Group, Scanner, Seen};
+use crate::diagnose::{Diagnosis, Group, Scanner, Seen, pod_logs, stream};
 use crate::expected::{Expected, Hints};
 use crate::facts::Facts;
 use crate::survey::survey;
@@ -29,9 +27,9 @@ const JOURNAL_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A file, gzipped or not, or - for standard input [default: what is piped in, or else the journal]
+    /// A file, gzipped or not, or - for standard input [default: what is piped in, or else this host's logs]
     log: Option<PathBuf>,
-    /// Read this much of the journal of the kubelet, the runtime and etcd [default: 1h]
+    /// Read this much of the logs of the kubelet, the runtime, etcd and the control plane [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "log")]
     since: Option<Duration>,
     /// Run no check, as for another host's log
@@ -41,34 +39,18 @@ pub struct Arguments {
     pub output: Output,
 }
 
-fn read_stream(scanner: &mut Scanner, stream: impl Read) -> Result<()> {
-    let mut log = BufReader::with_capacity(64 << 10, stream);
-    let start = log.fill_buf()?;
-    ensure!(!start.starts_with(b"LPKSHHRH"), "it is a binary journal. Pipe `journalctl --file` in");
-    if !start.starts_with(&[0x1f, 0x8b]) {
-        return Ok(scanner.read(log)?);
-    }
-    scanner.read(BufReader::new(MultiGzDecoder::new(log))).or_else(|error| match error.kind() {
-        std::io::ErrorKind::UnexpectedEof => {
-            tell("note: the gzip file is cut off, and was read as far as it goes");
-            Ok(())
-        }
-        _ => Err(error.into()),
-    })
-}
-
 fn read_file(path: &Path) -> Result<Diagnosis> {
     let mut scanner = Scanner::new()?;
     let read = match path.to_str() {
-        Some("-") => read_stream(&mut scanner, std::io::stdin()),
-        _ => File::open(path).map_err(Into::into).and_then(|file| read_stream(&mut scanner, file)),
+        Some("-") => stream::read(&mut scanner, std::io::stdin()),
+        _ => File::open(path).map_err(Into::into).and_then(|file| stream::read(&mut scanner, file)),
     };
     read.map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
     Ok(scanner.finish())
 }
 
-fn read_journal(since: Duration) -> Result<Diagnosis> {
-    let (mut scanner, mut last) = (Scanner::new()?, String::new());
+fn read_journal(scanner: &mut Scanner, since: Duration) -> Result<()> {
+    let mut last = String::new();
     let chosen: Vec<_> = UNITS
         .map(|unit| format!("--unit={unit}"))
         .into_iter()
@@ -80,25 +62,35 @@ fn read_journal(since: Duration) -> Result<Diagnosis> {
         line.clone_into(&mut last);
     });
     match ended.map_err(|error| Exit::Undetermined.error(error))? {
-        Some(true) => Ok(scanner.finish()),
+        Some(true) => Ok(()),
         Some(false) => Err(Exit::Undetermined.error(format!("cannot read the journal: {last:.300}"))),
         None => Err(Exit::Undetermined.error("journalctl takes too long. Ask for less with --since")),
     }
+}
+
+fn read_this_host(since: Duration) -> Result<Diagnosis> {
+    let mut scanner = Scanner::new()?;
+    read_journal(&mut scanner, since)?;
+    let start = SystemTime::now().checked_sub(since).unwrap_or(SystemTime::UNIX_EPOCH);
+    if let Err(error) = pod_logs::read(&mut scanner, Path::new(pod_logs::FOLDER), start) {
+        tell(&format!("note: the static pods' logs were not all read: {error:#}"));
+    }
+    Ok(scanner.finish())
 }
 
 /// Ansible and cloud-init leave an empty pipe there, which is no log.
 fn read_default() -> Result<Diagnosis> {
     let is_piped = Path::new("/dev/stdin").metadata().is_ok_and(|it| it.is_file() || it.file_type().is_fifo());
     if is_piped {
-        tell("reading standard input; --since reads the journal");
+        tell("reading standard input; --since reads this host's logs");
     }
     let piped = is_piped.then(|| read_file(Path::new("-"))).transpose()?;
     match piped {
         Some(diagnosis) if diagnosis.lines > 0 => return Ok(diagnosis),
-        Some(_) => tell("standard input is empty, so this reads this host's journal"),
+        Some(_) => tell("standard input is empty, so this reads this host's logs"),
         None => {}
     }
-    read_journal(RECENT)
+    read_this_host(RECENT)
 }
 
 /// `None` on a host that is no node.
@@ -188,7 +180,7 @@ fn text(diagnosis: &Diagnosis, verdicts: &[Verdict], report: Option<&Report>, st
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let diagnosis = match (&arguments.log, arguments.since) {
         (Some(path), _) => read_file(path)?,
-        (None, Some(since)) => read_journal(since)?,
+        (None, Some(since)) => read_this_host(since)?,
         (None, None) => read_default()?,
     };
     if diagnosis.lines == 0 {

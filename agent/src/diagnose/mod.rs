@@ -2,7 +2,9 @@
 //!
 //! A signature is a few words anywhere in a line, so no prefix, date or encoding around them matters.
 
+pub mod pod_logs;
 mod signatures;
+pub mod stream;
 
 use std::io::{self, BufRead};
 
@@ -62,6 +64,8 @@ pub struct Scanner {
     lines: u64,
     piece: Vec<u8>,
     is_explained: bool,
+    /// The last line ended in a CR, so an LF may follow that ends no other.
+    is_after_cr: bool,
 }
 
 /// What surrounds `at`. The whole piece decides what is hidden, since a cut could part a secret from its name.
@@ -84,6 +88,20 @@ fn klog_error(piece: &[u8]) -> Option<usize> {
         Some([date @ .., b' ', _, _, b':']) => date.iter().all(u8::is_ascii_digit),
         _ => false,
     })
+}
+
+/// A log that was copied from a web page or a chat has them in place of spaces.
+fn replace_no_break_spaces(piece: &mut Vec<u8>) {
+    if memchr::memchr(0xa0, piece).is_none() {
+        return;
+    }
+    piece.dedup_by(|second, first| {
+        let is_no_break_space = [*first, *second] == "\u{a0}".as_bytes();
+        if is_no_break_space {
+            *first = b' ';
+        }
+        is_no_break_space
+    });
 }
 
 impl Seen {
@@ -109,11 +127,13 @@ impl Scanner {
             lines: 0,
             piece: Vec::new(),
             is_explained: false,
+            is_after_cr: false,
         })
     }
 
     /// The first signature that fits takes the line.
     fn look(&mut self) {
+        replace_no_break_spaces(&mut self.piece);
         let (piece, line) = (&self.piece[..], self.lines + 1);
         let find = |phrases: &Vec<Finder<'_>>| phrases.iter().try_fold(0, |_, phrase| phrase.find(piece));
         if self.is_explained {
@@ -155,10 +175,14 @@ impl Scanner {
     pub fn read(&mut self, mut log: impl BufRead) -> io::Result<()> {
         loop {
             let bytes = log.fill_buf()?;
-            let length = match memchr::memchr(b'\n', bytes) {
+            let length = match memchr::memchr2(b'\n', b'\r', bytes) {
                 _ if bytes.is_empty() => return Ok(()),
                 Some(end) => {
-                    self.line(&bytes[..end]);
+                    self.extend(&bytes[..end]);
+                    if !(self.is_after_cr && self.piece.is_empty()) {
+                        self.line(b"");
+                    }
+                    self.is_after_cr = bytes[end] == b'\r';
                     end + 1
                 }
                 None => {

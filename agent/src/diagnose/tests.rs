@@ -57,6 +57,35 @@ fn a_line_that_was_cut_off_or_saved_as_utf_16_is_known() {
 }
 
 #[test]
+fn line_ends_and_no_break_spaces_change_nothing() {
+    let log = "lost leader\nparsed scheme: x\nlost leader\n";
+    for (old, new) in [("\n", "\r"), ("\n", "\r\n"), ("\n", "\r\r\n"), ("\n", "\r\0\n\0"), (" ", "\u{a0}")] {
+        let diagnosis = scan(BufReader::with_capacity(1, log.replace(old, new).as_bytes()));
+        assert_eq!(counts(&diagnosis), [("etcd.elections", 2), ("api.balancer", 1)], "{new:?}");
+        assert_eq!(diagnosis.lines, 3, "{new:?}");
+    }
+}
+
+#[test]
+fn only_the_recent_lines_of_the_control_planes_pods_are_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = "2020-01-02T11:59:59.5+02:00 stderr F lost leader\n2020-01-02T10:00:01.123456789Z stderr F lost leader\n";
+    for path in [
+        "kube-system_etcd-cp1_1/etcd/0.log.20200102-100000",
+        "kube-system_etcd-cp1_1/etcd/1.log",
+        "kube-system_etcd-backup_2/backup/0.log",
+        "shop_etcd-0_3/etcd/0.log",
+    ] {
+        let path = folder.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, log).unwrap();
+    }
+    let mut scanner = Scanner::new().unwrap();
+    pod_logs::read(&mut scanner, folder.path(), humantime::parse_rfc3339("2020-01-02T10:00:00Z").unwrap()).unwrap();
+    assert_eq!(counts(&scanner.finish()), [("etcd.elections", 2)]);
+}
+
+#[test]
 fn no_secret_is_shown() {
     for secret in [
         "abcdef.0123456789abcdef",
@@ -78,7 +107,7 @@ proptest! {
     #[test]
     fn nothing_around_a_message_hides_it(
         (id, line) in prop::sample::select(samples()),
-        noise in prop::collection::vec(11u8..=255, 0..200),
+        noise in prop::collection::vec(14u8..=255, 0..200),
         padding in prop_oneof![0..9usize, PIECE - 500..PIECE + 100, 5 * PIECE..6 * PIECE],
         buffer in 1..9000usize,
     ) {

@@ -88,6 +88,9 @@ fn on_a_node_the_journal_is_read_and_the_check_is_run() {
     host.agent("diagnose").exits(1).says("CONFIRMED etcd.set-twice").says("/etc/systemd/system/etcd.service:2");
     host.sh("sed -i /Environment/d /etc/systemd/system/etcd.service; systemctl daemon-reload");
     host.run(": | joinwright-agent diagnose").says("NOT NOW etcd.set-twice");
+    host.sh("mkdir -p /var/log/pods/kube-system_etcd-alpha_1/etcd; cd /var/log/pods/*/etcd
+         echo $(date -Ins | tr , .) stderr F slow fdatasync >0.log; chmod 700 /var/log/pods");
+    host.agent("diagnose --since 1h --no-check").exits(3).says("etcd.slow-disk");
     host.run("setpriv --reuid 99 --regid 99 --clear-groups joinwright-agent diagnose --since 1h")
         .exits(3)
         .says("journal");
