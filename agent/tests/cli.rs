@@ -84,16 +84,27 @@ fn diagnose(log: Vec<u8>) -> assert_cmd::assert::Assert {
     Command::new(env!("CARGO_BIN_EXE_joinwright-agent")).args(["diagnose", "--no-check"]).arg(file.path()).assert()
 }
 
-fn packed(program: &str, bytes: &[u8]) -> Vec<u8> {
-    Command::new(program).write_stdin(bytes).assert().success().get_output().stdout.clone()
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    Command::new("gzip").write_stdin(bytes).assert().success().get_output().stdout.clone()
 }
 
 #[test]
 fn a_log_that_is_not_text_is_refused() {
     let log = include_bytes!("log-lines.txt");
-    let junk = packed("gzip", log).split_off(100);
+    let junk = gzip(log).split_off(100);
     let program = std::fs::read("/bin/sh").unwrap();
-    for bytes in [packed("xz", log), packed("xz", b"lost leader\n"), packed("gzip", &junk), junk, program] {
+    // One line of a log, as xz and bzip2 pack it.
+    let xz = hex::decode(
+        "fd377a585a000004e6d6b4460200210116000000742fe5a301000b6c6f7374206c6561\
+         6465720a00bfee62c502326c240001240ca618d8d81fb6f37d010000000004595a",
+    )
+    .unwrap();
+    let bzip2 = hex::decode(
+        "425a6839314159265359d92aab74000003d1800010400026049c00\
+         2000310030201a7a81d880296f78bb9229c28486c9555ba0",
+    )
+    .unwrap();
+    for bytes in [xz, bzip2, gzip(&junk), junk, program] {
         let ran = diagnose(bytes).code(2);
         assert!(String::from_utf8_lossy(&ran.get_output().stderr).contains("it is not text"), "{ran}");
     }
@@ -104,7 +115,7 @@ fn a_damaged_log_is_still_text() {
     let log = "янв 02 15:04:05 cp1 etcd[1]: \x1b[31mlost leader\x1b[0m\n".repeat(3);
     let truncated_under_its_writer = [&[0; 9000], log.as_bytes()].concat();
     let utf_16 = log.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let mut cut_off = packed("gzip", log.as_bytes());
+    let mut cut_off = gzip(log.as_bytes());
     cut_off.truncate(cut_off.len() - 4);
     for bytes in [truncated_under_its_writer, utf_16, cut_off] {
         let ran = diagnose(bytes).code(3);

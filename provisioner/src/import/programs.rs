@@ -155,7 +155,11 @@ impl Reader<'_, '_> {
     fn cni(&mut self, source: &Source) {
         let (file, known) = (&source.file, &mut *self.known);
         if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&file.text) {
-            let what = if error.is_eof() { "it ends before its closing brace" } else { "this is not valid JSON" };
+            let what = if error.is_eof() {
+                "it ends before its closing brace".to_owned()
+            } else {
+                format!("this is not valid JSON: {error}")
+            };
             known.findings.syntax(&file.place(error.line().min(file.text.lines().count())), what);
         }
         // By its marks, which a broken file has too.

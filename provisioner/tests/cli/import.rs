@@ -461,6 +461,7 @@ fn a_pasted_file_is_told_what_spoils_it() {
         ("name: a\ndata-dir: /a\nb:\n\tc: d".to_owned(), "spaces in place of tabs"),
         ("[masters]\ncp1\u{a0}ip=198.51.100.11".to_owned(), "no-break space"),
         ("// ours\n{\"cniVersion\": \"1.0.0\"}".to_owned(), "not valid JSON"),
+        ("{\"cniVersion\": \"1.0.0\", \"plugins\": [1,]}".to_owned(), "not valid JSON: "),
     ] {
         project.write("pasted", text);
         finds(&import(&project, "pasted", 1).1, "import.syntax", &["pasted:", cause]);
