@@ -14,18 +14,12 @@ pub mod mounts;
 pub mod netfilter;
 pub mod probe;
 pub mod program;
+pub mod runtime;
 pub mod sockets;
 pub mod systemd;
 pub mod turn;
 
-/// Runs `future` to its end on the calling thread.
-pub fn block_on<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let output = runtime.block_on(future);
-    // Dropping it would wait for a name lookup that has already been given up on.
-    runtime.shutdown_background();
-    Ok(output)
-}
+pub use runtime::block_on;
 
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
