@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use joinwright_common::durable;
@@ -22,6 +23,9 @@ const FORMAT: u32 = 1;
 /// A log's state is in its name, because a rename works on a full disk.
 const OPEN: &str = ".open.json";
 const CLOSED: &str = ".json";
+const MAX_LOGS: usize = 10;
+/// How long a finished apply's log may keep a key or a token.
+const MAX_SECRET_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// How things were before. A new field needs a default, so that older logs still open.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,6 +42,8 @@ pub struct Log {
     pub restarted_containerd: bool,
     pub firewall_added: Vec<Placed>,
     pub firewall_removed: Vec<Placed>,
+    /// The private keys that the apply took off the host. No copy is kept, so they cannot be restored.
+    pub removed_keys: Vec<String>,
     #[serde(skip)]
     number: u64,
     #[serde(skip)]
@@ -59,23 +65,50 @@ pub struct FolderRecord {
     pub before: Option<Access>,
 }
 
-impl Log {
-    fn path(&self, ending: &str) -> PathBuf {
-        format!("{FOLDER}/{:06}{ending}", self.number).into()
+impl FileRecord {
+    fn held_private_key(&self) -> bool {
+        self.before.content().is_some_and(|content| memchr::memmem::find(content, b"PRIVATE KEY-----").is_some())
     }
 
-    /// Its number, and whether it is open.
-    fn newest() -> Result<Option<(u64, bool)>> {
+    /// A file that not everyone may read counts too, as kubeadm's config with its token.
+    fn held_secret(&self) -> bool {
+        self.held_private_key() || matches!(&self.before, Entry::File { access, .. } if access.mode.0 & 0o004 == 0)
+    }
+
+    fn is_removed_key(&self) -> bool {
+        self.kind.is_credential()
+            && self.held_private_key()
+            && self.written.last() == Some(&Entry::Absent.fingerprint())
+    }
+}
+
+impl Log {
+    fn path(&self, ending: &str) -> PathBuf {
+        path_of(self.number, ending)
+    }
+
+    /// Each log's number, and whether it is open; oldest first.
+    fn list() -> Result<Vec<(u64, bool)>> {
         let parse = |name: &String| {
             Some((name.strip_suffix(OPEN).or(name.strip_suffix(CLOSED))?.parse().ok()?, name.ends_with(OPEN)))
         };
-        Ok(files::names(FOLDER)?.iter().filter_map(parse).max())
+        let mut logs: Vec<_> = files::names(FOLDER)?.iter().filter_map(parse).collect();
+        logs.sort_unstable();
+        Ok(logs)
+    }
+
+    fn newest() -> Result<Option<(u64, bool)>> {
+        Ok(Self::list()?.pop())
+    }
+
+    fn read(number: u64, is_open: bool) -> Result<Option<Self>> {
+        let path = path_of(number, if is_open { OPEN } else { CLOSED });
+        Ok(stored::read(path, FORMAT)?.map(|log| Self { number, is_open, ..log }))
     }
 
     pub fn latest() -> Result<Option<Self>> {
         let Some((number, is_open)) = Self::newest()? else { return Ok(None) };
-        let path = Self { number, ..Self::default() }.path(if is_open { OPEN } else { CLOSED });
-        Ok(stored::read(path, FORMAT)?.map(|log| Self { number, is_open, ..log }))
+        Self::read(number, is_open)
     }
 
     /// An apply that was cut off keeps its log, since only that knows how things were.
@@ -98,7 +131,10 @@ impl Log {
     pub fn record(&mut self, change: &Change) -> Result<()> {
         match change {
             Change::File { path, kind, old, new } => match self.files.iter_mut().find(|record| record.path == *path) {
-                Some(record) => record.written.push(new.fingerprint()),
+                Some(record) => {
+                    record.written.retain(|earlier| *earlier != new.fingerprint());
+                    record.written.push(new.fingerprint());
+                }
                 None => self.files.push(FileRecord {
                     path: path.clone(),
                     kind: *kind,
@@ -150,7 +186,19 @@ impl Log {
     }
 
     pub fn close(&self) -> Result<()> {
-        self.rename(OPEN, CLOSED)
+        self.rename(OPEN, CLOSED)?;
+        prune();
+        Ok(())
+    }
+
+    /// Rewrites a closed log without the keys that its apply removed. The host is no longer meant to hold them.
+    fn forget_removed_keys(&mut self) -> Result<()> {
+        let removed: Vec<_> = self.files.extract_if(.., |record| record.is_removed_key()).map(|it| it.path).collect();
+        if removed.is_empty() {
+            return Ok(());
+        }
+        self.removed_keys.extend(removed);
+        durable::write(&self.path(CLOSED), &serde_json::to_vec_pretty(self)?, Mode::PRIVATE, None)
     }
 
     pub fn reopen(&mut self) -> Result<()> {
@@ -167,6 +215,45 @@ impl Log {
             let _ = fs::remove_file(durable::staging_path(Path::new(&record.path)));
         }
     }
+}
+
+fn path_of(number: u64, ending: &str) -> PathBuf {
+    format!("{FOLDER}/{number:06}{ending}").into()
+}
+
+/// A date far in the future counts as old, or a clock that was wrong once would keep the file for good.
+fn is_too_old_for_secrets(path: &Path) -> Result<bool> {
+    let written = path.metadata()?.modified()?;
+    Ok(SystemTime::now().duration_since(written).unwrap_or_else(|ahead| ahead.duration()) > MAX_SECRET_AGE)
+}
+
+/// Deletes the finished logs that are too many, or have kept a secret for too long. The next apply tries again after a
+/// failure, which is no reason to fail this one.
+pub fn prune() {
+    if let Err(error) = try_prune() {
+        ::log::warn!("cannot prune {FOLDER}: {error:#}");
+    }
+}
+
+fn try_prune() -> Result<()> {
+    let closed: Vec<_> = Log::list()?.into_iter().filter(|(_, is_open)| !is_open).map(|(number, _)| number).collect();
+    // Logs are undone newest first, so those before a deleted one are of no use.
+    let mut first_kept = closed.len().saturating_sub(MAX_LOGS);
+    let mut kept = Vec::new();
+    for (index, &number) in closed.iter().enumerate().skip(first_kept) {
+        let log = Log::read(number, false).ok().flatten();
+        let may_hold_secret = log.as_ref().is_none_or(|log| log.files.iter().any(FileRecord::held_secret));
+        if may_hold_secret && is_too_old_for_secrets(&path_of(number, CLOSED))? {
+            first_kept = index + 1;
+            kept.clear();
+        } else {
+            kept.extend(log);
+        }
+    }
+    for &number in &closed[..first_kept] {
+        Entry::Absent.write(&path_of(number, CLOSED))?;
+    }
+    kept.iter_mut().try_for_each(Log::forget_removed_keys)
 }
 
 /// `key`, then the values that the kernel changes with it.

@@ -93,6 +93,9 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
 
     work.finish(log.is_resumed());
     if options.dry_run || (work.changes.is_empty() && !log.is_resumed()) {
+        if !options.dry_run {
+            log::prune();
+        }
         return Ok(work);
     }
     work.changes.iter().try_for_each(|change| log.record(change))?;

@@ -21,6 +21,12 @@ use crate::system::kubeadm::Kubeconfig;
 /// Returns the reasons to refuse.
 pub fn plan(log: &Log, work: &mut Work) -> Result<Vec<String>> {
     let mut reasons = Vec::new();
+    for path in &log.removed_keys {
+        if !files::exists(path)? {
+            reasons
+                .push(format!("the apply removed the key {path} and kept no copy; a bundle that has it restores it"));
+        }
+    }
     for record in log.files.iter().rev() {
         let now = Entry::read(&record.path)?;
         let is_ours = record.written.contains(&now.fingerprint()) || now.fingerprint() == record.before.fingerprint();

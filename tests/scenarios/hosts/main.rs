@@ -9,6 +9,7 @@ mod peer_paths;
 mod rendered;
 mod sysctl;
 mod transaction;
+mod undo_logs;
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
