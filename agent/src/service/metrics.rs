@@ -12,12 +12,12 @@ use hyper_util::rt::TokioIo;
 use joinwright_model::join;
 use joinwright_model::report::{Phase, Status};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 
 use super::Board;
+use crate::system::accept::{self, Limits};
 
-const MOST_CONNECTIONS: usize = 32;
 const CONNECTION: Duration = Duration::from_secs(5);
+const LIMITS: Limits = Limits { total: 256, per_address: 128, first_byte: CONNECTION };
 const RETRY: Duration = Duration::from_secs(2);
 
 fn exposition(board: &Board, generation: u64) -> String {
@@ -54,7 +54,7 @@ fn health(board: &Board) -> Result<(), String> {
     }
 }
 
-async fn converse(stream: TcpStream, board: Board, generation: u64) {
+async fn handle(stream: TcpStream, board: Board, generation: u64) {
     let service = hyper::service::service_fn(|request: http::Request<_>| {
         let (status, body) = match request.uri().path() {
             "/metrics" => (StatusCode::OK, exposition(&board, generation)),
@@ -87,14 +87,6 @@ pub async fn serve(address: Option<SocketAddr>, board: &Board, generation: u64) 
         }
         bound = TcpListener::bind(address).await;
     };
-    let mut running = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = running.join_next() => {}
-            accepted = listener.accept(), if running.len() < MOST_CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(running.spawn(converse(stream, board.clone(), generation))),
-                Err(_) => tokio::time::sleep(RETRY).await,
-            },
-        }
-    }
+    let board = board.clone();
+    accept::serve(listener, LIMITS, move |stream, _, _| handle(stream, board, generation)).await;
 }

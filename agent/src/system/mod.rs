@@ -1,5 +1,6 @@
 //! One module for each outside system. Nothing here judges.
 
+pub mod accept;
 pub mod answers;
 pub mod cni;
 pub mod cri;

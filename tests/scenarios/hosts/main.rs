@@ -3,6 +3,7 @@
 mod apply;
 mod firewall_managers;
 mod firewall_rules;
+mod idle_connections;
 mod peer_guards;
 mod peer_identity;
 mod peer_paths;
