@@ -54,6 +54,14 @@ impl Report {
 /// Where an agent gives the operator its `Latest`.
 pub const ROUTE: &str = "/v1/report";
 
+/// The body of a request to `ROUTE`. It may be empty, and an agent may ignore it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Query {
+    /// Run every check now. The answer comes at once, and names the round to wait for in `fresh_round`.
+    pub fresh: bool,
+}
+
 /// What the service has to say.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -63,9 +71,16 @@ pub struct Latest {
     pub generation: u64,
     /// `None` before the first round of checks, and during `bootstrap`.
     pub report: Option<Report>,
+    /// Since the report's round began.
     pub age_seconds: u64,
-    /// No round has ended for far longer than the interval.
+    /// Since the slow checks last ran. Most rounds only repeat their findings.
+    pub slow_checks_age_seconds: Option<u64>,
+    /// No round has ended for far longer than the interval, or since the bundle changed.
     pub is_stale: bool,
+    /// The number of the report's round.
+    pub round: Option<u64>,
+    /// The round that will answer `Query::fresh`. `None` if the agent cannot start one.
+    pub fresh_round: Option<u64>,
 }
 
 /// For those who cannot see the agent's own list.

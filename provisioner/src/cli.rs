@@ -33,7 +33,7 @@ enum Command {
     Secrets(secrets::Command),
     /// Print an admin kubeconfig
     Kubeconfig(kubeconfig::Arguments),
-    /// Ask every node's agent for its latest report
+    /// Ask every node's agent for its latest report, or for a fresh one
     Status(status::Arguments),
     /// Print the JSON Schema of the cluster file
     Schema,

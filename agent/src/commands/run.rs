@@ -3,17 +3,21 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use joinwright_common::exit::{Exit, bad_input};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::bundle::{Bundle, INSTALLED};
+use crate::expected::Expected;
+use crate::facts::Facts;
 use crate::server::{Agent, Shared};
-use crate::service::{self, metrics};
+use crate::service::{self, Command, Publisher, metrics};
 use crate::system::block_on;
 
 const TICK: Duration = Duration::from_secs(1);
+/// The longest that a stop waits for the API server.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,10 +44,30 @@ fn load(arguments: &Arguments, shared: &Shared) -> Result<(Bundle, Arc<Agent>)> 
     Ok((bundle.clone(), Agent::new(bundle, shared)?))
 }
 
+/// Marks the Node's condition as unknown, since nothing will keep it up to date.
+async fn stop(bundle: Bundle, publisher: Publisher) {
+    notify(NotifyState::Stopping);
+    let publish = move || publisher.stop(&Facts::new(Expected::from_bundle(bundle, None)));
+    if tokio::time::timeout(STOP_TIMEOUT, tokio::task::spawn_blocking(publish)).await.is_err() {
+        log::warn!("the Node's condition keeps its last value, because the API server did not answer in time");
+    }
+}
+
 async fn serve(arguments: &Arguments) -> Result<Exit> {
-    let (shared, mut hangups, (orders, inbox)) = (Shared::new(false), signal(SignalKind::hangup())?, mpsc::channel());
-    let (mut version, mut loaded, board) = (installed_version(), load(arguments, &shared)?, shared.board.clone());
-    let checker = std::thread::Builder::new().spawn(move || service::keep_checking(&inbox, &board))?;
+    let mut hangups = signal(SignalKind::hangup())?;
+    let mut terminations = signal(SignalKind::terminate())?;
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let shared = Shared::new(false);
+    let mut version = installed_version();
+    let mut loaded = load(arguments, &shared)?;
+    let publisher = Publisher::default();
+    let (commands, inbox) = mpsc::channel();
+    shared.board.set_checker(commands.clone());
+    let checker = {
+        let board = shared.board.clone();
+        let publisher = publisher.clone();
+        std::thread::Builder::new().spawn(move || service::keep_checking(&inbox, &board, &publisher))?
+    };
     let watchdog = sd_notify::watchdog_enabled().map(|period| period / 4);
     let watch = async {
         while !checker.is_finished() && !shared.board.is_stuck() {
@@ -52,13 +76,13 @@ async fn serve(arguments: &Arguments) -> Result<Exit> {
         }
     };
     tokio::pin!(watch);
-    loop {
+    let outcome = loop {
         let (bundle, agent) = &loaded;
         let (settings, generation) = (&bundle.manifest.plan.agent, bundle.manifest.generation);
         let interval = arguments.interval.unwrap_or(Duration::from_secs(settings.interval_seconds)).max(TICK / 10);
         let start = || {
             // The first round asks this agent too, so it listens first.
-            let _ = orders.send((bundle.clone(), interval));
+            let _ = commands.send(Command::Configure(Box::new((bundle.clone(), interval))));
             notify(NotifyState::Ready);
         };
         let replaced = async {
@@ -71,14 +95,18 @@ async fn serve(arguments: &Arguments) -> Result<Exit> {
             () = metrics::serve(settings.metrics, &shared.board, generation) => {}
             () = replaced => log::info!("the bundle has changed"),
             _ = hangups.recv() => log::info!("reloading"),
-            () = &mut watch => bail!("its checks have stopped"),
+            _ = terminations.recv() => break Ok(Exit::Fine),
+            _ = interrupts.recv() => break Ok(Exit::Fine),
+            () = &mut watch => break Err(anyhow!("its checks have stopped")),
         }
         version = installed_version();
         match load(arguments, &shared) {
             Ok(new) => loaded = new,
             Err(error) => log::error!("keeping the earlier bundle, because {error:#}"),
         }
-    }
+    };
+    stop(loaded.0, publisher).await;
+    outcome
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {

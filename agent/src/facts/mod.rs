@@ -93,6 +93,12 @@ impl Memory {
     pub fn of_service(interval: Duration) -> Self {
         Self { interval: Some(interval), ..Self::default() }
     }
+
+    /// Has the next look ask the API server and etcd, even if they have been down.
+    pub fn reset_backoff(&mut self) {
+        self.api = Default::default();
+        self.etcd = Default::default();
+    }
 }
 
 #[derive(Clone)]

@@ -1,24 +1,20 @@
 //! What a control plane does for another node: let it in, label it, and take it out.
 
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use joinwright_model::join;
 use joinwright_model::plan::Peer;
 use rcgen::SubjectPublicKeyInfo;
-use time::Duration;
 
+use super::leases::LeaseTracker;
 use super::routes::Refusal;
 use crate::facts::Facts;
 use crate::peer::protocol::Claim;
 use crate::peer::tls::Identity;
 use crate::state::Unfinished;
 use crate::system::kubernetes::nodes::{self, Lease, Node};
-
-/// The kubelet's own term for its lease.
-const LEASE: Duration = Duration::seconds(40);
-/// It renews every 10 s.
-const ONE_RENEWAL: Duration = Duration::seconds(15);
 
 fn not_yet(reason: impl ToString) -> Refusal {
     (StatusCode::SERVICE_UNAVAILABLE, reason.to_string())
@@ -61,6 +57,24 @@ fn look_up(facts: &Facts, peer: &Peer) -> Result<Option<(Node, Lease)>, Refusal>
     found.map_err(|unread| not_yet(unread.reason))
 }
 
+/// The Node, its lease, and for how long that is known not to have been renewed.
+fn observe(facts: &Facts, peer: &Peer, leases: &LeaseTracker) -> Result<Option<(Node, Lease, Duration)>, Refusal> {
+    let name = peer.name.as_str();
+    let Some((node, lease)) = look_up(facts, peer).inspect_err(|_| leases.forget(name))? else { return Ok(None) };
+    let unrenewed_for = leases.observe(name, &lease, Instant::now());
+    Ok(Some((node, lease, unrenewed_for)))
+}
+
+/// Whether a kubelet may still be running under this Node's name.
+fn may_be_in_use(node: &Node, lease: &Lease, unrenewed_for: Duration) -> bool {
+    match node.condition("Ready").map(|ready| ready.status.as_str()) {
+        Some("True") => true,
+        // The node controller has already waited out the lease.
+        Some("Unknown") => unrenewed_for < lease.longest_renewal_gap(),
+        _ => unrenewed_for < lease.duration,
+    }
+}
+
 fn held<T>(node: Node, lease: Lease) -> Claim<T> {
     Claim::Held { renewed: lease.renewed, addresses: node.addresses }
 }
@@ -69,11 +83,12 @@ fn is_at(node: &Node, peer: &Peer) -> bool {
     node.addresses.contains(&peer.addresses.primary())
 }
 
-pub fn pass(facts: &Facts, peer: &Peer, key: String) -> Result<Claim<String>, Refusal> {
+pub fn pass(facts: &Facts, peer: &Peer, key: String, leases: &LeaseTracker) -> Result<Claim<String>, Refusal> {
     let key = hex::decode(key).ok().and_then(|der| SubjectPublicKeyInfo::from_der(&der).ok());
     let key = key.ok_or((StatusCode::BAD_REQUEST, "the request is not a public key".to_owned()))?;
-    let is_live = |(node, lease): &(Node, Lease)| node.ready || lease.age.is_some_and(|age| age < LEASE);
-    if let Some((node, lease)) = look_up(facts, peer)?.filter(is_live) {
+    if let Some((node, lease, unrenewed_for)) = observe(facts, peer, leases)?
+        && may_be_in_use(&node, &lease, unrenewed_for)
+    {
         return Ok(held(node, lease));
     }
     let certificate = crate::pass::issue(peer.name.as_str(), &key).map_err(|error| not_yet(format!("{error:#}")))?;
@@ -95,8 +110,8 @@ pub fn label(facts: &Facts, peer: &Peer, (): ()) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub fn leave(facts: &Facts, peer: &Peer, machine_id: String) -> Result<Claim<bool>, Refusal> {
-    let Some((node, lease)) = look_up(facts, peer)? else { return Ok(Claim::Granted(false)) };
+pub fn leave(facts: &Facts, peer: &Peer, machine_id: String, leases: &LeaseTracker) -> Result<Claim<bool>, Refusal> {
+    let Some((node, lease, unrenewed_for)) = observe(facts, peer, leases)? else { return Ok(Claim::Granted(false)) };
     if !is_at(&node, peer) || node.machine_id != machine_id {
         return Err(never(format!(
             "the Node {} is another machine's, at {}",
@@ -104,7 +119,7 @@ pub fn leave(facts: &Facts, peer: &Peer, machine_id: String) -> Result<Claim<boo
             join(&node.addresses, " and ")
         )));
     }
-    if lease.age.is_some_and(|age| age < ONE_RENEWAL) {
+    if unrenewed_for < lease.longest_renewal_gap() {
         return Ok(held(node, lease));
     }
     let deleted = facts.administer("it cannot delete the Node", async |client| nodes::delete(client, &node).await);

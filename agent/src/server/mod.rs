@@ -2,6 +2,7 @@
 
 mod admission;
 mod check_in;
+mod leases;
 mod listener;
 mod routes;
 
@@ -46,6 +47,7 @@ pub struct Shared {
     started: Instant,
     /// It stands in for the service.
     is_waiting: bool,
+    leases: leases::LeaseTracker,
     pub board: Board,
 }
 
@@ -60,7 +62,13 @@ pub struct Agent {
 
 impl Shared {
     pub fn new(is_waiting: bool) -> Self {
-        Self { memory: Arc::default(), started: Instant::now(), is_waiting, board: Board::default() }
+        Self {
+            memory: Arc::default(),
+            started: Instant::now(),
+            is_waiting,
+            leases: Default::default(),
+            board: Board::default(),
+        }
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {

@@ -93,7 +93,7 @@ impl Call {
             route if self.caller.is_operator != (route == report::ROUTE) => {
                 Err((StatusCode::FORBIDDEN, "the operator may ask for the report, and nobody else".to_owned()))
             }
-            report::ROUTE => json(&self.agent.shared.board.latest(&self.agent.bundle)),
+            report::ROUTE => json(&self.report(&body)?),
             protocol::HELLO => json(&self.welcome(parse(&body)?).await?),
             protocol::ECHO => json(&parse::<String>(&body)?),
             protocol::WATCH => {
@@ -121,12 +121,27 @@ impl Call {
                 Err((StatusCode::FORBIDDEN, "a worker has no business with etcd's data".to_owned()))
             }
             protocol::STANDING => json(&self.standing(parse(&body)?).await?),
-            protocol::PASS => json(&self.as_control_plane(parse(&body)?, admission::pass).await?),
+            protocol::PASS => {
+                let leases = self.agent.shared.leases.clone();
+                let serve = move |facts: &Facts, peer: &Peer, key| admission::pass(facts, peer, key, &leases);
+                json(&self.as_control_plane(parse(&body)?, serve).await?)
+            }
             protocol::LABEL => json(&self.as_control_plane((), admission::label).await?),
-            protocol::LEAVE => json(&self.as_control_plane(parse(&body)?, admission::leave).await?),
+            protocol::LEAVE => {
+                let leases = self.agent.shared.leases.clone();
+                let serve = move |facts: &Facts, peer: &Peer, id| admission::leave(facts, peer, id, &leases);
+                json(&self.as_control_plane(parse(&body)?, serve).await?)
+            }
             protocol::ETCD_DATA => json(&self.agent.look(testimony).await.map_err(failed)?),
             _ => Err((StatusCode::NOT_FOUND, "there is no such route".to_owned())),
         }
+    }
+
+    fn report(&self, body: &[u8]) -> Result<report::Latest, Refusal> {
+        let board = &self.agent.shared.board;
+        let query: Option<report::Query> = if body.is_empty() { None } else { parse(body)? };
+        let fresh_round = if query.is_some_and(|query| query.fresh) { board.request_full_round() } else { None };
+        Ok(report::Latest { fresh_round, ..board.latest(&self.agent.bundle) })
     }
 
     async fn standing(&self, relays: bool) -> Result<Standing, Refusal> {
@@ -141,7 +156,7 @@ impl Call {
     async fn as_control_plane<Request: Send + 'static, T: Send + 'static>(
         &self,
         request: Request,
-        serve: fn(&Facts, &Peer, Request) -> Result<T, Refusal>,
+        serve: impl FnOnce(&Facts, &Peer, Request) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let (caller, address) = (self.caller.clone(), self.address);
         let served =

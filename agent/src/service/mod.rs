@@ -6,7 +6,7 @@ mod publish;
 mod round;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use joinwright_model::report::Status;
 
@@ -14,13 +14,29 @@ use crate::bundle::Bundle;
 use crate::rules::damping::{Change, Damper};
 use crate::system::turn;
 pub use board::Board;
-use publish::Publisher;
+use board::Posted;
+pub use publish::Publisher;
 use round::Rounds;
 
 const DURING_BOOTSTRAP: Duration = Duration::from_secs(1);
 
 /// A bundle, and the time between its rounds.
 pub type Orders = (Bundle, Duration);
+
+/// To the thread that runs the checks. Each starts a round at once.
+pub enum Command {
+    Configure(Box<Orders>),
+    CheckNow,
+}
+
+/// The newest settings among these commands.
+fn newest_orders(commands: impl Iterator<Item = Command>) -> Option<Orders> {
+    let orders = commands.filter_map(|command| match command {
+        Command::Configure(orders) => Some(*orders),
+        Command::CheckNow => None,
+    });
+    orders.last()
+}
 
 fn log(Change { from, finding }: &Change) {
     let level = match finding.status {
@@ -38,32 +54,44 @@ fn jittered(interval: Duration) -> Duration {
     interval.mul_f64(0.85 + f64::from(random) / 2550.0)
 }
 
-/// Returns when nobody can give orders any more. New orders start a whole round at once.
-pub fn keep_checking(orders: &Receiver<Orders>, board: &Board) {
-    let (mut damper, mut publisher) = (Damper::default(), Publisher::default());
-    let Ok(mut rounds) = orders.recv().map(Rounds::new) else { return };
+/// Runs rounds, from the first `Command::Configure` on.
+pub fn keep_checking(commands: &Receiver<Command>, board: &Board, publisher: &Publisher) {
+    let mut damper = Damper::default();
+    let first = commands.iter().find_map(|command| newest_orders(std::iter::once(command)));
+    let Some(mut rounds) = first.map(Rounds::new) else { return };
     loop {
         let start = Instant::now();
         // What a bootstrap is about to create would be reported as missing.
         let next = if !rounds.has_seen_it_joined() && turn::is_long_taken() {
-            board.clear();
+            board.pause();
             rounds.start_over();
             start + DURING_BOOTSTRAP
         } else {
-            board.begin_round();
-            let (facts, mut report) = rounds.next();
+            let is_fresh = board.begin_round();
+            let (facts, mut report) = rounds.next(is_fresh);
             let changes = damper.damp(&mut report.findings);
             let report = joinwright_model::report::Report::new(report.node, report.phase, report.findings);
             changes.iter().for_each(log);
             publisher.publish(&facts, &report, &changes);
-            board.post(report, rounds.interval, start.elapsed());
+            board.post(Posted {
+                report,
+                generation: rounds.generation(),
+                interval: rounds.interval,
+                started: start,
+                full_round_started: rounds.full_round_started.min(start),
+                took: start.elapsed(),
+                time: SystemTime::now(),
+            });
             start + jittered(rounds.interval)
         };
         // After a slow round there is still a rest.
-        match orders
-            .recv_timeout(next.saturating_duration_since(Instant::now()).max(rounds.interval / 10).min(next - start))
-        {
-            Ok(newest) => rounds = Rounds::new(orders.try_iter().last().unwrap_or(newest)),
+        let rest = next.saturating_duration_since(Instant::now()).max(rounds.interval / 10).min(next - start);
+        match commands.recv_timeout(rest) {
+            Ok(command) => {
+                if let Some(orders) = newest_orders(std::iter::once(command).chain(commands.try_iter())) {
+                    rounds = Rounds::new(orders);
+                }
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }

@@ -1,6 +1,7 @@
 //! The Node's condition and its events, for `kubectl describe node`.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use joinwright_model::join;
 use joinwright_model::report::{Finding, Report, Status};
@@ -16,10 +17,15 @@ const CONDITION: &str = "JoinwrightProblem";
 const MOST_WAITING: usize = 20;
 const LONGEST_MESSAGE: usize = 1000;
 
+/// The lock is held while writing, so that no round overwrites the condition that says the service has stopped.
+#[derive(Clone, Default)]
+pub struct Publisher(Arc<Mutex<State>>);
+
 #[derive(Default)]
-pub struct Publisher {
+struct State {
     waiting: VecDeque<Event>,
     has_complained: bool,
+    is_stopped: bool,
 }
 
 pub fn in_full(finding: &Finding) -> String {
@@ -59,6 +65,32 @@ fn event(Change { finding, .. }: &Change) -> Option<Event> {
 }
 
 impl Publisher {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn publish(&self, facts: &Facts, report: &Report, changes: &[Change]) {
+        let mut state = self.state();
+        if !state.is_stopped {
+            state.publish(facts, condition(report), changes);
+        }
+    }
+
+    /// Sets the condition to `Unknown`, and publishes nothing after that.
+    pub fn stop(&self, facts: &Facts) {
+        let mut state = self.state();
+        state.is_stopped = true;
+        let stopped = Condition {
+            kind: CONDITION.into(),
+            status: "Unknown".into(),
+            reason: "AgentStopped".into(),
+            message: "joinwright-agent has stopped, so this node is not being checked".into(),
+        };
+        state.publish(facts, stopped, &[]);
+    }
+}
+
+impl State {
     fn send(&mut self, facts: &Facts, node: &Node, wanted: Option<Condition>) -> Result<(), String> {
         let sent = facts.ask_as_kubelet(async |client| {
             if let Some(wanted) = &wanted {
@@ -73,7 +105,7 @@ impl Publisher {
         sent.map_err(|unread| unread.reason)?.map_err(|trouble| trouble.to_string())
     }
 
-    pub fn publish(&mut self, facts: &Facts, report: &Report, changes: &[Change]) {
+    fn publish(&mut self, facts: &Facts, condition: Condition, changes: &[Change]) {
         if !facts.expected.has_joined() || !facts.expected.roles.runs_kubelet() {
             return;
         }
@@ -82,7 +114,7 @@ impl Publisher {
         // That the Node cannot be read is a finding already.
         let Ok(Ok(Some(node))) = facts.own_node() else { return };
         let is_own = facts.expected.addresses.iter().any(|address| node.addresses.contains(address));
-        let wanted = Some(condition(report)).filter(|wanted| is_own && node.condition(CONDITION) != Some(wanted));
+        let wanted = Some(condition).filter(|wanted| is_own && node.condition(CONDITION) != Some(wanted));
         if wanted.is_some() || !self.waiting.is_empty() {
             let sent = self.send(facts, node, wanted);
             if let (Err(why), false) = (&sent, self.has_complained) {

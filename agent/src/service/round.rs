@@ -1,6 +1,6 @@
 //! Which checks run in which round.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use joinwright_model::report::{Phase, Report, Status};
 
@@ -32,6 +32,8 @@ pub struct Rounds {
     pub interval: Duration,
     memory: Memory,
     number: u64,
+    /// When the last round that ran every check began.
+    pub full_round_started: Instant,
     phase: Option<Phase>,
     last: Verdicts,
     /// Asking systemd is a third of a light round, whose checks need only which files a unit has.
@@ -45,10 +47,15 @@ impl Rounds {
             interval,
             memory: Memory::of_service(interval),
             number: 0,
+            full_round_started: Instant::now(),
             phase: None,
             last: Vec::new(),
             units: None,
         }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.bundle.manifest.generation
     }
 
     pub fn has_seen_it_joined(&self) -> bool {
@@ -67,11 +74,18 @@ impl Rounds {
         self.last.iter().find(|(own, _)| *own == id).map_or(Status::Pass, |(_, verdict)| gravity(verdict.status))
     }
 
-    /// A check that does not run keeps its last verdict.
-    pub fn next(&mut self) -> (Facts, Report) {
+    /// A check that does not run keeps its last verdict. With `is_fresh` all run, and no earlier answer is reused.
+    pub fn next(&mut self, is_fresh: bool) -> (Facts, Report) {
+        if is_fresh {
+            self.memory.reset_backoff();
+        }
         let mut facts = self.facts();
         if self.phase.replace(facts.expected.phase) != Some(facts.expected.phase) {
             (self.number, self.last) = (0, Vec::new());
+        }
+        let is_full = is_fresh || self.number.is_multiple_of(EVERY);
+        if is_full {
+            self.full_round_started = Instant::now();
         }
         let has_joined = facts.expected.has_joined();
         let all =
@@ -81,8 +95,7 @@ impl Rounds {
         // Right after a start or a new bundle, the other nodes are likely to be joining.
         let is_awaited =
             |it: &Check| it.id == "cluster.nodes" && self.number < EVERY && self.status_of(it.id) > Status::Pass;
-        let is_due =
-            |it: &&Check| self.number.is_multiple_of(EVERY) || !it.is_among(SELDOM) || is_urgent(it) || is_awaited(it);
+        let is_due = |it: &&Check| is_full || !it.is_among(SELDOM) || is_urgent(it) || is_awaited(it);
         let due: Vec<_> = all().filter(is_due).collect();
         let is_light = due.iter().all(|check| !check.is_among(SELDOM) && !is_urgent(check));
         if let Some(units) = self.units.take().filter(|_| is_light) {

@@ -8,18 +8,20 @@ use joinwright_common::exit::Exit;
 use joinwright_common::output::{Output, table, tell, versioned};
 use joinwright_model::names::{NodeName, Roles};
 use joinwright_model::plan::Peer;
-use joinwright_model::report::{Finding, Latest, Report, Status};
+use joinwright_model::report::{Finding, Query, Report, Status};
 use joinwright_model::{count, join};
 use serde::Serialize;
 
 use super::nodes::{Chosen, some_of};
-use crate::agents;
+use crate::agents::{self, Answer, NotFresh};
 use crate::lock::Lock;
 use crate::project::{Location, Project};
 use crate::render::{self, Credentials};
 use crate::secrets::{Ca, Secrets};
 
 const MOST_EVIDENCE: usize = 3;
+/// From this age of a report on, a note points to `--fresh`.
+const NOTED_AGE_SECONDS: u64 = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,7 +29,10 @@ pub struct Arguments {
     location: Location,
     #[command(flatten)]
     nodes: Chosen,
-    /// How long to wait for each agent
+    /// Have each agent run every check now, and wait for the result
+    #[arg(long)]
+    fresh: bool,
+    /// How long to wait for each answer of an agent
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = timeout)]
     timeout: Duration,
     #[command(flatten)]
@@ -50,6 +55,9 @@ struct Row {
     bundle: Option<&'static str>,
     generation: Option<u64>,
     age_seconds: Option<u64>,
+    slow_checks_age_seconds: Option<u64>,
+    #[serde(skip)]
+    not_fresh: Option<NotFresh>,
     error: Option<String>,
     report: Option<Report>,
 }
@@ -62,11 +70,13 @@ struct Problem {
     nodes: Vec<NodeName>,
 }
 
-fn row(node: &Peer, rendered: u64, answer: Result<Latest, String>) -> Row {
-    let (error, latest) = (answer.as_ref().err().cloned(), answer.ok());
+fn row(node: &Peer, rendered: u64, answer: Result<Answer, String>) -> Row {
+    let error = answer.as_ref().err().cloned();
+    let not_fresh = answer.as_ref().ok().and_then(|answer| answer.not_fresh);
+    let latest = answer.ok().map(|answer| answer.latest);
     let status = latest.as_ref().map_or("unreachable", |latest| match &latest.report {
         None => "pending",
-        Some(_) if latest.is_stale => "stale",
+        Some(_) if latest.is_stale || not_fresh.is_some() => "stale",
         Some(report) => report.status.as_str(),
     });
     let generation = latest.as_ref().map(|latest| latest.generation);
@@ -75,9 +85,39 @@ fn row(node: &Peer, rendered: u64, answer: Result<Latest, String>) -> Row {
         std::cmp::Ordering::Equal => "current",
         std::cmp::Ordering::Greater => "newer",
     });
+    let slow_checks_age_seconds = latest.as_ref().and_then(|latest| latest.slow_checks_age_seconds);
     let (age_seconds, report) = latest.and_then(|latest| Some((latest.age_seconds, latest.report?))).unzip();
     let (name, address, roles) = (node.name.clone(), node.addresses.primary(), node.roles.clone());
-    Row { name, address, roles, status, bundle, generation, age_seconds, error, report }
+    Row {
+        name,
+        address,
+        roles,
+        status,
+        bundle,
+        generation,
+        age_seconds,
+        slow_checks_age_seconds,
+        not_fresh,
+        error,
+        report,
+    }
+}
+
+/// A summary, and advice.
+fn why_stale(not_fresh: Option<NotFresh>) -> (&'static str, &'static str) {
+    match not_fresh {
+        None => (
+            "the agent's report is old, or is about an earlier bundle",
+            "Ask again with --fresh. If that fails, read `journalctl -u joinwright-agent` there.",
+        ),
+        Some(NotFresh::Unsupported) => (
+            "this release of the agent cannot be asked for a fresh report",
+            "Upgrade it, or run `joinwright-agent check` there.",
+        ),
+        Some(NotFresh::TimedOut) => {
+            ("the agent's checks did not finish in time", "Read `journalctl -u joinwright-agent` there.")
+        }
+    }
 }
 
 /// What is wrong with the node's agent or bundle, in the form of a check's finding.
@@ -96,7 +136,10 @@ fn own_problems(row: &Row, port: u16) -> Vec<Finding> {
         ("pending", _) => {
             Some(("the agent has no report yet".to_owned(), "Wait for its bootstrap or its first round."))
         }
-        ("stale", _) => Some(("the agent's report is old".to_owned(), "Read `journalctl -u joinwright-agent` there.")),
+        ("stale", _) => {
+            let (summary, advice) = why_stale(row.not_fresh);
+            Some((summary.to_owned(), advice))
+        }
         _ => None,
     };
     let of_bundle = match row.bundle {
@@ -123,6 +166,14 @@ fn by_cause(rows: &[Row], port: u16) -> Vec<Problem> {
     problems.into_values().collect()
 }
 
+fn age(row: &Row) -> Option<String> {
+    let age = row.age_seconds?;
+    Some(match row.slow_checks_age_seconds.filter(|slow| *slow > age) {
+        Some(slow) => format!("{age} s ago (slow checks: {slow} s)"),
+        None => format!("{age} s ago"),
+    })
+}
+
 fn text(rows: &[Row], problems: &[Problem]) -> String {
     let cells = |row: &Row| {
         let or_dash = |cell: Option<String>| cell.unwrap_or("-".to_owned());
@@ -133,7 +184,7 @@ fn text(rows: &[Row], problems: &[Problem]) -> String {
             or_dash(row.report.as_ref().map(|report| report.phase.to_string())),
             row.status.to_owned(),
             or_dash(row.bundle.map(str::to_owned)),
-            or_dash(row.age_seconds.map(|age| format!("{age} s ago"))),
+            or_dash(age(row)),
         ]
     };
     let head = ["NODE", "ADDRESS", "ROLES", "PHASE", "STATUS", "BUNDLE", "CHECKED"].map(str::to_owned);
@@ -174,13 +225,18 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let nodes: Vec<_> = nodes.filter(|node| arguments.nodes.has(&node.name)).collect();
     // A render need not wait for the network.
     drop(project);
-    let answers = agents::ask_all(&nodes, port, secrets.authority(Ca::Agent)?, arguments.timeout)?;
+    let query = Query { fresh: arguments.fresh };
+    let answers = agents::ask_all(&nodes, port, secrets.authority(Ca::Agent)?, arguments.timeout, &query)?;
     let rendered = |node: &Peer| lock.nodes.get(&node.name).map_or(0, |node| node.generation);
     let rows: Vec<_> = nodes.iter().zip(answers).map(|(node, answer)| row(node, rendered(node), answer)).collect();
     let problems = by_cause(&rows, port);
     let status = problems.first().map_or(Status::Pass, |problem| problem.finding.status);
     let outcome = serde_json::json!({"status": status, "nodes": rows, "problems": problems});
     arguments.output.result(&versioned(outcome), || text(&rows, &problems))?;
+    let oldest = rows.iter().filter_map(|row| row.slow_checks_age_seconds.or(row.age_seconds)).max();
+    if let Some(age) = oldest.filter(|age| *age >= NOTED_AGE_SECONDS && !arguments.fresh) {
+        tell(&format!("note: these findings are up to {age} s old. --fresh runs every check now."));
+    }
     Ok(match status {
         Status::Fail => Exit::Failed,
         Status::Unknown => Exit::Undetermined,

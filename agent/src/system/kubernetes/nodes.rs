@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use joinwright_common::x509::date;
 use joinwright_model::plan::Labels;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
 
 use super::{find, items, list, text};
 use crate::system::https::{Client, Trouble};
@@ -38,9 +38,17 @@ pub struct Condition {
 #[derive(Debug, Clone, Default)]
 pub struct Lease {
     pub holder: String,
-    /// By its holder's clock. It is for seeing a change.
+    /// By its holder's clock, which may be wrong: only a change of it means anything.
     pub renewed: String,
-    pub age: Option<time::Duration>,
+    /// How long one renewal lasts.
+    pub duration: Duration,
+}
+
+impl Lease {
+    /// A running kubelet renews within this time: a quarter of the duration, and half as much again to spare.
+    pub fn longest_renewal_gap(&self) -> Duration {
+        self.duration * 3 / 8
+    }
 }
 
 pub struct Event {
@@ -91,9 +99,14 @@ pub async fn names(client: &Client) -> Result<Vec<String>, Trouble> {
 pub async fn lease(client: &Client, name: &str) -> Result<Option<Lease>, Trouble> {
     let lease = find(client, &format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")).await?;
     Ok(lease.map(|lease| {
-        let renewed = text(&lease["spec"]["renewTime"]);
-        let age = OffsetDateTime::parse(&renewed, &Rfc3339).ok().map(|then| OffsetDateTime::now_utc() - then);
-        Lease { holder: text(&lease["spec"]["holderIdentity"]), renewed, age }
+        let spec = &lease["spec"];
+        // Never below the kubelet's default, and never so long that a wrong value holds the name for good.
+        let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or_default().clamp(40, 600);
+        Lease {
+            holder: text(&spec["holderIdentity"]),
+            renewed: text(&spec["renewTime"]),
+            duration: Duration::from_secs(seconds),
+        }
     }))
 }
 
