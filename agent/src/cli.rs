@@ -46,7 +46,13 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
+    let code = dispatch(Cli::parse().command);
+    crate::system::runtime::drain();
+    code
+}
+
+fn dispatch(command: Command) -> ExitCode {
+    match command {
         Command::Bootstrap(arguments) => arguments.output.finish(bootstrap::run(&arguments)),
         Command::Node(leave::NodeCommand::Remove(arguments)) => {
             arguments.consent.output.finish(leave::remove(&arguments))

@@ -216,7 +216,9 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
-        Reply::of(request.send().await?).await
+        // In a task, so that a caller who gives up does not cut a TLS handshake short, which the server would log.
+        let exchange = tokio::spawn(async { Reply::of(request.send().await?).await });
+        exchange.await.map_err(|error| Trouble::Other(error.to_string()))?
     }
 }
 
@@ -272,7 +274,7 @@ mod tests {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let server = std::thread::spawn(move || {
-            let mut stream = listener.incoming().nth(1).unwrap().unwrap();
+            let mut stream = listener.accept().unwrap().0;
             let mut request = [0; 4096];
             let length = stream.read(&mut request).unwrap();
             stream.write_all(reply.as_bytes()).unwrap();

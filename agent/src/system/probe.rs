@@ -10,6 +10,7 @@ use joinwright_model::net::{Endpoint, Host};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
 use serde::{Deserialize, Serialize};
+use socket2::{SockRef, Socket};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 
@@ -67,8 +68,15 @@ pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, String> {
     }
 }
 
+/// Whether the port answers a SYN. The handshake is reset in place of its last ACK, so the program on the port never
+/// sees a connection. A TLS server would log each one that closes without a word.
 pub async fn probe(target: SocketAddr) -> Reach {
-    open(None, target, None).await.err().unwrap_or(Reach::Open)
+    let half_open = |socket: &Socket| {
+        // Linux then holds the last ACK back for 200 ms, to send it with the first data.
+        socket.set_tcp_quickack(false)?;
+        socket.set_linger(Some(Duration::ZERO))
+    };
+    connect(target, half_open).await.err().unwrap_or(Reach::Open)
 }
 
 /// `largest_segment` limits what both ends put in one packet.
@@ -77,13 +85,22 @@ pub async fn open(
     target: SocketAddr,
     largest_segment: Option<u32>,
 ) -> Result<TcpStream, Reach> {
-    connect(source, target, largest_segment).await.unwrap_or_else(|error| Err(Reach::Failed(error.to_string())))
+    let configure = |socket: &Socket| {
+        if let Some(source) = source {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        largest_segment.map_or(Ok(()), |size| socket.set_tcp_mss(size))
+    };
+    connect(target, configure).await
 }
 
-async fn connect(
-    source: Option<IpAddr>,
+async fn connect(target: SocketAddr, configure: impl FnOnce(&Socket) -> io::Result<()>) -> Result<TcpStream, Reach> {
+    try_connect(target, configure).await.unwrap_or_else(|error| Err(Reach::Failed(error.to_string())))
+}
+
+async fn try_connect(
     target: SocketAddr,
-    largest_segment: Option<u32>,
+    configure: impl FnOnce(&Socket) -> io::Result<()>,
 ) -> io::Result<Result<TcpStream, Reach>> {
     // A reset and an ICMP "port unreachable" give the same errno. Only the error queue tells them apart.
     let socket = if target.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
@@ -91,12 +108,7 @@ async fn connect(
         SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
         SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
     }
-    if let Some(source) = source {
-        socket.bind((source, 0).into())?;
-    }
-    if let Some(size) = largest_segment {
-        socket2::SockRef::from(&socket).set_tcp_mss(size)?;
-    }
+    configure(&SockRef::from(&socket))?;
     let errors = socket.as_fd().try_clone_to_owned()?;
     let error = match timeout(PATIENCE, socket.connect(target)).await {
         Ok(Ok(stream)) => return Ok(Ok(stream)),
@@ -151,5 +163,14 @@ mod tests {
         bound.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         assert_eq!(block_on(probe(listener.local_addr().unwrap())).unwrap(), Reach::Open);
         assert_eq!(block_on(probe(bound.local_addr().unwrap())).unwrap(), Reach::Refused);
+    }
+
+    #[test]
+    fn the_program_on_the_port_never_sees_a_probe() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        assert_eq!(block_on(probe(address)).unwrap(), Reach::Open);
+        let client = std::net::TcpStream::connect(address).unwrap();
+        assert_eq!(listener.accept().unwrap().1, client.local_addr().unwrap());
     }
 }

@@ -2,8 +2,11 @@
 
 use std::io;
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
+
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 
@@ -25,6 +28,15 @@ fn runtime() -> io::Result<&'static Runtime> {
 pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
     let runtime = runtime()?;
     Ok(tokio::task::block_in_place(|| runtime.block_on(future)))
+}
+
+/// Before the process exits, gives connections a moment to finish. A server logs a TLS handshake that is cut short.
+pub fn drain() {
+    let Some(runtime) = RUNTIME.get() else { return };
+    let start = Instant::now();
+    while runtime.metrics().num_alive_tasks() > 0 && start.elapsed() < DRAIN_TIMEOUT {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 #[cfg(test)]
