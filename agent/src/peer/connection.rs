@@ -9,6 +9,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::tls::{Identity, Tls};
@@ -28,6 +29,8 @@ pub enum Packets {
 
 pub struct Connection {
     sender: SendRequest<Full<Bytes>>,
+    /// The task that reads and writes the socket, until its result has been taken.
+    driver: Option<JoinHandle<hyper::Result<()>>>,
     address: SocketAddr,
     pub peer: Identity,
 }
@@ -48,8 +51,7 @@ impl Connection {
             timeout(probe::PATIENCE, handshake).await.map_err(|_| Trouble::Silent)?.map_err(|error| trouble(&error))?;
         let peer = Identity::of(stream.get_ref().1).ok_or(Trouble::ServerCertificate("it cannot be read".into()))?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(|error| trouble(&error))?;
-        tokio::spawn(connection);
-        Ok(Self { sender, address, peer })
+        Ok(Self { sender, driver: Some(tokio::spawn(connection)), address, peer })
     }
 
     pub async fn call<T: DeserializeOwned>(&mut self, route: &str, body: &impl Serialize) -> Result<T, Trouble> {
@@ -67,7 +69,16 @@ impl Connection {
                 status => Err(Trouble::Status(status, String::from_utf8_lossy(&body).chars().take(300).collect())),
             }
         };
-        timeout(REQUEST, exchange).await.unwrap_or(Err(Trouble::Silent))
+        match timeout(REQUEST, exchange).await.unwrap_or(Err(Trouble::Silent)) {
+            Err(Trouble::Closed) => Err(self.why_closed().await.unwrap_or(Trouble::Closed)),
+            outcome => outcome,
+        }
+    }
+
+    /// A TLS alert that comes before the request is sent reaches only the driver.
+    async fn why_closed(&mut self) -> Option<Trouble> {
+        let ended = timeout(probe::PATIENCE, self.driver.take()?).await.ok()?.ok()?;
+        Trouble::of_tls(&ended.err()?)
     }
 }
 

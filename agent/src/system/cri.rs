@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use bytes::Bytes;
+use anyhow::{Result, anyhow, bail};
 use prost::Message;
 use tokio::net::UnixStream;
 
+use super::grpc::Channel;
+
 const PATIENCE: Duration = Duration::from_secs(5);
-const UNIMPLEMENTED: &str = "12";
 
 #[derive(Debug, Clone, Default)]
 pub struct Runtime {
@@ -97,37 +97,6 @@ struct Image {
     repo_tags: Vec<String>,
 }
 
-struct Connection(h2::client::SendRequest<Bytes>);
-
-impl Connection {
-    /// One unary gRPC call. `None` if the runtime lacks the method.
-    async fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<Option<T>> {
-        let head = http::Request::post(format!("http://localhost/runtime.v1.{method}"))
-            .header("content-type", "application/grpc")
-            .header("te", "trailers");
-        let (response, mut body) = self.0.clone().ready().await?.send_request(head.body(())?, false)?;
-        let message = request.encode_to_vec();
-        // A server that lacks the method may close the stream first; its answer still says so.
-        let _ =
-            body.send_data([&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat().into(), true);
-        let (head, mut stream) = response.await?.into_parts();
-        let (mut reply, mut outcome) = (Vec::new(), head.headers);
-        if !outcome.contains_key("grpc-status") {
-            while let Some(chunk) = stream.data().await.transpose()? {
-                stream.flow_control().release_capacity(chunk.len())?;
-                reply.extend(chunk);
-            }
-            outcome = stream.trailers().await?.unwrap_or_default();
-        }
-        let field = |name| outcome.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        match field("grpc-status") {
-            "0" => Ok(Some(T::decode(reply.get(5..).context("its answer is cut short")?)?)),
-            UNIMPLEMENTED => Ok(None),
-            _ => bail!("{method} failed: {}", field("grpc-message")),
-        }
-    }
-}
-
 /// An error means that we could not ask; what the runtime does wrong is in the answer.
 pub async fn ask(socket: &str) -> Result<Answer> {
     let stream = match UnixStream::connect(socket).await {
@@ -146,15 +115,13 @@ pub async fn ask(socket: &str) -> Result<Answer> {
 }
 
 /// Apart from the rest, since a live runtime with many images may be slow at it.
-async fn images(runtime: &Connection) -> Option<Vec<String>> {
+async fn images(runtime: &Channel) -> Option<Vec<String>> {
     let listed = tokio::time::timeout(PATIENCE, runtime.call::<ListImagesResponse>("ImageService/ListImages", ()));
     Some(listed.await.ok()?.ok()?.unwrap_or_default().images.into_iter().flat_map(|image| image.repo_tags).collect())
 }
 
-async fn converse(stream: UnixStream) -> Result<Option<(Connection, Runtime)>> {
-    let (sender, driver) = h2::client::handshake(stream).await?;
-    tokio::spawn(driver);
-    let runtime = Connection(sender);
+async fn converse(stream: UnixStream) -> Result<Option<(Channel, Runtime)>> {
+    let runtime = Channel::open(stream, "http://localhost/runtime.v1").await?;
     let Some(version) = runtime.call::<VersionResponse>("RuntimeService/Version", ()).await? else {
         return Ok(None);
     };

@@ -109,6 +109,8 @@ impl From<reqwest::Error> for Trouble {
 
 pub struct Client {
     client: reqwest::Client,
+    /// The one of the endpoint's addresses that answered.
+    pub address: SocketAddr,
     base: String,
     token: Option<String>,
 }
@@ -156,6 +158,7 @@ impl Client {
         let address = open_address(endpoint).await?;
         Ok(Self {
             client: builder.resolve(&endpoint.host.to_string(), address).build().map_err(unusable)?,
+            address,
             base: format!("{}://{endpoint}", if tls { "https" } else { "http" }),
             token: credentials.token.clone().filter(|_| verified),
         })

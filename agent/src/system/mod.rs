@@ -6,6 +6,7 @@ pub mod cni;
 pub mod cri;
 pub mod etcd;
 pub mod files;
+pub mod grpc;
 pub mod https;
 pub mod iptables;
 pub mod kubeadm;

@@ -3,6 +3,7 @@
 pub mod gateway;
 pub mod local;
 pub mod metrics;
+mod rpc;
 pub mod view;
 pub mod wal;
 

@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::gateway::encode;
 use super::metrics::Metrics;
+use super::rpc::{Rpc, StatusResponse};
 use super::{Id, Member, decimal_id, number};
 use crate::system::https::{Client, Credentials, Trouble};
 
@@ -94,6 +95,23 @@ struct Status {
     is_learner: bool,
 }
 
+impl From<StatusResponse> for Status {
+    fn from(status: StatusResponse) -> Self {
+        Self {
+            header: Header { cluster_id: Id(status.header.cluster_id), member_id: Id(status.header.member_id) },
+            version: status.version,
+            leader: status.leader,
+            raft_term: status.raft_term,
+            raft_index: status.raft_index,
+            raft_applied_index: status.raft_applied_index,
+            db_size: status.db_size,
+            db_size_in_use: status.db_size_in_use,
+            errors: status.errors,
+            is_learner: status.is_learner,
+        }
+    }
+}
+
 impl Answer {
     pub async fn of(url: &EtcdUrl, credentials: &Credentials) -> Self {
         Self { url: url.clone(), view: view(url, credentials).await }
@@ -116,12 +134,20 @@ async fn why_closed(url: &EtcdUrl, credentials: &Credentials) -> Trouble {
 
 async fn view(url: &EtcdUrl, credentials: &Credentials) -> Result<View, Trouble> {
     let client = Client::connect(&url.endpoint, url.tls, credentials).await?;
-    let reply = match client.post("/v3/maintenance/status", &json!({})).await {
+    // Shows whether the gateway is on, with a call that etcd does not log.
+    let listed = match client.post("/v3/cluster/member/list", &json!({})).await {
         Err(Trouble::Closed) => return Err(why_closed(url, credentials).await),
         reply => reply?,
     };
-    match reply.json() {
-        Ok(status) => through_gateway(&client, status).await,
+    if url.tls
+        && listed.status == 200
+        && let Some(rpc) = Rpc::connect(&url.endpoint, client.address, credentials).await
+        && let Ok(status) = rpc.status().await
+    {
+        return through_gateway(&client, Some(&rpc), status.into()).await;
+    }
+    match client.post("/v3/maintenance/status", &json!({})).await?.json() {
+        Ok(status) => through_gateway(&client, None, status).await,
         Err(trouble @ Trouble::Status(..)) => match without_gateway(&client, url, credentials).await {
             Some(view) => Ok(View { gateway_trouble: Some(trouble), ..view }),
             None => Err(trouble),
@@ -140,13 +166,16 @@ fn why_no_read(is_learner: bool, has_leader: bool) -> Option<Trouble> {
     reason.map(|reason| Trouble::Other(reason.to_owned()))
 }
 
-async fn through_gateway(client: &Client, status: Status) -> Result<View, Trouble> {
+async fn through_gateway(client: &Client, rpc: Option<&Rpc>, status: Status) -> Result<View, Trouble> {
     #[derive(Deserialize)]
     struct List {
         members: Vec<Member>,
     }
     let leader = (status.leader != 0).then_some(Id(status.leader));
     let read = async {
+        if let Some(rpc) = rpc {
+            return rpc.read("health").await;
+        }
         let reply = client.post("/v3/kv/range", &json!({"key": encode("health"), "count_only": true})).await?;
         reply.json::<Json>().map(drop)
     };
