@@ -3,12 +3,14 @@
 mod apply;
 mod firewall_managers;
 mod firewall_rules;
+mod idle_connections;
 mod peer_guards;
 mod peer_identity;
 mod peer_paths;
 mod rendered;
 mod sysctl;
 mod transaction;
+mod undo_logs;
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
