@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use joinwright_common::exit::bad_input;
 use joinwright_common::{archive, files, sha256_hex};
+use joinwright_model::Invalid;
 use joinwright_model::bundle::{FILES, File, MANIFEST, Manifest};
 use joinwright_model::paths::HostPath;
 
@@ -63,10 +64,14 @@ impl Bundle {
 
     pub fn installed() -> Result<Option<Self>> {
         let Some(json) = files::read_if_present(Path::new(INSTALLED))? else { return Ok(None) };
-        let manifest = Manifest::parse(&json).map_err(|invalid| {
-            bad_input(format!("cannot use {INSTALLED}: {}. Apply the bundle again.", invalid.problem))
-        })?;
-        Ok(Some(Self { manifest: manifest.into(), json: json.into(), contents: Arc::default() }))
+        let unusable =
+            |invalid: Invalid| format!("cannot use {INSTALLED}: {}. Apply the bundle again.", invalid.problem);
+        Self::without_files(&json).map(Some).map_err(|invalid| bad_input(unusable(invalid)))
+    }
+
+    /// From a node.json alone.
+    pub fn without_files(json: &[u8]) -> Result<Self, Invalid> {
+        Ok(Self { manifest: Manifest::parse(json)?.into(), json: json.into(), contents: Arc::default() })
     }
 
     pub fn content(&self, path: &str) -> Option<&[u8]> {

@@ -35,8 +35,6 @@ pub enum Change {
         old: Entry,
         new: Entry,
     },
-    /// The undo log keeps no copy, which would leave the key on the host.
-    DeleteKey(String),
     /// It stays at a rollback, as packages do.
     CopyProgram {
         path: String,
@@ -112,7 +110,7 @@ impl Change {
             Self::Folder { .. } => 1,
             Self::File { path, new: Entry::File { .. }, .. } if path == INSTALLED => 9,
             Self::File { path, .. } if path == LEDGER => 8,
-            Self::File { .. } | Self::DeleteKey(_) | Self::CopyProgram { .. } => 2,
+            Self::File { .. } | Self::CopyProgram { .. } => 2,
             Self::RemoveFolder(_) => 3,
             Self::RemoveEtcdUser | Self::ReloadUnits => 4,
             Self::LoadModule(_) => 5,
@@ -152,7 +150,6 @@ impl Change {
                     .with_context(|| format!("cannot set up {}", path.display()))
             }
             Self::File { path, new, .. } => new.write(Path::new(path)),
-            Self::DeleteKey(path) => Entry::Absent.write(Path::new(path)),
             Self::CopyProgram { path, content } => {
                 durable::make_folders(folder_of(Path::new(path)), Mode::PUBLIC_FOLDER)?;
                 durable::write(Path::new(path), content, Mode(0o755), None)
@@ -226,7 +223,6 @@ impl fmt::Display for Change {
                 }
                 _ => write!(formatter, "change {path}"),
             },
-            Self::DeleteKey(path) => write!(formatter, "delete {path}, which this host's roles do not need"),
             Self::CopyProgram { path, .. } => write!(formatter, "copy this program to {path}, for {TIMER}"),
             Self::RemoveFolder(path) => write!(formatter, "remove the folder {path}, if it is empty"),
             Self::ReloadUnits => write!(formatter, "have systemd read its units again"),

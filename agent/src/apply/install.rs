@@ -158,9 +158,10 @@ fn is_newer(bundle: &Bundle, file: &File, own: &[u8]) -> bool {
 pub fn delete_unneeded_keys(facts: &Facts, work: &mut Work) -> Result<()> {
     let keys = facts.unneeded_keys()?.iter().filter(|key| key.removal == Removal::Safe);
     for UnneededKey { path, .. } in keys {
+        // What was planned for it as a file that has left the bundle.
         work.changes.retain(|change| !matches!(change, Change::File { path: retired, .. } if retired == path));
         work.notes.retain(|note| !note.starts_with(&format!("{path} ")));
-        work.changes.push(Change::DeleteKey(path.clone()));
+        work.put(path, Kind::Key, Entry::Absent)?;
     }
     Ok(())
 }
@@ -181,8 +182,6 @@ fn retire(file: &File, spare_what_runs: bool, work: &mut Work) -> Result<()> {
         work.notes.push(format!("{path} is no longer in the bundle. It stays, because someone has changed it."));
     } else if spare_what_runs && !is_dispensable(path) {
         work.notes.push(format!("{path} is no longer in the bundle. It stays, because the node may be using it."));
-    } else if file.kind == Kind::Authority && file.mode == Mode::PRIVATE {
-        work.changes.push(Change::DeleteKey(path.to_owned()));
     } else {
         work.put(path, file.kind, Entry::Absent)?;
     }

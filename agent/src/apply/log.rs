@@ -112,8 +112,8 @@ impl Log {
     }
 
     pub fn all_readable() -> Vec<Self> {
-        let names = files::names(FOLDER).unwrap_or_default();
-        names.iter().filter_map(|name| stored::read(format!("{FOLDER}/{name}"), FORMAT).ok().flatten()).collect()
+        let logs = Self::list().unwrap_or_default().into_iter();
+        logs.filter_map(|(number, is_open)| Self::read(number, is_open).ok().flatten()).collect()
     }
 
     /// An apply that was cut off keeps its log, since only that knows how things were.

@@ -23,7 +23,7 @@ use crate::system::systemd;
 use crate::system::turn;
 pub use change::Change;
 pub use guard::Standing;
-pub use history::earlier_manifests;
+pub use history::earlier_bundles;
 use log::Log;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -124,6 +124,10 @@ pub fn rollback(options: Options) -> Result<Work> {
     let mut work = Work::default();
     let refusals = undo::plan(&log, &mut work)?;
     guard::refuse(&refusals, options)?;
+    if let Some(earlier) = history::bundle_before(&log).filter(|_| !options.force) {
+        let standing = Standing::read(&earlier.manifest.plan)?;
+        immutable::refuse(&earlier, Bundle::installed().ok().flatten().as_ref(), &standing)?;
+    }
     timer::follow(&mut work)?;
     work.finish(log.is_resumed());
     if !options.dry_run {

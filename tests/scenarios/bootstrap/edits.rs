@@ -82,7 +82,7 @@ fn a_worker_is_not_promoted_and_keeps_no_key_of_a_control_plane() {
     refuses(w2, &["roles cannot change from worker to control-plane"]);
 
     w2.agent(&format!("apply {} --force", edited_bundle(w2))).exits(0);
-    undo_edit(w2).says("delete /etc/kubernetes/pki/ca.key");
+    undo_edit(w2).says("remove /etc/kubernetes/pki/ca.key");
     assert_eq!(keys(), "/etc/joinwright/agent/node.key");
     // The undo logs hold files in base64.
     w2.run("grep -rF $(base64 -w0 /lab/share/secrets/lab/ca.key) /var/lib/joinwright").exits(1);

@@ -30,6 +30,7 @@ fn another_data_directory_is_refused_until_the_data_is_there() {
 
     e1.sh(&format!("mv {DATA} /srv/etcd"));
     assert!(e1.apply());
+    e1.agent("rollback").exits(1).says("nothing was changed");
     e1.reboot();
     assert_eq!(e1.wait_until(&ctl(&e1, "get kept --print-value-only")), "yes");
     e1.check("--only etcd.data-dir,etcd.config").is_clean();

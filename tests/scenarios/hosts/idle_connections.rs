@@ -15,7 +15,7 @@ fn hold_connections(host: &Host<'_>, from: &str, port: u16, count: usize) {
 
 #[test]
 fn scrapes_are_answered_beside_idle_connections() {
-    let lab = Lab::rendering(&(two_nodes() + "agent: {metrics: '0.0.0.0:10291'}")).with_agents();
+    let lab = Lab::rendering(&(two_nodes() + "agent: {metrics: '0.0.0.0:10291'}"));
     let [cp1, w1] = serving(&lab);
     hold_connections(&w1, &w1.address(), 10291, 70);
     cp1.wait_until("test $(ss -Htn state established sport = 10291 | wc -l) -ge 70");
@@ -28,7 +28,7 @@ fn scrapes_are_answered_beside_idle_connections() {
 
 #[test]
 fn agents_are_answered_beside_idle_connections() {
-    let lab = Lab::rendering(&two_nodes()).with_agents();
+    let lab = Lab::rendering(&two_nodes());
     let [_cp1, w1] = serving(&lab);
     // The whole share of w1's own address, and of enough others to fill the server many times over.
     w1.sh(r#"pki=/etc/joinwright/agent

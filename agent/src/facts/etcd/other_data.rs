@@ -11,9 +11,10 @@ use crate::system::etcd::local::Folders;
 /// The data directories of this cluster's bundles that were applied here before.
 pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
     let Some(plan) = facts.expected.plan() else { return BTreeSet::new() };
-    let plans = crate::apply::earlier_manifests().into_iter().map(|manifest| manifest.plan);
+    let bundles = crate::apply::earlier_bundles();
+    let plans = bundles.iter().map(|bundle| &bundle.manifest.plan);
     let of_this_cluster = plans.filter(|earlier| earlier.kubernetes.ca_hash == plan.kubernetes.ca_hash);
-    of_this_cluster.filter_map(|earlier| Some(earlier.etcd.data_dir?.to_string())).collect()
+    of_this_cluster.filter_map(|earlier| Some(earlier.etcd.data_dir.as_ref()?.to_string())).collect()
 }
 
 /// This cluster's data in a folder that the plan no longer names.
