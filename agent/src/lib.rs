@@ -27,6 +27,7 @@ mod state;
 mod stored;
 mod survey;
 mod system;
+mod vetoes;
 
 pub use cli::main;
 

@@ -31,9 +31,23 @@ pub const DNS_DOMAIN: &str = "kubeadm.clusterConfiguration.networking.dnsDomain"
 pub const ETCD_PREFIX: &str = "kubeadm.clusterConfiguration.apiServer.extraArgs.etcd-prefix";
 pub const ENCRYPTION: &str = "kubeadm.clusterConfiguration.apiServer.extraArgs.encryption-provider-config";
 pub const CGROUP_DRIVER: &str = "kubeletConfiguration.cgroupDriver";
+pub const CLUSTER_DOMAIN: &str = "kubeletConfiguration.clusterDomain";
 pub const CPU_MANAGER_POLICY: &str = "kubeletConfiguration.cpuManagerPolicy";
 pub const MEMORY_MANAGER_POLICY: &str = "kubeletConfiguration.memoryManagerPolicy";
 pub const STATIC_POD_PATH: &str = "kubeletConfiguration.staticPodPath";
+
+/// The value of one of kubeadm's or etcd's own settings, where the cluster file does not give it.
+pub fn default_of(key: &str) -> Option<&'static str> {
+    match key {
+        DNS_DOMAIN | CLUSTER_DOMAIN => Some("cluster.local"),
+        ETCD_PREFIX => Some("/registry"),
+        CPU_MANAGER_POLICY => Some("none"),
+        MEMORY_MANAGER_POLICY => Some("None"),
+        STATIC_POD_PATH => Some("/etc/kubernetes/manifests"),
+        ENCRYPTION | ETCD_WAL_DIR | STACKED_WAL_DIR | STACKED_IMAGE_TAG => Some(UNSET),
+        _ => None,
+    }
+}
 
 /// What a setting belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,7 +83,7 @@ pub struct Setting {
     /// What the change would break.
     pub why: &'static str,
     /// How to do it properly.
-    pub how: &'static str,
+    how: &'static str,
 }
 
 const NEW_CLUSTER: &str = "Undo the edit; another value needs a new cluster.";
@@ -77,6 +91,10 @@ const REJOIN: &str = "Undo the edit, or let the node leave first: run `joinwrigh
                       plane and `joinwright-agent reset` on the node, and then deliver this bundle.";
 const MOVE_DATA: &str = "Undo the edit, or move the data first, on one member at a time: stop etcd, move the folder, \
                          deliver this bundle with `joinwright-agent apply`, and start etcd.";
+const ADD_ETCD_ROLE: &str = "Undo the edit; or to give the running node a member, run `joinwright-agent apply --force` and \
+                             then `joinwright-agent etcd join` on it.";
+const DROP_ETCD_ROLE: &str = "Undo the edit, or on the node first run `joinwright-agent etcd remove NAME` and `systemctl \
+                              disable --now etcd`.";
 const UPGRADE_ETCD: &str = "Upgrade one minor version at a time. To go back, follow etcd's own procedure first.";
 
 const fn locked(key: &'static str, why: &'static str) -> Setting {
@@ -130,13 +148,11 @@ pub const SETTINGS: &[Setting] = &[
         scope: Scope::Node,
         refused: Refused::RoleChange,
         why: "what runs on the node, its keys and its vote in etcd would no longer match its roles",
-        how: "Undo the edit, or let the node leave first: run `joinwright-agent node remove NAME` on another control \
-              plane and `joinwright-agent reset` on the node, and then deliver this bundle. To drop only the role etcd, \
-              run `joinwright-agent etcd remove NAME` first. To add only that role, run `joinwright-agent apply \
-              --force` and `joinwright-agent etcd join`.",
+        how: REJOIN,
     },
     fixed(ADDRESS, Scope::Node, "its Node, its certificates and its etcd member have the old address", REJOIN),
     fixed(CGROUP_DRIVER, Scope::Kubelet, "the kubelet would lose track of the running pods", REJOIN),
+    fixed(CLUSTER_DOMAIN, Scope::Kubelet, "new pods would look up Services in another domain", REJOIN),
     fixed(CPU_MANAGER_POLICY, Scope::Kubelet, "the kubelet does not start on the old policy's state file", REJOIN),
     fixed(MEMORY_MANAGER_POLICY, Scope::Kubelet, "the kubelet does not start on the old policy's state file", REJOIN),
     fixed(STATIC_POD_PATH, Scope::Kubelet, "the kubelet would stop the control plane's static pods", REJOIN),
@@ -186,7 +202,7 @@ impl Setting {
             Refused::AnyChange => old != new,
             Refused::Removal => old != UNSET && new == UNSET,
             Refused::DowngradeOrSkippedMinor => is_downgrade_or_skips_a_minor(old, new),
-            Refused::RoleChange => is_refused_role_change(old, new),
+            Refused::RoleChange => how_to_change_roles(old, new).is_some(),
         }
     }
 }
@@ -210,12 +226,19 @@ pub fn roles_value(roles: &Roles) -> String {
     join(roles.iter(), ",")
 }
 
-fn is_refused_role_change(old: &str, new: &str) -> bool {
+/// How to make a change of roles, if it is a refused one.
+fn how_to_change_roles(old: &str, new: &str) -> Option<&'static str> {
     let parse = |text: &str| text.split(',').filter_map(|role| role.parse().ok()).collect::<Roles>();
     let (old, new) = (parse(old), parse(new));
-    let differs = |role| old.has(role) != new.has(role);
     // A host that runs only etcd may still join Kubernetes, in any role.
-    differs(Role::Etcd) || (old.runs_kubelet() && (differs(Role::ControlPlane) || !new.runs_kubelet()))
+    if old.runs_kubelet() && (old.has(Role::ControlPlane) != new.has(Role::ControlPlane) || !new.runs_kubelet()) {
+        return Some(REJOIN);
+    }
+    match (old.has(Role::Etcd), new.has(Role::Etcd)) {
+        (false, true) => Some(ADD_ETCD_ROLE),
+        (true, false) => Some(DROP_ETCD_ROLE),
+        _ => None,
+    }
 }
 
 /// A change that the table refuses.
@@ -226,9 +249,20 @@ pub struct Conflict {
     pub new: String,
 }
 
+impl Conflict {
+    /// How to make the change properly. `NAME` stands for the node's name.
+    pub fn how(&self) -> &'static str {
+        match self.setting.refused {
+            Refused::RoleChange => how_to_change_roles(&self.old, &self.new).unwrap_or(self.setting.how),
+            _ => self.setting.how,
+        }
+    }
+}
+
 impl fmt::Display for Conflict {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setting: Setting { key, why, .. }, old, new } = self;
+        let [old, new] = [old, new].map(|value| value.trim_end_matches(" with none"));
         write!(formatter, "{key} cannot change from {old} to {new}: {why}")
     }
 }

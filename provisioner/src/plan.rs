@@ -186,30 +186,34 @@ fn kubelet_settings(cluster: &Cluster, node: &Node) -> Yaml {
 fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
     let config = Yaml::from(cluster.kubeadm.cluster.clone());
     let mut values = immutable::Values::new();
-    let mut set = |key: &str, given: Option<&str>, default: &str| {
-        values.insert(key.to_owned(), given.unwrap_or(default).to_owned());
+    let mut set = |key: &str, given: Option<&str>| {
+        values.extend(given.or(immutable::default_of(key)).map(|value| (key.to_owned(), value.to_owned())));
     };
     if node.peer.roles.runs_kubelet() {
         let kubelet = kubelet_settings(cluster, node);
-        set(immutable::DNS_DOMAIN, config["networking"]["dnsDomain"].as_str(), "cluster.local");
-        set(immutable::CPU_MANAGER_POLICY, kubelet["cpuManagerPolicy"].as_str(), "none");
-        set(immutable::MEMORY_MANAGER_POLICY, kubelet["memoryManagerPolicy"].as_str(), "None");
+        let dns_domain = config["networking"]["dnsDomain"].as_str();
+        set(immutable::DNS_DOMAIN, dns_domain);
+        set(immutable::CLUSTER_DOMAIN, kubelet["clusterDomain"].as_str().or(dns_domain));
+        set(immutable::CPU_MANAGER_POLICY, kubelet["cpuManagerPolicy"].as_str());
+        set(immutable::MEMORY_MANAGER_POLICY, kubelet["memoryManagerPolicy"].as_str());
         if node.peer.roles.has(Role::ControlPlane) {
             let api_server = &config["apiServer"];
-            set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str(), "/etc/kubernetes/manifests");
-            set(immutable::ETCD_PREFIX, extra_arg(api_server, "etcd-prefix"), "/registry");
-            set(immutable::ENCRYPTION, extra_arg(api_server, "encryption-provider-config"), immutable::UNSET);
+            set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str());
+            set(immutable::ETCD_PREFIX, extra_arg(api_server, "etcd-prefix"));
+            set(immutable::ENCRYPTION, extra_arg(api_server, "encryption-provider-config"));
         }
     }
     match &cluster.etcd {
         _ if node.member.is_none() => {}
         cluster::Etcd::Systemd { settings, .. } => {
-            set(immutable::ETCD_WAL_DIR, settings.get("wal-dir").map(String::as_str), immutable::UNSET);
+            set(immutable::ETCD_WAL_DIR, settings.get("wal-dir").map(String::as_str))
         }
         _ => {
             let stacked = &config["etcd"]["local"];
-            set(immutable::STACKED_WAL_DIR, extra_arg(stacked, "wal-dir"), immutable::UNSET);
-            set(immutable::STACKED_IMAGE_TAG, stacked["imageTag"].as_str(), immutable::UNSET);
+            let mut variables = stacked["extraEnvs"].as_sequence().into_iter().flatten();
+            let from_variable = variables.rfind(|it| it["name"] == "ETCD_WAL_DIR").and_then(|it| it["value"].as_str());
+            set(immutable::STACKED_WAL_DIR, extra_arg(stacked, "wal-dir").or(from_variable));
+            set(immutable::STACKED_IMAGE_TAG, stacked["imageTag"].as_str());
         }
     }
     values

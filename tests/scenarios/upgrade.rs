@@ -54,8 +54,17 @@ fn a_cluster_is_upgraded(server: &str) {
     }
     hosts.iter().for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
 
+    // The installed bundles do not record this setting, so the hosts have to look it up.
+    lab.run("sh", &["-ec", "mkdir edit; cp -r secrets cluster.lock edit"]).exits(0);
+    lab.write(
+        "edit/cluster.yaml",
+        cluster_file(&nodes).replace("{evictionHard", "{cpuManagerPolicy: static, evictionHard"),
+    );
+    lab.joinwright(&["render", "edit/cluster.yaml"]).exits(0);
+    w1.agent("apply /lab/share/edit/out/nodes/w1").exits(1).says("cpuManagerPolicy cannot change from none to static");
+
     let rendered = lab.joinwright(&["render", "cluster.yaml"]).exits(0);
-    assert!(!rendered.stderr.contains("refuse"), "{rendered}");
+    assert!(!rendered.stderr.contains("will refuse"), "{rendered}");
     lab.run("test", &["!", "-e", "out/cloud-init/cp1"]).exits(0);
     for host in &hosts {
         host.bootstrap("").exits(0);

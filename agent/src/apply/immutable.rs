@@ -2,25 +2,31 @@
 
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
-use joinwright_model::immutable::{self, Conflict, Scope, Values};
+use joinwright_model::immutable::{self, Conflict, Scope};
 use joinwright_model::join;
 use joinwright_model::names::{EtcdMode, Role, Roles};
 use joinwright_model::plan::{EtcdMember, Peer, Plan};
 use joinwright_model::ports::API_SERVER;
-use joinwright_model::versions::Version;
 
+use super::Options;
 use super::guard::Standing;
 use crate::bundle::Bundle;
 use crate::expected::Expected;
 use crate::facts::Facts;
+use crate::peer::claim::ask_control_planes;
+use crate::peer::protocol::{ClusterView, NODES};
 use crate::system::etcd::local::stored_in;
 use crate::system::kubeadm::runs_control_plane;
 use crate::system::probe::{Reach, probe};
-use crate::system::systemd::flag;
-use crate::system::{answers, block_on, mounts};
+use crate::system::{block_on, mounts};
 
-/// `installed` is the last bundle that was applied here, of any cluster.
-pub fn refuse(bundle: &Bundle, installed: Option<&Bundle>, standing: &Standing) -> Result<()> {
+/// `installed` is the last bundle that was applied here, of any cluster. With `--force`, returns what that overrides.
+pub fn refuse(
+    bundle: &Bundle,
+    installed: Option<&Bundle>,
+    standing: &Standing,
+    options: Options,
+) -> Result<Vec<String>> {
     let plan = &bundle.manifest.plan;
     let installed = installed.filter(|old| old.manifest.plan.kubernetes.ca_hash == plan.kubernetes.ca_hash);
     let old_plan = installed.map(|old| &old.manifest.plan);
@@ -30,15 +36,18 @@ pub fn refuse(bundle: &Bundle, installed: Option<&Bundle>, standing: &Standing) 
 
     let mut reasons = Vec::new();
     for conflict in conflicts(plan, old_plan, has_kubelet, &facts)? {
-        reasons.push(format!("{conflict}.\n    {}", conflict.setting.how.replace("NAME", name)));
+        reasons.push(format!("{conflict}.\n    {}", conflict.how().replace("NAME", name)));
     }
     if let Some(old_plan) = old_plan.filter(|_| has_kubelet || standing.holds_etcd_data) {
         reasons.extend(dropped_servers(plan, old_plan, &facts)?);
     }
-    if !reasons.is_empty() {
+    if !reasons.is_empty() && !options.force {
         bail!("nothing was changed, because {name} has joined:\n  - {}", join(reasons, "\n  - "));
     }
-    Ok(())
+    Ok(reasons
+        .iter()
+        .filter_map(|reason| Some(format!("--force overrides this: {}", reason.lines().next()?)))
+        .collect())
 }
 
 /// A setting is refused only if the bundle changes it, and then by what is in effect on the host. So an edit that an
@@ -46,7 +55,18 @@ pub fn refuse(bundle: &Bundle, installed: Option<&Bundle>, standing: &Standing) 
 fn conflicts(plan: &Plan, old_plan: Option<&Plan>, has_kubelet: bool, facts: &Facts) -> Result<Vec<Conflict>> {
     let old = old_plan.map(Plan::immutable_values).unwrap_or_default();
     let mut changed = plan.immutable_values();
-    changed.retain(|key, value| old.get(key) != Some(value));
+    changed.retain(|key, value| match old.get(key) {
+        Some(old) => old != value,
+        // On a host with no bundle yet, whatever else differs is drift, which this bundle does not bring.
+        None if old_plan.is_none() => key == immutable::ROLES || key == plan.data_dir_key(),
+        None => immutable::default_of(key) != Some(value),
+    });
+    // A worker's kubelet may lag behind the control planes by several minor versions.
+    if !plan.node.roles.has(Role::ControlPlane) {
+        let is_refused =
+            immutable::conflicts(&old, &changed).iter().any(|it| it.setting.key == immutable::KUBERNETES_VERSION);
+        changed.retain(|key, _| key != immutable::KUBERNETES_VERSION || is_refused);
+    }
     if changed.is_empty() {
         return Ok(Vec::new());
     }
@@ -55,7 +75,7 @@ fn conflicts(plan: &Plan, old_plan: Option<&Plan>, has_kubelet: bool, facts: &Fa
         return Ok(Vec::new());
     }
     let mut in_effect = old;
-    in_effect.extend(versions_and_address(&in_effect, facts));
+    in_effect.extend(super::in_effect::values(facts));
     let roles = running_roles(plan, old_plan, has_kubelet, data_dir.is_some())?;
     in_effect.insert(immutable::ROLES.to_owned(), immutable::roles_value(&roles));
     if let Some(folder) = &data_dir {
@@ -68,23 +88,6 @@ fn conflicts(plan: &Plan, old_plan: Option<&Plan>, has_kubelet: bool, facts: &Fa
         Scope::Locked | Scope::Cluster | Scope::Node => true,
     });
     Ok(found)
-}
-
-/// What the host itself shows of those settings in `old` that are changed by hand, or by kubeadm.
-fn versions_and_address(old: &Values, facts: &Facts) -> Values {
-    let kubelet = facts.kubelet_version().ok().copied().flatten();
-    let etcd = || Version::find_in(&answers::ask("etcd", &["--version"], &[]).ok()?);
-    let etcd = old.contains_key(immutable::ETCD_VERSION).then(etcd).flatten();
-    // A kubelet that someone else set up may have only one of the node's addresses.
-    let is_set_up_by_us = facts.expected.plan().is_some_and(|plan| plan.kubernetes.founder.is_some());
-    let node_ip = facts.kubelet().ok().and_then(|kubelet| flag(&kubelet.command, "node-ip"));
-    let shown = [
-        (immutable::KUBERNETES_VERSION, kubelet.map(|version| version.to_string())),
-        (immutable::ETCD_VERSION, etcd.map(|version| version.to_string())),
-        (immutable::ADDRESS, node_ip.filter(|_| is_set_up_by_us).map(str::to_owned)),
-    ];
-    let known = shown.into_iter().filter(|(key, _)| old.contains_key(*key));
-    known.filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
 }
 
 fn running_roles(plan: &Plan, old_plan: Option<&Plan>, has_kubelet: bool, is_member: bool) -> Result<Roles> {
@@ -125,16 +128,17 @@ fn member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
 
 /// etcd members and control planes that the bundle drops, and that still run. Their ports here would be closed to them.
 fn dropped_servers(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<String>> {
-    // A node that no longer talks to etcd has no list to compare.
-    if plan.etcd.endpoints.is_empty() {
-        return Ok(Vec::new());
-    }
     let is_kept = |old: &EtcdMember| plan.etcd.members.iter().any(|member| member.peer_url == old.peer_url);
     let is_live = |member: &EtcdMember| {
         let answers = facts.etcd().into_iter().flatten().any(|it| it.url == member.client_url && it.view.is_ok());
         answers && facts.roster().map_or(true, |roster| roster.at(&member.peer_url).is_some())
     };
-    let others = old_plan.etcd.members.iter().filter(|member| member.node != old_plan.node.name);
+    // A node that no longer talks to etcd has no list to compare.
+    let others = old_plan
+        .etcd
+        .members
+        .iter()
+        .filter(|member| member.node != old_plan.node.name && !plan.etcd.members.is_empty());
     let members: Vec<_> = others.filter(|member| !is_kept(member) && is_live(member)).collect();
     let mut reasons = Vec::new();
     for EtcdMember { name, node, peer_url, .. } in &members {
@@ -157,9 +161,7 @@ fn dropped_servers(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<St
     }
     let probes = block_on(join_all(dropped.iter().map(|peer| probe((peer.addresses.primary(), API_SERVER).into()))))?;
     for (Peer { name, .. }, reach) in dropped.into_iter().zip(probes) {
-        // Only a control plane can list the Nodes.
-        let is_a_node = || facts.node_names().map_or(true, |nodes| nodes.iter().any(|node| node == name.as_str()));
-        if reach == Reach::Open && is_a_node() {
+        if reach == Reach::Open && may_still_be_a_node(name.as_str(), facts) {
             reasons.push(format!(
                 "the bundle drops the control plane {name}, whose API server is running.\n    Undo the edit, or first run \
                  `joinwright-agent node remove {name}` on another control plane, and `joinwright-agent reset` on {name}."
@@ -167,4 +169,14 @@ fn dropped_servers(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<St
         }
     }
     Ok(reasons)
+}
+
+fn may_still_be_a_node(name: &str, facts: &Facts) -> bool {
+    if facts.expected.roles.only_worker() {
+        // A control plane that has taken the same change no longer knows it.
+        let views = ask_control_planes::<ClusterView>(&facts.expected, NODES, &[name]);
+        return views.is_ok_and(|views| views.iter().any(|view| !view.nodes.is_empty()));
+    }
+    // A host that only runs etcd cannot list the Nodes.
+    facts.node_names().map_or(true, |nodes| nodes.iter().any(|node| node == name))
 }

@@ -7,6 +7,7 @@ mod firewall;
 mod guard;
 mod history;
 mod immutable;
+mod in_effect;
 mod install;
 mod log;
 mod mend;
@@ -77,10 +78,8 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     // Applying a bundle is how a damaged copy of the last one is mended.
     let installed = Bundle::installed().ok().flatten();
     let standing = Standing::read(&bundle.manifest.plan)?;
-    if !options.force {
-        immutable::refuse(&bundle, installed.as_ref(), &standing)?;
-    }
-    let mut work = Work::default();
+    let overridden = immutable::refuse(&bundle, installed.as_ref(), &standing, options)?;
+    let mut work = Work { notes: overridden, ..Work::default() };
     let refusals = [
         guard::refusals(&bundle, installed.as_ref(), &standing),
         adoption::refusals(&bundle, installed.as_ref())?,
@@ -124,9 +123,14 @@ pub fn rollback(options: Options) -> Result<Work> {
     let mut work = Work::default();
     let refusals = undo::plan(&log, &mut work)?;
     guard::refuse(&refusals, options)?;
-    if let Some(earlier) = history::bundle_before(&log).filter(|_| !options.force) {
+    if let Some(earlier) = history::bundle_before(&log) {
         let standing = Standing::read(&earlier.manifest.plan)?;
-        immutable::refuse(&earlier, Bundle::installed().ok().flatten().as_ref(), &standing)?;
+        work.notes.extend(immutable::refuse(
+            &earlier,
+            Bundle::installed().ok().flatten().as_ref(),
+            &standing,
+            options,
+        )?);
     }
     timer::follow(&mut work)?;
     work.finish(log.is_resumed());

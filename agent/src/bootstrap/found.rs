@@ -1,6 +1,6 @@
 //! `kubeadm init`, and making sure that there is no cluster yet.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use joinwright_common::pki::BACKDATING;
@@ -11,7 +11,6 @@ use joinwright_model::report::Phase;
 use time::OffsetDateTime;
 
 use super::gate::Gate;
-use super::vetoes::Vetoes;
 use super::{Run, kubeadm};
 use crate::facts::Facts;
 use crate::membership::Cluster;
@@ -24,15 +23,19 @@ use crate::system::https::Trouble;
 use crate::system::kubeadm::MANIFESTS;
 use crate::system::probe::Reach;
 use crate::system::{block_on, files};
+use crate::vetoes::Vetoes;
 
 /// After this long, a host that hears from no other node may well be a reinstalled one.
 const FIRST_DAY: Duration = Duration::from_secs(24 * 3600);
+/// Half of the default timeout.
+const LOAD_BALANCER_WAIT: Duration = Duration::from_secs(10 * 60);
 
 pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), Halt> {
     let plan = run.plan();
     let mut words = block_on(standing::of_all(&Tls::load(&facts.expected)?, plan))?;
     let mut vetoes = Vetoes::read(plan)?;
-    vetoes.update(plan, &words, standing::all_answered(plan, &words))?;
+    let all_answered = standing::all_answered(plan, &words);
+    vetoes.update(plan, &words, all_answered)?;
     for word in &mut words {
         word.must_answer |= vetoes.must_answer(&word.node);
     }
@@ -44,7 +47,7 @@ pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), H
         words.push(Word { node: "this host".to_owned(), must_answer: true, standing: Ok(own) });
     }
     let says_so_now = words.iter().any(|word| word.veto(subject).is_some());
-    let remembered = vetoes.objection(subject).filter(|_| !says_so_now);
+    let remembered = if says_so_now || all_answered { None } else { remembered_veto(subject, &vetoes, &words) };
     if let Some(reason) = remembered.or_else(|| objection(subject, &words, run.options.ignores_silence)) {
         return Err(Halt::Wait(reason));
     }
@@ -61,6 +64,17 @@ pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), H
     Ok(())
 }
 
+/// This host's own, or else another's.
+fn remembered_veto(subject: Subject, own: &Vetoes, words: &[Word]) -> Option<String> {
+    let of_peer = |word: &Word| Some((word.node.clone(), word.standing.as_ref().ok()?.remembered_veto.clone()?));
+    let own = own.veto(subject).map(|veto| ("this host".to_owned(), veto));
+    let (keeper, veto) = own.or_else(|| words.iter().find_map(of_peer))?;
+    Some(format!(
+        "the cluster exists, and does not answer here: {veto}, as was reported earlier to {keeper}. That holds until every \
+         node answers that it is empty. To give that cluster up, run `joinwright-agent reset --local` on {keeper}"
+    ))
+}
+
 /// The first render makes the agents' CA.
 fn first_render(run: &Run<'_>) -> Result<OffsetDateTime> {
     let pem = run.bundle.content(&format!("{AGENT_PKI}/ca.crt")).context("the bundle lacks the agents' CA")?;
@@ -68,18 +82,21 @@ fn first_render(run: &Run<'_>) -> Result<OffsetDateTime> {
 }
 
 /// `kubeadm init` talks to its own API server through the endpoint, and fails late if nothing passes that on.
-fn endpoint_is_up(run: &Run<'_>, facts: &Facts) -> Result<(), Halt> {
+fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Instant>) -> Result<(), Halt> {
     // Silence is no sign: some clouds' load balancers drop packets until a backend is healthy.
     let Err(Trouble::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else { return Ok(()) };
     // Such as kube-vip, or HAProxy, which the kubelet starts together with the API server.
     let has_static_pod = files::names(MANIFESTS)?.iter().any(|name| !name.starts_with('.'));
-    if has_static_pod || run.options.ignores_silence || facts.endpoint_is_own_api_server()? {
+    let is_waived = run.plan().agent.waive.contains_key("cluster.api");
+    let has_waited = waiting_since.get_or_insert_with(Instant::now).elapsed() > LOAD_BALANCER_WAIT;
+    if has_static_pod || is_waived || has_waited || facts.endpoint_is_own_api_server()? {
         return Ok(());
     }
     Err(Halt::Wait(format!(
         "nothing listens at the endpoint {}, through which `kubeadm init` has to reach this host ({reach}). Start the load \
-         balancer. If it only listens once an API server is up, pass --found",
-        run.plan().kubernetes.endpoint
+         balancer. In case it only listens once an API server is up, this goes on after {}",
+        run.plan().kubernetes.endpoint,
+        humantime::format_duration(LOAD_BALANCER_WAIT)
     )))
 }
 
@@ -120,6 +137,7 @@ fn init(run: &mut Run<'_>, skipped: &[&str]) -> Result<()> {
 
 /// Returns whether this host has founded the cluster.
 pub fn unless_it_exists(run: &mut Run<'_>) -> Result<bool> {
+    let mut waiting_since = None;
     let founds = run.plan().is_founder()
         && run.until(|run| {
             let facts = run.facts();
@@ -128,7 +146,7 @@ pub fn unless_it_exists(run: &mut Run<'_>) -> Result<bool> {
                 return Ok(false);
             }
             may_found(run, &facts, Subject::Kubernetes)?;
-            endpoint_is_up(run, &facts)?;
+            endpoint_is_up(run, &facts, &mut waiting_since)?;
             run.pass_gate(Gate::Kubeadm, run.expected(Phase::PreJoin))?;
             etcd_is_empty(run, &run.facts()).map(|()| true)
         })?;

@@ -8,7 +8,6 @@ mod kubeadm;
 mod labels;
 pub mod outcome;
 pub mod unit;
-pub mod vetoes;
 
 use std::time::{Duration, Instant};
 
@@ -217,7 +216,7 @@ impl<'a> Run<'a> {
                 }
             }
         }
-        vetoes::forget()?;
+        crate::vetoes::forget()?;
         self.enter(Stage::Verify)?;
         self.until(|run| {
             let labelled = labels::complete(run);

@@ -19,7 +19,7 @@ pub struct Arguments {
     /// Give up after this long; running it again resumes
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "20m")]
     timeout: Duration,
-    /// Initialise the cluster although other nodes, or the load balancer, do not answer. Be sure that none exists
+    /// Initialise the cluster although other nodes do not answer. Be sure that none exists
     #[arg(long)]
     found: bool,
     /// On a reinstalled host, first remove its earlier etcd member, if that is provably gone

@@ -21,6 +21,8 @@ pub struct Setup {
     pub settings: Kubelet,
     /// Where the settings come from.
     pub source: String,
+    /// The config file with its drop-ins; null before the join.
+    pub config: Yaml,
     pub command: Vec<String>,
     pub runtime_socket: Option<String>,
     pub root: String,
@@ -33,15 +35,16 @@ pub fn setup(facts: &Facts) -> Fact<Setup> {
     let path = flag(&command, "config").unwrap_or(KUBELET_CONFIG);
     let own = if facts.expected.has_joined() { files::text(path)? } else { None };
     let (mut socket, mut health_port, mut health_address) = (None, None, None);
+    let mut config = Yaml::Null;
     let (mut settings, source) = match (own, facts.expected.plan()) {
         (Some(file), _) => {
             let folders: Vec<_> = flag(&command, "config-dir").map(str::to_owned).into_iter().collect();
-            let config = merged_config(&[vec![file], files::merged(&folders, ".conf")?].concat())?;
+            config = merged_config(&[vec![file], files::merged(&folders, ".conf")?].concat())?;
             let unreadable = || format!("the kubelet cannot read {path}");
             socket = config["containerRuntimeEndpoint"].as_str().map(str::to_owned);
             health_port = config["healthzPort"].as_u64().and_then(|port| port.try_into().ok());
             health_address = config["healthzBindAddress"].as_str().map(str::to_owned);
-            (serde_yaml::from_value(config).with_context(unreadable)?, path)
+            (serde_yaml::from_value(config.clone()).with_context(unreadable)?, path)
         }
         (None, Some(plan)) => (plan.kubernetes.kubelet.clone(), "the cluster file"),
         (None, None) => (Kubelet::default(), "kubeadm's default"),
@@ -60,6 +63,7 @@ pub fn setup(facts: &Facts) -> Fact<Setup> {
         source: source.to_owned(),
         runtime_socket: socket.map(|url| url.trim_start_matches("unix://").to_owned()).filter(|path| !path.is_empty()),
         root: text_flag("root-dir").unwrap_or("/var/lib/kubelet".to_owned()),
+        config,
         command,
     })
 }

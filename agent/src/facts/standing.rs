@@ -5,14 +5,18 @@ use joinwright_model::names::EtcdMode;
 
 use super::{Fact, Facts, Unread};
 use crate::peer::protocol::{Part, Standing};
+use crate::rules::founding::Subject;
 use crate::state::{Begun, Unfinished};
 use crate::system::etcd::local;
 use crate::system::mounts;
+use crate::vetoes::Vetoes;
 
 impl Facts {
     pub fn standing(&self) -> Fact<Standing> {
         let expected = &self.expected;
-        let unfinished = Unfinished::read(expected.plan().context("there is no bundle")?)?;
+        let plan = expected.plan().context("there is no bundle")?;
+        let unfinished = Unfinished::read(plan)?;
+        let remembered_veto = Vetoes::read(plan)?.veto(Subject::Kubernetes);
         if let Some(doubt) =
             expected.etcd.data_dir.as_ref().map(|it| mounts::missing_under(it.as_str())).transpose()?.flatten()
         {
@@ -31,6 +35,6 @@ impl Facts {
             Some(Begun::Founding) if !local::unit()?.is_some_and(|unit| unit.is_active()) => Part::Founding,
             _ => Part::Held,
         };
-        Ok(Standing { kubernetes, etcd, hearsay: None, all_workers_answered: false })
+        Ok(Standing { kubernetes, etcd, hearsay: None, all_workers_answered: false, remembered_veto })
     }
 }

@@ -183,7 +183,7 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
     if is_kubeadms || facts.expected.plan().is_some_and(|plan| plan.node.roles.runs_kubelet()) {
         host::clear_network(&mut departure)?;
     }
-    let records = [crate::state::PATH, crate::bootstrap::vetoes::PATH, crate::bootstrap::outcome::RESULT];
+    let records = [crate::state::PATH, crate::vetoes::PATH, crate::bootstrap::outcome::RESULT];
     host::delete(&mut departure, records.map(str::to_owned))?;
     Ok(departure)
 }

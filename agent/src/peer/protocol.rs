@@ -199,6 +199,9 @@ pub struct Standing {
     /// It has asked every worker of the cluster, and each has answered.
     #[serde(default, rename = "allWorkersAnswered")]
     pub all_workers_answered: bool,
+    /// A report of an earlier cluster that it had before, and has kept.
+    #[serde(default, rename = "rememberedVeto")]
+    pub remembered_veto: Option<String>,
 }
 
 /// What a node needs to know of the cluster before it has joined. A bootstrap token could read the same.

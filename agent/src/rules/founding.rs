@@ -59,8 +59,13 @@ mod tests {
     use Part::{Empty, Founding, Held};
 
     fn word(must_answer: bool, parts: Option<(Part, Part)>) -> Word {
-        let standing =
-            parts.map(|(kubernetes, etcd)| Standing { kubernetes, etcd, hearsay: None, all_workers_answered: false });
+        let standing = parts.map(|(kubernetes, etcd)| Standing {
+            kubernetes,
+            etcd,
+            hearsay: None,
+            all_workers_answered: false,
+            remembered_veto: None,
+        });
         Word { node: "n".into(), must_answer, standing: standing.ok_or("down".into()) }
     }
 
@@ -82,7 +87,13 @@ mod tests {
         let hearsay = Some("w1 has joined it".to_owned());
         assert_eq!(
             may(Word {
-                standing: Ok(Standing { kubernetes: Empty, etcd: Empty, hearsay, all_workers_answered: false }),
+                standing: Ok(Standing {
+                    kubernetes: Empty,
+                    etcd: Empty,
+                    hearsay,
+                    all_workers_answered: false,
+                    remembered_veto: None
+                }),
                 ..word(true, None)
             }),
             [false; 4]

@@ -226,6 +226,14 @@ fn check_cluster_field(
             "Use the top-level `etcd`.",
         ));
     }
+    let forces_a_new_cluster = match path {
+        "etcd.local.extraArgs.force-new-cluster" => text != Some("false"),
+        "etcd.local.extraEnvs[].name" => text == Some("ETCD_FORCE_NEW_CLUSTER"),
+        _ => false,
+    };
+    if forces_a_new_cluster {
+        return Err(Invalid::new("every member would split off into a cluster of its own", "Remove it."));
+    }
     if path == "etcd.local.dataDir" {
         super::etcd::check_data_dir(&text.unwrap_or_default().parse::<HostPath>()?)?;
     }

@@ -80,6 +80,13 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let plans = || bundles.iter().map(|bundle| &bundle.manifest.plan);
     let refused = project.lock.iter().flat_map(|previous| previous.refused_changes(plans()));
     notes.extend(refused.map(|change| format!("{}. {}", change.problem, change.advice)));
+    if project.lock.as_ref().is_some_and(|previous| !previous.has_settings()) {
+        notes.push(
+            "The lock does not record the previous render's version, CNI and etcd settings, so a change to them is not \
+             warned of here. Each joined node still checks its bundle."
+                .to_owned(),
+        );
+    }
     lock.record_settings(plans());
     let mut need_apply = BTreeSet::new();
     if secrets.is_some() {

@@ -27,23 +27,32 @@ impl Lock {
         values.insert(immutable::ROLES.to_owned(), roles.to_owned());
         values.insert(immutable::ADDRESS.to_owned(), address.to_owned());
         // A lock from before these were recorded does not say which members had names of their own.
-        if self.settings.is_empty() {
+        if !self.has_settings() {
             values.remove(immutable::ETCD_NAME);
         }
         Some(values)
+    }
+
+    /// Whether the render that wrote this lock recorded the settings that the next is compared with.
+    pub fn has_settings(&self) -> bool {
+        !self.settings.is_empty()
     }
 
     /// Compares the plans of all nodes with this lock. They are warnings, since nobody here knows which nodes have joined.
     pub fn refused_changes<'a>(&self, plans: impl Iterator<Item = &'a Plan>) -> Vec<RefusedChange> {
         let mut nodes_by_change: BTreeMap<(&str, String, &str), Vec<&NodeName>> = BTreeMap::new();
         let mut dropped: BTreeMap<_, _> = self.nodes.iter().collect();
+        let mut new_by_address = BTreeMap::new();
         for plan in plans {
             let name = &plan.node.name;
             dropped.remove(name);
-            let Some(old) = self.values_of(name) else { continue };
+            let Some(old) = self.values_of(name) else {
+                new_by_address.insert(plan.node.addresses.to_string(), name);
+                continue;
+            };
             for conflict in immutable::conflicts(&old, &plan.immutable_values()) {
                 nodes_by_change
-                    .entry((conflict.setting.key, conflict.to_string(), conflict.setting.how))
+                    .entry((conflict.setting.key, conflict.to_string(), conflict.how()))
                     .or_default()
                     .push(name);
             }
@@ -56,6 +65,15 @@ impl Lock {
             warnings.push(RefusedChange { key, problem, advice: how });
         }
         for (name, node) in dropped {
+            if let Some(new) = node.identity.split_once(" at ").and_then(|(_, address)| new_by_address.get(address)) {
+                warnings.push(RefusedChange {
+                    key: "nodes",
+                    problem: format!("{new} has the address that {name} had: a host that has joined as {name} will refuse the new name"),
+                    advice: format!(
+                        "First run `joinwright-agent node remove {name}` on a control plane, and `joinwright-agent reset` on the host."
+                    ),
+                });
+            }
             let roles = node.identity.split([' ', ',']).take_while(|word| *word != "at");
             if roles.filter_map(|role| role.parse::<Role>().ok()).any(|role| role != Role::Worker) {
                 warnings.push(RefusedChange {

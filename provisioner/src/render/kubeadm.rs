@@ -16,8 +16,8 @@ use crate::cluster::{Cluster, Node, arguments};
 
 const KUBELET_API: &str = "kubelet.config.k8s.io/v1beta1";
 const KUBE_PROXY_API: &str = "kubeproxy.config.k8s.io/v1alpha1";
-const WITHOUT_TOKEN: &str = "# `joinwright-agent bootstrap` fills in `discovery`. To run `kubeadm join` by hand, set\n\
-                             # `kubernetes.bootstrapToken: true` in the cluster file.\n";
+const WITHOUT_TOKEN: &str = "# `joinwright-agent bootstrap` fills in `discovery`. To run `kubeadm join` by hand, turn on\n\
+                             # `kubernetes.bootstrapToken` in the cluster file.\n";
 
 pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, files: &mut Files) -> Result<()> {
     let Some(join_path) = &plan.kubernetes.join_config else { return Ok(()) };

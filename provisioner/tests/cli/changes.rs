@@ -38,6 +38,7 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
             "cpuManagerPolicy",
             "w1",
         ),
+        (plain(), in_kubelet("clusterDomain: a.example"), "clusterDomain", "cp1, cp2, cp3, w1"),
         (plain(), in_kubelet("memoryManagerPolicy: Static"), "memoryManagerPolicy", "cp1, cp2, cp3, w1"),
         (plain(), in_kubelet("staticPodPath: /srv/pods"), "staticPodPath", "cp1, cp2, cp3"),
         (stacked.clone(), in_stacked("dataDir: /srv/etcd"), "etcd.local.dataDir", "cp1, cp2, cp3"),
@@ -64,8 +65,11 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
 #[test]
 fn what_a_running_cluster_can_take_gives_no_warning() {
     let project = Project::rendered(&edited(".13,", ".13, etcd: {name: third, dataDir: /srv/etcd},"));
-    let edited =
-        project.read("cluster.yaml").replace("1.34.3", "1.35.0").replace("etcd]", "etcd, worker]").replace("w1", "w2");
+    let edited = project
+        .read("cluster.yaml")
+        .replace("1.34.3", "1.35.0")
+        .replace("etcd]", "etcd, worker]")
+        .replace("w1, address: 198.51.100.21", "w2, address: 198.51.100.22");
     project.write("cluster.yaml", with(&edited, "kubeadm: {kubeletConfiguration: {maxPods: 50}}\ncloudInit: false"));
     project.run("validate cluster.yaml --strict", 0);
     let notes = project.render("")["notes"].to_string();
@@ -79,6 +83,26 @@ fn a_server_that_leaves_the_file_is_pointed_to_node_remove() {
         project.read("cluster.yaml").lines().filter(|line| !line.contains("cp3")).map(str::to_owned).collect();
     project.write("cluster.yaml", kept.join("\n"));
     assert!(project.render("")["notes"].to_string().contains("joinwright-agent node remove cp3"));
+}
+
+#[test]
+fn a_renamed_node_is_warned_of() {
+    let project = Project::rendered(CLUSTER);
+    project.write("cluster.yaml", edited("w1", "w9"));
+    assert!(project.render("")["notes"].to_string().contains("joined as w1 will refuse the new name"));
+}
+
+#[test]
+fn stacked_etcd_is_never_told_to_force_a_new_cluster() {
+    for (fields, code) in [
+        ("extraArgs: {force-new-cluster: true}", 2),
+        ("extraEnvs: [{name: ETCD_FORCE_NEW_CLUSTER, value: 'true'}]", 2),
+        ("extraArgs: {force-new-cluster: false}", 0),
+    ] {
+        let kubeadm = format!("kubeadm: {{clusterConfiguration: {{etcd: {{local: {{{fields}}}}}}}}}");
+        let (said, _) = Project::new(with(&edited(", etcd", ""), &kubeadm)).run("validate cluster.yaml", code);
+        assert_eq!(said.contains("split off"), code == 2, "{said}");
+    }
 }
 
 #[test]

@@ -62,10 +62,11 @@ fn another_data_directory_for_stacked_etcd_is_refused() {
 #[test]
 fn a_live_control_plane_is_neither_demoted_nor_dropped() {
     let cluster = cluster();
-    let [cp1, _, cp3, ..] = &cluster.hosts;
+    let [cp1, _, cp3, w1, _] = &cluster.hosts;
     render_edit(cluster.lab, &edited(".13, roles: control-plane", ".13, roles: worker"));
     refuses(cp3, &["roles cannot change from control-plane to worker", "node remove cp3"]);
     refuses(cp1, &["drops cp3", "node remove cp3"]);
+    refuses(w1, &["drops the control plane cp3"]);
 
     let file = file(STACKED, &[]);
     let kept: Vec<_> = file.lines().filter(|line| !line.contains("cp2") && !line.contains("cp3")).collect();
@@ -87,10 +88,12 @@ fn a_worker_is_not_promoted_and_keeps_no_key_of_a_control_plane() {
     // The undo logs hold files in base64.
     w2.run("grep -rF $(base64 -w0 /lab/share/secrets/lab/ca.key) /var/lib/joinwright").exits(1);
 
-    w2.sh("cp /lab/share/secrets/lab/{ca,sa}.key /etc/kubernetes/pki/");
-    w2.check("--only pki").finds("pki.unneeded", Fail, &["pki/ca.key", "pki/sa.key"]).only(&["pki.unneeded"]);
+    let copied = cluster.hosts[0].sh("tar -czC /etc/kubernetes pki | base64 -w0");
+    w2.sh(&format!("echo {copied} | base64 -d | tar -xzC /etc/kubernetes"));
+    w2.check("--only pki").finds("pki.unneeded", Fail, &["pki/ca.key", "etcd/peer.key"]);
     assert!(w2.apply());
     assert_eq!(keys(), "/etc/joinwright/agent/node.key");
+    w2.sh("find /etc/kubernetes/pki -type f ! -path '*/pki/ca.crt' -delete");
     w2.check_when_settled().finds("pki.unneeded", Pass, &[]).allowing(MACHINE).is_clean();
 }
 

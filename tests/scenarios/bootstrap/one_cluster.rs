@@ -21,7 +21,7 @@ fn a_veto_outlasts_the_node_that_made_it() {
     cp1.sh(&format!("systemd-run -u run /lab/share/bin/joinwright-agent bootstrap {}", cp1.bundle()));
     cp1.wait_until("journalctl -u run | grep 'w1 has joined it'");
     w1.cut_power();
-    let next = cp1.wait_until("journalctl -u run -o cat | grep -E 'told earlier|started etcd'");
+    let next = cp1.wait_until("journalctl -u run -o cat | grep -E 'reported earlier|started etcd'");
     assert!(!next.contains("started etcd"), "{next}");
 
     cp1.reboot();
@@ -32,6 +32,27 @@ fn a_veto_outlasts_the_node_that_made_it() {
     cp1.agent("reset --local --yes").exits(0);
     cp1.run(&format!("JOINWRIGHT_FAIL_AT=etcd-started joinwright-agent bootstrap {}", cp1.bundle()))
         .says("started etcd");
+}
+
+#[test]
+fn a_veto_that_one_control_plane_has_seen_holds_for_the_others() {
+    let server = "roles: [control-plane, etcd]";
+    let nodes = [("cp1", 11, server), ("cp2", 12, server), ("w1", 21, WORKER)];
+    let lab = Lab::rendering(&cluster_file(&nodes));
+    let [cp1, cp2, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
+    w1.apply();
+    w1.serve();
+    pretend_to_have_joined(&w1);
+    cp2.bootstrap("--timeout 1s").exits(3).says("w1 has joined it");
+    w1.cut_power();
+    cp1.bootstrap("--timeout 1s").exits(3).says("w1 has joined it, as was reported earlier to cp2");
+    assert_eq!(cp1.sh("ls /var/lib/etcd-data"), "");
+
+    // Once every node says that it is empty, the cluster is gone.
+    w1.reinstall();
+    w1.apply();
+    w1.serve();
+    cp1.bootstrap("--timeout 1s").exits(3).says("started etcd");
 }
 
 #[test]

@@ -1,4 +1,3 @@
-use joinwright_model::plan::Peer;
 use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
@@ -61,31 +60,36 @@ fn problem(paths: &[Path], path: &Path) -> Option<Verdict> {
     Some(Verdict::problem(status, summary, advice).because(describe(path)).awaited_if(path.reach != Reach::NoRoute))
 }
 
-/// The peer behind a blocked path, if nothing at all answers there: it is off, or has yet to apply its bundle.
-fn absent_peer<'a>(facts: &'a Facts, paths: &[Path], path: &Path) -> Option<&'a Peer> {
-    let peer = facts.expected.plan()?.find(&path.host).filter(|_| path.target != Target::Endpoint)?;
+/// A blocked path weighs less if the host at its end is off, or has yet to join.
+fn weigh(facts: &Facts, paths: &[Path], path: &Path, verdict: Verdict) -> Verdict {
+    let Some(plan) = facts.expected.plan().filter(|_| path.target == Target::Server && path.reach != Reach::NoRoute)
+    else {
+        return verdict;
+    };
+    // One dead member of someone else's etcd is etcd.reachable's to weigh.
+    let Some(peer) = plan.find(&path.host) else { return verdict.peers_fault_if(true) };
+    let mut meetings = facts.meetings().into_iter().flat_map(|meetings| &meetings.others);
+    let Some(meeting) = meetings.find(|meeting| meeting.peer.name == peer.name) else { return verdict };
     let answers = |other: &Path| other.host == path.host && matches!(other.reach, Reach::Open | Reach::Refused);
-    if path.reach == Reach::NoRoute || paths.iter().any(answers) {
-        return None;
+    let is_blocked = |trouble: &Trouble| matches!(trouble, Trouble::Connection(reach) if reach.is_blocked());
+    match &meeting.visit {
+        Ok(visit) if facts.expected.has_joined() && !visit.greeting.welcome.has_joined => {
+            Verdict { status: Status::Warn, ..verdict }
+        }
+        // A worker cannot look the Node up, so for it only a host whose agent is out of reach too may be new.
+        Err(trouble) if facts.may_be_new(peer) && (facts.expected.is_control_plane() || is_blocked(trouble)) => {
+            Verdict { status: Status::Unknown, is_peers_fault: true, ..verdict }
+        }
+        Err(trouble) => verdict.peers_fault_if(is_blocked(trouble) && !paths.iter().any(answers)),
+        Ok(_) => verdict,
     }
-    let meeting = facts.meetings().ok()?.others.iter().find(|meeting| meeting.peer.name == peer.name)?;
-    matches!(&meeting.visit, Err(Trouble::Connection(reach)) if reach.is_blocked()).then_some(peer)
 }
 
 fn problem_with_cause(facts: &Facts, paths: &[Path], path: &Path) -> Option<Verdict> {
     let mut verdict = problem(paths, path)?;
     verdict.blocked_by = named_better_by(facts, path);
-    if verdict.status == Status::Fail && verdict.blocked_by != Some("firewall.outbound") {
-        let absent = absent_peer(facts, paths, path);
-        // One dead member of someone else's etcd is etcd.reachable's to weigh.
-        let is_external_etcd =
-            path.target == Target::Server && facts.expected.plan().is_some_and(|plan| plan.find(&path.host).is_none());
-        verdict.is_peers_fault = absent.is_some() || is_external_etcd;
-        if absent.is_some_and(|peer| facts.may_be_new(peer)) {
-            verdict.status = Status::Unknown;
-        }
-    }
-    Some(verdict)
+    let is_blocked_elsewhere = verdict.status == Status::Fail && verdict.blocked_by != Some("firewall.outbound");
+    Some(if is_blocked_elsewhere { weigh(facts, paths, path, verdict) } else { verdict })
 }
 
 /// The check that can name the rule behind a blocked path.

@@ -29,7 +29,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                               `kubeadm join` by hand instead, set `kubernetes.bootstrapToken: true`.";
                 Verdict::problem(
                     Status::Unknown,
-                    "the bundle has no token, and no control plane's agent serves this node",
+                    "the bundle has no token, and no control plane that answers has this node in its bundle",
                     advice,
                 )
                 .because(unread.reason)

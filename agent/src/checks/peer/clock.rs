@@ -20,13 +20,13 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     super::each(facts, "comparing clocks", "the clock is within a second of that of", |peer, visit| {
         let lead = visit.greeting.clock_lead;
+        // A worker is compared again, with a control plane that has joined, before its own join.
+        let can_do_without =
+            peer.roles.only_worker() || (facts.expected.roles.only_worker() && !visit.greeting.welcome.has_joined);
         let side = if lead.is_positive() { "behind" } else { "ahead of" };
         let summary = format!("the clock is {:.1} s {side} {}'s", lead.abs().as_seconds_f64(), peer.name);
         (lead.abs() > NOTICEABLE)
-            .then(|| {
-                Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.mend)
-                    .peers_fault_if(peer.roles.only_worker())
-            })
+            .then(|| Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.mend).peers_fault_if(can_do_without))
             .into_iter()
             .collect()
     })

@@ -13,6 +13,7 @@ pub const CHECKS: &[super::Check] =
     &[agents::CHECK, paths::CHECK, mtu::CHECK, unique::CHECK, clock::CHECK, settings::CHECK];
 
 use joinwright_model::plan::Peer;
+use joinwright_model::report::Status;
 
 use super::prelude::*;
 use crate::peer::visit::Visit;
@@ -24,7 +25,10 @@ fn each(facts: &Facts, what: &str, fine: &str, problems: impl Fn(&Peer, &Visit) 
         Ok(visit) => {
             // That peer's own bootstrap finds the same fault, and stops.
             let is_new = facts.expected.has_joined() && !visit.greeting.welcome.has_joined;
-            let mark = |verdict: Verdict| Verdict { is_peers_fault: verdict.is_peers_fault || is_new, ..verdict };
+            let mark = |verdict: Verdict| match verdict.status {
+                Status::Fail if is_new => Verdict { status: Status::Warn, ..verdict },
+                _ => verdict,
+            };
             problems(&meeting.peer, visit).into_iter().map(mark).collect()
         }
         Err(_) => vec![Unread::after("peer.agents", format!("{what} needs {}'s agent", meeting.peer.name)).into()],

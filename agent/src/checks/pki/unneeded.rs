@@ -16,8 +16,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let problem = |UnneededKey { path, removal }: &UnneededKey| {
         let advice = match removal {
             Removal::Safe => CHECK.mend.to_owned(),
-            Removal::InUse => format!(
-                "This host still runs what uses them. Give {name} its role back in the cluster file, or run \
+            Removal::EtcdStillRuns => format!(
+                "Once `joinwright-agent etcd remove {name}` has removed its member, run `systemctl disable --now etcd` \
+                 here, and `joinwright-agent apply`."
+            ),
+            Removal::ControlPlaneStillRuns => format!(
+                "This host still runs a control plane. Give {name} its role back in the cluster file, or run \
                  `joinwright-agent node remove {name}` on another control plane and `joinwright-agent reset` here."
             ),
             Removal::NotOurs => "See that you have a copy elsewhere, and delete them.".to_owned(),

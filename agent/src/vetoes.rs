@@ -63,7 +63,13 @@ impl Vetoes {
     /// An API server with this cluster's CA has answered at the endpoint.
     pub fn note_running_cluster(&mut self, plan: &Plan) -> Result<()> {
         let hearsay = Some(format!("its API server has answered at {}", plan.kubernetes.endpoint));
-        let standing = Standing { kubernetes: Part::Empty, etcd: Part::Empty, hearsay, all_workers_answered: false };
+        let standing = Standing {
+            kubernetes: Part::Empty,
+            etcd: Part::Empty,
+            hearsay,
+            all_workers_answered: false,
+            remembered_veto: None,
+        };
         self.update(
             plan,
             &[Word { node: "the endpoint".to_owned(), must_answer: false, standing: Ok(standing) }],
@@ -75,16 +81,12 @@ impl Vetoes {
         self.must_answer.contains(node)
     }
 
-    /// Why `subject` must not be initialised, by what was reported earlier.
-    pub fn objection(&self, subject: Subject) -> Option<String> {
+    /// A report that stands against initialising `subject`.
+    pub fn veto(&self, subject: Subject) -> Option<String> {
         let veto = |(node, standing): (&String, &Standing)| {
             Word { node: node.clone(), must_answer: true, standing: Ok(standing.clone()) }.veto(subject)
         };
-        let veto = self.reports.iter().find_map(veto)?;
-        Some(format!(
-            "the cluster exists, and does not answer here: {veto}, as this host was told earlier. That holds until every \
-             node answers that it is empty. To give that cluster up, run `joinwright-agent reset --local` here"
-        ))
+        self.reports.iter().find_map(veto)
     }
 }
 
