@@ -3,14 +3,14 @@
 use std::fmt;
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use joinwright_model::net::{Endpoint, Host};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
 use serde::{Deserialize, Serialize};
-use socket2::{SockRef, Socket};
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 
@@ -71,12 +71,21 @@ pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, String> {
 /// Whether the port answers a SYN. The handshake is reset in place of its last ACK, so the program on the port never
 /// sees a connection. A TLS server would log each one that closes without a word.
 pub async fn probe(target: SocketAddr) -> Reach {
-    let half_open = |socket: &Socket| {
-        // Linux then holds the last ACK back for 200 ms, to send it with the first data.
-        socket.set_tcp_quickack(false)?;
-        socket.set_linger(Some(Duration::ZERO))
-    };
-    connect(target, half_open).await.err().unwrap_or(Reach::Open)
+    // On a thread of its own, so that no other work delays the reset.
+    let probed = tokio::task::spawn_blocking(move || half_open(target)).await;
+    probed.unwrap_or_else(|error| Err(error.into())).unwrap_or_else(|error| Reach::Failed(error.to_string()))
+}
+
+fn half_open(target: SocketAddr) -> io::Result<Reach> {
+    let socket = new_socket(target)?;
+    // Linux then holds the last ACK back for 200 ms, to send it with the first data.
+    socket.set_tcp_quickack(false)?;
+    // Closing then sends a reset.
+    socket.set_linger(Some(Duration::ZERO))?;
+    match socket.connect_timeout(&target.into(), PATIENCE) {
+        Ok(()) => Ok(Reach::Open),
+        Err(error) => why_not_open(&socket, target, error),
+    }
 }
 
 /// `largest_segment` limits what both ends put in one packet.
@@ -85,50 +94,55 @@ pub async fn open(
     target: SocketAddr,
     largest_segment: Option<u32>,
 ) -> Result<TcpStream, Reach> {
-    let configure = |socket: &Socket| {
-        if let Some(source) = source {
-            socket.bind(&SocketAddr::new(source, 0).into())?;
-        }
-        largest_segment.map_or(Ok(()), |size| socket.set_tcp_mss(size))
-    };
-    connect(target, configure).await
+    connect(source, target, largest_segment).await.unwrap_or_else(|error| Err(Reach::Failed(error.to_string())))
 }
 
-async fn connect(target: SocketAddr, configure: impl FnOnce(&Socket) -> io::Result<()>) -> Result<TcpStream, Reach> {
-    try_connect(target, configure).await.unwrap_or_else(|error| Err(Reach::Failed(error.to_string())))
-}
-
-async fn try_connect(
+async fn connect(
+    source: Option<IpAddr>,
     target: SocketAddr,
-    configure: impl FnOnce(&Socket) -> io::Result<()>,
+    largest_segment: Option<u32>,
 ) -> io::Result<Result<TcpStream, Reach>> {
+    let socket = new_socket(target)?;
+    socket.set_nonblocking(true)?;
+    if let Some(source) = source {
+        socket.bind(&SocketAddr::new(source, 0).into())?;
+    }
+    if let Some(size) = largest_segment {
+        socket.set_tcp_mss(size)?;
+    }
+    let connecting = TcpSocket::from_std_stream(socket.try_clone()?.into()).connect(target);
+    match timeout(PATIENCE, connecting).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        Ok(stream) => Ok(Ok(stream)),
+        Err(error) => why_not_open(&socket, target, error).map(Err),
+    }
+}
+
+fn new_socket(target: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
     // A reset and an ICMP "port unreachable" give the same errno. Only the error queue tells them apart.
-    let socket = if target.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     match target {
         SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
         SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
     }
-    configure(&SockRef::from(&socket))?;
-    let errors = socket.as_fd().try_clone_to_owned()?;
-    let error = match timeout(PATIENCE, socket.connect(target)).await {
-        Ok(Ok(stream)) => return Ok(Ok(stream)),
-        Ok(Err(error)) => Some(error),
-        Err(_) => None,
-    };
-    Ok(Err(match (icmp_verdict(&errors, target.ip()), error) {
-        (Some(reach), _) => reach,
-        (None, None) => Reach::Filtered,
-        (None, Some(error)) => match error.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::ECONNREFUSED) => Reach::Refused,
-            Some(Errno::EHOSTUNREACH) => Reach::HostDown,
-            Some(Errno::ENETUNREACH | Errno::EINVAL | Errno::EADDRNOTAVAIL) => Reach::NoRoute,
-            Some(Errno::EACCES | Errno::EPERM) => Reach::Rejected(None),
-            _ => return Err(error),
-        },
-    }))
+    Ok(socket)
 }
 
-fn icmp_verdict(socket: &OwnedFd, target: IpAddr) -> Option<Reach> {
+/// Returns `error` if it says nothing about the path.
+fn why_not_open(socket: &Socket, target: SocketAddr, error: io::Error) -> io::Result<Reach> {
+    if let Some(reach) = icmp_verdict(socket, target.ip()) {
+        return Ok(reach);
+    }
+    match error.raw_os_error().map(Errno::from_raw) {
+        _ if error.kind() == io::ErrorKind::TimedOut => Ok(Reach::Filtered),
+        Some(Errno::ECONNREFUSED) => Ok(Reach::Refused),
+        Some(Errno::EHOSTUNREACH) => Ok(Reach::HostDown),
+        Some(Errno::ENETUNREACH | Errno::EINVAL | Errno::EADDRNOTAVAIL) => Ok(Reach::NoRoute),
+        Some(Errno::EACCES | Errno::EPERM) => Ok(Reach::Rejected(None)),
+        _ => Err(error),
+    }
+}
+
+fn icmp_verdict(socket: &Socket, target: IpAddr) -> Option<Reach> {
     let (mut data, mut control) = ([0; 128], vec![0; 256]);
     let mut buffers = [IoSliceMut::new(&mut data)];
     let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
