@@ -8,3 +8,4 @@ mod orders;
 #[cfg(feature = "full")]
 mod power_cuts;
 mod service;
+mod two_nodes;

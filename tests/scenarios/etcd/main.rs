@@ -7,4 +7,5 @@ mod health;
 mod joining;
 mod repair;
 mod rig;
+mod service;
 mod settings;
