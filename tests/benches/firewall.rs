@@ -1,10 +1,11 @@
-//! Judging a firewall that has 50,000 of kube-proxy's rules, beside listing them.
+//! Judging a firewall that has 50,000 of kube-proxy's rules, or 20,000 bans, beside listing them.
 
 use joinwright_tests::{Lab, cluster_file};
 
 use crate::cost::medians;
 
 const RULES: usize = 50_000;
+const BANS: usize = 20_000;
 
 /// A Service's name and address, and its two pods'.
 fn services(rules_of_each: usize) -> impl Iterator<Item = (String, String, [String; 2])> {
@@ -66,11 +67,49 @@ fn for_nftables() -> String {
     )
 }
 
+/// The source of each ban, and for a pair its destination. All are in subnets that the check judges.
+fn bans(in_pairs: bool) -> impl Iterator<Item = (String, Option<String>)> {
+    (0..BANS).map(move |i| {
+        let source = |net: &str| format!("{net}.{}.{}", i / 120 + 1, i % 120 * 2 + 1);
+        match in_pairs {
+            true => (source("10.244"), Some(format!("10.244.{}.{}", i * 7 % 250, i * 13 % 250 + 1))),
+            false => (source("10.77"), None),
+        }
+    })
+}
+
+fn bans_for_iptables(in_pairs: bool) -> String {
+    let rule = |(source, destination)| match destination {
+        Some(destination) => format!("-I FORWARD -s {source} -d {destination} -j DROP\n"),
+        None => format!("-I INPUT -s {source} -j DROP\n"),
+    };
+    format!("*filter\n{}COMMIT\n", bans(in_pairs).map(rule).collect::<String>())
+}
+
+fn bans_for_nftables(in_pairs: bool) -> String {
+    let rule = |(source, destination)| match destination {
+        Some(destination) => format!("ip saddr {source} ip daddr {destination} drop\n"),
+        None => format!("ip saddr {source} drop\n"),
+    };
+    let hook = if in_pairs { "forward" } else { "input" };
+    let rules: String = bans(in_pairs).map(rule).collect();
+    format!("table ip bans {{\nchain bans {{\ntype filter hook {hook} priority -5\n{rules}}}\n}}\n")
+}
+
 pub fn measure() {
-    let lab = Lab::rendering(&cluster_file(&[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")]));
-    for (rules, load, list) in
-        [(for_iptables(), "iptables-restore -n", "iptables-save"), (for_nftables(), "nft -f", "nft list ruleset")]
-    {
+    let file = cluster_file(&[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")]);
+    let with_subnet = file.replace("cni: flannel", "nodeSubnets: 10.77.0.0/16");
+    let iptables = ("iptables-restore -n", "iptables-save");
+    let nft = ("nft -f", "nft list ruleset");
+    for (name, file, rules, (load, list)) in [
+        ("kube-proxy's rules", &file, for_iptables(), iptables),
+        ("kube-proxy's rules", &file, for_nftables(), nft),
+        ("address pairs", &with_subnet, bans_for_iptables(true), iptables),
+        ("address pairs", &with_subnet, bans_for_nftables(true), nft),
+        ("single bans", &with_subnet, bans_for_iptables(false), iptables),
+        ("single bans", &with_subnet, bans_for_nftables(false), nft),
+    ] {
+        let lab = Lab::rendering(file);
         lab.write("rules", rules);
         let host = lab.boot("w1", 21);
         host.turn_on("iptables");
@@ -79,7 +118,7 @@ pub fn measure() {
         let [ours, theirs] =
             medians(&host, 5, "", ["joinwright-agent check --only firewall --skip firewall.reachable", list]);
         println!(
-            "{:.1} times as long as `{list}`\n  check: {ours}\n  listing: {theirs}",
+            "{name}: {:.1} times as long as `{list}`\n  check: {ours}\n  listing: {theirs}",
             ours.seconds / theirs.seconds
         );
     }

@@ -10,7 +10,7 @@ const RULES: &str = "--only firewall --skip firewall.reachable";
 /// The live rules and the saved ones, without counters. firewalld keeps the empty chains of a zone that was once used.
 fn rules(host: &Host<'_>) -> String {
     host.sh("nft --stateless list ruleset 2>/dev/null | grep -E 'accept|drop|reject' | sort; iptables-save | grep '^-' || true
-             cat /etc/nftables.conf /etc/ufw/{before,user}.rules /etc/sysconfig/iptables 2>/dev/null || true
+             cat /etc/nftables.conf /etc/ufw/{before,user,after}.rules /etc/sysconfig/iptables 2>/dev/null || true
              firewall-offline-cmd --list-all-zones")
 }
 
@@ -131,8 +131,8 @@ fn a_users_own_ufw_rules_stay() {
     let cited = ["ufw rule `deny 8472/udp`", "ufw rule `reject from 10.77.0.11 to any port 10250 proto tcp`"];
     w1.check(&bundle).finds("firewall.inbound", Fail, &cited);
     w1.apply();
-    w1.check(RULES).is_clean();
-    assert!(cp1.reaches(&w1, 10250));
+    let left = w1.check(RULES).finds("firewall.inbound", Fail, &cited[1..]).only(&["firewall.inbound"]).to_string();
+    assert!(!left.contains("8472") && !cp1.reaches(&w1, 10250) && cp1.reaches(&w1, 10290), "{left}");
     assert_eq!(w1.sh("ufw status | grep -c 'DENY\\|REJECT'"), "3");
     w1.agent("rollback").exits(0);
     assert_eq!(rules(&w1), before);
@@ -192,11 +192,11 @@ fn pods_stay_in_a_zone_that_the_user_gave_them() {
 }
 
 #[test]
-fn one_apply_gets_past_a_ufw_rule_for_part_of_a_subnet() {
-    let lab = Lab::rendering(&two_nodes().replace("cni: flannel", "nodeSubnets: 10.77.0.0/24"));
-    let host = lab.boot("cp1", 11);
-    host.turn_on("ufw");
-    host.sh("ufw deny from 10.77.0.21");
-    assert!(host.apply() && !host.apply());
-    host.check(RULES).is_clean();
+fn pods_are_not_trusted_past_a_ban_on_some_of_them() {
+    let lab = lab();
+    let host = lab.boot("w1", 21);
+    host.sh("firewall-offline-cmd --add-rich-rule 'rule family=ipv4 source address=10.244.3.0/24 drop'");
+    host.turn_on("firewalld");
+    host.agent(&format!("apply {}", host.bundle())).exits(0).says("between pods").says("Allow it by hand");
+    assert_eq!(host.sh("firewall-cmd --zone trusted --list-sources"), "");
 }

@@ -178,3 +178,18 @@ fn a_zone_that_network_manager_does_not_store_is_lost_at_boot() {
     host.sh("systemd-run --unit NetworkManager sleep infinity; firewall-cmd --zone trusted --change-interface eth0");
     judged(&host).finds("firewall.inbound", Fail, &["allowed only at runtime"]);
 }
+
+#[test]
+fn twenty_thousand_address_pairs_are_judged_and_the_ban_of_a_node_among_as_many_is_named() {
+    let lab = lab();
+    let host = lab.boot("cp1", 11);
+    let pair = |i| format!("-s 10.244.{}.{} -d 10.244.{}.{}", i / 120, i % 120 * 2 + 1, i * 7 % 250, i * 13 % 250 + 1);
+    let ban = |i| if i == 15_000 { "10.77.0.21".to_owned() } else { format!("10.1.{}.{}", i / 120, i % 120 * 2) };
+    let rules = (0..20_000).map(|i| format!("-A FORWARD {} -j DROP\n-A INPUT -s {} -j DROP\n", pair(i), ban(i)));
+    lab.write("rules", format!("*filter\n{}COMMIT\n", rules.collect::<String>()));
+    host.sh("iptables-restore /lab/share/rules");
+    judged(&host)
+        .finds("firewall.forward", Pass, &[])
+        .finds("firewall.inbound", Fail, &["rule 15001 `-A INPUT -s 10.77.0.21/32"])
+        .only(&["firewall.inbound"]);
+}

@@ -1,6 +1,7 @@
 //! Scenarios that need hosts, and no Kubernetes cluster.
 
 mod apply;
+mod firewall_bans;
 mod firewall_managers;
 mod firewall_rules;
 mod idle_connections;

@@ -66,7 +66,7 @@ gallery! {
     networkd_matches_every_interface: r"put /etc/systemd/network/10-all.network '[Match]\nType=ether'; systemctl enable systemd-networkd"
         => Warn ["network.manager"] ["10-all.network:2 has Type=ether"] Advises;
     endpoint_filtered: "nft 'table inet fault { chain out { type filter hook output priority 0; ip daddr 10.77.0.10 drop; }; }'"
-        => Fail ["firewall.outbound"] ["6443/tcp (API endpoint) to 10.77.0.10 is dropped by nftables table inet fault, chain out"] Mends;
+        => Fail ["firewall.outbound"] ["6443/tcp (API endpoint) to 10.77.0.10 is dropped by nftables table inet fault, chain out"] Advises;
     nftables_drops_the_kubelets_port: "nft 'table inet fault { chain in { type filter hook input priority 0; tcp dport 10250 drop; }; }'"
         => Fail ["firewall.inbound"] ["10250/tcp (kubelet) from 10.77.0.11", "chain in, handle 2 `tcp dport 10250 drop`"] Mends;
     iptables_drops_the_tunnel: "iptables -A INPUT -p udp --dport 8472 -j DROP"

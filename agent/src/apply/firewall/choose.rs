@@ -1,21 +1,30 @@
-//! Where a rule must go to get past an obstacle.
+//! Where a rule must go to get past an obstacle: as late as it can, so that the owner's bans come first.
 
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
-use joinwright_model::net::{Family, HasFamily};
+use joinwright_model::net::HasFamily;
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
-use super::site::{Placed, Site};
 use crate::facts::{Fact, Facts};
+use crate::rules::firewall::ban::{ban_on_pods, is_zone_target};
 use crate::rules::firewall::flow::Way;
 use crate::rules::firewall::naming::Manager;
-use crate::rules::firewall::opening::{COMMENT, Opening, Part};
+use crate::rules::firewall::opening::{Opening, Part};
+use crate::rules::firewall::outcome::Stop;
 use crate::rules::firewall::ranges::Ranges;
-use crate::rules::firewall::ruleset::{Backend, Origin, Ruleset, Step, TCP, Table};
-use crate::rules::firewall::ufw;
-use crate::rules::firewall::walk::Stop;
+use crate::rules::firewall::ruleset::{Backend, Chain, Key, Origin, Ruleset, TCP, Table};
+use crate::rules::firewall::site::{Placed, Position, Site};
+use crate::rules::firewall::{nft_file, ours, ufw};
 use crate::system::files;
 use crate::system::systemd::Unit;
+
+/// How to get past an obstacle.
+pub enum Choice {
+    /// A rule at `site`. In the obstacle's table, that is `index` of `chain`.
+    Rule { site: Site, chain: usize, index: usize },
+    /// What makes the pods' subnet a source of firewalld's zone `trusted`.
+    TrustPods(Vec<Placed>),
+}
 
 /// Trusting the pods would open etcd to them.
 pub fn etcd_exceptions(facts: &Facts, pods: IpNet) -> Option<Opening> {
@@ -33,59 +42,121 @@ pub fn etcd_exceptions(facts: &Facts, pods: IpNet) -> Option<Opening> {
     })
 }
 
-fn in_firewalld(facts: &Facts, table: &Table, zone: &str, opening: &Opening) -> Vec<Placed> {
-    let permanent = table.origin != Origin::Kernel;
-    let place = |zone: &str, opening| Placed { site: Site::Firewalld { zone: zone.to_owned(), permanent }, opening };
-    let (Some(source), Some(_)) = (opening.clients, opening.for_firewalld()) else { return Vec::new() };
-    if opening.way == Way::In {
-        return vec![place(zone, opening.clone())];
-    }
+/// For a site whose position is the first or the last.
+fn at_either_end(table: &Table, site: Site, opening: &Opening) -> Option<Choice> {
+    let chain = ours::chain_for(table, &Placed { site: site.clone(), opening: opening.clone() })?;
+    let index = if *site.position() == Position::Last { table.chains[chain].rules.len() } else { 0 };
+    Some(Choice::Rule { site, chain, index })
+}
+
+fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, opening: &Opening) -> Option<Choice> {
     // A source can be in one zone only, and whoever put it in another meant it.
     let dispatching = table
         .chains
         .iter()
         .filter(|chain| chain.base.is_some() || chain.name.contains("_ZONES") || chain.name.ends_with("_POLICIES"));
-    let pods = Ranges::of_nets([source]);
-    let mut steps = dispatching
-        .flat_map(|chain| &chain.rules)
-        .filter(|rule| rule.comment.as_deref() != Some(COMMENT))
-        .flat_map(|rule| &rule.steps);
-    if steps.any(|step| matches!(step, Step::Test(test) if test.names_source(&pods))) {
-        return Vec::new();
+    let mut dispatch = dispatching.flat_map(|chain| &chain.rules).filter(|rule| !rule.is_ours);
+    let addresses = Ranges::of_nets([pods]);
+    if dispatch.any(|rule| rule.listed(Key::Source).overlaps(&addresses)) || ban_on_pods(table, pods).is_some() {
+        return None;
     }
-    let mut placed: Vec<_> =
-        etcd_exceptions(facts, source).into_iter().chain([opening.clone()]).map(|it| place("trusted", it)).collect();
+    let place = |permanent, opening| Placed {
+        site: Site::Firewalld { zone: "trusted".to_owned(), permanent, position: Position::Unchecked },
+        opening,
+    };
+    let permanent = table.origin != Origin::Kernel;
+    let openings = etcd_exceptions(facts, pods).into_iter().chain([opening.clone()]);
+    let mut placed: Vec<_> = openings.map(|opening| place(permanent, opening)).collect();
     // Once firewalld starts, the runtime source will be ours too.
     if permanent && facts.units().is_ok_and(|units| !units.is("firewalld.service", Unit::is_active)) {
-        placed.push(Placed {
-            site: Site::Firewalld { zone: "trusted".to_owned(), permanent: false },
-            opening: opening.clone(),
-        });
+        placed.push(place(false, opening.clone()));
     }
-    placed
+    Some(Choice::TrustPods(placed))
 }
 
-fn in_ufw(table: &Table, stop: &Stop, opening: &Opening) -> Fact<Site> {
+fn in_firewalld(facts: &Facts, table: &Table, zone: &str, stop: &Stop, opening: &Opening) -> Option<Choice> {
+    let source = opening.clients.filter(|_| opening.for_firewalld(&Position::Last).is_some())?;
+    if opening.way != Way::In {
+        return trust_pods(facts, table, source, opening);
+    }
+    let position = if is_zone_target(table, stop.spot.chain, stop.zone) { Position::Last } else { Position::First };
+    let site = Site::Firewalld { zone: zone.to_owned(), permanent: table.origin != Origin::Kernel, position };
+    at_either_end(table, site, opening)
+}
+
+fn in_ufw(table: &Table, stop: &Stop, opening: &Opening) -> Fact<Option<Choice>> {
     let chain = &table.chains[stop.spot.chain].name;
     let user_rules = files::required(&ufw::path("user", opening.family))?.text;
     let comes_before_user_rules = chain.contains("-before-") || chain.ends_with("-not-local");
+    let position = if comes_before_user_rules || chain.contains("-user-") { Position::First } else { Position::Last };
     if opening.for_ufw().is_some() && !comes_before_user_rules && !opening.has_namesake_in_ufw(&user_rules) {
-        return Ok(Site::Ufw);
+        return Ok(at_either_end(table, Site::Ufw { position }, opening));
     }
-    let chain = format!("{}-before-{}", ufw::stem(opening.family), table.chains[stop.base].name.to_lowercase());
-    Ok(in_iptables(table, opening.family, chain, Some(ufw::path("before", opening.family))))
+    let part = if position == Position::Last { "after" } else { "before" };
+    let site = Site::Iptables {
+        backend: table.backend,
+        family: opening.family,
+        table: table.name.clone(),
+        chain: format!("{}-{part}-{}", ufw::stem(opening.family), table.chains[stop.base].name.to_lowercase()),
+        file: Some(ufw::path(part, opening.family)).filter(|_| table.origin != Origin::Kernel),
+        position,
+    };
+    Ok(at_either_end(table, site, opening))
 }
 
-fn in_iptables(table: &Table, family: Family, chain: String, file: Option<String>) -> Site {
-    let file = file.filter(|_| table.origin != Origin::Kernel);
-    Site::Iptables { backend: table.backend, family, table: table.name.clone(), chain, file }
+/// The owner's rule that ours must precede: the one that closes, or those before it that log what it drops.
+fn first_closing_rule(chain: &Chain, stop: &Stop) -> Option<usize> {
+    let earlier = chain.rules[..stop.base_rule.unwrap_or(chain.rules.len())].iter().enumerate();
+    let logging = earlier.rev().filter(|(_, rule)| !rule.is_ours).take_while(|(_, rule)| rule.does_nothing());
+    logging.last().map(|(index, _)| index).or(stop.base_rule)
 }
 
-/// Nothing, if it is not ours to open.
-pub fn places(facts: &Facts, rules: &Ruleset, stop: &Stop, opening: &Opening) -> Fact<Vec<Placed>> {
-    let table = &rules.tables[stop.spot.table];
-    let chain = table.chains[stop.base].name.clone();
+/// The line of an nftables file at which a rule starts, if it can be told from the chain's other lines.
+fn line_in_nft_file(path: &str, table: &Table, chain: &Chain, index: usize) -> Option<String> {
+    let file = files::required(path).ok()?;
+    let lines = nft_file::rules_of(file.text.as_bytes(), &format!("{} {} {}", table.family, table.name, chain.name))?;
+    let count_before = |end: usize| chain.rules[..end].iter().filter(|rule| !rule.is_ours).count();
+    let (earlier, rest) = lines.split_at_checked(count_before(index))?;
+    let line = rest.first().filter(|line| lines.len() == count_before(chain.rules.len()) && !earlier.contains(line))?;
+    Some(String::from_utf8_lossy(line).into_owned())
+}
+
+/// The text by which a rule can be found again when ours is put before it.
+fn text_to_find(table: &Table, chain: &Chain, index: usize) -> Option<String> {
+    let rule = &chain.rules[index];
+    let is_appended = || rule.text.split_whitespace().take(2).any(|word| ["-A", "--append"].contains(&word));
+    match (&table.origin, table.backend) {
+        (Origin::File(path), Backend::Nftables) => line_in_nft_file(path, table, chain, index),
+        (_, Backend::Nftables) => {
+            let text = rule.stable_text();
+            chain.rules[..index].iter().all(|earlier| earlier.stable_text() != text).then_some(text)
+        }
+        _ => (is_appended() && chain.rules[..index].iter().all(|it| it.text != rule.text)).then(|| rule.text.clone()),
+    }
+}
+
+fn in_base_chain(table: &Table, stop: &Stop, opening: &Opening) -> Choice {
+    let chain = &table.chains[stop.base];
+    let before = |index: usize| Some((Position::Before(text_to_find(table, chain, index)?), index));
+    let (position, index) = match (first_closing_rule(chain, stop).and_then(before), stop.base_rule) {
+        (Some(found), _) => found,
+        (None, Some(closing)) => before(closing).unwrap_or((Position::First, 0)),
+        (None, None) => (Position::Last, chain.rules.len()),
+    };
     let file = if let Origin::File(path) = &table.origin { Some(path.clone()) } else { None };
+    let name = table.name.clone();
+    let chain = chain.name.clone();
+    let site = match table.backend {
+        Backend::Nftables => Site::Nftables { family: table.family.clone(), table: name, chain, file, position },
+        backend => Site::Iptables { backend, family: opening.family, table: name, chain, file, position },
+    };
+    Choice::Rule { site, chain: stop.base, index }
+}
+
+/// `None` if it is not ours to open.
+pub fn choose(facts: &Facts, rules: &Ruleset, stop: &Stop, opening: &Opening) -> Fact<Option<Choice>> {
+    let table = &rules.tables[stop.spot.table];
+    let base = &table.chains[stop.base];
     // Whatever we put among a program's own rules would be gone at its next pass.
     let is_a_programs =
         ["KUBE-", "cali-", "CILIUM_"].iter().any(|start| table.chains[stop.spot.chain].name.starts_with(start))
@@ -93,19 +164,13 @@ pub fn places(facts: &Facts, rules: &Ruleset, stop: &Stop, opening: &Opening) ->
             || ["kube-proxy", "calico"].contains(&table.name.as_str())
             || matches!(table.origin, Origin::UfwFiles | Origin::FirewalldFiles);
     let is_plain_word = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
-    let site = match rules.manager(stop) {
-        Manager::Firewalld { zone: Some(zone) } => return Ok(in_firewalld(facts, table, zone, opening)),
+    Ok(match rules.manager(stop) {
+        Manager::Firewalld { zone: Some(zone) } => in_firewalld(facts, table, zone, stop, opening),
         Manager::Ufw => in_ufw(table, stop, opening)?,
-        Manager::Firewalld { zone: None } => return Ok(Vec::new()),
+        Manager::Firewalld { zone: None } => None,
         // An accept in a NAT chain would skip the translations after it.
-        Manager::Nobody if is_a_programs || table.chains[stop.base].base.as_ref().is_some_and(|base| base.is_nat) => {
-            return Ok(Vec::new());
-        }
-        Manager::Nobody if ![&table.name, &chain].into_iter().all(is_plain_word) => return Ok(Vec::new()),
-        Manager::Nobody if table.backend == Backend::Nftables => {
-            Site::Nftables { family: table.family.clone(), table: table.name.clone(), chain, file }
-        }
-        Manager::Nobody => in_iptables(table, opening.family, chain, file),
-    };
-    Ok(vec![Placed { site, opening: opening.clone() }])
+        Manager::Nobody if is_a_programs || base.base.as_ref().is_some_and(|base| base.is_nat) => None,
+        Manager::Nobody if ![&table.name, &base.name].into_iter().all(is_plain_word) => None,
+        Manager::Nobody => Some(in_base_chain(table, stop, opening)),
+    })
 }

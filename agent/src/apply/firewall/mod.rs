@@ -1,76 +1,28 @@
 //! Opening what the cluster needs, through whichever firewall is in the way.
 
 mod choose;
-mod ledger;
+mod live;
+mod revise;
 mod saved;
-mod site;
+mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use joinwright_model::bundle::Kind;
 use joinwright_model::ports::{API_SERVER, FirewallMode};
 
+use super::entry::Entry;
 use super::{Change, Work};
-use crate::facts::{Fact, Facts, Unread};
+use crate::facts::firewall::ledger;
+pub use crate::facts::firewall::ledger::LEDGER;
+use crate::facts::{Fact, Facts};
 use crate::rules::firewall::flow::{Leg, Way};
-use crate::rules::firewall::need::{Need, Obstacle};
+use crate::rules::firewall::need::Need;
 use crate::rules::firewall::opening::Opening;
-use crate::rules::firewall::ruleset::Ruleset;
-use crate::rules::firewall::ufw;
-pub use ledger::LEDGER;
+use crate::rules::firewall::ours;
+pub use crate::rules::firewall::site::{Placed, Site};
+use revise::{Revision, revise};
 pub use saved::with_our_old_lines;
-pub use site::{Placed, Site};
-
-/// Each round gets past one more chain.
-const MOST_ROUNDS: usize = 32;
-
-fn obstacles(facts: &Facts, need: &Need, rules: &Ruleset) -> Fact<Vec<Obstacle>> {
-    // Whoever runs ufw expects to find forwarding among its rules, whatever the CNI adds.
-    let mut found = match rules.tables.iter().any(ufw::runs) {
-        true => need.obstacles(rules).map_err(Unread::new)?,
-        false => facts.obstacles(need, rules)?,
-    };
-    found.retain(|obstacle| obstacle.stop.doubt.is_none());
-    Ok(found)
-}
-
-/// The rules that would clear the way. Each is tried on a copy, since one chain may hide the next.
-fn clear(facts: &Facts, rules: &Ruleset, notes: &mut Vec<String>) -> Fact<BTreeSet<Placed>> {
-    let (mut trial, mut chosen) = (std::borrow::Cow::Borrowed(rules), BTreeSet::new());
-    for need in facts.needs()? {
-        let mut tried = BTreeMap::new();
-        for _ in 0..MOST_ROUNDS {
-            let found = obstacles(facts, need, &trial)?;
-            let (mut additions, mut left) = (Vec::new(), Vec::new());
-            for Obstacle { stop, remotes, .. } in &found {
-                for opening in remotes.iter().map(|remote| need.opening_for(*remote, stop.leg)) {
-                    let key = (stop.spot.table, stop.base, opening.clone());
-                    match tried
-                        .contains_key(&key)
-                        .then(Vec::new)
-                        .map_or_else(|| choose::places(facts, &trial, stop, &opening), Ok)?
-                    {
-                        placed if placed.is_empty() => left.push(key),
-                        placed => additions.push((key, placed)),
-                    }
-                }
-            }
-            if additions.is_empty() {
-                // A rule that is there and did not help would only be added again on every run.
-                left.iter().for_each(|key| drop(tried.remove(key)));
-                let note =
-                    |it: &Obstacle| format!("{} is {}. Allow it by hand.", need.describe(it), trial.describe(&it.stop));
-                notes.extend(found.iter().map(note));
-                break;
-            }
-            for (key, placed) in additions {
-                trial.to_mut().tables[key.0].chains[key.1].rules.insert(0, key.2.as_rule());
-                tried.insert(key, placed);
-            }
-        }
-        chosen.extend(tried.into_values().flatten());
-    }
-    Ok(chosen)
-}
 
 /// Every opening that the plan has a use for.
 fn wanted(facts: &Facts) -> Fact<BTreeSet<Opening>> {
@@ -83,39 +35,69 @@ fn wanted(facts: &Facts) -> Fact<BTreeSet<Opening>> {
     Ok(all)
 }
 
-/// `unfinished` is what an apply that was cut off may have added.
-fn changes(facts: &Facts, unfinished: &[Placed], work: &mut Work) -> Fact<()> {
-    let mut added = clear(facts, facts.rules_now()?, &mut work.notes)?;
-    match facts.rules_at_boot() {
-        Ok(rules) => added.extend(clear(facts, rules, &mut work.notes)?),
-        Err(unread) => {
-            work.notes.push(format!("The firewall's rules for the next boot are left alone: {}.", unread.reason))
-        }
-    }
-    let (wanted, mut owned) = (wanted(facts)?, ledger::read()?);
-    owned.extend(unfinished.iter().cloned());
+fn identities<'a>(rules: impl IntoIterator<Item = &'a Placed>) -> BTreeSet<Placed> {
+    rules.into_iter().map(Placed::identity).collect()
+}
+
+/// What to change in the saved rules and the live ones together.
+fn revise_both(facts: &Facts, owned: &BTreeSet<Placed>) -> Fact<Revision> {
+    let wanted = wanted(facts)?;
     // While a name does not resolve, we cannot tell which of its addresses are still in use.
     let is_by_name = |opening: &Opening| opening.way == Way::Out || opening.ports == Some((API_SERVER, API_SERVER));
     let is_sure = facts.endpoint_addresses().is_ok_and(Result::is_ok);
-    let is_stale = |placed: &Placed| !wanted.contains(&placed.opening) && (is_sure || !is_by_name(&placed.opening));
-    let (stale, mut kept): (BTreeSet<_>, BTreeSet<_>) = owned.iter().cloned().partition(is_stale);
-    // What a stale rule has been letting through needs a rule of its own.
-    for old in &stale {
-        let heirs = wanted.iter().filter(|opening| opening.overlaps(&old.opening) && old.site.can_hold(opening));
-        added.extend(
-            heirs.map(|opening| Placed { opening: opening.clone(), ..old.clone() }).filter(|it| !kept.contains(it)),
-        );
+    let is_unwanted = |placed: &Placed| !wanted.contains(&placed.opening) && (is_sure || !is_by_name(&placed.opening));
+
+    let at_boot = facts.rules_at_boot();
+    let mut both = match &at_boot {
+        Ok(rules) => revise(facts, rules, owned, is_unwanted, &BTreeSet::new())?,
+        Err(unread) => {
+            let note = format!("The firewall's rules for the next boot are left alone: {}.", unread.reason);
+            Revision { notes: vec![note], ..Revision::default() }
+        }
+    };
+    if let Ok(rules) = at_boot {
+        let is_gone_from_its_file = |placed: &Placed| {
+            placed.site.is_file() && rules.tables.iter().any(|table| ours::chain_for(table, placed).is_some())
+        };
+        let absent = owned.iter().filter(|it| it.site.is_for_boot() && !both.present.contains(it));
+        both.removed.extend(absent.filter(|it| is_unwanted(it) || is_gone_from_its_file(it)).cloned());
     }
+    // Closing a saved rule closes the live copy that a boot has made of it.
+    let closed = &identities(&both.removed) - &identities(&both.added);
+    let going = closed.iter().filter_map(Placed::live_twin).collect();
+    let now = revise(facts, facts.rules_now()?, owned, is_unwanted, &going)?;
+    both.added.extend(now.added);
+    both.removed.extend(now.removed);
+    both.present.extend(now.present);
+    both.notes.splice(..0, now.notes);
+    let absent = owned.iter().filter(|it| !it.site.is_for_boot() && !both.present.contains(it));
+    both.removed.extend(absent.filter(|it| is_unwanted(it)).cloned());
+    Ok(both)
+}
+
+/// `unfinished` is what an apply that was cut off may have added.
+fn changes(facts: &Facts, unfinished: &[Placed], work: &mut Work) -> Fact<()> {
+    let mut owned = ledger::read()?;
+    owned.extend(unfinished.iter().cloned());
+    let Revision { added, removed, notes, .. } = revise_both(facts, &owned)?;
+    work.notes.extend(notes);
+
+    let replaced = identities(added.iter().chain(&removed));
+    let mut kept: BTreeSet<_> = owned.iter().filter(|it| !replaced.contains(&it.identity())).cloned().collect();
     kept.extend(added.iter().cloned());
-    if added.iter().any(|placed| placed.site.is_lost_at_boot(&kept)) {
+    let is_in_a_live_chain =
+        |placed: &Placed| matches!(placed.site, Site::Nftables { file: None, .. } | Site::Iptables { file: None, .. });
+    if added.iter().any(is_in_a_live_chain) && !kept.iter().any(|placed| placed.site.is_file()) {
         work.notes.push(
             "A firewall rule was in the way that no known unit loads at boot. If a script of yours does, allow the same there."
                 .to_owned(),
         );
     }
     saved::plan(&owned, &kept, work)?;
-    work.open_and_close(added.iter(), stale.iter(), |placed| !owned.contains(placed));
-    Ok(ledger::put(&kept, work)?)
+    let known = identities(&owned);
+    work.open_and_close(added.iter(), removed.iter(), |placed| !known.contains(&placed.identity()));
+    let record = if kept.is_empty() { Entry::Absent } else { Entry::public(ledger::to_json(&kept)?) };
+    Ok(work.put(LEDGER, Kind::Config, record)?)
 }
 
 pub fn plan(facts: &Facts, unfinished: &[Placed], work: &mut Work) {
@@ -130,17 +112,20 @@ pub fn plan(facts: &Facts, unfinished: &[Placed], work: &mut Work) {
 }
 
 impl Work {
-    /// One change for each site.
+    /// One change for each site. Opening a rule that is there moves it, so that one is not closed.
     pub(super) fn open_and_close<'a>(
         &mut self,
         open: impl Iterator<Item = &'a Placed>,
         close: impl Iterator<Item = &'a Placed>,
         is_new: impl Fn(&Placed) -> bool,
     ) {
+        let open: Vec<_> = open.collect();
+        let mut seen = identities(open.iter().copied());
+        let close: Vec<_> = close.filter(|placed| !seen.contains(&placed.identity())).cloned().collect();
+        let twins: Vec<_> = close.iter().filter_map(Placed::live_twin).collect();
+        let close: Vec<_> = close.into_iter().chain(twins).filter(|placed| seen.insert(placed.identity())).collect();
         let mut batches = BTreeMap::<_, Vec<_>>::new();
-        let close: BTreeSet<_> =
-            close.flat_map(|placed| placed.live_twin().into_iter().chain([placed.clone()])).collect();
-        for (closes, placed) in open.map(|it| (false, it)).chain(close.iter().map(|it| (true, it))) {
+        for (closes, placed) in open.into_iter().map(|it| (false, it)).chain(close.iter().map(|it| (true, it))) {
             let batch = (closes, placed.site.clone(), !closes && is_new(placed));
             batches.entry(batch).or_default().push(placed.opening.clone());
         }

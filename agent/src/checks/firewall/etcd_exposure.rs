@@ -3,6 +3,7 @@ use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
 use crate::checks::prelude::*;
 use crate::facts::firewall::needs::Maker;
+use crate::rules::firewall::budget::Budget;
 use crate::rules::firewall::flow::{CLIENTS, Way};
 use crate::rules::firewall::ranges::{self, Ranges};
 use crate::rules::firewall::ruleset::{Ruleset, TCP};
@@ -35,7 +36,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let let_in = |rules: &Ruleset, port: u16| {
         let ends = [(strangers.clone(), interface.as_str()), (Ranges::of_nets([own]), "")];
         let flow = maker.flow(Way::In, family, (TCP, Some((port, port))), ends);
-        rules.judge(&flow).map(|outcome| outcome.surely_passing(CLIENTS)).map_err(Unread::new)
+        let budget = &Budget::default();
+        rules.judge(&flow, budget).and_then(|outcome| outcome.surely_passing(CLIENTS, budget)).map_err(Unread::new)
     };
     let (mut problems, mut filters) = (Vec::new(), false);
     let at_boot = facts.may_judge_boot_rules()?.then(|| facts.rules_at_boot()).transpose();

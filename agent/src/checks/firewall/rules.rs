@@ -6,12 +6,14 @@ use joinwright_model::ports::FirewallMode;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
+use crate::rules::firewall::budget::Budget;
 use crate::rules::firewall::flow::Way;
 use crate::rules::firewall::need::{Need, Obstacle};
+use crate::rules::firewall::packet_set::PacketSet;
 use crate::rules::firewall::ruleset::Ruleset;
 
 const MEND: &str = "`apply` opens it to the cluster's addresses, through the firewall that the host uses, live and for the \
-                    next boot. docs/firewall.md says how, and what it cannot open.";
+                    next boot. It never overrides a rule that bans an address. docs/firewall.md says how, and what it cannot open.";
 
 pub const INBOUND: Check = Check {
     id: "firewall.inbound",
@@ -19,7 +21,8 @@ pub const INBOUND: Check = Check {
     why: "Each port of the node's roles is followed through every table and chain of nftables, iptables-nft and \
           iptables-legacy, from each address that needs it, and so is the reply. An accept in one table does not undo a drop \
           in another. The same is done for what firewalld, ufw, nftables.service and saved iptables rules will load at boot. \
-          Without a bundle the other nodes are not known, so a port fails only if it is closed to everyone.",
+          Without a bundle the other nodes are not known, so a port fails only if it is closed to everyone. It warns if a \
+          rule that `apply` added comes before a ban, and lets the banned address in.",
     mend: MEND,
     needs: &[],
     judge: |facts| judge(facts, &[Way::In, Way::Loopback]),
@@ -59,6 +62,7 @@ enum When {
 struct Culprit {
     traffic: Vec<String>,
     is_vital: bool,
+    is_ban: bool,
 }
 
 fn verdict(facts: &Facts, (when, is_sure, rule): &(When, bool, String), culprit: &Culprit) -> Verdict {
@@ -81,6 +85,11 @@ fn verdict(facts: &Facts, (when, is_sure, rule): &(When, bool, String), culprit:
         When::OnlyAtBoot => format!("{what} {is} allowed only at runtime, and after a reboot will be {rule}"),
     };
     let advice = match facts.expected.plan().map(|plan| plan.firewall.mode) {
+        _ if culprit.is_ban => {
+            "That rule bans an address, and `apply` leaves bans in force. Lift the ban, or allow the cluster's addresses \
+             before it, at runtime and permanently."
+                .to_owned()
+        }
         Some(FirewallMode::Open) => facts.expected.or_apply("Allow it there"),
         _ => "Allow it there, at runtime and permanently.".to_owned(),
     };
@@ -96,6 +105,24 @@ fn blame(ruleset: &Ruleset, obstacle: &Obstacle) -> String {
     }
 }
 
+/// A warning for the first ban that a rule of ours keeps from working.
+fn bypassed_ban(facts: &Facts, needs: &[&Need], ruleset: &Ruleset, tense: &str) -> Fact<Option<Verdict>> {
+    for need in needs {
+        let Some(stop) = need.bypassed_bans(ruleset).map_err(Unread::new)?.into_iter().next() else { continue };
+        let by_rule = stop.by_rule(&PacketSet::All, &Budget::default()).map_err(Unread::new)?;
+        let summary = format!(
+            "{tense}a rule that `apply` added allows {}, though some of it is meant to be {}",
+            need.label,
+            ruleset.describe(by_rule.first().unwrap_or(&stop))
+        );
+        return Ok(Some(Verdict::warn(
+            summary,
+            facts.expected.or_apply("Put the ban before that rule, in the same chain"),
+        )));
+    }
+    Ok(None)
+}
+
 fn judge(facts: &Facts, ways: &[Way]) -> Fact<Verdict> {
     let needs: Vec<&Need> = facts.needs()?.iter().filter(|need| ways.contains(&need.opening.way)).collect();
     if needs.is_empty() {
@@ -105,7 +132,7 @@ fn judge(facts: &Facts, ways: &[Way]) -> Fact<Verdict> {
     let at_boot = if judges_boot { facts.rules_at_boot() } else { Err(Unread::new("they are left to `check`")) };
     let mut culprits = BTreeMap::<_, Culprit>::new();
     let mut order = Vec::new();
-    for need in needs {
+    for &need in &needs {
         let live = facts.obstacles(need, now)?;
         let saved = at_boot.as_ref().ok().map(|rules| facts.obstacles(need, rules)).transpose()?.unwrap_or_default();
         let is_blocked = |obstacles: &[Obstacle]| obstacles.iter().any(|it| it.stop.doubt.is_none());
@@ -130,11 +157,16 @@ fn judge(facts: &Facts, ways: &[Way]) -> Fact<Verdict> {
             let place = if is_vital && !culprit.is_vital { 0 } else { culprit.traffic.len() };
             culprit.traffic.insert(place, need.describe(obstacle));
             culprit.is_vital |= is_vital;
+            culprit.is_ban |= obstacle.stop.is_ban;
         }
     }
     let tables = now.tables.len();
     let boot = if judges_boot { " or in what loads at boot" } else { "; only `check` judges what loads at boot" };
     let fine = Verdict::pass(format!("no rule blocks it, in {} now{boot}", count(tables, "table")));
-    let problems = order.iter().map(|key| verdict(facts, key, &culprits[key]));
+    let bypassed = match (bypassed_ban(facts, &needs, now, "")?, &at_boot) {
+        (None, Ok(rules)) => bypassed_ban(facts, &needs, rules, "after a reboot, ")?,
+        (found, _) => found,
+    };
+    let problems = order.iter().map(|key| verdict(facts, key, &culprits[key])).chain(bypassed);
     Ok(fine.unless(problems.chain(at_boot.err().filter(|_| judges_boot).map(Verdict::from))))
 }

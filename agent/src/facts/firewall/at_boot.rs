@@ -137,5 +137,5 @@ pub fn rules(facts: &Facts) -> Fact<Ruleset> {
     if units.is("firewalld.service", Unit::is_enabled) {
         tables.extend(firewalld_tables(facts)?);
     }
-    Ok(Ruleset { tables })
+    Ok(super::ledger::marked(Ruleset { tables }))
 }

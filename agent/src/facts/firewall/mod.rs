@@ -3,6 +3,7 @@
 #[cfg(all(test, feature = "lab"))]
 mod against_the_kernel;
 pub mod at_boot;
+pub mod ledger;
 pub mod needs;
 pub mod now;
 

@@ -170,6 +170,7 @@ impl<'a> Maker<'a> {
                 nodes: far.nodes.clone(),
                 pods: None,
                 flows,
+                node_port_flows: Vec::new(),
                 is_optional: port.is_optional,
             });
         }
@@ -237,6 +238,16 @@ impl<'a> Maker<'a> {
         }
     }
 
+    /// The calls to this host's node ports, among the needs made so far.
+    fn node_port_flows(&self, family: Family) -> Vec<Flow> {
+        let range = self.layout.ports().into_iter().find_map(|port| match port.traffic {
+            Traffic::TcpAndUdpRange(first, last) => Some((first, last)),
+            _ => None,
+        });
+        let inbound = self.made.iter().filter(|need| need.opening.way == Way::In && need.opening.family == family);
+        inbound.filter(|need| range.is_some() && need.opening.ports == range).flat_map(|it| it.flows.clone()).collect()
+    }
+
     fn forwarding(&mut self, pods: IpNet) {
         let (family, cni, near) = (pods.family(), self.layout.cni, self.pod_interface());
         let mut nodes = self.members(Group::Nodes);
@@ -268,6 +279,7 @@ impl<'a> Maker<'a> {
         let from_nodes =
             flows(outward.iter().map(|(name, nodes)| [(nodes.clone(), &**name), (all_pods(), &*near)]).collect());
         let through_services = from_nodes.iter().map(|flow| Flow { is_translated: true, ..flow.clone() }).collect();
+        let node_port_flows = self.node_port_flows(family);
 
         let opening = Opening {
             way: Way::Forward,
@@ -285,12 +297,14 @@ impl<'a> Maker<'a> {
             nodes: Vec::new(),
             pods: Some(pods),
             flows,
+            node_port_flows: Vec::new(),
             is_optional: false,
         };
         let to_pods = |label, flows, is_optional| Need {
             opening: Opening { servers: Some(pods), ..opening },
             remotes: nodes.nets.clone(),
             nodes: nodes.nodes.clone(),
+            node_port_flows: node_port_flows.clone(),
             is_optional,
             ..from_pods(label, flows)
         };

@@ -78,5 +78,5 @@ pub fn read() -> Result<Ruleset> {
 
 pub fn rules(_: &Facts) -> Fact<Ruleset> {
     // kube-proxy or a reload may replace a table between two of our reads.
-    Ok(read().or_else(|_| read())?)
+    Ok(super::ledger::marked(read().or_else(|_| read())?))
 }

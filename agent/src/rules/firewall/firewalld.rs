@@ -27,6 +27,8 @@ struct Part<'a> {
     name: &'a str,
     path: &'a str,
     root: Node<'a, 'a>,
+    /// Where each line of the file ends.
+    line_ends: Vec<usize>,
 }
 
 struct Builder<'a> {
@@ -76,7 +78,7 @@ impl Part<'_> {
     }
 
     fn place(&self, node: Node<'_, '_>) -> String {
-        format!("{}:{}", self.path, node.document().text_pos_at(node.range().start).row)
+        format!("{}:{}", self.path, self.line_ends.partition_point(|end| *end < node.range().start) + 1)
     }
 }
 
@@ -232,6 +234,9 @@ impl Builder<'_> {
 
     fn zone_chain(&self, hook: Hook, tag: &str, at: usize) -> usize {
         let zone = &self.zones[at];
+        if let Some(made) = self.table.borrow().position(&format!("filter_{tag}_{}", zone.name)) {
+            return made;
+        }
         let own = match hook {
             Hook::Input => self.own_rules(zone),
             _ if children(zone.root, "forward").next().is_none() => Vec::new(),
@@ -280,7 +285,12 @@ fn parts<'a>(files: &'a [TextFile], documents: &'a [Document<'a>]) -> Vec<Part<'
     files
         .iter()
         .zip(documents)
-        .map(|(file, it)| Part { name: name(file), path: &file.path, root: it.root_element() })
+        .map(|(file, it)| Part {
+            name: name(file),
+            path: &file.path,
+            root: it.root_element(),
+            line_ends: file.text.match_indices('\n').map(|(at, _)| at).collect(),
+        })
         .collect()
 }
 

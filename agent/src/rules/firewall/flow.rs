@@ -62,6 +62,13 @@ pub struct Stage<'a> {
     pub to: &'a str,
 }
 
+impl Way {
+    /// The axis of the other host's address. A forwarded packet has two such, and this is the client's.
+    pub fn far_axis(self) -> usize {
+        if self == Self::Out { SERVERS } else { CLIENTS }
+    }
+}
+
 impl Flow {
     /// Anything but TCP goes one way: each end of a tunnel sends to the other's port.
     pub fn legs(&self) -> &'static [Leg] {
@@ -88,42 +95,5 @@ impl Flow {
                     .concat()
             }
         }
-    }
-}
-
-impl Region {
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).all(|(ours, theirs)| ours.overlaps(theirs))
-    }
-
-    pub fn and(&self, other: &Self) -> Self {
-        Self(std::array::from_fn(|axis| self.0[axis].and(&other.0[axis])))
-    }
-
-    pub fn with(&self, axis: usize, values: Ranges) -> Self {
-        let mut changed = self.clone();
-        changed.0[axis] = values;
-        changed
-    }
-
-    pub fn without(&self, other: &Self) -> Vec<Self> {
-        if !self.overlaps(other) {
-            return vec![self.clone()];
-        }
-        let (mut parts, mut rest) = (Vec::new(), self.clone());
-        for axis in [CLIENTS, SERVERS, PORTS] {
-            let outside = rest.0[axis].without(&other.0[axis]);
-            parts.extend((!outside.is_empty()).then(|| rest.with(axis, outside)));
-            rest.0[axis] = rest.0[axis].and(&other.0[axis]);
-        }
-        parts
-    }
-
-    /// Both together, if that is a region too.
-    pub fn joined(&self, other: &Self) -> Option<Self> {
-        let covers = |wide: &Self, narrow: &Self| wide.0.iter().zip(&narrow.0).all(|(a, b)| a.covers(b));
-        let differing = (0..3).filter(|axis| self.0[*axis] != other.0[*axis]).count();
-        (differing <= 1 || covers(self, other) || covers(other, self))
-            .then(|| Self(std::array::from_fn(|axis| self.0[axis].or(&other.0[axis]))))
     }
 }

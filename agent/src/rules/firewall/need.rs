@@ -5,11 +5,16 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use joinwright_model::join;
 
-use super::flow::{CLIENTS, Flow, Leg, PORTS, SERVERS, Way};
+use super::budget::{Budget, TooIntricate};
+use super::flow::{CLIENTS, Flow, Leg, PORTS, Region, Way};
 use super::opening::{Opening, Part};
+use super::outcome::{Stop, packets_of};
+use super::packet_set::PacketSet;
 use super::ranges::{self, Ranges};
 use super::ruleset::Ruleset;
-use super::walk::{Stop, TooIntricate};
+
+/// How many bans are named, and how many other rules.
+const MAX_OBSTACLES: usize = 32;
 
 #[derive(Debug, Clone)]
 pub struct Need {
@@ -24,6 +29,8 @@ pub struct Need {
     /// For forwarding. A rule about a few pods is no obstacle.
     pub pods: Option<IpNet>,
     pub flows: Vec<Flow>,
+    /// For forwarding to pods: the same clients calling the node ports. One that is banned there is not forwarded.
+    pub node_port_flows: Vec<Flow>,
     /// A cluster forms without it.
     pub is_optional: bool,
 }
@@ -32,6 +39,8 @@ pub struct Need {
 #[derive(Debug, Clone)]
 pub struct Obstacle {
     pub stop: Stop,
+    /// The smallest region that holds the stop's packets.
+    pub region: Region,
     /// Those of the need's remotes that it concerns.
     pub remotes: Vec<IpNet>,
     /// It only concerns addresses that no node has yet.
@@ -44,8 +53,8 @@ fn is_much(part: &Ranges, whole: &Ranges) -> bool {
 }
 
 impl Need {
-    fn far_axis(&self) -> usize {
-        if self.opening.way == Way::Out { SERVERS } else { CLIENTS }
+    pub fn far_axis(&self) -> usize {
+        self.opening.way.far_axis()
     }
 
     pub fn opening_for(&self, remote: IpNet, leg: Leg) -> Opening {
@@ -55,69 +64,89 @@ impl Need {
         opening
     }
 
-    /// Those of `stops` that matter, one for each rule.
-    fn weigh(&self, mut stops: Vec<Stop>) -> Vec<Obstacle> {
-        let (axis, nodes) = (self.far_axis(), Ranges::of_nets(self.nodes.iter().copied()));
-        if let Some(pods) = self.pods.map(|pods| Ranges::of_nets([pods])) {
-            stops.retain(|stop| !pods.covers(&stop.region.0[SERVERS]) || is_much(&stop.region.0[SERVERS], &pods));
-        }
-        let stopped = stops.iter().fold(Ranges::default(), |all, stop| all.or(&stop.region.0[axis]));
-        let is_shut = |net: &Ranges| stopped.and(net).overlaps(&nodes) || is_much(&stopped, net);
-        let mut obstacles = Vec::<Obstacle>::new();
-        for stop in stops {
-            let own = &stop.region.0[axis];
-            let concerns =
-                |net: &IpNet| Some(Ranges::of_nets([*net])).is_some_and(|net| net.overlaps(own) && is_shut(&net));
-            let remotes: Vec<_> = self.remotes.iter().copied().filter(concerns).collect();
-            let spares_the_nodes = !nodes.is_empty() && !own.overlaps(&nodes);
-            let is_same_rule =
-                |it: &&mut Obstacle| (it.stop.spot, it.stop.leg, it.stop.zone) == (stop.spot, stop.leg, stop.zone);
-            match obstacles.iter_mut().find(is_same_rule) {
-                _ if remotes.is_empty() => {}
-                Some(known) => {
-                    known.stop.region.0 =
-                        std::array::from_fn(|axis| known.stop.region.0[axis].or(&stop.region.0[axis]));
-                    known.spares_the_nodes &= spares_the_nodes;
-                    known.remotes = self
-                        .remotes
-                        .iter()
-                        .copied()
-                        .filter(|net| remotes.contains(net) || known.remotes.contains(net))
-                        .collect();
+    /// Leaves out what only keeps a client from a few pods.
+    fn without_few_pods(&self, stops: Vec<Stop>) -> Vec<Stop> {
+        let Some(pods) = self.pods.map(|pods| Ranges::of_nets([pods])) else { return stops };
+        let matters = |servers: &Ranges| !pods.covers(servers) || is_much(servers, &pods);
+        let narrowed = stops.into_iter().map(|stop| stop.with(stop.packets.filter_clients(matters)));
+        narrowed.filter(|stop| !stop.packets.is_empty()).collect()
+    }
+
+    /// Those of `stops` that matter, one for each rule. Rules that stop a node come first.
+    fn weigh(&self, stops: Vec<Stop>) -> Result<Vec<Obstacle>, TooIntricate> {
+        let budget = &Budget::default();
+        let axis = self.far_axis();
+        let nodes = Ranges::of_nets(self.nodes.iter().copied());
+        let stopped = packets_of(&stops, budget)?.values(axis);
+        let is_shut = |net: &IpNet| {
+            let net = Ranges::of_nets([*net]);
+            net.and(&stopped).overlaps(&nodes) || is_much(&stopped, &net)
+        };
+        let shut: Vec<_> = self.remotes.iter().copied().filter(is_shut).collect();
+        let shut_addresses = Ranges::of_nets(shut.iter().copied());
+        let mut by_rule = Vec::<Stop>::new();
+        for addresses in [shut_addresses.and(&nodes), shut_addresses] {
+            let wanted = PacketSet::along(axis, &addresses);
+            for stop in &stops {
+                for stop in stop.by_rule(&wanted, budget)? {
+                    let is_full = by_rule.len() == MAX_OBSTACLES;
+                    match by_rule.iter_mut().find(|it| (it.spot, it.leg, it.zone) == (stop.spot, stop.leg, stop.zone)) {
+                        Some(known) => known.packets = known.packets.or(&stop.packets, budget)?,
+                        None if is_full => {}
+                        None => by_rule.push(stop),
+                    }
                 }
-                None => obstacles.push(Obstacle { stop, remotes, spares_the_nodes }),
             }
         }
-        obstacles
+        let obstacle = |stop: Stop| {
+            let region = stop.packets.bounds();
+            let own = &region.0[axis];
+            let remotes = shut.iter().copied().filter(|net| Ranges::of_nets([*net]).overlaps(own)).collect();
+            let spares_the_nodes = !nodes.is_empty() && !own.overlaps(&nodes);
+            Obstacle { stop, region, remotes, spares_the_nodes }
+        };
+        Ok(by_rule.into_iter().map(obstacle).collect())
     }
 
     /// An obstacle whose stop has a doubt is one that we cannot be sure of.
     pub fn obstacles(&self, ruleset: &Ruleset) -> Result<Vec<Obstacle>, TooIntricate> {
-        let (mut blocked, mut unsure) = (Vec::new(), Vec::new());
+        let mut blocked = Vec::new();
+        let mut unsure = Vec::new();
         for flow in &self.flows {
-            let outcome = ruleset.judge(flow)?;
-            if self.remotes.is_empty() && !outcome.surely_passing(self.far_axis()).is_empty() {
+            let budget = &Budget::default();
+            let outcome = ruleset.judge(flow, budget)?;
+            if !self.remotes.is_empty() {
+                blocked.extend(self.with_hidden_bans(outcome.blocked, flow, ruleset, budget)?);
+            } else if outcome.surely_passing(self.far_axis(), budget)?.is_empty() {
+                blocked.extend(outcome.blocked);
+            } else {
                 return Ok(Vec::new());
             }
-            blocked.extend(outcome.blocked);
             unsure.extend(outcome.unsure);
         }
         if self.remotes.is_empty() {
             let stops = if unsure.is_empty() { blocked } else { unsure };
-            let widest = stops.into_iter().max_by_key(|stop| stop.region.0[self.far_axis()].size());
-            return Ok(widest
-                .map(|stop| Obstacle { stop, remotes: Vec::new(), spares_the_nodes: false })
-                .into_iter()
-                .collect());
+            let Some(widest) = stops.iter().max_by_key(|stop| stop.packets.values(self.far_axis()).size()) else {
+                return Ok(Vec::new());
+            };
+            let first_rule = widest.by_rule(&PacketSet::All, &Budget::default())?.into_iter().take(1);
+            let obstacle = |stop: Stop| Obstacle {
+                region: stop.packets.bounds(),
+                stop,
+                remotes: Vec::new(),
+                spares_the_nodes: false,
+            };
+            return Ok(first_rule.map(obstacle).collect());
         }
         unsure.retain(|_| !self.is_optional);
-        Ok([self.weigh(blocked), self.weigh(unsure)].concat())
+        let (bans, defaults) = self.without_few_pods(blocked).into_iter().partition(|stop| stop.is_ban);
+        Ok([self.weigh(bans)?, self.weigh(defaults)?, self.weigh(self.without_few_pods(unsure))?].concat())
     }
 
     /// Such as `10250/tcp (kubelet) from 198.51.100.11`.
     pub fn describe(&self, obstacle: &Obstacle) -> String {
         const MOST_SHOWN: usize = 3;
-        let (axis, region) = (self.far_axis(), &obstacle.stop.region);
+        let (axis, region) = (self.far_axis(), &obstacle.region);
         let shown = |net: &IpNet| {
             let is_whole = region.0[axis].size() >= Ranges::of_nets([*net]).size() / 2;
             let stopped =

@@ -416,7 +416,13 @@ pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> 
             let shown = handle.and_then(|handle| texts.get(&(title.as_str(), handle))).copied().unwrap_or_default();
             let comment = rule["comment"].as_str().map(str::to_owned);
             let position = reader.table.declare(text(&rule["chain"]));
-            reader.table.chains[position].rules.push(Rule { text: shown.to_owned(), handle, comment, steps });
+            reader.table.chains[position].rules.push(Rule {
+                text: shown.to_owned(),
+                handle,
+                comment,
+                steps,
+                is_ours: false,
+            });
         }
         tables.push(table);
     }

@@ -6,9 +6,11 @@ use ipnet::IpNet;
 use joinwright_model::net::{Family, overlap};
 use serde::{Deserialize, Serialize};
 
-use super::flow::Way;
+use super::flow::{Region, Way};
+use super::packet_set::PacketSet;
 use super::ranges::Ranges;
 use super::ruleset::{Action, Key, Rule, Step, TCP, Test, UDP, state};
+use super::site::Position;
 
 /// Marks our rules, wherever a rule can have a comment.
 pub const COMMENT: &str = "joinwright";
@@ -48,6 +50,25 @@ impl Opening {
             && self.ports.zip(other.ports).is_none_or(|(ours, theirs)| ours.0 <= theirs.1 && theirs.0 <= ours.1)
             && meet(self.clients, other.clients)
             && meet(self.servers, other.servers)
+    }
+
+    /// The packets between its clients and its servers, on any port.
+    pub fn addresses(&self) -> PacketSet {
+        let end = |net: Option<IpNet>| net.map_or(Ranges::everyone(self.family), |net| Ranges::of_nets([net]));
+        PacketSet::of(&Region([end(self.clients), end(self.servers), Ranges::between(0, u128::MAX)]))
+    }
+
+    /// The same opening, once for each pair of subnets that the addresses of `set` make up.
+    pub fn parts(&self, set: &PacketSet) -> impl Iterator<Item = Self> {
+        let subnets = move |addresses: &Ranges| -> Vec<_> {
+            addresses.subnets(self.family).map(|net| Some(net).filter(|net| net.prefix_len() > 0)).collect()
+        };
+        set.address_pairs().flat_map(move |Region([clients, servers, _])| {
+            let servers = subnets(&servers);
+            let of_clients =
+                move |clients| servers.clone().into_iter().map(move |servers| Self { clients, servers, ..*self });
+            subnets(&clients).into_iter().flat_map(of_clients)
+        })
     }
 
     /// Its packets' source and destination, and `s` or `d` for the one that has the port.
@@ -118,20 +139,31 @@ impl Opening {
         })
     }
 
-    /// Whether `rules`, ufw's file, has someone else's rule for exactly this traffic. ufw would change that rule.
-    pub fn has_namesake_in_ufw(&self, rules: &str) -> bool {
+    /// For each rule for exactly this traffic in `rules`, which is ufw's file: whether it is ours.
+    fn namesakes_in_ufw(&self, rules: &str) -> Vec<bool> {
         let address =
             |net: Option<IpNet>| net.map_or(if self.family == Family::V4 { "0.0.0.0/0" } else { "::/0" }.into(), shown);
-        let (ports, ours) = (self.port_text(':').unwrap_or("any".into()), format!("comment={}", hex::encode(COMMENT)));
+        let ports = self.port_text(':').unwrap_or("any".into());
         let protocol = self.protocol_name().unwrap_or("any".into());
         let traffic = format!(" {protocol} {ports} {} any {} ", address(self.servers), address(self.clients));
-        rules.lines().any(|line| line.starts_with("### tuple") && line.contains(&traffic) && !line.ends_with(&ours))
+        let our_comment = format!("comment={}", hex::encode(COMMENT));
+        let namesakes = rules.lines().filter(|line| line.starts_with("### tuple") && line.contains(&traffic));
+        namesakes.map(|line| line.ends_with(&our_comment)).collect()
+    }
+
+    /// Whether ufw has someone else's rule for exactly this traffic. It would change that rule.
+    pub fn has_namesake_in_ufw(&self, rules: &str) -> bool {
+        self.namesakes_in_ufw(rules).contains(&false)
+    }
+
+    pub fn is_in_ufw(&self, rules: &str) -> bool {
+        self.namesakes_in_ufw(rules).contains(&true)
     }
 
     /// The option of firewall-cmd, without `--add-` or `--remove-`.
     ///
     /// A zone's rules do not cover forwarding, and a new policy needs a reload. What is left is to trust the source.
-    pub fn for_firewalld(&self) -> Option<String> {
+    pub fn for_firewalld(&self, position: &Position) -> Option<String> {
         let source = self.clients.filter(|_| self.servers.is_none() && self.part != Part::Replies)?;
         if self.way == Way::Forward {
             return Some(format!("source={source}"));
@@ -141,10 +173,10 @@ impl Opening {
             .port_text('-')
             .map_or(format!("protocol value={protocol}"), |ports| format!("port port={ports} protocol={protocol}"));
         let action = if self.part == Part::Exception { "reject" } else { "accept" };
-        // The first of all priorities puts it before the zone's own rejections.
+        let priority = if *position == Position::Last { i16::MAX } else { i16::MIN };
         (self.way == Way::In).then(|| {
             format!(
-                "rich-rule=rule priority=-32768 family={family} source address={} {traffic} {action}",
+                "rich-rule=rule priority={priority} family={family} source address={} {traffic} {action}",
                 shown(source)
             )
         })
@@ -164,7 +196,7 @@ impl Opening {
         ];
         Rule {
             steps: tests.into_iter().flatten().map(Step::Test).chain([Step::Do(Action::Accept)]).collect(),
-            comment: Some(COMMENT.to_owned()),
+            is_ours: true,
             ..Rule::default()
         }
     }

@@ -2,7 +2,9 @@
 
 use joinwright_model::net::Family;
 
-use super::flow::{CLIENT_PORT, CLIENTS, Flow, Leg, PORTS, Region, SERVERS, Stage, Way};
+use super::budget::{Budget, TooIntricate};
+use super::flow::{CLIENT_PORT, CLIENTS, Flow, Leg, PORTS, SERVERS, Stage, Way};
+use super::packet_set::PacketSet;
 use super::ruleset::{Key, LOCAL, Side, TCP, Test, UDP, UNICAST, Value, state};
 
 /// A rule, or with no `rule` the chain's policy.
@@ -26,12 +28,31 @@ pub struct Marks {
 /// Packets that have been treated alike so far.
 #[derive(Debug, Clone)]
 pub struct Packets {
-    pub region: Region,
+    pub set: PacketSet,
     pub marks: Marks,
     /// The last rule on their way that may or may not have matched.
     pub doubt: Option<Spot>,
     /// The last chain of a firewalld zone that they entered.
     pub zone: Option<usize>,
+    /// A rule of ours has accepted them in this base chain. Only a walk for bans follows them further.
+    pub is_opened: bool,
+}
+
+/// The packets that a test matches, whether or not any of them are at hand.
+pub struct Matching {
+    pub surely: PacketSet,
+    /// `surely` and those of which we cannot tell, if there are such.
+    pub possibly: Option<PacketSet>,
+}
+
+impl Matching {
+    fn exactly(set: PacketSet) -> Self {
+        Self { surely: set, possibly: None }
+    }
+
+    fn at_most(&self) -> &PacketSet {
+        self.possibly.as_ref().unwrap_or(&self.surely)
+    }
 }
 
 /// Where packets are.
@@ -42,6 +63,9 @@ pub struct Scene<'a> {
     pub is_past_conntrack: bool,
     /// Frames on a bridge come from a port, and we do not know which.
     pub knows_interfaces: bool,
+    /// A set that rules add to is taken to hold only what it holds now.
+    pub takes_sets_as_listed: bool,
+    pub budget: &'a Budget,
 }
 
 enum Reading {
@@ -93,7 +117,7 @@ impl Scene<'_> {
     pub fn number(&self, value: &Value, packets: &Packets) -> Option<u128> {
         match self.read(value, packets) {
             Reading::One(number) => Some(number),
-            Reading::Axis(axis) => packets.region.0[axis].only_value(),
+            Reading::Axis(axis) => self.flow.region.0[axis].only_value(),
             Reading::Unknown => None,
         }
     }
@@ -110,7 +134,7 @@ impl Scene<'_> {
         }
     }
 
-    /// The answer, if it is certain and the same for all of `packets`. It allocates nothing: most rules end here.
+    /// The answer, if it is certain and the same for the whole flow. It allocates nothing: most rules end here.
     pub fn settles(&self, test: &Test, packets: &Packets) -> Option<bool> {
         let decided_by = |tests: &[Test], decisive: bool| {
             let mut outcome = Some(!decisive);
@@ -132,8 +156,8 @@ impl Scene<'_> {
             Test::In(value, wanted) => match self.read(value, packets) {
                 _ if wanted.is_empty() => Some(false),
                 Reading::One(number) => Some(wanted.contains(number)),
-                Reading::Axis(axis) if !wanted.overlaps(&packets.region.0[axis]) => Some(false),
-                Reading::Axis(axis) => wanted.covers(&packets.region.0[axis]).then_some(true),
+                Reading::Axis(axis) if !wanted.overlaps(&self.flow.region.0[axis]) => Some(false),
+                Reading::Axis(axis) => wanted.covers(&self.flow.region.0[axis]).then_some(true),
                 Reading::Unknown => None,
             },
             Test::Interface { side, name, is_prefix } => {
@@ -143,49 +167,131 @@ impl Scene<'_> {
         }
     }
 
-    /// Those that match, and those that do not. Packets of which we cannot tell are in both, with `rule` as their doubt.
-    pub fn split(&self, test: &Test, packets: Packets, rule: Spot) -> (Vec<Packets>, Vec<Packets>) {
-        match (self.settles(test, &packets), test) {
-            (Some(true), _) => return (vec![packets], vec![]),
-            (Some(false), _) => return (vec![], vec![packets]),
-            (None, Test::Not(test)) => {
-                let (matching, others) = self.split(test, packets, rule);
-                return (others, matching);
+    /// The packets that pass every one of the tests.
+    pub fn matching_all<'t>(
+        &self,
+        tests: impl IntoIterator<Item = &'t Test>,
+        packets: &Packets,
+    ) -> Result<Matching, TooIntricate> {
+        let mut all = Matching::exactly(PacketSet::All);
+        for test in tests {
+            let next = self.matching(test, packets)?;
+            if all.possibly.is_some() || next.possibly.is_some() {
+                all.possibly = Some(all.at_most().and(next.at_most(), self.budget)?);
             }
-            (None, Test::All(tests) | Test::Any(tests)) => {
-                let needs_all = matches!(test, Test::All(_));
-                let (mut undecided, mut decided) = (vec![packets], Vec::new());
-                for test in tests {
-                    for packets in std::mem::take(&mut undecided) {
-                        let (matching, others) = self.split(test, packets, rule);
-                        let (going_on, done) = if needs_all { (matching, others) } else { (others, matching) };
-                        gather(&mut undecided, going_on);
-                        gather(&mut decided, done);
-                    }
-                }
-                return if needs_all { (undecided, decided) } else { (decided, undecided) };
-            }
-            (None, Test::In(value, wanted)) => {
-                if let Reading::Axis(axis) = self.read(value, &packets) {
-                    let part = |values| vec![Packets { region: packets.region.with(axis, values), ..packets }];
-                    let values = &packets.region.0[axis];
-                    return (part(values.and(wanted)), part(values.without(wanted)));
-                }
-            }
-            (None, _) => {}
+            all.surely = all.surely.and(&next.surely, self.budget)?;
         }
-        let doubted = Packets { doubt: Some(rule), ..packets };
-        (vec![doubted.clone()], vec![doubted])
+        Ok(all)
+    }
+
+    fn matching_any(&self, tests: &[Test], packets: &Packets) -> Result<Matching, TooIntricate> {
+        let tests = tests.iter().filter(|test| !(self.takes_sets_as_listed && matches!(test, Test::Unknown)));
+        let each: Vec<_> = tests.map(|test| self.matching(test, packets)).collect::<Result<_, _>>()?;
+        let sure: Vec<_> = each.iter().map(|it| it.surely.clone()).filter(|set| !set.is_empty()).collect();
+        let unsure: Vec<_> = each.into_iter().filter_map(|it| it.possibly).collect();
+        let mut any = Matching::exactly(PacketSet::union(&sure, self.budget)?);
+        if !unsure.is_empty() {
+            any.possibly = Some(PacketSet::union(&unsure, self.budget)?.or(&any.surely, self.budget)?);
+        }
+        Ok(any)
+    }
+
+    fn matching(&self, test: &Test, packets: &Packets) -> Result<Matching, TooIntricate> {
+        self.budget.spend(1)?;
+        let unknown = Matching { surely: PacketSet::Empty, possibly: Some(PacketSet::All) };
+        Ok(match (self.settles(test, packets), test) {
+            (Some(true), _) => Matching::exactly(PacketSet::All),
+            (Some(false), _) => Matching::exactly(PacketSet::Empty),
+            (None, Test::All(tests)) => self.matching_all(tests, packets)?,
+            (None, Test::Any(tests)) => self.matching_any(tests, packets)?,
+            (None, Test::Not(test)) => {
+                let inner = self.matching(test, packets)?;
+                let others = |set| PacketSet::All.without(set, self.budget);
+                let possibly = inner.possibly.as_ref().map(|_| others(&inner.surely)).transpose()?;
+                Matching { surely: others(inner.at_most())?, possibly }
+            }
+            (None, Test::In(value, wanted)) => match self.read(value, packets) {
+                Reading::Axis(axis) => {
+                    self.budget.spend(wanted.spans().len())?;
+                    Matching::exactly(PacketSet::along(axis, wanted))
+                }
+                Reading::One(_) | Reading::Unknown => unknown,
+            },
+            (None, _) => unknown,
+        })
+    }
+
+    /// Those that match, and those that do not. Packets of which we cannot tell are in both, with `rule` as their doubt.
+    pub fn split(
+        &self,
+        matching: &Matching,
+        packets: &Packets,
+        rule: Spot,
+    ) -> Result<(Vec<Packets>, Vec<Packets>), TooIntricate> {
+        let matched = packets.with(packets.set.and(&matching.surely, self.budget)?);
+        if matched.set.is_empty() && matching.possibly.is_none() {
+            return Ok((Vec::new(), vec![packets.clone()]));
+        }
+        let others = packets.with(packets.set.without(matching.at_most(), self.budget)?);
+        let mut doubted = Packets { doubt: Some(rule), ..packets.with(PacketSet::Empty) };
+        if let Some(possibly) = &matching.possibly {
+            doubted.set = packets.set.and(possibly, self.budget)?.without(&matching.surely, self.budget)?;
+        }
+        let non_empty = |groups: [Packets; 2]| groups.into_iter().filter(|it| !it.set.is_empty()).collect();
+        Ok((non_empty([matched, doubted.clone()]), non_empty([others, doubted])))
+    }
+
+    /// Whether a test tells one of the other hosts' addresses from another.
+    pub fn names_remote(&self, test: &Test, packets: &Packets) -> bool {
+        match test {
+            Test::Not(test) => self.names_remote(test, packets),
+            Test::All(tests) | Test::Any(tests) => tests.iter().any(|test| self.names_remote(test, packets)),
+            Test::In(value, listed) => {
+                let last_address = if self.flow.family == Family::V4 { u32::MAX.into() } else { u128::MAX };
+                let is_everyone = matches!(listed.spans(), [(0, last)] if *last >= last_address);
+                !is_everyone && !listed.is_empty() && self.is_remote_address(value, packets)
+            }
+            Test::Always(_) | Test::Unknown | Test::Interface { .. } => false,
+        }
+    }
+
+    fn is_remote_address(&self, value: &Value, packets: &Packets) -> bool {
+        if let Value::Bits(_, parts) = value {
+            return parts.iter().any(|part| self.is_remote_address(part, packets));
+        }
+        match self.read(value, packets) {
+            Reading::Axis(PORTS) | Reading::One(_) | Reading::Unknown => false,
+            Reading::Axis(axis) => self.flow.way == Way::Forward || axis == self.flow.way.far_axis(),
+        }
     }
 }
 
-/// Adds `more`, joining what can be joined, so that the groups stay few.
-pub fn gather(groups: &mut Vec<Packets>, more: impl IntoIterator<Item = Packets>) {
-    for packets in more {
-        let alike = groups.iter_mut().filter(|group| group.marks == packets.marks && group.zone == packets.zone);
-        match alike.filter_map(|group| Some((group.region.joined(&packets.region)?, group))).next() {
-            Some((region, group)) => *group = Packets { region, doubt: packets.doubt.or(group.doubt), ..packets },
+impl Packets {
+    /// Other packets that have been treated in the same way.
+    pub fn with(&self, set: PacketSet) -> Self {
+        Self { set, ..*self }
+    }
+
+    fn is_treated_like(&self, other: &Self) -> bool {
+        self.marks == other.marks
+            && self.zone == other.zone
+            && self.is_opened == other.is_opened
+            && self.doubt.is_some() == other.doubt.is_some()
+    }
+}
+
+/// Adds `more`, joining those that have been treated alike, so that the groups stay few.
+pub fn gather(
+    groups: &mut Vec<Packets>,
+    more: impl IntoIterator<Item = Packets>,
+    budget: &Budget,
+) -> Result<(), TooIntricate> {
+    for packets in more.into_iter().filter(|packets| !packets.set.is_empty()) {
+        budget.spend(groups.len())?;
+        match groups.iter_mut().find(|group| group.is_treated_like(&packets)) {
+            Some(group) => *group = packets.with(group.set.or(&packets.set, budget)?),
             None => groups.push(packets),
         }
     }
+    Ok(())
 }

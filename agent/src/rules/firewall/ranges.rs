@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use joinwright_model::net::Family;
 
 /// Inclusive spans, in order, that neither overlap nor touch.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Ranges(Vec<(u128, u128)>);
 
 pub fn number(address: IpAddr) -> u128 {
@@ -51,6 +51,26 @@ impl Ranges {
 
     pub fn of_nets(nets: impl IntoIterator<Item = impl Into<IpNet>>) -> Self {
         nets.into_iter().map(|net| span(net.into())).collect()
+    }
+
+    /// Every address of a family.
+    pub fn everyone(family: Family) -> Self {
+        Self::between(0, if family == Family::V4 { u32::MAX.into() } else { u128::MAX })
+    }
+
+    /// The fewest subnets that hold exactly these addresses.
+    pub fn subnets(&self, family: Family) -> impl Iterator<Item = IpNet> {
+        let bits = if family == Family::V4 { 32 } else { 128 };
+        let host_mask = |host_bits: u32| u128::MAX.checked_shr(128 - host_bits).unwrap_or(0);
+        self.0.iter().flat_map(move |&(first, last)| {
+            let mut next = Some(first);
+            std::iter::from_fn(move || {
+                let first = next.filter(|next| *next <= last)?;
+                let host_bits = (0..=first.trailing_zeros().min(bits)).rfind(|it| first | host_mask(*it) <= last)?;
+                next = (first | host_mask(host_bits)).checked_add(1);
+                IpNet::new(address(first, family), (bits - host_bits) as u8).ok()
+            })
+        })
     }
 
     pub fn spans(&self) -> &[(u128, u128)] {
@@ -132,6 +152,7 @@ mod tests {
             let [x, y] = spans.map(|spans| spans.iter().flat_map(|span| span.0..=span.1).fold(0_u32, |bits, at| bits | 1 << at));
             let from_bits = |bits: u32| (0..24).filter(|at| bits >> at & 1 == 1).map(|at| (base + at, base + at)).collect::<Ranges>();
             prop_assert_eq!([a.and(&b), a.or(&b), a.without(&b)], [x & y, x | y, x & !y].map(from_bits));
+            prop_assert_eq!(&Ranges::of_nets(a.subnets(Family::V6)), &a);
             prop_assert_eq!((a.overlaps(&b), a.covers(&b), a.size()), (x & y != 0, y & !x == 0, x.count_ones().into()));
         }
     }

@@ -95,6 +95,8 @@ pub struct Rule {
     pub handle: Option<u64>,
     pub comment: Option<String>,
     pub steps: Vec<Step>,
+    /// `apply` added it.
+    pub is_ours: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -232,6 +234,45 @@ impl Table {
     }
 }
 
+impl Rule {
+    /// The tests that come before anything that it does.
+    pub fn tests(&self) -> impl Iterator<Item = &Test> + Clone {
+        self.steps.iter().map_while(|step| if let Step::Test(test) = step { Some(test) } else { None })
+    }
+
+    /// Its action, if it has nothing but tests before that.
+    pub fn plain_action(&self) -> Option<Action> {
+        if let [Step::Do(action)] = self.steps[self.tests().count()..] { Some(action) } else { None }
+    }
+
+    /// Whether it only counts or logs.
+    pub fn does_nothing(&self) -> bool {
+        self.tests().count() == self.steps.len()
+    }
+
+    /// Its text without the counters' values, which change.
+    pub fn stable_text(&self) -> String {
+        let mut previous = "";
+        let words = self.text.split(' ');
+        let stable = words.filter(|word| !["packets", "bytes"].contains(&std::mem::replace(&mut previous, *word)));
+        stable.collect::<Vec<_>>().join(" ")
+    }
+
+    /// The values that its tests list for a key. Negated tests are left out.
+    pub fn listed(&self, key: Key) -> Ranges {
+        let mut spans = Vec::new();
+        let mut tests: Vec<_> = self.tests().collect();
+        while let Some(test) = tests.pop() {
+            match test {
+                Test::In(Value::Of(tested), values) if *tested == key => spans.extend(values.spans()),
+                Test::All(parts) | Test::Any(parts) => tests.extend(parts),
+                _ => {}
+            }
+        }
+        spans.into_iter().collect()
+    }
+}
+
 impl Hook {
     /// From nft's name for it, or the name of iptables' chain.
     pub fn named(name: &str) -> Option<Self> {
@@ -283,15 +324,6 @@ impl Test {
 
     pub fn family(family: Family) -> Self {
         Key::Version.is(if family == Family::V4 { 4_u8 } else { 6 })
-    }
-
-    /// Whether it picks packets out by a source among these.
-    pub fn names_source(&self, addresses: &Ranges) -> bool {
-        match self {
-            Self::In(Value::Of(Key::Source), named) => named.overlaps(addresses),
-            Self::All(tests) | Self::Any(tests) => tests.iter().any(|test| test.names_source(addresses)),
-            _ => false,
-        }
     }
 
     pub fn is_tracked() -> Self {

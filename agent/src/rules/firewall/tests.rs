@@ -3,6 +3,7 @@
 use joinwright_model::net::Family;
 use joinwright_model::text_file::TextFile;
 
+use super::budget::Budget;
 use super::flow::{Flow, Region, Way};
 use super::ipset::Ipsets;
 use super::ranges::Ranges;
@@ -26,7 +27,7 @@ fn to_port(port: u128) -> Flow {
 }
 
 fn said(rules: &Ruleset, port: u128) -> String {
-    match rules.judge(&to_port(port)) {
+    match rules.judge(&to_port(port), &Budget::default()) {
         Err(error) => error.to_string(),
         Ok(outcome) => match (outcome.blocked.first(), outcome.unsure.first()) {
             (Some(stop), _) => rules.describe(stop),
@@ -155,5 +156,62 @@ fn a_services_chains_are_left_out_and_the_rule_that_leads_there_is_named() {
         let rules = Ruleset { tables: nft::tables(&json.to_string(), "", &Origin::Kernel).unwrap() };
         assert_eq!(rules.tables[0].chains.len(), chains);
         assert!(said(&rules, 22).starts_with(verdict), "{}", said(&rules, 22));
+    }
+}
+
+/// Every pod to every pod, on one port.
+fn between_pods() -> Flow {
+    let pods = Ranges::of_nets(["10.244.0.0/16".parse::<ipnet::IpNet>().unwrap()]);
+    let region = Region([pods.clone(), pods, Ranges::one(80)]);
+    Flow { way: Way::Forward, region, server_interface: "cni0".into(), ..to_port(80) }
+}
+
+fn pod(number: usize) -> String {
+    format!("10.244.{}.{}", number / 250, number % 250)
+}
+
+/// The budget is what shows that the work is not quadratic.
+#[test]
+fn long_lists_of_addresses_stay_within_the_budget() {
+    let pair = |i: usize| format!("-s {} -d {}", pod(i * 2), pod(i * 7919 % 60_000));
+    let lists: [&dyn Fn(usize) -> String; 5] = [
+        &|i| format!("-A FORWARD {} -j DROP", pair(i)),
+        &|i| format!("-A FORWARD {0} -j LOG\n-A FORWARD {0} -j logged", pair(i)),
+        &|i| format!("-A FORWARD -s {} -d {} -j REJECT", pod(1), pod(i * 2)),
+        &|i| format!("-A FORWARD -s {} -j DROP", pod(i * 7919 % 60_000)),
+        &|i| format!("-A FORWARD -d {} -j DROP", pod(i * 7919 % 60_000)),
+    ];
+    for list in lists {
+        let lines: Vec<_> = (0..20_000).map(list).collect();
+        let rules = filter(&format!(":logged -\n-A logged -j LOG\n-A logged -j DROP\n{}", lines.join("\n")), "");
+        let outcome = rules.judge(&between_pods(), &Budget::default()).expect(&lines[1]);
+        assert!(outcome.blocked.iter().all(|stop| stop.is_ban) && !outcome.blocked.is_empty(), "{}", lines[1]);
+        assert!(!outcome.passing.is_empty() && outcome.unsure.is_empty(), "{}", lines[1]);
+    }
+}
+
+#[test]
+fn past_the_budget_there_is_no_verdict() {
+    let line = |i: usize| format!("-A FORWARD -s {} -d {} -j {}\n", pod(i * 2), pod(i), ["DROP", "ACCEPT"][i % 2]);
+    let rules = filter(&(0..20_000).map(line).collect::<String>(), "");
+    let error = rules.judge(&between_pods(), &Budget::default()).err().unwrap();
+    assert!(error.to_string().contains("over 10 million steps"), "{error}");
+}
+
+#[test]
+fn a_drop_is_a_ban_if_the_other_hosts_address_leads_to_it() {
+    let zone = ":lan -\n-A INPUT -s 192.0.2.0/24 -j lan\n-A lan -m conntrack --ctstate ESTABLISHED -j ACCEPT";
+    for (lines, is_ban) in [
+        ("-A INPUT -s 192.0.2.11 -j DROP".to_owned(), true),
+        ("-A INPUT -s 192.0.0.0/8 -p tcp --dport 80 -j REJECT".to_owned(), true),
+        ("-A INPUT ! -s 198.51.100.0/24 -j DROP".to_owned(), true),
+        (format!("{zone}\n-A lan -j DROP"), true),
+        (format!("{zone}\n-A lan -p tcp --dport 22 -j ACCEPT\n-A lan -j DROP"), false),
+        (":INPUT DROP".to_owned(), false),
+        ("-A INPUT -s 0.0.0.0/0 -j DROP".to_owned(), false),
+        ("-A INPUT -i eth0 -d 192.0.2.21 -p tcp --dport 80 -j DROP".to_owned(), false),
+    ] {
+        let outcome = filter(&lines, "").judge(&to_port(80), &Budget::default()).unwrap();
+        assert_eq!(outcome.blocked[0].is_ban, is_ban, "{lines}");
     }
 }

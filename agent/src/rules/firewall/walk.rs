@@ -1,66 +1,40 @@
-//! What the kernel would do with a flow: every hook on its way, and every chain on each hook.
+//! Following packets through one base chain, and the chains that it jumps to.
 
-use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use super::flow::{Flow, Leg, Region, Stage, Way};
+use super::ban::{is_blocklist, is_zone_target, only_fate};
+use super::budget::TooIntricate;
 use super::naming::zone_of;
-use super::packets::{Marks, Packets, Scene, Spot, gather};
-use super::ranges::Ranges;
-use super::ruleset::{Action, Base, Fate, Hook, Rule, Ruleset, Step, Table, Test};
+use super::outcome::{ListedRule, Stop};
+use super::packet_set::PacketSet;
+use super::packets::{Packets, Scene, Spot, gather};
+use super::ruleset::{Action, Fate, Rule, Step, Table, Test};
 
 /// A file of rules may hold a loop, which the kernel would refuse.
-const DEEPEST_JUMP: usize = 64;
-const MOST_STEPS: usize = 20_000_000;
-const MOST_GROUPS: usize = 2_000;
-const CONNTRACK_PRIORITY: i64 = -200;
-/// What kube-proxy puts on a packet that it sends on to a pod.
-const MASQUERADE_MARK: u128 = 0x4000;
+const MAX_DEPTH: usize = 64;
 
-/// Where some packets of a flow end.
-#[derive(Debug, Clone)]
-pub struct Stop {
-    pub region: Region,
-    pub leg: Leg,
-    pub fate: Fate,
-    pub spot: Spot,
-    /// The base chain that they came through.
-    pub base: usize,
-    /// The chain of their firewalld zone.
-    pub zone: Option<usize>,
-    /// The rule because of which they may get through after all.
-    pub doubt: Option<Spot>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    AsTheKernel,
+    /// Packets go on past a default that drops them, and past a rule of ours that accepts them.
+    BansOnly,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Outcome {
-    /// What may get through: certainly so, unless it is in `unsure` too.
-    pub passing: Vec<Region>,
-    pub blocked: Vec<Stop>,
-    pub unsure: Vec<Stop>,
-}
-
-impl Outcome {
-    /// The clients, or the servers, for which some packets certainly get through.
-    pub fn surely_passing(&self, axis: usize) -> Ranges {
-        let values = |regions: &mut dyn Iterator<Item = &Region>| {
-            regions.flat_map(|it| it.0[axis].spans()).copied().collect::<Ranges>()
-        };
-        values(&mut self.passing.iter()).without(&values(&mut self.unsure.iter().map(|stop| &stop.region)))
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the rules branch too often, or jump in a loop, to be followed")]
-pub struct TooIntricate;
-
-struct Walk<'a> {
+pub struct Walk<'a> {
     table: &'a Table,
     position: usize,
     base: usize,
     scene: Scene<'a>,
-    steps: &'a mut usize,
+    mode: Mode,
     stops: &'a mut Vec<Stop>,
     accepted: Vec<Packets>,
+    depth: usize,
+    /// The rule of the base chain that is being followed.
+    base_rule: Option<usize>,
+    /// The packets came here by a jump that bans their address.
+    is_within_ban: bool,
+    /// What `is_blocklist` has said of each chain.
+    blocklists: HashMap<usize, bool>,
 }
 
 /// What came out of a rule without a final verdict.
@@ -70,67 +44,230 @@ struct Undecided {
     returned: Vec<Packets>,
 }
 
-impl Walk<'_> {
-    fn stop(&mut self, groups: Vec<Packets>, fate: Fate, spot: Spot) {
-        let (leg, base) = (self.scene.leg, self.base);
-        let stop = |Packets { region, doubt, zone, .. }| Stop { region, leg, fate, spot, base, zone, doubt };
-        self.stops.extend(groups.into_iter().map(stop));
+/// What a rule does, if that is the same whichever of several such rules matches first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Accept,
+    Return,
+    Ban,
+    Divert,
+    /// Notes that a rule of ours matched.
+    Open,
+}
+
+/// Rules in a row with one effect. Their packets are taken out together, as one at a time takes quadratic time.
+#[derive(Default)]
+struct Batch {
+    effect: Option<Effect>,
+    /// For each group of packets.
+    rules: Vec<Vec<ListedRule>>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(
+        table: &'a Table,
+        position: usize,
+        base: usize,
+        scene: Scene<'a>,
+        mode: Mode,
+        stops: &'a mut Vec<Stop>,
+    ) -> Self {
+        Self {
+            table,
+            position,
+            base,
+            scene,
+            mode,
+            stops,
+            accepted: Vec::new(),
+            depth: 0,
+            base_rule: None,
+            is_within_ban: false,
+            blocklists: HashMap::new(),
+        }
+    }
+
+    /// Returns the packets that are accepted.
+    pub fn base_chain(mut self, groups: Vec<Packets>, policy_drops: bool) -> Result<Vec<Packets>, TooIntricate> {
+        let fell_through = self.chain(self.base, groups)?;
+        self.base_rule = None;
+        for packets in fell_through {
+            if policy_drops {
+                let policy = Spot { table: self.position, chain: self.base, rule: None };
+                self.stops.push(self.stop(packets, Fate::Dropped, policy, false));
+            } else {
+                self.accepted.push(packets);
+            }
+        }
+        Ok(self.accepted)
+    }
+
+    fn stop(&self, packets: Packets, fate: Fate, spot: Spot, is_ban: bool) -> Stop {
+        Stop {
+            packets: packets.set,
+            leg: self.scene.leg,
+            fate,
+            spot,
+            list: None,
+            base: self.base,
+            base_rule: if spot.chain == self.base { spot.rule } else { self.base_rule },
+            zone: packets.zone,
+            doubt: packets.doubt,
+            is_ban,
+            is_bypassed: packets.is_opened,
+        }
     }
 
     /// Returns the packets that come back from the chain.
-    fn chain(&mut self, chain: usize, mut groups: Vec<Packets>, depth: usize) -> Result<Vec<Packets>, TooIntricate> {
+    fn chain(&mut self, chain: usize, mut groups: Vec<Packets>) -> Result<Vec<Packets>, TooIntricate> {
         let table = self.table;
+        let budget = self.scene.budget;
         if self.scene.flow.ignores.iter().any(|start| table.chains[chain].name.starts_with(start)) {
             return Ok(groups);
+        }
+        if self.depth > MAX_DEPTH {
+            return Err(TooIntricate);
         }
         if zone_of(table, chain).is_some() {
             groups.iter_mut().for_each(|packets| packets.zone = Some(chain));
         }
-        let mut returned = Vec::new();
+        let mut left = Undecided { for_next_rule: groups, returned: Vec::new() };
+        let mut batch = Batch::default();
         for (index, rule) in table.chains[chain].rules.iter().enumerate() {
-            *self.steps += groups.len();
-            if *self.steps > MOST_STEPS || depth > DEEPEST_JUMP || groups.len() > MOST_GROUPS {
-                return Err(TooIntricate);
+            if left.for_next_rule.is_empty() {
+                break;
             }
-            if groups.iter().all(|packets| self.passes_by(rule, packets)) {
+            budget.spend(left.for_next_rule.len())?;
+            if rule.does_nothing() || self.matches_none(rule.tests(), &left.for_next_rule) {
                 continue;
             }
-            for packets in std::mem::take(&mut groups) {
-                let spot = Spot { table: self.position, chain, rule: Some(index) };
-                let after = self.rule(rule, spot, packets, depth)?;
-                gather(&mut groups, after.for_next_rule);
-                gather(&mut returned, after.returned);
+            let spot = Spot { table: self.position, chain, rule: Some(index) };
+            if let Some(action) = rule.plain_action()
+                && self.add_to_batch(&mut batch, rule.tests(), action, spot, &mut left)?
+            {
+                continue;
+            }
+            self.finish_batch(&mut batch, &mut left)?;
+            if self.depth == 0 {
+                self.base_rule = Some(index);
+            }
+            for packets in std::mem::take(&mut left.for_next_rule) {
+                let after = self.rule(rule, spot, packets)?;
+                gather(&mut left.for_next_rule, after.for_next_rule, budget)?;
+                gather(&mut left.returned, after.returned, budget)?;
             }
         }
-        gather(&mut returned, groups);
-        Ok(returned)
+        self.finish_batch(&mut batch, &mut left)?;
+        gather(&mut left.returned, left.for_next_rule, budget)?;
+        Ok(left.returned)
     }
 
-    fn passes_by(&self, rule: &Rule, packets: &Packets) -> bool {
-        let mut tests = rule.steps.iter().map_while(|step| if let Step::Test(test) = step { Some(test) } else { None });
-        rule.steps.iter().all(|step| matches!(step, Step::Test(_)))
-            || tests.any(|test| self.scene.settles(test, packets) == Some(false))
+    fn matches_none<'t>(&self, tests: impl Iterator<Item = &'t Test> + Clone, groups: &[Packets]) -> bool {
+        groups.iter().all(|packets| tests.clone().any(|test| self.scene.settles(test, packets) == Some(false)))
     }
 
-    fn rule(&mut self, rule: &Rule, spot: Spot, packets: Packets, depth: usize) -> Result<Undecided, TooIntricate> {
-        let (mut after, mut matching) = (Undecided::default(), vec![packets.clone()]);
-        let (stops, accepted) = (self.stops.len(), self.accepted.len());
-        for step in &rule.steps {
+    fn rule_at(&self, spot: Spot) -> Option<&'a Rule> {
+        self.table.chains[spot.chain].rules.get(spot.rule?)
+    }
+
+    fn only_notes_a_match(&self, spot: Spot) -> bool {
+        self.mode == Mode::BansOnly && self.rule_at(spot).is_some_and(|rule| rule.is_ours)
+    }
+
+    /// Returns false for a rule that has to be followed by itself.
+    fn add_to_batch<'t>(
+        &mut self,
+        batch: &mut Batch,
+        tests: impl Iterator<Item = &'t Test> + Clone,
+        action: Action,
+        spot: Spot,
+        left: &mut Undecided,
+    ) -> Result<bool, TooIntricate> {
+        let is_ban = || {
+            left.for_next_rule.iter().all(|packets| {
+                tests.clone().any(|test| self.scene.names_remote(test, packets))
+                    && !is_zone_target(self.table, spot.chain, packets.zone)
+            })
+        };
+        let fate = match action {
+            Action::End(fate) => Some(fate),
+            Action::Jump(chain) | Action::Goto(chain) => only_fate(self.table, chain),
+            _ => None,
+        };
+        let effect = match (action, fate) {
+            (Action::Accept, _) if self.only_notes_a_match(spot) => Effect::Open,
+            (Action::Accept, _) => Effect::Accept,
+            (Action::Return, _) => Effect::Return,
+            (_, Some(Fate::Diverted)) => Effect::Divert,
+            (_, Some(_)) if is_ban() => Effect::Ban,
+            _ => return Ok(false),
+        };
+        if batch.effect != Some(effect) {
+            self.finish_batch(batch, left)?;
+        }
+        let mut matched = Vec::new();
+        for packets in &left.for_next_rule {
+            let matching = self.scene.matching_all(tests.clone(), packets)?;
+            if matching.possibly.is_some() {
+                return Ok(false);
+            }
+            matched.push(matching.surely);
+        }
+        batch.effect = Some(effect);
+        batch.rules.resize_with(matched.len(), Vec::new);
+        for (rules, matches) in batch.rules.iter_mut().zip(matched).filter(|(_, matches)| !matches.is_empty()) {
+            rules.push(ListedRule { spot, fate: fate.unwrap_or(Fate::Dropped), matches });
+        }
+        Ok(true)
+    }
+
+    fn finish_batch(&mut self, batch: &mut Batch, left: &mut Undecided) -> Result<(), TooIntricate> {
+        let Batch { effect: Some(effect), rules } = std::mem::take(batch) else { return Ok(()) };
+        let budget = self.scene.budget;
+        for (packets, rules) in std::mem::take(&mut left.for_next_rule).into_iter().zip(rules) {
+            let any = PacketSet::union(&rules.iter().map(|rule| rule.matches.clone()).collect::<Vec<_>>(), budget)?;
+            let matched = packets.with(packets.set.and(&any, budget)?);
+            let Some(first) = rules.first().filter(|_| !matched.set.is_empty()) else {
+                gather(&mut left.for_next_rule, [packets], budget)?;
+                continue;
+            };
+            gather(&mut left.for_next_rule, [packets.with(packets.set.without(&any, budget)?)], budget)?;
+            match effect {
+                Effect::Accept => self.accepted.push(matched),
+                Effect::Return => gather(&mut left.returned, [matched], budget)?,
+                Effect::Open => gather(&mut left.for_next_rule, [Packets { is_opened: true, ..matched }], budget)?,
+                Effect::Ban | Effect::Divert => {
+                    let stop = self.stop(matched, first.fate, first.spot, effect == Effect::Ban);
+                    self.stops.push(Stop { list: Some(rules.into()), ..stop });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn rule(&mut self, rule: &Rule, spot: Spot, packets: Packets) -> Result<Undecided, TooIntricate> {
+        let budget = self.scene.budget;
+        let ended_before = self.stops.len() + self.accepted.len();
+        let names_remote = rule.tests().any(|test| self.scene.names_remote(test, &packets));
+        let (mut matching, others) =
+            self.scene.split(&self.scene.matching_all(rule.tests(), &packets)?, &packets, spot)?;
+        let mut after = Undecided { for_next_rule: others, returned: Vec::new() };
+        for step in &rule.steps[rule.tests().count()..] {
             for mut packets in std::mem::take(&mut matching) {
                 let scene = &self.scene;
                 match step {
                     Step::Test(test) => {
-                        let (going_on, others) = scene.split(test, packets, spot);
-                        gather(&mut matching, going_on);
-                        gather(&mut after.for_next_rule, others);
+                        let (going_on, others) = scene.split(&scene.matching_all([test], &packets)?, &packets, spot)?;
+                        gather(&mut matching, going_on, budget)?;
+                        gather(&mut after.for_next_rule, others, budget)?;
                         continue;
                     }
                     Step::Do(action) => {
-                        self.act(*action, spot, vec![packets], depth, &mut after)?;
+                        self.act(*action, spot, names_remote, packets, &mut after)?;
                         continue;
                     }
                     Step::Choose(arms) => {
-                        self.choose(arms, spot, packets, depth, &mut after)?;
+                        self.choose(arms, spot, names_remote, packets, &mut after)?;
                         continue;
                     }
                     Step::SetMark(value) => packets.marks.packet = scene.number(value, &packets),
@@ -143,155 +280,109 @@ impl Walk<'_> {
                 matching.push(packets);
             }
         }
-        gather(&mut after.for_next_rule, matching);
+        gather(&mut after.for_next_rule, matching, budget)?;
         // A rule that did nothing, matched or not, is no reason for doubt.
-        let ended_none = (stops, accepted, 0) == (self.stops.len(), self.accepted.len(), after.returned.len());
+        let ended_none = ended_before == self.stops.len() + self.accepted.len() && after.returned.is_empty();
+        let is_unchanged = |group: &Packets| group.marks == packets.marks && group.is_opened == packets.is_opened;
         if let [first, ..] = &after.for_next_rule[..]
             && ended_none
-            && after.for_next_rule.iter().all(|group| (group.marks, group.zone) == (packets.marks, first.zone))
+            && after.for_next_rule.iter().all(|group| is_unchanged(group) && group.zone == first.zone)
         {
             after.for_next_rule = vec![Packets { zone: first.zone, ..packets }];
         }
         Ok(after)
     }
 
+    /// Follows a verdict map.
     fn choose(
         &mut self,
         arms: &[(Test, Action)],
         spot: Spot,
+        rule_names_remote: bool,
         packets: Packets,
-        depth: usize,
         after: &mut Undecided,
     ) -> Result<(), TooIntricate> {
-        let mut left = vec![packets];
-        *self.steps += arms.len();
+        let budget = self.scene.budget;
+        budget.spend(arms.len())?;
+        let mut left = Undecided { for_next_rule: vec![packets], returned: Vec::new() };
+        let mut batch = Batch::default();
         for (test, action) in arms {
-            if left.iter().all(|packets| self.scene.settles(test, packets) == Some(false)) {
+            let tests = std::iter::once(test);
+            if self.matches_none(tests.clone(), &left.for_next_rule)
+                || self.add_to_batch(&mut batch, tests, *action, spot, &mut left)?
+            {
                 continue;
             }
-            for packets in std::mem::take(&mut left) {
-                let (matching, others) = self.scene.split(test, packets, spot);
-                gather(&mut left, others);
-                self.act(*action, spot, matching, depth, after)?;
+            self.finish_batch(&mut batch, &mut left)?;
+            for packets in std::mem::take(&mut left.for_next_rule) {
+                let names_remote = rule_names_remote || self.scene.names_remote(test, &packets);
+                let (matching, others) =
+                    self.scene.split(&self.scene.matching_all([test], &packets)?, &packets, spot)?;
+                gather(&mut left.for_next_rule, others, budget)?;
+                for packets in matching {
+                    self.act(*action, spot, names_remote, packets, after)?;
+                }
             }
         }
-        gather(&mut after.for_next_rule, left);
-        Ok(())
+        self.finish_batch(&mut batch, &mut left)?;
+        gather(&mut after.returned, left.returned, budget)?;
+        gather(&mut after.for_next_rule, left.for_next_rule, budget)
     }
 
+    fn is_blocklist(&mut self, chain: usize) -> Result<bool, TooIntricate> {
+        if let Some(known) = self.blocklists.get(&chain) {
+            return Ok(*known);
+        }
+        let answer = is_blocklist(self.table, chain, self.scene.budget)?;
+        self.blocklists.insert(chain, answer);
+        Ok(answer)
+    }
+
+    fn jump(&mut self, chain: usize, names_remote: bool, packets: Packets) -> Result<Vec<Packets>, TooIntricate> {
+        let was_within_ban = self.is_within_ban;
+        self.is_within_ban = was_within_ban || names_remote && self.is_blocklist(chain)?;
+        self.depth += 1;
+        let returned = self.chain(chain, vec![packets]);
+        self.depth -= 1;
+        self.is_within_ban = was_within_ban;
+        returned
+    }
+
+    /// `names_remote` says that the rule picked the packets by the other host's address.
     fn act(
         &mut self,
         action: Action,
         spot: Spot,
-        groups: Vec<Packets>,
-        depth: usize,
+        names_remote: bool,
+        packets: Packets,
         after: &mut Undecided,
     ) -> Result<(), TooIntricate> {
+        let budget = self.scene.budget;
         match action {
-            Action::Accept => self.accepted.extend(groups),
-            Action::End(fate) => self.stop(groups, fate, spot),
-            Action::Jump(chain) => gather(&mut after.for_next_rule, self.chain(chain, groups, depth + 1)?),
-            Action::Goto(chain) => gather(&mut after.returned, self.chain(chain, groups, depth + 1)?),
-            Action::Return => gather(&mut after.returned, groups),
-            Action::Continue => gather(&mut after.for_next_rule, groups),
+            Action::Accept if self.only_notes_a_match(spot) => {
+                gather(&mut after.for_next_rule, [Packets { is_opened: true, ..packets }], budget)?;
+            }
+            Action::Accept => self.accepted.push(packets),
+            Action::End(Fate::Diverted) => self.stops.push(self.stop(packets, Fate::Diverted, spot, false)),
+            Action::End(fate) => {
+                let zone = packets.zone.filter(|_| is_zone_target(self.table, spot.chain, packets.zone));
+                let is_ban = match zone {
+                    _ if self.is_within_ban => true,
+                    Some(zone) => names_remote && self.is_blocklist(zone)?,
+                    None => names_remote,
+                };
+                // A zone's packets never go on to another zone's bans.
+                if is_ban || zone.is_some() || self.mode == Mode::AsTheKernel {
+                    self.stops.push(self.stop(packets, fate, spot, is_ban));
+                } else {
+                    gather(&mut after.for_next_rule, [packets], budget)?;
+                }
+            }
+            Action::Jump(chain) => gather(&mut after.for_next_rule, self.jump(chain, names_remote, packets)?, budget)?,
+            Action::Goto(chain) => gather(&mut after.returned, self.jump(chain, names_remote, packets)?, budget)?,
+            Action::Return => gather(&mut after.returned, [packets], budget)?,
+            Action::Continue => gather(&mut after.for_next_rule, [packets], budget)?,
         }
         Ok(())
     }
-}
-
-/// The kernel runs all NAT chains of a hook at one priority.
-fn effective_priority(base: &Base) -> i64 {
-    match base.hook {
-        _ if !base.is_nat => base.priority,
-        Hook::Prerouting | Hook::Output => -100,
-        _ => 100,
-    }
-}
-
-impl Ruleset {
-    /// The base chains that a packet meets at one stage, in order. Of equal priorities, the later made runs first.
-    fn chains_at(&self, flow: &Flow, leg: Leg, stage: Stage<'_>) -> Vec<(usize, usize, &Base)> {
-        let device = if stage.hook == Hook::Ingress { stage.from } else { stage.to };
-        let on_bridge = flow.bridges.iter().any(|bridge| [stage.from, stage.to].contains(&bridge.as_str()));
-        // Over loopback, the addresses were settled on the way out.
-        let translates = leg == Leg::First && (flow.way != Way::Loopback || stage.from.is_empty());
-        let runs = |table: &Table, base: &Base| match base.hook {
-            hook if hook != stage.hook => false,
-            Hook::Ingress | Hook::Egress => base.devices.iter().any(|name| crate::rules::fits(name, device)),
-            hook if table.family == "bridge" => on_bridge && hook != Hook::Forward,
-            _ => translates || !base.is_nat,
-        };
-        let mut found = Vec::new();
-        for (position, table) in self.tables.iter().enumerate().filter(|(_, table)| table.sees(flow.family)) {
-            if !flow.ignores.iter().any(|start| table.name.starts_with(start)) {
-                let bases = table.chains.iter().enumerate().filter_map(|(at, chain)| Some((at, chain.base.as_ref()?)));
-                found.extend(bases.filter(|(_, base)| runs(table, base)).map(|(at, base)| (position, at, base)));
-            }
-        }
-        found.sort_by_key(|&(table, chain, base)| (effective_priority(base), base.priority, Reverse((table, chain))));
-        found
-    }
-
-    pub fn judge(&self, flow: &Flow) -> Result<Outcome, TooIntricate> {
-        let marks = Marks { packet: Some(0), connection: Some(0), is_untracked: false, was_untracked: false };
-        let mut groups = vec![Packets { region: flow.region.clone(), marks, doubt: None, zone: None }];
-        let (mut stops, mut steps) = (Vec::new(), 0);
-        for &leg in flow.legs() {
-            for Packets { marks, .. } in &mut groups {
-                marks.was_untracked |= std::mem::take(&mut marks.is_untracked);
-                marks.packet = Some(if flow.is_translated && leg == Leg::First { MASQUERADE_MARK } else { 0 });
-            }
-            let mut has_met_conntrack = false;
-            for stage in flow.stages(leg) {
-                for (position, chain, base) in self.chains_at(flow, leg, stage) {
-                    let table = &self.tables[position];
-                    let is_past_conntrack = has_met_conntrack
-                        || match stage.hook {
-                            Hook::Ingress => false,
-                            Hook::Prerouting | Hook::Output => effective_priority(base) > CONNTRACK_PRIORITY,
-                            _ => true,
-                        };
-                    let scene =
-                        Scene { flow, leg, stage, is_past_conntrack, knows_interfaces: table.family != "bridge" };
-                    let (accepted, entering) = groups.into_iter().partition(|it| base.is_nat && it.marks.is_untracked);
-                    let mut walk =
-                        Walk { table, position, base: chain, scene, steps: &mut steps, stops: &mut stops, accepted };
-                    let fell_through = walk.chain(chain, entering, 0)?;
-                    let is_left_to_cni = stage.hook == Hook::Forward
-                        && table.name == "filter"
-                        && flow.cni_backend == Some(table.backend);
-                    if base.drops && !is_left_to_cni {
-                        walk.stop(fell_through, Fate::Dropped, Spot { table: position, chain, rule: None });
-                    } else {
-                        walk.accepted.extend(fell_through);
-                    }
-                    groups = Vec::new();
-                    gather(&mut groups, walk.accepted.into_iter().map(|packets| Packets { zone: None, ..packets }));
-                }
-                has_met_conntrack |= stage.hook != Hook::Ingress;
-            }
-        }
-        Ok(conclude(groups, stops))
-    }
-}
-
-/// Packets are blocked for certain only if no branch lets them through.
-fn conclude(passing: Vec<Packets>, stops: Vec<Stop>) -> Outcome {
-    let (mut unsure, mut stops): (Vec<_>, Vec<_>) = stops.into_iter().partition(|stop| stop.fate == Fate::Diverted);
-    unsure.iter_mut().for_each(|stop| stop.doubt = Some(stop.spot));
-    let ways_out: Vec<_> = (passing.iter().map(|packets| (packets.region.clone(), packets.doubt)))
-        .chain(unsure.iter().map(|stop| (stop.region.clone(), stop.doubt)))
-        .collect();
-    // Of two rules that end the same packets, the one that surely does is named first.
-    stops.sort_by_key(|stop| stop.doubt == Some(stop.spot));
-    let mut blocked = Vec::new();
-    for stop in stops {
-        let mut certain = vec![stop.region.clone()];
-        for (region, doubt) in ways_out.iter().filter(|(region, _)| region.overlaps(&stop.region)) {
-            certain = certain.iter().flat_map(|part| part.without(region)).collect();
-            unsure.push(Stop { region: region.and(&stop.region), doubt: stop.doubt.or(*doubt), ..stop });
-        }
-        blocked.extend(certain.into_iter().map(|region| Stop { region, doubt: None, ..stop }));
-    }
-    Outcome { passing: passing.into_iter().map(|packets| packets.region).collect(), blocked, unsure }
 }

@@ -188,6 +188,59 @@ fn iptables_table(dice: &mut Dice, backend: &str, table: &str) -> String {
     format!("ip{}tables-{backend}-restore --noflush <<'END'\n{text}COMMIT\nEND\n", if is_v6 { "6" } else { "" })
 }
 
+/// An address in either net. One in eight is an end of the test's packets; the others cut up the subnets that are judged.
+fn any_host(dice: &mut Dice, is_v6: bool) -> String {
+    let net = 1 + dice.below(2);
+    let host = if dice.below(8) == 0 { 1 + dice.below(3) } else { 4 + dice.below(200) };
+    if is_v6 { format!("fd0{net}::{host:x}") } else { format!("10.{net}.0.{host}") }
+}
+
+/// Hundreds of address pairs and single addresses, in runs with one verdict, as rules or as one set.
+fn address_lists(dice: &mut Dice) -> String {
+    let is_v6 = dice.below(2) == 0;
+    let (ip, family) = if is_v6 { ("ip6", "ipv6") } else { ("ip", "ipv4") };
+    let form = dice.pick(&["iptables", "nft", "nft set"]);
+    let mut rules = String::new();
+    let mut sets = String::new();
+    for run in 0..1 + dice.below(6) {
+        let verdict = dice.pick(&["drop", "drop", "drop", "accept", "return", "jump logged"]);
+        let pairs: Vec<_> = (0..1 + dice.below(150)).map(|_| (any_host(dice, is_v6), any_host(dice, is_v6))).collect();
+        if form == "nft set" {
+            let elements: Vec<_> = pairs.iter().map(|(from, to)| format!("{from} . {to}")).collect();
+            let elements = elements.join(", ");
+            let _ = writeln!(sets, "set s{run} {{ type {family}_addr . {family}_addr; elements = {{ {elements} }} }}");
+            let _ = writeln!(rules, "{ip} saddr . {ip} daddr @s{run} {verdict}");
+            continue;
+        }
+        for (from, to) in pairs {
+            let port = dice.pick(&PORTS);
+            let [for_iptables, for_nft] = match dice.below(40) {
+                0 => [format!("-s {from}"), format!("{ip} saddr {from}")],
+                1 => [format!("-d {to}"), format!("{ip} daddr {to}")],
+                2..6 => [format!("-s {from} -p tcp --dport {port}"), format!("{ip} saddr {from} tcp dport {port}")],
+                _ => [format!("-s {from} -d {to}"), format!("{ip} saddr {from} {ip} daddr {to}")],
+            };
+            let _ = match (form, verdict.strip_prefix("jump ")) {
+                ("iptables", Some(chain)) => writeln!(rules, "-A many {for_iptables} -j {chain}"),
+                ("iptables", None) => writeln!(rules, "-A many {for_iptables} -j {}", verdict.to_uppercase()),
+                _ => writeln!(rules, "{for_nft} {verdict}"),
+            };
+        }
+    }
+    if form == "iptables" {
+        return format!(
+            "{ip}tables-nft-restore --noflush <<'END'\n*security\n:many -\n:logged -\n-A logged\n-A logged -j DROP\n\
+             -A INPUT -j many\n-A FORWARD -j many\n-A OUTPUT -j many\n{rules}COMMIT\nEND\n"
+        );
+    }
+    let bases = ["input", "forward", "output"]
+        .map(|hook| format!("chain on_{hook} {{ type filter hook {hook} priority 70; jump many; }}\n"))
+        .concat();
+    format!(
+        "nft -f - <<'END'\ntable inet lists {{\n{sets}chain logged {{ counter; drop; }}\nchain many {{\n{rules}}}\n{bases}}}\nEND\n"
+    )
+}
+
 /// A shell script that loads a mix of nftables, iptables-nft and iptables-legacy rules.
 pub fn ruleset(dice: &mut Dice) -> String {
     let mut script = "set -e\nipset restore <<END\n".to_owned();
@@ -208,6 +261,9 @@ pub fn ruleset(dice: &mut Dice) -> String {
                 iptables_table(dice, backend, table)
             }
         };
+    }
+    if dice.below(2) == 0 {
+        script += &address_lists(dice);
     }
     script
 }

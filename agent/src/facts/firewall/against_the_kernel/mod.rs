@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 
 use joinwright_model::net::HasFamily;
 
+use crate::rules::firewall::budget::Budget;
 use crate::rules::firewall::flow::{Flow, Region, Way};
+use crate::rules::firewall::outcome::Stop;
+use crate::rules::firewall::packet_set::PacketSet;
 use crate::rules::firewall::ranges::{self, Ranges};
 use crate::rules::firewall::ruleset::{Ruleset, TCP, UDP};
 use generate::{Dice, PORTS};
@@ -38,11 +41,14 @@ fn gets_through(rules: &Ruleset, way: Way, [from, to]: [End; 2], port: u16, is_t
         cni_backend: None,
         ignores: &[],
     };
-    let (outcome, packet) =
-        (rules.judge(&flow).unwrap(), Region([number(from), number(to), port.into()].map(Ranges::one)));
-    let is_blocked = outcome.blocked.iter().any(|stop| stop.region.overlaps(&packet));
-    let is_unsure = outcome.unsure.iter().any(|stop| stop.region.overlaps(&packet));
-    let may_pass = outcome.passing.iter().any(|region| region.overlaps(&packet));
+    let budget = &Budget::default();
+    let outcome = rules.judge(&flow, budget).unwrap();
+    let packet = PacketSet::of(&Region([number(from), number(to), port.into()].map(Ranges::one)));
+    // The rule that would be named must be found too.
+    let ends_it = |stop: &Stop| !stop.by_rule(&packet, budget).unwrap().is_empty();
+    let is_blocked = outcome.blocked.iter().any(ends_it);
+    let is_unsure = outcome.unsure.iter().any(ends_it);
+    let may_pass = outcome.passing.overlaps(&packet, budget).unwrap();
     assert!(is_unsure || is_blocked != may_pass, "{outcome:?}");
     (!is_unsure).then_some(may_pass)
 }
@@ -93,8 +99,7 @@ fn no_verdict_is_wrong() {
         .for_each(|verdict| *counts.entry(verdict).or_default() += 1);
     let all: usize = counts.values().sum();
     println!("{RULESETS} rulesets: {counts:?}");
-    assert!(
-        [true, false].iter().all(|verdict| counts[&Some(*verdict)] * 10 >= all * 3) && counts[&None] * 10 < all,
-        "{counts:?}"
-    );
+    let count = |verdict: Option<bool>| counts.get(&verdict).copied().unwrap_or(0);
+    assert!(count(Some(true)) * 10 >= all * 3 && count(Some(false)) * 10 >= all * 3, "too one-sided: {counts:?}");
+    assert!(count(None) * 10 < all, "too many are unknown: {counts:?}");
 }

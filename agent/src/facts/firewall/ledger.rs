@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use joinwright_model::bundle::Kind;
 use serde::{Deserialize, Serialize};
 
-use super::Placed;
-use crate::apply::Work;
-use crate::apply::entry::Entry;
+use crate::rules::firewall::ours;
+use crate::rules::firewall::ruleset::Ruleset;
+use crate::rules::firewall::site::Placed;
 use crate::stored;
 
 pub const LEDGER: &str = "/var/lib/joinwright/firewall.json";
@@ -24,9 +23,15 @@ pub fn read() -> Result<BTreeSet<Placed>> {
     Ok(stored::read::<Ledger>(LEDGER, FORMAT)?.map(|ledger| ledger.rules).unwrap_or_default())
 }
 
-pub fn put(rules: &BTreeSet<Placed>, work: &mut Work) -> Result<()> {
-    let json = serde_json::to_vec_pretty(&Ledger { format: FORMAT, rules: rules.clone() })?;
-    work.put(LEDGER, Kind::Config, if rules.is_empty() { Entry::Absent } else { Entry::public(json) })
+pub fn to_json(rules: &BTreeSet<Placed>) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec_pretty(&Ledger { format: FORMAT, rules: rules.clone() })?)
+}
+
+/// Marks the rules that are ours. A damaged ledger marks none, and is for `apply` to report.
+pub fn marked(mut rules: Ruleset) -> Ruleset {
+    let found = ours::find(&rules, &read().unwrap_or_default());
+    rules.mark_as_ours(found.values().flatten());
+    rules
 }
 
 #[cfg(test)]

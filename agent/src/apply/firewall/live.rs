@@ -1,0 +1,143 @@
+//! Changing our rules in a running firewall. Every command may be run twice.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+
+use crate::rules::firewall::flow::Way;
+use crate::rules::firewall::opening::Opening;
+use crate::rules::firewall::ruleset::Origin;
+use crate::rules::firewall::site::{Position, Site};
+use crate::rules::firewall::{nft, ufw};
+use crate::system::iptables::program_name;
+use crate::system::{files, netfilter, program, systemd};
+
+fn firewalld(zone: &str, permanent: bool, position: &Position, openings: &[Opening], closes: bool) -> Result<()> {
+    let is_running = systemd::units(&["firewalld.service"])?.iter().any(systemd::Unit::is_active);
+    let (program, mode) = match (is_running, permanent) {
+        (true, true) => ("firewall-cmd", Some("--permanent")),
+        (true, false) => ("firewall-cmd", None),
+        (false, true) => ("firewall-offline-cmd", None),
+        (false, false) => return Ok(()),
+    };
+    let option = |opening: &Opening| {
+        Some(format!("--{}-{}", if closes { "remove" } else { "add" }, opening.for_firewalld(position)?))
+    };
+    let (sources, rules): (Vec<_>, Vec<_>) = openings.iter().partition(|opening| opening.way == Way::Forward);
+    // It takes one kind of option at a time. A source is never trusted without its exceptions.
+    for kind in if closes { [sources, rules] } else { [rules, sources] }.iter().filter(|kind| !kind.is_empty()) {
+        let words: Vec<_> =
+            [format!("--zone={zone}")].into_iter().chain(kind.iter().copied().filter_map(option)).collect();
+        match program::order(program, &mode.into_iter().chain(words.iter().map(String::as_str)).collect::<Vec<_>>()) {
+            Err(error)
+                if closes
+                    && ["NOT_ENABLED", "UNKNOWN_SOURCE", "INVALID_ZONE"]
+                        .iter()
+                        .any(|code| error.to_string().contains(code)) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
+fn ufw(position: &Position, opening: &Opening, closes: bool) -> Result<()> {
+    let rules = files::required(&ufw::path("user", opening.family))?.text;
+    let route = if opening.way == Way::Forward { "route" } else { "" };
+    let rule = opening.for_ufw().context("ufw cannot say it")?;
+    let run = |verb: &str| {
+        program::order("ufw", &format!("{route} {verb} allow {rule}").split_whitespace().collect::<Vec<_>>())
+    };
+    // ufw would leave a rule that it has already where it is.
+    if closes || opening.is_in_ufw(&rules) {
+        run("delete")?;
+    }
+    match position {
+        _ if closes => Ok(()),
+        Position::Last => run(""),
+        _ => run("prepend"),
+    }
+}
+
+/// In one transaction, so that a rule that moves is never missing.
+fn nftables([family, table, chain]: [&str; 3], position: &Position, openings: &[Opening], closes: bool) -> Result<()> {
+    if !netfilter::tables()?.iter().any(|listed| listed.family == family && listed.name == table) {
+        return Ok(());
+    }
+    let list = |form| program::list("nft", &[form, "--numeric-protocol", "list", "table", family, table]);
+    let tables = nft::tables(&list("--json")?, &list("--handle")?, &Origin::Kernel)?;
+    let rules = tables.iter().flat_map(|table| &table.chains).filter(|it| it.name == chain).flat_map(|it| &it.rules);
+    let comments: BTreeSet<_> = openings.iter().map(Opening::nft_comment).collect();
+    let ours = rules.clone().filter(|rule| rule.comment.as_ref().is_some_and(|comment| comments.contains(comment)));
+    let deletions =
+        ours.filter_map(|rule| Some(format!("delete rule {family} {table} {chain} handle {};", rule.handle?)));
+    let append = format!("add rule {family} {table} {chain}");
+    let place = match position {
+        Position::Unchecked | Position::First => format!("insert rule {family} {table} {chain}"),
+        Position::Before(text) => match rules.clone().find(|it| it.stable_text() == *text).and_then(|it| it.handle) {
+            Some(handle) => format!("insert rule {family} {table} {chain} position {handle}"),
+            // That rule has gone. At the end, ours bypasses no ban.
+            None => append,
+        },
+        Position::Last => append,
+    };
+    let insertions = openings.iter().filter(|_| !closes).map(|opening| format!("{place} {};", opening.for_nft()));
+    match deletions.chain(insertions).collect::<Vec<_>>() {
+        commands if commands.is_empty() => Ok(()),
+        commands => program::order("nft", &commands.iter().map(String::as_str).collect::<Vec<_>>()),
+    }
+}
+
+/// iptables has no one code for "not there". But a deadline, or its code for a busy lock, is no answer.
+fn is_found(asked: Result<()>) -> Result<bool> {
+    const BUSY: i32 = 4;
+    match asked {
+        Err(error) if error.downcast_ref::<program::Complaint>().is_some_and(|it| it.code != BUSY) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+fn iptables([program, table, chain]: [&str; 3], position: &Position, opening: &Opening, closes: bool) -> Result<()> {
+    let rule = opening.for_iptables();
+    let run = |command: &[&str]| {
+        program::order(program, &[&["--wait", "-t", table], command, &rule.split(' ').collect::<Vec<_>>()].concat())
+    };
+    if is_found(run(&["--check", chain]))? {
+        run(&["--delete", chain])?;
+    }
+    match position {
+        _ if closes => Ok(()),
+        Position::Unchecked | Position::First => run(&["--insert", chain]),
+        Position::Before(text) => {
+            let listing = program::list(program, &["--wait", "-t", table, "--list-rules", chain])?;
+            match listing.lines().filter(|line| line.starts_with("-A ")).position(|line| line.trim() == text) {
+                Some(index) => run(&["--insert", chain, &(index + 1).to_string()]),
+                // That rule has gone. At the end, ours bypasses no ban.
+                None => run(&["--append", chain]),
+            }
+        }
+        Position::Last => run(&["--append", chain]),
+    }
+}
+
+impl Site {
+    pub fn change(&self, openings: &[Opening], closes: bool) -> Result<()> {
+        match self {
+            // The file's own change has done it.
+            _ if self.is_file() => Ok(()),
+            Self::Firewalld { zone, permanent, position } => firewalld(zone, *permanent, position, openings, closes),
+            Self::Ufw { position } => openings.iter().try_for_each(|opening| ufw(position, opening, closes)),
+            Self::Nftables { family, table, chain, position, .. } => {
+                nftables([family, table, chain], position, openings, closes)
+            }
+            Self::Iptables { backend, family, table, chain, position, .. } => {
+                let program = program_name(*backend, *family, "")?;
+                // A rollback may come after the firewall has been turned off.
+                let has_chain = is_found(program::order(&program, &["--wait", "-t", table, "--list-rules", chain]))?;
+                openings
+                    .iter()
+                    .filter(|_| has_chain)
+                    .try_for_each(|opening| iptables([&program, table, chain], position, opening, closes))
+            }
+        }
+    }
+}
