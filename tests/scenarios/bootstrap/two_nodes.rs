@@ -8,7 +8,7 @@ use crate::formation::{STACKED, WORKER, fresh};
 
 static TURN: Mutex<()> = Mutex::new(());
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
-    let lab = Lab::rendering(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)])).with_agents();
+    let lab = Lab::rendering(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
     lab.balancer(&[11]);
     at_once(&[fresh(&lab, "cp1", 11), fresh(&lab, "w1", 21)], |host| drop(host.bootstrap("").exits(0)));
     lab

@@ -46,7 +46,7 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
 }
 
 fn assert_checks_are_not_logged(release: &str) {
-    let lab = Lab::rendering(&file(3)).with_agents();
+    let lab = Lab::rendering(&file(3));
     let members: [_; 3] = founded(&lab, release);
     let [e1, e2, _] = &members;
     let cursor = e1.sh("journalctl -u etcd -n 1 -o export | grep -aoP '^__CURSOR=\\K.*'");
