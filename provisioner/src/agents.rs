@@ -77,7 +77,9 @@ async fn ask(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) ->
         }
         tokio::time::sleep(POLL_INTERVAL).await;
         let earlier_round = latest.round;
-        latest = request(client, node, port, &Query::default()).await?;
+        // An agent stops listening for a moment when it takes a new bundle.
+        let Ok(next) = request(client, node, port, &Query::default()).await else { continue };
+        latest = next;
         ensure!(latest.round >= earlier_round, "it restarted while it was checking");
     }
     Ok(Answer { latest, not_fresh: None })

@@ -47,6 +47,9 @@ fn a_cluster_is_upgraded(server: &str) {
     let before = (hosts.each_ref().map(running), secrets(), objects());
     let writer = Writer::start(cp1, &[11, 12, 13]);
 
+    let status = admin.run("joinwright status /lab/share/cluster.yaml --fresh --node cp1 -o json").exits(3).json();
+    assert_eq!(status["nodes"][0]["status"], "stale", "an old agent cannot be asked for a fresh report");
+
     // One at a time, so that each new agent meets old ones.
     for host in &hosts {
         host.bootstrap("").exits(0);

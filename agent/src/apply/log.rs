@@ -42,7 +42,7 @@ pub struct Log {
     pub restarted_containerd: bool,
     pub firewall_added: Vec<Placed>,
     pub firewall_removed: Vec<Placed>,
-    /// The private keys that the apply took off the host. No copy is kept, so they cannot be restored.
+    /// The private keys that this apply, a later one or a reset took off the host. No copy is kept, so they cannot be restored.
     pub removed_keys: Vec<String>,
     #[serde(skip)]
     number: u64,
@@ -76,9 +76,10 @@ impl FileRecord {
     }
 
     fn is_removed_key(&self) -> bool {
-        self.kind.is_credential()
-            && self.held_private_key()
-            && self.written.last() == Some(&Entry::Absent.fingerprint())
+        let is_gone = || {
+            self.written.last() == Some(&Entry::Absent.fingerprint()) || matches!(files::exists(&self.path), Ok(false))
+        };
+        self.kind.is_credential() && self.held_private_key() && is_gone()
     }
 }
 
@@ -196,7 +197,7 @@ impl Log {
         Ok(())
     }
 
-    /// Rewrites a closed log without the keys that its apply removed. The host is no longer meant to hold them.
+    /// Rewrites a closed log without the keys that have been taken off the host.
     fn forget_removed_keys(&mut self) -> Result<()> {
         let removed: Vec<_> = self.files.extract_if(.., |record| record.is_removed_key()).map(|it| it.path).collect();
         if removed.is_empty() {
@@ -256,6 +257,7 @@ fn try_prune() -> Result<()> {
         }
     }
     for &number in &closed[..first_kept] {
+        super::history::keep_data_dirs(Log::read(number, false).ok().flatten().as_slice())?;
         Entry::Absent.write(&path_of(number, CLOSED))?;
     }
     kept.iter_mut().try_for_each(Log::forget_removed_keys)

@@ -24,8 +24,9 @@ use crate::system::systemd;
 use crate::system::turn;
 pub use change::Change;
 pub use guard::Standing;
-pub use history::earlier_bundles;
+pub use history::earlier_data_dirs;
 use log::Log;
+pub use log::prune as prune_undo_logs;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {

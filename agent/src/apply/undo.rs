@@ -23,8 +23,7 @@ pub fn plan(log: &Log, work: &mut Work) -> Result<Vec<String>> {
     let mut reasons = Vec::new();
     for path in &log.removed_keys {
         if !files::exists(path)? {
-            reasons
-                .push(format!("the apply removed the key {path} and kept no copy; a bundle that has it restores it"));
+            reasons.push(format!("the key {path} was removed, and no copy was kept; a bundle that has it restores it"));
         }
     }
     for record in log.files.iter().rev() {

@@ -129,6 +129,7 @@
   phrases:
     - ['rejected connection', '"error":"EOF"']
     - ['TLS handshake error from', 'EOF']
+    - ['TLS handshake error from', 'connection reset by peer']
   cause: >-
     Something opened a TLS port and closed it again, as a load balancer's health check does.
   harmless: true

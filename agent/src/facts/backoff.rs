@@ -29,6 +29,13 @@ impl<T> Clone for Backoff<T> {
 }
 
 impl<T: Clone> Backoff<T> {
+    /// Has the next call ask the server.
+    pub fn end_pause(&self) {
+        if let Some(down) = self.0.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
+            down.until = Instant::now();
+        }
+    }
+
     /// During a pause, the last answer stands. Without an interval there is no pause.
     pub fn ask(&self, interval: Option<Duration>, is_down: fn(&T) -> bool, ask: impl FnOnce() -> Fact<T>) -> Fact<T> {
         let mut down = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -57,5 +64,14 @@ mod tests {
         assert_eq!(seen(hour, [-1, -2, -3, -4, 5, 6]), [-1, -2, -3, -3, -3, -3]);
         assert_eq!(seen(hour, [-1, -2, 3, -4, -5, 6]), [-1, -2, 3, -4, -5, 6]);
         assert_eq!(seen(None, [-1, -2, -3, -4, 5, 6]), [-1, -2, -3, -4, 5, 6]);
+    }
+
+    #[test]
+    fn a_pause_can_be_ended_for_one_call() {
+        let backoff = Backoff::default();
+        let ask = |answer: i32| backoff.ask(Some(Duration::from_secs(3600)), |_| true, || Ok(answer)).unwrap();
+        assert_eq!([1, 2, 3, 4].map(ask), [1, 2, 3, 3]);
+        backoff.end_pause();
+        assert_eq!([5, 6].map(ask), [5, 5]);
     }
 }

@@ -97,9 +97,9 @@ impl Memory {
     }
 
     /// Has the next look ask the API server and etcd, even if they have been down.
-    pub fn reset_backoff(&mut self) {
-        self.api = Default::default();
-        self.etcd = Default::default();
+    pub fn end_pauses(&self) {
+        self.api.end_pause();
+        self.etcd.end_pause();
     }
 }
 

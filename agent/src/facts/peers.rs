@@ -133,6 +133,9 @@ impl Facts {
 }
 
 pub fn meetings(facts: &Facts) -> Fact<Meetings> {
+    // The service reports what is so now, and reuses no visit.
+    let is_service = facts.memory.interval.is_some();
+    let settle = |peer: &Peer, visit| if is_service { visit } else { facts.memory.peers.settle(peer, visit) };
     // From here, since the fact's own deadline has begun too.
     let deadline = tokio::time::Instant::now() + ALL_VISITS;
     facts.may_talk()?;
@@ -153,10 +156,7 @@ pub fn meetings(facts: &Facts) -> Fact<Meetings> {
         let tls = &tls;
         let meet = async |(peer, hello): &(&Peer, Hello)| {
             let visit = tokio::time::timeout_at(deadline, Visitor { tls, plan, peer }.visit(hello)).await;
-            Meeting {
-                peer: (*peer).clone(),
-                visit: facts.memory.peers.settle(peer, visit.unwrap_or(Err(Trouble::Silent))),
-            }
+            Meeting { peer: (*peer).clone(), visit: settle(peer, visit.unwrap_or(Err(Trouble::Silent))) }
         };
         let own = Visitor { tls, plan, peer: &plan.node };
         let (others, own) =

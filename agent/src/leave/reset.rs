@@ -171,7 +171,8 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
         let socket = facts.kubelet().ok().and_then(|kubelet| kubelet.runtime_socket.clone());
         let words =
             "run `kubeadm reset`, which ends every pod here and empties /etc/kubernetes/pki and /var/lib/kubelet";
-        departure.will(words, move || host::reset_kubeadm(socket.as_deref()));
+        // An undo log may hold a copy of a key that kubeadm deletes.
+        departure.will(words, move || host::reset_kubeadm(socket.as_deref()).map(|()| crate::apply::prune_undo_logs()));
         departure.notes.push(
             "Rules that kube-proxy and the network plugin have put in iptables go at the next reboot.".to_owned(),
         );

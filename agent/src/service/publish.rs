@@ -86,6 +86,9 @@ impl Publisher {
             reason: "AgentStopped".into(),
             message: "joinwright-agent has stopped, so this node is not being checked".into(),
         };
+        if matches!(facts.own_node(), Ok(Err(_))) {
+            log::warn!("the Node cannot be read, so its condition {CONDITION} keeps its last value");
+        }
         state.publish(facts, stopped, &[]);
     }
 }

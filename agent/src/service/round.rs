@@ -76,15 +76,14 @@ impl Rounds {
 
     /// A check that does not run keeps its last verdict. With `is_fresh` all run, and no earlier answer is reused.
     pub fn next(&mut self, is_fresh: bool) -> (Facts, Report) {
-        if is_fresh {
-            self.memory.reset_backoff();
-        }
         let mut facts = self.facts();
         if self.phase.replace(facts.expected.phase) != Some(facts.expected.phase) {
             (self.number, self.last) = (0, Vec::new());
         }
         let is_full = is_fresh || self.number.is_multiple_of(EVERY);
         if is_full {
+            // So that no finding is older than the time that `status` shows.
+            self.memory.end_pauses();
             self.full_round_started = Instant::now();
         }
         let has_joined = facts.expected.has_joined();

@@ -146,7 +146,8 @@ impl Client {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let unusable = |error| Trouble::Credentials(root_cause(&error));
         let mut builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        builder = builder.timeout(PATIENCE).user_agent(concat!("joinwright-agent/", env!("CARGO_PKG_VERSION")));
+        builder = builder.timeout(PATIENCE).connect_timeout(PATIENCE);
+        builder = builder.user_agent(concat!("joinwright-agent/", env!("CARGO_PKG_VERSION")));
         builder = match &credentials.authority {
             Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem).map_err(unusable)?),
             None => builder.tls_certs_only([]).tls_danger_accept_invalid_certs(true),
@@ -285,8 +286,9 @@ mod tests {
         });
         let credentials = Credentials { token: Some("hush".to_owned()), ..Credentials::default() };
         let endpoint = Endpoint::at(address.ip(), address.port());
-        let reply = block_on(async { Client::connect(&endpoint, tls, &credentials).await?.get("/").await });
-        (reply.unwrap(), server.join().unwrap())
+        let client = block_on(Client::connect(&endpoint, tls, &credentials)).unwrap().unwrap();
+        let reply = block_on(client.get("/")).unwrap();
+        (reply, server.join().unwrap())
     }
 
     #[test]

@@ -235,7 +235,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     arguments.output.result(&versioned(outcome), || text(&rows, &problems))?;
     let oldest = rows.iter().filter_map(|row| row.slow_checks_age_seconds.or(row.age_seconds)).max();
     if let Some(age) = oldest.filter(|age| *age >= NOTED_AGE_SECONDS && !arguments.fresh) {
-        tell(&format!("note: these findings are up to {age} s old. --fresh runs every check now."));
+        tell(&format!("note: some of these findings are {age} s old. --fresh runs every check now."));
     }
     Ok(match status {
         Status::Fail => Exit::Failed,

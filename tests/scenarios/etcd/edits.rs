@@ -43,7 +43,10 @@ fn a_host_that_has_taken_another_data_directory_is_told_where_its_data_lies() {
     e1.wait_until(&ctl(&e1, "put kept yes"));
     lab.render(&with_data_dir(1, "/srv/etcd"));
     apply(&e1, "--force").exits(0);
-    e1.sh("systemctl disable --now etcd");
+    // The folder is remembered after the undo log that names it has gone.
+    e1.sh("systemctl disable --now etcd; cd /var/lib/joinwright/undo; for n in $(seq 10 19); do cp 000001.json 0000$n.json; done");
+    e1.apply();
+    e1.sh("test ! -e /var/lib/joinwright/undo/000002.json");
     let advice = "set etcd.dataDir to /opt/first";
     e1.check("--only etcd").finds("etcd.data-dir", Fail, &["etcd's data lies in /opt/first", advice]);
     e1.bootstrap("--timeout 1s --found").exits(1).says("/opt/first");

@@ -43,6 +43,8 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     let fresh = status_of(&e2, "--node e1 --fresh").exits(1).says("FAIL etcd.leader on e1");
     assert!(!fresh.stdout.contains("pki.modes"), "{fresh}");
     assert_eq!(e1.metric("rounds_total"), 2.0);
+    let node = &status_of(&e2, "--node e1 -o json").json()["nodes"][0];
+    assert!(node["ageSeconds"].is_u64() && node["slowChecksAgeSeconds"].is_u64(), "{node}");
 }
 
 fn assert_checks_are_not_logged(release: &str) {

@@ -60,9 +60,12 @@ fn a_key_that_apply_takes_off_the_host_is_not_kept() {
     let host = lab.boot("n2", 12);
     host.apply();
     let key = host.sh("base64 -w0 /etc/kubernetes/pki/ca.key");
+    // The log of this repair holds the key too.
+    host.sh("chmod 644 /etc/kubernetes/pki/ca.key");
+    assert!(host.apply() && is_in_a_log(&host, &key));
     lab.render(&file("roles: worker"));
     host.apply();
     host.sh("test ! -e /etc/kubernetes/pki/ca.key");
     assert!(!is_in_a_log(&host, &key));
-    host.agent("rollback").exits(1).says("removed the key /etc/kubernetes/pki/ca.key and kept no copy");
+    host.agent("rollback").exits(1).says("/etc/kubernetes/pki/ca.key was removed, and no copy was kept");
 }

@@ -15,7 +15,9 @@ pub const CHECK: Check = Check {
     why: "A blocked port shows as a timeout somewhere else, minutes later. A connection is tried to each port that the port \
           table gives for this node and a peer. A refusal proves the path, since the other host answered; silence or an ICMP \
           error is a firewall. A firewall that answers with a reset looks like a refusal. Unlike peer.paths it needs no agent there. A \
-          control plane tries up to 64 workers, and only warns about them, since one worker does not stop it from joining.",
+          control plane tries up to 64 workers, and only warns about them, since one worker does not stop it from joining. \
+          A joined node warns of a server that has yet to join, or is unknown if it cannot tell. A host that is silent on \
+          every port may be off, so `bootstrap` warns of it and goes on.",
     mend: "Open the port to this node's address, on the other host or on whatever lies between. docs/ports.md has the table.",
     needs: &[],
     judge,

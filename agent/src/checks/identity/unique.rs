@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "No other machine holds the node's name",
     why: "kubeadm refuses a second host of one name only while the first is Ready, which no node is before the CNI is \
           installed. Otherwise the two share one Node, whose address flips between them, and their pods vanish.",
-    mend: "Give a clone its own name, address and machine-id. If the other machine is gone for good, or was this host \
-           before a reinstall, run `kubectl delete node NAME`.",
+    mend: "Give a clone its own name, address and machine-id. After a reinstall, `bootstrap` takes the old Node \
+           over. To join by hand in place of a machine that is gone for good, first run `kubectl delete node NAME`.",
     needs: &[Needs::Kubelet, Needs::Endpoint],
     judge,
 };

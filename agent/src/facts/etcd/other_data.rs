@@ -10,11 +10,7 @@ use crate::system::etcd::local::Folders;
 
 /// The data directories of this cluster's bundles that were applied here before.
 pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
-    let Some(plan) = facts.expected.plan() else { return BTreeSet::new() };
-    let bundles = crate::apply::earlier_bundles();
-    let plans = bundles.iter().map(|bundle| &bundle.manifest.plan);
-    let of_this_cluster = plans.filter(|earlier| earlier.kubernetes.ca_hash == plan.kubernetes.ca_hash);
-    of_this_cluster.filter_map(|earlier| Some(earlier.etcd.data_dir.as_ref()?.to_string())).collect()
+    facts.expected.plan().map(|plan| crate::apply::earlier_data_dirs(&plan.kubernetes.ca_hash)).unwrap_or_default()
 }
 
 /// This cluster's data in a folder that the plan no longer names.

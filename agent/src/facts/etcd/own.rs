@@ -118,9 +118,10 @@ pub fn sync_times(facts: &Facts) -> Fact<Vec<Duration>> {
 pub fn snapshot_silence(facts: &Facts) -> Fact<Duration> {
     let planned = facts.expected.etcd.snapshots.as_ref().context("no snapshots are planned")?;
     let series = crate::snapshot::Series::of(&facts.expected, "etcd");
-    let newest = files::names(planned.dir.as_str())?.into_iter().rfind(|name| series.has(name));
-    let paths = newest.map(|name| format!("{}/{name}", planned.dir)).into_iter().chain([SNAPSHOT_TIMER.to_owned()]);
-    let ages = paths.filter_map(|path| Path::new(&path).metadata().ok()?.modified().ok());
+    let own = files::names(planned.dir.as_str())?.into_iter().filter(|name| series.has(name));
+    let paths = own.map(|name| format!("{}/{name}", planned.dir)).chain([SNAPSHOT_TIMER.to_owned()]);
+    // A date in the future is from a wrong clock, and says nothing.
+    let ages = paths.filter_map(|path| Path::new(&path).metadata().ok()?.modified().ok()?.elapsed().ok());
     let uptime = Duration::from_millis(facts.as_machine()?.uptime_ms);
-    Ok(ages.map(|time| time.elapsed().unwrap_or_default()).fold(uptime, Duration::min))
+    Ok(ages.fold(uptime, Duration::min))
 }

@@ -87,6 +87,8 @@ fn trial(seed: u64) -> Vec<Option<bool>> {
 
 #[test]
 fn no_verdict_is_wrong() {
+    // All tests share the runtime, whose worker would inherit the namespaces of a thread that starts it.
+    crate::system::block_on(async {}).unwrap();
     let share = |first: u64| {
         network::enter_the_lab(first as usize);
         (first..RULESETS).step_by(THREADS as usize).flat_map(trial).collect::<Vec<_>>()
