@@ -16,7 +16,7 @@ use super::Work;
 use super::entry::{Access, Entry};
 use super::firewall::{LEDGER, Site};
 use crate::bundle::INSTALLED;
-use crate::rules::firewall::opening::Opening;
+use crate::rules::firewall::opening::{Opening, Part};
 use crate::rules::sysctl::dotted;
 use crate::snapshot::TIMER;
 use crate::system::mounts::FSTAB;
@@ -230,13 +230,17 @@ impl fmt::Display for Change {
             Self::Sysctl { key, value } => write!(formatter, "set {} to {value}", dotted(key)),
             Self::HostName { old, new } => write!(formatter, "rename the host from {old} to {new}"),
             Self::Swap { path, on } => write!(formatter, "turn the swap on {path} {}", if *on { "on" } else { "off" }),
-            Self::Firewall { site, openings, closes, .. } => {
-                write!(
-                    formatter,
-                    "in {site}, {} {}",
-                    if *closes { "stop allowing" } else { "allow" },
-                    join(openings, "; ")
-                )
+            Self::Firewall { site, openings, closes, is_new } => {
+                let (blocks, allows): (Vec<_>, Vec<_>) = openings.iter().partition(|it| it.part == Part::Exception);
+                let (for_blocks, for_allows) = match (closes, is_new) {
+                    (true, _) => ("remove", "stop allowing"),
+                    (false, true) => ("add", "allow"),
+                    (false, false) => ("add", "put in its place our rule to allow"),
+                };
+                let parts =
+                    [(for_blocks, blocks), (for_allows, allows)].into_iter().filter(|(_, list)| !list.is_empty());
+                let parts = parts.map(|(verb, list)| format!("{verb} {}", join(list, "; ")));
+                write!(formatter, "in {site}, {}", join(parts, ", and "))
             }
             Self::RestartContainerd => write!(formatter, "restart containerd, and the kubelet of a joined node"),
             Self::Timer { on } => write!(formatter, "{} {TIMER}", if *on { "start" } else { "stop" }),

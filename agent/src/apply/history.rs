@@ -31,9 +31,11 @@ impl DataDirs {
     /// Returns whether any was new.
     fn add(&mut self, logs: &[Log]) -> bool {
         let mut has_grown = false;
-        for plan in logs.iter().filter_map(bundle_before).map(|bundle| bundle.manifest.plan) {
-            if let Some(folder) = plan.etcd.data_dir {
-                has_grown |= self.by_ca_hash.entry(plan.kubernetes.ca_hash).or_default().insert(folder.to_string());
+        for bundle in logs.iter().filter_map(bundle_before) {
+            let plan = &bundle.manifest.plan;
+            if let Some(folder) = &plan.etcd.data_dir {
+                let folders = self.by_ca_hash.entry(plan.kubernetes.ca_hash.clone()).or_default();
+                has_grown |= folders.insert(folder.to_string());
             }
         }
         has_grown

@@ -90,7 +90,7 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     let (facts, mut log) = (Facts::new(Expected::from_bundle(bundle, None)), Log::unfinished_or_new()?);
     install::delete_unneeded_keys(&facts, &mut work)?;
     mend::plan(&facts, &standing, options, &mut work)?;
-    firewall::plan(&facts, &log.firewall_added, &mut work);
+    firewall::plan(&facts, &log.firewall_added, options.force, &mut work);
     timer::enable(facts.expected.etcd.snapshots.is_some(), &mut work)?;
     if facts.expected.etcd.snapshots.is_some() && !options.is_part_of_bootstrap {
         timer::provide_program(&mut work)?;

@@ -5,15 +5,15 @@ use joinwright_tests::{Host, Lab};
 
 use crate::two_nodes;
 
-const RULES: &str = "--only firewall --skip firewall.reachable";
+pub const RULES: &str = "--only firewall --skip firewall.reachable";
 const PORTS: [u16; 2] = [6443, 30080];
 
-fn lab() -> Lab {
+pub fn lab() -> Lab {
     Lab::rendering(&two_nodes().replace("cni: flannel", "nodeSubnets: 10.77.0.0/24"))
 }
 
 /// Bans an address as the firewall's owner would, live and for the next boot.
-fn ban(host: &Host<'_>, firewall: &str, address: &str) {
+pub fn ban(host: &Host<'_>, firewall: &str, address: &str) {
     host.sh(&match firewall {
         "firewalld" => format!(
             "for when in '' --permanent; do firewall-cmd $when --add-rich-rule 'rule family=ipv4 source address={address} drop'; done"
@@ -28,7 +28,7 @@ fn ban(host: &Host<'_>, firewall: &str, address: &str) {
 
 /// Right away and after a reboot, `banned` is kept out, `allowed` gets in, and nothing is left to do.
 #[track_caller]
-fn assert_holds(host: &Host<'_>, banned: &Host<'_>, allowed: &Host<'_>) {
+pub fn assert_holds(host: &Host<'_>, banned: &Host<'_>, allowed: &Host<'_>) {
     for is_after_a_reboot in [false, true] {
         if is_after_a_reboot {
             host.reboot();
@@ -40,12 +40,12 @@ fn assert_holds(host: &Host<'_>, banned: &Host<'_>, allowed: &Host<'_>) {
     }
 }
 
-fn boot(lab: &Lab) -> [Host<'_>; 3] {
+pub fn boot(lab: &Lab) -> [Host<'_>; 3] {
     [("cp1", 11), ("banned", 66), ("w1", 21)].map(|(name, number)| lab.boot(name, number))
 }
 
 /// A network namespace at 10.244.0.2.
-fn add_pod(host: &Host<'_>) {
+pub fn add_pod(host: &Host<'_>) {
     host.sh("ip netns add pod; ip link add cni0 type veth peer name eth0 netns pod
              ip addr add 10.244.0.1/24 dev cni0; ip link set cni0 up
              ip -n pod addr add 10.244.0.2/24 dev eth0; ip -n pod link set eth0 up; ip -n pod route add default via 10.244.0.1");

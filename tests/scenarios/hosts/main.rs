@@ -2,6 +2,7 @@
 
 mod apply;
 mod firewall_bans;
+mod firewall_edits;
 mod firewall_managers;
 mod firewall_rules;
 mod idle_connections;

@@ -5,20 +5,23 @@ use joinwright_model::cni::CniName;
 use joinwright_model::net::HasFamily;
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
+use super::nft_includes::with_includes;
 use crate::facts::{Fact, Facts};
-use crate::rules::firewall::ban::{ban_on_pods, is_zone_target};
+use crate::rules::firewall::ban::{ban_on_pods, count_callers, is_zone_target};
 use crate::rules::firewall::flow::Way;
 use crate::rules::firewall::naming::Manager;
 use crate::rules::firewall::opening::{Opening, Part};
 use crate::rules::firewall::outcome::Stop;
+use crate::rules::firewall::packets::Spot;
 use crate::rules::firewall::ranges::Ranges;
-use crate::rules::firewall::ruleset::{Backend, Chain, Key, Origin, Ruleset, TCP, Table};
+use crate::rules::firewall::ruleset::{Action, Backend, Chain, Key, Origin, Rule, Ruleset, TCP, Table};
 use crate::rules::firewall::site::{Placed, Position, Site};
 use crate::rules::firewall::{nft_file, ours, ufw};
 use crate::system::files;
 use crate::system::systemd::Unit;
 
 /// How to get past an obstacle.
+#[derive(Clone)]
 pub enum Choice {
     /// A rule at `site`. In the obstacle's table, that is `index` of `chain`.
     Rule { site: Site, chain: usize, index: usize },
@@ -104,11 +107,11 @@ fn in_ufw(table: &Table, stop: &Stop, opening: &Opening) -> Fact<Option<Choice>>
     Ok(at_either_end(table, site, opening))
 }
 
-/// The owner's rule that ours must precede: the one that closes, or those before it that log what it drops.
-fn first_closing_rule(chain: &Chain, stop: &Stop) -> Option<usize> {
-    let earlier = chain.rules[..stop.base_rule.unwrap_or(chain.rules.len())].iter().enumerate();
+/// The rule at `closing`, or the first of those just before it that log what it drops. `None` is the chain's policy.
+fn first_closing_rule(chain: &Chain, closing: Option<usize>) -> Option<usize> {
+    let earlier = chain.rules[..closing.unwrap_or(chain.rules.len())].iter().enumerate();
     let logging = earlier.rev().filter(|(_, rule)| !rule.is_ours).take_while(|(_, rule)| rule.does_nothing());
-    logging.last().map(|(index, _)| index).or(stop.base_rule)
+    logging.last().map(|(index, _)| index).or(closing)
 }
 
 /// The line of an nftables file at which a rule starts, if it can be told from the chain's other lines.
@@ -121,36 +124,78 @@ fn line_in_nft_file(path: &str, table: &Table, chain: &Chain, index: usize) -> O
     Some(String::from_utf8_lossy(line).into_owned())
 }
 
-/// The text by which a rule can be found again when ours is put before it.
-fn text_to_find(table: &Table, chain: &Chain, index: usize) -> Option<String> {
+fn file_of(table: &Table) -> Option<String> {
+    if let Origin::File(path) = &table.origin { Some(path.clone()) } else { None }
+}
+
+/// The text by which a rule can be found again when ours is put before it, and the file that has it.
+fn text_to_find(table: &Table, chain: &Chain, index: usize) -> Option<(String, Option<String>)> {
     let rule = &chain.rules[index];
-    let is_appended = || rule.text.split_whitespace().take(2).any(|word| ["-A", "--append"].contains(&word));
+    let earlier = &chain.rules[..index];
     match (&table.origin, table.backend) {
-        (Origin::File(path), Backend::Nftables) => line_in_nft_file(path, table, chain, index),
+        (Origin::File(main), Backend::Nftables) => with_includes(main)
+            .into_iter()
+            .find_map(|path| Some((line_in_nft_file(&path, table, chain, index)?, Some(path)))),
         (_, Backend::Nftables) => {
             let text = rule.stable_text();
-            chain.rules[..index].iter().all(|earlier| earlier.stable_text() != text).then_some(text)
+            earlier.iter().all(|it| it.stable_text() != text).then_some((text, None))
         }
-        _ => (is_appended() && chain.rules[..index].iter().all(|it| it.text != rule.text)).then(|| rule.text.clone()),
+        _ => {
+            let is_appended = rule.text.split_whitespace().take(2).any(|word| ["-A", "--append"].contains(&word));
+            (is_appended && earlier.iter().all(|it| it.text != rule.text)).then(|| (rule.text.clone(), file_of(table)))
+        }
     }
 }
 
-fn in_base_chain(table: &Table, stop: &Stop, opening: &Opening) -> Choice {
-    let chain = &table.chains[stop.base];
-    let before = |index: usize| Some((Position::Before(text_to_find(table, chain, index)?), index));
-    let (position, index) = match (first_closing_rule(chain, stop).and_then(before), stop.base_rule) {
-        (Some(found), _) => found,
-        (None, Some(closing)) => before(closing).unwrap_or((Position::First, 0)),
-        (None, None) => (Position::Last, chain.rules.len()),
+fn is_plain_word(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+}
+
+/// The rules on the packets' way that ours could precede, from the base chain on.
+fn candidates(table: &Table, stop: &Stop) -> Vec<Spot> {
+    let mut path = stop.via.clone();
+    if stop.spot.rule.is_some() || path.is_empty() {
+        path.push(stop.spot);
+    }
+    // An accept in a shared chain would let in what other rules send there.
+    let can_hold_ours = |spot: &&Spot| {
+        let name = &table.chains[spot.chain].name;
+        let is_dockers = name.starts_with("DOCKER") && name != "DOCKER-USER";
+        count_callers(table, spot.chain) == 1 && is_plain_word(name) && !is_dockers
     };
-    let file = if let Origin::File(path) = &table.origin { Some(path.clone()) } else { None };
-    let name = table.name.clone();
-    let chain = chain.name.clone();
+    path.truncate(1 + path[1..].iter().take_while(can_hold_ours).count());
+    // Another chain is worth entering only if it has a rule that could be a ban.
+    let may_ban = |rule: &Rule| !rule.does_nothing() && rule.plain_action() != Some(Action::Accept);
+    let follows_a_ban = |spot: &Spot| {
+        let earlier = &table.chains[spot.chain].rules[..spot.rule.unwrap_or(0)];
+        earlier.iter().any(|rule| rule.is_ours || may_ban(rule))
+    };
+    path.truncate(1 + path.iter().rposition(follows_a_ban).unwrap_or(0));
+    path
+}
+
+/// In a table that no firewall manager runs: just before the rule that closes the port, in that rule's own chain.
+fn in_plain_table(table: &Table, stop: &Stop, opening: &Opening) -> Choice {
+    let before = |spot: &Spot| {
+        let chain = &table.chains[spot.chain];
+        let mut indexes = first_closing_rule(chain, spot.rule).into_iter().chain(spot.rule);
+        let (index, (text, file)) = indexes.find_map(|index| Some((index, text_to_find(table, chain, index)?)))?;
+        Some((spot.chain, index, Position::Before(text), file))
+    };
+    let spots = candidates(table, stop);
+    let (chain, index, position, file) = spots.iter().rev().find_map(before).unwrap_or_else(|| match spots[0].rule {
+        Some(_) => (stop.base, 0, Position::First, file_of(table)),
+        None => (stop.base, table.chains[stop.base].rules.len(), Position::Last, file_of(table)),
+    });
+    let table_name = table.name.clone();
+    let name = table.chains[chain].name.clone();
     let site = match table.backend {
-        Backend::Nftables => Site::Nftables { family: table.family.clone(), table: name, chain, file, position },
-        backend => Site::Iptables { backend, family: opening.family, table: name, chain, file, position },
+        Backend::Nftables => {
+            Site::Nftables { family: table.family.clone(), table: table_name, chain: name, file, position }
+        }
+        backend => Site::Iptables { backend, family: opening.family, table: table_name, chain: name, file, position },
     };
-    Choice::Rule { site, chain: stop.base, index }
+    Choice::Rule { site, chain, index }
 }
 
 /// `None` if it is not ours to open.
@@ -163,14 +208,13 @@ pub fn choose(facts: &Facts, rules: &Ruleset, stop: &Stop, opening: &Opening) ->
             || table.is_owned
             || ["kube-proxy", "calico"].contains(&table.name.as_str())
             || matches!(table.origin, Origin::UfwFiles | Origin::FirewalldFiles);
-    let is_plain_word = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
     Ok(match rules.manager(stop) {
         Manager::Firewalld { zone: Some(zone) } => in_firewalld(facts, table, zone, stop, opening),
         Manager::Ufw => in_ufw(table, stop, opening)?,
         Manager::Firewalld { zone: None } => None,
         // An accept in a NAT chain would skip the translations after it.
         Manager::Nobody if is_a_programs || base.base.as_ref().is_some_and(|base| base.is_nat) => None,
-        Manager::Nobody if ![&table.name, &base.name].into_iter().all(is_plain_word) => None,
-        Manager::Nobody => Some(in_base_chain(table, stop, opening)),
+        Manager::Nobody if !is_plain_word(&table.name) || !is_plain_word(&base.name) => None,
+        Manager::Nobody => Some(in_plain_table(table, stop, opening)),
     })
 }

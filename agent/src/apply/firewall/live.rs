@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use joinwright_model::net::Family;
 
 use crate::rules::firewall::flow::Way;
-use crate::rules::firewall::opening::Opening;
+use crate::rules::firewall::opening::{COMMENT, Opening};
+use crate::rules::firewall::ours::IptablesLine;
 use crate::rules::firewall::ruleset::Origin;
 use crate::rules::firewall::site::{Position, Site};
 use crate::rules::firewall::{nft, ufw};
@@ -47,15 +49,25 @@ fn ufw(position: &Position, opening: &Opening, closes: bool) -> Result<()> {
     let run = |verb: &str| {
         program::order("ufw", &format!("{route} {verb} allow {rule}").split_whitespace().collect::<Vec<_>>())
     };
-    // ufw would leave a rule that it has already where it is.
-    if closes || opening.is_in_ufw(&rules) {
-        run("delete")?;
+    let add = || run(if *position == Position::Last { "" } else { "prepend" });
+    if closes {
+        return run("delete");
     }
-    match position {
-        _ if closes => Ok(()),
-        Position::Last => run(""),
-        _ => run("prepend"),
+    if !opening.is_in_ufw(&rules) {
+        return add();
     }
+    // ufw moves a rule only by deleting it first, so a temporary one keeps the port open meanwhile.
+    let program = if opening.family == Family::V4 { "iptables" } else { "ip6tables" };
+    let chain = format!("{}-before-{}", ufw::stem(opening.family), ufw::way(opening.way));
+    let rule = opening.for_iptables().replace(COMMENT, &format!("{COMMENT}-temporary"));
+    let temporary =
+        |verb| program::order(program, &[&["--wait", verb, &chain], &rule.split(' ').collect::<Vec<_>>()[..]].concat());
+    // The chain is missing if ufw is not running.
+    is_found(temporary("--append"))?;
+    run("delete")?;
+    add()?;
+    while is_found(temporary("--delete"))? {}
+    Ok(())
 }
 
 /// In one transaction, so that a rule that moves is never missing.
@@ -101,22 +113,29 @@ fn iptables([program, table, chain]: [&str; 3], position: &Position, opening: &O
     let run = |command: &[&str]| {
         program::order(program, &[&["--wait", "-t", table], command, &rule.split(' ').collect::<Vec<_>>()].concat())
     };
-    if is_found(run(&["--check", chain]))? {
-        run(&["--delete", chain])?;
-    }
-    match position {
-        _ if closes => Ok(()),
-        Position::Unchecked | Position::First => run(&["--insert", chain]),
-        Position::Before(text) => {
-            let listing = program::list(program, &["--wait", "-t", table, "--list-rules", chain])?;
-            match listing.lines().filter(|line| line.starts_with("-A ")).position(|line| line.trim() == text) {
-                Some(index) => run(&["--insert", chain, &(index + 1).to_string()]),
-                // That rule has gone. At the end, ours bypasses no ban.
-                None => run(&["--append", chain]),
-            }
+    let listing = program::list(program, &["--wait", "-t", table, "--list-rules", chain])?;
+    let lines: Vec<_> = listing.lines().filter(|line| line.starts_with("-A ")).collect();
+    let index = match position {
+        Position::Unchecked | Position::First => Some(0),
+        // If that rule has gone, ours goes to the end, where it bypasses no ban.
+        Position::Before(text) => lines.iter().position(|line| line.trim() == text),
+        Position::Last => None,
+    };
+    let add = || match index {
+        Some(index) => run(&["--insert", chain, &(index + 1).to_string()]),
+        None => run(&["--append", chain]),
+    };
+    let is_copy = |line: &&&str| IptablesLine::parse(line, opening.family).is_some_and(|it| it.is(chain, opening));
+    let earlier_copies = lines[..index.unwrap_or(lines.len())].iter().filter(is_copy).count();
+    if closes || earlier_copies == 0 {
+        while is_found(run(&["--check", chain]))? {
+            run(&["--delete", chain])?;
         }
-        Position::Last => run(&["--append", chain]),
+        return if closes { Ok(()) } else { add() };
     }
+    // Adding first keeps the port open. iptables deletes the earliest copy.
+    add()?;
+    (0..earlier_copies).try_for_each(|_| run(&["--delete", chain]))
 }
 
 impl Site {

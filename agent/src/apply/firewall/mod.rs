@@ -1,7 +1,9 @@
 //! Opening what the cluster needs, through whichever firewall is in the way.
 
 mod choose;
+mod cut_off;
 mod live;
+mod nft_includes;
 mod revise;
 mod saved;
 mod trial;
@@ -40,16 +42,17 @@ fn identities<'a>(rules: impl IntoIterator<Item = &'a Placed>) -> BTreeSet<Place
 }
 
 /// What to change in the saved rules and the live ones together.
-fn revise_both(facts: &Facts, owned: &BTreeSet<Placed>) -> Fact<Revision> {
+fn revise_both(facts: &Facts, owned: &BTreeSet<Placed>, force: bool) -> Fact<Revision> {
     let wanted = wanted(facts)?;
     // While a name does not resolve, we cannot tell which of its addresses are still in use.
     let is_by_name = |opening: &Opening| opening.way == Way::Out || opening.ports == Some((API_SERVER, API_SERVER));
     let is_sure = facts.endpoint_addresses().is_ok_and(Result::is_ok);
     let is_unwanted = |placed: &Placed| !wanted.contains(&placed.opening) && (is_sure || !is_by_name(&placed.opening));
 
+    let spares_live_nodes = facts.expected.has_joined() && !force;
     let at_boot = facts.rules_at_boot();
     let mut both = match &at_boot {
-        Ok(rules) => revise(facts, rules, owned, is_unwanted, &BTreeSet::new())?,
+        Ok(rules) => revise(facts, rules, owned, is_unwanted, &BTreeSet::new(), spares_live_nodes)?,
         Err(unread) => {
             let note = format!("The firewall's rules for the next boot are left alone: {}.", unread.reason);
             Revision { notes: vec![note], ..Revision::default() }
@@ -65,21 +68,30 @@ fn revise_both(facts: &Facts, owned: &BTreeSet<Placed>) -> Fact<Revision> {
     // Closing a saved rule closes the live copy that a boot has made of it.
     let closed = &identities(&both.removed) - &identities(&both.added);
     let going = closed.iter().filter_map(Placed::live_twin).collect();
-    let now = revise(facts, facts.rules_now()?, owned, is_unwanted, &going)?;
+    let now = revise(facts, facts.rules_now()?, owned, is_unwanted, &going, spares_live_nodes)?;
     both.added.extend(now.added);
     both.removed.extend(now.removed);
     both.present.extend(now.present);
     both.notes.splice(..0, now.notes);
     let absent = owned.iter().filter(|it| !it.site.is_for_boot() && !both.present.contains(it));
     both.removed.extend(absent.filter(|it| is_unwanted(it)).cloned());
+    for cut_off in now.cut_off.into_iter().chain(std::mem::take(&mut both.cut_off)) {
+        let is_other = |placed: &Placed| !cut_off.openings.iter().any(|opening| opening.overlaps(&placed.opening));
+        both.added.retain(is_other);
+        both.removed.retain(is_other);
+        both.notes.push(cut_off.note);
+    }
     Ok(both)
 }
 
 /// `unfinished` is what an apply that was cut off may have added.
-fn changes(facts: &Facts, unfinished: &[Placed], work: &mut Work) -> Fact<()> {
+fn changes(facts: &Facts, unfinished: &[Placed], force: bool, work: &mut Work) -> Fact<()> {
     let mut owned = ledger::read()?;
     owned.extend(unfinished.iter().cloned());
-    let Revision { added, removed, notes, .. } = revise_both(facts, &owned)?;
+    // The owner may have saved our live rules, as with iptables-save.
+    let saved = facts.rules_at_boot().map(|rules| ours::find(rules, &owned)).unwrap_or_default();
+    owned.extend(saved.into_keys().filter(|placed| placed.site.is_file()));
+    let Revision { added, removed, notes, .. } = revise_both(facts, &owned, force)?;
     work.notes.extend(notes);
 
     let replaced = identities(added.iter().chain(&removed));
@@ -93,17 +105,18 @@ fn changes(facts: &Facts, unfinished: &[Placed], work: &mut Work) -> Fact<()> {
                 .to_owned(),
         );
     }
-    saved::plan(&owned, &kept, work)?;
+    saved::plan(&added, &removed, &kept, work)?;
     let known = identities(&owned);
     work.open_and_close(added.iter(), removed.iter(), |placed| !known.contains(&placed.identity()));
     let record = if kept.is_empty() { Entry::Absent } else { Entry::public(ledger::to_json(&kept)?) };
     Ok(work.put(LEDGER, Kind::Config, record)?)
 }
 
-pub fn plan(facts: &Facts, unfinished: &[Placed], work: &mut Work) {
+/// With `force`, a node that has joined may be cut off from a banned one.
+pub fn plan(facts: &Facts, unfinished: &[Placed], force: bool, work: &mut Work) {
     let is_ours_to_open = facts.expected.plan().is_some_and(|plan| plan.firewall.mode == FirewallMode::Open);
     let before = work.changes.len();
-    if is_ours_to_open && let Err(unread) = changes(facts, unfinished, work) {
+    if is_ours_to_open && let Err(unread) = changes(facts, unfinished, force, work) {
         work.changes.truncate(before);
         work.notes.push(format!("The firewall is left alone: {}.", unread.reason));
     }

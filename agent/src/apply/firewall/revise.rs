@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cut_off::{self, CutOff};
 use super::saved;
 use super::trial::Trial;
 use crate::facts::{Fact, Facts, Unread};
@@ -21,6 +22,8 @@ pub struct Revision {
     pub removed: BTreeSet<Placed>,
     /// Those of the ledger that this ruleset has.
     pub present: BTreeSet<Placed>,
+    /// What the changes would take from a node that has joined.
+    pub cut_off: Vec<CutOff>,
     pub notes: Vec<String>,
 }
 
@@ -69,6 +72,7 @@ pub fn revise(
     owned: &BTreeSet<Placed>,
     is_unwanted: impl Fn(&Placed) -> bool,
     going: &BTreeSet<Placed>,
+    spares_live_nodes: bool,
 ) -> Fact<Revision> {
     let present = ours::find(actual, owned);
     let select =
@@ -78,8 +82,9 @@ pub fn revise(
     rules.mark_as_ours(present.values().flatten());
 
     let bypassing = bypassing(facts, &rules, &present)?;
-    let unchecked = select(&|placed| *placed.site.position() == Position::Unchecked);
-    let misplaced = &bypassing | &select(&|it| going.contains(&it.identity()) || saved::has_lost_its_place(it));
+    // ufw appends the owner's later rules too, so moving ours would gain nothing.
+    let unchecked = select(&|it| *it.site.position() == Position::Unchecked && !matches!(it.site, Site::Ufw { .. }));
+    let misplaced = &(&bypassing | &select(&|it| going.contains(&it.identity()))) | &saved::displaced(present.keys());
     let unwanted = select(&|placed| owned.contains(placed) && is_unwanted(placed));
     rules.disable(&spots(&(&misplaced | &unchecked)));
     let missing = if unwanted.is_empty() { BTreeSet::new() } else { Trial::run(facts, &rules)?.chosen() };
@@ -92,17 +97,9 @@ pub fn revise(
     let mut removed = &(&misplaced | &unwanted) - &unchanged;
     // An unchecked rule that bypasses no ban stays unless another takes over.
     removed.extend(unchecked.into_iter().filter(|old| added.iter().any(|new| new.opening.overlaps(&old.opening))));
+    let may_cut_off = spares_live_nodes && !removed.is_empty();
+    let cut_off = if may_cut_off { cut_off::find(facts, actual, &trial)? } else { Vec::new() };
     let mut notes = trial.notes;
     notes.extend(notes_on_trusted_pods(actual, owned));
-    // Closing it would cut off every pod of a running node, and not only what is banned.
-    for placed in bypassing.iter().filter(|it| it.opening.way == Way::Forward && facts.expected.has_joined()) {
-        if trial.inseparable.contains(&placed.opening) {
-            removed.remove(placed);
-            notes.push(format!(
-                "In {}, our rule for {} comes before a ban, and cannot be narrowed. Move the ban above the rule that drops by default.",
-                placed.site, placed.opening
-            ));
-        }
-    }
-    Ok(Revision { added, removed, present: present.into_keys().collect(), notes })
+    Ok(Revision { added, removed, present: present.into_keys().collect(), cut_off, notes })
 }

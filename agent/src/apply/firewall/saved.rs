@@ -6,10 +6,12 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use joinwright_model::bundle::Kind;
 
+use super::nft_includes::with_includes;
 use crate::apply::Work;
 use crate::apply::entry::Entry;
 use crate::rules::firewall::nft_file::{self, our_comment};
 use crate::rules::firewall::opening::COMMENT;
+use crate::rules::firewall::ours::IptablesLine;
 use crate::rules::firewall::site::{Placed, Position, Site};
 use crate::system::files;
 
@@ -75,10 +77,15 @@ impl Insertion {
 }
 
 /// The file without the lines that `is_ours` picks, and with the insertions.
-fn edited(content: &[u8], is_nft: bool, is_ours: impl Fn(&[u8]) -> bool, mut insertions: Vec<Insertion>) -> Vec<u8> {
+fn edited(
+    content: &[u8],
+    is_nft: bool,
+    is_ours: impl Fn(&Line<'_>) -> bool,
+    mut insertions: Vec<Insertion>,
+) -> Vec<u8> {
     let mut edited = Vec::new();
     let next_lines: BTreeSet<_> = insertions.iter().map(|insertion| insertion.before.clone()).collect();
-    for line in sections(content, is_nft).iter().filter(|line| !is_ours(line.text)) {
+    for line in sections(content, is_nft).iter().filter(|line| !is_ours(line)) {
         if next_lines.contains(line.text.trim_ascii()) {
             let indent = &line.text[..line.text.len() - line.text.trim_ascii_start().len()];
             for insertion in insertions.extract_if(.., |insertion| insertion.goes_before(line)) {
@@ -90,11 +97,41 @@ fn edited(content: &[u8], is_nft: bool, is_ours: impl Fn(&[u8]) -> bool, mut ins
     edited
 }
 
-/// Whether the owner has changed or removed the line that a saved rule of ours goes before.
-pub fn has_lost_its_place(placed: &Placed) -> bool {
-    let (Some(path), Position::Before(_)) = (placed.site.file(), placed.site.position()) else { return false };
-    let (Ok(file), Some(insertion)) = (files::required(path), Insertion::of(placed)) else { return false };
-    !sections(file.text.as_bytes(), is_nft(placed)).iter().any(|line| insertion.goes_before(line))
+/// The rules of ours that stand in one of the owner's nftables files, each by its chain and comment.
+fn nft_rules_in(content: &[u8]) -> BTreeSet<(String, String)> {
+    sections(content, true).iter().filter_map(nft_key_of_line).collect()
+}
+
+fn nft_key_of_line(line: &Line<'_>) -> Option<(String, String)> {
+    Some((line.section.clone()?, our_comment(line.text)?.to_owned()))
+}
+
+fn nft_key(placed: &Placed) -> Option<(String, String)> {
+    let Site::Nftables { family, table, chain, .. } = &placed.site else { return None };
+    Some((format!("{family} {table} {chain}"), placed.opening.nft_comment()))
+}
+
+/// Those of the rules that our own nftables file has to load. The owner's files may have one, from `nft list ruleset`.
+fn loaded_by_our_file<'a>(rules: impl Iterator<Item = &'a Placed>) -> Vec<&'a Placed> {
+    let rules: Vec<_> = rules.filter(|placed| is_in_our_nft_file(placed)).collect();
+    let mains: BTreeSet<_> = rules.iter().filter_map(|placed| placed.site.file()).collect();
+    let texts = mains.into_iter().flat_map(with_includes).filter_map(|path| files::required(&path).ok());
+    let inline: BTreeSet<_> = texts.flat_map(|file| nft_rules_in(file.text.as_bytes())).collect();
+    rules.into_iter().filter(|placed| nft_key(placed).is_some_and(|key| !inline.contains(&key))).collect()
+}
+
+/// The rules of our own nftables file, if the owner has put statements after its include. The include has to go last
+/// again, which moves them.
+pub fn displaced<'a>(rules: impl Iterator<Item = &'a Placed>) -> BTreeSet<Placed> {
+    let rules = loaded_by_our_file(rules);
+    let mut mains: BTreeSet<_> = rules.iter().filter_map(|placed| placed.site.file()).collect();
+    mains.retain(|path| files::required(path).is_ok_and(|file| !ends_with_include(file.text.as_bytes())));
+    rules.into_iter().filter(|placed| placed.site.file().is_some_and(|path| mains.contains(path))).cloned().collect()
+}
+
+fn ends_with_include(content: &[u8]) -> bool {
+    let is_statement = |line: &&[u8]| line.trim_ascii().first().is_some_and(|first| *first != b'#');
+    lines(content).filter(is_statement).last().is_some_and(is_include)
 }
 
 fn is_nft(placed: &Placed) -> bool {
@@ -161,37 +198,65 @@ pub fn with_our_old_lines(now: &[u8], before: &[u8]) -> Option<Vec<u8>> {
     let is_our_nft_rule = |line: &[u8]| our_comment(line).is_some();
     let mut all = lines(now).chain(lines(before));
     if all.any(|line| is_include(line) || is_our_nft_rule(line)) {
-        let with_rules = edited(now, true, is_our_nft_rule, insertions_in(before, true, is_our_nft_rule));
+        let with_rules =
+            edited(now, true, |line| is_our_nft_rule(line.text), insertions_in(before, true, is_our_nft_rule));
         return Some(with_include(&with_rules, lines(before).any(is_include)));
     }
     let has_our_rules = lines(now).chain(lines(before)).any(is_our_iptables_rule);
-    has_our_rules.then(|| edited(now, false, is_our_iptables_rule, insertions_in(before, false, is_our_iptables_rule)))
+    has_our_rules.then(|| {
+        edited(now, false, |line| is_our_iptables_rule(line.text), insertions_in(before, false, is_our_iptables_rule))
+    })
 }
 
-/// Brings every file that held rules `before`, or is to hold some `after`, in line.
-pub fn plan(before: &BTreeSet<Placed>, after: &BTreeSet<Placed>, work: &mut Work) -> Result<()> {
-    let paths: BTreeSet<_> =
-        before.union(after).filter_map(|placed| Some((placed.site.file()?, is_nft(placed)))).collect();
-    for &(path, is_nft) in &paths {
-        let is_here = |placed: &&Placed| placed.site.file() == Some(path);
-        let real_path = files::real_path(path);
-        let old = Entry::read(&real_path).context("cannot save the firewall's rules")?;
+fn is_iptables_line_of(line: &Line<'_>, rules: &[&Placed]) -> bool {
+    let parse = |placed: &&Placed| IptablesLine::parse(&String::from_utf8_lossy(line.text), placed.opening.family);
+    let Some(parsed) = rules.first().and_then(parse) else { return false };
+    rules.iter().any(|placed| match &placed.site {
+        Site::Iptables { table, chain, .. } => {
+            line.section.as_ref() == Some(table) && parsed.is(chain, &placed.opening)
+        }
+        _ => false,
+    })
+}
+
+/// Edits the lines of `added` and `removed`. The others of `kept` stay where they are, since that is where they were judged.
+pub fn plan(
+    added: &BTreeSet<Placed>,
+    removed: &BTreeSet<Placed>,
+    kept: &BTreeSet<Placed>,
+    work: &mut Work,
+) -> Result<()> {
+    let changed: Vec<_> = added.union(removed).filter(|placed| placed.site.is_file()).collect();
+    let mut in_our_file = loaded_by_our_file(kept.difference(added));
+    in_our_file.extend(added.iter().filter(|placed| is_in_our_nft_file(placed)));
+    in_our_file.sort();
+    let named: BTreeSet<_> = kept.union(removed).filter_map(|it| Some((it.site.file()?, is_nft(it)))).collect();
+    let mut paths = BTreeSet::new();
+    for (path, is_nft) in named {
+        let all = if is_nft { with_includes(path) } else { vec![path.to_owned()] };
+        paths.extend(all.iter().map(|path| (files::real_path(path), is_nft)).filter(|(path, _)| path != OUR_NFT_FILE));
+    }
+    let nft_keys: BTreeSet<_> = changed.iter().copied().filter_map(nft_key).collect();
+    for (path, is_nft) in &paths {
+        let is_here = |placed: &&Placed| placed.site.file().is_some_and(|file| files::real_path(file) == *path);
+        let old = Entry::read(path).context("cannot save the firewall's rules")?;
         let Some(content) = old.content() else { continue };
-        let insertions = after.iter().filter(is_here).filter_map(Insertion::of).collect();
-        let new = if is_nft {
-            let comments: BTreeSet<_> =
-                before.union(after).filter(is_here).map(|it| it.opening.nft_comment()).collect();
-            let is_ours = |line: &[u8]| our_comment(line).is_some_and(|comment| comments.contains(comment));
-            let needs_include = after.iter().filter(is_here).any(is_in_our_nft_file);
-            with_include(&edited(content, true, is_ours, insertions), needs_include)
+        let insertions = added.iter().filter(is_here).filter_map(Insertion::of).collect();
+        let new = if *is_nft {
+            let is_changed = |line: &Line<'_>| nft_key_of_line(line).is_some_and(|key| nft_keys.contains(&key));
+            let new = edited(content, true, is_changed, insertions);
+            let needs_include = in_our_file.iter().any(is_here);
+            let has_grown = added.iter().filter(is_here).any(is_in_our_nft_file);
+            let stays = needs_include && (ends_with_include(&new) || !has_grown && lines(&new).any(is_include));
+            if stays { new } else { with_include(&new, needs_include) }
         } else {
-            edited(content, false, is_our_iptables_rule, insertions)
+            let changed_here: Vec<_> = changed.iter().copied().filter(is_here).collect();
+            edited(content, false, |line| is_iptables_line_of(line, &changed_here), insertions)
         };
-        work.put(&real_path, Kind::Config, old.edited(new))?;
+        work.put(path, Kind::Config, old.edited(new))?;
     }
     if paths.iter().any(|(_, is_nft)| *is_nft) {
-        let placed: Vec<_> = after.iter().filter(|placed| is_in_our_nft_file(placed)).collect();
-        let file = if placed.is_empty() { Entry::Absent } else { Entry::public(our_nft_file(&placed)) };
+        let file = if in_our_file.is_empty() { Entry::Absent } else { Entry::public(our_nft_file(&in_our_file)) };
         work.put(OUR_NFT_FILE, Kind::Config, file)?;
     }
     Ok(())

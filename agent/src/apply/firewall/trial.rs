@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::choose::{Choice, choose};
 use crate::facts::{Fact, Facts, Unread};
 use crate::rules::firewall::budget::{Budget, TooIntricate};
+use crate::rules::firewall::naming::Manager;
 use crate::rules::firewall::need::{Need, Obstacle};
 use crate::rules::firewall::opening::Opening;
 use crate::rules::firewall::outcome::packets_of;
@@ -22,20 +23,12 @@ pub struct Trial<'a> {
     rules: Cow<'a, Ruleset>,
     /// By identity: a rule that has to stand earlier replaces the one that was chosen first.
     chosen: BTreeMap<Placed, Placed>,
-    /// What cannot be opened without letting in what is banned.
-    pub inseparable: BTreeSet<Opening>,
     pub notes: Vec<String>,
 }
 
 impl<'a> Trial<'a> {
     pub fn run(facts: &'a Facts, rules: &'a Ruleset) -> Fact<Self> {
-        let mut trial = Self {
-            facts,
-            rules: Cow::Borrowed(rules),
-            chosen: BTreeMap::new(),
-            inseparable: BTreeSet::new(),
-            notes: Vec::new(),
-        };
+        let mut trial = Self { facts, rules: Cow::Borrowed(rules), chosen: BTreeMap::new(), notes: Vec::new() };
         facts.needs()?.iter().try_for_each(|need| trial.clear(need))?;
         Ok(trial)
     }
@@ -44,12 +37,17 @@ impl<'a> Trial<'a> {
         self.chosen.values().cloned().collect()
     }
 
-    /// The widest comes first. Once that is open, what is left may be too little to matter.
-    fn obstacles(&self, need: &Need) -> Fact<Vec<Obstacle>> {
+    /// With the chosen rules.
+    pub fn rules(&self) -> &Ruleset {
+        &self.rules
+    }
+
+    /// Those that are certain. The widest comes first: once that is open, what is left may be too little to matter.
+    pub fn obstacles_in(facts: &Facts, rules: &Ruleset, need: &Need) -> Fact<Vec<Obstacle>> {
         // Whoever runs ufw expects to find forwarding among its rules, whatever the CNI adds.
-        let mut found = match self.rules.tables.iter().any(ufw::runs) {
-            true => need.obstacles(&self.rules).map_err(Unread::new)?,
-            false => self.facts.obstacles(need, &self.rules)?,
+        let mut found = match rules.tables.iter().any(ufw::runs) {
+            true => need.obstacles(rules).map_err(Unread::new)?,
+            false => facts.obstacles(need, rules)?,
         };
         found.retain(|obstacle| obstacle.stop.doubt.is_none());
         found.sort_by_key(|obstacle| std::cmp::Reverse(obstacle.region.0[need.opening.way.far_axis()].size()));
@@ -59,7 +57,7 @@ impl<'a> Trial<'a> {
     fn clear(&mut self, need: &Need) -> Fact<()> {
         let mut tried = BTreeSet::new();
         for _ in 0..MAX_ROUNDS {
-            let found = self.obstacles(need)?;
+            let found = Self::obstacles_in(self.facts, &self.rules, need)?;
             let mut has_opened = false;
             for obstacle in found.iter().filter(|obstacle| !obstacle.stop.is_ban) {
                 has_opened = self.open(need, obstacle, &mut tried)?;
@@ -77,16 +75,26 @@ impl<'a> Trial<'a> {
     }
 
     fn note(&self, need: &Need, obstacle: &Obstacle) -> String {
-        let reason = if obstacle.stop.is_ban { " That rule bans an address, so it is left in force." } else { "" };
-        format!("{} is {}.{reason} Allow it by hand.", need.describe(obstacle), self.rules.describe(&obstacle.stop))
+        let advice = match obstacle.stop.is_ban {
+            true => {
+                "That rule bans an address, so it is left in force. Lift the ban, or allow the cluster's addresses before it."
+            }
+            false => "Allow it by hand.",
+        };
+        format!("{} is {}. {advice}", need.describe(obstacle), self.rules.describe(&obstacle.stop))
     }
 
     /// Returns whether it has added a rule.
     fn open(&mut self, need: &Need, obstacle: &Obstacle, tried: &mut BTreeSet<Placed>) -> Fact<bool> {
         let stop = &obstacle.stop;
         let mut by_place = BTreeMap::<_, Vec<Opening>>::new();
+        let mut choice = None;
         for opening in obstacle.remotes.iter().map(|remote| need.opening_for(*remote, stop.leg)) {
-            match choose(self.facts, &self.rules, stop, &opening)? {
+            // Finding a place reads the saved files. Without a manager, it is the same for every address.
+            if choice.is_none() || !matches!(self.rules.manager(stop), Manager::Nobody) {
+                choice = choose(self.facts, &self.rules, stop, &opening)?;
+            }
+            match choice.clone() {
                 None => {}
                 Some(Choice::Rule { site, chain, index }) => {
                     by_place.entry((site, chain, index)).or_default().push(opening);
@@ -143,9 +151,6 @@ impl<'a> Trial<'a> {
         let mut allowed = Vec::new();
         for whole in openings {
             let parts = need.without_banned(&whole, &bypassed, &budget).map_err(Unread::new)?;
-            if parts.is_empty() {
-                self.inseparable.insert(whole);
-            }
             for part in parts {
                 if obstacle.stop.packets.overlaps(&part.addresses(), &budget).map_err(Unread::new)? {
                     allowed.push(part);

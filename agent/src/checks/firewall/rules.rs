@@ -111,7 +111,7 @@ fn bypassed_ban(facts: &Facts, needs: &[&Need], ruleset: &Ruleset, tense: &str) 
         let Some(stop) = need.bypassed_bans(ruleset).map_err(Unread::new)?.into_iter().next() else { continue };
         let by_rule = stop.by_rule(&PacketSet::All, &Budget::default()).map_err(Unread::new)?;
         let summary = format!(
-            "{tense}a rule that `apply` added allows {}, though some of it is meant to be {}",
+            "{tense}a rule that `apply` added allows {} to a banned address, which is meant to be {}",
             need.label,
             ruleset.describe(by_rule.first().unwrap_or(&stop))
         );

@@ -43,7 +43,7 @@ mod tests {
         let ledger: Ledger = stored::parse(include_bytes!("../../../tests/stored/firewall-1.json"), FORMAT).unwrap();
         let shown: Vec<_> = ledger.rules.iter().map(|rule| format!("{}: {}", rule.site, rule.opening)).collect();
         let wanted = [
-            "firewalld's permanent zone trusted: the exception of 2379-2380/tcp from 10.244.0.0/16",
+            "firewalld's permanent zone trusted: a rule that blocks 2379-2380/tcp from 10.244.0.0/16",
             "ufw: forwarding from 10.244.0.0/16",
             "/etc/nftables.conf, for nftables table inet filter, chain output: replies to 10250/tcp from 192.0.2.11",
             "iptables-nft table filter, chain OUTPUT: IP protocol 4 to 192.0.2.0/24",

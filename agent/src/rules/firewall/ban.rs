@@ -8,7 +8,7 @@ use joinwright_model::net::HasFamily;
 use super::budget::{Budget, TooIntricate};
 use super::naming::zone_of;
 use super::ranges::Ranges;
-use super::ruleset::{Action, Fate, Key, Rule, Step, Table, Test, Value};
+use super::ruleset::{Action, Fate, ICMP, Key, Rule, Step, Table, Test, Value};
 
 fn tests_port(test: &Test) -> bool {
     match test {
@@ -26,6 +26,12 @@ pub fn is_blocklist(table: &Table, chain: usize, budget: &Budget) -> Result<bool
         Some(zone) => table.position(&format!("filter_IN_{zone}")).or(table.position(&format!("IN_{zone}"))),
         None => None,
     };
+    // A zone with the default target answers pings, and one whose owner chose DROP or REJECT does not.
+    let answers_pings =
+        |rule: &Rule| rule.plain_action() == Some(Action::Accept) && rule.listed(Key::Protocol).contains(ICMP);
+    if start.is_some_and(|zone| table.chains[zone].rules.iter().any(answers_pings)) {
+        return Ok(false);
+    }
     let mut pending = vec![start.unwrap_or(chain)];
     let mut seen = HashSet::new();
     while let Some(chain) = pending.pop() {
@@ -49,6 +55,17 @@ pub fn is_blocklist(table: &Table, chain: usize, budget: &Budget) -> Result<bool
         }
     }
     Ok(true)
+}
+
+/// How many rules of the table send packets to this chain.
+pub fn count_callers(table: &Table, chain: usize) -> usize {
+    let calls = |action: &Action| matches!(action, Action::Jump(to) | Action::Goto(to) if *to == chain);
+    let count = |step: &Step| match step {
+        Step::Do(action) => usize::from(calls(action)),
+        Step::Choose(arms) => usize::from(arms.iter().any(|(_, action)| calls(action))),
+        _ => 0,
+    };
+    table.chains.iter().flat_map(|chain| &chain.rules).flat_map(|rule| &rule.steps).map(count).sum()
 }
 
 /// How every packet ends that enters a chain which only logs and then drops or rejects.

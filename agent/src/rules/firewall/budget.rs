@@ -6,7 +6,7 @@ use std::cell::Cell;
 pub const MAX_STEPS: usize = 10_000_000;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the rules take over {} million steps to follow, or jump in a loop", MAX_STEPS / 1_000_000)]
+#[error("the rules take over {} million steps to follow, split the addresses too finely, or jump in a loop", MAX_STEPS / 1_000_000)]
 pub struct TooIntricate;
 
 /// Counts the steps taken so far.

@@ -8,7 +8,9 @@ use joinwright_model::text_file::TextFile;
 use roxmltree::{Document, Node};
 
 use super::ranges::Ranges;
-use super::ruleset::{Action, Backend, Base, Fate, Hook, Key, Origin, Rule, Side, Step, Table, Test, Value, state};
+use super::ruleset::{
+    Action, Backend, Base, Fate, Hook, ICMP, Key, Origin, Rule, Side, Step, Table, Test, Value, state,
+};
 use super::words;
 
 /// Each of zones and policies is in the order of its file's name.
@@ -249,7 +251,11 @@ impl Builder<'_> {
         let mut rules = self.policy_jumps(hook, tag, Some(zone.name));
         rules.push((0, rule("", Test::Always(true), Action::Jump(own))));
         rules.sort_by_key(|(priority, _)| *priority);
-        let otherwise = target(zone.root.attribute("target").unwrap_or("default"));
+        let zone_target = zone.root.attribute("target").unwrap_or("default");
+        if hook == Hook::Input && zone_target == "default" {
+            rules.push((0, rule("", Key::Protocol.is(ICMP), Action::Accept)));
+        }
+        let otherwise = target(zone_target);
         let last = rule(format!("nothing in {} allows it", zone.path), Test::Always(true), otherwise);
         self.add(
             &format!("filter_{tag}_{}", zone.name),

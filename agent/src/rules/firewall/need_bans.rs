@@ -39,7 +39,12 @@ impl Need {
         for inbound in self.node_port_flows.iter().filter(|inbound| inbound.protocol == flow.protocol) {
             let unbanned = PacketSet::of(&flow.region).without(&packets_of(&bans, budget)?, budget)?;
             let forwarded = PacketSet::along(CLIENTS, &self.forwarded_by_us(ruleset));
-            for ban in bans_on(inbound)?.iter().filter(|ban| ban.doubt.is_none() && is_at_input(ban, ruleset)) {
+            let mut at_input = bans_on(inbound)?;
+            at_input.retain(|ban| ban.doubt.is_none() && is_at_input(ban, ruleset));
+            // Forwarding has no port to tell the node ports apart by, so only a ban from all of them carries over.
+            let with_some_port = PacketSet::of(&inbound.region).without(&packets_of(&at_input, budget)?, budget)?;
+            let unbanned = unbanned.without(&from_clients_of(&with_some_port), budget)?;
+            for ban in &at_input {
                 let packets = unbanned.and(&from_clients_of(&ban.packets), budget)?;
                 let widened = |rule: &ListedRule| ListedRule { matches: from_clients_of(&rule.matches), ..*rule };
                 let ban =

@@ -19,6 +19,12 @@ pub fn our_comment(line: &[u8]) -> Option<&str> {
     digest.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(comment)
 }
 
+/// The name or pattern in each `include` that starts a line.
+pub fn includes(text: &str) -> impl Iterator<Item = &str> {
+    text.lines()
+        .filter_map(|line| line.trim_start().strip_prefix("include")?.trim_start().strip_prefix('"')?.split('"').next())
+}
+
 fn code_of(line: &[u8], is_quoted: &mut bool) -> String {
     let mut code = String::new();
     for character in String::from_utf8_lossy(line).chars() {

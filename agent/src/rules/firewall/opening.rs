@@ -214,7 +214,7 @@ impl fmt::Display for Opening {
             (_, None) => "forwarding".to_owned(),
         };
         let lead = match self.part {
-            Part::Exception => Some("the exception of".to_owned()),
+            Part::Exception => Some("a rule that blocks".to_owned()),
             Part::Requests => None,
             Part::Replies => Some("replies to".to_owned()),
         };

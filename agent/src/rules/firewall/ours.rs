@@ -1,14 +1,17 @@
 //! Finding our own rules among those that a firewall lists.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use joinwright_model::net::Family;
 
 use super::flow::Way;
-use super::opening::{COMMENT, Part};
+use super::ipset::Ipsets;
+use super::opening::{COMMENT, Opening, Part};
 use super::packets::Spot;
 use super::ranges::Ranges;
 use super::ruleset::{Action, Backend, Key, Origin, Rule, Ruleset, Table};
 use super::site::{Placed, Position, Site};
-use super::ufw;
+use super::{iptables, ufw};
 
 /// The addresses, protocol and ports of a rule. ufw and firewalld list our rules with no comment to know them by.
 fn traffic(rule: &Rule) -> [Ranges; 5] {
@@ -37,14 +40,7 @@ pub fn chain_for(table: &Table, placed: &Placed) -> Option<usize> {
             table.position(&format!("filter_IN_{zone}_{part}")).or(table.position(&format!("IN_{zone}_{part}")))
         }
         Site::Ufw { .. } if matches!(table.origin, Origin::File(_)) => None,
-        Site::Ufw { .. } => {
-            let way = match opening.way {
-                Way::In | Way::Loopback => "input",
-                Way::Out => "output",
-                Way::Forward => "forward",
-            };
-            table.position(&format!("{}-user-{way}", ufw::stem(opening.family)))
-        }
+        Site::Ufw { .. } => table.position(&format!("{}-user-{}", ufw::stem(opening.family), ufw::way(opening.way))),
         Site::Nftables { family, table: name, chain, .. } => {
             let is_here = table.backend == Backend::Nftables && table.family == *family && table.name == *name;
             table.position(chain).filter(|_| is_here)
@@ -63,12 +59,44 @@ fn bears_our_comment(rule: &Rule, placed: &Placed) -> bool {
     }
 }
 
-/// Where the rules of a ledger stand, and those that a boot has loaded from its saved ones.
-pub fn find<'a>(rules: &Ruleset, owned: impl IntoIterator<Item = &'a Placed>) -> BTreeMap<Placed, Vec<Spot>> {
+/// A line of `iptables-save` that is a rule of ours, however it is spelled.
+pub struct IptablesLine {
+    chain: String,
+    traffic: [Ranges; 5],
+}
+
+impl IptablesLine {
+    pub fn parse(line: &str, family: Family) -> Option<Self> {
+        if !line.contains(COMMENT) {
+            return None;
+        }
+        let chain = line.split_whitespace().skip_while(|word| !word.starts_with('-')).nth(1)?;
+        let text = format!("*filter\n:{chain} -\n{line}");
+        let tables = iptables::tables(&text, Backend::IptablesNft, &Origin::Kernel, family, &Ipsets::default()).ok()?;
+        let rule = tables.first()?.chains.iter().find_map(|chain| chain.rules.first())?;
+        let is_ours = rule.comment.as_deref() == Some(COMMENT) && rule.plain_action() == Some(Action::Accept);
+        is_ours.then(|| Self { chain: chain.to_owned(), traffic: traffic(rule) })
+    }
+
+    pub fn is(&self, chain: &str, opening: &Opening) -> bool {
+        self.chain == chain && self.traffic == traffic(&opening.as_rule())
+    }
+}
+
+/// Where the rules of a ledger stand. That includes what a boot has loaded from its saved rules, and what the owner has
+/// saved of its live ones.
+pub fn find(rules: &Ruleset, owned: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<Spot>> {
     let mut by_chain = BTreeMap::<_, HashMap<_, Vec<Placed>>>::new();
-    for placed in owned.into_iter().flat_map(|placed| placed.live_twin().into_iter().chain([placed.clone()])) {
-        for (position, table) in rules.tables.iter().enumerate() {
-            if let Some(chain) = chain_for(table, &placed) {
+    let loaded: Vec<_> = owned.iter().filter_map(Placed::live_twin).collect();
+    let is_saved: BTreeSet<_> = loaded.iter().map(Placed::identity).collect();
+    for (position, table) in rules.tables.iter().enumerate() {
+        let unsaved = owned.iter().filter(|placed| !is_saved.contains(&placed.identity()));
+        let saved_by_owner: Vec<_> = match &table.origin {
+            Origin::File(path) => unsaved.filter_map(|placed| placed.saved_twin(path)).collect(),
+            _ => Vec::new(),
+        };
+        for placed in owned.iter().chain(&loaded).chain(&saved_by_owner) {
+            if let Some(chain) = chain_for(table, placed) {
                 let by_traffic = by_chain.entry((position, chain)).or_default();
                 by_traffic.entry(traffic(&placed.opening.as_rule())).or_default().push(placed.clone());
             }

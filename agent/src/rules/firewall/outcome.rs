@@ -23,8 +23,8 @@ pub struct Stop {
     pub list: Option<Rc<[ListedRule]>>,
     /// The base chain that they came through.
     pub base: usize,
-    /// The rule of the base chain that ended them or led to their end. `None` is its policy.
-    pub base_rule: Option<usize>,
+    /// The jumps that led to `spot`, from the base chain on. For a policy: the `goto` or `return` that led to it, if any.
+    pub via: Vec<Spot>,
     /// The chain of their firewalld zone.
     pub zone: Option<usize>,
     /// The rule because of which they may get through after all.

@@ -185,6 +185,8 @@ pub enum Key {
     ServerPort,
 }
 
+pub const ICMP: u128 = 1;
+
 pub const UNICAST: u128 = 1;
 pub const LOCAL: u128 = 2;
 

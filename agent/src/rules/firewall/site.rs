@@ -74,6 +74,18 @@ impl Placed {
         (twin != *self).then_some(twin)
     }
 
+    /// What `iptables-save` or `nft list ruleset` has made of a live rule, in the file at `path`.
+    pub fn saved_twin(&self, path: &str) -> Option<Self> {
+        let mut twin = self.clone();
+        match &mut twin.site {
+            Site::Nftables { file: file @ None, .. } | Site::Iptables { file: file @ None, .. } => {
+                *file = Some(path.to_owned())
+            }
+            _ => return None,
+        }
+        Some(twin)
+    }
+
     /// Equal for rules that the firewall cannot tell apart, so that adding one of them moves the other.
     pub fn identity(&self) -> Self {
         let mut identity = self.clone();

@@ -5,10 +5,20 @@ use std::fmt::Write;
 use joinwright_model::net::Family;
 use joinwright_model::systemd::words;
 
+use super::flow::Way;
 use super::iptables::settings;
 use super::ruleset::Table;
 
 pub const WAYS: [&str; 3] = ["input", "output", "forward"];
+
+/// What the names of its chains end with.
+pub fn way(way: Way) -> &'static str {
+    match way {
+        Way::In | Way::Loopback => "input",
+        Way::Out => "output",
+        Way::Forward => "forward",
+    }
+}
 
 /// What the names of its chains start with.
 pub fn stem(family: Family) -> &'static str {

@@ -28,9 +28,10 @@ pub struct Walk<'a> {
     mode: Mode,
     stops: &'a mut Vec<Stop>,
     accepted: Vec<Packets>,
-    depth: usize,
-    /// The rule of the base chain that is being followed.
-    base_rule: Option<usize>,
+    /// The jumps that led to the chain that is being followed.
+    via: Vec<Spot>,
+    /// Packets that left the base chain before its end, each with the rule at which they did.
+    left_early: Vec<(Spot, Packets)>,
     /// The packets came here by a jump that bans their address.
     is_within_ban: bool,
     /// What `is_blocklist` has said of each chain.
@@ -80,8 +81,8 @@ impl<'a> Walk<'a> {
             mode,
             stops,
             accepted: Vec::new(),
-            depth: 0,
-            base_rule: None,
+            via: Vec::new(),
+            left_early: Vec::new(),
             is_within_ban: false,
             blocklists: HashMap::new(),
         }
@@ -90,11 +91,11 @@ impl<'a> Walk<'a> {
     /// Returns the packets that are accepted.
     pub fn base_chain(mut self, groups: Vec<Packets>, policy_drops: bool) -> Result<Vec<Packets>, TooIntricate> {
         let fell_through = self.chain(self.base, groups)?;
-        self.base_rule = None;
-        for packets in fell_through {
+        let early = std::mem::take(&mut self.left_early).into_iter().map(|(spot, packets)| (vec![spot], packets));
+        for (via, packets) in early.chain(fell_through.into_iter().map(|packets| (Vec::new(), packets))) {
             if policy_drops {
                 let policy = Spot { table: self.position, chain: self.base, rule: None };
-                self.stops.push(self.stop(packets, Fate::Dropped, policy, false));
+                self.stops.push(Stop { via, ..self.stop(packets, Fate::Dropped, policy, false) });
             } else {
                 self.accepted.push(packets);
             }
@@ -110,7 +111,7 @@ impl<'a> Walk<'a> {
             spot,
             list: None,
             base: self.base,
-            base_rule: if spot.chain == self.base { spot.rule } else { self.base_rule },
+            via: self.via.clone(),
             zone: packets.zone,
             doubt: packets.doubt,
             is_ban,
@@ -125,7 +126,7 @@ impl<'a> Walk<'a> {
         if self.scene.flow.ignores.iter().any(|start| table.chains[chain].name.starts_with(start)) {
             return Ok(groups);
         }
-        if self.depth > MAX_DEPTH {
+        if self.via.len() > MAX_DEPTH {
             return Err(TooIntricate);
         }
         if zone_of(table, chain).is_some() {
@@ -148,18 +149,23 @@ impl<'a> Walk<'a> {
                 continue;
             }
             self.finish_batch(&mut batch, &mut left)?;
-            if self.depth == 0 {
-                self.base_rule = Some(index);
-            }
             for packets in std::mem::take(&mut left.for_next_rule) {
                 let after = self.rule(rule, spot, packets)?;
                 gather(&mut left.for_next_rule, after.for_next_rule, budget)?;
-                gather(&mut left.returned, after.returned, budget)?;
+                self.leave_chain(spot, after.returned, &mut left)?;
             }
         }
         self.finish_batch(&mut batch, &mut left)?;
         gather(&mut left.returned, left.for_next_rule, budget)?;
         Ok(left.returned)
+    }
+
+    fn leave_chain(&mut self, at: Spot, groups: Vec<Packets>, left: &mut Undecided) -> Result<(), TooIntricate> {
+        if self.via.is_empty() {
+            self.left_early.extend(groups.into_iter().map(|packets| (at, packets)));
+            return Ok(());
+        }
+        gather(&mut left.returned, groups, self.scene.budget)
     }
 
     fn matches_none<'t>(&self, tests: impl Iterator<Item = &'t Test> + Clone, groups: &[Packets]) -> bool {
@@ -234,7 +240,7 @@ impl<'a> Walk<'a> {
             gather(&mut left.for_next_rule, [packets.with(packets.set.without(&any, budget)?)], budget)?;
             match effect {
                 Effect::Accept => self.accepted.push(matched),
-                Effect::Return => gather(&mut left.returned, [matched], budget)?,
+                Effect::Return => self.leave_chain(first.spot, vec![matched], left)?,
                 Effect::Open => gather(&mut left.for_next_rule, [Packets { is_opened: true, ..matched }], budget)?,
                 Effect::Ban | Effect::Divert => {
                     let stop = self.stop(matched, first.fate, first.spot, effect == Effect::Ban);
@@ -245,9 +251,13 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    fn count_ended(&self) -> usize {
+        self.stops.len() + self.accepted.len() + self.left_early.len()
+    }
+
     fn rule(&mut self, rule: &Rule, spot: Spot, packets: Packets) -> Result<Undecided, TooIntricate> {
         let budget = self.scene.budget;
-        let ended_before = self.stops.len() + self.accepted.len();
+        let ended_before = self.count_ended();
         let names_remote = rule.tests().any(|test| self.scene.names_remote(test, &packets));
         let (mut matching, others) =
             self.scene.split(&self.scene.matching_all(rule.tests(), &packets)?, &packets, spot)?;
@@ -282,7 +292,7 @@ impl<'a> Walk<'a> {
         }
         gather(&mut after.for_next_rule, matching, budget)?;
         // A rule that did nothing, matched or not, is no reason for doubt.
-        let ended_none = ended_before == self.stops.len() + self.accepted.len() && after.returned.is_empty();
+        let ended_none = ended_before == self.count_ended() && after.returned.is_empty();
         let is_unchanged = |group: &Packets| group.marks == packets.marks && group.is_opened == packets.is_opened;
         if let [first, ..] = &after.for_next_rule[..]
             && ended_none
@@ -338,12 +348,18 @@ impl<'a> Walk<'a> {
         Ok(answer)
     }
 
-    fn jump(&mut self, chain: usize, names_remote: bool, packets: Packets) -> Result<Vec<Packets>, TooIntricate> {
+    fn jump(
+        &mut self,
+        from: Spot,
+        chain: usize,
+        names_remote: bool,
+        packets: Packets,
+    ) -> Result<Vec<Packets>, TooIntricate> {
         let was_within_ban = self.is_within_ban;
         self.is_within_ban = was_within_ban || names_remote && self.is_blocklist(chain)?;
-        self.depth += 1;
+        self.via.push(from);
         let returned = self.chain(chain, vec![packets]);
-        self.depth -= 1;
+        self.via.pop();
         self.is_within_ban = was_within_ban;
         returned
     }
@@ -378,8 +394,10 @@ impl<'a> Walk<'a> {
                     gather(&mut after.for_next_rule, [packets], budget)?;
                 }
             }
-            Action::Jump(chain) => gather(&mut after.for_next_rule, self.jump(chain, names_remote, packets)?, budget)?,
-            Action::Goto(chain) => gather(&mut after.returned, self.jump(chain, names_remote, packets)?, budget)?,
+            Action::Jump(chain) => {
+                gather(&mut after.for_next_rule, self.jump(spot, chain, names_remote, packets)?, budget)?
+            }
+            Action::Goto(chain) => gather(&mut after.returned, self.jump(spot, chain, names_remote, packets)?, budget)?,
             Action::Return => gather(&mut after.returned, [packets], budget)?,
             Action::Continue => gather(&mut after.for_next_rule, [packets], budget)?,
         }
