@@ -96,7 +96,7 @@ fn a_firewalld_zone_without_ports_is_a_ban_only_if_its_target_says_so() {
     let lab = lab();
     let [cp1, banned, w1] = boot(&lab);
     cp1.sh("zone() { firewall-offline-cmd --new-zone $1; firewall-offline-cmd --zone $1 --add-source $2; }
-            zone cluster 10.77.0.0/26; zone abusers 10.77.0.66; firewall-offline-cmd --zone abusers --set-target REJECT");
+            zone cluster 10.77.0.0/26; zone abusers 10.77.0.66; firewall-offline-cmd --zone abusers --set-target %%REJECT%%");
     cp1.turn_on("firewalld");
     cp1.apply();
     assert_holds(&cp1, &banned, &w1);

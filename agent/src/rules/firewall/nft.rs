@@ -226,6 +226,14 @@ impl<'a> Reader<'a> {
                 let open_ended = if is_changing { Test::Unknown } else { Test::Always(false) };
                 Test::Any(vec![is_among(&left, &keys), open_ended]).negated(operator == "!=")
             }
+            // nft 1.1 lists `< 9 > 5` as `!= 9-5`. No rule can be written with such a range.
+            ("!=", _, Operand::Number(value, names))
+                if let Some((above, below)) = span(right, names)
+                    && above > below =>
+            {
+                let between = Ranges::between(below, above).without(&Ranges::one(below)).without(&Ranges::one(above));
+                Test::In(value.clone(), Arc::new(between))
+            }
             ("==" | "!=", ..) => is_among(&left, &[right]).negated(operator == "!="),
             (_, _, Operand::Number(value, names)) => {
                 let within = |first, last| Test::In(value.clone(), Arc::new(Ranges::between(first, last)));

@@ -134,6 +134,19 @@ fn nft_1_0_names_an_ingress_chains_devices_in_the_text_alone() {
 }
 
 #[test]
+fn two_comparisons_that_nft_lists_as_a_reversed_range_match_what_lies_between() {
+    let port = serde_json::json!({"payload": {"protocol": "tcp", "field": "dport"}});
+    let json = serde_json::json!({"nftables": [
+        {"table": {"family": "ip", "name": "t"}},
+        {"chain": {"family": "ip", "table": "t", "name": "in", "hook": "input", "prio": 0}},
+        {"rule": {"family": "ip", "table": "t", "chain": "in", "expr": [
+            {"match": {"op": "!=", "left": port, "right": {"range": [8472, 2380]}}}, {"drop": null}]}},
+    ]});
+    let rules = Ruleset { tables: nft::tables(&json.to_string(), "", &Origin::Kernel).unwrap() };
+    assert_eq!([80, 2380, 2381, 8471, 8472].map(|port| said(&rules, port) == "open"), [true, true, false, false, true]);
+}
+
+#[test]
 fn a_services_chains_are_left_out_and_the_rule_that_leads_there_is_named() {
     let text =
         "*nat\n:KUBE-SVC-A -\n-A PREROUTING -p tcp --dport 80 -j KUBE-SVC-A\n-A KUBE-SVC-A -j KUBE-SEP-B\nCOMMIT";
