@@ -48,6 +48,7 @@ fn what_waiting_cannot_mend_stops_it_before_kubeadm() {
 
     // Cut off early in `kubeadm init`, it finds that a cluster has been founded meanwhile.
     w1.sh("systemctl stop listener; systemctl start joinwright-agent");
+    lab.balancer(&[11]);
     cp1.import_images();
     cp1.run(&format!("JOINWRIGHT_FAIL_AT=[etcd] joinwright-agent bootstrap {}", cp1.bundle())).says("[kubeconfig]");
     pretend_to_have_joined(&w1);

@@ -68,7 +68,8 @@ fn etcd_3_4_restores_its_snapshot() {
 #[test]
 fn the_cluster_file_turns_the_timer_on_and_off() {
     let (timer, folder) = ("joinwright-etcd-snapshot.timer", "/srv/50% a b");
-    let lab = Lab::rendering(&file(1));
+    let without = format!("{}etcd: {{snapshots: false}}", file(1));
+    let lab = Lab::rendering(&without);
     let [e1] = founded(&lab, "current");
     let (before, is_on) = (e1.state(), || e1.run(&format!("systemctl is-active {timer}")).code == Some(0));
     lab.render(&format!("{}etcd: {{snapshots: {{interval: 1m, keep: 1, dir: '{folder}'}}}}", file(1)));
@@ -77,17 +78,21 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     assert_eq!((e1.state(), is_on()), (before.clone(), false));
 
     e1.apply();
+    e1.sh("ln -s /bin/false /usr/local/bin/joinwright-agent");
     e1.run("systemctl start joinwright-etcd-snapshot").exits(1);
     e1.check("--only etcd.snapshots").finds("etcd.snapshots", Warn, &["the last snapshot failed"]);
-    e1.sh("ln -s /lab/share/bin/joinwright-agent /usr/local/bin/");
+    e1.sh("ln -sf /lab/share/bin/joinwright-agent /usr/local/bin/");
     e1.reboot();
     assert_eq!(e1.sh(&format!("systemd-analyze verify {timer} 2>&1")), "");
     e1.wait_until(&format!("ls '{folder}'/etcd-e1-*.db"));
     e1.sh("systemctl start joinwright-etcd-snapshot");
     assert_eq!(e1.sh(&format!("ls -A '{folder}' | wc -l")), "1");
-    e1.check("--skip peer").finds("etcd.snapshots", Pass, &["every 1m"]).allowing(MACHINE).is_clean();
+    e1.check("--skip peer,firewall.reachable")
+        .finds("etcd.snapshots", Pass, &["every 1m"])
+        .allowing(MACHINE)
+        .is_clean();
 
-    lab.render(&file(1));
+    lab.render(&without);
     assert!(e1.apply() && !is_on());
     assert_eq!(e1.sh("find /etc/systemd -name 'joinwright-etcd-*'"), "");
 }
@@ -98,6 +103,8 @@ fn snapshots_are_taken_unasked_once_there_is_data_and_never_make_the_kubelet_evi
     let lab = Lab::rendering(&joinwright_tests::cluster_file(&nodes));
     // Only `apply` has run here, and the agent is not installed.
     let e1 = member(&lab, 1, "current");
+    // On most hosts, and unlike in the lab, the snapshots share a file system with the kubelet.
+    e1.sh("mkdir -m 700 /var/lib/kubelet/shared; mount --bind --mkdir /var/lib/kubelet/shared /var/lib/joinwright/snapshots");
     let take = "systemctl start joinwright-etcd-snapshot.service";
     let snapshots = || e1.sh("find /var/lib/joinwright -name 'etcd-e1-*.db' | wc -l");
     assert_eq!(e1.state_of_unit("joinwright-etcd-snapshot.timer"), "active");

@@ -124,6 +124,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
     e1.check("--role etcd --only etcd")
         .finds("etcd.config", Pass, &["name is e1, from /etc/etcd/etcd.conf:2"])
         .allowing(MACHINE)
+        .allowing(&["etcd.snapshots"])
         .is_clean();
 
     e1.sh(&format!("mkdir -p /etc/calico; echo ETCD_ENDPOINTS=https://10.77.0.1:2379,https://10.77.0.2:2379 >/etc/calico/calico.env
@@ -133,6 +134,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
         .finds("etcd.members", Fail, &["stored: https://10.77.0.1:2380", "sets https://10.77.0.1:2390"])
         .finds("etcd.data-dir", Fail, &["snap/db belongs to root", "mode 0755"])
         .allowing(MACHINE)
+        .allowing(&["etcd.snapshots"])
         .only(&["etcd.clients", "etcd.members", "etcd.data-dir"]);
 
     e3.sh(&format!("systemctl stop etcd; mount -t tmpfs -o mode=700,uid=$(id -u etcd) none {DATA}"));

@@ -39,8 +39,8 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     }
 
     let cached = status_of(&e2, "--node e1").says(" s ago").says("pki.modes");
-    assert!(!cached.stdout.contains("etcd.leader"), "{cached}");
-    let fresh = status_of(&e2, "--node e1 --fresh").exits(1).says("FAIL etcd.leader on e1");
+    assert!(!cached.stdout.contains("etcd.quorum"), "{cached}");
+    let fresh = status_of(&e2, "--node e1 --fresh").exits(1).says("FAIL etcd.quorum on e1");
     assert!(!fresh.stdout.contains("pki.modes"), "{fresh}");
     assert_eq!(e1.metric("rounds_total"), 2.0);
     let node = &status_of(&e2, "--node e1 -o json").json()["nodes"][0];

@@ -146,7 +146,9 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
     host.turn_on("ufw");
-    let doctor = || host.check("--role worker --cni flannel --only firewall");
+    // These two need the other nodes' addresses.
+    let need_a_bundle = ["firewall.etcd-exposure", "firewall.reachable"];
+    let doctor = || host.check("--role worker --cni flannel --only firewall").allowing(&need_a_bundle);
     doctor()
         .finds("firewall.inbound", Fail, &["10250/tcp (kubelet)", "ufw's default policy"])
         .only(&["firewall.inbound"]);
@@ -191,5 +193,6 @@ fn twenty_thousand_address_pairs_are_judged_and_the_ban_of_a_node_among_as_many_
     judged(&host)
         .finds("firewall.forward", Pass, &[])
         .finds("firewall.inbound", Fail, &["rule 15001 `-A INPUT -s 10.77.0.21/32"])
-        .only(&["firewall.inbound"]);
+        .finds("firewall.outbound", Fail, &["the reply to", "rule 15001"])
+        .only(&["firewall.inbound", "firewall.outbound"]);
 }
