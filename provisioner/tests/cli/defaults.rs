@@ -4,6 +4,9 @@ use crate::project::{CLUSTER, Project, edited};
 
 #[test]
 fn no_bundle_holds_a_token_unless_the_file_asks() {
+    let by_default = Project::rendered(CLUSTER).tree("out/nodes");
+    assert!(by_default.keys().all(|path| !path.ends_with("bootstrap-token")), "{:?}", by_default.keys());
+
     let project = Project::rendered(&edited("version:", "bootstrapToken: true\n  version:"));
     let token = project.read("secrets/demo/bootstrap-token");
     let holders = || project.tree("out/nodes").into_iter().filter(|(_, (_, text))| text.contains(token.trim())).count();

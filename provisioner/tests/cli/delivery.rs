@@ -63,6 +63,7 @@ fn no_seed_holds_a_ca_or_etcd_key_unless_the_file_asks() {
         nodes.collect::<Vec<_>>().join(" ")
     };
     let file = edited(".13, roles: [control-plane, etcd]", ".13, roles: [etcd]");
+    assert_eq!(seeds(&Project::rendered(&file)), "w1");
     let project = Project::rendered(&format!("{file}cloudInit: {{embedKeys: true}}"));
     assert_eq!(seeds(&project), "cp1 cp2 cp3 w1");
 

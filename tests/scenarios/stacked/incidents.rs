@@ -143,6 +143,7 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
     cp1.check("--skip peer")
         .finds("etcd.reachable", Fail, &["etcd on cp3 does not answer"])
         .allowing(MACHINE)
+        .allowing(&["cluster.nodes"])
         .only(&["etcd.reachable"]);
 
     let complaints = format!("grep -h '{id}' /var/log/pods/*_etcd-*/*/*.log");

@@ -8,6 +8,18 @@ use crate::formation;
 
 /// Runs the command that follows as if no bundle had ever been applied.
 const WITHOUT_BUNDLE: &str = "unshare -m sh -c 'mount -t tmpfs tmpfs /var/lib/joinwright && exec \"$@\"' -";
+/// These compare the host with its bundle.
+const NEED_A_BUNDLE: &[&str] = &[
+    "cluster.nodes",
+    "drift",
+    "etcd.snapshots",
+    "firewall.etcd-exposure",
+    "identity.clone",
+    "join.token",
+    "pki.unneeded",
+];
+/// The lab's pod network is none that the agent knows.
+const NEED_THE_CNI: &[&str] = &["kernel.bridge-netfilter", "network.manager"];
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 #[test]
@@ -20,7 +32,8 @@ fn pods_talk_across_nodes_under_kubeadms_own_cas() {
 #[test]
 fn without_a_bundle_the_host_shows_what_it_is() {
     let cluster = formation::shared();
-    let checked = cluster.cp1.check_with(WITHOUT_BUNDLE, "--skip peer").allowing(MACHINE).is_clean();
+    let allowed = [MACHINE, NEED_A_BUNDLE, NEED_THE_CNI].concat();
+    let checked = cluster.cp1.check_with(WITHOUT_BUNDLE, "--skip peer").allowing(&allowed).is_clean();
     let checked = checked.finds("host.discovery", Pass, &["control-plane", "https://127.0.0.1:2379"]).finds(
         "etcd.members",
         Pass,
@@ -30,7 +43,13 @@ fn without_a_bundle_the_host_shows_what_it_is() {
     cluster.cp1.run(&format!("{WITHOUT_BUNDLE} joinwright-agent etcd status")).exits(0).says("3 of 3 voters live");
     cluster.cp1.run(&format!("{WITHOUT_BUNDLE} joinwright-agent etcd snapshot --dir /root/snapshots")).exits(0);
     cluster.w1.agent("etcd status").exits(2).says("no way to etcd");
-    let worker = cluster.w1.check_with(WITHOUT_BUNDLE, "--skip peer").allowing(MACHINE).is_clean();
+    // Only a control plane's manifests name the subnets.
+    let worker = cluster
+        .w1
+        .check_with(WITHOUT_BUNDLE, "--skip peer")
+        .allowing(&allowed)
+        .allowing(&["network.subnets"])
+        .is_clean();
     worker.finds("host.discovery", Pass, &["w1 is judged as worker", "api.lab.test:6443"]).finds(
         "identity.unique",
         Pass,
@@ -48,6 +67,9 @@ fn without_a_bundle_flags_say_what_the_host_is_to_become() {
         .finds("runtime.version-skew", Pass, &["the live cluster's 1.34.3"])
         .finds("join.ports-free", Pass, &["6443/tcp", "8472/udp"])
         .allowing(MACHINE)
+        .allowing(NEED_A_BUNDLE)
+        // Before the join, only a bundle gives the host an address, certificates and a way into the cluster.
+        .allowing(&["identity.address", "identity.unique", "join.ca", "network.subnets", "peer", "pki"])
         .only(&["kernel.ip-forward"]);
 }
 
@@ -56,7 +78,7 @@ fn without_root_nothing_fails_and_the_gaps_are_named() {
     let cluster = formation::shared();
     for prefix in [AS_NOBODY.to_owned(), format!("{WITHOUT_BUNDLE} {AS_NOBODY}")] {
         let checked = cluster.cp1.check_with(&prefix, "--skip peer").finds("kernel.ip-forward", Pass, &[]);
-        let checked = checked.finds("runtime.cri", Unknown, &["Permission denied", "Run it as root"]);
+        let checked = checked.finds("runtime.cri", Unknown, &["Permission denied", "Run it as root"]).allowing(MACHINE);
         assert!(checked.code == Some(3) && checked.problems().all(|finding| finding.status == Unknown), "{checked}");
     }
 }
@@ -87,6 +109,8 @@ fn a_proxy_in_the_environment_is_never_used() {
         .cp1
         .check_with("env HTTPS_PROXY=http://127.0.0.1:9 ALL_PROXY=http://127.0.0.1:9", "--skip peer")
         .allowing(MACHINE)
+        // The spare nodes never join.
+        .allowing(&["cluster.nodes"])
         .is_clean();
 }
 
