@@ -54,6 +54,7 @@ fn checks_leave_no_failed_handshake_in_any_components_log() {
             };
             host.sh(failures).lines().filter(is_from_a_node).map(str::to_owned).collect()
         };
+        w1.wait_until("ss -Hltn sport = 10250 | grep .");
         let before = [from_nodes(cp1), from_nodes(w1)];
         for _ in 0..3 {
             cp1.check("");

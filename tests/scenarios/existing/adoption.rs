@@ -162,8 +162,10 @@ ETCD_CERT_FILE={pki}/server.crt\nETCD_KEY_FILE={pki}/server.key\nETCD_PEER_CERT_
     lab.run("sh", &["-ec", "cp -r theirs/secrets .; rm -r secrets/lab/issued"]).exits(0);
 
     let apply = || host.agent(&format!("apply {}", host.bundle()));
-    lab.render(&file.replace("/srv/etcd", "/srv/other").replace("name: old", "name: new"));
-    apply().exits(1).says("its name is old").says("its data directory is /srv/etcd");
+    lab.render(&file.replace("/srv/etcd", "/srv/other"));
+    apply().exits(1).says("etcd.dataDir cannot change from /srv/etcd");
+    lab.render(&file.replace("name: old", "name: new"));
+    apply().exits(1).says("its name is old");
     lab.render(&file);
     apply().exits(1).says("/srv/etcd does not belong to the user etcd");
     host.sh("id etcd || useradd -r etcd; chown -R etcd: /srv/etcd");
