@@ -26,9 +26,14 @@ fn saved(backend: Backend, family: Family) -> Result<(Vec<Table>, String)> {
 
 fn native(listed: &Listed) -> Result<Vec<Table>> {
     let list = |form| program::list("nft", &[form, "--numeric-protocol", "list", "table", listed.family, &listed.name]);
-    let json = list("--json").with_context(|| format!("cannot read the table {} {}", listed.family, listed.name))?;
     // kube-proxy's is large, and never the one to mend.
-    let listing = if listed.name == kube_proxy::TABLE { String::new() } else { list("--handle")? };
+    let as_text = || if listed.name == kube_proxy::TABLE { Ok(String::new()) } else { list("--handle") };
+    // nft is slow to list many rules, so both forms are listed at once.
+    let both = std::thread::scope(|scope| -> Result<_> {
+        let listing = std::thread::Builder::new().spawn_scoped(scope, as_text)?;
+        Ok((list("--json")?, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
+    });
+    let (json, listing) = both.with_context(|| format!("cannot read the table {} {}", listed.family, listed.name))?;
     let mut tables = nft::tables(&json, &listing, &Origin::Kernel)?;
     tables.iter_mut().for_each(|table| table.is_owned = listed.is_owned);
     Ok(tables)

@@ -28,7 +28,7 @@ struct Reader<'a> {
     table: &'a mut Table,
     sets: HashMap<&'a str, &'a Json>,
     /// Sets that rules add to as packets pass.
-    changing: HashSet<&'a str>,
+    changing: HashSet<String>,
 }
 
 fn only_entry(json: &Json) -> Option<(&str, &Json)> {
@@ -367,67 +367,97 @@ fn base(chain: &Json, listing: &str, table: &str) -> Option<Base> {
     })
 }
 
-/// The tables, chains, sets and rules that need reading. As a tree, JSON takes twenty times its text's memory.
-fn objects(json: &str) -> serde_json::Result<Vec<Json>> {
+/// Its statements stay text until they are read: as a tree, JSON takes twenty times its text's memory.
+#[derive(Deserialize)]
+struct PrintedRule<'a> {
+    family: String,
+    table: String,
+    chain: String,
+    handle: Option<u64>,
+    comment: Option<String>,
+    #[serde(borrow)]
+    expr: Option<&'a RawValue>,
+}
+
+impl PrintedRule<'_> {
+    fn names_a_set(&self) -> bool {
+        self.expr.is_some_and(|expr| expr.get().contains("\"@"))
+    }
+
+    fn statements(&self) -> serde_json::Result<Vec<Json>> {
+        self.expr.map_or(Ok(Vec::new()), |expr| serde_json::from_str(expr.get()))
+    }
+}
+
+/// The tables, chains and sets that need reading, and the rules.
+fn objects(json: &str) -> serde_json::Result<(Vec<Json>, Vec<PrintedRule<'_>>)> {
     #[derive(Deserialize)]
     struct Printed<'a> {
         #[serde(borrow)]
         nftables: Vec<&'a RawValue>,
     }
     #[derive(Deserialize)]
-    struct Object {
-        #[serde(alias = "chain")]
-        rule: Option<Place>,
+    struct Object<'a> {
+        #[serde(borrow)]
+        rule: Option<PrintedRule<'a>>,
+        chain: Option<PrintedChain>,
     }
     #[derive(Deserialize)]
-    struct Place {
+    struct PrintedChain {
         table: String,
-        #[serde(alias = "name")]
-        chain: String,
+        name: String,
     }
-    let is_left_out = |object: &str| {
-        let place = serde_json::from_str(object).ok().and_then(|it: Object| it.rule);
-        place.is_some_and(|it| leads_to_a_pod(&it.table, &it.chain))
-    };
-    let all = serde_json::from_str::<Printed<'_>>(json)?.nftables.into_iter().map(RawValue::get);
-    all.filter(|object| !is_left_out(object)).map(serde_json::from_str).collect()
+    let (mut others, mut rules) = (Vec::new(), Vec::new());
+    for object in serde_json::from_str::<Printed<'_>>(json)?.nftables {
+        match serde_json::from_str(object.get())? {
+            Object { rule: Some(rule), .. } if leads_to_a_pod(&rule.table, &rule.chain) => {}
+            Object { chain: Some(chain), .. } if leads_to_a_pod(&chain.table, &chain.name) => {}
+            Object { rule: Some(rule), .. } => rules.push(rule),
+            _ => others.push(serde_json::from_str(object.get())?),
+        }
+    }
+    Ok((others, rules))
 }
 
 /// `listing` is the same rules as text with handles. It may be empty for a table without ingress or egress chains.
 pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> {
-    let objects = objects(json).context("nft printed something that is not a ruleset in JSON")?;
+    const NO_RULESET: &str = "nft printed something that is not a ruleset in JSON";
+    let (objects, rules) = objects(json).context(NO_RULESET)?;
     let objects: Vec<_> = objects.iter().filter_map(only_entry).collect();
     let (texts, mut tables) = (texts(listing), Vec::new());
     for (_, header) in objects.iter().filter(|(kind, _)| *kind == "table") {
         if items(&header["flags"]).iter().any(|flag| flag == "dormant") {
             continue;
         }
-        let mut table = Table::new(Backend::Nftables, origin.clone(), text(&header["family"]), text(&header["name"]));
-        let title = format!("{} {}", table.family, table.name);
+        let (family, name) = (text(&header["family"]), text(&header["name"]));
+        let mut table = Table::new(Backend::Nftables, origin.clone(), family, name);
+        let title = format!("{family} {name}");
         let parts = |kinds: &'static [&str]| {
-            let own = objects
-                .iter()
-                .filter(|(_, body)| body["table"] == header["name"] && body["family"] == header["family"]);
+            let own = objects.iter().filter(|(_, body)| body["table"] == name && body["family"] == family);
             own.filter(move |(kind, _)| kinds.contains(kind)).map(|(_, body)| *body)
         };
         for chain in parts(&["chain"]) {
             let position = table.declare(text(&chain["name"]));
             table.chains[position].base = base(chain, listing, &title);
         }
-        let updates = parts(&["rule"]).flat_map(|rule| items(&rule["expr"]));
-        let changing =
-            updates.filter_map(|it| it["set"]["set"].as_str().or(it["map"]["map"].as_str())?.strip_prefix('@'));
+        let rules = rules.iter().filter(|rule| rule.table == name && rule.family == family);
+        let mut changing = HashSet::new();
+        for rule in rules.clone().filter(|rule| rule.names_a_set()) {
+            for statement in rule.statements().context(NO_RULESET)? {
+                let updated = statement["set"]["set"].as_str().or(statement["map"]["map"].as_str());
+                changing.extend(updated.and_then(|set| set.strip_prefix('@')).map(str::to_owned));
+            }
+        }
         let sets = parts(&["set", "map"]).map(|set| (text(&set["name"]), &set["elem"])).collect();
-        let mut reader = Reader { table: &mut table, sets, changing: changing.collect() };
-        for rule in parts(&["rule"]) {
-            let (handle, steps) = (rule["handle"].as_u64(), reader.steps(items(&rule["expr"])));
-            let shown = handle.and_then(|handle| texts.get(&(title.as_str(), handle))).copied().unwrap_or_default();
-            let comment = rule["comment"].as_str().map(str::to_owned);
-            let position = reader.table.declare(text(&rule["chain"]));
+        let mut reader = Reader { table: &mut table, sets, changing };
+        for rule in rules {
+            let steps = reader.steps(&rule.statements().context(NO_RULESET)?);
+            let shown = rule.handle.and_then(|handle| texts.get(&(title.as_str(), handle)));
+            let position = reader.table.declare(&rule.chain);
             reader.table.chains[position].rules.push(Rule {
-                text: shown.to_owned(),
-                handle,
-                comment,
+                text: shown.copied().unwrap_or_default().to_owned(),
+                handle: rule.handle,
+                comment: rule.comment.clone(),
                 steps,
                 is_ours: false,
             });
