@@ -129,6 +129,23 @@ fn a_table_that_iptables_cannot_read_whole_is_read_with_nft() {
 }
 
 #[test]
+fn a_rule_added_between_the_two_listings_of_its_table_is_found_and_quoted() {
+    let lab = lab();
+    let host = lab.boot("w1", 21);
+    host.sh(r#"nft add table netdev edge
+cat >/usr/local/bin/nft <<'END'
+#!/bin/bash
+[[ $1 == --json ]] && until [[ -e /run/added ]]; do sleep 0.05; done
+/usr/sbin/nft "$@" || exit
+[[ -e /run/added ]] && exit
+/usr/sbin/nft 'table netdev edge { chain in { type filter hook ingress device eth0 priority 0; tcp dport 10250 drop; }; }'
+touch /run/added
+END
+chmod +x /usr/local/bin/nft"#);
+    judged(&host).finds("firewall.inbound", Fail, &["table netdev edge, chain in", "tcp dport 10250 drop"]);
+}
+
+#[test]
 fn a_ban_matters_only_if_it_hits_a_node() {
     let lab = Lab::rendering(&two_nodes().replace("cni: flannel", "nodeSubnets: 10.77.0.0/24"));
     let host = lab.boot("cp1", 11);

@@ -5,7 +5,7 @@ use joinwright_model::net::Family;
 
 use crate::facts::{Fact, Facts};
 use crate::rules::firewall::ipset::Ipsets;
-use crate::rules::firewall::ruleset::{Backend, Origin, Ruleset, Table};
+use crate::rules::firewall::ruleset::{Backend, Base, Chain, Hook, Origin, Ruleset, Table};
 use crate::rules::firewall::{iptables, kube_proxy, nft};
 use crate::system::iptables::program_name;
 use crate::system::netfilter::{self, Listed};
@@ -24,6 +24,12 @@ fn saved(backend: Backend, family: Family) -> Result<(Vec<Table>, String)> {
     Ok((parse_iptables(&text, backend, &Origin::Kernel, family)?, text))
 }
 
+/// Whether a rule or a device that only nft's text names was missing from that text.
+fn lacks_text(chain: &Chain) -> bool {
+    let lacks_devices = |base: &Base| matches!(base.hook, Hook::Ingress | Hook::Egress) && base.devices.is_empty();
+    chain.base.as_ref().is_some_and(lacks_devices) || chain.rules.iter().any(|rule| rule.text.is_empty())
+}
+
 fn native(listed: &Listed) -> Result<Vec<Table>> {
     let list = |form| program::list("nft", &[form, "--numeric-protocol", "list", "table", listed.family, &listed.name]);
     // kube-proxy's is large, and never the one to mend.
@@ -33,8 +39,13 @@ fn native(listed: &Listed) -> Result<Vec<Table>> {
         let listing = std::thread::Builder::new().spawn_scoped(scope, as_text)?;
         Ok((list("--json")?, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
     });
-    let (json, listing) = both.with_context(|| format!("cannot read the table {} {}", listed.family, listed.name))?;
+    let unread = || format!("cannot read the table {} {}", listed.family, listed.name);
+    let (json, listing) = both.with_context(unread)?;
     let mut tables = nft::tables(&json, &listing, &Origin::Kernel)?;
+    // The text may be the older of the two, and miss what was added in between.
+    if !listing.is_empty() && tables.iter().flat_map(|table| &table.chains).any(lacks_text) {
+        tables = nft::tables(&json, &as_text().with_context(unread)?, &Origin::Kernel)?;
+    }
     tables.iter_mut().for_each(|table| table.is_owned = listed.is_owned);
     Ok(tables)
 }

@@ -380,7 +380,8 @@ struct PrintedRule<'a> {
 }
 
 impl PrintedRule<'_> {
-    fn names_a_set(&self) -> bool {
+    /// A quick look at the text, so that most rules are parsed only once.
+    fn may_name_a_set(&self) -> bool {
         self.expr.is_some_and(|expr| expr.get().contains("\"@"))
     }
 
@@ -389,7 +390,7 @@ impl PrintedRule<'_> {
     }
 }
 
-/// The tables, chains and sets that need reading, and the rules.
+/// Every object that is no rule, and then the rules. kube-proxy's chains for single pods are left out.
 fn objects(json: &str) -> serde_json::Result<(Vec<Json>, Vec<PrintedRule<'_>>)> {
     #[derive(Deserialize)]
     struct Printed<'a> {
@@ -421,8 +422,8 @@ fn objects(json: &str) -> serde_json::Result<(Vec<Json>, Vec<PrintedRule<'_>>)> 
 
 /// `listing` is the same rules as text with handles. It may be empty for a table without ingress or egress chains.
 pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> {
-    const NO_RULESET: &str = "nft printed something that is not a ruleset in JSON";
-    let (objects, rules) = objects(json).context(NO_RULESET)?;
+    const NOT_A_RULESET: &str = "nft printed something that is not a ruleset in JSON";
+    let (objects, rules) = objects(json).context(NOT_A_RULESET)?;
     let objects: Vec<_> = objects.iter().filter_map(only_entry).collect();
     let (texts, mut tables) = (texts(listing), Vec::new());
     for (_, header) in objects.iter().filter(|(kind, _)| *kind == "table") {
@@ -442,8 +443,8 @@ pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> 
         }
         let rules = rules.iter().filter(|rule| rule.table == name && rule.family == family);
         let mut changing = HashSet::new();
-        for rule in rules.clone().filter(|rule| rule.names_a_set()) {
-            for statement in rule.statements().context(NO_RULESET)? {
+        for rule in rules.clone().filter(|rule| rule.may_name_a_set()) {
+            for statement in rule.statements().context(NOT_A_RULESET)? {
                 let updated = statement["set"]["set"].as_str().or(statement["map"]["map"].as_str());
                 changing.extend(updated.and_then(|set| set.strip_prefix('@')).map(str::to_owned));
             }
@@ -451,7 +452,7 @@ pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> 
         let sets = parts(&["set", "map"]).map(|set| (text(&set["name"]), &set["elem"])).collect();
         let mut reader = Reader { table: &mut table, sets, changing };
         for rule in rules {
-            let steps = reader.steps(&rule.statements().context(NO_RULESET)?);
+            let steps = reader.steps(&rule.statements().context(NOT_A_RULESET)?);
             let shown = rule.handle.and_then(|handle| texts.get(&(title.as_str(), handle)));
             let position = reader.table.declare(&rule.chain);
             reader.table.chains[position].rules.push(Rule {
