@@ -37,10 +37,13 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     for host in [&e2, &e3] {
         host.sh("systemctl stop etcd");
     }
+    // For an election timeout, e1 still believes in its leader, and another check names the loss.
+    e1.wait_until_it_fails("etcd.leader");
 
     let cached = status_of(&e2, "--node e1").says(" s ago").says("pki.modes");
-    assert!(!cached.stdout.contains("etcd.quorum"), "{cached}");
-    let fresh = status_of(&e2, "--node e1 --fresh").exits(1).says("FAIL etcd.quorum on e1");
+    assert!(!cached.stdout.contains("etcd.leader") && !cached.stdout.contains("etcd.quorum"), "{cached}");
+    let fresh = status_of(&e2, "--node e1 --fresh").exits(1).says("FAIL etcd.leader on e1");
+    let fresh = fresh.says("1 of its 3 voting members answer here, and a quorum is 2");
     assert!(!fresh.stdout.contains("pki.modes"), "{fresh}");
     assert_eq!(e1.metric("rounds_total"), 2.0);
     let node = &status_of(&e2, "--node e1 -o json").json()["nodes"][0];
