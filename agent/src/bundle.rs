@@ -27,7 +27,11 @@ pub struct Bundle {
 impl Bundle {
     /// Reads all of it, so that what was verified is what gets installed.
     pub fn open(path: &Path) -> Result<Self> {
-        let folder = if path.ends_with(MANIFEST) { files::folder_of(path) } else { path };
+        let folder = if path.ends_with(MANIFEST) {
+            files::folder_of(path)
+        } else {
+            path
+        };
         let read = if folder.exists() && !folder.is_dir() {
             Self::unpack(folder)
         } else {
@@ -39,8 +43,14 @@ impl Bundle {
     fn unpack(path: &Path) -> Result<Self> {
         let all = archive::unpack(&files::read(path)?)?;
         let manifests: Vec<_> = all.keys().filter(|path| path.ends_with(MANIFEST)).collect();
-        ensure!(manifests.len() < 2, "it holds several nodes' bundles. Give each host its own alone");
-        let top = manifests.first().and_then(|path| path.parent()).map_or(PathBuf::new(), Path::to_owned);
+        ensure!(
+            manifests.len() < 2,
+            "it holds several nodes' bundles. Give each host its own alone"
+        );
+        let top = manifests
+            .first()
+            .and_then(|path| path.parent())
+            .map_or(PathBuf::new(), Path::to_owned);
         Self::read(|name| Ok(all.get(&top.join(name)).cloned()))
     }
 
@@ -49,29 +59,47 @@ impl Bundle {
             format!("there is no {MANIFEST} in it. Name one node's folder or archive, such as out/nodes/NAME")
         })?;
         let manifest = Manifest::parse(&json).context(MANIFEST)?;
-        ensure!(!manifest.placeholders, "it was rendered with --no-secrets, and is only for reading");
+        ensure!(
+            !manifest.placeholders,
+            "it was rendered with --no-secrets, and is only for reading"
+        );
         let content = |file: &File| {
             let name = format!("{FILES}{}", file.path);
             let content = part(&name)?;
             let again = "Copy the bundle again; to change a file, change the cluster file and render";
             let content = content.ok_or_else(|| anyhow!("{name} is missing. {again}"))?;
-            ensure!(sha256_hex(&content) == file.sha256, "{name} does not match its checksum. {again}");
+            ensure!(
+                sha256_hex(&content) == file.sha256,
+                "{name} does not match its checksum. {again}"
+            );
             Ok((file.path.clone(), content))
         };
         let contents = Arc::new(manifest.files.iter().map(content).collect::<Result<_>>()?);
-        Ok(Self { manifest: manifest.into(), json: json.into(), contents })
+        Ok(Self {
+            manifest: manifest.into(),
+            json: json.into(),
+            contents,
+        })
     }
 
     pub fn installed() -> Result<Option<Self>> {
-        let Some(json) = files::read_if_present(Path::new(INSTALLED))? else { return Ok(None) };
+        let Some(json) = files::read_if_present(Path::new(INSTALLED))? else {
+            return Ok(None);
+        };
         let unusable =
             |invalid: Invalid| format!("cannot use {INSTALLED}: {}. Apply the bundle again.", invalid.problem);
-        Self::without_files(&json).map(Some).map_err(|invalid| bad_input(unusable(invalid)))
+        Self::without_files(&json)
+            .map(Some)
+            .map_err(|invalid| bad_input(unusable(invalid)))
     }
 
     /// From a node.json alone.
     pub fn without_files(json: &[u8]) -> Result<Self, Invalid> {
-        Ok(Self { manifest: Manifest::parse(json)?.into(), json: json.into(), contents: Arc::default() })
+        Ok(Self {
+            manifest: Manifest::parse(json)?.into(),
+            json: json.into(),
+            contents: Arc::default(),
+        })
     }
 
     pub fn content(&self, path: &str) -> Option<&[u8]> {
@@ -82,7 +110,11 @@ impl Bundle {
 #[cfg(test)]
 impl From<Manifest> for Bundle {
     fn from(manifest: Manifest) -> Self {
-        Self { manifest: manifest.into(), json: Arc::default(), contents: Arc::default() }
+        Self {
+            manifest: manifest.into(),
+            json: Arc::default(),
+            contents: Arc::default(),
+        }
     }
 }
 
@@ -107,7 +139,10 @@ mod tests {
         for node in ["cp1", "w1"] {
             let bundle = Bundle::open(Path::new(&format!("tests/stored/bundle-1-{node}.tar.gz"))).unwrap();
             let read = serde_json::to_value(&*bundle.manifest).unwrap();
-            assert!(is_within(&serde_json::from_slice(&bundle.json).unwrap(), &read), "{node}");
+            assert!(
+                is_within(&serde_json::from_slice(&bundle.json).unwrap(), &read),
+                "{node}"
+            );
             assert_eq!(bundle.content("/etc/hostname"), Some(format!("{node}\n").as_bytes()));
         }
     }

@@ -19,7 +19,10 @@ const VALIDITY: Duration = Duration::from_secs(15 * 60);
 pub fn issue(name: &str, key: &impl PublicKeyData) -> Result<String> {
     let read =
         |ending: &str| files::required(&format!("{KUBERNETES_PKI}/ca.{ending}")).map(|file| file.text.into_bytes());
-    let files = Pair { public: read("crt")?, private: read("key")? };
+    let files = Pair {
+        public: read("crt")?,
+        private: read("key")?,
+    };
     let authority = read_key(&files.private).and_then(|key| Authority::new(files, key));
     let subject = Subject {
         common_name: format!("system:node:{name}"),
@@ -27,7 +30,9 @@ pub fn issue(name: &str, key: &impl PublicKeyData) -> Result<String> {
         alt_names: Default::default(),
         serves: false,
     };
-    authority.with_context(|| format!("cannot use {KUBERNETES_PKI}/ca"))?.certify(&subject, key, VALIDITY)
+    authority
+        .with_context(|| format!("cannot use {KUBERNETES_PKI}/ca"))?
+        .certify(&subject, key, VALIDITY)
 }
 
 pub fn kubeconfig(endpoint: &Endpoint, authority: &[u8], pass: &Pair) -> String {

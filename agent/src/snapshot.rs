@@ -60,7 +60,10 @@ pub struct Taken {
 pub fn stamp() -> String {
     let now = OffsetDateTime::now_utc();
     let ((year, month, day), (hour, minute, second, milli)) = (now.to_calendar_date(), now.to_hms_milli());
-    format!("{year:04}{:02}{day:02}T{hour:02}{minute:02}{second:02}.{milli:03}Z", u8::from(month))
+    format!(
+        "{year:04}{:02}{day:02}T{hour:02}{minute:02}{second:02}.{milli:03}Z",
+        u8::from(month)
+    )
 }
 
 /// Turns the gateway's lines back into the database and the hash that follows it.
@@ -75,7 +78,13 @@ struct Decoder<W> {
 
 impl<W: Write> Decoder<W> {
     fn new(file: W) -> Self {
-        Self { file, line: Vec::new(), tail: Vec::new(), hash: digest::Context::new(&digest::SHA256), bytes: 0 }
+        Self {
+            file,
+            line: Vec::new(),
+            tail: Vec::new(),
+            hash: digest::Context::new(&digest::SHA256),
+            bytes: 0,
+        }
     }
 
     fn take(&mut self, mut piece: &[u8]) -> Result<()> {
@@ -107,8 +116,14 @@ impl<W: Write> Decoder<W> {
             return Ok(());
         }
         // The parser's error could quote a part of the data.
-        let blob = match serde_json::from_slice(&line).ok().context("what comes is not a snapshot")? {
-            Line::Result(part) => BASE64_STANDARD.decode(part.blob).ok().context("what comes is not a snapshot")?,
+        let blob = match serde_json::from_slice(&line)
+            .ok()
+            .context("what comes is not a snapshot")?
+        {
+            Line::Result(part) => BASE64_STANDARD
+                .decode(part.blob)
+                .ok()
+                .context("what comes is not a snapshot")?,
             Line::Error(part) => bail!("etcd broke off: {}", part.message),
         };
         self.file.write_all(&blob).context("cannot write it")?;
@@ -135,7 +150,9 @@ impl<W: Write> Decoder<W> {
 impl Series {
     pub fn of(expected: &Expected, purpose: &str) -> Self {
         let planned = expected.etcd.snapshots.as_ref();
-        let node = expected.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        let node = expected
+            .name
+            .replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         Self {
             folder: planned.map_or(SNAPSHOTS, |planned| planned.dir.as_str()).into(),
             keep: planned.map_or(Snapshots::DEFAULT_KEEP, |planned| planned.keep),
@@ -145,13 +162,17 @@ impl Series {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        let stamp = name.strip_prefix(&self.prefix).and_then(|rest| rest.strip_suffix(".db"));
+        let stamp = name
+            .strip_prefix(&self.prefix)
+            .and_then(|rest| rest.strip_suffix(".db"));
         stamp.is_some_and(|stamp| stamp.replace(|c: char| c.is_ascii_digit(), "0") == "00000000T000000.000Z")
     }
 
     /// The new one stays even if the clock has gone back.
     fn prune(&self, new: &Path) -> Result<Vec<PathBuf>> {
-        let own = list(&self.folder)?.into_iter().filter(|name| name.to_str().is_some_and(|name| self.has(name)));
+        let own = list(&self.folder)?
+            .into_iter()
+            .filter(|name| name.to_str().is_some_and(|name| self.has(name)));
         let others = own.map(|name| self.folder.join(name)).filter(|path| path != new);
         let old: Vec<_> = others.rev().skip(usize::from(self.keep).saturating_sub(1)).collect();
         for path in &old {
@@ -167,10 +188,22 @@ impl Series {
             disk.blocks_available().saturating_mul(disk.fragment_size()),
             size.saturating_add(SPARE_ROOM).saturating_add(self.reserved),
         );
-        ensure!(free >= needed, "{} are free there, and it takes {} to be safe", HumanBytes(free), HumanBytes(needed));
-        let file = OpenOptions::new().write(true).create_new(true).mode(Mode::PRIVATE.0).open(to)?;
+        ensure!(
+            free >= needed,
+            "{} are free there, and it takes {} to be safe",
+            HumanBytes(free),
+            HumanBytes(needed)
+        );
+        let file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(Mode::PRIVATE.0)
+            .open(to)?;
         let style = ProgressStyle::with_template("snapshot {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-        let (mut decoder, bar) = (Decoder::new(BufWriter::new(file)), ProgressBar::new(size).with_style(style));
+        let (mut decoder, bar) = (
+            Decoder::new(BufWriter::new(file)),
+            ProgressBar::new(size).with_style(style),
+        );
         block_on(async {
             let client = Client::connect(&url.endpoint, url.tls, credentials).await?;
             let take = |piece: &[u8]| decoder.take(piece).map(|()| bar.set_position(decoder.bytes));
@@ -197,7 +230,13 @@ impl Series {
         let (path, bytes, database_sha256) =
             saved.with_context(|| format!("cannot save a snapshot of {url} in {}", self.folder.display()))?;
         log::info!("saved a snapshot of etcd as {}", path.display());
-        Ok(Taken { deleted: self.prune(&path)?, path, bytes, database_sha256, member: view.member })
+        Ok(Taken {
+            deleted: self.prune(&path)?,
+            path,
+            bytes,
+            database_sha256,
+            member: view.member,
+        })
     }
 }
 
@@ -207,8 +246,14 @@ mod tests {
 
     fn decode(blobs: &[&[u8]], after: &str, piece: usize) -> Result<Vec<u8>> {
         let line = |blob: &&[u8]| format!("{{\"result\":{{\"blob\":\"{}\"}}}}\n", BASE64_STANDARD.encode(blob));
-        let (stream, mut decoder) = (blobs.iter().map(line).collect::<String>() + after, Decoder::new(Vec::new()));
-        stream.as_bytes().chunks(piece).try_for_each(|piece| decoder.take(piece))?;
+        let (stream, mut decoder) = (
+            blobs.iter().map(line).collect::<String>() + after,
+            Decoder::new(Vec::new()),
+        );
+        stream
+            .as_bytes()
+            .chunks(piece)
+            .try_for_each(|piece| decoder.take(piece))?;
         Ok(decoder.finish()?.0)
     }
 
@@ -222,7 +267,12 @@ mod tests {
         }
         let empty = digest::digest(&digest::SHA256, b"");
         for blobs in [&[&data[..]][..], &[&data[1..], hash.as_ref()], &[], &[empty.as_ref()]] {
-            assert!(decode(blobs, "", 64).unwrap_err().to_string().contains("does not match its hash"));
+            assert!(
+                decode(blobs, "", 64)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("does not match its hash")
+            );
         }
         let error = decode(&[&data], "{\"error\":{\"message\":\"stopping\"}}", 64).unwrap_err();
         assert_eq!(error.to_string(), "etcd broke off: stopping");
@@ -231,10 +281,19 @@ mod tests {
     #[test]
     fn only_the_oldest_of_its_own_series_are_deleted() {
         let folder = tempfile::tempdir().unwrap();
-        let series = Series { folder: folder.path().into(), keep: 2, reserved: 0, prefix: "etcd-a-".into() };
+        let series = Series {
+            folder: folder.path().into(),
+            keep: 2,
+            reserved: 0,
+            prefix: "etcd-a-".into(),
+        };
         let own = |year| folder.path().join(format!("etcd-a-{year}0101T000000.000Z.db"));
         let others = ["etcd-a-b-20000101T000000.000Z.db", "etcd-a-mine.db"].map(|name| folder.path().join(name));
-        [2001, 2002, 2003].map(own).iter().chain(&others).for_each(|path| fs::write(path, "").unwrap());
+        [2001, 2002, 2003]
+            .map(own)
+            .iter()
+            .chain(&others)
+            .for_each(|path| fs::write(path, "").unwrap());
         assert_eq!(series.prune(&own(2001)).unwrap(), [own(2002)]);
         assert!(series.has(&format!("etcd-a-{}.db", stamp())));
     }

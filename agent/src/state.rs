@@ -57,6 +57,9 @@ mod tests {
     fn format_1_opens() {
         let stored: Unfinished =
             crate::stored::parse(include_bytes!("../tests/stored/bootstrap-1.json"), FORMAT).unwrap();
-        assert_eq!((stored.etcd, stored.kubeadm), (Some(Begun::Founding), Some(Begun::Joining)));
+        assert_eq!(
+            (stored.etcd, stored.kubeadm),
+            (Some(Begun::Founding), Some(Begun::Joining))
+        );
     }
 }

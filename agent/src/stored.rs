@@ -9,7 +9,9 @@ use serde::de::DeserializeOwned;
 
 pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>, known_format: u32) -> Result<Option<T>> {
     let record = read_if_present(path.as_ref())?.map(|json| parse(&json, known_format));
-    record.transpose().with_context(|| format!("cannot use {}", path.as_ref().display()))
+    record
+        .transpose()
+        .with_context(|| format!("cannot use {}", path.as_ref().display()))
 }
 
 pub fn parse<T: DeserializeOwned>(json: &[u8], known_format: u32) -> Result<T> {
@@ -17,8 +19,12 @@ pub fn parse<T: DeserializeOwned>(json: &[u8], known_format: u32) -> Result<T> {
     struct Header {
         format: u32,
     }
-    let damaged =
-        |error: serde_json::Error| anyhow!("it is damaged at line {}. Move it aside to go on without it", error.line());
+    let damaged = |error: serde_json::Error| {
+        anyhow!(
+            "it is damaged at line {}. Move it aside to go on without it",
+            error.line()
+        )
+    };
     match serde_json::from_slice(json).map_err(damaged)? {
         Header { format } if format == known_format => serde_json::from_slice(json).map_err(damaged),
         Header { format } => bail!("it has format {format}, which needs a later joinwright-agent"),

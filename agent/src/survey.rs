@@ -29,7 +29,10 @@ pub fn verdicts(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
                 .unwrap_or_else(|_| Err(Unread::new("this check met a bug in joinwright")))
                 .unwrap_or_else(Verdict::from)
         };
-        running.into_iter().map(|(id, thread)| (id, thread.map_or_else(|verdict| verdict, finish))).collect()
+        running
+            .into_iter()
+            .map(|(id, thread)| (id, thread.map_or_else(|verdict| verdict, finish)))
+            .collect()
     })
 }
 
@@ -45,7 +48,11 @@ pub fn report(expected: &Expected, verdicts: &[(&'static str, Verdict)]) -> Repo
         }
         None => (*id, verdict.clone()),
     };
-    Report::new(expected.name.clone(), expected.phase, findings(&verdicts.iter().map(waive).collect::<Vec<_>>()))
+    Report::new(
+        expected.name.clone(),
+        expected.phase,
+        findings(&verdicts.iter().map(waive).collect::<Vec<_>>()),
+    )
 }
 
 /// A verdict gives way to its prerequisite only if that is in this report, and is at least as grave.
@@ -53,19 +60,32 @@ pub fn report(expected: &Expected, verdicts: &[(&'static str, Verdict)]) -> Repo
 fn findings(verdicts: &[(&'static str, Verdict)]) -> Vec<Finding> {
     let prerequisite = |verdict: &Verdict| {
         verdicts.iter().find(|(id, other)| {
-            verdict.blocked_by.is_some_and(|cause| [Some(*id), id.split('.').next()].contains(&Some(cause)))
+            verdict
+                .blocked_by
+                .is_some_and(|cause| [Some(*id), id.split('.').next()].contains(&Some(cause)))
                 && other.status >= verdict.status.max(Status::Unknown)
         })
     };
     let finding = |(id, verdict): &(&str, Verdict)| {
         let causes =
             std::iter::successors(prerequisite(verdict), |(_, other)| prerequisite(other)).take(verdicts.len());
-        let Verdict { status, summary, evidence, advice, .. } =
-            match causes.last().filter(|(_, root)| prerequisite(root).is_none()) {
-                Some((root, _)) => Verdict::skip(format!("{root} comes first")).because(&verdict.summary),
-                None => verdict.clone(),
-            };
-        Finding { id: (*id).to_owned(), status, summary, evidence, advice }
+        let Verdict {
+            status,
+            summary,
+            evidence,
+            advice,
+            ..
+        } = match causes.last().filter(|(_, root)| prerequisite(root).is_none()) {
+            Some((root, _)) => Verdict::skip(format!("{root} comes first")).because(&verdict.summary),
+            None => verdict.clone(),
+        };
+        Finding {
+            id: (*id).to_owned(),
+            status,
+            summary,
+            evidence,
+            advice,
+        }
     };
     verdicts.iter().map(finding).collect()
 }
@@ -75,7 +95,10 @@ mod tests {
     use super::*;
 
     fn statuses(verdicts: &[(&'static str, Verdict)]) -> Vec<String> {
-        findings(verdicts).iter().map(|finding| format!("{} {}", finding.status, finding.summary)).collect()
+        findings(verdicts)
+            .iter()
+            .map(|finding| format!("{} {}", finding.status, finding.summary))
+            .collect()
     }
 
     fn after(check: &'static str) -> Verdict {
@@ -84,8 +107,15 @@ mod tests {
 
     #[test]
     fn a_chain_of_checks_names_its_first_cause() {
-        let verdicts = [("a", Verdict::fail("broken", "Mend.")), ("b", after("a")), ("c", after("b"))];
-        assert_eq!(statuses(&verdicts), ["fail broken", "skip a comes first", "skip a comes first"]);
+        let verdicts = [
+            ("a", Verdict::fail("broken", "Mend.")),
+            ("b", after("a")),
+            ("c", after("b")),
+        ];
+        assert_eq!(
+            statuses(&verdicts),
+            ["fail broken", "skip a comes first", "skip a comes first"]
+        );
     }
 
     #[test]
@@ -94,15 +124,29 @@ mod tests {
         let manifest = std::sync::Arc::make_mut(&mut expected.bundle.as_mut().unwrap().manifest);
         manifest.plan.agent.waive.insert("a".into(), "known".into());
         let report = report(&expected, &[("a", Verdict::fail("broken", "Mend.")), ("b", after("a"))]);
-        let [waived, other] = &report.findings[..] else { panic!() };
-        assert_eq!((waived.status, waived.summary.as_str()), (Status::Skip, "waived: known"));
-        assert_eq!((waived.evidence[0].as_str(), other.status), ("fail: broken", Status::Unknown));
+        let [waived, other] = &report.findings[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (waived.status, waived.summary.as_str()),
+            (Status::Skip, "waived: known")
+        );
+        assert_eq!(
+            (waived.evidence[0].as_str(), other.status),
+            ("fail: broken", Status::Unknown)
+        );
     }
 
     #[test]
     fn a_problem_stays_unless_its_cause_is_reported() {
         assert_eq!(statuses(&[("b", after("a"))]), ["unknown unread"]);
-        assert_eq!(statuses(&[("a", Verdict::warn("odd", "Look.")), ("b", after("a"))])[1], "unknown unread");
-        assert_eq!(statuses(&[("a", after("b")), ("b", after("a"))]), ["unknown unread", "unknown unread"]);
+        assert_eq!(
+            statuses(&[("a", Verdict::warn("odd", "Look.")), ("b", after("a"))])[1],
+            "unknown unread"
+        );
+        assert_eq!(
+            statuses(&[("a", after("b")), ("b", after("a"))]),
+            ["unknown unread", "unknown unread"]
+        );
     }
 }

@@ -31,7 +31,11 @@ impl Vetoes {
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = plan.kubernetes.ca_hash.clone();
         let stored = crate::stored::read::<Self>(PATH, FORMAT)?.filter(|stored| stored.ca_hash == ca_hash);
-        Ok(stored.unwrap_or(Self { format: FORMAT, ca_hash, ..Self::default() }))
+        Ok(stored.unwrap_or(Self {
+            format: FORMAT,
+            ca_hash,
+            ..Self::default()
+        }))
     }
 
     /// Adds what the nodes say now. Only when every node of the cluster has answered is the past of no account.
@@ -48,7 +52,9 @@ impl Vetoes {
                 }
                 // Data in etcd is the weaker report, and must not replace one of Kubernetes.
                 Ok(standing) if word.veto(Subject::Etcd).is_some() => {
-                    self.reports.entry(word.node.clone()).or_insert_with(|| standing.clone());
+                    self.reports
+                        .entry(word.node.clone())
+                        .or_insert_with(|| standing.clone());
                 }
                 Err(_) if word.must_answer && plan.find(&word.node).is_some_and(|it| it.roles.only_worker()) => {
                     self.must_answer.insert(word.node.clone());
@@ -57,7 +63,11 @@ impl Vetoes {
             }
         }
         let after = serde_json::to_vec_pretty(self)?;
-        if after == before { Ok(()) } else { durable::write(Path::new(PATH), &after, Mode::PUBLIC, None) }
+        if after == before {
+            Ok(())
+        } else {
+            durable::write(Path::new(PATH), &after, Mode::PUBLIC, None)
+        }
     }
 
     /// An API server with this cluster's CA has answered at the endpoint.
@@ -72,7 +82,11 @@ impl Vetoes {
         };
         self.update(
             plan,
-            &[Word { node: "the endpoint".to_owned(), must_answer: false, standing: Ok(standing) }],
+            &[Word {
+                node: "the endpoint".to_owned(),
+                must_answer: false,
+                standing: Ok(standing),
+            }],
             false,
         )
     }
@@ -84,7 +98,12 @@ impl Vetoes {
     /// A report that stands against initialising `subject`.
     pub fn veto(&self, subject: Subject) -> Option<String> {
         let veto = |(node, standing): (&String, &Standing)| {
-            Word { node: node.clone(), must_answer: true, standing: Ok(standing.clone()) }.veto(subject)
+            Word {
+                node: node.clone(),
+                must_answer: true,
+                standing: Ok(standing.clone()),
+            }
+            .veto(subject)
         };
         self.reports.iter().find_map(veto)
     }

@@ -6,7 +6,10 @@ use serde_json::Value;
 /// Runs with this exit code, and returns stdout and stderr.
 #[track_caller]
 fn run(arguments: &str, code: i32) -> (String, String) {
-    let ran = Command::new(env!("CARGO_BIN_EXE_joinwright-agent")).args(arguments.split(' ')).assert().code(code);
+    let ran = Command::new(env!("CARGO_BIN_EXE_joinwright-agent"))
+        .args(arguments.split(' '))
+        .assert()
+        .code(code);
     let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
     (text(&ran.get_output().stdout), text(&ran.get_output().stderr))
 }
@@ -36,12 +39,28 @@ fn an_error_is_json_too() {
 
 #[test]
 fn only_and_skip_take_ids_and_families() {
-    let (stdout, _) = run("check --role worker --only host.memory,peer --skip peer.mtu --only host.cpus -o json", 0);
+    let (stdout, _) = run(
+        "check --role worker --only host.memory,peer --skip peer.mtu --only host.cpus -o json",
+        0,
+    );
     let report: Value = serde_json::from_str(&stdout).unwrap();
-    let ids: Vec<_> = report["findings"].as_array().unwrap().iter().map(|finding| &finding["id"]).collect();
+    let ids: Vec<_> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| &finding["id"])
+        .collect();
     assert_eq!(
         ids,
-        ["host.cpus", "host.memory", "peer.agents", "peer.paths", "peer.unique", "peer.clock", "peer.settings"]
+        [
+            "host.cpus",
+            "host.memory",
+            "peer.agents",
+            "peer.paths",
+            "peer.unique",
+            "peer.clock",
+            "peer.settings"
+        ]
     );
     assert_eq!((&report["schema"], &report["status"]), (&1.into(), &"pass".into()));
 }
@@ -49,19 +68,28 @@ fn only_and_skip_take_ids_and_families() {
 #[test]
 fn text_in_a_pipe_has_no_colour() {
     let (stdout, _) = run("check --only host.cpus -v", 0);
-    assert!(stdout.starts_with("PASS host.cpus\n") && stdout.ends_with(": 1 passed\n"), "{stdout}");
+    assert!(
+        stdout.starts_with("PASS host.cpus\n") && stdout.ends_with(": 1 passed\n"),
+        "{stdout}"
+    );
 }
 
 #[test]
 fn explain_says_why_and_how() {
     let (stdout, _) = run("explain kernel.swap", 0);
-    assert!(stdout.contains("Why:  kubeadm only warns") && stdout.contains("Mend: `apply`"), "{stdout}");
+    assert!(
+        stdout.contains("Why:  kubeadm only warns") && stdout.contains("Mend: `apply`"),
+        "{stdout}"
+    );
 }
 
 #[test]
 fn a_log_is_diagnosed_from_a_file_a_pipe_or_gzip() {
     let (text, _) = run("diagnose tests/log-lines.txt --no-check", 3);
-    assert!(text.starts_with("LIKELY etcd.listens-on-a-name\n") && text.contains("--only etcd.config`"), "{text}");
+    assert!(
+        text.starts_with("LIKELY etcd.listens-on-a-name\n") && text.contains("--only etcd.config`"),
+        "{text}"
+    );
 
     let line = b"I0102 15:04:05.1 1 client.go:360] parsed scheme: \"passthrough\" \xff\n".repeat(3);
     let packed = Command::new("gzip").write_stdin(line.clone()).output().unwrap().stdout;
@@ -81,11 +109,20 @@ fn a_log_is_diagnosed_from_a_file_a_pipe_or_gzip() {
 fn diagnose(log: Vec<u8>) -> assert_cmd::assert::Assert {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, log).unwrap();
-    Command::new(env!("CARGO_BIN_EXE_joinwright-agent")).args(["diagnose", "--no-check"]).arg(file.path()).assert()
+    Command::new(env!("CARGO_BIN_EXE_joinwright-agent"))
+        .args(["diagnose", "--no-check"])
+        .arg(file.path())
+        .assert()
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
-    Command::new("gzip").write_stdin(bytes).assert().success().get_output().stdout.clone()
+    Command::new("gzip")
+        .write_stdin(bytes)
+        .assert()
+        .success()
+        .get_output()
+        .stdout
+        .clone()
 }
 
 #[test]
@@ -106,7 +143,10 @@ fn a_log_that_is_not_text_is_refused() {
     .unwrap();
     for bytes in [xz, bzip2, gzip(&junk), junk, program] {
         let ran = diagnose(bytes).code(2);
-        assert!(String::from_utf8_lossy(&ran.get_output().stderr).contains("it is not text"), "{ran}");
+        assert!(
+            String::from_utf8_lossy(&ran.get_output().stderr).contains("it is not text"),
+            "{ran}"
+        );
     }
 }
 
@@ -119,6 +159,9 @@ fn a_damaged_log_is_still_text() {
     cut_off.truncate(cut_off.len() - 4);
     for bytes in [truncated_under_its_writer, utf_16, cut_off] {
         let ran = diagnose(bytes).code(3);
-        assert!(String::from_utf8_lossy(&ran.get_output().stdout).contains("3 times"), "{ran}");
+        assert!(
+            String::from_utf8_lossy(&ran.get_output().stdout).contains("3 times"),
+            "{ran}"
+        );
     }
 }

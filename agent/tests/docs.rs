@@ -14,14 +14,18 @@ fn is_current(page: &str, generated: &str) {
     if std::env::var_os("JOINWRIGHT_WRITE_DOCS").is_some() {
         std::fs::write(path, new).unwrap();
     } else {
-        assert!(old == new, "{page} is out of date: run this test with JOINWRIGHT_WRITE_DOCS=1");
+        assert!(
+            old == new,
+            "{page} is out of date: run this test with JOINWRIGHT_WRITE_DOCS=1"
+        );
     }
 }
 
 #[test]
 fn the_page_of_checks_is_what_explain_says() {
-    let explained =
-        std::process::Command::new(env!("CARGO_BIN_EXE_joinwright-agent")).args(["explain", "-o", "json"]).output();
+    let explained = std::process::Command::new(env!("CARGO_BIN_EXE_joinwright-agent"))
+        .args(["explain", "-o", "json"])
+        .output();
     let explained: serde_json::Value = serde_json::from_slice(&explained.unwrap().stdout).unwrap();
     let (mut index, mut sections) = ("| Check | Passes when |\n|---|---|\n".to_owned(), String::new());
     for check in explained["checks"].as_array().unwrap() {
@@ -29,13 +33,17 @@ fn the_page_of_checks_is_what_explain_says() {
             ["id", "title", "why", "mend", "runs"].map(|key| check[key].as_str().unwrap());
         writeln!(index, "| [{id}](#{}) | {title} |", id.replace('.', "")).unwrap();
         let paragraphs = format!("{title}. It runs {runs}.\n\n{why}\n\n**To mend:** {mend}");
-        let options =
-            textwrap::Options::new(120).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+        let options = textwrap::Options::new(120)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
         writeln!(sections, "\n## {id}\n\n{}", textwrap::fill(&paragraphs, options)).unwrap();
     }
     is_current("docs/checks.md", &(index + &sections));
-    let ids =
-        explained["checks"].as_array().unwrap().iter().map(|check| format!("{}\n", check["id"].as_str().unwrap()));
+    let ids = explained["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|check| format!("{}\n", check["id"].as_str().unwrap()));
     is_current("model/src/check-ids.txt", &ids.collect::<String>());
 }
 
@@ -44,7 +52,12 @@ fn the_page_of_ports_is_the_port_table() {
     let mut table = "| Port | For | On | From | When |\n|---|---|---|---|---|\n".to_owned();
     for port in ports::TABLE {
         let (on, from, when) = (port.on.describe(), port.from.describe(), port.when.describe());
-        writeln!(table, "| {} | {} | {on} | {from} | {when} |", port.traffic, port.purpose).unwrap();
+        writeln!(
+            table,
+            "| {} | {} | {on} | {from} | {when} |",
+            port.traffic, port.purpose
+        )
+        .unwrap();
     }
     is_current("docs/ports.md", &table);
 }

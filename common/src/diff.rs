@@ -23,7 +23,9 @@ fn with_context(lines: usize, label: &str, kind: Kind, old: Option<&[u8]>, new: 
     let shown = |side: Option<&[u8]>| showable(side.unwrap_or_default()).filter(|_| !kind.is_credential());
     match (shown(old), shown(new)) {
         (Some(old), Some(new)) if old != new => {
-            let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(&old, &new);
+            let diff = TextDiff::configure()
+                .timeout(Duration::from_secs(2))
+                .diff_lines(&old, &new);
             header + &diff.unified_diff().context_radius(lines).to_string()
         }
         (Some(_), Some(_)) => header + "(only hidden values differ)\n",
@@ -60,7 +62,10 @@ pub fn showable(content: &[u8]) -> Option<String> {
             lines.find(|next| flips_quote(next));
         } else if value.trim().is_empty() || value.trim_start().starts_with(['|', '>']) {
             let is_item = |next: &str| indent(next) == indent(line) && next.trim_start().starts_with("- ");
-            while lines.next_if(|next| indent(next) > indent(line) || is_item(next)).is_some() {}
+            while lines
+                .next_if(|next| indent(next) > indent(line) || is_item(next))
+                .is_some()
+            {}
         }
     }
     Some(shown)
@@ -80,7 +85,9 @@ pub fn sounds_secret(name: &str) -> bool {
 
 /// Anywhere in the line, as among the options of a mount.
 fn assigns_a_secret(line: &str) -> bool {
-    let names = line.split_inclusive([':', '=']).filter_map(|part| part.strip_suffix([':', '=']));
+    let names = line
+        .split_inclusive([':', '='])
+        .filter_map(|part| part.strip_suffix([':', '=']));
     let is_outside_name = |c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c);
     let mut names = names.filter_map(|part| part.trim_end_matches(is_outside_name).rsplit(is_outside_name).next());
     names.any(sounds_secret)
@@ -104,11 +111,13 @@ fn has_password(line: &str) -> bool {
 pub fn is_bootstrap_token(word: &str) -> bool {
     let fits =
         |part: &str, length| part.len() == length && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9'));
-    word.split_once('.').is_some_and(|(id, secret)| fits(id, 6) && fits(secret, 16))
+    word.split_once('.')
+        .is_some_and(|(id, secret)| fits(id, 6) && fits(secret, 16))
 }
 
 pub fn has_bootstrap_token(line: &str) -> bool {
-    line.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').any(is_bootstrap_token)
+    line.split(|c: char| !c.is_ascii_alphanumeric() && c != '.')
+        .any(is_bootstrap_token)
 }
 
 #[cfg(test)]
@@ -135,12 +144,26 @@ mod tests {
             "password: |\n  hunter2\n",
             "Environment=HTTPS_PROXY=http://me:hunter2@proxy:3128\n",
         ] {
-            let diff = unified("f", Kind::Config, None, Some(format!("before\n{text}after\n").as_bytes()));
-            assert!(!diff.contains("hunter2") && diff.contains("+before\n") && diff.contains("+after\n"), "{diff}");
+            let diff = unified(
+                "f",
+                Kind::Config,
+                None,
+                Some(format!("before\n{text}after\n").as_bytes()),
+            );
+            assert!(
+                !diff.contains("hunter2") && diff.contains("+before\n") && diff.contains("+after\n"),
+                "{diff}"
+            );
         }
         assert!(!unified("f", Kind::Key, Some(b"hunter2"), None).contains("hunter2"));
         assert!(
-            !unified("f", Kind::Config, Some(b"-----BEGIN EC PRIVATE KEY-----\nhunter2"), None).contains("hunter2")
+            !unified(
+                "f",
+                Kind::Config,
+                Some(b"-----BEGIN EC PRIVATE KEY-----\nhunter2"),
+                None
+            )
+            .contains("hunter2")
         );
     }
 

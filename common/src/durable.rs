@@ -48,7 +48,13 @@ pub fn fail_point() {
 
 fn stage(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32, u32)>) -> io::Result<File> {
     let staged = staging_path(path);
-    let create = || OpenOptions::new().write(true).create_new(true).mode(Mode::PRIVATE.0).open(&staged);
+    let create = || {
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(Mode::PRIVATE.0)
+            .open(&staged)
+    };
     let mut file = create().or_else(|_| if_present(fs::remove_file(&staged)).and_then(|_| create()))?;
     file.write_all(content)?;
     if let Some((user, group)) = owner {
@@ -84,12 +90,17 @@ pub fn write(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32, u32)>)
 /// Gone from the disk when this returns, if it was there at all.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = fs::remove_file(path).and_then(|()| sync_folder_of(path));
-    if_present(removed).map(drop).with_context(|| format!("cannot delete {}", path.display()))
+    if_present(removed)
+        .map(drop)
+        .with_context(|| format!("cannot delete {}", path.display()))
 }
 
 /// Makes one folder with exactly `mode`, whatever the umask.
 pub fn make_folder(folder: &Path, mode: Mode) -> Result<()> {
-    let made = DirBuilder::new().mode(mode.0).create(folder).and_then(|()| set_mode(folder, mode));
+    let made = DirBuilder::new()
+        .mode(mode.0)
+        .create(folder)
+        .and_then(|()| set_mode(folder, mode));
     made.with_context(|| format!("cannot make the folder {}", folder.display()))
 }
 
@@ -108,7 +119,9 @@ pub fn set_mode(path: &Path, mode: Mode) -> io::Result<()> {
 
 /// `folder` and those above it that do not exist, outermost first.
 pub fn missing_folders(folder: &Path) -> Vec<&Path> {
-    let missing = folder.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.is_dir());
+    let missing = folder
+        .ancestors()
+        .take_while(|folder| !folder.as_os_str().is_empty() && !folder.is_dir());
     missing.collect::<Vec<_>>().into_iter().rev().collect()
 }
 
@@ -147,7 +160,11 @@ fn make_if_missing(folder: &Path) -> Result<Option<PathBuf>> {
 
 fn has_file(path: &Path) -> Result<bool> {
     let old = if_present(path.symlink_metadata()).with_context(|| cannot_write(path))?;
-    ensure!(!old.as_ref().is_some_and(fs::Metadata::is_dir), "{}: a folder is in its place", cannot_write(path));
+    ensure!(
+        !old.as_ref().is_some_and(fs::Metadata::is_dir),
+        "{}: a folder is in its place",
+        cannot_write(path)
+    );
     Ok(old.is_some())
 }
 
@@ -161,12 +178,18 @@ impl Batch {
     pub fn write_all(&mut self, files: &[(&Path, &[u8], Mode)]) -> Result<()> {
         let threads = parallel::threads();
         self.make_folders_of(files.iter().map(|(path, ..)| *path), threads)?;
-        let replace =
-            |&(path, ..): &(&Path, _, _)| Ok(Step::Replace { path: path.to_owned(), existed: has_file(path)? });
+        let replace = |&(path, ..): &(&Path, _, _)| {
+            Ok(Step::Replace {
+                path: path.to_owned(),
+                existed: has_file(path)?,
+            })
+        };
         self.steps.extend(parallel::map(files, threads, replace)?);
         parallel::map(files, threads, |&(path, content, mode)| {
             fail_point();
-            stage(path, content, mode, None).map(drop).with_context(|| cannot_write(path))
+            stage(path, content, mode, None)
+                .map(drop)
+                .with_context(|| cannot_write(path))
         })
         .map(drop)
     }
@@ -174,8 +197,11 @@ impl Batch {
     /// Level by level, so that each one's parent is there.
     fn make_folders_of<'a>(&mut self, files: impl Iterator<Item = &'a Path>, threads: usize) -> Result<()> {
         let folders: BTreeSet<_> = files.map(folder_of).collect();
-        let missing: BTreeSet<_> =
-            folders.into_iter().flat_map(missing_folders).map(|folder| (folder.components().count(), folder)).collect();
+        let missing: BTreeSet<_> = folders
+            .into_iter()
+            .flat_map(missing_folders)
+            .map(|folder| (folder.components().count(), folder))
+            .collect();
         for level in Vec::from_iter(missing).chunk_by(|one, next| one.0 == next.0) {
             let outcomes = parallel::map(level, threads, |&(_, folder)| Ok(make_if_missing(folder)))?;
             self.made_folders.extend(outcomes.iter().flatten().flatten().cloned());
@@ -246,7 +272,11 @@ impl Batch {
 
 impl Step {
     fn replaced(&self) -> Option<&Path> {
-        if let Self::Replace { path, .. } = self { Some(path) } else { None }
+        if let Self::Replace { path, .. } = self {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     fn run(&self) -> Result<()> {
@@ -289,9 +319,15 @@ fn sync_all(paths: BTreeSet<PathBuf>) -> Result<()> {
             }
             Ok(())
         };
-        return paths.iter().try_for_each(|path| sync(path).with_context(|| cannot(path)));
+        return paths
+            .iter()
+            .try_for_each(|path| sync(path).with_context(|| cannot(path)));
     }
-    let sync = |path: &PathBuf| File::open(path).and_then(|file| file.sync_all()).with_context(|| cannot(path));
+    let sync = |path: &PathBuf| {
+        File::open(path)
+            .and_then(|file| file.sync_all())
+            .with_context(|| cannot(path))
+    };
     parallel::map(&Vec::from_iter(paths), SYNCS_AT_ONCE, sync).map(drop)
 }
 
@@ -329,7 +365,10 @@ mod tests {
         batch_in(folder.path()).commit().unwrap();
         assert_eq!(list(folder.path()).unwrap(), ["changed", "last", "sub"]);
         assert_eq!(fs::read(folder.path().join("changed")).unwrap(), b"new");
-        assert_eq!(folder.path().join("changed").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            folder.path().join("changed").metadata().unwrap().permissions().mode() & 0o777,
+            0o600
+        );
     }
 
     #[test]
@@ -348,7 +387,9 @@ mod tests {
         std::os::unix::fs::symlink(".", folder.path().join("link")).unwrap();
         for (first, second) in [("new/a", "link/new/b"), ("link/other/a", "link/other/../other/b")] {
             let (paths, mut batch) = ([first, second].map(|path| folder.path().join(path)), Batch::default());
-            batch.write_all(&paths.each_ref().map(|path| (path.as_path(), &b""[..], Mode::PUBLIC))).unwrap();
+            batch
+                .write_all(&paths.each_ref().map(|path| (path.as_path(), &b""[..], Mode::PUBLIC)))
+                .unwrap();
             batch.commit().unwrap();
             assert_eq!(list(folder_of(&paths[0])).unwrap(), ["a", "b"]);
         }

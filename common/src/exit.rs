@@ -28,7 +28,11 @@ impl Exit {
                             3 undetermined and worth a retry, 4 --diff or --dry-run found changes";
 
     pub fn error(self, message: impl Display) -> anyhow::Error {
-        Stop { exit: self, message: format!("{message:#}") }.into()
+        Stop {
+            exit: self,
+            message: format!("{message:#}"),
+        }
+        .into()
     }
 
     pub fn of_report(report: &Report, strict: bool) -> Self {

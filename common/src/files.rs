@@ -18,7 +18,10 @@ pub const LARGEST_FILE: u64 = 16 << 20;
 /// Reads a whole file. A pipe with no writer reads as empty, and an endless device is refused.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", LARGEST_FILE >> 20));
-    let file = OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path)?;
     let metadata = file.metadata()?;
     if metadata.len() > LARGEST_FILE {
         return Err(too_large());
@@ -28,7 +31,11 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE { Err(too_large()) } else { Ok(bytes) }
+    if bytes.len() as u64 > LARGEST_FILE {
+        Err(too_large())
+    } else {
+        Ok(bytes)
+    }
 }
 
 /// Turns "there is no such file" into `None`, and keeps every other error.
@@ -57,7 +64,9 @@ pub fn list(folder: &Path) -> Result<Vec<std::ffi::OsString>> {
 
 /// The folder that holds `path`; `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Keeps other runs out until it is dropped, or the process dies.

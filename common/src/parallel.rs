@@ -38,10 +38,20 @@ mod tests {
 
     #[test]
     fn it_gives_what_one_thread_would() {
-        let below_9 = |number: &usize| if *number < 9 { Ok(number * 2) } else { anyhow::bail!("{number}") };
+        let below_9 = |number: &usize| {
+            if *number < 9 {
+                Ok(number * 2)
+            } else {
+                anyhow::bail!("{number}")
+            }
+        };
         for (length, threads) in (0..20).flat_map(|length| (1..5).map(move |threads| (length, threads))) {
             let items = Vec::from_iter(0..length);
-            let expected = items.iter().map(below_9).collect::<Result<Vec<_>>>().map_err(|it| it.to_string());
+            let expected = items
+                .iter()
+                .map(below_9)
+                .collect::<Result<Vec<_>>>()
+                .map_err(|it| it.to_string());
             assert_eq!(map(&items, threads, below_9).map_err(|it| it.to_string()), expected);
         }
     }

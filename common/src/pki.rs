@@ -74,13 +74,19 @@ impl Authority {
         let mut parameters = parameters(common_name, validity)?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
-        Ok(Pair { public: parameters.self_signed(&key)?.pem().into(), private: key.serialize_pem().into() })
+        Ok(Pair {
+            public: parameters.self_signed(&key)?.pem().into(),
+            private: key.serialize_pem().into(),
+        })
     }
 
     pub fn new(files: Pair, key: KeyPair) -> Result<Self> {
         let certificate = Certificate::from_pem(&files.public)?;
         ensure!(certificate.may_sign_certificates, "it is not a CA's certificate");
-        ensure!(certificate.public_key == key.subject_public_key_info(), "it does not belong to the key beside it");
+        ensure!(
+            certificate.public_key == key.subject_public_key_info(),
+            "it does not belong to the key beside it"
+        );
         // This file goes to every node.
         ensure!(
             pem_block(&files.public, "PRIVATE KEY").is_err(),
@@ -92,16 +98,28 @@ impl Authority {
             "a part of its subject, such as OU or DC, repeats, which is not supported"
         );
         let issuer = Issuer::from_ca_cert_der(&certificate.der.as_slice().into(), key)?;
-        Ok(Self { files, certificate, issuer })
+        Ok(Self {
+            files,
+            certificate,
+            issuer,
+        })
     }
 
     pub fn issue(&self, subject: &Subject, key: &KeyPair, validity: Duration) -> Result<Pair> {
-        Ok(Pair { public: self.certify(subject, key, validity)?.into(), private: key.serialize_pem().into() })
+        Ok(Pair {
+            public: self.certify(subject, key, validity)?.into(),
+            private: key.serialize_pem().into(),
+        })
     }
 
     /// In PEM. The certificate ends with the CA at the latest.
     pub fn certify(&self, subject: &Subject, key: &impl PublicKeyData, validity: Duration) -> Result<String> {
-        let Certificate { common_name, not_before, not_after, .. } = &self.certificate;
+        let Certificate {
+            common_name,
+            not_before,
+            not_after,
+            ..
+        } = &self.certificate;
         ensure!(
             self.certificate.is_valid_at(OffsetDateTime::now_utc()),
             "the CA {common_name} is valid only from {} to {}, so it cannot sign now",
@@ -111,7 +129,9 @@ impl Authority {
         let mut parameters = parameters(&subject.common_name, validity)?;
         parameters.not_after = parameters.not_after.min(*not_after);
         if let Some(organization) = subject.organization {
-            parameters.distinguished_name.push(DnType::OrganizationName, organization);
+            parameters
+                .distinguished_name
+                .push(DnType::OrganizationName, organization);
         }
         for name in &subject.alt_names {
             parameters.subject_alt_names.push(match name {
@@ -124,7 +144,9 @@ impl Authority {
         parameters.use_authority_key_identifier_extension = self.certificate.has_key_identifier;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        parameters.extended_key_usages.extend(subject.serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        parameters
+            .extended_key_usages
+            .extend(subject.serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
         Ok(parameters.signed_by(key, &self.issuer)?.pem())
     }
 }

@@ -70,7 +70,8 @@ impl serde::Serialize for Lifetime {
 /// In RFC 3339's form, to the second.
 pub fn date(time: OffsetDateTime) -> String {
     let time = time.replace_nanosecond(0).unwrap_or(time);
-    time.format(&time::format_description::well_known::Rfc3339).unwrap_or_else(|_| time.to_string())
+    time.format(&time::format_description::well_known::Rfc3339)
+        .unwrap_or_else(|_| time.to_string())
 }
 
 /// `sha256:` and the hash of a DER SubjectPublicKeyInfo: the form in which kubeadm pins a CA.
@@ -81,11 +82,16 @@ pub fn fingerprint(public_key: &[u8]) -> String {
 /// The first PEM block whose label ends in `label`. Errors never quote the input, which may be a key.
 pub fn pem_block(text: &[u8], label: &str) -> Result<pem::Pem> {
     let blocks = pem::parse_many(text).map_err(|_| anyhow!("its PEM encoding is damaged"))?;
-    blocks.into_iter().find(|block| block.tag().ends_with(label)).with_context(|| format!("it holds no PEM {label}"))
+    blocks
+        .into_iter()
+        .find(|block| block.tag().ends_with(label))
+        .with_context(|| format!("it holds no PEM {label}"))
 }
 
 fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
-    Ok(parse_x509_certificate(der).map_err(|error| anyhow!("it is not an X.509 certificate: {error}"))?.1)
+    Ok(parse_x509_certificate(der)
+        .map_err(|error| anyhow!("it is not an X.509 certificate: {error}"))?
+        .1)
 }
 
 fn alt_name(name: &GeneralName<'_>) -> Option<AltName> {
@@ -94,7 +100,9 @@ fn alt_name(name: &GeneralName<'_>) -> Option<AltName> {
         GeneralName::URI(uri) => Some(AltName::Uri(uri.to_owned())),
         GeneralName::IPAddress(bytes) => {
             let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(AltName::Address)
+            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+                .ok()
+                .map(AltName::Address)
         }
         _ => None,
     }
@@ -109,15 +117,23 @@ impl Certificate {
     /// Every certificate in a PEM file; at least one.
     pub fn all_from_pem(text: &[u8]) -> Result<Vec<Self>> {
         pem_block(text, "CERTIFICATE")?;
-        let blocks = pem::parse_many(text)?.into_iter().filter(|block| block.tag().ends_with("CERTIFICATE"));
+        let blocks = pem::parse_many(text)?
+            .into_iter()
+            .filter(|block| block.tag().ends_with("CERTIFICATE"));
         blocks.map(|block| Self::from_der(block.into_contents())).collect()
     }
 
     pub fn from_der(der: Vec<u8>) -> Result<Self> {
         let parsed = parse(&der)?;
         let usages = parsed.extended_key_usage()?.map(|usages| usages.value);
-        let alt_names = parsed.subject_alternative_name()?.map(|names| names.value.general_names.as_slice());
-        let common_name = parsed.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
+        let alt_names = parsed
+            .subject_alternative_name()?
+            .map(|names| names.value.general_names.as_slice());
+        let common_name = parsed
+            .subject()
+            .iter_common_name()
+            .next()
+            .and_then(|name| name.as_str().ok());
         Ok(Self {
             common_name: common_name.unwrap_or_default().to_owned(),
             alt_names: alt_names.unwrap_or_default().iter().filter_map(alt_name).collect(),
@@ -155,7 +171,9 @@ impl Certificate {
 
     /// Go's TLS wants the issuer's name byte for byte, as well as its signature.
     pub fn is_issued_by(&self, authority: &Self) -> bool {
-        let (Ok(leaf), Ok(authority)) = (parse(&self.der), parse(&authority.der)) else { return false };
+        let (Ok(leaf), Ok(authority)) = (parse(&self.der), parse(&authority.der)) else {
+            return false;
+        };
         leaf.issuer().as_raw() == authority.subject().as_raw()
             && leaf.verify_signature(Some(authority.public_key())).is_ok()
     }

@@ -80,7 +80,8 @@ impl FromStr for Mode {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let bits = u32::from_str_radix(text, 8).ok().filter(|bits| *bits <= 0o777);
-        bits.map(Self).ok_or_else(|| Invalid::new("this is not a file mode", "Use 0000 to 0777."))
+        bits.map(Self)
+            .ok_or_else(|| Invalid::new("this is not a file mode", "Use 0000 to 0777."))
     }
 }
 
@@ -103,7 +104,10 @@ impl Manifest {
         let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
         if format != FORMAT {
             let problem = format!("it has format {format}, and this program reads format {FORMAT}");
-            return Err(Invalid::new(problem, "Use the release of joinwright that rendered it, or a later one."));
+            return Err(Invalid::new(
+                problem,
+                "Use the release of joinwright that rendered it, or a later one.",
+            ));
         }
         let manifest: Self = serde_json::from_slice(json).map_err(damaged)?;
         let mut seen = BTreeSet::new();

@@ -51,7 +51,11 @@ pub struct Cni {
 
 impl From<CniName> for Cni {
     fn from(name: CniName) -> Self {
-        Self { name, encapsulation: name.encapsulations()[0], mtu: None }
+        Self {
+            name,
+            encapsulation: name.encapsulations()[0],
+            mtu: None,
+        }
     }
 }
 

@@ -11,7 +11,10 @@ pub const END: &str = "# END joinwright";
 pub fn find_block(text: &[u8]) -> Result<Option<Range<usize>>, Invalid> {
     let (mut open, mut found, mut offset) = (None, None, 0);
     let damaged = |line: usize, what: &str| {
-        Invalid::new(format!("line {line}: {what}"), format!("Leave one `{BEGIN}` and one `{END}`, or neither."))
+        Invalid::new(
+            format!("line {line}: {what}"),
+            format!("Leave one `{BEGIN}` and one `{END}`, or neither."),
+        )
     };
     for (line, number) in text.split_inclusive(|byte| *byte == b'\n').zip(1..) {
         let end = offset + line.len();
@@ -21,7 +24,9 @@ pub fn find_block(text: &[u8]) -> Result<Option<Range<usize>>, Invalid> {
             }
             open = Some((offset, number));
         } else if line.trim_ascii() == END.as_bytes() {
-            let (start, _) = open.take().ok_or_else(|| damaged(number, "a block ends that never began"))?;
+            let (start, _) = open
+                .take()
+                .ok_or_else(|| damaged(number, "a block ends that never began"))?;
             found = Some(start..end);
         }
         offset = end;
@@ -50,7 +55,10 @@ mod tests {
         let new = with_block(old, BLOCK).unwrap();
         assert_eq!(new, [b"1.1.1.1 caf\xe9\r\n", BLOCK, b"2.2.2.2 last"].concat());
         assert_eq!(with_block(&new, BLOCK).unwrap(), new);
-        assert_eq!(with_block(b"no newline", BLOCK).unwrap(), [b"no newline\n", BLOCK].concat());
+        assert_eq!(
+            with_block(b"no newline", BLOCK).unwrap(),
+            [b"no newline\n", BLOCK].concat()
+        );
     }
 
     #[test]

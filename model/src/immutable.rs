@@ -98,11 +98,23 @@ const DROP_ETCD_ROLE: &str = "Undo the edit, or on the node first run `joinwrigh
 const UPGRADE_ETCD: &str = "Upgrade one minor version at a time. To go back, follow etcd's own procedure first.";
 
 const fn locked(key: &'static str, why: &'static str) -> Setting {
-    Setting { key, scope: Scope::Locked, refused: Refused::AnyChange, why, how: NEW_CLUSTER }
+    Setting {
+        key,
+        scope: Scope::Locked,
+        refused: Refused::AnyChange,
+        why,
+        how: NEW_CLUSTER,
+    }
 }
 
 const fn fixed(key: &'static str, scope: Scope, why: &'static str, how: &'static str) -> Setting {
-    Setting { key, scope, refused: Refused::AnyChange, why, how }
+    Setting {
+        key,
+        scope,
+        refused: Refused::AnyChange,
+        why,
+        how,
+    }
 }
 
 pub const SETTINGS: &[Setting] = &[
@@ -110,10 +122,16 @@ pub const SETTINGS: &[Setting] = &[
     locked("CA", "every certificate in the cluster comes from it"),
     locked("kubernetes.adopted", "it decides whether any node runs `kubeadm init`"),
     locked("kubernetes.founder", "a second node would run `kubeadm init`"),
-    locked("kubernetes.endpoint", "every kubeconfig and the API servers' certificates carry it"),
+    locked(
+        "kubernetes.endpoint",
+        "every kubeconfig and the API servers' certificates carry it",
+    ),
     locked("network.podSubnet", "each Node keeps the part of it that it was given"),
     locked("network.serviceSubnet", "each Service keeps its address"),
-    locked("etcd.mode", "the API servers would look for the cluster's data in another etcd"),
+    locked(
+        "etcd.mode",
+        "the API servers would look for the cluster's data in another etcd",
+    ),
     locked("etcd.token", "etcd's cluster id comes from it"),
     fixed(
         "network.cni",
@@ -128,7 +146,12 @@ pub const SETTINGS: &[Setting] = &[
         "running pods, the API servers' certificates and service-account tokens carry it",
         NEW_CLUSTER,
     ),
-    fixed(ETCD_PREFIX, Scope::Cluster, "the API servers would find an empty cluster", NEW_CLUSTER),
+    fixed(
+        ETCD_PREFIX,
+        Scope::Cluster,
+        "the API servers would find an empty cluster",
+        NEW_CLUSTER,
+    ),
     Setting {
         key: ENCRYPTION,
         scope: Scope::Node,
@@ -150,14 +173,54 @@ pub const SETTINGS: &[Setting] = &[
         why: "what runs on the node, its keys and its vote in etcd would no longer match its roles",
         how: REJOIN,
     },
-    fixed(ADDRESS, Scope::Node, "its Node, its certificates and its etcd member have the old address", REJOIN),
-    fixed(CGROUP_DRIVER, Scope::Kubelet, "the kubelet would lose track of the running pods", REJOIN),
-    fixed(CLUSTER_DOMAIN, Scope::Kubelet, "new pods would look up Services in another domain", REJOIN),
-    fixed(CPU_MANAGER_POLICY, Scope::Kubelet, "the kubelet does not start on the old policy's state file", REJOIN),
-    fixed(MEMORY_MANAGER_POLICY, Scope::Kubelet, "the kubelet does not start on the old policy's state file", REJOIN),
-    fixed(STATIC_POD_PATH, Scope::Kubelet, "the kubelet would stop the control plane's static pods", REJOIN),
-    fixed(ETCD_NAME, Scope::EtcdMember, "the other members know it by the old name", REJOIN),
-    fixed(ETCD_DATA_DIR, Scope::EtcdMember, "etcd would start without its data", MOVE_DATA),
+    fixed(
+        ADDRESS,
+        Scope::Node,
+        "its Node, its certificates and its etcd member have the old address",
+        REJOIN,
+    ),
+    fixed(
+        CGROUP_DRIVER,
+        Scope::Kubelet,
+        "the kubelet would lose track of the running pods",
+        REJOIN,
+    ),
+    fixed(
+        CLUSTER_DOMAIN,
+        Scope::Kubelet,
+        "new pods would look up Services in another domain",
+        REJOIN,
+    ),
+    fixed(
+        CPU_MANAGER_POLICY,
+        Scope::Kubelet,
+        "the kubelet does not start on the old policy's state file",
+        REJOIN,
+    ),
+    fixed(
+        MEMORY_MANAGER_POLICY,
+        Scope::Kubelet,
+        "the kubelet does not start on the old policy's state file",
+        REJOIN,
+    ),
+    fixed(
+        STATIC_POD_PATH,
+        Scope::Kubelet,
+        "the kubelet would stop the control plane's static pods",
+        REJOIN,
+    ),
+    fixed(
+        ETCD_NAME,
+        Scope::EtcdMember,
+        "the other members know it by the old name",
+        REJOIN,
+    ),
+    fixed(
+        ETCD_DATA_DIR,
+        Scope::EtcdMember,
+        "etcd would start without its data",
+        MOVE_DATA,
+    ),
     fixed(
         ETCD_WAL_DIR,
         Scope::EtcdMember,
@@ -165,8 +228,18 @@ pub const SETTINGS: &[Setting] = &[
         "Undo the edit, or move the log first, on one member at a time: stop etcd, move the folder, run \
          `joinwright-agent apply --force`, and start etcd.",
     ),
-    fixed(STACKED_DATA_DIR, Scope::EtcdMember, "etcd would start without its data", REJOIN),
-    fixed(STACKED_WAL_DIR, Scope::EtcdMember, "etcd would start without its write-ahead log", REJOIN),
+    fixed(
+        STACKED_DATA_DIR,
+        Scope::EtcdMember,
+        "etcd would start without its data",
+        REJOIN,
+    ),
+    fixed(
+        STACKED_WAL_DIR,
+        Scope::EtcdMember,
+        "etcd would start without its write-ahead log",
+        REJOIN,
+    ),
     Setting {
         key: ETCD_VERSION,
         scope: Scope::EtcdMember,
@@ -214,7 +287,9 @@ fn release(text: &str) -> Option<(u32, Option<u32>)> {
 }
 
 fn is_downgrade_or_skips_a_minor(old: &str, new: &str) -> bool {
-    let Some(((old_minor, old_patch), (new_minor, new_patch))) = release(old).zip(release(new)) else { return false };
+    let Some(((old_minor, old_patch), (new_minor, new_patch))) = release(old).zip(release(new)) else {
+        return false;
+    };
     if old_minor == new_minor {
         return old_patch.zip(new_patch).is_some_and(|(old, new)| new < old);
     }
@@ -261,7 +336,11 @@ impl Conflict {
 
 impl fmt::Display for Conflict {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { setting: Setting { key, why, .. }, old, new } = self;
+        let Self {
+            setting: Setting { key, why, .. },
+            old,
+            new,
+        } = self;
         let [old, new] = [old, new].map(|value| value.trim_end_matches(" with none"));
         write!(formatter, "{key} cannot change from {old} to {new}: {why}")
     }
@@ -271,7 +350,11 @@ impl fmt::Display for Conflict {
 pub fn conflicts(old: &Values, new: &Values) -> Vec<Conflict> {
     let conflict = |setting: &'static Setting| {
         let (old, new) = old.get(setting.key).zip(new.get(setting.key))?;
-        setting.refuses(old, new).then(|| Conflict { setting, old: old.clone(), new: new.clone() })
+        setting.refuses(old, new).then(|| Conflict {
+            setting,
+            old: old.clone(),
+            new: new.clone(),
+        })
     };
     SETTINGS.iter().filter_map(conflict).collect()
 }
@@ -279,7 +362,11 @@ pub fn conflicts(old: &Values, new: &Values) -> Vec<Conflict> {
 impl Plan {
     /// The key under which the cluster file sets this node's etcd data directory.
     pub fn data_dir_key(&self) -> &'static str {
-        if self.etcd.mode == crate::names::EtcdMode::Stacked { STACKED_DATA_DIR } else { ETCD_DATA_DIR }
+        if self.etcd.mode == crate::names::EtcdMode::Stacked {
+            STACKED_DATA_DIR
+        } else {
+            ETCD_DATA_DIR
+        }
     }
 
     /// This node's values of the table's settings.
@@ -342,7 +429,11 @@ mod tests {
             (ETCD_DATA_DIR, "/a", "/b", true),
         ] {
             let values = |value: &str| Values::from([(key.to_owned(), value.to_owned())]);
-            assert_eq!(!conflicts(&values(old), &values(new)).is_empty(), is_refused, "{key}: {old} to {new}");
+            assert_eq!(
+                !conflicts(&values(old), &values(new)).is_empty(),
+                is_refused,
+                "{key}: {old} to {new}"
+            );
             assert_eq!(conflicts(&Values::new(), &values(new)), [], "{key}");
         }
     }

@@ -41,5 +41,12 @@ pub fn modules(cni: Cni) -> Vec<&'static str> {
         Encapsulation::Wireguard => Some("wireguard"),
         Encapsulation::None => None,
     };
-    [Some("overlay"), needs_bridge_netfilter(cni).then_some("br_netfilter"), tunnel].into_iter().flatten().collect()
+    [
+        Some("overlay"),
+        needs_bridge_netfilter(cni).then_some("br_netfilter"),
+        tunnel,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

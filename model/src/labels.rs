@@ -9,11 +9,20 @@ use crate::names::DnsName;
 
 fn check_label_text(text: &str, what: &str) -> Result<(), Invalid> {
     let advice = "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at both ends.";
-    if let Some(bad) = text.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_' | '.')) {
-        return Err(Invalid::new(format!("Kubernetes does not allow {bad:?} in {what}"), advice));
+    if let Some(bad) = text
+        .chars()
+        .find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_' | '.'))
+    {
+        return Err(Invalid::new(
+            format!("Kubernetes does not allow {bad:?} in {what}"),
+            advice,
+        ));
     }
     if text.len() > 63 || text.trim_matches(['-', '_', '.']) != text {
-        return Err(Invalid::new(format!("Kubernetes does not allow this as {what}"), advice));
+        return Err(Invalid::new(
+            format!("Kubernetes does not allow this as {what}"),
+            advice,
+        ));
     }
     Ok(())
 }
@@ -29,11 +38,19 @@ impl FromStr for LabelKey {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let name = match text.split_once('/') {
             Some((prefix, name)) if prefix.parse::<DnsName>()?.as_str() == prefix => name,
-            Some(_) => return Err(Invalid::new("a key's prefix cannot hold capitals", "Write it in lower case.")),
+            Some(_) => {
+                return Err(Invalid::new(
+                    "a key's prefix cannot hold capitals",
+                    "Write it in lower case.",
+                ));
+            }
             None => text,
         };
         if name.is_empty() {
-            return Err(Invalid::new("the key has no name", "Write `name` or `example.com/name`."));
+            return Err(Invalid::new(
+                "the key has no name",
+                "Write `name` or `example.com/name`.",
+            ));
         }
         check_label_text(name, "a key").map(|()| Self(text.to_owned()))
     }
@@ -54,9 +71,14 @@ impl LabelKey {
             "topology.kubernetes.io/region",
             "topology.kubernetes.io/zone",
         ];
-        let Some((prefix, _)) = self.0.split_once('/') else { return true };
-        let under =
-            |domain: &str| prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+        let Some((prefix, _)) = self.0.split_once('/') else {
+            return true;
+        };
+        let under = |domain: &str| {
+            prefix
+                .strip_suffix(domain)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
         !(under("kubernetes.io") || under("k8s.io"))
             || under("kubelet.kubernetes.io")
             || under("node.kubernetes.io")
@@ -113,7 +135,11 @@ impl FromStr for Taint {
             .rsplit_once(':')
             .ok_or_else(|| Invalid::new("the taint has no effect", "Write it as `key=value:NoSchedule`."))?;
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Ok(Self { key: key.parse()?, value: value.parse()?, effect: effect.parse()? })
+        Ok(Self {
+            key: key.parse()?,
+            value: value.parse()?,
+            effect: effect.parse()?,
+        })
     }
 }
 
@@ -138,9 +164,18 @@ mod tests {
 
     #[test]
     fn reads_taints_as_kubectl_does() {
-        assert_eq!("node-role.kubernetes.io/control-plane:NoSchedule".parse(), Ok(Taint::control_plane()));
+        assert_eq!(
+            "node-role.kubernetes.io/control-plane:NoSchedule".parse(),
+            Ok(Taint::control_plane())
+        );
         assert_eq!("gpu=007:NoExecute".parse::<Taint>().unwrap().value.as_str(), "007");
-        for bad in ["gpu", "gpu=a b:NoSchedule", "=x:NoSchedule", "gpu:Never", "A.b/c:NoSchedule"] {
+        for bad in [
+            "gpu",
+            "gpu=a b:NoSchedule",
+            "=x:NoSchedule",
+            "gpu:Never",
+            "A.b/c:NoSchedule",
+        ] {
             assert!(bad.parse::<Taint>().is_err(), "{bad}");
         }
     }

@@ -23,14 +23,26 @@ impl FromStr for DnsName {
         if text.is_empty() {
             return Err(Invalid::new("the name is empty", advice));
         }
-        if let Some(bad) = text.chars().find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '.')) {
+        if let Some(bad) = text
+            .chars()
+            .find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '.'))
+        {
             return Err(Invalid::new(format!("a DNS name cannot hold {bad:?}"), advice));
         }
-        if text.split('.').any(|part| part.is_empty() || part.starts_with('-') || part.ends_with('-')) {
-            return Err(Invalid::new("a part of the name is empty, or starts or ends with a hyphen", advice));
+        if text
+            .split('.')
+            .any(|part| part.is_empty() || part.starts_with('-') || part.ends_with('-'))
+        {
+            return Err(Invalid::new(
+                "a part of the name is empty, or starts or ends with a hyphen",
+                advice,
+            ));
         }
         if text.len() > 253 || text.split('.').any(|part| part.len() > 63) {
-            return Err(Invalid::new("the name is too long", "Keep it to 253 characters, and each part to 63."));
+            return Err(Invalid::new(
+                "the name is too long",
+                "Keep it to 253 characters, and each part to 63.",
+            ));
         }
         Ok(Self(text.to_ascii_lowercase()))
     }
@@ -52,14 +64,23 @@ impl FromStr for NodeName {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         // The name becomes the value of the label kubernetes.io/hostname, which stops at 63.
         if text.len() > 63 {
-            return Err(Invalid::new("a node name cannot be longer than 63 characters", "Shorten it."));
+            return Err(Invalid::new(
+                "a node name cannot be longer than 63 characters",
+                "Shorten it.",
+            ));
         }
         let DnsName(name) = text.parse()?;
         if is_dotted_number(&name) {
-            return Err(Invalid::new("this is an address, not a name", "Give the node a name, such as `node-1`."));
+            return Err(Invalid::new(
+                "this is an address, not a name",
+                "Give the node a name, such as `node-1`.",
+            ));
         }
         if name.split('.').next() == Some("localhost") {
-            return Err(Invalid::new("every host is called localhost", "Give the node a name of its own."));
+            return Err(Invalid::new(
+                "every host is called localhost",
+                "Give the node a name of its own.",
+            ));
         }
         Ok(Self(name))
     }
@@ -75,7 +96,10 @@ impl FromStr for ClusterName {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         if text.len() > 63 {
-            return Err(Invalid::new("a cluster name cannot be longer than 63 characters", "Shorten it."));
+            return Err(Invalid::new(
+                "a cluster name cannot be longer than 63 characters",
+                "Shorten it.",
+            ));
         }
         text.parse().map(|DnsName(name)| Self(name))
     }

@@ -85,16 +85,20 @@ impl<T: fmt::Display> fmt::Display for PerFamily<T> {
 /// Reads an address, refusing the spellings that programs disagree on.
 pub fn parse_address(text: &str) -> Result<IpAddr, Invalid> {
     match text.parse::<IpAddr>() {
-        Ok(address) if address.to_canonical() != address => {
-            Err(Invalid::new("this is an IPv4 address written as IPv6", format!("Write {}.", address.to_canonical())))
-        }
+        Ok(address) if address.to_canonical() != address => Err(Invalid::new(
+            "this is an IPv4 address written as IPv6",
+            format!("Write {}.", address.to_canonical()),
+        )),
         Ok(address) => Ok(address),
         Err(_) => Err(explain_bad_address(text)),
     }
 }
 
 fn explain_bad_address(text: &str) -> Invalid {
-    if let Some((address, _)) = text.split_once('/').filter(|(address, _)| address.parse::<IpAddr>().is_ok()) {
+    if let Some((address, _)) = text
+        .split_once('/')
+        .filter(|(address, _)| address.parse::<IpAddr>().is_ok())
+    {
         return Invalid::new("this is an address with a prefix length", format!("Write {address}."));
     }
     let parts: Option<Vec<u8>> = text.split('.').map(|part| part.parse().ok()).collect();
@@ -103,7 +107,10 @@ fn explain_bad_address(text: &str) -> Invalid {
             "a leading zero is ambiguous: some programs read it as octal",
             format!("If you mean {}, write that.", crate::join(parts, ".")),
         ),
-        _ => Invalid::new("this is not an IP address", "Write one such as 198.51.100.11 or 2001:db8::11."),
+        _ => Invalid::new(
+            "this is not an IP address",
+            "Write one such as 198.51.100.11 or 2001:db8::11.",
+        ),
     }
 }
 
@@ -122,11 +129,18 @@ pub fn unusable_because(address: IpAddr) -> Option<&'static str> {
 
 pub fn parse_subnet(text: &str) -> Result<IpNet, Invalid> {
     let advice = "Write a subnet such as 10.244.0.0/16 or fd00:10:244::/56.";
-    let (address, length) = text.split_once('/').ok_or_else(|| Invalid::new("the prefix length is missing", advice))?;
+    let (address, length) = text
+        .split_once('/')
+        .ok_or_else(|| Invalid::new("the prefix length is missing", advice))?;
     let address = parse_address(address)?;
     let subnet = parse_decimal(length)
         .and_then(|length| IpNet::new(address, length).ok())
-        .ok_or_else(|| Invalid::new(format!("`{length}` is not a prefix length for {}", address.family()), advice))?;
+        .ok_or_else(|| {
+            Invalid::new(
+                format!("`{length}` is not a prefix length for {}", address.family()),
+                advice,
+            )
+        })?;
     if subnet.trunc() != subnet {
         let advice = format!("If you mean {}, write that.", subnet.trunc());
         return Err(Invalid::new("the address is not the first of its subnet", advice));
@@ -179,7 +193,10 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn at(address: IpAddr, port: u16) -> Self {
-        Self { host: Host::Address(address), port }
+        Self {
+            host: Host::Address(address),
+            port,
+        }
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -197,21 +214,36 @@ impl Endpoint {
     }
 
     fn parse(text: &str, default_port: u16) -> Result<Self, Invalid> {
-        let shape =
-            || Invalid::new("this is not a host and port", "Write HOST:PORT, with an IPv6 address in brackets.");
+        let shape = || {
+            Invalid::new(
+                "this is not a host and port",
+                "Write HOST:PORT, with an IPv6 address in brackets.",
+            )
+        };
         if text.contains('@') {
-            return Err(Invalid::new("this has a login, which cannot stand here", "Write only the host and its port."));
+            return Err(Invalid::new(
+                "this has a login, which cannot stand here",
+                "Write only the host and its port.",
+            ));
         }
         let (host, port) = if let Some(rest) = text.strip_prefix('[') {
-            match rest.split_once(']').filter(|(host, _)| host.contains(':')).ok_or_else(shape)? {
+            match rest
+                .split_once(']')
+                .filter(|(host, _)| host.contains(':'))
+                .ok_or_else(shape)?
+            {
                 (host, "") => (host, None),
                 (host, port) => (host, Some(port.strip_prefix(':').ok_or_else(shape)?)),
             }
         } else if text.parse::<Ipv6Addr>().is_ok() {
             let advice = format!("Put the address in brackets, as in [2001:db8::10]:{default_port}.");
-            return Err(Invalid::new("the last part could be a port or belong to the address", advice));
+            return Err(Invalid::new(
+                "the last part could be a port or belong to the address",
+                advice,
+            ));
         } else {
-            text.split_once(':').map_or((text, None), |(host, port)| (host, Some(port)))
+            text.split_once(':')
+                .map_or((text, None), |(host, port)| (host, Some(port)))
         };
         let port = match port {
             None => default_port,
@@ -220,7 +252,10 @@ impl Endpoint {
                 .filter(|port| *port != 0)
                 .ok_or_else(|| Invalid::new(format!("`{port}` is not a port"), "Use a number from 1 to 65535."))?,
         };
-        Ok(Self { host: host.parse()?, port })
+        Ok(Self {
+            host: host.parse()?,
+            port,
+        })
     }
 }
 
@@ -231,8 +266,15 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         if let Some((_, rest)) = text.split_once("://") {
             // A login or a query may be secret.
-            let bare = rest.rsplit('@').next().and_then(|it| it.split(['/', '?']).next()).unwrap_or_default();
-            return Err(Invalid::new("this is a URL, not a host and port", format!("Write {bare}.")));
+            let bare = rest
+                .rsplit('@')
+                .next()
+                .and_then(|it| it.split(['/', '?']).next())
+                .unwrap_or_default();
+            return Err(Invalid::new(
+                "this is a URL, not a host and port",
+                format!("Write {bare}."),
+            ));
         }
         Self::parse(text, ports::API_SERVER)
     }
@@ -256,7 +298,10 @@ pub struct EtcdUrl {
 
 impl EtcdUrl {
     pub fn https(address: IpAddr, port: u16) -> Self {
-        Self { endpoint: Endpoint::at(address, port), tls: true }
+        Self {
+            endpoint: Endpoint::at(address, port),
+            tls: true,
+        }
     }
 }
 
@@ -267,15 +312,28 @@ impl FromStr for EtcdUrl {
         let (tls, rest) = match text.split_once("://") {
             Some(("https", rest)) => (true, rest),
             Some(("http", rest)) => (false, rest),
-            _ => return Err(Invalid::new("this is not an etcd URL", "Write one such as https://198.51.100.5:2379.")),
+            _ => {
+                return Err(Invalid::new(
+                    "this is not an etcd URL",
+                    "Write one such as https://198.51.100.5:2379.",
+                ));
+            }
         };
-        Ok(Self { endpoint: Endpoint::parse(rest.trim_end_matches('/'), ports::ETCD_CLIENT)?, tls })
+        Ok(Self {
+            endpoint: Endpoint::parse(rest.trim_end_matches('/'), ports::ETCD_CLIENT)?,
+            tls,
+        })
     }
 }
 
 impl fmt::Display for EtcdUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}://{}", if self.tls { "https" } else { "http" }, self.endpoint)
+        write!(
+            formatter,
+            "{}://{}",
+            if self.tls { "https" } else { "http" },
+            self.endpoint
+        )
     }
 }
 
@@ -287,20 +345,42 @@ mod tests {
 
     #[test]
     fn an_error_never_quotes_a_login() {
-        for text in ["https://u:hunter2@api", "https://u:a/hunter2@api:1", "u:hunter2@api", "https://api:1?hunter2"] {
-            let errors = format!("{:?}", [text.parse::<Endpoint>().unwrap_err(), text.parse::<EtcdUrl>().unwrap_err()]);
+        for text in [
+            "https://u:hunter2@api",
+            "https://u:a/hunter2@api:1",
+            "u:hunter2@api",
+            "https://api:1?hunter2",
+        ] {
+            let errors = format!(
+                "{:?}",
+                [
+                    text.parse::<Endpoint>().unwrap_err(),
+                    text.parse::<EtcdUrl>().unwrap_err()
+                ]
+            );
             assert!(!errors.contains("hunter2"), "{errors}");
         }
     }
 
     #[test]
     fn ambiguous_addresses_get_the_likely_one() {
-        assert_eq!(parse_address("10.0.0.02").unwrap_err().advice, "If you mean 10.0.0.2, write that.");
+        assert_eq!(
+            parse_address("10.0.0.02").unwrap_err().advice,
+            "If you mean 10.0.0.2, write that."
+        );
         assert_eq!(parse_address("::ffff:10.0.0.2").unwrap_err().advice, "Write 10.0.0.2.");
         assert_eq!(parse_address("10.0.0.2/24").unwrap_err().advice, "Write 10.0.0.2.");
-        assert_eq!(parse_subnet("10.244.1.0/16").unwrap_err().advice, "If you mean 10.244.0.0/16, write that.");
+        assert_eq!(
+            parse_subnet("10.244.1.0/16").unwrap_err().advice,
+            "If you mean 10.244.0.0/16, write that."
+        );
         assert!(parse_subnet("010.0.0.0/8").unwrap_err().problem.contains("octal"));
-        assert!(parse_subnet("10.0.0.0/33").unwrap_err().problem.contains("prefix length"));
+        assert!(
+            parse_subnet("10.0.0.0/33")
+                .unwrap_err()
+                .problem
+                .contains("prefix length")
+        );
     }
 
     #[test]
@@ -313,10 +393,23 @@ mod tests {
         ] {
             assert_eq!(typed.parse::<Endpoint>().unwrap().to_string(), written);
         }
-        for bad in ["2001:db8::1:6443", "a:0", "a:65536", "a:", "10.0.0.02:6443", "https://a", "[a]:1", "a:1/x", ""] {
+        for bad in [
+            "2001:db8::1:6443",
+            "a:0",
+            "a:65536",
+            "a:",
+            "10.0.0.02:6443",
+            "https://a",
+            "[a]:1",
+            "a:1/x",
+            "",
+        ] {
             assert!(bad.parse::<Endpoint>().is_err(), "{bad}");
         }
-        assert_eq!("https://e.example/".parse::<EtcdUrl>().unwrap().to_string(), "https://e.example:2379");
+        assert_eq!(
+            "https://e.example/".parse::<EtcdUrl>().unwrap().to_string(),
+            "https://e.example:2379"
+        );
     }
 
     #[test]

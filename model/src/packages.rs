@@ -71,7 +71,9 @@ impl Release {
     /// `version` is a package's, or what a program says, with any epoch and revision.
     pub fn includes(&self, version: &str) -> bool {
         let upstream = version.split_once(':').map_or(version, |(_, rest)| rest);
-        upstream.strip_prefix(&self.0).is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
+        upstream
+            .strip_prefix(&self.0)
+            .is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
     }
 }
 
@@ -80,7 +82,10 @@ impl FromStr for Release {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
-        if text.split('.').count() <= 3 && text.split('.').all(|part| crate::net::parse_decimal::<u32>(part).is_some())
+        if text.split('.').count() <= 3
+            && text
+                .split('.')
+                .all(|part| crate::net::parse_decimal::<u32>(part).is_some())
         {
             return Ok(Self(text.to_owned()));
         }
@@ -98,7 +103,15 @@ mod tests {
     #[test]
     fn a_release_ends_where_a_number_does() {
         let release: Release = "v1.7.2".parse().unwrap();
-        assert!(["1.7.2", "1.7.2-1.1", "1.7.2~ds1-6", "2:1.7.2+dfsg"].iter().all(|version| release.includes(version)));
-        assert!(!["1.7.24", "1.7", "11.7.2", "1:2.1.7.2"].iter().any(|version| release.includes(version)));
+        assert!(
+            ["1.7.2", "1.7.2-1.1", "1.7.2~ds1-6", "2:1.7.2+dfsg"]
+                .iter()
+                .all(|version| release.includes(version))
+        );
+        assert!(
+            !["1.7.24", "1.7", "11.7.2", "1:2.1.7.2"]
+                .iter()
+                .any(|version| release.includes(version))
+        );
     }
 }

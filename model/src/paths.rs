@@ -75,16 +75,24 @@ impl FromStr for HostPath {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let advice = "Write an absolute path, without `.` or `..`.";
-        let relative = text.strip_prefix('/').ok_or_else(|| Invalid::new("the path is not absolute", advice))?;
+        let relative = text
+            .strip_prefix('/')
+            .ok_or_else(|| Invalid::new("the path is not absolute", advice))?;
         let parts: Vec<_> = relative.split('/').filter(|part| !part.is_empty()).collect();
         if parts.is_empty() || parts.iter().any(|part| matches!(*part, "." | "..")) {
             return Err(Invalid::new("the path does not name something below the root", advice));
         }
         if text.contains(char::is_control) {
-            return Err(Invalid::new("the path holds a line break or another control character", "Remove it."));
+            return Err(Invalid::new(
+                "the path holds a line break or another control character",
+                "Remove it.",
+            ));
         }
         if text.len() > 1024 || parts.iter().any(|part| part.len() > 255) {
-            return Err(Invalid::new("the path is too long", "Keep it to 1024 bytes, and each part to 255."));
+            return Err(Invalid::new(
+                "the path is too long",
+                "Keep it to 1024 bytes, and each part to 255.",
+            ));
         }
         Ok(Self(format!("/{}", parts.join("/"))))
     }
@@ -96,7 +104,10 @@ mod tests {
 
     #[test]
     fn paths_stay_below_the_root() {
-        assert_eq!("//var//lib/etcd/".parse::<HostPath>().unwrap().relative(), "var/lib/etcd");
+        assert_eq!(
+            "//var//lib/etcd/".parse::<HostPath>().unwrap().relative(),
+            "var/lib/etcd"
+        );
         for bad in ["", "/", "etc", "/etc/../..", "/etc/./x", "/a\nb", "/a\0"] {
             assert!(bad.parse::<HostPath>().is_err(), "{bad:?}");
         }

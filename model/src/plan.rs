@@ -68,7 +68,10 @@ pub struct ExtraPort {
 
 impl Default for Firewall {
     fn default() -> Self {
-        Self { mode: FirewallMode::Open, extra_ports: Vec::new() }
+        Self {
+            mode: FirewallMode::Open,
+            extra_ports: Vec::new(),
+        }
     }
 }
 
@@ -85,7 +88,12 @@ pub struct Agent {
 impl Default for Agent {
     fn default() -> Self {
         let metrics = Some(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::METRICS));
-        Self { port: ports::AGENT, interval_seconds: 60, metrics, waive: BTreeMap::new() }
+        Self {
+            port: ports::AGENT,
+            interval_seconds: 60,
+            metrics,
+            waive: BTreeMap::new(),
+        }
     }
 }
 
@@ -200,7 +208,12 @@ pub struct TlsFiles {
 
 impl Plan {
     pub fn layout(&self) -> Layout {
-        Layout::new(self.etcd.mode, &self.network, self.kubernetes.kube_proxy, self.agent.port)
+        Layout::new(
+            self.etcd.mode,
+            &self.network,
+            self.kubernetes.kube_proxy,
+            self.agent.port,
+        )
     }
 
     /// What all nodes of one render agree on, by its key in the cluster file.
@@ -214,8 +227,14 @@ impl Plan {
             ("kubernetes.imageRepository", kubernetes.image_repository.clone()),
             ("network.podSubnet", network.pod_subnets.to_string()),
             ("network.serviceSubnet", network.service_subnets.to_string()),
-            ("network.cni", format!("{} with {}", network.cni.name, network.cni.encapsulation)),
-            ("network.cni.mtu", network.cni.mtu.map_or("unset".to_owned(), |mtu| mtu.to_string())),
+            (
+                "network.cni",
+                format!("{} with {}", network.cni.name, network.cni.encapsulation),
+            ),
+            (
+                "network.cni.mtu",
+                network.cni.mtu.map_or("unset".to_owned(), |mtu| mtu.to_string()),
+            ),
             ("etcd.mode", self.etcd.mode.to_string()),
             ("firewall.mode", self.firewall.mode.to_string()),
         ];
@@ -232,15 +251,32 @@ impl Plan {
 
     /// The peers are in the order of their names.
     pub fn find(&self, name: &str) -> Option<&Peer> {
-        let peer = self.peers.binary_search_by(|peer| peer.name.as_str().cmp(name)).ok().map(|at| &self.peers[at]);
+        let peer = self
+            .peers
+            .binary_search_by(|peer| peer.name.as_str().cmp(name))
+            .ok()
+            .map(|at| &self.peers[at]);
         peer.or(Some(&self.node).filter(|node| node.name.as_str() == name))
     }
 
     /// What this plan knows of the labels that a Node is to have, its roles among them.
     pub fn labels_of(&self, node: &Peer) -> Labels {
-        let role = |role| Some((format!("node-role.kubernetes.io/{role}").parse().ok()?, LabelValue::default()));
-        let typed = if node.name == self.node.name { Some(&self.labels) } else { self.peer_labels.get(&node.name) };
-        node.roles.iter().filter_map(role).chain(typed.cloned().unwrap_or_default()).collect()
+        let role = |role| {
+            Some((
+                format!("node-role.kubernetes.io/{role}").parse().ok()?,
+                LabelValue::default(),
+            ))
+        };
+        let typed = if node.name == self.node.name {
+            Some(&self.labels)
+        } else {
+            self.peer_labels.get(&node.name)
+        };
+        node.roles
+            .iter()
+            .filter_map(role)
+            .chain(typed.cloned().unwrap_or_default())
+            .collect()
     }
 
     pub fn own_member(&self) -> Option<&EtcdMember> {

@@ -95,7 +95,9 @@ pub enum When {
 
 impl When {
     fn holds(self, layout: &Layout) -> bool {
-        let Cni { name, encapsulation, .. } = layout.cni;
+        let Cni {
+            name, encapsulation, ..
+        } = layout.cni;
         let plugin = if name.is_calico() { CniName::Calico } else { name };
         match self {
             Self::Always => true,
@@ -217,7 +219,10 @@ impl Layout {
     /// The rows that apply to this cluster.
     pub fn ports(&self) -> Vec<Port> {
         let placed = |port: &Port| match self.agent_port.filter(|_| port.when == When::Agent) {
-            Some(number) => Port { traffic: Traffic::Tcp(number), ..*port },
+            Some(number) => Port {
+                traffic: Traffic::Tcp(number),
+                ..*port
+            },
             None => *port,
         };
         TABLE.iter().filter(|port| port.when.holds(self)).map(placed).collect()
@@ -225,12 +230,18 @@ impl Layout {
 
     /// The rows on which a host with these roles listens.
     pub fn ports_on(&self, roles: &Roles) -> Vec<Port> {
-        self.ports().into_iter().filter(|port| port.on.includes(roles, self)).collect()
+        self.ports()
+            .into_iter()
+            .filter(|port| port.on.includes(roles, self))
+            .collect()
     }
 
     /// The rows on which the host `to` must accept the host `from`.
     pub fn ports_between(&self, from: &Roles, to: &Roles) -> Vec<Port> {
-        self.ports_on(to).into_iter().filter(|port| port.from.includes(from, self)).collect()
+        self.ports_on(to)
+            .into_iter()
+            .filter(|port| port.from.includes(from, self))
+            .collect()
     }
 }
 
@@ -240,18 +251,31 @@ mod tests {
     use Role::{ControlPlane, Etcd, Worker};
 
     fn between(etcd_mode: EtcdMode, cni: CniName, from: &[Role], to: &[Role]) -> String {
-        let layout =
-            Layout { etcd_mode, cni: cni.into(), families: vec![Family::V4], kube_proxy: true, agent_port: None };
+        let layout = Layout {
+            etcd_mode,
+            cni: cni.into(),
+            families: vec![Family::V4],
+            kube_proxy: true,
+            agent_port: None,
+        };
         let ports = layout.ports_between(&from.iter().copied().collect(), &to.iter().copied().collect());
-        let single = ports.iter().filter(|port| !matches!(port.traffic, Traffic::TcpAndUdpRange(..)));
+        let single = ports
+            .iter()
+            .filter(|port| !matches!(port.traffic, Traffic::TcpAndUdpRange(..)));
         crate::join(single.map(|port| port.traffic), " ")
     }
 
     #[test]
     fn workers_reach_etcd_only_with_calico_etcd() {
         let both = [ControlPlane, Etcd];
-        assert_eq!(between(EtcdMode::Systemd, CniName::Flannel, &[Worker], &both), "6443/tcp 8472/udp");
-        assert_eq!(between(EtcdMode::Systemd, CniName::CalicoEtcd, &[Worker], &[Etcd]), "2379/tcp");
+        assert_eq!(
+            between(EtcdMode::Systemd, CniName::Flannel, &[Worker], &both),
+            "6443/tcp 8472/udp"
+        );
+        assert_eq!(
+            between(EtcdMode::Systemd, CniName::CalicoEtcd, &[Worker], &[Etcd]),
+            "2379/tcp"
+        );
     }
 
     #[test]
@@ -259,6 +283,9 @@ mod tests {
         let ports = |mode| between(mode, CniName::None, &[ControlPlane], &[ControlPlane]);
         assert_eq!(ports(EtcdMode::Stacked), "6443/tcp 2379/tcp 2380/tcp 10250/tcp");
         assert_eq!(ports(EtcdMode::Systemd), "6443/tcp 10250/tcp");
-        assert_eq!(between(EtcdMode::Systemd, CniName::Cilium, &[Etcd], &[Etcd]), "2379/tcp 2380/tcp");
+        assert_eq!(
+            between(EtcdMode::Systemd, CniName::Cilium, &[Etcd], &[Etcd]),
+            "2379/tcp 2380/tcp"
+        );
     }
 }

@@ -46,8 +46,18 @@ pub struct Report {
 
 impl Report {
     pub fn new(node: String, phase: Phase, findings: Vec<Finding>) -> Self {
-        let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Skip);
-        Self { schema: SCHEMA, node, phase, status, findings }
+        let status = findings
+            .iter()
+            .map(|finding| finding.status)
+            .max()
+            .unwrap_or(Status::Skip);
+        Self {
+            schema: SCHEMA,
+            node,
+            phase,
+            status,
+            findings,
+        }
     }
 }
 
@@ -85,5 +95,7 @@ pub struct Latest {
 
 /// For those who cannot see the agent's own list.
 pub fn check_ids() -> impl Iterator<Item = &'static str> {
-    include_str!("check-ids.txt").lines().filter(|line| !line.starts_with('#') && !line.is_empty())
+    include_str!("check-ids.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#') && !line.is_empty())
 }

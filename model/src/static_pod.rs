@@ -21,7 +21,10 @@ impl StaticPod {
     pub fn read(file: &TextFile, container: &str) -> Result<Self, String> {
         let pod = Scalars::read(file)?;
         let named = |list: &str, name: &str| {
-            pod.items(list, "name").into_iter().find(|(_, own)| own.text == name).map(|(item, _)| item)
+            pod.items(list, "name")
+                .into_iter()
+                .find(|(_, own)| own.text == name)
+                .map(|(item, _)| item)
         };
         let text = |item: &str, field: &str| pod.get(&format!("{item}.{field}")).map(|value| value.text.clone());
         let container = named("spec.containers", container).unwrap_or("spec.containers.0".to_owned());
@@ -34,9 +37,9 @@ impl StaticPod {
         };
         let variables: Vec<_> = list("env", "name").map(variable).collect();
         let expand = |(_, word): (_, &Located)| Located {
-            text: variables
-                .iter()
-                .fold(word.text.clone(), |text, it| text.replace(&format!("$({})", it.key), &it.value)),
+            text: variables.iter().fold(word.text.clone(), |text, it| {
+                text.replace(&format!("$({})", it.key), &it.value)
+            }),
             place: word.place.clone(),
         };
         let mount = |(item, name): (String, &Located)| {
@@ -60,10 +63,19 @@ impl StaticPod {
 
     /// Where a path of the container lies on the host; `None` if it goes with the container.
     pub fn on_host(&self, path: &str) -> Option<String> {
-        let within =
-            self.mounts.iter().filter_map(|(inside, host)| Some((Path::new(path).strip_prefix(inside).ok()?, host)));
+        let within = self
+            .mounts
+            .iter()
+            .filter_map(|(inside, host)| Some((Path::new(path).strip_prefix(inside).ok()?, host)));
         let (rest, host) = within.min_by_key(|(rest, _)| rest.components().count())?;
-        Some(Path::new(host).components().chain(rest.components()).collect::<std::path::PathBuf>().to_str()?.to_owned())
+        Some(
+            Path::new(host)
+                .components()
+                .chain(rest.components())
+                .collect::<std::path::PathBuf>()
+                .to_str()?
+                .to_owned(),
+        )
     }
 }
 
@@ -78,10 +90,21 @@ mod tests {
                     \x20   volumeMounts: [{name: d, mountPath: /data/}, {name: t, mountPath: /tmp}]\n\
                     \x20 volumes: [{name: d, hostPath: {path: /srv/e}}, {name: t, emptyDir: {}}]\n";
         let pod = StaticPod::read(&TextFile::new("p", text), "etcd").unwrap();
-        let command: Vec<_> = pod.command.iter().map(|word| format!("{} {}", word.place, word.text)).collect();
+        let command: Vec<_> = pod
+            .command
+            .iter()
+            .map(|word| format!("{} {}", word.place, word.text))
+            .collect();
         assert_eq!(command, ["p:6 etcd", "p:7 --name=m1"]);
-        assert_eq!(["/data", "/data/w"].map(|path| pod.on_host(path).unwrap()), ["/srv/e", "/srv/e/w"]);
+        assert_eq!(
+            ["/data", "/data/w"].map(|path| pod.on_host(path).unwrap()),
+            ["/srv/e", "/srv/e/w"]
+        );
         assert_eq!(["/tmp", "/database"].map(|path| pod.on_host(path)), [None, None]);
-        assert!(StaticPod::read(&TextFile::new("p", "a: 1\nb: [\n"), "etcd").unwrap_err().contains("not valid YAML"));
+        assert!(
+            StaticPod::read(&TextFile::new("p", "a: 1\nb: [\n"), "etcd")
+                .unwrap_err()
+                .contains("not valid YAML")
+        );
     }
 }

@@ -17,7 +17,12 @@ pub struct Setting {
 /// The settings of a unit, or of any other file with sections.
 pub fn settings(file: &TextFile) -> Vec<Setting> {
     let (mut found, mut section) = (Vec::new(), String::new());
-    let mut lines = file.text.trim_start_matches('\u{feff}').lines().map(str::trim_ascii).zip(1..);
+    let mut lines = file
+        .text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .map(str::trim_ascii)
+        .zip(1..);
     let is_comment = |line: &str| line.starts_with(['#', ';']);
     while let Some((first, number)) = lines.find(|(line, _)| !is_comment(line)) {
         let mut line = first.to_owned();
@@ -30,7 +35,12 @@ pub fn settings(file: &TextFile) -> Vec<Setting> {
             section = name.to_owned();
         } else if let Some((key, value)) = line.split_once('=') {
             let (key, value) = (key.trim_ascii().to_owned(), value.trim_ascii().to_owned());
-            found.push(Setting { section: section.clone(), key, value, place: file.place(number) });
+            found.push(Setting {
+                section: section.clone(),
+                key,
+                value,
+                place: file.place(number),
+            });
         }
     }
     found
@@ -38,13 +48,22 @@ pub fn settings(file: &TextFile) -> Vec<Setting> {
 
 /// The setting that counts, where the last one does.
 pub fn last<'a>(settings: &'a [Setting], section: &str, key: &str) -> Option<&'a Setting> {
-    settings.iter().rfind(|setting| setting.section == section && setting.key == key)
+    settings
+        .iter()
+        .rfind(|setting| setting.section == section && setting.key == key)
 }
 
 /// The settings that count, where each adds to a list and an empty one clears it.
 pub fn list<'a>(settings: &'a [Setting], section: &str, key: &str) -> Vec<&'a Setting> {
-    let mut all: Vec<_> = settings.iter().filter(|setting| setting.section == section && setting.key == key).collect();
-    all.split_off(all.iter().rposition(|setting| setting.value.is_empty()).map_or(0, |cleared| cleared + 1))
+    let mut all: Vec<_> = settings
+        .iter()
+        .filter(|setting| setting.section == section && setting.key == key)
+        .collect();
+    all.split_off(
+        all.iter()
+            .rposition(|setting| setting.value.is_empty())
+            .map_or(0, |cleared| cleared + 1),
+    )
 }
 
 pub fn boolean(value: &str) -> Option<bool> {
@@ -81,7 +100,12 @@ pub fn environment(settings: &[Setting]) -> Vec<Setting> {
     let assignments = lines.flat_map(|line| words(&line.value).into_iter().map(move |word| (word, &line.place)));
     let variable = |(word, place): (String, &Place)| {
         let (key, value) = word.split_once('=')?;
-        Some(Setting { section: String::new(), key: key.into(), value: value.replace("%%", "%"), place: place.clone() })
+        Some(Setting {
+            section: String::new(),
+            key: key.into(),
+            value: value.replace("%%", "%"),
+            place: place.clone(),
+        })
     };
     assignments.filter_map(variable).collect()
 }
@@ -95,8 +119,10 @@ pub fn variables<E>(
     for line in list(settings, "Service", "EnvironmentFile") {
         variables.extend(files(line)?.iter().flat_map(environment_file));
     }
-    let unset: Vec<_> =
-        list(settings, "Service", "UnsetEnvironment").iter().flat_map(|line| words(&line.value)).collect();
+    let unset: Vec<_> = list(settings, "Service", "UnsetEnvironment")
+        .iter()
+        .flat_map(|line| words(&line.value))
+        .collect();
     variables.retain(|it| !unset.contains(&it.key) && !unset.contains(&format!("{}={}", it.key, it.value)));
     Ok(variables)
 }
@@ -104,7 +130,12 @@ pub fn variables<E>(
 /// The value of a command's last `--name=value` or `--name value`.
 pub fn flag<'a, W: AsRef<str>>(command: &'a [W], name: &str) -> Option<(&'a str, &'a W)> {
     command.iter().enumerate().rev().find_map(|(index, word)| {
-        match word.as_ref().strip_prefix('-')?.trim_start_matches('-').strip_prefix(name)? {
+        match word
+            .as_ref()
+            .strip_prefix('-')?
+            .trim_start_matches('-')
+            .strip_prefix(name)?
+        {
             "" => Some((command.get(index + 1)?.as_ref(), word)),
             rest => Some((rest.strip_prefix('=')?, word)),
         }
@@ -116,8 +147,19 @@ pub fn with_specifiers(value: &str, unit: &str, host_name: &str) -> String {
     let stem = unit.rsplit_once('.').map_or(unit, |(stem, _)| stem);
     let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
     let short = host_name.split('.').next().unwrap_or_default();
-    let known = [("%n", unit), ("%N", stem), ("%p", prefix), ("%i", instance), ("%H", host_name), ("%l", short)];
-    let expand = |part: &str| known.iter().fold(part.to_owned(), |part, (name, text)| part.replace(name, text));
+    let known = [
+        ("%n", unit),
+        ("%N", stem),
+        ("%p", prefix),
+        ("%i", instance),
+        ("%H", host_name),
+        ("%l", short),
+    ];
+    let expand = |part: &str| {
+        known
+            .iter()
+            .fold(part.to_owned(), |part, (name, text)| part.replace(name, text))
+    };
     crate::join(value.split("%%").map(expand), "%%")
 }
 
@@ -148,15 +190,26 @@ pub fn partial_command(settings: &[Setting], variables: &[Setting]) -> Vec<Locat
 }
 
 fn expand_command(settings: &[Setting], variables: &[Setting], unset: &str) -> Vec<Located> {
-    let Some(line) = last(settings, "Service", "ExecStart") else { return Vec::new() };
-    let at = |place: &Place, text| Located { text, place: place.clone() };
+    let Some(line) = last(settings, "Service", "ExecStart") else {
+        return Vec::new();
+    };
+    let at = |place: &Place, text| Located {
+        text,
+        place: place.clone(),
+    };
     let expand = |word: String| match word.strip_prefix('$').filter(|name| !name.starts_with(['{', '$'])) {
         Some(name) => last(variables, "", name).map_or(Vec::new(), |variable| {
-            words(&variable.value).into_iter().map(|text| at(&variable.place, text)).collect()
+            words(&variable.value)
+                .into_iter()
+                .map(|text| at(&variable.place, text))
+                .collect()
         }),
         None => vec![at(&line.place, with_variables(&word, variables, unset))],
     };
-    words(&line.value.replace("%%", "%")).into_iter().flat_map(expand).collect()
+    words(&line.value.replace("%%", "%"))
+        .into_iter()
+        .flat_map(expand)
+        .collect()
 }
 
 struct Cursor<'a> {
@@ -223,7 +276,10 @@ impl Cursor<'_> {
 
 /// The variables of an `EnvironmentFile=`, which is not a shell script.
 pub fn environment_file(file: &TextFile) -> Vec<Setting> {
-    let mut cursor = Cursor { characters: file.text.chars().peekable(), line: 1 };
+    let mut cursor = Cursor {
+        characters: file.text.chars().peekable(),
+        line: 1,
+    };
     let mut variables = Vec::new();
     loop {
         cursor.take_while(|character| character.is_ascii_whitespace());
@@ -232,12 +288,20 @@ pub fn environment_file(file: &TextFile) -> Vec<Setting> {
             None => return variables,
             Some('#' | ';') => drop(cursor.take_while(|character| character != '\n')),
             Some(_) => {
-                let key = cursor.take_while(|character| !matches!(character, '=' | '\n')).trim_ascii_end().to_owned();
+                let key = cursor
+                    .take_while(|character| !matches!(character, '=' | '\n'))
+                    .trim_ascii_end()
+                    .to_owned();
                 if cursor.next() == Some('=') {
                     let value = cursor.value();
                     let is_name = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
                     if is_name && key.starts_with(|c: char| !c.is_ascii_digit()) {
-                        variables.push(Setting { section: String::new(), key, value, place });
+                        variables.push(Setting {
+                            section: String::new(),
+                            key,
+                            value,
+                            place,
+                        });
                     }
                 }
             }
@@ -246,23 +310,34 @@ pub fn environment_file(file: &TextFile) -> Vec<Setting> {
 }
 
 fn is_plain(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:,=[]".contains(c))
+    text.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_-./:,=[]".contains(c))
 }
 
 fn quote(text: &str, escaped: &[char]) -> String {
-    let inner: String =
-        text.chars().flat_map(|c| escaped.contains(&c).then_some('\\').into_iter().chain([c])).collect();
+    let inner: String = text
+        .chars()
+        .flat_map(|c| escaped.contains(&c).then_some('\\').into_iter().chain([c]))
+        .collect();
     format!("\"{inner}\"")
 }
 
 /// For systemd's EnvironmentFile. Plain values stay bare, because `docker --env-file` would keep the quotes.
 pub fn environment_value(text: &str) -> String {
-    if is_plain(text) { text.to_owned() } else { quote(text, &['"', '\\', '`', '$']) }
+    if is_plain(text) {
+        text.to_owned()
+    } else {
+        quote(text, &['"', '\\', '`', '$'])
+    }
 }
 
 /// One word of a list in a unit file.
 pub fn unit_word(text: &str) -> String {
-    if is_plain(text) { text.to_owned() } else { quote(&text.replace('%', "%%"), &['"', '\\']) }
+    if is_plain(text) {
+        text.to_owned()
+    } else {
+        quote(&text.replace('%', "%%"), &['"', '\\'])
+    }
 }
 
 #[cfg(test)]
@@ -270,23 +345,42 @@ mod tests {
     use super::*;
 
     fn shown(settings: &[Setting]) -> Vec<String> {
-        settings.iter().map(|setting| format!("{} {}={}", setting.place.line, setting.key, setting.value)).collect()
+        settings
+            .iter()
+            .map(|setting| format!("{} {}={}", setting.place.line, setting.key, setting.value))
+            .collect()
     }
 
     #[test]
     fn an_environment_file_is_not_shell() {
         let text =
             "# c\nA=1 # kept\r\n B = \"x \\\"y\\\" \\n\" \nC='a\nb\\'\nexport D=1\nE=a\\\nb \nF=a\"b\"\n1A=x\nG=";
-        let expected = ["2 A=1 # kept", "3 B=x \"y\" \\n", "4 C=a\nb\\", "7 E=ab", "9 F=a\"b\"", "11 G="];
+        let expected = [
+            "2 A=1 # kept",
+            "3 B=x \"y\" \\n",
+            "4 C=a\nb\\",
+            "7 E=ab",
+            "9 F=a\"b\"",
+            "11 G=",
+        ];
         assert_eq!(shown(&environment_file(&TextFile::new("f", text))), expected);
     }
 
     #[test]
     fn a_command_expands_variables_as_systemd_does() {
-        let unit = settings(&TextFile::new("u", "[Service]\nExecStart=x $A --b=${A}! $NONE ${NONE} $$A 5%%"));
+        let unit = settings(&TextFile::new(
+            "u",
+            "[Service]\nExecStart=x $A --b=${A}! $NONE ${NONE} $$A 5%%",
+        ));
         let command = command(&unit, &environment_file(&TextFile::new("e", "A=1 2")));
-        let shown: Vec<_> = command.iter().map(|word| format!("{} {}", word.place, word.text)).collect();
-        assert_eq!(shown, ["u:2 x", "e:1 1", "e:1 2", "u:2 --b=1 2!", "u:2 ", "u:2 $A", "u:2 5%"]);
+        let shown: Vec<_> = command
+            .iter()
+            .map(|word| format!("{} {}", word.place, word.text))
+            .collect();
+        assert_eq!(
+            shown,
+            ["u:2 x", "e:1 1", "e:1 2", "u:2 --b=1 2!", "u:2 ", "u:2 $A", "u:2 5%"]
+        );
         assert_eq!(with_specifiers("/%p/%l/%%H", "etcd.service", "a.b"), "/etcd/a/%%H");
     }
 
@@ -294,6 +388,9 @@ mod tests {
     fn environment_lines_continue_quote_and_clear() {
         let text = "[Unit]\nEnvironment=U=1\n[Service]\nEnvironment=OLD=1\nEnvironment=\n\
                     Environment=\"A=x y\" \\\n# comment\n  B='50%%'\n;Environment=C=1\n";
-        assert_eq!(shown(&environment(&settings(&TextFile::new("f", text)))), ["6 A=x y", "6 B=50%"]);
+        assert_eq!(
+            shown(&environment(&settings(&TextFile::new("f", text)))),
+            ["6 A=x y", "6 B=50%"]
+        );
     }
 }

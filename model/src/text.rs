@@ -12,7 +12,10 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(problem: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self { problem: problem.into(), advice: advice.into() }
+        Self {
+            problem: problem.into(),
+            advice: advice.into(),
+        }
     }
 
     /// A word that is none of `known`; `what` names its kind.
@@ -30,8 +33,13 @@ pub fn closest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     if word.len() > LONGEST_WORD {
         return None;
     }
-    let distances = known.iter().map(|candidate| (strsim::osa_distance(&word, &fold(candidate)), *candidate));
-    distances.filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3)).min().map(|(_, near)| near)
+    let distances = known
+        .iter()
+        .map(|candidate| (strsim::osa_distance(&word, &fold(candidate)), *candidate));
+    distances
+        .filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3))
+        .min()
+        .map(|(_, near)| near)
 }
 
 pub fn suggest(near: Option<&str>, otherwise: &str) -> String {
@@ -39,7 +47,11 @@ pub fn suggest(near: Option<&str>, otherwise: &str) -> String {
 }
 
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// "1 node", "2 nodes".

@@ -30,7 +30,10 @@ impl AsRef<str> for Located {
 
 impl Place {
     pub fn whole(path: impl Into<String>) -> Self {
-        Self { path: path.into(), line: 0 }
+        Self {
+            path: path.into(),
+            line: 0,
+        }
     }
 }
 
@@ -45,7 +48,10 @@ impl fmt::Display for Place {
 
 impl TextFile {
     pub fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { path: path.into(), text: text.into() }
+        Self {
+            path: path.into(),
+            text: text.into(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -53,7 +59,10 @@ impl TextFile {
     }
 
     pub fn place(&self, line: usize) -> Place {
-        Place { path: self.path.clone(), line }
+        Place {
+            path: self.path.clone(),
+            line,
+        }
     }
 
     /// The trimmed lines that are neither empty nor begin with `#` or `;`.
@@ -65,6 +74,8 @@ impl TextFile {
 
     /// The first statement that holds `word`, or else the file as a whole.
     pub fn place_of(&self, word: &str) -> Place {
-        self.statements().find(|(_, line)| line.contains(word)).map_or_else(|| self.place(0), |(place, _)| place)
+        self.statements()
+            .find(|(_, line)| line.contains(word))
+            .map_or_else(|| self.place(0), |(place, _)| place)
     }
 }

@@ -64,7 +64,9 @@ impl FromStr for Traffic {
         let port = |text: &str| parse_decimal::<u16>(text.trim()).filter(|port| *port != 0);
         let read = || {
             if let Some(number) = text.strip_prefix("ip protocol ").or((text == "vrrp").then_some("112")) {
-                return parse_decimal(number).filter(|number| ![0, TCP, UDP].contains(number)).map(Self::IpProtocol);
+                return parse_decimal(number)
+                    .filter(|number| ![0, TCP, UDP].contains(number))
+                    .map(Self::IpProtocol);
             }
             let (ports, protocol) = text.split_once('/').unwrap_or((&text, "tcp"));
             let (first, last) = ports.split_once(['-', ':']).unwrap_or((ports, ports));
@@ -89,9 +91,12 @@ mod tests {
 
     #[test]
     fn spellings_have_one_stored_form() {
-        for (typed, stored) in
-            [("9100", "9100/tcp"), ("53/UDP", "53/udp"), ("80:90", "80-90/tcp"), ("VRRP", "IP protocol 112")]
-        {
+        for (typed, stored) in [
+            ("9100", "9100/tcp"),
+            ("53/UDP", "53/udp"),
+            ("80:90", "80-90/tcp"),
+            ("VRRP", "IP protocol 112"),
+        ] {
             let traffic: Traffic = typed.parse().unwrap();
             assert_eq!((traffic.to_string().as_str(), stored.parse()), (stored, Ok(traffic)));
         }

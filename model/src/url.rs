@@ -44,15 +44,23 @@ impl FromStr for Url {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let advice = "Write one such as https://mirror.example/path.";
-        let (scheme, rest) = text.split_once("://").ok_or_else(|| Invalid::new("this is not a URL", advice))?;
-        let (scheme, host) = (scheme.to_ascii_lowercase(), rest.split(['/', '?']).next().unwrap_or_default());
+        let (scheme, rest) = text
+            .split_once("://")
+            .ok_or_else(|| Invalid::new("this is not a URL", advice))?;
+        let (scheme, host) = (
+            scheme.to_ascii_lowercase(),
+            rest.split(['/', '?']).next().unwrap_or_default(),
+        );
         if host.contains('@') {
             let advice = "Every node's plan is readable. Put the login in the host's own settings.";
             return Err(Invalid::new("this URL holds a login", advice));
         }
         let is_odd = |c: char| !c.is_ascii_graphic() || "\"'`\\<>{}|^#".contains(c);
         if let Some(odd) = rest.chars().find(|c| is_odd(*c)) {
-            return Err(Invalid::new(format!("a URL cannot hold {odd:?}"), "Remove it, or encode it with `%`."));
+            return Err(Invalid::new(
+                format!("a URL cannot hold {odd:?}"),
+                "Remove it, or encode it with `%`.",
+            ));
         }
         match scheme.as_str() {
             _ if text.len() > 2048 => Err(Invalid::new("the URL is longer than 2048 bytes", "Shorten it.")),
@@ -70,13 +78,24 @@ mod tests {
     #[test]
     fn a_file_goes_before_the_query() {
         let url: Url = "HTTPS://[fd00::1]:8443/a/?sig=x/y".parse().unwrap();
-        assert_eq!((url.path(), url.of_file("b").as_str()), ("/a/", "https://[fd00::1]:8443/a/b?sig=x/y"));
+        assert_eq!(
+            (url.path(), url.of_file("b").as_str()),
+            ("/a/", "https://[fd00::1]:8443/a/b?sig=x/y")
+        );
     }
 
     #[test]
     fn nothing_breaks_out_of_a_word() {
-        for bad in ["x", "ftp://a", "http://", "http://u:p@a", "http://a/b c", "http://a/'", "http://a/\n", "file://a"]
-        {
+        for bad in [
+            "x",
+            "ftp://a",
+            "http://",
+            "http://u:p@a",
+            "http://a/b c",
+            "http://a/'",
+            "http://a/\n",
+            "file://a",
+        ] {
             assert!(bad.parse::<Url>().is_err(), "{bad:?}");
         }
     }

@@ -26,7 +26,11 @@ impl Version {
 }
 
 fn numbers(text: &str) -> Option<Vec<u32>> {
-    text.strip_prefix(['v', 'V']).unwrap_or(text).split('.').map(parse_decimal).collect()
+    text.strip_prefix(['v', 'V'])
+        .unwrap_or(text)
+        .split('.')
+        .map(parse_decimal)
+        .collect()
 }
 
 impl FromStr for Version {
@@ -39,7 +43,10 @@ impl FromStr for Version {
                 format!("{major}.{minor} does not say which patch release"),
                 format!("Write all three numbers, such as {major}.{minor}.3."),
             )),
-            _ => Err(Invalid::new("this is not a release number", "Write three numbers, such as 1.34.3.")),
+            _ => Err(Invalid::new(
+                "this is not a release number",
+                "Write three numbers, such as 1.34.3.",
+            )),
         }
     }
 }
@@ -79,7 +86,11 @@ pub const NEWEST_KUBERNETES_MINOR: u32 = 37;
 
 const KUBEADM: &[Kubeadm] = {
     const fn row(minor: u32, patch: u32, api: KubeadmApi, etcd_minor: u32, etcd_patch: u32) -> Kubeadm {
-        Kubeadm { since: Version::new(1, minor, patch), api, oldest_etcd: Version::new(3, etcd_minor, etcd_patch) }
+        Kubeadm {
+            since: Version::new(1, minor, patch),
+            api,
+            oldest_etcd: Version::new(3, etcd_minor, etcd_patch),
+        }
     }
     use KubeadmApi::{V1beta3, V1beta4};
     &[
@@ -111,7 +122,10 @@ impl Kubeadm {
     }
 
     pub fn of(kubernetes: Version) -> Self {
-        *KUBEADM.iter().rfind(|row| row.since <= kubernetes).unwrap_or(&KUBEADM[0])
+        *KUBEADM
+            .iter()
+            .rfind(|row| row.since <= kubernetes)
+            .unwrap_or(&KUBEADM[0])
     }
 }
 
@@ -160,15 +174,32 @@ const HOST_NEEDS: &[HostNeeds] = {
         warns_of_cgroup_v1: true,
         ..v31
     };
-    let v33 = HostNeeds { since_minor: 33, programs: &["cp", "losetup", "mount"], optional_programs: &[], ..v32 };
-    let v34 = HostNeeds { since_minor: 34, oldest_kernel: (0, 0), advised_kernel: (5, 4), ..v33 };
-    let v35 = HostNeeds { since_minor: 35, refuses_cgroup_v1: true, ..v34 };
+    let v33 = HostNeeds {
+        since_minor: 33,
+        programs: &["cp", "losetup", "mount"],
+        optional_programs: &[],
+        ..v32
+    };
+    let v34 = HostNeeds {
+        since_minor: 34,
+        oldest_kernel: (0, 0),
+        advised_kernel: (5, 4),
+        ..v33
+    };
+    let v35 = HostNeeds {
+        since_minor: 35,
+        refuses_cgroup_v1: true,
+        ..v34
+    };
     &[v30, v31, v32, v33, v34, v35]
 };
 
 impl HostNeeds {
     pub fn of(kubernetes: Version) -> Self {
-        *HOST_NEEDS.iter().rfind(|row| row.since_minor <= kubernetes.minor).unwrap_or(&HOST_NEEDS[0])
+        *HOST_NEEDS
+            .iter()
+            .rfind(|row| row.since_minor <= kubernetes.minor)
+            .unwrap_or(&HOST_NEEDS[0])
     }
 }
 
@@ -194,8 +225,14 @@ impl FromStr for EtcdVersion {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match numbers(text).as_deref() {
             Some(&[3, minor]) if minor >= OLDEST_ETCD_MINOR => Ok(Self { minor, patch: None }),
-            Some(&[3, minor, patch]) if minor >= OLDEST_ETCD_MINOR => Ok(Self { minor, patch: Some(patch) }),
-            _ => Err(Invalid::new("this is not a supported etcd version", "Use 3.4 or a later 3.x, such as 3.5.30.")),
+            Some(&[3, minor, patch]) if minor >= OLDEST_ETCD_MINOR => Ok(Self {
+                minor,
+                patch: Some(patch),
+            }),
+            _ => Err(Invalid::new(
+                "this is not a supported etcd version",
+                "Use 3.4 or a later 3.x, such as 3.5.30.",
+            )),
         }
     }
 }
@@ -211,16 +248,25 @@ stored_as_text!(Version, EtcdVersion);
 
 /// Every server flag of etcd, with the first and last minor version that has it.
 pub fn etcd_flags() -> impl Iterator<Item = (&'static str, std::ops::RangeInclusive<u32>)> {
-    include_str!("etcd-flags.txt").lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
-        let mut fields = line.split(' ');
-        let (name, first, last) = (fields.next()?, fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some((name, first..=last))
-    })
+    include_str!("etcd-flags.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .filter_map(|line| {
+            let mut fields = line.split(' ');
+            let (name, first, last) = (
+                fields.next()?,
+                fields.next()?.parse().ok()?,
+                fields.next()?.parse().ok()?,
+            );
+            Some((name, first..=last))
+        })
 }
 
 /// Whether the flag takes a value only after `=`.
 pub(crate) fn is_etcd_switch(flag: &str) -> bool {
-    include_str!("etcd-flags.txt").lines().any(|line| line.ends_with(" switch") && line.split(' ').next() == Some(flag))
+    include_str!("etcd-flags.txt")
+        .lines()
+        .any(|line| line.ends_with(" switch") && line.split(' ').next() == Some(flag))
 }
 
 #[cfg(test)]
@@ -229,7 +275,10 @@ mod tests {
 
     #[test]
     fn a_minor_alone_is_never_shortened() {
-        assert_eq!("1.30".parse::<Version>().unwrap_err().problem, "1.30 does not say which patch release");
+        assert_eq!(
+            "1.30".parse::<Version>().unwrap_err().problem,
+            "1.30 does not say which patch release"
+        );
         assert_eq!("v1.34.3".parse(), Ok(Version::new(1, 34, 3)));
     }
 

@@ -45,7 +45,9 @@ fn client(authority: &Authority, patience: Duration) -> Result<reqwest::Client> 
         serves: false,
     };
     let own = authority.issue(&operator, &KeyPair::generate()?, VALIDITY)?;
-    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none());
     let builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&authority.files.public)?);
     let builder = builder.identity(reqwest::Identity::from_pem(&[own.public, own.private].concat())?);
     Ok(builder.timeout(patience).pool_max_idle_per_host(0).build()?)
@@ -53,41 +55,68 @@ fn client(authority: &Authority, patience: Duration) -> Result<reqwest::Client> 
 
 async fn request(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<Latest> {
     let address = SocketAddr::new(node.addresses.primary(), port);
-    let mut response = client.post(format!("https://{address}{}", report::ROUTE)).json(query).send().await?;
+    let mut response = client
+        .post(format!("https://{address}{}", report::ROUTE))
+        .json(query)
+        .send()
+        .await?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend(chunk);
         ensure!(body.len() <= LARGEST_REPLY, "its answer is too large");
     }
-    ensure!(response.status() == 200, "it answers HTTP {}", response.status().as_u16());
+    ensure!(
+        response.status() == 200,
+        "it answers HTTP {}",
+        response.status().as_u16()
+    );
     let latest: Latest = serde_json::from_slice(&body)?;
-    ensure!(latest.node == node.name.as_str(), "the agent at this address is {}'s", latest.node);
+    ensure!(
+        latest.node == node.name.as_str(),
+        "the agent at this address is {}'s",
+        latest.node
+    );
     Ok(latest)
 }
 
 async fn ask(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<Answer> {
     let mut latest = request(client, node, port, query).await?;
     let Some(fresh_round) = latest.fresh_round else {
-        return Ok(Answer { latest, not_fresh: query.fresh.then_some(NotFresh::Unsupported) });
+        return Ok(Answer {
+            latest,
+            not_fresh: query.fresh.then_some(NotFresh::Unsupported),
+        });
     };
     let start = Instant::now();
     while latest.round < Some(fresh_round) {
         if start.elapsed() > FRESH_TIMEOUT {
-            return Ok(Answer { latest, not_fresh: Some(NotFresh::TimedOut) });
+            return Ok(Answer {
+                latest,
+                not_fresh: Some(NotFresh::TimedOut),
+            });
         }
         tokio::time::sleep(POLL_INTERVAL).await;
         let earlier_round = latest.round;
         // An agent stops listening for a moment when it takes a new bundle.
-        let Ok(next) = request(client, node, port, &Query::default()).await else { continue };
+        let Ok(next) = request(client, node, port, &Query::default()).await else {
+            continue;
+        };
         latest = next;
         ensure!(latest.round >= earlier_round, "it restarted while it was checking");
     }
-    Ok(Answer { latest, not_fresh: None })
+    Ok(Answer {
+        latest,
+        not_fresh: None,
+    })
 }
 
 fn cause(error: &anyhow::Error) -> String {
     let is_timeout = |error: &(dyn Error + 'static)| error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
-    if error.chain().any(is_timeout) { "no answer in time".to_owned() } else { error.root_cause().to_string() }
+    if error.chain().any(is_timeout) {
+        "no answer in time".to_owned()
+    } else {
+        error.root_cause().to_string()
+    }
 }
 
 /// In the order of `nodes`: each one's answer, or why there is none.
@@ -101,9 +130,14 @@ pub fn ask_all(
     let client = client(authority, patience)?;
     let ask = async |(at, node)| (at, ask(&client, node, port, query).await.map_err(|error| cause(&error)));
     let at_once = if query.fresh { FRESH_AT_ONCE } else { AT_ONCE };
-    let all = stream::iter(nodes.iter().enumerate()).map(ask).buffer_unordered(at_once).collect();
-    let mut answers: Vec<(usize, _)> =
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(all);
+    let all = stream::iter(nodes.iter().enumerate())
+        .map(ask)
+        .buffer_unordered(at_once)
+        .collect();
+    let mut answers: Vec<(usize, _)> = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(all);
     answers.sort_by_key(|(at, _)| *at);
     Ok(answers.into_iter().map(|(_, answer)| answer).collect())
 }

@@ -61,7 +61,11 @@ impl Update {
         let folder = self.node_folder(node);
         match read_if_present(&folder.join(MANIFEST))?.and_then(|json| Manifest::parse(&json).ok()) {
             Some(old) if old.plan.cluster != self.cluster => {
-                bail!("{} is a bundle of cluster {}. Choose another --output-dir.", folder.display(), old.plan.cluster)
+                bail!(
+                    "{} is a bundle of cluster {}. Choose another --output-dir.",
+                    folder.display(),
+                    old.plan.cluster
+                )
             }
             // A bundle under another name is the user's copy.
             old => Ok(old.filter(|old| old.plan.node.name == *node)),
@@ -70,15 +74,29 @@ impl Update {
 
     fn set(&mut self, path: PathBuf, kind: Kind, mode: Mode, new: Option<&[u8]>) -> Result<()> {
         let old = read_if_present(&path)?;
-        let too_open = || path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o777 & !mode.0 != 0);
+        let too_open = || {
+            path.metadata()
+                .is_ok_and(|metadata| metadata.permissions().mode() & 0o777 & !mode.0 != 0)
+        };
         if old.as_deref() != new || too_open() {
-            self.edits.push(Edit { path, kind, mode, old, new: new.map(<[u8]>::to_vec) });
+            self.edits.push(Edit {
+                path,
+                kind,
+                mode,
+                old,
+                new: new.map(<[u8]>::to_vec),
+            });
         }
         Ok(())
     }
 
     fn set_file(&mut self, node: &NodeName, file: &File, content: Option<&[u8]>) -> Result<()> {
-        self.set(self.node_folder(node).join(FILES).join(file.path.relative()), file.kind, file.mode, content)
+        self.set(
+            self.node_folder(node).join(FILES).join(file.path.relative()),
+            file.kind,
+            file.mode,
+            content,
+        )
     }
 
     pub fn put_parcels(&mut self, parcels: impl IntoIterator<Item = Parcel>) -> Result<()> {
@@ -86,9 +104,17 @@ impl Update {
             let path = self.folder.join(path);
             // An empty one is what a power cut leaves.
             if read_if_present(&path)?.is_none_or(|old| old.is_empty() || deliver::is_ours(&old)) {
-                self.set(path, if mode == Mode::PRIVATE { Kind::Key } else { Kind::Config }, mode, content.as_deref())?;
+                self.set(
+                    path,
+                    if mode == Mode::PRIVATE { Kind::Key } else { Kind::Config },
+                    mode,
+                    content.as_deref(),
+                )?;
             } else if content.is_some() {
-                bail!("{} was not written by joinwright. Move it, or choose another --output-dir.", path.display());
+                bail!(
+                    "{} was not written by joinwright. Move it, or choose another --output-dir.",
+                    path.display()
+                );
             }
         }
         Ok(())
@@ -100,7 +126,11 @@ impl Update {
         for name in list(&self.folder.join(&folder))? {
             let path = format!("{folder}/{}", name.display());
             if path.ends_with(".tar.gz") && parcels.iter().all(|parcel| parcel.path != path) {
-                parcels.push(Parcel { path, mode: Mode::PRIVATE, content: None });
+                parcels.push(Parcel {
+                    path,
+                    mode: Mode::PRIVATE,
+                    content: None,
+                });
             }
         }
         self.put_parcels(parcels)
@@ -112,14 +142,24 @@ impl Update {
             if !old.placeholders
                 && (manifest.placeholders || old.plan.kubernetes.ca_hash != manifest.plan.kubernetes.ca_hash)
             {
-                self.loss =
-                    Some((self.node_folder(node), if manifest.placeholders { "placeholders" } else { "another CA's" }));
+                self.loss = Some((
+                    self.node_folder(node),
+                    if manifest.placeholders {
+                        "placeholders"
+                    } else {
+                        "another CA's"
+                    },
+                ));
             }
             if old.placeholders == manifest.placeholders && (&old.plan, &old.files) != (&manifest.plan, &manifest.files)
             {
                 self.outdated.push(node.clone());
             }
-            for file in old.files.iter().filter(|file| manifest.file(file.path.as_str()).is_none()) {
+            for file in old
+                .files
+                .iter()
+                .filter(|file| manifest.file(file.path.as_str()).is_none())
+            {
                 self.set_file(node, file, None)?;
             }
         }
@@ -128,12 +168,19 @@ impl Update {
         }
         // Last, so that a bundle whose writing was cut off fails its own checksums.
         let json = bundle.manifest_json()?;
-        self.set(self.node_folder(node).join(MANIFEST), Kind::Config, Mode::PUBLIC, Some(json.as_bytes()))
+        self.set(
+            self.node_folder(node).join(MANIFEST),
+            Kind::Config,
+            Mode::PUBLIC,
+            Some(json.as_bytes()),
+        )
     }
 
     /// Looks at the bundles of nodes that the cluster does not have, and removes them if told to.
     pub fn visit_others(&mut self, exists: impl Fn(&NodeName) -> bool, remove: bool) -> Result<()> {
-        let names = list(&self.folder.join(NODES))?.into_iter().filter_map(|name| name.to_str()?.parse().ok());
+        let names = list(&self.folder.join(NODES))?
+            .into_iter()
+            .filter_map(|name| name.to_str()?.parse().ok());
         for node in names.filter(|node| !exists(node)) {
             let folder = self.node_folder(&node);
             if read_if_present(&folder.join(MANIFEST))?.is_some_and(|json| Manifest::parse(&json).is_err()) {
@@ -142,7 +189,9 @@ impl Update {
                     "{folder} is no node's, and its {MANIFEST} is damaged. Remove it: it may hold keys."
                 ));
             }
-            let Some(old) = self.old_manifest(&node)?.filter(|_| remove) else { continue };
+            let Some(old) = self.old_manifest(&node)?.filter(|_| remove) else {
+                continue;
+            };
             for file in &old.files {
                 self.set_file(&node, file, None)?;
             }
@@ -155,7 +204,9 @@ impl Update {
     }
 
     pub fn refuse_loss(&self) -> Result<()> {
-        let Some((folder, others)) = &self.loss else { return Ok(()) };
+        let Some((folder, others)) = &self.loss else {
+            return Ok(());
+        };
         bail!(
             "{} holds keys that would be replaced by {others}. Choose another --output-dir, or remove the bundles first.",
             folder.display()
@@ -168,11 +219,20 @@ impl Update {
 
     pub fn diff(&self) -> String {
         let is_copy = |edit: &&Edit| {
-            [ARCHIVES, SEEDS, PUBLISHED].iter().any(|name| edit.path.starts_with(self.folder.join(name)))
+            [ARCHIVES, SEEDS, PUBLISHED]
+                .iter()
+                .any(|name| edit.path.starts_with(self.folder.join(name)))
         };
         let (copies, others): (Vec<_>, Vec<_>) = self.edits.iter().partition(is_copy);
-        let hidden = format!("Archives and seeds: {} would change (contents hidden)\n", count(copies.len(), "file"));
-        others.iter().map(|edit| edit.diff(&self.folder)).chain((!copies.is_empty()).then_some(hidden)).collect()
+        let hidden = format!(
+            "Archives and seeds: {} would change (contents hidden)\n",
+            count(copies.len(), "file")
+        );
+        others
+            .iter()
+            .map(|edit| edit.diff(&self.folder))
+            .chain((!copies.is_empty()).then_some(hidden))
+            .collect()
     }
 
     /// In a folder that holds other things too, hiding everything from git would hide those.
@@ -180,18 +240,28 @@ impl Update {
         if read_if_present(&self.folder.join(".gitignore"))?.is_some_and(|rules| rules == b"*\n") {
             return Ok(());
         }
-        if list(&self.folder)?.iter().all(|name| name == NODES || name == INVENTORY) {
+        if list(&self.folder)?
+            .iter()
+            .all(|name| name == NODES || name == INVENTORY)
+        {
             return batch.write(&self.folder.join(".gitignore"), b"*\n", Mode::PUBLIC);
         }
         let of_seeds = SEED_FILES.map(|name| format!("/*/{name}\n")).concat();
-        for (folder, rules) in
-            [(NODES, "*\n"), (ARCHIVES, "/*.tar.gz\n"), (SEEDS, &of_seeds), (PUBLISHED, "/*/*.tar.gz\n")]
-        {
+        for (folder, rules) in [
+            (NODES, "*\n"),
+            (ARCHIVES, "/*.tar.gz\n"),
+            (SEEDS, &of_seeds),
+            (PUBLISHED, "/*/*.tar.gz\n"),
+        ] {
             let (folder, ignore) = (self.folder.join(folder), self.folder.join(folder).join(".gitignore"));
             let old = read_if_present(&ignore)?.unwrap_or_default();
             let is_used = self.edits.iter().any(|edit| edit.path.starts_with(&folder));
             if is_used && !String::from_utf8_lossy(&old).contains(rules) {
-                let end: &[u8] = if old.last().is_some_and(|last| *last != b'\n') { b"\n" } else { b"" };
+                let end: &[u8] = if old.last().is_some_and(|last| *last != b'\n') {
+                    b"\n"
+                } else {
+                    b""
+                };
                 batch.write(&ignore, &[&old, end, rules.as_bytes()].concat(), Mode::PUBLIC)?;
             }
         }
@@ -202,9 +272,13 @@ impl Update {
         self.hide_from_git(batch)?;
         for portion in progress::in_portions("files", self.edits.iter()) {
             for alike in portion.chunk_by(|one, next| one.new.is_some() == next.new.is_some()) {
-                alike.iter().filter(|edit| edit.new.is_none()).for_each(|edit| batch.remove(&edit.path));
-                let files =
-                    alike.iter().filter_map(|edit| Some((edit.path.as_path(), edit.new.as_deref()?, edit.mode)));
+                alike
+                    .iter()
+                    .filter(|edit| edit.new.is_none())
+                    .for_each(|edit| batch.remove(&edit.path));
+                let files = alike
+                    .iter()
+                    .filter_map(|edit| Some((edit.path.as_path(), edit.new.as_deref()?, edit.mode)));
                 batch.write_all(&Vec::from_iter(files))?;
             }
         }
@@ -215,7 +289,11 @@ impl Update {
     pub fn prune(&self) {
         let tops = [self.folder.join(NODES), self.folder.clone()];
         for edit in self.edits.iter().filter(|edit| edit.new.is_none()) {
-            let mut folders = edit.path.ancestors().skip(1).take_while(|folder| !tops.iter().any(|top| top == folder));
+            let mut folders = edit
+                .path
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| !tops.iter().any(|top| top == folder));
             let _ = folders.try_for_each(fs::remove_dir);
         }
     }
@@ -223,7 +301,12 @@ impl Update {
 
 impl Edit {
     fn diff(&self, folder: &Path) -> String {
-        let label = self.path.strip_prefix(folder).unwrap_or(&self.path).display().to_string();
+        let label = self
+            .path
+            .strip_prefix(folder)
+            .unwrap_or(&self.path)
+            .display()
+            .to_string();
         if self.old == self.new {
             return format!("{label}: its mode goes back to {}\n", self.mode);
         }
@@ -236,9 +319,12 @@ impl Edit {
         };
         match (plan(&self.old), plan(&self.new)) {
             (old, new) if old == new => String::new(),
-            (old, new) => {
-                diff::unified(&label, self.kind, old.as_ref().map(String::as_bytes), new.as_ref().map(String::as_bytes))
-            }
+            (old, new) => diff::unified(
+                &label,
+                self.kind,
+                old.as_ref().map(String::as_bytes),
+                new.as_ref().map(String::as_bytes),
+            ),
         }
     }
 }

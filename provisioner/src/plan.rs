@@ -40,9 +40,22 @@ impl<'a> Planner<'a> {
                 _ => lock.is_initial_member(&name, &peer_url),
             };
             let client_url = EtcdUrl::https(address, ports::ETCD_CLIENT);
-            Some(EtcdMember { name, node: node.peer.name.clone(), peer_url, client_url, initial })
+            Some(EtcdMember {
+                name,
+                node: node.peer.name.clone(),
+                peer_url,
+                client_url,
+                initial,
+            })
         };
-        Self { cluster, lock, ca_hash, servers, workers, members: cluster.nodes.iter().filter_map(member).collect() }
+        Self {
+            cluster,
+            lock,
+            ca_hash,
+            servers,
+            workers,
+            members: cluster.nodes.iter().filter_map(member).collect(),
+        }
     }
 
     pub fn plan(&self, index: usize) -> Result<Plan> {
@@ -54,7 +67,11 @@ impl<'a> Planner<'a> {
             cluster: cluster.name.clone(),
             node: node.peer.clone(),
             labels: node.labels.clone(),
-            peer_labels: if roles.has(Role::ControlPlane) { self.peer_labels(node) } else { BTreeMap::new() },
+            peer_labels: if roles.has(Role::ControlPlane) {
+                self.peer_labels(node)
+            } else {
+                BTreeMap::new()
+            },
             taints: node.taints.clone(),
             kubernetes: Kubernetes {
                 version: cluster.version,
@@ -89,14 +106,24 @@ impl<'a> Planner<'a> {
             labels.retain(|key, _| !key.kubelet_may_set());
             (!labels.is_empty()).then(|| (node.peer.name.clone(), labels))
         };
-        self.cluster.nodes.iter().filter(|node| node.peer.name != own.peer.name).filter_map(restricted).collect()
+        self.cluster
+            .nodes
+            .iter()
+            .filter(|node| node.peer.name != own.peer.name)
+            .filter_map(restricted)
+            .collect()
     }
 
     fn digests(&self, node: &Node) -> Result<BTreeMap<String, String>> {
         let (cluster, roles, kubeadm) = (self.cluster, &node.peer.roles, &self.cluster.kubeadm);
         let mut settings = vec![("firewall.extraPorts", cluster.firewall.to_json()?)];
         if roles.runs_kubelet() {
-            let shared = (&kubeadm.kubelet, &kubeadm.kube_proxy, &kubeadm.skip_in_init, &kubeadm.skip_in_join);
+            let shared = (
+                &kubeadm.kubelet,
+                &kubeadm.kube_proxy,
+                &kubeadm.skip_in_init,
+                &kubeadm.skip_in_join,
+            );
             settings.push(("kubeadm", serde_json::to_vec(&shared)?));
         }
         if roles.has(Role::ControlPlane) {
@@ -104,7 +131,11 @@ impl<'a> Planner<'a> {
             settings.push(("kubernetes.extraSANs", serde_json::to_vec(&cluster.extra_sans)?));
         }
         match &cluster.etcd {
-            cluster::Etcd::Systemd { version, token, settings: own } if node.member.is_some() => {
+            cluster::Etcd::Systemd {
+                version,
+                token,
+                settings: own,
+            } if node.member.is_some() => {
                 let (version, own) = (serde_json::to_vec(version)?, serde_json::to_vec(own)?);
                 settings.extend([
                     ("etcd.version", version),
@@ -137,39 +168,69 @@ impl<'a> Planner<'a> {
             let ring = self.workers.len();
             known.extend([at + ring - 1, at + 1, at + 2].map(|neighbour| self.workers[neighbour % ring]));
         }
-        known.into_iter().filter(|other| *other != index).map(|other| nodes[other].peer.clone()).collect()
+        known
+            .into_iter()
+            .filter(|other| *other != index)
+            .map(|other| nodes[other].peer.clone())
+            .collect()
     }
 
     fn etcd(&self, node: &Node) -> Result<Etcd> {
         let mut etcd = Etcd {
             mode: self.cluster.etcd.mode(),
-            version: if let cluster::Etcd::Systemd { version, .. } = self.cluster.etcd { version } else { None },
+            version: if let cluster::Etcd::Systemd { version, .. } = self.cluster.etcd {
+                version
+            } else {
+                None
+            },
             endpoints: Vec::new(),
             members: Vec::new(),
             client: TlsFiles::default(),
             data_dir: node.member.as_ref().map(|member| member.data_dir.clone()),
-            founding_id: node.member.as_ref().and_then(|_| self.lock.etcd_cluster_id()).map(|id| format!("{id:x}")),
-            snapshots: self.cluster.snapshots.clone().filter(|_| match self.cluster.etcd.mode() {
-                EtcdMode::External => node.peer.roles.has(Role::ControlPlane),
-                _ => node.member.is_some(),
-            }),
+            founding_id: node
+                .member
+                .as_ref()
+                .and_then(|_| self.lock.etcd_cluster_id())
+                .map(|id| format!("{id:x}")),
+            snapshots: self
+                .cluster
+                .snapshots
+                .clone()
+                .filter(|_| match self.cluster.etcd.mode() {
+                    EtcdMode::External => node.peer.roles.has(Role::ControlPlane),
+                    _ => node.member.is_some(),
+                }),
         };
         if !Group::EtcdClients.includes(&node.peer.roles, &self.cluster.layout()) {
             return Ok(etcd);
         }
         let ours = |name: &str| format!("{}/{name}", paths::ETCD_CLIENT_PKI).parse::<HostPath>();
         let (ca_path, cert_path, key_path) = (ours("ca.crt")?, ours("client.crt")?, ours("client.key")?);
-        if let cluster::Etcd::External { endpoints, ca, cert, key } = &self.cluster.etcd {
+        if let cluster::Etcd::External {
+            endpoints,
+            ca,
+            cert,
+            key,
+        } = &self.cluster.etcd
+        {
             let place = |file: &Option<TlsFile>, ours| match file.as_ref()? {
                 TlsFile::Shipped(_) => Some(ours),
                 TlsFile::OnNodes(path) => Some(path.clone()),
             };
             etcd.endpoints = endpoints.clone();
-            etcd.client = TlsFiles { ca: place(ca, ca_path), cert: place(cert, cert_path), key: place(key, key_path) };
+            etcd.client = TlsFiles {
+                ca: place(ca, ca_path),
+                cert: place(cert, cert_path),
+                key: place(key, key_path),
+            };
         } else {
             etcd.members = self.members.clone();
             etcd.endpoints = self.members.iter().map(|member| member.client_url.clone()).collect();
-            etcd.client = TlsFiles { ca: Some(ca_path), cert: Some(cert_path), key: Some(key_path) };
+            etcd.client = TlsFiles {
+                ca: Some(ca_path),
+                cert: Some(cert_path),
+                key: Some(key_path),
+            };
         }
         Ok(etcd)
     }
@@ -187,20 +248,33 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
     let config = Yaml::from(cluster.kubeadm.cluster.clone());
     let mut values = immutable::Values::new();
     let mut set = |key: &str, given: Option<&str>| {
-        values.extend(given.or(immutable::default_of(key)).map(|value| (key.to_owned(), value.to_owned())));
+        values.extend(
+            given
+                .or(immutable::default_of(key))
+                .map(|value| (key.to_owned(), value.to_owned())),
+        );
     };
     if node.peer.roles.runs_kubelet() {
         let kubelet = kubelet_settings(cluster, node);
         let dns_domain = config["networking"]["dnsDomain"].as_str();
         set(immutable::DNS_DOMAIN, dns_domain);
-        set(immutable::CLUSTER_DOMAIN, kubelet["clusterDomain"].as_str().or(dns_domain));
+        set(
+            immutable::CLUSTER_DOMAIN,
+            kubelet["clusterDomain"].as_str().or(dns_domain),
+        );
         set(immutable::CPU_MANAGER_POLICY, kubelet["cpuManagerPolicy"].as_str());
-        set(immutable::MEMORY_MANAGER_POLICY, kubelet["memoryManagerPolicy"].as_str());
+        set(
+            immutable::MEMORY_MANAGER_POLICY,
+            kubelet["memoryManagerPolicy"].as_str(),
+        );
         if node.peer.roles.has(Role::ControlPlane) {
             let api_server = &config["apiServer"];
             set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str());
             set(immutable::ETCD_PREFIX, extra_arg(api_server, "etcd-prefix"));
-            set(immutable::ENCRYPTION, extra_arg(api_server, "encryption-provider-config"));
+            set(
+                immutable::ENCRYPTION,
+                extra_arg(api_server, "encryption-provider-config"),
+            );
         }
     }
     match &cluster.etcd {
@@ -211,8 +285,13 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
         _ => {
             let stacked = &config["etcd"]["local"];
             let mut variables = stacked["extraEnvs"].as_sequence().into_iter().flatten();
-            let from_variable = variables.rfind(|it| it["name"] == "ETCD_WAL_DIR").and_then(|it| it["value"].as_str());
-            set(immutable::STACKED_WAL_DIR, extra_arg(stacked, "wal-dir").or(from_variable));
+            let from_variable = variables
+                .rfind(|it| it["name"] == "ETCD_WAL_DIR")
+                .and_then(|it| it["value"].as_str());
+            set(
+                immutable::STACKED_WAL_DIR,
+                extra_arg(stacked, "wal-dir").or(from_variable),
+            );
             set(immutable::STACKED_IMAGE_TAG, stacked["imageTag"].as_str());
         }
     }

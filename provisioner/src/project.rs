@@ -47,40 +47,68 @@ impl Location {
         let described = problems.describe(&self.file.display().to_string());
         let Some(cluster) = cluster else {
             let errors = count(problems.errors.len(), "error");
-            return Err(bad_input(format!("{} has {errors}:\n{}", self.file.display(), described.trim_end())));
+            return Err(bad_input(format!(
+                "{} has {errors}:\n{}",
+                self.file.display(),
+                described.trim_end()
+            )));
         };
         if !described.is_empty() {
             tell(described.trim_end());
         }
         let Some(file) = real_file(&self.file) else {
-            return Err(bad_input(format!("{} must be a regular file: its lock lies beside it", self.file.display())));
+            return Err(bad_input(format!(
+                "{} must be a regular file: its lock lies beside it",
+                self.file.display()
+            )));
         };
         let lock_path = file.with_extension("lock");
         if lock_path == file {
-            return Err(bad_input(format!("{} has the name that its lock needs. Rename it.", file.display())));
+            return Err(bad_input(format!(
+                "{} has the name that its lock needs. Rename it.",
+                file.display()
+            )));
         }
         let folder = file.parent().unwrap_or(Path::new("")).to_owned();
         let turn = files::wait_for_turn(folder_of(&file))?;
-        let secrets_folder = self.secrets.clone().unwrap_or_else(|| folder.join("secrets").join(cluster.name.as_str()));
+        let secrets_folder = self
+            .secrets
+            .clone()
+            .unwrap_or_else(|| folder.join("secrets").join(cluster.name.as_str()));
         if let (Ok(secrets), Ok(file)) = (secrets_folder.canonicalize(), file.canonicalize())
             && file.starts_with(secrets)
         {
             let folder = secrets_folder.display();
-            return Err(bad_input(format!("{folder} holds the cluster file. Give the secrets a folder of their own.")));
+            return Err(bad_input(format!(
+                "{folder} holds the cluster file. Give the secrets a folder of their own."
+            )));
         }
         let lock = Lock::read(&lock_path)?;
         if lock.is_none() {
             refuse_stray_lock(&lock_path, &cluster)?;
         }
-        Ok(Project { cluster, folder, lock, lock_path, secrets_folder, _turn: turn })
+        Ok(Project {
+            cluster,
+            folder,
+            lock,
+            lock_path,
+            secrets_folder,
+            _turn: turn,
+        })
     }
 }
 
 /// A cluster file that was renamed without its lock would found the cluster a second time.
 pub fn refuse_stray_lock(wanted: &Path, cluster: &Cluster) -> Result<()> {
-    let paths = files::list(folder_of(wanted))?.into_iter().map(|name| wanted.with_file_name(name));
+    let paths = files::list(folder_of(wanted))?
+        .into_iter()
+        .map(|name| wanted.with_file_name(name));
     for path in paths.filter(|path| path.extension() == wanted.extension() && path.is_file()) {
-        if Lock::read(&path).ok().flatten().is_some_and(|lock| lock.cluster == cluster.name) {
+        if Lock::read(&path)
+            .ok()
+            .flatten()
+            .is_some_and(|lock| lock.cluster == cluster.name)
+        {
             bail!(
                 "{} is the lock of cluster {}. If the cluster file was renamed, rename that to {}. Another cluster \
                  needs another name.",

@@ -46,7 +46,10 @@ pub fn measure() {
             "for batch in /lab/share/requests/*; do curl -sS -Z --parallel-immediate --parallel-max 32 -K $batch; done",
         );
         let (took, used) = (start.elapsed().as_secs_f64(), cpu_seconds(&host, AGENT) - before);
-        assert_eq!(["unixTimeMs", "machineId"].map(|word| answers.matches(word).count()), [requests.len(), clones]);
+        assert_eq!(
+            ["unixTimeMs", "machineId"].map(|word| answers.matches(word).count()),
+            [requests.len(), clones]
+        );
         println!(
             "{pass} check-in of {} workers: {took:.1} s, {used:.2} s of CPU, or {:.1}% of a core at their own pace; {}",
             requests.len(),

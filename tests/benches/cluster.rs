@@ -2,8 +2,11 @@
 
 use joinwright_tests::{Host, Lab, at_once, cluster_file, with_token};
 
-const NODES: [(&str, u8, &str); 3] =
-    [("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker"), ("s1", 31, "roles: worker")];
+const NODES: [(&str, u8, &str); 3] = [
+    ("cp1", 11, "roles: control-plane"),
+    ("w1", 21, "roles: worker"),
+    ("s1", 31, "roles: worker"),
+];
 
 pub struct Cluster<'a> {
     pub admin: Host<'a>,
@@ -17,7 +20,10 @@ pub fn lab() -> Lab {
 
 impl<'a> Cluster<'a> {
     pub fn form(lab: &'a Lab) -> Self {
-        let (admin, [cp1, w1, spare]) = (lab.balancer(&[11]), NODES.map(|(name, number, _)| lab.boot(name, number)));
+        let (admin, [cp1, w1, spare]) = (
+            lab.balancer(&[11]),
+            NODES.map(|(name, number, _)| lab.boot(name, number)),
+        );
         let joined = [cp1, w1];
         at_once(&joined, |host| {
             host.import_images();

@@ -28,7 +28,11 @@ fn for_iptables() -> String {
         rules += &format!(
             "-A KUBE-SERVICES {to} -j KUBE-SVC-{name}\n-A KUBE-SVC-{name} ! -s 10.244.0.0/15 {to} -j KUBE-MARK-MASQ\n"
         );
-        for (index, (pod, share)) in pods.iter().zip(["-m statistic --mode random --probability 0.5", ""]).enumerate() {
+        for (index, (pod, share)) in pods
+            .iter()
+            .zip(["-m statistic --mode random --probability 0.5", ""])
+            .enumerate()
+        {
             let chain = format!("KUBE-SEP-{index}{name}");
             chains += &format!(":{chain} -\n");
             rules += &format!(
@@ -72,7 +76,10 @@ fn bans(in_pairs: bool) -> impl Iterator<Item = (String, Option<String>)> {
     (0..BANS).map(move |i| {
         let source = |net: &str| format!("{net}.{}.{}", i / 120 + 1, i % 120 * 2 + 1);
         match in_pairs {
-            true => (source("10.244"), Some(format!("10.244.{}.{}", i * 7 % 250, i * 13 % 250 + 1))),
+            true => (
+                source("10.244"),
+                Some(format!("10.244.{}.{}", i * 7 % 250, i * 13 % 250 + 1)),
+            ),
             false => (source("10.77"), None),
         }
     })
@@ -115,8 +122,12 @@ pub fn measure() {
         host.turn_on("iptables");
         host.apply();
         host.sh(&format!("{load} /lab/share/rules"));
-        let [ours, theirs] =
-            medians(&host, 5, "", ["joinwright-agent check --only firewall --skip firewall.reachable", list]);
+        let [ours, theirs] = medians(
+            &host,
+            5,
+            "",
+            ["joinwright-agent check --only firewall --skip firewall.reachable", list],
+        );
         println!(
             "{name}: {:.1} times as long as `{list}`\n  check: {ours}\n  listing: {theirs}",
             ours.seconds / theirs.seconds

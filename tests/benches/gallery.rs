@@ -49,8 +49,14 @@ pub fn measure(cluster: &Cluster<'_>) {
             Some(code @ 1..) if theirs.is_empty() => format!("(exits with {code})"),
             _ => join(theirs, ", "),
         };
-        println!("| {} | {} | {theirs:.100} |", name.replace('_', " "), ours.unwrap_or_default());
+        println!(
+            "| {} | {} | {theirs:.100} |",
+            name.replace('_', " "),
+            ours.unwrap_or_default()
+        );
     }
     println!("\n| Family | Faults | `check` | Preflight |\n|---|---|---|---|");
-    totals.iter().for_each(|(family, counts)| println!("| `{family}` | {} |", join(counts, " | ")));
+    totals
+        .iter()
+        .for_each(|(family, counts)| println!("| `{family}` | {} |", join(counts, " | ")));
 }

@@ -20,9 +20,20 @@ fn until_registered(admin: &Host<'_>, host: &Host<'_>, command: &str) -> f64 {
 pub fn measure(cluster: &Cluster<'_>) {
     let runs = [(); 5].map(|()| {
         let host = cluster.fresh_spare();
-        let ours = until_registered(&cluster.admin, host, &format!("joinwright-agent bootstrap {}", host.bundle()));
+        let ours = until_registered(
+            &cluster.admin,
+            host,
+            &format!("joinwright-agent bootstrap {}", host.bundle()),
+        );
         cluster.fresh_spare().apply();
-        (ours, until_registered(&cluster.admin, host, "kubeadm join --config /etc/kubernetes/kubeadm.yaml"))
+        (
+            ours,
+            until_registered(
+                &cluster.admin,
+                host,
+                "kubeadm join --config /etc/kubernetes/kubeadm.yaml",
+            ),
+        )
     });
     let (ours, theirs) = (median(runs.map(|it| it.0)), median(runs.map(|it| it.1)));
     println!("bootstrap: {ours:.2} s\nkubeadm join: {theirs:.2} s\neach run: {runs:.2?}");

@@ -40,7 +40,10 @@ fn main() -> ExitCode {
     }
     let lab = LazyCell::new(cluster::lab);
     let cluster = LazyCell::new(|| Cluster::form(&lab));
-    for (name, bench) in ALL.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name)) {
+    for (name, bench) in ALL
+        .iter()
+        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
+    {
         println!("\n== {name}");
         match bench {
             Bench::Alone(measure) => measure(),

@@ -14,7 +14,11 @@ fn one_cloned_pair_is_found_among_them() {
             .to_owned();
     for number in 1..=100 {
         let role = if number <= 3 { "control-plane" } else { "worker" };
-        writeln!(file, "  - {{name: n{number}, address: 10.88.0.{number}, roles: {role}}}").unwrap();
+        writeln!(
+            file,
+            "  - {{name: n{number}, address: 10.88.0.{number}, roles: {role}}}"
+        )
+        .unwrap();
     }
     let lab = Lab::rendering(&file);
     let host = lab.boot("host", 2);
@@ -44,9 +48,15 @@ fn one_cloned_pair_is_found_among_them() {
     assert_eq!(printed.lines().count(), 100);
     for (line, number) in printed.lines().zip(1..) {
         let report: Report = serde_json::from_str(line).unwrap();
-        let problems: Vec<_> =
-            report.findings.iter().filter(|it| it.status != Status::Pass).map(|it| it.summary.clone()).collect();
-        let other = CLONES.into_iter().find(|other| CLONES.contains(&number) && *other != number);
+        let problems: Vec<_> = report
+            .findings
+            .iter()
+            .filter(|it| it.status != Status::Pass)
+            .map(|it| it.summary.clone())
+            .collect();
+        let other = CLONES
+            .into_iter()
+            .find(|other| CLONES.contains(&number) && *other != number);
         let told = other.map(|other| format!("n{number} and n{other} (10.88.0.{other}) have the same machine-id"));
         assert_eq!(problems, Vec::from_iter(told), "n{number}");
     }

@@ -22,8 +22,10 @@ fn a_cluster_forms_and_outlives_any_one_member() {
         [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21)].map(|(name, number)| lab.boot(name, number));
     let servers = [&cp1, &cp2, &cp3];
     // With the default route on another interface, anything that is not pinned would take that one's address.
-    w1.sh("ip link add nat type veth peer name nat-out; ip addr add 10.0.2.15/24 dev nat
-           ip link set nat up; ip link set nat-out up; ip route replace default via 10.0.2.2");
+    w1.sh(
+        "ip link add nat type veth peer name nat-out; ip addr add 10.0.2.15/24 dev nat
+           ip link set nat up; ip link set nat-out up; ip route replace default via 10.0.2.2",
+    );
     for host in [&cp1, &cp2, &cp3, &w1] {
         assert!(host.apply());
         assert!(!host.apply(), "a second apply changed {}", host.name);
@@ -49,9 +51,17 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     admin.assert_pods_talk(&w1, &cp2);
 
     let of_w1 = "{.status.addresses[0].address} {.metadata.labels.disk} {.spec.taints[*].key} {.status.capacity.pods}";
-    admin.wait_until(&format!("test \"$(kubectl get node w1 -o 'jsonpath={of_w1}')\" = '10.77.0.21 1.10 slow 110'"));
-    assert_eq!(admin.sh("kubectl get node cp1 -o 'jsonpath={.status.capacity.pods}'"), "42");
-    let checked = w1.check("").finds("etcd.reachable", Skip, &[]).finds("identity.unique", Pass, &["is this machine"]);
+    admin.wait_until(&format!(
+        "test \"$(kubectl get node w1 -o 'jsonpath={of_w1}')\" = '10.77.0.21 1.10 slow 110'"
+    ));
+    assert_eq!(
+        admin.sh("kubectl get node cp1 -o 'jsonpath={.status.capacity.pods}'"),
+        "42"
+    );
+    let checked = w1
+        .check("")
+        .finds("etcd.reachable", Skip, &[])
+        .finds("identity.unique", Pass, &["is this machine"]);
     assert_eq!(checked.report.phase, Phase::PostJoin);
     assert!(!cp2.apply(), "applying to a joined node changed it");
 
@@ -80,9 +90,14 @@ fn a_cluster_forms_and_outlives_any_one_member() {
 }
 
 fn blocked_ports_are_told_from_closed_ones(from: &Host<'_>, to: &Host<'_>) {
-    for (action, cause) in [("drop", "filtered: no answer"), ("reject", "a firewall at 10.77.0.12 rejects it")] {
+    for (action, cause) in [
+        ("drop", "filtered: no answer"),
+        ("reject", "a firewall at 10.77.0.12 rejects it"),
+    ] {
         let rule = format!("ip saddr {} tcp dport 2379 tcp flags syn {action}", from.address());
-        to.sh(&format!("nft 'table inet fault {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}'"));
+        to.sh(&format!(
+            "nft 'table inet fault {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}'"
+        ));
         from.check("--skip peer")
             .finds("firewall.reachable", Fail, &["port 2379 on cp2 is filtered", cause])
             .finds("etcd.reachable", Skip, &["firewall.reachable"])
@@ -117,7 +132,9 @@ fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: 
         .finds("etcd.members", Fail, &["no longer has that member's data"])
         .allowing(MACHINE)
         .only(&["etcd.members"]);
-    host.agent("etcd repair --yes").exits(0).says(&format!("Removed {}", host.name));
+    host.agent("etcd repair --yes")
+        .exits(0)
+        .says(&format!("Removed {}", host.name));
     host.agent("etcd join").exits(0);
     host.join("");
     writer.assert_nothing_is_lost();

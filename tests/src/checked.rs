@@ -7,8 +7,14 @@ use joinwright_model::report::{Finding, Report, Status};
 use crate::Ran;
 
 /// What the machine under the lab and its load decide, and may rightly warn of, or not have measured yet.
-pub const MACHINE: &[&str] =
-    &["kernel.cgroups", "kernel.version", "host.clock", "etcd.fsync", "etcd.round-trip", "etcd.churn"];
+pub const MACHINE: &[&str] = &[
+    "kernel.cgroups",
+    "kernel.version",
+    "host.clock",
+    "etcd.fsync",
+    "etcd.round-trip",
+    "etcd.churn",
+];
 /// They warn, or wait, until a test has joined every planned node, and given it a pod network.
 pub const FORMING: &[&str] = &["cluster.cni", "cluster.node", "cluster.nodes"];
 
@@ -45,14 +51,27 @@ fn is_among(finding: &Finding, check_or_family: &str) -> bool {
 }
 
 fn text_of(finding: &Finding) -> String {
-    let lines = [&finding.summary].into_iter().chain(&finding.evidence).chain(&finding.advice);
-    format!("{} {}: {}", finding.status, finding.id, joinwright_model::join(lines, "\n    "))
+    let lines = [&finding.summary]
+        .into_iter()
+        .chain(&finding.evidence)
+        .chain(&finding.advice);
+    format!(
+        "{} {}: {}",
+        finding.status,
+        finding.id,
+        joinwright_model::join(lines, "\n    ")
+    )
 }
 
 impl fmt::Display for Checked {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(formatter, "{}, {}: exit {:?}", self.report.node, self.report.phase, self.code)?;
-        self.problems().try_for_each(|finding| writeln!(formatter, "{}", text_of(finding)))
+        writeln!(
+            formatter,
+            "{}, {}: exit {:?}",
+            self.report.node, self.report.phase, self.code
+        )?;
+        self.problems()
+            .try_for_each(|finding| writeln!(formatter, "{}", text_of(finding)))
     }
 }
 
@@ -61,8 +80,17 @@ impl Checked {
     pub(crate) fn of(ran: &Ran, arguments: &str) -> Self {
         let report = serde_json::from_value(ran.json()).unwrap_or_else(|error| panic!("{error}: {ran}"));
         let only = arguments.split(' ').skip_while(|word| *word != "--only").nth(1);
-        let chosen = only.into_iter().flat_map(|list| list.split(',')).map(str::to_owned).collect();
-        Self { code: ran.code, report, chosen, allowed: Vec::new() }
+        let chosen = only
+            .into_iter()
+            .flat_map(|list| list.split(','))
+            .map(str::to_owned)
+            .collect();
+        Self {
+            code: ran.code,
+            report,
+            chosen,
+            allowed: Vec::new(),
+        }
     }
 
     /// Lets these checks, or families, warn or be skipped. None of them may fail, or be unknown.
@@ -76,23 +104,40 @@ impl Checked {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = &Finding> {
-        self.report.findings.iter().filter(|finding| finding.status > Status::Pass && !self.is_allowed(finding))
+        self.report
+            .findings
+            .iter()
+            .filter(|finding| finding.status > Status::Pass && !self.is_allowed(finding))
     }
 
     /// Checks that should have looked, and did not. One may give way to a problem among `causes`.
     fn not_run(&self, causes: &[&str]) -> Vec<String> {
         let is_explained = |finding: &Finding| {
-            let gives_way = finding.summary.strip_suffix(" comes first").is_some_and(|cause| causes.contains(&cause));
+            let gives_way = finding
+                .summary
+                .strip_suffix(" comes first")
+                .is_some_and(|cause| causes.contains(&cause));
             // With a bundle, there is nothing to discover.
             gives_way || finding.id == "host.discovery" || DOES_NOT_APPLY.contains(&finding.summary.as_str())
         };
-        let skipped = self.report.findings.iter().filter(|finding| finding.status == Status::Skip);
-        let mut lines: Vec<_> =
-            skipped.filter(|finding| !self.is_allowed(finding) && !is_explained(finding)).map(text_of).collect();
+        let skipped = self
+            .report
+            .findings
+            .iter()
+            .filter(|finding| finding.status == Status::Skip);
+        let mut lines: Vec<_> = skipped
+            .filter(|finding| !self.is_allowed(finding) && !is_explained(finding))
+            .map(text_of)
+            .collect();
         for name in &self.chosen {
             let has_looked =
                 |finding: &Finding| finding.status != Status::Skip || finding.summary.ends_with(" comes first");
-            if !self.report.findings.iter().any(|it| is_among(it, name) && (has_looked(it) || self.is_allowed(it))) {
+            if !self
+                .report
+                .findings
+                .iter()
+                .any(|it| is_among(it, name) && (has_looked(it) || self.is_allowed(it)))
+            {
                 lines.push(format!("every check of {name} was skipped"));
             }
         }
@@ -101,7 +146,11 @@ impl Checked {
 
     #[track_caller]
     pub fn finding(&self, id: &str) -> &Finding {
-        self.report.findings.iter().find(|finding| finding.id == id).unwrap_or_else(|| panic!("no {id} in: {self}"))
+        self.report
+            .findings
+            .iter()
+            .find(|finding| finding.id == id)
+            .unwrap_or_else(|| panic!("no {id} in: {self}"))
     }
 
     /// Asserts the status of one finding, and that its summary, evidence or advice holds each text.
@@ -119,8 +168,10 @@ impl Checked {
     /// and that the exit code agrees.
     #[track_caller]
     pub fn only(self, ids: &[&str]) -> Self {
-        let (mut found, mut wanted): (Vec<_>, _) =
-            (self.problems().map(|finding| finding.id.as_str()).collect(), ids.to_vec());
+        let (mut found, mut wanted): (Vec<_>, _) = (
+            self.problems().map(|finding| finding.id.as_str()).collect(),
+            ids.to_vec(),
+        );
         found.sort_unstable();
         wanted.sort_unstable();
         assert_eq!(found, wanted, "{self}");

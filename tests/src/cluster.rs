@@ -16,7 +16,10 @@ pub fn cluster_file(nodes: &[(&str, u8, &str)]) -> String {
         std::fs::read_to_string(crate::lab::cache().join("etcd-version")).expect("the lab is not built: use tests/run");
     let is_stacked = nodes.iter().all(|(.., rest)| !rest.contains("etcd"));
     let stacked = if is_stacked {
-        format!("  clusterConfiguration: {{etcd: {{local: {{imageTag: {}-0}}}}}}\n", etcd.trim())
+        format!(
+            "  clusterConfiguration: {{etcd: {{local: {{imageTag: {}-0}}}}}}\n",
+            etcd.trim()
+        )
     } else {
         String::new()
     };
@@ -53,7 +56,10 @@ impl Lab {
             control_planes.iter().map(server).collect::<String>()
         );
         self.write("haproxy.cfg", config);
-        self.write("kubeconfig", self.joinwright(&["kubeconfig", "cluster.yaml"]).exits(0).stdout);
+        self.write(
+            "kubeconfig",
+            self.joinwright(&["kubeconfig", "cluster.yaml"]).exits(0).stdout,
+        );
         host.sh("install -D /lab/share/kubeconfig /root/.kube/config
                  cp /lab/share/haproxy.cfg /etc/haproxy/ && systemctl enable --now haproxy");
         host
@@ -63,10 +69,14 @@ impl Lab {
 impl Host<'_> {
     /// In place of a registry.
     pub fn import_images(&self) {
-        let is_control_plane =
-            self.run(&format!("test -e {}/files/etc/kubernetes/pki/ca.key", self.bundle())).code == Some(0);
+        let is_control_plane = self
+            .run(&format!("test -e {}/files/etc/kubernetes/pki/ca.key", self.bundle()))
+            .code
+            == Some(0);
         let images = if is_control_plane { "*" } else { "{pause,kube-proxy}" };
-        self.sh(&format!("for image in /lab/images/{images}.tar; do ctr -n k8s.io images import $image; done"));
+        self.sh(&format!(
+            "for image in /lab/images/{images}.tar; do ctr -n k8s.io images import $image; done"
+        ));
     }
 
     pub fn bootstrap(&self, arguments: &str) -> Ran {
@@ -80,9 +90,11 @@ impl Host<'_> {
 
     /// The value of one of the service's metrics.
     pub fn metric(&self, name: &str) -> f64 {
-        self.wait_until(&format!("curl -fsS localhost:10291/metrics | grep -oP '^joinwright_{name} \\K.*'"))
-            .parse()
-            .unwrap()
+        self.wait_until(&format!(
+            "curl -fsS localhost:10291/metrics | grep -oP '^joinwright_{name} \\K.*'"
+        ))
+        .parse()
+        .unwrap()
     }
 
     /// Runs kubeadm on the rendered config, with a clean check before and after. `check_flags` are those checks'.
@@ -91,7 +103,10 @@ impl Host<'_> {
         self.check_when_settled_with(check_flags).allowing(MACHINE).is_clean();
         self.import_images();
         self.sh(&format!("kubeadm {verb} --config /etc/kubernetes/{config}"));
-        self.check_when_settled_with(check_flags).allowing(MACHINE).allowing(FORMING).is_clean();
+        self.check_when_settled_with(check_flags)
+            .allowing(MACHINE)
+            .allowing(FORMING)
+            .is_clean();
     }
 
     #[track_caller]
@@ -106,7 +121,10 @@ impl Host<'_> {
 
     /// etcdctl with the bundle's client certificate, against the members with these numbers.
     pub fn etcdctl(members: &[u8], arguments: &str) -> String {
-        let endpoints: Vec<_> = members.iter().map(|number| format!("https://10.77.0.{number}:2379")).collect();
+        let endpoints: Vec<_> = members
+            .iter()
+            .map(|number| format!("https://10.77.0.{number}:2379"))
+            .collect();
         let pki = "/etc/joinwright/etcd";
         format!(
             "etcdctl --cacert {pki}/ca.crt --cert {pki}/client.crt --key {pki}/client.key --endpoints {} {arguments}",
@@ -117,8 +135,14 @@ impl Host<'_> {
     /// From a host with kubectl: gives the nodes a pod network, and waits for Ready. IPv4 goes over VXLAN, as with Flannel.
     pub fn connect_pods(&self, nodes: &[&Host<'_>]) {
         let subnets_of = |node: &Host<'_>| {
-            let script = format!("kubectl get node {} -o 'jsonpath={{.spec.podCIDRs[*]}}' | grep /", node.name);
-            self.wait_until(&script).split(' ').map(str::to_owned).collect::<Vec<_>>()
+            let script = format!(
+                "kubectl get node {} -o 'jsonpath={{.spec.podCIDRs[*]}}' | grep /",
+                node.name
+            );
+            self.wait_until(&script)
+                .split(' ')
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
         };
         let subnets: Vec<_> = nodes.iter().map(|node| subnets_of(node)).collect();
         for (node, own) in nodes.iter().zip(&subnets) {
@@ -126,7 +150,9 @@ impl Host<'_> {
                 "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "mtu": 1450,
                 "ipam": {"type": "host-local", "ranges": own.iter().map(|subnet| [serde_json::json!({"subnet": subnet})]).collect::<Vec<_>>()},
             }]});
-            node.sh(&format!("mkdir -p /etc/cni/net.d && echo '{config}' >/etc/cni/net.d/10-lab.conflist"));
+            node.sh(&format!(
+                "mkdir -p /etc/cni/net.d && echo '{config}' >/etc/cni/net.d/10-lab.conflist"
+            ));
             let mac = |host: &Host<'_>| format!("02:f1:00:00:00:{:02x}", host.number);
             let first_of = |subnet: &str| subnet.split('/').next().unwrap().to_owned();
             node.sh(&format!(
@@ -152,7 +178,10 @@ impl Host<'_> {
             }
         }
         for node in nodes {
-            self.wait_until(&format!("kubectl wait --for=condition=Ready --timeout=30s node/{}", node.name));
+            self.wait_until(&format!(
+                "kubectl wait --for=condition=Ready --timeout=30s node/{}",
+                node.name
+            ));
         }
     }
 
@@ -161,17 +190,27 @@ impl Host<'_> {
     pub fn assert_pods_talk(&self, from: &Host<'_>, to: &Host<'_>) {
         for (name, node) in [("client", from), ("server", to)] {
             let spec = serde_json::json!({"spec": {"nodeName": node.name, "terminationGracePeriodSeconds": 0}});
-            let serve =
-                format!("/bin/busybox sh -c 'echo from {} >/page; exec /bin/busybox httpd -f -p 8080 -h /'", node.name);
+            let serve = format!(
+                "/bin/busybox sh -c 'echo from {} >/page; exec /bin/busybox httpd -f -p 8080 -h /'",
+                node.name
+            );
             self.wait_until(&format!(
                 "kubectl get pod {name} || kubectl run {name} --image registry.k8s.io/pause:3.10.1 --overrides '{spec}' --command -- {serve}"
             ));
         }
         self.wait_until("kubectl wait --for=condition=Ready --timeout=30s pod/client pod/server");
-        for address in self.sh("kubectl get pod server -o 'jsonpath={.status.podIPs[*].ip}'").split(' ') {
-            let host = if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
-            let page =
-                self.wait_until(&format!("kubectl exec client -- /bin/busybox wget -q -O - 'http://{host}:8080/page'"));
+        for address in self
+            .sh("kubectl get pod server -o 'jsonpath={.status.podIPs[*].ip}'")
+            .split(' ')
+        {
+            let host = if address.contains(':') {
+                format!("[{address}]")
+            } else {
+                address.to_owned()
+            };
+            let page = self.wait_until(&format!(
+                "kubectl exec client -- /bin/busybox wget -q -O - 'http://{host}:8080/page'"
+            ));
             assert_eq!(page, format!("from {}", to.name));
         }
         self.sh("kubectl delete pod client server");

@@ -20,7 +20,10 @@ impl Host<'_> {
 
     fn control(&self, command: &str) {
         self.lab
-            .control(format!("lab {command} {}", self.name), &[command, &self.name, &self.number.to_string()])
+            .control(
+                format!("lab {command} {}", self.name),
+                &[command, &self.name, &self.number.to_string()],
+            )
             .exits(0);
     }
 
@@ -44,7 +47,9 @@ impl Host<'_> {
         let limit = (PATIENCE * 2).as_secs().to_string();
         self.lab.control(
             format!("on {}: {script}", self.name),
-            &["on", &self.name, "timeout", &limit, "bash", "-euo", "pipefail", "-c", script],
+            &[
+                "on", &self.name, "timeout", &limit, "bash", "-euo", "pipefail", "-c", script,
+            ],
         )
     }
 
@@ -74,7 +79,9 @@ impl Host<'_> {
     /// Waits until the check fails. Unlike `! joinwright-agent check`, that does not come true if the command breaks.
     #[track_caller]
     pub fn wait_until_it_fails(&self, check: &str) {
-        self.wait_until(&format!("(joinwright-agent check --only {check} || echo exit $?) | grep -x 'exit 1'"));
+        self.wait_until(&format!(
+            "(joinwright-agent check --only {check} || echo exit $?) | grep -x 'exit 1'"
+        ));
     }
 
     /// As `systemctl is-active` has it, such as `inactive`.
@@ -90,9 +97,15 @@ impl Host<'_> {
     /// Asserts that `diagnose` finds each of these messages in what the script prints, whether or not that fails.
     #[track_caller]
     pub fn logs(&self, script: &str, ids: &[&str]) {
-        let log = self.sh(&format!("({script}) >/run/log.txt 2>&1 </dev/null || true; tail -n 30 /run/log.txt"));
+        let log = self.sh(&format!(
+            "({script}) >/run/log.txt 2>&1 </dev/null || true; tail -n 30 /run/log.txt"
+        ));
         let found = self.agent("diagnose /run/log.txt --no-check -o json").json();
-        let is_found = |id: &&str| found["messages"].as_array().is_some_and(|all| all.iter().any(|it| it["id"] == *id));
+        let is_found = |id: &&str| {
+            found["messages"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|it| it["id"] == *id))
+        };
         assert!(ids.iter().all(is_found), "wanted {ids:?}: {found:#}\n{log}");
     }
 
@@ -115,7 +128,9 @@ impl Host<'_> {
     /// Applies this host's bundle, and returns whether that changed anything.
     #[track_caller]
     pub fn apply(&self) -> bool {
-        self.agent(&format!("apply {} -o json", self.bundle())).exits(0).json()["changed"].as_bool().unwrap()
+        self.agent(&format!("apply {} -o json", self.bundle())).exits(0).json()["changed"]
+            .as_bool()
+            .unwrap()
     }
 
     /// Installs the agent's unit, and starts it.
@@ -168,8 +183,13 @@ END
             "{is_listening} || systemd-run --unit listener socat TCP-LISTEN:{port},fork,reuseaddr /dev/null"
         ));
         to.wait_until(&is_listening);
-        let connected =
-            self.run(&format!("socat /dev/null TCP:{}:{port},connect-timeout=2", to.address())).code == Some(0);
+        let connected = self
+            .run(&format!(
+                "socat /dev/null TCP:{}:{port},connect-timeout=2",
+                to.address()
+            ))
+            .code
+            == Some(0);
         to.run("systemctl stop listener; systemctl reset-failed listener");
         connected
     }

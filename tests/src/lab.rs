@@ -34,8 +34,15 @@ pub(crate) fn cache() -> PathBuf {
 impl Default for Lab {
     fn default() -> Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
-        assert!(cache().join("stamps/pack_images").exists(), "the lab is not built: use tests/run");
-        let folder = cache().join(format!("runs/{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed)));
+        assert!(
+            cache().join("stamps/pack_images").exists(),
+            "the lab is not built: use tests/run"
+        );
+        let folder = cache().join(format!(
+            "runs/{}-{}",
+            std::process::id(),
+            MADE.fetch_add(1, Ordering::Relaxed)
+        ));
         let mut keeper = Command::new(repository().join("tests/lab/lab"));
         // In a group of its own, so that Ctrl-C does not reach it.
         let keeper = keeper
@@ -54,7 +61,10 @@ impl Default for Lab {
                 .or_else(|_| fs::copy(&from, &to).map(drop))
                 .expect("the programs are not built: use tests/run");
         }
-        lab.write("joinwright-agent.service", include_str!("../../systemd/joinwright-agent.service"));
+        lab.write(
+            "joinwright-agent.service",
+            include_str!("../../systemd/joinwright-agent.service"),
+        );
         lab
     }
 }
@@ -83,7 +93,8 @@ impl Lab {
     /// Runs a shell script on the switch, whose port for a host is `v-HOST`.
     #[track_caller]
     pub fn on_switch(&self, script: &str) {
-        self.control(format!("on the switch: {script}"), &["switch", "sh", "-ec", script]).exits(0);
+        self.control(format!("on the switch: {script}"), &["switch", "sh", "-ec", script])
+            .exits(0);
     }
 
     /// Every host sees this folder, read-only, as /lab/share.
@@ -105,7 +116,10 @@ impl Lab {
     /// Runs a program that touches nothing but the shared folder.
     pub fn run(&self, program: impl AsRef<Path>, arguments: &[&str]) -> Ran {
         let label = format!("{} {}", program.as_ref().display(), arguments.join(" "));
-        Ran::of(label, Command::new(program.as_ref()).args(arguments).current_dir(self.share()))
+        Ran::of(
+            label,
+            Command::new(program.as_ref()).args(arguments).current_dir(self.share()),
+        )
     }
 
     pub fn joinwright(&self, arguments: &[&str]) -> Ran {
@@ -119,24 +133,38 @@ impl Lab {
     }
 
     pub(crate) fn control(&self, label: String, arguments: &[&str]) -> Ran {
-        Ran::of(label, Command::new(repository().join("tests/lab/lab")).arg(&self.folder).args(arguments))
+        Ran::of(
+            label,
+            Command::new(repository().join("tests/lab/lab"))
+                .arg(&self.folder)
+                .args(arguments),
+        )
     }
 
     /// A newly installed host at 10.77.0.`number` and fd00:77::`number`. It calls itself `debian`.
     pub fn boot(&self, name: &str, number: u8) -> Host<'_> {
-        let host = Host { lab: self, name: name.to_owned(), number };
+        let host = Host {
+            lab: self,
+            name: name.to_owned(),
+            number,
+        };
         host.reinstall();
         host
     }
 
     /// The same, with nothing of Kubernetes: only sshd, sudo, cloud-init without a seed, apt and dnf.
     pub fn boot_bare(&self, name: &str, number: u8) -> Host<'_> {
-        self.control(format!("lab up {name}"), &["up", name, &number.to_string(), "bare"]).exits(0);
+        self.control(format!("lab up {name}"), &["up", name, &number.to_string(), "bare"])
+            .exits(0);
         self.host(name, number)
     }
 
     /// A host that is running already.
     pub fn host(&self, name: &str, number: u8) -> Host<'_> {
-        Host { lab: self, name: name.to_owned(), number }
+        Host {
+            lab: self,
+            name: name.to_owned(),
+            number,
+        }
     }
 }

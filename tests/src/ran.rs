@@ -13,16 +13,27 @@ pub struct Ran {
 
 impl fmt::Display for Ran {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}\nexited with {:?}\n{}{}", self.command, self.code, self.stdout, self.stderr)
+        write!(
+            formatter,
+            "{}\nexited with {:?}\n{}{}",
+            self.command, self.code, self.stdout, self.stderr
+        )
     }
 }
 
 impl Ran {
     pub(crate) fn of(label: String, command: &mut Command) -> Self {
-        let output =
-            command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("cannot run {label}: {error}"));
+        let output = command
+            .stdin(Stdio::null())
+            .output()
+            .unwrap_or_else(|error| panic!("cannot run {label}: {error}"));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { command: label, code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            command: label,
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     #[track_caller]
@@ -33,7 +44,10 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} in: {self}");
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in: {self}"
+        );
         self
     }
 

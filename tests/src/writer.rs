@@ -20,7 +20,10 @@ impl<'a> Writer<'a> {
         host.sh(&format!(
             "echo '{script}' >/root/writer; : >/root/acknowledged; systemd-run --unit writer bash /root/writer"
         ));
-        let writer = Self { host, members: members.to_vec() };
+        let writer = Self {
+            host,
+            members: members.to_vec(),
+        };
         writer.goes_on();
         writer
     }
@@ -29,7 +32,8 @@ impl<'a> Writer<'a> {
     #[track_caller]
     pub fn goes_on(&self) {
         let before = self.host.sh("wc -l </root/acknowledged");
-        self.host.wait_until(&format!("test $(wc -l </root/acknowledged) -gt $(({before} + 1))"));
+        self.host
+            .wait_until(&format!("test $(wc -l </root/acknowledged) -gt $(({before} + 1))"));
     }
 
     /// Stops, and returns the number of acknowledged writes.
@@ -37,7 +41,9 @@ impl<'a> Writer<'a> {
     pub fn assert_nothing_is_lost(self) -> usize {
         self.goes_on();
         let acknowledged = self.host.sh("systemctl stop writer; cat /root/acknowledged");
-        let stored = self.host.wait_until(&Host::etcdctl(&self.members, "get --prefix --keys-only /written/"));
+        let stored = self
+            .host
+            .wait_until(&Host::etcdctl(&self.members, "get --prefix --keys-only /written/"));
         let stored: BTreeSet<_> = stored.lines().filter_map(|key| key.strip_prefix("/written/")).collect();
         let lost: Vec<_> = acknowledged.lines().filter(|key| !stored.contains(key)).collect();
         assert!(lost.is_empty(), "acknowledged and lost: {lost:?}");

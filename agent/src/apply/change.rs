@@ -95,7 +95,12 @@ impl Work {
             if new != Entry::Absent {
                 self.make_folders(folder_of(Path::new(path)));
             }
-            self.changes.push(Change::File { path: path.to_owned(), kind, old, new });
+            self.changes.push(Change::File {
+                path: path.to_owned(),
+                kind,
+                old,
+                new,
+            });
         }
         Ok(())
     }
@@ -108,7 +113,11 @@ impl Change {
         match self {
             Self::AddEtcdUser | Self::Timer { on: false } => 0,
             Self::Folder { .. } => 1,
-            Self::File { path, new: Entry::File { .. }, .. } if path == INSTALLED => 9,
+            Self::File {
+                path,
+                new: Entry::File { .. },
+                ..
+            } if path == INSTALLED => 9,
             Self::File { path, .. } if path == LEDGER => 8,
             Self::File { .. } | Self::CopyProgram { .. } => 2,
             Self::RemoveFolder(_) => 3,
@@ -170,7 +179,9 @@ impl Change {
             }
             Self::HostName { new, .. } => nix::unistd::sethostname(new).context("cannot set the host name"),
             Self::Swap { path, on } => program::order(if *on { "swapon" } else { "swapoff" }, &[path]),
-            Self::Firewall { site, openings, closes, .. } => site.change(openings, *closes),
+            Self::Firewall {
+                site, openings, closes, ..
+            } => site.change(openings, *closes),
             Self::RestartContainerd => restart_containerd(),
             Self::Timer { on } => program::order("systemctl", &[if *on { "start" } else { "stop" }, TIMER]),
         }
@@ -191,8 +202,15 @@ fn add_etcd_user() -> Result<()> {
         program::order("groupadd", &["--system", ETCD_USER])?;
     }
     if User::from_name(ETCD_USER)?.is_none() {
-        let no_login = ["--no-create-home", "--home-dir=/nonexistent", "--shell=/usr/sbin/nologin"];
-        program::order("useradd", &[&["--system", "--gid", ETCD_USER][..], &no_login, &[ETCD_USER]].concat())?;
+        let no_login = [
+            "--no-create-home",
+            "--home-dir=/nonexistent",
+            "--shell=/usr/sbin/nologin",
+        ];
+        program::order(
+            "useradd",
+            &[&["--system", "--gid", ETCD_USER][..], &no_login, &[ETCD_USER]].concat(),
+        )?;
     }
     Ok(())
 }
@@ -230,15 +248,21 @@ impl fmt::Display for Change {
             Self::Sysctl { key, value } => write!(formatter, "set {} to {value}", dotted(key)),
             Self::HostName { old, new } => write!(formatter, "rename the host from {old} to {new}"),
             Self::Swap { path, on } => write!(formatter, "turn the swap on {path} {}", if *on { "on" } else { "off" }),
-            Self::Firewall { site, openings, closes, is_new } => {
+            Self::Firewall {
+                site,
+                openings,
+                closes,
+                is_new,
+            } => {
                 let (blocks, allows): (Vec<_>, Vec<_>) = openings.iter().partition(|it| it.part == Part::Exception);
                 let (for_blocks, for_allows) = match (closes, is_new) {
                     (true, _) => ("remove", "stop allowing"),
                     (false, true) => ("add", "allow"),
                     (false, false) => ("add", "put in its place our rule to allow"),
                 };
-                let parts =
-                    [(for_blocks, blocks), (for_allows, allows)].into_iter().filter(|(_, list)| !list.is_empty());
+                let parts = [(for_blocks, blocks), (for_allows, allows)]
+                    .into_iter()
+                    .filter(|(_, list)| !list.is_empty());
                 let parts = parts.map(|(verb, list)| format!("{verb} {}", join(list, "; ")));
                 write!(formatter, "in {site}, {}", join(parts, ", and "))
             }

@@ -30,11 +30,18 @@ impl Ownership {
         }
         let user = User::from_name(owner.as_str()).ok().flatten();
         let ids = user.zip(Group::from_name(owner.as_str()).ok().flatten());
-        ids.map_or(Self::Named(owner), |(user, group)| Self::Ids { user: user.uid.as_raw(), group: group.gid.as_raw() })
+        ids.map_or(Self::Named(owner), |(user, group)| Self::Ids {
+            user: user.uid.as_raw(),
+            group: group.gid.as_raw(),
+        })
     }
 
     pub fn ids(self) -> Result<(u32, u32)> {
-        match if let Self::Named(owner) = self { Self::of(owner) } else { self } {
+        match if let Self::Named(owner) = self {
+            Self::of(owner)
+        } else {
+            self
+        } {
             Self::Ids { user, group } => Ok((user, group)),
             Self::Named(owner) => bail!("there is no user and group {owner}"),
         }
@@ -49,13 +56,19 @@ pub struct Access {
 
 impl Access {
     pub fn new(mode: Mode, owner: Owner) -> Self {
-        Self { mode, owner: Ownership::of(owner) }
+        Self {
+            mode,
+            owner: Ownership::of(owner),
+        }
     }
 
     pub fn of(metadata: &fs::Metadata) -> Self {
         Self {
             mode: Mode(metadata.mode() & 0o777),
-            owner: Ownership::Ids { user: metadata.uid(), group: metadata.gid() },
+            owner: Ownership::Ids {
+                user: metadata.uid(),
+                group: metadata.gid(),
+            },
         }
     }
 }
@@ -80,34 +93,49 @@ fn to_base64<S: Serializer>(content: &[u8], serializer: S) -> Result<S::Ok, S::E
 }
 
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    BASE64_STANDARD
+        .decode(String::deserialize(deserializer)?)
+        .map_err(serde::de::Error::custom)
 }
 
 impl Entry {
     pub fn public(content: impl Into<Vec<u8>>) -> Self {
-        Self::File { content: content.into(), access: Access::new(Mode::PUBLIC, Owner::Root) }
+        Self::File {
+            content: content.into(),
+            access: Access::new(Mode::PUBLIC, Owner::Root),
+        }
     }
 
     pub fn read(path: &str) -> Result<Self> {
         let (path, cannot) = (Path::new(path), || format!("cannot read {path}"));
         Ok(match if_present(path.symlink_metadata()).with_context(cannot)? {
             None => Self::Absent,
-            Some(found) if found.is_symlink() => Self::Link { target: path.read_link().with_context(cannot)? },
-            Some(found) if found.is_file() => {
-                Self::File { content: files::read(path).with_context(cannot)?, access: Access::of(&found) }
-            }
+            Some(found) if found.is_symlink() => Self::Link {
+                target: path.read_link().with_context(cannot)?,
+            },
+            Some(found) if found.is_file() => Self::File {
+                content: files::read(path).with_context(cannot)?,
+                access: Access::of(&found),
+            },
             Some(_) => bail!("{} is not a regular file. Move it aside.", path.display()),
         })
     }
 
     pub fn content(&self) -> Option<&[u8]> {
-        if let Self::File { content, .. } = self { Some(content) } else { None }
+        if let Self::File { content, .. } = self {
+            Some(content)
+        } else {
+            None
+        }
     }
 
     /// The same file with other content; a public one if there was none.
     pub fn edited(&self, content: Vec<u8>) -> Self {
         if let Self::File { access, .. } = self {
-            Self::File { content, access: *access }
+            Self::File {
+                content,
+                access: *access,
+            }
         } else {
             Self::public(content)
         }

@@ -25,7 +25,10 @@ struct DataDirs {
 
 impl DataDirs {
     fn read() -> Result<Self> {
-        Ok(stored::read(DATA_DIRS, FORMAT)?.unwrap_or(Self { format: FORMAT, ..Self::default() }))
+        Ok(stored::read(DATA_DIRS, FORMAT)?.unwrap_or(Self {
+            format: FORMAT,
+            ..Self::default()
+        }))
     }
 
     /// Returns whether any was new.
@@ -52,7 +55,12 @@ pub(super) fn bundle_before(log: &Log) -> Option<Bundle> {
 pub(super) fn keep_data_dirs(logs: &[Log]) -> Result<()> {
     let mut known = DataDirs::read()?;
     if known.add(logs) {
-        durable::write(Path::new(DATA_DIRS), &serde_json::to_vec_pretty(&known)?, Mode::PUBLIC, None)?;
+        durable::write(
+            Path::new(DATA_DIRS),
+            &serde_json::to_vec_pretty(&known)?,
+            Mode::PUBLIC,
+            None,
+        )?;
     }
     Ok(())
 }

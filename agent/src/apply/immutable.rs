@@ -31,7 +31,10 @@ pub fn refuse(
     let installed = installed.filter(|old| old.manifest.plan.kubernetes.ca_hash == plan.kubernetes.ca_hash);
     let old_plan = installed.map(|old| &old.manifest.plan);
     let facts = Facts::new(Expected::from_bundle(installed.unwrap_or(bundle).clone(), None));
-    let has_kubelet = standing.kubeconfig.as_ref().is_some_and(|it| it.trusts(&plan.kubernetes.ca_hash));
+    let has_kubelet = standing
+        .kubeconfig
+        .as_ref()
+        .is_some_and(|it| it.trusts(&plan.kubernetes.ca_hash));
     let name = plan.node.name.as_str();
 
     let mut reasons = Vec::new();
@@ -42,7 +45,10 @@ pub fn refuse(
         reasons.extend(dropped_servers(plan, old_plan, &facts)?);
     }
     if !reasons.is_empty() && !options.force {
-        bail!("nothing was changed, because {name} has joined:\n  - {}", join(reasons, "\n  - "));
+        bail!(
+            "nothing was changed, because {name} has joined:\n  - {}",
+            join(reasons, "\n  - ")
+        );
     }
     Ok(reasons
         .iter()
@@ -63,8 +69,9 @@ fn conflicts(plan: &Plan, old_plan: Option<&Plan>, has_kubelet: bool, facts: &Fa
     });
     // A worker's kubelet may lag behind the control planes by several minor versions.
     if !plan.node.roles.has(Role::ControlPlane) {
-        let is_refused =
-            immutable::conflicts(&old, &changed).iter().any(|it| it.setting.key == immutable::KUBERNETES_VERSION);
+        let is_refused = immutable::conflicts(&old, &changed)
+            .iter()
+            .any(|it| it.setting.key == immutable::KUBERNETES_VERSION);
         changed.retain(|key, _| key != immutable::KUBERNETES_VERSION || is_refused);
     }
     if changed.is_empty() {
@@ -97,8 +104,16 @@ fn running_roles(plan: &Plan, old_plan: Option<&Plan>, has_kubelet: bool, is_mem
     // A node whose member has been removed may keep the role, to join again, or drop it.
     let keeps_etcd_role = old_roles.has(Role::Etcd) && plan.node.roles.has(Role::Etcd);
     let has_etcd_role = plan.etcd.mode == EtcdMode::Systemd && (is_member || keeps_etcd_role);
-    let roles = [(Role::ControlPlane, is_control_plane), (Role::Etcd, has_etcd_role), (Role::Worker, is_worker)];
-    Ok(roles.into_iter().filter(|(_, runs)| *runs).map(|(role, _)| role).collect())
+    let roles = [
+        (Role::ControlPlane, is_control_plane),
+        (Role::Etcd, has_etcd_role),
+        (Role::Worker, is_worker),
+    ];
+    Ok(roles
+        .into_iter()
+        .filter(|(_, runs)| *runs)
+        .map(|(role, _)| role)
+        .collect())
 }
 
 /// Where this host has the data of an etcd member that has not been removed.
@@ -108,7 +123,10 @@ fn member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
     if installed.is_none() && planned.is_none() {
         return Ok(None);
     }
-    let configured = facts.etcd_settings().ok().and_then(|local| Some(local.as_ref()?.folders()?.data));
+    let configured = facts
+        .etcd_settings()
+        .ok()
+        .and_then(|local| Some(local.as_ref()?.folders()?.data));
     for folder in [configured, installed, planned.clone()].into_iter().flatten() {
         let stored = match stored_in(&folder) {
             Ok(Some(stored)) => stored,
@@ -119,7 +137,10 @@ fn member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
             }
             Ok(None) => continue,
         };
-        let roster = facts.roster().ok().filter(|roster| roster.has_quorum() && roster.cluster == Some(stored.cluster));
+        let roster = facts
+            .roster()
+            .ok()
+            .filter(|roster| roster.has_quorum() && roster.cluster == Some(stored.cluster));
         let is_removed = roster.is_some_and(|roster| roster.seat(stored.member).is_none());
         return Ok((!is_removed).then_some(folder));
     }
@@ -130,8 +151,15 @@ fn member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
 fn dropped_servers(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<String>> {
     let is_kept = |old: &EtcdMember| plan.etcd.members.iter().any(|member| member.peer_url == old.peer_url);
     let is_live = |member: &EtcdMember| {
-        let answers = facts.etcd().into_iter().flatten().any(|it| it.url == member.client_url && it.view.is_ok());
-        answers && facts.roster().map_or(true, |roster| roster.at(&member.peer_url).is_some())
+        let answers = facts
+            .etcd()
+            .into_iter()
+            .flatten()
+            .any(|it| it.url == member.client_url && it.view.is_ok());
+        answers
+            && facts
+                .roster()
+                .map_or(true, |roster| roster.at(&member.peer_url).is_some())
     };
     // A node that no longer talks to etcd has no list to compare.
     let others = old_plan
@@ -141,7 +169,10 @@ fn dropped_servers(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<St
         .filter(|member| member.node != old_plan.node.name && !plan.etcd.members.is_empty());
     let members: Vec<_> = others.filter(|member| !is_kept(member) && is_live(member)).collect();
     let mut reasons = Vec::new();
-    for EtcdMember { name, node, peer_url, .. } in &members {
+    for EtcdMember {
+        name, node, peer_url, ..
+    } in &members
+    {
         reasons.push(format!(
             "the bundle drops {name} at {peer_url}, which is a live member of etcd.\n    Undo the edit, or first run \
              `joinwright-agent node remove {node}` on a control plane; for etcd alone, `joinwright-agent etcd remove {name}`."
@@ -159,7 +190,11 @@ fn dropped_servers(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<St
     if dropped.is_empty() || facts.may_talk().is_err() {
         return Ok(reasons);
     }
-    let probes = block_on(join_all(dropped.iter().map(|peer| probe((peer.addresses.primary(), API_SERVER).into()))))?;
+    let probes = block_on(join_all(
+        dropped
+            .iter()
+            .map(|peer| probe((peer.addresses.primary(), API_SERVER).into())),
+    ))?;
     for (Peer { name, .. }, reach) in dropped.into_iter().zip(probes) {
         if reach == Reach::Open && may_still_be_a_node(name.as_str(), facts) {
             reasons.push(format!(
@@ -178,5 +213,7 @@ fn may_still_be_a_node(name: &str, facts: &Facts) -> bool {
         return views.is_ok_and(|views| views.iter().any(|view| !view.nodes.is_empty()));
     }
     // A host that only runs etcd cannot list the Nodes.
-    facts.node_names().map_or(true, |nodes| nodes.iter().any(|node| node == name))
+    facts
+        .node_names()
+        .map_or(true, |nodes| nodes.iter().any(|node| node == name))
 }

@@ -14,8 +14,13 @@ type Found = Vec<(&'static str, Option<String>)>;
 
 /// What cannot be read is left out.
 pub fn values(facts: &Facts) -> Values {
-    let found = [of_kubelet(facts), of_api_server(), of_etcd(facts)].into_iter().flatten().flatten();
-    found.filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    let found = [of_kubelet(facts), of_api_server(), of_etcd(facts)]
+        .into_iter()
+        .flatten()
+        .flatten();
+    found
+        .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+        .collect()
 }
 
 fn of_kubelet(facts: &Facts) -> Option<Found> {
@@ -25,12 +30,18 @@ fn of_kubelet(facts: &Facts) -> Option<Found> {
         (key, value.map(str::to_owned))
     };
     // A kubelet that someone else set up may have only one of the node's addresses.
-    let is_set_up_by_us = facts.expected.plan().is_some_and(|plan| plan.kubernetes.founder.is_some());
+    let is_set_up_by_us = facts
+        .expected
+        .plan()
+        .is_some_and(|plan| plan.kubernetes.founder.is_some());
     let node_ip = flag(&kubelet.command, "node-ip").filter(|_| is_set_up_by_us);
     let version = facts.kubelet_version().ok().copied().flatten();
     Some(vec![
         (immutable::ADDRESS, node_ip.map(str::to_owned)),
-        (immutable::KUBERNETES_VERSION, version.map(|version| version.to_string())),
+        (
+            immutable::KUBERNETES_VERSION,
+            version.map(|version| version.to_string()),
+        ),
         (immutable::CGROUP_DRIVER, Some(kubelet.settings.cgroup_driver.clone())),
         field(immutable::DNS_DOMAIN, "clusterDomain"),
         field(immutable::CLUSTER_DOMAIN, "clusterDomain"),
@@ -42,7 +53,12 @@ fn of_kubelet(facts: &Facts) -> Option<Found> {
 
 fn of_api_server() -> Option<Found> {
     let command = static_pod("kube-apiserver").ok()??.words();
-    let of_flag = |key, name| (key, flag(&command, name).or(immutable::default_of(key)).map(str::to_owned));
+    let of_flag = |key, name| {
+        (
+            key,
+            flag(&command, name).or(immutable::default_of(key)).map(str::to_owned),
+        )
+    };
     Some(vec![
         of_flag(immutable::ETCD_PREFIX, "etcd-prefix"),
         of_flag(immutable::ENCRYPTION, "encryption-provider-config"),
@@ -55,11 +71,19 @@ fn of_etcd(facts: &Facts) -> Option<Found> {
     Some(match &member.runner {
         Runner::Pod(pod) if facts.expected.etcd.mode == EtcdMode::Stacked => {
             let tag = pod.image.rsplit('/').next().and_then(Version::find_in);
-            vec![(immutable::STACKED_WAL_DIR, wal_dir), (immutable::STACKED_IMAGE_TAG, tag.map(|tag| tag.to_string()))]
+            vec![
+                (immutable::STACKED_WAL_DIR, wal_dir),
+                (immutable::STACKED_IMAGE_TAG, tag.map(|tag| tag.to_string())),
+            ]
         }
         _ => {
-            let version = answers::ask("etcd", &["--version"], &[]).ok().and_then(|said| Version::find_in(&said));
-            vec![(immutable::ETCD_WAL_DIR, wal_dir), (immutable::ETCD_VERSION, version.map(|it| it.to_string()))]
+            let version = answers::ask("etcd", &["--version"], &[])
+                .ok()
+                .and_then(|said| Version::find_in(&said));
+            vec![
+                (immutable::ETCD_WAL_DIR, wal_dir),
+                (immutable::ETCD_VERSION, version.map(|it| it.to_string())),
+            ]
         }
     })
 }

@@ -65,23 +65,40 @@ pub fn plan(
             }
             _ => content.to_vec(),
         };
-        work.put(path, file.kind, Entry::File { content, access: Access::new(file.mode, file.owner) })?;
+        work.put(
+            path,
+            file.kind,
+            Entry::File {
+                content,
+                access: Access::new(file.mode, file.owner),
+            },
+        )?;
     }
     // An external etcd's credentials are named by the bundle, and not in it.
     let TlsFiles { ca, cert, key } = &manifest.plan.etcd.client;
     let is_used = |old: &File| {
         manifest.file(old.path.as_str()).is_some() || [ca, cert, key].iter().any(|it| it.as_ref() == Some(&old.path))
     };
-    for old in installed.iter().flat_map(|old| &old.manifest.files).filter(|old| !is_used(old)) {
+    for old in installed
+        .iter()
+        .flat_map(|old| &old.manifest.files)
+        .filter(|old| !is_used(old))
+    {
         retire(old, standing.has_joined() && !options.force, work)?;
     }
     let is_read_at_start = |change: &Change| matches!(change, Change::File { path, .. } if [ETCD_CONF, ETCD_UNIT, &format!("{ETCD_PKI}/ca.crt")].contains(&path.as_str()));
     if standing.holds_etcd_data && work.changes.iter().any(is_read_at_start) {
-        work.notes.push("etcd keeps its old settings until it restarts. Restart one member at a time.".to_owned());
+        work.notes
+            .push("etcd keeps its old settings until it restarts. Restart one member at a time.".to_owned());
     }
     work.put(INSTALLED, Kind::Config, Entry::public(bundle.json.to_vec()))?;
     Ok((!replaced.is_empty())
-        .then(|| format!("this host has joined, and the bundle has other keys for {}", replaced.join(", ")))
+        .then(|| {
+            format!(
+                "this host has joined, and the bundle has other keys for {}",
+                replaced.join(", ")
+            )
+        })
         .into_iter()
         .collect())
 }
@@ -91,7 +108,9 @@ fn etcd_home(bundle: &Bundle, work: &mut Work) -> Result<()> {
     if matches!(wanted.owner, Ownership::Named(_)) {
         work.changes.push(Change::AddEtcdUser);
     }
-    let Some(path) = bundle.manifest.plan.etcd.data_dir.as_ref().map(ToString::to_string) else { return Ok(()) };
+    let Some(path) = bundle.manifest.plan.etcd.data_dir.as_ref().map(ToString::to_string) else {
+        return Ok(());
+    };
     let old = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot look at {path}"))?;
     let old = old.as_ref().map(Access::of);
     if old == Some(wanted) {
@@ -140,7 +159,10 @@ fn is_newer(bundle: &Bundle, file: &File, own: &[u8]) -> bool {
             Some(ours.public_key == theirs.public_key && ours.not_after > theirs.not_after)
         }
         Kind::Certificate | Kind::Key => {
-            let (ours, theirs) = (Certificate::from_pem(&on_host("crt")?).ok()?, bundled(&path.with_extension("crt"))?);
+            let (ours, theirs) = (
+                Certificate::from_pem(&on_host("crt")?).ok()?,
+                bundled(&path.with_extension("crt"))?,
+            );
             let does_the_same = ours.alt_names == theirs.alt_names
                 && ours.common_name == theirs.common_name
                 && bundled(&path.with_file_name("ca.crt")).is_some_and(|ca| ours.is_issued_by(&ca));
@@ -159,7 +181,8 @@ pub fn delete_unneeded_keys(facts: &Facts, work: &mut Work) -> Result<()> {
     let keys = facts.unneeded_keys()?.iter().filter(|key| key.removal == Removal::Safe);
     for UnneededKey { path, .. } in keys {
         // What was planned for it as a file that has left the bundle.
-        work.changes.retain(|change| !matches!(change, Change::File { path: retired, .. } if retired == path));
+        work.changes
+            .retain(|change| !matches!(change, Change::File { path: retired, .. } if retired == path));
         work.notes.retain(|note| !note.starts_with(&format!("{path} ")));
         work.put(path, Kind::Key, Entry::Absent)?;
     }
@@ -177,11 +200,17 @@ pub fn is_dispensable(path: &str) -> bool {
 /// Removes a file that only the last bundle had.
 fn retire(file: &File, spare_what_runs: bool, work: &mut Work) -> Result<()> {
     let path = file.path.as_str();
-    let Some(content) = read_if_present(Path::new(path))? else { return Ok(()) };
+    let Some(content) = read_if_present(Path::new(path))? else {
+        return Ok(());
+    };
     if sha256_hex(&content) != file.sha256 {
-        work.notes.push(format!("{path} is no longer in the bundle. It stays, because someone has changed it."));
+        work.notes.push(format!(
+            "{path} is no longer in the bundle. It stays, because someone has changed it."
+        ));
     } else if spare_what_runs && !is_dispensable(path) {
-        work.notes.push(format!("{path} is no longer in the bundle. It stays, because the node may be using it."));
+        work.notes.push(format!(
+            "{path} is no longer in the bundle. It stays, because the node may be using it."
+        ));
     } else {
         work.put(path, file.kind, Entry::Absent)?;
     }

@@ -67,7 +67,9 @@ pub struct FolderRecord {
 
 impl FileRecord {
     fn held_private_key(&self) -> bool {
-        self.before.content().is_some_and(|content| memchr::memmem::find(content, b"PRIVATE KEY-----").is_some())
+        self.before
+            .content()
+            .is_some_and(|content| memchr::memmem::find(content, b"PRIVATE KEY-----").is_some())
     }
 
     /// A file that not everyone may read counts too, as kubeadm's config with its token.
@@ -91,7 +93,10 @@ impl Log {
     /// Each log's number, and whether it is open; oldest first.
     fn list() -> Result<Vec<(u64, bool)>> {
         let parse = |name: &String| {
-            Some((name.strip_suffix(OPEN).or(name.strip_suffix(CLOSED))?.parse().ok()?, name.ends_with(OPEN)))
+            Some((
+                name.strip_suffix(OPEN).or(name.strip_suffix(CLOSED))?.parse().ok()?,
+                name.ends_with(OPEN),
+            ))
         };
         let mut logs: Vec<_> = files::names(FOLDER)?.iter().filter_map(parse).collect();
         logs.sort_unstable();
@@ -108,13 +113,16 @@ impl Log {
     }
 
     pub fn latest() -> Result<Option<Self>> {
-        let Some((number, is_open)) = Self::newest()? else { return Ok(None) };
+        let Some((number, is_open)) = Self::newest()? else {
+            return Ok(None);
+        };
         Self::read(number, is_open)
     }
 
     pub fn all_readable() -> Vec<Self> {
         let logs = Self::list().unwrap_or_default().into_iter();
-        logs.filter_map(|(number, is_open)| Self::read(number, is_open).ok().flatten()).collect()
+        logs.filter_map(|(number, is_open)| Self::read(number, is_open).ok().flatten())
+            .collect()
     }
 
     /// An apply that was cut off keeps its log, since only that knows how things were.
@@ -152,7 +160,10 @@ impl Log {
             Change::Folder { path, old, .. }
                 if path != STATE && self.folders.iter().all(|record| record.path != *path) =>
             {
-                self.folders.push(FolderRecord { path: path.clone(), before: *old });
+                self.folders.push(FolderRecord {
+                    path: path.clone(),
+                    before: *old,
+                });
             }
             Change::Sysctl { key, .. } => {
                 for key in affected_by(key)? {
@@ -167,10 +178,23 @@ impl Log {
                 self.added_etcd_user |= nix::unistd::User::from_name(joinwright_model::paths::ETCD_USER)?.is_none()
             }
             Change::RestartContainerd => self.restarted_containerd = true,
-            Change::Firewall { site, openings, closes, is_new } if *closes || *is_new => {
-                for placed in openings.iter().map(|opening| Placed { site: site.clone(), opening: opening.clone() }) {
+            Change::Firewall {
+                site,
+                openings,
+                closes,
+                is_new,
+            } if *closes || *is_new => {
+                for placed in openings.iter().map(|opening| Placed {
+                    site: site.clone(),
+                    opening: opening.clone(),
+                }) {
                     if !self.firewall_added.contains(&placed) && !self.firewall_removed.contains(&placed) {
-                        if *closes { &mut self.firewall_removed } else { &mut self.firewall_added }.push(placed);
+                        if *closes {
+                            &mut self.firewall_removed
+                        } else {
+                            &mut self.firewall_added
+                        }
+                        .push(placed);
                     }
                 }
             }
@@ -199,16 +223,29 @@ impl Log {
 
     /// Rewrites a closed log without the keys that have been taken off the host.
     fn forget_removed_keys(&mut self) -> Result<()> {
-        let removed: Vec<_> = self.files.extract_if(.., |record| record.is_removed_key()).map(|it| it.path).collect();
+        let removed: Vec<_> = self
+            .files
+            .extract_if(.., |record| record.is_removed_key())
+            .map(|it| it.path)
+            .collect();
         if removed.is_empty() {
             return Ok(());
         }
         self.removed_keys.extend(removed);
-        durable::write(&self.path(CLOSED), &serde_json::to_vec_pretty(self)?, Mode::PRIVATE, None)
+        durable::write(
+            &self.path(CLOSED),
+            &serde_json::to_vec_pretty(self)?,
+            Mode::PRIVATE,
+            None,
+        )
     }
 
     pub fn reopen(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_open, true) { Ok(()) } else { self.rename(CLOSED, OPEN) }
+        if std::mem::replace(&mut self.is_open, true) {
+            Ok(())
+        } else {
+            self.rename(CLOSED, OPEN)
+        }
     }
 
     pub fn remove(&self) -> Result<()> {
@@ -230,7 +267,10 @@ fn path_of(number: u64, ending: &str) -> PathBuf {
 /// A date far in the future counts as old, or a clock that was wrong once would keep the file for good.
 fn is_too_old_for_secrets(path: &Path) -> Result<bool> {
     let written = path.metadata()?.modified()?;
-    Ok(SystemTime::now().duration_since(written).unwrap_or_else(|ahead| ahead.duration()) > MAX_SECRET_AGE)
+    Ok(SystemTime::now()
+        .duration_since(written)
+        .unwrap_or_else(|ahead| ahead.duration())
+        > MAX_SECRET_AGE)
 }
 
 /// Deletes the finished logs that are too many, or have kept a secret for too long. The next apply tries again after a
@@ -242,13 +282,19 @@ pub fn prune() {
 }
 
 fn try_prune() -> Result<()> {
-    let closed: Vec<_> = Log::list()?.into_iter().filter(|(_, is_open)| !is_open).map(|(number, _)| number).collect();
+    let closed: Vec<_> = Log::list()?
+        .into_iter()
+        .filter(|(_, is_open)| !is_open)
+        .map(|(number, _)| number)
+        .collect();
     // Logs are undone newest first, so those before a deleted one are of no use.
     let mut first_kept = closed.len().saturating_sub(MAX_LOGS);
     let mut kept = Vec::new();
     for (index, &number) in closed.iter().enumerate().skip(first_kept) {
         let log = Log::read(number, false).ok().flatten();
-        let may_hold_secret = log.as_ref().is_none_or(|log| log.files.iter().any(FileRecord::held_secret));
+        let may_hold_secret = log
+            .as_ref()
+            .is_none_or(|log| log.files.iter().any(FileRecord::held_secret));
         if may_hold_secret && is_too_old_for_secrets(&path_of(number, CLOSED))? {
             first_kept = index + 1;
             kept.clear();
@@ -270,7 +316,9 @@ fn affected_by(key: &str) -> Result<Vec<String>> {
         "net/ipv6/conf/all/forwarding" => ("net/ipv6/conf", None),
         _ => return Ok(vec![key.to_owned()]),
     };
-    let interfaces = files::names(&format!("/proc/sys/{folder}"))?.into_iter().filter(|name| name != "all");
+    let interfaces = files::names(&format!("/proc/sys/{folder}"))?
+        .into_iter()
+        .filter(|name| name != "all");
     Ok([key.to_owned()]
         .into_iter()
         .chain(interfaces.map(|name| format!("{folder}/{name}/forwarding")))
@@ -285,9 +333,16 @@ mod tests {
     #[test]
     fn a_log_of_format_1_opens() {
         let log: Log = stored::parse(include_bytes!("../../tests/stored/undo-1.json"), FORMAT).unwrap();
-        let before: Vec<_> = log.files.iter().map(|record| record.before.fingerprint()[..5].to_owned()).collect();
+        let before: Vec<_> = log
+            .files
+            .iter()
+            .map(|record| record.before.fingerprint()[..5].to_owned())
+            .collect();
         assert_eq!(before, ["sha25", "link:", "absen"]);
-        assert_eq!((log.files[0].before.content(), log.host_name.as_deref()), (Some(&b"debian\n"[..]), Some("debian")));
+        assert_eq!(
+            (log.files[0].before.content(), log.host_name.as_deref()),
+            (Some(&b"debian\n"[..]), Some("debian"))
+        );
         assert_eq!((log.folders.len(), log.sysctls.len(), log.swap_areas.len()), (2, 1, 1));
         assert!(log.added_etcd_user && log.restarted_containerd);
         assert_eq!((log.firewall_added.len(), log.firewall_removed.len()), (1, 1));

@@ -80,14 +80,20 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     let installed = Bundle::installed().ok().flatten();
     let standing = Standing::read(&bundle.manifest.plan)?;
     let overridden = immutable::refuse(&bundle, installed.as_ref(), &standing, options)?;
-    let mut work = Work { notes: overridden, ..Work::default() };
+    let mut work = Work {
+        notes: overridden,
+        ..Work::default()
+    };
     let refusals = [
         guard::refusals(&bundle, installed.as_ref(), &standing),
         adoption::refusals(&bundle, installed.as_ref())?,
         install::plan(&bundle, installed.as_ref(), &standing, options, &mut work)?,
     ];
     guard::refuse(&refusals.concat(), options)?;
-    let (facts, mut log) = (Facts::new(Expected::from_bundle(bundle, None)), Log::unfinished_or_new()?);
+    let (facts, mut log) = (
+        Facts::new(Expected::from_bundle(bundle, None)),
+        Log::unfinished_or_new()?,
+    );
     install::delete_unneeded_keys(&facts, &mut work)?;
     mend::plan(&facts, &standing, options, &mut work)?;
     firewall::plan(&facts, &log.firewall_added, options.force, &mut work);
@@ -98,7 +104,10 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     timer::follow(&mut work)?;
 
     // Its new settings may be in place already, with only the restart missing.
-    let is_planned = work.changes.iter().any(|change| matches!(change, Change::RestartContainerd));
+    let is_planned = work
+        .changes
+        .iter()
+        .any(|change| matches!(change, Change::RestartContainerd));
     if log.is_resumed() && log.restarted_containerd && !is_planned && standing.kubeconfig.is_none() {
         work.changes.push(Change::RestartContainerd);
     }
@@ -120,7 +129,9 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
 
 pub fn rollback(options: Options) -> Result<Work> {
     let _turn = turn::take(options.dry_run)?;
-    let Some(mut log) = Log::latest()? else { return Ok(Work::default()) };
+    let Some(mut log) = Log::latest()? else {
+        return Ok(Work::default());
+    };
     let mut work = Work::default();
     let refusals = undo::plan(&log, &mut work)?;
     guard::refuse(&refusals, options)?;

@@ -20,7 +20,17 @@ pub fn is_its_file(path: &str) -> bool {
 }
 
 pub fn enable(is_wanted: bool, work: &mut Work) -> Result<()> {
-    work.put(LINK, Kind::Config, if is_wanted { Entry::Link { target: SNAPSHOT_TIMER.into() } } else { Entry::Absent })
+    work.put(
+        LINK,
+        Kind::Config,
+        if is_wanted {
+            Entry::Link {
+                target: SNAPSHOT_TIMER.into(),
+            }
+        } else {
+            Entry::Absent
+        },
+    )
 }
 
 /// Whoever runs `apply` from a download folder has not installed the program that the timer starts.

@@ -17,13 +17,18 @@ fn choose(run: &mut Run<'_>) -> Result<Begun, Halt> {
     let facts = run.facts();
     // A member serves clients only once it has been part of a quorum.
     if facts.etcd_views().is_ok() {
-        return run.pass_gate(Gate::EtcdJoin, run.expected(Phase::PreJoin)).map(|()| Begun::Joining);
+        return run
+            .pass_gate(Gate::EtcdJoin, run.expected(Phase::PreJoin))
+            .map(|()| Begun::Joining);
     }
     if !run.plan().own_member().is_some_and(|member| member.initial) {
-        return Err(Halt::Wait("this member is to join a running etcd, and none answers".to_owned()));
+        return Err(Halt::Wait(
+            "this member is to join a running etcd, and none answers".to_owned(),
+        ));
     }
     found::may_found(run, &facts, Subject::Etcd)?;
-    run.pass_gate(Gate::EtcdFounding, run.expected(Phase::PreJoin)).map(|()| Begun::Founding)
+    run.pass_gate(Gate::EtcdFounding, run.expected(Phase::PreJoin))
+        .map(|()| Begun::Founding)
 }
 
 pub fn bring_up(run: &mut Run<'_>) -> Result<()> {

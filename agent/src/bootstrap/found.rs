@@ -44,10 +44,18 @@ pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), H
     let is_resuming = run.unfinished.kubeadm == Some(Begun::Founding);
     if !is_resuming {
         let own = Facts::new(crate::expected::Expected::from_bundle(run.bundle.clone(), None)).standing()?;
-        words.push(Word { node: "this host".to_owned(), must_answer: true, standing: Ok(own) });
+        words.push(Word {
+            node: "this host".to_owned(),
+            must_answer: true,
+            standing: Ok(own),
+        });
     }
     let says_so_now = words.iter().any(|word| word.veto(subject).is_some());
-    let remembered = if says_so_now || all_answered { None } else { remembered_veto(subject, &vetoes, &words) };
+    let remembered = if says_so_now || all_answered {
+        None
+    } else {
+        remembered_veto(subject, &vetoes, &words)
+    };
     if let Some(reason) = remembered.or_else(|| objection(subject, &words, run.options.ignores_silence)) {
         return Err(Halt::Wait(reason));
     }
@@ -77,14 +85,19 @@ fn remembered_veto(subject: Subject, own: &Vetoes, words: &[Word]) -> Option<Str
 
 /// The first render makes the agents' CA.
 fn first_render(run: &Run<'_>) -> Result<OffsetDateTime> {
-    let pem = run.bundle.content(&format!("{AGENT_PKI}/ca.crt")).context("the bundle lacks the agents' CA")?;
+    let pem = run
+        .bundle
+        .content(&format!("{AGENT_PKI}/ca.crt"))
+        .context("the bundle lacks the agents' CA")?;
     Ok(Certificate::from_pem(pem)?.not_before + BACKDATING)
 }
 
 /// `kubeadm init` talks to its own API server through the endpoint, and fails late if nothing passes that on.
 fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Instant>) -> Result<(), Halt> {
     // Silence is no sign: some clouds' load balancers drop packets until a backend is healthy.
-    let Err(Trouble::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else { return Ok(()) };
+    let Err(Trouble::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else {
+        return Ok(());
+    };
     // Such as kube-vip, or HAProxy, which the kubelet starts together with the API server.
     let has_static_pod = files::names(MANIFESTS)?.iter().any(|name| !name.starts_with('.'));
     let is_waived = run.plan().agent.waive.contains_key("cluster.api");
@@ -119,16 +132,28 @@ fn etcd_is_empty(run: &Run<'_>, facts: &Facts) -> Result<(), Halt> {
 }
 
 fn init(run: &mut Run<'_>, skipped: &[&str]) -> Result<()> {
-    let path = run.plan().kubernetes.init_config.clone().context("the bundle has no config for `kubeadm init`")?;
+    let path = run
+        .plan()
+        .kubernetes
+        .init_config
+        .clone()
+        .context("the bundle has no config for `kubeadm init`")?;
     let skipped = kubeadm::skipping(&kubeadm::config(run, path.as_str())?, skipped);
     run.note_kubeadm(Some(Begun::Founding))?;
-    if let Err(failure) = kubeadm::run(run, &["init", "--config", path.as_str(), "--skip-token-print", &skipped])? {
+    if let Err(failure) = kubeadm::run(
+        run,
+        &["init", "--config", path.as_str(), "--skip-token-print", &skipped],
+    )? {
         if run.facts().leftovers()?.is_empty() {
             run.note_kubeadm(None)?;
             bail!("{failure}");
         }
         let is_stacked = run.plan().etcd.mode == EtcdMode::Stacked;
-        let or = if is_stacked { ", and `joinwright-agent reset --local` starts over" } else { "" };
+        let or = if is_stacked {
+            ", and `joinwright-agent reset --local` starts over"
+        } else {
+            ""
+        };
         bail!("{failure}\nRunning this again goes on from here{or}");
     }
     run.did("founded the cluster with `kubeadm init`");

@@ -23,9 +23,14 @@ pub enum Gate {
 impl Gate {
     fn has(self, check: &Check) -> bool {
         match self {
-            Self::Host => {
-                !check.is_among(&["cluster", "etcd", "join.token", "join.ca", "identity.unique", "identity.clone"])
-            }
+            Self::Host => !check.is_among(&[
+                "cluster",
+                "etcd",
+                "join.token",
+                "join.ca",
+                "identity.unique",
+                "identity.clone",
+            ]),
             // The join judges the settings itself, since it overrides some.
             Self::EtcdJoin => check.id == "etcd.data-dir",
             Self::EtcdFounding => check.is_among(&["etcd.config", "etcd.data-dir"]),
@@ -50,7 +55,12 @@ impl Failures {
 }
 
 fn describe<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
-    join(findings.into_iter().map(|finding| format!("{}: {}", finding.id, finding.summary)), "; ")
+    join(
+        findings
+            .into_iter()
+            .map(|finding| format!("{}: {}", finding.id, finding.summary)),
+        "; ",
+    )
 }
 
 impl Run<'_> {
@@ -59,11 +69,19 @@ impl Run<'_> {
         let chosen: Vec<_> = checks::all().filter(|check| gate.has(check)).collect();
         let verdicts = verdicts(&Facts::new(expected.clone()), &chosen);
         // Without the peers' faults, so that no failure of this node's own gives way to one of them.
-        let own: Vec<_> = verdicts.iter().filter(|(_, verdict)| !verdict.is_peers_fault).cloned().collect();
+        let own: Vec<_> = verdicts
+            .iter()
+            .filter(|(_, verdict)| !verdict.is_peers_fault)
+            .cloned()
+            .collect();
         let mut failures = Failures::default();
         for (finding, (_, verdict)) in report(expected, &own).findings.into_iter().zip(&own) {
             if finding.status == Status::Fail {
-                let list = if verdict.is_awaited { &mut failures.retryable } else { &mut failures.fatal };
+                let list = if verdict.is_awaited {
+                    &mut failures.retryable
+                } else {
+                    &mut failures.fatal
+                };
                 list.push(finding);
             }
         }
@@ -89,6 +107,10 @@ impl Run<'_> {
                 return Err(anyhow!("a check fails: {}", describe(&failures.fatal)).into());
             }
         }
-        if failures.all().next().is_none() { Ok(()) } else { Err(Halt::Wait(describe(failures.all()))) }
+        if failures.all().next().is_none() {
+            Ok(())
+        } else {
+            Err(Halt::Wait(describe(failures.all())))
+        }
     }
 }

@@ -42,51 +42,83 @@ impl Run<'_> {
 
     /// The stacked member that etcd lists at this host's address. The error is why that cannot be told.
     fn own_stacked_member(&self) -> Result<Option<Member>, String> {
-        let Some(own) = self.plan().own_member().filter(|_| self.adds_stacked_member()) else { return Ok(None) };
+        let Some(own) = self.plan().own_member().filter(|_| self.adds_stacked_member()) else {
+            return Ok(None);
+        };
         let roster = self.facts().roster().map_err(|unread| unread.reason)?;
         let member = roster.at(&own.peer_url).map(|seat| seat.member.clone());
-        if roster.has_quorum() { Ok(member) } else { Err("etcd has no quorum".to_owned()) }
+        if roster.has_quorum() {
+            Ok(member)
+        } else {
+            Err("etcd has no quorum".to_owned())
+        }
     }
 
     fn take_turn(&self) -> Result<Option<Lock>, Halt> {
         if !self.plan().node.roles.has(Role::ControlPlane) || self.plan().etcd.mode == EtcdMode::External {
             return Ok(None);
         }
-        Cluster::new(self.expected(Phase::PreJoin))?.turn_to_join().map(Some).map_err(Halt::Wait)
+        Cluster::new(self.expected(Phase::PreJoin))?
+            .turn_to_join()
+            .map(Some)
+            .map_err(Halt::Wait)
     }
 
     fn kubeconfig(&self, pass: &Pair) -> Result<String> {
-        let authority = self.bundle.content(CLUSTER_CA).context("the bundle lacks the cluster's CA")?;
+        let authority = self
+            .bundle
+            .content(CLUSTER_CA)
+            .context("the bundle lacks the cluster's CA")?;
         Ok(pass::kubeconfig(&self.plan().kubernetes.endpoint, authority, pass))
     }
 }
 
 fn mend_stale_member(run: &mut Run<'_>) -> Result<(), Halt> {
-    let Ok(Some(member)) = run.own_stacked_member() else { return Ok(()) };
+    let Ok(Some(member)) = run.own_stacked_member() else {
+        return Ok(());
+    };
     if !member.has_started() {
         return Ok(());
     }
     if !run.options.may_repair {
         let advice = "Run this again with --repair, or run `joinwright-agent etcd repair` first";
-        return Err(
-            anyhow!("etcd still lists this host as {}, from before a reinstall. {advice}", member.label()).into()
-        );
+        return Err(anyhow!(
+            "etcd still lists this host as {}, from before a reinstall. {advice}",
+            member.label()
+        )
+        .into());
     }
     let cluster = Cluster::new(run.expected(Phase::PreJoin))?;
-    let removed = Remover::new(&cluster, true).remove_if_gone(member.id)?.map_err(Halt::Wait)?;
-    run.outcome.changes.extend(removed.iter().map(|member| format!("removed {}", member.label())));
+    let removed = Remover::new(&cluster, true)
+        .remove_if_gone(member.id)?
+        .map_err(Halt::Wait)?;
+    run.outcome
+        .changes
+        .extend(removed.iter().map(|member| format!("removed {}", member.label())));
     Ok(())
 }
 
 fn kubeadm_join(run: &Run<'_>, pass: &Pair, skipped: &[&str]) -> Result<Result<(), Failure>> {
-    let path = run.plan().kubernetes.join_config.as_ref().context("the bundle has no config for `kubeadm join`")?;
-    let (mut config, [discovery, own]) =
-        (kubeadm::config(run, path.as_str())?, ["pass.conf", "join.yaml"].map(|name| format!("{SCRATCH}/{name}")));
+    let path = run
+        .plan()
+        .kubernetes
+        .join_config
+        .as_ref()
+        .context("the bundle has no config for `kubeadm join`")?;
+    let (mut config, [discovery, own]) = (
+        kubeadm::config(run, path.as_str())?,
+        ["pass.conf", "join.yaml"].map(|name| format!("{SCRATCH}/{name}")),
+    );
     config["discovery"] = json!({"file": {"kubeConfigPath": discovery}});
     if !files::exists(SCRATCH)? {
         durable::make_folder(Path::new(SCRATCH), Mode::PRIVATE_FOLDER)?;
     }
-    durable::write(Path::new(&discovery), run.kubeconfig(pass)?.as_bytes(), Mode::PRIVATE, None)?;
+    durable::write(
+        Path::new(&discovery),
+        run.kubeconfig(pass)?.as_bytes(),
+        Mode::PRIVATE,
+        None,
+    )?;
     durable::write(Path::new(&own), config.to_string().as_bytes(), Mode::PRIVATE, None)?;
     let ran = kubeadm::run(run, &["join", "--config", &own, &kubeadm::skipping(&config, skipped)]);
     let _ = std::fs::remove_dir_all(SCRATCH);
@@ -97,13 +129,25 @@ fn attempt(run: &mut Run<'_>) -> Result<Result<(), Failure>> {
     let (key, mut claimant) = (KeyPair::generate()?, Claimant::default());
     let (pass, _turn) = run.until(|run| {
         mend_stale_member(run)?;
-        let expected = Expected { cluster_exists: true, ..run.expected(Phase::PreJoin) };
+        let expected = Expected {
+            cluster_exists: true,
+            ..run.expected(Phase::PreJoin)
+        };
         let claims = ask_control_planes(&expected, PASS, &hex::encode(key.subject_public_key_info()))?;
         let certificate: String = claimant.settle(&expected.name, claims)?;
-        let pass = Pair { public: certificate.into(), private: key.serialize_pem().into() };
+        let pass = Pair {
+            public: certificate.into(),
+            private: key.serialize_pem().into(),
+        };
         // Checks that run during another's join would only see that. Nor must they keep a repair out.
         drop(run.take_turn()?);
-        run.pass_gate(Gate::Kubeadm, Expected { pass: Some([&*pass.public, &pass.private].concat()), ..expected })?;
+        run.pass_gate(
+            Gate::Kubeadm,
+            Expected {
+                pass: Some([&*pass.public, &pass.private].concat()),
+                ..expected
+            },
+        )?;
         Ok((pass, run.take_turn()?))
     })?;
     run.note_kubeadm(Some(Begun::Joining))?;
@@ -141,7 +185,9 @@ pub fn run(run: &mut Run<'_>) -> Result<()> {
 /// Once the kubelet is in, or the member may vote, taking it back would harm the cluster.
 fn is_past_return(run: &Run<'_>) -> Result<bool> {
     let has_member = files::exists(&format!("{MANIFESTS}/etcd.yaml"))?;
-    let may_vote = run.own_stacked_member().map_or(true, |member| member.is_some_and(|member| !member.is_learner));
+    let may_vote = run
+        .own_stacked_member()
+        .map_or(true, |member| member.is_some_and(|member| !member.is_learner));
     Ok(kubelet_is_in()? || (has_member && may_vote))
 }
 
@@ -161,7 +207,9 @@ fn clear_up(run: &mut Run<'_>) -> Result<()> {
     })?;
     if let Some(folder) = run.plan().etcd.data_dir.as_ref().filter(|_| run.adds_stacked_member()) {
         let moved = leave::host::set_aside(folder.as_str())?;
-        moved.into_iter().for_each(|to| run.did(format!("moved the learner's data to {to}")));
+        moved
+            .into_iter()
+            .for_each(|to| run.did(format!("moved the learner's data to {to}")));
     }
     // The reset has taken the CAs.
     run.apply()
@@ -170,10 +218,17 @@ fn clear_up(run: &mut Run<'_>) -> Result<()> {
 fn finish_control_plane(run: &mut Run<'_>) -> Result<()> {
     // The cluster may have no quorum, and so give no pass, until this host's member runs again.
     let key = KeyPair::generate()?;
-    let pass =
-        Pair { public: pass::issue(run.plan().node.name.as_str(), &key)?.into(), private: key.serialize_pem().into() };
+    let pass = Pair {
+        public: pass::issue(run.plan().node.name.as_str(), &key)?.into(),
+        private: key.serialize_pem().into(),
+    };
     if !kubelet_is_in()? {
-        durable::write(Path::new(BOOTSTRAP_KUBECONFIG), run.kubeconfig(&pass)?.as_bytes(), Mode::PRIVATE, None)?;
+        durable::write(
+            Path::new(BOOTSTRAP_KUBECONFIG),
+            run.kubeconfig(&pass)?.as_bytes(),
+            Mode::PRIVATE,
+            None,
+        )?;
         program::order("systemctl", &["restart", "kubelet.service"])?;
     }
     let (votes, _turn) = run.until(|run| {
@@ -183,9 +238,12 @@ fn finish_control_plane(run: &mut Run<'_>) -> Result<()> {
     })?;
     let version = run.facts().kubeadm_version()?.context("kubeadm is not installed")?;
     let of_etcd = if votes { Kubeadm::etcd_join_phases(version) } else { &[] };
-    kubeadm_join(run, &pass, &[&["preflight", "check-etcd", "kubelet-start"], of_etcd].concat())?.map_err(|failure| {
-        anyhow!("{failure}\nThis host is in too far to clear up. Running this again goes on from here")
-    })
+    kubeadm_join(
+        run,
+        &pass,
+        &[&["preflight", "check-etcd", "kubelet-start"], of_etcd].concat(),
+    )?
+    .map_err(|failure| anyhow!("{failure}\nThis host is in too far to clear up. Running this again goes on from here"))
 }
 
 /// What `kubeadm join` does last, in a phase that cannot be run again.
@@ -214,9 +272,13 @@ pub fn resume(run: &mut Run<'_>) -> Result<()> {
     if run.plan().node.roles.has(Role::ControlPlane) {
         finish_control_plane(run)?;
     }
-    run.until(
-        |_| if kubelet_is_in()? { Ok(()) } else { Err(Halt::Wait("the kubelet has no certificate yet".into())) },
-    )?;
+    run.until(|_| {
+        if kubelet_is_in()? {
+            Ok(())
+        } else {
+            Err(Halt::Wait("the kubelet has no certificate yet".into()))
+        }
+    })?;
     run.until(annotate)?;
     if_present(std::fs::remove_file(BOOTSTRAP_KUBECONFIG))?;
     run.did("finished its unfinished `kubeadm join`");

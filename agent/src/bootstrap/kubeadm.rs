@@ -40,24 +40,52 @@ impl std::fmt::Display for Failure {
 
 /// The first document of one of the bundle's configs.
 pub fn config(run: &Run<'_>, path: &str) -> Result<Json> {
-    let text = run.bundle.content(path).with_context(|| format!("the bundle lacks {path}"))?;
-    documents(path, text)?.into_iter().next().with_context(|| format!("{path} is empty"))
+    let text = run
+        .bundle
+        .content(path)
+        .with_context(|| format!("the bundle lacks {path}"))?;
+    documents(path, text)?
+        .into_iter()
+        .next()
+        .with_context(|| format!("{path} is empty"))
 }
 
 /// The flag replaces the config's list, so it has to repeat it.
 pub fn skipping(config: &Json, more: &[&str]) -> String {
-    let own = config["skipPhases"].as_array().into_iter().flatten().filter_map(Json::as_str);
-    format!("--skip-phases={}", joinwright_model::join(own.chain(more.iter().copied()), ","))
+    let own = config["skipPhases"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Json::as_str);
+    format!(
+        "--skip-phases={}",
+        joinwright_model::join(own.chain(more.iter().copied()), ",")
+    )
 }
 
 /// kubeadm does not sync what it writes.
 fn sync_files() {
-    let folders = ["/etc/kubernetes", MANIFESTS, KUBERNETES_PKI, &format!("{KUBERNETES_PKI}/etcd")].map(str::to_owned);
+    let folders = [
+        "/etc/kubernetes",
+        MANIFESTS,
+        KUBERNETES_PKI,
+        &format!("{KUBERNETES_PKI}/etcd"),
+    ]
+    .map(str::to_owned);
     let within = |folder: &String| {
-        files::names(folder).unwrap_or_default().into_iter().map(|name| format!("{folder}/{name}")).collect::<Vec<_>>()
+        files::names(folder)
+            .unwrap_or_default()
+            .into_iter()
+            .map(|name| format!("{folder}/{name}"))
+            .collect::<Vec<_>>()
     };
-    let kubelet =
-        [KUBELET_CONFIG, KUBELET_FLAGS, "/var/lib/kubelet/instance-config.yaml", "/var/lib/kubelet"].map(str::to_owned);
+    let kubelet = [
+        KUBELET_CONFIG,
+        KUBELET_FLAGS,
+        "/var/lib/kubelet/instance-config.yaml",
+        "/var/lib/kubelet",
+    ]
+    .map(str::to_owned);
     for path in folders.iter().flat_map(within).chain(kubelet).chain(folders.clone()) {
         if Path::new(&path).is_file() || Path::new(&path).is_dir() {
             let _ = File::open(path).and_then(|file| file.sync_all());
@@ -69,11 +97,18 @@ fn sync_files() {
 pub fn run(run: &Run<'_>, arguments: &[&str]) -> Result<Result<(), Failure>> {
     let (mut last, mut phase, mut is_in_preflight) = (VecDeque::new(), String::new(), true);
     let ended = program::follow("kubeadm", arguments, run.options.deadline, |line| {
-        let line = if has_bootstrap_token(line) { "(a line with the token is hidden)" } else { line.trim_end() };
+        let line = if has_bootstrap_token(line) {
+            "(a line with the token is hidden)"
+        } else {
+            line.trim_end()
+        };
         if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once("] ")) {
             tell(&format!("kubeadm: {line}"));
             if name != phase && !name.contains(' ') {
-                (phase, is_in_preflight) = (name.to_owned(), is_in_preflight && ["init", "preflight"].contains(&name));
+                (phase, is_in_preflight) = (
+                    name.to_owned(),
+                    is_in_preflight && ["init", "preflight"].contains(&name),
+                );
                 sync_files();
                 fail_point(format!("[{name}]"));
             }
@@ -85,10 +120,16 @@ pub fn run(run: &Run<'_>, arguments: &[&str]) -> Result<Result<(), Failure>> {
         }
     })?;
     sync_files();
-    let (label, last) = (format!("`kubeadm {}`", arguments[0]), joinwright_model::join(last, "\n  "));
+    let (label, last) = (
+        format!("`kubeadm {}`", arguments[0]),
+        joinwright_model::join(last, "\n  "),
+    );
     match ended {
         Some(true) => Ok(Ok(())),
-        Some(false) => Ok(Err(Failure { is_in_preflight, text: format!("{label} failed. Its last lines:\n  {last}") })),
+        Some(false) => Ok(Err(Failure {
+            is_in_preflight,
+            text: format!("{label} failed. Its last lines:\n  {last}"),
+        })),
         None => Err(time_is_up(&format!("{label} had come to:\n  {last}"))),
     }
 }
@@ -113,7 +154,10 @@ pub fn remove_torn_files(run: &mut Run<'_>) -> Result<()> {
         torn.extend((!is_whole(&path, has_a_user)?).then_some(path));
     }
     for path in torn {
-        if if_present(std::fs::remove_file(&path)).with_context(|| format!("cannot delete {path}"))?.is_some() {
+        if if_present(std::fs::remove_file(&path))
+            .with_context(|| format!("cannot delete {path}"))?
+            .is_some()
+        {
             run.did(format!("deleted {path}, which kubeadm had not finished"));
         }
     }

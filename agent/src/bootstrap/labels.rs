@@ -21,13 +21,19 @@ fn lacking(run: &Run<'_>) -> Result<Labels, Halt> {
         Ok(Some(node)) if node.addresses.contains(&plan.node.addresses.primary()) => {
             Ok(node.lacking(plan.labels_of(&plan.node)))
         }
-        Ok(_) => Err(Halt::Wait("the kubelet has yet to register this host's Node".to_owned())),
+        Ok(_) => Err(Halt::Wait(
+            "the kubelet has yet to register this host's Node".to_owned(),
+        )),
         Err(trouble) => Err(Halt::Wait(format!("the Node cannot be read: {trouble}"))),
     }
 }
 
 pub fn complete(run: &mut Run<'_>) -> Result<(), Halt> {
-    let before = if run.plan().node.roles.runs_kubelet() { lacking(run)? } else { Labels::new() };
+    let before = if run.plan().node.roles.runs_kubelet() {
+        lacking(run)?
+    } else {
+        Labels::new()
+    };
     if before.is_empty() {
         return Ok(());
     }
@@ -38,7 +44,9 @@ pub fn complete(run: &mut Run<'_>) -> Result<(), Halt> {
     }
     if !own.is_empty() {
         let patched = facts.ask_as_kubelet(async |client| nodes::label(client, &facts.expected.name, &own).await);
-        patched.map_err(wait)?.map_err(|trouble| Halt::Wait(format!("the Node cannot be labelled: {trouble}")))?;
+        patched
+            .map_err(wait)?
+            .map_err(|trouble| Halt::Wait(format!("the Node cannot be labelled: {trouble}")))?;
     }
     let after = lacking(run)?;
     let added: Vec<_> = before.keys().filter(|key| !after.contains_key(key)).collect();

@@ -59,8 +59,16 @@ fn kubelet_is_in() -> Result<bool> {
 impl<'a> Run<'a> {
     pub fn new(bundle: Bundle, options: Options, outcome: &'a mut Outcome) -> Result<Self> {
         outcome.node = Some(bundle.manifest.plan.node.name.to_string());
-        ensure!(systemd::is_running(), "systemd is not running, and the kubelet and the agent need it");
-        Ok(Self { unfinished: Unfinished::read(&bundle.manifest.plan)?, bundle, options, outcome })
+        ensure!(
+            systemd::is_running(),
+            "systemd is not running, and the kubelet and the agent need it"
+        );
+        Ok(Self {
+            unfinished: Unfinished::read(&bundle.manifest.plan)?,
+            bundle,
+            options,
+            outcome,
+        })
     }
 
     fn plan(&self) -> &Plan {
@@ -111,7 +119,10 @@ impl<'a> Run<'a> {
             if left.is_zero() {
                 return Err(time_is_up(&format!("It was waiting, because {reason}")));
             }
-            if told.as_ref().is_none_or(|(last, when)| *last != reason || when.elapsed() > REMINDER) {
+            if told
+                .as_ref()
+                .is_none_or(|(last, when)| *last != reason || when.elapsed() > REMINDER)
+            {
                 let left = humantime::format_duration(Duration::from_secs(left.as_secs()));
                 record(&format!("waiting ({left} left), because {reason}"));
                 told = Some((reason, Instant::now()));
@@ -124,7 +135,11 @@ impl<'a> Run<'a> {
     fn plan_apply(&self) -> Result<apply::Work> {
         apply::apply(
             self.bundle.clone(),
-            apply::Options { dry_run: true, is_part_of_bootstrap: true, ..Default::default() },
+            apply::Options {
+                dry_run: true,
+                is_part_of_bootstrap: true,
+                ..Default::default()
+            },
         )
     }
 
@@ -155,18 +170,32 @@ impl<'a> Run<'a> {
             (!self.is_joined()?)
                 .then(|| format!("join the cluster as {}", joinwright_model::join(roles.iter(), " and "))),
         );
-        Ok(Forecast { changes, diff: work.diff(), notes: work.notes })
+        Ok(Forecast {
+            changes,
+            diff: work.diff(),
+            notes: work.notes,
+        })
     }
 
     fn apply(&mut self) -> Result<()> {
-        let work =
-            apply::apply(self.bundle.clone(), apply::Options { is_part_of_bootstrap: true, ..Default::default() })?;
+        let work = apply::apply(
+            self.bundle.clone(),
+            apply::Options {
+                is_part_of_bootstrap: true,
+                ..Default::default()
+            },
+        )?;
         if !work.changes.is_empty() {
-            tell(&format!("made {}", joinwright_model::count(work.changes.len(), "change")));
+            tell(&format!(
+                "made {}",
+                joinwright_model::count(work.changes.len(), "change")
+            ));
         }
         work.notes.iter().for_each(|note| tell(&format!("note: {note}")));
         self.outcome.notes.clone_from(&work.notes);
-        self.outcome.changes.extend(work.changes.iter().map(ToString::to_string));
+        self.outcome
+            .changes
+            .extend(work.changes.iter().map(ToString::to_string));
         Ok(())
     }
 
@@ -189,10 +218,16 @@ impl<'a> Run<'a> {
                 Ok(())
             }
         })?;
-        let Some(begun) = self.unfinished.kubeadm else { return Ok(()) };
+        let Some(begun) = self.unfinished.kubeadm else {
+            return Ok(());
+        };
         self.enter(Stage::Kubeadm)?;
         kubeadm::remove_torn_files(self)?;
-        if begun == Begun::Founding { found::resume(self) } else { join::resume(self) }
+        if begun == Begun::Founding {
+            found::resume(self)
+        } else {
+            join::resume(self)
+        }
     }
 
     pub fn run(&mut self) -> Result<()> {

@@ -103,6 +103,8 @@ impl Outcome {
             durable::write(Path::new(RESULT), json.as_bytes(), Mode::PUBLIC, None)
         };
         // Removing takes no room, and an earlier run's success must not stand for this one.
-        write().inspect_err(|_| drop(std::fs::remove_file(RESULT))).context("cannot leave a result")
+        write()
+            .inspect_err(|_| drop(std::fs::remove_file(RESULT)))
+            .context("cannot leave a result")
     }
 }

@@ -61,10 +61,14 @@ fn renew_program(is_our_unit: bool) -> Result<Option<Step>> {
 
 pub(super) fn plan(run: &Run<'_>) -> Result<Vec<Step>> {
     let units = systemd::units(&[UNIT, "kubelet.service"])?;
-    let [own, kubelet] = &units[..] else { anyhow::bail!("systemctl does not list the units") };
+    let [own, kubelet] = &units[..] else {
+        anyhow::bail!("systemctl does not list the units")
+    };
     ensure!(!own.is_masked(), "{UNIT} is masked. Run `systemctl unmask {UNIT}`");
-    let (wanted, old) =
-        ([HEADER, include_str!("../../../systemd/joinwright-agent.service")].concat(), files::text(UNIT_FILE)?);
+    let (wanted, old) = (
+        [HEADER, include_str!("../../../systemd/joinwright-agent.service")].concat(),
+        files::text(UNIT_FILE)?,
+    );
     let is_ours = old.as_ref().is_some_and(|old| old.text.starts_with(HEADER));
     let mut steps = Vec::from_iter(renew_program(is_ours || !own.exists())?);
     if old.map_or(!own.exists(), |old| is_ours && old.text != wanted) {

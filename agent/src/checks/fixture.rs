@@ -22,12 +22,20 @@ macro_rules! given {
 
 fn node(name: &str) -> Expected {
     let peer = |name: &str, last: u8, role: &str| json!({"name": name, "addresses": [format!("192.0.2.{last}")], "roles": [role]});
-    let nodes = [peer("cp1", 11, "control-plane"), peer("cp2", 12, "control-plane"), peer("w1", 21, "worker")];
+    let nodes = [
+        peer("cp1", 11, "control-plane"),
+        peer("cp2", 12, "control-plane"),
+        peer("w1", 21, "worker"),
+    ];
     let member = |name: &str, last: u8| {
         let url = |port| format!("https://192.0.2.{last}:{port}");
         json!({"name": name, "node": name, "peerUrl": url(2380), "clientUrl": url(2379), "initial": name == "cp1"})
     };
-    let members = if name == "w1" { vec![] } else { vec![member("cp1", 11), member("cp2", 12)] };
+    let members = if name == "w1" {
+        vec![]
+    } else {
+        vec![member("cp1", 11), member("cp2", 12)]
+    };
     let manifest = json!({"format": 1, "generation": 1, "placeholders": false, "files": [], "plan": {
         "cluster": "demo", "labels": {}, "taints": [], "revokedAgentKeys": [],
         "node": nodes.iter().find(|node| node["name"] == name),
@@ -45,7 +53,10 @@ fn node(name: &str) -> Expected {
             "endpoints": members.iter().map(|member| &member["clientUrl"]).collect::<Vec<_>>(),
         },
     }});
-    Expected::from_bundle(serde_json::from_value::<Manifest>(manifest).unwrap().into(), Some(Phase::PreJoin))
+    Expected::from_bundle(
+        serde_json::from_value::<Manifest>(manifest).unwrap().into(),
+        Some(Phase::PreJoin),
+    )
 }
 
 /// w1 at 192.0.2.21.
@@ -63,46 +74,84 @@ pub fn founder() -> Expected {
 }
 
 pub fn joined(expected: Expected) -> Expected {
-    Expected { phase: Phase::PostJoin, ..expected }
+    Expected {
+        phase: Phase::PostJoin,
+        ..expected
+    }
 }
 
 pub fn without_bundle(expected: Expected) -> Expected {
-    Expected { bundle: None, ..expected }
+    Expected {
+        bundle: None,
+        ..expected
+    }
 }
 
 pub fn with_cni(name: &str) -> Expected {
-    Expected { cni: Some(name.parse::<joinwright_model::cni::CniName>().unwrap().into()), ..worker() }
+    Expected {
+        cni: Some(name.parse::<joinwright_model::cni::CniName>().unwrap().into()),
+        ..worker()
+    }
 }
 
 pub fn on_release(version: &str) -> Expected {
-    Expected { version: version.parse().ok(), ..worker() }
+    Expected {
+        version: version.parse().ok(),
+        ..worker()
+    }
 }
 
 pub fn place(path: &str, line: usize) -> Place {
-    Place { path: path.to_owned(), line }
+    Place {
+        path: path.to_owned(),
+        line,
+    }
 }
 
 /// Each is `INTERFACE NET`; a route may add its gateway.
 pub fn links(addresses: &[&str], routes: &[&str]) -> Links {
     let address = |text: &&str| {
         let (interface, net) = text.split_once(' ').unwrap();
-        Address { interface: interface.into(), net: net.parse().unwrap(), up: true, duplicate: false }
+        Address {
+            interface: interface.into(),
+            net: net.parse().unwrap(),
+            up: true,
+            duplicate: false,
+        }
     };
     let route = |text: &&str| {
         let words: Vec<_> = text.split(' ').collect();
         let via = words.get(2).map(|via| via.parse().unwrap());
-        Route { interface: words[0].into(), to: words[1].parse().unwrap(), via, discards: false, advertised: false }
+        Route {
+            interface: words[0].into(),
+            to: words[1].parse().unwrap(),
+            via,
+            discards: false,
+            advertised: false,
+        }
     };
     let addresses: Vec<_> = addresses.iter().map(address).collect();
     let interfaces = addresses.iter().map(|address| address.interface.clone()).collect();
-    Links { interfaces, addresses, routes: routes.iter().map(route).collect(), ..Links::default() }
+    Links {
+        interfaces,
+        addresses,
+        routes: routes.iter().map(route).collect(),
+        ..Links::default()
+    }
 }
 
 /// Asserts the status, and that the summary, evidence or advice holds `text`.
 #[track_caller]
 pub fn says(judged: Fact<Verdict>, status: Status, text: &str) {
     let verdict = judged.unwrap_or_else(Verdict::from);
-    let all = [vec![verdict.summary.clone()], verdict.evidence.clone(), verdict.advice.clone().into_iter().collect()]
-        .concat();
-    assert!(verdict.status == status && all.join("\n").contains(text), "wanted {status} with {text:?}: {verdict:#?}");
+    let all = [
+        vec![verdict.summary.clone()],
+        verdict.evidence.clone(),
+        verdict.advice.clone().into_iter().collect(),
+    ]
+    .concat();
+    assert!(
+        verdict.status == status && all.join("\n").contains(text),
+        "wanted {status} with {text:?}: {verdict:#?}"
+    );
 }

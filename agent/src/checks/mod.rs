@@ -143,7 +143,11 @@ impl std::str::FromStr for Selector {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let known: Vec<_> = all().flat_map(|check| [check.id, check.family()]).collect();
-        let found = known.iter().find(|name| name.eq_ignore_ascii_case(text.trim())).copied().map(Self);
+        let found = known
+            .iter()
+            .find(|name| name.eq_ignore_ascii_case(text.trim()))
+            .copied()
+            .map(Self);
         found.ok_or_else(|| {
             let by_name = || all().map(|check| check.id).find(|id| id.ends_with(&format!(".{text}")));
             let near = joinwright_model::closest(text, &known).or_else(by_name);
@@ -167,12 +171,20 @@ mod tests {
 
     #[test]
     fn no_check_passes_without_a_fact() {
-        for expected in [fixture::worker(), fixture::control_plane(), fixture::joined(fixture::control_plane())] {
+        for expected in [
+            fixture::worker(),
+            fixture::control_plane(),
+            fixture::joined(fixture::control_plane()),
+        ] {
             let facts = Facts::blind(expected);
             for check in all().filter(|check| check.needs.iter().all(|needs| needs.lacking(&facts.expected).is_none()))
             {
                 let status = (check.judge)(&facts).map_or(Status::Unknown, |verdict| verdict.status);
-                assert!(matches!(status, Status::Unknown | Status::Skip), "{} gives {status}", check.id);
+                assert!(
+                    matches!(status, Status::Unknown | Status::Skip),
+                    "{} gives {status}",
+                    check.id
+                );
             }
         }
     }

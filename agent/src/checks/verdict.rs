@@ -22,8 +22,15 @@ pub struct Verdict {
 
 impl From<Unread> for Verdict {
     fn from(unread: Unread) -> Self {
-        let advice = unread.reason.contains("Permission denied").then(|| "Run it as root.".to_owned());
-        Self { advice, blocked_by: unread.blocked_by, ..Self::plain(Status::Unknown, unread.reason) }
+        let advice = unread
+            .reason
+            .contains("Permission denied")
+            .then(|| "Run it as root.".to_owned());
+        Self {
+            advice,
+            blocked_by: unread.blocked_by,
+            ..Self::plain(Status::Unknown, unread.reason)
+        }
     }
 }
 
@@ -42,7 +49,10 @@ impl Verdict {
 
     /// A problem always says what to do next.
     pub fn problem(status: Status, summary: impl ToString, advice: impl ToString) -> Self {
-        Self { advice: Some(advice.to_string()), ..Self::plain(status, summary) }
+        Self {
+            advice: Some(advice.to_string()),
+            ..Self::plain(status, summary)
+        }
     }
 
     pub fn pass(summary: impl ToString) -> Self {
@@ -126,13 +136,24 @@ mod tests {
 
     #[test]
     fn one_failure_that_waiting_cannot_mend_is_enough() {
-        let beside = |other| Verdict::pass("").unless([Verdict::fail("a", "A.").awaited(), other]).is_awaited;
-        assert_eq!([Verdict::fail("b", "B."), Verdict::warn("b", "B.")].map(beside), [false, true]);
+        let beside = |other| {
+            Verdict::pass("")
+                .unless([Verdict::fail("a", "A.").awaited(), other])
+                .is_awaited
+        };
+        assert_eq!(
+            [Verdict::fail("b", "B."), Verdict::warn("b", "B.")].map(beside),
+            [false, true]
+        );
     }
 
     #[test]
     fn the_worst_problem_leads_and_none_is_lost() {
-        let problems = [Verdict::warn("w", "Wait.").because("a"), Unread::new("u").into(), Verdict::fail("f", "Fix.")];
+        let problems = [
+            Verdict::warn("w", "Wait.").because("a"),
+            Unread::new("u").into(),
+            Verdict::fail("f", "Fix."),
+        ];
         let verdict = Verdict::pass("fine").unless(problems);
         assert_eq!((verdict.status, verdict.summary.as_str()), (Status::Fail, "f"));
         assert_eq!(verdict.evidence, ["also: u", "also: w", "a"]);

@@ -26,15 +26,39 @@ pub struct Arguments {
     pub output: Output,
 }
 
-pub fn run(&Arguments { ref bundle, dry_run, force, restart_runtime, output }: &Arguments) -> Result<Exit> {
-    let options = Options { dry_run, force, restart_runtime, is_part_of_bootstrap: false };
+pub fn run(
+    &Arguments {
+        ref bundle,
+        dry_run,
+        force,
+        restart_runtime,
+        output,
+    }: &Arguments,
+) -> Result<Exit> {
+    let options = Options {
+        dry_run,
+        force,
+        restart_runtime,
+        is_part_of_bootstrap: false,
+    };
     super::log::to_journal();
-    report(&apply::apply(Bundle::open(bundle)?, options)?, options, output, "the host agrees with the bundle")
+    report(
+        &apply::apply(Bundle::open(bundle)?, options)?,
+        options,
+        output,
+        "the host agrees with the bundle",
+    )
 }
 
 pub(super) fn report(work: &Work, options: Options, output: Output, why_nothing: &str) -> Result<Exit> {
     let changes: Vec<_> = work.changes.iter().map(ToString::to_string).collect();
-    list(&changes, &work.notes, options.dry_run.then(|| work.diff()), output, why_nothing)
+    list(
+        &changes,
+        &work.notes,
+        options.dry_run.then(|| work.diff()),
+        output,
+        why_nothing,
+    )
 }
 
 /// With a diff, the changes have not been made.
@@ -53,7 +77,12 @@ pub(super) fn list(
         #[serde(skip_serializing_if = "Option::is_none")]
         diff: Option<String>,
     }
-    let outcome = Outcome { changed: !changes.is_empty(), changes, notes, diff };
+    let outcome = Outcome {
+        changed: !changes.is_empty(),
+        changes,
+        notes,
+        diff,
+    };
     let text = || {
         let list: String = outcome.changes.iter().map(|change| format!("  {change}\n")).collect();
         match (&outcome.diff, count(outcome.changes.len(), "change")) {
@@ -64,5 +93,9 @@ pub(super) fn list(
     };
     output.result(&versioned(&outcome), text)?;
     notes.iter().for_each(|note| tell(&format!("note: {note}")));
-    Ok(if outcome.diff.is_some() && outcome.changed { Exit::Changes } else { Exit::Fine })
+    Ok(if outcome.diff.is_some() && outcome.changed {
+        Exit::Changes
+    } else {
+        Exit::Fine
+    })
 }

@@ -52,7 +52,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     match arguments.output.format {
         Format::Json => arguments.output.result(&outcome.json(), String::new)?,
         Format::Text => {
-            let report = outcome.report.as_ref().map(|report| report_text::render(report, false, Style::of_stdout()));
+            let report = outcome
+                .report
+                .as_ref()
+                .map(|report| report_text::render(report, false, Style::of_stdout()));
             let last = match &outcome.node {
                 Some(node) if ended.is_ok() && outcome.changes.is_empty() => format!("No change: {node} has joined.\n"),
                 Some(node) if ended.is_ok() => format!("{node} has joined.\n"),
@@ -65,5 +68,9 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         log::error!("bootstrap: {error:#}");
         tell(&format!("error: {error:#}"));
     }
-    Ok(if saved.is_err() && exit == Exit::Fine { Exit::Failed } else { exit })
+    Ok(if saved.is_err() && exit == Exit::Fine {
+        Exit::Failed
+    } else {
+        exit
+    })
 }

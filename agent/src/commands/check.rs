@@ -68,18 +68,34 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let given = arguments.bundle.as_deref().map(Bundle::open).transpose()?;
     let (start, mut pause, mut waiting_for) = (Instant::now(), Duration::from_millis(250), String::new());
     let waits_for_peers = arguments.wait.is_some() && chosen.iter().any(|check| check.family() == "peer");
-    let stand_in =
-        if waits_for_peers { arguments.expected(given.as_ref())?.bundle.and_then(server::stand_in) } else { None };
+    let stand_in = if waits_for_peers {
+        arguments.expected(given.as_ref())?.bundle.and_then(server::stand_in)
+    } else {
+        None
+    };
     let memory = Memory::default();
     let report = loop {
-        let report = survey(&Facts::new(arguments.expected(given.as_ref())?).remembering(&memory), &chosen);
+        let report = survey(
+            &Facts::new(arguments.expected(given.as_ref())?).remembering(&memory),
+            &chosen,
+        );
         let left = arguments.wait.unwrap_or_default().saturating_sub(start.elapsed());
         if Exit::of_report(&report, arguments.strict) == Exit::Fine || left.is_zero() {
             break report;
         }
-        let least = if arguments.strict { Status::Warn } else { Status::Unknown };
-        let open =
-            join(report.findings.iter().filter(|finding| finding.status >= least).map(|finding| &finding.id), ", ");
+        let least = if arguments.strict {
+            Status::Warn
+        } else {
+            Status::Unknown
+        };
+        let open = join(
+            report
+                .findings
+                .iter()
+                .filter(|finding| finding.status >= least)
+                .map(|finding| &finding.id),
+            ", ",
+        );
         if open != waiting_for {
             tell(&format!("waiting for {open}"));
             waiting_for = open;

@@ -24,10 +24,16 @@ pub fn confirm(plan: &str, yes: bool) -> Result<()> {
         return Ok(());
     }
     if !std::io::stdin().is_terminal() {
-        return Err(bad_input("nothing was changed, because there is no terminal to ask at. Pass --yes"));
+        return Err(bad_input(
+            "nothing was changed, because there is no terminal to ask at. Pass --yes",
+        ));
     }
     tell("Go ahead? [y/N]");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
-    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) { Ok(()) } else { bail!("nothing was changed") }
+    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        Ok(())
+    } else {
+        bail!("nothing was changed")
+    }
 }

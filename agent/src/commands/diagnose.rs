@@ -43,7 +43,9 @@ fn read_file(path: &Path) -> Result<Diagnosis> {
     let mut scanner = Scanner::new()?;
     let read = match path.to_str() {
         Some("-") => stream::read(&mut scanner, std::io::stdin()),
-        _ => File::open(path).map_err(Into::into).and_then(|file| stream::read(&mut scanner, file)),
+        _ => File::open(path)
+            .map_err(Into::into)
+            .and_then(|file| stream::read(&mut scanner, file)),
     };
     read.map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
     Ok(scanner.finish())
@@ -56,11 +58,18 @@ fn read_journal(scanner: &mut Scanner, since: Duration) -> Result<()> {
         .into_iter()
         .chain([format!("--since=-{}s", since.as_secs())])
         .collect();
-    let flags = ["--no-pager", "--quiet", "--all"].into_iter().chain(chosen.iter().map(String::as_str));
-    let ended = program::follow("journalctl", &flags.collect::<Vec<_>>(), Instant::now() + JOURNAL_PATIENCE, |line| {
-        scanner.line(line.as_bytes());
-        line.clone_into(&mut last);
-    });
+    let flags = ["--no-pager", "--quiet", "--all"]
+        .into_iter()
+        .chain(chosen.iter().map(String::as_str));
+    let ended = program::follow(
+        "journalctl",
+        &flags.collect::<Vec<_>>(),
+        Instant::now() + JOURNAL_PATIENCE,
+        |line| {
+            scanner.line(line.as_bytes());
+            line.clone_into(&mut last);
+        },
+    );
     match ended.map_err(|error| Exit::Undetermined.error(error))? {
         Some(true) => Ok(()),
         Some(false) => Err(Exit::Undetermined.error(format!("cannot read the journal: {last:.300}"))),
@@ -80,7 +89,9 @@ fn read_this_host(since: Duration) -> Result<Diagnosis> {
 
 /// Ansible and cloud-init leave an empty pipe there, which is no log.
 fn read_default() -> Result<Diagnosis> {
-    let is_piped = Path::new("/dev/stdin").metadata().is_ok_and(|it| it.is_file() || it.file_type().is_fifo());
+    let is_piped = Path::new("/dev/stdin")
+        .metadata()
+        .is_ok_and(|it| it.is_file() || it.file_type().is_fifo());
     if is_piped {
         tell("reading standard input; --since reads this host's logs");
     }
@@ -95,7 +106,12 @@ fn read_default() -> Result<Diagnosis> {
 
 /// `None` on a host that is no node.
 fn run_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
-    let is_named = |id: &str| diagnosis.messages.iter().any(|group| group.signature.checks.iter().any(|it| it == id));
+    let is_named = |id: &str| {
+        diagnosis
+            .messages
+            .iter()
+            .any(|group| group.signature.checks.iter().any(|it| it == id))
+    };
     let chosen: Vec<_> = checks::all().filter(|check| is_named(check.id)).collect();
     if chosen.is_empty() {
         return Ok(None);
@@ -104,11 +120,16 @@ fn run_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
     // `check` needs --role to see etcd on a host without an API server.
     if expected.bundle.is_none() && !expected.is_control_plane() && local::unit()?.is_some_and(|unit| unit.is_in_use())
     {
-        let roles = [Role::Etcd].into_iter().chain(expected.has_joined().then_some(Role::Worker)).collect();
+        let roles = [Role::Etcd]
+            .into_iter()
+            .chain(expected.has_joined().then_some(Role::Worker))
+            .collect();
         expected = Expected::discover(&Hints::of_roles(roles), None);
     }
-    let is_node =
-        expected.bundle.is_some() || ["kubelet", "kubeadm", "etcd"].iter().any(|it| program::find(it).is_some());
+    let is_node = expected.bundle.is_some()
+        || ["kubelet", "kubeadm", "etcd"]
+            .iter()
+            .any(|it| program::find(it).is_some());
     Ok(is_node.then(|| survey(&Facts::new(expected), &chosen)))
 }
 
@@ -123,7 +144,10 @@ enum Verdict {
 }
 
 fn findings_of<'a>(group: &'a Group, report: Option<&'a Report>) -> impl Iterator<Item = &'a Finding> {
-    report.into_iter().flat_map(|it| &it.findings).filter(|it| group.signature.checks.contains(&it.id))
+    report
+        .into_iter()
+        .flat_map(|it| &it.findings)
+        .filter(|it| group.signature.checks.contains(&it.id))
 }
 
 fn verdict(group: &Group, report: Option<&Report>) -> Verdict {
@@ -136,7 +160,15 @@ fn verdict(group: &Group, report: Option<&Report>) -> Verdict {
     }
 }
 
-fn describe(Seen { count: times, first_line, last_line, example }: &Seen, style: Style) -> String {
+fn describe(
+    Seen {
+        count: times,
+        first_line,
+        last_line,
+        example,
+    }: &Seen,
+    style: Style,
+) -> String {
     let lines = match times {
         1 => format!("line {first_line}"),
         _ => format!("{times} times, in lines {first_line} to {last_line}"),
@@ -151,19 +183,30 @@ fn text(diagnosis: &Diagnosis, verdicts: &[Verdict], report: Option<&Report>, st
         let (label, next) = match verdict {
             Verdict::Harmless => ("HARMLESS", None),
             Verdict::Confirmed => ("CONFIRMED", Some("See the checks below.".to_owned())),
-            Verdict::NotNow => {
-                ("NOT NOW", Some(format!("Nothing is wrong here by {checks}: it is past, or on another host.")))
-            }
+            Verdict::NotNow => (
+                "NOT NOW",
+                Some(format!(
+                    "Nothing is wrong here by {checks}: it is past, or on another host."
+                )),
+            ),
             Verdict::Unchecked if checks.is_empty() => ("LIKELY", None),
-            Verdict::Unchecked if let Some(first) = findings_of(group, report).next() => {
-                ("LIKELY", Some(format!("Here, {} cannot tell: {}.", first.id, first.summary)))
-            }
-            Verdict::Unchecked => {
-                ("LIKELY", Some(format!("To confirm it, run `joinwright-agent check --only {checks}` on that host.")))
-            }
+            Verdict::Unchecked if let Some(first) = findings_of(group, report).next() => (
+                "LIKELY",
+                Some(format!("Here, {} cannot tell: {}.", first.id, first.summary)),
+            ),
+            Verdict::Unchecked => (
+                "LIKELY",
+                Some(format!(
+                    "To confirm it, run `joinwright-agent check --only {checks}` on that host."
+                )),
+            ),
         };
-        text +=
-            &format!("{label} {}\n{}{}", signature.id, style.paragraph("  ", &signature.cause), describe(seen, style));
+        text += &format!(
+            "{label} {}\n{}{}",
+            signature.id,
+            style.paragraph("  ", &signature.cause),
+            describe(seen, style)
+        );
         text += &(next.map(|next| style.paragraph("  > ", &next)).unwrap_or_default() + "\n");
     }
     if diagnosis.unknown_errors.count > 0 {
@@ -174,7 +217,9 @@ fn text(diagnosis: &Diagnosis, verdicts: &[Verdict], report: Option<&Report>, st
     }
     let lines = count(usize::try_from(diagnosis.lines).unwrap_or(usize::MAX), "line");
     text += &format!("{lines} read: {}\n", count(diagnosis.messages.len(), "known message"));
-    text + &report.map(|report| format!("\n{}", report_text::render(report, false, style))).unwrap_or_default()
+    text + &report
+        .map(|report| format!("\n{}", report_text::render(report, false, style)))
+        .unwrap_or_default()
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
@@ -194,8 +239,16 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         };
         return Err(Exit::Undetermined.error(why));
     }
-    let report = if arguments.no_check { None } else { run_checks(&diagnosis)? };
-    let verdicts: Vec<_> = diagnosis.messages.iter().map(|group| verdict(group, report.as_ref())).collect();
+    let report = if arguments.no_check {
+        None
+    } else {
+        run_checks(&diagnosis)?
+    };
+    let verdicts: Vec<_> = diagnosis
+        .messages
+        .iter()
+        .map(|group| verdict(group, report.as_ref()))
+        .collect();
     match arguments.output.format {
         Format::Text => print(&text(&diagnosis, &verdicts, report.as_ref(), Style::of_stdout()))?,
         Format::Json => {

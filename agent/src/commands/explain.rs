@@ -24,7 +24,9 @@ fn runs(check: &Check) -> String {
 }
 
 pub fn run(Arguments { id, output }: &Arguments) -> Result<Exit> {
-    let chosen: Vec<_> = checks::all().filter(|check| id.is_none_or(|id| id.picks(check))).collect();
+    let chosen: Vec<_> = checks::all()
+        .filter(|check| id.is_none_or(|id| id.picks(check)))
+        .collect();
     let style = Style::of_stdout();
     let in_full = |check: &&Check| {
         let parts = [("Why:  ", check.why), ("Mend: ", check.mend), ("Runs: ", &runs(check))];
@@ -34,10 +36,18 @@ pub fn run(Arguments { id, output }: &Arguments) -> Result<Exit> {
     };
     let text = || match id {
         Some(_) => join(chosen.iter().map(in_full), "\n"),
-        None => table(&chosen.iter().map(|check| [check.id.to_owned(), check.title.to_owned()]).collect::<Vec<_>>()),
+        None => table(
+            &chosen
+                .iter()
+                .map(|check| [check.id.to_owned(), check.title.to_owned()])
+                .collect::<Vec<_>>(),
+        ),
     };
     let entry = |check: &&Check| json!({"id": check.id, "title": check.title, "why": check.why, "mend": check.mend, "runs": runs(check)});
     output
-        .result(&versioned(json!({"checks": chosen.iter().map(entry).collect::<Vec<_>>()})), text)
+        .result(
+            &versioned(json!({"checks": chosen.iter().map(entry).collect::<Vec<_>>()})),
+            text,
+        )
         .map(|()| Exit::Fine)
 }

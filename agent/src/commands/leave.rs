@@ -54,7 +54,10 @@ fn carry_out(Departure { steps, mut notes }: Departure, consent: &Consent) -> Re
     let (mut changes, mut error) = (steps.iter().map(|step| step.words.clone()).collect::<Vec<_>>(), None);
     let mut told = 0;
     if !steps.is_empty() && !consent.dry_run {
-        confirm(&format!("Will:\n{}{}", list(&std::mem::take(&mut changes)), notes.join("\n")), consent.yes)?;
+        confirm(
+            &format!("Will:\n{}{}", list(&std::mem::take(&mut changes)), notes.join("\n")),
+            consent.yes,
+        )?;
         super::log::to_journal();
         told = notes.len();
         for step in steps {
@@ -75,15 +78,24 @@ fn carry_out(Departure { steps, mut notes }: Departure, consent: &Consent) -> Re
     if let Some(error) = &error {
         outcome["error"] = json!(format!("{error:#}"));
     }
-    consent.output.result(&versioned(outcome), || match changes.is_empty() {
-        true if error.is_some() => String::new(),
-        true => "No change: nothing is left to remove.\n".to_owned(),
-        false if consent.dry_run => format!("Would:\n{}", list(&changes)),
-        false => format!("Made {}.\n", count(changes.len(), "change")),
-    })?;
+    consent
+        .output
+        .result(&versioned(outcome), || match changes.is_empty() {
+            true if error.is_some() => String::new(),
+            true => "No change: nothing is left to remove.\n".to_owned(),
+            false if consent.dry_run => format!("Would:\n{}", list(&changes)),
+            false => format!("Made {}.\n", count(changes.len(), "change")),
+        })?;
     notes[told..].iter().for_each(|note| tell(&format!("note: {note}")));
     error.iter().for_each(|error| tell(&format!("error: {error:#}")));
-    Ok(error.as_ref().map_or(if consent.dry_run && !changes.is_empty() { Exit::Changes } else { Exit::Fine }, Exit::of))
+    Ok(error.as_ref().map_or(
+        if consent.dry_run && !changes.is_empty() {
+            Exit::Changes
+        } else {
+            Exit::Fine
+        },
+        Exit::of,
+    ))
 }
 
 pub fn remove(arguments: &Remove) -> Result<Exit> {
@@ -95,10 +107,16 @@ pub fn remove(arguments: &Remove) -> Result<Exit> {
 }
 
 pub fn reset(Reset { local, node, consent }: &Reset) -> Result<Exit> {
-    let _turns = ((!consent.dry_run).then(turn::take_long).transpose()?, turn::take(consent.dry_run)?);
+    let _turns = (
+        (!consent.dry_run).then(turn::take_long).transpose()?,
+        turn::take(consent.dry_run)?,
+    );
     let expected = Expected::of_this_host()?;
     if let Some(node) = node.as_ref().filter(|node| node.as_str() != expected.name) {
-        bail!("nothing was changed, because this host is {}, not {node}", expected.name);
+        bail!(
+            "nothing was changed, because this host is {}, not {node}",
+            expected.name
+        );
     }
     carry_out(leave::reset::plan(expected, *local)?, consent)
 }

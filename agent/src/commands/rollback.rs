@@ -18,7 +18,11 @@ pub struct Arguments {
 }
 
 pub fn run(&Arguments { dry_run, force, output }: &Arguments) -> Result<Exit> {
-    let options = Options { dry_run, force, ..Options::default() };
+    let options = Options {
+        dry_run,
+        force,
+        ..Options::default()
+    };
     super::log::to_journal();
     report(&apply::rollback(options)?, options, output, "there is nothing to undo")
 }

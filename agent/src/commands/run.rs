@@ -31,7 +31,9 @@ pub struct Arguments {
 
 /// `apply` replaces the file, so its inode tells one bundle from the next.
 fn installed_version() -> Option<(u64, i64)> {
-    std::fs::metadata(INSTALLED).ok().map(|file| (file.ino(), file.ctime_nsec()))
+    std::fs::metadata(INSTALLED)
+        .ok()
+        .map(|file| (file.ino(), file.ctime_nsec()))
 }
 
 fn notify(state: NotifyState<'_>) {
@@ -40,7 +42,10 @@ fn notify(state: NotifyState<'_>) {
 
 fn load(arguments: &Arguments, shared: &Shared) -> Result<(Bundle, Arc<Agent>)> {
     let missing = || bad_input("no bundle is installed. Run `joinwright-agent apply`, or name one with --bundle.");
-    let bundle = arguments.bundle.as_deref().map_or_else(|| Bundle::installed()?.ok_or_else(missing), Bundle::open)?;
+    let bundle = arguments
+        .bundle
+        .as_deref()
+        .map_or_else(|| Bundle::installed()?.ok_or_else(missing), Bundle::open)?;
     Ok((bundle.clone(), Agent::new(bundle, shared)?))
 }
 
@@ -48,7 +53,10 @@ fn load(arguments: &Arguments, shared: &Shared) -> Result<(Bundle, Arc<Agent>)> 
 async fn stop(bundle: Bundle, publisher: Publisher) {
     notify(NotifyState::Stopping);
     let publish = move || publisher.stop(&Facts::new(Expected::from_bundle(bundle, None)));
-    if tokio::time::timeout(STOP_TIMEOUT, tokio::task::spawn_blocking(publish)).await.is_err() {
+    if tokio::time::timeout(STOP_TIMEOUT, tokio::task::spawn_blocking(publish))
+        .await
+        .is_err()
+    {
         log::warn!("the Node's condition keeps its last value, because the API server did not answer in time");
     }
 }
@@ -79,7 +87,10 @@ async fn serve(arguments: &Arguments) -> Result<Exit> {
     let outcome = loop {
         let (bundle, agent) = &loaded;
         let (settings, generation) = (&bundle.manifest.plan.agent, bundle.manifest.generation);
-        let interval = arguments.interval.unwrap_or(Duration::from_secs(settings.interval_seconds)).max(TICK / 10);
+        let interval = arguments
+            .interval
+            .unwrap_or(Duration::from_secs(settings.interval_seconds))
+            .max(TICK / 10);
         let start = || {
             // The first round asks this agent too, so it listens first.
             let _ = commands.send(Command::Configure(Box::new((bundle.clone(), interval))));

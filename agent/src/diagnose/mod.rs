@@ -71,12 +71,20 @@ pub struct Scanner {
 /// What surrounds `at`. The whole piece decides what is hidden, since a cut could part a secret from its name.
 fn excerpt(piece: &[u8], at: usize) -> String {
     let text = String::from_utf8_lossy(piece);
-    let start = String::from_utf8_lossy(&piece[..at]).chars().count().saturating_sub(EXAMPLE_CHARACTERS / 2);
+    let start = String::from_utf8_lossy(&piece[..at])
+        .chars()
+        .count()
+        .saturating_sub(EXAMPLE_CHARACTERS / 2);
     let is_secret_flag = |word: &str| word.starts_with("--") && sounds_secret(word);
     match showable(text.as_bytes()) {
         Some(shown) if shown == text && !text.contains("EnvVar{") && !text.split(' ').any(is_secret_flag) => {
             let start = start.min(text.chars().count().saturating_sub(EXAMPLE_CHARACTERS));
-            text.chars().skip(start).take(EXAMPLE_CHARACTERS).collect::<String>().trim().to_owned()
+            text.chars()
+                .skip(start)
+                .take(EXAMPLE_CHARACTERS)
+                .collect::<String>()
+                .trim()
+                .to_owned()
         }
         _ => "(hidden, since the line may hold a secret)".to_owned(),
     }
@@ -118,7 +126,13 @@ impl Scanner {
         let group = |signature: Signature| {
             let finders = |phrases: &Vec<String>| phrases.iter().map(|it| Finder::new(it).into_owned()).collect();
             let alternatives = signature.phrases.iter().map(finders).collect();
-            (Group { signature, seen: Seen::default() }, alternatives)
+            (
+                Group {
+                    signature,
+                    seen: Seen::default(),
+                },
+                alternatives,
+            )
         };
         Ok(Self {
             groups: signatures::all()?.into_iter().map(group).collect(),
@@ -198,9 +212,18 @@ impl Scanner {
         if !self.piece.is_empty() {
             self.line(b"");
         }
-        let mut messages: Vec<_> = self.groups.into_iter().map(|it| it.0).filter(|it| it.seen.count > 0).collect();
+        let mut messages: Vec<_> = self
+            .groups
+            .into_iter()
+            .map(|it| it.0)
+            .filter(|it| it.seen.count > 0)
+            .collect();
         messages.sort_by_key(|group| (group.signature.harmless, group.seen.first_line));
-        Diagnosis { lines: self.lines, messages, unknown_errors: self.unknown_errors }
+        Diagnosis {
+            lines: self.lines,
+            messages,
+            unknown_errors: self.unknown_errors,
+        }
     }
 }
 

@@ -20,7 +20,9 @@ fn files(folder: &Path, since: SystemTime) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for pod_folder in list(folder)? {
         let is_of = |pod: &&str| pod_folder.to_string_lossy().starts_with(&format!("kube-system_{pod}-"));
-        let Some(pod) = PODS.into_iter().find(is_of) else { continue };
+        let Some(pod) = PODS.into_iter().find(is_of) else {
+            continue;
+        };
         let container = folder.join(&pod_folder).join(pod);
         for path in list(&container)?.into_iter().map(|name| container.join(name)) {
             let modified = path.metadata().and_then(|it| it.modified());
@@ -43,7 +45,9 @@ fn is_older(line: &[u8], since: SystemTime) -> bool {
 
 fn read_file(scanner: &mut Scanner, path: &Path, since: SystemTime) -> std::io::Result<()> {
     // The kubelet may have rotated it away.
-    let Some(file) = if_present(File::open(path))? else { return Ok(()) };
+    let Some(file) = if_present(File::open(path))? else {
+        return Ok(());
+    };
     for line in BufReader::new(file).split(b'\n') {
         let line = line?;
         if !is_older(&line, since) {

@@ -24,8 +24,14 @@ fn is_text(sample: &[u8]) -> bool {
 fn read_text(scanner: &mut Scanner, mut stream: impl Read) -> Result<()> {
     let mut sample = Vec::new();
     let sampled = stream.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample);
-    ensure!(!sample.starts_with(b"LPKSHHRH"), "it is a binary journal. Pipe `journalctl --file` in");
-    ensure!(is_text(&sample), "it is not text. If it is compressed, unpack it first, as with xzcat, bzcat or zstdcat");
+    ensure!(
+        !sample.starts_with(b"LPKSHHRH"),
+        "it is a binary journal. Pipe `journalctl --file` in"
+    );
+    ensure!(
+        is_text(&sample),
+        "it is not text. If it is compressed, unpack it first, as with xzcat, bzcat or zstdcat"
+    );
     // What came before an error is still read.
     scanner.read(&sample[..])?;
     sampled?;

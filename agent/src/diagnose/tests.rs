@@ -6,7 +6,10 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn samples() -> Vec<(&'static str, &'static str)> {
-    include_str!("../../tests/log-lines.txt").lines().map(|line| line.split_once(' ').unwrap()).collect()
+    include_str!("../../tests/log-lines.txt")
+        .lines()
+        .map(|line| line.split_once(' ').unwrap())
+        .collect()
 }
 
 fn scan(log: impl BufRead) -> Diagnosis {
@@ -17,7 +20,11 @@ fn scan(log: impl BufRead) -> Diagnosis {
 }
 
 fn counts(diagnosis: &Diagnosis) -> Vec<(&str, u64)> {
-    diagnosis.messages.iter().map(|group| (group.signature.id.as_str(), group.seen.count)).collect()
+    diagnosis
+        .messages
+        .iter()
+        .map(|group| (group.signature.id.as_str(), group.seen.count))
+        .collect()
 }
 
 #[test]
@@ -25,8 +32,17 @@ fn each_signature_takes_its_line_and_names_checks_that_exist() {
     let signatures = signatures::all().unwrap();
     assert_eq!(signatures.len(), samples().len());
     for (signature, (id, line)) in signatures.iter().zip(samples()) {
-        assert_eq!((signature.id.as_str(), counts(&scan(line.as_bytes()))), (id, vec![(id, 1)]));
-        assert!(signature.checks.iter().all(|id| crate::checks::all().any(|check| check.id == id)), "{id}");
+        assert_eq!(
+            (signature.id.as_str(), counts(&scan(line.as_bytes()))),
+            (id, vec![(id, 1)])
+        );
+        assert!(
+            signature
+                .checks
+                .iter()
+                .all(|id| crate::checks::all().any(|check| check.id == id)),
+            "{id}"
+        );
     }
 }
 
@@ -35,9 +51,14 @@ fn repeats_are_grouped_and_unknown_errors_are_counted() {
     let log = "parsed scheme: x\nE0102 15:04:05.1 1 a.go:1] new\nlost leader\nI0102 15:04:05.1 fine\nlost leader";
     let diagnosis = scan(log.as_bytes());
     assert_eq!(counts(&diagnosis), [("etcd.elections", 2), ("api.balancer", 1)]);
-    let Seen { first_line, last_line, .. } = diagnosis.messages[0].seen;
+    let Seen {
+        first_line, last_line, ..
+    } = diagnosis.messages[0].seen;
     assert_eq!((first_line, last_line, diagnosis.lines), (3, 5, 5));
-    assert_eq!((diagnosis.unknown_errors.count, diagnosis.unknown_errors.first_line), (1, 2));
+    assert_eq!(
+        (diagnosis.unknown_errors.count, diagnosis.unknown_errors.first_line),
+        (1, 2)
+    );
 }
 
 #[test]
@@ -59,9 +80,19 @@ fn a_line_that_was_cut_off_or_saved_as_utf_16_is_known() {
 #[test]
 fn line_ends_and_no_break_spaces_change_nothing() {
     let log = "lost leader\nparsed scheme: x\nlost leader\n";
-    for (old, new) in [("\n", "\r"), ("\n", "\r\n"), ("\n", "\r\r\n"), ("\n", "\r\0\n\0"), (" ", "\u{a0}")] {
+    for (old, new) in [
+        ("\n", "\r"),
+        ("\n", "\r\n"),
+        ("\n", "\r\r\n"),
+        ("\n", "\r\0\n\0"),
+        (" ", "\u{a0}"),
+    ] {
         let diagnosis = scan(BufReader::with_capacity(1, log.replace(old, new).as_bytes()));
-        assert_eq!(counts(&diagnosis), [("etcd.elections", 2), ("api.balancer", 1)], "{new:?}");
+        assert_eq!(
+            counts(&diagnosis),
+            [("etcd.elections", 2), ("api.balancer", 1)],
+            "{new:?}"
+        );
         assert_eq!(diagnosis.lines, 3, "{new:?}");
     }
 }
@@ -81,7 +112,12 @@ fn only_the_recent_lines_of_the_control_planes_pods_are_read() {
         std::fs::write(path, log).unwrap();
     }
     let mut scanner = Scanner::new().unwrap();
-    pod_logs::read(&mut scanner, folder.path(), humantime::parse_rfc3339("2020-01-02T10:00:00Z").unwrap()).unwrap();
+    pod_logs::read(
+        &mut scanner,
+        folder.path(),
+        humantime::parse_rfc3339("2020-01-02T10:00:00Z").unwrap(),
+    )
+    .unwrap();
     assert_eq!(counts(&scanner.finish()), [("etcd.elections", 2)]);
 }
 

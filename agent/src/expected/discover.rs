@@ -32,7 +32,10 @@ pub struct Hints {
 
 impl Hints {
     pub fn of_roles(roles: Vec<Role>) -> Self {
-        Self { roles, ..Self::default() }
+        Self {
+            roles,
+            ..Self::default()
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -41,7 +44,10 @@ impl Hints {
 }
 
 fn list<T: FromStr>(text: Option<&str>) -> Vec<T> {
-    text.unwrap_or_default().split(',').filter_map(|item| item.trim().parse().ok()).collect()
+    text.unwrap_or_default()
+        .split(',')
+        .filter_map(|item| item.trim().parse().ok())
+        .collect()
 }
 
 /// Carries on past what cannot be read, and keeps the reason.
@@ -53,7 +59,11 @@ fn noting<T: Default>(unread: &mut Vec<String>, result: Result<T>) -> T {
 }
 
 fn own_kubelet_command() -> Result<Vec<String>> {
-    let units = if systemd::is_running() { systemd::units(&["kubelet.service"])? } else { Vec::new() };
+    let units = if systemd::is_running() {
+        systemd::units(&["kubelet.service"])?
+    } else {
+        Vec::new()
+    };
     kubelet_command(units.first())
 }
 
@@ -71,8 +81,16 @@ impl Expected {
         let kubelet = noting(&mut unread, own_kubelet_command());
 
         let has_manifest = |name: &str| files::exists(&format!("{MANIFESTS}/{name}.yaml")).unwrap_or(false);
-        let shown_role = if has_manifest("kube-apiserver") { Role::ControlPlane } else { Role::Worker };
-        let mut roles = if hints.roles.is_empty() { vec![shown_role] } else { hints.roles.clone() };
+        let shown_role = if has_manifest("kube-apiserver") {
+            Role::ControlPlane
+        } else {
+            Role::Worker
+        };
+        let mut roles = if hints.roles.is_empty() {
+            vec![shown_role]
+        } else {
+            hints.roles.clone()
+        };
         let mode = match phase {
             _ if roles.contains(&Role::Etcd) => EtcdMode::Systemd,
             Phase::PostJoin if !has_manifest("etcd") => EtcdMode::External,
@@ -98,13 +116,25 @@ impl Expected {
         Self {
             bundle: None,
             phase,
-            name: kubeconfig.as_ref().and_then(Kubeconfig::node_name).or_else(host_name).unwrap_or_default(),
+            name: kubeconfig
+                .as_ref()
+                .and_then(Kubeconfig::node_name)
+                .or_else(host_name)
+                .unwrap_or_default(),
             addresses,
-            cni: hints.cni.map(Cni::from).or_else(|| noting(&mut unread, cni::installed())),
+            cni: hints
+                .cni
+                .map(Cni::from)
+                .or_else(|| noting(&mut unread, cni::installed())),
             pod_subnets,
             service_subnets: list(of_api("service-cluster-ip-range")),
-            version: api.as_ref().and_then(|pod| Version::find_in(pod.image.rsplit('/').next()?)),
-            endpoint: hints.endpoint.clone().or(kubeconfig.map(|kubeconfig| kubeconfig.server)),
+            version: api
+                .as_ref()
+                .and_then(|pod| Version::find_in(pod.image.rsplit('/').next()?)),
+            endpoint: hints
+                .endpoint
+                .clone()
+                .or(kubeconfig.map(|kubeconfig| kubeconfig.server)),
             etcd,
             roles: roles.into_iter().collect(),
             unread,

@@ -41,7 +41,9 @@ pub struct Access {
 
 fn existing_file(text: &str) -> Result<HostPath, String> {
     let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
-    path.to_string_lossy().parse().map_err(|invalid: joinwright_model::Invalid| invalid.problem)
+    path.to_string_lossy()
+        .parse()
+        .map_err(|invalid: joinwright_model::Invalid| invalid.problem)
 }
 
 /// `command` is the API server's, or empty.
@@ -52,7 +54,11 @@ pub fn of_api(command: &[String], mode: EtcdMode, has_kubeadms_member: bool) -> 
         version: None,
         endpoints: parse_urls(flag(command, "etcd-servers").unwrap_or_default().split(',')),
         members: Vec::new(),
-        client: TlsFiles { ca: path("etcd-cafile"), cert: path("etcd-certfile"), key: path("etcd-keyfile") },
+        client: TlsFiles {
+            ca: path("etcd-cafile"),
+            cert: path("etcd-certfile"),
+            key: path("etcd-keyfile"),
+        },
         data_dir: KUBEADM_DATA_DIR.parse().ok().filter(|_| has_kubeadms_member),
         founding_id: None,
         snapshots: None,
@@ -62,7 +68,10 @@ pub fn of_api(command: &[String], mode: EtcdMode, has_kubeadms_member: bool) -> 
 /// A unit that is not in use is just the package's.
 pub fn running_member() -> Result<Option<Local>> {
     match Local::of_pod()? {
-        None => local::unit()?.filter(|unit| unit.is_in_use()).map(|unit| Local::of_unit(&unit)).transpose(),
+        None => local::unit()?
+            .filter(|unit| unit.is_in_use())
+            .map(|unit| Local::of_unit(&unit))
+            .transpose(),
         pod => Ok(pod),
     }
 }
@@ -71,33 +80,64 @@ pub fn running_member() -> Result<Option<Local>> {
 pub fn is_used_by(local: &Local, endpoints: &[EtcdUrl]) -> bool {
     let own = [local.urls("advertise-client-urls"), local.urls("listen-client-urls")].concat();
     matches!(local.runner, Runner::Pod(_))
-        || endpoints.iter().any(|url| url.endpoint.is_loopback() || own.contains(url))
+        || endpoints
+            .iter()
+            .any(|url| url.endpoint.is_loopback() || own.contains(url))
 }
 
 /// Where no API server shows the way, the member's own certificate serves as a client's.
 pub fn with_member(etcd: Etcd, local: &Local) -> Etcd {
-    let mode = if matches!(local.runner, Runner::Pod(_)) { EtcdMode::Stacked } else { EtcdMode::Systemd };
-    let etcd = Etcd { mode, data_dir: local.folders().and_then(|folders| folders.data.parse().ok()), ..etcd };
+    let mode = if matches!(local.runner, Runner::Pod(_)) {
+        EtcdMode::Stacked
+    } else {
+        EtcdMode::Systemd
+    };
+    let etcd = Etcd {
+        mode,
+        data_dir: local.folders().and_then(|folders| folders.data.parse().ok()),
+        ..etcd
+    };
     if !etcd.endpoints.is_empty() {
         return etcd;
     }
     let path = |name| local.path(name)?.parse().ok();
-    let advertised = local.config.text("advertise-client-urls").unwrap_or("http://localhost:2379");
-    let client = TlsFiles { ca: path("trusted-ca-file"), cert: path("cert-file"), key: path("key-file") };
-    Etcd { endpoints: parse_urls(advertised.split(',')), client, ..etcd }
+    let advertised = local
+        .config
+        .text("advertise-client-urls")
+        .unwrap_or("http://localhost:2379");
+    let client = TlsFiles {
+        ca: path("trusted-ca-file"),
+        cert: path("cert-file"),
+        key: path("key-file"),
+    };
+    Etcd {
+        endpoints: parse_urls(advertised.split(',')),
+        client,
+        ..etcd
+    }
 }
 
 /// What a failed `kubeadm join` leaves.
 fn kubeadms_client() -> TlsFiles {
     let path = |name: &str| {
-        Some(format!("{KUBERNETES_PKI}/etcd/{name}")).filter(|path| files::exists(path).unwrap_or(true))?.parse().ok()
+        Some(format!("{KUBERNETES_PKI}/etcd/{name}"))
+            .filter(|path| files::exists(path).unwrap_or(true))?
+            .parse()
+            .ok()
     };
-    TlsFiles { ca: path("ca.crt"), cert: path("healthcheck-client.crt"), key: path("healthcheck-client.key") }
+    TlsFiles {
+        ca: path("ca.crt"),
+        cert: path("healthcheck-client.crt"),
+        key: path("healthcheck-client.key"),
+    }
 }
 
 impl Access {
     pub fn expected(&self) -> Result<Expected> {
-        let bundle = self.bundle.as_deref().map_or_else(Bundle::installed, |path| Bundle::open(path).map(Some))?;
+        let bundle = self
+            .bundle
+            .as_deref()
+            .map_or_else(Bundle::installed, |path| Bundle::open(path).map(Some))?;
         let mut expected = match bundle {
             Some(bundle) => Expected::from_bundle(bundle, None),
             None => Expected::discover(&Hints::default(), None),
@@ -110,7 +150,12 @@ impl Access {
             }
         }
         let etcd = &mut expected.etcd;
-        let more: Vec<_> = self.endpoints.iter().filter(|url| !etcd.endpoints.contains(url)).cloned().collect();
+        let more: Vec<_> = self
+            .endpoints
+            .iter()
+            .filter(|url| !etcd.endpoints.contains(url))
+            .cloned()
+            .collect();
         etcd.endpoints.extend(more);
         for (given, used) in [
             (&self.cacert, &mut etcd.client.ca),
@@ -120,7 +165,10 @@ impl Access {
             *used = given.clone().or(used.take());
         }
         if etcd.endpoints.is_empty() {
-            let why = expected.unread.first().map_or(String::new(), |unread| format!(" ({unread})"));
+            let why = expected
+                .unread
+                .first()
+                .map_or(String::new(), |unread| format!(" ({unread})"));
             return Err(bad_input(format!(
                 "this host shows no way to etcd{why}. Run it as root on a control plane or an etcd host, or pass --endpoints."
             )));

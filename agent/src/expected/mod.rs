@@ -48,14 +48,22 @@ pub struct Expected {
 impl Expected {
     /// By the installed bundle, or else by what the host shows.
     pub fn of_this_host() -> anyhow::Result<Self> {
-        Ok(Bundle::installed()?
-            .map_or_else(|| Self::discover(&Hints::default(), None), |it| Self::from_bundle(it, None)))
+        Ok(Bundle::installed()?.map_or_else(
+            || Self::discover(&Hints::default(), None),
+            |it| Self::from_bundle(it, None),
+        ))
     }
 
     pub fn from_bundle(bundle: Bundle, phase: Option<Phase>) -> Self {
         let plan = &bundle.manifest.plan;
         Self {
-            phase: phase.unwrap_or_else(|| if has_joined(plan) { Phase::PostJoin } else { Phase::PreJoin }),
+            phase: phase.unwrap_or_else(|| {
+                if has_joined(plan) {
+                    Phase::PostJoin
+                } else {
+                    Phase::PreJoin
+                }
+            }),
             name: plan.node.name.to_string(),
             addresses: plan.node.addresses.iter().collect(),
             roles: plan.node.roles.clone(),
@@ -92,8 +100,15 @@ impl Expected {
     pub fn families(&self) -> Vec<Family> {
         let of_pods: Vec<_> = self.pod_subnets.iter().map(HasFamily::family).collect();
         let of_node: Vec<_> = self.addresses.iter().map(HasFamily::family).collect();
-        let of_endpoint = self.endpoint.as_ref().and_then(Endpoint::address).map_or(Family::V4, |ip| ip.family());
-        [of_pods, of_node].into_iter().find(|families| !families.is_empty()).unwrap_or(vec![of_endpoint])
+        let of_endpoint = self
+            .endpoint
+            .as_ref()
+            .and_then(Endpoint::address)
+            .map_or(Family::V4, |ip| ip.family());
+        [of_pods, of_node]
+            .into_iter()
+            .find(|families| !families.is_empty())
+            .unwrap_or(vec![of_endpoint])
     }
 
     pub fn layout(&self) -> Layout {
@@ -126,8 +141,12 @@ impl Expected {
 /// A file that we may not read was put there by a join, as far as we can tell.
 fn has_joined(plan: &Plan) -> bool {
     if plan.node.roles.runs_kubelet() {
-        return Kubeconfig::of_kubelet()
-            .map_or(true, |found| found.is_some_and(|it| it.trusts(&plan.kubernetes.ca_hash)));
+        return Kubeconfig::of_kubelet().map_or(true, |found| {
+            found.is_some_and(|it| it.trusts(&plan.kubernetes.ca_hash))
+        });
     }
-    plan.etcd.data_dir.as_ref().is_some_and(|folder| !matches!(stored_in(folder.as_str()), Ok(None)))
+    plan.etcd
+        .data_dir
+        .as_ref()
+        .is_some_and(|folder| !matches!(stored_in(folder.as_str()), Ok(None)))
 }

@@ -45,7 +45,11 @@ impl<T: Clone> Backoff<T> {
         let (answer, failures) = (ask()?, down.as_ref().map_or(0, |down| down.failures));
         let until = Instant::now() + interval.unwrap_or_default() * PAUSES[failures];
         let failures = (failures + 1).min(PAUSES.len() - 1);
-        *down = is_down(&answer).then(|| Down { answer: answer.clone(), failures, until });
+        *down = is_down(&answer).then(|| Down {
+            answer: answer.clone(),
+            failures,
+            until,
+        });
         Ok(answer)
     }
 }
@@ -69,7 +73,11 @@ mod tests {
     #[test]
     fn a_pause_can_be_ended_for_one_call() {
         let backoff = Backoff::default();
-        let ask = |answer: i32| backoff.ask(Some(Duration::from_secs(3600)), |_| true, || Ok(answer)).unwrap();
+        let ask = |answer: i32| {
+            backoff
+                .ask(Some(Duration::from_secs(3600)), |_| true, || Ok(answer))
+                .unwrap()
+        };
         assert_eq!([1, 2, 3, 4].map(ask), [1, 2, 3, 3]);
         backoff.end_pause();
         assert_eq!([5, 6].map(ask), [5, 5]);

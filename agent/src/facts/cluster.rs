@@ -23,11 +23,17 @@ pub const MOST_WORKERS: usize = 64;
 impl Facts {
     fn endpoint(&self) -> Fact<&Endpoint> {
         self.may_talk()?;
-        self.expected.endpoint.as_ref().ok_or_else(|| Unread::after("host.discovery", "the API endpoint is not known"))
+        self.expected
+            .endpoint
+            .as_ref()
+            .ok_or_else(|| Unread::after("host.discovery", "the API endpoint is not known"))
     }
 
     pub(super) fn sampled_peers(&self) -> Vec<&Peer> {
-        self.expected.plan().map(|plan| super::peers::partners(plan, MOST_WORKERS)).unwrap_or_default()
+        self.expected
+            .plan()
+            .map(|plan| super::peers::partners(plan, MOST_WORKERS))
+            .unwrap_or_default()
     }
 
     /// Enough to verify the server, where the host knows its cluster's CA.
@@ -37,7 +43,10 @@ impl Facts {
             None if self.expected.has_joined() => Kubeconfig::of_kubelet()?.map(|own| own.authority()).transpose()?,
             None => None,
         };
-        Ok(Credentials { authority, ..Credentials::default() })
+        Ok(Credentials {
+            authority,
+            ..Credentials::default()
+        })
     }
 
     /// Whether the endpoint leads to the API server that this host is to run, with no load balancer between.
@@ -49,11 +58,16 @@ impl Facts {
 
     pub(super) fn as_kubelet(&self) -> Fact<Credentials> {
         let kubeconfig = Kubeconfig::of_kubelet()?.context("the kubelet has no kubeconfig")?;
-        Ok(Credentials { identity: Some(kubeconfig.identity()?), ..self.anonymous()? })
+        Ok(Credentials {
+            identity: Some(kubeconfig.identity()?),
+            ..self.anonymous()?
+        })
     }
 
     pub(super) fn bundled(&self, path: &str) -> Fact<Vec<u8>> {
-        self.expected.read(path)?.ok_or_else(|| Unread::after("drift.files", format!("there is no {path}")))
+        self.expected
+            .read(path)?
+            .ok_or_else(|| Unread::after("drift.files", format!("there is no {path}")))
     }
 
     /// The API server, for a check that cannot do without it.
@@ -73,22 +87,36 @@ impl Facts {
         ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
     ) -> Fact<Result<T, Trouble>> {
         self.may_talk()?;
-        let flags = static_pod("kube-apiserver")?.context("this host has no manifest for an API server")?.words();
+        let flags = static_pod("kube-apiserver")?
+            .context("this host has no manifest for an API server")?
+            .words();
         let address = flag(&flags, "advertise-address").and_then(|text| text.parse().ok());
-        let port = flag(&flags, "secure-port").and_then(|text| text.parse().ok()).unwrap_or(API_SERVER);
-        let endpoint = Endpoint::at(address.context("the API server's manifest has no advertise-address")?, port);
+        let port = flag(&flags, "secure-port")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(API_SERVER);
+        let endpoint = Endpoint::at(
+            address.context("the API server's manifest has no advertise-address")?,
+            port,
+        );
         let credentials = credentials?;
-        Ok(block_on(async { ask(&Client::connect(&endpoint, true, &credentials).await?).await })?)
+        Ok(block_on(async {
+            ask(&Client::connect(&endpoint, true, &credentials).await?).await
+        })?)
     }
 
     /// With kubeadm's admin.conf. `failure` begins the error.
     pub fn administer<T>(&self, failure: &str, ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>) -> Fact<T> {
         let admin =
             Kubeconfig::read(ADMIN_KUBECONFIG)?.with_context(|| format!("there is no usable {ADMIN_KUBECONFIG}"))?;
-        let credentials = Credentials { identity: Some(admin.identity()?), ..self.anonymous()? };
+        let credentials = Credentials {
+            identity: Some(admin.identity()?),
+            ..self.anonymous()?
+        };
         let answer = self.ask_own_api(Ok(credentials), ask);
-        let answer = answer
-            .map_err(|unread| Unread { blocked_by: unread.blocked_by.or(Some("cluster.api-server")), ..unread })?;
+        let answer = answer.map_err(|unread| Unread {
+            blocked_by: unread.blocked_by.or(Some("cluster.api-server")),
+            ..unread
+        })?;
         answer.map_err(|trouble| Unread::after("cluster.api-server", format!("{failure}: {trouble}")))
     }
 
@@ -98,7 +126,9 @@ impl Facts {
         ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
     ) -> Fact<Result<T, Trouble>> {
         let (endpoint, credentials) = (self.endpoint()?, credentials?);
-        Ok(block_on(async { ask(&Client::connect(endpoint, true, &credentials).await?).await })?)
+        Ok(block_on(async {
+            ask(&Client::connect(endpoint, true, &credentials).await?).await
+        })?)
     }
 }
 
@@ -107,7 +137,9 @@ pub fn endpoint_addresses(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>
 }
 
 pub fn api(facts: &Facts) -> Fact<Result<Server, Trouble>> {
-    facts.memory.api.ask(facts.memory.interval, Result::is_err, || facts.ask_api(facts.anonymous(), kubernetes::server))
+    facts.memory.api.ask(facts.memory.interval, Result::is_err, || {
+        facts.ask_api(facts.anonymous(), kubernetes::server)
+    })
 }
 
 pub fn own_node(facts: &Facts) -> Fact<Result<Option<Node>, Trouble>> {
@@ -115,8 +147,18 @@ pub fn own_node(facts: &Facts) -> Fact<Result<Option<Node>, Trouble>> {
     let name = &facts.expected.name;
     let credentials = match &facts.expected.pass {
         _ if facts.expected.has_joined() => facts.as_kubelet(),
-        Some(pass) => Ok(Credentials { identity: Some(pass.clone()), ..facts.anonymous()? }),
-        None => return Ok(Ok(facts.cluster_view()?.nodes.iter().find(|node| node.name == *name).cloned())),
+        Some(pass) => Ok(Credentials {
+            identity: Some(pass.clone()),
+            ..facts.anonymous()?
+        }),
+        None => {
+            return Ok(Ok(facts
+                .cluster_view()?
+                .nodes
+                .iter()
+                .find(|node| node.name == *name)
+                .cloned()));
+        }
     };
     facts.ask_api(credentials, async |client| kubernetes::node(client, name).await)
 }
@@ -142,7 +184,11 @@ pub fn paths(facts: &Facts) -> Fact<Vec<Path>> {
     let (expected, layout) = (&facts.expected, facts.expected.layout());
     let mut wanted = Vec::new();
     for peer in facts.sampled_peers() {
-        let target = if peer.roles.only_worker() { Target::Worker } else { Target::Server };
+        let target = if peer.roles.only_worker() {
+            Target::Worker
+        } else {
+            Target::Server
+        };
         for port in layout.ports_between(&expected.roles, &peer.roles) {
             if let Traffic::Tcp(number) = port.traffic
                 && port.when != When::Agent
@@ -163,7 +209,12 @@ pub fn paths(facts: &Facts) -> Fact<Vec<Path>> {
         let addresses = facts.endpoint_addresses()?.iter().flatten();
         wanted.extend(addresses.map(|address| (endpoint.host.to_string(), Target::Endpoint, "API endpoint", *address)));
     }
-    for url in expected.etcd.endpoints.iter().filter(|_| expected.etcd.members.is_empty()) {
+    for url in expected
+        .etcd
+        .endpoints
+        .iter()
+        .filter(|_| expected.etcd.members.is_empty())
+    {
         let addresses = block_on(probe::resolve(&url.endpoint))?.into_iter().flatten();
         wanted
             .extend(addresses.map(|address| (url.endpoint.host.to_string(), Target::Server, "etcd clients", address)));

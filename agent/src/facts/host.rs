@@ -47,7 +47,10 @@ pub struct Units(pub Vec<Unit>);
 
 impl Units {
     pub fn get(&self, name: &str) -> Option<&Unit> {
-        debug_assert!([UNITS, OF_SNAPSHOTS, WHILE_IN_USE].concat().contains(&name), "{name} is not read");
+        debug_assert!(
+            [UNITS, OF_SNAPSHOTS, WHILE_IN_USE].concat().contains(&name),
+            "{name} is not read"
+        );
         self.0.iter().find(|unit| unit.name == name && unit.exists())
     }
 
@@ -60,8 +63,14 @@ pub fn units(facts: &Facts) -> Fact<Units> {
     if !systemd::is_running() {
         return Ok(Units::default());
     }
-    let of_snapshots = if facts.expected.etcd.snapshots.is_some() { OF_SNAPSHOTS } else { &[] };
-    Ok(Units(systemd::units(&[UNITS, of_snapshots, &systemd::maybe_in_use(WHILE_IN_USE)].concat())?))
+    let of_snapshots = if facts.expected.etcd.snapshots.is_some() {
+        OF_SNAPSHOTS
+    } else {
+        &[]
+    };
+    Ok(Units(systemd::units(
+        &[UNITS, of_snapshots, &systemd::maybe_in_use(WHILE_IN_USE)].concat(),
+    )?))
 }
 
 pub struct Resources {
@@ -72,8 +81,9 @@ pub struct Resources {
 }
 
 pub fn resources(_: &Facts) -> Fact<Resources> {
-    let wanted =
-        RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()).with_memory(MemoryRefreshKind::nothing().with_ram());
+    let wanted = RefreshKind::nothing()
+        .with_cpu(CpuRefreshKind::nothing())
+        .with_memory(MemoryRefreshKind::nothing().with_ram());
     let system = System::new_with_specifics(wanted).map_err(Unread::new)?;
     if system.cpus().is_empty() || system.total_memory() == 0 {
         return Err(Unread::new("cannot read /proc/stat and /proc/meminfo"));
@@ -109,7 +119,10 @@ pub struct Disk {
 
 fn disk(path: &str, purpose: DiskUse) -> anyhow::Result<Disk> {
     // Before the join, the folder may not exist yet; it will be made on its parent's file system.
-    let existing = Path::new(path).ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("/"));
+    let existing = Path::new(path)
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(Path::new("/"));
     let stats = nix::sys::statvfs::statvfs(existing).with_context(|| format!("cannot measure {path}"))?;
     let block = stats.fragment_size();
     Ok(Disk {
@@ -120,7 +133,10 @@ fn disk(path: &str, purpose: DiskUse) -> anyhow::Result<Disk> {
             free: stats.blocks_available().saturating_mul(block),
             total: stats.blocks().saturating_mul(block),
         },
-        inodes: Amount { free: stats.files_free(), total: stats.files() },
+        inodes: Amount {
+            free: stats.files_free(),
+            total: stats.files(),
+        },
     })
 }
 
@@ -129,9 +145,15 @@ pub fn disks(facts: &Facts) -> Fact<Vec<Disk>> {
     if facts.expected.roles.runs_kubelet() {
         disks.push(disk(&facts.kubelet()?.root, DiskUse::Kubelet)?);
         // A config that containerd cannot read is runtime.cri's to report.
-        let configured =
-            facts.containerd().ok().and_then(|found| found.as_ref()?.effective.as_ref().ok()?.root.as_deref());
-        let default = if program::find("crio").is_some() { "/var/lib/containers" } else { "/var/lib/containerd" };
+        let configured = facts
+            .containerd()
+            .ok()
+            .and_then(|found| found.as_ref()?.effective.as_ref().ok()?.root.as_deref());
+        let default = if program::find("crio").is_some() {
+            "/var/lib/containers"
+        } else {
+            "/var/lib/containerd"
+        };
         disks.push(disk(configured.unwrap_or(default), DiskUse::Images)?);
     }
     if let Some(folder) = &facts.expected.etcd.data_dir {
@@ -148,7 +170,9 @@ pub fn missing_programs(facts: &Facts) -> Fact<Vec<&'static str>> {
 
 pub fn clock_is_synchronised(_: &Facts) -> Fact<bool> {
     if !systemd::is_running() {
-        return Err(Unread::new("systemd is not running, so timedatectl cannot say whether the clock is synchronised"));
+        return Err(Unread::new(
+            "systemd is not running, so timedatectl cannot say whether the clock is synchronised",
+        ));
     }
     Ok(program::ask("timedatectl", &["show", "--value", "--property=NTPSynchronized"])?.trim() == "yes")
 }
@@ -182,12 +206,22 @@ impl DiskUse {
 impl Facts {
     /// The bytes that must stay free on the file system of `folder`, or the kubelet evicts pods.
     pub fn eviction_threshold(&self, folder: &Path) -> u64 {
-        let device = folder.ancestors().find_map(|folder| folder.metadata().ok()).map(|folder| folder.dev());
+        let device = folder
+            .ancestors()
+            .find_map(|folder| folder.metadata().ok())
+            .map(|folder| folder.dev());
         let least = |disk: &Disk| {
             let signal = format!("{}.available", disk.purpose.eviction_signal()?);
-            eviction::threshold(eviction::limit(&self.kubelet().ok()?.settings, &signal)?, disk.bytes.total)
+            eviction::threshold(
+                eviction::limit(&self.kubelet().ok()?.settings, &signal)?,
+                disk.bytes.total,
+            )
         };
-        let disks = self.disks().into_iter().flatten().filter(|disk| Some(disk.device) == device);
+        let disks = self
+            .disks()
+            .into_iter()
+            .flatten()
+            .filter(|disk| Some(disk.device) == device);
         disks.filter_map(least).max().unwrap_or(0)
     }
 }

@@ -23,8 +23,14 @@ pub struct HostName {
 pub fn host_name(_: &Facts) -> Fact<HostName> {
     let file = files::text(paths::HOSTNAME)?.unwrap_or_default();
     Ok(HostName {
-        live: nix::unistd::gethostname().context("cannot read the host name")?.to_string_lossy().into_owned(),
-        stored: file.statements().next().map(|(place, name)| (place, name.trim_end_matches('.').to_owned())),
+        live: nix::unistd::gethostname()
+            .context("cannot read the host name")?
+            .to_string_lossy()
+            .into_owned(),
+        stored: file
+            .statements()
+            .next()
+            .map(|(place, name)| (place, name.trim_end_matches('.').to_owned())),
     })
 }
 
@@ -70,12 +76,19 @@ pub fn cloud_init(facts: &Facts) -> Fact<Option<CloudInit>> {
     configs.extend(files::text("/var/lib/cloud/instance/vendor-cloud-config.txt")?);
     configs.extend(files::text(CLOUD_USER_DATA)?);
     let previous_name = files::value("/var/lib/cloud/data/previous-hostname")?;
-    Ok(Some(CloudInit { previous_name, ..CloudInit::from_configs(&configs) }))
+    Ok(Some(CloudInit {
+        previous_name,
+        ..CloudInit::from_configs(&configs)
+    }))
 }
 
 impl CloudInit {
     pub fn may_rename(&self, name: &str) -> bool {
-        !self.preserves_name && !self.previous_name.as_ref().is_some_and(|previous| previous.eq_ignore_ascii_case(name))
+        !self.preserves_name
+            && !self
+                .previous_name
+                .as_ref()
+                .is_some_and(|previous| previous.eq_ignore_ascii_case(name))
     }
 
     /// The later file wins.
@@ -86,7 +99,10 @@ impl CloudInit {
                     Yaml::String(text) => text.to_lowercase(),
                     other => serde_yaml::to_string(other).ok()?.trim().to_owned(),
                 };
-                Some((file.place_of(key), ["true", "yes", "on", "1", "template"].contains(&value.as_str())))
+                Some((
+                    file.place_of(key),
+                    ["true", "yes", "on", "1", "template"].contains(&value.as_str()),
+                ))
             })
         };
         let preserve = setting("preserve_hostname");
@@ -94,7 +110,9 @@ impl CloudInit {
             preserves_name: preserve.as_ref().is_some_and(|(_, on)| *on),
             preserve_setting: preserve.map(|(place, _)| place),
             previous_name: None,
-            rewrites_hosts: setting("manage_etc_hosts").filter(|(_, on)| *on).map(|(place, _)| place),
+            rewrites_hosts: setting("manage_etc_hosts")
+                .filter(|(_, on)| *on)
+                .map(|(place, _)| place),
         }
     }
 }
@@ -111,7 +129,9 @@ pub fn in_hosts(hosts: &TextFile, name: &str) -> Vec<Answer> {
     let entry = |(place, line): (Place, &str)| {
         let mut words = line.split('#').next()?.split_whitespace();
         let address = words.next()?.parse().ok()?;
-        words.any(|word| word.eq_ignore_ascii_case(name)).then_some((address, Some(place)))
+        words
+            .any(|word| word.eq_ignore_ascii_case(name))
+            .then_some((address, Some(place)))
     };
     hosts.statements().filter_map(entry).collect()
 }
@@ -120,10 +140,19 @@ pub fn resolution(facts: &Facts) -> Fact<Resolution> {
     let hosts = files::text(paths::HOSTS)?.unwrap_or_default();
     let resolve = |name: &str| -> Fact<Vec<Answer>> {
         let listed = in_hosts(&hosts, name);
-        let Some(name) = name.parse::<DnsName>().ok().filter(|_| listed.is_empty()) else { return Ok(listed) };
+        let Some(name) = name.parse::<DnsName>().ok().filter(|_| listed.is_empty()) else {
+            return Ok(listed);
+        };
         facts.may_talk()?;
-        let found = block_on(probe::resolve(&Endpoint { host: Host::Name(name), port: 0 }))?.unwrap_or_default();
+        let found = block_on(probe::resolve(&Endpoint {
+            host: Host::Name(name),
+            port: 0,
+        }))?
+        .unwrap_or_default();
         Ok(found.iter().map(|address| (address.ip(), None)).collect())
     };
-    Ok(Resolution { own: resolve(&facts.expected.name)?, localhost: resolve("localhost")? })
+    Ok(Resolution {
+        own: resolve(&facts.expected.name)?,
+        localhost: resolve("localhost")?,
+    })
 }

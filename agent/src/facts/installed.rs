@@ -27,11 +27,18 @@ pub struct Difference {
 
 /// Of a block file, only the addresses in the block count.
 fn block_deviation(facts: &Facts, content: &[u8]) -> Option<Deviation> {
-    let Ok(Some(block)) = find_block(content) else { return Some(Deviation::Missing) };
+    let Ok(Some(block)) = find_block(content) else {
+        return Some(Deviation::Missing);
+    };
     let (block, plan) = (String::from_utf8_lossy(&content[block]), facts.expected.plan()?);
     let peers = [&plan.node].into_iter().chain(&plan.peers);
     let planned = peers.flat_map(|peer| peer.addresses.iter().map(|address| format!("{address} {}", peer.name)));
-    (!block.lines().map(str::trim).filter(|line| !line.starts_with('#')).eq(planned)).then_some(Deviation::Content)
+    (!block
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.starts_with('#'))
+        .eq(planned))
+    .then_some(Deviation::Content)
 }
 
 pub fn differences(facts: &Facts) -> Fact<Vec<Difference>> {
@@ -42,11 +49,14 @@ pub fn differences(facts: &Facts) -> Fact<Vec<Difference>> {
             None => Some(Deviation::Missing),
             Some(content) if file.kind == Kind::Block => block_deviation(facts, &content),
             Some(content) if sha256_hex(&content) != file.sha256 => Some(Deviation::Content),
-            Some(_) => {
-                Some(path.metadata()?.mode() & 0o777).filter(|mode| mode & !file.mode.0 != 0).map(Deviation::Mode)
-            }
+            Some(_) => Some(path.metadata()?.mode() & 0o777)
+                .filter(|mode| mode & !file.mode.0 != 0)
+                .map(Deviation::Mode),
         };
-        differences.extend(deviation.map(|deviation| Difference { file: file.clone(), deviation }));
+        differences.extend(deviation.map(|deviation| Difference {
+            file: file.clone(),
+            deviation,
+        }));
     }
     Ok(differences)
 }
@@ -54,7 +64,13 @@ pub fn differences(facts: &Facts) -> Fact<Vec<Difference>> {
 /// The files of an earlier join that are still there.
 pub fn leftovers(facts: &Facts) -> Fact<Vec<String>> {
     let mut paths = vec![KUBELET_KUBECONFIG.to_owned(), KUBELET_CLIENT.to_owned()];
-    let kubeconfigs = ["bootstrap-kubelet", "admin", "super-admin", "controller-manager", "scheduler"];
+    let kubeconfigs = [
+        "bootstrap-kubelet",
+        "admin",
+        "super-admin",
+        "controller-manager",
+        "scheduler",
+    ];
     paths.extend(kubeconfigs.map(|name| format!("/etc/kubernetes/{name}.conf")));
     let pods = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];
     paths.extend(pods.map(|name| format!("{MANIFESTS}/{name}.yaml")));

@@ -28,14 +28,28 @@ pub fn lease_conflicts(facts: &Facts) -> Fact<usize> {
     if !*facts.is_root()? {
         return Err(Unread::new("cannot read the kubelet's journal: Permission denied"));
     }
-    let arguments = ["--unit=kubelet.service", "--since=-2min", "--lines=2000", "--output=cat", "--quiet"];
-    Ok(program::ask("journalctl", &arguments)?.lines().filter(|line| line.contains(CONFLICT)).count())
+    let arguments = [
+        "--unit=kubelet.service",
+        "--since=-2min",
+        "--lines=2000",
+        "--output=cat",
+        "--quiet",
+    ];
+    Ok(program::ask("journalctl", &arguments)?
+        .lines()
+        .filter(|line| line.contains(CONFLICT))
+        .count())
 }
 
 pub fn kubelet_health(facts: &Facts) -> Fact<Option<Result<(), Trouble>>> {
-    let Some(endpoint) = &facts.kubelet()?.health else { return Ok(None) };
+    let Some(endpoint) = &facts.kubelet()?.health else {
+        return Ok(None);
+    };
     Ok(Some(block_on(async {
-        let reply = Client::connect(endpoint, false, &Credentials::default()).await?.get("/healthz").await?;
+        let reply = Client::connect(endpoint, false, &Credentials::default())
+            .await?
+            .get("/healthz")
+            .await?;
         let text = reply.text();
         match (reply.status, text.lines().find(|line| line.starts_with("[-]"))) {
             (200, _) => Ok(()),
@@ -57,7 +71,10 @@ pub struct CniFiles {
 }
 
 pub fn cni_files(_: &Facts) -> Fact<CniFiles> {
-    Ok(CniFiles { config: cni::config()?, has_flannel_subnet: files::exists(cni::FLANNEL_SUBNET)? })
+    Ok(CniFiles {
+        config: cni::config()?,
+        has_flannel_subnet: files::exists(cni::FLANNEL_SUBNET)?,
+    })
 }
 
 pub fn services(facts: &Facts) -> Fact<Services> {
@@ -71,7 +88,9 @@ pub fn join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
     let folder = folder_of(Path::new(KUBELET_CLIENT));
     let is_dated = |name: &&String| name.starts_with("kubelet-client-2") && name.ends_with(".pem");
     let names = files::names(&folder.to_string_lossy())?;
-    let Some(path) = names.iter().filter(is_dated).min().map(|name| folder.join(name)) else { return Ok(None) };
+    let Some(path) = names.iter().filter(is_dated).min().map(|name| folder.join(name)) else {
+        return Ok(None);
+    };
     let certificate = Certificate::from_pem(files::required(&path.to_string_lossy())?.text.as_bytes())?;
     // The later of two clocks, so that one that was behind raises no alarm.
     let written = OffsetDateTime::from(path.metadata()?.modified()?);
@@ -81,5 +100,10 @@ pub fn join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
 pub fn creation_times(facts: &Facts) -> Fact<kubernetes::CreationTimes> {
     facts.running_api()?;
     let times = facts.ask_as_kubelet(async |client| kubernetes::creation_times(client, &facts.expected.name).await)?;
-    times.map_err(|trouble| Unread::after("identity.unique", format!("the cluster's age cannot be read: {trouble}")))
+    times.map_err(|trouble| {
+        Unread::after(
+            "identity.unique",
+            format!("the cluster's age cannot be read: {trouble}"),
+        )
+    })
 }

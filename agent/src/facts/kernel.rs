@@ -41,19 +41,29 @@ pub fn config(facts: &Facts) -> Fact<Option<Config>> {
         format!("/usr/lib/ostree-boot/config-{release}"),
         "/usr/src/linux/.config".into(),
     ] {
-        let Some(bytes) = read_if_present(Path::new(&path))? else { continue };
+        let Some(bytes) = read_if_present(Path::new(&path))? else {
+            continue;
+        };
         let mut text = String::new();
         if path.ends_with(".gz") {
             let mut unpacked = flate2::read::GzDecoder::new(bytes.as_slice()).take(LARGEST_FILE);
-            unpacked.read_to_string(&mut text).with_context(|| format!("cannot unpack {path}"))?;
+            unpacked
+                .read_to_string(&mut text)
+                .with_context(|| format!("cannot unpack {path}"))?;
         } else {
             text = String::from_utf8_lossy(&bytes).into_owned();
         }
         let option = |line: &str| {
             let (name, value) = line.strip_prefix("CONFIG_")?.split_once('=')?;
-            Some((name.to_owned(), value.parse().ok().filter(|value| matches!(value, 'y' | 'm'))?))
+            Some((
+                name.to_owned(),
+                value.parse().ok().filter(|value| matches!(value, 'y' | 'm'))?,
+            ))
         };
-        return Ok(Some(Config { options: text.lines().filter_map(option).collect(), path }));
+        return Ok(Some(Config {
+            options: text.lines().filter_map(option).collect(),
+            path,
+        }));
     }
     Ok(None)
 }
@@ -95,8 +105,12 @@ fn option_of(module: &str) -> String {
 }
 
 pub fn modules(facts: &Facts) -> Fact<Vec<Module>> {
-    let index =
-        |name: &str| Ok::<_, super::Unread>(files::text(&format!("/lib/modules/{}/{name}", facts.kernel_release()?))?);
+    let index = |name: &str| {
+        Ok::<_, super::Unread>(files::text(&format!(
+            "/lib/modules/{}/{name}",
+            facts.kernel_release()?
+        ))?)
+    };
     let (built_in, installed) = (index("modules.builtin")?.unwrap_or_default(), index("modules.dep")?);
     let mut lists = files::merged(&files::search_path("modules-load.d"), ".conf")?;
     if facts.units()?.is("systemd-modules-load.service", Unit::is_masked) {
@@ -104,7 +118,17 @@ pub fn modules(facts: &Facts) -> Fact<Vec<Module>> {
     }
     let modprobe = files::merged(&files::search_path("modprobe.d"), ".conf")?;
     let module = |name: &'static str| -> Fact<Module> {
-        let option = || Some(facts.kernel_config().ok()?.as_ref()?.options.get(&option_of(name)).copied());
+        let option = || {
+            Some(
+                facts
+                    .kernel_config()
+                    .ok()?
+                    .as_ref()?
+                    .options
+                    .get(&option_of(name))
+                    .copied(),
+            )
+        };
         let state = match &installed {
             _ if files::exists(&format!("/sys/module/{name}/initstate"))? => ModuleState::Loaded,
             _ if is_at_work(name)? || modules::is_indexed(name, &built_in.text) => ModuleState::BuiltIn,
@@ -118,9 +142,17 @@ pub fn modules(facts: &Facts) -> Fact<Vec<Module>> {
         };
         let command_line = facts.command_line()?;
         let loaded_at_boot = modules::loaded_by(name, &lists, command_line);
-        Ok(Module { name, state, loaded_at_boot, blocked: modules::blocked_by(name, &modprobe, command_line) })
+        Ok(Module {
+            name,
+            state,
+            loaded_at_boot,
+            blocked: modules::blocked_by(name, &modprobe, command_line),
+        })
     };
-    kernel::modules(facts.expected.cni.unwrap_or(CniName::None.into())).into_iter().map(module).collect()
+    kernel::modules(facts.expected.cni.unwrap_or(CniName::None.into()))
+        .into_iter()
+        .map(module)
+        .collect()
 }
 
 pub struct Cgroups {
@@ -130,9 +162,18 @@ pub struct Cgroups {
 
 pub fn cgroups(_: &Facts) -> Fact<Cgroups> {
     if let Some(list) = files::value("/sys/fs/cgroup/cgroup.controllers")? {
-        return Ok(Cgroups { unified: true, controllers: words(&list) });
+        return Ok(Cgroups {
+            unified: true,
+            controllers: words(&list),
+        });
     }
     let table = files::required("/proc/cgroups")?;
-    let enabled = table.statements().map(|(_, line)| words(line)).filter(|row| row.get(3).is_some_and(|on| on == "1"));
-    Ok(Cgroups { unified: false, controllers: enabled.filter_map(|row| row.into_iter().next()).collect() })
+    let enabled = table
+        .statements()
+        .map(|(_, line)| words(line))
+        .filter(|row| row.get(3).is_some_and(|on| on == "1"));
+    Ok(Cgroups {
+        unified: false,
+        controllers: enabled.filter_map(|row| row.into_iter().next()).collect(),
+    })
 }

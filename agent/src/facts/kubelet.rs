@@ -33,7 +33,11 @@ pub struct Setup {
 pub fn setup(facts: &Facts) -> Fact<Setup> {
     let command = kubelet_command(facts.units()?.get("kubelet.service"))?;
     let path = flag(&command, "config").unwrap_or(KUBELET_CONFIG);
-    let own = if facts.expected.has_joined() { files::text(path)? } else { None };
+    let own = if facts.expected.has_joined() {
+        files::text(path)?
+    } else {
+        None
+    };
     let (mut socket, mut health_port, mut health_address) = (None, None, None);
     let mut config = Yaml::Null;
     let (mut settings, source) = match (own, facts.expected.plan()) {
@@ -53,15 +57,26 @@ pub fn setup(facts: &Facts) -> Fact<Setup> {
     settings.cgroup_driver = text_flag("cgroup-driver").unwrap_or(settings.cgroup_driver);
     settings.resolv_conf = text_flag("resolv-conf").or(settings.resolv_conf);
     settings.fail_swap_on &= flag(&command, "fail-swap-on") != Some("false");
-    let socket = text_flag("container-runtime-endpoint").or(socket).filter(|_| facts.expected.has_joined());
-    let port = flag(&command, "healthz-port").and_then(|port| port.parse().ok()).or(health_port).unwrap_or(10248);
-    let address = text_flag("healthz-bind-address").or(health_address).and_then(|text| text.parse::<IpAddr>().ok());
-    let address = address.filter(|address| !address.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let socket = text_flag("container-runtime-endpoint")
+        .or(socket)
+        .filter(|_| facts.expected.has_joined());
+    let port = flag(&command, "healthz-port")
+        .and_then(|port| port.parse().ok())
+        .or(health_port)
+        .unwrap_or(10248);
+    let address = text_flag("healthz-bind-address")
+        .or(health_address)
+        .and_then(|text| text.parse::<IpAddr>().ok());
+    let address = address
+        .filter(|address| !address.is_unspecified())
+        .unwrap_or(Ipv4Addr::LOCALHOST.into());
     Ok(Setup {
         health: (port != 0).then(|| Endpoint::at(address, port)),
         settings,
         source: source.to_owned(),
-        runtime_socket: socket.map(|url| url.trim_start_matches("unix://").to_owned()).filter(|path| !path.is_empty()),
+        runtime_socket: socket
+            .map(|url| url.trim_start_matches("unix://").to_owned())
+            .filter(|path| !path.is_empty()),
         root: text_flag("root-dir").unwrap_or("/var/lib/kubelet".to_owned()),
         config,
         command,
@@ -89,7 +104,9 @@ fn version_of(name: &str, arguments: &[&str]) -> Fact<Option<Version>> {
         return Ok(None);
     }
     let said = answers::ask(name, arguments, &[])?;
-    Ok(Some(Version::find_in(&said).with_context(|| format!("{name} does not say its version"))?))
+    Ok(Some(
+        Version::find_in(&said).with_context(|| format!("{name} does not say its version"))?,
+    ))
 }
 
 pub fn kubeadm_version(_: &Facts) -> Fact<Option<Version>> {
@@ -105,7 +122,11 @@ impl Facts {
     pub fn release(&self) -> Version {
         let installed = || self.kubelet_version().ok().copied().flatten();
         let planned = self.expected.version;
-        let known = if self.expected.has_joined() { installed().or(planned) } else { planned.or_else(installed) };
+        let known = if self.expected.has_joined() {
+            installed().or(planned)
+        } else {
+            planned.or_else(installed)
+        };
         known.unwrap_or(Version::new(1, NEWEST_KUBERNETES_MINOR, 0))
     }
 
@@ -116,17 +137,30 @@ impl Facts {
 
 /// The last part of an image's name, without its tag.
 pub fn short_name(image: &str) -> &str {
-    image.rsplit('/').next().unwrap_or_default().split([':', '@']).next().unwrap_or_default()
+    image
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .split([':', '@'])
+        .next()
+        .unwrap_or_default()
 }
 
 /// The images that kubeadm will ask for on this node.
 pub fn wanted_images(facts: &Facts) -> Fact<Vec<String>> {
     let expected = &facts.expected;
-    let kubeadm = facts.kubeadm_version()?.ok_or(Unread::after("runtime.kubernetes", "kubeadm is not installed"))?;
+    let kubeadm = facts
+        .kubeadm_version()?
+        .ok_or(Unread::after("runtime.kubernetes", "kubeadm is not installed"))?;
     // With a version, kubeadm does not ask the internet for the latest one.
     let version = format!("--kubernetes-version=v{}", expected.version.unwrap_or(kubeadm));
-    let repository = expected.plan().map(|plan| format!("--image-repository={}", plan.kubernetes.image_repository));
-    let arguments: Vec<_> = ["config", "images", "list", &version].into_iter().chain(repository.as_deref()).collect();
+    let repository = expected
+        .plan()
+        .map(|plan| format!("--image-repository={}", plan.kubernetes.image_repository));
+    let arguments: Vec<_> = ["config", "images", "list", &version]
+        .into_iter()
+        .chain(repository.as_deref())
+        .collect();
     let listed =
         answers::ask("kubeadm", &arguments, &[]).map_err(|error| Unread::after("runtime.version-skew", error))?;
     let is_wanted = |image: &&str| match short_name(image) {
@@ -144,9 +178,16 @@ mod tests {
 
     #[test]
     fn drop_ins_win_over_the_config() {
-        let files = ["failSwapOn: true\nevictionHard: {a: '1'}", "", "failSwapOn: false\nevictionHard: {b: '2'}"];
+        let files = [
+            "failSwapOn: true\nevictionHard: {a: '1'}",
+            "",
+            "failSwapOn: false\nevictionHard: {b: '2'}",
+        ];
         let merged = merged_config(&files.map(|text| TextFile::new("f", text))).unwrap();
         let settings: Kubelet = serde_yaml::from_value(merged).unwrap();
-        assert_eq!((settings.fail_swap_on, settings.eviction_hard.unwrap().len()), (false, 2));
+        assert_eq!(
+            (settings.fail_swap_on, settings.eviction_hard.unwrap().len()),
+            (false, 2)
+        );
     }
 }

@@ -50,11 +50,17 @@ pub type Fact<T> = Result<T, Unread>;
 
 impl Unread {
     pub fn new(reason: impl ToString) -> Self {
-        Self { reason: reason.to_string(), blocked_by: None }
+        Self {
+            reason: reason.to_string(),
+            blocked_by: None,
+        }
     }
 
     pub fn after(check: &'static str, reason: impl ToString) -> Self {
-        Self { reason: reason.to_string(), blocked_by: Some(check) }
+        Self {
+            reason: reason.to_string(),
+            blocked_by: Some(check),
+        }
     }
 }
 
@@ -93,7 +99,10 @@ type Stuck = Arc<Mutex<Vec<String>>>;
 
 impl Memory {
     pub fn of_service(interval: Duration) -> Self {
-        Self { interval: Some(interval), ..Self::default() }
+        Self {
+            interval: Some(interval),
+            ..Self::default()
+        }
     }
 
     /// Has the next look ask the API server and etcd, even if they have been down.
@@ -203,16 +212,27 @@ facts! {
 
 impl Facts {
     pub fn new(expected: Expected) -> Self {
-        Self { expected: Arc::new(expected), cells: Arc::default(), memory: Memory::default(), looks: true }
+        Self {
+            expected: Arc::new(expected),
+            cells: Arc::default(),
+            memory: Memory::default(),
+            looks: true,
+        }
     }
 
     pub fn remembering(self, memory: &Memory) -> Self {
-        Self { memory: memory.clone(), ..self }
+        Self {
+            memory: memory.clone(),
+            ..self
+        }
     }
 
     #[cfg(test)]
     pub fn blind(expected: Expected) -> Self {
-        Self { looks: false, ..Self::new(expected) }
+        Self {
+            looks: false,
+            ..Self::new(expected)
+        }
     }
 
     fn gather<T: Send + 'static>(&self, name: &str, gather: fn(&Self) -> Fact<T>) -> Fact<T> {
@@ -220,7 +240,9 @@ impl Facts {
             return Err(Unread::new(format!("no fact `{name}` was given")));
         }
         let facts = self.clone();
-        within(DEADLINE, &self.memory.stuck, &name.replace('_', " "), move || gather(&facts))
+        within(DEADLINE, &self.memory.stuck, &name.replace('_', " "), move || {
+            gather(&facts)
+        })
     }
 
     pub fn is_the_services(&self) -> bool {
@@ -231,9 +253,10 @@ impl Facts {
     pub fn may_talk(&self) -> Fact<()> {
         let planned = self.expected.plan().map(|plan| plan.node.addresses.primary());
         match planned {
-            Some(address) if self.links()?.find(address).is_none() => {
-                Err(Unread::after("identity.address", format!("nothing is sent, because this host lacks {address}")))
-            }
+            Some(address) if self.links()?.find(address).is_none() => Err(Unread::after(
+                "identity.address",
+                format!("nothing is sent, because this host lacks {address}"),
+            )),
             _ => Ok(()),
         }
     }
@@ -250,7 +273,10 @@ fn within<T: Send + 'static>(
     struct Reading(Stuck, String);
     impl Drop for Reading {
         fn drop(&mut self) {
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|name| *name != self.1);
+            self.0
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .retain(|name| *name != self.1);
         }
     }
     let overdue = || Unread::new(format!("reading the {what} took more than {} s", deadline.as_secs()));
@@ -281,8 +307,16 @@ mod tests {
     fn a_read_that_never_returns_is_left_behind_once() {
         let ((_keep_open, never), stuck) = (mpsc::channel::<()>(), Stuck::default());
         let outcome = within(Duration::from_millis(10), &stuck, "disks", move || Ok(never.recv()));
-        assert!(outcome.unwrap_err().reason.starts_with("reading the disks took more than"));
+        assert!(
+            outcome
+                .unwrap_err()
+                .reason
+                .starts_with("reading the disks took more than")
+        );
         assert!(within(DEADLINE, &stuck, "disks", || Ok(())).is_err());
-        assert_eq!([(); 2].map(|()| within(DEADLINE, &stuck, "swap", || Ok(1))), [Ok(1), Ok(1)]);
+        assert_eq!(
+            [(); 2].map(|()| within(DEADLINE, &stuck, "swap", || Ok(1))),
+            [Ok(1), Ok(1)]
+        );
     }
 }

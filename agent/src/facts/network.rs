@@ -15,7 +15,9 @@ pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
 
 pub fn listeners(facts: &Facts) -> Fact<Vec<Listener>> {
     let ports = facts.expected.layout().ports_on(&facts.expected.roles);
-    Ok(sockets::listeners(&ports.iter().map(|port| port.traffic).collect::<Vec<_>>())?)
+    Ok(sockets::listeners(
+        &ports.iter().map(|port| port.traffic).collect::<Vec<_>>(),
+    )?)
 }
 
 pub struct NameServer {
@@ -25,8 +27,16 @@ pub struct NameServer {
 
 pub fn name_servers_in(file: &TextFile) -> Vec<NameServer> {
     let server = |(place, line): (Place, &str)| {
-        let address = line.strip_prefix("nameserver")?.split_whitespace().next()?.split(['%', '#', ';']).next()?;
-        Some(NameServer { address: address.parse().ok()?, place })
+        let address = line
+            .strip_prefix("nameserver")?
+            .split_whitespace()
+            .next()?
+            .split(['%', '#', ';'])
+            .next()?;
+        Some(NameServer {
+            address: address.parse().ok()?,
+            place,
+        })
     };
     file.statements().filter_map(server).collect()
 }
@@ -94,7 +104,9 @@ pub fn proxy_in(user: ProxyUser, variables: &[Setting]) -> Option<Proxy> {
     Some(Proxy {
         user,
         set_at: get("HTTPS_PROXY")?.place.clone(),
-        exclusions: get("NO_PROXY").map(|variable| variable.value.clone()).unwrap_or_default(),
+        exclusions: get("NO_PROXY")
+            .map(|variable| variable.value.clone())
+            .unwrap_or_default(),
         exclusions_at: get("NO_PROXY").map(|variable| variable.place.clone()),
     })
 }
@@ -107,22 +119,40 @@ pub fn proxies(facts: &Facts) -> Fact<Vec<Proxy>> {
         place,
     };
     let own = std::env::vars_os().map(|(key, value)| {
-        variable(&key.to_string_lossy(), &value.to_string_lossy(), Place::whole("this command's environment"))
+        variable(
+            &key.to_string_lossy(),
+            &value.to_string_lossy(),
+            Place::whole("this command's environment"),
+        )
     });
     let login = systemd::environment_file(&files::text("/etc/environment")?.unwrap_or_default());
     let own = proxy_in(ProxyUser::Environment, &own.collect::<Vec<_>>());
-    let mut proxies: Vec<_> = own.or_else(|| proxy_in(ProxyUser::Environment, &login)).into_iter().collect();
+    let mut proxies: Vec<_> = own
+        .or_else(|| proxy_in(ProxyUser::Environment, &login))
+        .into_iter()
+        .collect();
 
-    let manager: Vec<_> = files::with_drop_ins("systemd/system.conf")?.iter().flat_map(systemd::settings).collect();
+    let manager: Vec<_> = files::with_drop_ins("systemd/system.conf")?
+        .iter()
+        .flat_map(systemd::settings)
+        .collect();
     let mut inherited = Vec::new();
     for line in systemd::list(&manager, "Manager", "DefaultEnvironment") {
         let words = systemd::words(&line.value);
         let pairs = words.iter().filter_map(|word| word.split_once('='));
         inherited.extend(pairs.map(|(key, value)| variable(key, value, line.place.clone())));
     }
-    let services = [("containerd", ProxyUser::Runtime), ("crio", ProxyUser::Runtime), ("kubelet", ProxyUser::Kubelet)];
+    let services = [
+        ("containerd", ProxyUser::Runtime),
+        ("crio", ProxyUser::Runtime),
+        ("kubelet", ProxyUser::Kubelet),
+    ];
     for (name, user) in services {
-        if let Some(unit) = facts.units()?.get(&format!("{name}.service")).filter(|unit| unit.is_in_use()) {
+        if let Some(unit) = facts
+            .units()?
+            .get(&format!("{name}.service"))
+            .filter(|unit| unit.is_in_use())
+        {
             proxies.extend(proxy_in(user, &[inherited.clone(), unit.environment()?].concat()));
         }
     }
@@ -144,14 +174,24 @@ pub fn networkd(facts: &Facts) -> Fact<Option<Networkd>> {
     if !facts.units()?.is("systemd-networkd.service", Unit::is_in_use) {
         return Ok(None);
     }
-    let index = facts.node_interface()?.and_then(|name| nix::net::if_::if_nametoindex(name.as_str()).ok()).unwrap_or(0);
+    let index = facts
+        .node_interface()?
+        .and_then(|name| nix::net::if_::if_nametoindex(name.as_str()).ok())
+        .unwrap_or(0);
     let state =
         systemd::environment_file(&files::text(&format!("/run/systemd/netif/links/{index}"))?.unwrap_or_default());
     let applied = systemd::last(&state, "", "NETWORK_FILE").and_then(|file| file.value.rsplit('/').next());
     let version = answers::ask("systemctl", &["--version"], &[])?;
     let mut networkd = Networkd {
-        version: version.split_whitespace().nth(1).and_then(|number| number.parse().ok()).unwrap_or(0),
-        global: files::with_drop_ins("systemd/networkd.conf")?.iter().flat_map(systemd::settings).collect(),
+        version: version
+            .split_whitespace()
+            .nth(1)
+            .and_then(|number| number.parse().ok())
+            .unwrap_or(0),
+        global: files::with_drop_ins("systemd/networkd.conf")?
+            .iter()
+            .flat_map(systemd::settings)
+            .collect(),
         ..Networkd::default()
     };
     for file in files::merged(&files::search_path("systemd/network"), ".network")? {
@@ -170,7 +210,9 @@ pub fn network_manager(facts: &Facts) -> Fact<Option<Vec<Setting>>> {
     if !facts.units()?.is("NetworkManager.service", Unit::is_in_use) {
         return Ok(None);
     }
-    let mut configs: Vec<_> = files::text("/etc/NetworkManager/NetworkManager.conf")?.into_iter().collect();
+    let mut configs: Vec<_> = files::text("/etc/NetworkManager/NetworkManager.conf")?
+        .into_iter()
+        .collect();
     configs.extend(files::merged(&files::search_path("NetworkManager/conf.d"), ".conf")?);
     configs.sort_by_key(|file| file.path.starts_with("/etc"));
     Ok(Some(configs.iter().flat_map(systemd::settings).collect()))

@@ -12,25 +12,41 @@ use crate::system::kubernetes::{self, Node};
 
 impl Facts {
     pub fn has_token(&self) -> bool {
-        self.expected.bundle.as_ref().is_some_and(|bundle| bundle.manifest.file(BOOTSTRAP_TOKEN).is_some())
+        self.expected
+            .bundle
+            .as_ref()
+            .is_some_and(|bundle| bundle.manifest.file(BOOTSTRAP_TOKEN).is_some())
     }
 
     fn with_token(&self) -> Fact<Credentials> {
-        let token = String::from_utf8_lossy(&self.bundled(BOOTSTRAP_TOKEN)?).trim().to_owned();
-        Ok(Credentials { token: Some(token), ..self.anonymous()? })
+        let token = String::from_utf8_lossy(&self.bundled(BOOTSTRAP_TOKEN)?)
+            .trim()
+            .to_owned();
+        Ok(Credentials {
+            token: Some(token),
+            ..self.anonymous()?
+        })
     }
 
     /// This node, and the peers that it is compared with.
     fn node_names_to_look_up(&self) -> Vec<String> {
-        let peers = self.sampled_peers().into_iter().filter(|peer| peer.roles.runs_kubelet());
-        peers.map(|peer| peer.name.to_string()).chain([self.expected.name.clone()]).collect()
+        let peers = self
+            .sampled_peers()
+            .into_iter()
+            .filter(|peer| peer.roles.runs_kubelet());
+        peers
+            .map(|peer| peer.name.to_string())
+            .chain([self.expected.name.clone()])
+            .collect()
     }
 }
 
 /// Whether the API server lets the token read a Node, as kubeadm will.
 pub fn token_answer(facts: &Facts) -> Fact<Result<(), Trouble>> {
     facts.running_api()?;
-    facts.ask_api(facts.with_token(), async |client| kubernetes::node(client, &facts.expected.name).await.map(drop))
+    facts.ask_api(facts.with_token(), async |client| {
+        kubernetes::node(client, &facts.expected.name).await.map(drop)
+    })
 }
 
 pub fn cluster_view(facts: &Facts) -> Fact<ClusterView> {
@@ -38,7 +54,9 @@ pub fn cluster_view(facts: &Facts) -> Fact<ClusterView> {
     let names = facts.node_names_to_look_up();
     // A control plane's agent needs no secret that expires, but a cluster that is joined by hand may run none.
     if facts.has_token()
-        && let Ok(view) = facts.ask_api(facts.with_token(), async |client| ClusterView::read(client, &names).await)?
+        && let Ok(view) = facts.ask_api(facts.with_token(), async |client| {
+            ClusterView::read(client, &names).await
+        })?
     {
         return Ok(view);
     }
@@ -47,13 +65,26 @@ pub fn cluster_view(facts: &Facts) -> Fact<ClusterView> {
         Err(Halt::Wait(reason)) => reason,
         Err(Halt::Stop(error)) => format!("{error:#}"),
     };
-    Err(Unread::after("join.token", format!("the Nodes cannot be read: {}", reason.replace("\n  -", ";"))))
+    Err(Unread::after(
+        "join.token",
+        format!("the Nodes cannot be read: {}", reason.replace("\n  -", ";")),
+    ))
 }
 
 pub fn other_nodes(facts: &Facts) -> Fact<Vec<Node>> {
-    Ok(facts.cluster_view()?.nodes.iter().filter(|node| node.name != facts.expected.name).cloned().collect())
+    Ok(facts
+        .cluster_view()?
+        .nodes
+        .iter()
+        .filter(|node| node.name != facts.expected.name)
+        .cloned()
+        .collect())
 }
 
 pub fn shared_kubelet(facts: &Facts) -> Fact<Kubelet> {
-    facts.cluster_view()?.kubelet.clone().ok_or_else(|| Unread::new("the cluster's kubelet-config cannot be read"))
+    facts
+        .cluster_view()?
+        .kubelet
+        .clone()
+        .ok_or_else(|| Unread::new("the cluster's kubelet-config cannot be read"))
 }

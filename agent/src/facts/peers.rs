@@ -50,12 +50,19 @@ impl Memory {
     /// The peers that serve only while they wait.
     pub fn waiting(&self) -> Vec<String> {
         let visits = self.visits();
-        visits.iter().filter(|(_, visit)| visit.greeting.welcome.is_waiting).map(|(name, _)| name.to_string()).collect()
+        visits
+            .iter()
+            .filter(|(_, visit)| visit.greeting.welcome.is_waiting)
+            .map(|(name, _)| name.to_string())
+            .collect()
     }
 
     fn settle(&self, peer: &Peer, visit: Result<Visit, Trouble>) -> Result<Visit, Trouble> {
         let mut visits = self.visits();
-        let earlier = visits.get(&peer.name).filter(|earlier| earlier.greeting.welcome.is_waiting).cloned();
+        let earlier = visits
+            .get(&peer.name)
+            .filter(|earlier| earlier.greeting.welcome.is_waiting)
+            .cloned();
         match (visit, earlier) {
             (Err(Trouble::Connection(Reach::Refused) | Trouble::Closed), Some(earlier)) => Ok(earlier),
             (visit, _) => visit.inspect(|visit| drop(visits.insert(peer.name.clone(), visit.clone()))),
@@ -67,20 +74,34 @@ impl Memory {
 pub fn partners(plan: &Plan, most_workers: usize) -> Vec<&Peer> {
     let (mut workers, servers): (Vec<_>, Vec<_>) = plan.peers.iter().partition(|peer| peer.roles.only_worker());
     workers.sort_by_key(|peer| peer.name < plan.node.name);
-    servers.into_iter().chain(workers.into_iter().take(most_workers)).collect()
+    servers
+        .into_iter()
+        .chain(workers.into_iter().take(most_workers))
+        .collect()
 }
 
 /// The age of the first process, and not the kernel's, so that a system container counts as a machine.
 fn boot() -> anyhow::Result<(String, u64)> {
     const MS_PER_TICK: u64 = 10;
-    let (first, uptime) = (files::required("/proc/1/stat")?.text, files::required("/proc/uptime")?.text);
-    let started: Option<u64> = first.rsplit(") ").next().and_then(|fields| fields.split(' ').nth(19)?.parse().ok());
+    let (first, uptime) = (
+        files::required("/proc/1/stat")?.text,
+        files::required("/proc/uptime")?.text,
+    );
+    let started: Option<u64> = first
+        .rsplit(") ")
+        .next()
+        .and_then(|fields| fields.split(' ').nth(19)?.parse().ok());
     let uptime: Option<f64> = uptime.split(' ').next().and_then(|seconds| seconds.parse().ok());
     let (started, uptime) = started.zip(uptime).context("cannot tell when this host booted")?;
-    let (kernel, network) =
-        (files::required("/proc/sys/kernel/random/boot_id")?.text, std::fs::read_link("/proc/self/ns/net")?);
+    let (kernel, network) = (
+        files::required("/proc/sys/kernel/random/boot_id")?.text,
+        std::fs::read_link("/proc/self/ns/net")?,
+    );
     let id = joinwright_common::sha256_hex(format!("{kernel} {started} {}", network.display()).as_bytes());
-    Ok((id[..32].to_owned(), ((uptime * 1000.0) as u64).saturating_sub(started * MS_PER_TICK)))
+    Ok((
+        id[..32].to_owned(),
+        ((uptime * 1000.0) as u64).saturating_sub(started * MS_PER_TICK),
+    ))
 }
 
 impl Facts {
@@ -110,12 +131,27 @@ impl Facts {
                 family: opening.family,
             };
             let is_inbound = opening.way == Way::In;
-            let block = |is_sure, is_until_joined, rule| Block { probe, is_inbound, is_sure, is_until_joined, rule };
+            let block = |is_sure, is_until_joined, rule| Block {
+                probe,
+                is_inbound,
+                is_sure,
+                is_until_joined,
+                rule,
+            };
             let calico_runs = rules.tables.iter().any(|table| table.position("cali-INPUT").is_some());
             blocks.extend(match self.obstacles(&need, rules)?.first() {
-                Some(obstacle) => Some(block(obstacle.stop.doubt.is_none(), false, rules.describe(&obstacle.stop))),
-                None => (calico_runs && is_inbound && opening.protocol != Some(TCP))
-                    .then(|| block(false, true, "dropped by Calico, unless it runs on the sender too".to_owned())),
+                Some(obstacle) => Some(block(
+                    obstacle.stop.doubt.is_none(),
+                    false,
+                    rules.describe(&obstacle.stop),
+                )),
+                None => (calico_runs && is_inbound && opening.protocol != Some(TCP)).then(|| {
+                    block(
+                        false,
+                        true,
+                        "dropped by Calico, unless it runs on the sender too".to_owned(),
+                    )
+                }),
             });
         }
         Ok(blocks)
@@ -123,7 +159,10 @@ impl Facts {
 
     /// Whether this node has joined, and cannot tell that `peer` has. A new host's firewall is closed until its `apply`.
     pub fn may_be_new(&self, peer: &Peer) -> bool {
-        let is_a_node = || self.node_names().is_ok_and(|names| names.iter().any(|name| name == peer.name.as_str()));
+        let is_a_node = || {
+            self.node_names()
+                .is_ok_and(|names| names.iter().any(|name| name == peer.name.as_str()))
+        };
         self.expected.has_joined() && !(self.expected.is_control_plane() && is_a_node())
     }
 
@@ -135,7 +174,13 @@ impl Facts {
 pub fn meetings(facts: &Facts) -> Fact<Meetings> {
     // The service reports what is so now, and reuses no visit.
     let is_service = facts.memory.interval.is_some();
-    let settle = |peer: &Peer, visit| if is_service { visit } else { facts.memory.peers.settle(peer, visit) };
+    let settle = |peer: &Peer, visit| {
+        if is_service {
+            visit
+        } else {
+            facts.memory.peers.settle(peer, visit)
+        }
+    };
     // From here, since the fact's own deadline has begun too.
     let deadline = tokio::time::Instant::now() + ALL_VISITS;
     facts.may_talk()?;
@@ -150,17 +195,32 @@ pub fn meetings(facts: &Facts) -> Fact<Meetings> {
         knows,
         ..Hello::default()
     };
-    let hello_to = |peer| Hello { blocks: facts.blocks_towards(peer).unwrap_or_default(), ..hello.clone() };
+    let hello_to = |peer| Hello {
+        blocks: facts.blocks_towards(peer).unwrap_or_default(),
+        ..hello.clone()
+    };
     let greetings: Vec<_> = partners.into_iter().map(|peer| (peer, hello_to(peer))).collect();
     Ok(block_on(async {
         let tls = &tls;
         let meet = async |(peer, hello): &(&Peer, Hello)| {
             let visit = tokio::time::timeout_at(deadline, Visitor { tls, plan, peer }.visit(hello)).await;
-            Meeting { peer: (*peer).clone(), visit: settle(peer, visit.unwrap_or(Err(Trouble::Silent))) }
+            Meeting {
+                peer: (*peer).clone(),
+                visit: settle(peer, visit.unwrap_or(Err(Trouble::Silent))),
+            }
         };
-        let own = Visitor { tls, plan, peer: &plan.node };
-        let (others, own) =
-            tokio::join!(stream::iter(&greetings).map(meet).buffered(AT_ONCE).collect(), own.greet(&hello));
-        Meetings { others, own: own.ok().map(|(_, greeting)| greeting) }
+        let own = Visitor {
+            tls,
+            plan,
+            peer: &plan.node,
+        };
+        let (others, own) = tokio::join!(
+            stream::iter(&greetings).map(meet).buffered(AT_ONCE).collect(),
+            own.greet(&hello)
+        );
+        Meetings {
+            others,
+            own: own.ok().map(|(_, greeting)| greeting),
+        }
     })?)
 }

@@ -57,7 +57,9 @@ pub struct Access {
 
 /// Errors never quote the input.
 pub fn public_key_of(pem: &[u8]) -> Result<Vec<u8>> {
-    let der = PrivateKeyDer::from_pem_slice(pem).ok().context("it holds no private key")?;
+    let der = PrivateKeyDer::from_pem_slice(pem)
+        .ok()
+        .context("it holds no private key")?;
     let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der)
         .ok()
         .context("its key is damaged, or of an unknown type")?;
@@ -75,13 +77,31 @@ fn authority(stem: &str) -> Purpose {
 
 fn client(stem: &str, authority: &str) -> Purpose {
     let authority_path = Some(format!("{authority}.crt"));
-    Purpose { authority_path, is_authority: false, client: true, ..self::authority(stem) }
+    Purpose {
+        authority_path,
+        is_authority: false,
+        client: true,
+        ..self::authority(stem)
+    }
 }
 
 fn purposes(expected: &Expected) -> Vec<Purpose> {
-    let own: Vec<_> = expected.addresses.iter().take(1).copied().map(AltName::Address).collect();
-    let both_ways = |stem: &str, ca: &str| Purpose { server: true, names: own.clone(), ..client(stem, ca) };
-    let public_only = |stem: &str| Purpose { key_path: None, ..authority(stem) };
+    let own: Vec<_> = expected
+        .addresses
+        .iter()
+        .take(1)
+        .copied()
+        .map(AltName::Address)
+        .collect();
+    let both_ways = |stem: &str, ca: &str| Purpose {
+        server: true,
+        names: own.clone(),
+        ..client(stem, ca)
+    };
+    let public_only = |stem: &str| Purpose {
+        key_path: None,
+        ..authority(stem)
+    };
     let kubeadm = |name: &str| format!("{KUBERNETES_PKI}/{name}");
     let mut all = Vec::new();
     if expected.bundle.is_some() {
@@ -91,22 +111,38 @@ fn purposes(expected: &Expected) -> Vec<Purpose> {
     }
     if expected.bundle.is_some() && expected.roles.has(Role::Etcd) {
         let ca = format!("{ETCD_PKI}/ca");
-        let leaf = |name| Purpose { reader: Some(ETCD_USER), ..both_ways(&format!("{ETCD_PKI}/{name}"), &ca) };
+        let leaf = |name| Purpose {
+            reader: Some(ETCD_USER),
+            ..both_ways(&format!("{ETCD_PKI}/{name}"), &ca)
+        };
         all.extend([public_only(&ca), leaf("server"), leaf("peer")]);
     }
     if let (Some(cert), Some(key)) = (&expected.etcd.client.cert, &expected.etcd.client.key) {
         // Someone else's etcd may sign its clients with another CA than its servers.
-        let ca = expected.etcd.client.ca.as_ref().filter(|_| expected.etcd.mode != EtcdMode::External);
+        let ca = expected
+            .etcd
+            .client
+            .ca
+            .as_ref()
+            .filter(|_| expected.etcd.mode != EtcdMode::External);
         let (path, key_path, authority_path) = (cert.to_string(), Some(key.to_string()), ca.map(ToString::to_string));
-        all.push(Purpose { path, key_path, authority_path, client: true, ..Purpose::default() });
+        all.push(Purpose {
+            path,
+            key_path,
+            authority_path,
+            client: true,
+            ..Purpose::default()
+        });
     }
     if expected.is_control_plane() {
         let endpoint = expected.plan().map(|plan| match &plan.kubernetes.endpoint.host {
             Host::Address(address) => AltName::Address(*address),
             Host::Name(name) => AltName::Dns(name.to_string()),
         });
-        let service: Option<IpAddr> =
-            expected.service_subnets.first().and_then(|subnet| subnet.hosts().find(|ip| *ip != subnet.addr()));
+        let service: Option<IpAddr> = expected
+            .service_subnets
+            .first()
+            .and_then(|subnet| subnet.hosts().find(|ip| *ip != subnet.addr()));
         let names = own
             .iter()
             .filter(|_| expected.bundle.is_some())
@@ -127,16 +163,25 @@ fn purposes(expected: &Expected) -> Vec<Purpose> {
     }
     if expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked {
         let ca = kubeadm("etcd/ca");
-        let names = if expected.bundle.is_some() { own.clone() } else { Vec::new() };
-        all.extend(
-            ["etcd/server", "etcd/peer"].map(|name| Purpose { names: names.clone(), ..both_ways(&kubeadm(name), &ca) }),
-        );
+        let names = if expected.bundle.is_some() {
+            own.clone()
+        } else {
+            Vec::new()
+        };
+        all.extend(["etcd/server", "etcd/peer"].map(|name| Purpose {
+            names: names.clone(),
+            ..both_ways(&kubeadm(name), &ca)
+        }));
         all.extend(["etcd/healthcheck-client", "apiserver-etcd-client"].map(|name| client(&kubeadm(name), &ca)));
         all.push(authority(&ca));
     }
     if expected.has_joined() && expected.roles.runs_kubelet() {
         let (path, key_path) = (KUBELET_CLIENT.to_owned(), Some(KUBELET_CLIENT.to_owned()));
-        all.push(Purpose { path, key_path, ..client("", &kubeadm("ca")) });
+        all.push(Purpose {
+            path,
+            key_path,
+            ..client("", &kubeadm("ca"))
+        });
     }
     all.sort_by(|a, b| a.path.cmp(&b.path));
     all.dedup_by(|a, b| a.path == b.path);
@@ -163,28 +208,41 @@ pub fn certificates(facts: &Facts) -> Fact<Vec<Entry>> {
     for purpose in purposes(expected) {
         let Some(pem) = read(&purpose.path)? else {
             let is_kubeadms = purpose.path.starts_with(KUBERNETES_PKI) && !purpose.is_authority;
-            let is_ours =
-                expected.bundle.as_ref().map(|it| it.manifest.files.iter().any(|it| it.path.as_str() == purpose.path));
+            let is_ours = expected
+                .bundle
+                .as_ref()
+                .map(|it| it.manifest.files.iter().any(|it| it.path.as_str() == purpose.path));
             if is_kubeadms && is_ours == Some(false) && expected.has_joined() {
-                entries.push(Entry { purpose, chain: Err(MISSING.to_owned()), authorities: Vec::new(), key: None });
+                entries.push(Entry {
+                    purpose,
+                    chain: Err(MISSING.to_owned()),
+                    authorities: Vec::new(),
+                    key: None,
+                });
             }
             continue;
         };
         let key = match &purpose.key_path {
             None => None,
             Some(path) => match read(path)? {
-                Some(pem) => {
-                    Some(Key { public: public_key_of(&pem).map_err(|error| error.to_string()), access: access(path) })
-                }
+                Some(pem) => Some(Key {
+                    public: public_key_of(&pem).map_err(|error| error.to_string()),
+                    access: access(path),
+                }),
                 // A CA's key may be kept elsewhere.
                 None if purpose.is_authority => None,
-                None => Some(Key { public: Err(MISSING.to_owned()), access: None }),
+                None => Some(Key {
+                    public: Err(MISSING.to_owned()),
+                    access: None,
+                }),
             },
         };
         let authorities = purpose.authority_path.as_deref().map(read).transpose()?.flatten();
         entries.push(Entry {
             chain: Certificate::all_from_pem(&pem).map_err(|error| error.to_string()),
-            authorities: authorities.and_then(|pem| Certificate::all_from_pem(&pem).ok()).unwrap_or_default(),
+            authorities: authorities
+                .and_then(|pem| Certificate::all_from_pem(&pem).ok())
+                .unwrap_or_default(),
             key,
             purpose,
         });

@@ -9,8 +9,11 @@ use crate::system::systemd::flag;
 use crate::system::{answers, block_on, files, program};
 
 /// Where kubeadm looks.
-pub const KNOWN_SOCKETS: [&str; 3] =
-    ["/var/run/containerd/containerd.sock", "/var/run/crio/crio.sock", "/var/run/cri-dockerd.sock"];
+pub const KNOWN_SOCKETS: [&str; 3] = [
+    "/var/run/containerd/containerd.sock",
+    "/var/run/crio/crio.sock",
+    "/var/run/cri-dockerd.sock",
+];
 
 pub struct Socket {
     pub path: String,
@@ -22,7 +25,10 @@ pub fn sockets(facts: &Facts) -> Fact<Vec<Socket>> {
     let mut sockets = Vec::new();
     for path in configured.map_or(KNOWN_SOCKETS.to_vec(), |path| vec![path]) {
         if files::exists(path)? {
-            sockets.push(Socket { path: path.to_owned(), answer: block_on(cri::ask(path))?? });
+            sockets.push(Socket {
+                path: path.to_owned(),
+                answer: block_on(cri::ask(path))??,
+            });
         }
     }
     Ok(sockets)
@@ -51,8 +57,15 @@ pub fn containerd(facts: &Facts) -> Fact<Option<Containerd>> {
     if program::find("containerd").is_none() {
         return Ok(None);
     }
-    let command = facts.units()?.get("containerd.service").map(|unit| unit.command()).transpose()?.unwrap_or_default();
-    let path = flag(&command, "config").or(flag(&command, "c")).unwrap_or(containerd::CONFIG);
+    let command = facts
+        .units()?
+        .get("containerd.service")
+        .map(|unit| unit.command())
+        .transpose()?
+        .unwrap_or_default();
+    let path = flag(&command, "config")
+        .or(flag(&command, "c"))
+        .unwrap_or(containerd::CONFIG);
     let file = files::text(path)?;
     let named: &[&str] = if file.is_some() { &["--config", path] } else { &[] };
     let file = file.unwrap_or(TextFile::new(path, ""));
@@ -65,7 +78,11 @@ pub fn containerd(facts: &Facts) -> Fact<Option<Containerd>> {
     };
     // The first releases of containerd 2 run with an older file's settings, and leave them out of the dump.
     let effective = ask("dump").map(|dump| {
-        if dump.is_v3 && containerd::is_before_v3(&file.text) { ask("migrate").unwrap_or(dump) } else { dump }
+        if dump.is_v3 && containerd::is_before_v3(&file.text) {
+            ask("migrate").unwrap_or(dump)
+        } else {
+            dump
+        }
     });
     let effective = match effective {
         Ok(effective) => Ok(effective),
@@ -76,12 +93,16 @@ pub fn containerd(facts: &Facts) -> Fact<Option<Containerd>> {
 
 impl Facts {
     pub fn runtime(&self) -> Fact<&Runtime> {
-        let sockets = self.sockets().map_err(|unread| Unread::after("runtime.cri", unread.reason))?;
+        let sockets = self
+            .sockets()
+            .map_err(|unread| Unread::after("runtime.cri", unread.reason))?;
         let mut running = sockets.iter().filter_map(|socket| match &socket.answer {
             Answer::Runtime(runtime) => Some(runtime.as_ref()),
             _ => None,
         });
-        running.next().ok_or(Unread::after("runtime.cri", "no container runtime answers"))
+        running
+            .next()
+            .ok_or(Unread::after("runtime.cri", "no container runtime answers"))
     }
 }
 
@@ -114,6 +135,9 @@ mod tests {
         std::fs::write(&imported, "version = 2").unwrap();
         assert!(of(&pattern).unwrap().contains(&imported));
         std::fs::write(&imported, "imports = ['/more.toml']").unwrap();
-        assert_eq!([of(&pattern), of("relative.toml"), of("/[^a].toml")], [None, None, None]);
+        assert_eq!(
+            [of(&pattern), of("relative.toml"), of("/[^a].toml")],
+            [None, None, None]
+        );
     }
 }

@@ -40,14 +40,22 @@ pub fn settings(facts: &Facts) -> Fact<Settings> {
         let mut pairs = Vec::new();
         for (kind, name, key) in STORED {
             if let Some(planned) = planned.iter().find(|document| document["kind"] == kind) {
-                pairs.extend(stored_settings(client, name, key).await?.map(|live| (planned.clone(), live)));
+                pairs.extend(
+                    stored_settings(client, name, key)
+                        .await?
+                        .map(|live| (planned.clone(), live)),
+                );
             }
         }
         Ok(pairs)
     })?;
     let mut pods = Vec::new();
     for (name, pointer) in PODS {
-        pods.extend(static_pod(name)?.map(|pod| Pod { name, pointer, command: pod.words() }));
+        pods.extend(static_pod(name)?.map(|pod| Pod {
+            name,
+            pointer,
+            command: pod.words(),
+        }));
     }
     Ok(Settings { documents, pods })
 }

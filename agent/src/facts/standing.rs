@@ -17,12 +17,22 @@ impl Facts {
         let plan = expected.plan().context("there is no bundle")?;
         let unfinished = Unfinished::read(plan)?;
         let remembered_veto = Vetoes::read(plan)?.veto(Subject::Kubernetes);
-        if let Some(doubt) =
-            expected.etcd.data_dir.as_ref().map(|it| mounts::missing_under(it.as_str())).transpose()?.flatten()
+        if let Some(doubt) = expected
+            .etcd
+            .data_dir
+            .as_ref()
+            .map(|it| mounts::missing_under(it.as_str()))
+            .transpose()?
+            .flatten()
         {
-            return Err(Unread::new(format!("it cannot tell whether it holds etcd's data: {doubt}")));
+            return Err(Unread::new(format!(
+                "it cannot tell whether it holds etcd's data: {doubt}"
+            )));
         }
-        let (has_data, is_stacked) = (self.etcd_data()?.stored.is_some(), expected.etcd.mode == EtcdMode::Stacked);
+        let (has_data, is_stacked) = (
+            self.etcd_data()?.stored.is_some(),
+            expected.etcd.mode == EtcdMode::Stacked,
+        );
         let kubernetes = match unfinished.kubeadm {
             Some(Begun::Founding) => Part::Founding,
             Some(Begun::Joining) => Part::Held,
@@ -35,6 +45,12 @@ impl Facts {
             Some(Begun::Founding) if !local::unit()?.is_some_and(|unit| unit.is_active()) => Part::Founding,
             _ => Part::Held,
         };
-        Ok(Standing { kubernetes, etcd, hearsay: None, all_workers_answered: false, remembered_veto })
+        Ok(Standing {
+            kubernetes,
+            etcd,
+            hearsay: None,
+            all_workers_answered: false,
+            remembered_veto,
+        })
     }
 }

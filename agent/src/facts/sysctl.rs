@@ -60,7 +60,9 @@ fn networkd_lines(networkd: &Networkd, interface: Option<&str>) -> Vec<Line> {
     if networkd.version >= 256 {
         lines.extend(switch(&networkd.global, "IPv4Forwarding", IP_FORWARD));
         lines.extend(switch(&networkd.global, "IPv6Forwarding", ipv6));
-        let key = forwarding_keys(Family::V4, interface).pop().filter(|_| interface.is_some());
+        let key = forwarding_keys(Family::V4, interface)
+            .pop()
+            .filter(|_| interface.is_some());
         lines.extend(key.and_then(|key| switch(&networkd.of_node_interface, "IPv4Forwarding", &key)));
     } else if let Some(setting) = last(&networkd.of_node_interface, "Network", "IPForward") {
         let keys = [("ipv4", IP_FORWARD), ("ipv6", ipv6)].into_iter();
@@ -73,10 +75,18 @@ fn networkd_lines(networkd: &Networkd, interface: Option<&str>) -> Vec<Line> {
 impl Facts {
     pub fn node_interface(&self) -> Fact<Option<String>> {
         let links = self.links()?;
-        let own =
-            self.expected.addresses.iter().filter(|address| address.is_ipv4()).find_map(|address| links.find(*address));
-        let routed =
-            || links.default_routes().find(|route| route.to.family() == Family::V4).map(|route| &route.interface);
+        let own = self
+            .expected
+            .addresses
+            .iter()
+            .filter(|address| address.is_ipv4())
+            .find_map(|address| links.find(*address));
+        let routed = || {
+            links
+                .default_routes()
+                .find(|route| route.to.family() == Family::V4)
+                .map(|route| &route.interface)
+        };
         Ok(own.map(|own| &own.interface).or_else(routed).cloned())
     }
 }
@@ -85,15 +95,25 @@ pub fn sysctls(facts: &Facts) -> Fact<Sysctls> {
     let interface = facts.node_interface()?;
     let mut values = BTreeMap::new();
     for family in Family::ALL {
-        for key in forwarding_keys(*family, interface.as_deref()).into_iter().chain([path_of(bridge_sysctl(*family))]) {
+        for key in forwarding_keys(*family, interface.as_deref())
+            .into_iter()
+            .chain([path_of(bridge_sysctl(*family))])
+        {
             values.extend(live(&key)?.map(|value| (key, value != "0")));
         }
     }
-    let parameters =
-        facts.command_line()?.iter().filter_map(|word| word.strip_prefix("sysctl.").or(word.strip_prefix("sysctl/")));
+    let parameters = facts
+        .command_line()?
+        .iter()
+        .filter_map(|word| word.strip_prefix("sysctl.").or(word.strip_prefix("sysctl/")));
     let sources = Sources {
-        command_line: parameters.filter_map(|text| Line::parse(text, Place::whole(COMMAND_LINE))).collect(),
-        folders: files::merged(&files::search_path("sysctl.d"), ".conf")?.into_iter().map(source).collect(),
+        command_line: parameters
+            .filter_map(|text| Line::parse(text, Place::whole(COMMAND_LINE)))
+            .collect(),
+        folders: files::merged(&files::search_path("sysctl.d"), ".conf")?
+            .into_iter()
+            .map(source)
+            .collect(),
         loader_is_masked: facts.units()?.is("systemd-sysctl.service", Unit::is_masked),
         sysctl_conf: files::text("/etc/sysctl.conf")?.map(source),
         ufw: ufw(facts)?,
@@ -105,5 +125,10 @@ pub fn sysctls(facts: &Facts) -> Fact<Sysctls> {
             .collect(),
         without: Default::default(),
     };
-    Ok(Sysctls { interface, live: values, sources, unread: facts.networkd().err() })
+    Ok(Sysctls {
+        interface,
+        live: values,
+        sources,
+        unread: facts.networkd().err(),
+    })
 }

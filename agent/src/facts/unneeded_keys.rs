@@ -65,7 +65,10 @@ fn in_kubeadms_folder(expected: &Expected) -> Result<Vec<UnneededKey>> {
             _ if is_of_this_cluster => Removal::Safe,
             _ => Removal::NotOurs,
         };
-        found.push(UnneededKey { path: path(name), removal });
+        found.push(UnneededKey {
+            path: path(name),
+            removal,
+        });
     }
     Ok(found)
 }
@@ -82,13 +85,24 @@ fn of_a_former_member() -> Result<Vec<UnneededKey>> {
         return Ok(Vec::new());
     }
     let still_runs = local::unit()?.is_some_and(|unit| unit.is_in_use());
-    let removal = if still_runs { Removal::EtcdStillRuns } else { Removal::Safe };
-    Ok(["server", "peer"].map(|name| UnneededKey { path: format!("{ETCD_PKI}/{name}.key"), removal }).into())
+    let removal = if still_runs {
+        Removal::EtcdStillRuns
+    } else {
+        Removal::Safe
+    };
+    Ok(["server", "peer"]
+        .map(|name| UnneededKey {
+            path: format!("{ETCD_PKI}/{name}.key"),
+            removal,
+        })
+        .into())
 }
 
 pub fn unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
     let expected = &facts.expected;
-    let Some(bundle) = &expected.bundle else { return Ok(Vec::new()) };
+    let Some(bundle) = &expected.bundle else {
+        return Ok(Vec::new());
+    };
     let mut candidates = Vec::new();
     // Before a join, what lies in kubeadm's folder is join.leftovers' to report.
     if !expected.is_control_plane() && expected.has_joined() {
@@ -103,12 +117,20 @@ pub fn unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
     if !runs_control_plane()?
         || static_pod("kube-apiserver").is_ok_and(|pod| pod.is_some_and(|it| !names_it(it.words())))
     {
-        candidates.push(UnneededKey { path: client_key, removal: Removal::Safe });
+        candidates.push(UnneededKey {
+            path: client_key,
+            removal: Removal::Safe,
+        });
     }
     let mut found = Vec::new();
     for key in candidates {
         let is_planned = bundle.manifest.file(&key.path).is_some()
-            || expected.etcd.client.key.as_ref().is_some_and(|path| path.as_str() == key.path);
+            || expected
+                .etcd
+                .client
+                .key
+                .as_ref()
+                .is_some_and(|path| path.as_str() == key.path);
         if !is_planned && files::exists(&key.path)? {
             found.push(key);
         }

@@ -22,27 +22,47 @@ const RESET: Duration = Duration::from_secs(600);
 /// Never its phase for etcd, which deletes the data. With no kubeconfig, it does not wait for a cluster that may be gone.
 pub fn reset_kubeadm(socket: Option<&str>) -> Result<()> {
     let socket = socket.map(|path| format!("--cri-socket=unix://{path}"));
-    let fixed = ["reset", "--force", "--skip-phases=remove-etcd-member", "--kubeconfig=/nonexistent"];
+    let fixed = [
+        "reset",
+        "--force",
+        "--skip-phases=remove-etcd-member",
+        "--kubeconfig=/nonexistent",
+    ];
     let (arguments, mut last): (Vec<_>, _) = (fixed.into_iter().chain(socket.as_deref()).collect(), Vec::new());
-    let ended = program::follow("kubeadm", &arguments, Instant::now() + RESET, |line| last.push(line.to_owned()))?;
-    ensure!(ended == Some(true), "`kubeadm reset` failed: {}", last[last.len().saturating_sub(4)..].join(" "));
+    let ended = program::follow("kubeadm", &arguments, Instant::now() + RESET, |line| {
+        last.push(line.to_owned())
+    })?;
+    ensure!(
+        ended == Some(true),
+        "`kubeadm reset` failed: {}",
+        last[last.len().saturating_sub(4)..].join(" ")
+    );
     Ok(())
 }
 
 pub fn etcd_entries(folder: &str) -> Result<Vec<String>> {
-    Ok(files::names(folder)?.into_iter().filter(|name| name != "lost+found").collect())
+    Ok(files::names(folder)?
+        .into_iter()
+        .filter(|name| name != "lost+found")
+        .collect())
 }
 
 /// Empties a stacked member's folder, as kubeadm needs it. Returns where the data is now.
 pub fn set_aside(folder: &str) -> Result<Option<String>> {
-    let paths: Vec<_> = etcd_entries(folder)?.iter().map(|name| format!("{folder}/{name}")).collect();
+    let paths: Vec<_> = etcd_entries(folder)?
+        .iter()
+        .map(|name| format!("{folder}/{name}"))
+        .collect();
     if paths.is_empty() {
         return Ok(None);
     }
     let to = format!("{folder}.aside-{}", stamp());
     durable::make_folder(Path::new(&to), Mode::PRIVATE_FOLDER)?;
     // The folder may be a disk of its own, from which a rename cannot leave.
-    let arguments: Vec<_> = ["--target-directory", &to].into_iter().chain(paths.iter().map(String::as_str)).collect();
+    let arguments: Vec<_> = ["--target-directory", &to]
+        .into_iter()
+        .chain(paths.iter().map(String::as_str))
+        .collect();
     program::order("mv", &arguments).map(|()| Some(to))
 }
 
@@ -50,7 +70,9 @@ pub fn delete(departure: &mut Departure, paths: impl IntoIterator<Item = String>
     for path in paths {
         if files::exists(&path)? {
             departure.will(format!("delete {path}"), move || {
-                if_present(std::fs::remove_file(&path)).map(drop).with_context(|| format!("cannot delete {path}"))
+                if_present(std::fs::remove_file(&path))
+                    .map(drop)
+                    .with_context(|| format!("cannot delete {path}"))
             });
         }
     }
@@ -61,16 +83,28 @@ pub fn delete(departure: &mut Departure, paths: impl IntoIterator<Item = String>
 fn plugin_files() -> Result<Vec<String>> {
     let mut paths = vec![FLANNEL_SUBNET.to_owned(), "/var/lib/calico/nodename".to_owned()];
     for path in files::names(CONFIGS)?.iter().map(|name| format!("{CONFIGS}/{name}")) {
-        let text = if Path::new(&path).is_file() { files::required(&path)?.text } else { String::new() };
-        paths
-            .extend(["flannel", "calico", "cilium", "\"cni0\""].iter().any(|word| text.contains(word)).then_some(path));
+        let text = if Path::new(&path).is_file() {
+            files::required(&path)?.text
+        } else {
+            String::new()
+        };
+        paths.extend(
+            ["flannel", "calico", "cilium", "\"cni0\""]
+                .iter()
+                .any(|word| text.contains(word))
+                .then_some(path),
+        );
     }
     Ok(paths)
 }
 
 /// OVN's may be the host's own.
 fn plugin_links() -> Result<Vec<String>> {
-    Ok(Links::read()?.interfaces.into_iter().filter(|name| is_cni_link(name) && !name.starts_with("ovn")).collect())
+    Ok(Links::read()?
+        .interfaces
+        .into_iter()
+        .filter(|name| is_cni_link(name) && !name.starts_with("ovn"))
+        .collect())
 }
 
 /// What `kubeadm reset` leaves.
@@ -88,9 +122,15 @@ pub fn clear_network(departure: &mut Departure) -> Result<()> {
             Ok(())
         });
     }
-    for table in netfilter::tables().unwrap_or_default().into_iter().filter(|table| table.name == "kube-proxy") {
+    for table in netfilter::tables()
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|table| table.name == "kube-proxy")
+    {
         let words = format!("delete the nftables table {} kube-proxy", table.family);
-        departure.will(words, move || program::order("nft", &["delete", "table", table.family, "kube-proxy"]));
+        departure.will(words, move || {
+            program::order("nft", &["delete", "table", table.family, "kube-proxy"])
+        });
     }
     Ok(())
 }

@@ -26,7 +26,10 @@ pub struct Departure {
 
 impl Departure {
     fn may(&mut self, words: impl Into<String>, perform: impl FnOnce() -> Result<Option<String>> + 'static) {
-        self.steps.push(Step { words: words.into(), perform: Box::new(perform) });
+        self.steps.push(Step {
+            words: words.into(),
+            perform: Box::new(perform),
+        });
     }
 
     fn will(&mut self, words: impl Into<String>, perform: impl FnOnce() -> Result<()> + 'static) {

@@ -32,7 +32,9 @@ fn look(facts: &Facts, name: &str) -> Result<(Option<Node>, Vec<Pod>)> {
 
 fn drain(facts: &Facts, name: &str, patience: Duration) -> Result<Option<String>> {
     let cordon = json!({"spec": {"unschedulable": true}});
-    facts.administer("the Node cannot be cordoned", async |client| nodes::patch(client, name, cordon).await)?;
+    facts.administer("the Node cannot be cordoned", async |client| {
+        nodes::patch(client, name, cordon).await
+    })?;
     let (start, mut told) = (Instant::now(), String::new());
     // A pod that tolerates the cordon may come back, and is not chased.
     let first: Vec<_> = look(facts, name)?.1.into_iter().map(|pod| pod.uid).collect();
@@ -43,21 +45,31 @@ fn drain(facts: &Facts, name: &str, patience: Duration) -> Result<Option<String>
             return Ok(None);
         }
         if !node.is_some_and(|node| node.ready) {
-            return Ok(Some(format!("{name} is no longer Ready, so the rest of its pods go with the Node.")));
+            return Ok(Some(format!(
+                "{name} is no longer Ready, so the rest of its pods go with the Node."
+            )));
         }
         let refusals = facts.administer("its pods cannot be evicted", async |client| {
             let mut refusals = Vec::new();
             for pod in pods.iter().filter(|pod| !pod.is_ending) {
-                refusals.extend(pods::evict(client, pod).await.err().map(|trouble| format!("{pod}: {trouble}")));
+                refusals.extend(
+                    pods::evict(client, pod)
+                        .await
+                        .err()
+                        .map(|trouble| format!("{pod}: {trouble}")),
+                );
             }
             Ok(refusals)
         })?;
-        let reason = refusals.into_iter().next().unwrap_or_else(|| format!("pods have yet to end: {}", names(&pods)));
+        let reason = refusals
+            .into_iter()
+            .next()
+            .unwrap_or_else(|| format!("pods have yet to end: {}", names(&pods)));
         if start.elapsed() > patience {
             let advice = "Run this again, or pass --no-drain";
-            return Err(
-                Exit::Undetermined.error(format!("{name} is cordoned, and not drained in time. {advice}. {reason}"))
-            );
+            return Err(Exit::Undetermined.error(format!(
+                "{name} is cordoned, and not drained in time. {advice}. {reason}"
+            )));
         }
         if reason != told {
             record(&format!("waiting, because {reason}"));
@@ -70,8 +82,10 @@ fn drain(facts: &Facts, name: &str, patience: Duration) -> Result<Option<String>
 /// By the plan, or else by its name or its Node's address. A member that the plan gives to another node is not it.
 fn member_of<'a>(facts: &Facts, roster: &'a Roster, name: &NodeName, node: Option<&Node>) -> Option<&'a Seat> {
     let planned = &facts.expected.etcd.members;
-    if let Some(seat) =
-        planned.iter().find(|member| member.node == *name).and_then(|member| roster.at(&member.peer_url))
+    if let Some(seat) = planned
+        .iter()
+        .find(|member| member.node == *name)
+        .and_then(|member| roster.at(&member.peer_url))
     {
         return Some(seat);
     }
@@ -80,29 +94,42 @@ fn member_of<'a>(facts: &Facts, roster: &'a Roster, name: &NodeName, node: Optio
         !is_own && planned.iter().all(|member| !seat.member.is_at(&member.peer_url))
     };
     let is_on_node = |seat: &&Seat| {
-        let mut addresses = parse_urls(&seat.member.peer_urls).into_iter().filter_map(|url| url.endpoint.address());
+        let mut addresses = parse_urls(&seat.member.peer_urls)
+            .into_iter()
+            .filter_map(|url| url.endpoint.address());
         // A stacked member has its node's name, so one with another is a later node's at the same address.
         facts.expected.etcd.mode != EtcdMode::Stacked
             && seat.view().is_none_or(|_| node.is_some_and(|node| node.ready))
             && addresses.any(|address| node.is_some_and(|node| node.addresses.contains(&address)))
     };
     let free = || roster.seats.iter().filter(is_free);
-    free().find(|seat| seat.member.name == name.as_str()).or_else(|| free().find(is_on_node))
+    free()
+        .find(|seat| seat.member.name == name.as_str())
+        .or_else(|| free().find(is_on_node))
 }
 
 fn refuse_unknown(facts: &Facts, name: &NodeName) -> Result<()> {
-    if facts.expected.plan().is_some_and(|plan| plan.find(name.as_str()).is_some()) {
+    if facts
+        .expected
+        .plan()
+        .is_some_and(|plan| plan.find(name.as_str()).is_some())
+    {
         return Ok(());
     }
     let known: Vec<_> = facts.node_names()?.iter().map(String::as_str).collect();
     let advice = suggest(closest(name.as_str(), &known), "`kubectl get nodes` lists them.");
-    Err(bad_input(format!("the cluster has no Node and no etcd member {name}. {advice}")))
+    Err(bad_input(format!(
+        "the cluster has no Node and no etcd member {name}. {advice}"
+    )))
 }
 
 /// Without `drain_within`, its pods go with the Node.
 pub fn plan(facts: &Facts, name: &NodeName, drain_within: Option<Duration>) -> Result<Departure> {
     let (expected, mut departure) = (&facts.expected, Departure::default());
-    ensure!(expected.is_control_plane() && expected.has_joined(), "this host is not a control plane that has joined");
+    ensure!(
+        expected.is_control_plane() && expected.has_joined(),
+        "this host is not a control plane that has joined"
+    );
     ensure!(
         expected.name != name.as_str(),
         "{name} is this host. Run this on another control plane, or `joinwright-agent reset` here"
@@ -111,24 +138,36 @@ pub fn plan(facts: &Facts, name: &NodeName, drain_within: Option<Duration>) -> R
     match (&node, drain_within) {
         (Some(node), Some(patience)) if node.ready => {
             let (facts, name) = (facts.clone(), name.clone());
-            departure.may(format!("cordon {name}, and evict {}", count(pods.len(), "pod")), move || {
-                drain(&facts, name.as_str(), patience)
-            });
+            departure.may(
+                format!("cordon {name}, and evict {}", count(pods.len(), "pod")),
+                move || drain(&facts, name.as_str(), patience),
+            );
         }
-        (Some(_), Some(_)) => departure
-            .notes
-            .push(format!("{name} is not Ready, so it cannot be drained. Be sure that its pods have stopped.")),
+        (Some(_), Some(_)) => departure.notes.push(format!(
+            "{name} is not Ready, so it cannot be drained. Be sure that its pods have stopped."
+        )),
         _ => {}
     }
     let losses = [
-        (names(pods.iter().filter(|pod| pod.controller.is_none())), "Nothing will start these pods again"),
-        (names(pods.iter().filter(|pod| pod.has_local_data)), "These pods lose their emptyDir volumes"),
+        (
+            names(pods.iter().filter(|pod| pod.controller.is_none())),
+            "Nothing will start these pods again",
+        ),
+        (
+            names(pods.iter().filter(|pod| pod.has_local_data)),
+            "These pods lose their emptyDir volumes",
+        ),
     ];
-    departure
-        .notes
-        .extend(losses.iter().filter(|(names, _)| !names.is_empty()).map(|(names, loss)| format!("{loss}: {names}.")));
-    let is_planned_worker =
-        expected.plan().and_then(|plan| plan.find(name.as_str())).is_some_and(|it| it.roles.only_worker());
+    departure.notes.extend(
+        losses
+            .iter()
+            .filter(|(names, _)| !names.is_empty())
+            .map(|(names, loss)| format!("{loss}: {names}.")),
+    );
+    let is_planned_worker = expected
+        .plan()
+        .and_then(|plan| plan.find(name.as_str()))
+        .is_some_and(|it| it.roles.only_worker());
     if expected.etcd.mode != EtcdMode::External && !is_planned_worker {
         let cluster = Cluster::new((**expected).clone())?;
         let roster = cluster.look()?;
@@ -137,9 +176,14 @@ pub fn plan(facts: &Facts, name: &NodeName, drain_within: Option<Duration>) -> R
         }
     }
     if let Some(node) = node {
-        let (facts, words) = (facts.clone(), format!("delete the Node {name}, at {}", join(&node.addresses, " and ")));
+        let (facts, words) = (
+            facts.clone(),
+            format!("delete the Node {name}, at {}", join(&node.addresses, " and ")),
+        );
         departure.will(words, move || {
-            Ok(facts.administer("the Node cannot be deleted", async |client| nodes::delete(client, &node).await)?)
+            Ok(facts.administer("the Node cannot be deleted", async |client| {
+                nodes::delete(client, &node).await
+            })?)
         });
     }
     if departure.steps.is_empty() {

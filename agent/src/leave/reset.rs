@@ -36,12 +36,18 @@ fn runs_our_member(expected: &Expected) -> bool {
 /// Returns whether the cluster ends with this host.
 fn leave_etcd(facts: &Facts, departure: &mut Departure) -> Result<bool> {
     let cannot = || format!("nothing was changed, because this host's member cannot leave etcd. {LOCAL}");
-    let stored = facts.etcd_data().map_err(anyhow::Error::from).with_context(cannot)?.stored;
+    let stored = facts
+        .etcd_data()
+        .map_err(anyhow::Error::from)
+        .with_context(cannot)?
+        .stored;
     let cluster = Cluster::new((*facts.expected).clone());
-    let looked = cluster.and_then(|cluster| Ok((cluster.look()?, cluster))).and_then(|(roster, cluster)| {
-        ensure!(roster.has_quorum(), "etcd has no quorum");
-        Ok((roster, cluster))
-    });
+    let looked = cluster
+        .and_then(|cluster| Ok((cluster.look()?, cluster)))
+        .and_then(|(roster, cluster)| {
+            ensure!(roster.has_quorum(), "etcd has no quorum");
+            Ok((roster, cluster))
+        });
     let (roster, cluster) = match looked {
         Err(_) if stored.is_none() => return Ok(false),
         looked => looked.with_context(cannot)?,
@@ -51,9 +57,13 @@ fn leave_etcd(facts: &Facts, departure: &mut Departure) -> Result<bool> {
         let holds_it = stored.is_some_and(|it| (it.member, Some(it.cluster)) == (seat.member.id, roster.cluster));
         (holds_it || seat.member.is_learner) && parse_urls(&seat.member.peer_urls).iter().any(|url| facts.is_here(url))
     };
-    let Some(seat) = roster.seats.iter().find(is_own) else { return Ok(false) };
+    let Some(seat) = roster.seats.iter().find(is_own) else {
+        return Ok(false);
+    };
     if !seat.member.is_learner && roster.voters().count() == 1 {
-        departure.notes.push("This host has etcd's last member, so the cluster ends with it.".to_owned());
+        departure
+            .notes
+            .push("This host has etcd's last member, so the cluster ends with it.".to_owned());
         return Ok(true);
     }
     departure.remove_member(cluster, &roster, seat).map(|()| false)
@@ -82,7 +92,10 @@ fn leave_cluster(facts: &Facts, departure: &mut Departure) -> Result<()> {
     let (expected, name) = (&facts.expected, &facts.expected.name);
     let joined_as = Kubeconfig::of_kubelet()?.and_then(|kubeconfig| kubeconfig.node_name());
     if let Err(unread) = facts.may_talk() {
-        departure.notes.push(format!("The cluster is left alone: the bundle is {name}'s, and {}.", unread.reason));
+        departure.notes.push(format!(
+            "The cluster is left alone: the bundle is {name}'s, and {}.",
+            unread.reason
+        ));
         return Ok(());
     }
     if runs_our_member(expected) && leave_etcd(facts, departure)? {
@@ -102,15 +115,21 @@ fn leave_cluster(facts: &Facts, departure: &mut Departure) -> Result<()> {
 }
 
 fn disable(departure: &mut Departure, name: &'static str) -> Result<()> {
-    if systemd::units(&[name])?.iter().any(|unit| unit.is_in_use() || unit.active_state == "activating") {
-        departure
-            .will(format!("stop and disable {name}"), move || program::order("systemctl", &["disable", "--now", name]));
+    if systemd::units(&[name])?
+        .iter()
+        .any(|unit| unit.is_in_use() || unit.active_state == "activating")
+    {
+        departure.will(format!("stop and disable {name}"), move || {
+            program::order("systemctl", &["disable", "--now", name])
+        });
     }
     Ok(())
 }
 
 fn clear_etcd(facts: &Facts, departure: &mut Departure) -> Result<()> {
-    let Some(folders) = crate::facts::etcd::own::folders(facts) else { return Ok(()) };
+    let Some(folders) = crate::facts::etcd::own::folders(facts) else {
+        return Ok(());
+    };
     let words = format!("move etcd's data in {} aside", folders.data);
     if facts.expected.etcd.mode == EtcdMode::Stacked {
         if !host::etcd_entries(&folders.data)?.is_empty() {
@@ -128,11 +147,27 @@ fn clear_etcd(facts: &Facts, departure: &mut Departure) -> Result<()> {
 /// `kubeadm reset` empties the folder in which a member built by hand often has its certificates.
 pub fn spare_others_member(expected: &Expected) -> Result<()> {
     let is_ours = runs_our_member(expected) && expected.etcd.mode == EtcdMode::Systemd;
-    let Some(unit) = local::unit()?.filter(|unit| unit.is_in_use() && !is_ours) else { return Ok(()) };
+    let Some(unit) = local::unit()?.filter(|unit| unit.is_in_use() && !is_ours) else {
+        return Ok(());
+    };
     let member = Local::of_unit(&unit)?;
-    let flags = ["cert-file", "key-file", "trusted-ca-file", "peer-cert-file", "peer-key-file", "peer-trusted-ca-file"];
-    match flags.iter().filter_map(|flag| member.path(flag)).find(|path| Path::new(path).starts_with(KUBERNETES_PKI)) {
-        Some(path) => bail!("{} uses {path}, which `kubeadm reset` would delete. Move its files first", unit.name),
+    let flags = [
+        "cert-file",
+        "key-file",
+        "trusted-ca-file",
+        "peer-cert-file",
+        "peer-key-file",
+        "peer-trusted-ca-file",
+    ];
+    match flags
+        .iter()
+        .filter_map(|flag| member.path(flag))
+        .find(|path| Path::new(path).starts_with(KUBERNETES_PKI))
+    {
+        Some(path) => bail!(
+            "{} uses {path}, which `kubeadm reset` would delete. Move its files first",
+            unit.name
+        ),
         None => Ok(()),
     }
 }
@@ -152,7 +187,10 @@ fn stop_boot_script(expected: &Expected, departure: &mut Departure) -> Result<()
 
 /// `is_local` leaves the Node and the etcd member as they are.
 pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
-    ensure!(!is_running(&["init", "join"])?, "nothing was changed, because kubeadm is running here");
+    ensure!(
+        !is_running(&["init", "join"])?,
+        "nothing was changed, because kubeadm is running here"
+    );
     let (facts, mut departure) = (Facts::new(expected), Departure::default());
     if let Some(unread) = facts.expected.unread.first() {
         bail!("nothing was changed, because {unread}");
@@ -163,8 +201,10 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
     }
     disable(&mut departure, UNIT)?;
     let has_joined = Kubeconfig::of_kubelet()?.is_some() || files::exists(KUBELET_CONFIG)?;
-    let has_leftovers =
-        facts.leftovers()?.iter().any(|path| facts.expected.is_control_plane() || !path.ends_with("admin.conf"));
+    let has_leftovers = facts
+        .leftovers()?
+        .iter()
+        .any(|path| facts.expected.is_control_plane() || !path.ends_with("admin.conf"));
     let is_kubeadms = facts.expected.roles.runs_kubelet() && (has_joined || has_leftovers);
     if is_kubeadms {
         spare_others_member(&facts.expected).context("nothing was changed")?;
@@ -172,7 +212,9 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
         let words =
             "run `kubeadm reset`, which ends every pod here and empties /etc/kubernetes/pki and /var/lib/kubelet";
         // An undo log may hold a copy of a key that kubeadm deletes.
-        departure.will(words, move || host::reset_kubeadm(socket.as_deref()).map(|()| crate::apply::prune_undo_logs()));
+        departure.will(words, move || {
+            host::reset_kubeadm(socket.as_deref()).map(|()| crate::apply::prune_undo_logs())
+        });
         departure.notes.push(
             "Rules that kube-proxy and the network plugin have put in iptables go at the next reboot.".to_owned(),
         );
@@ -184,7 +226,11 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
     if is_kubeadms || facts.expected.plan().is_some_and(|plan| plan.node.roles.runs_kubelet()) {
         host::clear_network(&mut departure)?;
     }
-    let records = [crate::state::PATH, crate::vetoes::PATH, crate::bootstrap::outcome::RESULT];
+    let records = [
+        crate::state::PATH,
+        crate::vetoes::PATH,
+        crate::bootstrap::outcome::RESULT,
+    ];
     host::delete(&mut departure, records.map(str::to_owned))?;
     Ok(departure)
 }

@@ -40,7 +40,13 @@ impl<'a> Join<'a> {
             is_planned || cluster.expected.bundle.is_none(),
             "this host has no member under systemd. A stacked member joins with `kubeadm join`"
         );
-        Ok(Self { cluster, unit: OwnUnit::read(&cluster.facts())?, may_repair, lock: None, changes: Vec::new() })
+        Ok(Self {
+            cluster,
+            unit: OwnUnit::read(&cluster.facts())?,
+            may_repair,
+            lock: None,
+            changes: Vec::new(),
+        })
     }
 
     fn refuse_stale(&self, roster: &Roster, id: Id) -> Result<()> {
@@ -61,9 +67,10 @@ impl<'a> Join<'a> {
         match &step {
             Step::Refuse(reason) => bail!("{reason}"),
             Step::GiveWay(reason) => return Err(Exit::Undetermined.error(format!("it would wait, because {reason}"))),
-            Step::Stale(id) => {
-                steps.push(self.refuse_stale(&roster, *id).map(|()| format!("remove {}", roster.label(*id)))?)
-            }
+            Step::Stale(id) => steps.push(
+                self.refuse_stale(&roster, *id)
+                    .map(|()| format!("remove {}", roster.label(*id)))?,
+            ),
             _ => {}
         }
         let clears = host.has_files && (own.is_none() || step == Step::SetAside);
@@ -72,7 +79,8 @@ impl<'a> Join<'a> {
         let starts = own.is_none() || matches!(step, Step::SetAside | Step::Start { .. });
         steps.extend(starts.then(|| "enable and start etcd".to_owned()));
         steps.extend(
-            own.is_none_or(|seat| seat.member.is_learner).then(|| "promote it once it has caught up".to_owned()),
+            own.is_none_or(|seat| seat.member.is_learner)
+                .then(|| "promote it once it has caught up".to_owned()),
         );
         steps.extend((step == Step::Seal).then(|| "keep etcd from starting here without its data".to_owned()));
         Ok(steps)
@@ -88,7 +96,9 @@ impl<'a> Join<'a> {
     fn repair(&mut self, roster: &Roster, id: Id) -> Result<Progress> {
         self.refuse_stale(roster, id)?;
         match Remover::new(self.cluster, true).remove_if_gone(id)? {
-            Ok(removed) => self.changes.extend(removed.iter().map(|member| format!("removed {}", member.label()))),
+            Ok(removed) => self
+                .changes
+                .extend(removed.iter().map(|member| format!("removed {}", member.label()))),
             Err(reason) => return Ok(Progress::Waiting(reason)),
         }
         fail_point(self.changes.len());
@@ -101,14 +111,19 @@ impl<'a> Join<'a> {
             return None;
         }
         self.lock = None;
-        Some(match Lock::take(self.cluster.gateway(roster), &Holder::new(&self.cluster.expected.name, true)) {
-            Ok(Ok(lock)) => {
-                self.lock = Some(lock);
-                Progress::Made
-            }
-            Ok(Err(holder)) => Progress::Waiting(holder.to_string()),
-            Err(error) => Progress::Waiting(format!("{error:#}")),
-        })
+        Some(
+            match Lock::take(
+                self.cluster.gateway(roster),
+                &Holder::new(&self.cluster.expected.name, true),
+            ) {
+                Ok(Ok(lock)) => {
+                    self.lock = Some(lock);
+                    Progress::Made
+                }
+                Ok(Err(holder)) => Progress::Waiting(holder.to_string()),
+                Err(error) => Progress::Waiting(format!("{error:#}")),
+            },
+        )
     }
 
     fn set_aside(&mut self, host: &Joiner) -> Result<Progress> {
@@ -148,7 +163,9 @@ impl<'a> Join<'a> {
                     Progress::Waiting(format!("etcd does not take a new member yet: {trouble}{troubles}"))
                 }
             },
-            Step::Start { initial_cluster: Some(list) } => {
+            Step::Start {
+                initial_cluster: Some(list),
+            } => {
                 self.unit.set_initial_cluster(&list)?;
                 self.did("set etcd to start as a member of the existing cluster".to_owned())
             }
@@ -156,9 +173,9 @@ impl<'a> Join<'a> {
                 self.unit.start()?;
                 self.did("enabled and started etcd".to_owned())
             }
-            Step::Promote(id) => {
-                gateway.promote(id).map_or_else(refused, |()| self.did(format!("promoted {}", roster.label(id))))
-            }
+            Step::Promote(id) => gateway
+                .promote(id)
+                .map_or_else(refused, |()| self.did(format!("promoted {}", roster.label(id)))),
             Step::Seal => {
                 self.unit.set_initial_cluster(&host.sealed_cluster())?;
                 self.did("kept etcd from starting here without its data".to_owned())

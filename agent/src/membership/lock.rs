@@ -24,7 +24,11 @@ pub struct Holder {
 
 impl Holder {
     pub fn new(node: &str, is_joining: bool) -> Self {
-        Self { format: FORMAT, node: node.to_owned(), is_joining }
+        Self {
+            format: FORMAT,
+            node: node.to_owned(),
+            is_joining,
+        }
     }
 
     pub fn current(gateway: &Gateway) -> Result<Option<Self>> {
@@ -39,7 +43,11 @@ impl std::fmt::Display for Holder {
         write!(
             formatter,
             "{node} holds the lock {KEY}, {}",
-            if self.is_joining { "to join" } else { "to change the members" }
+            if self.is_joining {
+                "to join"
+            } else {
+                "to change the members"
+            }
         )
     }
 }
@@ -59,20 +67,33 @@ impl Lock {
         }
         let cannot = "cannot take the membership lock";
         let (lease, (sender, ended)) = (Arc::new(gateway.grant(LIFETIME).context(cannot)?), mpsc::channel());
-        let lock = Self { gateway: gateway.clone(), lease: lease.clone(), _renewing: sender };
+        let lock = Self {
+            gateway: gateway.clone(),
+            lease: lease.clone(),
+            _renewing: sender,
+        };
         std::thread::Builder::new().spawn(move || {
             while ended.recv_timeout(RENEWAL) == Err(mpsc::RecvTimeoutError::Timeout) {
                 // `is_held` finds out if too many have failed.
                 let _ = gateway.renew(&lease);
             }
         })?;
-        lock.gateway.put_if_absent(KEY, &serde_json::to_string(holder)?, &lock.lease).context(cannot)?;
-        Ok(if lock.is_held()? { Ok(lock) } else { Err(Holder::current(&lock.gateway)?.unwrap_or_default()) })
+        lock.gateway
+            .put_if_absent(KEY, &serde_json::to_string(holder)?, &lock.lease)
+            .context(cannot)?;
+        Ok(if lock.is_held()? {
+            Ok(lock)
+        } else {
+            Err(Holder::current(&lock.gateway)?.unwrap_or_default())
+        })
     }
 
     /// To be asked just before each change.
     pub fn is_held(&self) -> Result<bool> {
-        let entry = self.gateway.get(KEY, Some(&self.lease)).context("cannot read the membership lock")?;
+        let entry = self
+            .gateway
+            .get(KEY, Some(&self.lease))
+            .context("cannot read the membership lock")?;
         Ok(entry.is_some_and(|(_, is_ours)| is_ours))
     }
 }

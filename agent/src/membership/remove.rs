@@ -34,7 +34,13 @@ pub struct Remover<'a> {
 
 impl<'a> Remover<'a> {
     pub fn new(cluster: &'a Cluster, needs_proof: bool) -> Self {
-        Self { cluster, needs_proof, first_seen: BTreeMap::new(), snapshot: None, removed: Vec::new() }
+        Self {
+            cluster,
+            needs_proof,
+            first_seen: BTreeMap::new(),
+            snapshot: None,
+            removed: Vec::new(),
+        }
     }
 
     /// The fate of each member that does not answer, among those that `picks` picks; learners first.
@@ -42,19 +48,29 @@ impl<'a> Remover<'a> {
         let mut has_told = false;
         loop {
             let (earlier, facts) = (self.cluster.look()?, self.cluster.facts());
-            let mut silent: Vec<_> =
-                earlier.seats.iter().filter(|seat| seat.view().is_none() && picks(&seat.member)).collect();
+            let mut silent: Vec<_> = earlier
+                .seats
+                .iter()
+                .filter(|seat| seat.view().is_none() && picks(&seat.member))
+                .collect();
             silent.sort_by_key(|seat| !seat.member.is_learner);
             if silent.is_empty() || !earlier.has_quorum() {
                 return Ok((earlier, Vec::new()));
             }
             let start = Instant::now();
-            let words: Vec<_> =
-                silent.iter().map(|seat| (seat.member.id, witness::hear(&facts, &seat.member))).collect();
+            let words: Vec<_> = silent
+                .iter()
+                .map(|seat| (seat.member.id, witness::hear(&facts, &seat.member)))
+                .collect();
             sleep(LISTENING.saturating_sub(start.elapsed()));
-            let watch = Watch { now: self.cluster.look_again(&earlier)?, earlier };
+            let watch = Watch {
+                now: self.cluster.look_again(&earlier)?,
+                earlier,
+            };
             let mut fates = Vec::new();
-            for (seat, testimony) in words.iter().filter_map(|(id, testimony)| Some((watch.now.seat(*id)?, testimony)))
+            for (seat, testimony) in words
+                .iter()
+                .filter_map(|(id, testimony)| Some((watch.now.seat(*id)?, testimony)))
             {
                 let watched = self.first_seen.entry(seat.member.id).or_insert(start).elapsed();
                 fates.push((seat.member.clone(), watch.fate(seat, testimony, watched)));
@@ -63,7 +79,11 @@ impl<'a> Remover<'a> {
                 return Ok((watch.now, fates));
             };
             if !std::mem::replace(&mut has_told, true) {
-                tell(&format!("giving {} {} s to start", learner.label_with_urls(), LEARNERS_GRACE.as_secs()));
+                tell(&format!(
+                    "giving {} {} s to start",
+                    learner.label_with_urls(),
+                    LEARNERS_GRACE.as_secs()
+                ));
             }
         }
     }
@@ -99,7 +119,11 @@ impl<'a> Remover<'a> {
             (self.cluster.look_again(&self.cluster.look()?)?, Vec::new())
         };
         let Some(target) = roster.seat(id) else {
-            return Ok(if roster.has_quorum() { Ok(roster) } else { Err("etcd has no quorum".to_owned()) });
+            return Ok(if roster.has_quorum() {
+                Ok(roster)
+            } else {
+                Err("etcd has no quorum".to_owned())
+            });
         };
         let label = target.member.label();
         let doubt = match fates.first() {
@@ -114,7 +138,10 @@ impl<'a> Remover<'a> {
     }
 
     fn take_snapshot(&mut self, roster: &Roster) -> Result<()> {
-        let source = roster.live().filter_map(|seat| seat.url().zip(seat.view())).max_by_key(|(_, view)| view.applied);
+        let source = roster
+            .live()
+            .filter_map(|seat| seat.url().zip(seat.view()))
+            .max_by_key(|(_, view)| view.applied);
         let (url, view) = source.context("no voter can give a snapshot")?;
         let taken = Series::of(&self.cluster.expected, "before-removal").take(url, view, &self.cluster.credentials)?;
         tell(&format!("saved and verified {}", taken.path.display()));
@@ -125,7 +152,9 @@ impl<'a> Remover<'a> {
     /// A survivor leads first. The next look's reads then prove that the survivors reach each other without the target.
     fn hand_over(&self, roster: &Roster, leader: &Seat) -> Result<String> {
         let heirs = roster.live().filter(|seat| seat.member.id != leader.member.id);
-        let heir = heirs.min_by_key(|seat| roster.lag(seat)).context("no other voter can lead")?;
+        let heir = heirs
+            .min_by_key(|seat| roster.lag(seat))
+            .context("no other voter can lead")?;
         Ok(match self.cluster.gateway(roster).hand_lead_to(heir.member.id) {
             Ok(()) => {
                 record(&format!("handed the lead to {}", heir.member.label()));
@@ -169,9 +198,10 @@ impl<'a> Remover<'a> {
         let (roster, mut fates) = self.assess(|member| member.id == id)?;
         Ok(match fates.pop() {
             // Each refusal leaves things as they were, and another host's join or repair will end.
-            Some((member, Fate::Gone(_))) => {
-                self.remove(&[member]).map(|()| self.removed).map_err(|error| format!("{error:#}"))
-            }
+            Some((member, Fate::Gone(_))) => self
+                .remove(&[member])
+                .map(|()| self.removed)
+                .map_err(|error| format!("{error:#}")),
             Some((member, Fate::Alive(why) | Fate::Joining(why) | Fate::LooksGone(why))) => {
                 Err(format!("{} is not proved gone: {}", member.label(), why.join("; ")))
             }
@@ -184,12 +214,15 @@ impl<'a> Remover<'a> {
         let lock = self.lock().context("nothing was removed")?;
         for member in members {
             let (label, mut was_sent) = (member.label(), false);
-            self.remove_one(member, &lock, &mut was_sent).with_context(|| match was_sent {
-                true => {
-                    format!("the removal of {label} is not confirmed; `joinwright-agent etcd status` shows what holds")
-                }
-                false => format!("{label} was not removed"),
-            })?;
+            self.remove_one(member, &lock, &mut was_sent)
+                .with_context(|| match was_sent {
+                    true => {
+                        format!(
+                            "the removal of {label} is not confirmed; `joinwright-agent etcd status` shows what holds"
+                        )
+                    }
+                    false => format!("{label} was not removed"),
+                })?;
             if was_sent {
                 record(&format!("removed {} from etcd", member.label_with_urls()));
                 self.removed.push(member.clone());

@@ -23,7 +23,10 @@ pub struct OwnUnit {
 }
 
 fn write(path: &str, content: &str) -> Result<()> {
-    durable::make_folders(joinwright_common::files::folder_of(Path::new(path)), Mode::PUBLIC_FOLDER)?;
+    durable::make_folders(
+        joinwright_common::files::folder_of(Path::new(path)),
+        Mode::PUBLIC_FOLDER,
+    )?;
     durable::write(
         Path::new(path),
         format!("# Written by `joinwright-agent etcd join`.\n{content}").as_bytes(),
@@ -39,7 +42,12 @@ impl OwnUnit {
             Local::of_unit(&local::unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?)?;
         let config = &local.config;
         if let Some(remark) = config.audit(false).iter().find(|remark| remark.status == Status::Fail) {
-            bail!("{}, at {}. {}", remark.summary, joinwright_model::join(&remark.places, " and "), remark.advice);
+            bail!(
+                "{}, at {}. {}",
+                remark.summary,
+                joinwright_model::join(&remark.places, " and "),
+                remark.advice
+            );
         }
         ensure!(
             config.takes_variable("initial-cluster") && config.takes_variable("initial-cluster-state"),
@@ -49,7 +57,10 @@ impl OwnUnit {
         let [peer_url] = <[_; 1]>::try_from(local.urls("initial-advertise-peer-urls"))
             .ok()
             .context("etcd needs exactly one initial-advertise-peer-urls")?;
-        let planned = facts.expected.plan().map(|plan| plan.own_member().map(|member| &member.peer_url));
+        let planned = facts
+            .expected
+            .plan()
+            .map(|plan| plan.own_member().map(|member| &member.peer_url));
         ensure!(
             planned.is_none_or(|planned| planned == Some(&peer_url)),
             "etcd is set up for {peer_url}, which is not the plan's. Run `joinwright-agent apply`"
@@ -63,7 +74,11 @@ impl OwnUnit {
             mounts::missing_under(folder)?
                 .map_or(Ok(()), |why| Err(anyhow::anyhow!("etcd's disk is missing: {why}")))?;
         }
-        Ok(Self { name: config.name().to_owned(), peer_url, folders })
+        Ok(Self {
+            name: config.name().to_owned(),
+            peer_url,
+            folders,
+        })
     }
 
     pub fn state(&self) -> Result<Joiner> {
@@ -87,9 +102,15 @@ impl OwnUnit {
     pub fn set_initial_cluster(&self, list: &str) -> Result<()> {
         write(
             ETCD_JOIN_CONF,
-            &format!("ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={}\n", environment_value(list)),
+            &format!(
+                "ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={}\n",
+                environment_value(list)
+            ),
         )?;
-        write(ETCD_JOIN_DROP_IN, &format!("[Service]\nEnvironmentFile=-{ETCD_JOIN_CONF}\n"))?;
+        write(
+            ETCD_JOIN_DROP_IN,
+            &format!("[Service]\nEnvironmentFile=-{ETCD_JOIN_CONF}\n"),
+        )?;
         program::order("systemctl", &["daemon-reload"])
     }
 
@@ -106,7 +127,11 @@ impl OwnUnit {
 fn old_files(folders: &Folders) -> Result<Vec<String>> {
     let (member, log) = (format!("{}/member", folders.data), &folders.log);
     let apart = (!log.starts_with(&member) && !files::names(log)?.is_empty()).then(|| log.clone());
-    Ok(files::exists(&member)?.then_some(member).into_iter().chain(apart).collect())
+    Ok(files::exists(&member)?
+        .then_some(member)
+        .into_iter()
+        .chain(apart)
+        .collect())
 }
 
 /// Beside where they were, which is on the same disk. Returns their new names.
@@ -115,7 +140,9 @@ pub fn set_aside(folders: &Folders) -> Result<Vec<String>> {
     let moved = |from: String| {
         let to = format!("{from}.aside-{stamp}");
         let renamed = std::fs::rename(&from, &to).and_then(|()| durable::sync_folder_of(Path::new(&to)));
-        renamed.with_context(|| format!("cannot move {from} aside")).map(|()| to)
+        renamed
+            .with_context(|| format!("cannot move {from} aside"))
+            .map(|()| to)
     };
     old_files(folders)?.into_iter().map(moved).collect()
 }

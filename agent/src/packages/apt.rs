@@ -18,9 +18,15 @@ pub struct Apt;
 /// apt refuses all work if one repository is listed with two keys.
 fn lists(text: &str, repository: &Repository) -> bool {
     let text = join(text.lines().filter(|line| !line.trim_start().starts_with('#')), "\n");
-    let entries: Vec<_> = if text.contains("URIs:") { text.split("\n\n").collect() } else { text.lines().collect() };
+    let entries: Vec<_> = if text.contains("URIs:") {
+        text.split("\n\n").collect()
+    } else {
+        text.lines().collect()
+    };
     let has = |entry: &str, wanted: &str| {
-        entry.split_whitespace().any(|word| word.trim_end_matches('/') == wanted.trim_end_matches('/'))
+        entry
+            .split_whitespace()
+            .any(|word| word.trim_end_matches('/') == wanted.trim_end_matches('/'))
     };
     entries.iter().any(|entry| {
         !entry.contains("Enabled: no")
@@ -37,12 +43,19 @@ fn options(runner: &Runner, trust: &Trust, number: usize) -> Result<String> {
         Trust::KeyAt(url) => {
             let folder = tempfile::tempdir()?;
             let file = folder.path().join("key").display().to_string();
-            let fetched = runner.run("/usr/lib/apt/apt-helper", &[RETRIES, "download-file", url.as_str(), &file]);
+            let fetched = runner.run(
+                "/usr/lib/apt/apt-helper",
+                &[RETRIES, "download-file", url.as_str(), &file],
+            );
             fetched.with_context(|| format!("cannot fetch the key {}", url.without_query()))?;
             joinwright_common::files::read(Path::new(&file))?
         }
     };
-    let ending = if key.trim_ascii_start().starts_with(b"-----") { "asc" } else { "gpg" };
+    let ending = if key.trim_ascii_start().starts_with(b"-----") {
+        "asc"
+    } else {
+        "gpg"
+    };
     let path = format!("/etc/apt/keyrings/joinwright-{number}.{ending}");
     write(&path, key).map(|()| format!("[signed-by={path}] "))
 }
@@ -68,8 +81,16 @@ impl Manager for Apt {
         let is_new = |it: &&&Repository| !own.iter().any(|file| file.path != SOURCES && lists(&file.text, it));
         let mut text = HEADER.to_owned();
         for (repository, number) in repositories.iter().filter(is_new).zip(1..) {
-            let suite = if repository.suite.is_empty() { "/".to_owned() } else { join(&repository.suite, " ") };
-            text += &format!("deb {}{} {suite}\n", options(runner, &repository.trust, number)?, repository.url);
+            let suite = if repository.suite.is_empty() {
+                "/".to_owned()
+            } else {
+                join(&repository.suite, " ")
+            };
+            text += &format!(
+                "deb {}{} {suite}\n",
+                options(runner, &repository.trust, number)?,
+                repository.url
+            );
         }
         write(SOURCES, text)
     }
@@ -84,24 +105,42 @@ impl Manager for Apt {
             [own, version, origin] if own == name && origin.ends_with("Packages") => Some(version.to_owned()),
             _ => None,
         };
-        Ok(runner.run("apt-cache", &["madison", name])?.iter().filter_map(version).collect())
+        Ok(runner
+            .run("apt-cache", &["madison", name])?
+            .iter()
+            .filter_map(version)
+            .collect())
     }
 
     fn install(&self, runner: &Runner, choices: &[Choice], is_resumed: bool) -> Result<()> {
         if is_resumed {
             // What it cannot finish, the installation mends or reports.
-            runner.attempt("dpkg", &["--configure", "--pending", "--force-confdef", "--force-confold"])?;
+            runner.attempt(
+                "dpkg",
+                &["--configure", "--pending", "--force-confdef", "--force-confold"],
+            )?;
         }
         #[rustfmt::skip]
         let flags = [
             "install", "--yes", "--quiet", "--no-install-recommends", "--no-remove", "--allow-downgrades",
             "--allow-change-held-packages", RETRIES, "--option=Dpkg::Options::=--force-confold", "--option=Dpkg::Use-Pty=0",
         ];
-        let pinned =
-            |it: &Choice| it.version.as_ref().map_or(it.name.to_owned(), |version| format!("{}={version}", it.name));
+        let pinned = |it: &Choice| {
+            it.version
+                .as_ref()
+                .map_or(it.name.to_owned(), |version| format!("{}={version}", it.name))
+        };
         let pinned: Vec<_> = choices.iter().map(pinned).collect();
-        runner.run("apt-get", &flags.into_iter().chain(pinned.iter().map(String::as_str)).collect::<Vec<_>>())?;
-        runner.run("apt-mark", &[vec!["hold"], held(choices)].concat()).map(drop)
+        runner.run(
+            "apt-get",
+            &flags
+                .into_iter()
+                .chain(pinned.iter().map(String::as_str))
+                .collect::<Vec<_>>(),
+        )?;
+        runner
+            .run("apt-mark", &[vec!["hold"], held(choices)].concat())
+            .map(drop)
     }
 }
 

@@ -19,13 +19,21 @@ pub struct Dnf;
 /// dnf's own way to hold needs a plugin that hosts may lack.
 fn excluding(config: &str, names: &[&str]) -> String {
     let mut lines: Vec<_> = config.lines().map(str::to_owned).collect();
-    let start = lines.iter().position(|line| line.trim() == "[main]").unwrap_or_else(|| {
-        lines.insert(0, "[main]".to_owned());
-        0
-    });
-    let end = (start + 1..lines.len()).find(|at| lines[*at].starts_with('[')).unwrap_or(lines.len());
-    let is_list =
-        |line: &str| line.split('=').next().is_some_and(|key| ["exclude", "excludepkgs"].contains(&key.trim_end()));
+    let start = lines
+        .iter()
+        .position(|line| line.trim() == "[main]")
+        .unwrap_or_else(|| {
+            lines.insert(0, "[main]".to_owned());
+            0
+        });
+    let end = (start + 1..lines.len())
+        .find(|at| lines[*at].starts_with('['))
+        .unwrap_or(lines.len());
+    let is_list = |line: &str| {
+        line.split('=')
+            .next()
+            .is_some_and(|key| ["exclude", "excludepkgs"].contains(&key.trim_end()))
+    };
     let at = (start..end).rfind(|at| is_list(&lines[*at])).unwrap_or_else(|| {
         lines.insert(start + 1, "excludepkgs=".to_owned());
         start + 1
@@ -71,20 +79,32 @@ impl Manager for Dnf {
     }
 
     fn refresh(&self, runner: &Runner) -> Result<Vec<String>> {
-        Ok(runner.attempt("dnf", &[&ALWAYS[..], &["makecache", "--refresh"]].concat())?.1)
+        Ok(runner
+            .attempt("dnf", &[&ALWAYS[..], &["makecache", "--refresh"]].concat())?
+            .1)
     }
 
     fn offers(&self, runner: &Runner, name: &str) -> Result<Vec<String>> {
         let query = ["repoquery", "--available", "--queryformat=offer %{evr}\\n", name];
         let lines = runner.run("dnf", &[&ALWAYS[..], &query].concat())?;
-        Ok(lines.iter().filter_map(|line| line.strip_prefix("offer ")).map(str::to_owned).collect())
+        Ok(lines
+            .iter()
+            .filter_map(|line| line.strip_prefix("offer "))
+            .map(str::to_owned)
+            .collect())
     }
 
     fn install(&self, runner: &Runner, choices: &[Choice], _: bool) -> Result<()> {
-        let pinned =
-            |it: &Choice| it.version.as_ref().map_or(it.name.to_owned(), |version| format!("{}-{version}", it.name));
+        let pinned = |it: &Choice| {
+            it.version
+                .as_ref()
+                .map_or(it.name.to_owned(), |version| format!("{}-{version}", it.name))
+        };
         let pinned: Vec<_> = choices.iter().map(pinned).collect();
-        let arguments = ALWAYS.into_iter().chain(["install"]).chain(pinned.iter().map(String::as_str));
+        let arguments = ALWAYS
+            .into_iter()
+            .chain(["install"])
+            .chain(pinned.iter().map(String::as_str));
         runner.run("dnf", &arguments.collect::<Vec<_>>())?;
         let path = files::real_path(CONFIG);
         let config = String::from_utf8(read_if_present(path.as_ref())?.unwrap_or_default());
@@ -102,9 +122,15 @@ mod tests {
         for (before, after) in [
             ("", "[main]\nexcludepkgs=a b\n"),
             ("[main]\nx=1\nexclude = k*,a\n", "[main]\nx=1\nexclude = k*,a b\n"),
-            ("[main]\n[repo]\nexclude=a\n", "[main]\nexcludepkgs=a b\n[repo]\nexclude=a\n"),
+            (
+                "[main]\n[repo]\nexclude=a\n",
+                "[main]\nexcludepkgs=a b\n[repo]\nexclude=a\n",
+            ),
         ] {
-            assert_eq!([excluding(before, &["a", "b"]), excluding(after, &["a", "b"])], [after, after]);
+            assert_eq!(
+                [excluding(before, &["a", "b"]), excluding(after, &["a", "b"])],
+                [after, after]
+            );
         }
     }
 }

@@ -43,9 +43,14 @@ pub trait Manager {
 
 /// By the distribution, since each family can install the other's tools.
 pub fn of_host() -> Result<Option<&'static dyn Manager>> {
-    let file = files::text("/etc/os-release")?.or(files::text("/usr/lib/os-release")?).unwrap_or_default();
+    let file = files::text("/etc/os-release")?
+        .or(files::text("/usr/lib/os-release")?)
+        .unwrap_or_default();
     let settings = joinwright_model::systemd::environment_file(&file);
-    let mut ids = settings.iter().filter(|it| ["ID", "ID_LIKE"].contains(&&*it.key)).flat_map(|it| it.value.split(' '));
+    let mut ids = settings
+        .iter()
+        .filter(|it| ["ID", "ID_LIKE"].contains(&&*it.key))
+        .flat_map(|it| it.value.split(' '));
     Ok(ids.find_map(|id| match id {
         "debian" | "ubuntu" => Some(&apt::Apt as &dyn Manager),
         "rhel" | "centos" | "fedora" => Some(&dnf::Dnf),
@@ -75,8 +80,11 @@ impl Runner {
                 let line = showable(line.as_bytes()).unwrap_or_default();
                 lines.extend(Some(line.trim().to_owned()).filter(|line| !line.is_empty()));
             })?;
-            let is_lock =
-                |line: &&String| ["Could not get lock", "locked by another"].iter().any(|it| line.contains(it));
+            let is_lock = |line: &&String| {
+                ["Could not get lock", "locked by another"]
+                    .iter()
+                    .any(|it| line.contains(it))
+            };
             match (ended, lines.iter().find(is_lock)) {
                 (Some(false), Some(lock)) if Instant::now() + Duration::from_secs(2) < self.deadline => {
                     if !std::mem::replace(&mut has_told, true) {
@@ -100,11 +108,17 @@ impl Runner {
                 Ok(done) => return Ok(done),
                 Err(error) => (Exit::of(&error), format!("{error:#}")),
             };
-            match said.lines().find(|line| OUTAGES.iter().any(|words| line.contains(words))) {
+            match said
+                .lines()
+                .find(|line| OUTAGES.iter().any(|words| line.contains(words)))
+            {
                 _ if error == Exit::Undetermined => {}
                 Some(line) => {
                     if outage.replace(said.clone()).is_none() {
-                        record(&format!("waiting, because a repository is out of reach: {}", line.trim()));
+                        record(&format!(
+                            "waiting, because a repository is out of reach: {}",
+                            line.trim()
+                        ));
                     }
                 }
                 None => return Err(error.error(said)),
@@ -126,5 +140,10 @@ impl Runner {
 }
 
 pub fn last(lines: &[String]) -> String {
-    join(lines[lines.len().saturating_sub(LAST_LINES)..].iter().map(|line| format!("\n  {line:.500}")), "")
+    join(
+        lines[lines.len().saturating_sub(LAST_LINES)..]
+            .iter()
+            .map(|line| format!("\n  {line:.500}")),
+        "",
+    )
 }

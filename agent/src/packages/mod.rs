@@ -67,7 +67,9 @@ fn is_lacking(need: &Need, manager: &dyn Manager) -> Result<bool> {
         "etcdctl" => &["version"],
         _ => &["--version"],
     };
-    let version = answers::ask(need.program, question, &[]).ok().and_then(|said| Version::find_in(&said));
+    let version = answers::ask(need.program, question, &[])
+        .ok()
+        .and_then(|said| Version::find_in(&said));
     let path = path.canonicalize().unwrap_or(path).display().to_string();
     Ok(version.is_some_and(|version| !need.is_met_by(&version.to_string()))
         && manager.owns(&path)
@@ -106,21 +108,31 @@ impl<'a> Installation<'a> {
     /// `None` if there is nothing to install, or no way to.
     pub fn plan(bundle: &'a Bundle) -> Result<Option<Self>> {
         let plan = &bundle.manifest.plan;
-        let (Some(packages), Some(manager)) = (&plan.packages, manager::of_host()?) else { return Ok(None) };
+        let (Some(packages), Some(manager)) = (&plan.packages, manager::of_host()?) else {
+            return Ok(None);
+        };
         if Standing::read(plan)?.has_joined() {
             return Ok(None);
         }
         let begun = crate::stored::read::<Begun>(BEGUN, FORMAT)?;
         let mut needs: Vec<Need> = Vec::new();
         for need in needs::of(plan, packages) {
-            let is_due = need.beside.is_none_or(|main| needs.iter().any(|other| other.program == main));
+            let is_due = need
+                .beside
+                .is_none_or(|main| needs.iter().any(|other| other.program == main));
             if is_due
                 && (begun.as_ref().is_some_and(|it| it.programs.contains(need.program)) || is_lacking(&need, manager)?)
             {
                 needs.push(need);
             }
         }
-        Ok((!needs.is_empty()).then(|| Self { bundle, packages, manager, needs, is_resumed: begun.is_some() }))
+        Ok((!needs.is_empty()).then(|| Self {
+            bundle,
+            packages,
+            manager,
+            needs,
+            is_resumed: begun.is_some(),
+        }))
     }
 
     pub fn describe(&self) -> String {
@@ -132,41 +144,73 @@ impl<'a> Installation<'a> {
     }
 
     fn runner(&self, deadline: Instant) -> Runner {
-        let proxy = TextFile::new(PROXY, String::from_utf8_lossy(self.bundle.content(PROXY).unwrap_or_default()));
-        let path = format!("{}:{}", std::env::var("PATH").unwrap_or("/usr/bin".into()), program::STANDARD_PATH);
+        let proxy = TextFile::new(
+            PROXY,
+            String::from_utf8_lossy(self.bundle.content(PROXY).unwrap_or_default()),
+        );
+        let path = format!(
+            "{}:{}",
+            std::env::var("PATH").unwrap_or("/usr/bin".into()),
+            program::STANDARD_PATH
+        );
         // needrestart would restart other people's services.
-        let quiet =
-            [("LC_ALL", "C"), ("DEBIAN_FRONTEND", "noninteractive"), ("NEEDRESTART_SUSPEND", "1"), ("PATH", &path)];
+        let quiet = [
+            ("LC_ALL", "C"),
+            ("DEBIAN_FRONTEND", "noninteractive"),
+            ("NEEDRESTART_SUSPEND", "1"),
+            ("PATH", &path),
+        ];
         let quiet = quiet.map(|(name, value)| (name.to_owned(), value.to_owned()));
         Runner {
-            variables: environment_file(&proxy).into_iter().map(|it| (it.key, it.value)).chain(quiet).collect(),
+            variables: environment_file(&proxy)
+                .into_iter()
+                .map(|it| (it.key, it.value))
+                .chain(quiet)
+                .collect(),
             deadline,
         }
     }
 
     fn choose(&self, runner: &Runner) -> Result<Vec<Choice>> {
-        let own = self.packages.repositories.iter().filter(|it| it.format == self.manager.format());
+        let own = self
+            .packages
+            .repositories
+            .iter()
+            .filter(|it| it.format == self.manager.format());
         self.manager.add(runner, &own.collect::<Vec<_>>())?;
         let complaints = self.manager.refresh(runner)?;
-        let choices = self.needs.iter().map(|need| need.choose(|name| self.manager.offers(runner, name)));
+        let choices = self
+            .needs
+            .iter()
+            .map(|need| need.choose(|name| self.manager.offers(runner, name)));
         match choices.filter_map(Result::transpose).collect::<Result<_>>() {
-            Err(error) if !complaints.is_empty() && Instant::now() < runner.deadline => {
-                Err(anyhow!("{error:#}. Fetching their lists ended with:{}", manager::last(&complaints)))
-            }
+            Err(error) if !complaints.is_empty() && Instant::now() < runner.deadline => Err(anyhow!(
+                "{error:#}. Fetching their lists ended with:{}",
+                manager::last(&complaints)
+            )),
             chosen => chosen,
         }
     }
 
     fn prepare(&self) -> Result<()> {
         let programs = self.needs.iter().map(|need| need.program.to_owned()).collect();
-        write(BEGUN, serde_json::to_vec_pretty(&Begun { format: FORMAT, programs })?)?;
+        write(
+            BEGUN,
+            serde_json::to_vec_pretty(&Begun {
+                format: FORMAT,
+                programs,
+            })?,
+        )?;
         // A package keeps a config that is there.
         if self.brings("containerd") && program::find("containerd").is_none() && !files::exists(containerd::CONFIG)? {
             let driver = &self.bundle.manifest.plan.kubernetes.kubelet.cgroup_driver;
             write(containerd::CONFIG, containerd::first_config(driver == "systemd")?)?;
         }
         if self.brings("etcd") {
-            write(ETCD_BLOCK, format!("{}[Unit]\nConditionPathExists=!/\n", manager::HEADER))?;
+            write(
+                ETCD_BLOCK,
+                format!("{}[Unit]\nConditionPathExists=!/\n", manager::HEADER),
+            )?;
             systemctl(&["daemon-reload"])?;
         }
         Ok(())
@@ -188,7 +232,12 @@ impl<'a> Installation<'a> {
         let choices = runner.outlast(|| self.choose(&runner)).inspect_err(|_| {
             drop(before.map_or_else(|| durable::remove(Path::new(sources)), |old| write(sources, old)))
         })?;
-        let named = join(choices.iter().map(|it| join([it.name].into_iter().chain(it.version.as_deref()), " ")), ", ");
+        let named = join(
+            choices
+                .iter()
+                .map(|it| join([it.name].into_iter().chain(it.version.as_deref()), " ")),
+            ", ",
+        );
         tell(&format!("installing {named}"));
         self.prepare()?;
         runner.outlast(|| self.manager.install(&runner, &choices, self.is_resumed))?;

@@ -44,17 +44,37 @@ pub fn of(plan: &Plan, packages: &Packages) -> Vec<Need> {
             &["containerd.io", "containerd"],
             packages.containerd.as_ref().map(Release::to_string),
         ));
-        needs.extend([need("kubeadm", &["kubeadm"], planned()), need("kubelet", &["kubelet"], planned())]);
+        needs.extend([
+            need("kubeadm", &["kubeadm"], planned()),
+            need("kubelet", &["kubelet"], planned()),
+        ]);
         // Without it, the checks cannot read a table that kube-proxy or the network plugin makes.
-        needs.push(Need { beside: Some("kubelet"), is_held: false, ..need("nft", &["nftables"], None) });
+        needs.push(Need {
+            beside: Some("kubelet"),
+            is_held: false,
+            ..need("nft", &["nftables"], None)
+        });
     }
     if roles.has(Role::ControlPlane) {
-        needs.push(Need { beside: Some("kubeadm"), ..need("kubectl", &["kubectl"], planned()) });
+        needs.push(Need {
+            beside: Some("kubeadm"),
+            ..need("kubectl", &["kubectl"], planned())
+        });
     }
     if roles.has(Role::Etcd) {
-        let (release, oldest) = (plan.etcd.version.map(|it| it.to_string()), Some(Kubeadm::of(kubernetes).oldest_etcd));
-        needs.push(Need { oldest, ..need("etcd", &["etcd-server", "etcd"], release.clone()) });
-        needs.push(Need { oldest, beside: Some("etcd"), ..need("etcdctl", &["etcd-client"], release) });
+        let (release, oldest) = (
+            plan.etcd.version.map(|it| it.to_string()),
+            Some(Kubeadm::of(kubernetes).oldest_etcd),
+        );
+        needs.push(Need {
+            oldest,
+            ..need("etcd", &["etcd-server", "etcd"], release.clone())
+        });
+        needs.push(Need {
+            oldest,
+            beside: Some("etcd"),
+            ..need("etcdctl", &["etcd-client"], release)
+        });
     }
     needs
 }
@@ -65,7 +85,10 @@ pub fn held(choices: &[Choice]) -> Vec<&'static str> {
 
 fn numbers(version: &str) -> Vec<u64> {
     let upstream = version.split_once(':').map_or(version, |(_, rest)| rest);
-    upstream.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
+    upstream
+        .split(|c: char| !c.is_ascii_digit())
+        .filter_map(|number| number.parse().ok())
+        .collect()
 }
 
 impl Need {
@@ -85,11 +108,19 @@ impl Need {
             let is_final = |version: &&String| !["~alpha", "~beta", "~rc"].iter().any(|word| version.contains(word));
             if let Some(newest) = offered.iter().filter(is_final).find(|version| self.is_met_by(version)) {
                 let is_pinned = self.release.is_some() || self.oldest.is_some();
-                return Ok(Some(Choice { name, version: is_pinned.then(|| newest.clone()), is_held: self.is_held }));
+                return Ok(Some(Choice {
+                    name,
+                    version: is_pinned.then(|| newest.clone()),
+                    is_held: self.is_held,
+                }));
             }
             others.extend(offered.into_iter().take(6));
         }
-        let others = if others.is_empty() { String::new() } else { format!(", only {}", join(others, ", ")) };
+        let others = if others.is_empty() {
+            String::new()
+        } else {
+            format!(", only {}", join(others, ", "))
+        };
         if self.beside.is_none() {
             bail!("no repository offers {self}{others}. Name one that does in `packages.repositories`");
         }
@@ -116,10 +147,24 @@ mod tests {
 
     fn chosen(release: Option<&str>, offered: &[&str]) -> Result<String, String> {
         let (release, oldest) = (release.map(|it| it.parse().unwrap()), Some(Version::new(3, 5, 24)));
-        let need =
-            Need { program: "etcd", names: &["etcd-server", "etcd"], release, oldest, beside: None, is_held: true };
-        let offers = |name: &str| Ok(offered.iter().filter(|_| name == "etcd").map(|it| it.to_string()).collect());
-        need.choose(offers).map(|it| it.unwrap().version.unwrap()).map_err(|error| error.to_string())
+        let need = Need {
+            program: "etcd",
+            names: &["etcd-server", "etcd"],
+            release,
+            oldest,
+            beside: None,
+            is_held: true,
+        };
+        let offers = |name: &str| {
+            Ok(offered
+                .iter()
+                .filter(|_| name == "etcd")
+                .map(|it| it.to_string())
+                .collect())
+        };
+        need.choose(offers)
+            .map(|it| it.unwrap().version.unwrap())
+            .map_err(|error| error.to_string())
     }
 
     #[test]
@@ -131,6 +176,10 @@ mod tests {
 
     #[test]
     fn an_etcd_that_kubeadm_refuses_is_not() {
-        assert!(chosen(None, &["3.5.16-4"]).unwrap_err().contains("offers etcd 3.5.24 or later, only 3.5.16-4."));
+        assert!(
+            chosen(None, &["3.5.16-4"])
+                .unwrap_err()
+                .contains("offers etcd 3.5.24 or later, only 3.5.16-4.")
+        );
     }
 }

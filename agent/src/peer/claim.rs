@@ -36,7 +36,10 @@ pub fn ask_control_planes<T: DeserializeOwned>(
     }
     match answers.is_empty() {
         true if troubles.is_empty() => Err(Halt::Wait("the bundle names no other control plane".to_owned())),
-        true => Err(Halt::Wait(format!("no control plane can serve this node yet{}", troubles.concat()))),
+        true => Err(Halt::Wait(format!(
+            "no control plane can serve this node yet{}",
+            troubles.concat()
+        ))),
         false => Ok(answers),
     }
 }
@@ -72,9 +75,14 @@ mod tests {
 
     #[test]
     fn a_renewed_lease_stops_a_claim_and_an_old_one_only_delays_it() {
-        let (mut claimant, held) =
-            (Claimant::default(), |at: &str| Claim::Held { renewed: at.into(), addresses: vec![] });
-        assert!(matches!(claimant.settle("n", vec![held("1"), Claim::Granted(())]), Err(Halt::Wait(_))));
+        let (mut claimant, held) = (Claimant::default(), |at: &str| Claim::Held {
+            renewed: at.into(),
+            addresses: vec![],
+        });
+        assert!(matches!(
+            claimant.settle("n", vec![held("1"), Claim::Granted(())]),
+            Err(Halt::Wait(_))
+        ));
         assert!(matches!(claimant.settle("n", vec![held("1")]), Err(Halt::Wait(_))));
         assert!(matches!(claimant.settle("n", vec![held("2")]), Err(Halt::Stop(_))));
         assert!(claimant.settle("n", vec![Claim::Granted(())]).is_ok());

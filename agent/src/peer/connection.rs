@@ -47,11 +47,20 @@ impl Connection {
             .map_err(Trouble::Connection)?;
         let _ = stream.set_nodelay(true);
         let handshake = tokio_rustls::TlsConnector::from(tls.client.clone()).connect(address.ip().into(), stream);
-        let stream =
-            timeout(probe::PATIENCE, handshake).await.map_err(|_| Trouble::Silent)?.map_err(|error| trouble(&error))?;
+        let stream = timeout(probe::PATIENCE, handshake)
+            .await
+            .map_err(|_| Trouble::Silent)?
+            .map_err(|error| trouble(&error))?;
         let peer = Identity::of(stream.get_ref().1).ok_or(Trouble::ServerCertificate("it cannot be read".into()))?;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(|error| trouble(&error))?;
-        Ok(Self { sender, driver: Some(tokio::spawn(connection)), address, peer })
+        let (sender, connection) = http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| trouble(&error))?;
+        Ok(Self {
+            sender,
+            driver: Some(tokio::spawn(connection)),
+            address,
+            peer,
+        })
     }
 
     pub async fn call<T: DeserializeOwned>(&mut self, route: &str, body: &impl Serialize) -> Result<T, Trouble> {
@@ -61,12 +70,24 @@ impl Connection {
         let request = request.body(Full::from(json)).map_err(|error| other(&error))?;
         let exchange = async {
             self.sender.ready().await.map_err(|error| trouble(&error))?;
-            let (head, body) = self.sender.send_request(request).await.map_err(|error| trouble(&error))?.into_parts();
-            let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| other(&*error))?.to_bytes();
+            let (head, body) = self
+                .sender
+                .send_request(request)
+                .await
+                .map_err(|error| trouble(&error))?
+                .into_parts();
+            let body = Limited::new(body, LARGEST_REPLY)
+                .collect()
+                .await
+                .map_err(|error| other(&*error))?
+                .to_bytes();
             match head.status.as_u16() {
                 200 => serde_json::from_slice(&body)
                     .map_err(|_| Trouble::Other("its answer is not what was asked for".into())),
-                status => Err(Trouble::Status(status, String::from_utf8_lossy(&body).chars().take(300).collect())),
+                status => Err(Trouble::Status(
+                    status,
+                    String::from_utf8_lossy(&body).chars().take(300).collect(),
+                )),
             }
         };
         match timeout(REQUEST, exchange).await.unwrap_or(Err(Trouble::Silent)) {

@@ -218,9 +218,16 @@ impl ClusterView {
         let mut nodes = Vec::new();
         for name in names {
             let node = kubernetes::node(client, name).await?;
-            nodes.extend(node.map(|node| Node { labels: BTreeMap::new(), conditions: Vec::new(), ..node }));
+            nodes.extend(node.map(|node| Node {
+                labels: BTreeMap::new(),
+                conditions: Vec::new(),
+                ..node
+            }));
         }
-        Ok(Self { nodes, kubelet: kubernetes::shared_kubelet(client).await.ok() })
+        Ok(Self {
+            nodes,
+            kubelet: kubernetes::shared_kubelet(client).await.ok(),
+        })
     }
 }
 

@@ -32,20 +32,36 @@ async fn ask(tls: &Tls, plan: &Plan, peer: &Peer, relays: bool) -> Word {
         _ => (false, ""),
     };
     let standing = standing.map_err(|trouble| format!("{sign}its agent at {address}: {trouble}"));
-    Word { node: peer.name.to_string(), must_answer, standing }
+    Word {
+        node: peer.name.to_string(),
+        must_answer,
+        standing,
+    }
 }
 
 /// Those that answer in time.
 pub async fn of_workers(tls: &Tls, plan: &Plan) -> Vec<Word> {
-    let asks: Vec<_> =
-        plan.peers.iter().filter(|it| it.roles.only_worker()).map(|it| ask(tls, plan, it, false)).collect();
-    stream::iter(asks).buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(FOR_ALL_WORKERS)).collect().await
+    let asks: Vec<_> = plan
+        .peers
+        .iter()
+        .filter(|it| it.roles.only_worker())
+        .map(|it| ask(tls, plan, it, false))
+        .collect();
+    stream::iter(asks)
+        .buffer_unordered(AT_ONCE)
+        .take_until(tokio::time::sleep(FOR_ALL_WORKERS))
+        .collect()
+        .await
 }
 
 pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<Word> {
     // Only a control plane knows every worker.
     let relays = !plan.node.roles.has(Role::ControlPlane);
-    let servers = plan.peers.iter().filter(|peer| !peer.roles.only_worker()).map(|peer| ask(tls, plan, peer, relays));
+    let servers = plan
+        .peers
+        .iter()
+        .filter(|peer| !peer.roles.only_worker())
+        .map(|peer| ask(tls, plan, peer, relays));
     let (mut words, workers) = tokio::join!(futures_util::future::join_all(servers), of_workers(tls, plan));
     words.extend(workers);
     words
@@ -53,9 +69,15 @@ pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<Word> {
 
 /// On a control plane, which knows every worker.
 pub fn all_workers_answered(plan: &Plan, words: &[Word]) -> bool {
-    let answered: BTreeSet<_> =
-        words.iter().filter(|word| word.standing.is_ok()).map(|word| word.node.as_str()).collect();
-    plan.peers.iter().filter(|peer| peer.roles.only_worker()).all(|peer| answered.contains(peer.name.as_str()))
+    let answered: BTreeSet<_> = words
+        .iter()
+        .filter(|word| word.standing.is_ok())
+        .map(|word| word.node.as_str())
+        .collect();
+    plan.peers
+        .iter()
+        .filter(|peer| peer.roles.only_worker())
+        .all(|peer| answered.contains(peer.name.as_str()))
 }
 
 /// Whether every other node of the cluster has answered, if only to a control plane.
@@ -63,7 +85,11 @@ pub fn all_answered(plan: &Plan, words: &[Word]) -> bool {
     let knows_of_the_workers = if plan.node.roles.has(Role::ControlPlane) {
         all_workers_answered(plan, words)
     } else {
-        words.iter().any(|word| word.standing.as_ref().is_ok_and(|standing| standing.all_workers_answered))
+        words.iter().any(|word| {
+            word.standing
+                .as_ref()
+                .is_ok_and(|standing| standing.all_workers_answered)
+        })
     };
     knows_of_the_workers && words.iter().all(|word| word.standing.is_ok())
 }

@@ -36,7 +36,11 @@ impl Tls {
     /// Errors never quote the files.
     pub fn load(expected: &Expected) -> Result<Self> {
         let path = |name: &str| format!("{AGENT_PKI}/{name}");
-        let read = |name: &str| expected.read(&path(name))?.with_context(|| format!("there is no {}", path(name)));
+        let read = |name: &str| {
+            expected
+                .read(&path(name))?
+                .with_context(|| format!("there is no {}", path(name)))
+        };
         let certificates = |name: &str| -> Result<Vec<CertificateDer<'static>>> {
             let all = Certificate::all_from_pem(&read(name)?).with_context(|| format!("cannot use {}", path(name)))?;
             Ok(all.into_iter().map(|certificate| certificate.der.into()).collect())
@@ -49,14 +53,21 @@ impl Tls {
         let (roots, provider) = (Arc::new(roots), Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let (versions, mismatch) = ([&rustls::version::TLS13], || format!("cannot use {}", path("node.key")));
         let client = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
-        let client = client.with_root_certificates(roots.clone()).with_client_auth_cert(chain.clone(), key.clone_key());
+        let client = client
+            .with_root_certificates(roots.clone())
+            .with_client_auth_cert(chain.clone(), key.clone_key());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build()?;
         let server = ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
-        let mut server =
-            server.with_client_cert_verifier(verifier).with_single_cert(chain, key).with_context(mismatch)?;
+        let mut server = server
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
+            .with_context(mismatch)?;
         // A resumed connection would not show its certificate again.
         server.send_tls13_tickets = 0;
-        Ok(Self { client: Arc::new(client.with_context(mismatch)?), server: Arc::new(server) })
+        Ok(Self {
+            client: Arc::new(client.with_context(mismatch)?),
+            server: Arc::new(server),
+        })
     }
 }
 
@@ -69,7 +80,8 @@ impl Identity {
             match name {
                 AltName::Address(address) => addresses.push(*address),
                 AltName::Uri(uri) => roles.extend(
-                    uri.strip_prefix(ROLE_URI).and_then(|role| role.parse::<joinwright_model::names::Role>().ok()),
+                    uri.strip_prefix(ROLE_URI)
+                        .and_then(|role| role.parse::<joinwright_model::names::Role>().ok()),
                 ),
                 AltName::Dns(_) => {}
             }

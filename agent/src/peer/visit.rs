@@ -69,7 +69,9 @@ impl State {
     }
 
     fn of(sent: &Sent, seen: Option<&Seen>) -> Self {
-        let arrived = seen.zip(sent.source).is_some_and(|(seen, source)| seen.sources.contains(&source));
+        let arrived = seen
+            .zip(sent.source)
+            .is_some_and(|(seen, source)| seen.sources.contains(&source));
         match (&sent.reach, seen.map(|seen| (&seen.error, seen.largest))) {
             (Some(Reach::Open), _) => Self::Open,
             (Some(Reach::Failed(why)), _) => Self::Untried(why.clone()),
@@ -92,14 +94,24 @@ pub fn probes(layout: &Layout, from: &Roles, to: &Roles) -> Vec<Probe> {
     let single =
         ports.filter(|port| matches!(port.traffic, Traffic::Tcp(_) | Traffic::Udp(_) | Traffic::IpProtocol(_)));
     single
-        .flat_map(|port| port.families(layout).into_iter().map(move |family| Probe { traffic: port.traffic, family }))
+        .flat_map(|port| {
+            port.families(layout).into_iter().map(move |family| Probe {
+                traffic: port.traffic,
+                family,
+            })
+        })
         .collect()
 }
 
 pub async fn send_all(trial: &Trial, to: &[IpAddr], plan: &Plan) -> Vec<Sent> {
     let send = |probe: &Probe| {
         let address = to.iter().find(|address| address.family() == probe.family)?;
-        Some(wire::send(*probe, [plan.node.addresses.get(probe.family)?, *address], &trial.nonce, plan.network.cni))
+        Some(wire::send(
+            *probe,
+            [plan.node.addresses.get(probe.family)?, *address],
+            &trial.nonce,
+            plan.network.cni,
+        ))
     };
     join_all(trial.probes.iter().filter_map(send)).await
 }
@@ -125,7 +137,10 @@ impl Visitor<'_> {
 
     /// From the node's address, by which a control plane knows the caller. The kernel might choose another.
     pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Trouble> {
-        self.connect(Some(self.plan.node.addresses.primary()), Packets::Small).await?.call(route, body).await
+        self.connect(Some(self.plan.node.addresses.primary()), Packets::Small)
+            .await?
+            .call(route, body)
+            .await
     }
 
     pub async fn greet(&self, hello: &Hello) -> Result<(Connection, Greeting), Trouble> {
@@ -135,35 +150,60 @@ impl Visitor<'_> {
         let theirs = OffsetDateTime::UNIX_EPOCH.saturating_add(time::Duration::milliseconds(welcome.unix_time_ms));
         let clock_lead = theirs - theirs.max(before).min(OffsetDateTime::now_utc());
         let key = connection.peer.key.clone();
-        Ok((connection, Greeting { welcome, key, clock_lead }))
+        Ok((
+            connection,
+            Greeting {
+                welcome,
+                key,
+                clock_lead,
+            },
+        ))
     }
 
     async fn prove(&self, connection: &mut Connection, is_outward: bool) -> Result<Vec<Path>, Trouble> {
         let (own, theirs) = (&self.plan.node.roles, &self.peer.roles);
         let (from, to) = if is_outward { (own, theirs) } else { (theirs, own) };
-        let mut trial = Trial { nonce: nonce()?, probes: probes(&self.plan.layout(), from, to) };
+        let mut trial = Trial {
+            nonce: nonce()?,
+            probes: probes(&self.plan.layout(), from, to),
+        };
         let mut watchers = Vec::new();
         if is_outward {
             connection.call::<()>(protocol::WATCH, &trial).await?;
         } else {
             watchers.extend(trial.probes.iter().map(|probe| Watcher::start(*probe, trial.nonce)));
         }
-        let (start, addresses, mut paths) =
-            (Instant::now(), self.peer.addresses.iter().collect::<Vec<_>>(), Vec::<Path>::new());
+        let (start, addresses, mut paths) = (
+            Instant::now(),
+            self.peer.addresses.iter().collect::<Vec<_>>(),
+            Vec::<Path>::new(),
+        );
         for (round, pause) in [0].into_iter().chain(PAUSES_MS).enumerate() {
             if trial.probes.is_empty() || round > 2 && start.elapsed() > probe::PATIENCE {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(pause)).await;
             let (sent, seen): (Vec<Sent>, Vec<Seen>) = if is_outward {
-                (send_all(&trial, &addresses, self.plan).await, connection.call(protocol::SEEN, &()).await?)
+                (
+                    send_all(&trial, &addresses, self.plan).await,
+                    connection.call(protocol::SEEN, &()).await?,
+                )
             } else {
-                (connection.call(protocol::SEND, &trial).await?, watchers.iter_mut().map(Watcher::seen).collect())
+                (
+                    connection.call(protocol::SEND, &trial).await?,
+                    watchers.iter_mut().map(Watcher::seen).collect(),
+                )
             };
             paths.retain(|path| !trial.probes.contains(&path.sent.probe));
             for probe in &trial.probes {
                 let unsent = Reach::Failed("the other end's port table lacks it".to_owned());
-                let unsent = Sent { probe: *probe, source: None, reach: Some(unsent), path_mtu: 0, largest: 0 };
+                let unsent = Sent {
+                    probe: *probe,
+                    source: None,
+                    reach: Some(unsent),
+                    path_mtu: 0,
+                    largest: 0,
+                };
                 let sent = sent.iter().find(|sent| sent.probe == *probe).cloned().unwrap_or(unsent);
                 paths.push(Path {
                     is_outward,
@@ -181,11 +221,20 @@ impl Visitor<'_> {
 
     async fn echo(&self, packets: Packets) -> Result<(), Trouble> {
         let text = hex::encode(nonce()?).repeat(ECHO_BYTES / 32);
-        let exchange = async { self.connect(None, packets).await?.call::<String>(protocol::ECHO, &text).await };
+        let exchange = async {
+            self.connect(None, packets)
+                .await?
+                .call::<String>(protocol::ECHO, &text)
+                .await
+        };
         let echoed = tokio::time::timeout(probe::PATIENCE + Duration::from_secs(1), exchange)
             .await
             .unwrap_or(Err(Trouble::Silent))?;
-        if echoed == text { Ok(()) } else { Err(Trouble::Other("it echoed something else".to_owned())) }
+        if echoed == text {
+            Ok(())
+        } else {
+            Err(Trouble::Other("it echoed something else".to_owned()))
+        }
     }
 
     /// Silence proves nothing about sizes unless the same goes through in small packets.
@@ -200,7 +249,11 @@ impl Visitor<'_> {
         let (mut connection, greeting) = self.greet(hello).await?;
         let both_ways = async {
             Ok::<_, Trouble>(
-                [self.prove(&mut connection, true).await?, self.prove(&mut connection, false).await?].concat(),
+                [
+                    self.prove(&mut connection, true).await?,
+                    self.prove(&mut connection, false).await?,
+                ]
+                .concat(),
             )
         };
         let (paths, carries_full_tcp) = tokio::join!(both_ways, self.carries_full_tcp());
@@ -209,7 +262,12 @@ impl Visitor<'_> {
             true => connection.call(protocol::RULES, &()).await,
             false => Ok(Vec::new()),
         };
-        Ok(Visit { greeting, paths, carries_full_tcp, blocks })
+        Ok(Visit {
+            greeting,
+            paths,
+            carries_full_tcp,
+            blocks,
+        })
     }
 }
 

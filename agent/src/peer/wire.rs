@@ -28,16 +28,28 @@ fn header_size(family: Family) -> u32 {
 }
 
 fn domain(family: Family) -> Domain {
-    if family == Family::V4 { Domain::IPV4 } else { Domain::IPV6 }
+    if family == Family::V4 {
+        Domain::IPV4
+    } else {
+        Domain::IPV6
+    }
 }
 
 /// The protocol and port.
 fn parts(probe: Probe) -> (u8, Option<u16>) {
-    probe.traffic.parts().first().map_or((0, None), |(protocol, ports)| (*protocol, ports.map(|ports| ports.0)))
+    probe
+        .traffic
+        .parts()
+        .first()
+        .map_or((0, None), |(protocol, ports)| (*protocol, ports.map(|ports| ports.0)))
 }
 
 fn raw_socket(probe: Probe) -> io::Result<Socket> {
-    Socket::new(domain(probe.family), Type::RAW.nonblocking(), Some(Protocol::from(i32::from(parts(probe).0))))
+    Socket::new(
+        domain(probe.family),
+        Type::RAW.nonblocking(),
+        Some(Protocol::from(i32::from(parts(probe).0))),
+    )
 }
 
 /// Keeps a busy node's other packets in the kernel.
@@ -52,11 +64,26 @@ fn filter(probe: Probe, nonce: &[u8; 16]) -> Vec<SockFilter> {
     const SKIP_IF_EQUAL: u16 = 0x15;
     let step = |code, value| SockFilter::new(code, 0, 0, value);
     let require = |load, at, mask, wanted| {
-        [step(load, at), step(AND, mask), SockFilter::new(SKIP_IF_EQUAL, 1, 0, wanted), step(RETURN, 0)]
+        [
+            step(load, at),
+            step(AND, mask),
+            SockFilter::new(SKIP_IF_EQUAL, 1, 0, wanted),
+            step(RETURN, 0),
+        ]
     };
     let ((protocol, port), [a, b, c, d, ..]) = (parts(probe), *nonce);
-    let mut program = vec![step(if probe.family == Family::V4 { LOAD_X_WITH_HEADER_LENGTH } else { LOAD_X }, 0)];
-    program.extend(port.into_iter().flat_map(|port| require(LOAD_HALF, 2, u32::MAX, port.into())));
+    let mut program = vec![step(
+        if probe.family == Family::V4 {
+            LOAD_X_WITH_HEADER_LENGTH
+        } else {
+            LOAD_X
+        },
+        0,
+    )];
+    program.extend(
+        port.into_iter()
+            .flat_map(|port| require(LOAD_HALF, 2, u32::MAX, port.into())),
+    );
     program.extend(match protocol {
         // SYN without ACK.
         TCP => require(LOAD_BYTE, 13, 0x12, 0x02),
@@ -82,20 +109,37 @@ impl Watcher {
             while socket.read(&mut [0]).is_ok() {}
             Ok(UdpSocket::from(socket))
         });
-        let error = socket.as_ref().err().map(|error| format!("cannot watch for it: {error}"));
-        Self { socket: socket.ok(), nonce, seen: Seen { probe, error, sources: Default::default(), largest: 0 } }
+        let error = socket
+            .as_ref()
+            .err()
+            .map(|error| format!("cannot watch for it: {error}"));
+        Self {
+            socket: socket.ok(),
+            nonce,
+            seen: Seen {
+                probe,
+                error,
+                sources: Default::default(),
+                largest: 0,
+            },
+        }
     }
 
     pub fn seen(&mut self) -> Seen {
         let (mut packet, seen) = (vec![0; 1 << 16], &mut self.seen);
-        let unseen_header = if seen.probe.family == Family::V4 { 0 } else { header_size(Family::V6) };
+        let unseen_header = if seen.probe.family == Family::V4 {
+            0
+        } else {
+            header_size(Family::V6)
+        };
         // Bounded, because SYNs to a busy port may never stop.
         for _ in 0..4096 {
             let Some(Ok((length, from))) = self.socket.as_ref().map(|socket| socket.recv_from(&mut packet)) else {
                 break;
             };
             if parts(seen.probe).0 == TCP {
-                seen.sources.extend((seen.sources.len() < MOST_SOURCES).then(|| from.ip()));
+                seen.sources
+                    .extend((seen.sources.len() < MOST_SOURCES).then(|| from.ip()));
             } else if packet[..length.min(128)].windows(16).any(|bytes| bytes == self.nonce) {
                 seen.largest = seen.largest.max(length as u32 + unseen_header);
             }
@@ -118,13 +162,20 @@ fn route(to: IpAddr, family: Family) -> io::Result<(IpAddr, u32)> {
 
 fn send_datagrams(probe: Probe, [from, to]: [IpAddr; 2], nonce: &[u8; 16], largest: u32) -> io::Result<()> {
     let (socket, port, headers) = match probe.traffic {
-        Traffic::Udp(port) => (Socket::new(domain(probe.family), Type::DGRAM.nonblocking(), None)?, port, 8),
+        Traffic::Udp(port) => (
+            Socket::new(domain(probe.family), Type::DGRAM.nonblocking(), None)?,
+            port,
+            8,
+        ),
         _ => (raw_socket(probe)?, 0, 0),
     };
     socket.bind(&SocketAddr::new(from, 0).into())?;
     for size in SIZES.into_iter().filter(|size| *size < largest).chain([largest]) {
         let mut payload = [&PREFIX[..], nonce].concat();
-        payload.resize(size.saturating_sub(header_size(probe.family) + headers).max(24) as usize, 0);
+        payload.resize(
+            size.saturating_sub(header_size(probe.family) + headers).max(24) as usize,
+            0,
+        );
         // This host's own firewall may refuse it, which the other end's silence shows as well.
         let _ = socket.send_to(&payload, &SocketAddr::new(to, port).into());
     }
@@ -143,11 +194,23 @@ fn knock(family: Family, [from, to]: [IpAddr; 2], port: u16) -> io::Result<()> {
 /// As the real traffic goes: tunnels and BGP from the node's address, and the rest from where the kernel chooses.
 /// A tunnel's packets are as large as the path allows, unless the cluster file limits the pods' MTU.
 pub async fn send(probe: Probe, ends: [IpAddr; 2], nonce: &[u8; 16], cni: Cni) -> Sent {
-    let mut sent = Sent { probe, source: Some(ends[0]), reach: None, path_mtu: 0, largest: 0 };
-    let Ok((chosen, path_mtu)) = route(ends[1], probe.family) else {
-        return Sent { reach: Some(Reach::NoRoute), ..sent };
+    let mut sent = Sent {
+        probe,
+        source: Some(ends[0]),
+        reach: None,
+        path_mtu: 0,
+        largest: 0,
     };
-    (sent.path_mtu, sent.largest) = (path_mtu, cni.largest_packet(probe.family).unwrap_or(path_mtu).min(path_mtu));
+    let Ok((chosen, path_mtu)) = route(ends[1], probe.family) else {
+        return Sent {
+            reach: Some(Reach::NoRoute),
+            ..sent
+        };
+    };
+    (sent.path_mtu, sent.largest) = (
+        path_mtu,
+        cni.largest_packet(probe.family).unwrap_or(path_mtu).min(path_mtu),
+    );
     let outcome = match probe.traffic {
         Traffic::Tcp(BGP) => knock(probe.family, ends, BGP),
         Traffic::Tcp(port) => {
@@ -159,5 +222,8 @@ pub async fn send(probe: Probe, ends: [IpAddr; 2], nonce: &[u8; 16], cni: Cni) -
         }
         _ => send_datagrams(probe, ends, nonce, sent.largest),
     };
-    Sent { reach: outcome.err().map(|error| Reach::Failed(error.to_string())), ..sent }
+    Sent {
+        reach: outcome.err().map(|error| Reach::Failed(error.to_string())),
+        ..sent
+    }
 }

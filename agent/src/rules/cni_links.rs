@@ -44,17 +44,25 @@ pub fn tunnel(cni: Cni, family: Family) -> Option<&'static str> {
 }
 
 pub fn is_tunnel(name: &str) -> bool {
-    ["flannel.*", "flannel-wg", "vxlan.calico", "tunl0", "cilium_host"].iter().any(|pattern| fits(pattern, name))
+    ["flannel.*", "flannel-wg", "vxlan.calico", "tunl0", "cilium_host"]
+        .iter()
+        .any(|pattern| fits(pattern, name))
 }
 
 /// An example of each kind of interface that a plugin makes: its name and its kind.
 pub fn made_by(cni: CniName) -> &'static [(&'static str, &'static str)] {
     match cni {
         CniName::Flannel => &[("veth1a2b3c4d", "veth"), ("cni0", "bridge"), ("flannel.1", "vxlan")],
-        CniName::Calico | CniName::CalicoEtcd => {
-            &[("cali1a2b3c4d5e6", "veth"), ("tunl0", "ipip"), ("vxlan.calico", "vxlan")]
-        }
-        CniName::Cilium => &[("lxc1a2b3c4d5e6f", "veth"), ("cilium_host", "veth"), ("cilium_vxlan", "vxlan")],
+        CniName::Calico | CniName::CalicoEtcd => &[
+            ("cali1a2b3c4d5e6", "veth"),
+            ("tunl0", "ipip"),
+            ("vxlan.calico", "vxlan"),
+        ],
+        CniName::Cilium => &[
+            ("lxc1a2b3c4d5e6f", "veth"),
+            ("cilium_host", "veth"),
+            ("cilium_vxlan", "vxlan"),
+        ],
         CniName::None => &[],
     }
 }

@@ -36,7 +36,12 @@ fn at<'a>(item: &'a Item, path: &[&str]) -> Option<&'a Item> {
 }
 
 fn disabled_plugins(config: &Item) -> impl Iterator<Item = &str> {
-    config.get("disabled_plugins").and_then(Item::as_array).into_iter().flatten().filter_map(|name| name.as_str())
+    config
+        .get("disabled_plugins")
+        .and_then(Item::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(|name| name.as_str())
 }
 
 impl Effective {
@@ -46,17 +51,32 @@ impl Effective {
     }
 
     pub fn parse(dump: &str) -> Result<Self> {
-        let dump: DocumentMut = dump.parse().ok().context("`containerd config dump` does not print TOML")?;
+        let dump: DocumentMut = dump
+            .parse()
+            .ok()
+            .context("`containerd config dump` does not print TOML")?;
         let dump = dump.as_item();
         let text = |path: &[&str]| at(dump, path)?.as_str().map(str::to_owned);
-        let plugin = if at(dump, &["plugins", RUNTIME_V3]).is_some() { RUNTIME_V3 } else { CRI_V2 };
+        let plugin = if at(dump, &["plugins", RUNTIME_V3]).is_some() {
+            RUNTIME_V3
+        } else {
+            CRI_V2
+        };
         let default_runtime = text(&["plugins", plugin, "containerd", "default_runtime_name"]).unwrap_or("runc".into());
         let runtime = at(dump, &["plugins", plugin, "containerd", "runtimes", &default_runtime]);
         let is_runc = runtime.and_then(|runtime| runtime.get("runtime_type")?.as_str()) == Some(RUNC);
         let systemd = runtime.and_then(|runtime| at(runtime, &["options", "SystemdCgroup"])?.as_bool());
-        let images = if at(dump, &["plugins", IMAGES_V3]).is_some() { IMAGES_V3 } else { CRI_V2 };
+        let images = if at(dump, &["plugins", IMAGES_V3]).is_some() {
+            IMAGES_V3
+        } else {
+            CRI_V2
+        };
         let folders = text(&["plugins", images, "registry", "config_path"]).unwrap_or_default();
-        let entries = |key| at(dump, &["plugins", images, "registry", key])?.as_table_like().map(TableLike::iter);
+        let entries = |key| {
+            at(dump, &["plugins", images, "registry", key])?
+                .as_table_like()
+                .map(TableLike::iter)
+        };
         let has_tls = |(_, config): (_, &Item)| config.get("tls").is_some();
         Ok(Self {
             registry_folders: folders
@@ -84,7 +104,10 @@ fn table_at<'a>(table: &'a mut dyn TableLike, path: &[&str]) -> Result<&'a mut d
         if !table.contains_key(key) {
             table.insert(key, Item::Table(new));
         }
-        table.get_mut(key).and_then(Item::as_table_like_mut).with_context(|| format!("`{key}` is not a table"))
+        table
+            .get_mut(key)
+            .and_then(Item::as_table_like_mut)
+            .with_context(|| format!("`{key}` is not a table"))
     })
 }
 
@@ -94,9 +117,18 @@ fn open(config: &str) -> Result<(DocumentMut, bool)> {
     let version = document.get("version").and_then(Item::as_integer);
     if version.is_none_or(|version| version < 2) {
         // Version 1 names plugins by their last word, and ignores sections with the full name.
-        let sections = document.get("plugins").and_then(Item::as_table_like).into_iter().flat_map(TableLike::iter);
-        let mut plugins = sections.map(|(name, _)| name).chain(disabled_plugins(document.as_item()));
-        ensure!(plugins.all(|name| name.contains('.')), "it is in version 1 of containerd's format");
+        let sections = document
+            .get("plugins")
+            .and_then(Item::as_table_like)
+            .into_iter()
+            .flat_map(TableLike::iter);
+        let mut plugins = sections
+            .map(|(name, _)| name)
+            .chain(disabled_plugins(document.as_item()));
+        ensure!(
+            plugins.all(|name| name.contains('.')),
+            "it is in version 1 of containerd's format"
+        );
         drop(plugins);
         document["version"] = value(2);
     }
@@ -118,9 +150,16 @@ fn set(table: &mut dyn TableLike, key: &str, new: impl Into<Value>) {
 /// The patterns of the files that it may import, a release's default among them. `None` unless all are plain.
 pub fn imports(config: &str) -> Option<Vec<String>> {
     let document: DocumentMut = config.parse().ok()?;
-    let own = document.get("imports").and_then(Item::as_array).into_iter().flatten().map(Value::as_str);
+    let own = document
+        .get("imports")
+        .and_then(Item::as_array)
+        .into_iter()
+        .flatten()
+        .map(Value::as_str);
     let plain = |pattern: Option<&str>| {
-        pattern.filter(|it| it.starts_with('/') && !it.contains(['[', '\\']) && !it.contains("**")).map(str::to_owned)
+        pattern
+            .filter(|it| it.starts_with('/') && !it.contains(['[', '\\']) && !it.contains("**"))
+            .map(str::to_owned)
     };
     own.chain([Some("/etc/containerd/conf.d/*.toml")]).map(plain).collect()
 }
@@ -157,7 +196,10 @@ pub fn first_config(systemd: bool) -> Result<String> {
 pub fn with_driver(config: &str, runtime: &str, systemd: bool) -> Result<String> {
     let (mut document, is_v3) = open(config)?;
     let plugin = if is_v3 { RUNTIME_V3 } else { CRI_V2 };
-    let runtime = table_at(document.as_table_mut(), &["plugins", plugin, "containerd", "runtimes", runtime])?;
+    let runtime = table_at(
+        document.as_table_mut(),
+        &["plugins", plugin, "containerd", "runtimes", runtime],
+    )?;
     // containerd 1 replaces the built-in runtime with this table, and then misses the type.
     if !runtime.contains_key("runtime_type") {
         runtime.insert("runtime_type", value(RUNC));
@@ -200,10 +242,17 @@ mod tests {
                 (effective.pause_image.unwrap(), effective.registry_folders.join(" ")),
                 ("a/pause:1".into(), "/b /c".into())
             );
-            assert!(!effective.has_inline_registries && mended.starts_with(config.lines().next().unwrap()), "{mended}");
+            assert!(
+                !effective.has_inline_registries && mended.starts_with(config.lines().next().unwrap()),
+                "{mended}"
+            );
         }
         for inline in ["mirrors.a]", "configs.a.tls]"] {
-            assert!(Effective::parse(&format!("[plugins.'{CRI_V2}'.registry.{inline}")).unwrap().has_inline_registries);
+            assert!(
+                Effective::parse(&format!("[plugins.'{CRI_V2}'.registry.{inline}"))
+                    .unwrap()
+                    .has_inline_registries
+            );
         }
     }
 
@@ -215,12 +264,19 @@ mod tests {
         };
         assert!(reads("version = 2", "/a:/b") && reads("version = 3", "/a/"));
         assert!(!reads("version = 3", "/a:/b") && !reads("version = 2", "/b"));
-        assert_eq!(["version = 2", "version = 3", ""].map(is_before_v3), [true, false, false]);
+        assert_eq!(
+            ["version = 2", "version = 3", ""].map(is_before_v3),
+            [true, false, false]
+        );
     }
 
     #[test]
     fn a_file_that_version_2_would_break_is_left_alone() {
-        for config in ["[plugins.cri]\nsandbox_image = 'x'\n", "disabled_plugins = ['cri']\n", "not toml"] {
+        for config in [
+            "[plugins.cri]\nsandbox_image = 'x'\n",
+            "disabled_plugins = ['cri']\n",
+            "not toml",
+        ] {
             assert!(with_driver(config, "runc", true).is_err(), "{config}");
         }
     }

@@ -56,9 +56,10 @@ impl Damper {
                     finding.evidence.push(NOTE.to_owned());
                 }
                 _ => {
-                    changes.extend(
-                        (gravity(finding.status) != gravity(from)).then(|| Change { from, finding: finding.clone() }),
-                    );
+                    changes.extend((gravity(finding.status) != gravity(from)).then(|| Change {
+                        from,
+                        finding: finding.clone(),
+                    }));
                     (history.shown, history.better_for) =
                         (Some(finding.clone()).filter(|it| it.status > Status::Pass), 0);
                 }
@@ -76,8 +77,17 @@ mod tests {
     fn shown(rounds: &str) -> (String, usize) {
         let (mut damper, mut changes) = (Damper::default(), 0);
         let mut round = |letter| {
-            let status = *Status::ALL.iter().find(|status| status.as_str().starts_with(letter)).unwrap();
-            let mut all = [Finding { id: "a".into(), status, summary: "".into(), evidence: vec![], advice: None }];
+            let status = *Status::ALL
+                .iter()
+                .find(|status| status.as_str().starts_with(letter))
+                .unwrap();
+            let mut all = [Finding {
+                id: "a".into(),
+                status,
+                summary: "".into(),
+                evidence: vec![],
+                advice: None,
+            }];
             changes += damper.damp(&mut all).len();
             all[0].status.as_str().chars().next().unwrap()
         };

@@ -15,7 +15,10 @@ pub fn limit<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str> {
 
 /// A Kubernetes quantity or a percentage, in bytes or inodes.
 pub fn threshold(text: &str, total: u64) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     let power = |units: &str| units.find(unit.chars().next()?).map(|at| at as i32 + 1);
     let factor = match unit {
         "" => 1.0,

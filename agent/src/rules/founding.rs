@@ -22,8 +22,13 @@ impl Word {
     pub fn veto(&self, subject: Subject) -> Option<String> {
         let (node, standing) = (&self.node, self.standing.as_ref().ok()?);
         match standing {
-            Standing { kubernetes: Part::Held, .. } => Some(format!("{node} has joined it")),
-            Standing { kubernetes: Part::Founding, .. } => Some(format!("{node} has begun to found it")),
+            Standing {
+                kubernetes: Part::Held, ..
+            } => Some(format!("{node} has joined it")),
+            Standing {
+                kubernetes: Part::Founding,
+                ..
+            } => Some(format!("{node} has begun to found it")),
             Standing { etcd: Part::Held, .. } if subject == Subject::Etcd => {
                 Some(format!("{node} holds its etcd data"))
             }
@@ -36,11 +41,15 @@ impl Word {
 pub fn objection(subject: Subject, words: &[Word], ignores_silence: bool) -> Option<String> {
     let vetoes: Vec<_> = words.iter().filter_map(|word| word.veto(subject)).take(3).collect();
     if !vetoes.is_empty() {
-        return Some(format!("the cluster exists, and does not answer here: {}", vetoes.join("; ")));
+        return Some(format!(
+            "the cluster exists, and does not answer here: {}",
+            vetoes.join("; ")
+        ));
     }
     let silent = words.iter().filter(|word| word.must_answer && !ignores_silence);
-    let silent: Vec<_> =
-        silent.filter_map(|it| Some(format!("{}: {}", it.node, it.standing.as_ref().err()?))).collect();
+    let silent: Vec<_> = silent
+        .filter_map(|it| Some(format!("{}: {}", it.node, it.standing.as_ref().err()?)))
+        .collect();
     if !silent.is_empty() {
         return Some(format!(
             "it cannot tell whether a cluster exists until every control plane and etcd member has said so; if you are sure \
@@ -48,8 +57,15 @@ pub fn objection(subject: Subject, words: &[Word], ignores_silence: bool) -> Opt
             join(silent, "\n  - ")
         ));
     }
-    let is_forming = |word: &&Word| word.standing.as_ref().is_ok_and(|standing| standing.etcd == Part::Founding);
-    let forming = words.iter().find(is_forming).filter(|_| subject == Subject::Kubernetes)?;
+    let is_forming = |word: &&Word| {
+        word.standing
+            .as_ref()
+            .is_ok_and(|standing| standing.etcd == Part::Founding)
+    };
+    let forming = words
+        .iter()
+        .find(is_forming)
+        .filter(|_| subject == Subject::Kubernetes)?;
     Some(format!("etcd on {} has yet to find its quorum", forming.node))
 }
 
@@ -66,14 +82,23 @@ mod tests {
             all_workers_answered: false,
             remembered_veto: None,
         });
-        Word { node: "n".into(), must_answer, standing: standing.ok_or("down".into()) }
+        Word {
+            node: "n".into(),
+            must_answer,
+            standing: standing.ok_or("down".into()),
+        }
     }
 
     /// Whether etcd and Kubernetes may be founded, and whether they may with --found.
     fn may(other: Word) -> [bool; 4] {
         let words = [word(true, Some((Empty, Empty))), other];
-        [(Subject::Etcd, false), (Subject::Kubernetes, false), (Subject::Etcd, true), (Subject::Kubernetes, true)]
-            .map(|(subject, flag)| objection(subject, &words, flag).is_none())
+        [
+            (Subject::Etcd, false),
+            (Subject::Kubernetes, false),
+            (Subject::Etcd, true),
+            (Subject::Kubernetes, true),
+        ]
+        .map(|(subject, flag)| objection(subject, &words, flag).is_none())
     }
 
     #[test]

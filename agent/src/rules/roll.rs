@@ -38,12 +38,22 @@ pub struct Roll {
 impl Entry {
     /// Hashes of all that `succeeds` and `shared_with` compare.
     fn marks(&self) -> Vec<u64> {
-        let (identity, machine, hasher) = (&self.identity, &self.machine, BuildHasherDefault::<DefaultHasher>::new());
-        let ids = [&machine.machine_id, &machine.mac, &machine.product_uuid].into_iter().flatten();
-        let texts =
-            [&identity.name, &machine.boot, &machine.host_name].into_iter().chain(ids.filter(|id| !id.is_empty()));
+        let (identity, machine, hasher) = (
+            &self.identity,
+            &self.machine,
+            BuildHasherDefault::<DefaultHasher>::new(),
+        );
+        let ids = [&machine.machine_id, &machine.mac, &machine.product_uuid]
+            .into_iter()
+            .flatten();
+        let texts = [&identity.name, &machine.boot, &machine.host_name]
+            .into_iter()
+            .chain(ids.filter(|id| !id.is_empty()));
         let addresses = identity.addresses.iter().map(|address| hasher.hash_one(address));
-        texts.map(|text| hasher.hash_one(text.to_ascii_lowercase())).chain(addresses).collect()
+        texts
+            .map(|text| hasher.hash_one(text.to_ascii_lowercase()))
+            .chain(addresses)
+            .collect()
     }
 
     /// Whether `earlier` could be this very host, before a reboot, a reinstall or a renaming.
@@ -54,7 +64,10 @@ impl Entry {
     }
 
     fn shares_address(&self, other: &Self) -> bool {
-        self.identity.addresses.iter().any(|address| other.identity.addresses.contains(address))
+        self.identity
+            .addresses
+            .iter()
+            .any(|address| other.identity.addresses.contains(address))
     }
 
     fn shared_with(&self, other: &Self) -> Vec<Shared> {
@@ -72,7 +85,10 @@ impl Entry {
             (Shared::Mac, same(&ours.mac, &theirs.mac)),
             (Shared::ProductUuid, same(&ours.product_uuid, &theirs.product_uuid)),
         ];
-        all.into_iter().filter(|(_, is_shared)| *is_shared).map(|(what, _)| what).collect()
+        all.into_iter()
+            .filter(|(_, is_shared)| *is_shared)
+            .map(|(what, _)| what)
+            .collect()
     }
 }
 
@@ -100,10 +116,18 @@ impl Roll {
         }
         let clash = |other: &Entry| {
             let shared = Some(entry.shared_with(other)).filter(|shared| !shared.is_empty())?;
-            Some(Clash { node: other.identity.name.clone(), address: other.address, shared })
+            Some(Clash {
+                node: other.identity.name.clone(),
+                address: other.address,
+                shared,
+            })
         };
-        let mut clashes: Vec<_> =
-            alike.iter().filter_map(|name| self.by_name.get(name)).flatten().filter_map(clash).collect();
+        let mut clashes: Vec<_> = alike
+            .iter()
+            .filter_map(|name| self.by_name.get(name))
+            .flatten()
+            .filter_map(clash)
+            .collect();
         // Some boards all have one product UUID, which must not crowd out a clone.
         clashes.sort_by_key(|clash| clash.shared == [Shared::ProductUuid]);
         clashes.truncate(MOST_CLASHES);
@@ -118,7 +142,11 @@ impl Roll {
 
     /// A few names for each mark. A whole fleet may be of one template, and have the same machine-id.
     fn alike(&self, entry: &Entry) -> BTreeSet<Arc<str>> {
-        let having = |mark| self.by_mark.range((mark, Arc::from(""))..).take_while(move |(other, _)| *other == mark);
+        let having = |mark| {
+            self.by_mark
+                .range((mark, Arc::from(""))..)
+                .take_while(move |(other, _)| *other == mark)
+        };
         entry
             .marks()
             .into_iter()
@@ -133,12 +161,17 @@ impl Roll {
             self.by_mark.remove(&(mark, name.clone()));
         }
         change(&mut namesakes);
-        self.by_mark.extend(namesakes.iter().flat_map(Entry::marks).map(|mark| (mark, name.clone())));
-        self.by_name.extend((!namesakes.is_empty()).then(|| (name.clone(), namesakes)));
+        self.by_mark
+            .extend(namesakes.iter().flat_map(Entry::marks).map(|mark| (mark, name.clone())));
+        self.by_name
+            .extend((!namesakes.is_empty()).then(|| (name.clone(), namesakes)));
     }
 
     pub fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
-        let losing = self.by_name.iter().filter(|(_, namesakes)| !namesakes.iter().all(&keep));
+        let losing = self
+            .by_name
+            .iter()
+            .filter(|(_, namesakes)| !namesakes.iter().all(&keep));
         for name in losing.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.edit(&name, |namesakes| namesakes.retain(&keep));
         }
@@ -174,11 +207,21 @@ mod tests {
             key: String::new(),
             is_operator: false,
         };
-        Entry { identity, machine, address, blocks: Vec::new(), seen: Duration::from_secs(now) }
+        Entry {
+            identity,
+            machine,
+            address,
+            blocks: Vec::new(),
+            seen: Duration::from_secs(now),
+        }
     }
 
     fn shared(roll: &mut Roll, entry: Entry) -> Vec<Shared> {
-        roll.check_in(entry).0.into_iter().flat_map(|clash| clash.shared).collect()
+        roll.check_in(entry)
+            .0
+            .into_iter()
+            .flat_map(|clash| clash.shared)
+            .collect()
     }
 
     #[test]
@@ -197,7 +240,10 @@ mod tests {
             let mut roll = Roll::default();
             roll.check_in(entry(1, "a", "x", [0, 10]));
             let (clashes, is_reinstalled) = roll.check_in(second);
-            (clashes.iter().any(|clash| clash.shared.contains(&Shared::Bundle)), is_reinstalled)
+            (
+                clashes.iter().any(|clash| clash.shared.contains(&Shared::Bundle)),
+                is_reinstalled,
+            )
         };
         assert_eq!(after_the_first(entry(1, "b", "x", [5, 20])), (true, false));
         assert_eq!(after_the_first(entry(1, "b", "y", [5, 20])), (true, false));
@@ -218,8 +264,19 @@ mod tests {
     fn each_of_a_fleet_of_clones_is_told_and_none_leaves_a_mark() {
         let mut roll = Roll::default();
         for (round, number) in (0..2).flat_map(|round| (1..=200).map(move |number| (round, number))) {
-            let told = shared(&mut roll, entry(number, &format!("boot {number}"), "x", [0, 10 + round])).len();
-            assert_eq!(told, if round == 0 { MOST_CLASHES.min(usize::from(number) - 1) } else { MOST_CLASHES });
+            let told = shared(
+                &mut roll,
+                entry(number, &format!("boot {number}"), "x", [0, 10 + round]),
+            )
+            .len();
+            assert_eq!(
+                told,
+                if round == 0 {
+                    MOST_CLASHES.min(usize::from(number) - 1)
+                } else {
+                    MOST_CLASHES
+                }
+            );
         }
         roll.retain(|_| false);
         assert!(roll.by_mark.is_empty() && roll.by_name.is_empty());
@@ -244,6 +301,9 @@ mod tests {
         };
         let mut roll = Roll::default();
         roll.check_in(with_ids(entry(1, "a", "x", [0, 10])));
-        assert_eq!(shared(&mut roll, with_ids(entry(2, "b", "y", [0, 10]))), [Shared::Mac, Shared::ProductUuid]);
+        assert_eq!(
+            shared(&mut roll, with_ids(entry(2, "b", "y", [0, 10]))),
+            [Shared::Mac, Shared::ProductUuid]
+        );
     }
 }

@@ -10,9 +10,15 @@ const WHOLE: [&str; 3] = ["extraArgs", "extraVolumes", "certSANs"];
 /// In either of kubeadm's forms: a map, or a list of names and values.
 pub fn flags(arguments: &Json) -> BTreeSet<(String, String)> {
     let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let of_map = arguments.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), text(value)));
+    let of_map = arguments
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| (name.clone(), text(value)));
     let of_list = arguments.as_array().into_iter().flatten();
-    of_map.chain(of_list.map(|it| (text(&it["name"]), it["value"].as_str().unwrap_or_default().to_owned()))).collect()
+    of_map
+        .chain(of_list.map(|it| (text(&it["name"]), it["value"].as_str().unwrap_or_default().to_owned())))
+        .collect()
 }
 
 /// Go leaves such a value out.
@@ -33,16 +39,33 @@ fn is_same(planned: &Json, live: &Json) -> bool {
 }
 
 fn compare(path: &str, planned: &Json, live: &Json, found: &mut Vec<String>) {
-    let child = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+    let child = |key: &str| {
+        if path.is_empty() {
+            key.to_owned()
+        } else {
+            format!("{path}.{key}")
+        }
+    };
     match (planned, live) {
         _ if path.ends_with(".extraArgs") => {
-            found.extend(flags(planned).symmetric_difference(&flags(live)).map(|(name, _)| child(name)));
+            found.extend(
+                flags(planned)
+                    .symmetric_difference(&flags(live))
+                    .map(|(name, _)| child(name)),
+            );
         }
         (Json::Object(_), _) | (Json::Null, Json::Object(_)) => {
             let keys = |value: &'_ Json| {
-                value.as_object().into_iter().flatten().map(|(key, _)| key.clone()).collect::<Vec<_>>()
+                value
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, _)| key.clone())
+                    .collect::<Vec<_>>()
             };
-            let unplanned = keys(live).into_iter().filter(|key| WHOLE.contains(&key.as_str()) || live[key].is_object());
+            let unplanned = keys(live)
+                .into_iter()
+                .filter(|key| WHOLE.contains(&key.as_str()) || live[key].is_object());
             for key in keys(planned).into_iter().chain(unplanned).collect::<BTreeSet<_>>() {
                 if !["apiVersion", "kubernetesVersion"].contains(&key.as_str()) {
                     compare(&child(&key), &planned[&key], &live[&key], found);
@@ -84,7 +107,12 @@ mod tests {
     fn what_was_changed_added_or_removed_is_found() {
         let planned = json!({"maxPods": 42, "apiServer": {"certSANs": ["a"], "extraArgs": {"v": "2"}}});
         let live = json!({"apiServer": {"extraArgs": {"v": "3"}}, "scheduler": {"extraArgs": {"old": "1"}}});
-        let expected = ["apiServer.certSANs", "apiServer.extraArgs.v", "maxPods", "scheduler.extraArgs.old"];
+        let expected = [
+            "apiServer.certSANs",
+            "apiServer.extraArgs.v",
+            "maxPods",
+            "scheduler.extraArgs.old",
+        ];
         assert_eq!(differences(&planned, &live), expected);
     }
 }

@@ -44,8 +44,15 @@ fn swap_separators(key: &str) -> String {
 
 /// If a dot comes before any slash, the two trade places: `net.ipv4.conf.eth0/100.forwarding` is for `eth0.100`.
 pub fn path_of(key: &str) -> String {
-    let key = if key.chars().find(|c| matches!(c, '.' | '/')) == Some('.') { swap_separators(key) } else { key.into() };
-    key.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+    let key = if key.chars().find(|c| matches!(c, '.' | '/')) == Some('.') {
+        swap_separators(key)
+    } else {
+        key.into()
+    };
+    key.split('/')
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect::<Vec<_>>()
+        .join("/")
 }
 
 pub fn dotted(path: &str) -> String {
@@ -66,7 +73,11 @@ pub struct Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let via = self.via.as_ref().map(|link| format!(" (linked as {link})")).unwrap_or_default();
+        let via = self
+            .via
+            .as_ref()
+            .map(|link| format!(" (linked as {link})"))
+            .unwrap_or_default();
         write!(formatter, "{}{via} sets {}", self.place, self.text)
     }
 }
@@ -79,7 +90,13 @@ impl Line {
             None => (text.strip_prefix('-')?.trim_ascii(), None),
         };
         let text = format!("{key} = {}", value.unwrap_or_default());
-        Some(Self { key: path_of(key), value: value.map(str::to_owned), place, via: None, text })
+        Some(Self {
+            key: path_of(key),
+            value: value.map(str::to_owned),
+            place,
+            via: None,
+            text,
+        })
     }
 
     fn number(&self) -> Option<i32> {
@@ -107,12 +124,23 @@ pub struct Source {
 
 impl Source {
     pub fn name(&self) -> &str {
-        self.via.as_deref().unwrap_or(&self.file.path).rsplit('/').next().unwrap_or_default()
+        self.via
+            .as_deref()
+            .unwrap_or(&self.file.path)
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
     }
 
     fn lines(&self) -> impl Iterator<Item = Line> {
-        let lines = self.file.statements().filter_map(|(place, text)| Line::parse(text, place));
-        lines.map(|line| Line { via: self.via.clone(), ..line })
+        let lines = self
+            .file
+            .statements()
+            .filter_map(|(place, text)| Line::parse(text, place));
+        lines.map(|line| Line {
+            via: self.via.clone(),
+            ..line
+        })
     }
 }
 
@@ -151,15 +179,26 @@ fn number(value: &str) -> Option<i32> {
         Some(hex) => (hex, 16),
         None => (digits, if digits.starts_with('0') { 8 } else { 10 }),
     };
-    i32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-']))
+    i32::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with(['+', '-']))
 }
 
 impl Values {
     fn defaults(interface: Option<&str>) -> Self {
-        let forwarding =
-            Family::ALL.iter().flat_map(|family| forwarding_keys(*family, interface)).map(|key| (key, false));
-        let bridge = Family::ALL.iter().map(|family| (path_of(joinwright_model::kernel::bridge_sysctl(*family)), true));
-        Self(forwarding.chain(bridge).map(|(key, on)| (key, Value { on, by: None })).collect())
+        let forwarding = Family::ALL
+            .iter()
+            .flat_map(|family| forwarding_keys(*family, interface))
+            .map(|key| (key, false));
+        let bridge = Family::ALL
+            .iter()
+            .map(|family| (path_of(joinwright_model::kernel::bridge_sysctl(*family)), true));
+        Self(
+            forwarding
+                .chain(bridge)
+                .map(|(key, on)| (key, Value { on, by: None }))
+                .collect(),
+        )
     }
 
     pub fn get(&self, key: &str) -> Value {
@@ -168,7 +207,9 @@ impl Values {
 
     fn write(&mut self, key: &str, line: &Line) {
         let key = if key == IPV4_ALL { IP_FORWARD } else { key };
-        let (Some(new), Some(old)) = (line.number(), self.0.get(key)) else { return };
+        let (Some(new), Some(old)) = (line.number(), self.0.get(key)) else {
+            return;
+        };
         // The global IPv4 value spreads to every interface when it changes; the IPv6 one whenever it is written.
         let spreads_to = match key {
             IP_FORWARD if old.by.as_ref().and_then(Line::number).unwrap_or(0) != new => Some("net/ipv4/"),
@@ -177,7 +218,10 @@ impl Values {
         };
         for (other, value) in &mut self.0 {
             if other == key || spreads_to.is_some_and(|prefix| other.starts_with(prefix)) {
-                *value = Value { on: new != 0, by: Some(line.clone()) };
+                *value = Value {
+                    on: new != 0,
+                    by: Some(line.clone()),
+                };
             }
         }
     }
@@ -190,13 +234,21 @@ impl Values {
     /// procps compares keys as they are typed, so one with a spare slash names nothing.
     fn load_as_procps(&mut self, lines: &[Line]) {
         self.load_naming(lines, "", |line| {
-            line.text.split(" = ").next().is_some_and(|typed| typed.len() == line.key.len())
+            line.text
+                .split(" = ")
+                .next()
+                .is_some_and(|typed| typed.len() == line.key.len())
         });
     }
 
     fn load_naming(&mut self, lines: &[Line], below: &str, names: fn(&&Line) -> bool) {
-        let keys: Vec<_> =
-            self.0.keys().cloned().chain([IPV4_ALL.to_owned()]).filter(|key| key.starts_with(below)).collect();
+        let keys: Vec<_> = self
+            .0
+            .keys()
+            .cloned()
+            .chain([IPV4_ALL.to_owned()])
+            .filter(|key| key.starts_with(below))
+            .collect();
         let named: BTreeSet<_> = lines.iter().filter(names).map(|line| &line.key).collect();
         for line in lines {
             let hits = |key: &&String| match line.is_pattern() {
@@ -210,7 +262,11 @@ impl Values {
 
 impl Sources {
     fn lines<'a>(&self, sources: impl IntoIterator<Item = &'a Source>) -> Vec<Line> {
-        sources.into_iter().flat_map(Source::lines).filter(|line| !self.without.contains(&line.place)).collect()
+        sources
+            .into_iter()
+            .flat_map(Source::lines)
+            .filter(|line| !self.without.contains(&line.place))
+            .collect()
     }
 
     /// systemd-sysctl writes each key once: where its value last changed, not where it was last repeated.
@@ -279,13 +335,22 @@ mod tests {
     use super::*;
 
     fn sources(files: &[&str]) -> Sources {
-        let source = |(text, name): (&&str, char)| Source { file: TextFile::new(name, *text), via: None };
-        Sources { folders: files.iter().zip('a'..).map(source).collect(), ..Sources::default() }
+        let source = |(text, name): (&&str, char)| Source {
+            file: TextFile::new(name, *text),
+            via: None,
+        };
+        Sources {
+            folders: files.iter().zip('a'..).map(source).collect(),
+            ..Sources::default()
+        }
     }
 
     fn boot(files: &[&str], key: &str) -> (bool, String) {
         let value = sources(files).at_boot(Some("eth0.7")).get(key);
-        (value.on, value.by.map(|line| line.place.to_string()).unwrap_or_default())
+        (
+            value.on,
+            value.by.map(|line| line.place.to_string()).unwrap_or_default(),
+        )
     }
 
     #[test]
@@ -298,7 +363,11 @@ mod tests {
             "net.ipv4.conf.*.forwarding = 0",
             "net.ipv4.conf.{all,lo}.forward* = -0",
         ] {
-            assert_eq!(boot(&["net.ipv4.ip_forward = 1", off], IP_FORWARD), (false, "b:1".into()), "{off}");
+            assert_eq!(
+                boot(&["net.ipv4.ip_forward = 1", off], IP_FORWARD),
+                (false, "b:1".into()),
+                "{off}"
+            );
         }
     }
 
@@ -306,13 +375,21 @@ mod tests {
     fn a_value_that_the_kernel_refuses_replaces_a_good_one() {
         for bad in ["true", "\"1\"", "1#on", "", "+1", "08"] {
             let bad = format!("net.ipv4.ip_forward = {bad}");
-            assert_eq!(boot(&["net.ipv4.ip_forward = 1", &bad], IP_FORWARD), (false, String::new()), "{bad}");
+            assert_eq!(
+                boot(&["net.ipv4.ip_forward = 1", &bad], IP_FORWARD),
+                (false, String::new()),
+                "{bad}"
+            );
         }
     }
 
     #[test]
     fn repeating_a_value_does_not_move_it_past_an_alias() {
-        let files = ["net.ipv4.ip_forward = 1", "net.ipv4.conf.all.forwarding = 0", "net.ipv4.ip_forward = 1"];
+        let files = [
+            "net.ipv4.ip_forward = 1",
+            "net.ipv4.conf.all.forwarding = 0",
+            "net.ipv4.ip_forward = 1",
+        ];
         assert_eq!(boot(&files, IP_FORWARD), (false, "b:1".into()));
         assert!(sources(&files).after_reload(None).get(IP_FORWARD).on);
     }
@@ -325,8 +402,10 @@ mod tests {
 
     #[test]
     fn a_pattern_spares_an_excluded_key() {
-        let files =
-            ["net.ipv6.conf.all.forwarding = 1\n-net.ipv6.conf.default.forwarding", "net.ipv6.conf.*.forwarding=0"];
+        let files = [
+            "net.ipv6.conf.all.forwarding = 1\n-net.ipv6.conf.default.forwarding",
+            "net.ipv6.conf.*.forwarding=0",
+        ];
         assert_eq!(boot(&files, "net/ipv6/conf/default/forwarding"), (true, "a:1".into()));
     }
 }

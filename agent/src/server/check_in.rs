@@ -26,13 +26,32 @@ async fn check_in(agent: &Arc<Agent>, peer: &Peer) -> Option<(Vec<Clash>, bool)>
         let has_joined = facts.expected.has_joined();
         // kube-proxy's rules are too many to read as a routine.
         let has_many_rules = has_joined && facts.expected.roles.runs_kubelet();
-        let blocks = if has_many_rules { Vec::new() } else { facts.blocks_towards(&towards).unwrap_or_default() };
-        Ok((Hello { machine: facts.as_machine()?, is_waiting, blocks, ..Hello::default() }, has_joined))
+        let blocks = if has_many_rules {
+            Vec::new()
+        } else {
+            facts.blocks_towards(&towards).unwrap_or_default()
+        };
+        Ok((
+            Hello {
+                machine: facts.as_machine()?,
+                is_waiting,
+                blocks,
+                ..Hello::default()
+            },
+            has_joined,
+        ))
     }))
     .await
     .ok()?;
     drop(turn);
-    let (_, greeting) = Visitor { tls: &agent.tls, plan: agent.plan(), peer }.greet(&hello).await.ok()?;
+    let (_, greeting) = Visitor {
+        tls: &agent.tls,
+        plan: agent.plan(),
+        peer,
+    }
+    .greet(&hello)
+    .await
+    .ok()?;
     if peer.roles.has(Role::ControlPlane) {
         agent.revoke(peer, greeting.welcome.revoked_keys);
     }
@@ -45,7 +64,10 @@ async fn keep_up_with(agent: &Arc<Agent>, peer: &Peer) {
         let pause = match check_in(agent, peer).await {
             Some((clashes, has_joined)) => {
                 for Clash { node, address, shared } in clashes.iter().filter(|clash| !told.contains(*clash)) {
-                    log::warn!("{} finds that this host and {node} at {address} share: {shared:?}", peer.name);
+                    log::warn!(
+                        "{} finds that this host and {node} at {address} share: {shared:?}",
+                        peer.name
+                    );
                 }
                 (retry, told) = (FIRST_RETRY, clashes);
                 if has_joined { AFTER_THE_JOIN } else { BEFORE_THE_JOIN }
@@ -62,5 +84,10 @@ async fn keep_up_with(agent: &Arc<Agent>, peer: &Peer) {
 }
 
 pub async fn keep_up(agent: &Arc<Agent>) {
-    join_all(partners(agent.plan(), NEIGHBOURS).into_iter().map(|peer| keep_up_with(agent, peer))).await;
+    join_all(
+        partners(agent.plan(), NEIGHBOURS)
+            .into_iter()
+            .map(|peer| keep_up_with(agent, peer)),
+    )
+    .await;
 }

@@ -33,7 +33,13 @@ impl LeaseTracker {
         if let Some(last) = changes.get(node).filter(|last| last.renewed == lease.renewed) {
             return now.saturating_duration_since(last.seen);
         }
-        changes.insert(node.to_owned(), LastChange { renewed: lease.renewed.clone(), seen: now });
+        changes.insert(
+            node.to_owned(),
+            LastChange {
+                renewed: lease.renewed.clone(),
+                seen: now,
+            },
+        );
         Duration::ZERO
     }
 
@@ -52,8 +58,13 @@ mod tests {
         let tracker = LeaseTracker::default();
         let start = Instant::now();
         let unchanged_for = |node: &str, renewed: &str, second: u64| {
-            let lease = Lease { renewed: renewed.into(), ..Lease::default() };
-            tracker.observe(node, &lease, start + Duration::from_secs(second)).as_secs()
+            let lease = Lease {
+                renewed: renewed.into(),
+                ..Lease::default()
+            };
+            tracker
+                .observe(node, &lease, start + Duration::from_secs(second))
+                .as_secs()
         };
         assert_eq!(unchanged_for("fast", "2999-01-01T00:00:00Z", 0), 0);
         assert_eq!(unchanged_for("slow", "1999-01-01T00:00:00Z", 0), 0);

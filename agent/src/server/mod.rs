@@ -89,10 +89,18 @@ impl Shared {
 impl Agent {
     pub fn new(bundle: Bundle, shared: &Shared) -> Result<Arc<Self>> {
         let tls = Tls::load(&Expected::from_bundle(bundle.clone(), None)).context("cannot serve")?;
-        let agent = Self { bundle, tls, shared: shared.clone(), reading_rules: Default::default() };
+        let agent = Self {
+            bundle,
+            tls,
+            shared: shared.clone(),
+            reading_rules: Default::default(),
+        };
         shared.memory().revoked_keys.retain(|source, _| agent.knows(source));
         if !agent.plan().node.roles.only_worker() {
-            agent.revoke(&agent.plan().node, agent.plan().revoked_agent_keys.iter().cloned().collect());
+            agent.revoke(
+                &agent.plan().node,
+                agent.plan().revoked_agent_keys.iter().cloned().collect(),
+            );
         }
         Ok(Arc::new(agent))
     }
@@ -118,7 +126,10 @@ impl Agent {
         if lists.values().any(|keys| keys.contains(&caller.key)) {
             Err((http::StatusCode::FORBIDDEN, "this certificate has been revoked".into()))
         } else if lists.is_empty() && !caller.is_operator && !self.knows(&caller.name) {
-            Err((http::StatusCode::SERVICE_UNAVAILABLE, "it has not heard from a control plane yet".into()))
+            Err((
+                http::StatusCode::SERVICE_UNAVAILABLE,
+                "it has not heard from a control plane yet".into(),
+            ))
         } else {
             Ok(())
         }
@@ -131,14 +142,20 @@ impl Agent {
     ) -> Result<T, String> {
         let bundle = self.bundle.clone();
         let looked = tokio::task::spawn_blocking(move || read(&Facts::new(Expected::from_bundle(bundle, None)))).await;
-        looked.map_err(|error| error.to_string())?.map_err(|unread| unread.reason)
+        looked
+            .map_err(|error| error.to_string())?
+            .map_err(|unread| unread.reason)
     }
 
     async fn listen(&self) -> Result<TcpListener> {
         let address = SocketAddr::new(self.plan().node.addresses.primary(), self.plan().agent.port);
         // With ip_nonlocal_bind, binding alone would not show that the bundle is this host's.
-        Links::read()?.find(address.ip()).with_context(|| format!("this host lacks {}", address.ip()))?;
-        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        Links::read()?
+            .find(address.ip())
+            .with_context(|| format!("this host lacks {}", address.ip()))?;
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
         log::info!("serving {} on {address}", self.plan().node.name);
         self.shared.memory().is_listening = true;
         Ok(listener)
@@ -147,7 +164,10 @@ impl Agent {
     /// Never returns. It waits for the node's address, and for the port while another agent has it. `tried` is told of
     /// the first attempt.
     pub async fn serve(self: Arc<Self>, tried: impl FnOnce()) {
-        let mut attempt = self.listen().await.inspect_err(|error| log::warn!("waiting, because {error:#}"));
+        let mut attempt = self
+            .listen()
+            .await
+            .inspect_err(|error| log::warn!("waiting, because {error:#}"));
         tried();
         let listener = loop {
             match attempt {

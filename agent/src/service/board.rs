@@ -92,7 +92,9 @@ impl Board {
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.state().busy_since.is_some_and(|start| start.elapsed() > LONGEST_ROUND)
+        self.state()
+            .busy_since
+            .is_some_and(|start| start.elapsed() > LONGEST_ROUND)
     }
 
     /// With the number of rounds so far.
@@ -108,8 +110,12 @@ impl Board {
             node: bundle.manifest.plan.node.name.to_string(),
             generation,
             age_seconds: posted.as_ref().map_or(0, |posted| posted.started.elapsed().as_secs()),
-            slow_checks_age_seconds: posted.as_ref().map(|posted| posted.full_round_started.elapsed().as_secs()),
-            is_stale: posted.as_ref().is_some_and(|posted| posted.is_stale() || posted.generation != generation),
+            slow_checks_age_seconds: posted
+                .as_ref()
+                .map(|posted| posted.full_round_started.elapsed().as_secs()),
+            is_stale: posted
+                .as_ref()
+                .is_some_and(|posted| posted.is_stale() || posted.generation != generation),
             report: posted.map(|posted| posted.report),
             round: Some(round),
             fresh_round: None,
@@ -127,7 +133,10 @@ mod tests {
         assert_eq!(board.request_full_round(), None);
         let (checker, commands) = std::sync::mpsc::channel();
         board.set_checker(checker);
-        assert_eq!([board.request_full_round(), board.request_full_round()], [Some(1), Some(1)]);
+        assert_eq!(
+            [board.request_full_round(), board.request_full_round()],
+            [Some(1), Some(1)]
+        );
         assert_eq!(commands.try_iter().count(), 1);
         assert!(board.begin_round());
         assert_eq!(board.request_full_round(), Some(2));

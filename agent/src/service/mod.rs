@@ -57,8 +57,12 @@ fn jittered(interval: Duration) -> Duration {
 /// Runs rounds, from the first `Command::Configure` on.
 pub fn keep_checking(commands: &Receiver<Command>, board: &Board, publisher: &Publisher) {
     let mut damper = Damper::default();
-    let first = commands.iter().find_map(|command| newest_orders(std::iter::once(command)));
-    let Some(mut rounds) = first.map(Rounds::new) else { return };
+    let first = commands
+        .iter()
+        .find_map(|command| newest_orders(std::iter::once(command)));
+    let Some(mut rounds) = first.map(Rounds::new) else {
+        return;
+    };
     loop {
         let start = Instant::now();
         // What a bootstrap is about to create would be reported as missing.
@@ -85,7 +89,10 @@ pub fn keep_checking(commands: &Receiver<Command>, board: &Board, publisher: &Pu
             start + jittered(rounds.interval)
         };
         // After a slow round there is still a rest.
-        let rest = next.saturating_duration_since(Instant::now()).max(rounds.interval / 10).min(next - start);
+        let rest = next
+            .saturating_duration_since(Instant::now())
+            .max(rounds.interval / 10)
+            .min(next - start);
         match commands.recv_timeout(rest) {
             Ok(command) => {
                 if let Some(orders) = newest_orders(std::iter::once(command).chain(commands.try_iter())) {

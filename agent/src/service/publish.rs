@@ -29,8 +29,14 @@ struct State {
 }
 
 pub fn in_full(finding: &Finding) -> String {
-    let line = join([&finding.summary].into_iter().chain(finding.evidence.iter().take(3)), "; ");
-    let line = finding.advice.as_ref().map_or(line.clone(), |advice| format!("{line}. {advice}"));
+    let line = join(
+        [&finding.summary].into_iter().chain(finding.evidence.iter().take(3)),
+        "; ",
+    );
+    let line = finding
+        .advice
+        .as_ref()
+        .map_or(line.clone(), |advice| format!("{line}. {advice}"));
     joinwright_common::output::printable(&line).replace('\n', "\\n")
 }
 
@@ -45,11 +51,19 @@ fn condition(report: &Report) -> Condition {
         Status::Warn => ("False", "CheckWarned"),
         Status::Pass | Status::Skip => ("False", "ChecksPassed"),
     };
-    let gravest = report.findings.iter().filter(|it| it.status == report.status && it.status > Status::Pass);
+    let gravest = report
+        .findings
+        .iter()
+        .filter(|it| it.status == report.status && it.status > Status::Pass);
     // No evidence, whose figures change from round to round, and would have every node write each time.
     let message = Some(join(gravest.map(|it| format!("{}: {}", it.id, it.summary)), "; ")).filter(|it| !it.is_empty());
     let message = shortened(message.as_deref().unwrap_or("no check fails"));
-    Condition { kind: CONDITION.into(), status: status.into(), reason: reason.into(), message }
+    Condition {
+        kind: CONDITION.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+    }
 }
 
 fn event(Change { finding, .. }: &Change) -> Option<Event> {
@@ -61,7 +75,12 @@ fn event(Change { finding, .. }: &Change) -> Option<Event> {
         Status::Skip => return None,
     };
     let message = shortened(&format!("{}: {}", finding.id, in_full(finding)));
-    Some(Event { is_warning: finding.status > Status::Pass, reason, message, time: OffsetDateTime::now_utc() })
+    Some(Event {
+        is_warning: finding.status > Status::Pass,
+        reason,
+        message,
+        time: OffsetDateTime::now_utc(),
+    })
 }
 
 impl Publisher {
@@ -105,7 +124,8 @@ impl State {
             }
             Ok::<_, Trouble>(())
         });
-        sent.map_err(|unread| unread.reason)?.map_err(|trouble| trouble.to_string())
+        sent.map_err(|unread| unread.reason)?
+            .map_err(|trouble| trouble.to_string())
     }
 
     fn publish(&mut self, facts: &Facts, condition: Condition, changes: &[Change]) {
@@ -116,7 +136,11 @@ impl State {
         self.waiting.drain(..self.waiting.len().saturating_sub(MOST_WAITING));
         // That the Node cannot be read is a finding already.
         let Ok(Ok(Some(node))) = facts.own_node() else { return };
-        let is_own = facts.expected.addresses.iter().any(|address| node.addresses.contains(address));
+        let is_own = facts
+            .expected
+            .addresses
+            .iter()
+            .any(|address| node.addresses.contains(address));
         let wanted = Some(condition).filter(|wanted| is_own && node.condition(CONDITION) != Some(wanted));
         if wanted.is_some() || !self.waiting.is_empty() {
             let sent = self.send(facts, node, wanted);

@@ -71,7 +71,10 @@ impl Rounds {
     }
 
     fn status_of(&self, id: &str) -> Status {
-        self.last.iter().find(|(own, _)| *own == id).map_or(Status::Pass, |(_, verdict)| gravity(verdict.status))
+        self.last
+            .iter()
+            .find(|(own, _)| *own == id)
+            .map_or(Status::Pass, |(_, verdict)| gravity(verdict.status))
     }
 
     /// A check that does not run keeps its last verdict. With `is_fresh` all run, and no earlier answer is reused.
@@ -104,15 +107,31 @@ impl Rounds {
         self.units = facts.units().ok().cloned();
 
         // What has got worse is looked at again, and so is what may be its cause.
-        let worse: Vec<_> = fresh.iter().filter(|(id, verdict)| verdict.status > self.status_of(id)).collect();
-        let doubted: Vec<_> =
-            worse.iter().flat_map(|(id, verdict)| [Some(*id), verdict.blocked_by]).flatten().collect();
+        let worse: Vec<_> = fresh
+            .iter()
+            .filter(|(id, verdict)| verdict.status > self.status_of(id))
+            .collect();
+        let doubted: Vec<_> = worse
+            .iter()
+            .flat_map(|(id, verdict)| [Some(*id), verdict.blocked_by])
+            .flatten()
+            .collect();
         if !doubted.is_empty() {
             std::thread::sleep((self.interval / 30).min(LONGEST_PAUSE));
             facts = self.facts();
-            fresh.extend(verdicts(&facts, &all().filter(|check| check.is_among(&doubted)).collect::<Vec<_>>()));
+            fresh.extend(verdicts(
+                &facts,
+                &all().filter(|check| check.is_among(&doubted)).collect::<Vec<_>>(),
+            ));
         }
-        let newest = |check: &Check| fresh.iter().rev().chain(&self.last).find(|(id, _)| *id == check.id).cloned();
+        let newest = |check: &Check| {
+            fresh
+                .iter()
+                .rev()
+                .chain(&self.last)
+                .find(|(id, _)| *id == check.id)
+                .cloned()
+        };
         self.last = all().filter_map(newest).collect();
         self.number += 1;
         let report = report(&facts.expected, &self.last);

@@ -101,7 +101,12 @@ pub async fn serve<F: Future<Output: Send> + Send + 'static>(
                 handle(stream, address, own_progress).await;
             }
         });
-        open.push(Connection { address, accepted: Instant::now(), progress, task });
+        open.push(Connection {
+            address,
+            accepted: Instant::now(),
+            progress,
+            task,
+        });
     }
 }
 

@@ -105,19 +105,35 @@ pub async fn ask(socket: &str) -> Result<Answer> {
         Err(error) => return Ok(Answer::Dead(error.to_string())),
     };
     let answer = tokio::time::timeout(PATIENCE, converse(stream)).await;
-    Ok(match answer.unwrap_or_else(|_| Err(anyhow!("no answer in {} s", PATIENCE.as_secs()))) {
-        Ok(Some((connection, runtime))) => {
-            Answer::Runtime(Box::new(Runtime { images: images(&connection).await, ..runtime }))
-        }
-        Ok(None) => Answer::NoCri,
-        Err(error) => Answer::Dead(format!("{error:#}")),
-    })
+    Ok(
+        match answer.unwrap_or_else(|_| Err(anyhow!("no answer in {} s", PATIENCE.as_secs()))) {
+            Ok(Some((connection, runtime))) => Answer::Runtime(Box::new(Runtime {
+                images: images(&connection).await,
+                ..runtime
+            })),
+            Ok(None) => Answer::NoCri,
+            Err(error) => Answer::Dead(format!("{error:#}")),
+        },
+    )
 }
 
 /// Apart from the rest, since a live runtime with many images may be slow at it.
 async fn images(runtime: &Channel) -> Option<Vec<String>> {
-    let listed = tokio::time::timeout(PATIENCE, runtime.call::<ListImagesResponse>("ImageService/ListImages", ()));
-    Some(listed.await.ok()?.ok()?.unwrap_or_default().images.into_iter().flat_map(|image| image.repo_tags).collect())
+    let listed = tokio::time::timeout(
+        PATIENCE,
+        runtime.call::<ListImagesResponse>("ImageService/ListImages", ()),
+    );
+    Some(
+        listed
+            .await
+            .ok()?
+            .ok()?
+            .unwrap_or_default()
+            .images
+            .into_iter()
+            .flat_map(|image| image.repo_tags)
+            .collect(),
+    )
 }
 
 async fn converse(stream: UnixStream) -> Result<Option<(Channel, Runtime)>> {
@@ -125,17 +141,31 @@ async fn converse(stream: UnixStream) -> Result<Option<(Channel, Runtime)>> {
     let Some(version) = runtime.call::<VersionResponse>("RuntimeService/Version", ()).await? else {
         return Ok(None);
     };
-    let status = runtime.call::<StatusResponse>("RuntimeService/Status", StatusRequest { verbose: true }).await?;
+    let status = runtime
+        .call::<StatusResponse>("RuntimeService/Status", StatusRequest { verbose: true })
+        .await?;
     let StatusResponse { status, info } = status.unwrap_or_default();
     let mut conditions = status.unwrap_or_default().conditions.into_iter();
-    let config = runtime.call::<RuntimeConfigResponse>("RuntimeService/RuntimeConfig", ()).await?;
+    let config = runtime
+        .call::<RuntimeConfigResponse>("RuntimeService/RuntimeConfig", ())
+        .await?;
     let described = Runtime {
         name: version.runtime_name,
         version: version.runtime_version,
-        not_ready: conditions.find(|one| one.kind == "RuntimeReady" && !one.status).map(|one| one.message),
-        config: info.get("config").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
-        told_driver: (config.and_then(|config| config.linux))
-            .map(|linux| if linux.cgroup_driver == 0 { "systemd" } else { "cgroupfs" }),
+        not_ready: conditions
+            .find(|one| one.kind == "RuntimeReady" && !one.status)
+            .map(|one| one.message),
+        config: info
+            .get("config")
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default(),
+        told_driver: (config.and_then(|config| config.linux)).map(|linux| {
+            if linux.cgroup_driver == 0 {
+                "systemd"
+            } else {
+                "cgroupfs"
+            }
+        }),
         images: None,
     };
     Ok(Some((runtime, described)))

@@ -23,16 +23,24 @@ pub fn required(path: &str) -> Result<TextFile> {
 
 /// Unlike `Path::exists`, does not take "may not look" for "no".
 pub fn exists(path: &str) -> Result<bool> {
-    Ok(if_present(Path::new(path).metadata()).with_context(|| format!("cannot look for {path}"))?.is_some())
+    Ok(if_present(Path::new(path).metadata())
+        .with_context(|| format!("cannot look for {path}"))?
+        .is_some())
 }
 
 pub fn names(folder: &str) -> Result<Vec<String>> {
-    Ok(list(Path::new(folder))?.iter().map(|name| name.to_string_lossy().into_owned()).collect())
+    Ok(list(Path::new(folder))?
+        .iter()
+        .map(|name| name.to_string_lossy().into_owned())
+        .collect())
 }
 
 /// The folders that systemd and its kin search for `name`, the one that wins first.
 pub fn search_path(name: &str) -> Vec<String> {
-    ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"].iter().map(|top| format!("{top}/{name}")).collect()
+    ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"]
+        .iter()
+        .map(|top| format!("{top}/{name}"))
+        .collect()
 }
 
 /// The files with this ending, in the order of their names. Of two with one name, the earlier folder's counts.
@@ -40,7 +48,10 @@ pub fn search_path(name: &str) -> Vec<String> {
 pub fn merged(folders: &[String], ending: &str) -> Result<Vec<TextFile>> {
     let mut found = BTreeMap::new();
     for folder in folders {
-        for name in names(folder)?.into_iter().filter(|name| name.ends_with(ending) && !name.starts_with('.')) {
+        for name in names(folder)?
+            .into_iter()
+            .filter(|name| name.ends_with(ending) && !name.starts_with('.'))
+        {
             let path = format!("{folder}/{name}");
             if !found.contains_key(&name) && !Path::new(&path).is_dir() {
                 found.extend(text(&path)?.map(|file| (name, file)));
@@ -52,12 +63,21 @@ pub fn merged(folders: &[String], ending: &str) -> Result<Vec<TextFile>> {
 
 /// A main file from the first folder that has it, then its drop-ins.
 pub fn with_drop_ins(name: &str) -> Result<Vec<TextFile>> {
-    let main = search_path(name).iter().find_map(|path| text(path).transpose()).transpose()?;
-    Ok(main.into_iter().chain(merged(&search_path(&format!("{name}.d")), ".conf")?).collect())
+    let main = search_path(name)
+        .iter()
+        .find_map(|path| text(path).transpose())
+        .transpose()?;
+    Ok(main
+        .into_iter()
+        .chain(merged(&search_path(&format!("{name}.d")), ".conf")?)
+        .collect())
 }
 
 /// Where a link leads; any other path as it is.
 pub fn real_path(path: &str) -> String {
-    let real = Path::new(path).canonicalize().ok().filter(|_| Path::new(path).is_symlink());
+    let real = Path::new(path)
+        .canonicalize()
+        .ok()
+        .filter(|_| Path::new(path).is_symlink());
     real.map_or_else(|| path.to_owned(), |real| real.to_string_lossy().into_owned())
 }

@@ -18,7 +18,10 @@ impl Channel {
     pub async fn open(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, package_url: &str) -> Result<Self> {
         let (sender, driver) = h2::client::handshake(stream).await?;
         tokio::spawn(driver);
-        Ok(Self { sender, package_url: package_url.to_owned() })
+        Ok(Self {
+            sender,
+            package_url: package_url.to_owned(),
+        })
     }
 
     /// `None` if the server lacks the method.
@@ -29,8 +32,12 @@ impl Channel {
         let (response, mut body) = self.sender.clone().ready().await?.send_request(head.body(())?, false)?;
         let message = request.encode_to_vec();
         // A server that lacks the method may close the stream first; its answer still says so.
-        let _ =
-            body.send_data([&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat().into(), true);
+        let _ = body.send_data(
+            [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message]
+                .concat()
+                .into(),
+            true,
+        );
         let (head, mut stream) = response.await?.into_parts();
         let mut reply = Vec::new();
         let mut outcome = head.headers;
@@ -38,11 +45,20 @@ impl Channel {
             while let Some(chunk) = stream.data().await.transpose()? {
                 stream.flow_control().release_capacity(chunk.len())?;
                 reply.extend(chunk);
-                ensure!(reply.len() <= MAX_REPLY, "its answer is larger than {} MiB", MAX_REPLY >> 20);
+                ensure!(
+                    reply.len() <= MAX_REPLY,
+                    "its answer is larger than {} MiB",
+                    MAX_REPLY >> 20
+                );
             }
             outcome = stream.trailers().await?.unwrap_or_default();
         }
-        let field = |name| outcome.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let field = |name| {
+            outcome
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
         match field("grpc-status") {
             "0" => Ok(Some(T::decode(reply.get(5..).context("its answer is cut short")?)?)),
             UNIMPLEMENTED => Ok(None),

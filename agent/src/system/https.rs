@@ -57,7 +57,10 @@ impl fmt::Display for Trouble {
             Self::ClientCertificate(alert) => write!(formatter, "it refuses this host's certificate ({alert})"),
             Self::NotTls => write!(formatter, "what listens there does not speak TLS"),
             Self::OnlyTls => write!(formatter, "what listens there speaks only TLS"),
-            Self::OnlyGrpc => write!(formatter, "etcd runs there, and serves no HTTP, as with listen-client-http-urls"),
+            Self::OnlyGrpc => write!(
+                formatter,
+                "etcd runs there, and serves no HTTP, as with listen-client-http-urls"
+            ),
             Self::Closed => write!(formatter, "it accepts the connection and closes it"),
             Self::Silent => write!(formatter, "it accepts the connection and does not answer in time"),
             Self::Status(code, message) => write!(formatter, "it answers HTTP {code}: {message}"),
@@ -84,15 +87,17 @@ impl Trouble {
     /// `None` if TLS has no part in the error.
     pub fn of_tls(error: &(dyn Error + 'static)) -> Option<Self> {
         use CertificateError::{BadSignature, UnknownIssuer, UnsupportedSignatureAlgorithmForPublicKeyContext};
-        Some(match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>())? {
-            rustls::Error::InvalidCertificate(
-                UnknownIssuer | BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-            ) => Self::OtherAuthority,
-            rustls::Error::InvalidCertificate(why) => Self::ServerCertificate(why.to_string()),
-            rustls::Error::AlertReceived(alert) => Self::ClientCertificate(format!("{alert:?}")),
-            rustls::Error::InvalidMessage(_) => Self::NotTls,
-            other => Self::Other(other.to_string()),
-        })
+        Some(
+            match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>())? {
+                rustls::Error::InvalidCertificate(
+                    UnknownIssuer | BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+                ) => Self::OtherAuthority,
+                rustls::Error::InvalidCertificate(why) => Self::ServerCertificate(why.to_string()),
+                rustls::Error::AlertReceived(alert) => Self::ClientCertificate(format!("{alert:?}")),
+                rustls::Error::InvalidMessage(_) => Self::NotTls,
+                other => Self::Other(other.to_string()),
+            },
+        )
     }
 }
 
@@ -145,7 +150,9 @@ impl Client {
     pub async fn connect(endpoint: &Endpoint, tls: bool, credentials: &Credentials) -> Result<Self, Trouble> {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let unusable = |error| Trouble::Credentials(root_cause(&error));
-        let mut builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let mut builder = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none());
         builder = builder.timeout(PATIENCE).connect_timeout(PATIENCE);
         builder = builder.user_agent(concat!("joinwright-agent/", env!("CARGO_PKG_VERSION")));
         builder = match &credentials.authority {
@@ -158,7 +165,10 @@ impl Client {
         }
         let address = open_address(endpoint).await?;
         Ok(Self {
-            client: builder.resolve(&endpoint.host.to_string(), address).build().map_err(unusable)?,
+            client: builder
+                .resolve(&endpoint.host.to_string(), address)
+                .build()
+                .map_err(unusable)?,
             address,
             base: format!("{}://{endpoint}", if tls { "https" } else { "http" }),
             token: credentials.token.clone().filter(|_| verified),
@@ -170,21 +180,29 @@ impl Client {
     }
 
     pub async fn get_as(&self, media_type: &str, path: &str) -> Result<Reply, Trouble> {
-        self.send(self.client.get(format!("{}{path}", self.base)).header(reqwest::header::ACCEPT, media_type)).await
+        self.send(
+            self.client
+                .get(format!("{}{path}", self.base))
+                .header(reqwest::header::ACCEPT, media_type),
+        )
+        .await
     }
 
     /// With a strategic merge patch, as Kubernetes takes it.
     pub async fn patch(&self, path: &str, body: &serde_json::Value) -> Result<Reply, Trouble> {
         let request = self.client.patch(format!("{}{path}", self.base)).body(body.to_string());
-        self.send(request.header(reqwest::header::CONTENT_TYPE, "application/strategic-merge-patch+json")).await
+        self.send(request.header(reqwest::header::CONTENT_TYPE, "application/strategic-merge-patch+json"))
+            .await
     }
 
     pub async fn delete(&self, path: &str, body: &serde_json::Value) -> Result<Reply, Trouble> {
-        self.send(self.client.delete(format!("{}{path}", self.base)).json(body)).await
+        self.send(self.client.delete(format!("{}{path}", self.base)).json(body))
+            .await
     }
 
     pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<Reply, Trouble> {
-        self.send(self.client.post(format!("{}{path}", self.base)).json(body)).await
+        self.send(self.client.post(format!("{}{path}", self.base)).json(body))
+            .await
     }
 
     pub async fn post_within(
@@ -193,7 +211,13 @@ impl Client {
         path: &str,
         body: &serde_json::Value,
     ) -> Result<Reply, Trouble> {
-        self.send(self.client.post(format!("{}{path}", self.base)).json(body).timeout(patience)).await
+        self.send(
+            self.client
+                .post(format!("{}{path}", self.base))
+                .json(body)
+                .timeout(patience),
+        )
+        .await
     }
 
     /// Hands over the answer piece by piece. It may take any time, as long as no pause is longer than `pause`.
@@ -204,13 +228,23 @@ impl Client {
         mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let stalled = |_| anyhow::anyhow!("nothing came for {} s", pause.as_secs());
-        let request =
-            self.client.post(format!("{}{path}", self.base)).body("{}").timeout(Duration::from_secs(u32::MAX.into()));
-        let mut response = timeout(pause, request.send()).await.map_err(stalled)?.map_err(Trouble::from)?;
+        let request = self
+            .client
+            .post(format!("{}{path}", self.base))
+            .body("{}")
+            .timeout(Duration::from_secs(u32::MAX.into()));
+        let mut response = timeout(pause, request.send())
+            .await
+            .map_err(stalled)?
+            .map_err(Trouble::from)?;
         if response.status() != 200 {
             return Ok(timeout(pause, Reply::of(response)).await.map_err(stalled)??.json()?);
         }
-        while let Some(piece) = timeout(pause, response.chunk()).await.map_err(stalled)?.map_err(Trouble::from)? {
+        while let Some(piece) = timeout(pause, response.chunk())
+            .await
+            .map_err(stalled)?
+            .map_err(Trouble::from)?
+        {
             take(&piece)?;
         }
         Ok(())
@@ -228,14 +262,20 @@ impl Client {
 
 impl Reply {
     async fn of(mut response: reqwest::Response) -> Result<Self, Trouble> {
-        let date = response.headers().get(reqwest::header::DATE).and_then(|date| date.to_str().ok());
+        let date = response
+            .headers()
+            .get(reqwest::header::DATE)
+            .and_then(|date| date.to_str().ok());
         let date = date.and_then(|date| OffsetDateTime::parse(date, &Rfc2822).ok());
         let clock_lead = date.map(|date| date - OffsetDateTime::now_utc());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend(chunk);
             if body.len() > LARGEST_REPLY {
-                return Err(Trouble::Other(format!("its answer is larger than {} MiB", LARGEST_REPLY >> 20)));
+                return Err(Trouble::Other(format!(
+                    "its answer is larger than {} MiB",
+                    LARGEST_REPLY >> 20
+                )));
             }
         }
         Ok(Self {
@@ -284,16 +324,24 @@ mod tests {
             stream.write_all(reply.as_bytes()).unwrap();
             String::from_utf8_lossy(&request[..length]).into_owned()
         });
-        let credentials = Credentials { token: Some("hush".to_owned()), ..Credentials::default() };
+        let credentials = Credentials {
+            token: Some("hush".to_owned()),
+            ..Credentials::default()
+        };
         let endpoint = Endpoint::at(address.ip(), address.port());
-        let client = block_on(Client::connect(&endpoint, tls, &credentials)).unwrap().unwrap();
+        let client = block_on(Client::connect(&endpoint, tls, &credentials))
+            .unwrap()
+            .unwrap();
         let reply = block_on(client.get("/")).unwrap();
         (reply, server.join().unwrap())
     }
 
     #[test]
     fn a_plain_server_and_a_closing_one_are_told_apart() {
-        assert_eq!(ask(true, "HTTP/1.1 400 Bad Request\r\n\r\n").0.err(), Some(Trouble::NotTls));
+        assert_eq!(
+            ask(true, "HTTP/1.1 400 Bad Request\r\n\r\n").0.err(),
+            Some(Trouble::NotTls)
+        );
         assert_eq!(ask(true, "").0.err(), Some(Trouble::Closed));
     }
 

@@ -9,7 +9,11 @@ use crate::rules::firewall::ruleset::Backend;
 /// The one behind plain `iptables`.
 pub fn default_backend() -> Option<Backend> {
     let version = program::ask("iptables", &["--version"]).ok()?;
-    Some(if version.contains("nf_tables") { Backend::IptablesNft } else { Backend::IptablesLegacy })
+    Some(if version.contains("nf_tables") {
+        Backend::IptablesNft
+    } else {
+        Backend::IptablesLegacy
+    })
 }
 
 /// Such as `ip6tables-nft-save`, with `ending` as `-save`.

@@ -54,17 +54,34 @@ impl Kubeconfig {
         let context = entry("contexts", &config["current-context"]).map_or(&Yaml::Null, |entry| &entry["context"]);
         let cluster = entry("clusters", &context["cluster"])?["cluster"].clone();
         let user = entry("users", &context["user"]).map_or(Yaml::Null, |entry| entry["user"].clone());
-        let server = cluster["server"].as_str()?.strip_prefix("https://")?.split('/').next()?;
+        let server = cluster["server"]
+            .as_str()?
+            .strip_prefix("https://")?
+            .split('/')
+            .next()?;
         let has_port = server.rsplit(']').next()?.contains(':');
-        let server = if has_port { server.parse() } else { format!("{server}:443").parse() }.ok()?;
-        Some(Self { path, server, cluster, user })
+        let server = if has_port {
+            server.parse()
+        } else {
+            format!("{server}:443").parse()
+        }
+        .ok()?;
+        Some(Self {
+            path,
+            server,
+            cluster,
+            user,
+        })
     }
 
     /// A PEM value, which stands in the file itself or in one that it names.
     fn pem(&self, section: &Yaml, key: &str) -> Result<Vec<u8>> {
         let own = self.path;
         if let Some(data) = section[format!("{key}-data").as_str()].as_str() {
-            return BASE64_STANDARD.decode(data).ok().with_context(|| format!("{own} has a damaged {key}"));
+            return BASE64_STANDARD
+                .decode(data)
+                .ok()
+                .with_context(|| format!("{own} has a damaged {key}"));
         }
         let path = section[key].as_str().with_context(|| format!("{own} has no {key}"))?;
         let path = folder_of(Path::new(own)).join(path);
@@ -76,13 +93,22 @@ impl Kubeconfig {
     }
 
     pub fn identity(&self) -> Result<Vec<u8>> {
-        Ok([self.pem(&self.user, "client-certificate")?, self.pem(&self.user, "client-key")?].join(&b'\n'))
+        Ok([
+            self.pem(&self.user, "client-certificate")?,
+            self.pem(&self.user, "client-key")?,
+        ]
+        .join(&b'\n'))
     }
 
     /// Whether one of its CAs has this fingerprint.
     pub fn trusts(&self, fingerprint: &str) -> bool {
-        let authorities = self.authority().and_then(|pem| Certificate::all_from_pem(&pem)).unwrap_or_default();
-        authorities.iter().any(|authority| authority.fingerprint() == fingerprint)
+        let authorities = self
+            .authority()
+            .and_then(|pem| Certificate::all_from_pem(&pem))
+            .unwrap_or_default();
+        authorities
+            .iter()
+            .any(|authority| authority.fingerprint() == fingerprint)
     }
 
     /// The name under which the cluster knows this host.
@@ -97,10 +123,15 @@ pub fn is_running(commands: &[&str]) -> Result<bool> {
     let is_meant = |id: &String| {
         let line = std::fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default();
         let mut words = line.split(|byte| *byte == 0);
-        words.next().is_some_and(|program| program == b"kubeadm" || program.ends_with(b"/kubeadm"))
+        words
+            .next()
+            .is_some_and(|program| program == b"kubeadm" || program.ends_with(b"/kubeadm"))
             && words.any(|word| commands.iter().any(|command| command.as_bytes() == word))
     };
-    Ok(files::names("/proc")?.iter().filter(|name| name.parse::<u32>().is_ok()).any(is_meant))
+    Ok(files::names("/proc")?
+        .iter()
+        .filter(|name| name.parse::<u32>().is_ok())
+        .any(is_meant))
 }
 
 /// The documents of one of kubeadm's configs. Errors never quote it.
@@ -118,7 +149,8 @@ pub fn runs_control_plane() -> Result<bool> {
 
 pub fn static_pod(name: &str) -> Result<Option<StaticPod>> {
     let file = files::text(&format!("{MANIFESTS}/{name}.yaml"))?;
-    file.map(|file| StaticPod::read(&file, name).map_err(anyhow::Error::msg)).transpose()
+    file.map(|file| StaticPod::read(&file, name).map_err(anyhow::Error::msg))
+        .transpose()
 }
 
 /// The kubelet's command as its unit has it. Without a unit, the flags that kubeadm wrote.
@@ -139,7 +171,14 @@ mod tests {
         let text = "current-context: b\ncontexts: [{name: b, context: {cluster: two}}]\nclusters:\n\
                     - {name: one, cluster: {server: 'https://one:1'}}\n\
                     - {name: two, cluster: {server: 'https://[2001:db8::1]/'}}\n";
-        assert_eq!(Kubeconfig::parse("k", text).unwrap().server.to_string(), "[2001:db8::1]:443");
-        assert!(["", "a: [", "clusters: 1"].iter().all(|text| Kubeconfig::parse("k", text).is_none()));
+        assert_eq!(
+            Kubeconfig::parse("k", text).unwrap().server.to_string(),
+            "[2001:db8::1]:443"
+        );
+        assert!(
+            ["", "a: [", "clusters: 1"]
+                .iter()
+                .all(|text| Kubeconfig::parse("k", text).is_none())
+        );
     }
 }

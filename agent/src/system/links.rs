@@ -72,7 +72,9 @@ fn hex_v6(field: &str) -> Option<Ipv6Addr> {
 
 fn route_v4(line: &str) -> Option<Route> {
     let fields: Vec<_> = line.split_whitespace().collect();
-    let &[interface, to, via, flags, _, _, _, mask, ..] = fields.as_slice() else { return None };
+    let &[interface, to, via, flags, _, _, _, mask, ..] = fields.as_slice() else {
+        return None;
+    };
     Some(Route {
         to: IpNet::with_netmask(hex_v4(to)?.into(), hex_v4(mask)?.into()).ok()?,
         via: hex_v4(via).filter(|via| !via.is_unspecified()).map(IpAddr::from),
@@ -84,7 +86,9 @@ fn route_v4(line: &str) -> Option<Route> {
 
 fn route_v6(line: &str) -> Option<Route> {
     let fields: Vec<_> = line.split_whitespace().collect();
-    let &[to, length, _, _, via, _, _, _, flags, interface] = fields.as_slice() else { return None };
+    let &[to, length, _, _, via, _, _, _, flags, interface] = fields.as_slice() else {
+        return None;
+    };
     let flags = hex(flags).filter(|flags| flags & RTF_LOCAL_OR_ANYCAST == 0)?;
     Some(Route {
         to: IpNet::new(hex_v6(to)?.into(), hex(length)?.try_into().ok()?).ok()?,
@@ -97,7 +101,10 @@ fn route_v6(line: &str) -> Option<Route> {
 
 fn ip(address: Option<SockaddrStorage>) -> Option<IpAddr> {
     let address = address?;
-    address.as_sockaddr_in().map(|v4| v4.ip().into()).or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    address
+        .as_sockaddr_in()
+        .map(|v4| v4.ip().into())
+        .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
 }
 
 impl Links {
@@ -112,13 +119,25 @@ impl Links {
         for entry in nix::ifaddrs::getifaddrs().context("cannot list the network interfaces")? {
             // An IPv4 address may carry a label, such as eth0:1.
             let interface = entry.interface_name.split(':').next().unwrap_or_default().to_owned();
-            let net =
-                ip(entry.address).zip(ip(entry.netmask)).and_then(|(ip, mask)| IpNet::with_netmask(ip, mask).ok());
+            let net = ip(entry.address)
+                .zip(ip(entry.netmask))
+                .and_then(|(ip, mask)| IpNet::with_netmask(ip, mask).ok());
             if let Some(net) = net {
-                let (up, duplicate) = (entry.flags.contains(InterfaceFlags::IFF_UP), duplicates.contains(&net.addr()));
-                links.addresses.push(Address { interface: interface.clone(), net, up, duplicate });
+                let (up, duplicate) = (
+                    entry.flags.contains(InterfaceFlags::IFF_UP),
+                    duplicates.contains(&net.addr()),
+                );
+                links.addresses.push(Address {
+                    interface: interface.clone(),
+                    net,
+                    up,
+                    duplicate,
+                });
             }
-            let mac = entry.address.and_then(|address| address.as_link_addr()?.addr()).filter(|mac| *mac != [0; 6]);
+            let mac = entry
+                .address
+                .and_then(|address| address.as_link_addr()?.addr())
+                .filter(|mac| *mac != [0; 6]);
             links.macs.extend(
                 mac.filter(|_| entry.flags.contains(InterfaceFlags::IFF_BROADCAST))
                     .map(|mac| (interface.clone(), ::hex::encode(mac))),
@@ -129,8 +148,12 @@ impl Links {
         links.interfaces.dedup();
         let is_bridge = |name: &&String| std::path::Path::new(&format!("/sys/class/net/{name}/bridge")).exists();
         links.bridges = links.interfaces.iter().filter(is_bridge).cloned().collect();
-        links.routes.extend(table("/proc/net/route")?.lines().filter_map(route_v4));
-        links.routes.extend(table("/proc/net/ipv6_route")?.lines().filter_map(route_v6));
+        links
+            .routes
+            .extend(table("/proc/net/route")?.lines().filter_map(route_v4));
+        links
+            .routes
+            .extend(table("/proc/net/ipv6_route")?.lines().filter_map(route_v6));
         Ok(links)
     }
 
@@ -142,16 +165,24 @@ impl Links {
     pub fn describe_addresses(&self) -> Vec<String> {
         let usable = |own: &&Address| joinwright_model::net::unusable_because(own.net.addr()).is_none();
         let addresses = self.addresses.iter().filter(usable).take(20);
-        addresses.map(|own| format!("{} on {}", own.net.addr(), own.interface)).collect()
+        addresses
+            .map(|own| format!("{} on {}", own.net.addr(), own.interface))
+            .collect()
     }
 
     pub fn route_to(&self, address: IpAddr) -> Option<&Route> {
-        let usable = self.routes.iter().rev().filter(|route| !route.discards && route.to.contains(&address));
+        let usable = self
+            .routes
+            .iter()
+            .rev()
+            .filter(|route| !route.discards && route.to.contains(&address));
         usable.max_by_key(|route| route.to.prefix_len())
     }
 
     pub fn default_routes(&self) -> impl Iterator<Item = &Route> {
-        self.routes.iter().filter(|route| route.to.prefix_len() == 0 && !route.discards)
+        self.routes
+            .iter()
+            .filter(|route| route.to.prefix_len() == 0 && !route.discards)
     }
 }
 
@@ -163,12 +194,21 @@ mod tests {
     fn the_kernels_catch_all_is_no_default_route() {
         let zero = "0".repeat(32);
         let catch_all = format!("{zero} 00 {zero} 00 {zero} ffffffff 00000001 00000000 00200200 lo");
-        let advertised = format!("{zero} 00 {zero} 00 fe80{:028x} 00000400 00000001 00000000 00450003 eth0", 1);
+        let advertised = format!(
+            "{zero} 00 {zero} 00 fe80{:028x} 00000400 00000001 00000000 00450003 eth0",
+            1
+        );
         let links = Links {
-            routes: [catch_all, advertised].iter().filter_map(|line| route_v6(line)).collect(),
+            routes: [catch_all, advertised]
+                .iter()
+                .filter_map(|line| route_v6(line))
+                .collect(),
             ..Links::default()
         };
-        let found: Vec<_> = links.default_routes().map(|route| (route.to_string(), route.advertised)).collect();
+        let found: Vec<_> = links
+            .default_routes()
+            .map(|route| (route.to_string(), route.advertised))
+            .collect();
         assert_eq!(found, [("::/0 via fe80::1 on eth0".to_owned(), true)]);
     }
 }

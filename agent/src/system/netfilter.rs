@@ -28,13 +28,27 @@ const TABLE_FLAGS: u16 = 2;
 const HEADER: usize = 16;
 
 fn number<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    bytes.get(at..at + N).and_then(|bytes| bytes.try_into().ok()).unwrap_or([0; N])
+    bytes
+        .get(at..at + N)
+        .and_then(|bytes| bytes.try_into().ok())
+        .unwrap_or([0; N])
 }
 
 /// The body of each message in the answer.
 fn dump(request: u16) -> io::Result<Vec<Vec<u8>>> {
-    let socket = socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkNetFilter)?;
-    let message = [&20_u32.to_ne_bytes()[..], &request.to_ne_bytes(), &DUMP_REQUEST.to_ne_bytes(), &[0; 12]].concat();
+    let socket = socket(
+        AddressFamily::Netlink,
+        SockType::Raw,
+        SockFlag::SOCK_CLOEXEC,
+        SockProtocol::NetlinkNetFilter,
+    )?;
+    let message = [
+        &20_u32.to_ne_bytes()[..],
+        &request.to_ne_bytes(),
+        &DUMP_REQUEST.to_ne_bytes(),
+        &[0; 12],
+    ]
+    .concat();
     send(socket.as_raw_fd(), &message, MsgFlags::empty())?;
     let (mut bodies, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
     loop {
@@ -71,7 +85,12 @@ fn attribute(body: &[u8], wanted: u16) -> &[u8] {
 fn subject(body: &[u8]) -> Option<(&'static str, String)> {
     let families = [(1, "inet"), (2, "ip"), (5, "netdev"), (7, "bridge"), (10, "ip6")];
     let family = families.iter().find(|(number, _)| body.first() == Some(number))?.1;
-    Some((family, String::from_utf8_lossy(attribute(body, TABLE_NAME)).trim_end_matches('\0').to_owned()))
+    Some((
+        family,
+        String::from_utf8_lossy(attribute(body, TABLE_NAME))
+            .trim_end_matches('\0')
+            .to_owned(),
+    ))
 }
 
 /// In the order in which they were made.
@@ -87,9 +106,18 @@ pub fn tables() -> io::Result<Vec<Listed>> {
     };
     let with_sets: Vec<_> = dump(GET_SETS)?.iter().filter_map(|body| subject(body)).collect();
     let listed = |body: &Vec<u8>| {
-        let (table, flags) = (subject(body)?, u32::from_be_bytes(number(attribute(body, TABLE_FLAGS), 0)));
+        let (table, flags) = (
+            subject(body)?,
+            u32::from_be_bytes(number(attribute(body, TABLE_FLAGS), 0)),
+        );
         let has_sets = with_sets.contains(&table);
-        Some(Listed { family: table.0, name: table.1, is_dormant: flags & 1 != 0, is_owned: flags & 2 != 0, has_sets })
+        Some(Listed {
+            family: table.0,
+            name: table.1,
+            is_dormant: flags & 1 != 0,
+            is_owned: flags & 2 != 0,
+            has_sets,
+        })
     };
     Ok(tables.iter().filter_map(listed).collect())
 }

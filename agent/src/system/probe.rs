@@ -61,9 +61,10 @@ pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, String> {
     };
     match timeout(Duration::from_secs(6), tokio::net::lookup_host((name, endpoint.port))).await {
         Ok(Ok(addresses)) => Ok(addresses.take(8).collect()),
-        Ok(Err(error)) => {
-            Err(error.to_string().trim_start_matches("failed to lookup address information: ").to_owned())
-        }
+        Ok(Err(error)) => Err(error
+            .to_string()
+            .trim_start_matches("failed to lookup address information: ")
+            .to_owned()),
         Err(_) => Err("the name servers do not answer".to_owned()),
     }
 }
@@ -73,7 +74,9 @@ pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, String> {
 pub async fn probe(target: SocketAddr) -> Reach {
     // On a thread of its own, so that no other work delays the reset.
     let probed = tokio::task::spawn_blocking(move || half_open(target)).await;
-    probed.unwrap_or_else(|error| Err(error.into())).unwrap_or_else(|error| Reach::Failed(error.to_string()))
+    probed
+        .unwrap_or_else(|error| Err(error.into()))
+        .unwrap_or_else(|error| Reach::Failed(error.to_string()))
 }
 
 fn half_open(target: SocketAddr) -> io::Result<Reach> {
@@ -94,7 +97,9 @@ pub async fn open(
     target: SocketAddr,
     largest_segment: Option<u32>,
 ) -> Result<TcpStream, Reach> {
-    connect(source, target, largest_segment).await.unwrap_or_else(|error| Err(Reach::Failed(error.to_string())))
+    connect(source, target, largest_segment)
+        .await
+        .unwrap_or_else(|error| Err(Reach::Failed(error.to_string())))
 }
 
 async fn connect(
@@ -111,7 +116,10 @@ async fn connect(
         socket.set_tcp_mss(size)?;
     }
     let connecting = TcpSocket::from_std_stream(socket.try_clone()?.into()).connect(target);
-    match timeout(PATIENCE, connecting).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+    match timeout(PATIENCE, connecting)
+        .await
+        .unwrap_or_else(|elapsed| Err(elapsed.into()))
+    {
         Ok(stream) => Ok(Ok(stream)),
         Err(error) => why_not_open(&socket, target, error).map(Err),
     }
@@ -148,12 +156,18 @@ fn icmp_verdict(socket: &Socket, target: IpAddr) -> Option<Reach> {
     let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
     let message = recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut buffers, Some(&mut control), flags).ok()?;
     let (code, sender, no_route, no_host) = message.cmsgs().ok()?.find_map(|message| match message {
-        ControlMessageOwned::Ipv4RecvErr(error, from) if error.ee_type == 3 => {
-            Some((error.ee_code, from.map(|from| IpAddr::from(from.sin_addr.s_addr.to_ne_bytes())), 0, 1))
-        }
-        ControlMessageOwned::Ipv6RecvErr(error, from) if error.ee_type == 1 => {
-            Some((error.ee_code, from.map(|from| IpAddr::from(from.sin6_addr.s6_addr)), 0, 3))
-        }
+        ControlMessageOwned::Ipv4RecvErr(error, from) if error.ee_type == 3 => Some((
+            error.ee_code,
+            from.map(|from| IpAddr::from(from.sin_addr.s_addr.to_ne_bytes())),
+            0,
+            1,
+        )),
+        ControlMessageOwned::Ipv6RecvErr(error, from) if error.ee_type == 1 => Some((
+            error.ee_code,
+            from.map(|from| IpAddr::from(from.sin6_addr.s6_addr)),
+            0,
+            3,
+        )),
         _ => None,
     })?;
     // A host that says of itself that it is unreachable is up, and its firewall speaks.

@@ -28,8 +28,13 @@ pub fn find(name: &str) -> Option<PathBuf> {
     let own = std::env::var_os("PATH").unwrap_or_default();
     // A relative folder would run, as root, whatever lies in the working directory.
     let folders = std::env::split_paths(&own).chain(std::env::split_paths(STANDARD_PATH));
-    let mut paths = folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name));
-    paths.find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
+    let mut paths = folders
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(name));
+    paths.find(|path| {
+        path.metadata()
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    })
 }
 
 /// The output of a program that only reports.
@@ -57,7 +62,12 @@ pub fn follow_with(
     let (reader, writer) = std::io::pipe()?;
     let mut command = tokio::process::Command::new(find(name).with_context(|| format!("{name} is not installed"))?);
     command.envs(variables.iter().cloned());
-    command.args(arguments).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).kill_on_drop(true);
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .kill_on_drop(true);
     block_on(async {
         let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
         // It holds the pipe's other end open.
@@ -82,15 +92,32 @@ pub fn order(name: &str, arguments: &[&str]) -> Result<()> {
 }
 
 fn run(name: &str, arguments: &[&str], deadline: Duration) -> Result<String> {
-    let label = format!("`{}`", [name].iter().chain(arguments.first()).copied().collect::<Vec<_>>().join(" "));
+    let label = format!(
+        "`{}`",
+        [name]
+            .iter()
+            .chain(arguments.first())
+            .copied()
+            .collect::<Vec<_>>()
+            .join(" ")
+    );
     let mut command = tokio::process::Command::new(find(name).with_context(|| format!("{name} is not installed"))?);
-    command.args(arguments).env("LC_ALL", "C").stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .args(arguments)
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     let output = block_on(async { tokio::time::timeout(deadline, command.output()).await })?
         .map_err(|_| anyhow!("{label} did not finish in {} s", deadline.as_secs()))?
         .with_context(|| format!("cannot run {label}"))?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
-        let complaint = complaint.lines().map(str::trim).filter(|line| !line.is_empty()).take(2).collect::<Vec<_>>();
+        let complaint = complaint
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .take(2)
+            .collect::<Vec<_>>();
         let complaint: String = complaint.join(" ").chars().take(400).collect();
         let text = format!("{label} failed ({}): {complaint}", output.status);
         return Err(match output.status.code() {
@@ -115,8 +142,13 @@ mod tests {
     #[test]
     fn a_long_program_is_followed_until_its_end_or_the_deadline() {
         let (mut lines, far) = (Vec::new(), Instant::now() + ACTION);
-        let ended = follow("sh", &["-c", "echo a; echo b >&2; exit 1"], far, |line| lines.push(line.to_owned()));
-        assert_eq!((ended.unwrap(), lines), (Some(false), vec!["a".to_owned(), "b".to_owned()]));
+        let ended = follow("sh", &["-c", "echo a; echo b >&2; exit 1"], far, |line| {
+            lines.push(line.to_owned())
+        });
+        assert_eq!(
+            (ended.unwrap(), lines),
+            (Some(false), vec!["a".to_owned(), "b".to_owned()])
+        );
         assert_eq!(follow("sleep", &["600"], Instant::now(), |_| ()).unwrap(), None);
     }
 

@@ -50,7 +50,10 @@ mod tests {
     #[test]
     fn async_code_may_call_code_that_blocks_on_a_future() {
         assert_eq!(block_on(async { echo() }).unwrap(), "nested\n");
-        assert_eq!(block_on(async { block_on(async { echo() }).unwrap() }).unwrap(), "nested\n");
+        assert_eq!(
+            block_on(async { block_on(async { echo() }).unwrap() }).unwrap(),
+            "nested\n"
+        );
         let in_a_task = block_on(async { tokio::spawn(async { echo() }).await });
         assert_eq!(in_a_task.unwrap().unwrap(), "nested\n");
         let in_a_blocking_task = block_on(async { tokio::task::spawn_blocking(echo).await });

@@ -35,14 +35,24 @@ pub fn units(names: &[&str]) -> Result<Vec<Unit>> {
     let properties =
         "--property=LoadState,ActiveState,UnitFileState,FragmentPath,DropInPaths,SourcePath,Wants,Requires";
     let shown = program::ask("systemctl", &[&["show", properties, "--"], names].concat())?;
-    Ok(shown.split("\n\n").zip(names).map(|(block, name)| Unit::parse(name, block)).collect())
+    Ok(shown
+        .split("\n\n")
+        .zip(names)
+        .map(|(block, name)| Unit::parse(name, block))
+        .collect())
 }
 
 /// The names that show a trace of use. A service that runs has a link for the journal, and enabling one makes links.
 fn traces(root: &Path) -> std::io::Result<BTreeSet<OsString>> {
     let mut names = BTreeSet::new();
     for entry in root.join("run/systemd/units").read_dir()? {
-        names.extend(entry?.file_name().to_str().and_then(|name| name.strip_prefix("invocation:")).map(OsString::from));
+        names.extend(
+            entry?
+                .file_name()
+                .to_str()
+                .and_then(|name| name.strip_prefix("invocation:"))
+                .map(OsString::from),
+        );
     }
     // The journal's own is always there.
     if names.is_empty() {
@@ -54,7 +64,12 @@ fn traces(root: &Path) -> std::io::Result<BTreeSet<OsString>> {
         for entry in folder.read_dir()? {
             let path = entry?.path();
             let target = path.read_link().unwrap_or_default();
-            names.extend([&path, &target].iter().filter_map(|it| it.file_name()).map(OsString::from));
+            names.extend(
+                [&path, &target]
+                    .iter()
+                    .filter_map(|it| it.file_name())
+                    .map(OsString::from),
+            );
             folders.extend((folder == top && path.is_dir()).then_some(path));
         }
     }
@@ -64,12 +79,21 @@ fn traces(root: &Path) -> std::io::Result<BTreeSet<OsString>> {
 /// Leaves out the services that are certainly neither active nor enabled, without asking systemd.
 pub fn maybe_in_use<'a>(services: &[&'a str]) -> Vec<&'a str> {
     let traces = traces(Path::new("/"));
-    services.iter().copied().filter(|name| traces.as_ref().map_or(true, |all| all.contains(OsStr::new(name)))).collect()
+    services
+        .iter()
+        .copied()
+        .filter(|name| traces.as_ref().map_or(true, |all| all.contains(OsStr::new(name))))
+        .collect()
 }
 
 impl Unit {
     fn parse(name: &str, block: &str) -> Self {
-        let get = |key: &str| block.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap_or("");
+        let get = |key: &str| {
+            block
+                .lines()
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+                .unwrap_or("")
+        };
         // systemctl quotes a list's items where they hold a backslash, as escaped unit names do.
         let list = |key: &str| systemd::words(get(key));
         let fragment = Some(get("FragmentPath").to_owned()).filter(|path| !path.is_empty());
@@ -108,7 +132,10 @@ impl Unit {
     pub fn settings(&self) -> Result<Vec<Setting>> {
         let files: Vec<_> = self.files.iter().map(|path| files::text(path)).collect::<Result<_>>()?;
         let host_name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-        let expand = |it: Setting| Setting { value: systemd::with_specifiers(&it.value, &self.name, &host_name), ..it };
+        let expand = |it: Setting| Setting {
+            value: systemd::with_specifiers(&it.value, &self.name, &host_name),
+            ..it
+        };
         Ok(files.iter().flatten().flat_map(systemd::settings).map(expand).collect())
     }
 
@@ -124,7 +151,10 @@ impl Unit {
 
     /// Its command, with `$VARIABLE` expanded.
     pub fn command(&self) -> Result<Vec<String>> {
-        Ok(systemd::command(&self.settings()?, &self.environment()?).into_iter().map(|word| word.text).collect())
+        Ok(systemd::command(&self.settings()?, &self.environment()?)
+            .into_iter()
+            .map(|word| word.text)
+            .collect())
     }
 }
 
@@ -135,7 +165,11 @@ pub fn matching(pattern: &str) -> Vec<String> {
         Ok(paths) if pattern.contains(['*', '?', '[']) => {
             paths.flatten().map(|path| path.to_string_lossy().into()).collect()
         }
-        _ => files::exists(&pattern).unwrap_or(true).then_some(pattern).into_iter().collect(),
+        _ => files::exists(&pattern)
+            .unwrap_or(true)
+            .then_some(pattern)
+            .into_iter()
+            .collect(),
     }
 }
 
@@ -162,18 +196,39 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::os::unix::fs::symlink(target, path).unwrap();
         };
-        link("etc/systemd/system/a.target.wants/wanted.service", "/usr/lib/systemd/system/wanted.service");
-        link("etc/systemd/system/alias.service", "/usr/lib/systemd/system/behind.service");
+        link(
+            "etc/systemd/system/a.target.wants/wanted.service",
+            "/usr/lib/systemd/system/wanted.service",
+        );
+        link(
+            "etc/systemd/system/alias.service",
+            "/usr/lib/systemd/system/behind.service",
+        );
         link("run/systemd/units/log-level-max:idle.service", "7");
-        assert!(traces(root.path()).is_err(), "a systemd that keeps no such links must be asked");
+        assert!(
+            traces(root.path()).is_err(),
+            "a systemd that keeps no such links must be asked"
+        );
         link("run/systemd/units/invocation:running.service", "1");
         let found = Vec::from_iter(traces(root.path()).unwrap());
-        assert_eq!(found, ["a.target.wants", "alias.service", "behind.service", "running.service", "wanted.service"]);
+        assert_eq!(
+            found,
+            [
+                "a.target.wants",
+                "alias.service",
+                "behind.service",
+                "running.service",
+                "wanted.service"
+            ]
+        );
     }
 
     #[test]
     fn escaped_unit_names_are_unquoted() {
-        let unit = Unit::parse("swap.target", "Requires=\"dev-disk-by\\\\x2duuid-1.swap\" dev-zram0.swap\nWants=");
+        let unit = Unit::parse(
+            "swap.target",
+            "Requires=\"dev-disk-by\\\\x2duuid-1.swap\" dev-zram0.swap\nWants=",
+        );
         assert_eq!(unit.pulls_in, ["dev-disk-by\\x2duuid-1.swap", "dev-zram0.swap"]);
     }
 }

@@ -14,7 +14,9 @@ const LONG_LOCK: &str = "/run/joinwright-bootstrap.lock";
 
 /// A dry run needs none.
 pub fn take(dry_run: bool) -> Result<Option<Turn>> {
-    (!dry_run).then(|| lock(LOCK, "with sudo, or with --dry-run")).transpose()
+    (!dry_run)
+        .then(|| lock(LOCK, "with sudo, or with --dry-run"))
+        .transpose()
 }
 
 /// Held for all of `bootstrap`, which takes the other turn many times, and of `reset`.
@@ -30,7 +32,11 @@ fn lock(path: &str, how: &str) -> Result<Turn> {
     if !super::is_root() {
         bail!("only root can change the host. Run it {how}.");
     }
-    let made = OpenOptions::new().append(true).create(true).mode(Mode::PRIVATE.0).open(path);
+    let made = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(Mode::PRIVATE.0)
+        .open(path);
     made.with_context(|| format!("cannot make {path}"))?;
     wait_for_turn(Path::new(path))
 }

@@ -35,7 +35,13 @@ impl Remark {
 
     pub fn new(status: Status, summary: impl ToString, places: &[&Place], advice: impl ToString) -> Self {
         let places = places.iter().copied().cloned().collect();
-        Self { topic: Topic::Other, status, summary: summary.to_string(), places, advice: advice.to_string() }
+        Self {
+            topic: Topic::Other,
+            status,
+            summary: summary.to_string(),
+            places,
+            advice: advice.to_string(),
+        }
     }
 }
 
@@ -56,14 +62,24 @@ pub struct Config {
 /// The words after the program; `None` if the command does not run etcd itself.
 fn arguments(command: &[Located]) -> Option<Vec<Located>> {
     fn program(word: &Located) -> &str {
-        word.text.trim_start_matches(['-', '+', '!', ':']).rsplit('/').next().unwrap_or_default()
+        word.text
+            .trim_start_matches(['-', '+', '!', ':'])
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
     }
     let mut command = command.to_vec();
     if let [shell, option, script, ..] = command.as_slice()
         && ["sh", "bash"].contains(&program(shell))
         && option.text.ends_with('c')
     {
-        command = words(&script.text).into_iter().map(|text| Located { text, place: script.place.clone() }).collect();
+        command = words(&script.text)
+            .into_iter()
+            .map(|text| Located {
+                text,
+                place: script.place.clone(),
+            })
+            .collect();
         // Only a shell knows what these become.
         let is_open = |word: &Located| word.text.contains(['$', '`', ';', '|', '&', '>']);
         if command.iter().skip_while(|word| program(word) != "etcd").any(is_open) {
@@ -87,7 +103,10 @@ pub fn variable_of(flag: &str) -> String {
 /// Without a version, a flag of any release is known.
 pub fn known_flags(minor: Option<u32>) -> Vec<&'static str> {
     let minor = minor.map(|minor| minor.min(NEWEST_ETCD_MINOR));
-    etcd_flags().filter(|(_, minors)| minor.is_none_or(|minor| minors.contains(&minor))).map(|row| row.0).collect()
+    etcd_flags()
+        .filter(|(_, minors)| minor.is_none_or(|minor| minors.contains(&minor)))
+        .map(|row| row.0)
+        .collect()
 }
 
 fn advice_for(flag: &str, known: &[&str]) -> String {
@@ -116,7 +135,12 @@ impl Config {
             }
             let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')) else {
                 let advice = "Remove the stray word. A switch takes its value only after `=`.";
-                self.remark(Status::Fail, "etcd refuses a word that is not a flag", &[&place], advice);
+                self.remark(
+                    Status::Fail,
+                    "etcd refuses a word that is not a flag",
+                    &[&place],
+                    advice,
+                );
                 continue;
             };
             let (name, value) = match flag.split_once('=') {
@@ -129,16 +153,28 @@ impl Config {
                 // A release that we do not know may have it.
                 _ if !known.contains(&name) && minor <= Some(NEWEST_ETCD_MINOR) => {
                     let status = if minor.is_some() { Status::Fail } else { Status::Warn };
-                    self.remark(status, format!("etcd has no flag --{name}"), &[&place], advice_for(name, &known));
+                    self.remark(
+                        status,
+                        format!("etcd has no flag --{name}"),
+                        &[&place],
+                        advice_for(name, &known),
+                    );
                 }
                 None => self.remark(Status::Fail, format!("--{name} lacks its value"), &[&place], "Add it."),
                 Some(text) if text.contains(UNKNOWN) => {}
                 Some(text) => {
-                    let value = Located { text, place: place.clone() };
+                    let value = Located {
+                        text,
+                        place: place.clone(),
+                    };
                     if let Some(first) = self.values.insert(name.to_owned(), value.clone()) {
                         let summary = format!("--{name} is given twice, and the last counts");
                         let remark = Remark::new(Status::Warn, summary, &[&first.place, &place], "Keep one.");
-                        let list = if first.text == value.text { &mut self.slips } else { &mut self.remarks };
+                        let list = if first.text == value.text {
+                            &mut self.slips
+                        } else {
+                            &mut self.remarks
+                        };
                         list.push(remark.about(Topic::Repeats));
                     }
                 }
@@ -148,30 +184,50 @@ impl Config {
 
     fn take_variables(&mut self, variables: &[Setting], minor: Option<u32>) {
         let known = known_flags(minor);
-        let last: BTreeMap<_, _> = variables.iter().map(|variable| (variable.key.as_str(), variable)).collect();
+        let last: BTreeMap<_, _> = variables
+            .iter()
+            .map(|variable| (variable.key.as_str(), variable))
+            .collect();
         let has_file =
             self.get("config-file").is_some() || last.get("ETCD_CONFIG_FILE").is_some_and(|it| !it.value.is_empty());
         for (key, Setting { value, place, .. }) in last {
-            let Some(name) = key.strip_prefix("ETCD_") else { continue };
+            let Some(name) = key.strip_prefix("ETCD_") else {
+                continue;
+            };
             let flag = name.to_ascii_lowercase().replace('_', "-");
             if !known.contains(&flag.as_str()) || name != name.to_ascii_uppercase() {
                 if minor <= Some(NEWEST_ETCD_MINOR) && name != "UNSUPPORTED_ARCH" && !value.is_empty() {
-                    self.remark(Status::Warn, format!("etcd ignores {key}"), &[place], advice_for(&flag, &known));
+                    self.remark(
+                        Status::Warn,
+                        format!("etcd ignores {key}"),
+                        &[place],
+                        advice_for(&flag, &known),
+                    );
                 }
             } else if let Some(given) = self.values.get(&flag) {
                 let summary = format!("etcd exits because {key} is also given as --{flag}");
                 let remark = Remark::new(Status::Fail, summary, &[place, &given.place], "Keep one of the two.");
                 self.remarks.extend((!has_file).then_some(remark.about(Topic::Repeats)));
             } else if !value.is_empty() {
-                self.values.insert(flag, Located { text: value.clone(), place: place.clone() });
+                self.values.insert(
+                    flag,
+                    Located {
+                        text: value.clone(),
+                        place: place.clone(),
+                    },
+                );
             }
         }
     }
 
     /// With the file that `config-file` names, which then holds every setting.
     pub fn with_file(mut self, file: &TextFile) -> Result<Self, String> {
-        let mut ignored: Vec<_> =
-            self.values.iter().filter(|(flag, _)| *flag != "config-file").map(|it| it.1.place.clone()).collect();
+        let mut ignored: Vec<_> = self
+            .values
+            .iter()
+            .filter(|(flag, _)| *flag != "config-file")
+            .map(|it| it.1.place.clone())
+            .collect();
         ignored.sort();
         ignored.dedup();
         if !ignored.is_empty() {
@@ -184,7 +240,11 @@ impl Config {
             );
         }
         self.values = super::file::read(file, &mut self.remarks)?;
-        Ok(Self { is_from_file: true, is_partial: false, ..self })
+        Ok(Self {
+            is_from_file: true,
+            is_partial: false,
+            ..self
+        })
     }
 
     pub fn is_from_file(&self) -> bool {
@@ -209,7 +269,8 @@ impl Config {
     }
 
     pub fn list(&self, flag: &str) -> Vec<&str> {
-        self.text(flag).map_or(Vec::new(), |text| text.split(',').map(str::trim).collect())
+        self.text(flag)
+            .map_or(Vec::new(), |text| text.split(',').map(str::trim).collect())
     }
 
     pub fn name(&self) -> &str {
@@ -218,16 +279,19 @@ impl Config {
 
     /// It may be relative to etcd's working directory.
     pub fn data_dir(&self) -> String {
-        self.text("data-dir").map_or_else(|| format!("{}.etcd", self.name()), str::to_owned)
+        self.text("data-dir")
+            .map_or_else(|| format!("{}.etcd", self.name()), str::to_owned)
     }
 
     /// In milliseconds, as `election_timeout` is.
     pub fn heartbeat(&self) -> Option<u64> {
-        self.text("heartbeat-interval").map_or(Some(HEARTBEAT_MS), |text| text.parse().ok())
+        self.text("heartbeat-interval")
+            .map_or(Some(HEARTBEAT_MS), |text| text.parse().ok())
     }
 
     pub(crate) fn election_timeout(&self) -> Option<u64> {
-        self.text("election-timeout").map_or(Some(ELECTION_TIMEOUT_MS), |text| text.parse().ok())
+        self.text("election-timeout")
+            .map_or(Some(ELECTION_TIMEOUT_MS), |text| text.parse().ok())
     }
 }
 
@@ -243,7 +307,10 @@ pub(super) mod tests {
     }
 
     pub fn shown(remarks: &[Remark]) -> Vec<String> {
-        remarks.iter().map(|it| format!("{} {} @ {}", it.status, it.summary, crate::join(&it.places, " "))).collect()
+        remarks
+            .iter()
+            .map(|it| format!("{} {} @ {}", it.status, it.summary, crate::join(&it.places, " ")))
+            .collect()
     }
 
     #[test]
@@ -260,7 +327,10 @@ pub(super) mod tests {
     #[test]
     fn flags_are_split_as_go_does() {
         let config = read("etcd -name m0 --client-cert-auth --data-dir=/d", "ETCD_WAL_DIR=").unwrap();
-        assert_eq!((config.name(), config.data_dir().as_str(), config.text("wal-dir")), ("m0", "/d", None));
+        assert_eq!(
+            (config.name(), config.data_dir().as_str(), config.text("wal-dir")),
+            ("m0", "/d", None)
+        );
         assert_eq!(config.remarks, []);
         let config = read("etcd --auto-tls hush --debug --name a --name b", "ETCD_NAMES=hush").unwrap();
         let expected = [
@@ -279,12 +349,20 @@ pub(super) mod tests {
         let config = config.with_file(&file).unwrap();
         assert_eq!((config.data_dir().as_str(), config.text("wal-dir")), ("c.etcd", None));
         assert_eq!(config.get("peer-cert-file").unwrap().place.line, 4);
-        assert_eq!(shown(&config.remarks), ["warn etcd reads /c alone, and ignores its flags and variables @ unit:2"]);
+        assert_eq!(
+            shown(&config.remarks),
+            ["warn etcd reads /c alone, and ignores its flags and variables @ unit:2"]
+        );
     }
 
     #[test]
     fn a_wrapper_is_not_guessed_at() {
-        for line in ["/usr/local/bin/run-etcd", "docker run etcd --name a", "sh -c 'etcd --name $(hostname)'", ""] {
+        for line in [
+            "/usr/local/bin/run-etcd",
+            "docker run etcd --name a",
+            "sh -c 'etcd --name $(hostname)'",
+            "",
+        ] {
             assert!(read(line, "").is_none(), "{line}");
         }
     }

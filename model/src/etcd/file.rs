@@ -50,7 +50,9 @@ pub fn read(file: &TextFile, remarks: &mut Vec<Remark>) -> Result<BTreeMap<Strin
         if ["~", "null"].contains(&text.as_str()) {
             continue;
         }
-        let item = path.rsplit_once('.').and_then(|(key, index)| Some((key, index.parse::<usize>().ok()?)));
+        let item = path
+            .rsplit_once('.')
+            .and_then(|(key, index)| Some((key, index.parse::<usize>().ok()?)));
         let flag = flag_of(item.map_or(&path, |(key, _)| key));
         let index = item.map(|(_, index)| index);
         if index == Some(0) && refuses_list(&flag) {

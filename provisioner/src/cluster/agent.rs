@@ -12,8 +12,15 @@ use crate::source::{At, Place, Problems, Text};
 const LONGEST_REASON: usize = 500;
 
 fn refuse_taken(port: u16, place: &Place, problems: &mut Problems) {
-    if let Some(taken) = ports::TABLE.iter().find(|row| row.when != When::Agent && includes(row.traffic, port)) {
-        problems.error(place, format!("this port is for the {}", taken.purpose), "Choose another.");
+    if let Some(taken) = ports::TABLE
+        .iter()
+        .find(|row| row.when != When::Agent && includes(row.traffic, port))
+    {
+        problems.error(
+            place,
+            format!("this port is for the {}", taken.purpose),
+            "Choose another.",
+        );
     }
 }
 
@@ -24,7 +31,10 @@ fn waiver(id: &str, reason: &At<Text>) -> Result<(String, String), Invalid> {
         return Err(Invalid::new("there is no check with this id", advice));
     };
     if reason.is_empty() || reason.len() > LONGEST_REASON {
-        return Err(Invalid::new("a waiver needs a reason", format!("Give one, in up to {LONGEST_REASON} bytes.")));
+        return Err(Invalid::new(
+            "a waiver needs a reason",
+            format!("Give one, in up to {LONGEST_REASON} bytes."),
+        ));
     }
     Ok(((*id).to_owned(), reason.to_owned()))
 }
@@ -38,14 +48,23 @@ pub fn validate(typed: Option<&parsed::Agent>, problems: &mut Problems) -> Agent
     }
     if let Some(metrics) = typed.metrics.at() {
         agent.metrics = metrics.value.0;
-        agent.metrics.inspect(|address| refuse_taken(address.port(), &metrics.place, problems));
+        agent
+            .metrics
+            .inspect(|address| refuse_taken(address.port(), &metrics.place, problems));
     }
     if let Some(place) = typed.metrics.place().or(typed.port.place())
         && agent.metrics.is_some_and(|address| address.port() == agent.port)
     {
-        problems.error(place, "the agent's port and that of its metrics are the same", "Move one of them.");
+        problems.error(
+            place,
+            "the agent's port and that of its metrics are the same",
+            "Move one of them.",
+        );
     }
-    agent.interval_seconds = typed.interval.get().map_or(agent.interval_seconds, |interval| interval.0.as_secs());
+    agent.interval_seconds = typed
+        .interval
+        .get()
+        .map_or(agent.interval_seconds, |interval| interval.0.as_secs());
     for (id, reason) in typed.waive.entries() {
         agent.waive.extend(problems.accept(&reason.place, waiver(id, reason)));
     }

@@ -41,11 +41,16 @@ fn sha256(text: &str) -> Result<Sha256, Invalid> {
     if digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return Ok(Sha256(digits.to_ascii_lowercase()));
     }
-    Err(Invalid::new("this is not a SHA-256", "Write the 64 hex digits that `sha256sum` prints."))
+    Err(Invalid::new(
+        "this is not a SHA-256",
+        "Write the 64 hex digits that `sha256sum` prints.",
+    ))
 }
 
 fn architecture(text: &str) -> Result<Architecture, Invalid> {
-    let known = ARCHITECTURES.iter().find(|(spelling, _)| spelling.eq_ignore_ascii_case(text));
+    let known = ARCHITECTURES
+        .iter()
+        .find(|(spelling, _)| spelling.eq_ignore_ascii_case(text));
     let unknown = || Invalid::unknown("architecture", text, &ARCHITECTURES.map(|(spelling, _)| spelling));
     known.map(|(_, name)| Architecture(name)).ok_or_else(unknown)
 }
@@ -61,16 +66,34 @@ pub struct AgentSource {
 /// The one for any architecture comes last.
 pub fn validate(typed: &[At<Typed>], problems: &mut Problems) -> Vec<AgentSource> {
     let arch = |source: &Typed| source.arch.get().map(|arch| arch.0);
-    let sound = typed.iter().filter(|source| source.arch.is_absent() || arch(source).is_some());
-    refuse_repeats(sound.map(|it| (arch(it), &it.place)), "architecture", "Give each its own `arch`.", problems);
+    let sound = typed
+        .iter()
+        .filter(|source| source.arch.is_absent() || arch(source).is_some());
+    refuse_repeats(
+        sound.map(|it| (arch(it), &it.place)),
+        "architecture",
+        "Give each its own `arch`.",
+        problems,
+    );
     for url in typed.iter().filter_map(|source| source.url.at()) {
-        if [".gz", ".tgz", ".deb", ".rpm", ".zip", ".xz"].iter().any(|ending| url.path().ends_with(ending)) {
+        if [".gz", ".tgz", ".deb", ".rpm", ".zip", ".xz"]
+            .iter()
+            .any(|ending| url.path().ends_with(ending))
+        {
             let advice = "Name the release's joinwright-agent-VERSION-linux-ARCH, which has no ending.";
-            problems.error(&url.place, "this is an archive or a package, and not the program itself", advice);
+            problems.error(
+                &url.place,
+                "this is an archive or a package, and not the program itself",
+                advice,
+            );
         }
     }
     let source = |typed: &At<Typed>| {
-        Some(AgentSource { url: typed.url.get()?.clone(), sha256: typed.sha256.get()?.0.clone(), arch: arch(typed) })
+        Some(AgentSource {
+            url: typed.url.get()?.clone(),
+            sha256: typed.sha256.get()?.0.clone(),
+            arch: arch(typed),
+        })
     };
     let mut sources: Vec<_> = typed.iter().filter_map(source).collect();
     sources.sort_by_key(|source| (source.arch.is_none(), source.arch));

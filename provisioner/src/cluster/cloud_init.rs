@@ -36,28 +36,41 @@ fn convert(value: &Value) -> Yaml {
     match &value.content {
         _ if value.is_null() => Yaml::Null,
         Content::Text { text, quoted: true } => text.as_str().into(),
-        Content::Text { text, .. } => {
-            Some(crate::source::unquoted(text)).filter(|it| !it.is_f64()).unwrap_or(text.as_str().into())
-        }
+        Content::Text { text, .. } => Some(crate::source::unquoted(text))
+            .filter(|it| !it.is_f64())
+            .unwrap_or(text.as_str().into()),
         Content::List(items) => items.iter().map(|item| convert(item)).collect(),
-        Content::Map(entries) => {
-            Yaml::Mapping(entries.iter().map(|entry| (Yaml::from(&*entry.key), convert(&entry.value))).collect())
-        }
+        Content::Map(entries) => Yaml::Mapping(
+            entries
+                .iter()
+                .map(|entry| (Yaml::from(&*entry.key), convert(&entry.value)))
+                .collect(),
+        ),
     }
 }
 
 fn config(typed: &Field<FreeForm>, problems: &mut Problems) -> Mapping {
     let mut config = Mapping::new();
     let Some(typed) = typed.at() else { return config };
-    let Content::Map(entries) = &typed.0.content else { return config };
+    let Content::Map(entries) = &typed.0.content else {
+        return config;
+    };
     for entry in entries.iter().filter(|entry| !entry.value.is_null()) {
         let (value, place) = (convert(&entry.value), entry.place(&typed.place));
         match &*entry.key {
             "hostname" | "fqdn" | "preserve_hostname" | "prefer_fqdn_over_hostname" | "create_hostname_file" => {
-                problems.error(&place, "the host's name comes from the node's, and is pinned", "Remove this key.");
+                problems.error(
+                    &place,
+                    "the host's name comes from the node's, and is pinned",
+                    "Remove this key.",
+                );
             }
             "manage_etc_hosts" if value != false => {
-                problems.error(&place, "cloud-init would drop the cluster's names at each boot", "Remove this key.");
+                problems.error(
+                    &place,
+                    "cloud-init would drop the cluster's names at each boot",
+                    "Remove this key.",
+                );
             }
             "write_files" if !value.is_sequence() => {
                 problems.error(&place, "expected a list of files", "Start each file with a dash.");
@@ -76,10 +89,18 @@ pub fn validate(typed: Option<&Either<bool, Typed>>, problems: &mut Problems) ->
     };
     match typed.bundle_url.at() {
         Some(url) if url.path().ends_with(".gz") => {
-            problems.error(&url.place, "each node needs its own archive", "Name the folder that is out/publish.");
+            problems.error(
+                &url.place,
+                "each node needs its own archive",
+                "Name the folder that is out/publish.",
+            );
         }
         Some(url) if url.scheme() == "http" => {
-            problems.warn(&url.place, "the bundles' keys would cross the network in the clear", "Use https.");
+            problems.warn(
+                &url.place,
+                "the bundles' keys would cross the network in the clear",
+                "Use https.",
+            );
         }
         _ => {}
     }

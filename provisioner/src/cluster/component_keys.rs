@@ -45,10 +45,15 @@ pub const KUBE_PROXY: &[&str] = &[
 /// kubeadm drops an unknown key and goes on. It is no error here, because each release adds some.
 pub fn warn_of_others(typed: &Field<FreeForm>, known: &[&str], problems: &mut Problems) {
     let Some(typed) = typed.at() else { return };
-    let Content::Map(entries) = &typed.value.0.content else { return };
-    for entry in
-        entries.iter().filter(|entry| !known.iter().chain(&["apiVersion", "kind"]).any(|key| **key == *entry.key))
-    {
+    let Content::Map(entries) = &typed.value.0.content else {
+        return;
+    };
+    for entry in entries.iter().filter(|entry| {
+        !known
+            .iter()
+            .chain(&["apiVersion", "kind"])
+            .any(|key| **key == *entry.key)
+    }) {
         let advice = suggest(closest(&entry.key, known), "Check its spelling and its indentation.");
         problems.warn(
             &entry.place(&typed.place),

@@ -29,18 +29,27 @@ pub fn validate(
         );
     }
     let addresses = hosts.with_role(Role::ControlPlane).next()?.addresses.as_ref()?;
-    Some(Endpoint::at(addresses.get(network?.service_subnets.primary().family())?, ports::API_SERVER))
+    Some(Endpoint::at(
+        addresses.get(network?.service_subnets.primary().family())?,
+        ports::API_SERVER,
+    ))
 }
 
 fn check_founder(kubernetes: &parsed::Kubernetes, hosts: &Hosts<'_>, problems: &mut Problems) {
     let Some(founder) = kubernetes.founder.at() else { return };
     if kubernetes.adopted.get() == Some(&true) {
-        return problems.error(&founder.place, "an adopted cluster has been founded already", "Remove this key.");
+        return problems.error(
+            &founder.place,
+            "an adopted cluster has been founded already",
+            "Remove this key.",
+        );
     }
     let names_known = hosts.all.iter().all(|host| host.typed.name.get().is_some());
     if hosts.roles_known
         && names_known
-        && !hosts.with_role(Role::ControlPlane).any(|host| host.name() == founder.as_str())
+        && !hosts
+            .with_role(Role::ControlPlane)
+            .any(|host| host.name() == founder.as_str())
     {
         let advice = "Name one of them. If the founder has left the cluster, remove this key: the lock remembers it.";
         problems.error(&founder.place, "no control plane has this name", advice);
@@ -57,28 +66,46 @@ fn check_given(endpoint: &At<Endpoint>, hosts: &Hosts<'_>, network: Option<&Netw
                 .into_iter()
                 .flat_map(|network| network.pod_subnets.iter().chain(network.service_subnets.iter()));
             if let Some(subnet) = ranges.find(|subnet| subnet.contains(address)) {
-                problems.error(place, format!("it lies inside the cluster's own subnet {subnet}"), advice);
+                problems.error(
+                    place,
+                    format!("it lies inside the cluster's own subnet {subnet}"),
+                    advice,
+                );
             }
             // A proxy on every node's loopback is a known way to balance; the rest can never work.
             if let Some(kind) = unusable_because(*address).filter(|_| !address.is_loopback()) {
                 problems.error(place, format!("this is {kind}"), advice);
             }
             if network.is_some_and(|network| network.pod_subnets.get(address.family()).is_none()) {
-                problems.warn(place, format!("no node has an {} address in this file", address.family()), advice);
+                problems.warn(
+                    place,
+                    format!("no node has an {} address in this file", address.family()),
+                    advice,
+                );
             }
             hosts.owner_of(*address)
         }
     };
     if endpoint.is_loopback() && hosts.all.len() > 1 {
-        problems.warn(place, "on each node this leads to the node itself", "It works only with a proxy on every node.");
+        problems.warn(
+            place,
+            "on each node this leads to the node itself",
+            "It works only with a proxy on every node.",
+        );
     }
     let serves_api = |roles: &Roles| roles.has(Role::ControlPlane) && endpoint.port == ports::API_SERVER;
     if let Some(owner) = owner.filter(|owner| owner.roles.as_ref().is_some_and(|roles| !serves_api(roles))) {
         let message = format!("no API server listens on port {} of {}", endpoint.port, owner.name());
         problems.warn(place, message, "It works only if a load balancer of yours does.");
     } else if let Some(owner) = owner.filter(|_| hosts.count(Role::ControlPlane) > 1) {
-        let message =
-            format!("all control planes stand behind {}'s own address, so the API goes down with it", owner.name());
-        problems.warn(place, message, "Use a load balancer, a virtual address, or a DNS name that you can move.");
+        let message = format!(
+            "all control planes stand behind {}'s own address, so the API goes down with it",
+            owner.name()
+        );
+        problems.warn(
+            place,
+            message,
+            "Use a load balancer, a virtual address, or a DNS name that you can move.",
+        );
     }
 }

@@ -45,20 +45,36 @@ pub fn validate(
             check_data_dirs(typed, hosts, problems);
             let version = typed.version.get().copied();
             let settings = etcd_settings::validate(typed.settings.entries(), version, hosts, problems);
-            let token =
-                typed.token.get().map(|token| token.0.clone()).or_else(|| Some(file.name.get()?.to_string()))?;
-            Some(Etcd::Systemd { version, token, settings })
+            let token = typed
+                .token
+                .get()
+                .map(|token| token.0.clone())
+                .or_else(|| Some(file.name.get()?.to_string()))?;
+            Some(Etcd::Systemd {
+                version,
+                token,
+                settings,
+            })
         }
     }
 }
 
 fn member_name<'a>(host: &Host<'a>) -> Option<(&'a str, &'a Place)> {
-    let own = host.typed.etcd.get().and_then(|etcd| etcd.name.at()).map(|name| (name.value.0.as_str(), &name.place));
+    let own = host
+        .typed
+        .etcd
+        .get()
+        .and_then(|etcd| etcd.name.at())
+        .map(|name| (name.value.0.as_str(), &name.place));
     own.or_else(|| host.typed.name.at().map(|name| (name.as_str(), &name.place)))
 }
 
 fn data_dir<'a>(typed: Option<&'a parsed::Etcd>, host: &Host<'a>) -> Option<&'a At<HostPath>> {
-    host.typed.etcd.get().and_then(|etcd| etcd.data_dir.at()).or_else(|| typed?.data_dir.at())
+    host.typed
+        .etcd
+        .get()
+        .and_then(|etcd| etcd.data_dir.at())
+        .or_else(|| typed?.data_dir.at())
 }
 
 pub fn member(file: &parsed::File, mode: Option<EtcdMode>, kubeadm: &Kubeadm, host: &Host<'_>) -> Option<Member> {
@@ -66,16 +82,23 @@ pub fn member(file: &parsed::File, mode: Option<EtcdMode>, kubeadm: &Kubeadm, ho
         EtcdMode::Systemd if host.has(Role::Etcd) => {
             data_dir(file.etcd.get(), host).map_or(DATA_DIR, |path| path.as_str())
         }
-        EtcdMode::Stacked if host.has(Role::ControlPlane) => {
-            kubeadm.cluster.get("etcd").and_then(|etcd| etcd["local"]["dataDir"].as_str()).unwrap_or(KUBEADM_DATA_DIR)
-        }
+        EtcdMode::Stacked if host.has(Role::ControlPlane) => kubeadm
+            .cluster
+            .get("etcd")
+            .and_then(|etcd| etcd["local"]["dataDir"].as_str())
+            .unwrap_or(KUBEADM_DATA_DIR),
         _ => return None,
     };
-    Some(Member { name: member_name(host)?.0.to_owned(), data_dir: data_dir.parse().ok()? })
+    Some(Member {
+        name: member_name(host)?.0.to_owned(),
+        data_dir: data_dir.parse().ok()?,
+    })
 }
 
 fn check_worker_access(file: &parsed::File, typed: &parsed::Etcd, problems: &mut Problems) {
-    let Some(cni) = network::cni_name(&file.network).filter(|cni| cni.value == CniName::CalicoEtcd) else { return };
+    let Some(cni) = network::cni_name(&file.network).filter(|cni| cni.value == CniName::CalicoEtcd) else {
+        return;
+    };
     if typed.allow_worker_access.is_absent() || typed.allow_worker_access.get() == Some(&false) {
         problems.error(
             &cni.place,
@@ -86,8 +109,18 @@ fn check_worker_access(file: &parsed::File, typed: &parsed::Etcd, problems: &mut
 }
 
 fn check_keys_fit(typed: &parsed::Etcd, mode: EtcdMode, problems: &mut Problems) {
-    let systemd = [typed.version.place(), typed.data_dir.place(), typed.token.place(), typed.settings.place()];
-    let external = [typed.endpoints.place(), typed.ca_file.place(), typed.cert_file.place(), typed.key_file.place()];
+    let systemd = [
+        typed.version.place(),
+        typed.data_dir.place(),
+        typed.token.place(),
+        typed.settings.place(),
+    ];
+    let external = [
+        typed.endpoints.place(),
+        typed.ca_file.place(),
+        typed.cert_file.place(),
+        typed.key_file.place(),
+    ];
     let systemd_advice =
         "Remove it, or give nodes the role `etcd`. Stacked etcd is set under kubeadm.clusterConfiguration.etcd.local.";
     let groups = [
@@ -96,25 +129,48 @@ fn check_keys_fit(typed: &parsed::Etcd, mode: EtcdMode, problems: &mut Problems)
     ];
     for (needed, places, advice) in groups.into_iter().filter(|group| group.0 != mode) {
         for place in places.into_iter().flatten() {
-            problems.error(place, format!("this is for etcd mode {needed}, and the mode is {mode}"), advice);
+            problems.error(
+                place,
+                format!("this is for etcd mode {needed}, and the mode is {mode}"),
+                advice,
+            );
         }
     }
 }
 
 fn check_members(typed: &parsed::Etcd, mode: EtcdMode, hosts: &Hosts<'_>, problems: &mut Problems) {
     for host in &hosts.all {
-        if let Some(place) = host.typed.roles.place().filter(|_| host.has(Role::Etcd) && mode != EtcdMode::Systemd) {
+        if let Some(place) = host
+            .typed
+            .roles
+            .place()
+            .filter(|_| host.has(Role::Etcd) && mode != EtcdMode::Systemd)
+        {
             let message = format!("the role etcd means a member under systemd, and etcd.mode is {mode}");
             problems.error(place, message, "Remove the role, or set `etcd.mode: systemd`.");
         }
-        if let Some(place) = host.typed.etcd.place().filter(|_| host.roles.is_some() && !host.has(Role::Etcd)) {
-            problems.error(place, "the node does not have the role etcd", "Remove this, or add the role.");
+        if let Some(place) = host
+            .typed
+            .etcd
+            .place()
+            .filter(|_| host.roles.is_some() && !host.has(Role::Etcd))
+        {
+            problems.error(
+                place,
+                "the node does not have the role etcd",
+                "Remove this, or add the role.",
+            );
         }
     }
     // Clashing node names have had their error.
-    if hosts.with_role(Role::Etcd).any(|host| host.typed.etcd.get().is_some_and(|etcd| etcd.name.get().is_some())) {
-        let names =
-            hosts.with_role(Role::Etcd).filter_map(member_name).map(|(name, place)| (name.to_lowercase(), place));
+    if hosts
+        .with_role(Role::Etcd)
+        .any(|host| host.typed.etcd.get().is_some_and(|etcd| etcd.name.get().is_some()))
+    {
+        let names = hosts
+            .with_role(Role::Etcd)
+            .filter_map(member_name)
+            .map(|(name, place)| (name.to_lowercase(), place));
         refuse_repeats(names, "etcd member name", "Give each member its own name.", problems);
     }
     let members = match mode {
@@ -126,10 +182,16 @@ fn check_members(typed: &parsed::Etcd, mode: EtcdMode, hosts: &Hosts<'_>, proble
         return;
     }
     if let Some(place) = typed.mode.place().filter(|_| members == 0 && mode == EtcdMode::Systemd) {
-        problems.error(place, "no node has the role etcd", "Give it to one, three or five nodes.");
+        problems.error(
+            place,
+            "no node has the role etcd",
+            "Give it to one, three or five nodes.",
+        );
     } else if members > 0 && members % 2 == 0 {
-        let message =
-            format!("an even number of etcd members: {members} survive no more failures than {}", members - 1);
+        let message = format!(
+            "an even number of etcd members: {members} survive no more failures than {}",
+            members - 1
+        );
         problems.warn(&hosts.place, message, "Add or remove one.");
     }
 }
@@ -154,9 +216,28 @@ fn check_version(typed: &parsed::Etcd, kubernetes: Option<Version>, problems: &m
 
 pub fn is_unfit_for_data(path: &HostPath) -> bool {
     const READ_ONLY: &[&str] = &["/usr", "/etc", "/boot", "/bin", "/sbin", "/lib", "/lib64"];
-    const NOT_KEPT: &[&str] =
-        &["/tmp", "/var/tmp", "/run", "/var/run", "/var/lock", "/dev", "/proc", "/sys", "/var/lib/kubelet"];
-    const SHARED: &[&str] = &["/var", "/var/lib", "/var/log", "/var/cache", "/home", "/root", "/opt", "/srv", "/mnt"];
+    const NOT_KEPT: &[&str] = &[
+        "/tmp",
+        "/var/tmp",
+        "/run",
+        "/var/run",
+        "/var/lock",
+        "/dev",
+        "/proc",
+        "/sys",
+        "/var/lib/kubelet",
+    ];
+    const SHARED: &[&str] = &[
+        "/var",
+        "/var/lib",
+        "/var/log",
+        "/var/cache",
+        "/home",
+        "/root",
+        "/opt",
+        "/srv",
+        "/mnt",
+    ];
     READ_ONLY.iter().chain(NOT_KEPT).any(|folder| path.is_within(folder)) || SHARED.contains(&path.as_str())
 }
 
@@ -172,7 +253,9 @@ pub fn check_data_dir(path: &HostPath) -> Result<(), Invalid> {
 
 fn check_data_dirs(typed: &parsed::Etcd, hosts: &Hosts<'_>, problems: &mut Problems) {
     for host in hosts.with_role(Role::Etcd) {
-        let Some(path) = data_dir(Some(typed), host) else { continue };
+        let Some(path) = data_dir(Some(typed), host) else {
+            continue;
+        };
         if let Err(invalid) = check_data_dir(path) {
             problems.invalid(&path.place, invalid);
         } else if path.is_within(KUBEADM_DATA_DIR) && host.roles.as_ref().is_some_and(|roles| roles.runs_kubelet()) {
@@ -202,16 +285,34 @@ fn external(typed: &parsed::Etcd, place: &Place, problems: &mut Problems) -> Opt
     if typed.ca_file.is_absent() && (uses_tls || !typed.cert_file.is_absent()) {
         missing("caFile", "etcd's certificate cannot be verified without its CA");
     }
-    refuse_repeats(urls.iter().map(|url| (&url.value, &url.place)), "URL", "List each member once.", problems);
+    refuse_repeats(
+        urls.iter().map(|url| (&url.value, &url.place)),
+        "URL",
+        "List each member once.",
+        problems,
+    );
     for url in urls.iter().filter(|url| !url.tls) {
         if uses_tls || !typed.cert_file.is_absent() || !typed.ca_file.is_absent() {
-            problems.error(&url.place, "plain HTTP cannot be mixed with TLS", "Use https for every member.");
+            problems.error(
+                &url.place,
+                "plain HTTP cannot be mixed with TLS",
+                "Use https for every member.",
+            );
         } else {
-            problems.warn(&url.place, "without TLS, anyone who can reach this can read every Secret", "Use https.");
+            problems.warn(
+                &url.place,
+                "without TLS, anyone who can reach this can read every Secret",
+                "Use https.",
+            );
         }
     }
     let mut endpoints = typed.endpoints.get()?.values();
     endpoints.sort();
     let [ca, cert, key] = [&typed.ca_file, &typed.cert_file, &typed.key_file].map(|file| file.get().cloned());
-    Some(Etcd::External { endpoints, ca, cert, key })
+    Some(Etcd::External {
+        endpoints,
+        ca,
+        cert,
+        key,
+    })
 }

@@ -54,14 +54,22 @@ pub fn validate(
     hosts: &Hosts<'_>,
     problems: &mut Problems,
 ) -> BTreeMap<String, String> {
-    refuse_repeats(entries.iter().map(|(key, value)| (flag_name(key), &value.place)), "setting", "Keep one.", problems);
+    refuse_repeats(
+        entries.iter().map(|(key, value)| (flag_name(key), &value.place)),
+        "setting",
+        "Keep one.",
+        problems,
+    );
     let settings: BTreeMap<_, _> = entries.iter().map(|(key, value)| (flag_name(key), value)).collect();
     for (flag, value) in &settings {
         let checked = check_flag(flag, version).and_then(|()| check_value(flag, &value.value.0, hosts));
         problems.accept(&value.place, checked);
     }
     check_timing(&settings, problems);
-    settings.into_iter().map(|(flag, value)| (flag, value.value.0.clone())).collect()
+    settings
+        .into_iter()
+        .map(|(flag, value)| (flag, value.value.0.clone()))
+        .collect()
 }
 
 fn check_flag(flag: &str, version: Option<EtcdVersion>) -> Result<(), Invalid> {
@@ -76,11 +84,21 @@ fn check_flag(flag: &str, version: Option<EtcdVersion>) -> Result<(), Invalid> {
     if known.contains(&flag) {
         return Ok(());
     }
-    let renamed = [flag.trim_start_matches("experimental-").to_owned(), format!("experimental-{flag}")];
-    let near = renamed.iter().map(String::as_str).find(|name| known.contains(name)).or_else(|| closest(flag, &known));
+    let renamed = [
+        flag.trim_start_matches("experimental-").to_owned(),
+        format!("experimental-{flag}"),
+    ];
+    let near = renamed
+        .iter()
+        .map(String::as_str)
+        .find(|name| known.contains(name))
+        .or_else(|| closest(flag, &known));
     let advice = suggest(near, "See `etcd --help`.");
     Err(Invalid::new(
-        format!("etcd{} has no such setting", minor.map_or(String::new(), |minor| format!(" 3.{minor}"))),
+        format!(
+            "etcd{} has no such setting",
+            minor.map_or(String::new(), |minor| format!(" 3.{minor}"))
+        ),
         advice,
     ))
 }
@@ -102,7 +120,10 @@ fn check_value(flag: &str, value: &str, hosts: &Hosts<'_>) -> Result<(), Invalid
             }
         }
         if let Some(host) = hosts.mentioned_in(value) {
-            return Err(Invalid::new(format!("this is {}'s address, but every member gets it", host.name()), advice));
+            return Err(Invalid::new(
+                format!("this is {}'s address, but every member gets it", host.name()),
+                advice,
+            ));
         }
     }
     Ok(())

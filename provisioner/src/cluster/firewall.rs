@@ -24,15 +24,24 @@ impl Firewall {
     }
 
     pub fn of(&self, roles: &Roles) -> plan::Firewall {
-        let own = self.extra_ports.iter().filter(|(_, on)| on.is_empty() || on.iter().any(|role| roles.has(*role)));
+        let own = self
+            .extra_ports
+            .iter()
+            .filter(|(_, on)| on.is_empty() || on.iter().any(|role| roles.has(*role)));
         let own: BTreeSet<_> = own.map(|(port, _)| port.clone()).collect();
-        plan::Firewall { mode: self.mode, extra_ports: own.into_iter().collect() }
+        plan::Firewall {
+            mode: self.mode,
+            extra_ports: own.into_iter().collect(),
+        }
     }
 }
 
 pub fn includes(traffic: Traffic, tcp_port: u16) -> bool {
     let within = |(first, last)| (first..=last).contains(&tcp_port);
-    traffic.parts().iter().any(|(protocol, ports)| *protocol == TCP && ports.is_some_and(within))
+    traffic
+        .parts()
+        .iter()
+        .any(|(protocol, ports)| *protocol == TCP && ports.is_some_and(within))
 }
 
 fn extra_port(
@@ -43,14 +52,28 @@ fn extra_port(
         Either::Short(traffic) => (*traffic, BTreeSet::new(), Vec::new()),
         Either::Long(long) => {
             let roles = long.roles.items().iter().map(|role| role.value).collect();
-            (*long.port.get()?, long.from.items().iter().map(|caller| caller.value.0).collect(), roles)
+            (
+                *long.port.get()?,
+                long.from.items().iter().map(|caller| caller.value.0).collect(),
+                roles,
+            )
         }
     };
     let to_subnets = from.is_empty() || from.iter().any(|net| net.prefix_len() < net.max_prefix_len());
     if to_subnets && [ETCD_CLIENT, ETCD_PEER].iter().any(|port| includes(traffic, *port)) {
-        problems.error(&typed.place, "etcd's ports open to single addresses only", "List them under `from`.");
+        problems.error(
+            &typed.place,
+            "etcd's ports open to single addresses only",
+            "List them under `from`.",
+        );
     }
-    Some((ExtraPort { traffic, from: from.into_iter().collect() }, roles))
+    Some((
+        ExtraPort {
+            traffic,
+            from: from.into_iter().collect(),
+        },
+        roles,
+    ))
 }
 
 pub fn validate(typed: Option<&parsed::Firewall>, problems: &mut Problems) -> Firewall {
@@ -59,12 +82,17 @@ pub fn validate(typed: Option<&parsed::Firewall>, problems: &mut Problems) -> Fi
         Either::Short(_) => 1,
         Either::Long(long) => long.from.items().len().max(1),
     };
-    if let Some(last) = extras.last().filter(|_| extras.iter().map(callers).sum::<usize>() > MOST_EXTRA_PORTS) {
+    if let Some(last) = extras
+        .last()
+        .filter(|_| extras.iter().map(callers).sum::<usize>() > MOST_EXTRA_PORTS)
+    {
         let message = format!("the ports and their callers pass the limit of {MOST_EXTRA_PORTS}");
         problems.error(&last.place, message, "Use ranges and subnets.");
     }
     Firewall {
-        mode: typed.and_then(|typed| typed.mode.get().copied()).unwrap_or(plan::Firewall::default().mode),
+        mode: typed
+            .and_then(|typed| typed.mode.get().copied())
+            .unwrap_or(plan::Firewall::default().mode),
         extra_ports: extras.iter().filter_map(|extra| extra_port(extra, problems)).collect(),
     }
 }

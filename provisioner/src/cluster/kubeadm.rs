@@ -15,7 +15,10 @@ use crate::source::{Field, FreeForm, Problems};
 /// Paths that are rendered, each group with where to make the change instead.
 type Rendered = &'static [(&'static [&'static str], &'static str)];
 
-const HEADER: (&[&str], &str) = (&["apiVersion", "kind"], "Remove it: it follows from kubernetes.version.");
+const HEADER: (&[&str], &str) = (
+    &["apiVersion", "kind"],
+    "Remove it: it follows from kubernetes.version.",
+);
 const FIXED_PORT: &str = "Remove it: the port table and the checks rely on the standard port.";
 
 #[rustfmt::skip]
@@ -89,8 +92,11 @@ const JOIN_PHASES: &[&str] = &[
     "wait-control-plane",
 ];
 /// The phases that not every kubeadm has, each with the first minor that does.
-const LATER_PHASES: &[(&str, u32)] =
-    &[("kubelet-finalize/enable-client-cert-rotation", 31), ("etcd-join", 31), ("kubelet-wait-bootstrap", 31)];
+const LATER_PHASES: &[(&str, u32)] = &[
+    ("kubelet-finalize/enable-client-cert-rotation", 31),
+    ("etcd-join", 31),
+    ("kubelet-wait-bootstrap", 31),
+];
 
 pub fn validate(
     typed: Option<&parsed::Kubeadm>,
@@ -107,9 +113,27 @@ pub fn validate(
     let in_kubelet = |setting: &Setting| check_kubelet_field(setting).and_then(|()| shared(setting));
     let in_proxy = |setting: &Setting| check_proxy_field(setting).and_then(|()| shared(setting));
     let mut kubeadm = Kubeadm {
-        cluster: document(&typed.cluster_configuration, api, RENDERED_IN_CLUSTER, in_cluster, problems),
-        kubelet: document(&typed.kubelet_configuration, api, RENDERED_IN_KUBELET, in_kubelet, problems),
-        kube_proxy: document(&typed.kube_proxy_configuration, api, RENDERED_IN_KUBE_PROXY, in_proxy, problems),
+        cluster: document(
+            &typed.cluster_configuration,
+            api,
+            RENDERED_IN_CLUSTER,
+            in_cluster,
+            problems,
+        ),
+        kubelet: document(
+            &typed.kubelet_configuration,
+            api,
+            RENDERED_IN_KUBELET,
+            in_kubelet,
+            problems,
+        ),
+        kube_proxy: document(
+            &typed.kube_proxy_configuration,
+            api,
+            RENDERED_IN_KUBE_PROXY,
+            in_proxy,
+            problems,
+        ),
         ..Kubeadm::default()
     };
     warn_of_others(&typed.kubelet_configuration, KUBELET, problems);
@@ -119,7 +143,10 @@ pub fn validate(
         let (in_init, in_join) = (INIT_PHASES.contains(&name), JOIN_PHASES.contains(&name));
         kubeadm.skip_in_init.extend(in_init.then(|| name.to_owned()));
         kubeadm.skip_in_join.extend(in_join.then(|| name.to_owned()));
-        let first = LATER_PHASES.iter().find(|(later, _)| *later == name).map_or(0, |(_, minor)| *minor);
+        let first = LATER_PHASES
+            .iter()
+            .find(|(later, _)| *later == name)
+            .map_or(0, |(_, minor)| *minor);
         if let Some(version) = version.filter(|version| version.minor < first) {
             problems.error(
                 &phase.place,
@@ -128,8 +155,10 @@ pub fn validate(
             );
         }
         if !in_init && !in_join {
-            problems
-                .invalid(&phase.place, Invalid::unknown("kubeadm phase", name, &[INIT_PHASES, JOIN_PHASES].concat()));
+            problems.invalid(
+                &phase.place,
+                Invalid::unknown("kubeadm phase", name, &[INIT_PHASES, JOIN_PHASES].concat()),
+            );
         }
     }
     kubeadm
@@ -137,7 +166,13 @@ pub fn validate(
 
 pub fn kubelet_patch(typed: &Field<FreeForm>, problems: &mut Problems) -> Mapping {
     warn_of_others(typed, KUBELET, problems);
-    document(typed, KubeadmApi::V1beta4, RENDERED_IN_KUBELET, check_kubelet_field, problems)
+    document(
+        typed,
+        KubeadmApi::V1beta4,
+        RENDERED_IN_KUBELET,
+        check_kubelet_field,
+        problems,
+    )
 }
 
 /// The last value of a component's flag, in either API version.
@@ -167,23 +202,39 @@ fn document(
     problems: &mut Problems,
 ) -> Mapping {
     let Some(typed) = typed.at() else { return Mapping::new() };
-    let mut converter = Converter { api, problems, settings: Vec::new() };
+    let mut converter = Converter {
+        api,
+        problems,
+        settings: Vec::new(),
+    };
     let document = converter.convert(&typed.value.0, "", &typed.place, false);
     for setting in converter.settings {
-        let outcome = match rendered.iter().find(|(paths, _)| paths.contains(&setting.path.as_str())) {
+        let outcome = match rendered
+            .iter()
+            .find(|(paths, _)| paths.contains(&setting.path.as_str()))
+        {
             Some((_, advice)) => Err(Invalid::new("this would contradict the rendered config", *advice)),
             None => check(&setting),
         };
         problems.accept(&setting.place, outcome);
     }
-    if let Yaml::Mapping(map) = document { map } else { Mapping::new() }
+    if let Yaml::Mapping(map) = document {
+        map
+    } else {
+        Mapping::new()
+    }
 }
 
 /// Every node gets these settings, and the others could not listen on that address.
 fn refuse_one_nodes_address(setting: &Setting, hosts: &Hosts<'_>) -> Result<(), Invalid> {
     let name = setting.path.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
     let names_itself = name == "address" || ["bind", "listen", "advertise"].iter().any(|word| name.contains(word));
-    match setting.text.as_deref().filter(|_| names_itself).and_then(|text| hosts.mentioned_in(text)) {
+    match setting
+        .text
+        .as_deref()
+        .filter(|_| names_itself)
+        .and_then(|text| hosts.mentioned_in(text))
+    {
         Some(host) => Err(Invalid::new(
             format!("this is {}'s address, but the setting is for every node", host.name()),
             "Use 0.0.0.0 or 127.0.0.1. A kubelet setting can also go under that node's kubeletConfiguration.",
@@ -209,8 +260,10 @@ fn check_kubelet_field(setting: &Setting) -> Result<(), Invalid> {
 /// kubeadm passes any mode on, and kube-proxy then does not start.
 fn check_proxy_field(setting: &Setting) -> Result<(), Invalid> {
     const MODES: &[&str] = &["iptables", "ipvs", "nftables"];
-    let mode =
-        setting.text.as_deref().filter(|mode| setting.path == "mode" && !mode.is_empty() && !MODES.contains(mode));
+    let mode = setting
+        .text
+        .as_deref()
+        .filter(|mode| setting.path == "mode" && !mode.is_empty() && !MODES.contains(mode));
     mode.map_or(Ok(()), |mode| Err(Invalid::unknown("kube-proxy mode", mode, MODES)))
 }
 
@@ -232,7 +285,10 @@ fn check_cluster_field(
         _ => false,
     };
     if forces_a_new_cluster {
-        return Err(Invalid::new("every member would split off into a cluster of its own", "Remove it."));
+        return Err(Invalid::new(
+            "every member would split off into a cluster of its own",
+            "Remove it.",
+        ));
     }
     if path == "etcd.local.dataDir" {
         super::etcd::check_data_dir(&text.unwrap_or_default().parse::<HostPath>()?)?;
@@ -241,17 +297,29 @@ fn check_cluster_field(
         return Err(Invalid::new("expected a map", "Write `key: value` lines under it."));
     }
     let (parent, name) = path.rsplit_once('.').unwrap_or(("", path));
-    let Some((_, fields)) = FIELDS.iter().find(|(section, _)| *section == parent) else { return Ok(()) };
-    let Some(version) = version.filter(|version| version.minor <= NEWEST_KUBERNETES_MINOR) else { return Ok(()) };
-    let known: Vec<_> = fields.iter().map(|field| field.trim_start_matches(['+', '-'])).collect();
-    let field = known.iter().position(|field| *field == name).ok_or_else(|| Invalid::unknown("key", name, &known))?;
+    let Some((_, fields)) = FIELDS.iter().find(|(section, _)| *section == parent) else {
+        return Ok(());
+    };
+    let Some(version) = version.filter(|version| version.minor <= NEWEST_KUBERNETES_MINOR) else {
+        return Ok(());
+    };
+    let known: Vec<_> = fields
+        .iter()
+        .map(|field| field.trim_start_matches(['+', '-']))
+        .collect();
+    let field = known
+        .iter()
+        .position(|field| *field == name)
+        .ok_or_else(|| Invalid::unknown("key", name, &known))?;
     match (&fields[field][..1], versions::Kubeadm::of(version).api) {
-        ("+", KubeadmApi::V1beta3) => {
-            Err(Invalid::new(format!("kubeadm {version} lacks this field"), "It needs 1.31 or later."))
-        }
-        ("-", KubeadmApi::V1beta4) => {
-            Err(Invalid::new(format!("kubeadm {version} no longer has this field"), "Remove it."))
-        }
+        ("+", KubeadmApi::V1beta3) => Err(Invalid::new(
+            format!("kubeadm {version} lacks this field"),
+            "It needs 1.31 or later.",
+        )),
+        ("-", KubeadmApi::V1beta4) => Err(Invalid::new(
+            format!("kubeadm {version} no longer has this field"),
+            "Remove it.",
+        )),
         _ => Ok(()),
     }
 }

@@ -89,9 +89,18 @@ pub struct Member {
 
 #[derive(Debug)]
 pub enum Etcd {
-    Systemd { version: Option<EtcdVersion>, token: String, settings: BTreeMap<String, String> },
+    Systemd {
+        version: Option<EtcdVersion>,
+        token: String,
+        settings: BTreeMap<String, String>,
+    },
     Stacked,
-    External { endpoints: Vec<EtcdUrl>, ca: Option<TlsFile>, cert: Option<TlsFile>, key: Option<TlsFile> },
+    External {
+        endpoints: Vec<EtcdUrl>,
+        ca: Option<TlsFile>,
+        cert: Option<TlsFile>,
+        key: Option<TlsFile>,
+    },
 }
 
 impl Etcd {
@@ -128,11 +137,19 @@ impl Cluster {
     }
 
     pub fn layout(&self) -> Layout {
-        Layout::new(self.etcd.mode(), &self.network, self.kubeadm.runs_kube_proxy(), self.agent.port)
+        Layout::new(
+            self.etcd.mode(),
+            &self.network,
+            self.kubeadm.runs_kube_proxy(),
+            self.agent.port,
+        )
     }
 
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
-        self.nodes.binary_search_by(|node| node.peer.name.cmp(name)).ok().map(|index| &self.nodes[index])
+        self.nodes
+            .binary_search_by(|node| node.peer.name.cmp(name))
+            .ok()
+            .map(|index| &self.nodes[index])
     }
 }
 
@@ -145,7 +162,9 @@ pub fn schema() -> serde_json::Value {
 }
 
 fn parse(bytes: &[u8], problems: &mut Problems) -> Option<parsed::File> {
-    let text = source::decode(bytes).map_err(|(line, invalid)| problems.invalid(&Place::line(line), invalid)).ok()?;
+    let text = source::decode(bytes)
+        .map_err(|(line, invalid)| problems.invalid(&Place::line(line), invalid))
+        .ok()?;
     let root = source::parse(&text, problems)?;
     parsed::File::read(&root, &Place::line(root.line), problems)
 }
@@ -153,20 +172,31 @@ fn parse(bytes: &[u8], problems: &mut Problems) -> Option<parsed::File> {
 /// Each part runs even if another failed, and leaves out only the rules that need a broken value.
 fn validate(file: &parsed::File, problems: &mut Problems) -> Option<Cluster> {
     let kubernetes = file.kubernetes.get();
-    let version = kubernetes.and_then(|kubernetes| kubernetes.version.at()).and_then(|at| supported(at, problems));
+    let version = kubernetes
+        .and_then(|kubernetes| kubernetes.version.at())
+        .and_then(|at| supported(at, problems));
     let hosts = nodes::Hosts::check(&file.nodes, problems);
     let mode = etcd::mode(file, &hosts);
     let kubeadm = kubeadm::validate(file.kubeadm.get(), version, mode, &hosts, problems);
     let network = network::validate(&file.network, &hosts, &kubeadm.cluster, problems);
-    let endpoint = file.kubernetes.at().and_then(|at| endpoint::validate(at, &hosts, network.as_ref(), problems));
+    let endpoint = file
+        .kubernetes
+        .at()
+        .and_then(|at| endpoint::validate(at, &hosts, network.as_ref(), problems));
     let etcd = etcd::validate(file, mode, version, &hosts, problems);
     ssh::check_shared(file.ssh.get(), problems);
-    let nodes =
-        hosts.finish(network.as_ref(), file.ssh.get(), |node| etcd::member(file, mode, &kubeadm, node), problems);
+    let nodes = hosts.finish(
+        network.as_ref(),
+        file.ssh.get(),
+        |node| etcd::member(file, mode, &kubeadm, node),
+        problems,
+    );
     let snapshots = snapshots::validate(file.etcd.get(), mode, nodes.as_deref().unwrap_or_default(), problems);
 
-    let (firewall, agent) =
-        (firewall::validate(file.firewall.get(), problems), agent::validate(file.agent.get(), problems));
+    let (firewall, agent) = (
+        firewall::validate(file.firewall.get(), problems),
+        agent::validate(file.agent.get(), problems),
+    );
     let agent_sources = agent_source::validate(file.agent.get().map_or(&[], |agent| agent.source.items()), problems);
     let packages = packages::validate(file.packages.get(), version, problems);
     let proxy = proxy::validate(&file.proxy, problems);
@@ -184,8 +214,17 @@ fn validate(file: &parsed::File, problems: &mut Problems) -> Option<Cluster> {
         founder: kubernetes.founder.get().cloned(),
         is_adopted: kubernetes.adopted.get() == Some(&true),
         has_bootstrap_token: kubernetes.bootstrap_token.get() == Some(&true),
-        image_repository: kubernetes.image_repository.get().map_or("registry.k8s.io", |given| &given.0).to_owned(),
-        extra_sans: kubernetes.extra_sans.items().iter().map(|name| name.value.0.clone()).collect(),
+        image_repository: kubernetes
+            .image_repository
+            .get()
+            .map_or("registry.k8s.io", |given| &given.0)
+            .to_owned(),
+        extra_sans: kubernetes
+            .extra_sans
+            .items()
+            .iter()
+            .map(|name| name.value.0.clone())
+            .collect(),
         network: network?,
         etcd: etcd?,
         snapshots,

@@ -21,8 +21,14 @@ struct Range {
     defaults: [&'static str; 2],
 }
 
-const PODS: Range = Range { key: "podSubnet", defaults: ["10.244.0.0/16", "fd00:10:244::/56"] };
-const SERVICES: Range = Range { key: "serviceSubnet", defaults: ["10.96.0.0/12", "fd00:10:96::/112"] };
+const PODS: Range = Range {
+    key: "podSubnet",
+    defaults: ["10.244.0.0/16", "fd00:10:244::/56"],
+};
+const SERVICES: Range = Range {
+    key: "serviceSubnet",
+    defaults: ["10.96.0.0/12", "fd00:10:96::/112"],
+};
 
 impl Range {
     /// The typed subnets, or the defaults for these families.
@@ -31,7 +37,10 @@ impl Range {
             return typed.items().to_vec();
         }
         let defaults = self.defaults.iter().filter_map(|text| {
-            Some(At { value: text.parse::<IpNet>().ok()?, place: network.child(self.key, network.line, Some(text)) })
+            Some(At {
+                value: text.parse::<IpNet>().ok()?,
+                place: network.child(self.key, network.line, Some(text)),
+            })
         });
         defaults.filter(|subnet| families.contains(&subnet.family())).collect()
     }
@@ -46,21 +55,39 @@ pub fn validate(
     let nothing = parsed::Network::default();
     let (typed, place) = match section {
         Field::Given(given) => (&given.value, given.place.clone()),
-        Field::Absent => (&nothing, Place { line: hosts.place.line, key: "network".to_owned(), value: None }),
+        Field::Absent => (
+            &nothing,
+            Place {
+                line: hosts.place.line,
+                key: "network".to_owned(),
+                value: None,
+            },
+        ),
         Field::Broken => return None,
     };
     let mut families_of = |field: &Field<List<IpNet>>| {
         let list = field.at().filter(|list| list.whole)?;
-        Some((problems.accept(&list.place, PerFamily::try_from(list.values()))?.families(), list.place.clone()))
+        Some((
+            problems
+                .accept(&list.place, PerFamily::try_from(list.values()))?
+                .families(),
+            list.place.clone(),
+        ))
     };
     let (service_families, pod_families) = (families_of(&typed.service_subnet), families_of(&typed.pod_subnet));
     if let (Some((services, _)), Some((pods, place))) = (&service_families, &pod_families)
         && sorted(services) != sorted(pods)
     {
-        let message = format!("pods have {}, but Services have {}", join(pods, " and "), join(services, " and "));
+        let message = format!(
+            "pods have {}, but Services have {}",
+            join(pods, " and "),
+            join(services, " and ")
+        );
         problems.error(place, message, "Give podSubnet and serviceSubnet the same IP families.");
     }
-    let families = service_families.or(pod_families).map_or_else(|| families_of_nodes(hosts), |(families, _)| families);
+    let families = service_families
+        .or(pod_families)
+        .map_or_else(|| families_of_nodes(hosts), |(families, _)| families);
     check_node_families(&families, hosts, problems);
 
     let pods = PODS.subnets(&typed.pod_subnet, &families, &place);
@@ -78,7 +105,12 @@ pub fn validate(
         let subnets = PerFamily::try_from(subnets.iter().map(|at| at.value).collect::<Vec<_>>()).ok()?;
         Some(subnets.with_primary(*families.first()?))
     };
-    Some(Network { pod_subnets: finish(pods)?, service_subnets: finish(services)?, node_subnets, cni: cni? })
+    Some(Network {
+        pod_subnets: finish(pods)?,
+        service_subnets: finish(services)?,
+        node_subnets,
+        cni: cni?,
+    })
 }
 
 fn sorted(families: &[Family]) -> BTreeSet<Family> {
@@ -93,16 +125,26 @@ fn families_of_nodes(hosts: &Hosts<'_>) -> Vec<Family> {
     if lists.iter().all(|list| list.primary().is_ipv6()) {
         families.reverse();
     }
-    if families.is_empty() { vec![Family::V4] } else { families }
+    if families.is_empty() {
+        vec![Family::V4]
+    } else {
+        families
+    }
 }
 
 fn check_node_families(families: &[Family], hosts: &Hosts<'_>, problems: &mut Problems) {
     for host in &hosts.all {
-        let (Some(addresses), Some(place)) = (&host.addresses, host.typed.address.place()) else { continue };
+        let (Some(addresses), Some(place)) = (&host.addresses, host.typed.address.place()) else {
+            continue;
+        };
         if sorted(&addresses.families()) != sorted(families) {
             let (has, wanted) = (join(addresses.families(), " and "), join(families, " and "));
             let advice = "Give every node, podSubnet and serviceSubnet the same IP families.";
-            problems.error(place, format!("the node has {has}, but the cluster uses {wanted}"), advice);
+            problems.error(
+                place,
+                format!("the node has {has}, but the cluster uses {wanted}"),
+                advice,
+            );
         }
     }
 }
@@ -123,8 +165,13 @@ fn check_overlaps(
         }
     }
     for subnet in pods.iter().chain(services) {
-        let addresses = hosts.all.iter().flat_map(|host| host.typed.address.items().iter().map(move |at| (host, at)));
-        let inside: Vec<_> = addresses.filter(|(_, address)| subnet.contains(&address.value)).collect();
+        let addresses = hosts
+            .all
+            .iter()
+            .flat_map(|host| host.typed.address.items().iter().map(move |at| (host, at)));
+        let inside: Vec<_> = addresses
+            .filter(|(_, address)| subnet.contains(&address.value))
+            .collect();
         if let Some((host, address)) = inside.first() {
             let first = format!("{} at {}, line {}", host.name(), address.value, address.place.line);
             let message = format!("it contains {} ({first})", count(inside.len(), "node"));
@@ -150,17 +197,28 @@ fn check_pod_room(subnet: &At<IpNet>, dual_stack: bool, hosts: &Hosts<'_>, confi
     let typed = argument(flag).or_else(|| argument("node-cidr-mask-size").filter(|_| !dual_stack));
     let block: u8 = typed.and_then(|size| size.parse().ok()).unwrap_or(default);
     let other_way = format!("or change `{flag}` under kubeadm.clusterConfiguration.controllerManager.extraArgs");
-    let nodes = hosts.all.iter().filter(|host| host.roles.as_ref().is_none_or(|roles| roles.runs_kubelet())).count();
+    let nodes = hosts
+        .all
+        .iter()
+        .filter(|host| host.roles.as_ref().is_none_or(|roles| roles.runs_kubelet()))
+        .count();
     let spare_bits = block.checked_sub(subnet.prefix_len());
     if spare_bits.is_some_and(|bits| bits > 16) {
         let message = format!("Kubernetes cuts a subnet into at most 65536 blocks, and this has more of /{block}");
-        problems.error(&subnet.place, message, format!("Use /{} or smaller, {other_way}.", block - 16));
+        problems.error(
+            &subnet.place,
+            message,
+            format!("Use /{} or smaller, {other_way}.", block - 16),
+        );
         return;
     }
     let room = spare_bits.map_or(0, |bits| 1_usize << bits);
     if room < nodes {
         let needed = u32::from(block).saturating_sub(nodes.next_power_of_two().ilog2());
-        let message = format!("too small: at a /{block} each it has room for {}, not {nodes}", count(room, "node"));
+        let message = format!(
+            "too small: at a /{block} each it has room for {}, not {nodes}",
+            count(room, "node")
+        );
         problems.error(&subnet.place, message, format!("Use /{needed} or larger, {other_way}."));
     }
 }
@@ -185,12 +243,22 @@ fn node_subnets(typed: &Field<List<IpNet>>, hosts: &Hosts<'_>, network: &Place, 
                 "List the subnets that hold the nodes.",
             );
         }
-        return addresses.map(|address| IpNet::from(address.value)).collect::<BTreeSet<_>>().into_iter().collect();
+        return addresses
+            .map(|address| IpNet::from(address.value))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
     }
-    let Some(list) = typed.at().filter(|list| list.whole) else { return Vec::new() };
+    let Some(list) = typed.at().filter(|list| list.whole) else {
+        return Vec::new();
+    };
     let subnets: BTreeSet<_> = list.values().into_iter().collect();
     if subnets.len() > MOST_NODE_SUBNETS {
-        problems.error(&list.place, format!("the list passes the limit of {MOST_NODE_SUBNETS}"), "Use wider subnets.");
+        problems.error(
+            &list.place,
+            format!("the list passes the limit of {MOST_NODE_SUBNETS}"),
+            "Use wider subnets.",
+        );
         return Vec::new();
     }
     for address in addresses.filter(|address| !subnets.iter().any(|subnet| subnet.contains(&address.value))) {
@@ -203,7 +271,10 @@ fn node_subnets(typed: &Field<List<IpNet>>, hosts: &Hosts<'_>, network: &Place, 
 pub fn cni_name(section: &Field<parsed::Network>) -> Option<At<CniName>> {
     let typed = section.get()?.cni.at()?;
     match &typed.value {
-        Either::Short(name) => Some(At { value: *name, place: typed.place.clone() }),
+        Either::Short(name) => Some(At {
+            value: *name,
+            place: typed.place.clone(),
+        }),
         Either::Long(long) => long.name.at().cloned(),
     }
 }
@@ -211,9 +282,10 @@ pub fn cni_name(section: &Field<parsed::Network>) -> Option<At<CniName>> {
 fn cni(typed: &Field<Either<CniName, parsed::Cni>>, families: &[Family], problems: &mut Problems) -> Option<Cni> {
     let stock = |name: CniName| match Cni::from(name) {
         // IP-in-IP carries IPv4 alone; Calico routes IPv6 without a tunnel.
-        cni if cni.encapsulation == Encapsulation::Ipip && !families.contains(&Family::V4) => {
-            Cni { encapsulation: Encapsulation::None, ..cni }
-        }
+        cni if cni.encapsulation == Encapsulation::Ipip && !families.contains(&Family::V4) => Cni {
+            encapsulation: Encapsulation::None,
+            ..cni
+        },
         cni => cni,
     };
     let long = match typed.get() {

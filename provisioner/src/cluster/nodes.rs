@@ -26,7 +26,10 @@ impl Host<'_> {
     }
 
     pub fn name(&self) -> &str {
-        self.typed.name.get().map_or(&self.typed.place.key, |name| name.as_str())
+        self.typed
+            .name
+            .get()
+            .map_or(&self.typed.place.key, |name| name.as_str())
     }
 }
 
@@ -50,7 +53,11 @@ pub fn refuse_repeats<'a, T: Hash + Eq>(
     for (value, place) in values {
         let first: &Place = seen.entry(value).or_insert(place);
         if first != place {
-            problems.error(place, format!("the same {what} as {} on line {}", first.key, first.line), advice);
+            problems.error(
+                place,
+                format!("the same {what} as {} on line {}", first.key, first.line),
+                advice,
+            );
         }
     }
 }
@@ -64,8 +71,17 @@ impl<'a> Hosts<'a> {
             return Self::default();
         }
         let all: Vec<_> = list.items.iter().map(|typed| read_host(typed, problems)).collect();
-        let names = list.items.iter().filter_map(|node| node.name.at()).map(|name| (&name.value, &name.place));
-        refuse_repeats(names, "name", "Give each node its own name. Capitals make no difference.", problems);
+        let names = list
+            .items
+            .iter()
+            .filter_map(|node| node.name.at())
+            .map(|name| (&name.value, &name.place));
+        refuse_repeats(
+            names,
+            "name",
+            "Give each node its own name. Capitals make no difference.",
+            problems,
+        );
         let addresses = list.items.iter().flat_map(|node| node.address.items());
         refuse_repeats(
             addresses.map(|at| (at.value, &at.place)),
@@ -80,13 +96,32 @@ impl<'a> Hosts<'a> {
             .zip(0..)
             .flat_map(|(node, index)| node.address.items().iter().map(move |at| (at.value, index)));
         let roles_known = list.whole && all.iter().all(|host| host.roles.is_some());
-        let hosts = Self { all, place: list.place.clone(), roles_known, owners: owners.collect() };
+        let hosts = Self {
+            all,
+            place: list.place.clone(),
+            roles_known,
+            owners: owners.collect(),
+        };
         if roles_known && hosts.count(Role::ControlPlane) == 0 {
-            problems.error(&hosts.place, "there is no control plane", "Give a node the role `control-plane`.");
+            problems.error(
+                &hosts.place,
+                "there is no control plane",
+                "Give a node the role `control-plane`.",
+            );
         }
-        for role in [Role::ControlPlane, Role::Etcd].into_iter().filter(|role| hosts.count(*role) > MOST_SERVERS) {
-            let message = format!("{} nodes with the role {role} pass the limit of {MOST_SERVERS}", hosts.count(role));
-            problems.error(&hosts.place, message, "Three or five are usual; make the others workers.");
+        for role in [Role::ControlPlane, Role::Etcd]
+            .into_iter()
+            .filter(|role| hosts.count(*role) > MOST_SERVERS)
+        {
+            let message = format!(
+                "{} nodes with the role {role} pass the limit of {MOST_SERVERS}",
+                hosts.count(role)
+            );
+            problems.error(
+                &hosts.place,
+                message,
+                "Three or five are usual; make the others workers.",
+            );
         }
         hosts
     }
@@ -123,7 +158,11 @@ impl<'a> Hosts<'a> {
             let kubelet_patch = kubeadm::kubelet_patch(&typed.kubelet_configuration, problems);
             let primary = *network?.service_subnets.families().first()?;
             let addresses = host.addresses.clone()?.with_primary(primary);
-            let peer = Peer { name: typed.name.get()?.clone(), addresses, roles: host.roles.clone()? };
+            let peer = Peer {
+                name: typed.name.get()?.clone(),
+                addresses,
+                roles: host.roles.clone()?,
+            };
             Some(Node {
                 peer,
                 labels,
@@ -164,8 +203,13 @@ fn read_host<'a>(typed: &'a At<parsed::Node>, problems: &mut Problems) -> Host<'
         Some(list.values().into_iter().collect::<Roles>())
     });
     if roles.as_ref().is_some_and(|roles| !roles.runs_kubelet()) {
-        for place in
-            [typed.labels.place(), typed.taints.place(), typed.kubelet_configuration.place()].into_iter().flatten()
+        for place in [
+            typed.labels.place(),
+            typed.taints.place(),
+            typed.kubelet_configuration.place(),
+        ]
+        .into_iter()
+        .flatten()
         {
             problems.error(
                 place,
@@ -174,13 +218,19 @@ fn read_host<'a>(typed: &'a At<parsed::Node>, problems: &mut Problems) -> Host<'
             );
         }
     }
-    Host { typed, addresses, roles }
+    Host {
+        typed,
+        addresses,
+        roles,
+    }
 }
 
 fn labels(node: &parsed::Node, problems: &mut Problems) -> BTreeMap<LabelKey, LabelValue> {
     let mut labels = BTreeMap::new();
     for (key, label) in node.labels.entries() {
-        let Some(key) = problems.accept(&label.place, key.parse::<LabelKey>()) else { continue };
+        let Some(key) = problems.accept(&label.place, key.parse::<LabelKey>()) else {
+            continue;
+        };
         if key.as_str() == "kubernetes.io/hostname" {
             problems.error(&label.place, "this label comes from the node's name", "Remove it.");
         }
@@ -195,18 +245,42 @@ fn taints(host: &Host<'_>, problems: &mut Problems) -> Vec<Taint> {
         Either::Short(taint) => Some(taint.clone()),
         Either::Long(long) => {
             let value = long.value.get().cloned().unwrap_or_default();
-            Some(Taint { key: long.key.get()?.clone(), value, effect: *long.effect.get()? })
+            Some(Taint {
+                key: long.key.get()?.clone(),
+                value,
+                effect: *long.effect.get()?,
+            })
         }
     };
-    let given: Vec<_> = host.typed.taints.items().iter().filter_map(|item| Some((read(item)?, &item.place))).collect();
+    let given: Vec<_> = host
+        .typed
+        .taints
+        .items()
+        .iter()
+        .filter_map(|item| Some((read(item)?, &item.place)))
+        .collect();
     let slot = |taint: &Taint| (taint.key.clone(), taint.effect);
-    refuse_repeats(given.iter().map(|(taint, place)| (slot(taint), *place)), "key and effect", "Keep one.", problems);
+    refuse_repeats(
+        given.iter().map(|(taint, place)| (slot(taint), *place)),
+        "key and effect",
+        "Keep one.",
+        problems,
+    );
 
     let mut taints: Vec<_> = given.into_iter().map(|(taint, _)| taint).collect();
     if host.has(Role::ControlPlane) && !host.has(Role::Worker) {
-        if let Some(list) = host.typed.taints.at().filter(|list| list.whole && list.items.is_empty()) {
+        if let Some(list) = host
+            .typed
+            .taints
+            .at()
+            .filter(|list| list.whole && list.items.is_empty())
+        {
             let advice = "To run workloads on it, add the role `worker`.";
-            problems.warn(&list.place, "an empty list does not remove the control plane's taint", advice);
+            problems.warn(
+                &list.place,
+                "an empty list does not remove the control plane's taint",
+                advice,
+            );
         }
         if !taints.iter().any(|taint| slot(taint) == slot(&Taint::control_plane())) {
             taints.push(Taint::control_plane());

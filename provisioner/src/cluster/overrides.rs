@@ -52,12 +52,14 @@ pub struct Converter<'a> {
 
 /// v1beta3 takes arguments as a map, v1beta4 as a list.
 pub fn arguments(api: KubeadmApi, pairs: impl IntoIterator<Item = (String, String)>) -> Yaml {
-    let pairs = pairs.into_iter().map(|(name, value)| (Yaml::from(name), Yaml::from(value)));
+    let pairs = pairs
+        .into_iter()
+        .map(|(name, value)| (Yaml::from(name), Yaml::from(value)));
     match api {
         KubeadmApi::V1beta3 => Yaml::Mapping(pairs.collect()),
-        KubeadmApi::V1beta4 => {
-            pairs.map(|(name, value)| Mapping::from_iter([("name".into(), name), ("value".into(), value)])).collect()
-        }
+        KubeadmApi::V1beta4 => pairs
+            .map(|(name, value)| Mapping::from_iter([("name".into(), name), ("value".into(), value)]))
+            .collect(),
     }
 }
 
@@ -69,7 +71,12 @@ impl Converter<'_> {
             Content::Text { text, .. } => self.problems.accept(place, unquoted(text)).unwrap_or_default(),
             Content::List(items) => (items.iter().enumerate())
                 .map(|(index, item)| {
-                    self.convert(item, &format!("{path}[]"), &place.item(index, item.line, item.text()), as_string)
+                    self.convert(
+                        item,
+                        &format!("{path}[]"),
+                        &place.item(index, item.line, item.text()),
+                        as_string,
+                    )
                 })
                 .collect(),
             Content::Map(entries) => {
@@ -78,15 +85,28 @@ impl Converter<'_> {
                 let mut map = Mapping::new();
                 for entry in entries {
                     let (key, place) = (&*entry.key, entry.place(place));
-                    let path = if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+                    let path = if path.is_empty() {
+                        key.to_owned()
+                    } else {
+                        format!("{path}.{key}")
+                    };
                     let converted = match key {
                         "extraArgs" => self.extra_args(&entry.value, &path, &place),
                         _ => self.convert(&entry.value, &path, &place, as_string || STRING_FIELDS.contains(&key)),
                     };
                     let is_lone_item = LIST_FIELDS.contains(&key) && !converted.is_sequence();
-                    let converted = if is_lone_item { vec![converted].into() } else { converted };
+                    let converted = if is_lone_item {
+                        vec![converted].into()
+                    } else {
+                        converted
+                    };
                     let value = converted.clone();
-                    self.settings.push(Setting { path, place, text: entry.value.text().map(str::to_owned), value });
+                    self.settings.push(Setting {
+                        path,
+                        place,
+                        text: entry.value.text().map(str::to_owned),
+                        value,
+                    });
                     map.insert(key.into(), converted);
                 }
                 Yaml::Mapping(map)
@@ -100,7 +120,11 @@ impl Converter<'_> {
         for (name, value) in &mut pairs {
             *name = name.trim_start_matches('-').to_owned();
             if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace()) {
-                self.problems.error(&value.place, "this is not a flag's name", "Give the name and the value apart.");
+                self.problems.error(
+                    &value.place,
+                    "this is not a flag's name",
+                    "Give the name and the value apart.",
+                );
             }
             let setting = Setting {
                 path: format!("{path}.{name}"),
@@ -113,7 +137,12 @@ impl Converter<'_> {
         pairs.sort_by(|a, b| a.0.cmp(&b.0));
         if self.api == KubeadmApi::V1beta3 {
             let names = pairs.iter().map(|(name, value)| (name, &value.place));
-            refuse_repeats(names, "flag", "Before Kubernetes 1.31, kubeadm takes each flag once.", self.problems);
+            refuse_repeats(
+                names,
+                "flag",
+                "Before Kubernetes 1.31, kubeadm takes each flag once.",
+                self.problems,
+            );
         }
         arguments(self.api, pairs.into_iter().map(|(name, value)| (name, value.value.0)))
     }

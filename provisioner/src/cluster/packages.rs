@@ -44,14 +44,23 @@ text_values! {
 }
 
 fn upstream(text: &str) -> Result<Upstream, Invalid> {
-    let invalid =
-        || Invalid::new("this is not a repository", format!("Write {{deb: URL}}, {{rpm: URL}} or {UPSTREAM}."));
-    text.eq_ignore_ascii_case(UPSTREAM).then_some(Upstream).ok_or_else(invalid)
+    let invalid = || {
+        Invalid::new(
+            "this is not a repository",
+            format!("Write {{deb: URL}}, {{rpm: URL}} or {UPSTREAM}."),
+        )
+    };
+    text.eq_ignore_ascii_case(UPSTREAM)
+        .then_some(Upstream)
+        .ok_or_else(invalid)
 }
 
 fn trust(text: &str) -> Result<Trust, Invalid> {
     let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} PGP PUBLIC KEY BLOCK-----"));
-    let (text, advice) = (text.trim(), "Give the public key itself after `key: |`, or an https URL.");
+    let (text, advice) = (
+        text.trim(),
+        "Give the public key itself after `key: |`, or an https URL.",
+    );
     match text.parse::<Url>() {
         Ok(url) if url.scheme() == "http" => Err(Invalid::new("a key that comes over http proves nothing", advice)),
         Ok(url) => Ok(Trust::KeyAt(url)),
@@ -63,9 +72,17 @@ fn trust(text: &str) -> Result<Trust, Invalid> {
 
 fn of_upstream(kubernetes: Version) -> Vec<Repository> {
     let repository = |(format, key): (Format, &str)| {
-        let url = format!("https://{UPSTREAM}/core:/stable:/v{}.{}/{format}/", kubernetes.major, kubernetes.minor);
+        let url = format!(
+            "https://{UPSTREAM}/core:/stable:/v{}.{}/{format}/",
+            kubernetes.major, kubernetes.minor
+        );
         let trust = Trust::KeyAt(format!("{url}{key}").parse().ok()?);
-        Some(Repository { format, url: url.parse().ok()?, suite: Vec::new(), trust })
+        Some(Repository {
+            format,
+            url: url.parse().ok()?,
+            suite: Vec::new(),
+            trust,
+        })
     };
     [(Format::Deb, "Release.key"), (Format::Rpm, "repodata/repomd.xml.key")]
         .into_iter()
@@ -76,7 +93,12 @@ fn of_upstream(kubernetes: Version) -> Vec<Repository> {
 impl Cluster {
     pub fn etcd_package_note(&self) -> Option<String> {
         let upstream = of_upstream(self.version);
-        let is_upstream = self.packages.as_ref()?.repositories.iter().all(|it| upstream.contains(it));
+        let is_upstream = self
+            .packages
+            .as_ref()?
+            .repositories
+            .iter()
+            .all(|it| upstream.contains(it));
         (is_upstream && !self.is_adopted && matches!(self.etcd, Etcd::Systemd { .. })).then(|| {
             format!(
                 "{UPSTREAM} has no etcd, and a distribution's is often older than the {} that kubeadm needs. Unless the \
@@ -92,15 +114,32 @@ fn repository(typed: &TypedRepository, item: &At<impl Sized>, problems: &mut Pro
         problems.error(&item.place, "a repository needs one URL", "Give either `deb` or `rpm`.");
         return None;
     }
-    let (format, url) = if typed.rpm.is_absent() { (Format::Deb, &typed.deb) } else { (Format::Rpm, &typed.rpm) };
+    let (format, url) = if typed.rpm.is_absent() {
+        (Format::Deb, &typed.deb)
+    } else {
+        (Format::Rpm, &typed.rpm)
+    };
     let named = typed.suite.get().filter(|suite| !suite.as_str().ends_with('/'));
-    if let Some(place) = typed.suite.place().or(typed.components.place()).filter(|_| format == Format::Rpm) {
+    if let Some(place) = typed
+        .suite
+        .place()
+        .or(typed.components.place())
+        .filter(|_| format == Format::Rpm)
+    {
         problems.error(place, "only apt has suites and components", "Remove it.");
     } else if let Some(place) = typed.components.place().filter(|_| named.is_none()) {
-        problems.error(place, "a flat repository has no components", "Remove them, or name the `suite`.");
+        problems.error(
+            place,
+            "a flat repository has no components",
+            "Remove them, or name the `suite`.",
+        );
     }
     if let Some(key) = typed.key.at().filter(|key| key.value == Trust::Unsigned) {
-        problems.warn(&key.place, "whoever can answer for this URL can run programs as root", "Sign the repository.");
+        problems.warn(
+            &key.place,
+            "whoever can answer for this URL can run programs as root",
+            "Sign the repository.",
+        );
     }
     let mut suite: Vec<_> = typed.suite.get().into_iter().cloned().collect();
     suite.extend(typed.components.items().iter().map(|word| word.value.clone()));
@@ -131,10 +170,20 @@ pub fn validate(
             Either::Long(long) => listed.extend(repository(long, item, problems).map(|it| (it, &item.place))),
         }
     }
-    let same =
-        listed.iter().map(|(it, place)| ((it.format, it.url.as_str().trim_end_matches('/'), it.suite.first()), *place));
+    let same = listed.iter().map(|(it, place)| {
+        (
+            (it.format, it.url.as_str().trim_end_matches('/'), it.suite.first()),
+            *place,
+        )
+    });
     refuse_repeats(same, "repository", "Keep one.", problems);
-    let repositories =
-        if typed.repositories.is_absent() { upstream } else { listed.into_iter().map(|(it, _)| it).collect() };
-    Some(Packages { repositories, containerd: typed.containerd.get().cloned() })
+    let repositories = if typed.repositories.is_absent() {
+        upstream
+    } else {
+        listed.into_iter().map(|(it, _)| it).collect()
+    };
+    Some(Packages {
+        repositories,
+        containerd: typed.containerd.get().cloned(),
+    })
 }

@@ -32,26 +32,42 @@ text_values! {
 fn proxy_url(text: &str) -> Result<ProxyUrl, Invalid> {
     let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
     let (login, host) = rest.rsplit_once('@').unwrap_or(("", rest));
-    if !login.chars().all(|c| c.is_ascii_alphanumeric() || "-._~%:!$&*+,;=()".contains(c)) {
-        return Err(Invalid::new("the login holds a character that a URL cannot", "Encode it with `%`, as %40 for @."));
+    if !login
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-._~%:!$&*+,;=()".contains(c))
+    {
+        return Err(Invalid::new(
+            "the login holds a character that a URL cannot",
+            "Encode it with `%`, as %40 for @.",
+        ));
     }
     match format!("{scheme}://{host}").parse::<Url>() {
         Ok(url) if url.scheme() != "file" && url.path().len() <= 1 && !host.contains('?') => {
             Ok(ProxyUrl(format!("{}://{}", url.scheme(), rest.trim_end_matches('/'))))
         }
-        _ => Err(Invalid::new("this is not a proxy's URL", "Write one such as http://proxy.example:3128.")),
+        _ => Err(Invalid::new(
+            "this is not a proxy's URL",
+            "Write one such as http://proxy.example:3128.",
+        )),
     }
 }
 
 fn exclusions(text: &str) -> Result<Exclusions, Invalid> {
-    let entries: Vec<_> = text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect();
+    let entries: Vec<_> = text
+        .split(',')
+        .map(str::trim)
+        .filter(|it| !it.is_empty())
+        .map(str::to_owned)
+        .collect();
     let fits = |entry: &String| {
         let name = entry.strip_prefix("*.").unwrap_or(entry);
         name.chars().all(|c| c.is_ascii_alphanumeric() || ".:/_-[]".contains(c)) && !name.contains("//")
     };
     if entries.iter().all(fits) {
         // Only Go's programs know the star.
-        return Ok(Exclusions(entries.iter().map(|it| it.trim_start_matches('*').to_owned()).collect()));
+        return Ok(Exclusions(
+            entries.iter().map(|it| it.trim_start_matches('*').to_owned()).collect(),
+        ));
     }
     Err(Invalid::new(
         "NO_PROXY cannot hold this",
@@ -69,17 +85,27 @@ pub struct Proxy {
 pub fn validate(typed: &Field<Either<ProxyUrl, Typed>>, problems: &mut Problems) -> Option<Proxy> {
     let typed = typed.at()?;
     match &typed.value {
-        Either::Short(ProxyUrl(url)) => {
-            Some(Proxy { http: Some(url.clone()), https: Some(url.clone()), ..Proxy::default() })
-        }
+        Either::Short(ProxyUrl(url)) => Some(Proxy {
+            http: Some(url.clone()),
+            https: Some(url.clone()),
+            ..Proxy::default()
+        }),
         Either::Long(Typed { http, https, no_proxy }) => {
             if http.is_absent() && https.is_absent() {
                 problems.error(&typed.place, "no proxy is named", "Give `http`, `https` or both.");
             } else if https.is_absent() {
-                problems.warn(&typed.place, "images and most packages come over https", "Give `https` too.");
+                problems.warn(
+                    &typed.place,
+                    "images and most packages come over https",
+                    "Give `https` too.",
+                );
             }
             let [http, https] = [http, https].map(|url| url.get().map(|url| url.0.clone()));
-            Some(Proxy { http, https, exclusions: no_proxy.items().iter().flat_map(|it| it.0.clone()).collect() })
+            Some(Proxy {
+                http,
+                https,
+                exclusions: no_proxy.items().iter().flat_map(|it| it.0.clone()).collect(),
+            })
         }
     }
 }

@@ -14,8 +14,17 @@ pub type Typed = Map<List<Url>>;
 const ANY: &str = "_default";
 
 pub fn validate(typed: &Field<Typed>, problems: &mut Problems) -> BTreeMap<String, Vec<Url>> {
-    let folder = |registry: &str| if registry == "*" { ANY.to_owned() } else { registry.to_ascii_lowercase() };
-    let registries = typed.entries().iter().map(|(registry, urls)| (folder(registry), &urls.place));
+    let folder = |registry: &str| {
+        if registry == "*" {
+            ANY.to_owned()
+        } else {
+            registry.to_ascii_lowercase()
+        }
+    };
+    let registries = typed
+        .entries()
+        .iter()
+        .map(|(registry, urls)| (folder(registry), &urls.place));
     refuse_repeats(registries, "registry", "List its mirrors in one place.", problems);
     let mut mirrors = BTreeMap::new();
     for (registry, urls) in typed.entries() {
@@ -27,9 +36,22 @@ pub fn validate(typed: &Field<Typed>, problems: &mut Problems) -> BTreeMap<Strin
         if urls.whole && urls.items.is_empty() {
             problems.error(&urls.place, "no mirror is named", "List one, or remove the key.");
         }
-        refuse_repeats(urls.items.iter().map(|url| (&url.value, &url.place)), "mirror", "Keep one.", problems);
-        for url in urls.items.iter().filter(|url| url.scheme() == "file" || url.as_str().contains('?')) {
-            problems.error(&url.place, "this is not a registry's URL", "Write one such as https://mirror.example.");
+        refuse_repeats(
+            urls.items.iter().map(|url| (&url.value, &url.place)),
+            "mirror",
+            "Keep one.",
+            problems,
+        );
+        for url in urls
+            .items
+            .iter()
+            .filter(|url| url.scheme() == "file" || url.as_str().contains('?'))
+        {
+            problems.error(
+                &url.place,
+                "this is not a registry's URL",
+                "Write one such as https://mirror.example.",
+            );
         }
         mirrors.insert(registry, urls.values());
     }

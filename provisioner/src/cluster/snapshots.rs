@@ -23,12 +23,18 @@ pub fn validate(
         Some(Either::Long(typed)) => typed,
     };
     if let Some(dir) = typed.dir.at() {
-        let mut data_dirs = nodes.iter().filter_map(|node| Some(node.member.as_ref()?.data_dir.as_str()));
+        let mut data_dirs = nodes
+            .iter()
+            .filter_map(|node| Some(node.member.as_ref()?.data_dir.as_str()));
         let advice = format!("Use a folder of their own, such as {SNAPSHOTS}.");
         if is_unfit_for_data(dir) {
             problems.error(&dir.place, "snapshots cannot be kept here", advice);
         } else if data_dirs.any(|data_dir| dir.is_within(data_dir)) {
-            problems.error(&dir.place, "this lies in etcd's data directory, and would be lost with it", advice);
+            problems.error(
+                &dir.place,
+                "this lies in etcd's data directory, and would be lost with it",
+                advice,
+            );
         }
     }
     Some(Snapshots {

@@ -48,12 +48,16 @@ fn user(text: &str) -> Result<User, Invalid> {
     if fits && !text.is_empty() && !text.starts_with('-') {
         return Ok(User(text.to_owned()));
     }
-    Err(Invalid::new("this is not a user's name", "Use letters, digits and `._-@`."))
+    Err(Invalid::new(
+        "this is not a user's name",
+        "Use letters, digits and `._-@`.",
+    ))
 }
 
 fn port(text: &str) -> Result<Port, Invalid> {
     let port = parse_decimal(text).filter(|port| *port > 0);
-    port.map(Port).ok_or_else(|| Invalid::new("this is not a port", "Use a number from 1 to 65535."))
+    port.map(Port)
+        .ok_or_else(|| Invalid::new("this is not a port", "Use a number from 1 to 65535."))
 }
 
 fn key_file(text: &str) -> Result<KeyFile, Invalid> {
@@ -75,7 +79,10 @@ fn jump_host(text: &str) -> Result<JumpHost, Invalid> {
     if text.split(',').all(is_hop) {
         return Ok(JumpHost(text.to_owned()));
     }
-    Err(Invalid::new("this is not a host to jump through", "Write [USER@]HOST[:PORT], with commas between several."))
+    Err(Invalid::new(
+        "this is not a host to jump through",
+        "Write [USER@]HOST[:PORT], with commas between several.",
+    ))
 }
 
 #[derive(Debug, Default)]
@@ -89,7 +96,11 @@ pub struct Ssh {
 
 pub fn check_shared(shared: Option<&Typed>, problems: &mut Problems) {
     if let Some(place) = shared.and_then(|shared| shared.host.place()) {
-        problems.error(place, "every node would be reached at this one host", "Move it to a node's own `ssh`.");
+        problems.error(
+            place,
+            "every node would be reached at this one host",
+            "Move it to a node's own `ssh`.",
+        );
     }
 }
 

@@ -115,7 +115,11 @@ text_values! {
 impl Read for Label {
     fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
         let empty = value.is_null() && !value.text().is_some_and(|text| text.eq_ignore_ascii_case("null"));
-        if empty { Some(Self(LabelValue::default())) } else { LabelValue::read(value, place, problems).map(Self) }
+        if empty {
+            Some(Self(LabelValue::default()))
+        } else {
+            LabelValue::read(value, place, problems).map(Self)
+        }
     }
 
     fn schema() -> serde_json::Value {
@@ -135,7 +139,10 @@ fn image_repository(text: &str) -> Result<ImageRepository, Invalid> {
     let text = text.trim_end_matches('/');
     let (registry, path) = text.split_once('/').unwrap_or((text, "a"));
     let part_fits = |part: &str| {
-        !part.is_empty() && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'))
+        !part.is_empty()
+            && part
+                .bytes()
+                .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-'))
     };
     if registry.parse::<Endpoint>().is_ok() && path.split('/').all(part_fits) {
         return Ok(ImageRepository(text.to_owned()));
@@ -153,7 +160,8 @@ fn alt_name(text: &str) -> Result<AltName, Invalid> {
 
 fn mtu(text: &str) -> Result<Mtu, Invalid> {
     let mtu = parse_decimal(text).filter(|mtu| *mtu >= 576);
-    mtu.map(Mtu).ok_or_else(|| Invalid::new("this is not an MTU", "Use a number from 576 to 65535."))
+    mtu.map(Mtu)
+        .ok_or_else(|| Invalid::new("this is not an MTU", "Use a number from 576 to 65535."))
 }
 
 /// Below this a service needs a privilege, and above it lie the node ports and the kernel's own.
@@ -164,7 +172,12 @@ fn port_number(text: &str) -> Result<PortNumber, Invalid> {
 }
 
 fn caller(text: &str) -> Result<Caller, Invalid> {
-    if text.contains('/') { parse_subnet(text) } else { parse_address(text).map(IpNet::from) }.map(Caller)
+    if text.contains('/') {
+        parse_subnet(text)
+    } else {
+        parse_address(text).map(IpNet::from)
+    }
+    .map(Caller)
 }
 
 fn member_name(text: &str) -> Result<MemberName, Invalid> {
@@ -172,7 +185,10 @@ fn member_name(text: &str) -> Result<MemberName, Invalid> {
     if !text.is_empty() && text.len() <= 253 && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
         return Ok(MemberName(text.to_owned()));
     }
-    Err(Invalid::new("etcd cannot list a member of this name", "Use letters, digits, `.`, `_` and `-`."))
+    Err(Invalid::new(
+        "etcd cannot list a member of this name",
+        "Use letters, digits, `.`, `_` and `-`.",
+    ))
 }
 
 fn token(text: &str) -> Result<Token, Invalid> {
@@ -183,10 +199,18 @@ fn token(text: &str) -> Result<Token, Invalid> {
 pub fn check_environment_value(text: &str) -> Result<(), Invalid> {
     let is_noncharacter = |c: char| matches!(u32::from(c), 0xfdd0..=0xfdef) || u32::from(c) & 0xfffe == 0xfffe;
     if text.is_empty() {
-        Err(Invalid::new("etcd takes an empty value as unset", "Give a value, or remove the key."))
-    } else if let Some(bad) = text.chars().find(|c| c.is_control() && !matches!(c, '\n' | '\t') || is_noncharacter(*c))
+        Err(Invalid::new(
+            "etcd takes an empty value as unset",
+            "Give a value, or remove the key.",
+        ))
+    } else if let Some(bad) = text
+        .chars()
+        .find(|c| c.is_control() && !matches!(c, '\n' | '\t') || is_noncharacter(*c))
     {
-        Err(Invalid::new(format!("systemd cannot pass {bad:?} to etcd"), "Remove that character."))
+        Err(Invalid::new(
+            format!("systemd cannot pass {bad:?} to etcd"),
+            "Remove that character.",
+        ))
     } else if text.len() > 32 << 10 {
         Err(Invalid::new("the value is longer than 32 KiB", "Shorten it."))
     } else {
@@ -205,13 +229,17 @@ fn validity(text: &str) -> Result<Validity, Invalid> {
 }
 
 fn interval(text: &str) -> Result<Interval, Invalid> {
-    let time = humantime::parse_duration(text).ok().filter(|time| (60..=30 * 24 * 3600).contains(&time.as_secs()));
+    let time = humantime::parse_duration(text)
+        .ok()
+        .filter(|time| (60..=30 * 24 * 3600).contains(&time.as_secs()));
     time.map(Interval)
         .ok_or_else(|| Invalid::new("this is not a time from 1m to 30d", "Write one such as 30m, 6h or 1d."))
 }
 
 fn check_interval(text: &str) -> Result<CheckInterval, Invalid> {
-    let time = parse_decimal(text).map(Duration::from_secs).or_else(|| humantime::parse_duration(text).ok());
+    let time = parse_decimal(text)
+        .map(Duration::from_secs)
+        .or_else(|| humantime::parse_duration(text).ok());
     time.filter(|time| (5..=3600).contains(&time.as_secs()))
         .map(CheckInterval)
         .ok_or_else(|| Invalid::new("this is not a time from 5s to 1h", "Write one such as 30s or 5m."))
@@ -236,7 +264,9 @@ fn metrics(text: &str) -> Result<Metrics, Invalid> {
 
 fn keep(text: &str) -> Result<Keep, Invalid> {
     let number = parse_decimal(text).filter(|number| (1..=10_000).contains(number));
-    number.map(Keep).ok_or_else(|| Invalid::new("this is not a number from 1 to 10000", "Write one such as 7."))
+    number
+        .map(Keep)
+        .ok_or_else(|| Invalid::new("this is not a number from 1 to 10000", "Write one such as 7."))
 }
 
 fn tls_file(text: &str) -> Result<TlsFile, Invalid> {

@@ -34,10 +34,15 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         let unused = named.filter_map(|it| Some(format!("{}: {}", it.file.path, it.why_unused()?)));
         let causes = collected.unread.iter().cloned().chain(unused);
         let unread: String = causes.take(3).map(|why| format!("\n  cannot read {why}")).collect();
-        return Err(bad_input(format!("no file is of a kind that import reads: {KINDS}{unread}")));
+        return Err(bad_input(format!(
+            "no file is of a kind that import reads: {KINDS}{unread}"
+        )));
     };
     if arguments.output.format == Format::Json {
-        arguments.output.result(&versioned(json!({"clusterFile": cluster_file, "report": report})), String::new)?;
+        arguments.output.result(
+            &versioned(json!({"clusterFile": cluster_file, "report": report})),
+            String::new,
+        )?;
     } else {
         print(&cluster_file)?;
         if !report.findings.is_empty() {

@@ -21,9 +21,16 @@ pub struct Arguments {
 }
 
 pub fn has_the_starters_addresses(cluster: &Cluster) -> bool {
-    let addresses =
-        |cluster: &Cluster| cluster.nodes.iter().map(|node| node.peer.addresses.clone()).collect::<Vec<_>>();
-    Cluster::read(STARTER.as_bytes()).0.is_some_and(|starter| addresses(&starter) == addresses(cluster))
+    let addresses = |cluster: &Cluster| {
+        cluster
+            .nodes
+            .iter()
+            .map(|node| node.peer.addresses.clone())
+            .collect::<Vec<_>>()
+    };
+    Cluster::read(STARTER.as_bytes())
+        .0
+        .is_some_and(|starter| addresses(&starter) == addresses(cluster))
 }
 
 pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {
@@ -31,8 +38,13 @@ pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {
         return print(STARTER).map(|()| Exit::Fine);
     }
     let name = file.display().to_string();
-    ensure!(file.symlink_metadata().is_err(), "{name} exists already, and is left as it is. Name another file.");
+    ensure!(
+        file.symlink_metadata().is_err(),
+        "{name} exists already, and is left as it is. Name another file."
+    );
     durable::write(file, STARTER.as_bytes(), Mode::PUBLIC, None)?;
     let text = || format!("Wrote {name}. Put your nodes in it, then run `joinwright render {name}`.\n");
-    output.result(&versioned(json!({"changed": true, "file": name})), text).map(|()| Exit::Fine)
+    output
+        .result(&versioned(json!({"changed": true, "file": name})), text)
+        .map(|()| Exit::Fine)
 }

@@ -18,10 +18,15 @@ pub struct Chosen {
 
 impl Chosen {
     pub fn check(&self, cluster: &Cluster) -> Result<()> {
-        let Some(unknown) = self.names.iter().find(|name| cluster.node(name).is_none()) else { return Ok(()) };
+        let Some(unknown) = self.names.iter().find(|name| cluster.node(name).is_none()) else {
+            return Ok(());
+        };
         let known: Vec<_> = cluster.nodes.iter().map(|node| node.peer.name.as_str()).collect();
         let advice = suggest(closest(unknown.as_str(), &known), "See `nodes`.");
-        Err(bad_input(Invalid::new(format!("the cluster file has no node `{unknown}`"), advice)))
+        Err(bad_input(Invalid::new(
+            format!("the cluster file has no node `{unknown}`"),
+            advice,
+        )))
     }
 
     pub fn is_all(&self) -> bool {
@@ -36,5 +41,10 @@ impl Chosen {
 /// The first few, and how many more there are.
 pub fn some_of<'a>(nodes: impl ExactSizeIterator<Item = &'a NodeName>) -> String {
     let more = nodes.len().saturating_sub(MOST_NAMES);
-    join(nodes.take(MOST_NAMES), ", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+    join(nodes.take(MOST_NAMES), ", ")
+        + &if more > 0 {
+            format!(" and {more} more")
+        } else {
+            String::new()
+        }
 }

@@ -62,10 +62,15 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     lock.check(cluster, &project.lock_path)?;
     let mut notes = Vec::new();
     lock.follow(cluster, &mut notes);
-    let folder = arguments.output_dir.clone().unwrap_or_else(|| project.folder.join("out"));
+    let folder = arguments
+        .output_dir
+        .clone()
+        .unwrap_or_else(|| project.folder.join("out"));
     let journal = Journal::new(&project.lock_path, &folder);
     let interrupted = if arguments.no_secrets { None } else { journal.read()? };
-    let secrets = (!arguments.no_secrets).then(|| complete_secrets(&project, &mut lock, &mut notes)).transpose()?;
+    let secrets = (!arguments.no_secrets)
+        .then(|| complete_secrets(&project, &mut lock, &mut notes))
+        .transpose()?;
     let secrets_are_new = secrets.as_ref().is_some_and(|secrets| secrets.store.is_new())
         || interrupted.as_ref().is_some_and(|earlier| earlier.secrets_are_new);
     if secrets.is_some() && project.lock.is_none() && !secrets_are_new {
@@ -76,9 +81,16 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         ));
     }
 
-    let mut bundles = render::bundles(cluster, &lock, &Credentials::new(secrets.as_ref(), cluster, &project.folder)?)?;
+    let mut bundles = render::bundles(
+        cluster,
+        &lock,
+        &Credentials::new(secrets.as_ref(), cluster, &project.folder)?,
+    )?;
     let plans = || bundles.iter().map(|bundle| &bundle.manifest.plan);
-    let refused = project.lock.iter().flat_map(|previous| previous.refused_changes(plans()));
+    let refused = project
+        .lock
+        .iter()
+        .flat_map(|previous| previous.refused_changes(plans()));
     notes.extend(refused.map(|change| format!("{}. {}", change.problem, change.advice)));
     if project.lock.as_ref().is_some_and(|previous| !previous.has_settings()) {
         notes.push(
@@ -90,7 +102,9 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     lock.record_settings(plans());
     let mut need_apply = BTreeSet::new();
     if secrets.is_some() {
-        let digests = bundles.iter().map(|bundle| Ok((bundle.manifest.plan.node.name.clone(), bundle.digest()?)));
+        let digests = bundles
+            .iter()
+            .map(|bundle| Ok((bundle.manifest.plan.node.name.clone(), bundle.digest()?)));
         need_apply.extend(lock.record_bundles(digests.collect::<Result<Vec<_>>>()?.into_iter()));
     }
     let mut leftovers = Leftovers::in_output(&folder)?;
@@ -110,7 +124,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     bundles.retain(|bundle| arguments.nodes.has(&bundle.manifest.plan.node.name));
     let (mut courier, rendered) = (Courier::new(cluster)?, bundles.len());
     for Bundle { manifest, .. } in &mut bundles {
-        manifest.generation = lock.nodes.get(&manifest.plan.node.name).map_or(0, |node| node.generation);
+        manifest.generation = lock
+            .nodes
+            .get(&manifest.plan.node.name)
+            .map_or(0, |node| node.generation);
     }
     for portion in progress::in_portions("archives", bundles.into_iter()) {
         for (bundle, parcels) in portion.iter().zip(courier.of_nodes(&portion)?) {
@@ -136,7 +153,12 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         || new_lock.is_some()
         || secrets.as_ref().is_some_and(|secrets| secrets.store.has_changes());
     let removed = update.removed.iter().cloned().collect();
-    let mut report = Unreported { need_apply, removed, notes, secrets_are_new };
+    let mut report = Unreported {
+        need_apply,
+        removed,
+        notes,
+        secrets_are_new,
+    };
     // Other nodes' bundles may still be half written after a render with --node.
     let ends_journal = interrupted.is_none() || arguments.nodes.is_all();
     if let Some(earlier) = interrupted {
@@ -157,7 +179,9 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         }
     }
     if was_interrupted && arguments.diff {
-        report.notes.push("An earlier run was interrupted. Run `joinwright render` to finish it.".to_owned());
+        report
+            .notes
+            .push("An earlier run was interrupted. Run `joinwright render` to finish it.".to_owned());
     }
     let outcome = Outcome {
         changed,
@@ -168,12 +192,18 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         notes: report.notes,
         diff: arguments.diff.then(|| update.diff()),
     };
-    arguments.output.result(&versioned(&outcome), || outcome.describe(rendered, arguments.no_secrets))?;
+    arguments.output.result(&versioned(&outcome), || {
+        outcome.describe(rendered, arguments.no_secrets)
+    })?;
     outcome.notes.iter().for_each(|note| tell(&format!("note: {note}")));
     if secrets.is_some() && !arguments.diff && ends_journal {
         journal.remove()?;
     }
-    Ok(if arguments.diff && changed { Exit::Changes } else { Exit::Fine })
+    Ok(if arguments.diff && changed {
+        Exit::Changes
+    } else {
+        Exit::Fine
+    })
 }
 
 fn complete_secrets(project: &Project, lock: &mut Lock, notes: &mut Vec<String>) -> Result<Secrets> {

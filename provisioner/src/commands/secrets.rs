@@ -51,17 +51,29 @@ fn rows(secrets: &Secrets) -> Vec<Row<'_>> {
         days_left: (certificate.not_after - now).whole_days(),
         status: certificate.lifetime_at(now),
     };
-    let authorities = secrets.authorities.iter().map(|(ca, authority)| row(ca.file(), None, &authority.certificate));
-    let leaves =
-        secrets.leaves.iter().map(|((node, purpose), leaf)| row(purpose.name(), Some(node), &leaf.certificate));
+    let authorities = secrets
+        .authorities
+        .iter()
+        .map(|(ca, authority)| row(ca.file(), None, &authority.certificate));
+    let leaves = secrets
+        .leaves
+        .iter()
+        .map(|((node, purpose), leaf)| row(purpose.name(), Some(node), &leaf.certificate));
     authorities.chain(leaves).collect()
 }
 
 pub fn expiry_note(secrets: &Secrets) -> Option<String> {
-    let ending =
-        rows(secrets).iter().filter(|row| matches!(row.status, Lifetime::Expiring | Lifetime::Expired)).count();
+    let ending = rows(secrets)
+        .iter()
+        .filter(|row| matches!(row.status, Lifetime::Expiring | Lifetime::Expired))
+        .count();
     let advice = "See `joinwright secrets status`, and run `joinwright secrets renew`.";
-    (ending > 0).then(|| format!("Expired, or about to expire: {}. {advice}", count(ending, "certificate")))
+    (ending > 0).then(|| {
+        format!(
+            "Expired, or about to expire: {}. {advice}",
+            count(ending, "certificate")
+        )
+    })
 }
 
 impl Arguments {
@@ -94,8 +106,14 @@ pub fn status(arguments: &Arguments) -> Result<Exit> {
         let heading = ["CERTIFICATE", "NODE", "EXPIRES", "DAYS LEFT", "STATUS"].map(String::from);
         table(&[heading].into_iter().chain(cells).collect::<Vec<_>>())
     };
-    arguments.output.result(&versioned(json!({"certificates": rows})), text)?;
-    Ok(if rows.iter().any(|row| row.status == Lifetime::Expired) { Exit::Failed } else { Exit::Fine })
+    arguments
+        .output
+        .result(&versioned(json!({"certificates": rows})), text)?;
+    Ok(if rows.iter().any(|row| row.status == Lifetime::Expired) {
+        Exit::Failed
+    } else {
+        Exit::Fine
+    })
 }
 
 pub fn renew(arguments: &Arguments) -> Result<Exit> {
@@ -106,12 +124,24 @@ pub fn renew(arguments: &Arguments) -> Result<Exit> {
     batch.commit()?;
     let (authorities, mut renewed): (Vec<_>, Vec<_>) = rows(&secrets).into_iter().partition(|row| row.node.is_none());
     renewed.retain(|row| row.node.is_some_and(|node| arguments.nodes.has(node)));
-    for ca in authorities.iter().filter(|ca| renewed.iter().any(|row| row.not_after == ca.not_after)) {
-        tell(&format!("note: {} expires at {}, and so do its certificates.", ca.name, ca.not_after));
+    for ca in authorities
+        .iter()
+        .filter(|ca| renewed.iter().any(|row| row.not_after == ca.not_after))
+    {
+        tell(&format!(
+            "note: {} expires at {}, and so do its certificates.",
+            ca.name, ca.not_after
+        ));
     }
     let text = || {
-        format!("Renewed {}. Run `joinwright render`, then deliver the bundles.\n", count(renewed.len(), "certificate"))
+        format!(
+            "Renewed {}. Run `joinwright render`, then deliver the bundles.\n",
+            count(renewed.len(), "certificate")
+        )
     };
-    arguments.output.result(&versioned(json!({"changed": !renewed.is_empty(), "certificates": renewed})), text)?;
+    arguments.output.result(
+        &versioned(json!({"changed": !renewed.is_empty(), "certificates": renewed})),
+        text,
+    )?;
     Ok(Exit::Fine)
 }

@@ -40,8 +40,13 @@ pub struct Arguments {
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().map(Duration::from_secs).ok().or_else(|| humantime::parse_duration(text).ok());
-    time.filter(|time| !time.is_zero() && time.as_secs() <= 600).ok_or("write a time of up to 10m, such as 5s")
+    let time = text
+        .parse()
+        .map(Duration::from_secs)
+        .ok()
+        .or_else(|| humantime::parse_duration(text).ok());
+    time.filter(|time| !time.is_zero() && time.as_secs() <= 600)
+        .ok_or("write a time of up to 10m, such as 5s")
 }
 
 #[derive(Serialize)]
@@ -86,7 +91,9 @@ fn row(node: &Peer, rendered: u64, answer: Result<Answer, String>) -> Row {
         std::cmp::Ordering::Greater => "newer",
     });
     let slow_checks_age_seconds = latest.as_ref().and_then(|latest| latest.slow_checks_age_seconds);
-    let (age_seconds, report) = latest.and_then(|latest| Some((latest.age_seconds, latest.report?))).unzip();
+    let (age_seconds, report) = latest
+        .and_then(|latest| Some((latest.age_seconds, latest.report?)))
+        .unzip();
     let (name, address, roles) = (node.name.clone(), node.addresses.primary(), node.roles.clone());
     Row {
         name,
@@ -114,9 +121,10 @@ fn why_stale(not_fresh: Option<NotFresh>) -> (&'static str, &'static str) {
             "this release of the agent cannot be asked for a fresh report",
             "Upgrade it, or run `joinwright-agent check` there.",
         ),
-        Some(NotFresh::TimedOut) => {
-            ("the agent's checks did not finish in time", "Read `journalctl -u joinwright-agent` there.")
-        }
+        Some(NotFresh::TimedOut) => (
+            "the agent's checks did not finish in time",
+            "Read `journalctl -u joinwright-agent` there.",
+        ),
     }
 }
 
@@ -133,9 +141,10 @@ fn own_problems(row: &Row, port: u16) -> Vec<Finding> {
         format!("Start joinwright-agent there. From outside the cluster, open {port} in `firewall.extraPorts`.");
     let of_agent = match (row.status, &row.error) {
         (_, Some(error)) => Some((format!("the agent cannot be asked: {error}"), reach.as_str())),
-        ("pending", _) => {
-            Some(("the agent has no report yet".to_owned(), "Wait for its bootstrap or its first round."))
-        }
+        ("pending", _) => Some((
+            "the agent has no report yet".to_owned(),
+            "Wait for its bootstrap or its first round.",
+        )),
         ("stale", _) => {
             let (summary, advice) = why_stale(row.not_fresh);
             Some((summary.to_owned(), advice))
@@ -144,7 +153,10 @@ fn own_problems(row: &Row, port: u16) -> Vec<Finding> {
     };
     let of_bundle = match row.bundle {
         Some("outdated") => Some(("the bundle is older than the last render", "Apply the new one there.")),
-        Some("newer") => Some(("the bundle is newer than this lock", "Fetch the current cluster file and lock.")),
+        Some("newer") => Some((
+            "the bundle is newer than this lock",
+            "Fetch the current cluster file and lock.",
+        )),
         _ => None,
     };
     let of_agent = of_agent.map(|(summary, advice)| finding("agent", Status::Unknown, &summary, advice));
@@ -158,9 +170,19 @@ fn by_cause(rows: &[Row], port: u16) -> Vec<Problem> {
     let mut problems = BTreeMap::new();
     for row in rows {
         let reported = row.report.iter().flat_map(|report| &report.findings).cloned();
-        for finding in reported.chain(own_problems(row, port)).filter(|finding| finding.status > Status::Pass) {
+        for finding in reported
+            .chain(own_problems(row, port))
+            .filter(|finding| finding.status > Status::Pass)
+        {
             let cause = (Reverse(finding.status), finding.id.clone(), finding.summary.clone());
-            problems.entry(cause).or_insert(Problem { finding, nodes: Vec::new() }).nodes.push(row.name.clone());
+            problems
+                .entry(cause)
+                .or_insert(Problem {
+                    finding,
+                    nodes: Vec::new(),
+                })
+                .nodes
+                .push(row.name.clone());
         }
     }
     problems.into_values().collect()
@@ -191,8 +213,16 @@ fn text(rows: &[Row], problems: &[Problem]) -> String {
     let mut text = table(&[head].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>());
     for Problem { finding, nodes } in problems {
         let names = some_of(nodes.iter());
-        text += &format!("\n{} {} on {names}\n", finding.status.as_str().to_uppercase(), finding.id.escape_debug());
-        let evidence = finding.evidence.iter().take(MOST_EVIDENCE).map(|line| format!("- {}: {line}", nodes[0]));
+        text += &format!(
+            "\n{} {} on {names}\n",
+            finding.status.as_str().to_uppercase(),
+            finding.id.escape_debug()
+        );
+        let evidence = finding
+            .evidence
+            .iter()
+            .take(MOST_EVIDENCE)
+            .map(|line| format!("- {}: {line}", nodes[0]));
         let lines = [finding.summary.clone()].into_iter().chain(evidence);
         let lines = lines.chain(finding.advice.iter().map(|advice| format!("> {advice}")));
         text.extend(lines.map(|line| format!("  {}\n", line.replace('\n', "\\n"))));
@@ -204,7 +234,11 @@ fn text(rows: &[Row], problems: &[Problem]) -> String {
 fn unrendered(project: &Project, lock: &Lock, secrets: &mut Secrets) -> Result<usize> {
     let cluster = &project.cluster;
     secrets.load_leaves(cluster, lock)?;
-    let bundles = render::bundles(cluster, lock, &Credentials::new(Some(secrets), cluster, &project.folder)?)?;
+    let bundles = render::bundles(
+        cluster,
+        lock,
+        &Credentials::new(Some(secrets), cluster, &project.folder)?,
+    )?;
     let is_changed = |bundle: &&render::Bundle| {
         lock.nodes.get(&bundle.manifest.plan.node.name).map(|node| &node.digest) != bundle.digest().ok().as_ref()
     };
@@ -219,7 +253,9 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     match unrendered(&project, &lock, &mut secrets) {
         Ok(0) => {}
         Ok(number) => tell(&format!("note: a render would change {}.", count(number, "bundle"))),
-        Err(error) => tell(&format!("note: the cluster file is ahead of the last render: {error:#}.")),
+        Err(error) => tell(&format!(
+            "note: the cluster file is ahead of the last render: {error:#}."
+        )),
     }
     let nodes = project.cluster.nodes.iter().map(|node| node.peer.clone());
     let nodes: Vec<_> = nodes.filter(|node| arguments.nodes.has(&node.name)).collect();
@@ -228,14 +264,25 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let query = Query { fresh: arguments.fresh };
     let answers = agents::ask_all(&nodes, port, secrets.authority(Ca::Agent)?, arguments.timeout, &query)?;
     let rendered = |node: &Peer| lock.nodes.get(&node.name).map_or(0, |node| node.generation);
-    let rows: Vec<_> = nodes.iter().zip(answers).map(|(node, answer)| row(node, rendered(node), answer)).collect();
+    let rows: Vec<_> = nodes
+        .iter()
+        .zip(answers)
+        .map(|(node, answer)| row(node, rendered(node), answer))
+        .collect();
     let problems = by_cause(&rows, port);
     let status = problems.first().map_or(Status::Pass, |problem| problem.finding.status);
     let outcome = serde_json::json!({"status": status, "nodes": rows, "problems": problems});
-    arguments.output.result(&versioned(outcome), || text(&rows, &problems))?;
-    let oldest = rows.iter().filter_map(|row| row.slow_checks_age_seconds.or(row.age_seconds)).max();
+    arguments
+        .output
+        .result(&versioned(outcome), || text(&rows, &problems))?;
+    let oldest = rows
+        .iter()
+        .filter_map(|row| row.slow_checks_age_seconds.or(row.age_seconds))
+        .max();
     if let Some(age) = oldest.filter(|age| *age >= NOTED_AGE_SECONDS && !arguments.fresh) {
-        tell(&format!("note: some of these findings are {age} s old. --fresh runs every check now."));
+        tell(&format!(
+            "note: some of these findings are {age} s old. --fresh runs every check now."
+        ));
     }
     Ok(match status {
         Status::Fail => Exit::Failed,

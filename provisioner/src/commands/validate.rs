@@ -28,7 +28,9 @@ fn line_of(root: &Value, key: &str) -> Place {
     let (mut value, mut place) = (root, Place::line(root.line));
     for part in key.split('.') {
         let Content::Map(entries) = &value.content else { break };
-        let Some(entry) = entries.iter().find(|entry| *entry.key == *part) else { break };
+        let Some(entry) = entries.iter().find(|entry| *entry.key == *part) else {
+            break;
+        };
         place = entry.place(&place);
         value = &entry.value;
     }
@@ -38,21 +40,35 @@ fn line_of(root: &Value, key: &str) -> Place {
 /// What `render` would refuse, or warn of.
 fn compare_with_the_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mut Problems) -> Result<()> {
     let lock_path = real_file(file).map(|real| real.with_extension("lock"));
-    let Some(lock_path) = lock_path.filter(|lock_path| lock_path != file) else { return Ok(()) };
-    let root = source::decode(bytes).ok().and_then(|text| source::parse(&text, &mut Problems::default()));
+    let Some(lock_path) = lock_path.filter(|lock_path| lock_path != file) else {
+        return Ok(());
+    };
+    let root = source::decode(bytes)
+        .ok()
+        .and_then(|text| source::parse(&text, &mut Problems::default()));
     let place = |key| root.as_ref().map_or(Place::line(1), |root| line_of(root, key));
     let Some(lock) = Lock::read(&lock_path)? else {
         if let Err(error) = refuse_stray_lock(&lock_path, cluster) {
-            problems.error(&place("name"), "this cluster has a lock under another name", error.to_string());
+            problems.error(
+                &place("name"),
+                "this cluster has a lock under another name",
+                error.to_string(),
+            );
         }
         return Ok(());
     };
     for (key, contradiction) in lock.contradictions(cluster) {
-        problems.error(&place(key), contradiction, format!("Undo the edit. {}", start_over(&lock_path.display())));
+        problems.error(
+            &place(key),
+            contradiction,
+            format!("Undo the edit. {}", start_over(&lock_path.display())),
+        );
     }
     if problems.errors.is_empty() {
         let planner = Planner::new(cluster, &lock, String::new());
-        let plans = (0..cluster.nodes.len()).map(|index| planner.plan(index)).collect::<Result<Vec<_>>>()?;
+        let plans = (0..cluster.nodes.len())
+            .map(|index| planner.plan(index))
+            .collect::<Result<Vec<_>>>()?;
         for RefusedChange { key, problem, advice } in lock.refused_changes(plans.iter()) {
             problems.warn(&place(key), problem, advice);
         }

@@ -47,9 +47,16 @@ pub fn seed(
     settings: &CloudInit,
     templates: &Templates,
 ) -> Result<[String; 3]> {
-    let (name, script) = (plan.node.name.as_str(), script(plan, archive, cluster, settings, templates)?);
+    let (name, script) = (
+        plan.node.name.as_str(),
+        script(plan, archive, cluster, settings, templates)?,
+    );
     // With both names alike, no distribution's preference matters. `apply` pins it against later metadata.
-    let own = [("hostname", name.into()), ("fqdn", name.into()), ("manage_etc_hosts", Value::from(false))];
+    let own = [
+        ("hostname", name.into()),
+        ("fqdn", name.into()),
+        ("manage_etc_hosts", Value::from(false)),
+    ];
     let mut config: Mapping = own.into_iter().map(|(key, value)| (key.into(), value)).collect();
     config.extend(settings.config.clone());
 
@@ -58,9 +65,16 @@ pub fn seed(
     let parts = json!({"boundary": "==joinwright==", "config": STANDARD.encode(cloud_config(config.clone())), "script": script, "path": BOOT_SCRIPT});
     let vendor_data = templates.render("vendor-data.mime", &parts)?;
 
-    let mut files = config.shift_remove("write_files").and_then(|it| it.as_sequence().cloned()).unwrap_or_default();
+    let mut files = config
+        .shift_remove("write_files")
+        .and_then(|it| it.as_sequence().cloned())
+        .unwrap_or_default();
     let file = [("path", BOOT_SCRIPT), ("permissions", "0700"), ("content", &script)];
-    files.push(Value::Mapping(file.into_iter().map(|(key, value)| (key.into(), value.into())).collect()));
+    files.push(Value::Mapping(
+        file.into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+    ));
     config.insert("write_files".into(), files.into());
 
     let meta_data = json!({"instance-id": format!("{}-{name}", plan.cluster), "local-hostname": name});

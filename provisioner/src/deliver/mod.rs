@@ -43,8 +43,15 @@ pub struct Courier<'a> {
 fn parcels(node: &NodeName, archive: Option<Vec<u8>>, seed: Option<[String; 3]>) -> Vec<Parcel> {
     let mut seed = seed.into_iter().flatten().map(String::into_bytes);
     let of_seed = SEED_FILES.map(|name| (format!("{SEEDS}/{node}/{name}"), seed.next()));
-    let all = [(format!("{ARCHIVES}/{node}.tar.gz"), archive)].into_iter().chain(of_seed);
-    all.map(|(path, content)| Parcel { path, mode: Mode::PRIVATE, content }).collect()
+    let all = [(format!("{ARCHIVES}/{node}.tar.gz"), archive)]
+        .into_iter()
+        .chain(of_seed);
+    all.map(|(path, content)| Parcel {
+        path,
+        mode: Mode::PRIVATE,
+        content,
+    })
+    .collect()
 }
 
 fn published_name(node: &NodeName, archive: &[u8]) -> String {
@@ -64,18 +71,32 @@ fn pack(bundle: &Bundle) -> Result<Vec<u8>> {
     let (node, json) = (&bundle.manifest.plan.node.name, bundle.manifest_json()?);
     let files = (bundle.manifest.files.iter().zip(&bundle.contents))
         .map(|(file, content)| (format!("{node}/{FILES}{}", file.path), file.mode, &content[..]));
-    archive::pack(NOTICE, [(format!("{node}/{MANIFEST}"), Mode::PUBLIC, json.as_bytes())].into_iter().chain(files))
+    archive::pack(
+        NOTICE,
+        [(format!("{node}/{MANIFEST}"), Mode::PUBLIC, json.as_bytes())]
+            .into_iter()
+            .chain(files),
+    )
 }
 
 impl<'a> Courier<'a> {
     pub fn new(cluster: &'a Cluster) -> Result<Self> {
-        Ok(Self { cluster, templates: Templates::new()?, without_seed: Vec::new(), oversized: Vec::new() })
+        Ok(Self {
+            cluster,
+            templates: Templates::new()?,
+            without_seed: Vec::new(),
+            oversized: Vec::new(),
+        })
     }
 
     /// `folder` is the cluster file's.
     pub fn inventory(&self, folder: &Path) -> Result<Parcel> {
         let content = Some(ansible::inventory(self.cluster, folder)?.into_bytes());
-        Ok(Parcel { path: INVENTORY.to_owned(), mode: Mode::PUBLIC, content })
+        Ok(Parcel {
+            path: INVENTORY.to_owned(),
+            mode: Mode::PUBLIC,
+            content,
+        })
     }
 
     /// Whether the node's seed would hold a CA's or etcd's key, unasked. Pods can read a seed from a metadata service.
@@ -93,8 +114,14 @@ impl<'a> Courier<'a> {
     fn of_node(&self, bundle: &Bundle) -> Result<(Vec<Parcel>, Option<usize>)> {
         let (plan, archive) = (&bundle.manifest.plan, pack(bundle)?);
         let node = &plan.node.name;
-        let settings = self.cluster.cloud_init.as_ref().filter(|_| !self.would_leak_keys(bundle));
-        let Some(settings) = settings else { return Ok((parcels(node, Some(archive), None), None)) };
+        let settings = self
+            .cluster
+            .cloud_init
+            .as_ref()
+            .filter(|_| !self.would_leak_keys(bundle));
+        let Some(settings) = settings else {
+            return Ok((parcels(node, Some(archive), None), None));
+        };
         let seed = cloud_init::seed(plan, &archive, self.cluster, settings, &self.templates)?;
         let published = settings.bundle_url.is_some().then(|| Parcel {
             path: format!("{PUBLISHED}/{}", published_name(node, &archive)),
@@ -102,7 +129,13 @@ impl<'a> Courier<'a> {
             content: Some(archive.clone()),
         });
         let size = seed[0].len();
-        Ok((parcels(node, Some(archive), Some(seed)).into_iter().chain(published).collect(), Some(size)))
+        Ok((
+            parcels(node, Some(archive), Some(seed))
+                .into_iter()
+                .chain(published)
+                .collect(),
+            Some(size),
+        ))
     }
 
     pub fn of_nodes(&mut self, bundles: &[Bundle]) -> Result<Vec<Vec<Parcel>>> {

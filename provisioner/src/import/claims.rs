@@ -35,9 +35,14 @@ pub struct Claims {
 }
 
 pub fn is_placeholder(text: &str) -> bool {
-    let is_bracketed = text.split('<').skip(1).any(|rest| rest.starts_with(char::is_alphabetic) && rest.contains('>'));
-    let is_variable =
-        text.split('$').skip(1).any(|rest| rest.starts_with(|it: char| it.is_ascii_uppercase() || "{(".contains(it)));
+    let is_bracketed = text
+        .split('<')
+        .skip(1)
+        .any(|rest| rest.starts_with(char::is_alphabetic) && rest.contains('>'));
+    let is_variable = text
+        .split('$')
+        .skip(1)
+        .any(|rest| rest.starts_with(|it: char| it.is_ascii_uppercase() || "{(".contains(it)));
     is_bracketed
         || is_variable
         || text.contains("{{")
@@ -61,7 +66,9 @@ fn may_be_secret(key: &Key, value: &Yaml) -> bool {
     let is_listed = |item: &Yaml| item["name"].as_str().is_some_and(sounds_secret);
     value.as_sequence().is_some_and(|list| list.iter().any(is_listed))
         || (sounds_secret(name) && !is_switch && *key != self::key("etcd.token"))
-        || key.iter().any(|part| ["extraEnvs", "staticPodURLHeader"].contains(&part.as_str()))
+        || key
+            .iter()
+            .any(|part| ["extraEnvs", "staticPodURLHeader"].contains(&part.as_str()))
         || any_text(value, &|text| {
             showable(text.as_bytes()).as_deref() != Some(text) || (text.contains("://") && text.contains('?'))
         })
@@ -69,7 +76,11 @@ fn may_be_secret(key: &Key, value: &Yaml) -> bool {
 
 impl Claims {
     pub fn add(&mut self, key: Key, value: impl Into<Yaml>, place: &Place) {
-        self.by_key.entry(key).or_default().push(Claim { value: value.into(), place: place.clone(), is_hint: false });
+        self.by_key.entry(key).or_default().push(Claim {
+            value: value.into(),
+            place: place.clone(),
+            is_hint: false,
+        });
     }
 
     pub fn say(&mut self, dotted: &str, value: impl Into<Yaml>, place: &Place) {
@@ -86,7 +97,9 @@ impl Claims {
 
     pub fn explain_absence(&mut self, dotted: &'static str, why: String) {
         // It goes into a comment, which a line break would end.
-        self.absences.entry(dotted).or_insert(why.replace(char::is_control, " "));
+        self.absences
+            .entry(dotted)
+            .or_insert(why.replace(char::is_control, " "));
     }
 
     pub fn why_absent(&self, dotted: &str) -> Option<String> {
@@ -95,7 +108,10 @@ impl Claims {
 
     /// If any file says `close`, those that say `rough` mean the same.
     pub fn prefer(&mut self, dotted: &str, close: &str, rough: &str) {
-        if let Some(claims) = self.by_key.get_mut(&key(dotted)).filter(|it| it.iter().any(|claim| claim.value == close))
+        if let Some(claims) = self
+            .by_key
+            .get_mut(&key(dotted))
+            .filter(|it| it.iter().any(|claim| claim.value == close))
         {
             claims.retain(|claim| claim.value != rough);
         }
@@ -103,9 +119,15 @@ impl Claims {
 
     /// Makes a claim of each hint that `conflicts` with one.
     pub fn promote(&mut self, dotted: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
-        let Some(claims) = self.by_key.get_mut(&key(dotted)) else { return };
-        let Some(firm) = claims.iter().find(|it| !it.is_hint).map(|it| it.value.clone()) else { return };
-        claims.iter_mut().for_each(|claim| claim.is_hint &= !conflicts(&claim.value, &firm));
+        let Some(claims) = self.by_key.get_mut(&key(dotted)) else {
+            return;
+        };
+        let Some(firm) = claims.iter().find(|it| !it.is_hint).map(|it| it.value.clone()) else {
+            return;
+        };
+        claims
+            .iter_mut()
+            .for_each(|claim| claim.is_hint &= !conflicts(&claim.value, &firm));
     }
 
     pub fn first(&self, dotted: &str) -> Option<&Claim> {
@@ -134,10 +156,15 @@ impl Claims {
             }
             let mut ranked: Vec<_> = by_value.into_iter().collect();
             ranked.sort_by_key(|(_, claims)| (Reverse(claims.len()), claims[0].0));
-            let Some(((shown, winners), others)) = ranked.split_first() else { continue };
+            let Some(((shown, winners), others)) = ranked.split_first() else {
+                continue;
+            };
             for (other, claims) in others {
                 let places = join(claims.iter().take(5).map(|(_, claim)| &claim.place), ", ");
-                let what = format!("{label} is {other}, and {} has {shown}, which was taken", winners[0].1.place);
+                let what = format!(
+                    "{label} is {other}, and {} has {shown}, which was taken",
+                    winners[0].1.place
+                );
                 findings.add(DISAGREEMENT, if has_firm { Fail } else { Warn }, places, what);
             }
             settled.insert(key, winners[0].1.clone());

@@ -30,18 +30,27 @@ pub struct Collected {
 /// Where a host's root ends in `path`. What the user has typed counts only from its last `etc`, or `usr/lib`, on.
 fn root_of(path: &Path, named: &Path) -> Option<PathBuf> {
     let parts: Vec<_> = folder_of(path).components().collect();
-    let is =
-        |at: usize, names: &[&str]| parts.get(at).is_some_and(|it| names.iter().any(|name| it.as_os_str() == *name));
+    let is = |at: usize, names: &[&str]| {
+        parts
+            .get(at)
+            .is_some_and(|it| names.iter().any(|name| it.as_os_str() == *name))
+    };
     let typed = named.components().count().min(parts.len());
     let is_top = |at: &usize| {
         is(*at, &["etc"]) || (is(*at, &["usr", "var"]) && is(at + 1, &["lib"]) && is(at + 2, &["systemd", "kubelet"]))
     };
-    let at = (0..typed).rfind(is_top).or_else(|| (typed..parts.len()).find(|at| is(*at, &TOPS)))?;
+    let at = (0..typed)
+        .rfind(is_top)
+        .or_else(|| (typed..parts.len()).find(|at| is(*at, &TOPS)))?;
     Some(parts[..at].iter().collect())
 }
 
 fn may_list_nodes(path: &Path) -> bool {
-    path.extension().is_some_and(|it| ["json", "yaml", "yml"].iter().any(|known| it.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|it| {
+        ["json", "yaml", "yml"]
+            .iter()
+            .any(|known| it.eq_ignore_ascii_case(known))
+    })
 }
 
 /// The Nodes of a large cluster take more room than any other file that we read.
@@ -50,9 +59,14 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
         return files::read(path);
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_NODE_LIST_BYTES + 1).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_NODE_LIST_BYTES + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_NODE_LIST_BYTES {
-        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_NODE_LIST_BYTES >> 20)));
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {} MiB",
+            MAX_NODE_LIST_BYTES >> 20
+        )));
     }
     Ok(bytes)
 }
@@ -83,11 +97,16 @@ impl Collected {
         self.bytes += text.len();
         if self.bytes > MOST_IMPORTED_BYTES || self.seen.len() > MOST_IMPORTED_FILES {
             let limit = format!("{MOST_IMPORTED_FILES} files or {} MiB", MOST_IMPORTED_BYTES >> 20);
-            return Err(bad_input(format!("{} passes the limit of {limit}. Name only the settings.", named.display())));
+            return Err(bad_input(format!(
+                "{} passes the limit of {limit}. Name only the settings.",
+                named.display()
+            )));
         }
         let root = root_of(path, named);
-        let on_host =
-            root.as_ref().and_then(|root| path.strip_prefix(root).ok()).map(|it| format!("/{}", it.display()));
+        let on_host = root
+            .as_ref()
+            .and_then(|root| path.strip_prefix(root).ok())
+            .map(|it| format!("/{}", it.display()));
         let folder = root.as_deref().unwrap_or(folder_of(path)).display().to_string();
         self.sources.push(Source {
             file: TextFile::new(label, text),
@@ -109,14 +128,24 @@ impl Collected {
             return Ok(());
         }
         if !path.is_dir() {
-            return if path == named || path.is_file() { self.file(path, named) } else { Ok(()) };
+            return if path == named || path.is_file() {
+                self.file(path, named)
+            } else {
+                Ok(())
+            };
         }
         if path.components().count() > named.components().count() + DEEPEST_NESTING {
             self.unread.push(format!("{}: it lies too deep", path.display()));
             return Ok(());
         }
-        let names = files::list(path).inspect_err(|error| self.unread.push(format!("{error:#}"))).unwrap_or_default();
-        let mut paths: Vec<_> = names.iter().filter(|name| *name != ".git").map(|name| path.join(name)).collect();
+        let names = files::list(path)
+            .inspect_err(|error| self.unread.push(format!("{error:#}")))
+            .unwrap_or_default();
+        let mut paths: Vec<_> = names
+            .iter()
+            .filter(|name| *name != ".git")
+            .map(|name| path.join(name))
+            .collect();
         paths.retain(|path| !(path.is_symlink() && path.is_dir()));
         paths.iter().try_for_each(|path| self.visit(path, named))
     }
@@ -125,14 +154,24 @@ impl Collected {
 pub fn collect(paths: &[PathBuf]) -> Result<Collected> {
     let mut collected = Collected::default();
     for path in paths {
-        let path: PathBuf =
-            path.components().filter(|it| *it != Component::CurDir || path.components().count() == 1).collect();
+        let path: PathBuf = path
+            .components()
+            .filter(|it| *it != Component::CurDir || path.components().count() == 1)
+            .collect();
         collected.visit(&path, &path)?;
     }
     // Ansible reads these beside an inventory.
-    let inventories = collected.sources.iter().filter(|it| it.is_named && super::recognise::kind(it).is_inventory());
-    let folders: Vec<_> = inventories.map(|it| Path::new(&it.file.path).with_file_name("")).collect();
-    for path in folders.iter().flat_map(|folder| super::inventory::FOLDERS.map(|name| folder.join(name))) {
+    let inventories = collected
+        .sources
+        .iter()
+        .filter(|it| it.is_named && super::recognise::kind(it).is_inventory());
+    let folders: Vec<_> = inventories
+        .map(|it| Path::new(&it.file.path).with_file_name(""))
+        .collect();
+    for path in folders
+        .iter()
+        .flat_map(|folder| super::inventory::FOLDERS.map(|name| folder.join(name)))
+    {
         if path.is_dir() {
             collected.visit(&path, &path)?;
         }

@@ -21,9 +21,15 @@ pub struct Item {
 fn parse_at(text: &str, start: &Place, findings: &mut Findings) -> Vec<Item> {
     let mut problems = Problems::default();
     let documents = source::parse_foreign(text, &mut problems);
-    let place = |line: usize| Place { path: start.path.clone(), line: start.line + line };
+    let place = |line: usize| Place {
+        path: start.path.clone(),
+        line: start.line + line,
+    };
     for problem in problems.errors {
-        let line = text.lines().nth(problem.place.line.saturating_sub(1)).unwrap_or_default();
+        let line = text
+            .lines()
+            .nth(problem.place.line.saturating_sub(1))
+            .unwrap_or_default();
         let what = if line.contains("{{") || line.contains("{%") {
             "a template's placeholder stands here".to_owned()
         } else {
@@ -31,7 +37,14 @@ fn parse_at(text: &str, start: &Place, findings: &mut Findings) -> Vec<Item> {
         };
         findings.syntax(&place(problem.place.line), what);
     }
-    documents.into_iter().map(|value| Item { place: place(value.line), value, offset: start.line }).collect()
+    documents
+        .into_iter()
+        .map(|value| Item {
+            place: place(value.line),
+            value,
+            offset: start.line,
+        })
+        .collect()
 }
 
 pub fn parse(file: &TextFile, findings: &mut Findings) -> Vec<Item> {
@@ -42,7 +55,10 @@ impl Item {
     fn child(&self, value: &Rc<Value>, line: usize) -> Self {
         Self {
             value: value.clone(),
-            place: Place { path: self.place.path.clone(), line: self.offset + line },
+            place: Place {
+                path: self.place.path.clone(),
+                line: self.offset + line,
+            },
             offset: self.offset,
         }
     }
@@ -56,18 +72,33 @@ impl Item {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, Self)> {
-        let entries = if let Content::Map(entries) = &self.value.content { &entries[..] } else { &[] };
-        entries.iter().map(|entry| (&*entry.key, self.child(&entry.value, entry.line)))
+        let entries = if let Content::Map(entries) = &self.value.content {
+            &entries[..]
+        } else {
+            &[]
+        };
+        entries
+            .iter()
+            .map(|entry| (&*entry.key, self.child(&entry.value, entry.line)))
     }
 
     pub fn items(&self) -> Vec<Self> {
-        let items = if let Content::List(items) = &self.value.content { &items[..] } else { &[] };
+        let items = if let Content::List(items) = &self.value.content {
+            &items[..]
+        } else {
+            &[]
+        };
         items.iter().map(|item| self.child(item, item.line)).collect()
     }
 
     pub fn field(&self, key: &str) -> Option<Self> {
-        let Content::Map(entries) = &self.value.content else { return None };
-        entries.iter().find(|it| *it.key == *key && !it.value.is_null()).map(|it| self.child(&it.value, it.line))
+        let Content::Map(entries) = &self.value.content else {
+            return None;
+        };
+        entries
+            .iter()
+            .find(|it| *it.key == *key && !it.value.is_null())
+            .map(|it| self.child(&it.value, it.line))
     }
 
     pub fn get(&self, dotted: &str) -> Option<Self> {
@@ -100,16 +131,25 @@ impl Item {
 
 /// The documents in lists, and in kubeadm's ConfigMaps.
 fn unpack(document: Item, findings: &mut Findings) -> Vec<Item> {
-    let listed = document.text_of("kind").ends_with("List").then(|| document.list("items"));
+    let listed = document
+        .text_of("kind")
+        .ends_with("List")
+        .then(|| document.list("items"));
     let unpack_map = |item: Item| match item.get("data").filter(|_| item.text_of("kind") == "ConfigMap") {
         Some(data) => {
-            let ours =
-                data.entries().filter(|(key, _)| ["ClusterConfiguration", "kubelet", "config.conf"].contains(key));
-            ours.flat_map(|(_, text)| parse_at(text.text(), &text.place, findings)).collect()
+            let ours = data
+                .entries()
+                .filter(|(key, _)| ["ClusterConfiguration", "kubelet", "config.conf"].contains(key));
+            ours.flat_map(|(_, text)| parse_at(text.text(), &text.place, findings))
+                .collect()
         }
         None => vec![item],
     };
-    listed.unwrap_or(vec![document]).into_iter().flat_map(unpack_map).collect()
+    listed
+        .unwrap_or(vec![document])
+        .into_iter()
+        .flat_map(unpack_map)
+        .collect()
 }
 
 pub fn read<'a>(sources: impl Iterator<Item = &'a Source>, known: &mut Knowledge) {
@@ -117,12 +157,17 @@ pub fn read<'a>(sources: impl Iterator<Item = &'a Source>, known: &mut Knowledge
     for source in sources {
         for (index, document) in parse(&source.file, &mut known.findings).into_iter().enumerate() {
             if index > 0 && document.text_of("kind") == "Pod" {
-                known
-                    .findings
-                    .left_out(&document.place, "a pod after its file's first document, which the kubelet ignores too");
+                known.findings.left_out(
+                    &document.place,
+                    "a pod after its file's first document, which the kubelet ignores too",
+                );
                 continue;
             }
-            all.extend(unpack(document, &mut known.findings).into_iter().map(|document| (source, document)));
+            all.extend(
+                unpack(document, &mut known.findings)
+                    .into_iter()
+                    .map(|document| (source, document)),
+            );
         }
     }
     // The API's own NodeList leaves out its items' kind.
@@ -135,10 +180,13 @@ pub fn read<'a>(sources: impl Iterator<Item = &'a Source>, known: &mut Knowledge
             "Pod" => programs::read_pod(source, &document, known),
             "Config" => kubeadm::read_kubeconfig(source, &document, known),
             _ if kubeadm::read(source, &document, known) => {}
-            "" => {
-                known.findings.passed_over(source, format!("the document in line {} has no kind", document.place.line))
-            }
-            kind => known.findings.passed_over(source, format!("a document of the kind `{kind}` is not read")),
+            "" => known.findings.passed_over(
+                source,
+                format!("the document in line {} has no kind", document.place.line),
+            ),
+            kind => known
+                .findings
+                .passed_over(source, format!("a document of the kind `{kind}` is not read")),
         }
     }
 }

@@ -46,7 +46,10 @@ pub enum Runner {
     /// The data directory is the host's.
     Pod { data_dir: Option<String> },
     /// `absent` has the files that the unit reads and that were not given.
-    Unit { working_directory: Option<String>, absent: Vec<String> },
+    Unit {
+        working_directory: Option<String>,
+        absent: Vec<String>,
+    },
     /// Only its settings were given.
     Unknown,
 }
@@ -83,9 +86,10 @@ impl Member {
     /// Refuses to take etcd's default for a flag that an absent file may set. The error says where to look.
     fn require(&self, flag: &str) -> Result<(), String> {
         match self.absent_files() {
-            Some(files) if self.config.get(flag).is_none() => {
-                Err(format!("its {}; look in {files}, which is not among the files", variable_of(flag)))
-            }
+            Some(files) if self.config.get(flag).is_none() => Err(format!(
+                "its {}; look in {files}, which is not among the files",
+                variable_of(flag)
+            )),
             _ => Ok(()),
         }
     }
@@ -102,11 +106,16 @@ impl Member {
     fn absolute(&self, path: &str) -> Result<String, String> {
         match &self.runner {
             _ if path.starts_with('/') => Ok(path.to_owned()),
-            Runner::Unit { working_directory: Some(folder), .. } => {
+            Runner::Unit {
+                working_directory: Some(folder),
+                ..
+            } => {
                 let whole: std::path::PathBuf = Path::new(folder).join(path).components().collect();
                 Ok(whole.display().to_string())
             }
-            _ => Err(format!("{path} is relative to etcd's working directory, which no file gives")),
+            _ => Err(format!(
+                "{path} is relative to etcd's working directory, which no file gives"
+            )),
         }
     }
 
@@ -119,23 +128,39 @@ impl Member {
     }
 
     fn place(&self, flag: &str) -> Place {
-        self.config.get(flag).map_or(self.source.file.place(0), |it| it.place.clone())
+        self.config
+            .get(flag)
+            .map_or(self.source.file.place(0), |it| it.place.clone())
     }
 
     /// Each sound entry's name and URL.
     fn initial_cluster(&self) -> BTreeSet<(&str, &str)> {
-        let entries = self.config.list("initial-cluster").into_iter().filter_map(|entry| entry.split_once('='));
+        let entries = self
+            .config
+            .list("initial-cluster")
+            .into_iter()
+            .filter_map(|entry| entry.split_once('='));
         entries.filter(|(_, url)| url.matches(':').count() > 1).collect()
     }
 }
 
 fn audit(member: &Member, known: &mut Knowledge) {
     let mut open = Vec::new();
-    for (flag, value) in member.config.settings().filter(|(_, value)| !member.is_pod() && is_placeholder(&value.text)) {
-        known.findings.add(PLACEHOLDER, Fail, &value.place, format!("{flag} is a placeholder"));
+    for (flag, value) in member
+        .config
+        .settings()
+        .filter(|(_, value)| !member.is_pod() && is_placeholder(&value.text))
+    {
+        known
+            .findings
+            .add(PLACEHOLDER, Fail, &value.place, format!("{flag} is a placeholder"));
         open.push(&value.place);
     }
-    let remarks = member.config.audit(true).into_iter().chain(member.config.slips.iter().cloned());
+    let remarks = member
+        .config
+        .audit(true)
+        .into_iter()
+        .chain(member.config.slips.iter().cloned());
     for mut remark in remarks.filter(|it| !it.places.iter().any(|place| open.contains(&place))) {
         remark.places.dedup();
         let topic = match remark.topic {
@@ -144,12 +169,18 @@ fn audit(member: &Member, known: &mut Knowledge) {
             Topic::Tls => TLS,
             Topic::Repeats => REPEATS,
             Topic::Other => {
-                let release = if member.is_pod() { String::new() } else { format!(" (as of 3.{USUAL_MINOR})") };
+                let release = if member.is_pod() {
+                    String::new()
+                } else {
+                    format!(" (as of 3.{USUAL_MINOR})")
+                };
                 remark.summary += &format!("{release}. {}", remark.advice);
                 CONFIG
             }
         };
-        known.findings.add(topic, remark.status, join(&remark.places, ", "), remark.summary);
+        known
+            .findings
+            .add(topic, remark.status, join(&remark.places, ", "), remark.summary);
     }
 }
 
@@ -162,9 +193,14 @@ fn compare_initial_clusters(members: &[Member], known: &mut Knowledge) {
     };
     let mut lists: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for member in members.iter().filter(is_founder) {
-        lists.entry(member.initial_cluster()).or_default().push(member.place("initial-cluster"));
+        lists
+            .entry(member.initial_cluster())
+            .or_default()
+            .push(member.place("initial-cluster"));
     }
-    let Some((usual, places)) = lists.iter().max_by_key(|(list, places)| (places.len(), list.len())) else { return };
+    let Some((usual, places)) = lists.iter().max_by_key(|(list, places)| (places.len(), list.len())) else {
+        return;
+    };
     for (list, others) in lists.iter().filter(|(list, _)| *list != usual) {
         let names: BTreeSet<_> = list.symmetric_difference(usual).map(|(name, _)| name).collect();
         let what = format!("it differs from {} in {}", join(places, " and "), join(names, ", "));
@@ -177,29 +213,50 @@ fn claim(member: &Member, known: &mut Knowledge) -> usize {
     let config = &member.config;
     let place = member.place("name");
     let flags = [PEER_URLS, CLIENT_URLS, "listen-peer-urls"];
-    let own = member.initial_cluster().into_iter().filter(|(name, _)| *name == config.name()).map(|it| it.1);
-    let words: Vec<_> =
-        flags.iter().flat_map(|flag| config.list(flag).first().copied()).chain(own).filter_map(host_of).collect();
+    let own = member
+        .initial_cluster()
+        .into_iter()
+        .filter(|(name, _)| *name == config.name())
+        .map(|it| it.1);
+    let words: Vec<_> = flags
+        .iter()
+        .flat_map(|flag| config.list(flag).first().copied())
+        .chain(own)
+        .filter_map(host_of)
+        .collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let index = known.hosts.of(&member.source, &words, &member.place(PEER_URLS));
     let index = index.unwrap_or_else(|| known.hosts.add(&place));
-    known.cluster.say("etcd.mode", if member.is_pod() { "stacked" } else { "systemd" }, &place);
+    known
+        .cluster
+        .say("etcd.mode", if member.is_pod() { "stacked" } else { "systemd" }, &place);
     known.hosts.say(index, ETCD, true, &place);
     if let Runner::Pod { data_dir } = &member.runner {
         known.hosts.hint(index, CONTROL_PLANE, true, &place);
         known.hosts.call(index, config.name(), &place);
         if let Some(folder) = data_dir.as_deref().filter(|it| *it != "/var/lib/etcd") {
-            known.cluster.say("kubeadm.clusterConfiguration.etcd.local.dataDir", folder, &member.place("data-dir"));
+            known.cluster.say(
+                "kubeadm.clusterConfiguration.etcd.local.dataDir",
+                folder,
+                &member.place("data-dir"),
+            );
         }
         return index;
     }
-    for (key, flag, value) in [("etcd.name", "name", member.name()), ("etcd.dataDir", "data-dir", member.data_dir())] {
+    for (key, flag, value) in [
+        ("etcd.name", "name", member.name()),
+        ("etcd.dataDir", "data-dir", member.data_dir()),
+    ] {
         match value {
             Ok(value) => known.hosts.say(index, key, value, &member.place(flag)),
             Err(why) => known.hosts.all[index].claims.explain_absence(key, why),
         }
     }
-    match (config.get("initial-cluster-token"), member.require("initial-cluster-token"), &member.runner) {
+    match (
+        config.get("initial-cluster-token"),
+        member.require("initial-cluster-token"),
+        &member.runner,
+    ) {
         (Some(token), ..) => known.cluster.say("etcd.token", token.text.as_str(), &token.place),
         (None, Err(why), Runner::Unit { .. }) => known.cluster.explain_absence("etcd.token", why),
         _ => known.cluster.hint("etcd.token", "etcd-cluster", &place),
@@ -212,16 +269,24 @@ fn claim(member: &Member, known: &mut Knowledge) -> usize {
 /// `own_names` are the member's names and addresses. A setting that has one cannot be every member's.
 fn claim_settings(member: &Member, own_names: &[&str], known: &mut Knowledge) {
     for (flag, Located { text, place }) in member.own_settings() {
-        let value = if flag == "wal-dir" { member.absolute(text) } else { Ok(text.clone()) };
+        let value = if flag == "wal-dir" {
+            member.absolute(text)
+        } else {
+            Ok(text.clone())
+        };
         match value {
             // Each member has its own, so these are no disagreement.
             _ if RENDERED_TLS.contains(&flag.trim_start_matches("peer-")) => {
-                known.findings.left_out(place, format!("etcd's {flag}, since joinwright renders its own"));
+                known
+                    .findings
+                    .left_out(place, format!("etcd's {flag}, since joinwright renders its own"));
             }
             _ if flag.ends_with("-file") || own_names.iter().any(|name| text.contains(name)) => {
                 known.findings.left_out(place, format!("etcd's {flag}"));
             }
-            Ok(value) => known.cluster.add(vec!["etcd".into(), "settings".into(), flag.into()], value, place),
+            Ok(value) => known
+                .cluster
+                .add(vec!["etcd".into(), "settings".into(), flag.into()], value, place),
             Err(why) => known.findings.left_out(place, format!("etcd's {flag}, since {why}")),
         }
     }
@@ -231,17 +296,22 @@ fn claim_settings(member: &Member, own_names: &[&str], known: &mut Knowledge) {
 fn audit_urls(member: &Member, known: &mut Knowledge) {
     let config = &member.config;
     let urls = [PEER_URLS, CLIENT_URLS].into_iter().flat_map(|flag| config.list(flag));
-    let address = urls.filter_map(host_of).find_map(|host| host.trim_matches(['[', ']']).parse().ok());
+    let address = urls
+        .filter_map(host_of)
+        .find_map(|host| host.trim_matches(['[', ']']).parse().ok());
     let is_rendered = |url: &str, port| address.is_some_and(|it| url.parse().ok() == Some(EtcdUrl::https(it, port)));
     let is_peer_url_right = match config.list(PEER_URLS)[..] {
         [] => config.is_partial,
         ref urls => urls.iter().all(|url| is_rendered(url, ports::ETCD_PEER)),
     };
-    let is_client_url_right =
-        config.list(CLIENT_URLS).iter().all(|url| host_of(url).is_none() || is_rendered(url, ports::ETCD_CLIENT));
-    for (flag, port, is_right) in
-        [(PEER_URLS, ports::ETCD_PEER, is_peer_url_right), (CLIENT_URLS, ports::ETCD_CLIENT, is_client_url_right)]
-    {
+    let is_client_url_right = config
+        .list(CLIENT_URLS)
+        .iter()
+        .all(|url| host_of(url).is_none() || is_rendered(url, ports::ETCD_CLIENT));
+    for (flag, port, is_right) in [
+        (PEER_URLS, ports::ETCD_PEER, is_peer_url_right),
+        (CLIENT_URLS, ports::ETCD_CLIENT, is_client_url_right),
+    ] {
         if !is_right {
             let name = member.name().unwrap_or_else(|_| "this member".to_owned());
             let what = format!("{flag} of {name} is not https://ADDRESS:{port}");
@@ -268,19 +338,30 @@ fn compare_settings(members: &[Member], known: &mut Knowledge) {
 
 fn audit_client(client: &Client, members: &BTreeSet<usize>, known: &mut Knowledge) {
     if client.urls.iter().any(|url| is_placeholder(url)) {
-        return known.findings.add(PLACEHOLDER, Fail, &client.place, "etcd's endpoints are a placeholder");
+        return known
+            .findings
+            .add(PLACEHOLDER, Fail, &client.place, "etcd's endpoints are a placeholder");
     }
     let hosts: Vec<_> = client.urls.iter().filter_map(|url| host_of(url)).collect();
     if hosts.is_empty() || members.is_empty() {
         return;
     }
     let listed: BTreeSet<_> = hosts.iter().filter_map(|host| known.hosts.find(host)).collect();
-    let strangers: Vec<_> =
-        hosts.iter().filter(|host| known.hosts.find(host).is_none_or(|it| !members.contains(&it))).collect();
-    let lacking: Vec<_> = members.difference(&listed).map(|index| known.hosts.label(*index)).collect();
+    let strangers: Vec<_> = hosts
+        .iter()
+        .filter(|host| known.hosts.find(host).is_none_or(|it| !members.contains(&it)))
+        .collect();
+    let lacking: Vec<_> = members
+        .difference(&listed)
+        .map(|index| known.hosts.label(*index))
+        .collect();
     if !strangers.is_empty() {
         // It may be a load balancer, or a name that no file resolves.
-        let what = format!("{} calls {}, which is no member in these files", client.name, join(strangers, ", "));
+        let what = format!(
+            "{} calls {}, which is no member in these files",
+            client.name,
+            join(strangers, ", ")
+        );
         known.findings.add(CLIENTS, Warn, &client.place, what);
     } else if !lacking.is_empty() {
         let what = format!(
@@ -303,7 +384,11 @@ pub fn settle(known: &mut Knowledge) {
     let with_files = hosts.clone();
     // The others name a member whose own files are not here.
     for member in members.iter().filter(|it| !it.is_pod()) {
-        for (name, host) in member.initial_cluster().into_iter().filter_map(|(name, url)| Some((name, host_of(url)?))) {
+        for (name, host) in member
+            .initial_cluster()
+            .into_iter()
+            .filter_map(|(name, url)| Some((name, host_of(url)?)))
+        {
             let place = member.place("initial-cluster");
             if members.iter().any(|it| it.config.name() == name) {
                 continue;

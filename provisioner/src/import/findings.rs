@@ -56,9 +56,17 @@ impl Findings {
     /// Evidence that may hold a secret loses all but its place.
     pub fn add(&mut self, topic: &Topic, status: Status, place: impl Display, what: impl Display) {
         let what = format!("{:.500}", what.to_string());
-        let is_harmless =
-            what.split(' ').all(|word| word.ends_with(':') || showable(word.as_bytes()).as_deref() == Some(word));
-        let line = format!("{place}: {}", if is_harmless { &what } else { "(hidden, since it may hold a secret)" });
+        let is_harmless = what
+            .split(' ')
+            .all(|word| word.ends_with(':') || showable(word.as_bytes()).as_deref() == Some(word));
+        let line = format!(
+            "{place}: {}",
+            if is_harmless {
+                &what
+            } else {
+                "(hidden, since it may hold a secret)"
+            }
+        );
         let finding = self.by_id.entry(topic.id).or_insert_with(|| Finding {
             id: topic.id.to_owned(),
             status,
@@ -85,7 +93,12 @@ impl Findings {
     }
 
     pub fn passed_over(&mut self, source: &Source, why: impl Display) {
-        self.add(PASSED_OVER, if source.is_named { Warn } else { Skip }, &source.file.path, why);
+        self.add(
+            PASSED_OVER,
+            if source.is_named { Warn } else { Skip },
+            &source.file.path,
+            why,
+        );
     }
 
     pub fn report(self, cluster: String) -> Report {

@@ -49,23 +49,35 @@ impl Hosts {
                 continue;
             };
             for name in words.map(str::to_lowercase).filter(|name| !name.starts_with("ip6-")) {
-                let (first, at) =
-                    self.addresses.entry((name.clone(), address.is_ipv6())).or_insert((address, place.clone()));
+                let (first, at) = self
+                    .addresses
+                    .entry((name.clone(), address.is_ipv6()))
+                    .or_insert((address, place.clone()));
                 // Within one file, a name may have several.
                 if *first != address && at.path != place.path {
-                    findings.add(DISAGREEMENT, Fail, &place, format!("{name} is {address}, and {at} has {first}"));
+                    findings.add(
+                        DISAGREEMENT,
+                        Fail,
+                        &place,
+                        format!("{name} is {address}, and {at} has {first}"),
+                    );
                 }
             }
         }
     }
 
     pub fn read_host_name(&mut self, source: &Source) {
-        let name = source.file.statements().next().map(|(place, text)| Located { text: text.to_owned(), place });
+        let name = source.file.statements().next().map(|(place, text)| Located {
+            text: text.to_owned(),
+            place,
+        });
         self.host_names.extend(name.map(|name| (source.folder.clone(), name)));
     }
 
     fn resolve(&self, name: &str) -> Option<&(IpAddr, Place)> {
-        [false, true].iter().find_map(|is_ipv6| self.addresses.get(&(name.to_lowercase(), *is_ipv6)))
+        [false, true]
+            .iter()
+            .find_map(|is_ipv6| self.addresses.get(&(name.to_lowercase(), *is_ipv6)))
     }
 
     /// By a name or an address.
@@ -78,17 +90,27 @@ impl Hosts {
             Some((short, _)) => self.by_name.get(short),
             None => self.by_short_name.get(&name),
         };
-        self.by_name.get(&name).or(by_short).or_else(|| self.by_address.get(&self.resolve(&name)?.0)).copied()
+        self.by_name
+            .get(&name)
+            .or(by_short)
+            .or_else(|| self.by_address.get(&self.resolve(&name)?.0))
+            .copied()
     }
 
     pub fn add(&mut self, place: &Place) -> usize {
-        self.all.push(Host { place: place.clone(), ..Host::default() });
+        self.all.push(Host {
+            place: place.clone(),
+            ..Host::default()
+        });
         self.all.len() - 1
     }
 
     /// The host that any of these names and addresses means, or else a new one. Each is a hint of it.
     pub fn meet(&mut self, words: &[&str], place: &Place) -> usize {
-        let index = words.iter().find_map(|word| self.find(word)).unwrap_or_else(|| self.add(place));
+        let index = words
+            .iter()
+            .find_map(|word| self.find(word))
+            .unwrap_or_else(|| self.add(place));
         words.iter().for_each(|word| self.call(index, word, place));
         index
     }
@@ -96,10 +118,17 @@ impl Hosts {
     pub fn call(&mut self, index: usize, word: &str, place: &Place) {
         let (address, name) = match word.parse::<IpAddr>() {
             Ok(address) => {
-                let listed =
-                    || self.addresses.iter().filter(|(_, it)| it.0 == address).map(|((name, _), _)| name.clone());
+                let listed = || {
+                    self.addresses
+                        .iter()
+                        .filter(|(_, it)| it.0 == address)
+                        .map(|((name, _), _)| name.clone())
+                };
                 let is_nameless = self.all[index].claims.first("name").is_none();
-                (Some((address, place.clone())), is_nameless.then(|| listed().min_by_key(String::len)).flatten())
+                (
+                    Some((address, place.clone())),
+                    is_nameless.then(|| listed().min_by_key(String::len)).flatten(),
+                )
             }
             Err(_) => (self.resolve(word).cloned(), Some(word.to_lowercase())),
         };
@@ -127,7 +156,9 @@ impl Hosts {
             if let Ok(parsed) = address.parse::<IpAddr>() {
                 self.by_address.entry(parsed).or_insert(index);
             }
-            let usual = address.parse::<IpAddr>().map_or((*address).to_owned(), |it| it.to_string());
+            let usual = address
+                .parse::<IpAddr>()
+                .map_or((*address).to_owned(), |it| it.to_string());
             self.say(index, key, usual, place);
         }
     }
@@ -144,9 +175,17 @@ impl Hosts {
     pub fn of(&mut self, source: &Source, words: &[&str], place: &Place) -> Option<usize> {
         let host_name = self.host_names.get(&source.folder).cloned();
         let is_hosts_folder = source.on_host.is_some() || host_name.is_some();
-        let folder = source.folder.rsplit('/').next().filter(|it| is_hosts_folder && !["", ".", ".."].contains(it));
+        let folder = source
+            .folder
+            .rsplit('/')
+            .next()
+            .filter(|it| is_hosts_folder && !["", ".", ".."].contains(it));
         // The folder's name is the last resort.
-        let own: Vec<_> = host_name.iter().map(|it| it.text.as_str()).chain(words.iter().copied()).collect();
+        let own: Vec<_> = host_name
+            .iter()
+            .map(|it| it.text.as_str())
+            .chain(words.iter().copied())
+            .collect();
         let known = self.by_folder.get(&source.folder).copied().filter(|_| is_hosts_folder);
         let index = known.or_else(|| own.iter().copied().chain(folder).find_map(|word| self.find(word)));
         let index = index.or_else(|| (!own.is_empty() || folder.is_some()).then(|| self.add(place)))?;
@@ -166,7 +205,10 @@ impl Hosts {
 
     pub fn label(&self, index: usize) -> String {
         let claims = &self.all[index].claims;
-        let shown = claims.first("name").or(claims.first("address")).and_then(|claim| claim.value.as_str());
+        let shown = claims
+            .first("name")
+            .or(claims.first("address"))
+            .and_then(|claim| claim.value.as_str());
         shown.unwrap_or("a host").to_owned()
     }
 }

@@ -16,7 +16,10 @@ pub struct Lookup<'a> {
 
 /// A drop-in belongs with its unit.
 pub fn folder_of(source: &Source) -> &str {
-    let above = source.folder.strip_suffix(".service.d").map(|it| it.rsplit_once('/').map_or(".", |it| it.0));
+    let above = source
+        .folder
+        .strip_suffix(".service.d")
+        .map(|it| it.rsplit_once('/').map_or(".", |it| it.0));
     above.unwrap_or(&source.folder)
 }
 
@@ -26,7 +29,11 @@ fn file_name(path: &str) -> &str {
 
 /// How many leading folders the two paths share.
 fn nearness(one: &Source, other: &Source) -> usize {
-    folder_of(one).split('/').zip(folder_of(other).split('/')).take_while(|(a, b)| a == b).count()
+    folder_of(one)
+        .split('/')
+        .zip(folder_of(other).split('/'))
+        .take_while(|(a, b)| a == b)
+        .count()
 }
 
 /// `None` if two are equally near.
@@ -39,7 +46,11 @@ fn nearest<'a>(to: &Source, candidates: impl Iterator<Item = &'a Source> + Clone
 
 impl<'a> Lookup<'a> {
     pub fn new(sorted: &[(Kind, &'a Source)]) -> Self {
-        let mut lookup = Self { by_folder: BTreeMap::new(), by_name: BTreeMap::new(), host_folders: BTreeSet::new() };
+        let mut lookup = Self {
+            by_folder: BTreeMap::new(),
+            by_name: BTreeMap::new(),
+            host_folders: BTreeSet::new(),
+        };
         for &(kind, source) in sorted {
             lookup.by_folder.entry(folder_of(source)).or_default().push(source);
             lookup.by_name.entry(source.file.name()).or_default().push(source);
@@ -57,8 +68,19 @@ impl<'a> Lookup<'a> {
             (Some(_), Some(on_host)) => pattern.as_ref().is_some_and(|pattern| pattern.matches(on_host)),
             _ => it.file.name() == file_name(path),
         };
-        let beside: Vec<_> = self.by_folder.get(folder_of(from)).into_iter().flatten().copied().filter(fits).collect();
-        if beside.is_empty() { Vec::from_iter(self.in_another_folder(from, path)) } else { beside }
+        let beside: Vec<_> = self
+            .by_folder
+            .get(folder_of(from))
+            .into_iter()
+            .flatten()
+            .copied()
+            .filter(fits)
+            .collect();
+        if beside.is_empty() {
+            Vec::from_iter(self.in_another_folder(from, path))
+        } else {
+            beside
+        }
     }
 
     /// Two files are paired only if each is the other's nearest, so that no host gets another's settings.
@@ -75,11 +97,12 @@ impl<'a> Lookup<'a> {
     /// The files of that name that may be of the same host as `from`.
     fn candidates(&self, from: &Source, path: &str) -> impl Iterator<Item = &'a Source> + Clone {
         let has_host = |source: &Source| self.host_folders.contains(folder_of(source));
-        self.named(file_name(path)).filter(move |it| match (has_host(from), has_host(it)) {
-            (false, false) => true,
-            (true, true) => false,
-            _ => from.is_named && it.is_named,
-        })
+        self.named(file_name(path))
+            .filter(move |it| match (has_host(from), has_host(it)) {
+                (false, false) => true,
+                (true, true) => false,
+                _ => from.is_named && it.is_named,
+            })
     }
 
     /// Why `find` gave nothing.

@@ -73,9 +73,18 @@ pub struct Imported {
 
 /// Text that was copied from a web page has these. No program takes one for a space, so a setting is lost silently.
 fn warn_of_no_break_space(source: &Source, findings: &mut Findings) {
-    let is_outside_quotes = |line: &str| line.split(['"', '\'', '#']).next().is_some_and(|it| it.contains('\u{a0}'));
+    let is_outside_quotes = |line: &str| {
+        line.split(['"', '\'', '#'])
+            .next()
+            .is_some_and(|it| it.contains('\u{a0}'))
+    };
     if let Some((place, _)) = source.file.statements().find(|(_, line)| is_outside_quotes(line)) {
-        findings.add(SYNTAX, Warn, place, "this line has a no-break space. Replace it with a plain one");
+        findings.add(
+            SYNTAX,
+            Warn,
+            place,
+            "this line has a no-break space. Replace it with a plain one",
+        );
     }
 }
 
@@ -83,26 +92,39 @@ fn warn_of_no_break_space(source: &Source, findings: &mut Findings) {
 pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
     let mut known = Knowledge::default();
     let sorted: Vec<_> = sources.iter().map(|source| (recognise::kind(source), source)).collect();
-    if sorted.iter().all(|(kind, _)| matches!(kind, Kind::Unknown | Kind::Variables | Kind::Environment)) {
+    if sorted
+        .iter()
+        .all(|(kind, _)| matches!(kind, Kind::Unknown | Kind::Variables | Kind::Environment))
+    {
         return None;
     }
-    let of = |wanted: Kind| sorted.iter().filter(move |(kind, _)| *kind == wanted).map(|(_, source)| *source);
+    let of = |wanted: Kind| {
+        sorted
+            .iter()
+            .filter(move |(kind, _)| *kind == wanted)
+            .map(|(_, source)| *source)
+    };
     unread.iter().for_each(|why| known.findings.unread(why));
-    for (_, source) in
-        sorted.iter().filter(|(kind, source)| source.is_named || !matches!(kind, Kind::Unknown | Kind::Environment))
+    for (_, source) in sorted
+        .iter()
+        .filter(|(kind, source)| source.is_named || !matches!(kind, Kind::Unknown | Kind::Environment))
     {
         warn_of_no_break_space(source, &mut known.findings);
     }
     of(Kind::Hosts).for_each(|source| known.hosts.read_names(source, &mut known.findings));
     of(Kind::HostName).for_each(|source| known.hosts.read_host_name(source));
     documents::read(of(Kind::Kubernetes), &mut known);
-    let inventories = of(Kind::IniInventory).map(|it| (it, true)).chain(of(Kind::YamlInventory).map(|it| (it, false)));
+    let inventories = of(Kind::IniInventory)
+        .map(|it| (it, true))
+        .chain(of(Kind::YamlInventory).map(|it| (it, false)));
     inventory::read(inventories, of(Kind::Variables), &mut known);
     let used = programs::read(&sorted, &mut known);
     etcd::settle(&mut known);
     for (kind, source) in &sorted {
         if matches!(kind, Kind::Unknown | Kind::Environment) && !used.contains(&source.file.path) {
-            known.findings.passed_over(source, source.why_unused().unwrap_or("not used"));
+            known
+                .findings
+                .passed_over(source, source.why_unused().unwrap_or("not used"));
         }
     }
     Some(draft::write(known))
@@ -114,11 +136,20 @@ pub fn fuzz(bytes: &[u8]) {
     let source = |part: &str| {
         let (path, text) = part.split_once('\n').unwrap_or((part, ""));
         let file = TextFile::new(format!("host/{path}"), text);
-        Source { file, folder: "host".into(), on_host: Some(format!("/{path}")), is_named: false, is_binary: false }
+        Source {
+            file,
+            folder: "host".into(),
+            on_host: Some(format!("/{path}")),
+            is_named: false,
+            is_binary: false,
+        }
     };
     let sources: Vec<_> = String::from_utf8_lossy(bytes).split('\0').map(source).collect();
     if let Some(Imported { cluster_file, report }) = import(&sources, &[]) {
         let is_valid = crate::cluster::Cluster::read(cluster_file.as_bytes()).0.is_some();
-        assert!(is_valid || report.status == joinwright_model::report::Status::Fail, "{cluster_file}");
+        assert!(
+            is_valid || report.status == joinwright_model::report::Status::Fail,
+            "{cluster_file}"
+        );
     }
 }

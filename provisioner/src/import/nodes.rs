@@ -6,7 +6,10 @@ use super::Knowledge;
 use super::documents::Item;
 use super::hosts::{CONTROL_PLANE, WORKER};
 
-const ROLES: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const ROLES: [&str; 2] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+];
 /// The kubelet, kubeadm or bootstrap sets these by itself.
 #[rustfmt::skip]
 const OWN_LABELS: [&str; 7] = [
@@ -14,7 +17,11 @@ const OWN_LABELS: [&str; 7] = [
     "node.kubernetes.io/exclude-from-external-load-balancers", "node-role.kubernetes.io/worker",
 ];
 /// They tell of a passing state.
-const OWN_TAINTS: [&str; 3] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node.cilium.io/"];
+const OWN_TAINTS: [&str; 3] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cilium.io/",
+];
 /// The annotation by which a plugin shows, the plugin, and its encapsulation.
 const PLUGINS: [(&str, &str, &str); 6] = [
     ("flannel.alpha.coreos.com/backend-type", "flannel", ""),
@@ -27,7 +34,9 @@ const PLUGINS: [(&str, &str, &str); 6] = [
 
 pub fn read_label(index: usize, key: &str, value: &str, item: &Item, known: &mut Knowledge) {
     if !OWN_LABELS.contains(&key) && !ROLES.contains(&key) {
-        known.hosts.all[index].claims.add(vec!["labels".into(), key.into()], value, &item.place);
+        known.hosts.all[index]
+            .claims
+            .add(vec!["labels".into(), key.into()], value, &item.place);
     }
 }
 
@@ -35,8 +44,9 @@ pub fn read_label(index: usize, key: &str, value: &str, item: &Item, known: &mut
 pub fn read_taints(index: usize, taints: &[Item], known: &mut Knowledge) -> bool {
     let is_role =
         |taint: &Item| ROLES.contains(&taint.text_of("key").as_str()) && taint.text_of("effect") == "NoSchedule";
-    let own =
-        taints.iter().filter(|it| !is_role(it) && !OWN_TAINTS.iter().any(|start| it.text_of("key").starts_with(start)));
+    let own = taints
+        .iter()
+        .filter(|it| !is_role(it) && !OWN_TAINTS.iter().any(|start| it.text_of("key").starts_with(start)));
     let shown = |taint: &Item| {
         let [key, value, effect] = ["key", "value", "effect"].map(|field| taint.text_of(field));
         format!("{key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })
@@ -54,26 +64,38 @@ pub fn read(node: &Item, known: &mut Knowledge) {
         return known.findings.syntax(&node.place, "this Node has no name");
     };
     // Two Nodes are two hosts, whatever else they share.
-    let same = known.hosts.find(name.text()).filter(|index| known.hosts.label(*index) == name.text());
+    let same = known
+        .hosts
+        .find(name.text())
+        .filter(|index| known.hosts.label(*index) == name.text());
     let index = same.unwrap_or_else(|| known.hosts.add(&name.place));
     known.hosts.call(index, name.text(), &name.place);
     known.hosts.say(index, "name", name.text(), &name.place);
     known.hosts.all[index].is_registered = true;
 
-    let internal = node.list("status.addresses").into_iter().filter(|it| it.text_of("type") == "InternalIP");
+    let internal = node
+        .list("status.addresses")
+        .into_iter()
+        .filter(|it| it.text_of("type") == "InternalIP");
     let mut addresses: Vec<_> = internal.filter_map(|it| it.get("address")).collect();
     if let Some(first) = addresses.first().cloned() {
-        let other = addresses.drain(..).find(|it| it.text().contains(':') != first.text().contains(':'));
+        let other = addresses
+            .drain(..)
+            .find(|it| it.text().contains(':') != first.text().contains(':'));
         let texts: Vec<_> = [&first].into_iter().chain(&other).map(Item::text).collect();
         known.hosts.place_at(index, &texts, &first.place);
     }
     let labels = node.get("metadata.labels");
     let labels: Vec<_> = labels.iter().flat_map(Item::entries).collect();
-    labels.iter().for_each(|(key, value)| read_label(index, key, value.text(), value, known));
+    labels
+        .iter()
+        .for_each(|(key, value)| read_label(index, key, value.text(), value, known));
     let is_control_plane = labels.iter().any(|(key, _)| ROLES.contains(key));
     let is_closed = read_taints(index, &node.list("spec.taints"), known);
     known.hosts.say(index, CONTROL_PLANE, is_control_plane, &name.place);
-    known.hosts.say(index, WORKER, !is_control_plane || !is_closed, &name.place);
+    known
+        .hosts
+        .say(index, WORKER, !is_control_plane || !is_closed, &name.place);
 
     // A worker's kubelet may be older than the cluster.
     if let Some(item) = node.get("status.nodeInfo.kubeletVersion").filter(|_| is_control_plane) {
@@ -81,13 +103,20 @@ pub fn read(node: &Item, known: &mut Knowledge) {
         known.cluster.hint("kubernetes.version", version, &item.place);
     }
     let annotations = node.get("metadata.annotations");
-    let found =
-        PLUGINS.iter().find_map(|(key, plugin, kind)| Some((annotations.as_ref()?.field(key)?, *plugin, *kind)));
+    let found = PLUGINS
+        .iter()
+        .find_map(|(key, plugin, kind)| Some((annotations.as_ref()?.field(key)?, *plugin, *kind)));
     if let Some((item, plugin, encapsulation)) = found {
         known.cluster.say("network.cni.name", plugin, &item.place);
-        let encapsulation = if plugin == "flannel" { item.text() } else { encapsulation };
+        let encapsulation = if plugin == "flannel" {
+            item.text()
+        } else {
+            encapsulation
+        };
         if !encapsulation.is_empty() {
-            known.cluster.hint("network.cni.encapsulation", encapsulation, &item.place);
+            known
+                .cluster
+                .hint("network.cni.encapsulation", encapsulation, &item.place);
         }
     }
 }

@@ -21,7 +21,11 @@ use super::units::{self, Service, with_quotes_closed};
 use super::{Knowledge, Source};
 
 fn client(name: &'static str, list: &str, place: &Place) -> Client {
-    Client { name, urls: list.split(',').map(|it| it.trim().to_owned()).collect(), place: place.clone() }
+    Client {
+        name,
+        urls: list.split(',').map(|it| it.trim().to_owned()).collect(),
+        place: place.clone(),
+    }
 }
 
 fn read_api_server(source: &Source, command: &[Located], place: &Place, known: &mut Knowledge) {
@@ -35,16 +39,25 @@ fn read_api_server(source: &Source, command: &[Located], place: &Place, known: &
     if let Some((list, word)) = flag(command, "service-cluster-ip-range") {
         subnets(&mut known.cluster, "network.serviceSubnet", list, &word.place);
     }
-    known.clients.extend(flag(command, "etcd-servers").map(|(list, word)| client("the API server", list, &word.place)));
-    for (name, key) in
-        [("etcd-cafile", "etcd.caFile"), ("etcd-certfile", "etcd.certFile"), ("etcd-keyfile", "etcd.keyFile")]
-    {
+    known
+        .clients
+        .extend(flag(command, "etcd-servers").map(|(list, word)| client("the API server", list, &word.place)));
+    for (name, key) in [
+        ("etcd-cafile", "etcd.caFile"),
+        ("etcd-certfile", "etcd.certFile"),
+        ("etcd-keyfile", "etcd.keyFile"),
+    ] {
         flag(command, name).inspect(|(path, word)| known.cluster.hint(key, *path, &word.place));
     }
     let is_read = |word: &&Located| {
-        ["--etcd-", "--advertise-address", "--service-cluster-ip-range"].iter().any(|it| word.text.starts_with(it))
+        ["--etcd-", "--advertise-address", "--service-cluster-ip-range"]
+            .iter()
+            .any(|it| word.text.starts_with(it))
     };
-    if let Some(word) = command.iter().find(|word| word.text.starts_with("--") && !is_read(word)) {
+    if let Some(word) = command
+        .iter()
+        .find(|word| word.text.starts_with("--") && !is_read(word))
+    {
         known.cluster.hint("api-server-flags", true, &word.place);
     }
 }
@@ -56,19 +69,32 @@ pub fn read_pod(source: &Source, document: &Item, known: &mut Knowledge) {
     };
     let release = |pod: &StaticPod| pod.image.rsplit('/').next().and_then(Version::find_in);
     if let Some(pod) = runs("etcd") {
-        let config = Config::read(&pod.command, &pod.variables, Some(release(&pod).map_or(USUAL_MINOR, |it| it.minor)));
+        let config = Config::read(
+            &pod.command,
+            &pod.variables,
+            Some(release(&pod).map_or(USUAL_MINOR, |it| it.minor)),
+        );
         let data_dir = config.as_ref().and_then(|config| pod.on_host(&config.data_dir()));
-        let member = |config| Member { config, source: source.clone(), runner: Runner::Pod { data_dir } };
+        let member = |config| Member {
+            config,
+            source: source.clone(),
+            runner: Runner::Pod { data_dir },
+        };
         known.members.extend(config.map(member));
     } else if let Some(pod) = runs("kube-apiserver") {
         read_api_server(source, &pod.command, &document.place, known);
-        release(&pod)
-            .inspect(|it| known.cluster.say("kubernetes.version", it.to_string(), &source.file.place_of("image:")));
+        release(&pod).inspect(|it| {
+            known
+                .cluster
+                .say("kubernetes.version", it.to_string(), &source.file.place_of("image:"))
+        });
     } else if let Some(pod) = runs("kube-controller-manager") {
         flag(&pod.command, "cluster-cidr")
             .inspect(|(list, word)| subnets(&mut known.cluster, "network.podSubnet", list, &word.place));
     } else if runs("kube-scheduler").is_none() {
-        known.findings.passed_over(source, "this pod is no part of a control plane");
+        known
+            .findings
+            .passed_over(source, "this pod is no part of a control plane");
     }
 }
 
@@ -80,7 +106,14 @@ struct Reader<'a, 'b> {
 }
 
 fn plain_etcd(source: &Source, flags: &[&str]) -> Vec<Located> {
-    ["etcd"].iter().chain(flags).map(|text| Located { text: (*text).to_owned(), place: source.file.place(0) }).collect()
+    ["etcd"]
+        .iter()
+        .chain(flags)
+        .map(|text| Located {
+            text: (*text).to_owned(),
+            place: source.file.place(0),
+        })
+        .collect()
 }
 
 impl Reader<'_, '_> {
@@ -95,7 +128,11 @@ impl Reader<'_, '_> {
             Some(named) => self.with_config_file(source, config, &named),
             None => Some(config),
         };
-        self.known.members.extend(config.map(|config| Member { config, source: source.clone(), runner }));
+        self.known.members.extend(config.map(|config| Member {
+            config,
+            source: source.clone(),
+            runner,
+        }));
         Some(())
     }
 
@@ -103,7 +140,12 @@ impl Reader<'_, '_> {
     fn with_config_file(&mut self, source: &Source, config: Config, named: &Located) -> Option<Config> {
         let findings = &mut self.known.findings;
         let Some(Source { file, .. }) = self.lookup.find(source, &named.text).pop() else {
-            findings.add(UNREAD, Unknown, &named.place, self.lookup.why_absent(source, &named.text));
+            findings.add(
+                UNREAD,
+                Unknown,
+                &named.place,
+                self.lookup.why_absent(source, &named.text),
+            );
             return None;
         };
         self.used.insert(file.path.clone());
@@ -116,18 +158,37 @@ impl Reader<'_, '_> {
         config.with_file(file).inspect_err(report).ok()
     }
 
-    fn service(&mut self, Service { source, settings, variables, command, absent, working_directory }: &Service<'_>) {
+    fn service(
+        &mut self,
+        Service {
+            source,
+            settings,
+            variables,
+            command,
+            absent,
+            working_directory,
+        }: &Service<'_>,
+    ) {
         let place = systemd::last(settings, "Service", "ExecStart").map_or(source.file.place(0), |it| it.place.clone());
-        if command.iter().any(|word| word.text.rsplit('/').next() == Some("kube-apiserver")) {
+        if command
+            .iter()
+            .any(|word| word.text.rsplit('/').next() == Some("kube-apiserver"))
+        {
             read_api_server(source, command, &place, self.known);
-            let ties =
-                settings.iter().filter(|it| ["Requires", "BindsTo", "Requisite", "PartOf"].contains(&it.key.as_str()));
+            let ties = settings
+                .iter()
+                .filter(|it| ["Requires", "BindsTo", "Requisite", "PartOf"].contains(&it.key.as_str()));
             for tie in ties.filter(|it| it.value.split(' ').any(|unit| unit.starts_with("etcd"))) {
-                self.known.findings.add(COUPLING, Fail, &tie.place, format!("{}={}", tie.key, tie.value));
+                self.known
+                    .findings
+                    .add(COUPLING, Fail, &tie.place, format!("{}={}", tie.key, tie.value));
             }
             return;
         }
-        let runner = Runner::Unit { working_directory: working_directory.clone(), absent: absent.clone() };
+        let runner = Runner::Unit {
+            working_directory: working_directory.clone(),
+            absent: absent.clone(),
+        };
         let is_etcds = source.file.path.contains("etcd.service");
         // A package's unit, on a host that never set it up, is no member.
         let is_set_up = command.len() > 1
@@ -139,7 +200,9 @@ impl Reader<'_, '_> {
         let is_another_user = user.map_or(!command.is_empty(), |it| it.value != ETCD_USER);
         if is_set_up && is_etcds && is_another_user {
             let what = format!("it does not run as the user {ETCD_USER}, to which its data must belong");
-            self.known.findings.add(ADOPTION, Warn, user.map_or(&place, |it| &it.place), what);
+            self.known
+                .findings
+                .add(ADOPTION, Warn, user.map_or(&place, |it| &it.place), what);
         }
         if is_set_up && self.member(source, command, variables, runner.clone()).is_none() && is_etcds {
             let what = if command.is_empty() {
@@ -160,22 +223,33 @@ impl Reader<'_, '_> {
             } else {
                 format!("this is not valid JSON: {error}")
             };
-            known.findings.syntax(&file.place(error.line().min(file.text.lines().count())), what);
+            known
+                .findings
+                .syntax(&file.place(error.line().min(file.text.lines().count())), what);
         }
         // By its marks, which a broken file has too.
         let after = |key: &str| {
-            file.text.split(&format!("\"{key}\"")).skip(1).filter_map(|rest| rest.split('"').nth(1)).collect::<Vec<_>>()
+            file.text
+                .split(&format!("\"{key}\""))
+                .skip(1)
+                .filter_map(|rest| rest.split('"').nth(1))
+                .collect::<Vec<_>>()
         };
         let lists = after("etcd_endpoints").into_iter().filter(|list| !list.is_empty());
-        let clients: Vec<_> =
-            lists.map(|list| client("Calico's CNI plugin", list, &file.place_of("etcd_endpoints"))).collect();
+        let clients: Vec<_> = lists
+            .map(|list| client("Calico's CNI plugin", list, &file.place_of("etcd_endpoints")))
+            .collect();
         let plugin = after("type").into_iter().find_map(|kind| match kind {
             "calico" if !clients.is_empty() => Some("calico-etcd"),
             "cilium-cni" => Some("cilium"),
             "calico" | "flannel" => Some(kind),
             _ => None,
         });
-        plugin.inspect(|plugin| known.cluster.say("network.cni.name", *plugin, &file.place_of("\"type\"")));
+        plugin.inspect(|plugin| {
+            known
+                .cluster
+                .say("network.cni.name", *plugin, &file.place_of("\"type\""))
+        });
         known.clients.extend(clients);
     }
 
@@ -187,7 +261,9 @@ impl Reader<'_, '_> {
             Kind::CalicoEnvironment => {
                 let variables = variables();
                 let list = systemd::last(&variables, "", "ETCD_ENDPOINTS").filter(|it| !it.value.is_empty());
-                self.known.clients.extend(list.map(|it| client("Calico", &it.value, &it.place)));
+                self.known
+                    .clients
+                    .extend(list.map(|it| client("Calico", &it.value, &it.place)));
             }
             _ if self.used.contains(&source.file.path) => {}
             Kind::EtcdEnvironment => {
@@ -195,12 +271,23 @@ impl Reader<'_, '_> {
                 self.member(source, &plain_etcd(source, &[]), &variables, Runner::Unknown);
             }
             Kind::EtcdYaml => {
-                let path = source.on_host.as_deref().map_or(source.file.name().to_owned(), glob::Pattern::escape);
-                self.member(source, &plain_etcd(source, &["--config-file", &path]), &[], Runner::Unknown);
+                let path = source
+                    .on_host
+                    .as_deref()
+                    .map_or(source.file.name().to_owned(), glob::Pattern::escape);
+                self.member(
+                    source,
+                    &plain_etcd(source, &["--config-file", &path]),
+                    &[],
+                    Runner::Unknown,
+                );
             }
             Kind::Environment if source.file.text.contains("--etcd-servers") => {
                 let words = |it: Setting| {
-                    systemd::words(&it.value).into_iter().map(move |text| Located { text, place: it.place.clone() })
+                    systemd::words(&it.value).into_iter().map(move |text| Located {
+                        text,
+                        place: it.place.clone(),
+                    })
                 };
                 let command: Vec<_> = variables().into_iter().flat_map(words).collect();
                 self.used.insert(source.file.path.clone());
@@ -217,13 +304,23 @@ pub fn read(sorted: &[(Kind, &Source)], known: &mut Knowledge) -> BTreeSet<Strin
     for &(kind, source) in sorted {
         by_folder.entry(folder_of(source)).or_default().push((kind, source));
     }
-    let mut reader = Reader { lookup: Lookup::new(sorted), used: BTreeSet::new(), known };
+    let mut reader = Reader {
+        lookup: Lookup::new(sorted),
+        used: BTreeSet::new(),
+        known,
+    };
     // All units come first, since one may read a file in another folder.
     for files in by_folder.values() {
         let of = |wanted| files.iter().filter(move |(kind, _)| *kind == wanted).map(|it| it.1);
         let host_name = of(Kind::HostName).next().map_or("<hostname>", |it| it.file.text.trim());
         let units: Vec<_> = of(Kind::Unit).collect();
-        let services = units::services(&units, &reader.lookup, host_name, &mut reader.used, &mut reader.known.findings);
+        let services = units::services(
+            &units,
+            &reader.lookup,
+            host_name,
+            &mut reader.used,
+            &mut reader.known.findings,
+        );
         services.iter().for_each(|service| reader.service(service));
     }
     // An environment file may name a YAML file.

@@ -33,8 +33,18 @@ impl Kind {
     }
 }
 
-const COPIES: [&str; 10] =
-    ["~", ".bak", ".orig", ".old", ".rpmsave", ".rpmnew", ".dpkg-old", ".dpkg-dist", ".md", ".swp"];
+const COPIES: [&str; 10] = [
+    "~",
+    ".bak",
+    ".orig",
+    ".old",
+    ".rpmsave",
+    ".rpmnew",
+    ".dpkg-old",
+    ".dpkg-dist",
+    ".md",
+    ".swp",
+];
 #[rustfmt::skip]
 const ETCD_KEYS: [&str; 6] = [
     "data-dir", "initial-cluster", "listen-client-urls", "listen-peer-urls", "advertise-client-urls",
@@ -45,16 +55,25 @@ pub fn kind(source: &Source) -> Kind {
     let (file, text) = (&source.file, source.file.text.as_str());
     let any = |fits: &dyn Fn(&str) -> bool| file.statements().any(|(_, line)| fits(line));
     let has_key = |key: &str| {
-        any(&|line| line.trim_start_matches(['-', ' ']).strip_prefix(key).is_some_and(|it| it.starts_with(':')))
-            || text.contains(&format!("\"{key}\""))
+        any(&|line| {
+            line.trim_start_matches(['-', ' '])
+                .strip_prefix(key)
+                .is_some_and(|it| it.starts_with(':'))
+        }) || text.contains(&format!("\"{key}\""))
     };
     let sets = |start: &str| any(&|line| line.trim_start_matches("export ").starts_with(start) && line.contains('='));
     let is_section = |line: &str| {
-        line.strip_prefix('[').and_then(|it| it.split([']', ':']).next()).is_some_and(inventory::is_known_group)
+        line.strip_prefix('[')
+            .and_then(|it| it.split([']', ':']).next())
+            .is_some_and(inventory::is_known_group)
     };
     // Markdown's fence or a comment above JSON is for the file's reader to report.
     let is_stray = |line: &&str| line.starts_with("```") || line.starts_with("//");
-    let first = file.statements().map(|(_, line)| line).find(|line| !is_stray(line)).unwrap_or_default();
+    let first = file
+        .statements()
+        .map(|(_, line)| line)
+        .find(|line| !is_stray(line))
+        .unwrap_or_default();
 
     match () {
         _ if text.starts_with("#!") || (!source.is_named && COPIES.iter().any(|it| file.path.ends_with(it))) => {
@@ -76,7 +95,10 @@ pub fn kind(source: &Source) -> Kind {
         _ if any(&is_section) => Kind::IniInventory,
         _ if ETCD_KEYS.iter().any(|key| sets(&(variable_of(key) + "="))) || sets("ETCD_NAME=") => Kind::EtcdEnvironment,
         _ if sets("ETCD_ENDPOINTS=") => Kind::CalicoEnvironment,
-        _ if ETCD_KEYS.iter().any(|key| text.lines().any(|line| line.starts_with(&format!("{key}:")))) => {
+        _ if ETCD_KEYS
+            .iter()
+            .any(|key| text.lines().any(|line| line.starts_with(&format!("{key}:")))) =>
+        {
             Kind::EtcdYaml
         }
         _ if (has_key("hosts") || has_key("children"))
@@ -90,7 +112,12 @@ pub fn kind(source: &Source) -> Kind {
         {
             Kind::YamlInventory
         }
-        _ if first.split_once([' ', '\t']).is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok()) => Kind::Hosts,
+        _ if first
+            .split_once([' ', '\t'])
+            .is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok()) =>
+        {
+            Kind::Hosts
+        }
         _ if any(&is_variable) => Kind::Environment,
         _ => Kind::Unknown,
     }

@@ -9,17 +9,32 @@ fn samples() -> Vec<String> {
         let collected =
             collect::collect(&[format!("{}/tests/imports/{name}", env!("CARGO_MANIFEST_DIR")).into()]).unwrap();
         let part = |it: &Source| {
-            format!("{}\n{}\0", it.on_host.as_ref().unwrap_or(&it.file.path).trim_start_matches('/'), it.file.text)
+            format!(
+                "{}\n{}\0",
+                it.on_host.as_ref().unwrap_or(&it.file.path).trim_start_matches('/'),
+                it.file.text
+            )
         };
         collected.sources.iter().map(part).collect()
     };
-    ["hand-written-etcd/alpha", "kubeadm", "kubespray", "hosts.yaml", "stacked"].map(joined).into()
+    [
+        "hand-written-etcd/alpha",
+        "kubeadm",
+        "kubespray",
+        "hosts.yaml",
+        "stacked",
+    ]
+    .map(joined)
+    .into()
 }
 
 #[test]
 fn each_finding_is_in_the_manual() {
     let manual = include_str!("../../../docs/import.md");
-    assert_eq!(findings::ALL.iter().find(|id| !manual.contains(&format!("`{id}`"))), None);
+    assert_eq!(
+        findings::ALL.iter().find(|id| !manual.contains(&format!("`{id}`"))),
+        None
+    );
 }
 
 proptest! {

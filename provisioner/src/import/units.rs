@@ -24,7 +24,10 @@ pub struct Service<'a> {
 
 pub fn is_variable(line: &str) -> bool {
     line.split_once('=').is_some_and(|(key, _)| {
-        !key.is_empty() && key.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == b'_')
+        !key.is_empty()
+            && key
+                .bytes()
+                .all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == b'_')
     })
 }
 
@@ -34,14 +37,24 @@ pub fn with_quotes_closed(file: &TextFile, findings: &mut Findings) -> TextFile 
     let is_assignment = |line: &str| is_variable(line) && line.find('=') > Some(3);
     let mut lines: Vec<_> = file.text.lines().map(str::to_owned).collect();
     for at in 0..lines.len() {
-        let Some((key, value)) = lines[at].split_once('=').filter(|_| is_assignment(&lines[at])) else { continue };
-        let Some(quote) = value.chars().next().filter(|it| "\"'".contains(*it)) else { continue };
+        let Some((key, value)) = lines[at].split_once('=').filter(|_| is_assignment(&lines[at])) else {
+            continue;
+        };
+        let Some(quote) = value.chars().next().filter(|it| "\"'".contains(*it)) else {
+            continue;
+        };
         if value[1..].contains(quote) {
             continue;
         }
-        let mut later = lines[at + 1..].iter().find(|line| is_assignment(line) || line.contains(quote));
+        let mut later = lines[at + 1..]
+            .iter()
+            .find(|line| is_assignment(line) || line.contains(quote));
         if later.take().is_none_or(|line| is_assignment(line)) {
-            let topic = if key == "ETCD_INITIAL_CLUSTER" { INITIAL_CLUSTER } else { SYNTAX };
+            let topic = if key == "ETCD_INITIAL_CLUSTER" {
+                INITIAL_CLUSTER
+            } else {
+                SYNTAX
+            };
             findings.add(
                 topic,
                 Fail,
@@ -74,8 +87,13 @@ pub fn services<'a>(
     let mut by_name: BTreeMap<&str, BTreeMap<&str, &Source>> = BTreeMap::new();
     for &source in units {
         let mut parts = source.file.path.rsplit('/');
-        let (name, folder) = (parts.next().unwrap_or_default(), parts.next().and_then(|it| it.strip_suffix(".d")));
-        let (unit, part) = folder.filter(|it| it.ends_with(".service")).map_or((name, ""), |unit| (unit, name));
+        let (name, folder) = (
+            parts.next().unwrap_or_default(),
+            parts.next().and_then(|it| it.strip_suffix(".d")),
+        );
+        let (unit, part) = folder
+            .filter(|it| it.ends_with(".service"))
+            .map_or((name, ""), |unit| (unit, name));
         let counts = by_name.entry(unit).or_default().entry(part).or_insert(source);
         if rank(source) > rank(counts) {
             *counts = source;
@@ -83,10 +101,20 @@ pub fn services<'a>(
     }
     let service = |(name, parts): (&str, BTreeMap<&str, &'a Source>)| {
         let source = *parts.values().next()?;
-        let expand = |it: Setting| Setting { value: systemd::with_specifiers(&it.value, name, host_name), ..it };
-        let settings: Vec<_> = parts.values().flat_map(|it| systemd::settings(&it.file)).map(expand).collect();
+        let expand = |it: Setting| Setting {
+            value: systemd::with_specifiers(&it.value, name, host_name),
+            ..it
+        };
+        let settings: Vec<_> = parts
+            .values()
+            .flat_map(|it| systemd::settings(&it.file))
+            .map(expand)
+            .collect();
         let start = systemd::last(&settings, "Service", "ExecStart").map_or("", |it| &it.value);
-        if ![name, start].iter().any(|it| it.contains("etcd") || it.contains("kube-apiserver")) {
+        if ![name, start]
+            .iter()
+            .any(|it| it.contains("etcd") || it.contains("kube-apiserver"))
+        {
             return None;
         }
         let mut unread = Vec::new();
@@ -98,7 +126,11 @@ pub fn services<'a>(
             used.extend(files.iter().map(|it| it.file.path.clone()));
             Ok::<_, std::convert::Infallible>(files.iter().map(|it| with_quotes_closed(&it.file, findings)).collect())
         });
-        let read_command = if unread.is_empty() { systemd::command } else { systemd::partial_command };
+        let read_command = if unread.is_empty() {
+            systemd::command
+        } else {
+            systemd::partial_command
+        };
         let command = read_command(&settings, &variables);
         // An optional file may be absent on the host too. It is asked for only if the command says too little.
         let needs_more = command.len() < 2 && source.is_named || command.iter().any(|it| it.text.contains(UNKNOWN));
@@ -120,7 +152,14 @@ pub fn services<'a>(
         };
         // `~` is the user's home.
         let working_directory = working_directory.filter(|it| it.starts_with('/')).map(str::to_owned);
-        Some(Service { source, settings, variables, command, absent, working_directory })
+        Some(Service {
+            source,
+            settings,
+            variables,
+            command,
+            absent,
+            working_directory,
+        })
     };
     by_name.into_iter().filter_map(service).collect()
 }

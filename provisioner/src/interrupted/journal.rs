@@ -28,8 +28,14 @@ pub struct Unreported {
 impl Unreported {
     /// Adds what still holds of an interrupted render's report. The cluster file may have changed since.
     pub fn add_earlier(&mut self, earlier: Self, cluster: &Cluster, lock_changes: bool) {
-        self.need_apply.extend(earlier.need_apply.into_iter().filter(|node| cluster.node(node).is_some()));
-        self.removed.extend(earlier.removed.into_iter().filter(|node| cluster.node(node).is_none()));
+        self.need_apply.extend(
+            earlier
+                .need_apply
+                .into_iter()
+                .filter(|node| cluster.node(node).is_some()),
+        );
+        self.removed
+            .extend(earlier.removed.into_iter().filter(|node| cluster.node(node).is_none()));
         // If the lock changes now, this render has made its own notes about that.
         if !lock_changes {
             self.notes.retain(|note| !earlier.notes.contains(note));
@@ -84,7 +90,11 @@ impl Journal {
         if !lock_changes && report.need_apply.is_empty() && report.removed.is_empty() {
             return Ok(());
         }
-        let path = if lock_changes { &self.beside_lock } else { &self.in_output };
+        let path = if lock_changes {
+            &self.beside_lock
+        } else {
+            &self.in_output
+        };
         batch.write(path, &serde_json::to_vec(report)?, Mode::PUBLIC)?;
         batch.barrier();
         Ok(())

@@ -91,10 +91,14 @@ impl Leftovers {
     /// Adds a bundle's new files that were put in place before the manifest that lists them.
     fn add_unlisted_files(&mut self, staged_manifest: &Path) -> Result<()> {
         let bundle = folder_of(staged_manifest);
-        let Some(staged) = read_manifest(staged_manifest)? else { return Ok(()) };
+        let Some(staged) = read_manifest(staged_manifest)? else {
+            return Ok(());
+        };
         let current = read_manifest(&bundle.join(MANIFEST))?;
         for file in &staged.files {
-            let is_listed = current.as_ref().is_some_and(|manifest| manifest.file(file.path.as_str()).is_some());
+            let is_listed = current
+                .as_ref()
+                .is_some_and(|manifest| manifest.file(file.path.as_str()).is_some());
             let path = bundle.join(FILES).join(file.path.relative());
             if !is_listed && read_if_present(&path)?.is_some_and(|content| sha256_hex(&content) == file.sha256) {
                 self.files.push(path);
@@ -104,7 +108,11 @@ impl Leftovers {
     }
 
     fn add_beside(&mut self, path: &Path) {
-        self.files.extend(temporary_paths(path).into_iter().filter(|path| path.symlink_metadata().is_ok()));
+        self.files.extend(
+            temporary_paths(path)
+                .into_iter()
+                .filter(|path| path.symlink_metadata().is_ok()),
+        );
     }
 
     pub fn is_empty(&self) -> bool {

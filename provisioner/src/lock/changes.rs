@@ -59,13 +59,25 @@ impl Lock {
         }
         let mut warnings = Vec::new();
         for ((key, change, how), nodes) in nodes_by_change {
-            let how = if let [only] = nodes[..] { how.replace("NAME", only.as_str()) } else { how.to_owned() };
+            let how = if let [only] = nodes[..] {
+                how.replace("NAME", only.as_str())
+            } else {
+                how.to_owned()
+            };
             let nodes = some_of(nodes.into_iter());
             let problem = format!("{nodes} will refuse the new bundle, if joined: {change}");
-            warnings.push(RefusedChange { key, problem, advice: how });
+            warnings.push(RefusedChange {
+                key,
+                problem,
+                advice: how,
+            });
         }
         for (name, node) in dropped {
-            if let Some(new) = node.identity.split_once(" at ").and_then(|(_, address)| new_by_address.get(address)) {
+            if let Some(new) = node
+                .identity
+                .split_once(" at ")
+                .and_then(|(_, address)| new_by_address.get(address))
+            {
                 warnings.push(RefusedChange {
                     key: "nodes",
                     problem: format!("{new} has the address that {name} had: a host that has joined as {name} will refuse the new name"),
@@ -75,7 +87,10 @@ impl Lock {
                 });
             }
             let roles = node.identity.split([' ', ',']).take_while(|word| *word != "at");
-            if roles.filter_map(|role| role.parse::<Role>().ok()).any(|role| role != Role::Worker) {
+            if roles
+                .filter_map(|role| role.parse::<Role>().ok())
+                .any(|role| role != Role::Worker)
+            {
                 warnings.push(RefusedChange {
                     key: "nodes",
                     problem: format!(

@@ -26,31 +26,56 @@ pub fn start_over(lock_path: &impl Display) -> String {
 }
 
 fn token(cluster: &Cluster) -> Option<String> {
-    if let cluster::Etcd::Systemd { token, .. } = &cluster.etcd { Some(token.clone()) } else { None }
+    if let cluster::Etcd::Systemd { token, .. } = &cluster.etcd {
+        Some(token.clone())
+    } else {
+        None
+    }
 }
 
 fn systemd_members(cluster: &Cluster) -> Vec<InitialMember> {
     let member = |node: &cluster::Node| {
         let peer_url = EtcdUrl::https(node.peer.addresses.primary(), ports::ETCD_PEER);
-        Some(InitialMember { name: node.member.as_ref()?.name.clone(), peer_url, left: false })
+        Some(InitialMember {
+            name: node.member.as_ref()?.name.clone(),
+            peer_url,
+            left: false,
+        })
     };
     cluster.with_role(Role::Etcd).filter_map(member).collect()
 }
 
 impl Lock {
     pub fn founding(cluster: &Cluster) -> Self {
-        let first_by_name = || cluster.with_role(Role::ControlPlane).next().map(|node| node.peer.name.clone());
-        let initial_members = if cluster.is_adopted { Vec::new() } else { systemd_members(cluster) };
+        let first_by_name = || {
+            cluster
+                .with_role(Role::ControlPlane)
+                .next()
+                .map(|node| node.peer.name.clone())
+        };
+        let initial_members = if cluster.is_adopted {
+            Vec::new()
+        } else {
+            systemd_members(cluster)
+        };
         Self {
             format: FORMAT,
             cluster: cluster.name.clone(),
             generation: 0,
             authorities: Default::default(),
-            founder: cluster.founder.clone().or_else(first_by_name).filter(|_| !cluster.is_adopted),
+            founder: cluster
+                .founder
+                .clone()
+                .or_else(first_by_name)
+                .filter(|_| !cluster.is_adopted),
             endpoint: cluster.endpoint.clone(),
             pod_subnets: cluster.network.pod_subnets.clone(),
             service_subnets: cluster.network.service_subnets.clone(),
-            etcd: Etcd { mode: cluster.etcd.mode(), token: token(cluster), initial_members },
+            etcd: Etcd {
+                mode: cluster.etcd.mode(),
+                token: token(cluster),
+                initial_members,
+            },
             revoked_agent_keys: Default::default(),
             settings: Default::default(),
             nodes: Default::default(),
@@ -61,14 +86,22 @@ impl Lock {
         let mut values = Values::from([
             ("name".to_owned(), self.cluster.to_string()),
             ("kubernetes.adopted".to_owned(), self.founder.is_none().to_string()),
-            (FOUNDER.to_owned(), self.founder.as_ref().map_or("nobody".to_owned(), ToString::to_string)),
+            (
+                FOUNDER.to_owned(),
+                self.founder.as_ref().map_or("nobody".to_owned(), ToString::to_string),
+            ),
             ("kubernetes.endpoint".to_owned(), self.endpoint.to_string()),
             ("network.podSubnet".to_owned(), self.pod_subnets.to_string()),
             ("network.serviceSubnet".to_owned(), self.service_subnets.to_string()),
             ("etcd.mode".to_owned(), self.etcd.mode.to_string()),
         ]);
         // A lock may hold the mark that `import` writes, which no cluster file can repeat.
-        if let Some(token) = self.etcd.token.as_ref().filter(|token| *token != crate::source::MISSING) {
+        if let Some(token) = self
+            .etcd
+            .token
+            .as_ref()
+            .filter(|token| *token != crate::source::MISSING)
+        {
             values.insert("etcd.token".to_owned(), token.clone());
         }
         values
@@ -84,10 +117,16 @@ impl Lock {
         let line = |Conflict { setting, old, new }| {
             (
                 setting.key,
-                format!("{} is locked to {old}, and the cluster file gives {new}: {}", setting.key, setting.why),
+                format!(
+                    "{} is locked to {old}, and the cluster file gives {new}: {}",
+                    setting.key, setting.why
+                ),
             )
         };
-        immutable::conflicts(&self.locked_values(), &typed).into_iter().map(line).collect()
+        immutable::conflicts(&self.locked_values(), &typed)
+            .into_iter()
+            .map(line)
+            .collect()
     }
 
     /// Refuses a cluster file that contradicts the lock.
@@ -115,11 +154,16 @@ impl Lock {
     pub fn etcd_cluster_id(&self) -> Option<u64> {
         let id = |bytes: &[u8]| {
             let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
-            hash.as_ref().iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte))
+            hash.as_ref()
+                .iter()
+                .take(8)
+                .fold(0, |id, byte| id << 8 | u64::from(*byte))
         };
         let token = self.etcd.token.as_ref().filter(|_| self.founder.is_some())?;
         let members = self.etcd.initial_members.iter();
-        let members: BTreeSet<_> = members.map(|member| id(format!("{}{token}", member.peer_url).as_bytes())).collect();
+        let members: BTreeSet<_> = members
+            .map(|member| id(format!("{}{token}", member.peer_url).as_bytes()))
+            .collect();
         Some(id(&members.into_iter().flat_map(u64::to_be_bytes).collect::<Vec<_>>()))
     }
 
@@ -138,11 +182,20 @@ impl Lock {
         }
         // At an adopted cluster's first render, its members are running already.
         let systemd = self.etcd.mode == EtcdMode::Systemd && !(cluster.is_adopted && self.nodes.is_empty());
-        for node in cluster.with_role(Role::Etcd).filter(|node| systemd && !self.knows(&node.peer)) {
+        for node in cluster
+            .with_role(Role::Etcd)
+            .filter(|node| systemd && !self.knows(&node.peer))
+        {
             let url = EtcdUrl::https(node.peer.addresses.primary(), ports::ETCD_PEER);
-            if let Some(member) = node.member.as_ref().filter(|member| !self.is_initial_member(&member.name, &url)) {
+            if let Some(member) = node
+                .member
+                .as_ref()
+                .filter(|member| !self.is_initial_member(&member.name, &url))
+            {
                 let name = &member.name;
-                notes.push(format!("{name} joins an existing etcd, once that has been founded. {START_OVER}"));
+                notes.push(format!(
+                    "{name} joins an existing etcd, once that has been founded. {START_OVER}"
+                ));
             }
         }
     }

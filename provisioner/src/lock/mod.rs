@@ -81,8 +81,12 @@ pub struct Node {
 
 impl Lock {
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(bytes) = read_if_present(path)? else { return Ok(None) };
-        Self::parse(&bytes).map(Some).map_err(|problem| bad_input(format!("cannot use {}: {problem}", path.display())))
+        let Some(bytes) = read_if_present(path)? else {
+            return Ok(None);
+        };
+        Self::parse(&bytes)
+            .map(Some)
+            .map_err(|problem| bad_input(format!("cannot use {}: {problem}", path.display())))
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, String> {
@@ -94,9 +98,11 @@ impl Lock {
         let text =
             source::decode(bytes).map_err(|(line, invalid)| damaged(format!("line {line}: {}", invalid.problem)))?;
         if text.lines().any(|line| line.starts_with("<<<<<<<")) {
-            return Err("it holds a merge conflict. Keep the nodes and revoked keys of both sides, and the higher \
+            return Err(
+                "it holds a merge conflict. Keep the nodes and revoked keys of both sides, and the higher \
                         generation; then render again."
-                .to_owned());
+                    .to_owned(),
+            );
         }
         // serde neither bounds aliases nor minds duplicate keys.
         let mut problems = Problems::default();

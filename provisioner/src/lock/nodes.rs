@@ -14,16 +14,22 @@ fn identity(peer: &Peer) -> String {
 
 impl Lock {
     pub(super) fn knows(&self, peer: &Peer) -> bool {
-        self.nodes.get(&peer.name).is_some_and(|node| node.identity == identity(peer))
+        self.nodes
+            .get(&peer.name)
+            .is_some_and(|node| node.identity == identity(peer))
     }
 
     /// Brings the nodes in line with the cluster file. Keys that vouch for what is no longer true are revoked.
     pub fn follow(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
         self.follow_members(cluster, notes);
-        if let Some(founder) =
-            self.founder.as_ref().filter(|name| self.nodes.contains_key(name) && cluster.node(name).is_none())
+        if let Some(founder) = self
+            .founder
+            .as_ref()
+            .filter(|name| self.nodes.contains_key(name) && cluster.node(name).is_none())
         {
-            notes.push(format!("The founder, {founder}, has left, so no bundle runs `kubeadm init`. {START_OVER}"));
+            notes.push(format!(
+                "The founder, {founder}, has left, so no bundle runs `kubeadm init`. {START_OVER}"
+            ));
         }
         let mut old = std::mem::take(&mut self.nodes);
         for peer in cluster.nodes.iter().map(|node| &node.peer) {
@@ -34,7 +40,8 @@ impl Lock {
             }
             self.nodes.insert(peer.name.clone(), node);
         }
-        self.revoked_agent_keys.extend(old.into_values().flat_map(|node: Node| node.agent_keys));
+        self.revoked_agent_keys
+            .extend(old.into_values().flat_map(|node: Node| node.agent_keys));
     }
 
     /// Records each bundle's digest. Those that changed get the next generation, and are returned.

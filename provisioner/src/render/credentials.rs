@@ -49,8 +49,16 @@ impl<'a> Credentials<'a> {
         {
             return Err(bad_input("etcd.keyFile is not the key of etcd.certFile"));
         }
-        let placeholder = Pair { public: PLACEHOLDER.into(), private: PLACEHOLDER.into() };
-        Ok(Self { secrets, placeholder, has_token: cluster.has_bootstrap_token, external })
+        let placeholder = Pair {
+            public: PLACEHOLDER.into(),
+            private: PLACEHOLDER.into(),
+        };
+        Ok(Self {
+            secrets,
+            placeholder,
+            has_token: cluster.has_bootstrap_token,
+            external,
+        })
     }
 
     pub fn are_placeholders(&self) -> bool {
@@ -59,26 +67,42 @@ impl<'a> Credentials<'a> {
 
     /// `None` unless the cluster file asks for one: it lets its holder join under any name.
     pub fn token(&self) -> Option<&str> {
-        self.has_token.then(|| self.secrets.map_or(PLACEHOLDER_TOKEN, |secrets| &secrets.token))
+        self.has_token
+            .then(|| self.secrets.map_or(PLACEHOLDER_TOKEN, |secrets| &secrets.token))
     }
 
     pub fn ca_hash(&self, lock: &Lock) -> String {
-        lock.authorities.get(Ca::Cluster.file()).cloned().unwrap_or_else(|| format!("sha256:{:064}", 0))
+        lock.authorities
+            .get(Ca::Cluster.file())
+            .cloned()
+            .unwrap_or_else(|| format!("sha256:{:064}", 0))
     }
 
     fn authority(&self, ca: Ca) -> Result<&Pair> {
-        self.secrets.map_or(Ok(&self.placeholder), |secrets| Ok(&secrets.authority(ca)?.files))
+        self.secrets
+            .map_or(Ok(&self.placeholder), |secrets| Ok(&secrets.authority(ca)?.files))
     }
 
     fn leaf(&self, plan: &Plan, purpose: Purpose) -> Result<&Pair> {
-        let Some(secrets) = self.secrets else { return Ok(&self.placeholder) };
+        let Some(secrets) = self.secrets else {
+            return Ok(&self.placeholder);
+        };
         let leaf = secrets.leaves.get(&(plan.node.name.clone(), purpose));
-        Ok(&leaf.with_context(|| format!("{} has no {} certificate", plan.node.name, purpose.name()))?.files)
+        Ok(&leaf
+            .with_context(|| format!("{} has no {} certificate", plan.node.name, purpose.name()))?
+            .files)
     }
 
     pub(super) fn render(&self, plan: &Plan, files: &mut Files) -> Result<()> {
         let roles = &plan.node.roles;
-        self.identity(plan, AGENT_PKI, Ca::Agent, &[("node", Purpose::Agent)], Owner::Root, files)?;
+        self.identity(
+            plan,
+            AGENT_PKI,
+            Ca::Agent,
+            &[("node", Purpose::Agent)],
+            Owner::Root,
+            files,
+        )?;
         if roles.runs_kubelet() {
             files.add(
                 paths::CLUSTER_CA,
@@ -88,7 +112,13 @@ impl<'a> Credentials<'a> {
                 &*self.authority(Ca::Cluster)?.public,
             )?;
             if let Some(token) = self.token() {
-                files.add(paths::BOOTSTRAP_TOKEN, Kind::Token, Mode::PRIVATE, Owner::Root, format!("{token}\n"))?;
+                files.add(
+                    paths::BOOTSTRAP_TOKEN,
+                    Kind::Token,
+                    Mode::PRIVATE,
+                    Owner::Root,
+                    format!("{token}\n"),
+                )?;
             }
         }
         if roles.has(Role::ControlPlane) {
@@ -101,7 +131,14 @@ impl<'a> Credentials<'a> {
         match plan.etcd.mode {
             _ if plan.etcd.endpoints.is_empty() => Ok(()),
             EtcdMode::External => self.external_etcd(plan, files),
-            _ => self.identity(plan, ETCD_CLIENT_PKI, Ca::Etcd, &[("client", Purpose::EtcdClient)], Owner::Root, files),
+            _ => self.identity(
+                plan,
+                ETCD_CLIENT_PKI,
+                Ca::Etcd,
+                &[("client", Purpose::EtcdClient)],
+                Owner::Root,
+                files,
+            ),
         }
     }
 
@@ -124,17 +161,35 @@ impl<'a> Credentials<'a> {
         )?;
         for (name, purpose) in leaves {
             let leaf = self.leaf(plan, *purpose)?;
-            files.add(&format!("{folder}/{name}.crt"), Kind::Certificate, Mode::PUBLIC, Owner::Root, &*leaf.public)?;
-            files.add(&format!("{folder}/{name}.key"), Kind::Key, Mode::PRIVATE, owner, &*leaf.private)?;
+            files.add(
+                &format!("{folder}/{name}.crt"),
+                Kind::Certificate,
+                Mode::PUBLIC,
+                Owner::Root,
+                &*leaf.public,
+            )?;
+            files.add(
+                &format!("{folder}/{name}.key"),
+                Kind::Key,
+                Mode::PRIVATE,
+                owner,
+                &*leaf.private,
+            )?;
         }
         Ok(())
     }
 
     /// What kubeadm would otherwise have to copy from a running control plane.
     fn control_plane(&self, plan: &Plan, files: &mut Files) -> Result<()> {
-        let mut pairs = vec![("sa", "pub", self.secrets.map_or(&self.placeholder, |secrets| &secrets.service_account))];
-        for ca in
-            [Ca::Cluster, Ca::FrontProxy].into_iter().chain((plan.etcd.mode == EtcdMode::Stacked).then_some(Ca::Etcd))
+        let mut pairs = vec![(
+            "sa",
+            "pub",
+            self.secrets
+                .map_or(&self.placeholder, |secrets| &secrets.service_account),
+        )];
+        for ca in [Ca::Cluster, Ca::FrontProxy]
+            .into_iter()
+            .chain((plan.etcd.mode == EtcdMode::Stacked).then_some(Ca::Etcd))
         {
             pairs.push((ca.file(), "crt", self.authority(ca)?));
         }

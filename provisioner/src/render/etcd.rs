@@ -18,9 +18,21 @@ pub fn render(plan: &Plan, cluster: &Cluster, lock: &Lock, templates: &Templates
     };
     // The founding list decides the cluster's id, so it stays as it was, whoever has come or gone since.
     let initial_cluster = if member.initial {
-        join(lock.etcd.initial_members.iter().map(|member| format!("{}={}", member.name, member.peer_url)), ",")
+        join(
+            lock.etcd
+                .initial_members
+                .iter()
+                .map(|member| format!("{}={}", member.name, member.peer_url)),
+            ",",
+        )
     } else {
-        join(plan.etcd.members.iter().map(|member| format!("{}={}", member.name, member.peer_url)), ",")
+        join(
+            plan.etcd
+                .members
+                .iter()
+                .map(|member| format!("{}={}", member.name, member.peer_url)),
+            ",",
+        )
     };
     let setting =
         |(flag, value): (&String, _)| json!({"variable": joinwright_model::etcd::variable_of(flag), "value": value});
@@ -40,7 +52,9 @@ pub fn render(plan: &Plan, cluster: &Cluster, lock: &Lock, templates: &Templates
 }
 
 pub fn render_snapshots(plan: &Plan, templates: &Templates, files: &mut Files) -> Result<()> {
-    let Some(snapshots) = &plan.etcd.snapshots else { return Ok(()) };
+    let Some(snapshots) = &plan.etcd.snapshots else {
+        return Ok(());
+    };
     let seconds = snapshots.interval_seconds;
     let member = plan.etcd.data_dir.as_ref().map(|folder| format!("{folder}/member"));
     let values = json!({

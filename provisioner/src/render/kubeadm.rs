@@ -20,12 +20,21 @@ const WITHOUT_TOKEN: &str = "# `joinwright-agent bootstrap` fills in `discovery`
                              # `kubernetes.bootstrapToken` in the cluster file.\n";
 
 pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, files: &mut Files) -> Result<()> {
-    let Some(join_path) = &plan.kubernetes.join_config else { return Ok(()) };
-    let (api, user, nothing) = (Kubeadm::of(plan.kubernetes.version).api, &cluster.kubeadm, Mapping::new());
+    let Some(join_path) = &plan.kubernetes.join_config else {
+        return Ok(());
+    };
+    let (api, user, nothing) = (
+        Kubeadm::of(plan.kubernetes.version).api,
+        &cluster.kubeadm,
+        Mapping::new(),
+    );
     let patched = !node.kubelet_patch.is_empty();
     if patched {
         let patch = document(KUBELET_API, "KubeletConfiguration", json!({}), &node.kubelet_patch)?;
-        files.private_config(&format!("{}/kubeletconfiguration+merge.yaml", paths::KUBEADM_PATCHES), file(&[patch]))?;
+        files.private_config(
+            &format!("{}/kubeletconfiguration+merge.yaml", paths::KUBEADM_PATCHES),
+            file(&[patch]),
+        )?;
     }
     let registration = registration(plan, api);
     let patches = patched.then(|| json!({"directory": paths::KUBEADM_PATCHES}));
@@ -57,7 +66,12 @@ pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, 
         return Ok(());
     }
     let mut documents = vec![
-        document(api.as_str(), "ClusterConfiguration", cluster_settings(plan, cluster), &user.cluster)?,
+        document(
+            api.as_str(),
+            "ClusterConfiguration",
+            cluster_settings(plan, cluster),
+            &user.cluster,
+        )?,
         document(
             KUBELET_API,
             "KubeletConfiguration",
@@ -66,11 +80,18 @@ pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, 
         )?,
     ];
     if !user.kube_proxy.is_empty() {
-        documents.push(document(KUBE_PROXY_API, "KubeProxyConfiguration", json!({}), &user.kube_proxy)?);
+        documents.push(document(
+            KUBE_PROXY_API,
+            "KubeProxyConfiguration",
+            json!({}),
+            &user.kube_proxy,
+        )?);
     }
     files.private_config(paths::KUBEADM_SETTINGS, file(&documents))?;
 
-    let Some(init_path) = &plan.kubernetes.init_config else { return Ok(()) };
+    let Some(init_path) = &plan.kubernetes.init_config else {
+        return Ok(());
+    };
     // kubeadm always makes a token, and without an entry one that lasts a day. So it gets a random one that expires at once.
     let ttl = if token.is_some() { "24h" } else { "1s" };
     let init = json!({
@@ -97,7 +118,10 @@ fn registration(plan: &Plan, api: KubeadmApi) -> Json {
         ("node-ip", plan.node.addresses.to_string()),
         ("node-labels", labels),
     ];
-    let flags = flags.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.to_owned(), value));
+    let flags = flags
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| (name.to_owned(), value));
     let taint = |Taint { key, value, effect }: &Taint| json!({"key": key, "value": Some(value).filter(|value| !value.as_str().is_empty()), "effect": effect});
     // Always given: without the key, kubeadm would taint a control plane that is a worker too.
     let taints: Vec<_> = plan.taints.iter().map(taint).collect();

@@ -33,7 +33,10 @@ impl Bundle {
 
     /// Stands for everything but the generation.
     pub fn digest(&self) -> Result<String> {
-        Ok(sha256_hex(&serde_json::to_vec(&(&self.manifest.plan, &self.manifest.files))?))
+        Ok(sha256_hex(&serde_json::to_vec(&(
+            &self.manifest.plan,
+            &self.manifest.files,
+        ))?))
     }
 }
 
@@ -43,7 +46,16 @@ struct Files(Vec<(File, Vec<u8>)>);
 impl Files {
     fn add(&mut self, path: &str, kind: Kind, mode: Mode, owner: Owner, content: impl Into<Vec<u8>>) -> Result<()> {
         let content = content.into();
-        self.0.push((File { path: path.parse()?, mode, owner, sha256: sha256_hex(&content), kind }, content));
+        self.0.push((
+            File {
+                path: path.parse()?,
+                mode,
+                owner,
+                sha256: sha256_hex(&content),
+                kind,
+            },
+            content,
+        ));
         Ok(())
     }
 
@@ -74,7 +86,16 @@ pub fn bundles(cluster: &Cluster, lock: &Lock, credentials: &Credentials<'_>) ->
         files.0.sort_by(|a, b| a.0.path.cmp(&b.0.path));
         let (files, contents) = files.0.into_iter().unzip();
         let placeholders = credentials.are_placeholders();
-        Ok(Bundle { manifest: Manifest { format: bundle::FORMAT, generation: 0, placeholders, plan, files }, contents })
+        Ok(Bundle {
+            manifest: Manifest {
+                format: bundle::FORMAT,
+                generation: 0,
+                placeholders,
+                plan,
+                files,
+            },
+            contents,
+        })
     };
     let mut bundles = Vec::new();
     for portion in progress::in_portions("bundles", cluster.nodes.iter().enumerate()) {

@@ -19,7 +19,9 @@ impl Templates {
         let mut tera = Tera::default();
         tera.register_filter("env", |text: &str, _: Kwargs, _: &State| environment_value(text));
         tera.register_filter("unit_word", |text: &str, _: Kwargs, _: &State| unit_word(text));
-        tera.register_filter("shell", |text: &str, _: Kwargs, _: &State| format!("'{}'", text.replace('\'', r"'\''")));
+        tera.register_filter("shell", |text: &str, _: Kwargs, _: &State| {
+            format!("'{}'", text.replace('\'', r"'\''"))
+        });
         let files = built_in![
             "calico.env",
             "etcd.conf",
@@ -43,6 +45,8 @@ impl Templates {
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
         let mut context = Context::from_serialize(values)?;
         context.insert("notice", NOTICE);
-        self.0.render(name, &context).with_context(|| format!("cannot render {name}"))
+        self.0
+            .render(name, &context)
+            .with_context(|| format!("cannot render {name}"))
     }
 }

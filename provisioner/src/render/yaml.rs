@@ -19,7 +19,10 @@ pub fn flow(value: &Value) -> String {
     match value {
         Value::Sequence(list) => format!("[{}]", join(list.iter().map(flow), ", ")),
         Value::Mapping(map) => {
-            format!("{{{}}}", join(map.iter().map(|(key, it)| format!("{}: {}", flow(key), flow(it))), ", "))
+            format!(
+                "{{{}}}",
+                join(map.iter().map(|(key, it)| format!("{}: {}", flow(key), flow(it))), ", ")
+            )
         }
         _ => scalar(value),
     }
@@ -83,7 +86,9 @@ fn scalar(value: &Value) -> String {
 /// Whole lines that read back the same without any indicator.
 fn is_plain_block(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_graphic())
-        && text.strip_suffix('\n').is_some_and(|rest| rest.ends_with(|last: char| last.is_ascii_graphic()))
+        && text
+            .strip_suffix('\n')
+            .is_some_and(|rest| rest.ends_with(|last: char| last.is_ascii_graphic()))
         && text.chars().all(|c| c.is_ascii_graphic() || matches!(c, ' ' | '\n'))
 }
 
@@ -101,7 +106,10 @@ fn quoted(text: &str) -> String {
             '"' | '\\' => quoted.extend(['\\', character]),
             '\n' => quoted.push_str("\\n"),
             _ if character.is_control()
-                || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') =>
+                || matches!(
+                    character,
+                    '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+                ) =>
             {
                 let _ = write!(quoted, "\\u{:04x}", u32::from(character));
             }
@@ -145,7 +153,12 @@ mod tests {
             || proptest::collection::vec(any::<char>(), 0..6).prop_map(|text| Value::from(String::from_iter(text)));
         let lines = proptest::collection::vec(proptest::sample::select(&["a", "#", " ", "\n", "-", ": "][..]), 0..8);
         let lines = lines.prop_map(|parts| Value::from(parts.concat() + "\n"));
-        let leaf = prop_oneof![text(), lines, any::<bool>().prop_map(Value::from), any::<i64>().prop_map(Value::from)];
+        let leaf = prop_oneof![
+            text(),
+            lines,
+            any::<bool>().prop_map(Value::from),
+            any::<i64>().prop_map(Value::from)
+        ];
         leaf.prop_recursive(4, 24, 4, move |inner| {
             prop_oneof![
                 proptest::collection::vec(inner.clone(), 0..4).prop_map(Value::from),

@@ -73,19 +73,30 @@ impl Purpose {
                 AltName::Address(Ipv6Addr::LOCALHOST.into()),
             ]),
         }
-        Subject { common_name: peer.name.to_string(), organization: None, alt_names, serves: self != Self::EtcdClient }
+        Subject {
+            common_name: peer.name.to_string(),
+            organization: None,
+            alt_names,
+            serves: self != Self::EtcdClient,
+        }
     }
 }
 
 impl Leaf {
     fn new(files: Pair) -> Result<Self> {
-        Ok(Self { certificate: Certificate::from_pem(&files.public)?, files })
+        Ok(Self {
+            certificate: Certificate::from_pem(&files.public)?,
+            files,
+        })
     }
 
     fn read(stored: &[u8]) -> Result<Self> {
         let plain = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         let block = |label| pem_block(stored, label).map(|block| pem::encode_config(&block, plain).into_bytes());
-        let leaf = Self::new(Pair { public: block("CERTIFICATE")?, private: block("PRIVATE KEY")? })?;
+        let leaf = Self::new(Pair {
+            public: block("CERTIFICATE")?,
+            private: block("PRIVATE KEY")?,
+        })?;
         let matches = read_key(&leaf.files.private)?.subject_public_key_info() == leaf.certificate.public_key;
         anyhow::ensure!(matches, "its key does not belong to its certificate");
         Ok(leaf)
@@ -103,9 +114,14 @@ impl Secrets {
     pub fn load_leaves(&mut self, cluster: &Cluster, lock: &Lock) -> Result<()> {
         for (peer, purpose) in needed(cluster) {
             let file = purpose.file(peer.name.as_str());
-            let Some(stored) = self.store.read(&file)? else { continue };
+            let Some(stored) = self.store.read(&file)? else {
+                continue;
+            };
             let leaf = Leaf::read(&stored).map_err(|error| {
-                self.store.bad(&file, format!("{error:#}. Restore it, or remove it to have a new one issued"))
+                self.store.bad(
+                    &file,
+                    format!("{error:#}. Restore it, or remove it to have a new one issued"),
+                )
             })?;
             let (certificate, subject) = (&leaf.certificate, purpose.subject(peer));
             if certificate.common_name == subject.common_name
@@ -120,8 +136,13 @@ impl Secrets {
     }
 
     fn issue(&mut self, peer: &Peer, purpose: Purpose, key: &KeyPair, cluster: &Cluster) -> Result<()> {
-        let files = self.authority(purpose.authority())?.issue(&purpose.subject(peer), key, cluster.validity)?;
-        self.store.write(&purpose.file(peer.name.as_str()), [files.public.as_slice(), &files.private].concat());
+        let files = self
+            .authority(purpose.authority())?
+            .issue(&purpose.subject(peer), key, cluster.validity)?;
+        self.store.write(
+            &purpose.file(peer.name.as_str()),
+            [files.public.as_slice(), &files.private].concat(),
+        );
         self.leaves.insert((peer.name.clone(), purpose), Leaf::new(files)?);
         Ok(())
     }
@@ -160,7 +181,11 @@ impl Secrets {
             }
         }
         for node in self.store.list(ISSUED)? {
-            for file in Purpose::ALL.map(|purpose| purpose.file(&node)).iter().filter(|file| !files.contains(*file)) {
+            for file in Purpose::ALL
+                .map(|purpose| purpose.file(&node))
+                .iter()
+                .filter(|file| !files.contains(*file))
+            {
                 self.store.remove(file);
             }
         }

@@ -82,12 +82,23 @@ impl Secrets {
             }
         }
         let (service_account, token) = (opener.service_account()?, opener.token()?);
-        let Opener { store, fingerprints, .. } = opener;
-        Ok(Self { store, authorities, service_account, token, fingerprints, leaves: BTreeMap::new() })
+        let Opener {
+            store, fingerprints, ..
+        } = opener;
+        Ok(Self {
+            store,
+            authorities,
+            service_account,
+            token,
+            fingerprints,
+            leaves: BTreeMap::new(),
+        })
     }
 
     pub fn authority(&self, ca: Ca) -> Result<&Authority> {
-        self.authorities.get(&ca).with_context(|| format!("this cluster has no {}", ca.file()))
+        self.authorities
+            .get(&ca)
+            .with_context(|| format!("this cluster has no {}", ca.file()))
     }
 }
 
@@ -132,7 +143,9 @@ impl Opener<'_> {
             (Some(public), None) => {
                 // A render that was killed between the two files has left the key staged.
                 let Some(private) = self.store.recover(&key, |staged| is_key_of(&public, staged))? else {
-                    return Err(self.store.bad(&crt, format!("{key} is missing, and joinwright must sign with it")));
+                    return Err(self
+                        .store
+                        .bad(&crt, format!("{key} is missing, and joinwright must sign with it")));
                 };
                 Pair { public, private }
             }
@@ -170,12 +183,16 @@ impl Opener<'_> {
             key.public_key_pem().into_bytes()
         });
         if pem_block(&public, "PRIVATE KEY").is_ok() {
-            return Err(self.store.bad(&public_file, "it holds a private key, and every user of a node may read it"));
+            return Err(self.store.bad(
+                &public_file,
+                "it holds a private key, and every user of a node may read it",
+            ));
         }
         if !pem_block(&public, "PUBLIC KEY").is_ok_and(|block| block.contents() == key.subject_public_key_info()) {
-            return Err(self
-                .store
-                .bad(&public_file, format!("it is not the public key of {key_file}. Remove it to have it made")));
+            return Err(self.store.bad(
+                &public_file,
+                format!("it is not the public key of {key_file}. Remove it to have it made"),
+            ));
         }
         self.hold_to_lock(SERVICE_ACCOUNT, &key_file, fingerprint(&key.subject_public_key_info()))?;
         Ok(Pair { public, private })
@@ -190,7 +207,10 @@ impl Opener<'_> {
         };
         let token = crate::source::decode(&stored).unwrap_or_default().trim().to_owned();
         if !is_bootstrap_token(&token) {
-            return Err(self.store.bad(TOKEN, "a token is 6 characters, a dot and 16 more, all from a-z and 0-9"));
+            return Err(self.store.bad(
+                TOKEN,
+                "a token is 6 characters, a dot and 16 more, all from a-z and 0-9",
+            ));
         }
         Ok(token)
     }
@@ -205,9 +225,16 @@ fn is_key_of(certificate: &[u8], key: &[u8]) -> bool {
 
 fn new_token() -> Result<String> {
     // Bytes past the last whole multiple of 36 would favour the first characters.
-    let fair = joinwright_common::pki::random::<128>()?.into_iter().filter(|byte| *byte < 252);
-    let text: String = fair.filter_map(|byte| char::from_digit(u32::from(byte % 36), 36)).take(22).collect();
-    let (id, secret) =
-        text.split_at_checked(6).filter(|_| text.len() == 22).ok_or_else(|| anyhow!("too few random bytes"))?;
+    let fair = joinwright_common::pki::random::<128>()?
+        .into_iter()
+        .filter(|byte| *byte < 252);
+    let text: String = fair
+        .filter_map(|byte| char::from_digit(u32::from(byte % 36), 36))
+        .take(22)
+        .collect();
+    let (id, secret) = text
+        .split_at_checked(6)
+        .filter(|_| text.len() == 22)
+        .ok_or_else(|| anyhow!("too few random bytes"))?;
     Ok(format!("{id}.{secret}"))
 }

@@ -34,15 +34,28 @@ pub struct Store {
 
 impl Store {
     pub fn open(folder: &Path, cluster: &ClusterName) -> Result<Self> {
-        let mut store =
-            Self { folder: folder.to_owned(), changes: BTreeMap::new(), in_use: Vec::new(), recovered: Vec::new() };
+        let mut store = Self {
+            folder: folder.to_owned(),
+            changes: BTreeMap::new(),
+            in_use: Vec::new(),
+            recovered: Vec::new(),
+        };
         match store.read(MARKER)?.map(|json| serde_json::from_slice(&json)) {
             None => {
-                let marker = Marker { format: FORMAT, cluster: cluster.to_string() };
+                let marker = Marker {
+                    format: FORMAT,
+                    cluster: cluster.to_string(),
+                };
                 store.write(MARKER, serde_json::to_string(&marker)? + "\n");
             }
-            Some(Ok(Marker { format: FORMAT, cluster: owner })) if owner == cluster.as_str() => {}
-            Some(Ok(Marker { format: FORMAT, cluster: owner })) => {
+            Some(Ok(Marker {
+                format: FORMAT,
+                cluster: owner,
+            })) if owner == cluster.as_str() => {}
+            Some(Ok(Marker {
+                format: FORMAT,
+                cluster: owner,
+            })) => {
                 bail!(
                     "{} holds the secrets of cluster {owner}, not {cluster}. Name another with --secrets.",
                     folder.display()
@@ -94,7 +107,10 @@ impl Store {
     }
 
     pub fn list(&self, name: &str) -> Result<Vec<String>> {
-        Ok(list(&self.path(name))?.into_iter().filter_map(|name| name.into_string().ok()).collect())
+        Ok(list(&self.path(name))?
+            .into_iter()
+            .filter_map(|name| name.into_string().ok())
+            .collect())
     }
 
     pub fn write(&mut self, name: &str, content: impl Into<Vec<u8>>) {
@@ -117,23 +133,39 @@ impl Store {
     }
 
     pub fn stage(&self, batch: &mut Batch) -> Result<()> {
-        let written =
-            self.changes.iter().filter_map(|(path, new)| Some((path.as_path(), new.as_deref()?, Mode::PRIVATE)));
+        let written = self
+            .changes
+            .iter()
+            .filter_map(|(path, new)| Some((path.as_path(), new.as_deref()?, Mode::PRIVATE)));
         batch.write_all(&Vec::from_iter(written))?;
-        self.changes.iter().filter(|(_, new)| new.is_none()).for_each(|(path, _)| batch.remove(path));
+        self.changes
+            .iter()
+            .filter(|(_, new)| new.is_none())
+            .for_each(|(path, _)| batch.remove(path));
         batch.barrier();
         Ok(())
     }
 
     /// Closes to other users what a copy or an unpacked archive left open.
     pub fn restrict(&self) -> Result<()> {
-        let within =
-            self.in_use.iter().flat_map(|file| file.ancestors().take_while(|path| path.starts_with(&self.folder)));
-        for path in within.chain([self.folder.as_path()]).collect::<std::collections::BTreeSet<_>>() {
+        let within = self
+            .in_use
+            .iter()
+            .flat_map(|file| file.ancestors().take_while(|path| path.starts_with(&self.folder)));
+        for path in within
+            .chain([self.folder.as_path()])
+            .collect::<std::collections::BTreeSet<_>>()
+        {
             // Not through a link: its target may be a CA that other programs use.
-            let Ok(metadata) = path.symlink_metadata() else { continue };
+            let Ok(metadata) = path.symlink_metadata() else {
+                continue;
+            };
             if !metadata.is_symlink() && metadata.permissions().mode() & 0o077 != 0 {
-                let mode = if metadata.is_dir() { Mode::PRIVATE_FOLDER } else { Mode::PRIVATE };
+                let mode = if metadata.is_dir() {
+                    Mode::PRIVATE_FOLDER
+                } else {
+                    Mode::PRIVATE
+                };
                 set_mode(path, mode).with_context(|| format!("cannot make {} private", path.display()))?;
             }
         }

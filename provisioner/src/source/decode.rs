@@ -12,10 +12,17 @@ pub fn decode(bytes: &[u8]) -> Result<String, (usize, Invalid)> {
             .map_err(|error| String::from_utf8_lossy(&bytes[..error.utf8_error().valid_up_to()]).into_owned()),
     };
     let last_line = |text: &str| text.matches('\n').count() + 1;
-    let not_text =
-        |read: &str| (last_line(read), Invalid::new("this is not UTF-8 or UTF-16 text", "Save the file as UTF-8."));
+    let not_text = |read: &str| {
+        (
+            last_line(read),
+            Invalid::new("this is not UTF-8 or UTF-16 text", "Save the file as UTF-8."),
+        )
+    };
     let text = text.map_err(|read| not_text(&read))?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     // A YAML parser may take a NUL for the end, and lose what follows.
     match text.find('\0') {
         Some(at) => Err(not_text(&text[..at])),

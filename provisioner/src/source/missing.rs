@@ -6,7 +6,10 @@ pub const MISSING: &str = "<missing>";
 
 pub fn refuse(text: &str) -> Result<(), Invalid> {
     if text == MISSING {
-        return Err(Invalid::new("`import` found no value for this", "Replace <missing> with the cluster's value."));
+        return Err(Invalid::new(
+            "`import` found no value for this",
+            "Replace <missing> with the cluster's value.",
+        ));
     }
     Ok(())
 }

@@ -17,16 +17,31 @@ pub struct Place {
 
 impl Place {
     pub fn line(line: usize) -> Self {
-        Self { line, ..Self::default() }
+        Self {
+            line,
+            ..Self::default()
+        }
     }
 
     pub fn child(&self, key: &str, line: usize, value: Option<&str>) -> Self {
-        let key = if self.key.is_empty() { shorten(key) } else { format!("{}.{}", self.key, shorten(key)) };
-        Self { line, key, value: value.map(shorten) }
+        let key = if self.key.is_empty() {
+            shorten(key)
+        } else {
+            format!("{}.{}", self.key, shorten(key))
+        };
+        Self {
+            line,
+            key,
+            value: value.map(shorten),
+        }
     }
 
     pub fn item(&self, index: usize, line: usize, value: Option<&str>) -> Self {
-        Self { line, key: format!("{}[{index}]", self.key), value: value.map(shorten) }
+        Self {
+            line,
+            key: format!("{}[{index}]", self.key),
+            value: value.map(shorten),
+        }
     }
 
     /// The value may be a password, or a URL with one.
@@ -37,13 +52,18 @@ impl Place {
             let may_hold_login = value.contains("://") && (value.contains(['@', '?']) || value.ends_with("..."));
             !may_hold_login && !self.key.starts_with("proxy") && showable(line.as_bytes()) == Some(line)
         };
-        Self { value: self.value.clone().filter(is_harmless), ..self.clone() }
+        Self {
+            value: self.value.clone().filter(is_harmless),
+            ..self.clone()
+        }
     }
 }
 
 fn shorten(text: &str) -> String {
     const LONGEST: usize = 120;
-    text.char_indices().nth(LONGEST).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+    text.char_indices()
+        .nth(LONGEST)
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }
 
 /// A value and where it was typed.
@@ -81,12 +101,20 @@ impl Problems {
 
     pub fn error(&mut self, place: &Place, message: impl Into<String>, advice: impl Into<String>) {
         if self.errors.len() < Self::MOST_ERRORS {
-            self.errors.push(Problem { place: place.without_secret(), message: message.into(), advice: advice.into() });
+            self.errors.push(Problem {
+                place: place.without_secret(),
+                message: message.into(),
+                advice: advice.into(),
+            });
         }
     }
 
     pub fn warn(&mut self, place: &Place, message: impl Into<String>, advice: impl Into<String>) {
-        self.warnings.push(Problem { place: place.without_secret(), message: message.into(), advice: advice.into() });
+        self.warnings.push(Problem {
+            place: place.without_secret(),
+            message: message.into(),
+            advice: advice.into(),
+        });
     }
 
     pub fn invalid(&mut self, place: &Place, invalid: Invalid) {
@@ -107,7 +135,9 @@ impl Problems {
 
     pub fn describe(&self, file: &str) -> String {
         let errors = self.errors.iter().map(|problem| problem.describe(file, "error"));
-        errors.chain(self.warnings.iter().map(|problem| problem.describe(file, "warning"))).collect()
+        errors
+            .chain(self.warnings.iter().map(|problem| problem.describe(file, "warning")))
+            .collect()
     }
 }
 
@@ -119,6 +149,9 @@ impl Problem {
             None if key.is_empty() => String::new(),
             None => format!("{key}: "),
         };
-        format!("{file}:{line}: {severity}: {subject}{}\n    {}\n", self.message, self.advice)
+        format!(
+            "{file}:{line}: {severity}: {subject}{}\n    {}\n",
+            self.message, self.advice
+        )
     }
 }

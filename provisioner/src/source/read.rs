@@ -27,7 +27,11 @@ pub type Required<T> = Field<T>;
 
 impl<T> Field<T> {
     pub fn at(&self) -> Option<&At<T>> {
-        if let Self::Given(given) = self { Some(given) } else { None }
+        if let Self::Given(given) = self {
+            Some(given)
+        } else {
+            None
+        }
     }
 
     pub fn get(&self) -> Option<&T> {
@@ -101,8 +105,17 @@ pub struct Text(pub String);
 
 impl Read for Text {
     fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
-        let missing = Invalid::new("the value is missing", "Give one, or remove the key. Empty text is \"\".");
-        read_text(value, place, problems, |text| if value.is_null() { Err(missing) } else { Ok(Self(text.to_owned())) })
+        let missing = Invalid::new(
+            "the value is missing",
+            "Give one, or remove the key. Empty text is \"\".",
+        );
+        read_text(value, place, problems, |text| {
+            if value.is_null() {
+                Err(missing)
+            } else {
+                Ok(Self(text.to_owned()))
+            }
+        })
     }
 
     fn schema() -> Json {
@@ -130,14 +143,23 @@ impl<T: Read> Read for List<T> {
     fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
         let Content::List(values) = &value.content else {
             let value = T::read(value, place, problems)?;
-            return Some(Self { items: vec![At { value, place: place.clone() }], whole: true });
+            return Some(Self {
+                items: vec![At {
+                    value,
+                    place: place.clone(),
+                }],
+                whole: true,
+            });
         };
         let mut items = Vec::new();
         for (index, item) in values.iter().enumerate() {
             let place = place.item(index, item.line, item.text());
             items.extend(T::read(item, &place, problems).map(|value| At { value, place }));
         }
-        Some(Self { whole: items.len() == values.len(), items })
+        Some(Self {
+            whole: items.len() == values.len(),
+            items,
+        })
     }
 
     fn schema() -> Json {
@@ -163,10 +185,18 @@ pub struct Map<T>(pub Vec<(String, At<T>)>);
 
 impl<T: Read> Read for Map<T> {
     fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
-        let Content::Map(entries) = &value.content else { return wrong_shape("a map", value, place, problems) };
+        let Content::Map(entries) = &value.content else {
+            return wrong_shape("a map", value, place, problems);
+        };
         let entries = entries.iter().filter_map(|entry| {
             let place = entry.place(place);
-            Some((entry.key.to_string(), At { value: T::read(&entry.value, &place, problems)?, place }))
+            Some((
+                entry.key.to_string(),
+                At {
+                    value: T::read(&entry.value, &place, problems)?,
+                    place,
+                },
+            ))
         });
         Some(Self(entries.collect()))
     }
@@ -238,7 +268,9 @@ pub fn read_section(
     problems: &mut Problems,
     mut set: impl FnMut(&str, &Rc<Value>, Place, &mut Problems),
 ) -> Option<()> {
-    let Content::Map(entries) = &value.content else { return wrong_shape("a map", value, place, problems) };
+    let Content::Map(entries) = &value.content else {
+        return wrong_shape("a map", value, place, problems);
+    };
     let names: Vec<_> = keys.iter().map(|key| key.name).collect();
     let mut misspelt = Vec::new();
     for entry in entries {
@@ -250,7 +282,10 @@ pub fn read_section(
         }
     }
     for key in keys.iter().filter(|key| key.required && !misspelt.contains(&key.name)) {
-        if !entries.iter().any(|entry| *entry.key == *key.name && !entry.value.is_null()) {
+        if !entries
+            .iter()
+            .any(|entry| *entry.key == *key.name && !entry.value.is_null())
+        {
             let advice = format!("Add `{}`. {}", key.name, key.description.trim());
             problems.error(&place.child(key.name, place.line, None), "this key is required", advice);
         }
@@ -260,8 +295,11 @@ pub fn read_section(
 
 pub fn section_schema(keys: &[Key]) -> Json {
     let property = |key: &Key| {
-        let mut schema =
-            if key.required { (key.schema)() } else { json!({"anyOf": [(key.schema)(), {"type": "null"}]}) };
+        let mut schema = if key.required {
+            (key.schema)()
+        } else {
+            json!({"anyOf": [(key.schema)(), {"type": "null"}]})
+        };
         schema["description"] = key.description.trim().into();
         (key.name.to_owned(), schema)
     };

@@ -23,8 +23,15 @@ mod tests {
 
     #[test]
     fn only_what_is_plainly_a_truth_value_or_a_number_becomes_one() {
-        let wanted: [Yaml; 7] =
-            [true.into(), false.into(), 0.9.into(), 7.into(), "007".into(), "1.2.3".into(), "inf".into()];
+        let wanted: [Yaml; 7] = [
+            true.into(),
+            false.into(),
+            0.9.into(),
+            7.into(),
+            "007".into(),
+            "1.2.3".into(),
+            "inf".into(),
+        ];
         assert_eq!(["True", "no", "0.90", "7", "007", "1.2.3", "inf"].map(unquoted), wanted);
     }
 }

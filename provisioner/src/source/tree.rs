@@ -46,7 +46,11 @@ struct Size {
 
 impl Value {
     pub fn text(&self) -> Option<&str> {
-        if let Content::Text { text, .. } = &self.content { Some(text) } else { None }
+        if let Content::Text { text, .. } = &self.content {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn is_null(&self) -> bool {
@@ -96,10 +100,18 @@ struct Builder {
 
 /// `None` after an error that leaves nothing to validate.
 pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
-    let builder = Builder { max_values: MOST_VALUES, max_bytes: MOST_EXPANDED_BYTES, ..Builder::default() };
+    let builder = Builder {
+        max_values: MOST_VALUES,
+        max_bytes: MOST_EXPANDED_BYTES,
+        ..Builder::default()
+    };
     let root = build(builder, text, problems)?.pop();
     if root.is_none() {
-        problems.error(&Place::line(1), "the file is empty", "`joinwright init` writes a starter file.");
+        problems.error(
+            &Place::line(1),
+            "the file is empty",
+            "`joinwright init` writes a starter file.",
+        );
     }
     root
 }
@@ -123,7 +135,10 @@ fn build(mut builder: Builder, text: &str, problems: &mut Problems) -> Option<Ve
                 let line = error.marker().line();
                 (
                     line,
-                    Err(Invalid::new(format!("this is not valid YAML: {}", error.info()), syntax_advice(text, line))),
+                    Err(Invalid::new(
+                        format!("this is not valid YAML: {}", error.info()),
+                        syntax_advice(text, line),
+                    )),
                 )
             }
         };
@@ -153,9 +168,10 @@ impl Builder {
             None | Some((Some("map" | "seq" | "int" | "float" | "bool" | "null"), _)) => Ok(false),
             Some((Some("str"), _)) => Ok(true),
             Some(_) if self.is_foreign => Ok(true),
-            Some((_, tag)) => {
-                Err(Invalid::new(format!("the tag {} is not supported", tag.original()), "Write the value itself."))
-            }
+            Some((_, tag)) => Err(Invalid::new(
+                format!("the tag {} is not supported", tag.original()),
+                "Write the value itself.",
+            )),
         }
     }
 
@@ -163,23 +179,45 @@ impl Builder {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let quoted = self.is_string_tag(tag.as_deref())? || style != ScalarStyle::Plain;
-                let size = Size { values: 1, bytes: text.len(), depth: 0 };
+                let size = Size {
+                    values: 1,
+                    bytes: text.len(),
+                    depth: 0,
+                };
                 self.count(size)?;
                 // Here too, since kubeadm's settings are not read key by key.
                 if let Err(invalid) = missing::refuse(&text)
                     && !self.is_foreign
                 {
-                    problems.invalid(&Place { line, value: Some(text.to_string()), ..self.place() }, invalid);
+                    problems.invalid(
+                        &Place {
+                            line,
+                            value: Some(text.to_string()),
+                            ..self.place()
+                        },
+                        invalid,
+                    );
                 }
                 self.add(
-                    Rc::new(Value { line, content: Content::Text { text: text.into_owned(), quoted }, size }),
+                    Rc::new(Value {
+                        line,
+                        content: Content::Text {
+                            text: text.into_owned(),
+                            quoted,
+                        },
+                        size,
+                    }),
                     line,
                     anchor,
                 )
             }
             Event::SequenceStart(_, anchor, ref tag) | Event::MappingStart(_, anchor, ref tag) => {
                 self.is_string_tag(tag.as_deref())?;
-                self.count(Size { values: 1, bytes: 0, depth: 1 })?;
+                self.count(Size {
+                    values: 1,
+                    bytes: 0,
+                    depth: 1,
+                })?;
                 self.open.push(Open {
                     line,
                     anchor,
@@ -203,7 +241,10 @@ impl Builder {
         self.total.values += size.values;
         self.total.bytes += size.bytes;
         if self.open.len() + size.depth > DEEPEST_NESTING {
-            return Err(Invalid::new(format!("nesting passes the limit of {DEEPEST_NESTING} levels"), "Flatten it."));
+            return Err(Invalid::new(
+                format!("nesting passes the limit of {DEEPEST_NESTING} levels"),
+                "Flatten it.",
+            ));
         }
         if self.total.values > self.max_values || self.total.bytes > self.max_bytes {
             let limit = format!("{} values or {} MiB", self.max_values, self.max_bytes >> 20);
@@ -222,7 +263,10 @@ impl Builder {
             None if value.is_null() => {}
             None if self.documents.is_empty() || self.is_foreign => self.documents.push(value),
             None => {
-                return Err(Invalid::new("a second YAML document begins here", "Keep one cluster in one document."));
+                return Err(Invalid::new(
+                    "a second YAML document begins here",
+                    "Keep one cluster in one document.",
+                ));
             }
         }
         Ok(())
@@ -230,25 +274,42 @@ impl Builder {
 
     fn close(&mut self, problems: &mut Problems) -> Result<(), Invalid> {
         let Some(open) = self.open.pop() else { return Ok(()) };
-        let size = open.children.iter().fold(Size { values: 1, bytes: 0, depth: 1 }, |sum, (_, child)| Size {
-            values: sum.values + child.size.values,
-            bytes: sum.bytes + child.size.bytes,
-            depth: sum.depth.max(child.size.depth + 1),
-        });
+        let size = open.children.iter().fold(
+            Size {
+                values: 1,
+                bytes: 0,
+                depth: 1,
+            },
+            |sum, (_, child)| Size {
+                values: sum.values + child.size.values,
+                bytes: sum.bytes + child.size.bytes,
+                depth: sum.depth.max(child.size.depth + 1),
+            },
+        );
         let content = if open.is_map {
             Content::Map(self.entries(&open.children, problems))
         } else {
             Content::List(open.children.into_iter().map(|(_, child)| child).collect())
         };
-        self.add(Rc::new(Value { line: open.line, content, size }), open.line, open.anchor)
+        self.add(
+            Rc::new(Value {
+                line: open.line,
+                content,
+                size,
+            }),
+            open.line,
+            open.anchor,
+        )
     }
 
     /// The place of the value that is being built.
     fn place(&self) -> Place {
-        self.open.iter().fold(Place::default(), |place, open| match open.children.last() {
-            Some((line, key)) if open.is_map => place.child(key.text().unwrap_or("?"), *line, None),
-            _ => place.item(open.children.len(), open.line, None),
-        })
+        self.open
+            .iter()
+            .fold(Place::default(), |place, open| match open.children.last() {
+                Some((line, key)) if open.is_map => place.child(key.text().unwrap_or("?"), *line, None),
+                _ => place.item(open.children.len(), open.line, None),
+            })
     }
 
     /// A map's own keys win over merged ones, and an earlier merged map over a later one.
@@ -258,7 +319,10 @@ impl Builder {
             let Some(text) = key.text() else {
                 let advice = "Quote the value. If it is a {{ placeholder }}, fill it in first.";
                 problems.error(
-                    &Place { line: *line, ..self.place() },
+                    &Place {
+                        line: *line,
+                        ..self.place()
+                    },
                     "a list or map stands where a key should",
                     advice,
                 );
@@ -275,10 +339,18 @@ impl Builder {
             }
             lines.insert(text, *line);
             if !key.is_merge_key() {
-                entries.push(Entry { key: text.into(), line: *line, value: value.clone() });
+                entries.push(Entry {
+                    key: text.into(),
+                    line: *line,
+                    value: value.clone(),
+                });
                 continue;
             }
-            let sources = if let Content::List(items) = &value.content { items } else { std::slice::from_ref(value) };
+            let sources = if let Content::List(items) = &value.content {
+                items
+            } else {
+                std::slice::from_ref(value)
+            };
             for source in sources {
                 match &source.content {
                     Content::Map(more) => merged.extend(more.iter().cloned()),

@@ -23,15 +23,29 @@ const SIGKILL: i32 = 9;
 /// False if the run ended before that point.
 fn is_killed_at(project: &Project, arguments: &str, point: usize) -> bool {
     let mut command = Command::new(env!("CARGO_BIN_EXE_joinwright"));
-    command.args(arguments.split(' ')).current_dir(project.path("")).env("JOINWRIGHT_FAIL_AT", format!("file-{point}"));
+    command
+        .args(arguments.split(' '))
+        .current_dir(project.path(""))
+        .env("JOINWRIGHT_FAIL_AT", format!("file-{point}"));
     let ran = command.output().unwrap();
-    assert!(ran.status.success() || ran.status.signal() == Some(SIGKILL), "at {point}: {ran:?}");
+    assert!(
+        ran.status.success() || ran.status.signal() == Some(SIGKILL),
+        "at {point}: {ran:?}"
+    );
     !ran.status.success()
 }
 
 fn copy_of(project: &Project) -> Project {
     let copy = Project::new("");
-    assert!(Command::new("cp").arg("-a").arg(project.path(".")).arg(copy.path("")).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg("-a")
+            .arg(project.path("."))
+            .arg(copy.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
     copy
 }
 
@@ -47,7 +61,11 @@ fn interrupted_copies(project: &Project) -> impl Iterator<Item = (usize, Project
 
 /// Every file and folder. A removed node's folder among the secrets stays, empty, even after a whole render.
 fn paths(project: &Project) -> Vec<String> {
-    project.tree("").into_keys().filter(|path| !path.ends_with("issued/cp2")).collect()
+    project
+        .tree("")
+        .into_keys()
+        .filter(|path| !path.ends_with("issued/cp2"))
+        .collect()
 }
 
 #[test]
@@ -60,7 +78,10 @@ fn a_killed_first_render_is_finished_with_the_cas_that_it_wrote() {
         assert_eq!(project.render(""), report, "at {point}");
         assert_eq!(paths(&project), paths(&whole), "at {point}");
         let after = project.tree("");
-        assert!(written.iter().all(|(path, file)| after[path] == *file), "a secret was replaced at {point}");
+        assert!(
+            written.iter().all(|(path, file)| after[path] == *file),
+            "a secret was replaced at {point}"
+        );
     }
 }
 
@@ -70,7 +91,10 @@ fn a_killed_removal_leaves_no_key_and_names_the_same_nodes() {
     before.write("cluster.yaml", ONE_NODE);
     let whole = copy_of(&before);
     let report = whole.render("");
-    assert_eq!((&report["needApply"], &report["removed"]), (&json!(["cp1"]), &json!(["cp2"])));
+    assert_eq!(
+        (&report["needApply"], &report["removed"]),
+        (&json!(["cp1"]), &json!(["cp2"]))
+    );
     for (point, project) in interrupted_copies(&before) {
         assert_eq!(project.render(""), report, "at {point}");
         assert_eq!(paths(&project), paths(&whole), "at {point}");
@@ -92,11 +116,16 @@ fn a_node_that_is_dropped_after_a_killed_render_leaves_no_key() {
 
 /// The first of the interrupted copies for which `is_wanted` holds.
 fn interrupted_when(project: &Project, is_wanted: impl Fn(&Project) -> bool) -> Project {
-    interrupted_copies(project).map(|(_, copy)| copy).find(is_wanted).unwrap()
+    interrupted_copies(project)
+        .map(|(_, copy)| copy)
+        .find(is_wanted)
+        .unwrap()
 }
 
 fn killed_before_the_cas_key() -> Project {
-    interrupted_when(&Project::new(ONE_NODE), |project| project.path("secrets/demo/ca.crt").exists())
+    interrupted_when(&Project::new(ONE_NODE), |project| {
+        project.path("secrets/demo/ca.crt").exists()
+    })
 }
 
 #[test]
@@ -106,7 +135,11 @@ fn a_cas_key_survives_a_second_kill() {
     // The later points are those of any first render.
     for (point, project) in interrupted_copies(&killed).step_by(4).take(20) {
         project.render("");
-        assert_eq!(project.file_of("cp1", "/etc/kubernetes/pki/ca.crt"), certificate, "at {point}");
+        assert_eq!(
+            project.file_of("cp1", "/etc/kubernetes/pki/ca.crt"),
+            certificate,
+            "at {point}"
+        );
     }
 }
 
@@ -118,14 +151,19 @@ fn the_users_certificate_is_neither_replaced_nor_given_a_staged_key() {
     project.refuses("render cluster.yaml", 2, "ca.key is missing");
     project.write("secrets/demo/ca.key", other.read("secrets/demo/ca.key"));
     project.render("");
-    assert_eq!(project.file_of("cp1", "/etc/kubernetes/pki/ca.key"), other.read("secrets/demo/ca.key"));
+    assert_eq!(
+        project.file_of("cp1", "/etc/kubernetes/pki/ca.key"),
+        other.read("secrets/demo/ca.key")
+    );
 }
 
 #[test]
 fn the_nodes_are_named_until_a_whole_render_has_ended() {
     let before = Project::rendered(&format!("{ONE_NODE}{CP2}"));
     before.write("cluster.yaml", format!("{ONE_NODE}{CP2}").replace("1.34.3", "1.34.4"));
-    let project = interrupted_when(&before, |project| project.read("out/nodes/cp1/node.json").contains("1.34.4"));
+    let project = interrupted_when(&before, |project| {
+        project.read("out/nodes/cp1/node.json").contains("1.34.4")
+    });
     let both = json!(["cp1", "cp2"]);
 
     let files = project.tree("");
@@ -143,7 +181,9 @@ fn a_killed_render_of_a_teammates_lock_names_every_outdated_bundle() {
     let before = Project::rendered(&format!("{ONE_NODE}{CP2}"));
     before.write("cluster.yaml", format!("{ONE_NODE}{CP2}").replace("1.34.3", "1.34.4"));
     before.render("--output-dir theirs");
-    let project = interrupted_when(&before, |project| project.read("out/nodes/cp1/node.json").contains("1.34.4"));
+    let project = interrupted_when(&before, |project| {
+        project.read("out/nodes/cp1/node.json").contains("1.34.4")
+    });
     assert_eq!(project.render("")["needApply"], json!(["cp1", "cp2"]));
     assert!(project.tree("out") == project.tree("theirs"));
 }

@@ -11,7 +11,11 @@ fn a_teammates_checkout_never_makes_a_second_ca() {
     let (first, teammate) = (Project::rendered(CLUSTER), Project::new(CLUSTER));
     teammate.write("cluster.lock", first.read("cluster.lock"));
     for command in ["render", "kubeconfig", "secrets renew"] {
-        teammate.refuses(&format!("{command} cluster.yaml"), 1, "this cluster has its secrets already");
+        teammate.refuses(
+            &format!("{command} cluster.yaml"),
+            1,
+            "this cluster has its secrets already",
+        );
     }
     let other = Project::rendered(CLUSTER);
     teammate.refuses(
@@ -32,7 +36,10 @@ fn what_a_running_cluster_cannot_change_is_refused() {
         (edited("api.demo", "new.demo"), "kubernetes.endpoint is locked"),
         (edited("10.244", "10.245"), "network.podSubnet is locked"),
         (edited(", etcd", ""), "etcd.mode is locked"),
-        (edited("version:", "founder: cp2\n  version:"), "kubernetes.founder is locked to cp1"),
+        (
+            edited("version:", "founder: cp2\n  version:"),
+            "kubernetes.founder is locked to cp1",
+        ),
     ] {
         project.write("cluster.yaml", cluster_file);
         project.refuses("render cluster.yaml", 1, key);
@@ -42,11 +49,21 @@ fn what_a_running_cluster_cannot_change_is_refused() {
 #[test]
 fn the_founder_and_the_first_members_never_move() {
     let project = Project::rendered(CLUSTER);
-    let (conf, founding_id) =
-        (project.file_of("cp2", "/etc/etcd/etcd.conf"), plan(&project, "cp2")["etcd"]["foundingId"].take());
-    project.write("cluster.yaml", edited("cp1, address: 198.51.100.11", "cp0, address: 198.51.100.10"));
+    let (conf, founding_id) = (
+        project.file_of("cp2", "/etc/etcd/etcd.conf"),
+        plan(&project, "cp2")["etcd"]["foundingId"].take(),
+    );
+    project.write(
+        "cluster.yaml",
+        edited("cp1, address: 198.51.100.11", "cp0, address: 198.51.100.10"),
+    );
     project.render("");
-    assert!(project.tree("out").values().all(|(_, content)| !content.contains("InitConfiguration")));
+    assert!(
+        project
+            .tree("out")
+            .values()
+            .all(|(_, content)| !content.contains("InitConfiguration"))
+    );
     assert!(project.file_of("cp0", "/etc/etcd/etcd.conf").contains("STATE=existing"));
     assert_eq!(project.file_of("cp2", "/etc/etcd/etcd.conf"), conf);
     assert_eq!(plan(&project, "cp0")["etcd"]["foundingId"], founding_id);
@@ -75,8 +92,13 @@ fn a_damaged_lock_is_not_replaced() {
 fn first_renders_at_once_make_one_ca() {
     let project = Project::new(CLUSTER);
     let changed = std::thread::scope(|scope| {
-        let runs: Vec<_> = (0..4).map(|_| scope.spawn(|| project.render("")["changed"] == true)).collect();
-        runs.into_iter().map(|run| run.join().unwrap()).filter(|changed| *changed).count()
+        let runs: Vec<_> = (0..4)
+            .map(|_| scope.spawn(|| project.render("")["changed"] == true))
+            .collect();
+        runs.into_iter()
+            .map(|run| run.join().unwrap())
+            .filter(|changed| *changed)
+            .count()
     });
     assert_eq!(changed, 1);
 }
@@ -89,13 +111,25 @@ fn a_lost_lock_does_not_found_the_cluster_again_in_silence() {
     std::fs::remove_file(project.path("cluster.lock")).unwrap();
     assert!(project.render("")["notes"].to_string().contains("chosen anew"));
     project.write("cluster.yaml", edited("name: cp1", "name: first"));
-    assert!(project.render("")["notes"].to_string().contains("no bundle runs `kubeadm init`"));
+    assert!(
+        project.render("")["notes"]
+            .to_string()
+            .contains("no bundle runs `kubeadm init`")
+    );
 }
 
 #[test]
 fn keys_in_the_output_are_never_written_over() {
     let project = Project::rendered(CLUSTER);
     project.write("other/cluster.yaml", CLUSTER);
-    project.refuses("render cluster.yaml --no-secrets", 1, "would be replaced by placeholders");
-    project.refuses("render other/cluster.yaml --output-dir out", 1, "would be replaced by another CA's");
+    project.refuses(
+        "render cluster.yaml --no-secrets",
+        1,
+        "would be replaced by placeholders",
+    );
+    project.refuses(
+        "render other/cluster.yaml --output-dir out",
+        1,
+        "would be replaced by another CA's",
+    );
 }

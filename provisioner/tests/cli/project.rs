@@ -31,7 +31,13 @@ pub fn edited(from: &str, to: &str) -> String {
 }
 
 pub fn with_workers(number: usize) -> String {
-    let worker = |n| format!("  - {{name: n{n:05}, address: 172.16.{}.{}, roles: worker}}\n", n / 250, n % 250 + 1);
+    let worker = |n| {
+        format!(
+            "  - {{name: n{n:05}, address: 172.16.{}.{}, roles: worker}}\n",
+            n / 250,
+            n % 250 + 1
+        )
+    };
     edited(
         "[198.51.100.0/24]\n  podSubnet: 10.244.0.0/16",
         "[198.51.100.0/24, 172.16.0.0/16]\n  podSubnet: 100.64.0.0/10",
@@ -53,7 +59,12 @@ impl Project {
     pub fn stored() -> Self {
         let (project, stored) = (Self::new(""), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/1/."));
         assert!(
-            std::process::Command::new("cp").args(["-r", stored]).arg(project.path("")).status().unwrap().success()
+            std::process::Command::new("cp")
+                .args(["-r", stored])
+                .arg(project.path(""))
+                .status()
+                .unwrap()
+                .success()
         );
         project
     }
@@ -87,7 +98,11 @@ impl Project {
     #[track_caller]
     pub fn run(&self, arguments: &str, code: i32) -> (String, String) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_joinwright"));
-        let ran = command.args(arguments.split_whitespace()).current_dir(self.0.path()).assert().code(code);
+        let ran = command
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path())
+            .assert()
+            .code(code);
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
         (text(&ran.get_output().stdout), text(&ran.get_output().stderr))
     }

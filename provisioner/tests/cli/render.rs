@@ -14,7 +14,14 @@ fn the_files_of_a_control_plane_and_a_worker() {
             .into_iter()
             .filter(|(_, (_, content))| !content.is_empty());
         let shown = files.map(|(path, (mode, content))| {
-            format!("==> {path} ({mode:o})\n{}", if content.starts_with("Placeholder") { "" } else { &content })
+            format!(
+                "==> {path} ({mode:o})\n{}",
+                if content.starts_with("Placeholder") {
+                    ""
+                } else {
+                    &content
+                }
+            )
         });
         insta::assert_snapshot!(node, shown.collect::<String>());
     }
@@ -28,7 +35,10 @@ fn every_example_renders_without_a_warning() {
         .map(|entry| entry.unwrap().path())
         .collect();
     assert!(examples.len() >= 6);
-    for example in examples.iter().filter(|path| path.extension().is_some_and(|ending| ending == "yaml")) {
+    for example in examples
+        .iter()
+        .filter(|path| path.extension().is_some_and(|ending| ending == "yaml"))
+    {
         Project::rendered(&fs::read_to_string(example).unwrap()).run("validate cluster.yaml --strict", 0);
     }
 }
@@ -36,10 +46,19 @@ fn every_example_renders_without_a_warning() {
 #[test]
 fn a_second_render_is_byte_identical_in_any_order_of_nodes() {
     let project = Project::rendered(CLUSTER);
-    let state = || (project.tree("out"), project.tree("secrets"), project.read("cluster.lock"));
+    let state = || {
+        (
+            project.tree("out"),
+            project.tree("secrets"),
+            project.read("cluster.lock"),
+        )
+    };
     let first = state();
     let (head, nodes) = CLUSTER.split_once("nodes:\n").unwrap();
-    project.write("cluster.yaml", format!("{head}nodes:\n{}", nodes.lines().rev().collect::<Vec<_>>().join("\n")));
+    project.write(
+        "cluster.yaml",
+        format!("{head}nodes:\n{}", nodes.lines().rev().collect::<Vec<_>>().join("\n")),
+    );
     assert_eq!(project.render("")["changed"], false);
     fs::remove_dir_all(project.path("out")).unwrap();
     assert_eq!(project.render("")["needApply"], json!([]));
@@ -69,12 +88,19 @@ fn a_workers_bundle_holds_no_more_than_it_needs() {
     let size = |workers| {
         let project = Project::new(with_workers(workers));
         project.render("--no-secrets --node n00005");
-        project.tree("out/nodes/n00005").values().map(|(_, content)| content.len()).sum::<usize>()
+        project
+            .tree("out/nodes/n00005")
+            .values()
+            .map(|(_, content)| content.len())
+            .sum::<usize>()
     };
     assert_eq!(size(10), size(500));
     let files = Project::rendered(CLUSTER).tree("out/nodes/w1/files");
-    let keys: Vec<_> =
-        files.iter().filter(|(_, (_, content))| content.contains("PRIVATE KEY")).map(|(path, _)| path).collect();
+    let keys: Vec<_> = files
+        .iter()
+        .filter(|(_, (_, content))| content.contains("PRIVATE KEY"))
+        .map(|(path, _)| path)
+        .collect();
     assert_eq!(keys, ["etc/joinwright/agent/node.key"]);
 }
 
@@ -84,18 +110,30 @@ fn a_failed_render_leaves_the_previous_output_whole() {
     project.write("cluster.yaml", edited("[worker]", "[nonsense]"));
     project.refuses("render cluster.yaml", 2, "unknown role");
 
-    project.write("cluster.yaml", edited("1.34.3", "1.34.4") + "  - {name: w2, address: 198.51.100.22, roles: worker}");
+    project.write(
+        "cluster.yaml",
+        edited("1.34.3", "1.34.4") + "  - {name: w2, address: 198.51.100.22, roles: worker}",
+    );
     project.write("out/nodes/w2/files/etc", "a file where a folder must go");
     project.refuses("render cluster.yaml", 1, "out/nodes/w2/files/etc");
 }
 
 #[test]
 fn a_removed_nodes_bundle_goes_and_other_files_stay() {
-    let project = Project::rendered(&format!("{CLUSTER}  - {{name: w2, address: 198.51.100.22, roles: worker}}"));
-    for mine in ["out/notes.txt", "out/nodes/w1/files/etc/mine.conf", "out/nodes/other/node.json"] {
+    let project = Project::rendered(&format!(
+        "{CLUSTER}  - {{name: w2, address: 198.51.100.22, roles: worker}}"
+    ));
+    for mine in [
+        "out/notes.txt",
+        "out/nodes/w1/files/etc/mine.conf",
+        "out/nodes/other/node.json",
+    ] {
         project.write(mine, "mine");
     }
-    project.write("cluster.yaml", edited("  - {name: w1, address: 198.51.100.21, roles: [worker]}\n", ""));
+    project.write(
+        "cluster.yaml",
+        edited("  - {name: w1, address: 198.51.100.21, roles: [worker]}\n", ""),
+    );
     assert_eq!(project.render("")["removed"], json!(["w1", "w2"]));
     let left: Vec<_> = project
         .tree("out")
@@ -105,7 +143,13 @@ fn a_removed_nodes_bundle_goes_and_other_files_stay() {
         .collect();
     assert_eq!(
         left,
-        [".gitignore", "inventory.yaml", "nodes/other/node.json", "nodes/w1/files/etc/mine.conf", "notes.txt"]
+        [
+            ".gitignore",
+            "inventory.yaml",
+            "nodes/other/node.json",
+            "nodes/w1/files/etc/mine.conf",
+            "notes.txt"
+        ]
     );
     assert!(!project.path("out/nodes/w2").exists());
 }
@@ -125,9 +169,14 @@ fn diff_names_the_nodes_hides_secrets_and_writes_nothing() {
     );
     let before = project.tree("");
     let (stdout, stderr) = project.run("render cluster.yaml --diff", 4);
-    assert!(project.tree("") == before && stdout.contains("+++ nodes/cp4/files/etc/kubernetes/pki/ca.key"), "{stdout}");
-    let secrets =
-        project.tree("secrets/demo").into_iter().filter(|(path, _)| path.ends_with(".key") || path.ends_with("token"));
+    assert!(
+        project.tree("") == before && stdout.contains("+++ nodes/cp4/files/etc/kubernetes/pki/ca.key"),
+        "{stdout}"
+    );
+    let secrets = project
+        .tree("secrets/demo")
+        .into_iter()
+        .filter(|(path, _)| path.ends_with(".key") || path.ends_with("token"));
     for line in secrets.flat_map(|(_, (_, content))| content.lines().map(String::from).collect::<Vec<_>>()) {
         assert!(!stdout.contains(&line) && !stderr.contains(&line), "a secret is shown");
     }
@@ -153,7 +202,10 @@ fn a_node_gets_the_extra_ports_of_its_roles() {
         serde_json::json!({"traffic": "53/udp", "from": []}),
         serde_json::json!({"traffic": "6443/tcp", "from": ["192.0.2.7/32"]}),
     );
-    assert_eq!(plan("cp1")["firewall"]["extraPorts"], serde_json::json!([api, everywhere]));
+    assert_eq!(
+        plan("cp1")["firewall"]["extraPorts"],
+        serde_json::json!([api, everywhere])
+    );
     assert_eq!(plan("w1")["firewall"]["extraPorts"], serde_json::json!([everywhere]));
     assert_eq!(plan("w1")["agent"]["port"], 7000);
 }
@@ -170,7 +222,11 @@ fn the_agents_settings_reach_the_plan_however_they_are_typed() {
         let project = Project::rendered(&format!("{CLUSTER}agent: {typed}"));
         let manifest: serde_json::Value = serde_json::from_str(&project.read("out/nodes/w1/node.json")).unwrap();
         let agent = &manifest["plan"]["agent"];
-        assert_eq!((agent["metrics"].as_str(), agent["intervalSeconds"].as_u64()), (metrics, Some(seconds)), "{typed}");
+        assert_eq!(
+            (agent["metrics"].as_str(), agent["intervalSeconds"].as_u64()),
+            (metrics, Some(seconds)),
+            "{typed}"
+        );
     }
 }
 

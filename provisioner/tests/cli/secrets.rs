@@ -22,11 +22,17 @@ fn secrets_are_private_and_ignored_by_git() {
     for (path, (mode, content)) in project.tree("secrets") {
         assert_eq!(mode, if content.is_empty() { 0o700 } else { 0o600 }, "{path}");
     }
-    assert_eq!([project.read("secrets/demo/.gitignore"), project.read("out/.gitignore")], ["*\n"; 2]);
+    assert_eq!(
+        [project.read("secrets/demo/.gitignore"), project.read("out/.gitignore")],
+        ["*\n"; 2]
+    );
     let token = project.read("secrets/demo/bootstrap-token");
     let open = project.tree("").into_iter().filter(|(_, (mode, _))| mode & 0o077 != 0);
     for (path, (_, content)) in open {
-        assert!(!content.contains("PRIVATE KEY") && !content.contains(token.trim()), "{path}");
+        assert!(
+            !content.contains("PRIVATE KEY") && !content.contains(token.trim()),
+            "{path}"
+        );
     }
 }
 
@@ -56,7 +62,12 @@ fn renewing_changes_a_nodes_certificates_and_nothing_else() {
     let project = Project::rendered(&format!("{CLUSTER}pki: {{validity: 10d}}"));
     let days = || {
         let status = project.json("secrets status cluster.yaml --node w1", 0);
-        status["certificates"].as_array().unwrap().iter().find(|row| row["node"] == "w1").unwrap()["daysLeft"]
+        status["certificates"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["node"] == "w1")
+            .unwrap()["daysLeft"]
             .as_i64()
             .unwrap()
     };
@@ -71,7 +82,10 @@ fn renewing_changes_a_nodes_certificates_and_nothing_else() {
 #[test]
 fn secrets_from_before_a_renewal_do_not_undo_it() {
     let project = Project::stored();
-    let (path, old) = ("secrets/stored/issued/w1/agent.pem", project.read("secrets/stored/issued/w1/agent.pem"));
+    let (path, old) = (
+        "secrets/stored/issued/w1/agent.pem",
+        project.read("secrets/stored/issued/w1/agent.pem"),
+    );
     project.run("secrets renew cluster.yaml", 0);
     project.render("");
     let lock = project.read("cluster.lock");
@@ -81,9 +95,15 @@ fn secrets_from_before_a_renewal_do_not_undo_it() {
     project.run("secrets renew cluster.yaml --node w1", 0);
     assert_eq!(project.render("")["needApply"], json!(["w1"]));
 
-    project.write("cluster.lock", project.read("cluster.lock").replace("issued: \"2", "issued: \"3"));
+    project.write(
+        "cluster.lock",
+        project.read("cluster.lock").replace("issued: \"2", "issued: \"3"),
+    );
     project.render("");
-    assert!(!project.read("cluster.lock").contains("issued: \"3"), "a wrong clock must not lock anyone out");
+    assert!(
+        !project.read("cluster.lock").contains("issued: \"3"),
+        "a wrong clock must not lock anyone out"
+    );
 }
 
 #[test]
@@ -91,7 +111,11 @@ fn a_copy_that_lacks_a_node_does_not_outdate_the_whole_one() {
     let (project, path) = (Project::stored(), "secrets/stored/issued/w1/agent.pem");
     let whole = project.read(path);
     std::fs::remove_file(project.path(path)).unwrap();
-    assert!(project.render("")["notes"].to_string().contains("w1 was rendered before"));
+    assert!(
+        project.render("")["notes"]
+            .to_string()
+            .contains("w1 was rendered before")
+    );
     project.write(path, &whole);
     assert_eq!(project.render("")["needApply"], json!(["w1"]));
 }
@@ -103,9 +127,13 @@ fn a_kubeconfig_lasts_as_long_as_asked() {
     project.render("");
     let config: serde_yaml::Value =
         serde_yaml::from_str(&project.run("kubeconfig cluster.yaml --ttl 2h", 0).0).unwrap();
-    assert_eq!(config["clusters"][0]["cluster"]["server"], "https://api.demo.example:6443");
-    let admin =
-        BASE64_STANDARD.decode(config["users"][0]["user"]["client-certificate-data"].as_str().unwrap()).unwrap();
+    assert_eq!(
+        config["clusters"][0]["cluster"]["server"],
+        "https://api.demo.example:6443"
+    );
+    let admin = BASE64_STANDARD
+        .decode(config["users"][0]["user"]["client-certificate-data"].as_str().unwrap())
+        .unwrap();
     let admin = Certificate::from_pem(&admin).unwrap();
     assert!(admin.is_issued_by(&certificate(&project.read("secrets/demo/ca.crt"))));
     let in_hours = |hours| admin.is_valid_at(time::OffsetDateTime::now_utc() + time::Duration::hours(hours));

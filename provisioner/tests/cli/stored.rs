@@ -19,12 +19,26 @@ fn format_1_opens_and_nothing_is_made_anew() {
         lock
     };
     let (secrets, locked) = (project.tree("secrets"), lock());
-    assert!(locked["revokedAgentKeys"].as_array().is_some_and(|keys| !keys.is_empty()));
+    assert!(
+        locked["revokedAgentKeys"]
+            .as_array()
+            .is_some_and(|keys| !keys.is_empty())
+    );
 
     project.render("");
     assert_eq!(lock(), locked);
     let now = project.tree("secrets");
-    assert!(secrets.iter().all(|(path, (_, content))| now[path].1 == *content), "a secret has changed");
-    assert_eq!(project.file_of("cp2", "/etc/kubernetes/pki/ca.key"), project.read("secrets/stored/ca.key"));
-    assert!(project.file_of("cp1", "/etc/etcd/etcd.conf").contains("ETCD_QUOTA_BACKEND_BYTES=4294967296"));
+    assert!(
+        secrets.iter().all(|(path, (_, content))| now[path].1 == *content),
+        "a secret has changed"
+    );
+    assert_eq!(
+        project.file_of("cp2", "/etc/kubernetes/pki/ca.key"),
+        project.read("secrets/stored/ca.key")
+    );
+    assert!(
+        project
+            .file_of("cp1", "/etc/etcd/etcd.conf")
+            .contains("ETCD_QUOTA_BACKEND_BYTES=4294967296")
+    );
 }

@@ -14,13 +14,19 @@ fn preview(cluster_file: impl AsRef<[u8]>) -> Tree {
 }
 
 fn documents(text: &str) -> Vec<Yaml> {
-    serde_yaml::Deserializer::from_str(text).map(|document| Yaml::deserialize(document).unwrap()).collect()
+    serde_yaml::Deserializer::from_str(text)
+        .map(|document| Yaml::deserialize(document).unwrap())
+        .collect()
 }
 
 #[test]
 fn every_spelling_gives_the_same_bundles() {
     let utf16 = |order: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{CLUSTER}").replace('\n', "\r\n").encode_utf16().flat_map(order).collect()
+        format!("\u{feff}{CLUSTER}")
+            .replace('\n', "\r\n")
+            .encode_utf16()
+            .flat_map(order)
+            .collect()
     };
     let (head, nodes) = CLUSTER.split_once("nodes:\n").unwrap();
     let merged =
@@ -35,7 +41,11 @@ fn every_spelling_gives_the_same_bundles() {
         edited("name: w1", "name: W1").into(),
         edited("control-plane, etcd", "etcd, master").into(),
         edited("[worker]", "worker").into(),
-        format!("---\n{head}nodes:\n{}\n", nodes.lines().rev().collect::<Vec<_>>().join("\n")).into(),
+        format!(
+            "---\n{head}nodes:\n{}\n",
+            nodes.lines().rev().collect::<Vec<_>>().join("\n")
+        )
+        .into(),
     ];
     let clean = preview(CLUSTER);
     for spelling in spellings {
@@ -47,7 +57,10 @@ fn every_spelling_gives_the_same_bundles() {
 fn labels_and_names_stay_as_typed() {
     let tree = preview(edited("name: w1", "labels: {a: 1.10, b: true, c: 007}, name: no"));
     let config = &tree["nodes/no/files/etc/kubernetes/kubeadm.yaml"].1;
-    assert!(config.contains("name: \"no\"") && config.contains("\"a=1.10,b=true,c=007\""), "{config}");
+    assert!(
+        config.contains("name: \"no\"") && config.contains("\"a=1.10,b=true,c=007\""),
+        "{config}"
+    );
 }
 
 proptest! {
@@ -72,8 +85,9 @@ proptest! {
 #[test]
 fn one_item_stands_for_its_list_in_kubeadms_settings() {
     let rendered = |sans: &str| {
-        let project =
-            Project::new(format!("{CLUSTER}kubeadm: {{clusterConfiguration: {{apiServer: {{certSANs: {sans}}}}}}}"));
+        let project = Project::new(format!(
+            "{CLUSTER}kubeadm: {{clusterConfiguration: {{apiServer: {{certSANs: {sans}}}}}}}"
+        ));
         project.render("--no-secrets");
         project.file_of("cp1", "/etc/kubernetes/kubeadm.yaml")
     };

@@ -94,8 +94,10 @@ fn all_errors_come_at_once() {
         .replace("1.34.3", "new")
         .replace("100.12", "100.11")
         .replace("podSubnet", "pods");
-    let lines: Vec<_> =
-        problems(&file, "errors", 2).iter().map(|error| error.split(' ').next().unwrap().to_owned()).collect();
+    let lines: Vec<_> = problems(&file, "errors", 2)
+        .iter()
+        .map(|error| error.split(' ').next().unwrap().to_owned())
+        .collect();
     assert_eq!(lines, ["4", "8", "11", "13"]);
 }
 
@@ -104,14 +106,32 @@ fn warnings_pass_unless_strict() {
     for (cluster_file, part) in [
         (edited("[worker]", "[worker, etcd]"), "an even number of etcd members"),
         (edited("api.demo.example", "198.51.100.11"), "cp1's own address"),
-        (edited("api.demo.example", "198.51.100.21"), "no API server listens on port 6443 of w1"),
-        (edited("api.demo.example:6443", "'[2001:db8::1]:6443'"), "no node has an IPv6 address"),
+        (
+            edited("api.demo.example", "198.51.100.21"),
+            "no API server listens on port 6443 of w1",
+        ),
+        (
+            edited("api.demo.example:6443", "'[2001:db8::1]:6443'"),
+            "no node has an IPv6 address",
+        ),
         (edited("1.34.3", "1.99.0"), "newer than"),
         (format!("{CLUSTER}cloudInit: {{bundleUrl: 'http://a'}}"), "in the clear"),
-        (format!("{CLUSTER}packages: {{repositories: {{deb: 'https://a', key: none}}}}"), "run programs as root"),
-        (format!("{CLUSTER}kubeadm: {{kubeletConfiguration: {{maxpods: 9, podsPerCore: 1}}}}"), "mean `maxPods`?"),
-        (format!("{CLUSTER}kubeadm: {{kubeProxyConfiguration: {{masqueradeAll: true}}}}"), "its indentation"),
-        (edited("[worker]", "[worker], kubeletConfiguration: {failSwapOff: true}"), "mean `failSwapOn`?"),
+        (
+            format!("{CLUSTER}packages: {{repositories: {{deb: 'https://a', key: none}}}}"),
+            "run programs as root",
+        ),
+        (
+            format!("{CLUSTER}kubeadm: {{kubeletConfiguration: {{maxpods: 9, podsPerCore: 1}}}}"),
+            "mean `maxPods`?",
+        ),
+        (
+            format!("{CLUSTER}kubeadm: {{kubeProxyConfiguration: {{masqueradeAll: true}}}}"),
+            "its indentation",
+        ),
+        (
+            edited("[worker]", "[worker], kubeletConfiguration: {failSwapOff: true}"),
+            "mean `failSwapOn`?",
+        ),
     ] {
         assert_one(&problems(&cluster_file, "warnings", 0), "", part);
         Project::new(cluster_file).run("validate cluster.yaml --strict", 1);
@@ -137,11 +157,21 @@ fn a_file_past_a_limit_is_refused() {
 
 #[test]
 fn what_is_no_cluster_file_gets_a_clear_error() {
-    for content in
-        [&b""[..], b"\xff\xfe\x00", b"\x00\x01", b"- a", b"a: [", b"a: *nowhere", b"a: \xe9", b"---\na: 1\n---\nb: 2"]
-    {
+    for content in [
+        &b""[..],
+        b"\xff\xfe\x00",
+        b"\x00\x01",
+        b"- a",
+        b"a: [",
+        b"a: *nowhere",
+        b"a: \xe9",
+        b"---\na: 1\n---\nb: 2",
+    ] {
         let (stdout, _) = Project::new(content).run("validate cluster.yaml", 2);
-        assert!(stdout.starts_with("cluster.yaml:") && stdout.contains("error"), "{stdout}");
+        assert!(
+            stdout.starts_with("cluster.yaml:") && stdout.contains("error"),
+            "{stdout}"
+        );
     }
     assert!(
         Project::new("").json("validate missing.yaml", 2)["error"]
@@ -163,13 +193,24 @@ fn the_starter_file_is_valid_and_never_overwrites() {
 #[test]
 fn every_key_of_the_schema_is_in_the_manual() {
     fn keys(schema: &serde_json::Value, found: &mut Vec<String>) {
-        found.extend(schema["properties"].as_object().into_iter().flat_map(|map| map.keys().cloned()));
-        let inner =
-            schema.as_object().into_iter().flat_map(|map| map.values()).chain(schema.as_array().into_iter().flatten());
+        found.extend(
+            schema["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(|map| map.keys().cloned()),
+        );
+        let inner = schema
+            .as_object()
+            .into_iter()
+            .flat_map(|map| map.values())
+            .chain(schema.as_array().into_iter().flatten());
         inner.for_each(|value| keys(value, found));
     }
     let (mut found, manual) = (Vec::new(), include_str!("../../../docs/cluster-file.md"));
-    keys(&serde_json::from_str(&Project::new("").run("schema", 0).0).unwrap(), &mut found);
+    keys(
+        &serde_json::from_str(&Project::new("").run("schema", 0).0).unwrap(),
+        &mut found,
+    );
     assert!(found.contains(&"podSubnet".to_owned()));
     found.retain(|key| !manual.contains(&format!("{key}`")));
     assert_eq!(found, [""; 0]);

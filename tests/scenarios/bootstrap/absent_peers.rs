@@ -35,7 +35,12 @@ fn assert_warned(host: &Host<'_>, text: &str) {
 fn on_a_routed_network_only_the_load_balancer_is_waited_for() {
     let server = "roles: [control-plane, etcd]";
     let with_own_setting = "roles: worker, kubeletConfiguration: {maxPods: 42}";
-    let nodes = [("cp1", 11, server), ("cp2", 12, server), ("cp3", 13, server), ("w1", 21, with_own_setting)];
+    let nodes = [
+        ("cp1", 11, server),
+        ("cp2", 12, server),
+        ("cp3", 13, server),
+        ("w1", 21, with_own_setting),
+    ];
     let lab = Lab::rendering(&cluster_file(&nodes));
     lab.route_between_hosts();
     let admin = lab.balancer(&[11, 12, 13]);
@@ -54,7 +59,12 @@ fn on_a_routed_network_only_the_load_balancer_is_waited_for() {
     });
 
     cp3.cut_power();
-    assert!(cp1.run("socat /dev/null TCP:10.77.0.13:22,connect-timeout=4").exits(1).stderr.contains("timed out"));
+    assert!(
+        cp1.run("socat /dev/null TCP:10.77.0.13:22,connect-timeout=4")
+            .exits(1)
+            .stderr
+            .contains("timed out")
+    );
     admin.wait_until("kubectl get node cp1");
     w1.bootstrap("--timeout 4m").exits(0);
     assert_warned(w1, "cp3");
@@ -67,7 +77,9 @@ fn on_a_routed_network_only_the_load_balancer_is_waited_for() {
     cp1.bootstrap("--timeout 1m").exits(0);
     assert_warned(cp1, "etcd on cp2 does not answer");
     // Its own member is something that the step needs.
-    cp2.bootstrap("--timeout 1s").exits(3).says("etcd on cp2 does not answer");
+    cp2.bootstrap("--timeout 1s")
+        .exits(3)
+        .says("etcd on cp2 does not answer");
     cp2.sh("systemctl start etcd");
 
     following_the_advice_loses_no_setting(&lab, &hosts, &cluster_file(&nodes));
@@ -77,7 +89,9 @@ fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file:
     let [cp1, _, _, w1] = hosts;
     lab.render(&file.replace("imageGCHighThresholdPercent: 100", "imageGCHighThresholdPercent: 99"));
     at_once(hosts, apply);
-    let checked = cp1.check("--only drift.settings").finds("drift.settings", Warn, &["imageGCHighThresholdPercent"]);
+    let checked = cp1
+        .check("--only drift.settings")
+        .finds("drift.settings", Warn, &["imageGCHighThresholdPercent"]);
     let advice = checked.finding("drift.settings").advice.clone().unwrap();
     let [upload, on_each_node] = advice.split('`').skip(1).step_by(2).collect::<Vec<_>>()[..] else {
         panic!("{advice}")
@@ -91,8 +105,17 @@ fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file:
     }
 
     // What `kubeadm upgrade` does last, by the settings that the advice uploads.
-    cp1.sh("kubeadm init phase upload-config kubeadm --config /etc/joinwright/kubeadm-settings.yaml
-            kubeadm upgrade node phase addon coredns");
-    assert_eq!(cp1.sh("kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get deployments -o name"), "");
-    cp1.check_when_settled().finds("drift.settings", Pass, &[]).allowing(MACHINE).allowing(FORMING).is_clean();
+    cp1.sh(
+        "kubeadm init phase upload-config kubeadm --config /etc/joinwright/kubeadm-settings.yaml
+            kubeadm upgrade node phase addon coredns",
+    );
+    assert_eq!(
+        cp1.sh("kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get deployments -o name"),
+        ""
+    );
+    cp1.check_when_settled()
+        .finds("drift.settings", Pass, &[])
+        .allowing(MACHINE)
+        .allowing(FORMING)
+        .is_clean();
 }

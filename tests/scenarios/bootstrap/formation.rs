@@ -13,7 +13,9 @@ static TURN: Mutex<()> = Mutex::new(());
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let lab = Lab::rendering(&file(STACKED, &[]));
     let (admin, hosts) = (lab.balancer(&[11, 12, 13]), boot(&lab));
-    at_once(&hosts, |host| drop(host.bootstrap("").exits(0).says("with the pod subnet 10.244.0.0/16")));
+    at_once(&hosts, |host| {
+        drop(host.bootstrap("").exits(0).says("with the pod subnet 10.244.0.0/16"))
+    });
     assert_formed(&admin, &hosts);
     lab
 });
@@ -45,13 +47,27 @@ pub fn cluster_id(admin: &Host<'_>) -> String {
 pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
     for host in hosts {
         let result = host.result();
-        assert!(result["outcome"] == "joined" && result["exitCode"] == 0 && result["changed"] == true, "{result}");
-        assert_eq!(result["changes"].to_string().contains("kubeadm init"), host.name == "cp1", "{result}");
+        assert!(
+            result["outcome"] == "joined" && result["exitCode"] == 0 && result["changed"] == true,
+            "{result}"
+        );
+        assert_eq!(
+            result["changes"].to_string().contains("kubeadm init"),
+            host.name == "cp1",
+            "{result}"
+        );
         host.sh("systemctl is-enabled joinwright-agent; systemctl is-active joinwright-agent");
     }
-    hosts[3].check("--only cluster").finds("cluster.cni", Warn, &["Install flannel"]).allowing(FORMING).is_clean();
-    let having =
-        |label: &str| admin.wait_until(&format!("kubectl get nodes -l {label} -o 'jsonpath={{..metadata.name}}'"));
+    hosts[3]
+        .check("--only cluster")
+        .finds("cluster.cni", Warn, &["Install flannel"])
+        .allowing(FORMING)
+        .is_clean();
+    let having = |label: &str| {
+        admin.wait_until(&format!(
+            "kubectl get nodes -l {label} -o 'jsonpath={{..metadata.name}}'"
+        ))
+    };
     assert_eq!(having("node-role.kubernetes.io/control-plane"), "cp1 cp2 cp3");
     assert_eq!(having("node-role.kubernetes.io/worker"), "w1 w2");
     assert_eq!(having("disk=ssd,node-restriction.kubernetes.io/zone=a"), "w1");

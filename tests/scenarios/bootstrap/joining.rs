@@ -30,14 +30,23 @@ fn what_waiting_cannot_mend_stops_it_before_kubeadm() {
     let ends = |arguments: &str, code, outcome: &str, stage: &str, cause: &str| {
         w1.agent(&format!("bootstrap {arguments}")).exits(code).says(cause);
         let result = w1.result();
-        assert!(result["outcome"] == outcome && result["exitCode"] == code && result["stage"] == stage, "{result}");
+        assert!(
+            result["outcome"] == outcome && result["exitCode"] == code && result["stage"] == stage,
+            "{result}"
+        );
     };
     ends("/no/such", 2, "failed", "bundle", "no node.json");
     ends("/lab/share/out/nodes/cp1", 1, "failed", "apply", "This host is w1");
     w1.sh("mkdir -p /etc/kubernetes; touch /etc/kubernetes/kubelet.conf");
     ends(&w1.bundle(), 1, "failed", "host", "join.leftovers");
     w1.sh("rm /etc/kubernetes/kubelet.conf");
-    ends(&format!("{} --timeout 1s", w1.bundle()), 3, "timed-out", "kubeadm", "cp1's agent: down");
+    ends(
+        &format!("{} --timeout 1s", w1.bundle()),
+        3,
+        "timed-out",
+        "kubeadm",
+        "cp1's agent: down",
+    );
     w1.sh("test ! -e /var/lib/kubelet/config.yaml");
 
     // The only control plane has no peer to wait for, but a worker may have joined without an agent.
@@ -50,10 +59,17 @@ fn what_waiting_cannot_mend_stops_it_before_kubeadm() {
     w1.sh("systemctl stop listener; systemctl start joinwright-agent");
     lab.balancer(&[11]);
     cp1.import_images();
-    cp1.run(&format!("JOINWRIGHT_FAIL_AT=[etcd] joinwright-agent bootstrap {}", cp1.bundle())).says("[kubeconfig]");
+    cp1.run(&format!(
+        "JOINWRIGHT_FAIL_AT=[etcd] joinwright-agent bootstrap {}",
+        cp1.bundle()
+    ))
+    .says("[kubeconfig]");
     pretend_to_have_joined(&w1);
     cp1.wait_until("(pgrep -x kubeadm || echo exit $?) | grep -x 'exit 1'");
-    cp1.bootstrap("--timeout 1s --found").exits(3).says("w1 has joined it").says("reset --local");
+    cp1.bootstrap("--timeout 1s --found")
+        .exits(3)
+        .says("w1 has joined it")
+        .says("reset --local");
     cp1.sh("install -D /dev/null /var/lib/etcd/member/wal/0-0.wal");
     cp1.agent("reset --yes").exits(1).says("--local");
     cp1.agent("reset --local --yes").exits(0).says("move etcd's data");
@@ -61,22 +77,35 @@ fn what_waiting_cannot_mend_stops_it_before_kubeadm() {
 
 pub fn pretend_to_have_joined(host: &Host<'_>) {
     let cluster = "{server: 'https://a', certificate-authority: /etc/joinwright/cluster-ca.crt}";
-    host.sh(&format!("echo \"clusters: [{{cluster: {cluster}}}]\" >/etc/kubernetes/kubelet.conf"));
+    host.sh(&format!(
+        "echo \"clusters: [{{cluster: {cluster}}}]\" >/etc/kubernetes/kubelet.conf"
+    ));
 }
 
 #[test]
 fn etcd_is_founded_only_on_everyones_word() {
-    let nodes = [("e1", 1, "roles: etcd"), ("e2", 2, "roles: etcd"), ("cp1", 11, STACKED), ("w1", 21, WORKER)];
+    let nodes = [
+        ("e1", 1, "roles: etcd"),
+        ("e2", 2, "roles: etcd"),
+        ("cp1", 11, STACKED),
+        ("w1", 21, WORKER),
+    ];
     let lab = Lab::rendering(&cluster_file(&nodes));
     let [e1, e2, cp1, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
-    e1.bootstrap("--timeout 1s").exits(3).says("cannot tell whether a cluster exists").says("--found");
+    e1.bootstrap("--timeout 1s")
+        .exits(3)
+        .says("cannot tell whether a cluster exists")
+        .says("--found");
     for host in [&e2, &cp1, &w1] {
         host.apply();
         host.serve();
     }
     // A worker that has joined, and that a host with only etcd does not know of.
     pretend_to_have_joined(&w1);
-    e1.bootstrap("--timeout 1s --found").exits(3).says("the cluster exists").says("w1 has joined it");
+    e1.bootstrap("--timeout 1s --found")
+        .exits(3)
+        .says("the cluster exists")
+        .says("w1 has joined it");
     assert_eq!(e1.sh("ls /var/lib/etcd-data"), "");
     w1.sh("rm /etc/kubernetes/kubelet.conf");
 
@@ -101,12 +130,21 @@ fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
     ran.exits(3).says("cannot tell whether a cluster exists");
     cp1.sh("test ! -e /etc/kubernetes/manifests/etcd.yaml");
 
-    cp1.bootstrap("").exits(1).says("etcd still lists this host as cp1 (").says("--repair");
-    cp1.bootstrap("--repair").exits(0).says("removed cp1 (").says("kubeadm join");
+    cp1.bootstrap("")
+        .exits(1)
+        .says("etcd still lists this host as cp1 (")
+        .says("--repair");
+    cp1.bootstrap("--repair")
+        .exits(0)
+        .says("removed cp1 (")
+        .says("kubeadm join");
     writer.assert_nothing_is_lost();
     admin.connect_pods(&cluster.hosts.each_ref());
     assert_eq!(cluster_id(admin), id);
-    cp1.check_when_settled().finds("etcd.quorum", Pass, &["3 of 3"]).allowing(MACHINE).is_clean();
+    cp1.check_when_settled()
+        .finds("etcd.quorum", Pass, &["3 of 3"])
+        .allowing(MACHINE)
+        .is_clean();
 }
 
 #[test]
@@ -119,31 +157,47 @@ fn a_late_worker_needs_no_token_until_it_is_removed() {
     let w3 = fresh(cluster.lab, "w3", 23);
     // The kernel would call from another address.
     w3.sh("ip addr add 10.77.0.123/32 dev eth0; ip route change 10.77.0.0/24 dev eth0 src 10.77.0.123");
-    w3.bootstrap("--timeout 1s").exits(3).says("its bundle does not have w3");
+    w3.bootstrap("--timeout 1s")
+        .exits(3)
+        .says("its bundle does not have w3");
     cluster.adopt(&file(STACKED, &[("w3", 23, WORKER)]));
     let without_a_token = "--only join.token,identity.clone,identity.unique";
-    w3.check_when_settled_with(without_a_token).finds("identity.clone", Pass, &["5 Nodes"]).is_clean();
+    w3.check_when_settled_with(without_a_token)
+        .finds("identity.clone", Pass, &["5 Nodes"])
+        .is_clean();
     let own_id = w3.sh("cat /etc/machine-id");
     w3.sh(&format!("echo {} >/etc/machine-id", cp1.sh("cat /etc/machine-id")));
-    w3.check(without_a_token).finds("identity.clone", Fail, &["w3 and cp1", "machine-id"]).only(&["identity.clone"]);
+    w3.check(without_a_token)
+        .finds("identity.clone", Fail, &["w3 and cp1", "machine-id"])
+        .only(&["identity.clone"]);
     w3.sh(&format!("echo {own_id} >/etc/machine-id"));
 
     // The real kubeadm, which writes its files and then cannot start the kubelet.
     w3.sh(r#"printf '%s\n' '#!/bin/sh' 'test $1 = join || exec /usr/bin/kubeadm "$@"' \
                '/usr/bin/kubeadm "$@" --skip-phases=kubelet-wait-bootstrap; exit 1' | install /dev/stdin /usr/local/bin/kubeadm
              mv /usr/bin/kubelet /root/; printf '#!/bin/sh\nexec /root/kubelet --version' | install /dev/stdin /usr/bin/kubelet"#);
-    w3.bootstrap("").exits(1).says("`kubeadm join` failed").says("Nothing of the join is left");
+    w3.bootstrap("")
+        .exits(1)
+        .says("`kubeadm join` failed")
+        .says("Nothing of the join is left");
     w3.check("--only join.leftovers,drift.files").is_clean();
     w3.sh("rm /usr/local/bin/kubeadm; mv /root/kubelet /usr/bin/");
 
     w3.bootstrap("").exits(0);
     let token = cluster.lab.run("cat", &["secrets/lab/bootstrap-token"]).exits(0).stdout;
     for host in [&w3, cp1] {
-        host.run(&format!("grep -rF {} /etc/joinwright /etc/kubernetes /var/lib/joinwright", token.trim())).exits(1);
+        host.run(&format!(
+            "grep -rF {} /etc/joinwright /etc/kubernetes /var/lib/joinwright",
+            token.trim()
+        ))
+        .exits(1);
     }
     admin.sh("kubectl get node w3");
     let requesters = admin.sh("kubectl get csr -o 'jsonpath={..spec.username}'");
-    assert!(requesters.contains("system:node:w3") && !requesters.contains("system:bootstrap"), "{requesters}");
+    assert!(
+        requesters.contains("system:node:w3") && !requesters.contains("system:bootstrap"),
+        "{requesters}"
+    );
 
     w3.agent("reset").exits(2).says("--yes");
     w3.agent("reset --yes").exits(0).says("done: delete the Node w3");
@@ -168,12 +222,18 @@ fn join_as(host: &Host<'_>, original: &Host<'_>) {
 fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
     let cluster = cluster();
     let (admin, w2, clone) = (&cluster.admin, &cluster.hosts[4], fresh(cluster.lab, "clone", 32));
-    clone.agent(&format!("bootstrap {}", w2.bundle())).exits(1).says("the bundle is for w2 at 10.77.0.22");
+    clone
+        .agent(&format!("bootstrap {}", w2.bundle()))
+        .exits(1)
+        .says("the bundle is for w2 at 10.77.0.22");
     let call = |route: &str| {
         let pki = format!("{}/files/etc/joinwright/agent", w2.bundle());
         clone.sh(&format!("curl -sS --cacert {pki}/ca.crt --cert {pki}/node.crt --key {pki}/node.key -d '\"\"' https://10.77.0.11:10290/v1/{route}"))
     };
-    assert_eq!(call("pass"), "the bundle of w2 is for 10.77.0.22, and the call comes from 10.77.0.32");
+    assert_eq!(
+        call("pass"),
+        "the bundle of w2 is for 10.77.0.22, and the call comes from 10.77.0.32"
+    );
     assert!(call("report").contains("the operator may"));
 
     // The original goes on at another address, and the clone has the bundle's.
@@ -181,7 +241,11 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
         host.sh(&format!(
             "ip -4 addr flush eth0; ip addr add 10.77.0.{number}/24 dev eth0; ip route add default via 10.77.0.254"
         ));
-        cluster.hosts.iter().chain([admin]).for_each(|other| drop(other.sh("ip neigh flush dev eth0")));
+        cluster
+            .hosts
+            .iter()
+            .chain([admin])
+            .for_each(|other| drop(other.sh("ip neigh flush dev eth0")));
     };
     w2.sh("systemctl stop joinwright-agent");
     move_to(w2, 33);
@@ -193,16 +257,19 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
     move_to(w2, 22);
     w2.sh("systemctl restart kubelet joinwright-agent");
     admin.connect_pods(&cluster.hosts.each_ref());
-    let is_named =
-        ["a live machine holds the name w2", "another running machine"].iter().any(|text| ran.stderr.contains(text));
+    let is_named = ["a live machine holds the name w2", "another running machine"]
+        .iter()
+        .any(|text| ran.stderr.contains(text));
     assert!(ran.code == Some(1) && is_named && is_untouched, "{ran}");
 
-    let (clone, node) =
-        (fresh(cluster.lab, "clone", 32), || admin.sh("kubectl get node w2 -o 'jsonpath={.metadata.uid}'"));
+    let (clone, node) = (fresh(cluster.lab, "clone", 32), || {
+        admin.sh("kubectl get node w2 -o 'jsonpath={.metadata.uid}'")
+    });
     let before = node();
     join_as(&clone, w2);
     w2.wait_until_it_fails("identity.lease");
-    w2.check("--only identity.lease").finds("identity.lease", Fail, &["something else renews the lease of w2"]);
+    w2.check("--only identity.lease")
+        .finds("identity.lease", Fail, &["something else renews the lease of w2"]);
     w2.logs("journalctl -u kubelet", &["identity.shared-lease"]);
     clone.agent("reset --yes").exits(0).says("The Node w2 stays");
     clone.sh("test ! -e /etc/kubernetes/kubelet.conf");
@@ -211,6 +278,9 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
     assert_eq!(node(), before);
     // Or the next test would wait minutes for the clone to be forgotten.
     w2.sh("journalctl --rotate --vacuum-time=1ms; systemctl restart kubelet");
-    cluster.hosts.iter().for_each(|host| drop(host.sh("systemctl restart joinwright-agent")));
+    cluster
+        .hosts
+        .iter()
+        .for_each(|host| drop(host.sh("systemctl restart joinwright-agent")));
     w2.check_when_settled().allowing(MACHINE).is_clean();
 }

@@ -25,7 +25,10 @@ fn together(hosts: &[Host<'_>; 5]) {
 }
 
 fn behind_firewalls(hosts: &[Host<'_>; 5]) {
-    for (host, firewall) in hosts.iter().zip(["firewalld", "ufw", "nftables", "iptables", "firewalld"]) {
+    for (host, firewall) in hosts
+        .iter()
+        .zip(["firewalld", "ufw", "nftables", "iptables", "firewalld"])
+    {
         host.turn_on(firewall);
     }
     together(hosts);
@@ -48,11 +51,20 @@ fn systemd_etcd_together_and_then_the_founder_is_wiped() {
     form(SYSTEMD, together, |admin, [cp1, cp2, cp3, ..]| {
         let (id, writer) = (cluster_id(admin), Writer::start(cp2, &[12, 13]));
         fresh(cp1.lab, "cp1", 11).bootstrap("").exits(1).says("--repair");
-        cp1.bootstrap("--repair").exits(0).says("as a learner").says("kubeadm join");
-        cp3.agent("reset --yes").exits(0).says("from etcd").says("done: delete the Node cp3");
+        cp1.bootstrap("--repair")
+            .exits(0)
+            .says("as a learner")
+            .says("kubeadm join");
+        cp3.agent("reset --yes")
+            .exits(0)
+            .says("from etcd")
+            .says("done: delete the Node cp3");
         cp3.bootstrap("").exits(0);
         cp3.cut_power();
-        cp1.agent("node remove cp3 --yes").exits(0).says("from etcd").says("done: delete the Node cp3");
+        cp1.agent("node remove cp3 --yes")
+            .exits(0)
+            .says("from etcd")
+            .says("done: delete the Node cp3");
         writer.assert_nothing_is_lost();
         assert_eq!(cluster_id(admin), id);
     });
@@ -74,7 +86,9 @@ fn either_etcd_behind_firewalls() {
         form(server, behind_firewalls, |admin, hosts| {
             let stranger = admin.lab.boot("stranger", 99);
             assert_eq!([22, 2379].map(|port| stranger.reaches(&hosts[1], port)), [true, false]);
-            hosts.iter().for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
+            hosts
+                .iter()
+                .for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
         });
     }
 }

@@ -8,7 +8,10 @@ use crate::orders::ONE_AT_A_TIME;
 
 fn survives(host: &Host<'_>, points: &str) {
     for point in points.split(' ') {
-        let ran = host.run(&format!("JOINWRIGHT_FAIL_AT='{point}' joinwright-agent bootstrap {}; exit", host.bundle()));
+        let ran = host.run(&format!(
+            "JOINWRIGHT_FAIL_AT='{point}' joinwright-agent bootstrap {}; exit",
+            host.bundle()
+        ));
         host.reboot();
         assert!(!matches!(ran.code, Some(0..=3)), "it never came to {point}: {ran}");
         assert_eq!(host.result()["outcome"], "unfinished");
@@ -24,13 +27,19 @@ fn with_servers(server: &str, work: fn(&[Host<'_>; 3])) {
     let _turn = ONE_AT_A_TIME.lock();
     let nodes = [("cp1", 11, server), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
     let lab = Lab::rendering(&cluster_file(&nodes));
-    let (admin, hosts) = (lab.balancer(&[11, 12]), nodes.map(|(name, number, _)| fresh(&lab, name, number)));
+    let (admin, hosts) = (
+        lab.balancer(&[11, 12]),
+        nodes.map(|(name, number, _)| fresh(&lab, name, number)),
+    );
     hosts[1].bootstrap("--timeout 0").exits(3);
     work(&hosts);
     admin.connect_pods(&hosts.each_ref());
     admin.assert_pods_talk(&hosts[2], &hosts[1]);
     for host in &hosts {
-        host.check_when_settled().finds("cluster.node", Pass, &[]).allowing(MACHINE).is_clean();
+        host.check_when_settled()
+            .finds("cluster.node", Pass, &[])
+            .allowing(MACHINE)
+            .is_clean();
     }
 }
 
@@ -45,7 +54,10 @@ fn on_stacked_etcd() {
             cp2,
             "[preflight] [certs] [check-etcd] [kubelet-start] [etcd] [kubelet-check] [mark-control-plane] verify",
         );
-        survives(w1, "apply service host kubeadm [preflight] [kubelet-start] [kubelet-check] verify");
+        survives(
+            w1,
+            "apply service host kubeadm [preflight] [kubelet-start] [kubelet-check] verify",
+        );
         cp1.wait_until("joinwright-agent etcd status | grep '2 of 2 voters live'");
     });
 }

@@ -31,8 +31,11 @@ fn forwarding_that_is_turned_off_shows_everywhere_in_the_next_round() {
     let (admin, w1) = (&cluster.admin, &cluster.hosts[3]);
     cluster.adopt(&(file(STACKED, &[]) + "agent: {interval: 10s}"));
     w1.wait_until("curl -fsS localhost:10291/metrics | grep -x 'joinwright_interval_seconds 10'");
-    let logged =
-        |status: &str| w1.sh(&format!("journalctl -q -o cat CHECK_ID=kernel.ip-forward CHECK_STATUS={status}"));
+    let logged = |status: &str| {
+        w1.sh(&format!(
+            "journalctl -q -o cat CHECK_ID=kernel.ip-forward CHECK_STATUS={status}"
+        ))
+    };
     // The round that is running may have looked already, so the one after it must show it.
     let after = |script: &str| {
         w1.sh(script);
@@ -42,9 +45,21 @@ fn forwarding_that_is_turned_off_shows_everywhere_in_the_next_round() {
 
     let described = after("sysctl net.ipv4.ip_forward=0");
     let has_line = |text: &str, words: &[&str]| text.lines().any(|line| words.iter().all(|word| line.contains(word)));
-    assert!(has_line(&described, &["JoinwrightProblem", "True", "kernel.ip-forward: IPv4 forwarding"]), "{described}");
-    assert!(has_line(&described, &["Warning", "CheckFailed", "kernel.ip-forward"]), "{described}");
-    assert_eq!(w1.metric(r#"check_status{check="kernel.ip-forward",status="fail"}"#), 1.0);
+    assert!(
+        has_line(
+            &described,
+            &["JoinwrightProblem", "True", "kernel.ip-forward: IPv4 forwarding"]
+        ),
+        "{described}"
+    );
+    assert!(
+        has_line(&described, &["Warning", "CheckFailed", "kernel.ip-forward"]),
+        "{described}"
+    );
+    assert_eq!(
+        w1.metric(r#"check_status{check="kernel.ip-forward",status="fail"}"#),
+        1.0
+    );
     assert!(w1.sh("curl -sS localhost:10291/healthz").contains("kernel.ip-forward"));
     status(admin, "").exits(1).says("FAIL kernel.ip-forward on w1");
     assert_eq!(w1.sh("sysctl -n net.ipv4.ip_forward"), "0");
@@ -54,9 +69,18 @@ fn forwarding_that_is_turned_off_shows_everywhere_in_the_next_round() {
         has_line(&described, &["JoinwrightProblem"]) && !has_line(&described, &["JoinwrightProblem", "ip-forward"]),
         "{described}"
     );
-    assert!(has_line(&described, &["Normal", "CheckPassed", "kernel.ip-forward"]), "{described}");
-    assert_eq!(w1.metric(r#"check_status{check="kernel.ip-forward",status="pass"}"#), 1.0);
-    assert_eq!([logged("fail"), logged("pass")].map(|lines| lines.lines().count()), [1, 1]);
+    assert!(
+        has_line(&described, &["Normal", "CheckPassed", "kernel.ip-forward"]),
+        "{described}"
+    );
+    assert_eq!(
+        w1.metric(r#"check_status{check="kernel.ip-forward",status="pass"}"#),
+        1.0
+    );
+    assert_eq!(
+        [logged("fail"), logged("pass")].map(|lines| lines.lines().count()),
+        [1, 1]
+    );
     w1.sh("curl -fsS localhost:10291/metrics | promtool check metrics");
     cluster.adopt(&file(STACKED, &[]));
 }
@@ -76,7 +100,11 @@ fn the_sandbox_hides_nothing_and_the_services_death_disturbs_nothing() {
         let shown = status(&cluster.admin, &format!("--node {} -o json", host.name)).json();
         let report: Report = serde_json::from_value(shown["nodes"][0]["report"].clone()).unwrap();
         let load = ["etcd.fsync", "etcd.round-trip", "etcd.churn"];
-        for finding in report.findings.iter().filter(|finding| !load.contains(&finding.id.as_str())) {
+        for finding in report
+            .findings
+            .iter()
+            .filter(|finding| !load.contains(&finding.id.as_str()))
+        {
             assert_eq!(finding.status, checked.finding(&finding.id).status, "{finding:?}");
         }
         assert_eq!(report.findings.len() + 2, checked.report.findings.len());
@@ -95,13 +123,21 @@ fn a_service_without_endpoints_is_explained() {
     );
     cluster.lab.write("web.yaml", format!("---\n{objects}"));
     cluster.admin.sh("kubectl create -f /lab/share/web.yaml");
-    cluster.admin.wait_until("kubectl get endpointslices | grep '^twin.*10.244' && kubectl get pod web | grep Running");
+    cluster
+        .admin
+        .wait_until("kubectl get endpointslices | grep '^twin.*10.244' && kubectl get pod web | grep Running");
     let checked = cluster.hosts[1].check("--only cluster.services");
     cluster.admin.sh("kubectl delete -f /lab/share/web.yaml");
-    let causes =
-        ["default/web has no endpoints", "readiness probe", "twin lists the same pods", "publishNotReadyAddresses"];
+    let causes = [
+        "default/web has no endpoints",
+        "readiness probe",
+        "twin lists the same pods",
+        "publishNotReadyAddresses",
+    ];
     checked.finds("cluster.services", Warn, &causes);
-    cluster.hosts[1].check("--only cluster.services --strict --wait 60s").finds("cluster.services", Pass, &[]);
+    cluster.hosts[1]
+        .check("--only cluster.services --strict --wait 60s")
+        .finds("cluster.services", Pass, &[]);
 }
 
 #[test]
@@ -109,16 +145,31 @@ fn a_changed_setting_is_named_and_the_advice_brings_it_in() {
     let cluster = cluster();
     let (admin, [_, cp2, _, w1, _], plain) = (&cluster.admin, &cluster.hosts, file(STACKED, &[]));
     let changed = plain.replace("kubeletConfiguration: {", "kubeletConfiguration: {syncFrequency: 2m, ");
-    cluster.lab.render(&(changed + "agent: {waive: {peer.settings: rolling out}}"));
+    cluster
+        .lab
+        .render(&(changed + "agent: {waive: {peer.settings: rolling out}}"));
     apply(cp2);
     w1.sh("systemctl stop joinwright-agent");
     let shown = status(admin, "");
     w1.sh("systemctl start joinwright-agent");
-    shown.says("unreachable").says("UNKNOWN agent on w1").says("WARN bundle on cp1, cp3, w2");
-    cp2.check("--only peer.settings").finds("peer.settings", Skip, &["waived: rolling out"]);
+    shown
+        .says("unreachable")
+        .says("UNKNOWN agent on w1")
+        .says("WARN bundle on cp1, cp3, w2");
+    cp2.check("--only peer.settings")
+        .finds("peer.settings", Skip, &["waived: rolling out"]);
 
-    let checked = cp2.check("--only drift.settings").finds("drift.settings", Warn, &["differs in syncFrequency"]);
-    cp2.sh(checked.finding("drift.settings").advice.as_ref().unwrap().split('`').nth(1).unwrap());
+    let checked = cp2
+        .check("--only drift.settings")
+        .finds("drift.settings", Warn, &["differs in syncFrequency"]);
+    cp2.sh(checked
+        .finding("drift.settings")
+        .advice
+        .as_ref()
+        .unwrap()
+        .split('`')
+        .nth(1)
+        .unwrap());
     cp2.check("--only drift.settings").finds("drift.settings", Pass, &[]);
     cluster.adopt(&plain);
 }
@@ -128,5 +179,6 @@ fn the_alert_rules_pass_their_tests() {
     let lab = Lab::default();
     lab.write("alerts.yaml", include_str!("../../../prometheus/alerts.yaml"));
     lab.write("alerts.test.yaml", include_str!("../../../prometheus/alerts.test.yaml"));
-    lab.boot("any", 1).sh("cd /lab/share; promtool check rules alerts.yaml; promtool test rules alerts.test.yaml");
+    lab.boot("any", 1)
+        .sh("cd /lab/share; promtool check rules alerts.yaml; promtool test rules alerts.test.yaml");
 }

@@ -10,7 +10,9 @@ static TURN: Mutex<()> = Mutex::new(());
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let lab = Lab::rendering(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
     lab.balancer(&[11]);
-    at_once(&[fresh(&lab, "cp1", 11), fresh(&lab, "w1", 21)], |host| drop(host.bootstrap("").exits(0)));
+    at_once(&[fresh(&lab, "cp1", 11), fresh(&lab, "w1", 21)], |host| {
+        drop(host.bootstrap("").exits(0))
+    });
     lab
 });
 
@@ -48,11 +50,20 @@ fn checks_leave_no_failed_handshake_in_any_components_log() {
                         grep -E 'TLS handshake error|rejected connection|ignoring common name' || true";
         let from_nodes = |host: &Host<'_>| -> Vec<String> {
             let is_from_a_node = |line: &&str| {
-                ["from 10.77.0.11:", "from 10.77.0.21:", r#"addr":"10.77.0.11:"#, "common name"]
-                    .iter()
-                    .any(|it| line.contains(it))
+                [
+                    "from 10.77.0.11:",
+                    "from 10.77.0.21:",
+                    r#"addr":"10.77.0.11:"#,
+                    "common name",
+                ]
+                .iter()
+                .any(|it| line.contains(it))
             };
-            host.sh(failures).lines().filter(is_from_a_node).map(str::to_owned).collect()
+            host.sh(failures)
+                .lines()
+                .filter(is_from_a_node)
+                .map(str::to_owned)
+                .collect()
         };
         w1.wait_until("ss -Hltn sport = 10250 | grep .");
         let before = [from_nodes(cp1), from_nodes(w1)];
@@ -65,7 +76,10 @@ fn checks_leave_no_failed_handshake_in_any_components_log() {
         for (host, port) in [(cp1, 2379), (w1, 10250)] {
             let logged = format!("{{ {failures}; }} | grep -cE '10.77.0.10:.*does not look like a TLS' || true");
             let earlier = host.sh(&logged);
-            admin.sh(&format!("echo 'no TLS at all' | socat -u - TCP:{}:{port}", host.address()));
+            admin.sh(&format!(
+                "echo 'no TLS at all' | socat -u - TCP:{}:{port}",
+                host.address()
+            ));
             host.wait_until(&format!("test $({logged}) -gt {earlier}"));
         }
         assert_eq!([from_nodes(cp1), from_nodes(w1)], before);
@@ -94,6 +108,9 @@ fn a_host_that_died_with_a_fast_clock_can_rejoin() {
     with_cluster(|admin, _, w1| {
         w1.cut_power();
         date_lease(admin, "2999-01-01T00:00:00");
-        fresh(w1.lab, "w1", 21).bootstrap("--timeout 3m").exits(0).says("kubeadm join");
+        fresh(w1.lab, "w1", 21)
+            .bootstrap("--timeout 3m")
+            .exits(0)
+            .says("kubeadm join");
     });
 }

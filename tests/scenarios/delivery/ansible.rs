@@ -11,7 +11,10 @@ fn a_dry_run_changes_nothing_and_a_failure_is_readable() {
     let file = site.file(&[("cp1", 11, SERVER), ("w1", 21, through), ("no", 22, WORKER)]);
     site.lab.render(&file);
     let admin = site.open();
-    let groups = admin.run("LC_ALL=C.UTF-8 ansible-inventory -i /lab/share/out/inventory.yaml --list").exits(0).json();
+    let groups = admin
+        .run("LC_ALL=C.UTF-8 ansible-inventory -i /lab/share/out/inventory.yaml --list")
+        .exits(0)
+        .json();
     let hosts = ["kube_control_plane", "etcd", "kube_node"].map(|group| &groups[group]["hosts"]);
     assert_eq!(json!(hosts), json!([["cp1"], ["cp1"], ["no", "w1"]]));
     let (cp1, w1) = (with_ssh(&admin, "cp1", 11), with_ssh(&admin, "w1", 21));
@@ -31,18 +34,26 @@ fn a_dry_run_changes_nothing_and_a_failure_is_readable() {
         .says("* install containerd");
     assert_eq!(changed(&played), ["cp1", "w1"]);
     assert_no_secret(&site.lab, &played.to_string());
-    let played =
-        play(&admin, "check --limit w1 -e joinwright_check_only=runtime.kubernetes -e joinwright_check_wait=0")
-            .exits(2);
+    let played = play(
+        &admin,
+        "check --limit w1 -e joinwright_check_only=runtime.kubernetes -e joinwright_check_wait=0",
+    )
+    .exits(2);
     assert!(changed(&played.says("\nFAIL runtime.kubernetes: kubeadm is not installed")).is_empty());
     assert_eq!(state(), before);
-    play(&admin, "bootstrap --limit w1 -e joinwright_bundle=/lab/share/out/archives/cp1.tar.gz")
-        .exits(2)
-        .says("This host is w1");
+    play(
+        &admin,
+        "bootstrap --limit w1 -e joinwright_bundle=/lab/share/out/archives/cp1.tar.gz",
+    )
+    .exits(2)
+    .says("This host is w1");
 
     site.lab.render(&file.replace("/share/agent", "/share/cluster.yaml"));
-    play(&admin, "bootstrap --limit w1").exits(2).says("does not have the SHA-256");
-    site.lab.render(&format!("{}packages: false", &file[..file.find("packages:").unwrap()]));
+    play(&admin, "bootstrap --limit w1")
+        .exits(2)
+        .says("does not have the SHA-256");
+    site.lab
+        .render(&format!("{}packages: false", &file[..file.find("packages:").unwrap()]));
     let played = play(&admin, "bootstrap --limit w1 -vvv")
         .exits(2)
         .says("\nFAIL runtime.kubernetes")

@@ -5,7 +5,13 @@ use joinwright_tests::{Host, at_once};
 use crate::site::*;
 
 fn nodes(server: &str) -> Vec<(&'static str, u8, &str)> {
-    vec![("cp1", 11, server), ("cp2", 12, server), ("cp3", 13, server), ("w1", 21, WORKER), ("w2", 22, WORKER)]
+    vec![
+        ("cp1", 11, server),
+        ("cp2", 12, server),
+        ("cp3", 13, server),
+        ("w1", 21, WORKER),
+        ("w2", 22, WORKER),
+    ]
 }
 
 fn names(admin: &Host<'_>) -> String {
@@ -18,11 +24,19 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     site.lab.render(&site.file(&nodes[..4]));
     let admin = site.open();
     serve_images(&admin, "*");
-    let hosts: Vec<_> = nodes.iter().map(|(name, number, _)| with_ssh(&admin, name, *number)).collect();
+    let hosts: Vec<_> = nodes
+        .iter()
+        .map(|(name, number, _)| with_ssh(&admin, name, *number))
+        .collect();
 
     // With fewer forks than the founding needs hosts.
-    let played = play(&admin, "bootstrap --forks 2 --diff -vvv").exits(0).says("Install flannel");
-    assert_eq!((changed(&played), names(&admin).as_str()), (vec!["cp1", "cp2", "cp3", "w1"], "cp1 cp2 cp3 w1"));
+    let played = play(&admin, "bootstrap --forks 2 --diff -vvv")
+        .exits(0)
+        .says("Install flannel");
+    assert_eq!(
+        (changed(&played), names(&admin).as_str()),
+        (vec!["cp1", "cp2", "cp3", "w1"], "cp1 cp2 cp3 w1")
+    );
     assert_no_secret(&site.lab, &played.to_string());
     admin.connect_pods(&hosts[..4].iter().collect::<Vec<_>>());
     admin.assert_pods_talk(&hosts[3], &hosts[1]);
@@ -35,8 +49,12 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     // A joined node's packages and containerd are left alone, whatever the file says.
     let running = || hosts[3].sh("systemctl show -p MainPID containerd kubelet; dpkg -l containerd kubelet");
     let before = running();
-    site.lab
-        .render(&site.file(&nodes[..4]).replace("containerd: 1.7", "containerd: 2").replace("proxy: ", "x-proxy: "));
+    site.lab.render(
+        &site
+            .file(&nodes[..4])
+            .replace("containerd: 1.7", "containerd: 2")
+            .replace("proxy: ", "x-proxy: "),
+    );
     play(&admin, "bootstrap --limit w1 -e joinwright_timeout=1s").says("systemctl restart containerd");
     assert_eq!(running(), before);
 
@@ -46,7 +64,9 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
 
     assert_eq!(
         changed(
-            &play(&admin, "remove_node -e joinwright_remove=cp1 --check --diff").exits(0).says("* delete the Node cp1")
+            &play(&admin, "remove_node -e joinwright_remove=cp1 --check --diff")
+                .exits(0)
+                .says("* delete the Node cp1")
         ),
         ["cp1"]
     );
@@ -56,7 +76,9 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     hosts[0].sh("test ! -e /etc/kubernetes/kubelet.conf");
     hosts[0].run("pgrep -x etcd").exits(1);
     hosts[4].cut_power();
-    play(&admin, "remove_node -e joinwright_remove=w2 -e joinwright_drain=false").exits(0).says("If the host is alive");
+    play(&admin, "remove_node -e joinwright_remove=w2 -e joinwright_drain=false")
+        .exits(0)
+        .says("If the host is alive");
     nodes.retain(|(name, ..)| !["cp1", "w2"].contains(name));
     site.lab.render(&site.file(&nodes));
     play(&admin, "bootstrap").exits(0);
@@ -75,17 +97,23 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
 #[test]
 fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     let (site, nodes) = (Site::new(), nodes("roles: control-plane"));
-    site.lab.render(&(site.file(&nodes[..4]) + "cloudInit: {embedKeys: true}"));
+    site.lab
+        .render(&(site.file(&nodes[..4]) + "cloudInit: {embedKeys: true}"));
     let admin = site.open();
     serve_images(&admin, "*");
-    let hosts: Vec<_> = nodes.iter().map(|(name, number, _)| site.lab.boot_bare(name, *number)).collect();
+    let hosts: Vec<_> = nodes
+        .iter()
+        .map(|(name, number, _)| site.lab.boot_bare(name, *number))
+        .collect();
     let is_done = |host: &Host<'_>| {
         host.wait_until("test -e /run/cloud-init/result.json");
         host.sh("cloud-init status --wait --long || { tail -n 60 /var/log/cloud-init-output.log; exit 1; }");
     };
     // As Proxmox writes it.
     let as_vendor_data = r"mv vendor-data.mime vendor-data; printf '#cloud-config\nhostname: vm\nmanage_etc_hosts: true\nfqdn: vm.lab\n' >user-data";
-    at_once(&hosts[..4], |host| seed(host, if host.name == "w1" { as_vendor_data } else { "true" }));
+    at_once(&hosts[..4], |host| {
+        seed(host, if host.name == "w1" { as_vendor_data } else { "true" })
+    });
     hosts[..4].iter().for_each(is_done);
     assert_eq!(names(&admin), "cp1 cp2 cp3 w1");
     admin.connect_pods(&hosts[..4].iter().collect::<Vec<_>>());
@@ -100,12 +128,17 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
         assert_eq!((host.sh("hostname"), host.result()), (host.name.clone(), result));
         let checked = host.check("--only identity,drift,cluster.node --wait 120s");
         // Proxmox's user-data has cloud-init rewrite /etc/hosts.
-        let warned: &[&str] = if host.name == "w1" { &["drift.files", "identity.resolution"] } else { &[] };
+        let warned: &[&str] = if host.name == "w1" {
+            &["drift.files", "identity.resolution"]
+        } else {
+            &[]
+        };
         assert_eq!(checked.only(warned).code, Some(0));
     }
 
     // The new worker waits until the control planes have their new bundles.
-    site.lab.render(&(site.file(&nodes) + &format!("cloudInit: {{bundleUrl: '{DEPOT}/share/out/publish'}}")));
+    site.lab
+        .render(&(site.file(&nodes) + &format!("cloudInit: {{bundleUrl: '{DEPOT}/share/out/publish'}}")));
     seed(&hosts[4], "true");
     hosts[4].wait_until("grep 'its bundle does not have w2' /var/log/cloud-init-output.log");
     at_once(&hosts[..4], Host::apply);

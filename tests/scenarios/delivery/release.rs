@@ -8,7 +8,8 @@ use crate::site::{SERVER, WORKER};
 pub fn build(lab: &Lab) {
     let script = "mkdir small; for name in joinwright joinwright-agent; do strip -o small/$name bin/$name; done";
     lab.run("sh", &["-ec", script]).exits(0);
-    lab.run(repository().join("packaging/build"), &["--programs", "small", "dist"]).exits(0);
+    lab.run(repository().join("packaging/build"), &["--programs", "small", "dist"])
+        .exits(0);
 }
 
 #[test]
@@ -46,7 +47,10 @@ fn the_packages_run_the_service_and_leave_the_nodes_files() {
         assert_eq!(w1.state_of_unit("joinwright-agent"), "inactive");
         w1.check("--only drift.files").is_clean();
         // In between, `bootstrap` installs a copy, from which the package takes over.
-        w1.run(&format!("JOINWRIGHT_FAIL_AT=host joinwright-agent bootstrap {}", w1.bundle()));
+        w1.run(&format!(
+            "JOINWRIGHT_FAIL_AT=host joinwright-agent bootstrap {}",
+            w1.bundle()
+        ));
         assert_eq!(w1.sh(program), "/usr/local/bin/joinwright-agent");
         w1.sh(install);
         serves();
@@ -60,7 +64,8 @@ fn the_release_needs_only_an_old_glibc_and_cargo_installs_from_git() {
     // It fails if a program needs a later glibc, or another library.
     lab.run(repository().join("packaging/build"), &["dist"]).exits(0);
     let install = "cargo install --locked --debug --root installed --target-dir \"$1/target/installing\" --git \"file://$1\" joinwright joinwright-agent";
-    lab.run("sh", &["-ec", install, "sh", repository().to_str().unwrap()]).exits(0);
+    lab.run("sh", &["-ec", install, "sh", repository().to_str().unwrap()])
+        .exits(0);
     let host = lab.boot_bare("any", 11);
     for programs in ["/lab/share/installed/bin", "/usr/bin"] {
         host.sh(&format!(

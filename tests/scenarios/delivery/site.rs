@@ -43,7 +43,9 @@ packages:
     /// After the first render. It is also the load balancer, and has kubectl and Ansible.
     pub fn open(&self) -> Host<'_> {
         let admin = self.lab.balancer(&[11, 12, 13]);
-        self.lab.run("cp", &["-r", repository().join("ansible").to_str().unwrap(), "."]).exits(0);
+        self.lab
+            .run("cp", &["-r", repository().join("ansible").to_str().unwrap(), "."])
+            .exits(0);
         admin.sh(&format!(
             "echo 10.77.0.10 depot.lab.test >>/etc/hosts
              printf '%s\\n' 'Port 3128' 'BasicAuth lab {PASSWORD}' >/etc/tinyproxy.conf
@@ -57,7 +59,9 @@ packages:
 
 pub fn start_proxy(admin: &Host<'_>) {
     admin.sh("systemd-run -u proxy --collect tinyproxy -d -c /etc/tinyproxy.conf");
-    admin.wait_until(&format!("curl -fsSx http://lab:{PASSWORD}@localhost:3128 {DEPOT}/repository/key.asc"));
+    admin.wait_until(&format!(
+        "curl -fsSx http://lab:{PASSWORD}@localhost:3128 {DEPOT}/repository/key.asc"
+    ));
 }
 
 /// `images` is a pattern for their names.
@@ -79,7 +83,10 @@ pub fn with_ssh<'a>(admin: &Host<'a>, name: &str, number: u8) -> Host<'a> {
          echo {key} | install -D /dev/stdin /home/ops/.ssh/authorized_keys
          echo Port 2222 >/etc/ssh/sshd_config.d/port.conf; systemctl restart ssh"
     ));
-    admin.wait_until(&format!("mkdir -p /root/.ssh; ssh-keyscan -p 2222 {} >>/root/.ssh/known_hosts", host.address()));
+    admin.wait_until(&format!(
+        "mkdir -p /root/.ssh; ssh-keyscan -p 2222 {} >>/root/.ssh/known_hosts",
+        host.address()
+    ));
     host
 }
 
@@ -93,13 +100,19 @@ pub fn play(admin: &Host<'_>, arguments: &str) -> Ran {
 
 /// The hosts that the recap shows with a change.
 pub fn changed(played: &Ran) -> Vec<&str> {
-    let recap = played.stdout.lines().filter(|line| line.contains(": ok=") && !line.contains("changed=0"));
+    let recap = played
+        .stdout
+        .lines()
+        .filter(|line| line.contains(": ok=") && !line.contains("changed=0"));
     recap.filter_map(|line| line.split(' ').next()).collect()
 }
 
 #[track_caller]
 pub fn assert_no_secret(lab: &Lab, text: &str) {
-    let token = lab.run("sh", &["-c", "cat secrets/lab/bootstrap-token"]).exits(0).stdout;
+    let token = lab
+        .run("sh", &["-c", "cat secrets/lab/bootstrap-token"])
+        .exits(0)
+        .stdout;
     // The last is how a gzip file starts in base64.
     for secret in [token.trim(), PASSWORD, "PRIVATE KEY", "H4sI"] {
         assert!(!text.contains(secret), "{secret} is in: {text}");

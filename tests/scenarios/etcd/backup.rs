@@ -9,9 +9,15 @@ const SNAPSHOTS: &str = "/var/lib/joinwright/snapshots";
 
 /// The shell blocks under the manual's heading on restoring.
 fn procedure() -> Vec<&'static str> {
-    let section =
-        include_str!("../../../docs/etcd.md").split("\n## ").find(|section| section.starts_with("Restoring")).unwrap();
-    section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect()
+    let section = include_str!("../../../docs/etcd.md")
+        .split("\n## ")
+        .find(|section| section.starts_with("Restoring"))
+        .unwrap();
+    section
+        .split("```sh\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap())
+        .collect()
 }
 
 #[test]
@@ -23,7 +29,10 @@ fn the_manuals_procedure_restores_every_key_after_a_lost_quorum() {
     e1.sh(&format!("for key in 1 2 3 4 5 6 7 8; do {}; done", big("/big/$key")));
     let saved = [(); 3].map(|()| e1.agent("etcd snapshot --keep 2 -o json").exits(0).json());
     assert_eq!(saved[2]["deleted"][0], saved[0]["path"]);
-    assert_eq!(e1.sh(&format!("cd {SNAPSHOTS}; stat -c %a . $(ls -A)")), "700\n600\n600");
+    assert_eq!(
+        e1.sh(&format!("cd {SNAPSHOTS}; stat -c %a . $(ls -A)")),
+        "700\n600\n600"
+    );
     let hash = e1.sh(&format!("head -c -32 {} | sha256sum", saved[2]["path"]));
     assert!(hash.starts_with(saved[2]["databaseSha256"].as_str().unwrap()));
     e1.run("script -qec 'joinwright-agent etcd snapshot --dir here' /dev/null")
@@ -36,7 +45,9 @@ fn the_manuals_procedure_restores_every_key_after_a_lost_quorum() {
     e2.cut_power();
     let e3 = member(&lab, e3.number, "current");
     e1.agent("etcd repair --yes").exits(1).says("no quorum");
-    let [save, stop, choose, restore, join] = procedure()[..] else { panic!("the procedure has other steps") };
+    let [save, stop, choose, restore, join] = procedure()[..] else {
+        panic!("the procedure has other steps")
+    };
     e1.run(save).exits(0).says("no quorum is proved");
     e2.reboot();
     for host in [&e1, &e2, &e3] {
@@ -46,7 +57,10 @@ fn the_manuals_procedure_restores_every_key_after_a_lost_quorum() {
     at_once(&[&e2, &e3], |host| host.sh(join));
     for host in [&e1, &e2, &e3] {
         assert_eq!(everything(host), before);
-        host.check("--skip peer").finds("etcd.quorum", Pass, &["3 of 3"]).allowing(MACHINE).is_clean();
+        host.check("--skip peer")
+            .finds("etcd.quorum", Pass, &["3 of 3"])
+            .allowing(MACHINE)
+            .is_clean();
     }
 }
 
@@ -56,7 +70,9 @@ fn etcd_3_4_restores_its_snapshot() {
     let [e1] = founded(&lab, "3.4");
     e1.sh(&ctl(&e1, "put key kept"));
     e1.agent("etcd snapshot").exits(0);
-    let [_, stop, choose, restore, _] = procedure()[..] else { panic!("the procedure has other steps") };
+    let [_, stop, choose, restore, _] = procedure()[..] else {
+        panic!("the procedure has other steps")
+    };
     e1.sh(&format!("{}; {stop} rm /usr/bin/etcdutl", ctl(&e1, "del key")));
     // As a person's shell would run it: a restore that fails must not go on to start an empty etcd.
     e1.sh(&format!("set +e; snapshot=/no/such\n{restore} test -d {DATA}/member"));
@@ -71,8 +87,13 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     let without = format!("{}etcd: {{snapshots: false}}", file(1));
     let lab = Lab::rendering(&without);
     let [e1] = founded(&lab, "current");
-    let (before, is_on) = (e1.state(), || e1.run(&format!("systemctl is-active {timer}")).code == Some(0));
-    lab.render(&format!("{}etcd: {{snapshots: {{interval: 1m, keep: 1, dir: '{folder}'}}}}", file(1)));
+    let (before, is_on) = (e1.state(), || {
+        e1.run(&format!("systemctl is-active {timer}")).code == Some(0)
+    });
+    lab.render(&format!(
+        "{}etcd: {{snapshots: {{interval: 1m, keep: 1, dir: '{folder}'}}}}",
+        file(1)
+    ));
     assert!(e1.apply() && !e1.apply() && is_on());
     e1.agent("rollback").exits(0);
     assert_eq!((e1.state(), is_on()), (before.clone(), false));
@@ -80,7 +101,8 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     e1.apply();
     e1.sh("ln -s /bin/false /usr/local/bin/joinwright-agent");
     e1.run("systemctl start joinwright-etcd-snapshot").exits(1);
-    e1.check("--only etcd.snapshots").finds("etcd.snapshots", Warn, &["the last snapshot failed"]);
+    e1.check("--only etcd.snapshots")
+        .finds("etcd.snapshots", Warn, &["the last snapshot failed"]);
     e1.sh("ln -sf /lab/share/bin/joinwright-agent /usr/local/bin/");
     e1.reboot();
     assert_eq!(e1.sh(&format!("systemd-analyze verify {timer} 2>&1")), "");

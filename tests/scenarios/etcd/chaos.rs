@@ -34,24 +34,37 @@ struct Run {
 
 fn run_of(seed: u64) -> Run {
     use Fault::*;
-    let fault =
-        (prop::sample::select(&[Kill, Pause, Isolate, Hide, PowerOff, Reboot][..]), prop_oneof![Just(0), 0..9000u64]);
+    let fault = (
+        prop::sample::select(&[Kill, Pause, Isolate, Hide, PowerOff, Reboot][..]),
+        prop_oneof![Just(0), 0..9000u64],
+    );
     let strategy = (
         Just((0..5).collect::<Vec<_>>()).prop_shuffle(),
         prop::bool::weighted(0.7),
         prop::collection::vec(fault, 1..=2),
         prop::option::weighted(0.25, [0..5usize, 0..5]),
     );
-    let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
+    let mut runner = TestRunner::new(Config {
+        rng_seed: RngSeed::Fixed(seed),
+        ..Config::default()
+    });
     let (order, loses_data, faults, removes) = strategy.new_tree(&mut runner).unwrap().current();
-    Run { order, loses_data, faults, removes }
+    Run {
+        order,
+        loses_data,
+        faults,
+        removes,
+    }
 }
 
 fn strike(fault: Fault, host: &Host<'_>, hosts: &[&Host<'_>]) {
     match fault {
         Fault::Kill => drop(host.sh("systemctl kill -s KILL etcd; systemctl stop etcd")),
         Fault::Pause => drop(host.sh("systemctl kill -s STOP etcd")),
-        Fault::Isolate => hosts.iter().filter(|other| other.name != host.name).for_each(|other| cut(host, other)),
+        Fault::Isolate => hosts
+            .iter()
+            .filter(|other| other.name != host.name)
+            .for_each(|other| cut(host, other)),
         Fault::Hide => cut(host, hosts[3]),
         Fault::PowerOff => host.cut_power(),
         Fault::Reboot => host.reboot(),
@@ -87,8 +100,9 @@ fn play(seed: u64, all: &[Host<'_>; 5], writer: &Writer<'_>) -> usize {
             }
         }
         at_once(&[0, 1], |asker| {
-            let command =
-                run.removes.map_or("repair".to_owned(), |targets| format!("remove {}", hosts[targets[*asker]].name));
+            let command = run.removes.map_or("repair".to_owned(), |targets| {
+                format!("remove {}", hosts[targets[*asker]].name)
+            });
             hosts[3 + asker].agent(&format!("etcd {command} --yes -o json"))
         })
     });
@@ -97,20 +111,30 @@ fn play(seed: u64, all: &[Host<'_>; 5], writer: &Writer<'_>) -> usize {
     assert!(outcomes.iter().all(|ran| matches!(ran.code, Some(0..=3))), "{story}");
 
     // With every fault still in place: if the faults alone have left a quorum, it must be there now.
-    let down = run.faults.iter().filter(|(fault, _)| ![Fault::Hide, Fault::Reboot].contains(fault)).count();
+    let down = run
+        .faults
+        .iter()
+        .filter(|(fault, _)| ![Fault::Hide, Fault::Reboot].contains(fault))
+        .count();
     if down + usize::from(run.loses_data) <= 2 {
         writer.goes_on();
     }
     faults.iter().for_each(|((fault, _), host)| heal(*fault, host));
-    hosts[1..].iter().for_each(|host| drop(host.sh("systemctl start --no-block etcd")));
+    hosts[1..]
+        .iter()
+        .for_each(|host| drop(host.sh("systemctl start --no-block etcd")));
     writer.goes_on();
 
-    let may_go: Vec<_> = run.removes.map_or(Vec::from_iter(run.loses_data.then_some(0)), Vec::from);
+    let may_go: Vec<_> = run
+        .removes
+        .map_or(Vec::from_iter(run.loses_data.then_some(0)), Vec::from);
     let stayer = (1..5).find(|index| !may_go.contains(index)).unwrap();
     let after = members(hosts[stayer]);
     let removed: Vec<_> = before.iter().filter(|member| !after.contains(member)).collect();
     assert!(
-        removed.iter().all(|(name, _)| may_go.iter().any(|index| hosts[*index].name == *name)),
+        removed
+            .iter()
+            .all(|(name, _)| may_go.iter().any(|index| hosts[*index].name == *name)),
         "{removed:?} after {story}"
     );
     // The one without data goes first, since an older etcd takes no member while a voter is down.

@@ -20,7 +20,9 @@ fn another_data_directory_is_refused_until_the_data_is_there() {
     e1.wait_until(&ctl(&e1, "put kept yes"));
     lab.render(&with_data_dir(1, "/srv/etcd"));
     let conf = e1.sh("cat /etc/etcd/etcd.conf");
-    e1.bootstrap("--timeout 1s").exits(1).says("etcd.dataDir cannot change from /var/lib/etcd-data to /srv/etcd");
+    e1.bootstrap("--timeout 1s")
+        .exits(1)
+        .says("etcd.dataDir cannot change from /var/lib/etcd-data to /srv/etcd");
     apply(&e1, "--dry-run").exits(1).says("move the data first");
     assert_eq!(e1.sh("systemctl stop etcd; cat /etc/etcd/etcd.conf"), conf);
     let before = e1.state();
@@ -48,7 +50,8 @@ fn a_host_that_has_taken_another_data_directory_is_told_where_its_data_lies() {
     e1.apply();
     e1.sh("test ! -e /var/lib/joinwright/undo/000002.json");
     let advice = "set etcd.dataDir to /opt/first";
-    e1.check("--only etcd").finds("etcd.data-dir", Fail, &["etcd's data lies in /opt/first", advice]);
+    e1.check("--only etcd")
+        .finds("etcd.data-dir", Fail, &["etcd's data lies in /opt/first", advice]);
     e1.bootstrap("--timeout 1s --found").exits(1).says("/opt/first");
     assert_eq!(e1.sh("ls /srv/etcd"), "");
 
@@ -72,16 +75,26 @@ fn a_live_voter_is_dropped_only_after_its_removal() {
     e1.apply();
     let before = e1.state();
     lab.render(&file(1));
-    apply(&e1, "").exits(1).says("drops e2").says("drops e3").says("joinwright-agent node remove e3");
+    apply(&e1, "")
+        .exits(1)
+        .says("drops e2")
+        .says("drops e3")
+        .says("joinwright-agent node remove e3");
     assert_eq!(e1.state(), before);
     assert!(e2.reaches(&e1, 2380));
 
     lab.render(&file(3).replace("10.77.0.3, roles: etcd", "10.77.0.3, roles: worker"));
-    apply(&e3, "").exits(1).says("roles cannot change from etcd to worker").says("etcd remove e3");
+    apply(&e3, "")
+        .exits(1)
+        .says("roles cannot change from etcd to worker")
+        .says("etcd remove e3");
     apply(&e1, "").exits(1).says("drops e3");
     e1.wait_until("joinwright-agent etcd remove e3 --yes");
     e3.sh("systemctl disable --now etcd");
     assert!(e1.apply() && e2.apply() && e3.apply());
-    assert_eq!(e3.sh("find /etc/etcd /etc/joinwright -name '*.key'"), "/etc/joinwright/agent/node.key");
+    assert_eq!(
+        e3.sh("find /etc/etcd /etc/joinwright -name '*.key'"),
+        "/etc/joinwright/agent/node.key"
+    );
     e1.check("--only etcd --wait 60s").allowing(MACHINE).is_clean();
 }

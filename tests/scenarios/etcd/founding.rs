@@ -8,8 +8,14 @@ use crate::rig::{file, member, start};
 #[test]
 fn etcd_3_4_starts_with_odd_text_in_its_settings_and_survives_a_reboot() {
     let odd = r#"a "b" $HOME %n 'c' \ #d"#;
-    let (token, data_dir) = (serde_json::json!(format!("{odd}\nnext")), serde_json::json!(format!("/srv/{odd}")));
-    let lab = Lab::rendering(&format!("{}etcd: {{version: 3.4, token: {token}, dataDir: {data_dir}}}", file(3)));
+    let (token, data_dir) = (
+        serde_json::json!(format!("{odd}\nnext")),
+        serde_json::json!(format!("/srv/{odd}")),
+    );
+    let lab = Lab::rendering(&format!(
+        "{}etcd: {{version: 3.4, token: {token}, dataDir: {data_dir}}}",
+        file(3)
+    ));
     let [e1, e2, e3] = [1, 2, 3].map(|number| member(&lab, number, "3.4"));
     e1.check("--skip peer")
         .finds("etcd.reachable", Skip, &["not been started"])
@@ -36,17 +42,21 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
     // What Debian's package does on install.
     e3.sh("systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir /var/lib/etcd-data");
     start(&[&e1, &e2]);
-    e3.check("--only join").finds("join.ports-free", Fail, &["etcd (process", "127.0.0.1:2379"]).finds(
-        "join.leftovers",
-        Fail,
-        &["belongs to another etcd cluster"],
-    );
+    e3.check("--only join")
+        .finds("join.ports-free", Fail, &["etcd (process", "127.0.0.1:2379"])
+        .finds("join.leftovers", Fail, &["belongs to another etcd cluster"]);
     e3.sh("systemctl stop packaged; rm /var/lib/joinwright/node.json");
-    e3.agent(&format!("apply {}", e3.bundle())).exits(1).says("holds the data of another etcd cluster");
+    e3.agent(&format!("apply {}", e3.bundle()))
+        .exits(1)
+        .says("holds the data of another etcd cluster");
     e3.agent(&format!("apply {} --force", e3.bundle())).exits(0);
     start(&[&e3]);
     e1.check("--skip peer")
-        .finds("etcd.cluster-id", Fail, &["10.77.0.3:2379 is in cluster cdf818194e3a8c32"])
+        .finds(
+            "etcd.cluster-id",
+            Fail,
+            &["10.77.0.3:2379 is in cluster cdf818194e3a8c32"],
+        )
         .allowing(MACHINE)
         .only(&["etcd.cluster-id"]);
 
@@ -62,12 +72,16 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
         .allowing(MACHINE)
         .only(&["drift.files", "pki.modes"]);
     let process = e3.sh("pidof etcd");
-    e3.agent(&format!("apply {}", e3.bundle())).exits(0).says("keeps its old settings until it restarts");
+    e3.agent(&format!("apply {}", e3.bundle()))
+        .exits(0)
+        .says("keeps its old settings until it restarts");
     assert_eq!(e3.sh("pidof etcd"), process);
 
     lab.write("other/cluster.yaml", file(3));
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
-    e3.agent("apply /lab/share/other/out/nodes/e3").exits(1).says("other keys for");
+    e3.agent("apply /lab/share/other/out/nodes/e3")
+        .exits(1)
+        .says("other keys for");
     e3.check("--bundle /lab/share/other/out/nodes/e3 --only etcd").finds(
         "etcd.reachable",
         Fail,
@@ -77,13 +91,18 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
     e3.reinstall();
     e3.apply();
     e3.check("--skip peer")
-        .finds("etcd.members", Fail, &["no longer has that member's data", "etcd join --repair"])
+        .finds(
+            "etcd.members",
+            Fail,
+            &["no longer has that member's data", "etcd join --repair"],
+        )
         .allowing(MACHINE)
         .only(&["etcd.members"]);
 
     e2.cut_power();
     e1.wait_until_it_fails("etcd.leader");
-    e1.check("--only etcd.leader").finds("etcd.leader", Fail, &["no leader", "a quorum is 2"]);
+    e1.check("--only etcd.leader")
+        .finds("etcd.leader", Fail, &["no leader", "a quorum is 2"]);
 }
 
 #[test]
@@ -97,8 +116,10 @@ fn lost_and_found_is_judged_as_each_kubeadm_does() {
             &cluster_file(&[("cp1", 11, "roles: control-plane")]).replace(joinwright_tests::KUBERNETES, version),
         );
         let config = format!("{}/files/etc/kubernetes/kubeadm.yaml", host.bundle());
-        let preflight =
-            host.run(&format!("{kubeadm} init phase preflight --config {config}")).exits(1).says("ip_forward");
+        let preflight = host
+            .run(&format!("{kubeadm} init phase preflight --config {config}"))
+            .exits(1)
+            .says("ip_forward");
         let checked = host.check(&format!("--bundle {} --only join.leftovers", host.bundle()));
         assert_eq!(
             checked.problems().count() == 1,
@@ -107,5 +128,6 @@ fn lost_and_found_is_judged_as_each_kubeadm_does() {
         );
     }
     host.sh("touch /var/lib/etcd/notes");
-    host.check("--role control-plane --only join.leftovers").finds("join.leftovers", Fail, &["lost+found, notes"]);
+    host.check("--role control-plane --only join.leftovers")
+        .finds("join.leftovers", Fail, &["lost+found, notes"]);
 }

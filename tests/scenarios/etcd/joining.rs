@@ -14,14 +14,22 @@ fn grows_and_shrinks(release: &str) {
         lab.render(&file(size));
         hosts.iter().for_each(|host| assert!(host.apply()));
         let new = [size - 1, size].map(|number| member(&lab, number, release));
-        new[0].agent("etcd join --dry-run").exits(4).says("as a learner").says("promote");
-        at_once(&new, |host| drop(host.agent("etcd join").exits(0).says("as a learner").says("promoted")));
+        new[0]
+            .agent("etcd join --dry-run")
+            .exits(4)
+            .says("as a learner")
+            .says("promote");
+        at_once(&new, |host| {
+            drop(host.agent("etcd join").exits(0).says("as a learner").says("promoted"))
+        });
         hosts.extend(new);
         let status = status(&hosts[0]);
         assert_eq!(status["mayFail"], size / 2, "{status}");
         writer.goes_on();
     }
-    let [e1, e2, e3, e4, e5] = &hosts[..] else { unreachable!() };
+    let [e1, e2, e3, e4, e5] = &hosts[..] else {
+        unreachable!()
+    };
     assert_eq!(e5.agent("etcd join -o json").exits(0).json()["changed"], false);
     assert!(!e5.apply());
     e5.reboot();
@@ -35,14 +43,24 @@ fn grows_and_shrinks(release: &str) {
         host.sh("systemctl stop etcd");
     }
     writer.goes_on();
-    e1.agent("etcd remove e3 --yes").exits(1).says("the rest would have no quorum");
-    e1.agent(&format!("etcd remove {} --yes", id_of(e1, e5))).exits(0).says("Removed e5");
+    e1.agent("etcd remove e3 --yes")
+        .exits(1)
+        .says("the rest would have no quorum");
+    e1.agent(&format!("etcd remove {} --yes", id_of(e1, e5)))
+        .exits(0)
+        .says("Removed e5");
     start(&[e4]);
     move_lead(e1, &[1, 2, 3, 4]);
-    e1.agent("etcd remove e1 --yes").exits(0).says("handed the lead").says("Removed e1");
-    e1.check("--only etcd.data-dir").finds("etcd.data-dir", Fail, &["a member that has been removed"]);
+    e1.agent("etcd remove e1 --yes")
+        .exits(0)
+        .says("handed the lead")
+        .says("Removed e1");
+    e1.check("--only etcd.data-dir")
+        .finds("etcd.data-dir", Fail, &["a member that has been removed"]);
     // Each looks again under the lock, so neither acts on what the other has changed.
-    at_once(&["e3", "e4"], |name| drop(e2.agent(&format!("etcd remove {name} --yes")).exits(0)));
+    at_once(&["e3", "e4"], |name| {
+        drop(e2.agent(&format!("etcd remove {name} --yes")).exits(0))
+    });
     assert_eq!(names(e2), "e2");
     e2.agent("etcd remove e2 --yes").exits(1).says("the last voter");
 
@@ -99,7 +117,8 @@ fn a_join_that_loses_power_after_each_step_resumes() {
     e2.sh(&format!("systemctl stop etcd; mv {DATA}/member {DATA}/lost"));
     e2.run("systemctl start etcd").exits(1);
     e2.sh(&format!("test ! -e {DATA}/member/wal"));
-    e2.check("--only etcd.config").finds("etcd.config", Fail, &["has joined a cluster once"]);
+    e2.check("--only etcd.config")
+        .finds("etcd.config", Fail, &["has joined a cluster once"]);
     e2.agent("etcd join --repair --timeout 1s").exits(3).says("no quorum");
 }
 
@@ -107,13 +126,18 @@ fn a_join_that_loses_power_after_each_step_resumes() {
 fn a_join_never_founds_and_leaves_no_learner_that_cannot_start() {
     let lab = Lab::rendering(&file(1));
     let e1 = member(&lab, 1, "current");
-    e1.agent("etcd join --timeout 1s").exits(3).says("no etcd endpoint answers");
+    e1.agent("etcd join --timeout 1s")
+        .exits(3)
+        .says("no etcd endpoint answers");
     assert_eq!(e1.sh(&format!("ls {DATA}")), "");
     start(&[&e1]);
     lab.render(&file(2));
     let e2 = member(&lab, 2, "current");
     e2.sh("echo ETCD_ELECTION_TIMEOUT=5 >>/etc/etcd/etcd.conf");
-    e2.agent("etcd join").exits(1).says("election timeout").says("/etc/etcd/etcd.conf:");
+    e2.agent("etcd join")
+        .exits(1)
+        .says("election timeout")
+        .says("/etc/etcd/etcd.conf:");
     e2.apply();
     e2.sh(&format!("echo '/dev/none {DATA} ext4 nofail' >>/etc/fstab"));
     e2.agent("etcd join").exits(1).says("not mounted");
@@ -129,14 +153,23 @@ fn a_join_never_founds_and_leaves_no_learner_that_cannot_start() {
     e1.sh("nft 'table inet cut { chain input { type filter hook input priority 0; tcp dport 2380 drop; }; }'");
     start(&[&e1]);
     assert_eq!(names(&e3), "e1 e2 e3");
-    e3.check("--only etcd.cluster-id").finds("etcd.cluster-id", Fail, &["of 1 member", "of 3 members"]);
-    e3.agent("etcd remove e1 --yes").exits(1).says("different etcd clusters");
-    e3.agent("etcd snapshot").exits(0).says("no older snapshot is deleted").says("from e3");
+    e3.check("--only etcd.cluster-id")
+        .finds("etcd.cluster-id", Fail, &["of 1 member", "of 3 members"]);
+    e3.agent("etcd remove e1 --yes")
+        .exits(1)
+        .says("different etcd clusters");
+    e3.agent("etcd snapshot")
+        .exits(0)
+        .says("no older snapshot is deleted")
+        .says("from e3");
 
     // Left without a quorum, the last holder of the real data must not give it up for the empty cluster.
     e2.cut_power();
     e3.wait_until(&format!("! {}", ctl(&e3, "--command-timeout 2s get none")));
     let ran = e3.agent("etcd join --timeout 1s");
-    assert!(matches!(ran.code, Some(1 | 3)) && e3.sh(&format!("ls {DATA}")) == "member", "{ran}");
+    assert!(
+        matches!(ran.code, Some(1 | 3)) && e3.sh(&format!("ls {DATA}")) == "member",
+        "{ran}"
+    );
     e3.sh("systemctl is-active etcd");
 }

@@ -9,7 +9,10 @@ pub const DATA: &str = "/var/lib/etcd-data";
 
 pub fn file(members: u8) -> String {
     let names: Vec<_> = (1..=members).map(|number| format!("e{number}")).collect();
-    let members = names.iter().zip(1..).map(|(name, number)| (name.as_str(), number, "roles: etcd"));
+    let members = names
+        .iter()
+        .zip(1..)
+        .map(|(name, number)| (name.as_str(), number, "roles: etcd"));
     cluster_file(&members.chain([("cp1", 11, "roles: control-plane")]).collect::<Vec<_>>())
 }
 
@@ -23,8 +26,12 @@ pub fn member<'a>(lab: &'a Lab, number: u8, release: &str) -> Host<'a> {
 }
 
 pub fn start(hosts: &[&Host<'_>]) {
-    hosts.iter().for_each(|host| drop(host.sh("systemctl enable --now --no-block etcd")));
-    hosts.iter().for_each(|host| drop(host.wait_until("systemctl is-active etcd")));
+    hosts
+        .iter()
+        .for_each(|host| drop(host.sh("systemctl enable --now --no-block etcd")));
+    hosts
+        .iter()
+        .for_each(|host| drop(host.wait_until("systemctl is-active etcd")));
 }
 
 pub fn founded<'a, const N: usize>(lab: &'a Lab, release: &str) -> [Host<'a>; N] {
@@ -46,7 +53,11 @@ pub fn ctl(host: &Host<'_>, arguments: &str) -> String {
 
 /// Each member's name and id, by name, as etcdctl has them after a linearizable read.
 pub fn members(host: &Host<'_>) -> Vec<(String, String)> {
-    let list = host.wait_until(&format!("{} >/dev/null; {}", ctl(host, "get none"), ctl(host, "member list")));
+    let list = host.wait_until(&format!(
+        "{} >/dev/null; {}",
+        ctl(host, "get none"),
+        ctl(host, "member list")
+    ));
     let entry = |line: &str| {
         let fields: Vec<_> = line.split(", ").collect();
         (fields[2].to_owned(), fields[0].trim_start_matches('0').to_owned())
@@ -61,7 +72,11 @@ pub fn names(host: &Host<'_>) -> String {
 }
 
 pub fn id_of(asked: &Host<'_>, member: &Host<'_>) -> String {
-    members(asked).into_iter().find(|(name, _)| *name == member.name).unwrap().1
+    members(asked)
+        .into_iter()
+        .find(|(name, _)| *name == member.name)
+        .unwrap()
+        .1
 }
 
 pub fn status(host: &Host<'_>) -> Json {

@@ -15,7 +15,9 @@ fn the_service_starts_on_a_member_that_lost_its_data_and_attests_the_loss() {
     let [e1, _e2, e3] = founded(&lab, "current");
     let old_id = id_of(&e1, &e3);
     e3.serve();
-    e3.sh(&format!("systemctl stop etcd; mv {DATA}/member /root/; systemctl start --no-block etcd"));
+    e3.sh(&format!(
+        "systemctl stop etcd; mv {DATA}/member /root/; systemctl start --no-block etcd"
+    ));
     e3.sh("systemctl restart joinwright-agent");
     e3.wait_until(r#"curl -fsS localhost:10291/metrics | grep -F 'check="etcd.members",status="fail"'"#);
     e1.wait_until("{ joinwright-agent etcd repair --dry-run || true; } | grep attests");
@@ -41,13 +43,21 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     e1.wait_until_it_fails("etcd.leader");
 
     let cached = status_of(&e2, "--node e1").says(" s ago").says("pki.modes");
-    assert!(!cached.stdout.contains("etcd.leader") && !cached.stdout.contains("etcd.quorum"), "{cached}");
-    let fresh = status_of(&e2, "--node e1 --fresh").exits(1).says("FAIL etcd.leader on e1");
+    assert!(
+        !cached.stdout.contains("etcd.leader") && !cached.stdout.contains("etcd.quorum"),
+        "{cached}"
+    );
+    let fresh = status_of(&e2, "--node e1 --fresh")
+        .exits(1)
+        .says("FAIL etcd.leader on e1");
     let fresh = fresh.says("1 of its 3 voting members answer here, and a quorum is 2");
     assert!(!fresh.stdout.contains("pki.modes"), "{fresh}");
     assert_eq!(e1.metric("rounds_total"), 2.0);
     let node = &status_of(&e2, "--node e1 -o json").json()["nodes"][0];
-    assert!(node["ageSeconds"].is_u64() && node["slowChecksAgeSeconds"].is_u64(), "{node}");
+    assert!(
+        node["ageSeconds"].is_u64() && node["slowChecksAgeSeconds"].is_u64(),
+        "{node}"
+    );
 }
 
 fn assert_checks_are_not_logged(release: &str) {
@@ -59,12 +69,14 @@ fn assert_checks_are_not_logged(release: &str) {
         member.serve();
     }
     for _ in 0..5 {
-        e2.check("--only etcd,firewall.reachable,peer.paths").finds("etcd.quorum", Pass, &["3 of 3"]);
+        e2.check("--only etcd,firewall.reachable,peer.paths")
+            .finds("etcd.quorum", Pass, &["3 of 3"]);
         e2.agent("etcd status").exits(0);
     }
 
     // A stranger's connection is logged, and after all of ours.
-    lab.boot("stranger", 99).sh("echo 'no TLS at all' | socat -u - TCP:10.77.0.1:2379");
+    lab.boot("stranger", 99)
+        .sh("echo 'no TLS at all' | socat -u - TCP:10.77.0.1:2379");
     let noise = format!(
         "journalctl -u etcd -o cat --after-cursor '{cursor}' | grep -iE 'rejected connection|common name|grpc|http2'"
     );

@@ -38,7 +38,11 @@ fn agrees_with(release: &str) {
              install -Dt /etc/systemd/system/etcd.service.d -m 644 /lab/share/case.conf; systemctl daemon-reload"
         ));
         let checked = e1.check("--role etcd --only etcd.config");
-        assert_eq!(e1.run("systemctl start etcd").code != Some(0), cause.is_some(), "{drop_in} {extra}");
+        assert_eq!(
+            e1.run("systemctl start etcd").code != Some(0),
+            cause.is_some(),
+            "{drop_in} {extra}"
+        );
         if let Some(place) = cause {
             checked.finds("etcd.config", Status::Fail, &[place]);
         } else {

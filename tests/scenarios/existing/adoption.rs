@@ -5,7 +5,15 @@ use joinwright_tests::{Host, Lab, MACHINE};
 /// Into the shared folder.
 fn fetch(host: &Host<'_>, script: &str, folder: &str) {
     host.lab.write("fetched", host.sh(&format!("{script} | base64")));
-    host.lab.run("sh", &["-ec", &format!("mkdir -p {folder}; base64 -d fetched | tar -xC {folder}")]).exits(0);
+    host.lab
+        .run(
+            "sh",
+            &[
+                "-ec",
+                &format!("mkdir -p {folder}; base64 -d fetched | tar -xC {folder}"),
+            ],
+        )
+        .exits(0);
 }
 
 #[cfg(feature = "full")]
@@ -54,7 +62,10 @@ conntrack: {{maxPerCore: 0}}
     w1.logs("journalctl -u kubelet", &["cni.not-installed"]);
     cp1.connect_pods(&[&cp1, &w1]);
     cp1.sh("kubectl label node w1 disk=ssd; kubectl -n kube-system rollout status daemonset kube-proxy; kubectl create service clusterip web --tcp 80");
-    cp1.logs("kubectl get --raw /api/v1/namespaces/default/services/web:80/proxy/", &["cluster.no-endpoints"]);
+    cp1.logs(
+        "kubectl get --raw /api/v1/namespaces/default/services/web:80/proxy/",
+        &["cluster.no-endpoints"],
+    );
     cp1.sh("kubectl delete service web");
     cp1.logs("cat /var/log/pods/*_etcd-*/*/*.log", &["etcd.elections"]);
 
@@ -70,22 +81,36 @@ conntrack: {{maxPerCore: 0}}
             &format!("hosts/{}", host.name),
         );
     }
-    let imported = lab.joinwright(&["import", "nodes.json", "settings.yaml", "hosts"]).exits(0);
+    let imported = lab
+        .joinwright(&["import", "nodes.json", "settings.yaml", "hosts"])
+        .exits(0);
     assert!(!imported.to_string().contains("LS0t"), "{imported}");
     let file = imported.stdout.replace("name: none", "name: flannel");
     lab.write("cluster.yaml", &file);
-    lab.joinwright(&["render", "cluster.yaml"]).exits(1).says("an adopted cluster has its own");
-    fetch(&cp1, "tar -cC /etc/kubernetes/pki {ca,front-proxy-ca,etcd/ca}.{crt,key} sa.key", "secrets/kubernetes");
+    lab.joinwright(&["render", "cluster.yaml"])
+        .exits(1)
+        .says("an adopted cluster has its own");
+    fetch(
+        &cp1,
+        "tar -cC /etc/kubernetes/pki {ca,front-proxy-ca,etcd/ca}.{crt,key} sa.key",
+        "secrets/kubernetes",
+    );
     lab.render(&file);
 
     let running = || {
         let processes = "systemctl show -p InvocationID containerd kubelet; ctr -n k8s.io tasks ls | sort";
-        [cp1.sh(processes), w1.sh(processes), cp1.sh("kubectl get pods -A -o 'jsonpath={..uid} {..restartCount}'")]
+        [
+            cp1.sh(processes),
+            w1.sh(processes),
+            cp1.sh("kubectl get pods -A -o 'jsonpath={..uid} {..restartCount}'"),
+        ]
     };
     let before = running();
     for host in [&cp1, &w1] {
         let state = host.state();
-        host.agent(&format!("apply {} --dry-run", host.bundle())).exits(4).says("99-joinwright.conf");
+        host.agent(&format!("apply {} --dry-run", host.bundle()))
+            .exits(4)
+            .says("99-joinwright.conf");
         assert_eq!(host.state(), state);
         host.apply();
         host.serve();
@@ -120,7 +145,10 @@ conntrack: {{maxPerCore: 0}}
     w2.sh("for image in /lab/images/{pause,kube-proxy}.tar; do ctr -n k8s.io images import $image; done");
     assert_eq!(running(), before);
 
-    lab.render(&file.replace("nodes:\n", "nodes:\n  - {name: w2, address: 10.77.0.22, roles: worker}\n"));
+    lab.render(&file.replace(
+        "nodes:\n",
+        "nodes:\n  - {name: w2, address: 10.77.0.22, roles: worker}\n",
+    ));
     assert!(cp1.apply() && w1.apply());
     w2.bootstrap("").exits(0);
     assert_eq!(running()[..2], before[..2]);
@@ -153,13 +181,22 @@ ETCD_CERT_FILE={pki}/server.crt\nETCD_KEY_FILE={pki}/server.key\nETCD_PEER_CERT_
     host.logs("cat /run/refused.txt", &["pki.other-ca"]);
     host.wait_until("journalctl -u etcd | grep 'rejected.*certificate'");
     host.logs("journalctl -u etcd", &["etcd.client-certificate"]);
-    fetch(&host, "tar -cC / etc/hostname etc/etcd.env etc/systemd/system/etcd.service", "e1");
+    fetch(
+        &host,
+        "tar -cC / etc/hostname etc/etcd.env etc/systemd/system/etcd.service",
+        "e1",
+    );
     let imported = lab
-        .joinwright(&["import", "e1", "theirs/out/nodes/e1/files/etc/joinwright/kubeadm-settings.yaml"])
+        .joinwright(&[
+            "import",
+            "e1",
+            "theirs/out/nodes/e1/files/etc/joinwright/kubeadm-settings.yaml",
+        ])
         .exits(1)
         .says("there is no control plane");
     let file = imported.stdout.replace("[etcd]", "[control-plane, etcd]");
-    lab.run("sh", &["-ec", "cp -r theirs/secrets .; rm -r secrets/lab/issued"]).exits(0);
+    lab.run("sh", &["-ec", "cp -r theirs/secrets .; rm -r secrets/lab/issued"])
+        .exits(0);
 
     let apply = || host.agent(&format!("apply {}", host.bundle()));
     lab.render(&file.replace("/srv/etcd", "/srv/other"));
@@ -169,9 +206,14 @@ ETCD_CERT_FILE={pki}/server.crt\nETCD_KEY_FILE={pki}/server.key\nETCD_PEER_CERT_
     lab.render(&file);
     apply().exits(1).says("/srv/etcd does not belong to the user etcd");
     host.sh("id etcd || useradd -r etcd; chown -R etcd: /srv/etcd");
-    host.sh("cp /etc/etcd.env /etc/systemd/system/etcd.service /root/; install -D /usr/bin/etcd /opt/etcd
-             sed -i s/:2379/:4001/ /etc/etcd.env; sed -i s,=etcd,=/opt/etcd, /etc/systemd/system/etcd.service");
-    apply().exits(1).says("no longer serve its clients at https://10.77.0.11:4001").says("it runs /opt/etcd");
+    host.sh(
+        "cp /etc/etcd.env /etc/systemd/system/etcd.service /root/; install -D /usr/bin/etcd /opt/etcd
+             sed -i s/:2379/:4001/ /etc/etcd.env; sed -i s,=etcd,=/opt/etcd, /etc/systemd/system/etcd.service",
+    );
+    apply()
+        .exits(1)
+        .says("no longer serve its clients at https://10.77.0.11:4001")
+        .says("it runs /opt/etcd");
     host.sh("cp /root/etcd.env /etc/; cp /root/etcd.service /etc/systemd/system/");
     let process = host.sh("pgrep -x etcd");
     apply().exits(0).says("etcd keeps its old settings until it restarts");

@@ -18,10 +18,19 @@ fn etcds_messages_are_known() {
     let host = lab.boot("alpha", 11);
     let pair = "--name a --initial-cluster a=http://localhost:2380,b=http://localhost:3380";
     for (script, id) in [
-        ("etcd --listen-peer-urls http://alpha:2380".to_owned(), "etcd.listens-on-a-name"),
+        (
+            "etcd --listen-peer-urls http://alpha:2380".to_owned(),
+            "etcd.listens-on-a-name",
+        ),
         ("ETCD_NAME=a etcd --name a".to_owned(), "etcd.set-twice"),
-        ("etcd --name a --initial-cluster b=http://localhost:2380".to_owned(), "etcd.initial-cluster"),
-        ("setpriv --reuid 99 etcd --data-dir /root".to_owned(), "etcd.data-access"),
+        (
+            "etcd --name a --initial-cluster b=http://localhost:2380".to_owned(),
+            "etcd.initial-cluster",
+        ),
+        (
+            "setpriv --reuid 99 etcd --data-dir /root".to_owned(),
+            "etcd.data-access",
+        ),
         (etcd_until("prober detected", pair), "etcd.peer-down"),
         (etcd_until("new election", pair), "etcd.elections"),
     ] {
@@ -36,12 +45,18 @@ fn etcds_messages_are_known() {
     for (script, id) in [
         ("etcd".to_owned(), "join.port-taken"),
         (etcd_until("mismatch", other), "etcd.other-cluster"),
-        (etcd_until("validating", &format!("{other} --initial-cluster-state existing")), "etcd.peer-url"),
+        (
+            etcd_until("validating", &format!("{other} --initial-cluster-state existing")),
+            "etcd.peer-url",
+        ),
         (
             "for n in 4 5; do etcdctl member add l$n --learner --peer-urls http://localhost:${n}380; done".to_owned(),
             "etcd.learner",
         ),
-        ("while etcdctl put a $(seq -s, 9999); do :; done".to_owned(), "etcd.no-space"),
+        (
+            "while etcdctl put a $(seq -s, 9999); do :; done".to_owned(),
+            "etcd.no-space",
+        ),
     ] {
         host.logs(&script, &[id]);
     }
@@ -51,8 +66,10 @@ fn etcds_messages_are_known() {
 fn kubeadms_and_the_kubelets_messages_are_known() {
     let lab = Lab::default();
     let host = lab.boot("w1", 21);
-    host.sh("hostname w1; systemctl stop containerd; mkdir -p /etc/kubernetes; touch /etc/kubernetes/kubelet.conf
-             systemd-run busybox httpd -f -p 10250");
+    host.sh(
+        "hostname w1; systemctl stop containerd; mkdir -p /etc/kubernetes; touch /etc/kubernetes/kubelet.conf
+             systemd-run busybox httpd -f -p 10250",
+    );
     host.wait_until("ss -ltn | grep 10250");
     let preflight = "kubeadm join phase preflight 10.77.0.21:6443 --token abcdef.0123456789abcdef --discovery-token-unsafe-skip-ca-verification";
     let ids = [
@@ -68,10 +85,19 @@ fn kubeadms_and_the_kubelets_messages_are_known() {
         "kubelet --config /var/lib/kubelet/config.yaml --max-pods 9",
         &["join.not-yet", "kubelet.deprecated-flag"],
     );
-    host.logs("kubectl --server https://10.77.0.21:6443 --token x get nodes", &["cluster.api-down"]);
-    host.logs("kubectl --server https://10.77.0.99:6443 --token x get --raw /", &["firewall.blocked"]);
+    host.logs(
+        "kubectl --server https://10.77.0.21:6443 --token x get nodes",
+        &["cluster.api-down"],
+    );
+    host.logs(
+        "kubectl --server https://10.77.0.99:6443 --token x get --raw /",
+        &["firewall.blocked"],
+    );
     host.sh("systemctl start containerd");
-    host.logs("kubeadm config images pull --kubernetes-version 1.34.3", &["runtime.pull"]);
+    host.logs(
+        "kubeadm config images pull --kubernetes-version 1.34.3",
+        &["runtime.pull"],
+    );
     host.logs("journalctl -u containerd", &["cni.not-installed"]);
 }
 
@@ -85,12 +111,19 @@ fn on_a_node_the_journal_is_read_and_the_check_is_run() {
     );
     host.sh("cp /lab/share/etcd.service /etc/systemd/system/; systemctl daemon-reload; systemctl enable --now etcd");
     host.wait_until("journalctl -u etcd | grep shadowed");
-    host.agent("diagnose").exits(1).says("CONFIRMED etcd.set-twice").says("/etc/systemd/system/etcd.service:2");
+    host.agent("diagnose")
+        .exits(1)
+        .says("CONFIRMED etcd.set-twice")
+        .says("/etc/systemd/system/etcd.service:2");
     host.sh("sed -i /Environment/d /etc/systemd/system/etcd.service; systemctl daemon-reload");
     host.run(": | joinwright-agent diagnose").says("NOT NOW etcd.set-twice");
-    host.sh("mkdir -p /var/log/pods/kube-system_etcd-alpha_1/etcd; cd /var/log/pods/*/etcd
-         echo $(date -Ins | tr , .) stderr F slow fdatasync >0.log; chmod 700 /var/log/pods");
-    host.agent("diagnose --since 1h --no-check").exits(3).says("etcd.slow-disk");
+    host.sh(
+        "mkdir -p /var/log/pods/kube-system_etcd-alpha_1/etcd; cd /var/log/pods/*/etcd
+         echo $(date -Ins | tr , .) stderr F slow fdatasync >0.log; chmod 700 /var/log/pods",
+    );
+    host.agent("diagnose --since 1h --no-check")
+        .exits(3)
+        .says("etcd.slow-disk");
     host.run("setpriv --reuid 99 --regid 99 --clear-groups joinwright-agent diagnose --since 1h")
         .exits(3)
         .says("journal");
@@ -105,7 +138,9 @@ fn a_gigabyte_is_streamed() {
     let log =
         "{ head -c 500M /dev/zero | tr '\\0' x; yes \"$(seq -s ' ' 50) lost leader\" | head -n 3600000 || true; }";
     let found = host
-        .run(&format!("{log} | (ulimit -d 100000; joinwright-agent diagnose - --no-check -o json)"))
+        .run(&format!(
+            "{log} | (ulimit -d 100000; joinwright-agent diagnose - --no-check -o json)"
+        ))
         .exits(3)
         .json();
     assert_eq!(found["messages"][0]["count"], 3_600_000);

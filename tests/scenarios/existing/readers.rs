@@ -14,7 +14,9 @@ const SCALE: usize = if cfg!(feature = "full") { 10 } else { 1 };
 
 fn generate<S: Strategy>(number: usize, strategy: S) -> Vec<S::Value> {
     let mut runner = TestRunner::deterministic();
-    (0..number * SCALE).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
+    (0..number * SCALE)
+        .map(|_| strategy.new_tree(&mut runner).unwrap().current())
+        .collect()
 }
 
 #[test]
@@ -23,11 +25,18 @@ fn environment_files_are_read_as_systemd_does() {
         r#"(X[ABC]=| X[AB] = |export XA=|[#;]|1X=|X-A=|)(["'\\ \t#$=`;]|[a-cé]{1,3}|"a b"|'c'|\\\n){0,6}(\n|\n|\r\n)"#;
     let files = generate(300, prop::collection::vec(line, 1..6).prop_map(|lines| lines.concat()));
     let lab = Lab::default();
-    files.iter().enumerate().for_each(|(number, text)| lab.write(&format!("env/{number}"), text));
+    files
+        .iter()
+        .enumerate()
+        .for_each(|(number, text)| lab.write(&format!("env/{number}"), text));
     let host = lab.boot("any", 11);
     for (number, text) in files.iter().enumerate() {
-        let shown =
-            host.run(&format!("systemd-run -qP -p EnvironmentFile=/lab/share/env/{number} env -0")).exits(0).stdout;
+        let shown = host
+            .run(&format!(
+                "systemd-run -qP -p EnvironmentFile=/lab/share/env/{number} env -0"
+            ))
+            .exits(0)
+            .stdout;
         let theirs: BTreeMap<_, _> = shown
             .split('\0')
             .filter_map(|it| it.split_once('='))
@@ -84,7 +93,9 @@ fn group() -> impl Strategy<Value = Group> {
 }
 
 fn children(groups: &[Group], index: usize) -> impl Iterator<Item = &'static str> {
-    (index + 1..GROUPS.len()).filter(move |child| groups[index].children[*child]).map(|child| GROUPS[child])
+    (index + 1..GROUPS.len())
+        .filter(move |child| groups[index].children[*child])
+        .map(|child| GROUPS[child])
 }
 
 fn as_ini(groups: &[Group]) -> String {
@@ -99,23 +110,37 @@ fn as_ini(groups: &[Group]) -> String {
         };
         text += &format!("[{name}] # hosts\n");
         text.extend(
-            group.hosts.iter().map(|(pattern, own)| format!("{pattern}{}  # it's a host\n", assigned(own, ("\t", "")))),
+            group
+                .hosts
+                .iter()
+                .map(|(pattern, own)| format!("{pattern}{}  # it's a host\n", assigned(own, ("\t", "")))),
         );
-        text += &format!("; variables\n[{name}:vars]\n{}[{name}:children]\n", assigned(&group.variables, (" ", "\n")));
+        text += &format!(
+            "; variables\n[{name}:vars]\n{}[{name}:children]\n",
+            assigned(&group.variables, (" ", "\n"))
+        );
         text.extend(children(groups, index).map(|child| format!("{child}\n")));
     }
     text
 }
 
 fn flow(variables: &[Variable]) -> String {
-    format!("{{{}}}", joinwright_model::join(variables.iter().map(|(key, value)| format!("{key}: {value}")), ", "))
+    format!(
+        "{{{}}}",
+        joinwright_model::join(variables.iter().map(|(key, value)| format!("{key}: {value}")), ", ")
+    )
 }
 
 fn as_yaml(groups: &[Group]) -> String {
     let mut text = String::new();
     for (index, (name, group)) in GROUPS.iter().zip(groups).enumerate() {
         text += &format!("{name}:\n  vars: {}\n  hosts:\n", flow(&group.variables));
-        text.extend(group.hosts.iter().map(|(pattern, own)| format!("    '{pattern}': {}\n", flow(own))));
+        text.extend(
+            group
+                .hosts
+                .iter()
+                .map(|(pattern, own)| format!("    '{pattern}': {}\n", flow(own))),
+        );
         text += "  children:\n";
         text.extend(children(groups, index).map(|child| format!("    {child}:\n")));
     }
@@ -125,15 +150,24 @@ fn as_yaml(groups: &[Group]) -> String {
 fn holds(listed: &Value, group: &str, host: &str) -> bool {
     let names = |key: &str| listed[group][key].as_array().cloned().unwrap_or_default();
     names("hosts").contains(&json!(host))
-        || names("children").iter().any(|child| holds(listed, child.as_str().unwrap(), host))
+        || names("children")
+            .iter()
+            .any(|child| holds(listed, child.as_str().unwrap(), host))
 }
 
 #[test]
 fn inventories_are_read_as_ansible_does() {
     let lab = Lab::default();
     let host = lab.boot("any", 11);
-    for (number, groups) in generate(24, prop::collection::vec(group(), GROUPS.len())).iter().enumerate() {
-        let (path, text) = if number % 2 == 0 { ("hosts", as_ini(groups)) } else { ("hosts.yaml", as_yaml(groups)) };
+    for (number, groups) in generate(24, prop::collection::vec(group(), GROUPS.len()))
+        .iter()
+        .enumerate()
+    {
+        let (path, text) = if number % 2 == 0 {
+            ("hosts", as_ini(groups))
+        } else {
+            ("hosts.yaml", as_yaml(groups))
+        };
         let path = format!("{number}/{path}");
         lab.write(&path, &text);
         for (name, group) in GROUPS.iter().zip(groups).filter(|_| number % 4 > 1) {
@@ -156,7 +190,11 @@ fn inventories_are_read_as_ansible_does() {
         names.dedup();
         let node = |name: &&str| {
             let roles = [("kube_control_plane", "control-plane"), ("kube_node", "worker")];
-            let roles: Vec<_> = roles.iter().filter(|(group, _)| holds(&listed, group, name)).map(|it| it.1).collect();
+            let roles: Vec<_> = roles
+                .iter()
+                .filter(|(group, _)| holds(&listed, group, name))
+                .map(|it| it.1)
+                .collect();
             let value = |key: &str| {
                 Some(&listed["_meta"]["hostvars"][name][format!("ansible_{key}")]).filter(|it| !it.is_null())
             };
@@ -166,11 +204,17 @@ fn inventories_are_read_as_ansible_does() {
         };
         let imported = lab.joinwright(&["import", &path, "-o", "json"]).json();
         let file: Value = serde_yaml::from_str(imported["clusterFile"].as_str().unwrap()).unwrap();
-        let ours = file["nodes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| json!([it["name"], it["roles"], [it["ssh"]["user"], it["ssh"]["port"], it["ssh"]["host"]]]));
-        assert_eq!(ours.collect::<Vec<_>>(), names.iter().filter_map(node).collect::<Vec<_>>(), "{path}:\n{text}");
+        let ours = file["nodes"].as_array().unwrap().iter().map(|it| {
+            json!([
+                it["name"],
+                it["roles"],
+                [it["ssh"]["user"], it["ssh"]["port"], it["ssh"]["host"]]
+            ])
+        });
+        assert_eq!(
+            ours.collect::<Vec<_>>(),
+            names.iter().filter_map(node).collect::<Vec<_>>(),
+            "{path}:\n{text}"
+        );
     }
 }

@@ -20,8 +20,9 @@ fn it_installs_the_bundle_and_keeps_what_is_not_ours() {
     );
     host.wait_until("journalctl -t joinwright-agent | grep 'rename the host from debian to cp1'");
 
-    let (state, written) =
-        (host.state(), || host.sh("find /etc /var/lib/joinwright -type f -printf '%p %i %C@\\n' | sort"));
+    let (state, written) = (host.state(), || {
+        host.sh("find /etc /var/lib/joinwright -type f -printf '%p %i %C@\\n' | sort")
+    });
     let before = written();
     assert!(!host.apply());
     assert_eq!((host.state(), written()), (state, before));
@@ -37,7 +38,10 @@ fn a_dry_run_shows_the_diff_without_secrets_and_changes_nothing() {
         .exits(4)
         .says("-debian\n+cp1")
         .says("set net.ipv4.ip_forward to 1");
-    for secret in host.sh("cd /lab/share/secrets/lab; cat bootstrap-token; sed -sn 2p *.key").lines() {
+    for secret in host
+        .sh("cd /lab/share/secrets/lab; cat bootstrap-token; sed -sn 2p *.key")
+        .lines()
+    {
         assert!(!ran.stdout.contains(secret), "a secret is shown");
     }
     assert_eq!(host.state(), before);
@@ -49,18 +53,35 @@ fn a_dry_run_shows_the_diff_without_secrets_and_changes_nothing() {
 #[test]
 fn a_bundle_that_is_damaged_or_for_another_host_changes_nothing() {
     let lab = lab();
-    lab.joinwright(&["render", "cluster.yaml", "--no-secrets", "--output-dir", "preview"]).exits(0);
+    lab.joinwright(&["render", "cluster.yaml", "--no-secrets", "--output-dir", "preview"])
+        .exits(0);
     let host = lab.boot("w1", 21);
     let before = host.state();
     for (damage, code, message) in [
-        ("echo >>files/etc/hostname", 2, "files/etc/hostname does not match its checksum"),
+        (
+            "echo >>files/etc/hostname",
+            2,
+            "files/etc/hostname does not match its checksum",
+        ),
         ("rm files/etc/hosts", 2, "files/etc/hosts is missing"),
         ("truncate -s 500 node.json", 2, "it is damaged"),
-        ("sed -i 's|\"/etc/hostname|\"/etc/../../x|' node.json", 2, "does not name something below the root"),
+        (
+            "sed -i 's|\"/etc/hostname|\"/etc/../../x|' node.json",
+            2,
+            "does not name something below the root",
+        ),
         ("sed -i 's|\"/etc/hostname|\"etc/x|' node.json", 2, "not absolute"),
-        ("sed -i 's|\"format\": 1|\"format\": 2|' node.json", 2, "it has format 2"),
+        (
+            "sed -i 's|\"format\": 1|\"format\": 2|' node.json",
+            2,
+            "it has format 2",
+        ),
         ("cp -r /lab/share/preview/nodes/w1/. .", 2, "--no-secrets"),
-        ("cp -r /lab/share/out/nodes/cp1/. .", 1, "This host is w1: use that bundle"),
+        (
+            "cp -r /lab/share/out/nodes/cp1/. .",
+            1,
+            "This host is w1: use that bundle",
+        ),
     ] {
         let script = format!(
             "rm -rf /root/b; cp -r {} /root/b; cd /root/b; {damage}; joinwright-agent apply . --force",
@@ -72,7 +93,9 @@ fn a_bundle_that_is_damaged_or_for_another_host_changes_nothing() {
 
     host.sh("echo '# BEGIN joinwright' >>/etc/hosts");
     let before = host.state();
-    host.agent(&format!("apply {}", host.bundle())).exits(1).says("the block never ends");
+    host.agent(&format!("apply {}", host.bundle()))
+        .exits(1)
+        .says("the block never ends");
     assert_eq!(host.state(), before);
 }
 
@@ -85,7 +108,8 @@ fn another_hosts_bundle_makes_check_send_nothing() {
         .finds("identity.address", Fail, &["10.77.0.11", "it has 10.77.0.77 on eth0"])
         .finds("etcd.reachable", Skip, &["identity.address"]);
     host.sh("sysctl -w net.ipv4.ip_nonlocal_bind=1");
-    host.agent("check --bundle /lab/share/out/nodes/cp1 --only peer --wait 1s").exits(3);
+    host.agent("check --bundle /lab/share/out/nodes/cp1 --only peer --wait 1s")
+        .exits(3);
     host.run("nft list table inet watch").says("counter packets 0 ");
 }
 
@@ -98,9 +122,16 @@ fn a_newer_certificate_stays_and_an_older_bundle_is_refused() {
     lab.joinwright(&["secrets", "renew", "cluster.yaml"]).exits(0);
     lab.render(&two_nodes());
     host.apply();
-    host.agent("apply /root/old").exits(1).says("of generation 1, and this host has generation 2");
-    host.agent("apply /root/old --force").exits(0).says("node.crt is newer than the bundle's");
-    host.sh(&format!("cmp {{{}/files,}}/etc/joinwright/agent/node.crt", host.bundle()));
+    host.agent("apply /root/old")
+        .exits(1)
+        .says("of generation 1, and this host has generation 2");
+    host.agent("apply /root/old --force")
+        .exits(0)
+        .says("node.crt is newer than the bundle's");
+    host.sh(&format!(
+        "cmp {{{}/files,}}/etc/joinwright/agent/node.crt",
+        host.bundle()
+    ));
 }
 
 #[test]
@@ -130,8 +161,11 @@ fn the_credentials_of_an_etcd_that_has_become_external_stay() {
 
 #[test]
 fn ipv6_forwarding_keeps_the_route_from_router_advertisements() {
-    let lab =
-        Lab::rendering(&two_nodes().replace("10.77.0.11", "'fd00:77::11'").replace("10.77.0.21", "'fd00:77::21'"));
+    let lab = Lab::rendering(
+        &two_nodes()
+            .replace("10.77.0.11", "'fd00:77::11'")
+            .replace("10.77.0.21", "'fd00:77::21'"),
+    );
     let (host, router) = (lab.boot("w1", 21), lab.boot("router", 1));
     // Type 134, a hop limit of 64, and a router lifetime of 1800 s.
     let advertise = r"printf '\x86\0\0\0\x40\0\x07\x08\0\0\0\0\0\0\0\0' | socat -u - 'IP6-SENDTO:[ff02::1%eth0]:58,setsockopt-int=41:18:255'";
@@ -139,7 +173,11 @@ fn ipv6_forwarding_keeps_the_route_from_router_advertisements() {
         host.sh("ip -6 route flush default");
         let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
         while !host.sh("ip -6 route show default").contains("proto ra") {
-            assert!(std::time::Instant::now() < deadline, "no route was learnt: {}", router.run(advertise));
+            assert!(
+                std::time::Instant::now() < deadline,
+                "no route was learnt: {}",
+                router.run(advertise)
+            );
             router.run(advertise);
         }
     };

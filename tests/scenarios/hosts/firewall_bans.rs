@@ -62,13 +62,23 @@ fn a_ban_holds(firewall: &str) {
     ban(&cp1, firewall, "10.77.0.21");
     if firewall == "ufw" {
         // ufw puts a new rule last, and so after ours.
-        cp1.check(RULES).finds("firewall.inbound", Warn, &["a rule that `apply` added", "deny from 10.77.0.21"]);
+        cp1.check(RULES).finds(
+            "firewall.inbound",
+            Warn,
+            &["a rule that `apply` added", "deny from 10.77.0.21"],
+        );
     } else {
         assert!(!w1.reaches(&cp1, 6443));
     }
-    cp1.agent(&format!("apply {}", cp1.bundle())).exits(0).says("That rule bans an address");
+    cp1.agent(&format!("apply {}", cp1.bundle()))
+        .exits(0)
+        .says("That rule bans an address");
     assert!(!w1.reaches(&cp1, 6443) && !cp1.apply());
-    cp1.check(RULES).finds("firewall.inbound", Fail, &["6443/tcp (API server) from 10.77.0.21", "Lift the ban"]);
+    cp1.check(RULES).finds(
+        "firewall.inbound",
+        Fail,
+        &["6443/tcp (API server) from 10.77.0.21", "Lift the ban"],
+    );
 }
 
 /// The host is as an agent leaves it that puts every rule first, and records no position.
@@ -111,7 +121,9 @@ fn a_rule_that_stands_before_a_ban_is_moved(firewall: &str) {
     };
     let rules = sites.iter().map(rule).collect::<Vec<_>>().join(", ");
     lab.write("ledger", format!(r#"{{"format": 1, "rules": [{rules}]}}"#));
-    cp1.sh(&format!("{script}\ninstall -D -m 644 /lab/share/ledger /var/lib/joinwright/firewall.json"));
+    cp1.sh(&format!(
+        "{script}\ninstall -D -m 644 /lab/share/ledger /var/lib/joinwright/firewall.json"
+    ));
     assert!(banned.reaches(&cp1, 6443));
 
     cp1.apply();
@@ -144,7 +156,9 @@ fn a_ban_after_the_rule_that_closes_is_cut_out_until_it_is_lifted() {
     let [cp1, banned, w1] = boot(&lab);
     cp1.turn_on("iptables");
     let edit = |script: &str| {
-        cp1.sh(&format!("sed -i '{script}' /etc/sysconfig/iptables; iptables-restore /etc/sysconfig/iptables"))
+        cp1.sh(&format!(
+            "sed -i '{script}' /etc/sysconfig/iptables; iptables-restore /etc/sysconfig/iptables"
+        ))
     };
     edit("/COMMIT/i -A INPUT -s 10.77.0.66 -j DROP");
     cp1.apply();
@@ -153,7 +167,8 @@ fn a_ban_after_the_rule_that_closes_is_cut_out_until_it_is_lifted() {
     edit("s/10.77.0.66 -j DROP/10.77.0.21 -j DROP/");
     cp1.apply();
     assert_eq!([&banned, &w1].map(|from| from.reaches(&cp1, 6443)), [true, false]);
-    cp1.check(RULES).finds("firewall.inbound", Fail, &["-s 10.77.0.21/32 -j DROP", "Lift the ban"]);
+    cp1.check(RULES)
+        .finds("firewall.inbound", Fail, &["-s 10.77.0.21/32 -j DROP", "Lift the ban"]);
     edit("/10.77.0.21 -j DROP/d");
     cp1.apply();
     assert!(w1.reaches(&cp1, 6443));
@@ -240,7 +255,11 @@ fn pods_do_not_reach_an_address_that_is_banned_to_them() {
     let pod_reaches = |to: &Host<'_>| {
         to.sh("ip route add 10.244.0.0/24 via 10.77.0.11; systemd-run socat TCP-LISTEN:8080,fork /dev/null");
         to.wait_until("ss -Hltn sport = 8080 | grep -q .");
-        cp1.run(&format!("ip netns exec pod socat /dev/null TCP:{}:8080,connect-timeout=2", to.address())).code
+        cp1.run(&format!(
+            "ip netns exec pod socat /dev/null TCP:{}:8080,connect-timeout=2",
+            to.address()
+        ))
+        .code
             == Some(0)
     };
     assert_eq!([&w1, &banned].map(pod_reaches), [true, false]);
@@ -255,12 +274,17 @@ fn an_address_that_is_banned_at_the_input_does_not_reach_a_node_ports_pod() {
         cp1.turn_on(firewall);
         cp1.apply();
         ban(&cp1, firewall, "10.77.0.66");
-        cp1.check(RULES).finds("firewall.forward", Warn, &["to pods through node ports", "10.77.0.66"]);
+        cp1.check(RULES)
+            .finds("firewall.forward", Warn, &["to pods through node ports", "10.77.0.66"]);
         assert!(cp1.apply() && !cp1.apply());
         add_pod(&cp1);
         cp1.sh("nft 'table ip service { chain in { type nat hook prerouting priority -100; tcp dport 30080 dnat to 10.244.0.2:80; }; }'
                 systemd-run ip netns exec pod socat TCP-LISTEN:80,fork /dev/null");
         cp1.wait_until("ip netns exec pod ss -Hltn sport = 80 | grep -q .");
-        assert_eq!([&banned, &w1].map(|from| from.reaches(&cp1, 30080)), [false, true], "{firewall}");
+        assert_eq!(
+            [&banned, &w1].map(|from| from.reaches(&cp1, 30080)),
+            [false, true],
+            "{firewall}"
+        );
     }
 }

@@ -9,7 +9,10 @@ const SAVED: &str = "/etc/sysconfig/iptables";
 
 /// Starts nftables with these chains, in a file that the main one includes, as on RHEL.
 fn load_nft(host: &Host<'_>, chains: &str) {
-    host.lab.write("main.nft", format!("table inet filter {{\nset banned {{ type ipv4_addr; }}\n{chains}\n}}\n"));
+    host.lab.write(
+        "main.nft",
+        format!("table inet filter {{\nset banned {{ type ipv4_addr; }}\n{chains}\n}}\n"),
+    );
     host.sh(r#"install -D /lab/share/main.nft /etc/nftables/main.nft
                printf 'flush ruleset\ninclude "/etc/nftables/*.nft"\n' >/etc/nftables.conf; systemctl enable --now nftables"#);
 }
@@ -23,9 +26,10 @@ fn input(policy: &str, rules: &str) -> String {
 #[test]
 fn a_set_that_is_filled_after_boot_holds_in_an_included_file_and_in_a_chain_of_its_own() {
     let rules = "ip saddr @banned drop\ntcp dport 22 accept\nreject";
-    for chains in
-        [input("accept", rules), format!("chain wan {{\n{rules}\n}}\n{}", input("accept", "iif eth0 jump wan"))]
-    {
+    for chains in [
+        input("accept", rules),
+        format!("chain wan {{\n{rules}\n}}\n{}", input("accept", "iif eth0 jump wan")),
+    ] {
         let lab = lab();
         let [cp1, banned, w1] = boot(&lab);
         load_nft(&cp1, &chains);
@@ -33,7 +37,11 @@ fn a_set_that_is_filled_after_boot_holds_in_an_included_file_and_in_a_chain_of_i
         cp1.apply();
         for _ in ["live", "as loaded at boot"] {
             cp1.sh("nft add element inet filter banned { 10.77.0.66 }");
-            assert_eq!([&banned, &w1].map(|from| from.reaches(&cp1, 6443)), [false, true], "{chains}");
+            assert_eq!(
+                [&banned, &w1].map(|from| from.reaches(&cp1, 6443)),
+                [false, true],
+                "{chains}"
+            );
             assert!(!cp1.apply());
             cp1.reboot();
         }
@@ -46,7 +54,13 @@ fn a_set_that_is_filled_after_boot_holds_in_an_included_file_and_in_a_chain_of_i
 fn a_port_is_opened_for_packets_that_reach_the_policy_by_a_goto() {
     let lab = lab();
     let [cp1, banned, w1] = boot(&lab);
-    load_nft(&cp1, &format!("chain wan {{\nip saddr 10.77.0.66 drop\n}}\n{}", input("drop", "iif eth0 goto wan")));
+    load_nft(
+        &cp1,
+        &format!(
+            "chain wan {{\nip saddr 10.77.0.66 drop\n}}\n{}",
+            input("drop", "iif eth0 goto wan")
+        ),
+    );
     cp1.apply();
     assert_holds(&cp1, &banned, &w1);
 }
@@ -69,7 +83,9 @@ fn rules_that_the_owner_has_saved_with_ours_stay_in_their_order() {
     let lab = lab();
     let [cp1, banned, w1] = boot(&lab);
     cp1.turn_on("iptables");
-    cp1.sh(&format!("sed -i -e '/INPUT -j REJECT/d' -e '/^.filter/a :INPUT DROP' {SAVED}"));
+    cp1.sh(&format!(
+        "sed -i -e '/INPUT -j REJECT/d' -e '/^.filter/a :INPUT DROP' {SAVED}"
+    ));
     ban(&cp1, "iptables", "10.77.0.66");
     cp1.apply();
     cp1.sh(&format!("iptables -A INPUT -j REJECT; iptables-save >{SAVED}"));
@@ -113,7 +129,9 @@ fn a_joined_node_is_cut_off_from_another_only_by_force() {
            echo 'clusters: [{{cluster: {{server: "https://a", certificate-authority: /etc/joinwright/cluster-ca.crt}}}}]' \
              >/etc/kubernetes/kubelet.conf"#
     ));
-    cp1.agent(&format!("apply {}", cp1.bundle())).exits(0).says("This node has joined, so ours stays");
+    cp1.agent(&format!("apply {}", cp1.bundle()))
+        .exits(0)
+        .says("This node has joined, so ours stays");
     cp1.check(RULES).finds("firewall.inbound", Warn, &["-s 10.0.0.0/8"]);
     assert!(w1.reaches(&cp1, 6443));
     cp1.reboot();
@@ -158,7 +176,13 @@ fn a_ban_on_one_node_port_leaves_the_others_forwarded() {
     let lab = lab();
     let [cp1, _, w1] = boot(&lab);
     let forward = "chain forward {\ntype filter hook forward priority 0; policy drop;\n}";
-    load_nft(&cp1, &format!("{forward}\n{}", input("drop", "tcp dport 30081 ip saddr != 192.0.2.7 drop")));
+    load_nft(
+        &cp1,
+        &format!(
+            "{forward}\n{}",
+            input("drop", "tcp dport 30081 ip saddr != 192.0.2.7 drop")
+        ),
+    );
     cp1.apply();
     add_pod(&cp1);
     cp1.sh("nft 'table ip service { chain in { type nat hook prerouting priority -100; tcp dport 30080 dnat to 10.244.0.2:80; }; }'

@@ -23,23 +23,36 @@ fn opens_and_takes_back(firewall: &str) {
     // As a CNI's would be, and gone after a reload.
     cp1.sh("iptables -t mangle -A FORWARD -m comment --comment canary");
     let before = rules(&cp1);
-    cp1.agent(&format!("apply {} --dry-run", cp1.bundle())).exits(4).says("6443/tcp from 10.77.0.21");
+    cp1.agent(&format!("apply {} --dry-run", cp1.bundle()))
+        .exits(4)
+        .says("6443/tcp from 10.77.0.21");
     assert_eq!(rules(&cp1), before);
 
-    let steps =
-        cp1.agent(&format!("apply {} --dry-run -o json", cp1.bundle())).json()["changes"].as_array().unwrap().len();
+    let steps = cp1.agent(&format!("apply {} --dry-run -o json", cp1.bundle())).json()["changes"]
+        .as_array()
+        .unwrap()
+        .len();
     // After the rules, and before the record of them.
-    cp1.run(&format!("JOINWRIGHT_FAIL_AT={} joinwright-agent apply {}", steps - 2, cp1.bundle()));
+    cp1.run(&format!(
+        "JOINWRIGHT_FAIL_AT={} joinwright-agent apply {}",
+        steps - 2,
+        cp1.bundle()
+    ));
     assert!(cp1.apply());
     assert!(!cp1.apply());
     cp1.check(RULES).finds("firewall.etcd-exposure", Pass, &[]).is_clean();
     cp1.sh("iptables-save -t mangle | grep canary");
     assert_eq!([6443, 2379].map(|port| w1.reaches(&cp1, port)), [true, false]);
-    assert_eq!([22, 9100, 6443].map(|port| stranger.reaches(&cp1, port)), [true, true, false]);
+    assert_eq!(
+        [22, 9100, 6443].map(|port| stranger.reaches(&cp1, port)),
+        [true, true, false]
+    );
     let opened = rules(&cp1);
 
     lab.render(&file(&two_nodes().replace("10.77.0.21", "10.77.0.22")));
-    cp1.agent(&format!("apply {}", cp1.bundle())).exits(0).says("stop allowing");
+    cp1.agent(&format!("apply {}", cp1.bundle()))
+        .exits(0)
+        .says("stop allowing");
     assert!(!w1.reaches(&cp1, 6443) && !rules(&cp1).contains("10.77.0.21"));
     cp1.agent("rollback").exits(0);
     assert!(w1.reaches(&cp1, 6443));
@@ -82,7 +95,11 @@ fn check_mode_leaves_the_firewall_alone() {
     let before = rules(&host);
     host.apply();
     assert_eq!(rules(&host), before);
-    host.check(RULES).finds("firewall.inbound", Fail, &["Allow it there, at runtime and permanently."]);
+    host.check(RULES).finds(
+        "firewall.inbound",
+        Fail,
+        &["Allow it there, at runtime and permanently."],
+    );
 }
 
 #[test]
@@ -92,7 +109,10 @@ fn a_narrower_subnet_takes_over_from_the_wide_one() {
     let [cp1, w1, stranger] = [("cp1", 11), ("w1", 21), ("stranger", 99)].map(|(name, number)| lab.boot(name, number));
     cp1.turn_on("nftables");
     cp1.apply();
-    assert_eq!([&w1, &stranger].map(|host| [6443, 2379].map(|port| host.reaches(&cp1, port))), [[true, false]; 2]);
+    assert_eq!(
+        [&w1, &stranger].map(|host| [6443, 2379].map(|port| host.reaches(&cp1, port))),
+        [[true, false]; 2]
+    );
     lab.render(&file("10.77.0.0/27"));
     cp1.apply();
     assert_eq!([&w1, &stranger].map(|host| host.reaches(&cp1, 6443)), [true, false]);
@@ -118,7 +138,10 @@ fn every_chain_that_drops_is_opened_replies_and_loopback_too() {
     assert!(cp1.reaches(&w1, 10250) && w1.reaches(&cp1, 6443) && !cp1.reaches(&w1, 22) && !w1.apply());
     w1.sh("nft insert rule inet one input tcp dport 10250 drop");
     assert!(w1.apply() && cp1.reaches(&w1, 10250));
-    assert_eq!(w1.sh("nft list chain inet one input | grep -c '10.77.0.11 tcp dport 10250 accept'"), "1");
+    assert_eq!(
+        w1.sh("nft list chain inet one input | grep -c '10.77.0.11 tcp dport 10250 accept'"),
+        "1"
+    );
 }
 
 #[test]
@@ -128,11 +151,21 @@ fn a_users_own_ufw_rules_stay() {
     w1.turn_on("ufw");
     w1.sh("ufw deny 8472/udp; ufw reject proto tcp from 10.77.0.11 to any port 10250");
     let (bundle, before) = (format!("--bundle {} {RULES}", w1.bundle()), rules(&w1));
-    let cited = ["ufw rule `deny 8472/udp`", "ufw rule `reject from 10.77.0.11 to any port 10250 proto tcp`"];
+    let cited = [
+        "ufw rule `deny 8472/udp`",
+        "ufw rule `reject from 10.77.0.11 to any port 10250 proto tcp`",
+    ];
     w1.check(&bundle).finds("firewall.inbound", Fail, &cited);
     w1.apply();
-    let left = w1.check(RULES).finds("firewall.inbound", Fail, &cited[1..]).only(&["firewall.inbound"]).to_string();
-    assert!(!left.contains("8472") && !cp1.reaches(&w1, 10250) && cp1.reaches(&w1, 10290), "{left}");
+    let left = w1
+        .check(RULES)
+        .finds("firewall.inbound", Fail, &cited[1..])
+        .only(&["firewall.inbound"])
+        .to_string();
+    assert!(
+        !left.contains("8472") && !cp1.reaches(&w1, 10250) && cp1.reaches(&w1, 10290),
+        "{left}"
+    );
     assert_eq!(w1.sh("ufw status | grep -c 'DENY\\|REJECT'"), "3");
     w1.agent("rollback").exits(0);
     assert_eq!(rules(&w1), before);
@@ -152,11 +185,9 @@ fn what_cannot_be_opened_is_said_and_left() {
         .says("dropped by firewalld policy strict")
         .says("Allow it by hand");
     assert!(!host.apply());
-    host.check(RULES).finds("firewall.inbound", Fail, &["firewalld policy strict"]).finds(
-        "firewall.etcd-exposure",
-        Warn,
-        &["2379 is open to everyone"],
-    );
+    host.check(RULES)
+        .finds("firewall.inbound", Fail, &["firewalld policy strict"])
+        .finds("firewall.etcd-exposure", Warn, &["2379 is open to everyone"]);
 }
 
 #[test]
@@ -172,7 +203,10 @@ fn rollback_keeps_later_edits_and_removes_rules_that_a_boot_loaded() {
     assert!(rules(&host).contains("10.77.0.11"));
     host.agent("rollback").exits(0);
     let left = rules(&host);
-    assert!(!left.contains("10.77.0.11") && !left.contains("10.244") && left.matches("# mine").count() == 2, "{left}");
+    assert!(
+        !left.contains("10.77.0.11") && !left.contains("10.244") && left.matches("# mine").count() == 2,
+        "{left}"
+    );
 }
 
 #[test]
@@ -197,6 +231,9 @@ fn pods_are_not_trusted_past_a_ban_on_some_of_them() {
     let host = lab.boot("w1", 21);
     host.sh("firewall-offline-cmd --add-rich-rule 'rule family=ipv4 source address=10.244.3.0/24 drop'");
     host.turn_on("firewalld");
-    host.agent(&format!("apply {}", host.bundle())).exits(0).says("between pods").says("Allow it by hand");
+    host.agent(&format!("apply {}", host.bundle()))
+        .exits(0)
+        .says("between pods")
+        .says("Allow it by hand");
     assert_eq!(host.sh("firewall-cmd --zone trusted --list-sources"), "");
 }

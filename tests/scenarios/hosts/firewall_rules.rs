@@ -6,7 +6,10 @@ use joinwright_tests::{Checked, Host, Lab};
 use crate::{lab, two_nodes};
 
 fn judged(host: &Host<'_>) -> Checked {
-    host.check(&format!("--bundle {} --only firewall --skip firewall.reachable", host.bundle()))
+    host.check(&format!(
+        "--bundle {} --only firewall --skip firewall.reachable",
+        host.bundle()
+    ))
 }
 
 #[test]
@@ -105,12 +108,19 @@ END");
         .finds(
             "firewall.forward",
             Fail,
-            &["from pods to other nodes", "through node ports", "chain DOCKER-USER, rule 1"],
+            &[
+                "from pods to other nodes",
+                "through node ports",
+                "chain DOCKER-USER, rule 1",
+            ],
         )
         .finds(
             "firewall.inbound",
             Fail,
-            &["from fd00:77::21 is dropped by ip6tables-legacy", "may be diverted by iptables-nft table nat"],
+            &[
+                "from fd00:77::21 is dropped by ip6tables-legacy",
+                "may be diverted by iptables-nft table nat",
+            ],
         );
 }
 
@@ -120,7 +130,9 @@ fn a_table_that_iptables_cannot_read_whole_is_read_with_nft() {
     let host = lab.boot("w1", 21);
     host.sh("iptables -A INPUT -m conntrack --ctstate INVALID -j DROP
              nft 'table ip filter { chain own { type filter hook input priority 5; tcp dport 10250 drop; }; }'");
-    judged(&host).finds("firewall.inbound", Fail, &["table ip filter, chain own"]).only(&["firewall.inbound"]);
+    judged(&host)
+        .finds("firewall.inbound", Fail, &["table ip filter, chain own"])
+        .only(&["firewall.inbound"]);
     host.sh("nft flush ruleset; nft 'table ip filter { chain INPUT { type filter hook input priority 0; tcp dport { 23, 25 } drop; }; }'
              nft 'table inet asleep { flags dormant; chain in { type filter hook input priority 0; policy drop; }; }'");
     judged(&host).is_clean();
@@ -142,7 +154,11 @@ cat >/usr/local/bin/nft <<'END'
 touch /run/added
 END
 chmod +x /usr/local/bin/nft"#);
-    judged(&host).finds("firewall.inbound", Fail, &["table netdev edge, chain in", "tcp dport 10250 drop"]);
+    judged(&host).finds(
+        "firewall.inbound",
+        Fail,
+        &["table netdev edge, chain in", "tcp dport 10250 drop"],
+    );
 }
 
 #[test]
@@ -165,9 +181,16 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
     host.turn_on("ufw");
     // These two need the other nodes' addresses.
     let need_a_bundle = ["firewall.etcd-exposure", "firewall.reachable"];
-    let doctor = || host.check("--role worker --cni flannel --only firewall").allowing(&need_a_bundle);
+    let doctor = || {
+        host.check("--role worker --cni flannel --only firewall")
+            .allowing(&need_a_bundle)
+    };
     doctor()
-        .finds("firewall.inbound", Fail, &["10250/tcp (kubelet)", "ufw's default policy"])
+        .finds(
+            "firewall.inbound",
+            Fail,
+            &["10250/tcp (kubelet)", "ufw's default policy"],
+        )
         .only(&["firewall.inbound"]);
     host.sh("ufw allow from 192.0.2.0/24");
     doctor().is_clean();
@@ -179,11 +202,17 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
 fn on_firewallds_iptables_backend_a_direct_accept_is_final() {
     let lab = lab();
     let host = lab.boot("w1", 21);
-    host.sh("sed -i s/^FirewallBackend=.*/FirewallBackend=iptables/ /etc/firewalld/firewalld.conf
-             firewall-offline-cmd --direct --add-rule ipv4 filter FORWARD 0 -j ACCEPT");
+    host.sh(
+        "sed -i s/^FirewallBackend=.*/FirewallBackend=iptables/ /etc/firewalld/firewalld.conf
+             firewall-offline-cmd --direct --add-rule ipv4 filter FORWARD 0 -j ACCEPT",
+    );
     host.turn_on("firewalld");
     judged(&host)
-        .finds("firewall.inbound", Fail, &["firewalld zone public", "now and after a reboot"])
+        .finds(
+            "firewall.inbound",
+            Fail,
+            &["firewalld zone public", "now and after a reboot"],
+        )
         .only(&["firewall.inbound"]);
     host.apply();
     judged(&host).is_clean();
@@ -202,8 +231,22 @@ fn a_zone_that_network_manager_does_not_store_is_lost_at_boot() {
 fn twenty_thousand_address_pairs_are_judged_and_the_ban_of_a_node_among_as_many_is_named() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    let pair = |i| format!("-s 10.244.{}.{} -d 10.244.{}.{}", i / 120, i % 120 * 2 + 1, i * 7 % 250, i * 13 % 250 + 1);
-    let ban = |i| if i == 15_000 { "10.77.0.21".to_owned() } else { format!("10.1.{}.{}", i / 120, i % 120 * 2) };
+    let pair = |i| {
+        format!(
+            "-s 10.244.{}.{} -d 10.244.{}.{}",
+            i / 120,
+            i % 120 * 2 + 1,
+            i * 7 % 250,
+            i * 13 % 250 + 1
+        )
+    };
+    let ban = |i| {
+        if i == 15_000 {
+            "10.77.0.21".to_owned()
+        } else {
+            format!("10.1.{}.{}", i / 120, i % 120 * 2)
+        }
+    };
     let rules = (0..20_000).map(|i| format!("-A FORWARD {} -j DROP\n-A INPUT -s {} -j DROP\n", pair(i), ban(i)));
     lab.write("rules", format!("*filter\n{}COMMIT\n", rules.collect::<String>()));
     host.sh("iptables-restore /lab/share/rules");

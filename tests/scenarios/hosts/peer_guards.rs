@@ -8,9 +8,14 @@ use crate::{lab, serving, two_nodes};
 /// Posts with the certificate in this bundle, and prints the answer and then its status.
 fn post(host: &Host<'_>, bundle: &str, to: u8, route: &str, body: &str) -> Ran {
     let pki = format!("{bundle}/files/etc/joinwright/agent");
-    let identity =
-        if bundle.is_empty() { String::new() } else { format!("--cert {pki}/node.crt --key {pki}/node.key") };
-    host.run(&format!("curl -sk -w ' %{{http_code}}' {identity} -d {body} https://10.77.0.{to}:10290{route}"))
+    let identity = if bundle.is_empty() {
+        String::new()
+    } else {
+        format!("--cert {pki}/node.crt --key {pki}/node.key")
+    };
+    host.run(&format!(
+        "curl -sk -w ' %{{http_code}}' {identity} -d {body} https://10.77.0.{to}:10290{route}"
+    ))
 }
 
 #[test]
@@ -36,7 +41,11 @@ fn only_a_certificate_from_our_ca_gets_an_answer() {
 
 #[test]
 fn a_removed_node_is_refused_by_control_planes_and_workers() {
-    let nodes = [("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker"), ("w2", 22, "roles: worker")];
+    let nodes = [
+        ("cp1", 11, "roles: control-plane"),
+        ("w1", 21, "roles: worker"),
+        ("w2", 22, "roles: worker"),
+    ];
     let lab = Lab::rendering(&cluster_file(&nodes));
     let [cp1, w1, w2] = nodes.map(|(name, number, _)| lab.boot(name, number));
     w2.sh(&format!("cp -r {} /root/old", w2.bundle()));
@@ -51,8 +60,13 @@ fn a_removed_node_is_refused_by_control_planes_and_workers() {
         let pki = "/root/old/files/etc/joinwright/agent";
         w2.wait_until(&format!("curl -sk --cert {pki}/node.crt --key {pki}/node.key -d '{{}}' https://10.77.0.{to}:10290/v1/hello | grep -x '.* has been revoked'"));
     }
-    w2.check("--only peer").finds("peer.agents", Fail, &["cp1 says that this host's certificate has been revoked"]);
-    w1.check("--only peer.agents").finds("peer.agents", Fail, &["w2's certificate has been revoked"]);
+    w2.check("--only peer").finds(
+        "peer.agents",
+        Fail,
+        &["cp1 says that this host's certificate has been revoked"],
+    );
+    w1.check("--only peer.agents")
+        .finds("peer.agents", Fail, &["w2's certificate has been revoked"]);
     cp1.agent("rollback").exits(0);
     w2.check("--only peer --wait 120s").is_clean();
 }
@@ -62,13 +76,25 @@ fn a_caller_gets_only_the_tables_ports_and_bounded_room() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
     let trial = |ports: &[&str]| {
-        let probes: Vec<_> = ports.iter().map(|port| serde_json::json!({"traffic": port, "family": "IPv4"})).collect();
+        let probes: Vec<_> = ports
+            .iter()
+            .map(|port| serde_json::json!({"traffic": port, "family": "IPv4"}))
+            .collect();
         format!("'{}'", serde_json::json!({"nonce": vec![0; 16], "probes": probes}))
     };
-    let sent =
-        post(&w1, &w1.bundle(), 11, "/v1/send", &trial(&["22/tcp", "53/udp", "2379/tcp", "10250/tcp", "10250/tcp"]))
-            .stdout;
-    assert_eq!((sent.matches("traffic").count(), sent.contains("10250/tcp")), (1, true), "{sent}");
+    let sent = post(
+        &w1,
+        &w1.bundle(),
+        11,
+        "/v1/send",
+        &trial(&["22/tcp", "53/udp", "2379/tcp", "10250/tcp", "10250/tcp"]),
+    )
+    .stdout;
+    assert_eq!(
+        (sent.matches("traffic").count(), sent.contains("10250/tcp")),
+        (1, true),
+        "{sent}"
+    );
 
     w1.sh("head -c 70000 /dev/zero | tr '\\0' a >/root/large");
     for (route, body, status) in [

@@ -17,7 +17,9 @@ fn three_nodes() -> Lab {
 fn check_together<const N: usize>(hosts: [&Host<'_>; N], wait: &str) -> [Checked; N] {
     std::thread::scope(|scope| {
         let check = |host: &Host<'_>| host.check(&format!("--bundle {} --only peer --wait {wait}", host.bundle()));
-        hosts.map(|host| scope.spawn(move || check(host))).map(|thread| thread.join().unwrap())
+        hosts
+            .map(|host| scope.spawn(move || check(host)))
+            .map(|thread| thread.join().unwrap())
     })
 }
 
@@ -25,17 +27,32 @@ fn check_together<const N: usize>(hosts: [&Host<'_>; N], wait: &str) -> [Checked
 fn checks_that_wait_serve_each_other_and_both_clones_are_told() {
     let lab = three_nodes();
     let [cp1, w1, w2] = [("cp1", 11), ("w1", 21), ("w2", 22)].map(|(name, number)| lab.boot(name, number));
-    [&cp1, &w1, &w2].iter().for_each(|host| drop(host.sh(&format!("hostname {}", host.name))));
-    check_together([&cp1, &w1, &w2], "120s").into_iter().for_each(|checked| drop(checked.is_clean()));
+    [&cp1, &w1, &w2]
+        .iter()
+        .for_each(|host| drop(host.sh(&format!("hostname {}", host.name))));
+    check_together([&cp1, &w1, &w2], "120s")
+        .into_iter()
+        .for_each(|checked| drop(checked.is_clean()));
 
-    w2.sh(&format!("hostname w1; echo {} >/etc/machine-id", w1.sh("cat /etc/machine-id")));
+    w2.sh(&format!(
+        "hostname w1; echo {} >/etc/machine-id",
+        w1.sh("cat /etc/machine-id")
+    ));
     let [of_cp1, of_w1, of_w2] = check_together([&cp1, &w1, &w2], "10s");
     of_cp1.is_clean();
     of_w1
-        .finds("peer.unique", Fail, &["w1 and w2 (10.77.0.22) have the same host name, machine-id"])
+        .finds(
+            "peer.unique",
+            Fail,
+            &["w1 and w2 (10.77.0.22) have the same host name, machine-id"],
+        )
         .only(&["peer.unique"]);
     of_w2
-        .finds("peer.unique", Fail, &["w2 and w1 (10.77.0.21) have the same host name, machine-id"])
+        .finds(
+            "peer.unique",
+            Fail,
+            &["w2 and w1 (10.77.0.21) have the same host name, machine-id"],
+        )
         .only(&["peer.unique"]);
 }
 
@@ -45,7 +62,8 @@ fn nobody_passes_until_every_node_has_been_compared() {
     let (cp1, w1) = (lab.boot("cp1", 11), lab.boot("w1", 21));
     assert!(cp1.apply() && w1.apply());
     cp1.serve();
-    w1.check("--only peer.unique").finds("peer.unique", Unknown, &["not been compared with 1 node: w2"]);
+    w1.check("--only peer.unique")
+        .finds("peer.unique", Unknown, &["not been compared with 1 node: w2"]);
 }
 
 #[test]
@@ -54,7 +72,8 @@ fn a_control_plane_with_an_old_list_of_nodes_clears_nobody() {
     let [_, w1] = serving(&lab);
     lab.render(&(two_nodes() + "  - {name: w2, address: 10.77.0.22, roles: worker}\n"));
     w1.apply();
-    w1.check("--only peer.unique").finds("peer.unique", Unknown, &["its current bundle"]);
+    w1.check("--only peer.unique")
+        .finds("peer.unique", Unknown, &["its current bundle"]);
 }
 
 #[test]
@@ -64,7 +83,8 @@ fn a_reinstalled_host_is_told_from_a_clone_with_its_bundle() {
     w1.reinstall();
     w1.apply();
     cp1.sh("ip neigh flush all");
-    w1.check("--only peer.unique").finds("peer.unique", Pass, &["this host was reinstalled"]);
+    w1.check("--only peer.unique")
+        .finds("peer.unique", Pass, &["this host was reinstalled"]);
 
     // The same address on one switch: whichever spoke last gets the answers. So each speaks alone.
     let clone = lab.boot("clone", 21);
@@ -76,7 +96,10 @@ fn a_reinstalled_host_is_told_from_a_clone_with_its_bundle() {
     let told =
         ["w1 and another running machine (10.77.0.21) have the same bundle, address, host name, machine-id, MAC"];
     let check = |host: &Host<'_>, twin: &Host<'_>| {
-        lab.on_switch(&format!("ip link set v-{} nomaster; ip link set v-{} master br0", twin.name, host.name));
+        lab.on_switch(&format!(
+            "ip link set v-{} nomaster; ip link set v-{} master br0",
+            twin.name, host.name
+        ));
         host.check("--only peer.unique")
     };
     check(&w1, &clone);

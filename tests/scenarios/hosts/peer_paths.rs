@@ -15,7 +15,10 @@ fn filter_on_the_switch(lab: &Lab, rule: &str) {
 fn a_filter_outside_the_hosts_is_named_with_its_direction() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
-    w1.check(PATHS).finds("peer.paths", Pass, &[]).allowing(MACHINE).is_clean();
+    w1.check(PATHS)
+        .finds("peer.paths", Pass, &[])
+        .allowing(MACHINE)
+        .is_clean();
     let outside = "is blocked by something between the hosts";
 
     filter_on_the_switch(&lab, "meta l4proto udp drop");
@@ -24,20 +27,27 @@ fn a_filter_outside_the_hosts_is_named_with_its_direction() {
         "from cp1 to w1",
         "cp1's own rules allow it",
     ];
-    w1.check(PATHS).finds("peer.paths", Fail, &both_ways).allowing(MACHINE).only(&["peer.paths"]);
+    w1.check(PATHS)
+        .finds("peer.paths", Fail, &both_ways)
+        .allowing(MACHINE)
+        .only(&["peer.paths"]);
 
     filter_on_the_switch(&lab, "ip daddr 10.77.0.21 udp dport 8472 drop");
     for host in [&cp1, &w1] {
-        let checked = host.check(PATHS).finds("peer.paths", Fail, &[&format!("from cp1 to w1 {outside}")]);
+        let checked = host
+            .check(PATHS)
+            .finds("peer.paths", Fail, &[&format!("from cp1 to w1 {outside}")]);
         assert!(!checked.to_string().contains("from w1 to cp1"), "{checked}");
     }
 
     filter_on_the_switch(&lab, "tcp sport 10250 drop");
-    cp1.check(PATHS).finds("peer.paths", Fail, &["10250/tcp (kubelet)", "it arrived, and w1's answer did not"]).finds(
-        "firewall.reachable",
-        Skip,
-        &["peer.paths"],
-    );
+    cp1.check(PATHS)
+        .finds(
+            "peer.paths",
+            Fail,
+            &["10250/tcp (kubelet)", "it arrived, and w1's answer did not"],
+        )
+        .finds("firewall.reachable", Skip, &["peer.paths"]);
 }
 
 #[test]
@@ -51,7 +61,10 @@ fn ip_in_ip_and_ipv6_are_probed_too() {
     w1.check(PATHS).finds(
         "peer.paths",
         Fail,
-        &["IP protocol 4 (Calico IP-in-IP)", "179/tcp (Calico BGP) over IPv6 from cp1 to w1"],
+        &[
+            "IP protocol 4 (Calico IP-in-IP)",
+            "179/tcp (Calico BGP) over IPv6 from cp1 to w1",
+        ],
     );
 }
 
@@ -61,14 +74,25 @@ fn an_mtu_black_hole_is_told_from_a_filter() {
     let [cp1, w1] = serving(&lab);
     w1.sh("ip link set eth0 mtu 9000");
     w1.check(PATHS)
-        .finds("peer.mtu", Fail, &["does not carry w1's MTU", "1500 bytes arrive, and those of 9000 do not"])
+        .finds(
+            "peer.mtu",
+            Fail,
+            &["does not carry w1's MTU", "1500 bytes arrive, and those of 9000 do not"],
+        )
         .allowing(MACHINE)
         .only(&["peer.mtu"]);
 
     w1.sh("ip link set eth0 mtu 1500");
     filter_on_the_switch(&lab, "ip length gt 1400 drop");
     cp1.check(PATHS)
-        .finds("peer.mtu", Fail, &["1400 bytes arrive, and those of 1500 do not", "TCP works with small packets"])
+        .finds(
+            "peer.mtu",
+            Fail,
+            &[
+                "1400 bytes arrive, and those of 1500 do not",
+                "TCP works with small packets",
+            ],
+        )
         .allowing(MACHINE)
         .only(&["peer.mtu"]);
 
@@ -83,8 +107,11 @@ fn a_rule_on_the_other_host_is_named_here() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
     w1.sh("ufw default allow incoming; ufw deny 8472/udp; ufw reject 10250/tcp; ufw --force enable");
-    let rules =
-        ["from cp1 to w1 is dropped by ufw rule `deny 8472/udp`", "rejected by ufw rule `reject 10250/tcp`", "on w1"];
+    let rules = [
+        "from cp1 to w1 is dropped by ufw rule `deny 8472/udp`",
+        "rejected by ufw rule `reject 10250/tcp`",
+        "on w1",
+    ];
     cp1.check(PATHS)
         .finds("peer.paths", Fail, &rules)
         .finds("peer.paths", Fail, &["refused: a reset came back"])
@@ -108,9 +135,13 @@ fn a_peer_that_is_not_up_is_unknown() {
     let lab = lab();
     let w1 = lab.boot("w1", 21);
     w1.apply();
-    w1.check("--only peer").finds("peer.agents", Unknown, &["cp1's agent is not up", "down"]).only(&["peer.agents"]);
+    w1.check("--only peer")
+        .finds("peer.agents", Unknown, &["cp1's agent is not up", "down"])
+        .only(&["peer.agents"]);
     lab.boot("cp1", 11);
-    w1.check("--only peer").finds("peer.agents", Unknown, &["nothing listens"]).only(&["peer.agents"]);
+    w1.check("--only peer")
+        .finds("peer.agents", Unknown, &["nothing listens"])
+        .only(&["peer.agents"]);
     for id in ["peer.paths", "peer.mtu", "peer.unique", "peer.clock", "peer.settings"] {
         w1.check(&format!("--only {id}")).finds(id, Unknown, &[]);
     }
@@ -158,5 +189,9 @@ fn a_source_that_is_not_the_node_address_is_named() {
     let [cp1, w1] = serving(&lab);
     w1.sh("ip addr add 10.77.0.50/24 dev eth0; ip route add 10.77.0.11 dev eth0 src 10.77.0.50");
     cp1.sh("iptables -A INPUT -p tcp --dport 6443 -s 10.77.0.50 -j DROP");
-    w1.check("--only peer").finds("peer.paths", Fail, &["w1 sends it from 10.77.0.50, which is not its node address"]);
+    w1.check("--only peer").finds(
+        "peer.paths",
+        Fail,
+        &["w1 sends it from 10.77.0.50, which is not its node address"],
+    );
 }

@@ -5,11 +5,17 @@ use std::fs;
 use joinwright_tests::{KUBERNETES, Lab};
 
 fn examples() -> Vec<(String, String)> {
-    let paths =
-        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let files = paths.filter(|path| path.extension().is_some_and(|ending| ending == "yaml"));
     files
-        .map(|path| (path.file_stem().unwrap().to_str().unwrap().to_owned(), fs::read_to_string(path).unwrap()))
+        .map(|path| {
+            (
+                path.file_stem().unwrap().to_str().unwrap().to_owned(),
+                fs::read_to_string(path).unwrap(),
+            )
+        })
         .collect()
 }
 
@@ -30,13 +36,20 @@ fn each_kubeadm_accepts_every_example() {
     for version in versions.lines() {
         for (name, example) in examples() {
             assert!(example.contains(KUBERNETES), "{name}");
-            render(&lab, &format!("{version}/{name}"), &example.replace(KUBERNETES, version));
+            render(
+                &lab,
+                &format!("{version}/{name}"),
+                &example.replace(KUBERNETES, version),
+            );
             let said = host.sh(&format!(
                 "for config in /lab/share/{version}/{name}/out/nodes/*/files/etc/kubernetes/kubeadm*.yaml; do
                    /lab/programs/kubernetes/{version}/kubeadm config validate --config $config 2>&1
                  done"
             ));
-            assert!(said.lines().count() >= 3 && said.lines().all(|line| line == "ok"), "{name} on {version}: {said}");
+            assert!(
+                said.lines().count() >= 3 && said.lines().all(|line| line == "ok"),
+                "{name} on {version}: {said}"
+            );
         }
     }
 }
@@ -45,8 +58,13 @@ fn each_kubeadm_accepts_every_example() {
 fn systemd_accepts_every_unit() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
-    examples().iter().for_each(|(name, example)| render(&lab, name, example));
+    examples()
+        .iter()
+        .for_each(|(name, example)| render(&lab, name, example));
     let said = host
         .sh("cp /lab/share/bin/joinwright-agent /usr/bin/; for unit in $(find /lab/share -name '*.service'); do systemd-analyze verify $unit 2>&1; echo ok; done");
-    assert!(said.lines().count() >= 6 && said.lines().all(|line| line == "ok"), "{said}");
+    assert!(
+        said.lines().count() >= 6 && said.lines().all(|line| line == "ok"),
+        "{said}"
+    );
 }

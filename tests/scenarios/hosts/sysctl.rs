@@ -35,8 +35,9 @@ const KEYS: &[&str] = &[
     "net.bridge.bridge-nf-call-iptables",
     "net.bridge.bridge-nf-call-*",
 ];
-const VALUES: &[&str] =
-    &["1", "1", "1", "1", "1", "1", "0", "0", "0", "2", "0x1", "00", "1 # on", "0\t; off", "true", "\"1\"", "1;", ""];
+const VALUES: &[&str] = &[
+    "1", "1", "1", "1", "1", "1", "0", "0", "0", "2", "0x1", "00", "1 # on", "0\t; off", "true", "\"1\"", "1;", "",
+];
 
 #[derive(Debug, Clone)]
 enum Content {
@@ -60,8 +61,17 @@ fn line() -> impl Strategy<Value = String> {
 
 fn tree() -> impl Strategy<Value = BTreeMap<String, Content>> {
     let folder = select(&["/etc", "/etc", "/run", "/usr/local/lib", "/usr/lib"][..]);
-    let name =
-        select(&["10-a.conf", "9-b.conf", "99-k8s.conf", "99-sysctl.conf", "Z.conf", "k8s.conf", "z.conf.bak"][..]);
+    let name = select(
+        &[
+            "10-a.conf",
+            "9-b.conf",
+            "99-k8s.conf",
+            "99-sysctl.conf",
+            "Z.conf",
+            "k8s.conf",
+            "z.conf.bak",
+        ][..],
+    );
     let lines = || prop::collection::vec(line(), 0..5).prop_map(Content::Lines);
     let content =
         prop_oneof![6 => lines(), 1 => select(&["/dev/null", "/etc/sysctl.conf"][..]).prop_map(Content::Link)];
@@ -72,7 +82,9 @@ fn tree() -> impl Strategy<Value = BTreeMap<String, Content>> {
     );
     (files, lines(), any::<bool>()).prop_map(|(mut files, sysctl_conf, starts_on)| {
         files.insert("/etc/sysctl.conf".into(), sysctl_conf);
-        let on = ["net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1"].map(String::from).into();
+        let on = ["net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1"]
+            .map(String::from)
+            .into();
         files.extend(starts_on.then_some(("/usr/lib/sysctl.d/00-on.conf".into(), Content::Lines(on))));
         files
     })
@@ -120,14 +132,22 @@ fn boot_values_are_systemds() {
         let output = host.sh("unshare -n bash -e /lab/share/trial");
         let lines: Vec<_> = output.lines().collect();
         for (answer, values) in lines[2..].iter().zip([0..3, 3..5, 5..6]) {
-            let is_on =
-                |line: &str| line.split(' ').collect::<Vec<_>>()[values.clone()].iter().all(|value| *value != "0");
+            let is_on = |line: &str| {
+                line.split(' ').collect::<Vec<_>>()[values.clone()]
+                    .iter()
+                    .all(|value| *value != "0")
+            };
             let real = match (is_on(lines[0]), is_on(lines[1])) {
                 (false, _) => Status::Fail,
                 (true, false) => Status::Warn,
                 (true, true) => Status::Pass,
             };
-            prop_assert_eq!(serde_json::from_str::<Report>(answer).unwrap().status, real, "{}", output);
+            prop_assert_eq!(
+                serde_json::from_str::<Report>(answer).unwrap().status,
+                real,
+                "{}",
+                output
+            );
             *seen.borrow_mut().entry(real).or_default() += 1;
         }
         Ok(())

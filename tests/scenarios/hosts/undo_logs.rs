@@ -12,7 +12,8 @@ fn log_count(host: &Host<'_>) -> usize {
 
 /// A log holds a file's content in base64.
 fn is_in_a_log(host: &Host<'_>, base64: &str) -> bool {
-    host.sh(&format!("find {UNDO} -type f -exec cat {{}} +")).contains(base64)
+    host.sh(&format!("find {UNDO} -type f -exec cat {{}} +"))
+        .contains(base64)
 }
 
 #[test]
@@ -67,5 +68,7 @@ fn a_key_that_apply_takes_off_the_host_is_not_kept() {
     host.apply();
     host.sh("test ! -e /etc/kubernetes/pki/ca.key");
     assert!(!is_in_a_log(&host, &key));
-    host.agent("rollback").exits(1).says("/etc/kubernetes/pki/ca.key was removed, and no copy was kept");
+    host.agent("rollback")
+        .exits(1)
+        .says("/etc/kubernetes/pki/ca.key was removed, and no copy was kept");
 }

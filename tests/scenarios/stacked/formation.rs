@@ -17,8 +17,15 @@ static LAB: LazyLock<Lab> = LazyLock::new(form);
 
 pub fn file() -> String {
     let (server, worker) = ("roles: control-plane", "roles: worker");
-    let joined = [("cp1", 11, server), ("cp2", 12, server), ("cp3", 13, server), ("w1", 21, worker)];
-    with_token(&cluster_file(&[&joined[..], &SPARES.map(|(name, number)| (name, number, worker))].concat()))
+    let joined = [
+        ("cp1", 11, server),
+        ("cp2", 12, server),
+        ("cp3", 13, server),
+        ("w1", 21, worker),
+    ];
+    with_token(&cluster_file(
+        &[&joined[..], &SPARES.map(|(name, number)| (name, number, worker))].concat(),
+    ))
 }
 
 fn form() -> Lab {
@@ -28,7 +35,11 @@ fn form() -> Lab {
         let version = ["--kubernetes-version", KUBERNETES];
         let version = if phase == "sa" { &[][..] } else { &version };
         let kubeadm = Lab::program(&format!("kubernetes/{KUBERNETES}/kubeadm"));
-        lab.run(kubeadm, &[&["init", "phase", "certs", phase, "--cert-dir", &secrets], version].concat()).exits(0);
+        lab.run(
+            kubeadm,
+            &[&["init", "phase", "certs", phase, "--cert-dir", &secrets], version].concat(),
+        )
+        .exits(0);
     }
     lab.render(&file());
     let admin = lab.balancer(&CONTROL_PLANES);
@@ -38,7 +49,11 @@ fn form() -> Lab {
     }
     for node in &nodes {
         assert!(node.apply());
-        if node.name == "cp1" { node.found("--skip peer") } else { node.join("--skip peer") }
+        if node.name == "cp1" {
+            node.found("--skip peer")
+        } else {
+            node.join("--skip peer")
+        }
     }
     admin.connect_pods(&nodes.each_ref());
     lab
@@ -53,7 +68,13 @@ pub struct Cluster<Guard> {
 }
 
 fn cluster<Guard>(turn: Guard) -> Cluster<Guard> {
-    Cluster { lab: &LAB, admin: LAB.host("lb", 10), cp1: LAB.host("cp1", 11), w1: LAB.host("w1", 21), _turn: turn }
+    Cluster {
+        lab: &LAB,
+        admin: LAB.host("lb", 10),
+        cp1: LAB.host("cp1", 11),
+        w1: LAB.host("w1", 21),
+        _turn: turn,
+    }
 }
 
 pub fn shared() -> Cluster<RwLockReadGuard<'static, ()>> {
@@ -70,7 +91,11 @@ pub struct Spare(Host<'static>, Slot);
 impl<Guard> Cluster<Guard> {
     pub fn spare(&self) -> Spare {
         let (free, returned) = &*FREE_SPARES;
-        let slot = returned.wait_while(free.lock().unwrap(), |free| free.is_empty()).unwrap().pop().unwrap();
+        let slot = returned
+            .wait_while(free.lock().unwrap(), |free| free.is_empty())
+            .unwrap()
+            .pop()
+            .unwrap();
         Spare(self.lab.host(slot.0, slot.1), slot)
     }
 }

@@ -19,7 +19,10 @@ fn exhibit(fault: &str, ids: &[&str], status: Status, cause: &[&str], apply: App
     let host = cluster.spare();
     host.apply();
     host.suffer(fault, &cluster.cp1);
-    host.check("--skip peer").finds(ids[0], status, cause).allowing(MACHINE).only(ids);
+    host.check("--skip peer")
+        .finds(ids[0], status, cause)
+        .allowing(MACHINE)
+        .only(ids);
     let before = host.state();
     match apply {
         Mends => {
@@ -51,8 +54,10 @@ fn a_healthy_host_is_clean_and_kubeadm_agrees() {
     let host = cluster.spare();
     host.apply();
     host.check("--skip peer").allowing(MACHINE).is_clean();
-    host.sh("for image in pause kube-proxy; do ctr -n k8s.io images import /lab/images/$image.tar; done
-             kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml");
+    host.sh(
+        "for image in pause kube-proxy; do ctr -n k8s.io images import /lab/images/$image.tar; done
+             kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml",
+    );
     host.reboot();
     host.check("--skip peer").allowing(MACHINE).is_clean();
 }

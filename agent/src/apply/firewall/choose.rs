@@ -47,8 +47,18 @@ pub fn etcd_exceptions(facts: &Facts, pods: IpNet) -> Option<Opening> {
 
 /// For a site whose position is the first or the last.
 fn at_either_end(table: &Table, site: Site, opening: &Opening) -> Option<Choice> {
-    let chain = ours::chain_for(table, &Placed { site: site.clone(), opening: opening.clone() })?;
-    let index = if *site.position() == Position::Last { table.chains[chain].rules.len() } else { 0 };
+    let chain = ours::chain_for(
+        table,
+        &Placed {
+            site: site.clone(),
+            opening: opening.clone(),
+        },
+    )?;
+    let index = if *site.position() == Position::Last {
+        table.chains[chain].rules.len()
+    } else {
+        0
+    };
     Some(Choice::Rule { site, chain, index })
 }
 
@@ -64,26 +74,44 @@ fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, opening: &Opening) -> O
         return None;
     }
     let place = |permanent, opening| Placed {
-        site: Site::Firewalld { zone: "trusted".to_owned(), permanent, position: Position::Unchecked },
+        site: Site::Firewalld {
+            zone: "trusted".to_owned(),
+            permanent,
+            position: Position::Unchecked,
+        },
         opening,
     };
     let permanent = table.origin != Origin::Kernel;
     let openings = etcd_exceptions(facts, pods).into_iter().chain([opening.clone()]);
     let mut placed: Vec<_> = openings.map(|opening| place(permanent, opening)).collect();
     // Once firewalld starts, the runtime source will be ours too.
-    if permanent && facts.units().is_ok_and(|units| !units.is("firewalld.service", Unit::is_active)) {
+    if permanent
+        && facts
+            .units()
+            .is_ok_and(|units| !units.is("firewalld.service", Unit::is_active))
+    {
         placed.push(place(false, opening.clone()));
     }
     Some(Choice::TrustPods(placed))
 }
 
 fn in_firewalld(facts: &Facts, table: &Table, zone: &str, stop: &Stop, opening: &Opening) -> Option<Choice> {
-    let source = opening.clients.filter(|_| opening.for_firewalld(&Position::Last).is_some())?;
+    let source = opening
+        .clients
+        .filter(|_| opening.for_firewalld(&Position::Last).is_some())?;
     if opening.way != Way::In {
         return trust_pods(facts, table, source, opening);
     }
-    let position = if is_zone_target(table, stop.spot.chain, stop.zone) { Position::Last } else { Position::First };
-    let site = Site::Firewalld { zone: zone.to_owned(), permanent: table.origin != Origin::Kernel, position };
+    let position = if is_zone_target(table, stop.spot.chain, stop.zone) {
+        Position::Last
+    } else {
+        Position::First
+    };
+    let site = Site::Firewalld {
+        zone: zone.to_owned(),
+        permanent: table.origin != Origin::Kernel,
+        position,
+    };
     at_either_end(table, site, opening)
 }
 
@@ -91,7 +119,11 @@ fn in_ufw(table: &Table, stop: &Stop, opening: &Opening) -> Fact<Option<Choice>>
     let chain = &table.chains[stop.spot.chain].name;
     let user_rules = files::required(&ufw::path("user", opening.family))?.text;
     let comes_before_user_rules = chain.contains("-before-") || chain.ends_with("-not-local");
-    let position = if comes_before_user_rules || chain.contains("-user-") { Position::First } else { Position::Last };
+    let position = if comes_before_user_rules || chain.contains("-user-") {
+        Position::First
+    } else {
+        Position::Last
+    };
     if opening.for_ufw().is_some() && !comes_before_user_rules && !opening.has_namesake_in_ufw(&user_rules) {
         return Ok(at_either_end(table, Site::Ufw { position }, opening));
     }
@@ -100,7 +132,11 @@ fn in_ufw(table: &Table, stop: &Stop, opening: &Opening) -> Fact<Option<Choice>>
         backend: table.backend,
         family: opening.family,
         table: table.name.clone(),
-        chain: format!("{}-{part}-{}", ufw::stem(opening.family), table.chains[stop.base].name.to_lowercase()),
+        chain: format!(
+            "{}-{part}-{}",
+            ufw::stem(opening.family),
+            table.chains[stop.base].name.to_lowercase()
+        ),
         file: Some(ufw::path(part, opening.family)).filter(|_| table.origin != Origin::Kernel),
         position,
     };
@@ -110,22 +146,34 @@ fn in_ufw(table: &Table, stop: &Stop, opening: &Opening) -> Fact<Option<Choice>>
 /// The rule at `closing`, or the first of those just before it that log what it drops. `None` is the chain's policy.
 fn first_closing_rule(chain: &Chain, closing: Option<usize>) -> Option<usize> {
     let earlier = chain.rules[..closing.unwrap_or(chain.rules.len())].iter().enumerate();
-    let logging = earlier.rev().filter(|(_, rule)| !rule.is_ours).take_while(|(_, rule)| rule.does_nothing());
+    let logging = earlier
+        .rev()
+        .filter(|(_, rule)| !rule.is_ours)
+        .take_while(|(_, rule)| rule.does_nothing());
     logging.last().map(|(index, _)| index).or(closing)
 }
 
 /// The line of an nftables file at which a rule starts, if it can be told from the chain's other lines.
 fn line_in_nft_file(path: &str, table: &Table, chain: &Chain, index: usize) -> Option<String> {
     let file = files::required(path).ok()?;
-    let lines = nft_file::rules_of(file.text.as_bytes(), &format!("{} {} {}", table.family, table.name, chain.name))?;
+    let lines = nft_file::rules_of(
+        file.text.as_bytes(),
+        &format!("{} {} {}", table.family, table.name, chain.name),
+    )?;
     let count_before = |end: usize| chain.rules[..end].iter().filter(|rule| !rule.is_ours).count();
     let (earlier, rest) = lines.split_at_checked(count_before(index))?;
-    let line = rest.first().filter(|line| lines.len() == count_before(chain.rules.len()) && !earlier.contains(line))?;
+    let line = rest
+        .first()
+        .filter(|line| lines.len() == count_before(chain.rules.len()) && !earlier.contains(line))?;
     Some(String::from_utf8_lossy(line).into_owned())
 }
 
 fn file_of(table: &Table) -> Option<String> {
-    if let Origin::File(path) = &table.origin { Some(path.clone()) } else { None }
+    if let Origin::File(path) = &table.origin {
+        Some(path.clone())
+    } else {
+        None
+    }
 }
 
 /// The text by which a rule can be found again when ours is put before it, and the file that has it.
@@ -138,10 +186,17 @@ fn text_to_find(table: &Table, chain: &Chain, index: usize) -> Option<(String, O
             .find_map(|path| Some((line_in_nft_file(&path, table, chain, index)?, Some(path)))),
         (_, Backend::Nftables) => {
             let text = rule.stable_text();
-            earlier.iter().all(|it| it.stable_text() != text).then_some((text, None))
+            earlier
+                .iter()
+                .all(|it| it.stable_text() != text)
+                .then_some((text, None))
         }
         _ => {
-            let is_appended = rule.text.split_whitespace().take(2).any(|word| ["-A", "--append"].contains(&word));
+            let is_appended = rule
+                .text
+                .split_whitespace()
+                .take(2)
+                .any(|word| ["-A", "--append"].contains(&word));
             (is_appended && earlier.iter().all(|it| it.text != rule.text)).then(|| (rule.text.clone(), file_of(table)))
         }
     }
@@ -183,17 +238,37 @@ fn in_plain_table(table: &Table, stop: &Stop, opening: &Opening) -> Choice {
         Some((spot.chain, index, Position::Before(text), file))
     };
     let spots = candidates(table, stop);
-    let (chain, index, position, file) = spots.iter().rev().find_map(before).unwrap_or_else(|| match spots[0].rule {
-        Some(_) => (stop.base, 0, Position::First, file_of(table)),
-        None => (stop.base, table.chains[stop.base].rules.len(), Position::Last, file_of(table)),
-    });
+    let (chain, index, position, file) = spots
+        .iter()
+        .rev()
+        .find_map(before)
+        .unwrap_or_else(|| match spots[0].rule {
+            Some(_) => (stop.base, 0, Position::First, file_of(table)),
+            None => (
+                stop.base,
+                table.chains[stop.base].rules.len(),
+                Position::Last,
+                file_of(table),
+            ),
+        });
     let table_name = table.name.clone();
     let name = table.chains[chain].name.clone();
     let site = match table.backend {
-        Backend::Nftables => {
-            Site::Nftables { family: table.family.clone(), table: table_name, chain: name, file, position }
-        }
-        backend => Site::Iptables { backend, family: opening.family, table: table_name, chain: name, file, position },
+        Backend::Nftables => Site::Nftables {
+            family: table.family.clone(),
+            table: table_name,
+            chain: name,
+            file,
+            position,
+        },
+        backend => Site::Iptables {
+            backend,
+            family: opening.family,
+            table: table_name,
+            chain: name,
+            file,
+            position,
+        },
     };
     Choice::Rule { site, chain, index }
 }
@@ -203,11 +278,12 @@ pub fn choose(facts: &Facts, rules: &Ruleset, stop: &Stop, opening: &Opening) ->
     let table = &rules.tables[stop.spot.table];
     let base = &table.chains[stop.base];
     // Whatever we put among a program's own rules would be gone at its next pass.
-    let is_a_programs =
-        ["KUBE-", "cali-", "CILIUM_"].iter().any(|start| table.chains[stop.spot.chain].name.starts_with(start))
-            || table.is_owned
-            || ["kube-proxy", "calico"].contains(&table.name.as_str())
-            || matches!(table.origin, Origin::UfwFiles | Origin::FirewalldFiles);
+    let is_a_programs = ["KUBE-", "cali-", "CILIUM_"]
+        .iter()
+        .any(|start| table.chains[stop.spot.chain].name.starts_with(start))
+        || table.is_owned
+        || ["kube-proxy", "calico"].contains(&table.name.as_str())
+        || matches!(table.origin, Origin::UfwFiles | Origin::FirewalldFiles);
     Ok(match rules.manager(stop) {
         Manager::Firewalld { zone: Some(zone) } => in_firewalld(facts, table, zone, stop, opening),
         Manager::Ufw => in_ufw(table, stop, opening)?,

@@ -33,7 +33,11 @@ pub fn find(facts: &Facts, now: &Ruleset, trial: &Trial<'_>) -> Fact<Vec<CutOff>
             _ => PacketSet::along(need.far_axis(), &Ranges::of_nets(need.nodes.iter().copied())),
         };
         for obstacle in after {
-            let lost = obstacle.stop.packets.without(&blocked_now, budget).map_err(Unread::new)?;
+            let lost = obstacle
+                .stop
+                .packets
+                .without(&blocked_now, budget)
+                .map_err(Unread::new)?;
             if lost.overlaps(&nodes, budget).map_err(Unread::new)? {
                 let both_legs =
                     |remote: &ipnet::IpNet| [Leg::First, Leg::Reply].map(|leg| need.opening_for(*remote, leg));

@@ -10,9 +10,17 @@ const MAX_FILES: usize = 256;
 const DEFAULT_FOLDER: &str = "/etc";
 
 fn matching(folder: &Path, pattern: &str) -> Vec<String> {
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let found = glob::glob_with(&folder.join(pattern).to_string_lossy(), options).into_iter().flatten().flatten();
-    found.filter_map(|path| path.into_os_string().into_string().ok()).collect()
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
+    let found = glob::glob_with(&folder.join(pattern).to_string_lossy(), options)
+        .into_iter()
+        .flatten()
+        .flatten();
+    found
+        .filter_map(|path| path.into_os_string().into_string().ok())
+        .collect()
 }
 
 /// `main`, and then each file that it includes at any depth, once.
@@ -24,7 +32,9 @@ pub fn with_includes(main: &str) -> Vec<String> {
         let Ok(file) = files::required(&path) else { continue };
         for pattern in nft_file::includes(&file.text) {
             let folders = Path::new(&path).parent().into_iter().chain([Path::new(DEFAULT_FOLDER)]);
-            let found = folders.map(|folder| matching(folder, pattern)).find(|found| !found.is_empty());
+            let found = folders
+                .map(|folder| matching(folder, pattern))
+                .find(|found| !found.is_empty());
             for included in found.unwrap_or_default() {
                 let real = files::real_path(&included);
                 if paths.len() < MAX_FILES && paths.iter().all(|known| files::real_path(known) != real) {

@@ -34,10 +34,16 @@ fn bypassing(facts: &Facts, rules: &Ruleset, present: &BTreeMap<Placed, Vec<Spot
         let budget = Budget::default();
         for stop in need.bypassed_bans(rules).map_err(Unread::new)? {
             for (placed, spots) in present {
-                let is_same_traffic = placed.opening.overlaps(&Opening { part: placed.opening.part, ..need.opening });
+                let is_same_traffic = placed.opening.overlaps(&Opening {
+                    part: placed.opening.part,
+                    ..need.opening
+                });
                 if is_same_traffic
                     && spots.iter().any(|spot| need.is_bypassed_in(spot.table, &stop, rules))
-                    && stop.packets.overlaps(&placed.opening.addresses(), &budget).map_err(Unread::new)?
+                    && stop
+                        .packets
+                        .overlaps(&placed.opening.addresses(), &budget)
+                        .map_err(Unread::new)?
                 {
                     found.insert(placed.clone());
                 }
@@ -51,10 +57,18 @@ fn bypassing(facts: &Facts, rules: &Ruleset, present: &BTreeMap<Placed, Vec<Spot
 fn notes_on_trusted_pods(rules: &Ruleset, owned: &BTreeSet<Placed>) -> Vec<String> {
     let is_source = |it: &&Placed| matches!(it.site, Site::Firewalld { .. }) && it.opening.way == Way::Forward;
     let mut notes = Vec::new();
-    for pods in owned.iter().filter(is_source).filter_map(|placed| placed.opening.clients) {
+    for pods in owned
+        .iter()
+        .filter(is_source)
+        .filter_map(|placed| placed.opening.clients)
+    {
         for (position, table) in rules.tables.iter().enumerate() {
             if let Some((chain, rule)) = ban_on_pods(table, pods) {
-                let ban = rules.locate(Spot { table: position, chain, rule: Some(rule) });
+                let ban = rules.locate(Spot {
+                    table: position,
+                    chain,
+                    rule: Some(rule),
+                });
                 notes.push(format!(
                     "Pods ({pods}) are in firewalld's zone trusted, where this ban does not apply: {ban}. Add it to that zone too."
                 ));
@@ -87,7 +101,11 @@ pub fn revise(
     let misplaced = &(&bypassing | &select(&|it| going.contains(&it.identity()))) | &saved::displaced(present.keys());
     let unwanted = select(&|placed| owned.contains(placed) && is_unwanted(placed));
     rules.disable(&spots(&(&misplaced | &unchecked)));
-    let missing = if unwanted.is_empty() { BTreeSet::new() } else { Trial::run(facts, &rules)?.chosen() };
+    let missing = if unwanted.is_empty() {
+        BTreeSet::new()
+    } else {
+        Trial::run(facts, &rules)?.chosen()
+    };
     rules.disable(&spots(&unwanted));
     let trial = Trial::run(facts, &rules)?;
 
@@ -96,10 +114,24 @@ pub fn revise(
     let added = &chosen - &unchanged;
     let mut removed = &(&misplaced | &unwanted) - &unchanged;
     // An unchecked rule that bypasses no ban stays unless another takes over.
-    removed.extend(unchecked.into_iter().filter(|old| added.iter().any(|new| new.opening.overlaps(&old.opening))));
+    removed.extend(
+        unchecked
+            .into_iter()
+            .filter(|old| added.iter().any(|new| new.opening.overlaps(&old.opening))),
+    );
     let may_cut_off = spares_live_nodes && !removed.is_empty();
-    let cut_off = if may_cut_off { cut_off::find(facts, actual, &trial)? } else { Vec::new() };
+    let cut_off = if may_cut_off {
+        cut_off::find(facts, actual, &trial)?
+    } else {
+        Vec::new()
+    };
     let mut notes = trial.notes;
     notes.extend(notes_on_trusted_pods(actual, owned));
-    Ok(Revision { added, removed, present: present.into_keys().collect(), cut_off, notes })
+    Ok(Revision {
+        added,
+        removed,
+        present: present.into_keys().collect(),
+        cut_off,
+        notes,
+    })
 }

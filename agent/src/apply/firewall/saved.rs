@@ -41,7 +41,10 @@ fn sections(content: &[u8], is_nft: bool) -> Vec<Line<'_>> {
     if is_nft {
         return nft_file::lines(content)
             .into_iter()
-            .map(|line| Line { section: line.chain, text: line.text })
+            .map(|line| Line {
+                section: line.chain,
+                text: line.text,
+            })
             .collect();
     }
     let mut table = None;
@@ -49,7 +52,10 @@ fn sections(content: &[u8], is_nft: bool) -> Vec<Line<'_>> {
         if let Some(name) = <[u8]>::trim_ascii(text).strip_prefix(b"*") {
             table = Some(String::from_utf8_lossy(name).into_owned());
         }
-        Line { section: table.clone(), text }
+        Line {
+            section: table.clone(),
+            text,
+        }
     };
     lines(content).map(in_table).collect()
 }
@@ -62,17 +68,38 @@ impl Insertion {
     /// `None` for a rule that goes into our own nftables file.
     fn of(placed: &Placed) -> Option<Self> {
         let (section, rule) = match &placed.site {
-            Site::Nftables { family, table, chain, position: Position::Before(_), .. } => {
-                (format!("{family} {table} {chain}"), placed.opening.for_nft())
-            }
-            Site::Iptables { table, chain, position, .. } => {
-                let verb = if matches!(position, Position::Before(_) | Position::Last) { "-A" } else { "-I" };
-                (table.clone(), format!("{verb} {chain} {}", placed.opening.for_iptables()))
+            Site::Nftables {
+                family,
+                table,
+                chain,
+                position: Position::Before(_),
+                ..
+            } => (format!("{family} {table} {chain}"), placed.opening.for_nft()),
+            Site::Iptables {
+                table, chain, position, ..
+            } => {
+                let verb = if matches!(position, Position::Before(_) | Position::Last) {
+                    "-A"
+                } else {
+                    "-I"
+                };
+                (
+                    table.clone(),
+                    format!("{verb} {chain} {}", placed.opening.for_iptables()),
+                )
             }
             _ => return None,
         };
-        let before = if let Position::Before(line) = placed.site.position() { line.as_bytes() } else { COMMIT };
-        Some(Self { section, before: before.to_vec(), rule: rule.into_bytes() })
+        let before = if let Position::Before(line) = placed.site.position() {
+            line.as_bytes()
+        } else {
+            COMMIT
+        };
+        Some(Self {
+            section,
+            before: before.to_vec(),
+            rule: rule.into_bytes(),
+        })
     }
 }
 
@@ -107,7 +134,12 @@ fn nft_key_of_line(line: &Line<'_>) -> Option<(String, String)> {
 }
 
 fn nft_key(placed: &Placed) -> Option<(String, String)> {
-    let Site::Nftables { family, table, chain, .. } = &placed.site else { return None };
+    let Site::Nftables {
+        family, table, chain, ..
+    } = &placed.site
+    else {
+        return None;
+    };
     Some((format!("{family} {table} {chain}"), placed.opening.nft_comment()))
 }
 
@@ -115,9 +147,15 @@ fn nft_key(placed: &Placed) -> Option<(String, String)> {
 fn loaded_by_our_file<'a>(rules: impl Iterator<Item = &'a Placed>) -> Vec<&'a Placed> {
     let rules: Vec<_> = rules.filter(|placed| is_in_our_nft_file(placed)).collect();
     let mains: BTreeSet<_> = rules.iter().filter_map(|placed| placed.site.file()).collect();
-    let texts = mains.into_iter().flat_map(with_includes).filter_map(|path| files::required(&path).ok());
+    let texts = mains
+        .into_iter()
+        .flat_map(with_includes)
+        .filter_map(|path| files::required(&path).ok());
     let inline: BTreeSet<_> = texts.flat_map(|file| nft_rules_in(file.text.as_bytes())).collect();
-    rules.into_iter().filter(|placed| nft_key(placed).is_some_and(|key| !inline.contains(&key))).collect()
+    rules
+        .into_iter()
+        .filter(|placed| nft_key(placed).is_some_and(|key| !inline.contains(&key)))
+        .collect()
 }
 
 /// The rules of our own nftables file, if the owner has put statements after its include. The include has to go last
@@ -126,7 +164,11 @@ pub fn displaced<'a>(rules: impl Iterator<Item = &'a Placed>) -> BTreeSet<Placed
     let rules = loaded_by_our_file(rules);
     let mut mains: BTreeSet<_> = rules.iter().filter_map(|placed| placed.site.file()).collect();
     mains.retain(|path| files::required(path).is_ok_and(|file| !ends_with_include(file.text.as_bytes())));
-    rules.into_iter().filter(|placed| placed.site.file().is_some_and(|path| mains.contains(path))).cloned().collect()
+    rules
+        .into_iter()
+        .filter(|placed| placed.site.file().is_some_and(|path| mains.contains(path)))
+        .cloned()
+        .collect()
 }
 
 fn ends_with_include(content: &[u8]) -> bool {
@@ -147,7 +189,16 @@ fn our_nft_file(placed: &[&Placed]) -> String {
     let mut text = "# Written by joinwright.\n".to_owned();
     let mut last = None;
     for Placed { site, opening } in placed {
-        let Site::Nftables { family, table, chain, position, .. } = site else { continue };
+        let Site::Nftables {
+            family,
+            table,
+            chain,
+            position,
+            ..
+        } = site
+        else {
+            continue;
+        };
         if last.replace(site) != Some(site) {
             let _ = writeln!(text, "add table {family} {table}\nadd chain {family} {table} {chain}");
         }
@@ -163,7 +214,11 @@ fn is_include(line: &[u8]) -> bool {
 
 /// The include goes last, after every chain that it adds to.
 fn with_include(content: &[u8], is_wanted: bool) -> Vec<u8> {
-    let mut edited: Vec<u8> = lines(content).filter(|line| !is_include(line)).flatten().copied().collect();
+    let mut edited: Vec<u8> = lines(content)
+        .filter(|line| !is_include(line))
+        .flatten()
+        .copied()
+        .collect();
     if is_wanted {
         if !edited.is_empty() && !edited.ends_with(b"\n") {
             edited.push(b'\n');
@@ -174,7 +229,8 @@ fn with_include(content: &[u8], is_wanted: bool) -> Vec<u8> {
 }
 
 fn is_our_iptables_rule(line: &[u8]) -> bool {
-    line.trim_ascii().ends_with(format!("--comment {COMMENT} -j ACCEPT").as_bytes())
+    line.trim_ascii()
+        .ends_with(format!("--comment {COMMENT} -j ACCEPT").as_bytes())
 }
 
 /// Our rules in a file, each with the owner's next line of the same section.
@@ -187,7 +243,11 @@ fn insertions_in(content: &[u8], is_nft: bool, is_ours: impl Fn(&[u8]) -> bool) 
             waiting.push((section, text.trim_ascii().to_vec()));
         } else if !text.trim_ascii().is_empty() {
             let due = waiting.drain(..).filter(|(own, _)| *own == section);
-            found.extend(due.map(|(section, rule)| Insertion { section, before: text.trim_ascii().to_vec(), rule }));
+            found.extend(due.map(|(section, rule)| Insertion {
+                section,
+                before: text.trim_ascii().to_vec(),
+                rule,
+            }));
         }
     }
     found
@@ -198,19 +258,30 @@ pub fn with_our_old_lines(now: &[u8], before: &[u8]) -> Option<Vec<u8>> {
     let is_our_nft_rule = |line: &[u8]| our_comment(line).is_some();
     let mut all = lines(now).chain(lines(before));
     if all.any(|line| is_include(line) || is_our_nft_rule(line)) {
-        let with_rules =
-            edited(now, true, |line| is_our_nft_rule(line.text), insertions_in(before, true, is_our_nft_rule));
+        let with_rules = edited(
+            now,
+            true,
+            |line| is_our_nft_rule(line.text),
+            insertions_in(before, true, is_our_nft_rule),
+        );
         return Some(with_include(&with_rules, lines(before).any(is_include)));
     }
     let has_our_rules = lines(now).chain(lines(before)).any(is_our_iptables_rule);
     has_our_rules.then(|| {
-        edited(now, false, |line| is_our_iptables_rule(line.text), insertions_in(before, false, is_our_iptables_rule))
+        edited(
+            now,
+            false,
+            |line| is_our_iptables_rule(line.text),
+            insertions_in(before, false, is_our_iptables_rule),
+        )
     })
 }
 
 fn is_iptables_line_of(line: &Line<'_>, rules: &[&Placed]) -> bool {
     let parse = |placed: &&Placed| IptablesLine::parse(&String::from_utf8_lossy(line.text), placed.opening.family);
-    let Some(parsed) = rules.first().and_then(parse) else { return false };
+    let Some(parsed) = rules.first().and_then(parse) else {
+        return false;
+    };
     rules.iter().any(|placed| match &placed.site {
         Site::Iptables { table, chain, .. } => {
             line.section.as_ref() == Some(table) && parsed.is(chain, &placed.opening)
@@ -230,11 +301,22 @@ pub fn plan(
     let mut in_our_file = loaded_by_our_file(kept.difference(added));
     in_our_file.extend(added.iter().filter(|placed| is_in_our_nft_file(placed)));
     in_our_file.sort();
-    let named: BTreeSet<_> = kept.union(removed).filter_map(|it| Some((it.site.file()?, is_nft(it)))).collect();
+    let named: BTreeSet<_> = kept
+        .union(removed)
+        .filter_map(|it| Some((it.site.file()?, is_nft(it))))
+        .collect();
     let mut paths = BTreeSet::new();
     for (path, is_nft) in named {
-        let all = if is_nft { with_includes(path) } else { vec![path.to_owned()] };
-        paths.extend(all.iter().map(|path| (files::real_path(path), is_nft)).filter(|(path, _)| path != OUR_NFT_FILE));
+        let all = if is_nft {
+            with_includes(path)
+        } else {
+            vec![path.to_owned()]
+        };
+        paths.extend(
+            all.iter()
+                .map(|path| (files::real_path(path), is_nft))
+                .filter(|(path, _)| path != OUR_NFT_FILE),
+        );
     }
     let nft_keys: BTreeSet<_> = changed.iter().copied().filter_map(nft_key).collect();
     for (path, is_nft) in &paths {
@@ -251,12 +333,21 @@ pub fn plan(
             if stays { new } else { with_include(&new, needs_include) }
         } else {
             let changed_here: Vec<_> = changed.iter().copied().filter(is_here).collect();
-            edited(content, false, |line| is_iptables_line_of(line, &changed_here), insertions)
+            edited(
+                content,
+                false,
+                |line| is_iptables_line_of(line, &changed_here),
+                insertions,
+            )
         };
         work.put(path, Kind::Config, old.edited(new))?;
     }
     if paths.iter().any(|(_, is_nft)| *is_nft) {
-        let file = if in_our_file.is_empty() { Entry::Absent } else { Entry::public(our_nft_file(&in_our_file)) };
+        let file = if in_our_file.is_empty() {
+            Entry::Absent
+        } else {
+            Entry::public(our_nft_file(&in_our_file))
+        };
         work.put(OUR_NFT_FILE, Kind::Config, file)?;
     }
     Ok(())

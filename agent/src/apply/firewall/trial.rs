@@ -28,7 +28,12 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn run(facts: &'a Facts, rules: &'a Ruleset) -> Fact<Self> {
-        let mut trial = Self { facts, rules: Cow::Borrowed(rules), chosen: BTreeMap::new(), notes: Vec::new() };
+        let mut trial = Self {
+            facts,
+            rules: Cow::Borrowed(rules),
+            chosen: BTreeMap::new(),
+            notes: Vec::new(),
+        };
         facts.needs()?.iter().try_for_each(|need| trial.clear(need))?;
         Ok(trial)
     }
@@ -81,7 +86,11 @@ impl<'a> Trial<'a> {
             }
             false => "Allow it by hand.",
         };
-        format!("{} is {}. {advice}", need.describe(obstacle), self.rules.describe(&obstacle.stop))
+        format!(
+            "{} is {}. {advice}",
+            need.describe(obstacle),
+            self.rules.describe(&obstacle.stop)
+        )
     }
 
     /// Returns whether it has added a rule.
@@ -89,7 +98,11 @@ impl<'a> Trial<'a> {
         let stop = &obstacle.stop;
         let mut by_place = BTreeMap::<_, Vec<Opening>>::new();
         let mut choice = None;
-        for opening in obstacle.remotes.iter().map(|remote| need.opening_for(*remote, stop.leg)) {
+        for opening in obstacle
+            .remotes
+            .iter()
+            .map(|remote| need.opening_for(*remote, stop.leg))
+        {
             // Finding a place reads the saved files. Without a manager, it is the same for every address.
             if choice.is_none() || !matches!(self.rules.manager(stop), Manager::Nobody) {
                 choice = choose(self.facts, &self.rules, stop, &opening)?;
@@ -101,18 +114,29 @@ impl<'a> Trial<'a> {
                 }
                 Some(Choice::TrustPods(placed)) if placed.iter().all(|it| tried.contains(it)) => {}
                 Some(Choice::TrustPods(placed)) => {
-                    self.rules.to_mut().tables[stop.spot.table].chains[stop.base].rules.insert(0, opening.as_rule());
+                    self.rules.to_mut().tables[stop.spot.table].chains[stop.base]
+                        .rules
+                        .insert(0, opening.as_rule());
                     tried.extend(placed.iter().cloned());
-                    self.chosen.extend(placed.into_iter().map(|placed| (placed.identity(), placed)));
+                    self.chosen
+                        .extend(placed.into_iter().map(|placed| (placed.identity(), placed)));
                     return Ok(true);
                 }
             }
         }
         // One place in each round, since adding rules moves the others.
         for ((site, chain, index), openings) in by_place {
-            let place = Place { site, table: stop.spot.table, chain, index };
+            let place = Place {
+                site,
+                table: stop.spot.table,
+                chain,
+                index,
+            };
             let (new, useless): (Vec<_>, Vec<_>) = (self.around_bans(need, obstacle, &place, openings)?.into_iter())
-                .map(|opening| Placed { site: place.site.clone(), opening })
+                .map(|opening| Placed {
+                    site: place.site.clone(),
+                    opening,
+                })
                 .partition(|placed| !tried.contains(placed));
             // A rule that is there and did not help would only be added again on every run.
             for placed in useless {
@@ -121,7 +145,8 @@ impl<'a> Trial<'a> {
             if !new.is_empty() {
                 self.insert(&place, new.iter().map(|placed| &placed.opening));
                 tried.extend(new.iter().cloned());
-                self.chosen.extend(new.into_iter().map(|placed| (placed.identity(), placed)));
+                self.chosen
+                    .extend(new.into_iter().map(|placed| (placed.identity(), placed)));
                 return Ok(true);
             }
         }
@@ -152,7 +177,12 @@ impl<'a> Trial<'a> {
         for whole in openings {
             let parts = need.without_banned(&whole, &bypassed, &budget).map_err(Unread::new)?;
             for part in parts {
-                if obstacle.stop.packets.overlaps(&part.addresses(), &budget).map_err(Unread::new)? {
+                if obstacle
+                    .stop
+                    .packets
+                    .overlaps(&part.addresses(), &budget)
+                    .map_err(Unread::new)?
+                {
                     allowed.push(part);
                 }
             }
@@ -177,7 +207,11 @@ fn bypassed_bans<'a>(
 ) -> Result<PacketSet, TooIntricate> {
     let mut stops = Vec::new();
     for need in needs {
-        stops.extend(need.bypassed_bans(rules)?.into_iter().filter(|ban| need.is_bypassed_in(table, ban, rules)));
+        stops.extend(
+            need.bypassed_bans(rules)?
+                .into_iter()
+                .filter(|ban| need.is_bypassed_in(table, ban, rules)),
+        );
     }
     packets_of(&stops, &Budget::default())
 }

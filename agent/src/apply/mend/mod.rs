@@ -37,7 +37,16 @@ pub fn plan(facts: &Facts, standing: &Standing, options: Options, work: &mut Wor
 fn commented_out(content: &[u8], numbers: &[usize]) -> Vec<u8> {
     let lines = content.split_inclusive(|byte| *byte == b'\n').zip(1..);
     lines
-        .flat_map(|(line, number)| [if numbers.contains(&number) { MARK.as_bytes() } else { b"" }, line])
+        .flat_map(|(line, number)| {
+            [
+                if numbers.contains(&number) {
+                    MARK.as_bytes()
+                } else {
+                    b""
+                },
+                line,
+            ]
+        })
         .flatten()
         .copied()
         .collect()
@@ -47,13 +56,26 @@ fn commented_out(content: &[u8], numbers: &[usize]) -> Vec<u8> {
 fn with_noauto(fstab: &[u8], numbers: &[usize]) -> Vec<u8> {
     let edit = |(line, number): (&[u8], usize)| {
         let is_blank = |at: usize| line.get(at).is_none_or(u8::is_ascii_whitespace);
-        let ends: Vec<_> = (1..=line.len()).filter(|at| !is_blank(at - 1) && is_blank(*at)).take(4).collect();
+        let ends: Vec<_> = (1..=line.len())
+            .filter(|at| !is_blank(at - 1) && is_blank(*at))
+            .take(4)
+            .collect();
         match ends.last().filter(|_| numbers.contains(&number)) {
-            Some(&end) => [&line[..end], if ends.len() == 4 { b"," } else { b" " }, b"noauto", &line[end..]].concat(),
+            Some(&end) => [
+                &line[..end],
+                if ends.len() == 4 { b"," } else { b" " },
+                b"noauto",
+                &line[end..],
+            ]
+            .concat(),
             None => line.to_vec(),
         }
     };
-    fstab.split_inclusive(|byte| *byte == b'\n').zip(1..).flat_map(edit).collect()
+    fstab
+        .split_inclusive(|byte| *byte == b'\n')
+        .zip(1..)
+        .flat_map(edit)
+        .collect()
 }
 
 fn name(facts: &Facts, work: &mut Work) -> Fact<()> {
@@ -62,7 +84,11 @@ fn name(facts: &Facts, work: &mut Work) -> Fact<()> {
         work.changes.push(Change::HostName { old, new });
     }
     if facts.cloud_init()?.as_ref().is_some_and(|cloud| !cloud.preserves_name) {
-        work.put(CLOUD_INIT_PIN, Kind::Config, Entry::public("# Written by joinwright.\npreserve_hostname: true\n"))?;
+        work.put(
+            CLOUD_INIT_PIN,
+            Kind::Config,
+            Entry::public("# Written by joinwright.\npreserve_hostname: true\n"),
+        )?;
     }
     Ok(())
 }
@@ -72,9 +98,12 @@ fn modules(facts: &Facts, work: &mut Work) -> Fact<()> {
         match (module.state, &module.blocked) {
             (ModuleState::Loadable, None) => work.changes.push(Change::LoadModule(module.name)),
             (ModuleState::Loadable | ModuleState::Loaded, Some(place)) => {
-                work.notes.push(format!("{place} blocks the module {}. Remove that rule.", module.name));
+                work.notes
+                    .push(format!("{place} blocks the module {}. Remove that rule.", module.name));
             }
-            (ModuleState::Missing, _) => work.notes.push(format!("The running kernel has no module {}.", module.name)),
+            (ModuleState::Missing, _) => work
+                .notes
+                .push(format!("The running kernel has no module {}.", module.name)),
             _ => {}
         }
     }
@@ -82,7 +111,10 @@ fn modules(facts: &Facts, work: &mut Work) -> Fact<()> {
 }
 
 fn swap(facts: &Facts, work: &mut Work) -> Fact<()> {
-    let allowed_by_plan = facts.expected.plan().is_some_and(|plan| !plan.kubernetes.kubelet.fail_swap_on);
+    let allowed_by_plan = facts
+        .expected
+        .plan()
+        .is_some_and(|plan| !plan.kubernetes.kubelet.fail_swap_on);
     if allowed_by_plan || !facts.kubelet()?.settings.fail_swap_on {
         return Ok(());
     }
@@ -94,7 +126,9 @@ fn swap(facts: &Facts, work: &mut Work) -> Fact<()> {
                 work.put(
                     &format!("/etc/systemd/system/{name}"),
                     Kind::Config,
-                    Entry::Link { target: "/dev/null".into() },
+                    Entry::Link {
+                        target: "/dev/null".into(),
+                    },
                 )?;
             }
         }
@@ -107,10 +141,15 @@ fn swap(facts: &Facts, work: &mut Work) -> Fact<()> {
     let used: u64 = swap.active.iter().map(|area| area.used_bytes).sum();
     // What is swapped out has to come back into memory, with room to spare.
     if used == 0 || used.saturating_mul(2) < facts.resources()?.available_memory {
-        work.changes.extend(swap.active.iter().map(|area| Change::Swap { path: area.path.clone(), on: false }));
+        work.changes.extend(swap.active.iter().map(|area| Change::Swap {
+            path: area.path.clone(),
+            on: false,
+        }));
     } else {
-        work.notes
-            .push(format!("Swap stays on until the next boot: memory has no room for the {} MiB in it.", used >> 20));
+        work.notes.push(format!(
+            "Swap stays on until the next boot: memory has no room for the {} MiB in it.",
+            used >> 20
+        ));
     }
     Ok(())
 }
@@ -127,27 +166,48 @@ mod tests {
     fn planned(mend: fn(&Facts, &mut Work) -> Fact<()>, facts: &Facts) -> String {
         let mut work = Work::default();
         mend(facts, &mut work).unwrap();
-        joinwright_model::join(work.changes.iter().map(ToString::to_string).chain(work.notes.clone()), "; ")
+        joinwright_model::join(
+            work.changes.iter().map(ToString::to_string).chain(work.notes.clone()),
+            "; ",
+        )
     }
 
     #[test]
     fn other_bytes_stay_as_they_are() {
-        assert_eq!(commented_out(b"caf\xe9\r\nb\nc", &[2]), b"caf\xe9\r\n# Turned off by joinwright: b\nc");
+        assert_eq!(
+            commented_out(b"caf\xe9\r\nb\nc", &[2]),
+            b"caf\xe9\r\n# Turned off by joinwright: b\nc"
+        );
     }
 
     #[test]
     fn a_swap_line_stays_in_fstab() {
         let edited = with_noauto(b"/a none swap sw 0 0\n/b / ext4 defaults\n /c\tnone\tswap\r\n", &[1, 3]);
-        assert_eq!(edited, b"/a none swap sw,noauto 0 0\n/b / ext4 defaults\n /c\tnone\tswap noauto\r\n");
+        assert_eq!(
+            edited,
+            b"/a none swap sw,noauto 0 0\n/b / ext4 defaults\n /c\tnone\tswap noauto\r\n"
+        );
     }
 
     #[test]
     fn swap_is_turned_off_only_if_memory_has_room() {
         let using = |mib: u64| {
-            let areas =
-                Swap { active: vec![Area { path: "/swap.img".into(), used_bytes: mib << 20 }], at_boot: vec![] };
-            let resources = Resources { cpus: 2, memory: 4 << 30, available_memory: 1 << 30 };
-            planned(swap, &given!(worker(); swap = areas, resources = resources, kubelet = Setup::default()))
+            let areas = Swap {
+                active: vec![Area {
+                    path: "/swap.img".into(),
+                    used_bytes: mib << 20,
+                }],
+                at_boot: vec![],
+            };
+            let resources = Resources {
+                cpus: 2,
+                memory: 4 << 30,
+                available_memory: 1 << 30,
+            };
+            planned(
+                swap,
+                &given!(worker(); swap = areas, resources = resources, kubelet = Setup::default()),
+            )
         };
         assert_eq!(using(100), "turn the swap on /swap.img off");
         assert!(using(900).starts_with("Swap stays on until the next boot"));
@@ -155,8 +215,16 @@ mod tests {
 
     #[test]
     fn a_blocked_module_is_not_loaded() {
-        let module = |name, blocked| Module { name, state: ModuleState::Loadable, loaded_at_boot: None, blocked };
-        let list = vec![module("overlay", None), module("vxlan", Some(crate::checks::fixture::place("cis.conf", 3)))];
+        let module = |name, blocked| Module {
+            name,
+            state: ModuleState::Loadable,
+            loaded_at_boot: None,
+            blocked,
+        };
+        let list = vec![
+            module("overlay", None),
+            module("vxlan", Some(crate::checks::fixture::place("cis.conf", 3))),
+        ];
         let expected = "load the module overlay; cis.conf:3 blocks the module vxlan. Remove that rule.";
         assert_eq!(planned(modules, &given!(worker(); modules = list)), expected);
     }

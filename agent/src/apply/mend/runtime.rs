@@ -22,7 +22,10 @@ struct Draft<'a> {
 impl Draft<'_> {
     /// Returns whether it could. `setting` is what the user is left to set otherwise.
     fn edit(&mut self, setting: &str, edit: impl FnOnce(&str) -> Result<String>) -> bool {
-        let why = match std::str::from_utf8(&self.text).map_err(anyhow::Error::from).and_then(edit) {
+        let why = match std::str::from_utf8(&self.text)
+            .map_err(anyhow::Error::from)
+            .and_then(edit)
+        {
             Ok(new) if new.as_bytes() != self.text => {
                 self.text = new.into_bytes();
                 return true;
@@ -30,19 +33,29 @@ impl Draft<'_> {
             Ok(_) => "a file that it imports overrides it".to_owned(),
             Err(error) => error.to_string(),
         };
-        self.notes.push(format!("Set containerd's {setting} by hand. {} is left alone: {why}.", self.path));
+        self.notes.push(format!(
+            "Set containerd's {setting} by hand. {} is left alone: {why}.",
+            self.path
+        ));
         false
     }
 }
 
 fn has_file_within(facts: &Facts, folder: &str) -> bool {
-    facts.expected.bundle.iter().flat_map(|bundle| &bundle.manifest.files).any(|file| file.path.is_within(folder))
+    facts
+        .expected
+        .bundle
+        .iter()
+        .flat_map(|bundle| &bundle.manifest.files)
+        .any(|file| file.path.is_within(folder))
 }
 
 /// Returns whether containerd has to restart for it.
 fn cgroup_driver(facts: &Facts, effective: &Effective, may_restart: bool, draft: &mut Draft<'_>) -> Fact<bool> {
     let (running, wanted) = (facts.runtime().ok(), facts.kubelet()?.settings.cgroup_driver.as_str());
-    let other = running.and_then(|runtime| runtime.driver()).filter(|live| *live != wanted);
+    let other = running
+        .and_then(|runtime| runtime.driver())
+        .filter(|live| *live != wanted);
     // Such a kubelet has taken up the runtime's driver, and changing it would strand the pods that run.
     if !may_restart
         && running.is_some_and(|runtime| runtime.told_driver.is_some())
@@ -71,15 +84,24 @@ fn mirrors(facts: &Facts, effective: &Effective, draft: &mut Draft<'_>) -> bool 
     if !has_file_within(facts, REGISTRY_MIRRORS) || effective.reads_registries_in(REGISTRY_MIRRORS) {
         return false;
     }
-    draft.edit(&format!("config_path to {REGISTRY_MIRRORS}, for the registry mirrors,"), |text| {
-        // The default names Docker's folder too, which few hosts have.
-        let is_spare = |folder: &String| {
-            folder == REGISTRY_MIRRORS || (folder == DOCKERS && files::names(folder).is_ok_and(|it| it.is_empty()))
-        };
-        anyhow::ensure!(effective.registry_folders.iter().all(is_spare), "it names another folder");
-        anyhow::ensure!(!effective.has_inline_registries, "it has mirrors or TLS settings, which rule out a folder");
-        containerd::with_registry_folder(text, REGISTRY_MIRRORS)
-    })
+    draft.edit(
+        &format!("config_path to {REGISTRY_MIRRORS}, for the registry mirrors,"),
+        |text| {
+            // The default names Docker's folder too, which few hosts have.
+            let is_spare = |folder: &String| {
+                folder == REGISTRY_MIRRORS || (folder == DOCKERS && files::names(folder).is_ok_and(|it| it.is_empty()))
+            };
+            anyhow::ensure!(
+                effective.registry_folders.iter().all(is_spare),
+                "it names another folder"
+            );
+            anyhow::ensure!(
+                !effective.has_inline_registries,
+                "it has mirrors or TLS settings, which rule out a folder"
+            );
+            containerd::with_registry_folder(text, REGISTRY_MIRRORS)
+        },
+    )
 }
 
 /// Only in a config that we began: any other may name its own on purpose.
@@ -87,10 +109,18 @@ fn pause_image(facts: &Facts, effective: &Effective, draft: &mut Draft<'_>) -> b
     if facts.expected.has_joined() || !draft.text.starts_with(containerd::HEADER.as_bytes()) {
         return false;
     }
-    let wanted = facts.wanted_images().into_iter().flatten().find(|image| short_name(image) == "pause");
-    wanted.filter(|wanted| effective.pause_image.as_ref() != Some(wanted)).is_some_and(|image| {
-        draft.edit(&format!("pause image to {image}"), |text| containerd::with_pause_image(text, image))
-    })
+    let wanted = facts
+        .wanted_images()
+        .into_iter()
+        .flatten()
+        .find(|image| short_name(image) == "pause");
+    wanted
+        .filter(|wanted| effective.pause_image.as_ref() != Some(wanted))
+        .is_some_and(|image| {
+            draft.edit(&format!("pause image to {image}"), |text| {
+                containerd::with_pause_image(text, image)
+            })
+        })
 }
 
 pub fn plan(facts: &Facts, may_restart: bool, work: &mut Work) -> Fact<()> {
@@ -102,13 +132,24 @@ pub fn plan(facts: &Facts, may_restart: bool, work: &mut Work) -> Fact<()> {
         );
         return Ok(());
     }
-    let Some(config) = facts.containerd()? else { return Ok(()) };
-    let Some(effective) = config.effective.as_ref().ok().filter(|effective| !effective.cri_is_disabled) else {
+    let Some(config) = facts.containerd()? else {
+        return Ok(());
+    };
+    let Some(effective) = config
+        .effective
+        .as_ref()
+        .ok()
+        .filter(|effective| !effective.cri_is_disabled)
+    else {
         return Ok(());
     };
     let path = files::real_path(&config.file.path);
     let old = Entry::read(&path)?;
-    let mut draft = Draft { path, text: old.content().unwrap_or_default().to_vec(), notes: &mut work.notes };
+    let mut draft = Draft {
+        path,
+        text: old.content().unwrap_or_default().to_vec(),
+        notes: &mut work.notes,
+    };
     let for_driver = cgroup_driver(facts, effective, may_restart, &mut draft)?;
     let for_images = mirrors(facts, effective, &mut draft) | pause_image(facts, effective, &mut draft);
     let Draft { path, text, .. } = draft;
@@ -116,7 +157,10 @@ pub fn plan(facts: &Facts, may_restart: bool, work: &mut Work) -> Fact<()> {
         work.put(&path, Kind::Config, old.edited(text))?;
     }
     let is_proxy = |change: &Change| matches!(change, Change::File { path, old, new, .. } if [PROXY, PROXY_DROP_IN].contains(&path.as_str()) && old.content() != new.content());
-    match (for_driver || for_images || work.changes.iter().any(is_proxy), may_restart) {
+    match (
+        for_driver || for_images || work.changes.iter().any(is_proxy),
+        may_restart,
+    ) {
         (true, true) => work.changes.push(Change::RestartContainerd),
         (true, false) => work
             .notes

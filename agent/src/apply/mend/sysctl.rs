@@ -20,20 +20,37 @@ use crate::system::files;
 const KEEP_ROUTERS: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
 
 pub fn plan(facts: &Facts, work: &mut Work) -> Fact<()> {
-    let (expected, Sysctls { interface, live, sources, .. }) = (&facts.expected, facts.sysctls()?);
+    let (
+        expected,
+        Sysctls {
+            interface,
+            live,
+            sources,
+            ..
+        },
+    ) = (&facts.expected, facts.sysctls()?);
     let (families, interface) = (expected.families(), interface.as_deref());
-    let mut keys: Vec<_> = families.iter().flat_map(|family| forwarding_keys(*family, interface)).collect();
+    let mut keys: Vec<_> = families
+        .iter()
+        .flat_map(|family| forwarding_keys(*family, interface))
+        .collect();
     if expected.cni.is_some_and(needs_bridge_netfilter) {
         keys.extend(families.iter().map(|family| path_of(bridge_sysctl(*family))));
     }
     let mut sources = sources.clone();
-    sources.put(TextFile::new(SYSCTL, String::from_utf8_lossy(&expected.read(SYSCTL)?.unwrap_or_default())));
+    sources.put(TextFile::new(
+        SYSCTL,
+        String::from_utf8_lossy(&expected.read(SYSCTL)?.unwrap_or_default()),
+    ));
     take_out(&overriding(sources, &keys, interface, &mut work.notes), work)?;
     if families.contains(&Family::V6) {
         keep_router_advertisements(facts, work)?;
     }
     let off = keys.into_iter().filter(|key| live.get(key) == Some(&false));
-    work.changes.extend(off.map(|key| Change::Sysctl { key, value: "1".to_owned() }));
+    work.changes.extend(off.map(|key| Change::Sysctl {
+        key,
+        value: "1".to_owned(),
+    }));
     Ok(())
 }
 
@@ -42,15 +59,23 @@ fn overriding(mut sources: Sources, keys: &[String], interface: Option<&str>, no
     let (mut found, mut left_alone) = (Vec::new(), BTreeSet::new());
     loop {
         let outcomes = [sources.at_boot(interface), sources.after_reload(interface)];
-        let culprits =
-            outcomes.iter().flat_map(|values| keys.iter().map(|key| values.get(key))).filter(|value| !value.on);
-        let mut culprits = culprits.filter_map(|value| value.by).filter(|line| !left_alone.contains(&line.place));
-        let Some(line) = culprits.next().or_else(|| sources.displacing(keys, interface)) else { return found };
+        let culprits = outcomes
+            .iter()
+            .flat_map(|values| keys.iter().map(|key| values.get(key)))
+            .filter(|value| !value.on);
+        let mut culprits = culprits
+            .filter_map(|value| value.by)
+            .filter(|line| !left_alone.contains(&line.place));
+        let Some(line) = culprits.next().or_else(|| sources.displacing(keys, interface)) else {
+            return found;
+        };
         if line.place.line > 0 && line.sets_one_thing() && !sources.networkd.contains(&line) {
             sources.without.insert(line.place.clone());
             found.push(line);
         } else if left_alone.insert(line.place.clone()) {
-            notes.push(format!("{line}, which is not safe to change from here. Change it by hand."));
+            notes.push(format!(
+                "{line}, which is not safe to change from here. Change it by hand."
+            ));
         } else {
             return found;
         }
@@ -60,14 +85,22 @@ fn overriding(mut sources: Sources, keys: &[String], interface: Option<&str>, no
 fn take_out(lines: &[Line], work: &mut Work) -> Fact<()> {
     let mut by_file = BTreeMap::<_, (&Line, Vec<usize>)>::new();
     for line in lines {
-        by_file.entry(&line.place.path).or_insert((line, Vec::new())).1.push(line.place.line);
+        by_file
+            .entry(&line.place.path)
+            .or_insert((line, Vec::new()))
+            .1
+            .push(line.place.line);
     }
     for (path, (line, numbers)) in by_file {
         let original = Entry::read(path)?;
         let edited = original.edited(commented_out(original.content().unwrap_or_default(), &numbers));
         // A package's file is not ours to edit. One of the same name in /etc takes its place.
         let name = line.via.as_ref().unwrap_or(path).rsplit('/').next().unwrap_or_default();
-        let target = if path.starts_with("/etc/") { path.clone() } else { format!("/etc/sysctl.d/{name}") };
+        let target = if path.starts_with("/etc/") {
+            path.clone()
+        } else {
+            format!("/etc/sysctl.d/{name}")
+        };
         work.put(&target, Kind::Config, edited)?;
     }
     Ok(())
@@ -79,11 +112,17 @@ fn keep_router_advertisements(facts: &Facts, work: &mut Work) -> Fact<()> {
     let interfaces: BTreeSet<_> = routes.map(|route| &route.interface).collect();
     let mut text = files::text(KEEP_ROUTERS)?.map_or("# Written by joinwright.\n".to_owned(), |file| file.text);
     let mut any = false;
-    for key in interfaces.iter().map(|interface| format!("net/ipv6/conf/{interface}/accept_ra")) {
+    for key in interfaces
+        .iter()
+        .map(|interface| format!("net/ipv6/conf/{interface}/accept_ra"))
+    {
         if live(&key)?.as_deref() == Some("1") {
             let line = format!("{key} = 2\n");
             text += if text.contains(&line) { "" } else { &line };
-            work.changes.push(Change::Sysctl { key, value: "2".to_owned() });
+            work.changes.push(Change::Sysctl {
+                key,
+                value: "2".to_owned(),
+            });
             any = true;
         }
     }
@@ -104,10 +143,21 @@ mod tests {
     use crate::rules::sysctl::Source;
 
     fn mend(files: &[&str]) -> (Vec<String>, Vec<String>) {
-        let source = |(text, name): (&&str, char)| Source { file: TextFile::new(name, *text), via: None };
-        let sources = Sources { folders: files.iter().zip('a'..).map(source).collect(), ..Sources::default() };
+        let source = |(text, name): (&&str, char)| Source {
+            file: TextFile::new(name, *text),
+            via: None,
+        };
+        let sources = Sources {
+            folders: files.iter().zip('a'..).map(source).collect(),
+            ..Sources::default()
+        };
         let mut notes = Vec::new();
-        let lines = overriding(sources, &forwarding_keys(Family::V4, Some("eth0")), Some("eth0"), &mut notes);
+        let lines = overriding(
+            sources,
+            &forwarding_keys(Family::V4, Some("eth0")),
+            Some("eth0"),
+            &mut notes,
+        );
         (lines.iter().map(|line| line.place.to_string()).collect(), notes)
     }
 

@@ -26,7 +26,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 String::new()
             };
             let advice = format!("Do not run `kubeadm init`. Join with `joinwright-agent bootstrap`{by_hand}.");
-            return Ok(Verdict::warn(format!("this node founded the cluster, which is running at {endpoint}"), advice));
+            return Ok(Verdict::warn(
+                format!("this node founded the cluster, which is running at {endpoint}"),
+                advice,
+            ));
         }
         Ok(server) => {
             let version = server.version.map(|version| format!(" {version}")).unwrap_or_default();
@@ -47,19 +50,34 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Trouble::Connection(Reach::Failed(_)) => return Err(Unread::new(cause)),
         Trouble::Connection(reach) if reach.is_blocked() => (Some("firewall.reachable"), "Open the port to this node."),
         Trouble::OtherAuthority => (Some("join.ca"), "Check that the endpoint leads to this cluster."),
-        Trouble::Credentials(_) => (Some("pki.validity"), "Restore the cluster's CA certificate on this host."),
-        Trouble::ServerCertificate(_) => {
-            (None, "Check this host's clock, and run this check on the control planes: see pki.names and pki.validity.")
-        }
-        Trouble::Closed | Trouble::Silent => {
-            (None, "Check that the load balancer has a healthy control plane behind it.")
-        }
-        Trouble::Connection(_) => (None, "Start the first control plane, and the load balancer if there is one."),
-        _ => (None, "Check that the endpoint leads to the API servers, and passes TLS through."),
+        Trouble::Credentials(_) => (
+            Some("pki.validity"),
+            "Restore the cluster's CA certificate on this host.",
+        ),
+        Trouble::ServerCertificate(_) => (
+            None,
+            "Check this host's clock, and run this check on the control planes: see pki.names and pki.validity.",
+        ),
+        Trouble::Closed | Trouble::Silent => (
+            None,
+            "Check that the load balancer has a healthy control plane behind it.",
+        ),
+        Trouble::Connection(_) => (
+            None,
+            "Start the first control plane, and the load balancer if there is one.",
+        ),
+        _ => (
+            None,
+            "Check that the endpoint leads to the API servers, and passes TLS through.",
+        ),
     };
     let verdict = Verdict::fail("the API server does not answer at the endpoint", advice).because(cause);
     let is_awaited = matches!(trouble, Trouble::Closed | Trouble::Silent | Trouble::Connection(_));
-    Ok(Verdict { blocked_by, is_awaited, ..verdict })
+    Ok(Verdict {
+        blocked_by,
+        is_awaited,
+        ..verdict
+    })
 }
 
 #[cfg(test)]
@@ -75,13 +93,30 @@ mod tests {
                 &given!(expected; api = api, links = links(&["eth0 192.0.2.11/24"], &[]), endpoint_addresses = Ok(vec![([192, 0, 2, 10], 6443).into()])),
             )
         };
-        let up = || Ok(Server { version: "1.34.3".parse().ok(), clock_lead: None });
+        let up = || {
+            Ok(Server {
+                version: "1.34.3".parse().ok(),
+                clock_lead: None,
+            })
+        };
         says(with(worker(), up()), Pass, "Kubernetes 1.34.3 answers");
         says(with(worker(), Err(Trouble::Closed)), Fail, "healthy control plane");
         says(with(founder(), up()), Warn, "Do not run `kubeadm init`");
         says(with(founder(), Err(Trouble::Closed)), Skip, "founds the cluster");
-        says(with(founder(), Err(Trouble::Connection(Reach::Refused))), Warn, "Start the load balancer");
-        says(with(founder(), Err(Trouble::Connection(Reach::Filtered))), Warn, "filtered");
-        says(with(joined(founder()), Err(Trouble::Connection(Reach::Refused))), Fail, "refused");
+        says(
+            with(founder(), Err(Trouble::Connection(Reach::Refused))),
+            Warn,
+            "Start the load balancer",
+        );
+        says(
+            with(founder(), Err(Trouble::Connection(Reach::Filtered))),
+            Warn,
+            "filtered",
+        );
+        says(
+            with(joined(founder()), Err(Trouble::Connection(Reach::Refused))),
+            Fail,
+            "refused",
+        );
     }
 }

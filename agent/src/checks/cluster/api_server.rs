@@ -14,14 +14,23 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (blocked_by, evidence) = match facts.own_api()? {
         Ok(parts) if parts.is_empty() => return Ok(Verdict::pass("this host's API server is ready")),
-        Ok(parts) => (parts.iter().any(|part| part.starts_with("etcd")).then_some("etcd"), parts.clone()),
+        Ok(parts) => (
+            parts.iter().any(|part| part.starts_with("etcd")).then_some("etcd"),
+            parts.clone(),
+        ),
         Err(trouble @ (Trouble::Connection(Reach::Failed(_)) | Trouble::Status(401 | 403, _))) => {
-            return Err(Unread::after("pki.validity", format!("this host's API server cannot be asked: {trouble}")));
+            return Err(Unread::after(
+                "pki.validity",
+                format!("this host's API server cannot be asked: {trouble}"),
+            ));
         }
         Err(trouble) => (None, vec![trouble.to_string()]),
     };
     let verdict = Verdict::fail("this host's API server is not ready", CHECK.mend).citing(evidence);
-    Ok(Verdict { blocked_by, ..verdict.awaited() })
+    Ok(Verdict {
+        blocked_by,
+        ..verdict.awaited()
+    })
 }
 
 #[cfg(test)]
@@ -33,7 +42,11 @@ mod tests {
     fn the_unready_part_is_named() {
         let with = |answer| judge(&given!(joined(control_plane()); own_api = answer));
         says(with(Ok(vec![])), Pass, "is ready");
-        says(with(Ok(vec!["etcd failed: reason withheld".into()])), Fail, "etcd failed");
+        says(
+            with(Ok(vec!["etcd failed: reason withheld".into()])),
+            Fail,
+            "etcd failed",
+        );
         says(with(Err(Trouble::Status(401, "Unauthorized".into()))), Unknown, "401");
     }
 }

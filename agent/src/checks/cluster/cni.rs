@@ -16,8 +16,14 @@ pub const CHECK: Check = Check {
 
 fn next_step(facts: &Facts) -> String {
     let subnets = Some(join(&facts.expected.pod_subnets, ",")).filter(|text| !text.is_empty());
-    let subnets = subnets.map_or("the cluster's pod subnet".to_owned(), |text| format!("the pod subnet {text}"));
-    let plugin = facts.expected.cni.map(|cni| cni.name).filter(|name| *name != CniName::None);
+    let subnets = subnets.map_or("the cluster's pod subnet".to_owned(), |text| {
+        format!("the pod subnet {text}")
+    });
+    let plugin = facts
+        .expected
+        .cni
+        .map(|cni| cni.name)
+        .filter(|name| *name != CniName::None);
     let plugin = plugin.map_or("a network plugin".to_owned(), |name| name.to_string());
     format!("Install {plugin}, with {subnets}. If it is installed, read the log of its pod on this node.")
 }
@@ -26,7 +32,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let files = facts.cni_files()?;
     let Some(config) = &files.config else {
         if matches!(facts.own_node(), Ok(Ok(Some(node))) if node.ready) {
-            return Ok(Verdict::skip("the Node is Ready, so the runtime has its config in another folder"));
+            return Ok(Verdict::skip(
+                "the Node is Ready, so the runtime has its config in another folder",
+            ));
         }
         // Only a pod's interface is a sign: a tunnel may be left from an earlier cluster.
         let links = facts.links()?;
@@ -37,18 +45,26 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         };
         let had_one = links.interfaces.iter().any(is_pods);
         return Ok(match had_one {
-            true => {
-                Verdict::fail("the network plugin has run here, and /etc/cni/net.d has no config", "Restart its pod.")
-            }
-            false => {
-                Verdict::warn("the node waits for its network plugin: /etc/cni/net.d has no config", next_step(facts))
-            }
+            true => Verdict::fail(
+                "the network plugin has run here, and /etc/cni/net.d has no config",
+                "Restart its pod.",
+            ),
+            false => Verdict::warn(
+                "the node waits for its network plugin: /etc/cni/net.d has no config",
+                next_step(facts),
+            ),
         }
         .awaited());
     };
     let Ok(parsed) = serde_json::from_str::<serde_json::Value>(&config.text) else {
-        let summary = format!("{} is not valid JSON, and the runtime takes the first config", config.path);
-        return Ok(Verdict::fail(summary, "Delete it, and restart the plugin's pod on this node."));
+        let summary = format!(
+            "{} is not valid JSON, and the runtime takes the first config",
+            config.path
+        );
+        return Ok(Verdict::fail(
+            summary,
+            "Delete it, and restart the plugin's pod on this node.",
+        ));
     };
     let mut plugins = parsed["plugins"].as_array().into_iter().flatten().chain([&parsed]);
     if plugins.any(|plugin| plugin["type"] == "flannel" && plugin["subnetFile"].is_null()) && !files.has_flannel_subnet
@@ -56,7 +72,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         let summary = format!("Flannel has not written {FLANNEL_SUBNET}, so no pod can start");
         let advice =
             "Read the log of the kube-flannel pod on this node. It may lack its image, or the node's pod subnet.";
-        return Ok(Verdict::fail(summary, advice).because(format!("{} uses Flannel", config.path)).awaited());
+        return Ok(Verdict::fail(summary, advice)
+            .because(format!("{} uses Flannel", config.path))
+            .awaited());
     }
     Ok(Verdict::pass(format!("the runtime uses {}", config.path)))
 }
@@ -70,7 +88,10 @@ mod tests {
     #[test]
     fn a_plugin_yet_to_come_is_told_from_a_broken_one() {
         let with = |config: Option<&str>, has_flannel_subnet, addresses: &[&str]| {
-            let files = CniFiles { config: config.map(|text| TextFile::new("/c", text)), has_flannel_subnet };
+            let files = CniFiles {
+                config: config.map(|text| TextFile::new("/c", text)),
+                has_flannel_subnet,
+            };
             judge(&given!(joined(worker()); cni_files = files, links = links(addresses, &[])))
         };
         let flannel = Some(r#"{"plugins": [{"type": "flannel"}]}"#);
@@ -79,7 +100,11 @@ mod tests {
             Warn,
             "Install flannel, with the pod subnet 10.244.0.0/16",
         );
-        says(with(None, false, &["cni0 10.244.0.1/24", "veth1 fe80::1/64"]), Fail, "has run here");
+        says(
+            with(None, false, &["cni0 10.244.0.1/24", "veth1 fe80::1/64"]),
+            Fail,
+            "has run here",
+        );
         says(with(flannel, false, &[]), Fail, "/run/flannel/subnet.env");
         says(with(flannel, true, &[]), Pass, "/c");
         says(with(Some("{"), true, &[]), Fail, "not valid JSON");

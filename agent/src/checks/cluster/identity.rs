@@ -24,12 +24,21 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     };
     let created = facts.creation_times()?;
     if created.cluster > *joined && created.node.is_none_or(|node| node > *joined) {
-        let verdict = Verdict::fail("the cluster has been replaced by a new one since this node joined", CHECK.mend);
-        let times =
-            format!("the node joined at {}, and the cluster was created at {}", date(*joined), date(created.cluster));
+        let verdict = Verdict::fail(
+            "the cluster has been replaced by a new one since this node joined",
+            CHECK.mend,
+        );
+        let times = format!(
+            "the node joined at {}, and the cluster was created at {}",
+            date(*joined),
+            date(created.cluster)
+        );
         return Ok(verdict.because(times));
     }
-    Ok(Verdict::pass(format!("the node is in the cluster that was created at {}", date(created.cluster))))
+    Ok(Verdict::pass(format!(
+        "the node is in the cluster that was created at {}",
+        date(created.cluster)
+    )))
 }
 
 #[cfg(test)]
@@ -44,7 +53,10 @@ mod tests {
     fn only_a_cluster_and_a_node_that_are_both_younger_than_the_join_fail() {
         let at = |seconds| OffsetDateTime::from_unix_timestamp(seconds).unwrap();
         let verdict = |cluster, node: Option<i64>| {
-            let times = CreationTimes { cluster: at(cluster), node: node.map(at) };
+            let times = CreationTimes {
+                cluster: at(cluster),
+                node: node.map(at),
+            };
             judge(&given!(joined(worker()); join_time = Some(at(100)), creation_times = times))
         };
         says(verdict(50, Some(101)), Pass, "created at");

@@ -21,27 +21,48 @@ fn unready(facts: &Facts, node: &Node) -> Verdict {
     }
     let verdict = Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.mend);
     let cause = if is_network { "cluster.cni" } else { "cluster.kubelet" };
-    Verdict { blocked_by: Some(cause), ..verdict.because(format!("{}: {}", ready.reason, ready.message)).awaited() }
+    Verdict {
+        blocked_by: Some(cause),
+        ..verdict
+            .because(format!("{}: {}", ready.reason, ready.message))
+            .awaited()
+    }
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
-        return Err(Unread::after("identity.unique", "the Node cannot be read, or is not there"));
+        return Err(Unread::after(
+            "identity.unique",
+            "the Node cannot be read, or is not there",
+        ));
     };
-    let pressures = node.conditions.iter().filter(|it| it.kind.ends_with("Pressure") && it.status == "True");
+    let pressures = node
+        .conditions
+        .iter()
+        .filter(|it| it.kind.ends_with("Pressure") && it.status == "True");
     let pressures = pressures.map(|it| {
         Verdict::warn(format!("the Node has {}, and sheds pods", it.kind), "Free some of it.").because(&it.message)
     });
-    let planned = facts.expected.addresses.iter().filter(|_| facts.expected.bundle.is_some());
-    let astray = planned.filter(|own| !node.addresses.is_empty() && !node.addresses.contains(own)).map(|own| Verdict {
-        blocked_by: Some("identity.unique"),
-        ..Verdict::fail(
-            format!("the Node is at {}, and not at {own}", join(&node.addresses, " and ")),
-            "Set --node-ip in /var/lib/kubelet/kubeadm-flags.env, and restart the kubelet.",
-        )
-        .awaited()
-    });
-    let problems = (!node.ready).then(|| unready(facts, node)).into_iter().chain(pressures).chain(astray);
+    let planned = facts
+        .expected
+        .addresses
+        .iter()
+        .filter(|_| facts.expected.bundle.is_some());
+    let astray = planned
+        .filter(|own| !node.addresses.is_empty() && !node.addresses.contains(own))
+        .map(|own| Verdict {
+            blocked_by: Some("identity.unique"),
+            ..Verdict::fail(
+                format!("the Node is at {}, and not at {own}", join(&node.addresses, " and ")),
+                "Set --node-ip in /var/lib/kubelet/kubeadm-flags.env, and restart the kubelet.",
+            )
+            .awaited()
+        });
+    let problems = (!node.ready)
+        .then(|| unready(facts, node))
+        .into_iter()
+        .chain(pressures)
+        .chain(astray);
     Ok(Verdict::pass(format!("the Node {} is Ready", node.name)).unless(problems))
 }
 
@@ -55,14 +76,31 @@ mod tests {
     #[test]
     fn only_the_wait_for_a_plugin_excuses_a_node() {
         let with = |message: &str, last| {
-            let conditions = vec![Condition { kind: "Ready".into(), message: message.into(), ..Condition::default() }];
+            let conditions = vec![Condition {
+                kind: "Ready".into(),
+                message: message.into(),
+                ..Condition::default()
+            }];
             let addresses = vec![[192, 0, 2, last].into()];
-            let node = Node { ready: message.is_empty(), conditions, addresses, ..Node::default() };
+            let node = Node {
+                ready: message.is_empty(),
+                conditions,
+                addresses,
+                ..Node::default()
+            };
             judge(&given!(joined(worker()); own_node = Ok(Some(node)), cni_files = CniFiles::default()))
         };
         says(with("", 21), Pass, "is Ready");
         says(with("", 15), Fail, "is at 192.0.2.15, and not at 192.0.2.21");
-        says(with("container runtime network not ready: NetworkReady=false", 21), Skip, "only waits");
-        says(with("[PLEG is not healthy, container runtime network not ready]", 21), Fail, "PLEG");
+        says(
+            with("container runtime network not ready: NetworkReady=false", 21),
+            Skip,
+            "only waits",
+        );
+        says(
+            with("[PLEG is not healthy, container runtime network not ready]", 21),
+            Fail,
+            "PLEG",
+        );
     }
 }

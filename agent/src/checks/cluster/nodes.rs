@@ -16,8 +16,15 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let actual: BTreeSet<_> = facts.node_names()?.iter().map(String::as_str).collect();
-    let planned = facts.expected.plan().into_iter().flat_map(|plan| plan.peers.iter().chain([&plan.node]));
-    let planned: BTreeSet<_> = planned.filter(|it| it.roles.runs_kubelet()).map(|it| it.name.as_str()).collect();
+    let planned = facts
+        .expected
+        .plan()
+        .into_iter()
+        .flat_map(|plan| plan.peers.iter().chain([&plan.node]));
+    let planned: BTreeSet<_> = planned
+        .filter(|it| it.roles.runs_kubelet())
+        .map(|it| it.name.as_str())
+        .collect();
     let problem = |names: Vec<&&str>, what: &str, advice: &str| {
         let more = if names.len() > MOST_NAMES { ", ..." } else { "" };
         let list = join(names.iter().take(MOST_NAMES), ", ");
@@ -25,7 +32,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             .then(|| Verdict::warn(format!("{} {what}: {list}{more}", count(names.len(), "Node")), advice))
     };
     let problems = [
-        problem(planned.difference(&actual).collect(), "yet to join", "Run `joinwright-agent bootstrap` there."),
+        problem(
+            planned.difference(&actual).collect(),
+            "yet to join",
+            "Run `joinwright-agent bootstrap` there.",
+        ),
         problem(
             actual.difference(&planned).collect(),
             "that the cluster file lacks",

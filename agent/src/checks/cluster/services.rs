@@ -17,29 +17,41 @@ fn problem(Empty { service, pods, twin }: &Empty) -> Option<Verdict> {
     let (first, usable) = (pods.first()?, pods.iter().find(|pod| pod.why_unready.is_none()));
     let (reason, advice) = match (usable, &first.why_unready) {
         (None, Some(why)) => (
-            format!("its selector matches {}, and none is Ready; as for {first}, {why}", count(pods.len(), "pod")),
+            format!(
+                "its selector matches {}, and none is Ready; as for {first}, {why}",
+                count(pods.len(), "pod")
+            ),
             format!("Run `kubectl describe pod -n {} {}`.", first.namespace, first.name),
         ),
-        (Some(pod), _) if let Some(port) = service.port_names.iter().find(|name| !pod.port_names.contains(name)) => {
-            (format!("{pod} has no port named {port}"), "Correct the Service's targetPort.".to_owned())
-        }
+        (Some(pod), _) if let Some(port) = service.port_names.iter().find(|name| !pod.port_names.contains(name)) => (
+            format!("{pod} has no port named {port}"),
+            "Correct the Service's targetPort.".to_owned(),
+        ),
         _ => (
             "it has Ready pods, which the endpoint controller has not listed".to_owned(),
             "If it stays so, read the log of kube-controller-manager.".to_owned(),
         ),
     };
-    let twin =
-        twin.iter().map(|twin| format!("{twin} lists the same pods only because it sets publishNotReadyAddresses"));
+    let twin = twin
+        .iter()
+        .map(|twin| format!("{twin} lists the same pods only because it sets publishNotReadyAddresses"));
     let summary = format!("the Service {}/{} has no endpoints", service.namespace, service.name);
     Some(Verdict::warn(summary, advice).because(reason).citing(twin))
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let services = facts.services()?;
-    let rest = (services.unexamined > 0)
-        .then(|| Unread::new(format!("{} more without endpoints were not examined", services.unexamined)).into());
-    let fine =
-        Verdict::pass(format!("of {} with a selector, none has pods and no endpoint", count(services.all, "Service")));
+    let rest = (services.unexamined > 0).then(|| {
+        Unread::new(format!(
+            "{} more without endpoints were not examined",
+            services.unexamined
+        ))
+        .into()
+    });
+    let fine = Verdict::pass(format!(
+        "of {} with a selector, none has pods and no endpoint",
+        count(services.all, "Service")
+    ));
     Ok(fine.unless(services.empty.iter().filter_map(problem).take(20).chain(rest)))
 }
 
@@ -53,12 +65,26 @@ mod tests {
     #[test]
     fn a_service_without_pods_is_no_problem_and_a_wrong_port_is() {
         let with = |pods| {
-            let service = Service { port_names: vec!["http".into()], ..Service::default() };
-            let empty = vec![Empty { service, pods, twin: None }];
+            let service = Service {
+                port_names: vec!["http".into()],
+                ..Service::default()
+            };
+            let empty = vec![Empty {
+                service,
+                pods,
+                twin: None,
+            }];
             judge(&given!(joined(founder()); services = Services { all: 1, empty, unexamined: 0 }))
         };
         says(with(vec![]), Pass, "of 1 Service");
-        says(with(vec![Pod { has_ended: true, ..Pod::default() }]), Pass, "of 1 Service");
+        says(
+            with(vec![Pod {
+                has_ended: true,
+                ..Pod::default()
+            }]),
+            Pass,
+            "of 1 Service",
+        );
         says(with(vec![Pod::default()]), Warn, "no port named http");
     }
 }

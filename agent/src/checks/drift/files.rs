@@ -33,13 +33,22 @@ fn problem(facts: &Facts, Difference { file, deviation }: &Difference) -> Option
     };
     let judged_elsewhere = file.kind == Kind::Block || [HOSTNAME, SYSCTL, MODULES].contains(&path);
     let used_up = joined && [KUBEADM, KUBEADM_REJOIN, KUBEADM_SETTINGS, BOOTSTRAP_TOKEN].contains(&path);
-    let only_for_pulls = [PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS].iter().any(|own| file.path.is_within(own));
+    let only_for_pulls = [PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS]
+        .iter()
+        .any(|own| file.path.is_within(own));
     let fails = !only_for_pulls && !judged_elsewhere && !used_up && !matches!(deviation, Deviation::Mode(_));
     Some(Verdict::fail_or_warn(fails, "the host's files are not the bundle's", CHECK.mend).because(evidence))
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let files = facts.expected.bundle.as_ref().map_or(0, |bundle| bundle.manifest.files.len());
-    let problems = facts.installed_files()?.iter().filter_map(|difference| problem(facts, difference));
+    let files = facts
+        .expected
+        .bundle
+        .as_ref()
+        .map_or(0, |bundle| bundle.manifest.files.len());
+    let problems = facts
+        .installed_files()?
+        .iter()
+        .filter_map(|difference| problem(facts, difference));
     Ok(Verdict::pass(format!("the bundle's {} are installed", count(files, "file"))).unless(problems))
 }

@@ -40,12 +40,19 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "CORRUPT" => (", and serves no keys", CORRUPT),
             _ => ("", "See `etcdctl alarm list`."),
         };
-        let by = alarm.member.map(|id| facts.roster().map_or(id.to_string(), |roster| roster.label(id)));
+        let by = alarm
+            .member
+            .map(|id| facts.roster().map_or(id.to_string(), |roster| roster.label(id)));
         Verdict::fail(format!("etcd has raised the alarm {}{effect}", alarm.name), advice)
             .citing(by.map(|by| format!("it is raised for {by}")))
     };
-    Ok(Verdict::pass("no alarm is raised")
-        .unless(told.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().map(problem)))
+    Ok(Verdict::pass("no alarm is raised").unless(
+        told.into_iter()
+            .flatten()
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(problem),
+    ))
 }
 
 #[cfg(test)]
@@ -60,7 +67,14 @@ mod tests {
         let with = |alarms| {
             judge(&given!(control_plane(); etcd = vec![changed(up(11, &voters(2)), |view| view.alarms = alarms)]))
         };
-        says(with(Some(vec![Alarm { name: "CORRUPT".into(), member: Some(Id(12)) }])), Fail, "raised for cp2 (c)");
+        says(
+            with(Some(vec![Alarm {
+                name: "CORRUPT".into(),
+                member: Some(Id(12)),
+            }])),
+            Fail,
+            "raised for cp2 (c)",
+        );
         says(with(None), Unknown, "gateway is off");
     }
 }

@@ -22,8 +22,15 @@ const MANY_TERMS: u64 = 4;
 const CALM_GAP: Duration = Duration::from_secs(2 * 3600);
 
 fn roughly(time: Duration) -> String {
-    let units = [(48 * 3600, 24 * 3600, "day"), (2 * 3600, 3600, "hour"), (120, 60, "minute")];
-    let (_, unit, name) = units.into_iter().find(|(least, ..)| time.as_secs() >= *least).unwrap_or((0, 1, "second"));
+    let units = [
+        (48 * 3600, 24 * 3600, "day"),
+        (2 * 3600, 3600, "hour"),
+        (120, 60, "minute"),
+    ];
+    let (_, unit, name) = units
+        .into_iter()
+        .find(|(least, ..)| time.as_secs() >= *least)
+        .unwrap_or((0, 1, "second"));
     count((time.as_secs() / unit) as usize, name)
 }
 
@@ -56,9 +63,14 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             (changes >= MANY_CHANGES && uptime.as_secs_f64() / changes <= CALM_GAP.as_secs_f64()).then(|| churn(line))
         })));
     }
-    let term =
-        views.iter().filter_map(|(_, view)| view.term).max().map_or(String::new(), |term| format!(", at term {term}"));
-    Ok(Verdict::pass(format!("elections are rare{term}")).citing(seen).unless(problems))
+    let term = views
+        .iter()
+        .filter_map(|(_, view)| view.term)
+        .max()
+        .map_or(String::new(), |term| format!(", at term {term}"));
+    Ok(Verdict::pass(format!("elections are rare{term}"))
+        .citing(seen)
+        .unless(problems))
 }
 
 #[cfg(test)]
@@ -70,7 +82,9 @@ mod tests {
 
     fn with(leaders: f64, days: u64, terms: u64, minutes: u64) -> Fact<Verdict> {
         let answer = measured(changed(up(11, &voters(1)), |view| view.term = Some(9305)), |metrics| {
-            metrics.plain.insert("etcd_server_leader_changes_seen_total".into(), leaders);
+            metrics
+                .plain
+                .insert("etcd_server_leader_changes_seen_total".into(), leaders);
             metrics.uptime = Some(Duration::from_secs(days * 24 * 3600));
         });
         judge(
@@ -80,7 +94,11 @@ mod tests {
 
     #[test]
     fn the_rate_counts_and_the_term_does_not() {
-        says(with(9000.0, 300, 0, 0), Warn, "cp1 (b) has seen 8999 new leaders in 300 days");
+        says(
+            with(9000.0, 300, 0, 0),
+            Warn,
+            "cp1 (b) has seen 8999 new leaders in 300 days",
+        );
         says(with(40.0, 300, 0, 0), Pass, "at term 9305");
         says(with(4.0, 0, 0, 0), Pass, "rare");
         says(with(40.0, 300, 4, 5), Warn, "risen by 4 in 5 minutes");

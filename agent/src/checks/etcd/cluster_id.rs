@@ -16,17 +16,26 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let views = facts.etcd_views()?;
     if let Err(ref split @ NoRoster::Split(ref lines)) = Roster::of(facts.etcd()?) {
-        let founded =
-            facts.expected.etcd.founding_id.as_ref().map(|id| format!("the plan's members found cluster {id}"));
+        let founded = facts
+            .expected
+            .etcd
+            .founding_id
+            .as_ref()
+            .map(|id| format!("the plan's members found cluster {id}"));
         return Ok(Verdict::fail(split, CHECK.mend).citing(lines).citing(founded));
     }
     let id = |(url, view): &(_, &crate::system::etcd::view::View)| {
         view.cluster.ok_or_else(|| {
-            Unread::new(format!("{url} has its JSON gateway off, and its peer port does not tell its cluster"))
+            Unread::new(format!(
+                "{url} has its JSON gateway off, and its peer port does not tell its cluster"
+            ))
         })
     };
     let ids = views.iter().map(id).collect::<Fact<Vec<_>>>()?;
-    Ok(Verdict::pass(format!("every endpoint that answers is in cluster {}", ids[0])))
+    Ok(Verdict::pass(format!(
+        "every endpoint that answers is in cluster {}",
+        ids[0]
+    )))
 }
 
 #[cfg(test)]

@@ -14,10 +14,20 @@ pub const CHECK: Check = Check {
 };
 
 fn housing(folder: &str, home: &Home) -> Vec<Verdict> {
-    let Home { mode, user, barred, mount, missing_disk } = home;
+    let Home {
+        mode,
+        user,
+        barred,
+        mount,
+        missing_disk,
+    } = home;
     if let Some(why) = missing_disk {
         return vec![
-            Verdict::fail(format!("the disk for {folder} is missing"), "Mount it before etcd starts.").because(why),
+            Verdict::fail(
+                format!("the disk for {folder} is missing"),
+                "Mount it before etcd starts.",
+            )
+            .because(why),
         ];
     }
     let barred = (!barred.is_empty()).then(|| {
@@ -55,28 +65,41 @@ fn housing(folder: &str, home: &Home) -> Vec<Verdict> {
 
 /// Nothing can be said while no quorum answers; other checks report that.
 fn foreign(facts: &Facts) -> Option<Verdict> {
-    let (data, roster) = (facts.etcd_data().ok()?, facts.roster().ok().filter(|roster| roster.has_quorum())?);
+    let (data, roster) = (
+        facts.etcd_data().ok()?,
+        facts.roster().ok().filter(|roster| roster.has_quorum())?,
+    );
     let (stored, cluster) = (data.stored?, roster.cluster?);
     let (whose, evidence) = match roster.seat(stored.member) {
         _ if stored.cluster != cluster => (
             "another etcd cluster",
-            format!("its log is of cluster {}, and the members are in {cluster}", stored.cluster),
+            format!(
+                "its log is of cluster {}, and the members are in {cluster}",
+                stored.cluster
+            ),
         ),
         None if facts.etcd_reached().is_ok_and(|reached| *reached > roster.committed()) => {
-            let summary = format!("the data in {} is ahead of a cluster that does not list it", data.folders.data);
+            let summary = format!(
+                "the data in {} is ahead of a cluster that does not list it",
+                data.folders.data
+            );
             let advice = "Keep it: the cluster may have been founded again, empty. docs/etcd.md says how to restore.";
             return Some(Verdict::fail(summary, advice));
         }
-        None => {
-            ("a member that has been removed", format!("its log is of {}, which etcd does not list", stored.member))
-        }
+        None => (
+            "a member that has been removed",
+            format!("its log is of {}, which etcd does not list", stored.member),
+        ),
         Some(_) => return None,
     };
     let advice =
         "Stop etcd. To join again, run `joinwright-agent etcd join`, or for a stacked member `kubeadm reset` first.";
     let verdict =
         Verdict::fail(format!("the data in {} belongs to {whose}", data.folders.data), advice).because(evidence);
-    Some(Verdict { blocked_by: Some("join.leftovers"), ..verdict })
+    Some(Verdict {
+        blocked_by: Some("join.leftovers"),
+        ..verdict
+    })
 }
 
 /// The member's data lies in another folder than the planned one.
@@ -100,20 +123,31 @@ fn misplaced(facts: &Facts) -> Option<Verdict> {
             ),
         )
     };
-    Some(verdict.because(format!("{folder} holds member {} of cluster {}", stored.member, stored.cluster)))
+    Some(verdict.because(format!(
+        "{folder} holds member {} of cluster {}",
+        stored.member, stored.cluster
+    )))
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
-        return Err(Unread::after("etcd.config", "no unit or static pod says where etcd's data directory is"));
+        return Err(Unread::after(
+            "etcd.config",
+            "no unit or static pod says where etcd's data directory is",
+        ));
     }
     let (data, home) = (facts.etcd_data()?, facts.etcd_home()?);
-    let holds = data
-        .stored
-        .map_or("holds no data".to_owned(), |it| format!("holds member {} of cluster {}", it.member, it.cluster));
+    let holds = data.stored.map_or("holds no data".to_owned(), |it| {
+        format!("holds member {} of cluster {}", it.member, it.cluster)
+    });
     let mut problems = housing(&data.folders.data, home);
     problems.extend(misplaced(facts));
     problems.extend(foreign(facts));
-    let on = home.mount.as_ref().map(|mount| format!("it is on {}, mounted at {}", mount.kind, mount.point));
-    Ok(Verdict::pass(format!("{} {holds}", data.folders.data)).citing(on).unless(problems))
+    let on = home
+        .mount
+        .as_ref()
+        .map(|mount| format!("it is on {}, mounted at {}", mount.kind, mount.point));
+    Ok(Verdict::pass(format!("{} {holds}", data.folders.data))
+        .citing(on)
+        .unless(problems))
 }

@@ -29,7 +29,11 @@ fn timed(facts: &Facts) -> Fact<Verdict> {
         count(times.len(), "timed sync"),
         milliseconds(SLOW)
     );
-    Ok(if slow_ones as f64 >= FEWEST_SLOW.min(times.len() as f64) { slow(line) } else { Verdict::pass(line) })
+    Ok(if slow_ones as f64 >= FEWEST_SLOW.min(times.len() as f64) {
+        slow(line)
+    } else {
+        Verdict::pass(line)
+    })
 }
 
 fn reported(facts: &Facts) -> Fact<Verdict> {
@@ -37,24 +41,45 @@ fn reported(facts: &Facts) -> Fact<Verdict> {
     for (url, view) in facts.etcd_views()? {
         problems.extend(Verdict::of_part(super::metrics(url, view).and_then(|metrics| {
             let (who, fsync) = (super::who(url, view), &metrics.fsync);
-            let (over, within) = fsync.quantile(0.99).ok_or_else(|| Unread::new(format!("{url} has timed no sync")))?;
-            let quick = fsync.0.iter().rfind(|(bound, _)| *bound <= SLOW).map_or(0.0, |(_, count)| *count);
-            seen.push(format!("{who}: 99% of {} within {}", fsync.samples(), milliseconds(within)));
+            let (over, within) = fsync
+                .quantile(0.99)
+                .ok_or_else(|| Unread::new(format!("{url} has timed no sync")))?;
+            let quick = fsync
+                .0
+                .iter()
+                .rfind(|(bound, _)| *bound <= SLOW)
+                .map_or(0.0, |(_, count)| *count);
+            seen.push(format!(
+                "{who}: 99% of {} within {}",
+                fsync.samples(),
+                milliseconds(within)
+            ));
             let slow_ones = fsync.samples() - quick;
-            let line = format!("on {who}, {slow_ones} of {} syncs took over {}", fsync.samples(), milliseconds(SLOW));
+            let line = format!(
+                "on {who}, {slow_ones} of {} syncs took over {}",
+                fsync.samples(),
+                milliseconds(SLOW)
+            );
             Ok((over >= SLOW && slow_ones >= FEWEST_SLOW).then(|| slow(line)))
         })));
     }
-    Ok(Verdict::pass("the members' syncs are quick").citing(seen).unless(problems))
+    Ok(Verdict::pass("the members' syncs are quick")
+        .citing(seen)
+        .unless(problems))
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() || !facts.etcd_data().is_ok_and(|data| data.stored.is_none()) {
         return super::once_started(facts, reported);
     }
-    let own = timed(facts).map_err(|unread| Unread { blocked_by: Some("etcd.data-dir"), ..unread })?;
+    let own = timed(facts).map_err(|unread| Unread {
+        blocked_by: Some("etcd.data-dir"),
+        ..unread
+    })?;
     let others = reported(facts).ok().into_iter();
-    Ok(own.clone().unless(others.chain([own]).filter(|verdict| verdict.advice.is_some())))
+    Ok(own
+        .clone()
+        .unless(others.chain([own]).filter(|verdict| verdict.advice.is_some())))
 }
 
 #[cfg(test)]
@@ -75,7 +100,11 @@ mod tests {
                 &given!(joined(control_plane()); etcd = vec![measured(up(11, &voters(1)), |it| it.fsync = histogram)]),
             )
         };
-        says(with(980.0, 1000.0), Warn, "on cp1 (b), 20 of 1000 syncs took over 16 ms");
+        says(
+            with(980.0, 1000.0),
+            Warn,
+            "on cp1 (b), 20 of 1000 syncs took over 16 ms",
+        );
         says(with(995.0, 1000.0), Pass, "99% of 1000 within 16 ms");
         says(with(9.0, 10.0), Pass, "");
     }

@@ -13,13 +13,23 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let roster = facts.roster()?;
-    let lags: Vec<_> = roster.seats.iter().filter_map(|seat| Some((seat, roster.lag(seat)?))).collect();
-    let problems = lags.iter().filter(|(_, lag)| *lag > MOST_LAG).map(|(seat, lag)| Verdict {
-        blocked_by: seat.view().filter(|view| !view.has_leader).map(|_| "etcd.leader"),
-        ..Verdict::warn(format!("{} is {lag} entries behind", seat.member.label()), CHECK.mend)
-    });
-    let most =
-        lags.iter().map(|(_, lag)| *lag).max().ok_or_else(|| Unread::after("etcd.reachable", "no member answers"))?;
+    let lags: Vec<_> = roster
+        .seats
+        .iter()
+        .filter_map(|seat| Some((seat, roster.lag(seat)?)))
+        .collect();
+    let problems = lags
+        .iter()
+        .filter(|(_, lag)| *lag > MOST_LAG)
+        .map(|(seat, lag)| Verdict {
+            blocked_by: seat.view().filter(|view| !view.has_leader).map(|_| "etcd.leader"),
+            ..Verdict::warn(format!("{} is {lag} entries behind", seat.member.label()), CHECK.mend)
+        });
+    let most = lags
+        .iter()
+        .map(|(_, lag)| *lag)
+        .max()
+        .ok_or_else(|| Unread::after("etcd.reachable", "no member answers"))?;
     Ok(Verdict::pass(format!("the members that answer are at most {most} entries behind")).unless(problems))
 }
 
@@ -31,8 +41,16 @@ mod tests {
 
     #[test]
     fn lag_is_counted_from_the_newest_commit() {
-        let at = |last, index| changed(up(last, &voters(2)), |view| (view.committed, view.applied) = (index, index));
-        says(judge(&given!(control_plane(); etcd = vec![at(11, 5000), at(12, 4000)])), Pass, "at most 1000");
+        let at = |last, index| {
+            changed(up(last, &voters(2)), |view| {
+                (view.committed, view.applied) = (index, index)
+            })
+        };
+        says(
+            judge(&given!(control_plane(); etcd = vec![at(11, 5000), at(12, 4000)])),
+            Pass,
+            "at most 1000",
+        );
         says(
             judge(&given!(control_plane(); etcd = vec![at(11, 5000), at(12, 3999)])),
             Warn,

@@ -17,17 +17,28 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let leaderless = leaderless.map(|(url, view)| format!("{} knows no leader", super::who(url, view)));
     if views.iter().all(|(_, view)| !view.has_leader) {
         let quorum = roster.map(|roster| {
-            let (voters, answering) =
-                (roster.voters().count(), roster.voters().filter(|seat| seat.view().is_some()).count());
-            format!("{answering} of its {voters} voting members answer here, and a quorum is {}", quorum_of(voters))
+            let (voters, answering) = (
+                roster.voters().count(),
+                roster.voters().filter(|seat| seat.view().is_some()).count(),
+            );
+            format!(
+                "{answering} of its {voters} voting members answer here, and a quorum is {}",
+                quorum_of(voters)
+            )
         });
         return Ok(Verdict::fail("etcd has no leader, and takes no writes", CHECK.mend)
             .citing(quorum)
             .citing(leaderless));
     }
-    let leader = roster.and_then(|roster| Some(roster.label(roster.leader?))).unwrap_or("a member".to_owned());
+    let leader = roster
+        .and_then(|roster| Some(roster.label(roster.leader?)))
+        .unwrap_or("a member".to_owned());
     let cut_off = leaderless.map(|evidence| {
-        Verdict::fail("a member is cut off from etcd's leader", "Open port 2380 between all members.").because(evidence)
+        Verdict::fail(
+            "a member is cut off from etcd's leader",
+            "Open port 2380 between all members.",
+        )
+        .because(evidence)
     });
     Ok(Verdict::pass(format!("{leader} leads")).unless(cut_off))
 }
@@ -41,8 +52,20 @@ mod tests {
     #[test]
     fn no_leader_is_told_from_one_member_cut_off() {
         let both = voters(2);
-        says(judge(&given!(control_plane(); etcd = vec![up(11, &both)])), Pass, "cp1 (b) leads");
-        says(judge(&given!(control_plane(); etcd = vec![up(11, &both), leaderless(12, &both)])), Fail, "cut off");
-        says(judge(&given!(control_plane(); etcd = vec![refused(11), leaderless(12, &both)])), Fail, "a quorum is 2");
+        says(
+            judge(&given!(control_plane(); etcd = vec![up(11, &both)])),
+            Pass,
+            "cp1 (b) leads",
+        );
+        says(
+            judge(&given!(control_plane(); etcd = vec![up(11, &both), leaderless(12, &both)])),
+            Fail,
+            "cut off",
+        );
+        says(
+            judge(&given!(control_plane(); etcd = vec![refused(11), leaderless(12, &both)])),
+            Fail,
+            "a quorum is 2",
+        );
     }
 }

@@ -20,7 +20,10 @@ pub const CHECK: Check = Check {
 fn moved(member: &Member, than: &str, peer_url: impl std::fmt::Display) -> Verdict {
     Verdict::fail(
         format!("etcd has another peer URL for {} than {than}", member.label()),
-        format!("If the host has moved, run `etcdctl member update {} --peer-urls {peer_url}`.", member.id),
+        format!(
+            "If the host has moved, run `etcdctl member update {} --peer-urls {peer_url}`.",
+            member.id
+        ),
     )
 }
 
@@ -31,25 +34,38 @@ fn stale(facts: &Facts, roster: &Roster) -> Fact<Option<Verdict>> {
         Some(plan) => plan.own_member().is_some_and(|own| member.is_at(&own.peer_url)),
         None => parse_urls(&member.peer_urls).iter().any(|url| facts.is_here(url)),
     };
-    let own =
-        roster.seats.iter().find(|seat| is_own(&seat.member) && seat.member.has_started() && seat.view().is_none());
-    let Some(member) = own.map(|seat| &seat.member) else { return Ok(None) };
+    let own = roster
+        .seats
+        .iter()
+        .find(|seat| is_own(&seat.member) && seat.member.has_started() && seat.view().is_none());
+    let Some(member) = own.map(|seat| &seat.member) else {
+        return Ok(None);
+    };
     let testimony = facts.etcd_testimony()?;
-    if testimony.holdings.iter().any(|holding| holding.stored.member == member.id) {
+    if testimony
+        .holdings
+        .iter()
+        .any(|holding| holding.stored.member == member.id)
+    {
         return Ok(None);
     }
     if let Some(doubt) = testimony.doubts.first() {
         return Err(Unread::after(
             "etcd.data-dir",
-            format!("whether this host holds {}'s data cannot be told: {doubt}", member.label()),
+            format!(
+                "whether this host holds {}'s data cannot be told: {doubt}",
+                member.label()
+            ),
         ));
     }
     let advice = match expected.etcd.mode {
         EtcdMode::Systemd => "Run `joinwright-agent etcd join --repair` here.",
         _ => "Run `joinwright-agent etcd repair` here, and then join.",
     };
-    let summary =
-        format!("etcd still lists this host as {}, and the host no longer has that member's data", member.label());
+    let summary = format!(
+        "etcd still lists this host as {}, and the host no longer has that member's data",
+        member.label()
+    );
     let evidence = format!(
         "the member is at {}; its log is not in {}",
         join(&member.peer_urls, ", "),
@@ -66,25 +82,37 @@ fn reconfigured(facts: &Facts, roster: &Roster) -> Option<Verdict> {
     );
     let urls = local.urls("initial-advertise-peer-urls");
     (!urls.iter().all(|url| member.is_at(url))).then(|| {
-        let evidence =
-            format!("stored: {}; {} sets {}", join(&member.peer_urls, ", "), configured.place, configured.text);
+        let evidence = format!(
+            "stored: {}; {} sets {}",
+            join(&member.peer_urls, ", "),
+            configured.place,
+            configured.text
+        );
         moved(member, "its config", &configured.text).because(evidence)
     })
 }
 
 fn planned_problem(facts: &Facts, planned: &EtcdMember, roster: &Roster) -> Option<Verdict> {
-    let (expected, EtcdMember { name, node, peer_url, .. }) = (&facts.expected, planned);
+    let (
+        expected,
+        EtcdMember {
+            name, node, peer_url, ..
+        },
+    ) = (&facts.expected, planned);
     let is_own = node.as_str() == expected.name;
-    match (roster.at(peer_url).map(|seat| &seat.member), roster.members().find(|member| member.name == *name)) {
+    match (
+        roster.at(peer_url).map(|seat| &seat.member),
+        roster.members().find(|member| member.name == *name),
+    ) {
         (Some(member), _) if member.has_started() && member.name != *name => Some(Verdict::warn(
             format!("the member at {peer_url} is {}, not {name}", member.label()),
             "Use that name in the cluster file.",
         )),
         (Some(_), _) => None,
-        (None, Some(member)) => Some(
-            moved(member, "the plan", peer_url)
-                .because(format!("stored: {}; planned: {peer_url}", join(&member.peer_urls, ", "))),
-        ),
+        (None, Some(member)) => Some(moved(member, "the plan", peer_url).because(format!(
+            "stored: {}; planned: {peer_url}",
+            join(&member.peer_urls, ", ")
+        ))),
         // kubeadm adds a stacked member as its node joins.
         (None, None) if expected.etcd.mode == EtcdMode::Stacked => (is_own && expected.has_joined()).then(|| {
             Verdict::fail(
@@ -101,9 +129,14 @@ fn planned_problem(facts: &Facts, planned: &EtcdMember, roster: &Roster) -> Opti
 }
 
 fn listed_problem(member: &Member, plan: &[EtcdMember]) -> Option<Verdict> {
-    let (at, remove) = (member.label_with_urls(), format!("`joinwright-agent etcd remove {}`", member.id));
-    let is_planned =
-        plan.is_empty() || plan.iter().any(|planned| member.is_at(&planned.peer_url) || member.name == planned.name);
+    let (at, remove) = (
+        member.label_with_urls(),
+        format!("`joinwright-agent etcd remove {}`", member.id),
+    );
+    let is_planned = plan.is_empty()
+        || plan
+            .iter()
+            .any(|planned| member.is_at(&planned.peer_url) || member.name == planned.name);
     match (member.is_learner, member.has_started()) {
         (true, false) => Some(Verdict::fail_or_warn(
             !is_planned,
@@ -131,9 +164,15 @@ fn listed_problem(member: &Member, plan: &[EtcdMember]) -> Option<Verdict> {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (roster, plan) = (facts.roster()?, &facts.expected.etcd.members);
-    let own = Verdict::of_part(stale(facts, &roster)).into_iter().chain(reconfigured(facts, &roster));
-    let planned = plan.iter().filter_map(|planned| planned_problem(facts, planned, &roster));
-    let problems = own.chain(planned).chain(roster.members().filter_map(|member| listed_problem(member, plan)));
+    let own = Verdict::of_part(stale(facts, &roster))
+        .into_iter()
+        .chain(reconfigured(facts, &roster));
+    let planned = plan
+        .iter()
+        .filter_map(|planned| planned_problem(facts, planned, &roster));
+    let problems = own
+        .chain(planned)
+        .chain(roster.members().filter_map(|member| listed_problem(member, plan)));
     let labels = join(roster.members().map(Member::label), ", ");
     Ok(Verdict::pass(format!("{}: {labels}", count(roster.seats.len(), "member"))).unless(problems))
 }
@@ -147,15 +186,26 @@ mod tests {
 
     fn with(other: Option<Member>, doubt: Option<&str>) -> Fact<Verdict> {
         let members: Vec<_> = [member("cp1", 11)].into_iter().chain(other).collect();
-        let testimony = Testimony { doubts: doubt.into_iter().map(Into::into).collect(), ..Testimony::default() };
+        let testimony = Testimony {
+            doubts: doubt.into_iter().map(Into::into).collect(),
+            ..Testimony::default()
+        };
         judge(&given!(control_plane(); etcd = vec![up(11, &members), refused(12)], etcd_testimony = testimony))
     }
 
     #[test]
     fn a_reinstalled_control_plane_is_told_its_stale_members_id() {
         says(with(None, None), Pass, "1 member: cp1 (b)");
-        says(with(Some(member("cp2", 12)), None), Fail, "still lists this host as cp2 (c)");
-        says(with(Some(member("cp2", 12)), Some("not mounted")), Unknown, "not mounted");
+        says(
+            with(Some(member("cp2", 12)), None),
+            Fail,
+            "still lists this host as cp2 (c)",
+        );
+        says(
+            with(Some(member("cp2", 12)), Some("not mounted")),
+            Unknown,
+            "not mounted",
+        );
     }
 
     #[test]

@@ -82,7 +82,9 @@ fn who(url: &EtcdUrl, view: &View) -> String {
 }
 
 fn metrics<'a>(url: &EtcdUrl, view: &'a View) -> Fact<&'a Metrics> {
-    view.metrics.as_ref().ok_or_else(|| Unread::new(format!("{url} does not give its /metrics")))
+    view.metrics
+        .as_ref()
+        .ok_or_else(|| Unread::new(format!("{url} does not give its /metrics")))
 }
 
 fn milliseconds(seconds: f64) -> String {

@@ -12,18 +12,27 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let views = facts.etcd_views()?;
-    let unserved = views.iter().filter(|(_, view)| !view.is_learner).filter_map(|(url, view)| {
-        let is_corrupt = view.alarms.iter().flatten().any(|alarm| alarm.name == "CORRUPT");
-        let cause = [(!view.has_leader, "etcd.leader"), (is_corrupt, "etcd.alarms")].into_iter().find(|(is, _)| *is);
-        let advice = "Look at its log, its disk and its link to the leader.";
-        let verdict = Verdict::fail(format!("{} serves no linearizable read", super::who(url, view)), advice);
-        Some(Verdict {
-            blocked_by: cause.map(|(_, check)| check),
-            ..verdict.because(format!("{url}: {}", view.read_trouble.as_ref()?))
-        })
-    });
+    let unserved = views
+        .iter()
+        .filter(|(_, view)| !view.is_learner)
+        .filter_map(|(url, view)| {
+            let is_corrupt = view.alarms.iter().flatten().any(|alarm| alarm.name == "CORRUPT");
+            let cause = [(!view.has_leader, "etcd.leader"), (is_corrupt, "etcd.alarms")]
+                .into_iter()
+                .find(|(is, _)| *is);
+            let advice = "Look at its log, its disk and its link to the leader.";
+            let verdict = Verdict::fail(format!("{} serves no linearizable read", super::who(url, view)), advice);
+            Some(Verdict {
+                blocked_by: cause.map(|(_, check)| check),
+                ..verdict.because(format!("{url}: {}", view.read_trouble.as_ref()?))
+            })
+        });
     let Some(roster) = super::roster_if_listed(facts)? else {
-        let proved = if views.iter().any(|(_, view)| view.has_quorum()) { "a quorum holds, but " } else { "" };
+        let proved = if views.iter().any(|(_, view)| view.has_quorum()) {
+            "a quorum holds, but "
+        } else {
+            ""
+        };
         let unknown = Verdict::from(Unread::new(format!(
             "{proved}the members are not listed, so how many may fail is not known"
         )));
@@ -51,10 +60,26 @@ mod tests {
 
     #[test]
     fn only_a_read_proves_it() {
-        says(judge(&given!(control_plane(); etcd = answers(&voters(3), &[11, 12, 13]))), Pass, "1 more may fail");
-        says(judge(&given!(control_plane(); etcd = answers(&voters(3), &[11, 12]))), Warn, "no more may fail");
-        says(judge(&given!(control_plane(); etcd = vec![up(11, &voters(3))])), Pass, "others not asked");
+        says(
+            judge(&given!(control_plane(); etcd = answers(&voters(3), &[11, 12, 13]))),
+            Pass,
+            "1 more may fail",
+        );
+        says(
+            judge(&given!(control_plane(); etcd = answers(&voters(3), &[11, 12]))),
+            Warn,
+            "no more may fail",
+        );
+        says(
+            judge(&given!(control_plane(); etcd = vec![up(11, &voters(3))])),
+            Pass,
+            "others not asked",
+        );
         let stuck = changed(up(11, &voters(3)), |view| view.read_trouble = Some(Trouble::Silent));
-        says(judge(&given!(control_plane(); etcd = vec![stuck])), Fail, "cp1 (b) serves no linearizable read");
+        says(
+            judge(&given!(control_plane(); etcd = vec![stuck])),
+            Fail,
+            "cp1 (b) serves no linearizable read",
+        );
     }
 }

@@ -20,8 +20,10 @@ pub const CHECK: Check = Check {
 
 fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
     let (expected, trouble) = (&facts.expected, view.as_ref().err()?);
-    let (planned, roster) =
-        (expected.etcd.members.iter().find(|member| member.client_url == *url), facts.roster().ok());
+    let (planned, roster) = (
+        expected.etcd.members.iter().find(|member| member.client_url == *url),
+        facts.roster().ok(),
+    );
     let listed = roster.as_ref().and_then(|roster| match planned {
         Some(planned) => roster.at(&planned.peer_url),
         None => roster.seats.iter().find(|seat| seat.member.serves(url)),
@@ -42,7 +44,10 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
     let name = planned.map(|member| &member.name).or(listed.map(|member| &member.name));
     let who = name.cloned().unwrap_or_else(|| url.to_string());
     let repair = listed.filter(|member| member.has_started() && expected.etcd.mode != EtcdMode::External);
-    let repair = repair.map_or("", |_| " If its data is gone, `joinwright-agent etcd repair` removes it.");
+    let repair = repair.map_or(
+        "",
+        |_| " If its data is gone, `joinwright-agent etcd repair` removes it.",
+    );
     let start = match expected.etcd.mode {
         EtcdMode::Systemd if !repair.is_empty() || expected.has_joined() => {
             format!("On {who}, read `journalctl -u etcd`. Start it only if it still has its data.{repair}")
@@ -58,33 +63,58 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
         }
         Trouble::Connection(reach) if reach.is_blocked() => (
             Some("firewall.reachable"),
-            format!("If {who} is down, start or replace it. Otherwise open port {} to this node.", url.endpoint.port),
+            format!(
+                "If {who} is down, start or replace it. Otherwise open port {} to this node.",
+                url.endpoint.port
+            ),
         ),
-        Trouble::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => {
-            (Some("etcd.data-dir"), "Do not start it before its data directory is right.".into())
-        }
+        Trouble::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => (
+            Some("etcd.data-dir"),
+            "Do not start it before its data directory is right.".into(),
+        ),
         Trouble::Connection(_) => (None, start),
-        Trouble::Silent | Trouble::Closed => {
-            (None, "A member serves only once it has a quorum: start the others, and check port 2380.".into())
-        }
+        Trouble::Silent | Trouble::Closed => (
+            None,
+            "A member serves only once it has a quorum: start the others, and check port 2380.".into(),
+        ),
         Trouble::Name(_) => (None, "Add the name to DNS.".into()),
-        Trouble::Credentials(_) => (Some("pki.keys"), "Restore this host's etcd client certificate and key.".into()),
-        Trouble::NotTls => (None, format!("Turn on TLS for clients on {who}, or write the URL with http.")),
+        Trouble::Credentials(_) => (
+            Some("pki.keys"),
+            "Restore this host's etcd client certificate and key.".into(),
+        ),
+        Trouble::NotTls => (
+            None,
+            format!("Turn on TLS for clients on {who}, or write the URL with http."),
+        ),
         Trouble::OnlyTls => (None, "Write the URL with https.".into()),
-        Trouble::ServerCertificate(_) => (None, format!("Give {who} a current server certificate for this address.")),
-        Trouble::ClientCertificate(_) => {
-            (None, format!("Give this host a current client certificate from the CA that {who} trusts."))
-        }
-        _ => (None, format!("Check that {who} runs with this cluster's etcd.conf and certificates.")),
+        Trouble::ServerCertificate(_) => (
+            None,
+            format!("Give {who} a current server certificate for this address."),
+        ),
+        Trouble::ClientCertificate(_) => (
+            None,
+            format!("Give this host a current client certificate from the CA that {who} trusts."),
+        ),
+        _ => (
+            None,
+            format!("Check that {who} runs with this cluster's etcd.conf and certificates."),
+        ),
     };
     let verdict = Verdict::fail(format!("etcd on {who} does not answer"), advice).because(format!("{url}: {trouble}"));
     let verdict = verdict.citing(listed.map(|member| format!("etcd lists it as {}", member.label())));
     let is_awaited = matches!(trouble, Trouble::Closed | Trouble::Silent | Trouble::Connection(_));
     let is_here = planned.is_some_and(|member| member.node.as_str() == expected.name);
-    let has_quorum = facts.etcd_views().is_ok_and(|views| views.iter().any(|(_, view)| view.has_quorum()));
+    let has_quorum = facts
+        .etcd_views()
+        .is_ok_and(|views| views.iter().any(|(_, view)| view.has_quorum()));
     let is_peers_fault = !is_here && has_quorum && !next_step_needs_every_member(expected);
     let verdict = verdict.citing(roster.as_ref().map(|roster| roster.describe_quorum()));
-    Some(Verdict { blocked_by, is_awaited, is_peers_fault, ..verdict })
+    Some(Verdict {
+        blocked_by,
+        is_awaited,
+        is_peers_fault,
+        ..verdict
+    })
 }
 
 /// `kubeadm init` asks every endpoint for its version, and `kubeadm join` adds a stacked member only to a healthy etcd.
@@ -97,10 +127,15 @@ fn next_step_needs_every_member(expected: &Expected) -> bool {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let answers = facts.etcd()?;
     let silent = answers.iter().filter(|answer| answer.view.is_err());
-    let summary = format!("{} of {} answer", answers.len() - silent.clone().count(), count(answers.len(), "endpoint"));
+    let summary = format!(
+        "{} of {} answer",
+        answers.len() - silent.clone().count(),
+        count(answers.len(), "endpoint")
+    );
     let fine = Verdict::pass(summary).citing(silent.map(|answer| format!("{} has yet to join", answer.url)));
-    let limited =
-        answers.iter().filter_map(|answer| Some((&answer.url, answer.view.as_ref().ok()?.gateway_trouble.as_ref()?)));
+    let limited = answers
+        .iter()
+        .filter_map(|answer| Some((&answer.url, answer.view.as_ref().ok()?.gateway_trouble.as_ref()?)));
     let limited = limited.map(|(url, trouble)| {
         let advice = "Turn on `enable-grpc-gateway`, and give the server certificate the usage clientAuth. With etcd's own \
                       authentication on, use etcdctl.";
@@ -120,13 +155,25 @@ mod tests {
     fn only_a_member_that_has_joined_must_answer() {
         let judge = CHECK.judge;
         let (one, both) = ([member("cp1", 11)], [member("cp1", 11), member("cp2", 12)]);
-        says(judge(&given!(founder(); etcd = vec![refused(11), refused(12)])), Skip, "not been started");
-        says(judge(&given!(joined(founder()); etcd = vec![up(11, &one), refused(12)])), Pass, "has yet to join");
+        says(
+            judge(&given!(founder(); etcd = vec![refused(11), refused(12)])),
+            Skip,
+            "not been started",
+        );
+        says(
+            judge(&given!(joined(founder()); etcd = vec![up(11, &one), refused(12)])),
+            Pass,
+            "has yet to join",
+        );
         says(
             judge(&given!(joined(founder()); etcd = vec![up(11, &both), refused(12)])),
             Fail,
             "etcd on cp2 does not answer",
         );
-        says(judge(&given!(control_plane(); etcd = vec![refused(11), refused(12)])), Fail, "192.0.2.11:2379: refused");
+        says(
+            judge(&given!(control_plane(); etcd = vec![refused(11), refused(12)])),
+            Fail,
+            "192.0.2.11:2379: refused",
+        );
     }
 }

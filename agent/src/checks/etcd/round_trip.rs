@@ -13,20 +13,34 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let roster = facts.roster()?;
-    let own = facts.etcd_settings().ok().and_then(|local| local.as_ref()?.config.heartbeat());
+    let own = facts
+        .etcd_settings()
+        .ok()
+        .and_then(|local| local.as_ref()?.config.heartbeat());
     let heartbeat = own.unwrap_or(100) as f64 / 1000.0;
-    let whose = if own.is_some() { "the heartbeat" } else { "etcd's default heartbeat" };
+    let whose = if own.is_some() {
+        "the heartbeat"
+    } else {
+        "etcd's default heartbeat"
+    };
     let (mut longest, mut problems) = (None::<f64>, Vec::new());
     for (url, view) in facts.etcd_views()? {
         let metrics = super::metrics(url, view).inspect_err(|unread| problems.push(unread.clone().into()));
-        for (to, histogram) in
-            metrics.iter().flat_map(|metrics| &metrics.round_trips).filter(|(to, _)| roster.seat(**to).is_some())
+        for (to, histogram) in metrics
+            .iter()
+            .flat_map(|metrics| &metrics.round_trips)
+            .filter(|(to, _)| roster.seat(**to).is_some())
         {
-            let Some((over, within)) = histogram.quantile(0.5) else { continue };
+            let Some((over, within)) = histogram.quantile(0.5) else {
+                continue;
+            };
             longest = Some(longest.unwrap_or(within).max(within));
             problems.extend((over >= heartbeat).then(|| {
                 Verdict::warn(
-                    format!("a round trip between members takes longer than {whose} of {}", milliseconds(heartbeat)),
+                    format!(
+                        "a round trip between members takes longer than {whose} of {}",
+                        milliseconds(heartbeat)
+                    ),
                     CHECK.mend,
                 )
                 .because(format!(

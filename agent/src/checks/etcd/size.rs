@@ -22,7 +22,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 .ok_or_else(|| Unread::new(format!("{url} does not tell its quota")))
         });
         problems.extend(Verdict::of_part(quota.map(|quota| {
-            let (who, size, used) = (super::who(url, view), HumanBytes(view.size), HumanBytes(view.size_in_use));
+            let (who, size, used) = (
+                super::who(url, view),
+                HumanBytes(view.size),
+                HumanBytes(view.size_in_use),
+            );
             // A negative quota turns it off.
             let (share, limit) = if quota > 0.0 {
                 (view.size as f64 / quota, HumanBytes(quota as u64).to_string())
@@ -33,10 +37,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             seen.push(line.clone());
             let verdict =
                 Verdict::fail_or_warn(share >= 0.95, "etcd's database is near its quota", CHECK.mend).because(line);
-            (share >= 0.8).then_some(Verdict { blocked_by: Some("etcd.alarms"), ..verdict })
+            (share >= 0.8).then_some(Verdict {
+                blocked_by: Some("etcd.alarms"),
+                ..verdict
+            })
         })));
     }
-    Ok(Verdict::pass("every database is under 80% of its quota").citing(seen).unless(problems))
+    Ok(Verdict::pass("every database is under 80% of its quota")
+        .citing(seen)
+        .unless(problems))
 }
 
 #[cfg(test)]

@@ -17,11 +17,16 @@ pub const CHECK: Check = Check {
 const GRACE: Duration = Duration::from_secs(15 * 60);
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let Some(planned) = &facts.expected.etcd.snapshots else { return Ok(Verdict::skip("this host is to take none")) };
+    let Some(planned) = &facts.expected.etcd.snapshots else {
+        return Ok(Verdict::skip("this host is to take none"));
+    };
     let units = facts.units()?;
     let stopped = (!units.is(TIMER, Unit::is_active) || !units.is(TIMER, Unit::is_enabled)).then(|| Verdict {
         blocked_by: Some("drift.files"),
-        ..Verdict::warn(format!("{TIMER} is stopped or disabled"), "Run `joinwright-agent apply`.")
+        ..Verdict::warn(
+            format!("{TIMER} is stopped or disabled"),
+            "Run `joinwright-agent apply`.",
+        )
     });
     let failed = units.is(SERVICE, |unit| unit.active_state == "failed").then(|| {
         Verdict::warn(
@@ -33,12 +38,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let overdue = Verdict::of_part(facts.snapshot_silence().map(|silence| {
         (*silence > interval + GRACE).then(|| {
             let silence = humantime::format_duration(Duration::from_secs(silence.as_secs() / 60 * 60));
-            Verdict::warn(format!("{} has had no new snapshot for {silence}", planned.dir), CHECK.mend)
+            Verdict::warn(
+                format!("{} has had no new snapshot for {silence}", planned.dir),
+                CHECK.mend,
+            )
         })
     }));
     let interval = humantime::format_duration(interval);
-    Ok(Verdict::pass(format!("the timer saves one every {interval} in {}", planned.dir))
-        .unless(stopped.into_iter().chain(failed).chain(overdue)))
+    Ok(
+        Verdict::pass(format!("the timer saves one every {interval} in {}", planned.dir))
+            .unless(stopped.into_iter().chain(failed).chain(overdue)),
+    )
 }
 
 #[cfg(test)]
@@ -53,9 +63,19 @@ mod tests {
     fn a_running_timer_is_not_enough() {
         let after = |minutes: u64| {
             let mut host = control_plane();
-            host.etcd.snapshots = Some(Snapshots { dir: "/s".parse().unwrap(), keep: 1, interval_seconds: 3600 });
+            host.etcd.snapshots = Some(Snapshots {
+                dir: "/s".parse().unwrap(),
+                keep: 1,
+                interval_seconds: 3600,
+            });
             let [name, load_state, active_state, file_state] = [TIMER, "loaded", "active", "enabled"].map(Into::into);
-            let timer = Unit { name, load_state, active_state, file_state, ..Unit::default() };
+            let timer = Unit {
+                name,
+                load_state,
+                active_state,
+                file_state,
+                ..Unit::default()
+            };
             judge(&given!(host; units = Units(vec![timer]), snapshot_silence = Duration::from_secs(minutes * 60)))
         };
         says(after(70), Pass, "every 1h");

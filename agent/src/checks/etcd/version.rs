@@ -19,17 +19,26 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let is_too_old = |version: &str| {
         facts.expected.etcd.mode != EtcdMode::Stacked && Version::find_in(version).is_some_and(|found| found < oldest)
     };
-    let problems = views.iter().filter(|(_, view)| is_too_old(&view.version)).map(|(url, view)| {
-        let summary = format!("kubeadm {release} needs etcd {oldest} or later");
-        Verdict::fail_or_warn(facts.expected.is_about_to_found(), summary, CHECK.mend)
-            .because(format!("{url} runs {}", view.version))
-    });
+    let problems = views
+        .iter()
+        .filter(|(_, view)| is_too_old(&view.version))
+        .map(|(url, view)| {
+            let summary = format!("kubeadm {release} needs etcd {oldest} or later");
+            Verdict::fail_or_warn(facts.expected.is_about_to_found(), summary, CHECK.mend)
+                .because(format!("{url} runs {}", view.version))
+        });
     let versions: std::collections::BTreeSet<_> = views.iter().map(|(_, view)| &view.version).collect();
-    let minors = versions.iter().filter_map(|version| Some(Version::find_in(version)?.minor));
+    let minors = versions
+        .iter()
+        .filter_map(|version| Some(Version::find_in(version)?.minor));
     let skew = minors.clone().max().unwrap_or(0) - minors.min().unwrap_or(0);
     let skewed = (skew > 0).then(|| {
-        Verdict::fail_or_warn(skew > 1, "the members run different minor versions of etcd", "Finish the upgrade.")
-            .citing(views.iter().map(|(url, view)| format!("{url} runs {}", view.version)))
+        Verdict::fail_or_warn(
+            skew > 1,
+            "the members run different minor versions of etcd",
+            "Finish the upgrade.",
+        )
+        .citing(views.iter().map(|(url, view)| format!("{url} runs {}", view.version)))
     });
     Ok(Verdict::pass(format!("etcd {}", join(versions, " and "))).unless(problems.chain(skewed)))
 }

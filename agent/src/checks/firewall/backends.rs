@@ -16,9 +16,14 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let rules_in = |backend: Backend| {
         let of_chain = |chain: &Chain| chain.rules.len() + usize::from(chain.base.as_ref().is_some_and(|it| it.drops));
         let own = tables.iter().filter(|table| table.backend == backend);
-        own.map(|table| table.unread + table.chains.iter().map(of_chain).sum::<usize>()).sum::<usize>()
+        own.map(|table| table.unread + table.chains.iter().map(of_chain).sum::<usize>())
+            .sum::<usize>()
     };
     let (legacy, nft) = (rules_in(Backend::IptablesLegacy), rules_in(Backend::IptablesNft));
     let summary = format!("iptables-legacy has {}, and iptables-nft {nft}", count(legacy, "rule"));
-    Ok(if legacy > 0 && nft > 0 { Verdict::warn(summary, CHECK.mend) } else { Verdict::pass(summary) })
+    Ok(if legacy > 0 && nft > 0 {
+        Verdict::warn(summary, CHECK.mend)
+    } else {
+        Verdict::pass(summary)
+    })
 }

@@ -23,13 +23,17 @@ const UNUSED_PORT: u16 = 4;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    let Some(plan) = expected.plan().filter(|_| Group::EtcdMembers.includes(&expected.roles, &expected.layout()))
+    let Some(plan) = expected
+        .plan()
+        .filter(|_| Group::EtcdMembers.includes(&expected.roles, &expected.layout()))
     else {
         return Ok(Verdict::skip("this host runs no etcd"));
     };
     let (own, links) = (plan.node.addresses.primary(), facts.links()?);
-    let interface =
-        &links.find(own).ok_or_else(|| Unread::after("identity.address", format!("this host lacks {own}")))?.interface;
+    let interface = &links
+        .find(own)
+        .ok_or_else(|| Unread::after("identity.address", format!("this host lacks {own}")))?
+        .interface;
     let (maker, family) = (Maker::new(expected, links), own.family());
     let cluster = Ranges::of_nets(plan.peers.iter().filter_map(|peer| peer.addresses.get(family)));
     let strangers = maker.strangers(family).without(&cluster);
@@ -37,13 +41,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         let ends = [(strangers.clone(), interface.as_str()), (Ranges::of_nets([own]), "")];
         let flow = maker.flow(Way::In, family, (TCP, Some((port, port))), ends);
         let budget = &Budget::default();
-        rules.judge(&flow, budget).and_then(|outcome| outcome.surely_passing(CLIENTS, budget)).map_err(Unread::new)
+        rules
+            .judge(&flow, budget)
+            .and_then(|outcome| outcome.surely_passing(CLIENTS, budget))
+            .map_err(Unread::new)
     };
     let (mut problems, mut filters) = (Vec::new(), false);
     let at_boot = facts.may_judge_boot_rules()?.then(|| facts.rules_at_boot()).transpose();
     let (at_boot, unread) = at_boot.map_or_else(|unread| (None, Some(unread.into())), |rules| (rules, None));
-    for (when, rules) in
-        [("is", facts.rules_now()?)].into_iter().chain(at_boot.map(|it| ("will after a reboot be", it)))
+    for (when, rules) in [("is", facts.rules_now()?)]
+        .into_iter()
+        .chain(at_boot.map(|it| ("will after a reboot be", it)))
     {
         let [client, peer, unused] = [ETCD_CLIENT, ETCD_PEER, UNUSED_PORT].map(|port| let_in(rules, port));
         let (client, peer, unused) = (client?, peer?, unused?);
@@ -52,14 +60,22 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             continue;
         }
         filters = true;
-        let open = [(ETCD_CLIENT, &client), (ETCD_PEER, &peer)].into_iter().filter(|(_, open)| !open.is_empty());
+        let open = [(ETCD_CLIENT, &client), (ETCD_PEER, &peer)]
+            .into_iter()
+            .filter(|(_, open)| !open.is_empty());
         let (ports, all) = (join(open.map(|(port, _)| port), " and "), client.or(&peer));
         let whom = match all.spans() {
             [] => continue,
             _ if all.size() > strangers.size() / 2 => "everyone".to_owned(),
-            [(first, _), ..] => format!("addresses outside the cluster, such as {}", ranges::address(*first, family)),
+            [(first, _), ..] => format!(
+                "addresses outside the cluster, such as {}",
+                ranges::address(*first, family)
+            ),
         };
-        problems.push(Verdict::warn(format!("etcd's port {ports} {when} open to {whom}"), CHECK.mend));
+        problems.push(Verdict::warn(
+            format!("etcd's port {ports} {when} open to {whom}"),
+            CHECK.mend,
+        ));
     }
     let fine = if filters {
         Verdict::pass("only the cluster's addresses reach etcd")

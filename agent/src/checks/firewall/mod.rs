@@ -5,5 +5,11 @@ mod etcd_exposure;
 mod reachable;
 mod rules;
 
-pub const CHECKS: &[super::Check] =
-    &[rules::INBOUND, rules::OUTBOUND, rules::FORWARD, backends::CHECK, etcd_exposure::CHECK, reachable::CHECK];
+pub const CHECKS: &[super::Check] = &[
+    rules::INBOUND,
+    rules::OUTBOUND,
+    rules::FORWARD,
+    backends::CHECK,
+    etcd_exposure::CHECK,
+    reachable::CHECK,
+];

@@ -42,10 +42,16 @@ fn problem(paths: &[Path], path: &Path) -> Option<Verdict> {
             format!("{host} is down, so the path to it cannot be tried"),
             "Start it, and check again.".into(),
         ),
-        Reach::Failed(_) => (Status::Unknown, format!("the path to {host} cannot be tried"), "Check again.".into()),
-        Reach::NoRoute => {
-            (Status::Fail, format!("there is no route to {host}"), "Add a route, or correct the address.".to_owned())
-        }
+        Reach::Failed(_) => (
+            Status::Unknown,
+            format!("the path to {host} cannot be tried"),
+            "Check again.".into(),
+        ),
+        Reach::NoRoute => (
+            Status::Fail,
+            format!("there is no route to {host}"),
+            "Add a route, or correct the address.".to_owned(),
+        ),
         Reach::Filtered if !of_host().any(|other| answers(other) || matches!(other.reach, Reach::Rejected(_))) => (
             Status::Fail,
             format!("port {port} on {host} is filtered, or the host is off"),
@@ -57,30 +63,50 @@ fn problem(paths: &[Path], path: &Path) -> Option<Verdict> {
             format!("Open {port}/tcp to this node, on {host} or on the way."),
         ),
     };
-    let status = if path.target == Target::Worker { Status::Warn } else { status };
+    let status = if path.target == Target::Worker {
+        Status::Warn
+    } else {
+        status
+    };
     // The other host may have yet to boot, or to apply its bundle.
-    Some(Verdict::problem(status, summary, advice).because(describe(path)).awaited_if(path.reach != Reach::NoRoute))
+    Some(
+        Verdict::problem(status, summary, advice)
+            .because(describe(path))
+            .awaited_if(path.reach != Reach::NoRoute),
+    )
 }
 
 /// A blocked path weighs less if the host at its end is off, or has yet to join.
 fn weigh(facts: &Facts, paths: &[Path], path: &Path, verdict: Verdict) -> Verdict {
-    let Some(plan) = facts.expected.plan().filter(|_| path.target == Target::Server && path.reach != Reach::NoRoute)
+    let Some(plan) = facts
+        .expected
+        .plan()
+        .filter(|_| path.target == Target::Server && path.reach != Reach::NoRoute)
     else {
         return verdict;
     };
     // One dead member of someone else's etcd is etcd.reachable's to weigh.
-    let Some(peer) = plan.find(&path.host) else { return verdict.peers_fault_if(true) };
+    let Some(peer) = plan.find(&path.host) else {
+        return verdict.peers_fault_if(true);
+    };
     let mut meetings = facts.meetings().into_iter().flat_map(|meetings| &meetings.others);
-    let Some(meeting) = meetings.find(|meeting| meeting.peer.name == peer.name) else { return verdict };
+    let Some(meeting) = meetings.find(|meeting| meeting.peer.name == peer.name) else {
+        return verdict;
+    };
     let answers = |other: &Path| other.host == path.host && matches!(other.reach, Reach::Open | Reach::Refused);
     let is_blocked = |trouble: &Trouble| matches!(trouble, Trouble::Connection(reach) if reach.is_blocked());
     match &meeting.visit {
-        Ok(visit) if facts.expected.has_joined() && !visit.greeting.welcome.has_joined => {
-            Verdict { status: Status::Warn, ..verdict }
-        }
+        Ok(visit) if facts.expected.has_joined() && !visit.greeting.welcome.has_joined => Verdict {
+            status: Status::Warn,
+            ..verdict
+        },
         // A worker cannot look the Node up, so for it only a host whose agent is out of reach too may be new.
         Err(trouble) if facts.may_be_new(peer) && (facts.expected.is_control_plane() || is_blocked(trouble)) => {
-            Verdict { status: Status::Unknown, is_peers_fault: true, ..verdict }
+            Verdict {
+                status: Status::Unknown,
+                is_peers_fault: true,
+                ..verdict
+            }
         }
         Err(trouble) => verdict.peers_fault_if(is_blocked(trouble) && !paths.iter().any(answers)),
         Ok(_) => verdict,
@@ -91,7 +117,11 @@ fn problem_with_cause(facts: &Facts, paths: &[Path], path: &Path) -> Option<Verd
     let mut verdict = problem(paths, path)?;
     verdict.blocked_by = named_better_by(facts, path);
     let is_blocked_elsewhere = verdict.status == Status::Fail && verdict.blocked_by != Some("firewall.outbound");
-    Some(if is_blocked_elsewhere { weigh(facts, paths, path, verdict) } else { verdict })
+    Some(if is_blocked_elsewhere {
+        weigh(facts, paths, path, verdict)
+    } else {
+        verdict
+    })
 }
 
 /// The check that can name the rule behind a blocked path.
@@ -103,17 +133,40 @@ fn named_better_by(facts: &Facts, path: &Path) -> Option<&'static str> {
             && need.remotes.iter().any(|net| net.contains(&address))
     };
     let is_blocked_here = |need: &Need| {
-        let obstacles = facts.rules_now().and_then(|rules| facts.obstacles(need, rules)).unwrap_or_default();
-        obstacles.iter().any(|it| it.stop.doubt.is_none() && it.remotes.iter().any(|net| net.contains(&address)))
+        let obstacles = facts
+            .rules_now()
+            .and_then(|rules| facts.obstacles(need, rules))
+            .unwrap_or_default();
+        obstacles
+            .iter()
+            .any(|it| it.stop.doubt.is_none() && it.remotes.iter().any(|net| net.contains(&address)))
     };
-    if facts.needs().into_iter().flatten().filter(is_about_it).any(is_blocked_here) {
+    if facts
+        .needs()
+        .into_iter()
+        .flatten()
+        .filter(is_about_it)
+        .any(is_blocked_here)
+    {
         return Some("firewall.outbound");
     }
     facts.expected.bundle.as_ref()?;
-    match &facts.meetings().ok()?.others.iter().find(|meeting| meeting.peer.addresses.primary() == address)?.visit {
+    match &facts
+        .meetings()
+        .ok()?
+        .others
+        .iter()
+        .find(|meeting| meeting.peer.addresses.primary() == address)?
+        .visit
+    {
         Ok(visit) => {
             let is_same = |it: &&visit::Path| it.is_outward && it.sent.probe.traffic == Traffic::Tcp(port);
-            visit.paths.iter().filter(is_same).any(|it| it.state.is_blocked()).then_some("peer.paths")
+            visit
+                .paths
+                .iter()
+                .filter(is_same)
+                .any(|it| it.state.is_blocked())
+                .then_some("peer.paths")
         }
         Err(Trouble::Connection(reach)) if *reach == path.reach => Some("peer.agents"),
         Err(_) => None,
@@ -136,7 +189,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             count(tried, "port")
         )),
     };
-    Ok(fine.citing(paths.iter().map(describe)).unless(paths.iter().filter(|path| !is_early(path)).filter_map(problem)))
+    Ok(fine
+        .citing(paths.iter().map(describe))
+        .unless(paths.iter().filter(|path| !is_early(path)).filter_map(problem)))
 }
 
 #[cfg(test)]
@@ -159,8 +214,13 @@ mod tests {
     fn a_silent_load_balancer_does_not_hold_up_the_founder() {
         let on = |host| {
             let address = ([192, 0, 2, 10], 6443).into();
-            let path =
-                Path { host: "lb".into(), target: Target::Endpoint, purpose: "", address, reach: Reach::Filtered };
+            let path = Path {
+                host: "lb".into(),
+                target: Target::Endpoint,
+                purpose: "",
+                address,
+                reach: Reach::Filtered,
+            };
             judge(&given!(host; paths = vec![path]))
         };
         says(on(founder()), Skip, "filtered");
@@ -169,10 +229,26 @@ mod tests {
 
     #[test]
     fn refused_is_told_from_filtered() {
-        says(with(Target::Server, &[Reach::Open, Reach::Refused]), Pass, "1 open, 1 with nothing listening");
-        says(with(Target::Server, &[Reach::Open, Reach::Filtered]), Fail, "port 2380 on cp1 is filtered\n");
-        says(with(Target::Server, &[Reach::Filtered, Reach::Filtered]), Fail, "or the host is off");
+        says(
+            with(Target::Server, &[Reach::Open, Reach::Refused]),
+            Pass,
+            "1 open, 1 with nothing listening",
+        );
+        says(
+            with(Target::Server, &[Reach::Open, Reach::Filtered]),
+            Fail,
+            "port 2380 on cp1 is filtered\n",
+        );
+        says(
+            with(Target::Server, &[Reach::Filtered, Reach::Filtered]),
+            Fail,
+            "or the host is off",
+        );
         says(with(Target::Server, &[Reach::HostDown]), Unknown, "cp1 is down");
-        says(with(Target::Worker, &[Reach::Rejected(None)]), Warn, "a firewall rejects it");
+        says(
+            with(Target::Worker, &[Reach::Rejected(None)]),
+            Warn,
+            "a firewall rejects it",
+        );
     }
 }

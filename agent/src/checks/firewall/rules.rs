@@ -71,9 +71,17 @@ fn verdict(facts: &Facts, (when, is_sure, rule): &(When, bool, String), culprit:
         1 => (first.clone(), "is"),
         all => (format!("{first} and {} more", all - 1), "are"),
     };
-    let others = culprit.traffic.iter().skip(1).map(|traffic| format!("the same for {traffic}"));
+    let others = culprit
+        .traffic
+        .iter()
+        .skip(1)
+        .map(|traffic| format!("the same for {traffic}"));
     if !is_sure {
-        let tense = if *when == When::OnlyAtBoot { "after a reboot, " } else { "" };
+        let tense = if *when == When::OnlyAtBoot {
+            "after a reboot, "
+        } else {
+            ""
+        };
         let advice =
             "Let the cluster's traffic through before that rule, or rely on peer.paths, which sends real packets.";
         return Verdict::problem(Status::Unknown, format!("{tense}{what} may be {rule}"), advice).citing(others);
@@ -99,7 +107,11 @@ fn verdict(facts: &Facts, (when, is_sure, rule): &(When, bool, String), culprit:
 fn blame(ruleset: &Ruleset, obstacle: &Obstacle) -> String {
     match obstacle.stop.doubt {
         Some(doubt) if doubt != obstacle.stop.spot => {
-            format!("{}; that depends on {}", ruleset.describe(&obstacle.stop), ruleset.locate(doubt))
+            format!(
+                "{}; that depends on {}",
+                ruleset.describe(&obstacle.stop),
+                ruleset.locate(doubt)
+            )
         }
         _ => ruleset.describe(&obstacle.stop),
     }
@@ -108,7 +120,9 @@ fn blame(ruleset: &Ruleset, obstacle: &Obstacle) -> String {
 /// A warning for the first ban that a rule of ours keeps from working.
 fn bypassed_ban(facts: &Facts, needs: &[&Need], ruleset: &Ruleset, tense: &str) -> Fact<Option<Verdict>> {
     for need in needs {
-        let Some(stop) = need.bypassed_bans(ruleset).map_err(Unread::new)?.into_iter().next() else { continue };
+        let Some(stop) = need.bypassed_bans(ruleset).map_err(Unread::new)?.into_iter().next() else {
+            continue;
+        };
         let by_rule = stop.by_rule(&PacketSet::All, &Budget::default()).map_err(Unread::new)?;
         let summary = format!(
             "{tense}a rule that `apply` added allows {} to a banned address, which is meant to be {}",
@@ -117,28 +131,48 @@ fn bypassed_ban(facts: &Facts, needs: &[&Need], ruleset: &Ruleset, tense: &str) 
         );
         return Ok(Some(Verdict::warn(
             summary,
-            facts.expected.or_apply("Put the ban before that rule, in the same chain"),
+            facts
+                .expected
+                .or_apply("Put the ban before that rule, in the same chain"),
         )));
     }
     Ok(None)
 }
 
 fn judge(facts: &Facts, ways: &[Way]) -> Fact<Verdict> {
-    let needs: Vec<&Need> = facts.needs()?.iter().filter(|need| ways.contains(&need.opening.way)).collect();
+    let needs: Vec<&Need> = facts
+        .needs()?
+        .iter()
+        .filter(|need| ways.contains(&need.opening.way))
+        .collect();
     if needs.is_empty() {
         return Ok(Verdict::skip("no such traffic is known for this host"));
     }
     let (now, judges_boot) = (facts.rules_now()?, facts.may_judge_boot_rules()?);
-    let at_boot = if judges_boot { facts.rules_at_boot() } else { Err(Unread::new("they are left to `check`")) };
+    let at_boot = if judges_boot {
+        facts.rules_at_boot()
+    } else {
+        Err(Unread::new("they are left to `check`"))
+    };
     let mut culprits = BTreeMap::<_, Culprit>::new();
     let mut order = Vec::new();
     for &need in &needs {
         let live = facts.obstacles(need, now)?;
-        let saved = at_boot.as_ref().ok().map(|rules| facts.obstacles(need, rules)).transpose()?.unwrap_or_default();
+        let saved = at_boot
+            .as_ref()
+            .ok()
+            .map(|rules| facts.obstacles(need, rules))
+            .transpose()?
+            .unwrap_or_default();
         let is_blocked = |obstacles: &[Obstacle]| obstacles.iter().any(|it| it.stop.doubt.is_none());
         let when = match &at_boot {
             _ if is_blocked(&saved) => When::Always,
-            Ok(rules) if rules.tables.iter().any(|table| !table.chains.iter().all(|chain| chain.rules.is_empty())) => {
+            Ok(rules)
+                if rules
+                    .tables
+                    .iter()
+                    .any(|table| !table.chains.iter().all(|chain| chain.rules.is_empty())) =>
+            {
                 When::OnlyNow
             }
             _ => When::Now,
@@ -152,21 +186,34 @@ fn judge(facts: &Facts, ways: &[Way]) -> Fact<Verdict> {
         for obstacle in &found.1 {
             let key = (found.2, obstacle.stop.doubt.is_none(), blame(found.0, obstacle));
             order.extend((!culprits.contains_key(&key)).then(|| key.clone()));
-            let (culprit, is_vital) =
-                (culprits.entry(key).or_default(), !need.is_optional && !obstacle.spares_the_nodes);
-            let place = if is_vital && !culprit.is_vital { 0 } else { culprit.traffic.len() };
+            let (culprit, is_vital) = (
+                culprits.entry(key).or_default(),
+                !need.is_optional && !obstacle.spares_the_nodes,
+            );
+            let place = if is_vital && !culprit.is_vital {
+                0
+            } else {
+                culprit.traffic.len()
+            };
             culprit.traffic.insert(place, need.describe(obstacle));
             culprit.is_vital |= is_vital;
             culprit.is_ban |= obstacle.stop.is_ban;
         }
     }
     let tables = now.tables.len();
-    let boot = if judges_boot { " or in what loads at boot" } else { "; only `check` judges what loads at boot" };
+    let boot = if judges_boot {
+        " or in what loads at boot"
+    } else {
+        "; only `check` judges what loads at boot"
+    };
     let fine = Verdict::pass(format!("no rule blocks it, in {} now{boot}", count(tables, "table")));
     let bypassed = match (bypassed_ban(facts, &needs, now, "")?, &at_boot) {
         (None, Ok(rules)) => bypassed_ban(facts, &needs, rules, "after a reboot, ")?,
         (found, _) => found,
     };
-    let problems = order.iter().map(|key| verdict(facts, key, &culprits[key])).chain(bypassed);
+    let problems = order
+        .iter()
+        .map(|key| verdict(facts, key, &culprits[key]))
+        .chain(bypassed);
     Ok(fine.unless(problems.chain(at_boot.err().filter(|_| judges_boot).map(Verdict::from))))
 }

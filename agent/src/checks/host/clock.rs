@@ -24,11 +24,19 @@ fn span(duration: Duration) -> String {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let now = *facts.now()?;
     // Both comparisons are extra evidence: their facts have checks of their own.
-    let certificates = facts.certificates().into_iter().flatten().filter(|entry| entry.purpose.is_authority);
+    let certificates = facts
+        .certificates()
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.purpose.is_authority);
     let starts =
         certificates.filter_map(|entry| Some((entry.chain.as_ref().ok()?.first()?.not_before, &entry.purpose.path)));
     let before_ca = starts.max().filter(|(start, _)| *start > now).map(|(start, path)| {
-        Verdict::fail(format!("the clock is at least {} behind", span(start - now)), CHECK.mend).because(format!(
+        Verdict::fail(
+            format!("the clock is at least {} behind", span(start - now)),
+            CHECK.mend,
+        )
+        .because(format!(
             "it reads {}, and {path} starts at {}",
             joinwright_common::x509::date(now),
             joinwright_common::x509::date(start)
@@ -65,7 +73,10 @@ mod tests {
     #[test]
     fn the_offset_is_given() {
         let leading = |seconds| {
-            let api = Ok(Server { version: None, clock_lead: Some(Duration::seconds(seconds)) });
+            let api = Ok(Server {
+                version: None,
+                clock_lead: Some(Duration::seconds(seconds)),
+            });
             judge(&given!(worker(); now = samples::day(1), api = api, clock_is_synchronised = true))
         };
         says(leading(1), Pass, "synchronised");

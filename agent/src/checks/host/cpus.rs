@@ -12,7 +12,11 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (expected, cpus) = (&facts.expected, facts.resources()?.cpus);
     let problem = (expected.is_control_plane() && cpus < 2).then(|| {
-        Verdict::fail_or_warn(!expected.has_joined(), "a control plane needs 2 CPUs, and this host has 1", CHECK.mend)
+        Verdict::fail_or_warn(
+            !expected.has_joined(),
+            "a control plane needs 2 CPUs, and this host has 1",
+            CHECK.mend,
+        )
     });
     Ok(Verdict::pass(count(cpus, "CPU")).unless(problem))
 }

@@ -20,10 +20,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     }
     let known = [
         expected.cni.map(|cni| format!("the CNI is {}", cni.name)),
-        expected.endpoint.as_ref().map(|endpoint| format!("the API endpoint is {endpoint}")),
+        expected
+            .endpoint
+            .as_ref()
+            .map(|endpoint| format!("the API endpoint is {endpoint}")),
         (!expected.etcd.endpoints.is_empty()).then(|| format!("etcd is at {}", join(&expected.etcd.endpoints, ", "))),
     ];
-    let summary = format!("without a bundle, {} is judged as {}", expected.name, join(expected.roles.iter(), " and "));
+    let summary = format!(
+        "without a bundle, {} is judged as {}",
+        expected.name,
+        join(expected.roles.iter(), " and ")
+    );
     let unread = expected.unread.iter().map(|reason| Unread::new(reason).into());
     Ok(Verdict::pass(summary).citing(known.iter().flatten()).unless(unread))
 }

@@ -22,10 +22,21 @@ fn gib(bytes: u64) -> String {
 }
 
 fn problem(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
-    let free = format!("{} has {} free of {}", disk.path, gib(disk.bytes.free), gib(disk.bytes.total));
-    let free_inodes = format!("{} has {} free inodes of {}", disk.path, disk.inodes.free, disk.inodes.total);
+    let free = format!(
+        "{} has {} free of {}",
+        disk.path,
+        gib(disk.bytes.free),
+        gib(disk.bytes.total)
+    );
+    let free_inodes = format!(
+        "{} has {} free inodes of {}",
+        disk.path, disk.inodes.free, disk.inodes.total
+    );
     if let Some(name) = disk.purpose.eviction_signal() {
-        let limits: [(_, Amount, _); 2] = [("available", disk.bytes, &free), ("inodesFree", disk.inodes, &free_inodes)];
+        let limits: [(_, Amount, _); 2] = [
+            ("available", disk.bytes, &free),
+            ("inodesFree", disk.inodes, &free_inodes),
+        ];
         for (signal, amount, summary) in limits {
             let signal = format!("{name}.{signal}");
             let limit = eviction::limit(&facts.kubelet()?.settings, &signal);
@@ -53,8 +64,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let Some(fullest) = disks.iter().min_by_key(|disk| disk.bytes.free) else {
         return Ok(Verdict::skip("no folder of the kubelet or of etcd is known"));
     };
-    let mut problems: Vec<_> =
-        disks.iter().filter_map(|disk| Some((disk.device, Verdict::of_part(problem(facts, disk))?))).collect();
+    let mut problems: Vec<_> = disks
+        .iter()
+        .filter_map(|disk| Some((disk.device, Verdict::of_part(problem(facts, disk))?)))
+        .collect();
     problems.sort_by_key(|(device, verdict)| (*device, std::cmp::Reverse(verdict.status)));
     problems.dedup_by_key(|(device, _)| *device);
     let summary = format!("at least {} are free, at {}", gib(fullest.bytes.free), fullest.path);
@@ -69,8 +82,16 @@ mod tests {
     use crate::facts::kubelet::Setup;
 
     fn with(purpose: DiskUse, free_gib: u64, inodes: (u64, u64), set: Option<&str>) -> Fact<Verdict> {
-        let (bytes, inodes) =
-            (Amount { free: free_gib << 30, total: 100 << 30 }, Amount { free: inodes.0, total: inodes.1 });
+        let (bytes, inodes) = (
+            Amount {
+                free: free_gib << 30,
+                total: 100 << 30,
+            },
+            Amount {
+                free: inodes.0,
+                total: inodes.1,
+            },
+        );
         let mut kubelet = Setup::default();
         kubelet.settings.eviction_hard = set.map(|limit| [("nodefs.available".into(), limit.into())].into());
         judge(
@@ -83,7 +104,11 @@ mod tests {
         says(with(DiskUse::Kubelet, 12, (0, 0), None), Pass, "12.0 GiB");
         says(with(DiskUse::Images, 12, (0, 0), None), Fail, "imagefs.available 15%");
         says(with(DiskUse::Images, 12, (0, 0), Some("5Gi")), Pass, "");
-        says(with(DiskUse::Kubelet, 4, (0, 0), Some("4.5Gi")), Fail, "nodefs.available 4.5Gi");
+        says(
+            with(DiskUse::Kubelet, 4, (0, 0), Some("4.5Gi")),
+            Fail,
+            "nodefs.available 4.5Gi",
+        );
         says(with(DiskUse::Kubelet, 4, (0, 0), Some("100%")), Pass, "");
         says(with(DiskUse::Kubelet, 50, (400, 10_000), None), Fail, "400 free inodes");
         says(with(DiskUse::Etcd, 1, (0, 0), None), Warn, "1.0 GiB free");

@@ -8,5 +8,12 @@ mod memory;
 mod programs;
 mod selinux;
 
-pub const CHECKS: &[super::Check] =
-    &[discovery::CHECK, cpus::CHECK, memory::CHECK, disk::CHECK, programs::CHECK, clock::CHECK, selinux::CHECK];
+pub const CHECKS: &[super::Check] = &[
+    discovery::CHECK,
+    cpus::CHECK,
+    memory::CHECK,
+    disk::CHECK,
+    programs::CHECK,
+    clock::CHECK,
+    selinux::CHECK,
+];

@@ -18,7 +18,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if expected.roles.runs_kubelet() {
         let needs = facts.host_needs();
         // After the join, nothing asks for kubeadm's tools any more.
-        required.extend(needs.programs.iter().filter(|name| !expected.has_joined() || **name == "mount"));
+        required.extend(
+            needs
+                .programs
+                .iter()
+                .filter(|name| !expected.has_joined() || **name == "mount"),
+        );
         optional.extend(needs.optional_programs.iter().filter(|_| !expected.has_joined()));
     }
     // A member that was set up by hand may name its program by any path.
@@ -29,12 +34,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         (!names.is_empty())
             .then(|| Verdict::fail_or_warn(fails, format!("not installed, and {outcome}: {names}"), CHECK.mend))
     };
-    let problems = [lacking(&required, true, "needed"), lacking(&optional, false, "advised by kubeadm")];
+    let problems = [
+        lacking(&required, true, "needed"),
+        lacking(&optional, false, "advised by kubeadm"),
+    ];
     if required.is_empty() && optional.is_empty() {
         return Ok(Verdict::skip("this host's role needs none"));
     }
-    Ok(Verdict::pass(format!("found {}", join(required.iter().chain(&optional), ", ")))
-        .unless(problems.into_iter().flatten()))
+    Ok(
+        Verdict::pass(format!("found {}", join(required.iter().chain(&optional), ", ")))
+            .unless(problems.into_iter().flatten()),
+    )
 }
 
 #[cfg(test)]

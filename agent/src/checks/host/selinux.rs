@@ -13,13 +13,20 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let selinux = facts.selinux()?;
-    let at_boot = selinux.enforcing_at_boot.as_ref().map(|place| format!("{place} sets SELINUX=enforcing"));
+    let at_boot = selinux
+        .enforcing_at_boot
+        .as_ref()
+        .map(|place| format!("{place} sets SELINUX=enforcing"));
     let advice = "Make it permissive, unless the runtime and the CNI have a policy for it.";
     Ok(match selinux.enforcing {
         None => Verdict::pass("SELinux is off"),
         Some(true) => Verdict::warn("SELinux is enforcing", advice).citing(at_boot),
         Some(false) if at_boot.is_some() && !facts.command_line()?.iter().any(|word| word == "enforcing=0") => {
-            Verdict::warn("SELinux is permissive now, but will be enforcing after a reboot", advice).citing(at_boot)
+            Verdict::warn(
+                "SELinux is permissive now, but will be enforcing after a reboot",
+                advice,
+            )
+            .citing(at_boot)
         }
         Some(false) => Verdict::pass("SELinux is permissive"),
     })
@@ -34,7 +41,10 @@ mod tests {
     #[test]
     fn both_modes_are_judged() {
         let with = |enforcing, at_boot: bool| {
-            let selinux = Selinux { enforcing, enforcing_at_boot: at_boot.then(|| place("config", 7)) };
+            let selinux = Selinux {
+                enforcing,
+                enforcing_at_boot: at_boot.then(|| place("config", 7)),
+            };
             judge(&given!(worker(); selinux = selinux, command_line = vec![]))
         };
         says(with(None, true), Pass, "off");

@@ -17,23 +17,33 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "no address is pinned, so the kubelet takes the one on the default route's interface",
         ));
     }
-    let problems = expected.addresses.iter().filter_map(|address| match links.find(*address) {
-        None => Some(
-            Verdict::fail(
-                format!("{}'s address, {address}, is on no interface of this host", expected.name),
-                "Check that this is the right host, then correct its address or the cluster's configuration.",
-            )
-            .citing(links.describe_addresses().iter().map(|own| format!("it has {own}"))),
-        ),
-        Some(own) if !own.up => {
-            Some(Verdict::fail(format!("{address} is on {}, which is down", own.interface), "Bring it up."))
-        }
-        Some(own) if own.duplicate => Some(Verdict::fail(
-            format!("another host on {} has {address}, so the kernel has disabled it here", own.interface),
-            "Give one of the two another address.",
-        )),
-        Some(_) => None,
-    });
+    let problems = expected
+        .addresses
+        .iter()
+        .filter_map(|address| match links.find(*address) {
+            None => Some(
+                Verdict::fail(
+                    format!(
+                        "{}'s address, {address}, is on no interface of this host",
+                        expected.name
+                    ),
+                    "Check that this is the right host, then correct its address or the cluster's configuration.",
+                )
+                .citing(links.describe_addresses().iter().map(|own| format!("it has {own}"))),
+            ),
+            Some(own) if !own.up => Some(Verdict::fail(
+                format!("{address} is on {}, which is down", own.interface),
+                "Bring it up.",
+            )),
+            Some(own) if own.duplicate => Some(Verdict::fail(
+                format!(
+                    "another host on {} has {address}, so the kernel has disabled it here",
+                    own.interface
+                ),
+                "Give one of the two another address.",
+            )),
+            Some(_) => None,
+        });
     let found = expected
         .addresses
         .iter()
@@ -48,9 +58,20 @@ mod tests {
 
     #[test]
     fn the_address_need_not_be_on_the_default_route() {
-        let mut two = links(&["eth0 10.0.2.15/24", "eth1 192.0.2.21/24"], &["eth0 0.0.0.0/0 10.0.2.2"]);
-        says(judge(&given!(worker(); links = two.clone())), Pass, "192.0.2.21 is on eth1");
-        says(judge(&given!(founder(); links = two.clone())), Fail, "it has 192.0.2.21 on eth1");
+        let mut two = links(
+            &["eth0 10.0.2.15/24", "eth1 192.0.2.21/24"],
+            &["eth0 0.0.0.0/0 10.0.2.2"],
+        );
+        says(
+            judge(&given!(worker(); links = two.clone())),
+            Pass,
+            "192.0.2.21 is on eth1",
+        );
+        says(
+            judge(&given!(founder(); links = two.clone())),
+            Fail,
+            "it has 192.0.2.21 on eth1",
+        );
         two.addresses[1].duplicate = true;
         says(judge(&given!(worker(); links = two)), Fail, "another host on eth1");
     }

@@ -30,7 +30,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         same(&machine.product_uuid, &node.system_uuid)
             .then(|| Verdict::warn(format!("{both} have the same product UUID"), "Give this machine its own in the hypervisor."))
     });
-    Ok(Verdict::pass(format!("it shares no id with the {} compared", count(nodes.len(), "Node"))).unless(problems))
+    Ok(Verdict::pass(format!(
+        "it shares no id with the {} compared",
+        count(nodes.len(), "Node")
+    ))
+    .unless(problems))
 }
 
 #[cfg(test)]
@@ -43,8 +47,17 @@ mod tests {
     #[test]
     fn both_hosts_are_named() {
         let beside = |id: &str, uuid: &str| {
-            let node = Node { name: "cp1".into(), machine_id: id.into(), system_uuid: uuid.into(), ..Node::default() };
-            let machine = Machine { id: Some("a".into()), product_uuid: Some("b".into()), ..Machine::default() };
+            let node = Node {
+                name: "cp1".into(),
+                machine_id: id.into(),
+                system_uuid: uuid.into(),
+                ..Node::default()
+            };
+            let machine = Machine {
+                id: Some("a".into()),
+                product_uuid: Some("b".into()),
+                ..Machine::default()
+            };
             judge(&given!(worker(); machine = machine, other_nodes = vec![node]))
         };
         says(beside("a", "x"), Fail, "w1 and cp1");

@@ -42,7 +42,10 @@ mod tests {
     #[test]
     fn one_conflict_is_no_clone() {
         let with = |holder: &str, times| {
-            let lease = Some(Lease { holder: holder.into(), ..Lease::default() });
+            let lease = Some(Lease {
+                holder: holder.into(),
+                ..Lease::default()
+            });
             judge(&given!(joined(worker()); lease = lease, lease_conflicts = times))
         };
         says(with("w1", 1), Pass, "no other holder");

@@ -25,9 +25,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             return Ok(Verdict::warn(summary, "Run `systemd-machine-id-setup --commit`."));
         }
         // systemd asks that the id not be shown to others.
-        Some(id) => return Ok(Verdict::pass(format!("the machine-id is sound, and begins with {}", &id[..8]))),
+        Some(id) => {
+            return Ok(Verdict::pass(format!(
+                "the machine-id is sound, and begins with {}",
+                &id[..8]
+            )));
+        }
     };
-    let stale = machine.dbus_id.as_ref().filter(|copy| machine.id.as_ref() != Some(copy));
+    let stale = machine
+        .dbus_id
+        .as_ref()
+        .filter(|copy| machine.id.as_ref() != Some(copy));
     Ok(Verdict::fail(format!("{MACHINE_ID} {fault}"), CHECK.mend)
         .citing(stale.map(|_| "/var/lib/dbus/machine-id holds another, which systemd would copy")))
 }

@@ -21,21 +21,31 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (expected, found, links) = (&facts.expected, facts.resolution()?, facts.links()?);
     let (name, mut problems) = (&expected.name, Vec::new());
     if found.localhost.is_empty() {
-        problems.push(Verdict::fail("localhost does not resolve", "Add `127.0.0.1 localhost` to /etc/hosts."));
+        problems.push(Verdict::fail(
+            "localhost does not resolve",
+            "Add `127.0.0.1 localhost` to /etc/hosts.",
+        ));
     }
     for answer in found.localhost.iter().filter(|(address, _)| !address.is_loopback()) {
-        let verdict =
-            Verdict::fail("localhost resolves to an address that is not loopback", "Take localhost out of that entry.");
+        let verdict = Verdict::fail(
+            "localhost resolves to an address that is not loopback",
+            "Take localhost out of that entry.",
+        );
         problems.push(verdict.because(source("localhost", answer)));
     }
     if found.own.is_empty() {
-        problems.push(Verdict::warn(format!("{name} does not resolve"), expected.or_apply("Add it to /etc/hosts")));
+        problems.push(Verdict::warn(
+            format!("{name} does not resolve"),
+            expected.or_apply("Add it to /etc/hosts"),
+        ));
     }
     for answer @ (address, place) in &found.own {
         let advice = format!("Take {name} out of that entry.");
         if address.is_loopback() {
-            let verdict =
-                Verdict::warn(format!("{name} resolves to {address}, which only this host can reach"), advice);
+            let verdict = Verdict::warn(
+                format!("{name} resolves to {address}, which only this host can reach"),
+                advice,
+            );
             problems.push(verdict.because(source(name, answer)));
         } else if links.find(*address).is_none() && !expected.addresses.contains(address) {
             // DNS may rightly give a public address that is translated to ours.
@@ -51,13 +61,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 }
 
 fn rewritten_at_boot(facts: &Facts) -> Fact<Option<Verdict>> {
-    Ok(facts.cloud_init()?.as_ref().and_then(|cloud| cloud.rewrites_hosts.as_ref()).map(|place| {
-        Verdict::warn(
-            "cloud-init will rewrite /etc/hosts at the next boot, without the cluster's names",
-            "Set it to false.",
-        )
-        .because(format!("{place} turns manage_etc_hosts on"))
-    }))
+    Ok(facts
+        .cloud_init()?
+        .as_ref()
+        .and_then(|cloud| cloud.rewrites_hosts.as_ref())
+        .map(|place| {
+            Verdict::warn(
+                "cloud-init will rewrite /etc/hosts at the next boot, without the cluster's names",
+                "Set it to false.",
+            )
+            .because(format!("{place} turns manage_etc_hosts on"))
+        }))
 }
 
 #[cfg(test)]
@@ -70,15 +84,30 @@ mod tests {
     fn the_line_at_fault_is_named() {
         let with = |hosts: &str| {
             let hosts = TextFile::new("hosts", hosts);
-            let resolution = Resolution { own: in_hosts(&hosts, "w1"), localhost: in_hosts(&hosts, "localhost") };
+            let resolution = Resolution {
+                own: in_hosts(&hosts, "w1"),
+                localhost: in_hosts(&hosts, "localhost"),
+            };
             judge(
                 &given!(worker(); resolution = resolution, links = links(&["eth0 192.0.2.21/24"], &[]), cloud_init = None),
             )
         };
-        says(with("::1 localhost\n192.0.2.21 w1\n192.0.2.9 old # w1"), Pass, "192.0.2.21");
-        says(with("::1 localhost\n127.0.1.1\tw1.lan W1\n192.0.2.21 w1"), Warn, "hosts:2 gives 127.0.1.1 for w1");
+        says(
+            with("::1 localhost\n192.0.2.21 w1\n192.0.2.9 old # w1"),
+            Pass,
+            "192.0.2.21",
+        );
+        says(
+            with("::1 localhost\n127.0.1.1\tw1.lan W1\n192.0.2.21 w1"),
+            Warn,
+            "hosts:2 gives 127.0.1.1 for w1",
+        );
         says(with("::1 localhost\n192.0.2.9 w1"), Fail, "not this host's");
-        says(with("192.0.2.21 w1 localhost"), Fail, "hosts:1 gives 192.0.2.21 for localhost");
+        says(
+            with("192.0.2.21 w1 localhost"),
+            Fail,
+            "hosts:1 gives 192.0.2.21 for localhost",
+        );
         says(with("192.0.2.21 w1"), Fail, "localhost does not resolve");
     }
 }

@@ -51,7 +51,11 @@ fn judge_holder(facts: &Facts, node: &Node) -> Fact<Verdict> {
     let elsewhere = !node.addresses.is_empty() && node.addresses.iter().all(|address| links.find(*address).is_none());
     let state = format!(
         "the Node is at {}, is {}, and has {} machine-id",
-        if node.addresses.is_empty() { "no address yet".to_owned() } else { join(&node.addresses, " and ") },
+        if node.addresses.is_empty() {
+            "no address yet".to_owned()
+        } else {
+            join(&node.addresses, " and ")
+        },
         if node.ready { "Ready" } else { "not Ready" },
         if same_id { "this host's" } else { "another" }
     );
@@ -64,11 +68,21 @@ fn judge_holder(facts: &Facts, node: &Node) -> Fact<Verdict> {
         return Ok(Verdict::pass(format!("the Node {name} is this machine")));
     } else if expected.has_joined() {
         let advice = "If the machine-id was changed here, restart the kubelet. Otherwise look for a second host at this address.";
-        Verdict::warn(format!("the Node {name} has this host's address, and another machine-id"), advice)
+        Verdict::warn(
+            format!("the Node {name} has this host's address, and another machine-id"),
+            advice,
+        )
     } else {
-        let before = if same_id { "before it was reset" } else { "before it was reinstalled" };
-        let outcome =
-            if node.ready { "kubeadm refuses the name while that is Ready" } else { "the join would inherit it" };
+        let before = if same_id {
+            "before it was reset"
+        } else {
+            "before it was reinstalled"
+        };
+        let outcome = if node.ready {
+            "kubeadm refuses the name while that is Ready"
+        } else {
+            "the join would inherit it"
+        };
         let summary = format!("the Node {name} is left from this host, {before}, and {outcome}");
         Verdict::fail_or_warn(node.ready, summary, format!("Run {delete}.")).awaited()
     };
@@ -92,7 +106,11 @@ mod tests {
             ready,
             ..Node::default()
         };
-        let machine = Machine { id: Some("mine".into()), product_uuid: Some("board".into()), ..Machine::default() };
+        let machine = Machine {
+            id: Some("mine".into()),
+            product_uuid: Some("board".into()),
+            ..Machine::default()
+        };
         judge(
             &given!(expected; own_node = Ok(Some(node)), machine = machine, links = links(&["eth0 192.0.2.21/24"], &[])),
         )
@@ -100,17 +118,49 @@ mod tests {
 
     #[test]
     fn a_clone_is_told_from_a_reinstalled_host() {
-        says(held(worker(), "192.0.2.99", "mine", "x", false), Fail, "this host is a clone");
-        says(held(worker(), "192.0.2.21", "mine", "x", false), Fail, "this host is a clone");
-        says(held(worker(), "192.0.2.99", "other", "x", false), Fail, "belongs to another machine");
-        says(held(worker(), "192.0.2.21", "other", "x", false), Warn, "before it was reinstalled");
-        says(held(worker(), "192.0.2.21", "other", "BOARD", true), Fail, "while that is Ready");
+        says(
+            held(worker(), "192.0.2.99", "mine", "x", false),
+            Fail,
+            "this host is a clone",
+        );
+        says(
+            held(worker(), "192.0.2.21", "mine", "x", false),
+            Fail,
+            "this host is a clone",
+        );
+        says(
+            held(worker(), "192.0.2.99", "other", "x", false),
+            Fail,
+            "belongs to another machine",
+        );
+        says(
+            held(worker(), "192.0.2.21", "other", "x", false),
+            Warn,
+            "before it was reinstalled",
+        );
+        says(
+            held(worker(), "192.0.2.21", "other", "BOARD", true),
+            Fail,
+            "while that is Ready",
+        );
     }
 
     #[test]
     fn a_clash_after_the_join_is_reported() {
-        says(held(joined(worker()), "192.0.2.21", "mine", "BOARD", true), Pass, "is this machine");
-        says(held(joined(worker()), "192.0.2.99", "other", "x", true), Fail, "192.0.2.99");
-        says(judge(&given!(joined(worker()); own_node = Ok(None))), Fail, "no such Node");
+        says(
+            held(joined(worker()), "192.0.2.21", "mine", "BOARD", true),
+            Pass,
+            "is this machine",
+        );
+        says(
+            held(joined(worker()), "192.0.2.99", "other", "x", true),
+            Fail,
+            "192.0.2.99",
+        );
+        says(
+            judge(&given!(joined(worker()); own_node = Ok(None))),
+            Fail,
+            "no such Node",
+        );
     }
 }

@@ -21,9 +21,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         return Ok(skip);
     }
     if facts.api()?.as_ref().err() == Some(&Trouble::OtherAuthority) {
-        let summary = format!("the server at {} has a certificate from another CA", join(&expected.endpoint, ""));
-        return Ok(Verdict::fail(summary, CHECK.mend)
-            .citing(expected.plan().map(|plan| format!("the bundle pins {}", plan.kubernetes.ca_hash))));
+        let summary = format!(
+            "the server at {} has a certificate from another CA",
+            join(&expected.endpoint, "")
+        );
+        return Ok(Verdict::fail(summary, CHECK.mend).citing(
+            expected
+                .plan()
+                .map(|plan| format!("the bundle pins {}", plan.kubernetes.ca_hash)),
+        ));
     }
-    facts.running_api().map(|_| Verdict::pass("the API server's certificate comes from the expected CA"))
+    facts
+        .running_api()
+        .map(|_| Verdict::pass("the API server's certificate comes from the expected CA"))
 }

@@ -19,21 +19,38 @@ pub const CHECK: Check = Check {
 
 fn files(facts: &Facts) -> Fact<Option<Verdict>> {
     let (expected, found) = (&facts.expected, facts.leftovers()?);
-    let skip = if expected.etcd.mode == EtcdMode::Systemd { " --skip-phases=remove-etcd-member" } else { "" };
-    let then = if expected.bundle.is_some() { ", and then `joinwright-agent apply`" } else { "" };
+    let skip = if expected.etcd.mode == EtcdMode::Systemd {
+        " --skip-phases=remove-etcd-member"
+    } else {
+        ""
+    };
+    let then = if expected.bundle.is_some() {
+        ", and then `joinwright-agent apply`"
+    } else {
+        ""
+    };
     let advice = format!("If the host is no longer part of that cluster, run `kubeadm reset{skip}`{then}.");
     // An administrator may keep a kubeconfig on a worker.
     let stops_kubeadm =
         |path: &String| path != KUBELET_CLIENT && (expected.is_control_plane() || !path.ends_with("admin.conf"));
     Ok((!found.is_empty()).then(|| {
-        Verdict::fail_or_warn(found.iter().any(stops_kubeadm), "an earlier join has left files", advice)
-            .citing(found.iter().map(|path| format!("{path} exists")))
+        Verdict::fail_or_warn(
+            found.iter().any(stops_kubeadm),
+            "an earlier join has left files",
+            advice,
+        )
+        .citing(found.iter().map(|path| format!("{path} exists")))
     }))
 }
 
 fn interfaces(facts: &Facts) -> Fact<Option<Verdict>> {
     let links = facts.links()?;
-    let names: Vec<_> = links.interfaces.iter().filter(|name| is_cni_link(name)).take(10).collect();
+    let names: Vec<_> = links
+        .interfaces
+        .iter()
+        .filter(|name| is_cni_link(name))
+        .take(10)
+        .collect();
     let address = |name: &str| {
         links
             .addresses
@@ -44,8 +61,12 @@ fn interfaces(facts: &Facts) -> Fact<Option<Verdict>> {
         |name: &&String| address(name).map_or(format!("{name} exists"), |own| format!("{name} has {}", own.net));
     Ok(names.first().map(|first| {
         let advice = format!("Run `ip link delete` on each, as in `ip link delete {first}`, or reboot.");
-        Verdict::fail_or_warn(address("cni0").is_some(), "an earlier cluster has left network interfaces", advice)
-            .citing(names.iter().map(describe))
+        Verdict::fail_or_warn(
+            address("cni0").is_some(),
+            "an earlier cluster has left network interfaces",
+            advice,
+        )
+        .citing(names.iter().map(describe))
     }))
 }
 
@@ -59,19 +80,23 @@ fn stacked_data(facts: &Facts, folder: &str) -> Fact<Option<Verdict>> {
         return Ok((!data.entries.is_empty()).then_some(verdict));
     }
     Ok(Some(
-        Verdict::fail(format!("{folder} is not empty, and kubeadm needs it so"), "Move its contents aside.").because(
-            data.stored.map(|stored| stored.cluster).map_or_else(
-                || format!("it holds {}", join(&data.entries, ", ")),
-                |id| format!("it holds data of the etcd cluster {id}"),
-            ),
-        ),
+        Verdict::fail(
+            format!("{folder} is not empty, and kubeadm needs it so"),
+            "Move its contents aside.",
+        )
+        .because(data.stored.map(|stored| stored.cluster).map_or_else(
+            || format!("it holds {}", join(&data.entries, ", ")),
+            |id| format!("it holds data of the etcd cluster {id}"),
+        )),
     ))
 }
 
 fn systemd_data(facts: &Facts, folder: &str) -> Fact<Option<Verdict>> {
     let etcd = &facts.expected.etcd;
-    let (Some(stored), Some(founded)) = (facts.etcd_data()?.stored.map(|stored| stored.cluster), &etcd.founding_id)
-    else {
+    let (Some(stored), Some(founded)) = (
+        facts.etcd_data()?.stored.map(|stored| stored.cluster),
+        &etcd.founding_id,
+    ) else {
         return Ok(None);
     };
     if stored.to_string() == *founded {
@@ -80,17 +105,28 @@ fn systemd_data(facts: &Facts, folder: &str) -> Fact<Option<Verdict>> {
     // A restore from a snapshot gives the cluster another id, and keeps the planned members.
     let views = facts.etcd()?.iter().filter_map(|answer| answer.view.as_ref().ok());
     let has_planned_members = |members: &Vec<crate::system::etcd::Member>| {
-        etcd.members.iter().filter(|planned| members.iter().any(|member| member.is_at(&planned.peer_url))).count() * 2
+        etcd.members
+            .iter()
+            .filter(|planned| members.iter().any(|member| member.is_at(&planned.peer_url)))
+            .count()
+            * 2
             > etcd.members.len()
     };
-    if views.clone().any(|view| view.cluster == Some(stored) && view.members.as_ref().is_some_and(has_planned_members))
+    if views
+        .clone()
+        .any(|view| view.cluster == Some(stored) && view.members.as_ref().is_some_and(has_planned_members))
     {
         return Ok(None);
     }
     let advice = "Unless the cluster was restored from a snapshot, stop etcd, move that folder aside, and run `joinwright-agent apply`.";
     Ok(Some(
-        Verdict::fail(format!("the data directory {folder} belongs to another etcd cluster"), advice)
-            .because(format!("its log is of cluster {stored}, and the plan's members found cluster {founded}")),
+        Verdict::fail(
+            format!("the data directory {folder} belongs to another etcd cluster"),
+            advice,
+        )
+        .because(format!(
+            "its log is of cluster {stored}, and the plan's members found cluster {founded}"
+        )),
     ))
 }
 

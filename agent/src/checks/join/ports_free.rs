@@ -18,30 +18,51 @@ fn problem(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Option<V
     let expected = &facts.expected;
     let own_etcd = port.on == Group::EtcdMembers && expected.etcd.mode == EtcdMode::Systemd;
     let is_rightful = |listener: &&Listener| {
-        let is_right_program =
-            listener.holder.as_ref().is_some_and(|holder| port.programs.contains(&holder.name.as_str()));
+        let is_right_program = listener
+            .holder
+            .as_ref()
+            .is_some_and(|holder| port.programs.contains(&holder.name.as_str()));
         // A package's own etcd has the right name, and listens on localhost alone.
         let address = listener.address.ip();
         let is_ours =
             expected.addresses.is_empty() || address.is_unspecified() || expected.addresses.contains(&address);
-        is_right_program && if own_etcd { is_ours } else { expected.has_joined() || port.when == When::Agent }
+        is_right_program
+            && if own_etcd {
+                is_ours
+            } else {
+                expected.has_joined() || port.when == When::Agent
+            }
     };
-    let Some(first) = listeners.first().filter(|_| !listeners.iter().any(is_rightful)) else { return Ok(None) };
+    let Some(first) = listeners.first().filter(|_| !listeners.iter().any(is_rightful)) else {
+        return Ok(None);
+    };
     let holder = match &first.holder {
         Some(process) => format!("{} (process {})", process.name, process.id),
         // A tunnel's socket is the kernel's. One from an earlier cluster is join.leftovers' to report.
         None if port.programs.is_empty() => return Ok(None),
         None if *facts.is_root()? => "a process outside this host's view".to_owned(),
         None if expected.has_joined() || own_etcd || port.when == When::Agent => {
-            return Err(Unread::new(format!("cannot see who holds {}: Permission denied", port.traffic)));
+            return Err(Unread::new(format!(
+                "cannot see who holds {}: Permission denied",
+                port.traffic
+            )));
         }
         None => "a process that only root can name".to_owned(),
     };
     let verdict = Verdict::fail(
-        format!("port {} is needed for the {}, and is held by {holder}", port.traffic, port.purpose),
+        format!(
+            "port {} is needed for the {}, and is held by {holder}",
+            port.traffic, port.purpose
+        ),
         CHECK.mend,
     );
-    Ok(Some(verdict.citing(listeners.iter().map(|listener| format!("it listens on {}", listener.address)))))
+    Ok(Some(
+        verdict.citing(
+            listeners
+                .iter()
+                .map(|listener| format!("it listens on {}", listener.address)),
+        ),
+    ))
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
@@ -49,9 +70,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut ports = facts.expected.layout().ports_on(&facts.expected.roles);
     ports.retain(|port| matches!(port.traffic, Traffic::Tcp(_) | Traffic::Udp(_)));
     let problems = ports.iter().filter_map(|port| {
-        let on_port: Vec<_> = listeners.iter().filter(|listener| listener.traffic == port.traffic).collect();
+        let on_port: Vec<_> = listeners
+            .iter()
+            .filter(|listener| listener.traffic == port.traffic)
+            .collect();
         Verdict::of_part(problem(facts, port, &on_port))
     });
-    let summary = format!("no other program holds {}", join(ports.iter().map(|port| port.traffic), ", "));
+    let summary = format!(
+        "no other program holds {}",
+        join(ports.iter().map(|port| port.traffic), ", ")
+    );
     Ok(Verdict::pass(summary).unless(problems))
 }

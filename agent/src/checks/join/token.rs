@@ -38,10 +38,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     }
     match facts.token_answer()? {
         Ok(()) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
-        Err(Trouble::Status(401, _)) => {
-            Ok(Verdict::fail("the bootstrap token has expired, or was deleted", CHECK.mend)
-                .because(format!("the API server answers 401 to the token in {BOOTSTRAP_TOKEN}")))
-        }
+        Err(Trouble::Status(401, _)) => Ok(Verdict::fail(
+            "the bootstrap token has expired, or was deleted",
+            CHECK.mend,
+        )
+        .because(format!("the API server answers 401 to the token in {BOOTSTRAP_TOKEN}"))),
         Err(Trouble::Status(403, message)) => {
             let advice = "If `kubeadm init` has finished, run `kubeadm init phase bootstrap-token` on a control plane.";
             Ok(Verdict::fail("the bootstrap token lacks kubeadm's permissions", advice).because(message))

@@ -18,12 +18,22 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if let Some(cni) = facts.expected.cni.filter(|cni| !needs_bridge_netfilter(*cni)) {
         return Ok(Verdict::pass(format!("the CNI `{}` does not ask for it", cni.name)));
     }
-    let keys: Vec<_> = facts.expected.families().into_iter().map(|family| path_of(bridge_sysctl(family))).collect();
+    let keys: Vec<_> = facts
+        .expected
+        .families()
+        .into_iter()
+        .map(|family| path_of(bridge_sysctl(family)))
+        .collect();
     let live = &facts.sysctls()?.live;
     if keys.iter().any(|key| !live.contains_key(key)) {
-        let advice = facts.expected.or_apply("Run `modprobe br_netfilter` and list it in /etc/modules-load.d");
+        let advice = facts
+            .expected
+            .or_apply("Run `modprobe br_netfilter` and list it in /etc/modules-load.d");
         let verdict = Verdict::fail("bridge netfilter is absent, and Flannel needs it", advice);
-        return Ok(Verdict { blocked_by: Some("kernel.modules"), ..verdict });
+        return Ok(Verdict {
+            blocked_by: Some("kernel.modules"),
+            ..verdict
+        });
     }
     let problem = super::switched_on(facts, "bridge netfilter", &keys)?;
     Ok(Verdict::pass("bridge netfilter is on, now and after a reboot").unless(problem))
@@ -37,7 +47,15 @@ mod tests {
 
     #[test]
     fn only_a_cni_with_a_bridge_needs_it() {
-        says(judge(&given!(with_cni("flannel"); sysctls = Sysctls::default())), Fail, "Flannel needs it");
-        says(judge(&given!(with_cni("cilium"); sysctls = Sysctls::default())), Pass, "does not ask for it");
+        says(
+            judge(&given!(with_cni("flannel"); sysctls = Sysctls::default())),
+            Fail,
+            "Flannel needs it",
+        );
+        says(
+            judge(&given!(with_cni("cilium"); sysctls = Sysctls::default())),
+            Pass,
+            "does not ask for it",
+        );
     }
 }

@@ -13,18 +13,28 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (cgroups, needs) = (facts.cgroups()?, facts.host_needs());
-    let only_v1: &[&str] = if cgroups.unified { &[] } else { &["cpuacct", "devices", "freezer"] };
+    let only_v1: &[&str] = if cgroups.unified {
+        &[]
+    } else {
+        &["cpuacct", "devices", "freezer"]
+    };
     let required = ["cpu", "cpuset", "memory", "pids"].iter().chain(only_v1);
     let mut problems = Vec::new();
     for name in required.filter(|name| !cgroups.controllers.iter().any(|present| present == *name)) {
-        let switches =
-            facts.command_line()?.iter().filter(|word| word.starts_with("cgroup_disable=") && word.contains(name));
+        let switches = facts
+            .command_line()?
+            .iter()
+            .filter(|word| word.starts_with("cgroup_disable=") && word.contains(name));
         let advice = format!("Add cgroup_enable={name} to the kernel command line, and reboot.");
         let verdict = Verdict::fail(format!("the {name} cgroup controller is off"), advice);
         problems.push(verdict.citing(switches.map(|word| format!("the kernel command line has {word}"))));
     }
     if !cgroups.unified {
-        let refused = facts.kubelet()?.settings.fail_cgroup_v1.unwrap_or(needs.refuses_cgroup_v1);
+        let refused = facts
+            .kubelet()?
+            .settings
+            .fail_cgroup_v1
+            .unwrap_or(needs.refuses_cgroup_v1);
         let fate = if refused {
             format!("the kubelet 1.{} refuses", facts.release().minor)
         } else {
@@ -35,7 +45,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         problems.extend((refused || needs.warns_of_cgroup_v1).then(|| Verdict::fail_or_warn(refused, summary, advice)));
     }
     let version = if cgroups.unified { 2 } else { 1 };
-    Ok(Verdict::pass(format!("cgroup v{version}, with every controller that the kubelet needs")).unless(problems))
+    Ok(Verdict::pass(format!(
+        "cgroup v{version}, with every controller that the kubelet needs"
+    ))
+    .unless(problems))
 }
 
 #[cfg(test)]
@@ -50,7 +63,10 @@ mod tests {
     fn with(release: &str, unified: bool, controllers: &str, fail_cgroup_v1: Option<bool>) -> Fact<Verdict> {
         let mut kubelet = Setup::default();
         kubelet.settings.fail_cgroup_v1 = fail_cgroup_v1;
-        let cgroups = Cgroups { unified, controllers: controllers.split(' ').map(String::from).collect() };
+        let cgroups = Cgroups {
+            unified,
+            controllers: controllers.split(' ').map(String::from).collect(),
+        };
         judge(
             &given!(on_release(release); cgroups = cgroups, kubelet = kubelet, command_line = vec!["cgroup_disable=memory".into()]),
         )
@@ -67,6 +83,10 @@ mod tests {
     #[test]
     fn a_controller_that_is_off_is_traced_to_the_command_line() {
         says(with("1.35.0", true, "cpu cpuset memory pids", None), Pass, "cgroup v2");
-        says(with("1.35.0", true, "cpu cpuset pids", None), Fail, "has cgroup_disable=memory");
+        says(
+            with("1.35.0", true, "cpu cpuset pids", None),
+            Fail,
+            "has cgroup_disable=memory",
+        );
     }
 }

@@ -33,15 +33,26 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let Some(config) = facts.kernel_config()? else {
         let advice =
             "Run `modprobe configs`. If that fails, pass `--ignore-preflight-errors=SystemVerification` to kubeadm.";
-        return Ok(Verdict::warn("the kernel's build options are neither in /proc/config.gz nor in /boot", advice));
+        return Ok(Verdict::warn(
+            "the kernel's build options are neither in /proc/config.gz nor in /boot",
+            advice,
+        ));
     };
-    let for_cgroups: &[&str] =
-        if facts.cgroups()?.unified { &["CGROUP_BPF"] } else { &["CGROUP_CPUACCT", "CGROUP_DEVICE", "CGROUP_FREEZER"] };
+    let for_cgroups: &[&str] = if facts.cgroups()?.unified {
+        &["CGROUP_BPF"]
+    } else {
+        &["CGROUP_CPUACCT", "CGROUP_DEVICE", "CGROUP_FREEZER"]
+    };
     let missing = ALWAYS
         .iter()
         .chain(for_cgroups)
         .filter(|names| !names.split('|').any(|name| config.options.contains_key(name)));
-    let missing = join(missing.filter_map(|names| names.split('|').next()).map(|name| format!("CONFIG_{name}")), ", ");
+    let missing = join(
+        missing
+            .filter_map(|names| names.split('|').next())
+            .map(|name| format!("CONFIG_{name}")),
+        ", ",
+    );
     let problem = (!missing.is_empty()).then(|| {
         Verdict::fail(format!("the kernel was built without {missing}"), CHECK.mend)
             .because(format!("see {}", config.path))
@@ -58,9 +69,14 @@ mod tests {
     #[test]
     fn a_missing_option_is_named() {
         let with = |extra: &str| {
-            let names = ALWAYS.iter().filter_map(|names| names.rsplit('|').next()).chain([extra]);
-            let config =
-                Config { path: "/boot/config".into(), options: names.map(|name| (name.to_owned(), 'm')).collect() };
+            let names = ALWAYS
+                .iter()
+                .filter_map(|names| names.rsplit('|').next())
+                .chain([extra]);
+            let config = Config {
+                path: "/boot/config".into(),
+                options: names.map(|name| (name.to_owned(), 'm')).collect(),
+            };
             judge(
                 &given!(worker(); kernel_config = Some(config), cgroups = Cgroups { unified: true, controllers: vec![] }),
             )

@@ -43,20 +43,38 @@ mod tests {
     const OFF: &str = "net.ipv4.ip_forward = 0";
 
     fn source(path: &str, text: &str) -> Source {
-        Source { file: TextFile::new(path, text), via: None }
+        Source {
+            file: TextFile::new(path, text),
+            via: None,
+        }
     }
 
     fn with(live: bool, folders: Vec<Source>, sysctl_conf: Option<Source>) -> Fact<Verdict> {
-        let live = forwarding_keys(Family::V4, None).into_iter().map(|key| (key, live)).collect();
-        let sources = Sources { folders, sysctl_conf, ..Sources::default() };
+        let live = forwarding_keys(Family::V4, None)
+            .into_iter()
+            .map(|key| (key, live))
+            .collect();
+        let sources = Sources {
+            folders,
+            sysctl_conf,
+            ..Sources::default()
+        };
         judge(&given!(worker(); sysctls = Sysctls { interface: None, live, sources, unread: None }))
     }
 
     #[test]
     fn live_and_boot_values_are_both_judged() {
         says(with(true, vec![source("a", ON)], None), Pass, "IPv4 forwarding is on");
-        says(with(false, vec![source("a", ON)], None), Fail, "off now, though the next boot");
-        says(with(true, vec![], None), Fail, "nothing sets net.ipv4.ip_forward to 1 at boot");
+        says(
+            with(false, vec![source("a", ON)], None),
+            Fail,
+            "off now, though the next boot",
+        );
+        says(
+            with(true, vec![], None),
+            Fail,
+            "nothing sets net.ipv4.ip_forward to 1 at boot",
+        );
         says(
             with(true, vec![source("a", ON), source("b", OFF)], None),
             Fail,
@@ -66,7 +84,11 @@ mod tests {
 
     #[test]
     fn the_two_loaders_are_told_apart() {
-        says(with(true, vec![], Some(source("sysctl.conf", ON))), Fail, "nothing reads that file at boot");
+        says(
+            with(true, vec![], Some(source("sysctl.conf", ON))),
+            Fail,
+            "nothing reads that file at boot",
+        );
         says(
             with(true, vec![source("a", ON)], Some(source("sysctl.conf", OFF))),
             Warn,

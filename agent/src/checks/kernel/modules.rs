@@ -12,7 +12,15 @@ pub const CHECK: Check = Check {
     judge,
 };
 
-fn problem(facts: &Facts, Module { name, state, loaded_at_boot, blocked }: &Module) -> Option<Verdict> {
+fn problem(
+    facts: &Facts,
+    Module {
+        name,
+        state,
+        loaded_at_boot,
+        blocked,
+    }: &Module,
+) -> Option<Verdict> {
     let on_demand = *name != "br_netfilter";
     let persist = format!("List {name} in a file in /etc/modules-load.d");
     Some(match (state, blocked) {
@@ -22,7 +30,11 @@ fn problem(facts: &Facts, Module { name, state, loaded_at_boot, blocked }: &Modu
             "Install the kernel's extra modules; if the kernel was upgraded, reboot.",
         ),
         (_, Some(place)) => {
-            let when = if *state == ModuleState::Loaded { " after a reboot" } else { "" };
+            let when = if *state == ModuleState::Loaded {
+                " after a reboot"
+            } else {
+                ""
+            };
             Verdict::fail(format!("{name} cannot be loaded{when}"), "Remove that rule.")
                 .because(format!("{place} blocks it"))
         }
@@ -68,7 +80,11 @@ mod tests {
     #[test]
     fn br_netfilter_must_be_loaded_and_listed() {
         says(with("br_netfilter", Loaded, true, false), Pass, "is loaded");
-        says(with("br_netfilter", Loaded, false, false), Fail, "nothing loads it at boot");
+        says(
+            with("br_netfilter", Loaded, false, false),
+            Fail,
+            "nothing loads it at boot",
+        );
         says(with("br_netfilter", Loadable, true, false), Fail, "is not loaded");
         says(with("br_netfilter", BuiltIn, false, true), Pass, "built in");
     }

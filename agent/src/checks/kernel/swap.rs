@@ -27,10 +27,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Source::Fstab { place, .. } => format!("add the option noauto at {place}"),
         Source::Unit { name, .. } => format!("run `systemctl mask '{name}'`"),
     });
-    let steps = join(steps.chain((!swap.active.is_empty()).then(|| "run `swapoff -a`".to_owned())), ", ");
-    Ok(Verdict::fail(summary, facts.expected.or_apply(&format!("By hand, {steps}")))
-        .citing(swap.active.iter().map(|area| format!("{} is in use", area.path)))
-        .citing(&swap.at_boot))
+    let steps = join(
+        steps.chain((!swap.active.is_empty()).then(|| "run `swapoff -a`".to_owned())),
+        ", ",
+    );
+    Ok(
+        Verdict::fail(summary, facts.expected.or_apply(&format!("By hand, {steps}")))
+            .citing(swap.active.iter().map(|area| format!("{} is in use", area.path)))
+            .citing(&swap.at_boot),
+    )
 }
 
 #[cfg(test)]
@@ -42,16 +47,44 @@ mod tests {
 
     #[test]
     fn the_source_of_swap_is_named() {
-        let fstab = |text| Swap { active: vec![], at_boot: in_fstab(&TextFile::new("fstab", text)) };
+        let fstab = |text| Swap {
+            active: vec![],
+            at_boot: in_fstab(&TextFile::new("fstab", text)),
+        };
         let with = |swap| judge(&given!(worker(); swap = swap, kubelet = Setup::default()));
-        says(with(fstab("#/a none swap sw\n/b none swap noauto\n/c /swap ext4")), Pass, "swap is off");
-        says(with(fstab("\n  UUID=1\tnone\tswap")), Fail, "fstab:2 turns on UUID=1 at boot");
-        let zram = Source::Unit { name: "dev-zram0.swap".into(), file: "zram-generator.conf".into() };
-        let active = vec![Area { path: "/dev/zram0".into(), used_bytes: 0 }];
-        says(with(Swap { active, at_boot: vec![zram] }), Fail, "dev-zram0.swap (zram-generator.conf)");
+        says(
+            with(fstab("#/a none swap sw\n/b none swap noauto\n/c /swap ext4")),
+            Pass,
+            "swap is off",
+        );
+        says(
+            with(fstab("\n  UUID=1\tnone\tswap")),
+            Fail,
+            "fstab:2 turns on UUID=1 at boot",
+        );
+        let zram = Source::Unit {
+            name: "dev-zram0.swap".into(),
+            file: "zram-generator.conf".into(),
+        };
+        let active = vec![Area {
+            path: "/dev/zram0".into(),
+            used_bytes: 0,
+        }];
+        says(
+            with(Swap {
+                active,
+                at_boot: vec![zram],
+            }),
+            Fail,
+            "dev-zram0.swap (zram-generator.conf)",
+        );
 
         let mut kubelet = Setup::default();
         kubelet.settings.fail_swap_on = false;
-        says(judge(&given!(worker(); swap = fstab("/a none swap"), kubelet = kubelet)), Pass, "allow it");
+        says(
+            judge(&given!(worker(); swap = fstab("/a none swap"), kubelet = kubelet)),
+            Pass,
+            "allow it",
+        );
     }
 }

@@ -21,7 +21,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "Linux {release} is older than the {}.{} that kubeadm 1.{} asks for",
             wanted.0, wanted.1, kubernetes.minor
         );
-        Verdict::fail_or_warn((major, minor) < needs.oldest_kernel && !facts.expected.has_joined(), summary, CHECK.mend)
+        Verdict::fail_or_warn(
+            (major, minor) < needs.oldest_kernel && !facts.expected.has_joined(),
+            summary,
+            CHECK.mend,
+        )
     });
     Ok(Verdict::pass(format!("Linux {release}")).unless(problem))
 }

@@ -23,7 +23,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 .iter()
                 .find(|route| !route.discards && services.is_some_and(|subnet| route.to.contains(subnet)))
         };
-        match links.default_routes().find(|route| route.to.family() == family).or_else(for_services) {
+        match links
+            .default_routes()
+            .find(|route| route.to.family() == family)
+            .or_else(for_services)
+        {
             Some(route) => found.push(route),
             // The API server's Service is in the first family.
             None => problems.push(Verdict::fail_or_warn(

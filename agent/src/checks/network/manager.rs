@@ -21,8 +21,11 @@ pub const CHECK: Check = Check {
 
 /// Whether a .network file's [Match] takes a virtual interface. A key that we do not know is taken to exclude it.
 fn matches(settings: &[Setting], name: &str, kind: &str) -> bool {
-    let keys: Vec<_> =
-        settings.iter().filter(|setting| setting.section == "Match").map(|setting| setting.key.as_str()).collect();
+    let keys: Vec<_> = settings
+        .iter()
+        .filter(|setting| setting.section == "Match")
+        .map(|setting| setting.key.as_str())
+        .collect();
     let holds = |key: &&str| {
         let value = match *key {
             "Name" => name,
@@ -32,8 +35,12 @@ fn matches(settings: &[Setting], name: &str, kind: &str) -> bool {
             _ => return false,
         };
         let lines = list(settings, "Match", key);
-        let hit =
-            |line: &&Setting| line.value.trim_start_matches('!').split_whitespace().any(|pattern| fits(pattern, value));
+        let hit = |line: &&Setting| {
+            line.value
+                .trim_start_matches('!')
+                .split_whitespace()
+                .any(|pattern| fits(pattern, value))
+        };
         let (excluding, including): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.value.starts_with('!'));
         !excluding.iter().any(hit) && (including.is_empty() || including.iter().any(hit))
     };
@@ -43,30 +50,48 @@ fn matches(settings: &[Setting], name: &str, kind: &str) -> bool {
 fn networkd_problems(networkd: &Networkd, cni: Cni, knows_encapsulation: bool) -> Vec<Verdict> {
     let mut problems = Vec::new();
     for (name, kind) in cni_links::made_by(cni.name) {
-        let Some(first) = networkd.networks.iter().find(|settings| matches(settings, name, kind)) else { continue };
+        let Some(first) = networkd.networks.iter().find(|settings| matches(settings, name, kind)) else {
+            continue;
+        };
         if last(first, "Link", "Unmanaged").and_then(|setting| boolean(&setting.value)) != Some(true) {
             let lines = first.iter().filter(|setting| setting.section == "Match");
-            let verdict =
-                Verdict::warn("systemd-networkd will take over the CNI's interfaces", "Narrow that [Match] section.");
+            let verdict = Verdict::warn(
+                "systemd-networkd will take over the CNI's interfaces",
+                "Narrow that [Match] section.",
+            );
             problems.push(verdict.citing(lines.map(|line| format!("{} has {}={}", line.place, line.key, line.value))));
         }
     }
     let routes_on_node_interface =
         knows_encapsulation && cni.name != CniName::None && cni.encapsulation == Encapsulation::None;
     let at_risk = [
-        ("ManageForeignRoutes", "routes", routes_on_node_interface || cni.name == CniName::Cilium),
-        ("ManageForeignRoutingPolicyRules", "routing rules", cni.name == CniName::Cilium),
+        (
+            "ManageForeignRoutes",
+            "routes",
+            routes_on_node_interface || cni.name == CniName::Cilium,
+        ),
+        (
+            "ManageForeignRoutingPolicyRules",
+            "routing rules",
+            cni.name == CniName::Cilium,
+        ),
     ];
-    for (key, what, _) in at_risk.into_iter().filter(|(.., at_risk)| *at_risk && !networkd.of_node_interface.is_empty())
+    for (key, what, _) in at_risk
+        .into_iter()
+        .filter(|(.., at_risk)| *at_risk && !networkd.of_node_interface.is_empty())
     {
         let setting = last(&networkd.global, "Network", key);
         if setting.and_then(|setting| boolean(&setting.value)) != Some(false) {
             let advice = format!("Set {key}=no under [Network] in a file in /etc/systemd/networkd.conf.d.");
-            let evidence = setting
-                .map_or(format!("{key} is on by default"), |setting| format!("{} turns {key} on", setting.place));
+            let evidence = setting.map_or(format!("{key} is on by default"), |setting| {
+                format!("{} turns {key} on", setting.place)
+            });
             problems.push(
-                Verdict::warn(format!("systemd-networkd will remove the CNI's {what} when it restarts"), advice)
-                    .because(evidence),
+                Verdict::warn(
+                    format!("systemd-networkd will remove the CNI's {what} when it restarts"),
+                    advice,
+                )
+                .because(evidence),
             );
         }
     }
@@ -92,9 +117,14 @@ fn network_manager_problem(settings: &[Setting], cni: Cni) -> Option<Verdict> {
         .flat_map(|list| list.split([';', ',']))
         .collect();
     let (pod_link, _) = cni_links::made_by(cni.name).first().filter(|_| cni.name.is_calico())?;
-    let is_left_alone = specs
-        .iter()
-        .any(|spec| fits(spec.trim().trim_start_matches("interface-name:").trim_start_matches('~'), pod_link));
+    let is_left_alone = specs.iter().any(|spec| {
+        fits(
+            spec.trim()
+                .trim_start_matches("interface-name:")
+                .trim_start_matches('~'),
+            pod_link,
+        )
+    });
     (!is_left_alone).then(|| {
         let advice = "In a file in /etc/NetworkManager/conf.d, under [keyfile], set \
                       unmanaged-devices=interface-name:cali*;interface-name:tunl*;interface-name:vxlan*.calico";
@@ -110,10 +140,18 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .iter()
         .flat_map(|networkd| networkd_problems(networkd, cni, facts.expected.bundle.is_some()))
         .collect();
-    problems.extend(facts.network_manager()?.as_ref().and_then(|settings| network_manager_problem(settings, cni)));
+    problems.extend(
+        facts
+            .network_manager()?
+            .as_ref()
+            .and_then(|settings| network_manager_problem(settings, cni)),
+    );
     if facts.units()?.is("nm-cloud-setup.service", Unit::is_enabled) {
         let advice = "Disable nm-cloud-setup.service and nm-cloud-setup.timer, and reboot.";
-        problems.push(Verdict::warn("nm-cloud-setup.service adds routing rules that come before the CNI's", advice));
+        problems.push(Verdict::warn(
+            "nm-cloud-setup.service adds routing rules that come before the CNI's",
+            advice,
+        ));
     }
     Ok(Verdict::pass("no network manager is set to undo the CNI's work").unless(problems))
 }
@@ -140,11 +178,18 @@ mod tests {
 
     #[test]
     fn a_wide_match_takes_the_cnis_interfaces() {
-        says(under_networkd("flannel", "[Match]\nType=ether", ""), Warn, "f:2 has Type=ether");
+        says(
+            under_networkd("flannel", "[Match]\nType=ether", ""),
+            Warn,
+            "f:2 has Type=ether",
+        );
         says(under_networkd("calico", "[Match]\nName=*", ""), Warn, "take over");
-        for narrow in
-            ["Type=ether\nKind=!*", "Name=en* eth*", "MACAddress=02:00:00:00:00:01", "Name=*\n[Link]\nUnmanaged=yes"]
-        {
+        for narrow in [
+            "Type=ether\nKind=!*",
+            "Name=en* eth*",
+            "MACAddress=02:00:00:00:00:01",
+            "Name=*\n[Link]\nUnmanaged=yes",
+        ] {
             says(under_networkd("flannel", &format!("[Match]\n{narrow}"), ""), Pass, "");
         }
     }
@@ -152,8 +197,20 @@ mod tests {
     #[test]
     fn cilium_needs_its_routes_and_rules_kept() {
         let (network, routes) = ("[Match]\nName=eth0", "[Network]\nManageForeignRoutes=no");
-        says(under_networkd("cilium", network, routes), Warn, "ManageForeignRoutingPolicyRules is on by default");
-        says(under_networkd("cilium", network, &format!("{routes}\nManageForeignRoutingPolicyRules=no")), Pass, "");
+        says(
+            under_networkd("cilium", network, routes),
+            Warn,
+            "ManageForeignRoutingPolicyRules is on by default",
+        );
+        says(
+            under_networkd(
+                "cilium",
+                network,
+                &format!("{routes}\nManageForeignRoutingPolicyRules=no"),
+            ),
+            Pass,
+            "",
+        );
     }
 
     #[test]
@@ -163,8 +220,20 @@ mod tests {
                 &given!(with_cni("calico"); networkd = None, network_manager = Some(settings(text)), units = Units::default()),
             )
         };
-        says(with("[keyfile]\nunmanaged-devices=interface-name:cali*\nunmanaged-devices=mac:1"), Warn, "cali*");
-        says(with("[keyfile]\nunmanaged-devices=interface-name:tunl*;interface-name:cali*"), Pass, "");
-        says(with("[device-calico]\nmatch-device=interface-name:cali*\nmanaged=0"), Pass, "");
+        says(
+            with("[keyfile]\nunmanaged-devices=interface-name:cali*\nunmanaged-devices=mac:1"),
+            Warn,
+            "cali*",
+        );
+        says(
+            with("[keyfile]\nunmanaged-devices=interface-name:tunl*;interface-name:cali*"),
+            Pass,
+            "",
+        );
+        says(
+            with("[device-calico]\nmatch-device=interface-name:cali*\nmanaged=0"),
+            Pass,
+            "",
+        );
     }
 }

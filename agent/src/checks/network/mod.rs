@@ -7,5 +7,11 @@ mod proxy;
 mod resolv_conf;
 mod subnets;
 
-pub const CHECKS: &[super::Check] =
-    &[subnets::CHECK, default_route::CHECK, endpoint::CHECK, resolv_conf::CHECK, proxy::CHECK, manager::CHECK];
+pub const CHECKS: &[super::Check] = &[
+    subnets::CHECK,
+    default_route::CHECK,
+    endpoint::CHECK,
+    resolv_conf::CHECK,
+    proxy::CHECK,
+    manager::CHECK,
+];

@@ -12,7 +12,11 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let PodResolver { path, chosen_by, servers } = facts.pod_resolver()?;
+    let PodResolver {
+        path,
+        chosen_by,
+        servers,
+    } = facts.pod_resolver()?;
     let chosen = format!("the path comes from {chosen_by}");
     let Some(servers) = servers else {
         return Ok(match path.as_str() {
@@ -22,7 +26,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             }
         });
     };
-    let loopback = servers.iter().filter(|server| server.address.is_loopback() || server.address.is_unspecified());
+    let loopback = servers
+        .iter()
+        .filter(|server| server.address.is_loopback() || server.address.is_unspecified());
     let mut problems: Vec<_> = loopback
         .map(|server| {
             let stub = (server.address.to_string() == "127.0.0.53")
@@ -42,8 +48,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "Add a nameserver line.",
         ));
     }
-    Ok(Verdict::pass(format!("{path} names {}", join(servers.iter().map(|server| server.address), ", ")))
-        .unless(problems))
+    Ok(Verdict::pass(format!(
+        "{path} names {}",
+        join(servers.iter().map(|server| server.address), ", ")
+    ))
+    .unless(problems))
 }
 
 #[cfg(test)]
@@ -60,8 +69,16 @@ mod tests {
                 &given!(worker(); pod_resolver = PodResolver { path: "/r".into(), chosen_by: "the first node".into(), servers }),
             )
         };
-        says(with(Some("#nameserver ::1\nnameserver fe80::1%eth0")), Pass, "names fe80::1");
-        says(with(Some("nameserver 192.0.2.1\nnameserver\t127.0.0.53 # stub")), Fail, "/r:2 names 127.0.0.53");
+        says(
+            with(Some("#nameserver ::1\nnameserver fe80::1%eth0")),
+            Pass,
+            "names fe80::1",
+        );
+        says(
+            with(Some("nameserver 192.0.2.1\nnameserver\t127.0.0.53 # stub")),
+            Fail,
+            "/r:2 names 127.0.0.53",
+        );
         says(with(Some("search lan")), Warn, "no server");
         says(with(None), Fail, "comes from the first node");
     }

@@ -20,28 +20,56 @@ pub const CHECK: Check = Check {
 fn filtered(facts: &Facts, meetings: &Meetings, meeting: &Meeting, port: u16, reach: &Reach) -> Verdict {
     let name = &meeting.peer.name;
     let on_port = |blocks: &[crate::peer::protocol::Block], is_inbound| {
-        let mut blocks = blocks.iter().filter(|block| block.is_sure && block.is_inbound == is_inbound);
-        blocks.find(|block| block.probe.traffic == Traffic::Tcp(port)).map(|block| block.rule.clone())
+        let mut blocks = blocks
+            .iter()
+            .filter(|block| block.is_sure && block.is_inbound == is_inbound);
+        blocks
+            .find(|block| block.probe.traffic == Traffic::Tcp(port))
+            .map(|block| block.rule.clone())
     };
-    let reported = meetings.own.as_ref().and_then(|own| own.welcome.reported.get(name.as_str()));
+    let reported = meetings
+        .own
+        .as_ref()
+        .and_then(|own| own.welcome.reported.get(name.as_str()));
     let advice = format!("Open {port}/tcp to this node. On {name}, `joinwright-agent check` names its own rules.");
-    if let Some(rule) = facts.blocks_towards(&meeting.peer).ok().and_then(|own| on_port(&own, false)) {
-        let verdict = Verdict::fail(format!("the agent's port {port} on {name} is {rule}, on this host"), advice);
-        return Verdict { blocked_by: Some("firewall.outbound"), ..verdict };
+    if let Some(rule) = facts
+        .blocks_towards(&meeting.peer)
+        .ok()
+        .and_then(|own| on_port(&own, false))
+    {
+        let verdict = Verdict::fail(
+            format!("the agent's port {port} on {name} is {rule}, on this host"),
+            advice,
+        );
+        return Verdict {
+            blocked_by: Some("firewall.outbound"),
+            ..verdict
+        };
     }
     let verdict = match reported.zip(reported.and_then(|blocks| on_port(blocks, true))) {
         Some((blocks, rule)) => {
-            let others = blocks.iter().filter(|block| block.is_inbound && block.probe.traffic != Traffic::Tcp(port));
-            Verdict::fail(format!("the agent's port {port} is {rule}, on {name}"), format!("Allow it on {name}."))
-                .citing(others.map(|block| format!("there, {} is {}", block.probe.traffic, block.rule)))
+            let others = blocks
+                .iter()
+                .filter(|block| block.is_inbound && block.probe.traffic != Traffic::Tcp(port));
+            Verdict::fail(
+                format!("the agent's port {port} is {rule}, on {name}"),
+                format!("Allow it on {name}."),
+            )
+            .citing(others.map(|block| format!("there, {} is {}", block.probe.traffic, block.rule)))
         }
         // Silence is also what a host that is off gives, behind a router.
-        None if *reach == Reach::Filtered => {
-            Verdict::problem(Status::Unknown, format!("{name} is off, or its agent's port {port} is filtered"), advice)
-        }
+        None if *reach == Reach::Filtered => Verdict::problem(
+            Status::Unknown,
+            format!("{name} is off, or its agent's port {port} is filtered"),
+            advice,
+        ),
         None if *reach != Reach::NoRoute && facts.may_be_new(&meeting.peer) => {
             let advice = format!("If {name} is new, run `joinwright-agent bootstrap` there, which opens it. {advice}");
-            Verdict::problem(Status::Unknown, format!("the agent's port {port} on {name} is {reach}"), advice)
+            Verdict::problem(
+                Status::Unknown,
+                format!("the agent's port {port} on {name} is {reach}"),
+                advice,
+            )
         }
         None => Verdict::fail(format!("the agent's port {port} on {name} is {reach}"), advice),
     };
@@ -50,8 +78,16 @@ fn filtered(facts: &Facts, meetings: &Meetings, meeting: &Meeting, port: u16, re
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (meetings, port) = (facts.meetings()?, facts.expected.layout().agent_port.unwrap_or_default());
-    let welcomes = || meetings.others.iter().filter_map(|meeting| Some(&meeting.visit.as_ref().ok()?.greeting.welcome));
+    let (meetings, port) = (
+        facts.meetings()?,
+        facts.expected.layout().agent_port.unwrap_or_default(),
+    );
+    let welcomes = || {
+        meetings
+            .others
+            .iter()
+            .filter_map(|meeting| Some(&meeting.visit.as_ref().ok()?.greeting.welcome))
+    };
     let problem = |meeting: &Meeting| {
         let name = &meeting.peer.name;
         let not_up = |why: &dyn std::fmt::Display| {
@@ -73,8 +109,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 "Apply this node's current bundle.",
             ),
             Err(trouble @ (Trouble::OtherAuthority | Trouble::ServerCertificate(_) | Trouble::NotTls)) => {
-                Verdict::fail(format!("what answers on port {port} of {name} is not its agent: {trouble}"), apply_there)
-                    .peers_fault_if(true)
+                Verdict::fail(
+                    format!("what answers on port {port} of {name} is not its agent: {trouble}"),
+                    apply_there,
+                )
+                .peers_fault_if(true)
             }
             Err(trouble @ Trouble::ClientCertificate(_)) => Verdict {
                 blocked_by: Some("pki"),

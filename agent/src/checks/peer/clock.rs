@@ -18,18 +18,29 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "comparing clocks", "the clock is within a second of that of", |peer, visit| {
-        let lead = visit.greeting.clock_lead;
-        // A worker is compared again, with a control plane that has joined, before its own join.
-        let can_do_without =
-            peer.roles.only_worker() || (facts.expected.roles.only_worker() && !visit.greeting.welcome.has_joined);
-        let side = if lead.is_positive() { "behind" } else { "ahead of" };
-        let summary = format!("the clock is {:.1} s {side} {}'s", lead.abs().as_seconds_f64(), peer.name);
-        (lead.abs() > NOTICEABLE)
-            .then(|| Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.mend).peers_fault_if(can_do_without))
-            .into_iter()
-            .collect()
-    })
+    super::each(
+        facts,
+        "comparing clocks",
+        "the clock is within a second of that of",
+        |peer, visit| {
+            let lead = visit.greeting.clock_lead;
+            // A worker is compared again, with a control plane that has joined, before its own join.
+            let can_do_without =
+                peer.roles.only_worker() || (facts.expected.roles.only_worker() && !visit.greeting.welcome.has_joined);
+            let side = if lead.is_positive() { "behind" } else { "ahead of" };
+            let summary = format!(
+                "the clock is {:.1} s {side} {}'s",
+                lead.abs().as_seconds_f64(),
+                peer.name
+            );
+            (lead.abs() > NOTICEABLE)
+                .then(|| {
+                    Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.mend).peers_fault_if(can_do_without)
+                })
+                .into_iter()
+                .collect()
+        },
+    )
 }
 
 #[cfg(test)]
@@ -40,7 +51,11 @@ mod tests {
 
     #[test]
     fn the_offset_is_named() {
-        let with_lead = |ms| judge(&after_visit(|visit| visit.greeting.clock_lead = Duration::milliseconds(ms)));
+        let with_lead = |ms| {
+            judge(&after_visit(|visit| {
+                visit.greeting.clock_lead = Duration::milliseconds(ms)
+            }))
+        };
         says(with_lead(900), Pass, "");
         says(with_lead(2500), Warn, "2.5 s behind cp1's");
         says(with_lead(-90_000), Fail, "90.0 s ahead of cp1's");

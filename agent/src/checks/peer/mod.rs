@@ -9,8 +9,14 @@ mod samples;
 mod settings;
 mod unique;
 
-pub const CHECKS: &[super::Check] =
-    &[agents::CHECK, paths::CHECK, mtu::CHECK, unique::CHECK, clock::CHECK, settings::CHECK];
+pub const CHECKS: &[super::Check] = &[
+    agents::CHECK,
+    paths::CHECK,
+    mtu::CHECK,
+    unique::CHECK,
+    clock::CHECK,
+    settings::CHECK,
+];
 
 use joinwright_model::plan::Peer;
 use joinwright_model::report::Status;
@@ -26,7 +32,10 @@ fn each(facts: &Facts, what: &str, fine: &str, problems: impl Fn(&Peer, &Visit) 
             // That peer's own bootstrap finds the same fault, and stops.
             let is_new = facts.expected.has_joined() && !visit.greeting.welcome.has_joined;
             let mark = |verdict: Verdict| match verdict.status {
-                Status::Fail if is_new => Verdict { status: Status::Warn, ..verdict },
+                Status::Fail if is_new => Verdict {
+                    status: Status::Warn,
+                    ..verdict
+                },
                 _ => verdict,
             };
             problems(&meeting.peer, visit).into_iter().map(mark).collect()

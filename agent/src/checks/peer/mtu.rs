@@ -54,11 +54,19 @@ fn problems(facts: &Facts, peer: &Peer, visit: &Visit) -> Vec<Verdict> {
         ),
         Err(trouble) => Some(Unread::new(format!("full-size packets to {name} were not tried: {trouble}")).into()),
     };
-    visit.paths.iter().filter_map(|path| tunnel_problem(facts, peer, path)).chain(of_tcp).collect()
+    visit
+        .paths
+        .iter()
+        .filter_map(|path| tunnel_problem(facts, peer, path))
+        .chain(of_tcp)
+        .collect()
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "sending full-size packets", "full-size packets pass, to and from", |peer, visit| {
-        problems(facts, peer, visit)
-    })
+    super::each(
+        facts,
+        "sending full-size packets",
+        "full-size packets pass, to and from",
+        |peer, visit| problems(facts, peer, visit),
+    )
 }

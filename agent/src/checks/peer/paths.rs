@@ -20,9 +20,17 @@ pub const CHECK: Check = Check {
 
 fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Verdict> {
     let (own, probe, name) = (facts.expected.name.as_str(), path.sent.probe, peer.name.as_str());
-    let port = facts.expected.layout().ports().into_iter().find(|port| port.traffic == probe.traffic)?;
+    let port = facts
+        .expected
+        .layout()
+        .ports()
+        .into_iter()
+        .find(|port| port.traffic == probe.traffic)?;
     let (from, to) = if path.is_outward { (own, name) } else { (name, own) };
-    let what = format!("{} ({}) over {} from {from} to {to}", probe.traffic, port.purpose, probe.family);
+    let what = format!(
+        "{} ({}) over {} from {from} to {to}",
+        probe.traffic, port.purpose, probe.family
+    );
     let how = match &path.state {
         State::Open | State::Mtu(_) => return None,
         State::Untried(why) => return Some(Unread::new(format!("{what} was not tried: {why}")).into()),
@@ -32,10 +40,20 @@ fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Ver
         State::RepliesLost => format!("filtered: it arrived, and {to}'s answer did not"),
     };
     let find = |blocks: &[Block], is_inbound| {
-        blocks.iter().find(|block| block.probe == probe && block.is_inbound == is_inbound).cloned()
+        blocks
+            .iter()
+            .find(|block| block.probe == probe && block.is_inbound == is_inbound)
+            .cloned()
     };
-    let ours = facts.blocks_towards(peer).map(|blocks| find(&blocks, !path.is_outward)).map_err(|unread| unread.reason);
-    let theirs = visit.blocks.as_ref().map(|blocks| find(blocks, path.is_outward)).map_err(ToString::to_string);
+    let ours = facts
+        .blocks_towards(peer)
+        .map(|blocks| find(&blocks, !path.is_outward))
+        .map_err(|unread| unread.reason);
+    let theirs = visit
+        .blocks
+        .as_ref()
+        .map(|blocks| find(blocks, path.is_outward))
+        .map_err(ToString::to_string);
     let (at_receiver, sender_has_joined) = if path.is_outward {
         (&theirs, facts.expected.has_joined())
     } else {
@@ -44,7 +62,11 @@ fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Ver
     if !sender_has_joined && matches!(at_receiver, Ok(Some(block)) if block.is_until_joined) {
         return None;
     }
-    let planned = if path.is_outward { facts.expected.addresses.clone() } else { peer.addresses.iter().collect() };
+    let planned = if path.is_outward {
+        facts.expected.addresses.clone()
+    } else {
+        peer.addresses.iter().collect()
+    };
     let odd_source = path.sent.source.filter(|source| !planned.contains(source));
     let ends = [(own, &ours), (name, &theirs)];
     let status = if port.is_optional { Status::Warn } else { Status::Fail };
@@ -53,11 +75,19 @@ fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Ver
         .find_map(|(host, block)| Some((*host, block.as_ref().ok()?.as_ref().filter(|block| block.is_sure)?)));
     let verdict = match culprit {
         Some((host, block)) => {
-            let own_check = if path.is_outward { "firewall.outbound" } else { "firewall.inbound" };
+            let own_check = if path.is_outward {
+                "firewall.outbound"
+            } else {
+                "firewall.inbound"
+            };
             let advice = format!("Allow it on {host}, where `joinwright-agent apply` can.");
             let verdict = Verdict::problem(status, format!("{what} is {}, on {host}", block.rule), advice);
             let is_peers_fault = host != own && !visit.greeting.welcome.has_joined && peer.roles.only_worker();
-            Verdict { blocked_by: (host == own).then_some(own_check), is_peers_fault, ..verdict }
+            Verdict {
+                blocked_by: (host == own).then_some(own_check),
+                is_peers_fault,
+                ..verdict
+            }
         }
         // The rules were judged for the node's address, so they clear nobody.
         None if let Some(source) = odd_source => Verdict::problem(
@@ -67,8 +97,11 @@ fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Ver
         ),
         None => {
             let is_clear = ends.iter().all(|(_, block)| matches!(block, Ok(None)));
-            let cause =
-                if is_clear { "something between the hosts" } else { "one of the hosts, or something between them" };
+            let cause = if is_clear {
+                "something between the hosts"
+            } else {
+                "one of the hosts, or something between them"
+            };
             let advice =
                 "Look at security groups, the hypervisor's firewall, switches and routers, and at tc and XDP programs.";
             Verdict::problem(status, format!("{what} is blocked by {cause}"), advice).citing(ends.map(
@@ -84,9 +117,18 @@ fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Ver
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "sending packets", "every path is open, to and from", |peer, visit| {
-        visit.paths.iter().filter_map(|path| problem(facts, peer, visit, path)).collect()
-    })
+    super::each(
+        facts,
+        "sending packets",
+        "every path is open, to and from",
+        |peer, visit| {
+            visit
+                .paths
+                .iter()
+                .filter_map(|path| problem(facts, peer, visit, path))
+                .collect()
+        },
+    )
 }
 
 #[cfg(test)]
@@ -104,7 +146,15 @@ mod tests {
             }))
         };
         says(judge(&after_visit(|_| ())), Pass, "1 peer");
-        says(lost(Ok(vec![])), Fail, "from w1 to cp1 is blocked by something between the hosts");
-        says(lost(Err(Trouble::Silent)), Fail, "one of the hosts, or something between them");
+        says(
+            lost(Ok(vec![])),
+            Fail,
+            "from w1 to cp1 is blocked by something between the hosts",
+        );
+        says(
+            lost(Err(Trouble::Silent)),
+            Fail,
+            "one of the hosts, or something between them",
+        );
     }
 }

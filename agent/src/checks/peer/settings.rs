@@ -13,17 +13,31 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let own = facts.expected.plan().map(|plan| plan.shared_settings()).unwrap_or_default();
-    super::each(facts, "comparing settings", "the settings are those of", |peer, visit| {
-        // A node that joins has to agree with the servers. One that has joined has refused any such change.
-        let can_do_without = facts.expected.has_joined() || peer.roles.only_worker();
-        let differs = |(key, ours): (&String, &String)| {
-            let theirs = visit.greeting.welcome.settings.get(key).filter(|theirs| *theirs != ours)?;
-            let summary = format!("{key} is {ours} here, and {theirs} on {}", peer.name);
-            // The others differ for a while during any change.
-            let must_agree = immutable::setting(key).is_some_and(immutable::Setting::is_cluster_wide);
-            Some(Verdict::fail_or_warn(must_agree, summary, CHECK.mend).peers_fault_if(can_do_without))
-        };
-        own.iter().filter_map(differs).collect()
-    })
+    let own = facts
+        .expected
+        .plan()
+        .map(|plan| plan.shared_settings())
+        .unwrap_or_default();
+    super::each(
+        facts,
+        "comparing settings",
+        "the settings are those of",
+        |peer, visit| {
+            // A node that joins has to agree with the servers. One that has joined has refused any such change.
+            let can_do_without = facts.expected.has_joined() || peer.roles.only_worker();
+            let differs = |(key, ours): (&String, &String)| {
+                let theirs = visit
+                    .greeting
+                    .welcome
+                    .settings
+                    .get(key)
+                    .filter(|theirs| *theirs != ours)?;
+                let summary = format!("{key} is {ours} here, and {theirs} on {}", peer.name);
+                // The others differ for a while during any change.
+                let must_agree = immutable::setting(key).is_some_and(immutable::Setting::is_cluster_wide);
+                Some(Verdict::fail_or_warn(must_agree, summary, CHECK.mend).peers_fault_if(can_do_without))
+            };
+            own.iter().filter_map(differs).collect()
+        },
+    )
 }

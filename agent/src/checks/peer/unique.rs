@@ -33,23 +33,48 @@ fn told(facts: &Facts, clash: &Clash) -> Verdict {
             Shared::Other => ("identity", "Look at the other's report."),
         })
         .unzip();
-    let other = if clash.node == facts.expected.name { "another running machine" } else { &clash.node };
-    let summary =
-        format!("{} and {other} ({}) have the same {}", facts.expected.name, clash.address, join(words, ", "));
+    let other = if clash.node == facts.expected.name {
+        "another running machine"
+    } else {
+        &clash.node
+    };
+    let summary = format!(
+        "{} and {other} ({}) have the same {}",
+        facts.expected.name,
+        clash.address,
+        join(words, ", ")
+    );
     // Some boards all ship with one UUID, and Kubernetes runs on them.
     let verdict = Verdict::fail_or_warn(clash.shared != [Shared::ProductUuid], summary, join(steps, " "));
-    Verdict { blocked_by: (clash.shared == [Shared::HostName]).then_some("identity.hostname"), ..verdict }
+    Verdict {
+        blocked_by: (clash.shared == [Shared::HostName]).then_some("identity.hostname"),
+        ..verdict
+    }
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (meetings, expected) = (facts.meetings()?, &facts.expected);
-    let visits = meetings.others.iter().filter_map(|meeting| Some(&meeting.visit.as_ref().ok()?.greeting));
-    let welcomes: Vec<&Welcome> = visits.clone().chain(&meetings.own).map(|greeting| &greeting.welcome).collect();
-    let clashes: BTreeMap<_, _> =
-        welcomes.iter().flat_map(|welcome| &welcome.clashes).map(|it| ((&it.node, &it.shared), it)).collect();
+    let visits = meetings
+        .others
+        .iter()
+        .filter_map(|meeting| Some(&meeting.visit.as_ref().ok()?.greeting));
+    let welcomes: Vec<&Welcome> = visits
+        .clone()
+        .chain(&meetings.own)
+        .map(|greeting| &greeting.welcome)
+        .collect();
+    let clashes: BTreeMap<_, _> = welcomes
+        .iter()
+        .flat_map(|welcome| &welcome.clashes)
+        .map(|it| ((&it.node, &it.shared), it))
+        .collect();
     let has_met_all =
         expected.is_control_plane() && expected.plan().is_some_and(|plan| plan.peers.len() == visits.count());
-    let gap = match welcomes.iter().filter_map(|welcome| welcome.absent.as_ref()).min_by_key(|absent| absent.count) {
+    let gap = match welcomes
+        .iter()
+        .filter_map(|welcome| welcome.absent.as_ref())
+        .min_by_key(|absent| absent.count)
+    {
         _ if has_met_all => None,
         Some(absent) if absent.count == 0 || expected.has_joined() => None,
         Some(absent) => {
@@ -60,7 +85,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 absent.names.join(", ")
             );
             let advice = "Start their agents, or take them out of the cluster file.";
-            Some(Verdict { blocked_by: Some("peer.agents"), ..Verdict::problem(Status::Unknown, summary, advice) })
+            Some(Verdict {
+                blocked_by: Some("peer.agents"),
+                ..Verdict::problem(Status::Unknown, summary, advice)
+            })
         }
         None => Some(
             Unread::after(

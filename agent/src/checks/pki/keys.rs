@@ -30,6 +30,10 @@ mod tests {
     #[test]
     fn another_key_is_noticed() {
         says(judge(&with_leaf(|_| ())), Pass, "");
-        says(judge(&with_leaf(|leaf| leaf.key = entries().remove(1).key)), Fail, "leaf.key is not the key of leaf.crt");
+        says(
+            judge(&with_leaf(|leaf| leaf.key = entries().remove(1).key)),
+            Fail,
+            "leaf.key is not the key of leaf.crt",
+        );
     }
 }

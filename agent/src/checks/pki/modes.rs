@@ -13,11 +13,15 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     super::each(facts, "no key is open to others", |entry, _| {
         let (path, access) = (entry.purpose.key_path.as_ref()?, entry.key.as_ref()?.access.as_ref()?);
-        let state = format!("it belongs to {}:{}, with mode {:04o}", access.owner, access.group, access.mode);
+        let state = format!(
+            "it belongs to {}:{}, with mode {:04o}",
+            access.owner, access.group, access.mode
+        );
         let verdict = match entry.purpose.reader {
-            _ if access.mode & 0o006 != 0 => {
-                Verdict::fail(format!("{path} is open to every user"), format!("Run `chmod 600 {path}`."))
-            }
+            _ if access.mode & 0o006 != 0 => Verdict::fail(
+                format!("{path} is open to every user"),
+                format!("Run `chmod 600 {path}`."),
+            ),
             Some(reader) if access.owner != reader && (access.group != reader || access.mode & 0o040 == 0) => {
                 Verdict::fail(
                     format!("the user {reader} cannot read {path}"),
@@ -46,11 +50,17 @@ mod tests {
     fn too_open_and_too_closed_both_fail() {
         says(judge(&with_leaf(|_| ())), Pass, "");
         says(
-            judge(&with_leaf(|leaf| leaf.key.as_mut().unwrap().access.as_mut().unwrap().mode = 0o644)),
+            judge(&with_leaf(|leaf| {
+                leaf.key.as_mut().unwrap().access.as_mut().unwrap().mode = 0o644
+            })),
             Fail,
             "mode 0644",
         );
-        says(judge(&with_leaf(|leaf| leaf.purpose.reader = Some("etcd"))), Fail, "the user etcd cannot read leaf.key");
+        says(
+            judge(&with_leaf(|leaf| leaf.purpose.reader = Some("etcd"))),
+            Fail,
+            "the user etcd cannot read leaf.key",
+        );
     }
 
     #[test]
@@ -58,8 +68,11 @@ mod tests {
         let shared_with = |group: &str, reader| {
             judge(&with_leaf(|leaf| {
                 leaf.purpose.reader = reader;
-                leaf.key.as_mut().unwrap().access =
-                    Some(crate::facts::pki::Access { mode: 0o640, owner: "root".into(), group: group.into() });
+                leaf.key.as_mut().unwrap().access = Some(crate::facts::pki::Access {
+                    mode: 0o640,
+                    owner: "root".into(),
+                    group: group.into(),
+                });
             }))
         };
         says(shared_with("etcd", Some("etcd")), Pass, "");

@@ -13,19 +13,33 @@ pub const CHECK: Check = Check {
 };
 
 fn covers(listed: &AltName, wanted: &AltName) -> bool {
-    let (AltName::Dns(listed), AltName::Dns(wanted)) = (listed, wanted) else { return listed == wanted };
+    let (AltName::Dns(listed), AltName::Dns(wanted)) = (listed, wanted) else {
+        return listed == wanted;
+    };
     let wildcard = wanted.split_once('.').map(|(_, domain)| format!("*.{domain}"));
-    [Some(wanted), wildcard.as_ref()].into_iter().flatten().any(|name| name.eq_ignore_ascii_case(listed))
+    [Some(wanted), wildcard.as_ref()]
+        .into_iter()
+        .flatten()
+        .any(|name| name.eq_ignore_ascii_case(listed))
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     super::each(facts, "each has the names that it needs", |entry, certificate| {
         let listed = &certificate.alt_names;
-        let lacking =
-            join(entry.purpose.names.iter().filter(|wanted| !listed.iter().any(|name| covers(name, wanted))), ", ");
+        let lacking = join(
+            entry
+                .purpose
+                .names
+                .iter()
+                .filter(|wanted| !listed.iter().any(|name| covers(name, wanted))),
+            ", ",
+        );
         (!lacking.is_empty()).then(|| {
-            Verdict::fail(format!("{} is not valid for {lacking}", entry.purpose.path), super::reissue(entry))
-                .because(format!("it names {}", join(listed, ", ")))
+            Verdict::fail(
+                format!("{} is not valid for {lacking}", entry.purpose.path),
+                super::reissue(entry),
+            )
+            .because(format!("it names {}", join(listed, ", ")))
         })
     })
 }
@@ -40,7 +54,11 @@ mod tests {
     fn a_missing_name_is_shown_beside_those_present() {
         says(judge(&with_leaf(|_| ())), Pass, "");
         let facts = with_leaf(|leaf| leaf.purpose.names.push(AltName::Dns("api.example".into())));
-        says(judge(&facts), Fail, "leaf.crt is not valid for api.example\nit names 192.0.2.21");
+        says(
+            judge(&facts),
+            Fail,
+            "leaf.crt is not valid for api.example\nit names 192.0.2.21",
+        );
     }
 
     #[test]

@@ -27,9 +27,17 @@ pub fn entries() -> Vec<Entry> {
     let chain = read(leaf.signed_by(&leaf_key, &Issuer::from_params(&ca, &ca_key)).unwrap());
     let key = Key {
         public: Ok(public_key_of(leaf_key.serialize_pem().as_bytes()).unwrap()),
-        access: Some(Access { mode: 0o600, owner: "root".into(), group: "root".into() }),
+        access: Some(Access {
+            mode: 0o600,
+            owner: "root".into(),
+            group: "root".into(),
+        }),
     };
-    let of_ca = Purpose { path: "ca.crt".into(), is_authority: true, ..Purpose::default() };
+    let of_ca = Purpose {
+        path: "ca.crt".into(),
+        is_authority: true,
+        ..Purpose::default()
+    };
     let of_leaf = Purpose {
         path: "leaf.crt".into(),
         key_path: Some("leaf.key".into()),
@@ -39,8 +47,18 @@ pub fn entries() -> Vec<Entry> {
         ..Purpose::default()
     };
     vec![
-        Entry { purpose: of_ca, chain: Ok(authorities.clone()), authorities: vec![], key: None },
-        Entry { purpose: of_leaf, chain: Ok(chain), authorities, key: Some(key) },
+        Entry {
+            purpose: of_ca,
+            chain: Ok(authorities.clone()),
+            authorities: vec![],
+            key: None,
+        },
+        Entry {
+            purpose: of_leaf,
+            chain: Ok(chain),
+            authorities,
+            key: Some(key),
+        },
     ]
 }
 

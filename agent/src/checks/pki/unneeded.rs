@@ -26,7 +26,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             ),
             Removal::NotOurs => "See that you have a copy elsewhere, and delete them.".to_owned(),
         };
-        Verdict::fail(format!("this host holds keys that the role {roles} does not need"), advice).because(path)
+        Verdict::fail(
+            format!("this host holds keys that the role {roles} does not need"),
+            advice,
+        )
+        .because(path)
     };
     Ok(Verdict::pass(format!("it holds only the keys of the role {roles}"))
         .unless(facts.unneeded_keys()?.iter().map(problem)))

@@ -14,11 +14,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     super::each(facts, "each has the usages that it needs", |entry, certificate| {
         let purpose = &entry.purpose;
         let lacking = [
-            (purpose.is_authority && !certificate.may_sign_certificates, "signing certificates"),
+            (
+                purpose.is_authority && !certificate.may_sign_certificates,
+                "signing certificates",
+            ),
             (purpose.server && !certificate.for_servers, "server authentication"),
             (purpose.client && !certificate.for_clients, "client authentication"),
         ];
-        let lacking = join(lacking.iter().filter(|(lacks, _)| *lacks).map(|(_, usage)| usage), " or ");
+        let lacking = join(
+            lacking.iter().filter(|(lacks, _)| *lacks).map(|(_, usage)| usage),
+            " or ",
+        );
         (!lacking.is_empty())
             .then(|| Verdict::fail(format!("{} is not for {lacking}", purpose.path), super::reissue(entry)))
     })
@@ -33,7 +39,15 @@ mod tests {
     #[test]
     fn a_server_certificate_is_no_client_and_no_ca() {
         says(judge(&with_leaf(|_| ())), Pass, "");
-        says(judge(&with_leaf(|leaf| leaf.purpose.client = true)), Fail, "leaf.crt is not for client authentication");
-        says(judge(&with_leaf(|leaf| leaf.purpose.is_authority = true)), Fail, "not for signing certificates");
+        says(
+            judge(&with_leaf(|leaf| leaf.purpose.client = true)),
+            Fail,
+            "leaf.crt is not for client authentication",
+        );
+        says(
+            judge(&with_leaf(|leaf| leaf.purpose.is_authority = true)),
+            Fail,
+            "not for signing certificates",
+        );
     }
 }

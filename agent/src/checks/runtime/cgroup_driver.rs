@@ -15,10 +15,17 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (runtime, kubelet) = (facts.runtime()?, facts.kubelet()?);
     let (name, wanted) = (&runtime.name, kubelet.settings.cgroup_driver.as_str());
-    let live =
-        runtime.driver().ok_or_else(|| Unread::new(format!("{name} does not say which cgroup driver it uses")))?;
-    let config = if runtime.is_containerd() { facts.containerd()?.as_ref() } else { None };
-    let stored = config.and_then(|config| config.effective.as_ref().ok()?.driver).unwrap_or(live);
+    let live = runtime
+        .driver()
+        .ok_or_else(|| Unread::new(format!("{name} does not say which cgroup driver it uses")))?;
+    let config = if runtime.is_containerd() {
+        facts.containerd()?.as_ref()
+    } else {
+        None
+    };
+    let stored = config
+        .and_then(|config| config.effective.as_ref().ok()?.driver)
+        .unwrap_or(live);
     if live == wanted && stored == wanted {
         return Ok(Verdict::pass(format!("{name} and the kubelet both use {wanted}")));
     }
@@ -32,12 +39,16 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     };
     let (cause, advice) = match config {
         None => (None, format!("Set {name}'s cgroup driver to {wanted}, and restart it.")),
-        Some(config) if stored == wanted => {
-            (Some(format!("{} has changed since containerd started", config.file.path)), "Restart containerd.".into())
-        }
+        Some(config) if stored == wanted => (
+            Some(format!("{} has changed since containerd started", config.file.path)),
+            "Restart containerd.".into(),
+        ),
         Some(config) => {
             let line = format!("SystemdCgroup={}", wanted == "systemd");
-            let ignored = config.file.statements().find(|(_, text)| text.replace([' ', '\t'], "").starts_with(&line));
+            let ignored = config
+                .file
+                .statements()
+                .find(|(_, text)| text.replace([' ', '\t'], "").starts_with(&line));
             let cause = match (ignored, config.file.place_of("SystemdCgroup")) {
                 (Some((place, _)), _) => {
                     format!("{place} has {line}, and containerd ignores it: check its section, `version` and `imports`")
@@ -45,7 +56,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 (None, place) if place.line > 0 => format!("{place} chooses {stored}"),
                 (None, place) => format!("{place} does not set SystemdCgroup"),
             };
-            (Some(cause), facts.expected.or_apply(&format!("Set {line} in runc's options and restart containerd")))
+            (
+                Some(cause),
+                facts
+                    .expected
+                    .or_apply(&format!("Set {line} in runc's options and restart containerd")),
+            )
         }
     };
     Ok(Verdict::fail_or_warn(!follows, summary, advice)
@@ -64,12 +80,23 @@ mod tests {
     #[test]
     fn a_kubelet_from_1_31_follows_a_runtime_that_tells() {
         let with = |release, driver| {
-            let runtime = Runtime { name: "cri-o".into(), told_driver: Some(driver), ..Runtime::default() };
-            let sockets = vec![Socket { path: String::new(), answer: Answer::Runtime(Box::new(runtime)) }];
+            let runtime = Runtime {
+                name: "cri-o".into(),
+                told_driver: Some(driver),
+                ..Runtime::default()
+            };
+            let sockets = vec![Socket {
+                path: String::new(),
+                answer: Answer::Runtime(Box::new(runtime)),
+            }];
             judge(&given!(on_release(release); sockets = sockets, kubelet = Setup::default()))
         };
         says(with("1.30.3", "systemd"), Pass, "both use systemd");
-        says(with("1.30.3", "cgroupfs"), Fail, "cri-o uses the cgroupfs cgroup driver, and the kubelet systemd");
+        says(
+            with("1.30.3", "cgroupfs"),
+            Fail,
+            "cri-o uses the cgroupfs cgroup driver, and the kubelet systemd",
+        );
         says(with("1.31.4", "cgroupfs"), Warn, "will follow it");
     }
 }

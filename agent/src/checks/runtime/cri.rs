@@ -14,17 +14,25 @@ pub const CHECK: Check = Check {
 
 /// What in containerd's config would keep it from serving CRI at its next start.
 fn config_fault(facts: &Facts) -> Fact<Option<String>> {
-    Ok(facts.containerd()?.as_ref().and_then(|containerd| match &containerd.effective {
-        Ok(effective) => effective
-            .cri_is_disabled
-            .then(|| format!("{} disables the CRI plugin", containerd.file.place_of("disabled_plugins"))),
-        Err(complaint) => Some(format!("containerd cannot load {}: {complaint}", containerd.file.path)),
-    }))
+    Ok(facts
+        .containerd()?
+        .as_ref()
+        .and_then(|containerd| match &containerd.effective {
+            Ok(effective) => effective.cri_is_disabled.then(|| {
+                format!(
+                    "{} disables the CRI plugin",
+                    containerd.file.place_of("disabled_plugins")
+                )
+            }),
+            Err(complaint) => Some(format!("containerd cannot load {}: {complaint}", containerd.file.path)),
+        }))
 }
 
 fn none_answers(facts: &Facts, sockets: &[Socket]) -> Fact<Verdict> {
     let units = facts.units()?;
-    let installed = ["containerd.service", "crio.service"].into_iter().find_map(|name| units.get(name));
+    let installed = ["containerd.service", "crio.service"]
+        .into_iter()
+        .find_map(|name| units.get(name));
     let advice = match (config_fault(facts)?, installed) {
         (Some(_), _) => "Correct that file, and restart containerd.".to_owned(),
         (None, Some(unit)) if unit.is_active() => format!("Restart it, and read `journalctl -u {}`.", unit.name),
@@ -35,11 +43,17 @@ fn none_answers(facts: &Facts, sockets: &[Socket]) -> Fact<Verdict> {
         Answer::Dead(why) => format!("{} does not answer: {why}", socket.path),
         _ => format!("{} answers, and has no CRI service", socket.path),
     });
-    let looked = facts.kubelet()?.runtime_socket.clone().unwrap_or_else(|| KNOWN_SOCKETS.join(", "));
+    let looked = facts
+        .kubelet()?
+        .runtime_socket
+        .clone()
+        .unwrap_or_else(|| KNOWN_SOCKETS.join(", "));
     Ok(Verdict::fail("no container runtime answers CRI", advice)
         .citing(config_fault(facts)?)
         .citing(
-            installed.filter(|unit| !unit.is_active()).map(|unit| format!("{} is {}", unit.name, unit.active_state)),
+            installed
+                .filter(|unit| !unit.is_active())
+                .map(|unit| format!("{} is {}", unit.name, unit.active_state)),
         )
         .citing(seen)
         .citing(sockets.is_empty().then(|| format!("there is no socket at {looked}")))
@@ -53,7 +67,11 @@ fn later_problems(facts: &Facts, runtime: &Runtime) -> Fact<Vec<Verdict>> {
         "cri-o" => "crio.service",
         _ => return Ok(problems),
     };
-    if facts.units()?.get(name).is_some_and(|unit| unit.file_state == "disabled" || unit.is_masked()) {
+    if facts
+        .units()?
+        .get(name)
+        .is_some_and(|unit| unit.file_state == "disabled" || unit.is_masked())
+    {
         // Docker's unit, or the kubelet's, may still pull it in.
         problems.push(Verdict::warn(
             format!("{name} is not enabled, and may not start at boot"),
@@ -75,13 +93,21 @@ fn later_problems(facts: &Facts, runtime: &Runtime) -> Fact<Vec<Verdict>> {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let sockets = facts.sockets()?;
-    let Ok(runtime) = facts.runtime() else { return none_answers(facts, sockets) };
+    let Ok(runtime) = facts.runtime() else {
+        return none_answers(facts, sockets);
+    };
     let mut problems = later_problems(facts, runtime)?;
     let name = format!("{} {}", runtime.name, runtime.version);
     problems.extend(
-        runtime.not_ready.as_ref().map(|why| Verdict::fail(format!("{name} is not ready: {why}"), "Read its journal.")),
+        runtime
+            .not_ready
+            .as_ref()
+            .map(|why| Verdict::fail(format!("{name} is not ready: {why}"), "Read its journal.")),
     );
-    let alive: Vec<_> = sockets.iter().filter(|socket| !matches!(socket.answer, Answer::Dead(_))).collect();
+    let alive: Vec<_> = sockets
+        .iter()
+        .filter(|socket| !matches!(socket.answer, Answer::Dead(_)))
+        .collect();
     if alive.len() > 1 && !facts.expected.has_joined() {
         // With our config there is no way to name one; without it there is --cri-socket.
         let advice = if facts.expected.bundle.is_some() {
@@ -107,8 +133,15 @@ mod tests {
 
     #[test]
     fn cri_o_will_do_unless_containerd_runs_too() {
-        let runtime = Runtime { name: "cri-o".into(), version: "1.34.1".into(), ..Runtime::default() };
-        let crio = || Socket { path: "crio.sock".into(), answer: Answer::Runtime(Box::new(runtime.clone())) };
+        let runtime = Runtime {
+            name: "cri-o".into(),
+            version: "1.34.1".into(),
+            ..Runtime::default()
+        };
+        let crio = || Socket {
+            path: "crio.sock".into(),
+            answer: Answer::Runtime(Box::new(runtime.clone())),
+        };
         let with = |other| {
             judge(
                 &given!(worker(); sockets = vec![Socket { path: "containerd.sock".into(), answer: other }, crio()], units = Units::default()),

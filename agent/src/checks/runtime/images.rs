@@ -13,8 +13,11 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let present =
-        facts.runtime()?.images.as_ref().ok_or_else(|| Unread::new("the runtime does not list its images"))?;
+    let present = facts
+        .runtime()?
+        .images
+        .as_ref()
+        .ok_or_else(|| Unread::new("the runtime does not list its images"))?;
     let wanted = facts.wanted_images()?;
     let repository = |image: &str| image.rsplit_once('/').map(|(repository, _)| repository.to_owned());
     let tag = |image: &str| image.rsplit_once(':').map(|(_, tag)| tag.to_owned());
@@ -25,19 +28,29 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 && short_name(image) == short_name(wanted)
                 && repository(image) == repository(wanted))
     };
-    let missing: Vec<_> = wanted.iter().filter(|wanted| !present.iter().any(|image| will_do(wanted, image))).collect();
+    let missing: Vec<_> = wanted
+        .iter()
+        .filter(|wanted| !present.iter().any(|image| will_do(wanted, image)))
+        .collect();
     let misnamed = missing.iter().filter_map(|wanted| {
-        let other =
-            present.iter().find(|image| short_name(image) == short_name(wanted) && tag(image) == tag(wanted))?;
+        let other = present
+            .iter()
+            .find(|image| short_name(image) == short_name(wanted) && tag(image) == tag(wanted))?;
         let verdict = Verdict::warn(
             "images are here under another repository's name, and kubeadm will pull them again",
             CHECK.mend,
         );
         Some(verdict.because(format!("it asks for {wanted}, and this host has {other}")))
     });
-    let summary = format!("{} of {} are present", wanted.len() - missing.len(), count(wanted.len(), "image"));
+    let summary = format!(
+        "{} of {} are present",
+        wanted.len() - missing.len(),
+        count(wanted.len(), "image")
+    );
     let misnamed = misnamed.filter(|_| facts.expected.bundle.is_some());
-    Ok(Verdict::pass(summary).citing(missing.iter().map(|image| format!("kubeadm will pull {image}"))).unless(misnamed))
+    Ok(Verdict::pass(summary)
+        .citing(missing.iter().map(|image| format!("kubeadm will pull {image}")))
+        .unless(misnamed))
 }
 
 #[cfg(test)]
@@ -50,14 +63,28 @@ mod tests {
     #[test]
     fn an_image_from_a_mirror_is_pointed_out() {
         let having = |image: &str| {
-            let runtime = Runtime { images: Some(vec![image.into()]), ..Runtime::default() };
-            let sockets = vec![Socket { path: String::new(), answer: Answer::Runtime(Box::new(runtime)) }];
+            let runtime = Runtime {
+                images: Some(vec![image.into()]),
+                ..Runtime::default()
+            };
+            let sockets = vec![Socket {
+                path: String::new(),
+                answer: Answer::Runtime(Box::new(runtime)),
+            }];
             judge(
                 &given!(worker(); sockets = sockets, wanted_images = vec!["registry.k8s.io/kube-proxy:v1.34.3".into()]),
             )
         };
         says(having("registry.k8s.io/kube-proxy:v1.34.3"), Pass, "1 of 1");
-        says(having("registry.k8s.io/kube-proxy:v1.33.0"), Pass, "will pull registry.k8s.io/kube-proxy:v1.34.3");
-        says(having("mirror.example:5000/k8s/kube-proxy:v1.34.3"), Warn, "this host has mirror.example:5000");
+        says(
+            having("registry.k8s.io/kube-proxy:v1.33.0"),
+            Pass,
+            "will pull registry.k8s.io/kube-proxy:v1.34.3",
+        );
+        says(
+            having("mirror.example:5000/k8s/kube-proxy:v1.34.3"),
+            Warn,
+            "this host has mirror.example:5000",
+        );
     }
 }

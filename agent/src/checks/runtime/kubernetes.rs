@@ -14,13 +14,21 @@ pub const CHECK: Check = Check {
 fn unit_problem(facts: &Facts) -> Fact<Option<Verdict>> {
     let units = facts.units()?;
     if units.0.is_empty() {
-        return Err(Unread::new("systemd is not running, so nothing says whether the kubelet starts at boot"));
+        return Err(Unread::new(
+            "systemd is not running, so nothing says whether the kubelet starts at boot",
+        ));
     }
     let Some(unit) = units.get("kubelet.service") else {
-        return Ok(Some(Verdict::fail("there is no kubelet.service", "Install the kubelet's package, or its unit.")));
+        return Ok(Some(Verdict::fail(
+            "there is no kubelet.service",
+            "Install the kubelet's package, or its unit.",
+        )));
     };
     Ok(if unit.is_masked() {
-        Some(Verdict::fail("kubelet.service is masked", "Run `systemctl unmask kubelet`, and enable it."))
+        Some(Verdict::fail(
+            "kubelet.service is masked",
+            "Run `systemctl unmask kubelet`, and enable it.",
+        ))
     } else if matches!(unit.file_state.as_str(), "disabled" | "enabled-runtime" | "linked") {
         Some(Verdict::fail(
             "kubelet.service is not enabled, and will not start after a reboot",
@@ -50,7 +58,11 @@ fn unit_problem(facts: &Facts) -> Fact<Option<Verdict>> {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let missing = |name: &str, fails| {
-        Verdict::fail_or_warn(fails, format!("{name} is not installed"), format!("Install the package {name}."))
+        Verdict::fail_or_warn(
+            fails,
+            format!("{name} is not installed"),
+            format!("Install the package {name}."),
+        )
     };
     let mut problems = Vec::new();
     if facts.kubeadm_version()?.is_none() {

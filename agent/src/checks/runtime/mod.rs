@@ -7,5 +7,11 @@ mod kubernetes;
 mod pause_image;
 mod version_skew;
 
-pub const CHECKS: &[super::Check] =
-    &[cri::CHECK, cgroup_driver::CHECK, pause_image::CHECK, images::CHECK, kubernetes::CHECK, version_skew::CHECK];
+pub const CHECKS: &[super::Check] = &[
+    cri::CHECK,
+    cgroup_driver::CHECK,
+    pause_image::CHECK,
+    images::CHECK,
+    kubernetes::CHECK,
+    version_skew::CHECK,
+];

@@ -14,10 +14,21 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let runtime = facts.runtime()?;
-    let config = if runtime.is_containerd() { facts.containerd()?.as_ref() } else { None };
+    let config = if runtime.is_containerd() {
+        facts.containerd()?.as_ref()
+    } else {
+        None
+    };
     let stored = || config?.effective.as_ref().ok()?.pause_image.as_deref();
-    let Some(used) = runtime.config["sandboxImage"].as_str().filter(|image| !image.is_empty()).or_else(stored) else {
-        return Ok(Verdict::skip(format!("{} does not say which pause image it uses", runtime.name)));
+    let Some(used) = runtime.config["sandboxImage"]
+        .as_str()
+        .filter(|image| !image.is_empty())
+        .or_else(stored)
+    else {
+        return Ok(Verdict::skip(format!(
+            "{} does not say which pause image it uses",
+            runtime.name
+        )));
     };
     let wanted = facts.wanted_images()?.iter().find(|image| short_name(image) == "pause");
     let wanted = wanted.ok_or_else(|| Unread::new("kubeadm lists no pause image"))?;
@@ -32,8 +43,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "is not on this host, and must be pulled"
         }
     });
-    let place = config.map(|config| config.file.place_of("sandbox")).filter(|place| place.line > 0);
-    Ok(Verdict::warn(format!("{} uses {used}, and kubeadm pulls {wanted}", runtime.name), CHECK.mend)
-        .citing(place.map(|place| format!("see {place}")))
-        .citing(presence.map(|presence| format!("{used} {presence}"))))
+    let place = config
+        .map(|config| config.file.place_of("sandbox"))
+        .filter(|place| place.line > 0);
+    Ok(Verdict::warn(
+        format!("{} uses {used}, and kubeadm pulls {wanted}", runtime.name),
+        CHECK.mend,
+    )
+    .citing(place.map(|place| format!("see {place}")))
+    .citing(presence.map(|presence| format!("{used} {presence}"))))
 }

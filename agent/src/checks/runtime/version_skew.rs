@@ -18,8 +18,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let missing = || Unread::after("runtime.kubernetes", "kubeadm or the kubelet is not installed");
     let kubelet = facts.kubelet_version()?.ok_or_else(missing)?;
-    let kubeadm = if expected.has_joined() { None } else { Some(facts.kubeadm_version()?.ok_or_else(missing)?) };
-    let live = expected.endpoint.as_ref().and_then(|_| facts.running_api().ok()?.version);
+    let kubeadm = if expected.has_joined() {
+        None
+    } else {
+        Some(facts.kubeadm_version()?.ok_or_else(missing)?)
+    };
+    let live = expected
+        .endpoint
+        .as_ref()
+        .and_then(|_| facts.running_api().ok()?.version);
     let (cluster, source): (Version, _) = match (live, expected.version.filter(|_| !expected.has_joined()), kubeadm) {
         (Some(live), ..) => (live, "the live cluster"),
         (None, Some(planned), _) => (planned, "the plan"),
@@ -29,14 +36,25 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let advice = format!("Install kubeadm and the kubelet {cluster}.");
     let mut problems = Vec::new();
     if let Some(kubeadm) = kubeadm.filter(|kubeadm| kubeadm.minor != cluster.minor) {
-        problems.push(Verdict::fail(format!("kubeadm is {kubeadm}, and {source} is {cluster}"), &advice));
+        problems.push(Verdict::fail(
+            format!("kubeadm is {kubeadm}, and {source} is {cluster}"),
+            &advice,
+        ));
     }
     if kubelet.minor > cluster.minor || kubelet.minor + KUBELET_MAY_LAG < cluster.minor {
-        let side = if kubelet.minor > cluster.minor { "newer than" } else { "too far behind" };
-        problems
-            .push(Verdict::fail(format!("the kubelet is {kubelet}, which is {side} {source}'s {cluster}"), &advice));
+        let side = if kubelet.minor > cluster.minor {
+            "newer than"
+        } else {
+            "too far behind"
+        };
+        problems.push(Verdict::fail(
+            format!("the kubelet is {kubelet}, which is {side} {source}'s {cluster}"),
+            &advice,
+        ));
     }
-    let kubeadm = kubeadm.map(|kubeadm| format!("kubeadm {kubeadm} and ")).unwrap_or_default();
+    let kubeadm = kubeadm
+        .map(|kubeadm| format!("kubeadm {kubeadm} and "))
+        .unwrap_or_default();
     Ok(Verdict::pass(format!("{kubeadm}the kubelet {kubelet}, against {source}'s {cluster}")).unless(problems))
 }
 
@@ -49,13 +67,20 @@ mod tests {
     #[test]
     fn the_live_cluster_counts_before_the_plan() {
         let with = |expected, kubeadm: &str, kubelet: &str, live: &str| {
-            let api = Ok(Server { version: live.parse().ok(), clock_lead: None });
+            let api = Ok(Server {
+                version: live.parse().ok(),
+                clock_lead: None,
+            });
             judge(
                 &given!(expected; kubeadm_version = kubeadm.parse().ok(), kubelet_version = kubelet.parse().ok(), api = api),
             )
         };
         says(with(worker(), "1.34.0", "1.31.9", ""), Pass, "the plan's 1.34.3");
-        says(with(worker(), "1.34.3", "1.34.3", "1.33.4"), Fail, "kubeadm is 1.34.3, and the live cluster is 1.33.4");
+        says(
+            with(worker(), "1.34.3", "1.34.3", "1.33.4"),
+            Fail,
+            "kubeadm is 1.34.3, and the live cluster is 1.33.4",
+        );
         says(with(worker(), "1.34.3", "1.30.0", ""), Fail, "too far behind");
         says(with(joined(worker()), "1.36.0", "1.35.0", "1.35.2"), Pass, "1.35.2");
         says(with(joined(worker()), "1.36.0", "1.36.0", "1.35.2"), Fail, "newer than");

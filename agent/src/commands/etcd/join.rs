@@ -41,8 +41,18 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let text = || match member {
         _ if !changed => "No change: this host is a member.\n".to_owned(),
         Some(id) => format!("This host is the voting member {id}.\n"),
-        None => format!("Would:\n{}", changes.iter().map(|step| format!("  {step}\n")).collect::<String>()),
+        None => format!(
+            "Would:\n{}",
+            changes.iter().map(|step| format!("  {step}\n")).collect::<String>()
+        ),
     };
-    arguments.output.result(&versioned(json!({"changed": changed, "changes": changes, "member": member})), text)?;
-    Ok(if arguments.dry_run && changed { Exit::Changes } else { Exit::Fine })
+    arguments.output.result(
+        &versioned(json!({"changed": changed, "changes": changes, "member": member})),
+        text,
+    )?;
+    Ok(if arguments.dry_run && changed {
+        Exit::Changes
+    } else {
+        Exit::Fine
+    })
 }

@@ -59,13 +59,25 @@ struct Outcome {
 
 impl Entry {
     fn new(member: &Member, state: &'static str, evidence: Vec<String>, advice: Option<String>) -> Self {
-        let Member { id, name, peer_urls, .. } = member.clone();
-        Self { member: member.clone(), id, name, peer_urls, state, evidence, advice }
+        let Member {
+            id, name, peer_urls, ..
+        } = member.clone();
+        Self {
+            member: member.clone(),
+            id,
+            name,
+            peer_urls,
+            state,
+            evidence,
+            advice,
+        }
     }
 
     fn text(&self, verb: &str) -> String {
         let evidence = self.evidence.iter().map(|line| format!("  - {line}\n"));
-        let lines: String = evidence.chain(self.advice.iter().map(|advice| format!("  > {advice}\n"))).collect();
+        let lines: String = evidence
+            .chain(self.advice.iter().map(|advice| format!("  > {advice}\n")))
+            .collect();
         format!("{verb} {}\n{lines}", self.member.label_with_urls())
     }
 }
@@ -74,7 +86,10 @@ fn carry_out(arguments: &Arguments, mut remover: Remover<'_>, roster: &Roster, m
     let members: Vec<_> = outcome.removed.iter().map(|entry| entry.member.clone()).collect();
     let mut remaining = roster.clone();
     for member in &members {
-        if let Some(reason) = remaining.seat(member.id).and_then(|target| objection(&remaining, target)) {
+        if let Some(reason) = remaining
+            .seat(member.id)
+            .and_then(|target| objection(&remaining, target))
+        {
             bail!("nothing was changed, because {reason}");
         }
         remaining.seats.retain(|seat| seat.member.id != member.id);
@@ -109,9 +124,15 @@ fn carry_out(arguments: &Arguments, mut remover: Remover<'_>, roster: &Roster, m
         none if none.is_empty() && !members.is_empty() => "No change: another run has done it.\n".to_owned(),
         none if none.is_empty() => "No change: no member is provably gone.\n".to_owned(),
         some if arguments.consent.dry_run => texts(some, "Would remove") + &afterwards,
-        some => some.iter().map(|entry| format!("Removed {}.\n", entry.member.label())).collect(),
+        some => some
+            .iter()
+            .map(|entry| format!("Removed {}.\n", entry.member.label()))
+            .collect(),
     };
-    arguments.consent.output.result(&versioned(&outcome), || texts(&outcome.left, "Leaving") + &removed)?;
+    arguments
+        .consent
+        .output
+        .result(&versioned(&outcome), || texts(&outcome.left, "Leaving") + &removed)?;
     Ok(exit)
 }
 
@@ -129,15 +150,23 @@ pub fn repair(arguments: &Arguments) -> Result<Exit> {
     let (roster, fates) = remover.assess(|_| true)?;
     require_quorum(&roster)?;
     for (member, fate) in fates {
-        let on_purpose = format!("If it is gone for good, run `joinwright-agent etcd remove {}`.", member.id);
+        let on_purpose = format!(
+            "If it is gone for good, run `joinwright-agent etcd remove {}`.",
+            member.id
+        );
         match fate {
             Fate::Gone(evidence) => outcome.removed.push(Entry::new(&member, "gone", evidence, None)),
             Fate::LooksGone(evidence) => {
-                outcome.left.push(Entry::new(&member, "looks-gone", evidence, Some(on_purpose)))
+                outcome
+                    .left
+                    .push(Entry::new(&member, "looks-gone", evidence, Some(on_purpose)))
             }
             Fate::Alive(evidence) => outcome.left.push(Entry::new(&member, "alive", evidence, None)),
             Fate::Joining(evidence) => {
-                bail!("nothing was changed, because a join is in progress: {}", evidence.join("; "))
+                bail!(
+                    "nothing was changed, because a join is in progress: {}",
+                    evidence.join("; ")
+                )
             }
             Fate::Awaited => {}
         }
@@ -168,14 +197,17 @@ pub fn remove(Named { member, arguments }: &Named) -> Result<Exit> {
     require_quorum(&roster)?;
     let seat = find(&roster, member)?;
     let (state, evidence) = match seat.view() {
-        Some(_) => {
-            ("alive", "it is alive; its etcd will stop, and so will an API server that uses no other".to_owned())
-        }
+        Some(_) => (
+            "alive",
+            "it is alive; its etcd will stop, and so will an API server that uses no other".to_owned(),
+        ),
         None => ("looks-gone", seat.trouble().unwrap_or_default()),
     };
     let advice = "Its data stays on its host. Stop etcd there, and take the node out of the cluster file.".to_owned();
-    let outcome =
-        Outcome { removed: vec![Entry::new(&seat.member, state, vec![evidence], Some(advice))], ..Outcome::default() };
+    let outcome = Outcome {
+        removed: vec![Entry::new(&seat.member, state, vec![evidence], Some(advice))],
+        ..Outcome::default()
+    };
     carry_out(arguments, Remover::new(&cluster, false), &roster, outcome)
 }
 
@@ -186,10 +218,26 @@ mod tests {
 
     #[test]
     fn a_member_is_named_whole_and_without_doubt() {
-        let roster = roster(&[member("cp1", 11), member("b", 12), member("cp3", 0xd1), unstarted_learner(14)], &[11]);
-        let found = |word| find(&roster, word).map(|seat| seat.member.id.0).map_err(|error| error.to_string());
+        let roster = roster(
+            &[
+                member("cp1", 11),
+                member("b", 12),
+                member("cp3", 0xd1),
+                unstarted_learner(14),
+            ],
+            &[11],
+        );
+        let found = |word| {
+            find(&roster, word)
+                .map(|seat| seat.member.id.0)
+                .map_err(|error| error.to_string())
+        };
         assert_eq!([found("cp1"), found("00D1"), found("e")], [Ok(11), Ok(0xd1), Ok(14)]);
         assert!(found("b").unwrap_err().contains("fits b (c) and cp1 (b)"));
-        assert!(["d", "", "cp"].into_iter().all(|word| found(word).unwrap_err().contains("no member")));
+        assert!(
+            ["d", "", "cp"]
+                .into_iter()
+                .all(|word| found(word).unwrap_err().contains("no member"))
+        );
     }
 }

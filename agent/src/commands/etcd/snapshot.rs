@@ -30,7 +30,10 @@ pub struct Arguments {
 }
 
 fn is_corrupt(view: &View) -> bool {
-    view.alarms.iter().flatten().any(|alarm| alarm.name == "CORRUPT" && alarm.member == Some(view.member))
+    view.alarms
+        .iter()
+        .flatten()
+        .any(|alarm| alarm.name == "CORRUPT" && alarm.member == Some(view.member))
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
@@ -43,9 +46,16 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         taken: Taken,
     }
     let facts = Facts::new(arguments.access.expected()?);
-    let (answers, is_own) = (facts.etcd()?, |url: &EtcdUrl| url.endpoint.is_loopback() || facts.is_here(url));
+    let (answers, is_own) = (facts.etcd()?, |url: &EtcdUrl| {
+        url.endpoint.is_loopback() || facts.is_here(url)
+    });
     let is_split = matches!(Roster::of(answers), Err(NoRoster::Split(_)));
-    let own: Vec<_> = answers.iter().filter(|answer| is_split && is_own(&answer.url)).take(1).cloned().collect();
+    let own: Vec<_> = answers
+        .iter()
+        .filter(|answer| is_split && is_own(&answer.url))
+        .take(1)
+        .cloned()
+        .collect();
     let roster = roster_of(if own.is_empty() { answers } else { &own })?;
     let able = roster.seats.iter().filter_map(|seat| seat.url().zip(seat.view()));
     let able = able.filter(|(_, view)| view.gateway_trouble.is_none() && !is_corrupt(view));
@@ -73,11 +83,28 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     if is_split || !has_quorum {
         series.keep = u16::MAX;
     }
-    tell(&format!("reading {} from {}", HumanBytes(view.size), roster.label(view.member)));
+    tell(&format!(
+        "reading {} from {}",
+        HumanBytes(view.size),
+        roster.label(view.member)
+    ));
     let taken = series.take(url, view, &facts.etcd_credentials()?)?;
     let deleted = Some(taken.deleted.len()).filter(|number| *number > 0);
-    let deleted = deleted.map_or(String::new(), |number| format!(" Deleted {}.", count(number, "older snapshot")));
-    let text = format!("Saved and verified {} ({}).{deleted}\n", taken.path.display(), HumanBytes(taken.bytes));
-    arguments.output.result(&versioned(Outcome { changed: true, has_quorum, taken }), || text)?;
+    let deleted = deleted.map_or(String::new(), |number| {
+        format!(" Deleted {}.", count(number, "older snapshot"))
+    });
+    let text = format!(
+        "Saved and verified {} ({}).{deleted}\n",
+        taken.path.display(),
+        HumanBytes(taken.bytes)
+    );
+    arguments.output.result(
+        &versioned(Outcome {
+            changed: true,
+            has_quorum,
+            taken,
+        }),
+        || text,
+    )?;
     Ok(Exit::Fine)
 }

@@ -53,9 +53,20 @@ struct Outcome<'a> {
 }
 
 fn row(seat: &Seat, roster: Option<&Roster>) -> Row {
-    let (Member { id, name, peer_urls, client_urls, is_learner }, view) = (seat.member.clone(), seat.view());
+    let (
+        Member {
+            id,
+            name,
+            peer_urls,
+            client_urls,
+            is_learner,
+        },
+        view,
+    ) = (seat.member.clone(), seat.view());
     let leader = roster.map_or(view.and_then(|view| view.leader), |roster| roster.leader);
-    let role = [(is_learner, "learner"), (leader == Some(id), "leader")].into_iter().find(|(is, _)| *is);
+    let role = [(is_learner, "learner"), (leader == Some(id), "leader")]
+        .into_iter()
+        .find(|(is, _)| *is);
     let state = match view {
         Some(view) if view.has_quorum() || (is_learner && view.has_leader) => "live",
         Some(_) => "no-quorum",
@@ -79,20 +90,32 @@ fn row(seat: &Seat, roster: Option<&Roster>) -> Row {
 
 /// Without one list of members, each endpoint stands for itself.
 fn lone_seat(url: &joinwright_model::net::EtcdUrl, view: &View) -> Seat {
-    let listed = view.members.iter().flatten().find(|member| member.id == view.member).cloned();
+    let listed = view
+        .members
+        .iter()
+        .flatten()
+        .find(|member| member.id == view.member)
+        .cloned();
     let bare = || Member {
         id: view.member,
         client_urls: vec![url.to_string()],
         is_learner: view.is_learner,
         ..Member::default()
     };
-    let answer = crate::system::etcd::view::Answer { url: url.clone(), view: Ok(view.clone()) };
-    Seat { member: listed.unwrap_or_else(bare), answer: Some(answer) }
+    let answer = crate::system::etcd::view::Answer {
+        url: url.clone(),
+        view: Ok(view.clone()),
+    };
+    Seat {
+        member: listed.unwrap_or_else(bare),
+        answer: Some(answer),
+    }
 }
 
 fn text(rows: &[Row], roster: Option<&Roster>) -> String {
     let or_dash = |cell: Option<String>| {
-        cell.filter(|cell| !cell.is_empty()).map_or("-".to_owned(), |cell| cell.escape_debug().to_string())
+        cell.filter(|cell| !cell.is_empty())
+            .map_or("-".to_owned(), |cell| cell.escape_debug().to_string())
     };
     let cells = |row: &Row| {
         let numbers = [row.term, row.lag].map(|number| number.map(|number| number.to_string()));
@@ -100,23 +123,62 @@ fn text(rows: &[Row], roster: Option<&Roster>) -> String {
         let size = row.bytes.map(|bytes| HumanBytes(bytes).to_string());
         let [id, name, role, state] =
             [&row.id.to_string(), &row.name, row.role, row.state].map(|cell| Some(cell.to_owned()));
-        [id, name, role, state, row.version.clone(), term, lag, size, Some(row.peer_urls.join(","))].map(or_dash)
+        [
+            id,
+            name,
+            role,
+            state,
+            row.version.clone(),
+            term,
+            lag,
+            size,
+            Some(row.peer_urls.join(",")),
+        ]
+        .map(or_dash)
     };
-    let head = ["ID", "NAME", "ROLE", "STATE", "VERSION", "TERM", "LAG", "SIZE", "PEER URLS"].map(str::to_owned);
+    let head = [
+        "ID",
+        "NAME",
+        "ROLE",
+        "STATE",
+        "VERSION",
+        "TERM",
+        "LAG",
+        "SIZE",
+        "PEER URLS",
+    ]
+    .map(str::to_owned);
     let summary = roster.map_or(String::new(), |roster| {
-        format!("Cluster {}: {}.\n", or_dash(roster.cluster.map(|id| id.to_string())), roster.describe_quorum())
+        format!(
+            "Cluster {}: {}.\n",
+            or_dash(roster.cluster.map(|id| id.to_string())),
+            roster.describe_quorum()
+        )
     });
     let lines: Vec<_> = [head].into_iter().chain(rows.iter().map(cells)).collect();
-    if rows.is_empty() { String::new() } else { printable(&format!("{}{summary}\n", table(&lines))) }
+    if rows.is_empty() {
+        String::new()
+    } else {
+        printable(&format!("{}{summary}\n", table(&lines)))
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let facts = Facts::new(arguments.access.expected()?);
-    let report = survey(&facts, &checks::all().filter(|check| check.family() == "etcd").collect::<Vec<_>>());
+    let report = survey(
+        &facts,
+        &checks::all()
+            .filter(|check| check.family() == "etcd")
+            .collect::<Vec<_>>(),
+    );
     let roster = facts.roster().ok();
     let roster = roster.as_ref();
-    let lone =
-        || views(facts.etcd().map_or(&[], Vec::as_slice)).iter().map(|(url, view)| lone_seat(url, view)).collect();
+    let lone = || {
+        views(facts.etcd().map_or(&[], Vec::as_slice))
+            .iter()
+            .map(|(url, view)| lone_seat(url, view))
+            .collect()
+    };
     let seats: Vec<Seat> = roster.map_or_else(lone, |roster| roster.seats.clone());
     let members: Vec<_> = seats.iter().map(|seat| row(seat, roster)).collect();
     let outcome = Outcome {

@@ -17,7 +17,11 @@ pub struct Client {
 }
 
 fn client(name: &'static str, place: Place, list: &str) -> Client {
-    Client { name, place, urls: parse_urls(list.split(',')) }
+    Client {
+        name,
+        place,
+        urls: parse_urls(list.split(',')),
+    }
 }
 
 fn api_server(command: &[Located]) -> Option<Client> {
@@ -26,7 +30,11 @@ fn api_server(command: &[Located]) -> Option<Client> {
 
 pub fn clients(facts: &Facts) -> Fact<Vec<Client>> {
     let mut found = Vec::from_iter(static_pod("kube-apiserver")?.and_then(|pod| api_server(&pod.command)));
-    if let Some(unit) = facts.units()?.get("kube-apiserver.service").filter(|unit| unit.is_in_use()) {
+    if let Some(unit) = facts
+        .units()?
+        .get("kube-apiserver.service")
+        .filter(|unit| unit.is_in_use())
+    {
         found.extend(api_server(&systemd::command(&unit.settings()?, &unit.environment()?)));
     }
     let variables = environment_file(&files::text(CALICO_ENV)?.unwrap_or_default());

@@ -25,7 +25,11 @@ pub fn ask(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::Result<Vec<A
 }
 
 pub fn answers(facts: &Facts) -> Fact<Vec<Answer>> {
-    facts.memory.etcd.ask(facts.memory.interval, |answers| views(answers).is_empty(), || ask_all(facts))
+    facts.memory.etcd.ask(
+        facts.memory.interval,
+        |answers| views(answers).is_empty(),
+        || ask_all(facts),
+    )
 }
 
 fn ask_all(facts: &Facts) -> Fact<Vec<Answer>> {
@@ -37,11 +41,19 @@ fn ask_all(facts: &Facts) -> Fact<Vec<Answer>> {
     let own = known
         .iter()
         .find(|(url, _)| facts.expected.bundle.is_none() && (url.endpoint.is_loopback() || facts.is_here(url)));
-    let others = own.and_then(|(_, view)| view.members.as_ref()).into_iter().flatten().take(MOST_MEMBERS);
+    let others = own
+        .and_then(|(_, view)| view.members.as_ref())
+        .into_iter()
+        .flatten()
+        .take(MOST_MEMBERS);
     let others = others.filter(|member| known.iter().all(|(_, view)| view.member != member.id));
     let others = others.filter(|member| answers.iter().all(|answer| !member.serves(&answer.url)));
     let more: Vec<_> = others
-        .filter_map(|member| parse_urls(&member.client_urls).into_iter().find(|url| !url.endpoint.is_loopback()))
+        .filter_map(|member| {
+            parse_urls(&member.client_urls)
+                .into_iter()
+                .find(|url| !url.endpoint.is_loopback())
+        })
         .collect();
     answers.extend(ask(&more, &credentials)?);
     Ok(answers)
@@ -49,7 +61,14 @@ fn ask_all(facts: &Facts) -> Fact<Vec<Answer>> {
 
 impl From<NoRoster> for Unread {
     fn from(why: NoRoster) -> Self {
-        Self::after(if matches!(why, NoRoster::Split(_)) { "etcd.cluster-id" } else { "etcd.reachable" }, why)
+        Self::after(
+            if matches!(why, NoRoster::Split(_)) {
+                "etcd.cluster-id"
+            } else {
+                "etcd.reachable"
+            },
+            why,
+        )
     }
 }
 
@@ -57,11 +76,18 @@ impl Facts {
     pub fn etcd_credentials(&self) -> Fact<Credentials> {
         let etcd = &self.expected.etcd;
         let read = |path: &Option<HostPath>| path.as_ref().map(|path| self.bundled(path.as_str())).transpose();
-        let identity =
-            read(&etcd.client.cert)?.zip(read(&etcd.client.key)?).map(|(cert, key)| [cert, key].join(&b'\n'));
-        let credentials = Credentials { authority: read(&etcd.client.ca)?, identity, token: None };
+        let identity = read(&etcd.client.cert)?
+            .zip(read(&etcd.client.key)?)
+            .map(|(cert, key)| [cert, key].join(&b'\n'));
+        let credentials = Credentials {
+            authority: read(&etcd.client.ca)?,
+            identity,
+            token: None,
+        };
         if credentials.authority.is_none() && etcd.endpoints.iter().any(|url| url.tls) {
-            return Err(Unread::new("no CA is named for etcd, so its certificates cannot be verified"));
+            return Err(Unread::new(
+                "no CA is named for etcd, so its certificates cannot be verified",
+            ));
         }
         Ok(credentials)
     }
@@ -74,7 +100,9 @@ impl Facts {
 
     /// The endpoints that answered; at least one.
     pub fn etcd_views(&self) -> Fact<Vec<(&EtcdUrl, &View)>> {
-        Some(views(self.etcd()?)).filter(|views| !views.is_empty()).ok_or(NoRoster::Silent.into())
+        Some(views(self.etcd()?))
+            .filter(|views| !views.is_empty())
+            .ok_or(NoRoster::Silent.into())
     }
 
     pub fn roster(&self) -> Fact<Roster> {

@@ -10,21 +10,32 @@ use crate::system::etcd::local::Folders;
 
 /// The data directories of this cluster's bundles that were applied here before.
 pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
-    facts.expected.plan().map(|plan| crate::apply::earlier_data_dirs(&plan.kubernetes.ca_hash)).unwrap_or_default()
+    facts
+        .expected
+        .plan()
+        .map(|plan| crate::apply::earlier_data_dirs(&plan.kubernetes.ca_hash))
+        .unwrap_or_default()
 }
 
 /// This cluster's data in a folder that the plan no longer names.
 pub fn misplaced(facts: &Facts) -> Fact<Option<Holding>> {
     let own = facts.etcd_data()?;
-    let Some(plan) = facts.expected.plan() else { return Ok(None) };
-    let configured = facts.etcd_settings().ok().and_then(|local| Some(local.as_ref()?.folders()?.data));
+    let Some(plan) = facts.expected.plan() else {
+        return Ok(None);
+    };
+    let configured = facts
+        .etcd_settings()
+        .ok()
+        .and_then(|local| Some(local.as_ref()?.folders()?.data));
     let mut named = earlier_data_dirs(facts);
     // Before a join, the unit may be the one that etcd's package brought.
     named.extend(configured.filter(|_| facts.expected.has_joined()));
     let others = named.iter().map(String::as_str).chain(USUAL);
     for folder in others.filter(|folder| !is_same_folder(folder, &own.folders.data)) {
         // A folder that cannot be read is no evidence either way.
-        let Ok(Some(stored)) = Folders::within(folder).stored() else { continue };
+        let Ok(Some(stored)) = Folders::within(folder).stored() else {
+            continue;
+        };
         let roster = facts.roster().ok().filter(|roster| roster.has_quorum());
         let is_ours = match (own.stored, roster) {
             (Some(in_use), _) => in_use == stored,
@@ -32,7 +43,10 @@ pub fn misplaced(facts: &Facts) -> Fact<Option<Holding>> {
             (None, None) => plan.etcd.founding_id == Some(stored.cluster.to_string()) || named.contains(folder),
         };
         if is_ours {
-            return Ok(Some(Holding { folder: folder.to_owned(), stored }));
+            return Ok(Some(Holding {
+                folder: folder.to_owned(),
+                stored,
+            }));
         }
     }
     Ok(None)
@@ -40,6 +54,10 @@ pub fn misplaced(facts: &Facts) -> Fact<Option<Holding>> {
 
 /// As through a link, or a bind mount.
 fn is_same_folder(one: &str, other: &str) -> bool {
-    let inode = |folder| std::fs::metadata(format!("{folder}/member")).ok().map(|it| (it.dev(), it.ino()));
+    let inode = |folder| {
+        std::fs::metadata(format!("{folder}/member"))
+            .ok()
+            .map(|it| (it.dev(), it.ino()))
+    };
     inode(one) == inode(other)
 }

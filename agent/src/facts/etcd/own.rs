@@ -38,12 +38,22 @@ pub struct Data {
 pub fn folders(facts: &Facts) -> Option<Folders> {
     let folder = facts.expected.etcd.data_dir.as_ref()?.as_str();
     let configured = facts.etcd_settings().ok().and_then(|local| local.as_ref()?.folders());
-    Some(configured.filter(|own| own.data == folder).unwrap_or_else(|| Folders::within(folder)))
+    Some(
+        configured
+            .filter(|own| own.data == folder)
+            .unwrap_or_else(|| Folders::within(folder)),
+    )
 }
 
 pub fn data(facts: &Facts) -> Fact<Data> {
-    let Some(folders) = folders(facts) else { return Ok(Data::default()) };
-    Ok(Data { entries: files::names(&folders.data)?, stored: folders.stored()?, folders })
+    let Some(folders) = folders(facts) else {
+        return Ok(Data::default());
+    };
+    Ok(Data {
+        entries: files::names(&folders.data)?,
+        stored: folders.stored()?,
+        folders,
+    })
 }
 
 #[derive(Default)]
@@ -60,8 +70,10 @@ pub struct Home {
 
 fn barred(folders: &Folders, user: &User) -> anyhow::Result<Vec<(String, String)>> {
     let Folders { data, log } = folders;
-    let newest_log =
-        files::names(log)?.into_iter().rfind(|name| name.ends_with(".wal")).map(|name| format!("{log}/{name}"));
+    let newest_log = files::names(log)?
+        .into_iter()
+        .rfind(|name| name.ends_with(".wal"))
+        .map(|name| format!("{log}/{name}"));
     let paths = ["", "/member", "/member/snap", "/member/snap/db"].map(|rest| format!("{data}{rest}"));
     let mut found = Vec::new();
     for path in paths.into_iter().chain([log.clone()]).chain(newest_log) {
@@ -69,7 +81,10 @@ fn barred(folders: &Folders, user: &User) -> anyhow::Result<Vec<(String, String)
         else {
             continue;
         };
-        let bit = [(file.uid() == user.uid.as_raw(), 0o200), (file.gid() == user.gid.as_raw(), 0o020)];
+        let bit = [
+            (file.uid() == user.uid.as_raw(), 0o200),
+            (file.gid() == user.gid.as_raw(), 0o020),
+        ];
         if file.mode() & bit.iter().find(|(applies, _)| *applies).map_or(0o002, |(_, bit)| *bit) == 0 {
             found.push((
                 path,
@@ -83,13 +98,21 @@ fn barred(folders: &Folders, user: &User) -> anyhow::Result<Vec<(String, String)
 pub fn home(facts: &Facts) -> Fact<Home> {
     let folders = &facts.etcd_data()?.folders;
     let user = match facts.etcd_settings() {
-        Ok(Some(Local { runner: Runner::Unit { user, .. }, .. })) => user.clone(),
+        Ok(Some(Local {
+            runner: Runner::Unit { user, .. },
+            ..
+        })) => user.clone(),
         _ => "root".to_owned(),
     };
-    let account = User::from_name(&user).map_err(Unread::new)?.filter(|account| !account.uid.is_root());
+    let account = User::from_name(&user)
+        .map_err(Unread::new)?
+        .filter(|account| !account.uid.is_root());
     Ok(Home {
         mode: if_present(Path::new(&folders.data).metadata())?.map(|folder| folder.mode() & 0o777),
-        barred: account.map(|account| barred(folders, &account)).transpose()?.unwrap_or_default(),
+        barred: account
+            .map(|account| barred(folders, &account))
+            .transpose()?
+            .unwrap_or_default(),
         user,
         mount: mounts::holding(&folders.data)?,
         missing_disk: mounts::missing_under(&folders.data)?
@@ -116,10 +139,19 @@ pub fn sync_times(facts: &Facts) -> Fact<Vec<Duration>> {
 
 /// For how long the timer has had the chance to save a snapshot, and none has come.
 pub fn snapshot_silence(facts: &Facts) -> Fact<Duration> {
-    let planned = facts.expected.etcd.snapshots.as_ref().context("no snapshots are planned")?;
+    let planned = facts
+        .expected
+        .etcd
+        .snapshots
+        .as_ref()
+        .context("no snapshots are planned")?;
     let series = crate::snapshot::Series::of(&facts.expected, "etcd");
-    let own = files::names(planned.dir.as_str())?.into_iter().filter(|name| series.has(name));
-    let paths = own.map(|name| format!("{}/{name}", planned.dir)).chain([SNAPSHOT_TIMER.to_owned()]);
+    let own = files::names(planned.dir.as_str())?
+        .into_iter()
+        .filter(|name| series.has(name));
+    let paths = own
+        .map(|name| format!("{}/{name}", planned.dir))
+        .chain([SNAPSHOT_TIMER.to_owned()]);
     // A date in the future is from a wrong clock, and says nothing.
     let ages = paths.filter_map(|path| Path::new(&path).metadata().ok()?.modified().ok()?.elapsed().ok());
     let uptime = Duration::from_millis(facts.as_machine()?.uptime_ms);

@@ -27,14 +27,23 @@ impl Memory {
         while looks.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
             looks.pop_front();
         }
-        looks.front().map_or_else(Rise::default, |(then, first)| Rise { terms: term - first, over: now - *then })
+        looks.front().map_or_else(Rise::default, |(then, first)| Rise {
+            terms: term - first,
+            over: now - *then,
+        })
     }
 }
 
 /// Only a member with a leader counts: one that is cut off may raise its own term for ever.
 pub fn rise(facts: &Facts) -> Fact<Rise> {
-    let terms = facts.etcd_views()?.into_iter().filter(|(_, view)| view.has_leader).filter_map(|(_, view)| view.term);
-    Ok(terms.max().map_or_else(Rise::default, |term| facts.memory.terms.note(Instant::now(), term)))
+    let terms = facts
+        .etcd_views()?
+        .into_iter()
+        .filter(|(_, view)| view.has_leader)
+        .filter_map(|(_, view)| view.term);
+    Ok(terms
+        .max()
+        .map_or_else(Rise::default, |term| facts.memory.terms.note(Instant::now(), term)))
 }
 
 #[cfg(test)]
@@ -45,6 +54,15 @@ mod tests {
     fn elections_leave_the_window() {
         let (memory, start) = (Memory::default(), Instant::now());
         let rise = |minute: u64, term| memory.note(start + Duration::from_secs(minute * 60), term).terms;
-        assert_eq!([rise(0, 9305), rise(1, 9310), rise(15, 9310), rise(16, 9310), rise(17, 2)], [0, 5, 5, 0, 0]);
+        assert_eq!(
+            [
+                rise(0, 9305),
+                rise(1, 9310),
+                rise(15, 9310),
+                rise(16, 9310),
+                rise(17, 2)
+            ],
+            [0, 5, 5, 0, 0]
+        );
     }
 }

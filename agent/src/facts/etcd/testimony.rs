@@ -11,13 +11,20 @@ use crate::system::etcd::local::{self, Folders, Local};
 use crate::system::{files, kubeadm, mounts, program, systemd};
 
 /// kubeadm's, ours, Debian's and RHEL's.
-pub const USUAL: [&str; 4] =
-    ["/var/lib/etcd", "/var/lib/etcd-data", "/var/lib/etcd/default", "/var/lib/etcd/default.etcd"];
+pub const USUAL: [&str; 4] = [
+    "/var/lib/etcd",
+    "/var/lib/etcd-data",
+    "/var/lib/etcd/default",
+    "/var/lib/etcd/default.etcd",
+];
 
 fn search(folders: &Folders, testimony: &mut Testimony) -> Result<()> {
     // Mounts first: a disk that arrives in between is then either doubted or seen.
     testimony.doubts.extend(mounts::missing_under(&folders.log)?);
-    testimony.holdings.extend(folders.stored()?.map(|stored| Holding { folder: folders.data.clone(), stored }));
+    testimony.holdings.extend(folders.stored()?.map(|stored| Holding {
+        folder: folders.data.clone(),
+        stored,
+    }));
     Ok(())
 }
 
@@ -25,8 +32,9 @@ fn search(folders: &Folders, testimony: &mut Testimony) -> Result<()> {
 fn unnamed_member(has_settings: bool) -> Result<Option<String>> {
     if systemd::is_running() {
         let listed = program::ask("systemctl", &["list-unit-files", "--no-legend", "--type=service"])?;
-        let mut units =
-            listed.lines().filter_map(|line| line.split_whitespace().next().zip(line.split_whitespace().nth(1)));
+        let mut units = listed
+            .lines()
+            .filter_map(|line| line.split_whitespace().next().zip(line.split_whitespace().nth(1)));
         let is_unread = |(name, state): &(&str, &str)| match *name {
             local::UNIT => state.starts_with("masked"),
             _ => name.starts_with("etcd") && *state != "alias",
@@ -40,13 +48,24 @@ fn unnamed_member(has_settings: bool) -> Result<Option<String>> {
 }
 
 pub fn testimony(facts: &Facts) -> Fact<Testimony> {
-    let mut testimony = Testimony { is_joining: kubeadm::is_running(&["join"])?, ..Testimony::default() };
-    let mut named =
-        BTreeSet::from_iter(facts.expected.etcd.data_dir.iter().map(|folder| Folders::within(folder.as_str())));
+    let mut testimony = Testimony {
+        is_joining: kubeadm::is_running(&["join"])?,
+        ..Testimony::default()
+    };
+    let mut named = BTreeSet::from_iter(
+        facts
+            .expected
+            .etcd
+            .data_dir
+            .iter()
+            .map(|folder| Folders::within(folder.as_str())),
+    );
     let unit = Local::of_installed_unit();
     let locals = [unit, Local::of_pod()];
     if facts.expected.bundle.is_none() {
-        testimony.doubts.extend(unnamed_member(locals.iter().any(|local| matches!(local, Ok(Some(_)))))?);
+        testimony
+            .doubts
+            .extend(unnamed_member(locals.iter().any(|local| matches!(local, Ok(Some(_)))))?);
     }
     for local in locals {
         match local {
@@ -54,11 +73,18 @@ pub fn testimony(facts: &Facts) -> Fact<Testimony> {
             Err(error) => testimony.doubts.push(format!("{error:#}")),
         }
     }
-    testimony.searched =
-        named.iter().map(|folders| folders.data.clone()).chain(["the usual places".to_owned()]).collect();
+    testimony.searched = named
+        .iter()
+        .map(|folders| folders.data.clone())
+        .chain(["the usual places".to_owned()])
+        .collect();
     testimony.searched.dedup();
     named.extend(USUAL.map(Folders::within));
-    named.extend(super::other_data::earlier_data_dirs(facts).iter().map(|folder| Folders::within(folder)));
+    named.extend(
+        super::other_data::earlier_data_dirs(facts)
+            .iter()
+            .map(|folder| Folders::within(folder)),
+    );
     for folders in &named {
         if let Err(error) = search(folders, &mut testimony) {
             testimony.doubts.push(format!("{error:#}"));

@@ -16,8 +16,16 @@ use crate::system::{files, program};
 const SAVED: &[(&str, Family, &[&str])] = &[
     ("netfilter-persistent.service", Family::V4, &["/etc/iptables/rules.v4"]),
     ("netfilter-persistent.service", Family::V6, &["/etc/iptables/rules.v6"]),
-    ("iptables.service", Family::V4, &["/etc/sysconfig/iptables", "/etc/iptables/iptables.rules"]),
-    ("ip6tables.service", Family::V6, &["/etc/sysconfig/ip6tables", "/etc/iptables/ip6tables.rules"]),
+    (
+        "iptables.service",
+        Family::V4,
+        &["/etc/sysconfig/iptables", "/etc/iptables/iptables.rules"],
+    ),
+    (
+        "ip6tables.service",
+        Family::V6,
+        &["/etc/sysconfig/ip6tables", "/etc/iptables/ip6tables.rules"],
+    ),
 ];
 
 /// Takes the file, then the interfaces to make first. It prints the rules as JSON on one line, then as text.
@@ -27,7 +35,9 @@ nft --file "$file" >/dev/null; nft --json --numeric-protocol list ruleset; nft -
 
 pub fn variable(path: &str, key: &str) -> Result<String> {
     let variables = environment_file(&files::text(path)?.unwrap_or_default());
-    Ok(last(&variables, "", key).map(|variable| variable.value.clone()).unwrap_or_default())
+    Ok(last(&variables, "", key)
+        .map(|variable| variable.value.clone())
+        .unwrap_or_default())
 }
 
 impl Facts {
@@ -37,7 +47,9 @@ impl Facts {
     }
 
     fn iptables_for_boot(&self) -> Fact<Backend> {
-        Ok(self.iptables_backend()?.context("a firewall is enabled that needs iptables, which is not installed")?)
+        Ok(self
+            .iptables_backend()?
+            .context("a firewall is enabled that needs iptables, which is not installed")?)
     }
 }
 
@@ -50,7 +62,10 @@ fn nftables(facts: &Facts, unit: &Unit) -> Fact<Vec<Table>> {
     });
     let path = path.context("nftables.service loads no file that is known")?;
     let rehearse = |interfaces: &[&str]| {
-        program::ask("unshare", &[&["--net", "sh", "-c", REHEARSAL, "sh", path], interfaces].concat())
+        program::ask(
+            "unshare",
+            &[&["--net", "sh", "-c", REHEARSAL, "sh", path], interfaces].concat(),
+        )
     };
     let own = facts.links()?.interfaces.iter().map(String::as_str);
     let own = own.filter(|name| *name != "lo" && !name.starts_with("veth") && !is_cni_link(name));
@@ -67,7 +82,11 @@ fn ufw_tables(backend: Backend, family: Family) -> Result<Vec<Table>> {
     }
     let [input, output, forward] = ufw::WAYS.map(|way| default(&format!("DEFAULT_{}_POLICY", way.to_uppercase())));
     let [before, after, user] = ["before", "after", "user"].map(|part| files::required(&ufw::path(part, family)));
-    let text = ufw::boot_rules(family, &[input?, output?, forward?], &[before?.text, after?.text, user?.text]);
+    let text = ufw::boot_rules(
+        family,
+        &[input?, output?, forward?],
+        &[before?.text, after?.text, user?.text],
+    );
     parse_iptables(&text, backend, &Origin::UfwFiles, family).context("cannot read ufw's rules")
 }
 
@@ -78,22 +97,33 @@ fn zones_from_network_manager(facts: &Facts) -> Fact<Vec<(String, String)>> {
         return Ok(Vec::new());
     }
     let active = program::ask("firewall-cmd", &["--get-active-zones"])?;
-    let bound =
-        active.lines().filter_map(|line| line.trim().strip_prefix("interfaces:")).flat_map(str::split_whitespace);
+    let bound = active
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("interfaces:"))
+        .flat_map(str::split_whitespace);
     // The runtime zone may have been set by hand. With no zone of its own, the command fails.
     let stored = |name: &str| program::ask("firewall-cmd", &["--permanent", "--get-zone-of-interface", name]).ok();
-    let own = bound.filter(|name| !name.starts_with("br-") && !name.starts_with("docker")).take(8);
-    Ok(own.filter_map(|name| Some((name.to_owned(), stored(name)?.trim().to_owned()))).collect())
+    let own = bound
+        .filter(|name| !name.starts_with("br-") && !name.starts_with("docker"))
+        .take(8);
+    Ok(own
+        .filter_map(|name| Some((name.to_owned(), stored(name)?.trim().to_owned())))
+        .collect())
 }
 
 fn firewalld_tables(facts: &Facts) -> Fact<Vec<Table>> {
     let folders = |kind: &str| ["/etc", "/usr/lib"].map(|top| format!("{top}/firewalld/{kind}"));
     let definition = |kind: &str, name: &str| {
-        folders(kind).iter().find_map(|folder| files::text(&format!("{folder}/{name}.xml")).ok()?).map(|file| file.text)
+        folders(kind)
+            .iter()
+            .find_map(|folder| files::text(&format!("{folder}/{name}.xml")).ok()?)
+            .map(|file| file.text)
     };
     let option = |key| variable("/etc/firewalld/firewalld.conf", key);
     let settings = firewalld::Settings {
-        default_zone: Some(option("DefaultZone")?).filter(|zone| !zone.is_empty()).unwrap_or("public".to_owned()),
+        default_zone: Some(option("DefaultZone")?)
+            .filter(|zone| !zone.is_empty())
+            .unwrap_or("public".to_owned()),
         zones: files::merged(&folders("zones"), ".xml")?,
         policies: files::merged(&folders("policies"), ".xml")?,
         bindings: zones_from_network_manager(facts)?,
@@ -123,9 +153,17 @@ pub fn rules(facts: &Facts) -> Fact<Ruleset> {
         tables.extend(nftables(facts, unit)?);
     }
     for (_, family, paths) in SAVED.iter().filter(|(unit, ..)| units.is(unit, Unit::is_enabled)) {
-        if let Some(file) = paths.iter().find_map(|path| files::text(path).transpose()).transpose()? {
-            let read =
-                parse_iptables(&file.text, facts.iptables_for_boot()?, &Origin::File(file.path.clone()), *family);
+        if let Some(file) = paths
+            .iter()
+            .find_map(|path| files::text(path).transpose())
+            .transpose()?
+        {
+            let read = parse_iptables(
+                &file.text,
+                facts.iptables_for_boot()?,
+                &Origin::File(file.path.clone()),
+                *family,
+            );
             tables.extend(read.with_context(|| format!("cannot read {}", file.path))?);
         }
     }

@@ -20,11 +20,16 @@ struct Ledger {
 }
 
 pub fn read() -> Result<BTreeSet<Placed>> {
-    Ok(stored::read::<Ledger>(LEDGER, FORMAT)?.map(|ledger| ledger.rules).unwrap_or_default())
+    Ok(stored::read::<Ledger>(LEDGER, FORMAT)?
+        .map(|ledger| ledger.rules)
+        .unwrap_or_default())
 }
 
 pub fn to_json(rules: &BTreeSet<Placed>) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec_pretty(&Ledger { format: FORMAT, rules: rules.clone() })?)
+    Ok(serde_json::to_vec_pretty(&Ledger {
+        format: FORMAT,
+        rules: rules.clone(),
+    })?)
 }
 
 /// Marks the rules that are ours. A damaged ledger marks none, and is for `apply` to report.
@@ -41,7 +46,11 @@ mod tests {
     #[test]
     fn a_ledger_of_format_1_opens() {
         let ledger: Ledger = stored::parse(include_bytes!("../../../tests/stored/firewall-1.json"), FORMAT).unwrap();
-        let shown: Vec<_> = ledger.rules.iter().map(|rule| format!("{}: {}", rule.site, rule.opening)).collect();
+        let shown: Vec<_> = ledger
+            .rules
+            .iter()
+            .map(|rule| format!("{}: {}", rule.site, rule.opening))
+            .collect();
         let wanted = [
             "firewalld's permanent zone trusted: a rule that blocks 2379-2380/tcp from 10.244.0.0/16",
             "ufw: forwarding from 10.244.0.0/16",

@@ -28,7 +28,9 @@ impl Facts {
             let is_live = ruleset.tables.iter().all(|table| table.origin == Origin::Kernel);
             // Calico's accept hangs on marks from the chains that we leave out.
             let is_in_the_rules = is_live && !cni.is_calico() && *self.cni_has_started()?;
-            let backend = self.iptables_backend()?.filter(|_| cni != CniName::None && !is_in_the_rules);
+            let backend = self
+                .iptables_backend()?
+                .filter(|_| cni != CniName::None && !is_in_the_rules);
             need.flows.iter_mut().for_each(|flow| flow.cni_backend = backend);
         }
         need.obstacles(ruleset).map_err(Unread::new)

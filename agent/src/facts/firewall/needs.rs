@@ -43,18 +43,30 @@ pub struct Far {
 
 impl Far {
     pub fn at(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
-        Self { nets: addresses.into_iter().map(IpNet::from).collect(), nodes: Vec::new() }
+        Self {
+            nets: addresses.into_iter().map(IpNet::from).collect(),
+            nodes: Vec::new(),
+        }
     }
 }
 
 pub fn everything(family: Family) -> IpNet {
-    let zero = if family == Family::V4 { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+    let zero = if family == Family::V4 {
+        IpAddr::from(Ipv4Addr::UNSPECIFIED)
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
     IpNet::new_assert(zero, 0)
 }
 
 impl<'a> Maker<'a> {
     pub fn new(expected: &'a Expected, links: &'a Links) -> Self {
-        Self { expected, links, layout: expected.layout(), made: Vec::new() }
+        Self {
+            expected,
+            links,
+            layout: expected.layout(),
+            made: Vec::new(),
+        }
     }
 
     pub fn finish(self) -> Vec<Need> {
@@ -62,8 +74,12 @@ impl<'a> Maker<'a> {
     }
 
     fn own(&self, family: Family) -> Vec<IpAddr> {
-        let shown =
-            self.links.addresses.iter().filter(|own| own.up && !is_cni_link(&own.interface)).map(|own| own.net.addr());
+        let shown = self
+            .links
+            .addresses
+            .iter()
+            .filter(|own| own.up && !is_cni_link(&own.interface))
+            .map(|own| own.net.addr());
         let all = match &self.expected.addresses[..] {
             [] => shown.filter(|address| unusable_because(*address).is_none()).collect(),
             known => known.to_vec(),
@@ -72,13 +88,28 @@ impl<'a> Maker<'a> {
     }
 
     fn pods(&self, family: Family) -> Option<IpNet> {
-        self.expected.pod_subnets.iter().copied().find(|net| net.family() == family)
+        self.expected
+            .pod_subnets
+            .iter()
+            .copied()
+            .find(|net| net.family() == family)
     }
 
     /// Every address that could be another machine's.
     pub fn strangers(&self, family: Family) -> Ranges {
-        let special = ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "::/8", "fe80::/10", "ff00::/8"];
-        let taken = special.iter().filter_map(|net| net.parse().ok()).chain(self.pods(family));
+        let special = [
+            "0.0.0.0/8",
+            "127.0.0.0/8",
+            "169.254.0.0/16",
+            "224.0.0.0/3",
+            "::/8",
+            "fe80::/10",
+            "ff00::/8",
+        ];
+        let taken = special
+            .iter()
+            .filter_map(|net| net.parse().ok())
+            .chain(self.pods(family));
         let taken = taken.chain(self.links.addresses.iter().map(|own| own.net.addr().into()));
         Ranges::of_nets([everything(family)])
             .without(&Ranges::of_nets(taken.filter(|net: &IpNet| net.family() == family)))
@@ -87,13 +118,21 @@ impl<'a> Maker<'a> {
     /// The interface on the pods' side: their bridge, or one pod's own link.
     fn pod_interface(&self) -> String {
         let links = cni_links::made_by(self.layout.cni.name);
-        links.iter().find(|(_, kind)| *kind == "bridge").or(links.first()).map_or("cni0", |(name, _)| name).to_owned()
+        links
+            .iter()
+            .find(|(_, kind)| *kind == "bridge")
+            .or(links.first())
+            .map_or("cni0", |(name, _)| name)
+            .to_owned()
     }
 
     /// The far end's addresses, by the interface that leads to them.
     fn by_interface(&self, family: Family, nets: &[IpNet]) -> BTreeMap<String, Ranges> {
         let (own, mut found) = (self.own(family), BTreeMap::<_, Ranges>::new());
-        let own_interfaces = || own.iter().filter_map(|address| Some(self.links.find(*address)?.interface.clone()));
+        let own_interfaces = || {
+            own.iter()
+                .filter_map(|address| Some(self.links.find(*address)?.interface.clone()))
+        };
         if nets.is_empty() {
             return own_interfaces().map(|name| (name, self.strangers(family))).collect();
         }
@@ -101,7 +140,9 @@ impl<'a> Maker<'a> {
             let interface = match self.links.route_to(net.addr()) {
                 _ if self.pods(family) == Some(*net) => Some(self.pod_interface()),
                 _ if own.iter().any(|address| net.contains(address)) => own_interfaces().next(),
-                route => route.map(|route| route.interface.clone()).or_else(|| own_interfaces().next()),
+                route => route
+                    .map(|route| route.interface.clone())
+                    .or_else(|| own_interfaces().next()),
             };
             let addresses = Ranges::of_nets([*net]).without(&Ranges::of_nets(own.iter().copied()));
             if let Some(interface) = interface.filter(|_| !addresses.is_empty()) {
@@ -123,7 +164,13 @@ impl<'a> Maker<'a> {
             region: Region([clients, servers, Ranges::between(first.into(), last.into())]),
             client_interface: from.to_owned(),
             server_interface: to.to_owned(),
-            bridges: self.links.bridges.iter().filter(|name| !is_cni_link(name)).cloned().collect(),
+            bridges: self
+                .links
+                .bridges
+                .iter()
+                .filter(|name| !is_cni_link(name))
+                .cloned()
+                .collect(),
             is_translated: false,
             cni_backend: None,
             ignores: if first != last {
@@ -150,7 +197,12 @@ impl<'a> Maker<'a> {
         for traffic in port.traffic.parts() {
             let flow = |(interface, remote): (String, Ranges)| {
                 let (near, remote) = ((Ranges::of_nets(own.iter().copied()), ""), (remote, interface.as_str()));
-                self.flow(way, family, traffic, if way == Way::In { [remote, near] } else { [near, remote] })
+                self.flow(
+                    way,
+                    family,
+                    traffic,
+                    if way == Way::In { [remote, near] } else { [near, remote] },
+                )
             };
             let to_itself =
                 |net: &IpNet| self.flow(way, family, traffic, [(); 2].map(|()| (Ranges::of_nets([*net]), "lo")));
@@ -162,10 +214,22 @@ impl<'a> Maker<'a> {
                 flows.iter_mut().for_each(|flow| flow.ignores = OF_CALICO);
             }
             let (protocol, ports) = (Some(traffic.0), traffic.1);
-            let itself = if way == Way::Loopback { " from this host to itself" } else { "" };
+            let itself = if way == Way::Loopback {
+                " from this host to itself"
+            } else {
+                ""
+            };
             self.made.push(Need {
                 label: format!("{} ({}){itself}", Traffic::of(traffic.0, traffic.1), port.purpose),
-                opening: Opening { way, family, protocol, ports, clients: None, servers: None, part: Part::Requests },
+                opening: Opening {
+                    way,
+                    family,
+                    protocol,
+                    ports,
+                    clients: None,
+                    servers: None,
+                    part: Part::Requests,
+                },
                 remotes: far.nets.clone(),
                 nodes: far.nodes.clone(),
                 pods: None,
@@ -178,15 +242,30 @@ impl<'a> Maker<'a> {
 
     /// The hosts of a group. Servers are named one by one; nodes at large, by their subnets.
     fn members(&self, group: Group) -> Far {
-        let Some(plan) = self.expected.plan() else { return Far::default() };
-        let peers = plan.peers.iter().filter(|peer| group.includes(&peer.roles, &self.layout));
+        let Some(plan) = self.expected.plan() else {
+            return Far::default();
+        };
+        let peers = plan
+            .peers
+            .iter()
+            .filter(|peer| group.includes(&peer.roles, &self.layout));
         let addresses: Vec<_> = peers.flat_map(|peer| peer.addresses.iter()).collect();
         if !matches!(group, Group::Nodes | Group::NodesAndClients | Group::Everyone) {
             return Far::at(addresses);
         }
         let nets = plan.network.node_subnets.clone();
-        let singles = nets.iter().filter(|net| net.prefix_len() == net.max_prefix_len()).map(IpNet::addr);
-        Far { nodes: singles.chain(addresses).collect::<std::collections::BTreeSet<_>>().into_iter().collect(), nets }
+        let singles = nets
+            .iter()
+            .filter(|net| net.prefix_len() == net.max_prefix_len())
+            .map(IpNet::addr);
+        Far {
+            nodes: singles
+                .chain(addresses)
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            nets,
+        }
     }
 
     fn table(&mut self, endpoint: &[IpAddr]) {
@@ -204,7 +283,12 @@ impl<'a> Maker<'a> {
                 }
             }
             if is_on_here && matches!(port.traffic, Traffic::Tcp(_)) && !port.is_optional && port.from != Group::Nodes {
-                let own = self.expected.addresses.first().copied().filter(|_| port.from != Group::Itself);
+                let own = self
+                    .expected
+                    .addresses
+                    .first()
+                    .copied()
+                    .filter(|_| port.from != Group::Itself);
                 self.add(
                     Way::Loopback,
                     &port,
@@ -215,25 +299,58 @@ impl<'a> Maker<'a> {
             if is_on_here && port.traffic == Traffic::Tcp(ports::API_SERVER) {
                 // Pods call it through its Service, and a load balancer from the endpoint's address.
                 let known = self.members(port.from).nets;
-                let balancers =
-                    endpoint.iter().filter(|address| has_plan && !known.iter().any(|net| net.contains(*address)));
-                let nets: Vec<_> = balancers.map(|address| IpNet::from(*address)).chain(self.pods(primary)).collect();
+                let balancers = endpoint
+                    .iter()
+                    .filter(|address| has_plan && !known.iter().any(|net| net.contains(*address)));
+                let nets: Vec<_> = balancers
+                    .map(|address| IpNet::from(*address))
+                    .chain(self.pods(primary))
+                    .collect();
                 if !nets.is_empty() {
-                    self.add(Way::In, &port, primary, Far { nets, nodes: Vec::new() });
+                    self.add(
+                        Way::In,
+                        &port,
+                        primary,
+                        Far {
+                            nets,
+                            nodes: Vec::new(),
+                        },
+                    );
                 }
             }
         }
     }
 
     fn extra_ports(&mut self) {
-        let extras = self.expected.plan().into_iter().flat_map(|plan| &plan.firewall.extra_ports);
+        let extras = self
+            .expected
+            .plan()
+            .into_iter()
+            .flat_map(|plan| &plan.firewall.extra_ports);
         for extra in extras {
-            for family in Family::ALL.iter().filter(|family| !self.own(**family).is_empty()).collect::<Vec<_>>() {
-                let mut far = Far { nets: extra.from.clone(), nodes: Vec::new() };
+            for family in Family::ALL
+                .iter()
+                .filter(|family| !self.own(**family).is_empty())
+                .collect::<Vec<_>>()
+            {
+                let mut far = Far {
+                    nets: extra.from.clone(),
+                    nodes: Vec::new(),
+                };
                 if far.nets.is_empty() {
-                    far.nets = self.members(Group::Everyone).nets.into_iter().chain(self.pods(*family)).collect();
+                    far.nets = self
+                        .members(Group::Everyone)
+                        .nets
+                        .into_iter()
+                        .chain(self.pods(*family))
+                        .collect();
                 }
-                self.add(Way::In, &Port::other(extra.traffic, "firewall.extraPorts"), *family, far);
+                self.add(
+                    Way::In,
+                    &Port::other(extra.traffic, "firewall.extraPorts"),
+                    *family,
+                    far,
+                );
             }
         }
     }
@@ -244,8 +361,14 @@ impl<'a> Maker<'a> {
             Traffic::TcpAndUdpRange(first, last) => Some((first, last)),
             _ => None,
         });
-        let inbound = self.made.iter().filter(|need| need.opening.way == Way::In && need.opening.family == family);
-        inbound.filter(|need| range.is_some() && need.opening.ports == range).flat_map(|it| it.flows.clone()).collect()
+        let inbound = self
+            .made
+            .iter()
+            .filter(|need| need.opening.way == Way::In && need.opening.family == family);
+        inbound
+            .filter(|need| range.is_some() && need.opening.ports == range)
+            .flat_map(|it| it.flows.clone())
+            .collect()
     }
 
     fn forwarding(&mut self, pods: IpNet) {
@@ -254,7 +377,11 @@ impl<'a> Maker<'a> {
         nodes.nets.retain(|net| net.family() == family);
         nodes.nodes.retain(|node| node.family() == family);
         let outward = self.by_interface(family, &nodes.nets);
-        let Some(uplink) = outward.keys().next().cloned().or_else(|| self.by_interface(family, &[]).into_keys().next())
+        let Some(uplink) = outward
+            .keys()
+            .next()
+            .cloned()
+            .or_else(|| self.by_interface(family, &[]).into_keys().next())
         else {
             return;
         };
@@ -269,16 +396,34 @@ impl<'a> Maker<'a> {
         let flows = |ends: Vec<[(Ranges, &str); 2]>| {
             let traffic = POD_TRAFFIC.iter().flat_map(|traffic| traffic.parts());
             let flow = |traffic, ends: &[(Ranges, &str); 2]| self.flow(Way::Forward, family, traffic, ends.clone());
-            traffic.flat_map(|traffic| ends.iter().map(move |ends| flow(traffic, ends))).collect::<Vec<_>>()
+            traffic
+                .flat_map(|traffic| ends.iter().map(move |ends| flow(traffic, ends)))
+                .collect::<Vec<_>>()
         };
-        let between_pods =
-            flows(vec![[(all_pods(), &near), (all_pods(), far)], [(all_pods(), far), (all_pods(), &near)]]);
+        let between_pods = flows(vec![
+            [(all_pods(), &near), (all_pods(), far)],
+            [(all_pods(), far), (all_pods(), &near)],
+        ]);
         let others = Ranges::of_nets(nodes.nodes.iter().copied()).without(&Ranges::of_nets(self.own(family)));
-        let to_nodes =
-            flows((!others.is_empty()).then(|| [(all_pods(), &*near), (others, &*uplink)]).into_iter().collect());
-        let from_nodes =
-            flows(outward.iter().map(|(name, nodes)| [(nodes.clone(), &**name), (all_pods(), &*near)]).collect());
-        let through_services = from_nodes.iter().map(|flow| Flow { is_translated: true, ..flow.clone() }).collect();
+        let to_nodes = flows(
+            (!others.is_empty())
+                .then(|| [(all_pods(), &*near), (others, &*uplink)])
+                .into_iter()
+                .collect(),
+        );
+        let from_nodes = flows(
+            outward
+                .iter()
+                .map(|(name, nodes)| [(nodes.clone(), &**name), (all_pods(), &*near)])
+                .collect(),
+        );
+        let through_services = from_nodes
+            .iter()
+            .map(|flow| Flow {
+                is_translated: true,
+                ..flow.clone()
+            })
+            .collect();
         let node_port_flows = self.node_port_flows(family);
 
         let opening = Opening {
@@ -301,16 +446,26 @@ impl<'a> Maker<'a> {
             is_optional: false,
         };
         let to_pods = |label, flows, is_optional| Need {
-            opening: Opening { servers: Some(pods), ..opening },
+            opening: Opening {
+                servers: Some(pods),
+                ..opening
+            },
             remotes: nodes.nets.clone(),
             nodes: nodes.nodes.clone(),
             node_port_flows: node_port_flows.clone(),
             is_optional,
             ..from_pods(label, flows)
         };
-        let mut needs = vec![from_pods("between pods", between_pods), from_pods("from pods to other nodes", to_nodes)];
+        let mut needs = vec![
+            from_pods("between pods", between_pods),
+            from_pods("from pods to other nodes", to_nodes),
+        ];
         if !nodes.nets.is_empty() {
-            needs.extend(self.layout.kube_proxy.then(|| to_pods("to pods through node ports", through_services, true)));
+            needs.extend(
+                self.layout
+                    .kube_proxy
+                    .then(|| to_pods("to pods through node ports", through_services, true)),
+            );
             // Through a tunnel, a node calls from an address in the pod subnet.
             needs.extend(
                 (tunnel.is_none() && cni.name != CniName::None)
@@ -323,9 +478,11 @@ impl<'a> Maker<'a> {
     /// What passes between this host and one other, in one direction.
     pub fn between(&mut self, way: Way, roles: &Roles, addresses: &[IpAddr]) {
         let own = &self.expected.roles;
-        for port in
-            if way == Way::In { self.layout.ports_between(roles, own) } else { self.layout.ports_between(own, roles) }
-        {
+        for port in if way == Way::In {
+            self.layout.ports_between(roles, own)
+        } else {
+            self.layout.ports_between(own, roles)
+        } {
             for family in port.families(&self.layout) {
                 self.add(way, &port, family, Far::at(addresses.iter().copied()));
             }
@@ -335,15 +492,28 @@ impl<'a> Maker<'a> {
 
 pub fn needs(facts: &Facts) -> Fact<Vec<Need>> {
     let (expected, links) = (&facts.expected, facts.links()?);
-    if let Some(lacking) =
-        expected.plan().and(expected.addresses.iter().find(|address| links.find(**address).is_none()))
-    {
-        return Err(crate::facts::Unread::after("identity.address", format!("this host lacks {lacking}")));
+    if let Some(lacking) = expected.plan().and(
+        expected
+            .addresses
+            .iter()
+            .find(|address| links.find(**address).is_none()),
+    ) {
+        return Err(crate::facts::Unread::after(
+            "identity.address",
+            format!("this host lacks {lacking}"),
+        ));
     }
     let mut maker = Maker::new(expected, links);
     // A name that does not resolve is another check's to report.
-    let resolved = expected.endpoint.as_ref().and_then(|_| facts.endpoint_addresses().ok()?.clone().ok());
-    let mut called: Vec<_> = resolved.into_iter().flatten().map(|address| (address, "API endpoint")).collect();
+    let resolved = expected
+        .endpoint
+        .as_ref()
+        .and_then(|_| facts.endpoint_addresses().ok()?.clone().ok());
+    let mut called: Vec<_> = resolved
+        .into_iter()
+        .flatten()
+        .map(|address| (address, "API endpoint"))
+        .collect();
     called.retain(|(address, _)| expected.roles.runs_kubelet() && unusable_because(address.ip()).is_none());
     maker.table(&called.iter().map(|(address, _)| address.ip()).collect::<Vec<_>>());
     for url in expected
@@ -353,7 +523,11 @@ pub fn needs(facts: &Facts) -> Fact<Vec<Need>> {
         .filter(|_| expected.etcd.members.is_empty() && expected.roles.has(Role::ControlPlane))
     {
         let addresses = block_on(probe::resolve(&url.endpoint))?.into_iter().flatten();
-        called.extend(addresses.filter(|address| !address.ip().is_loopback()).map(|address| (address, "etcd clients")));
+        called.extend(
+            addresses
+                .filter(|address| !address.ip().is_loopback())
+                .map(|address| (address, "etcd clients")),
+        );
     }
     for (address, purpose) in called {
         maker.add(

@@ -15,8 +15,17 @@ const OF_IPTABLES: &[&str] = &["filter", "mangle", "nat", "raw", "security"];
 
 /// A set that cannot be read makes only its own rules unknown.
 pub(super) fn parse_iptables(text: &str, backend: Backend, origin: &Origin, family: Family) -> Result<Vec<Table>> {
-    let saved = text.contains("--match-set").then(|| program::ask("ipset", &["save"]).ok()).flatten();
-    iptables::tables(text, backend, origin, family, &Ipsets::parse(&saved.unwrap_or_default(), text))
+    let saved = text
+        .contains("--match-set")
+        .then(|| program::ask("ipset", &["save"]).ok())
+        .flatten();
+    iptables::tables(
+        text,
+        backend,
+        origin,
+        family,
+        &Ipsets::parse(&saved.unwrap_or_default(), text),
+    )
 }
 
 fn saved(backend: Backend, family: Family) -> Result<(Vec<Table>, String)> {
@@ -31,13 +40,29 @@ fn lacks_text(chain: &Chain) -> bool {
 }
 
 fn native(listed: &Listed) -> Result<Vec<Table>> {
-    let list = |form| program::list("nft", &[form, "--numeric-protocol", "list", "table", listed.family, &listed.name]);
+    let list = |form| {
+        program::list(
+            "nft",
+            &[form, "--numeric-protocol", "list", "table", listed.family, &listed.name],
+        )
+    };
     // kube-proxy's is large, and never the one to mend.
-    let as_text = || if listed.name == kube_proxy::TABLE { Ok(String::new()) } else { list("--handle") };
+    let as_text = || {
+        if listed.name == kube_proxy::TABLE {
+            Ok(String::new())
+        } else {
+            list("--handle")
+        }
+    };
     // nft is slow to list many rules, so both forms are listed at once.
     let both = std::thread::scope(|scope| -> Result<_> {
         let listing = std::thread::Builder::new().spawn_scoped(scope, as_text)?;
-        Ok((list("--json")?, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
+        Ok((
+            list("--json")?,
+            listing
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+        ))
     });
     let unread = || format!("cannot read the table {} {}", listed.family, listed.name);
     let (json, listing) = both.with_context(unread)?;
@@ -54,25 +79,36 @@ pub fn read() -> Result<Ruleset> {
     let mut listed = netfilter::tables().context("cannot read the firewall's rules")?;
     listed.retain(|table| !table.is_dormant);
     let (mut tables, mut through_iptables, mut complaints) = (Vec::new(), Vec::new(), Vec::new());
-    for (family, word, legacy_list) in [(Family::V4, "ip", "ip_tables_names"), (Family::V6, "ip6", "ip6_tables_names")]
-    {
+    for (family, word, legacy_list) in [
+        (Family::V4, "ip", "ip_tables_names"),
+        (Family::V6, "ip6", "ip6_tables_names"),
+    ] {
         // Asking the program would load the legacy modules.
         if files::value(&format!("/proc/thread-self/net/{legacy_list}"))?.is_some_and(|names| !names.is_empty()) {
             tables.extend(saved(Backend::IptablesLegacy, family)?.0);
         }
         // nft shows iptables' own matches as opaque. If iptables cannot read a table, that is the next best.
-        if listed.iter().any(|table| table.family == word && OF_IPTABLES.contains(&table.name.as_str()))
+        if listed
+            .iter()
+            .any(|table| table.family == word && OF_IPTABLES.contains(&table.name.as_str()))
             && let Ok((read, text)) = saved(Backend::IptablesNft, family)
         {
             through_iptables.extend(read);
-            complaints
-                .extend(text.lines().filter(|line| line.starts_with("# Table `")).map(|line| (word, line.to_owned())));
+            complaints.extend(
+                text.lines()
+                    .filter(|line| line.starts_with("# Table `"))
+                    .map(|line| (word, line.to_owned())),
+            );
         }
     }
     for listed in &listed {
-        let position =
-            through_iptables.iter().position(|it: &Table| it.family == listed.family && it.name == listed.name);
-        let Some(table) = position.filter(|_| !listed.has_sets).map(|at| through_iptables.swap_remove(at)) else {
+        let position = through_iptables
+            .iter()
+            .position(|it: &Table| it.family == listed.family && it.name == listed.name);
+        let Some(table) = position
+            .filter(|_| !listed.has_sets)
+            .map(|at| through_iptables.swap_remove(at))
+        else {
             tables.extend(native(listed)?);
             continue;
         };
@@ -83,7 +119,10 @@ pub fn read() -> Result<Ruleset> {
             // The table has base chains of both kinds, and iptables has shown only its own.
             for mut rest in native(listed)? {
                 let is_shown = |name: &str| table.position(name).is_some_and(|at| table.chains[at].base.is_some());
-                rest.chains.iter_mut().filter(|chain| is_shown(&chain.name)).for_each(|chain| chain.base = None);
+                rest.chains
+                    .iter_mut()
+                    .filter(|chain| is_shown(&chain.name))
+                    .for_each(|chain| chain.base = None);
                 tables.push(rest);
             }
         }

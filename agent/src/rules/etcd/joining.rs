@@ -53,14 +53,21 @@ impl Joiner {
     /// etcd goes by the URLs, and learns the others' names from the log.
     fn whole_cluster(&self, roster: &Roster) -> String {
         let entries = roster.members().flat_map(|member| {
-            let name = if member.is_at(&self.peer_url) { self.name.clone() } else { member.id.to_string() };
+            let name = if member.is_at(&self.peer_url) {
+                self.name.clone()
+            } else {
+                member.id.to_string()
+            };
             member.peer_urls.iter().map(move |url| format!("{name}={url}"))
         });
         join(entries, ",")
     }
 
     fn refusal(&self, roster: &Roster) -> Option<String> {
-        let own = self.stored.filter(|stored| Some(stored.cluster) == roster.cluster).map(|stored| stored.member);
+        let own = self
+            .stored
+            .filter(|stored| Some(stored.cluster) == roster.cluster)
+            .map(|stored| stored.member);
         if let (Some(stored), None, true) = (self.stored, own, self.is_serving) {
             let cluster = stored.cluster;
             return Some(format!(
@@ -77,7 +84,9 @@ impl Joiner {
             );
         }
         let elsewhere = roster.members().filter(|member| !member.is_at(&self.peer_url));
-        let other = elsewhere.into_iter().find(|member| Some(member.id) == own || member.name == self.name)?;
+        let other = elsewhere
+            .into_iter()
+            .find(|member| Some(member.id) == own || member.name == self.name)?;
         Some(match Some(other.id) == own {
             true => format!(
                 "this host holds the data of {}. If it has moved, run `etcdctl member update {} --peer-urls {}`",
@@ -111,8 +120,9 @@ impl Joiner {
                 None => Step::Add,
             };
         };
-        let (member, is_own) =
-            (&seat.member, |it: Stored| Some(it.cluster) == roster.cluster && it.member == seat.member.id);
+        let (member, is_own) = (&seat.member, |it: Stored| {
+            Some(it.cluster) == roster.cluster && it.member == seat.member.id
+        });
         let initial_cluster = self.stored.is_none().then(|| self.whole_cluster(roster));
         let has_caught_up = seat.view().is_some_and(|view| view.has_leader) && roster.lag(seat) <= Some(MOST_LAG);
         match self.stored.map(is_own) {
@@ -146,7 +156,10 @@ mod tests {
         Joiner {
             name: "cp2".into(),
             peer_url: "https://192.0.2.12:2380".parse().unwrap(),
-            stored: stored.map(|(cluster, member)| Stored { cluster: Id(cluster), member: Id(member) }),
+            stored: stored.map(|(cluster, member)| Stored {
+                cluster: Id(cluster),
+                member: Id(member),
+            }),
             reached: 0,
             has_files: stored.is_some(),
             is_started,
@@ -168,10 +181,26 @@ mod tests {
             cp2(None, false).next_step(&beside_cp1(unstarted_learner(12), &[11])),
             Step::Start { initial_cluster }
         );
-        let mut learning = beside_cp1(Member { is_learner: true, ..member("cp2", 12) }, &[11, 12]);
+        let mut learning = beside_cp1(
+            Member {
+                is_learner: true,
+                ..member("cp2", 12)
+            },
+            &[11, 12],
+        );
         assert_eq!(cp2(Some((0xc1, 12)), true).next_step(&learning), Step::Promote(Id(12)));
-        learning.seats[0].answer.as_mut().unwrap().view.as_mut().unwrap().committed = 5000;
-        assert!(matches!(cp2(Some((0xc1, 12)), true).next_step(&learning), Step::Wait(_)));
+        learning.seats[0]
+            .answer
+            .as_mut()
+            .unwrap()
+            .view
+            .as_mut()
+            .unwrap()
+            .committed = 5000;
+        assert!(matches!(
+            cp2(Some((0xc1, 12)), true).next_step(&learning),
+            Step::Wait(_)
+        ));
         let (mut voter, both) = (cp2(Some((0xc1, 12)), true), roster(&voters(2), &[11, 12]));
         assert_eq!(voter.next_step(&both), Step::Seal);
         voter.initial_cluster = Some(voter.sealed_cluster());
@@ -186,14 +215,23 @@ mod tests {
         assert!(
             matches!(cp2(Some((0xbad, 12)), true).next_step(&alone), Step::Refuse(why) if why.contains("another cluster"))
         );
-        for real in [cp2(Some((0xc1, 77)), true), Joiner { reached: 100_001, ..cp2(Some((0xc1, 77)), false) }] {
+        for real in [
+            cp2(Some((0xc1, 77)), true),
+            Joiner {
+                reached: 100_001,
+                ..cp2(Some((0xc1, 77)), false)
+            },
+        ] {
             assert!(matches!(real.next_step(&alone), Step::Refuse(why) if why.contains("the real data")));
         }
         let moved = beside_cp1(member("old", 77), &[11]);
         assert!(
             matches!(cp2(Some((0xc1, 77)), false).next_step(&moved), Step::Refuse(why) if why.contains("member update 4d"))
         );
-        assert_eq!(cp2(None, false).next_step(&roster(&voters(3), &[11, 13])), Step::Stale(Id(12)));
+        assert_eq!(
+            cp2(None, false).next_step(&roster(&voters(3), &[11, 13])),
+            Step::Stale(Id(12))
+        );
         assert!(matches!(
             cp2(Some((0xc1, 77)), false).next_step(&beside_cp1(unstarted_learner(13), &[11])),
             Step::GiveWay(_)

@@ -37,13 +37,17 @@ impl Watch {
     }
 
     fn hearer(&self, member: Id) -> Option<&Seat> {
-        self.now.voters().find(|voter| self.has_heard(voter.member.id, member) == Some(true))
+        self.now
+            .voters()
+            .find(|voter| self.has_heard(voter.member.id, member) == Some(true))
     }
 
     /// Why it is not proved that no voter reaches `member`.
     fn gap(&self, member: Id) -> Option<String> {
         let leader = self.now.leader.filter(|_| self.now.leader == self.earlier.leader);
-        let Some(leader) = leader else { return Some("the leader has just changed".to_owned()) };
+        let Some(leader) = leader else {
+            return Some("the leader has just changed".to_owned());
+        };
         // A voter that nobody hears is as dead as this one.
         let counts = |id: Id| {
             id == leader || self.hearer(id).is_some() || self.now.seat(id).is_some_and(|it| it.view().is_some())
@@ -51,7 +55,9 @@ impl Watch {
         let silent = self.now.voters().find(|voter| {
             voter.member.id != member && counts(voter.member.id) && self.has_heard(voter.member.id, member).is_none()
         })?;
-        let why = silent.trouble().unwrap_or_else(|| format!("{} gave no metrics", silent.member.label()));
+        let why = silent
+            .trouble()
+            .unwrap_or_else(|| format!("{} gave no metrics", silent.member.label()));
         Some(format!("not every voter can say whether it reaches it: {why}"))
     }
 
@@ -79,7 +85,12 @@ impl Watch {
             Ok(Testimony { is_joining: true, .. }) => {
                 return Fate::Joining(with(evidence, "`kubeadm join` is running on its host".to_owned()));
             }
-            Ok(Testimony { holdings, doubts, searched, .. }) => {
+            Ok(Testimony {
+                holdings,
+                doubts,
+                searched,
+                ..
+            }) => {
                 if let Some(holding) = holdings.iter().find(|holding| holding.stored.member == member.id) {
                     return Fate::LooksGone(with(
                         evidence,
@@ -88,21 +99,28 @@ impl Watch {
                 }
                 match doubts.first() {
                     Some(doubt) => Err(format!("its host cannot tell whether it holds its data: {doubt}")),
-                    None => Ok(format!("its host attests that it holds no data for it, in {}", join(searched, " or "))),
+                    None => Ok(format!(
+                        "its host attests that it holds no data for it, in {}",
+                        join(searched, " or ")
+                    )),
                 }
             }
             Err(why) => Err(format!("its host gives no word: {why}")),
         };
         match (attested, member.has_started(), member.is_learner) {
-            (_, false, false) => {
-                Fate::LooksGone(with(evidence, "a voter that was added may be about to start".to_owned()))
-            }
+            (_, false, false) => Fate::LooksGone(with(
+                evidence,
+                "a voter that was added may be about to start".to_owned(),
+            )),
             (Ok(word), ..) => Fate::Gone(with(evidence, word)),
             (Err(why), true, _) => Fate::LooksGone(with(evidence, why)),
             (Err(_), false, true) if watched < LEARNERS_GRACE => Fate::Awaited,
             (Err(_), false, true) => Fate::Gone(with(
                 evidence,
-                format!("it has no vote, and did not start within {} s", LEARNERS_GRACE.as_secs()),
+                format!(
+                    "it has no vote, and did not start within {} s",
+                    LEARNERS_GRACE.as_secs()
+                ),
             )),
         }
     }
@@ -111,7 +129,10 @@ impl Watch {
 /// Why `target` must not be removed now.
 pub fn objection(roster: &Roster, target: &Seat) -> Option<String> {
     let troubles = |but: Id| {
-        let lines = roster.voters().filter(|seat| seat.member.id != but).filter_map(Seat::trouble);
+        let lines = roster
+            .voters()
+            .filter(|seat| seat.member.id != but)
+            .filter_map(Seat::trouble);
         lines.map(|line| format!("\n  - {line}")).collect::<String>()
     };
     if !roster.has_quorum() {
@@ -121,8 +142,15 @@ pub fn objection(roster: &Roster, target: &Seat) -> Option<String> {
         return None;
     }
     let is_dead = |seat: &Seat| seat.member.has_started() && seat.answer.is_some() && seat.view().is_none();
-    if let Some(learner) = roster.seats.iter().find(|seat| seat.member.is_learner && !is_dead(seat)) {
-        return Some(format!("a join is in progress: {} is a learner", learner.member.label_with_urls()));
+    if let Some(learner) = roster
+        .seats
+        .iter()
+        .find(|seat| seat.member.is_learner && !is_dead(seat))
+    {
+        return Some(format!(
+            "a join is in progress: {} is a learner",
+            learner.member.label_with_urls()
+        ));
     }
     let rest = roster.voters().filter(|seat| seat.member.id != target.member.id);
     let (voters, live) = (rest.clone().count(), rest.filter(|seat| seat.is_live()).count());
@@ -153,23 +181,48 @@ mod tests {
         answers[0] = measured(answers[0].clone(), |metrics| {
             metrics.received = heard.iter().map(|id| (Id((*id).into()), 1.0)).collect()
         });
-        Watch { earlier: roster(members, live), now: Roster::of(&answers).unwrap() }
+        Watch {
+            earlier: roster(members, live),
+            now: Roster::of(&answers).unwrap(),
+        }
     }
 
     fn fate(watch: &Watch, id: u64, testimony: Result<Testimony, String>, seconds: u64) -> String {
-        format!("{:?}", watch.fate(watch.now.seat(Id(id)).unwrap(), &testimony, Duration::from_secs(seconds)))
+        format!(
+            "{:?}",
+            watch.fate(
+                watch.now.seat(Id(id)).unwrap(),
+                &testimony,
+                Duration::from_secs(seconds)
+            )
+        )
     }
 
     fn holding(member: u64) -> Testimony {
-        let stored = Stored { cluster: Id(0xc1), member: Id(member) };
-        Testimony { holdings: vec![Holding { folder: "/d".into(), stored }], ..Testimony::default() }
+        let stored = Stored {
+            cluster: Id(0xc1),
+            member: Id(member),
+        };
+        Testimony {
+            holdings: vec![Holding {
+                folder: "/d".into(),
+                stored,
+            }],
+            ..Testimony::default()
+        }
     }
 
     #[test]
     fn only_an_attestation_proves_a_member_gone() {
         let silent = watch(&voters(3), &[11, 12], &[12]);
-        let unmounted = Testimony { doubts: vec!["not mounted".into()], ..Testimony::default() };
-        let joining = Testimony { is_joining: true, ..Testimony::default() };
+        let unmounted = Testimony {
+            doubts: vec!["not mounted".into()],
+            ..Testimony::default()
+        };
+        let joining = Testimony {
+            is_joining: true,
+            ..Testimony::default()
+        };
         for (testimony, expected) in [
             (Ok(Testimony::default()), "Gone"),
             (Ok(holding(99)), "Gone"),
@@ -178,7 +231,10 @@ mod tests {
             (Err("down".into()), "LooksGone"),
             (Ok(joining), "Joining"),
         ] {
-            assert!(fate(&silent, 13, testimony.clone(), 999).starts_with(expected), "{testimony:?}");
+            assert!(
+                fate(&silent, 13, testimony.clone(), 999).starts_with(expected),
+                "{testimony:?}"
+            );
         }
     }
 
@@ -193,7 +249,18 @@ mod tests {
     #[test]
     fn of_those_that_never_started_only_a_learner_goes() {
         let with = |is_learner| {
-            watch(&[voters(2), vec![Member { is_learner, ..unstarted_learner(99) }]].concat(), &[11, 12], &[12])
+            watch(
+                &[
+                    voters(2),
+                    vec![Member {
+                        is_learner,
+                        ..unstarted_learner(99)
+                    }],
+                ]
+                .concat(),
+                &[11, 12],
+                &[12],
+            )
         };
         assert_eq!(fate(&with(true), 99, Err("down".into()), 29), "Awaited");
         assert!(fate(&with(true), 99, Err("down".into()), 30).starts_with("Gone"));
@@ -204,7 +271,11 @@ mod tests {
     #[test]
     fn a_learner_holds_up_the_removal_of_a_voter() {
         let roster = roster(&[voters(3), vec![unstarted_learner(99)]].concat(), &[11, 12, 13]);
-        assert!(objection(&roster, roster.seat(Id(13)).unwrap()).unwrap().contains("a join is in progress"));
+        assert!(
+            objection(&roster, roster.seat(Id(13)).unwrap())
+                .unwrap()
+                .contains("a join is in progress")
+        );
         assert_eq!(objection(&roster, roster.seat(Id(99)).unwrap()), None);
     }
 

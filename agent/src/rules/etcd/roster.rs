@@ -42,7 +42,10 @@ impl std::fmt::Display for NoRoster {
 }
 
 pub fn views(answers: &[Answer]) -> Vec<(&EtcdUrl, &View)> {
-    answers.iter().filter_map(|answer| Some((&answer.url, answer.view.as_ref().ok()?))).collect()
+    answers
+        .iter()
+        .filter_map(|answer| Some((&answer.url, answer.view.as_ref().ok()?)))
+        .collect()
 }
 
 pub fn quorum_of(voters: usize) -> usize {
@@ -51,7 +54,10 @@ pub fn quorum_of(voters: usize) -> usize {
 
 /// A founding member that has lost its data founds a second cluster with the same id, which only its members betray.
 fn are_apart(a: &View, b: &View) -> bool {
-    let lacks_b = a.members.as_ref().is_some_and(|members| members.iter().all(|member| member.id != b.member));
+    let lacks_b = a
+        .members
+        .as_ref()
+        .is_some_and(|members| members.iter().all(|member| member.id != b.member));
     // A member that was removed is never ahead, but for the moment between two answers.
     let b_is_ahead = b.committed > a.committed + if b.term > a.term { 0 } else { MOST_LAG };
     a.cluster.zip(b.cluster).is_some_and(|(a, b)| a != b)
@@ -60,7 +66,12 @@ fn are_apart(a: &View, b: &View) -> bool {
 
 impl Seat {
     pub fn view(&self) -> Option<&View> {
-        self.answer.as_ref()?.view.as_ref().ok().filter(|view| view.member == self.member.id)
+        self.answer
+            .as_ref()?
+            .view
+            .as_ref()
+            .ok()
+            .filter(|view| view.member == self.member.id)
     }
 
     pub fn url(&self) -> Option<&EtcdUrl> {
@@ -77,10 +88,19 @@ impl Seat {
         let reason = match (&self.answer, self.view()) {
             (_, Some(view)) => format!("serves no read: {}", view.read_trouble.as_ref()?),
             _ if !self.member.has_started() => "has never started".to_owned(),
-            (Some(Answer { url, view: Err(trouble) }), _) => format!("does not answer at {url}: {trouble}"),
+            (
+                Some(Answer {
+                    url,
+                    view: Err(trouble),
+                }),
+                _,
+            ) => format!("does not answer at {url}: {trouble}"),
             (Some(Answer { url, .. }), _) => format!("has another member answering at {url}"),
             (None, _) => {
-                format!("is not asked, since {} is not among the endpoints", join(&self.member.client_urls, ", "))
+                format!(
+                    "is not asked, since {} is not among the endpoints",
+                    join(&self.member.client_urls, ", ")
+                )
             }
         };
         Some(format!("{} {reason}", self.member.label()))
@@ -92,8 +112,10 @@ impl Roster {
         let views = views(answers);
         if views.iter().any(|(_, a)| views.iter().any(|(_, b)| are_apart(a, b))) {
             let line = |(url, view): &(&EtcdUrl, &View)| {
-                let size =
-                    view.members.as_ref().map_or(String::new(), |all| format!(", of {}", count(all.len(), "member")));
+                let size = view
+                    .members
+                    .as_ref()
+                    .map_or(String::new(), |all| format!(", of {}", count(all.len(), "member")));
                 Some(format!("{url} is in cluster {}{size}", view.cluster?))
             };
             return Err(NoRoster::Split(views.iter().filter_map(line).collect()));
@@ -101,16 +123,27 @@ impl Roster {
         let mut by_trust: Vec<_> = views.iter().map(|(_, view)| *view).collect();
         by_trust.sort_by_key(|view| std::cmp::Reverse((view.has_quorum(), view.term, view.committed)));
         let members = by_trust.iter().find_map(|view| view.members.as_ref());
-        let members = members.ok_or(if views.is_empty() { NoRoster::Silent } else { NoRoster::Unlisted })?;
+        let members = members.ok_or(if views.is_empty() {
+            NoRoster::Silent
+        } else {
+            NoRoster::Unlisted
+        })?;
         let seat = |member: &Member| {
-            let own = answers.iter().find(|answer| answer.view.as_ref().is_ok_and(|view| view.member == member.id));
+            let own = answers
+                .iter()
+                .find(|answer| answer.view.as_ref().is_ok_and(|view| view.member == member.id));
             let answer = own.or_else(|| answers.iter().find(|answer| member.serves(&answer.url)));
-            Seat { member: member.clone(), answer: answer.cloned() }
+            Seat {
+                member: member.clone(),
+                answer: answer.cloned(),
+            }
         };
         let mut seats: Vec<_> = members.iter().map(seat).collect();
         seats.sort_by_key(|seat| (seat.member.name.is_empty(), seat.member.name.clone(), seat.member.id));
-        let (cluster, leader) =
-            (by_trust.iter().find_map(|view| view.cluster), by_trust.iter().find_map(|view| view.leader));
+        let (cluster, leader) = (
+            by_trust.iter().find_map(|view| view.cluster),
+            by_trust.iter().find_map(|view| view.leader),
+        );
         Ok(Self { cluster, leader, seats })
     }
 
@@ -123,7 +156,8 @@ impl Roster {
     }
 
     pub fn label(&self, id: Id) -> String {
-        self.seat(id).map_or_else(|| format!("the member {id}"), |seat| seat.member.label())
+        self.seat(id)
+            .map_or_else(|| format!("the member {id}"), |seat| seat.member.label())
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> + Clone {
@@ -153,7 +187,11 @@ impl Roster {
     }
 
     pub fn committed(&self) -> u64 {
-        self.seats.iter().filter_map(|seat| Some(seat.view()?.committed)).max().unwrap_or(0)
+        self.seats
+            .iter()
+            .filter_map(|seat| Some(seat.view()?.committed))
+            .max()
+            .unwrap_or(0)
     }
 
     /// How many committed entries it has yet to apply.
@@ -165,7 +203,10 @@ impl Roster {
         let (live, voters) = (self.live().count(), count(self.voters().count(), "voter"));
         match self.may_fail() {
             _ if !self.has_quorum() => format!("none of {voters} proves a quorum"),
-            0 if self.voters().any(|seat| seat.answer.is_none() && seat.member.has_started()) => {
+            0 if self
+                .voters()
+                .any(|seat| seat.answer.is_none() && seat.member.has_started()) =>
+            {
                 format!("a quorum holds, with {live} of {voters} proved live and others not asked")
             }
             0 => format!("a quorum holds, with {live} of {voters} live; no more may fail"),
@@ -184,7 +225,12 @@ mod tests {
         let spare =
             |number, live: &[u8]| roster(&[voters(number), vec![unstarted_learner(99)]].concat(), live).may_fail();
         assert_eq!(
-            [spare(1, &[11]), spare(3, &[11, 12, 13]), spare(3, &[11, 12]), spare(5, &[11, 12, 13, 14])],
+            [
+                spare(1, &[11]),
+                spare(3, &[11, 12, 13]),
+                spare(3, &[11, 12]),
+                spare(5, &[11, 12, 13, 14])
+            ],
             [0, 1, 0, 1]
         );
     }
@@ -192,16 +238,30 @@ mod tests {
     #[test]
     fn a_second_founding_with_the_same_id_is_a_split() {
         let others = changed(up(12, &voters(3)), |view| view.leader = Some(Id(12)));
-        assert!(matches!(Roster::of(&[up(11, &voters(1)), others]), Err(NoRoster::Split(_))));
+        assert!(matches!(
+            Roster::of(&[up(11, &voters(1)), others]),
+            Err(NoRoster::Split(_))
+        ));
         let beside = |term, committed| {
-            let left = changed(leaderless(12, &voters(2)), |it| (it.term, it.committed) = (Some(term), committed));
+            let left = changed(leaderless(12, &voters(2)), |it| {
+                (it.term, it.committed) = (Some(term), committed)
+            });
             Roster::of(&[changed(up(11, &voters(1)), |it| it.committed = 5), left]).is_err()
         };
-        assert_eq!([beside(3, 9), beside(2, 9000), beside(2, 9), beside(70, 4)], [true, true, false, false]);
+        assert_eq!(
+            [beside(3, 9), beside(2, 9000), beside(2, 9), beside(70, 4)],
+            [true, true, false, false]
+        );
     }
 
     #[test]
     fn the_list_of_a_member_that_is_cut_off_is_not_believed() {
-        assert_eq!(Roster::of(&[leaderless(13, &voters(4)), up(11, &voters(3))]).unwrap().seats.len(), 3);
+        assert_eq!(
+            Roster::of(&[leaderless(13, &voters(4)), up(11, &voters(3))])
+                .unwrap()
+                .seats
+                .len(),
+            3
+        );
     }
 }

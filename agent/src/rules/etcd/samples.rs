@@ -10,16 +10,28 @@ use crate::system::probe::Reach;
 /// A started member at 192.0.2.`last`, whose id is that number.
 pub fn member(name: &str, last: u8) -> Member {
     let url = |port| vec![format!("https://192.0.2.{last}:{port}")];
-    Member { id: Id(last.into()), name: name.into(), peer_urls: url(2380), client_urls: url(2379), is_learner: false }
+    Member {
+        id: Id(last.into()),
+        name: name.into(),
+        peer_urls: url(2380),
+        client_urls: url(2379),
+        is_learner: false,
+    }
 }
 
 /// cp1 at .11, and so on.
 pub fn voters(number: u8) -> Vec<Member> {
-    (1..=number).map(|index| member(&format!("cp{index}"), 10 + index)).collect()
+    (1..=number)
+        .map(|index| member(&format!("cp{index}"), 10 + index))
+        .collect()
 }
 
 pub fn unstarted_learner(last: u8) -> Member {
-    Member { client_urls: Vec::new(), is_learner: true, ..member("", last) }
+    Member {
+        client_urls: Vec::new(),
+        is_learner: true,
+        ..member("", last)
+    }
 }
 
 /// In a quorum that .11 leads.
@@ -36,7 +48,10 @@ pub fn up(last: u8, members: &[Member]) -> Answer {
         metrics: Some(Metrics::default()),
         ..View::default()
     };
-    Answer { view: Ok(view), ..refused(last) }
+    Answer {
+        view: Ok(view),
+        ..refused(last)
+    }
 }
 
 pub fn leaderless(last: u8, members: &[Member]) -> Answer {
@@ -63,7 +78,13 @@ pub fn measured(answer: Answer, change: impl FnOnce(&mut Metrics)) -> Answer {
 
 /// Every member is asked, and these answer.
 pub fn answers(members: &[Member], live: &[u8]) -> Vec<Answer> {
-    let answer = |last| if live.contains(&last) { up(last, members) } else { refused(last) };
+    let answer = |last| {
+        if live.contains(&last) {
+            up(last, members)
+        } else {
+            refused(last)
+        }
+    };
     members.iter().map(|member| answer(member.id.0 as u8)).collect()
 }
 

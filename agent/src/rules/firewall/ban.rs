@@ -23,7 +23,9 @@ pub fn is_blocklist(table: &Table, chain: usize, budget: &Budget) -> Result<bool
     let start = match zone_of(table, chain) {
         Some("drop" | "block") => return Ok(true),
         // A zone's ports are in its input chain.
-        Some(zone) => table.position(&format!("filter_IN_{zone}")).or(table.position(&format!("IN_{zone}"))),
+        Some(zone) => table
+            .position(&format!("filter_IN_{zone}"))
+            .or(table.position(&format!("IN_{zone}"))),
         None => None,
     };
     // A zone with the default target answers pings, and one whose owner chose DROP or REJECT does not.
@@ -65,13 +67,23 @@ pub fn count_callers(table: &Table, chain: usize) -> usize {
         Step::Choose(arms) => usize::from(arms.iter().any(|(_, action)| calls(action))),
         _ => 0,
     };
-    table.chains.iter().flat_map(|chain| &chain.rules).flat_map(|rule| &rule.steps).map(count).sum()
+    table
+        .chains
+        .iter()
+        .flat_map(|chain| &chain.rules)
+        .flat_map(|rule| &rule.steps)
+        .map(count)
+        .sum()
 }
 
 /// How every packet ends that enters a chain which only logs and then drops or rejects.
 pub fn only_fate(table: &Table, chain: usize) -> Option<Fate> {
     const MAX_LOG_RULES: usize = 8;
-    let rule = table.chains[chain].rules.iter().take(MAX_LOG_RULES).find(|rule| !rule.does_nothing())?;
+    let rule = table.chains[chain]
+        .rules
+        .iter()
+        .take(MAX_LOG_RULES)
+        .find(|rule| !rule.does_nothing())?;
     match rule.steps[..] {
         [Step::Do(Action::End(fate))] if fate != Fate::Diverted && zone_of(table, chain).is_none() => Some(fate),
         _ => None,
@@ -96,6 +108,10 @@ pub fn ban_on_pods(table: &Table, pods: IpNet) -> Option<(usize, usize)> {
         let part = name.strip_prefix("filter_").unwrap_or(name).strip_prefix("IN_");
         part.is_some_and(|part| !part.starts_with("trusted_") && !part.starts_with("policy_"))
     };
-    let mut chains = table.chains.iter().enumerate().filter(|(_, chain)| is_of_another_zone(&chain.name));
+    let mut chains = table
+        .chains
+        .iter()
+        .enumerate()
+        .filter(|(_, chain)| is_of_another_zone(&chain.name));
     chains.find_map(|(position, chain)| Some((position, chain.rules.iter().position(bans_pods)?)))
 }

@@ -16,6 +16,10 @@ pub struct Budget(Cell<usize>);
 impl Budget {
     pub fn spend(&self, steps: usize) -> Result<(), TooIntricate> {
         self.0.set(self.0.get().saturating_add(steps));
-        if self.0.get() > MAX_STEPS { Err(TooIntricate) } else { Ok(()) }
+        if self.0.get() > MAX_STEPS {
+            Err(TooIntricate)
+        } else {
+            Ok(())
+        }
     }
 }

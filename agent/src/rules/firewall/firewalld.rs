@@ -51,15 +51,27 @@ fn number(node: Node<'_, '_>, attribute: &str) -> Option<i32> {
 }
 
 fn rule(text: impl Into<String>, test: Test, action: Action) -> Rule {
-    Rule { text: text.into(), steps: vec![Step::Test(test), Step::Do(action)], ..Rule::default() }
+    Rule {
+        text: text.into(),
+        steps: vec![Step::Test(test), Step::Do(action)],
+        ..Rule::default()
+    }
 }
 
 fn has_address(key: Key, texts: &[&str]) -> Test {
-    let Some(spans) = texts.iter().map(|text| words::addresses(text)).collect::<Option<Vec<_>>>() else {
+    let Some(spans) = texts
+        .iter()
+        .map(|text| words::addresses(text))
+        .collect::<Option<Vec<_>>>()
+    else {
         return Test::Unknown;
     };
     let of_family = |family: &Family| {
-        let spans: Ranges = spans.iter().filter(|(of, _)| of == family).map(|(_, span)| *span).collect();
+        let spans: Ranges = spans
+            .iter()
+            .filter(|(of, _)| of == family)
+            .map(|(_, span)| *span)
+            .collect();
         Test::All(vec![Test::family(*family), key.within(spans)])
     };
     Test::Any(Family::ALL.iter().map(of_family).collect())
@@ -76,39 +88,57 @@ fn target(name: &str) -> Action {
 
 impl Part<'_> {
     fn names(&self, tag: &str, name: &str) -> bool {
-        self.root.children().any(|child| child.has_tag_name(tag) && child.attribute("name") == Some(name))
+        self.root
+            .children()
+            .any(|child| child.has_tag_name(tag) && child.attribute("name") == Some(name))
     }
 
     fn place(&self, node: Node<'_, '_>) -> String {
-        format!("{}:{}", self.path, self.line_ends.partition_point(|end| *end < node.range().start) + 1)
+        format!(
+            "{}:{}",
+            self.path,
+            self.line_ends.partition_point(|end| *end < node.range().start) + 1
+        )
     }
 }
 
 impl Builder<'_> {
     fn defined(&self, kind: &str, name: Option<&str>, test: impl FnOnce(Node<'_, '_>) -> Test) -> Test {
-        let text = name.and_then(|name| (self.settings.definition)(kind, name)).unwrap_or_default();
+        let text = name
+            .and_then(|name| (self.settings.definition)(kind, name))
+            .unwrap_or_default();
         Document::parse(&text).map_or(Test::Unknown, |document| test(document.root_element()))
     }
 
     /// A `source` or `destination`.
     fn end(&self, key: Key, node: Node<'_, '_>) -> Test {
         let address = node.attribute("address");
-        let test = match node.attribute("ipset").or(address.and_then(|address| address.strip_prefix("ipset:"))) {
+        let test = match node
+            .attribute("ipset")
+            .or(address.and_then(|address| address.strip_prefix("ipset:")))
+        {
             Some(set) => self.defined("ipsets", Some(set), |set| {
                 has_address(
                     key,
-                    &children(set, "entry").filter_map(|entry| Some(entry.text()?.trim())).collect::<Vec<_>>(),
+                    &children(set, "entry")
+                        .filter_map(|entry| Some(entry.text()?.trim()))
+                        .collect::<Vec<_>>(),
                 )
             }),
             None => address.map_or(Test::Unknown, |address| has_address(key, &[address])),
         };
-        test.negated(node.attribute("invert").is_some_and(|it| ["yes", "true"].contains(&it.to_lowercase().as_str())))
+        test.negated(
+            node.attribute("invert")
+                .is_some_and(|it| ["yes", "true"].contains(&it.to_lowercase().as_str())),
+        )
     }
 
     /// What an element such as `port` or `service` stands for. `None` if it is no kind of traffic.
     fn traffic(&self, node: Node<'_, '_>, depth: usize) -> Option<Test> {
         let protocol = |attribute| {
-            let number = node.attribute(attribute).and_then(|name| words::number(name, words::PROTOCOLS));
+            let number = node
+                .attribute(attribute)
+                .and_then(|name| words::number(name, words::PROTOCOLS));
             number.map_or(Test::Unknown, |number| Key::Protocol.is(number))
         };
         let port = |key: Key| {
@@ -124,16 +154,29 @@ impl Builder<'_> {
             "protocol" => protocol("value"),
             "icmp-block" | "icmp-type" | "masquerade" | "tcp-mss-clamp" => Test::Always(false),
             "service" | "include" if depth > 8 => Test::Unknown,
-            "service" | "include" => {
-                self.defined("services", node.attribute("name").or(node.attribute("service")), |service| {
-                    let to: Vec<_> =
-                        children(service, "destination").flat_map(|to| to.attributes()).map(|it| it.value()).collect();
+            "service" | "include" => self.defined(
+                "services",
+                node.attribute("name").or(node.attribute("service")),
+                |service| {
+                    let to: Vec<_> = children(service, "destination")
+                        .flat_map(|to| to.attributes())
+                        .map(|it| it.value())
+                        .collect();
                     Test::All(vec![
-                        if to.is_empty() { Test::Always(true) } else { has_address(Key::Destination, &to) },
-                        Test::Any(service.children().filter_map(|part| self.traffic(part, depth + 1)).collect()),
+                        if to.is_empty() {
+                            Test::Always(true)
+                        } else {
+                            has_address(Key::Destination, &to)
+                        },
+                        Test::Any(
+                            service
+                                .children()
+                                .filter_map(|part| self.traffic(part, depth + 1))
+                                .collect(),
+                        ),
                     ])
-                })
-            }
+                },
+            ),
             _ => return None,
         })
     }
@@ -148,22 +191,39 @@ impl Builder<'_> {
         } else {
             target(verdict.tag_name().name())
         };
-        let family = node.attribute("family").and_then(|name| name.parse().ok()).map(Test::family);
+        let family = node
+            .attribute("family")
+            .and_then(|name| name.parse().ok())
+            .map(Test::family);
         let ends = [("source", Key::Source), ("destination", Key::Destination)];
         let tests = (family.into_iter())
-            .chain(ends.into_iter().flat_map(|(tag, key)| children(node, tag).map(move |end| self.end(key, end))))
+            .chain(
+                ends.into_iter()
+                    .flat_map(|(tag, key)| children(node, tag).map(move |end| self.end(key, end))),
+            )
             .chain(node.children().filter_map(|child| self.traffic(child, 0)))
             .chain(children(verdict, "limit").map(|_| Test::Unknown));
-        let order = (number(node, "priority").unwrap_or(0), u8::from(action == Action::Accept));
-        Some((order, rule(format!("the rich rule at {}", part.place(node)), Test::All(tests.collect()), action)))
+        let order = (
+            number(node, "priority").unwrap_or(0),
+            u8::from(action == Action::Accept),
+        );
+        Some((
+            order,
+            rule(
+                format!("the rich rule at {}", part.place(node)),
+                Test::All(tests.collect()),
+                action,
+            ),
+        ))
     }
 
     fn own_rules(&self, part: &Part<'_>) -> Vec<Rule> {
         let entry = |node: Node<'_, '_>| match node.tag_name().name() {
             "rule" => self.rich_rule(part, node),
-            "forward-port" => {
-                Some(((i32::MIN, 0), rule(part.place(node), self.traffic(node, 0)?, Action::End(Fate::Diverted))))
-            }
+            "forward-port" => Some((
+                (i32::MIN, 0),
+                rule(part.place(node), self.traffic(node, 0)?, Action::End(Fate::Diverted)),
+            )),
             _ => Some(((0, 1), rule(part.place(node), self.traffic(node, 0)?, Action::Accept))),
         };
         let mut rules: Vec<_> = part.root.children().filter_map(entry).collect();
@@ -173,8 +233,11 @@ impl Builder<'_> {
 
     /// Which packets belong to which zone, in the order in which firewalld asks. Each is a test and a zone's position.
     fn dispatch(&self, side: Side) -> Vec<(Test, usize)> {
-        let (key, priority) =
-            if side == Side::In { (Key::Source, "ingress-priority") } else { (Key::Destination, "egress-priority") };
+        let (key, priority) = if side == Side::In {
+            (Key::Source, "ingress-priority")
+        } else {
+            (Key::Destination, "egress-priority")
+        };
         let mut entries = Vec::new();
         for (at, zone) in self.zones.iter().enumerate() {
             let priority = number(zone.root, priority).unwrap_or(0);
@@ -182,7 +245,11 @@ impl Builder<'_> {
                 entries.push(((priority, 0), (self.end(key, source), at)));
             }
             let is_unlisted = |name: &str| self.zones.iter().all(|zone| !zone.names("interface", name));
-            let bound = self.settings.bindings.iter().filter(|(name, to)| to == zone.name && is_unlisted(name));
+            let bound = self
+                .settings
+                .bindings
+                .iter()
+                .filter(|(name, to)| to == zone.name && is_unlisted(name));
             let listed = children(zone.root, "interface").filter_map(|interface| interface.attribute("name"));
             for name in listed.chain(bound.map(|(name, _)| name.as_str())) {
                 entries.push(((priority, 1), (Test::interface(side, &name.replace('*', "+"), '+'), at)));
@@ -197,13 +264,15 @@ impl Builder<'_> {
             return Test::Always(true);
         }
         let otherwise = Test::Always(policy.names("egress-zone", &self.settings.default_zone));
-        self.dispatch(Side::Out).into_iter().rfold(otherwise, |later, (test, zone)| {
-            if policy.names("egress-zone", self.zones[zone].name) {
-                Test::Any(vec![test, later])
-            } else {
-                Test::All(vec![test.negated(true), later])
-            }
-        })
+        self.dispatch(Side::Out)
+            .into_iter()
+            .rfold(otherwise, |later, (test, zone)| {
+                if policy.names("egress-zone", self.zones[zone].name) {
+                    Test::Any(vec![test, later])
+                } else {
+                    Test::All(vec![test.negated(true), later])
+                }
+            })
     }
 
     fn add(&self, name: &str, rules: Vec<Rule>) -> usize {
@@ -224,10 +293,21 @@ impl Builder<'_> {
         let jump = |policy: &Part<'_>| {
             let mut rules = self.own_rules(policy);
             let action = target(policy.root.attribute("target").unwrap_or("CONTINUE"));
-            rules.push(rule(format!("the target in {}", policy.path), Test::Always(true), action));
+            rules.push(rule(
+                format!("the target in {}", policy.path),
+                Test::Always(true),
+                action,
+            ));
             let chain = self.add(&format!("filter_{tag}_policy_{}", policy.name), rules);
-            let test = if hook == Hook::Input { Test::Always(true) } else { self.leaves_for(policy) };
-            (number(policy.root, "priority").unwrap_or(-1), rule("", test, Action::Jump(chain)))
+            let test = if hook == Hook::Input {
+                Test::Always(true)
+            } else {
+                self.leaves_for(policy)
+            };
+            (
+                number(policy.root, "priority").unwrap_or(-1),
+                rule("", test, Action::Jump(chain)),
+            )
         };
         let mut jumps: Vec<_> = self.policies.iter().filter(covers).map(jump).collect();
         jumps.sort_by_key(|(priority, _)| *priority);
@@ -256,7 +336,11 @@ impl Builder<'_> {
             rules.push((0, rule("", Key::Protocol.is(ICMP), Action::Accept)));
         }
         let otherwise = target(zone_target);
-        let last = rule(format!("nothing in {} allows it", zone.path), Test::Always(true), otherwise);
+        let last = rule(
+            format!("nothing in {} allows it", zone.path),
+            Test::Always(true),
+            otherwise,
+        );
         self.add(
             &format!("filter_{tag}_{}", zone.name),
             rules.into_iter().map(|(_, rule)| rule).chain([last]).collect(),
@@ -265,12 +349,19 @@ impl Builder<'_> {
 
     fn base_chain(&self, hook: Hook, tag: &str, default_zone: usize) {
         let loopback = Test::interface(if hook == Hook::Output { Side::Out } else { Side::In }, "lo", '+');
-        let always = [Value::Of(Key::State).has_any_bit_of(state::ESTABLISHED), Key::IsTranslated.is(true), loopback];
+        let always = [
+            Value::Of(Key::State).has_any_bit_of(state::ESTABLISHED),
+            Key::IsTranslated.is(true),
+            loopback,
+        ];
         let mut rules = vec![rule("", Test::Any(always.into()), Action::Accept)];
         if hook == Hook::Output {
             rules.extend(self.policy_jumps(hook, tag, None).into_iter().map(|(_, rule)| rule));
         } else {
-            let entries = self.dispatch(Side::In).into_iter().chain([(Test::Always(true), default_zone)]);
+            let entries = self
+                .dispatch(Side::In)
+                .into_iter()
+                .chain([(Test::Always(true), default_zone)]);
             rules.extend(entries.map(|(test, zone)| rule("", test, Action::Goto(self.zone_chain(hook, tag, zone)))));
         }
         let mut table = self.table.borrow_mut();
@@ -278,7 +369,13 @@ impl Builder<'_> {
         let chain = &mut table.chains[position];
         rules.splice(1..1, std::mem::take(&mut chain.rules));
         chain.rules = rules;
-        chain.base = Some(Base { hook, priority: 10, is_nat: false, drops: false, devices: Vec::new() });
+        chain.base = Some(Base {
+            hook,
+            priority: 10,
+            is_nat: false,
+            drops: false,
+            devices: Vec::new(),
+        });
     }
 }
 
@@ -287,7 +384,13 @@ fn parse(file: &TextFile) -> Result<Document<'_>> {
 }
 
 fn parts<'a>(files: &'a [TextFile], documents: &'a [Document<'a>]) -> Vec<Part<'a>> {
-    let name = |file: &'a TextFile| file.path.rsplit('/').next().unwrap_or_default().trim_end_matches(".xml");
+    let name = |file: &'a TextFile| {
+        file.path
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches(".xml")
+    };
     files
         .iter()
         .zip(documents)
@@ -308,11 +411,20 @@ pub fn table(settings: &Settings<'_>, shared: Option<Table>) -> Result<Table> {
         settings,
         zones: parts(&settings.zones, &zones),
         policies: parts(&settings.policies, &policies),
-        table: shared.unwrap_or(Table::new(Backend::Nftables, Origin::FirewalldFiles, "inet", "firewalld")).into(),
+        table: shared
+            .unwrap_or(Table::new(
+                Backend::Nftables,
+                Origin::FirewalldFiles,
+                "inet",
+                "firewalld",
+            ))
+            .into(),
     };
     let default = builder.zones.iter().position(|zone| zone.name == settings.default_zone);
     let default = default.with_context(|| format!("firewalld has no zone {}, its default", settings.default_zone))?;
-    HOOKS.iter().for_each(|(hook, tag)| builder.base_chain(*hook, tag, default));
+    HOOKS
+        .iter()
+        .for_each(|(hook, tag)| builder.base_chain(*hook, tag, default));
     Ok(builder.table.into_inner())
 }
 
@@ -323,7 +435,10 @@ pub fn direct_rules(file: &TextFile, family: Family) -> Result<String> {
     let mut nodes: Vec<_> = document.root_element().children().filter(of_family).collect();
     nodes.sort_by_key(|node| (!node.has_tag_name("chain"), number(*node, "priority")));
     let lines = |node: Node<'_, '_>| {
-        let (table, text) = (node.attribute("table").unwrap_or("filter"), node.text().unwrap_or_default().trim());
+        let (table, text) = (
+            node.attribute("table").unwrap_or("filter"),
+            node.text().unwrap_or_default().trim(),
+        );
         let chain = node.attribute("chain").unwrap_or_default().trim_end_matches("_direct");
         match node.tag_name().name() {
             "chain" => format!("*{table}\n-N {chain}\n"),

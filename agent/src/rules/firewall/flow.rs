@@ -72,7 +72,11 @@ impl Way {
 impl Flow {
     /// Anything but TCP goes one way: each end of a tunnel sends to the other's port.
     pub fn legs(&self) -> &'static [Leg] {
-        if self.protocol == TCP { &[Leg::First, Leg::Reply, Leg::Later] } else { &[Leg::First] }
+        if self.protocol == TCP {
+            &[Leg::First, Leg::Reply, Leg::Later]
+        } else {
+            &[Leg::First]
+        }
     }
 
     pub fn stages(&self, leg: Leg) -> Vec<Stage<'_>> {
@@ -90,9 +94,17 @@ impl Flow {
             (Way::In, true) | (Way::Out, false) => sent(),
             (Way::Loopback, _) => [sent(), received()].concat(),
             (Way::Forward, is_reply) => {
-                let arrival = if self.is_translated && !is_reply { &[][..] } else { &[Ingress, Prerouting] };
-                [stages(arrival, from, ""), stages(&[Forward, Postrouting], from, to), stages(&[Egress], "", to)]
-                    .concat()
+                let arrival = if self.is_translated && !is_reply {
+                    &[][..]
+                } else {
+                    &[Ingress, Prerouting]
+                };
+                [
+                    stages(arrival, from, ""),
+                    stages(&[Forward, Postrouting], from, to),
+                    stages(&[Egress], "", to),
+                ]
+                .concat()
             }
         }
     }

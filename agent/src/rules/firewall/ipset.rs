@@ -23,12 +23,19 @@ impl Ipsets {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["create", name, kind, ref options @ ..] if !options.iter().any(|it| it.ends_with("mask")) => {
                     let parts = kind.split_once(':').unwrap_or_default().1.to_owned();
-                    sets.insert(name.to_owned(), Set { parts, entries: Vec::new() });
+                    sets.insert(
+                        name.to_owned(),
+                        Set {
+                            parts,
+                            entries: Vec::new(),
+                        },
+                    );
                 }
                 ["add", name, _, ref options @ ..] if options.contains(&"nomatch") => drop(sets.remove(name)),
-                ["add", name, entry, ..] => {
-                    sets.get_mut(name).into_iter().for_each(|set| set.entries.push(entry.into()))
-                }
+                ["add", name, entry, ..] => sets
+                    .get_mut(name)
+                    .into_iter()
+                    .for_each(|set| set.entries.push(entry.into())),
                 _ => {}
             }
         }
@@ -38,7 +45,9 @@ impl Ipsets {
 
     /// `sides` says for each part whether it is the packet's source or its destination, as in `dst,dst`.
     pub fn test(&self, name: &str, sides: &str) -> Test {
-        let Some(set) = self.0.get(name) else { return Test::Unknown };
+        let Some(set) = self.0.get(name) else {
+            return Test::Unknown;
+        };
         let part = |kind: &str, side: &str, values: &[&str]| {
             let (address, port) = match side {
                 "src" => (Key::Source, Key::SourcePort),
@@ -48,12 +57,17 @@ impl Ipsets {
                 let (protocol, number) = value.split_once(':').unwrap_or(("", value));
                 let protocol =
                     words::number(protocol, words::PROTOCOLS).map_or(Test::Always(true), |it| Key::Protocol.is(it));
-                Test::All(vec![protocol, words::plain_number(number).map_or(Test::Unknown, |number| port.is(number))])
+                Test::All(vec![
+                    protocol,
+                    words::plain_number(number).map_or(Test::Unknown, |number| port.is(number)),
+                ])
             };
             match kind {
                 "ip" | "net" => {
                     let spans = values.iter().map(|value| Some(words::addresses(value)?.1));
-                    spans.collect::<Option<_>>().map_or(Test::Unknown, |spans| address.within(spans))
+                    spans
+                        .collect::<Option<_>>()
+                        .map_or(Test::Unknown, |spans| address.within(spans))
                 }
                 "port" => Test::Any(values.iter().map(one_port).collect()),
                 _ => Test::Unknown,
@@ -66,7 +80,11 @@ impl Ipsets {
             _ => {
                 let entry = |entry: &String| {
                     Test::All(
-                        shape.iter().zip(entry.split(',')).map(|((kind, side), it)| part(kind, side, &[it])).collect(),
+                        shape
+                            .iter()
+                            .zip(entry.split(','))
+                            .map(|((kind, side), it)| part(kind, side, &[it]))
+                            .collect(),
                     )
                 };
                 Test::Any(set.entries.iter().map(entry).collect())

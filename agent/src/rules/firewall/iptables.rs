@@ -77,10 +77,18 @@ pub fn settings(words: &[String]) -> Vec<Setting<'_>> {
             None if word.starts_with('-') => {
                 let name = short_name(word);
                 is_of_target &= name.starts_with("--");
-                found.push(Setting { negated: std::mem::take(&mut negated), name, values: Vec::new(), is_of_target });
+                found.push(Setting {
+                    negated: std::mem::take(&mut negated),
+                    name,
+                    values: Vec::new(),
+                    is_of_target,
+                });
                 is_of_target |= name == "-j";
             }
-            None => found.last_mut().into_iter().for_each(|setting| setting.values.push(word)),
+            None => found
+                .last_mut()
+                .into_iter()
+                .for_each(|setting| setting.values.push(word)),
         }
     }
     found
@@ -125,7 +133,10 @@ fn states(list: &str) -> Option<Test> {
 fn test(setting: &Setting<'_>, module: &str, all: &[Setting<'_>], sets: &Ipsets) -> Option<Test> {
     let value = setting.values.first().copied().unwrap_or_default();
     let list = |item: &dyn Fn(&str) -> Option<(u128, u128)>| value.split(',').map(item).collect::<Option<Ranges>>();
-    let (ports, addresses) = (|| list(&|it| words::ports(it, ':')), || list(&|it| Some(words::addresses(it)?.1)));
+    let (ports, addresses) = (
+        || list(&|it| words::ports(it, ':')),
+        || list(&|it| Some(words::addresses(it)?.1)),
+    );
     let types = || list(&|it| words::number(it, words::ADDRESS_TYPES).map(|kind| (kind, kind)));
     let flags = |mask, set| {
         Some(
@@ -144,7 +155,10 @@ fn test(setting: &Setting<'_>, module: &str, all: &[Setting<'_>], sets: &Ipsets)
         "-o" => Test::interface(Side::Out, value, '+'),
         "--sport" => Key::SourcePort.within(ports()?),
         "--dport" => Key::DestinationPort.within(ports()?),
-        "--ports" => Test::Any(vec![Key::SourcePort.within(ports()?), Key::DestinationPort.within(ports()?)]),
+        "--ports" => Test::Any(vec![
+            Key::SourcePort.within(ports()?),
+            Key::DestinationPort.within(ports()?),
+        ]),
         "--syn" => flags("FIN,SYN,RST,ACK", "SYN")?,
         "--tcp-flags" => flags(value, setting.values.get(1)?)?,
         "--ctstate" => states(value)?,
@@ -180,9 +194,18 @@ fn test(setting: &Setting<'_>, module: &str, all: &[Setting<'_>], sets: &Ipsets)
 
 /// MARK and CONNMARK.
 fn mark_target(own: Key, options: &[&Setting<'_>]) -> Step {
-    let option =
-        |name: &str| options.iter().find(|it| it.name == name).map(|it| it.values.first().copied().unwrap_or_default());
-    let mask = |name: &str| option(name).or(option("--mask")).and_then(words::plain_number).unwrap_or(WHOLE_MARK);
+    let option = |name: &str| {
+        options
+            .iter()
+            .find(|it| it.name == name)
+            .map(|it| it.values.first().copied().unwrap_or_default())
+    };
+    let mask = |name: &str| {
+        option(name)
+            .or(option("--mask"))
+            .and_then(words::plain_number)
+            .unwrap_or(WHOLE_MARK)
+    };
     let change = |key, cleared: u128, flipped| Value::bits(|a, b| a ^ b, Value::Of(key).masked(!cleared), flipped);
     let value = if option("--restore-mark").is_some() {
         return Step::SetMark(change(
@@ -199,7 +222,11 @@ fn mark_target(own: Key, options: &[&Setting<'_>]) -> Step {
     } else {
         Value::Unknown
     };
-    if own == Key::Mark { Step::SetMark(value) } else { Step::SetConnectionMark(value) }
+    if own == Key::Mark {
+        Step::SetMark(value)
+    } else {
+        Step::SetConnectionMark(value)
+    }
 }
 
 fn target(table: &Table, jump: &Setting<'_>, options: &[&Setting<'_>]) -> Vec<Step> {
@@ -213,7 +240,12 @@ fn target(table: &Table, jump: &Setting<'_>, options: &[&Setting<'_>]) -> Vec<St
         ("REJECT", _) => Action::End(Fate::Rejected),
         ("RETURN", _) => Action::Return,
         ("MARK", _) => return vec![mark_target(Key::Mark, options)],
-        ("CONNMARK", _) => return vec![Step::Test(Test::is_tracked()), mark_target(Key::ConnectionMark, options)],
+        ("CONNMARK", _) => {
+            return vec![
+                Step::Test(Test::is_tracked()),
+                mark_target(Key::ConnectionMark, options),
+            ];
+        }
         _ if name == "NOTRACK" || options.iter().any(|it| it.name == "--notrack") => return vec![Step::Untrack],
         _ if HARMLESS.contains(&name) => return Vec::new(),
         _ => Action::End(Fate::Diverted),
@@ -223,7 +255,10 @@ fn target(table: &Table, jump: &Setting<'_>, options: &[&Setting<'_>]) -> Vec<St
 
 fn rule(table: &Table, line: &str, words: &[String], sets: &Ipsets) -> Rule {
     let (all, mut module) = (settings(words), "");
-    let mut rule = Rule { text: line.to_owned(), ..Rule::default() };
+    let mut rule = Rule {
+        text: line.to_owned(),
+        ..Rule::default()
+    };
     let is_jump = |setting: &&Setting<'_>| ["-j", "-g"].contains(&setting.name);
     for setting in all.iter().filter(|setting| !is_jump(setting) && setting.name != "-c") {
         match setting.name {
@@ -238,7 +273,12 @@ fn rule(table: &Table, line: &str, words: &[String], sets: &Ipsets) -> Rule {
         }
     }
     let options: Vec<_> = all.iter().filter(|setting| setting.is_of_target).collect();
-    rule.steps.extend(all.iter().find(is_jump).into_iter().flat_map(|jump| target(table, jump, &options)));
+    rule.steps.extend(
+        all.iter()
+            .find(is_jump)
+            .into_iter()
+            .flat_map(|jump| target(table, jump, &options)),
+    );
     rule
 }
 
@@ -253,14 +293,24 @@ fn declare(table: &mut Table, chain: &str) -> usize {
             ("security", _) => 50,
             _ => 0,
         };
-        let base = Base { hook, priority, is_nat: table.name == "nat", drops: false, devices: Vec::new() };
+        let base = Base {
+            hook,
+            priority,
+            is_nat: table.name == "nat",
+            drops: false,
+            devices: Vec::new(),
+        };
         table.chains[position].base.get_or_insert(base);
     }
     position
 }
 
 fn command(table: &mut Table, line: &str, sets: &Ipsets) -> Option<()> {
-    if line.strip_prefix("-A ").or(line.strip_prefix(':')).is_some_and(|chain| leads_to_a_pod(&table.name, chain)) {
+    if line
+        .strip_prefix("-A ")
+        .or(line.strip_prefix(':'))
+        .is_some_and(|chain| leads_to_a_pod(&table.name, chain))
+    {
         table.unread += usize::from(line.starts_with('-'));
         return Some(());
     }
@@ -268,7 +318,11 @@ fn command(table: &mut Table, line: &str, sets: &Ipsets) -> Option<()> {
     if let Some(name) = words.first()?.strip_prefix(':') {
         words.splice(..1, ["-P".to_owned(), name.to_owned()]);
     }
-    let words = if words[0].starts_with('[') { &words[1..] } else { &words[..] };
+    let words = if words[0].starts_with('[') {
+        &words[1..]
+    } else {
+        &words[..]
+    };
     match words.first()?.as_str() {
         "-F" | "--flush" if words.len() == 1 => {
             table.chains.iter_mut().for_each(|chain| chain.rules.clear());
@@ -308,14 +362,26 @@ fn command(table: &mut Table, line: &str, sets: &Ipsets) -> Option<()> {
 /// A table that comes up twice is added to, as with `iptables-restore --noflush`.
 pub fn tables(text: &str, backend: Backend, origin: &Origin, family: Family, sets: &Ipsets) -> Result<Vec<Table>> {
     let (mut tables, mut current) = (Vec::<Table>::new(), None);
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
+    for line in text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+    {
         if let Some(name) = line.strip_prefix('*') {
             current = tables.iter().position(|table| table.name == name).or_else(|| {
-                tables.push(Table::new(backend, origin.clone(), if family == Family::V4 { "ip" } else { "ip6" }, name));
+                tables.push(Table::new(
+                    backend,
+                    origin.clone(),
+                    if family == Family::V4 { "ip" } else { "ip6" },
+                    name,
+                ));
                 Some(tables.len() - 1)
             });
         } else if line != "COMMIT" && current.and_then(|at| command(&mut tables[at], line, sets)).is_none() {
-            bail!("cannot follow the line `{}`", line.chars().take(200).collect::<String>());
+            bail!(
+                "cannot follow the line `{}`",
+                line.chars().take(200).collect::<String>()
+            );
         }
     }
     Ok(tables)

@@ -26,8 +26,15 @@ fn effective_priority(base: &Base) -> i64 {
 impl Ruleset {
     /// The base chains that a packet meets at one stage, in order. Of equal priorities, the later made runs first.
     fn chains_at(&self, flow: &Flow, leg: Leg, stage: Stage<'_>) -> Vec<(usize, usize, &Base)> {
-        let device = if stage.hook == Hook::Ingress { stage.from } else { stage.to };
-        let on_bridge = flow.bridges.iter().any(|bridge| [stage.from, stage.to].contains(&bridge.as_str()));
+        let device = if stage.hook == Hook::Ingress {
+            stage.from
+        } else {
+            stage.to
+        };
+        let on_bridge = flow
+            .bridges
+            .iter()
+            .any(|bridge| [stage.from, stage.to].contains(&bridge.as_str()));
         // Over loopback, the addresses were settled on the way out.
         let translates = leg == Leg::First && (flow.way != Way::Loopback || stage.from.is_empty());
         let runs = |table: &Table, base: &Base| match base.hook {
@@ -37,10 +44,23 @@ impl Ruleset {
             _ => translates || !base.is_nat,
         };
         let mut found = Vec::new();
-        for (position, table) in self.tables.iter().enumerate().filter(|(_, table)| table.sees(flow.family)) {
+        for (position, table) in self
+            .tables
+            .iter()
+            .enumerate()
+            .filter(|(_, table)| table.sees(flow.family))
+        {
             if !flow.ignores.iter().any(|start| table.name.starts_with(start)) {
-                let bases = table.chains.iter().enumerate().filter_map(|(at, chain)| Some((at, chain.base.as_ref()?)));
-                found.extend(bases.filter(|(_, base)| runs(table, base)).map(|(at, base)| (position, at, base)));
+                let bases = table
+                    .chains
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(at, chain)| Some((at, chain.base.as_ref()?)));
+                found.extend(
+                    bases
+                        .filter(|(_, base)| runs(table, base))
+                        .map(|(at, base)| (position, at, base)),
+                );
             }
         }
         found.sort_by_key(|&(table, chain, base)| (effective_priority(base), base.priority, Reverse((table, chain))));
@@ -61,14 +81,29 @@ impl Ruleset {
 
     /// Returns the packets that get through, and where the others end.
     fn follow(&self, flow: &Flow, mode: Mode, budget: &Budget) -> Result<(Vec<Packets>, Vec<Stop>), TooIntricate> {
-        let marks = Marks { packet: Some(0), connection: Some(0), is_untracked: false, was_untracked: false };
+        let marks = Marks {
+            packet: Some(0),
+            connection: Some(0),
+            is_untracked: false,
+            was_untracked: false,
+        };
         let set = PacketSet::of(&flow.region);
-        let mut groups = vec![Packets { set, marks, doubt: None, zone: None, is_opened: false }];
+        let mut groups = vec![Packets {
+            set,
+            marks,
+            doubt: None,
+            zone: None,
+            is_opened: false,
+        }];
         let mut stops = Vec::new();
         for &leg in flow.legs() {
             for Packets { marks, .. } in &mut groups {
                 marks.was_untracked |= std::mem::take(&mut marks.is_untracked);
-                marks.packet = Some(if flow.is_translated && leg == Leg::First { MASQUERADE_MARK } else { 0 });
+                marks.packet = Some(if flow.is_translated && leg == Leg::First {
+                    MASQUERADE_MARK
+                } else {
+                    0
+                });
             }
             let mut has_met_conntrack = false;
             for stage in flow.stages(leg) {
@@ -97,7 +132,11 @@ impl Ruleset {
                     let walk = Walk::new(table, position, chain, scene, mode, &mut stops);
                     let accepted = walk.base_chain(entering, policy_drops)?;
                     groups = skipping;
-                    let accepted = accepted.into_iter().map(|it| Packets { zone: None, is_opened: false, ..it });
+                    let accepted = accepted.into_iter().map(|it| Packets {
+                        zone: None,
+                        is_opened: false,
+                        ..it
+                    });
                     gather(&mut groups, accepted, budget)?;
                 }
                 has_met_conntrack |= stage.hook != Hook::Ingress;

@@ -18,7 +18,9 @@ pub enum Manager<'a> {
 /// The zone or policy that a chain of firewalld's is named after, with any ending such as `_deny`.
 fn subject(chain: &str) -> Option<&str> {
     let chain = chain.strip_prefix("filter_").unwrap_or(chain);
-    ["IN_", "FWD_", "FWDI_", "OUT_"].iter().find_map(|start| chain.strip_prefix(start))
+    ["IN_", "FWD_", "FWDI_", "OUT_"]
+        .iter()
+        .find_map(|start| chain.strip_prefix(start))
 }
 
 /// The zone whose rules start at this chain.
@@ -36,7 +38,9 @@ impl Ruleset {
         let zone = stop.zone.and_then(|chain| zone_of(table, chain));
         let is_of_ufw = chain.starts_with("ufw") || stop.spot.rule.is_none();
         if table.name == "firewalld" || zone.is_some() {
-            Manager::Firewalld { zone: zone.filter(|_| !chain.contains("_policy_")) }
+            Manager::Firewalld {
+                zone: zone.filter(|_| !chain.contains("_policy_")),
+            }
         } else if is_of_ufw && ufw::runs(table) && !matches!(table.origin, Origin::File(_)) {
             Manager::Ufw
         } else {
@@ -64,10 +68,18 @@ impl Ruleset {
                     Some(handle) => format!("handle {handle}"),
                     None => format!("rule {}", index + 1),
                 };
-                if rule.text.is_empty() { number } else { format!("{number} `{}`", shortened(&rule.text)) }
+                if rule.text.is_empty() {
+                    number
+                } else {
+                    format!("{number} `{}`", shortened(&rule.text))
+                }
             }
         };
-        let file = if let Origin::File(path) = &table.origin { format!(", from {path}") } else { String::new() };
+        let file = if let Origin::File(path) = &table.origin {
+            format!(", from {path}")
+        } else {
+            String::new()
+        };
         format!("{place}, {rule}{file}")
     }
 
@@ -79,14 +91,19 @@ impl Ruleset {
             Manager::Firewalld { zone: Some(zone) } => format!("firewalld zone {zone} ({place})"),
             Manager::Firewalld { zone: None } => match subject(&chain.name).and_then(|it| it.strip_prefix("policy_")) {
                 Some(policy) => {
-                    let bare = ["_pre", "_deny", "_post"].iter().find_map(|ending| policy.strip_suffix(ending));
+                    let bare = ["_pre", "_deny", "_post"]
+                        .iter()
+                        .find_map(|ending| policy.strip_suffix(ending));
                     format!("firewalld policy {} ({place})", bare.unwrap_or(policy))
                 }
                 None => format!("firewalld ({place})"),
             },
             Manager::Ufw => {
                 let rule = stop.spot.rule.map(|index| chain.rules[index].text.as_str());
-                format!("{} ({place})", ufw::in_its_words(&table.chains[stop.base].name, &chain.name, rule))
+                format!(
+                    "{} ({place})",
+                    ufw::in_its_words(&table.chains[stop.base].name, &chain.name, rule)
+                )
             }
             Manager::Nobody => place,
         };
@@ -102,5 +119,7 @@ impl Ruleset {
 /// A rule may hold a long set.
 fn shortened(text: &str) -> String {
     const LONGEST: usize = 200;
-    text.char_indices().nth(LONGEST).map_or_else(|| text.to_owned(), |(at, _)| format!("{} ...", &text[..at]))
+    text.char_indices()
+        .nth(LONGEST)
+        .map_or_else(|| text.to_owned(), |(at, _)| format!("{} ...", &text[..at]))
 }

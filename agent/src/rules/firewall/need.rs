@@ -58,17 +58,31 @@ impl Need {
     }
 
     pub fn opening_for(&self, remote: IpNet, leg: Leg) -> Opening {
-        let mut opening =
-            Opening { part: if leg == Leg::Reply { Part::Replies } else { Part::Requests }, ..self.opening };
-        *(if self.far_axis() == CLIENTS { &mut opening.clients } else { &mut opening.servers }) = Some(remote);
+        let mut opening = Opening {
+            part: if leg == Leg::Reply {
+                Part::Replies
+            } else {
+                Part::Requests
+            },
+            ..self.opening
+        };
+        *(if self.far_axis() == CLIENTS {
+            &mut opening.clients
+        } else {
+            &mut opening.servers
+        }) = Some(remote);
         opening
     }
 
     /// Leaves out what only keeps a client from a few pods.
     fn without_few_pods(&self, stops: Vec<Stop>) -> Vec<Stop> {
-        let Some(pods) = self.pods.map(|pods| Ranges::of_nets([pods])) else { return stops };
+        let Some(pods) = self.pods.map(|pods| Ranges::of_nets([pods])) else {
+            return stops;
+        };
         let matters = |servers: &Ranges| !pods.covers(servers) || is_much(servers, &pods);
-        let narrowed = stops.into_iter().map(|stop| stop.with(stop.packets.filter_clients(matters)));
+        let narrowed = stops
+            .into_iter()
+            .map(|stop| stop.with(stop.packets.filter_clients(matters)));
         narrowed.filter(|stop| !stop.packets.is_empty()).collect()
     }
 
@@ -90,7 +104,10 @@ impl Need {
             for stop in &stops {
                 for stop in stop.by_rule(&wanted, budget)? {
                     let is_full = by_rule.len() == MAX_OBSTACLES;
-                    match by_rule.iter_mut().find(|it| (it.spot, it.leg, it.zone) == (stop.spot, stop.leg, stop.zone)) {
+                    match by_rule
+                        .iter_mut()
+                        .find(|it| (it.spot, it.leg, it.zone) == (stop.spot, stop.leg, stop.zone))
+                    {
                         Some(known) => known.packets = known.packets.or(&stop.packets, budget)?,
                         None if is_full => {}
                         None => by_rule.push(stop),
@@ -101,9 +118,18 @@ impl Need {
         let obstacle = |stop: Stop| {
             let region = stop.packets.bounds();
             let own = &region.0[axis];
-            let remotes = shut.iter().copied().filter(|net| Ranges::of_nets([*net]).overlaps(own)).collect();
+            let remotes = shut
+                .iter()
+                .copied()
+                .filter(|net| Ranges::of_nets([*net]).overlaps(own))
+                .collect();
             let spares_the_nodes = !nodes.is_empty() && !own.overlaps(&nodes);
-            Obstacle { stop, region, remotes, spares_the_nodes }
+            Obstacle {
+                stop,
+                region,
+                remotes,
+                spares_the_nodes,
+            }
         };
         Ok(by_rule.into_iter().map(obstacle).collect())
     }
@@ -126,7 +152,10 @@ impl Need {
         }
         if self.remotes.is_empty() {
             let stops = if unsure.is_empty() { blocked } else { unsure };
-            let Some(widest) = stops.iter().max_by_key(|stop| stop.packets.values(self.far_axis()).size()) else {
+            let Some(widest) = stops
+                .iter()
+                .max_by_key(|stop| stop.packets.values(self.far_axis()).size())
+            else {
                 return Ok(Vec::new());
             };
             let first_rule = widest.by_rule(&PacketSet::All, &Budget::default())?.into_iter().take(1);
@@ -140,7 +169,12 @@ impl Need {
         }
         unsure.retain(|_| !self.is_optional);
         let (bans, defaults) = self.without_few_pods(blocked).into_iter().partition(|stop| stop.is_ban);
-        Ok([self.weigh(bans)?, self.weigh(defaults)?, self.weigh(self.without_few_pods(unsure))?].concat())
+        Ok([
+            self.weigh(bans)?,
+            self.weigh(defaults)?,
+            self.weigh(self.without_few_pods(unsure))?,
+        ]
+        .concat())
     }
 
     /// Such as `10250/tcp (kubelet) from 198.51.100.11`.
@@ -149,8 +183,10 @@ impl Need {
         let (axis, region) = (self.far_axis(), &obstacle.region);
         let shown = |net: &IpNet| {
             let is_whole = region.0[axis].size() >= Ranges::of_nets([*net]).size() / 2;
-            let stopped =
-                self.nodes.iter().filter(|node| net.contains(*node) && region.0[axis].contains(ranges::number(**node)));
+            let stopped = self
+                .nodes
+                .iter()
+                .filter(|node| net.contains(*node) && region.0[axis].contains(ranges::number(**node)));
             match stopped.map(ToString::to_string).collect::<Vec<_>>() {
                 _ if net.prefix_len() == net.max_prefix_len() => vec![net.addr().to_string()],
                 nodes if is_whole && nodes.len() == self.nodes.iter().filter(|node| net.contains(*node)).count() => {
@@ -171,8 +207,9 @@ impl Need {
             Way::In => format!(" from {}", join(remotes, ", ")),
             Way::Out => format!(" to {}", join(remotes, ", ")),
         };
-        let port =
-            region.0[PORTS].only_value().filter(|_| self.opening.ports.is_some_and(|(first, last)| first != last));
+        let port = region.0[PORTS]
+            .only_value()
+            .filter(|_| self.opening.ports.is_some_and(|(first, last)| first != last));
         let lead = match (obstacle.stop.leg, port) {
             (Leg::Reply, _) => "the reply to ".to_owned(),
             (Leg::Later, _) => "all but the first packet of ".to_owned(),

@@ -15,7 +15,10 @@ const MAX_PARTS: usize = 256;
 const OF_THE_CLUSTER: &[&str] = &["KUBE-", "kube-proxy", "cali-"];
 
 fn is_at_input(ban: &Stop, ruleset: &Ruleset) -> bool {
-    ruleset.tables[ban.spot.table].chains[ban.base].base.as_ref().is_some_and(|base| base.hook == Hook::Input)
+    ruleset.tables[ban.spot.table].chains[ban.base]
+        .base
+        .as_ref()
+        .is_some_and(|base| base.hook == Hook::Input)
 }
 
 /// Every packet that comes from a client of `set`.
@@ -27,16 +30,34 @@ impl Need {
     /// The clients that rules of ours forward to the pods.
     fn forwarded_by_us(&self, ruleset: &Ruleset) -> Ranges {
         let pods = Ranges::of_nets(self.pods);
-        let all = ruleset.tables.iter().flat_map(|table| &table.chains).flat_map(|chain| &chain.rules);
+        let all = ruleset
+            .tables
+            .iter()
+            .flat_map(|table| &table.chains)
+            .flat_map(|chain| &chain.rules);
         let to_pods = all.filter(|rule| rule.is_ours && rule.listed(Key::Destination).overlaps(&pods));
-        to_pods.flat_map(|rule| rule.listed(Key::Source).spans().to_vec()).collect()
+        to_pods
+            .flat_map(|rule| rule.listed(Key::Source).spans().to_vec())
+            .collect()
     }
 
     /// The bans on one of its flows. A call to a node port is forwarded, and so would miss a ban in an input chain.
     fn bans(&self, flow: &Flow, ruleset: &Ruleset, budget: &Budget) -> Result<Vec<Stop>, TooIntricate> {
-        let bans_on = |flow: &Flow| ruleset.bans(&Flow { ignores: OF_THE_CLUSTER, ..flow.clone() }, budget);
+        let bans_on = |flow: &Flow| {
+            ruleset.bans(
+                &Flow {
+                    ignores: OF_THE_CLUSTER,
+                    ..flow.clone()
+                },
+                budget,
+            )
+        };
         let mut bans = bans_on(flow)?;
-        for inbound in self.node_port_flows.iter().filter(|inbound| inbound.protocol == flow.protocol) {
+        for inbound in self
+            .node_port_flows
+            .iter()
+            .filter(|inbound| inbound.protocol == flow.protocol)
+        {
             let unbanned = PacketSet::of(&flow.region).without(&packets_of(&bans, budget)?, budget)?;
             let forwarded = PacketSet::along(CLIENTS, &self.forwarded_by_us(ruleset));
             let mut at_input = bans_on(inbound)?;
@@ -46,11 +67,22 @@ impl Need {
             let unbanned = unbanned.without(&from_clients_of(&with_some_port), budget)?;
             for ban in &at_input {
                 let packets = unbanned.and(&from_clients_of(&ban.packets), budget)?;
-                let widened = |rule: &ListedRule| ListedRule { matches: from_clients_of(&rule.matches), ..*rule };
-                let ban =
-                    Stop { list: ban.list.as_ref().map(|list| list.iter().map(widened).collect()), ..ban.clone() };
-                bans.push(Stop { is_bypassed: true, ..ban.with(packets.and(&forwarded, budget)?) });
-                bans.push(Stop { is_bypassed: false, ..ban.with(packets.without(&forwarded, budget)?) });
+                let widened = |rule: &ListedRule| ListedRule {
+                    matches: from_clients_of(&rule.matches),
+                    ..*rule
+                };
+                let ban = Stop {
+                    list: ban.list.as_ref().map(|list| list.iter().map(widened).collect()),
+                    ..ban.clone()
+                };
+                bans.push(Stop {
+                    is_bypassed: true,
+                    ..ban.with(packets.and(&forwarded, budget)?)
+                });
+                bans.push(Stop {
+                    is_bypassed: false,
+                    ..ban.with(packets.without(&forwarded, budget)?)
+                });
             }
         }
         bans.retain(|ban| !ban.packets.is_empty());
@@ -97,7 +129,11 @@ impl Need {
                     flow.region.0[SERVERS] = Ranges::everyone(flow.family);
                 }
             }
-            bypassed.extend(self.bans(&flow, ruleset, &Budget::default())?.into_iter().filter(|ban| ban.is_bypassed));
+            bypassed.extend(
+                self.bans(&flow, ruleset, &Budget::default())?
+                    .into_iter()
+                    .filter(|ban| ban.is_bypassed),
+            );
         }
         Ok(bypassed)
     }
@@ -132,7 +168,9 @@ impl Need {
         let allowed = whole.addresses().without(&banned, budget)?;
         let nodes = PacketSet::along(self.far_axis(), &Ranges::of_nets(self.nodes.iter().copied()));
         let choices = [allowed.clone(), allowed.and(&nodes, budget)?];
-        let mut as_rules = choices.iter().map(|set| whole.parts(set).take(MAX_PARTS + 1).collect::<Vec<_>>());
+        let mut as_rules = choices
+            .iter()
+            .map(|set| whole.parts(set).take(MAX_PARTS + 1).collect::<Vec<_>>());
         Ok(as_rules.find(|parts| parts.len() <= MAX_PARTS).unwrap_or_default())
     }
 }

@@ -32,7 +32,10 @@ struct Reader<'a> {
 }
 
 fn only_entry(json: &Json) -> Option<(&str, &Json)> {
-    json.as_object()?.iter().next().map(|(key, value)| (key.as_str(), value))
+    json.as_object()?
+        .iter()
+        .next()
+        .map(|(key, value)| (key.as_str(), value))
 }
 
 /// nft leaves out the brackets of a list with one item.
@@ -58,7 +61,9 @@ fn constant(json: &Json, names: &[(&str, u128)]) -> Option<u128> {
         Json::Number(number) => number.as_u64().map(u128::from),
         Json::Bool(exists) => Some((*exists).into()),
         Json::String(text) => words::number(text, names).or_else(|| text.parse().ok().map(ranges::number)),
-        Json::Array(flags) => flags.iter().try_fold(0, |bits, flag| Some(bits | constant(flag, names)?)),
+        Json::Array(flags) => flags
+            .iter()
+            .try_fold(0, |bits, flag| Some(bits | constant(flag, names)?)),
         _ => constant(json.get("|")?, names),
     }
 }
@@ -77,17 +82,28 @@ fn is_among(operand: &Operand, elements: &[&Json]) -> Test {
         Operand::Number(value, names) => {
             let spans: Vec<_> = elements.iter().map(|element| span(element, names)).collect();
             let known = Test::In(value.clone(), Arc::new(spans.iter().flatten().copied().collect()));
-            if spans.contains(&None) { Test::Any(vec![known, Test::Unknown]) } else { known }
+            if spans.contains(&None) {
+                Test::Any(vec![known, Test::Unknown])
+            } else {
+                known
+            }
         }
         Operand::Interface(side) => {
-            let name = |name: &&Json| name.as_str().map_or(Test::Unknown, |name| Test::interface(*side, name, '*'));
+            let name = |name: &&Json| {
+                name.as_str()
+                    .map_or(Test::Unknown, |name| Test::interface(*side, name, '*'))
+            };
             Test::Any(elements.iter().map(name).collect())
         }
         Operand::Concatenation(operands) => {
             let element = |element: &&Json| match element.get("concat") {
-                Some(parts) => {
-                    Test::All(operands.iter().zip(items(parts)).map(|(of, is)| is_among(of, &[is])).collect())
-                }
+                Some(parts) => Test::All(
+                    operands
+                        .iter()
+                        .zip(items(parts))
+                        .map(|(of, is)| is_among(of, &[is]))
+                        .collect(),
+                ),
                 None => Test::Unknown,
             };
             Test::Any(elements.iter().map(element).collect())
@@ -104,7 +120,11 @@ fn payload(header: &str, field: &str, implied: &mut Vec<Test>) -> Operand {
         "arp" => implied.push(Test::Always(false)),
         _ => {}
     }
-    implied.extend(words::number(header, words::PROTOCOLS).filter(|_| header != "ip").map(|it| Key::Protocol.is(it)));
+    implied.extend(
+        words::number(header, words::PROTOCOLS)
+            .filter(|_| header != "ip")
+            .map(|it| Key::Protocol.is(it)),
+    );
     match (header, field) {
         ("ip" | "ip6", "saddr") => of(Key::Source),
         ("ip" | "ip6", "daddr") => of(Key::Destination),
@@ -123,11 +143,20 @@ fn meta(key: &str, is_ip_table: bool) -> Operand {
         "oif" | "oifname" => Operand::Interface(Side::Out),
         "l4proto" => Operand::Number(Value::Of(Key::Protocol), words::PROTOCOLS),
         "nfproto" if is_ip_table => Operand::Number(Value::Of(Key::Version), &[("ipv4", 4), ("ipv6", 6)]),
-        "protocol" => Operand::Number(Value::Of(Key::Version), &[("ip", 4), ("ip6", 6), ("arp", 0), ("vlan", 0)]),
+        "protocol" => Operand::Number(
+            Value::Of(Key::Version),
+            &[("ip", 4), ("ip6", 6), ("arp", 0), ("vlan", 0)],
+        ),
         "mark" => Operand::Number(Value::Of(Key::Mark), &[]),
         "pkttype" => Operand::Number(
             Value::Number(0),
-            &[("host", 0), ("unicast", 0), ("broadcast", 1), ("multicast", 2), ("other", 3)],
+            &[
+                ("host", 0),
+                ("unicast", 0),
+                ("broadcast", 1),
+                ("multicast", 2),
+                ("other", 3),
+            ],
         ),
         _ => UNKNOWN,
     }
@@ -172,7 +201,12 @@ impl<'a> Reader<'a> {
         };
         let operation: fn(u128, u128) -> u128 = match kind {
             "payload" => return payload(text(&body["protocol"]), text(&body["field"]), implied),
-            "meta" => return meta(text(&body["key"]), !["netdev", "bridge"].contains(&self.table.family.as_str())),
+            "meta" => {
+                return meta(
+                    text(&body["key"]),
+                    !["netdev", "bridge"].contains(&self.table.family.as_str()),
+                );
+            }
             "ct" => return connection(body, implied),
             "fib" => return route_lookup(body),
             "concat" => {
@@ -193,14 +227,27 @@ impl<'a> Reader<'a> {
             "^" => |left, right| left ^ right,
             _ => return UNKNOWN,
         };
-        let Some((first, rest)) = items(body).split_first() else { return UNKNOWN };
-        let Operand::Number(first, names) = self.operand(first, implied) else { return UNKNOWN };
+        let Some((first, rest)) = items(body).split_first() else {
+            return UNKNOWN;
+        };
+        let Operand::Number(first, names) = self.operand(first, implied) else {
+            return UNKNOWN;
+        };
         let value = |json| constant(json, names).map_or_else(|| self.value(json, implied), Value::Number);
-        Operand::Number(rest.iter().map(value).fold(first, |left, right| Value::bits(operation, left, right)), names)
+        Operand::Number(
+            rest.iter()
+                .map(value)
+                .fold(first, |left, right| Value::bits(operation, left, right)),
+            names,
+        )
     }
 
     fn value(&self, json: &Json, implied: &mut Vec<Test>) -> Value {
-        if let Operand::Number(value, _) = self.operand(json, implied) { value } else { Value::Unknown }
+        if let Operand::Number(value, _) = self.operand(json, implied) {
+            value
+        } else {
+            Value::Unknown
+        }
     }
 
     /// The elements of a set that is named or written out, and whether there may be others by the time that a packet comes.
@@ -209,21 +256,34 @@ impl<'a> Reader<'a> {
         'a: 'b,
     {
         match json.as_str().and_then(|name| name.strip_prefix('@')) {
-            Some(name) => {
-                Some(self.sets.get(name).map_or((&[], true), |set| (items(set), self.changing.contains(name))))
-            }
+            Some(name) => Some(
+                self.sets
+                    .get(name)
+                    .map_or((&[], true), |set| (items(set), self.changing.contains(name))),
+            ),
             None => json.get("set").map(|set| (items(set), false)),
         }
     }
 
     fn comparison(&self, body: &Json) -> Test {
         let mut implied = Vec::new();
-        let (left, right, operator) = (self.operand(&body["left"], &mut implied), &body["right"], text(&body["op"]));
+        let (left, right, operator) = (
+            self.operand(&body["left"], &mut implied),
+            &body["right"],
+            text(&body["op"]),
+        );
         let test = match (operator, self.elements(right), &left) {
             (_, Some((elements, is_changing)), _) => {
                 // A map can be used as a set, of its keys.
-                let keys: Vec<_> = elements.iter().map(|element| bare(element.get(0).unwrap_or(element))).collect();
-                let open_ended = if is_changing { Test::Unknown } else { Test::Always(false) };
+                let keys: Vec<_> = elements
+                    .iter()
+                    .map(|element| bare(element.get(0).unwrap_or(element)))
+                    .collect();
+                let open_ended = if is_changing {
+                    Test::Unknown
+                } else {
+                    Test::Always(false)
+                };
                 Test::Any(vec![is_among(&left, &keys), open_ended]).negated(operator == "!=")
             }
             // nft 1.1 lists `< 9 > 5` as `!= 9-5`. No rule can be written with such a range.
@@ -231,7 +291,9 @@ impl<'a> Reader<'a> {
                 if let Some((above, below)) = span(right, names)
                     && above > below =>
             {
-                let between = Ranges::between(below, above).without(&Ranges::one(below)).without(&Ranges::one(above));
+                let between = Ranges::between(below, above)
+                    .without(&Ranges::one(below))
+                    .without(&Ranges::one(above));
                 Test::In(value.clone(), Arc::new(between))
             }
             ("==" | "!=", ..) => is_among(&left, &[right]).negated(operator == "!="),
@@ -271,12 +333,16 @@ impl<'a> Reader<'a> {
         let (others, listed): (Vec<_>, Vec<_>) = pairs.iter().partition(|pair| bare(&pair[0]) == "*");
         let listed = listed.into_iter().map(|pair| (is_among(&key, &[bare(&pair[0])]), pair));
         let arms = listed.chain(others.into_iter().map(|pair| (Test::Always(true), pair)));
-        arms.map(|(test, pair)| Some((test, self.verdict(&pair[1])?))).collect::<Option<_>>().map(Step::Choose)
+        arms.map(|(test, pair)| Some((test, self.verdict(&pair[1])?)))
+            .collect::<Option<_>>()
+            .map(Step::Choose)
     }
 
     fn statement(&mut self, json: &Json, implied: &mut Vec<Test>) -> Option<Step> {
         const DIVERTED: Step = Step::Do(Action::End(Fate::Diverted));
-        let Some((kind, body)) = only_entry(json) else { return Some(DIVERTED) };
+        let Some((kind, body)) = only_entry(json) else {
+            return Some(DIVERTED);
+        };
         Some(match kind {
             "match" => Step::Test(self.comparison(body)),
             "vmap" => self.verdict_map(body, implied).unwrap_or(DIVERTED),
@@ -304,7 +370,11 @@ impl<'a> Reader<'a> {
                 if let Some(map) = body["addr"].get("map").filter(|map| map["key"].get("numgen").is_none()) {
                     implied.push(self.comparison(&serde_json::json!({"left": map["key"], "right": map["data"]})));
                 }
-                if kind == "dnat" { DIVERTED } else { Step::Do(Action::Accept) }
+                if kind == "dnat" {
+                    DIVERTED
+                } else {
+                    Step::Do(Action::Accept)
+                }
             }
             "set" | "map" if body.get("stmt").is_none() => return None,
             "set" | "map" | "limit" | "quota" | "meter" | "ct count" => Step::Test(Test::Unknown),
@@ -343,12 +413,18 @@ fn texts(listing: &str) -> HashMap<(&str, u64), &str> {
 /// Older releases of nft name a chain's devices in the text alone.
 fn listed_devices(listing: &str, table: &str, chain: &str) -> Vec<String> {
     let after = |start: String| move |line: &&str| !line.trim_start().starts_with(&start);
-    let mut lines =
-        listing.lines().skip_while(after(format!("table {table} {{"))).skip_while(after(format!("chain {chain} {{")));
+    let mut lines = listing
+        .lines()
+        .skip_while(after(format!("table {table} {{")))
+        .skip_while(after(format!("chain {chain} {{")));
     let names = lines
         .find(|line| line.contains(" hook "))
         .and_then(|line| line.split_once(" device")?.1.rsplit_once(" priority "));
-    let names = names.unwrap_or_default().0.trim_start_matches('s').split([' ', '=', '{', '}', ',', '"']);
+    let names = names
+        .unwrap_or_default()
+        .0
+        .trim_start_matches('s')
+        .split([' ', '=', '{', '}', ',', '"']);
     names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
@@ -386,7 +462,8 @@ impl PrintedRule<'_> {
     }
 
     fn statements(&self) -> serde_json::Result<Vec<Json>> {
-        self.expr.map_or(Ok(Vec::new()), |expr| serde_json::from_str(expr.get()))
+        self.expr
+            .map_or(Ok(Vec::new()), |expr| serde_json::from_str(expr.get()))
     }
 }
 
@@ -434,7 +511,9 @@ pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> 
         let mut table = Table::new(Backend::Nftables, origin.clone(), family, name);
         let title = format!("{family} {name}");
         let parts = |kinds: &'static [&str]| {
-            let own = objects.iter().filter(|(_, body)| body["table"] == name && body["family"] == family);
+            let own = objects
+                .iter()
+                .filter(|(_, body)| body["table"] == name && body["family"] == family);
             own.filter(move |(kind, _)| kinds.contains(kind)).map(|(_, body)| *body)
         };
         for chain in parts(&["chain"]) {
@@ -449,8 +528,14 @@ pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> 
                 changing.extend(updated.and_then(|set| set.strip_prefix('@')).map(str::to_owned));
             }
         }
-        let sets = parts(&["set", "map"]).map(|set| (text(&set["name"]), &set["elem"])).collect();
-        let mut reader = Reader { table: &mut table, sets, changing };
+        let sets = parts(&["set", "map"])
+            .map(|set| (text(&set["name"]), &set["elem"]))
+            .collect();
+        let mut reader = Reader {
+            table: &mut table,
+            sets,
+            changing,
+        };
         for rule in rules {
             let steps = reader.steps(&rule.statements().context(NOT_A_RULESET)?);
             let shown = rule.handle.and_then(|handle| texts.get(&(title.as_str(), handle)));

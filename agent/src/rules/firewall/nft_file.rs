@@ -14,15 +14,25 @@ pub struct Line<'a> {
 
 /// The comment of a line that is a rule of ours.
 pub fn our_comment(line: &[u8]) -> Option<&str> {
-    let (_, comment) = str::from_utf8(line).ok()?.trim_end().strip_suffix('"')?.rsplit_once(" accept comment \"")?;
+    let (_, comment) = str::from_utf8(line)
+        .ok()?
+        .trim_end()
+        .strip_suffix('"')?
+        .rsplit_once(" accept comment \"")?;
     let digest = comment.strip_prefix(COMMENT)?.strip_prefix(' ')?;
     digest.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(comment)
 }
 
 /// The name or pattern in each `include` that starts a line.
 pub fn includes(text: &str) -> impl Iterator<Item = &str> {
-    text.lines()
-        .filter_map(|line| line.trim_start().strip_prefix("include")?.trim_start().strip_prefix('"')?.split('"').next())
+    text.lines().filter_map(|line| {
+        line.trim_start()
+            .strip_prefix("include")?
+            .trim_start()
+            .strip_prefix('"')?
+            .split('"')
+            .next()
+    })
 }
 
 fn code_of(line: &[u8], is_quoted: &mut bool) -> String {
@@ -47,7 +57,11 @@ pub fn lines(content: &[u8]) -> Vec<Line<'_>> {
     for text in content.split_inclusive(|byte| *byte == b'\n') {
         let starts_statement = !is_quoted && !is_continued;
         let code = code_of(text, &mut is_quoted);
-        let headers: Vec<Vec<_>> = blocks.iter().take(3).map(|header| header.split_whitespace().collect()).collect();
+        let headers: Vec<Vec<_>> = blocks
+            .iter()
+            .take(3)
+            .map(|header| header.split_whitespace().collect())
+            .collect();
         let chain = match headers.iter().map(Vec::as_slice).collect::<Vec<_>>()[..] {
             _ if !starts_statement || code.is_empty() || code.starts_with('}') => None,
             [["table", family, table], ["chain", chain]] => Some(format!("{family} {table} {chain}")),
@@ -70,8 +84,15 @@ pub fn lines(content: &[u8]) -> Vec<Line<'_>> {
 /// The owner's rules in a chain, each by its first line. `None` unless each rule starts a line of this file.
 pub fn rules_of<'a>(content: &'a [u8], chain: &str) -> Option<Vec<&'a [u8]>> {
     let mut rules = Vec::new();
-    for line in lines(content).iter().filter(|line| line.chain.as_deref() == Some(chain)) {
-        let statements: Vec<_> = line.code.split(';').filter_map(|it| it.split_whitespace().next()).collect();
+    for line in lines(content)
+        .iter()
+        .filter(|line| line.chain.as_deref() == Some(chain))
+    {
+        let statements: Vec<_> = line
+            .code
+            .split(';')
+            .filter_map(|it| it.split_whitespace().next())
+            .collect();
         let is_setting = |word: &&str| ["type", "policy", "comment", "flags", "devices", "define"].contains(word);
         match statements[..] {
             _ if statements.iter().all(is_setting) || our_comment(line.text).is_some() => {}

@@ -38,7 +38,11 @@ pub enum Part {
 }
 
 fn shown(net: IpNet) -> String {
-    if net.prefix_len() == net.max_prefix_len() { net.addr().to_string() } else { net.to_string() }
+    if net.prefix_len() == net.max_prefix_len() {
+        net.addr().to_string()
+    } else {
+        net.to_string()
+    }
 }
 
 impl Opening {
@@ -46,8 +50,14 @@ impl Opening {
     pub fn overlaps(&self, other: &Self) -> bool {
         let meet = |ours: Option<IpNet>, theirs| ours.zip(theirs).is_none_or(|(ours, theirs)| overlap(ours, theirs));
         (self.way, self.family, self.part) == (other.way, other.family, other.part)
-            && self.protocol.zip(other.protocol).is_none_or(|(ours, theirs)| ours == theirs)
-            && self.ports.zip(other.ports).is_none_or(|(ours, theirs)| ours.0 <= theirs.1 && theirs.0 <= ours.1)
+            && self
+                .protocol
+                .zip(other.protocol)
+                .is_none_or(|(ours, theirs)| ours == theirs)
+            && self
+                .ports
+                .zip(other.ports)
+                .is_none_or(|(ours, theirs)| ours.0 <= theirs.1 && theirs.0 <= ours.1)
             && meet(self.clients, other.clients)
             && meet(self.servers, other.servers)
     }
@@ -55,25 +65,41 @@ impl Opening {
     /// The packets between its clients and its servers, on any port.
     pub fn addresses(&self) -> PacketSet {
         let end = |net: Option<IpNet>| net.map_or(Ranges::everyone(self.family), |net| Ranges::of_nets([net]));
-        PacketSet::of(&Region([end(self.clients), end(self.servers), Ranges::between(0, u128::MAX)]))
+        PacketSet::of(&Region([
+            end(self.clients),
+            end(self.servers),
+            Ranges::between(0, u128::MAX),
+        ]))
     }
 
     /// The same opening, once for each pair of subnets that the addresses of `set` make up.
     pub fn parts(&self, set: &PacketSet) -> impl Iterator<Item = Self> {
         let subnets = move |addresses: &Ranges| -> Vec<_> {
-            addresses.subnets(self.family).map(|net| Some(net).filter(|net| net.prefix_len() > 0)).collect()
+            addresses
+                .subnets(self.family)
+                .map(|net| Some(net).filter(|net| net.prefix_len() > 0))
+                .collect()
         };
         set.address_pairs().flat_map(move |Region([clients, servers, _])| {
             let servers = subnets(&servers);
-            let of_clients =
-                move |clients| servers.clone().into_iter().map(move |servers| Self { clients, servers, ..*self });
+            let of_clients = move |clients| {
+                servers.clone().into_iter().map(move |servers| Self {
+                    clients,
+                    servers,
+                    ..*self
+                })
+            };
             subnets(&clients).into_iter().flat_map(of_clients)
         })
     }
 
     /// Its packets' source and destination, and `s` or `d` for the one that has the port.
     fn ends(&self) -> (Option<IpNet>, Option<IpNet>, char) {
-        if self.part == Part::Replies { (self.servers, self.clients, 's') } else { (self.clients, self.servers, 'd') }
+        if self.part == Part::Replies {
+            (self.servers, self.clients, 's')
+        } else {
+            (self.clients, self.servers, 'd')
+        }
     }
 
     fn protocol_name(&self) -> Option<String> {
@@ -85,13 +111,21 @@ impl Opening {
     }
 
     fn port_text(&self, separator: char) -> Option<String> {
-        self.ports
-            .map(|(first, last)| if first == last { first.to_string() } else { format!("{first}{separator}{last}") })
+        self.ports.map(|(first, last)| {
+            if first == last {
+                first.to_string()
+            } else {
+                format!("{first}{separator}{last}")
+            }
+        })
     }
 
     /// Tells this rule from our others, which nft can only delete by handle.
     pub fn nft_comment(&self) -> String {
-        format!("{COMMENT} {}", &joinwright_common::sha256_hex(self.nft_match().as_bytes())[..12])
+        format!(
+            "{COMMENT} {}",
+            &joinwright_common::sha256_hex(self.nft_match().as_bytes())[..12]
+        )
     }
 
     fn nft_match(&self) -> String {
@@ -141,13 +175,23 @@ impl Opening {
 
     /// For each rule for exactly this traffic in `rules`, which is ufw's file: whether it is ours.
     fn namesakes_in_ufw(&self, rules: &str) -> Vec<bool> {
-        let address =
-            |net: Option<IpNet>| net.map_or(if self.family == Family::V4 { "0.0.0.0/0" } else { "::/0" }.into(), shown);
+        let address = |net: Option<IpNet>| {
+            net.map_or(
+                if self.family == Family::V4 { "0.0.0.0/0" } else { "::/0" }.into(),
+                shown,
+            )
+        };
         let ports = self.port_text(':').unwrap_or("any".into());
         let protocol = self.protocol_name().unwrap_or("any".into());
-        let traffic = format!(" {protocol} {ports} {} any {} ", address(self.servers), address(self.clients));
+        let traffic = format!(
+            " {protocol} {ports} {} any {} ",
+            address(self.servers),
+            address(self.clients)
+        );
         let our_comment = format!("comment={}", hex::encode(COMMENT));
-        let namesakes = rules.lines().filter(|line| line.starts_with("### tuple") && line.contains(&traffic));
+        let namesakes = rules
+            .lines()
+            .filter(|line| line.starts_with("### tuple") && line.contains(&traffic));
         namesakes.map(|line| line.ends_with(&our_comment)).collect()
     }
 
@@ -164,16 +208,28 @@ impl Opening {
     ///
     /// A zone's rules do not cover forwarding, and a new policy needs a reload. What is left is to trust the source.
     pub fn for_firewalld(&self, position: &Position) -> Option<String> {
-        let source = self.clients.filter(|_| self.servers.is_none() && self.part != Part::Replies)?;
+        let source = self
+            .clients
+            .filter(|_| self.servers.is_none() && self.part != Part::Replies)?;
         if self.way == Way::Forward {
             return Some(format!("source={source}"));
         }
         let (family, protocol) = (self.family.as_str().to_lowercase(), self.protocol_name()?);
         let traffic = self
             .port_text('-')
-            .map_or(format!("protocol value={protocol}"), |ports| format!("port port={ports} protocol={protocol}"));
-        let action = if self.part == Part::Exception { "reject" } else { "accept" };
-        let priority = if *position == Position::Last { i16::MAX } else { i16::MIN };
+            .map_or(format!("protocol value={protocol}"), |ports| {
+                format!("port port={ports} protocol={protocol}")
+            });
+        let action = if self.part == Part::Exception {
+            "reject"
+        } else {
+            "accept"
+        };
+        let priority = if *position == Position::Last {
+            i16::MAX
+        } else {
+            i16::MIN
+        };
         (self.way == Way::In).then(|| {
             format!(
                 "rich-rule=rule priority={priority} family={family} source address={} {traffic} {action}",
@@ -185,17 +241,27 @@ impl Opening {
     /// To see what it would change, before it is made.
     pub fn as_rule(&self) -> Rule {
         let (source, destination, side) = self.ends();
-        let port = if side == 's' { Key::SourcePort } else { Key::DestinationPort };
+        let port = if side == 's' {
+            Key::SourcePort
+        } else {
+            Key::DestinationPort
+        };
         let tests = [
             Some(Test::family(self.family)),
             source.map(|net| Key::Source.within(Ranges::of_nets([net]))),
             destination.map(|net| Key::Destination.within(Ranges::of_nets([net]))),
             self.protocol.map(|number| Key::Protocol.is(number)),
-            self.ports.map(|(first, last)| port.within(Ranges::between(first.into(), last.into()))),
+            self.ports
+                .map(|(first, last)| port.within(Ranges::between(first.into(), last.into()))),
             (self.part == Part::Replies).then(|| Key::State.is(state::ESTABLISHED)),
         ];
         Rule {
-            steps: tests.into_iter().flatten().map(Step::Test).chain([Step::Do(Action::Accept)]).collect(),
+            steps: tests
+                .into_iter()
+                .flatten()
+                .map(Step::Test)
+                .chain([Step::Do(Action::Accept)])
+                .collect(),
             is_ours: true,
             ..Rule::default()
         }
@@ -219,6 +285,11 @@ impl fmt::Display for Opening {
             Part::Replies => Some("replies to".to_owned()),
         };
         let end = |word: &str, net: Option<IpNet>| net.map(|net| format!("{word} {}", shown(net)));
-        formatter.write_str(&spaced([lead, Some(traffic), end("from", self.clients), end("to", self.servers)]))
+        formatter.write_str(&spaced([
+            lead,
+            Some(traffic),
+            end("from", self.clients),
+            end("to", self.servers),
+        ]))
     }
 }

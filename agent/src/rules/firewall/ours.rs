@@ -15,10 +15,20 @@ use super::{iptables, ufw};
 
 /// The addresses, protocol and ports of a rule. ufw and firewalld list our rules with no comment to know them by.
 fn traffic(rule: &Rule) -> [Ranges; 5] {
-    let keys = [Key::Source, Key::Destination, Key::Protocol, Key::SourcePort, Key::DestinationPort];
+    let keys = [
+        Key::Source,
+        Key::Destination,
+        Key::Protocol,
+        Key::SourcePort,
+        Key::DestinationPort,
+    ];
     // iptables leaves out a test for any address.
     let is_any = |values: &Ranges| matches!(values.spans(), [(0, last)] if *last >= u32::MAX.into());
-    keys.map(|key| Some(rule.listed(key)).filter(|values| !is_any(values)).unwrap_or_default())
+    keys.map(|key| {
+        Some(rule.listed(key))
+            .filter(|values| !is_any(values))
+            .unwrap_or_default()
+    })
 }
 
 /// The chain of `table` that holds such a rule, if this is its table.
@@ -37,17 +47,29 @@ pub fn chain_for(table: &Table, placed: &Placed) -> Option<usize> {
                 Position::Last => "post",
                 _ => "pre",
             };
-            table.position(&format!("filter_IN_{zone}_{part}")).or(table.position(&format!("IN_{zone}_{part}")))
+            table
+                .position(&format!("filter_IN_{zone}_{part}"))
+                .or(table.position(&format!("IN_{zone}_{part}")))
         }
         Site::Ufw { .. } if matches!(table.origin, Origin::File(_)) => None,
         Site::Ufw { .. } => table.position(&format!("{}-user-{}", ufw::stem(opening.family), ufw::way(opening.way))),
-        Site::Nftables { family, table: name, chain, .. } => {
+        Site::Nftables {
+            family,
+            table: name,
+            chain,
+            ..
+        } => {
             let is_here = table.backend == Backend::Nftables && table.family == *family && table.name == *name;
             table.position(chain).filter(|_| is_here)
         }
-        Site::Iptables { backend, table: name, chain, .. } => {
-            table.position(chain).filter(|_| table.backend == *backend && table.name == *name)
-        }
+        Site::Iptables {
+            backend,
+            table: name,
+            chain,
+            ..
+        } => table
+            .position(chain)
+            .filter(|_| table.backend == *backend && table.name == *name),
     }
 }
 
@@ -70,12 +92,18 @@ impl IptablesLine {
         if !line.contains(COMMENT) {
             return None;
         }
-        let chain = line.split_whitespace().skip_while(|word| !word.starts_with('-')).nth(1)?;
+        let chain = line
+            .split_whitespace()
+            .skip_while(|word| !word.starts_with('-'))
+            .nth(1)?;
         let text = format!("*filter\n:{chain} -\n{line}");
         let tables = iptables::tables(&text, Backend::IptablesNft, &Origin::Kernel, family, &Ipsets::default()).ok()?;
         let rule = tables.first()?.chains.iter().find_map(|chain| chain.rules.first())?;
         let is_ours = rule.comment.as_deref() == Some(COMMENT) && rule.plain_action() == Some(Action::Accept);
-        is_ours.then(|| Self { chain: chain.to_owned(), traffic: traffic(rule) })
+        is_ours.then(|| Self {
+            chain: chain.to_owned(),
+            traffic: traffic(rule),
+        })
     }
 
     pub fn is(&self, chain: &str, opening: &Opening) -> bool {
@@ -98,7 +126,10 @@ pub fn find(rules: &Ruleset, owned: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<S
         for placed in owned.iter().chain(&loaded).chain(&saved_by_owner) {
             if let Some(chain) = chain_for(table, placed) {
                 let by_traffic = by_chain.entry((position, chain)).or_default();
-                by_traffic.entry(traffic(&placed.opening.as_rule())).or_default().push(placed.clone());
+                by_traffic
+                    .entry(traffic(&placed.opening.as_rule()))
+                    .or_default()
+                    .push(placed.clone());
             }
         }
     }
@@ -108,7 +139,11 @@ pub fn find(rules: &Ruleset, owned: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<S
         for (index, rule) in chain_rules.filter(|(_, rule)| rule.plain_action() == Some(Action::Accept)) {
             let candidates = by_traffic.get(&traffic(rule)).into_iter().flatten();
             for placed in candidates.filter(|placed| bears_our_comment(rule, placed)) {
-                found.entry(placed.clone()).or_default().push(Spot { table, chain, rule: Some(index) });
+                found.entry(placed.clone()).or_default().push(Spot {
+                    table,
+                    chain,
+                    rule: Some(index),
+                });
             }
         }
     }
@@ -117,12 +152,16 @@ pub fn find(rules: &Ruleset, owned: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<S
 
 impl Ruleset {
     pub fn mark_as_ours<'a>(&mut self, spots: impl IntoIterator<Item = &'a Spot>) {
-        spots.into_iter().for_each(|spot| self.edit(spot, |rule| rule.is_ours = true));
+        spots
+            .into_iter()
+            .for_each(|spot| self.edit(spot, |rule| rule.is_ours = true));
     }
 
     /// The rules keep their places, and do nothing.
     pub fn disable<'a>(&mut self, spots: impl IntoIterator<Item = &'a Spot>) {
-        spots.into_iter().for_each(|spot| self.edit(spot, |rule| rule.steps.clear()));
+        spots
+            .into_iter()
+            .for_each(|spot| self.edit(spot, |rule| rule.steps.clear()));
     }
 
     fn edit(&mut self, spot: &Spot, edit: impl FnOnce(&mut Rule)) {
@@ -132,6 +171,10 @@ impl Ruleset {
     }
 
     pub fn has_rules_of_ours(&self) -> bool {
-        self.tables.iter().flat_map(|table| &table.chains).flat_map(|chain| &chain.rules).any(|rule| rule.is_ours)
+        self.tables
+            .iter()
+            .flat_map(|table| &table.chains)
+            .flat_map(|chain| &chain.rules)
+            .any(|rule| rule.is_ours)
     }
 }

@@ -45,14 +45,21 @@ pub struct ListedRule {
 
 impl Stop {
     pub fn with(&self, packets: PacketSet) -> Self {
-        Self { packets, ..self.clone() }
+        Self {
+            packets,
+            ..self.clone()
+        }
     }
 
     /// A stop for each of the first few rules that end any of `wanted`.
     pub fn by_rule(&self, wanted: &PacketSet, budget: &Budget) -> Result<Vec<Self>, TooIntricate> {
         let mut unexplained = self.packets.and(wanted, budget)?;
         let Some(list) = &self.list else {
-            return Ok(if unexplained.is_empty() { Vec::new() } else { vec![self.clone()] });
+            return Ok(if unexplained.is_empty() {
+                Vec::new()
+            } else {
+                vec![self.clone()]
+            });
         };
         let mut stops = Vec::new();
         for rule in list.iter() {
@@ -62,8 +69,18 @@ impl Stop {
             if unexplained.overlaps(&rule.matches, budget)? {
                 unexplained = unexplained.without(&rule.matches, budget)?;
                 let packets = self.packets.and(&rule.matches, budget)?;
-                let doubt = if self.doubt == Some(self.spot) { Some(rule.spot) } else { self.doubt };
-                stops.push(Self { spot: rule.spot, fate: rule.fate, list: None, doubt, ..self.with(packets) });
+                let doubt = if self.doubt == Some(self.spot) {
+                    Some(rule.spot)
+                } else {
+                    self.doubt
+                };
+                stops.push(Self {
+                    spot: rule.spot,
+                    fate: rule.fate,
+                    list: None,
+                    doubt,
+                    ..self.with(packets)
+                });
             }
         }
         Ok(stops)
@@ -72,7 +89,10 @@ impl Stop {
 
 /// The packets of all the stops.
 pub fn packets_of<'a>(stops: impl IntoIterator<Item = &'a Stop>, budget: &Budget) -> Result<PacketSet, TooIntricate> {
-    PacketSet::union(&stops.into_iter().map(|stop| stop.packets.clone()).collect::<Vec<_>>(), budget)
+    PacketSet::union(
+        &stops.into_iter().map(|stop| stop.packets.clone()).collect::<Vec<_>>(),
+        budget,
+    )
 }
 
 #[derive(Debug, Clone, Default)]
@@ -101,19 +121,33 @@ impl Outcome {
                 let both = certain.and(way_out, budget)?;
                 if !both.is_empty() {
                     certain = certain.without(&both, budget)?;
-                    unsure.push(Stop { doubt: stop.doubt.or(*doubt).or(Some(stop.spot)), ..stop.with(both) });
+                    unsure.push(Stop {
+                        doubt: stop.doubt.or(*doubt).or(Some(stop.spot)),
+                        ..stop.with(both)
+                    });
                 }
             }
             if !certain.is_empty() {
-                blocked.push(Stop { packets: certain, doubt: None, ..stop });
+                blocked.push(Stop {
+                    packets: certain,
+                    doubt: None,
+                    ..stop
+                });
             }
         }
         let passing: Vec<_> = passing.into_iter().map(|packets| packets.set).collect();
-        Ok(Self { passing: PacketSet::union(&passing, budget)?, blocked, unsure })
+        Ok(Self {
+            passing: PacketSet::union(&passing, budget)?,
+            blocked,
+            unsure,
+        })
     }
 
     /// The clients, or the servers, for which some packets certainly get through.
     pub fn surely_passing(&self, axis: usize, budget: &Budget) -> Result<Ranges, TooIntricate> {
-        Ok(self.passing.values(axis).without(&packets_of(&self.unsure, budget)?.values(axis)))
+        Ok(self
+            .passing
+            .values(axis)
+            .without(&packets_of(&self.unsure, budget)?.values(axis)))
     }
 }

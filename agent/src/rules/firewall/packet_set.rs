@@ -69,7 +69,14 @@ impl Merge<'_> {
             (And, Empty, _) | (And, _, Empty) | (Without, Empty, _) | (Without, _, All) => Ok(Empty),
             (Or, All, _) | (Or, _, All) => Ok(All),
             (And, All, set) | (And, set, All) | (Or, Empty, set) | (Or | Without, set, Empty) => Ok(set.clone()),
-            (Without, All, Spans(right)) => self.spans(&[Span { first: 0, last: u128::MAX, below: All }], right),
+            (Without, All, Spans(right)) => self.spans(
+                &[Span {
+                    first: 0,
+                    last: u128::MAX,
+                    below: All,
+                }],
+                right,
+            ),
             (_, Spans(left), Spans(right)) if left.len().max(right.len()) <= SHORT => self.spans(left, right),
             (_, Spans(left), Spans(right)) => {
                 let key = (left.as_ptr(), right.as_ptr());
@@ -107,29 +114,51 @@ impl Merge<'_> {
             next = last.checked_add(1);
         }
         self.spans_made += merged.len();
-        if self.spans_made > MAX_SPANS { Err(TooIntricate) } else { Ok(PacketSet::of_spans(merged)) }
+        if self.spans_made > MAX_SPANS {
+            Err(TooIntricate)
+        } else {
+            Ok(PacketSet::of_spans(merged))
+        }
     }
 }
 
 impl PacketSet {
     fn of_spans(spans: Vec<Span>) -> Self {
-        if spans.is_empty() { Self::Empty } else { Self::Spans(spans.into()) }
+        if spans.is_empty() {
+            Self::Empty
+        } else {
+            Self::Spans(spans.into())
+        }
     }
 
     fn above(self, values: &[(u128, u128)]) -> Self {
         if self.is_empty() || values.is_empty() {
             return Self::Empty;
         }
-        Self::Spans(values.iter().map(|&(first, last)| Span { first, last, below: self.clone() }).collect())
+        Self::Spans(
+            values
+                .iter()
+                .map(|&(first, last)| Span {
+                    first,
+                    last,
+                    below: self.clone(),
+                })
+                .collect(),
+        )
     }
 
     pub fn of(region: &Region) -> Self {
-        region.0.iter().rfold(Self::All, |below, values| below.above(values.spans()))
+        region
+            .0
+            .iter()
+            .rfold(Self::All, |below, values| below.above(values.spans()))
     }
 
     /// Every packet that has one of `values` on this axis.
     pub fn along(axis: usize, values: &Ranges) -> Self {
-        (0..axis).fold(Self::All.above(values.spans()), |below, _| below.above(&[(0, u128::MAX)]))
+        (0..axis).fold(Self::All.above(values.spans()), |below, _| {
+            below.above(&[(0, u128::MAX)])
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -149,7 +178,13 @@ impl PacketSet {
     }
 
     fn merge(&self, operation: Operation, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
-        Merge { operation, budget, spans_made: 0, known: HashMap::new() }.sets(self, other)
+        Merge {
+            operation,
+            budget,
+            spans_made: 0,
+            known: HashMap::new(),
+        }
+        .sets(self, other)
     }
 
     pub fn and(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
@@ -193,7 +228,9 @@ impl PacketSet {
             Self::All => found.push((0, u128::MAX)),
             Self::Spans(spans) if spans.len() > SHORT && !seen.insert(spans.as_ptr()) => {}
             Self::Spans(spans) if axis == 0 => found.extend(spans.iter().map(|span| (span.first, span.last))),
-            Self::Spans(spans) => spans.iter().for_each(|span| span.below.collect_values(axis - 1, seen, found)),
+            Self::Spans(spans) => spans
+                .iter()
+                .for_each(|span| span.below.collect_values(axis - 1, seen, found)),
         }
     }
 
@@ -204,12 +241,14 @@ impl PacketSet {
 
     /// Keeps the clients whose servers pass the test.
     pub fn filter_clients(&self, test: impl Fn(&Ranges) -> bool) -> Self {
-        let Self::Spans(clients) = self else { return self.clone() };
+        let Self::Spans(clients) = self else {
+            return self.clone();
+        };
         let mut known = HashMap::new();
         let passes = |span: &&Span| match &span.below {
-            Self::Spans(servers) if servers.len() > SHORT => {
-                *known.entry(servers.as_ptr()).or_insert_with(|| test(&span.below.values(0)))
-            }
+            Self::Spans(servers) if servers.len() > SHORT => *known
+                .entry(servers.as_ptr())
+                .or_insert_with(|| test(&span.below.values(0))),
             servers => test(&servers.values(0)),
         };
         Self::of_spans(clients.iter().filter(passes).cloned().collect())
@@ -229,7 +268,11 @@ impl PacketSet {
     fn top_spans(&self) -> Vec<Span> {
         match self {
             Self::Empty => Vec::new(),
-            Self::All => vec![Span { first: 0, last: u128::MAX, below: Self::All }],
+            Self::All => vec![Span {
+                first: 0,
+                last: u128::MAX,
+                below: Self::All,
+            }],
             Self::Spans(spans) => spans.to_vec(),
         }
     }
@@ -252,9 +295,9 @@ mod tests {
 
     fn holds(set: &PacketSet, point: &[u128]) -> bool {
         match set {
-            PacketSet::Spans(spans) => {
-                spans.iter().any(|span| (span.first..=span.last).contains(&point[0]) && holds(&span.below, &point[1..]))
-            }
+            PacketSet::Spans(spans) => spans
+                .iter()
+                .any(|span| (span.first..=span.last).contains(&point[0]) && holds(&span.below, &point[1..])),
             other => !other.is_empty(),
         }
     }

@@ -47,7 +47,10 @@ pub struct Matching {
 
 impl Matching {
     fn exactly(set: PacketSet) -> Self {
-        Self { surely: set, possibly: None }
+        Self {
+            surely: set,
+            possibly: None,
+        }
     }
 
     fn at_most(&self) -> &PacketSet {
@@ -102,7 +105,11 @@ impl Scene<'_> {
             Key::State if marks.is_untracked => Reading::One(state::UNTRACKED),
             Key::State if !self.is_past_conntrack => Reading::One(state::INVALID),
             Key::State if marks.was_untracked => Reading::Unknown,
-            Key::State => Reading::One(if self.leg == Leg::First { state::NEW } else { state::ESTABLISHED }),
+            Key::State => Reading::One(if self.leg == Leg::First {
+                state::NEW
+            } else {
+                state::ESTABLISHED
+            }),
             Key::ConnectionMark => known(marks.connection),
             Key::IsTranslated => Reading::One(flow.is_translated.into()),
             Key::IsReply => Reading::One(is_reply.into()),
@@ -161,8 +168,18 @@ impl Scene<'_> {
                 Reading::Unknown => None,
             },
             Test::Interface { side, name, is_prefix } => {
-                let interface = if *side == Side::In { self.stage.from } else { self.stage.to };
-                self.knows_interfaces.then(|| if *is_prefix { interface.starts_with(name) } else { interface == name })
+                let interface = if *side == Side::In {
+                    self.stage.from
+                } else {
+                    self.stage.to
+                };
+                self.knows_interfaces.then(|| {
+                    if *is_prefix {
+                        interface.starts_with(name)
+                    } else {
+                        interface == name
+                    }
+                })
             }
         }
     }
@@ -185,9 +202,17 @@ impl Scene<'_> {
     }
 
     fn matching_any(&self, tests: &[Test], packets: &Packets) -> Result<Matching, TooIntricate> {
-        let tests = tests.iter().filter(|test| !(self.takes_sets_as_listed && matches!(test, Test::Unknown)));
-        let each: Vec<_> = tests.map(|test| self.matching(test, packets)).collect::<Result<_, _>>()?;
-        let sure: Vec<_> = each.iter().map(|it| it.surely.clone()).filter(|set| !set.is_empty()).collect();
+        let tests = tests
+            .iter()
+            .filter(|test| !(self.takes_sets_as_listed && matches!(test, Test::Unknown)));
+        let each: Vec<_> = tests
+            .map(|test| self.matching(test, packets))
+            .collect::<Result<_, _>>()?;
+        let sure: Vec<_> = each
+            .iter()
+            .map(|it| it.surely.clone())
+            .filter(|set| !set.is_empty())
+            .collect();
         let unsure: Vec<_> = each.into_iter().filter_map(|it| it.possibly).collect();
         let mut any = Matching::exactly(PacketSet::union(&sure, self.budget)?);
         if !unsure.is_empty() {
@@ -198,7 +223,10 @@ impl Scene<'_> {
 
     fn matching(&self, test: &Test, packets: &Packets) -> Result<Matching, TooIntricate> {
         self.budget.spend(1)?;
-        let unknown = Matching { surely: PacketSet::Empty, possibly: Some(PacketSet::All) };
+        let unknown = Matching {
+            surely: PacketSet::Empty,
+            possibly: Some(PacketSet::All),
+        };
         Ok(match (self.settles(test, packets), test) {
             (Some(true), _) => Matching::exactly(PacketSet::All),
             (Some(false), _) => Matching::exactly(PacketSet::Empty),
@@ -208,7 +236,10 @@ impl Scene<'_> {
                 let inner = self.matching(test, packets)?;
                 let others = |set| PacketSet::All.without(set, self.budget);
                 let possibly = inner.possibly.as_ref().map(|_| others(&inner.surely)).transpose()?;
-                Matching { surely: others(inner.at_most())?, possibly }
+                Matching {
+                    surely: others(inner.at_most())?,
+                    possibly,
+                }
             }
             (None, Test::In(value, wanted)) => match self.read(value, packets) {
                 Reading::Axis(axis) => {
@@ -233,9 +264,15 @@ impl Scene<'_> {
             return Ok((Vec::new(), vec![packets.clone()]));
         }
         let others = packets.with(packets.set.without(matching.at_most(), self.budget)?);
-        let mut doubted = Packets { doubt: Some(rule), ..packets.with(PacketSet::Empty) };
+        let mut doubted = Packets {
+            doubt: Some(rule),
+            ..packets.with(PacketSet::Empty)
+        };
         if let Some(possibly) = &matching.possibly {
-            doubted.set = packets.set.and(possibly, self.budget)?.without(&matching.surely, self.budget)?;
+            doubted.set = packets
+                .set
+                .and(possibly, self.budget)?
+                .without(&matching.surely, self.budget)?;
         }
         let non_empty = |groups: [Packets; 2]| groups.into_iter().filter(|it| !it.set.is_empty()).collect();
         Ok((non_empty([matched, doubted.clone()]), non_empty([others, doubted])))
@@ -247,7 +284,11 @@ impl Scene<'_> {
             Test::Not(test) => self.names_remote(test, packets),
             Test::All(tests) | Test::Any(tests) => tests.iter().any(|test| self.names_remote(test, packets)),
             Test::In(value, listed) => {
-                let last_address = if self.flow.family == Family::V4 { u32::MAX.into() } else { u128::MAX };
+                let last_address = if self.flow.family == Family::V4 {
+                    u32::MAX.into()
+                } else {
+                    u128::MAX
+                };
                 let is_everyone = matches!(listed.spans(), [(0, last)] if *last >= last_address);
                 !is_everyone && !listed.is_empty() && self.is_remote_address(value, packets)
             }

@@ -55,7 +55,14 @@ impl Ranges {
 
     /// Every address of a family.
     pub fn everyone(family: Family) -> Self {
-        Self::between(0, if family == Family::V4 { u32::MAX.into() } else { u128::MAX })
+        Self::between(
+            0,
+            if family == Family::V4 {
+                u32::MAX.into()
+            } else {
+                u128::MAX
+            },
+        )
     }
 
     /// The fewest subnets that hold exactly these addresses.
@@ -82,12 +89,18 @@ impl Ranges {
     }
 
     pub fn only_value(&self) -> Option<u128> {
-        if let [(first, last)] = self.0[..] { (first == last).then_some(first) } else { None }
+        if let [(first, last)] = self.0[..] {
+            (first == last).then_some(first)
+        } else {
+            None
+        }
     }
 
     /// Saturates for the whole of IPv6.
     pub fn size(&self) -> u128 {
-        self.0.iter().fold(0, |size: u128, (first, last)| size.saturating_add(last - first).saturating_add(1))
+        self.0.iter().fold(0, |size: u128, (first, last)| {
+            size.saturating_add(last - first).saturating_add(1)
+        })
     }
 
     fn touching(&self, (first, last): (u128, u128)) -> &[(u128, u128)] {
@@ -99,18 +112,28 @@ impl Ranges {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (few, many) = if self.0.len() < other.0.len() { (self, other) } else { (other, self) };
+        let (few, many) = if self.0.len() < other.0.len() {
+            (self, other)
+        } else {
+            (other, self)
+        };
         few.0.iter().any(|span| !many.touching(*span).is_empty())
     }
 
     pub fn covers(&self, other: &Self) -> bool {
-        other.0.iter().all(|span| matches!(self.touching(*span), [own] if own.0 <= span.0 && span.1 <= own.1))
+        other
+            .0
+            .iter()
+            .all(|span| matches!(self.touching(*span), [own] if own.0 <= span.0 && span.1 <= own.1))
     }
 
     pub fn and(&self, other: &Self) -> Self {
         let parts = |span: &(u128, u128)| {
             let span = *span;
-            other.touching(span).iter().map(move |theirs| (span.0.max(theirs.0), span.1.min(theirs.1)))
+            other
+                .touching(span)
+                .iter()
+                .map(move |theirs| (span.0.max(theirs.0), span.1.min(theirs.1)))
         };
         Self(self.0.iter().flat_map(parts).collect())
     }

@@ -222,7 +222,10 @@ impl Table {
     pub fn declare(&mut self, chain: &str) -> usize {
         self.position(chain).unwrap_or_else(|| {
             self.positions.insert(chain.to_owned(), self.chains.len());
-            self.chains.push(Chain { name: chain.to_owned(), ..Chain::default() });
+            self.chains.push(Chain {
+                name: chain.to_owned(),
+                ..Chain::default()
+            });
             self.chains.len() - 1
         })
     }
@@ -239,12 +242,18 @@ impl Table {
 impl Rule {
     /// The tests that come before anything that it does.
     pub fn tests(&self) -> impl Iterator<Item = &Test> + Clone {
-        self.steps.iter().map_while(|step| if let Step::Test(test) = step { Some(test) } else { None })
+        self.steps
+            .iter()
+            .map_while(|step| if let Step::Test(test) = step { Some(test) } else { None })
     }
 
     /// Its action, if it has nothing but tests before that.
     pub fn plain_action(&self) -> Option<Action> {
-        if let [Step::Do(action)] = self.steps[self.tests().count()..] { Some(action) } else { None }
+        if let [Step::Do(action)] = self.steps[self.tests().count()..] {
+            Some(action)
+        } else {
+            None
+        }
     }
 
     /// Whether it only counts or logs.
@@ -287,7 +296,8 @@ impl Hook {
             Self::Postrouting,
             Self::Egress,
         ];
-        all.into_iter().find(|hook| format!("{hook:?}").eq_ignore_ascii_case(name))
+        all.into_iter()
+            .find(|hook| format!("{hook:?}").eq_ignore_ascii_case(name))
     }
 }
 
@@ -335,6 +345,10 @@ impl Test {
     /// `wildcard` ends a pattern that stands for every name which starts so.
     pub fn interface(side: Side, pattern: &str, wildcard: char) -> Self {
         let prefix = pattern.strip_suffix(wildcard);
-        Self::Interface { side, name: prefix.unwrap_or(pattern).to_owned(), is_prefix: prefix.is_some() }
+        Self::Interface {
+            side,
+            name: prefix.unwrap_or(pattern).to_owned(),
+            is_prefix: prefix.is_some(),
+        }
     }
 }

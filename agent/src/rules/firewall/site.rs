@@ -91,7 +91,10 @@ impl Placed {
         let mut identity = self.clone();
         match &mut identity.site {
             // A rich rule's priority is part of its text.
-            Site::Firewalld { position: Position::Last, .. } => {}
+            Site::Firewalld {
+                position: Position::Last,
+                ..
+            } => {}
             Site::Firewalld { position, .. }
             | Site::Ufw { position }
             | Site::Nftables { position, .. }
@@ -135,13 +138,21 @@ impl fmt::Display for Site {
         }
         match self {
             Self::Firewalld { zone, permanent, .. } => {
-                write!(formatter, "firewalld's {} zone {zone}", if *permanent { "permanent" } else { "runtime" })
+                write!(
+                    formatter,
+                    "firewalld's {} zone {zone}",
+                    if *permanent { "permanent" } else { "runtime" }
+                )
             }
             Self::Ufw { .. } => write!(formatter, "ufw"),
-            Self::Nftables { family, table, chain, .. } => {
+            Self::Nftables {
+                family, table, chain, ..
+            } => {
                 write!(formatter, "nftables table {family} {table}, chain {chain}")
             }
-            Self::Iptables { backend, table, chain, .. } => {
+            Self::Iptables {
+                backend, table, chain, ..
+            } => {
                 write!(formatter, "{} table {table}, chain {chain}", backend.name())
             }
         }

@@ -32,13 +32,19 @@ pub fn path(part: &str, family: Family) -> String {
 
 /// Once disabled, it leaves some empty chains behind, and these are not among them.
 pub fn runs(table: &Table) -> bool {
-    table.position("ufw-user-input").or(table.position("ufw6-user-input")).is_some()
+    table
+        .position("ufw-user-input")
+        .or(table.position("ufw6-user-input"))
+        .is_some()
 }
 
 /// In `iptables-restore` form. `policies` follow `WAYS`; `files` are the before, after and user rules.
 pub fn boot_rules(family: Family, policies: &[String; 3], files: &[String; 3]) -> String {
     let ufw = stem(family);
-    let (mut frame, mut end) = (format!("*filter\n:{ufw}-logging-deny -\n:{ufw}-logging-allow -\n"), String::new());
+    let (mut frame, mut end) = (
+        format!("*filter\n:{ufw}-logging-deny -\n:{ufw}-logging-allow -\n"),
+        String::new(),
+    );
     for (way, policy) in WAYS.iter().zip(policies) {
         let hook = way.to_uppercase();
         let _ = writeln!(frame, ":{ufw}-user-{way} -\n-A {ufw}-skip-to-policy-{way} -j {policy}");
@@ -74,14 +80,35 @@ pub fn in_its_words(base: &str, chain: &str, rule: Option<&str>) -> String {
     }
     if !part.starts_with("user-") {
         let file = if part.starts_with("after") { "after" } else { "before" };
-        return format!("ufw's {}", path(file, if chain.starts_with("ufw6") { Family::V6 } else { Family::V4 }));
+        return format!(
+            "ufw's {}",
+            path(
+                file,
+                if chain.starts_with("ufw6") {
+                    Family::V6
+                } else {
+                    Family::V4
+                }
+            )
+        );
     }
     let words = words(rule);
     let settings = settings(&words);
-    let value = |name: &str| settings.iter().find(|setting| setting.name == name)?.values.first().copied();
+    let value = |name: &str| {
+        settings
+            .iter()
+            .find(|setting| setting.name == name)?
+            .values
+            .first()
+            .copied()
+    };
     let address = |name| value(name).map_or("any", |net| net.trim_end_matches("/32").trim_end_matches("/128"));
     let after = |lead: &str, name| value(name).map(|value| format!("{lead}{value}")).unwrap_or_default();
-    let action = if value("-j") == Some("REJECT") { "reject" } else { "deny" };
+    let action = if value("-j") == Some("REJECT") {
+        "reject"
+    } else {
+        "deny"
+    };
     let interfaces = after(" in on ", "-i") + &value("-o").map_or(out.to_owned(), |name| format!(" out on {name}"));
     let traffic = match (address("-s"), value("--sport"), address("-d"), value("--dport")) {
         ("any", None, "any", Some(port)) if value("-i").is_none() => format!("{port}{}", after("/", "-p")),

@@ -91,11 +91,20 @@ impl<'a> Walk<'a> {
     /// Returns the packets that are accepted.
     pub fn base_chain(mut self, groups: Vec<Packets>, policy_drops: bool) -> Result<Vec<Packets>, TooIntricate> {
         let fell_through = self.chain(self.base, groups)?;
-        let early = std::mem::take(&mut self.left_early).into_iter().map(|(spot, packets)| (vec![spot], packets));
+        let early = std::mem::take(&mut self.left_early)
+            .into_iter()
+            .map(|(spot, packets)| (vec![spot], packets));
         for (via, packets) in early.chain(fell_through.into_iter().map(|packets| (Vec::new(), packets))) {
             if policy_drops {
-                let policy = Spot { table: self.position, chain: self.base, rule: None };
-                self.stops.push(Stop { via, ..self.stop(packets, Fate::Dropped, policy, false) });
+                let policy = Spot {
+                    table: self.position,
+                    chain: self.base,
+                    rule: None,
+                };
+                self.stops.push(Stop {
+                    via,
+                    ..self.stop(packets, Fate::Dropped, policy, false)
+                });
             } else {
                 self.accepted.push(packets);
             }
@@ -123,7 +132,13 @@ impl<'a> Walk<'a> {
     fn chain(&mut self, chain: usize, mut groups: Vec<Packets>) -> Result<Vec<Packets>, TooIntricate> {
         let table = self.table;
         let budget = self.scene.budget;
-        if self.scene.flow.ignores.iter().any(|start| table.chains[chain].name.starts_with(start)) {
+        if self
+            .scene
+            .flow
+            .ignores
+            .iter()
+            .any(|start| table.chains[chain].name.starts_with(start))
+        {
             return Ok(groups);
         }
         if self.via.len() > MAX_DEPTH {
@@ -132,7 +147,10 @@ impl<'a> Walk<'a> {
         if zone_of(table, chain).is_some() {
             groups.iter_mut().for_each(|packets| packets.zone = Some(chain));
         }
-        let mut left = Undecided { for_next_rule: groups, returned: Vec::new() };
+        let mut left = Undecided {
+            for_next_rule: groups,
+            returned: Vec::new(),
+        };
         let mut batch = Batch::default();
         for (index, rule) in table.chains[chain].rules.iter().enumerate() {
             if left.for_next_rule.is_empty() {
@@ -142,7 +160,11 @@ impl<'a> Walk<'a> {
             if rule.does_nothing() || self.matches_none(rule.tests(), &left.for_next_rule) {
                 continue;
             }
-            let spot = Spot { table: self.position, chain, rule: Some(index) };
+            let spot = Spot {
+                table: self.position,
+                chain,
+                rule: Some(index),
+            };
             if let Some(action) = rule.plain_action()
                 && self.add_to_batch(&mut batch, rule.tests(), action, spot, &mut left)?
             {
@@ -169,7 +191,11 @@ impl<'a> Walk<'a> {
     }
 
     fn matches_none<'t>(&self, tests: impl Iterator<Item = &'t Test> + Clone, groups: &[Packets]) -> bool {
-        groups.iter().all(|packets| tests.clone().any(|test| self.scene.settles(test, packets) == Some(false)))
+        groups.iter().all(|packets| {
+            tests
+                .clone()
+                .any(|test| self.scene.settles(test, packets) == Some(false))
+        })
     }
 
     fn rule_at(&self, spot: Spot) -> Option<&'a Rule> {
@@ -221,30 +247,62 @@ impl<'a> Walk<'a> {
         }
         batch.effect = Some(effect);
         batch.rules.resize_with(matched.len(), Vec::new);
-        for (rules, matches) in batch.rules.iter_mut().zip(matched).filter(|(_, matches)| !matches.is_empty()) {
-            rules.push(ListedRule { spot, fate: fate.unwrap_or(Fate::Dropped), matches });
+        for (rules, matches) in batch
+            .rules
+            .iter_mut()
+            .zip(matched)
+            .filter(|(_, matches)| !matches.is_empty())
+        {
+            rules.push(ListedRule {
+                spot,
+                fate: fate.unwrap_or(Fate::Dropped),
+                matches,
+            });
         }
         Ok(true)
     }
 
     fn finish_batch(&mut self, batch: &mut Batch, left: &mut Undecided) -> Result<(), TooIntricate> {
-        let Batch { effect: Some(effect), rules } = std::mem::take(batch) else { return Ok(()) };
+        let Batch {
+            effect: Some(effect),
+            rules,
+        } = std::mem::take(batch)
+        else {
+            return Ok(());
+        };
         let budget = self.scene.budget;
         for (packets, rules) in std::mem::take(&mut left.for_next_rule).into_iter().zip(rules) {
-            let any = PacketSet::union(&rules.iter().map(|rule| rule.matches.clone()).collect::<Vec<_>>(), budget)?;
+            let any = PacketSet::union(
+                &rules.iter().map(|rule| rule.matches.clone()).collect::<Vec<_>>(),
+                budget,
+            )?;
             let matched = packets.with(packets.set.and(&any, budget)?);
             let Some(first) = rules.first().filter(|_| !matched.set.is_empty()) else {
                 gather(&mut left.for_next_rule, [packets], budget)?;
                 continue;
             };
-            gather(&mut left.for_next_rule, [packets.with(packets.set.without(&any, budget)?)], budget)?;
+            gather(
+                &mut left.for_next_rule,
+                [packets.with(packets.set.without(&any, budget)?)],
+                budget,
+            )?;
             match effect {
                 Effect::Accept => self.accepted.push(matched),
                 Effect::Return => self.leave_chain(first.spot, vec![matched], left)?,
-                Effect::Open => gather(&mut left.for_next_rule, [Packets { is_opened: true, ..matched }], budget)?,
+                Effect::Open => gather(
+                    &mut left.for_next_rule,
+                    [Packets {
+                        is_opened: true,
+                        ..matched
+                    }],
+                    budget,
+                )?,
                 Effect::Ban | Effect::Divert => {
                     let stop = self.stop(matched, first.fate, first.spot, effect == Effect::Ban);
-                    self.stops.push(Stop { list: Some(rules.into()), ..stop });
+                    self.stops.push(Stop {
+                        list: Some(rules.into()),
+                        ..stop
+                    });
                 }
             }
         }
@@ -260,8 +318,12 @@ impl<'a> Walk<'a> {
         let ended_before = self.count_ended();
         let names_remote = rule.tests().any(|test| self.scene.names_remote(test, &packets));
         let (mut matching, others) =
-            self.scene.split(&self.scene.matching_all(rule.tests(), &packets)?, &packets, spot)?;
-        let mut after = Undecided { for_next_rule: others, returned: Vec::new() };
+            self.scene
+                .split(&self.scene.matching_all(rule.tests(), &packets)?, &packets, spot)?;
+        let mut after = Undecided {
+            for_next_rule: others,
+            returned: Vec::new(),
+        };
         for step in &rule.steps[rule.tests().count()..] {
             for mut packets in std::mem::take(&mut matching) {
                 let scene = &self.scene;
@@ -296,9 +358,15 @@ impl<'a> Walk<'a> {
         let is_unchanged = |group: &Packets| group.marks == packets.marks && group.is_opened == packets.is_opened;
         if let [first, ..] = &after.for_next_rule[..]
             && ended_none
-            && after.for_next_rule.iter().all(|group| is_unchanged(group) && group.zone == first.zone)
+            && after
+                .for_next_rule
+                .iter()
+                .all(|group| is_unchanged(group) && group.zone == first.zone)
         {
-            after.for_next_rule = vec![Packets { zone: first.zone, ..packets }];
+            after.for_next_rule = vec![Packets {
+                zone: first.zone,
+                ..packets
+            }];
         }
         Ok(after)
     }
@@ -314,7 +382,10 @@ impl<'a> Walk<'a> {
     ) -> Result<(), TooIntricate> {
         let budget = self.scene.budget;
         budget.spend(arms.len())?;
-        let mut left = Undecided { for_next_rule: vec![packets], returned: Vec::new() };
+        let mut left = Undecided {
+            for_next_rule: vec![packets],
+            returned: Vec::new(),
+        };
         let mut batch = Batch::default();
         for (test, action) in arms {
             let tests = std::iter::once(test);
@@ -327,7 +398,8 @@ impl<'a> Walk<'a> {
             for packets in std::mem::take(&mut left.for_next_rule) {
                 let names_remote = rule_names_remote || self.scene.names_remote(test, &packets);
                 let (matching, others) =
-                    self.scene.split(&self.scene.matching_all([test], &packets)?, &packets, spot)?;
+                    self.scene
+                        .split(&self.scene.matching_all([test], &packets)?, &packets, spot)?;
                 gather(&mut left.for_next_rule, others, budget)?;
                 for packets in matching {
                     self.act(*action, spot, names_remote, packets, after)?;
@@ -376,12 +448,21 @@ impl<'a> Walk<'a> {
         let budget = self.scene.budget;
         match action {
             Action::Accept if self.only_notes_a_match(spot) => {
-                gather(&mut after.for_next_rule, [Packets { is_opened: true, ..packets }], budget)?;
+                gather(
+                    &mut after.for_next_rule,
+                    [Packets {
+                        is_opened: true,
+                        ..packets
+                    }],
+                    budget,
+                )?;
             }
             Action::Accept => self.accepted.push(packets),
             Action::End(Fate::Diverted) => self.stops.push(self.stop(packets, Fate::Diverted, spot, false)),
             Action::End(fate) => {
-                let zone = packets.zone.filter(|_| is_zone_target(self.table, spot.chain, packets.zone));
+                let zone = packets
+                    .zone
+                    .filter(|_| is_zone_target(self.table, spot.chain, packets.zone));
                 let is_ban = match zone {
                     _ if self.is_within_ban => true,
                     Some(zone) => names_remote && self.is_blocklist(zone)?,
@@ -394,10 +475,16 @@ impl<'a> Walk<'a> {
                     gather(&mut after.for_next_rule, [packets], budget)?;
                 }
             }
-            Action::Jump(chain) => {
-                gather(&mut after.for_next_rule, self.jump(spot, chain, names_remote, packets)?, budget)?
-            }
-            Action::Goto(chain) => gather(&mut after.returned, self.jump(spot, chain, names_remote, packets)?, budget)?,
+            Action::Jump(chain) => gather(
+                &mut after.for_next_rule,
+                self.jump(spot, chain, names_remote, packets)?,
+                budget,
+            )?,
+            Action::Goto(chain) => gather(
+                &mut after.returned,
+                self.jump(spot, chain, names_remote, packets)?,
+                budget,
+            )?,
             Action::Return => gather(&mut after.returned, [packets], budget)?,
             Action::Continue => gather(&mut after.for_next_rule, [packets], budget)?,
         }

@@ -41,22 +41,35 @@ const SERVICES: Names = &[
 ];
 
 pub fn plain_number(text: &str) -> Option<u128> {
-    text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |hex| u128::from_str_radix(hex, 16).ok())
+    text.strip_prefix("0x")
+        .map_or_else(|| text.parse().ok(), |hex| u128::from_str_radix(hex, 16).ok())
 }
 
 /// A number, or one of `names` in any case.
 pub fn number(text: &str, names: &[(&str, u128)]) -> Option<u128> {
-    plain_number(text).or_else(|| names.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|named| named.1))
+    plain_number(text).or_else(|| {
+        names
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text))
+            .map(|named| named.1)
+    })
 }
 
 /// Flags with commas between them.
 pub fn bits(list: &str, names: Names) -> Option<u128> {
-    list.split(',').try_fold(0, |bits, name| Some(bits | number(name, names)?))
+    list.split(',')
+        .try_fold(0, |bits, name| Some(bits | number(name, names)?))
 }
 
 /// One port, or a range of which either end may be left out.
 pub fn ports(text: &str, separator: char) -> Option<(u128, u128)> {
-    let end = |text: &str, default| if text.is_empty() { Some(default) } else { number(text, SERVICES) };
+    let end = |text: &str, default| {
+        if text.is_empty() {
+            Some(default)
+        } else {
+            number(text, SERVICES)
+        }
+    };
     let (first, last) = text.split_once(separator).unwrap_or((text, text));
     end(first, 0).zip(end(last, 65535)).filter(|_| !text.is_empty())
 }

@@ -34,9 +34,14 @@ fn settle(outcome: std::io::Result<Result<Json, Trouble>>) -> Result<Json, Troub
 impl Gateway {
     async fn send(&self, url: &EtcdUrl, path: &str, body: &Json) -> Result<Json, Trouble> {
         let client = Client::connect(&url.endpoint, url.tls, &self.credentials).await?;
-        let reply: Json = client.post_within(PATIENCE, &format!("/v3/{path}"), body).await?.json()?;
+        let reply: Json = client
+            .post_within(PATIENCE, &format!("/v3/{path}"), body)
+            .await?
+            .json()?;
         // A streaming call reports its error in the body.
-        reply.get("error").map_or(Ok(()), |error| Err(Trouble::Other(error["message"].to_string())))?;
+        reply
+            .get("error")
+            .map_or(Ok(()), |error| Err(Trouble::Other(error["message"].to_string())))?;
         Ok(reply)
     }
 
@@ -56,25 +61,35 @@ impl Gateway {
     }
 
     pub fn add_learner(&self, peer_url: &EtcdUrl) -> Result<(), Trouble> {
-        self.order("cluster/member/add", json!({"peerURLs": [peer_url], "isLearner": true})).map(drop)
+        self.order("cluster/member/add", json!({"peerURLs": [peer_url], "isLearner": true}))
+            .map(drop)
     }
 
     pub fn promote(&self, member: Id) -> Result<(), Trouble> {
-        self.order("cluster/member/promote", json!({"ID": member.0.to_string()})).map(drop)
+        self.order("cluster/member/promote", json!({"ID": member.0.to_string()}))
+            .map(drop)
     }
 
     pub fn remove(&self, member: Id) -> Result<(), Trouble> {
-        self.order("cluster/member/remove", json!({"ID": member.0.to_string()})).map(drop)
+        self.order("cluster/member/remove", json!({"ID": member.0.to_string()}))
+            .map(drop)
     }
 
     /// Only the leader takes this.
     pub fn hand_lead_to(&self, member: Id) -> Result<(), Trouble> {
-        self.order("maintenance/transfer-leadership", json!({"targetID": member.0.to_string()})).map(drop)
+        self.order(
+            "maintenance/transfer-leadership",
+            json!({"targetID": member.0.to_string()}),
+        )
+        .map(drop)
     }
 
     pub fn grant(&self, lifetime: Duration) -> Result<Lease, Trouble> {
         let reply = self.order("lease/grant", json!({"TTL": lifetime.as_secs()}))?;
-        reply["ID"].as_str().map(|id| Lease(id.to_owned())).ok_or(Trouble::Other("it granted no lease".to_owned()))
+        reply["ID"]
+            .as_str()
+            .map(|id| Lease(id.to_owned()))
+            .ok_or(Trouble::Other("it granted no lease".to_owned()))
     }
 
     pub fn renew(&self, lease: &Lease) -> Result<(), Trouble> {
@@ -89,14 +104,17 @@ impl Gateway {
     pub fn put_if_absent(&self, key: &str, value: &str, lease: &Lease) -> Result<(), Trouble> {
         let is_absent = json!({"key": encode(key), "target": "CREATE", "result": "EQUAL", "create_revision": "0"});
         let put = json!({"request_put": {"key": encode(key), "value": encode(value), "lease": lease.0}});
-        self.order("kv/txn", json!({"compare": [is_absent], "success": [put]})).map(drop)
+        self.order("kv/txn", json!({"compare": [is_absent], "success": [put]}))
+            .map(drop)
     }
 
     /// A key's value by a linearizable read, and whether it is under this lease.
     pub fn get(&self, key: &str, lease: Option<&Lease>) -> Result<Option<(Vec<u8>, bool)>, Trouble> {
         let reply = self.ask_any("kv/range", json!({"key": encode(key)}))?;
         Ok(reply["kvs"].get(0).map(|entry| {
-            let value = BASE64_STANDARD.decode(entry["value"].as_str().unwrap_or_default()).unwrap_or_default();
+            let value = BASE64_STANDARD
+                .decode(entry["value"].as_str().unwrap_or_default())
+                .unwrap_or_default();
             (value, lease.is_some_and(|lease| entry["lease"] == lease.0.as_str()))
         }))
     }

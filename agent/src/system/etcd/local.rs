@@ -42,7 +42,10 @@ pub struct Folders {
 
 impl Folders {
     pub fn within(data: &str) -> Self {
-        Self { data: data.to_owned(), log: format!("{data}/member/wal") }
+        Self {
+            data: data.to_owned(),
+            log: format!("{data}/member/wal"),
+        }
     }
 
     pub fn stored(&self) -> Result<Option<Stored>> {
@@ -51,7 +54,11 @@ impl Folders {
 
     /// An entry that the log has reached at least. Its files, and etcd's own snapshots, are named after one.
     pub fn reached(&self) -> Result<u64> {
-        let names = [files::names(&self.log)?, files::names(&format!("{}/member/snap", self.data))?].concat();
+        let names = [
+            files::names(&self.log)?,
+            files::names(&format!("{}/member/snap", self.data))?,
+        ]
+        .concat();
         let index = |name: &String| u64::from_str_radix(name.split(['-', '.']).nth(1)?, 16).ok();
         Ok(names.iter().filter_map(index).max().unwrap_or(0))
     }
@@ -64,18 +71,28 @@ pub fn stored_in(data: &str) -> Result<Option<Stored>> {
         return usual.stored();
     }
     let configured = Local::of_installed_unit()?.and_then(|local| local.folders());
-    configured.filter(|folders| folders.data == data).unwrap_or(usual).stored()
+    configured
+        .filter(|folders| folders.data == data)
+        .unwrap_or(usual)
+        .stored()
 }
 
 /// `None` if there is none, or it is masked.
 pub fn unit() -> Result<Option<Unit>> {
-    let units = if systemd::is_running() { systemd::units(&[UNIT])? } else { Vec::new() };
+    let units = if systemd::is_running() {
+        systemd::units(&[UNIT])?
+    } else {
+        Vec::new()
+    };
     Ok(units.into_iter().find(|unit| unit.exists() && !unit.is_masked()))
 }
 
 /// That of the program which the unit names.
 fn installed_minor(command: &[Located]) -> Option<u32> {
-    let name = command.first().map(|word| word.text.as_str()).filter(|name| *name == "etcd" || name.ends_with("/etcd"));
+    let name = command
+        .first()
+        .map(|word| word.text.as_str())
+        .filter(|name| *name == "etcd" || name.ends_with("/etcd"));
     Version::find_in(&answers::ask(name?, &["--version"], &[]).ok()?).map(|version| version.minor)
 }
 
@@ -86,29 +103,52 @@ impl Local {
 
     pub fn of_unit(unit: &Unit) -> Result<Self> {
         let settings = unit.settings()?;
-        let (variables, value) =
-            (unit.environment()?, |key| syntax::last(&settings, "Service", key).map(|it| it.value.as_str()));
+        let (variables, value) = (unit.environment()?, |key| {
+            syntax::last(&settings, "Service", key).map(|it| it.value.as_str())
+        });
         let command = syntax::command(&settings, &variables);
         let runner = Runner::Unit {
-            user: value("User").filter(|user| !user.is_empty()).unwrap_or("root").to_owned(),
-            working_directory: value("WorkingDirectory").unwrap_or("/").trim_start_matches('-').to_owned(),
+            user: value("User")
+                .filter(|user| !user.is_empty())
+                .unwrap_or("root")
+                .to_owned(),
+            working_directory: value("WorkingDirectory")
+                .unwrap_or("/")
+                .trim_start_matches('-')
+                .to_owned(),
         };
         let source = unit.files.first().cloned().unwrap_or_else(|| unit.name.clone());
         let mut local = Self::read(source, runner, &command, &variables, installed_minor(&command))?;
         for file in syntax::list(&settings, "Service", "EnvironmentFile") {
             if !file.value.starts_with('-') && systemd::matching(&file.value).is_empty() {
                 let summary = format!("systemd does not start etcd, because there is no {}", file.value);
-                local.config.remarks.push(Remark::new(Status::Fail, summary, &[&file.place], "Restore the file."));
+                local
+                    .config
+                    .remarks
+                    .push(Remark::new(Status::Fail, summary, &[&file.place], "Restore the file."));
             }
         }
         Ok(local)
     }
 
     pub fn of_pod() -> Result<Option<Self>> {
-        let Some(pod) = static_pod("etcd")? else { return Ok(None) };
-        let minor = pod.image.rsplit('/').next().and_then(Version::find_in).map(|version| version.minor);
-        Self::read(format!("{MANIFESTS}/etcd.yaml"), Runner::Pod(pod.clone()), &pod.command, &pod.variables, minor)
-            .map(Some)
+        let Some(pod) = static_pod("etcd")? else {
+            return Ok(None);
+        };
+        let minor = pod
+            .image
+            .rsplit('/')
+            .next()
+            .and_then(Version::find_in)
+            .map(|version| version.minor);
+        Self::read(
+            format!("{MANIFESTS}/etcd.yaml"),
+            Runner::Pod(pod.clone()),
+            &pod.command,
+            &pod.variables,
+            minor,
+        )
+        .map(Some)
     }
 
     fn read(
@@ -121,11 +161,17 @@ impl Local {
         let config = Config::read(command, variables, minor)
             .with_context(|| format!("{source} starts etcd through another program, so its settings cannot be read"))?;
         let local = Self { source, runner, config };
-        let Some(named) = local.config.get("config-file") else { return Ok(local) };
-        let path =
-            local.path("config-file").with_context(|| format!("{} names a file in the container", named.place))?;
+        let Some(named) = local.config.get("config-file") else {
+            return Ok(local);
+        };
+        let path = local
+            .path("config-file")
+            .with_context(|| format!("{} names a file in the container", named.place))?;
         let file = files::required(&path).with_context(|| format!("{} names a config file", named.place))?;
-        Ok(Self { config: local.config.with_file(&file).map_err(|why| anyhow!(why))?, ..local })
+        Ok(Self {
+            config: local.config.with_file(&file).map_err(|why| anyhow!(why))?,
+            ..local
+        })
     }
 
     fn on_host(&self, path: &str) -> Option<String> {
@@ -151,7 +197,10 @@ impl Local {
         if self.config.get("wal-dir").is_none() {
             Some(usual)
         } else {
-            Some(Folders { log: self.path("wal-dir")?, ..usual })
+            Some(Folders {
+                log: self.path("wal-dir")?,
+                ..usual
+            })
         }
     }
 

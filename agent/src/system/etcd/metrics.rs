@@ -29,29 +29,46 @@ impl Histogram {
 
     /// The bounds of the bucket in which this share of the samples is reached.
     pub fn quantile(&self, share: f64) -> Option<(f64, f64)> {
-        let index = self.0.iter().position(|(_, count)| *count > 0.0 && *count >= share * self.samples())?;
-        Some((index.checked_sub(1).map_or(0.0, |below| self.0[below].0), self.0[index].0))
+        let index = self
+            .0
+            .iter()
+            .position(|(_, count)| *count > 0.0 && *count >= share * self.samples())?;
+        Some((
+            index.checked_sub(1).map_or(0.0, |below| self.0[below].0),
+            self.0[index].0,
+        ))
     }
 }
 
 impl Metrics {
     pub fn parse(text: &str, servers_time: time::OffsetDateTime) -> Self {
         let mut metrics = Self::default();
-        for line in text.lines().filter(|line| line.starts_with("etcd_") || line.starts_with("process_start")) {
+        for line in text
+            .lines()
+            .filter(|line| line.starts_with("etcd_") || line.starts_with("process_start"))
+        {
             metrics.take(line);
         }
         let now = servers_time.unix_timestamp() as f64;
         let uptime = |start: f64| Duration::try_from_secs_f64((now - start).max(0.0)).ok();
-        Self { uptime: metrics.get("process_start_time_seconds").and_then(uptime), ..metrics }
+        Self {
+            uptime: metrics.get("process_start_time_seconds").and_then(uptime),
+            ..metrics
+        }
     }
 
     fn take(&mut self, line: &str) -> Option<()> {
         let (series, value) = line.rsplit_once(' ')?;
         let (value, (name, labels)) = (value.parse().ok()?, series.split_once('{').unwrap_or((series, "")));
         let label = |key: &str| {
-            labels.split(',').find_map(|label| label.strip_prefix(key)?.strip_prefix("=\"")?.split('"').next())
+            labels
+                .split(',')
+                .find_map(|label| label.strip_prefix(key)?.strip_prefix("=\"")?.split('"').next())
         };
-        let (id, bucket) = (|key| Id::from_hex(label(key)?), || Some((label("le")?.parse().ok()?, value)));
+        let (id, bucket) = (
+            |key| Id::from_hex(label(key)?),
+            || Some((label("le")?.parse().ok()?, value)),
+        );
         match name {
             "etcd_server_id" => self.member = id("server_id"),
             "etcd_disk_wal_fsync_duration_seconds_bucket" => self.fsync.0.push(bucket()?),
@@ -81,8 +98,17 @@ mod tests {
                     etcd_disk_wal_fsync_duration_seconds_bucket{le=\"0.001\"} 98\n\
                     etcd_disk_wal_fsync_duration_seconds_bucket{le=\"+Inf\"} 100\n";
         let metrics = Metrics::parse(text, time::OffsetDateTime::from_unix_timestamp(100).unwrap());
-        assert_eq!((metrics.member, metrics.uptime), (Some(Id(0x8e9e)), Some(Duration::from_secs(60))));
-        assert_eq!((metrics.get("etcd_server_quota_backend_bytes"), metrics.received[&Id(11)]), (Some(2.1e9), 7.0));
+        assert_eq!(
+            (metrics.member, metrics.uptime),
+            (Some(Id(0x8e9e)), Some(Duration::from_secs(60)))
+        );
+        assert_eq!(
+            (
+                metrics.get("etcd_server_quota_backend_bytes"),
+                metrics.received[&Id(11)]
+            ),
+            (Some(2.1e9), 7.0)
+        );
         assert_eq!(
             [0.5, 0.99].map(|share| metrics.fsync.quantile(share).unwrap()),
             [(0.0, 0.001), (0.001, f64::INFINITY)]

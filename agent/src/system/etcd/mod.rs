@@ -43,7 +43,10 @@ impl<'de> Deserialize<'de> for Id {
 /// The gateway writes a 64-bit number as a decimal string, and the peer port as a number.
 fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let value = serde_json::Value::deserialize(deserializer)?;
-    value.as_u64().or_else(|| value.as_str()?.parse().ok()).ok_or_else(|| serde::de::Error::custom("not a number"))
+    value
+        .as_u64()
+        .or_else(|| value.as_str()?.parse().ok())
+        .ok_or_else(|| serde::de::Error::custom("not a number"))
 }
 
 fn decimal_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Id, D::Error> {
@@ -68,7 +71,9 @@ pub struct Member {
 
 /// Leaves out what is not a TCP URL.
 pub fn parse_urls<T: AsRef<str>>(urls: impl IntoIterator<Item = T>) -> Vec<EtcdUrl> {
-    urls.into_iter().filter_map(|url| url.as_ref().trim().parse().ok()).collect()
+    urls.into_iter()
+        .filter_map(|url| url.as_ref().trim().parse().ok())
+        .collect()
 }
 
 impl Member {

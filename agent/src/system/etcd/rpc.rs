@@ -69,8 +69,13 @@ fn tls_config(credentials: &Credentials) -> Option<ClientConfig> {
     let chain = CertificateDer::pem_slice_iter(identity).flatten().collect();
     let key = PrivateKeyDer::from_pem_slice(identity).ok()?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().ok()?;
-    let mut config = builder.with_root_certificates(roots).with_client_auth_cert(chain, key).ok()?;
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .ok()?;
+    let mut config = builder
+        .with_root_certificates(roots)
+        .with_client_auth_cert(chain, key)
+        .ok()?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Some(config)
 }
@@ -84,13 +89,17 @@ impl Rpc {
             let stream = probe::open(None, address, None).await.ok()?;
             stream.set_nodelay(true).ok()?;
             let stream = connector.connect(name, stream).await.ok()?;
-            Channel::open(stream, &format!("https://{endpoint}/etcdserverpb")).await.ok()
+            Channel::open(stream, &format!("https://{endpoint}/etcdserverpb"))
+                .await
+                .ok()
         };
         timeout(TIMEOUT, open).await.ok()?.map(Self)
     }
 
     async fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<T, Trouble> {
-        let reply = timeout(TIMEOUT, self.0.call(method, request)).await.map_err(|_| Trouble::Silent)?;
+        let reply = timeout(TIMEOUT, self.0.call(method, request))
+            .await
+            .map_err(|_| Trouble::Silent)?;
         let reply = reply.and_then(|reply| reply.with_context(|| format!("it lacks {method}")));
         reply.map_err(|error| Trouble::Other(format!("{error:#}")))
     }
@@ -101,6 +110,13 @@ impl Rpc {
 
     /// A linearizable read, which only a member of a quorum can serve.
     pub async fn read(&self, key: &str) -> Result<(), Trouble> {
-        self.call("KV/Range", RangeRequest { key: key.to_owned(), count_only: true }).await
+        self.call(
+            "KV/Range",
+            RangeRequest {
+                key: key.to_owned(),
+                count_only: true,
+            },
+        )
+        .await
     }
 }

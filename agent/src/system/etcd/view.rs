@@ -52,7 +52,10 @@ impl Alarm {
     fn parse(error: &str) -> Option<Self> {
         let field = |name: &str| error.split_once(name)?.1.split_whitespace().next();
         let member = field("memberID:").and_then(|id| id.parse().ok()).map(Id);
-        Some(Self { name: field("alarm:")?.to_owned(), member })
+        Some(Self {
+            name: field("alarm:")?.to_owned(),
+            member,
+        })
     }
 }
 
@@ -98,7 +101,10 @@ struct Status {
 impl From<StatusResponse> for Status {
     fn from(status: StatusResponse) -> Self {
         Self {
-            header: Header { cluster_id: Id(status.header.cluster_id), member_id: Id(status.header.member_id) },
+            header: Header {
+                cluster_id: Id(status.header.cluster_id),
+                member_id: Id(status.header.member_id),
+            },
             version: status.version,
             leader: status.leader,
             raft_term: status.raft_term,
@@ -114,18 +120,28 @@ impl From<StatusResponse> for Status {
 
 impl Answer {
     pub async fn of(url: &EtcdUrl, credentials: &Credentials) -> Self {
-        Self { url: url.clone(), view: view(url, credentials).await }
+        Self {
+            url: url.clone(),
+            view: view(url, credentials).await,
+        }
     }
 }
 
 /// etcd hangs up on the wrong scheme without a word, so the other one is tried, with no credentials.
 async fn why_closed(url: &EtcdUrl, credentials: &Credentials) -> Trouble {
-    let other =
-        async { Client::connect(&url.endpoint, !url.tls, &Credentials::default()).await?.get("/version").await };
+    let other = async {
+        Client::connect(&url.endpoint, !url.tls, &Credentials::default())
+            .await?
+            .get("/version")
+            .await
+    };
     match (url.tls, other.await) {
         (true, Ok(reply)) if reply.status == 200 => Trouble::NotTls,
         (false, Ok(_) | Err(Trouble::ClientCertificate(_))) => Trouble::OnlyTls,
-        _ if from_peer_port(url, credentials).await.is_some_and(|(_, all)| all.iter().any(|it| it.serves(url))) => {
+        _ if from_peer_port(url, credentials)
+            .await
+            .is_some_and(|(_, all)| all.iter().any(|it| it.serves(url))) =>
+        {
             Trouble::OnlyGrpc
         }
         _ => Trouble::Closed,
@@ -149,7 +165,10 @@ async fn view(url: &EtcdUrl, credentials: &Credentials) -> Result<View, Trouble>
     match client.post("/v3/maintenance/status", &json!({})).await?.json() {
         Ok(status) => through_gateway(&client, None, status).await,
         Err(trouble @ Trouble::Status(..)) => match without_gateway(&client, url, credentials).await {
-            Some(view) => Ok(View { gateway_trouble: Some(trouble), ..view }),
+            Some(view) => Ok(View {
+                gateway_trouble: Some(trouble),
+                ..view
+            }),
             None => Err(trouble),
         },
         Err(trouble) => Err(trouble),
@@ -158,11 +177,18 @@ async fn view(url: &EtcdUrl, credentials: &Credentials) -> Result<View, Trouble>
 
 async fn metrics(client: &Client) -> Option<Metrics> {
     let reply = client.get("/metrics").await.ok().filter(|reply| reply.status == 200)?;
-    Some(Metrics::parse(&reply.text(), time::OffsetDateTime::now_utc() + reply.clock_lead.unwrap_or_default()))
+    Some(Metrics::parse(
+        &reply.text(),
+        time::OffsetDateTime::now_utc() + reply.clock_lead.unwrap_or_default(),
+    ))
 }
 
 fn why_no_read(is_learner: bool, has_leader: bool) -> Option<Trouble> {
-    let reason = if is_learner { Some("it is a learner") } else { (!has_leader).then_some("it knows no leader") };
+    let reason = if is_learner {
+        Some("it is a learner")
+    } else {
+        (!has_leader).then_some("it knows no leader")
+    };
     reason.map(|reason| Trouble::Other(reason.to_owned()))
 }
 
@@ -176,7 +202,9 @@ async fn through_gateway(client: &Client, rpc: Option<&Rpc>, status: Status) -> 
         if let Some(rpc) = rpc {
             return rpc.read("health").await;
         }
-        let reply = client.post("/v3/kv/range", &json!({"key": encode("health"), "count_only": true})).await?;
+        let reply = client
+            .post("/v3/kv/range", &json!({"key": encode("health"), "count_only": true}))
+            .await?;
         reply.json::<Json>().map(drop)
     };
     // In this order, because a list is answered from the member's own state, which the read brings up to date.
@@ -187,7 +215,13 @@ async fn through_gateway(client: &Client, rpc: Option<&Rpc>, status: Status) -> 
         };
         let members = match status.is_learner {
             true => None,
-            false => Some(client.post("/v3/cluster/member/list", &json!({})).await?.json::<List>()?.members),
+            false => Some(
+                client
+                    .post("/v3/cluster/member/list", &json!({}))
+                    .await?
+                    .json::<List>()?
+                    .members,
+            ),
         };
         Ok::<_, Trouble>((read_trouble, members))
     };
@@ -221,8 +255,16 @@ async fn complaint(client: &Client, query: &str) -> Result<Option<String>, Troub
 
 /// The cluster's id and members, from the usual peer port of the same host.
 async fn from_peer_port(url: &EtcdUrl, credentials: &Credentials) -> Option<(Id, Vec<Member>)> {
-    let endpoint = Endpoint { port: ETCD_PEER, ..url.endpoint.clone() };
-    let reply = Client::connect(&endpoint, url.tls, credentials).await.ok()?.get("/members").await.ok()?;
+    let endpoint = Endpoint {
+        port: ETCD_PEER,
+        ..url.endpoint.clone()
+    };
+    let reply = Client::connect(&endpoint, url.tls, credentials)
+        .await
+        .ok()?
+        .get("/members")
+        .await
+        .ok()?;
     Some((Id::from_hex(reply.header("x-etcd-cluster-id")?)?, reply.json().ok()?))
 }
 
@@ -234,17 +276,30 @@ async fn without_gateway(client: &Client, url: &EtcdUrl, credentials: &Credentia
         complaint(client, "?exclude=NOSPACE"),
         from_peer_port(url, credentials),
     );
-    let (version, metrics) = (version.ok()?.json::<Json>().ok()?["etcdserver"].as_str()?.to_owned(), metrics?);
+    let (version, metrics) = (
+        version.ok()?.json::<Json>().ok()?["etcdserver"].as_str()?.to_owned(),
+        metrics?,
+    );
     let (member, number) = (metrics.member?, |name| metrics.get(name).unwrap_or_default() as u64);
-    let (is_learner, has_leader) = (number("etcd_server_is_learner") == 1, number("etcd_server_has_leader") == 1);
-    let alarm = |name: &str| vec![Alarm { name: name.to_owned(), member: None }];
+    let (is_learner, has_leader) = (
+        number("etcd_server_is_learner") == 1,
+        number("etcd_server_has_leader") == 1,
+    );
+    let alarm = |name: &str| {
+        vec![Alarm {
+            name: name.to_owned(),
+            member: None,
+        }]
+    };
     let alarms = match (health, &read) {
         (Ok(None), _) => Some(Vec::new()),
         (Ok(Some(reason)), _) if reason.starts_with("ALARM ") => reason.strip_prefix("ALARM ").map(alarm),
         _ => None,
     };
     let unhealthy = |reason| Trouble::Other(format!("/health is false {reason}").trim().to_owned());
-    let (cluster, members) = listed.filter(|(_, members)| members.iter().any(|own| own.id == member)).unzip();
+    let (cluster, members) = listed
+        .filter(|(_, members)| members.iter().any(|own| own.id == member))
+        .unzip();
     Some(View {
         member,
         cluster,
@@ -271,7 +326,10 @@ mod tests {
 
     #[test]
     fn alarms_are_told_from_other_errors() {
-        let alarm = Alarm { name: "NOSPACE".into(), member: Some(Id(255)) };
+        let alarm = Alarm {
+            name: "NOSPACE".into(),
+            member: Some(Id(255)),
+        };
         for spelling in ["memberID:255 alarm:NOSPACE ", "memberID:255  alarm:NOSPACE"] {
             assert_eq!(Alarm::parse(spelling).as_ref(), Some(&alarm));
         }

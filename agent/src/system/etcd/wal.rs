@@ -17,11 +17,15 @@ pub struct Stored {
 
 /// `None` if there is no log in `folder`, so that etcd would start afresh.
 pub fn read(folder: &str) -> Result<Option<Stored>> {
-    let Some(name) = files::names(folder)?.into_iter().rfind(|name| name.ends_with(".wal")) else { return Ok(None) };
+    let Some(name) = files::names(folder)?.into_iter().rfind(|name| name.ends_with(".wal")) else {
+        return Ok(None);
+    };
     let (path, mut start) = (format!("{folder}/{name}"), Vec::new());
     let read = std::fs::File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut start));
     read.with_context(|| format!("cannot read {path}"))?;
-    metadata(&start).map(Some).with_context(|| format!("{path} does not begin as an etcd log does"))
+    metadata(&start)
+        .map(Some)
+        .with_context(|| format!("{path} does not begin as an etcd log does"))
 }
 
 /// Every log begins with a checksum record and a metadata record, each after its length and padded to eight bytes.
@@ -47,7 +51,10 @@ fn metadata(mut log: &[u8]) -> Option<Stored> {
         let record = Record::decode(rest.get(..length)?).ok()?;
         if record.kind == METADATA {
             let Metadata { member, cluster } = Metadata::decode(record.data.as_slice()).ok()?;
-            return Some(Stored { cluster: Id(cluster), member: Id(member) });
+            return Some(Stored {
+                cluster: Id(cluster),
+                member: Id(member),
+            });
         }
         log = rest.get(length.next_multiple_of(8)..)?;
     }

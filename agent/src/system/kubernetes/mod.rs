@@ -36,14 +36,26 @@ pub async fn server(client: &Client) -> Result<Server, Trouble> {
         401 | 403 => None,
         _ => Version::find_in(&reply.json::<Answer>()?.git_version),
     };
-    Ok(Server { version, clock_lead: reply.clock_lead })
+    Ok(Server {
+        version,
+        clock_lead: reply.clock_lead,
+    })
 }
 
 /// The parts of the API server that say that they are not ready.
 pub async fn unready_parts(client: &Client) -> Result<Vec<String>, Trouble> {
     let reply = client.get("/readyz").await?;
-    let parts: Vec<_> = reply.text().lines().filter_map(|line| line.strip_prefix("[-]")).map(str::to_owned).collect();
-    if reply.status == 200 || !parts.is_empty() { Ok(parts) } else { reply.json() }
+    let parts: Vec<_> = reply
+        .text()
+        .lines()
+        .filter_map(|line| line.strip_prefix("[-]"))
+        .map(str::to_owned)
+        .collect();
+    if reply.status == 200 || !parts.is_empty() {
+        Ok(parts)
+    } else {
+        reply.json()
+    }
 }
 
 fn text(value: &Json) -> String {
@@ -69,7 +81,10 @@ async fn list<T>(
     let (mut kept, mut token) = (Vec::new(), String::new());
     let size = if media_type == JSON { PAGE } else { 10 * PAGE };
     loop {
-        let page: Json = client.get_as(media_type, &format!("{path}limit={size}&continue={token}")).await?.json()?;
+        let page: Json = client
+            .get_as(media_type, &format!("{path}limit={size}&continue={token}"))
+            .await?
+            .json()?;
         kept.extend(items(&page["items"]).chain(items(&page["rows"])).filter_map(&slim));
         let next = text(&page["metadata"]["continue"]);
         if next.is_empty() || next == token {
@@ -84,7 +99,8 @@ pub async fn stored_settings(client: &Client, name: &str, key: &str) -> Result<O
     let map = find(client, &format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
     // The parser's message could quote a secret.
     let unreadable = |_| Trouble::Other(format!("its {name} is not valid YAML"));
-    map.map(|map| serde_yaml::from_str(map["data"][key].as_str().unwrap_or("{}")).map_err(unreadable)).transpose()
+    map.map(|map| serde_yaml::from_str(map["data"][key].as_str().unwrap_or("{}")).map_err(unreadable))
+        .transpose()
 }
 
 /// The kubelet settings that kubeadm hands to every joining node.
@@ -108,8 +124,13 @@ pub async fn creation_times(client: &Client, node: &str) -> Result<CreationTimes
         Ok(object.and_then(|it| OffsetDateTime::parse(&text(&it["metadata"]["creationTimestamp"]), &Rfc3339).ok()))
     };
     let service = created("/api/v1/namespaces/default/services/kubernetes").await?;
-    let config = created("/api/v1/namespaces/kube-system/configmaps/kubeadm-config").await.unwrap_or(None);
+    let config = created("/api/v1/namespaces/kube-system/configmaps/kubeadm-config")
+        .await
+        .unwrap_or(None);
     let cluster = service.into_iter().chain(config).min();
     let cluster = cluster.ok_or(Trouble::Other("it has no Service `kubernetes`".to_owned()))?;
-    Ok(CreationTimes { cluster, node: created(&format!("/api/v1/nodes/{node}")).await? })
+    Ok(CreationTimes {
+        cluster,
+        node: created(&format!("/api/v1/nodes/{node}")).await?,
+    })
 }

@@ -76,17 +76,25 @@ fn path(name: &str) -> String {
 }
 
 pub async fn node(client: &Client, name: &str) -> Result<Option<Node>, Trouble> {
-    let Some(node) = find(client, &path(name)).await? else { return Ok(None) };
+    let Some(node) = find(client, &path(name)).await? else {
+        return Ok(None);
+    };
     let (metadata, status) = (&node["metadata"], &node["status"]);
     let addresses = items(&status["addresses"]).filter(|item| item["type"] == "InternalIP");
-    let conditions: Vec<_> = items(&status["conditions"]).filter_map(|it| Condition::deserialize(it).ok()).collect();
+    let conditions: Vec<_> = items(&status["conditions"])
+        .filter_map(|it| Condition::deserialize(it).ok())
+        .collect();
     Ok(Some(Node {
         name: name.to_owned(),
         uid: text(&metadata["uid"]),
         machine_id: text(&status["nodeInfo"]["machineID"]),
         system_uuid: text(&status["nodeInfo"]["systemUUID"]),
-        addresses: addresses.filter_map(|item| item["address"].as_str()?.parse().ok()).collect(),
-        ready: conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
+        addresses: addresses
+            .filter_map(|item| item["address"].as_str()?.parse().ok())
+            .collect(),
+        ready: conditions
+            .iter()
+            .any(|condition| condition.kind == "Ready" && condition.status == "True"),
         labels: BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default(),
         conditions,
     }))
@@ -95,11 +103,18 @@ pub async fn node(client: &Client, name: &str) -> Result<Option<Node>, Trouble> 
 /// As a table, which is a hundredth of the Nodes' size.
 pub async fn names(client: &Client) -> Result<Vec<String>, Trouble> {
     let table = "application/json;as=Table;v=v1;g=meta.k8s.io";
-    list(client, table, "/api/v1/nodes?includeObject=None&", |row| Some(text(&row["cells"][0]))).await
+    list(client, table, "/api/v1/nodes?includeObject=None&", |row| {
+        Some(text(&row["cells"][0]))
+    })
+    .await
 }
 
 pub async fn lease(client: &Client, name: &str) -> Result<Option<Lease>, Trouble> {
-    let lease = find(client, &format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")).await?;
+    let lease = find(
+        client,
+        &format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}"),
+    )
+    .await?;
     Ok(lease.map(|lease| {
         let spec = &lease["spec"];
         // Never below the kubelet's default, and never so long that a wrong value holds the name for good.
@@ -122,17 +137,31 @@ pub async fn label(client: &Client, name: &str, labels: &Labels) -> Result<(), T
 
 /// Only the Node that was looked at, not a later one of its name.
 pub async fn delete(client: &Client, node: &Node) -> Result<(), Trouble> {
-    let reply = client.delete(&path(&node.name), &json!({"preconditions": {"uid": node.uid}})).await?;
-    if reply.status == 404 { Ok(()) } else { reply.json::<Json>().map(drop) }
+    let reply = client
+        .delete(&path(&node.name), &json!({"preconditions": {"uid": node.uid}}))
+        .await?;
+    if reply.status == 404 {
+        Ok(())
+    } else {
+        reply.json::<Json>().map(drop)
+    }
 }
 
 pub async fn set_condition(client: &Client, node: &Node, condition: &Condition) -> Result<(), Trouble> {
     let (mut entry, now) = (json!(condition), date(OffsetDateTime::now_utc()));
     entry["lastHeartbeatTime"] = json!(now);
-    if node.condition(&condition.kind).is_none_or(|old| old.status != condition.status) {
+    if node
+        .condition(&condition.kind)
+        .is_none_or(|old| old.status != condition.status)
+    {
         entry["lastTransitionTime"] = json!(now);
     }
-    patch(client, &format!("{}/status", node.name), json!({"status": {"conditions": [entry]}})).await
+    patch(
+        client,
+        &format!("{}/status", node.name),
+        json!({"status": {"conditions": [entry]}}),
+    )
+    .await
 }
 
 pub async fn record(client: &Client, name: &str, event: &Event) -> Result<(), Trouble> {
@@ -150,5 +179,9 @@ pub async fn record(client: &Client, name: &str, event: &Event) -> Result<(), Tr
     });
     let reply = client.post("/api/v1/namespaces/default/events", &body).await?;
     // An earlier try has arrived.
-    if reply.status == 409 { Ok(()) } else { reply.json::<Json>().map(drop) }
+    if reply.status == 409 {
+        Ok(())
+    } else {
+        reply.json::<Json>().map(drop)
+    }
 }

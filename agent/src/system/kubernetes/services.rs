@@ -39,13 +39,21 @@ pub struct Services {
 
 fn with_selector(service: &Json) -> Option<Service> {
     let (metadata, spec) = (&service["metadata"], &service["spec"]);
-    let selector = spec["selector"].as_object().filter(|it| !it.is_empty() && spec["type"] != "ExternalName")?;
+    let selector = spec["selector"]
+        .as_object()
+        .filter(|it| !it.is_empty() && spec["type"] != "ExternalName")?;
     Some(Service {
         namespace: text(&metadata["namespace"]),
         name: text(&metadata["name"]),
-        selector: joinwright_model::join(selector.iter().map(|(key, value)| format!("{key}={}", text(value))), ","),
+        selector: joinwright_model::join(
+            selector.iter().map(|(key, value)| format!("{key}={}", text(value))),
+            ",",
+        ),
         takes_unready: spec["publishNotReadyAddresses"] == true,
-        port_names: items(&spec["ports"]).filter_map(|port| port["targetPort"].as_str()).map(str::to_owned).collect(),
+        port_names: items(&spec["ports"])
+            .filter_map(|port| port["targetPort"].as_str())
+            .map(str::to_owned)
+            .collect(),
     })
 }
 
@@ -54,7 +62,13 @@ fn served(slice: &Json) -> Option<(String, String, bool)> {
     let metadata = &slice["metadata"];
     let name = text(&metadata["labels"]["kubernetes.io/service-name"]);
     let is_served = items(&slice["endpoints"]).any(|endpoint| endpoint["conditions"]["ready"] != false);
-    is_served.then(|| (text(&metadata["namespace"]), name, items(&slice["ports"]).next().is_some()))
+    is_served.then(|| {
+        (
+            text(&metadata["namespace"]),
+            name,
+            items(&slice["ports"]).next().is_some(),
+        )
+    })
 }
 
 pub async fn survey(client: &Client) -> Result<Services, Trouble> {
@@ -69,9 +83,21 @@ pub async fn survey(client: &Client) -> Result<Services, Trouble> {
         let is_twin = |other: &&Service| {
             other.takes_unready && (&other.namespace, &other.selector) == (&service.namespace, &service.selector)
         };
-        let twin = all.iter().filter(is_twin).find(|twin| is_served(twin)).map(|twin| twin.name.clone());
+        let twin = all
+            .iter()
+            .filter(is_twin)
+            .find(|twin| is_served(twin))
+            .map(|twin| twin.name.clone());
         let pods = pods::selected(client, &service.namespace, &service.selector).await?;
-        empty.push(Empty { service: service.clone(), pods, twin });
+        empty.push(Empty {
+            service: service.clone(),
+            pods,
+            twin,
+        });
     }
-    Ok(Services { all: all.len(), empty, unexamined: unserved.count() })
+    Ok(Services {
+        all: all.len(),
+        empty,
+        unexamined: unserved.count(),
+    })
 }

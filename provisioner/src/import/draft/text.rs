@@ -16,8 +16,16 @@ const ORDER: [&str; 12] = [
     "apiVersion", "name", "version", "endpoint", "kubernetes", "network", "mode", "address", "roles", "etcd", "nodes", "kubeadm",
 ];
 /// The cluster runs without these, so one that is refused is left out.
-const OPTIONAL: [&str; 8] =
-    ["kubeadm", "settings", "labels", "taints", "ssh", "encapsulation", "extraSANs", "imageRepository"];
+const OPTIONAL: [&str; 8] = [
+    "kubeadm",
+    "settings",
+    "labels",
+    "taints",
+    "ssh",
+    "encapsulation",
+    "extraSANs",
+    "imageRepository",
+];
 
 /// Whose setting a line holds: the cluster's at 0, and then each node's. A line that opens a map has that map's key.
 type Origin = (usize, Key);
@@ -30,12 +38,22 @@ struct Text {
 
 impl Text {
     fn settings(&mut self, owner: usize, settings: &Settings, wanted: impl Fn(&Key) -> bool) {
-        let rank = |part: &String| (ORDER.iter().position(|it| it == part).unwrap_or(ORDER.len()), part.clone());
+        let rank = |part: &String| {
+            (
+                ORDER.iter().position(|it| it == part).unwrap_or(ORDER.len()),
+                part.clone(),
+            )
+        };
         let mut sorted: Vec<_> = settings.0.iter().filter(|(key, _)| wanted(key)).collect();
         sorted.sort_by_cached_key(|(key, _)| key.iter().map(rank).collect::<Vec<_>>());
         let mut open: &[String] = &[];
         for (key, Setting { value, comment, .. }) in sorted {
-            let shared = key.iter().zip(open).take_while(|(a, b)| a == b).count().min(key.len() - 1);
+            let shared = key
+                .iter()
+                .zip(open)
+                .take_while(|(a, b)| a == b)
+                .count()
+                .min(key.len() - 1);
             for (depth, part) in key.iter().enumerate().skip(shared) {
                 let start = match owner {
                     0 => "",
@@ -61,7 +79,10 @@ impl Text {
             text.text += "nodes:\n";
             text.origins.push((0, vec!["nodes".to_owned()]));
         }
-        all.iter().enumerate().skip(1).for_each(|(owner, node)| text.settings(owner, node, |_| true));
+        all.iter()
+            .enumerate()
+            .skip(1)
+            .for_each(|(owner, node)| text.settings(owner, node, |_| true));
         text.settings(0, &all[0], |key| key[0] == "kubeadm");
         text
     }
@@ -75,17 +96,29 @@ impl Text {
 fn drop_refused(all: &mut [Settings], text: &Text, errors: &[Problem], findings: &mut Findings) -> bool {
     let mut has_dropped = false;
     for problem in errors {
-        let Some((owner, key)) = text.origin(problem) else { continue };
+        let Some((owner, key)) = text.origin(problem) else {
+            continue;
+        };
         if !key.iter().any(|part| OPTIONAL.contains(&part.as_str())) {
             continue;
         }
-        let refused: BTreeSet<_> =
-            all[*owner].0.range(key.clone()..).map(|it| it.0).take_while(|it| it.starts_with(key)).cloned().collect();
-        for (own, place) in
-            refused.into_iter().filter_map(|own| all[*owner].0.remove(&own)?.place.map(|place| (own, place)))
+        let refused: BTreeSet<_> = all[*owner]
+            .0
+            .range(key.clone()..)
+            .map(|it| it.0)
+            .take_while(|it| it.starts_with(key))
+            .cloned()
+            .collect();
+        for (own, place) in refused
+            .into_iter()
+            .filter_map(|own| all[*owner].0.remove(&own)?.place.map(|place| (own, place)))
         {
             let what = format!("{}, because {}. {}", own.join("."), problem.message, problem.advice);
-            if key[0] == "kubeadm" && ["unknown key", "no longer has"].iter().any(|it| problem.message.contains(it)) {
+            if key[0] == "kubeadm"
+                && ["unknown key", "no longer has"]
+                    .iter()
+                    .any(|it| problem.message.contains(it))
+            {
                 findings.add(KUBEADM, Warn, &place, what);
             } else {
                 findings.left_out(&place, what);
@@ -107,8 +140,11 @@ pub fn validated(cluster: Settings, nodes: Vec<Settings>, findings: &mut Finding
             break (text, problems);
         }
     };
-    for (status, problem) in
-        problems.errors.iter().map(|it| (Fail, it)).chain(problems.warnings.iter().map(|it| (Warn, it)))
+    for (status, problem) in problems
+        .errors
+        .iter()
+        .map(|it| (Fail, it))
+        .chain(problems.warnings.iter().map(|it| (Warn, it)))
     {
         let setting = text.origin(problem).and_then(|(owner, key)| all[*owner].0.get(key));
         if setting.is_none_or(|it| it.value != MARK) {

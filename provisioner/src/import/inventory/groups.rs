@@ -41,8 +41,11 @@ impl Inventory {
     }
 
     pub fn has(&self, is_host: bool, name: &str) -> bool {
-        let mut groups =
-            self.hosts.values().flat_map(|it| &it.groups).chain(self.groups.values().flat_map(|it| &it.parents));
+        let mut groups = self
+            .hosts
+            .values()
+            .flat_map(|it| &it.groups)
+            .chain(self.groups.values().flat_map(|it| &it.parents));
         if is_host {
             self.hosts.contains_key(name)
         } else {
@@ -55,7 +58,13 @@ impl Inventory {
         let (mut found, mut next): (_, Vec<_>) = (BTreeSet::new(), groups.into_iter().collect());
         while let Some(name) = next.pop() {
             if found.insert(name) {
-                next.extend(self.groups.get(name).iter().flat_map(|group| &group.parents).map(String::as_str));
+                next.extend(
+                    self.groups
+                        .get(name)
+                        .iter()
+                        .flat_map(|group| &group.parents)
+                        .map(String::as_str),
+                );
             }
         }
         found
@@ -87,9 +96,20 @@ impl Inventory {
         for name in names {
             // Ansible takes the port only where it first meets the host.
             let entry = self.hosts.entry(name).or_insert_with(|| {
-                let port = port
-                    .map(|port| ("ansible_port".to_owned(), Located { text: port.to_owned(), place: place.clone() }));
-                Entry { place: place.clone(), groups: BTreeSet::new(), variables: port.into_iter().collect() }
+                let port = port.map(|port| {
+                    (
+                        "ansible_port".to_owned(),
+                        Located {
+                            text: port.to_owned(),
+                            place: place.clone(),
+                        },
+                    )
+                });
+                Entry {
+                    place: place.clone(),
+                    groups: BTreeSet::new(),
+                    variables: port.into_iter().collect(),
+                }
             });
             entry.groups.insert(group.to_owned());
             entry.variables.extend(variables.clone());
@@ -101,7 +121,11 @@ impl Inventory {
         let mut depths = HashMap::from([("all", 0)]);
         for _ in 0..DEEPEST_NESTING {
             for (name, group) in self.groups.iter().filter(|(name, _)| *name != "all") {
-                let above = group.parents.iter().map(|parent| depths.get(parent.as_str()).copied().unwrap_or(1)).max();
+                let above = group
+                    .parents
+                    .iter()
+                    .map(|parent| depths.get(parent.as_str()).copied().unwrap_or(1))
+                    .max();
                 depths.insert(name, above.unwrap_or(0) + 1);
             }
         }
@@ -112,19 +136,34 @@ impl Inventory {
     pub fn hosts<'a>(&'a self, from_files: &'a BTreeMap<(bool, &'a str), Variables>) -> impl Iterator<Item = Host<'a>> {
         let depths = self.depths();
         self.hosts.iter().map(move |(name, entry)| {
-            let mut groups: Vec<_> =
-                self.lineage(entry.groups.iter().map(String::as_str).chain(["all"])).into_iter().collect();
+            let mut groups: Vec<_> = self
+                .lineage(entry.groups.iter().map(String::as_str).chain(["all"]))
+                .into_iter()
+                .collect();
             let inline = |group: &str| self.groups.get(group).map(|it| &it.variables);
             let priority = |group| inline(group)?.get("ansible_group_priority")?.text.parse::<i64>().ok();
-            groups.sort_by_key(|group| (depths.get(group).copied().unwrap_or(1), priority(group).unwrap_or(1), *group));
+            groups.sort_by_key(|group| {
+                (
+                    depths.get(group).copied().unwrap_or(1),
+                    priority(group).unwrap_or(1),
+                    *group,
+                )
+            });
             let layers = (groups.iter().filter_map(|group| inline(group)))
                 .chain(groups.iter().filter_map(|group| from_files.get(&(false, *group))))
                 .chain([&entry.variables])
                 .chain(from_files.get(&(true, name.as_str())));
-            let mut variables: Variables =
-                layers.flatten().map(|(name, value)| (name.clone(), value.clone())).collect();
+            let mut variables: Variables = layers
+                .flatten()
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect();
             variables.remove("ansible_group_priority");
-            Host { name, place: &entry.place, groups, variables }
+            Host {
+                name,
+                place: &entry.place,
+                groups,
+                variables,
+            }
         })
     }
 }

@@ -12,10 +12,26 @@ fn variable(assignment: &str, place: &Place) -> Option<(String, Located)> {
     let (name, value) = assignment.split_once('=').filter(|(name, _)| is_name(name))?;
     let value = value.trim();
     let ends = |rest: &str| rest.trim().is_empty() || rest.trim().starts_with('#');
-    let quoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.split_once(*quote));
-    let number = value.split('#').next().map(str::trim).filter(|it| it.parse::<u64>().is_ok());
-    let text = quoted.filter(|(_, rest)| ends(rest)).map(|(inner, _)| inner).or(number).unwrap_or(value);
-    Some((name.trim().to_owned(), Located { text: text.to_owned(), place: place.clone() }))
+    let quoted = ['"', '\'']
+        .iter()
+        .find_map(|quote| value.strip_prefix(*quote)?.split_once(*quote));
+    let number = value
+        .split('#')
+        .next()
+        .map(str::trim)
+        .filter(|it| it.parse::<u64>().is_ok());
+    let text = quoted
+        .filter(|(_, rest)| ends(rest))
+        .map(|(inner, _)| inner)
+        .or(number)
+        .unwrap_or(value);
+    Some((
+        name.trim().to_owned(),
+        Located {
+            text: text.to_owned(),
+            place: place.clone(),
+        },
+    ))
 }
 
 fn host_line(line: &str, place: &Place) -> Result<(String, Variables), &'static str> {
@@ -55,7 +71,12 @@ pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings)
                 Some(variable) => inventory.group(group).variables.extend([variable]),
                 None => findings.syntax(&place, "a variable is NAME=VALUE"),
             },
-            "children" => inventory.nest(line.split('#').next().unwrap_or_default().trim(), group, &place, findings),
+            "children" => inventory.nest(
+                line.split('#').next().unwrap_or_default().trim(),
+                group,
+                &place,
+                findings,
+            ),
             _ => {}
         }
     }

@@ -7,11 +7,18 @@ use crate::import::documents::{self, Item};
 use crate::import::findings::Findings;
 
 pub fn variables(map: &Item) -> Variables {
-    let located = |value: &Item| Located { text: value.text().to_owned(), place: value.place.clone() };
+    let located = |value: &Item| Located {
+        text: value.text().to_owned(),
+        place: value.place.clone(),
+    };
     let mut found = Variables::new();
     for (name, value) in map.entries() {
         if name == "loadbalancer_apiserver" {
-            found.extend(value.entries().map(|(key, value)| (format!("{name}.{key}"), located(&value))));
+            found.extend(
+                value
+                    .entries()
+                    .map(|(key, value)| (format!("{name}.{key}"), located(&value))),
+            );
         } else {
             found.insert(name.to_owned(), located(&value));
         }
@@ -47,6 +54,8 @@ fn group(name: &str, item: &Item, inventory: &mut Inventory, findings: &mut Find
 
 pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings) {
     for document in documents::parse(file, findings) {
-        document.entries().for_each(|(name, item)| group(name, &item, inventory, findings));
+        document
+            .entries()
+            .for_each(|(name, item)| group(name, &item, inventory, findings));
     }
 }

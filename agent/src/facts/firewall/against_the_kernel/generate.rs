@@ -25,13 +25,23 @@ impl Dice {
         let mut text = parts.next().unwrap().to_owned();
         while let Some(name) = parts.next() {
             let (net, host) = (self.below(2) + 1, self.below(3) + 1);
-            let address = |host| if is_v6 { format!("fd0{net}::{host}") } else { format!("10.{net}.0.{host}") };
+            let address = |host| {
+                if is_v6 {
+                    format!("fd0{net}::{host}")
+                } else {
+                    format!("10.{net}.0.{host}")
+                }
+            };
             text += &match name {
                 "ip" => if is_v6 { "ip6" } else { "ip" }.to_owned(),
                 "next" => if is_v6 { "nexthdr" } else { "protocol" }.to_owned(),
                 "v" => if is_v6 { "6" } else { "4" }.to_owned(),
                 "host" => address(host),
-                "net" => format!("{}/{}", address(0), self.pick(if is_v6 { &[64, 127, 126] } else { &[24, 31, 30] })),
+                "net" => format!(
+                    "{}/{}",
+                    address(0),
+                    self.pick(if is_v6 { &[64, 127, 126] } else { &[24, 31, 30] })
+                ),
                 "span" => format!("{}-{}", address(host), address(host + 1)),
                 "port" => self.pick(&PORTS).to_string(),
                 "low" => self.pick(&[1, 80, 2380]).to_string(),
@@ -66,7 +76,11 @@ const NFT_TESTS_ABOVE_THE_LINK: &[&str] = &[
     "ct mark ~<mark>", "ct status dnat", "ct direction reply", "ct original <ip> saddr ~<net>", "fib daddr type ~local",
     "fib saddr type ~local",
 ];
-const NFT_TCP_TESTS: &[&str] = &["tcp flags syn", "tcp flags & (syn | ack) == syn", "tcp flags & (syn | ack) != ack"];
+const NFT_TCP_TESTS: &[&str] = &[
+    "tcp flags syn",
+    "tcp flags & (syn | ack) == syn",
+    "tcp flags & (syn | ack) != ack",
+];
 #[rustfmt::skip]
 const NFT_ENDS: &[&str] = &[
     "accept", "accept", "counter accept", "drop", "drop", "drop", "return", "counter", "meta mark set <mark>",
@@ -118,21 +132,37 @@ fn nft_table(dice: &mut Dice, name: usize, priorities: &mut Vec<i32>) -> String 
             let _ = writeln!(text, "type filter hook {hook} priority {priority}; policy {policy};");
         }
         for _ in 0..dice.below(5) {
-            let (is_v6, protocol) =
-                (family == "ip6" || family != "ip" && dice.below(2) == 0, dice.pick(&["tcp", "udp"]));
+            let (is_v6, protocol) = (
+                family == "ip6" || family != "ip" && dice.below(2) == 0,
+                dice.pick(&["tcp", "udp"]),
+            );
             let (mut tests, mut ends) = (NFT_TESTS.to_vec(), NFT_ENDS.to_vec());
             tests.extend(NFT_TCP_TESTS.iter().filter(|_| protocol == "tcp"));
-            ends.extend([["jump c0", "goto c0"], ["jump c1", "goto c1"]].iter().take(chain).flatten());
+            ends.extend(
+                [["jump c0", "goto c0"], ["jump c1", "goto c1"]]
+                    .iter()
+                    .take(chain)
+                    .flatten(),
+            );
             if family != "netdev" {
                 // The kernel takes these at some hooks only.
                 let takes_route_lookups = matches!(hook, Some("input" | "prerouting" | "forward" | "output"));
                 tests.extend(
-                    NFT_TESTS_ABOVE_THE_LINK.iter().filter(|test| takes_route_lookups || !test.starts_with("fib")),
+                    NFT_TESTS_ABOVE_THE_LINK
+                        .iter()
+                        .filter(|test| takes_route_lookups || !test.starts_with("fib")),
                 );
                 ends.extend(NFT_ENDS_ABOVE_THE_LINK);
                 ends.extend(matches!(hook, Some("prerouting" | "output")).then_some("notrack"));
                 if matches!(hook, Some("input" | "forward" | "output")) {
-                    ends.extend(["reject", if protocol == "tcp" { "reject with tcp reset" } else { "reject" }]);
+                    ends.extend([
+                        "reject",
+                        if protocol == "tcp" {
+                            "reject with tcp reset"
+                        } else {
+                            "reject"
+                        },
+                    ]);
                 }
             }
             let parts: Vec<_> = (0..1 + dice.below(2)).map(|_| dice.pick(&tests)).collect();
@@ -159,16 +189,29 @@ fn iptables_table(dice: &mut Dice, backend: &str, table: &str) -> String {
         for _ in 0..dice.below(4) {
             let protocol = dice.pick(&["tcp", "udp"]);
             let mut tests = IPTABLES_TESTS.to_vec();
-            tests.extend(["-m tcp ~--syn", "-m tcp ~--tcp-flags SYN,ACK ACK"].iter().filter(|_| protocol == "tcp"));
+            tests.extend(
+                ["-m tcp ~--syn", "-m tcp ~--tcp-flags SYN,ACK ACK"]
+                    .iter()
+                    .filter(|_| protocol == "tcp"),
+            );
             tests.retain(|test| match *chain {
                 "INPUT" | "PREROUTING" => !test.starts_with("~-o"),
                 "OUTPUT" | "POSTROUTING" => !test.starts_with("~-i"),
                 _ => true,
             });
             let mut parts = vec![dice.pick(&tests), dice.pick(&tests)];
-            parts.truncate(if parts[0][..4] == parts[1][..4] { 1 } else { 1 + dice.below(2) });
+            parts.truncate(if parts[0][..4] == parts[1][..4] {
+                1
+            } else {
+                1 + dice.below(2)
+            });
             let mut ends: Vec<_> = IPTABLES_ENDS.iter().map(|end| format!("-j {end}")).collect();
-            ends.extend(chains.iter().take(position.min(2)).flat_map(|to| [format!("-j {to}"), format!("-g {to}")]));
+            ends.extend(
+                chains
+                    .iter()
+                    .take(position.min(2))
+                    .flat_map(|to| [format!("-j {to}"), format!("-g {to}")]),
+            );
             ends.extend(
                 [("raw", "-j CT --notrack"), ("filter", "-j REJECT")]
                     .iter()
@@ -185,14 +228,25 @@ fn iptables_table(dice: &mut Dice, backend: &str, table: &str) -> String {
             text += &dice.fill(&rule.replace("L4", protocol), is_v6, "! ");
         }
     }
-    format!("ip{}tables-{backend}-restore --noflush <<'END'\n{text}COMMIT\nEND\n", if is_v6 { "6" } else { "" })
+    format!(
+        "ip{}tables-{backend}-restore --noflush <<'END'\n{text}COMMIT\nEND\n",
+        if is_v6 { "6" } else { "" }
+    )
 }
 
 /// An address in either net. One in eight is an end of the test's packets; the others cut up the subnets that are judged.
 fn any_host(dice: &mut Dice, is_v6: bool) -> String {
     let net = 1 + dice.below(2);
-    let host = if dice.below(8) == 0 { 1 + dice.below(3) } else { 4 + dice.below(200) };
-    if is_v6 { format!("fd0{net}::{host:x}") } else { format!("10.{net}.0.{host}") }
+    let host = if dice.below(8) == 0 {
+        1 + dice.below(3)
+    } else {
+        4 + dice.below(200)
+    };
+    if is_v6 {
+        format!("fd0{net}::{host:x}")
+    } else {
+        format!("10.{net}.0.{host}")
+    }
 }
 
 /// Hundreds of address pairs and single addresses, in runs with one verdict, as rules or as one set.
@@ -204,11 +258,16 @@ fn address_lists(dice: &mut Dice) -> String {
     let mut sets = String::new();
     for run in 0..1 + dice.below(6) {
         let verdict = dice.pick(&["drop", "drop", "drop", "accept", "return", "jump logged"]);
-        let pairs: Vec<_> = (0..1 + dice.below(150)).map(|_| (any_host(dice, is_v6), any_host(dice, is_v6))).collect();
+        let pairs: Vec<_> = (0..1 + dice.below(150))
+            .map(|_| (any_host(dice, is_v6), any_host(dice, is_v6)))
+            .collect();
         if form == "nft set" {
             let elements: Vec<_> = pairs.iter().map(|(from, to)| format!("{from} . {to}")).collect();
             let elements = elements.join(", ");
-            let _ = writeln!(sets, "set s{run} {{ type {family}_addr . {family}_addr; elements = {{ {elements} }} }}");
+            let _ = writeln!(
+                sets,
+                "set s{run} {{ type {family}_addr . {family}_addr; elements = {{ {elements} }} }}"
+            );
             let _ = writeln!(rules, "{ip} saddr . {ip} daddr @s{run} {verdict}");
             continue;
         }
@@ -217,8 +276,14 @@ fn address_lists(dice: &mut Dice) -> String {
             let [for_iptables, for_nft] = match dice.below(40) {
                 0 => [format!("-s {from}"), format!("{ip} saddr {from}")],
                 1 => [format!("-d {to}"), format!("{ip} daddr {to}")],
-                2..6 => [format!("-s {from} -p tcp --dport {port}"), format!("{ip} saddr {from} tcp dport {port}")],
-                _ => [format!("-s {from} -d {to}"), format!("{ip} saddr {from} {ip} daddr {to}")],
+                2..6 => [
+                    format!("-s {from} -p tcp --dport {port}"),
+                    format!("{ip} saddr {from} tcp dport {port}"),
+                ],
+                _ => [
+                    format!("-s {from} -d {to}"),
+                    format!("{ip} saddr {from} {ip} daddr {to}"),
+                ],
             };
             let _ = match (form, verdict.strip_prefix("jump ")) {
                 ("iptables", Some(chain)) => writeln!(rules, "-A many {for_iptables} -j {chain}"),
@@ -251,8 +316,10 @@ pub fn ruleset(dice: &mut Dice) -> String {
     }
     script += "END\n";
     // No two are equal, since the order of such chains is not defined.
-    let (mut priorities, mut tables) =
-        (vec![-310, -250, -190, -120, -90, -10, 5, 10, 60, 150], vec!["filter", "mangle", "raw"]);
+    let (mut priorities, mut tables) = (
+        vec![-310, -250, -190, -120, -90, -10, 5, 10, 60, 150],
+        vec!["filter", "mangle", "raw"],
+    );
     for name in 0..1 + dice.below(3) {
         script += &match dice.pick(&["", "", "nft", "legacy"]) {
             "" => nft_table(dice, name, &mut priorities),

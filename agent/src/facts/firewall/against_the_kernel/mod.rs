@@ -65,12 +65,22 @@ fn trial(seed: u64) -> Vec<Option<bool>> {
             dice.below(2) == 0,
             dice.below(3) > 0,
         );
-        let far = End { net: 1 + dice.below(2), host: 2 + dice.below(2), is_v6 };
+        let far = End {
+            net: 1 + dice.below(2),
+            host: 2 + dice.below(2),
+            is_v6,
+        };
         let own = End { host: 1, ..far };
         let ends = match way {
             Way::In => [far, own],
             Way::Out => [own, far],
-            Way::Forward => [far, End { net: 3 - far.net, ..far }],
+            Way::Forward => [
+                far,
+                End {
+                    net: 3 - far.net,
+                    ..far
+                },
+            ],
             Way::Loopback => [own, own],
         };
         let (_client, server) = network.send(ends[0], ends[1], port, is_tcp);
@@ -91,9 +101,14 @@ fn no_verdict_is_wrong() {
     crate::system::block_on(async {}).unwrap();
     let share = |first: u64| {
         network::enter_the_lab(first as usize);
-        (first..RULESETS).step_by(THREADS as usize).flat_map(trial).collect::<Vec<_>>()
+        (first..RULESETS)
+            .step_by(THREADS as usize)
+            .flat_map(trial)
+            .collect::<Vec<_>>()
     };
-    let threads: Vec<_> = (0..THREADS).map(|first| std::thread::spawn(move || share(first))).collect();
+    let threads: Vec<_> = (0..THREADS)
+        .map(|first| std::thread::spawn(move || share(first)))
+        .collect();
     let mut counts = BTreeMap::<_, usize>::new();
     threads
         .into_iter()
@@ -102,6 +117,9 @@ fn no_verdict_is_wrong() {
     let all: usize = counts.values().sum();
     println!("{RULESETS} rulesets: {counts:?}");
     let count = |verdict: Option<bool>| counts.get(&verdict).copied().unwrap_or(0);
-    assert!(count(Some(true)) * 10 >= all * 3 && count(Some(false)) * 10 >= all * 3, "too one-sided: {counts:?}");
+    assert!(
+        count(Some(true)) * 10 >= all * 3 && count(Some(false)) * 10 >= all * 3,
+        "too one-sided: {counts:?}"
+    );
     assert!(count(None) * 10 < all, "too many are unknown: {counts:?}");
 }
