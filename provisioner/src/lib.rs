@@ -2,22 +2,18 @@
 //!
 //! The stable interfaces are the commands and the stored formats.
 
-mod agents;
-mod bundles;
+mod agent_client;
 mod cli;
-mod cluster;
-mod commands;
-mod deliver;
+mod config;
 mod import;
-mod interrupted;
 mod limits;
-mod lock;
+mod node_list;
+mod output;
 mod plan;
 mod progress;
-mod project;
 mod render;
-mod secrets;
-mod source;
+mod state;
+mod yaml;
 
 pub use cli::main;
 

@@ -13,9 +13,10 @@ use joinwright_model::plan::{Etcd, EtcdMember, Kubernetes, Labels, Peer, Plan, T
 use joinwright_model::ports::{self, Group};
 use serde_yaml::Value as Yaml;
 
-use crate::cluster::{self, Cluster, Node, TlsFile};
-use crate::cluster::{extra_arg, merge};
-use crate::lock::Lock;
+use crate::config;
+use crate::config::{Cluster, Node, TlsFile};
+use crate::config::{extra_arg, merge};
+use crate::state::lock::Lock;
 
 /// What all plans share, worked out once.
 pub struct Planner<'a> {
@@ -131,7 +132,7 @@ impl<'a> Planner<'a> {
             settings.push(("kubernetes.extraSANs", serde_json::to_vec(&cluster.extra_sans)?));
         }
         match &cluster.etcd {
-            cluster::Etcd::Systemd {
+            config::Etcd::Systemd {
                 version,
                 token,
                 settings: own,
@@ -143,7 +144,7 @@ impl<'a> Planner<'a> {
                     ("etcd.settings", own),
                 ]);
             }
-            cluster::Etcd::External { endpoints, .. } if roles.has(Role::ControlPlane) => {
+            config::Etcd::External { endpoints, .. } if roles.has(Role::ControlPlane) => {
                 settings.push(("etcd.endpoints", serde_json::to_vec(endpoints)?));
             }
             _ => {}
@@ -178,7 +179,7 @@ impl<'a> Planner<'a> {
     fn etcd(&self, node: &Node) -> Result<Etcd> {
         let mut etcd = Etcd {
             mode: self.cluster.etcd.mode(),
-            version: if let cluster::Etcd::Systemd { version, .. } = self.cluster.etcd {
+            version: if let config::Etcd::Systemd { version, .. } = self.cluster.etcd {
                 version
             } else {
                 None
@@ -206,7 +207,7 @@ impl<'a> Planner<'a> {
         }
         let ours = |name: &str| format!("{}/{name}", paths::ETCD_CLIENT_PKI).parse::<HostPath>();
         let (ca_path, cert_path, key_path) = (ours("ca.crt")?, ours("client.crt")?, ours("client.key")?);
-        if let cluster::Etcd::External {
+        if let config::Etcd::External {
             endpoints,
             ca,
             cert,
@@ -279,7 +280,7 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
     }
     match &cluster.etcd {
         _ if node.member.is_none() => {}
-        cluster::Etcd::Systemd { settings, .. } => {
+        config::Etcd::Systemd { settings, .. } => {
             set(immutable::ETCD_WAL_DIR, settings.get("wal-dir").map(String::as_str))
         }
         _ => {

@@ -10,7 +10,7 @@ use joinwright_model::text_file::Place;
 use serde_yaml::Value as Yaml;
 
 use super::findings::{DISAGREEMENT, Findings, PLACEHOLDER};
-use crate::render::yaml::flow;
+use crate::yaml::write::flow;
 
 /// The way down from the top of the cluster file, or of a node.
 pub type Key = Vec<String>;

@@ -12,7 +12,7 @@ use joinwright_model::text_file::TextFile;
 
 use super::Source;
 use crate::limits::{DEEPEST_NESTING, MOST_IMPORTED_BYTES, MOST_IMPORTED_FILES};
-use crate::source::decode;
+use crate::yaml::decode;
 
 /// A folder with one of these in it mirrors a host's root.
 const TOPS: [&str; 6] = ["etc", "usr", "lib", "var", "run", "opt"];

@@ -7,7 +7,8 @@ use serde_yaml::Value as Yaml;
 
 use super::findings::Findings;
 use super::{Knowledge, Source, kubeadm, nodes, programs};
-use crate::source::{self, Content, Problems, Value};
+use crate::yaml;
+use crate::yaml::{Content, Problems, Value};
 
 /// A value of a file.
 #[derive(Clone)]
@@ -20,7 +21,7 @@ pub struct Item {
 
 fn parse_at(text: &str, start: &Place, findings: &mut Findings) -> Vec<Item> {
     let mut problems = Problems::default();
-    let documents = source::parse_foreign(text, &mut problems);
+    let documents = yaml::parse_foreign(text, &mut problems);
     let place = |line: usize| Place {
         path: start.path.clone(),
         line: start.line + line,
@@ -122,7 +123,7 @@ impl Item {
         match &self.value.content {
             _ if self.is_null() => Yaml::Null,
             Content::Text { text, quoted: true } => text.as_str().into(),
-            Content::Text { text, .. } => source::unquoted(text),
+            Content::Text { text, .. } => yaml::unquoted(text),
             Content::List(_) => self.items().iter().map(Self::yaml).collect(),
             Content::Map(_) => Yaml::Mapping(self.entries().map(|(key, it)| (key.into(), it.yaml())).collect()),
         }

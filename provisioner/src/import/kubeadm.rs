@@ -15,7 +15,7 @@ use super::etcd::Client;
 use super::findings::{KUBEADM, UNSUPPORTED};
 use super::hosts::{CONTROL_PLANE, WORKER};
 use super::{Knowledge, Source, nodes};
-use crate::render::yaml::flow;
+use crate::yaml::write::flow;
 
 /// Fields of ClusterConfiguration that have a key of their own.
 const MOVED: [(&str, &str); 6] = [

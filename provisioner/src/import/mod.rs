@@ -146,7 +146,7 @@ pub fn fuzz(bytes: &[u8]) {
     };
     let sources: Vec<_> = String::from_utf8_lossy(bytes).split('\0').map(source).collect();
     if let Some(Imported { cluster_file, report }) = import(&sources, &[]) {
-        let is_valid = crate::cluster::Cluster::read(cluster_file.as_bytes()).0.is_some();
+        let is_valid = crate::config::Cluster::read(cluster_file.as_bytes()).0.is_some();
         assert!(
             is_valid || report.status == joinwright_model::report::Status::Fail,
             "{cluster_file}"

@@ -13,9 +13,9 @@ use joinwright_model::plan::Plan;
 use rcgen::PublicKeyData;
 
 use super::Files;
-use crate::cluster::{Cluster, Etcd, TlsFile};
-use crate::lock::Lock;
-use crate::secrets::{Ca, Pair, Purpose, Secrets, read_key};
+use crate::config::{Cluster, Etcd, TlsFile};
+use crate::state::lock::Lock;
+use crate::state::secrets::{Ca, Pair, Purpose, Secrets, read_key};
 
 const PLACEHOLDER: &str = "Placeholder: rendered with --no-secrets.\n";
 /// It has a token's form, so that kubeadm can validate the config.

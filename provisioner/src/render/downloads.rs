@@ -11,7 +11,7 @@ use joinwright_model::{join, paths};
 use serde_json::json;
 
 use super::{Files, Templates};
-use crate::cluster::Cluster;
+use crate::config::Cluster;
 
 fn fetched_urls(cluster: &Cluster) -> impl Iterator<Item = &Url> {
     let repositories = cluster.packages.iter().flat_map(|it| &it.repositories);

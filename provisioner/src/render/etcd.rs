@@ -9,8 +9,8 @@ use joinwright_model::{join, paths, ports};
 use serde_json::json;
 
 use super::{Files, Templates};
-use crate::cluster::{Cluster, Etcd};
-use crate::lock::Lock;
+use crate::config::{Cluster, Etcd};
+use crate::state::lock::Lock;
 
 pub fn render(plan: &Plan, cluster: &Cluster, lock: &Lock, templates: &Templates, files: &mut Files) -> Result<()> {
     let (Etcd::Systemd { token, settings, .. }, Some(member)) = (&cluster.etcd, plan.own_member()) else {

@@ -9,10 +9,11 @@ use joinwright_model::{join, paths, ports};
 use serde_json::{Value as Json, json};
 use serde_yaml::{Mapping, Value as Yaml};
 
+use super::Files;
 use super::templates::NOTICE;
-use super::{Files, yaml};
-use crate::cluster::merge;
-use crate::cluster::{Cluster, Node, arguments};
+use crate::config::merge;
+use crate::config::{Cluster, Node, arguments};
+use crate::yaml::write;
 
 const KUBELET_API: &str = "kubelet.config.k8s.io/v1beta1";
 const KUBE_PROXY_API: &str = "kubeproxy.config.k8s.io/v1alpha1";
@@ -160,7 +161,7 @@ fn document(api_version: &str, kind: &str, ours: Json, users: &Mapping) -> Resul
     if let Yaml::Mapping(fields) = tidy(body) {
         whole.extend(fields);
     }
-    Ok(yaml::document(&Yaml::Mapping(whole)))
+    Ok(write::document(&Yaml::Mapping(whole)))
 }
 
 /// Sorts keys, and drops those without a value.

@@ -7,16 +7,15 @@ mod etcd;
 mod host;
 mod kubeadm;
 pub mod templates;
-pub mod yaml;
 
 use anyhow::Result;
 use joinwright_common::{parallel, sha256_hex};
 use joinwright_model::bundle::{self, File, Kind, Manifest, Mode, Owner};
 
-use crate::cluster::Cluster;
-use crate::lock::Lock;
+use crate::config::Cluster;
 use crate::plan::Planner;
 use crate::progress;
+use crate::state::lock::Lock;
 pub use credentials::Credentials;
 use templates::Templates;
 

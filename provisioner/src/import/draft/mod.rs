@@ -14,7 +14,7 @@ use super::claims::{Claim, Key, key};
 use super::findings::{ASSUMED, DISAGREEMENT, Findings, KUBEADM, MISSING};
 use super::hosts::{CONTROL_PLANE, ETCD, Host, WORKER};
 use super::{Imported, Knowledge};
-use crate::source::MISSING as MARK;
+use crate::yaml::MISSING as MARK;
 
 /// The first minor release whose kubeadm refuses v1beta3.
 const V1BETA3_REMOVED_IN: u32 = 37;

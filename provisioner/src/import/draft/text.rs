@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use joinwright_model::report::Status::{Fail, Warn};
 
 use super::{MARK, Setting, Settings};
-use crate::cluster::Cluster;
+use crate::config::Cluster;
 use crate::import::claims::Key;
 use crate::import::findings::{Findings, INVALID, KUBEADM};
-use crate::render::yaml::flow;
-use crate::source::Problem;
+use crate::yaml::Problem;
+use crate::yaml::write::flow;
 
 #[rustfmt::skip]
 const ORDER: [&str; 12] = [
