@@ -66,6 +66,16 @@ impl Style {
         ) + "\n"
     }
 
+    /// Formats advice after a `>`. The steps of a numbered list each keep a line of their own.
+    pub fn advice(self, indent: &str, advice: &str) -> String {
+        let mut text = String::new();
+        for (index, line) in advice.lines().enumerate() {
+            let marker = if index == 0 { "> " } else { "  " };
+            text += &self.paragraph(&format!("{indent}{marker}"), line);
+        }
+        text
+    }
+
     fn finding(self, finding: &Finding, verbose: bool) -> String {
         let mut text = format!(
             "{} {}\n{}",
@@ -84,7 +94,7 @@ impl Style {
         if finding.evidence.len() > shown {
             text += &format!("  - and {} more, which -v lists\n", finding.evidence.len() - shown);
         }
-        text.extend(finding.advice.iter().map(|advice| self.paragraph("  > ", advice)));
+        text.extend(finding.advice.iter().map(|advice| self.advice("  ", advice)));
         text
     }
 }

@@ -27,4 +27,4 @@ pub mod url;
 pub mod versions;
 mod yaml;
 
-pub use text::{Invalid, closest, count, join, suggest};
+pub use text::{Invalid, closest, count, join, numbered_steps, suggest};

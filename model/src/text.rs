@@ -59,6 +59,15 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Formats advice that has several steps: `goal`, then a numbered list with one step on each line.
+pub fn numbered_steps<T: Display>(goal: &str, steps: impl IntoIterator<Item = T>) -> String {
+    let mut text = goal.to_owned();
+    for (index, step) in steps.into_iter().enumerate() {
+        text += &format!("\n{}. {step}", index + 1);
+    }
+    text
+}
+
 /// Stores a type as its text, so that reading a stored value validates it again.
 macro_rules! stored_as_text {
     ($($name:ty),+) => {$(

@@ -116,7 +116,11 @@ impl Verdict {
             self.is_peers_fault = false;
         }
         match (&mut self.advice, other.advice) {
-            (Some(ours), Some(theirs)) if !ours.contains(&theirs) => *ours += &format!(" {theirs}"),
+            (Some(ours), Some(theirs)) if !ours.contains(&theirs) => {
+                // What follows a numbered list must not read as part of its last step.
+                ours.push(if ours.contains('\n') { '\n' } else { ' ' });
+                ours.push_str(&theirs);
+            }
             (ours @ None, theirs) => *ours = theirs,
             _ => {}
         }
