@@ -16,8 +16,9 @@ use joinwright_model::text_file::TextFile;
 use nix::unistd::User;
 
 use crate::bundle::Bundle;
-use crate::system::etcd::local::{self, Local};
-use crate::system::{files, program};
+use crate::etcd::local;
+use crate::etcd::local::Local;
+use crate::host::{files, program};
 
 /// What the bundle would change of a member with data, where that would strand it.
 fn differences(bundle: &Bundle, member: &Local) -> Result<Vec<String>> {

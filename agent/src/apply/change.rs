@@ -13,14 +13,14 @@ use joinwright_model::paths::{ETCD_USER, KUBELET_KUBECONFIG};
 use nix::unistd::{Group, User};
 
 use super::Work;
-use super::entry::{Access, Entry};
 use super::firewall::{LEDGER, Site};
 use crate::bundle::INSTALLED;
-use crate::rules::firewall::opening::{Opening, Part};
-use crate::rules::sysctl::dotted;
-use crate::snapshot::TIMER;
-use crate::system::mounts::FSTAB;
-use crate::system::program;
+use crate::etcd::snapshot::TIMER;
+use crate::firewall::rules::opening::{Opening, Part};
+use crate::host::entry::{Access, Entry};
+use crate::host::mounts::FSTAB;
+use crate::host::program;
+use crate::host::sysctl::dotted;
 
 pub enum Change {
     AddEtcdUser,

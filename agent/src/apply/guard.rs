@@ -8,9 +8,9 @@ use joinwright_model::plan::Plan;
 
 use super::Options;
 use crate::bundle::Bundle;
-use crate::system::etcd::local::stored_in;
-use crate::system::kubeadm::Kubeconfig;
-use crate::system::links::Links;
+use crate::etcd::local::stored_in;
+use crate::host::network::links::Links;
+use crate::kube::kubeadm::Kubeconfig;
 
 /// What this host is part of already, whichever cluster that is.
 pub struct Standing {

@@ -11,14 +11,14 @@ use joinwright_model::ports::API_SERVER;
 use super::Options;
 use super::guard::Standing;
 use crate::bundle::Bundle;
-use crate::expected::Expected;
+use crate::etcd::local::stored_in;
 use crate::facts::Facts;
+use crate::facts::expected::Expected;
+use crate::host::network::probe::{Reach, probe};
+use crate::host::{block_on, mounts};
+use crate::kube::kubeadm::runs_control_plane;
 use crate::peer::claim::ask_control_planes;
 use crate::peer::protocol::{ClusterView, NODES};
-use crate::system::etcd::local::stored_in;
-use crate::system::kubeadm::runs_control_plane;
-use crate::system::probe::{Reach, probe};
-use crate::system::{block_on, mounts};
 
 /// `installed` is the last bundle that was applied here, of any cluster. With `--force`, returns what that overrides.
 pub fn refuse(

@@ -4,11 +4,11 @@ use joinwright_model::immutable::{self, UNSET, Values};
 use joinwright_model::names::EtcdMode;
 use joinwright_model::versions::Version;
 
+use crate::etcd::local::Runner;
 use crate::facts::Facts;
-use crate::system::answers;
-use crate::system::etcd::local::Runner;
-use crate::system::kubeadm::static_pod;
-use crate::system::systemd::flag;
+use crate::host::answers;
+use crate::host::systemd::flag;
+use crate::kube::kubeadm::static_pod;
 
 type Found = Vec<(&'static str, Option<String>)>;
 

@@ -16,14 +16,14 @@ use joinwright_model::paths::{
 use joinwright_model::plan::TlsFiles;
 use time::OffsetDateTime;
 
-use super::entry::{Access, Entry, Ownership};
 use super::guard::Standing;
 use super::{Change, Options, Work};
 use crate::bundle::{Bundle, INSTALLED};
 use crate::facts::Facts;
 use crate::facts::pki::public_key_of;
 use crate::facts::unneeded_keys::{Removal, UnneededKey};
-use crate::system::files;
+use crate::host::entry::{Access, Entry, Ownership};
+use crate::host::files;
 
 /// Returns the reasons to refuse.
 pub fn plan(

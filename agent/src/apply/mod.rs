@@ -2,31 +2,31 @@
 
 mod adoption;
 mod change;
-mod entry;
 mod firewall;
 mod guard;
-mod history;
 mod immutable;
 mod in_effect;
 mod install;
-mod log;
 mod mend;
+pub mod packages;
 mod timer;
 mod undo;
+mod undo_record;
 
 use anyhow::{Context, Result};
 
 use crate::bundle::Bundle;
-use crate::expected::Expected;
 use crate::facts::Facts;
-use crate::progress::fail_point;
-use crate::system::systemd;
-use crate::system::turn;
+use crate::facts::expected::Expected;
+use crate::host::entry;
+use crate::host::progress::fail_point;
+use crate::host::systemd;
+use crate::host::turn;
+use crate::state::history;
+use crate::state::log;
+use crate::state::log::Log;
 pub use change::Change;
 pub use guard::Standing;
-pub use history::earlier_data_dirs;
-use log::Log;
-pub use log::prune as prune_undo_logs;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use joinwright_model::bundle::Kind;
 use joinwright_model::paths::{AGENT_PROGRAMS, SNAPSHOT_SERVICE, SNAPSHOT_TIMER, SPARE_AGENT_FOLDER};
 
-use super::entry::Entry;
 use super::{Change, Work};
-use crate::snapshot::TIMER;
-use crate::system::{files, systemd};
+use crate::etcd::snapshot::TIMER;
+use crate::host::entry::Entry;
+use crate::host::{files, systemd};
 
 /// What `systemctl enable` would make. As a plain change of a file, it is logged and undone like any other.
 const LINK: &str = "/etc/systemd/system/timers.target.wants/joinwright-etcd-snapshot.timer";

@@ -8,15 +8,15 @@ use joinwright_model::bundle::Kind;
 use joinwright_model::hosts::find_block;
 use joinwright_model::paths::{ETCD_CONF, ETCD_UNIT, KUBEADM, KUBEADM_REJOIN};
 
-use super::entry::{Access, Entry};
 use super::firewall::{LEDGER, with_our_old_lines};
 use super::guard::Standing;
-use super::log::{FileRecord, Log};
 use super::{Change, Work};
 use crate::bundle::{Bundle, INSTALLED};
 use crate::facts::sysctl::live;
-use crate::system::files;
-use crate::system::kubeadm::Kubeconfig;
+use crate::host::entry::{Access, Entry};
+use crate::host::files;
+use crate::kube::kubeadm::Kubeconfig;
+use crate::state::log::{FileRecord, Log};
 
 /// Returns the reasons to refuse.
 pub fn plan(log: &Log, work: &mut Work) -> Result<Vec<String>> {

@@ -7,11 +7,12 @@ use joinwright_model::report::Phase;
 use super::gate::Gate;
 use super::outcome::Stage;
 use super::{Run, found};
-use crate::membership::Cluster;
-use crate::membership::join::Join;
-use crate::progress::{Halt, fail_point};
-use crate::rules::founding::Subject;
-use crate::state::Begun;
+use crate::etcd::membership::Cluster;
+use crate::etcd::membership::join::Join;
+use crate::host::progress::fail_point;
+use crate::peer::founding::Subject;
+use crate::retry::Halt;
+use crate::state::bootstrap::Begun;
 
 fn choose(run: &mut Run<'_>) -> Result<Begun, Halt> {
     let facts = run.facts();

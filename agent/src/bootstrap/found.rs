@@ -12,18 +12,18 @@ use time::OffsetDateTime;
 
 use super::gate::Gate;
 use super::{Run, kubeadm};
+use crate::etcd::membership::Cluster;
 use crate::facts::Facts;
-use crate::membership::Cluster;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
+use crate::host::{block_on, files};
+use crate::kube::kubeadm::MANIFESTS;
+use crate::peer::founding::{Subject, Word, objection};
 use crate::peer::standing;
 use crate::peer::tls::Tls;
-use crate::progress::Halt;
-use crate::rules::founding::{Subject, Word, objection};
-use crate::state::Begun;
-use crate::system::https::Trouble;
-use crate::system::kubeadm::MANIFESTS;
-use crate::system::probe::Reach;
-use crate::system::{block_on, files};
-use crate::vetoes::Vetoes;
+use crate::peer::vetoes::Vetoes;
+use crate::retry::Halt;
+use crate::state::bootstrap::Begun;
 
 /// After this long, a host that hears from no other node may well be a reinstalled one.
 const FIRST_DAY: Duration = Duration::from_secs(24 * 3600);
@@ -43,7 +43,7 @@ pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), H
 
     let is_resuming = run.unfinished.kubeadm == Some(Begun::Founding);
     if !is_resuming {
-        let own = Facts::new(crate::expected::Expected::from_bundle(run.bundle.clone(), None)).standing()?;
+        let own = Facts::new(crate::facts::expected::Expected::from_bundle(run.bundle.clone(), None)).standing()?;
         words.push(Word {
             node: "this host".to_owned(),
             must_answer: true,

@@ -5,11 +5,11 @@ use joinwright_model::join;
 use joinwright_model::report::{Finding, Report, Status};
 
 use super::Run;
+use crate::checks::survey::{report, verdicts};
 use crate::checks::{self, Check};
-use crate::expected::Expected;
 use crate::facts::Facts;
-use crate::progress::Halt;
-use crate::survey::{report, verdicts};
+use crate::facts::expected::Expected;
+use crate::retry::Halt;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Gate {

@@ -17,20 +17,21 @@ use serde_json::json;
 use super::gate::Gate;
 use super::kubeadm::{self, Failure};
 use super::{Run, kubelet_is_in};
-use crate::expected::Expected;
+use crate::etcd::Member;
+use crate::etcd::membership::Cluster;
+use crate::etcd::membership::lock::Lock;
+use crate::etcd::membership::remove::Remover;
 use crate::facts::Facts;
-use crate::membership::Cluster;
-use crate::membership::lock::Lock;
-use crate::membership::remove::Remover;
+use crate::facts::expected::Expected;
+use crate::host::{files, program};
+use crate::kube::api::nodes;
+use crate::kube::kubeadm::{BOOTSTRAP_KUBECONFIG, MANIFESTS};
+use crate::kube::pass;
 use crate::peer::claim::{Claimant, ask_control_planes};
 use crate::peer::protocol::PASS;
-use crate::progress::Halt;
-use crate::state::Begun;
-use crate::system::etcd::Member;
-use crate::system::kubeadm::{BOOTSTRAP_KUBECONFIG, MANIFESTS};
-use crate::system::kubernetes::nodes;
-use crate::system::{files, program};
-use crate::{leave, pass};
+use crate::reset;
+use crate::retry::Halt;
+use crate::state::bootstrap::Begun;
 
 /// In memory, and private.
 const SCRATCH: &str = "/run/joinwright";
@@ -192,8 +193,8 @@ fn is_past_return(run: &Run<'_>) -> Result<bool> {
 }
 
 fn clear_up(run: &mut Run<'_>) -> Result<()> {
-    leave::reset::spare_others_member(&run.expected(Phase::PreJoin)).context("cannot clear up after the join")?;
-    leave::host::reset_kubeadm(None)?;
+    reset::reset::spare_others_member(&run.expected(Phase::PreJoin)).context("cannot clear up after the join")?;
+    reset::host::reset_kubeadm(None)?;
     run.did("cleared up after its unfinished `kubeadm join`");
     run.until(|run| {
         let Some(learner) = run.own_stacked_member().map_err(Halt::Wait)?.filter(|it| it.is_learner) else {
@@ -206,7 +207,7 @@ fn clear_up(run: &mut Run<'_>) -> Result<()> {
         Ok(())
     })?;
     if let Some(folder) = run.plan().etcd.data_dir.as_ref().filter(|_| run.adds_stacked_member()) {
-        let moved = leave::host::set_aside(folder.as_str())?;
+        let moved = reset::host::set_aside(folder.as_str())?;
         moved
             .into_iter()
             .for_each(|to| run.did(format!("moved the learner's data to {to}")));

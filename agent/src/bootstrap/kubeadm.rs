@@ -14,9 +14,10 @@ use serde_json::Value as Json;
 
 use super::Run;
 use crate::facts::pki::public_key_of;
-use crate::progress::{fail_point, time_is_up};
-use crate::system::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, MANIFESTS, documents};
-use crate::system::{files, program};
+use crate::host::progress::fail_point;
+use crate::host::{files, program};
+use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, MANIFESTS, documents};
+use crate::retry::time_is_up;
 
 const LAST_LINES: usize = 12;
 #[rustfmt::skip]

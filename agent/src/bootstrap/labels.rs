@@ -6,10 +6,10 @@ use joinwright_model::report::Phase;
 
 use super::Run;
 use crate::facts::{Facts, Unread};
+use crate::kube::api::nodes;
 use crate::peer::claim::ask_control_planes;
 use crate::peer::protocol::LABEL;
-use crate::progress::Halt;
-use crate::system::kubernetes::nodes;
+use crate::retry::Halt;
 
 fn wait(unread: Unread) -> Halt {
     Halt::Wait(unread.reason)

@@ -17,14 +17,16 @@ use joinwright_model::plan::Plan;
 use joinwright_model::report::Phase;
 
 use crate::apply;
+use crate::apply::packages;
+use crate::apply::packages::Installation;
 use crate::bundle::Bundle;
-use crate::expected::Expected;
 use crate::facts::Facts;
-use crate::packages::{self, Installation};
-use crate::progress::{Halt, fail_point, record, time_is_up};
-use crate::state::{Begun, Unfinished};
-use crate::system::kubeadm::{Kubeconfig, is_running};
-use crate::system::systemd;
+use crate::facts::expected::Expected;
+use crate::host::progress::{fail_point, record};
+use crate::host::systemd;
+use crate::kube::kubeadm::{Kubeconfig, is_running};
+use crate::retry::{Halt, time_is_up};
+use crate::state::bootstrap::{Begun, Unfinished};
 use gate::Gate;
 use outcome::{Outcome, Stage};
 
@@ -251,7 +253,7 @@ impl<'a> Run<'a> {
                 }
             }
         }
-        crate::vetoes::forget()?;
+        crate::peer::vetoes::forget()?;
         self.enter(Stage::Verify)?;
         self.until(|run| {
             let labelled = labels::complete(run);

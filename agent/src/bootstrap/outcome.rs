@@ -13,7 +13,7 @@ use joinwright_model::report::Report;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-pub const RESULT: &str = "/var/lib/joinwright/result.json";
+use crate::state::bootstrap::RESULT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {

@@ -8,9 +8,9 @@ use joinwright_model::bundle::Mode;
 use joinwright_model::paths::AGENT_PROGRAMS;
 
 use super::Run;
-use crate::system::{files, program, systemd};
+use crate::host::systemd::AGENT_UNIT;
+use crate::host::{files, program, systemd};
 
-pub const UNIT: &str = "joinwright-agent.service";
 const UNIT_FILE: &str = "/etc/systemd/system/joinwright-agent.service";
 /// By this, a package knows what to take over.
 const HEADER: &str = "# Written by `joinwright-agent bootstrap`. Put changes in a drop-in.\n";
@@ -27,7 +27,7 @@ impl Step {
         match self {
             Self::InstallProgram(_) => format!("install this program as {}", AGENT_PROGRAMS[0]),
             Self::WriteUnit(_) => format!("write {UNIT_FILE}"),
-            Self::Start => format!("enable and start {UNIT}"),
+            Self::Start => format!("enable and start {AGENT_UNIT}"),
             Self::EnableKubelet => "enable kubelet.service".to_owned(),
         }
     }
@@ -38,7 +38,7 @@ impl Step {
             Self::InstallProgram(own) => durable::write(Path::new(AGENT_PROGRAMS[0]), own, Mode(0o755), None),
             Self::WriteUnit(text) => durable::write(Path::new(UNIT_FILE), text.as_bytes(), Mode::PUBLIC, None)
                 .and_then(|()| systemctl(&["daemon-reload"])),
-            Self::Start => systemctl(&["enable", UNIT]).and_then(|()| systemctl(&["restart", UNIT])),
+            Self::Start => systemctl(&["enable", AGENT_UNIT]).and_then(|()| systemctl(&["restart", AGENT_UNIT])),
             Self::EnableKubelet => systemctl(&["enable", "kubelet.service"]),
         }
     }
@@ -60,11 +60,14 @@ fn renew_program(is_our_unit: bool) -> Result<Option<Step>> {
 }
 
 pub(super) fn plan(run: &Run<'_>) -> Result<Vec<Step>> {
-    let units = systemd::units(&[UNIT, "kubelet.service"])?;
+    let units = systemd::units(&[AGENT_UNIT, "kubelet.service"])?;
     let [own, kubelet] = &units[..] else {
         anyhow::bail!("systemctl does not list the units")
     };
-    ensure!(!own.is_masked(), "{UNIT} is masked. Run `systemctl unmask {UNIT}`");
+    ensure!(
+        !own.is_masked(),
+        "{AGENT_UNIT} is masked. Run `systemctl unmask {AGENT_UNIT}`"
+    );
     let (wanted, old) = (
         [HEADER, include_str!("../../../systemd/joinwright-agent.service")].concat(),
         files::text(UNIT_FILE)?,

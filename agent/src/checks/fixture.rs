@@ -7,9 +7,9 @@ pub use joinwright_model::text_file::{Place, TextFile};
 use serde_json::json;
 
 use super::Verdict;
-use crate::expected::Expected;
 use crate::facts::Fact;
-use crate::system::links::{Address, Links, Route};
+use crate::facts::expected::Expected;
+use crate::host::network::links::{Address, Links, Route};
 
 /// `given!(worker(); swap = ..., links = ...)` is a host with only those facts.
 macro_rules! given {

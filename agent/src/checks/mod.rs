@@ -16,12 +16,13 @@ mod network;
 mod peer;
 mod pki;
 mod runtime;
+pub mod survey;
 mod verdict;
 
 use joinwright_model::Invalid;
 use joinwright_model::names::Role;
 
-use crate::expected::Expected;
+use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
 pub use verdict::Verdict;
 

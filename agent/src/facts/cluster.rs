@@ -10,12 +10,14 @@ use joinwright_model::plan::Peer;
 use joinwright_model::ports::{API_SERVER, BGP, Traffic, When};
 
 use super::{Fact, Facts, Unread};
-use crate::system::block_on;
-use crate::system::https::{Client, Credentials, Trouble};
-use crate::system::kubeadm::{ADMIN_KUBECONFIG, Kubeconfig, static_pod};
-use crate::system::kubernetes::{self, Node, Server};
-use crate::system::probe::{self, Reach};
-use crate::system::systemd::flag;
+use crate::host::block_on;
+use crate::host::network::https::{Client, Credentials, Trouble};
+use crate::host::network::probe;
+use crate::host::network::probe::Reach;
+use crate::host::systemd::flag;
+use crate::kube::api;
+use crate::kube::api::{Node, Server};
+use crate::kube::kubeadm::{ADMIN_KUBECONFIG, Kubeconfig, static_pod};
 
 /// A control plane knows every worker, and one check must not cost more as the cluster grows.
 pub const MOST_WORKERS: usize = 64;
@@ -138,7 +140,7 @@ pub fn endpoint_addresses(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>
 
 pub fn api(facts: &Facts) -> Fact<Result<Server, Trouble>> {
     facts.memory.api.ask(facts.memory.interval, Result::is_err, || {
-        facts.ask_api(facts.anonymous(), kubernetes::server)
+        facts.ask_api(facts.anonymous(), api::server)
     })
 }
 
@@ -160,7 +162,7 @@ pub fn own_node(facts: &Facts) -> Fact<Result<Option<Node>, Trouble>> {
                 .cloned()));
         }
     };
-    facts.ask_api(credentials, async |client| kubernetes::node(client, name).await)
+    facts.ask_api(credentials, async |client| api::node(client, name).await)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -9,9 +9,10 @@ use joinwright_model::text_file::Place;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::{Fact, Facts, Unread};
-use crate::rules::eviction;
-use crate::system::systemd::{self, Unit};
-use crate::system::{files, program};
+use crate::host::systemd;
+use crate::host::systemd::Unit;
+use crate::host::{files, program};
+use crate::kube::eviction;
 
 /// One `systemctl` call reads these, and those of `WHILE_IN_USE` that may be.
 const UNITS: &[&str] = &[
@@ -22,7 +23,7 @@ const UNITS: &[&str] = &[
     "systemd-modules-load.service",
     "systemd-sysctl.service",
 ];
-const OF_SNAPSHOTS: &[&str] = &[crate::snapshot::SERVICE, crate::snapshot::TIMER];
+const OF_SNAPSHOTS: &[&str] = &[crate::etcd::snapshot::SERVICE, crate::etcd::snapshot::TIMER];
 /// They matter only while active or enabled. Each unit that systemd is asked about costs it milliseconds.
 const WHILE_IN_USE: &[&str] = &[
     "dphys-swapfile.service",

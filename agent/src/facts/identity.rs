@@ -10,7 +10,8 @@ use joinwright_model::text_file::{Place, TextFile};
 use serde_yaml::Value as Yaml;
 
 use super::{Fact, Facts};
-use crate::system::{block_on, files, probe, program};
+use crate::host::network::probe;
+use crate::host::{block_on, files, program};
 
 pub const MACHINE_ID: &str = "/etc/machine-id";
 pub const CLOUD_USER_DATA: &str = "/var/lib/cloud/instance/cloud-config.txt";

@@ -10,8 +10,8 @@ use joinwright_model::hosts::find_block;
 use joinwright_model::paths::{KUBELET_KUBECONFIG, KUBERNETES_PKI};
 
 use super::{Fact, Facts};
-use crate::system::files;
-use crate::system::kubeadm::{KUBELET_CLIENT, MANIFESTS};
+use crate::host::files;
+use crate::kube::kubeadm::{KUBELET_CLIENT, MANIFESTS};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Deviation {

@@ -8,11 +8,15 @@ use joinwright_model::text_file::TextFile;
 use time::OffsetDateTime;
 
 use super::{Fact, Facts, Unread};
-use crate::system::https::{Client, Credentials, Trouble};
-use crate::system::kubeadm::KUBELET_CLIENT;
-use crate::system::kubernetes::nodes::{self, Lease};
-use crate::system::kubernetes::services::{self, Services};
-use crate::system::{block_on, cni, files, kubernetes, program};
+use crate::host::network::cni;
+use crate::host::network::https::{Client, Credentials, Trouble};
+use crate::host::{block_on, files, program};
+use crate::kube::api;
+use crate::kube::api::nodes;
+use crate::kube::api::nodes::Lease;
+use crate::kube::api::services;
+use crate::kube::api::services::Services;
+use crate::kube::kubeadm::KUBELET_CLIENT;
 
 pub const CONFLICT: &str = "Operation cannot be fulfilled on leases.coordination.k8s.io";
 
@@ -61,7 +65,7 @@ pub fn kubelet_health(facts: &Facts) -> Fact<Option<Result<(), Trouble>>> {
 
 /// The kubelet's certificate is for a server that turns away anonymous callers.
 pub fn own_api(facts: &Facts) -> Fact<Result<Vec<String>, Trouble>> {
-    facts.ask_own_api(facts.as_kubelet(), kubernetes::unready_parts)
+    facts.ask_own_api(facts.as_kubelet(), api::unready_parts)
 }
 
 #[derive(Default)]
@@ -97,9 +101,9 @@ pub fn join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
     Ok(Some(written.max(certificate.not_before + BACKDATING)))
 }
 
-pub fn creation_times(facts: &Facts) -> Fact<kubernetes::CreationTimes> {
+pub fn creation_times(facts: &Facts) -> Fact<api::CreationTimes> {
     facts.running_api()?;
-    let times = facts.ask_as_kubelet(async |client| kubernetes::creation_times(client, &facts.expected.name).await)?;
+    let times = facts.ask_as_kubelet(async |client| api::creation_times(client, &facts.expected.name).await)?;
     times.map_err(|trouble| {
         Unread::after(
             "identity.unique",

@@ -12,9 +12,9 @@ use joinwright_model::systemd::words;
 use joinwright_model::text_file::Place;
 
 use super::{Fact, Facts};
-use crate::rules::modules;
-use crate::system::files;
-use crate::system::systemd::Unit;
+use crate::host::files;
+use crate::host::modules;
+use crate::host::systemd::Unit;
 
 pub fn command_line(_: &Facts) -> Fact<Vec<String>> {
     Ok(words(&files::required("/proc/cmdline")?.text))

@@ -11,9 +11,9 @@ use joinwright_model::versions::{HostNeeds, NEWEST_KUBERNETES_MINOR, Version};
 use serde_yaml::{Mapping, Value as Yaml};
 
 use super::{Fact, Facts, Unread};
-use crate::system::kubeadm::{KUBELET_CONFIG, kubelet_command};
-use crate::system::systemd::flag;
-use crate::system::{answers, files, program};
+use crate::host::systemd::flag;
+use crate::host::{answers, files, program};
+use crate::kube::kubeadm::{KUBELET_CONFIG, kubelet_command};
 
 /// How the kubelet runs, or will once the node has joined.
 #[derive(Default)]

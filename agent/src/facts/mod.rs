@@ -3,6 +3,7 @@
 mod backoff;
 pub mod cluster;
 pub mod etcd;
+pub mod expected;
 pub mod firewall;
 pub mod host;
 pub mod identity;
@@ -27,13 +28,16 @@ use std::time::Duration;
 
 use joinwright_model::plan::Kubelet;
 
-use crate::expected::Expected;
-use crate::rules::firewall::need::Need;
-use crate::rules::firewall::ruleset::{Backend, Ruleset};
-use crate::system::https::Trouble;
-use crate::system::links::Links;
-use crate::system::sockets::Listener;
-use crate::system::{self, kubernetes};
+use crate::etcd::local;
+use crate::etcd::view;
+use crate::firewall::rules::need::Need;
+use crate::firewall::rules::ruleset::{Backend, Ruleset};
+use crate::firewall::system::iptables;
+use crate::host::network::https::Trouble;
+use crate::host::network::links::Links;
+use crate::host::network::sockets::Listener;
+use crate::kube::api;
+use expected::Expected;
 
 /// Longer than any one program or request may take, so that those name their own cause first.
 const DEADLINE: Duration = Duration::from_secs(25);
@@ -89,8 +93,8 @@ pub struct Memory {
     terms: etcd::terms::Memory,
     /// Between the looks of the service.
     interval: Option<Duration>,
-    api: backoff::Backoff<Result<kubernetes::Server, Trouble>>,
-    etcd: backoff::Backoff<Vec<system::etcd::view::Answer>>,
+    api: backoff::Backoff<Result<api::Server, Trouble>>,
+    etcd: backoff::Backoff<Vec<view::Answer>>,
     /// The facts that are being read, perhaps since an earlier look.
     stuck: Stuck,
 }
@@ -137,7 +141,7 @@ macro_rules! facts {
 }
 
 facts! {
-    is_root: bool = |_| Ok(system::is_root()),
+    is_root: bool = |_| Ok(crate::host::is_root()),
     now: time::OffsetDateTime = |_| Ok(time::OffsetDateTime::now_utc()),
     units: host::Units = host::units,
     resources: host::Resources = host::resources,
@@ -158,7 +162,7 @@ facts! {
     sysctls: sysctl::Sysctls = sysctl::sysctls,
     links: Links = |_| Ok(Links::read()?),
     listeners: Vec<Listener> = network::listeners,
-    iptables_backend: Option<Backend> = |_| Ok(system::iptables::default_backend()),
+    iptables_backend: Option<Backend> = |_| Ok(iptables::default_backend()),
     cni_has_started: bool = firewall::cni_has_started,
     rules_now: Ruleset = firewall::now::rules,
     rules_at_boot: Ruleset = firewall::at_boot::rules,
@@ -181,25 +185,25 @@ facts! {
     leftovers: Vec<String> = installed::leftovers,
     endpoint_addresses: Result<Vec<SocketAddr>, String> = cluster::endpoint_addresses,
     paths: Vec<cluster::Path> = cluster::paths,
-    api: Result<kubernetes::Server, Trouble> = cluster::api,
-    own_node: Result<Option<kubernetes::Node>, Trouble> = cluster::own_node,
-    other_nodes: Vec<kubernetes::Node> = newcomer::other_nodes,
+    api: Result<api::Server, Trouble> = cluster::api,
+    own_node: Result<Option<api::Node>, Trouble> = cluster::own_node,
+    other_nodes: Vec<api::Node> = newcomer::other_nodes,
     shared_kubelet: Kubelet = newcomer::shared_kubelet,
     cluster_view: crate::peer::protocol::ClusterView = newcomer::cluster_view,
     token_answer: Result<(), Trouble> = newcomer::token_answer,
     join_time: Option<time::OffsetDateTime> = joined::join_time,
-    creation_times: kubernetes::CreationTimes = joined::creation_times,
-    lease: Option<kubernetes::nodes::Lease> = joined::lease,
+    creation_times: api::CreationTimes = joined::creation_times,
+    lease: Option<api::nodes::Lease> = joined::lease,
     lease_conflicts: usize = joined::lease_conflicts,
     kubelet_health: Option<Result<(), Trouble>> = joined::kubelet_health,
     own_api: Result<Vec<String>, Trouble> = joined::own_api,
     cni_files: joined::CniFiles = joined::cni_files,
-    node_names: Vec<String> = |facts| facts.administer("the Nodes cannot be listed", kubernetes::nodes::names),
-    services: kubernetes::services::Services = joined::services,
+    node_names: Vec<String> = |facts| facts.administer("the Nodes cannot be listed", api::nodes::names),
+    services: api::services::Services = joined::services,
     settings: settings::Settings = settings::settings,
-    etcd: Vec<system::etcd::view::Answer> = etcd::answers,
+    etcd: Vec<view::Answer> = etcd::answers,
     term_rise: etcd::terms::Rise = etcd::terms::rise,
-    etcd_settings: Option<system::etcd::local::Local> = etcd::own::settings,
+    etcd_settings: Option<local::Local> = etcd::own::settings,
     etcd_data: etcd::own::Data = etcd::own::data,
     misplaced_etcd_data: Option<crate::peer::protocol::Holding> = etcd::other_data::misplaced,
     etcd_reached: u64 = |facts| Ok(facts.etcd_data()?.folders.reached()?),

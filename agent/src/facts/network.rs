@@ -6,9 +6,10 @@ use joinwright_model::systemd::{self, Setting};
 use joinwright_model::text_file::{Place, TextFile};
 
 use super::{Fact, Facts};
-use crate::system::sockets::{self, Listener};
-use crate::system::systemd::Unit;
-use crate::system::{answers, files};
+use crate::host::network::sockets;
+use crate::host::network::sockets::Listener;
+use crate::host::systemd::Unit;
+use crate::host::{answers, files};
 
 const RESOLV_CONF: &str = "/etc/resolv.conf";
 pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";

@@ -4,11 +4,12 @@ use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::plan::Kubelet;
 
 use super::{Fact, Facts, Unread};
+use crate::host::network::https::{Credentials, Trouble};
+use crate::kube::api;
+use crate::kube::api::Node;
 use crate::peer::claim::ask_control_planes;
 use crate::peer::protocol::{ClusterView, NODES};
-use crate::progress::Halt;
-use crate::system::https::{Credentials, Trouble};
-use crate::system::kubernetes::{self, Node};
+use crate::retry::Halt;
 
 impl Facts {
     pub fn has_token(&self) -> bool {
@@ -45,7 +46,7 @@ impl Facts {
 pub fn token_answer(facts: &Facts) -> Fact<Result<(), Trouble>> {
     facts.running_api()?;
     facts.ask_api(facts.with_token(), async |client| {
-        kubernetes::node(client, &facts.expected.name).await.map(drop)
+        api::node(client, &facts.expected.name).await.map(drop)
     })
 }
 

@@ -13,14 +13,14 @@ use joinwright_model::ports::Traffic;
 
 use super::firewall::needs::Maker;
 use super::{Fact, Facts, Unread};
+use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::ruleset::TCP;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
+use crate::host::{block_on, files};
 use crate::peer::protocol::{Block, Hello, Machine, Probe};
 use crate::peer::tls::Tls;
 use crate::peer::visit::{Greeting, Visit, Visitor};
-use crate::rules::firewall::flow::Way;
-use crate::rules::firewall::ruleset::TCP;
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
-use crate::system::{block_on, files};
 
 /// Every worker proves its own paths to the control planes, so a control plane need not visit them all.
 const MOST_WORKERS: usize = 8;

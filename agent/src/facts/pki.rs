@@ -13,9 +13,9 @@ use joinwright_model::paths::{AGENT_PKI, CLUSTER_CA, ETCD_PKI, ETCD_USER, KUBERN
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
+use super::expected::Expected;
 use super::{Fact, Facts};
-use crate::expected::Expected;
-use crate::system::kubeadm::KUBELET_CLIENT;
+use crate::kube::kubeadm::KUBELET_CLIENT;
 
 const MISSING: &str = "there is no such file";
 

@@ -3,10 +3,12 @@
 use joinwright_model::text_file::TextFile;
 
 use super::{Fact, Facts, Unread};
-use crate::rules::containerd::{self, Effective};
-use crate::system::cri::{self, Answer, Runtime};
-use crate::system::systemd::flag;
-use crate::system::{answers, block_on, files, program};
+use crate::host::containerd;
+use crate::host::containerd::Effective;
+use crate::host::cri;
+use crate::host::cri::{Answer, Runtime};
+use crate::host::systemd::flag;
+use crate::host::{answers, block_on, files, program};
 
 /// Where kubeadm looks.
 pub const KNOWN_SOCKETS: [&str; 3] = [

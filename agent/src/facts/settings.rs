@@ -4,8 +4,8 @@ use joinwright_model::paths::KUBEADM_SETTINGS;
 use serde_json::Value as Json;
 
 use super::{Fact, Facts};
-use crate::system::kubeadm::{documents, static_pod};
-use crate::system::kubernetes::stored_settings;
+use crate::kube::api::stored_settings;
+use crate::kube::kubeadm::{documents, static_pod};
 
 /// A document's kind, its ConfigMap, and its key there.
 const STORED: [(&str, &str, &str); 3] = [

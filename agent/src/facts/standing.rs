@@ -4,12 +4,12 @@ use anyhow::Context;
 use joinwright_model::names::EtcdMode;
 
 use super::{Fact, Facts, Unread};
+use crate::etcd::local;
+use crate::host::mounts;
+use crate::peer::founding::Subject;
 use crate::peer::protocol::{Part, Standing};
-use crate::rules::founding::Subject;
-use crate::state::{Begun, Unfinished};
-use crate::system::etcd::local;
-use crate::system::mounts;
-use crate::vetoes::Vetoes;
+use crate::peer::vetoes::Vetoes;
+use crate::state::bootstrap::{Begun, Unfinished};
 
 impl Facts {
     pub fn standing(&self) -> Fact<Standing> {

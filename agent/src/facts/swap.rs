@@ -5,9 +5,10 @@ use std::fmt;
 use joinwright_model::text_file::{Place, TextFile};
 
 use super::{Fact, Facts};
-use crate::system::files;
-use crate::system::mounts::FSTAB;
-use crate::system::systemd::{self, Unit};
+use crate::host::files;
+use crate::host::mounts::FSTAB;
+use crate::host::systemd;
+use crate::host::systemd::Unit;
 
 #[derive(Default)]
 pub struct Swap {

@@ -10,10 +10,10 @@ use joinwright_model::text_file::{Place, TextFile};
 use super::firewall::at_boot::variable;
 use super::network::Networkd;
 use super::{Fact, Facts, Unread};
-use crate::rules::modules::COMMAND_LINE;
-use crate::rules::sysctl::{IP_FORWARD, Line, Source, Sources, forwarding_keys, path_of};
-use crate::system::files;
-use crate::system::systemd::Unit;
+use crate::host::files;
+use crate::host::modules::COMMAND_LINE;
+use crate::host::sysctl::{IP_FORWARD, Line, Source, Sources, forwarding_keys, path_of};
+use crate::host::systemd::Unit;
 
 #[derive(Default)]
 pub struct Sysctls {

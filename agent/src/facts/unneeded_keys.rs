@@ -5,12 +5,13 @@ use joinwright_common::x509::Certificate;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::paths::{CLUSTER_CA, ETCD_CLIENT_PKI, ETCD_PKI, ETCD_UNIT, KUBERNETES_PKI};
 
+use super::expected::Expected;
 use super::pki::public_key_of;
 use super::{Fact, Facts};
-use crate::expected::Expected;
-use crate::system::etcd::local::{self, Local};
-use crate::system::files;
-use crate::system::kubeadm::{runs_control_plane, static_pod};
+use crate::etcd::local;
+use crate::etcd::local::Local;
+use crate::host::files;
+use crate::kube::kubeadm::{runs_control_plane, static_pod};
 
 /// In kubeadm's folder, without their ending.
 #[rustfmt::skip]

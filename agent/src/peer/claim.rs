@@ -10,10 +10,10 @@ use serde::de::DeserializeOwned;
 use super::protocol::Claim;
 use super::tls::Tls;
 use super::visit::Visitor;
-use crate::expected::Expected;
-use crate::progress::Halt;
-use crate::system::block_on;
-use crate::system::https::Trouble;
+use crate::facts::expected::Expected;
+use crate::host::block_on;
+use crate::host::network::https::Trouble;
+use crate::retry::Halt;
 
 /// All at once. One refusal outweighs any answer, so that one control plane with a new bundle can revoke.
 pub fn ask_control_planes<T: DeserializeOwned>(

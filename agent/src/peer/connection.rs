@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::tls::{Identity, Tls};
-use crate::system::https::Trouble;
-use crate::system::probe;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe;
 
 /// Longer than the TCP probes that one request may ask for.
 const REQUEST: Duration = Duration::from_secs(10);

@@ -8,10 +8,11 @@ use joinwright_model::plan::Kubelet;
 use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
-use crate::system::etcd::wal::Stored;
-use crate::system::https::{Client, Trouble};
-use crate::system::kubernetes::{self, Node};
-use crate::system::probe::Reach;
+use crate::etcd::wal::Stored;
+use crate::host::network::https::{Client, Trouble};
+use crate::host::network::probe::Reach;
+use crate::kube::api;
+use crate::kube::api::Node;
 
 /// `Hello` to `Welcome`.
 pub const HELLO: &str = "/v1/hello";
@@ -217,7 +218,7 @@ impl ClusterView {
     pub async fn read(client: &Client, names: &[String]) -> Result<Self, Trouble> {
         let mut nodes = Vec::new();
         for name in names {
-            let node = kubernetes::node(client, name).await?;
+            let node = api::node(client, name).await?;
             nodes.extend(node.map(|node| Node {
                 labels: BTreeMap::new(),
                 conditions: Vec::new(),
@@ -226,7 +227,7 @@ impl ClusterView {
         }
         Ok(Self {
             nodes,
-            kubelet: kubernetes::shared_kubelet(client).await.ok(),
+            kubelet: api::shared_kubelet(client).await.ok(),
         })
     }
 }

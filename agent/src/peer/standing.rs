@@ -8,12 +8,12 @@ use joinwright_model::names::Role;
 use joinwright_model::plan::{Peer, Plan};
 use joinwright_model::ports::KUBELET;
 
+use super::founding::Word;
 use super::protocol::STANDING;
 use super::tls::Tls;
 use super::visit::Visitor;
-use crate::rules::founding::Word;
-use crate::system::https::Trouble;
-use crate::system::probe::{Reach, probe};
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::{Reach, probe};
 
 const AT_ONCE: usize = 128;
 /// Shorter than a request may take, since a control plane does this for a host that only runs etcd.

@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, CommonState, RootCertStore, ServerConfig};
 
-use crate::expected::Expected;
+use crate::facts::expected::Expected;
 
 #[derive(Clone)]
 pub struct Tls {

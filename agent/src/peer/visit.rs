@@ -16,8 +16,9 @@ use super::connection::{Connection, Packets};
 use super::protocol::{self, Block, Hello, Probe, Seen, Sent, Trial, Welcome};
 use super::tls::Tls;
 use super::wire::{self, Watcher};
-use crate::system::https::Trouble;
-use crate::system::probe::{self, Reach};
+use crate::host::network::https::Trouble;
+use crate::host::network::probe;
+use crate::host::network::probe::Reach;
 
 /// Before each further try of a datagram that has not arrived.
 const PAUSES_MS: [u64; 5] = [20, 100, 300, 800, 1500];

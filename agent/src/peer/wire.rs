@@ -12,8 +12,9 @@ use joinwright_model::ports::{BGP, Traffic};
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 
 use super::protocol::{Probe, Seen, Sent};
-use crate::rules::firewall::ruleset::{TCP, UDP};
-use crate::system::probe::{self, Reach};
+use crate::firewall::rules::ruleset::{TCP, UDP};
+use crate::host::network::probe;
+use crate::host::network::probe::Reach;
 
 /// A VXLAN header for a network that nobody uses, so that a running tunnel drops the probe without complaint.
 const PREFIX: [u8; 8] = [0x08, 0, 0, 0, 0xff, 0xff, 0xfe, 0];

@@ -5,20 +5,21 @@ use joinwright_model::cni::CniName;
 use joinwright_model::net::HasFamily;
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
-use super::nft_includes::with_includes;
 use crate::facts::{Fact, Facts};
-use crate::rules::firewall::ban::{ban_on_pods, count_callers, is_zone_target};
-use crate::rules::firewall::flow::Way;
-use crate::rules::firewall::naming::Manager;
-use crate::rules::firewall::opening::{Opening, Part};
-use crate::rules::firewall::outcome::Stop;
-use crate::rules::firewall::packets::Spot;
-use crate::rules::firewall::ranges::Ranges;
-use crate::rules::firewall::ruleset::{Action, Backend, Chain, Key, Origin, Rule, Ruleset, TCP, Table};
-use crate::rules::firewall::site::{Placed, Position, Site};
-use crate::rules::firewall::{nft_file, ours, ufw};
-use crate::system::files;
-use crate::system::systemd::Unit;
+use crate::firewall::parse::{nft_file, ufw};
+use crate::firewall::rules::ban::{ban_on_pods, count_callers, is_zone_target};
+use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::naming::Manager;
+use crate::firewall::rules::opening::{Opening, Part};
+use crate::firewall::rules::ours;
+use crate::firewall::rules::outcome::Stop;
+use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::{Action, Backend, Chain, Key, Origin, Rule, Ruleset, TCP, Table};
+use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::system::nft_includes::with_includes;
+use crate::host::files;
+use crate::host::systemd::Unit;
 
 /// How to get past an obstacle.
 #[derive(Clone)]

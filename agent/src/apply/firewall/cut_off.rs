@@ -2,13 +2,13 @@
 
 use super::trial::Trial;
 use crate::facts::{Fact, Facts, Unread};
-use crate::rules::firewall::budget::Budget;
-use crate::rules::firewall::flow::Leg;
-use crate::rules::firewall::opening::Opening;
-use crate::rules::firewall::outcome::packets_of;
-use crate::rules::firewall::packet_set::PacketSet;
-use crate::rules::firewall::ranges::Ranges;
-use crate::rules::firewall::ruleset::Ruleset;
+use crate::firewall::rules::budget::Budget;
+use crate::firewall::rules::flow::Leg;
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::outcome::packets_of;
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::Ruleset;
 
 /// Traffic of the cluster that gets through now, and would not after a change.
 pub struct CutOff {

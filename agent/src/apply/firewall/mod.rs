@@ -2,8 +2,6 @@
 
 mod choose;
 mod cut_off;
-mod live;
-mod nft_includes;
 mod revise;
 mod saved;
 mod trial;
@@ -13,16 +11,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use joinwright_model::bundle::Kind;
 use joinwright_model::ports::{API_SERVER, FirewallMode};
 
-use super::entry::Entry;
 use super::{Change, Work};
-use crate::facts::firewall::ledger;
-pub use crate::facts::firewall::ledger::LEDGER;
 use crate::facts::{Fact, Facts};
-use crate::rules::firewall::flow::{Leg, Way};
-use crate::rules::firewall::need::Need;
-use crate::rules::firewall::opening::Opening;
-use crate::rules::firewall::ours;
-pub use crate::rules::firewall::site::{Placed, Site};
+use crate::firewall::rules::flow::{Leg, Way};
+use crate::firewall::rules::need::Need;
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::ours;
+pub use crate::firewall::rules::site::{Placed, Site};
+use crate::firewall::system::ledger;
+pub use crate::firewall::system::ledger::LEDGER;
+use crate::host::entry::Entry;
 use revise::{Revision, revise};
 pub use saved::with_our_old_lines;
 

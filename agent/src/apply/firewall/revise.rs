@@ -6,14 +6,14 @@ use super::cut_off::{self, CutOff};
 use super::saved;
 use super::trial::Trial;
 use crate::facts::{Fact, Facts, Unread};
-use crate::rules::firewall::ban::ban_on_pods;
-use crate::rules::firewall::budget::Budget;
-use crate::rules::firewall::flow::Way;
-use crate::rules::firewall::opening::Opening;
-use crate::rules::firewall::ours;
-use crate::rules::firewall::packets::Spot;
-use crate::rules::firewall::ruleset::Ruleset;
-use crate::rules::firewall::site::{Placed, Position, Site};
+use crate::firewall::rules::ban::ban_on_pods;
+use crate::firewall::rules::budget::Budget;
+use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::ours;
+use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::ruleset::Ruleset;
+use crate::firewall::rules::site::{Placed, Position, Site};
 
 /// A rule that is in both `added` and `removed` moves.
 #[derive(Default)]

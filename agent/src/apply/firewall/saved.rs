@@ -6,14 +6,15 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use joinwright_model::bundle::Kind;
 
-use super::nft_includes::with_includes;
 use crate::apply::Work;
-use crate::apply::entry::Entry;
-use crate::rules::firewall::nft_file::{self, our_comment};
-use crate::rules::firewall::opening::COMMENT;
-use crate::rules::firewall::ours::IptablesLine;
-use crate::rules::firewall::site::{Placed, Position, Site};
-use crate::system::files;
+use crate::firewall::parse::nft_file;
+use crate::firewall::parse::nft_file::our_comment;
+use crate::firewall::rules::opening::COMMENT;
+use crate::firewall::rules::ours::IptablesLine;
+use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::system::nft_includes::with_includes;
+use crate::host::entry::Entry;
+use crate::host::files;
 
 const OUR_NFT_FILE: &str = "/etc/joinwright/nftables/open.nft";
 /// A pattern, because nft would load nothing at all if a file that is named outright had gone.

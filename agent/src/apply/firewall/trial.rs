@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::choose::{Choice, choose};
 use crate::facts::{Fact, Facts, Unread};
-use crate::rules::firewall::budget::{Budget, TooIntricate};
-use crate::rules::firewall::naming::Manager;
-use crate::rules::firewall::need::{Need, Obstacle};
-use crate::rules::firewall::opening::Opening;
-use crate::rules::firewall::outcome::packets_of;
-use crate::rules::firewall::packet_set::PacketSet;
-use crate::rules::firewall::ruleset::Ruleset;
-use crate::rules::firewall::site::{Placed, Site};
-use crate::rules::firewall::ufw;
+use crate::firewall::parse::ufw;
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::naming::Manager;
+use crate::firewall::rules::need::{Need, Obstacle};
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::outcome::packets_of;
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::ruleset::Ruleset;
+use crate::firewall::rules::site::{Placed, Site};
 
 /// Each round gets past one more rule or policy.
 const MAX_ROUNDS: usize = 64;

@@ -6,14 +6,14 @@ mod sysctl;
 use anyhow::{Result, anyhow};
 use joinwright_model::bundle::Kind;
 
-use super::entry::Entry;
 use super::guard::Standing;
 use super::{Change, Options, Work};
 use crate::facts::kernel::ModuleState;
 use crate::facts::swap::Source;
 use crate::facts::{Fact, Facts};
-use crate::system::files;
-use crate::system::mounts::FSTAB;
+use crate::host::entry::Entry;
+use crate::host::files;
+use crate::host::mounts::FSTAB;
 
 /// Sorts after the files that images and installers leave there.
 const CLOUD_INIT_PIN: &str = "/etc/cloud/cloud.cfg.d/zz-joinwright.cfg";

@@ -4,12 +4,13 @@ use anyhow::Result;
 use joinwright_model::bundle::Kind;
 use joinwright_model::paths::{PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS};
 
-use crate::apply::entry::Entry;
 use crate::apply::{Change, Work};
 use crate::facts::kubelet::short_name;
 use crate::facts::{Fact, Facts};
-use crate::rules::containerd::{self, Effective};
-use crate::system::files;
+use crate::host::containerd;
+use crate::host::containerd::Effective;
+use crate::host::entry::Entry;
+use crate::host::files;
 
 const DOCKERS: &str = "/etc/docker/certs.d";
 

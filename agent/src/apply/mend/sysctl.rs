@@ -8,13 +8,13 @@ use joinwright_model::net::Family;
 use joinwright_model::paths::SYSCTL;
 use joinwright_model::text_file::TextFile;
 
-use super::super::entry::Entry;
 use super::super::{Change, Work};
 use super::commented_out;
 use crate::facts::sysctl::{Sysctls, live};
 use crate::facts::{Fact, Facts};
-use crate::rules::sysctl::{Line, Sources, forwarding_keys, path_of};
-use crate::system::files;
+use crate::host::entry::Entry;
+use crate::host::files;
+use crate::host::sysctl::{Line, Sources, forwarding_keys, path_of};
 
 /// Sorts last, so that no other file sets the value back.
 const KEEP_ROUTERS: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
@@ -140,7 +140,7 @@ fn keep_router_advertisements(facts: &Facts, work: &mut Work) -> Fact<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::sysctl::Source;
+    use crate::host::sysctl::Source;
 
     fn mend(files: &[&str]) -> (Vec<String>, Vec<String>) {
         let source = |(text, name): (&&str, char)| Source {

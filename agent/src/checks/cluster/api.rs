@@ -1,8 +1,8 @@
 use joinwright_model::paths::KUBEADM_REJOIN;
 
 use crate::checks::prelude::*;
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "cluster.api",
@@ -84,7 +84,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::system::kubernetes::Server;
+    use crate::kube::api::Server;
 
     #[test]
     fn the_founder_expects_no_cluster_and_the_others_one() {

@@ -1,8 +1,8 @@
 use joinwright_model::cni::CniName;
 
 use crate::checks::prelude::*;
-use crate::rules::cni_links::is_cni_link;
-use crate::system::cni::FLANNEL_SUBNET;
+use crate::host::network::cni::FLANNEL_SUBNET;
+use crate::host::network::cni_links::is_cni_link;
 
 pub const CHECK: Check = Check {
     id: "cluster.cni",

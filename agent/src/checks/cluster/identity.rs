@@ -47,7 +47,7 @@ mod tests {
 
     use super::*;
     use crate::checks::fixture::*;
-    use crate::system::kubernetes::CreationTimes;
+    use crate::kube::api::CreationTimes;
 
     #[test]
     fn only_a_cluster_and_a_node_that_are_both_younger_than_the_join_fail() {

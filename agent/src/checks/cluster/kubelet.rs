@@ -1,6 +1,6 @@
 use crate::checks::prelude::*;
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "cluster.kubelet",

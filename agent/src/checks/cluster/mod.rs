@@ -21,8 +21,8 @@ pub const CHECKS: &[super::Check] = &[
 ];
 
 use super::prelude::*;
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
 
 /// What an endpoint looks like while no API server is behind it. Some clouds' load balancers drop the packets.
 fn is_vacant(trouble: &Trouble) -> bool {

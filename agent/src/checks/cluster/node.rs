@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::system::kubernetes::Node;
+use crate::kube::api::Node;
 
 pub const CHECK: Check = Check {
     id: "cluster.node",
@@ -71,7 +71,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::joined::CniFiles;
-    use crate::system::kubernetes::nodes::Condition;
+    use crate::kube::api::nodes::Condition;
 
     #[test]
     fn only_the_wait_for_a_plugin_excuses_a_node() {

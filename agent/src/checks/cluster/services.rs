@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::system::kubernetes::services::Empty;
+use crate::kube::api::services::Empty;
 
 pub const CHECK: Check = Check {
     id: "cluster.services",
@@ -59,8 +59,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::system::kubernetes::pods::Pod;
-    use crate::system::kubernetes::services::{Service, Services};
+    use crate::kube::api::pods::Pod;
+    use crate::kube::api::services::{Service, Services};
 
     #[test]
     fn a_service_without_pods_is_no_problem_and_a_wrong_port_is() {

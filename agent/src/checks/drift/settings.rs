@@ -7,9 +7,9 @@ use joinwright_model::versions::Version;
 use serde_json::Value as Json;
 
 use crate::checks::prelude::*;
-use crate::expected::Expected;
+use crate::facts::expected::Expected;
 use crate::facts::settings::Pod;
-use crate::rules::settings::{differences, flags};
+use crate::kube::settings::{differences, flags};
 
 pub const CHECK: Check = Check {
     id: "drift.settings",

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use crate::checks::prelude::*;
-use crate::system::etcd::view::Alarm;
+use crate::etcd::view::Alarm;
 
 pub const CHECK: Check = Check {
     id: "etcd.alarms",
@@ -59,8 +59,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
-    use crate::system::etcd::Id;
+    use crate::etcd::Id;
+    use crate::etcd::samples::*;
 
     #[test]
     fn an_alarm_names_its_member_and_silence_is_no_pass() {

@@ -77,8 +77,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::etcd::samples::*;
     use crate::facts::etcd::terms::Rise;
-    use crate::rules::etcd::samples::*;
 
     fn with(leaders: f64, days: u64, terms: u64, minutes: u64) -> Fact<Verdict> {
         let answer = measured(changed(up(11, &voters(1)), |view| view.term = Some(9305)), |metrics| {

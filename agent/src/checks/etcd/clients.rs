@@ -3,10 +3,10 @@ use joinwright_model::net::EtcdUrl;
 
 use crate::checks::drift::settings::rewriting_the_control_plane;
 use crate::checks::prelude::*;
+use crate::etcd::parse_urls;
+use crate::etcd::roster::Roster;
 use crate::facts::etcd::clients::Client;
-use crate::rules::etcd::roster::Roster;
-use crate::system::etcd::parse_urls;
-use crate::system::kubeadm::MANIFESTS;
+use crate::kube::kubeadm::MANIFESTS;
 
 pub const CHECK: Check = Check {
     id: "etcd.clients",
@@ -122,7 +122,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
+    use crate::etcd::samples::*;
 
     fn with(hosts: &[&str]) -> Fact<Verdict> {
         let client = Client {

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::rules::etcd::roster::{NoRoster, Roster};
+use crate::etcd::roster::{NoRoster, Roster};
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
@@ -24,7 +24,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             .map(|id| format!("the plan's members found cluster {id}"));
         return Ok(Verdict::fail(split, CHECK.mend).citing(lines).citing(founded));
     }
-    let id = |(url, view): &(_, &crate::system::etcd::view::View)| {
+    let id = |(url, view): &(_, &crate::etcd::view::View)| {
         view.cluster.ok_or_else(|| {
             Unread::new(format!(
                 "{url} has its JSON gateway off, and its peer port does not tell its cluster"
@@ -42,8 +42,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
-    use crate::system::etcd::Id;
+    use crate::etcd::Id;
+    use crate::etcd::samples::*;
 
     #[test]
     fn each_endpoints_cluster_is_shown() {

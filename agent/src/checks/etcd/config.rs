@@ -2,7 +2,7 @@ use joinwright_model::etcd::Remark;
 use joinwright_model::paths::ETCD_JOIN_CONF;
 
 use crate::checks::prelude::*;
-use crate::system::etcd::local::Local;
+use crate::etcd::local::Local;
 
 pub const CHECK: Check = Check {
     id: "etcd.config",

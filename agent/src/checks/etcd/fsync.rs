@@ -88,9 +88,9 @@ mod tests {
 
     use super::*;
     use crate::checks::fixture::*;
+    use crate::etcd::metrics::Histogram;
+    use crate::etcd::samples::*;
     use crate::facts::etcd::own::Data;
-    use crate::rules::etcd::samples::*;
-    use crate::system::etcd::metrics::Histogram;
 
     #[test]
     fn a_slow_tail_warns_and_a_hiccup_does_not() {

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::rules::etcd::roster::MOST_LAG;
+use crate::etcd::roster::MOST_LAG;
 
 pub const CHECK: Check = Check {
     id: "etcd.lag",
@@ -37,7 +37,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
+    use crate::etcd::samples::*;
 
     #[test]
     fn lag_is_counted_from_the_newest_commit() {

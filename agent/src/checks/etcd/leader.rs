@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::rules::etcd::roster::quorum_of;
+use crate::etcd::roster::quorum_of;
 
 pub const CHECK: Check = Check {
     id: "etcd.leader",
@@ -47,7 +47,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
+    use crate::etcd::samples::*;
 
     #[test]
     fn no_leader_is_told_from_one_member_cut_off() {

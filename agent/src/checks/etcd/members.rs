@@ -2,8 +2,8 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::plan::EtcdMember;
 
 use crate::checks::prelude::*;
-use crate::rules::etcd::roster::Roster;
-use crate::system::etcd::{Member, parse_urls};
+use crate::etcd::roster::Roster;
+use crate::etcd::{Member, parse_urls};
 
 pub const CHECK: Check = Check {
     id: "etcd.members",
@@ -181,8 +181,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::etcd::samples::*;
     use crate::peer::protocol::Testimony;
-    use crate::rules::etcd::samples::*;
 
     fn with(other: Option<Member>, doubt: Option<&str>) -> Fact<Verdict> {
         let members: Vec<_> = [member("cp1", 11)].into_iter().chain(other).collect();

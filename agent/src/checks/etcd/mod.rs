@@ -40,11 +40,11 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 
 use super::prelude::*;
-use crate::rules::etcd::roster::{NoRoster, Roster};
-use crate::system::etcd::metrics::Metrics;
-use crate::system::etcd::view::View;
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
+use crate::etcd::metrics::Metrics;
+use crate::etcd::roster::{NoRoster, Roster};
+use crate::etcd::view::View;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
 
 /// Judges the running cluster, or skips while etcd is not meant to run yet: kubeadm has still to start it, or this host
 /// is only a member to be.

@@ -38,9 +38,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         )));
         return Ok(unknown.clone().unless(unserved.chain([unknown])));
     };
-    let is_missing = |seat: &crate::rules::etcd::roster::Seat| {
-        !seat.is_live() && (seat.answer.is_some() || !seat.member.has_started())
-    };
+    let is_missing =
+        |seat: &crate::etcd::roster::Seat| !seat.is_live() && (seat.answer.is_some() || !seat.member.has_started());
     let weakened = roster.voters().any(is_missing).then(|| Verdict {
         blocked_by: Some("etcd"),
         ..Verdict::warn(roster.describe_quorum(), CHECK.mend).citing(roster.troubles())
@@ -55,8 +54,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
-    use crate::system::https::Trouble;
+    use crate::etcd::samples::*;
+    use crate::host::network::https::Trouble;
 
     #[test]
     fn only_a_read_proves_it() {

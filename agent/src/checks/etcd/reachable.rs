@@ -1,11 +1,11 @@
 use joinwright_model::names::EtcdMode;
 
 use crate::checks::prelude::*;
-use crate::expected::Expected;
-use crate::system::etcd::Member;
-use crate::system::etcd::view::Answer;
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
+use crate::etcd::Member;
+use crate::etcd::view::Answer;
+use crate::facts::expected::Expected;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "etcd.reachable",
@@ -149,7 +149,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
+    use crate::etcd::samples::*;
 
     #[test]
     fn only_a_member_that_has_joined_must_answer() {

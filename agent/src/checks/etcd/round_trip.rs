@@ -68,9 +68,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
-    use crate::system::etcd::Id;
-    use crate::system::etcd::metrics::Histogram;
+    use crate::etcd::Id;
+    use crate::etcd::metrics::Histogram;
+    use crate::etcd::samples::*;
 
     #[test]
     fn the_median_to_a_current_member_counts() {

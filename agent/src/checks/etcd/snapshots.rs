@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use crate::checks::prelude::*;
-use crate::snapshot::{SERVICE, TIMER};
-use crate::system::systemd::Unit;
+use crate::etcd::snapshot::{SERVICE, TIMER};
+use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "etcd.snapshots",

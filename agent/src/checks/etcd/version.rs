@@ -47,7 +47,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::rules::etcd::samples::*;
+    use crate::etcd::samples::*;
 
     #[test]
     fn skew_is_counted_in_minor_versions() {

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::rules::firewall::ruleset::{Backend, Chain};
+use crate::firewall::rules::ruleset::{Backend, Chain};
 
 pub const CHECK: Check = Check {
     id: "firewall.backends",

@@ -3,10 +3,11 @@ use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
 use crate::checks::prelude::*;
 use crate::facts::firewall::needs::Maker;
-use crate::rules::firewall::budget::Budget;
-use crate::rules::firewall::flow::{CLIENTS, Way};
-use crate::rules::firewall::ranges::{self, Ranges};
-use crate::rules::firewall::ruleset::{Ruleset, TCP};
+use crate::firewall::rules::budget::Budget;
+use crate::firewall::rules::flow::{CLIENTS, Way};
+use crate::firewall::rules::ranges;
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::{Ruleset, TCP};
 
 pub const CHECK: Check = Check {
     id: "firewall.etcd-exposure",

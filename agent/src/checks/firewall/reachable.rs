@@ -3,11 +3,11 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::cluster::{Path, Target};
+use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::need::Need;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
 use crate::peer::visit;
-use crate::rules::firewall::flow::Way;
-use crate::rules::firewall::need::Need;
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "firewall.reachable",

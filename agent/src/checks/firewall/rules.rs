@@ -6,11 +6,11 @@ use joinwright_model::ports::FirewallMode;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::rules::firewall::budget::Budget;
-use crate::rules::firewall::flow::Way;
-use crate::rules::firewall::need::{Need, Obstacle};
-use crate::rules::firewall::packet_set::PacketSet;
-use crate::rules::firewall::ruleset::Ruleset;
+use crate::firewall::rules::budget::Budget;
+use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::need::{Need, Obstacle};
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::ruleset::Ruleset;
 
 const MEND: &str = "`apply` opens it to the cluster's addresses, through the firewall that the host uses, live and for the \
                     next boot. It never overrides a rule that bans an address. docs/firewall.md says how, and what it cannot open.";

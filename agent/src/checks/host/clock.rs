@@ -68,7 +68,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::checks::pki::samples;
-    use crate::system::kubernetes::Server;
+    use crate::kube::api::Server;
 
     #[test]
     fn the_offset_is_given() {

@@ -1,6 +1,7 @@
 use crate::checks::prelude::*;
 use crate::facts::host::{Amount, Disk};
-use crate::rules::eviction::{self, threshold};
+use crate::kube::eviction;
+use crate::kube::eviction::threshold;
 
 /// Room for a node's own images, or for etcd's default quota.
 const COMFORTABLE: u64 = 2 << 30;

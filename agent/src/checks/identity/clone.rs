@@ -42,7 +42,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::identity::Machine;
-    use crate::system::kubernetes::Node;
+    use crate::kube::api::Node;
 
     #[test]
     fn both_hosts_are_named() {

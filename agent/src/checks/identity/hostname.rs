@@ -2,7 +2,7 @@ use joinwright_model::names::NodeName;
 use joinwright_model::paths::HOSTNAME;
 
 use crate::checks::prelude::*;
-use crate::system::systemd::flag;
+use crate::host::systemd::flag;
 
 pub const CHECK: Check = Check {
     id: "identity.hostname",
@@ -66,7 +66,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::expected::Expected;
+    use crate::facts::expected::Expected;
     use crate::facts::identity::HostName;
 
     fn called(expected: Expected, live: &str, stored: &str) -> Fact<Verdict> {

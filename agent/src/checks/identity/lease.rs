@@ -37,7 +37,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::system::kubernetes::nodes::Lease;
+    use crate::kube::api::nodes::Lease;
 
     #[test]
     fn one_conflict_is_no_clone() {

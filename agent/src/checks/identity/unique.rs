@@ -1,6 +1,6 @@
 use crate::checks::prelude::*;
-use crate::system::https::Trouble;
-use crate::system::kubernetes::Node;
+use crate::host::network::https::Trouble;
+use crate::kube::api::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.unique",
@@ -93,7 +93,7 @@ fn judge_holder(facts: &Facts, node: &Node) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::expected::Expected;
+    use crate::facts::expected::Expected;
     use crate::facts::identity::Machine;
 
     fn held(expected: Expected, address: &str, id: &str, uuid: &str, ready: bool) -> Fact<Verdict> {

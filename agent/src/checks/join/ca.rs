@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::system::https::Trouble;
+use crate::host::network::https::Trouble;
 
 pub const CHECK: Check = Check {
     id: "join.ca",

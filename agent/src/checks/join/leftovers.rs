@@ -1,8 +1,8 @@
 use joinwright_model::names::EtcdMode;
 
 use crate::checks::prelude::*;
-use crate::rules::cni_links::is_cni_link;
-use crate::system::kubeadm::KUBELET_CLIENT;
+use crate::host::network::cni_links::is_cni_link;
+use crate::kube::kubeadm::KUBELET_CLIENT;
 
 pub const CHECK: Check = Check {
     id: "join.leftovers",
@@ -104,7 +104,7 @@ fn systemd_data(facts: &Facts, folder: &str) -> Fact<Option<Verdict>> {
     }
     // A restore from a snapshot gives the cluster another id, and keeps the planned members.
     let views = facts.etcd()?.iter().filter_map(|answer| answer.view.as_ref().ok());
-    let has_planned_members = |members: &Vec<crate::system::etcd::Member>| {
+    let has_planned_members = |members: &Vec<crate::etcd::Member>| {
         etcd.members
             .iter()
             .filter(|planned| members.iter().any(|member| member.is_at(&planned.peer_url)))

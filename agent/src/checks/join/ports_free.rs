@@ -2,7 +2,7 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::ports::{Group, Port, Traffic, When};
 
 use crate::checks::prelude::*;
-use crate::system::sockets::Listener;
+use crate::host::network::sockets::Listener;
 
 pub const CHECK: Check = Check {
     id: "join.ports-free",

@@ -2,7 +2,7 @@ use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::system::https::Trouble;
+use crate::host::network::https::Trouble;
 
 pub const CHECK: Check = Check {
     id: "join.token",

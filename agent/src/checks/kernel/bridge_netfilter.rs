@@ -1,7 +1,7 @@
 use joinwright_model::kernel::{bridge_sysctl, needs_bridge_netfilter};
 
 use crate::checks::prelude::*;
-use crate::rules::sysctl::path_of;
+use crate::host::sysctl::path_of;
 
 pub const CHECK: Check = Check {
     id: "kernel.bridge-netfilter",

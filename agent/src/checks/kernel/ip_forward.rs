@@ -1,7 +1,7 @@
 use joinwright_model::net::Family;
 
 use crate::checks::prelude::*;
-use crate::rules::sysctl::forwarding_keys;
+use crate::host::sysctl::forwarding_keys;
 
 pub const CHECK: Check = Check {
     id: "kernel.ip-forward",
@@ -37,7 +37,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::sysctl::Sysctls;
-    use crate::rules::sysctl::{Source, Sources};
+    use crate::host::sysctl::{Source, Sources};
 
     const ON: &str = "net.ipv4.ip_forward = 1";
     const OFF: &str = "net.ipv4.ip_forward = 0";

@@ -20,7 +20,7 @@ pub const CHECKS: &[super::Check] = &[
 
 use super::prelude::*;
 use crate::facts::sysctl::Sysctls;
-use crate::rules::sysctl::{Value, dotted};
+use crate::host::sysctl::{Value, dotted};
 
 /// Judges sysctls that must all be on: live, at boot, and after `sysctl --system`. `what` names them together.
 fn switched_on(facts: &Facts, what: &str, keys: &[String]) -> Fact<Option<Verdict>> {

@@ -3,8 +3,9 @@ use joinwright_model::systemd::{Setting, boolean, last, list};
 
 use crate::checks::prelude::*;
 use crate::facts::network::Networkd;
-use crate::rules::{cni_links, fits};
-use crate::system::systemd::Unit;
+use crate::host::network::cni_links;
+use crate::host::pattern::fits;
+use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "network.manager",

@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn an_unknown_service_subnet_is_not_in_a_list_without_subnets() {
-        let host = crate::expected::Expected {
+        let host = crate::facts::expected::Expected {
             service_subnets: vec![],
             ..with_cni("calico")
         };

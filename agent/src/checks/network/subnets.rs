@@ -2,7 +2,7 @@ use ipnet::IpNet;
 use joinwright_model::net::overlap;
 
 use crate::checks::prelude::*;
-use crate::rules::cni_links::is_cni_link;
+use crate::host::network::cni_links::is_cni_link;
 
 pub const CHECK: Check = Check {
     id: "network.subnets",

@@ -3,8 +3,8 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::peers::{Meeting, Meetings};
-use crate::system::https::Trouble;
-use crate::system::probe::Reach;
+use crate::host::network::https::Trouble;
+use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",

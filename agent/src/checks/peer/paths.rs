@@ -2,9 +2,9 @@ use joinwright_model::plan::Peer;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
+use crate::host::network::probe::Reach;
 use crate::peer::protocol::Block;
 use crate::peer::visit::{Path, State, Visit};
-use crate::system::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "peer.paths",
@@ -136,7 +136,7 @@ mod tests {
     use super::super::samples::after_visit;
     use super::*;
     use crate::checks::fixture::*;
-    use crate::system::https::Trouble;
+    use crate::host::network::https::Trouble;
 
     #[test]
     fn the_network_is_blamed_only_if_both_hosts_are_cleared() {

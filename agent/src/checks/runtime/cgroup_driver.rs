@@ -75,7 +75,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::kubelet::Setup;
     use crate::facts::runtime::Socket;
-    use crate::system::cri::{Answer, Runtime};
+    use crate::host::cri::{Answer, Runtime};
 
     #[test]
     fn a_kubelet_from_1_31_follows_a_runtime_that_tells() {

@@ -1,6 +1,6 @@
 use crate::checks::prelude::*;
 use crate::facts::runtime::{KNOWN_SOCKETS, Socket};
-use crate::system::cri::{Answer, Runtime};
+use crate::host::cri::{Answer, Runtime};
 
 pub const CHECK: Check = Check {
     id: "runtime.cri",

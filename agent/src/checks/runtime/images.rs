@@ -58,7 +58,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::runtime::Socket;
-    use crate::system::cri::{Answer, Runtime};
+    use crate::host::cri::{Answer, Runtime};
 
     #[test]
     fn an_image_from_a_mirror_is_pointed_out() {

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::system::systemd::flag;
+use crate::host::systemd::flag;
 
 pub const CHECK: Check = Check {
     id: "runtime.kubernetes",

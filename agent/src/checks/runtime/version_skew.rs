@@ -62,7 +62,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::system::kubernetes::Server;
+    use crate::kube::api::Server;
 
     #[test]
     fn the_live_cluster_counts_before_the_plan() {

@@ -5,10 +5,10 @@ use joinwright_model::paths::CALICO_ENV;
 use joinwright_model::systemd::{self, environment_file, last};
 use joinwright_model::text_file::{Located, Place};
 
+use crate::etcd::parse_urls;
 use crate::facts::{Fact, Facts};
-use crate::system::etcd::parse_urls;
-use crate::system::files;
-use crate::system::kubeadm::static_pod;
+use crate::host::files;
+use crate::kube::kubeadm::static_pod;
 
 pub struct Client {
     pub name: &'static str,
@@ -40,7 +40,7 @@ pub fn clients(facts: &Facts) -> Fact<Vec<Client>> {
     let variables = environment_file(&files::text(CALICO_ENV)?.unwrap_or_default());
     let endpoints = last(&variables, "", "ETCD_ENDPOINTS").filter(|variable| !variable.value.is_empty());
     found.extend(endpoints.map(|variable| client("Calico", variable.place.clone(), &variable.value)));
-    if let Some(file) = crate::system::cni::config()? {
+    if let Some(file) = crate::host::network::cni::config()? {
         let config: serde_json::Value = serde_json::from_str(&file.text).unwrap_or_default();
         let plugins = config["plugins"].as_array().into_iter().flatten().chain([&config]);
         let lists = plugins.filter_map(|plugin| plugin["etcd_endpoints"].as_str().filter(|list| !list.is_empty()));

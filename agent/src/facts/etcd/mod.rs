@@ -5,17 +5,18 @@ pub mod other_data;
 pub mod own;
 pub mod terms;
 pub mod testimony;
+pub mod witness;
 
 use futures_util::future::join_all;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 
 use super::{Fact, Facts, Unread};
-use crate::rules::etcd::roster::{NoRoster, Roster, views};
-use crate::system::block_on;
-use crate::system::etcd::parse_urls;
-use crate::system::etcd::view::{Answer, View};
-use crate::system::https::Credentials;
+use crate::etcd::parse_urls;
+use crate::etcd::roster::{NoRoster, Roster, views};
+use crate::etcd::view::{Answer, View};
+use crate::host::block_on;
+use crate::host::network::https::Credentials;
 
 /// No etcd has this many, and a list that claims so must not start a flood of connections.
 const MOST_MEMBERS: usize = 64;

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 use super::testimony::USUAL;
+use crate::etcd::local::Folders;
 use crate::facts::{Fact, Facts};
 use crate::peer::protocol::Holding;
-use crate::system::etcd::local::Folders;
 
 /// The data directories of this cluster's bundles that were applied here before.
 pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
     facts
         .expected
         .plan()
-        .map(|plan| crate::apply::earlier_data_dirs(&plan.kubernetes.ca_hash))
+        .map(|plan| crate::state::history::earlier_data_dirs(&plan.kubernetes.ca_hash))
         .unwrap_or_default()
 }
 

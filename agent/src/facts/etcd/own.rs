@@ -11,11 +11,12 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::SNAPSHOT_TIMER;
 use nix::unistd::{Uid, User};
 
+use crate::etcd::local::{Folders, Local, Runner};
+use crate::etcd::wal::Stored;
 use crate::facts::{Fact, Facts, Unread};
-use crate::system::etcd::local::{Folders, Local, Runner};
-use crate::system::etcd::wal::Stored;
-use crate::system::files;
-use crate::system::mounts::{self, Mount};
+use crate::host::files;
+use crate::host::mounts;
+use crate::host::mounts::Mount;
 
 /// `None` until it is installed.
 pub fn settings(facts: &Facts) -> Fact<Option<Local>> {
@@ -145,7 +146,7 @@ pub fn snapshot_silence(facts: &Facts) -> Fact<Duration> {
         .snapshots
         .as_ref()
         .context("no snapshots are planned")?;
-    let series = crate::snapshot::Series::of(&facts.expected, "etcd");
+    let series = crate::etcd::snapshot::Series::of(&facts.expected, "etcd");
     let own = files::names(planned.dir.as_str())?
         .into_iter()
         .filter(|name| series.has(name));

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 
+use crate::etcd::local;
+use crate::etcd::local::{Folders, Local};
 use crate::facts::{Fact, Facts};
+use crate::host::{files, mounts, program, systemd};
+use crate::kube::kubeadm;
 use crate::peer::protocol::{Holding, Testimony};
-use crate::system::etcd::local::{self, Folders, Local};
-use crate::system::{files, kubeadm, mounts, program, systemd};
 
 /// kubeadm's, ours, Debian's and RHEL's.
 pub const USUAL: [&str; 4] = [

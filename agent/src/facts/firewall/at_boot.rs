@@ -6,11 +6,11 @@ use joinwright_model::systemd::{environment_file, last};
 
 use super::now::parse_iptables;
 use crate::facts::{Fact, Facts};
-use crate::rules::cni_links::is_cni_link;
-use crate::rules::firewall::ruleset::{Backend, Origin, Ruleset, Table};
-use crate::rules::firewall::{firewalld, nft, ufw};
-use crate::system::systemd::{Unit, flag};
-use crate::system::{files, program};
+use crate::firewall::parse::{firewalld, nft, ufw};
+use crate::firewall::rules::ruleset::{Backend, Origin, Ruleset, Table};
+use crate::host::network::cni_links::is_cni_link;
+use crate::host::systemd::{Unit, flag};
+use crate::host::{files, program};
 
 /// Each unit that restores saved iptables rules, and where the distributions keep them.
 const SAVED: &[(&str, Family, &[&str])] = &[
@@ -175,5 +175,5 @@ pub fn rules(facts: &Facts) -> Fact<Ruleset> {
     if units.is("firewalld.service", Unit::is_enabled) {
         tables.extend(firewalld_tables(facts)?);
     }
-    Ok(super::ledger::marked(Ruleset { tables }))
+    Ok(crate::firewall::system::ledger::marked(Ruleset { tables }))
 }

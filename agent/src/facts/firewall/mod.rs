@@ -3,16 +3,15 @@
 #[cfg(all(test, feature = "lab"))]
 mod against_the_kernel;
 pub mod at_boot;
-pub mod ledger;
 pub mod needs;
 pub mod now;
 
 use joinwright_model::cni::CniName;
 
 use super::{Fact, Facts, Unread};
-use crate::rules::firewall::flow::Way;
-use crate::rules::firewall::need::{Need, Obstacle};
-use crate::rules::firewall::ruleset::{Backend, Origin, Ruleset};
+use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::need::{Need, Obstacle};
+use crate::firewall::rules::ruleset::{Backend, Origin, Ruleset};
 
 impl Facts {
     /// Trying out nftables.service's file takes a namespace, which the service's sandbox may not make.
@@ -38,5 +37,5 @@ impl Facts {
 }
 
 pub fn cni_has_started(facts: &Facts) -> Fact<bool> {
-    Ok(facts.expected.has_joined() && crate::system::cni::installed()?.is_some())
+    Ok(facts.expected.has_joined() && crate::host::network::cni::installed()?.is_some())
 }

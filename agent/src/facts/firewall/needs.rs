@@ -9,15 +9,17 @@ use joinwright_model::names::{Role, Roles};
 use joinwright_model::net::{Family, HasFamily, unusable_because};
 use joinwright_model::ports::{self, Group, Layout, Port, Traffic, When};
 
-use crate::expected::Expected;
+use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
-use crate::rules::cni_links::{self, is_cni_link};
-use crate::rules::firewall::flow::{Flow, Region, Way};
-use crate::rules::firewall::need::Need;
-use crate::rules::firewall::opening::{Opening, Part};
-use crate::rules::firewall::ranges::Ranges;
-use crate::system::links::Links;
-use crate::system::{block_on, probe};
+use crate::firewall::rules::flow::{Flow, Region, Way};
+use crate::firewall::rules::need::Need;
+use crate::firewall::rules::opening::{Opening, Part};
+use crate::firewall::rules::ranges::Ranges;
+use crate::host::block_on;
+use crate::host::network::cni_links;
+use crate::host::network::cni_links::is_cni_link;
+use crate::host::network::links::Links;
+use crate::host::network::probe;
 
 /// Calico's chains hold the cluster's own network policy, and open its tunnel to each node as that joins.
 const OF_CALICO: &[&str] = &["cali-"];

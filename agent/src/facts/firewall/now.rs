@@ -4,12 +4,14 @@ use anyhow::{Context, Result};
 use joinwright_model::net::Family;
 
 use crate::facts::{Fact, Facts};
-use crate::rules::firewall::ipset::Ipsets;
-use crate::rules::firewall::ruleset::{Backend, Base, Chain, Hook, Origin, Ruleset, Table};
-use crate::rules::firewall::{iptables, kube_proxy, nft};
-use crate::system::iptables::program_name;
-use crate::system::netfilter::{self, Listed};
-use crate::system::{files, program};
+use crate::firewall::parse::ipset::Ipsets;
+use crate::firewall::parse::{iptables, nft};
+use crate::firewall::rules::kube_proxy;
+use crate::firewall::rules::ruleset::{Backend, Base, Chain, Hook, Origin, Ruleset, Table};
+use crate::firewall::system::iptables::program_name;
+use crate::firewall::system::netfilter;
+use crate::firewall::system::netfilter::Listed;
+use crate::host::{files, program};
 
 const OF_IPTABLES: &[&str] = &["filter", "mangle", "nat", "raw", "security"];
 
@@ -133,5 +135,5 @@ pub fn read() -> Result<Ruleset> {
 
 pub fn rules(_: &Facts) -> Fact<Ruleset> {
     // kube-proxy or a reload may replace a table between two of our reads.
-    Ok(super::ledger::marked(read().or_else(|_| read())?))
+    Ok(crate::firewall::system::ledger::marked(read().or_else(|_| read())?))
 }

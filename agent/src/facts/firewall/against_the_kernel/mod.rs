@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 
 use joinwright_model::net::HasFamily;
 
-use crate::rules::firewall::budget::Budget;
-use crate::rules::firewall::flow::{Flow, Region, Way};
-use crate::rules::firewall::outcome::Stop;
-use crate::rules::firewall::packet_set::PacketSet;
-use crate::rules::firewall::ranges::{self, Ranges};
-use crate::rules::firewall::ruleset::{Ruleset, TCP, UDP};
+use crate::firewall::rules::budget::Budget;
+use crate::firewall::rules::flow::{Flow, Region, Way};
+use crate::firewall::rules::outcome::Stop;
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::ranges;
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::{Ruleset, TCP, UDP};
 use generate::{Dice, PORTS};
 use network::{End, Network};
 
@@ -98,7 +99,7 @@ fn trial(seed: u64) -> Vec<Option<bool>> {
 #[test]
 fn no_verdict_is_wrong() {
     // All tests share the runtime, whose worker would inherit the namespaces of a thread that starts it.
-    crate::system::block_on(async {}).unwrap();
+    crate::host::block_on(async {}).unwrap();
     let share = |first: u64| {
         network::enter_the_lab(first as usize);
         (first..RULESETS)

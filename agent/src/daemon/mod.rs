@@ -1,0 +1,4 @@
+//! The systemd service: it runs the checks on a schedule, and answers the other agents.
+
+pub mod server;
+pub mod service;

@@ -1,0 +1,9 @@
+//! Parses each firewall's own format into one `Ruleset`.
+
+pub mod firewalld;
+pub mod ipset;
+pub mod iptables;
+pub mod nft;
+pub mod nft_file;
+pub mod ufw;
+pub mod words;
