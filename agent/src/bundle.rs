@@ -102,6 +102,14 @@ impl Bundle {
         })
     }
 
+    /// A file as this bundle has it. The installed bundle's files are read from the host.
+    pub fn read_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        match self.content(path) {
+            Some(content) => Ok(Some(content.to_vec())),
+            None => files::read_if_present(Path::new(path)),
+        }
+    }
+
     pub fn content(&self, path: &str) -> Option<&[u8]> {
         self.contents.get(&path.parse().ok()?).map(Vec::as_slice)
     }

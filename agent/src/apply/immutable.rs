@@ -17,7 +17,6 @@ use crate::facts::expected::Expected;
 use crate::host::network::probe::{Reach, probe};
 use crate::host::{block_on, mounts};
 use crate::kube::kubeadm::runs_control_plane;
-use crate::peer::claim::ask_control_planes;
 use crate::peer::protocol::{ClusterView, NODES};
 
 /// `installed` is the last bundle that was applied here, of any cluster. With `--force`, returns what that overrides.
@@ -209,7 +208,10 @@ fn dropped_servers(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<St
 fn may_still_be_a_node(name: &str, facts: &Facts) -> bool {
     if facts.expected.roles.only_worker() {
         // A control plane that has taken the same change no longer knows it.
-        let views = ask_control_planes::<ClusterView>(&facts.expected, NODES, &[name]);
+        let Ok(control_planes) = facts.expected.control_planes() else {
+            return false;
+        };
+        let views = control_planes.ask::<ClusterView>(NODES, &[name]);
         return views.is_ok_and(|views| views.iter().any(|view| !view.nodes.is_empty()));
     }
     // A host that only runs etcd cannot list the Nodes.

@@ -4,17 +4,16 @@ use anyhow::Result;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::report::Phase;
 
-use super::gate::Gate;
 use super::outcome::Stage;
 use super::{Run, found};
-use crate::etcd::membership::Cluster;
+use crate::checks::Gate;
 use crate::etcd::membership::join::Join;
 use crate::host::progress::fail_point;
 use crate::peer::founding::Subject;
-use crate::retry::Halt;
+use crate::retry::RetryError;
 use crate::state::bootstrap::Begun;
 
-fn choose(run: &mut Run<'_>) -> Result<Begun, Halt> {
+fn choose(run: &mut Run<'_>) -> Result<Begun, RetryError> {
     let facts = run.facts();
     // A member serves clients only once it has been part of a quorum.
     if facts.etcd_views().is_ok() {
@@ -23,12 +22,12 @@ fn choose(run: &mut Run<'_>) -> Result<Begun, Halt> {
             .map(|()| Begun::Joining);
     }
     if !run.plan().own_member().is_some_and(|member| member.initial) {
-        return Err(Halt::Wait(
+        return Err(RetryError::Transient(
             "this member is to join a running etcd, and none answers".to_owned(),
         ));
     }
     found::may_found(run, &facts, Subject::Etcd)?;
-    run.pass_gate(Gate::EtcdFounding, run.expected(Phase::PreJoin))
+    run.pass_gate(Gate::EtcdInit, run.expected(Phase::PreJoin))
         .map(|()| Begun::Founding)
 }
 
@@ -42,7 +41,7 @@ pub fn bring_up(run: &mut Run<'_>) -> Result<()> {
         (Some(begun), true) | (Some(begun @ Begun::Joining), false) => begun,
         _ => run.until(choose)?,
     };
-    let cluster = Cluster::new(run.expected(Phase::PreJoin))?;
+    let cluster = run.expected(Phase::PreJoin).etcd_cluster()?;
     let mut join = Join::new(&cluster, run.options.may_repair)?;
     run.unfinished.etcd = Some(begun);
     run.unfinished.save()?;

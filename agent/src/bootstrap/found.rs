@@ -10,9 +10,9 @@ use joinwright_model::paths::{AGENT_PKI, KUBEADM};
 use joinwright_model::report::Phase;
 use time::OffsetDateTime;
 
-use super::gate::Gate;
 use super::{Run, kubeadm};
-use crate::etcd::membership::Cluster;
+use crate::checks::Gate;
+use crate::etcd::membership;
 use crate::facts::Facts;
 use crate::host::network::https::Trouble;
 use crate::host::network::probe::Reach;
@@ -20,9 +20,8 @@ use crate::host::{block_on, files};
 use crate::kube::kubeadm::MANIFESTS;
 use crate::peer::founding::{Subject, Word, objection};
 use crate::peer::standing;
-use crate::peer::tls::Tls;
 use crate::peer::vetoes::Vetoes;
-use crate::retry::Halt;
+use crate::retry::RetryError;
 use crate::state::bootstrap::Begun;
 
 /// After this long, a host that hears from no other node may well be a reinstalled one.
@@ -30,9 +29,9 @@ const FIRST_DAY: Duration = Duration::from_secs(24 * 3600);
 /// Half of the default timeout.
 const LOAD_BALANCER_WAIT: Duration = Duration::from_secs(10 * 60);
 
-pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), Halt> {
+pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), RetryError> {
     let plan = run.plan();
-    let mut words = block_on(standing::of_all(&Tls::load(&facts.expected)?, plan))?;
+    let mut words = block_on(standing::of_all(&facts.expected.agent_tls()?, plan))?;
     let mut vetoes = Vetoes::read(plan)?;
     let all_answered = standing::all_answered(plan, &words);
     vetoes.update(plan, &words, all_answered)?;
@@ -57,12 +56,12 @@ pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), H
         remembered_veto(subject, &vetoes, &words)
     };
     if let Some(reason) = remembered.or_else(|| objection(subject, &words, run.options.ignores_silence)) {
-        return Err(Halt::Wait(reason));
+        return Err(RetryError::Transient(reason));
     }
     if is_alone && !is_resuming && !run.options.ignores_silence {
         let rendered = first_render(run)?;
         if OffsetDateTime::now_utc() - rendered > FIRST_DAY {
-            return Err(Halt::Wait(format!(
+            return Err(RetryError::Transient(format!(
                 "it cannot tell whether a cluster exists: no other node answers, and the cluster file was first rendered \
                  at {}. Start another node's agent or `bootstrap`; or if you are sure that none exists, pass --found",
                 date(rendered)
@@ -93,7 +92,7 @@ fn first_render(run: &Run<'_>) -> Result<OffsetDateTime> {
 }
 
 /// `kubeadm init` talks to its own API server through the endpoint, and fails late if nothing passes that on.
-fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Instant>) -> Result<(), Halt> {
+fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Instant>) -> Result<(), RetryError> {
     // Silence is no sign: some clouds' load balancers drop packets until a backend is healthy.
     let Err(Trouble::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else {
         return Ok(());
@@ -105,7 +104,7 @@ fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Insta
     if has_static_pod || is_waived || has_waited || facts.endpoint_is_own_api_server()? {
         return Ok(());
     }
-    Err(Halt::Wait(format!(
+    Err(RetryError::Transient(format!(
         "nothing listens at the endpoint {}, through which `kubeadm init` has to reach this host ({reach}). Start the load \
          balancer. In case it only listens once an API server is up, this goes on after {}",
         run.plan().kubernetes.endpoint,
@@ -114,17 +113,20 @@ fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Insta
 }
 
 /// Every control plane may have been reinstalled, while etcd still has the cluster.
-fn etcd_is_empty(run: &Run<'_>, facts: &Facts) -> Result<(), Halt> {
+fn etcd_is_empty(run: &Run<'_>, facts: &Facts) -> Result<(), RetryError> {
     let holds_one = match run.plan().etcd.mode {
         EtcdMode::Stacked => Ok(facts.etcd_views().is_ok()),
-        _ => Cluster::holds_kubernetes(facts),
+        _ => {
+            let credentials = facts.etcd_credentials()?;
+            membership::holds_kubernetes(facts.etcd()?, &credentials)
+        }
     };
     match holds_one {
-        Ok(true) => Err(Halt::Wait(format!(
+        Ok(true) => Err(RetryError::Transient(format!(
             "the cluster exists, and does not answer here: etcd holds its data. If no control plane is left, and etcd is not \
              stacked, run `kubeadm init --config {KUBEADM}` here"
         ))),
-        Err(error) if !run.options.ignores_silence => Err(Halt::Wait(format!(
+        Err(error) if !run.options.ignores_silence => Err(RetryError::Transient(format!(
             "it cannot tell whether etcd holds a cluster; if none does, pass --found: {error:#}"
         ))),
         _ => Ok(()),
@@ -188,7 +190,7 @@ pub fn resume(run: &mut Run<'_>) -> Result<()> {
     }
     // No node gets a pass before this has finished, so one that has joined is in a cluster founded meanwhile.
     run.until(|run| match may_found(run, &run.facts(), Subject::Kubernetes) {
-        Err(Halt::Wait(reason)) => Err(Halt::Wait(format!(
+        Err(RetryError::Transient(reason)) => Err(RetryError::Transient(format!(
             "{reason}\n  This host's own `kubeadm init` is unfinished. To give that up, run `joinwright-agent reset --local`"
         ))),
         other => other,

@@ -6,39 +6,10 @@ use joinwright_model::report::{Finding, Report, Status};
 
 use super::Run;
 use crate::checks::survey::{report, verdicts};
-use crate::checks::{self, Check};
+use crate::checks::{self, Gate};
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
-use crate::retry::Halt;
-
-#[derive(Debug, Clone, Copy)]
-pub enum Gate {
-    Host,
-    EtcdJoin,
-    EtcdFounding,
-    Kubeadm,
-    Joined,
-}
-
-impl Gate {
-    fn has(self, check: &Check) -> bool {
-        match self {
-            Self::Host => !check.is_among(&[
-                "cluster",
-                "etcd",
-                "join.token",
-                "join.ca",
-                "identity.unique",
-                "identity.clone",
-            ]),
-            // The join judges the settings itself, since it overrides some.
-            Self::EtcdJoin => check.id == "etcd.data-dir",
-            Self::EtcdFounding => check.is_among(&["etcd.config", "etcd.data-dir"]),
-            Self::Kubeadm => check.id != "join.token",
-            Self::Joined => check.id != "cluster.services",
-        }
-    }
-}
+use crate::retry::RetryError;
 
 /// The failures of one run of a gate's checks.
 #[derive(Default)]
@@ -66,7 +37,7 @@ fn describe<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
 impl Run<'_> {
     /// Runs the gate's checks, and keeps their report for the result.
     fn run_checks(&mut self, gate: Gate, expected: &Expected) -> Failures {
-        let chosen: Vec<_> = checks::all().filter(|check| gate.has(check)).collect();
+        let chosen: Vec<_> = checks::all().filter(|check| check.gates.contains(&gate)).collect();
         let verdicts = verdicts(&Facts::new(expected.clone()), &chosen);
         // Without the peers' faults, so that no failure of this node's own gives way to one of them.
         let own: Vec<_> = verdicts
@@ -98,7 +69,7 @@ impl Run<'_> {
     }
 
     /// A fatal failure stops the run only if a second look sees it too, since the other hosts are changing meanwhile.
-    pub(super) fn pass_gate(&mut self, gate: Gate, expected: Expected) -> Result<(), Halt> {
+    pub(super) fn pass_gate(&mut self, gate: Gate, expected: Expected) -> Result<(), RetryError> {
         let mut failures = self.run_checks(gate, &expected);
         if !failures.fatal.is_empty() {
             let first = std::mem::replace(&mut failures, self.run_checks(gate, &expected));
@@ -110,7 +81,7 @@ impl Run<'_> {
         if failures.all().next().is_none() {
             Ok(())
         } else {
-            Err(Halt::Wait(describe(failures.all())))
+            Err(RetryError::Transient(describe(failures.all())))
         }
     }
 }

@@ -14,23 +14,21 @@ use joinwright_model::versions::Kubeadm;
 use rcgen::{KeyPair, PublicKeyData};
 use serde_json::json;
 
-use super::gate::Gate;
 use super::kubeadm::{self, Failure};
 use super::{Run, kubelet_is_in};
+use crate::checks::Gate;
 use crate::etcd::Member;
-use crate::etcd::membership::Cluster;
 use crate::etcd::membership::lock::Lock;
 use crate::etcd::membership::remove::Remover;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::{files, program};
-use crate::kube::api::nodes;
 use crate::kube::kubeadm::{BOOTSTRAP_KUBECONFIG, MANIFESTS};
 use crate::kube::pass;
-use crate::peer::claim::{Claimant, ask_control_planes};
+use crate::peer::claim::Claimant;
 use crate::peer::protocol::PASS;
 use crate::reset;
-use crate::retry::Halt;
+use crate::retry::RetryError;
 use crate::state::bootstrap::Begun;
 
 /// In memory, and private.
@@ -55,14 +53,15 @@ impl Run<'_> {
         }
     }
 
-    fn take_turn(&self) -> Result<Option<Lock>, Halt> {
+    fn take_turn(&self) -> Result<Option<Lock>, RetryError> {
         if !self.plan().node.roles.has(Role::ControlPlane) || self.plan().etcd.mode == EtcdMode::External {
             return Ok(None);
         }
-        Cluster::new(self.expected(Phase::PreJoin))?
+        self.expected(Phase::PreJoin)
+            .etcd_cluster()?
             .turn_to_join()
             .map(Some)
-            .map_err(Halt::Wait)
+            .map_err(RetryError::Transient)
     }
 
     fn kubeconfig(&self, pass: &Pair) -> Result<String> {
@@ -74,7 +73,7 @@ impl Run<'_> {
     }
 }
 
-fn mend_stale_member(run: &mut Run<'_>) -> Result<(), Halt> {
+fn mend_stale_member(run: &mut Run<'_>) -> Result<(), RetryError> {
     let Ok(Some(member)) = run.own_stacked_member() else {
         return Ok(());
     };
@@ -89,10 +88,10 @@ fn mend_stale_member(run: &mut Run<'_>) -> Result<(), Halt> {
         )
         .into());
     }
-    let cluster = Cluster::new(run.expected(Phase::PreJoin))?;
+    let cluster = run.expected(Phase::PreJoin).etcd_cluster()?;
     let removed = Remover::new(&cluster, true)
         .remove_if_gone(member.id)?
-        .map_err(Halt::Wait)?;
+        .map_err(RetryError::Transient)?;
     run.outcome
         .changes
         .extend(removed.iter().map(|member| format!("removed {}", member.label())));
@@ -134,7 +133,9 @@ fn attempt(run: &mut Run<'_>) -> Result<Result<(), Failure>> {
             cluster_exists: true,
             ..run.expected(Phase::PreJoin)
         };
-        let claims = ask_control_planes(&expected, PASS, &hex::encode(key.subject_public_key_info()))?;
+        let claims = expected
+            .control_planes()?
+            .ask(PASS, &hex::encode(key.subject_public_key_info()))?;
         let certificate: String = claimant.settle(&expected.name, claims)?;
         let pass = Pair {
             public: certificate.into(),
@@ -193,16 +194,20 @@ fn is_past_return(run: &Run<'_>) -> Result<bool> {
 }
 
 fn clear_up(run: &mut Run<'_>) -> Result<()> {
-    reset::reset::spare_others_member(&run.expected(Phase::PreJoin)).context("cannot clear up after the join")?;
+    reset::this_node::spare_others_member(&run.expected(Phase::PreJoin)).context("cannot clear up after the join")?;
     reset::host::reset_kubeadm(None)?;
     run.did("cleared up after its unfinished `kubeadm join`");
     run.until(|run| {
-        let Some(learner) = run.own_stacked_member().map_err(Halt::Wait)?.filter(|it| it.is_learner) else {
+        let Some(learner) = run
+            .own_stacked_member()
+            .map_err(RetryError::Transient)?
+            .filter(|it| it.is_learner)
+        else {
             return Ok(());
         };
-        let cluster = Cluster::new(run.expected(Phase::PreJoin))?;
+        let cluster = run.expected(Phase::PreJoin).etcd_cluster()?;
         let removed = Remover::new(&cluster, false).remove(std::slice::from_ref(&learner));
-        removed.map_err(|error| Halt::Wait(format!("{error:#}")))?;
+        removed.map_err(|error| RetryError::Transient(format!("{error:#}")))?;
         run.outcome.changes.push(format!("removed {}", learner.label()));
         Ok(())
     })?;
@@ -233,8 +238,10 @@ fn finish_control_plane(run: &mut Run<'_>) -> Result<()> {
         program::order("systemctl", &["restart", "kubelet.service"])?;
     }
     let (votes, _turn) = run.until(|run| {
-        run.facts().running_api().map_err(|unread| Halt::Wait(unread.reason))?;
-        let member = run.own_stacked_member().map_err(Halt::Wait)?;
+        run.facts()
+            .running_api()
+            .map_err(|unread| RetryError::Transient(unread.reason))?;
+        let member = run.own_stacked_member().map_err(RetryError::Transient)?;
         Ok((member.is_some_and(|member| !member.is_learner), run.take_turn()?))
     })?;
     let version = run.facts().kubeadm_version()?.context("kubeadm is not installed")?;
@@ -248,19 +255,22 @@ fn finish_control_plane(run: &mut Run<'_>) -> Result<()> {
 }
 
 /// What `kubeadm join` does last, in a phase that cannot be run again.
-fn annotate(run: &mut Run<'_>) -> Result<(), Halt> {
+fn annotate(run: &mut Run<'_>) -> Result<(), RetryError> {
     let facts = Facts::new(run.expected(Phase::PostJoin));
     if !facts.kubeadm_version()?.is_some_and(Kubeadm::annotates_socket) {
         return Ok(());
     }
     let socket = &facts.sockets()?.first().context("no container runtime answers")?.path;
-    let patch =
-        json!({"metadata": {"annotations": {"kubeadm.alpha.kubernetes.io/cri-socket": format!("unix://{socket}")}}});
-    let patched = facts.ask_as_kubelet(async |client| nodes::patch(client, &facts.expected.name, patch).await);
-    patched
-        .map_err(|unread| unread.reason)
-        .and_then(|it| it.map_err(|trouble| format!("the Node cannot be annotated: {trouble}")))
-        .map_err(Halt::Wait)
+    let client = facts
+        .kubelet_client()
+        .map_err(|unread| RetryError::Transient(unread.reason))?;
+    client
+        .annotate_node(
+            &facts.expected.name,
+            "kubeadm.alpha.kubernetes.io/cri-socket",
+            &format!("unix://{socket}"),
+        )
+        .map_err(|error| RetryError::Transient(error.to_string()))
 }
 
 /// Afterwards the host has either joined, or has nothing left of the join.
@@ -277,7 +287,7 @@ pub fn resume(run: &mut Run<'_>) -> Result<()> {
         if kubelet_is_in()? {
             Ok(())
         } else {
-            Err(Halt::Wait("the kubelet has no certificate yet".into()))
+            Err(RetryError::Transient("the kubelet has no certificate yet".into()))
         }
     })?;
     run.until(annotate)?;

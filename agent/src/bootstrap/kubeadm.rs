@@ -17,7 +17,7 @@ use crate::facts::pki::public_key_of;
 use crate::host::progress::fail_point;
 use crate::host::{files, program};
 use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, MANIFESTS, documents};
-use crate::retry::time_is_up;
+use crate::retry::timed_out;
 
 const LAST_LINES: usize = 12;
 #[rustfmt::skip]
@@ -131,7 +131,7 @@ pub fn run(run: &Run<'_>, arguments: &[&str]) -> Result<Result<(), Failure>> {
             is_in_preflight,
             text: format!("{label} failed. Its last lines:\n  {last}"),
         })),
-        None => Err(time_is_up(&format!("{label} had come to:\n  {last}"))),
+        None => Err(timed_out(&format!("{label} had come to:\n  {last}"))),
     }
 }
 

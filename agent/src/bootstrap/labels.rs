@@ -6,29 +6,27 @@ use joinwright_model::report::Phase;
 
 use super::Run;
 use crate::facts::{Facts, Unread};
-use crate::kube::api::nodes;
-use crate::peer::claim::ask_control_planes;
 use crate::peer::protocol::LABEL;
-use crate::retry::Halt;
+use crate::retry::RetryError;
 
-fn wait(unread: Unread) -> Halt {
-    Halt::Wait(unread.reason)
+fn wait(unread: Unread) -> RetryError {
+    RetryError::Transient(unread.reason)
 }
 
-fn lacking(run: &Run<'_>) -> Result<Labels, Halt> {
+fn lacking(run: &Run<'_>) -> Result<Labels, RetryError> {
     let (facts, plan) = (Facts::new(run.expected(Phase::PostJoin)), run.plan());
     match facts.own_node().map_err(wait)? {
         Ok(Some(node)) if node.addresses.contains(&plan.node.addresses.primary()) => {
             Ok(node.lacking(plan.labels_of(&plan.node)))
         }
-        Ok(_) => Err(Halt::Wait(
+        Ok(_) => Err(RetryError::Transient(
             "the kubelet has yet to register this host's Node".to_owned(),
         )),
-        Err(trouble) => Err(Halt::Wait(format!("the Node cannot be read: {trouble}"))),
+        Err(trouble) => Err(RetryError::Transient(format!("the Node cannot be read: {trouble}"))),
     }
 }
 
-pub fn complete(run: &mut Run<'_>) -> Result<(), Halt> {
+pub fn complete(run: &mut Run<'_>) -> Result<(), RetryError> {
     let before = if run.plan().node.roles.runs_kubelet() {
         lacking(run)?
     } else {
@@ -40,13 +38,13 @@ pub fn complete(run: &mut Run<'_>) -> Result<(), Halt> {
     let facts = Facts::new(run.expected(Phase::PostJoin));
     let (own, others): (Labels, Labels) = before.clone().into_iter().partition(|(key, _)| key.kubelet_may_set());
     if !others.is_empty() {
-        ask_control_planes::<()>(&facts.expected, LABEL, &())?;
+        facts.expected.control_planes()?.ask::<()>(LABEL, &())?;
     }
     if !own.is_empty() {
-        let patched = facts.ask_as_kubelet(async |client| nodes::label(client, &facts.expected.name, &own).await);
-        patched
-            .map_err(wait)?
-            .map_err(|trouble| Halt::Wait(format!("the Node cannot be labelled: {trouble}")))?;
+        let client = facts.kubelet_client().map_err(wait)?;
+        client
+            .label_node(&facts.expected.name, &own)
+            .map_err(|error| RetryError::Transient(error.to_string()))?;
     }
     let after = lacking(run)?;
     let added: Vec<_> = before.keys().filter(|key| !after.contains_key(key)).collect();
@@ -55,7 +53,7 @@ pub fn complete(run: &mut Run<'_>) -> Result<(), Halt> {
     }
     match after.is_empty() {
         true => Ok(()),
-        false => Err(Halt::Wait(format!(
+        false => Err(RetryError::Transient(format!(
             "the control planes do not give it {}. Apply their current bundles",
             join(after.keys(), ", ")
         ))),

@@ -20,18 +20,16 @@ use crate::apply;
 use crate::apply::packages;
 use crate::apply::packages::Installation;
 use crate::bundle::Bundle;
+use crate::checks::Gate;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::progress::{fail_point, record};
 use crate::host::systemd;
 use crate::kube::kubeadm::{Kubeconfig, is_running};
-use crate::retry::{Halt, time_is_up};
+use crate::retry::Retry;
+use crate::retry::RetryError;
 use crate::state::bootstrap::{Begun, Unfinished};
-use gate::Gate;
 use outcome::{Outcome, Stage};
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-const REMINDER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -109,29 +107,10 @@ impl<'a> Run<'a> {
         self.options.deadline.saturating_duration_since(Instant::now())
     }
 
-    fn until<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Halt>) -> Result<T> {
-        let (mut told, mut pause) = (None::<(String, Instant)>, LONGEST_PAUSE / 4);
-        loop {
-            let reason = match attempt(self) {
-                Ok(done) => return Ok(done),
-                Err(Halt::Stop(error)) => return Err(error),
-                Err(Halt::Wait(reason)) => reason,
-            };
-            let left = self.time_left();
-            if left.is_zero() {
-                return Err(time_is_up(&format!("It was waiting, because {reason}")));
-            }
-            if told
-                .as_ref()
-                .is_none_or(|(last, when)| *last != reason || when.elapsed() > REMINDER)
-            {
-                let left = humantime::format_duration(Duration::from_secs(left.as_secs()));
-                record(&format!("waiting ({left} left), because {reason}"));
-                told = Some((reason, Instant::now()));
-            }
-            std::thread::sleep(pause.min(left));
-            pause = (pause * 2).min(LONGEST_PAUSE);
-        }
+    fn until<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, RetryError>) -> Result<T> {
+        Retry::until(self.options.deadline)
+            .run(|| attempt(self))
+            .map_err(RetryError::into_resumable_error)
     }
 
     fn plan_apply(&self) -> Result<apply::Work> {
@@ -215,7 +194,7 @@ impl<'a> Run<'a> {
         // It may be ours, whose parent was killed.
         self.until(|_| {
             if is_running(&["init", "join", "reset"])? {
-                Err(Halt::Wait("kubeadm is running here".into()))
+                Err(RetryError::Transient("kubeadm is running here".into()))
             } else {
                 Ok(())
             }
@@ -259,7 +238,7 @@ impl<'a> Run<'a> {
             let labelled = labels::complete(run);
             let checked = run.pass_gate(Gate::Joined, run.expected(Phase::PostJoin));
             match (labelled, checked) {
-                (_, Err(stop @ Halt::Stop(_))) => Err(stop),
+                (_, Err(stop @ RetryError::Fatal(_))) => Err(stop),
                 (labelled, checked) => labelled.and(checked),
             }
         })

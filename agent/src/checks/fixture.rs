@@ -82,7 +82,9 @@ pub fn joined(expected: Expected) -> Expected {
 
 pub fn without_bundle(expected: Expected) -> Expected {
     Expected {
-        bundle: None,
+        origin: crate::facts::expected::Origin::HostFiles {
+            read_errors: Vec::new(),
+        },
         ..expected
     }
 }

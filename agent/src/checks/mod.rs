@@ -29,18 +29,65 @@ pub use verdict::Verdict;
 mod prelude {
     pub use joinwright_model::{count, join};
 
-    pub use super::{Check, Needs, Verdict};
+    pub use super::{Check, Gate, Needs, Schedule, Verdict};
     pub use crate::facts::{Fact, Facts, Unread};
 }
 
 pub struct Check {
     pub id: &'static str,
+    /// The stages of `bootstrap` that wait for this check, or stop if it fails.
+    pub gates: &'static [Gate],
+    /// How often the service runs it.
+    pub schedule: Schedule,
     /// What holds when it passes, in one line.
     pub title: &'static str,
     pub why: &'static str,
     pub mend: &'static str,
     pub needs: &'static [Needs],
     pub judge: fn(&Facts) -> Fact<Verdict>,
+}
+
+/// A point at which `bootstrap` runs checks, and goes on only if they pass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    /// Once the host is set up, before etcd or Kubernetes is touched.
+    Host,
+    /// Before this host's etcd member starts as part of a new cluster.
+    EtcdInit,
+    /// Before this host's etcd member joins a cluster. The join checks etcd's settings itself, as it overrides some.
+    EtcdJoin,
+    /// Before `kubeadm init` or `kubeadm join`.
+    Kubeadm,
+    /// After the join.
+    Joined,
+}
+
+impl Gate {
+    /// The gates of a check that needs no running cluster.
+    pub const FROM_HOST: &[Self] = &[Self::Host, Self::Kubeadm, Self::Joined];
+    /// The gates of a check that asks etcd or the API server.
+    pub const FROM_KUBEADM: &[Self] = &[Self::Kubeadm, Self::Joined];
+}
+
+/// How often the service runs a check.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Schedule {
+    /// At every interval.
+    Frequent,
+    /// At every interval, but not before the node has joined.
+    FrequentOnceJoined,
+    /// At every tenth interval, or at every one while it fails. For checks that start programs, probe other hosts or
+    /// verify keys.
+    Slow,
+    /// Like `Slow`, but a warning is checked at each of the first ten intervals, while other nodes may be joining.
+    SlowOnceSettled,
+    Never,
+}
+
+impl Schedule {
+    pub fn is_slow(self) -> bool {
+        matches!(self, Self::Slow | Self::SlowOnceSettled)
+    }
 }
 
 /// What must be so for a check to apply.
@@ -76,10 +123,10 @@ impl Needs {
 
     /// Why a check is left out, if this is not so. What could not be read is no reason: that gives `unknown`.
     pub fn lacking(self, expected: &Expected) -> Option<&'static str> {
-        let all_read = expected.unread.is_empty();
+        let all_read = expected.read_errors().is_empty();
         match self {
             Self::Kubelet if !expected.roles.runs_kubelet() => Some("this host runs no kubelet"),
-            Self::Bundle if expected.bundle.is_none() => Some("there is no bundle to compare with"),
+            Self::Bundle if !expected.has_bundle() => Some("there is no bundle to compare with"),
             Self::PreJoin if expected.has_joined() => Some("the node has joined"),
             Self::PostJoin if !expected.has_joined() => Some("the node has not joined"),
             Self::ControlPlane if !expected.is_control_plane() => Some("this host is no control plane"),
@@ -93,7 +140,7 @@ impl Needs {
             Self::EtcdMember if expected.etcd.data_dir.is_none() && !expected.roles.has(Role::Etcd) => {
                 Some("this host runs no etcd")
             }
-            Self::Peers if expected.plan().is_none_or(|plan| plan.peers.is_empty()) => Some("there is no other node"),
+            Self::Peers if expected.peers().is_empty() => Some("there is no other node"),
             _ => None,
         }
     }

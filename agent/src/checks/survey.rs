@@ -37,17 +37,14 @@ pub fn verdicts(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
 }
 
 pub fn report(expected: &Expected, verdicts: &[(&'static str, Verdict)]) -> Report {
-    let waive = |(id, verdict): &(&'static str, Verdict)| match expected
-        .plan()
-        .and_then(|plan| plan.agent.waive.get(*id))
-        .filter(|_| verdict.status > Status::Pass)
-    {
-        Some(reason) => {
-            let hidden = format!("{}: {}", verdict.status, verdict.summary);
-            (*id, Verdict::skip(format!("{WAIVED}{reason}")).because(hidden))
-        }
-        None => (*id, verdict.clone()),
-    };
+    let waive =
+        |(id, verdict): &(&'static str, Verdict)| match expected.waiver(id).filter(|_| verdict.status > Status::Pass) {
+            Some(reason) => {
+                let hidden = format!("{}: {}", verdict.status, verdict.summary);
+                (*id, Verdict::skip(format!("{WAIVED}{reason}")).because(hidden))
+            }
+            None => (*id, verdict.clone()),
+        };
     Report::new(
         expected.name.clone(),
         expected.phase,
@@ -121,7 +118,10 @@ mod tests {
     #[test]
     fn a_waiver_shows_its_reason_and_hides_nothing_else() {
         let mut expected = crate::checks::fixture::worker();
-        let manifest = std::sync::Arc::make_mut(&mut expected.bundle.as_mut().unwrap().manifest);
+        let crate::facts::expected::Origin::Bundle(bundle) = &mut expected.origin else {
+            panic!()
+        };
+        let manifest = std::sync::Arc::make_mut(&mut bundle.manifest);
         manifest.plan.agent.waive.insert("a".into(), "known".into());
         let report = report(&expected, &[("a", Verdict::fail("broken", "Mend.")), ("b", after("a"))]);
         let [waived, other] = &report.findings[..] else {

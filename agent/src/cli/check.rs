@@ -1,9 +1,9 @@
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use joinwright_common::exit::{Exit, bad_input};
-use joinwright_common::output::{Format, Output, print, tell};
+use joinwright_common::output::{Format, Output, print};
 use joinwright_common::report_text::{self, Style};
 use joinwright_model::join;
 use joinwright_model::report::{Phase, Status};
@@ -16,6 +16,9 @@ use crate::cli::duration::duration;
 use crate::daemon::server;
 use crate::facts::expected::{Expected, Hints};
 use crate::facts::{Facts, Memory};
+use crate::retry::{Retry, RetryError};
+use anyhow::Context;
+use joinwright_model::report::Report;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,6 +61,38 @@ impl Arguments {
     }
 }
 
+/// Runs the checks once, or with `--wait` until they pass or the time is up. Returns the last report.
+fn check_until_passing(
+    arguments: &Arguments,
+    bundle: Option<&Bundle>,
+    checks: &[&'static checks::Check],
+    memory: &Memory,
+) -> Result<Report> {
+    let mildest_problem = if arguments.strict {
+        Status::Warn
+    } else {
+        Status::Unknown
+    };
+    let mut last_report = None;
+    let result = Retry::within(arguments.wait.unwrap_or_default()).run(|| {
+        let facts = Facts::new(arguments.expected(bundle)?).remembering(memory);
+        let report = last_report.insert(survey(&facts, checks));
+        if Exit::of_report(report, arguments.strict) == Exit::Fine {
+            return Ok(());
+        }
+        let problems = report
+            .findings
+            .iter()
+            .filter(|finding| finding.status >= mildest_problem);
+        let ids = join(problems.map(|finding| &finding.id), ", ");
+        Err(RetryError::Transient(format!("these checks do not pass: {ids}")))
+    });
+    if let Err(RetryError::Fatal(error)) = result {
+        return Err(error);
+    }
+    last_report.context("no check has run")
+}
+
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let is_in = |selectors: &[Selector], check| selectors.iter().any(|selector| selector.picks(check));
     let chosen = checks::all()
@@ -67,43 +102,18 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         return Err(bad_input("--only and --skip leave no check to run"));
     }
     let given = arguments.bundle.as_deref().map(Bundle::open).transpose()?;
-    let (start, mut pause, mut waiting_for) = (Instant::now(), Duration::from_millis(250), String::new());
     let waits_for_peers = arguments.wait.is_some() && chosen.iter().any(|check| check.family() == "peer");
     let stand_in = if waits_for_peers {
-        arguments.expected(given.as_ref())?.bundle.and_then(server::stand_in)
+        arguments
+            .expected(given.as_ref())?
+            .bundle()
+            .cloned()
+            .and_then(server::stand_in)
     } else {
         None
     };
     let memory = Memory::default();
-    let report = loop {
-        let report = survey(
-            &Facts::new(arguments.expected(given.as_ref())?).remembering(&memory),
-            &chosen,
-        );
-        let left = arguments.wait.unwrap_or_default().saturating_sub(start.elapsed());
-        if Exit::of_report(&report, arguments.strict) == Exit::Fine || left.is_zero() {
-            break report;
-        }
-        let least = if arguments.strict {
-            Status::Warn
-        } else {
-            Status::Unknown
-        };
-        let open = join(
-            report
-                .findings
-                .iter()
-                .filter(|finding| finding.status >= least)
-                .map(|finding| &finding.id),
-            ", ",
-        );
-        if open != waiting_for {
-            tell(&format!("waiting for {open}"));
-            waiting_for = open;
-        }
-        std::thread::sleep(pause.min(left));
-        pause = (pause * 2).min(Duration::from_secs(2));
-    };
+    let report = check_until_passing(arguments, given.as_ref(), &chosen, &memory)?;
     match arguments.output.format {
         Format::Json => arguments.output.result(&report, String::new)?,
         Format::Text => print(&report_text::render(&report, arguments.verbose, Style::of_stdout()))?,

@@ -118,15 +118,14 @@ fn run_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
     }
     let mut expected = Expected::of_this_host()?;
     // `check` needs --role to see etcd on a host without an API server.
-    if expected.bundle.is_none() && !expected.is_control_plane() && local::unit()?.is_some_and(|unit| unit.is_in_use())
-    {
+    if !expected.has_bundle() && !expected.is_control_plane() && local::unit()?.is_some_and(|unit| unit.is_in_use()) {
         let roles = [Role::Etcd]
             .into_iter()
             .chain(expected.has_joined().then_some(Role::Worker))
             .collect();
         expected = Expected::discover(&Hints::of_roles(roles), None);
     }
-    let is_node = expected.bundle.is_some()
+    let is_node = expected.has_bundle()
         || ["kubelet", "kubeadm", "etcd"]
             .iter()
             .any(|it| program::find(it).is_some());

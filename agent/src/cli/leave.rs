@@ -102,7 +102,7 @@ fn carry_out(Departure { steps, mut notes }: Departure, consent: &Consent) -> Re
 pub fn remove(arguments: &Remove) -> Result<Exit> {
     let drain_within = (!arguments.no_drain).then_some(arguments.timeout);
     carry_out(
-        reset::node::plan(&Facts::new(Expected::of_this_host()?), &arguments.name, drain_within)?,
+        reset::other_node::plan(&Facts::new(Expected::of_this_host()?), &arguments.name, drain_within)?,
         &arguments.consent,
     )
 }
@@ -119,5 +119,5 @@ pub fn reset(Reset { local, node, consent }: &Reset) -> Result<Exit> {
             expected.name
         );
     }
-    carry_out(reset::reset::plan(expected, *local)?, consent)
+    carry_out(reset::this_node::plan(expected, *local)?, consent)
 }

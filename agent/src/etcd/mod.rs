@@ -1,5 +1,6 @@
 //! etcd: its JSON gateway, its metrics, and the member that this host runs.
 
+pub mod data_report;
 pub mod gateway;
 pub mod local;
 pub mod membership;

@@ -15,13 +15,12 @@ use joinwright_common::files::{if_present, list, wait_for_turn};
 use joinwright_model::bundle::Mode;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::SNAPSHOTS;
-use joinwright_model::plan::Snapshots;
+use joinwright_model::plan::{Etcd, Snapshots};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::Id;
 use super::view::View;
-use crate::facts::expected::Expected;
 use crate::host::block_on;
 use crate::host::network::https::{Client, Credentials};
 
@@ -148,11 +147,9 @@ impl<W: Write> Decoder<W> {
 }
 
 impl Series {
-    pub fn of(expected: &Expected, purpose: &str) -> Self {
-        let planned = expected.etcd.snapshots.as_ref();
-        let node = expected
-            .name
-            .replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    pub fn of(etcd: &Etcd, node_name: &str, purpose: &str) -> Self {
+        let planned = etcd.snapshots.as_ref();
+        let node = node_name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         Self {
             folder: planned.map_or(SNAPSHOTS, |planned| planned.dir.as_str()).into(),
             keep: planned.map_or(Snapshots::DEFAULT_KEEP, |planned| planned.keep),

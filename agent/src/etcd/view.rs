@@ -11,6 +11,13 @@ use super::rpc::{Rpc, StatusResponse};
 use super::{Id, Member, decimal_id, number};
 use crate::host::network::https::{Client, Credentials, Trouble};
 
+/// Asks each endpoint at once.
+pub fn ask(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::Result<Vec<Answer>> {
+    crate::host::block_on(futures_util::future::join_all(
+        urls.iter().map(|url| Answer::of(url, credentials)),
+    ))
+}
+
 #[derive(Debug, Clone)]
 pub struct Answer {
     pub url: EtcdUrl,

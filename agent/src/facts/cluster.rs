@@ -17,6 +17,7 @@ use crate::host::network::probe::Reach;
 use crate::host::systemd::flag;
 use crate::kube::api;
 use crate::kube::api::{Node, Server};
+use crate::kube::client::ApiClient;
 use crate::kube::kubeadm::{ADMIN_KUBECONFIG, Kubeconfig, static_pod};
 
 /// A control plane knows every worker, and one check must not cost more as the cluster grows.
@@ -40,7 +41,7 @@ impl Facts {
 
     /// Enough to verify the server, where the host knows its cluster's CA.
     pub(super) fn anonymous(&self) -> Fact<Credentials> {
-        let authority = match &self.expected.bundle {
+        let authority = match self.expected.bundle() {
             Some(_) => Some(self.bundled(CLUSTER_CA)?),
             None if self.expected.has_joined() => Kubeconfig::of_kubelet()?.map(|own| own.authority()).transpose()?,
             None => None,
@@ -78,48 +79,69 @@ impl Facts {
         api.map_err(|trouble| Unread::after("cluster.api", format!("the API server cannot be asked: {trouble}")))
     }
 
-    pub fn ask_as_kubelet<T>(&self, ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>) -> Fact<Result<T, Trouble>> {
-        self.ask_api(self.as_kubelet(), ask)
+    /// A client for the API endpoint, with the kubelet's credentials.
+    pub fn kubelet_client(&self) -> Fact<ApiClient> {
+        self.endpoint_client(self.as_kubelet())
     }
 
-    /// This control plane's own API server, which no load balancer stands before.
-    pub fn ask_own_api<T>(
-        &self,
-        credentials: Fact<Credentials>,
-        ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
-    ) -> Fact<Result<T, Trouble>> {
-        self.may_talk()?;
-        let flags = static_pod("kube-apiserver")?
-            .context("this host has no manifest for an API server")?
-            .words();
-        let address = flag(&flags, "advertise-address").and_then(|text| text.parse().ok());
-        let port = flag(&flags, "secure-port")
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(API_SERVER);
-        let endpoint = Endpoint::at(
-            address.context("the API server's manifest has no advertise-address")?,
-            port,
-        );
-        let credentials = credentials?;
-        Ok(block_on(async {
-            ask(&Client::connect(&endpoint, true, &credentials).await?).await
-        })?)
-    }
-
-    /// With kubeadm's admin.conf. `failure` begins the error.
-    pub fn administer<T>(&self, failure: &str, ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>) -> Fact<T> {
+    /// A client for this control plane's own API server, with kubeadm's admin.conf.
+    pub fn admin_client(&self) -> Fact<ApiClient> {
         let admin =
             Kubeconfig::read(ADMIN_KUBECONFIG)?.with_context(|| format!("there is no usable {ADMIN_KUBECONFIG}"))?;
         let credentials = Credentials {
             identity: Some(admin.identity()?),
             ..self.anonymous()?
         };
-        let answer = self.ask_own_api(Ok(credentials), ask);
-        let answer = answer.map_err(|unread| Unread {
+        self.local_client(Ok(credentials)).map_err(|unread| Unread {
             blocked_by: unread.blocked_by.or(Some("cluster.api-server")),
             ..unread
-        })?;
-        answer.map_err(|trouble| Unread::after("cluster.api-server", format!("{failure}: {trouble}")))
+        })
+    }
+
+    fn endpoint_client(&self, credentials: Fact<Credentials>) -> Fact<ApiClient> {
+        Ok(ApiClient {
+            endpoint: self.endpoint()?.clone(),
+            credentials: credentials?,
+        })
+    }
+
+    /// A client for this control plane's own API server, with no load balancer in between.
+    fn local_client(&self, credentials: Fact<Credentials>) -> Fact<ApiClient> {
+        self.may_talk()?;
+        let flags = static_pod("kube-apiserver")?
+            .context("this host has no manifest for an API server")?
+            .words();
+        let address = flag(&flags, "advertise-address")
+            .and_then(|text| text.parse().ok())
+            .context("the API server's manifest has no advertise-address")?;
+        let port = flag(&flags, "secure-port")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(API_SERVER);
+        Ok(ApiClient {
+            endpoint: Endpoint::at(address, port),
+            credentials: credentials?,
+        })
+    }
+
+    pub(super) fn ask_as_kubelet<T>(
+        &self,
+        ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
+    ) -> Fact<Result<T, Trouble>> {
+        self.ask_api(self.as_kubelet(), ask)
+    }
+
+    pub(super) fn ask_own_api<T>(
+        &self,
+        credentials: Fact<Credentials>,
+        ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
+    ) -> Fact<Result<T, Trouble>> {
+        Ok(self.local_client(credentials)?.call(ask)?)
+    }
+
+    /// Reads with kubeadm's admin.conf. `failure` begins the error.
+    pub(super) fn administer<T>(&self, failure: &str, ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>) -> Fact<T> {
+        let answer = self.admin_client()?.request(failure, ask);
+        answer.map_err(|error| Unread::after("cluster.api-server", error))
     }
 
     pub(super) fn ask_api<T>(
@@ -127,10 +149,7 @@ impl Facts {
         credentials: Fact<Credentials>,
         ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
     ) -> Fact<Result<T, Trouble>> {
-        let (endpoint, credentials) = (self.endpoint()?, credentials?);
-        Ok(block_on(async {
-            ask(&Client::connect(endpoint, true, &credentials).await?).await
-        })?)
+        Ok(self.endpoint_client(credentials)?.call(ask)?)
     }
 }
 

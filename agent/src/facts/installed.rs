@@ -43,7 +43,7 @@ fn block_deviation(facts: &Facts, content: &[u8]) -> Option<Deviation> {
 
 pub fn differences(facts: &Facts) -> Fact<Vec<Difference>> {
     let mut differences = Vec::new();
-    for file in facts.expected.bundle.iter().flat_map(|bundle| &bundle.manifest.files) {
+    for file in facts.expected.bundle_files().iter() {
         let path = Path::new(file.path.as_str());
         let deviation = match read_if_present(path)? {
             None => Some(Deviation::Missing),

@@ -7,15 +7,13 @@ use super::{Fact, Facts, Unread};
 use crate::host::network::https::{Credentials, Trouble};
 use crate::kube::api;
 use crate::kube::api::Node;
-use crate::peer::claim::ask_control_planes;
 use crate::peer::protocol::{ClusterView, NODES};
-use crate::retry::Halt;
+use crate::retry::RetryError;
 
 impl Facts {
     pub fn has_token(&self) -> bool {
         self.expected
-            .bundle
-            .as_ref()
+            .bundle()
             .is_some_and(|bundle| bundle.manifest.file(BOOTSTRAP_TOKEN).is_some())
     }
 
@@ -61,10 +59,14 @@ pub fn cluster_view(facts: &Facts) -> Fact<ClusterView> {
     {
         return Ok(view);
     }
-    let reason = match ask_control_planes::<ClusterView>(&facts.expected, NODES, &names) {
+    let views = match facts.expected.control_planes() {
+        Ok(control_planes) => control_planes.ask::<ClusterView>(NODES, &names),
+        Err(error) => Err(error.into()),
+    };
+    let reason = match views {
         Ok(mut views) => return Ok(views.swap_remove(0)),
-        Err(Halt::Wait(reason)) => reason,
-        Err(Halt::Stop(error)) => format!("{error:#}"),
+        Err(RetryError::Transient(reason)) => reason,
+        Err(RetryError::Fatal(error)) => format!("{error:#}"),
     };
     Err(Unread::after(
         "join.token",

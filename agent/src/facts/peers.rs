@@ -19,7 +19,6 @@ use crate::host::network::https::Trouble;
 use crate::host::network::probe::Reach;
 use crate::host::{block_on, files};
 use crate::peer::protocol::{Block, Hello, Machine, Probe};
-use crate::peer::tls::Tls;
 use crate::peer::visit::{Greeting, Visit, Visitor};
 
 /// Every worker proves its own paths to the control planes, so a control plane need not visit them all.
@@ -184,8 +183,11 @@ pub fn meetings(facts: &Facts) -> Fact<Meetings> {
     // From here, since the fact's own deadline has begun too.
     let deadline = tokio::time::Instant::now() + ALL_VISITS;
     facts.may_talk()?;
-    let plan = facts.expected.plan().context("there is no bundle")?;
-    let tls = Tls::load(&facts.expected).map_err(|error| Unread::after("pki", format!("{error:#}")))?;
+    let plan = facts.expected.require_plan()?;
+    let tls = facts
+        .expected
+        .agent_tls()
+        .map_err(|error| Unread::after("pki", format!("{error:#}")))?;
     let partners = partners(plan, MOST_WORKERS);
     let knows = partners.iter().map(|peer| peer.name.to_string()).collect();
     let hello = Hello {

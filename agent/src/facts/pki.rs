@@ -104,12 +104,12 @@ fn purposes(expected: &Expected) -> Vec<Purpose> {
     };
     let kubeadm = |name: &str| format!("{KUBERNETES_PKI}/{name}");
     let mut all = Vec::new();
-    if expected.bundle.is_some() {
+    if expected.has_bundle() {
         let ca = format!("{AGENT_PKI}/ca");
         all.extend([public_only(&ca), both_ways(&format!("{AGENT_PKI}/node"), &ca)]);
         all.push(public_only(CLUSTER_CA.trim_end_matches(".crt")));
     }
-    if expected.bundle.is_some() && expected.roles.has(Role::Etcd) {
+    if expected.has_bundle() && expected.roles.has(Role::Etcd) {
         let ca = format!("{ETCD_PKI}/ca");
         let leaf = |name| Purpose {
             reader: Some(ETCD_USER),
@@ -145,7 +145,7 @@ fn purposes(expected: &Expected) -> Vec<Purpose> {
             .and_then(|subnet| subnet.hosts().find(|ip| *ip != subnet.addr()));
         let names = own
             .iter()
-            .filter(|_| expected.bundle.is_some())
+            .filter(|_| expected.has_bundle())
             .cloned()
             .chain(endpoint)
             .chain(service.map(AltName::Address));
@@ -163,11 +163,7 @@ fn purposes(expected: &Expected) -> Vec<Purpose> {
     }
     if expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked {
         let ca = kubeadm("etcd/ca");
-        let names = if expected.bundle.is_some() {
-            own.clone()
-        } else {
-            Vec::new()
-        };
+        let names = if expected.has_bundle() { own.clone() } else { Vec::new() };
         all.extend(["etcd/server", "etcd/peer"].map(|name| Purpose {
             names: names.clone(),
             ..both_ways(&kubeadm(name), &ca)
@@ -209,8 +205,7 @@ pub fn certificates(facts: &Facts) -> Fact<Vec<Entry>> {
         let Some(pem) = read(&purpose.path)? else {
             let is_kubeadms = purpose.path.starts_with(KUBERNETES_PKI) && !purpose.is_authority;
             let is_ours = expected
-                .bundle
-                .as_ref()
+                .bundle()
                 .map(|it| it.manifest.files.iter().any(|it| it.path.as_str() == purpose.path));
             if is_kubeadms && is_ours == Some(false) && expected.has_joined() {
                 entries.push(Entry {

@@ -1,6 +1,5 @@
 //! What this host is part of. A cluster may be founded on its word, so a doubt is no answer.
 
-use anyhow::Context;
 use joinwright_model::names::EtcdMode;
 
 use super::{Fact, Facts, Unread};
@@ -14,7 +13,7 @@ use crate::state::bootstrap::{Begun, Unfinished};
 impl Facts {
     pub fn standing(&self) -> Fact<Standing> {
         let expected = &self.expected;
-        let plan = expected.plan().context("there is no bundle")?;
+        let plan = expected.require_plan()?;
         let unfinished = Unfinished::read(plan)?;
         let remembered_veto = Vetoes::read(plan)?.veto(Subject::Kubernetes);
         if let Some(doubt) = expected

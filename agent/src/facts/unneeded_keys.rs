@@ -101,7 +101,7 @@ fn of_a_former_member() -> Result<Vec<UnneededKey>> {
 
 pub fn unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
     let expected = &facts.expected;
-    let Some(bundle) = &expected.bundle else {
+    let Some(bundle) = expected.bundle() else {
         return Ok(Vec::new());
     };
     let mut candidates = Vec::new();

@@ -10,37 +10,46 @@ use serde::de::DeserializeOwned;
 use super::protocol::Claim;
 use super::tls::Tls;
 use super::visit::Visitor;
-use crate::facts::expected::Expected;
 use crate::host::block_on;
 use crate::host::network::https::Trouble;
-use crate::retry::Halt;
+use crate::retry::RetryError;
+use joinwright_model::plan::Plan;
 
-/// All at once. One refusal outweighs any answer, so that one control plane with a new bundle can revoke.
-pub fn ask_control_planes<T: DeserializeOwned>(
-    expected: &Expected,
-    route: &str,
-    body: &impl Serialize,
-) -> Result<Vec<T>, Halt> {
-    let (plan, tls) = (expected.plan().context("there is no bundle")?, &Tls::load(expected)?);
-    let is_asked = |peer: &&Peer| peer.roles.has(Role::ControlPlane);
-    let ask = async |peer| (peer, Visitor { tls, plan, peer }.call(route, body).await);
-    let (mut answers, mut troubles) = (Vec::new(), Vec::new());
-    let own = Some(&plan.node).filter(|_| expected.has_joined());
-    for (Peer { name, .. }, answer) in block_on(join_all(plan.peers.iter().chain(own).filter(is_asked).map(ask)))? {
-        match answer {
-            Ok(answer) => answers.push(answer),
-            Err(Trouble::Status(403, why)) => return Err(anyhow!("{name} refuses: {why}").into()),
-            Err(Trouble::Status(_, why)) => troubles.push(format!("\n  - {name}: {why}")),
-            Err(trouble) => troubles.push(format!("\n  - {name}'s agent: {trouble}")),
+/// The agents on the control planes, which do for a node what it may not do itself.
+pub struct ControlPlanes<'a> {
+    pub plan: &'a Plan,
+    pub tls: Tls,
+    /// Whether to ask this node's own agent too, if it is a control plane.
+    pub includes_this_node: bool,
+}
+
+impl ControlPlanes<'_> {
+    /// Asks all of them at once. One refusal outweighs any answer, so that one control plane with a new bundle can revoke.
+    pub fn ask<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<Vec<T>, RetryError> {
+        let plan = self.plan;
+        let tls = &self.tls;
+        let is_asked = |peer: &&Peer| peer.roles.has(Role::ControlPlane);
+        let ask = async |peer| (peer, Visitor { tls, plan, peer }.call(route, body).await);
+        let (mut answers, mut troubles) = (Vec::new(), Vec::new());
+        let own = Some(&plan.node).filter(|_| self.includes_this_node);
+        for (Peer { name, .. }, answer) in block_on(join_all(plan.peers.iter().chain(own).filter(is_asked).map(ask)))? {
+            match answer {
+                Ok(answer) => answers.push(answer),
+                Err(Trouble::Status(403, why)) => return Err(anyhow!("{name} refuses: {why}").into()),
+                Err(Trouble::Status(_, why)) => troubles.push(format!("\n  - {name}: {why}")),
+                Err(trouble) => troubles.push(format!("\n  - {name}'s agent: {trouble}")),
+            }
         }
-    }
-    match answers.is_empty() {
-        true if troubles.is_empty() => Err(Halt::Wait("the bundle names no other control plane".to_owned())),
-        true => Err(Halt::Wait(format!(
-            "no control plane can serve this node yet{}",
-            troubles.concat()
-        ))),
-        false => Ok(answers),
+        match answers.is_empty() {
+            true if troubles.is_empty() => Err(RetryError::Transient(
+                "the bundle names no other control plane".to_owned(),
+            )),
+            true => Err(RetryError::Transient(format!(
+                "no control plane can serve this node yet{}",
+                troubles.concat()
+            ))),
+            false => Ok(answers),
+        }
     }
 }
 
@@ -51,7 +60,7 @@ pub struct Claimant {
 }
 
 impl Claimant {
-    pub fn settle<T>(&mut self, name: &str, mut claims: Vec<Claim<T>>) -> Result<T, Halt> {
+    pub fn settle<T>(&mut self, name: &str, mut claims: Vec<Claim<T>>) -> Result<T, RetryError> {
         claims.sort_by_key(|claim| matches!(claim, Claim::Held { .. }));
         let (renewed, addresses) = match claims.pop().context("no control plane has answered")? {
             Claim::Granted(granted) => return Ok(granted),
@@ -63,7 +72,7 @@ impl Claimant {
             )
             .into());
         }
-        Err(Halt::Wait(format!(
+        Err(RetryError::Transient(format!(
             "the Node {name} was in use a moment ago, and the cluster has yet to see that it has stopped"
         )))
     }
@@ -81,10 +90,16 @@ mod tests {
         });
         assert!(matches!(
             claimant.settle("n", vec![held("1"), Claim::Granted(())]),
-            Err(Halt::Wait(_))
+            Err(RetryError::Transient(_))
         ));
-        assert!(matches!(claimant.settle("n", vec![held("1")]), Err(Halt::Wait(_))));
-        assert!(matches!(claimant.settle("n", vec![held("2")]), Err(Halt::Stop(_))));
+        assert!(matches!(
+            claimant.settle("n", vec![held("1")]),
+            Err(RetryError::Transient(_))
+        ));
+        assert!(matches!(
+            claimant.settle("n", vec![held("2")]),
+            Err(RetryError::Fatal(_))
+        ));
         assert!(claimant.settle("n", vec![Claim::Granted(())]).is_ok());
     }
 }

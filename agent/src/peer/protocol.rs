@@ -8,7 +8,6 @@ use joinwright_model::plan::Kubelet;
 use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
-use crate::etcd::wal::Stored;
 use crate::host::network::https::{Client, Trouble};
 use crate::host::network::probe::Reach;
 use crate::kube::api;
@@ -167,25 +166,6 @@ pub struct Block {
     pub is_until_joined: bool,
     /// Such as "dropped by ufw rule ...".
     pub rule: String,
-}
-
-/// What a host holds of etcd's data. No field has a default, since a missing one would read as "nothing".
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Testimony {
-    pub holdings: Vec<Holding>,
-    /// Why there may be more.
-    pub doubts: Vec<String>,
-    pub searched: Vec<String>,
-    /// `kubeadm join` is running.
-    pub is_joining: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Holding {
-    pub folder: String,
-    #[serde(flatten)]
-    pub stored: Stored,
 }
 
 /// What a host is part of. No field has a default, since a missing one would read as "empty".

@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, CommonState, RootCertStore, ServerConfig};
 
-use crate::facts::expected::Expected;
+use crate::bundle::Bundle;
 
 #[derive(Clone)]
 pub struct Tls {
@@ -34,11 +34,11 @@ pub struct Identity {
 
 impl Tls {
     /// Errors never quote the files.
-    pub fn load(expected: &Expected) -> Result<Self> {
+    pub fn load(bundle: &Bundle) -> Result<Self> {
         let path = |name: &str| format!("{AGENT_PKI}/{name}");
         let read = |name: &str| {
-            expected
-                .read(&path(name))?
+            bundle
+                .read_file(&path(name))?
                 .with_context(|| format!("there is no {}", path(name)))
         };
         let certificates = |name: &str| -> Result<Vec<CertificateDer<'static>>> {

@@ -1,8 +1,8 @@
 //! Taking a node out of its cluster: from a control plane, or from the node itself.
 
 pub mod host;
-pub mod node;
-pub mod reset;
+pub mod other_node;
+pub mod this_node;
 
 use anyhow::{Result, bail};
 

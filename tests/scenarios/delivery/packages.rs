@@ -134,7 +134,7 @@ fn what_cannot_be_installed_is_named_and_leaves_nothing() {
     admin.sh("systemctl stop proxy");
     w1.bootstrap("--timeout 25s")
         .exits(3)
-        .says("waiting, because a repository is out of reach");
+        .says("left), because a repository is out of reach");
     w1.sh("systemd-run -u waiting -E JOINWRIGHT_FAIL_AT=host $(command -v joinwright-agent) bootstrap /lab/share/out/nodes/w1");
     w1.wait_until("journalctl -u waiting | grep 'out of reach'");
     start_proxy(&admin);

@@ -45,9 +45,8 @@ impl Draft<'_> {
 fn has_file_within(facts: &Facts, folder: &str) -> bool {
     facts
         .expected
-        .bundle
+        .bundle_files()
         .iter()
-        .flat_map(|bundle| &bundle.manifest.files)
         .any(|file| file.path.is_within(folder))
 }
 

@@ -14,9 +14,9 @@ use joinwright_model::packages::{Format, Repository};
 
 use super::needs::Choice;
 use super::{apt, dnf};
-use crate::host::progress::record;
 use crate::host::{files, program};
-use crate::retry::time_is_up;
+use crate::retry::timed_out;
+use crate::retry::{Retry, RetryError};
 
 pub const HEADER: &str = "# Written by `joinwright-agent bootstrap`.\n";
 const LAST_LINES: usize = 8;
@@ -28,6 +28,14 @@ const OUTAGES: [&str; 15] = [
     "Curl error (6)", "Curl error (7)", "Curl error (28)", "Status code: 50",
 ];
 const PAUSE: Duration = Duration::from_secs(3);
+/// How apt and dpkg say that another process is using them.
+const LOCK_MESSAGES: [&str; 2] = ["Could not get lock", "locked by another"];
+const LOCK_RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// The first line that contains one of `phrases`.
+fn find_line<'a>(mut lines: impl Iterator<Item = &'a str>, phrases: &[&str]) -> Option<&'a str> {
+    lines.find(|line| phrases.iter().any(|phrase| line.contains(phrase)))
+}
 
 pub trait Manager {
     fn format(&self) -> Format;
@@ -74,62 +82,60 @@ pub struct Runner {
 impl Runner {
     /// Whether it succeeded, and its lines. At a first boot, the system's own updates often hold the lock.
     pub fn attempt(&self, name: &str, arguments: &[&str]) -> Result<(bool, Vec<String>)> {
-        let mut has_told = false;
-        loop {
-            let mut lines = Vec::new();
+        let stopped_early = |lines: &[String]| timed_out(&format!("{name} had come to:{}", last(lines)));
+        let mut lines = Vec::new();
+        let result = self.retry(LOCK_RETRY_PAUSE).run(|| {
+            lines.clear();
             let ended = program::follow_with(&self.variables, name, arguments, self.deadline, |line| {
                 let line = showable(line.as_bytes()).unwrap_or_default();
-                lines.extend(Some(line.trim().to_owned()).filter(|line| !line.is_empty()));
+                if !line.trim().is_empty() {
+                    lines.push(line.trim().to_owned());
+                }
             })?;
-            let is_lock = |line: &&String| {
-                ["Could not get lock", "locked by another"]
-                    .iter()
-                    .any(|it| line.contains(it))
+            let Some(succeeded) = ended else {
+                return Err(stopped_early(&lines).into());
             };
-            match (ended, lines.iter().find(is_lock)) {
-                (Some(false), Some(lock)) if Instant::now() + Duration::from_secs(2) < self.deadline => {
-                    if !std::mem::replace(&mut has_told, true) {
-                        record(&format!("waiting, because {name} says: {lock}"));
-                    }
-                    std::thread::sleep(Duration::from_secs(1));
-                }
-                (None, _) | (Some(false), Some(_)) => {
-                    return Err(time_is_up(&format!("{name} had come to:{}", last(&lines))));
-                }
-                (Some(succeeded), _) => return Ok((succeeded, lines)),
+            match find_line(lines.iter().map(String::as_str), &LOCK_MESSAGES) {
+                Some(line) if !succeeded => Err(RetryError::Transient(format!("{name} says: {line}"))),
+                _ => Ok(succeeded),
             }
+        });
+        match result {
+            Ok(succeeded) => Ok((succeeded, lines)),
+            Err(RetryError::Transient(_)) => Err(stopped_early(&lines)),
+            Err(RetryError::Fatal(error)) => Err(error),
         }
+    }
+
+    /// Stops one pause before the deadline, so that the last attempt has time to print why it fails.
+    fn retry(&self, pause: Duration) -> Retry {
+        Retry::until(self.deadline.checked_sub(pause).unwrap_or(self.deadline)).every(pause)
     }
 
     /// Repeats `work` while a repository is out of reach. A first boot may be earlier than the network.
     pub fn outlast<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
-        let mut outage = None;
-        loop {
-            let (error, said) = match work() {
+        let mut last_outage = None;
+        let result = self.retry(PAUSE).run(|| {
+            let error = match work() {
                 Ok(done) => return Ok(done),
-                Err(error) => (Exit::of(&error), format!("{error:#}")),
+                Err(error) => error,
             };
-            match said
-                .lines()
-                .find(|line| OUTAGES.iter().any(|words| line.contains(words)))
-            {
-                _ if error == Exit::Undetermined => {}
-                Some(line) => {
-                    if outage.replace(said.clone()).is_none() {
-                        record(&format!(
-                            "waiting, because a repository is out of reach: {}",
-                            line.trim()
-                        ));
-                    }
+            let message = format!("{error:#}");
+            match find_line(message.lines(), &OUTAGES) {
+                Some(line) if Exit::of(&error) != Exit::Undetermined => {
+                    let reason = format!("a repository is out of reach: {}", line.trim());
+                    last_outage = Some(message);
+                    Err(RetryError::Transient(reason))
                 }
-                None => return Err(error.error(said)),
+                _ => Err(error.into()),
             }
-            if error == Exit::Undetermined || Instant::now() + PAUSE >= self.deadline {
-                let waited = outage.map(|it| time_is_up(&format!("It was waiting, because {it}")));
-                return Err(waited.unwrap_or_else(|| Exit::Undetermined.error(said)));
-            }
-            std::thread::sleep(PAUSE);
-        }
+        });
+        // If the deadline cut an attempt short, the outage before it is the cause to report.
+        result.map_err(|error| match (error, last_outage) {
+            (RetryError::Fatal(error), _) if Exit::of(&error) != Exit::Undetermined => error,
+            (_, Some(outage)) => RetryError::Transient(outage).into_resumable_error(),
+            (error, None) => error.into_resumable_error(),
+        })
     }
 
     pub fn run(&self, name: &str, arguments: &[&str]) -> Result<Vec<String>> {

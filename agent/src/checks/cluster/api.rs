@@ -6,6 +6,8 @@ use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "cluster.api",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "The API server answers at the endpoint",
     why: "Every join goes through it. For the founding node it is the other way round: an answer means that the cluster \
           exists, and `kubeadm init` would found a second one.",

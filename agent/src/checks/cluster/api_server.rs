@@ -4,6 +4,8 @@ use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "cluster.api-server",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "This control plane's own API server is ready",
     why: "The load balancer hides one that is down, so the first sign is the outage when the last one goes.",
     mend: "Read its log, in /var/log/pods/kube-system_kube-apiserver-*.",

@@ -6,6 +6,8 @@ use crate::host::network::cni_links::is_cni_link;
 
 pub const CHECK: Check = Check {
     id: "cluster.cni",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "The network plugin has set this node up",
     why: "Without its config the node is not Ready. Flannel's config outlives a reboot and its subnet file does not, so the \
           node can be Ready while no pod starts. A node that has never had a plugin only warns: installing one is your step.",

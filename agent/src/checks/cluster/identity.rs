@@ -4,6 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "cluster.identity",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "This is the cluster that the node joined",
     why: "A cluster that is initialised again from the same CA accepts the old cluster's kubelets. They register, find \
           that none of their pods exists, and delete those pods and their volumes. It shows in a cluster, and a Node, that \

@@ -4,6 +4,8 @@ use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "cluster.kubelet",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "The kubelet says that it is healthy",
     why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd.",
     mend: "Read `journalctl -u kubelet`.",

@@ -3,6 +3,8 @@ use crate::kube::api::Node;
 
 pub const CHECK: Check = Check {
     id: "cluster.node",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "The Node is Ready, under no pressure, and at the planned address",
     why: "The scheduler goes by the Node, not by the host. With another address, such as a NAT adapter's, `kubectl logs` \
           and pod traffic go astray.",
@@ -43,11 +45,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let pressures = pressures.map(|it| {
         Verdict::warn(format!("the Node has {}, and sheds pods", it.kind), "Free some of it.").because(&it.message)
     });
-    let planned = facts
-        .expected
-        .addresses
-        .iter()
-        .filter(|_| facts.expected.bundle.is_some());
+    let planned = facts.expected.addresses.iter().filter(|_| facts.expected.has_bundle());
     let astray = planned
         .filter(|own| !node.addresses.is_empty() && !node.addresses.contains(own))
         .map(|own| Verdict {

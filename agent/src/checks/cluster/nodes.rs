@@ -6,6 +6,8 @@ const MOST_NAMES: usize = 20;
 
 pub const CHECK: Check = Check {
     id: "cluster.nodes",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::SlowOnceSettled,
     title: "The cluster's Nodes are the cluster file's",
     why: "A Node that the file lacks is not let through the firewall, and is compared with no clone. It may also be a host \
           that joined under the wrong name.",

@@ -3,6 +3,9 @@ use crate::kube::api::services::Empty;
 
 pub const CHECK: Check = Check {
     id: "cluster.services",
+    gates: &[Gate::Kubeadm],
+    // It reads every Service.
+    schedule: Schedule::Never,
     title: "Each Service whose selector matches pods has an endpoint",
     why: "Such a Service refuses connections while its selector looks right. Its pods are not Ready, or lack the port that it \
           names. A headless twin with `publishNotReadyAddresses` still lists them, which misleads. Only `check` runs this, \

@@ -9,6 +9,8 @@ use crate::facts::installed::{Deviation, Difference};
 
 pub const CHECK: Check = Check {
     id: "drift.files",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The installed files are the bundle's",
     why: "An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster in ways that point \
           elsewhere. Files whose effect another check judges only warn here, and a replaced certificate is left to the pki \
@@ -41,11 +43,7 @@ fn problem(facts: &Facts, Difference { file, deviation }: &Difference) -> Option
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let files = facts
-        .expected
-        .bundle
-        .as_ref()
-        .map_or(0, |bundle| bundle.manifest.files.len());
+    let files = facts.expected.bundle().map_or(0, |bundle| bundle.manifest.files.len());
     let problems = facts
         .installed_files()?
         .iter()

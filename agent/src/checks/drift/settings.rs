@@ -13,6 +13,8 @@ use crate::kube::settings::{differences, flags};
 
 pub const CHECK: Check = Check {
     id: "drift.settings",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The live cluster has taken up the cluster file's settings",
     why: "kubeadm reads its config once, at `kubeadm init`; later nodes get the copy in the cluster. So a setting that is \
           changed in the cluster file does nothing until it is uploaded. Values are not shown, since they may be secret. A \
@@ -92,14 +94,7 @@ fn commands(planned: &Json, kind: &str, paths: &[String]) -> String {
 fn has_the_endpoint(expected: &Expected, live: &Json) -> bool {
     let stored = match live[ENDPOINT].as_str().filter(|text| !text.is_empty()) {
         Some(text) => text.parse().ok(),
-        None if expected
-            .plan()
-            .iter()
-            .flat_map(|plan| &plan.peers)
-            .any(|it| it.roles.has(Role::ControlPlane)) =>
-        {
-            None
-        }
+        None if expected.peers().iter().any(|it| it.roles.has(Role::ControlPlane)) => None,
         None => expected
             .addresses
             .first()

@@ -5,6 +5,8 @@ use crate::etcd::view::Alarm;
 
 pub const CHECK: Check = Check {
     id: "etcd.alarms",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "etcd has no alarm raised",
     why: "Under NOSPACE etcd takes only reads and deletes, and the alarm stays raised after a clean-up until someone clears \
           it. Under CORRUPT it takes nothing.",

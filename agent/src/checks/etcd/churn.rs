@@ -5,6 +5,8 @@ use crate::facts::etcd::terms::WINDOW;
 
 pub const CHECK: Check = Check {
     id: "etcd.churn",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "etcd's leader stays put",
     why: "Each election stalls writes. A high raft term only shows that there were many once, so this goes by their rate: \
           five or more, and one in two hours or more since a member started. A run that looks repeatedly warns of four \

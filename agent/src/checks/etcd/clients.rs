@@ -10,6 +10,8 @@ use crate::kube::kubeadm::MANIFESTS;
 
 pub const CHECK: Check = Check {
     id: "etcd.clients",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Slow,
     title: "The API server and Calico list etcd's members",
     why: "Each keeps its own list, which nothing updates when members come and go. A short list fails while etcd still has \
           its quorum. An API server beside a stacked member rightly lists only that one.",
@@ -77,7 +79,7 @@ fn problem(facts: &Facts, roster: &Roster, Client { name, place, urls }: &Client
         && voters
             .iter()
             .all(|it| etcd.members.iter().any(|own| it.serves(&own.client_url)));
-    let advice = if is_rendered && etcd.mode == EtcdMode::Systemd && facts.expected.bundle.is_some() {
+    let advice = if is_rendered && etcd.mode == EtcdMode::Systemd && facts.expected.has_bundle() {
         rewriting_the_control_plane()
     } else {
         format!(

@@ -3,6 +3,8 @@ use crate::etcd::roster::{NoRoster, Roster};
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "All endpoints belong to one etcd cluster",
     why: "A member whose initial cluster or token differs, or that found old data, founds a cluster of its own. So does a \
           lone founder that has lost its data, and with the same id. Each API server then sees a different Kubernetes.",

@@ -6,6 +6,8 @@ use crate::etcd::local::Local;
 
 pub const CHECK: Check = Check {
     id: "etcd.config",
+    gates: &[Gate::EtcdInit, Gate::Kubeadm, Gate::Joined],
+    schedule: Schedule::Slow,
     title: "etcd's effective settings are sound, and the planned ones",
     why: "The settings are read as systemd or the kubelet, and then etcd, would: the unit, its drop-ins and files of \
           variables, or the static pod; then flags, variables and a config file. etcd exits on a setting that is both a \

@@ -1,9 +1,11 @@
 use crate::checks::prelude::*;
+use crate::etcd::data_report::Holding;
 use crate::facts::etcd::own::Home;
-use crate::peer::protocol::Holding;
 
 pub const CHECK: Check = Check {
     id: "etcd.data-dir",
+    gates: &[Gate::EtcdInit, Gate::EtcdJoin, Gate::Kubeadm, Gate::Joined],
+    schedule: Schedule::Slow,
     title: "etcd's data directory is its own, private, and on a real disk",
     why: "etcd does not start on files that it cannot write, as a restore by root leaves them. On a disk that is not \
           mounted it starts with no data, and on tmpfs it loses them at a reboot. It trusts the data over its config, so \

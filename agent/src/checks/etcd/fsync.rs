@@ -3,6 +3,9 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.fsync",
+    gates: Gate::FROM_KUBEADM,
+    // Before the join it writes to the disk, which the service's sandbox forbids.
+    schedule: Schedule::FrequentOnceJoined,
     title: "The disk syncs etcd's log fast enough",
     why: "Every write waits for it, and a leader that waits misses its heartbeats. etcd asks for 99% of syncs under 10 ms; \
           this warns over 16 ms, the next bound in etcd's own histogram, which counts from each member's start. Before this \

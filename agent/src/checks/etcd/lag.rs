@@ -3,6 +3,8 @@ use crate::etcd::roster::MOST_LAG;
 
 pub const CHECK: Check = Check {
     id: "etcd.lag",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "No member lags behind",
     why: "A member that is more than 1000 entries behind holds up its API server's reads, and would be slow to stand in for \
           another.",

@@ -3,6 +3,8 @@ use crate::etcd::roster::quorum_of;
 
 pub const CHECK: Check = Check {
     id: "etcd.leader",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "Every member that answers knows a leader",
     why: "Without a leader etcd takes no writes. A member without one, while the others have theirs, is cut off from its \
           peers.",

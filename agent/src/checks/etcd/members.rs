@@ -7,6 +7,8 @@ use crate::etcd::{Member, parse_urls};
 
 pub const CHECK: Check = Check {
     id: "etcd.members",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "etcd's members are the planned ones, and all have started",
     why: "Deleting a Node leaves its etcd member behind. The dead member counts against the quorum, and when the host comes \
           back without its data, kubeadm waits two minutes and blames the host's own address. A learner that is left over \
@@ -181,8 +183,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::etcd::data_report::Testimony;
     use crate::etcd::samples::*;
-    use crate::peer::protocol::Testimony;
 
     fn with(other: Option<Member>, doubt: Option<&str>) -> Fact<Verdict> {
         let members: Vec<_> = [member("cp1", 11)].into_iter().chain(other).collect();

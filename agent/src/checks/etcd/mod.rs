@@ -55,7 +55,7 @@ fn once_started(facts: &Facts, judge: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdi
     }
     let starts_later = match expected.etcd.mode {
         EtcdMode::Stacked => expected.is_about_to_found(),
-        EtcdMode::Systemd if expected.bundle.is_none() => false,
+        EtcdMode::Systemd if !expected.has_bundle() => false,
         EtcdMode::Systemd => !expected.has_joined() && !expected.roles.runs_kubelet(),
         EtcdMode::External => false,
     };

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.quorum",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "A read proves a quorum, and no voter is missing from it",
     why: "A member answers its status and lists the members from its own memory. Only a linearizable read shows that a \
           majority stands behind it now. Each voter is asked for one, which also tells how many more may fail.",

@@ -9,6 +9,8 @@ use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "etcd.reachable",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "Every etcd endpoint answers, over mutual TLS",
     why: "The API server hides one dead member, so the first sign is the outage when a second goes. Each endpoint is asked \
           for its status with this host's client certificate. A planned member that has not joined yet is left out.",

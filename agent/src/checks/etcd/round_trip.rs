@@ -3,6 +3,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.round-trip",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "The members are within a heartbeat of each other",
     why: "etcd's heartbeat should be about the round trip between members, and its election timeout ten times that. This \
           takes the median of each member's own measurements, and the heartbeat of this host's member.",

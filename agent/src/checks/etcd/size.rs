@@ -4,6 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.size",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "etcd's database is well within its quota",
     why: "At its quota, 2 GiB by default, etcd stops taking writes. The file counts, and that does not shrink when keys are \
           deleted. This warns at 80% and fails at 95%.",

@@ -6,6 +6,8 @@ use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "etcd.snapshots",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Slow,
     title: "The planned snapshots are being taken",
     why: "A backup that has stopped is noticed on the day that it is needed.",
     mend: "`apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",

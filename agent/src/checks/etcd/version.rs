@@ -5,6 +5,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.version",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "etcd is new enough for kubeadm, and its members agree",
     why: "`kubeadm init` and `kubeadm upgrade` refuse an older etcd that they do not run themselves, and distributions ship \
           older ones. Members may differ by one minor version, and only during an upgrade.",

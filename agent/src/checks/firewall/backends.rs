@@ -3,6 +3,8 @@ use crate::firewall::rules::ruleset::{Backend, Chain};
 
 pub const CHECK: Check = Check {
     id: "firewall.backends",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "iptables rules are in one backend only",
     why: "The kernel runs the rules of both iptables-legacy and iptables-nft, and each program shows only its own. kube-proxy \
           and the CNI pick one, and their accept rules do not undo a drop in the other.",

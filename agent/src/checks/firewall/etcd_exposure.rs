@@ -11,6 +11,8 @@ use crate::firewall::rules::ruleset::{Ruleset, TCP};
 
 pub const CHECK: Check = Check {
     id: "firewall.etcd-exposure",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The host's firewall opens etcd to the cluster only",
     why: "etcd holds every Secret, and TLS should not be its only guard. This is skipped on a host that filters nothing, \
           since the firewall may lie outside it.",

@@ -11,6 +11,8 @@ use crate::peer::visit;
 
 pub const CHECK: Check = Check {
     id: "firewall.reachable",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The cluster's TCP ports can be reached from here",
     why: "A blocked port shows as a timeout somewhere else, minutes later. A connection is tried to each port that the port \
           table gives for this node and a peer. A refusal proves the path, since the other host answered; silence or an ICMP \
@@ -150,7 +152,7 @@ fn named_better_by(facts: &Facts, path: &Path) -> Option<&'static str> {
     {
         return Some("firewall.outbound");
     }
-    facts.expected.bundle.as_ref()?;
+    facts.expected.bundle()?;
     match &facts
         .meetings()
         .ok()?

@@ -17,6 +17,8 @@ const MEND: &str = "`apply` opens it to the cluster's addresses, through the fir
 
 pub const INBOUND: Check = Check {
     id: "firewall.inbound",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The host's firewall lets the cluster in, now and after a reboot",
     why: "Each port of the node's roles is followed through every table and chain of nftables, iptables-nft and \
           iptables-legacy, from each address that needs it, and so is the reply. An accept in one table does not undo a drop \
@@ -30,6 +32,8 @@ pub const INBOUND: Check = Check {
 
 pub const OUTBOUND: Check = Check {
     id: "firewall.outbound",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The host's firewall lets it reach the cluster, now and after a reboot",
     why: "As firewall.inbound, for the other nodes' ports, the API endpoint and an external etcd.",
     mend: MEND,
@@ -39,6 +43,8 @@ pub const OUTBOUND: Check = Check {
 
 pub const FORWARD: Check = Check {
     id: "firewall.forward",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The host's firewall forwards pod traffic, now and after a reboot",
     why: "With every port open, a forward chain can still reject what pods send. A plain DROP policy on iptables' FORWARD \
           chain, as Docker sets it, does not count: Flannel, Calico and Cilium add their own accept rules there. Network \

@@ -9,6 +9,8 @@ const HARMFUL: Duration = Duration::minutes(5);
 
 pub const CHECK: Check = Check {
     id: "host.clock",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The clock is synchronised, and agrees with the cluster's",
     why: "A clock that is behind makes new certificates not yet valid; one that is ahead makes tokens expire. It is \
           compared with the start date of the cluster's CAs and with the API server's clock.",

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.cpus",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "A control plane has two CPUs",
     why: "kubeadm refuses a control plane with fewer.",
     mend: "Give the machine another CPU.",

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.discovery",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "What the host is could be read from it",
     why: "Without a bundle, the role, name, addresses, CNI and endpoints come from the kubelet's kubeconfig and flags, the \
           static pods and /etc/cni/net.d. Every other check builds on them.",
@@ -12,7 +14,7 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    if let Some(bundle) = &expected.bundle {
+    if let Some(bundle) = expected.bundle() {
         let (cluster, generation) = (&bundle.manifest.plan.cluster, bundle.manifest.generation);
         return Ok(Verdict::skip(format!(
             "the bundle says what the host is: cluster {cluster}, generation {generation}"
@@ -31,6 +33,6 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         expected.name,
         join(expected.roles.iter(), " and ")
     );
-    let unread = expected.unread.iter().map(|reason| Unread::new(reason).into());
+    let unread = expected.read_errors().iter().map(|reason| Unread::new(reason).into());
     Ok(Verdict::pass(summary).citing(known.iter().flatten()).unless(unread))
 }

@@ -10,6 +10,8 @@ const ETCD_TO_START: u64 = 128_000_000;
 
 pub const CHECK: Check = Check {
     id: "host.disk",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "There is free disk space, and there are free inodes",
     why: "Below its `evictionHard` thresholds the kubelet evicts pods and takes no new ones: by default 10% of its own file \
           system, 15% of the one with the images, and 5% of the inodes. etcd stops when its disk is full.",

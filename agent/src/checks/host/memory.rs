@@ -4,6 +4,8 @@ const CONTROL_PLANE_MIB: u64 = 1700;
 
 pub const CHECK: Check = Check {
     id: "host.memory",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "A control plane has 1700 MiB of memory",
     why: "kubeadm refuses a control plane with less.",
     mend: "Give the machine 2 GiB or more.",

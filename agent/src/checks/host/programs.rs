@@ -4,6 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.programs",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The programs that this role needs are installed",
     why: "kubeadm stops without some programs and warns without others; which ones differs by release. The rendered \
           etcd.service runs `etcd`.",
@@ -27,7 +29,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         optional.extend(needs.optional_programs.iter().filter(|_| !expected.has_joined()));
     }
     // A member that was set up by hand may name its program by any path.
-    let is_by_hand = expected.bundle.is_none() && expected.has_joined();
+    let is_by_hand = !expected.has_bundle() && expected.has_joined();
     required.extend((expected.roles.has(Role::Etcd) && !is_by_hand).then_some("etcd"));
     let lacking = |names: &[&str], fails: bool, outcome: &str| {
         let names = join(names.iter().filter(|name| missing.contains(name)), ", ");

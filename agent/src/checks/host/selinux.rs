@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.selinux",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "SELinux is not enforcing, now or after a reboot",
     why: "kubeadm's install guide asks for permissive mode, because some network plugins need the host's files. A cluster \
           can run enforcing with the right policy, so this only warns; the usual surprise is `setenforce 0` and a reboot.",

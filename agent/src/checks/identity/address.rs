@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "identity.address",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The node's addresses are on its interfaces",
     why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all name this address. Until \
           the host is seen to have it, the agent sends no packet, because the bundle may be another host's.",

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "identity.clone",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "No other Node has this host's machine-id or product UUID",
     why: "Hosts cloned from one image with a machine-id in it get the same MAC address on their tunnel interfaces, and \
           pod traffic between them is lost. The Nodes compared are those that the bundle names: every control plane, and \

@@ -6,6 +6,8 @@ use crate::host::systemd::flag;
 
 pub const CHECK: Check = Check {
     id: "identity.hostname",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The host name is the planned one, now and after a reboot",
     why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is good for that name \
           alone. A host that boots under another name loses its Node.",
@@ -16,7 +18,7 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (expected, found) = (&facts.expected, facts.host_name()?);
-    let planned = expected.bundle.is_some();
+    let planned = expected.has_bundle();
     let pinned =
         || Ok::<_, Unread>(expected.has_joined() && flag(&facts.kubelet()?.command, "hostname-override").is_some());
     // Without a plan, a kubelet that is told its name does not care what the host is called.

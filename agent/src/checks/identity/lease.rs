@@ -6,6 +6,8 @@ const MANY_CONFLICTS: usize = 4;
 
 pub const CHECK: Check = Check {
     id: "identity.lease",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Nobody else holds the node's lease",
     why: "Two kubelets with one name both renew its lease, so the Node looks alive whichever of them dies. The lease does not \
           tell them apart, but each finds that the other has written it. This counts those conflicts in the last two minutes \

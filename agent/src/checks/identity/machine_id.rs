@@ -3,6 +3,8 @@ use crate::facts::identity::MACHINE_ID;
 
 pub const CHECK: Check = Check {
     id: "identity.machine-id",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The machine-id is present and sound",
     why: "The kubelet reports it as the Node's identity, which is how a clone is told from a reinstalled host. systemd \
           derives the MAC addresses of tunnel interfaces and the DHCP client id from it.",

@@ -3,6 +3,8 @@ use crate::facts::identity::CLOUD_USER_DATA;
 
 pub const CHECK: Check = Check {
     id: "identity.renaming",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "Nothing will rename the host at the next boot",
     why: "cloud-init sets the host name from its metadata when it boots, unless told to preserve it, and \
           `systemd.hostname=` on the kernel command line overrides /etc/hostname.",
@@ -14,7 +16,7 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    let name = if expected.bundle.is_some() {
+    let name = if expected.has_bundle() {
         &expected.name
     } else {
         &facts.host_name()?.live

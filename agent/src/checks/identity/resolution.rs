@@ -3,6 +3,8 @@ use crate::facts::identity::Answer;
 
 pub const CHECK: Check = Check {
     id: "identity.resolution",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The node's own name and localhost resolve as they should",
     why: "Programs on the host's network find their own address by looking up the host name; 127.0.1.1 or an old \
           address makes them advertise one that no other node can reach. Health probes and etcd's clients use localhost.",
@@ -53,7 +55,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             problems.push(Verdict::fail_or_warn(place.is_some(), summary, advice).because(source(name, answer)));
         }
     }
-    if expected.bundle.is_some() {
+    if expected.has_bundle() {
         problems.extend(Verdict::of_part(rewritten_at_boot(facts)));
     }
     let addresses = join(found.own.iter().map(|(address, _)| address), ", ");

@@ -4,6 +4,8 @@ use crate::kube::api::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.unique",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "No other machine holds the node's name",
     why: "kubeadm refuses a second host of one name only while the first is Ready, which no node is before the CNI is \
           installed. Otherwise the two share one Node, whose address flips between them, and their pods vanish.",
@@ -15,7 +17,7 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (expected, name) = (&facts.expected, &facts.expected.name);
-    if expected.bundle.is_none() && !expected.has_joined() {
+    if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, Nodes can be read only with a bundle"));
     }
     if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {

@@ -3,6 +3,8 @@ use crate::host::network::https::Trouble;
 
 pub const CHECK: Check = Check {
     id: "join.ca",
+    gates: Gate::FROM_KUBEADM,
+    schedule: Schedule::Frequent,
     title: "The live cluster has the CA that this host expects",
     why: "Discovery is pinned to the CA. Another CA at the endpoint is another cluster, a cluster that was founded again, or \
           a load balancer that ends TLS itself.",
@@ -14,7 +16,7 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    if expected.bundle.is_none() && !expected.has_joined() {
+    if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, only a bundle says which CA to expect"));
     }
     if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {

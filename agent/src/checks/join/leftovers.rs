@@ -6,6 +6,8 @@ use crate::kube::kubeadm::KUBELET_CLIENT;
 
 pub const CHECK: Check = Check {
     id: "join.leftovers",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "Nothing is left from an earlier cluster",
     why: "kubeadm refuses to join over an earlier join's files. `kubeadm reset` leaves the CNI's interfaces, whose old \
           addresses keep pods from starting. etcd trusts its data directory over its config, so data from another cluster, \
@@ -24,7 +26,7 @@ fn files(facts: &Facts) -> Fact<Option<Verdict>> {
     } else {
         ""
     };
-    let then = if expected.bundle.is_some() {
+    let then = if expected.has_bundle() {
         ", and then `joinwright-agent apply`"
     } else {
         ""

@@ -6,6 +6,9 @@ use crate::host::network::sockets::Listener;
 
 pub const CHECK: Check = Check {
     id: "join.ports-free",
+    gates: Gate::FROM_HOST,
+    // It reads every process, which the service's sandbox forbids.
+    schedule: Schedule::Never,
     title: "The ports of the node's roles are free, or held by the right program",
     why: "A component whose port is taken restarts for ever. Typical holders are an earlier cluster's pods, k3s or MicroK8s, \
           a load balancer on 6443, and the etcd that its package started.",

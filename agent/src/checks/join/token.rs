@@ -6,6 +6,8 @@ use crate::host::network::https::Trouble;
 
 pub const CHECK: Check = Check {
     id: "join.token",
+    gates: &[Gate::Joined],
+    schedule: Schedule::Frequent,
     title: "The cluster will let this node join",
     why: "`bootstrap` needs a control plane whose agent knows this node. `kubeadm join` by hand needs the token that \
           `kubernetes.bootstrapToken` renders. That lasts 24 hours from `kubeadm init`, and with one that has expired, \

@@ -5,6 +5,8 @@ use crate::host::sysctl::path_of;
 
 pub const CHECK: Check = Check {
     id: "kernel.bridge-netfilter",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "Bridged traffic passes through netfilter, where the CNI needs that",
     why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, the reply from a \
           Service's pod on the same node is not translated back, and DNS fails for some pods only. kubeadm does not check \

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.cgroups",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The cgroup version and controllers suit the kubelet",
     why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers; Raspberry Pi kernels boot with \
           memory off. kubeadm warns of cgroup v1 from 1.32, and from 1.35 the kubelet refuses it.",

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.config",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The kernel was built with what containers need",
     why: "kubeadm reads the kernel's build options, and stops if namespaces, cgroups or netfilter are missing, or if it \
           cannot find the options at all. Distribution kernels have them; those for boards and some VPS plans do not.",

@@ -5,6 +5,8 @@ use crate::host::sysctl::forwarding_keys;
 
 pub const CHECK: Check = Check {
     id: "kernel.ip-forward",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The host forwards packets, now and after a reboot",
     why: "Without forwarding, pods reach nothing beyond their node, DNS included. It is often on only because Docker or \
           a person set it, or is turned off again by a file that is read later. The boot value is worked out from the \

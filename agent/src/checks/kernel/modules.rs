@@ -3,6 +3,8 @@ use crate::facts::kernel::{Module, ModuleState};
 
 pub const CHECK: Check = Check {
     id: "kernel.modules",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The needed modules are there, now and after a reboot",
     why: "The runtime needs overlay, Flannel needs br_netfilter, and each tunnel its own module. All but br_netfilter load \
           on demand, unless a hardening rule blocks them.",

@@ -3,6 +3,8 @@ use crate::facts::swap::Source;
 
 pub const CHECK: Check = Check {
     id: "kernel.swap",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Swap is off, now and after a reboot",
     why: "kubeadm only warns of swap, and then the kubelet refuses to start. After `swapoff -a` the join works, and the \
           node is lost at its first reboot. Removing a swap partition from /etc/fstab is not enough: systemd then finds it \

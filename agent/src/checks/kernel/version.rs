@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.version",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The kernel is new enough",
     why: "kubeadm 1.32 and 1.33 refuse a kernel before 4.19, such as RHEL 8's. Later releases warn before 5.4.",
     mend: "Upgrade the kernel. If its vendor maintains it, pass `--ignore-preflight-errors=SystemVerification` to kubeadm.",

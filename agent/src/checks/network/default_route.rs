@@ -4,6 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "network.default-route",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "There is a default route",
     why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. With none, the CNI's pods \
           cannot reach the API server through its Service, even on a network that needs no gateway.",

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "network.endpoint",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The API endpoint's name resolves",
     why: "kubeadm and the kubelet reach the cluster by this name alone.",
     mend: "Add the name to DNS, or to /etc/hosts outside joinwright's block.",

@@ -9,6 +9,8 @@ use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
     id: "network.manager",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The host's network manager leaves the CNI's work alone",
     why: "systemd-networkd takes over any interface that a .network file matches, and when it restarts it removes routes \
           and rules that it did not make. NetworkManager disturbs Calico's interfaces, and nm-cloud-setup adds routing \
@@ -139,7 +141,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut problems: Vec<_> = facts
         .networkd()?
         .iter()
-        .flat_map(|networkd| networkd_problems(networkd, cni, facts.expected.bundle.is_some()))
+        .flat_map(|networkd| networkd_problems(networkd, cni, facts.expected.has_bundle()))
         .collect();
     problems.extend(
         facts

@@ -8,6 +8,8 @@ use crate::facts::network::{Proxy, ProxyUser};
 
 pub const CHECK: Check = Check {
     id: "network.proxy",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Wherever a proxy is set, the cluster is excluded from it",
     why: "The kubelet would ask the proxy for the API endpoint. CNI plugins inherit the runtime's environment, and Calico's \
           calls the API server through the service subnet. kubeadm copies its own environment into the control plane's \

@@ -3,6 +3,8 @@ use crate::facts::network::{PodResolver, RESOLVED_UPSTREAM};
 
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
     why: "The kubelet starts no pod if the file is missing, as happens when a joining node inherits the first node's path. \
           CoreDNS forwards to the servers in it; a loopback address there is CoreDNS itself, and it crashes.",

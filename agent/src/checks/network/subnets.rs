@@ -6,6 +6,8 @@ use crate::host::network::cni_links::is_cni_link;
 
 pub const CHECK: Check = Check {
     id: "network.subnets",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Frequent,
     title: "The pod and service subnets overlap nothing that the host uses",
     why: "The CNI and kube-proxy take over both subnets. Whatever else lives in them, such as a name server, a VPN or \
           Docker's bridge, becomes unreachable from the node or from its pods.",

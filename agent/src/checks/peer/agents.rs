@@ -8,6 +8,8 @@ use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The other nodes' agents answer",
     why: "The other peer checks need an agent at the far end. A node visits every control plane and etcd member, and up to \
           three neighbours; a control plane visits up to eight workers. An agent that is not up is unknown, never a pass.",

@@ -9,6 +9,8 @@ const HARMFUL: Duration = Duration::minutes(1);
 
 pub const CHECK: Check = Check {
     id: "peer.clock",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The clock agrees with the peers'",
     why: "Before there is an API server, the other agents are the only clocks to compare with. It warns from one second, \
           as etcd does, and fails from one minute.",

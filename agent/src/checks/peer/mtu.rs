@@ -5,6 +5,8 @@ use crate::peer::visit::{Path, State, Visit};
 
 pub const CHECK: Check = Check {
     id: "peer.mtu",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Full-size packets pass between this node and its peers",
     why: "Where small packets pass and large ones vanish, ping works, and TLS handshakes and pod traffic hang. A nonce is \
           exchanged in full-size packets over TCP, and on the tunnel's port. A path that says when a packet is too large \

@@ -8,6 +8,8 @@ use crate::peer::visit::{Path, State, Visit};
 
 pub const CHECK: Check = Check {
     id: "peer.paths",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Real packets pass between this node and its peers, on each port and in each direction",
     why: "A security group, a hypervisor or a switch filters where no host can see it. One agent watches a port while the \
           other sends to it, so this works before any service exists, and for UDP and IP-in-IP too. Where a packet does not \

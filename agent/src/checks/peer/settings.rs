@@ -4,6 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "peer.settings",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The peers' bundles come from the same cluster settings",
     why: "A node that was applied from an older cluster file, or from a teammate's, has other subnets, another CNI or other \
           etcd timings. The list of nodes is not compared, so adding a node disturbs none.",

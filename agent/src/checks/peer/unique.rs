@@ -7,6 +7,8 @@ use crate::peer::protocol::{Clash, Shared, Welcome};
 
 pub const CHECK: Check = Check {
     id: "peer.unique",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
     why: "Clones that start together are invisible to the API server until both have joined. Every agent checks in with the \
           control planes, which compare them all. So that both clones are told, this stays unknown before the join until \

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "pki.chain",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Each certificate comes from the CA beside it",
     why: "Certificates that are left from an earlier cluster have the right names and dates, and the wrong signature. kubeadm \
           stops at them, and etcd's members refuse each other.",

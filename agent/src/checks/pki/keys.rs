@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "pki.keys",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Each key belongs to its certificate",
     why: "A server whose certificate was replaced without its key runs on until its next restart, and then does not start.",
     mend: "Restore the pair. For the bundle's files, run `apply`.",

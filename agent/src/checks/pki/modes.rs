@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "pki.modes",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Keys are readable by those who need them, and nobody else",
     why: "Whoever reads a CA's or an etcd client's key owns the cluster. etcd runs as its own user, and does not start if its \
           keys belong to root.",

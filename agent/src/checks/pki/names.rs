@@ -4,6 +4,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "pki.names",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Each server certificate names what its callers ask for",
     why: "A caller refuses a certificate that lacks the address or name it dialled, and etcd refuses a peer whose certificate \
           lacks its source address. It happens when a host's address changes, or an old certificate is left in place.",

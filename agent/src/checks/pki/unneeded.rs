@@ -3,6 +3,8 @@ use crate::facts::unneeded_keys::{Removal, UnneededKey};
 
 pub const CHECK: Check = Check {
     id: "pki.unneeded",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The host holds no key that its roles do not need",
     why: "Whoever breaks into a worker that has a CA's key, or one for etcd, owns the cluster. Such keys stay behind when \
           a node loses a role, or when someone copies /etc/kubernetes/pki to every host.",

@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "pki.usages",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Each certificate may be used as it will be",
     why: "etcd presents its server and peer certificates as a client too. With server usage alone, members refuse each other \
           and the JSON gateway fails while /health answers.",

@@ -5,6 +5,8 @@ use crate::facts::pki::Entry;
 
 pub const CHECK: Check = Check {
     id: "pki.validity",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "Every certificate is readable, has started, and has not expired",
     why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops all at once. It warns \
           30 days ahead.",

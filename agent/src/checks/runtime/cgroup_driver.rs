@@ -2,6 +2,8 @@ use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "runtime.cgroup-driver",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The runtime and the kubelet use the same cgroup driver, now and after a restart",
     why: "With different drivers the join succeeds, and pods restart every few minutes. What counts is the setting in \
           force: containerd ignores `SystemdCgroup = true` in the wrong section, or in a file without `version = 2`. From \

@@ -4,6 +4,8 @@ use crate::host::cri::{Answer, Runtime};
 
 pub const CHECK: Check = Check {
     id: "runtime.cri",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "One container runtime answers CRI, now and after a reboot",
     why: "The kubelet starts nothing without it. Docker's containerd package ships with the CRI plugin disabled, and \
           kubeadm refuses to choose between two runtimes.",
@@ -110,13 +112,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .collect();
     if alive.len() > 1 && !facts.expected.has_joined() {
         // With our config there is no way to name one; without it there is --cri-socket.
-        let advice = if facts.expected.bundle.is_some() {
+        let advice = if facts.expected.has_bundle() {
             "Stop the one that is not meant."
         } else {
             "Pass --cri-socket to kubeadm."
         };
         let verdict = Verdict::fail_or_warn(
-            facts.expected.bundle.is_some(),
+            facts.expected.has_bundle(),
             "several runtimes answer, and kubeadm will not choose",
             advice,
         );

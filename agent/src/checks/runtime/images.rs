@@ -3,6 +3,8 @@ use crate::facts::kubelet::short_name;
 
 pub const CHECK: Check = Check {
     id: "runtime.images",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "This role's images are present, or will come from the configured repository",
     why: "Images that were pulled by hand from a mirror do not count unless kubeadm is told of that repository: it asks for \
           its own names, and pulls again. The registry itself is not asked, because the agent talks only to its cluster; \
@@ -47,7 +49,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         wanted.len() - missing.len(),
         count(wanted.len(), "image")
     );
-    let misnamed = misnamed.filter(|_| facts.expected.bundle.is_some());
+    let misnamed = misnamed.filter(|_| facts.expected.has_bundle());
     Ok(Verdict::pass(summary)
         .citing(missing.iter().map(|image| format!("kubeadm will pull {image}")))
         .unless(misnamed))

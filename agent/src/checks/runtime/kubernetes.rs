@@ -3,6 +3,8 @@ use crate::host::systemd::flag;
 
 pub const CHECK: Check = Check {
     id: "runtime.kubernetes",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "kubeadm and the kubelet are installed, and the kubelet starts at boot",
     why: "kubeadm starts the kubelet and does not enable it, so the node is lost at its first reboot. Without kubeadm's \
           drop-in, the kubelet never reads what kubeadm writes for it.",

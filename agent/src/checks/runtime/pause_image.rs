@@ -3,6 +3,8 @@ use crate::facts::kubelet::short_name;
 
 pub const CHECK: Check = Check {
     id: "runtime.pause-image",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "The runtime's pause image is the one that kubeadm pulls",
     why: "The runtime chooses this image by itself, and ignores kubeadm's image repository. Behind a mirror or without the \
           internet, kubeadm's pull succeeds and then no pod starts.",
@@ -33,7 +35,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let wanted = facts.wanted_images()?.iter().find(|image| short_name(image) == "pause");
     let wanted = wanted.ok_or_else(|| Unread::new("kubeadm lists no pause image"))?;
     // Without a plan the cluster's repository is not known, so only the tag can be held to kubeadm's.
-    if used == wanted || (facts.expected.bundle.is_none() && used.rsplit('/').next() == wanted.rsplit('/').next()) {
+    if used == wanted || (!facts.expected.has_bundle() && used.rsplit('/').next() == wanted.rsplit('/').next()) {
         return Ok(Verdict::pass(format!("{} uses {used}", runtime.name)));
     }
     let presence = runtime.images.as_ref().map(|images| {

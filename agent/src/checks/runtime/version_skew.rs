@@ -6,6 +6,8 @@ const KUBELET_MAY_LAG: u32 = 3;
 
 pub const CHECK: Check = Check {
     id: "runtime.version-skew",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
     title: "kubeadm and the kubelet are within version skew of the cluster",
     why: "A node must join with the kubeadm minor version that last created or upgraded the cluster. The kubelet may be up to \
           three minor versions older than the API server, and never newer. The live cluster counts; until it answers, the plan.",

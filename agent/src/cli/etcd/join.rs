@@ -5,8 +5,8 @@ use joinwright_common::exit::Exit;
 use joinwright_common::output::{Output, versioned};
 use serde_json::json;
 
-use crate::cli::{duration, log};
-use crate::etcd::membership::Cluster;
+use crate::cli::duration::duration;
+use crate::cli::log;
 use crate::etcd::membership::join::Join;
 use crate::facts::expected::Access;
 use crate::host::turn;
@@ -17,7 +17,7 @@ pub struct Arguments {
     #[arg(long)]
     repair: bool,
     /// Give up waiting after this long; running it again resumes
-    #[arg(long, value_name = "DURATION", value_parser = crate::cli::duration::duration, default_value = "5m")]
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
     timeout: Duration,
     /// Show the steps, and change nothing
     #[arg(long)]
@@ -31,7 +31,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     log::to_journal();
     let _turn = turn::take(arguments.dry_run)?;
-    let cluster = Cluster::new(arguments.access.expected()?)?;
+    let cluster = arguments.access.expected()?.etcd_cluster()?;
     let mut join = Join::new(&cluster, arguments.repair)?;
     let (member, changes) = match arguments.dry_run {
         true => (None, join.preview()?),

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use crate::cli::confirm::{Consent, confirm};
 use crate::cli::log;
-use crate::etcd::membership::Cluster;
 use crate::etcd::membership::removal::{Fate, objection};
 use crate::etcd::membership::remove::Remover;
 use crate::etcd::roster::{Roster, Seat};
@@ -145,7 +144,7 @@ fn require_quorum(roster: &Roster) -> Result<()> {
 }
 
 pub fn repair(arguments: &Arguments) -> Result<Exit> {
-    let cluster = Cluster::new(arguments.access.expected()?)?;
+    let cluster = arguments.access.expected()?.etcd_cluster()?;
     let (mut remover, mut outcome) = (Remover::new(&cluster, true), Outcome::default());
     let (roster, fates) = remover.assess(|_| true)?;
     require_quorum(&roster)?;
@@ -192,7 +191,7 @@ fn find<'a>(roster: &'a Roster, word: &str) -> Result<&'a Seat> {
 }
 
 pub fn remove(Named { member, arguments }: &Named) -> Result<Exit> {
-    let cluster = Cluster::new(arguments.access.expected()?)?;
+    let cluster = arguments.access.expected()?.etcd_cluster()?;
     let roster = cluster.look()?;
     require_quorum(&roster)?;
     let seat = find(&roster, member)?;

@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let source = able.max_by_key(|(url, view)| (view.has_quorum(), view.has_quorum() && is_own(url), view.applied));
     let (url, view) =
         source.context("no member can give a snapshot: each one's JSON gateway is off, or it is corrupt")?;
-    let mut series = Series::of(&facts.expected, "etcd");
+    let mut series = Series::of(&facts.expected.etcd, &facts.expected.name, "etcd");
     series.keep = arguments.keep.unwrap_or(series.keep);
     if let Some(dir) = &arguments.dir {
         series.folder = std::path::absolute(dir)?.components().collect();

@@ -14,6 +14,7 @@ use super::routes::Refusal;
 use crate::facts::Facts;
 use crate::kube::api::nodes;
 use crate::kube::api::nodes::{Lease, Node};
+use crate::kube::client::ApiClient;
 use crate::peer::protocol::{Claim, ClusterView};
 use crate::peer::tls::Identity;
 use crate::state::bootstrap::Unfinished;
@@ -58,15 +59,19 @@ pub fn vet<'a>(facts: &'a Facts, caller: &Identity, address: IpAddr) -> Result<&
     }
 }
 
+fn admin_client(facts: &Facts) -> Result<ApiClient, Refusal> {
+    facts.admin_client().map_err(|unread| not_yet(unread.reason))
+}
+
 fn look_up(facts: &Facts, peer: &Peer) -> Result<Option<(Node, Lease)>, Refusal> {
     let name = peer.name.as_str();
-    let found = facts.administer("its API server cannot be asked", async |client| {
+    let found = admin_client(facts)?.request("its API server cannot be asked", async |client| {
         let Some(node) = nodes::node(client, name).await? else {
             return Ok(None);
         };
         Ok(Some((node, nodes::lease(client, name).await?.unwrap_or_default())))
     });
-    found.map_err(|unread| not_yet(unread.reason))
+    found.map_err(not_yet)
 }
 
 /// The Node, its lease, and for how long that is known not to have been renewed.
@@ -118,7 +123,7 @@ pub fn pass(facts: &Facts, peer: &Peer, key: String, leases: &LeaseTracker) -> R
 
 /// Only names of this host's plan are looked up, each once.
 pub fn nodes(facts: &Facts, _: &Peer, asked: BTreeSet<String>) -> Result<ClusterView, Refusal> {
-    let is_planned = |name: &String| facts.expected.plan().is_some_and(|plan| plan.find(name).is_some());
+    let is_planned = |name: &String| facts.expected.find_node(name).is_some();
     let names: Vec<_> = asked.into_iter().filter(is_planned).collect();
     if names.len() > MAX_NODES_ASKED {
         return Err((
@@ -126,10 +131,10 @@ pub fn nodes(facts: &Facts, _: &Peer, asked: BTreeSet<String>) -> Result<Cluster
             format!("at most {MAX_NODES_ASKED} Nodes may be asked for"),
         ));
     }
-    let view = facts.administer("its API server cannot be asked", async |client| {
+    let view = admin_client(facts)?.request("its API server cannot be asked", async |client| {
         ClusterView::read(client, &names).await
     });
-    view.map_err(|unread| not_yet(unread.reason))
+    view.map_err(not_yet)
 }
 
 /// From this host's plan, not the caller's word: a kubelet must not choose the labels that it is barred from.
@@ -144,10 +149,7 @@ pub fn label(facts: &Facts, peer: &Peer, (): ()) -> Result<(), Refusal> {
             .unwrap_or_default(),
     );
     if !labels.is_empty() {
-        let patch = facts.administer("it cannot label the Node", async |client| {
-            nodes::label(client, &node.name, &labels).await
-        });
-        patch.map_err(|unread| not_yet(unread.reason))?;
+        admin_client(facts)?.label_node(&node.name, &labels).map_err(not_yet)?;
         log::info!("labelled {} with {}", peer.name, join(labels.keys(), ", "));
     }
     Ok(())
@@ -167,10 +169,7 @@ pub fn leave(facts: &Facts, peer: &Peer, machine_id: String, leases: &LeaseTrack
     if unrenewed_for < lease.longest_renewal_gap() {
         return Ok(held(node, lease));
     }
-    let deleted = facts.administer("it cannot delete the Node", async |client| {
-        nodes::delete(client, &node).await
-    });
-    deleted.map_err(|unread| not_yet(unread.reason))?;
+    admin_client(facts)?.delete_node(&node).map_err(not_yet)?;
     log::info!("deleted the Node {}, whose host is leaving", peer.name);
     Ok(Claim::Granted(true))
 }

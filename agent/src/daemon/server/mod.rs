@@ -89,7 +89,7 @@ impl Shared {
 
 impl Agent {
     pub fn new(bundle: Bundle, shared: &Shared) -> Result<Arc<Self>> {
-        let tls = Tls::load(&Expected::from_bundle(bundle.clone(), None)).context("cannot serve")?;
+        let tls = Tls::load(&bundle).context("cannot serve")?;
         let agent = Self {
             bundle,
             tls,

@@ -115,7 +115,8 @@ impl Publisher {
 
 impl State {
     fn send(&mut self, facts: &Facts, node: &Node, wanted: Option<Condition>) -> Result<(), String> {
-        let sent = facts.ask_as_kubelet(async |client| {
+        let api = facts.kubelet_client().map_err(|unread| unread.reason)?;
+        let sent = api.call(async |client| {
             if let Some(wanted) = &wanted {
                 nodes::set_condition(client, node, wanted).await?;
             }
@@ -125,7 +126,7 @@ impl State {
             }
             Ok::<_, Trouble>(())
         });
-        sent.map_err(|unread| unread.reason)?
+        sent.map_err(|error| error.to_string())?
             .map_err(|trouble| trouble.to_string())
     }
 

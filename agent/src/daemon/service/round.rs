@@ -9,22 +9,12 @@ use super::damping::gravity;
 use crate::bundle::Bundle;
 use crate::checks;
 use crate::checks::Check;
+use crate::checks::Schedule;
 use crate::checks::survey::{Verdicts, report, verdicts};
 use crate::facts::expected::Expected;
 use crate::facts::host::Units;
 use crate::facts::{Facts, Memory};
 
-/// One reads every Service, and the other needs to look into every process.
-const NEVER: &[&str] = &["cluster.services", "join.ports-free"];
-/// It writes to the disk, which the sandbox forbids.
-const NOT_BEFORE_THE_JOIN: &[&str] = &["etcd.fsync"];
-/// These start programs, visit other hosts or verify keys, which costs more than all the others together.
-#[rustfmt::skip]
-const SELDOM: &[&str] = &[
-    "firewall", "peer", "runtime", "pki", "host", "identity.lease", "kernel.config", "kernel.modules", "kernel.swap",
-    "network.manager", "network.proxy", "cluster.nodes", "drift.settings", "etcd.config", "etcd.data-dir", "etcd.clients",
-    "etcd.snapshots",
-];
 const EVERY: u64 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -91,16 +81,22 @@ impl Rounds {
             self.full_round_started = Instant::now();
         }
         let has_joined = facts.expected.has_joined();
-        let all =
-            || checks::all().filter(|it| !it.is_among(NEVER) && (has_joined || !it.is_among(NOT_BEFORE_THE_JOIN)));
+        let all = || {
+            checks::all().filter(|check| match check.schedule {
+                Schedule::Never => false,
+                Schedule::FrequentOnceJoined => has_joined,
+                _ => true,
+            })
+        };
         let waived = &self.bundle.manifest.plan.agent.waive;
         let is_urgent = |it: &Check| self.status_of(it.id) > Status::Warn && !waived.contains_key(it.id);
         // Right after a start or a new bundle, the other nodes are likely to be joining.
-        let is_awaited =
-            |it: &Check| it.id == "cluster.nodes" && self.number < EVERY && self.status_of(it.id) > Status::Pass;
-        let is_due = |it: &&Check| is_full || !it.is_among(SELDOM) || is_urgent(it) || is_awaited(it);
+        let is_awaited = |it: &Check| {
+            it.schedule == Schedule::SlowOnceSettled && self.number < EVERY && self.status_of(it.id) > Status::Pass
+        };
+        let is_due = |it: &&Check| is_full || !it.schedule.is_slow() || is_urgent(it) || is_awaited(it);
         let due: Vec<_> = all().filter(is_due).collect();
-        let is_light = due.iter().all(|check| !check.is_among(SELDOM) && !is_urgent(check));
+        let is_light = due.iter().all(|check| !check.schedule.is_slow() && !is_urgent(check));
         if let Some(units) = self.units.take().filter(|_| is_light) {
             let _ = facts.cells.units.set(Ok(units));
         }

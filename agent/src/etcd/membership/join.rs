@@ -1,7 +1,6 @@
 //! Bringing this host's member under systemd into a running cluster.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use joinwright_common::exit::Exit;
@@ -15,9 +14,12 @@ use super::unit::{OwnUnit, set_aside};
 use crate::etcd::Id;
 use crate::etcd::roster::Roster;
 use crate::host::progress::{fail_point, record};
-use crate::retry::time_is_up;
+use crate::retry::{Retry, RetryError};
 
 const RETRY: Duration = Duration::from_millis(250);
+
+/// A whole join takes fewer steps, so more mean that something is undoing them.
+const MAX_STEPS_IN_A_ROW: usize = 14;
 
 pub struct Join<'a> {
     cluster: &'a Cluster,
@@ -35,15 +37,15 @@ enum Progress {
 
 impl<'a> Join<'a> {
     pub fn new(cluster: &'a Cluster, may_repair: bool) -> Result<Self> {
-        let etcd = &cluster.expected.etcd;
+        let etcd = &cluster.etcd;
         let is_planned = etcd.mode == EtcdMode::Systemd && etcd.data_dir.is_some();
         ensure!(
-            is_planned || cluster.expected.bundle.is_none(),
+            is_planned || cluster.bundle.is_none(),
             "this host has no member under systemd. A stacked member joins with `kubeadm join`"
         );
         Ok(Self {
             cluster,
-            unit: OwnUnit::read(&cluster.facts())?,
+            unit: OwnUnit::read(cluster)?,
             may_repair,
             lock: None,
             changes: Vec::new(),
@@ -115,7 +117,7 @@ impl<'a> Join<'a> {
         Some(
             match Lock::take(
                 self.cluster.gateway(roster),
-                &Holder::new(&self.cluster.expected.name, true),
+                &Holder::new(&self.cluster.node_name, true),
             ) {
                 Ok(Ok(lock)) => {
                     self.lock = Some(lock);
@@ -187,27 +189,22 @@ impl<'a> Join<'a> {
 
     /// Returns the member's id once it votes. It never founds a cluster.
     pub fn run(&mut self, timeout: Duration) -> Result<Id> {
-        let (start, mut told, mut made_in_a_row) = (Instant::now(), String::new(), 0);
         fail_point(0);
-        loop {
-            let reason = match self.advance()? {
+        Retry::within(timeout)
+            .every(RETRY)
+            .run(|| self.advance_until_blocked())
+            .map_err(RetryError::into_resumable_error)
+    }
+
+    /// Takes steps until the member votes, or until one has to wait.
+    fn advance_until_blocked(&mut self) -> Result<Id, RetryError> {
+        for _ in 0..MAX_STEPS_IN_A_ROW {
+            match self.advance()? {
                 Progress::Done(id) => return Ok(id),
-                // A whole join takes fewer steps, so something is undoing them.
-                Progress::Made if made_in_a_row > 12 => bail!("etcd does not stay started. Read `journalctl -u etcd`"),
-                Progress::Made => {
-                    made_in_a_row += 1;
-                    continue;
-                }
-                Progress::Waiting(reason) => reason,
-            };
-            if start.elapsed() > timeout {
-                return Err(time_is_up(&format!("It was waiting, because {reason}")));
+                Progress::Waiting(reason) => return Err(RetryError::Transient(reason)),
+                Progress::Made => {}
             }
-            if reason != told {
-                record(&format!("waiting, because {reason}"));
-            }
-            (told, made_in_a_row) = (reason, 0);
-            sleep(RETRY);
         }
+        Err(anyhow::anyhow!("etcd does not stay started. Read `journalctl -u etcd`").into())
     }
 }

@@ -8,20 +8,36 @@ pub mod remove;
 pub mod unit;
 
 use anyhow::{Result, anyhow, bail};
-use joinwright_model::names::EtcdMode;
 
+use super::Member;
+use super::data_report::Testimony;
 use super::gateway::Gateway;
 use super::roster::{NoRoster, Roster, Seat};
 use super::view::Answer;
-use crate::facts::Facts;
-use crate::facts::etcd::ask;
-use crate::facts::expected::Expected;
+use super::view::ask;
+use crate::bundle::Bundle;
 use crate::host::network::https::Credentials;
+use joinwright_model::net::EtcdUrl;
+use joinwright_model::plan::Etcd;
 
-/// An etcd whose members are ours to change.
+/// Gives the current state of the cluster and of this host. Nothing is cached between calls.
+pub trait Observer {
+    /// Asks each etcd endpoint for its status.
+    fn ask_endpoints(&self) -> Result<Vec<Answer>>;
+    /// Asks the agent on the member's host which etcd data that host holds. The error says why it cannot be asked.
+    fn data_report(&self, member: &Member) -> Result<Testimony, String>;
+    /// Whether the URL has an address that only this host has.
+    fn is_on_this_host(&self, url: &EtcdUrl) -> bool;
+}
+
+/// An etcd cluster whose members this host may change.
 pub struct Cluster {
-    pub expected: Expected,
-    credentials: Credentials,
+    /// This host's node.
+    pub node_name: String,
+    pub etcd: Etcd,
+    pub bundle: Option<Bundle>,
+    pub credentials: Credentials,
+    pub observer: Box<dyn Observer>,
 }
 
 /// The roster, or an error that says what each endpoint did.
@@ -43,23 +59,9 @@ pub fn roster_of(answers: &[Answer]) -> Result<Roster> {
 }
 
 impl Cluster {
-    pub fn new(expected: Expected) -> Result<Self> {
-        if expected.etcd.mode == EtcdMode::External {
-            bail!("this host's etcd is external, and its members are for whoever runs it to change");
-        }
-        Ok(Self {
-            credentials: Facts::new(expected.clone()).etcd_credentials()?,
-            expected,
-        })
-    }
-
-    fn facts(&self) -> Facts {
-        Facts::new(self.expected.clone())
-    }
-
     /// It takes seconds if a member is silent.
     pub fn look(&self) -> Result<Roster> {
-        let roster = roster_of(self.facts().etcd()?)?;
+        let roster = roster_of(&self.observer.ask_endpoints()?)?;
         if let Some(trouble) = roster.voters().find_map(|seat| seat.view()?.gateway_trouble.as_ref()) {
             bail!("etcd's JSON gateway is off or closed to this host ({trouble}). Use etcdctl to change its members");
         }
@@ -68,7 +70,7 @@ impl Cluster {
 
     /// The lock, for a join that kubeadm makes. The error is why it must wait.
     pub fn turn_to_join(&self) -> Result<lock::Lock, String> {
-        let holder = lock::Holder::new(&self.expected.name, true);
+        let holder = lock::Holder::new(&self.node_name, true);
         let taken = self
             .look()
             .and_then(|roster| lock::Lock::take(self.gateway(&roster), &holder));
@@ -77,16 +79,8 @@ impl Cluster {
             .map_err(|other| other.to_string())
     }
 
-    /// Whether Kubernetes has stored anything here, under its usual prefix.
-    pub fn holds_kubernetes(facts: &Facts) -> Result<bool> {
-        let cluster = Self {
-            credentials: facts.etcd_credentials()?,
-            expected: (*facts.expected).clone(),
-        };
-        Ok(cluster
-            .gateway(&roster_of(facts.etcd()?)?)
-            .get("/registry/namespaces/kube-system", None)?
-            .is_some())
+    fn gateway(&self, roster: &Roster) -> Gateway {
+        gateway(roster, &self.credentials)
     }
 
     /// Asks only those that answered, so that what it says is fresh when it returns.
@@ -104,14 +98,20 @@ impl Cluster {
             bail!("the endpoints now belong to another cluster")
         }
     }
+}
 
-    /// The live voters, with the leader first: it knows best whether a change is safe.
-    fn gateway(&self, roster: &Roster) -> Gateway {
-        let mut live: Vec<_> = roster.live().collect();
-        live.sort_by_key(|seat| Some(seat.member.id) != roster.leader);
-        Gateway {
-            urls: live.into_iter().filter_map(Seat::url).cloned().collect(),
-            credentials: self.credentials.clone(),
-        }
+/// The live voters, with the leader first: it knows best whether a change is safe.
+fn gateway(roster: &Roster, credentials: &Credentials) -> Gateway {
+    let mut live: Vec<_> = roster.live().collect();
+    live.sort_by_key(|seat| Some(seat.member.id) != roster.leader);
+    Gateway {
+        urls: live.into_iter().filter_map(Seat::url).cloned().collect(),
+        credentials: credentials.clone(),
     }
+}
+
+/// Whether Kubernetes has stored anything in this etcd, under its usual prefix.
+pub fn holds_kubernetes(answers: &[Answer], credentials: &Credentials) -> Result<bool> {
+    let gateway = gateway(&roster_of(answers)?, credentials);
+    Ok(gateway.get("/registry/namespaces/kube-system", None)?.is_some())
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use joinwright_model::{count, join};
 
 use crate::etcd::Id;
+use crate::etcd::data_report::Testimony;
 use crate::etcd::roster::{Roster, Seat, quorum_of};
-use crate::peer::protocol::Testimony;
 
 /// Where no agent can say that its host is not joining, a learner gets this long to start.
 pub const LEARNERS_GRACE: Duration = Duration::from_secs(30);
@@ -171,9 +171,9 @@ mod tests {
 
     use super::*;
     use crate::etcd::Member;
+    use crate::etcd::data_report::Holding;
     use crate::etcd::samples::*;
     use crate::etcd::wal::Stored;
-    use crate::peer::protocol::Holding;
 
     /// The leader hears from `heard`.
     fn watch(members: &[Member], live: &[u8], heard: &[u8]) -> Watch {

@@ -14,8 +14,8 @@ use super::removal::{Fate, LEARNERS_GRACE, Watch, objection};
 use crate::etcd::roster::{Roster, Seat};
 use crate::etcd::snapshot::{Series, Taken};
 use crate::etcd::{Id, Member};
-use crate::facts::etcd::witness;
 use crate::host::progress::record;
+use crate::retry::{Retry, RetryError};
 
 /// Between the two looks of a watch. A member without a leader calls an election within two of etcd's default timeouts.
 const LISTENING: Duration = Duration::from_secs(2);
@@ -48,7 +48,7 @@ impl<'a> Remover<'a> {
     pub fn assess(&mut self, picks: impl Fn(&Member) -> bool) -> Result<(Roster, Vec<(Member, Fate)>)> {
         let mut has_told = false;
         loop {
-            let (earlier, facts) = (self.cluster.look()?, self.cluster.facts());
+            let earlier = self.cluster.look()?;
             let mut silent: Vec<_> = earlier
                 .seats
                 .iter()
@@ -61,7 +61,7 @@ impl<'a> Remover<'a> {
             let start = Instant::now();
             let words: Vec<_> = silent
                 .iter()
-                .map(|seat| (seat.member.id, witness::hear(&facts, &seat.member)))
+                .map(|seat| (seat.member.id, self.cluster.observer.data_report(&seat.member)))
                 .collect();
             sleep(LISTENING.saturating_sub(start.elapsed()));
             let watch = Watch {
@@ -97,19 +97,18 @@ impl<'a> Remover<'a> {
     }
 
     fn lock(&self) -> Result<Lock> {
-        let (start, mut has_told) = (Instant::now(), false);
-        loop {
+        let locked = Retry::within(LOCK_PATIENCE).every(RETRY).run(|| {
             let gateway = self.cluster.gateway(&self.cluster.look()?);
-            match Lock::take(gateway, &Holder::new(&self.cluster.expected.name, false))? {
-                Ok(lock) => return Ok(lock),
-                Err(holder) if holder.is_joining => bail!("a join is in progress: {holder}"),
-                Err(holder) if start.elapsed() > LOCK_PATIENCE => {
-                    return Err(Exit::Undetermined.error(format!("{holder}. Try again")));
-                }
-                Err(holder) if !std::mem::replace(&mut has_told, true) => record(&format!("waiting, because {holder}")),
-                Err(_) => sleep(RETRY),
+            match Lock::take(gateway, &Holder::new(&self.cluster.node_name, false))? {
+                Ok(lock) => Ok(lock),
+                Err(holder) if holder.is_joining => Err(anyhow!("a join is in progress: {holder}").into()),
+                Err(holder) => Err(RetryError::Transient(holder.to_string())),
             }
-        }
+        });
+        locked.map_err(|error| match error {
+            RetryError::Transient(holder) => Exit::Undetermined.error(format!("{holder}. Try again")),
+            RetryError::Fatal(error) => error,
+        })
     }
 
     /// A fresh look. The inner error is an objection that may pass.
@@ -144,7 +143,11 @@ impl<'a> Remover<'a> {
             .filter_map(|seat| seat.url().zip(seat.view()))
             .max_by_key(|(_, view)| view.applied);
         let (url, view) = source.context("no voter can give a snapshot")?;
-        let taken = Series::of(&self.cluster.expected, "before-removal").take(url, view, &self.cluster.credentials)?;
+        let taken = Series::of(&self.cluster.etcd, &self.cluster.node_name, "before-removal").take(
+            url,
+            view,
+            &self.cluster.credentials,
+        )?;
         tell(&format!("saved and verified {}", taken.path.display()));
         self.snapshot = Some(taken);
         Ok(())
@@ -166,32 +169,34 @@ impl<'a> Remover<'a> {
     }
 
     fn remove_one(&mut self, member: &Member, lock: &Lock, was_sent: &mut bool) -> Result<()> {
-        let mut since = None;
-        loop {
-            let hindrance = match self.vet(member.id)? {
-                Err(objection) => objection,
-                Ok(roster) => match roster.seat(member.id) {
-                    None => return Ok(()),
-                    Some(_) if self.snapshot.is_none() => {
-                        self.take_snapshot(&roster)?;
-                        continue;
-                    }
-                    Some(seat) if roster.leader == Some(member.id) => self.hand_over(&roster, seat)?,
-                    Some(_) if !lock.is_held()? => bail!("the membership lock has run out"),
-                    Some(_) => {
-                        *was_sent = true;
-                        match self.cluster.gateway(&roster).remove(member.id) {
-                            Ok(()) => return Ok(()),
-                            Err(trouble) => format!("etcd does not take the change: {trouble}"),
-                        }
-                    }
-                },
-            };
-            if since.get_or_insert_with(Instant::now).elapsed() > SETTLING {
-                return Err(anyhow!(hindrance));
-            }
-            sleep(RETRY);
+        let retry = Retry::after_first_failure(SETTLING).every(RETRY).quietly();
+        let removed = retry.run(|| self.try_to_remove(member, lock, was_sent));
+        removed.map_err(|error| match error {
+            RetryError::Transient(reason) => anyhow!(reason),
+            RetryError::Fatal(error) => error,
+        })
+    }
+
+    /// One attempt, which judges the cluster afresh.
+    fn try_to_remove(&mut self, member: &Member, lock: &Lock, was_sent: &mut bool) -> Result<(), RetryError> {
+        let roster = self.vet(member.id)?.map_err(RetryError::Transient)?;
+        let Some(seat) = roster.seat(member.id) else {
+            return Ok(());
+        };
+        if self.snapshot.is_none() {
+            self.take_snapshot(&roster)?;
+            // A snapshot takes time, in which the cluster may have changed.
+            return self.try_to_remove(member, lock, was_sent);
         }
+        if roster.leader == Some(member.id) {
+            return Err(RetryError::Transient(self.hand_over(&roster, seat)?));
+        }
+        if !lock.is_held()? {
+            return Err(anyhow!("the membership lock has run out").into());
+        }
+        *was_sent = true;
+        let removed = self.cluster.gateway(&roster).remove(member.id);
+        removed.map_err(|trouble| RetryError::Transient(format!("etcd does not take the change: {trouble}")))
     }
 
     /// For a caller that keeps trying. The inner error is why it must wait.

@@ -10,11 +10,11 @@ use joinwright_model::paths::{ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
 use joinwright_model::report::Status;
 use joinwright_model::systemd::{environment_file, environment_value, last};
 
+use super::Cluster;
 use super::joining::Joiner;
 use crate::etcd::local;
 use crate::etcd::local::{Folders, Local, UNIT};
 use crate::etcd::snapshot::stamp;
-use crate::facts::Facts;
 use crate::host::{files, mounts, program};
 
 pub struct OwnUnit {
@@ -38,7 +38,7 @@ fn write(path: &str, content: &str) -> Result<()> {
 
 impl OwnUnit {
     /// Refuses whatever would leave a learner that cannot start.
-    pub fn read(facts: &Facts) -> Result<Self> {
+    pub fn read(cluster: &Cluster) -> Result<Self> {
         let local =
             Local::of_unit(&local::unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?)?;
         let config = &local.config;
@@ -58,16 +58,14 @@ impl OwnUnit {
         let [peer_url] = <[_; 1]>::try_from(local.urls("initial-advertise-peer-urls"))
             .ok()
             .context("etcd needs exactly one initial-advertise-peer-urls")?;
-        let planned = facts
-            .expected
-            .plan()
-            .map(|plan| plan.own_member().map(|member| &member.peer_url));
+        let plan = cluster.bundle.as_ref().map(|bundle| &bundle.manifest.plan);
+        let planned = plan.map(|plan| plan.own_member().map(|member| &member.peer_url));
         ensure!(
             planned.is_none_or(|planned| planned == Some(&peer_url)),
             "etcd is set up for {peer_url}, which is not the plan's. Run `joinwright-agent apply`"
         );
         ensure!(
-            peer_url.endpoint.address().is_none() || facts.is_here(&peer_url),
+            peer_url.endpoint.address().is_none() || cluster.observer.is_on_this_host(&peer_url),
             "etcd is set up for {peer_url}, which is not this host's address"
         );
         let folders = local.folders().context("etcd's data directory cannot be told")?;

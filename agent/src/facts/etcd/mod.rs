@@ -1,29 +1,25 @@
 //! What etcd's endpoints say.
 
 pub mod clients;
+mod membership;
 pub mod other_data;
 pub mod own;
 pub mod terms;
 pub mod testimony;
 pub mod witness;
 
-use futures_util::future::join_all;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 
 use super::{Fact, Facts, Unread};
 use crate::etcd::parse_urls;
 use crate::etcd::roster::{NoRoster, Roster, views};
+use crate::etcd::view::ask;
 use crate::etcd::view::{Answer, View};
-use crate::host::block_on;
 use crate::host::network::https::Credentials;
 
 /// No etcd has this many, and a list that claims so must not start a flood of connections.
 const MOST_MEMBERS: usize = 64;
-
-pub fn ask(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::Result<Vec<Answer>> {
-    block_on(join_all(urls.iter().map(|url| Answer::of(url, credentials))))
-}
 
 pub fn answers(facts: &Facts) -> Fact<Vec<Answer>> {
     facts.memory.etcd.ask(
@@ -41,7 +37,7 @@ fn ask_all(facts: &Facts) -> Fact<Vec<Answer>> {
     let known = views(&answers);
     let own = known
         .iter()
-        .find(|(url, _)| facts.expected.bundle.is_none() && (url.endpoint.is_loopback() || facts.is_here(url)));
+        .find(|(url, _)| !facts.expected.has_bundle() && (url.endpoint.is_loopback() || facts.is_here(url)));
     let others = own
         .and_then(|(_, view)| view.members.as_ref())
         .into_iter()

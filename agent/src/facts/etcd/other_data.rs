@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 use super::testimony::USUAL;
+use crate::etcd::data_report::Holding;
 use crate::etcd::local::Folders;
 use crate::facts::{Fact, Facts};
-use crate::peer::protocol::Holding;
 
 /// The data directories of this cluster's bundles that were applied here before.
 pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {

@@ -146,7 +146,7 @@ pub fn snapshot_silence(facts: &Facts) -> Fact<Duration> {
         .snapshots
         .as_ref()
         .context("no snapshots are planned")?;
-    let series = crate::etcd::snapshot::Series::of(&facts.expected, "etcd");
+    let series = crate::etcd::snapshot::Series::of(&facts.expected.etcd, &facts.expected.name, "etcd");
     let own = files::names(planned.dir.as_str())?
         .into_iter()
         .filter(|name| series.has(name));

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 
+use crate::etcd::data_report::{Holding, Testimony};
 use crate::etcd::local;
 use crate::etcd::local::{Folders, Local};
 use crate::facts::{Fact, Facts};
 use crate::host::{files, mounts, program, systemd};
 use crate::kube::kubeadm;
-use crate::peer::protocol::{Holding, Testimony};
 
 /// kubeadm's, ours, Debian's and RHEL's.
 pub const USUAL: [&str; 4] = [
@@ -64,7 +64,7 @@ pub fn testimony(facts: &Facts) -> Fact<Testimony> {
     );
     let unit = Local::of_installed_unit();
     let locals = [unit, Local::of_pod()];
-    if facts.expected.bundle.is_none() {
+    if !facts.expected.has_bundle() {
         testimony
             .doubts
             .extend(unnamed_member(locals.iter().any(|local| matches!(local, Ok(Some(_)))))?);

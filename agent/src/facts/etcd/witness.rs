@@ -3,13 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::testimony::testimony;
+use crate::etcd::data_report::Testimony;
 use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
 use crate::host::block_on;
 use crate::host::network::probe;
 use crate::peer::protocol;
-use crate::peer::protocol::Testimony;
-use crate::peer::tls::Tls;
 use crate::peer::visit::Visitor;
 
 /// Every address behind its peer URLs.
@@ -48,7 +47,7 @@ pub fn hear(facts: &Facts, member: &Member) -> Result<Testimony, String> {
     });
     let peer = peer.ok_or("no node of the plan has its address")?;
     let (tls, address) = (
-        Tls::load(&facts.expected).map_err(|error| format!("{error:#}"))?,
+        facts.expected.agent_tls().map_err(|error| format!("{error:#}"))?,
         peer.addresses.primary(),
     );
     let asked = block_on(Visitor { tls: &tls, plan, peer }.call(protocol::ETCD_DATA, &()));

@@ -116,7 +116,6 @@ impl Expected {
         let mut addresses: Vec<std::net::IpAddr> = list(flag(&kubelet, "node-ip").or(of_api("advertise-address")));
         addresses.retain(|address| !address.is_unspecified());
         Self {
-            bundle: None,
             phase,
             name: kubeconfig
                 .as_ref()
@@ -139,7 +138,7 @@ impl Expected {
                 .or(kubeconfig.map(|kubeconfig| kubeconfig.server)),
             etcd,
             roles: roles.into_iter().collect(),
-            unread,
+            origin: super::Origin::HostFiles { read_errors: unread },
             cluster_exists: false,
             pass: None,
         }

@@ -143,11 +143,15 @@ impl Access {
             Some(bundle) => Expected::from_bundle(bundle, None),
             None => Expected::discover(&Hints::default(), None),
         };
-        if expected.bundle.is_none() && expected.etcd.endpoints.is_empty() {
+        if !expected.has_bundle() && expected.etcd.endpoints.is_empty() {
             match running_member() {
                 Ok(Some(local)) => expected.etcd = with_member(expected.etcd, &local),
                 Ok(None) => expected.etcd.client = kubeadms_client(),
-                Err(error) => expected.unread.push(format!("{error:#}")),
+                Err(error) => {
+                    if let super::Origin::HostFiles { read_errors } = &mut expected.origin {
+                        read_errors.push(format!("{error:#}"));
+                    }
+                }
             }
         }
         let etcd = &mut expected.etcd;
@@ -167,7 +171,7 @@ impl Access {
         }
         if etcd.endpoints.is_empty() {
             let why = expected
-                .unread
+                .read_errors()
                 .first()
                 .map_or(String::new(), |unread| format!(" ({unread})"));
             return Err(bad_input(format!(

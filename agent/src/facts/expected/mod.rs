@@ -20,13 +20,29 @@ use joinwright_model::versions::Version;
 use crate::bundle::Bundle;
 use crate::etcd::local::stored_in;
 use crate::kube::kubeadm::Kubeconfig;
+use crate::peer::claim::ControlPlanes;
+use crate::peer::tls::Tls;
+use anyhow::Context;
 pub use discover::Hints;
 pub use etcd::Access;
+use joinwright_model::bundle::File;
+use joinwright_model::plan::Peer;
+
+/// Where the agent has learnt what this host should be.
+#[derive(Clone)]
+pub enum Origin {
+    Bundle(Bundle),
+    /// There is no bundle, so the host's own files were read.
+    HostFiles {
+        /// One error for each file that could not be read.
+        read_errors: Vec<String>,
+    },
+}
 
 /// Without a bundle, whatever the host does not show is empty or `None`.
 #[derive(Clone)]
 pub struct Expected {
-    pub bundle: Option<Bundle>,
+    pub origin: Origin,
     pub phase: Phase,
     pub name: String,
     pub addresses: Vec<IpAddr>,
@@ -37,8 +53,6 @@ pub struct Expected {
     pub version: Option<Version>,
     pub endpoint: Option<Endpoint>,
     pub etcd: Etcd,
-    /// Without a bundle: what could not be read while looking.
-    pub unread: Vec<String>,
     /// The cluster exists, so even its founder is to join it.
     pub cluster_exists: bool,
     /// PEM: a certificate and key that stand in for the bootstrap token.
@@ -73,15 +87,72 @@ impl Expected {
             version: Some(plan.kubernetes.version),
             endpoint: Some(plan.kubernetes.endpoint.clone()),
             etcd: plan.etcd.clone(),
-            unread: Vec::new(),
             cluster_exists: false,
             pass: None,
-            bundle: Some(bundle),
+            origin: Origin::Bundle(bundle),
         }
     }
 
+    pub fn bundle(&self) -> Option<&Bundle> {
+        match &self.origin {
+            Origin::Bundle(bundle) => Some(bundle),
+            Origin::HostFiles { .. } => None,
+        }
+    }
+
+    pub fn has_bundle(&self) -> bool {
+        self.bundle().is_some()
+    }
+
     pub fn plan(&self) -> Option<&Plan> {
-        self.bundle.as_ref().map(|bundle| &bundle.manifest.plan)
+        self.bundle().map(|bundle| &bundle.manifest.plan)
+    }
+
+    /// The bundle's plan, for work that cannot be done without a bundle.
+    pub fn require_plan(&self) -> Result<&Plan> {
+        self.plan().context("there is no bundle")
+    }
+
+    /// What could not be read of the host's own files. Empty with a bundle.
+    pub fn read_errors(&self) -> &[String] {
+        match &self.origin {
+            Origin::Bundle(_) => &[],
+            Origin::HostFiles { read_errors } => read_errors,
+        }
+    }
+
+    /// The files that the bundle installs. Empty without a bundle.
+    pub fn bundle_files(&self) -> &[File] {
+        self.bundle().map_or(&[], |bundle| &bundle.manifest.files)
+    }
+
+    /// The other nodes in the bundle. Empty without a bundle.
+    pub fn peers(&self) -> &[Peer] {
+        self.plan().map_or(&[], |plan| &plan.peers)
+    }
+
+    /// The node of this name in the bundle, which may be this one.
+    pub fn find_node(&self, name: &str) -> Option<&Peer> {
+        self.plan()?.find(name)
+    }
+
+    /// The reason for which the cluster file waives a check, if it does.
+    pub fn waiver(&self, check_id: &str) -> Option<&str> {
+        self.plan()?.agent.waive.get(check_id).map(String::as_str)
+    }
+
+    /// The certificates with which this agent talks to the others.
+    pub fn agent_tls(&self) -> Result<Tls> {
+        Tls::load(self.bundle().context("there is no bundle")?)
+    }
+
+    /// A client for the control planes' agents.
+    pub fn control_planes(&self) -> Result<ControlPlanes<'_>> {
+        Ok(ControlPlanes {
+            plan: self.require_plan()?,
+            tls: self.agent_tls()?,
+            includes_this_node: self.has_joined(),
+        })
     }
 
     pub fn has_joined(&self) -> bool {
@@ -123,15 +194,15 @@ impl Expected {
 
     /// A file as the bundle that we were handed has it, or else as the host has it.
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        match self.bundle.as_ref().and_then(|bundle| bundle.content(path)) {
-            Some(content) => Ok(Some(content.to_vec())),
+        match self.bundle() {
+            Some(bundle) => bundle.read_file(path),
             None => read_if_present(Path::new(path)),
         }
     }
 
     /// Advice for a fault that `apply` mends.
     pub fn or_apply(&self, by_hand: &str) -> String {
-        match self.bundle {
+        match self.bundle() {
             Some(_) => format!("{by_hand}, or run `joinwright-agent apply`."),
             None => format!("{by_hand}."),
         }

@@ -193,7 +193,7 @@ impl<'a> Maker<'a> {
             net.family() == family && !own.iter().any(|own| IpNet::from(*own) == *net && way != Way::Loopback)
         });
         far.nodes.retain(|node| node.family() == family);
-        if far.nets.is_empty() && (is_known || self.expected.bundle.is_some()) {
+        if far.nets.is_empty() && (is_known || self.expected.has_bundle()) {
             return;
         }
         for traffic in port.traffic.parts() {
@@ -272,7 +272,7 @@ impl<'a> Maker<'a> {
 
     fn table(&mut self, endpoint: &[IpAddr]) {
         let (roles, primary) = (&self.expected.roles, self.layout.families[0]);
-        let has_plan = self.expected.bundle.is_some();
+        let has_plan = self.expected.has_bundle();
         for port in self.layout.ports() {
             let is_on_here = port.on.includes(roles, &self.layout);
             for family in port.families(&self.layout) {
@@ -392,7 +392,7 @@ impl<'a> Maker<'a> {
                 .interfaces
                 .iter()
                 .map(String::as_str)
-                .find(|name| self.expected.bundle.is_none() && cni_links::is_tunnel(name))
+                .find(|name| !self.expected.has_bundle() && cni_links::is_tunnel(name))
         });
         let (far, all_pods) = (tunnel.unwrap_or(&uplink), || Ranges::of_nets([pods]));
         let flows = |ends: Vec<[(Ranges, &str); 2]>| {

@@ -1,7 +1,7 @@
 //! Undoing this host's join.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
@@ -12,7 +12,6 @@ use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE, ETCD_JOIN_CONF, ETC
 use super::{Departure, host};
 use crate::etcd::local;
 use crate::etcd::local::Local;
-use crate::etcd::membership::Cluster;
 use crate::etcd::membership::unit::set_aside;
 use crate::etcd::parse_urls;
 use crate::etcd::roster::Seat;
@@ -21,9 +20,10 @@ use crate::facts::expected::Expected;
 use crate::host::systemd::AGENT_UNIT;
 use crate::host::{files, program, systemd};
 use crate::kube::kubeadm::{KUBELET_CONFIG, Kubeconfig, is_running};
-use crate::peer::claim::{Claimant, ask_control_planes};
+use crate::peer::claim::Claimant;
 use crate::peer::protocol::LEAVE;
-use crate::retry::Halt;
+use crate::retry::Retry;
+use crate::retry::RetryError;
 
 const PATIENCE: Duration = Duration::from_secs(45);
 const LOCAL: &str =
@@ -31,7 +31,7 @@ const LOCAL: &str =
 
 /// A member under systemd that we have no plan for is not ours.
 fn runs_our_member(expected: &Expected) -> bool {
-    expected.etcd.data_dir.is_some() && (expected.etcd.mode == EtcdMode::Stacked || expected.bundle.is_some())
+    expected.etcd.data_dir.is_some() && (expected.etcd.mode == EtcdMode::Stacked || expected.has_bundle())
 }
 
 /// Returns whether the cluster ends with this host.
@@ -42,7 +42,7 @@ fn leave_etcd(facts: &Facts, departure: &mut Departure) -> Result<bool> {
         .map_err(anyhow::Error::from)
         .with_context(cannot)?
         .stored;
-    let cluster = Cluster::new((*facts.expected).clone());
+    let cluster = facts.expected.etcd_cluster();
     let looked = cluster
         .and_then(|cluster| Ok((cluster.look()?, cluster)))
         .and_then(|(roster, cluster)| {
@@ -74,19 +74,18 @@ fn leave_etcd(facts: &Facts, departure: &mut Departure) -> Result<bool> {
 fn delete_node(facts: &Facts) -> Result<Option<String>> {
     program::order("systemctl", &["stop", "kubelet.service"])?;
     let (name, id) = (&facts.expected.name, facts.machine()?.id.clone().unwrap_or_default());
-    let (start, mut claimant) = (Instant::now(), Claimant::default());
-    loop {
-        match ask_control_planes(&facts.expected, LEAVE, &id).and_then(|claims| claimant.settle::<bool>(name, claims)) {
-            Ok(_) => return Ok(None),
-            Err(Halt::Stop(error)) => return Ok(Some(format!("The Node {name} stays, because {error:#}."))),
-            Err(Halt::Wait(reason)) if start.elapsed() > PATIENCE => {
-                return Ok(Some(format!(
-                    "The Node {name} stays, for `joinwright-agent node remove`, because {reason}"
-                )));
-            }
-            Err(Halt::Wait(_)) => std::thread::sleep(Duration::from_secs(1)),
-        }
-    }
+    let mut claimant = Claimant::default();
+    let deleted = Retry::within(PATIENCE).every(Duration::from_secs(1)).quietly().run(|| {
+        let claims = facts.expected.control_planes()?.ask(LEAVE, &id)?;
+        claimant.settle::<bool>(name, claims)
+    });
+    Ok(match deleted {
+        Ok(_) => None,
+        Err(RetryError::Fatal(error)) => Some(format!("The Node {name} stays, because {error:#}.")),
+        Err(RetryError::Transient(reason)) => Some(format!(
+            "The Node {name} stays, for `joinwright-agent node remove`, because {reason}"
+        )),
+    })
 }
 
 fn leave_cluster(facts: &Facts, departure: &mut Departure) -> Result<()> {
@@ -103,7 +102,7 @@ fn leave_cluster(facts: &Facts, departure: &mut Departure) -> Result<()> {
         return Ok(());
     }
     match joined_as {
-        Some(joined_as) if expected.bundle.is_some() && expected.has_joined() && joined_as == *name => {
+        Some(joined_as) if expected.has_bundle() && expected.has_joined() && joined_as == *name => {
             let facts = facts.clone();
             departure.may(format!("delete the Node {name}, unless it is another machine's"), move || delete_node(&facts));
         }
@@ -175,7 +174,7 @@ pub fn spare_others_member(expected: &Expected) -> Result<()> {
 
 fn stop_boot_script(expected: &Expected, departure: &mut Departure) -> Result<()> {
     let line = format!("{}\n", expected.name);
-    if expected.bundle.is_some()
+    if expected.has_bundle()
         && files::exists(BOOT_SCRIPT)?
         && files::text(BOOT_SCRIPT_DONE)?.is_none_or(|it| it.text != line)
     {
@@ -193,7 +192,7 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
         "nothing was changed, because kubeadm is running here"
     );
     let (facts, mut departure) = (Facts::new(expected), Departure::default());
-    if let Some(unread) = facts.expected.unread.first() {
+    if let Some(unread) = facts.expected.read_errors().first() {
         bail!("nothing was changed, because {unread}");
     }
     stop_boot_script(&facts.expected, &mut departure)?;

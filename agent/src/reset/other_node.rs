@@ -1,23 +1,21 @@
 //! Taking another node out, from a control plane. Its host may be dead.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use joinwright_common::exit::{Exit, bad_input};
 use joinwright_model::names::{EtcdMode, NodeName};
 use joinwright_model::{closest, count, join, suggest};
-use serde_json::json;
 
 use super::Departure;
-use crate::etcd::membership::Cluster;
 use crate::etcd::parse_urls;
 use crate::etcd::roster::{Roster, Seat};
 use crate::facts::Facts;
-use crate::host::progress::record;
 use crate::kube::api::nodes;
 use crate::kube::api::nodes::Node;
 use crate::kube::api::pods;
 use crate::kube::api::pods::Pod;
+use crate::retry::{Retry, RetryError};
 
 fn names<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> String {
     join(pods, ", ")
@@ -25,24 +23,25 @@ fn names<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> String {
 
 /// The Node, and the pods that a drain moves. Those of a DaemonSet and static ones belong to their node.
 fn look(facts: &Facts, name: &str) -> Result<(Option<Node>, Vec<Pod>)> {
-    let (node, mut pods) = facts.administer("the Node cannot be read", async |client| {
-        Ok((nodes::node(client, name).await?, pods::on_node(client, name).await?))
-    })?;
+    let (node, mut pods) = facts
+        .admin_client()?
+        .request("the Node cannot be read", async |client| {
+            Ok((nodes::node(client, name).await?, pods::on_node(client, name).await?))
+        })?;
     pods.retain(|pod| !pod.has_ended && !matches!(pod.controller.as_deref(), Some("DaemonSet" | "Node")));
     Ok((node, pods))
 }
 
-fn drain(facts: &Facts, name: &str, patience: Duration) -> Result<Option<String>> {
-    let cordon = json!({"spec": {"unschedulable": true}});
-    facts.administer("the Node cannot be cordoned", async |client| {
-        nodes::patch(client, name, cordon).await
-    })?;
-    let (start, mut told) = (Instant::now(), String::new());
-    // A pod that tolerates the cordon may come back, and is not chased.
-    let first: Vec<_> = look(facts, name)?.1.into_iter().map(|pod| pod.uid).collect();
-    loop {
+/// Evicts the Node's pods, and waits until they are gone. Returns a note for the user if some had to be left.
+fn drain(facts: &Facts, name: &str, timeout: Duration) -> Result<Option<String>> {
+    facts.admin_client()?.cordon_node(name)?;
+    let retry = Retry::within(timeout).every(Duration::from_secs(1));
+    // A pod that tolerates the cordon may come back, and is not evicted again.
+    let (_, first_pods) = look(facts, name)?;
+    let first_uids: Vec<_> = first_pods.into_iter().map(|pod| pod.uid).collect();
+    let drained = retry.run(|| {
         let (node, mut pods) = look(facts, name)?;
-        pods.retain(|pod| first.contains(&pod.uid));
+        pods.retain(|pod| first_uids.contains(&pod.uid));
         if pods.is_empty() {
             return Ok(None);
         }
@@ -51,34 +50,18 @@ fn drain(facts: &Facts, name: &str, patience: Duration) -> Result<Option<String>
                 "{name} is no longer Ready, so the rest of its pods go with the Node."
             )));
         }
-        let refusals = facts.administer("its pods cannot be evicted", async |client| {
-            let mut refusals = Vec::new();
-            for pod in pods.iter().filter(|pod| !pod.is_ending) {
-                refusals.extend(
-                    pods::evict(client, pod)
-                        .await
-                        .err()
-                        .map(|trouble| format!("{pod}: {trouble}")),
-                );
-            }
-            Ok(refusals)
-        })?;
-        let reason = refusals
-            .into_iter()
-            .next()
-            .unwrap_or_else(|| format!("pods have yet to end: {}", names(&pods)));
-        if start.elapsed() > patience {
-            let advice = "Run this again, or pass --no-drain";
-            return Err(Exit::Undetermined.error(format!(
-                "{name} is cordoned, and not drained in time. {advice}. {reason}"
-            )));
-        }
-        if reason != told {
-            record(&format!("waiting, because {reason}"));
-            told = reason;
-        }
-        std::thread::sleep(Duration::from_secs(1));
-    }
+        let refusals = facts.admin_client()?.evict_pods(&pods)?;
+        Err(RetryError::Transient(match refusals.into_iter().next() {
+            Some(refusal) => refusal,
+            None => format!("pods have yet to end: {}", names(&pods)),
+        }))
+    });
+    drained.map_err(|error| match error {
+        RetryError::Fatal(error) => error,
+        RetryError::Transient(reason) => Exit::Undetermined.error(format!(
+            "{name} is cordoned, and not drained in time. Run this again, or pass --no-drain. {reason}"
+        )),
+    })
 }
 
 /// By the plan, or else by its name or its Node's address. A member that the plan gives to another node is not it.
@@ -111,11 +94,7 @@ fn member_of<'a>(facts: &Facts, roster: &'a Roster, name: &NodeName, node: Optio
 }
 
 fn refuse_unknown(facts: &Facts, name: &NodeName) -> Result<()> {
-    if facts
-        .expected
-        .plan()
-        .is_some_and(|plan| plan.find(name.as_str()).is_some())
-    {
+    if facts.expected.find_node(name.as_str()).is_some() {
         return Ok(());
     }
     let known: Vec<_> = facts.node_names()?.iter().map(String::as_str).collect();
@@ -167,11 +146,10 @@ pub fn plan(facts: &Facts, name: &NodeName, drain_within: Option<Duration>) -> R
             .map(|(names, loss)| format!("{loss}: {names}.")),
     );
     let is_planned_worker = expected
-        .plan()
-        .and_then(|plan| plan.find(name.as_str()))
+        .find_node(name.as_str())
         .is_some_and(|it| it.roles.only_worker());
     if expected.etcd.mode != EtcdMode::External && !is_planned_worker {
-        let cluster = Cluster::new((**expected).clone())?;
+        let cluster = expected.etcd_cluster()?;
         let roster = cluster.look()?;
         if let Some(seat) = member_of(facts, &roster, name, node.as_ref()) {
             departure.remove_member(cluster, &roster, seat)?;
@@ -182,11 +160,7 @@ pub fn plan(facts: &Facts, name: &NodeName, drain_within: Option<Duration>) -> R
             facts.clone(),
             format!("delete the Node {name}, at {}", join(&node.addresses, " and ")),
         );
-        departure.will(words, move || {
-            Ok(facts.administer("the Node cannot be deleted", async |client| {
-                nodes::delete(client, &node).await
-            })?)
-        });
+        departure.will(words, move || facts.admin_client()?.delete_node(&node));
     }
     if departure.steps.is_empty() {
         refuse_unknown(facts, name)?;
