@@ -14,11 +14,11 @@ use super::{Run, kubeadm};
 use crate::checks::Gate;
 use crate::etcd::membership;
 use crate::facts::Facts;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 use crate::host::{block_on, files};
 use crate::kube::kubeadm::MANIFESTS;
-use crate::peer::founding::{Subject, Word, objection};
+use crate::peer::founding::{PeerStateReply, Subject, objection};
 use crate::peer::standing;
 use crate::peer::vetoes::Vetoes;
 use crate::retry::RetryError;
@@ -43,7 +43,7 @@ pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), R
     let is_resuming = run.unfinished.kubeadm == Some(Begun::Founding);
     if !is_resuming {
         let own = Facts::new(crate::facts::expected::Expected::from_bundle(run.bundle.clone(), None)).standing()?;
-        words.push(Word {
+        words.push(PeerStateReply {
             node: "this host".to_owned(),
             must_answer: true,
             standing: Ok(own),
@@ -72,8 +72,9 @@ pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), R
 }
 
 /// This host's own, or else another's.
-fn remembered_veto(subject: Subject, own: &Vetoes, words: &[Word]) -> Option<String> {
-    let of_peer = |word: &Word| Some((word.node.clone(), word.standing.as_ref().ok()?.remembered_veto.clone()?));
+fn remembered_veto(subject: Subject, own: &Vetoes, words: &[PeerStateReply]) -> Option<String> {
+    let of_peer =
+        |word: &PeerStateReply| Some((word.node.clone(), word.standing.as_ref().ok()?.remembered_veto.clone()?));
     let own = own.veto(subject).map(|veto| ("this host".to_owned(), veto));
     let (keeper, veto) = own.or_else(|| words.iter().find_map(of_peer))?;
     Some(format!(
@@ -94,7 +95,7 @@ fn first_render(run: &Run<'_>) -> Result<OffsetDateTime> {
 /// `kubeadm init` talks to its own API server through the endpoint, and fails late if nothing passes that on.
 fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Instant>) -> Result<(), RetryError> {
     // Silence is no sign: some clouds' load balancers drop packets until a backend is healthy.
-    let Err(Trouble::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else {
+    let Err(RequestError::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else {
         return Ok(());
     };
     // Such as kube-vip, or HAProxy, which the kubelet starts together with the API server.

@@ -25,7 +25,7 @@ use crate::facts::expected::Expected;
 use crate::host::{files, program};
 use crate::kube::kubeadm::{BOOTSTRAP_KUBECONFIG, MANIFESTS};
 use crate::kube::pass;
-use crate::peer::claim::Claimant;
+use crate::peer::claim::LeaseObserver;
 use crate::peer::protocol::PASS;
 use crate::reset;
 use crate::retry::RetryError;
@@ -126,7 +126,7 @@ fn kubeadm_join(run: &Run<'_>, pass: &Pair, skipped: &[&str]) -> Result<Result<(
 }
 
 fn attempt(run: &mut Run<'_>) -> Result<Result<(), Failure>> {
-    let (key, mut claimant) = (KeyPair::generate()?, Claimant::default());
+    let (key, mut claimant) = (KeyPair::generate()?, LeaseObserver::default());
     let (pass, _turn) = run.until(|run| {
         mend_stale_member(run)?;
         let expected = Expected {

@@ -5,11 +5,11 @@ use joinwright_model::plan::Labels;
 use joinwright_model::report::Phase;
 
 use super::Run;
-use crate::facts::{Facts, Unread};
+use crate::facts::{FactError, Facts};
 use crate::peer::protocol::LABEL;
 use crate::retry::RetryError;
 
-fn wait(unread: Unread) -> RetryError {
+fn wait(unread: FactError) -> RetryError {
     RetryError::Transient(unread.reason)
 }
 

@@ -28,7 +28,7 @@ use crate::host::systemd;
 use crate::kube::kubeadm::{Kubeconfig, is_running};
 use crate::retry::Retry;
 use crate::retry::RetryError;
-use crate::state::bootstrap::{Begun, Unfinished};
+use crate::state::bootstrap::{Begun, InProgress};
 use outcome::{Outcome, Stage};
 
 #[derive(Debug, Clone, Copy)]
@@ -38,7 +38,7 @@ pub struct Options {
     pub may_repair: bool,
 }
 
-pub struct Forecast {
+pub struct DryRun {
     pub changes: Vec<String>,
     pub diff: String,
     pub notes: Vec<String>,
@@ -47,7 +47,7 @@ pub struct Forecast {
 pub struct Run<'a> {
     bundle: Bundle,
     options: Options,
-    unfinished: Unfinished,
+    unfinished: InProgress,
     outcome: &'a mut Outcome,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Run<'a> {
             "systemd is not running, and the kubelet and the agent need it"
         );
         Ok(Self {
-            unfinished: Unfinished::read(&bundle.manifest.plan)?,
+            unfinished: InProgress::read(&bundle.manifest.plan)?,
             bundle,
             options,
             outcome,
@@ -141,7 +141,7 @@ impl<'a> Run<'a> {
     }
 
     /// What `run` would do, as far as this host alone shows.
-    pub fn foresee(&self) -> Result<Forecast> {
+    pub fn foresee(&self) -> Result<DryRun> {
         let (work, roles) = (self.plan_apply()?, &self.plan().node.roles);
         let giving_up = packages::is_begun()?.then(|| packages::GIVE_UP.to_owned());
         let mut changes = Vec::from_iter(Installation::plan(&self.bundle)?.map(|it| it.describe()).or(giving_up));
@@ -151,7 +151,7 @@ impl<'a> Run<'a> {
             (!self.is_joined()?)
                 .then(|| format!("join the cluster as {}", joinwright_model::join(roles.iter(), " and "))),
         );
-        Ok(Forecast {
+        Ok(DryRun {
             changes,
             diff: work.diff(),
             notes: work.notes,
@@ -181,7 +181,7 @@ impl<'a> Run<'a> {
     }
 
     fn is_joined(&self) -> Result<bool> {
-        let Unfinished { etcd, kubeadm, .. } = self.unfinished;
+        let InProgress { etcd, kubeadm, .. } = self.unfinished;
         let has_joined = Expected::from_bundle(self.bundle.clone(), None).has_joined();
         Ok(etcd.is_none()
             && kubeadm.is_none()

@@ -29,8 +29,8 @@ pub use verdict::Verdict;
 mod prelude {
     pub use joinwright_model::{count, join};
 
-    pub use super::{Check, Gate, Needs, Schedule, Verdict};
-    pub use crate::facts::{Fact, Facts, Unread};
+    pub use super::{Check, Gate, Precondition, Schedule, Verdict};
+    pub use crate::facts::{Fact, FactError, Facts};
 }
 
 pub struct Check {
@@ -42,8 +42,8 @@ pub struct Check {
     /// What holds when it passes, in one line.
     pub title: &'static str,
     pub why: &'static str,
-    pub mend: &'static str,
-    pub needs: &'static [Needs],
+    pub fix: &'static str,
+    pub preconditions: &'static [Precondition],
     pub judge: fn(&Facts) -> Fact<Verdict>,
 }
 
@@ -92,7 +92,7 @@ impl Schedule {
 
 /// What must be so for a check to apply.
 #[derive(Debug, Clone, Copy)]
-pub enum Needs {
+pub enum Precondition {
     Kubelet,
     Bundle,
     PreJoin,
@@ -105,7 +105,7 @@ pub enum Needs {
     Peers,
 }
 
-impl Needs {
+impl Precondition {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Kubelet => "on control planes and workers",
@@ -225,8 +225,12 @@ mod tests {
             fixture::joined(fixture::control_plane()),
         ] {
             let facts = Facts::blind(expected);
-            for check in all().filter(|check| check.needs.iter().all(|needs| needs.lacking(&facts.expected).is_none()))
-            {
+            for check in all().filter(|check| {
+                check
+                    .preconditions
+                    .iter()
+                    .all(|needs| needs.lacking(&facts.expected).is_none())
+            }) {
                 let status = (check.judge)(&facts).map_or(Status::Unknown, |verdict| verdict.status);
                 assert!(
                     matches!(status, Status::Unknown | Status::Skip),

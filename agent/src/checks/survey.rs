@@ -4,7 +4,7 @@ use joinwright_model::report::{Finding, Report, Status, WAIVED};
 
 use super::{Check, Verdict};
 use crate::facts::expected::Expected;
-use crate::facts::{Fact, Facts, Unread};
+use crate::facts::{Fact, FactError, Facts};
 
 pub type Verdicts = Vec<(&'static str, Verdict)>;
 
@@ -16,17 +16,21 @@ pub fn survey(facts: &Facts, checks: &[&'static Check]) -> Report {
 pub fn verdicts(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
     std::thread::scope(|scope| {
         let start = |check: &'static Check| {
-            if let Some(reason) = check.needs.iter().find_map(|needs| needs.lacking(&facts.expected)) {
+            if let Some(reason) = check
+                .preconditions
+                .iter()
+                .find_map(|needs| needs.lacking(&facts.expected))
+            {
                 return Err(Verdict::skip(reason));
             }
             let thread = std::thread::Builder::new().spawn_scoped(scope, move || (check.judge)(facts));
-            thread.map_err(|error| Unread::from(error).into())
+            thread.map_err(|error| FactError::from(error).into())
         };
         let running: Vec<_> = checks.iter().map(|check| (check.id, start(check))).collect();
         let finish = |thread: std::thread::ScopedJoinHandle<'_, Fact<Verdict>>| {
             thread
                 .join()
-                .unwrap_or_else(|_| Err(Unread::new("this check met a bug in joinwright")))
+                .unwrap_or_else(|_| Err(FactError::new("this check met a bug in joinwright")))
                 .unwrap_or_else(Verdict::from)
         };
         running
@@ -99,7 +103,7 @@ mod tests {
     }
 
     fn after(check: &'static str) -> Verdict {
-        Unread::after(check, "unread").into()
+        FactError::after(check, "unread").into()
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use joinwright_model::report::Status;
 
-use crate::facts::{Fact, Unread};
+use crate::facts::{Fact, FactError};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
@@ -20,8 +20,8 @@ pub struct Verdict {
     pub is_peers_fault: bool,
 }
 
-impl From<Unread> for Verdict {
-    fn from(unread: Unread) -> Self {
+impl From<FactError> for Verdict {
+    fn from(unread: FactError) -> Self {
         let advice = unread
             .reason
             .contains("Permission denied")
@@ -155,7 +155,7 @@ mod tests {
     fn the_worst_problem_leads_and_none_is_lost() {
         let problems = [
             Verdict::warn("w", "Wait.").because("a"),
-            Unread::new("u").into(),
+            FactError::new("u").into(),
             Verdict::fail("f", "Fix."),
         ];
         let verdict = Verdict::pass("fine").unless(problems);

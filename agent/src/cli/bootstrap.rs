@@ -7,7 +7,7 @@ use joinwright_common::output::{Format, Output, print, tell};
 use joinwright_common::report_text::{self, Style};
 
 use crate::bootstrap::outcome::Outcome;
-use crate::bootstrap::{Forecast, Options, Run};
+use crate::bootstrap::{DryRun, Options, Run};
 use crate::bundle::Bundle;
 use crate::cli::duration::duration;
 use crate::host::turn;
@@ -39,7 +39,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         may_repair: arguments.repair,
     };
     if arguments.dry_run {
-        let Forecast { changes, diff, notes } =
+        let DryRun { changes, diff, notes } =
             Run::new(Bundle::open(&arguments.bundle)?, options, &mut Outcome::begin())?.foresee()?;
         return super::apply::list(&changes, &notes, Some(diff), arguments.output, "this node has joined");
     }

@@ -17,10 +17,10 @@ pub struct Arguments {
 }
 
 fn runs(check: &Check) -> String {
-    if check.needs.is_empty() {
+    if check.preconditions.is_empty() {
         "on every host".to_owned()
     } else {
-        join(check.needs.iter().map(|needs| needs.describe()), ", ")
+        join(check.preconditions.iter().map(|needs| needs.describe()), ", ")
     }
 }
 
@@ -30,7 +30,7 @@ pub fn run(Arguments { id, output }: &Arguments) -> Result<Exit> {
         .collect();
     let style = Style::of_stdout();
     let in_full = |check: &&Check| {
-        let parts = [("Why:  ", check.why), ("Mend: ", check.mend), ("Runs: ", &runs(check))];
+        let parts = [("Why:  ", check.why), ("Mend: ", check.fix), ("Runs: ", &runs(check))];
         style.paragraph("", &format!("{}: {}", check.id, check.title))
             + "\n"
             + &join(parts.map(|(lead, text)| style.paragraph(lead, text)), "")
@@ -44,7 +44,7 @@ pub fn run(Arguments { id, output }: &Arguments) -> Result<Exit> {
                 .collect::<Vec<_>>(),
         ),
     };
-    let entry = |check: &&Check| json!({"id": check.id, "title": check.title, "why": check.why, "mend": check.mend, "runs": runs(check)});
+    let entry = |check: &&Check| json!({"id": check.id, "title": check.title, "why": check.why, "mend": check.fix, "runs": runs(check)});
     output
         .result(
             &versioned(json!({"checks": chosen.iter().map(entry).collect::<Vec<_>>()})),

@@ -7,7 +7,7 @@ use super::wal::Stored;
 /// What a host holds of etcd's data. No field has a default, since a missing one would read as "nothing".
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Testimony {
+pub struct EtcdDataReport {
     pub holdings: Vec<Holding>,
     /// Why there may be more.
     pub doubts: Vec<String>,

@@ -10,28 +10,28 @@ use super::{Id, Member};
 pub const MOST_LAG: u64 = 1000;
 
 #[derive(Debug, Clone)]
-pub struct Seat {
+pub struct MemberStatus {
     pub member: Member,
     /// `None` if none of its addresses is ours to ask, or it has none yet.
     pub answer: Option<Answer>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Roster {
+pub struct ClusterStatus {
     pub cluster: Option<Id>,
     pub leader: Option<Id>,
-    pub seats: Vec<Seat>,
+    pub seats: Vec<MemberStatus>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum NoRoster {
+pub enum NoClusterStatus {
     Silent,
     /// With a line for each endpoint.
     Split(Vec<String>),
     Unlisted,
 }
 
-impl std::fmt::Display for NoRoster {
+impl std::fmt::Display for NoClusterStatus {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.write_str(match self {
             Self::Silent => "no etcd endpoint answers",
@@ -64,7 +64,7 @@ fn are_apart(a: &View, b: &View) -> bool {
         || (a.has_quorum() && lacks_b && (b_is_ahead || b.has_quorum() && a.leader != b.leader))
 }
 
-impl Seat {
+impl MemberStatus {
     pub fn view(&self) -> Option<&View> {
         self.answer
             .as_ref()?
@@ -107,8 +107,8 @@ impl Seat {
     }
 }
 
-impl Roster {
-    pub fn of(answers: &[Answer]) -> Result<Self, NoRoster> {
+impl ClusterStatus {
+    pub fn of(answers: &[Answer]) -> Result<Self, NoClusterStatus> {
         let views = views(answers);
         if views.iter().any(|(_, a)| views.iter().any(|(_, b)| are_apart(a, b))) {
             let line = |(url, view): &(&EtcdUrl, &View)| {
@@ -118,22 +118,22 @@ impl Roster {
                     .map_or(String::new(), |all| format!(", of {}", count(all.len(), "member")));
                 Some(format!("{url} is in cluster {}{size}", view.cluster?))
             };
-            return Err(NoRoster::Split(views.iter().filter_map(line).collect()));
+            return Err(NoClusterStatus::Split(views.iter().filter_map(line).collect()));
         }
         let mut by_trust: Vec<_> = views.iter().map(|(_, view)| *view).collect();
         by_trust.sort_by_key(|view| std::cmp::Reverse((view.has_quorum(), view.term, view.committed)));
         let members = by_trust.iter().find_map(|view| view.members.as_ref());
         let members = members.ok_or(if views.is_empty() {
-            NoRoster::Silent
+            NoClusterStatus::Silent
         } else {
-            NoRoster::Unlisted
+            NoClusterStatus::Unlisted
         })?;
         let seat = |member: &Member| {
             let own = answers
                 .iter()
                 .find(|answer| answer.view.as_ref().is_ok_and(|view| view.member == member.id));
             let answer = own.or_else(|| answers.iter().find(|answer| member.serves(&answer.url)));
-            Seat {
+            MemberStatus {
                 member: member.clone(),
                 answer: answer.cloned(),
             }
@@ -147,11 +147,11 @@ impl Roster {
         Ok(Self { cluster, leader, seats })
     }
 
-    pub fn seat(&self, id: Id) -> Option<&Seat> {
+    pub fn seat(&self, id: Id) -> Option<&MemberStatus> {
         self.seats.iter().find(|seat| seat.member.id == id)
     }
 
-    pub fn at(&self, peer_url: &EtcdUrl) -> Option<&Seat> {
+    pub fn at(&self, peer_url: &EtcdUrl) -> Option<&MemberStatus> {
         self.seats.iter().find(|seat| seat.member.is_at(peer_url))
     }
 
@@ -164,11 +164,11 @@ impl Roster {
         self.seats.iter().map(|seat| &seat.member)
     }
 
-    pub fn voters(&self) -> impl Iterator<Item = &Seat> + Clone {
+    pub fn voters(&self) -> impl Iterator<Item = &MemberStatus> + Clone {
         self.seats.iter().filter(|seat| !seat.member.is_learner)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &Seat> + Clone {
+    pub fn live(&self) -> impl Iterator<Item = &MemberStatus> + Clone {
         self.seats.iter().filter(|seat| seat.is_live())
     }
 
@@ -183,7 +183,7 @@ impl Roster {
     }
 
     pub fn troubles(&self) -> impl Iterator<Item = String> {
-        self.voters().filter_map(Seat::trouble)
+        self.voters().filter_map(MemberStatus::trouble)
     }
 
     pub fn committed(&self) -> u64 {
@@ -195,7 +195,7 @@ impl Roster {
     }
 
     /// How many committed entries it has yet to apply.
-    pub fn lag(&self, seat: &Seat) -> Option<u64> {
+    pub fn lag(&self, seat: &MemberStatus) -> Option<u64> {
         Some(self.committed().saturating_sub(seat.view()?.applied))
     }
 
@@ -239,14 +239,14 @@ mod tests {
     fn a_second_founding_with_the_same_id_is_a_split() {
         let others = changed(up(12, &voters(3)), |view| view.leader = Some(Id(12)));
         assert!(matches!(
-            Roster::of(&[up(11, &voters(1)), others]),
-            Err(NoRoster::Split(_))
+            ClusterStatus::of(&[up(11, &voters(1)), others]),
+            Err(NoClusterStatus::Split(_))
         ));
         let beside = |term, committed| {
             let left = changed(leaderless(12, &voters(2)), |it| {
                 (it.term, it.committed) = (Some(term), committed)
             });
-            Roster::of(&[changed(up(11, &voters(1)), |it| it.committed = 5), left]).is_err()
+            ClusterStatus::of(&[changed(up(11, &voters(1)), |it| it.committed = 5), left]).is_err()
         };
         assert_eq!(
             [beside(3, 9), beside(2, 9000), beside(2, 9), beside(70, 4)],
@@ -257,7 +257,7 @@ mod tests {
     #[test]
     fn the_list_of_a_member_that_is_cut_off_is_not_believed() {
         assert_eq!(
-            Roster::of(&[leaderless(13, &voters(4)), up(11, &voters(3))])
+            ClusterStatus::of(&[leaderless(13, &voters(4)), up(11, &voters(3))])
                 .unwrap()
                 .seats
                 .len(),

@@ -15,7 +15,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::time::timeout;
 
 use crate::host::network::grpc::Channel;
-use crate::host::network::https::{Credentials, Trouble};
+use crate::host::network::https::{Credentials, RequestError};
 use crate::host::network::probe;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -96,20 +96,20 @@ impl Rpc {
         timeout(TIMEOUT, open).await.ok()?.map(Self)
     }
 
-    async fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<T, Trouble> {
+    async fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<T, RequestError> {
         let reply = timeout(TIMEOUT, self.0.call(method, request))
             .await
-            .map_err(|_| Trouble::Silent)?;
+            .map_err(|_| RequestError::Silent)?;
         let reply = reply.and_then(|reply| reply.with_context(|| format!("it lacks {method}")));
-        reply.map_err(|error| Trouble::Other(format!("{error:#}")))
+        reply.map_err(|error| RequestError::Other(format!("{error:#}")))
     }
 
-    pub async fn status(&self) -> Result<StatusResponse, Trouble> {
+    pub async fn status(&self) -> Result<StatusResponse, RequestError> {
         self.call("Maintenance/Status", ()).await
     }
 
     /// A linearizable read, which only a member of a quorum can serve.
-    pub async fn read(&self, key: &str) -> Result<(), Trouble> {
+    pub async fn read(&self, key: &str) -> Result<(), RequestError> {
         self.call(
             "KV/Range",
             RangeRequest {

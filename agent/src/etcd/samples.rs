@@ -1,10 +1,10 @@
 //! Answers of etcd, for tests.
 
 use super::metrics::Metrics;
-use super::roster::Roster;
+use super::roster::ClusterStatus;
 use super::view::{Answer, View};
 use super::{Id, Member};
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 /// A started member at 192.0.2.`last`, whose id is that number.
@@ -56,14 +56,15 @@ pub fn up(last: u8, members: &[Member]) -> Answer {
 
 pub fn leaderless(last: u8, members: &[Member]) -> Answer {
     changed(up(last, members), |view| {
-        (view.has_leader, view.leader, view.read_trouble) = (false, None, Some(Trouble::Other("no leader".into())));
+        (view.has_leader, view.leader, view.read_trouble) =
+            (false, None, Some(RequestError::Other("no leader".into())));
     })
 }
 
 pub fn refused(last: u8) -> Answer {
     Answer {
         url: format!("https://192.0.2.{last}:2379").parse().unwrap(),
-        view: Err(Trouble::Connection(Reach::Refused)),
+        view: Err(RequestError::Connection(Reach::Refused)),
     }
 }
 
@@ -88,6 +89,6 @@ pub fn answers(members: &[Member], live: &[u8]) -> Vec<Answer> {
     members.iter().map(|member| answer(member.id.0 as u8)).collect()
 }
 
-pub fn roster(members: &[Member], live: &[u8]) -> Roster {
-    Roster::of(&answers(members, live)).unwrap()
+pub fn roster(members: &[Member], live: &[u8]) -> ClusterStatus {
+    ClusterStatus::of(&answers(members, live)).unwrap()
 }

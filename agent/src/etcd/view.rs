@@ -9,7 +9,7 @@ use super::gateway::encode;
 use super::metrics::Metrics;
 use super::rpc::{Rpc, StatusResponse};
 use super::{Id, Member, decimal_id, number};
-use crate::host::network::https::{Client, Credentials, Trouble};
+use crate::host::network::https::{Client, Credentials, RequestError};
 
 /// Asks each endpoint at once.
 pub fn ask(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::Result<Vec<Answer>> {
@@ -21,7 +21,7 @@ pub fn ask(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::Result<Vec<A
 #[derive(Debug, Clone)]
 pub struct Answer {
     pub url: EtcdUrl,
-    pub view: Result<View, Trouble>,
+    pub view: Result<View, RequestError>,
 }
 
 /// What is `None` here is unknown, mostly because the gateway is off.
@@ -40,11 +40,11 @@ pub struct View {
     pub size_in_use: u64,
     pub alarms: Option<Vec<Alarm>>,
     /// Why it served no linearizable read.
-    pub read_trouble: Option<Trouble>,
+    pub read_trouble: Option<RequestError>,
     /// As of that read. A learner does not list them.
     pub members: Option<Vec<Member>>,
     pub metrics: Option<Metrics>,
-    pub gateway_trouble: Option<Trouble>,
+    pub gateway_trouble: Option<RequestError>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -135,7 +135,7 @@ impl Answer {
 }
 
 /// etcd hangs up on the wrong scheme without a word, so the other one is tried, with no credentials.
-async fn why_closed(url: &EtcdUrl, credentials: &Credentials) -> Trouble {
+async fn why_closed(url: &EtcdUrl, credentials: &Credentials) -> RequestError {
     let other = async {
         Client::connect(&url.endpoint, !url.tls, &Credentials::default())
             .await?
@@ -143,23 +143,23 @@ async fn why_closed(url: &EtcdUrl, credentials: &Credentials) -> Trouble {
             .await
     };
     match (url.tls, other.await) {
-        (true, Ok(reply)) if reply.status == 200 => Trouble::NotTls,
-        (false, Ok(_) | Err(Trouble::ClientCertificate(_))) => Trouble::OnlyTls,
+        (true, Ok(reply)) if reply.status == 200 => RequestError::NotTls,
+        (false, Ok(_) | Err(RequestError::ClientCertificate(_))) => RequestError::OnlyTls,
         _ if from_peer_port(url, credentials)
             .await
             .is_some_and(|(_, all)| all.iter().any(|it| it.serves(url))) =>
         {
-            Trouble::OnlyGrpc
+            RequestError::OnlyGrpc
         }
-        _ => Trouble::Closed,
+        _ => RequestError::Closed,
     }
 }
 
-async fn view(url: &EtcdUrl, credentials: &Credentials) -> Result<View, Trouble> {
+async fn view(url: &EtcdUrl, credentials: &Credentials) -> Result<View, RequestError> {
     let client = Client::connect(&url.endpoint, url.tls, credentials).await?;
     // Shows whether the gateway is on, with a call that etcd does not log.
     let listed = match client.post("/v3/cluster/member/list", &json!({})).await {
-        Err(Trouble::Closed) => return Err(why_closed(url, credentials).await),
+        Err(RequestError::Closed) => return Err(why_closed(url, credentials).await),
         reply => reply?,
     };
     if url.tls
@@ -171,7 +171,7 @@ async fn view(url: &EtcdUrl, credentials: &Credentials) -> Result<View, Trouble>
     }
     match client.post("/v3/maintenance/status", &json!({})).await?.json() {
         Ok(status) => through_gateway(&client, None, status).await,
-        Err(trouble @ Trouble::Status(..)) => match without_gateway(&client, url, credentials).await {
+        Err(trouble @ RequestError::Status(..)) => match without_gateway(&client, url, credentials).await {
             Some(view) => Ok(View {
                 gateway_trouble: Some(trouble),
                 ..view
@@ -190,16 +190,16 @@ async fn metrics(client: &Client) -> Option<Metrics> {
     ))
 }
 
-fn why_no_read(is_learner: bool, has_leader: bool) -> Option<Trouble> {
+fn why_no_read(is_learner: bool, has_leader: bool) -> Option<RequestError> {
     let reason = if is_learner {
         Some("it is a learner")
     } else {
         (!has_leader).then_some("it knows no leader")
     };
-    reason.map(|reason| Trouble::Other(reason.to_owned()))
+    reason.map(|reason| RequestError::Other(reason.to_owned()))
 }
 
-async fn through_gateway(client: &Client, rpc: Option<&Rpc>, status: Status) -> Result<View, Trouble> {
+async fn through_gateway(client: &Client, rpc: Option<&Rpc>, status: Status) -> Result<View, RequestError> {
     #[derive(Deserialize)]
     struct List {
         members: Vec<Member>,
@@ -230,7 +230,7 @@ async fn through_gateway(client: &Client, rpc: Option<&Rpc>, status: Status) -> 
                     .members,
             ),
         };
-        Ok::<_, Trouble>((read_trouble, members))
+        Ok::<_, RequestError>((read_trouble, members))
     };
     let (listed, metrics) = tokio::join!(read_then_list, metrics(client));
     let (read_trouble, members) = listed?;
@@ -255,7 +255,7 @@ async fn through_gateway(client: &Client, rpc: Option<&Rpc>, status: Status) -> 
 }
 
 /// `None` if it is healthy; else the reason, which 3.4 leaves empty.
-async fn complaint(client: &Client, query: &str) -> Result<Option<String>, Trouble> {
+async fn complaint(client: &Client, query: &str) -> Result<Option<String>, RequestError> {
     let health: Json = serde_json::from_str(&client.get(&format!("/health{query}")).await?.text()).unwrap_or_default();
     Ok((health["health"] != "true").then(|| health["reason"].as_str().unwrap_or_default().to_owned()))
 }
@@ -303,7 +303,7 @@ async fn without_gateway(client: &Client, url: &EtcdUrl, credentials: &Credentia
         (Ok(Some(reason)), _) if reason.starts_with("ALARM ") => reason.strip_prefix("ALARM ").map(alarm),
         _ => None,
     };
-    let unhealthy = |reason| Trouble::Other(format!("/health is false {reason}").trim().to_owned());
+    let unhealthy = |reason| RequestError::Other(format!("/health is false {reason}").trim().to_owned());
     let (cluster, members) = listed
         .filter(|(_, members)| members.iter().any(|own| own.id == member))
         .unzip();

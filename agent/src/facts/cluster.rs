@@ -9,9 +9,9 @@ use joinwright_model::paths::CLUSTER_CA;
 use joinwright_model::plan::Peer;
 use joinwright_model::ports::{API_SERVER, BGP, Traffic, When};
 
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials, Trouble};
+use crate::host::network::https::{Client, Credentials, RequestError};
 use crate::host::network::probe;
 use crate::host::network::probe::Reach;
 use crate::host::systemd::flag;
@@ -29,7 +29,7 @@ impl Facts {
         self.expected
             .endpoint
             .as_ref()
-            .ok_or_else(|| Unread::after("host.discovery", "the API endpoint is not known"))
+            .ok_or_else(|| FactError::after("host.discovery", "the API endpoint is not known"))
     }
 
     pub(super) fn sampled_peers(&self) -> Vec<&Peer> {
@@ -70,13 +70,13 @@ impl Facts {
     pub(super) fn bundled(&self, path: &str) -> Fact<Vec<u8>> {
         self.expected
             .read(path)?
-            .ok_or_else(|| Unread::after("drift.files", format!("there is no {path}")))
+            .ok_or_else(|| FactError::after("drift.files", format!("there is no {path}")))
     }
 
     /// The API server, for a check that cannot do without it.
     pub fn running_api(&self) -> Fact<&Server> {
         let api = self.api()?.as_ref();
-        api.map_err(|trouble| Unread::after("cluster.api", format!("the API server cannot be asked: {trouble}")))
+        api.map_err(|trouble| FactError::after("cluster.api", format!("the API server cannot be asked: {trouble}")))
     }
 
     /// A client for the API endpoint, with the kubelet's credentials.
@@ -92,7 +92,7 @@ impl Facts {
             identity: Some(admin.identity()?),
             ..self.anonymous()?
         };
-        self.local_client(Ok(credentials)).map_err(|unread| Unread {
+        self.local_client(Ok(credentials)).map_err(|unread| FactError {
             blocked_by: unread.blocked_by.or(Some("cluster.api-server")),
             ..unread
         })
@@ -125,30 +125,34 @@ impl Facts {
 
     pub(super) fn ask_as_kubelet<T>(
         &self,
-        ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
-    ) -> Fact<Result<T, Trouble>> {
+        ask: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+    ) -> Fact<Result<T, RequestError>> {
         self.ask_api(self.as_kubelet(), ask)
     }
 
     pub(super) fn ask_own_api<T>(
         &self,
         credentials: Fact<Credentials>,
-        ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
-    ) -> Fact<Result<T, Trouble>> {
+        ask: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+    ) -> Fact<Result<T, RequestError>> {
         Ok(self.local_client(credentials)?.call(ask)?)
     }
 
     /// Reads with kubeadm's admin.conf. `failure` begins the error.
-    pub(super) fn administer<T>(&self, failure: &str, ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>) -> Fact<T> {
+    pub(super) fn administer<T>(
+        &self,
+        failure: &str,
+        ask: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+    ) -> Fact<T> {
         let answer = self.admin_client()?.request(failure, ask);
-        answer.map_err(|error| Unread::after("cluster.api-server", error))
+        answer.map_err(|error| FactError::after("cluster.api-server", error))
     }
 
     pub(super) fn ask_api<T>(
         &self,
         credentials: Fact<Credentials>,
-        ask: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
-    ) -> Fact<Result<T, Trouble>> {
+        ask: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+    ) -> Fact<Result<T, RequestError>> {
         Ok(self.endpoint_client(credentials)?.call(ask)?)
     }
 }
@@ -157,13 +161,13 @@ pub fn endpoint_addresses(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>
     Ok(block_on(probe::resolve(facts.endpoint()?))?)
 }
 
-pub fn api(facts: &Facts) -> Fact<Result<Server, Trouble>> {
+pub fn api(facts: &Facts) -> Fact<Result<Server, RequestError>> {
     facts.memory.api.ask(facts.memory.interval, Result::is_err, || {
         facts.ask_api(facts.anonymous(), api::server)
     })
 }
 
-pub fn own_node(facts: &Facts) -> Fact<Result<Option<Node>, Trouble>> {
+pub fn own_node(facts: &Facts) -> Fact<Result<Option<Node>, RequestError>> {
     facts.running_api()?;
     let name = &facts.expected.name;
     let credentials = match &facts.expected.pass {

@@ -8,7 +8,7 @@ use joinwright_model::systemd::{environment_file, last};
 use joinwright_model::text_file::Place;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::host::systemd;
 use crate::host::systemd::Unit;
 use crate::host::{files, program};
@@ -85,9 +85,9 @@ pub fn resources(_: &Facts) -> Fact<Resources> {
     let wanted = RefreshKind::nothing()
         .with_cpu(CpuRefreshKind::nothing())
         .with_memory(MemoryRefreshKind::nothing().with_ram());
-    let system = System::new_with_specifics(wanted).map_err(Unread::new)?;
+    let system = System::new_with_specifics(wanted).map_err(FactError::new)?;
     if system.cpus().is_empty() || system.total_memory() == 0 {
-        return Err(Unread::new("cannot read /proc/stat and /proc/meminfo"));
+        return Err(FactError::new("cannot read /proc/stat and /proc/meminfo"));
     }
     Ok(Resources {
         cpus: system.cpus().len(),
@@ -171,7 +171,7 @@ pub fn missing_programs(facts: &Facts) -> Fact<Vec<&'static str>> {
 
 pub fn clock_is_synchronised(_: &Facts) -> Fact<bool> {
     if !systemd::is_running() {
-        return Err(Unread::new(
+        return Err(FactError::new(
             "systemd is not running, so timedatectl cannot say whether the clock is synchronised",
         ));
     }

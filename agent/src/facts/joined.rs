@@ -7,9 +7,9 @@ use joinwright_common::x509::Certificate;
 use joinwright_model::text_file::TextFile;
 use time::OffsetDateTime;
 
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::host::network::cni;
-use crate::host::network::https::{Client, Credentials, Trouble};
+use crate::host::network::https::{Client, Credentials, RequestError};
 use crate::host::{block_on, files, program};
 use crate::kube::api;
 use crate::kube::api::nodes;
@@ -23,14 +23,14 @@ pub const CONFLICT: &str = "Operation cannot be fulfilled on leases.coordination
 pub fn lease(facts: &Facts) -> Fact<Option<Lease>> {
     facts.running_api()?;
     let lease = facts.ask_as_kubelet(async |client| nodes::lease(client, &facts.expected.name).await)?;
-    lease.map_err(|trouble| Unread::after("identity.unique", format!("the lease cannot be read: {trouble}")))
+    lease.map_err(|trouble| FactError::after("identity.unique", format!("the lease cannot be read: {trouble}")))
 }
 
 /// How often, in the last two minutes, the kubelet found that another had renewed its lease.
 pub fn lease_conflicts(facts: &Facts) -> Fact<usize> {
     // To anyone else, journalctl shows an empty log.
     if !*facts.is_root()? {
-        return Err(Unread::new("cannot read the kubelet's journal: Permission denied"));
+        return Err(FactError::new("cannot read the kubelet's journal: Permission denied"));
     }
     let arguments = [
         "--unit=kubelet.service",
@@ -45,7 +45,7 @@ pub fn lease_conflicts(facts: &Facts) -> Fact<usize> {
         .count())
 }
 
-pub fn kubelet_health(facts: &Facts) -> Fact<Option<Result<(), Trouble>>> {
+pub fn kubelet_health(facts: &Facts) -> Fact<Option<Result<(), RequestError>>> {
     let Some(endpoint) = &facts.kubelet()?.health else {
         return Ok(None);
     };
@@ -57,14 +57,14 @@ pub fn kubelet_health(facts: &Facts) -> Fact<Option<Result<(), Trouble>>> {
         let text = reply.text();
         match (reply.status, text.lines().find(|line| line.starts_with("[-]"))) {
             (200, _) => Ok(()),
-            (status, Some(part)) => Err(Trouble::Status(status, part.to_owned())),
+            (status, Some(part)) => Err(RequestError::Status(status, part.to_owned())),
             _ => reply.json(),
         }
     })?))
 }
 
 /// The kubelet's certificate is for a server that turns away anonymous callers.
-pub fn own_api(facts: &Facts) -> Fact<Result<Vec<String>, Trouble>> {
+pub fn own_api(facts: &Facts) -> Fact<Result<Vec<String>, RequestError>> {
     facts.ask_own_api(facts.as_kubelet(), api::unready_parts)
 }
 
@@ -105,7 +105,7 @@ pub fn creation_times(facts: &Facts) -> Fact<api::CreationTimes> {
     facts.running_api()?;
     let times = facts.ask_as_kubelet(async |client| api::creation_times(client, &facts.expected.name).await)?;
     times.map_err(|trouble| {
-        Unread::after(
+        FactError::after(
             "identity.unique",
             format!("the cluster's age cannot be read: {trouble}"),
         )

@@ -106,7 +106,7 @@ fn option_of(module: &str) -> String {
 
 pub fn modules(facts: &Facts) -> Fact<Vec<Module>> {
     let index = |name: &str| {
-        Ok::<_, super::Unread>(files::text(&format!(
+        Ok::<_, super::FactError>(files::text(&format!(
             "/lib/modules/{}/{name}",
             facts.kernel_release()?
         ))?)

@@ -10,7 +10,7 @@ use joinwright_model::text_file::TextFile;
 use joinwright_model::versions::{HostNeeds, NEWEST_KUBERNETES_MINOR, Version};
 use serde_yaml::{Mapping, Value as Yaml};
 
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::host::systemd::flag;
 use crate::host::{answers, files, program};
 use crate::kube::kubeadm::{KUBELET_CONFIG, kubelet_command};
@@ -151,7 +151,7 @@ pub fn wanted_images(facts: &Facts) -> Fact<Vec<String>> {
     let expected = &facts.expected;
     let kubeadm = facts
         .kubeadm_version()?
-        .ok_or(Unread::after("runtime.kubernetes", "kubeadm is not installed"))?;
+        .ok_or(FactError::after("runtime.kubernetes", "kubeadm is not installed"))?;
     // With a version, kubeadm does not ask the internet for the latest one.
     let version = format!("--kubernetes-version=v{}", expected.version.unwrap_or(kubeadm));
     let repository = expected
@@ -162,7 +162,7 @@ pub fn wanted_images(facts: &Facts) -> Fact<Vec<String>> {
         .chain(repository.as_deref())
         .collect();
     let listed =
-        answers::ask("kubeadm", &arguments, &[]).map_err(|error| Unread::after("runtime.version-skew", error))?;
+        answers::ask("kubeadm", &arguments, &[]).map_err(|error| FactError::after("runtime.version-skew", error))?;
     let is_wanted = |image: &&str| match short_name(image) {
         "pause" => true,
         "kube-proxy" => expected.plan().is_none_or(|plan| plan.kubernetes.kube_proxy),

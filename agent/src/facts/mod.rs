@@ -33,7 +33,7 @@ use crate::etcd::view;
 use crate::firewall::rules::need::Need;
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::iptables;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::links::Links;
 use crate::host::network::sockets::Listener;
 use crate::kube::api;
@@ -44,15 +44,15 @@ const DEADLINE: Duration = Duration::from_secs(25);
 
 /// Why a fact is not known.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Unread {
+pub struct FactError {
     pub reason: String,
     /// The check, or the family, that reports the cause.
     pub blocked_by: Option<&'static str>,
 }
 
-pub type Fact<T> = Result<T, Unread>;
+pub type Fact<T> = Result<T, FactError>;
 
-impl Unread {
+impl FactError {
     pub fn new(reason: impl ToString) -> Self {
         Self {
             reason: reason.to_string(),
@@ -68,19 +68,19 @@ impl Unread {
     }
 }
 
-impl From<anyhow::Error> for Unread {
+impl From<anyhow::Error> for FactError {
     fn from(error: anyhow::Error) -> Self {
         Self::new(format!("{error:#}"))
     }
 }
 
-impl From<Unread> for anyhow::Error {
-    fn from(unread: Unread) -> Self {
+impl From<FactError> for anyhow::Error {
+    fn from(unread: FactError) -> Self {
         Self::msg(unread.reason)
     }
 }
 
-impl From<std::io::Error> for Unread {
+impl From<std::io::Error> for FactError {
     fn from(error: std::io::Error) -> Self {
         Self::new(error)
     }
@@ -93,7 +93,7 @@ pub struct Memory {
     terms: etcd::terms::Memory,
     /// Between the looks of the service.
     interval: Option<Duration>,
-    api: backoff::Backoff<Result<api::Server, Trouble>>,
+    api: backoff::Backoff<Result<api::Server, RequestError>>,
     etcd: backoff::Backoff<Vec<view::Answer>>,
     /// The facts that are being read, perhaps since an earlier look.
     stuck: Stuck,
@@ -185,18 +185,18 @@ facts! {
     leftovers: Vec<String> = installed::leftovers,
     endpoint_addresses: Result<Vec<SocketAddr>, String> = cluster::endpoint_addresses,
     paths: Vec<cluster::Path> = cluster::paths,
-    api: Result<api::Server, Trouble> = cluster::api,
-    own_node: Result<Option<api::Node>, Trouble> = cluster::own_node,
+    api: Result<api::Server, RequestError> = cluster::api,
+    own_node: Result<Option<api::Node>, RequestError> = cluster::own_node,
     other_nodes: Vec<api::Node> = newcomer::other_nodes,
     shared_kubelet: Kubelet = newcomer::shared_kubelet,
     cluster_view: crate::peer::protocol::ClusterView = newcomer::cluster_view,
-    token_answer: Result<(), Trouble> = newcomer::token_answer,
+    token_answer: Result<(), RequestError> = newcomer::token_answer,
     join_time: Option<time::OffsetDateTime> = joined::join_time,
     creation_times: api::CreationTimes = joined::creation_times,
     lease: Option<api::nodes::Lease> = joined::lease,
     lease_conflicts: usize = joined::lease_conflicts,
-    kubelet_health: Option<Result<(), Trouble>> = joined::kubelet_health,
-    own_api: Result<Vec<String>, Trouble> = joined::own_api,
+    kubelet_health: Option<Result<(), RequestError>> = joined::kubelet_health,
+    own_api: Result<Vec<String>, RequestError> = joined::own_api,
     cni_files: joined::CniFiles = joined::cni_files,
     node_names: Vec<String> = |facts| facts.administer("the Nodes cannot be listed", api::nodes::names),
     services: api::services::Services = joined::services,
@@ -208,7 +208,7 @@ facts! {
     misplaced_etcd_data: Option<crate::etcd::data_report::Holding> = etcd::other_data::misplaced,
     etcd_reached: u64 = |facts| Ok(facts.etcd_data()?.folders.reached()?),
     snapshot_silence: Duration = etcd::own::snapshot_silence,
-    etcd_testimony: crate::etcd::data_report::Testimony = etcd::testimony::testimony,
+    etcd_testimony: crate::etcd::data_report::EtcdDataReport = etcd::testimony::testimony,
     etcd_home: etcd::own::Home = etcd::own::home,
     sync_times: Vec<Duration> = etcd::own::sync_times,
     etcd_clients: Vec<etcd::clients::Client> = etcd::clients::clients,
@@ -241,7 +241,7 @@ impl Facts {
 
     fn gather<T: Send + 'static>(&self, name: &str, gather: fn(&Self) -> Fact<T>) -> Fact<T> {
         if !self.looks {
-            return Err(Unread::new(format!("no fact `{name}` was given")));
+            return Err(FactError::new(format!("no fact `{name}` was given")));
         }
         let facts = self.clone();
         within(DEADLINE, &self.memory.stuck, &name.replace('_', " "), move || {
@@ -257,7 +257,7 @@ impl Facts {
     pub fn may_talk(&self) -> Fact<()> {
         let planned = self.expected.plan().map(|plan| plan.node.addresses.primary());
         match planned {
-            Some(address) if self.links()?.find(address).is_none() => Err(Unread::after(
+            Some(address) if self.links()?.find(address).is_none() => Err(FactError::after(
                 "identity.address",
                 format!("nothing is sent, because this host lacks {address}"),
             )),
@@ -283,7 +283,7 @@ fn within<T: Send + 'static>(
                 .retain(|name| *name != self.1);
         }
     }
-    let overdue = || Unread::new(format!("reading the {what} took more than {} s", deadline.as_secs()));
+    let overdue = || FactError::new(format!("reading the {what} took more than {} s", deadline.as_secs()));
     {
         let mut names = stuck.lock().unwrap_or_else(PoisonError::into_inner);
         if names.iter().any(|name| name == what) {
@@ -299,7 +299,7 @@ fn within<T: Send + 'static>(
     })?;
     receiver.recv_timeout(deadline).map_err(|error| match error {
         mpsc::RecvTimeoutError::Timeout => overdue(),
-        mpsc::RecvTimeoutError::Disconnected => Unread::new(format!("reading the {what} met a bug in joinwright")),
+        mpsc::RecvTimeoutError::Disconnected => FactError::new(format!("reading the {what} met a bug in joinwright")),
     })?
 }
 

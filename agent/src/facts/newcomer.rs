@@ -3,8 +3,8 @@
 use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::plan::Kubelet;
 
-use super::{Fact, Facts, Unread};
-use crate::host::network::https::{Credentials, Trouble};
+use super::{Fact, FactError, Facts};
+use crate::host::network::https::{Credentials, RequestError};
 use crate::kube::api;
 use crate::kube::api::Node;
 use crate::peer::protocol::{ClusterView, NODES};
@@ -41,7 +41,7 @@ impl Facts {
 }
 
 /// Whether the API server lets the token read a Node, as kubeadm will.
-pub fn token_answer(facts: &Facts) -> Fact<Result<(), Trouble>> {
+pub fn token_answer(facts: &Facts) -> Fact<Result<(), RequestError>> {
     facts.running_api()?;
     facts.ask_api(facts.with_token(), async |client| {
         api::node(client, &facts.expected.name).await.map(drop)
@@ -68,7 +68,7 @@ pub fn cluster_view(facts: &Facts) -> Fact<ClusterView> {
         Err(RetryError::Transient(reason)) => reason,
         Err(RetryError::Fatal(error)) => format!("{error:#}"),
     };
-    Err(Unread::after(
+    Err(FactError::after(
         "join.token",
         format!("the Nodes cannot be read: {}", reason.replace("\n  -", ";")),
     ))
@@ -89,5 +89,5 @@ pub fn shared_kubelet(facts: &Facts) -> Fact<Kubelet> {
         .cluster_view()?
         .kubelet
         .clone()
-        .ok_or_else(|| Unread::new("the cluster's kubelet-config cannot be read"))
+        .ok_or_else(|| FactError::new("the cluster's kubelet-config cannot be read"))
 }

@@ -11,15 +11,15 @@ use joinwright_model::names::{NodeName, Roles};
 use joinwright_model::plan::{Peer, Plan};
 use joinwright_model::ports::Traffic;
 
-use super::firewall::needs::Maker;
-use super::{Fact, Facts, Unread};
-use crate::firewall::rules::flow::Way;
+use super::firewall::needs::FlowBuilder;
+use super::{Fact, FactError, Facts};
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::TCP;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 use crate::host::{block_on, files};
 use crate::peer::protocol::{Block, Hello, Machine, Probe};
-use crate::peer::visit::{Greeting, Visit, Visitor};
+use crate::peer::visit::{Greeting, PeerClient, Visit};
 
 /// Every worker proves its own paths to the control planes, so a control plane need not visit them all.
 const MOST_WORKERS: usize = 8;
@@ -28,7 +28,7 @@ const ALL_VISITS: Duration = Duration::from_secs(22);
 
 pub struct Meeting {
     pub peer: Peer,
-    pub visit: Result<Visit, Trouble>,
+    pub visit: Result<Visit, RequestError>,
 }
 
 pub struct Meetings {
@@ -56,14 +56,14 @@ impl Memory {
             .collect()
     }
 
-    fn settle(&self, peer: &Peer, visit: Result<Visit, Trouble>) -> Result<Visit, Trouble> {
+    fn settle(&self, peer: &Peer, visit: Result<Visit, RequestError>) -> Result<Visit, RequestError> {
         let mut visits = self.visits();
         let earlier = visits
             .get(&peer.name)
             .filter(|earlier| earlier.greeting.welcome.is_waiting)
             .cloned();
         match (visit, earlier) {
-            (Err(Trouble::Connection(Reach::Refused) | Trouble::Closed), Some(earlier)) => Ok(earlier),
+            (Err(RequestError::Connection(Reach::Refused) | RequestError::Closed), Some(earlier)) => Ok(earlier),
             (visit, _) => visit.inspect(|visit| drop(visits.insert(peer.name.clone(), visit.clone()))),
         }
     }
@@ -119,8 +119,12 @@ impl Facts {
 
     /// What this host's rules do to the traffic between it and one other.
     pub fn blocks(&self, roles: &Roles, addresses: &[IpAddr]) -> Fact<Vec<Block>> {
-        let (rules, mut maker, mut blocks) = (self.rules_now()?, Maker::new(&self.expected, self.links()?), Vec::new());
-        for way in [Way::In, Way::Out] {
+        let (rules, mut maker, mut blocks) = (
+            self.rules_now()?,
+            FlowBuilder::new(&self.expected, self.links()?),
+            Vec::new(),
+        );
+        for way in [Direction::In, Direction::Out] {
             maker.between(way, roles, addresses);
         }
         for need in maker.finish() {
@@ -129,7 +133,7 @@ impl Facts {
                 traffic: Traffic::of(opening.protocol.unwrap_or_default(), opening.ports),
                 family: opening.family,
             };
-            let is_inbound = opening.way == Way::In;
+            let is_inbound = opening.way == Direction::In;
             let block = |is_sure, is_until_joined, rule| Block {
                 probe,
                 is_inbound,
@@ -187,7 +191,7 @@ pub fn meetings(facts: &Facts) -> Fact<Meetings> {
     let tls = facts
         .expected
         .agent_tls()
-        .map_err(|error| Unread::after("pki", format!("{error:#}")))?;
+        .map_err(|error| FactError::after("pki", format!("{error:#}")))?;
     let partners = partners(plan, MOST_WORKERS);
     let knows = partners.iter().map(|peer| peer.name.to_string()).collect();
     let hello = Hello {
@@ -205,13 +209,13 @@ pub fn meetings(facts: &Facts) -> Fact<Meetings> {
     Ok(block_on(async {
         let tls = &tls;
         let meet = async |(peer, hello): &(&Peer, Hello)| {
-            let visit = tokio::time::timeout_at(deadline, Visitor { tls, plan, peer }.visit(hello)).await;
+            let visit = tokio::time::timeout_at(deadline, PeerClient { tls, plan, peer }.visit(hello)).await;
             Meeting {
                 peer: (*peer).clone(),
-                visit: settle(peer, visit.unwrap_or(Err(Trouble::Silent))),
+                visit: settle(peer, visit.unwrap_or(Err(RequestError::Silent))),
             }
         };
-        let own = Visitor {
+        let own = PeerClient {
             tls,
             plan,
             peer: &plan.node,

@@ -2,7 +2,7 @@
 
 use joinwright_model::text_file::TextFile;
 
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::host::containerd;
 use crate::host::containerd::Effective;
 use crate::host::cri;
@@ -97,14 +97,14 @@ impl Facts {
     pub fn runtime(&self) -> Fact<&Runtime> {
         let sockets = self
             .sockets()
-            .map_err(|unread| Unread::after("runtime.cri", unread.reason))?;
+            .map_err(|unread| FactError::after("runtime.cri", unread.reason))?;
         let mut running = sockets.iter().filter_map(|socket| match &socket.answer {
             Answer::Runtime(runtime) => Some(runtime.as_ref()),
             _ => None,
         });
         running
             .next()
-            .ok_or(Unread::after("runtime.cri", "no container runtime answers"))
+            .ok_or(FactError::after("runtime.cri", "no container runtime answers"))
     }
 }
 

@@ -2,19 +2,19 @@
 
 use joinwright_model::names::EtcdMode;
 
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::etcd::local;
 use crate::host::mounts;
 use crate::peer::founding::Subject;
 use crate::peer::protocol::{Part, Standing};
 use crate::peer::vetoes::Vetoes;
-use crate::state::bootstrap::{Begun, Unfinished};
+use crate::state::bootstrap::{Begun, InProgress};
 
 impl Facts {
     pub fn standing(&self) -> Fact<Standing> {
         let expected = &self.expected;
         let plan = expected.require_plan()?;
-        let unfinished = Unfinished::read(plan)?;
+        let unfinished = InProgress::read(plan)?;
         let remembered_veto = Vetoes::read(plan)?.veto(Subject::Kubernetes);
         if let Some(doubt) = expected
             .etcd
@@ -24,7 +24,7 @@ impl Facts {
             .transpose()?
             .flatten()
         {
-            return Err(Unread::new(format!(
+            return Err(FactError::new(format!(
                 "it cannot tell whether it holds etcd's data: {doubt}"
             )));
         }

@@ -9,7 +9,7 @@ use joinwright_model::text_file::{Place, TextFile};
 
 use super::firewall::at_boot::variable;
 use super::network::Networkd;
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::host::files;
 use crate::host::modules::COMMAND_LINE;
 use crate::host::sysctl::{IP_FORWARD, Line, Source, Sources, forwarding_keys, path_of};
@@ -23,7 +23,7 @@ pub struct Sysctls {
     pub live: BTreeMap<String, bool>,
     pub sources: Sources,
     /// Why networkd's part is missing. netplan keeps the files that it writes from other users.
-    pub unread: Option<Unread>,
+    pub unread: Option<FactError>,
 }
 
 pub fn live(key: &str) -> anyhow::Result<Option<String>> {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::api::nodes::{self, Node};
 use super::api::pods::{self, Pod};
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials, Trouble};
+use crate::host::network::https::{Client, Credentials, RequestError};
 
 /// An API server's address, and who to be there. Each call opens a connection of its own.
 pub struct ApiClient {
@@ -20,8 +20,8 @@ impl ApiClient {
     /// Connects, and runs `requests`. The outer error is this host's own; the inner one is the server's or the network's.
     pub fn call<T>(
         &self,
-        requests: impl AsyncFnOnce(&Client) -> Result<T, Trouble>,
-    ) -> std::io::Result<Result<T, Trouble>> {
+        requests: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+    ) -> std::io::Result<Result<T, RequestError>> {
         block_on(async {
             let connection = Client::connect(&self.endpoint, true, &self.credentials).await?;
             requests(&connection).await
@@ -29,7 +29,11 @@ impl ApiClient {
     }
 
     /// Like `call`, with one error, whose message starts with `failure`.
-    pub fn request<T>(&self, failure: &str, requests: impl AsyncFnOnce(&Client) -> Result<T, Trouble>) -> Result<T> {
+    pub fn request<T>(
+        &self,
+        failure: &str,
+        requests: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+    ) -> Result<T> {
         self.call(requests)?.map_err(|error| anyhow!("{failure}: {error}"))
     }
 

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::Claim;
 use super::tls::Tls;
-use super::visit::Visitor;
+use super::visit::PeerClient;
 use crate::host::block_on;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::retry::RetryError;
 use joinwright_model::plan::Plan;
 
@@ -29,14 +29,14 @@ impl ControlPlanes<'_> {
         let plan = self.plan;
         let tls = &self.tls;
         let is_asked = |peer: &&Peer| peer.roles.has(Role::ControlPlane);
-        let ask = async |peer| (peer, Visitor { tls, plan, peer }.call(route, body).await);
+        let ask = async |peer| (peer, PeerClient { tls, plan, peer }.call(route, body).await);
         let (mut answers, mut troubles) = (Vec::new(), Vec::new());
         let own = Some(&plan.node).filter(|_| self.includes_this_node);
         for (Peer { name, .. }, answer) in block_on(join_all(plan.peers.iter().chain(own).filter(is_asked).map(ask)))? {
             match answer {
                 Ok(answer) => answers.push(answer),
-                Err(Trouble::Status(403, why)) => return Err(anyhow!("{name} refuses: {why}").into()),
-                Err(Trouble::Status(_, why)) => troubles.push(format!("\n  - {name}: {why}")),
+                Err(RequestError::Status(403, why)) => return Err(anyhow!("{name} refuses: {why}").into()),
+                Err(RequestError::Status(_, why)) => troubles.push(format!("\n  - {name}: {why}")),
                 Err(trouble) => troubles.push(format!("\n  - {name}'s agent: {trouble}")),
             }
         }
@@ -55,11 +55,11 @@ impl ControlPlanes<'_> {
 
 /// Tells a name whose holder has just gone from one that is in use. It needs no clock.
 #[derive(Default)]
-pub struct Claimant {
+pub struct LeaseObserver {
     seen: Option<String>,
 }
 
-impl Claimant {
+impl LeaseObserver {
     pub fn settle<T>(&mut self, name: &str, mut claims: Vec<Claim<T>>) -> Result<T, RetryError> {
         claims.sort_by_key(|claim| matches!(claim, Claim::Held { .. }));
         let (renewed, addresses) = match claims.pop().context("no control plane has answered")? {
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_renewed_lease_stops_a_claim_and_an_old_one_only_delays_it() {
-        let (mut claimant, held) = (Claimant::default(), |at: &str| Claim::Held {
+        let (mut claimant, held) = (LeaseObserver::default(), |at: &str| Claim::Held {
             renewed: at.into(),
             addresses: vec![],
         });

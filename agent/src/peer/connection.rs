@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::tls::{Identity, Tls};
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe;
 
 /// Longer than the TCP probes that one request may ask for.
@@ -41,17 +41,18 @@ impl Connection {
         source: Option<IpAddr>,
         address: SocketAddr,
         packets: Packets,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, RequestError> {
         let stream = probe::open(source, address, (packets == Packets::Small).then_some(536))
             .await
-            .map_err(Trouble::Connection)?;
+            .map_err(RequestError::Connection)?;
         let _ = stream.set_nodelay(true);
         let handshake = tokio_rustls::TlsConnector::from(tls.client.clone()).connect(address.ip().into(), stream);
         let stream = timeout(probe::PATIENCE, handshake)
             .await
-            .map_err(|_| Trouble::Silent)?
+            .map_err(|_| RequestError::Silent)?
             .map_err(|error| trouble(&error))?;
-        let peer = Identity::of(stream.get_ref().1).ok_or(Trouble::ServerCertificate("it cannot be read".into()))?;
+        let peer =
+            Identity::of(stream.get_ref().1).ok_or(RequestError::ServerCertificate("it cannot be read".into()))?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream))
             .await
             .map_err(|error| trouble(&error))?;
@@ -63,8 +64,8 @@ impl Connection {
         })
     }
 
-    pub async fn call<T: DeserializeOwned>(&mut self, route: &str, body: &impl Serialize) -> Result<T, Trouble> {
-        let other = |error: &dyn std::error::Error| Trouble::Other(error.to_string());
+    pub async fn call<T: DeserializeOwned>(&mut self, route: &str, body: &impl Serialize) -> Result<T, RequestError> {
+        let other = |error: &dyn std::error::Error| RequestError::Other(error.to_string());
         let request = http::Request::post(route).header(http::header::HOST, self.address.to_string());
         let json = serde_json::to_vec(body).map_err(|error| other(&error))?;
         let request = request.body(Full::from(json)).map_err(|error| other(&error))?;
@@ -83,26 +84,26 @@ impl Connection {
                 .to_bytes();
             match head.status.as_u16() {
                 200 => serde_json::from_slice(&body)
-                    .map_err(|_| Trouble::Other("its answer is not what was asked for".into())),
-                status => Err(Trouble::Status(
+                    .map_err(|_| RequestError::Other("its answer is not what was asked for".into())),
+                status => Err(RequestError::Status(
                     status,
                     String::from_utf8_lossy(&body).chars().take(300).collect(),
                 )),
             }
         };
-        match timeout(REQUEST, exchange).await.unwrap_or(Err(Trouble::Silent)) {
-            Err(Trouble::Closed) => Err(self.why_closed().await.unwrap_or(Trouble::Closed)),
+        match timeout(REQUEST, exchange).await.unwrap_or(Err(RequestError::Silent)) {
+            Err(RequestError::Closed) => Err(self.why_closed().await.unwrap_or(RequestError::Closed)),
             outcome => outcome,
         }
     }
 
     /// A TLS alert that comes before the request is sent reaches only the driver.
-    async fn why_closed(&mut self) -> Option<Trouble> {
+    async fn why_closed(&mut self) -> Option<RequestError> {
         let ended = timeout(probe::PATIENCE, self.driver.take()?).await.ok()?.ok()?;
-        Trouble::of_tls(&ended.err()?)
+        RequestError::of_tls(&ended.err()?)
     }
 }
 
-fn trouble(error: &(dyn std::error::Error + 'static)) -> Trouble {
-    Trouble::of_tls(error).unwrap_or(Trouble::Closed)
+fn trouble(error: &(dyn std::error::Error + 'static)) -> RequestError {
+    RequestError::of_tls(error).unwrap_or(RequestError::Closed)
 }

@@ -10,14 +10,14 @@ pub enum Subject {
     Kubernetes,
 }
 
-pub struct Word {
+pub struct PeerStateReply {
     pub node: String,
     /// A control plane or an etcd member; or a worker that shows signs of a cluster, and does not say.
     pub must_answer: bool,
     pub standing: Result<Standing, String>,
 }
 
-impl Word {
+impl PeerStateReply {
     /// What it knows of an earlier cluster.
     pub fn veto(&self, subject: Subject) -> Option<String> {
         let (node, standing) = (&self.node, self.standing.as_ref().ok()?);
@@ -38,7 +38,7 @@ impl Word {
 }
 
 /// Why `subject` must not be founded now. No flag overrides a veto.
-pub fn objection(subject: Subject, words: &[Word], ignores_silence: bool) -> Option<String> {
+pub fn objection(subject: Subject, words: &[PeerStateReply], ignores_silence: bool) -> Option<String> {
     let vetoes: Vec<_> = words.iter().filter_map(|word| word.veto(subject)).take(3).collect();
     if !vetoes.is_empty() {
         return Some(format!(
@@ -57,7 +57,7 @@ pub fn objection(subject: Subject, words: &[Word], ignores_silence: bool) -> Opt
             join(silent, "\n  - ")
         ));
     }
-    let is_forming = |word: &&Word| {
+    let is_forming = |word: &&PeerStateReply| {
         word.standing
             .as_ref()
             .is_ok_and(|standing| standing.etcd == Part::Founding)
@@ -74,7 +74,7 @@ mod tests {
     use super::*;
     use Part::{Empty, Founding, Held};
 
-    fn word(must_answer: bool, parts: Option<(Part, Part)>) -> Word {
+    fn word(must_answer: bool, parts: Option<(Part, Part)>) -> PeerStateReply {
         let standing = parts.map(|(kubernetes, etcd)| Standing {
             kubernetes,
             etcd,
@@ -82,7 +82,7 @@ mod tests {
             all_workers_answered: false,
             remembered_veto: None,
         });
-        Word {
+        PeerStateReply {
             node: "n".into(),
             must_answer,
             standing: standing.ok_or("down".into()),
@@ -90,7 +90,7 @@ mod tests {
     }
 
     /// Whether etcd and Kubernetes may be founded, and whether they may with --found.
-    fn may(other: Word) -> [bool; 4] {
+    fn may(other: PeerStateReply) -> [bool; 4] {
         let words = [word(true, Some((Empty, Empty))), other];
         [
             (Subject::Etcd, false),
@@ -111,7 +111,7 @@ mod tests {
         assert_eq!(may(word(true, Some((Empty, Held)))), [false, true, false, true]);
         let hearsay = Some("w1 has joined it".to_owned());
         assert_eq!(
-            may(Word {
+            may(PeerStateReply {
                 standing: Ok(Standing {
                     kubernetes: Empty,
                     etcd: Empty,

@@ -8,7 +8,7 @@ use joinwright_model::plan::Kubelet;
 use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
-use crate::host::network::https::{Client, Trouble};
+use crate::host::network::https::{Client, RequestError};
 use crate::host::network::probe::Reach;
 use crate::kube::api;
 use crate::kube::api::Node;
@@ -25,7 +25,7 @@ pub const SEND: &str = "/v1/send";
 pub const ECHO: &str = "/v1/echo";
 /// Nothing to a list of `Block`.
 pub const RULES: &str = "/v1/rules";
-/// Nothing to `Testimony`. Not for workers.
+/// Nothing to `EtcdDataReport`. Not for workers.
 pub const ETCD_DATA: &str = "/v1/etcd-data";
 /// Whether to ask the workers too, to `Standing`. Not for workers.
 pub const STANDING: &str = "/v1/standing";
@@ -195,7 +195,7 @@ pub struct ClusterView {
 }
 
 impl ClusterView {
-    pub async fn read(client: &Client, names: &[String]) -> Result<Self, Trouble> {
+    pub async fn read(client: &Client, names: &[String]) -> Result<Self, RequestError> {
         let mut nodes = Vec::new();
         for name in names {
             let node = api::node(client, name).await?;

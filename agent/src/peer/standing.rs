@@ -8,31 +8,31 @@ use joinwright_model::names::Role;
 use joinwright_model::plan::{Peer, Plan};
 use joinwright_model::ports::KUBELET;
 
-use super::founding::Word;
+use super::founding::PeerStateReply;
 use super::protocol::STANDING;
 use super::tls::Tls;
-use super::visit::Visitor;
-use crate::host::network::https::Trouble;
+use super::visit::PeerClient;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::{Reach, probe};
 
 const AT_ONCE: usize = 128;
 /// Shorter than a request may take, since a control plane does this for a host that only runs etcd.
 const FOR_ALL_WORKERS: Duration = Duration::from_secs(6);
 
-async fn ask(tls: &Tls, plan: &Plan, peer: &Peer, relays: bool) -> Word {
-    let standing = Visitor { tls, plan, peer }.call(STANDING, &relays).await;
+async fn ask(tls: &Tls, plan: &Plan, peer: &Peer, relays: bool) -> PeerStateReply {
+    let standing = PeerClient { tls, plan, peer }.call(STANDING, &relays).await;
     let address = peer.addresses.primary();
     let (must_answer, sign) = match &standing {
         _ if !peer.roles.only_worker() => (true, ""),
-        Err(Trouble::Status(..)) => (true, ""),
+        Err(RequestError::Status(..)) => (true, ""),
         // It may have joined without the agent. Before a join, the kubelet does not get as far as listening.
-        Err(Trouble::Connection(Reach::Refused)) if probe((address, KUBELET).into()).await == Reach::Open => {
+        Err(RequestError::Connection(Reach::Refused)) if probe((address, KUBELET).into()).await == Reach::Open => {
             (true, "its kubelet is running; ")
         }
         _ => (false, ""),
     };
     let standing = standing.map_err(|trouble| format!("{sign}its agent at {address}: {trouble}"));
-    Word {
+    PeerStateReply {
         node: peer.name.to_string(),
         must_answer,
         standing,
@@ -40,7 +40,7 @@ async fn ask(tls: &Tls, plan: &Plan, peer: &Peer, relays: bool) -> Word {
 }
 
 /// Those that answer in time.
-pub async fn of_workers(tls: &Tls, plan: &Plan) -> Vec<Word> {
+pub async fn of_workers(tls: &Tls, plan: &Plan) -> Vec<PeerStateReply> {
     let asks: Vec<_> = plan
         .peers
         .iter()
@@ -54,7 +54,7 @@ pub async fn of_workers(tls: &Tls, plan: &Plan) -> Vec<Word> {
         .await
 }
 
-pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<Word> {
+pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<PeerStateReply> {
     // Only a control plane knows every worker.
     let relays = !plan.node.roles.has(Role::ControlPlane);
     let servers = plan
@@ -68,7 +68,7 @@ pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<Word> {
 }
 
 /// On a control plane, which knows every worker.
-pub fn all_workers_answered(plan: &Plan, words: &[Word]) -> bool {
+pub fn all_workers_answered(plan: &Plan, words: &[PeerStateReply]) -> bool {
     let answered: BTreeSet<_> = words
         .iter()
         .filter(|word| word.standing.is_ok())
@@ -81,7 +81,7 @@ pub fn all_workers_answered(plan: &Plan, words: &[Word]) -> bool {
 }
 
 /// Whether every other node of the cluster has answered, if only to a control plane.
-pub fn all_answered(plan: &Plan, words: &[Word]) -> bool {
+pub fn all_answered(plan: &Plan, words: &[PeerStateReply]) -> bool {
     let knows_of_the_workers = if plan.node.roles.has(Role::ControlPlane) {
         all_workers_answered(plan, words)
     } else {

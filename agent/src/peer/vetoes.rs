@@ -9,7 +9,7 @@ use joinwright_model::bundle::Mode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::founding::{Subject, Word};
+use super::founding::{PeerStateReply, Subject};
 use super::protocol::{Part, Standing};
 
 pub const PATH: &str = "/var/lib/joinwright/vetoes.json";
@@ -39,7 +39,7 @@ impl Vetoes {
     }
 
     /// Adds what the nodes say now. Only when every node of the cluster has answered is the past of no account.
-    pub fn update(&mut self, plan: &Plan, words: &[Word], all_have_answered: bool) -> Result<()> {
+    pub fn update(&mut self, plan: &Plan, words: &[PeerStateReply], all_have_answered: bool) -> Result<()> {
         let before = serde_json::to_vec_pretty(self)?;
         if all_have_answered {
             self.reports.clear();
@@ -82,7 +82,7 @@ impl Vetoes {
         };
         self.update(
             plan,
-            &[Word {
+            &[PeerStateReply {
                 node: "the endpoint".to_owned(),
                 must_answer: false,
                 standing: Ok(standing),
@@ -98,7 +98,7 @@ impl Vetoes {
     /// A report that stands against initialising `subject`.
     pub fn veto(&self, subject: Subject) -> Option<String> {
         let veto = |(node, standing): (&String, &Standing)| {
-            Word {
+            PeerStateReply {
                 node: node.clone(),
                 must_answer: true,
                 standing: Ok(standing.clone()),

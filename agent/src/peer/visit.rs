@@ -16,7 +16,7 @@ use super::connection::{Connection, Packets};
 use super::protocol::{self, Block, Hello, Probe, Seen, Sent, Trial, Welcome};
 use super::tls::Tls;
 use super::wire::{self, Watcher};
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe;
 use crate::host::network::probe::Reach;
 
@@ -39,9 +39,9 @@ pub struct Visit {
     pub greeting: Greeting,
     pub paths: Vec<Path>,
     /// Whether TCP works with full-size packets.
-    pub carries_full_tcp: Result<bool, Trouble>,
+    pub carries_full_tcp: Result<bool, RequestError>,
     /// The other's verdict on its own rules. It is only asked for if a path is blocked.
-    pub blocks: Result<Vec<Block>, Trouble>,
+    pub blocks: Result<Vec<Block>, RequestError>,
 }
 
 #[derive(Debug, Clone)]
@@ -117,34 +117,37 @@ pub async fn send_all(trial: &Trial, to: &[IpAddr], plan: &Plan) -> Vec<Sent> {
     join_all(trial.probes.iter().filter_map(send)).await
 }
 
-pub struct Visitor<'a> {
+pub struct PeerClient<'a> {
     pub tls: &'a Tls,
     pub plan: &'a Plan,
     pub peer: &'a Peer,
 }
 
-impl Visitor<'_> {
-    async fn connect(&self, source: Option<IpAddr>, packets: Packets) -> Result<Connection, Trouble> {
+impl PeerClient<'_> {
+    async fn connect(&self, source: Option<IpAddr>, packets: Packets) -> Result<Connection, RequestError> {
         let address = SocketAddr::new(self.peer.addresses.primary(), self.plan.agent.port);
         let connection = Connection::open(self.tls, source, address, packets).await?;
         if self.plan.revoked_agent_keys.contains(&connection.peer.key) {
-            return Err(Trouble::ServerCertificate("it has been revoked".to_owned()));
+            return Err(RequestError::ServerCertificate("it has been revoked".to_owned()));
         }
         if connection.peer.name != self.peer.name.as_str() {
-            return Err(Trouble::ServerCertificate(format!("it names {}", connection.peer.name)));
+            return Err(RequestError::ServerCertificate(format!(
+                "it names {}",
+                connection.peer.name
+            )));
         }
         Ok(connection)
     }
 
     /// From the node's address, by which a control plane knows the caller. The kernel might choose another.
-    pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Trouble> {
+    pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, RequestError> {
         self.connect(Some(self.plan.node.addresses.primary()), Packets::Small)
             .await?
             .call(route, body)
             .await
     }
 
-    pub async fn greet(&self, hello: &Hello) -> Result<(Connection, Greeting), Trouble> {
+    pub async fn greet(&self, hello: &Hello) -> Result<(Connection, Greeting), RequestError> {
         let mut connection = self.connect(None, Packets::Small).await?;
         let before = OffsetDateTime::now_utc();
         let welcome: Welcome = connection.call(protocol::HELLO, hello).await?;
@@ -161,7 +164,7 @@ impl Visitor<'_> {
         ))
     }
 
-    async fn prove(&self, connection: &mut Connection, is_outward: bool) -> Result<Vec<Path>, Trouble> {
+    async fn prove(&self, connection: &mut Connection, is_outward: bool) -> Result<Vec<Path>, RequestError> {
         let (own, theirs) = (&self.plan.node.roles, &self.peer.roles);
         let (from, to) = if is_outward { (own, theirs) } else { (theirs, own) };
         let mut trial = Trial {
@@ -220,7 +223,7 @@ impl Visitor<'_> {
         Ok(paths)
     }
 
-    async fn echo(&self, packets: Packets) -> Result<(), Trouble> {
+    async fn echo(&self, packets: Packets) -> Result<(), RequestError> {
         let text = hex::encode(nonce()?).repeat(ECHO_BYTES / 32);
         let exchange = async {
             self.connect(None, packets)
@@ -230,26 +233,26 @@ impl Visitor<'_> {
         };
         let echoed = tokio::time::timeout(probe::PATIENCE + Duration::from_secs(1), exchange)
             .await
-            .unwrap_or(Err(Trouble::Silent))?;
+            .unwrap_or(Err(RequestError::Silent))?;
         if echoed == text {
             Ok(())
         } else {
-            Err(Trouble::Other("it echoed something else".to_owned()))
+            Err(RequestError::Other("it echoed something else".to_owned()))
         }
     }
 
     /// Silence proves nothing about sizes unless the same goes through in small packets.
-    async fn carries_full_tcp(&self) -> Result<bool, Trouble> {
+    async fn carries_full_tcp(&self) -> Result<bool, RequestError> {
         match self.echo(Packets::Full).await {
-            Err(Trouble::Silent) => self.echo(Packets::Small).await.map(|()| false),
+            Err(RequestError::Silent) => self.echo(Packets::Small).await.map(|()| false),
             outcome => outcome.map(|()| true),
         }
     }
 
-    pub async fn visit(&self, hello: &Hello) -> Result<Visit, Trouble> {
+    pub async fn visit(&self, hello: &Hello) -> Result<Visit, RequestError> {
         let (mut connection, greeting) = self.greet(hello).await?;
         let both_ways = async {
-            Ok::<_, Trouble>(
+            Ok::<_, RequestError>(
                 [
                     self.prove(&mut connection, true).await?,
                     self.prove(&mut connection, false).await?,
@@ -272,6 +275,6 @@ impl Visitor<'_> {
     }
 }
 
-fn nonce() -> Result<[u8; 16], Trouble> {
-    joinwright_common::pki::random().map_err(|error| Trouble::Other(error.to_string()))
+fn nonce() -> Result<[u8; 16], RequestError> {
+    joinwright_common::pki::random().map_err(|error| RequestError::Other(error.to_string()))
 }

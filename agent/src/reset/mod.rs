@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use crate::etcd::membership::Cluster;
 use crate::etcd::membership::removal::objection;
 use crate::etcd::membership::remove::Remover;
-use crate::etcd::roster::{Roster, Seat};
+use crate::etcd::roster::{ClusterStatus, MemberStatus};
 
 /// A change that can be printed before it is made.
 pub struct Step {
@@ -36,7 +36,7 @@ impl Departure {
         self.may(words, || perform().map(|()| None));
     }
 
-    fn remove_member(&mut self, cluster: Cluster, roster: &Roster, seat: &Seat) -> Result<()> {
+    fn remove_member(&mut self, cluster: Cluster, roster: &ClusterStatus, seat: &MemberStatus) -> Result<()> {
         if let Some(reason) = objection(roster, seat) {
             bail!("nothing was changed, because {reason}");
         }

@@ -9,7 +9,7 @@ use joinwright_model::{closest, count, join, suggest};
 
 use super::Departure;
 use crate::etcd::parse_urls;
-use crate::etcd::roster::{Roster, Seat};
+use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::facts::Facts;
 use crate::kube::api::nodes;
 use crate::kube::api::nodes::Node;
@@ -65,7 +65,12 @@ fn drain(facts: &Facts, name: &str, timeout: Duration) -> Result<Option<String>>
 }
 
 /// By the plan, or else by its name or its Node's address. A member that the plan gives to another node is not it.
-fn member_of<'a>(facts: &Facts, roster: &'a Roster, name: &NodeName, node: Option<&Node>) -> Option<&'a Seat> {
+fn member_of<'a>(
+    facts: &Facts,
+    roster: &'a ClusterStatus,
+    name: &NodeName,
+    node: Option<&Node>,
+) -> Option<&'a MemberStatus> {
     let planned = &facts.expected.etcd.members;
     if let Some(seat) = planned
         .iter()
@@ -74,11 +79,11 @@ fn member_of<'a>(facts: &Facts, roster: &'a Roster, name: &NodeName, node: Optio
     {
         return Some(seat);
     }
-    let is_free = |seat: &&Seat| {
+    let is_free = |seat: &&MemberStatus| {
         let is_own = parse_urls(&seat.member.peer_urls).iter().any(|url| facts.is_here(url));
         !is_own && planned.iter().all(|member| !seat.member.is_at(&member.peer_url))
     };
-    let is_on_node = |seat: &&Seat| {
+    let is_on_node = |seat: &&MemberStatus| {
         let mut addresses = parse_urls(&seat.member.peer_urls)
             .into_iter()
             .filter_map(|url| url.endpoint.address());

@@ -14,13 +14,13 @@ use crate::etcd::local;
 use crate::etcd::local::Local;
 use crate::etcd::membership::unit::set_aside;
 use crate::etcd::parse_urls;
-use crate::etcd::roster::Seat;
+use crate::etcd::roster::MemberStatus;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::systemd::AGENT_UNIT;
 use crate::host::{files, program, systemd};
 use crate::kube::kubeadm::{KUBELET_CONFIG, Kubeconfig, is_running};
-use crate::peer::claim::Claimant;
+use crate::peer::claim::LeaseObserver;
 use crate::peer::protocol::LEAVE;
 use crate::retry::Retry;
 use crate::retry::RetryError;
@@ -54,7 +54,7 @@ fn leave_etcd(facts: &Facts, departure: &mut Departure) -> Result<bool> {
         looked => looked.with_context(cannot)?,
     };
     // A clone has the original's data, and not its address.
-    let is_own = |seat: &&Seat| {
+    let is_own = |seat: &&MemberStatus| {
         let holds_it = stored.is_some_and(|it| (it.member, Some(it.cluster)) == (seat.member.id, roster.cluster));
         (holds_it || seat.member.is_learner) && parse_urls(&seat.member.peer_urls).iter().any(|url| facts.is_here(url))
     };
@@ -74,7 +74,7 @@ fn leave_etcd(facts: &Facts, departure: &mut Departure) -> Result<bool> {
 fn delete_node(facts: &Facts) -> Result<Option<String>> {
     program::order("systemctl", &["stop", "kubelet.service"])?;
     let (name, id) = (&facts.expected.name, facts.machine()?.id.clone().unwrap_or_default());
-    let mut claimant = Claimant::default();
+    let mut claimant = LeaseObserver::default();
     let deleted = Retry::within(PATIENCE).every(Duration::from_secs(1)).quietly().run(|| {
         let claims = facts.expected.control_planes()?.ask(LEAVE, &id)?;
         claimant.settle::<bool>(name, claims)

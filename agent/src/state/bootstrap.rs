@@ -22,7 +22,7 @@ pub enum Begun {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Unfinished {
+pub struct InProgress {
     format: u32,
     ca_hash: String,
     /// The member under systemd.
@@ -30,7 +30,7 @@ pub struct Unfinished {
     pub kubeadm: Option<Begun>,
 }
 
-impl Unfinished {
+impl InProgress {
     /// What was begun for another cluster is not this one's to finish.
     pub fn read(plan: &Plan) -> Result<Self> {
         let stored = crate::host::stored::read::<Self>(PATH, FORMAT)?;
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn format_1_opens() {
-        let stored: Unfinished =
+        let stored: InProgress =
             crate::host::stored::parse(include_bytes!("../../tests/stored/bootstrap-1.json"), FORMAT).unwrap();
         assert_eq!(
             (stored.etcd, stored.kubeadm),

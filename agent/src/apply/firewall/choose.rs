@@ -8,7 +8,7 @@ use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 use crate::facts::{Fact, Facts};
 use crate::firewall::parse::{nft_file, ufw};
 use crate::firewall::rules::ban::{ban_on_pods, count_callers, is_zone_target};
-use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::naming::Manager;
 use crate::firewall::rules::opening::{Opening, Part};
 use crate::firewall::rules::ours;
@@ -35,7 +35,7 @@ pub fn etcd_exceptions(facts: &Facts, pods: IpNet) -> Option<Opening> {
     let layout = facts.expected.layout();
     (Group::EtcdMembers.includes(&facts.expected.roles, &layout) && layout.cni.name != CniName::CalicoEtcd).then(|| {
         Opening {
-            way: Way::In,
+            way: Direction::In,
             family: pods.family(),
             protocol: Some(TCP),
             ports: Some((ETCD_CLIENT, ETCD_PEER)),
@@ -100,7 +100,7 @@ fn in_firewalld(facts: &Facts, table: &Table, zone: &str, stop: &Stop, opening: 
     let source = opening
         .clients
         .filter(|_| opening.for_firewalld(&Position::Last).is_some())?;
-    if opening.way != Way::In {
+    if opening.way != Direction::In {
         return trust_pods(facts, table, source, opening);
     }
     let position = if is_zone_target(table, stop.spot.chain, stop.zone) {

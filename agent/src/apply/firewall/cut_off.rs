@@ -1,7 +1,7 @@
 //! On a node that has joined, no change of our rules may close a port that another node reaches today.
 
 use super::trial::Trial;
-use crate::facts::{Fact, Facts, Unread};
+use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::rules::budget::Budget;
 use crate::firewall::rules::flow::Leg;
 use crate::firewall::rules::opening::Opening;
@@ -27,7 +27,7 @@ pub fn find(facts: &Facts, now: &Ruleset, trial: &Trial<'_>) -> Fact<Vec<CutOff>
             continue;
         }
         let before = Trial::obstacles_in(facts, now, need)?;
-        let blocked_now = packets_of(before.iter().map(|obstacle| &obstacle.stop), budget).map_err(Unread::new)?;
+        let blocked_now = packets_of(before.iter().map(|obstacle| &obstacle.stop), budget).map_err(FactError::new)?;
         let nodes = match need.nodes[..] {
             [] => PacketSet::All,
             _ => PacketSet::along(need.far_axis(), &Ranges::of_nets(need.nodes.iter().copied())),
@@ -37,8 +37,8 @@ pub fn find(facts: &Facts, now: &Ruleset, trial: &Trial<'_>) -> Fact<Vec<CutOff>
                 .stop
                 .packets
                 .without(&blocked_now, budget)
-                .map_err(Unread::new)?;
-            if lost.overlaps(&nodes, budget).map_err(Unread::new)? {
+                .map_err(FactError::new)?;
+            if lost.overlaps(&nodes, budget).map_err(FactError::new)? {
                 let both_legs =
                     |remote: &ipnet::IpNet| [Leg::First, Leg::Reply].map(|leg| need.opening_for(*remote, leg));
                 found.push(CutOff {

@@ -13,7 +13,7 @@ use joinwright_model::ports::{API_SERVER, FirewallMode};
 
 use super::{Change, Work};
 use crate::facts::{Fact, Facts};
-use crate::firewall::rules::flow::{Leg, Way};
+use crate::firewall::rules::flow::{Direction, Leg};
 use crate::firewall::rules::need::Need;
 use crate::firewall::rules::opening::Opening;
 use crate::firewall::rules::ours;
@@ -49,7 +49,8 @@ fn identities<'a>(rules: impl IntoIterator<Item = &'a Placed>) -> BTreeSet<Place
 fn revise_both(facts: &Facts, owned: &BTreeSet<Placed>, force: bool) -> Fact<Revision> {
     let wanted = wanted(facts)?;
     // While a name does not resolve, we cannot tell which of its addresses are still in use.
-    let is_by_name = |opening: &Opening| opening.way == Way::Out || opening.ports == Some((API_SERVER, API_SERVER));
+    let is_by_name =
+        |opening: &Opening| opening.way == Direction::Out || opening.ports == Some((API_SERVER, API_SERVER));
     let is_sure = facts.endpoint_addresses().is_ok_and(Result::is_ok);
     let is_unwanted = |placed: &Placed| !wanted.contains(&placed.opening) && (is_sure || !is_by_name(&placed.opening));
 

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cut_off::{self, CutOff};
 use super::saved;
 use super::trial::Trial;
-use crate::facts::{Fact, Facts, Unread};
+use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::rules::ban::ban_on_pods;
 use crate::firewall::rules::budget::Budget;
-use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::opening::Opening;
 use crate::firewall::rules::ours;
 use crate::firewall::rules::packets::Spot;
@@ -32,7 +32,7 @@ fn bypassing(facts: &Facts, rules: &Ruleset, present: &BTreeMap<Placed, Vec<Spot
     let mut found = BTreeSet::new();
     for need in facts.needs()? {
         let budget = Budget::default();
-        for stop in need.bypassed_bans(rules).map_err(Unread::new)? {
+        for stop in need.bypassed_bans(rules).map_err(FactError::new)? {
             for (placed, spots) in present {
                 let is_same_traffic = placed.opening.overlaps(&Opening {
                     part: placed.opening.part,
@@ -43,7 +43,7 @@ fn bypassing(facts: &Facts, rules: &Ruleset, present: &BTreeMap<Placed, Vec<Spot
                     && stop
                         .packets
                         .overlaps(&placed.opening.addresses(), &budget)
-                        .map_err(Unread::new)?
+                        .map_err(FactError::new)?
                 {
                     found.insert(placed.clone());
                 }
@@ -55,7 +55,7 @@ fn bypassing(facts: &Facts, rules: &Ruleset, present: &BTreeMap<Placed, Vec<Spot
 
 /// A ban in another zone does not reach the pods that we have put into `trusted`.
 fn notes_on_trusted_pods(rules: &Ruleset, owned: &BTreeSet<Placed>) -> Vec<String> {
-    let is_source = |it: &&Placed| matches!(it.site, Site::Firewalld { .. }) && it.opening.way == Way::Forward;
+    let is_source = |it: &&Placed| matches!(it.site, Site::Firewalld { .. }) && it.opening.way == Direction::Forward;
     let mut notes = Vec::new();
     for pods in owned
         .iter()

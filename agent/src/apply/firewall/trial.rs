@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::choose::{Choice, choose};
-use crate::facts::{Fact, Facts, Unread};
+use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::parse::ufw;
 use crate::firewall::rules::budget::{Budget, TooIntricate};
 use crate::firewall::rules::naming::Manager;
@@ -51,7 +51,7 @@ impl<'a> Trial<'a> {
     pub fn obstacles_in(facts: &Facts, rules: &Ruleset, need: &Need) -> Fact<Vec<Obstacle>> {
         // Whoever runs ufw expects to find forwarding among its rules, whatever the CNI adds.
         let mut found = match rules.tables.iter().any(ufw::runs) {
-            true => need.obstacles(rules).map_err(Unread::new)?,
+            true => need.obstacles(rules).map_err(FactError::new)?,
             false => facts.obstacles(need, rules)?,
         };
         found.retain(|obstacle| obstacle.stop.doubt.is_none());
@@ -168,20 +168,22 @@ impl<'a> Trial<'a> {
     ) -> Fact<Vec<Opening>> {
         self.insert(place, openings.iter());
         let same_traffic = self.facts.needs()?.iter().filter(|other| other.opening == need.opening);
-        let bypassed = bypassed_bans(same_traffic, &self.rules, place.table).map_err(Unread::new)?;
+        let bypassed = bypassed_bans(same_traffic, &self.rules, place.table).map_err(FactError::new)?;
         let rules = &mut self.rules.to_mut().tables[place.table].chains[place.chain].rules;
         rules.drain(place.index..place.index + openings.len());
 
         let budget = Budget::default();
         let mut allowed = Vec::new();
         for whole in openings {
-            let parts = need.without_banned(&whole, &bypassed, &budget).map_err(Unread::new)?;
+            let parts = need
+                .without_banned(&whole, &bypassed, &budget)
+                .map_err(FactError::new)?;
             for part in parts {
                 if obstacle
                     .stop
                     .packets
                     .overlaps(&part.addresses(), &budget)
-                    .map_err(Unread::new)?
+                    .map_err(FactError::new)?
                 {
                     allowed.push(part);
                 }

@@ -1,7 +1,7 @@
 use joinwright_model::paths::KUBEADM_REJOIN;
 
 use crate::checks::prelude::*;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
@@ -11,9 +11,9 @@ pub const CHECK: Check = Check {
     title: "The API server answers at the endpoint",
     why: "Every join goes through it. For the founding node it is the other way round: an answer means that the cluster \
           exists, and `kubeadm init` would found a second one.",
-    mend: "Start the first control plane and the load balancer. A load balancer that accepts a connection and closes it has \
+    fix: "Start the first control plane and the load balancer. A load balancer that accepts a connection and closes it has \
            no healthy backend.",
-    needs: &[Needs::Kubelet, Needs::Endpoint],
+    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
 
@@ -43,28 +43,30 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if let Some(skip) = super::nothing_to_ask(facts)? {
         let advice =
             "Start the load balancer before `kubeadm init`, unless it starts with the control plane, as kube-vip does.";
-        let no_balancer = matches!(trouble, Trouble::Connection(_)) && !facts.endpoint_is_own_api_server()?;
+        let no_balancer = matches!(trouble, RequestError::Connection(_)) && !facts.endpoint_is_own_api_server()?;
         return Ok(skip
             .unless(no_balancer.then(|| Verdict::warn("nothing listens at the endpoint yet", advice).because(cause))));
     }
     let (blocked_by, advice) = match trouble {
-        Trouble::Name(_) => (Some("network.endpoint"), "Add the name to DNS."),
-        Trouble::Connection(Reach::Failed(_)) => return Err(Unread::new(cause)),
-        Trouble::Connection(reach) if reach.is_blocked() => (Some("firewall.reachable"), "Open the port to this node."),
-        Trouble::OtherAuthority => (Some("join.ca"), "Check that the endpoint leads to this cluster."),
-        Trouble::Credentials(_) => (
+        RequestError::Name(_) => (Some("network.endpoint"), "Add the name to DNS."),
+        RequestError::Connection(Reach::Failed(_)) => return Err(FactError::new(cause)),
+        RequestError::Connection(reach) if reach.is_blocked() => {
+            (Some("firewall.reachable"), "Open the port to this node.")
+        }
+        RequestError::OtherAuthority => (Some("join.ca"), "Check that the endpoint leads to this cluster."),
+        RequestError::Credentials(_) => (
             Some("pki.validity"),
             "Restore the cluster's CA certificate on this host.",
         ),
-        Trouble::ServerCertificate(_) => (
+        RequestError::ServerCertificate(_) => (
             None,
             "Check this host's clock, and run this check on the control planes: see pki.names and pki.validity.",
         ),
-        Trouble::Closed | Trouble::Silent => (
+        RequestError::Closed | RequestError::Silent => (
             None,
             "Check that the load balancer has a healthy control plane behind it.",
         ),
-        Trouble::Connection(_) => (
+        RequestError::Connection(_) => (
             None,
             "Start the first control plane, and the load balancer if there is one.",
         ),
@@ -74,7 +76,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         ),
     };
     let verdict = Verdict::fail("the API server does not answer at the endpoint", advice).because(cause);
-    let is_awaited = matches!(trouble, Trouble::Closed | Trouble::Silent | Trouble::Connection(_));
+    let is_awaited = matches!(
+        trouble,
+        RequestError::Closed | RequestError::Silent | RequestError::Connection(_)
+    );
     Ok(Verdict {
         blocked_by,
         is_awaited,
@@ -102,21 +107,21 @@ mod tests {
             })
         };
         says(with(worker(), up()), Pass, "Kubernetes 1.34.3 answers");
-        says(with(worker(), Err(Trouble::Closed)), Fail, "healthy control plane");
+        says(with(worker(), Err(RequestError::Closed)), Fail, "healthy control plane");
         says(with(founder(), up()), Warn, "Do not run `kubeadm init`");
-        says(with(founder(), Err(Trouble::Closed)), Skip, "founds the cluster");
+        says(with(founder(), Err(RequestError::Closed)), Skip, "founds the cluster");
         says(
-            with(founder(), Err(Trouble::Connection(Reach::Refused))),
+            with(founder(), Err(RequestError::Connection(Reach::Refused))),
             Warn,
             "Start the load balancer",
         );
         says(
-            with(founder(), Err(Trouble::Connection(Reach::Filtered))),
+            with(founder(), Err(RequestError::Connection(Reach::Filtered))),
             Warn,
             "filtered",
         );
         says(
-            with(joined(founder()), Err(Trouble::Connection(Reach::Refused))),
+            with(joined(founder()), Err(RequestError::Connection(Reach::Refused))),
             Fail,
             "refused",
         );

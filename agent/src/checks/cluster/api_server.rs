@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "This control plane's own API server is ready",
     why: "The load balancer hides one that is down, so the first sign is the outage when the last one goes.",
-    mend: "Read its log, in /var/log/pods/kube-system_kube-apiserver-*.",
-    needs: &[Needs::ControlPlane, Needs::PostJoin],
+    fix: "Read its log, in /var/log/pods/kube-system_kube-apiserver-*.",
+    preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
     judge,
 };
 
@@ -20,15 +20,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             parts.iter().any(|part| part.starts_with("etcd")).then_some("etcd"),
             parts.clone(),
         ),
-        Err(trouble @ (Trouble::Connection(Reach::Failed(_)) | Trouble::Status(401 | 403, _))) => {
-            return Err(Unread::after(
+        Err(trouble @ (RequestError::Connection(Reach::Failed(_)) | RequestError::Status(401 | 403, _))) => {
+            return Err(FactError::after(
                 "pki.validity",
                 format!("this host's API server cannot be asked: {trouble}"),
             ));
         }
         Err(trouble) => (None, vec![trouble.to_string()]),
     };
-    let verdict = Verdict::fail("this host's API server is not ready", CHECK.mend).citing(evidence);
+    let verdict = Verdict::fail("this host's API server is not ready", CHECK.fix).citing(evidence);
     Ok(Verdict {
         blocked_by,
         ..verdict.awaited()
@@ -49,6 +49,10 @@ mod tests {
             Fail,
             "etcd failed",
         );
-        says(with(Err(Trouble::Status(401, "Unauthorized".into()))), Unknown, "401");
+        says(
+            with(Err(RequestError::Status(401, "Unauthorized".into()))),
+            Unknown,
+            "401",
+        );
     }
 }

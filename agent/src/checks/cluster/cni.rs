@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     title: "The network plugin has set this node up",
     why: "Without its config the node is not Ready. Flannel's config outlives a reboot and its subnet file does not, so the \
           node can be Ready while no pod starts. A node that has never had a plugin only warns: installing one is your step.",
-    mend: "Install the plugin. If it is installed, read the log of its pod on this node; that may lack its image.",
-    needs: &[Needs::Kubelet, Needs::PostJoin],
+    fix: "Install the plugin. If it is installed, read the log of its pod on this node; that may lack its image.",
+    preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
     judge,
 };
 

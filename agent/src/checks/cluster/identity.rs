@@ -10,9 +10,9 @@ pub const CHECK: Check = Check {
     why: "A cluster that is initialised again from the same CA accepts the old cluster's kubelets. They register, find \
           that none of their pods exists, and delete those pods and their volumes. It shows in a cluster, and a Node, that \
           are both younger than the kubelet's first certificate.",
-    mend: "To get the old cluster back, stop the kubelets, and restore etcd from a snapshot. To stay in the new one, run \
+    fix: "To get the old cluster back, stop the kubelets, and restore etcd from a snapshot. To stay in the new one, run \
            `joinwright-agent reset` and then `joinwright-agent bootstrap` here.",
-    needs: &[Needs::Kubelet, Needs::PostJoin],
+    preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
     judge,
 };
 
@@ -28,7 +28,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if created.cluster > *joined && created.node.is_none_or(|node| node > *joined) {
         let verdict = Verdict::fail(
             "the cluster has been replaced by a new one since this node joined",
-            CHECK.mend,
+            CHECK.fix,
         );
         let times = format!(
             "the node joined at {}, and the cluster was created at {}",

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The kubelet says that it is healthy",
     why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd.",
-    mend: "Read `journalctl -u kubelet`.",
-    needs: &[Needs::Kubelet, Needs::PostJoin],
+    fix: "Read `journalctl -u kubelet`.",
+    preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
     judge,
 };
 
@@ -17,10 +17,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     Ok(match facts.kubelet_health()? {
         None => Verdict::skip("its healthzPort is 0"),
         Some(Ok(())) => Verdict::pass("the kubelet's /healthz is ok"),
-        Some(Err(Trouble::Connection(Reach::Failed(why)))) => return Err(Unread::new(why)),
+        Some(Err(RequestError::Connection(Reach::Failed(why)))) => return Err(FactError::new(why)),
         Some(Err(trouble)) => Verdict {
             blocked_by: Some("runtime"),
-            ..Verdict::fail("the kubelet is not healthy", CHECK.mend)
+            ..Verdict::fail("the kubelet is not healthy", CHECK.fix)
                 .because(format!("its /healthz: {trouble}"))
                 .awaited()
         },

@@ -21,14 +21,16 @@ pub const CHECKS: &[super::Check] = &[
 ];
 
 use super::prelude::*;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 /// What an endpoint looks like while no API server is behind it. Some clouds' load balancers drop the packets.
-fn is_vacant(trouble: &Trouble) -> bool {
+fn is_vacant(trouble: &RequestError) -> bool {
     matches!(
         trouble,
-        Trouble::Closed | Trouble::Silent | Trouble::Connection(Reach::Refused | Reach::HostDown | Reach::Filtered)
+        RequestError::Closed
+            | RequestError::Silent
+            | RequestError::Connection(Reach::Refused | Reach::HostDown | Reach::Filtered)
     )
 }
 

@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "The Node is Ready, under no pressure, and at the planned address",
     why: "The scheduler goes by the Node, not by the host. With another address, such as a NAT adapter's, `kubectl logs` \
           and pod traffic go astray.",
-    mend: "`kubectl describe node NAME` and `journalctl -u kubelet` say more.",
-    needs: &[Needs::Kubelet, Needs::PostJoin, Needs::Endpoint],
+    fix: "`kubectl describe node NAME` and `journalctl -u kubelet` say more.",
+    preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
     judge,
 };
 
@@ -21,7 +21,7 @@ fn unready(facts: &Facts, node: &Node) -> Verdict {
     if lacks_plugin {
         return Verdict::skip("the Node only waits for its network plugin, which cluster.cni reports");
     }
-    let verdict = Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.mend);
+    let verdict = Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.fix);
     let cause = if is_network { "cluster.cni" } else { "cluster.kubelet" };
     Verdict {
         blocked_by: Some(cause),
@@ -33,7 +33,7 @@ fn unready(facts: &Facts, node: &Node) -> Verdict {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
-        return Err(Unread::after(
+        return Err(FactError::after(
             "identity.unique",
             "the Node cannot be read, or is not there",
         ));

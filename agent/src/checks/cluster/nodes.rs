@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     title: "The cluster's Nodes are the cluster file's",
     why: "A Node that the file lacks is not let through the firewall, and is compared with no clone. It may also be a host \
           that joined under the wrong name.",
-    mend: "Bootstrap the missing hosts. Add the others to the cluster file, or run `joinwright-agent node remove NAME`.",
-    needs: &[Needs::ControlPlane, Needs::Bundle, Needs::PostJoin],
+    fix: "Bootstrap the missing hosts. Add the others to the cluster file, or run `joinwright-agent node remove NAME`.",
+    preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
     judge,
 };
 

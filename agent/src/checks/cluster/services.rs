@@ -10,8 +10,8 @@ pub const CHECK: Check = Check {
     why: "Such a Service refuses connections while its selector looks right. Its pods are not Ready, or lack the port that it \
           names. A headless twin with `publishNotReadyAddresses` still lists them, which misleads. Only `check` runs this, \
           since it reads every Service.",
-    mend: "Run `kubectl describe` on the pod that is named.",
-    needs: &[Needs::ControlPlane, Needs::PostJoin],
+    fix: "Run `kubectl describe` on the pod that is named.",
+    preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
     judge,
 };
 
@@ -45,7 +45,7 @@ fn problem(Empty { service, pods, twin }: &Empty) -> Option<Verdict> {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let services = facts.services()?;
     let rest = (services.unexamined > 0).then(|| {
-        Unread::new(format!(
+        FactError::new(format!(
             "{} more without endpoints were not examined",
             services.unexamined
         ))

@@ -15,8 +15,8 @@ pub const CHECK: Check = Check {
     why: "An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster in ways that point \
           elsewhere. Files whose effect another check judges only warn here, and a replaced certificate is left to the pki \
           checks.",
-    mend: "Run `apply`. To keep a change, make it in the cluster file and render again.",
-    needs: &[Needs::Bundle],
+    fix: "Run `apply`. To keep a change, make it in the cluster file and render again.",
+    preconditions: &[Precondition::Bundle],
     judge,
 };
 
@@ -39,7 +39,7 @@ fn problem(facts: &Facts, Difference { file, deviation }: &Difference) -> Option
         .iter()
         .any(|own| file.path.is_within(own));
     let fails = !only_for_pulls && !judged_elsewhere && !used_up && !matches!(deviation, Deviation::Mode(_));
-    Some(Verdict::fail_or_warn(fails, "the host's files are not the bundle's", CHECK.mend).because(evidence))
+    Some(Verdict::fail_or_warn(fails, "the host's files are not the bundle's", CHECK.fix).because(evidence))
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {

@@ -19,8 +19,8 @@ pub const CHECK: Check = Check {
     why: "kubeadm reads its config once, at `kubeadm init`; later nodes get the copy in the cluster. So a setting that is \
           changed in the cluster file does nothing until it is uploaded. Values are not shown, since they may be secret. A \
           setting that was removed is seen only if it is a flag, a volume or a certificate's name.",
-    mend: "Run the commands that the finding gives. After `kubeadm upgrade`, set `kubernetes.version`, render and apply.",
-    needs: &[Needs::ControlPlane, Needs::Bundle, Needs::PostJoin],
+    fix: "Run the commands that the finding gives. After `kubeadm upgrade`, set `kubernetes.version`, render and apply.",
+    preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
     judge,
 };
 
@@ -109,7 +109,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .documents
         .iter()
         .find(|(planned, _)| planned["kind"] == "ClusterConfiguration");
-    let (planned, live) = cluster.ok_or(Unread::new("the cluster has no ConfigMap kubeadm-config"))?;
+    let (planned, live) = cluster.ok_or(FactError::new("the cluster has no ConfigMap kubeadm-config"))?;
     let version = |document: &Json| Version::find_in(document["kubernetesVersion"].as_str()?);
     // Uploading anything now would upload the wrong version too.
     if let Some((planned, live)) = version(planned)

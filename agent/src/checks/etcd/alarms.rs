@@ -10,9 +10,9 @@ pub const CHECK: Check = Check {
     title: "etcd has no alarm raised",
     why: "Under NOSPACE etcd takes only reads and deletes, and the alarm stays raised after a clean-up until someone clears \
           it. Under CORRUPT it takes nothing.",
-    mend: "For NOSPACE: compact, defragment each member, and run `etcdctl alarm disarm`. For CORRUPT: replace the member \
+    fix: "For NOSPACE: compact, defragment each member, and run `etcdctl alarm disarm`. For CORRUPT: replace the member \
            that is named, and then disarm.",
-    needs: &[Needs::Etcd],
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -31,7 +31,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .filter_map(|(_, view)| view.alarms.as_ref())
         .collect();
     if told.is_empty() {
-        return Err(Unread::after(
+        return Err(FactError::after(
             "etcd",
             "the JSON gateway is off, and /health does not say whether an alarm is raised",
         ));

@@ -12,9 +12,9 @@ pub const CHECK: Check = Check {
           five or more, and one in two hours or more since a member started. A run that looks repeatedly warns of four \
           terms within 15 minutes, and passes once that long has been quiet. The API server's log lines about `passthrough` \
           and `pick_first` are routine, and no sign of it.",
-    mend: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), a starved CPU, and an \
+    fix: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), a starved CPU, and an \
            election timeout too short for those.",
-    needs: &[Needs::Etcd],
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -38,7 +38,7 @@ fn roughly(time: Duration) -> String {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let (views, rise) = (facts.etcd_views()?, facts.term_rise()?);
-    let churn = |evidence| Verdict::warn("etcd keeps electing new leaders", CHECK.mend).because(evidence);
+    let churn = |evidence| Verdict::warn("etcd keeps electing new leaders", CHECK.fix).because(evidence);
     let watched = format!("the term has risen by {} in {}", rise.terms, roughly(rise.over));
     if rise.terms >= MANY_TERMS {
         return Ok(churn(watched));
@@ -50,7 +50,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     for (url, view) in &views {
         let counters = super::metrics(url, view).and_then(|metrics| {
             let both = metrics.get("etcd_server_leader_changes_seen_total").zip(metrics.uptime);
-            both.ok_or_else(|| Unread::new(format!("{url} does not count its leaders")))
+            both.ok_or_else(|| FactError::new(format!("{url} does not count its leaders")))
         });
         problems.extend(Verdict::of_part(counters.map(|(leaders, uptime)| {
             // The first leader that it saw was no change.

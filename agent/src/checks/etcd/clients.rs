@@ -4,7 +4,7 @@ use joinwright_model::net::EtcdUrl;
 use crate::checks::drift::settings::rewriting_the_control_plane;
 use crate::checks::prelude::*;
 use crate::etcd::parse_urls;
-use crate::etcd::roster::Roster;
+use crate::etcd::roster::ClusterStatus;
 use crate::facts::etcd::clients::Client;
 use crate::kube::kubeadm::MANIFESTS;
 
@@ -15,13 +15,13 @@ pub const CHECK: Check = Check {
     title: "The API server and Calico list etcd's members",
     why: "Each keeps its own list, which nothing updates when members come and go. A short list fails while etcd still has \
           its quorum. An API server beside a stacked member rightly lists only that one.",
-    mend: "Edit the line that is named. For the API server, also edit the kubeadm-config ConfigMap, from which \
+    fix: "Edit the line that is named. For the API server, also edit the kubeadm-config ConfigMap, from which \
            `kubeadm upgrade` writes the manifest again.",
-    needs: &[Needs::Etcd],
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
-fn problem(facts: &Facts, roster: &Roster, Client { name, place, urls }: &Client) -> Fact<Option<Verdict>> {
+fn problem(facts: &Facts, roster: &ClusterStatus, Client { name, place, urls }: &Client) -> Fact<Option<Verdict>> {
     let (etcd, answers) = (&facts.expected.etcd, facts.etcd()?);
     let is_beside =
         |url: &EtcdUrl| etcd.mode == EtcdMode::Stacked && (url.endpoint.is_loopback() || facts.is_here(url));

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::etcd::roster::{NoRoster, Roster};
+use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
@@ -8,27 +8,27 @@ pub const CHECK: Check = Check {
     title: "All endpoints belong to one etcd cluster",
     why: "A member whose initial cluster or token differs, or that found old data, founds a cluster of its own. So does a \
           lone founder that has lost its data, and with the same id. Each API server then sees a different Kubernetes.",
-    mend: "The odd member is the one without your data, which may be the one with a leader. Take a snapshot on each side. \
+    fix: "The odd member is the one without your data, which may be the one with a leader. Take a snapshot on each side. \
            On the odd member, stop etcd and move its data aside. Then run `joinwright-agent etcd join --repair` there, or \
            for a stacked member `kubeadm reset` and join again.",
-    needs: &[Needs::Etcd],
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let views = facts.etcd_views()?;
-    if let Err(ref split @ NoRoster::Split(ref lines)) = Roster::of(facts.etcd()?) {
+    if let Err(ref split @ NoClusterStatus::Split(ref lines)) = ClusterStatus::of(facts.etcd()?) {
         let founded = facts
             .expected
             .etcd
             .founding_id
             .as_ref()
             .map(|id| format!("the plan's members found cluster {id}"));
-        return Ok(Verdict::fail(split, CHECK.mend).citing(lines).citing(founded));
+        return Ok(Verdict::fail(split, CHECK.fix).citing(lines).citing(founded));
     }
     let id = |(url, view): &(_, &crate::etcd::view::View)| {
         view.cluster.ok_or_else(|| {
-            Unread::new(format!(
+            FactError::new(format!(
                 "{url} has its JSON gateway off, and its peer port does not tell its cluster"
             ))
         })

@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
     why: "The settings are read as systemd or the kubelet, and then etcd, would: the unit, its drop-ins and files of \
           variables, or the static pod; then flags, variables and a config file. etcd exits on a setting that is both a \
           flag and a variable, ignores a misspelt variable, and with a config file ignores everything else.",
-    mend: "Edit the line that is named. A running etcd keeps its old settings; restart one member at a time.",
-    needs: &[Needs::EtcdMember],
+    fix: "Edit the line that is named. A running etcd keeps its old settings; restart one member at a time.",
+    preconditions: &[Precondition::EtcdMember],
     judge,
 };
 

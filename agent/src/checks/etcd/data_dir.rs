@@ -10,8 +10,8 @@ pub const CHECK: Check = Check {
     why: "etcd does not start on files that it cannot write, as a restore by root leaves them. On a disk that is not \
           mounted it starts with no data, and on tmpfs it loses them at a reboot. It trusts the data over its config, so \
           another cluster's data, or a removed member's, keeps it out of this one.",
-    mend: "Use `chown -R` and `chmod 700`, and mount the disk. `joinwright-agent etcd join` moves old data aside.",
-    needs: &[Needs::EtcdMember],
+    fix: "Use `chown -R` and `chmod 700`, and mount the disk. `joinwright-agent etcd join` moves old data aside.",
+    preconditions: &[Precondition::EtcdMember],
     judge,
 };
 
@@ -133,7 +133,7 @@ fn misplaced(facts: &Facts) -> Option<Verdict> {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
-        return Err(Unread::after(
+        return Err(FactError::after(
             "etcd.config",
             "no unit or static pod says where etcd's data directory is",
         ));

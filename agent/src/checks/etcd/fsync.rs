@@ -10,8 +10,8 @@ pub const CHECK: Check = Check {
     why: "Every write waits for it, and a leader that waits misses its heartbeats. etcd asks for 99% of syncs under 10 ms; \
           this warns over 16 ms, the next bound in etcd's own histogram, which counts from each member's start. Before this \
           host's member first starts, up to 100 small writes are timed, for at most a second, in a file that has no name.",
-    mend: "Give etcd an SSD of its own, or a cloud volume with more IOPS.",
-    needs: &[Needs::Etcd],
+    fix: "Give etcd an SSD of its own, or a cloud volume with more IOPS.",
+    preconditions: &[Precondition::Etcd],
     judge,
 };
 
@@ -20,7 +20,7 @@ const SLOW: f64 = 0.016;
 const FEWEST_SLOW: f64 = 3.0;
 
 fn slow(evidence: String) -> Verdict {
-    Verdict::warn("etcd's disk is slow to sync", CHECK.mend).because(evidence)
+    Verdict::warn("etcd's disk is slow to sync", CHECK.fix).because(evidence)
 }
 
 fn timed(facts: &Facts) -> Fact<Verdict> {
@@ -46,7 +46,7 @@ fn reported(facts: &Facts) -> Fact<Verdict> {
             let (who, fsync) = (super::who(url, view), &metrics.fsync);
             let (over, within) = fsync
                 .quantile(0.99)
-                .ok_or_else(|| Unread::new(format!("{url} has timed no sync")))?;
+                .ok_or_else(|| FactError::new(format!("{url} has timed no sync")))?;
             let quick = fsync
                 .0
                 .iter()
@@ -75,7 +75,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() || !facts.etcd_data().is_ok_and(|data| data.stored.is_none()) {
         return super::once_started(facts, reported);
     }
-    let own = timed(facts).map_err(|unread| Unread {
+    let own = timed(facts).map_err(|unread| FactError {
         blocked_by: Some("etcd.data-dir"),
         ..unread
     })?;

@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "No member lags behind",
     why: "A member that is more than 1000 entries behind holds up its API server's reads, and would be slow to stand in for \
           another.",
-    mend: "If it has just started, wait. Otherwise look at its disk, its CPU and its link to the leader.",
-    needs: &[Needs::Etcd],
+    fix: "If it has just started, wait. Otherwise look at its disk, its CPU and its link to the leader.",
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -25,13 +25,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .filter(|(_, lag)| *lag > MOST_LAG)
         .map(|(seat, lag)| Verdict {
             blocked_by: seat.view().filter(|view| !view.has_leader).map(|_| "etcd.leader"),
-            ..Verdict::warn(format!("{} is {lag} entries behind", seat.member.label()), CHECK.mend)
+            ..Verdict::warn(format!("{} is {lag} entries behind", seat.member.label()), CHECK.fix)
         });
     let most = lags
         .iter()
         .map(|(_, lag)| *lag)
         .max()
-        .ok_or_else(|| Unread::after("etcd.reachable", "no member answers"))?;
+        .ok_or_else(|| FactError::after("etcd.reachable", "no member answers"))?;
     Ok(Verdict::pass(format!("the members that answer are at most {most} entries behind")).unless(problems))
 }
 

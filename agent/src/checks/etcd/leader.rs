@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "Every member that answers knows a leader",
     why: "Without a leader etcd takes no writes. A member without one, while the others have theirs, is cut off from its \
           peers.",
-    mend: "Start the missing members, and open port 2380 between all of them. If most are gone for good, restore a snapshot.",
-    needs: &[Needs::Etcd],
+    fix: "Start the missing members, and open port 2380 between all of them. If most are gone for good, restore a snapshot.",
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge).map(Verdict::awaited),
 };
 
@@ -28,7 +28,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 quorum_of(voters)
             )
         });
-        return Ok(Verdict::fail("etcd has no leader, and takes no writes", CHECK.mend)
+        return Ok(Verdict::fail("etcd has no leader, and takes no writes", CHECK.fix)
             .citing(quorum)
             .citing(leaderless));
     }

@@ -2,7 +2,7 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::plan::EtcdMember;
 
 use crate::checks::prelude::*;
-use crate::etcd::roster::Roster;
+use crate::etcd::roster::ClusterStatus;
 use crate::etcd::{Member, parse_urls};
 
 pub const CHECK: Check = Check {
@@ -13,9 +13,9 @@ pub const CHECK: Check = Check {
     why: "Deleting a Node leaves its etcd member behind. The dead member counts against the quorum, and when the host comes \
           back without its data, kubeadm waits two minutes and blames the host's own address. A learner that is left over \
           blocks every join. etcd keeps a member's first peer URL, whatever its config says later.",
-    mend: "`joinwright-agent etcd repair` removes a member that is provably gone, and `etcd remove` any other. Then join \
+    fix: "`joinwright-agent etcd repair` removes a member that is provably gone, and `etcd remove` any other. Then join \
            again: with `joinwright-agent etcd join` under systemd, and with kubeadm for a stacked member.",
-    needs: &[Needs::Etcd],
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -30,7 +30,7 @@ fn moved(member: &Member, than: &str, peer_url: impl std::fmt::Display) -> Verdi
 }
 
 /// This host's earlier life: listed at its address, and not the member whose data it holds.
-fn stale(facts: &Facts, roster: &Roster) -> Fact<Option<Verdict>> {
+fn stale(facts: &Facts, roster: &ClusterStatus) -> Fact<Option<Verdict>> {
     let expected = &facts.expected;
     let is_own = |member: &Member| match expected.plan() {
         Some(plan) => plan.own_member().is_some_and(|own| member.is_at(&own.peer_url)),
@@ -52,7 +52,7 @@ fn stale(facts: &Facts, roster: &Roster) -> Fact<Option<Verdict>> {
         return Ok(None);
     }
     if let Some(doubt) = testimony.doubts.first() {
-        return Err(Unread::after(
+        return Err(FactError::after(
             "etcd.data-dir",
             format!(
                 "whether this host holds {}'s data cannot be told: {doubt}",
@@ -76,7 +76,7 @@ fn stale(facts: &Facts, roster: &Roster) -> Fact<Option<Verdict>> {
     Ok(Some(Verdict::fail(summary, advice).because(evidence)))
 }
 
-fn reconfigured(facts: &Facts, roster: &Roster) -> Option<Verdict> {
+fn reconfigured(facts: &Facts, roster: &ClusterStatus) -> Option<Verdict> {
     let local = facts.etcd_settings().ok()?.as_ref()?;
     let (member, configured) = (
         &roster.seat(facts.etcd_data().ok()?.stored?.member)?.member,
@@ -94,7 +94,7 @@ fn reconfigured(facts: &Facts, roster: &Roster) -> Option<Verdict> {
     })
 }
 
-fn planned_problem(facts: &Facts, planned: &EtcdMember, roster: &Roster) -> Option<Verdict> {
+fn planned_problem(facts: &Facts, planned: &EtcdMember, roster: &ClusterStatus) -> Option<Verdict> {
     let (
         expected,
         EtcdMember {
@@ -183,14 +183,14 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::data_report::Testimony;
+    use crate::etcd::data_report::EtcdDataReport;
     use crate::etcd::samples::*;
 
     fn with(other: Option<Member>, doubt: Option<&str>) -> Fact<Verdict> {
         let members: Vec<_> = [member("cp1", 11)].into_iter().chain(other).collect();
-        let testimony = Testimony {
+        let testimony = EtcdDataReport {
             doubts: doubt.into_iter().map(Into::into).collect(),
-            ..Testimony::default()
+            ..EtcdDataReport::default()
         };
         judge(&given!(control_plane(); etcd = vec![up(11, &members), refused(12)], etcd_testimony = testimony))
     }

@@ -41,9 +41,9 @@ use joinwright_model::net::EtcdUrl;
 
 use super::prelude::*;
 use crate::etcd::metrics::Metrics;
-use crate::etcd::roster::{NoRoster, Roster};
+use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
 use crate::etcd::view::View;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 /// Judges the running cluster, or skips while etcd is not meant to run yet: kubeadm has still to start it, or this host
@@ -51,7 +51,7 @@ use crate::host::network::probe::Reach;
 fn once_started(facts: &Facts, judge: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdict> {
     let expected = &facts.expected;
     if expected.etcd.endpoints.is_empty() {
-        return Err(Unread::after("host.discovery", "etcd's endpoints are not known"));
+        return Err(FactError::after("host.discovery", "etcd's endpoints are not known"));
     }
     let starts_later = match expected.etcd.mode {
         EtcdMode::Stacked => expected.is_about_to_found(),
@@ -59,8 +59,9 @@ fn once_started(facts: &Facts, judge: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdi
         EtcdMode::Systemd => !expected.has_joined() && !expected.roles.runs_kubelet(),
         EtcdMode::External => false,
     };
-    let is_absent =
-        |view: &Result<View, Trouble>| matches!(view, Err(Trouble::Connection(Reach::Refused | Reach::HostDown)));
+    let is_absent = |view: &Result<View, RequestError>| {
+        matches!(view, Err(RequestError::Connection(Reach::Refused | Reach::HostDown)))
+    };
     if starts_later && facts.etcd()?.iter().all(|answer| is_absent(&answer.view)) {
         return Ok(Verdict::skip("etcd has not been started yet"));
     }
@@ -68,9 +69,9 @@ fn once_started(facts: &Facts, judge: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdi
 }
 
 /// For a check that can do without the list of members, but not with a split cluster.
-fn roster_if_listed(facts: &Facts) -> Fact<Option<Roster>> {
-    match Roster::of(facts.etcd()?) {
-        Err(NoRoster::Unlisted) => Ok(None),
+fn roster_if_listed(facts: &Facts) -> Fact<Option<ClusterStatus>> {
+    match ClusterStatus::of(facts.etcd()?) {
+        Err(NoClusterStatus::Unlisted) => Ok(None),
         roster => Ok(Some(roster?)),
     }
 }
@@ -84,7 +85,7 @@ fn who(url: &EtcdUrl, view: &View) -> String {
 fn metrics<'a>(url: &EtcdUrl, view: &'a View) -> Fact<&'a Metrics> {
     view.metrics
         .as_ref()
-        .ok_or_else(|| Unread::new(format!("{url} does not give its /metrics")))
+        .ok_or_else(|| FactError::new(format!("{url} does not give its /metrics")))
 }
 
 fn milliseconds(seconds: f64) -> String {

@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "A read proves a quorum, and no voter is missing from it",
     why: "A member answers its status and lists the members from its own memory. Only a linearizable read shows that a \
           majority stands behind it now. Each voter is asked for one, which also tells how many more may fail.",
-    mend: "Bring the missing members back, or replace them, before you restart another.",
-    needs: &[Needs::Etcd],
+    fix: "Bring the missing members back, or replace them, before you restart another.",
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge).map(Verdict::awaited),
 };
 
@@ -35,18 +35,19 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         } else {
             ""
         };
-        let unknown = Verdict::from(Unread::new(format!(
+        let unknown = Verdict::from(FactError::new(format!(
             "{proved}the members are not listed, so how many may fail is not known"
         )));
         return Ok(unknown.clone().unless(unserved.chain([unknown])));
     };
-    let is_missing =
-        |seat: &crate::etcd::roster::Seat| !seat.is_live() && (seat.answer.is_some() || !seat.member.has_started());
+    let is_missing = |seat: &crate::etcd::roster::MemberStatus| {
+        !seat.is_live() && (seat.answer.is_some() || !seat.member.has_started())
+    };
     let weakened = roster.voters().any(is_missing).then(|| Verdict {
         blocked_by: Some("etcd"),
-        ..Verdict::warn(roster.describe_quorum(), CHECK.mend).citing(roster.troubles())
+        ..Verdict::warn(roster.describe_quorum(), CHECK.fix).citing(roster.troubles())
     });
-    let unproved = (!roster.has_quorum()).then(|| Unread::after("etcd.leader", roster.describe_quorum()).into());
+    let unproved = (!roster.has_quorum()).then(|| FactError::after("etcd.leader", roster.describe_quorum()).into());
     Ok(Verdict::pass(roster.describe_quorum())
         .citing(roster.troubles())
         .unless(unserved.chain(weakened).chain(unproved)))
@@ -57,7 +58,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
-    use crate::host::network::https::Trouble;
+    use crate::host::network::https::RequestError;
 
     #[test]
     fn only_a_read_proves_it() {
@@ -76,7 +77,9 @@ mod tests {
             Pass,
             "others not asked",
         );
-        let stuck = changed(up(11, &voters(3)), |view| view.read_trouble = Some(Trouble::Silent));
+        let stuck = changed(up(11, &voters(3)), |view| {
+            view.read_trouble = Some(RequestError::Silent)
+        });
         says(
             judge(&given!(control_plane(); etcd = vec![stuck])),
             Fail,

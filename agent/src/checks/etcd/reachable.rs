@@ -4,7 +4,7 @@ use crate::checks::prelude::*;
 use crate::etcd::Member;
 use crate::etcd::view::Answer;
 use crate::facts::expected::Expected;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
@@ -14,9 +14,9 @@ pub const CHECK: Check = Check {
     title: "Every etcd endpoint answers, over mutual TLS",
     why: "The API server hides one dead member, so the first sign is the outage when a second goes. Each endpoint is asked \
           for its status with this host's client certificate. A planned member that has not joined yet is left out.",
-    mend: "On the member that is named, read `journalctl -u etcd` or its pod's log. A member serves clients only once it has \
+    fix: "On the member that is named, read `journalctl -u etcd` or its pod's log. A member serves clients only once it has \
            found a quorum, so start the first members together.",
-    needs: &[Needs::Etcd],
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -31,7 +31,7 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
         None => roster.seats.iter().find(|seat| seat.member.serves(url)),
     });
     let listed = listed.map(|seat| &seat.member);
-    if let (Some(planned), Some(_), Trouble::Connection(_)) = (planned, &roster, trouble) {
+    if let (Some(planned), Some(_), RequestError::Connection(_)) = (planned, &roster, trouble) {
         // Both are etcd.members' to judge: one that is yet to join, and this host's own earlier life.
         let is_own = planned.node.as_str() == expected.name;
         let has_no_data = || facts.etcd_data().is_ok_and(|data| data.stored.is_none());
@@ -60,40 +60,40 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
         _ => format!("Start etcd on {who}.{repair}"),
     };
     let (blocked_by, advice) = match trouble {
-        Trouble::Connection(Reach::Failed(_)) | Trouble::Status(404, _) | Trouble::OnlyGrpc => {
-            return Some(Unread::new(format!("{url} cannot be asked: {trouble}")).into());
+        RequestError::Connection(Reach::Failed(_)) | RequestError::Status(404, _) | RequestError::OnlyGrpc => {
+            return Some(FactError::new(format!("{url} cannot be asked: {trouble}")).into());
         }
-        Trouble::Connection(reach) if reach.is_blocked() => (
+        RequestError::Connection(reach) if reach.is_blocked() => (
             Some("firewall.reachable"),
             format!(
                 "If {who} is down, start or replace it. Otherwise open port {} to this node.",
                 url.endpoint.port
             ),
         ),
-        Trouble::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => (
+        RequestError::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => (
             Some("etcd.data-dir"),
             "Do not start it before its data directory is right.".into(),
         ),
-        Trouble::Connection(_) => (None, start),
-        Trouble::Silent | Trouble::Closed => (
+        RequestError::Connection(_) => (None, start),
+        RequestError::Silent | RequestError::Closed => (
             None,
             "A member serves only once it has a quorum: start the others, and check port 2380.".into(),
         ),
-        Trouble::Name(_) => (None, "Add the name to DNS.".into()),
-        Trouble::Credentials(_) => (
+        RequestError::Name(_) => (None, "Add the name to DNS.".into()),
+        RequestError::Credentials(_) => (
             Some("pki.keys"),
             "Restore this host's etcd client certificate and key.".into(),
         ),
-        Trouble::NotTls => (
+        RequestError::NotTls => (
             None,
             format!("Turn on TLS for clients on {who}, or write the URL with http."),
         ),
-        Trouble::OnlyTls => (None, "Write the URL with https.".into()),
-        Trouble::ServerCertificate(_) => (
+        RequestError::OnlyTls => (None, "Write the URL with https.".into()),
+        RequestError::ServerCertificate(_) => (
             None,
             format!("Give {who} a current server certificate for this address."),
         ),
-        Trouble::ClientCertificate(_) => (
+        RequestError::ClientCertificate(_) => (
             None,
             format!("Give this host a current client certificate from the CA that {who} trusts."),
         ),
@@ -104,7 +104,10 @@ fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
     };
     let verdict = Verdict::fail(format!("etcd on {who} does not answer"), advice).because(format!("{url}: {trouble}"));
     let verdict = verdict.citing(listed.map(|member| format!("etcd lists it as {}", member.label())));
-    let is_awaited = matches!(trouble, Trouble::Closed | Trouble::Silent | Trouble::Connection(_));
+    let is_awaited = matches!(
+        trouble,
+        RequestError::Closed | RequestError::Silent | RequestError::Connection(_)
+    );
     let is_here = planned.is_some_and(|member| member.node.as_str() == expected.name);
     let has_quorum = facts
         .etcd_views()

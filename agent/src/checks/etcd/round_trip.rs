@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "The members are within a heartbeat of each other",
     why: "etcd's heartbeat should be about the round trip between members, and its election timeout ten times that. This \
           takes the median of each member's own measurements, and the heartbeat of this host's member.",
-    mend: "Move the members closer, or raise `heartbeat-interval` and `election-timeout` on all of them alike.",
-    needs: &[Needs::Etcd],
+    fix: "Move the members closer, or raise `heartbeat-interval` and `election-timeout` on all of them alike.",
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -43,7 +43,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                         "a round trip between members takes longer than {whose} of {}",
                         milliseconds(heartbeat)
                     ),
-                    CHECK.mend,
+                    CHECK.fix,
                 )
                 .because(format!(
                     "from {} to {} it takes over {}",

@@ -9,9 +9,9 @@ pub const CHECK: Check = Check {
     title: "etcd's database is well within its quota",
     why: "At its quota, 2 GiB by default, etcd stops taking writes. The file counts, and that does not shrink when keys are \
           deleted. This warns at 80% and fails at 95%.",
-    mend: "Run `etcdctl defrag` on one member at a time. If most of the file is in use, delete objects or raise \
+    fix: "Run `etcdctl defrag` on one member at a time. If most of the file is in use, delete objects or raise \
            `quota-backend-bytes`, to at most 8 GiB.",
-    needs: &[Needs::Etcd],
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -21,7 +21,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         let quota = super::metrics(url, view).and_then(|metrics| {
             metrics
                 .get("etcd_server_quota_backend_bytes")
-                .ok_or_else(|| Unread::new(format!("{url} does not tell its quota")))
+                .ok_or_else(|| FactError::new(format!("{url} does not tell its quota")))
         });
         problems.extend(Verdict::of_part(quota.map(|quota| {
             let (who, size, used) = (
@@ -38,7 +38,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             let line = format!("{who} has {size} of {limit}, with {used} in use");
             seen.push(line.clone());
             let verdict =
-                Verdict::fail_or_warn(share >= 0.95, "etcd's database is near its quota", CHECK.mend).because(line);
+                Verdict::fail_or_warn(share >= 0.95, "etcd's database is near its quota", CHECK.fix).because(line);
             (share >= 0.8).then_some(Verdict {
                 blocked_by: Some("etcd.alarms"),
                 ..verdict

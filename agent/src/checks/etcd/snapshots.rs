@@ -10,8 +10,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "The planned snapshots are being taken",
     why: "A backup that has stopped is noticed on the day that it is needed.",
-    mend: "`apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",
-    needs: &[Needs::Bundle],
+    fix: "`apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",
+    preconditions: &[Precondition::Bundle],
     judge,
 };
 
@@ -42,7 +42,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             let silence = humantime::format_duration(Duration::from_secs(silence.as_secs() / 60 * 60));
             Verdict::warn(
                 format!("{} has had no new snapshot for {silence}", planned.dir),
-                CHECK.mend,
+                CHECK.fix,
             )
         })
     }));

@@ -10,8 +10,8 @@ pub const CHECK: Check = Check {
     title: "etcd is new enough for kubeadm, and its members agree",
     why: "`kubeadm init` and `kubeadm upgrade` refuse an older etcd that they do not run themselves, and distributions ship \
           older ones. Members may differ by one minor version, and only during an upgrade.",
-    mend: "Upgrade etcd, one minor version and one member at a time.",
-    needs: &[Needs::Etcd],
+    fix: "Upgrade etcd, one minor version and one member at a time.",
+    preconditions: &[Precondition::Etcd],
     judge: |facts| super::once_started(facts, judge),
 };
 
@@ -26,7 +26,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .filter(|(_, view)| is_too_old(&view.version))
         .map(|(url, view)| {
             let summary = format!("kubeadm {release} needs etcd {oldest} or later");
-            Verdict::fail_or_warn(facts.expected.is_about_to_found(), summary, CHECK.mend)
+            Verdict::fail_or_warn(facts.expected.is_about_to_found(), summary, CHECK.fix)
                 .because(format!("{url} runs {}", view.version))
         });
     let versions: std::collections::BTreeSet<_> = views.iter().map(|(_, view)| &view.version).collect();

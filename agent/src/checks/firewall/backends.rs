@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "iptables rules are in one backend only",
     why: "The kernel runs the rules of both iptables-legacy and iptables-nft, and each program shows only its own. kube-proxy \
           and the CNI pick one, and their accept rules do not undo a drop in the other.",
-    mend: "Find what writes to the backend that `iptables --version` does not name, switch it over, and reboot.",
-    needs: &[],
+    fix: "Find what writes to the backend that `iptables --version` does not name, switch it over, and reboot.",
+    preconditions: &[],
     judge,
 };
 
@@ -24,7 +24,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (legacy, nft) = (rules_in(Backend::IptablesLegacy), rules_in(Backend::IptablesNft));
     let summary = format!("iptables-legacy has {}, and iptables-nft {nft}", count(legacy, "rule"));
     Ok(if legacy > 0 && nft > 0 {
-        Verdict::warn(summary, CHECK.mend)
+        Verdict::warn(summary, CHECK.fix)
     } else {
         Verdict::pass(summary)
     })

@@ -2,9 +2,9 @@ use joinwright_model::net::HasFamily;
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
 use crate::checks::prelude::*;
-use crate::facts::firewall::needs::Maker;
+use crate::facts::firewall::needs::FlowBuilder;
 use crate::firewall::rules::budget::Budget;
-use crate::firewall::rules::flow::{CLIENTS, Way};
+use crate::firewall::rules::flow::{CLIENTS, Direction};
 use crate::firewall::rules::ranges;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
@@ -16,8 +16,8 @@ pub const CHECK: Check = Check {
     title: "The host's firewall opens etcd to the cluster only",
     why: "etcd holds every Secret, and TLS should not be its only guard. This is skipped on a host that filters nothing, \
           since the firewall may lie outside it.",
-    mend: "Narrow the rule that opens 2379 and 2380 to single addresses. `apply` never closes what it did not open.",
-    needs: &[Needs::Bundle],
+    fix: "Narrow the rule that opens 2379 and 2380 to single addresses. `apply` never closes what it did not open.",
+    preconditions: &[Precondition::Bundle],
     judge,
 };
 
@@ -35,19 +35,19 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (own, links) = (plan.node.addresses.primary(), facts.links()?);
     let interface = &links
         .find(own)
-        .ok_or_else(|| Unread::after("identity.address", format!("this host lacks {own}")))?
+        .ok_or_else(|| FactError::after("identity.address", format!("this host lacks {own}")))?
         .interface;
-    let (maker, family) = (Maker::new(expected, links), own.family());
+    let (maker, family) = (FlowBuilder::new(expected, links), own.family());
     let cluster = Ranges::of_nets(plan.peers.iter().filter_map(|peer| peer.addresses.get(family)));
     let strangers = maker.strangers(family).without(&cluster);
     let let_in = |rules: &Ruleset, port: u16| {
         let ends = [(strangers.clone(), interface.as_str()), (Ranges::of_nets([own]), "")];
-        let flow = maker.flow(Way::In, family, (TCP, Some((port, port))), ends);
+        let flow = maker.flow(Direction::In, family, (TCP, Some((port, port))), ends);
         let budget = &Budget::default();
         rules
             .judge(&flow, budget)
             .and_then(|outcome| outcome.surely_passing(CLIENTS, budget))
-            .map_err(Unread::new)
+            .map_err(FactError::new)
     };
     let (mut problems, mut filters) = (Vec::new(), false);
     let at_boot = facts.may_judge_boot_rules()?.then(|| facts.rules_at_boot()).transpose();
@@ -77,7 +77,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         };
         problems.push(Verdict::warn(
             format!("etcd's port {ports} {when} open to {whom}"),
-            CHECK.mend,
+            CHECK.fix,
         ));
     }
     let fine = if filters {

@@ -3,9 +3,9 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::cluster::{Path, Target};
-use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::need::Need;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 use crate::peer::visit;
 
@@ -20,8 +20,8 @@ pub const CHECK: Check = Check {
           control plane tries up to 64 workers, and only warns about them, since one worker does not stop it from joining. \
           A joined node warns of a server that has yet to join, or is unknown if it cannot tell. A host that is silent on \
           every port may be off, so `bootstrap` warns of it and goes on.",
-    mend: "Open the port to this node's address, on the other host or on whatever lies between. docs/ports.md has the table.",
-    needs: &[],
+    fix: "Open the port to this node's address, on the other host or on whatever lies between. docs/ports.md has the table.",
+    preconditions: &[],
     judge,
 };
 
@@ -96,7 +96,7 @@ fn weigh(facts: &Facts, paths: &[Path], path: &Path, verdict: Verdict) -> Verdic
         return verdict;
     };
     let answers = |other: &Path| other.host == path.host && matches!(other.reach, Reach::Open | Reach::Refused);
-    let is_blocked = |trouble: &Trouble| matches!(trouble, Trouble::Connection(reach) if reach.is_blocked());
+    let is_blocked = |trouble: &RequestError| matches!(trouble, RequestError::Connection(reach) if reach.is_blocked());
     match &meeting.visit {
         Ok(visit) if facts.expected.has_joined() && !visit.greeting.welcome.has_joined => Verdict {
             status: Status::Warn,
@@ -130,7 +130,7 @@ fn problem_with_cause(facts: &Facts, paths: &[Path], path: &Path) -> Option<Verd
 fn named_better_by(facts: &Facts, path: &Path) -> Option<&'static str> {
     let (address, port) = (path.address.ip(), path.address.port());
     let is_about_it = |need: &&Need| {
-        need.opening.way == Way::Out
+        need.opening.way == Direction::Out
             && need.opening.ports == Some((port, port))
             && need.remotes.iter().any(|net| net.contains(&address))
     };
@@ -170,7 +170,7 @@ fn named_better_by(facts: &Facts, path: &Path) -> Option<&'static str> {
                 .any(|it| it.state.is_blocked())
                 .then_some("peer.paths")
         }
-        Err(Trouble::Connection(reach)) if *reach == path.reach => Some("peer.agents"),
+        Err(RequestError::Connection(reach)) if *reach == path.reach => Some("peer.agents"),
         Err(_) => None,
     }
 }

@@ -7,7 +7,7 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::firewall::rules::budget::Budget;
-use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
@@ -25,9 +25,9 @@ pub const INBOUND: Check = Check {
           in another. The same is done for what firewalld, ufw, nftables.service and saved iptables rules will load at boot. \
           Without a bundle the other nodes are not known, so a port fails only if it is closed to everyone. It warns if a \
           rule that `apply` added comes before a ban, and lets the banned address in.",
-    mend: MEND,
-    needs: &[],
-    judge: |facts| judge(facts, &[Way::In, Way::Loopback]),
+    fix: MEND,
+    preconditions: &[],
+    judge: |facts| judge(facts, &[Direction::In, Direction::Loopback]),
 };
 
 pub const OUTBOUND: Check = Check {
@@ -36,9 +36,9 @@ pub const OUTBOUND: Check = Check {
     schedule: Schedule::Slow,
     title: "The host's firewall lets it reach the cluster, now and after a reboot",
     why: "As firewall.inbound, for the other nodes' ports, the API endpoint and an external etcd.",
-    mend: MEND,
-    needs: &[],
-    judge: |facts| judge(facts, &[Way::Out]),
+    fix: MEND,
+    preconditions: &[],
+    judge: |facts| judge(facts, &[Direction::Out]),
 };
 
 pub const FORWARD: Check = Check {
@@ -49,9 +49,9 @@ pub const FORWARD: Check = Check {
     why: "With every port open, a forward chain can still reject what pods send. A plain DROP policy on iptables' FORWARD \
           chain, as Docker sets it, does not count: Flannel, Calico and Cilium add their own accept rules there. Network \
           policy is not judged.",
-    mend: MEND,
-    needs: &[Needs::Kubelet],
-    judge: |facts| judge(facts, &[Way::Forward]),
+    fix: MEND,
+    preconditions: &[Precondition::Kubelet],
+    judge: |facts| judge(facts, &[Direction::Forward]),
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,10 +126,12 @@ fn blame(ruleset: &Ruleset, obstacle: &Obstacle) -> String {
 /// A warning for the first ban that a rule of ours keeps from working.
 fn bypassed_ban(facts: &Facts, needs: &[&Need], ruleset: &Ruleset, tense: &str) -> Fact<Option<Verdict>> {
     for need in needs {
-        let Some(stop) = need.bypassed_bans(ruleset).map_err(Unread::new)?.into_iter().next() else {
+        let Some(stop) = need.bypassed_bans(ruleset).map_err(FactError::new)?.into_iter().next() else {
             continue;
         };
-        let by_rule = stop.by_rule(&PacketSet::All, &Budget::default()).map_err(Unread::new)?;
+        let by_rule = stop
+            .by_rule(&PacketSet::All, &Budget::default())
+            .map_err(FactError::new)?;
         let summary = format!(
             "{tense}a rule that `apply` added allows {} to a banned address, which is meant to be {}",
             need.label,
@@ -145,7 +147,7 @@ fn bypassed_ban(facts: &Facts, needs: &[&Need], ruleset: &Ruleset, tense: &str) 
     Ok(None)
 }
 
-fn judge(facts: &Facts, ways: &[Way]) -> Fact<Verdict> {
+fn judge(facts: &Facts, ways: &[Direction]) -> Fact<Verdict> {
     let needs: Vec<&Need> = facts
         .needs()?
         .iter()
@@ -158,7 +160,7 @@ fn judge(facts: &Facts, ways: &[Way]) -> Fact<Verdict> {
     let at_boot = if judges_boot {
         facts.rules_at_boot()
     } else {
-        Err(Unread::new("they are left to `check`"))
+        Err(FactError::new("they are left to `check`"))
     };
     let mut culprits = BTreeMap::<_, Culprit>::new();
     let mut order = Vec::new();

@@ -14,8 +14,8 @@ pub const CHECK: Check = Check {
     title: "The clock is synchronised, and agrees with the cluster's",
     why: "A clock that is behind makes new certificates not yet valid; one that is ahead makes tokens expire. It is \
           compared with the start date of the cluster's CAs and with the API server's clock.",
-    mend: "Run chrony or systemd-timesyncd, and let it step the clock.",
-    needs: &[],
+    fix: "Run chrony or systemd-timesyncd, and let it step the clock.",
+    preconditions: &[],
     judge,
 };
 
@@ -34,11 +34,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let starts =
         certificates.filter_map(|entry| Some((entry.chain.as_ref().ok()?.first()?.not_before, &entry.purpose.path)));
     let before_ca = starts.max().filter(|(start, _)| *start > now).map(|(start, path)| {
-        Verdict::fail(
-            format!("the clock is at least {} behind", span(start - now)),
-            CHECK.mend,
-        )
-        .because(format!(
+        Verdict::fail(format!("the clock is at least {} behind", span(start - now)), CHECK.fix).because(format!(
             "it reads {}, and {path} starts at {}",
             joinwright_common::x509::date(now),
             joinwright_common::x509::date(start)
@@ -51,12 +47,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Verdict::fail_or_warn(
             lead.abs() > HARMFUL,
             format!("the clock is {} {side} the API server's", span(lead)),
-            CHECK.mend,
+            CHECK.fix,
         )
     });
     let adrift = facts.clock_is_synchronised().map(|synchronised| {
         (!synchronised).then(|| {
-            Verdict::warn("nothing keeps the clock synchronised", CHECK.mend)
+            Verdict::warn("nothing keeps the clock synchronised", CHECK.fix)
                 .because("timedatectl says NTPSynchronized=no")
         })
     });

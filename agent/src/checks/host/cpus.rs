@@ -6,8 +6,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "A control plane has two CPUs",
     why: "kubeadm refuses a control plane with fewer.",
-    mend: "Give the machine another CPU.",
-    needs: &[Needs::Kubelet],
+    fix: "Give the machine another CPU.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
@@ -17,7 +17,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Verdict::fail_or_warn(
             !expected.has_joined(),
             "a control plane needs 2 CPUs, and this host has 1",
-            CHECK.mend,
+            CHECK.fix,
         )
     });
     Ok(Verdict::pass(count(cpus, "CPU")).unless(problem))

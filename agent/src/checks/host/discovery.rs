@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "What the host is could be read from it",
     why: "Without a bundle, the role, name, addresses, CNI and endpoints come from the kubelet's kubeconfig and flags, the \
           static pods and /etc/cni/net.d. Every other check builds on them.",
-    mend: "Run as root. Before the join there is little to read: pass --role, --cni and --endpoint.",
-    needs: &[],
+    fix: "Run as root. Before the join there is little to read: pass --role, --cni and --endpoint.",
+    preconditions: &[],
     judge,
 };
 
@@ -33,6 +33,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         expected.name,
         join(expected.roles.iter(), " and ")
     );
-    let unread = expected.read_errors().iter().map(|reason| Unread::new(reason).into());
+    let unread = expected
+        .read_errors()
+        .iter()
+        .map(|reason| FactError::new(reason).into());
     Ok(Verdict::pass(summary).citing(known.iter().flatten()).unless(unread))
 }

@@ -15,8 +15,8 @@ pub const CHECK: Check = Check {
     title: "There is free disk space, and there are free inodes",
     why: "Below its `evictionHard` thresholds the kubelet evicts pods and takes no new ones: by default 10% of its own file \
           system, 15% of the one with the images, and 5% of the inodes. etcd stops when its disk is full.",
-    mend: "Free some space, or grow the file system. On a very large disk, set `evictionHard` to a size.",
-    needs: &[],
+    fix: "Free some space, or grow the file system. On a very large disk, set `evictionHard` to a size.",
+    preconditions: &[],
     judge,
 };
 
@@ -48,7 +48,7 @@ fn problem(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
             };
             if let Some(limit) = limit.filter(is_below) {
                 return Ok(Some(
-                    Verdict::fail(summary, CHECK.mend)
+                    Verdict::fail(summary, CHECK.fix)
                         .because(format!("the kubelet evicts pods below {signal} {limit}")),
                 ));
             }

@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "A control plane has 1700 MiB of memory",
     why: "kubeadm refuses a control plane with less.",
-    mend: "Give the machine 2 GiB or more.",
-    needs: &[Needs::Kubelet],
+    fix: "Give the machine 2 GiB or more.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
@@ -17,7 +17,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (expected, mib) = (&facts.expected, facts.resources()?.memory >> 20);
     let problem = (expected.is_control_plane() && mib < CONTROL_PLANE_MIB).then(|| {
         let summary = format!("a control plane needs {CONTROL_PLANE_MIB} MiB of memory, and this host has {mib}");
-        Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.mend)
+        Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix)
     });
     Ok(Verdict::pass(format!("{mib} MiB of memory")).unless(problem))
 }

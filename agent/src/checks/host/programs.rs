@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     title: "The programs that this role needs are installed",
     why: "kubeadm stops without some programs and warns without others; which ones differs by release. The rendered \
           etcd.service runs `etcd`.",
-    mend: "Install the packages that hold them.",
-    needs: &[],
+    fix: "Install the packages that hold them.",
+    preconditions: &[],
     judge,
 };
 
@@ -34,7 +34,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let lacking = |names: &[&str], fails: bool, outcome: &str| {
         let names = join(names.iter().filter(|name| missing.contains(name)), ", ");
         (!names.is_empty())
-            .then(|| Verdict::fail_or_warn(fails, format!("not installed, and {outcome}: {names}"), CHECK.mend))
+            .then(|| Verdict::fail_or_warn(fails, format!("not installed, and {outcome}: {names}"), CHECK.fix))
     };
     let problems = [
         lacking(&required, true, "needed"),

@@ -7,9 +7,9 @@ pub const CHECK: Check = Check {
     title: "SELinux is not enforcing, now or after a reboot",
     why: "kubeadm's install guide asks for permissive mode, because some network plugins need the host's files. A cluster \
           can run enforcing with the right policy, so this only warns; the usual surprise is `setenforce 0` and a reboot.",
-    mend: "Run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config. If enforcing is meant, install \
+    fix: "Run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config. If enforcing is meant, install \
            container-selinux and skip this check. `apply` does not change it.",
-    needs: &[Needs::Kubelet],
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 

@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "The node's addresses are on its interfaces",
     why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all name this address. Until \
           the host is seen to have it, the agent sends no packet, because the bundle may be another host's.",
-    mend: "Give the host that address, or correct the cluster file and render again. `apply` does not change addresses.",
-    needs: &[],
+    fix: "Give the host that address, or correct the cluster file and render again. `apply` does not change addresses.",
+    preconditions: &[],
     judge,
 };
 

@@ -8,9 +8,9 @@ pub const CHECK: Check = Check {
     why: "Hosts cloned from one image with a machine-id in it get the same MAC address on their tunnel interfaces, and \
           pod traffic between them is lost. The Nodes compared are those that the bundle names: every control plane, and \
           a worker's neighbours or up to 64 of a control plane's workers.",
-    mend: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. A product \
+    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. A product \
            UUID is changed in the hypervisor.",
-    needs: &[Needs::Kubelet, Needs::Bundle, Needs::PreJoin],
+    preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
     judge,
 };
 

@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     title: "The host name is the planned one, now and after a reboot",
     why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is good for that name \
           alone. A host that boots under another name loses its Node.",
-    mend: "`apply` sets the live name and /etc/hostname. By hand: `hostnamectl set-hostname NAME`.",
-    needs: &[],
+    fix: "`apply` sets the live name and /etc/hostname. By hand: `hostnamectl set-hostname NAME`.",
+    preconditions: &[],
     judge,
 };
 
@@ -20,7 +20,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (expected, found) = (&facts.expected, facts.host_name()?);
     let planned = expected.has_bundle();
     let pinned =
-        || Ok::<_, Unread>(expected.has_joined() && flag(&facts.kubelet()?.command, "hostname-override").is_some());
+        || Ok::<_, FactError>(expected.has_joined() && flag(&facts.kubelet()?.command, "hostname-override").is_some());
     // Without a plan, a kubelet that is told its name does not care what the host is called.
     if !planned && pinned()? {
         return Ok(Verdict::pass(format!(

@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
     why: "Two kubelets with one name both renew its lease, so the Node looks alive whichever of them dies. The lease does not \
           tell them apart, but each finds that the other has written it. This counts those conflicts in the last two minutes \
           of the kubelet's journal.",
-    mend: "Find the second host, and run `joinwright-agent reset` on it. The Node's address flips between the two.",
-    needs: &[Needs::Kubelet, Needs::PostJoin, Needs::Endpoint],
+    fix: "Find the second host, and run `joinwright-agent reset` on it. The Node's address flips between the two.",
+    preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
     judge,
 };
 
@@ -21,7 +21,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let name = &facts.expected.name;
     let shared = |evidence| Verdict {
         blocked_by: Some("identity.unique"),
-        ..Verdict::fail(format!("something else renews the lease of {name}"), CHECK.mend).because(evidence)
+        ..Verdict::fail(format!("something else renews the lease of {name}"), CHECK.fix).because(evidence)
     };
     let holder = facts.lease().map(|lease| {
         let other = lease.as_ref().filter(|lease| lease.holder != *name);

@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "The machine-id is present and sound",
     why: "The kubelet reports it as the Node's identity, which is how a clone is told from a reinstalled host. systemd \
           derives the MAC addresses of tunnel interfaces and the DHCP client id from it.",
-    mend: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot.",
-    needs: &[],
+    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot.",
+    preconditions: &[],
     judge,
 };
 
@@ -38,7 +38,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .dbus_id
         .as_ref()
         .filter(|copy| machine.id.as_ref() != Some(copy));
-    Ok(Verdict::fail(format!("{MACHINE_ID} {fault}"), CHECK.mend)
+    Ok(Verdict::fail(format!("{MACHINE_ID} {fault}"), CHECK.fix)
         .citing(stale.map(|_| "/var/lib/dbus/machine-id holds another, which systemd would copy")))
 }
 

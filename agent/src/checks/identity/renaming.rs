@@ -8,9 +8,9 @@ pub const CHECK: Check = Check {
     title: "Nothing will rename the host at the next boot",
     why: "cloud-init sets the host name from its metadata when it boots, unless told to preserve it, and \
           `systemd.hostname=` on the kernel command line overrides /etc/hostname.",
-    mend: "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d, as `apply` does. A setting in the \
+    fix: "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d, as `apply` does. A setting in the \
            instance's user-data or on the kernel command line has to be changed there.",
-    needs: &[],
+    preconditions: &[],
     judge,
 };
 

@@ -8,9 +8,9 @@ pub const CHECK: Check = Check {
     title: "The node's own name and localhost resolve as they should",
     why: "Programs on the host's network find their own address by looking up the host name; 127.0.1.1 or an old \
           address makes them advertise one that no other node can reach. Health probes and etcd's clients use localhost.",
-    mend: "Correct or remove the line of /etc/hosts that is named. `apply` keeps the node's name in a block of its own, \
+    fix: "Correct or remove the line of /etc/hosts that is named. `apply` keeps the node's name in a block of its own, \
            and leaves the other lines alone.",
-    needs: &[],
+    preconditions: &[],
     judge,
 };
 

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::kube::api::Node;
 
 pub const CHECK: Check = Check {
@@ -9,9 +9,9 @@ pub const CHECK: Check = Check {
     title: "No other machine holds the node's name",
     why: "kubeadm refuses a second host of one name only while the first is Ready, which no node is before the CNI is \
           installed. Otherwise the two share one Node, whose address flips between them, and their pods vanish.",
-    mend: "Give a clone its own name, address and machine-id. After a reinstall, `bootstrap` takes the old Node \
+    fix: "Give a clone its own name, address and machine-id. After a reinstall, `bootstrap` takes the old Node \
            over. To join by hand in place of a machine that is gone for good, first run `kubectl delete node NAME`.",
-    needs: &[Needs::Kubelet, Needs::Endpoint],
+    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
 
@@ -35,8 +35,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Err(trouble) => {
             let reason = format!("the Node {name} cannot be read: {trouble}");
             Err(match trouble {
-                Trouble::Status(401 | 403, _) if !expected.has_joined() => Unread::after("join.token", reason),
-                _ => Unread::after("pki.validity", reason),
+                RequestError::Status(401 | 403, _) if !expected.has_joined() => FactError::after("join.token", reason),
+                _ => FactError::after("pki.validity", reason),
             })
         }
     }

@@ -1,5 +1,5 @@
 use crate::checks::prelude::*;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 
 pub const CHECK: Check = Check {
     id: "join.ca",
@@ -8,9 +8,9 @@ pub const CHECK: Check = Check {
     title: "The live cluster has the CA that this host expects",
     why: "Discovery is pinned to the CA. Another CA at the endpoint is another cluster, a cluster that was founded again, or \
           a load balancer that ends TLS itself.",
-    mend: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's files, it \
+    fix: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's files, it \
            made CAs of its own.",
-    needs: &[Needs::Kubelet, Needs::Endpoint],
+    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
 
@@ -22,12 +22,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {
         return Ok(skip);
     }
-    if facts.api()?.as_ref().err() == Some(&Trouble::OtherAuthority) {
+    if facts.api()?.as_ref().err() == Some(&RequestError::OtherAuthority) {
         let summary = format!(
             "the server at {} has a certificate from another CA",
             join(&expected.endpoint, "")
         );
-        return Ok(Verdict::fail(summary, CHECK.mend).citing(
+        return Ok(Verdict::fail(summary, CHECK.fix).citing(
             expected
                 .plan()
                 .map(|plan| format!("the bundle pins {}", plan.kubernetes.ca_hash)),

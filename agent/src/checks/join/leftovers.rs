@@ -12,10 +12,10 @@ pub const CHECK: Check = Check {
     why: "kubeadm refuses to join over an earlier join's files. `kubeadm reset` leaves the CNI's interfaces, whose old \
           addresses keep pods from starting. etcd trusts its data directory over its config, so data from another cluster, \
           such as the one that its package started, keeps the member out of this one.",
-    mend: "Run `kubeadm reset` and then `apply`, since the reset removes the CAs; beside an etcd under systemd, add \
+    fix: "Run `kubeadm reset` and then `apply`, since the reset removes the CAs; beside an etcd under systemd, add \
            `--skip-phases=remove-etcd-member`. Delete interfaces with `ip link delete`. Move etcd's data aside. `apply` does \
            none of this.",
-    needs: &[],
+    preconditions: &[],
     judge,
 };
 

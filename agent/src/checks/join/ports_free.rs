@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
     title: "The ports of the node's roles are free, or held by the right program",
     why: "A component whose port is taken restarts for ever. Typical holders are an earlier cluster's pods, k3s or MicroK8s, \
           a load balancer on 6443, and the etcd that its package started.",
-    mend: "Stop and disable the program that is named, or move it to another port.",
-    needs: &[],
+    fix: "Stop and disable the program that is named, or move it to another port.",
+    preconditions: &[],
     judge,
 };
 
@@ -45,7 +45,7 @@ fn problem(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Option<V
         None if port.programs.is_empty() => return Ok(None),
         None if *facts.is_root()? => "a process outside this host's view".to_owned(),
         None if expected.has_joined() || own_etcd || port.when == When::Agent => {
-            return Err(Unread::new(format!(
+            return Err(FactError::new(format!(
                 "cannot see who holds {}: Permission denied",
                 port.traffic
             )));
@@ -57,7 +57,7 @@ fn problem(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Option<V
             "port {} is needed for the {}, and is held by {holder}",
             port.traffic, port.purpose
         ),
-        CHECK.mend,
+        CHECK.fix,
     );
     Ok(Some(
         verdict.citing(

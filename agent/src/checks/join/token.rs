@@ -2,7 +2,7 @@ use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 
 pub const CHECK: Check = Check {
     id: "join.token",
@@ -12,9 +12,9 @@ pub const CHECK: Check = Check {
     why: "`bootstrap` needs a control plane whose agent knows this node. `kubeadm join` by hand needs the token that \
           `kubernetes.bootstrapToken` renders. That lasts 24 hours from `kubeadm init`, and with one that has expired, \
           kubeadm waits five minutes before it gives up. The token is tried only if the bundle has one.",
-    mend: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token \
+    fix: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token \
            create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' token good for another 24 hours.",
-    needs: &[Needs::Kubelet, Needs::Bundle, Needs::PreJoin],
+    preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
     judge,
 };
 
@@ -40,15 +40,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     }
     match facts.token_answer()? {
         Ok(()) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
-        Err(Trouble::Status(401, _)) => Ok(Verdict::fail(
+        Err(RequestError::Status(401, _)) => Ok(Verdict::fail(
             "the bootstrap token has expired, or was deleted",
-            CHECK.mend,
+            CHECK.fix,
         )
         .because(format!("the API server answers 401 to the token in {BOOTSTRAP_TOKEN}"))),
-        Err(Trouble::Status(403, message)) => {
+        Err(RequestError::Status(403, message)) => {
             let advice = "If `kubeadm init` has finished, run `kubeadm init phase bootstrap-token` on a control plane.";
             Ok(Verdict::fail("the bootstrap token lacks kubeadm's permissions", advice).because(message))
         }
-        Err(trouble) => Err(Unread::new(format!("the token cannot be tried: {trouble}"))),
+        Err(trouble) => Err(FactError::new(format!("the token cannot be tried: {trouble}"))),
     }
 }

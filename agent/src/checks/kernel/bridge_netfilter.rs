@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     why: "Flannel puts a node's pods on one bridge. Unless bridged packets pass through netfilter, the reply from a \
           Service's pod on the same node is not translated back, and DNS fails for some pods only. kubeadm does not check \
           it. Calico and Cilium use no bridge.",
-    mend: "`apply` loads br_netfilter, persists the sysctls, and comments out the lines that override them.",
-    needs: &[Needs::Kubelet, Needs::Cni],
+    fix: "`apply` loads br_netfilter, persists the sysctls, and comments out the lines that override them.",
+    preconditions: &[Precondition::Kubelet, Precondition::Cni],
     judge,
 };
 

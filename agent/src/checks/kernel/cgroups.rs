@@ -7,9 +7,9 @@ pub const CHECK: Check = Check {
     title: "The cgroup version and controllers suit the kubelet",
     why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers; Raspberry Pi kernels boot with \
           memory off. kubeadm warns of cgroup v1 from 1.32, and from 1.35 the kubelet refuses it.",
-    mend: "Change the kernel command line and reboot: `cgroup_enable=NAME` turns a controller on, and \
+    fix: "Change the kernel command line and reboot: `cgroup_enable=NAME` turns a controller on, and \
            `systemd.unified_cgroup_hierarchy=1` chooses v2.",
-    needs: &[Needs::Kubelet],
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 

@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "The kernel was built with what containers need",
     why: "kubeadm reads the kernel's build options, and stops if namespaces, cgroups or netfilter are missing, or if it \
           cannot find the options at all. Distribution kernels have them; those for boards and some VPS plans do not.",
-    mend: "Boot a kernel that has the options.",
-    needs: &[Needs::Kubelet, Needs::PreJoin],
+    fix: "Boot a kernel that has the options.",
+    preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     judge,
 };
 
@@ -56,7 +56,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         ", ",
     );
     let problem = (!missing.is_empty()).then(|| {
-        Verdict::fail(format!("the kernel was built without {missing}"), CHECK.mend)
+        Verdict::fail(format!("the kernel was built without {missing}"), CHECK.fix)
             .because(format!("see {}", config.path))
     });
     Ok(Verdict::pass(format!("{} has every option that kubeadm requires", config.path)).unless(problem))

@@ -13,10 +13,10 @@ pub const CHECK: Check = Check {
           kernel command line, sysctl.d as systemd-sysctl and udev apply it, ufw and systemd-networkd. For IPv4 the \
           global value, the default for new interfaces and the node's interface are judged; for IPv6 the first two, since \
           an interface's own value does not stop forwarding.",
-    mend: "`apply` installs a file in /etc/sysctl.d, comments out the lines that override it, and sets the live values. \
+    fix: "`apply` installs a file in /etc/sysctl.d, comments out the lines that override it, and sets the live values. \
            A file outside /etc is copied there first. Where IPv6 routes come from router advertisements, it keeps them \
            accepted. It does not edit the kernel command line or networkd's files.",
-    needs: &[Needs::Kubelet],
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 

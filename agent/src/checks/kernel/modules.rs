@@ -8,9 +8,9 @@ pub const CHECK: Check = Check {
     title: "The needed modules are there, now and after a reboot",
     why: "The runtime needs overlay, Flannel needs br_netfilter, and each tunnel its own module. All but br_netfilter load \
           on demand, unless a hardening rule blocks them.",
-    mend: "`apply` loads them and lists them in /etc/modules-load.d. It leaves a blocking rule alone, since that is someone's \
+    fix: "`apply` loads them and lists them in /etc/modules-load.d. It leaves a blocking rule alone, since that is someone's \
            policy. A missing module usually means that the kernel was upgraded without a reboot.",
-    needs: &[Needs::Kubelet],
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
@@ -41,7 +41,7 @@ fn problem(
                 .because(format!("{place} blocks it"))
         }
         (ModuleState::Unlisted, _) => {
-            Unread::new(format!("{name} is not loaded, and there is no index of modules")).into()
+            FactError::new(format!("{name} is not loaded, and there is no index of modules")).into()
         }
         _ if on_demand => return None,
         (ModuleState::Loadable, _) => Verdict::fail(

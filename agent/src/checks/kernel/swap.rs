@@ -9,9 +9,9 @@ pub const CHECK: Check = Check {
     why: "kubeadm only warns of swap, and then the kubelet refuses to start. After `swapoff -a` the join works, and the \
           node is lost at its first reboot. Removing a swap partition from /etc/fstab is not enough: systemd then finds it \
           by its type.",
-    mend: "`apply` adds `noauto` to the line in /etc/fstab or masks the unit, and turns swap off if memory has room for what \
+    fix: "`apply` adds `noauto` to the line in /etc/fstab or masks the unit, and turns swap off if memory has room for what \
            is in it. To keep swap, set `failSwapOn: false` in the kubelet's configuration.",
-    needs: &[Needs::Kubelet],
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 

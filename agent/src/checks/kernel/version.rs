@@ -6,8 +6,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The kernel is new enough",
     why: "kubeadm 1.32 and 1.33 refuse a kernel before 4.19, such as RHEL 8's. Later releases warn before 5.4.",
-    mend: "Upgrade the kernel. If its vendor maintains it, pass `--ignore-preflight-errors=SystemVerification` to kubeadm.",
-    needs: &[Needs::Kubelet],
+    fix: "Upgrade the kernel. If its vendor maintains it, pass `--ignore-preflight-errors=SystemVerification` to kubeadm.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
@@ -15,7 +15,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (release, needs) = (facts.kernel_release()?, facts.host_needs());
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
     let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) else {
-        return Err(Unread::new(format!("`{release}` is not a kernel release")));
+        return Err(FactError::new(format!("`{release}` is not a kernel release")));
     };
     let problem = ((major, minor) < needs.advised_kernel).then(|| {
         let (wanted, kubernetes) = (needs.advised_kernel, facts.release());
@@ -26,7 +26,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Verdict::fail_or_warn(
             (major, minor) < needs.oldest_kernel && !facts.expected.has_joined(),
             summary,
-            CHECK.mend,
+            CHECK.fix,
         )
     });
     Ok(Verdict::pass(format!("Linux {release}")).unless(problem))

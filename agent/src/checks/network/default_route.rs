@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     title: "There is a default route",
     why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. With none, the CNI's pods \
           cannot reach the API server through its Service, even on a network that needs no gateway.",
-    mend: "Add a default route, or a route for the service subnet. Its gateway need not exist.",
-    needs: &[Needs::Kubelet],
+    fix: "Add a default route, or a route for the service subnet. Its gateway need not exist.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
@@ -35,7 +35,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             None => problems.push(Verdict::fail_or_warn(
                 index == 0,
                 format!("there is no {family} default route"),
-                CHECK.mend,
+                CHECK.fix,
             )),
         }
     }

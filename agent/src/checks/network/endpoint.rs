@@ -6,8 +6,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The API endpoint's name resolves",
     why: "kubeadm and the kubelet reach the cluster by this name alone.",
-    mend: "Add the name to DNS, or to /etc/hosts outside joinwright's block.",
-    needs: &[Needs::Kubelet, Needs::Endpoint],
+    fix: "Add the name to DNS, or to /etc/hosts outside joinwright's block.",
+    preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
 
@@ -18,7 +18,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Ok(addresses) => Verdict::pass(format!("the endpoint is at {}", join(addresses, ", "))),
         Err(why) => {
             let servers = facts.name_servers().into_iter().flatten();
-            Verdict::fail(format!("{host} does not resolve: {why}"), CHECK.mend)
+            Verdict::fail(format!("{host} does not resolve: {why}"), CHECK.fix)
                 .citing(servers.map(|server| format!("{} names the server {}", server.place, server.address)))
         }
     })

@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
     why: "systemd-networkd takes over any interface that a .network file matches, and when it restarts it removes routes \
           and rules that it did not make. NetworkManager disturbs Calico's interfaces, and nm-cloud-setup adds routing \
           rules that come before the CNI's. The node works until the next restart or package upgrade.",
-    mend: "For networkd, narrow the file's [Match] section, and set ManageForeignRoutes=no and \
+    fix: "For networkd, narrow the file's [Match] section, and set ManageForeignRoutes=no and \
            ManageForeignRoutingPolicyRules=no in networkd.conf. For NetworkManager, list the CNI's interfaces under \
            `unmanaged-devices`.",
-    needs: &[Needs::Kubelet, Needs::Cni],
+    preconditions: &[Precondition::Kubelet, Precondition::Cni],
     judge,
 };
 

@@ -14,8 +14,8 @@ pub const CHECK: Check = Check {
     why: "The kubelet would ask the proxy for the API endpoint. CNI plugins inherit the runtime's environment, and Calico's \
           calls the API server through the service subnet. kubeadm copies its own environment into the control plane's \
           pods. The proxy's URL is never shown, since it may hold a password.",
-    mend: "Add what is named to NO_PROXY in the same place, and restart that service.",
-    needs: &[Needs::Kubelet],
+    fix: "Add what is named to NO_PROXY in the same place, and restart that service.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 

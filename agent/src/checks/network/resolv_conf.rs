@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
     why: "The kubelet starts no pod if the file is missing, as happens when a joining node inherits the first node's path. \
           CoreDNS forwards to the servers in it; a loopback address there is CoreDNS itself, and it crashes.",
-    mend: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real servers.",
-    needs: &[Needs::Kubelet],
+    fix: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real servers.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
@@ -23,9 +23,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let Some(servers) = servers else {
         return Ok(match path.as_str() {
             "" => Verdict::pass("the kubelet is told to hand pods no resolv.conf"),
-            _ => {
-                Verdict::fail(format!("the kubelet's resolv.conf, {path}, does not exist"), CHECK.mend).because(chosen)
-            }
+            _ => Verdict::fail(format!("the kubelet's resolv.conf, {path}, does not exist"), CHECK.fix).because(chosen),
         });
     };
     let loopback = servers
@@ -37,7 +35,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 .then(|| format!("systemd-resolved keeps the real servers in {RESOLVED_UPSTREAM}"));
             Verdict::fail(
                 "the kubelet's resolv.conf names a loopback server, so CoreDNS will forward to itself",
-                CHECK.mend,
+                CHECK.fix,
             )
             .because(format!("{} names {}", server.place, server.address))
             .because(&chosen)

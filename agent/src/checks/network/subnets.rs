@@ -11,16 +11,15 @@ pub const CHECK: Check = Check {
     title: "The pod and service subnets overlap nothing that the host uses",
     why: "The CNI and kube-proxy take over both subnets. Whatever else lives in them, such as a name server, a VPN or \
           Docker's bridge, becomes unreachable from the node or from its pods.",
-    mend: "Choose other subnets before the cluster is founded, or move what overlaps.",
-    needs: &[Needs::Kubelet],
+    fix: "Choose other subnets before the cluster is founded, or move what overlaps.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn overlaps(facts: &Facts, kind: &str, subnet: IpNet) -> Fact<Vec<Verdict>> {
     let (links, joined) = (facts.links()?, facts.expected.has_joined());
     let problem = |fails, what: &str, evidence: String| {
-        Verdict::fail_or_warn(fails, format!("the {kind} subnet {subnet} overlaps {what}"), CHECK.mend)
-            .because(evidence)
+        Verdict::fail_or_warn(fails, format!("the {kind} subnet {subnet} overlaps {what}"), CHECK.fix).because(evidence)
     };
     let is_ours = |interface: &str| is_cni_link(interface) || interface == "tunl0";
     let addresses: Vec<_> = links

@@ -3,7 +3,7 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::peers::{Meeting, Meetings};
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
 pub const CHECK: Check = Check {
@@ -13,9 +13,9 @@ pub const CHECK: Check = Check {
     title: "The other nodes' agents answer",
     why: "The other peer checks need an agent at the far end. A node visits every control plane and etcd member, and up to \
           three neighbours; a control plane visits up to eight workers. An agent that is not up is unknown, never a pass.",
-    mend: "On the node that is named, run `joinwright-agent bootstrap`, or `systemctl enable --now joinwright-agent`, or \
+    fix: "On the node that is named, run `joinwright-agent bootstrap`, or `systemctl enable --now joinwright-agent`, or \
            `joinwright-agent check --wait 5m`, which serves while it waits. Without agents, pass `--skip peer`.",
-    needs: &[Needs::Bundle, Needs::Peers],
+    preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
@@ -105,19 +105,21 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             )
             .peers_fault_if(true),
             Ok(_) => return None,
-            Err(Trouble::Connection(reach)) if reach.is_blocked() => filtered(facts, meetings, meeting, port, reach),
-            Err(Trouble::Status(403, _)) => Verdict::fail(
+            Err(RequestError::Connection(reach)) if reach.is_blocked() => {
+                filtered(facts, meetings, meeting, port, reach)
+            }
+            Err(RequestError::Status(403, _)) => Verdict::fail(
                 format!("{name} says that this host's certificate has been revoked"),
                 "Apply this node's current bundle.",
             ),
-            Err(trouble @ (Trouble::OtherAuthority | Trouble::ServerCertificate(_) | Trouble::NotTls)) => {
-                Verdict::fail(
-                    format!("what answers on port {port} of {name} is not its agent: {trouble}"),
-                    apply_there,
-                )
-                .peers_fault_if(true)
-            }
-            Err(trouble @ Trouble::ClientCertificate(_)) => Verdict {
+            Err(
+                trouble @ (RequestError::OtherAuthority | RequestError::ServerCertificate(_) | RequestError::NotTls),
+            ) => Verdict::fail(
+                format!("what answers on port {port} of {name} is not its agent: {trouble}"),
+                apply_there,
+            )
+            .peers_fault_if(true),
+            Err(trouble @ RequestError::ClientCertificate(_)) => Verdict {
                 blocked_by: Some("pki"),
                 // If this host's certificate is at fault, the pki checks say so.
                 is_peers_fault: true,

@@ -14,8 +14,8 @@ pub const CHECK: Check = Check {
     title: "The clock agrees with the peers'",
     why: "Before there is an API server, the other agents are the only clocks to compare with. It warns from one second, \
           as etcd does, and fails from one minute.",
-    mend: "Run chrony or systemd-timesyncd on both, against the same servers.",
-    needs: &[Needs::Bundle, Needs::Peers],
+    fix: "Run chrony or systemd-timesyncd on both, against the same servers.",
+    preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
@@ -36,9 +36,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 peer.name
             );
             (lead.abs() > NOTICEABLE)
-                .then(|| {
-                    Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.mend).peers_fault_if(can_do_without)
-                })
+                .then(|| Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.fix).peers_fault_if(can_do_without))
                 .into_iter()
                 .collect()
         },

@@ -40,7 +40,7 @@ fn each(facts: &Facts, what: &str, fine: &str, problems: impl Fn(&Peer, &Visit) 
             };
             problems(&meeting.peer, visit).into_iter().map(mark).collect()
         }
-        Err(_) => vec![Unread::after("peer.agents", format!("{what} needs {}'s agent", meeting.peer.name)).into()],
+        Err(_) => vec![FactError::after("peer.agents", format!("{what} needs {}'s agent", meeting.peer.name)).into()],
     });
     Ok(Verdict::pass(format!("{fine} {}", count(meetings.len(), "peer"))).unless(found))
 }

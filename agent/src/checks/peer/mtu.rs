@@ -11,9 +11,9 @@ pub const CHECK: Check = Check {
     why: "Where small packets pass and large ones vanish, ping works, and TLS handshakes and pod traffic hang. A nonce is \
           exchanged in full-size packets over TCP, and on the tunnel's port. A path that says when a packet is too large \
           passes, since the kernel then adapts.",
-    mend: "Give the interfaces the MTU that the path carries, or raise the path's. Let ICMP's \"fragmentation needed\" and \
+    fix: "Give the interfaces the MTU that the path carries, or raise the path's. Let ICMP's \"fragmentation needed\" and \
            \"packet too big\" through.",
-    needs: &[Needs::Bundle, Needs::Peers],
+    preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
@@ -25,7 +25,7 @@ fn tunnel_problem(facts: &Facts, peer: &Peer, path: &Path) -> Option<Verdict> {
         (State::Mtu(arrived), _) => Some(
             Verdict::fail(
                 format!("the path from {from} to {to} does not carry {from}'s MTU: full-size packets vanish"),
-                CHECK.mend,
+                CHECK.fix,
             )
             .because(format!(
                 "on {}, packets of {arrived} bytes arrive, and those of {} do not",
@@ -50,11 +50,11 @@ fn problems(facts: &Facts, peer: &Peer, visit: &Visit) -> Vec<Verdict> {
         Ok(false) => Some(
             Verdict::fail(
                 format!("the path between {own} and {name} does not carry their MTU: full-size packets vanish"),
-                CHECK.mend,
+                CHECK.fix,
             )
             .because("TCP works with small packets, and hangs with full-size ones"),
         ),
-        Err(trouble) => Some(Unread::new(format!("full-size packets to {name} were not tried: {trouble}")).into()),
+        Err(trouble) => Some(FactError::new(format!("full-size packets to {name} were not tried: {trouble}")).into()),
     };
     visit
         .paths

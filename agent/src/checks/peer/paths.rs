@@ -15,8 +15,8 @@ pub const CHECK: Check = Check {
           other sends to it, so this works before any service exists, and for UDP and IP-in-IP too. Where a packet does not \
           arrive, both ends judge their own rules; if neither blocks it, the cause lies between them. A running Calico \
           drops tunnel packets from a host that has not joined, so that direction is proved only after the join.",
-    mend: "Open the port where the finding says. docs/ports.md has the table.",
-    needs: &[Needs::Bundle, Needs::Peers],
+    fix: "Open the port where the finding says. docs/ports.md has the table.",
+    preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
@@ -35,7 +35,7 @@ fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Ver
     );
     let how = match &path.state {
         State::Open | State::Mtu(_) => return None,
-        State::Untried(why) => return Some(Unread::new(format!("{what} was not tried: {why}")).into()),
+        State::Untried(why) => return Some(FactError::new(format!("{what} was not tried: {why}")).into()),
         State::Refused => format!("refused: a reset came back, and {to} never saw the connection"),
         State::Filtered(Reach::Filtered) => "filtered: nothing arrived".to_owned(),
         State::Filtered(reach) => reach.to_string(),
@@ -138,11 +138,11 @@ mod tests {
     use super::super::samples::after_visit;
     use super::*;
     use crate::checks::fixture::*;
-    use crate::host::network::https::Trouble;
+    use crate::host::network::https::RequestError;
 
     #[test]
     fn the_network_is_blamed_only_if_both_hosts_are_cleared() {
-        let lost = |blocks: Result<Vec<Block>, Trouble>| {
+        let lost = |blocks: Result<Vec<Block>, RequestError>| {
             judge(&after_visit(|visit| {
                 (visit.paths[0].state, visit.blocks) = (State::Filtered(Reach::Filtered), blocks)
             }))
@@ -154,7 +154,7 @@ mod tests {
             "from w1 to cp1 is blocked by something between the hosts",
         );
         says(
-            lost(Err(Trouble::Silent)),
+            lost(Err(RequestError::Silent)),
             Fail,
             "one of the hosts, or something between them",
         );

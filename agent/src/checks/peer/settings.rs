@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     title: "The peers' bundles come from the same cluster settings",
     why: "A node that was applied from an older cluster file, or from a teammate's, has other subnets, another CNI or other \
           etcd timings. The list of nodes is not compared, so adding a node disturbs none.",
-    mend: "Render once, and apply each node's bundle.",
-    needs: &[Needs::Bundle, Needs::Peers],
+    fix: "Render once, and apply each node's bundle.",
+    preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
@@ -37,7 +37,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 let summary = format!("{key} is {ours} here, and {theirs} on {}", peer.name);
                 // The others differ for a while during any change.
                 let must_agree = immutable::setting(key).is_some_and(immutable::Setting::is_cluster_wide);
-                Some(Verdict::fail_or_warn(must_agree, summary, CHECK.mend).peers_fault_if(can_do_without))
+                Some(Verdict::fail_or_warn(must_agree, summary, CHECK.fix).peers_fault_if(can_do_without))
             };
             own.iter().filter_map(differs).collect()
         },

@@ -14,9 +14,9 @@ pub const CHECK: Check = Check {
           control planes, which compare them all. So that both clones are told, this stays unknown before the join until \
           every node in the cluster file has checked in. Two machines with one bundle are clones if they ran at the same \
           time; otherwise the later is a reinstall. Only the MAC of the node's own interface counts.",
-    mend: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a MAC \
+    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a MAC \
            or product UUID in the hypervisor. A machine that has been turned off is forgotten after five minutes.",
-    needs: &[Needs::Bundle, Needs::Peers],
+    preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
@@ -93,7 +93,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             })
         }
         None => Some(
-            Unread::after(
+            FactError::after(
                 "peer.agents",
                 "comparing it with every node needs the agent of a control plane that has its current bundle",
             )

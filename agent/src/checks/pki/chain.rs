@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "Each certificate comes from the CA beside it",
     why: "Certificates that are left from an earlier cluster have the right names and dates, and the wrong signature. kubeadm \
           stops at them, and etcd's members refuse each other.",
-    mend: "Issue the certificate again from this cluster's CA.",
-    needs: &[],
+    fix: "Issue the certificate again from this cluster's CA.",
+    preconditions: &[],
     judge,
 };
 
@@ -24,7 +24,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             } else {
                 ("drift.files", "missing")
             };
-            return Some(Unread::after(owner, format!("{ca_path} is {state}")).into());
+            return Some(FactError::after(owner, format!("{ca_path} is {state}")).into());
         }
         let chain = entry.chain.as_deref().ok()?;
         let issuer_in_file = |one: &&joinwright_common::x509::Certificate| {

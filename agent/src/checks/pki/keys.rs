@@ -6,8 +6,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "Each key belongs to its certificate",
     why: "A server whose certificate was replaced without its key runs on until its next restart, and then does not start.",
-    mend: "Restore the pair. For the bundle's files, run `apply`.",
-    needs: &[],
+    fix: "Restore the pair. For the bundle's files, run `apply`.",
+    preconditions: &[],
     judge,
 };
 
@@ -19,7 +19,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             Ok(_) => format!("{key_path} is not the key of {path}"),
             Err(why) => format!("{key_path} is unusable: {why}"),
         };
-        Some(Verdict::fail(summary, CHECK.mend))
+        Some(Verdict::fail(summary, CHECK.fix))
     })
 }
 

@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "Keys are readable by those who need them, and nobody else",
     why: "Whoever reads a CA's or an etcd client's key owns the cluster. etcd runs as its own user, and does not start if its \
           keys belong to root.",
-    mend: "Use chmod and chown. For the bundle's files, `apply` does.",
-    needs: &[],
+    fix: "Use chmod and chown. For the bundle's files, `apply` does.",
+    preconditions: &[],
     judge,
 };
 

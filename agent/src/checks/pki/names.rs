@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     title: "Each server certificate names what its callers ask for",
     why: "A caller refuses a certificate that lacks the address or name it dialled, and etcd refuses a peer whose certificate \
           lacks its source address. It happens when a host's address changes, or an old certificate is left in place.",
-    mend: "Issue the certificate again.",
-    needs: &[],
+    fix: "Issue the certificate again.",
+    preconditions: &[],
     judge,
 };
 

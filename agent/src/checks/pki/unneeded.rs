@@ -8,8 +8,8 @@ pub const CHECK: Check = Check {
     title: "The host holds no key that its roles do not need",
     why: "Whoever breaks into a worker that has a CA's key, or one for etcd, owns the cluster. Such keys stay behind when \
           a node loses a role, or when someone copies /etc/kubernetes/pki to every host.",
-    mend: "Run `joinwright-agent apply` with the node's bundle. It deletes them, and keeps no copy for a rollback.",
-    needs: &[Needs::Bundle],
+    fix: "Run `joinwright-agent apply` with the node's bundle. It deletes them, and keeps no copy for a rollback.",
+    preconditions: &[Precondition::Bundle],
     judge,
 };
 
@@ -17,7 +17,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (name, roles) = (&facts.expected.name, join(facts.expected.roles.iter(), " and "));
     let problem = |UnneededKey { path, removal }: &UnneededKey| {
         let advice = match removal {
-            Removal::Safe => CHECK.mend.to_owned(),
+            Removal::Safe => CHECK.fix.to_owned(),
             Removal::EtcdStillRuns => format!(
                 "Once `joinwright-agent etcd remove {name}` has removed its member, run `systemctl disable --now etcd` \
                  here, and `joinwright-agent apply`."

@@ -7,8 +7,8 @@ pub const CHECK: Check = Check {
     title: "Each certificate may be used as it will be",
     why: "etcd presents its server and peer certificates as a client too. With server usage alone, members refuse each other \
           and the JSON gateway fails while /health answers.",
-    mend: "Issue the certificate again, with both usages where it needs them.",
-    needs: &[],
+    fix: "Issue the certificate again, with both usages where it needs them.",
+    preconditions: &[],
     judge,
 };
 

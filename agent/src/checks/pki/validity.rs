@@ -10,9 +10,9 @@ pub const CHECK: Check = Check {
     title: "Every certificate is readable, has started, and has not expired",
     why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops all at once. It warns \
           30 days ahead.",
-    mend: "For kubeadm's certificates, run `kubeadm certs renew all` and restart the control plane's pods. For the bundle's, \
+    fix: "For kubeadm's certificates, run `kubeadm certs renew all` and restart the control plane's pods. For the bundle's, \
            run `joinwright secrets renew` and `render`, then deliver the bundles.",
-    needs: &[],
+    preconditions: &[],
     judge,
 };
 

@@ -8,9 +8,9 @@ pub const CHECK: Check = Check {
     why: "With different drivers the join succeeds, and pods restart every few minutes. What counts is the setting in \
           force: containerd ignores `SystemdCgroup = true` in the wrong section, or in a file without `version = 2`. From \
           1.31 the kubelet follows a runtime that tells it its driver, as containerd 2 and CRI-O do.",
-    mend: "`apply` sets SystemdCgroup in containerd's config.toml, and restarts containerd if the node has not joined. For \
+    fix: "`apply` sets SystemdCgroup in containerd's config.toml, and restarts containerd if the node has not joined. For \
            CRI-O, set `cgroup_manager`.",
-    needs: &[Needs::Kubelet],
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
@@ -19,7 +19,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let (name, wanted) = (&runtime.name, kubelet.settings.cgroup_driver.as_str());
     let live = runtime
         .driver()
-        .ok_or_else(|| Unread::new(format!("{name} does not say which cgroup driver it uses")))?;
+        .ok_or_else(|| FactError::new(format!("{name} does not say which cgroup driver it uses")))?;
     let config = if runtime.is_containerd() {
         facts.containerd()?.as_ref()
     } else {

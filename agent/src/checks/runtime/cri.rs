@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     title: "One container runtime answers CRI, now and after a reboot",
     why: "The kubelet starts nothing without it. Docker's containerd package ships with the CRI plugin disabled, and \
           kubeadm refuses to choose between two runtimes.",
-    mend: "Install containerd or CRI-O, take `cri` out of `disabled_plugins`, and run `systemctl enable --now` on it.",
-    needs: &[Needs::Kubelet],
+    fix: "Install containerd or CRI-O, take `cri` out of `disabled_plugins`, and run `systemctl enable --now` on it.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 

@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     why: "Images that were pulled by hand from a mirror do not count unless kubeadm is told of that repository: it asks for \
           its own names, and pulls again. The registry itself is not asked, because the agent talks only to its cluster; \
           `kubeadm config images pull` tries it.",
-    mend: "Set `kubernetes.imageRepository` to the mirror, or tag the images with the names that kubeadm asks for.",
-    needs: &[Needs::Kubelet, Needs::PreJoin],
+    fix: "Set `kubernetes.imageRepository` to the mirror, or tag the images with the names that kubeadm asks for.",
+    preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     judge,
 };
 
@@ -19,7 +19,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .runtime()?
         .images
         .as_ref()
-        .ok_or_else(|| Unread::new("the runtime does not list its images"))?;
+        .ok_or_else(|| FactError::new("the runtime does not list its images"))?;
     let wanted = facts.wanted_images()?;
     let repository = |image: &str| image.rsplit_once('/').map(|(repository, _)| repository.to_owned());
     let tag = |image: &str| image.rsplit_once(':').map(|(_, tag)| tag.to_owned());
@@ -40,7 +40,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             .find(|image| short_name(image) == short_name(wanted) && tag(image) == tag(wanted))?;
         let verdict = Verdict::warn(
             "images are here under another repository's name, and kubeadm will pull them again",
-            CHECK.mend,
+            CHECK.fix,
         );
         Some(verdict.because(format!("it asks for {wanted}, and this host has {other}")))
     });

@@ -8,15 +8,15 @@ pub const CHECK: Check = Check {
     title: "kubeadm and the kubelet are installed, and the kubelet starts at boot",
     why: "kubeadm starts the kubelet and does not enable it, so the node is lost at its first reboot. Without kubeadm's \
           drop-in, the kubelet never reads what kubeadm writes for it.",
-    mend: "Install both packages, and run `systemctl enable kubelet`.",
-    needs: &[Needs::Kubelet],
+    fix: "Install both packages, and run `systemctl enable kubelet`.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn unit_problem(facts: &Facts) -> Fact<Option<Verdict>> {
     let units = facts.units()?;
     if units.0.is_empty() {
-        return Err(Unread::new(
+        return Err(FactError::new(
             "systemd is not running, so nothing says whether the kubelet starts at boot",
         ));
     }

@@ -8,9 +8,9 @@ pub const CHECK: Check = Check {
     title: "The runtime's pause image is the one that kubeadm pulls",
     why: "The runtime chooses this image by itself, and ignores kubeadm's image repository. Behind a mirror or without the \
           internet, kubeadm's pull succeeds and then no pod starts.",
-    mend: "Set `sandbox_image` in containerd 1's config.toml, `pinned_images.sandbox` in containerd 2's, or `pause_image` \
+    fix: "Set `sandbox_image` in containerd 1's config.toml, `pinned_images.sandbox` in containerd 2's, or `pause_image` \
            for CRI-O, and restart the runtime.",
-    needs: &[Needs::Kubelet, Needs::PreJoin],
+    preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     judge,
 };
 
@@ -33,7 +33,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         )));
     };
     let wanted = facts.wanted_images()?.iter().find(|image| short_name(image) == "pause");
-    let wanted = wanted.ok_or_else(|| Unread::new("kubeadm lists no pause image"))?;
+    let wanted = wanted.ok_or_else(|| FactError::new("kubeadm lists no pause image"))?;
     // Without a plan the cluster's repository is not known, so only the tag can be held to kubeadm's.
     if used == wanted || (!facts.expected.has_bundle() && used.rsplit('/').next() == wanted.rsplit('/').next()) {
         return Ok(Verdict::pass(format!("{} uses {used}", runtime.name)));
@@ -50,7 +50,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .filter(|place| place.line > 0);
     Ok(Verdict::warn(
         format!("{} uses {used}, and kubeadm pulls {wanted}", runtime.name),
-        CHECK.mend,
+        CHECK.fix,
     )
     .citing(place.map(|place| format!("see {place}")))
     .citing(presence.map(|presence| format!("{used} {presence}"))))

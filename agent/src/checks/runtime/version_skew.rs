@@ -11,14 +11,14 @@ pub const CHECK: Check = Check {
     title: "kubeadm and the kubelet are within version skew of the cluster",
     why: "A node must join with the kubeadm minor version that last created or upgraded the cluster. The kubelet may be up to \
           three minor versions older than the API server, and never newer. The live cluster counts; until it answers, the plan.",
-    mend: "Install the cluster's version of kubeadm and the kubelet, and hold the packages.",
-    needs: &[Needs::Kubelet],
+    fix: "Install the cluster's version of kubeadm and the kubelet, and hold the packages.",
+    preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    let missing = || Unread::after("runtime.kubernetes", "kubeadm or the kubelet is not installed");
+    let missing = || FactError::after("runtime.kubernetes", "kubeadm or the kubelet is not installed");
     let kubelet = facts.kubelet_version()?.ok_or_else(missing)?;
     let kubeadm = if expected.has_joined() {
         None
@@ -33,7 +33,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         (Some(live), ..) => (live, "the live cluster"),
         (None, Some(planned), _) => (planned, "the plan"),
         (None, None, Some(kubeadm)) => (kubeadm, "kubeadm"),
-        (None, None, None) => return Err(Unread::after("cluster.api", "the API server does not say its version")),
+        (None, None, None) => {
+            return Err(FactError::after(
+                "cluster.api",
+                "the API server does not say its version",
+            ));
+        }
     };
     let advice = format!("Install kubeadm and the kubelet {cluster}.");
     let mut problems = Vec::new();

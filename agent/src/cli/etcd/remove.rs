@@ -10,7 +10,7 @@ use crate::cli::confirm::{Consent, confirm};
 use crate::cli::log;
 use crate::etcd::membership::removal::{Fate, objection};
 use crate::etcd::membership::remove::Remover;
-use crate::etcd::roster::{Roster, Seat};
+use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::snapshot::Taken;
 use crate::etcd::{Id, Member};
 use crate::facts::expected::Access;
@@ -81,7 +81,12 @@ impl Entry {
     }
 }
 
-fn carry_out(arguments: &Arguments, mut remover: Remover<'_>, roster: &Roster, mut outcome: Outcome) -> Result<Exit> {
+fn carry_out(
+    arguments: &Arguments,
+    mut remover: Remover<'_>,
+    roster: &ClusterStatus,
+    mut outcome: Outcome,
+) -> Result<Exit> {
     let members: Vec<_> = outcome.removed.iter().map(|entry| entry.member.clone()).collect();
     let mut remaining = roster.clone();
     for member in &members {
@@ -135,7 +140,7 @@ fn carry_out(arguments: &Arguments, mut remover: Remover<'_>, roster: &Roster, m
     Ok(exit)
 }
 
-fn require_quorum(roster: &Roster) -> Result<()> {
+fn require_quorum(roster: &ClusterStatus) -> Result<()> {
     if roster.has_quorum() {
         return Ok(());
     }
@@ -174,9 +179,10 @@ pub fn repair(arguments: &Arguments) -> Result<Exit> {
 }
 
 /// A word that is one member's name and another's id is refused, as is a shortened id.
-fn find<'a>(roster: &'a Roster, word: &str) -> Result<&'a Seat> {
-    let is_meant =
-        |seat: &&Seat| (!word.is_empty() && seat.member.name == word) || Id::from_hex(word) == Some(seat.member.id);
+fn find<'a>(roster: &'a ClusterStatus, word: &str) -> Result<&'a MemberStatus> {
+    let is_meant = |seat: &&MemberStatus| {
+        (!word.is_empty() && seat.member.name == word) || Id::from_hex(word) == Some(seat.member.id)
+    };
     match roster.seats.iter().filter(is_meant).collect::<Vec<_>>()[..] {
         [seat] => Ok(seat),
         [] => Err(bad_input(format!(

@@ -9,7 +9,7 @@ use joinwright_model::net::EtcdUrl;
 use serde::Serialize;
 
 use crate::etcd::membership::roster_of;
-use crate::etcd::roster::{NoRoster, Roster};
+use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
 use crate::etcd::snapshot::{Series, Taken};
 use crate::etcd::view::View;
 use crate::facts::Facts;
@@ -49,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let (answers, is_own) = (facts.etcd()?, |url: &EtcdUrl| {
         url.endpoint.is_loopback() || facts.is_here(url)
     });
-    let is_split = matches!(Roster::of(answers), Err(NoRoster::Split(_)));
+    let is_split = matches!(ClusterStatus::of(answers), Err(NoClusterStatus::Split(_)));
     let own: Vec<_> = answers
         .iter()
         .filter(|answer| is_split && is_own(&answer.url))

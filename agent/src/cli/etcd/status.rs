@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::checks;
 use crate::checks::survey::survey;
-use crate::etcd::roster::{Roster, Seat, views};
+use crate::etcd::roster::{ClusterStatus, MemberStatus, views};
 use crate::etcd::view::View;
 use crate::etcd::{Id, Member};
 use crate::facts::Facts;
@@ -52,7 +52,7 @@ struct Outcome<'a> {
     members: &'a [Row],
 }
 
-fn row(seat: &Seat, roster: Option<&Roster>) -> Row {
+fn row(seat: &MemberStatus, roster: Option<&ClusterStatus>) -> Row {
     let (
         Member {
             id,
@@ -89,7 +89,7 @@ fn row(seat: &Seat, roster: Option<&Roster>) -> Row {
 }
 
 /// Without one list of members, each endpoint stands for itself.
-fn lone_seat(url: &joinwright_model::net::EtcdUrl, view: &View) -> Seat {
+fn lone_seat(url: &joinwright_model::net::EtcdUrl, view: &View) -> MemberStatus {
     let listed = view
         .members
         .iter()
@@ -106,13 +106,13 @@ fn lone_seat(url: &joinwright_model::net::EtcdUrl, view: &View) -> Seat {
         url: url.clone(),
         view: Ok(view.clone()),
     };
-    Seat {
+    MemberStatus {
         member: listed.unwrap_or_else(bare),
         answer: Some(answer),
     }
 }
 
-fn text(rows: &[Row], roster: Option<&Roster>) -> String {
+fn text(rows: &[Row], roster: Option<&ClusterStatus>) -> String {
     let or_dash = |cell: Option<String>| {
         cell.filter(|cell| !cell.is_empty())
             .map_or("-".to_owned(), |cell| cell.escape_debug().to_string())
@@ -179,13 +179,13 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
             .map(|(url, view)| lone_seat(url, view))
             .collect()
     };
-    let seats: Vec<Seat> = roster.map_or_else(lone, |roster| roster.seats.clone());
+    let seats: Vec<MemberStatus> = roster.map_or_else(lone, |roster| roster.seats.clone());
     let members: Vec<_> = seats.iter().map(|seat| row(seat, roster)).collect();
     let outcome = Outcome {
         report: &report,
         cluster_id: roster.and_then(|roster| roster.cluster),
-        has_quorum: roster.map(Roster::has_quorum),
-        may_fail: roster.map(Roster::may_fail),
+        has_quorum: roster.map(ClusterStatus::has_quorum),
+        may_fail: roster.map(ClusterStatus::may_fail),
         members: &members,
     };
     match arguments.output.format {

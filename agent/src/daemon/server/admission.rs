@@ -17,7 +17,7 @@ use crate::kube::api::nodes::{Lease, Node};
 use crate::kube::client::ApiClient;
 use crate::peer::protocol::{Claim, ClusterView};
 use crate::peer::tls::Identity;
-use crate::state::bootstrap::Unfinished;
+use crate::state::bootstrap::InProgress;
 
 /// More than the servers and the workers that any node compares itself with.
 const MAX_NODES_ASKED: usize = 256;
@@ -50,7 +50,7 @@ pub fn vet<'a>(facts: &'a Facts, caller: &Identity, address: IpAddr) -> Result<&
         |peer: &&Peer| peer.roles == caller.roles && peer.addresses.iter().all(|it| caller.addresses.contains(&it));
     let peer = plan.find(name).filter(is_caller);
     let peer = peer.ok_or_else(|| not_yet(format!("its bundle does not have {name} so. Apply its current one")))?;
-    match Unfinished::read(plan)
+    match InProgress::read(plan)
         .map_err(|error| not_yet(format!("{error:#}")))?
         .kubeadm
     {

@@ -11,7 +11,7 @@ use joinwright_model::plan::Peer;
 use super::Agent;
 use crate::facts::peers::partners;
 use crate::peer::protocol::{Clash, Hello};
-use crate::peer::visit::Visitor;
+use crate::peer::visit::PeerClient;
 
 const BEFORE_THE_JOIN: Duration = Duration::from_secs(15);
 const AFTER_THE_JOIN: Duration = Duration::from_secs(60);
@@ -44,7 +44,7 @@ async fn check_in(agent: &Arc<Agent>, peer: &Peer) -> Option<(Vec<Clash>, bool)>
     .await
     .ok()?;
     drop(turn);
-    let (_, greeting) = Visitor {
+    let (_, greeting) = PeerClient {
         tls: &agent.tls,
         plan: agent.plan(),
         peer,

@@ -16,14 +16,14 @@ use anyhow::{Context, Result};
 use joinwright_model::plan::{Peer, Plan};
 use tokio::net::TcpListener;
 
-use super::service::Board;
+use super::service::ReportCache;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::block_on;
 use crate::host::network::links::Links;
 use crate::peer::tls::{Identity, Tls};
-use roll::Roll;
+use roll::PeerRegistry;
 
 const RETRY: Duration = Duration::from_millis(500);
 /// How long a finished check stays for peers that have not had their turn.
@@ -32,7 +32,7 @@ const LINGER: Duration = Duration::from_secs(10);
 /// What outlives a change of bundle.
 #[derive(Default)]
 pub struct Memory {
-    roll: Roll,
+    roll: PeerRegistry,
     /// By the node whose bundle lists them. A worker's has no such list, and learns the control planes'.
     revoked_keys: BTreeMap<String, BTreeSet<String>>,
     own: Option<routes::Own>,
@@ -49,7 +49,7 @@ pub struct Shared {
     /// It stands in for the service.
     is_waiting: bool,
     leases: leases::LeaseTracker,
-    pub board: Board,
+    pub board: ReportCache,
 }
 
 /// The agent for one bundle.
@@ -68,7 +68,7 @@ impl Shared {
             started: Instant::now(),
             is_waiting,
             leases: Default::default(),
-            board: Board::default(),
+            board: ReportCache::default(),
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Entry {
 }
 
 #[derive(Default)]
-pub struct Roll {
+pub struct PeerRegistry {
     by_name: BTreeMap<Arc<str>, Vec<Entry>>,
     /// So that a check-in is compared with the few that have one of its marks, and not with thousands.
     by_mark: BTreeSet<(u64, Arc<str>)>,
@@ -92,7 +92,7 @@ impl Entry {
     }
 }
 
-impl Roll {
+impl PeerRegistry {
     /// Returns the machines that it clashes with, and whether it is a reinstalled host.
     pub fn check_in(&mut self, entry: Entry) -> (Vec<Clash>, bool) {
         let name = entry.identity.name.clone();
@@ -216,7 +216,7 @@ mod tests {
         }
     }
 
-    fn shared(roll: &mut Roll, entry: Entry) -> Vec<Shared> {
+    fn shared(roll: &mut PeerRegistry, entry: Entry) -> Vec<Shared> {
         roll.check_in(entry)
             .0
             .into_iter()
@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn both_clones_are_told_until_one_is_mended() {
-        let mut roll = Roll::default();
+        let mut roll = PeerRegistry::default();
         assert_eq!(shared(&mut roll, entry(1, "a", "x", [0, 10])), []);
         assert_eq!(shared(&mut roll, entry(2, "b", "X", [15, 20])), [Shared::MachineId]);
         assert_eq!(shared(&mut roll, entry(1, "a", "x", [0, 30])), [Shared::MachineId]);
@@ -237,7 +237,7 @@ mod tests {
     #[test]
     fn a_namesake_is_a_clone_only_if_both_ran_at_once() {
         let after_the_first = |second| {
-            let mut roll = Roll::default();
+            let mut roll = PeerRegistry::default();
             roll.check_in(entry(1, "a", "x", [0, 10]));
             let (clashes, is_reinstalled) = roll.check_in(second);
             (
@@ -253,7 +253,7 @@ mod tests {
 
     #[test]
     fn a_renamed_host_and_one_long_gone_clash_with_nobody() {
-        let mut roll = Roll::default();
+        let mut roll = PeerRegistry::default();
         roll.check_in(entry(1, "a", "x", [0, 10]));
         assert_eq!(shared(&mut roll, entry(2, "a", "x", [0, 20])), []);
         assert_eq!(shared(&mut roll, entry(3, "b", "x", [0, 20 + MEMORY.as_secs()])), []);
@@ -262,7 +262,7 @@ mod tests {
 
     #[test]
     fn each_of_a_fleet_of_clones_is_told_and_none_leaves_a_mark() {
-        let mut roll = Roll::default();
+        let mut roll = PeerRegistry::default();
         for (round, number) in (0..2).flat_map(|round| (1..=200).map(move |number| (round, number))) {
             let told = shared(
                 &mut roll,
@@ -284,7 +284,7 @@ mod tests {
 
     #[test]
     fn a_product_uuid_that_all_have_hides_no_clone() {
-        let (mut roll, mut told) = (Roll::default(), Vec::new());
+        let (mut roll, mut told) = (PeerRegistry::default(), Vec::new());
         for number in 100..200 {
             let mut entry = entry(number, &format!("boot {number}"), &number.min(198).to_string(), [0, 10]);
             entry.machine.product_uuid = Some("u".into());
@@ -299,7 +299,7 @@ mod tests {
             (entry.machine.mac, entry.machine.product_uuid) = (Some("02:00:00:00:00:01".into()), Some("u".into()));
             entry
         };
-        let mut roll = Roll::default();
+        let mut roll = PeerRegistry::default();
         roll.check_in(with_ids(entry(1, "a", "x", [0, 10])));
         assert_eq!(
             shared(&mut roll, with_ids(entry(2, "b", "y", [0, 10]))),

@@ -38,7 +38,7 @@ struct State {
 }
 
 #[derive(Clone, Default)]
-pub struct Board(Arc<Mutex<State>>);
+pub struct ReportCache(Arc<Mutex<State>>);
 
 impl Posted {
     pub fn is_stale(&self) -> bool {
@@ -46,7 +46,7 @@ impl Posted {
     }
 }
 
-impl Board {
+impl ReportCache {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_round_that_is_running_does_not_count_as_fresh() {
-        let board = Board::default();
+        let board = ReportCache::default();
         assert_eq!(board.request_full_round(), None);
         let (checker, commands) = std::sync::mpsc::channel();
         board.set_checker(checker);

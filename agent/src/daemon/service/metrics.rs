@@ -13,7 +13,7 @@ use joinwright_model::join;
 use joinwright_model::report::{Phase, Status};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::Board;
+use super::ReportCache;
 use crate::host::network::accept;
 use crate::host::network::accept::Limits;
 
@@ -25,7 +25,7 @@ const LIMITS: Limits = Limits {
 };
 const RETRY: Duration = Duration::from_secs(2);
 
-fn exposition(board: &Board, generation: u64) -> String {
+fn exposition(board: &ReportCache, generation: u64) -> String {
     let ((posted, rounds), mut text) = (board.posted(), String::new());
     let mut family = |name: &str, help: &str, samples: Vec<(String, f64)>| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
@@ -88,7 +88,7 @@ fn exposition(board: &Board, generation: u64) -> String {
     text
 }
 
-fn health(board: &Board) -> Result<(), String> {
+fn health(board: &ReportCache) -> Result<(), String> {
     let posted = board.posted().0.ok_or("no round of checks has ended yet")?;
     let failed = posted
         .report
@@ -102,7 +102,7 @@ fn health(board: &Board) -> Result<(), String> {
     }
 }
 
-async fn handle(stream: TcpStream, board: Board, generation: u64) {
+async fn handle(stream: TcpStream, board: ReportCache, generation: u64) {
     let service = hyper::service::service_fn(|request: http::Request<_>| {
         let (status, body) = match request.uri().path() {
             "/metrics" => (StatusCode::OK, exposition(&board, generation)),
@@ -128,7 +128,7 @@ async fn handle(stream: TcpStream, board: Board, generation: u64) {
 }
 
 /// Never returns. While another program has the port, it waits.
-pub async fn serve(address: Option<SocketAddr>, board: &Board, generation: u64) {
+pub async fn serve(address: Option<SocketAddr>, board: &ReportCache, generation: u64) {
     let Some(address) = address else {
         return std::future::pending().await;
     };

@@ -13,11 +13,11 @@ use joinwright_model::report::Status;
 
 use crate::bundle::Bundle;
 use crate::host::turn;
-pub use board::Board;
 use board::Posted;
+pub use board::ReportCache;
 use damping::{Change, Damper};
 pub use publish::Publisher;
-use round::Rounds;
+use round::Scheduler;
 
 const DURING_BOOTSTRAP: Duration = Duration::from_secs(1);
 
@@ -56,12 +56,12 @@ fn jittered(interval: Duration) -> Duration {
 }
 
 /// Runs rounds, from the first `Command::Configure` on.
-pub fn keep_checking(commands: &Receiver<Command>, board: &Board, publisher: &Publisher) {
+pub fn keep_checking(commands: &Receiver<Command>, board: &ReportCache, publisher: &Publisher) {
     let mut damper = Damper::default();
     let first = commands
         .iter()
         .find_map(|command| newest_orders(std::iter::once(command)));
-    let Some(mut rounds) = first.map(Rounds::new) else {
+    let Some(mut rounds) = first.map(Scheduler::new) else {
         return;
     };
     loop {
@@ -97,7 +97,7 @@ pub fn keep_checking(commands: &Receiver<Command>, board: &Board, publisher: &Pu
         match commands.recv_timeout(rest) {
             Ok(command) => {
                 if let Some(orders) = newest_orders(std::iter::once(command).chain(commands.try_iter())) {
-                    rounds = Rounds::new(orders);
+                    rounds = Scheduler::new(orders);
                 }
             }
             Err(RecvTimeoutError::Timeout) => {}

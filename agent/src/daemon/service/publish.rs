@@ -9,7 +9,7 @@ use time::OffsetDateTime;
 
 use super::damping::Change;
 use crate::facts::Facts;
-use crate::host::network::https::Trouble;
+use crate::host::network::https::RequestError;
 use crate::kube::api::nodes;
 use crate::kube::api::nodes::{Condition, Event, Node};
 
@@ -124,7 +124,7 @@ impl State {
                 nodes::record(client, &node.name, event).await?;
                 self.waiting.pop_front();
             }
-            Ok::<_, Trouble>(())
+            Ok::<_, RequestError>(())
         });
         sent.map_err(|error| error.to_string())?
             .map_err(|trouble| trouble.to_string())

@@ -18,7 +18,7 @@ use crate::facts::{Facts, Memory};
 const EVERY: u64 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-pub struct Rounds {
+pub struct Scheduler {
     bundle: Bundle,
     pub interval: Duration,
     memory: Memory,
@@ -31,7 +31,7 @@ pub struct Rounds {
     units: Option<Units>,
 }
 
-impl Rounds {
+impl Scheduler {
     pub fn new((bundle, interval): Orders) -> Self {
         Self {
             bundle,

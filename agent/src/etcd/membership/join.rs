@@ -12,7 +12,7 @@ use super::lock::{Holder, Lock};
 use super::remove::Remover;
 use super::unit::{OwnUnit, set_aside};
 use crate::etcd::Id;
-use crate::etcd::roster::Roster;
+use crate::etcd::roster::ClusterStatus;
 use crate::host::progress::{fail_point, record};
 use crate::retry::{Retry, RetryError};
 
@@ -52,7 +52,7 @@ impl<'a> Join<'a> {
         })
     }
 
-    fn refuse_stale(&self, roster: &Roster, id: Id) -> Result<()> {
+    fn refuse_stale(&self, roster: &ClusterStatus, id: Id) -> Result<()> {
         let advice = "Run this with --repair, which removes that member first";
         ensure!(
             self.may_repair,
@@ -96,7 +96,7 @@ impl<'a> Join<'a> {
         Progress::Made
     }
 
-    fn repair(&mut self, roster: &Roster, id: Id) -> Result<Progress> {
+    fn repair(&mut self, roster: &ClusterStatus, id: Id) -> Result<Progress> {
         self.refuse_stale(roster, id)?;
         match Remover::new(self.cluster, true).remove_if_gone(id)? {
             Ok(removed) => self
@@ -109,7 +109,7 @@ impl<'a> Join<'a> {
     }
 
     /// `None` if we hold it, and held it when we last looked.
-    fn need_lock(&mut self, roster: &Roster) -> Option<Progress> {
+    fn need_lock(&mut self, roster: &ClusterStatus) -> Option<Progress> {
         if self.lock.as_ref().is_some_and(|lock| lock.is_held().unwrap_or(false)) {
             return None;
         }

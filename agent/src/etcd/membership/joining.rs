@@ -4,7 +4,7 @@ use joinwright_model::join;
 use joinwright_model::net::EtcdUrl;
 
 use crate::etcd::Id;
-use crate::etcd::roster::{MOST_LAG, Roster};
+use crate::etcd::roster::{ClusterStatus, MOST_LAG};
 use crate::etcd::wal::Stored;
 
 /// The host that joins.
@@ -51,7 +51,7 @@ impl Joiner {
     }
 
     /// etcd goes by the URLs, and learns the others' names from the log.
-    fn whole_cluster(&self, roster: &Roster) -> String {
+    fn whole_cluster(&self, roster: &ClusterStatus) -> String {
         let entries = roster.members().flat_map(|member| {
             let name = if member.is_at(&self.peer_url) {
                 self.name.clone()
@@ -63,7 +63,7 @@ impl Joiner {
         join(entries, ",")
     }
 
-    fn refusal(&self, roster: &Roster) -> Option<String> {
+    fn refusal(&self, roster: &ClusterStatus) -> Option<String> {
         let own = self
             .stored
             .filter(|stored| Some(stored.cluster) == roster.cluster)
@@ -103,7 +103,7 @@ impl Joiner {
     }
 
     /// `roster` must have been read before the host, or a member that starts in between would seem to have lost its data.
-    pub fn next_step(&self, roster: &Roster) -> Step {
+    pub fn next_step(&self, roster: &ClusterStatus) -> Step {
         if !roster.has_quorum() {
             return Step::GiveWay("etcd has no quorum".to_owned());
         }
@@ -169,7 +169,7 @@ mod tests {
         }
     }
 
-    fn beside_cp1(other: Member, live: &[u8]) -> Roster {
+    fn beside_cp1(other: Member, live: &[u8]) -> ClusterStatus {
         roster(&[member("cp1", 11), other], live)
     }
 

@@ -10,9 +10,9 @@ pub mod unit;
 use anyhow::{Result, anyhow, bail};
 
 use super::Member;
-use super::data_report::Testimony;
+use super::data_report::EtcdDataReport;
 use super::gateway::Gateway;
-use super::roster::{NoRoster, Roster, Seat};
+use super::roster::{ClusterStatus, MemberStatus, NoClusterStatus};
 use super::view::Answer;
 use super::view::ask;
 use crate::bundle::Bundle;
@@ -25,7 +25,7 @@ pub trait Observer {
     /// Asks each etcd endpoint for its status.
     fn ask_endpoints(&self) -> Result<Vec<Answer>>;
     /// Asks the agent on the member's host which etcd data that host holds. The error says why it cannot be asked.
-    fn data_report(&self, member: &Member) -> Result<Testimony, String>;
+    fn data_report(&self, member: &Member) -> Result<EtcdDataReport, String>;
     /// Whether the URL has an address that only this host has.
     fn is_on_this_host(&self, url: &EtcdUrl) -> bool;
 }
@@ -41,12 +41,12 @@ pub struct Cluster {
 }
 
 /// The roster, or an error that says what each endpoint did.
-pub fn roster_of(answers: &[Answer]) -> Result<Roster> {
-    Roster::of(answers).map_err(|why| {
+pub fn roster_of(answers: &[Answer]) -> Result<ClusterStatus> {
+    ClusterStatus::of(answers).map_err(|why| {
         let troubles = answers
             .iter()
             .filter_map(|answer| Some(format!("{}: {}", answer.url, answer.view.as_ref().err()?)));
-        let lines = if let NoRoster::Split(lines) = &why {
+        let lines = if let NoClusterStatus::Split(lines) = &why {
             lines.clone()
         } else {
             troubles.collect()
@@ -60,7 +60,7 @@ pub fn roster_of(answers: &[Answer]) -> Result<Roster> {
 
 impl Cluster {
     /// It takes seconds if a member is silent.
-    pub fn look(&self) -> Result<Roster> {
+    pub fn look(&self) -> Result<ClusterStatus> {
         let roster = roster_of(&self.observer.ask_endpoints()?)?;
         if let Some(trouble) = roster.voters().find_map(|seat| seat.view()?.gateway_trouble.as_ref()) {
             bail!("etcd's JSON gateway is off or closed to this host ({trouble}). Use etcdctl to change its members");
@@ -79,12 +79,12 @@ impl Cluster {
             .map_err(|other| other.to_string())
     }
 
-    fn gateway(&self, roster: &Roster) -> Gateway {
+    fn gateway(&self, roster: &ClusterStatus) -> Gateway {
         gateway(roster, &self.credentials)
     }
 
     /// Asks only those that answered, so that what it says is fresh when it returns.
-    fn look_again(&self, earlier: &Roster) -> Result<Roster> {
+    fn look_again(&self, earlier: &ClusterStatus) -> Result<ClusterStatus> {
         let (answered, silent): (Vec<_>, Vec<_>) = earlier
             .seats
             .iter()
@@ -101,11 +101,11 @@ impl Cluster {
 }
 
 /// The live voters, with the leader first: it knows best whether a change is safe.
-fn gateway(roster: &Roster, credentials: &Credentials) -> Gateway {
+fn gateway(roster: &ClusterStatus, credentials: &Credentials) -> Gateway {
     let mut live: Vec<_> = roster.live().collect();
     live.sort_by_key(|seat| Some(seat.member.id) != roster.leader);
     Gateway {
-        urls: live.into_iter().filter_map(Seat::url).cloned().collect(),
+        urls: live.into_iter().filter_map(MemberStatus::url).cloned().collect(),
         credentials: credentials.clone(),
     }
 }

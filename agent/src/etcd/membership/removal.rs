@@ -5,8 +5,8 @@ use std::time::Duration;
 use joinwright_model::{count, join};
 
 use crate::etcd::Id;
-use crate::etcd::data_report::Testimony;
-use crate::etcd::roster::{Roster, Seat, quorum_of};
+use crate::etcd::data_report::EtcdDataReport;
+use crate::etcd::roster::{ClusterStatus, MemberStatus, quorum_of};
 
 /// Where no agent can say that its host is not joining, a learner gets this long to start.
 pub const LEARNERS_GRACE: Duration = Duration::from_secs(30);
@@ -24,19 +24,19 @@ pub enum Fate {
 
 /// Two looks, a moment apart. Each look's reads make the leader call every member, so one that it reaches is heard.
 pub struct Watch {
-    pub earlier: Roster,
-    pub now: Roster,
+    pub earlier: ClusterStatus,
+    pub now: ClusterStatus,
 }
 
 impl Watch {
     /// Whether `voter` has had a message from `member` in between; `None` if it cannot say.
     fn has_heard(&self, voter: Id, member: Id) -> Option<bool> {
-        let metrics = |roster: &Roster| roster.seat(voter)?.view()?.metrics.clone();
+        let metrics = |roster: &ClusterStatus| roster.seat(voter)?.view()?.metrics.clone();
         let (before, after) = (metrics(&self.earlier)?, metrics(&self.now)?);
         Some(before.received.get(&member) != after.received.get(&member))
     }
 
-    fn hearer(&self, member: Id) -> Option<&Seat> {
+    fn hearer(&self, member: Id) -> Option<&MemberStatus> {
         self.now
             .voters()
             .find(|voter| self.has_heard(voter.member.id, member) == Some(true))
@@ -62,7 +62,7 @@ impl Watch {
     }
 
     /// `testimony` is that of the host at the member's peer address, or why there is none.
-    pub fn fate(&self, seat: &Seat, testimony: &Result<Testimony, String>, watched: Duration) -> Fate {
+    pub fn fate(&self, seat: &MemberStatus, testimony: &Result<EtcdDataReport, String>, watched: Duration) -> Fate {
         let (member, mut evidence) = (&seat.member, Vec::from_iter(seat.trouble()));
         let with = |mut evidence: Vec<String>, line: String| {
             evidence.push(line);
@@ -82,10 +82,10 @@ impl Watch {
         }
         evidence.push("no voter hears from it".to_owned());
         let attested = match testimony {
-            Ok(Testimony { is_joining: true, .. }) => {
+            Ok(EtcdDataReport { is_joining: true, .. }) => {
                 return Fate::Joining(with(evidence, "`kubeadm join` is running on its host".to_owned()));
             }
-            Ok(Testimony {
+            Ok(EtcdDataReport {
                 holdings,
                 doubts,
                 searched,
@@ -127,12 +127,12 @@ impl Watch {
 }
 
 /// Why `target` must not be removed now.
-pub fn objection(roster: &Roster, target: &Seat) -> Option<String> {
+pub fn objection(roster: &ClusterStatus, target: &MemberStatus) -> Option<String> {
     let troubles = |but: Id| {
         let lines = roster
             .voters()
             .filter(|seat| seat.member.id != but)
-            .filter_map(Seat::trouble);
+            .filter_map(MemberStatus::trouble);
         lines.map(|line| format!("\n  - {line}")).collect::<String>()
     };
     if !roster.has_quorum() {
@@ -141,7 +141,7 @@ pub fn objection(roster: &Roster, target: &Seat) -> Option<String> {
     if target.member.is_learner {
         return None;
     }
-    let is_dead = |seat: &Seat| seat.member.has_started() && seat.answer.is_some() && seat.view().is_none();
+    let is_dead = |seat: &MemberStatus| seat.member.has_started() && seat.answer.is_some() && seat.view().is_none();
     if let Some(learner) = roster
         .seats
         .iter()
@@ -183,11 +183,11 @@ mod tests {
         });
         Watch {
             earlier: roster(members, live),
-            now: Roster::of(&answers).unwrap(),
+            now: ClusterStatus::of(&answers).unwrap(),
         }
     }
 
-    fn fate(watch: &Watch, id: u64, testimony: Result<Testimony, String>, seconds: u64) -> String {
+    fn fate(watch: &Watch, id: u64, testimony: Result<EtcdDataReport, String>, seconds: u64) -> String {
         format!(
             "{:?}",
             watch.fate(
@@ -198,33 +198,33 @@ mod tests {
         )
     }
 
-    fn holding(member: u64) -> Testimony {
+    fn holding(member: u64) -> EtcdDataReport {
         let stored = Stored {
             cluster: Id(0xc1),
             member: Id(member),
         };
-        Testimony {
+        EtcdDataReport {
             holdings: vec![Holding {
                 folder: "/d".into(),
                 stored,
             }],
-            ..Testimony::default()
+            ..EtcdDataReport::default()
         }
     }
 
     #[test]
     fn only_an_attestation_proves_a_member_gone() {
         let silent = watch(&voters(3), &[11, 12], &[12]);
-        let unmounted = Testimony {
+        let unmounted = EtcdDataReport {
             doubts: vec!["not mounted".into()],
-            ..Testimony::default()
+            ..EtcdDataReport::default()
         };
-        let joining = Testimony {
+        let joining = EtcdDataReport {
             is_joining: true,
-            ..Testimony::default()
+            ..EtcdDataReport::default()
         };
         for (testimony, expected) in [
-            (Ok(Testimony::default()), "Gone"),
+            (Ok(EtcdDataReport::default()), "Gone"),
             (Ok(holding(99)), "Gone"),
             (Ok(holding(13)), "LooksGone"),
             (Ok(unmounted), "LooksGone"),
@@ -240,7 +240,7 @@ mod tests {
 
     #[test]
     fn no_attestation_outweighs_a_voter() {
-        let empty = || Ok(Testimony::default());
+        let empty = || Ok(EtcdDataReport::default());
         assert!(fate(&watch(&voters(3), &[11, 12], &[12, 13]), 13, empty(), 0).starts_with("Alive"));
         assert!(fate(&watch(&voters(5), &[11, 12, 13], &[12, 13, 14]), 15, empty(), 0).contains("not every voter"));
         assert!(fate(&watch(&voters(5), &[11, 12, 13], &[12, 13]), 15, empty(), 0).starts_with("Gone"));
@@ -264,8 +264,8 @@ mod tests {
         };
         assert_eq!(fate(&with(true), 99, Err("down".into()), 29), "Awaited");
         assert!(fate(&with(true), 99, Err("down".into()), 30).starts_with("Gone"));
-        assert!(fate(&with(true), 99, Ok(Testimony::default()), 0).starts_with("Gone"));
-        assert!(fate(&with(false), 99, Ok(Testimony::default()), 30).starts_with("LooksGone"));
+        assert!(fate(&with(true), 99, Ok(EtcdDataReport::default()), 0).starts_with("Gone"));
+        assert!(fate(&with(false), 99, Ok(EtcdDataReport::default()), 30).starts_with("LooksGone"));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use joinwright_common::output::tell;
 use super::Cluster;
 use super::lock::{Holder, Lock};
 use super::removal::{Fate, LEARNERS_GRACE, Watch, objection};
-use crate::etcd::roster::{Roster, Seat};
+use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::snapshot::{Series, Taken};
 use crate::etcd::{Id, Member};
 use crate::host::progress::record;
@@ -45,7 +45,7 @@ impl<'a> Remover<'a> {
     }
 
     /// The fate of each member that does not answer, among those that `picks` picks; learners first.
-    pub fn assess(&mut self, picks: impl Fn(&Member) -> bool) -> Result<(Roster, Vec<(Member, Fate)>)> {
+    pub fn assess(&mut self, picks: impl Fn(&Member) -> bool) -> Result<(ClusterStatus, Vec<(Member, Fate)>)> {
         let mut has_told = false;
         loop {
             let earlier = self.cluster.look()?;
@@ -89,7 +89,7 @@ impl<'a> Remover<'a> {
         }
     }
 
-    pub fn refuse_during_a_join(&self, roster: &Roster) -> Result<()> {
+    pub fn refuse_during_a_join(&self, roster: &ClusterStatus) -> Result<()> {
         match Holder::current(&self.cluster.gateway(roster))? {
             Some(holder) if holder.is_joining => bail!("a join is in progress: {holder}"),
             _ => Ok(()),
@@ -112,7 +112,7 @@ impl<'a> Remover<'a> {
     }
 
     /// A fresh look. The inner error is an objection that may pass.
-    fn vet(&mut self, id: Id) -> Result<Result<Roster, String>> {
+    fn vet(&mut self, id: Id) -> Result<Result<ClusterStatus, String>> {
         let (roster, fates) = if self.needs_proof {
             self.assess(|member| member.id == id)?
         } else {
@@ -137,7 +137,7 @@ impl<'a> Remover<'a> {
         Ok(objection(&roster, target).or(doubt).map_or(Ok(roster), Err))
     }
 
-    fn take_snapshot(&mut self, roster: &Roster) -> Result<()> {
+    fn take_snapshot(&mut self, roster: &ClusterStatus) -> Result<()> {
         let source = roster
             .live()
             .filter_map(|seat| seat.url().zip(seat.view()))
@@ -154,7 +154,7 @@ impl<'a> Remover<'a> {
     }
 
     /// A survivor leads first. The next look's reads then prove that the survivors reach each other without the target.
-    fn hand_over(&self, roster: &Roster, leader: &Seat) -> Result<String> {
+    fn hand_over(&self, roster: &ClusterStatus, leader: &MemberStatus) -> Result<String> {
         let heirs = roster.live().filter(|seat| seat.member.id != leader.member.id);
         let heir = heirs
             .min_by_key(|seat| roster.lag(seat))

@@ -6,7 +6,7 @@ use joinwright_model::net::EtcdUrl;
 
 use super::witness;
 use crate::etcd::Member;
-use crate::etcd::data_report::Testimony;
+use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::membership::{Cluster, Observer};
 use crate::etcd::view::Answer;
 use crate::facts::Facts;
@@ -34,7 +34,7 @@ impl Observer for Expected {
         Ok(Facts::new(self.clone()).etcd()?.clone())
     }
 
-    fn data_report(&self, member: &Member) -> Result<Testimony, String> {
+    fn data_report(&self, member: &Member) -> Result<EtcdDataReport, String> {
         witness::hear(&Facts::new(self.clone()), member)
     }
 

@@ -11,9 +11,9 @@ pub mod witness;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 
-use super::{Fact, Facts, Unread};
+use super::{Fact, FactError, Facts};
 use crate::etcd::parse_urls;
-use crate::etcd::roster::{NoRoster, Roster, views};
+use crate::etcd::roster::{ClusterStatus, NoClusterStatus, views};
 use crate::etcd::view::ask;
 use crate::etcd::view::{Answer, View};
 use crate::host::network::https::Credentials;
@@ -56,10 +56,10 @@ fn ask_all(facts: &Facts) -> Fact<Vec<Answer>> {
     Ok(answers)
 }
 
-impl From<NoRoster> for Unread {
-    fn from(why: NoRoster) -> Self {
+impl From<NoClusterStatus> for FactError {
+    fn from(why: NoClusterStatus) -> Self {
         Self::after(
-            if matches!(why, NoRoster::Split(_)) {
+            if matches!(why, NoClusterStatus::Split(_)) {
                 "etcd.cluster-id"
             } else {
                 "etcd.reachable"
@@ -82,7 +82,7 @@ impl Facts {
             token: None,
         };
         if credentials.authority.is_none() && etcd.endpoints.iter().any(|url| url.tls) {
-            return Err(Unread::new(
+            return Err(FactError::new(
                 "no CA is named for etcd, so its certificates cannot be verified",
             ));
         }
@@ -99,10 +99,10 @@ impl Facts {
     pub fn etcd_views(&self) -> Fact<Vec<(&EtcdUrl, &View)>> {
         Some(views(self.etcd()?))
             .filter(|views| !views.is_empty())
-            .ok_or(NoRoster::Silent.into())
+            .ok_or(NoClusterStatus::Silent.into())
     }
 
-    pub fn roster(&self) -> Fact<Roster> {
-        Ok(Roster::of(self.etcd()?)?)
+    pub fn roster(&self) -> Fact<ClusterStatus> {
+        Ok(ClusterStatus::of(self.etcd()?)?)
     }
 }

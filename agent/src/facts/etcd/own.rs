@@ -13,7 +13,7 @@ use nix::unistd::{Uid, User};
 
 use crate::etcd::local::{Folders, Local, Runner};
 use crate::etcd::wal::Stored;
-use crate::facts::{Fact, Facts, Unread};
+use crate::facts::{Fact, FactError, Facts};
 use crate::host::files;
 use crate::host::mounts;
 use crate::host::mounts::Mount;
@@ -106,7 +106,7 @@ pub fn home(facts: &Facts) -> Fact<Home> {
         _ => "root".to_owned(),
     };
     let account = User::from_name(&user)
-        .map_err(Unread::new)?
+        .map_err(FactError::new)?
         .filter(|account| !account.uid.is_root());
     Ok(Home {
         mode: if_present(Path::new(&folders.data).metadata())?.map(|folder| folder.mode() & 0o777),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 
-use crate::etcd::data_report::{Holding, Testimony};
+use crate::etcd::data_report::{EtcdDataReport, Holding};
 use crate::etcd::local;
 use crate::etcd::local::{Folders, Local};
 use crate::facts::{Fact, Facts};
@@ -20,7 +20,7 @@ pub const USUAL: [&str; 4] = [
     "/var/lib/etcd/default.etcd",
 ];
 
-fn search(folders: &Folders, testimony: &mut Testimony) -> Result<()> {
+fn search(folders: &Folders, testimony: &mut EtcdDataReport) -> Result<()> {
     // Mounts first: a disk that arrives in between is then either doubted or seen.
     testimony.doubts.extend(mounts::missing_under(&folders.log)?);
     testimony.holdings.extend(folders.stored()?.map(|stored| Holding {
@@ -49,10 +49,10 @@ fn unnamed_member(has_settings: bool) -> Result<Option<String>> {
     Ok(has_joined.then(|| "it has joined, and no unit or static pod says where its data would be".to_owned()))
 }
 
-pub fn testimony(facts: &Facts) -> Fact<Testimony> {
-    let mut testimony = Testimony {
+pub fn testimony(facts: &Facts) -> Fact<EtcdDataReport> {
+    let mut testimony = EtcdDataReport {
         is_joining: kubeadm::is_running(&["join"])?,
-        ..Testimony::default()
+        ..EtcdDataReport::default()
     };
     let mut named = BTreeSet::from_iter(
         facts

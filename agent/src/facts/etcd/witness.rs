@@ -3,13 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::testimony::testimony;
-use crate::etcd::data_report::Testimony;
+use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
 use crate::host::block_on;
 use crate::host::network::probe;
 use crate::peer::protocol;
-use crate::peer::visit::Visitor;
+use crate::peer::visit::PeerClient;
 
 /// Every address behind its peer URLs.
 fn addresses(member: &Member) -> Result<Vec<IpAddr>, String> {
@@ -30,7 +30,7 @@ fn addresses(member: &Member) -> Result<Vec<IpAddr>, String> {
 }
 
 /// The error says why there is no witness.
-pub fn hear(facts: &Facts, member: &Member) -> Result<Testimony, String> {
+pub fn hear(facts: &Facts, member: &Member) -> Result<EtcdDataReport, String> {
     let (addresses, links) = (addresses(member)?, facts.links().map_err(|unread| unread.reason)?);
     if addresses.iter().all(|address| links.find(*address).is_some()) {
         return testimony(facts).map_err(|unread| unread.reason);
@@ -50,7 +50,7 @@ pub fn hear(facts: &Facts, member: &Member) -> Result<Testimony, String> {
         facts.expected.agent_tls().map_err(|error| format!("{error:#}"))?,
         peer.addresses.primary(),
     );
-    let asked = block_on(Visitor { tls: &tls, plan, peer }.call(protocol::ETCD_DATA, &()));
+    let asked = block_on(PeerClient { tls: &tls, plan, peer }.call(protocol::ETCD_DATA, &()));
     asked
         .map_err(|error| error.to_string())?
         .map_err(|trouble| format!("the agent of {} at {address}: {trouble}", peer.name))

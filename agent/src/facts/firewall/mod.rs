@@ -8,8 +8,8 @@ pub mod now;
 
 use joinwright_model::cni::CniName;
 
-use super::{Fact, Facts, Unread};
-use crate::firewall::rules::flow::Way;
+use super::{Fact, FactError, Facts};
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::ruleset::{Backend, Origin, Ruleset};
 
@@ -22,7 +22,9 @@ impl Facts {
     /// What stands in a need's way, given the accept rules that the CNI will add.
     pub fn obstacles(&self, need: &Need, ruleset: &Ruleset) -> Fact<Vec<Obstacle>> {
         let mut need = need.clone();
-        if need.opening.way == Way::Forward && ruleset.tables.iter().any(|table| table.backend != Backend::Nftables) {
+        if need.opening.way == Direction::Forward
+            && ruleset.tables.iter().any(|table| table.backend != Backend::Nftables)
+        {
             let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
             let is_live = ruleset.tables.iter().all(|table| table.origin == Origin::Kernel);
             // Calico's accept hangs on marks from the chains that we leave out.
@@ -32,7 +34,7 @@ impl Facts {
                 .filter(|_| cni != CniName::None && !is_in_the_rules);
             need.flows.iter_mut().for_each(|flow| flow.cni_backend = backend);
         }
-        need.obstacles(ruleset).map_err(Unread::new)
+        need.obstacles(ruleset).map_err(FactError::new)
     }
 }
 

@@ -11,7 +11,7 @@ use joinwright_model::ports::{self, Group, Layout, Port, Traffic, When};
 
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
-use crate::firewall::rules::flow::{Flow, Region, Way};
+use crate::firewall::rules::flow::{Direction, Flow, Region};
 use crate::firewall::rules::need::Need;
 use crate::firewall::rules::opening::{Opening, Part};
 use crate::firewall::rules::ranges::Ranges;
@@ -29,7 +29,7 @@ const SERVICES: &[&str] = &["KUBE-", "kube-proxy", "cali-"];
 const POD_TRAFFIC: [Traffic; 2] = [Traffic::Tcp(8080), Traffic::Udp(53)];
 
 /// Makes needs from what the host is and where its routes lead.
-pub struct Maker<'a> {
+pub struct FlowBuilder<'a> {
     expected: &'a Expected,
     links: &'a Links,
     layout: Layout,
@@ -38,12 +38,12 @@ pub struct Maker<'a> {
 
 /// The far end of a need. With no `nets`, it is not known.
 #[derive(Default)]
-pub struct Far {
+pub struct Remote {
     pub nets: Vec<IpNet>,
     pub nodes: Vec<IpAddr>,
 }
 
-impl Far {
+impl Remote {
     pub fn at(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
         Self {
             nets: addresses.into_iter().map(IpNet::from).collect(),
@@ -61,7 +61,7 @@ pub fn everything(family: Family) -> IpNet {
     IpNet::new_assert(zero, 0)
 }
 
-impl<'a> Maker<'a> {
+impl<'a> FlowBuilder<'a> {
     pub fn new(expected: &'a Expected, links: &'a Links) -> Self {
         Self {
             expected,
@@ -156,9 +156,15 @@ impl<'a> Maker<'a> {
     }
 
     /// Each end is its addresses and the interface that leads to them.
-    pub fn flow(&self, way: Way, family: Family, traffic: (u8, Option<(u16, u16)>), ends: [(Ranges, &str); 2]) -> Flow {
+    pub fn flow(
+        &self,
+        way: Direction,
+        family: Family,
+        traffic: (u8, Option<(u16, u16)>),
+        ends: [(Ranges, &str); 2],
+    ) -> Flow {
         let ([(clients, from), (servers, to)], (first, last)) = (ends, traffic.1.unwrap_or_default());
-        let has_pods = way == Way::Forward || from == self.pod_interface();
+        let has_pods = way == Direction::Forward || from == self.pod_interface();
         Flow {
             way,
             family,
@@ -186,11 +192,14 @@ impl<'a> Maker<'a> {
     }
 
     /// Traffic to or from a port on this host.
-    pub fn add(&mut self, way: Way, port: &Port, family: Family, mut far: Far) {
+    pub fn add(&mut self, way: Direction, port: &Port, family: Family, mut far: Remote) {
         let is_known = !far.nets.is_empty();
         let own = self.own(family);
         far.nets.retain(|net| {
-            net.family() == family && !own.iter().any(|own| IpNet::from(*own) == *net && way != Way::Loopback)
+            net.family() == family
+                && !own
+                    .iter()
+                    .any(|own| IpNet::from(*own) == *net && way != Direction::Loopback)
         });
         far.nodes.retain(|node| node.family() == family);
         if far.nets.is_empty() && (is_known || self.expected.has_bundle()) {
@@ -203,20 +212,24 @@ impl<'a> Maker<'a> {
                     way,
                     family,
                     traffic,
-                    if way == Way::In { [remote, near] } else { [near, remote] },
+                    if way == Direction::In {
+                        [remote, near]
+                    } else {
+                        [near, remote]
+                    },
                 )
             };
             let to_itself =
                 |net: &IpNet| self.flow(way, family, traffic, [(); 2].map(|()| (Ranges::of_nets([*net]), "lo")));
             let mut flows: Vec<_> = match way {
-                Way::Loopback => far.nets.iter().map(to_itself).collect(),
+                Direction::Loopback => far.nets.iter().map(to_itself).collect(),
                 _ => self.by_interface(family, &far.nets).into_iter().map(flow).collect(),
             };
             if matches!(port.when, When::Tunnel(CniName::Calico, _)) {
                 flows.iter_mut().for_each(|flow| flow.ignores = OF_CALICO);
             }
             let (protocol, ports) = (Some(traffic.0), traffic.1);
-            let itself = if way == Way::Loopback {
+            let itself = if way == Direction::Loopback {
                 " from this host to itself"
             } else {
                 ""
@@ -243,9 +256,9 @@ impl<'a> Maker<'a> {
     }
 
     /// The hosts of a group. Servers are named one by one; nodes at large, by their subnets.
-    fn members(&self, group: Group) -> Far {
+    fn members(&self, group: Group) -> Remote {
         let Some(plan) = self.expected.plan() else {
-            return Far::default();
+            return Remote::default();
         };
         let peers = plan
             .peers
@@ -253,14 +266,14 @@ impl<'a> Maker<'a> {
             .filter(|peer| group.includes(&peer.roles, &self.layout));
         let addresses: Vec<_> = peers.flat_map(|peer| peer.addresses.iter()).collect();
         if !matches!(group, Group::Nodes | Group::NodesAndClients | Group::Everyone) {
-            return Far::at(addresses);
+            return Remote::at(addresses);
         }
         let nets = plan.network.node_subnets.clone();
         let singles = nets
             .iter()
             .filter(|net| net.prefix_len() == net.max_prefix_len())
             .map(IpNet::addr);
-        Far {
+        Remote {
             nodes: singles
                 .chain(addresses)
                 .collect::<std::collections::BTreeSet<_>>()
@@ -277,11 +290,11 @@ impl<'a> Maker<'a> {
             let is_on_here = port.on.includes(roles, &self.layout);
             for family in port.families(&self.layout) {
                 if is_on_here && port.from != Group::Itself {
-                    self.add(Way::In, &port, family, self.members(port.from));
+                    self.add(Direction::In, &port, family, self.members(port.from));
                 }
                 if port.from.includes(roles, &self.layout) && !port.is_optional && (has_plan || port.on == Group::Nodes)
                 {
-                    self.add(Way::Out, &port, family, self.members(port.on));
+                    self.add(Direction::Out, &port, family, self.members(port.on));
                 }
             }
             if is_on_here && matches!(port.traffic, Traffic::Tcp(_)) && !port.is_optional && port.from != Group::Nodes {
@@ -292,10 +305,10 @@ impl<'a> Maker<'a> {
                     .copied()
                     .filter(|_| port.from != Group::Itself);
                 self.add(
-                    Way::Loopback,
+                    Direction::Loopback,
                     &port,
                     own.map_or(Family::V4, |own| own.family()),
-                    Far::at([own.unwrap_or(Ipv4Addr::LOCALHOST.into())]),
+                    Remote::at([own.unwrap_or(Ipv4Addr::LOCALHOST.into())]),
                 );
             }
             if is_on_here && port.traffic == Traffic::Tcp(ports::API_SERVER) {
@@ -310,10 +323,10 @@ impl<'a> Maker<'a> {
                     .collect();
                 if !nets.is_empty() {
                     self.add(
-                        Way::In,
+                        Direction::In,
                         &port,
                         primary,
-                        Far {
+                        Remote {
                             nets,
                             nodes: Vec::new(),
                         },
@@ -335,7 +348,7 @@ impl<'a> Maker<'a> {
                 .filter(|family| !self.own(**family).is_empty())
                 .collect::<Vec<_>>()
             {
-                let mut far = Far {
+                let mut far = Remote {
                     nets: extra.from.clone(),
                     nodes: Vec::new(),
                 };
@@ -348,7 +361,7 @@ impl<'a> Maker<'a> {
                         .collect();
                 }
                 self.add(
-                    Way::In,
+                    Direction::In,
                     &Port::other(extra.traffic, "firewall.extraPorts"),
                     *family,
                     far,
@@ -366,7 +379,7 @@ impl<'a> Maker<'a> {
         let inbound = self
             .made
             .iter()
-            .filter(|need| need.opening.way == Way::In && need.opening.family == family);
+            .filter(|need| need.opening.way == Direction::In && need.opening.family == family);
         inbound
             .filter(|need| range.is_some() && need.opening.ports == range)
             .flat_map(|it| it.flows.clone())
@@ -397,7 +410,8 @@ impl<'a> Maker<'a> {
         let (far, all_pods) = (tunnel.unwrap_or(&uplink), || Ranges::of_nets([pods]));
         let flows = |ends: Vec<[(Ranges, &str); 2]>| {
             let traffic = POD_TRAFFIC.iter().flat_map(|traffic| traffic.parts());
-            let flow = |traffic, ends: &[(Ranges, &str); 2]| self.flow(Way::Forward, family, traffic, ends.clone());
+            let flow =
+                |traffic, ends: &[(Ranges, &str); 2]| self.flow(Direction::Forward, family, traffic, ends.clone());
             traffic
                 .flat_map(|traffic| ends.iter().map(move |ends| flow(traffic, ends)))
                 .collect::<Vec<_>>()
@@ -429,7 +443,7 @@ impl<'a> Maker<'a> {
         let node_port_flows = self.node_port_flows(family);
 
         let opening = Opening {
-            way: Way::Forward,
+            way: Direction::Forward,
             family,
             protocol: None,
             ports: None,
@@ -478,15 +492,15 @@ impl<'a> Maker<'a> {
     }
 
     /// What passes between this host and one other, in one direction.
-    pub fn between(&mut self, way: Way, roles: &Roles, addresses: &[IpAddr]) {
+    pub fn between(&mut self, way: Direction, roles: &Roles, addresses: &[IpAddr]) {
         let own = &self.expected.roles;
-        for port in if way == Way::In {
+        for port in if way == Direction::In {
             self.layout.ports_between(roles, own)
         } else {
             self.layout.ports_between(own, roles)
         } {
             for family in port.families(&self.layout) {
-                self.add(way, &port, family, Far::at(addresses.iter().copied()));
+                self.add(way, &port, family, Remote::at(addresses.iter().copied()));
             }
         }
     }
@@ -500,12 +514,12 @@ pub fn needs(facts: &Facts) -> Fact<Vec<Need>> {
             .iter()
             .find(|address| links.find(**address).is_none()),
     ) {
-        return Err(crate::facts::Unread::after(
+        return Err(crate::facts::FactError::after(
             "identity.address",
             format!("this host lacks {lacking}"),
         ));
     }
-    let mut maker = Maker::new(expected, links);
+    let mut maker = FlowBuilder::new(expected, links);
     // A name that does not resolve is another check's to report.
     let resolved = expected
         .endpoint
@@ -533,10 +547,10 @@ pub fn needs(facts: &Facts) -> Fact<Vec<Need>> {
     }
     for (address, purpose) in called {
         maker.add(
-            Way::Out,
+            Direction::Out,
             &Port::other(Traffic::Tcp(address.port()), purpose),
             address.ip().family(),
-            Far::at([address.ip()]),
+            Remote::at([address.ip()]),
         );
     }
     maker.extra_ports();

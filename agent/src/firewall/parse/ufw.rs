@@ -6,17 +6,17 @@ use joinwright_model::net::Family;
 use joinwright_model::systemd::words;
 
 use super::iptables::settings;
-use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::Table;
 
 pub const WAYS: [&str; 3] = ["input", "output", "forward"];
 
 /// What the names of its chains end with.
-pub fn way(way: Way) -> &'static str {
+pub fn way(way: Direction) -> &'static str {
     match way {
-        Way::In | Way::Loopback => "input",
-        Way::Out => "output",
-        Way::Forward => "forward",
+        Direction::In | Direction::Loopback => "input",
+        Direction::Out => "output",
+        Direction::Forward => "forward",
     }
 }
 

@@ -12,7 +12,7 @@ pub const CLIENT_PORT: u128 = 49_999;
 /// Which way the first packet goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Way {
+pub enum Direction {
     In,
     Out,
     Forward,
@@ -29,7 +29,7 @@ pub const PORTS: usize = 2;
 
 #[derive(Debug, Clone)]
 pub struct Flow {
-    pub way: Way,
+    pub way: Direction,
     pub family: Family,
     pub protocol: u8,
     pub region: Region,
@@ -62,7 +62,7 @@ pub struct Stage<'a> {
     pub to: &'a str,
 }
 
-impl Way {
+impl Direction {
     /// The axis of the other host's address. A forwarded packet has two such, and this is the client's.
     pub fn far_axis(self) -> usize {
         if self == Self::Out { SERVERS } else { CLIENTS }
@@ -82,7 +82,7 @@ impl Flow {
     pub fn stages(&self, leg: Leg) -> Vec<Stage<'_>> {
         use Hook::{Egress, Forward, Ingress, Input, Output, Postrouting, Prerouting};
         let (from, to) = match leg {
-            _ if self.way == Way::Loopback => ("lo", "lo"),
+            _ if self.way == Direction::Loopback => ("lo", "lo"),
             Leg::Reply => (&*self.server_interface, &*self.client_interface),
             Leg::First | Leg::Later => (&*self.client_interface, &*self.server_interface),
         };
@@ -90,10 +90,10 @@ impl Flow {
         let received = || stages(&[Ingress, Prerouting, Input], from, "");
         let sent = || stages(&[Output, Postrouting, Egress], "", to);
         match (self.way, leg == Leg::Reply) {
-            (Way::In, false) | (Way::Out, true) => received(),
-            (Way::In, true) | (Way::Out, false) => sent(),
-            (Way::Loopback, _) => [sent(), received()].concat(),
-            (Way::Forward, is_reply) => {
+            (Direction::In, false) | (Direction::Out, true) => received(),
+            (Direction::In, true) | (Direction::Out, false) => sent(),
+            (Direction::Loopback, _) => [sent(), received()].concat(),
+            (Direction::Forward, is_reply) => {
                 let arrival = if self.is_translated && !is_reply {
                     &[][..]
                 } else {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::budget::{Budget, TooIntricate};
-use super::flow::{Flow, Leg, Stage, Way};
+use super::flow::{Direction, Flow, Leg, Stage};
 use super::outcome::{Outcome, Stop};
 use super::packet_set::PacketSet;
 use super::packets::{Marks, Packets, Scene, gather};
@@ -36,7 +36,7 @@ impl Ruleset {
             .iter()
             .any(|bridge| [stage.from, stage.to].contains(&bridge.as_str()));
         // Over loopback, the addresses were settled on the way out.
-        let translates = leg == Leg::First && (flow.way != Way::Loopback || stage.from.is_empty());
+        let translates = leg == Leg::First && (flow.way != Direction::Loopback || stage.from.is_empty());
         let runs = |table: &Table, base: &Base| match base.hook {
             hook if hook != stage.hook => false,
             Hook::Ingress | Hook::Egress => base.devices.iter().any(|name| crate::host::pattern::fits(name, device)),

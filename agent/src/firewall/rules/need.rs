@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use joinwright_model::join;
 
 use super::budget::{Budget, TooIntricate};
-use super::flow::{CLIENTS, Flow, Leg, PORTS, Region, Way};
+use super::flow::{CLIENTS, Direction, Flow, Leg, PORTS, Region};
 use super::opening::{Opening, Part};
 use super::outcome::{Stop, packets_of};
 use super::packet_set::PacketSet;
@@ -203,10 +203,10 @@ impl Need {
             remotes.push(format!("{more} more"));
         }
         let remotes = match self.opening.way {
-            Way::Forward | Way::Loopback => String::new(),
+            Direction::Forward | Direction::Loopback => String::new(),
             _ if remotes.is_empty() => String::new(),
-            Way::In => format!(" from {}", join(remotes, ", ")),
-            Way::Out => format!(" to {}", join(remotes, ", ")),
+            Direction::In => format!(" from {}", join(remotes, ", ")),
+            Direction::Out => format!(" to {}", join(remotes, ", ")),
         };
         let port = region.0[PORTS]
             .only_value()

@@ -1,7 +1,7 @@
 //! The owner's bans on a need's traffic, and keeping our rules from lifting them.
 
 use super::budget::{Budget, TooIntricate};
-use super::flow::{CLIENTS, Flow, PORTS, SERVERS, Way};
+use super::flow::{CLIENTS, Direction, Flow, PORTS, SERVERS};
 use super::need::Need;
 use super::opening::Opening;
 use super::outcome::{ListedRule, Stop, packets_of};
@@ -123,7 +123,7 @@ impl Need {
         for flow in &self.flows {
             let mut flow = flow.clone();
             // Our rule for forwarding covers more than the stand-ins for pods' traffic.
-            if flow.way == Way::Forward {
+            if flow.way == Direction::Forward {
                 flow.region.0[PORTS] = Ranges::between(1, u16::MAX.into());
                 if self.opening.servers.is_none() {
                     flow.region.0[SERVERS] = Ranges::everyone(flow.family);
@@ -140,7 +140,7 @@ impl Need {
 
     /// Whether a rule of ours in `table` can be what bypasses this ban.
     pub fn is_bypassed_in(&self, table: usize, ban: &Stop, ruleset: &Ruleset) -> bool {
-        ban.spot.table == table || self.opening.way == Way::Forward && is_at_input(ban, ruleset)
+        ban.spot.table == table || self.opening.way == Direction::Forward && is_at_input(ban, ruleset)
     }
 
     /// Cuts the addresses of `banned` out of an opening. If that takes too many rules, only today's nodes are kept.
@@ -154,7 +154,7 @@ impl Need {
         if banned.is_empty() {
             return Ok(vec![whole.clone()]);
         }
-        let banned = if whole.way == Way::Forward {
+        let banned = if whole.way == Direction::Forward {
             let mut pairs = Vec::new();
             for pair in banned.address_pairs() {
                 // Making a set costs about as much as this many steps.

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use joinwright_model::net::{Family, overlap};
 use serde::{Deserialize, Serialize};
 
-use super::flow::{Region, Way};
+use super::flow::{Direction, Region};
 use super::packet_set::PacketSet;
 use super::ranges::Ranges;
 use super::ruleset::{Action, Key, Rule, Step, TCP, Test, UDP, state};
@@ -19,7 +19,7 @@ pub const COMMENT: &str = "joinwright";
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Opening {
-    pub way: Way,
+    pub way: Direction,
     pub family: Family,
     pub protocol: Option<u8>,
     pub ports: Option<(u16, u16)>,
@@ -160,11 +160,12 @@ impl Opening {
     /// What follows `allow`. ufw knows few protocols, and lets replies through by itself.
     pub fn for_ufw(&self) -> Option<String> {
         let address = |net: Option<IpNet>| net.map_or("any".to_owned(), shown);
-        let fits =
-            self.part == Part::Requests && self.way != Way::Loopback && self.protocol.is_some() == self.ports.is_some();
+        let fits = self.part == Part::Requests
+            && self.way != Direction::Loopback
+            && self.protocol.is_some() == self.ports.is_some();
         fits.then(|| {
             spaced([
-                (self.way == Way::Out).then(|| "out".to_owned()),
+                (self.way == Direction::Out).then(|| "out".to_owned()),
                 self.protocol_name().map(|name| format!("proto {name}")),
                 Some(format!("from {} to {}", address(self.clients), address(self.servers))),
                 self.port_text(':').map(|ports| format!("port {ports}")),
@@ -211,7 +212,7 @@ impl Opening {
         let source = self
             .clients
             .filter(|_| self.servers.is_none() && self.part != Part::Replies)?;
-        if self.way == Way::Forward {
+        if self.way == Direction::Forward {
             return Some(format!("source={source}"));
         }
         let (family, protocol) = (self.family.as_str().to_lowercase(), self.protocol_name()?);
@@ -230,7 +231,7 @@ impl Opening {
         } else {
             i16::MIN
         };
-        (self.way == Way::In).then(|| {
+        (self.way == Direction::In).then(|| {
             format!(
                 "rich-rule=rule priority={priority} family={family} source address={} {traffic} {action}",
                 shown(source)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use joinwright_model::net::Family;
 
-use super::flow::Way;
+use super::flow::Direction;
 use super::opening::{COMMENT, Opening, Part};
 use super::packets::Spot;
 use super::ranges::Ranges;
@@ -40,7 +40,7 @@ pub fn chain_for(table: &Table, placed: &Placed) -> Option<usize> {
         return None;
     }
     match site {
-        Site::Firewalld { .. } if opening.way != Way::In || opening.part != Part::Requests => None,
+        Site::Firewalld { .. } if opening.way != Direction::In || opening.part != Part::Requests => None,
         Site::Firewalld { zone, position, .. } => {
             let part = match position {
                 _ if !is_live => "allow",

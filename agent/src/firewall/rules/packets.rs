@@ -3,7 +3,7 @@
 use joinwright_model::net::Family;
 
 use super::budget::{Budget, TooIntricate};
-use super::flow::{CLIENT_PORT, CLIENTS, Flow, Leg, PORTS, SERVERS, Stage, Way};
+use super::flow::{CLIENT_PORT, CLIENTS, Direction, Flow, Leg, PORTS, SERVERS, Stage};
 use super::packet_set::PacketSet;
 use super::ruleset::{Key, LOCAL, Side, TCP, Test, UDP, UNICAST, Value, state};
 
@@ -82,7 +82,7 @@ impl Scene<'_> {
         let (flow, marks, is_reply) = (self.flow, packets.marks, self.leg == Leg::Reply);
         let known = |value: Option<u128>| value.map_or(Reading::Unknown, Reading::One);
         let kind = |is_client: bool| match (flow.way, is_client) {
-            (Way::Loopback, _) | (Way::In, false) | (Way::Out, true) => Reading::One(LOCAL),
+            (Direction::Loopback, _) | (Direction::In, false) | (Direction::Out, true) => Reading::One(LOCAL),
             _ => Reading::One(UNICAST),
         };
         let port = |is_client: bool| match is_client {
@@ -302,7 +302,7 @@ impl Scene<'_> {
         }
         match self.read(value, packets) {
             Reading::Axis(PORTS) | Reading::One(_) | Reading::Unknown => false,
-            Reading::Axis(axis) => self.flow.way == Way::Forward || axis == self.flow.way.far_axis(),
+            Reading::Axis(axis) => self.flow.way == Direction::Forward || axis == self.flow.way.far_axis(),
         }
     }
 }

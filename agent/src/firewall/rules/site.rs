@@ -5,7 +5,7 @@ use std::fmt;
 use joinwright_model::net::Family;
 use serde::{Deserialize, Serialize};
 
-use super::flow::Way;
+use super::flow::Direction;
 use super::opening::Opening;
 use super::ruleset::Backend;
 
@@ -68,7 +68,7 @@ impl Placed {
         let mut twin = self.clone();
         match &mut twin.site {
             Site::Nftables { file, .. } | Site::Iptables { file, .. } => *file = None,
-            Site::Firewalld { permanent, .. } if self.opening.way != Way::Forward => *permanent = false,
+            Site::Firewalld { permanent, .. } if self.opening.way != Direction::Forward => *permanent = false,
             Site::Firewalld { .. } | Site::Ufw { .. } => {}
         }
         (twin != *self).then_some(twin)

@@ -4,7 +4,7 @@ use joinwright_model::net::Family;
 use joinwright_model::text_file::TextFile;
 
 use super::budget::Budget;
-use super::flow::{Flow, Region, Way};
+use super::flow::{Direction, Flow, Region};
 use super::ranges::Ranges;
 use super::ruleset::{Backend, Origin, Ruleset, TCP};
 use crate::firewall::parse::ipset::Ipsets;
@@ -13,7 +13,7 @@ use crate::firewall::parse::{firewalld, iptables, nft};
 fn to_port(port: u128) -> Flow {
     let at = |net: &str| Ranges::of_nets([net.parse::<ipnet::IpNet>().unwrap()]);
     Flow {
-        way: Way::In,
+        way: Direction::In,
         family: Family::V4,
         protocol: TCP,
         region: Region([at("192.0.2.11/32"), at("192.0.2.21/32"), Ranges::one(port)]),
@@ -218,7 +218,7 @@ fn between_pods() -> Flow {
     let pods = Ranges::of_nets(["10.244.0.0/16".parse::<ipnet::IpNet>().unwrap()]);
     let region = Region([pods.clone(), pods, Ranges::one(80)]);
     Flow {
-        way: Way::Forward,
+        way: Direction::Forward,
         region,
         server_interface: "cni0".into(),
         ..to_port(80)

@@ -8,7 +8,7 @@ use joinwright_model::net::Family;
 use super::iptables::program_name;
 use super::netfilter;
 use crate::firewall::parse::{nft, ufw};
-use crate::firewall::rules::flow::Way;
+use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::opening::{COMMENT, Opening};
 use crate::firewall::rules::ours::IptablesLine;
 use crate::firewall::rules::ruleset::Origin;
@@ -32,7 +32,7 @@ fn firewalld(zone: &str, permanent: bool, position: &Position, openings: &[Openi
             opening.for_firewalld(position)?
         ))
     };
-    let (sources, rules): (Vec<_>, Vec<_>) = openings.iter().partition(|opening| opening.way == Way::Forward);
+    let (sources, rules): (Vec<_>, Vec<_>) = openings.iter().partition(|opening| opening.way == Direction::Forward);
     // It takes one kind of option at a time. A source is never trusted without its exceptions.
     for kind in if closes { [sources, rules] } else { [rules, sources] }
         .iter()
@@ -62,7 +62,7 @@ fn firewalld(zone: &str, permanent: bool, position: &Position, openings: &[Openi
 
 fn ufw(position: &Position, opening: &Opening, closes: bool) -> Result<()> {
     let rules = files::required(&ufw::path("user", opening.family))?.text;
-    let route = if opening.way == Way::Forward { "route" } else { "" };
+    let route = if opening.way == Direction::Forward { "route" } else { "" };
     let rule = opening.for_ufw().context("ufw cannot say it")?;
     let run = |verb: &str| {
         program::order(

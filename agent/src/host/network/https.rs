@@ -30,7 +30,7 @@ pub struct Credentials {
 
 /// Why a request got no usable answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Trouble {
+pub enum RequestError {
     Name(String),
     Connection(Reach),
     /// Our own certificate, key or CA file is unusable.
@@ -47,7 +47,7 @@ pub enum Trouble {
     Other(String),
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for RequestError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(why) => write!(formatter, "its name does not resolve: {why}"),
@@ -70,7 +70,7 @@ impl fmt::Display for Trouble {
     }
 }
 
-impl Error for Trouble {}
+impl Error for RequestError {}
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     // An io::Error's `source` skips the error that it wraps.
@@ -84,7 +84,7 @@ fn root_cause(error: &reqwest::Error) -> String {
     causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
-impl Trouble {
+impl RequestError {
     /// `None` if TLS has no part in the error.
     pub fn of_tls(error: &(dyn Error + 'static)) -> Option<Self> {
         use CertificateError::{BadSignature, UnknownIssuer, UnsupportedSignatureAlgorithmForPublicKeyContext};
@@ -102,7 +102,7 @@ impl Trouble {
     }
 }
 
-impl From<reqwest::Error> for Trouble {
+impl From<reqwest::Error> for RequestError {
     fn from(error: reqwest::Error) -> Self {
         match Self::of_tls(&error) {
             Some(trouble) => trouble,
@@ -130,27 +130,27 @@ pub struct Reply {
 }
 
 /// The first of the endpoint's addresses that accepts a connection.
-async fn open_address(endpoint: &Endpoint) -> Result<SocketAddr, Trouble> {
-    let addresses = probe::resolve(endpoint).await.map_err(Trouble::Name)?;
+async fn open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestError> {
+    let addresses = probe::resolve(endpoint).await.map_err(RequestError::Name)?;
     let attempts = addresses.into_iter().map(|address| {
         Box::pin(async move {
             match probe::probe(address).await {
                 Reach::Open => Ok(address),
-                reach => Err(Trouble::Connection(reach)),
+                reach => Err(RequestError::Connection(reach)),
             }
         })
     });
     let attempts: Vec<_> = attempts.collect();
     if attempts.is_empty() {
-        return Err(Trouble::Name("it has no address".to_owned()));
+        return Err(RequestError::Name("it has no address".to_owned()));
     }
     Ok(futures_util::future::select_ok(attempts).await?.0)
 }
 
 impl Client {
-    pub async fn connect(endpoint: &Endpoint, tls: bool, credentials: &Credentials) -> Result<Self, Trouble> {
+    pub async fn connect(endpoint: &Endpoint, tls: bool, credentials: &Credentials) -> Result<Self, RequestError> {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let unusable = |error| Trouble::Credentials(root_cause(&error));
+        let unusable = |error| RequestError::Credentials(root_cause(&error));
         let mut builder = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none());
@@ -176,11 +176,11 @@ impl Client {
         })
     }
 
-    pub async fn get(&self, path: &str) -> Result<Reply, Trouble> {
+    pub async fn get(&self, path: &str) -> Result<Reply, RequestError> {
         self.send(self.client.get(format!("{}{path}", self.base))).await
     }
 
-    pub async fn get_as(&self, media_type: &str, path: &str) -> Result<Reply, Trouble> {
+    pub async fn get_as(&self, media_type: &str, path: &str) -> Result<Reply, RequestError> {
         self.send(
             self.client
                 .get(format!("{}{path}", self.base))
@@ -190,18 +190,18 @@ impl Client {
     }
 
     /// With a strategic merge patch, as Kubernetes takes it.
-    pub async fn patch(&self, path: &str, body: &serde_json::Value) -> Result<Reply, Trouble> {
+    pub async fn patch(&self, path: &str, body: &serde_json::Value) -> Result<Reply, RequestError> {
         let request = self.client.patch(format!("{}{path}", self.base)).body(body.to_string());
         self.send(request.header(reqwest::header::CONTENT_TYPE, "application/strategic-merge-patch+json"))
             .await
     }
 
-    pub async fn delete(&self, path: &str, body: &serde_json::Value) -> Result<Reply, Trouble> {
+    pub async fn delete(&self, path: &str, body: &serde_json::Value) -> Result<Reply, RequestError> {
         self.send(self.client.delete(format!("{}{path}", self.base)).json(body))
             .await
     }
 
-    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<Reply, Trouble> {
+    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<Reply, RequestError> {
         self.send(self.client.post(format!("{}{path}", self.base)).json(body))
             .await
     }
@@ -211,7 +211,7 @@ impl Client {
         patience: Duration,
         path: &str,
         body: &serde_json::Value,
-    ) -> Result<Reply, Trouble> {
+    ) -> Result<Reply, RequestError> {
         self.send(
             self.client
                 .post(format!("{}{path}", self.base))
@@ -237,32 +237,32 @@ impl Client {
         let mut response = timeout(pause, request.send())
             .await
             .map_err(stalled)?
-            .map_err(Trouble::from)?;
+            .map_err(RequestError::from)?;
         if response.status() != 200 {
             return Ok(timeout(pause, Reply::of(response)).await.map_err(stalled)??.json()?);
         }
         while let Some(piece) = timeout(pause, response.chunk())
             .await
             .map_err(stalled)?
-            .map_err(Trouble::from)?
+            .map_err(RequestError::from)?
         {
             take(&piece)?;
         }
         Ok(())
     }
 
-    async fn send(&self, mut request: reqwest::RequestBuilder) -> Result<Reply, Trouble> {
+    async fn send(&self, mut request: reqwest::RequestBuilder) -> Result<Reply, RequestError> {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
         // In a task, so that a caller who gives up does not cut a TLS handshake short, which the server would log.
         let exchange = tokio::spawn(async { Reply::of(request.send().await?).await });
-        exchange.await.map_err(|error| Trouble::Other(error.to_string()))?
+        exchange.await.map_err(|error| RequestError::Other(error.to_string()))?
     }
 }
 
 impl Reply {
-    async fn of(mut response: reqwest::Response) -> Result<Self, Trouble> {
+    async fn of(mut response: reqwest::Response) -> Result<Self, RequestError> {
         let date = response
             .headers()
             .get(reqwest::header::DATE)
@@ -273,7 +273,7 @@ impl Reply {
         while let Some(chunk) = response.chunk().await? {
             body.extend(chunk);
             if body.len() > LARGEST_REPLY {
-                return Err(Trouble::Other(format!(
+                return Err(RequestError::Other(format!(
                     "its answer is larger than {} MiB",
                     LARGEST_REPLY >> 20
                 )));
@@ -295,15 +295,15 @@ impl Reply {
         String::from_utf8_lossy(&self.body)
     }
 
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Trouble> {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, RequestError> {
         if (200..300).contains(&self.status) {
             return serde_json::from_slice(&self.body)
-                .map_err(|_| Trouble::Other("its answer is not what was asked for".to_owned()));
+                .map_err(|_| RequestError::Other("its answer is not what was asked for".to_owned()));
         }
         let json: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
         let text = self.text();
         let message = json["message"].as_str().or(text.lines().next()).unwrap_or_default();
-        Err(Trouble::Status(self.status, message.chars().take(200).collect()))
+        Err(RequestError::Status(self.status, message.chars().take(200).collect()))
     }
 }
 
@@ -315,7 +315,7 @@ mod tests {
     use crate::host::block_on;
 
     /// Asks a server that reads a request and answers with `reply`. Returns the request too.
-    fn ask(tls: bool, reply: &'static str) -> (Result<Reply, Trouble>, String) {
+    fn ask(tls: bool, reply: &'static str) -> (Result<Reply, RequestError>, String) {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let server = std::thread::spawn(move || {
@@ -341,9 +341,9 @@ mod tests {
     fn a_plain_server_and_a_closing_one_are_told_apart() {
         assert_eq!(
             ask(true, "HTTP/1.1 400 Bad Request\r\n\r\n").0.err(),
-            Some(Trouble::NotTls)
+            Some(RequestError::NotTls)
         );
-        assert_eq!(ask(true, "").0.err(), Some(Trouble::Closed));
+        assert_eq!(ask(true, "").0.err(), Some(RequestError::Closed));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::host::network::https::{Client, Trouble};
+use crate::host::network::https::{Client, RequestError};
 pub use nodes::{Node, node};
 
 /// Small, so that a large cluster costs time and not memory.
@@ -25,7 +25,7 @@ pub struct Server {
     pub clock_lead: Option<time::Duration>,
 }
 
-pub async fn server(client: &Client) -> Result<Server, Trouble> {
+pub async fn server(client: &Client) -> Result<Server, RequestError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Answer {
@@ -43,7 +43,7 @@ pub async fn server(client: &Client) -> Result<Server, Trouble> {
 }
 
 /// The parts of the API server that say that they are not ready.
-pub async fn unready_parts(client: &Client) -> Result<Vec<String>, Trouble> {
+pub async fn unready_parts(client: &Client) -> Result<Vec<String>, RequestError> {
     let reply = client.get("/readyz").await?;
     let parts: Vec<_> = reply
         .text()
@@ -66,7 +66,7 @@ fn items(list: &Json) -> impl Iterator<Item = &Json> + Clone {
     list.as_array().into_iter().flatten()
 }
 
-async fn find(client: &Client, path: &str) -> Result<Option<Json>, Trouble> {
+async fn find(client: &Client, path: &str) -> Result<Option<Json>, RequestError> {
     let reply = client.get(path).await?;
     if reply.status == 404 { Ok(None) } else { reply.json() }
 }
@@ -77,7 +77,7 @@ async fn list<T>(
     media_type: &str,
     path: &str,
     slim: impl Fn(&Json) -> Option<T>,
-) -> Result<Vec<T>, Trouble> {
+) -> Result<Vec<T>, RequestError> {
     let (mut kept, mut token) = (Vec::new(), String::new());
     let size = if media_type == JSON { PAGE } else { 10 * PAGE };
     loop {
@@ -95,19 +95,19 @@ async fn list<T>(
 }
 
 /// One of the documents that kubeadm keeps in kube-system; `None` if there is no such ConfigMap.
-pub async fn stored_settings(client: &Client, name: &str, key: &str) -> Result<Option<Json>, Trouble> {
+pub async fn stored_settings(client: &Client, name: &str, key: &str) -> Result<Option<Json>, RequestError> {
     let map = find(client, &format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
     // The parser's message could quote a secret.
-    let unreadable = |_| Trouble::Other(format!("its {name} is not valid YAML"));
+    let unreadable = |_| RequestError::Other(format!("its {name} is not valid YAML"));
     map.map(|map| serde_yaml::from_str(map["data"][key].as_str().unwrap_or("{}")).map_err(unreadable))
         .transpose()
 }
 
 /// The kubelet settings that kubeadm hands to every joining node.
-pub async fn shared_kubelet(client: &Client) -> Result<Kubelet, Trouble> {
+pub async fn shared_kubelet(client: &Client) -> Result<Kubelet, RequestError> {
     let settings = stored_settings(client, "kubelet-config", "kubelet").await?;
-    serde_json::from_value(settings.ok_or(Trouble::Other("it has no kubelet-config".to_owned()))?)
-        .map_err(|error| Trouble::Other(format!("its kubelet-config is unreadable: {error}")))
+    serde_json::from_value(settings.ok_or(RequestError::Other("it has no kubelet-config".to_owned()))?)
+        .map_err(|error| RequestError::Other(format!("its kubelet-config is unreadable: {error}")))
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -118,8 +118,8 @@ pub struct CreationTimes {
 }
 
 /// The cluster's is that of the oldest of the first objects that a kubelet may read. Any one may have been made again.
-pub async fn creation_times(client: &Client, node: &str) -> Result<CreationTimes, Trouble> {
-    let created = async |path: &str| -> Result<_, Trouble> {
+pub async fn creation_times(client: &Client, node: &str) -> Result<CreationTimes, RequestError> {
+    let created = async |path: &str| -> Result<_, RequestError> {
         let object = find(client, path).await?;
         Ok(object.and_then(|it| OffsetDateTime::parse(&text(&it["metadata"]["creationTimestamp"]), &Rfc3339).ok()))
     };
@@ -128,7 +128,7 @@ pub async fn creation_times(client: &Client, node: &str) -> Result<CreationTimes
         .await
         .unwrap_or(None);
     let cluster = service.into_iter().chain(config).min();
-    let cluster = cluster.ok_or(Trouble::Other("it has no Service `kubernetes`".to_owned()))?;
+    let cluster = cluster.ok_or(RequestError::Other("it has no Service `kubernetes`".to_owned()))?;
     Ok(CreationTimes {
         cluster,
         node: created(&format!("/api/v1/nodes/{node}")).await?,

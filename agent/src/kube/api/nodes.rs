@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use time::OffsetDateTime;
 
 use super::{find, items, list, text};
-use crate::host::network::https::{Client, Trouble};
+use crate::host::network::https::{Client, RequestError};
 
 /// Agents send it to each other.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ fn path(name: &str) -> String {
     format!("/api/v1/nodes/{name}")
 }
 
-pub async fn node(client: &Client, name: &str) -> Result<Option<Node>, Trouble> {
+pub async fn node(client: &Client, name: &str) -> Result<Option<Node>, RequestError> {
     let Some(node) = find(client, &path(name)).await? else {
         return Ok(None);
     };
@@ -101,7 +101,7 @@ pub async fn node(client: &Client, name: &str) -> Result<Option<Node>, Trouble> 
 }
 
 /// As a table, which is a hundredth of the Nodes' size.
-pub async fn names(client: &Client) -> Result<Vec<String>, Trouble> {
+pub async fn names(client: &Client) -> Result<Vec<String>, RequestError> {
     let table = "application/json;as=Table;v=v1;g=meta.k8s.io";
     list(client, table, "/api/v1/nodes?includeObject=None&", |row| {
         Some(text(&row["cells"][0]))
@@ -109,7 +109,7 @@ pub async fn names(client: &Client) -> Result<Vec<String>, Trouble> {
     .await
 }
 
-pub async fn lease(client: &Client, name: &str) -> Result<Option<Lease>, Trouble> {
+pub async fn lease(client: &Client, name: &str) -> Result<Option<Lease>, RequestError> {
     let lease = find(
         client,
         &format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}"),
@@ -127,16 +127,16 @@ pub async fn lease(client: &Client, name: &str) -> Result<Option<Lease>, Trouble
     }))
 }
 
-pub async fn patch(client: &Client, name: &str, patch: Json) -> Result<(), Trouble> {
+pub async fn patch(client: &Client, name: &str, patch: Json) -> Result<(), RequestError> {
     client.patch(&path(name), &patch).await?.json::<Json>().map(drop)
 }
 
-pub async fn label(client: &Client, name: &str, labels: &Labels) -> Result<(), Trouble> {
+pub async fn label(client: &Client, name: &str, labels: &Labels) -> Result<(), RequestError> {
     patch(client, name, json!({"metadata": {"labels": labels}})).await
 }
 
 /// Only the Node that was looked at, not a later one of its name.
-pub async fn delete(client: &Client, node: &Node) -> Result<(), Trouble> {
+pub async fn delete(client: &Client, node: &Node) -> Result<(), RequestError> {
     let reply = client
         .delete(&path(&node.name), &json!({"preconditions": {"uid": node.uid}}))
         .await?;
@@ -147,7 +147,7 @@ pub async fn delete(client: &Client, node: &Node) -> Result<(), Trouble> {
     }
 }
 
-pub async fn set_condition(client: &Client, node: &Node, condition: &Condition) -> Result<(), Trouble> {
+pub async fn set_condition(client: &Client, node: &Node, condition: &Condition) -> Result<(), RequestError> {
     let (mut entry, now) = (json!(condition), date(OffsetDateTime::now_utc()));
     entry["lastHeartbeatTime"] = json!(now);
     if node
@@ -164,7 +164,7 @@ pub async fn set_condition(client: &Client, node: &Node, condition: &Condition) 
     .await
 }
 
-pub async fn record(client: &Client, name: &str, event: &Event) -> Result<(), Trouble> {
+pub async fn record(client: &Client, name: &str, event: &Event) -> Result<(), RequestError> {
     let body = json!({
         "metadata": {"name": format!("{name}.{:x}", event.time.unix_timestamp_nanos())},
         // The name stands for the id, as in the kubelet's events: `kubectl describe` looks for that.

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::{JSON, items, list, text};
-use crate::host::network::https::{Client, Trouble};
+use crate::host::network::https::{Client, RequestError};
 
 #[derive(Debug, Clone, Default)]
 pub struct Pod {
@@ -74,7 +74,7 @@ fn slim(pod: &Json) -> Option<Pod> {
     })
 }
 
-pub async fn on_node(client: &Client, node: &str) -> Result<Vec<Pod>, Trouble> {
+pub async fn on_node(client: &Client, node: &str) -> Result<Vec<Pod>, RequestError> {
     list(
         client,
         JSON,
@@ -84,7 +84,7 @@ pub async fn on_node(client: &Client, node: &str) -> Result<Vec<Pod>, Trouble> {
     .await
 }
 
-pub async fn selected(client: &Client, namespace: &str, selector: &str) -> Result<Vec<Pod>, Trouble> {
+pub async fn selected(client: &Client, namespace: &str, selector: &str) -> Result<Vec<Pod>, RequestError> {
     list(
         client,
         JSON,
@@ -95,7 +95,7 @@ pub async fn selected(client: &Client, namespace: &str, selector: &str) -> Resul
 }
 
 /// Asks it to go, which its disruption budget may refuse.
-pub async fn evict(client: &Client, Pod { namespace, name, .. }: &Pod) -> Result<(), Trouble> {
+pub async fn evict(client: &Client, Pod { namespace, name, .. }: &Pod) -> Result<(), RequestError> {
     let body =
         json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}});
     let reply = client

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::pods;
 use super::pods::Pod;
 use super::{JSON, items, list, text};
-use crate::host::network::https::{Client, Trouble};
+use crate::host::network::https::{Client, RequestError};
 
 /// The pods of more are not looked up.
 const MOST_EMPTY: usize = 200;
@@ -72,7 +72,7 @@ fn served(slice: &Json) -> Option<(String, String, bool)> {
     })
 }
 
-pub async fn survey(client: &Client) -> Result<Services, Trouble> {
+pub async fn survey(client: &Client) -> Result<Services, RequestError> {
     let all = list(client, JSON, "/api/v1/services?", with_selector).await?;
     let served = BTreeSet::from_iter(list(client, JSON, "/apis/discovery.k8s.io/v1/endpointslices?", served).await?);
     let is_served = |it: &Service| {

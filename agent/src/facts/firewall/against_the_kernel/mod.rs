@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use joinwright_model::net::HasFamily;
 
 use crate::firewall::rules::budget::Budget;
-use crate::firewall::rules::flow::{Flow, Region, Way};
+use crate::firewall::rules::flow::{Direction, Flow, Region};
 use crate::firewall::rules::outcome::Stop;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges;
@@ -21,7 +21,7 @@ const RULESETS: u64 = if cfg!(feature = "full") { 5000 } else { 150 };
 const THREADS: u64 = 2;
 
 /// Whole subnets and all ports are judged at once, and the one packet is looked up. `None` is unknown.
-fn gets_through(rules: &Ruleset, way: Way, [from, to]: [End; 2], port: u16, is_tcp: bool) -> Option<bool> {
+fn gets_through(rules: &Ruleset, way: Direction, [from, to]: [End; 2], port: u16, is_tcp: bool) -> Option<bool> {
     let number = |end: End| ranges::number(end.address());
     let around = |end: End| {
         if end.host == 1 {
@@ -62,7 +62,13 @@ fn trial(seed: u64) -> Vec<Option<bool>> {
     let rules = super::now::read().unwrap();
     let verdict = |port: u16| {
         let (way, is_v6, is_tcp) = (
-            dice.pick(&[Way::In, Way::In, Way::Out, Way::Forward, Way::Loopback]),
+            dice.pick(&[
+                Direction::In,
+                Direction::In,
+                Direction::Out,
+                Direction::Forward,
+                Direction::Loopback,
+            ]),
             dice.below(2) == 0,
             dice.below(3) > 0,
         );
@@ -73,16 +79,16 @@ fn trial(seed: u64) -> Vec<Option<bool>> {
         };
         let own = End { host: 1, ..far };
         let ends = match way {
-            Way::In => [far, own],
-            Way::Out => [own, far],
-            Way::Forward => [
+            Direction::In => [far, own],
+            Direction::Out => [own, far],
+            Direction::Forward => [
                 far,
                 End {
                     net: 3 - far.net,
                     ..far
                 },
             ],
-            Way::Loopback => [own, own],
+            Direction::Loopback => [own, own],
         };
         let (_client, server) = network.send(ends[0], ends[1], port, is_tcp);
         network.settle();
