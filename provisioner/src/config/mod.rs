@@ -1,27 +1,10 @@
 //! From a parsed cluster file to a validated `Cluster`, the only thing that a renderer sees.
 
-mod agent;
-mod agent_source;
-mod cloud_init;
-mod component_keys;
-mod endpoint;
-mod etcd;
-mod etcd_settings;
-mod firewall;
-mod kubeadm;
-mod merge;
-mod network;
-mod nodes;
-mod overrides;
-mod packages;
+pub mod kubeadm_yaml;
 mod parsed;
-mod proxy;
-mod registries;
-mod snapshots;
-mod ssh;
-mod values;
+pub mod validate;
 
-pub use merge::merge;
+pub use kubeadm_yaml::merge;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -38,10 +21,25 @@ use serde_yaml::Mapping;
 
 use crate::yaml;
 use crate::yaml::{At, Field, Place, Problems, Read};
-pub use cloud_init::CloudInit;
-pub use kubeadm::extra_arg;
-pub use overrides::arguments;
-pub use values::TlsFile;
+use parsed::values;
+pub use parsed::values::TlsFile;
+use validate::agent;
+use validate::agent_source;
+use validate::cloud_init;
+pub use validate::cloud_init::CloudInit;
+use validate::endpoint;
+use validate::etcd;
+use validate::etcd::snapshots;
+use validate::firewall;
+use validate::kubeadm;
+pub use validate::kubeadm::convert::arguments;
+pub use validate::kubeadm::extra_arg;
+use validate::network;
+use validate::nodes;
+use validate::packages;
+use validate::proxy;
+use validate::registries;
+use validate::ssh;
 
 #[derive(Debug)]
 pub struct Cluster {

@@ -6,7 +6,7 @@ use joinwright_model::Invalid;
 use joinwright_model::versions::KubeadmApi;
 use serde_yaml::{Mapping, Value as Yaml};
 
-use super::nodes::refuse_repeats;
+use crate::config::validate::nodes::refuse_repeats;
 use crate::yaml::{At, Content, Place, Problems, Read, Required, Text, Value, section};
 
 /// Fields under which every value is a string, however it is spelt: `cpu: 1`, `imageTag: 1.10`.

@@ -1,13 +1,17 @@
 //! Rules for etcd: its mode, its members, and who may reach it.
 
+pub mod settings;
+pub mod snapshots;
+
 use joinwright_model::Invalid;
 use joinwright_model::cni::CniName;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::paths::HostPath;
 use joinwright_model::versions::{self, NEWEST_ETCD_MINOR, Version};
 
+use super::network;
 use super::nodes::{Host, Hosts, refuse_repeats};
-use super::{Etcd, Kubeadm, Member, etcd_settings, network, parsed};
+use crate::config::{Etcd, Kubeadm, Member, parsed};
 use crate::yaml::{At, Field, Place, Problems};
 
 /// Not /var/lib/etcd: a plain `kubeadm reset` empties that, whoever runs the etcd in it.
@@ -44,7 +48,7 @@ pub fn validate(
             check_version(typed, kubernetes, problems);
             check_data_dirs(typed, hosts, problems);
             let version = typed.version.get().copied();
-            let settings = etcd_settings::validate(typed.settings.entries(), version, hosts, problems);
+            let settings = settings::validate(typed.settings.entries(), version, hosts, problems);
             let token = typed
                 .token
                 .get()

@@ -3,7 +3,7 @@
 use joinwright_model::url::Url;
 use serde_yaml::{Mapping, Value as Yaml};
 
-use super::values::Interval;
+use crate::config::parsed::values::Interval;
 use crate::yaml::{Content, Either, Field, FreeForm, Problems, Value, section};
 
 section! {

@@ -1,16 +1,19 @@
 //! Rules for the `kubeadm:` settings: none may contradict what is rendered.
 
+pub mod component_keys;
+pub mod convert;
+
 use joinwright_model::Invalid;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::HostPath;
 use joinwright_model::versions::{self, KubeadmApi, NEWEST_KUBERNETES_MINOR, Version};
 use serde_yaml::{Mapping, Value as Yaml};
 
-use super::component_keys::{KUBE_PROXY, KUBELET, warn_of_others};
 use super::nodes::Hosts;
-use super::overrides::{Converter, Setting};
-use super::{Kubeadm, parsed};
+use crate::config::{Kubeadm, parsed};
 use crate::yaml::{Field, FreeForm, Problems};
+use component_keys::{KUBE_PROXY, KUBELET, warn_of_others};
+use convert::{Converter, Setting};
 
 /// Paths that are rendered, each group with where to make the change instead.
 type Rendered = &'static [(&'static [&'static str], &'static str)];

@@ -1,5 +1,7 @@
 //! The cluster file as typed: each value is sound alone, but they may still contradict each other.
 
+pub mod values;
+
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -11,12 +13,12 @@ use joinwright_model::paths::HostPath;
 use joinwright_model::ports::{FirewallMode, Traffic};
 use joinwright_model::versions::{EtcdVersion, Version};
 
-use super::values::{
+use super::validate::{agent_source, cloud_init, packages, proxy, registries, ssh};
+use crate::yaml::{Either, Field, FreeForm, List, Map, Required, Text, section};
+use values::{
     AltName, ApiVersion, Caller, CheckInterval, ImageRepository, Interval, Keep, Label, MemberName, Metrics, Mtu,
     PortNumber, TlsFile, Token, Validity,
 };
-use super::{agent_source, cloud_init, packages, proxy, registries, ssh};
-use crate::yaml::{Either, Field, FreeForm, List, Map, Required, Text, section};
 
 section! {
     File {

@@ -6,7 +6,7 @@ use joinwright_model::names::{Role, Roles};
 use joinwright_model::plan::{self, ExtraPort};
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, FirewallMode, TCP, Traffic};
 
-use super::parsed;
+use crate::config::parsed;
 use crate::limits::MOST_EXTRA_PORTS;
 use crate::yaml::{At, Either, Problems};
 

@@ -6,7 +6,7 @@ use joinwright_model::url::Url;
 use joinwright_model::versions::{Kubeadm, Version};
 
 use super::nodes::refuse_repeats;
-use super::{Cluster, Etcd};
+use crate::config::{Cluster, Etcd};
 use crate::yaml::{At, Either, Field, List, Problems, section, text_values};
 
 const UPSTREAM: &str = "pkgs.k8s.io";

@@ -7,8 +7,8 @@ use joinwright_model::net::{EtcdUrl, parse_decimal};
 use joinwright_model::versions::{EtcdVersion, NEWEST_ETCD_MINOR};
 use joinwright_model::{Invalid, closest, suggest};
 
-use super::nodes::{Hosts, refuse_repeats};
-use super::values::check_environment_value;
+use crate::config::parsed::values::check_environment_value;
+use crate::config::validate::nodes::{Hosts, refuse_repeats};
 use crate::yaml::{At, Problems, Text};
 
 /// Settings that are rendered, or that would undo what is, with where to make the change instead.

@@ -11,7 +11,7 @@ use serde_yaml::Mapping;
 
 use super::kubeadm::extra_arg;
 use super::nodes::Hosts;
-use super::parsed;
+use crate::config::parsed;
 use crate::limits::{MOST_NODE_SUBNETS, MOST_NODES_WITHOUT_SUBNETS};
 use crate::yaml::{At, Either, Field, List, Place, Problems};
 

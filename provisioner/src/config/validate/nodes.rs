@@ -9,7 +9,8 @@ use joinwright_model::names::{Role, Roles};
 use joinwright_model::net::{PerFamily, unusable_because};
 use joinwright_model::plan::{Network, Peer};
 
-use super::{Member, Node, kubeadm, parsed, ssh};
+use super::{kubeadm, ssh};
+use crate::config::{Member, Node, parsed};
 use crate::limits::{MOST_NODES, MOST_SERVERS};
 use crate::yaml::{At, Either, Field, List, Place, Problems};
 

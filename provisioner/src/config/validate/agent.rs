@@ -6,7 +6,7 @@ use joinwright_model::report::check_ids;
 use joinwright_model::{Invalid, closest, suggest};
 
 use super::firewall::includes;
-use super::parsed;
+use crate::config::parsed;
 use crate::yaml::{At, Place, Problems, Text};
 
 const LONGEST_REASON: usize = 500;

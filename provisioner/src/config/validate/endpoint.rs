@@ -6,7 +6,7 @@ use joinwright_model::plan::Network;
 use joinwright_model::ports;
 
 use super::nodes::Hosts;
-use super::parsed;
+use crate::config::parsed;
 use crate::yaml::{At, Problems};
 
 pub fn validate(

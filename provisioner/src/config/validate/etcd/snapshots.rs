@@ -4,8 +4,8 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::SNAPSHOTS;
 use joinwright_model::plan::Snapshots;
 
-use super::etcd::is_unfit_for_data;
-use super::{Node, parsed};
+use super::is_unfit_for_data;
+use crate::config::{Node, parsed};
 use crate::yaml::{Either, Problems};
 
 pub fn validate(
