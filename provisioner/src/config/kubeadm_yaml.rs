@@ -1,19 +1,48 @@
-//! Laying one set of kubeadm's settings over another.
+//! Helpers for kubeadm's configuration documents: merging two of them, and reading and writing `extraArgs`.
 
-use serde_yaml::Value as Yaml;
+use joinwright_model::versions::KubeadmApi;
+use serde_yaml::{Mapping, Value as Yaml};
 
-/// Maps merge by key. The one list that both sides can set is of names, and keeps those of both.
-pub fn merge(ours: &mut Yaml, users: &Yaml) {
-    match (ours, users) {
-        (Yaml::Mapping(ours), Yaml::Mapping(users)) => {
-            for (key, value) in users {
-                merge(ours.entry(key.clone()).or_insert(Yaml::Null), value);
+/// Merges `overrides` into `base`. Maps are merged key by key, and a scalar replaces the value in `base`.
+///
+/// Two lists are combined. The only list that both joinwright and the user set is `certSANs`, which needs the names
+/// from both.
+//@rename merge_settings
+pub fn merge(base: &mut Yaml, overrides: &Yaml) {
+    match (base, overrides) {
+        (Yaml::Mapping(base), Yaml::Mapping(overrides)) => {
+            for (key, value) in overrides {
+                merge(base.entry(key.clone()).or_insert(Yaml::Null), value);
             }
         }
-        (Yaml::Sequence(ours), Yaml::Sequence(users)) => {
-            ours.retain(|item| !users.contains(item));
-            ours.extend(users.iter().cloned());
+        (Yaml::Sequence(base), Yaml::Sequence(overrides)) => {
+            base.retain(|item| !overrides.contains(item));
+            base.extend(overrides.iter().cloned());
         }
-        (ours, users) => *ours = users.clone(),
+        (base, overrides) => *base = overrides.clone(),
+    }
+}
+
+/// Builds an `extraArgs` value from flag names and values: a map for v1beta3, or a list for v1beta4.
+//@rename build_extra_args
+pub fn arguments(api: KubeadmApi, flags: impl IntoIterator<Item = (String, String)>) -> Yaml {
+    let flags = flags
+        .into_iter()
+        .map(|(name, value)| (Yaml::from(name), Yaml::from(value)));
+    match api {
+        KubeadmApi::V1beta3 => Yaml::Mapping(flags.collect()),
+        KubeadmApi::V1beta4 => flags
+            .map(|(name, value)| Mapping::from_iter([("name".into(), name), ("value".into(), value)]))
+            .collect(),
+    }
+}
+
+/// Returns the value of a flag in a component's `extraArgs`, which may be a map or a list. If the flag is repeated,
+/// the last value is returned.
+//@rename find_extra_arg
+pub fn extra_arg<'a>(component: &'a Yaml, flag: &str) -> Option<&'a str> {
+    match &component["extraArgs"] {
+        Yaml::Sequence(list) => list.iter().rfind(|argument| argument["name"] == flag)?["value"].as_str(),
+        map => map[flag].as_str(),
     }
 }

@@ -1,19 +1,34 @@
-//! Bytes to located values.
+//! Reads and writes YAML.
+//!
+//! Reading has three steps: `decode` turns bytes into text, `parse` turns text into a tree of values, and `FromYaml`
+//! turns the tree into Rust types. Every value keeps its line, so that all errors can be reported in one pass.
 
+/// Converts UTF-8 or UTF-16 bytes to text.
 mod decode;
+/// The `<missing>` placeholder that `import` writes.
 mod missing;
+/// Parses text into the tree of values.
+mod parser;
+/// Errors and warnings, with their locations.
 mod problem;
+/// Converts values in the tree to Rust types.
 mod read;
+/// Infers the type of an unquoted scalar.
 mod scalar;
+/// Declares and reads maps that have a fixed set of keys.
+mod section;
+/// The tree of values.
 mod tree;
+/// Writes YAML.
 pub mod write;
 
 pub use decode::decode;
 pub use missing::MISSING;
-pub use problem::{At, Place, Problem, Problems};
-pub use read::{
-    Either, Field, FreeForm, Key, List, Map, Read, Required, Text, read_section, read_text, section_schema,
-};
-pub(crate) use read::{section, text_values};
-pub use scalar::unquoted;
-pub use tree::{Content, Value, parse, parse_foreign};
+pub use parser::{parse, parse_foreign};
+pub use problem::{Located, Place, Problem, Problems};
+pub(crate) use read::impl_scalars;
+pub use read::{Field, FromYaml, List, Map, RawMap, Required, ShortOrLong, Text, read_scalar};
+pub use scalar::{parse_bool, unquoted};
+pub(crate) use section::sections;
+pub use section::{SectionKey, read_section, section_schema};
+pub use tree::{Content, MapEntry, Value};

@@ -1,4 +1,4 @@
-//! Errors and warnings, each tied to its place in the file.
+//! Errors and warnings about a YAML file, each with its location in the file.
 
 use std::ops::Deref;
 
@@ -6,16 +6,20 @@ use joinwright_common::diff::showable;
 use joinwright_model::Invalid;
 use serde::Serialize;
 
+/// The location of a value in a YAML file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+//@rename Location
 pub struct Place {
     pub line: usize,
-    /// The way down from the top, such as `nodes[2].address`.
+    /// The path from the top of the document, such as `nodes[2].address`.
     pub key: String,
-    /// As typed, where it is a single value.
+    /// The value as written, if it is a scalar. A long value is truncated.
     pub value: Option<String>,
 }
 
 impl Place {
+    /// Returns a location that has only a line number.
+    //@rename at_line
     pub fn line(line: usize) -> Self {
         Self {
             line,
@@ -23,57 +27,76 @@ impl Place {
         }
     }
 
+    /// Returns the location of `key` in the map that is at this location.
     pub fn child(&self, key: &str, line: usize, value: Option<&str>) -> Self {
         let key = if self.key.is_empty() {
-            shorten(key)
+            truncate(key)
         } else {
-            format!("{}.{}", self.key, shorten(key))
+            format!("{}.{}", self.key, truncate(key))
         };
         Self {
             line,
             key,
-            value: value.map(shorten),
+            value: value.map(truncate),
         }
     }
 
+    /// Returns the location at which to report that the map at this location lacks `key`.
+    pub fn missing_child(&self, key: &str) -> Self {
+        self.child(key, self.line, None)
+    }
+
+    /// Returns the location of an item in the list that is at this location.
     pub fn item(&self, index: usize, line: usize, value: Option<&str>) -> Self {
         Self {
             line,
             key: format!("{}[{index}]", self.key),
-            value: value.map(shorten),
+            value: value.map(truncate),
         }
     }
 
-    /// The value may be a password, or a URL with one.
-    fn without_secret(&self) -> Self {
-        let is_harmless = |value: &String| {
-            let line = format!("{}: {value}", self.key.rsplit('.').next().unwrap_or_default());
-            // A value that was shortened may have lost its `@`.
-            let may_hold_login = value.contains("://") && (value.contains(['@', '?']) || value.ends_with("..."));
-            !may_hold_login && !self.key.starts_with("proxy") && showable(line.as_bytes()) == Some(line)
-        };
-        Self {
-            value: self.value.clone().filter(is_harmless),
-            ..self.clone()
+    /// Returns a copy that is safe to print: it has no value if the value may be secret.
+    fn redacted(&self) -> Self {
+        let mut location = self.clone();
+        if self.value_may_be_secret() {
+            location.value = None;
         }
+        location
+    }
+
+    /// Whether the value may be a password, or a URL that contains one.
+    fn value_may_be_secret(&self) -> bool {
+        let Some(value) = &self.value else { return false };
+
+        // A truncated URL may have lost its `@`.
+        let may_contain_credentials = value.contains("://") && (value.contains(['@', '?']) || value.ends_with("..."));
+        if may_contain_credentials || self.key.starts_with("proxy") {
+            return true;
+        }
+
+        // Also hide whatever a diff would hide.
+        let last_key = self.key.rsplit('.').next().unwrap_or_default();
+        let line = format!("{last_key}: {value}");
+        showable(line.as_bytes()) != Some(line)
     }
 }
 
-fn shorten(text: &str) -> String {
-    const LONGEST: usize = 120;
-    text.char_indices()
-        .nth(LONGEST)
-        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+fn truncate(text: &str) -> String {
+    const MAX_CHARS: usize = 120;
+    match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
-/// A value and where it was typed.
+/// A value together with its location in the file.
 #[derive(Debug, Clone)]
-pub struct At<T> {
+pub struct Located<T> {
     pub value: T,
-    pub place: Place,
+    pub location: Place,
 }
 
-impl<T> Deref for At<T> {
+impl<T> Deref for Located<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -81,68 +104,29 @@ impl<T> Deref for At<T> {
     }
 }
 
+/// One error or warning.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Problem {
     #[serde(flatten)]
+    //@rename location
     pub place: Place,
+    /// What is wrong.
     pub message: String,
+    /// What the user should do about it.
     pub advice: String,
 }
 
-#[derive(Debug, Default, Serialize)]
-pub struct Problems {
-    pub errors: Vec<Problem>,
-    pub warnings: Vec<Problem>,
-}
-
-impl Problems {
-    /// Beyond this many, more errors help nobody and only cost memory.
-    const MOST_ERRORS: usize = 20_000;
-
-    pub fn error(&mut self, place: &Place, message: impl Into<String>, advice: impl Into<String>) {
-        if self.errors.len() < Self::MOST_ERRORS {
-            self.errors.push(Problem {
-                place: place.without_secret(),
-                message: message.into(),
-                advice: advice.into(),
-            });
-        }
-    }
-
-    pub fn warn(&mut self, place: &Place, message: impl Into<String>, advice: impl Into<String>) {
-        self.warnings.push(Problem {
-            place: place.without_secret(),
+impl Problem {
+    fn new(location: &Place, message: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self {
+            place: location.redacted(),
             message: message.into(),
             advice: advice.into(),
-        });
-    }
-
-    pub fn invalid(&mut self, place: &Place, invalid: Invalid) {
-        self.error(place, invalid.problem, invalid.advice);
-    }
-
-    /// The value, or `None` with the error noted.
-    pub fn accept<T>(&mut self, place: &Place, result: Result<T, Invalid>) -> Option<T> {
-        result.map_err(|invalid| self.invalid(place, invalid)).ok()
-    }
-
-    pub fn sort(&mut self) {
-        for list in [&mut self.errors, &mut self.warnings] {
-            list.sort();
-            list.dedup();
         }
     }
 
-    pub fn describe(&self, file: &str) -> String {
-        let errors = self.errors.iter().map(|problem| problem.describe(file, "error"));
-        errors
-            .chain(self.warnings.iter().map(|problem| problem.describe(file, "warning")))
-            .collect()
-    }
-}
-
-impl Problem {
-    fn describe(&self, file: &str, severity: &str) -> String {
+    /// Formats the problem as a compiler would, with the advice on a second line.
+    fn format(&self, file_name: &str, severity: &str) -> String {
         let Place { line, key, value } = &self.place;
         let subject = match value {
             Some(value) => format!("{key} = {value:?}: "),
@@ -150,8 +134,57 @@ impl Problem {
             None => format!("{key}: "),
         };
         format!(
-            "{file}:{line}: {severity}: {subject}{}\n    {}\n",
+            "{file_name}:{line}: {severity}: {subject}{}\n    {}\n",
             self.message, self.advice
         )
+    }
+}
+
+/// Collects the errors and warnings about one file.
+#[derive(Debug, Default, Serialize)]
+pub struct Problems {
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Problems {
+    /// Further errors are dropped, because they would not help the user and only cost memory.
+    const MAX_ERRORS: usize = 20_000;
+
+    //@rename add_error
+    pub fn error(&mut self, location: &Place, message: impl Into<String>, advice: impl Into<String>) {
+        if self.errors.len() < Self::MAX_ERRORS {
+            self.errors.push(Problem::new(location, message, advice));
+        }
+    }
+
+    //@rename add_warning
+    pub fn warn(&mut self, location: &Place, message: impl Into<String>, advice: impl Into<String>) {
+        self.warnings.push(Problem::new(location, message, advice));
+    }
+
+    /// Adds `invalid` as an error.
+    pub fn add_invalid(&mut self, location: &Place, invalid: Invalid) {
+        self.error(location, invalid.problem, invalid.advice);
+    }
+
+    /// Returns the value in `result`, or adds its error and returns `None`.
+    pub fn ok_or_report<T>(&mut self, location: &Place, result: Result<T, Invalid>) -> Option<T> {
+        result.map_err(|invalid| self.add_invalid(location, invalid)).ok()
+    }
+
+    /// Sorts the errors and the warnings by line, and removes duplicates.
+    pub fn sort_and_dedup(&mut self) {
+        for list in [&mut self.errors, &mut self.warnings] {
+            list.sort();
+            list.dedup();
+        }
+    }
+
+    /// Formats the errors and then the warnings, for the terminal.
+    pub fn describe(&self, file_name: &str) -> String {
+        let errors = self.errors.iter().map(|error| error.format(file_name, "error"));
+        let warnings = self.warnings.iter().map(|warning| warning.format(file_name, "warning"));
+        errors.chain(warnings).collect()
     }
 }

@@ -1,94 +1,157 @@
-//! Located values to typed ones. Each type also gives its JSON Schema, so the two cannot drift apart.
+//! Converts values in the YAML tree to Rust types, and reports every value that does not fit.
+//!
+//! Each type also provides its JSON Schema, so that the schema and the reader cannot drift apart.
 
 use std::rc::Rc;
 
 use joinwright_model::Invalid;
 use serde_json::{Value as Json, json};
 
-use super::{At, Content, Place, Problems, Value, missing};
+use super::missing::reject_placeholder;
+use super::problem::{Located, Place, Problems};
+use super::scalar::parse_bool;
+use super::tree::{Content, MapEntry, Value};
 
-pub trait Read: Sized {
-    /// `None` only after noting an error.
-    fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self>;
+/// A type that can be read from a YAML value.
+pub trait FromYaml: Sized {
+    /// Reads `value`, which is at `location`. Returns `None` only after adding an error to `problems`.
+    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self>;
+
+    /// Returns the JSON Schema of the values that `from_yaml` accepts.
     fn schema() -> Json;
 }
 
-/// An optional key. `Broken` has had its error, and must not be taken for absent.
+/// The value of an optional key.
 #[derive(Debug, Default)]
 pub enum Field<T> {
+    /// The key is not set, or has no value.
     #[default]
     Absent,
-    Broken,
-    Given(At<T>),
+    /// The key is set, but its value could not be read. The error has been reported. Do not treat this as absent.
+    Invalid,
+    Valid(Located<T>),
 }
 
-/// A key that must be there.
+/// The value of a required key. If it is absent, the error has been reported.
 pub type Required<T> = Field<T>;
 
 impl<T> Field<T> {
-    pub fn at(&self) -> Option<&At<T>> {
-        if let Self::Given(given) = self {
-            Some(given)
-        } else {
-            None
+    /// Returns the value, if it is valid.
+    pub fn get(&self) -> Option<&T> {
+        self.located().map(|located| &located.value)
+    }
+
+    /// Returns the value with its location, if it is valid.
+    pub fn located(&self) -> Option<&Located<T>> {
+        match self {
+            Self::Valid(located) => Some(located),
+            Self::Absent | Self::Invalid => None,
         }
     }
 
-    pub fn get(&self) -> Option<&T> {
-        self.at().map(|given| &given.value)
-    }
-
-    pub fn place(&self) -> Option<&Place> {
-        self.at().map(|given| &given.place)
+    /// Returns the location of the value, if it is valid.
+    pub fn location(&self) -> Option<&Place> {
+        self.located().map(|located| &located.location)
     }
 
     pub fn is_absent(&self) -> bool {
         matches!(self, Self::Absent)
     }
+
+    pub fn is_invalid(&self) -> bool {
+        matches!(self, Self::Invalid)
+    }
+
+    /// Whether the key has a value, valid or not.
+    pub fn is_set(&self) -> bool {
+        !self.is_absent()
+    }
 }
 
-impl<T: Read> Field<T> {
-    /// A key with nothing after it counts as left out.
-    pub fn read(value: &Rc<Value>, place: Place, problems: &mut Problems) -> Self {
+impl<T: FromYaml> Field<T> {
+    /// Reads the value of a key. A key with nothing after the colon counts as absent.
+    pub fn read(value: &Rc<Value>, location: Place, problems: &mut Problems) -> Self {
         if value.is_null() {
             return Self::Absent;
         }
-        T::read(value, &place, problems).map_or(Self::Broken, |value| Self::Given(At { value, place }))
+        match T::from_yaml(value, &location, problems) {
+            Some(value) => Self::Valid(Located { value, location }),
+            None => Self::Invalid,
+        }
     }
 }
 
-fn wrong_shape<T>(wanted: &str, value: &Value, place: &Place, problems: &mut Problems) -> Option<T> {
-    problems.accept(place, value.text().map_or(Ok(()), missing::refuse))?;
-    let advice = match wanted {
-        "a map" => "Write `key: value` lines under it, indented, with a space after each colon.",
-        _ => "Write one value after the colon. Quote it if it starts with a bracket or holds `: `.",
-    };
-    problems.error(place, format!("expected {wanted}, found {}", value.describe()), advice);
+impl Field<bool> {
+    /// Whether the key is set to true.
+    pub fn is_true(&self) -> bool {
+        self.get() == Some(&true)
+    }
+}
+
+impl<T> Field<List<T>> {
+    /// Returns the valid items of the list.
+    pub fn items(&self) -> &[Located<T>] {
+        self.get().map_or(&[], |list| &list.items)
+    }
+
+    /// Returns the list, if it is set and all of its items are valid.
+    pub fn complete_list(&self) -> Option<&Located<List<T>>> {
+        self.located().filter(|list| list.is_complete)
+    }
+}
+
+impl<T> Field<Map<T>> {
+    /// Returns the valid entries of the map.
+    pub fn entries(&self) -> &[(String, Located<T>)] {
+        self.get().map_or(&[], |map| &map.0)
+    }
+}
+
+/// Returns the entries of `value`, or reports that it is not a map.
+pub(super) fn expect_map<'a>(value: &'a Value, location: &Place, problems: &mut Problems) -> Option<&'a [MapEntry]> {
+    if let Content::Map(entries) = &value.content {
+        return Some(entries);
+    }
+    if let Some(text) = value.text() {
+        problems.ok_or_report(location, reject_placeholder(text))?;
+    }
+    problems.error(
+        location,
+        format!("expected a map, found {}", value.type_name()),
+        "Write `key: value` lines under it, indented, with a space after each colon.",
+    );
     None
 }
 
-pub fn read_text<T>(
+/// Reads a scalar with `parse`. Reports a list, a map, the `<missing>` placeholder, or the error from `parse`.
+pub fn read_scalar<T>(
     value: &Value,
-    place: &Place,
+    location: &Place,
     problems: &mut Problems,
     parse: impl FnOnce(&str) -> Result<T, Invalid>,
 ) -> Option<T> {
-    match value.text() {
-        Some(text) => problems.accept(place, missing::refuse(text).and_then(|()| parse(text))),
-        None => wrong_shape("a single value", value, place, problems),
-    }
+    let Some(text) = value.text() else {
+        problems.error(
+            location,
+            format!("expected a single value, found {}", value.type_name()),
+            "Write one value after the colon. Quote it if it starts with a bracket or contains `: `.",
+        );
+        return None;
+    };
+    problems.ok_or_report(location, reject_placeholder(text))?;
+    problems.ok_or_report(location, parse(text))
 }
 
-/// Implements `Read` for types that are typed as one value: `Type: parser => schema`.
-macro_rules! text_values {
+/// Implements `FromYaml` for types that are written as a scalar. Each line is `Type: parse_function => JSON Schema;`.
+macro_rules! impl_scalars {
     ($($name:ty: $parse:expr => $schema:tt;)+) => {$(
-        impl $crate::yaml::Read for $name {
-            fn read(
+        impl $crate::yaml::FromYaml for $name {
+            fn from_yaml(
                 value: &std::rc::Rc<$crate::yaml::Value>,
-                place: &$crate::yaml::Place,
+                location: &$crate::yaml::Place,
                 problems: &mut $crate::yaml::Problems,
             ) -> Option<Self> {
-                $crate::yaml::read_text(value, place, problems, $parse)
+                $crate::yaml::read_scalar(value, location, problems, $parse)
             }
 
             fn schema() -> serde_json::Value {
@@ -97,67 +160,90 @@ macro_rules! text_values {
         }
     )+};
 }
-pub(crate) use text_values;
+pub(crate) use impl_scalars;
 
-/// Any single value, as typed.
-#[derive(Debug, Clone)]
-pub struct Text(pub String);
-
-impl Read for Text {
-    fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
-        let missing = Invalid::new(
-            "the value is missing",
-            "Give one, or remove the key. Empty text is \"\".",
-        );
-        read_text(value, place, problems, |text| {
-            if value.is_null() {
-                Err(missing)
-            } else {
-                Ok(Self(text.to_owned()))
-            }
+impl FromYaml for bool {
+    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+        read_scalar(value, location, problems, |text| {
+            parse_bool(text).ok_or_else(|| Invalid::new("this is neither true nor false", "Write `true` or `false`."))
         })
     }
 
     fn schema() -> Json {
-        serde_json::json!({"type": ["string", "number", "boolean"]})
+        json!({"type": "boolean"})
     }
 }
 
-text_values! {
-    bool: |text| match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(Invalid::new("this is neither true nor false", "Write `true` or `false`.")),
-    } => {"type": "boolean"};
+/// Any scalar except null, exactly as written.
+#[derive(Debug, Clone)]
+pub struct Text(String);
+
+impl Text {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
-/// A list, or its one item alone.
+impl FromYaml for Text {
+    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+        if value.is_null() {
+            let advice = "Give a value, or remove the key. For an empty string, write \"\".";
+            problems.error(location, "the value is missing", advice);
+            return None;
+        }
+        read_scalar(value, location, problems, |text| Ok(Self(text.to_owned())))
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["string", "number", "boolean"]})
+    }
+}
+
+/// A list. A value that is not a list is read as a list of that one item.
 #[derive(Debug)]
 pub struct List<T> {
-    pub items: Vec<At<T>>,
-    /// False if an item had an error and is missing.
-    pub whole: bool,
+    /// The items that are valid.
+    pub items: Vec<Located<T>>,
+    /// False if an item was invalid, and so is missing from `items`.
+    pub is_complete: bool,
 }
 
-impl<T: Read> Read for List<T> {
-    fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
-        let Content::List(values) = &value.content else {
-            let value = T::read(value, place, problems)?;
+impl<T> List<T> {
+    /// Whether the list was written as `[]`, as opposed to having only invalid items.
+    pub fn is_written_empty(&self) -> bool {
+        self.is_complete && self.items.is_empty()
+    }
+}
+
+impl<T: Clone> List<T> {
+    /// Returns the valid items without their locations.
+    pub fn values(&self) -> Vec<T> {
+        self.items.iter().map(|item| item.value.clone()).collect()
+    }
+}
+
+impl<T: FromYaml> FromYaml for List<T> {
+    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+        let Content::List(yaml_items) = &value.content else {
+            let only_item = Located {
+                value: T::from_yaml(value, location, problems)?,
+                location: location.clone(),
+            };
             return Some(Self {
-                items: vec![At {
-                    value,
-                    place: place.clone(),
-                }],
-                whole: true,
+                items: vec![only_item],
+                is_complete: true,
             });
         };
+
         let mut items = Vec::new();
-        for (index, item) in values.iter().enumerate() {
-            let place = place.item(index, item.line, item.text());
-            items.extend(T::read(item, &place, problems).map(|value| At { value, place }));
+        for (index, item) in yaml_items.iter().enumerate() {
+            let location = location.item(index, item.line, item.text());
+            if let Some(value) = T::from_yaml(item, &location, problems) {
+                items.push(Located { value, location });
+            }
         }
         Some(Self {
-            whole: items.len() == values.len(),
+            is_complete: items.len() == yaml_items.len(),
             items,
         })
     }
@@ -167,38 +253,20 @@ impl<T: Read> Read for List<T> {
     }
 }
 
-impl<T: Clone> List<T> {
-    pub fn values(&self) -> Vec<T> {
-        self.items.iter().map(|item| item.value.clone()).collect()
-    }
-}
-
-impl<T> Field<List<T>> {
-    pub fn items(&self) -> &[At<T>] {
-        self.get().map_or(&[], |list| &list.items)
-    }
-}
-
-/// A map whose keys are the user's.
+/// A map whose keys the user chooses, such as a node's labels. It has only the entries whose values are valid.
 #[derive(Debug)]
-pub struct Map<T>(pub Vec<(String, At<T>)>);
+pub struct Map<T>(pub Vec<(String, Located<T>)>);
 
-impl<T: Read> Read for Map<T> {
-    fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
-        let Content::Map(entries) = &value.content else {
-            return wrong_shape("a map", value, place, problems);
-        };
-        let entries = entries.iter().filter_map(|entry| {
-            let place = entry.place(place);
-            Some((
-                entry.key.to_string(),
-                At {
-                    value: T::read(&entry.value, &place, problems)?,
-                    place,
-                },
-            ))
-        });
-        Some(Self(entries.collect()))
+impl<T: FromYaml> FromYaml for Map<T> {
+    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+        let mut entries = Vec::new();
+        for entry in expect_map(value, location, problems)? {
+            let location = entry.place(location);
+            if let Some(value) = T::from_yaml(&entry.value, &location, problems) {
+                entries.push((entry.key.to_string(), Located { value, location }));
+            }
+        }
+        Some(Self(entries))
     }
 
     fn schema() -> Json {
@@ -206,24 +274,18 @@ impl<T: Read> Read for Map<T> {
     }
 }
 
-impl<T> Field<Map<T>> {
-    pub fn entries(&self) -> &[(String, At<T>)] {
-        self.get().map_or(&[], |map| &map.0)
-    }
-}
-
-/// A short form as one value, or a long form as a map.
+/// A setting with two forms: a short one that is a scalar, and a long one that is a map.
 #[derive(Debug)]
-pub enum Either<Short, Long> {
+pub enum ShortOrLong<Short, Long> {
     Short(Short),
     Long(Long),
 }
 
-impl<Short: Read, Long: Read> Read for Either<Short, Long> {
-    fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
+impl<Short: FromYaml, Long: FromYaml> FromYaml for ShortOrLong<Short, Long> {
+    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
         match value.content {
-            Content::Map(_) => Long::read(value, place, problems).map(Self::Long),
-            _ => Short::read(value, place, problems).map(Self::Short),
+            Content::Map(_) => Long::from_yaml(value, location, problems).map(Self::Long),
+            _ => Short::from_yaml(value, location, problems).map(Self::Short),
         }
     }
 
@@ -232,120 +294,19 @@ impl<Short: Read, Long: Read> Read for Either<Short, Long> {
     }
 }
 
-/// A map whose keys belong to another program.
+/// A map that is kept as YAML, because it is the configuration of another program, such as the kubelet.
 #[derive(Debug)]
-pub struct FreeForm(pub Rc<Value>);
+pub struct RawMap {
+    pub entries: Vec<MapEntry>,
+}
 
-impl Read for FreeForm {
-    fn read(value: &Rc<Value>, place: &Place, problems: &mut Problems) -> Option<Self> {
-        match value.content {
-            Content::Map(_) => Some(Self(value.clone())),
-            _ => wrong_shape("a map", value, place, problems),
-        }
+impl FromYaml for RawMap {
+    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+        let entries = expect_map(value, location, problems)?.to_vec();
+        Some(Self { entries })
     }
 
     fn schema() -> Json {
         json!({"type": "object"})
     }
 }
-
-/// One key of a section.
-pub struct Key {
-    pub name: &'static str,
-    pub required: bool,
-    pub description: &'static str,
-    pub schema: fn() -> Json,
-}
-
-/// Keys that only hold anchors for use elsewhere.
-const SPARE_PREFIX: &str = "x-";
-
-/// Hands each known key's value to `set`, and reports unknown and missing keys.
-pub fn read_section(
-    keys: &[Key],
-    value: &Value,
-    place: &Place,
-    problems: &mut Problems,
-    mut set: impl FnMut(&str, &Rc<Value>, Place, &mut Problems),
-) -> Option<()> {
-    let Content::Map(entries) = &value.content else {
-        return wrong_shape("a map", value, place, problems);
-    };
-    let names: Vec<_> = keys.iter().map(|key| key.name).collect();
-    let mut misspelt = Vec::new();
-    for entry in entries {
-        if names.contains(&&*entry.key) {
-            set(&entry.key, &entry.value, entry.place(place), problems);
-        } else if !(place.key.is_empty() && entry.key.starts_with(SPARE_PREFIX)) {
-            misspelt.extend(joinwright_model::closest(&entry.key, &names));
-            problems.invalid(&entry.place(place), Invalid::unknown("key", &entry.key, &names));
-        }
-    }
-    for key in keys.iter().filter(|key| key.required && !misspelt.contains(&key.name)) {
-        if !entries
-            .iter()
-            .any(|entry| *entry.key == *key.name && !entry.value.is_null())
-        {
-            let advice = format!("Add `{}`. {}", key.name, key.description.trim());
-            problems.error(&place.child(key.name, place.line, None), "this key is required", advice);
-        }
-    }
-    Some(())
-}
-
-pub fn section_schema(keys: &[Key]) -> Json {
-    let property = |key: &Key| {
-        let mut schema = if key.required {
-            (key.schema)()
-        } else {
-            json!({"anyOf": [(key.schema)(), {"type": "null"}]})
-        };
-        schema["description"] = key.description.trim().into();
-        (key.name.to_owned(), schema)
-    };
-    json!({
-        "type": "object",
-        "properties": keys.iter().map(property).collect::<serde_json::Map<_, _>>(),
-        "required": keys.iter().filter(|key| key.required).map(|key| key.name).collect::<Vec<_>>(),
-        "additionalProperties": false,
-    })
-}
-
-/// Declares maps with fixed keys. A key's doc comment is its description in the schema and in errors.
-macro_rules! section {
-    ($($name:ident { $($(#[doc = $doc:literal])+ $key:literal $field:ident: $need:ident<$type:ty>,)+ })+) => {$(
-        #[derive(Debug, Default)]
-        pub struct $name {
-            $($(#[doc = $doc])+ pub $field: $need<$type>,)+
-        }
-
-        impl $name {
-            const KEYS: &[$crate::yaml::Key] = &[$($crate::yaml::Key {
-                name: $key,
-                required: matches!(stringify!($need).as_bytes(), b"Required"),
-                description: concat!($($doc),+),
-                schema: <$type as $crate::yaml::Read>::schema,
-            }),+];
-        }
-
-        impl $crate::yaml::Read for $name {
-            fn read(
-                value: &std::rc::Rc<$crate::yaml::Value>,
-                place: &$crate::yaml::Place,
-                problems: &mut $crate::yaml::Problems,
-            ) -> Option<Self> {
-                let mut section = Self::default();
-                $crate::yaml::read_section(Self::KEYS, value, place, problems, |key, value, place, problems| match key {
-                    $($key => section.$field = $need::read(value, place, problems),)+
-                    _ => {}
-                })?;
-                Some(section)
-            }
-
-            fn schema() -> serde_json::Value {
-                $crate::yaml::section_schema(Self::KEYS)
-            }
-        }
-    )+};
-}
-pub(crate) use section;

@@ -1,116 +1,128 @@
-//! YAML that means the same to every reader.
+//! Writes YAML that YAML 1.1 and YAML 1.2 parsers read in the same way.
 //!
-//! serde_yaml leaves `no`, `1_000` and `12:30` bare, and the YAML 1.1 readers in Kubernetes and Ansible take those for
-//! a truth value and numbers.
+//! serde_yaml does not quote the strings `no`, `1_000` and `12:30`. The YAML 1.1 parsers in Kubernetes and Ansible
+//! would read those as a boolean and as numbers.
 
 use std::fmt::Write;
 
 use joinwright_model::join;
-use serde_yaml::Value;
+use serde_yaml::{Mapping, Value};
 
+/// Formats `value` as a YAML document in block style.
 pub fn document(value: &Value) -> String {
-    let mut text = String::new();
-    block(&mut text, value, 0, false);
-    text
+    let mut output = String::new();
+    write_block(&mut output, value, 0, false);
+    output
 }
 
-/// On one line.
+/// Formats `value` on one line, such as `{a: [1, 2]}`.
+//@rename flow_style
 pub fn flow(value: &Value) -> String {
     match value {
         Value::Sequence(list) => format!("[{}]", join(list.iter().map(flow), ", ")),
         Value::Mapping(map) => {
-            format!(
-                "{{{}}}",
-                join(map.iter().map(|(key, it)| format!("{}: {}", flow(key), flow(it))), ", ")
-            )
+            let entries = map.iter().map(|(key, value)| format!("{}: {}", flow(key), flow(value)));
+            format!("{{{}}}", join(entries, ", "))
         }
-        _ => scalar(value),
+        _ => format_scalar(value),
     }
 }
 
-/// `inline` continues the current line, after a list's dash.
-fn block(text: &mut String, value: &Value, indent: usize, mut inline: bool) {
-    let mut start_line = |text: &mut String| {
-        if !std::mem::take(&mut inline) {
-            text.push_str(&" ".repeat(indent));
-        }
-    };
+/// Appends `value` in block style. With `continues_line`, its first line is not indented, because it follows a list's
+/// dash or a key on the current line.
+fn write_block(output: &mut String, value: &Value, indent: usize, continues_line: bool) {
     match value {
-        Value::Mapping(map) if !map.is_empty() => {
-            for (key, value) in map {
-                start_line(text);
-                let nested = value.as_mapping().is_some_and(|map| !map.is_empty())
-                    || value.as_sequence().is_some_and(|list| !list.is_empty());
-                text.push_str(&scalar(key));
-                text.push_str(if nested { ":\n" } else { ": " });
-                block(text, value, indent + 2, !nested);
-            }
-        }
-        Value::Sequence(list) if !list.is_empty() => {
-            for item in list {
-                start_line(text);
-                text.push_str("- ");
-                block(text, item, indent + 2, true);
-            }
-        }
-        Value::String(lines) if indent > 0 && is_plain_block(lines) => {
-            text.push_str("|\n");
-            for line in lines.split_inclusive('\n') {
-                text.extend([&" ".repeat(if line == "\n" { 0 } else { indent }), line]);
-            }
-        }
+        Value::Mapping(map) if !map.is_empty() => write_map(output, map, indent, continues_line),
+        Value::Sequence(list) if !list.is_empty() => write_list(output, list, indent, continues_line),
+        Value::String(text) if indent > 0 && can_be_literal_block(text) => write_literal_block(output, text, indent),
         _ => {
-            text.push_str(&scalar(value));
-            text.push('\n');
+            output.push_str(&format_scalar(value));
+            output.push('\n');
         }
     }
 }
 
-fn scalar(value: &Value) -> String {
+fn write_map(output: &mut String, map: &Mapping, indent: usize, continues_line: bool) {
+    for (index, (key, value)) in map.iter().enumerate() {
+        if index > 0 || !continues_line {
+            output.push_str(&" ".repeat(indent));
+        }
+        let starts_on_next_line = is_non_empty_collection(value);
+        output.push_str(&format_scalar(key));
+        output.push_str(if starts_on_next_line { ":\n" } else { ": " });
+        write_block(output, value, indent + 2, !starts_on_next_line);
+    }
+}
+
+fn write_list(output: &mut String, list: &[Value], indent: usize, continues_line: bool) {
+    for (index, item) in list.iter().enumerate() {
+        if index > 0 || !continues_line {
+            output.push_str(&" ".repeat(indent));
+        }
+        output.push_str("- ");
+        write_block(output, item, indent + 2, true);
+    }
+}
+
+fn write_literal_block(output: &mut String, text: &str, indent: usize) {
+    output.push_str("|\n");
+    for line in text.split_inclusive('\n') {
+        if line != "\n" {
+            output.push_str(&" ".repeat(indent));
+        }
+        output.push_str(line);
+    }
+}
+
+fn is_non_empty_collection(value: &Value) -> bool {
+    value.as_mapping().is_some_and(|map| !map.is_empty()) || value.as_sequence().is_some_and(|list| !list.is_empty())
+}
+
+/// Formats a scalar, an empty list or an empty map.
+fn format_scalar(value: &Value) -> String {
     match value {
         Value::Null => "null".to_owned(),
-        Value::Bool(truth) => truth.to_string(),
+        Value::Bool(boolean) => boolean.to_string(),
         Value::Number(number) => match number.as_f64() {
-            // YAML 1.1 takes `1e-7` for a string.
+            // Rust's format has no exponent. serde_yaml would write `1e-7`, which YAML 1.1 reads as a string.
             Some(float) if number.is_f64() && float.fract() != 0.0 => float.to_string(),
             _ => number.to_string(),
         },
-        Value::String(text) if is_plain_word(text) => text.clone(),
-        Value::String(text) => quoted(text),
+        Value::String(text) if can_be_unquoted(text) => text.clone(),
+        Value::String(text) => quote(text),
         Value::Sequence(_) => "[]".to_owned(),
         Value::Mapping(_) => "{}".to_owned(),
-        Value::Tagged(tagged) => format!("{} {}", tagged.tag, scalar(&tagged.value)),
+        Value::Tagged(tagged) => format!("{} {}", tagged.tag, format_scalar(&tagged.value)),
     }
 }
 
-/// Whole lines that read back the same without any indicator.
-fn is_plain_block(text: &str) -> bool {
-    text.starts_with(|first: char| first.is_ascii_graphic())
-        && text
-            .strip_suffix('\n')
-            .is_some_and(|rest| rest.ends_with(|last: char| last.is_ascii_graphic()))
-        && text.chars().all(|c| c.is_ascii_graphic() || matches!(c, ' ' | '\n'))
+/// Whether `text` reads back unchanged from a `|` block that has no indentation or chomping indicator.
+fn can_be_literal_block(text: &str) -> bool {
+    let Some(lines) = text.strip_suffix('\n') else {
+        return false;
+    };
+    let is_visible = |c: char| c.is_ascii_graphic();
+    lines.starts_with(is_visible)
+        && lines.ends_with(is_visible)
+        && lines.chars().all(|c| is_visible(c) || matches!(c, ' ' | '\n'))
 }
 
-fn is_plain_word(text: &str) -> bool {
-    const SPECIAL: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+/// Whether every parser reads `text` as a string when it has no quotes.
+fn can_be_unquoted(text: &str) -> bool {
+    const KEYWORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
     text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '/')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-        && !SPECIAL.iter().any(|word| word.eq_ignore_ascii_case(text))
+        && !KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(text))
 }
 
-fn quoted(text: &str) -> String {
+/// Formats `text` as a double-quoted string.
+fn quote(text: &str) -> String {
     let mut quoted = String::from('"');
     for character in text.chars() {
         match character {
             '"' | '\\' => quoted.extend(['\\', character]),
             '\n' => quoted.push_str("\\n"),
-            _ if character.is_control()
-                || matches!(
-                    character,
-                    '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
-                ) =>
-            {
+            _ if needs_unicode_escape(character) => {
                 let _ = write!(quoted, "\\u{:04x}", u32::from(character));
             }
             _ => quoted.push(character),
@@ -119,16 +131,23 @@ fn quoted(text: &str) -> String {
     quoted + "\""
 }
 
+/// Whether this is a control character, a Unicode line break, a byte order mark, or a character that YAML forbids.
+fn needs_unicode_escape(character: char) -> bool {
+    character.is_control() || ['\u{2028}', '\u{2029}', '\u{feff}', '\u{fffe}', '\u{ffff}'].contains(&character)
+}
+
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
     use proptest::prelude::*;
+    use proptest::sample::select;
     use proptest::test_runner::RngSeed;
 
     use super::*;
 
     #[test]
-    fn words_that_yaml_1_1_reads_otherwise_are_quoted() {
-        for word in [
+    fn strings_that_yaml_1_1_would_read_as_another_type_are_quoted() {
+        for text in [
             "no",
             "On",
             "y",
@@ -144,34 +163,44 @@ mod tests {
             ".inf",
             "",
         ] {
-            assert_eq!(document(&word.into()), format!("\"{word}\"\n"));
+            assert_eq!(document(&text.into()), format!("\"{text}\"\n"));
         }
     }
 
-    fn values() -> impl Strategy<Value = Value> {
-        let text =
-            || proptest::collection::vec(any::<char>(), 0..6).prop_map(|text| Value::from(String::from_iter(text)));
-        let lines = proptest::collection::vec(proptest::sample::select(&["a", "#", " ", "\n", "-", ": "][..]), 0..8);
-        let lines = lines.prop_map(|parts| Value::from(parts.concat() + "\n"));
-        let leaf = prop_oneof![
-            text(),
-            lines,
+    fn any_string() -> impl Strategy<Value = Value> {
+        vec(any::<char>(), 0..6).prop_map(|characters| Value::from(String::from_iter(characters)))
+    }
+
+    /// Strings that end with a newline, which may be written as a `|` block.
+    fn any_lines() -> impl Strategy<Value = Value> {
+        const PARTS: &[&str] = &["a", "#", " ", "\n", "-", ": "];
+        vec(select(PARTS), 0..8).prop_map(|parts| Value::from(parts.concat() + "\n"))
+    }
+
+    fn any_value() -> impl Strategy<Value = Value> {
+        let scalar = prop_oneof![
+            any_string(),
+            any_lines(),
             any::<bool>().prop_map(Value::from),
             any::<i64>().prop_map(Value::from)
         ];
-        leaf.prop_recursive(4, 24, 4, move |inner| {
+        scalar.prop_recursive(4, 24, 4, |child| {
             prop_oneof![
-                proptest::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-                proptest::collection::vec((text(), inner), 0..4)
-                    .prop_map(|pairs| Value::Mapping(pairs.into_iter().collect())),
+                vec(child.clone(), 0..4).prop_map(Value::from),
+                vec((any_string(), child), 0..4).prop_map(|entries| Value::Mapping(entries.into_iter().collect())),
             ]
         })
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+
         #[test]
-        fn every_value_reads_back(value in values()) {
+        fn every_value_reads_back_unchanged(value in any_value()) {
             prop_assert_eq!(serde_yaml::from_str::<Value>(&document(&value)).unwrap(), value);
         }
     }

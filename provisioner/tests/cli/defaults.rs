@@ -1,71 +1,60 @@
-//! What a cluster file gets without asking.
+//! Tests what is rendered by default, and the keys that change those defaults.
 
 use crate::project::{CLUSTER, Project, edited};
 
 #[test]
-fn no_bundle_holds_a_token_unless_the_file_asks() {
-    let by_default = Project::rendered(CLUSTER).tree("out/nodes");
+fn bundles_contain_a_bootstrap_token_only_if_it_is_enabled() {
+    let default_files = Project::rendered(CLUSTER).tree("out/nodes");
     assert!(
-        by_default.keys().all(|path| !path.ends_with("bootstrap-token")),
+        default_files.keys().all(|path| !path.ends_with("bootstrap-token")),
         "{:?}",
-        by_default.keys()
+        default_files.keys()
     );
 
     let project = Project::rendered(&edited("version:", "bootstrapToken: true\n  version:"));
     let token = project.read("secrets/demo/bootstrap-token");
-    let holders = || {
-        project
-            .tree("out/nodes")
-            .into_iter()
-            .filter(|(_, (_, text))| text.contains(token.trim()))
-            .count()
-    };
-    assert!(
-        project
-            .file_of("w1", "/etc/kubernetes/kubeadm.yaml")
-            .contains(token.trim())
-    );
+    let join_config = project.file_of("w1", "/etc/kubernetes/kubeadm.yaml");
+    assert!(join_config.contains(token.trim()));
     assert_eq!(project.file_of("w1", "/etc/joinwright/bootstrap-token"), token);
 
+    // Disabling the token again removes it from every file.
     project.write("cluster.yaml", CLUSTER);
     project.render("");
-    assert_eq!(holders(), 0);
+    for (path, (_, content)) in project.tree("out/nodes") {
+        assert!(!content.contains(token.trim()), "{path}");
+    }
+}
+
+fn has_snapshot_timer(project: &Project, node: &str) -> bool {
+    let timer = format!("out/nodes/{node}/files/etc/systemd/system/joinwright-etcd-snapshot.timer");
+    project.path(&timer).exists()
 }
 
 #[test]
-fn etcd_has_snapshots_unless_it_is_someone_elses_or_the_file_says_no() {
-    let external = edited(", etcd", "") + "etcd: {mode: external, endpoints: 'http://198.51.100.5:2379'}";
-    for (file, has_timer) in [
+fn etcd_snapshots_are_on_unless_etcd_is_external_or_they_are_disabled() {
+    let stacked = edited(", etcd", "");
+    let external = format!("{stacked}etcd: {{mode: external, endpoints: 'http://198.51.100.5:2379'}}");
+    for (cluster_file, expects_timer) in [
         (CLUSTER.to_owned(), true),
-        (edited(", etcd", ""), true),
+        (stacked, true),
         (format!("{CLUSTER}etcd: {{snapshots: false}}"), false),
         (external, false),
     ] {
-        let project = Project::rendered(&file);
-        let timer = |node| {
-            project.path(&format!(
-                "out/nodes/{node}/files/etc/systemd/system/joinwright-etcd-snapshot.timer"
-            ))
-        };
-        assert_eq!(
-            [timer("cp2").exists(), timer("w1").exists()],
-            [has_timer, false],
-            "{file}"
-        );
+        let project = Project::rendered(&cluster_file);
+        assert_eq!(has_snapshot_timer(&project, "cp2"), expects_timer, "{cluster_file}");
+        assert!(!has_snapshot_timer(&project, "w1"), "{cluster_file}");
     }
 }
 
 #[test]
-fn a_skipped_addon_stays_out_of_upgrades() {
-    let project = Project::rendered(&format!("{CLUSTER}kubeadm: {{skipPhases: [addon]}}"));
-    let settings = project.file_of("cp2", "/etc/joinwright/kubeadm-settings.yaml");
+fn a_skipped_addon_is_also_disabled_for_upgrades() {
+    let kubeadm_settings =
+        |cluster_file: &str| Project::rendered(cluster_file).file_of("cp2", "/etc/joinwright/kubeadm-settings.yaml");
+
+    let settings = kubeadm_settings(&format!("{CLUSTER}kubeadm: {{skipPhases: [addon]}}"));
     assert!(
         settings.contains("dns:\n  disabled: true") && settings.contains("proxy:\n  disabled: true"),
         "{settings}"
     );
-    assert!(
-        !Project::rendered(CLUSTER)
-            .file_of("cp2", "/etc/joinwright/kubeadm-settings.yaml")
-            .contains("disabled")
-    );
+    assert!(!kubeadm_settings(CLUSTER).contains("disabled"));
 }

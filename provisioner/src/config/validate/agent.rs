@@ -1,72 +1,125 @@
-//! Rules for the agent's settings.
+//! Validates the `agent` section.
 
 use joinwright_model::plan::Agent;
 use joinwright_model::ports::{self, When};
 use joinwright_model::report::check_ids;
+use joinwright_model::url::Url;
 use joinwright_model::{Invalid, closest, suggest};
 
-use super::firewall::includes;
+use super::duplicates::report_duplicates;
+use super::firewall::includes_tcp_port;
+use crate::config::cluster::AgentSource;
 use crate::config::parsed;
-use crate::yaml::{At, Place, Problems, Text};
+use crate::yaml::{Located, Place, Problems};
 
-const LONGEST_REASON: usize = 500;
+const MAX_WAIVER_REASON_BYTES: usize = 500;
 
-fn refuse_taken(port: u16, place: &Place, problems: &mut Problems) {
-    if let Some(taken) = ports::TABLE
-        .iter()
-        .find(|row| row.when != When::Agent && includes(row.traffic, port))
-    {
-        problems.error(
-            place,
-            format!("this port is for the {}", taken.purpose),
-            "Choose another.",
-        );
-    }
-}
-
-fn waiver(id: &str, reason: &At<Text>) -> Result<(String, String), Invalid> {
-    let (known, reason): (Vec<_>, _) = (check_ids().collect(), reason.value.0.trim());
-    let Some(id) = known.iter().find(|known| known.eq_ignore_ascii_case(id)) else {
-        let advice = suggest(closest(id, &known), "`joinwright-agent explain` lists them.");
-        return Err(Invalid::new("there is no check with this id", advice));
-    };
-    if reason.is_empty() || reason.len() > LONGEST_REASON {
-        return Err(Invalid::new(
-            "a waiver needs a reason",
-            format!("Give one, in up to {LONGEST_REASON} bytes."),
-        ));
-    }
-    Ok(((*id).to_owned(), reason.to_owned()))
-}
-
-pub fn validate(typed: Option<&parsed::Agent>, problems: &mut Problems) -> Agent {
+/// Returns the agent's settings, with defaults for those that are not set.
+pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Agent {
     let mut agent = Agent::default();
-    let Some(typed) = typed else { return agent };
-    if let Some(port) = typed.port.at() {
-        agent.port = port.value.0;
-        refuse_taken(agent.port, &port.place, problems);
+    let Some(section) = section else { return agent };
+
+    if let Some(port) = section.port.located() {
+        agent.port = port.0;
+        check_port_is_free(agent.port, &port.location, problems);
     }
-    if let Some(metrics) = typed.metrics.at() {
-        agent.metrics = metrics.value.0;
-        agent
-            .metrics
-            .inspect(|address| refuse_taken(address.port(), &metrics.place, problems));
+    if let Some(metrics) = section.metrics.located() {
+        agent.metrics = metrics.0;
+        if let Some(address) = agent.metrics {
+            check_port_is_free(address.port(), &metrics.location, problems);
+        }
     }
-    if let Some(place) = typed.metrics.place().or(typed.port.place())
+    if let Some(location) = section.metrics.location().or(section.port.location())
         && agent.metrics.is_some_and(|address| address.port() == agent.port)
     {
         problems.error(
-            place,
-            "the agent's port and that of its metrics are the same",
-            "Move one of them.",
+            location,
+            "agent.port and agent.metrics use the same port",
+            "Change one of them.",
         );
     }
-    agent.interval_seconds = typed
-        .interval
-        .get()
-        .map_or(agent.interval_seconds, |interval| interval.0.as_secs());
-    for (id, reason) in typed.waive.entries() {
-        agent.waive.extend(problems.accept(&reason.place, waiver(id, reason)));
+
+    if let Some(interval) = section.interval.get() {
+        agent.interval_seconds = interval.0.as_secs();
+    }
+    for (check_id, reason) in section.waive.entries() {
+        let waiver = validate_waiver(check_id, reason.as_str());
+        if let Some((check_id, reason)) = problems.ok_or_report(&reason.location, waiver) {
+            agent.waive.insert(check_id, reason);
+        }
     }
     agent
+}
+
+/// Reports a port that Kubernetes, etcd or a network plugin may use.
+fn check_port_is_free(port: u16, location: &Place, problems: &mut Problems) {
+    let conflict = ports::TABLE
+        .iter()
+        .find(|row| row.when != When::Agent && includes_tcp_port(row.traffic, port));
+    if let Some(row) = conflict {
+        let message = format!("this port is reserved for the {}", row.purpose);
+        problems.error(location, message, "Choose another port.");
+    }
+}
+
+/// Returns the check's id in its usual spelling, and the trimmed reason.
+fn validate_waiver(check_id: &str, reason: &str) -> Result<(String, String), Invalid> {
+    let known_ids: Vec<_> = check_ids().collect();
+    let Some(known_id) = known_ids.iter().find(|id| id.eq_ignore_ascii_case(check_id)) else {
+        let advice = suggest(
+            closest(check_id, &known_ids),
+            "`joinwright-agent explain` lists the checks.",
+        );
+        return Err(Invalid::new("there is no check with this id", advice));
+    };
+
+    let reason = reason.trim();
+    if reason.is_empty() || reason.len() > MAX_WAIVER_REASON_BYTES {
+        return Err(Invalid::new(
+            format!("a waiver needs a reason of up to {MAX_WAIVER_REASON_BYTES} bytes"),
+            "Say briefly why you accept this check's findings.",
+        ));
+    }
+    Ok(((*known_id).to_owned(), reason.to_owned()))
+}
+
+/// Returns the items of `agent.source`, sorted by architecture. The one without an architecture comes last.
+pub fn validate_sources(section: Option<&parsed::Agent>, problems: &mut Problems) -> Vec<AgentSource> {
+    let Some(section) = section else { return Vec::new() };
+    let items = section.source.items();
+    let arch_of = |source: &parsed::AgentSource| source.arch.get().map(|arch| arch.0);
+
+    let architectures = items
+        .iter()
+        .filter(|item| !item.arch.is_invalid())
+        .map(|item| (arch_of(item), &item.location));
+    let advice = "Give each source its own `arch`.";
+    report_duplicates(architectures, "architecture", advice, problems);
+
+    let mut sources = Vec::new();
+    for item in items {
+        let Some(url) = item.url.located() else { continue };
+        check_source_url(url, problems);
+        if let Some(sha256) = item.sha256.get() {
+            sources.push(AgentSource {
+                url: url.value.clone(),
+                sha256: sha256.0.clone(),
+                arch: arch_of(item),
+            });
+        }
+    }
+    sources.sort_by_key(|source| (source.arch.is_none(), source.arch));
+    sources
+}
+
+fn check_source_url(url: &Located<Url>, problems: &mut Problems) {
+    const ARCHIVE_EXTENSIONS: [&str; 6] = [".gz", ".tgz", ".deb", ".rpm", ".zip", ".xz"];
+    let path = url.path();
+    if ARCHIVE_EXTENSIONS.iter().any(|extension| path.ends_with(extension)) {
+        problems.error(
+            &url.location,
+            "this is an archive or a package, and not the program itself",
+            "Use the URL of the release's joinwright-agent-VERSION-linux-ARCH, which has no file extension.",
+        );
+    }
 }

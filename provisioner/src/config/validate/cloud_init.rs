@@ -1,114 +1,104 @@
-//! `cloudInit`.
+//! Validates the `cloudInit` section.
 
+use joinwright_model::Invalid;
 use joinwright_model::url::Url;
 use serde_yaml::{Mapping, Value as Yaml};
 
-use crate::config::parsed::values::Interval;
-use crate::yaml::{Content, Either, Field, FreeForm, Problems, Value, section};
+use crate::config::cluster::CloudInit;
+use crate::config::parsed;
+use crate::yaml::{self, Content, Field, Located, Problems, RawMap, ShortOrLong, Value};
 
-section! {
-    Typed {
-        /// The URL of a folder in which you publish out/publish. Default: the bundle is embedded.
-        "bundleUrl" bundle_url: Field<Url>,
-        /// Lets a seed hold a CA's or etcd's key, as for a NoCloud disk that no pod can read. Default: false.
-        "embedKeys" embed_keys: Field<bool>,
-        /// Your own cloud-config, such as users and SSH keys, which is merged in.
-        "config" config: Field<FreeForm>,
-        /// How long `bootstrap` waits. Default: 20m.
-        "timeout" timeout: Field<Interval>,
-        /// Runs `bootstrap` with --repair, for reinstalled control planes. Default: false.
-        "repair" repair: Field<bool>,
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct CloudInit {
-    pub bundle_url: Option<Url>,
-    pub embeds_keys: bool,
-    /// Its `write_files`, if it has any, is a list.
-    pub config: Mapping,
-    pub timeout_seconds: Option<u64>,
-    pub repair: bool,
-}
-
-/// A fraction stays text, since in cloud-config it is a version such as 1.10.
-fn convert(value: &Value) -> Yaml {
-    match &value.content {
-        _ if value.is_null() => Yaml::Null,
-        Content::Text { text, quoted: true } => text.as_str().into(),
-        Content::Text { text, .. } => Some(crate::yaml::unquoted(text))
-            .filter(|it| !it.is_f64())
-            .unwrap_or(text.as_str().into()),
-        Content::List(items) => items.iter().map(|item| convert(item)).collect(),
-        Content::Map(entries) => Yaml::Mapping(
-            entries
-                .iter()
-                .map(|entry| (Yaml::from(&*entry.key), convert(&entry.value)))
-                .collect(),
-        ),
-    }
-}
-
-fn config(typed: &Field<FreeForm>, problems: &mut Problems) -> Mapping {
-    let mut config = Mapping::new();
-    let Some(typed) = typed.at() else { return config };
-    let Content::Map(entries) = &typed.0.content else {
-        return config;
+/// Returns the settings for the user-data, or `None` for `cloudInit: false`.
+pub fn validate(setting: Option<&ShortOrLong<bool, parsed::CloudInit>>, problems: &mut Problems) -> Option<CloudInit> {
+    let section = match setting {
+        Some(ShortOrLong::Short(false)) => return None,
+        None | Some(ShortOrLong::Short(true)) => return Some(CloudInit::default()),
+        Some(ShortOrLong::Long(section)) => section,
     };
-    for entry in entries.iter().filter(|entry| !entry.value.is_null()) {
-        let (value, place) = (convert(&entry.value), entry.place(&typed.place));
-        match &*entry.key {
-            "hostname" | "fqdn" | "preserve_hostname" | "prefer_fqdn_over_hostname" | "create_hostname_file" => {
-                problems.error(
-                    &place,
-                    "the host's name comes from the node's, and is pinned",
-                    "Remove this key.",
-                );
-            }
-            "manage_etc_hosts" if value != false => {
-                problems.error(
-                    &place,
-                    "cloud-init would drop the cluster's names at each boot",
-                    "Remove this key.",
-                );
-            }
-            "write_files" if !value.is_sequence() => {
-                problems.error(&place, "expected a list of files", "Start each file with a dash.");
-            }
-            key => drop(config.insert(key.into(), value)),
+
+    if let Some(url) = section.bundle_url.located() {
+        check_bundle_url(url, problems);
+    }
+    Some(CloudInit {
+        bundle_url: section.bundle_url.get().cloned(),
+        embeds_keys: section.embed_keys.is_true(),
+        config: validate_cloud_config(&section.config, problems),
+        timeout_seconds: section.timeout.get().map(|timeout| timeout.0.as_secs()),
+        repair: section.repair.is_true(),
+    })
+}
+
+fn check_bundle_url(url: &Located<Url>, problems: &mut Problems) {
+    if url.path().ends_with(".gz") {
+        problems.error(
+            &url.location,
+            "this is the URL of one archive, but each node needs its own",
+            "Use the URL at which you serve the folder out/publish.",
+        );
+    } else if url.scheme() == "http" {
+        problems.warn(
+            &url.location,
+            "the private keys in the bundles would cross the network unencrypted",
+            "Use https.",
+        );
+    }
+}
+
+/// Returns the user's own cloud-config, without the keys that have no value.
+fn validate_cloud_config(field: &Field<RawMap>, problems: &mut Problems) -> Mapping {
+    let mut config = Mapping::new();
+    let Some(map) = field.located() else { return config };
+
+    for entry in map.entries.iter().filter(|entry| !entry.value.is_null()) {
+        let value = to_yaml(&entry.value);
+        if let Err(invalid) = check_cloud_config_key(&entry.key, &value) {
+            problems.add_invalid(&entry.place(&map.location), invalid);
+            continue;
         }
+        config.insert(Yaml::from(&*entry.key), value);
     }
     config
 }
 
-pub fn validate(typed: Option<&Either<bool, Typed>>, problems: &mut Problems) -> Option<CloudInit> {
-    let typed = match typed {
-        Some(Either::Short(false)) => return None,
-        Some(Either::Long(typed)) => typed,
-        _ => return Some(CloudInit::default()),
-    };
-    match typed.bundle_url.at() {
-        Some(url) if url.path().ends_with(".gz") => {
-            problems.error(
-                &url.place,
-                "each node needs its own archive",
-                "Name the folder that is out/publish.",
-            );
+/// Rejects a top-level key of the user's cloud-config that conflicts with what joinwright sets up.
+fn check_cloud_config_key(key: &str, value: &Yaml) -> Result<(), Invalid> {
+    match key {
+        "hostname" | "fqdn" | "preserve_hostname" | "prefer_fqdn_over_hostname" | "create_hostname_file" => {
+            Err(Invalid::new(
+                "the host name must stay the same as the node's name, so joinwright sets it",
+                "Remove this key.",
+            ))
         }
-        Some(url) if url.scheme() == "http" => {
-            problems.warn(
-                &url.place,
-                "the bundles' keys would cross the network in the clear",
-                "Use https.",
-            );
+        "manage_etc_hosts" if *value != false => Err(Invalid::new(
+            "cloud-init would remove the cluster's names from /etc/hosts at each boot",
+            "Remove this key.",
+        )),
+        "write_files" if !value.is_sequence() => {
+            Err(Invalid::new("expected a list of files", "Start each file with a dash."))
         }
-        _ => {}
+        _ => Ok(()),
     }
-    Some(CloudInit {
-        bundle_url: typed.bundle_url.get().cloned(),
-        embeds_keys: typed.embed_keys.get() == Some(&true),
-        config: config(&typed.config, problems),
-        timeout_seconds: typed.timeout.get().map(|timeout| timeout.0.as_secs()),
-        repair: typed.repair.get() == Some(&true),
-    })
+}
+
+/// Converts a value of the user's cloud-config, and infers the types of its unquoted scalars.
+fn to_yaml(value: &Value) -> Yaml {
+    if value.is_null() {
+        return Yaml::Null;
+    }
+    match &value.content {
+        Content::Text { text, quoted: true } => text.as_str().into(),
+        Content::Text { text, quoted: false } => match yaml::unquoted(text) {
+            // In cloud-config, a number such as 1.10 is a version, which must not become 1.1.
+            scalar if scalar.is_f64() => text.as_str().into(),
+            scalar => scalar,
+        },
+        Content::List(items) => items.iter().map(|item| to_yaml(item)).collect(),
+        Content::Map(entries) => {
+            let mut map = Mapping::new();
+            for entry in entries {
+                map.insert(Yaml::from(&*entry.key), to_yaml(&entry.value));
+            }
+            Yaml::Mapping(map)
+        }
+    }
 }

@@ -1,98 +1,89 @@
-//! Rules for the firewall's settings.
+//! Validates the `firewall` section.
 
 use std::collections::BTreeSet;
 
-use joinwright_model::names::{Role, Roles};
+use joinwright_model::names::Role;
 use joinwright_model::plan::{self, ExtraPort};
-use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, FirewallMode, TCP, Traffic};
+use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, TCP, Traffic};
 
+use crate::config::cluster::Firewall;
 use crate::config::parsed;
-use crate::limits::MOST_EXTRA_PORTS;
-use crate::yaml::{At, Either, Problems};
+use crate::limits::MAX_EXTRA_PORTS;
+use crate::yaml::{Located, Problems, ShortOrLong};
 
-#[derive(Debug)]
-pub struct Firewall {
-    mode: FirewallMode,
-    /// Each with the roles that have it; none stands for all.
-    extra_ports: Vec<(ExtraPort, Vec<Role>)>,
+/// An item of `firewall.extraPorts`.
+type ExtraPortItem = Located<ShortOrLong<Traffic, parsed::ExtraPort>>;
+
+/// Returns the firewall settings, with defaults for those that are not set.
+pub fn validate(section: Option<&parsed::Firewall>, problems: &mut Problems) -> Firewall {
+    let empty_section = parsed::Firewall::default();
+    let section = section.unwrap_or(&empty_section);
+    let items = section.extra_ports.items();
+
+    check_extra_port_limit(items, problems);
+    let extra_ports = items.iter().filter_map(|item| validate_extra_port(item, problems));
+    Firewall {
+        mode: section.mode.get().copied().unwrap_or(plan::Firewall::default().mode),
+        extra_ports: extra_ports.collect(),
+    }
 }
 
-impl Firewall {
-    /// The same, in whatever order the ports were typed.
-    pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
-        serde_json::to_vec(&self.extra_ports.iter().collect::<BTreeSet<_>>())
+fn check_extra_port_limit(items: &[ExtraPortItem], problems: &mut Problems) {
+    let mut count = 0;
+    for item in items {
+        count += match &item.value {
+            ShortOrLong::Short(_) => 1,
+            ShortOrLong::Long(port) => port.from.items().len().max(1),
+        };
     }
 
-    pub fn of(&self, roles: &Roles) -> plan::Firewall {
-        let own = self
-            .extra_ports
-            .iter()
-            .filter(|(_, on)| on.is_empty() || on.iter().any(|role| roles.has(*role)));
-        let own: BTreeSet<_> = own.map(|(port, _)| port.clone()).collect();
-        plan::Firewall {
-            mode: self.mode,
-            extra_ports: own.into_iter().collect(),
+    if count > MAX_EXTRA_PORTS
+        && let Some(last_item) = items.last()
+    {
+        problems.error(
+            &last_item.location,
+            format!("the extra ports exceed the limit of {MAX_EXTRA_PORTS}, counting each item of `from` as one port"),
+            "Combine ports into ranges, and addresses into subnets.",
+        );
+    }
+}
+
+/// Returns the port, and the roles of the hosts that open it.
+fn validate_extra_port(item: &ExtraPortItem, problems: &mut Problems) -> Option<(ExtraPort, Vec<Role>)> {
+    let mut sources = BTreeSet::new();
+    let mut roles = Vec::new();
+    let traffic = match &item.value {
+        ShortOrLong::Short(traffic) => *traffic,
+        ShortOrLong::Long(port) => {
+            sources.extend(port.from.items().iter().map(|source| source.0));
+            roles.extend(port.roles.items().iter().map(|role| role.value));
+            *port.port.get()?
         }
+    };
+
+    // Without `from`, the port is open to the subnets of the nodes and pods.
+    let is_open_to_subnet = sources.is_empty() || sources.iter().any(|net| net.prefix_len() < net.max_prefix_len());
+    let includes_etcd = includes_tcp_port(traffic, ETCD_CLIENT) || includes_tcp_port(traffic, ETCD_PEER);
+    if includes_etcd && is_open_to_subnet {
+        problems.error(
+            &item.location,
+            "this includes an etcd port, which may be opened to single addresses only",
+            "List the addresses under `from`, without any subnet.",
+        );
     }
+
+    let port = ExtraPort {
+        traffic,
+        from: sources.into_iter().collect(),
+    };
+    Some((port, roles))
 }
 
-pub fn includes(traffic: Traffic, tcp_port: u16) -> bool {
-    let within = |(first, last)| (first..=last).contains(&tcp_port);
+/// Whether `traffic` includes TCP traffic to `port`.
+pub fn includes_tcp_port(traffic: Traffic, port: u16) -> bool {
+    let contains_port = |(first, last)| (first..=last).contains(&port);
     traffic
         .parts()
         .iter()
-        .any(|(protocol, ports)| *protocol == TCP && ports.is_some_and(within))
-}
-
-fn extra_port(
-    typed: &At<Either<Traffic, parsed::ExtraPort>>,
-    problems: &mut Problems,
-) -> Option<(ExtraPort, Vec<Role>)> {
-    let (traffic, from, roles) = match &typed.value {
-        Either::Short(traffic) => (*traffic, BTreeSet::new(), Vec::new()),
-        Either::Long(long) => {
-            let roles = long.roles.items().iter().map(|role| role.value).collect();
-            (
-                *long.port.get()?,
-                long.from.items().iter().map(|caller| caller.value.0).collect(),
-                roles,
-            )
-        }
-    };
-    let to_subnets = from.is_empty() || from.iter().any(|net| net.prefix_len() < net.max_prefix_len());
-    if to_subnets && [ETCD_CLIENT, ETCD_PEER].iter().any(|port| includes(traffic, *port)) {
-        problems.error(
-            &typed.place,
-            "etcd's ports open to single addresses only",
-            "List them under `from`.",
-        );
-    }
-    Some((
-        ExtraPort {
-            traffic,
-            from: from.into_iter().collect(),
-        },
-        roles,
-    ))
-}
-
-pub fn validate(typed: Option<&parsed::Firewall>, problems: &mut Problems) -> Firewall {
-    let extras = typed.map_or(&[][..], |typed| typed.extra_ports.items());
-    let callers = |extra: &At<Either<Traffic, parsed::ExtraPort>>| match &extra.value {
-        Either::Short(_) => 1,
-        Either::Long(long) => long.from.items().len().max(1),
-    };
-    if let Some(last) = extras
-        .last()
-        .filter(|_| extras.iter().map(callers).sum::<usize>() > MOST_EXTRA_PORTS)
-    {
-        let message = format!("the ports and their callers pass the limit of {MOST_EXTRA_PORTS}");
-        problems.error(&last.place, message, "Use ranges and subnets.");
-    }
-    Firewall {
-        mode: typed
-            .and_then(|typed| typed.mode.get().copied())
-            .unwrap_or(plan::Firewall::default().mode),
-        extra_ports: extras.iter().filter_map(|extra| extra_port(extra, problems)).collect(),
-    }
+        .any(|(protocol, range)| *protocol == TCP && range.is_some_and(contains_port))
 }

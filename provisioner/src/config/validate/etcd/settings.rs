@@ -1,4 +1,6 @@
-//! Rules for `etcd.settings`. etcd only logs a variable that it does not know, so a slip would go unseen.
+//! Validates `etcd.settings`, which become environment variables in etcd.conf.
+//!
+//! etcd only logs a variable that it does not know, so a typo would otherwise go unnoticed.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +9,14 @@ use joinwright_model::net::{EtcdUrl, parse_decimal};
 use joinwright_model::versions::{EtcdVersion, NEWEST_ETCD_MINOR};
 use joinwright_model::{Invalid, closest, suggest};
 
-use crate::config::parsed::values::check_environment_value;
-use crate::config::validate::nodes::{Hosts, refuse_repeats};
-use crate::yaml::{At, Problems, Text};
+use crate::config::parsed::check_environment_value;
+use crate::config::validate::duplicates::report_duplicates;
+use crate::config::validate::node_entries::NodeEntries;
+use crate::yaml::{Located, Problems, Text};
 
-/// Settings that are rendered, or that would undo what is, with where to make the change instead.
+/// Flags that joinwright sets itself, or that would undo its settings. Each group has advice on what to do instead.
 #[rustfmt::skip]
-const RESERVED: &[(&[&str], &str)] = &[
+const RESERVED_FLAGS: &[(&[&str], &str)] = &[
     (&["name"], "Set `etcd.name` on the node."),
     (&["data-dir"], "Set `etcd.dataDir`."),
     (&["initial-cluster-token"], "Set `etcd.token`."),
@@ -33,7 +36,8 @@ const RESERVED: &[(&[&str], &str)] = &[
     (&["force-new-cluster"], "Remove it: every member would split off into a cluster of its own."),
 ];
 
-const NUMBERS: &[&str] = &[
+/// Flags whose value must be an integer without a unit.
+const INTEGER_FLAGS: &[&str] = &[
     "heartbeat-interval",
     "election-timeout",
     "quota-backend-bytes",
@@ -42,109 +46,133 @@ const NUMBERS: &[&str] = &[
     "max-txn-ops",
 ];
 
-/// `--max-wals`, `max_wals` and `ETCD_MAX_WALS` are one setting.
+/// Returns the settings by flag name. Without a `version`, the flags of every known etcd release are accepted.
+pub fn validate(
+    entries: &[(String, Located<Text>)],
+    version: Option<EtcdVersion>,
+    nodes: &NodeEntries<'_>,
+    problems: &mut Problems,
+) -> BTreeMap<String, String> {
+    let flags = entries.iter().map(|(key, value)| (flag_name(key), &value.location));
+    report_duplicates(flags, "setting", "Keep one of the two.", problems);
+
+    let settings: BTreeMap<_, _> = entries.iter().map(|(key, value)| (flag_name(key), value)).collect();
+    for (flag, value) in &settings {
+        if let Err(invalid) = check_flag(flag, version).and_then(|()| check_value(flag, value.as_str(), nodes)) {
+            problems.add_invalid(&value.location, invalid);
+        }
+    }
+    check_timing(&settings, problems);
+
+    settings
+        .into_iter()
+        .map(|(flag, value)| (flag, value.as_str().to_owned()))
+        .collect()
+}
+
+/// Normalises a key: `--max-wals`, `max_wals` and `ETCD_MAX_WALS` all become `max-wals`.
 fn flag_name(key: &str) -> String {
     let name = key.trim_start_matches('-').to_ascii_lowercase().replace('_', "-");
     name.strip_prefix("etcd-").unwrap_or(&name).to_owned()
 }
 
-pub fn validate(
-    entries: &[(String, At<Text>)],
-    version: Option<EtcdVersion>,
-    hosts: &Hosts<'_>,
-    problems: &mut Problems,
-) -> BTreeMap<String, String> {
-    refuse_repeats(
-        entries.iter().map(|(key, value)| (flag_name(key), &value.place)),
-        "setting",
-        "Keep one.",
-        problems,
-    );
-    let settings: BTreeMap<_, _> = entries.iter().map(|(key, value)| (flag_name(key), value)).collect();
-    for (flag, value) in &settings {
-        let checked = check_flag(flag, version).and_then(|()| check_value(flag, &value.value.0, hosts));
-        problems.accept(&value.place, checked);
-    }
-    check_timing(&settings, problems);
-    settings
-        .into_iter()
-        .map(|(flag, value)| (flag, value.value.0.clone()))
-        .collect()
-}
-
+/// Checks that the flag is not reserved, and that this version of etcd has it.
 fn check_flag(flag: &str, version: Option<EtcdVersion>) -> Result<(), Invalid> {
-    if let Some((_, advice)) = RESERVED.iter().find(|(flags, _)| flags.contains(&flag)) {
+    if let Some((_, advice)) = RESERVED_FLAGS.iter().find(|(flags, _)| flags.contains(&flag)) {
         return Err(Invalid::new("this contradicts the rendered etcd.conf", *advice));
     }
+
+    // An etcd that is newer than joinwright may have any flag.
     let minor = version.map(|version| version.minor);
-    if minor > Some(NEWEST_ETCD_MINOR) && flag.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+    let is_newer_etcd = minor.is_some_and(|minor| minor > NEWEST_ETCD_MINOR);
+    if is_newer_etcd && flag.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Ok(());
     }
+
     let known = known_flags(minor);
     if known.contains(&flag) {
         return Ok(());
     }
-    let renamed = [
-        flag.trim_start_matches("experimental-").to_owned(),
-        format!("experimental-{flag}"),
-    ];
-    let near = renamed
-        .iter()
-        .map(String::as_str)
-        .find(|name| known.contains(name))
-        .or_else(|| closest(flag, &known));
-    let advice = suggest(near, "See `etcd --help`.");
-    Err(Invalid::new(
-        format!(
-            "etcd{} has no such setting",
-            minor.map_or(String::new(), |minor| format!(" 3.{minor}"))
-        ),
-        advice,
-    ))
+    let message = match minor {
+        Some(minor) => format!("etcd 3.{minor} has no such setting"),
+        None => "etcd has no such setting".to_owned(),
+    };
+    Err(Invalid::new(message, unknown_flag_advice(flag, &known)))
 }
 
-fn check_value(flag: &str, value: &str, hosts: &Hosts<'_>) -> Result<(), Invalid> {
+/// Suggests the known flag that the user probably meant.
+fn unknown_flag_advice(flag: &str, known: &[&str]) -> String {
+    // A flag loses the prefix `experimental-` in the release in which it becomes stable.
+    let stable_name = flag.trim_start_matches("experimental-");
+    let experimental_name = format!("experimental-{flag}");
+
+    let suggestion = if known.contains(&stable_name) {
+        Some(stable_name)
+    } else if known.contains(&experimental_name.as_str()) {
+        Some(experimental_name.as_str())
+    } else {
+        closest(flag, known)
+    };
+    suggest(suggestion, "See `etcd --help`.")
+}
+
+fn check_value(flag: &str, value: &str, nodes: &NodeEntries<'_>) -> Result<(), Invalid> {
     check_environment_value(value)?;
-    if NUMBERS.contains(&flag) && parse_decimal::<u64>(value).is_none() {
+    if INTEGER_FLAGS.contains(&flag) && parse_decimal::<u64>(value).is_none() {
         return Err(Invalid::new(
             "etcd does not start unless this is a plain number",
-            "Write digits alone, with no unit.",
+            "Write only digits, with no unit.",
         ));
     }
     if flag == "listen-metrics-urls" {
-        let advice = "Use an address that every member has, such as http://127.0.0.1:2381 or http://0.0.0.0:2381.";
-        for url in value.split(',') {
-            let endpoint = url.parse::<EtcdUrl>()?.endpoint;
-            if endpoint.address().is_none() || !url.ends_with(&format!(":{}", endpoint.port)) {
-                return Err(Invalid::new("etcd listens only on an IP address with a port", advice));
-            }
-        }
-        if let Some(host) = hosts.mentioned_in(value) {
-            return Err(Invalid::new(
-                format!("this is {}'s address, but every member gets it", host.name()),
-                advice,
-            ));
-        }
+        check_metrics_urls(value, nodes)?;
     }
     Ok(())
 }
 
-fn check_timing(settings: &BTreeMap<String, &At<Text>>, problems: &mut Problems) {
-    let (heartbeat, election) = (settings.get("heartbeat-interval"), settings.get("election-timeout"));
-    let Some(typed) = election.or(heartbeat) else { return };
-    let number =
-        |value: Option<&&At<Text>>, default: u64| value.map_or(Some(default), |value| parse_decimal(&value.value.0));
-    let (Some(heartbeat), Some(election)) = (number(heartbeat, HEARTBEAT_MS), number(election, ELECTION_TIMEOUT_MS))
-    else {
+/// Checks that every member can listen on each URL in a comma-separated list.
+fn check_metrics_urls(urls: &str, nodes: &NodeEntries<'_>) -> Result<(), Invalid> {
+    let advice = "Use an address that every member has, such as http://127.0.0.1:2381 or http://0.0.0.0:2381.";
+    for url in urls.split(',') {
+        let endpoint = url.parse::<EtcdUrl>()?.endpoint;
+        let has_explicit_port = url.ends_with(&format!(":{}", endpoint.port));
+        if endpoint.address().is_none() || !has_explicit_port {
+            return Err(Invalid::new("etcd listens only on an IP address with a port", advice));
+        }
+    }
+    if let Some(node) = nodes.find_by_address_in(urls) {
+        let message = format!("this is {}'s address, but the setting is for every member", node.name());
+        return Err(Invalid::new(message, advice));
+    }
+    Ok(())
+}
+
+/// Checks that etcd accepts the combination of heartbeat interval and election timeout.
+fn check_timing(settings: &BTreeMap<String, &Located<Text>>, problems: &mut Problems) {
+    let heartbeat = settings.get("heartbeat-interval").copied();
+    let election = settings.get("election-timeout").copied();
+    let Some(reported_setting) = election.or(heartbeat) else {
         return;
     };
-    if !timing_is_allowed(heartbeat, election) {
-        let message =
-            format!("etcd does not start with a heartbeat of {heartbeat} ms and an election timeout of {election} ms");
+
+    if let Some(heartbeat_ms) = milliseconds_or(heartbeat, HEARTBEAT_MS)
+        && let Some(election_ms) = milliseconds_or(election, ELECTION_TIMEOUT_MS)
+        && !timing_is_allowed(heartbeat_ms, election_ms)
+    {
         problems.error(
-            &typed.place,
-            message,
+            &reported_setting.location,
+            format!(
+                "etcd does not start with a heartbeat of {heartbeat_ms} ms and an election timeout of {election_ms} ms"
+            ),
             "Make election-timeout at least five times heartbeat-interval, and at most 50000.",
         );
+    }
+}
+
+/// Returns the setting as a number, `default` if it is not set, or `None` if it is not a number.
+fn milliseconds_or(setting: Option<&Located<Text>>, default: u64) -> Option<u64> {
+    match setting {
+        Some(text) => parse_decimal(text.as_str()),
+        None => Some(default),
     }
 }

@@ -1,45 +1,55 @@
-//! Rules for `etcd.snapshots`.
+//! Validates `etcd.snapshots`.
 
 use joinwright_model::names::EtcdMode;
-use joinwright_model::paths::SNAPSHOTS;
+use joinwright_model::paths::{self, HostPath};
 use joinwright_model::plan::Snapshots;
 
-use super::is_unfit_for_data;
-use crate::config::{Node, parsed};
-use crate::yaml::{Either, Problems};
+use crate::config::cluster::Node;
+use crate::config::parsed;
+use crate::config::validate::data_dir::is_unsuitable_for_data;
+use crate::yaml::{Located, Problems, ShortOrLong};
 
-pub fn validate(
-    etcd: Option<&parsed::Etcd>,
+const DEFAULT_INTERVAL_SECONDS: u64 = 24 * 3600;
+
+/// Returns the settings for periodic snapshots, or `None` if they are turned off.
+pub fn validate_snapshots(
+    etcd_section: Option<&parsed::Etcd>,
     mode: Option<EtcdMode>,
     nodes: &[Node],
     problems: &mut Problems,
 ) -> Option<Snapshots> {
-    let defaults = parsed::Snapshots::default();
-    let typed = match etcd.and_then(|etcd| etcd.snapshots.get()) {
-        // Whoever runs an external etcd backs it up.
+    let section = match etcd_section.and_then(|etcd| etcd.snapshots.get()) {
+        // By default, the operator of an external etcd is responsible for its backups.
         None if mode == Some(EtcdMode::External) => return None,
-        Some(Either::Short(false)) => return None,
-        None | Some(Either::Short(true)) => &defaults,
-        Some(Either::Long(typed)) => typed,
+        Some(ShortOrLong::Short(false)) => return None,
+        None | Some(ShortOrLong::Short(true)) => &parsed::Snapshots::default(),
+        Some(ShortOrLong::Long(section)) => section,
     };
-    if let Some(dir) = typed.dir.at() {
-        let mut data_dirs = nodes
-            .iter()
-            .filter_map(|node| Some(node.member.as_ref()?.data_dir.as_str()));
-        let advice = format!("Use a folder of their own, such as {SNAPSHOTS}.");
-        if is_unfit_for_data(dir) {
-            problems.error(&dir.place, "snapshots cannot be kept here", advice);
-        } else if data_dirs.any(|data_dir| dir.is_within(data_dir)) {
-            problems.error(
-                &dir.place,
-                "this lies in etcd's data directory, and would be lost with it",
-                advice,
-            );
+
+    let dir = match section.dir.located() {
+        Some(dir) => {
+            check_dir(dir, nodes, problems);
+            dir.value.clone()
         }
-    }
+        None => paths::SNAPSHOTS.parse().ok()?,
+    };
+    let interval = section.interval.get();
     Some(Snapshots {
-        dir: typed.dir.get().cloned().or(SNAPSHOTS.parse().ok())?,
-        keep: typed.keep.get().map_or(Snapshots::DEFAULT_KEEP, |keep| keep.0),
-        interval_seconds: typed.interval.get().map_or(24 * 3600, |interval| interval.0.as_secs()),
+        dir,
+        keep: section.keep.get().map_or(Snapshots::DEFAULT_KEEP, |count| count.0),
+        interval_seconds: interval.map_or(DEFAULT_INTERVAL_SECONDS, |interval| interval.0.as_secs()),
     })
+}
+
+fn check_dir(dir: &Located<HostPath>, nodes: &[Node], problems: &mut Problems) {
+    let mut members = nodes.iter().filter_map(|node| node.member.as_ref());
+    let message = if is_unsuitable_for_data(dir) {
+        "snapshots cannot be kept here, because this folder is read-only, temporary or shared"
+    } else if members.any(|member| dir.is_within(member.data_dir.as_str())) {
+        "this folder is inside etcd's data directory, so the snapshots would be lost with it"
+    } else {
+        return;
+    };
+    let advice = format!("Use a dedicated folder, such as {}.", paths::SNAPSHOTS);
+    problems.error(&dir.location, message, advice);
 }

@@ -1,11 +1,12 @@
-//! The top-level keys of the kubelet's and kube-proxy's configs, in any release from 1.30 to 1.37.
+//! Warns about unknown top-level keys in the user's KubeletConfiguration and KubeProxyConfiguration.
 
 use joinwright_model::{closest, suggest};
 
-use crate::yaml::{Content, Field, FreeForm, Problems};
+use crate::yaml::{Field, Problems, RawMap};
 
+/// The top-level keys of KubeletConfiguration, in any release from 1.30 to 1.37.
 #[rustfmt::skip]
-pub const KUBELET: &[&str] = &[
+pub const KUBELET_KEYS: &[&str] = &[
     "address", "allowedUnsafeSysctls", "authentication", "authorization", "cgroupDriver", "cgroupRoot", "cgroupsPerQOS",
     "clusterDNS", "clusterDomain", "configMapAndSecretChangeDetectionStrategy", "containerLogMaxFiles",
     "containerLogMaxSize", "containerLogMaxWorkers", "containerLogMonitorInterval", "containerRuntimeEndpoint",
@@ -34,31 +35,30 @@ pub const KUBELET: &[&str] = &[
     "volumePluginDir", "volumeStatsAggPeriod",
 ];
 
+/// The top-level keys of KubeProxyConfiguration, in any release from 1.30 to 1.37.
 #[rustfmt::skip]
-pub const KUBE_PROXY: &[&str] = &[
+pub const KUBE_PROXY_KEYS: &[&str] = &[
     "bindAddress", "bindAddressHardFail", "clientConnection", "clusterCIDR", "configSyncPeriod", "conntrack",
     "detectLocal", "detectLocalMode", "enableProfiling", "featureGates", "healthzBindAddress", "hostnameOverride",
     "iptables", "ipvs", "logging", "metricsBindAddress", "mode", "nftables", "nodePortAddresses", "oomScoreAdj",
     "portRange", "showHiddenMetricsForVersion", "windowsRunAsService", "winkernel",
 ];
 
-/// kubeadm drops an unknown key and goes on. It is no error here, because each release adds some.
-pub fn warn_of_others(typed: &Field<FreeForm>, known: &[&str], problems: &mut Problems) {
-    let Some(typed) = typed.at() else { return };
-    let Content::Map(entries) = &typed.value.0.content else {
-        return;
-    };
-    for entry in entries.iter().filter(|entry| {
-        !known
-            .iter()
-            .chain(&["apiVersion", "kind"])
-            .any(|key| **key == *entry.key)
-    }) {
-        let advice = suggest(closest(&entry.key, known), "Check its spelling and its indentation.");
+/// Warns about each top-level key that is not in `known_keys`, because kubeadm would drop it and continue.
+///
+/// It is not an error, because each Kubernetes release adds keys.
+pub fn warn_about_unknown_keys(field: &Field<RawMap>, known_keys: &[&str], problems: &mut Problems) {
+    let Some(document) = field.located() else { return };
+    for entry in &document.entries {
+        let key: &str = &entry.key;
+        // `apiVersion` and `kind` are reserved, and get an error of their own.
+        if known_keys.contains(&key) || key == "apiVersion" || key == "kind" {
+            continue;
+        }
         problems.warn(
-            &entry.place(&typed.place),
+            &entry.place(&document.location),
             "unknown key, which has no effect unless a newer Kubernetes has it",
-            advice,
+            suggest(closest(key, known_keys), "Check its spelling and its indentation."),
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Gives the user's kubeadm settings the types that kubeadm expects.
+//! Converts the user's kubeadm settings to the YAML types that kubeadm expects, and lists them for checking.
 
 use std::rc::Rc;
 
@@ -6,10 +6,13 @@ use joinwright_model::Invalid;
 use joinwright_model::versions::KubeadmApi;
 use serde_yaml::{Mapping, Value as Yaml};
 
-use crate::config::validate::nodes::refuse_repeats;
-use crate::yaml::{At, Content, Place, Problems, Read, Required, Text, Value, section};
+use crate::config::kubeadm_yaml::arguments;
+use crate::config::validate::duplicates::report_duplicates;
+use crate::yaml::{
+    self, Content, FromYaml, List, Located, Map, MapEntry, Place, Problems, RawMap, Required, Text, Value, sections,
+};
 
-/// Fields under which every value is a string, however it is spelt: `cpu: 1`, `imageTag: 1.10`.
+/// Fields in which every scalar is a string, even if it looks like a number: `cpu: 1`, `imageTag: 1.10`.
 #[rustfmt::skip]
 const STRING_FIELDS: &[&str] = &[
     "certSANs", "clusterDomain", "cpuManagerPolicyOptions", "dnsDomain", "evictionHard", "evictionMinimumReclaim",
@@ -18,155 +21,196 @@ const STRING_FIELDS: &[&str] = &[
     "systemReserved", "topologyManagerPolicyOptions", "value",
 ];
 
-/// Lists, of which the one item may stand alone.
+/// Fields that are lists. The user may write a single item in place of the list.
 #[rustfmt::skip]
 const LIST_FIELDS: &[&str] = &[
-    "allowedUnsafeSysctls", "certSANs", "clusterDNS", "enforceNodeAllocatable", "excludeCIDRs", "extraEnvs", "extraVolumes",
-    "nodePortAddresses", "peerCertSANs", "serverCertSANs", "tlsCipherSuites",
+    "allowedUnsafeSysctls", "certSANs", "clusterDNS", "enforceNodeAllocatable", "excludeCIDRs", "extraEnvs",
+    "extraVolumes", "nodePortAddresses", "peerCertSANs", "serverCertSANs", "tlsCipherSuites",
 ];
 
-section! {
-    Argument {
-        /// The flag, without dashes in front.
+sections! {
+    /// An item of `extraArgs`, when that is written as a list.
+    ExtraArg {
+        /// The name of the flag, without its leading dashes.
         "name" name: Required<Text>,
-        /// Its value.
+        /// The value of the flag.
         "value" value: Required<Text>,
     }
 }
 
-/// One key or argument that the user set.
-pub struct Setting {
-    /// Dotted, from the top of its document. An argument is `apiServer.extraArgs.NAME` in either spelling.
+/// One key, at any depth, or one flag in `extraArgs` that the user has set.
+pub struct UserSetting {
+    /// The dotted path from the top of the document, with `[]` for an item of a list. A flag has a path such as
+    /// `apiServer.extraArgs.NAME`, whether `extraArgs` is a map or a list.
     pub path: String,
-    pub place: Place,
+    pub location: Place,
+    /// The value as written, if it is a scalar.
     pub text: Option<String>,
-    /// As kubeadm will see it.
+    /// The value that kubeadm will see.
     pub value: Yaml,
 }
 
-pub struct Converter<'a> {
-    pub api: KubeadmApi,
-    pub problems: &'a mut Problems,
-    pub settings: Vec<Setting>,
+/// One of the user's documents, such as the ClusterConfiguration, after conversion.
+pub struct ConvertedDocument {
+    /// The fields, sorted by key, and without those that have no value.
+    pub fields: Mapping,
+    /// Every setting in `fields`.
+    pub settings: Vec<UserSetting>,
 }
 
-/// v1beta3 takes arguments as a map, v1beta4 as a list.
-pub fn arguments(api: KubeadmApi, pairs: impl IntoIterator<Item = (String, String)>) -> Yaml {
-    let pairs = pairs
-        .into_iter()
-        .map(|(name, value)| (Yaml::from(name), Yaml::from(value)));
-    match api {
-        KubeadmApi::V1beta3 => Yaml::Mapping(pairs.collect()),
-        KubeadmApi::V1beta4 => pairs
-            .map(|(name, value)| Mapping::from_iter([("name".into(), name), ("value".into(), value)]))
-            .collect(),
+/// Converts one of the user's documents for this version of kubeadm's API.
+pub fn convert_document(document: &Located<RawMap>, api: KubeadmApi, problems: &mut Problems) -> ConvertedDocument {
+    let mut converter = Converter {
+        api,
+        problems,
+        settings: Vec::new(),
+    };
+    let fields = converter.convert_map(&document.entries, "", &document.location, false);
+    ConvertedDocument {
+        fields,
+        settings: converter.settings,
     }
+}
+
+struct Converter<'a> {
+    api: KubeadmApi,
+    problems: &'a mut Problems,
+    /// The settings that have been converted so far.
+    settings: Vec<UserSetting>,
 }
 
 impl Converter<'_> {
-    pub fn convert(&mut self, value: &Value, path: &str, place: &Place, as_string: bool) -> Yaml {
+    /// Converts any value. With `force_strings`, the value is inside one of the `STRING_FIELDS`.
+    fn convert_value(&mut self, value: &Value, path: &str, location: &Place, force_strings: bool) -> Yaml {
+        if value.is_null() {
+            return Yaml::Null;
+        }
         match &value.content {
-            _ if value.is_null() => Yaml::Null,
-            Content::Text { text, quoted } if *quoted || as_string => text.as_str().into(),
-            Content::Text { text, .. } => self.problems.accept(place, unquoted(text)).unwrap_or_default(),
-            Content::List(items) => (items.iter().enumerate())
-                .map(|(index, item)| {
-                    self.convert(
-                        item,
-                        &format!("{path}[]"),
-                        &place.item(index, item.line, item.text()),
-                        as_string,
-                    )
-                })
-                .collect(),
-            Content::Map(entries) => {
-                let mut entries: Vec<_> = entries.iter().filter(|entry| !entry.value.is_null()).collect();
-                entries.sort_by_key(|entry| &entry.key);
-                let mut map = Mapping::new();
-                for entry in entries {
-                    let (key, place) = (&*entry.key, entry.place(place));
-                    let path = if path.is_empty() {
-                        key.to_owned()
-                    } else {
-                        format!("{path}.{key}")
-                    };
-                    let converted = match key {
-                        "extraArgs" => self.extra_args(&entry.value, &path, &place),
-                        _ => self.convert(&entry.value, &path, &place, as_string || STRING_FIELDS.contains(&key)),
-                    };
-                    let is_lone_item = LIST_FIELDS.contains(&key) && !converted.is_sequence();
-                    let converted = if is_lone_item {
-                        vec![converted].into()
-                    } else {
-                        converted
-                    };
-                    let value = converted.clone();
-                    self.settings.push(Setting {
-                        path,
-                        place,
-                        text: entry.value.text().map(str::to_owned),
-                        value,
-                    });
-                    map.insert(key.into(), converted);
-                }
-                Yaml::Mapping(map)
+            Content::Text { text, quoted } if *quoted || force_strings => text.as_str().into(),
+            Content::Text { text, .. } => {
+                let scalar = infer_unambiguous_scalar(text);
+                self.problems.ok_or_report(location, scalar).unwrap_or_default()
             }
+            Content::List(items) => self.convert_list(items, path, location, force_strings).into(),
+            Content::Map(entries) => self.convert_map(entries, path, location, force_strings).into(),
         }
     }
 
-    /// Takes either spelling, so that a cluster file outlives the upgrade from 1.30 to 1.31.
-    fn extra_args(&mut self, value: &Rc<Value>, path: &str, place: &Place) -> Yaml {
-        let mut pairs = self.read_arguments(value, place).unwrap_or_default();
-        for (name, value) in &mut pairs {
+    fn convert_list(&mut self, items: &[Rc<Value>], path: &str, location: &Place, force_strings: bool) -> Vec<Yaml> {
+        let item_path = format!("{path}[]");
+        let mut list = Vec::new();
+        for (index, item) in items.iter().enumerate() {
+            let item_location = location.item(index, item.line, item.text());
+            list.push(self.convert_value(item, &item_path, &item_location, force_strings));
+        }
+        list
+    }
+
+    fn convert_map(&mut self, entries: &[MapEntry], path: &str, location: &Place, force_strings: bool) -> Mapping {
+        let mut entries: Vec<_> = entries.iter().filter(|entry| !entry.value.is_null()).collect();
+        entries.sort_by_key(|entry| &entry.key);
+
+        let mut map = Mapping::new();
+        for entry in entries {
+            let value = self.convert_entry(entry, path, location, force_strings);
+            map.insert(Yaml::from(&*entry.key), value);
+        }
+        map
+    }
+
+    /// Converts the value of one key in a map, and records it as a setting.
+    fn convert_entry(&mut self, entry: &MapEntry, map_path: &str, map_location: &Place, force_strings: bool) -> Yaml {
+        let key: &str = &entry.key;
+        let location = entry.place(map_location);
+        let path = if map_path.is_empty() {
+            key.to_owned()
+        } else {
+            format!("{map_path}.{key}")
+        };
+
+        let mut value = if key == "extraArgs" {
+            self.convert_extra_args(&entry.value, &path, &location)
+        } else {
+            let force_strings = force_strings || STRING_FIELDS.contains(&key);
+            self.convert_value(&entry.value, &path, &location, force_strings)
+        };
+        if LIST_FIELDS.contains(&key) && !value.is_sequence() {
+            value = Yaml::Sequence(vec![value]);
+        }
+
+        self.settings.push(UserSetting {
+            path,
+            location,
+            text: entry.value.text().map(str::to_owned),
+            value: value.clone(),
+        });
+        value
+    }
+
+    /// Converts `extraArgs`, and records each flag as a setting.
+    ///
+    /// It accepts both v1beta3's map and v1beta4's list, so that a cluster file still works after the upgrade from
+    /// Kubernetes 1.30 to 1.31.
+    fn convert_extra_args(&mut self, extra_args: &Rc<Value>, path: &str, location: &Place) -> Yaml {
+        let mut flags = read_flags(extra_args, location, self.problems).unwrap_or_default();
+        for (name, value) in &mut flags {
             *name = name.trim_start_matches('-').to_owned();
             if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace()) {
                 self.problems.error(
-                    &value.place,
-                    "this is not a flag's name",
-                    "Give the name and the value apart.",
+                    &value.location,
+                    "the name of a flag cannot be empty, or contain `=` or a space",
+                    "Write the flag's name and its value separately.",
                 );
             }
-            let setting = Setting {
+            self.settings.push(UserSetting {
                 path: format!("{path}.{name}"),
-                place: value.place.clone(),
-                text: Some(value.value.0.clone()),
-                value: value.value.0.as_str().into(),
-            };
-            self.settings.push(setting);
+                location: value.location.clone(),
+                text: Some(value.as_str().to_owned()),
+                value: value.as_str().into(),
+            });
         }
-        pairs.sort_by(|a, b| a.0.cmp(&b.0));
-        if self.api == KubeadmApi::V1beta3 {
-            let names = pairs.iter().map(|(name, value)| (name, &value.place));
-            refuse_repeats(
-                names,
-                "flag",
-                "Before Kubernetes 1.31, kubeadm takes each flag once.",
-                self.problems,
-            );
-        }
-        arguments(self.api, pairs.into_iter().map(|(name, value)| (name, value.value.0)))
-    }
 
-    fn read_arguments(&mut self, value: &Rc<Value>, place: &Place) -> Option<Vec<(String, At<Text>)>> {
-        if !matches!(value.content, Content::List(_)) {
-            return crate::yaml::Map::read(value, place, self.problems).map(|map| map.0);
+        flags.sort_by(|(a, _), (b, _)| a.cmp(b));
+        if self.api == KubeadmApi::V1beta3 {
+            let names = flags.iter().map(|(name, value)| (name, &value.location));
+            let advice = "Keep one of the two. Before Kubernetes 1.31, kubeadm accepts each flag only once.";
+            report_duplicates(names, "flag", advice, self.problems);
         }
-        let list = crate::yaml::List::<Argument>::read(value, place, self.problems)?;
-        Some(
-            list.items
-                .iter()
-                .filter_map(|item| Some((item.name.get()?.0.clone(), item.value.value.at()?.clone())))
-                .collect(),
-        )
+
+        let flags = flags.into_iter().map(|(name, value)| (name, value.as_str().to_owned()));
+        arguments(self.api, flags)
     }
 }
 
-fn unquoted(text: &str) -> Result<Yaml, Invalid> {
-    match crate::yaml::unquoted(text) {
-        Yaml::Bool(truth) if !text.eq_ignore_ascii_case(&truth.to_string()) => Err(Invalid::new(
-            "this is a truth value to some YAML readers and a word to others",
+/// Reads the names and values of the flags in `extraArgs`, which may be a map or a list.
+fn read_flags(
+    extra_args: &Rc<Value>,
+    location: &Place,
+    problems: &mut Problems,
+) -> Option<Vec<(String, Located<Text>)>> {
+    if !matches!(extra_args.content, Content::List(_)) {
+        return Map::from_yaml(extra_args, location, problems).map(|map| map.0);
+    }
+
+    let mut flags = Vec::new();
+    for item in List::<ExtraArg>::from_yaml(extra_args, location, problems)?.items {
+        let ExtraArg { name, value } = item.value;
+        if let Some(name) = name.get()
+            && let Some(value) = value.located()
+        {
+            flags.push((name.as_str().to_owned(), value.clone()));
+        }
+    }
+    Some(flags)
+}
+
+/// Infers the type of an unquoted scalar, but rejects yes, no, on and off, which only YAML 1.1 reads as booleans.
+fn infer_unambiguous_scalar(text: &str) -> Result<Yaml, Invalid> {
+    match yaml::unquoted(text) {
+        Yaml::Bool(boolean) if !text.eq_ignore_ascii_case(&boolean.to_string()) => Err(Invalid::new(
+            "some YAML parsers read this as a boolean, and others as a string",
             "Write `true` or `false`, or put it in quotes.",
         )),
-        value => Ok(value),
+        scalar => Ok(scalar),
     }
 }

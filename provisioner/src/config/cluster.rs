@@ -1,0 +1,278 @@
+//! The validated cluster: the settings of the cluster file, checked against each other and with defaults filled in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use joinwright_model::labels::{LabelKey, LabelValue, Taint};
+use joinwright_model::names::{ClusterName, EtcdMode, NodeName, Role, Roles};
+use joinwright_model::net::{Endpoint, EtcdUrl};
+use joinwright_model::packages::Packages;
+use joinwright_model::paths::HostPath;
+use joinwright_model::plan::{self, Agent, ExtraPort, Network, Peer, Snapshots};
+use joinwright_model::ports::{FirewallMode, Layout};
+use joinwright_model::url::Url;
+use joinwright_model::versions::{EtcdVersion, Kubeadm, Version};
+use serde::Serialize;
+use serde_yaml::Mapping;
+
+use super::upstream_packages::{UPSTREAM_HOST, upstream_repositories};
+
+/// A valid cluster file.
+#[derive(Debug)]
+pub struct Cluster {
+    pub name: ClusterName,
+    /// The Kubernetes version.
+    pub version: Version,
+    /// The address at which every node reaches the API server.
+    pub endpoint: Endpoint,
+    /// The control plane that runs `kubeadm init`, if the cluster file names one. Once the lock file exists, the
+    /// founder in the lock file is used instead.
+    pub founder: Option<NodeName>,
+    /// Whether the cluster was initialised without joinwright.
+    pub is_adopted: bool,
+    /// Whether the bundles contain a token for running `kubeadm join` by hand.
+    pub has_bootstrap_token: bool,
+    pub image_repository: String,
+    /// Additional names and addresses for the API server's certificate.
+    pub extra_sans: BTreeSet<String>,
+    pub network: Network,
+    pub etcd: Etcd,
+    /// The settings for periodic etcd snapshots, or `None` if they are turned off.
+    pub snapshots: Option<Snapshots>,
+    pub firewall: Firewall,
+    pub agent: Agent,
+    /// Where hosts download the agent. A source without an architecture comes last.
+    pub agent_sources: Vec<AgentSource>,
+    /// Where `bootstrap` gets missing packages, or `None` if it must not install any.
+    pub packages: Option<Packages>,
+    pub proxy: Option<Proxy>,
+    /// The mirrors for containerd, by registry.
+    pub registry_mirrors: BTreeMap<String, Vec<Url>>,
+    /// The settings for cloud-init user-data, or `None` if no user-data is rendered.
+    pub cloud_init: Option<CloudInit>,
+    /// The lifetime of etcd's and the agents' certificates.
+    //@rename certificate_validity
+    pub validity: Duration,
+    /// The lifetime of a new CA.
+    pub ca_validity: Duration,
+    /// The nodes, sorted by name. At least one is a control plane.
+    pub nodes: Vec<Node>,
+    pub kubeadm: KubeadmSettings,
+}
+
+impl Cluster {
+    /// Returns the node with this name.
+    pub fn node(&self, name: &NodeName) -> Option<&Node> {
+        let index = self.nodes.binary_search_by(|node| node.peer.name.cmp(name)).ok()?;
+        Some(&self.nodes[index])
+    }
+
+    //@rename nodes_with_role
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(move |node| node.peer.roles.has(role))
+    }
+
+    /// Returns the settings that determine which ports the cluster uses.
+    //@rename port_layout
+    pub fn layout(&self) -> Layout {
+        Layout::new(
+            self.etcd.mode(),
+            &self.network,
+            self.kubeadm.runs_kube_proxy(),
+            self.agent.port,
+        )
+    }
+
+    /// Returns a note for the user if the hosts need an etcd package, but the cluster file names no repository that
+    /// could have one.
+    pub fn etcd_package_note(&self) -> Option<String> {
+        let upstream = upstream_repositories(self.version);
+        let repositories = &self.packages.as_ref()?.repositories;
+        let has_other_repository = repositories.iter().any(|repository| !upstream.contains(repository));
+        let needs_etcd_package = !self.is_adopted && self.etcd.mode() == EtcdMode::Systemd;
+        if has_other_repository || !needs_etcd_package {
+            return None;
+        }
+
+        Some(format!(
+            "{UPSTREAM_HOST} has no etcd package, and a distribution's package is often older than etcd {}, which \
+             kubeadm needs. Unless etcd is already installed on the hosts, add a repository that has it to \
+             `packages.repositories`.",
+            Kubeadm::of(self.version).oldest_etcd
+        ))
+    }
+}
+
+/// One node of the cluster.
+#[derive(Debug)]
+pub struct Node {
+    /// The node's name, addresses and roles.
+    pub peer: Peer,
+    pub labels: BTreeMap<LabelKey, LabelValue>,
+    /// The taints, sorted. They include kubeadm's control plane taint where it applies.
+    pub taints: Vec<Taint>,
+    /// The KubeletConfiguration fields that are set for this node only.
+    pub kubelet_patch: Mapping,
+    /// The etcd member that runs on this node, if any.
+    //@rename etcd_member
+    pub member: Option<EtcdMember>,
+    pub ssh: Ssh,
+}
+
+/// An etcd member that runs on a node, under systemd or in kubeadm's static pod.
+#[derive(Debug)]
+pub struct EtcdMember {
+    pub name: String,
+    pub data_dir: HostPath,
+}
+
+/// How Ansible connects to a host. `None` leaves the setting to Ansible's and ssh's own configuration.
+#[derive(Debug, Default)]
+pub struct Ssh {
+    /// The name or address to connect to, if it is not the node's address.
+    pub host: Option<String>,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    pub key_file: Option<String>,
+    pub jump_host: Option<String>,
+}
+
+/// How etcd runs, with the settings for that mode.
+#[derive(Debug)]
+pub enum Etcd {
+    /// As a systemd unit, on the nodes with the role etcd.
+    Systemd {
+        version: Option<EtcdVersion>,
+        /// etcd's initial cluster token.
+        token: String,
+        /// Additional settings for etcd.conf, by flag name.
+        settings: BTreeMap<String, String>,
+    },
+    /// As kubeadm's static pods, on the control planes.
+    Stacked,
+    /// Outside joinwright's control.
+    External {
+        /// The client URLs, sorted.
+        endpoints: Vec<EtcdUrl>,
+        ca: Option<TlsFile>,
+        cert: Option<TlsFile>,
+        key: Option<TlsFile>,
+    },
+}
+
+impl Etcd {
+    pub fn mode(&self) -> EtcdMode {
+        match self {
+            Self::Systemd { .. } => EtcdMode::Systemd,
+            Self::Stacked => EtcdMode::Stacked,
+            Self::External { .. } => EtcdMode::External,
+        }
+    }
+}
+
+/// A certificate or key for connecting to an external etcd.
+#[derive(Debug, Clone)]
+pub enum TlsFile {
+    /// A file that `render` copies into the bundles. The path is relative to the cluster file.
+    //@rename Bundled
+    Shipped(PathBuf),
+    /// A file that already exists on the hosts.
+    //@rename OnHosts
+    OnNodes(HostPath),
+}
+
+/// The firewall settings of the whole cluster.
+#[derive(Debug)]
+pub struct Firewall {
+    pub(super) mode: FirewallMode,
+    /// Each port, with the roles of the hosts that open it. An empty list of roles means every host.
+    pub(super) extra_ports: Vec<(ExtraPort, Vec<Role>)>,
+}
+
+impl Firewall {
+    /// Serialises the extra ports for a digest. The result does not depend on the order of the ports.
+    //@rename extra_ports_json
+    pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&self.extra_ports.iter().collect::<BTreeSet<_>>())
+    }
+
+    /// Returns the firewall settings for a host with these roles.
+    //@rename for_roles
+    pub fn of(&self, host_roles: &Roles) -> plan::Firewall {
+        let mut ports = BTreeSet::new();
+        for (port, roles) in &self.extra_ports {
+            if roles.is_empty() || roles.iter().any(|role| host_roles.has(*role)) {
+                ports.insert(port.clone());
+            }
+        }
+        plan::Firewall {
+            mode: self.mode,
+            extra_ports: ports.into_iter().collect(),
+        }
+    }
+}
+
+/// A URL from which Ansible and cloud-init download the agent's binary.
+#[derive(Debug, Serialize)]
+pub struct AgentSource {
+    pub url: Url,
+    /// The binary's SHA-256, in lower-case hex.
+    pub sha256: String,
+    /// The architecture, as `uname -m` prints it. `None` stands for every architecture that has no source of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<&'static str>,
+}
+
+/// The HTTP proxy for packages, images and downloads. Its URLs may contain a user name and password.
+#[derive(Debug)]
+pub struct Proxy {
+    pub http: Option<String>,
+    pub https: Option<String>,
+    /// The user's entries for NO_PROXY.
+    //@rename no_proxy
+    pub exclusions: Vec<String>,
+}
+
+/// The settings for the nodes' cloud-init user-data.
+#[derive(Debug, Default)]
+pub struct CloudInit {
+    /// The URL of the folder from which hosts download their bundles. Without it, the user-data embeds the bundle.
+    pub bundle_url: Option<Url>,
+    /// Whether the user-data may contain the private key of a CA or of etcd.
+    pub embeds_keys: bool,
+    /// The user's own cloud-config. If it has `write_files`, that is a list.
+    pub config: Mapping,
+    /// The value for `bootstrap --timeout`.
+    pub timeout_seconds: Option<u64>,
+    /// Whether to run `bootstrap` with `--repair`.
+    pub repair: bool,
+}
+
+/// The user's settings under `kubeadm:`, converted to the form that the cluster's version of kubeadm expects.
+#[derive(Debug, Default)]
+pub struct KubeadmSettings {
+    /// Fields of ClusterConfiguration.
+    pub cluster: Mapping,
+    /// Fields of the KubeletConfiguration that all nodes share.
+    pub kubelet: Mapping,
+    /// Fields of KubeProxyConfiguration.
+    pub kube_proxy: Mapping,
+    /// The phases that `kubeadm init` skips.
+    pub skip_in_init: BTreeSet<String>,
+    /// The phases that `kubeadm join` skips.
+    pub skip_in_join: BTreeSet<String>,
+}
+
+impl KubeadmSettings {
+    /// Whether kubeadm installs kube-proxy.
+    pub fn runs_kube_proxy(&self) -> bool {
+        let disabled = self.cluster.get("proxy").is_some_and(|proxy| proxy["disabled"] == true);
+        !disabled && !self.skips_addon("kube-proxy")
+    }
+
+    /// Whether `kubeadm init` skips the phase that installs this add-on.
+    pub fn skips_addon(&self, name: &str) -> bool {
+        self.skip_in_init.contains("addon") || self.skip_in_init.contains(&format!("addon/{name}"))
+    }
+}
