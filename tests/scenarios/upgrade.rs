@@ -10,9 +10,9 @@ const LAST_RELEASE: &str = "04044a3";
 /// Builds its programs from the repository's history, once, and puts them in /lab/share/released.
 fn build_last_release(lab: &Lab) {
     let script = format!(
-        "folder=target/releases/{LAST_RELEASE}
-         if [ ! -d $folder ]; then mkdir -p $folder.new; git archive {LAST_RELEASE} | tar -xC $folder.new; mv $folder.new $folder; fi
-         cd $folder; cargo build --locked --workspace --bins --target-dir target
+        "folder=\"$JOINWRIGHT_CACHE/releases/{LAST_RELEASE}\"
+         if [ ! -d \"$folder\" ]; then mkdir -p \"$folder.new\"; git archive {LAST_RELEASE} | tar -xC \"$folder.new\"; mv \"$folder.new\" \"$folder\"; fi
+         cd \"$folder\"; cargo build --locked --workspace --bins --target-dir target
          mkdir \"$1\"; cp target/debug/joinwright target/debug/joinwright-agent \"$1\""
     );
     let mut build = Command::new("sh");

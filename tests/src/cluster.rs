@@ -12,8 +12,8 @@ pub(crate) const ENDPOINT_IN_HOSTS: &str = "10.77.0.10 api.lab.test";
 pub fn cluster_file(nodes: &[(&str, u8, &str)]) -> String {
     let node =
         |(name, number, rest): &(&str, u8, &str)| format!("  - {{name: {name}, address: 10.77.0.{number}, {rest}}}\n");
-    let etcd =
-        std::fs::read_to_string(crate::lab::cache().join("etcd-version")).expect("the lab is not built: use tests/run");
+    let etcd = std::fs::read_to_string(crate::lab::lab_build().join("etcd-version"))
+        .expect("the lab is not built: use tests/run");
     let is_stacked = nodes.iter().all(|(.., rest)| !rest.contains("etcd"));
     let stacked = if is_stacked {
         format!(
@@ -73,10 +73,9 @@ impl Host<'_> {
             .run(&format!("test -e {}/files/etc/kubernetes/pki/ca.key", self.bundle()))
             .code
             == Some(0);
-        let images = if is_control_plane { "*" } else { "{pause,kube-proxy}" };
-        self.sh(&format!(
-            "for image in /lab/images/{images}.tar; do ctr -n k8s.io images import $image; done"
-        ));
+        let role = if is_control_plane { "control-plane" } else { "worker" };
+        let label = format!("lab load_images {}", self.name);
+        self.lab.control(label, &["load_images", &self.name, role]).exits(0);
     }
 
     pub fn bootstrap(&self, arguments: &str) -> Ran {

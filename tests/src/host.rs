@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::ran::report_if_slow;
 use crate::{Checked, Lab, Ran};
 
 /// Only a failing test waits this long.
@@ -65,6 +66,7 @@ impl Host<'_> {
         loop {
             let ran = self.run(script);
             if ran.code == Some(0) {
+                report_if_slow(start, &format!("on {}, waiting until: {script}", self.name));
                 return ran.stdout.trim().to_owned();
             }
             assert!(
@@ -72,7 +74,8 @@ impl Host<'_> {
                 "never came true: {ran}\n{}",
                 self.run("journalctl -n 40 --no-pager").stdout
             );
-            std::thread::sleep(Duration::from_millis(200));
+            // A long wait polls less often, which leaves the CPUs to what it is waiting for.
+            std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(1)));
         }
     }
 

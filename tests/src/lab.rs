@@ -27,18 +27,24 @@ fn programs() -> PathBuf {
     std::env::var_os("JOINWRIGHT_PROGRAMS").map_or_else(profile_folder, |folder| repository().join(folder))
 }
 
-pub(crate) fn cache() -> PathBuf {
-    profile_folder().with_file_name("lab")
+/// The folder outside the checkout in which the lab and other downloads are kept.
+pub fn cache() -> PathBuf {
+    let folder = std::env::var_os("JOINWRIGHT_CACHE");
+    folder.expect("JOINWRIGHT_CACHE is not set: use tests/run").into()
+}
+
+pub(crate) fn lab_build() -> PathBuf {
+    cache().join("lab")
 }
 
 impl Default for Lab {
     fn default() -> Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         assert!(
-            cache().join("stamps/pack_images").exists(),
+            lab_build().join("stamps/unpack_images").exists(),
             "the lab is not built: use tests/run"
         );
-        let folder = cache().join(format!(
+        let folder = lab_build().join(format!(
             "runs/{}-{}",
             std::process::id(),
             MADE.fetch_add(1, Ordering::Relaxed)
@@ -110,7 +116,7 @@ impl Lab {
 
     /// A program of the lab's build, such as `kubernetes/1.30.3/kubeadm`.
     pub fn program(path: &str) -> PathBuf {
-        cache().join("programs").join(path)
+        lab_build().join("programs").join(path)
     }
 
     /// Runs a program that touches nothing but the shared folder.

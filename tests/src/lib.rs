@@ -10,7 +10,7 @@ mod writer;
 pub use checked::{Checked, FORMING, MACHINE};
 pub use cluster::{ENDPOINT, KUBERNETES, cluster_file, with_token};
 pub use host::Host;
-pub use lab::{Lab, repository};
+pub use lab::{Lab, cache, repository};
 pub use ran::Ran;
 pub use writer::Writer;
 

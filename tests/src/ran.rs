@@ -2,6 +2,19 @@
 
 use std::fmt;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// Prints how long a step took, if that was long. `tests/run -- --show-output` shows these lines.
+pub(crate) fn report_if_slow(start: Instant, step: &str) {
+    let elapsed = start.elapsed();
+    if elapsed > Duration::from_secs(3) {
+        eprintln!(
+            "{:5.0} s  {}",
+            elapsed.as_secs_f64(),
+            step.lines().next().unwrap_or_default()
+        );
+    }
+}
 
 pub struct Ran {
     pub command: String,
@@ -23,10 +36,12 @@ impl fmt::Display for Ran {
 
 impl Ran {
     pub(crate) fn of(label: String, command: &mut Command) -> Self {
+        let start = Instant::now();
         let output = command
             .stdin(Stdio::null())
             .output()
             .unwrap_or_else(|error| panic!("cannot run {label}: {error}"));
+        report_if_slow(start, &label);
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self {
             command: label,

@@ -63,7 +63,7 @@ fn the_release_needs_only_an_old_glibc_and_cargo_installs_from_git() {
     let lab = Lab::default();
     // It fails if a program needs a later glibc, or another library.
     lab.run(repository().join("packaging/build"), &["dist"]).exits(0);
-    let install = "cargo install --locked --debug --root installed --target-dir \"$1/target/installing\" --git \"file://$1\" joinwright joinwright-agent";
+    let install = "cargo install --locked --debug --root installed --target-dir \"$JOINWRIGHT_CACHE/installing\" --git \"file://$1\" joinwright joinwright-agent";
     lab.run("sh", &["-ec", install, "sh", repository().to_str().unwrap()])
         .exits(0);
     let host = lab.boot_bare("any", 11);

@@ -17,12 +17,8 @@ use crate::firewall::rules::flow::CLIENT_PORT;
 
 /// Gives this thread the lab's programs, and one CPU, whose queue then holds all of its packets in order.
 pub fn enter_the_lab(nth_cpu: usize) {
-    let root = std::env::current_exe()
-        .unwrap()
-        .ancestors()
-        .nth(3)
-        .unwrap()
-        .join("lab/rootfs");
+    let cache = std::env::var_os("JOINWRIGHT_CACHE").expect("JOINWRIGHT_CACHE is not set: use tests/run");
+    let root = std::path::Path::new(&cache).join("lab/rootfs");
     assert!(root.exists(), "the lab is not built: use tests/run");
     unshare(CloneFlags::CLONE_NEWNS).unwrap();
     let attach =
