@@ -22,7 +22,6 @@ pub mod report;
 pub mod static_pod;
 pub mod systemd;
 pub mod text_file;
-mod traffic;
 pub mod url;
 pub mod versions;
 mod yaml;

@@ -1,10 +1,12 @@
 //! The one port table. It feeds the firewall rules, the probes and docs/ports.md.
 
+mod traffic;
+
 use crate::cni::{Cni, CniName, Encapsulation};
 use crate::names::{EtcdMode, Role, Roles};
 use crate::net::Family;
 use crate::plan::Network;
-pub use crate::traffic::{TCP, Traffic, UDP};
+pub use traffic::{TCP, Traffic, UDP};
 
 pub const API_SERVER: u16 = 6443;
 pub const KUBELET: u16 = 10250;

@@ -248,7 +248,7 @@ stored_as_text!(Version, EtcdVersion);
 
 /// Every server flag of etcd, with the first and last minor version that has it.
 pub fn etcd_flags() -> impl Iterator<Item = (&'static str, std::ops::RangeInclusive<u32>)> {
-    include_str!("etcd-flags.txt")
+    include_str!("../etcd/flags.txt")
         .lines()
         .filter(|line| !line.starts_with('#'))
         .filter_map(|line| {
@@ -264,7 +264,7 @@ pub fn etcd_flags() -> impl Iterator<Item = (&'static str, std::ops::RangeInclus
 
 /// Whether the flag takes a value only after `=`.
 pub(crate) fn is_etcd_switch(flag: &str) -> bool {
-    include_str!("etcd-flags.txt")
+    include_str!("../etcd/flags.txt")
         .lines()
         .any(|line| line.ends_with(" switch") && line.split(' ').next() == Some(flag))
 }
@@ -294,7 +294,10 @@ mod tests {
 
     #[test]
     fn every_row_of_the_etcd_table_is_read() {
-        assert_eq!(etcd_flags().count(), include_str!("etcd-flags.txt").lines().count() - 1);
+        assert_eq!(
+            etcd_flags().count(),
+            include_str!("../etcd/flags.txt").lines().count() - 1
+        );
         assert!(etcd_flags().any(|flag| flag == ("enable-v2", 4..=5)));
     }
 }
