@@ -1,5 +1,6 @@
-//! Reading and locking files without hanging on them.
+//! Reads, lists and locks files, with limits on size and time so that the program does not hang on them.
 
+use std::ffi::OsString;
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
@@ -12,12 +13,18 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use crate::exit::Exit;
 use crate::output::tell;
 
-/// No file that joinwright reads whole is larger.
+/// The size limit for any file that joinwright reads into memory, in bytes.
+//@rename MAX_FILE_SIZE
 pub const LARGEST_FILE: u64 = 16 << 20;
 
-/// Reads a whole file. A pipe with no writer reads as empty, and an endless device is refused.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Reads a whole file. A named pipe with no writer reads as empty, and an endless device fails at the size limit.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", LARGEST_FILE >> 20));
+
+    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     let file = OpenOptions::new()
         .read(true)
         .custom_flags(OFlag::O_NONBLOCK.bits())
@@ -27,18 +34,19 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
         return Err(too_large());
     }
     if metadata.file_type().is_fifo() {
+        // If the pipe has a writer, the read must wait for its data.
         fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
     }
+
     let mut bytes = Vec::new();
     file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_FILE {
-        Err(too_large())
-    } else {
-        Ok(bytes)
+        return Err(too_large());
     }
+    Ok(bytes)
 }
 
-/// Turns "there is no such file" into `None`, and keeps every other error.
+/// Turns the error for a path that does not exist into `Ok(None)`, and keeps every other error.
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
@@ -47,53 +55,73 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Reads a whole file, or returns `None` if it does not exist.
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     if_present(read(path)).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The names in a folder, sorted. A missing folder is empty.
-pub fn list(folder: &Path) -> Result<Vec<std::ffi::OsString>> {
-    let names = || -> io::Result<Vec<_>> {
-        let entries = if_present(folder.read_dir())?.into_iter().flatten();
-        entries.map(|entry| entry.map(|entry| entry.file_name())).collect()
+/// Returns the sorted names of a folder's entries. A folder that does not exist counts as empty.
+//@rename list_folder
+pub fn list(folder: &Path) -> Result<Vec<OsString>> {
+    let cannot_list = || format!("cannot list {}", folder.display());
+    let Some(entries) = if_present(folder.read_dir()).with_context(cannot_list)? else {
+        return Ok(Vec::new());
     };
-    let mut names = names().with_context(|| format!("cannot list {}", folder.display()))?;
+
+    let mut names = Vec::new();
+    for entry in entries {
+        names.push(entry.with_context(cannot_list)?.file_name());
+    }
     names.sort();
     Ok(names)
 }
 
-/// The folder that holds `path`; `.` for a bare name.
+/// Returns the folder that contains `path`, which is `.` for a bare file name.
+//@rename parent_folder
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
+    match path.parent() {
+        Some(parent) if !parent.as_os_str().is_empty() => parent,
+        _ => Path::new("."),
+    }
 }
 
-/// Keeps other runs out until it is dropped, or the process dies.
+/// An exclusive advisory lock on a file or a folder. It is released when it is dropped or the process ends.
 #[must_use]
+//@rename FileLock
 pub struct Turn {
-    _held: File,
+    _file: File,
 }
 
+/// Locks an existing file or folder. If another process has the lock, this says so and waits for up to `LOCK_TIMEOUT`.
+//@rename wait_for_lock
 pub fn wait_for_turn(path: &Path) -> Result<Turn> {
-    const PATIENCE: Duration = Duration::from_secs(120);
-    let cannot = || format!("cannot lock {}", path.display());
-    let file = File::open(path).with_context(cannot)?;
-    let mut waiting_since = None;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(Turn { _held: file }),
-            Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
-            Err(TryLockError::WouldBlock) => {}
+    let cannot_lock = || format!("cannot lock {}", path.display());
+    let file = File::open(path).with_context(cannot_lock)?;
+    if try_lock(&file).with_context(cannot_lock)? {
+        return Ok(Turn { _file: file });
+    }
+
+    tell(&format!("waiting for another run that has locked {}", path.display()));
+    let waiting_since = Instant::now();
+    while waiting_since.elapsed() <= LOCK_TIMEOUT {
+        std::thread::sleep(LOCK_RETRY_INTERVAL);
+        if try_lock(&file).with_context(cannot_lock)? {
+            return Ok(Turn { _file: file });
         }
-        let since = waiting_since.get_or_insert_with(|| {
-            tell(&format!("waiting for another run that has locked {}", path.display()));
-            Instant::now()
-        });
-        if since.elapsed() > PATIENCE {
-            return Err(Exit::Undetermined.error(format!("another run still holds {}. Try again.", path.display())));
-        }
-        std::thread::sleep(Duration::from_millis(50));
+    }
+    let message = format!(
+        "another run still has {} locked. Try again when it has finished.",
+        path.display()
+    );
+    Err(Exit::Undetermined.error(message))
+}
+
+/// Takes the lock and returns true, or returns false if another process has it.
+fn try_lock(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }
 
@@ -102,7 +130,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn special_files_do_not_hang() {
+    fn reading_a_pipe_or_an_endless_device_does_not_hang() {
         let folder = tempfile::tempdir().unwrap();
         let pipe = folder.path().join("pipe");
         nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();

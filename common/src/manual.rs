@@ -1,4 +1,4 @@
-//! Completions and man pages, from a program's own command line.
+//! The subcommands that generate shell completions and man pages from a program's clap definition.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use crate::exit::Exit;
 use crate::output::print;
 
+// Both programs flatten this into their subcommands. clap would show a doc comment here as the program's help.
 #[derive(clap::Subcommand)]
+//@rename ManualCommand
 pub enum Command {
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
@@ -17,15 +19,19 @@ pub enum Command {
 }
 
 impl Command {
+    /// Generates the completions or the man pages for `program`.
     pub fn run(&self, mut program: clap::Command) -> Result<Exit> {
         match self {
             Self::Completions { shell } => {
-                let (name, mut script) = (program.get_name().to_owned(), Vec::new());
-                clap_complete::generate(*shell, &mut program, name, &mut script);
+                let program_name = program.get_name().to_owned();
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut program, program_name, &mut script);
                 print(&String::from_utf8_lossy(&script))?;
             }
-            Self::ManPages { folder } => clap_mangen::generate_to(program, folder)
-                .with_context(|| format!("cannot write into {}", folder.display()))?,
+            Self::ManPages { folder } => {
+                clap_mangen::generate_to(program, folder)
+                    .with_context(|| format!("cannot write into {}", folder.display()))?;
+            }
         }
         Ok(Exit::Fine)
     }

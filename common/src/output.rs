@@ -1,4 +1,4 @@
-//! Results on stdout, everything else on stderr.
+//! Prints a command's result on stdout, as text or JSON, and all other messages on stderr.
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -9,21 +9,58 @@ use serde::Serialize;
 
 use crate::exit::Exit;
 
+/// The values of `--output`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+//@rename OutputFormat
 pub enum Format {
     #[default]
     Text,
     Json,
 }
 
+// The `--output` option, which commands flatten into their arguments. clap would show a doc comment here as their help.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
+//@rename OutputArgs
 pub struct Output {
     /// How to print the result
     #[arg(short = 'o', long = "output", value_enum, default_value_t, value_name = "FORMAT")]
     pub format: Format,
 }
 
-/// Adds `schema` to a result that lacks it.
+impl Output {
+    /// Prints a command's result in the chosen format. `to_text` is only called for text output.
+    //@rename print_result
+    pub fn result(self, json: &impl Serialize, to_text: impl FnOnce() -> String) -> Result<()> {
+        match self.format {
+            Format::Text => print(&printable(&to_text())),
+            Format::Json => print(&(serde_json::to_string_pretty(json)? + "\n")),
+        }
+    }
+
+    /// Returns the program's exit code for a command's result, and prints the error if the command failed.
+    pub fn finish(self, result: Result<Exit>) -> ExitCode {
+        let exit = match result {
+            Ok(exit) => exit,
+            Err(error) => {
+                self.print_error(&error);
+                Exit::of(&error)
+            }
+        };
+        ExitCode::from(exit as u8)
+    }
+
+    /// Prints an error on stderr. With `-o json` it also goes to stdout, so that a script always has JSON to parse.
+    fn print_error(self, error: &anyhow::Error) {
+        let message = format!("{error:#}");
+        if self.format == Format::Json {
+            // Nothing is lost if this fails, because the message also goes to stderr.
+            let _ = self.result(&versioned(serde_json::json!({"error": message})), String::new);
+        }
+        tell(&format!("error: {message}"));
+    }
+}
+
+/// A JSON result that is serialised as `schema` followed by the fields of `body`.
 #[derive(Serialize)]
 pub struct Versioned<T> {
     schema: u32,
@@ -31,70 +68,61 @@ pub struct Versioned<T> {
     body: T,
 }
 
+/// Adds the `schema` field to a JSON result that does not have its own.
+//@rename with_schema_version
 pub fn versioned<T>(body: T) -> Versioned<T> {
     Versioned { schema: SCHEMA, body }
 }
 
-impl Output {
-    pub fn result(self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        match self.format {
-            Format::Text => print(&printable(&text())),
-            Format::Json => print(&(serde_json::to_string_pretty(json)? + "\n")),
-        }
-    }
-
-    /// Ends a program. Under `-o json` an error is a result too, so that a caller always has something to parse.
-    pub fn finish(self, outcome: Result<Exit>) -> ExitCode {
-        let exit = outcome.unwrap_or_else(|error| {
-            let message = format!("{error:#}");
-            if self.format == Format::Json {
-                // The message also goes to stderr, so nothing is lost if this fails.
-                let _ = self.result(&versioned(serde_json::json!({"error": message})), String::new);
-            }
-            tell(&format!("error: {message}"));
-            Exit::of(&error)
-        });
-        ExitCode::from(exit as u8)
-    }
-}
-
-/// A reader that went away, as `head` does, is no error.
+/// Writes text to stdout and flushes it. A broken pipe, as after `| head`, is not an error.
+//@rename print_stdout
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
-        _ => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
     }
 }
 
-/// Unlike `eprintln!`, does not panic when stderr is closed.
+/// Writes a line to stderr, with control characters escaped. Unlike `eprintln!`, it does not panic if stderr is closed.
+//@rename print_stderr
 pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
-/// Spells out control characters, so that text from a file or a peer cannot drive the terminal.
+/// Escapes control characters other than newline and tab, so that text from a file or from another host cannot send
+/// escape sequences to the terminal.
+//@rename escape_control_characters
 pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() && !matches!(character, '\n' | '\t') {
-            shown.extend(character.escape_default());
+            escaped.extend(character.escape_default());
         } else {
-            shown.push(character);
+            escaped.push(character);
         }
     }
-    shown
+    escaped
 }
 
-/// Rows as left-aligned columns.
+/// Formats rows as left-aligned columns that are two spaces apart.
+//@rename format_table
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
+    let mut widths = [0; N];
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.len().max(*width);
+        }
+    }
+
+    let mut text = String::new();
+    for row in rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            line += &format!("{cell:width$}  ");
+        }
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
 }

@@ -1,4 +1,4 @@
-//! A report for a person at a terminal.
+//! Formats a report of the checks for a person to read, with line wrapping and colour on a terminal.
 
 use std::cmp::Reverse;
 use std::io::IsTerminal;
@@ -8,62 +8,58 @@ use joinwright_model::report::{Finding, Report, Status, WAIVED};
 
 use crate::output::printable;
 
-/// Past this, a finding's evidence waits for `-v`.
-const MOST_EVIDENCE: usize = 8;
+/// How many lines of a finding's evidence are shown without `-v`.
+const MAX_EVIDENCE_LINES: usize = 8;
 
+/// How text is formatted for one output stream.
 #[derive(Clone, Copy)]
 pub struct Style {
-    /// `None` leaves each line whole, for grep.
+    /// The column at which lines are wrapped. If it is `None` they are not wrapped, so that grep sees whole lines.
     pub width: Option<usize>,
     pub colour: bool,
 }
 
 impl Style {
+    /// Returns the style for stdout, which depends on whether that is a terminal.
+    //@rename for_stdout
     pub fn of_stdout() -> Self {
-        Self::of(std::io::stdout().is_terminal())
+        Self::for_stream(std::io::stdout().is_terminal())
     }
 
+    /// Returns the style for stderr, which depends on whether that is a terminal.
+    //@rename for_stderr
     pub fn of_stderr() -> Self {
-        Self::of(std::io::stderr().is_terminal())
+        Self::for_stream(std::io::stderr().is_terminal())
     }
 
-    fn of(is_terminal: bool) -> Self {
-        let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+    fn for_stream(is_terminal: bool) -> Self {
+        if !is_terminal {
+            return Self {
+                width: None,
+                colour: false,
+            };
+        }
+
+        let is_colour_disabled = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self {
-            width: is_terminal.then(|| textwrap::termwidth().clamp(40, 120)),
-            colour: is_terminal && !plain,
+            width: Some(textwrap::termwidth().clamp(40, 120)),
+            colour: !is_colour_disabled,
         }
     }
 
-    fn label(self, status: Status) -> String {
-        let code = match status {
-            Status::Fail => "1;31",
-            Status::Unknown => "1;35",
-            Status::Warn => "1;33",
-            Status::Pass => "32",
-            Status::Skip => "2",
-        };
-        let word = status.as_str().to_uppercase();
-        if self.colour {
-            format!("\x1b[{code}m{word}\x1b[0m")
-        } else {
-            word
-        }
-    }
-
-    /// One paragraph. Paths and commands are never broken, so that they can be copied.
-    pub fn paragraph(self, lead: &str, text: &str) -> String {
-        let (text, hang) = (printable(text).replace('\n', "\\n"), " ".repeat(lead.len()));
+    /// Formats `text` as one paragraph that starts with `prefix`. Wrapped lines are indented by the prefix's width.
+    ///
+    /// Words are never broken, so that paths and commands can be copied. Line breaks in `text` are escaped.
+    pub fn paragraph(self, prefix: &str, text: &str) -> String {
+        let text = printable(text).replace('\n', "\\n");
+        let indent = " ".repeat(prefix.len());
         let options = textwrap::Options::new(self.width.unwrap_or(usize::MAX))
-            .initial_indent(lead)
-            .subsequent_indent(&hang);
-        textwrap::fill(
-            &text,
-            options
-                .break_words(false)
-                .word_splitter(textwrap::WordSplitter::NoHyphenation),
-        ) + "\n"
+            .initial_indent(prefix)
+            .subsequent_indent(&indent)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::fill(&text, options) + "\n"
     }
 
     /// Formats advice after a `>`. The steps of a numbered list each keep a line of their own.
@@ -76,67 +72,92 @@ impl Style {
         text
     }
 
-    fn finding(self, finding: &Finding, verbose: bool) -> String {
-        let mut text = format!(
-            "{} {}\n{}",
-            self.label(finding.status),
-            finding.id,
-            self.paragraph("  ", &finding.summary)
-        );
-        let shown = if verbose { finding.evidence.len() } else { MOST_EVIDENCE };
-        text.extend(
-            finding
-                .evidence
-                .iter()
-                .take(shown)
-                .map(|line| self.paragraph("  - ", line)),
-        );
-        if finding.evidence.len() > shown {
-            text += &format!("  - and {} more, which -v lists\n", finding.evidence.len() - shown);
+    fn format_status(self, status: Status) -> String {
+        let label = status.as_str().to_uppercase();
+        if !self.colour {
+            return label;
         }
-        text.extend(finding.advice.iter().map(|advice| self.advice("  ", advice)));
+
+        let ansi_code = match status {
+            Status::Fail => "1;31",    // Bold red.
+            Status::Unknown => "1;35", // Bold magenta.
+            Status::Warn => "1;33",    // Bold yellow.
+            Status::Pass => "32",      // Green.
+            Status::Skip => "2",       // Dim.
+        };
+        format!("\x1b[{ansi_code}m{label}\x1b[0m")
+    }
+
+    fn format_finding(self, finding: &Finding, verbose: bool) -> String {
+        let mut text = format!("{} {}\n", self.format_status(finding.status), finding.id);
+        text += &self.paragraph("  ", &finding.summary);
+
+        let limit = if verbose { usize::MAX } else { MAX_EVIDENCE_LINES };
+        for line in finding.evidence.iter().take(limit) {
+            text += &self.paragraph("  - ", line);
+        }
+        if finding.evidence.len() > limit {
+            text += &format!("  - and {} more, which -v lists\n", finding.evidence.len() - limit);
+        }
+
+        if let Some(advice) = &finding.advice {
+            text += &self.advice("  ", advice);
+        }
         text
     }
 }
 
-/// The findings, the gravest first, and then their counts after `title`.
+/// Formats a node's report: its findings, and then the command that explains the most severe one.
+//@rename format_report
+pub fn render(report: &Report, verbose: bool, style: Style) -> String {
+    let title = format!("{}, {}", report.node, report.phase);
+    let mut text = findings(report, &title, verbose, style);
+
+    if report.status > Status::Pass
+        && let Some(worst) = report.findings.iter().find(|finding| finding.status == report.status)
+    {
+        let hint = format!("For details, run `joinwright-agent explain {}`.", worst.id);
+        text += &style.paragraph("", &hint);
+    }
+    text
+}
+
+/// Formats the findings, the most severe first, and then a line with `title` and the count for each status.
+///
+/// Without `verbose`, passed and skipped findings are only counted, unless they were waived.
+//@rename format_findings
 pub fn findings(report: &Report, title: &str, verbose: bool, style: Style) -> String {
-    let is_shown = |it: &&Finding| verbose || it.status > Status::Pass || it.summary.starts_with(WAIVED);
-    let mut shown: Vec<_> = report.findings.iter().filter(is_shown).collect();
-    shown.sort_by_key(|finding| Reverse(finding.status));
-    let text: String = shown
+    let mut shown: Vec<_> = report
+        .findings
         .iter()
-        .map(|finding| style.finding(finding, verbose) + "\n")
+        .filter(|finding| verbose || finding.status > Status::Pass || finding.summary.starts_with(WAIVED))
         .collect();
-    let words = [
+    shown.sort_by_key(|finding| Reverse(finding.status));
+
+    let mut text = String::new();
+    for finding in shown {
+        text += &style.format_finding(finding, verbose);
+        text.push('\n');
+    }
+    text + &style.paragraph("", &format!("{title}: {}", format_counts(&report.findings)))
+}
+
+/// Formats how many findings have each status, as in "1 failed, 20 passed".
+fn format_counts(findings: &[Finding]) -> String {
+    let mut counts = Vec::new();
+    for (status, label) in [
         (Status::Fail, "failed"),
         (Status::Unknown, "unknown"),
         (Status::Warn, "warned"),
         (Status::Pass, "passed"),
         (Status::Skip, "skipped"),
-    ];
-    let counts = words.iter().filter_map(|(status, word)| {
-        let number = report
-            .findings
-            .iter()
-            .filter(|finding| finding.status == *status)
-            .count();
-        (number > 0).then(|| format!("{number} {word}"))
-    });
-    text + &style.paragraph("", &format!("{title}: {}", join(counts, ", ")))
-}
-
-/// Of a node's checks.
-pub fn render(report: &Report, verbose: bool, style: Style) -> String {
-    let mut text = findings(report, &format!("{}, {}", report.node, report.phase), verbose, style);
-    if let Some(first) = report
-        .findings
-        .iter()
-        .find(|it| it.status == report.status && it.status > Status::Pass)
-    {
-        text += &style.paragraph("", &format!("`joinwright-agent explain {}` says more.", first.id));
+    ] {
+        let count = findings.iter().filter(|finding| finding.status == status).count();
+        if count > 0 {
+            counts.push(format!("{count} {label}"));
+        }
     }
-    text
+    join(counts, ", ")
 }
 
 #[cfg(test)]
@@ -145,14 +166,17 @@ mod tests {
 
     use super::*;
 
-    fn report() -> Report {
-        let finding = |id: &str, status, summary: &str| Finding {
+    fn finding(id: &str, status: Status, summary: &str) -> Finding {
+        Finding {
             id: id.into(),
             status,
             summary: summary.into(),
             evidence: vec!["/etc/sysctl.d/99-zz-hardening.conf:4 sets it \x1b[2J".into()],
-            advice: (status > Status::Pass).then(|| "Mend it.".into()),
-        };
+            advice: (status > Status::Pass).then(|| "Fix it.".into()),
+        }
+    }
+
+    fn sample_report() -> Report {
         let findings = vec![
             finding("a.fine", Status::Pass, "good"),
             finding("a.odd", Status::Warn, "odd"),
@@ -162,35 +186,33 @@ mod tests {
     }
 
     #[test]
-    fn failures_come_first_and_passes_are_counted() {
-        let text = render(
-            &report(),
-            false,
-            Style {
-                width: Some(44),
-                colour: false,
-            },
-        );
-        let expected = "FAIL b.bad\n  bad\\nFAIL x\n  - /etc/sysctl.d/99-zz-hardening.conf:4\n    sets it \\u{1b}[2J\n  > Mend it.\n\nWARN a.odd\n";
-        assert!(text.starts_with(expected), "{text}");
-        assert!(
-            text.contains("w1, pre-join: 1 failed, 1 warned, 1 passed\n") && !text.contains("a.fine"),
-            "{text}"
-        );
+    fn failures_come_first_and_passes_are_only_counted() {
+        let style = Style {
+            width: Some(44),
+            colour: false,
+        };
+        let text = render(&sample_report(), false, style);
+
+        let expected_start = r"FAIL b.bad
+  bad\nFAIL x
+  - /etc/sysctl.d/99-zz-hardening.conf:4
+    sets it \u{1b}[2J
+  > Fix it.
+
+WARN a.odd
+";
+        assert!(text.starts_with(expected_start), "{text}");
+        assert!(text.contains("w1, pre-join: 1 failed, 1 warned, 1 passed\n"), "{text}");
+        assert!(!text.contains("a.fine"), "{text}");
     }
 
     #[test]
     fn verbose_lists_passes_and_colour_marks_the_status() {
-        assert!(
-            render(
-                &report(),
-                true,
-                Style {
-                    width: None,
-                    colour: true
-                }
-            )
-            .contains("\x1b[32mPASS\x1b[0m a.fine\n")
-        );
+        let style = Style {
+            width: None,
+            colour: true,
+        };
+        let text = render(&sample_report(), true, style);
+        assert!(text.contains("\x1b[32mPASS\x1b[0m a.fine\n"), "{text}");
     }
 }

@@ -1,14 +1,144 @@
-//! What a certificate says.
+//! Parses X.509 certificates, and answers questions about their names, validity and issuer.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow};
 use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate, parse_x509_certificate};
 
-use crate::sha256_hex;
+use crate::sha256::sha256_hex;
 
+/// The fields of a certificate that joinwright uses.
+#[derive(Debug, Clone)]
+pub struct Certificate {
+    /// The whole certificate in DER.
+    pub der: Vec<u8>,
+    /// The subject's first common name. It is empty if there is none.
+    pub common_name: String,
+    pub alt_names: BTreeSet<AltName>,
+    pub not_before: OffsetDateTime,
+    pub not_after: OffsetDateTime,
+    /// Whether it is a CA's certificate, and its key usage (if it lists one) allows signing certificates.
+    pub may_sign_certificates: bool,
+    /// Whether it has the subject key identifier extension.
+    pub has_key_identifier: bool,
+    /// Whether it is valid for server authentication. It is if it lists no extended key usage.
+    //@rename allows_server_auth
+    pub for_servers: bool,
+    /// Whether it is valid for client authentication. It is if it lists no extended key usage.
+    //@rename allows_client_auth
+    pub for_clients: bool,
+    /// The SubjectPublicKeyInfo in DER.
+    pub public_key: Vec<u8>,
+}
+
+impl Certificate {
+    /// Parses the first certificate in a PEM file.
+    pub fn from_pem(text: &[u8]) -> Result<Self> {
+        Self::from_der(pem_block(text, "CERTIFICATE")?.into_contents())
+    }
+
+    /// Parses every certificate in a PEM file. It is an error if there is none.
+    pub fn all_from_pem(text: &[u8]) -> Result<Vec<Self>> {
+        // This gives the error if the file is damaged or has no certificate, without quoting the file.
+        pem_block(text, "CERTIFICATE")?;
+
+        pem::parse_many(text)?
+            .into_iter()
+            .filter(|block| block.tag().ends_with("CERTIFICATE"))
+            .map(|block| Self::from_der(block.into_contents()))
+            .collect()
+    }
+
+    /// Parses a certificate in DER.
+    pub fn from_der(der: Vec<u8>) -> Result<Self> {
+        let parsed = parse_der(&der)?;
+        let extended_usage = parsed.extended_key_usage()?.map(|extension| extension.value);
+        let alt_names = read_alt_names(&parsed)?;
+        let may_sign_certificates =
+            parsed.is_ca() && parsed.key_usage()?.is_none_or(|usage| usage.value.key_cert_sign());
+        let has_key_identifier = parsed
+            .iter_extensions()
+            .any(|extension| matches!(extension.parsed_extension(), ParsedExtension::SubjectKeyIdentifier(_)));
+
+        Ok(Self {
+            common_name: read_common_name(&parsed).unwrap_or_default(),
+            alt_names,
+            not_before: parsed.validity().not_before.to_datetime(),
+            not_after: parsed.validity().not_after.to_datetime(),
+            may_sign_certificates,
+            has_key_identifier,
+            for_servers: extended_usage.is_none_or(|usage| usage.any || usage.server_auth),
+            for_clients: extended_usage.is_none_or(|usage| usage.any || usage.client_auth),
+            public_key: parsed.public_key().raw.to_vec(),
+            der: der.clone(),
+        })
+    }
+
+    /// Returns the fingerprint of the certificate's public key.
+    pub fn fingerprint(&self) -> String {
+        fingerprint(&self.public_key)
+    }
+
+    /// Whether `time` is within the validity period.
+    pub fn is_valid_at(&self, time: OffsetDateTime) -> bool {
+        (self.not_before..=self.not_after).contains(&time)
+    }
+
+    /// Returns where `time` falls in the validity period.
+    //@rename validity_at
+    pub fn lifetime_at(&self, time: OffsetDateTime) -> Lifetime {
+        let validity_period = self.not_after - self.not_before;
+        let warning_period = time::Duration::days(30).min(validity_period / 3);
+        if time < self.not_before {
+            Lifetime::NotYetValid
+        } else if time > self.not_after {
+            Lifetime::Expired
+        } else if self.not_after - time < warning_period {
+            Lifetime::Expiring
+        } else {
+            Lifetime::Valid
+        }
+    }
+
+    /// Whether `authority` signed this certificate, and is named as its issuer.
+    ///
+    /// The names are compared byte for byte, because Go's TLS library does so.
+    pub fn is_issued_by(&self, authority: &Self) -> bool {
+        let Ok(leaf) = parse_der(&self.der) else {
+            return false;
+        };
+        let Ok(authority) = parse_der(&authority.der) else {
+            return false;
+        };
+        leaf.issuer().as_raw() == authority.subject().as_raw()
+            && leaf.verify_signature(Some(authority.public_key())).is_ok()
+    }
+
+    /// Whether each relative distinguished name (RDN) in the subject has one attribute, and no attribute type repeats.
+    pub(crate) fn has_simple_subject(&self) -> bool {
+        let Ok(parsed) = parse_der(&self.der) else {
+            return false;
+        };
+
+        let mut seen_types = BTreeSet::new();
+        for rdn in parsed.subject().iter() {
+            let attributes: Vec<_> = rdn.iter().collect();
+            let [attribute] = attributes[..] else {
+                return false;
+            };
+            if !seen_types.insert(attribute.attr_type().to_id_string()) {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+/// A subject alternative name (SAN).
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AltName {
     Dns(String),
@@ -16,8 +146,8 @@ pub enum AltName {
     Uri(String),
 }
 
-impl std::fmt::Display for AltName {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for AltName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Dns(text) | Self::Uri(text) => text.fmt(formatter),
             Self::Address(address) => address.fmt(formatter),
@@ -25,32 +155,19 @@ impl std::fmt::Display for AltName {
     }
 }
 
-#[derive(Debug, Clone)]
-pub struct Certificate {
-    pub der: Vec<u8>,
-    pub common_name: String,
-    pub alt_names: BTreeSet<AltName>,
-    pub not_before: OffsetDateTime,
-    pub not_after: OffsetDateTime,
-    pub may_sign_certificates: bool,
-    pub has_key_identifier: bool,
-    /// Both are true where the certificate lists no extended key usage.
-    pub for_servers: bool,
-    pub for_clients: bool,
-    /// The DER SubjectPublicKeyInfo.
-    pub public_key: Vec<u8>,
-}
-
+/// Where a point in time falls in a certificate's validity period.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename ValidityStatus
 pub enum Lifetime {
     NotYetValid,
     Valid,
-    /// In its last 30 days, or the last third of a shorter life.
+    /// It is in the last 30 days, or in the last third of the period if that is shorter.
     Expiring,
     Expired,
 }
 
 impl Lifetime {
+    /// Returns the spelling for text and JSON output.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::NotYetValid => "not-yet-valid",
@@ -67,124 +184,60 @@ impl serde::Serialize for Lifetime {
     }
 }
 
-/// In RFC 3339's form, to the second.
+/// Formats a time as RFC 3339, without fractions of a second.
+//@rename format_timestamp
 pub fn date(time: OffsetDateTime) -> String {
     let time = time.replace_nanosecond(0).unwrap_or(time);
-    time.format(&time::format_description::well_known::Rfc3339)
-        .unwrap_or_else(|_| time.to_string())
+    time.format(&Rfc3339).unwrap_or_else(|_| time.to_string())
 }
 
-/// `sha256:` and the hash of a DER SubjectPublicKeyInfo: the form in which kubeadm pins a CA.
+/// Returns the hash of a DER SubjectPublicKeyInfo, in the `sha256:...` form that kubeadm uses to pin a CA.
 pub fn fingerprint(public_key: &[u8]) -> String {
     format!("sha256:{}", sha256_hex(public_key))
 }
 
-/// The first PEM block whose label ends in `label`. Errors never quote the input, which may be a key.
+/// Returns the first PEM block whose label ends in `label`. An error never quotes the input, which may be a key.
+//@rename find_pem_block
 pub fn pem_block(text: &[u8], label: &str) -> Result<pem::Pem> {
     let blocks = pem::parse_many(text).map_err(|_| anyhow!("its PEM encoding is damaged"))?;
     blocks
         .into_iter()
         .find(|block| block.tag().ends_with(label))
-        .with_context(|| format!("it holds no PEM {label}"))
+        .with_context(|| format!("it contains no PEM {label}"))
 }
 
-fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
-    Ok(parse_x509_certificate(der)
-        .map_err(|error| anyhow!("it is not an X.509 certificate: {error}"))?
-        .1)
+fn parse_der(der: &[u8]) -> Result<X509Certificate<'_>> {
+    match parse_x509_certificate(der) {
+        Ok((_trailing_bytes, certificate)) => Ok(certificate),
+        Err(error) => Err(anyhow!("it is not an X.509 certificate: {error}")),
+    }
 }
 
-fn alt_name(name: &GeneralName<'_>) -> Option<AltName> {
+fn read_common_name(certificate: &X509Certificate<'_>) -> Option<String> {
+    let attribute = certificate.subject().iter_common_name().next()?;
+    attribute.as_str().ok().map(str::to_owned)
+}
+
+/// Returns the SANs that are DNS names, IP addresses or URIs. Other types are skipped.
+fn read_alt_names(certificate: &X509Certificate<'_>) -> Result<BTreeSet<AltName>> {
+    let Some(extension) = certificate.subject_alternative_name()? else {
+        return Ok(BTreeSet::new());
+    };
+    Ok(extension.value.general_names.iter().filter_map(to_alt_name).collect())
+}
+
+fn to_alt_name(name: &GeneralName<'_>) -> Option<AltName> {
     match *name {
         GeneralName::DNSName(name) => Some(AltName::Dns(name.to_owned())),
         GeneralName::URI(uri) => Some(AltName::Uri(uri.to_owned())),
-        GeneralName::IPAddress(bytes) => {
-            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-                .ok()
-                .map(AltName::Address)
-        }
+        GeneralName::IPAddress(bytes) => address_from_bytes(bytes).map(AltName::Address),
         _ => None,
     }
 }
 
-impl Certificate {
-    /// The first certificate in a PEM file.
-    pub fn from_pem(text: &[u8]) -> Result<Self> {
-        Self::from_der(pem_block(text, "CERTIFICATE")?.into_contents())
+fn address_from_bytes(bytes: &[u8]) -> Option<IpAddr> {
+    if let Ok(v4) = <[u8; 4]>::try_from(bytes) {
+        return Some(v4.into());
     }
-
-    /// Every certificate in a PEM file; at least one.
-    pub fn all_from_pem(text: &[u8]) -> Result<Vec<Self>> {
-        pem_block(text, "CERTIFICATE")?;
-        let blocks = pem::parse_many(text)?
-            .into_iter()
-            .filter(|block| block.tag().ends_with("CERTIFICATE"));
-        blocks.map(|block| Self::from_der(block.into_contents())).collect()
-    }
-
-    pub fn from_der(der: Vec<u8>) -> Result<Self> {
-        let parsed = parse(&der)?;
-        let usages = parsed.extended_key_usage()?.map(|usages| usages.value);
-        let alt_names = parsed
-            .subject_alternative_name()?
-            .map(|names| names.value.general_names.as_slice());
-        let common_name = parsed
-            .subject()
-            .iter_common_name()
-            .next()
-            .and_then(|name| name.as_str().ok());
-        Ok(Self {
-            common_name: common_name.unwrap_or_default().to_owned(),
-            alt_names: alt_names.unwrap_or_default().iter().filter_map(alt_name).collect(),
-            not_before: parsed.validity().not_before.to_datetime(),
-            not_after: parsed.validity().not_after.to_datetime(),
-            may_sign_certificates: parsed.is_ca()
-                && parsed.key_usage()?.is_none_or(|usage| usage.value.key_cert_sign()),
-            has_key_identifier: parsed
-                .iter_extensions()
-                .any(|extension| matches!(extension.parsed_extension(), ParsedExtension::SubjectKeyIdentifier(_))),
-            for_servers: usages.is_none_or(|usages| usages.any || usages.server_auth),
-            for_clients: usages.is_none_or(|usages| usages.any || usages.client_auth),
-            public_key: parsed.public_key().raw.to_vec(),
-            der: der.clone(),
-        })
-    }
-
-    pub fn fingerprint(&self) -> String {
-        fingerprint(&self.public_key)
-    }
-
-    pub fn is_valid_at(&self, time: OffsetDateTime) -> bool {
-        (self.not_before..=self.not_after).contains(&time)
-    }
-
-    pub fn lifetime_at(&self, time: OffsetDateTime) -> Lifetime {
-        let warning = time::Duration::days(30).min((self.not_after - self.not_before) / 3);
-        match time {
-            _ if time < self.not_before => Lifetime::NotYetValid,
-            _ if time > self.not_after => Lifetime::Expired,
-            _ if self.not_after - time < warning => Lifetime::Expiring,
-            _ => Lifetime::Valid,
-        }
-    }
-
-    /// Go's TLS wants the issuer's name byte for byte, as well as its signature.
-    pub fn is_issued_by(&self, authority: &Self) -> bool {
-        let (Ok(leaf), Ok(authority)) = (parse(&self.der), parse(&authority.der)) else {
-            return false;
-        };
-        leaf.issuer().as_raw() == authority.subject().as_raw()
-            && leaf.verify_signature(Some(authority.public_key())).is_ok()
-    }
-
-    /// Whether each part of the subject has one value, and no part repeats.
-    pub(crate) fn has_simple_subject(&self) -> bool {
-        let Ok(parsed) = parse(&self.der) else { return false };
-        let mut seen = BTreeSet::new();
-        let mut parts = parsed.subject().iter();
-        parts.all(|part| {
-            part.iter().count() == 1 && part.iter().all(|value| seen.insert(value.attr_type().to_id_string()))
-        })
-    }
+    <[u8; 16]>::try_from(bytes).ok().map(IpAddr::from)
 }

@@ -1,4 +1,4 @@
-//! A bundle's node.json.
+//! A bundle's manifest, node.json, which has the node's desired state and lists the files to install.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,68 +10,124 @@ use crate::Invalid;
 use crate::paths::HostPath;
 use crate::plan::Plan;
 
+/// The version of the manifest's format that this release reads and writes.
+//@rename FORMAT_VERSION
 pub const FORMAT: u32 = 1;
+/// The name of the manifest in a bundle.
+//@rename MANIFEST_FILE
 pub const MANIFEST: &str = "node.json";
+/// The folder in a bundle that has the files to install, each under its path on the host.
+//@rename FILES_DIR
 pub const FILES: &str = "files";
 
+/// The content of node.json.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
+    /// The version of the format.
     pub format: u32,
-    /// The lock's generation at the render that last changed this bundle.
+    /// The lock file's generation at the last render that changed this bundle.
     pub generation: u64,
-    /// Rendered with `--no-secrets`: for reading, never for installing.
+    /// Whether the bundle was rendered with `--no-secrets`. Such a bundle is for review, and must never be installed.
     pub placeholders: bool,
     pub plan: Plan,
     pub files: Vec<File>,
 }
 
+impl Manifest {
+    /// Parses and validates node.json. The caller adds the file's name to an error.
+    pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+
+        let advice = "Render the bundle again.";
+        let damaged = |error: serde_json::Error| Invalid::new(format!("it is damaged: {error}"), advice);
+
+        // The format is read first, so that a manifest in another format is not reported as damaged.
+        let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
+        if format != FORMAT {
+            return Err(Invalid::new(
+                format!("it has format {format}, and this program reads format {FORMAT}"),
+                "Use the release of joinwright that rendered it, or a later one.",
+            ));
+        }
+
+        let manifest: Self = serde_json::from_slice(json).map_err(damaged)?;
+        let mut seen_paths = BTreeSet::new();
+        for file in &manifest.files {
+            if !seen_paths.insert(&file.path) {
+                return Err(Invalid::new(format!("it lists {} twice", file.path), advice));
+            }
+        }
+        Ok(manifest)
+    }
+
+    /// Returns the file that is installed at `path`.
+    pub fn file(&self, path: &str) -> Option<&File> {
+        self.files.iter().find(|file| file.path.as_str() == path)
+    }
+}
+
+/// Describes a file that the bundle installs on the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+//@rename ManifestEntry
 pub struct File {
     pub path: HostPath,
     pub mode: Mode,
     pub owner: Owner,
+    /// The digest of the content, in hex.
     pub sha256: String,
     pub kind: Kind,
 }
 
-words! {
-    /// A user, and the group of that name.
-    Owner, "owner" {
+string_enum! {
+    /// The user that owns a file. The file's group has the same name.
+    pub enum Owner("owner") {
         Root = "root",
         Etcd = "etcd",
     }
 }
 
-words! {
-    /// How a file is installed.
-    ///
-    /// Of a `block`, only the marked part goes into the host's file. An `authority` is part of a CA or of the
-    /// service-account key pair. A `certificate` and its `key` differ in their ending alone, and change together.
-    Kind, "kind of file" {
+string_enum! {
+    /// What a file contains, which decides how it is installed.
+    //@rename FileKind
+    pub enum Kind("kind of file") {
+        /// A configuration file that is installed whole.
         Config = "config",
+        /// A file of which only the marked block is copied into the host's own file, such as /etc/hosts.
         Block = "block",
+        /// A CA's certificate or key, or one half of the service-account key pair.
         Authority = "authority",
+        /// A certificate. It is replaced together with its `Key`, whose path differs only in the extension.
         Certificate = "certificate",
+        /// The private key of a `Certificate`.
         Key = "key",
+        /// The bootstrap token.
         Token = "token",
     }
 }
 
 impl Kind {
-    /// Whether the content comes from the secrets, not from the cluster file.
+    /// Whether the content comes from the secrets, and not from the cluster file.
     pub fn is_credential(self) -> bool {
         !matches!(self, Self::Config | Self::Block)
     }
 }
 
-/// Permission bits, stored as an octal string.
+/// A file's permission bits, stored as an octal string.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename FileMode
 pub struct Mode(pub u32);
 
 impl Mode {
+    /// A file that everyone may read.
     pub const PUBLIC: Self = Self(0o644);
+    /// A file that only its owner may read.
     pub const PRIVATE: Self = Self(0o600);
+    /// A folder that everyone may list.
     pub const PUBLIC_FOLDER: Self = Self(0o755);
+    /// A folder that only its owner may enter.
     pub const PRIVATE_FOLDER: Self = Self(0o700);
 }
 
@@ -79,9 +135,10 @@ impl FromStr for Mode {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let bits = u32::from_str_radix(text, 8).ok().filter(|bits| *bits <= 0o777);
-        bits.map(Self)
-            .ok_or_else(|| Invalid::new("this is not a file mode", "Use 0000 to 0777."))
+        match u32::from_str_radix(text, 8) {
+            Ok(bits) if bits <= 0o777 => Ok(Self(bits)),
+            _ => Err(Invalid::new("this is not a file mode", "Use 0000 to 0777.")),
+        }
     }
 }
 
@@ -91,33 +148,4 @@ impl fmt::Display for Mode {
     }
 }
 
-stored_as_text!(Mode);
-
-impl Manifest {
-    pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        let again = "Render the bundle again.";
-        let damaged = |error: serde_json::Error| Invalid::new(format!("it is damaged: {error}"), again);
-        let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
-        if format != FORMAT {
-            let problem = format!("it has format {format}, and this program reads format {FORMAT}");
-            return Err(Invalid::new(
-                problem,
-                "Use the release of joinwright that rendered it, or a later one.",
-            ));
-        }
-        let manifest: Self = serde_json::from_slice(json).map_err(damaged)?;
-        let mut seen = BTreeSet::new();
-        match manifest.files.iter().find(|file| !seen.insert(&file.path)) {
-            Some(file) => Err(Invalid::new(format!("it lists {} twice", file.path), again)),
-            None => Ok(manifest),
-        }
-    }
-
-    pub fn file(&self, path: &str) -> Option<&File> {
-        self.files.iter().find(|file| file.path.as_str() == path)
-    }
-}
+serde_as_string!(Mode);

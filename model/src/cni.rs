@@ -1,32 +1,36 @@
-//! The network plugin that the user will install.
+//! The CNI plugin that the user will install, and how it carries pod traffic between nodes.
 
 use serde::{Deserialize, Serialize};
 
 use crate::net::Family;
 
-words! {
-    CniName, "CNI" {
+string_enum! {
+    /// A supported CNI plugin.
+    pub enum CniName("CNI") {
         Flannel = "flannel",
         Calico = "calico",
+        /// Calico with etcd as its datastore, so every node connects to etcd.
         CalicoEtcd = "calico-etcd",
         Cilium = "cilium",
+        /// Any other plugin. joinwright adds no kernel module or port for it.
         None = "none",
     }
 }
 
-words! {
-    /// How pod traffic travels between nodes. `None` is plain routing.
-    Encapsulation, "encapsulation" {
+string_enum! {
+    /// How pod traffic travels between nodes.
+    pub enum Encapsulation("encapsulation") {
         Vxlan = "vxlan",
         Ipip = "ipip",
         Geneve = "geneve",
         Wireguard = "wireguard",
+        /// Plain routing, without a tunnel.
         None = "none" | "host-gw" | "native",
     }
 }
 
 impl CniName {
-    /// The first is what the plugin's stock manifest uses.
+    /// Returns the encapsulations that the plugin supports. The first is the default of its upstream manifest.
     pub fn encapsulations(self) -> &'static [Encapsulation] {
         use Encapsulation::{Geneve, Ipip, Vxlan, Wireguard};
         match self {
@@ -37,18 +41,22 @@ impl CniName {
         }
     }
 
+    /// Whether this is Calico, with either datastore.
     pub fn is_calico(self) -> bool {
         matches!(self, Self::Calico | Self::CalicoEtcd)
     }
 }
 
+/// The cluster file's `network.cni`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cni {
     pub name: CniName,
     pub encapsulation: Encapsulation,
+    /// The MTU of the pods' interfaces, if the cluster file sets it.
     pub mtu: Option<u16>,
 }
 
+/// Gives the plugin its default encapsulation, and leaves the MTU unset.
 impl From<CniName> for Cni {
     fn from(name: CniName) -> Self {
         Self {
@@ -60,15 +68,18 @@ impl From<CniName> for Cni {
 }
 
 impl Cni {
-    /// What a pod's largest packet grows to between nodes, if the pods' MTU is set.
+    /// Returns the MTU that the network between the nodes needs: the pods' MTU plus the tunnel's headers.
+    ///
+    /// Returns `None` if the pods' MTU is not set.
+    //@rename required_node_mtu
     pub fn largest_packet(self, family: Family) -> Option<u32> {
-        let outer = if family == Family::V4 { 20 } else { 40 };
-        let added = match self.encapsulation {
-            Encapsulation::Vxlan | Encapsulation::Geneve => outer + 30,
-            Encapsulation::Wireguard => outer + 40,
-            Encapsulation::Ipip if family == Family::V4 => outer,
+        let outer_ip_header = if family == Family::V4 { 20 } else { 40 };
+        let overhead = match self.encapsulation {
+            Encapsulation::Vxlan | Encapsulation::Geneve => outer_ip_header + 30,
+            Encapsulation::Wireguard => outer_ip_header + 40,
+            Encapsulation::Ipip if family == Family::V4 => outer_ip_header,
             Encapsulation::Ipip | Encapsulation::None => 0,
         };
-        self.mtu.map(|mtu| u32::from(mtu) + added)
+        self.mtu.map(|mtu| u32::from(mtu) + overhead)
     }
 }

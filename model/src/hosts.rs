@@ -1,43 +1,58 @@
-//! Our block in /etc/hosts. The rest of that file is someone else's, in any encoding, and stays as it is.
+//! Finds and replaces joinwright's marked block in /etc/hosts.
+//!
+//! The rest of that file belongs to the administrator and may be in any encoding, so it is kept byte for byte.
 
 use std::ops::Range;
 
 use crate::Invalid;
 
+/// The first line of the block.
 pub const BEGIN: &str = "# BEGIN joinwright";
+/// The last line of the block.
 pub const END: &str = "# END joinwright";
 
-/// The bytes from the first marker's line to the end of the second's.
+/// Returns the byte range of the block, including both marker lines, or `None` if there is no block.
+///
+/// Markers that are unpaired or repeated are an error.
 pub fn find_block(text: &[u8]) -> Result<Option<Range<usize>>, Invalid> {
-    let (mut open, mut found, mut offset) = (None, None, 0);
-    let damaged = |line: usize, what: &str| {
-        Invalid::new(
-            format!("line {line}: {what}"),
-            format!("Leave one `{BEGIN}` and one `{END}`, or neither."),
-        )
-    };
-    for (line, number) in text.split_inclusive(|byte| *byte == b'\n').zip(1..) {
-        let end = offset + line.len();
+    let mut block = None;
+    // The offset and line number of a `BEGIN` whose `END` has not been reached.
+    let mut open_marker = None;
+    let mut line_start = 0;
+
+    for (line, line_number) in text.split_inclusive(|byte| *byte == b'\n').zip(1..) {
+        let line_end = line_start + line.len();
         if line.trim_ascii() == BEGIN.as_bytes() {
-            if open.is_some() || found.is_some() {
-                return Err(damaged(number, "a second block begins"));
+            if open_marker.is_some() || block.is_some() {
+                return Err(marker_error(line_number, "a second joinwright block begins"));
             }
-            open = Some((offset, number));
+            open_marker = Some((line_start, line_number));
         } else if line.trim_ascii() == END.as_bytes() {
-            let (start, _) = open
-                .take()
-                .ok_or_else(|| damaged(number, "a block ends that never began"))?;
-            found = Some(start..end);
+            let Some((block_start, _)) = open_marker.take() else {
+                return Err(marker_error(line_number, "joinwright's block has no BEGIN marker"));
+            };
+            block = Some(block_start..line_end);
         }
-        offset = end;
+        line_start = line_end;
     }
-    open.map_or(Ok(found), |(_, number)| Err(damaged(number, "the block never ends")))
+
+    if let Some((_, line_number)) = open_marker {
+        return Err(marker_error(line_number, "joinwright's block has no END marker"));
+    }
+    Ok(block)
 }
 
-/// `text` with `block` in place of its old one, or at its end.
+fn marker_error(line_number: usize, problem: &str) -> Invalid {
+    Invalid::new(
+        format!("line {line_number}: {problem}"),
+        format!("Leave one `{BEGIN}` and one `{END}`, or neither."),
+    )
+}
+
+/// Returns `text` with its block replaced by `block`. If it has none, `block` is appended.
 pub fn with_block(text: &[u8], block: &[u8]) -> Result<Vec<u8>, Invalid> {
     Ok(match find_block(text)? {
-        Some(old) => [&text[..old.start], block, &text[old.end..]].concat(),
+        Some(old_block) => [&text[..old_block.start], block, &text[old_block.end..]].concat(),
         None if text.is_empty() || text.ends_with(b"\n") => [text, block].concat(),
         None => [text, b"\n", block].concat(),
     })
@@ -62,10 +77,19 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_block_never_swallows_other_lines() {
+    fn unpaired_or_repeated_markers_are_an_error() {
         let problem = |text: &[u8]| with_block(text, BLOCK).unwrap_err().problem;
-        assert_eq!(problem(b"a\n# BEGIN joinwright\nb\n"), "line 2: the block never ends");
-        assert_eq!(problem(b"# END joinwright\n"), "line 1: a block ends that never began");
-        assert_eq!(problem(&[BLOCK, BLOCK].concat()), "line 4: a second block begins");
+        assert_eq!(
+            problem(b"a\n# BEGIN joinwright\nb\n"),
+            "line 2: joinwright's block has no END marker"
+        );
+        assert_eq!(
+            problem(b"# END joinwright\n"),
+            "line 1: joinwright's block has no BEGIN marker"
+        );
+        assert_eq!(
+            problem(&[BLOCK, BLOCK].concat()),
+            "line 4: a second joinwright block begins"
+        );
     }
 }

@@ -1,9 +1,9 @@
-//! What a Kubernetes node needs from its kernel.
+//! The sysctls and kernel modules that a Kubernetes node needs.
 
 use crate::cni::{Cni, CniName, Encapsulation};
 use crate::net::Family;
 
-/// The sysctl that must be 1 for the host to route pod traffic.
+/// Returns the sysctl that must be 1 for the host to route pod traffic.
 fn forwarding_sysctl(family: Family) -> &'static str {
     match family {
         Family::V4 => "net.ipv4.ip_forward",
@@ -11,7 +11,7 @@ fn forwarding_sysctl(family: Family) -> &'static str {
     }
 }
 
-/// The sysctl that must be 1 for kube-proxy's rules to see traffic between pods on one bridge.
+/// Returns the sysctl that must be 1 for kube-proxy's rules to see traffic between pods on the same bridge.
 pub fn bridge_sysctl(family: Family) -> &'static str {
     match family {
         Family::V4 => "net.bridge.bridge-nf-call-iptables",
@@ -19,12 +19,13 @@ pub fn bridge_sysctl(family: Family) -> &'static str {
     }
 }
 
-/// Calico and Cilium route each pod, with no bridge.
+/// Whether the CNI plugin needs br_netfilter. Flannel attaches pods to a bridge, while Calico and Cilium route to each.
 pub fn needs_bridge_netfilter(cni: Cni) -> bool {
     cni.name == CniName::Flannel
 }
 
-/// The sysctls that must be 1.
+/// Returns the sysctls that must be set to 1.
+//@rename required_sysctls
 pub fn sysctls(cni: Cni, families: &[Family]) -> Vec<&'static str> {
     let mut keys: Vec<_> = families.iter().copied().map(forwarding_sysctl).collect();
     if needs_bridge_netfilter(cni) {
@@ -33,20 +34,19 @@ pub fn sysctls(cni: Cni, families: &[Family]) -> Vec<&'static str> {
     keys
 }
 
+/// Returns the kernel modules that must be loaded.
+//@rename required_modules
 pub fn modules(cni: Cni) -> Vec<&'static str> {
-    let tunnel = match cni.encapsulation {
-        Encapsulation::Vxlan => Some("vxlan"),
-        Encapsulation::Ipip => Some("ipip"),
-        Encapsulation::Geneve => Some("geneve"),
-        Encapsulation::Wireguard => Some("wireguard"),
-        Encapsulation::None => None,
-    };
-    [
-        Some("overlay"),
-        needs_bridge_netfilter(cni).then_some("br_netfilter"),
-        tunnel,
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let mut modules = vec!["overlay"];
+    if needs_bridge_netfilter(cni) {
+        modules.push("br_netfilter");
+    }
+    match cni.encapsulation {
+        Encapsulation::Vxlan => modules.push("vxlan"),
+        Encapsulation::Ipip => modules.push("ipip"),
+        Encapsulation::Geneve => modules.push("geneve"),
+        Encapsulation::Wireguard => modules.push("wireguard"),
+        Encapsulation::None => {}
+    }
+    modules
 }

@@ -1,4 +1,4 @@
-//! Node labels and taints.
+//! Node labels and taints, validated by Kubernetes' rules.
 
 use std::str::FromStr;
 
@@ -7,29 +7,23 @@ use serde::{Deserialize, Serialize};
 use crate::Invalid;
 use crate::names::DnsName;
 
-fn check_label_text(text: &str, what: &str) -> Result<(), Invalid> {
-    let advice = "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at both ends.";
-    if let Some(bad) = text
-        .chars()
-        .find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_' | '.'))
-    {
-        return Err(Invalid::new(
-            format!("Kubernetes does not allow {bad:?} in {what}"),
-            advice,
-        ));
-    }
-    if text.len() > 63 || text.trim_matches(['-', '_', '.']) != text {
-        return Err(Invalid::new(
-            format!("Kubernetes does not allow this as {what}"),
-            advice,
-        ));
-    }
-    Ok(())
-}
+/// The labels in Kubernetes' reserved domains that a kubelet may set on its own Node.
+const KUBELET_LABELS: &[&str] = &[
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
 
-checked_string! {
+validated_string! {
     /// The key of a label or a taint: `name` or `prefix/name`.
-    LabelKey
+    pub struct LabelKey(String);
 }
 
 impl FromStr for LabelKey {
@@ -37,12 +31,9 @@ impl FromStr for LabelKey {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let name = match text.split_once('/') {
-            Some((prefix, name)) if prefix.parse::<DnsName>()?.as_str() == prefix => name,
-            Some(_) => {
-                return Err(Invalid::new(
-                    "a key's prefix cannot hold capitals",
-                    "Write it in lower case.",
-                ));
+            Some((prefix, name)) => {
+                validate_prefix(prefix)?;
+                name
             }
             None => text,
         };
@@ -52,62 +43,89 @@ impl FromStr for LabelKey {
                 "Write `name` or `example.com/name`.",
             ));
         }
-        check_label_text(name, "a key").map(|()| Self(text.to_owned()))
+        validate_name_or_value(name, "a key")?;
+        Ok(Self(text.to_owned()))
     }
 }
 
 impl LabelKey {
-    /// The kubelet exits when `--node-labels` holds any other label in Kubernetes' own namespaces.
+    /// Whether the key is allowed in the kubelet's `--node-labels`.
+    ///
+    /// The kubelet exits if that flag has a label under kubernetes.io or k8s.io, with a few exceptions.
     pub fn kubelet_may_set(&self) -> bool {
-        const ALLOWED: &[&str] = &[
-            "beta.kubernetes.io/arch",
-            "beta.kubernetes.io/instance-type",
-            "beta.kubernetes.io/os",
-            "failure-domain.beta.kubernetes.io/region",
-            "failure-domain.beta.kubernetes.io/zone",
-            "kubernetes.io/arch",
-            "kubernetes.io/hostname",
-            "kubernetes.io/os",
-            "topology.kubernetes.io/region",
-            "topology.kubernetes.io/zone",
-        ];
         let Some((prefix, _)) = self.0.split_once('/') else {
             return true;
         };
-        let under = |domain: &str| {
-            prefix
-                .strip_suffix(domain)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-        };
-        !(under("kubernetes.io") || under("k8s.io"))
-            || under("kubelet.kubernetes.io")
-            || under("node.kubernetes.io")
-            || ALLOWED.contains(&self.as_str())
+        let is_reserved = is_in_domain(prefix, "kubernetes.io") || is_in_domain(prefix, "k8s.io");
+        if !is_reserved {
+            return true;
+        }
+        is_in_domain(prefix, "kubelet.kubernetes.io")
+            || is_in_domain(prefix, "node.kubernetes.io")
+            || KUBELET_LABELS.contains(&self.as_str())
     }
 }
 
-checked_string! {
+/// Whether `name` is `domain` or one of its subdomains.
+fn is_in_domain(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain)
+        .is_some_and(|subdomain| subdomain.is_empty() || subdomain.ends_with('.'))
+}
+
+validated_string! {
     /// The value of a label or a taint. It may be empty.
     #[derive(Default)]
-    LabelValue
+    pub struct LabelValue(String);
 }
 
 impl FromStr for LabelValue {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        check_label_text(text, "a value").map(|()| Self(text.to_owned()))
+        validate_name_or_value(text, "a value")?;
+        Ok(Self(text.to_owned()))
     }
 }
 
-words! {
-    TaintEffect, "taint effect" {
+/// Validates the part of a key before the slash, which must be a lower-case DNS name.
+fn validate_prefix(prefix: &str) -> Result<(), Invalid> {
+    let lower_case: DnsName = prefix.parse()?;
+    if lower_case.as_str() != prefix {
+        return Err(Invalid::new(
+            "a key's prefix cannot contain upper-case letters",
+            "Write it in lower case.",
+        ));
+    }
+    Ok(())
+}
+
+/// Validates the name in a key, or a value. Both have the same rules, and `noun` says in an error which one is meant.
+fn validate_name_or_value(text: &str, noun: &str) -> Result<(), Invalid> {
+    const PUNCTUATION: [char; 3] = ['-', '_', '.'];
+
+    let advice = "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at both ends.";
+    let is_forbidden = |c: &char| !c.is_ascii_alphanumeric() && !PUNCTUATION.contains(c);
+    if let Some(character) = text.chars().find(is_forbidden) {
+        let problem = format!("Kubernetes does not allow {character:?} in {noun}");
+        return Err(Invalid::new(problem, advice));
+    }
+    if text.len() > 63 || text.starts_with(PUNCTUATION) || text.ends_with(PUNCTUATION) {
+        let problem = format!("Kubernetes does not allow this as {noun}");
+        return Err(Invalid::new(problem, advice));
+    }
+    Ok(())
+}
+
+string_enum! {
+    /// What a taint does to pods that do not tolerate it.
+    pub enum TaintEffect("taint effect") {
         NoSchedule = "NoSchedule",
         PreferNoSchedule = "PreferNoSchedule",
         NoExecute = "NoExecute",
     }
 }
 
+/// A taint on a Node.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Taint {
     pub key: LabelKey,
@@ -116,7 +134,7 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// The taint with which kubeadm keeps workloads off a control plane.
+    /// Returns the taint with which kubeadm keeps workloads off a control plane.
     pub fn control_plane() -> Self {
         Self {
             key: LabelKey("node-role.kubernetes.io/control-plane".to_owned()),
@@ -126,15 +144,18 @@ impl Taint {
     }
 }
 
-/// As kubectl spells it: `key=value:Effect` or `key:Effect`.
+/// Parses kubectl's syntax: `key=value:Effect` or `key:Effect`.
 impl FromStr for Taint {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let (pair, effect) = text
-            .rsplit_once(':')
-            .ok_or_else(|| Invalid::new("the taint has no effect", "Write it as `key=value:NoSchedule`."))?;
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let Some((key_and_value, effect)) = text.rsplit_once(':') else {
+            return Err(Invalid::new(
+                "the taint's effect is missing",
+                "Write it as `key=value:NoSchedule`.",
+            ));
+        };
+        let (key, value) = key_and_value.split_once('=').unwrap_or((key_and_value, ""));
         Ok(Self {
             key: key.parse()?,
             value: value.parse()?,
@@ -148,7 +169,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn knows_which_labels_stop_the_kubelet() {
+    fn the_kubelet_may_set_only_some_reserved_labels() {
         for (key, allowed) in [
             ("disk", true),
             ("notkubernetes.io/x", true),
@@ -163,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_taints_as_kubectl_does() {
+    fn taints_are_parsed_in_kubectl_syntax() {
         assert_eq!(
             "node-role.kubernetes.io/control-plane:NoSchedule".parse(),
             Ok(Taint::control_plane())

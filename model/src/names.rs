@@ -1,20 +1,22 @@
-//! Names of clusters, nodes and roles.
+//! Validated DNS, node and cluster names, the roles of a node, and the ways to run etcd.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use crate::Invalid;
 
-/// With a role's name after it, how an agent's certificate names that role.
+/// An agent's certificate has a URI SAN for each of its node's roles: this prefix followed by the role.
+//@rename ROLE_URI_PREFIX
 pub const ROLE_URI: &str = "urn:joinwright:role:";
-/// In the certificate of whoever holds the secrets and asks for reports.
+/// The URI SAN in the certificate of the operator, who has the cluster's secrets and requests the agents' reports.
 pub const OPERATOR_URI: &str = "urn:joinwright:role:operator";
 
-checked_string! {
+validated_string! {
     /// A lower-case DNS name, as RFC 1123 and Kubernetes define it.
-    DnsName
+    pub struct DnsName(String);
 }
 
+/// Converts the name to lower case.
 impl FromStr for DnsName {
     type Err = Invalid;
 
@@ -23,21 +25,20 @@ impl FromStr for DnsName {
         if text.is_empty() {
             return Err(Invalid::new("the name is empty", advice));
         }
-        if let Some(bad) = text
-            .chars()
-            .find(|c| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '.'))
-        {
-            return Err(Invalid::new(format!("a DNS name cannot hold {bad:?}"), advice));
+
+        let is_forbidden = |c: &char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '.');
+        if let Some(character) = text.chars().find(is_forbidden) {
+            return Err(Invalid::new(format!("a DNS name cannot contain {character:?}"), advice));
         }
-        if text
-            .split('.')
-            .any(|part| part.is_empty() || part.starts_with('-') || part.ends_with('-'))
-        {
+
+        let is_malformed = |part: &str| part.is_empty() || part.starts_with('-') || part.ends_with('-');
+        if text.split('.').any(is_malformed) {
             return Err(Invalid::new(
                 "a part of the name is empty, or starts or ends with a hyphen",
                 advice,
             ));
         }
+
         if text.len() > 253 || text.split('.').any(|part| part.len() > 63) {
             return Err(Invalid::new(
                 "the name is too long",
@@ -48,27 +49,28 @@ impl FromStr for DnsName {
     }
 }
 
-/// Whether a resolver would take `text` for an IPv4 address, as it does `10.1` or `10.0.0.02`.
+/// Whether `text` has only digits and dots. A resolver treats such text as an IPv4 address, even `10.1` or `10.0.0.02`.
 pub(crate) fn is_dotted_number(text: &str) -> bool {
     text.contains('.') && text.chars().all(|c| c.is_ascii_digit() || c == '.')
 }
 
-checked_string! {
-    /// A node's host name and Kubernetes name. Lower case, because kubeadm folds it.
-    NodeName
+validated_string! {
+    /// The name of a node, used both as its host name and for its Node. It is lower case, as kubeadm would make it.
+    pub struct NodeName(String);
 }
 
 impl FromStr for NodeName {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // The name becomes the value of the label kubernetes.io/hostname, which stops at 63.
+        // The name becomes the value of the label kubernetes.io/hostname, which is limited to 63 characters.
         if text.len() > 63 {
             return Err(Invalid::new(
                 "a node name cannot be longer than 63 characters",
                 "Shorten it.",
             ));
         }
+
         let DnsName(name) = text.parse()?;
         if is_dotted_number(&name) {
             return Err(Invalid::new(
@@ -86,9 +88,9 @@ impl FromStr for NodeName {
     }
 }
 
-checked_string! {
-    /// A cluster's name; it also names the folder of its secrets.
-    ClusterName
+validated_string! {
+    /// The name of a cluster. It is also the name of the folder that has the cluster's secrets.
+    pub struct ClusterName(String);
 }
 
 impl FromStr for ClusterName {
@@ -101,12 +103,14 @@ impl FromStr for ClusterName {
                 "Shorten it.",
             ));
         }
-        text.parse().map(|DnsName(name)| Self(name))
+        let DnsName(name) = text.parse()?;
+        Ok(Self(name))
     }
 }
 
-words! {
-    Role, "role" {
+string_enum! {
+    /// A role that the cluster file gives to a node.
+    pub enum Role("role") {
         ControlPlane = "control-plane" | "master" | "controlplane" | "control_plane",
         Etcd = "etcd",
         Worker = "worker" | "node",
@@ -118,19 +122,23 @@ words! {
 pub struct Roles(BTreeSet<Role>);
 
 impl Roles {
+    /// Whether the node has this role.
     pub fn has(&self, role: Role) -> bool {
         self.0.contains(&role)
     }
 
-    /// False for a host that only runs etcd.
+    /// Whether the node is part of Kubernetes. A host that runs only etcd is not.
     pub fn runs_kubelet(&self) -> bool {
         self.has(Role::ControlPlane) || self.has(Role::Worker)
     }
 
+    /// Whether the node has neither the control-plane role nor the etcd role.
+    //@rename is_worker_only
     pub fn only_worker(&self) -> bool {
         !self.has(Role::ControlPlane) && !self.has(Role::Etcd)
     }
 
+    /// Returns the roles, in the order in which `Role` declares them.
     pub fn iter(&self) -> impl Iterator<Item = Role> {
         self.0.iter().copied()
     }
@@ -142,11 +150,14 @@ impl FromIterator<Role> for Roles {
     }
 }
 
-words! {
-    /// Who runs etcd: our systemd unit, kubeadm's static pods, or someone else.
-    EtcdMode, "etcd mode" {
+string_enum! {
+    /// How the cluster's etcd is run.
+    pub enum EtcdMode("etcd mode") {
+        /// As a systemd unit that joinwright renders, on the nodes with the etcd role.
         Systemd = "systemd",
+        /// As kubeadm's static pods, on the control planes.
         Stacked = "stacked",
+        /// Outside the cluster file's nodes. joinwright does not manage it.
         External = "external",
     }
 }
@@ -156,14 +167,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn node_names_are_folded() {
+    fn node_names_are_converted_to_lower_case() {
         assert_eq!("Node-A.Example".parse::<NodeName>().unwrap().as_str(), "node-a.example");
     }
 
     #[test]
-    fn bad_node_names_say_why() {
-        let long = "a".repeat(64);
-        for (name, why) in [
+    fn the_error_for_a_bad_node_name_gives_the_reason() {
+        let too_long = "a".repeat(64);
+        for (name, reason) in [
             ("", "empty"),
             ("a_b", "'_'"),
             ("-a", "hyphen"),
@@ -172,15 +183,15 @@ mod tests {
             ("nöde", "'ö'"),
             ("10.0.0.1", "address"),
             ("LocalHost.localdomain", "localhost"),
-            (&long, "63"),
+            (&too_long, "63"),
         ] {
             let problem = name.parse::<NodeName>().unwrap_err().problem;
-            assert!(problem.contains(why), "{name}: {problem}");
+            assert!(problem.contains(reason), "{name}: {problem}");
         }
     }
 
     #[test]
-    fn old_role_names_are_understood() {
+    fn role_aliases_are_accepted_and_typos_get_a_suggestion() {
         assert_eq!("Master".parse(), Ok(Role::ControlPlane));
         assert_eq!("wroker".parse::<Role>().unwrap_err().advice, "Did you mean `worker`?");
     }

@@ -1,77 +1,94 @@
-//! Where a bare host gets its packages.
+//! The cluster file's `packages`: the repositories from which the agent installs what a host lacks.
 
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
+use crate::net::parse_decimal;
 use crate::url::Url;
 
+/// Where the agent installs packages from, and which containerd it installs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Packages {
-    /// Beside the host's own.
+    /// The repositories to use in addition to those that the host already has.
     pub repositories: Vec<Repository>,
+    /// The version of containerd to install. If it is `None`, the package manager chooses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub containerd: Option<Release>,
 }
 
-words! {
-    Format, "package format" {
+string_enum! {
+    /// The type of the packages in a repository.
+    //@rename PackageFormat
+    pub enum Format("package format") {
         Deb = "deb",
         Rpm = "rpm",
     }
 }
 
+/// An apt or dnf repository.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repository {
     pub format: Format,
     pub url: Url,
-    /// For apt: the suite, then its components. Empty for a flat repository.
+    /// For apt, the suite followed by its components. It is empty for a flat repository.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suite: Vec<Word>,
     pub trust: Trust,
 }
 
+/// The key with which a repository's signatures are verified.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename RepositoryTrust
 pub enum Trust {
+    /// The keys that the host's package manager already trusts.
     HostKeys,
+    /// A key to download from this URL.
     KeyAt(Url),
-    /// In ASCII armour.
+    /// This ASCII-armoured key.
     Key(String),
+    /// Signatures are not verified.
     Unsigned,
 }
 
-checked_string! {
-    /// A suite or a component.
-    Word
+validated_string! {
+    /// The name of a suite or a component in an apt repository, such as `noble` or `main`.
+    //@rename SuiteOrComponent
+    pub struct Word(String);
 }
 
 impl FromStr for Word {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "./_+-".contains(c)) {
-            return Ok(Self(text.to_owned()));
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "./_+-".contains(c);
+        if text.is_empty() || !text.chars().all(is_allowed) {
+            return Err(Invalid::new(
+                "this is not a valid name for an apt suite or component",
+                "Use letters, digits and `./_+-`. To give several names, write a list.",
+            ));
         }
-        Err(Invalid::new(
-            "apt cannot take this as one name",
-            "Use letters, digits and `./_+-`, and a list for several.",
-        ))
+        Ok(Self(text.to_owned()))
     }
 }
 
-checked_string! {
-    /// The first numbers of a version, such as 1.7 or 1.7.24.
-    Release
+validated_string! {
+    /// The first one to three numbers of a version, such as 1.7 or 1.7.24.
+    //@rename VersionPrefix
+    pub struct Release(String);
 }
 
 impl Release {
-    /// `version` is a package's, or what a program says, with any epoch and revision.
+    /// Whether `version` starts with these numbers.
+    ///
+    /// `version` may come from a package or from a program's own output, and may have an epoch and a revision.
+    //@rename matches
     pub fn includes(&self, version: &str) -> bool {
-        let upstream = version.split_once(':').map_or(version, |(_, rest)| rest);
-        upstream
+        let without_epoch = version.split_once(':').map_or(version, |(_, rest)| rest);
+        without_epoch
             .strip_prefix(&self.0)
             .is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
     }
@@ -82,17 +99,14 @@ impl FromStr for Release {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
-        if text.split('.').count() <= 3
-            && text
-                .split('.')
-                .all(|part| crate::net::parse_decimal::<u32>(part).is_some())
-        {
-            return Ok(Self(text.to_owned()));
+        let is_number = |part: &str| parse_decimal::<u32>(part).is_some();
+        if text.split('.').count() > 3 || !text.split('.').all(is_number) {
+            return Err(Invalid::new(
+                "this is not a version number",
+                "Write one such as 1.7 or 1.7.24, without a package's revision.",
+            ));
         }
-        Err(Invalid::new(
-            "this is not a release number",
-            "Write one such as 1.7 or 1.7.24, without a package's revision.",
-        ))
+        Ok(Self(text.to_owned()))
     }
 }
 
@@ -101,17 +115,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_release_ends_where_a_number_does() {
-        let release: Release = "v1.7.2".parse().unwrap();
-        assert!(
-            ["1.7.2", "1.7.2-1.1", "1.7.2~ds1-6", "2:1.7.2+dfsg"]
-                .iter()
-                .all(|version| release.includes(version))
-        );
-        assert!(
-            !["1.7.24", "1.7", "11.7.2", "1:2.1.7.2"]
-                .iter()
-                .any(|version| release.includes(version))
-        );
+    fn a_version_prefix_matches_whole_numbers_only() {
+        let prefix: Release = "v1.7.2".parse().unwrap();
+        for version in ["1.7.2", "1.7.2-1.1", "1.7.2~ds1-6", "2:1.7.2+dfsg"] {
+            assert!(prefix.includes(version), "{version}");
+        }
+        for version in ["1.7.24", "1.7", "11.7.2", "1:2.1.7.2"] {
+            assert!(!prefix.includes(version), "{version}");
+        }
     }
 }

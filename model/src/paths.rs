@@ -1,100 +1,149 @@
-//! Where things lie on a node.
+//! The paths of the files that joinwright installs or reads on a host, and a type for validated paths.
 
 use std::str::FromStr;
 
 use crate::Invalid;
 
+// The operating system.
+
+/// The host's static name.
 pub const HOSTNAME: &str = "/etc/hostname";
+/// The hosts file, in which joinwright manages one marked block.
 pub const HOSTS: &str = "/etc/hosts";
+/// The sysctls that joinwright sets at boot.
+//@rename SYSCTL_CONF
 pub const SYSCTL: &str = "/etc/sysctl.d/99-joinwright.conf";
+/// The kernel modules that joinwright loads at boot.
+//@rename MODULES_CONF
 pub const MODULES: &str = "/etc/modules-load.d/joinwright.conf";
 
-pub const ETCD_CONF: &str = "/etc/etcd/etcd.conf";
-pub const ETCD_UNIT: &str = "/etc/systemd/system/etcd.service";
-/// The agent's own override for a member that joined late, and the drop-in that brings it into force.
-pub const ETCD_JOIN_CONF: &str = "/etc/etcd/join.conf";
-pub const ETCD_JOIN_DROP_IN: &str = "/etc/systemd/system/etcd.service.d/zz-joinwright.conf";
-pub const SNAPSHOT_SERVICE: &str = "/etc/systemd/system/joinwright-etcd-snapshot.service";
-pub const SNAPSHOT_TIMER: &str = "/etc/systemd/system/joinwright-etcd-snapshot.timer";
-pub const SNAPSHOTS: &str = "/var/lib/joinwright/snapshots";
-/// Where systemd looks for the agent. The first is not a package's.
-pub const AGENT_PROGRAMS: [&str; 2] = ["/usr/local/bin/joinwright-agent", "/usr/bin/joinwright-agent"];
-/// For the snapshot timer, on a host that has neither. Outside the usual path, so that it hides no later package's.
-pub const SPARE_AGENT_FOLDER: &str = "/usr/local/libexec/joinwright";
-pub const ETCD_USER: &str = "etcd";
-/// Outside /etc/kubernetes, which `kubeadm reset` empties.
-pub const ETCD_PKI: &str = "/etc/etcd/pki";
-/// A folder of its own, because kubeadm mounts all of it into the API server.
-pub const ETCD_CLIENT_PKI: &str = "/etc/joinwright/etcd";
+// etcd.
 
-/// The config for this node's next kubeadm command: `init` on the founder, `join` elsewhere.
+/// The environment file of etcd's systemd unit.
+pub const ETCD_CONF: &str = "/etc/etcd/etcd.conf";
+/// etcd's systemd unit.
+pub const ETCD_UNIT: &str = "/etc/systemd/system/etcd.service";
+/// The environment file with which the agent overrides `ETCD_CONF` on a member that was added to a running cluster.
+pub const ETCD_JOIN_CONF: &str = "/etc/etcd/join.conf";
+/// The systemd drop-in that loads `ETCD_JOIN_CONF`.
+pub const ETCD_JOIN_DROP_IN: &str = "/etc/systemd/system/etcd.service.d/zz-joinwright.conf";
+/// The user that etcd's unit runs as.
+pub const ETCD_USER: &str = "etcd";
+/// The folder of etcd's certificates and keys. It is outside /etc/kubernetes, which `kubeadm reset` empties.
+pub const ETCD_PKI: &str = "/etc/etcd/pki";
+/// The folder of the client certificate for connecting to etcd. It is separate because kubeadm mounts the whole folder
+/// into the API server's pod.
+pub const ETCD_CLIENT_PKI: &str = "/etc/joinwright/etcd";
+/// The unit that takes an etcd snapshot.
+pub const SNAPSHOT_SERVICE: &str = "/etc/systemd/system/joinwright-etcd-snapshot.service";
+/// The timer that starts `SNAPSHOT_SERVICE`.
+pub const SNAPSHOT_TIMER: &str = "/etc/systemd/system/joinwright-etcd-snapshot.timer";
+/// The default folder for etcd snapshots.
+//@rename SNAPSHOT_DIR
+pub const SNAPSHOTS: &str = "/var/lib/joinwright/snapshots";
+
+// kubeadm and the kubelet.
+
+/// The config for this node's next kubeadm command: `kubeadm init` on the founder, and `kubeadm join` elsewhere.
+//@rename KUBEADM_CONFIG
 pub const KUBEADM: &str = "/etc/kubernetes/kubeadm.yaml";
-/// With this the founder comes back after a reinstall.
+/// The config for `kubeadm join` on the founder, with which it joins again after its host is reinstalled.
 pub const KUBEADM_REJOIN: &str = "/etc/kubernetes/kubeadm-join.yaml";
-/// On every control plane: the cluster's settings, for `kubeadm init phase` and for comparing with the live ones.
+/// The cluster-wide kubeadm settings, on every control plane. They are passed to `kubeadm init phase`, and compared
+/// with the live settings.
 pub const KUBEADM_SETTINGS: &str = "/etc/joinwright/kubeadm-settings.yaml";
+/// The folder for kubeadm's `--patches`.
 pub const KUBEADM_PATCHES: &str = "/etc/joinwright/patches";
+/// kubeadm's folder of certificates and keys.
 pub const KUBERNETES_PKI: &str = "/etc/kubernetes/pki";
+/// The kubeconfig that kubeadm writes for the kubelet.
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 
-/// For containerd and the package manager. It may hold a password.
-pub const PROXY: &str = "/etc/joinwright/proxy.env";
-pub const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/joinwright-proxy.conf";
-pub const REGISTRY_MIRRORS: &str = "/etc/containerd/certs.d";
+// containerd and the CNI.
 
+/// The proxy variables for containerd and the package manager. The file may contain a password.
+//@rename PROXY_ENV
+pub const PROXY: &str = "/etc/joinwright/proxy.env";
+/// The systemd drop-in that gives containerd the proxy variables.
+pub const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/joinwright-proxy.conf";
+/// The folder in which containerd looks up registry mirrors.
+pub const REGISTRY_MIRRORS: &str = "/etc/containerd/certs.d";
+/// Calico's environment file, for calico-etcd.
 pub const CALICO_ENV: &str = "/etc/calico/calico.env";
+/// Calico's CNI configuration, for calico-etcd.
 pub const CALICO_CNI: &str = "/etc/cni/net.d/10-calico.conflist";
 
-/// The agent's copy: kubeadm refuses to join a worker that has one in /etc/kubernetes/pki.
+// The agent.
+
+/// The paths at which systemd looks for the agent. The first is for a copy that no package owns.
+pub const AGENT_PROGRAMS: [&str; 2] = ["/usr/local/bin/joinwright-agent", "/usr/bin/joinwright-agent"];
+/// The folder for a copy of the agent that the snapshot timer runs if the host has none at `AGENT_PROGRAMS`. It is
+/// outside the usual `PATH`, so that the copy cannot shadow a package that is installed later.
+//@rename FALLBACK_AGENT_DIR
+pub const SPARE_AGENT_FOLDER: &str = "/usr/local/libexec/joinwright";
+/// The agent's copy of the cluster CA's certificate. kubeadm refuses to join a worker that already has one in
+/// /etc/kubernetes/pki.
 pub const CLUSTER_CA: &str = "/etc/joinwright/cluster-ca.crt";
+/// The bootstrap token, if the bundle has one.
 pub const BOOTSTRAP_TOKEN: &str = "/etc/joinwright/bootstrap-token";
+/// The folder of the certificates and keys with which the agents authenticate each other.
 pub const AGENT_PKI: &str = "/etc/joinwright/agent";
+/// The folder in which the agent keeps its state.
+//@rename STATE_DIR
 pub const STATE: &str = "/var/lib/joinwright";
-/// Unlike `runcmd`, it runs again after a power cut, and leaves that key to the user.
+
+// cloud-init.
+
+/// The script that cloud-init runs at every boot to bootstrap the node. Unlike `runcmd`, it runs again after a power
+/// cut, and it leaves the `runcmd` key free for the user.
 pub const BOOT_SCRIPT: &str = "/var/lib/cloud/scripts/per-boot/joinwright";
-/// It holds the name of the node whose script has nothing more to do.
+/// Marks that `BOOT_SCRIPT` has nothing more to do. It contains the name of the node for which the script finished.
 pub const BOOT_SCRIPT_DONE: &str = "/var/lib/joinwright/cloud-init-done";
 
-checked_string! {
-    /// An absolute path on a node that cannot leave the root it is joined to.
-    HostPath
+validated_string! {
+    /// An absolute path on a host. It has no `.` or `..`, so it cannot escape from a folder that it is appended to.
+    pub struct HostPath(String);
 }
 
 impl HostPath {
+    /// Returns the path without its leading slash.
     pub fn relative(&self) -> &str {
         &self.0[1..]
     }
 
+    /// Whether the path is `folder` or something below it.
     pub fn is_within(&self, folder: &str) -> bool {
         std::path::Path::new(&self.0).starts_with(folder)
     }
 }
 
+/// Removes repeated and trailing slashes.
 impl FromStr for HostPath {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let advice = "Write an absolute path, without `.` or `..`.";
-        let relative = text
-            .strip_prefix('/')
-            .ok_or_else(|| Invalid::new("the path is not absolute", advice))?;
-        let parts: Vec<_> = relative.split('/').filter(|part| !part.is_empty()).collect();
-        if parts.is_empty() || parts.iter().any(|part| matches!(*part, "." | "..")) {
+        let Some(relative) = text.strip_prefix('/') else {
+            return Err(Invalid::new("the path is not absolute", advice));
+        };
+
+        let components: Vec<_> = relative.split('/').filter(|component| !component.is_empty()).collect();
+        if components.is_empty() || components.contains(&".") || components.contains(&"..") {
             return Err(Invalid::new("the path does not name something below the root", advice));
         }
         if text.contains(char::is_control) {
             return Err(Invalid::new(
-                "the path holds a line break or another control character",
+                "the path contains a line break or another control character",
                 "Remove it.",
             ));
         }
-        if text.len() > 1024 || parts.iter().any(|part| part.len() > 255) {
+        if text.len() > 1024 || components.iter().any(|component| component.len() > 255) {
             return Err(Invalid::new(
                 "the path is too long",
                 "Keep it to 1024 bytes, and each part to 255.",
             ));
         }
-        Ok(Self(format!("/{}", parts.join("/"))))
+        Ok(Self(format!("/{}", components.join("/"))))
     }
 }
 
@@ -103,11 +152,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_stay_below_the_root() {
-        assert_eq!(
-            "//var//lib/etcd/".parse::<HostPath>().unwrap().relative(),
-            "var/lib/etcd"
-        );
+    fn paths_are_normalised_and_cannot_escape_the_root() {
+        let path: HostPath = "//var//lib/etcd/".parse().unwrap();
+        assert_eq!(path.relative(), "var/lib/etcd");
+
         for bad in ["", "/", "etc", "/etc/../..", "/etc/./x", "/a\nb", "/a\0"] {
             assert!(bad.parse::<HostPath>().is_err(), "{bad:?}");
         }

@@ -1,6 +1,6 @@
-//! What one node should be: the `plan` of a bundle's node.json.
+//! The desired state of one node, which a bundle stores as `plan` in its node.json.
 //!
-//! A new field needs a default, so that older bundles still open.
+//! A new field needs a default, so that older bundles can still be read.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -18,121 +18,85 @@ use crate::paths::HostPath;
 use crate::ports::{self, FirewallMode, Layout, Traffic};
 use crate::versions::{EtcdVersion, Version};
 
+/// The labels of a Node.
 pub type Labels = BTreeMap<LabelKey, LabelValue>;
 
+/// Everything that a bundle says about its node and the cluster, apart from the files to install.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub cluster: ClusterName,
+    /// The node that the bundle is for.
     pub node: Peer,
     pub labels: Labels,
-    /// On a control plane: the labels that other nodes are to have, and that a kubelet may not give itself.
+    /// The other nodes' labels that their kubelets are not allowed to set. Only control planes get this map.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub peer_labels: BTreeMap<NodeName, Labels>,
     pub taints: Vec<Taint>,
     pub kubernetes: Kubernetes,
     pub network: Network,
     pub etcd: Etcd,
-    /// The other nodes that this one knows, by name. Only a control plane, or an etcd that serves workers, knows all.
+    /// The other nodes that this node needs to know, sorted by name. The list is complete only on control planes, and
+    /// on etcd members that workers connect to.
     pub peers: Vec<Peer>,
-    /// Fingerprints of agent keys that no longer belong to the cluster. Empty on workers.
+    /// The fingerprints of agent keys that no longer belong to the cluster. It is empty on workers.
     pub revoked_agent_keys: Vec<String>,
     #[serde(default)]
     pub firewall: Firewall,
     #[serde(default)]
     pub agent: Agent,
-    /// `None` leaves the host's packages alone.
+    /// Where to install packages from. If it is `None`, the agent does not change the host's packages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packages: Option<Packages>,
-    /// Digests of the cluster-wide settings that shaped this node's files, and that the plan does not repeat.
+    /// Digests of the cluster-wide settings that affect this node's files but have no field in this struct.
     #[serde(default)]
     pub digests: BTreeMap<String, String>,
-    /// Those settings that a joined node cannot take, and that the rest of the plan does not have.
+    /// The values of the immutable settings that have no other field in this struct.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub immutable: immutable::Values,
 }
 
+/// The name, addresses and roles of a node in the cluster file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Firewall {
-    pub mode: FirewallMode,
-    pub extra_ports: Vec<ExtraPort>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ExtraPort {
-    pub traffic: Traffic,
-    /// Empty for the cluster's nodes and pods.
-    pub from: Vec<IpNet>,
-}
-
-impl Default for Firewall {
-    fn default() -> Self {
-        Self {
-            mode: FirewallMode::Open,
-            extra_ports: Vec::new(),
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Agent {
-    pub port: u16,
-    pub interval_seconds: u64,
-    pub metrics: Option<SocketAddr>,
-    /// From a check's id to the reason.
-    pub waive: BTreeMap<String, String>,
-}
-
-impl Default for Agent {
-    fn default() -> Self {
-        let metrics = Some(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::METRICS));
-        Self {
-            port: ports::AGENT,
-            interval_seconds: 60,
-            metrics,
-            waive: BTreeMap::new(),
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+//@rename ClusterNode
 pub struct Peer {
     pub name: NodeName,
     pub addresses: PerFamily<IpAddr>,
     pub roles: Roles,
 }
 
+/// The Kubernetes settings that concern one node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Kubernetes {
     pub version: Version,
+    /// kubeadm's `controlPlaneEndpoint`.
     pub endpoint: Endpoint,
-    /// The node that runs `kubeadm init`. It may have left the cluster since.
+    /// The control plane that runs `kubeadm init`. It may have left the cluster since.
     pub founder: Option<NodeName>,
     pub image_repository: String,
-    /// `sha256:` and the hash of the cluster CA's public key, as kubeadm pins it.
+    /// The hash of the cluster CA's public key, in the `sha256:...` form that kubeadm uses to pin it.
     pub ca_hash: String,
+    /// Whether the cluster runs kube-proxy.
     pub kube_proxy: bool,
     pub kubelet: Kubelet,
-    /// Only on the founder.
+    /// The config file for `kubeadm init`. Only the founder has one.
     pub init_config: Option<HostPath>,
-    /// On every node that runs a kubelet.
+    /// The config file for `kubeadm join`. Every node that runs a kubelet has one.
     pub join_config: Option<HostPath>,
 }
 
-/// The settings of this node's kubelet that the host has to agree with.
+/// The settings of this node's kubelet that the host's setup must be compatible with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Kubelet {
     pub cgroup_driver: String,
     pub fail_swap_on: bool,
-    /// `None` leaves it to the kubelet's version.
+    /// If it is `None`, the default of the kubelet's version applies.
     pub fail_cgroup_v1: Option<bool>,
-    /// `None` leaves it to kubeadm.
+    /// If it is `None`, kubeadm chooses the file.
     pub resolv_conf: Option<String>,
-    /// `None` leaves the thresholds to the kubelet.
+    /// If it is `None`, the kubelet's default thresholds apply.
     pub eviction_hard: Option<BTreeMap<String, String>>,
 }
 
@@ -148,6 +112,7 @@ impl Default for Kubelet {
     }
 }
 
+/// The cluster's subnets and CNI plugin.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Network {
@@ -157,48 +122,43 @@ pub struct Network {
     pub cni: Cni,
 }
 
+/// The etcd settings that concern one node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Etcd {
     pub mode: EtcdMode,
     pub version: Option<EtcdVersion>,
-    /// Empty where the node has no business with etcd.
+    /// etcd's client URLs. The list is empty on a node that neither runs etcd nor connects to it.
     pub endpoints: Vec<EtcdUrl>,
-    /// Empty too when etcd is someone else's.
+    /// The list is empty whenever `endpoints` is, and also for an external etcd.
     pub members: Vec<EtcdMember>,
+    /// The files with which this node connects to etcd.
     pub client: TlsFiles,
-    /// Where this node's own member keeps its data.
+    /// The data directory of the member on this node.
     pub data_dir: Option<HostPath>,
-    /// In hex: the id that the initial members give the cluster. A restore from a snapshot may change it.
+    /// The cluster id that etcd derives from the initial members, in hex. Restoring a snapshot may change the real id.
+    #[serde(rename = "foundingId")]
+    //@rename initial_cluster_id
     pub founding_id: Option<String>,
-    /// Where this node takes them on a timer.
+    /// The snapshot schedule, if this node takes snapshots on a timer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<Snapshots>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Snapshots {
-    pub dir: HostPath,
-    pub keep: u16,
-    pub interval_seconds: u64,
-}
-
-impl Snapshots {
-    pub const DEFAULT_KEEP: u16 = 7;
-}
-
+/// An etcd member that the cluster file defines.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdMember {
+    /// The member's name in etcd, which may differ from its node's name.
     pub name: String,
     pub node: NodeName,
     pub peer_url: EtcdUrl,
     pub client_url: EtcdUrl,
-    /// Starts the cluster, where the others are added to a running one.
+    /// Whether it is one of the members that start the new etcd cluster. The others are added once that runs.
     pub initial: bool,
 }
 
+/// The paths of a TLS client's CA certificate, own certificate and private key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TlsFiles {
     pub ca: Option<HostPath>,
@@ -206,7 +166,112 @@ pub struct TlsFiles {
     pub key: Option<HostPath>,
 }
 
+/// The schedule for etcd snapshots.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshots {
+    pub dir: HostPath,
+    /// How many snapshots to keep.
+    pub keep: u16,
+    pub interval_seconds: u64,
+}
+
+impl Snapshots {
+    /// The default of `keep`.
+    pub const DEFAULT_KEEP: u16 = 7;
+}
+
+/// The cluster file's `firewall` section.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Firewall {
+    pub mode: FirewallMode,
+    pub extra_ports: Vec<ExtraPort>,
+}
+
+impl Default for Firewall {
+    fn default() -> Self {
+        Self {
+            mode: FirewallMode::Open,
+            extra_ports: Vec::new(),
+        }
+    }
+}
+
+/// An entry of `firewall.extraPorts`: traffic to allow in addition to the port table.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ExtraPort {
+    pub traffic: Traffic,
+    /// The sources to allow. An empty list means the cluster's nodes and pods.
+    pub from: Vec<IpNet>,
+}
+
+/// The cluster file's settings for the agent's service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Agent {
+    /// The port on which the agents listen for each other.
+    pub port: u16,
+    /// How often the service runs the checks.
+    pub interval_seconds: u64,
+    /// The address on which the service serves metrics. `None` turns them off.
+    pub metrics: Option<SocketAddr>,
+    /// The ids of the waived checks, each with the user's reason.
+    pub waive: BTreeMap<String, String>,
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self {
+            port: ports::AGENT,
+            interval_seconds: 60,
+            metrics: Some(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::METRICS)),
+            waive: BTreeMap::new(),
+        }
+    }
+}
+
 impl Plan {
+    /// Whether this node is the control plane that runs `kubeadm init`.
+    pub fn is_founder(&self) -> bool {
+        self.kubernetes.init_config.is_some()
+    }
+
+    /// Returns the node with this name, which may be a peer or this node.
+    //@rename find_node
+    pub fn find(&self, name: &str) -> Option<&Peer> {
+        match self.peers.binary_search_by(|peer| peer.name.as_str().cmp(name)) {
+            Ok(index) => Some(&self.peers[index]),
+            Err(_) if self.node.name.as_str() == name => Some(&self.node),
+            Err(_) => None,
+        }
+    }
+
+    /// Returns the etcd member that runs on this node.
+    //@rename local_etcd_member
+    pub fn own_member(&self) -> Option<&EtcdMember> {
+        self.etcd.members.iter().find(|member| member.node == self.node.name)
+    }
+
+    /// Returns the labels that `node` should have, as far as this bundle lists them, and a label for each of its roles.
+    pub fn labels_of(&self, node: &Peer) -> Labels {
+        let mut labels = Labels::new();
+        for role in node.roles.iter() {
+            if let Ok(key) = format!("node-role.kubernetes.io/{role}").parse() {
+                labels.insert(key, LabelValue::default());
+            }
+        }
+
+        if node.name == self.node.name {
+            labels.extend(self.labels.clone());
+        } else if let Some(peer_labels) = self.peer_labels.get(&node.name) {
+            labels.extend(peer_labels.clone());
+        }
+        labels
+    }
+
+    /// Returns the settings that decide which ports the cluster uses.
+    //@rename port_layout
     pub fn layout(&self) -> Layout {
         Layout::new(
             self.etcd.mode,
@@ -216,70 +281,76 @@ impl Plan {
         )
     }
 
-    /// What all nodes of one render agree on, by its key in the cluster file.
+    /// Returns the settings that are the same in all bundles of one render, by their keys in the cluster file.
+    ///
+    /// Agents exchange and compare these, so the keys and the format of the values must not change.
     pub fn shared_settings(&self) -> BTreeMap<String, String> {
-        let (kubernetes, network) = (&self.kubernetes, &self.network);
-        let repeated = [
-            ("name", self.cluster.to_string()),
-            ("CA", kubernetes.ca_hash.clone()),
-            ("kubernetes.version", kubernetes.version.to_string()),
-            ("kubernetes.endpoint", kubernetes.endpoint.to_string()),
-            ("kubernetes.imageRepository", kubernetes.image_repository.clone()),
-            ("network.podSubnet", network.pod_subnets.to_string()),
-            ("network.serviceSubnet", network.service_subnets.to_string()),
-            (
-                "network.cni",
-                format!("{} with {}", network.cni.name, network.cni.encapsulation),
-            ),
-            (
-                "network.cni.mtu",
-                network.cni.mtu.map_or("unset".to_owned(), |mtu| mtu.to_string()),
-            ),
-            ("etcd.mode", self.etcd.mode.to_string()),
-            ("firewall.mode", self.firewall.mode.to_string()),
-        ];
         let mut settings = self.immutable.clone();
-        settings.retain(|key, _| immutable::setting(key).is_some_and(immutable::Setting::is_cluster_wide));
-        settings.extend(repeated.map(|(key, value)| (key.to_owned(), value)));
+        settings.retain(|key, _| immutable::is_cluster_wide(key));
+
+        let cni = self.network.cni;
+        let mtu = cni.mtu.map_or(immutable::UNSET.to_owned(), |mtu| mtu.to_string());
+        let mut set = |key: &str, value: String| settings.insert(key.to_owned(), value);
+        set("name", self.cluster.to_string());
+        set("CA", self.kubernetes.ca_hash.clone());
+        set("kubernetes.version", self.kubernetes.version.to_string());
+        set("kubernetes.endpoint", self.kubernetes.endpoint.to_string());
+        set("kubernetes.imageRepository", self.kubernetes.image_repository.clone());
+        set("network.podSubnet", self.network.pod_subnets.to_string());
+        set("network.serviceSubnet", self.network.service_subnets.to_string());
+        set("network.cni", format!("{} with {}", cni.name, cni.encapsulation));
+        set("network.cni.mtu", mtu);
+        set("etcd.mode", self.etcd.mode.to_string());
+        set("firewall.mode", self.firewall.mode.to_string());
+
         settings.extend(self.digests.clone());
         settings
     }
 
-    pub fn is_founder(&self) -> bool {
-        self.kubernetes.init_config.is_some()
+    /// Returns this node's values of the settings that cannot be changed once it has joined.
+    pub fn immutable_values(&self) -> immutable::Values {
+        let mut values = self.shared_settings();
+        values.retain(|key, _| immutable::is_cluster_wide(key));
+        values.extend(self.immutable.clone());
+
+        let mut set = |key: &str, value: String| values.insert(key.to_owned(), value);
+        set(immutable::ROLES, immutable::roles_value(&self.node.roles));
+        set(immutable::ADDRESS, self.node.addresses.to_string());
+        if self.node.roles.runs_kubelet() {
+            set(immutable::KUBERNETES_VERSION, self.kubernetes.version.to_string());
+            set(immutable::CGROUP_DRIVER, self.kubernetes.kubelet.cgroup_driver.clone());
+        }
+        if let Some(data_dir) = &self.etcd.data_dir {
+            set(self.data_dir_key(), data_dir.to_string());
+        }
+        if let Some(member) = self.own_member() {
+            set(immutable::ETCD_NAME, member.name.clone());
+            if let Some(version) = self.etcd.version {
+                set(immutable::ETCD_VERSION, version.to_string());
+            }
+        }
+        values
     }
 
-    /// The peers are in the order of their names.
-    pub fn find(&self, name: &str) -> Option<&Peer> {
-        let peer = self
-            .peers
-            .binary_search_by(|peer| peer.name.as_str().cmp(name))
-            .ok()
-            .map(|at| &self.peers[at]);
-        peer.or(Some(&self.node).filter(|node| node.name.as_str() == name))
-    }
-
-    /// What this plan knows of the labels that a Node is to have, its roles among them.
-    pub fn labels_of(&self, node: &Peer) -> Labels {
-        let role = |role| {
-            Some((
-                format!("node-role.kubernetes.io/{role}").parse().ok()?,
-                LabelValue::default(),
-            ))
-        };
-        let typed = if node.name == self.node.name {
-            Some(&self.labels)
+    /// Returns the key in the cluster file that sets this node's etcd data directory.
+    pub fn data_dir_key(&self) -> &'static str {
+        if self.etcd.mode == EtcdMode::Stacked {
+            immutable::STACKED_DATA_DIR
         } else {
-            self.peer_labels.get(&node.name)
-        };
-        node.roles
-            .iter()
-            .filter_map(role)
-            .chain(typed.cloned().unwrap_or_default())
-            .collect()
+            immutable::ETCD_DATA_DIR
+        }
     }
+}
 
-    pub fn own_member(&self) -> Option<&EtcdMember> {
-        self.etcd.members.iter().find(|member| member.node == self.node.name)
+impl Layout {
+    /// Collects the settings that decide which ports a cluster uses.
+    pub fn new(etcd_mode: EtcdMode, network: &Network, kube_proxy: bool, agent_port: u16) -> Self {
+        Self {
+            etcd_mode,
+            cni: network.cni,
+            families: network.pod_subnets.families(),
+            kube_proxy,
+            agent_port: Some(agent_port),
+        }
     }
 }

@@ -1,99 +1,114 @@
-//! What `check` reports.
+//! The results of the agent's checks, and the request with which the provisioner fetches them from an agent.
 
 use serde::{Deserialize, Serialize};
 
-/// The `schema` of every JSON result. Fields may be added within one schema.
+/// The value of `schema` in every JSON result. Fields may be added without changing it.
+//@rename SCHEMA_VERSION
 pub const SCHEMA: u32 = 1;
-/// How the summary of a waived finding begins.
+/// The prefix of the summary of a finding that the user has waived.
+//@rename WAIVED_PREFIX
 pub const WAIVED: &str = "waived: ";
 
-words! {
-    /// In rising order of concern.
-    Status, "status" {
+string_enum! {
+    /// The result of a check, ordered from the least severe to the most severe.
+    pub enum Status("status") {
         Skip = "skip",
         Pass = "pass",
         Warn = "warn",
+        /// The check could not determine the answer.
         Unknown = "unknown",
         Fail = "fail",
     }
 }
 
-words! {
-    Phase, "phase" {
+string_enum! {
+    /// Whether the checks treat the node as one that is about to join, or as one that has joined.
+    pub enum Phase("phase") {
         PreJoin = "pre-join",
         PostJoin = "post-join",
     }
 }
 
+/// What one check found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
+    /// The check's id, such as `identity.hostname`.
     pub id: String,
     pub status: Status,
+    /// The result in one line.
     pub summary: String,
+    /// The observations that support the summary.
     pub evidence: Vec<String>,
+    /// How to fix the problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
 }
 
+/// The findings from one run of the checks on one node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub schema: u32,
     pub node: String,
     pub phase: Phase,
+    /// The most severe status among the findings.
     pub status: Status,
     pub findings: Vec<Finding>,
 }
 
 impl Report {
+    /// Creates a report, and derives its status from the findings.
     pub fn new(node: String, phase: Phase, findings: Vec<Finding>) -> Self {
-        let status = findings
-            .iter()
-            .map(|finding| finding.status)
-            .max()
-            .unwrap_or(Status::Skip);
+        let worst_status = findings.iter().map(|finding| finding.status).max();
         Self {
             schema: SCHEMA,
             node,
             phase,
-            status,
+            status: worst_status.unwrap_or(Status::Skip),
             findings,
         }
     }
 }
 
-/// Where an agent gives the operator its `Latest`.
+/// The route on which an agent serves its `LatestReport` to the operator.
 pub const ROUTE: &str = "/v1/report";
 
-/// The body of a request to `ROUTE`. It may be empty, and an agent may ignore it.
+/// The body of a request to `ROUTE`. The body may be empty, and an agent may ignore it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+//@rename ReportRequest
 pub struct Query {
-    /// Run every check now. The answer comes at once, and names the round to wait for in `fresh_round`.
+    /// Asks the agent to start a run of all checks. It replies at once, and gives the number of the run to wait for in
+    /// `LatestReport::fresh_run_number`.
     pub fresh: bool,
 }
 
-/// What the service has to say.
+/// The reply on `ROUTE`: the most recent report of the agent's service, and how old it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+//@rename LatestReport
 pub struct Latest {
     pub node: String,
-    /// Of the installed bundle.
+    /// The generation of the installed bundle.
     pub generation: u64,
-    /// `None` before the first round of checks, and during `bootstrap`.
+    /// It is `None` until the first run of the checks has finished, and during `bootstrap`.
     pub report: Option<Report>,
-    /// Since the report's round began.
+    /// The time since the start of the run that produced the report.
     pub age_seconds: u64,
-    /// Since the slow checks last ran. Most rounds only repeat their findings.
+    /// The time since the slow checks last ran. Most runs skip them, and repeat their earlier findings.
     pub slow_checks_age_seconds: Option<u64>,
-    /// No round has ended for far longer than the interval, or since the bundle changed.
+    /// Whether no run has finished for much longer than the interval, or none has since the bundle changed.
     pub is_stale: bool,
-    /// The number of the report's round.
+    /// The number of the run that produced the report.
+    #[serde(rename = "round")]
+    //@rename run_number
     pub round: Option<u64>,
-    /// The round that will answer `Query::fresh`. `None` if the agent cannot start one.
+    /// The number of the run that will satisfy `ReportRequest::fresh`. It is `None` if the agent cannot start one.
+    #[serde(rename = "freshRound")]
+    //@rename fresh_run_number
     pub fresh_round: Option<u64>,
 }
 
-/// For those who cannot see the agent's own list.
+/// Returns the ids of all checks, from a generated file. The provisioner needs them, and does not depend on the agent.
 pub fn check_ids() -> impl Iterator<Item = &'static str> {
     include_str!("check-ids.txt")
         .lines()

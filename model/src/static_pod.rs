@@ -1,82 +1,114 @@
-//! A static pod's manifest, as far as it says how one program is run.
+//! Reads one container's image, command line, environment and mounts from a static pod's manifest.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::systemd::Setting;
 use crate::text_file::{Located, TextFile};
-use crate::yaml::Scalars;
+use crate::yaml::FlatYaml;
 
+/// How a static pod runs one of its containers.
 #[derive(Debug, Clone, Default)]
 pub struct StaticPod {
     pub image: String,
+    /// The container's `command` followed by its `args`, with each `$(NAME)` expanded.
     pub command: Vec<Located>,
-    /// One that the kubelet fills in keeps its `$(NAME)` as its value.
+    /// The container's `env`. A variable that the kubelet fills in has the literal text `$(NAME)` as its value.
     pub variables: Vec<Setting>,
-    /// A folder in the container, and the host's folder that is mounted there.
-    mounts: Vec<(String, String)>,
+    mounts: Vec<HostPathMount>,
+}
+
+/// A hostPath volume that is mounted in the container.
+#[derive(Debug, Clone)]
+struct HostPathMount {
+    container_path: String,
+    host_path: String,
 }
 
 impl StaticPod {
-    /// Of the container with this name, or else the first.
-    pub fn read(file: &TextFile, container: &str) -> Result<Self, String> {
-        let pod = Scalars::read(file)?;
-        let named = |list: &str, name: &str| {
-            pod.items(list, "name")
-                .into_iter()
-                .find(|(_, own)| own.text == name)
-                .map(|(item, _)| item)
-        };
-        let text = |item: &str, field: &str| pod.get(&format!("{item}.{field}")).map(|value| value.text.clone());
-        let container = named("spec.containers", container).unwrap_or("spec.containers.0".to_owned());
-        let list = |name: &str, field: &str| pod.items(&format!("{container}.{name}"), field).into_iter();
-        let variable = |(item, name): (String, &Located)| Setting {
-            section: String::new(),
-            key: name.text.clone(),
-            value: text(&item, "value").unwrap_or_else(|| format!("$({})", name.text)),
-            place: name.place.clone(),
-        };
-        let variables: Vec<_> = list("env", "name").map(variable).collect();
-        let expand = |(_, word): (_, &Located)| Located {
-            text: variables.iter().fold(word.text.clone(), |text, it| {
-                text.replace(&format!("$({})", it.key), &it.value)
-            }),
-            place: word.place.clone(),
-        };
-        let mount = |(item, name): (String, &Located)| {
-            let folder = text(&named("spec.volumes", &name.text)?, "hostPath.path")?;
-            Some((
-                text(&item, "mountPath")?,
-                text(&item, "subPath").map_or(folder.clone(), |sub| format!("{folder}/{sub}")),
-            ))
-        };
+    /// Parses a manifest, and reads the container with this name. If there is none, it reads the first container.
+    //@rename parse
+    pub fn read(file: &TextFile, container_name: &str) -> Result<Self, String> {
+        let pod = FlatYaml::parse(file)?;
+        let container = pod
+            .find_named_item("spec.containers", container_name)
+            .unwrap_or("spec.containers.0".to_owned());
+        let variables = read_variables(&pod, &container);
         Ok(Self {
-            image: text(&container, "image").unwrap_or_default(),
-            command: list("command", "").chain(list("args", "")).map(expand).collect(),
-            mounts: list("volumeMounts", "name").filter_map(mount).collect(),
+            image: pod.field_text(&container, "image").unwrap_or_default(),
+            command: read_command(&pod, &container, &variables),
+            mounts: read_mounts(&pod, &container),
             variables,
         })
     }
 
+    /// Returns the command line without its locations.
+    //@rename command_words
     pub fn words(&self) -> Vec<String> {
         self.command.iter().map(|word| word.text.clone()).collect()
     }
 
-    /// Where a path of the container lies on the host; `None` if it goes with the container.
+    /// Translates a path in the container to the path on the host.
+    ///
+    /// Returns `None` if the path is not on a hostPath volume, so that its content does not outlive the pod.
+    //@rename to_host_path
     pub fn on_host(&self, path: &str) -> Option<String> {
-        let within = self
+        // If mounts are nested, the innermost one applies. It leaves the shortest relative path.
+        let (mount, relative_path) = self
             .mounts
             .iter()
-            .filter_map(|(inside, host)| Some((Path::new(path).strip_prefix(inside).ok()?, host)));
-        let (rest, host) = within.min_by_key(|(rest, _)| rest.components().count())?;
-        Some(
-            Path::new(host)
-                .components()
-                .chain(rest.components())
-                .collect::<std::path::PathBuf>()
-                .to_str()?
-                .to_owned(),
-        )
+            .filter_map(|mount| Some((mount, Path::new(path).strip_prefix(&mount.container_path).ok()?)))
+            .min_by_key(|(_, relative_path)| relative_path.components().count())?;
+
+        let mut host_path: PathBuf = Path::new(&mount.host_path).components().collect();
+        host_path.extend(relative_path.components());
+        host_path.to_str().map(str::to_owned)
     }
+}
+
+/// Reads `env`. Here and below, `container` is a path in the manifest, such as `spec.containers.0`.
+fn read_variables(pod: &FlatYaml, container: &str) -> Vec<Setting> {
+    let mut variables = Vec::new();
+    for (item, name) in pod.list_items(&format!("{container}.env"), "name") {
+        let value = pod
+            .field_text(&item, "value")
+            .unwrap_or_else(|| format!("$({})", name.text));
+        variables.push(Setting::variable(&name.text, value, &name.place));
+    }
+    variables
+}
+
+fn read_command(pod: &FlatYaml, container: &str, variables: &[Setting]) -> Vec<Located> {
+    let mut command = Vec::new();
+    for field in ["command", "args"] {
+        for (_, word) in pod.list_items(&format!("{container}.{field}"), "") {
+            let mut word = word.clone();
+            for variable in variables {
+                word.text = word.text.replace(&format!("$({})", variable.key), &variable.value);
+            }
+            command.push(word);
+        }
+    }
+    command
+}
+
+fn read_mounts(pod: &FlatYaml, container: &str) -> Vec<HostPathMount> {
+    pod.list_items(&format!("{container}.volumeMounts"), "name")
+        .into_iter()
+        .filter_map(|(volume_mount, volume_name)| read_mount(pod, &volume_mount, &volume_name.text))
+        .collect()
+}
+
+/// Reads one item of `volumeMounts`. Returns `None` if its volume is not a hostPath.
+fn read_mount(pod: &FlatYaml, volume_mount: &str, volume_name: &str) -> Option<HostPathMount> {
+    let volume = pod.find_named_item("spec.volumes", volume_name)?;
+    let mut host_path = pod.field_text(&volume, "hostPath.path")?;
+    if let Some(sub_path) = pod.field_text(volume_mount, "subPath") {
+        host_path = format!("{host_path}/{sub_path}");
+    }
+    Some(HostPathMount {
+        container_path: pod.field_text(volume_mount, "mountPath")?,
+        host_path,
+    })
 }
 
 #[cfg(test)]
@@ -84,27 +116,36 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_named_container_is_read_with_its_lines_and_mounts() {
-        let text = "spec:\n  containers:\n  - {name: side, command: [other]}\n  - name: etcd\n    command:\n    - etcd\n\
-                    \x20   args: ['--name=$(N)']\n    env: [{name: N, value: m1}]\n\
-                    \x20   volumeMounts: [{name: d, mountPath: /data/}, {name: t, mountPath: /tmp}]\n\
-                    \x20 volumes: [{name: d, hostPath: {path: /srv/e}}, {name: t, emptyDir: {}}]\n";
-        let pod = StaticPod::read(&TextFile::new("p", text), "etcd").unwrap();
-        let command: Vec<_> = pod
+    fn the_named_container_is_read_with_its_line_numbers_and_mounts() {
+        let manifest = "\
+spec:
+  containers:
+  - {name: side, command: [other]}
+  - name: etcd
+    command:
+    - etcd
+    args: ['--name=$(N)']
+    env: [{name: N, value: m1}]
+    volumeMounts: [{name: d, mountPath: /data/}, {name: t, mountPath: /tmp}]
+  volumes: [{name: d, hostPath: {path: /srv/e}}, {name: t, emptyDir: {}}]
+";
+        let pod = StaticPod::read(&TextFile::new("p", manifest), "etcd").unwrap();
+        let located_words: Vec<_> = pod
             .command
             .iter()
             .map(|word| format!("{} {}", word.place, word.text))
             .collect();
-        assert_eq!(command, ["p:6 etcd", "p:7 --name=m1"]);
-        assert_eq!(
-            ["/data", "/data/w"].map(|path| pod.on_host(path).unwrap()),
-            ["/srv/e", "/srv/e/w"]
-        );
-        assert_eq!(["/tmp", "/database"].map(|path| pod.on_host(path)), [None, None]);
-        assert!(
-            StaticPod::read(&TextFile::new("p", "a: 1\nb: [\n"), "etcd")
-                .unwrap_err()
-                .contains("not valid YAML")
-        );
+        assert_eq!(located_words, ["p:6 etcd", "p:7 --name=m1"]);
+
+        assert_eq!(pod.on_host("/data").unwrap(), "/srv/e");
+        assert_eq!(pod.on_host("/data/w").unwrap(), "/srv/e/w");
+        assert_eq!(pod.on_host("/tmp"), None);
+        assert_eq!(pod.on_host("/database"), None);
+    }
+
+    #[test]
+    fn invalid_yaml_is_an_error() {
+        let error = StaticPod::read(&TextFile::new("p", "a: 1\nb: [\n"), "etcd").unwrap_err();
+        assert!(error.contains("not valid YAML"));
     }
 }

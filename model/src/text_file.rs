@@ -1,34 +1,69 @@
-//! Text that remembers where it came from.
+//! Text together with the file and line that it came from, so that a message can point to that line.
 
 use std::fmt;
 
+/// The path and content of a text file that has been read.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TextFile {
     pub path: String,
     pub text: String,
 }
 
-/// A line of a file. Line 0 is a source that has no lines, such as the kernel's command line.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub path: String,
-    pub line: usize,
-}
+impl TextFile {
+    /// Pairs content with the path that it was read from.
+    pub fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            text: text.into(),
+        }
+    }
 
-/// A word of a command, or a setting's value.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Located {
-    pub text: String,
-    pub place: Place,
-}
+    /// Returns the last component of the path.
+    //@rename file_name
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
 
-impl AsRef<str> for Located {
-    fn as_ref(&self) -> &str {
-        &self.text
+    /// Returns the location of a line in this file.
+    //@rename location
+    pub fn place(&self, line: usize) -> Place {
+        Place {
+            path: self.path.clone(),
+            line,
+        }
+    }
+
+    /// Returns the trimmed lines with their locations, skipping empty lines and comments (`#` or `;`).
+    //@rename content_lines
+    pub fn statements(&self) -> impl Iterator<Item = (Place, &str)> {
+        let numbered_lines = self.text.lines().map(str::trim_ascii).zip(1..);
+        numbered_lines
+            .filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';']))
+            .map(|(line, number)| (self.place(number), line))
+    }
+
+    /// Returns the location of the first non-comment line that contains `word`, or of the whole file if none does.
+    //@rename location_of
+    pub fn place_of(&self, word: &str) -> Place {
+        match self.statements().find(|(_, line)| line.contains(word)) {
+            Some((location, _)) => location,
+            None => Place::whole(&self.path),
+        }
     }
 }
 
+/// A line in a file, displayed as `path:line`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+//@rename FileLocation
+pub struct Place {
+    pub path: String,
+    /// Counted from 1. It is 0 for a whole file, or for a source without lines such as the kernel's command line.
+    pub line: usize,
+}
+
 impl Place {
+    /// Returns a location that has no line number.
+    //@rename whole_file
     pub fn whole(path: impl Into<String>) -> Self {
         Self {
             path: path.into(),
@@ -46,36 +81,27 @@ impl fmt::Display for Place {
     }
 }
 
-impl TextFile {
-    pub fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
+/// A piece of text and where it was written, such as a command's argument or a setting's value.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+//@rename LocatedText
+pub struct Located {
+    pub text: String,
+    //@rename location
+    pub place: Place,
+}
+
+impl Located {
+    /// Pairs text with a copy of its location.
+    pub fn new(text: impl Into<String>, location: &Place) -> Self {
         Self {
-            path: path.into(),
             text: text.into(),
+            place: location.clone(),
         }
     }
+}
 
-    pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
-    }
-
-    pub fn place(&self, line: usize) -> Place {
-        Place {
-            path: self.path.clone(),
-            line,
-        }
-    }
-
-    /// The trimmed lines that are neither empty nor begin with `#` or `;`.
-    pub fn statements(&self) -> impl Iterator<Item = (Place, &str)> {
-        let lines = self.text.lines().map(str::trim_ascii).zip(1..);
-        let statements = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';']));
-        statements.map(|(line, number)| (self.place(number), line))
-    }
-
-    /// The first statement that holds `word`, or else the file as a whole.
-    pub fn place_of(&self, word: &str) -> Place {
-        self.statements()
-            .find(|(_, line)| line.contains(word))
-            .map_or_else(|| self.place(0), |(place, _)| place)
+impl AsRef<str> for Located {
+    fn as_ref(&self) -> &str {
+        &self.text
     }
 }

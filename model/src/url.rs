@@ -1,4 +1,4 @@
-//! Where something is fetched from.
+//! Validated URLs to download from.
 
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -6,33 +6,43 @@ use std::str::FromStr;
 use crate::Invalid;
 use crate::net::Endpoint;
 
-checked_string! {
-    /// It holds no password, and nothing that ends a word in a shell's quotes, TOML, or apt's and dnf's files.
-    Url
+const MAX_URL_LENGTH: usize = 2048;
+
+validated_string! {
+    /// An http, https or file URL that is safe to write into other files.
+    ///
+    /// It has no password, and no character that could end a quoted string in a shell script or in TOML, or a word in
+    /// apt's or dnf's configuration.
+    pub struct Url(String);
 }
 
 impl Url {
+    /// Returns `http`, `https` or `file`.
     pub fn scheme(&self) -> &str {
         self.0.split(':').next().unwrap_or_default()
     }
 
-    /// Its host, unless that is a name.
+    /// Returns the host's IP address, or `None` if the host is a DNS name.
     pub fn address(&self) -> Option<IpAddr> {
-        self.0.split(['/', '?']).nth(2)?.parse::<Endpoint>().ok()?.address()
+        let host_and_port = self.0.split(['/', '?']).nth(2)?;
+        host_and_port.parse::<Endpoint>().ok()?.address()
     }
 
-    /// What follows the host, before the query.
+    /// Returns the part between the host and the query.
     pub fn path(&self) -> &str {
-        let rest = self.without_query().split_once("://").map_or("", |(_, rest)| rest);
-        rest.find('/').map_or("", |start| &rest[start..])
+        let Some((_, after_scheme)) = self.without_query().split_once("://") else {
+            return "";
+        };
+        after_scheme.find('/').map_or("", |start| &after_scheme[start..])
     }
 
-    /// The query may be a signature.
+    /// Returns the URL without its query, which may be a secret signature.
     pub fn without_query(&self) -> &str {
         self.0.split('?').next().unwrap_or_default()
     }
 
-    /// That of a file in this folder, with the same query.
+    /// Treats this URL as a folder, and returns the URL of a file in it. The query is kept.
+    //@rename join_file
     pub fn of_file(&self, name: &str) -> String {
         let (folder, query) = self.0.split_at(self.without_query().len());
         format!("{}/{name}{query}", folder.trim_end_matches('/'))
@@ -44,31 +54,43 @@ impl FromStr for Url {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let advice = "Write one such as https://mirror.example/path.";
-        let (scheme, rest) = text
-            .split_once("://")
-            .ok_or_else(|| Invalid::new("this is not a URL", advice))?;
-        let (scheme, host) = (
-            scheme.to_ascii_lowercase(),
-            rest.split(['/', '?']).next().unwrap_or_default(),
-        );
+        let Some((scheme, after_scheme)) = text.split_once("://") else {
+            return Err(Invalid::new("this is not a URL", advice));
+        };
+
+        let host = after_scheme.split(['/', '?']).next().unwrap_or_default();
         if host.contains('@') {
-            let advice = "Every node's plan is readable. Put the login in the host's own settings.";
-            return Err(Invalid::new("this URL holds a login", advice));
-        }
-        let is_odd = |c: char| !c.is_ascii_graphic() || "\"'`\\<>{}|^#".contains(c);
-        if let Some(odd) = rest.chars().find(|c| is_odd(*c)) {
             return Err(Invalid::new(
-                format!("a URL cannot hold {odd:?}"),
+                "this URL contains a user name or password",
+                "Remove it, because a bundle's node.json is not secret. Configure the login on each host instead.",
+            ));
+        }
+        if let Some(character) = after_scheme.chars().find(|character| is_forbidden(*character)) {
+            return Err(Invalid::new(
+                format!("a URL cannot contain {character:?}"),
                 "Remove it, or encode it with `%`.",
             ));
         }
-        match scheme.as_str() {
-            _ if text.len() > 2048 => Err(Invalid::new("the URL is longer than 2048 bytes", "Shorten it.")),
-            "http" | "https" if host.parse::<Endpoint>().is_ok() => Ok(Self(format!("{scheme}://{rest}"))),
-            "file" if rest.starts_with('/') => Ok(Self(format!("file://{rest}"))),
-            _ => Err(Invalid::new("this is not an http, https or file URL", advice)),
+        if text.len() > MAX_URL_LENGTH {
+            let problem = format!("the URL is longer than {MAX_URL_LENGTH} bytes");
+            return Err(Invalid::new(problem, "Shorten it."));
         }
+
+        let scheme = scheme.to_ascii_lowercase();
+        let is_valid = match scheme.as_str() {
+            "http" | "https" => host.parse::<Endpoint>().is_ok(),
+            "file" => after_scheme.starts_with('/'),
+            _ => false,
+        };
+        if !is_valid {
+            return Err(Invalid::new("this is not an http, https or file URL", advice));
+        }
+        Ok(Self(format!("{scheme}://{after_scheme}")))
     }
+}
+
+fn is_forbidden(character: char) -> bool {
+    !character.is_ascii_graphic() || "\"'`\\<>{}|^#".contains(character)
 }
 
 #[cfg(test)]
@@ -76,16 +98,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_goes_before_the_query() {
+    fn a_file_name_is_inserted_before_the_query() {
         let url: Url = "HTTPS://[fd00::1]:8443/a/?sig=x/y".parse().unwrap();
-        assert_eq!(
-            (url.path(), url.of_file("b").as_str()),
-            ("/a/", "https://[fd00::1]:8443/a/b?sig=x/y")
-        );
+        assert_eq!(url.path(), "/a/");
+        assert_eq!(url.of_file("b"), "https://[fd00::1]:8443/a/b?sig=x/y");
     }
 
     #[test]
-    fn nothing_breaks_out_of_a_word() {
+    fn malformed_and_unsafe_urls_are_rejected() {
         for bad in [
             "x",
             "ftp://a",

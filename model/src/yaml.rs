@@ -1,95 +1,142 @@
-//! Other programs' YAML, as a flat list of values that know their lines.
+//! Flattens another program's YAML file into a list of scalar values, each with its path and line number.
 
 use std::collections::HashMap;
 
 use granit_parser::{Event, Parser};
 
+use crate::join;
 use crate::text_file::{Located, TextFile};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
-/// Each scalar under its path, such as `spec.containers.0.image`, in the order of the file.
-pub struct Scalars(pub Vec<(String, Located)>);
-
-enum Open {
-    List { next: usize },
-    Map { key: Option<String> },
+/// The scalar values of a YAML document.
+#[derive(Default)]
+pub struct FlatYaml {
+    /// Each value with its path, such as `spec.containers.0.image`, in the order of the file.
+    pub scalars: Vec<(String, Located)>,
 }
 
-/// Moves past a whole value.
-fn advance(open: &mut [Open]) {
-    match open.last_mut() {
-        Some(Open::List { next }) => *next += 1,
-        Some(Open::Map { key }) => *key = None,
-        None => {}
-    }
-}
+impl FlatYaml {
+    /// Parses the first document in the file. An error gives the line number, and never quotes the file.
+    pub fn parse(file: &TextFile) -> Result<Self, String> {
+        let mut flattener = Flattener::default();
+        let mut scalars_by_anchor = HashMap::new();
 
-fn path(open: &[Open]) -> String {
-    let step = |open: &Open| match open {
-        Open::List { next } => next.to_string(),
-        Open::Map { key } => key.clone().unwrap_or_default(),
-    };
-    crate::join(open.iter().map(step), ".")
-}
-
-impl Scalars {
-    /// Of the first document. An error names the line, and never quotes the file.
-    pub fn read(file: &TextFile) -> Result<Self, String> {
-        let (mut open, mut found, mut anchors) = (Vec::new(), Vec::new(), HashMap::new());
-        for next in Parser::new_from_str(file.text.trim_start_matches('\u{feff}')) {
+        for parsed in Parser::new_from_str(file.text.trim_start_matches('\u{feff}')) {
             let (event, span) =
-                next.map_err(|error| format!("{} is not valid YAML", file.place(error.marker().line())))?;
-            let place = file.place(span.start.line());
-            let text = match event {
+                parsed.map_err(|error| format!("{} is not valid YAML", file.place(error.marker().line())))?;
+            let location = file.place(span.start.line());
+            match event {
                 Event::Scalar(text, _, anchor, _) => {
-                    anchors.entry(anchor).insert_entry(text.into_owned()).get().clone()
+                    flattener.add_scalar(Located::new(text.as_ref(), &location));
+                    scalars_by_anchor.insert(anchor, text.into_owned());
                 }
-                Event::Alias(anchor) => anchors
-                    .get(&anchor)
-                    .ok_or_else(|| format!("{place} is an alias of a list or a map, which is not followed"))?
-                    .clone(),
-                Event::SequenceStart(..) | Event::MappingStart(..) if open.len() == DEEPEST => {
-                    return Err(format!("{place} is nested too deeply"));
+                Event::Alias(anchor) => match scalars_by_anchor.get(&anchor) {
+                    Some(text) => flattener.add_scalar(Located::new(text, &location)),
+                    None => {
+                        return Err(format!(
+                            "{location} is an alias of a list or a map, which is not supported"
+                        ));
+                    }
+                },
+                Event::SequenceStart(..) | Event::MappingStart(..) if flattener.stack.len() == MAX_DEPTH => {
+                    return Err(format!("{location} is nested too deeply"));
                 }
-                Event::SequenceStart(..) => {
-                    open.push(Open::List { next: 0 });
-                    continue;
-                }
-                Event::MappingStart(..) => {
-                    open.push(Open::Map { key: None });
-                    continue;
-                }
+                Event::SequenceStart(..) => flattener.stack.push(OpenCollection::List { index: 0 }),
+                Event::MappingStart(..) => flattener.stack.push(OpenCollection::Map { key: None }),
                 Event::SequenceEnd | Event::MappingEnd => {
-                    open.pop();
-                    advance(&mut open);
-                    continue;
+                    flattener.stack.pop();
+                    flattener.finish_value();
                 }
                 Event::DocumentEnd => break,
-                _ => continue,
-            };
-            if let Some(Open::Map { key: key @ None }) = open.last_mut() {
-                *key = Some(text);
-            } else {
-                found.push((path(&open), Located { text, place }));
-                advance(&mut open);
+                _ => {}
             }
         }
-        Ok(Self(found))
+        Ok(flattener.output)
     }
 
+    /// Returns the value at `path`. If a key is repeated, the last value wins.
     pub fn get(&self, path: &str) -> Option<&Located> {
-        self.0.iter().rfind(|(own, _)| own == path).map(|(_, value)| value)
+        let (_, value) = self.scalars.iter().rfind(|(scalar_path, _)| scalar_path == path)?;
+        Some(value)
     }
 
-    /// For each item of a list that has `field`: the item's path and that field. An empty `field` is the item itself.
-    pub fn items(&self, list: &str, field: &str) -> Vec<(String, &Located)> {
-        let prefix = format!("{list}.");
-        let items = self.0.iter().filter_map(|(path, value)| {
-            let rest = path.strip_prefix(&prefix)?;
-            let (index, own) = rest.split_once('.').unwrap_or((rest, ""));
-            (own == field).then(|| (format!("{prefix}{index}"), value))
+    /// Returns the text of `field` in the map at `map_path`.
+    pub fn field_text(&self, map_path: &str, field: &str) -> Option<String> {
+        self.get(&format!("{map_path}.{field}")).map(|value| value.text.clone())
+    }
+
+    /// Returns the items of a list that have `field`, each as the item's path and the field's value.
+    ///
+    /// For a list of scalars, pass an empty `field` to get the items themselves.
+    pub fn list_items(&self, list_path: &str, field: &str) -> Vec<(String, &Located)> {
+        let prefix = format!("{list_path}.");
+        let mut items = Vec::new();
+        for (path, value) in &self.scalars {
+            let Some(path_in_list) = path.strip_prefix(&prefix) else {
+                continue;
+            };
+            let (index, path_in_item) = path_in_list.split_once('.').unwrap_or((path_in_list, ""));
+            if path_in_item == field {
+                items.push((format!("{prefix}{index}"), value));
+            }
+        }
+        items
+    }
+
+    /// Returns the path of the first item in a list whose `name` field has this value.
+    pub fn find_named_item(&self, list_path: &str, name: &str) -> Option<String> {
+        let items = self.list_items(list_path, "name");
+        let (item_path, _) = items.into_iter().find(|(_, item_name)| item_name.text == name)?;
+        Some(item_path)
+    }
+}
+
+/// A list or a map that the parser is inside, with the position of the value that comes next.
+enum OpenCollection {
+    List {
+        index: usize,
+    },
+    /// The key is `None` if the next scalar is a key and not a value.
+    Map {
+        key: Option<String>,
+    },
+}
+
+/// Tracks the parser's position in the document, and records each value under its path.
+#[derive(Default)]
+struct Flattener {
+    /// The outermost collection comes first.
+    stack: Vec<OpenCollection>,
+    output: FlatYaml,
+}
+
+impl Flattener {
+    fn add_scalar(&mut self, scalar: Located) {
+        if let Some(OpenCollection::Map { key }) = self.stack.last_mut()
+            && key.is_none()
+        {
+            *key = Some(scalar.text);
+            return;
+        }
+        self.output.scalars.push((self.current_path(), scalar));
+        self.finish_value();
+    }
+
+    /// Moves on to the next item of the current list, or to the next key of the current map.
+    fn finish_value(&mut self) {
+        match self.stack.last_mut() {
+            Some(OpenCollection::List { index }) => *index += 1,
+            Some(OpenCollection::Map { key }) => *key = None,
+            None => {}
+        }
+    }
+
+    fn current_path(&self) -> String {
+        let segments = self.stack.iter().map(|collection| match collection {
+            OpenCollection::List { index } => index.to_string(),
+            OpenCollection::Map { key } => key.clone().unwrap_or_default(),
         });
-        items.collect()
+        join(segments, ".")
     }
 }

@@ -1,211 +1,271 @@
-//! Values that etcd refuses, or that put the data at risk.
+//! Finds values in etcd's settings that etcd refuses, or that put its data at risk.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use super::{Config, Remark, Topic};
+use super::config::Config;
+use super::problem::{Remark, Topic};
 use crate::net::EtcdUrl;
-use crate::report::Status::{Fail, Warn};
+use crate::report::Status::{self, Fail, Warn};
+use crate::systemd::boolean;
+use crate::text_file::Place;
 
-const LISTEN: [&str; 4] = [
+/// The settings whose value is a list of URLs.
+const URL_FLAGS: [&str; 6] = [
     "listen-peer-urls",
     "listen-client-urls",
     "listen-client-http-urls",
     "listen-metrics-urls",
+    "initial-advertise-peer-urls",
+    "advertise-client-urls",
 ];
 
-/// In milliseconds.
-pub fn timing_is_allowed(heartbeat: u64, election_timeout: u64) -> bool {
-    heartbeat > 0 && election_timeout / 5 >= heartbeat && election_timeout <= 50_000
+/// A boolean setting for which one of the two values endangers the cluster.
+struct RiskySetting {
+    flag: &'static str,
+    risky_value: bool,
+    status: Status,
+    consequence: &'static str,
 }
 
-/// What stands between the scheme and the port; `None` unless it has both, and no path.
-fn host_of(url: &str) -> Option<&str> {
-    let (host, port) = url
-        .strip_prefix("https://")
-        .or(url.strip_prefix("http://"))?
-        .rsplit_once(':')?;
-    port.parse::<u16>().ok().map(|_| host.trim_matches(['[', ']']))
+const RISKY_SETTINGS: [RiskySetting; 3] = [
+    RiskySetting {
+        flag: "force-new-cluster",
+        risky_value: true,
+        status: Fail,
+        consequence: "at its next start, this member removes all other members",
+    },
+    RiskySetting {
+        flag: "unsafe-no-fsync",
+        risky_value: true,
+        status: Warn,
+        consequence: "a power cut loses acknowledged writes",
+    },
+    RiskySetting {
+        flag: "strict-reconfig-check",
+        risky_value: false,
+        status: Warn,
+        consequence: "etcd accepts membership changes that lose the quorum",
+    },
+];
+
+/// Whether etcd accepts this combination of `heartbeat-interval` and `election-timeout`.
+//@rename is_valid_timing
+pub fn timing_is_allowed(heartbeat_ms: u64, election_timeout_ms: u64) -> bool {
+    heartbeat_ms > 0 && election_timeout_ms / 5 >= heartbeat_ms && election_timeout_ms <= 50_000
 }
 
 impl Config {
-    /// Everything that is wrong. etcd reads the initial cluster only at its first start.
+    /// Returns the problems that were found while loading the settings, and then the problems in their values.
+    ///
+    /// `initial-cluster` is only checked if `is_first_start`, because etcd ignores it on later starts.
     pub fn audit(&self, is_first_start: bool) -> Vec<Remark> {
-        let first_start = self.initial_cluster().filter(|_| is_first_start);
-        self.remarks
-            .iter()
-            .cloned()
-            .chain(self.urls())
-            .chain(first_start)
-            .chain(self.timing())
-            .chain(self.risks())
-            .collect()
+        let mut problems = self.remarks.clone();
+        problems.extend(self.check_urls());
+        problems.extend(self.check_client_urls_are_advertised());
+        if is_first_start {
+            problems.extend(self.check_initial_cluster());
+        }
+        problems.extend(self.check_timing());
+        problems.extend(self.check_risky_settings());
+        problems
     }
 
-    fn urls(&self) -> Vec<Remark> {
-        let mut remarks = Vec::new();
-        for flag in LISTEN
-            .into_iter()
-            .chain(["initial-advertise-peer-urls", "advertise-client-urls"])
-        {
+    fn check_urls(&self) -> Vec<Remark> {
+        let mut problems = Vec::new();
+        for flag in URL_FLAGS {
             let Some(value) = self.get(flag) else { continue };
-            let mut remark = |status, summary, advice| {
-                let topic = if status == Warn { Topic::Tls } else { Topic::Urls };
-                remarks.push(Remark::new(status, summary, &[&value.place], advice).about(topic));
-            };
-            for url in self
-                .list(flag)
-                .into_iter()
-                .filter(|url| !url.starts_with("unix") && !url.contains("$("))
-            {
-                let Some(host) = host_of(url) else {
-                    remark(
-                        Fail,
-                        format!("{flag} has something that is not a URL"),
-                        "Write SCHEME://HOST:PORT, and no path.",
-                    );
-                    continue;
-                };
-                let address = host
-                    .split('%')
-                    .next()
-                    .and_then(|host| host.parse::<std::net::IpAddr>().ok());
-                let is_local = address.map_or(host == "localhost", |address| address.is_loopback());
-                if LISTEN.contains(&flag) && address.is_none() && !is_local {
-                    remark(
-                        Fail,
-                        format!("etcd listens only on an IP address, and {flag} has {host}"),
-                        "Write the address.",
-                    );
-                } else if LISTEN[..3].contains(&flag) && url.starts_with("http:") && !is_local {
-                    remark(
-                        Warn,
-                        format!("etcd listens on {url} without TLS"),
-                        "Use https, with client certificates.",
-                    );
-                }
+            for url in self.list(flag) {
+                problems.extend(check_url(flag, url, &value.place));
             }
         }
-        if let (Some(listens), None) = (self.get("listen-client-urls"), self.get("advertise-client-urls"))
-            && !self.is_partial
-        {
-            // Only the command line insists on it.
-            let status = if self.is_from_file { Warn } else { Fail };
-            let summary = "listen-client-urls is set without advertise-client-urls";
-            remarks.push(Remark::new(status, summary, &[&listens.place], "Set both.").about(Topic::Urls));
-        }
-        remarks
+        problems
     }
 
-    fn initial_cluster(&self) -> Option<Remark> {
-        let value = self.get("initial-cluster").filter(|value| !value.text.contains("$("))?;
-        let fail = |summary: String, advice| {
-            Some(Remark::new(Fail, summary, &[&value.place], advice).about(Topic::InitialCluster))
-        };
-        let mut own = BTreeSet::new();
-        for entry in value.text.split(',').filter(|entry| !entry.is_empty()) {
-            match entry
-                .split_once('=')
-                .filter(|(_, url)| host_of(url.trim()).is_some() || url.starts_with("unix"))
-            {
-                Some((name, url)) => own.extend((name == self.name()).then(|| url.trim())),
-                None => {
-                    let advice = "Write NAME=URL for each member, with commas between, and close any quote.";
-                    return fail("initial-cluster is cut short or malformed".to_owned(), advice);
-                }
-            }
-        }
-        let advertised: BTreeSet<_> = self.list("initial-advertise-peer-urls").into_iter().collect();
-        // etcd resolves names before it compares.
-        let is_address = |url: &&str| url.parse::<EtcdUrl>().is_ok_and(|url| url.endpoint.address().is_some());
-        if self.is_partial && self.get("name").is_none() {
-            None
-        } else if own.is_empty() {
-            fail(
-                format!("initial-cluster lacks this member's name, {}", self.name()),
-                "Make the two agree.",
-            )
-        } else if !advertised.is_empty() && own != advertised && own.union(&advertised).all(is_address) {
-            let summary = format!(
-                "initial-cluster has another URL for {} than initial-advertise-peer-urls",
-                self.name()
-            );
-            fail(summary, "Make the two agree.")
-        } else {
-            None
-        }
-    }
-
-    fn timing(&self) -> Option<Remark> {
-        let places = ["heartbeat-interval", "election-timeout"].map(|flag| self.get(flag).map(|value| &value.place));
-        if self.is_partial && places.contains(&None) {
+    fn check_client_urls_are_advertised(&self) -> Option<Remark> {
+        let listen_urls = self.get("listen-client-urls")?;
+        if self.get("advertise-client-urls").is_some() || self.is_partial {
             return None;
         }
-        let is_allowed = self
-            .heartbeat()
-            .zip(self.election_timeout())
-            .is_some_and(|(a, b)| timing_is_allowed(a, b));
-        let advice = "Write both as plain milliseconds, with the timeout at least five heartbeats and at most 50000.";
-        let places: Vec<_> = places.into_iter().flatten().collect();
-        (!is_allowed).then(|| {
-            Remark::new(
-                Fail,
-                "etcd refuses this heartbeat and election timeout",
-                &places,
-                advice,
-            )
-        })
+
+        // etcd enforces this for flags and variables, but not for a config file.
+        let status = if self.is_from_file { Warn } else { Fail };
+        let summary = "listen-client-urls is set without advertise-client-urls";
+        Some(Remark::new(status, summary, &[&listen_urls.place], "Set both.").with_topic(Topic::Urls))
     }
 
-    fn risks(&self) -> impl Iterator<Item = Remark> {
-        let risks = [
-            (
-                "force-new-cluster",
-                true,
-                Fail,
-                "at its next start, this member drops all the others",
-            ),
-            ("unsafe-no-fsync", true, Warn, "a power cut loses acknowledged writes"),
-            (
-                "strict-reconfig-check",
-                false,
-                Warn,
-                "etcd accepts a change of members that loses the quorum",
-            ),
-        ];
-        risks.into_iter().filter_map(|(flag, risky, status, effect)| {
-            let value = self
-                .get(flag)
-                .filter(|value| crate::systemd::boolean(&value.text) == Some(risky))?;
-            Some(Remark::new(
-                status,
-                format!("{flag} is {risky}: {effect}"),
-                &[&value.place],
-                "Remove that setting.",
-            ))
-        })
+    /// Checks that `initial-cluster` is well formed, and lists this member with the peer URLs that it advertises.
+    fn check_initial_cluster(&self) -> Option<Remark> {
+        let value = self.get("initial-cluster")?;
+        if has_unexpanded_variable(&value.text) {
+            return None;
+        }
+        let failure = |summary: &str, advice: &str| {
+            Remark::new(Fail, summary, &[&value.place], advice).with_topic(Topic::InitialCluster)
+        };
+
+        let name = self.name();
+        let Some(listed_urls) = peer_urls_of_member(&value.text, name) else {
+            return Some(failure(
+                "initial-cluster is cut short or malformed",
+                "Write NAME=URL for each member, separated by commas, and close any open quote.",
+            ));
+        };
+        if self.is_partial && self.get("name").is_none() {
+            return None;
+        }
+        if listed_urls.is_empty() {
+            return Some(failure(
+                &format!("initial-cluster lacks this member's name, {name}"),
+                "Use the same name in `name` and in `initial-cluster`.",
+            ));
+        }
+
+        let advertised_urls: BTreeSet<_> = self.list("initial-advertise-peer-urls").into_iter().collect();
+        if advertised_urls.is_empty() || listed_urls == advertised_urls {
+            return None;
+        }
+        // etcd resolves DNS names before it compares the URLs, so only different addresses are certainly a mistake.
+        if !listed_urls.union(&advertised_urls).all(|url| has_ip_address(url)) {
+            return None;
+        }
+        Some(failure(
+            &format!("initial-cluster and initial-advertise-peer-urls have different URLs for {name}"),
+            "Use the same URLs in both settings.",
+        ))
     }
+
+    fn check_timing(&self) -> Option<Remark> {
+        let mut locations = Vec::new();
+        for flag in ["heartbeat-interval", "election-timeout"] {
+            match self.get(flag) {
+                Some(value) => locations.push(&value.place),
+                // The unreadable file may set it.
+                None if self.is_partial => return None,
+                None => {}
+            }
+        }
+
+        if let Some(heartbeat_ms) = self.heartbeat()
+            && let Some(election_timeout_ms) = self.election_timeout_ms()
+            && timing_is_allowed(heartbeat_ms, election_timeout_ms)
+        {
+            return None;
+        }
+        Some(Remark::new(
+            Fail,
+            "etcd refuses this heartbeat and election timeout",
+            &locations,
+            "Write both as plain milliseconds, with the timeout at least five heartbeats and at most 50000.",
+        ))
+    }
+
+    fn check_risky_settings(&self) -> Vec<Remark> {
+        let mut problems = Vec::new();
+        for risk in RISKY_SETTINGS {
+            if let Some(value) = self.get(risk.flag)
+                && boolean(&value.text) == Some(risk.risky_value)
+            {
+                let summary = format!("{} is {}: {}", risk.flag, risk.risky_value, risk.consequence);
+                problems.push(Remark::new(
+                    risk.status,
+                    summary,
+                    &[&value.place],
+                    "Remove that setting.",
+                ));
+            }
+        }
+        problems
+    }
+}
+
+/// Checks one URL in the value of `flag`, which is one of `URL_FLAGS`.
+fn check_url(flag: &str, url: &str, location: &Place) -> Option<Remark> {
+    if is_unix_socket(url) || has_unexpanded_variable(url) {
+        return None;
+    }
+    let Some(host) = url_host(url) else {
+        let summary = format!("{flag} has a value that is not a valid URL");
+        let advice = "Write SCHEME://HOST:PORT, without a path.";
+        return Some(Remark::new(Fail, summary, &[location], advice).with_topic(Topic::Urls));
+    };
+
+    let host_without_zone = host.split('%').next().unwrap_or_default();
+    let address = host_without_zone.parse::<IpAddr>().ok();
+    let is_loopback = host == "localhost" || address.is_some_and(|address| address.is_loopback());
+    if !flag.starts_with("listen-") || is_loopback {
+        return None;
+    }
+
+    if address.is_none() {
+        let summary = format!("etcd listens only on an IP address, and {flag} has {host}");
+        return Some(Remark::new(Fail, summary, &[location], "Write the address.").with_topic(Topic::Urls));
+    }
+    if url.starts_with("http:") && flag != "listen-metrics-urls" {
+        let summary = format!("etcd listens on {url} without TLS");
+        let advice = "Use https, with client certificates.";
+        return Some(Remark::new(Warn, summary, &[location], advice).with_topic(Topic::Tls));
+    }
+    None
+}
+
+/// Returns the URLs that the value of `initial-cluster` gives for one member, or `None` if any entry is malformed.
+fn peer_urls_of_member<'a>(initial_cluster: &'a str, member_name: &str) -> Option<BTreeSet<&'a str>> {
+    let mut urls = BTreeSet::new();
+    for entry in initial_cluster.split(',').filter(|entry| !entry.is_empty()) {
+        let (name, url) = entry.split_once('=')?;
+        if url_host(url.trim()).is_none() && !is_unix_socket(url) {
+            return None;
+        }
+        if name == member_name {
+            urls.insert(url.trim());
+        }
+    }
+    Some(urls)
+}
+
+/// Returns the host of an http or https URL, or `None` if the URL lacks a scheme or a port, or has a path.
+fn url_host(url: &str) -> Option<&str> {
+    let host_and_port = url.strip_prefix("https://").or(url.strip_prefix("http://"))?;
+    let (host, port) = host_and_port.rsplit_once(':')?;
+    port.parse::<u16>().ok()?;
+    Some(host.trim_matches(['[', ']']))
+}
+
+fn has_ip_address(url: &str) -> bool {
+    url.parse::<EtcdUrl>().is_ok_and(|url| url.endpoint.address().is_some())
+}
+
+fn is_unix_socket(url: &str) -> bool {
+    url.starts_with("unix")
+}
+
+/// Whether the text has a `$(NAME)` that the kubelet fills in, so that its final value is not known.
+fn has_unexpanded_variable(text: &str) -> bool {
+    text.contains("$(")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::config::tests::{read, shown};
+    use super::super::testing::{describe_problems, load_config};
 
-    fn audit(variables: &str, is_first_start: bool) -> String {
-        shown(&read("etcd", variables).unwrap().audit(is_first_start)).join("\n")
+    fn audit(environment: &str, is_first_start: bool) -> String {
+        let config = load_config("etcd", environment).unwrap();
+        describe_problems(&config.audit(is_first_start)).join("\n")
     }
 
     #[test]
     fn an_open_quote_in_the_initial_cluster_matters_only_at_the_first_start() {
-        let variables = "ETCD_NAME=a\nETCD_INITIAL_CLUSTER=\"a=http://a:2380,b=http://b\nETCD_X=\"y\"";
+        let environment = "ETCD_NAME=a\nETCD_INITIAL_CLUSTER=\"a=http://a:2380,b=http://b\nETCD_X=\"y\"";
         assert_eq!(
-            audit(variables, true),
+            audit(environment, true),
             "fail initial-cluster is cut short or malformed @ env:2"
         );
-        assert_eq!(audit(variables, false), "");
+        assert_eq!(audit(environment, false), "");
     }
 
     #[test]
-    fn each_refused_or_risky_value_is_placed() {
+    fn each_refused_or_risky_value_gives_one_problem_with_its_line() {
         let cases = [
             (
                 "ETCD_LISTEN_PEER_URLS=https://alpha:2380",
@@ -213,7 +273,7 @@ mod tests {
             ),
             (
                 "ETCD_LISTEN_PEER_URLS=https://192.0.2.1",
-                "fail listen-peer-urls has something that is not a URL",
+                "fail listen-peer-urls has a value that is not a valid URL",
             ),
             (
                 "ETCD_LISTEN_PEER_URLS=http://[::]:2380",
@@ -230,19 +290,17 @@ mod tests {
             ("ETCD_HEARTBEAT_INTERVAL=201", "fail etcd refuses this heartbeat"),
             ("ETCD_FORCE_NEW_CLUSTER=true", "fail force-new-cluster is true"),
         ];
-        for (variable, remark) in cases {
-            let found = audit(variable, true);
-            assert!(
-                found.starts_with(remark) && found.ends_with("@ env:1") && !found.contains('\n'),
-                "{found}"
-            );
+        for (environment, expected_start) in cases {
+            let problems = audit(environment, true);
+            assert!(problems.starts_with(expected_start), "{problems}");
+            assert!(problems.ends_with("@ env:1"), "{problems}");
+            assert!(!problems.contains('\n'), "{problems}");
         }
-        assert_eq!(
-            audit(
-                "ETCD_LISTEN_METRICS_URLS=http://0.0.0.0:2381\nETCD_HEARTBEAT_INTERVAL=200",
-                true
-            ),
-            ""
-        );
+    }
+
+    #[test]
+    fn metrics_without_tls_and_the_longest_heartbeat_are_allowed() {
+        let environment = "ETCD_LISTEN_METRICS_URLS=http://0.0.0.0:2381\nETCD_HEARTBEAT_INTERVAL=200";
+        assert_eq!(audit(environment, true), "");
     }
 }

@@ -1,23 +1,75 @@
-//! etcd's YAML file, spelt as the flags that mean the same.
+//! Parses etcd's YAML config file, and translates its keys and values into those of the equivalent flags.
 
 use std::collections::BTreeMap;
 
-use super::Remark;
+use super::flags::is_boolean_flag;
+use super::problem::Remark;
 use crate::report::Status;
 use crate::systemd::boolean;
 use crate::text_file::{Located, TextFile};
-use crate::versions::is_etcd_switch;
-use crate::yaml::Scalars;
+use crate::yaml::FlatYaml;
 
-/// In the file these are nanoseconds. As flags they need a unit.
-#[rustfmt::skip]
-const DURATIONS: [&str; 11] = [
-    "backend-batch-interval", "compact-hash-check-time", "compaction-sleep-interval", "corrupt-check-time",
-    "downgrade-check-time", "grpc-keepalive-interval", "grpc-keepalive-min-time", "grpc-keepalive-timeout",
-    "warning-apply-duration", "warning-unary-request-duration", "watch-progress-notify-interval",
+/// The settings that are a plain number of nanoseconds in the config file, but need a unit as flags.
+const DURATION_FLAGS: [&str; 11] = [
+    "backend-batch-interval",
+    "compact-hash-check-time",
+    "compaction-sleep-interval",
+    "corrupt-check-time",
+    "downgrade-check-time",
+    "grpc-keepalive-interval",
+    "grpc-keepalive-min-time",
+    "grpc-keepalive-timeout",
+    "warning-apply-duration",
+    "warning-unary-request-duration",
+    "watch-progress-notify-interval",
 ];
 
-fn flag_of(key: &str) -> String {
+/// Returns the file's settings by flag name, and adds to `problems` what etcd would refuse.
+///
+/// The items of a YAML list are joined with commas, as a flag has them.
+pub(super) fn parse_config_file(
+    file: &TextFile,
+    problems: &mut Vec<Remark>,
+) -> Result<BTreeMap<String, Located>, String> {
+    let mut values: BTreeMap<String, Located> = BTreeMap::new();
+    for (path, mut value) in FlatYaml::parse(file)?.scalars {
+        if matches!(value.text.as_str(), "~" | "null") {
+            continue;
+        }
+        let (key, list_index) = split_list_index(&path);
+        let flag = flag_for_key(key);
+
+        if list_index == Some(0) && must_be_comma_separated(&flag) {
+            let summary = format!("etcd refuses a YAML list for {flag}");
+            let advice = "Write the items on one line, separated by commas and without brackets.";
+            problems.push(Remark::new(Status::Fail, summary, &[&value.place], advice));
+        }
+
+        if list_index.is_some_and(|index| index > 0)
+            && let Some(earlier_items) = values.get_mut(&flag)
+        {
+            earlier_items.text.push(',');
+            earlier_items.text.push_str(&value.text);
+        } else {
+            value.text = to_flag_value(&flag, value.text);
+            values.insert(flag, value);
+        }
+    }
+    Ok(values)
+}
+
+/// Splits the path of a list item, such as `cipher-suites.1`, into its key and index. Other paths have no index.
+fn split_list_index(path: &str) -> (&str, Option<usize>) {
+    if let Some((key, last_segment)) = path.rsplit_once('.')
+        && let Ok(index) = last_segment.parse()
+    {
+        return (key, Some(index));
+    }
+    (path, None)
+}
+
+/// Returns the flag that is equivalent to a key in the file. Only the TLS settings are named differently.
+fn flag_for_key(key: &str) -> String {
     match key.split_once('.') {
         Some(("peer-transport-security", name)) if name.starts_with("allowed-") => format!("peer-cert-{name}"),
         Some(("peer-transport-security", name)) => format!("peer-{name}"),
@@ -27,46 +79,19 @@ fn flag_of(key: &str) -> String {
     }
 }
 
-fn flag_value(flag: &str, text: String) -> String {
-    if DURATIONS.contains(&flag.trim_start_matches("experimental-")) && text.parse::<u64>().is_ok() {
+/// Converts a value in the file to the spelling that the flag accepts.
+fn to_flag_value(flag: &str, text: String) -> String {
+    if DURATION_FLAGS.contains(&flag.trim_start_matches("experimental-")) && text.parse::<u64>().is_ok() {
         return text + "ns";
     }
-    // The file takes `yes` and `no`, and a flag does not.
+    // The file accepts `yes` and `no`, but a flag does not.
     match boolean(&text) {
-        Some(is_on) if is_etcd_switch(flag) => is_on.to_string(),
+        Some(is_enabled) if is_boolean_flag(flag) => is_enabled.to_string(),
         _ => text,
     }
 }
 
-/// Even in the file, etcd wants these as one string with commas.
-fn refuses_list(flag: &str) -> bool {
-    flag.ends_with("-urls") || ["initial-cluster", "cors", "host-whitelist"].contains(&flag)
-}
-
-/// The file's settings by flag name. What etcd would refuse is added to `remarks`.
-pub fn read(file: &TextFile, remarks: &mut Vec<Remark>) -> Result<BTreeMap<String, Located>, String> {
-    let mut values: BTreeMap<String, Located> = BTreeMap::new();
-    for (path, Located { text, place }) in Scalars::read(file)?.0 {
-        if ["~", "null"].contains(&text.as_str()) {
-            continue;
-        }
-        let item = path
-            .rsplit_once('.')
-            .and_then(|(key, index)| Some((key, index.parse::<usize>().ok()?)));
-        let flag = flag_of(item.map_or(&path, |(key, _)| key));
-        let index = item.map(|(_, index)| index);
-        if index == Some(0) && refuses_list(&flag) {
-            let summary = format!("etcd refuses a YAML list for {flag}");
-            let advice = "Write the items on one line, with commas between and no brackets.";
-            remarks.push(Remark::new(Status::Fail, summary, &[&place], advice));
-        }
-        match values.get_mut(&flag) {
-            Some(list) if index > Some(0) => list.text.extend([",", &text]),
-            _ => {
-                let text = flag_value(&flag, text);
-                values.insert(flag, Located { text, place });
-            }
-        }
-    }
-    Ok(values)
+/// Whether etcd needs this setting as one comma-separated string, even in the config file.
+fn must_be_comma_separated(flag: &str) -> bool {
+    flag.ends_with("-urls") || matches!(flag, "initial-cluster" | "cors" | "host-whitelist")
 }

@@ -1,4 +1,4 @@
-//! A port, a range of ports, or an IP protocol that has none.
+//! Network traffic as a firewall rule matches it: a port, a range of ports, or an IP protocol that has no ports.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,9 +6,13 @@ use std::str::FromStr;
 use crate::Invalid;
 use crate::net::parse_decimal;
 
+/// The IP protocol number of TCP.
 pub const TCP: u8 = 6;
+/// The IP protocol number of UDP.
 pub const UDP: u8 = 17;
+const VRRP: u8 = 112;
 
+/// A protocol with its destination ports. A range includes its first and its last port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Traffic {
     Tcp(u16),
@@ -16,21 +20,28 @@ pub enum Traffic {
     TcpRange(u16, u16),
     UdpRange(u16, u16),
     TcpAndUdpRange(u16, u16),
+    /// All traffic with this IP protocol number.
     IpProtocol(u8),
 }
 
 impl Traffic {
+    /// Creates the traffic for an IP protocol number and, for TCP or UDP, the first and last port.
+    //@rename new
     pub fn of(protocol: u8, ports: Option<(u16, u16)>) -> Self {
-        match (protocol, ports) {
-            (TCP, Some((first, last))) if first == last => Self::Tcp(first),
-            (TCP, Some((first, last))) => Self::TcpRange(first, last),
-            (UDP, Some((first, last))) if first == last => Self::Udp(first),
-            (UDP, Some((first, last))) => Self::UdpRange(first, last),
+        let Some((first, last)) = ports else {
+            return Self::IpProtocol(protocol);
+        };
+        match protocol {
+            TCP if first == last => Self::Tcp(first),
+            TCP => Self::TcpRange(first, last),
+            UDP if first == last => Self::Udp(first),
+            UDP => Self::UdpRange(first, last),
             _ => Self::IpProtocol(protocol),
         }
     }
 
-    /// Each protocol's number, with its first and last port.
+    /// Returns the number of each IP protocol in this traffic, with its first and last port if it has ports.
+    //@rename protocols_and_ports
     pub fn parts(self) -> Vec<(u8, Option<(u16, u16)>)> {
         match self {
             Self::Tcp(port) => vec![(TCP, Some((port, port)))],
@@ -61,45 +72,71 @@ impl FromStr for Traffic {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim().to_ascii_lowercase();
-        let port = |text: &str| parse_decimal::<u16>(text.trim()).filter(|port| *port != 0);
-        let read = || {
-            if let Some(number) = text.strip_prefix("ip protocol ").or((text == "vrrp").then_some("112")) {
-                return parse_decimal(number)
-                    .filter(|number| ![0, TCP, UDP].contains(number))
-                    .map(Self::IpProtocol);
-            }
-            let (ports, protocol) = text.split_once('/').unwrap_or((&text, "tcp"));
-            let (first, last) = ports.split_once(['-', ':']).unwrap_or((ports, ports));
-            let (first, last) = port(first).zip(port(last)).filter(|(first, last)| first <= last)?;
-            match protocol.trim() {
-                "tcp" => Some(Self::of(TCP, Some((first, last)))),
-                "udp" => Some(Self::of(UDP, Some((first, last)))),
-                "tcp and udp" => Some(Self::TcpAndUdpRange(first, last)),
-                _ => None,
-            }
+        if text == "vrrp" {
+            return Ok(Self::IpProtocol(VRRP));
+        }
+
+        let traffic = match text.strip_prefix("ip protocol ") {
+            Some(number) => parse_ip_protocol(number),
+            None => parse_ports(&text),
         };
-        let advice = "Write one such as 9100, 53/udp, 8000-8010/tcp, vrrp or `IP protocol 50`.";
-        read().ok_or_else(|| Invalid::new("this is not a port, a range of ports or an IP protocol", advice))
+        traffic.ok_or_else(|| {
+            Invalid::new(
+                "this is not a port, a range of ports or an IP protocol",
+                "Write one such as 9100, 53/udp, 8000-8010/tcp, vrrp or `IP protocol 50`.",
+            )
+        })
     }
 }
 
-stored_as_text!(Traffic);
+serde_as_string!(Traffic);
+
+/// Parses an IP protocol number other than 0. TCP and UDP are rejected too, because they must be given with ports.
+fn parse_ip_protocol(text: &str) -> Option<Traffic> {
+    match parse_decimal(text)? {
+        0 | TCP | UDP => None,
+        number => Some(Traffic::IpProtocol(number)),
+    }
+}
+
+/// Parses a port or a range with an optional protocol, such as `9100` or `8000-8010/udp`. The default is TCP.
+fn parse_ports(text: &str) -> Option<Traffic> {
+    let (range, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+    let (first, last) = range.split_once(['-', ':']).unwrap_or((range, range));
+    let first: u16 = parse_decimal(first.trim())?;
+    let last: u16 = parse_decimal(last.trim())?;
+    if first == 0 || first > last {
+        return None;
+    }
+
+    match protocol.trim() {
+        "tcp" => Some(Traffic::of(TCP, Some((first, last)))),
+        "udp" => Some(Traffic::of(UDP, Some((first, last)))),
+        "tcp and udp" => Some(Traffic::TcpAndUdpRange(first, last)),
+        _ => None,
+    }
+}
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn spellings_have_one_stored_form() {
-        for (typed, stored) in [
+    fn every_spelling_is_stored_in_canonical_form() {
+        for (input, canonical) in [
             ("9100", "9100/tcp"),
             ("53/UDP", "53/udp"),
             ("80:90", "80-90/tcp"),
             ("VRRP", "IP protocol 112"),
         ] {
-            let traffic: Traffic = typed.parse().unwrap();
-            assert_eq!((traffic.to_string().as_str(), stored.parse()), (stored, Ok(traffic)));
+            let traffic: Traffic = input.parse().unwrap();
+            assert_eq!(traffic.to_string(), canonical);
+            assert_eq!(canonical.parse(), Ok(traffic));
         }
+    }
+
+    #[test]
+    fn invalid_traffic_is_rejected() {
         for bad in ["", "0", "65536", "90-80", "080", "1/sctp", "IP protocol 6", "22; drop"] {
             assert!(bad.parse::<Traffic>().is_err(), "{bad}");
         }

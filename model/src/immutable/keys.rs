@@ -1,0 +1,59 @@
+//! The keys of the immutable settings, and their default values.
+//!
+//! Each key is the setting's path in the cluster file. Keys and values are stored in bundles and in the lock file, and
+//! agents exchange them, so their spelling must not change.
+
+use std::collections::BTreeMap;
+
+use crate::join;
+use crate::names::Roles;
+
+/// The values of immutable settings, by key. A setting is left out if it does not apply or its value is not known.
+//@rename ImmutableValues
+pub type Values = BTreeMap<String, String>;
+
+/// The value of a setting that is not in the cluster file and has no default.
+pub const UNSET: &str = "unset";
+
+pub const ROLES: &str = "roles";
+pub const ADDRESS: &str = "address";
+pub const KUBERNETES_VERSION: &str = "kubernetes.version";
+pub const ETCD_VERSION: &str = "etcd.version";
+pub const ETCD_NAME: &str = "etcd.name";
+pub const ETCD_DATA_DIR: &str = "etcd.dataDir";
+pub const ETCD_WAL_DIR: &str = "etcd.settings.wal-dir";
+pub const STACKED_DATA_DIR: &str = "kubeadm.clusterConfiguration.etcd.local.dataDir";
+pub const STACKED_WAL_DIR: &str = "kubeadm.clusterConfiguration.etcd.local.extraArgs.wal-dir";
+pub const STACKED_IMAGE_TAG: &str = "kubeadm.clusterConfiguration.etcd.local.imageTag";
+pub const DNS_DOMAIN: &str = "kubeadm.clusterConfiguration.networking.dnsDomain";
+pub const ETCD_PREFIX: &str = "kubeadm.clusterConfiguration.apiServer.extraArgs.etcd-prefix";
+pub const ENCRYPTION: &str = "kubeadm.clusterConfiguration.apiServer.extraArgs.encryption-provider-config";
+pub const CGROUP_DRIVER: &str = "kubeletConfiguration.cgroupDriver";
+pub const CLUSTER_DOMAIN: &str = "kubeletConfiguration.clusterDomain";
+pub const CPU_MANAGER_POLICY: &str = "kubeletConfiguration.cpuManagerPolicy";
+pub const MEMORY_MANAGER_POLICY: &str = "kubeletConfiguration.memoryManagerPolicy";
+pub const STATIC_POD_PATH: &str = "kubeletConfiguration.staticPodPath";
+
+/// Returns the value that kubeadm or etcd uses for a setting if the cluster file does not set it.
+//@rename default_value
+pub fn default_of(key: &str) -> Option<&'static str> {
+    match key {
+        DNS_DOMAIN | CLUSTER_DOMAIN => Some("cluster.local"),
+        ETCD_PREFIX => Some("/registry"),
+        CPU_MANAGER_POLICY => Some("none"),
+        MEMORY_MANAGER_POLICY => Some("None"),
+        STATIC_POD_PATH => Some("/etc/kubernetes/manifests"),
+        ENCRYPTION | ETCD_WAL_DIR | STACKED_WAL_DIR | STACKED_IMAGE_TAG => Some(UNSET),
+        _ => None,
+    }
+}
+
+/// Formats a node's roles as the value of the setting `roles`, such as `control-plane,etcd`.
+pub fn roles_value(roles: &Roles) -> String {
+    join(roles.iter(), ",")
+}
+
+/// Parses the value of the setting `roles`, skipping unknown roles.
+pub(super) fn parse_roles_value(value: &str) -> Roles {
+    value.split(',').filter_map(|role| role.parse().ok()).collect()
+}

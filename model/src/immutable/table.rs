@@ -1,0 +1,261 @@
+//! The table of immutable settings: for each, which changes are refused, why, and what to do instead.
+
+use super::keys;
+
+/// A setting that cannot be changed freely once a node has joined.
+#[derive(Debug, PartialEq, Eq)]
+//@rename ImmutableSetting
+pub struct Setting {
+    /// The setting's path in the cluster file.
+    pub key: &'static str,
+    pub scope: Scope,
+    pub(super) refused: RefusedChanges,
+    /// What a change would break, worded to follow a colon in a message.
+    //@rename reason
+    pub why: &'static str,
+    /// How to make the change safely. `NAME` is a placeholder for the node's name.
+    pub(super) advice: &'static str,
+}
+
+/// What a setting applies to. This decides from when on it is immutable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// The whole cluster, permanently. The lock file records the value, and `render` refuses any other.
+    Locked,
+    /// The whole cluster. Nodes with different values do not work together.
+    Cluster,
+    /// One node, whatever its roles are.
+    Node,
+    /// A node's kubelet. The setting may change until the kubelet has joined.
+    Kubelet,
+    /// A node's etcd member. The setting may change while the host has no data for that member.
+    EtcdMember,
+}
+
+/// Which changes to a setting are refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum RefusedChanges {
+    All,
+    /// Unsetting it. Setting it, or changing its value, is allowed.
+    Removal,
+    DowngradeOrSkippedMinor,
+    /// Changes of roles with which a node gains or loses the CA keys or an etcd member, or loses its kubelet.
+    UnsafeRoleChange,
+}
+
+impl Setting {
+    /// Whether all nodes of a cluster must have the same value.
+    pub fn is_cluster_wide(&self) -> bool {
+        matches!(self.scope, Scope::Locked | Scope::Cluster)
+    }
+
+    /// Whether every change is refused, as opposed to only some, such as a downgrade.
+    pub fn refuses_any_change(&self) -> bool {
+        self.refused == RefusedChanges::All
+    }
+}
+
+/// Returns the immutable setting with this key, or `None` if the key may change at any time.
+//@rename find_setting
+pub fn setting(key: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.key == key)
+}
+
+/// Whether `key` is an immutable setting that must be the same on all nodes.
+pub(crate) fn is_cluster_wide(key: &str) -> bool {
+    setting(key).is_some_and(Setting::is_cluster_wide)
+}
+
+// Advice with several steps has the format of `numbered_steps`, which a constant cannot call.
+
+const NEW_CLUSTER_ADVICE: &str = "Undo the edit in the cluster file. Another value needs a new cluster.";
+
+pub(super) const REJOIN_ADVICE: &str = "Undo the edit, or remove the node and join it again:\n\
+    1. On another control plane, run `joinwright-agent node remove NAME`.\n\
+    2. On NAME, run `joinwright-agent reset`.\n\
+    3. Deliver the new bundle to NAME.";
+
+pub(super) const ADD_ETCD_ROLE_ADVICE: &str = "Undo the edit, or add an etcd member to the running node:\n\
+    1. On NAME, run `joinwright-agent apply --force` with the new bundle.\n\
+    2. On NAME, run `joinwright-agent etcd join`.";
+
+pub(super) const REMOVE_ETCD_ROLE_ADVICE: &str = "Undo the edit, or remove the node's etcd member first:\n\
+    1. On NAME, run `joinwright-agent etcd remove NAME`.\n\
+    2. On NAME, run `systemctl disable --now etcd`.";
+
+const MOVE_DATA_ADVICE: &str = "Undo the edit, or move the data first, on one member at a time:\n\
+    1. On NAME, stop etcd and move its data directory to the new path.\n\
+    2. On NAME, run `joinwright-agent apply` with the new bundle.\n\
+    3. On NAME, start etcd.";
+
+const MOVE_WAL_ADVICE: &str = "Undo the edit, or move the write-ahead log first, on one member at a time:\n\
+    1. On NAME, stop etcd and move the log's folder to the new path.\n\
+    2. On NAME, run `joinwright-agent apply --force` with the new bundle.\n\
+    3. On NAME, start etcd.";
+
+const UPGRADE_ETCD_ADVICE: &str =
+    "Upgrade one minor version at a time. To downgrade, first follow etcd's own downgrade procedure.";
+
+/// Creates the row for a setting that the lock file records.
+const fn locked(key: &'static str, reason: &'static str) -> Setting {
+    Setting {
+        key,
+        scope: Scope::Locked,
+        refused: RefusedChanges::All,
+        why: reason,
+        advice: NEW_CLUSTER_ADVICE,
+    }
+}
+
+/// Every immutable setting.
+pub const SETTINGS: &[Setting] = &[
+    locked("name", "the secrets and every kubeconfig contain the cluster's name"),
+    locked("CA", "the cluster's certificates are signed by the existing CA"),
+    locked("kubernetes.adopted", "it decides whether any node runs `kubeadm init`"),
+    locked("kubernetes.founder", "a second node would run `kubeadm init`"),
+    locked(
+        "kubernetes.endpoint",
+        "every kubeconfig and the API servers' certificates contain the endpoint",
+    ),
+    locked("network.podSubnet", "each Node keeps the pod CIDR that it was assigned"),
+    locked("network.serviceSubnet", "each Service keeps its cluster IP"),
+    locked(
+        "etcd.mode",
+        "the API servers would look for the cluster's data in another etcd",
+    ),
+    locked("etcd.token", "etcd derives its cluster id from the token"),
+    Setting {
+        key: "network.cni",
+        scope: Scope::Cluster,
+        refused: RefusedChanges::All,
+        why: "the running plugin's ports would be closed, and pods on different nodes could not reach each other",
+        advice: "Undo the edit, or follow the plugin's own migration procedure and run \
+                 `joinwright-agent apply --force` with the new bundle on each node.",
+    },
+    Setting {
+        key: keys::DNS_DOMAIN,
+        scope: Scope::Cluster,
+        refused: RefusedChanges::All,
+        why: "running pods, the API servers' certificates and service-account tokens use the old domain",
+        advice: NEW_CLUSTER_ADVICE,
+    },
+    Setting {
+        key: keys::ETCD_PREFIX,
+        scope: Scope::Cluster,
+        refused: RefusedChanges::All,
+        why: "the API servers would find an empty cluster",
+        advice: NEW_CLUSTER_ADVICE,
+    },
+    Setting {
+        key: keys::ENCRYPTION,
+        scope: Scope::Node,
+        refused: RefusedChanges::Removal,
+        why: "the API server could not read the Secrets that are stored encrypted",
+        advice: "Undo the edit, or decrypt the Secrets first and then run `joinwright-agent apply --force` on NAME.",
+    },
+    Setting {
+        key: keys::KUBERNETES_VERSION,
+        scope: Scope::Kubelet,
+        refused: RefusedChanges::DowngradeOrSkippedMinor,
+        why: "Kubernetes supports neither a downgrade nor skipping a minor version",
+        advice: "Set the version that is running, a later patch release of it, or the next minor version.",
+    },
+    Setting {
+        key: keys::ROLES,
+        scope: Scope::Node,
+        refused: RefusedChanges::UnsafeRoleChange,
+        why: "the node's running components, keys and etcd membership would no longer match its roles",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::ADDRESS,
+        scope: Scope::Node,
+        refused: RefusedChanges::All,
+        why: "the Node, its certificates and its etcd member have the old address",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::CGROUP_DRIVER,
+        scope: Scope::Kubelet,
+        refused: RefusedChanges::All,
+        why: "the kubelet would lose track of the running pods",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::CLUSTER_DOMAIN,
+        scope: Scope::Kubelet,
+        refused: RefusedChanges::All,
+        why: "new pods would look up Services in another domain",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::CPU_MANAGER_POLICY,
+        scope: Scope::Kubelet,
+        refused: RefusedChanges::All,
+        why: "the kubelet refuses to start with the old policy's state file",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::MEMORY_MANAGER_POLICY,
+        scope: Scope::Kubelet,
+        refused: RefusedChanges::All,
+        why: "the kubelet refuses to start with the old policy's state file",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::STATIC_POD_PATH,
+        scope: Scope::Kubelet,
+        refused: RefusedChanges::All,
+        why: "the kubelet would stop the control plane's static pods",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::ETCD_NAME,
+        scope: Scope::EtcdMember,
+        refused: RefusedChanges::All,
+        why: "the other etcd members know this member by its old name",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::ETCD_DATA_DIR,
+        scope: Scope::EtcdMember,
+        refused: RefusedChanges::All,
+        why: "etcd would start without its data",
+        advice: MOVE_DATA_ADVICE,
+    },
+    Setting {
+        key: keys::ETCD_WAL_DIR,
+        scope: Scope::EtcdMember,
+        refused: RefusedChanges::All,
+        why: "etcd would start without its write-ahead log",
+        advice: MOVE_WAL_ADVICE,
+    },
+    Setting {
+        key: keys::STACKED_DATA_DIR,
+        scope: Scope::EtcdMember,
+        refused: RefusedChanges::All,
+        why: "etcd would start without its data",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::STACKED_WAL_DIR,
+        scope: Scope::EtcdMember,
+        refused: RefusedChanges::All,
+        why: "etcd would start without its write-ahead log",
+        advice: REJOIN_ADVICE,
+    },
+    Setting {
+        key: keys::ETCD_VERSION,
+        scope: Scope::EtcdMember,
+        refused: RefusedChanges::DowngradeOrSkippedMinor,
+        why: "etcd can only read data from its own minor version and the one before",
+        advice: UPGRADE_ETCD_ADVICE,
+    },
+    Setting {
+        key: keys::STACKED_IMAGE_TAG,
+        scope: Scope::EtcdMember,
+        refused: RefusedChanges::DowngradeOrSkippedMinor,
+        why: "etcd can only read data from its own minor version and the one before",
+        advice: UPGRADE_ETCD_ADVICE,
+    },
+];

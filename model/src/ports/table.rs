@@ -1,0 +1,164 @@
+//! The port table: every port that a cluster may use, which hosts listen on it, and which hosts connect to it.
+
+use super::traffic::Traffic;
+use crate::cni::{CniName, Encapsulation};
+use crate::net::Family;
+use crate::port_numbers::{AGENT, API_SERVER, BGP, ETCD_CLIENT, ETCD_PEER, KUBELET};
+
+/// One row of the port table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename ClusterPort
+pub struct Port {
+    pub traffic: Traffic,
+    /// What the port is for, as shown in messages and in docs/ports.md.
+    pub purpose: &'static str,
+    /// The programs that are expected to listen on the port. It is empty if the kernel handles the traffic.
+    pub programs: &'static [&'static str],
+    /// The hosts that listen on the port.
+    //@rename listeners
+    pub on: Group,
+    /// The hosts that connect to the port.
+    //@rename clients
+    pub from: Group,
+    /// Which clusters use the port.
+    //@rename condition
+    pub when: When,
+    /// Whether a cluster can come up while the port is blocked.
+    pub is_optional: bool,
+}
+
+impl Port {
+    /// Creates a row for traffic that is not in the table, such as an entry of `firewall.extraPorts`.
+    //@rename custom
+    pub fn other(traffic: Traffic, purpose: &'static str) -> Self {
+        Self {
+            traffic,
+            purpose,
+            programs: &[],
+            on: Group::Everyone,
+            from: Group::Everyone,
+            when: When::Always,
+            is_optional: false,
+        }
+    }
+}
+
+/// The hosts that listen on a port, or that connect to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename HostGroup
+pub enum Group {
+    ControlPlanes,
+    EtcdMembers,
+    /// Control planes and etcd members. With calico-etcd, it includes the workers too.
+    EtcdClients,
+    /// Every host that runs a kubelet.
+    Nodes,
+    /// Every host that runs a kubelet, and clients outside the cluster.
+    NodesAndClients,
+    /// Every host in the cluster file.
+    //@rename AllHosts
+    Everyone,
+    /// Only the host that listens on the port.
+    //@rename SameHost
+    Itself,
+}
+
+impl Group {
+    /// Returns the group's description for docs/ports.md.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::ControlPlanes => "control planes",
+            Self::EtcdMembers => "etcd members",
+            Self::EtcdClients => "control planes and etcd members; every node with calico-etcd",
+            Self::Nodes => "Kubernetes nodes",
+            Self::NodesAndClients => "Kubernetes nodes and outside clients",
+            Self::Everyone => "every host",
+            Self::Itself => "the host itself",
+        }
+    }
+}
+
+/// The condition under which a cluster uses a port. `CniName::Calico` also matches calico-etcd.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename PortCondition
+pub enum When {
+    Always,
+    /// The agent's port is known from a bundle.
+    Agent,
+    /// etcd runs as kubeadm's static pods.
+    StackedEtcd,
+    /// The cluster runs kube-proxy.
+    KubeProxy,
+    /// The CNI is Calico, and it exchanges routes over BGP. It does so unless it uses VXLAN.
+    CalicoBgp,
+    /// The cluster uses this CNI plugin.
+    Plugin(CniName),
+    /// The cluster uses this CNI plugin with this encapsulation.
+    Tunnel(CniName, Encapsulation),
+    /// Like `Tunnel`, and the pods have addresses of this IP family.
+    TunnelForFamily(CniName, Encapsulation, Family),
+}
+
+impl When {
+    /// Returns the condition's description for docs/ports.md.
+    pub fn describe(self) -> String {
+        match self {
+            Self::Always => "always".to_owned(),
+            Self::Agent => "always; `agent.port` changes the number".to_owned(),
+            Self::StackedEtcd => "stacked etcd".to_owned(),
+            Self::KubeProxy => "unless kube-proxy is skipped".to_owned(),
+            Self::CalicoBgp => "calico without vxlan".to_owned(),
+            Self::Plugin(name) => name.to_string(),
+            Self::Tunnel(name, encapsulation) => format!("{name} with {encapsulation}"),
+            Self::TunnelForFamily(name, encapsulation, family) => format!("{name} with {encapsulation}, {family}"),
+        }
+    }
+}
+
+/// Every port that a cluster may use. `PortLayout::ports` selects the rows that apply to one cluster.
+#[rustfmt::skip]
+pub const TABLE: &[Port] = {
+    use CniName::{Calico, Cilium, Flannel};
+    use Encapsulation::{Geneve, Ipip, Vxlan, Wireguard};
+    use Group::{ControlPlanes, EtcdClients, EtcdMembers, Everyone, Itself, Nodes, NodesAndClients};
+    use Traffic::{IpProtocol, Tcp, TcpAndUdpRange, Udp};
+    use When::{Agent, Always, CalicoBgp, KubeProxy, Plugin, StackedEtcd, Tunnel, TunnelForFamily};
+
+    const fn row(
+        traffic: Traffic,
+        purpose: &'static str,
+        programs: &'static [&'static str],
+        listeners: Group,
+        clients: Group,
+        condition: When,
+    ) -> Port {
+        Port { traffic, purpose, programs, on: listeners, from: clients, when: condition, is_optional: false }
+    }
+
+    const fn optional(port: Port) -> Port {
+        Port { is_optional: true, ..port }
+    }
+
+    &[
+        row(Tcp(API_SERVER), "API server", &["kube-apiserver"], ControlPlanes, NodesAndClients, Always),
+        row(Tcp(ETCD_CLIENT), "etcd clients", &["etcd"], EtcdMembers, EtcdClients, Always),
+        row(Tcp(ETCD_PEER), "etcd peers", &["etcd"], EtcdMembers, EtcdMembers, Always),
+        row(Tcp(2381), "etcd health", &["etcd"], EtcdMembers, Itself, StackedEtcd),
+        row(Tcp(10257), "controller manager", &["kube-controller-manager"], ControlPlanes, Itself, Always),
+        row(Tcp(10259), "scheduler", &["kube-scheduler"], ControlPlanes, Itself, Always),
+        row(Tcp(KUBELET), "kubelet", &["kubelet"], Nodes, ControlPlanes, Always),
+        row(Tcp(10248), "kubelet health", &["kubelet"], Nodes, Itself, Always),
+        row(Tcp(10256), "kube-proxy health", &["kube-proxy"], Nodes, Itself, KubeProxy),
+        optional(row(TcpAndUdpRange(30000, 32767), "NodePort Services", &[], Nodes, NodesAndClients, Always)),
+        row(Udp(8472), "Flannel VXLAN", &[], Nodes, Nodes, Tunnel(Flannel, Vxlan)),
+        row(Udp(51820), "Flannel WireGuard", &[], Nodes, Nodes, TunnelForFamily(Flannel, Wireguard, Family::V4)),
+        row(Udp(51821), "Flannel WireGuard", &[], Nodes, Nodes, TunnelForFamily(Flannel, Wireguard, Family::V6)),
+        row(Tcp(BGP), "Calico BGP", &["bird", "bird6"], Nodes, Nodes, CalicoBgp),
+        row(IpProtocol(4), "Calico IP-in-IP", &[], Nodes, Nodes, Tunnel(Calico, Ipip)),
+        row(Udp(4789), "Calico VXLAN", &[], Nodes, Nodes, Tunnel(Calico, Vxlan)),
+        row(Udp(8472), "Cilium VXLAN", &[], Nodes, Nodes, Tunnel(Cilium, Vxlan)),
+        row(Udp(6081), "Cilium Geneve", &[], Nodes, Nodes, Tunnel(Cilium, Geneve)),
+        optional(row(Tcp(4240), "Cilium health", &["cilium-agent", "cilium-health"], Nodes, Nodes, Plugin(Cilium))),
+        row(Tcp(AGENT), "joinwright agent", &["joinwright-agent"], Everyone, Everyone, Agent),
+    ]
+};

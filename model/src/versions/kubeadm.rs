@@ -1,0 +1,179 @@
+//! What differs between kubeadm's releases: the configuration that each accepts, and what each requires of a host.
+
+use super::number::Version;
+
+/// A version of kubeadm's configuration API.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KubeadmApi {
+    V1beta3,
+    V1beta4,
+}
+
+impl KubeadmApi {
+    /// Returns the value for `apiVersion`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::V1beta3 => "kubeadm.k8s.io/v1beta3",
+            Self::V1beta4 => "kubeadm.k8s.io/v1beta4",
+        }
+    }
+}
+
+/// The configuration API and the etcd versions that a release of kubeadm accepts.
+#[derive(Debug, Clone, Copy)]
+//@rename KubeadmRelease
+pub struct Kubeadm {
+    /// The first version that this row applies to.
+    since: Version,
+    pub api: KubeadmApi,
+    /// The oldest version of an external etcd that `kubeadm init` accepts. To kubeadm, a systemd etcd is external too.
+    pub oldest_etcd: Version,
+}
+
+/// Sorted by version. Each row applies until the next one.
+const KUBEADM_RELEASES: &[Kubeadm] = {
+    use KubeadmApi::{V1beta3, V1beta4};
+
+    const fn row(since: Version, api: KubeadmApi, oldest_etcd: Version) -> Kubeadm {
+        Kubeadm {
+            since,
+            api,
+            oldest_etcd,
+        }
+    }
+
+    &[
+        row(Version::new(1, 30, 0), V1beta3, Version::new(3, 4, 13)),
+        row(Version::new(1, 31, 0), V1beta4, Version::new(3, 5, 11)),
+        row(Version::new(1, 31, 14), V1beta4, Version::new(3, 5, 24)),
+        row(Version::new(1, 32, 0), V1beta4, Version::new(3, 5, 11)),
+        row(Version::new(1, 32, 10), V1beta4, Version::new(3, 5, 24)),
+        row(Version::new(1, 33, 0), V1beta4, Version::new(3, 5, 11)),
+        row(Version::new(1, 33, 6), V1beta4, Version::new(3, 5, 24)),
+        row(Version::new(1, 34, 0), V1beta4, Version::new(3, 5, 21)),
+        row(Version::new(1, 34, 2), V1beta4, Version::new(3, 5, 24)),
+    ]
+};
+
+impl Kubeadm {
+    /// Returns the row for a Kubernetes version. A version that is older than the table gets the first row.
+    //@rename for_version
+    pub fn of(kubernetes: Version) -> Self {
+        let row = KUBEADM_RELEASES.iter().rfind(|row| row.since <= kubernetes);
+        *row.unwrap_or(&KUBEADM_RELEASES[0])
+    }
+
+    /// Returns the phases of `kubeadm join` that add a stacked etcd member. If there are two, a feature gate decides
+    /// which one runs.
+    pub fn etcd_join_phases(kubeadm: Version) -> &'static [&'static str] {
+        match kubeadm.minor {
+            ..=30 => &["control-plane-join/etcd"],
+            31..=34 => &["control-plane-join/etcd", "etcd-join"],
+            _ => &["etcd-join"],
+        }
+    }
+
+    /// Whether kubeadm records the CRI socket in an annotation on the Node, and refuses to upgrade without it.
+    //@rename annotates_cri_socket
+    pub fn annotates_socket(kubeadm: Version) -> bool {
+        kubeadm.minor <= 33
+    }
+}
+
+/// What the kubeadm and the kubelet of a Kubernetes version require of a host.
+#[derive(Debug, Clone, Copy)]
+//@rename HostRequirements
+pub struct HostNeeds {
+    /// The first minor version that this row applies to.
+    since_minor: u32,
+    /// kubeadm's preflight checks fail if one of these programs is missing.
+    pub programs: &'static [&'static str],
+    /// kubeadm warns if one of these programs is missing.
+    pub optional_programs: &'static [&'static str],
+    /// kubeadm's preflight checks fail on a kernel that is older than this major and minor version.
+    pub oldest_kernel: (u32, u32),
+    /// kubeadm warns on a kernel that is older than this major and minor version.
+    //@rename recommended_kernel
+    pub advised_kernel: (u32, u32),
+    /// Whether a host with cgroup v1 gets a warning.
+    pub warns_of_cgroup_v1: bool,
+    /// Whether a host with cgroup v1 is refused by default.
+    pub refuses_cgroup_v1: bool,
+    /// Whether the kubelet uses the container runtime's cgroup driver, if the runtime reports one.
+    //@rename uses_runtime_cgroup_driver
+    pub asks_runtime_for_driver: bool,
+}
+
+/// Sorted by version. Each row lists what changed since the row before.
+const HOST_REQUIREMENTS: &[HostNeeds] = {
+    let v1_30 = HostNeeds {
+        since_minor: 30,
+        programs: &["conntrack", "crictl", "ip", "iptables", "mount", "nsenter"],
+        optional_programs: &["ebtables", "ethtool", "socat", "tc", "touch"],
+        oldest_kernel: (3, 10),
+        advised_kernel: (3, 10),
+        warns_of_cgroup_v1: false,
+        refuses_cgroup_v1: false,
+        asks_runtime_for_driver: false,
+    };
+    let v1_31 = HostNeeds {
+        since_minor: 31,
+        programs: &["conntrack", "ip", "iptables", "mount", "nsenter"],
+        optional_programs: &["crictl", "ethtool", "tc", "touch"],
+        asks_runtime_for_driver: true,
+        ..v1_30
+    };
+    let v1_32 = HostNeeds {
+        since_minor: 32,
+        programs: &["ip", "iptables", "mount", "nsenter"],
+        optional_programs: &["ethtool", "tc", "touch"],
+        oldest_kernel: (4, 19),
+        advised_kernel: (4, 19),
+        warns_of_cgroup_v1: true,
+        ..v1_31
+    };
+    let v1_33 = HostNeeds {
+        since_minor: 33,
+        programs: &["cp", "losetup", "mount"],
+        optional_programs: &[],
+        ..v1_32
+    };
+    let v1_34 = HostNeeds {
+        since_minor: 34,
+        oldest_kernel: (0, 0),
+        advised_kernel: (5, 4),
+        ..v1_33
+    };
+    let v1_35 = HostNeeds {
+        since_minor: 35,
+        refuses_cgroup_v1: true,
+        ..v1_34
+    };
+    &[v1_30, v1_31, v1_32, v1_33, v1_34, v1_35]
+};
+
+impl HostNeeds {
+    /// Returns the row for a Kubernetes version. A version that is older than the table gets the first row.
+    //@rename for_version
+    pub fn of(kubernetes: Version) -> Self {
+        let row = HOST_REQUIREMENTS
+            .iter()
+            .rfind(|row| row.since_minor <= kubernetes.minor);
+        *row.unwrap_or(&HOST_REQUIREMENTS[0])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kubeadm_table_distinguishes_patch_releases() {
+        let release = |version: &str| Kubeadm::of(version.parse().unwrap());
+        assert_eq!(release("1.30.14").api, KubeadmApi::V1beta3);
+        assert_eq!(release("1.31.0").api, KubeadmApi::V1beta4);
+        assert_eq!(release("1.99.0").api, KubeadmApi::V1beta4);
+        assert_eq!(release("1.32.9").oldest_etcd, Version::new(3, 5, 11));
+        assert_eq!(release("1.32.10").oldest_etcd, Version::new(3, 5, 24));
+    }
+}
