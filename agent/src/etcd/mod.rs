@@ -2,11 +2,11 @@
 
 pub mod data_report;
 pub mod gateway;
+mod grpc_client;
 pub mod local;
 pub mod membership;
 pub mod metrics;
 pub mod roster;
-mod rpc;
 #[cfg(test)]
 pub mod samples;
 pub mod snapshot;

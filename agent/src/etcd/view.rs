@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::gateway::encode;
+use super::grpc_client::{Rpc, StatusResponse};
 use super::metrics::Metrics;
-use super::rpc::{Rpc, StatusResponse};
 use super::{Id, Member, decimal_id, number};
 use crate::host::network::https::{Client, Credentials, RequestError};
 

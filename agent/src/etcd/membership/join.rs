@@ -7,7 +7,7 @@ use joinwright_common::exit::Exit;
 use joinwright_model::names::EtcdMode;
 
 use super::Cluster;
-use super::joining::{Joiner, Step};
+use super::join_decision::{Joiner, Step};
 use super::lock::{Holder, Lock};
 use super::remove::Remover;
 use super::unit::{OwnUnit, set_aside};

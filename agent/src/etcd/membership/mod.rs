@@ -1,7 +1,7 @@
 //! Changing etcd's members. `rules::etcd` decides; this looks, takes the lock and acts.
 
 pub mod join;
-pub mod joining;
+pub mod join_decision;
 pub mod lock;
 pub mod removal;
 pub mod remove;

@@ -11,7 +11,7 @@ use joinwright_model::report::Status;
 use joinwright_model::systemd::{environment_file, environment_value, last};
 
 use super::Cluster;
-use super::joining::Joiner;
+use super::join_decision::Joiner;
 use crate::etcd::local;
 use crate::etcd::local::{Folders, Local, UNIT};
 use crate::etcd::snapshot::stamp;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 
-use super::witness;
+use super::data_request;
 use crate::etcd::Member;
 use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::membership::{Cluster, Observer};
@@ -35,7 +35,7 @@ impl Observer for Expected {
     }
 
     fn data_report(&self, member: &Member) -> Result<EtcdDataReport, String> {
-        witness::hear(&Facts::new(self.clone()), member)
+        data_request::hear(&Facts::new(self.clone()), member)
     }
 
     fn is_on_this_host(&self, url: &EtcdUrl) -> bool {

@@ -1,12 +1,12 @@
 //! What etcd's endpoints say.
 
 pub mod clients;
+pub mod data_request;
 mod membership;
 pub mod other_data;
 pub mod own;
 pub mod terms;
 pub mod testimony;
-pub mod witness;
 
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
