@@ -1,24 +1,35 @@
-//! What a host reports of the etcd data that it holds. Agents send this to each other.
+//! A host's report of the etcd data that it has. Agents send this report to each other.
 
 use serde::{Deserialize, Serialize};
 
 use super::wal::Stored;
 
-/// What a host holds of etcd's data. No field has a default, since a missing one would read as "nothing".
+/// The result of searching a host for etcd data.
+///
+/// No field has a serde default, because a field that is missing from a reply would then read as "no data".
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdDataReport {
+    /// The data directories that have a write-ahead log.
+    #[serde(rename = "holdings")]
+    //@rename locations
     pub holdings: Vec<Holding>,
-    /// Why there may be more.
+    /// Reasons why the search may have missed data, such as a disk that is not mounted.
+    #[serde(rename = "doubts")]
+    //@rename uncertainties
     pub doubts: Vec<String>,
+    /// Where the host searched, for use in messages.
     pub searched: Vec<String>,
-    /// `kubeadm join` is running.
+    /// Whether `kubeadm join` is running on the host.
     pub is_joining: bool,
 }
 
+/// A data directory, and the member whose data it has.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+//@rename DataLocation
 pub struct Holding {
     pub folder: String,
     #[serde(flatten)]
+    //@rename stored_ids
     pub stored: Stored,
 }

@@ -1,12 +1,12 @@
-//! The two calls that every check of etcd makes, over gRPC.
+//! A gRPC client for the two requests that every check of etcd makes: the status, and a linearizable read.
 //!
-//! Where clients need a certificate, etcd logs a warning each time one of them comes through its JSON gateway.
+//! etcd's JSON gateway serves both too. But where clients need a certificate, etcd logs a warning each time one of
+//! them comes through the gateway.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use joinwright_model::net::Endpoint;
 use prost::Message;
 use rustls::pki_types::pem::PemObject;
@@ -18,8 +18,10 @@ use crate::host::network::grpc::Channel;
 use crate::host::network::https::{Credentials, RequestError};
 use crate::host::network::probe;
 
+/// The time allowed for connecting, and for each request.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
+/// The fields of `etcdserverpb.ResponseHeader` that the agent uses.
 #[derive(Message)]
 pub struct ResponseHeader {
     #[prost(uint64, tag = "1")]
@@ -28,6 +30,7 @@ pub struct ResponseHeader {
     pub member_id: u64,
 }
 
+/// The fields of `etcdserverpb.StatusResponse` that the agent uses.
 #[derive(Message)]
 pub struct StatusResponse {
     #[prost(message, required, tag = "1")]
@@ -60,63 +63,73 @@ struct RangeRequest {
     count_only: bool,
 }
 
-pub struct Rpc(Channel);
+/// A gRPC connection to one etcd member, over mutual TLS.
+pub struct GrpcClient {
+    channel: Channel,
+}
 
+impl GrpcClient {
+    /// Connects to `endpoint` at `address`. Returns `None` if there is no client certificate, or on any failure.
+    ///
+    /// The caller then uses the gateway, which either works or gives the error to report.
+    pub async fn connect(endpoint: &Endpoint, address: SocketAddr, credentials: &Credentials) -> Option<Self> {
+        let connector = tokio_rustls::TlsConnector::from(Arc::new(tls_config(credentials)?));
+        let server_name = ServerName::try_from(endpoint.host.to_string()).ok()?;
+        let base_url = format!("https://{endpoint}/etcdserverpb");
+
+        let open_channel = async {
+            let tcp_stream = probe::open(None, address, None).await.ok()?;
+            tcp_stream.set_nodelay(true).ok()?;
+            let tls_stream = connector.connect(server_name, tcp_stream).await.ok()?;
+            Channel::open(tls_stream, &base_url).await.ok()
+        };
+        let channel = timeout(TIMEOUT, open_channel).await.ok()??;
+        Some(Self { channel })
+    }
+
+    /// Requests the member's status, as `etcdctl endpoint status` does.
+    pub async fn status(&self) -> Result<StatusResponse, RequestError> {
+        self.call("Maintenance/Status", ()).await
+    }
+
+    /// Makes a linearizable read, which only a member of a quorum can serve, and discards the result.
+    pub async fn linearizable_read(&self, key: &str) -> Result<(), RequestError> {
+        let request = RangeRequest {
+            key: key.to_owned(),
+            count_only: true,
+        };
+        self.call("KV/Range", request).await
+    }
+
+    async fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<T, RequestError> {
+        let Ok(result) = timeout(TIMEOUT, self.channel.call(method, request)).await else {
+            return Err(RequestError::Silent);
+        };
+        match result {
+            Ok(Some(response)) => Ok(response),
+            Ok(None) => Err(RequestError::Other(format!("it does not implement {method}"))),
+            Err(error) => Err(RequestError::Other(format!("{error:#}"))),
+        }
+    }
+}
+
+/// Builds the configuration for HTTP/2 over mutual TLS. Returns `None` if the credentials are incomplete or unusable.
 fn tls_config(credentials: &Credentials) -> Option<ClientConfig> {
-    let identity = credentials.identity.as_ref()?;
+    let identity_pem = credentials.identity.as_ref()?;
+    let ca_pem = credentials.authority.as_ref()?;
+
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(credentials.authority.as_ref()?).flatten());
-    let chain = CertificateDer::pem_slice_iter(identity).flatten().collect();
-    let key = PrivateKeyDer::from_pem_slice(identity).ok()?;
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem).flatten());
+    let chain = CertificateDer::pem_slice_iter(identity_pem).flatten().collect();
+    let key = PrivateKeyDer::from_pem_slice(identity_pem).ok()?;
+
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider)
+    let mut config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
-        .ok()?;
-    let mut config = builder
+        .ok()?
         .with_root_certificates(roots)
         .with_client_auth_cert(chain, key)
         .ok()?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Some(config)
-}
-
-impl Rpc {
-    /// `None` without a client certificate, or if it fails. The gateway then answers, or shows what is wrong.
-    pub async fn connect(endpoint: &Endpoint, address: SocketAddr, credentials: &Credentials) -> Option<Self> {
-        let connector = tokio_rustls::TlsConnector::from(Arc::new(tls_config(credentials)?));
-        let name = ServerName::try_from(endpoint.host.to_string()).ok()?;
-        let open = async {
-            let stream = probe::open(None, address, None).await.ok()?;
-            stream.set_nodelay(true).ok()?;
-            let stream = connector.connect(name, stream).await.ok()?;
-            Channel::open(stream, &format!("https://{endpoint}/etcdserverpb"))
-                .await
-                .ok()
-        };
-        timeout(TIMEOUT, open).await.ok()?.map(Self)
-    }
-
-    async fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<T, RequestError> {
-        let reply = timeout(TIMEOUT, self.0.call(method, request))
-            .await
-            .map_err(|_| RequestError::Silent)?;
-        let reply = reply.and_then(|reply| reply.with_context(|| format!("it lacks {method}")));
-        reply.map_err(|error| RequestError::Other(format!("{error:#}")))
-    }
-
-    pub async fn status(&self) -> Result<StatusResponse, RequestError> {
-        self.call("Maintenance/Status", ()).await
-    }
-
-    /// A linearizable read, which only a member of a quorum can serve.
-    pub async fn read(&self, key: &str) -> Result<(), RequestError> {
-        self.call(
-            "KV/Range",
-            RangeRequest {
-                key: key.to_owned(),
-                count_only: true,
-            },
-        )
-        .await
-    }
 }

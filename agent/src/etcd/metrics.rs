@@ -1,89 +1,116 @@
-//! The few series of etcd's /metrics that are judged.
+//! Parses the few series of etcd's `/metrics` that the agent uses.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Id;
+use time::OffsetDateTime;
 
+use super::id::Id;
+
+/// The metrics of one member.
 #[derive(Debug, Clone, Default)]
 pub struct Metrics {
+    //@rename member_id
     pub member: Option<Id>,
-    /// The series without labels, by name.
+    /// The series that have no labels, by name.
+    //@rename unlabelled
     pub plain: BTreeMap<String, f64>,
-    /// By the member's own clock.
+    /// How long the member has been running, by its own clock.
     pub uptime: Option<Duration>,
+    /// How long the fsync calls on the write-ahead log take.
     pub fsync: Histogram,
+    /// The round-trip times to each other member.
     pub round_trips: BTreeMap<Id, Histogram>,
-    /// Bytes of raft messages, by their sender.
+    /// How many bytes of raft messages have arrived from each other member.
+    //@rename received_bytes
     pub received: BTreeMap<Id, f64>,
 }
 
-/// Each bucket's upper bound in seconds, and how many samples were at most that; in rising order.
-#[derive(Debug, Clone, Default)]
-pub struct Histogram(pub Vec<(f64, f64)>);
-
-impl Histogram {
-    pub fn samples(&self) -> f64 {
-        self.0.last().map_or(0.0, |(_, count)| *count)
-    }
-
-    /// The bounds of the bucket in which this share of the samples is reached.
-    pub fn quantile(&self, share: f64) -> Option<(f64, f64)> {
-        let index = self
-            .0
-            .iter()
-            .position(|(_, count)| *count > 0.0 && *count >= share * self.samples())?;
-        Some((
-            index.checked_sub(1).map_or(0.0, |below| self.0[below].0),
-            self.0[index].0,
-        ))
-    }
-}
-
 impl Metrics {
-    pub fn parse(text: &str, servers_time: time::OffsetDateTime) -> Self {
+    /// Parses Prometheus' text format, and skips malformed lines. `server_time` is the time on the member's host.
+    pub fn parse(text: &str, server_time: OffsetDateTime) -> Self {
         let mut metrics = Self::default();
-        for line in text
-            .lines()
-            .filter(|line| line.starts_with("etcd_") || line.starts_with("process_start"))
-        {
-            metrics.take(line);
+        for line in text.lines() {
+            if line.starts_with("etcd_") || line.starts_with("process_start") {
+                metrics.add_line(line);
+            }
         }
-        let now = servers_time.unix_timestamp() as f64;
-        let uptime = |start: f64| Duration::try_from_secs_f64((now - start).max(0.0)).ok();
-        Self {
-            uptime: metrics.get("process_start_time_seconds").and_then(uptime),
-            ..metrics
+
+        if let Some(start_time) = metrics.get("process_start_time_seconds") {
+            let seconds = (server_time.unix_timestamp() as f64 - start_time).max(0.0);
+            metrics.uptime = Duration::try_from_secs_f64(seconds).ok();
         }
+        metrics
     }
 
-    fn take(&mut self, line: &str) -> Option<()> {
+    /// Returns the value of a series that has no labels.
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.plain.get(name).copied()
+    }
+
+    /// Stores the value of a line of the form `name{labels} value`. Returns `None` if the line is malformed.
+    fn add_line(&mut self, line: &str) -> Option<()> {
         let (series, value) = line.rsplit_once(' ')?;
-        let (value, (name, labels)) = (value.parse().ok()?, series.split_once('{').unwrap_or((series, "")));
-        let label = |key: &str| {
-            labels
-                .split(',')
-                .find_map(|label| label.strip_prefix(key)?.strip_prefix("=\"")?.split('"').next())
-        };
-        let (id, bucket) = (
-            |key| Id::from_hex(label(key)?),
-            || Some((label("le")?.parse().ok()?, value)),
-        );
+        let value = value.parse().ok()?;
+        let (name, labels) = series.split_once('{').unwrap_or((series, ""));
+
         match name {
-            "etcd_server_id" => self.member = id("server_id"),
-            "etcd_disk_wal_fsync_duration_seconds_bucket" => self.fsync.0.push(bucket()?),
+            "etcd_server_id" => self.member = id_label(labels, "server_id"),
+            "etcd_disk_wal_fsync_duration_seconds_bucket" => self.fsync.0.push((bucket_bound(labels)?, value)),
             "etcd_network_peer_round_trip_time_seconds_bucket" => {
-                self.round_trips.entry(id("To")?).or_default().0.push(bucket()?)
+                let histogram = self.round_trips.entry(id_label(labels, "To")?).or_default();
+                histogram.0.push((bucket_bound(labels)?, value));
             }
-            "etcd_network_peer_received_bytes_total" => drop(self.received.insert(id("From")?, value)),
-            _ if labels.is_empty() => drop(self.plain.insert(name.to_owned(), value)),
+            "etcd_network_peer_received_bytes_total" => {
+                self.received.insert(id_label(labels, "From")?, value);
+            }
+            _ if labels.is_empty() => {
+                self.plain.insert(name.to_owned(), value);
+            }
             _ => {}
         }
         Some(())
     }
+}
 
-    pub fn get(&self, name: &str) -> Option<f64> {
-        self.plain.get(name).copied()
+/// Finds the value of `key` in a list of the form `a="1",b="2"`.
+fn label_value<'a>(labels: &'a str, key: &str) -> Option<&'a str> {
+    labels
+        .split(',')
+        .find_map(|label| label.strip_prefix(key)?.strip_prefix("=\"")?.split('"').next())
+}
+
+fn id_label(labels: &str, key: &str) -> Option<Id> {
+    Id::from_hex(label_value(labels, key)?)
+}
+
+fn bucket_bound(labels: &str) -> Option<f64> {
+    label_value(labels, "le")?.parse().ok()
+}
+
+/// A Prometheus histogram: each bucket's upper bound in seconds and its cumulative count, in ascending order.
+#[derive(Debug, Clone, Default)]
+pub struct Histogram(pub Vec<(f64, f64)>);
+
+impl Histogram {
+    /// Returns the total number of samples.
+    //@rename sample_count
+    pub fn samples(&self) -> f64 {
+        self.0.last().map_or(0.0, |(_, count)| *count)
+    }
+
+    /// Returns the lower and upper bound of the bucket that contains a quantile, or `None` if there are no samples.
+    //@rename quantile_bounds
+    pub fn quantile(&self, quantile: f64) -> Option<(f64, f64)> {
+        let min_count = quantile * self.samples();
+        let mut lower_bound = 0.0;
+        for &(upper_bound, count) in &self.0 {
+            if count > 0.0 && count >= min_count {
+                return Some((lower_bound, upper_bound));
+            }
+            lower_bound = upper_bound;
+        }
+        None
     }
 }
 
@@ -91,27 +118,25 @@ impl Metrics {
 mod tests {
     use super::*;
 
+    const TEXT: &str = r#"# HELP x
+etcd_server_id{server_id="8e9e"} 1
+etcd_server_quota_backend_bytes 2.1e+09
+process_start_time_seconds 40
+etcd_network_peer_received_bytes_total{From="b"} 7
+etcd_disk_wal_fsync_duration_seconds_bucket{le="0.001"} 98
+etcd_disk_wal_fsync_duration_seconds_bucket{le="+Inf"} 100
+"#;
+
     #[test]
-    fn series_are_read_and_odd_lines_are_passed_over() {
-        let text = "# HELP x\netcd_server_id{server_id=\"8e9e\"} 1\netcd_odd{ \netcd_server_quota_backend_bytes 2.1e+09\n\
-                    process_start_time_seconds 40\netcd_network_peer_received_bytes_total{From=\"b\"} 7\n\
-                    etcd_disk_wal_fsync_duration_seconds_bucket{le=\"0.001\"} 98\n\
-                    etcd_disk_wal_fsync_duration_seconds_bucket{le=\"+Inf\"} 100\n";
-        let metrics = Metrics::parse(text, time::OffsetDateTime::from_unix_timestamp(100).unwrap());
-        assert_eq!(
-            (metrics.member, metrics.uptime),
-            (Some(Id(0x8e9e)), Some(Duration::from_secs(60)))
-        );
-        assert_eq!(
-            (
-                metrics.get("etcd_server_quota_backend_bytes"),
-                metrics.received[&Id(11)]
-            ),
-            (Some(2.1e9), 7.0)
-        );
-        assert_eq!(
-            [0.5, 0.99].map(|share| metrics.fsync.quantile(share).unwrap()),
-            [(0.0, 0.001), (0.001, f64::INFINITY)]
-        );
+    fn series_are_parsed_and_malformed_lines_are_skipped() {
+        let text = "etcd_odd{ \n".to_owned() + TEXT;
+        let metrics = Metrics::parse(&text, OffsetDateTime::from_unix_timestamp(100).unwrap());
+
+        assert_eq!(metrics.member, Some(Id(0x8e9e)));
+        assert_eq!(metrics.uptime, Some(Duration::from_secs(60)));
+        assert_eq!(metrics.get("etcd_server_quota_backend_bytes"), Some(2.1e9));
+        assert_eq!(metrics.received[&Id(11)], 7.0);
+        assert_eq!(metrics.fsync.quantile(0.5), Some((0.0, 0.001)));
+        assert_eq!(metrics.fsync.quantile(0.99), Some((0.001, f64::INFINITY)));
     }
 }

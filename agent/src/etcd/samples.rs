@@ -1,44 +1,48 @@
-//! Answers of etcd, for tests.
+//! Builds etcd members and endpoint replies for tests.
+//!
+//! One number identifies a member: member 11 has the id 11 and the address 192.0.2.11. The cluster's id is 0xc1.
 
+use super::id::Id;
+use super::member::Member;
 use super::metrics::Metrics;
 use super::roster::ClusterStatus;
 use super::view::{Answer, View};
-use super::{Id, Member};
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
 
-/// A started member at 192.0.2.`last`, whose id is that number.
-pub fn member(name: &str, last: u8) -> Member {
-    let url = |port| vec![format!("https://192.0.2.{last}:{port}")];
+/// A voter that has started.
+pub fn member(name: &str, id: u8) -> Member {
     Member {
-        id: Id(last.into()),
+        id: Id(id.into()),
         name: name.into(),
-        peer_urls: url(2380),
-        client_urls: url(2379),
+        peer_urls: vec![format!("https://192.0.2.{id}:2380")],
+        client_urls: vec![format!("https://192.0.2.{id}:2379")],
         is_learner: false,
     }
 }
 
-/// cp1 at .11, and so on.
-pub fn voters(number: u8) -> Vec<Member> {
-    (1..=number)
-        .map(|index| member(&format!("cp{index}"), 10 + index))
+/// The voters cp1, cp2 and so on, with the ids 11, 12 and so on.
+pub fn voters(count: u8) -> Vec<Member> {
+    (1..=count)
+        .map(|number| member(&format!("cp{number}"), 10 + number))
         .collect()
 }
 
-pub fn unstarted_learner(last: u8) -> Member {
+/// A learner that was added and has never started.
+pub fn unstarted_learner(id: u8) -> Member {
     Member {
         client_urls: Vec::new(),
         is_learner: true,
-        ..member("", last)
+        ..member("", id)
     }
 }
 
-/// In a quorum that .11 leads.
-pub fn up(last: u8, members: &[Member]) -> Answer {
-    let view = View {
+/// The reply of a member that is in a quorum whose leader is member 11.
+//@rename healthy_reply
+pub fn up(id: u8, members: &[Member]) -> Answer {
+    let status = View {
         cluster: Some(Id(0xc1)),
-        member: Id(last.into()),
+        member: Id(id.into()),
         has_leader: true,
         leader: Some(Id(11)),
         version: "3.5.30".into(),
@@ -49,46 +53,60 @@ pub fn up(last: u8, members: &[Member]) -> Answer {
         ..View::default()
     };
     Answer {
-        view: Ok(view),
-        ..refused(last)
+        view: Ok(status),
+        ..refused(id)
     }
 }
 
-pub fn leaderless(last: u8, members: &[Member]) -> Answer {
-    changed(up(last, members), |view| {
-        (view.has_leader, view.leader, view.read_trouble) =
-            (false, None, Some(RequestError::Other("no leader".into())));
+/// The reply of a member that runs and knows no leader.
+//@rename leaderless_reply
+pub fn leaderless(id: u8, members: &[Member]) -> Answer {
+    changed(up(id, members), |status| {
+        status.has_leader = false;
+        status.leader = None;
+        status.read_trouble = Some(RequestError::Other("no leader".into()));
     })
 }
 
-pub fn refused(last: u8) -> Answer {
+/// The result for a member whose host refuses the connection.
+//@rename refused_reply
+pub fn refused(id: u8) -> Answer {
     Answer {
-        url: format!("https://192.0.2.{last}:2379").parse().unwrap(),
+        url: format!("https://192.0.2.{id}:2379").parse().unwrap(),
         view: Err(RequestError::Connection(Reach::Refused)),
     }
 }
 
-pub fn changed(mut answer: Answer, change: impl FnOnce(&mut View)) -> Answer {
-    change(answer.view.as_mut().unwrap());
-    answer
+/// Returns `reply` with its status changed by `edit`.
+//@rename edit_status
+pub fn changed(mut reply: Answer, edit: impl FnOnce(&mut View)) -> Answer {
+    edit(reply.view.as_mut().unwrap());
+    reply
 }
 
-pub fn measured(answer: Answer, change: impl FnOnce(&mut Metrics)) -> Answer {
-    changed(answer, |view| change(view.metrics.as_mut().unwrap()))
+/// Returns `reply` with its metrics changed by `edit`.
+//@rename edit_metrics
+pub fn measured(reply: Answer, edit: impl FnOnce(&mut Metrics)) -> Answer {
+    changed(reply, |status| edit(status.metrics.as_mut().unwrap()))
 }
 
-/// Every member is asked, and these answer.
-pub fn answers(members: &[Member], live: &[u8]) -> Vec<Answer> {
-    let answer = |last| {
-        if live.contains(&last) {
-            up(last, members)
+/// One reply for each member. Those in `live_ids` are healthy, and the others refuse the connection.
+//@rename build_replies
+pub fn answers(members: &[Member], live_ids: &[u8]) -> Vec<Answer> {
+    let mut replies = Vec::new();
+    for member in members {
+        let id = member.id.0 as u8;
+        if live_ids.contains(&id) {
+            replies.push(up(id, members));
         } else {
-            refused(last)
+            replies.push(refused(id));
         }
-    };
-    members.iter().map(|member| answer(member.id.0 as u8)).collect()
+    }
+    replies
 }
 
-pub fn roster(members: &[Member], live: &[u8]) -> ClusterStatus {
-    ClusterStatus::of(&answers(members, live)).unwrap()
+/// The status of a cluster in which only the members in `live_ids` answer.
+//@rename build_cluster_status
+pub fn roster(members: &[Member], live_ids: &[u8]) -> ClusterStatus {
+    ClusterStatus::of(&answers(members, live_ids)).unwrap()
 }

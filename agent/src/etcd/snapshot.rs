@@ -1,14 +1,12 @@
-//! A snapshot of etcd: streamed to a file, verified, and kept with the newest others.
+//! Saves a verified snapshot of etcd to a file, and deletes the oldest snapshots.
 
 use std::fs::{self, OpenOptions};
-use std::io::{BufWriter, Write};
+use std::io::BufWriter;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use aws_lc_rs::digest;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use joinwright_common::durable;
 use joinwright_common::files::{if_present, list, wait_for_turn};
@@ -16,282 +14,214 @@ use joinwright_model::bundle::Mode;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::SNAPSHOTS;
 use joinwright_model::plan::{Etcd, Snapshots};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::Id;
+use super::id::Id;
+use super::snapshot_decoder::{SnapshotDecoder, VerifiedSnapshot};
 use super::view::View;
 use crate::host::block_on;
 use crate::host::network::https::{Client, Credentials};
 
+/// The systemd unit that saves a scheduled snapshot.
 pub const SERVICE: &str = "joinwright-etcd-snapshot.service";
+/// The systemd timer that starts [`SERVICE`].
 pub const TIMER: &str = "joinwright-etcd-snapshot.timer";
 
-const HASH: usize = 32;
-/// etcd sends 32 KiB a line.
-const LONGEST_LINE: usize = 4 << 20;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Left free, since the disk may be etcd's own.
-const SPARE_ROOM: u64 = 256 << 20;
+/// A download fails if no data arrives for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How much disk space a snapshot must leave free, because etcd may use the same disk.
+const MIN_FREE_BYTES: u64 = 256 << 20;
 
-/// One series of files in a folder.
-pub struct Series {
+/// The snapshots that one node saves in one folder for one purpose. Each is named `PURPOSE-NODE-TIME.db`.
+pub struct SnapshotSeries {
     pub folder: PathBuf,
+    /// How many snapshots of this series to keep, including a new one.
     pub keep: u16,
-    /// More bytes to leave free.
-    pub reserved: u64,
-    /// Ends in the node's name, so that hosts can share a folder.
+    /// How much disk space to leave free in addition to [`MIN_FREE_BYTES`].
+    pub reserved_bytes: u64,
+    /// The start of each file name. It has the node's name, so that hosts can share a folder.
     prefix: String,
 }
 
+/// A snapshot that has been saved, as the JSON output shows it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Taken {
+pub struct SavedSnapshot {
     pub path: PathBuf,
     pub bytes: u64,
-    /// Of the database, which is the file without its last 32 bytes.
+    /// The hash of the database, which is the file without its last 32 bytes.
     pub database_sha256: String,
+    /// The member from which it was downloaded.
     pub member: Id,
+    /// The older snapshots that were deleted afterwards.
     pub deleted: Vec<PathBuf>,
 }
 
-/// UTC, in a form that sorts, such as 20300102T030405.678Z.
-pub fn stamp() -> String {
-    let now = OffsetDateTime::now_utc();
-    let ((year, month, day), (hour, minute, second, milli)) = (now.to_calendar_date(), now.to_hms_milli());
-    format!(
-        "{year:04}{:02}{day:02}T{hour:02}{minute:02}{second:02}.{milli:03}Z",
-        u8::from(month)
-    )
-}
-
-/// Turns the gateway's lines back into the database and the hash that follows it.
-struct Decoder<W> {
-    file: W,
-    line: Vec<u8>,
-    /// The last bytes so far, which are hashed only when more follow.
-    tail: Vec<u8>,
-    hash: digest::Context,
-    bytes: u64,
-}
-
-impl<W: Write> Decoder<W> {
-    fn new(file: W) -> Self {
+impl SnapshotSeries {
+    /// Takes the folder and the number to keep from the cluster file's `etcd.snapshots`, or uses the defaults.
+    pub fn new(etcd: &Etcd, node_name: &str, purpose: &str) -> Self {
+        let settings = etcd.snapshots.as_ref();
+        let safe_name = node_name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         Self {
-            file,
-            line: Vec::new(),
-            tail: Vec::new(),
-            hash: digest::Context::new(&digest::SHA256),
-            bytes: 0,
+            folder: settings.map_or(SNAPSHOTS, |settings| settings.dir.as_str()).into(),
+            keep: settings.map_or(Snapshots::DEFAULT_KEEP, |settings| settings.keep),
+            reserved_bytes: 0,
+            prefix: format!("{purpose}-{safe_name}-"),
         }
     }
 
-    fn take(&mut self, mut piece: &[u8]) -> Result<()> {
-        while !piece.is_empty() {
-            std::io::BufRead::read_until(&mut piece, b'\n', &mut self.line)?;
-            ensure!(self.line.len() <= LONGEST_LINE, "what comes is not a snapshot");
-            if self.line.ends_with(b"\n") {
-                self.end_line()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn end_line(&mut self) -> Result<()> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Part {
-            blob: String,
-            message: String,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "lowercase")]
-        enum Line {
-            Result(Part),
-            Error(Part),
-        }
-        let line = std::mem::take(&mut self.line);
-        if line.trim_ascii().is_empty() {
-            return Ok(());
-        }
-        // The parser's error could quote a part of the data.
-        let blob = match serde_json::from_slice(&line)
-            .ok()
-            .context("what comes is not a snapshot")?
-        {
-            Line::Result(part) => BASE64_STANDARD
-                .decode(part.blob)
-                .ok()
-                .context("what comes is not a snapshot")?,
-            Line::Error(part) => bail!("etcd broke off: {}", part.message),
-        };
-        self.file.write_all(&blob).context("cannot write it")?;
-        self.bytes += blob.len() as u64;
-        self.tail.extend(blob);
-        let body = self.tail.len().saturating_sub(HASH);
-        self.hash.update(&self.tail[..body]);
-        self.tail.drain(..body);
-        Ok(())
-    }
-
-    /// The file, its size and the verified hash.
-    fn finish(mut self) -> Result<(W, u64, String)> {
-        self.end_line()?;
-        let hash = self.hash.finish();
-        ensure!(
-            self.bytes > HASH as u64 && hash.as_ref() == self.tail,
-            "it does not match its hash, so it is damaged or cut short"
-        );
-        Ok((self.file, self.bytes, hex::encode(hash)))
-    }
-}
-
-impl Series {
-    pub fn of(etcd: &Etcd, node_name: &str, purpose: &str) -> Self {
-        let planned = etcd.snapshots.as_ref();
-        let node = node_name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-        Self {
-            folder: planned.map_or(SNAPSHOTS, |planned| planned.dir.as_str()).into(),
-            keep: planned.map_or(Snapshots::DEFAULT_KEEP, |planned| planned.keep),
-            reserved: 0,
-            prefix: format!("{purpose}-{node}-"),
-        }
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        let stamp = name
+    /// Whether a file name is that of a snapshot in this series.
+    pub fn includes(&self, file_name: &str) -> bool {
+        file_name
             .strip_prefix(&self.prefix)
-            .and_then(|rest| rest.strip_suffix(".db"));
-        stamp.is_some_and(|stamp| stamp.replace(|c: char| c.is_ascii_digit(), "0") == "00000000T000000.000Z")
+            .and_then(|rest| rest.strip_suffix(".db"))
+            .is_some_and(is_file_timestamp)
     }
 
-    /// The new one stays even if the clock has gone back.
-    fn prune(&self, new: &Path) -> Result<Vec<PathBuf>> {
-        let own = list(&self.folder)?
-            .into_iter()
-            .filter(|name| name.to_str().is_some_and(|name| self.has(name)));
-        let others = own.map(|name| self.folder.join(name)).filter(|path| path != new);
-        let old: Vec<_> = others.rev().skip(usize::from(self.keep).saturating_sub(1)).collect();
-        for path in &old {
-            fs::remove_file(path)
-                .with_context(|| format!("saved {}, and cannot delete {}", new.display(), path.display()))?;
+    /// Saves a snapshot from the endpoint at `url`, whose status is `status`, and then deletes the oldest ones.
+    ///
+    /// The file gets its final name only when it is complete, verified and synced to disk.
+    pub fn save(&self, url: &EtcdUrl, status: &View, credentials: &Credentials) -> Result<SavedSnapshot> {
+        durable::make_folders(&self.folder, Mode::PRIVATE_FOLDER)?;
+        let _folder_lock = wait_for_turn(&self.folder)?;
+
+        let partial_path = self.folder.join(format!(".{}partial", self.prefix));
+        let result = self.download_and_rename(url, status.size, credentials, &partial_path);
+        if result.is_err() {
+            let _ = fs::remove_file(&partial_path);
         }
-        Ok(old)
+        let (path, verified) =
+            result.with_context(|| format!("cannot save a snapshot of {url} in {}", self.folder.display()))?;
+        log::info!("saved a snapshot of etcd as {}", path.display());
+
+        let deleted = self.delete_oldest(&path)?;
+        Ok(SavedSnapshot {
+            path,
+            bytes: verified.bytes,
+            database_sha256: verified.database_sha256,
+            member: status.member,
+            deleted,
+        })
     }
 
-    fn download(&self, url: &EtcdUrl, size: u64, credentials: &Credentials, to: &Path) -> Result<(u64, String)> {
+    /// Downloads a snapshot to `partial_path`, and renames it. Returns its final path.
+    fn download_and_rename(
+        &self,
+        url: &EtcdUrl,
+        db_size: u64,
+        credentials: &Credentials,
+        partial_path: &Path,
+    ) -> Result<(PathBuf, VerifiedSnapshot)> {
+        if_present(fs::remove_file(partial_path))?;
+        self.require_free_space(db_size)?;
+        let verified = download(url, db_size, credentials, partial_path)?;
+
+        let path = self.folder.join(format!("{}{}.db", self.prefix, stamp()));
+        fs::rename(partial_path, &path)?;
+        durable::sync_folder_of(&path)?;
+        Ok((path, verified))
+    }
+
+    fn require_free_space(&self, db_size: u64) -> Result<()> {
         let disk = nix::sys::statvfs::statvfs(&self.folder)?;
-        let (free, needed) = (
-            disk.blocks_available().saturating_mul(disk.fragment_size()),
-            size.saturating_add(SPARE_ROOM).saturating_add(self.reserved),
-        );
+        let free = disk.blocks_available().saturating_mul(disk.fragment_size());
+        let needed = db_size
+            .saturating_add(MIN_FREE_BYTES)
+            .saturating_add(self.reserved_bytes);
         ensure!(
             free >= needed,
-            "{} are free there, and it takes {} to be safe",
+            "only {} are free there, and the snapshot needs {} including a safety margin",
             HumanBytes(free),
             HumanBytes(needed)
         );
-        let file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(Mode::PRIVATE.0)
-            .open(to)?;
-        let style = ProgressStyle::with_template("snapshot {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-        let (mut decoder, bar) = (
-            Decoder::new(BufWriter::new(file)),
-            ProgressBar::new(size).with_style(style),
-        );
-        block_on(async {
-            let client = Client::connect(&url.endpoint, url.tls, credentials).await?;
-            let take = |piece: &[u8]| decoder.take(piece).map(|()| bar.set_position(decoder.bytes));
-            client.stream("/v3/maintenance/snapshot", LONGEST_PAUSE, take).await
-        })??;
-        let (file, bytes, hash) = decoder.finish()?;
-        file.into_inner()?.sync_all()?;
-        Ok((bytes, hash))
+        Ok(())
     }
 
-    /// A file gets its name only when it is whole, verified and on disk. Only then are older ones deleted.
-    pub fn take(&self, url: &EtcdUrl, view: &View, credentials: &Credentials) -> Result<Taken> {
-        durable::make_folders(&self.folder, Mode::PRIVATE_FOLDER)?;
-        let _turn = wait_for_turn(&self.folder)?;
-        let partial = self.folder.join(format!(".{}partial", self.prefix));
-        let save = || -> Result<_> {
-            if_present(fs::remove_file(&partial))?;
-            let (bytes, hash) = self.download(url, view.size, credentials, &partial)?;
-            let path = self.folder.join(format!("{}{}.db", self.prefix, stamp()));
-            fs::rename(&partial, &path).and_then(|()| durable::sync_folder_of(&path))?;
-            Ok((path, bytes, hash))
-        };
-        let saved = save().inspect_err(|_| drop(fs::remove_file(&partial)));
-        let (path, bytes, database_sha256) =
-            saved.with_context(|| format!("cannot save a snapshot of {url} in {}", self.folder.display()))?;
-        log::info!("saved a snapshot of etcd as {}", path.display());
-        Ok(Taken {
-            deleted: self.prune(&path)?,
-            path,
-            bytes,
-            database_sha256,
-            member: view.member,
-        })
+    /// Deletes all but the newest `keep` snapshots, and returns the deleted paths.
+    ///
+    /// `new_path` always stays, even if the clock has gone back and its name does not sort last.
+    fn delete_oldest(&self, new_path: &Path) -> Result<Vec<PathBuf>> {
+        let mut others = Vec::new();
+        for name in list(&self.folder)? {
+            let path = self.folder.join(&name);
+            if name.to_str().is_some_and(|name| self.includes(name)) && path != new_path {
+                others.push(path);
+            }
+        }
+
+        let others_to_keep = usize::from(self.keep).saturating_sub(1);
+        let to_delete: Vec<_> = others.into_iter().rev().skip(others_to_keep).collect();
+        for path in &to_delete {
+            fs::remove_file(path)
+                .with_context(|| format!("saved {}, but cannot delete {}", new_path.display(), path.display()))?;
+        }
+        Ok(to_delete)
     }
+}
+
+/// Streams a snapshot into a new private file, verifies it, and syncs it. `db_size` scales the progress bar.
+fn download(url: &EtcdUrl, db_size: u64, credentials: &Credentials, path: &Path) -> Result<VerifiedSnapshot> {
+    let file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(Mode::PRIVATE.0)
+        .open(path)?;
+    let style = ProgressStyle::with_template("snapshot {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+    let mut decoder = SnapshotDecoder::new(BufWriter::new(file));
+    let progress = ProgressBar::new(db_size).with_style(style);
+
+    let on_data = |data: &[u8]| {
+        decoder.feed(data)?;
+        progress.set_position(decoder.bytes_written());
+        Ok(())
+    };
+    block_on(async {
+        let client = Client::connect(&url.endpoint, url.tls, credentials).await?;
+        client.stream("/v3/maintenance/snapshot", IDLE_TIMEOUT, on_data).await
+    })??;
+
+    let (writer, verified) = decoder.finish()?;
+    writer.into_inner()?.sync_all()?;
+    Ok(verified)
+}
+
+/// Returns the current UTC time for use in a file name, in a form that sorts by time, such as 20300102T030405.678Z.
+//@rename file_timestamp
+pub fn stamp() -> String {
+    let now = OffsetDateTime::now_utc();
+    let (year, month, day) = now.to_calendar_date();
+    let month = u8::from(month);
+    let (hour, minute, second, millisecond) = now.to_hms_milli();
+    format!("{year:04}{month:02}{day:02}T{hour:02}{minute:02}{second:02}.{millisecond:03}Z")
+}
+
+fn is_file_timestamp(text: &str) -> bool {
+    text.replace(|c: char| c.is_ascii_digit(), "0") == "00000000T000000.000Z"
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn decode(blobs: &[&[u8]], after: &str, piece: usize) -> Result<Vec<u8>> {
-        let line = |blob: &&[u8]| format!("{{\"result\":{{\"blob\":\"{}\"}}}}\n", BASE64_STANDARD.encode(blob));
-        let (stream, mut decoder) = (
-            blobs.iter().map(line).collect::<String>() + after,
-            Decoder::new(Vec::new()),
-        );
-        stream
-            .as_bytes()
-            .chunks(piece)
-            .try_for_each(|piece| decoder.take(piece))?;
-        Ok(decoder.finish()?.0)
-    }
-
     #[test]
-    fn a_stream_is_whole_only_with_its_hash() {
-        let data: Vec<u8> = (0..200).collect();
-        let hash = digest::digest(&digest::SHA256, &data);
-        for piece in [1, 7, 1000] {
-            let file = decode(&[&data[..10], &data[10..], hash.as_ref()], "", piece).unwrap();
-            assert_eq!(file, [&data, hash.as_ref()].concat());
-        }
-        let empty = digest::digest(&digest::SHA256, b"");
-        for blobs in [&[&data[..]][..], &[&data[1..], hash.as_ref()], &[], &[empty.as_ref()]] {
-            assert!(
-                decode(blobs, "", 64)
-                    .unwrap_err()
-                    .to_string()
-                    .contains("does not match its hash")
-            );
-        }
-        let error = decode(&[&data], "{\"error\":{\"message\":\"stopping\"}}", 64).unwrap_err();
-        assert_eq!(error.to_string(), "etcd broke off: stopping");
-    }
-
-    #[test]
-    fn only_the_oldest_of_its_own_series_are_deleted() {
+    fn only_the_oldest_snapshots_of_the_same_series_are_deleted() {
         let folder = tempfile::tempdir().unwrap();
-        let series = Series {
+        let series = SnapshotSeries {
             folder: folder.path().into(),
             keep: 2,
-            reserved: 0,
+            reserved_bytes: 0,
             prefix: "etcd-a-".into(),
         };
-        let own = |year| folder.path().join(format!("etcd-a-{year}0101T000000.000Z.db"));
-        let others = ["etcd-a-b-20000101T000000.000Z.db", "etcd-a-mine.db"].map(|name| folder.path().join(name));
-        [2001, 2002, 2003]
-            .map(own)
-            .iter()
-            .chain(&others)
-            .for_each(|path| fs::write(path, "").unwrap());
-        assert_eq!(series.prune(&own(2001)).unwrap(), [own(2002)]);
-        assert!(series.has(&format!("etcd-a-{}.db", stamp())));
+        let snapshot_of = |year| folder.path().join(format!("etcd-a-{year}0101T000000.000Z.db"));
+        for year in [2001, 2002, 2003] {
+            fs::write(snapshot_of(year), "").unwrap();
+        }
+        for unrelated in ["etcd-a-b-20000101T000000.000Z.db", "etcd-a-mine.db"] {
+            fs::write(folder.path().join(unrelated), "").unwrap();
+        }
+
+        assert_eq!(series.delete_oldest(&snapshot_of(2001)).unwrap(), [snapshot_of(2002)]);
+        assert!(series.includes(&format!("etcd-a-{}.db", stamp())));
     }
 }

@@ -1,61 +1,58 @@
-//! Whose data a write-ahead log holds.
+//! Parses the start of an etcd write-ahead log (WAL) file, which says which cluster and member the data belongs to.
 
-use std::io::Read;
-
-use anyhow::{Context, Result};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::Id;
-use crate::host::files;
+use super::id::Id;
 
+/// The `record_type` of the record whose data is a [`Metadata`].
+const METADATA_RECORD_TYPE: i64 = 1;
+/// Selects a record's length from the eight bytes before the record. Their highest byte describes the padding.
+const LENGTH_MASK: u64 = u64::MAX >> 8;
+
+/// The ids that are stored in a member's WAL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+//@rename StoredIds
 pub struct Stored {
     pub cluster: Id,
     pub member: Id,
 }
 
-/// `None` if there is no log in `folder`, so that etcd would start afresh.
-pub fn read(folder: &str) -> Result<Option<Stored>> {
-    let Some(name) = files::names(folder)?.into_iter().rfind(|name| name.ends_with(".wal")) else {
-        return Ok(None);
-    };
-    let (path, mut start) = (format!("{folder}/{name}"), Vec::new());
-    let read = std::fs::File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut start));
-    read.with_context(|| format!("cannot read {path}"))?;
-    metadata(&start)
-        .map(Some)
-        .with_context(|| format!("{path} does not begin as an etcd log does"))
+/// etcd's `walpb.Record`.
+#[derive(Message)]
+struct Record {
+    #[prost(int64, tag = "1")]
+    record_type: i64,
+    #[prost(bytes = "vec", tag = "3")]
+    data: Vec<u8>,
 }
 
-/// Every log begins with a checksum record and a metadata record, each after its length and padded to eight bytes.
-fn metadata(mut log: &[u8]) -> Option<Stored> {
-    #[derive(Message)]
-    struct Record {
-        #[prost(int64, tag = "1")]
-        kind: i64,
-        #[prost(bytes = "vec", tag = "3")]
-        data: Vec<u8>,
-    }
-    #[derive(Message)]
-    struct Metadata {
-        #[prost(uint64, tag = "1")]
-        member: u64,
-        #[prost(uint64, tag = "2")]
-        cluster: u64,
-    }
-    const METADATA: i64 = 1;
+/// etcd's `etcdserverpb.Metadata`.
+#[derive(Message)]
+struct Metadata {
+    #[prost(uint64, tag = "1")]
+    member_id: u64,
+    #[prost(uint64, tag = "2")]
+    cluster_id: u64,
+}
+
+/// Finds the ids in the first bytes of a WAL file. Returns `None` if the bytes are not those of a WAL.
+///
+/// Every WAL file begins with a checksum record and a metadata record. Each record follows its length, and is padded
+/// to a multiple of eight bytes.
+pub fn parse_ids(mut bytes: &[u8]) -> Option<Stored> {
     loop {
-        let (frame, rest) = log.split_first_chunk::<8>()?;
-        let length = usize::try_from(u64::from_le_bytes(*frame) & (u64::MAX >> 8)).ok()?;
+        let (length_field, rest) = bytes.split_first_chunk::<8>()?;
+        let length = usize::try_from(u64::from_le_bytes(*length_field) & LENGTH_MASK).ok()?;
         let record = Record::decode(rest.get(..length)?).ok()?;
-        if record.kind == METADATA {
-            let Metadata { member, cluster } = Metadata::decode(record.data.as_slice()).ok()?;
+
+        if record.record_type == METADATA_RECORD_TYPE {
+            let metadata = Metadata::decode(record.data.as_slice()).ok()?;
             return Some(Stored {
-                cluster: Id(cluster),
-                member: Id(member),
+                cluster: Id(metadata.cluster_id),
+                member: Id(metadata.member_id),
             });
         }
-        log = rest.get(length.next_multiple_of(8)..)?;
+        bytes = rest.get(length.next_multiple_of(8)..)?;
     }
 }

@@ -1,3 +1,5 @@
+//! `etcd join`: joins this host's etcd member, which runs under systemd, to the running cluster.
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,6 +9,7 @@ use serde_json::json;
 
 use crate::cli::duration::duration;
 use crate::cli::log;
+use crate::etcd::Id;
 use crate::etcd::membership::join::Join;
 use crate::facts::expected::Access;
 use crate::host::turn;
@@ -30,29 +33,34 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     log::to_journal();
-    let _turn = turn::take(arguments.dry_run)?;
+    let _host_lock = turn::take(arguments.dry_run)?;
     let cluster = arguments.access.expected()?.etcd_cluster()?;
     let mut join = Join::new(&cluster, arguments.repair)?;
-    let (member, changes) = match arguments.dry_run {
-        true => (None, join.preview()?),
-        false => (Some(join.run(arguments.timeout)?), std::mem::take(&mut join.changes)),
-    };
-    let changed = !changes.is_empty();
-    let text = || match member {
-        _ if !changed => "No change: this host is a member.\n".to_owned(),
-        Some(id) => format!("This host is the voting member {id}.\n"),
-        None => format!(
-            "Would:\n{}",
-            changes.iter().map(|step| format!("  {step}\n")).collect::<String>()
-        ),
-    };
-    arguments.output.result(
-        &versioned(json!({"changed": changed, "changes": changes, "member": member})),
-        text,
-    )?;
-    Ok(if arguments.dry_run && changed {
-        Exit::Changes
-    } else {
-        Exit::Fine
-    })
+
+    if arguments.dry_run {
+        let changes = join.dry_run()?;
+        print_result(&arguments.output, None, &changes)?;
+        return Ok(if changes.is_empty() { Exit::Fine } else { Exit::Changes });
+    }
+
+    let member_id = join.run(arguments.timeout)?;
+    print_result(&arguments.output, Some(member_id), &join.changes)?;
+    Ok(Exit::Fine)
+}
+
+/// Prints the result as text or JSON. In a dry run, `member_id` is `None` and `changes` are those that would be made.
+fn print_result(output: &Output, member_id: Option<Id>, changes: &[String]) -> Result<()> {
+    let json = json!({"changed": !changes.is_empty(), "changes": changes, "member": member_id});
+    output.result(&versioned(json), || format_text(member_id, changes))
+}
+
+fn format_text(member_id: Option<Id>, changes: &[String]) -> String {
+    if changes.is_empty() {
+        return "No change: this host is a member.\n".to_owned();
+    }
+    if let Some(id) = member_id {
+        return format!("This host is the voting member {id}.\n");
+    }
+    let lines: String = changes.iter().map(|change| format!("  {change}\n")).collect();
+    format!("Would:\n{lines}")
 }

@@ -1,8 +1,16 @@
-//! `etcd` and its commands.
+//! The subcommands of `joinwright-agent etcd`.
 
+/// `etcd join`.
 mod join;
+/// What `etcd repair` and `etcd remove` share: showing the plan, asking, removing and reporting.
+mod removal_plan;
+/// `etcd remove`.
 mod remove;
+/// `etcd repair`.
+mod repair;
+/// `etcd snapshot`.
 mod snapshot;
+/// `etcd status`.
 mod status;
 
 use std::process::ExitCode;
@@ -14,19 +22,20 @@ pub enum Command {
     /// Save a verified snapshot, and keep the newest ones
     Snapshot(snapshot::Arguments),
     /// Remove members that are provably gone, and learners that never started
-    Repair(remove::Arguments),
-    /// Remove one member on purpose
-    Remove(remove::Named),
-    /// Bring this host's member under systemd into the running cluster
+    Repair(removal_plan::RemovalOptions),
+    /// Remove the named member, even if it is running
+    Remove(remove::Arguments),
+    /// Join this host's etcd.service to the running etcd cluster
     Join(join::Arguments),
 }
 
+/// Runs a subcommand, prints its error if it fails, and returns the exit code.
 pub fn run(command: &Command) -> ExitCode {
     match command {
         Command::Status(arguments) => arguments.output.finish(status::run(arguments)),
         Command::Snapshot(arguments) => arguments.output.finish(snapshot::run(arguments)),
-        Command::Repair(arguments) => arguments.consent.output.finish(remove::repair(arguments)),
-        Command::Remove(named) => named.arguments.consent.output.finish(remove::remove(named)),
+        Command::Repair(options) => options.consent.output.finish(repair::run(options)),
+        Command::Remove(arguments) => arguments.options.consent.output.finish(remove::run(arguments)),
         Command::Join(arguments) => arguments.output.finish(join::run(arguments)),
     }
 }

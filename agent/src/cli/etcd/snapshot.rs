@@ -1,3 +1,5 @@
+//! `etcd snapshot`: picks a member, saves a verified snapshot from it, and deletes the oldest snapshots.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -8,16 +10,15 @@ use joinwright_model::count;
 use joinwright_model::net::EtcdUrl;
 use serde::Serialize;
 
-use crate::etcd::membership::roster_of;
 use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
-use crate::etcd::snapshot::{Series, Taken};
+use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
 use crate::etcd::view::View;
 use crate::facts::Facts;
 use crate::facts::expected::Access;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The folder [default: the cluster file's, or /var/lib/joinwright/snapshots]
+    /// The folder to save it in [default: the cluster file's, or /var/lib/joinwright/snapshots]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
     /// How many of this host's snapshots to keep there [default: the cluster file's, or 7]
@@ -29,82 +30,111 @@ pub struct Arguments {
     access: Access,
 }
 
-fn is_corrupt(view: &View) -> bool {
-    view.alarms
-        .iter()
-        .flatten()
-        .any(|alarm| alarm.name == "CORRUPT" && alarm.member == Some(view.member))
+/// The command's JSON output.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SnapshotOutput {
+    changed: bool,
+    has_quorum: bool,
+    #[serde(flatten)]
+    snapshot: SavedSnapshot,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Outcome {
-        changed: bool,
-        has_quorum: bool,
-        #[serde(flatten)]
-        taken: Taken,
-    }
     let facts = Facts::new(arguments.access.expected()?);
-    let (answers, is_own) = (facts.etcd()?, |url: &EtcdUrl| {
-        url.endpoint.is_loopback() || facts.is_here(url)
-    });
-    let is_split = matches!(ClusterStatus::of(answers), Err(NoClusterStatus::Split(_)));
-    let own: Vec<_> = answers
-        .iter()
-        .filter(|answer| is_split && is_own(&answer.url))
-        .take(1)
-        .cloned()
-        .collect();
-    let roster = roster_of(if own.is_empty() { answers } else { &own })?;
-    let able = roster.seats.iter().filter_map(|seat| seat.url().zip(seat.view()));
-    let able = able.filter(|(_, view)| view.gateway_trouble.is_none() && !is_corrupt(view));
-    // Any member of a quorum is up to date, so the nearest will do. Without a quorum, the furthest ahead.
-    let source = able.max_by_key(|(url, view)| (view.has_quorum(), view.has_quorum() && is_own(url), view.applied));
-    let (url, view) =
-        source.context("no member can give a snapshot: each one's JSON gateway is off, or it is corrupt")?;
-    let mut series = Series::of(&facts.expected.etcd, &facts.expected.name, "etcd");
-    series.keep = arguments.keep.unwrap_or(series.keep);
-    if let Some(dir) = &arguments.dir {
-        series.folder = std::path::absolute(dir)?.components().collect();
+    let replies = facts.etcd()?;
+
+    // If the endpoints belong to different clusters, only the one on this host is used.
+    let is_split = matches!(ClusterStatus::of(replies), Err(NoClusterStatus::Split(_)));
+    let mut usable_replies = replies.as_slice();
+    if is_split && let Some(local_reply) = replies.iter().find(|reply| facts.is_local_endpoint(&reply.url)) {
+        usable_replies = std::slice::from_ref(local_reply);
     }
-    let has_quorum = view.has_quorum();
-    // A routine snapshot must not make the kubelet evict pods. One that rescues the data may.
+    let status = ClusterStatus::from_replies_or_explain(usable_replies)?;
+    let (url, endpoint) = choose_endpoint(&facts, &status)?;
+    let has_quorum = endpoint.has_quorum();
+
+    let mut series = series_from_arguments(&facts, arguments)?;
     if has_quorum {
-        series.reserved = facts.eviction_threshold(&series.folder);
+        // A routine snapshot must not fill the disk until the kubelet evicts pods. One that rescues the data may.
+        series.reserved_bytes = facts.eviction_threshold(&series.folder);
     } else {
-        tell("warning: no quorum is proved, so this may lack the latest writes, and no older snapshot is deleted");
+        tell(
+            "warning: no quorum is confirmed, so the snapshot may lack the latest writes, and no older snapshot is \
+             deleted",
+        );
     }
     if is_split {
         tell(
-            "warning: the endpoints belong to different clusters. This is of this host's, and no older snapshot is deleted",
+            "warning: the endpoints belong to different etcd clusters. The snapshot is of this host's cluster, and no \
+             older snapshot is deleted",
         );
     }
     if is_split || !has_quorum {
         series.keep = u16::MAX;
     }
+
     tell(&format!(
         "reading {} from {}",
-        HumanBytes(view.size),
-        roster.label(view.member)
+        HumanBytes(endpoint.size),
+        status.label(endpoint.member)
     ));
-    let taken = series.take(url, view, &facts.etcd_credentials()?)?;
-    let deleted = Some(taken.deleted.len()).filter(|number| *number > 0);
-    let deleted = deleted.map_or(String::new(), |number| {
-        format!(" Deleted {}.", count(number, "older snapshot"))
-    });
-    let text = format!(
-        "Saved and verified {} ({}).{deleted}\n",
-        taken.path.display(),
-        HumanBytes(taken.bytes)
-    );
-    arguments.output.result(
-        &versioned(Outcome {
-            changed: true,
-            has_quorum,
-            taken,
-        }),
-        || text,
-    )?;
+    let snapshot = series.save(url, endpoint, &facts.etcd_credentials()?)?;
+
+    let text = format_text(&snapshot);
+    let output = SnapshotOutput {
+        changed: true,
+        has_quorum,
+        snapshot,
+    };
+    arguments.output.result(&versioned(output), || text)?;
     Ok(Exit::Fine)
+}
+
+/// Picks the endpoint to download from.
+///
+/// Every member of a quorum is up to date, so this host's is preferred. Without a quorum, the one furthest ahead is.
+fn choose_endpoint<'a>(facts: &Facts, status: &'a ClusterStatus) -> Result<(&'a EtcdUrl, &'a View)> {
+    status
+        .seats
+        .iter()
+        .filter_map(|member| member.url().zip(member.view()))
+        .filter(|(_, endpoint)| endpoint.gateway_trouble.is_none() && !is_corrupt(endpoint))
+        .max_by_key(|(url, endpoint)| {
+            let is_local_in_quorum = endpoint.has_quorum() && facts.is_local_endpoint(url);
+            (endpoint.has_quorum(), is_local_in_quorum, endpoint.applied)
+        })
+        .context("no member can give a snapshot: each one's JSON gateway is off, or it is corrupt")
+}
+
+/// Whether etcd has raised the CORRUPT alarm for the member behind this endpoint.
+fn is_corrupt(endpoint: &View) -> bool {
+    let alarms = endpoint.alarms.as_deref().unwrap_or_default();
+    alarms
+        .iter()
+        .any(|alarm| alarm.name == "CORRUPT" && alarm.member == Some(endpoint.member))
+}
+
+/// Returns this node's regular snapshots, with `--dir` and `--keep` overriding the cluster file.
+fn series_from_arguments(facts: &Facts, arguments: &Arguments) -> Result<SnapshotSeries> {
+    let mut series = SnapshotSeries::new(&facts.expected.etcd, &facts.expected.name, "etcd");
+    if let Some(keep) = arguments.keep {
+        series.keep = keep;
+    }
+    if let Some(dir) = &arguments.dir {
+        series.folder = std::path::absolute(dir)?.components().collect();
+    }
+    Ok(series)
+}
+
+fn format_text(snapshot: &SavedSnapshot) -> String {
+    let mut text = format!(
+        "Saved and verified {} ({}).",
+        snapshot.path.display(),
+        HumanBytes(snapshot.bytes)
+    );
+    if !snapshot.deleted.is_empty() {
+        text += &format!(" Deleted {}.", count(snapshot.deleted.len(), "older snapshot"));
+    }
+    text + "\n"
 }

@@ -1,18 +1,33 @@
+//! `etcd status`: prints a table of etcd's members, and the results of the etcd checks.
+
 use anyhow::Result;
 use indicatif::HumanBytes;
 use joinwright_common::exit::Exit;
 use joinwright_common::output::{Format, Output, print, printable, table};
 use joinwright_common::report_text::{self, Style};
+use joinwright_model::net::EtcdUrl;
 use joinwright_model::report::Report;
 use serde::Serialize;
 
 use crate::checks;
 use crate::checks::survey::survey;
-use crate::etcd::roster::{ClusterStatus, MemberStatus, views};
-use crate::etcd::view::View;
+use crate::etcd::roster::{ClusterStatus, MemberStatus};
+use crate::etcd::view::{Answer, View};
 use crate::etcd::{Id, Member};
 use crate::facts::Facts;
 use crate::facts::expected::Access;
+
+const COLUMNS: [&str; 9] = [
+    "ID",
+    "NAME",
+    "ROLE",
+    "STATE",
+    "VERSION",
+    "TERM",
+    "LAG",
+    "SIZE",
+    "PEER URLS",
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,10 +40,23 @@ pub struct Arguments {
     access: Access,
 }
 
-/// What is not known is null.
+/// The command's JSON output. What is not known is null.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
+struct StatusOutput<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    cluster_id: Option<Id>,
+    has_quorum: Option<bool>,
+    /// How many more voters may fail before the quorum is lost.
+    may_fail: Option<usize>,
+    members: &'a [MemberRow],
+}
+
+/// One member in the table and in the JSON output.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MemberRow {
     id: Id,
     name: String,
     peer_urls: Vec<String>,
@@ -37,162 +65,160 @@ struct Row {
     state: &'static str,
     version: Option<String>,
     term: Option<u64>,
+    /// How many committed raft entries the member has yet to apply.
     lag: Option<u64>,
+    /// The size of its database.
     bytes: Option<u64>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Outcome<'a> {
-    #[serde(flatten)]
-    report: &'a Report,
-    cluster_id: Option<Id>,
-    has_quorum: Option<bool>,
-    may_fail: Option<usize>,
-    members: &'a [Row],
-}
-
-fn row(seat: &MemberStatus, roster: Option<&ClusterStatus>) -> Row {
-    let (
-        Member {
-            id,
-            name,
-            peer_urls,
-            client_urls,
-            is_learner,
-        },
-        view,
-    ) = (seat.member.clone(), seat.view());
-    let leader = roster.map_or(view.and_then(|view| view.leader), |roster| roster.leader);
-    let role = [(is_learner, "learner"), (leader == Some(id), "leader")]
-        .into_iter()
-        .find(|(is, _)| *is);
-    let state = match view {
-        Some(view) if view.has_quorum() || (is_learner && view.has_leader) => "live",
-        Some(_) => "no-quorum",
-        None if !seat.member.has_started() => "unstarted",
-        None if seat.answer.is_some() => "silent",
-        None => "not-asked",
-    };
-    Row {
-        id,
-        name,
-        peer_urls,
-        client_urls,
-        role: role.map_or("voter", |(_, role)| role),
-        state,
-        version: view.map(|view| view.version.clone()),
-        term: view.and_then(|view| view.term),
-        lag: roster.and_then(|roster| roster.lag(seat)),
-        bytes: view.map(|view| view.size),
-    }
-}
-
-/// Without one list of members, each endpoint stands for itself.
-fn lone_seat(url: &joinwright_model::net::EtcdUrl, view: &View) -> MemberStatus {
-    let listed = view
-        .members
-        .iter()
-        .flatten()
-        .find(|member| member.id == view.member)
-        .cloned();
-    let bare = || Member {
-        id: view.member,
-        client_urls: vec![url.to_string()],
-        is_learner: view.is_learner,
-        ..Member::default()
-    };
-    let answer = crate::etcd::view::Answer {
-        url: url.clone(),
-        view: Ok(view.clone()),
-    };
-    MemberStatus {
-        member: listed.unwrap_or_else(bare),
-        answer: Some(answer),
-    }
-}
-
-fn text(rows: &[Row], roster: Option<&ClusterStatus>) -> String {
-    let or_dash = |cell: Option<String>| {
-        cell.filter(|cell| !cell.is_empty())
-            .map_or("-".to_owned(), |cell| cell.escape_debug().to_string())
-    };
-    let cells = |row: &Row| {
-        let numbers = [row.term, row.lag].map(|number| number.map(|number| number.to_string()));
-        let [term, lag] = numbers;
-        let size = row.bytes.map(|bytes| HumanBytes(bytes).to_string());
-        let [id, name, role, state] =
-            [&row.id.to_string(), &row.name, row.role, row.state].map(|cell| Some(cell.to_owned()));
-        [
-            id,
-            name,
-            role,
-            state,
-            row.version.clone(),
-            term,
-            lag,
-            size,
-            Some(row.peer_urls.join(",")),
-        ]
-        .map(or_dash)
-    };
-    let head = [
-        "ID",
-        "NAME",
-        "ROLE",
-        "STATE",
-        "VERSION",
-        "TERM",
-        "LAG",
-        "SIZE",
-        "PEER URLS",
-    ]
-    .map(str::to_owned);
-    let summary = roster.map_or(String::new(), |roster| {
-        format!(
-            "Cluster {}: {}.\n",
-            or_dash(roster.cluster.map(|id| id.to_string())),
-            roster.describe_quorum()
-        )
-    });
-    let lines: Vec<_> = [head].into_iter().chain(rows.iter().map(cells)).collect();
-    if rows.is_empty() {
-        String::new()
-    } else {
-        printable(&format!("{}{summary}\n", table(&lines)))
-    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let facts = Facts::new(arguments.access.expected()?);
-    let report = survey(
-        &facts,
-        &checks::all()
-            .filter(|check| check.family() == "etcd")
-            .collect::<Vec<_>>(),
-    );
-    let roster = facts.roster().ok();
-    let roster = roster.as_ref();
-    let lone = || {
-        views(facts.etcd().map_or(&[], Vec::as_slice))
-            .iter()
-            .map(|(url, view)| lone_seat(url, view))
-            .collect()
+    let etcd_checks: Vec<_> = checks::all().filter(|check| check.family() == "etcd").collect();
+    let report = survey(&facts, &etcd_checks);
+
+    let cluster = facts.roster().ok();
+    let cluster = cluster.as_ref();
+    let members = match cluster {
+        Some(cluster) => cluster.seats.clone(),
+        None => members_behind_endpoints(&facts),
     };
-    let seats: Vec<MemberStatus> = roster.map_or_else(lone, |roster| roster.seats.clone());
-    let members: Vec<_> = seats.iter().map(|seat| row(seat, roster)).collect();
-    let outcome = Outcome {
-        report: &report,
-        cluster_id: roster.and_then(|roster| roster.cluster),
-        has_quorum: roster.map(ClusterStatus::has_quorum),
-        may_fail: roster.map(ClusterStatus::may_fail),
-        members: &members,
-    };
+    let rows: Vec<_> = members.iter().map(|member| member_row(member, cluster)).collect();
+
     match arguments.output.format {
-        Format::Json => arguments.output.result(&outcome, String::new)?,
+        Format::Json => {
+            let output = StatusOutput {
+                report: &report,
+                cluster_id: cluster.and_then(|cluster| cluster.cluster),
+                has_quorum: cluster.map(ClusterStatus::has_quorum),
+                may_fail: cluster.map(ClusterStatus::may_fail),
+                members: &rows,
+            };
+            arguments.output.result(&output, String::new)?;
+        }
         Format::Text => {
-            print(&(text(&members, roster) + &report_text::render(&report, arguments.verbose, Style::of_stdout())))?
+            let findings = report_text::render(&report, arguments.verbose, Style::of_stdout());
+            print(&(format_members(&rows, cluster) + &findings))?;
         }
     }
     Ok(Exit::of_report(&report, false))
+}
+
+/// Returns one member for each endpoint that answered, for when the endpoints give no common member list.
+fn members_behind_endpoints(facts: &Facts) -> Vec<MemberStatus> {
+    let endpoints = facts.etcd_views().unwrap_or_default();
+    endpoints
+        .into_iter()
+        .map(|(url, endpoint)| member_behind_endpoint(url, endpoint))
+        .collect()
+}
+
+/// Describes an endpoint's member from that endpoint's own member list, or else from its status alone.
+fn member_behind_endpoint(url: &EtcdUrl, endpoint: &View) -> MemberStatus {
+    let listed_members = endpoint.members.as_deref().unwrap_or_default();
+    let member = match listed_members.iter().find(|member| member.id == endpoint.member) {
+        Some(member) => member.clone(),
+        None => Member {
+            id: endpoint.member,
+            client_urls: vec![url.to_string()],
+            is_learner: endpoint.is_learner,
+            ..Member::default()
+        },
+    };
+    MemberStatus {
+        member,
+        answer: Some(Answer {
+            url: url.clone(),
+            view: Ok(endpoint.clone()),
+        }),
+    }
+}
+
+fn member_row(status: &MemberStatus, cluster: Option<&ClusterStatus>) -> MemberRow {
+    let member = &status.member;
+    let endpoint = status.view();
+    MemberRow {
+        id: member.id,
+        name: member.name.clone(),
+        peer_urls: member.peer_urls.clone(),
+        client_urls: member.client_urls.clone(),
+        role: role_name(status, cluster),
+        state: state_name(status),
+        version: endpoint.map(|endpoint| endpoint.version.clone()),
+        term: endpoint.and_then(|endpoint| endpoint.term),
+        lag: cluster.and_then(|cluster| cluster.lag(status)),
+        bytes: endpoint.map(|endpoint| endpoint.size),
+    }
+}
+
+fn role_name(status: &MemberStatus, cluster: Option<&ClusterStatus>) -> &'static str {
+    let leader_id = match cluster {
+        Some(cluster) => cluster.leader,
+        None => status.view().and_then(|endpoint| endpoint.leader),
+    };
+    if status.member.is_learner {
+        "learner"
+    } else if leader_id == Some(status.member.id) {
+        "leader"
+    } else {
+        "voter"
+    }
+}
+
+fn state_name(status: &MemberStatus) -> &'static str {
+    match status.view() {
+        Some(endpoint) if endpoint.has_quorum() => "live",
+        // A learner serves no linearizable read, so knowing a leader is enough.
+        Some(endpoint) if status.member.is_learner && endpoint.has_leader => "live",
+        Some(_) => "no-quorum",
+        None if !status.member.has_started() => "unstarted",
+        None if status.answer.is_some() => "silent",
+        None => "not-asked",
+    }
+}
+
+/// Formats the table of members, and a line on the quorum. Returns nothing if there are no members to show.
+fn format_members(rows: &[MemberRow], cluster: Option<&ClusterStatus>) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+
+    let mut lines = vec![COLUMNS.map(str::to_owned)];
+    lines.extend(rows.iter().map(format_cells));
+    let mut text = table(&lines);
+
+    if let Some(cluster) = cluster {
+        text += &format!(
+            "Cluster {}: {}.\n",
+            optional_cell(cluster.cluster),
+            cluster.describe_quorum()
+        );
+    }
+    printable(&format!("{text}\n"))
+}
+
+fn format_cells(row: &MemberRow) -> [String; COLUMNS.len()] {
+    [
+        cell(row.id),
+        cell(&row.name),
+        cell(row.role),
+        cell(row.state),
+        optional_cell(row.version.as_ref()),
+        optional_cell(row.term),
+        optional_cell(row.lag),
+        optional_cell(row.bytes.map(HumanBytes)),
+        cell(row.peer_urls.join(",")),
+    ]
+}
+
+/// Formats a value for the table, with control characters escaped. An empty one becomes a dash.
+fn cell(value: impl ToString) -> String {
+    let text = value.to_string();
+    if text.is_empty() {
+        return "-".to_owned();
+    }
+    text.escape_debug().to_string()
+}
+
+fn optional_cell(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), cell)
 }

@@ -1,240 +1,359 @@
-//! The next step of a join, from what the cluster and the host show. Nothing is remembered, so it resumes anywhere.
+//! Decides the next step in joining this host's member to a running etcd cluster.
+//!
+//! The step follows only from the current state of the cluster and the host. No progress is stored, so a join can
+//! resume after an interruption at any point.
 
-use joinwright_model::join;
 use joinwright_model::net::EtcdUrl;
+use joinwright_model::numbered_steps;
 
-use crate::etcd::Id;
-use crate::etcd::roster::{ClusterStatus, MOST_LAG};
+use crate::etcd::roster::{ClusterStatus, MOST_LAG, MemberStatus};
 use crate::etcd::wal::Stored;
+use crate::etcd::{Id, Member};
 
-/// The host that joins.
+/// The state of etcd on the host that joins.
 #[derive(Debug, Clone)]
-pub struct Joiner {
-    pub name: String,
+pub struct JoiningHost {
+    pub member_name: String,
     pub peer_url: EtcdUrl,
-    pub stored: Option<Stored>,
-    /// An entry that its log has reached at least.
-    pub reached: u64,
-    /// Also what a failed start has left.
-    pub has_files: bool,
-    /// Its unit runs, or keeps trying to.
+    /// The ids in the host's write-ahead log, or `None` if it has none.
+    pub stored_ids: Option<Stored>,
+    /// A raft index that the host's data has reached at least.
+    pub min_raft_index: u64,
+    /// Whether etcd has left any files, even if only from a failed start.
+    pub has_data_files: bool,
+    /// Whether etcd.service is running, or keeps trying to start.
     pub is_started: bool,
+    /// Whether etcd.service is active, which it becomes once etcd is ready.
     pub is_serving: bool,
     pub is_enabled: bool,
-    /// As our own override has it.
+    /// The `initial-cluster` in the override that a join writes, or `None` if there is no override.
     pub initial_cluster: Option<String>,
 }
 
+/// What a join does next.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Step {
+pub enum JoinStep {
+    /// Fail with this error, because joining is not safe.
     Refuse(String),
-    /// The cluster still lists this host's earlier life.
-    Stale(Id),
-    /// For the rest of the cluster.
-    GiveWay(String),
-    SetAside,
-    Add,
-    Start {
-        initial_cluster: Option<String>,
-    },
-    /// For this host's member.
-    Wait(String),
+    /// Remove the member that the cluster still lists at this host's peer URL, whose data the host no longer has.
+    RemoveStaleMember(Id),
+    /// Wait, for this reason, until the rest of the cluster is ready for a join.
+    WaitForCluster(String),
+    /// Stop etcd, and move its old data aside.
+    MoveDataAside,
+    AddLearner,
+    /// Override `initial-cluster` with this list of all members.
+    SetInitialCluster(String),
+    /// Enable and start etcd.service.
+    StartEtcd,
+    /// Wait, for this reason, until this host's member answers or catches up.
+    WaitForMember(String),
     Promote(Id),
-    Seal,
+    /// Override `initial-cluster` with [`JoiningHost::self_only_initial_cluster`].
+    PreventEmptyStart,
+    /// The member votes, and nothing is left to do.
     Done(Id),
 }
 
-impl Joiner {
-    /// With only itself to ask, an emptied member can neither found a cluster nor come back without its memory.
-    pub fn sealed_cluster(&self) -> String {
-        format!("{}={}", self.name, self.peer_url)
+impl JoiningHost {
+    /// Decides the next step.
+    ///
+    /// `cluster` must have been read before the host's state. Otherwise a member that starts between the two reads
+    /// would seem to have lost its data.
+    pub fn next_step(&self, cluster: &ClusterStatus) -> JoinStep {
+        if !cluster.has_quorum() {
+            return JoinStep::WaitForCluster("etcd has no quorum".to_owned());
+        }
+        if let Some(reason) = self.reason_to_refuse(cluster) {
+            return JoinStep::Refuse(reason);
+        }
+        match cluster.at(&self.peer_url) {
+            None => self.next_step_when_unlisted(cluster),
+            Some(listed) => self.next_step_when_listed(cluster, listed),
+        }
     }
 
-    /// etcd goes by the URLs, and learns the others' names from the log.
-    fn whole_cluster(&self, roster: &ClusterStatus) -> String {
-        let entries = roster.members().flat_map(|member| {
+    /// Returns an `initial-cluster` that lists only this member, which keeps etcd from starting without its data.
+    ///
+    /// The override also says that the cluster exists. An etcd that has lost its data then cannot create a new cluster,
+    /// and has no peer through which to rejoin under its old id with an empty log.
+    pub fn self_only_initial_cluster(&self) -> String {
+        format!("{}={}", self.member_name, self.peer_url)
+    }
+
+    /// Returns an `initial-cluster` that lists every member.
+    ///
+    /// The other members are named by their ids: etcd matches them by URL, and learns their names from the raft log.
+    fn full_initial_cluster(&self, cluster: &ClusterStatus) -> String {
+        let mut entries = Vec::new();
+        for member in cluster.members() {
             let name = if member.is_at(&self.peer_url) {
-                self.name.clone()
+                self.member_name.clone()
             } else {
                 member.id.to_string()
             };
-            member.peer_urls.iter().map(move |url| format!("{name}={url}"))
-        });
-        join(entries, ",")
+            entries.extend(member.peer_urls.iter().map(|url| format!("{name}={url}")));
+        }
+        entries.join(",")
     }
 
-    fn refusal(&self, roster: &ClusterStatus) -> Option<String> {
-        let own = self
-            .stored
-            .filter(|stored| Some(stored.cluster) == roster.cluster)
-            .map(|stored| stored.member);
-        if let (Some(stored), None, true) = (self.stored, own, self.is_serving) {
-            let cluster = stored.cluster;
+    /// Returns the member whose data this host has, if that data is from `cluster`.
+    fn stored_member_of(&self, cluster: &ClusterStatus) -> Option<Id> {
+        let ids = self.stored_ids.filter(|ids| Some(ids.cluster) == cluster.cluster)?;
+        Some(ids.member)
+    }
+
+    /// Returns why a join could lose data or clash with another member, or `None` if it cannot.
+    fn reason_to_refuse(&self, cluster: &ClusterStatus) -> Option<String> {
+        let stored_member = self.stored_member_of(cluster);
+
+        if let Some(ids) = self.stored_ids
+            && stored_member.is_none()
+            && self.is_serving
+        {
             return Some(format!(
-                "this host's etcd is serving another cluster, {cluster}. If nothing needs that, run `systemctl stop etcd`"
+                "this host's etcd is serving another cluster, {}. If nothing needs that cluster, run `systemctl stop \
+                 etcd`",
+                ids.cluster
             ));
         }
-        // A member that was removed stops, and is behind.
-        if own.is_some_and(|own| roster.seat(own).is_none()) && (self.is_serving || self.reached > roster.committed()) {
+
+        // A member that was removed is unlisted too, but it has stopped and is behind the cluster.
+        let is_unlisted = stored_member.is_some_and(|id| cluster.seat(id).is_none());
+        if is_unlisted && (self.is_serving || self.min_raft_index > cluster.committed()) {
             return Some(
-                "the cluster does not list this host's member, which is still serving or is ahead of it. The cluster may \
-                 have been founded again, empty, and this host may have the real data: see `joinwright-agent etcd \
-                 status`. To give that data up, stop etcd and move it aside"
+                "the cluster does not list this host's member, but that member is still serving or has newer data. \
+                 The cluster may be a new, empty one, and this host may have the real data: see `joinwright-agent \
+                 etcd status`. To give up this host's data, stop etcd and move the data aside"
                     .to_owned(),
             );
         }
-        let elsewhere = roster.members().filter(|member| !member.is_at(&self.peer_url));
-        let other = elsewhere
-            .into_iter()
-            .find(|member| Some(member.id) == own || member.name == self.name)?;
-        Some(match Some(other.id) == own {
-            true => format!(
-                "this host holds the data of {}. If it has moved, run `etcdctl member update {} --peer-urls {}`",
-                other.label_with_urls(),
-                other.id,
-                self.peer_url
-            ),
-            false => format!(
-                "etcd has {} already. If that is gone, run `joinwright-agent etcd remove {}`",
-                other.label_with_urls(),
-                other.id
-            ),
-        })
+
+        // The cluster may list this host's member, or its name, under another peer URL.
+        for member in cluster.members().filter(|member| !member.is_at(&self.peer_url)) {
+            if Some(member.id) == stored_member {
+                return Some(format!(
+                    "this host has the data of {}. If that member has moved here, run `etcdctl member update {} \
+                     --peer-urls {}`",
+                    member.label_with_urls(),
+                    member.id,
+                    self.peer_url
+                ));
+            }
+            if member.name == self.member_name {
+                return Some(format!(
+                    "etcd already has a member with this host's name: {}. If that member is gone, run \
+                     `joinwright-agent etcd remove {}`",
+                    member.label_with_urls(),
+                    member.id
+                ));
+            }
+        }
+        None
     }
 
-    /// `roster` must have been read before the host, or a member that starts in between would seem to have lost its data.
-    pub fn next_step(&self, roster: &ClusterStatus) -> Step {
-        if !roster.has_quorum() {
-            return Step::GiveWay("etcd has no quorum".to_owned());
+    /// Decides the next step while the cluster has no member at this host's peer URL.
+    fn next_step_when_unlisted(&self, cluster: &ClusterStatus) -> JoinStep {
+        if let Some(learner) = cluster.members().find(|member| member.is_learner) {
+            return JoinStep::WaitForCluster(format!(
+                "{} is a learner, and only one member can join at a time. If its join was abandoned, run \
+                 `joinwright-agent etcd repair`",
+                learner.label_with_urls()
+            ));
         }
-        if let Some(reason) = self.refusal(roster) {
-            return Step::Refuse(reason);
+        if self.has_data_files || self.is_started {
+            return JoinStep::MoveDataAside;
         }
-        let Some(seat) = roster.at(&self.peer_url) else {
-            return match roster.members().find(|member| member.is_learner) {
-                Some(other) => Step::GiveWay(format!(
-                    "{} is a learner, and one joins at a time; `joinwright-agent etcd repair` clears one that was given up",
-                    other.label_with_urls()
-                )),
-                None if self.has_files || self.is_started => Step::SetAside,
-                None => Step::Add,
-            };
-        };
-        let (member, is_own) = (&seat.member, |it: Stored| {
-            Some(it.cluster) == roster.cluster && it.member == seat.member.id
-        });
-        let initial_cluster = self.stored.is_none().then(|| self.whole_cluster(roster));
-        let has_caught_up = seat.view().is_some_and(|view| view.has_leader) && roster.lag(seat) <= Some(MOST_LAG);
-        match self.stored.map(is_own) {
-            None | Some(false) if member.has_started() => Step::Stale(member.id),
-            Some(false) => Step::SetAside,
-            None if initial_cluster != self.initial_cluster => Step::Start { initial_cluster },
-            _ if !self.is_started || !self.is_enabled => Step::Start { initial_cluster: None },
-            _ if seat.view().is_none() && member.has_started() && !member.is_learner => Step::Wait(format!(
-                "etcd has yet to answer here. If `journalctl -u etcd` says that `tocommit` is out of range, it was started \
-                 after losing its data: run `joinwright-agent etcd remove {}`, and then join",
-                member.id
-            )),
-            _ if seat.view().is_none() => {
-                Step::Wait("etcd has yet to answer here; `journalctl -u etcd` shows how it fares".to_owned())
-            }
-            _ if member.is_learner && has_caught_up => Step::Promote(member.id),
-            _ if !seat.is_live() => Step::Wait("this member has yet to catch up".to_owned()),
-            _ if self.initial_cluster != Some(self.sealed_cluster()) => Step::Seal,
-            _ => Step::Done(member.id),
-        }
+        JoinStep::AddLearner
     }
+
+    /// Decides the next step once the cluster has the member `listed` at this host's peer URL.
+    fn next_step_when_listed(&self, cluster: &ClusterStatus, listed: &MemberStatus) -> JoinStep {
+        let member = &listed.member;
+
+        let has_members_data = self.stored_member_of(cluster) == Some(member.id);
+        if !has_members_data {
+            if member.has_started() {
+                return JoinStep::RemoveStaleMember(member.id);
+            }
+            if self.stored_ids.is_some() {
+                return JoinStep::MoveDataAside;
+            }
+            let all_members = self.full_initial_cluster(cluster);
+            if self.initial_cluster.as_ref() != Some(&all_members) {
+                return JoinStep::SetInitialCluster(all_members);
+            }
+        }
+        if !self.is_started || !self.is_enabled {
+            return JoinStep::StartEtcd;
+        }
+
+        let Some(endpoint) = listed.view() else {
+            return JoinStep::WaitForMember(describe_missing_reply(member));
+        };
+        let has_caught_up = endpoint.has_leader && cluster.lag(listed).is_some_and(|lag| lag <= MOST_LAG);
+        if member.is_learner && has_caught_up {
+            return JoinStep::Promote(member.id);
+        }
+        if !listed.is_live() {
+            return JoinStep::WaitForMember("this host's member has not caught up yet".to_owned());
+        }
+
+        if self.initial_cluster != Some(self.self_only_initial_cluster()) {
+            return JoinStep::PreventEmptyStart;
+        }
+        JoinStep::Done(member.id)
+    }
+}
+
+/// Says that this host's member does not answer, and what to do about it.
+fn describe_missing_reply(member: &Member) -> String {
+    if !member.has_started() || member.is_learner {
+        return "etcd does not answer on this host yet; see `journalctl -u etcd`".to_owned();
+    }
+    numbered_steps(
+        "etcd does not answer on this host yet. If `journalctl -u etcd` says that `tocommit` is out of range, etcd was \
+         started after it had lost its data. To fix that:",
+        [
+            format!("On this host, run `joinwright-agent etcd remove {}`.", member.id),
+            "On this host, run `joinwright-agent etcd join`.".to_owned(),
+        ],
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::Member;
     use crate::etcd::samples::*;
 
-    fn cp2(stored: Option<(u64, u64)>, is_started: bool) -> Joiner {
-        Joiner {
-            name: "cp2".into(),
+    /// The id of the cluster that the fixtures build.
+    const THIS_CLUSTER: u64 = 0xc1;
+    const OTHER_CLUSTER: u64 = 0xbad;
+
+    /// The host cp2, with no data and with etcd stopped.
+    fn empty_host() -> JoiningHost {
+        JoiningHost {
+            member_name: "cp2".into(),
             peer_url: "https://192.0.2.12:2380".parse().unwrap(),
-            stored: stored.map(|(cluster, member)| Stored {
-                cluster: Id(cluster),
-                member: Id(member),
-            }),
-            reached: 0,
-            has_files: stored.is_some(),
-            is_started,
-            is_serving: is_started,
-            is_enabled: is_started,
+            stored_ids: None,
+            min_raft_index: 0,
+            has_data_files: false,
+            is_started: false,
+            is_serving: false,
+            is_enabled: false,
             initial_cluster: None,
         }
     }
 
-    fn beside_cp1(other: Member, live: &[u8]) -> ClusterStatus {
-        roster(&[member("cp1", 11), other], live)
-    }
-
-    #[test]
-    fn a_new_member_is_added_started_and_promoted() {
-        assert_eq!(cp2(None, false).next_step(&roster(&voters(1), &[11])), Step::Add);
-        let initial_cluster = Some("b=https://192.0.2.11:2380,cp2=https://192.0.2.12:2380".to_owned());
-        assert_eq!(
-            cp2(None, false).next_step(&beside_cp1(unstarted_learner(12), &[11])),
-            Step::Start { initial_cluster }
-        );
-        let mut learning = beside_cp1(
-            Member {
-                is_learner: true,
-                ..member("cp2", 12)
-            },
-            &[11, 12],
-        );
-        assert_eq!(cp2(Some((0xc1, 12)), true).next_step(&learning), Step::Promote(Id(12)));
-        learning.seats[0]
-            .answer
-            .as_mut()
-            .unwrap()
-            .view
-            .as_mut()
-            .unwrap()
-            .committed = 5000;
-        assert!(matches!(
-            cp2(Some((0xc1, 12)), true).next_step(&learning),
-            Step::Wait(_)
-        ));
-        let (mut voter, both) = (cp2(Some((0xc1, 12)), true), roster(&voters(2), &[11, 12]));
-        assert_eq!(voter.next_step(&both), Step::Seal);
-        voter.initial_cluster = Some(voter.sealed_cluster());
-        assert_eq!(voter.next_step(&both), Step::Done(Id(12)));
-    }
-
-    #[test]
-    fn only_data_that_no_member_needs_is_set_aside() {
-        let alone = roster(&voters(1), &[11]);
-        assert_eq!(cp2(Some((0xc1, 77)), false).next_step(&alone), Step::SetAside);
-        assert_eq!(cp2(Some((0xbad, 12)), false).next_step(&alone), Step::SetAside);
-        assert!(
-            matches!(cp2(Some((0xbad, 12)), true).next_step(&alone), Step::Refuse(why) if why.contains("another cluster"))
-        );
-        for real in [
-            cp2(Some((0xc1, 77)), true),
-            Joiner {
-                reached: 100_001,
-                ..cp2(Some((0xc1, 77)), false)
-            },
-        ] {
-            assert!(matches!(real.next_step(&alone), Step::Refuse(why) if why.contains("the real data")));
+    fn stopped_host(cluster_id: u64, member_id: u64) -> JoiningHost {
+        JoiningHost {
+            stored_ids: Some(Stored {
+                cluster: Id(cluster_id),
+                member: Id(member_id),
+            }),
+            has_data_files: true,
+            ..empty_host()
         }
-        let moved = beside_cp1(member("old", 77), &[11]);
+    }
+
+    fn running_host(cluster_id: u64, member_id: u64) -> JoiningHost {
+        JoiningHost {
+            is_started: true,
+            is_serving: true,
+            is_enabled: true,
+            ..stopped_host(cluster_id, member_id)
+        }
+    }
+
+    fn only_cp1() -> ClusterStatus {
+        roster(&voters(1), &[11])
+    }
+
+    fn cp1_and(other: Member, live_ids: &[u8]) -> ClusterStatus {
+        roster(&[member("cp1", 11), other], live_ids)
+    }
+
+    #[track_caller]
+    fn assert_refused(step: JoinStep, expected: &str) {
         assert!(
-            matches!(cp2(Some((0xc1, 77)), false).next_step(&moved), Step::Refuse(why) if why.contains("member update 4d"))
+            matches!(&step, JoinStep::Refuse(reason) if reason.contains(expected)),
+            "{step:?}"
         );
+    }
+
+    #[test]
+    fn a_new_member_is_added_as_a_learner_and_given_the_member_list() {
+        assert_eq!(empty_host().next_step(&only_cp1()), JoinStep::AddLearner);
+
+        let cluster = cp1_and(unstarted_learner(12), &[11]);
+        let all_members = "b=https://192.0.2.11:2380,cp2=https://192.0.2.12:2380".to_owned();
         assert_eq!(
-            cp2(None, false).next_step(&roster(&voters(3), &[11, 13])),
-            Step::Stale(Id(12))
+            empty_host().next_step(&cluster),
+            JoinStep::SetInitialCluster(all_members)
         );
-        assert!(matches!(
-            cp2(Some((0xc1, 77)), false).next_step(&beside_cp1(unstarted_learner(13), &[11])),
-            Step::GiveWay(_)
-        ));
+    }
+
+    #[test]
+    fn a_learner_is_promoted_only_once_it_has_caught_up() {
+        let host = running_host(THIS_CLUSTER, 12);
+        let learner = Member {
+            is_learner: true,
+            ..member("cp2", 12)
+        };
+        let mut cluster = cp1_and(learner, &[11, 12]);
+        assert_eq!(host.next_step(&cluster), JoinStep::Promote(Id(12)));
+
+        let leader_reply = cluster.seats[0].answer.as_mut().unwrap();
+        leader_reply.view.as_mut().unwrap().committed = 5000;
+        assert!(matches!(host.next_step(&cluster), JoinStep::WaitForMember(_)));
+    }
+
+    #[test]
+    fn a_voter_is_done_once_it_cannot_start_without_its_data() {
+        let mut host = running_host(THIS_CLUSTER, 12);
+        let cluster = roster(&voters(2), &[11, 12]);
+        assert_eq!(host.next_step(&cluster), JoinStep::PreventEmptyStart);
+
+        host.initial_cluster = Some(host.self_only_initial_cluster());
+        assert_eq!(host.next_step(&cluster), JoinStep::Done(Id(12)));
+    }
+
+    #[test]
+    fn data_that_no_member_needs_is_moved_aside() {
+        for host in [stopped_host(THIS_CLUSTER, 77), stopped_host(OTHER_CLUSTER, 12)] {
+            assert_eq!(host.next_step(&only_cp1()), JoinStep::MoveDataAside);
+        }
+    }
+
+    #[test]
+    fn a_join_is_refused_if_the_hosts_data_may_be_needed() {
+        let cluster = only_cp1();
+        assert_refused(running_host(OTHER_CLUSTER, 12).next_step(&cluster), "another cluster");
+        assert_refused(running_host(THIS_CLUSTER, 77).next_step(&cluster), "the real data");
+
+        let host_ahead = JoiningHost {
+            min_raft_index: 100_001,
+            ..stopped_host(THIS_CLUSTER, 77)
+        };
+        assert_refused(host_ahead.next_step(&cluster), "the real data");
+
+        let listed_elsewhere = cp1_and(member("old", 77), &[11]);
+        assert_refused(
+            stopped_host(THIS_CLUSTER, 77).next_step(&listed_elsewhere),
+            "member update 4d",
+        );
+    }
+
+    #[test]
+    fn a_member_whose_host_has_lost_its_data_is_stale() {
+        let cluster = roster(&voters(3), &[11, 13]);
+        assert_eq!(empty_host().next_step(&cluster), JoinStep::RemoveStaleMember(Id(12)));
+    }
+
+    #[test]
+    fn a_join_waits_while_another_member_is_a_learner() {
+        let cluster = cp1_and(unstarted_learner(13), &[11]);
+        let step = stopped_host(THIS_CLUSTER, 77).next_step(&cluster);
+        assert!(matches!(step, JoinStep::WaitForCluster(_)));
     }
 }

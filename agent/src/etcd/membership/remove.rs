@@ -1,4 +1,7 @@
-//! Removing members: those that are provably gone, or one that the user names.
+//! Removes etcd members: those that are provably gone, or one that the user names.
+//!
+//! A removal takes the membership lock, and saves a snapshot. Just before each request to etcd, it queries the cluster
+//! again and repeats the decisions of `liveness` and `removal_decision`.
 
 use std::collections::BTreeMap;
 use std::thread::sleep;
@@ -8,232 +11,311 @@ use anyhow::{Context, Result, anyhow, bail};
 use joinwright_common::exit::Exit;
 use joinwright_common::output::tell;
 
-use super::Cluster;
-use super::lock::{Holder, Lock};
-use super::removal::{Fate, LEARNERS_GRACE, Watch, objection};
+use super::cluster::Cluster;
+use super::liveness::{LEARNER_GRACE_PERIOD, Liveness, SamplePair};
+use super::lock::{Lock, LockHolder, LockPurpose};
+use super::removal::objection;
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
-use crate::etcd::snapshot::{Series, Taken};
+use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
 use crate::etcd::{Id, Member};
 use crate::host::progress::record;
 use crate::retry::{Retry, RetryError};
 
-/// Between the two looks of a watch. A member without a leader calls an election within two of etcd's default timeouts.
-const LISTENING: Duration = Duration::from_secs(2);
-const RETRY: Duration = Duration::from_millis(500);
-/// etcd itself refuses a change until the members have been connected for 5 s.
-const SETTLING: Duration = Duration::from_secs(20);
-const LOCK_PATIENCE: Duration = Duration::from_secs(90);
+/// The delay between the two samples that show whether a member still sends traffic. A member without a leader calls
+/// an election within this time, which is twice etcd's default election timeout.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a removal is retried. etcd itself refuses a change until the members have been connected for 5 s.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long to wait for another removal to release the lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
 
+/// Assesses and removes members of one cluster.
+//@rename MemberRemover
 pub struct Remover<'a> {
     cluster: &'a Cluster,
-    /// Whether a member must be proved gone.
+    /// Whether a member is removed only if it is provably gone.
     needs_proof: bool,
-    first_seen: BTreeMap<Id, Instant>,
-    pub snapshot: Option<Taken>,
+    /// When each member was first seen not to answer. A learner's grace period counts from then.
+    unresponsive_since: BTreeMap<Id, Instant>,
+    /// The snapshot that was saved before the first removal.
+    pub snapshot: Option<SavedSnapshot>,
+    /// The members that have been removed so far.
     pub removed: Vec<Member>,
 }
 
+/// A cluster's status, and the conclusions about members that do not answer.
+pub struct Assessment {
+    pub status: ClusterStatus,
+    /// Learners come first. The list is empty if the cluster had no quorum to begin with.
+    pub unresponsive: Vec<(Member, Liveness)>,
+}
+
 impl<'a> Remover<'a> {
+    /// With `needs_proof`, only members that are provably gone are removed. Without it, live ones are too.
     pub fn new(cluster: &'a Cluster, needs_proof: bool) -> Self {
         Self {
             cluster,
             needs_proof,
-            first_seen: BTreeMap::new(),
+            unresponsive_since: BTreeMap::new(),
             snapshot: None,
             removed: Vec::new(),
         }
     }
 
-    /// The fate of each member that does not answer, among those that `picks` picks; learners first.
-    pub fn assess(&mut self, picks: impl Fn(&Member) -> bool) -> Result<(ClusterStatus, Vec<(Member, Fate)>)> {
-        let mut has_told = false;
+    /// Assesses each member that does not answer and passes `is_selected`. Waits out the grace period of any learner.
+    pub fn assess(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
+        let mut has_announced_wait = false;
         loop {
-            let earlier = self.cluster.look()?;
-            let mut silent: Vec<_> = earlier
-                .seats
+            let assessment = self.assess_once(&is_selected)?;
+            let in_grace_period = assessment
+                .unresponsive
                 .iter()
-                .filter(|seat| seat.view().is_none() && picks(&seat.member))
-                .collect();
-            silent.sort_by_key(|seat| !seat.member.is_learner);
-            if silent.is_empty() || !earlier.has_quorum() {
-                return Ok((earlier, Vec::new()));
-            }
-            let start = Instant::now();
-            let words: Vec<_> = silent
-                .iter()
-                .map(|seat| (seat.member.id, self.cluster.observer.data_report(&seat.member)))
-                .collect();
-            sleep(LISTENING.saturating_sub(start.elapsed()));
-            let watch = Watch {
-                now: self.cluster.look_again(&earlier)?,
-                earlier,
+                .find(|(_, liveness)| *liveness == Liveness::InGracePeriod);
+            let Some((learner, _)) = in_grace_period else {
+                return Ok(assessment);
             };
-            let mut fates = Vec::new();
-            for (seat, testimony) in words
-                .iter()
-                .filter_map(|(id, testimony)| Some((watch.now.seat(*id)?, testimony)))
-            {
-                let watched = self.first_seen.entry(seat.member.id).or_insert(start).elapsed();
-                fates.push((seat.member.clone(), watch.fate(seat, testimony, watched)));
-            }
-            let Some((learner, _)) = fates.iter().find(|(_, fate)| *fate == Fate::Awaited) else {
-                return Ok((watch.now, fates));
-            };
-            if !std::mem::replace(&mut has_told, true) {
+
+            if !has_announced_wait {
+                let seconds = LEARNER_GRACE_PERIOD.as_secs();
                 tell(&format!(
-                    "giving {} {} s to start",
-                    learner.label_with_urls(),
-                    LEARNERS_GRACE.as_secs()
+                    "waiting up to {seconds} s for {} to start",
+                    learner.label_with_urls()
                 ));
+                has_announced_wait = true;
             }
         }
     }
 
-    pub fn refuse_during_a_join(&self, roster: &ClusterStatus) -> Result<()> {
-        match Holder::current(&self.cluster.gateway(roster))? {
+    /// Takes two samples of the cluster. Between them, it asks the unresponsive members' hosts what data they have.
+    fn assess_once(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
+        let earlier = self.cluster.look()?;
+        let mut candidates: Vec<&Member> = earlier
+            .seats
+            .iter()
+            .filter(|status| status.view().is_none() && is_selected(&status.member))
+            .map(|status| &status.member)
+            .collect();
+        // Learners sort first.
+        candidates.sort_by_key(|member| !member.is_learner);
+        if candidates.is_empty() || !earlier.has_quorum() {
+            return Ok(Assessment {
+                status: earlier,
+                unresponsive: Vec::new(),
+            });
+        }
+
+        let start = Instant::now();
+        let mut reports = Vec::new();
+        for member in candidates {
+            reports.push((member.id, self.cluster.observer.request_data_report(member)));
+        }
+        sleep(SAMPLE_INTERVAL.saturating_sub(start.elapsed()));
+        let later = self.cluster.refresh_status(&earlier)?;
+        let samples = SamplePair { earlier, later };
+
+        let mut unresponsive = Vec::new();
+        for (id, report) in reports {
+            let Some(target) = samples.later.seat(id) else {
+                continue;
+            };
+            let observed_for = self.unresponsive_since.entry(id).or_insert(start).elapsed();
+            unresponsive.push((target.member.clone(), samples.liveness(target, &report, observed_for)));
+        }
+        Ok(Assessment {
+            status: samples.later,
+            unresponsive,
+        })
+    }
+
+    /// Fails if a join holds the membership lock.
+    //@rename ensure_no_join_in_progress
+    pub fn refuse_during_a_join(&self, status: &ClusterStatus) -> Result<()> {
+        match LockHolder::read(&self.cluster.gateway(status))? {
             Some(holder) if holder.is_joining => bail!("a join is in progress: {holder}"),
             _ => Ok(()),
         }
     }
 
-    fn lock(&self) -> Result<Lock> {
-        let locked = Retry::within(LOCK_PATIENCE).every(RETRY).run(|| {
-            let gateway = self.cluster.gateway(&self.cluster.look()?);
-            match Lock::take(gateway, &Holder::new(&self.cluster.node_name, false))? {
-                Ok(lock) => Ok(lock),
-                Err(holder) if holder.is_joining => Err(anyhow!("a join is in progress: {holder}").into()),
-                Err(holder) => Err(RetryError::Transient(holder.to_string())),
-            }
-        });
-        locked.map_err(|error| match error {
-            RetryError::Transient(holder) => Exit::Undetermined.error(format!("{holder}. Try again")),
-            RetryError::Fatal(error) => error,
-        })
-    }
-
-    /// A fresh look. The inner error is an objection that may pass.
-    fn vet(&mut self, id: Id) -> Result<Result<ClusterStatus, String>> {
-        let (roster, fates) = if self.needs_proof {
-            self.assess(|member| member.id == id)?
-        } else {
-            (self.cluster.look_again(&self.cluster.look()?)?, Vec::new())
-        };
-        let Some(target) = roster.seat(id) else {
-            return Ok(if roster.has_quorum() {
-                Ok(roster)
-            } else {
-                Err("etcd has no quorum".to_owned())
-            });
-        };
-        let label = target.member.label();
-        let doubt = match fates.first() {
-            _ if !self.needs_proof => None,
-            Some((_, Fate::Gone(_))) => None,
-            Some((_, Fate::LooksGone(evidence) | Fate::Joining(evidence))) => Some(evidence.join("; ")),
-            None if target.view().is_none() => Some("it cannot be judged".to_owned()),
-            _ => bail!("{label} is alive after all"),
-        };
-        let doubt = doubt.map(|doubt| format!("{label} is no longer proved gone: {doubt}"));
-        Ok(objection(&roster, target).or(doubt).map_or(Ok(roster), Err))
-    }
-
-    fn take_snapshot(&mut self, roster: &ClusterStatus) -> Result<()> {
-        let source = roster
-            .live()
-            .filter_map(|seat| seat.url().zip(seat.view()))
-            .max_by_key(|(_, view)| view.applied);
-        let (url, view) = source.context("no voter can give a snapshot")?;
-        let taken = Series::of(&self.cluster.etcd, &self.cluster.node_name, "before-removal").take(
-            url,
-            view,
-            &self.cluster.credentials,
-        )?;
-        tell(&format!("saved and verified {}", taken.path.display()));
-        self.snapshot = Some(taken);
-        Ok(())
-    }
-
-    /// A survivor leads first. The next look's reads then prove that the survivors reach each other without the target.
-    fn hand_over(&self, roster: &ClusterStatus, leader: &MemberStatus) -> Result<String> {
-        let heirs = roster.live().filter(|seat| seat.member.id != leader.member.id);
-        let heir = heirs
-            .min_by_key(|seat| roster.lag(seat))
-            .context("no other voter can lead")?;
-        Ok(match self.cluster.gateway(roster).hand_lead_to(heir.member.id) {
-            Ok(()) => {
-                record(&format!("handed the lead to {}", heir.member.label()));
-                format!("{} keeps taking the lead", leader.member.label())
-            }
-            Err(trouble) => format!("{} does not hand over the lead: {trouble}", leader.member.label()),
-        })
-    }
-
-    fn remove_one(&mut self, member: &Member, lock: &Lock, was_sent: &mut bool) -> Result<()> {
-        let retry = Retry::after_first_failure(SETTLING).every(RETRY).quietly();
-        let removed = retry.run(|| self.try_to_remove(member, lock, was_sent));
-        removed.map_err(|error| match error {
-            RetryError::Transient(reason) => anyhow!(reason),
-            RetryError::Fatal(error) => error,
-        })
-    }
-
-    /// One attempt, which judges the cluster afresh.
-    fn try_to_remove(&mut self, member: &Member, lock: &Lock, was_sent: &mut bool) -> Result<(), RetryError> {
-        let roster = self.vet(member.id)?.map_err(RetryError::Transient)?;
-        let Some(seat) = roster.seat(member.id) else {
-            return Ok(());
-        };
-        if self.snapshot.is_none() {
-            self.take_snapshot(&roster)?;
-            // A snapshot takes time, in which the cluster may have changed.
-            return self.try_to_remove(member, lock, was_sent);
-        }
-        if roster.leader == Some(member.id) {
-            return Err(RetryError::Transient(self.hand_over(&roster, seat)?));
-        }
-        if !lock.is_held()? {
-            return Err(anyhow!("the membership lock has run out").into());
-        }
-        *was_sent = true;
-        let removed = self.cluster.gateway(&roster).remove(member.id);
-        removed.map_err(|trouble| RetryError::Transient(format!("etcd does not take the change: {trouble}")))
-    }
-
-    /// For a caller that keeps trying. The inner error is why it must wait.
+    /// Removes a member if it is provably gone, for a caller that retries. The inner error is the reason to wait.
     pub fn remove_if_gone(mut self, id: Id) -> Result<Result<Vec<Member>, String>> {
-        let (roster, mut fates) = self.assess(|member| member.id == id)?;
-        Ok(match fates.pop() {
-            // Each refusal leaves things as they were, and another host's join or repair will end.
-            Some((member, Fate::Gone(_))) => self
-                .remove(&[member])
-                .map(|()| self.removed)
-                .map_err(|error| format!("{error:#}")),
-            Some((member, Fate::Alive(why) | Fate::Joining(why) | Fate::LooksGone(why))) => {
-                Err(format!("{} is not proved gone: {}", member.label(), why.join("; ")))
+        let mut assessment = self.assess(|member| member.id == id)?;
+        Ok(match assessment.unresponsive.pop() {
+            Some((member, Liveness::Gone(_))) => match self.remove(&[member]) {
+                Ok(()) => Ok(self.removed),
+                // A retry may succeed: a refusal changes nothing, and another host's join or repair will end.
+                Err(error) => Err(format!("{error:#}")),
+            },
+            Some((member, Liveness::Alive(evidence) | Liveness::Joining(evidence) | Liveness::LooksGone(evidence))) => {
+                Err(format!(
+                    "{} is not provably gone: {}",
+                    member.label(),
+                    evidence.join("; ")
+                ))
             }
-            _ => Err(format!("{} answers, or cannot be judged", roster.label(id))),
+            Some((_, Liveness::InGracePeriod)) | None => Err(format!(
+                "{} still answers, or its state cannot be determined",
+                assessment.status.label(id)
+            )),
         })
     }
 
-    /// One at a time, under the lock, after one snapshot. A member that someone else has removed meanwhile is passed over.
+    /// Removes members one at a time, under the lock and after one snapshot. Skips any that is already removed.
     pub fn remove(&mut self, members: &[Member]) -> Result<()> {
-        let lock = self.lock().context("nothing was removed")?;
+        let lock = self.wait_for_lock().context("nothing was removed")?;
         for member in members {
-            let (label, mut was_sent) = (member.label(), false);
-            self.remove_one(member, &lock, &mut was_sent)
-                .with_context(|| match was_sent {
-                    true => {
-                        format!(
-                            "the removal of {label} is not confirmed; `joinwright-agent etcd status` shows what holds"
-                        )
-                    }
-                    false => format!("{label} was not removed"),
-                })?;
-            if was_sent {
+            let mut was_requested = false;
+            if let Err(error) = self.remove_with_retries(member, &lock, &mut was_requested) {
+                return Err(error.context(describe_failure(member, was_requested)));
+            }
+            if was_requested {
                 record(&format!("removed {} from etcd", member.label_with_urls()));
                 self.removed.push(member.clone());
             }
         }
         Ok(())
+    }
+
+    /// Takes the membership lock. Waits if another removal holds it, and fails at once if a join does.
+    fn wait_for_lock(&self) -> Result<Lock> {
+        let result = Retry::within(LOCK_TIMEOUT).every(RETRY_INTERVAL).run(|| {
+            let status = self.cluster.look()?;
+            match self.cluster.try_lock(&status, LockPurpose::Removal)? {
+                Ok(lock) => Ok(lock),
+                Err(holder) if holder.is_joining => Err(anyhow!("a join is in progress: {holder}").into()),
+                Err(holder) => Err(RetryError::Transient(holder.to_string())),
+            }
+        });
+        result.map_err(|error| match error {
+            RetryError::Transient(reason) => Exit::Undetermined.error(format!("{reason}. Try again")),
+            RetryError::Fatal(error) => error,
+        })
+    }
+
+    fn remove_with_retries(&mut self, member: &Member, lock: &Lock, was_requested: &mut bool) -> Result<()> {
+        let result = Retry::after_first_failure(REMOVAL_TIMEOUT)
+            .every(RETRY_INTERVAL)
+            .quietly()
+            .run(|| self.try_to_remove(member, lock, was_requested));
+        result.map_err(|error| match error {
+            RetryError::Transient(reason) => anyhow!(reason),
+            RetryError::Fatal(error) => error,
+        })
+    }
+
+    /// Makes one attempt to remove a member. Sets `was_requested` just before it sends the request to etcd.
+    fn try_to_remove(&mut self, member: &Member, lock: &Lock, was_requested: &mut bool) -> Result<(), RetryError> {
+        let status = self.verify_removal_is_safe(member.id)?;
+        let Some(target) = status.seat(member.id) else {
+            return Ok(());
+        };
+
+        if self.snapshot.is_none() {
+            self.save_snapshot(&status)?;
+            // A snapshot takes time, in which the cluster may have changed.
+            return self.try_to_remove(member, lock, was_requested);
+        }
+        if status.leader == Some(member.id) {
+            let reason_to_retry = self.transfer_leadership(&status, target)?;
+            return Err(RetryError::Transient(reason_to_retry));
+        }
+        if !lock.is_held()? {
+            return Err(anyhow!("the membership lock has expired").into());
+        }
+
+        *was_requested = true;
+        let result = self.cluster.gateway(&status).remove_member(member.id);
+        result.map_err(|error| RetryError::Transient(format!("etcd does not accept the removal: {error}")))
+    }
+
+    /// Queries the cluster again, and returns its status if the member may be removed or is no longer listed.
+    fn verify_removal_is_safe(&mut self, id: Id) -> Result<ClusterStatus, RetryError> {
+        let Assessment { status, unresponsive } = if self.needs_proof {
+            self.assess(|member| member.id == id)?
+        } else {
+            let earlier = self.cluster.look()?;
+            Assessment {
+                status: self.cluster.refresh_status(&earlier)?,
+                unresponsive: Vec::new(),
+            }
+        };
+
+        let Some(target) = status.seat(id) else {
+            // Without a quorum, the member list may be out of date.
+            if !status.has_quorum() {
+                return Err(RetryError::Transient("etcd has no quorum".to_owned()));
+            }
+            return Ok(status);
+        };
+
+        let missing_proof = if self.needs_proof {
+            reason_proof_is_missing(target, unresponsive.first().map(|(_, liveness)| liveness))?
+        } else {
+            None
+        };
+        match objection(&status, target).or(missing_proof) {
+            Some(reason) => Err(RetryError::Transient(reason)),
+            None => Ok(status),
+        }
+    }
+
+    /// Saves a snapshot from the live voter that has applied the most entries.
+    fn save_snapshot(&mut self, status: &ClusterStatus) -> Result<()> {
+        let (url, endpoint) = status
+            .live()
+            .filter_map(|voter| voter.url().zip(voter.view()))
+            .max_by_key(|(_, endpoint)| endpoint.applied)
+            .context("there is no live voter to take a snapshot from")?;
+
+        let series = SnapshotSeries::new(&self.cluster.etcd, &self.cluster.node_name, "before-removal");
+        let snapshot = series.save(url, endpoint, &self.cluster.credentials)?;
+        tell(&format!("saved and verified {}", snapshot.path.display()));
+        self.snapshot = Some(snapshot);
+        Ok(())
+    }
+
+    /// Asks the leader, which is to be removed, to make the live voter with the least lag the leader.
+    ///
+    /// The reads of the next attempt then prove that the remaining voters reach each other without the old leader.
+    /// Returns the error to show if this turns out to be the last attempt.
+    fn transfer_leadership(&self, status: &ClusterStatus, leader: &MemberStatus) -> Result<String> {
+        let successor = status
+            .live()
+            .filter(|voter| voter.member.id != leader.member.id)
+            .min_by_key(|voter| status.lag(voter))
+            .context("no other live voter can become the leader")?;
+
+        let leader_label = leader.member.label();
+        match self.cluster.gateway(status).transfer_leadership(successor.member.id) {
+            Ok(()) => {
+                record(&format!("transferred leadership to {}", successor.member.label()));
+                Ok(format!("{leader_label} keeps becoming the leader again"))
+            }
+            Err(error) => Ok(format!("{leader_label} does not transfer its leadership: {error}")),
+        }
+    }
+}
+
+/// Returns why a member that was provably gone no longer is, or `None` if it still is. Fails if the member is alive.
+///
+/// `liveness` is `None` if the member was not assessed, because it answered or there was no quorum.
+fn reason_proof_is_missing(target: &MemberStatus, liveness: Option<&Liveness>) -> Result<Option<String>> {
+    let label = target.member.label();
+    let reason = match liveness {
+        Some(Liveness::Gone(_)) => return Ok(None),
+        Some(Liveness::LooksGone(evidence) | Liveness::Joining(evidence)) => evidence.join("; "),
+        None if target.view().is_none() => "its state cannot be determined".to_owned(),
+        _ => bail!("{label} is alive after all"),
+    };
+    Ok(Some(format!("{label} is no longer provably gone: {reason}")))
+}
+
+/// Says how far a failed removal came. A request that was sent may have taken effect despite the error.
+fn describe_failure(member: &Member, was_requested: bool) -> String {
+    let label = member.label();
+    if was_requested {
+        format!("the removal of {label} is not confirmed; `joinwright-agent etcd status` shows the current members")
+    } else {
+        format!("{label} was not removed")
     }
 }

@@ -1,118 +1,91 @@
-//! The joining host's side: etcd's unit, our override of its settings, and its old data.
+//! Inspects and controls etcd.service on the host that joins, and overrides its initial cluster.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
+use joinwright_common::files::folder_of;
 use joinwright_model::bundle::Mode;
+use joinwright_model::join;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
 use joinwright_model::report::Status;
 use joinwright_model::systemd::{environment_file, environment_value, last};
 
-use super::Cluster;
-use super::join_decision::Joiner;
-use crate::etcd::local;
-use crate::etcd::local::{Folders, Local, UNIT};
-use crate::etcd::snapshot::stamp;
+use super::cluster::Cluster;
+use super::join_decision::JoiningHost;
+pub use crate::etcd::data_dir::set_aside; //@moved
+use crate::etcd::data_dir::{Folders, list_old_data};
+use crate::etcd::local::{self, Local, UNIT};
+use crate::host::systemd::Unit;
 use crate::host::{files, mounts, program};
 
-pub struct OwnUnit {
-    name: String,
+/// This host's etcd.service, whose settings have been found fit for a join.
+pub struct EtcdUnit {
+    member_name: String,
     peer_url: EtcdUrl,
-    pub folders: Folders,
+    pub dirs: Folders,
 }
 
-fn write(path: &str, content: &str) -> Result<()> {
-    durable::make_folders(
-        joinwright_common::files::folder_of(Path::new(path)),
-        Mode::PUBLIC_FOLDER,
-    )?;
-    durable::write(
-        Path::new(path),
-        format!("# Written by `joinwright-agent etcd join`.\n{content}").as_bytes(),
-        Mode::PUBLIC,
-        None,
-    )
-}
-
-impl OwnUnit {
-    /// Refuses whatever would leave a learner that cannot start.
+impl EtcdUnit {
+    /// Reads the unit's settings. Refuses any with which the join would add a learner that cannot start.
     pub fn read(cluster: &Cluster) -> Result<Self> {
-        let local =
-            Local::of_unit(&local::unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?)?;
-        let config = &local.config;
-        if let Some(remark) = config.audit(false).iter().find(|remark| remark.status == Status::Fail) {
-            bail!(
-                "{}, at {}. {}",
-                remark.summary,
-                joinwright_model::join(&remark.places, " and "),
-                remark.advice
-            );
+        let unit = local::unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?;
+        let member = Local::of_unit(&unit)?;
+        validate_settings(&member)?;
+        let peer_url = validated_peer_url(&member, cluster)?;
+
+        let dirs = member.folders().context("cannot determine etcd's data directory")?;
+        for dir in [&dirs.data, &dirs.log] {
+            if let Some(reason) = mounts::missing_under(dir)? {
+                bail!("etcd's disk is missing: {reason}");
+            }
         }
-        ensure!(
-            config.takes_variable("initial-cluster") && config.takes_variable("initial-cluster-state"),
-            "{} gives etcd its initial cluster in a flag or a config file, which cannot be overridden",
-            local.source
-        );
-        let [peer_url] = <[_; 1]>::try_from(local.urls("initial-advertise-peer-urls"))
-            .ok()
-            .context("etcd needs exactly one initial-advertise-peer-urls")?;
-        let plan = cluster.bundle.as_ref().map(|bundle| &bundle.manifest.plan);
-        let planned = plan.map(|plan| plan.own_member().map(|member| &member.peer_url));
-        ensure!(
-            planned.is_none_or(|planned| planned == Some(&peer_url)),
-            "etcd is set up for {peer_url}, which is not the plan's. Run `joinwright-agent apply`"
-        );
-        ensure!(
-            peer_url.endpoint.address().is_none() || cluster.observer.is_on_this_host(&peer_url),
-            "etcd is set up for {peer_url}, which is not this host's address"
-        );
-        let folders = local.folders().context("etcd's data directory cannot be told")?;
-        for folder in [&folders.data, &folders.log] {
-            mounts::missing_under(folder)?
-                .map_or(Ok(()), |why| Err(anyhow::anyhow!("etcd's disk is missing: {why}")))?;
-        }
+
         Ok(Self {
-            name: config.name().to_owned(),
+            member_name: member.config.name().to_owned(),
             peer_url,
-            folders,
+            dirs,
         })
     }
 
-    pub fn state(&self) -> Result<Joiner> {
-        let unit = local::unit()?.context("etcd.service has gone")?;
-        let is_in_force = unit.files.iter().any(|file| file == ETCD_JOIN_DROP_IN);
-        let variables = environment_file(&files::text(ETCD_JOIN_CONF)?.filter(|_| is_in_force).unwrap_or_default());
-        Ok(Joiner {
-            name: self.name.clone(),
+    /// Reads the current state of the unit and of its data.
+    pub fn read_state(&self) -> Result<JoiningHost> {
+        let unit = local::unit()?.context("etcd.service no longer exists")?;
+        let initial_cluster = read_initial_cluster_override(&unit)?;
+        let needs_enabling = ["disabled", "enabled-runtime"].contains(&unit.file_state.as_str());
+
+        Ok(JoiningHost {
+            member_name: self.member_name.clone(),
             peer_url: self.peer_url.clone(),
-            stored: self.folders.stored()?,
-            reached: self.folders.reached()?,
-            has_files: !old_files(&self.folders)?.is_empty(),
+            stored_ids: self.dirs.stored()?,
+            min_raft_index: self.dirs.reached()?,
+            has_data_files: !list_old_data(&self.dirs)?.is_empty(),
             is_started: unit.is_active() || unit.active_state == "activating",
             is_serving: unit.is_active(),
-            is_enabled: unit.is_enabled() || !["disabled", "enabled-runtime"].contains(&unit.file_state.as_str()),
-            initial_cluster: last(&variables, "", "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()),
+            is_enabled: unit.is_enabled() || !needs_enabling,
+            initial_cluster,
         })
     }
 
-    /// In a file of variables, because those in a unit's files win over its `Environment=`.
-    pub fn set_initial_cluster(&self, list: &str) -> Result<()> {
-        write(
-            ETCD_JOIN_CONF,
-            &format!(
-                "ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={}\n",
-                environment_value(list)
-            ),
-        )?;
-        write(
-            ETCD_JOIN_DROP_IN,
-            &format!("[Service]\nEnvironmentFile=-{ETCD_JOIN_CONF}\n"),
-        )?;
+    /// Makes etcd start as a member of an existing cluster, with `initial_cluster` as the list of members.
+    ///
+    /// The override is an `EnvironmentFile=`, because variables from a unit's files win over its `Environment=` lines.
+    pub fn set_initial_cluster(&self, initial_cluster: &str) -> Result<()> {
+        let variables = format!(
+            "ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={}\n",
+            environment_value(initial_cluster)
+        );
+        write_with_header(ETCD_JOIN_CONF, &variables)?;
+
+        let drop_in = format!("[Service]\nEnvironmentFile=-{ETCD_JOIN_CONF}\n");
+        write_with_header(ETCD_JOIN_DROP_IN, &drop_in)?;
+
         program::order("systemctl", &["daemon-reload"])
     }
 
+    /// Enables and starts etcd, without waiting until it is ready.
+    //@rename enable_and_start
     pub fn start(&self) -> Result<()> {
         program::order("systemctl", &["enable", "--now", "--no-block", UNIT])
     }
@@ -122,26 +95,62 @@ impl OwnUnit {
     }
 }
 
-/// The log goes last, so that a move which is cut short is seen to be unfinished.
-fn old_files(folders: &Folders) -> Result<Vec<String>> {
-    let (member, log) = (format!("{}/member", folders.data), &folders.log);
-    let apart = (!log.starts_with(&member) && !files::names(log)?.is_empty()).then(|| log.clone());
-    Ok(files::exists(&member)?
-        .then_some(member)
-        .into_iter()
-        .chain(apart)
-        .collect())
+/// Refuses settings with which etcd does not start, or whose initial cluster cannot be overridden.
+fn validate_settings(member: &Local) -> Result<()> {
+    let config = &member.config;
+    let problems = config.audit(false);
+    if let Some(failure) = problems.iter().find(|problem| problem.status == Status::Fail) {
+        let places = join(&failure.places, " and ");
+        bail!("{}, at {places}. {}", failure.summary, failure.advice);
+    }
+
+    ensure!(
+        config.takes_variable("initial-cluster") && config.takes_variable("initial-cluster-state"),
+        "{} sets etcd's initial cluster with a flag or a config file, which a join cannot override. Set it with \
+         environment variables",
+        member.source
+    );
+    Ok(())
 }
 
-/// Beside where they were, which is on the same disk. Returns their new names.
-pub fn set_aside(folders: &Folders) -> Result<Vec<String>> {
-    let stamp = stamp();
-    let moved = |from: String| {
-        let to = format!("{from}.aside-{stamp}");
-        let renamed = std::fs::rename(&from, &to).and_then(|()| durable::sync_folder_of(Path::new(&to)));
-        renamed
-            .with_context(|| format!("cannot move {from} aside"))
-            .map(|()| to)
+/// Returns the member's one peer URL, unless it contradicts the bundle or this host's addresses.
+fn validated_peer_url(member: &Local, cluster: &Cluster) -> Result<EtcdUrl> {
+    let urls = member.urls("initial-advertise-peer-urls");
+    let [peer_url] = urls.as_slice() else {
+        bail!("etcd's initial-advertise-peer-urls must have exactly one URL");
     };
-    old_files(folders)?.into_iter().map(moved).collect()
+
+    if let Some(bundle) = &cluster.bundle {
+        let bundle_member = bundle.manifest.plan.own_member();
+        ensure!(
+            bundle_member.is_some_and(|expected| expected.peer_url == *peer_url),
+            "etcd's peer URL is {peer_url}, which is not the one in the bundle. Run `joinwright-agent apply`"
+        );
+    }
+
+    let is_host_name = peer_url.endpoint.address().is_none();
+    ensure!(
+        is_host_name || cluster.observer.is_on_this_host(peer_url),
+        "etcd's peer URL is {peer_url}, which is not this host's address"
+    );
+    Ok(peer_url.clone())
+}
+
+/// Reads the value that `set_initial_cluster` wrote. Returns `None` unless systemd has loaded the drop-in too.
+fn read_initial_cluster_override(unit: &Unit) -> Result<Option<String>> {
+    let join_conf = files::text(ETCD_JOIN_CONF)?.unwrap_or_default();
+    let has_drop_in = unit.files.iter().any(|file| file == ETCD_JOIN_DROP_IN);
+    if !has_drop_in {
+        return Ok(None);
+    }
+
+    let variables = environment_file(&join_conf);
+    Ok(last(&variables, "", "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()))
+}
+
+fn write_with_header(path: &str, content: &str) -> Result<()> {
+    let path = Path::new(path);
+    let text = format!("# Written by `joinwright-agent etcd join`.\n{content}");
+    durable::make_folders(folder_of(path), Mode::PUBLIC_FOLDER)?;
+    durable::write(path, text.as_bytes(), Mode::PUBLIC, None)
 }

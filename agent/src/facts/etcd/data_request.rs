@@ -1,6 +1,8 @@
-//! Asking the host at a member's peer address what it holds.
+//! Asks the host at an etcd member's peer address which etcd data it has.
 
 use std::net::{IpAddr, SocketAddr};
+
+use joinwright_model::plan::Peer;
 
 use super::testimony::testimony;
 use crate::etcd::data_report::EtcdDataReport;
@@ -11,47 +13,52 @@ use crate::host::network::probe;
 use crate::peer::protocol;
 use crate::peer::visit::PeerClient;
 
-/// Every address behind its peer URLs.
-fn addresses(member: &Member) -> Result<Vec<IpAddr>, String> {
-    let (urls, mut found) = (parse_urls(&member.peer_urls), Vec::new());
-    for url in &urls {
-        let resolved = block_on(probe::resolve(&url.endpoint)).map_err(|error| error.to_string())?;
-        found.extend(
-            resolved
-                .map_err(|why| format!("{url} does not resolve: {why}"))?
-                .iter()
-                .map(SocketAddr::ip),
-        );
+/// Gets the data report of the host that has all of a member's peer addresses. The error says why there is none.
+///
+/// If that is this host, it is searched directly. Otherwise the agent of the matching node in the bundle is asked.
+pub fn request_data_report(facts: &Facts, member: &Member) -> Result<EtcdDataReport, String> {
+    let addresses = resolve_peer_addresses(member)?;
+    let links = facts.links().map_err(|error| error.reason)?;
+    if addresses.iter().all(|address| links.find(*address).is_some()) {
+        return testimony(facts).map_err(|error| error.reason);
     }
-    if found.is_empty() || urls.len() < member.peer_urls.len() || found.iter().any(IpAddr::is_loopback) {
-        return Err("its peer URL does not tell which host it is on".to_owned());
-    }
-    Ok(found)
+
+    let plan = facts.expected.plan().ok_or(
+        "this host has no bundle, so it cannot contact other agents. If that host was reinstalled, run this command \
+         there",
+    )?;
+    let peer = plan
+        .peers
+        .iter()
+        .find(|peer| has_all_addresses(peer, &addresses))
+        .ok_or("no node in the bundle has the member's address")?;
+
+    let tls = facts.expected.agent_tls().map_err(|error| format!("{error:#}"))?;
+    let client = PeerClient { tls: &tls, plan, peer };
+    let reply = block_on(client.call(protocol::ETCD_DATA, &())).map_err(|error| error.to_string())?;
+    reply.map_err(|error| format!("the agent of {} at {}: {error}", peer.name, peer.addresses.primary()))
 }
 
-/// The error says why there is no witness.
-pub fn hear(facts: &Facts, member: &Member) -> Result<EtcdDataReport, String> {
-    let (addresses, links) = (addresses(member)?, facts.links().map_err(|unread| unread.reason)?);
-    if addresses.iter().all(|address| links.find(*address).is_some()) {
-        return testimony(facts).map_err(|unread| unread.reason);
+fn has_all_addresses(node: &Peer, addresses: &[IpAddr]) -> bool {
+    addresses
+        .iter()
+        .all(|wanted| node.addresses.iter().any(|address| address == *wanted))
+}
+
+/// Resolves all of a member's peer URLs. Fails if the addresses could belong to any host.
+fn resolve_peer_addresses(member: &Member) -> Result<Vec<IpAddr>, String> {
+    let urls = parse_urls(&member.peer_urls);
+    let mut addresses = Vec::new();
+    for url in &urls {
+        let resolved = block_on(probe::resolve(&url.endpoint))
+            .map_err(|error| error.to_string())?
+            .map_err(|reason| format!("{url} does not resolve: {reason}"))?;
+        addresses.extend(resolved.iter().map(SocketAddr::ip));
     }
-    let plan = facts
-        .expected
-        .plan()
-        .ok_or("without a bundle no agent is asked; a reinstalled host can run this itself")?;
-    let mut peers = plan.peers.iter();
-    let peer = peers.find(|peer| {
-        addresses
-            .iter()
-            .all(|address| peer.addresses.iter().any(|own| own == *address))
-    });
-    let peer = peer.ok_or("no node of the plan has its address")?;
-    let (tls, address) = (
-        facts.expected.agent_tls().map_err(|error| format!("{error:#}"))?,
-        peer.addresses.primary(),
-    );
-    let asked = block_on(PeerClient { tls: &tls, plan, peer }.call(protocol::ETCD_DATA, &()));
-    asked
-        .map_err(|error| error.to_string())?
-        .map_err(|trouble| format!("the agent of {} at {address}: {trouble}", peer.name))
+
+    let has_unparsed_url = urls.len() < member.peer_urls.len();
+    if addresses.is_empty() || has_unparsed_url || addresses.iter().any(IpAddr::is_loopback) {
+        return Err("the member's peer URL does not identify a host".to_owned());
+    }
+    Ok(addresses)
 }

@@ -1,22 +1,24 @@
-//! Gives `etcd::membership` the facts on which it decides.
+//! Supplies `etcd::membership`, which lies below `facts`, with the facts that it needs to add and remove members.
 
 use anyhow::{Result, bail};
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 
-use super::data_request;
+use super::data_request::request_data_report;
 use crate::etcd::Member;
 use crate::etcd::data_report::EtcdDataReport;
-use crate::etcd::membership::{Cluster, Observer};
+use crate::etcd::membership::{Cluster, ClusterObserver};
 use crate::etcd::view::Answer;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 
 impl Expected {
-    /// This host's etcd cluster, for a change of its members. An external etcd is refused.
+    /// Returns this host's etcd cluster, for a change of its members. Fails if etcd is external.
     pub fn etcd_cluster(&self) -> Result<Cluster> {
         if self.etcd.mode == EtcdMode::External {
-            bail!("this host's etcd is external, and its members are for whoever runs it to change");
+            bail!(
+                "this host's etcd is external, so joinwright does not change its members. Ask whoever runs that etcd"
+            );
         }
         Ok(Cluster {
             node_name: self.name.clone(),
@@ -28,14 +30,14 @@ impl Expected {
     }
 }
 
-/// Each call makes new `Facts`, because those keep what they have read.
-impl Observer for Expected {
-    fn ask_endpoints(&self) -> Result<Vec<Answer>> {
+/// Each call creates new `Facts`, because `Facts` caches what it has read.
+impl ClusterObserver for Expected {
+    fn query_endpoints(&self) -> Result<Vec<Answer>> {
         Ok(Facts::new(self.clone()).etcd()?.clone())
     }
 
-    fn data_report(&self, member: &Member) -> Result<EtcdDataReport, String> {
-        data_request::hear(&Facts::new(self.clone()), member)
+    fn request_data_report(&self, member: &Member) -> Result<EtcdDataReport, String> {
+        request_data_report(&Facts::new(self.clone()), member)
     }
 
     fn is_on_this_host(&self, url: &EtcdUrl) -> bool {

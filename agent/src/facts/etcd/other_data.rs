@@ -1,63 +1,70 @@
-//! etcd data on this host outside the planned data directory.
+//! Finds this cluster's etcd data on this host outside the data directory that the bundle names.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
-use super::testimony::USUAL;
+use super::known_dirs::{DEFAULT_DATA_DIRS, earlier_data_dirs};
+use crate::etcd::data_dir::Folders;
 use crate::etcd::data_report::Holding;
-use crate::etcd::local::Folders;
 use crate::facts::{Fact, Facts};
 
-/// The data directories of this cluster's bundles that were applied here before.
-pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
-    facts
-        .expected
-        .plan()
-        .map(|plan| crate::state::history::earlier_data_dirs(&plan.kubernetes.ca_hash))
-        .unwrap_or_default()
-}
-
-/// This cluster's data in a folder that the plan no longer names.
+/// Returns the first other directory that has this cluster's data, as after a change of `etcd.dataDir`.
+//@rename find_misplaced_data
 pub fn misplaced(facts: &Facts) -> Fact<Option<Holding>> {
-    let own = facts.etcd_data()?;
+    let current = facts.etcd_data()?;
     let Some(plan) = facts.expected.plan() else {
         return Ok(None);
     };
-    let configured = facts
-        .etcd_settings()
-        .ok()
-        .and_then(|local| Some(local.as_ref()?.folders()?.data));
-    let mut named = earlier_data_dirs(facts);
-    // Before a join, the unit may be the one that etcd's package brought.
-    named.extend(configured.filter(|_| facts.expected.has_joined()));
-    let others = named.iter().map(String::as_str).chain(USUAL);
-    for folder in others.filter(|folder| !is_same_folder(folder, &own.folders.data)) {
-        // A folder that cannot be read is no evidence either way.
-        let Ok(Some(stored)) = Folders::within(folder).stored() else {
+
+    let used_dirs = dirs_used_by_this_cluster(facts);
+    for dir in used_dirs.iter().map(String::as_str).chain(DEFAULT_DATA_DIRS) {
+        if is_same_data_dir(dir, &current.folders.data) {
+            continue;
+        }
+        // A directory that cannot be read is no evidence either way.
+        let Ok(Some(ids)) = Folders::within(dir).stored() else {
             continue;
         };
-        let roster = facts.roster().ok().filter(|roster| roster.has_quorum());
-        let is_ours = match (own.stored, roster) {
-            (Some(in_use), _) => in_use == stored,
-            (None, Some(roster)) => roster.cluster == Some(stored.cluster) && roster.seat(stored.member).is_some(),
-            (None, None) => plan.etcd.founding_id == Some(stored.cluster.to_string()) || named.contains(folder),
+
+        let status_with_quorum = facts.roster().ok().filter(|status| status.has_quorum());
+        let is_from_this_cluster = if let Some(current_ids) = current.stored {
+            ids == current_ids
+        } else if let Some(status) = status_with_quorum {
+            status.cluster == Some(ids.cluster) && status.seat(ids.member).is_some()
+        } else {
+            plan.etcd.founding_id == Some(ids.cluster.to_string()) || used_dirs.contains(dir)
         };
-        if is_ours {
+        if is_from_this_cluster {
             return Ok(Some(Holding {
-                folder: folder.to_owned(),
-                stored,
+                folder: dir.to_owned(),
+                stored: ids,
             }));
         }
     }
     Ok(None)
 }
 
-/// As through a link, or a bind mount.
-fn is_same_folder(one: &str, other: &str) -> bool {
-    let inode = |folder| {
-        std::fs::metadata(format!("{folder}/member"))
-            .ok()
-            .map(|it| (it.dev(), it.ino()))
-    };
-    inode(one) == inode(other)
+/// Returns the data directories of earlier bundles and, on a joined node, the one in etcd's current settings.
+fn dirs_used_by_this_cluster(facts: &Facts) -> BTreeSet<String> {
+    let configured_dirs = facts.etcd_settings().ok().and_then(|member| member.as_ref()?.folders());
+    let mut dirs = earlier_data_dirs(facts);
+
+    // Before a join, the unit may be the one from etcd's package, whose data is not this cluster's.
+    if let Some(configured) = configured_dirs
+        && facts.expected.has_joined()
+    {
+        dirs.insert(configured.data);
+    }
+    dirs
+}
+
+/// Whether two paths lead to the same data, as through a symlink or a bind mount. Also true if neither has any.
+fn is_same_data_dir(first: &str, second: &str) -> bool {
+    member_dir_inode(first) == member_dir_inode(second)
+}
+
+/// Returns the device and the inode of the `member` directory in a data directory.
+fn member_dir_inode(data_dir: &str) -> Option<(u64, u64)> {
+    let metadata = std::fs::metadata(format!("{data_dir}/member")).ok()?;
+    Some((metadata.dev(), metadata.ino()))
 }

@@ -1,24 +1,62 @@
-//! This host's own member: its settings, its data and its disk.
+//! Reads the facts about this host's etcd member: its settings, its data, its disk and its snapshots.
 
+use std::fs::Metadata;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use joinwright_common::files::if_present;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::SNAPSHOT_TIMER;
 use nix::unistd::{Uid, User};
 
-use crate::etcd::local::{Folders, Local, Runner};
+use crate::etcd::data_dir::Folders;
+use crate::etcd::local::{Local, Runner};
+use crate::etcd::snapshot::SnapshotSeries;
 use crate::etcd::wal::Stored;
 use crate::facts::{Fact, FactError, Facts};
 use crate::host::files;
-use crate::host::mounts;
-use crate::host::mounts::Mount;
+use crate::host::mounts::{self, Mount};
 
-/// `None` until it is installed.
+/// The disk test stops after this many writes, or after [`MAX_DISK_TEST_DURATION`].
+const MAX_DISK_TEST_WRITES: usize = 100;
+const MAX_DISK_TEST_DURATION: Duration = Duration::from_secs(1);
+/// About the size of one of etcd's appends to its write-ahead log.
+const DISK_TEST_WRITE_BYTES: usize = 2300;
+
+/// What the member's data directory contains.
+#[derive(Default)]
+//@rename DataDirContents
+pub struct Data {
+    //@rename dirs
+    pub folders: Folders,
+    /// The names of the files and directories in the data directory.
+    pub entries: Vec<String>,
+    /// The ids in the write-ahead log, or `None` if there is no data.
+    //@rename stored_ids
+    pub stored: Option<Stored>,
+}
+
+/// The permissions of the member's data directory, and the disk that it is on.
+#[derive(Default)]
+//@rename DataDirStorage
+pub struct Home {
+    /// The directory's permission bits, or `None` if it does not exist.
+    pub mode: Option<u32>,
+    /// The user that etcd runs as.
+    pub user: String,
+    /// Each path that etcd has to write and may not, with the name of its owner.
+    //@rename unwritable_paths
+    pub barred: Vec<(String, String)>,
+    pub mount: Option<Mount>,
+    /// Says which disk for the data or the write-ahead log is missing, if one is.
+    pub missing_disk: Option<String>,
+}
+
+/// Reads the member's settings. Returns `None` if etcd is external, or its unit or static pod is not installed yet.
+//@rename read_settings
 pub fn settings(facts: &Facts) -> Fact<Option<Local>> {
     Ok(match facts.expected.etcd.mode {
         EtcdMode::Stacked => Local::of_pod()?,
@@ -27,134 +65,154 @@ pub fn settings(facts: &Facts) -> Fact<Option<Local>> {
     })
 }
 
-#[derive(Default)]
-pub struct Data {
-    pub folders: Folders,
-    /// The names in the data directory.
-    pub entries: Vec<String>,
-    pub stored: Option<Stored>,
-}
-
-/// Those of the expected data directory. That the settings name another is etcd.config's to report.
+/// Returns the expected data directory and its WAL directory, or `None` if this host is not expected to have one.
+///
+/// If etcd's settings name another data directory, they are ignored here. The check etcd.config reports that.
+//@rename expected_data_dirs
 pub fn folders(facts: &Facts) -> Option<Folders> {
-    let folder = facts.expected.etcd.data_dir.as_ref()?.as_str();
-    let configured = facts.etcd_settings().ok().and_then(|local| local.as_ref()?.folders());
-    Some(
-        configured
-            .filter(|own| own.data == folder)
-            .unwrap_or_else(|| Folders::within(folder)),
-    )
+    let data_dir = facts.expected.etcd.data_dir.as_ref()?.as_str();
+    let configured_dirs = facts.etcd_settings().ok().and_then(|member| member.as_ref()?.folders());
+    match configured_dirs {
+        Some(dirs) if dirs.data == data_dir => Some(dirs),
+        _ => Some(Folders::within(data_dir)),
+    }
 }
 
+/// Reads the expected data directory. The result is empty if this host is not expected to have one.
+//@rename read_data_dir
 pub fn data(facts: &Facts) -> Fact<Data> {
-    let Some(folders) = folders(facts) else {
+    let Some(dirs) = folders(facts) else {
         return Ok(Data::default());
     };
     Ok(Data {
-        entries: files::names(&folders.data)?,
-        stored: folders.stored()?,
-        folders,
+        entries: files::names(&dirs.data)?,
+        stored: dirs.stored()?,
+        folders: dirs,
     })
 }
 
-#[derive(Default)]
-pub struct Home {
-    /// `None` if there is no data directory.
-    pub mode: Option<u32>,
-    /// The user that etcd runs as.
-    pub user: String,
-    /// What etcd has to write and may not, with its owner.
-    pub barred: Vec<(String, String)>,
-    pub mount: Option<Mount>,
-    pub missing_disk: Option<String>,
+/// Reads the data directory's permissions, and finds its disk.
+//@rename read_storage
+pub fn home(facts: &Facts) -> Fact<Home> {
+    let dirs = &facts.etcd_data()?.folders;
+    let user = etcd_user_name(facts);
+    let account = User::from_name(&user).map_err(FactError::new)?;
+
+    let metadata = if_present(Path::new(&dirs.data).metadata())?;
+    let unwritable = match account {
+        Some(account) if !account.uid.is_root() => find_unwritable_paths(dirs, &account)?,
+        _ => Vec::new(),
+    };
+    let mount = mounts::holding(&dirs.data)?;
+    let missing_disk = match mounts::missing_under(&dirs.data)? {
+        Some(reason) => Some(reason),
+        None => mounts::missing_under(&dirs.log)?,
+    };
+
+    Ok(Home {
+        mode: metadata.map(|metadata| metadata.mode() & 0o777),
+        user,
+        barred: unwritable,
+        mount,
+        missing_disk,
+    })
 }
 
-fn barred(folders: &Folders, user: &User) -> anyhow::Result<Vec<(String, String)>> {
-    let Folders { data, log } = folders;
-    let newest_log = files::names(log)?
-        .into_iter()
-        .rfind(|name| name.ends_with(".wal"))
-        .map(|name| format!("{log}/{name}"));
-    let paths = ["", "/member", "/member/snap", "/member/snap/db"].map(|rest| format!("{data}{rest}"));
-    let mut found = Vec::new();
-    for path in paths.into_iter().chain([log.clone()]).chain(newest_log) {
-        let Some(file) = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot look at {path}"))?
-        else {
-            continue;
-        };
-        let bit = [
-            (file.uid() == user.uid.as_raw(), 0o200),
-            (file.gid() == user.gid.as_raw(), 0o020),
-        ];
-        if file.mode() & bit.iter().find(|(applies, _)| *applies).map_or(0o002, |(_, bit)| *bit) == 0 {
-            found.push((
-                path,
-                User::from_uid(Uid::from_raw(file.uid()))?.map_or(file.uid().to_string(), |owner| owner.name),
-            ));
+/// Returns the `User=` of etcd's unit, or root if there is no readable unit.
+fn etcd_user_name(facts: &Facts) -> String {
+    if let Ok(Some(member)) = facts.etcd_settings()
+        && let Runner::Unit { user, .. } = &member.runner
+    {
+        return user.clone();
+    }
+    "root".to_owned()
+}
+
+/// Returns each existing path that etcd has to write and `user` may not, with the name of its owner.
+fn find_unwritable_paths(dirs: &Folders, user: &User) -> Result<Vec<(String, String)>> {
+    let mut paths = vec![
+        dirs.data.clone(),
+        format!("{}/member", dirs.data),
+        format!("{}/member/snap", dirs.data),
+        format!("{}/member/snap/db", dirs.data),
+        dirs.log.clone(),
+    ];
+    paths.extend(dirs.newest_wal_file()?);
+
+    let mut unwritable = Vec::new();
+    for path in paths {
+        let metadata = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot inspect {path}"))?;
+        if let Some(metadata) = metadata
+            && !may_write(user, &metadata)
+        {
+            let owner = User::from_uid(Uid::from_raw(metadata.uid()))?;
+            let owner_name = owner.map_or(metadata.uid().to_string(), |owner| owner.name);
+            unwritable.push((path, owner_name));
         }
     }
-    Ok(found)
+    Ok(unwritable)
 }
 
-pub fn home(facts: &Facts) -> Fact<Home> {
-    let folders = &facts.etcd_data()?.folders;
-    let user = match facts.etcd_settings() {
-        Ok(Some(Local {
-            runner: Runner::Unit { user, .. },
-            ..
-        })) => user.clone(),
-        _ => "root".to_owned(),
+/// Whether a file's mode lets `user` write it, as its owner, through the user's primary group, or as anyone else.
+fn may_write(user: &User, file: &Metadata) -> bool {
+    let write_bit = if file.uid() == user.uid.as_raw() {
+        0o200
+    } else if file.gid() == user.gid.as_raw() {
+        0o020
+    } else {
+        0o002
     };
-    let account = User::from_name(&user)
-        .map_err(FactError::new)?
-        .filter(|account| !account.uid.is_root());
-    Ok(Home {
-        mode: if_present(Path::new(&folders.data).metadata())?.map(|folder| folder.mode() & 0o777),
-        barred: account
-            .map(|account| barred(folders, &account))
-            .transpose()?
-            .unwrap_or_default(),
-        user,
-        mount: mounts::holding(&folders.data)?,
-        missing_disk: mounts::missing_under(&folders.data)?
-            .map_or_else(|| mounts::missing_under(&folders.log), |why| Ok(Some(why)))?,
-    })
+    file.mode() & write_bit != 0
 }
 
-/// How long each of some small synced appends takes, as etcd's log makes them, in a file that has no name.
+/// Tests the disk of the write-ahead log with small appends like etcd's. Returns how long each sync took.
+//@rename measure_sync_times
 pub fn sync_times(facts: &Facts) -> Fact<Vec<Duration>> {
-    let log = Path::new(&facts.etcd_data()?.folders.log);
-    let folder = log.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
-    let measure = || -> std::io::Result<_> {
-        let (mut file, start, mut times) = (tempfile::tempfile_in(folder)?, Instant::now(), Vec::new());
-        while times.len() < 100 && start.elapsed() < Duration::from_secs(1) {
-            file.write_all(&[0; 2300])?;
-            let sync = Instant::now();
-            file.sync_data()?;
-            times.push(sync.elapsed());
-        }
-        Ok(times)
-    };
-    Ok(measure().with_context(|| format!("cannot time writes in {}", folder.display()))?)
+    let wal_dir = Path::new(&facts.etcd_data()?.folders.log);
+    let existing_dir = wal_dir.ancestors().find(|dir| dir.is_dir()).unwrap_or(Path::new("/"));
+    let times = time_synced_appends(existing_dir)
+        .with_context(|| format!("cannot time writes in {}", existing_dir.display()))?;
+    Ok(times)
 }
 
-/// For how long the timer has had the chance to save a snapshot, and none has come.
+/// Writes to an unnamed temporary file in `dir`, so that nothing is left behind.
+fn time_synced_appends(dir: &Path) -> std::io::Result<Vec<Duration>> {
+    let mut file = tempfile::tempfile_in(dir)?;
+    let test_start = Instant::now();
+    let mut times = Vec::new();
+    while times.len() < MAX_DISK_TEST_WRITES && test_start.elapsed() < MAX_DISK_TEST_DURATION {
+        file.write_all(&[0; DISK_TEST_WRITE_BYTES])?;
+        let sync_start = Instant::now();
+        file.sync_data()?;
+        times.push(sync_start.elapsed());
+    }
+    Ok(times)
+}
+
+/// Returns for how long the snapshot timer could have saved a snapshot, and has not.
+///
+/// That is the time since the latest of these: the newest snapshot, a change of the timer's unit file, and the boot.
+//@rename time_without_snapshot
 pub fn snapshot_silence(facts: &Facts) -> Fact<Duration> {
-    let planned = facts
-        .expected
-        .etcd
-        .snapshots
-        .as_ref()
-        .context("no snapshots are planned")?;
-    let series = crate::etcd::snapshot::Series::of(&facts.expected.etcd, &facts.expected.name, "etcd");
-    let own = files::names(planned.dir.as_str())?
-        .into_iter()
-        .filter(|name| series.has(name));
-    let paths = own
-        .map(|name| format!("{}/{name}", planned.dir))
-        .chain([SNAPSHOT_TIMER.to_owned()]);
-    // A date in the future is from a wrong clock, and says nothing.
-    let ages = paths.filter_map(|path| Path::new(&path).metadata().ok()?.modified().ok()?.elapsed().ok());
+    let etcd = &facts.expected.etcd;
+    let settings = etcd.snapshots.as_ref().context("no snapshots are scheduled")?;
+    let series = SnapshotSeries::new(etcd, &facts.expected.name, "etcd");
+
+    let mut paths = Vec::new();
+    for name in files::names(settings.dir.as_str())? {
+        if series.includes(&name) {
+            paths.push(format!("{}/{name}", settings.dir));
+        }
+    }
+    paths.push(SNAPSHOT_TIMER.to_owned());
+
     let uptime = Duration::from_millis(facts.as_machine()?.uptime_ms);
+    let ages = paths.iter().filter_map(|path| file_age(path));
     Ok(ages.fold(uptime, Duration::min))
+}
+
+/// Returns the time since a file was modified. A time in the future comes from a wrong clock, and gives `None`.
+fn file_age(path: &str) -> Option<Duration> {
+    let modified = Path::new(path).metadata().ok()?.modified().ok()?;
+    modified.elapsed().ok()
 }

@@ -1,4 +1,4 @@
-//! How the raft term has risen over the looks of one run.
+//! Tracks how etcd's raft term rises over repeated runs of the checks, which shows how often it holds elections.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -6,44 +6,68 @@ use std::time::{Duration, Instant};
 
 use crate::facts::{Fact, Facts};
 
+/// How far back the rise of the term is measured.
+//@rename TERM_WINDOW
 pub const WINDOW: Duration = Duration::from_secs(15 * 60);
 
+/// The recent samples of the term, oldest first. Clones share the same samples.
 #[derive(Clone, Default)]
-pub struct Memory(Arc<Mutex<VecDeque<(Instant, u64)>>>);
+//@rename TermHistory
+pub struct Memory(Arc<Mutex<VecDeque<TermSample>>>);
 
-/// Over no time, at the first look.
+struct TermSample {
+    time: Instant,
+    term: u64,
+}
+
+/// By how much the term has risen, and in what time. Both are zero at the first sample.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+//@rename TermRise
 pub struct Rise {
     pub terms: u64,
+    //@rename period
     pub over: Duration,
 }
 
 impl Memory {
-    fn note(&self, now: Instant, term: u64) -> Rise {
-        let mut looks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // A lower term is that of a restored cluster.
-        looks.retain(|(_, earlier)| *earlier <= term);
-        looks.push_back((now, term));
-        while looks.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
-            looks.pop_front();
+    /// Adds a sample, and returns the rise since the oldest sample that is kept.
+    fn record(&self, now: Instant, term: u64) -> Rise {
+        let mut samples = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+
+        // The term falls only when the cluster is restored. The samples from before that no longer count.
+        samples.retain(|sample| sample.term <= term);
+        samples.push_back(TermSample { time: now, term });
+
+        // One sample from before the window stays, so that the rise covers the whole window.
+        while samples.get(1).is_some_and(|second| now - second.time >= WINDOW) {
+            samples.pop_front();
         }
-        looks.front().map_or_else(Rise::default, |(then, first)| Rise {
-            terms: term - first,
-            over: now - *then,
-        })
+
+        match samples.front() {
+            Some(oldest) => Rise {
+                terms: term - oldest.term,
+                over: now - oldest.time,
+            },
+            None => Rise::default(),
+        }
     }
 }
 
-/// Only a member with a leader counts: one that is cut off may raise its own term for ever.
+/// Samples the current term, and returns its recent rise.
+///
+/// Only members that have a leader count, because one that is cut off may raise its own term for ever.
+//@rename measure_term_rise
 pub fn rise(facts: &Facts) -> Fact<Rise> {
-    let terms = facts
+    let highest_term = facts
         .etcd_views()?
         .into_iter()
-        .filter(|(_, view)| view.has_leader)
-        .filter_map(|(_, view)| view.term);
-    Ok(terms
-        .max()
-        .map_or_else(Rise::default, |term| facts.memory.terms.note(Instant::now(), term)))
+        .filter(|(_, status)| status.has_leader)
+        .filter_map(|(_, status)| status.term)
+        .max();
+    Ok(match highest_term {
+        Some(term) => facts.memory.terms.record(Instant::now(), term),
+        None => Rise::default(),
+    })
 }
 
 #[cfg(test)]
@@ -51,18 +75,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn elections_leave_the_window() {
-        let (memory, start) = (Memory::default(), Instant::now());
-        let rise = |minute: u64, term| memory.note(start + Duration::from_secs(minute * 60), term).terms;
-        assert_eq!(
-            [
-                rise(0, 9305),
-                rise(1, 9310),
-                rise(15, 9310),
-                rise(16, 9310),
-                rise(17, 2)
-            ],
-            [0, 5, 5, 0, 0]
-        );
+    fn elections_stop_counting_after_the_window_or_a_restore() {
+        let history = Memory::default();
+        let start = Instant::now();
+        let rise_at = |minute: u64, term| history.record(start + Duration::from_secs(minute * 60), term).terms;
+
+        assert_eq!(rise_at(0, 9305), 0);
+        assert_eq!(rise_at(1, 9310), 5);
+        assert_eq!(rise_at(15, 9310), 5);
+        assert_eq!(rise_at(16, 9310), 0);
+        assert_eq!(rise_at(17, 2), 0);
     }
 }

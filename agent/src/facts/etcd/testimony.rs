@@ -1,96 +1,118 @@
-//! What this host can attest about etcd's data. A member may be removed on its word, so every doubt is told.
+//! Searches this host for etcd data, and reports what it finds.
+//!
+//! A member may be removed because this report shows no data for it. So the report also lists every reason why the
+//! search could have missed some.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 
+use super::known_dirs::{DEFAULT_DATA_DIRS, earlier_data_dirs};
+use crate::etcd::data_dir::Folders;
 use crate::etcd::data_report::{EtcdDataReport, Holding};
-use crate::etcd::local;
-use crate::etcd::local::{Folders, Local};
+use crate::etcd::local::{self, Local};
 use crate::facts::{Fact, Facts};
 use crate::host::{files, mounts, program, systemd};
 use crate::kube::kubeadm;
 
-/// kubeadm's, ours, Debian's and RHEL's.
-pub const USUAL: [&str; 4] = [
-    "/var/lib/etcd",
-    "/var/lib/etcd-data",
-    "/var/lib/etcd/default",
-    "/var/lib/etcd/default.etcd",
-];
-
-fn search(folders: &Folders, testimony: &mut EtcdDataReport) -> Result<()> {
-    // Mounts first: a disk that arrives in between is then either doubted or seen.
-    testimony.doubts.extend(mounts::missing_under(&folders.log)?);
-    testimony.holdings.extend(folders.stored()?.map(|stored| Holding {
-        folder: folders.data.clone(),
-        stored,
-    }));
-    Ok(())
-}
-
-/// Without a plan, signs of a member whose data directory nothing here names.
-fn unnamed_member(has_settings: bool) -> Result<Option<String>> {
-    if systemd::is_running() {
-        let listed = program::ask("systemctl", &["list-unit-files", "--no-legend", "--type=service"])?;
-        let mut units = listed
-            .lines()
-            .filter_map(|line| line.split_whitespace().next().zip(line.split_whitespace().nth(1)));
-        let is_unread = |(name, state): &(&str, &str)| match *name {
-            local::UNIT => state.starts_with("masked"),
-            _ => name.starts_with("etcd") && *state != "alias",
-        };
-        if let Some((name, _)) = units.find(is_unread) {
-            return Ok(Some(format!("{name} may keep its data anywhere")));
-        }
-    }
-    let has_joined = !has_settings && files::exists(KUBELET_KUBECONFIG)?;
-    Ok(has_joined.then(|| "it has joined, and no unit or static pod says where its data would be".to_owned()))
-}
-
+/// Searches the configured data directories, the default ones, and those of earlier bundles.
+//@rename search_for_etcd_data
 pub fn testimony(facts: &Facts) -> Fact<EtcdDataReport> {
-    let mut testimony = EtcdDataReport {
+    let mut report = EtcdDataReport {
         is_joining: kubeadm::is_running(&["join"])?,
         ..EtcdDataReport::default()
     };
-    let mut named = BTreeSet::from_iter(
-        facts
-            .expected
-            .etcd
-            .data_dir
-            .iter()
-            .map(|folder| Folders::within(folder.as_str())),
-    );
-    let unit = Local::of_installed_unit();
-    let locals = [unit, Local::of_pod()];
+
+    let mut dirs_to_search = configured_dirs(facts, &mut report)?;
+    report.searched = dirs_to_search.iter().map(|dirs| dirs.data.clone()).collect();
+    report.searched.push("the usual places".to_owned());
+    report.searched.dedup();
+
+    dirs_to_search.extend(DEFAULT_DATA_DIRS.map(Folders::within));
+    dirs_to_search.extend(earlier_data_dirs(facts).iter().map(|dir| Folders::within(dir)));
+
+    for dirs in &dirs_to_search {
+        if let Err(error) = search_dirs(dirs, &mut report) {
+            report.doubts.push(format!("{error:#}"));
+        }
+    }
+    Ok(report)
+}
+
+/// Returns the expected data directory, and those that etcd's unit and static pod name.
+///
+/// Adds an uncertainty to `report` for each reason why the host may have another.
+fn configured_dirs(facts: &Facts, report: &mut EtcdDataReport) -> Result<BTreeSet<Folders>> {
+    let mut dirs = BTreeSet::new();
+    if let Some(data_dir) = &facts.expected.etcd.data_dir {
+        dirs.insert(Folders::within(data_dir.as_str()));
+    }
+
+    let local_members = [Local::of_installed_unit(), Local::of_pod()];
     if !facts.expected.has_bundle() {
-        testimony
-            .doubts
-            .extend(unnamed_member(locals.iter().any(|local| matches!(local, Ok(Some(_)))))?);
+        let has_settings = local_members.iter().any(|member| matches!(member, Ok(Some(_))));
+        report.doubts.extend(find_sign_of_unknown_member(has_settings)?);
     }
-    for local in locals {
-        match local {
-            Ok(local) => named.extend(local.and_then(|local| local.folders())),
-            Err(error) => testimony.doubts.push(format!("{error:#}")),
+
+    for local_member in local_members {
+        match local_member {
+            Ok(Some(member)) => dirs.extend(member.folders()),
+            Ok(None) => {}
+            Err(error) => report.doubts.push(format!("{error:#}")),
         }
     }
-    testimony.searched = named
-        .iter()
-        .map(|folders| folders.data.clone())
-        .chain(["the usual places".to_owned()])
-        .collect();
-    testimony.searched.dedup();
-    named.extend(USUAL.map(Folders::within));
-    named.extend(
-        super::other_data::earlier_data_dirs(facts)
-            .iter()
-            .map(|folder| Folders::within(folder)),
-    );
-    for folders in &named {
-        if let Err(error) = search(folders, &mut testimony) {
-            testimony.doubts.push(format!("{error:#}"));
+    Ok(dirs)
+}
+
+/// Adds to `report` the data in one data directory, or that its disk is missing.
+fn search_dirs(dirs: &Folders, report: &mut EtcdDataReport) -> Result<()> {
+    // The mounts are read first. A disk that is mounted between the two reads is then reported as missing, or searched.
+    report.doubts.extend(mounts::missing_under(&dirs.log)?);
+
+    if let Some(ids) = dirs.stored()? {
+        report.holdings.push(Holding {
+            folder: dirs.data.clone(),
+            stored: ids,
+        });
+    }
+    Ok(())
+}
+
+/// On a host without a bundle, describes any sign of a member whose data directory is not known.
+///
+/// `has_settings` says whether the settings of etcd.service or of the static pod could be read.
+fn find_sign_of_unknown_member(has_settings: bool) -> Result<Option<String>> {
+    if let Some(unit_name) = find_unsupported_etcd_unit()? {
+        return Ok(Some(format!("{unit_name} may keep its data anywhere")));
+    }
+    if !has_settings && files::exists(KUBELET_KUBECONFIG)? {
+        let reason = "the node has joined, but no unit or static pod names etcd's data directory";
+        return Ok(Some(reason.to_owned()));
+    }
+    Ok(None)
+}
+
+/// Finds a unit whose settings the agent does not read: a masked etcd.service, or another service named `etcd*`.
+fn find_unsupported_etcd_unit() -> Result<Option<String>> {
+    if !systemd::is_running() {
+        return Ok(None);
+    }
+
+    let listing = program::ask("systemctl", &["list-unit-files", "--no-legend", "--type=service"])?;
+    for line in listing.lines() {
+        let columns: Vec<_> = line.split_whitespace().collect();
+        let [name, state, ..] = columns[..] else {
+            continue;
+        };
+        let is_unsupported = if name == local::UNIT {
+            state.starts_with("masked")
+        } else {
+            name.starts_with("etcd") && state != "alias"
+        };
+        if is_unsupported {
+            return Ok(Some(name.to_owned()));
         }
     }
-    Ok(testimony)
+    Ok(None)
 }

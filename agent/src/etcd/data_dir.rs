@@ -1,0 +1,109 @@
+//! Reads the data directory of an etcd member on this host, and moves old data aside.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use joinwright_common::durable;
+
+use super::snapshot::stamp;
+use super::wal::{self, Stored};
+use crate::host::files;
+
+/// How much of a WAL file is read to find its metadata record.
+const WAL_HEADER_BYTES: u64 = 4096;
+
+/// Where a member keeps its data. Both are paths on the host, even if etcd runs in a container.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+//@rename DataDirs
+pub struct Folders {
+    /// etcd's `data-dir`.
+    pub data: String,
+    /// The directory of the write-ahead log (WAL).
+    //@rename wal
+    pub log: String,
+}
+
+impl Folders {
+    /// The directories of a member that does not set `wal-dir`.
+    //@rename with_default_wal
+    pub fn within(data_dir: &str) -> Self {
+        Self {
+            data: data_dir.to_owned(),
+            log: format!("{data_dir}/member/wal"),
+        }
+    }
+
+    /// Returns the path of the newest WAL file, if there is one.
+    pub fn newest_wal_file(&self) -> Result<Option<String>> {
+        let newest = files::names(&self.log)?
+            .into_iter()
+            .rfind(|name| name.ends_with(".wal"));
+        Ok(newest.map(|name| format!("{}/{name}", self.log)))
+    }
+
+    /// Reads the cluster's and the member's id from the WAL. `None` means no WAL, so etcd would start as a new member.
+    //@rename read_stored_ids
+    pub fn stored(&self) -> Result<Option<Stored>> {
+        let Some(path) = self.newest_wal_file()? else {
+            return Ok(None);
+        };
+
+        let mut header = Vec::new();
+        File::open(&path)
+            .and_then(|file| file.take(WAL_HEADER_BYTES).read_to_end(&mut header))
+            .with_context(|| format!("cannot read {path}"))?;
+
+        let ids = wal::parse_ids(&header).with_context(|| format!("{path} is not a valid etcd write-ahead log"))?;
+        Ok(Some(ids))
+    }
+
+    /// Returns a raft index that the member has reached at least, from the names of its WAL and snapshot files.
+    //@rename raft_index_lower_bound
+    pub fn reached(&self) -> Result<u64> {
+        let mut names = files::names(&self.log)?;
+        names.extend(files::names(&format!("{}/member/snap", self.data))?);
+
+        let indexes = names.iter().filter_map(|name| raft_index_in_file_name(name));
+        Ok(indexes.max().unwrap_or(0))
+    }
+}
+
+/// Parses the index out of `SEQUENCE-INDEX.wal` or `TERM-INDEX.snap`.
+fn raft_index_in_file_name(name: &str) -> Option<u64> {
+    let index = name.split(['-', '.']).nth(1)?;
+    u64::from_str_radix(index, 16).ok()
+}
+
+/// Lists the directories in which an earlier start of etcd has left files.
+///
+/// A separate WAL directory comes last, so that an interrupted move leaves the WAL and is seen to be unfinished.
+pub fn list_old_data(dirs: &Folders) -> Result<Vec<String>> {
+    let member_dir = format!("{}/member", dirs.data);
+    let has_separate_wal = !dirs.log.starts_with(&member_dir) && !files::names(&dirs.log)?.is_empty();
+
+    let mut paths = Vec::new();
+    if files::exists(&member_dir)? {
+        paths.push(member_dir);
+    }
+    if has_separate_wal {
+        paths.push(dirs.log.clone());
+    }
+    Ok(paths)
+}
+
+/// Renames each directory of old data to `NAME.aside-TIME`, which keeps it on the same disk. Returns the new paths.
+//@rename move_old_data_aside
+pub fn set_aside(dirs: &Folders) -> Result<Vec<String>> {
+    let timestamp = stamp();
+    let mut new_paths = Vec::new();
+    for old_path in list_old_data(dirs)? {
+        let new_path = format!("{old_path}.aside-{timestamp}");
+        fs::rename(&old_path, &new_path)
+            .and_then(|()| durable::sync_folder_of(Path::new(&new_path)))
+            .with_context(|| format!("cannot move {old_path} aside"))?;
+        new_paths.push(new_path);
+    }
+    Ok(new_paths)
+}

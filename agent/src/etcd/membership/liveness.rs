@@ -1,0 +1,283 @@
+//! Decides whether an etcd member that does not answer is alive, or provably gone.
+//!
+//! A member is provably gone only if no voter receives raft messages from it, and its own host reports that it has no
+//! data for it. The one exception is a learner that never started: without such a report, it is gone after a grace
+//! period.
+
+use std::time::Duration;
+
+use joinwright_model::join;
+
+use crate::etcd::data_report::EtcdDataReport;
+use crate::etcd::roster::{ClusterStatus, MemberStatus};
+use crate::etcd::{Id, Member};
+
+/// How long a learner gets to start, if its host gives no conclusive report.
+pub const LEARNER_GRACE_PERIOD: Duration = Duration::from_secs(30);
+
+/// The conclusion about a member that does not answer. The strings are the evidence, for the user.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Liveness {
+    Alive(Vec<String>),
+    /// `kubeadm join` is running on its host.
+    Joining(Vec<String>),
+    /// It is a learner that has not started, and [`LEARNER_GRACE_PERIOD`] has not passed yet.
+    InGracePeriod,
+    /// There is no sign of life, but no proof that it is gone either.
+    LooksGone(Vec<String>),
+    /// It is provably gone, so `etcd repair` may remove it.
+    Gone(Vec<String>),
+}
+
+/// Two samples of the cluster's status, a moment apart, whose byte counters show which members still send traffic.
+///
+/// The linearizable reads of each sample make the leader contact every member, so a member that it reaches replies.
+pub struct SamplePair {
+    pub earlier: ClusterStatus,
+    pub later: ClusterStatus,
+}
+
+impl SamplePair {
+    /// Decides whether `target`, a member in the later sample, is alive or gone.
+    ///
+    /// `report` comes from the host at the member's peer address, or says why there is none. `observed_for` is the time
+    /// since the caller first saw that the member does not answer.
+    pub fn liveness(
+        &self,
+        target: &MemberStatus,
+        report: &Result<EtcdDataReport, String>,
+        observed_for: Duration,
+    ) -> Liveness {
+        let id = target.member.id;
+        let mut evidence = Vec::from_iter(target.trouble());
+
+        if target.view().is_some() || has_answered(&self.earlier, id) {
+            return Liveness::Alive(evidence);
+        }
+        if let Some(voter) = self.find_voter_receiving_from(id) {
+            evidence.push(format!("{} still receives raft messages from it", voter.member.label()));
+            return Liveness::Alive(evidence);
+        }
+        if self.later.leader == Some(id) {
+            evidence.push("the other members report it as their leader".to_owned());
+            return Liveness::Alive(evidence);
+        }
+        if let Some(reason) = self.reason_samples_are_inconclusive(id) {
+            evidence.push(reason);
+            return Liveness::LooksGone(evidence);
+        }
+
+        evidence.push("no voter receives raft messages from it".to_owned());
+        liveness_from_report(&target.member, report, observed_for, evidence)
+    }
+
+    /// Whether `voter` received raft messages from `sender` between the samples. `None` if its metrics are missing.
+    fn has_received(&self, voter: Id, sender: Id) -> Option<bool> {
+        let before = self.earlier.seat(voter)?.view()?.metrics.as_ref()?;
+        let after = self.later.seat(voter)?.view()?.metrics.as_ref()?;
+        Some(before.received.get(&sender) != after.received.get(&sender))
+    }
+
+    fn find_voter_receiving_from(&self, sender: Id) -> Option<&MemberStatus> {
+        self.later
+            .voters()
+            .find(|voter| self.has_received(voter.member.id, sender) == Some(true))
+    }
+
+    /// Returns why the samples do not prove that `target` is cut off from every voter, or `None` if they do.
+    fn reason_samples_are_inconclusive(&self, target: Id) -> Option<String> {
+        let has_stable_leader = self.later.leader.is_some() && self.later.leader == self.earlier.leader;
+        if !has_stable_leader {
+            return Some("the leader has just changed".to_owned());
+        }
+
+        for voter in self.later.voters() {
+            let id = voter.member.id;
+            // A voter with no sign of life is as dead as the target, so its metrics are not needed.
+            if id != target && self.shows_sign_of_life(id) && self.has_received(id, target).is_none() {
+                let problem = voter
+                    .trouble()
+                    .unwrap_or_else(|| format!("{} did not return its metrics", voter.member.label()));
+                return Some(format!(
+                    "not every voter can report whether it is still connected: {problem}"
+                ));
+            }
+        }
+        None
+    }
+
+    /// Whether a voter is the leader, sends raft messages, or answers this host.
+    fn shows_sign_of_life(&self, voter: Id) -> bool {
+        self.later.leader == Some(voter)
+            || self.find_voter_receiving_from(voter).is_some()
+            || has_answered(&self.later, voter)
+    }
+}
+
+fn has_answered(sample: &ClusterStatus, id: Id) -> bool {
+    sample.seat(id).is_some_and(|member| member.view().is_some())
+}
+
+/// Decides about a member from which no voter receives messages, by what its host reports. Adds to `evidence`.
+fn liveness_from_report(
+    member: &Member,
+    report: &Result<EtcdDataReport, String>,
+    observed_for: Duration,
+    mut evidence: Vec<String>,
+) -> Liveness {
+    if let Ok(report) = report {
+        if report.is_joining {
+            evidence.push("`kubeadm join` is running on its host".to_owned());
+            return Liveness::Joining(evidence);
+        }
+        if let Some(location) = report
+            .holdings
+            .iter()
+            .find(|location| location.stored.member == member.id)
+        {
+            evidence.push(format!("its host still holds its data, in {}", location.folder));
+            return Liveness::LooksGone(evidence);
+        }
+    }
+
+    if !member.has_started() && !member.is_learner {
+        evidence.push("it was added as a voter, and may be about to start".to_owned());
+        return Liveness::LooksGone(evidence);
+    }
+
+    let reason_unproven = match report {
+        Err(error) => format!("cannot ask its host whether it still has the data: {error}"),
+        Ok(report) => match report.doubts.first() {
+            Some(uncertainty) => format!("its host cannot tell whether it still has the data: {uncertainty}"),
+            None => {
+                evidence.push(format!(
+                    "its host reports no data for it in {}",
+                    join(&report.searched, " or ")
+                ));
+                return Liveness::Gone(evidence);
+            }
+        },
+    };
+    if member.has_started() {
+        evidence.push(reason_unproven);
+        return Liveness::LooksGone(evidence);
+    }
+
+    // Only a learner that never started is left. It has no vote and no data.
+    if observed_for < LEARNER_GRACE_PERIOD {
+        return Liveness::InGracePeriod;
+    }
+    let seconds = LEARNER_GRACE_PERIOD.as_secs();
+    evidence.push(format!("it is a learner, and did not start within {seconds} s"));
+    Liveness::Gone(evidence)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::data_report::Holding;
+    use crate::etcd::samples::*;
+    use crate::etcd::wal::Stored;
+
+    type ReportResult = Result<EtcdDataReport, String>;
+
+    /// Builds two samples, between which the leader receives raft messages from `sender_ids`.
+    fn sample_pair(members: &[Member], live_ids: &[u8], sender_ids: &[u8]) -> SamplePair {
+        let mut replies = answers(members, live_ids);
+        replies[0] = measured(replies[0].clone(), |metrics| {
+            metrics.received = sender_ids.iter().map(|id| (Id((*id).into()), 1.0)).collect();
+        });
+        SamplePair {
+            earlier: roster(members, live_ids),
+            later: ClusterStatus::of(&replies).unwrap(),
+        }
+    }
+
+    /// Samples of two live voters and the member 99, which has never started.
+    fn with_unstarted_member(is_learner: bool) -> SamplePair {
+        let mut members = voters(2);
+        members.push(Member {
+            is_learner,
+            ..unstarted_learner(99)
+        });
+        sample_pair(&members, &[11, 12], &[12])
+    }
+
+    fn decide(pair: &SamplePair, id: u64, report: ReportResult, observed_seconds: u64) -> Liveness {
+        let target = pair.later.seat(Id(id)).unwrap();
+        pair.liveness(target, &report, Duration::from_secs(observed_seconds))
+    }
+
+    fn no_report() -> ReportResult {
+        Err("down".into())
+    }
+
+    fn no_data() -> ReportResult {
+        Ok(EtcdDataReport::default())
+    }
+
+    fn data_of(member_id: u64) -> ReportResult {
+        let location = Holding {
+            folder: "/d".into(),
+            stored: Stored {
+                cluster: Id(0xc1),
+                member: Id(member_id),
+            },
+        };
+        Ok(EtcdDataReport {
+            holdings: vec![location],
+            ..EtcdDataReport::default()
+        })
+    }
+
+    #[test]
+    fn a_member_is_gone_only_if_its_host_is_sure_that_it_has_no_data() {
+        let pair = sample_pair(&voters(3), &[11, 12], &[12]);
+        let given = |report| decide(&pair, 13, report, 999);
+        let unmounted = EtcdDataReport {
+            doubts: vec!["not mounted".into()],
+            ..EtcdDataReport::default()
+        };
+        let joining = EtcdDataReport {
+            is_joining: true,
+            ..EtcdDataReport::default()
+        };
+
+        assert!(matches!(given(no_data()), Liveness::Gone(_)));
+        assert!(matches!(given(data_of(99)), Liveness::Gone(_)));
+        assert!(matches!(given(data_of(13)), Liveness::LooksGone(_)));
+        assert!(matches!(given(Ok(unmounted)), Liveness::LooksGone(_)));
+        assert!(matches!(given(no_report()), Liveness::LooksGone(_)));
+        assert!(matches!(given(Ok(joining)), Liveness::Joining(_)));
+    }
+
+    #[test]
+    fn a_member_that_sends_raft_messages_is_alive_whatever_its_host_reports() {
+        let pair = sample_pair(&voters(3), &[11, 12], &[12, 13]);
+        assert!(matches!(decide(&pair, 13, no_data(), 0), Liveness::Alive(_)));
+    }
+
+    #[test]
+    fn a_voter_that_cannot_be_queried_prevents_the_proof_only_if_it_is_alive() {
+        let with_14_alive = sample_pair(&voters(5), &[11, 12, 13], &[12, 13, 14]);
+        let liveness = decide(&with_14_alive, 15, no_data(), 0);
+        assert!(matches!(liveness, Liveness::LooksGone(evidence) if evidence.concat().contains("not every voter")));
+
+        let with_14_dead = sample_pair(&voters(5), &[11, 12, 13], &[12, 13]);
+        assert!(matches!(decide(&with_14_dead, 15, no_data(), 0), Liveness::Gone(_)));
+    }
+
+    #[test]
+    fn a_learner_that_never_started_is_gone_after_the_grace_period_or_a_report() {
+        let pair = with_unstarted_member(true);
+        assert_eq!(decide(&pair, 99, no_report(), 29), Liveness::InGracePeriod);
+        assert!(matches!(decide(&pair, 99, no_report(), 30), Liveness::Gone(_)));
+        assert!(matches!(decide(&pair, 99, no_data(), 0), Liveness::Gone(_)));
+    }
+
+    #[test]
+    fn a_voter_that_never_started_is_not_provably_gone() {
+        let pair = with_unstarted_member(false);
+        assert!(matches!(decide(&pair, 99, no_data(), 30), Liveness::LooksGone(_)));
+    }
+}

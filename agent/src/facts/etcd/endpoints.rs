@@ -1,0 +1,124 @@
+//! Queries etcd's endpoints with this host's credentials, and gives the checks the results.
+
+use joinwright_model::net::EtcdUrl;
+use joinwright_model::paths::HostPath;
+
+use crate::etcd::parse_urls;
+use crate::etcd::query::query_endpoints;
+use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
+use crate::etcd::view::{Answer, View, successful_replies};
+use crate::facts::{Fact, FactError, Facts};
+use crate::host::network::https::Credentials;
+
+/// No real etcd has this many members, and a longer list must not start a flood of connections.
+const MAX_MEMBERS: usize = 64;
+
+/// Returns the reply of each endpoint. While none answers, the service backs off and reuses the last result.
+//@rename endpoint_replies
+pub fn answers(facts: &Facts) -> Fact<Vec<Answer>> {
+    facts.memory.etcd.ask(
+        facts.memory.interval,
+        |replies| successful_replies(replies).is_empty(),
+        || query_all_members(facts),
+    )
+}
+
+fn query_all_members(facts: &Facts) -> Fact<Vec<Answer>> {
+    facts.may_talk()?;
+    let credentials = facts.etcd_credentials()?;
+    let mut replies = query_endpoints(&facts.expected.etcd.endpoints, &credentials)?;
+
+    let more_urls = discover_endpoints(facts, &replies);
+    replies.extend(query_endpoints(&more_urls, &credentials)?);
+    Ok(replies)
+}
+
+/// On a host without a bundle, returns a client URL for each member that has not been queried yet.
+///
+/// The agent contacts only addresses from the bundle or from the host's own configuration. The member list that this
+/// host's member has stored counts as such configuration, and the list of any other member does not.
+fn discover_endpoints(facts: &Facts, replies: &[Answer]) -> Vec<EtcdUrl> {
+    if facts.expected.has_bundle() {
+        return Vec::new();
+    }
+    let answering = successful_replies(replies);
+    let local_endpoint = answering.iter().find(|(url, _)| facts.is_local_endpoint(url));
+    let Some(members) = local_endpoint.and_then(|(_, status)| status.members.as_ref()) else {
+        return Vec::new();
+    };
+
+    let mut urls = Vec::new();
+    for member in members.iter().take(MAX_MEMBERS) {
+        let has_answered = answering.iter().any(|(_, status)| status.member == member.id);
+        let was_queried = replies.iter().any(|reply| member.serves(&reply.url));
+        if !has_answered && !was_queried {
+            let client_urls = parse_urls(&member.client_urls);
+            urls.extend(client_urls.into_iter().find(|url| !url.endpoint.is_loopback()));
+        }
+    }
+    urls
+}
+
+impl From<NoClusterStatus> for FactError {
+    fn from(error: NoClusterStatus) -> Self {
+        let reporting_check = match error {
+            NoClusterStatus::Split(_) => "etcd.cluster-id",
+            NoClusterStatus::Silent | NoClusterStatus::Unlisted => "etcd.reachable",
+        };
+        Self::after(reporting_check, error)
+    }
+}
+
+impl Facts {
+    /// Reads the CA, the client certificate and the key with which this host connects to etcd.
+    pub fn etcd_credentials(&self) -> Fact<Credentials> {
+        let etcd = &self.expected.etcd;
+        let read = |path: &Option<HostPath>| path.as_ref().map(|path| self.bundled(path.as_str())).transpose();
+        let certificate = read(&etcd.client.cert)?;
+        let key = read(&etcd.client.key)?;
+        let ca = read(&etcd.client.ca)?;
+
+        if ca.is_none() && etcd.endpoints.iter().any(|url| url.tls) {
+            return Err(FactError::new(
+                "no CA is configured for etcd, so its certificates cannot be verified",
+            ));
+        }
+        Ok(Credentials {
+            authority: ca,
+            identity: certificate
+                .zip(key)
+                .map(|(certificate, key)| [certificate, key].join(&b'\n')),
+            token: None,
+        })
+    }
+
+    /// Whether the URL has an IP address that only this host has. A loopback address does not count.
+    //@rename is_on_this_host
+    pub fn is_here(&self, url: &EtcdUrl) -> bool {
+        let Some(address) = url.endpoint.address() else {
+            return false;
+        };
+        !address.is_loopback() && self.links().is_ok_and(|links| links.find(address).is_some())
+    }
+
+    /// Whether a connection to the URL stays on this host: it has a loopback address, or one of this host's.
+    pub fn is_local_endpoint(&self, url: &EtcdUrl) -> bool {
+        url.endpoint.is_loopback() || self.is_here(url)
+    }
+
+    /// Returns the URL and the status of each endpoint that answered. Fails if none did.
+    //@rename etcd_endpoint_statuses
+    pub fn etcd_views(&self) -> Fact<Vec<(&EtcdUrl, &View)>> {
+        let statuses = successful_replies(self.etcd()?);
+        if statuses.is_empty() {
+            return Err(NoClusterStatus::Silent.into());
+        }
+        Ok(statuses)
+    }
+
+    /// Returns the status of the etcd cluster as a whole.
+    //@rename etcd_cluster_status
+    pub fn roster(&self) -> Fact<ClusterStatus> {
+        Ok(ClusterStatus::of(self.etcd()?)?)
+    }
+}

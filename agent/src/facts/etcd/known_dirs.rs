@@ -1,0 +1,22 @@
+//! The directories in which a host may have etcd data besides the one that is configured.
+
+use std::collections::BTreeSet;
+
+use crate::facts::Facts;
+use crate::state::history;
+
+/// The default data directories of kubeadm, joinwright, Debian and RHEL, in that order.
+pub const DEFAULT_DATA_DIRS: [&str; 4] = [
+    "/var/lib/etcd",
+    "/var/lib/etcd-data",
+    "/var/lib/etcd/default",
+    "/var/lib/etcd/default.etcd",
+];
+
+/// Returns the data directories that this cluster's earlier bundles named on this host. Empty without a bundle.
+pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
+    match facts.expected.plan() {
+        Some(plan) => history::earlier_data_dirs(&plan.kubernetes.ca_hash),
+        None => BTreeSet::new(),
+    }
+}
