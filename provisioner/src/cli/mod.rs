@@ -3,7 +3,7 @@
 mod import;
 mod init;
 mod kubeconfig;
-mod nodes;
+mod node_filter;
 mod render;
 mod secrets;
 mod status;

@@ -11,12 +11,12 @@ use joinwright_model::names::NodeName;
 use serde::Serialize;
 
 use super::init::has_the_starters_addresses;
-use super::nodes::Chosen;
+use super::node_filter::Chosen;
 use super::secrets::expiry_note;
 use crate::node_list::some_of;
 use crate::output::artifacts::Courier;
-use crate::output::folder::Update;
 use crate::output::interrupted::{Journal, Leftovers, Unreported};
+use crate::output::update::Update;
 use crate::progress;
 use crate::render;
 use crate::render::{Bundle, Credentials};

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::nodes::Chosen;
+use super::node_filter::Chosen;
 use crate::state::project::{Location, Project};
 use crate::state::secrets::Secrets;
 

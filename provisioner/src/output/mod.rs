@@ -1,5 +1,5 @@
 //! Writes the output folder: each node's bundle, its archive, its cloud-init seed, and the Ansible inventory.
 
 pub mod artifacts;
-pub mod folder;
 pub mod interrupted;
+pub mod update;

@@ -12,7 +12,7 @@ use joinwright_model::names::NodeName;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Cluster;
-use crate::output::folder::NODES;
+use crate::output::update::NODES;
 
 /// What a render has yet to tell its user.
 #[derive(Default, Serialize, Deserialize)]

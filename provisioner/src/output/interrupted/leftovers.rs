@@ -12,7 +12,7 @@ use joinwright_model::bundle::{FILES, MANIFEST, Manifest};
 
 use super::Journal;
 use crate::output::artifacts::{ARCHIVES, INVENTORY, PUBLISHED, SEEDS};
-use crate::output::folder::NODES;
+use crate::output::update::NODES;
 use crate::state::project::Project;
 use crate::state::secrets::ISSUED;
 

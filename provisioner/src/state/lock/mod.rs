@@ -1,7 +1,7 @@
 //! The lock: what the first render fixed for good, and which keys belong to which node.
 
-mod changes;
-mod founding;
+mod immutable_settings;
+mod locked_settings;
 mod nodes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use crate::yaml;
 use crate::yaml::Problems;
 use crate::yaml::write;
-pub use changes::RefusedChange;
-pub use founding::start_over;
+pub use immutable_settings::RefusedChange;
+pub use locked_settings::start_over;
 
 const FORMAT: u32 = 1;
 const HEADER: &str = "# Written by joinwright. Commit it; it holds no secret. Do not edit it.\n";

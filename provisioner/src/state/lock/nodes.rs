@@ -4,7 +4,7 @@ use joinwright_model::join;
 use joinwright_model::names::NodeName;
 use joinwright_model::plan::Peer;
 
-use super::founding::START_OVER;
+use super::locked_settings::START_OVER;
 use super::{Lock, Node};
 use crate::config::Cluster;
 

@@ -1,6 +1,6 @@
 //! A cluster's CAs, keys and token: made once, and from then on held to the lock.
 
-mod leaves;
+mod node_certificate;
 mod store;
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use rcgen::{KeyPair, PublicKeyData};
 use super::lock::Lock;
 use crate::config::Cluster;
 pub use joinwright_common::pki::{Authority, Pair, Subject, read_key};
-pub use leaves::{ISSUED, Leaf, Purpose};
+pub use node_certificate::{ISSUED, Leaf, Purpose};
 use store::Store;
 
 const SERVICE_ACCOUNT: &str = "sa";

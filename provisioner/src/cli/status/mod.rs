@@ -12,7 +12,7 @@ use joinwright_model::report::{Finding, Query, Report, Status};
 use joinwright_model::{count, join};
 use serde::Serialize;
 
-use super::nodes::Chosen;
+use super::node_filter::Chosen;
 use crate::agent_client;
 use crate::agent_client::{Answer, NotFresh};
 use crate::node_list::some_of;
