@@ -1,143 +1,166 @@
-//! Asking the agents for their reports, as the operator.
+//! Fetches the reports of the nodes' agents over mutual TLS, for `joinwright status`.
 
-use std::error::Error;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
+use joinwright_common::pki::{Authority, Subject};
 use joinwright_common::x509::AltName;
 use joinwright_model::names::OPERATOR_URI;
 use joinwright_model::plan::Peer;
 use joinwright_model::report::{self, Latest, Query};
 use rcgen::KeyPair;
 
-use crate::state::secrets::{Authority, Subject};
-
-/// Below the usual limit of 1024 open files, and macOS's 256.
-const AT_ONCE: usize = 200;
-/// Fewer, because each node's checks call the control planes.
-const FRESH_AT_ONCE: usize = 64;
-/// Enough for the round that is running and the one after it, even if both wait for hosts that are down.
-const FRESH_TIMEOUT: Duration = Duration::from_secs(150);
+/// This stays below the usual limit of 1024 open files, and below macOS's limit of 256.
+const MAX_CONCURRENT_REQUESTS: usize = 200;
+/// The limit is lower with `--fresh`, because each node's checks call the control planes.
+const MAX_CONCURRENT_FRESH_REQUESTS: usize = 64;
+/// Long enough for the current run of the checks and the next one, even if both wait for hosts that are down.
+const FRESH_REPORT_TIMEOUT: Duration = Duration::from_secs(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const LARGEST_REPLY: usize = 4 << 20;
-const VALIDITY: Duration = Duration::from_secs(3600);
+const MAX_REPLY_BYTES: usize = 4 << 20;
+const CLIENT_CERTIFICATE_VALIDITY: Duration = Duration::from_secs(3600);
 
-pub struct Answer {
+/// An agent's reply to a request for its report.
+pub struct AgentReply {
     pub latest: Latest,
-    /// Why the report is not fresh, though a fresh one was asked for.
-    pub not_fresh: Option<NotFresh>,
+    /// Set if a fresh report was requested, and `latest` is an older one.
+    pub fresh_failure: Option<FreshFailure>,
 }
 
+/// Why an agent gave no fresh report.
 #[derive(Clone, Copy)]
-pub enum NotFresh {
+pub enum FreshFailure {
+    /// The agent's release cannot run its checks on request.
     Unsupported,
+    /// The checks did not finish within [`FRESH_REPORT_TIMEOUT`].
     TimedOut,
 }
 
-fn client(authority: &Authority, patience: Duration) -> Result<reqwest::Client> {
+/// Requests every node's report. Returns each node's reply, or why there is none, in the order of `nodes`.
+pub fn fetch_reports(
+    nodes: &[Peer],
+    port: u16,
+    agent_ca: &Authority,
+    request_timeout: Duration,
+    query: &Query,
+) -> Result<Vec<Result<AgentReply, String>>> {
+    let client = build_client(agent_ca, request_timeout)?;
+    let concurrency = if query.fresh {
+        MAX_CONCURRENT_FRESH_REQUESTS
+    } else {
+        MAX_CONCURRENT_REQUESTS
+    };
+    let fetch = async |(index, node)| {
+        let reply = fetch_report(&client, node, port, query).await;
+        (index, reply.map_err(|error| describe_error(&error)))
+    };
+    let requests = stream::iter(nodes.iter().enumerate())
+        .map(fetch)
+        .buffer_unordered(concurrency);
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut replies: Vec<(usize, _)> = runtime.block_on(requests.collect());
+    replies.sort_by_key(|(index, _)| *index);
+    Ok(replies.into_iter().map(|(_, reply)| reply).collect())
+}
+
+/// Builds a client that trusts only the agents' CA, and presents a new operator certificate from that CA.
+fn build_client(agent_ca: &Authority, request_timeout: Duration) -> Result<reqwest::Client> {
+    // This fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let operator = Subject {
+
+    let subject = Subject {
         common_name: "joinwright:operator".to_owned(),
         organization: None,
         alt_names: [AltName::Uri(OPERATOR_URI.to_owned())].into(),
         serves: false,
     };
-    let own = authority.issue(&operator, &KeyPair::generate()?, VALIDITY)?;
-    let builder = reqwest::Client::builder()
+    let operator = agent_ca.issue(&subject, &KeyPair::generate()?, CLIENT_CERTIFICATE_VALIDITY)?;
+    let roots = reqwest::Certificate::from_pem_bundle(&agent_ca.files.public)?;
+    let identity = reqwest::Identity::from_pem(&[operator.public, operator.private].concat())?;
+
+    let client = reqwest::Client::builder()
         .no_proxy()
-        .redirect(reqwest::redirect::Policy::none());
-    let builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&authority.files.public)?);
-    let builder = builder.identity(reqwest::Identity::from_pem(&[own.public, own.private].concat())?);
-    Ok(builder.timeout(patience).pool_max_idle_per_host(0).build()?)
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_certs_only(roots)
+        .identity(identity)
+        .timeout(request_timeout)
+        .pool_max_idle_per_host(0)
+        .build()?;
+    Ok(client)
 }
 
-async fn request(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<Latest> {
+/// Fetches one node's report. If that starts a run of the checks, polls until the run has finished.
+async fn fetch_report(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<AgentReply> {
+    let mut latest = send_request(client, node, port, query).await?;
+    let Some(fresh_run) = latest.fresh_round else {
+        let fresh_failure = if query.fresh {
+            Some(FreshFailure::Unsupported)
+        } else {
+            None
+        };
+        return Ok(AgentReply { latest, fresh_failure });
+    };
+
+    let start = Instant::now();
+    while latest.round < Some(fresh_run) {
+        if start.elapsed() > FRESH_REPORT_TIMEOUT {
+            return Ok(AgentReply {
+                latest,
+                fresh_failure: Some(FreshFailure::TimedOut),
+            });
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+
+        // An agent stops listening for a moment when it loads a new bundle.
+        let Ok(next) = send_request(client, node, port, &Query::default()).await else {
+            continue;
+        };
+        ensure!(
+            next.round >= latest.round,
+            "it restarted while it was running its checks"
+        );
+        latest = next;
+    }
+    Ok(AgentReply {
+        latest,
+        fresh_failure: None,
+    })
+}
+
+/// Sends one request, and checks that the reply comes from the expected node.
+async fn send_request(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<Latest> {
     let address = SocketAddr::new(node.addresses.primary(), port);
-    let mut response = client
-        .post(format!("https://{address}{}", report::ROUTE))
-        .json(query)
-        .send()
-        .await?;
+    let url = format!("https://{address}{}", report::ROUTE);
+    let mut response = client.post(url).json(query).send().await?;
+
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend(chunk);
-        ensure!(body.len() <= LARGEST_REPLY, "its answer is too large");
+        ensure!(body.len() <= MAX_REPLY_BYTES, "its reply is too large");
     }
-    ensure!(
-        response.status() == 200,
-        "it answers HTTP {}",
-        response.status().as_u16()
-    );
+    let status = response.status().as_u16();
+    ensure!(status == 200, "it replied with HTTP {status}");
+
     let latest: Latest = serde_json::from_slice(&body)?;
     ensure!(
         latest.node == node.name.as_str(),
-        "the agent at this address is {}'s",
+        "the agent at this address belongs to node {}",
         latest.node
     );
     Ok(latest)
 }
 
-async fn ask(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<Answer> {
-    let mut latest = request(client, node, port, query).await?;
-    let Some(fresh_round) = latest.fresh_round else {
-        return Ok(Answer {
-            latest,
-            not_fresh: query.fresh.then_some(NotFresh::Unsupported),
-        });
-    };
-    let start = Instant::now();
-    while latest.round < Some(fresh_round) {
-        if start.elapsed() > FRESH_TIMEOUT {
-            return Ok(Answer {
-                latest,
-                not_fresh: Some(NotFresh::TimedOut),
-            });
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
-        let earlier_round = latest.round;
-        // An agent stops listening for a moment when it takes a new bundle.
-        let Ok(next) = request(client, node, port, &Query::default()).await else {
-            continue;
-        };
-        latest = next;
-        ensure!(latest.round >= earlier_round, "it restarted while it was checking");
-    }
-    Ok(Answer {
-        latest,
-        not_fresh: None,
-    })
-}
-
-fn cause(error: &anyhow::Error) -> String {
-    let is_timeout = |error: &(dyn Error + 'static)| error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
-    if error.chain().any(is_timeout) {
-        "no answer in time".to_owned()
+/// Describes a failed request by its root cause, so that nodes that fail alike can be listed together.
+fn describe_error(error: &anyhow::Error) -> String {
+    let timed_out = error
+        .chain()
+        .any(|cause| cause.downcast_ref().is_some_and(reqwest::Error::is_timeout));
+    if timed_out {
+        "the request timed out".to_owned()
     } else {
         error.root_cause().to_string()
     }
-}
-
-/// In the order of `nodes`: each one's answer, or why there is none.
-pub fn ask_all(
-    nodes: &[Peer],
-    port: u16,
-    authority: &Authority,
-    patience: Duration,
-    query: &Query,
-) -> Result<Vec<Result<Answer, String>>> {
-    let client = client(authority, patience)?;
-    let ask = async |(at, node)| (at, ask(&client, node, port, query).await.map_err(|error| cause(&error)));
-    let at_once = if query.fresh { FRESH_AT_ONCE } else { AT_ONCE };
-    let all = stream::iter(nodes.iter().enumerate())
-        .map(ask)
-        .buffer_unordered(at_once)
-        .collect();
-    let mut answers: Vec<(usize, _)> = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(all);
-    answers.sort_by_key(|(at, _)| *at);
-    Ok(answers.into_iter().map(|(_, answer)| answer).collect())
 }

@@ -1,19 +1,53 @@
 //! Renders every node of a kubeadm cluster from one file.
 //!
 //! The stable interfaces are the commands and the stored formats.
+//!
+//! Each layer uses only the layers below it:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Commands | `cli` |
+//! | Work that the commands do | `output`, `import`, `agent_client` |
+//! | Each node's files | `render` |
+//! | Each node's settings | `plan` |
+//! | The lock file and the secrets | `state` |
+//! | The validated cluster file | `config` |
+//! | YAML | `yaml` |
+//! | Helpers | `limits`, `node_list`, `progress` |
+//!
+//! To follow a render from start to end, begin in `cli/render.rs`.
 
-mod agent_client;
+/// The command line, with one module for each command.
 mod cli;
-mod config;
+
+/// Fetches the reports of the nodes' agents, for `joinwright status`.
+mod agent_client;
+/// Drafts a cluster file from existing inventories, configs and hosts' files.
 mod import;
-mod limits;
-mod node_list;
+/// Compares the rendered bundles with the output folder, and writes what differs.
 mod output;
-mod plan;
-mod progress;
+
+/// Renders the files of each node's bundle.
 mod render;
+
+/// Works out each node's settings, which its bundle holds in node.json.
+mod plan;
+
+/// Reads and updates the lock file and the secrets.
 mod state;
+
+/// Parses and validates the cluster file.
+mod config;
+
+/// Reads YAML with line numbers for errors, and writes YAML.
 mod yaml;
+
+/// The size limits on input.
+mod limits;
+/// Shortens a list of node names for a message.
+mod node_list;
+/// Shows a progress bar during slow steps.
+mod progress;
 
 pub use cli::main;
 

@@ -1,17 +1,17 @@
-//! Names a list of nodes in a message.
+//! Shortens a list of node names for a message.
 
 use joinwright_model::join;
 use joinwright_model::names::NodeName;
 
-const MOST_NAMES: usize = 10;
+const MAX_NAMES: usize = 10;
 
-/// The first few, and how many more there are.
-pub fn some_of<'a>(nodes: impl ExactSizeIterator<Item = &'a NodeName>) -> String {
-    let more = nodes.len().saturating_sub(MOST_NAMES);
-    join(nodes.take(MOST_NAMES), ", ")
-        + &if more > 0 {
-            format!(" and {more} more")
-        } else {
-            String::new()
-        }
+/// Lists the first few names and counts the rest, as in "w1, w2 and 30 more".
+pub fn abbreviate<'a>(nodes: impl ExactSizeIterator<Item = &'a NodeName>) -> String {
+    let omitted = nodes.len().saturating_sub(MAX_NAMES);
+    let names = join(nodes.take(MAX_NAMES), ", ");
+    if omitted == 0 {
+        names
+    } else {
+        format!("{names} and {omitted} more")
+    }
 }

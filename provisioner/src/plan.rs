@@ -1,4 +1,4 @@
-//! From the cluster to each node's plan.
+//! Works out each node's [`Plan`]: the settings that its bundle holds in node.json.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,200 +13,181 @@ use joinwright_model::plan::{Etcd, EtcdMember, Kubernetes, Labels, Peer, Plan, T
 use joinwright_model::ports::{self, Group};
 use serde_yaml::Value as Yaml;
 
-use crate::config;
-use crate::config::{Cluster, Node, TlsFile};
-use crate::config::{extra_arg, merge};
+use crate::config::{self, Cluster, Node, TlsFile, extra_arg, merge};
 use crate::state::lock::Lock;
 
-/// What all plans share, worked out once.
+/// The digest of a setting is short, so that it cannot confirm a guess at a password in that setting.
+const DIGEST_LENGTH: usize = 6;
+
+/// Builds the nodes' plans. It works out what they share only once.
 pub struct Planner<'a> {
     cluster: &'a Cluster,
     lock: &'a Lock,
     ca_hash: String,
-    /// Positions in the cluster's nodes.
-    servers: Vec<usize>,
-    workers: Vec<usize>,
-    members: Vec<EtcdMember>,
+    /// Indexes into `cluster.nodes` of the control planes and the etcd hosts.
+    server_indexes: Vec<usize>,
+    /// Indexes into `cluster.nodes` of the nodes that are only workers.
+    worker_indexes: Vec<usize>,
+    etcd_members: Vec<EtcdMember>,
 }
 
 impl<'a> Planner<'a> {
+    /// `ca_hash` is the fingerprint of the cluster's CA, which a joining node pins.
     pub fn new(cluster: &'a Cluster, lock: &'a Lock, ca_hash: String) -> Self {
-        let (workers, servers) =
-            (0..cluster.nodes.len()).partition(|index| cluster.nodes[*index].peer.roles.only_worker());
-        let member = |node: &Node| {
-            let (name, address) = (node.member.as_ref()?.name.clone(), node.peer.addresses.primary());
-            let peer_url = EtcdUrl::https(address, ports::ETCD_PEER);
-            let initial = match cluster.etcd.mode() {
-                EtcdMode::Stacked => lock.founder.as_ref() == Some(&node.peer.name),
-                _ => lock.is_initial_member(&name, &peer_url),
-            };
-            let client_url = EtcdUrl::https(address, ports::ETCD_CLIENT);
-            Some(EtcdMember {
-                name,
-                node: node.peer.name.clone(),
-                peer_url,
-                client_url,
-                initial,
-            })
-        };
+        let nodes = &cluster.nodes;
+        let (worker_indexes, server_indexes) =
+            (0..nodes.len()).partition(|&index| nodes[index].peer.roles.only_worker());
+        let etcd_members = nodes
+            .iter()
+            .filter_map(|node| etcd_member(cluster, lock, node))
+            .collect();
         Self {
             cluster,
             lock,
             ca_hash,
-            servers,
-            workers,
-            members: cluster.nodes.iter().filter_map(member).collect(),
+            server_indexes,
+            worker_indexes,
+            etcd_members,
         }
     }
 
+    /// Builds the plan of the node at `index` in `cluster.nodes`.
     pub fn plan(&self, index: usize) -> Result<Plan> {
-        let (cluster, node) = (self.cluster, &self.cluster.nodes[index]);
+        let cluster = self.cluster;
+        let node = &cluster.nodes[index];
         let roles = &node.peer.roles;
-        let founds = roles.has(Role::ControlPlane) && self.lock.founder.as_ref() == Some(&node.peer.name);
-        let join_config = if founds { paths::KUBEADM_REJOIN } else { paths::KUBEADM };
+
+        let peer_labels = if roles.has(Role::ControlPlane) {
+            self.restricted_labels_of_peers(node)
+        } else {
+            BTreeMap::new()
+        };
+        let revoked_agent_keys = if roles.only_worker() {
+            Vec::new()
+        } else {
+            self.lock.revoked_agent_keys.iter().cloned().collect()
+        };
         Ok(Plan {
             cluster: cluster.name.clone(),
             node: node.peer.clone(),
             labels: node.labels.clone(),
-            peer_labels: if roles.has(Role::ControlPlane) {
-                self.peer_labels(node)
-            } else {
-                BTreeMap::new()
-            },
+            peer_labels,
             taints: node.taints.clone(),
-            kubernetes: Kubernetes {
-                version: cluster.version,
-                endpoint: cluster.endpoint.clone(),
-                founder: self.lock.founder.clone(),
-                image_repository: cluster.image_repository.clone(),
-                ca_hash: self.ca_hash.clone(),
-                kube_proxy: cluster.kubeadm.runs_kube_proxy(),
-                kubelet: serde_yaml::from_value(kubelet_settings(cluster, node))?,
-                init_config: founds.then(|| paths::KUBEADM.parse()).transpose()?,
-                join_config: roles.runs_kubelet().then(|| join_config.parse()).transpose()?,
-            },
+            kubernetes: self.kubernetes_settings(node)?,
             network: cluster.network.clone(),
-            etcd: self.etcd(node)?,
+            etcd: self.etcd_settings(node)?,
             peers: self.peers(index),
-            revoked_agent_keys: if roles.only_worker() {
-                Vec::new()
-            } else {
-                self.lock.revoked_agent_keys.iter().cloned().collect()
-            },
+            revoked_agent_keys,
             firewall: cluster.firewall.of(roles),
             agent: cluster.agent.clone(),
             packages: cluster.packages.clone(),
-            digests: self.digests(node)?,
+            digests: setting_digests(cluster, node)?,
             immutable: immutable_settings(cluster, node),
         })
     }
 
-    fn peer_labels(&self, own: &Node) -> BTreeMap<NodeName, Labels> {
-        let restricted = |node: &Node| {
+    fn kubernetes_settings(&self, node: &Node) -> Result<Kubernetes> {
+        let cluster = self.cluster;
+        let roles = &node.peer.roles;
+        let is_founder = roles.has(Role::ControlPlane) && self.lock.founder.as_ref() == Some(&node.peer.name);
+
+        let mut init_config = None;
+        let mut join_config = None;
+        if is_founder {
+            // The founder runs `kubeadm init`. It needs a join config too, for when it is reinstalled.
+            init_config = Some(paths::KUBEADM.parse()?);
+            join_config = Some(paths::KUBEADM_REJOIN.parse()?);
+        } else if roles.runs_kubelet() {
+            join_config = Some(paths::KUBEADM.parse()?);
+        }
+        Ok(Kubernetes {
+            version: cluster.version,
+            endpoint: cluster.endpoint.clone(),
+            founder: self.lock.founder.clone(),
+            image_repository: cluster.image_repository.clone(),
+            ca_hash: self.ca_hash.clone(),
+            kube_proxy: cluster.kubeadm.runs_kube_proxy(),
+            kubelet: serde_yaml::from_value(kubelet_settings(cluster, node))?,
+            init_config,
+            join_config,
+        })
+    }
+
+    /// The other nodes' labels that a kubelet may not set on its own Node, so that a control plane has to set them.
+    fn restricted_labels_of_peers(&self, control_plane: &Node) -> BTreeMap<NodeName, Labels> {
+        let mut labels_by_node = BTreeMap::new();
+        for node in &self.cluster.nodes {
             let mut labels = node.labels.clone();
             labels.retain(|key, _| !key.kubelet_may_set());
-            (!labels.is_empty()).then(|| (node.peer.name.clone(), labels))
-        };
-        self.cluster
-            .nodes
-            .iter()
-            .filter(|node| node.peer.name != own.peer.name)
-            .filter_map(restricted)
-            .collect()
+            if !labels.is_empty() && node.peer.name != control_plane.peer.name {
+                labels_by_node.insert(node.peer.name.clone(), labels);
+            }
+        }
+        labels_by_node
     }
 
-    fn digests(&self, node: &Node) -> Result<BTreeMap<String, String>> {
-        let (cluster, roles, kubeadm) = (self.cluster, &node.peer.roles, &self.cluster.kubeadm);
-        let mut settings = vec![("firewall.extraPorts", cluster.firewall.to_json()?)];
-        if roles.runs_kubelet() {
-            let shared = (
-                &kubeadm.kubelet,
-                &kubeadm.kube_proxy,
-                &kubeadm.skip_in_init,
-                &kubeadm.skip_in_join,
-            );
-            settings.push(("kubeadm", serde_json::to_vec(&shared)?));
-        }
-        if roles.has(Role::ControlPlane) {
-            settings.push(("kubeadm.clusterConfiguration", serde_json::to_vec(&kubeadm.cluster)?));
-            settings.push(("kubernetes.extraSANs", serde_json::to_vec(&cluster.extra_sans)?));
-        }
-        match &cluster.etcd {
-            config::Etcd::Systemd {
-                version,
-                token,
-                settings: own,
-            } if node.member.is_some() => {
-                let (version, own) = (serde_json::to_vec(version)?, serde_json::to_vec(own)?);
-                settings.extend([
-                    ("etcd.version", version),
-                    ("etcd.token", token.clone().into_bytes()),
-                    ("etcd.settings", own),
-                ]);
-            }
-            config::Etcd::External { endpoints, .. } if roles.has(Role::ControlPlane) => {
-                settings.push(("etcd.endpoints", serde_json::to_vec(endpoints)?));
-            }
-            _ => {}
-        }
-        // Short, so that it cannot confirm a guess at a password among them.
-        Ok(settings
-            .into_iter()
-            .map(|(key, bytes)| (key.to_owned(), format!("digest {}", &sha256_hex(&bytes)[..6])))
-            .collect())
-    }
-
-    /// A worker knows the servers and its neighbours in a ring, so that its bundle does not grow with the cluster.
+    /// The other nodes that the bundle of the node at `index` lists.
+    ///
+    /// Every bundle lists the control planes and the etcd hosts. A worker's bundle adds only three neighbours in a ring
+    /// of all workers, so that it does not grow with the cluster.
     fn peers(&self, index: usize) -> Vec<Peer> {
         let nodes = &self.cluster.nodes;
-        let mut known: BTreeSet<usize> = self.servers.iter().copied().collect();
         let roles = &nodes[index].peer.roles;
-        // etcd's ports open to single addresses, so it must know each worker that may call it.
-        let serves_workers = roles.has(Role::Etcd) && self.cluster.network.cni.name == CniName::CalicoEtcd;
-        if roles.has(Role::ControlPlane) || serves_workers {
-            known.extend(&self.workers);
-        } else if let Ok(at) = self.workers.binary_search(&index) {
-            let ring = self.workers.len();
-            known.extend([at + ring - 1, at + 1, at + 2].map(|neighbour| self.workers[neighbour % ring]));
+        // The firewall opens etcd's ports to single addresses, so an etcd host must list each worker that may call it.
+        let serves_etcd_to_workers = roles.has(Role::Etcd) && self.cluster.network.cni.name == CniName::CalicoEtcd;
+
+        let mut peer_indexes: BTreeSet<usize> = self.server_indexes.iter().copied().collect();
+        if roles.has(Role::ControlPlane) || serves_etcd_to_workers {
+            peer_indexes.extend(&self.worker_indexes);
+        } else if let Ok(position) = self.worker_indexes.binary_search(&index) {
+            let ring_size = self.worker_indexes.len();
+            for neighbour in [position + ring_size - 1, position + 1, position + 2] {
+                peer_indexes.insert(self.worker_indexes[neighbour % ring_size]);
+            }
         }
-        known
-            .into_iter()
-            .filter(|other| *other != index)
-            .map(|other| nodes[other].peer.clone())
-            .collect()
+        peer_indexes.remove(&index);
+        peer_indexes.into_iter().map(|peer| nodes[peer].peer.clone()).collect()
     }
 
-    fn etcd(&self, node: &Node) -> Result<Etcd> {
+    fn etcd_settings(&self, node: &Node) -> Result<Etcd> {
+        let cluster = self.cluster;
         let mut etcd = Etcd {
-            mode: self.cluster.etcd.mode(),
-            version: if let config::Etcd::Systemd { version, .. } = self.cluster.etcd {
-                version
-            } else {
-                None
-            },
+            mode: cluster.etcd.mode(),
+            version: None,
             endpoints: Vec::new(),
             members: Vec::new(),
             client: TlsFiles::default(),
-            data_dir: node.member.as_ref().map(|member| member.data_dir.clone()),
-            founding_id: node
-                .member
-                .as_ref()
-                .and_then(|_| self.lock.etcd_cluster_id())
-                .map(|id| format!("{id:x}")),
-            snapshots: self
-                .cluster
-                .snapshots
-                .clone()
-                .filter(|_| match self.cluster.etcd.mode() {
-                    EtcdMode::External => node.peer.roles.has(Role::ControlPlane),
-                    _ => node.member.is_some(),
-                }),
+            data_dir: None,
+            founding_id: None,
+            snapshots: None,
         };
-        if !Group::EtcdClients.includes(&node.peer.roles, &self.cluster.layout()) {
-            return Ok(etcd);
+        if let config::Etcd::Systemd { version, .. } = cluster.etcd {
+            etcd.version = version;
         }
-        let ours = |name: &str| format!("{}/{name}", paths::ETCD_CLIENT_PKI).parse::<HostPath>();
-        let (ca_path, cert_path, key_path) = (ours("ca.crt")?, ours("client.crt")?, ours("client.key")?);
+        if let Some(member) = &node.member {
+            etcd.data_dir = Some(member.data_dir.clone());
+            etcd.founding_id = self.lock.initial_etcd_cluster_id().map(|id| format!("{id:x}"));
+        }
+
+        let takes_snapshots = match etcd.mode {
+            EtcdMode::External => node.peer.roles.has(Role::ControlPlane),
+            _ => node.member.is_some(),
+        };
+        if takes_snapshots {
+            etcd.snapshots = cluster.snapshots.clone();
+        }
+        if Group::EtcdClients.includes(&node.peer.roles, &cluster.layout()) {
+            self.add_etcd_client_settings(&mut etcd)?;
+        }
+        Ok(etcd)
+    }
+
+    /// Adds what a client needs to connect to etcd: the endpoints and the paths of its TLS files.
+    fn add_etcd_client_settings(&self, etcd: &mut Etcd) -> Result<()> {
+        let ca_path = etcd_client_path("ca.crt")?;
+        let cert_path = etcd_client_path("client.crt")?;
+        let key_path = etcd_client_path("client.key")?;
+
         if let config::Etcd::External {
             endpoints,
             ca,
@@ -214,62 +195,134 @@ impl<'a> Planner<'a> {
             key,
         } = &self.cluster.etcd
         {
-            let place = |file: &Option<TlsFile>, ours| match file.as_ref()? {
-                TlsFile::Shipped(_) => Some(ours),
-                TlsFile::OnNodes(path) => Some(path.clone()),
-            };
             etcd.endpoints = endpoints.clone();
             etcd.client = TlsFiles {
-                ca: place(ca, ca_path),
-                cert: place(cert, cert_path),
-                key: place(key, key_path),
+                ca: path_on_host(ca.as_ref(), ca_path),
+                cert: path_on_host(cert.as_ref(), cert_path),
+                key: path_on_host(key.as_ref(), key_path),
             };
         } else {
-            etcd.members = self.members.clone();
-            etcd.endpoints = self.members.iter().map(|member| member.client_url.clone()).collect();
+            etcd.members = self.etcd_members.clone();
+            etcd.endpoints = etcd.members.iter().map(|member| member.client_url.clone()).collect();
             etcd.client = TlsFiles {
                 ca: Some(ca_path),
                 cert: Some(cert_path),
                 key: Some(key_path),
             };
         }
-        Ok(etcd)
+        Ok(())
     }
 }
 
-/// The shared kubelet settings, with the node's own over them.
+/// The etcd member that runs on `node`, if there is one.
+fn etcd_member(cluster: &Cluster, lock: &Lock, node: &Node) -> Option<EtcdMember> {
+    let name = node.member.as_ref()?.name.clone();
+    let address = node.peer.addresses.primary();
+    let peer_url = EtcdUrl::https(address, ports::ETCD_PEER);
+    let initial = match cluster.etcd.mode() {
+        EtcdMode::Stacked => lock.founder.as_ref() == Some(&node.peer.name),
+        _ => lock.is_initial_etcd_member(&name, &peer_url),
+    };
+    Some(EtcdMember {
+        name,
+        node: node.peer.name.clone(),
+        peer_url,
+        client_url: EtcdUrl::https(address, ports::ETCD_CLIENT),
+        initial,
+    })
+}
+
+fn etcd_client_path(file_name: &str) -> Result<HostPath> {
+    Ok(format!("{}/{file_name}", paths::ETCD_CLIENT_PKI).parse()?)
+}
+
+/// Where a host has one of an external etcd's TLS files. A file that comes in the bundle goes to `path_if_bundled`.
+fn path_on_host(file: Option<&TlsFile>, path_if_bundled: HostPath) -> Option<HostPath> {
+    match file? {
+        TlsFile::Shipped(_) => Some(path_if_bundled),
+        TlsFile::OnNodes(path) => Some(path.clone()),
+    }
+}
+
+/// Digests of the cluster-wide settings that affect this node, by their keys in the cluster file.
+///
+/// The agents compare them to find nodes whose bundles disagree.
+fn setting_digests(cluster: &Cluster, node: &Node) -> Result<BTreeMap<String, String>> {
+    let roles = &node.peer.roles;
+    let kubeadm = &cluster.kubeadm;
+    let mut digests = BTreeMap::new();
+    let mut add = |key: &str, value: &[u8]| {
+        digests.insert(
+            key.to_owned(),
+            format!("digest {}", &sha256_hex(value)[..DIGEST_LENGTH]),
+        );
+    };
+
+    add("firewall.extraPorts", &cluster.firewall.to_json()?);
+    if roles.runs_kubelet() {
+        let for_every_node = (
+            &kubeadm.kubelet,
+            &kubeadm.kube_proxy,
+            &kubeadm.skip_in_init,
+            &kubeadm.skip_in_join,
+        );
+        add("kubeadm", &serde_json::to_vec(&for_every_node)?);
+    }
+    if roles.has(Role::ControlPlane) {
+        add("kubeadm.clusterConfiguration", &serde_json::to_vec(&kubeadm.cluster)?);
+        add("kubernetes.extraSANs", &serde_json::to_vec(&cluster.extra_sans)?);
+    }
+    match &cluster.etcd {
+        config::Etcd::Systemd {
+            version,
+            token,
+            settings,
+        } if node.member.is_some() => {
+            add("etcd.version", &serde_json::to_vec(version)?);
+            add("etcd.token", token.as_bytes());
+            add("etcd.settings", &serde_json::to_vec(settings)?);
+        }
+        config::Etcd::External { endpoints, .. } if roles.has(Role::ControlPlane) => {
+            add("etcd.endpoints", &serde_json::to_vec(endpoints)?);
+        }
+        _ => {}
+    }
+    Ok(digests)
+}
+
+/// The cluster's kubelet settings, with the node's own merged over them.
 fn kubelet_settings(cluster: &Cluster, node: &Node) -> Yaml {
     let mut settings = cluster.kubeadm.kubelet.clone().into();
     merge(&mut settings, &node.kubelet_patch.clone().into());
     settings
 }
 
-/// The settings that a joined node cannot take, and that only its rendered files would show.
+/// The node's values of those immutable settings that no other field of the plan holds.
+///
+/// An immutable setting cannot be changed once the node has joined.
 fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
-    let config = Yaml::from(cluster.kubeadm.cluster.clone());
+    let cluster_config = Yaml::from(cluster.kubeadm.cluster.clone());
     let mut values = immutable::Values::new();
-    let mut set = |key: &str, given: Option<&str>| {
-        values.extend(
-            given
-                .or(immutable::default_of(key))
-                .map(|value| (key.to_owned(), value.to_owned())),
-        );
+    let mut set = |key: &str, configured: Option<&str>| {
+        if let Some(value) = configured.or(immutable::default_of(key)) {
+            values.insert(key.to_owned(), value.to_owned());
+        }
     };
+
     if node.peer.roles.runs_kubelet() {
         let kubelet = kubelet_settings(cluster, node);
-        let dns_domain = config["networking"]["dnsDomain"].as_str();
+        let dns_domain = cluster_config["networking"]["dnsDomain"].as_str();
+        let cluster_domain = kubelet["clusterDomain"].as_str().or(dns_domain);
         set(immutable::DNS_DOMAIN, dns_domain);
-        set(
-            immutable::CLUSTER_DOMAIN,
-            kubelet["clusterDomain"].as_str().or(dns_domain),
-        );
+        set(immutable::CLUSTER_DOMAIN, cluster_domain);
         set(immutable::CPU_MANAGER_POLICY, kubelet["cpuManagerPolicy"].as_str());
         set(
             immutable::MEMORY_MANAGER_POLICY,
             kubelet["memoryManagerPolicy"].as_str(),
         );
+
         if node.peer.roles.has(Role::ControlPlane) {
-            let api_server = &config["apiServer"];
+            let api_server = &cluster_config["apiServer"];
             set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str());
             set(immutable::ETCD_PREFIX, extra_arg(api_server, "etcd-prefix"));
             set(
@@ -278,23 +331,23 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
             );
         }
     }
-    match &cluster.etcd {
-        _ if node.member.is_none() => {}
-        config::Etcd::Systemd { settings, .. } => {
-            set(immutable::ETCD_WAL_DIR, settings.get("wal-dir").map(String::as_str))
-        }
-        _ => {
-            let stacked = &config["etcd"]["local"];
-            let mut variables = stacked["extraEnvs"].as_sequence().into_iter().flatten();
-            let from_variable = variables
-                .rfind(|it| it["name"] == "ETCD_WAL_DIR")
-                .and_then(|it| it["value"].as_str());
-            set(
-                immutable::STACKED_WAL_DIR,
-                extra_arg(stacked, "wal-dir").or(from_variable),
-            );
-            set(immutable::STACKED_IMAGE_TAG, stacked["imageTag"].as_str());
+
+    if node.member.is_some() {
+        if let config::Etcd::Systemd { settings, .. } = &cluster.etcd {
+            set(immutable::ETCD_WAL_DIR, settings.get("wal-dir").map(String::as_str));
+        } else {
+            let local_etcd = &cluster_config["etcd"]["local"];
+            let wal_dir = extra_arg(local_etcd, "wal-dir").or(extra_env(local_etcd, "ETCD_WAL_DIR"));
+            set(immutable::STACKED_WAL_DIR, wal_dir);
+            set(immutable::STACKED_IMAGE_TAG, local_etcd["imageTag"].as_str());
         }
     }
     values
+}
+
+/// The last value that a component's `extraEnvs` gives to the variable `name`.
+fn extra_env<'a>(component: &'a Yaml, name: &str) -> Option<&'a str> {
+    let variables = component["extraEnvs"].as_sequence()?;
+    let variable = variables.iter().rfind(|variable| variable["name"] == name)?;
+    variable["value"].as_str()
 }

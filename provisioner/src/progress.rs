@@ -1,20 +1,26 @@
-//! A bar on the terminal, for the steps that take a while in a large cluster.
+//! Shows a progress bar on the terminal during the steps that take a while in a large cluster.
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 
-/// Fewer are done before the eye could follow.
-const MANY: usize = 500;
+/// A step with fewer items ends too quickly for a bar to be read.
+const MIN_ITEMS_FOR_BAR: usize = 500;
+/// Enough items to be worth sharing among threads.
+const CHUNK_SIZE: usize = 500;
 
-pub fn of<Items: ExactSizeIterator>(step: &'static str, items: Items) -> impl Iterator<Item = Items::Item> {
+/// Yields `items`, and advances a bar named `label` with each.
+pub fn track<I: ExactSizeIterator>(label: &'static str, items: I) -> impl Iterator<Item = I::Item> {
     let bar = match ProgressStyle::with_template("{msg:12} {wide_bar} {pos}/{len}") {
-        Ok(style) if items.len() >= MANY => ProgressBar::new(items.len() as u64).with_style(style),
+        Ok(style) if items.len() >= MIN_ITEMS_FOR_BAR => ProgressBar::new(items.len() as u64).with_style(style),
         _ => ProgressBar::hidden(),
     };
-    items.progress_with(bar.with_message(step).with_finish(ProgressFinish::AndClear))
+    items.progress_with(bar.with_message(label).with_finish(ProgressFinish::AndClear))
 }
 
-/// As `of`, in portions that are worth sharing among threads.
-pub fn in_portions<T>(step: &'static str, items: impl ExactSizeIterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
-    let mut items = of(step, items).fuse();
-    std::iter::from_fn(move || Some(Vec::from_iter(items.by_ref().take(MANY))).filter(|portion| !portion.is_empty()))
+/// Like [`track`], but yields the items in chunks, each of which can be processed in parallel.
+pub fn track_chunks<T>(label: &'static str, items: impl ExactSizeIterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
+    let mut items = track(label, items).fuse();
+    std::iter::from_fn(move || {
+        let chunk: Vec<T> = items.by_ref().take(CHUNK_SIZE).collect();
+        if chunk.is_empty() { None } else { Some(chunk) }
+    })
 }

@@ -1,3 +1,5 @@
+//! `joinwright import`: prints a cluster file drafted from existing files, and reports the problems found in them.
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -7,15 +9,17 @@ use joinwright_common::output::{Format, Output, print, versioned};
 use joinwright_common::report_text::{self, Style};
 use serde_json::json;
 
-use crate::import::collect::collect;
+use crate::import::collect::{Collected, collect};
 use crate::import::{Imported, import};
 
-const KINDS: &str = "Ansible inventories, kubeadm's configs, `kubectl get nodes` as JSON or YAML, etcd's settings, and \
-                     folders of files from each host";
+const SUPPORTED_INPUTS: &str = "Ansible inventories, kubeadm's configs, `kubectl get nodes` as JSON or YAML, etcd's \
+                                settings, and folders of files from each host";
+/// How many unusable files an error names.
+const MAX_LISTED_FILES: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(required = true, value_name = "PATH", help = KINDS)]
+    #[arg(required = true, value_name = "PATH", help = SUPPORTED_INPUTS)]
     paths: Vec<PathBuf>,
     /// Exit with 1 on warnings
     #[arg(long)]
@@ -30,26 +34,37 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let collected = collect(&arguments.paths)?;
     let Some(Imported { cluster_file, report }) = import(&collected.sources, &collected.unread) else {
-        let named = collected.sources.iter().filter(|it| it.is_named);
-        let unused = named.filter_map(|it| Some(format!("{}: {}", it.file.path, it.why_unused()?)));
-        let causes = collected.unread.iter().cloned().chain(unused);
-        let unread: String = causes.take(3).map(|why| format!("\n  cannot read {why}")).collect();
-        return Err(bad_input(format!(
-            "no file is of a kind that import reads: {KINDS}{unread}"
-        )));
+        return Err(no_usable_input_error(&collected));
     };
+
     if arguments.output.format == Format::Json {
-        arguments.output.result(
-            &versioned(json!({"clusterFile": cluster_file, "report": report})),
-            String::new,
-        )?;
+        let json = json!({"clusterFile": cluster_file, "report": report});
+        arguments.output.result(&versioned(json), String::new)?;
     } else {
         print(&cluster_file)?;
         if !report.findings.is_empty() {
             let text = report_text::findings(&report, "import", arguments.verbose, Style::of_stderr());
-            // With its colours, which `tell` would spell out.
+            // This writes to stderr directly, because the usual helper would escape the colour codes.
             let _ = std::io::stderr().write_all(text.as_bytes());
         }
     }
     Ok(Exit::of_report(&report, arguments.strict))
+}
+
+/// Builds the error for an import that can use none of its files. It says why for the first few.
+fn no_usable_input_error(collected: &Collected) -> anyhow::Error {
+    let mut reasons = collected.unread.clone();
+    for source in &collected.sources {
+        if source.is_named
+            && let Some(reason) = source.why_unused()
+        {
+            reasons.push(format!("{}: {reason}", source.file.path));
+        }
+    }
+
+    let mut message = format!("no file is of a kind that import reads: {SUPPORTED_INPUTS}");
+    for reason in reasons.iter().take(MAX_LISTED_FILES) {
+        message += &format!("\n  cannot read {reason}");
+    }
+    bad_input(message)
 }

@@ -1,3 +1,5 @@
+//! `joinwright init`: writes a commented cluster file to start from.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -13,29 +15,17 @@ const STARTER: &str = include_str!("../../../templates/starter.yaml");
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where to write it; `-` prints it
+    /// Where to write the cluster file; `-` prints it
     #[arg(default_value = "cluster.yaml")]
     file: PathBuf,
     #[command(flatten)]
     pub output: Output,
 }
 
-pub fn has_the_starters_addresses(cluster: &Cluster) -> bool {
-    let addresses = |cluster: &Cluster| {
-        cluster
-            .nodes
-            .iter()
-            .map(|node| node.peer.addresses.clone())
-            .collect::<Vec<_>>()
-    };
-    Cluster::read(STARTER.as_bytes())
-        .0
-        .is_some_and(|starter| addresses(&starter) == addresses(cluster))
-}
-
 pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {
     if file.as_os_str() == "-" {
-        return print(STARTER).map(|()| Exit::Fine);
+        print(STARTER)?;
+        return Ok(Exit::Fine);
     }
     let name = file.display().to_string();
     ensure!(
@@ -43,8 +33,19 @@ pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {
         "{name} exists already, and is left as it is. Name another file."
     );
     durable::write(file, STARTER.as_bytes(), Mode::PUBLIC, None)?;
-    let text = || format!("Wrote {name}. Put your nodes in it, then run `joinwright render {name}`.\n");
-    output
-        .result(&versioned(json!({"changed": true, "file": name})), text)
-        .map(|()| Exit::Fine)
+
+    let json = json!({"changed": true, "file": name});
+    let text = format!("Wrote {name}. Put your nodes in it, then run `joinwright render {name}`.\n");
+    output.result(&versioned(json), || text)?;
+    Ok(Exit::Fine)
+}
+
+/// Whether the nodes still have the example addresses that `init` wrote.
+pub fn has_example_addresses(cluster: &Cluster) -> bool {
+    let (Some(starter), _) = Cluster::read(STARTER.as_bytes()) else {
+        return false;
+    };
+    let example_addresses = starter.nodes.iter().map(|node| &node.peer.addresses);
+    let addresses = cluster.nodes.iter().map(|node| &node.peer.addresses);
+    addresses.eq(example_addresses)
 }

@@ -1,49 +1,56 @@
+//! `joinwright kubeconfig`: prints an admin kubeconfig with a newly issued client certificate.
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::exit::Exit;
 use joinwright_common::output::print;
+use joinwright_common::pki::Subject;
 use rcgen::KeyPair;
 use serde_json::json;
 
-use crate::state::project::Location;
-use crate::state::secrets::{Ca, Subject};
+use crate::state::project::ProjectArguments;
+use crate::state::secrets::Ca;
 use crate::yaml::write;
+
+const MIN_TTL: Duration = Duration::from_secs(60);
+const MAX_TTL: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    location: Location,
-    /// How long it works, such as 30m or 7d. Kubernetes cannot revoke it
-    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = ttl)]
+    project: ProjectArguments,
+    /// How long the kubeconfig is valid, such as 30m or 7d. Kubernetes cannot revoke it
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = parse_ttl)]
     ttl: Duration,
 }
 
-fn ttl(text: &str) -> Result<Duration, &'static str> {
-    let possible = Duration::from_secs(60)..=Duration::from_secs(100 * 366 * 24 * 3600);
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|ttl| possible.contains(ttl))
-        .ok_or("write a time from 1m to 100y, such as 8h")
+fn parse_ttl(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text) {
+        Ok(ttl) if (MIN_TTL..=MAX_TTL).contains(&ttl) => Ok(ttl),
+        _ => Err("write a duration from 1m to 100y, such as 8h"),
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let project = arguments.location.open()?;
-    let secrets = project.existing_secrets()?;
+    let project = arguments.project.open()?;
+    let secrets = project.open_existing_secrets()?;
     let ca = secrets.authority(Ca::Cluster)?;
-    // Unlike system:masters, this group has its rights through RBAC, where they can be taken away.
-    let organization = Some("kubeadm:cluster-admins");
+
     let admin = Subject {
         common_name: "joinwright-admin".to_owned(),
-        organization,
-        alt_names: Default::default(),
+        // Unlike system:masters, this group gets its rights through RBAC, where they can be taken away.
+        organization: Some("kubeadm:cluster-admins"),
+        alt_names: BTreeSet::new(),
         serves: false,
     };
     let client = ca.issue(&admin, &KeyPair::generate()?, arguments.ttl)?;
+
     let name = &project.cluster.name;
     let user = format!("{name}-admin");
-    let config = json!({
+    let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": name,
@@ -57,5 +64,6 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
             "client-key-data": BASE64_STANDARD.encode(&client.private),
         }}],
     });
-    print(&write::document(&serde_yaml::to_value(config)?)).map(|()| Exit::Fine)
+    print(&write::document(&serde_yaml::to_value(kubeconfig)?))?;
+    Ok(Exit::Fine)
 }

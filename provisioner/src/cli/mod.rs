@@ -1,8 +1,9 @@
-//! The command line.
+//! Parses the command line, and runs the command. Each command has a module of its name.
 
 mod import;
 mod init;
 mod kubeconfig;
+/// The `--node` flag, which several commands share.
 mod node_filter;
 mod render;
 mod secrets;
@@ -11,6 +12,7 @@ mod validate;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use joinwright_common::exit::Exit;
 use joinwright_common::manual;
@@ -30,7 +32,7 @@ struct Cli {
 enum Command {
     /// Write a commented starter cluster file
     Init(init::Arguments),
-    /// Print a cluster file made from inventories, configs and hosts' files, and audit those
+    /// Draft a cluster file from existing inventories, configs and hosts' files, and report problems in them
     Import(import::Arguments),
     /// Report every error in a cluster file; writes nothing
     Validate(validate::Arguments),
@@ -49,8 +51,10 @@ enum Command {
     Manual(manual::Command),
 }
 
+/// Runs the command, prints its error if it fails, and returns its exit code.
 pub fn main() -> ExitCode {
-    let plain = Output::default();
+    // For the commands that have no `--output` flag.
+    let text_output = Output::default();
     match Cli::parse().command {
         Command::Init(arguments) => arguments.output.finish(init::run(&arguments)),
         Command::Import(arguments) => arguments.output.finish(import::run(&arguments)),
@@ -58,9 +62,14 @@ pub fn main() -> ExitCode {
         Command::Render(arguments) => arguments.output.finish(render::run(&arguments)),
         Command::Secrets(secrets::Command::Status(arguments)) => arguments.output.finish(secrets::status(&arguments)),
         Command::Secrets(secrets::Command::Renew(arguments)) => arguments.output.finish(secrets::renew(&arguments)),
-        Command::Kubeconfig(arguments) => plain.finish(kubeconfig::run(&arguments)),
+        Command::Kubeconfig(arguments) => text_output.finish(kubeconfig::run(&arguments)),
         Command::Status(arguments) => arguments.output.finish(status::run(&arguments)),
-        Command::Manual(command) => Output::default().finish(command.run(Cli::command())),
-        Command::Schema => plain.finish(print(&format!("{:#}\n", config::schema())).map(|()| Exit::Fine)),
+        Command::Manual(command) => text_output.finish(command.run(Cli::command())),
+        Command::Schema => text_output.finish(print_schema()),
     }
+}
+
+fn print_schema() -> Result<Exit> {
+    print(&format!("{:#}\n", config::schema()))?;
+    Ok(Exit::Fine)
 }

@@ -1,4 +1,4 @@
-//! Choosing nodes on the command line.
+//! The `--node` flag, which limits a command to some of the nodes.
 
 use anyhow::Result;
 use joinwright_common::exit::bad_input;
@@ -8,30 +8,31 @@ use joinwright_model::{Invalid, closest, suggest};
 use crate::config::Cluster;
 
 #[derive(clap::Args)]
-pub struct Chosen {
+pub struct NodeFilter {
     /// Only this node; may be repeated
     #[arg(long = "node", value_name = "NAME", value_delimiter = ',')]
     names: Vec<NodeName>,
 }
 
-impl Chosen {
-    pub fn check(&self, cluster: &Cluster) -> Result<()> {
+impl NodeFilter {
+    /// Fails if `--node` names a node that the cluster file does not have.
+    pub fn validate(&self, cluster: &Cluster) -> Result<()> {
         let Some(unknown) = self.names.iter().find(|name| cluster.node(name).is_none()) else {
             return Ok(());
         };
         let known: Vec<_> = cluster.nodes.iter().map(|node| node.peer.name.as_str()).collect();
-        let advice = suggest(closest(unknown.as_str(), &known), "See `nodes`.");
-        Err(bad_input(Invalid::new(
-            format!("the cluster file has no node `{unknown}`"),
-            advice,
-        )))
+        let problem = format!("the cluster file has no node `{unknown}`");
+        let advice = suggest(closest(unknown.as_str(), &known), "Use a name from its `nodes` list.");
+        Err(bad_input(Invalid::new(problem, advice)))
     }
 
-    pub fn is_all(&self) -> bool {
+    /// Whether `--node` was left out, which selects every node.
+    pub fn includes_all(&self) -> bool {
         self.names.is_empty()
     }
 
-    pub fn has(&self, node: &NodeName) -> bool {
-        self.is_all() || self.names.contains(node)
+    /// Whether the command applies to this node.
+    pub fn includes(&self, node: &NodeName) -> bool {
+        self.includes_all() || self.names.contains(node)
     }
 }

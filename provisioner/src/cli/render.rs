@@ -1,3 +1,8 @@
+//! `joinwright render`: writes each node's bundle, the files that deliver the bundles, the secrets and the lock file.
+//!
+//! Everything is first worked out in memory, and then written in one batch. So a render that fails leaves the previous
+//! output whole, and `--diff` only has to leave out the writing.
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -10,196 +15,76 @@ use joinwright_model::count;
 use joinwright_model::names::NodeName;
 use serde::Serialize;
 
-use super::init::has_the_starters_addresses;
-use super::node_filter::Chosen;
+use super::init::has_example_addresses;
+use super::node_filter::NodeFilter;
 use super::secrets::expiry_note;
-use crate::node_list::some_of;
-use crate::output::artifacts::Courier;
-use crate::output::interrupted::{Journal, Leftovers, Unreported};
-use crate::output::update::Update;
-use crate::progress;
-use crate::render;
-use crate::render::{Bundle, Credentials};
-use crate::state::lock::{Lock, start_over};
-use crate::state::project::{Location, Project};
+use crate::output::artifacts::ArtifactBuilder;
+use crate::output::interrupted::{Journal, Leftovers, PendingReport};
+use crate::output::update::OutputUpdate;
+use crate::render::{Bundle, Credentials, render_bundles};
+use crate::state::lock::{Lock, start_over_advice};
+use crate::state::project::{Project, ProjectArguments};
 use crate::state::secrets::Secrets;
+use crate::{node_list, progress};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    location: Location,
+    project: ProjectArguments,
     /// Bundles go to DIR/nodes/NAME [default: out beside FILE]
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
     #[command(flatten)]
-    nodes: Chosen,
+    nodes: NodeFilter,
     /// Show what would change, with secrets hidden, and write nothing
     #[arg(long)]
     diff: bool,
-    /// Put placeholders in place of secrets, for reviewing a change; leaves the lock alone
+    /// Write placeholders instead of secrets, for reviewing a change; does not change the lock file
     #[arg(long, conflicts_with = "secrets")]
     no_secrets: bool,
     #[command(flatten)]
     pub output: Output,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Outcome {
-    changed: bool,
-    generation: u64,
-    output_dir: String,
-    need_apply: BTreeSet<NodeName>,
-    removed: BTreeSet<NodeName>,
-    notes: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    diff: Option<String>,
-}
-
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let project = arguments.location.open()?;
-    let cluster = &project.cluster;
-    arguments.nodes.check(&project.cluster)?;
-    let mut lock = project.lock.clone().unwrap_or_else(|| Lock::founding(cluster));
-    lock.check(cluster, &project.lock_path)?;
-    let mut notes = Vec::new();
-    lock.follow(cluster, &mut notes);
-    let folder = arguments
-        .output_dir
-        .clone()
-        .unwrap_or_else(|| project.folder.join("out"));
-    let journal = Journal::new(&project.lock_path, &folder);
-    let interrupted = if arguments.no_secrets { None } else { journal.read()? };
-    let secrets = (!arguments.no_secrets)
-        .then(|| complete_secrets(&project, &mut lock, &mut notes))
-        .transpose()?;
-    let secrets_are_new = secrets.as_ref().is_some_and(|secrets| secrets.store.is_new())
-        || interrupted.as_ref().is_some_and(|earlier| earlier.secrets_are_new);
-    if secrets.is_some() && project.lock.is_none() && !secrets_are_new {
-        notes.push(format!(
-            "These secrets were rendered with before, and {} is missing, so the founder and etcd's first members are \
-             chosen anew. If any node has been set up, restore the lock and render again before you apply.",
-            project.lock_path.display()
-        ));
-    }
+    let project = arguments.project.open()?;
+    arguments.nodes.validate(&project.cluster)?;
 
-    let mut bundles = render::bundles(
-        cluster,
-        &lock,
-        &Credentials::new(secrets.as_ref(), cluster, &project.folder)?,
-    )?;
-    let plans = || bundles.iter().map(|bundle| &bundle.manifest.plan);
-    let refused = project
-        .lock
-        .iter()
-        .flat_map(|previous| previous.refused_changes(plans()));
-    notes.extend(refused.map(|change| format!("{}. {}", change.problem, change.advice)));
-    if project.lock.as_ref().is_some_and(|previous| !previous.has_settings()) {
-        notes.push(
-            "The lock does not record the previous render's version, CNI and etcd settings, so a change to them is not \
-             warned of here. Each joined node still checks its bundle."
-                .to_owned(),
-        );
-    }
-    lock.record_settings(plans());
-    let mut need_apply = BTreeSet::new();
-    if secrets.is_some() {
-        let digests = bundles
-            .iter()
-            .map(|bundle| Ok((bundle.manifest.plan.node.name.clone(), bundle.digest()?)));
-        need_apply.extend(lock.record_bundles(digests.collect::<Result<Vec<_>>>()?.into_iter()));
-    }
-    let mut leftovers = Leftovers::in_output(&folder)?;
-    if secrets.is_some() {
-        leftovers.add_project(&project, &journal)?;
-    }
-    let was_interrupted = interrupted.is_some() || !leftovers.is_empty();
-    // Before the output is compared, so that what is deleted here is written again if it is needed.
-    if was_interrupted && !arguments.diff {
-        if let Some(secrets) = &secrets {
-            secrets.store.put_recovered_in_place()?;
-        }
-        leftovers.remove()?;
-    }
-    let mut update = Update::new(folder.clone(), cluster.name.clone());
-    update.visit_others(|node| cluster.node(node).is_some(), arguments.nodes.is_all())?;
-    bundles.retain(|bundle| arguments.nodes.has(&bundle.manifest.plan.node.name));
-    let (mut courier, rendered) = (Courier::new(cluster)?, bundles.len());
-    for Bundle { manifest, .. } in &mut bundles {
-        manifest.generation = lock
-            .nodes
-            .get(&manifest.plan.node.name)
-            .map_or(0, |node| node.generation);
-    }
-    for portion in progress::in_portions("archives", bundles.into_iter()) {
-        for (bundle, parcels) in portion.iter().zip(courier.of_nodes(&portion)?) {
-            update.put(bundle)?;
-            update.put_parcels_of(&bundle.manifest.plan.node.name, parcels)?;
-        }
-    }
-    update.put_parcels([courier.inventory(&project.folder)?])?;
-    notes.extend(courier.notes().into_iter().filter(|_| !update.is_empty()));
-    notes.extend(cluster.etcd_package_note().filter(|_| project.lock.is_none()));
-    if project.lock.is_none() && secrets.is_some() && has_the_starters_addresses(cluster) {
-        let start_over = start_over(&project.lock_path.display());
-        notes.push(format!(
-            "The nodes have the starter file's example addresses, and the lock keeps the endpoint. {start_over}"
-        ));
-    }
-    need_apply.extend(update.outdated.iter().cloned());
-    notes.append(&mut update.notes);
+    let mut render = Render::start(arguments, &project)?;
+    let mut bundles = render.render_all_bundles()?;
+    bundles.retain(|bundle| arguments.nodes.includes(bundle.node_name()));
+    let bundle_count = bundles.len();
 
-    let new_lock = Some(&lock).filter(|lock| secrets.is_some() && project.lock.as_ref() != Some(*lock));
-    let changed = was_interrupted
-        || !update.is_empty()
-        || new_lock.is_some()
-        || secrets.as_ref().is_some_and(|secrets| secrets.store.has_changes());
-    let removed = update.removed.iter().cloned().collect();
-    let mut report = Unreported {
-        need_apply,
-        removed,
-        notes,
-        secrets_are_new,
-    };
-    // Other nodes' bundles may still be half written after a render with --node.
-    let ends_journal = interrupted.is_none() || arguments.nodes.is_all();
-    if let Some(earlier) = interrupted {
-        report.add_earlier(earlier, cluster, new_lock.is_some());
-    }
+    // This comes before the comparison, so that a file that it deletes is written again if it is needed.
+    let was_interrupted = render.clean_up_after_interruption()?;
+    let update = render.compare_with_output(bundles)?;
+    let changed = was_interrupted || !update.is_empty() || render.lock_changes() || render.secrets_change();
+
+    // After an interruption, a render with --node may leave other bundles half written, so the journal must stay.
+    let keeps_journal = render.interrupted_report.is_some() && !arguments.nodes.includes_all();
+    render.add_interrupted_report();
     if !arguments.diff {
-        update.refuse_loss()?;
-        let mut batch = Batch::default();
-        if secrets.is_some() {
-            journal.stage(&report, new_lock.is_some(), &mut batch)?;
-        }
-        write(batch, &project, secrets.as_ref(), new_lock, &update)?;
-        if secrets.is_some() && (project.lock.is_none() || secrets_are_new) {
-            let (lock, secrets) = (project.lock_path.display(), project.secrets_folder.display());
-            report.notes.push(format!(
-                "Commit {lock}. Back up {secrets}, which git ignores: without it, no node can be added."
-            ));
-        }
+        render.write(&update)?;
+    } else if was_interrupted {
+        render.add_note("An earlier render was interrupted. Run `joinwright render` to finish it.");
     }
-    if was_interrupted && arguments.diff {
-        report
-            .notes
-            .push("An earlier run was interrupted. Run `joinwright render` to finish it.".to_owned());
-    }
-    let outcome = Outcome {
+
+    let mut result = RenderResult {
         changed,
-        generation: lock.generation,
-        output_dir: folder.display().to_string(),
-        need_apply: report.need_apply,
-        removed: report.removed,
-        notes: report.notes,
-        diff: arguments.diff.then(|| update.diff()),
+        generation: render.lock.generation,
+        output_dir: render.output_folder.display().to_string(),
+        need_delivery: &render.report.need_delivery,
+        removed: &render.report.removed,
+        notes: &render.report.notes,
+        diff: None,
     };
-    arguments.output.result(&versioned(&outcome), || {
-        outcome.describe(rendered, arguments.no_secrets)
-    })?;
-    outcome.notes.iter().for_each(|note| tell(&format!("note: {note}")));
-    if secrets.is_some() && !arguments.diff && ends_journal {
-        journal.remove()?;
+    if arguments.diff {
+        result.diff = Some(update.diff());
+    }
+    result.print(arguments, bundle_count)?;
+
+    if !arguments.diff && !arguments.no_secrets && !keeps_journal {
+        render.journal.remove()?;
     }
     Ok(if arguments.diff && changed {
         Exit::Changes
@@ -208,54 +93,281 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     })
 }
 
-fn complete_secrets(project: &Project, lock: &mut Lock, notes: &mut Vec<String>) -> Result<Secrets> {
-    let mut secrets = Secrets::open(&project.secrets_folder, &project.cluster, project.lock.as_ref())?;
-    lock.authorities = secrets.fingerprints.clone();
-    secrets.load_leaves(&project.cluster, lock)?;
-    secrets.complete_leaves(&project.cluster, lock, notes)?;
-    notes.extend(expiry_note(&secrets));
-    Ok(secrets)
+/// The state of one render, which its steps build up in memory.
+struct Render<'a> {
+    arguments: &'a Arguments,
+    project: &'a Project,
+    output_folder: PathBuf,
+    /// The new lock file. `project.lock` is the previous one.
+    lock: Lock,
+    /// `None` with `--no-secrets`. Such a render leaves the lock file and the journal alone too.
+    secrets: Option<Secrets>,
+    journal: Journal,
+    /// What an earlier render did not get to print, because it was killed.
+    interrupted_report: Option<PendingReport>,
+    report: PendingReport,
 }
 
-/// In this order, so that no lock names secrets, and no bundle holds any, that a crash could lose.
-fn write(
-    mut batch: Batch,
-    project: &Project,
-    secrets: Option<&Secrets>,
-    lock: Option<&Lock>,
-    update: &Update,
-) -> Result<()> {
-    if let Some(secrets) = secrets {
-        secrets.store.restrict()?;
-        secrets.store.stage(&mut batch)?;
-    }
-    if let Some(lock) = lock {
-        batch.write(&project.lock_path, lock.to_text()?.as_bytes(), Mode::PUBLIC)?;
-        batch.barrier();
-    }
-    update.stage(&mut batch)?;
-    batch.commit()?;
-    update.prune();
-    Ok(())
-}
+impl<'a> Render<'a> {
+    /// Checks the cluster file against the lock file, and loads the secrets.
+    fn start(arguments: &'a Arguments, project: &'a Project) -> Result<Self> {
+        let mut report = PendingReport::default();
+        let mut lock = project.lock_or_new();
+        lock.check_locked_settings(&project.cluster, &project.lock_path)?;
+        lock.update_nodes(&project.cluster, &mut report.notes);
 
-impl Outcome {
-    fn describe(&self, bundles: usize, placeholders: bool) -> String {
-        let (bundles, folder) = (count(bundles, "bundle"), &self.output_dir);
-        let mut text = match &self.diff {
-            _ if !self.changed => format!("No change: {bundles} in {folder}\n"),
-            Some(diff) => format!("{diff}Nothing was written.\n"),
-            None if placeholders => format!("Rendered {bundles} into {folder}, with placeholders for secrets\n"),
-            None => format!("Rendered {bundles} into {folder} (generation {})\n", self.generation),
+        let output_folder = match &arguments.output_dir {
+            Some(folder) => folder.clone(),
+            None => project.folder.join("out"),
         };
-        if !self.removed.is_empty() {
-            text += &format!("No longer in the cluster: {}\n", some_of(self.removed.iter()));
+        let mut render = Self {
+            arguments,
+            project,
+            journal: Journal::new(&project.lock_path, &output_folder),
+            output_folder,
+            lock,
+            secrets: None,
+            interrupted_report: None,
+            report,
+        };
+        if !arguments.no_secrets {
+            render.interrupted_report = render.journal.read()?;
+            render.load_secrets()?;
         }
-        if !self.need_apply.is_empty() {
-            text += &format!(
-                "Need `joinwright-agent bootstrap` with their new bundle: {}\n",
-                some_of(self.need_apply.iter())
+        Ok(render)
+    }
+
+    /// Loads the secrets, and creates those that are missing.
+    fn load_secrets(&mut self) -> Result<()> {
+        let project = self.project;
+        let mut secrets = Secrets::open(&project.secrets_folder, &project.cluster, project.lock.as_ref())?;
+        self.lock.authorities = secrets.fingerprints.clone();
+        secrets.load_node_certificates(&project.cluster, &self.lock)?;
+        secrets.update_node_certificates(&project.cluster, &mut self.lock, &mut self.report.notes)?;
+        if let Some(note) = expiry_note(&secrets) {
+            self.add_note(note);
+        }
+
+        let created_by_interrupted_render = self
+            .interrupted_report
+            .as_ref()
+            .is_some_and(|report| report.secrets_are_new);
+        self.report.secrets_are_new = secrets.store.is_new() || created_by_interrupted_render;
+        if self.is_first_render() && !self.report.secrets_are_new {
+            self.add_note(format!(
+                "These secrets have been used before, but {} is missing. So this render chooses again which control \
+                 plane runs `kubeadm init`, and which members start etcd. If any node has been set up, restore the \
+                 lock file and render again before you deliver a bundle.",
+                project.lock_path.display()
+            ));
+        }
+        self.secrets = Some(secrets);
+        Ok(())
+    }
+
+    /// Renders the bundles, and records them in the new lock file. That covers every node, even with `--node`.
+    fn render_all_bundles(&mut self) -> Result<Vec<Bundle>> {
+        let project = self.project;
+        let credentials = Credentials::new(self.secrets.as_ref(), &project.cluster, &project.folder)?;
+        let mut bundles = render_bundles(&project.cluster, &self.lock, &credentials)?;
+
+        self.warn_of_refused_changes(&bundles);
+        self.lock
+            .record_immutable_settings(bundles.iter().map(|bundle| &bundle.manifest.plan));
+        if self.secrets.is_some() {
+            let mut digests = Vec::new();
+            for bundle in &bundles {
+                digests.push((bundle.node_name().clone(), bundle.digest()?));
+            }
+            let changed_nodes = self.lock.record_bundle_digests(digests);
+            self.report.need_delivery.extend(changed_nodes);
+        }
+        for bundle in &mut bundles {
+            bundle.manifest.generation = self.lock.generation_of(bundle.node_name());
+        }
+        Ok(bundles)
+    }
+
+    /// Adds a note for each change that a joined node will refuse.
+    fn warn_of_refused_changes(&mut self, bundles: &[Bundle]) {
+        let Some(previous_lock) = &self.project.lock else {
+            return;
+        };
+        for change in previous_lock.refused_changes(bundles.iter().map(|bundle| &bundle.manifest.plan)) {
+            self.add_note(format!("{}. {}", change.problem, change.advice));
+        }
+        if !previous_lock.has_immutable_settings() {
+            self.add_note(
+                "The lock file does not record the previous render's version, CNI and etcd settings, so this render \
+                 cannot warn if they changed. Each joined node still checks its new bundle.",
             );
+        }
+    }
+
+    /// Returns whether an earlier render was interrupted. If so, deletes what it left, except with `--diff`.
+    fn clean_up_after_interruption(&self) -> Result<bool> {
+        let mut leftovers = Leftovers::find_in_output(&self.output_folder)?;
+        if self.secrets.is_some() {
+            leftovers.search_project(self.project, &self.journal)?;
+        }
+        let was_interrupted = self.interrupted_report.is_some() || !leftovers.is_empty();
+        if was_interrupted && !self.arguments.diff {
+            if let Some(secrets) = &self.secrets {
+                secrets.store.rename_recovered_files()?;
+            }
+            leftovers.remove()?;
+        }
+        Ok(was_interrupted)
+    }
+
+    /// Builds the archives, seeds and inventory, and finds the files of the output folder that have to change.
+    fn compare_with_output(&mut self, bundles: Vec<Bundle>) -> Result<OutputUpdate> {
+        let cluster = &self.project.cluster;
+        let mut update = OutputUpdate::new(self.output_folder.clone(), cluster.name.clone());
+        update.check_obsolete_bundles(cluster, self.arguments.nodes.includes_all())?;
+
+        let mut builder = ArtifactBuilder::new(cluster)?;
+        for chunk in progress::track_chunks("archives", bundles.into_iter()) {
+            for (bundle, artifacts) in chunk.iter().zip(builder.build_for_nodes(&chunk)?) {
+                update.add_bundle(bundle)?;
+                update.add_node_artifacts(bundle.node_name(), artifacts)?;
+            }
+        }
+        update.add_artifact(builder.build_inventory(&self.project.folder)?)?;
+
+        if !update.is_empty() {
+            self.report.notes.extend(builder.notes());
+        }
+        if self.is_first_render() {
+            self.add_first_render_notes();
+        }
+        self.report.notes.append(&mut update.notes);
+        self.report.need_delivery.extend(update.outdated_nodes.iter().cloned());
+        self.report.removed.extend(update.removed_nodes.iter().cloned());
+        Ok(update)
+    }
+
+    fn add_first_render_notes(&mut self) {
+        let project = self.project;
+        if let Some(note) = project.cluster.etcd_package_note() {
+            self.add_note(note);
+        }
+        if self.secrets.is_some() && has_example_addresses(&project.cluster) {
+            self.add_note(format!(
+                "The nodes still have the example addresses from `joinwright init`, and the lock file keeps the API \
+                 endpoint from changing. {}",
+                start_over_advice(&project.lock_path)
+            ));
+        }
+    }
+
+    /// Adds what an interrupted render did not get to print to this render's report.
+    fn add_interrupted_report(&mut self) {
+        if let Some(interrupted) = self.interrupted_report.take() {
+            let lock_changes = self.lock_changes();
+            self.report
+                .add_interrupted(interrupted, &self.project.cluster, lock_changes);
+        }
+    }
+
+    /// Writes the journal, the secrets, the lock file and the output folder.
+    ///
+    /// They are written in this order, so that after a crash neither the lock file nor a bundle refers to a lost secret.
+    fn write(&mut self, update: &OutputUpdate) -> Result<()> {
+        let project = self.project;
+        update.check_no_keys_are_lost()?;
+
+        let mut batch = Batch::default();
+        let lock_changes = self.lock_changes();
+        if let Some(secrets) = &self.secrets {
+            self.journal.stage(&self.report, lock_changes, &mut batch)?;
+            secrets.store.tighten_permissions()?;
+            secrets.store.stage(&mut batch)?;
+        }
+        if lock_changes {
+            batch.write(&project.lock_path, self.lock.to_text()?.as_bytes(), Mode::PUBLIC)?;
+            batch.barrier();
+        }
+        update.stage(&mut batch)?;
+        batch.commit()?;
+        update.remove_empty_folders();
+
+        if self.secrets.is_some() && (self.is_first_render() || self.report.secrets_are_new) {
+            self.add_note(format!(
+                "Commit {}. Back up {}, which git ignores: without it, no node can be added.",
+                project.lock_path.display(),
+                project.secrets_folder.display()
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_first_render(&self) -> bool {
+        self.project.lock.is_none()
+    }
+
+    /// Whether this render has to write the lock file.
+    fn lock_changes(&self) -> bool {
+        self.secrets.is_some() && self.project.lock.as_ref() != Some(&self.lock)
+    }
+
+    fn secrets_change(&self) -> bool {
+        self.secrets.as_ref().is_some_and(|secrets| secrets.store.has_changes())
+    }
+
+    fn add_note(&mut self, note: impl Into<String>) {
+        self.report.notes.push(note.into());
+    }
+}
+
+/// What the command prints.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RenderResult<'a> {
+    changed: bool,
+    generation: u64,
+    output_dir: String,
+    #[serde(rename = "needApply")]
+    need_delivery: &'a BTreeSet<NodeName>,
+    removed: &'a BTreeSet<NodeName>,
+    notes: &'a [String],
+    /// Only with `--diff`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    diff: Option<String>,
+}
+
+impl RenderResult<'_> {
+    /// Prints the result on stdout, and the notes on stderr.
+    fn print(&self, arguments: &Arguments, bundle_count: usize) -> Result<()> {
+        arguments
+            .output
+            .result(&versioned(self), || self.to_text(bundle_count, arguments.no_secrets))?;
+        for note in self.notes {
+            tell(&format!("note: {note}"));
+        }
+        Ok(())
+    }
+
+    fn to_text(&self, bundle_count: usize, has_placeholders: bool) -> String {
+        let bundles = count(bundle_count, "bundle");
+        let folder = &self.output_dir;
+        let mut text = if !self.changed {
+            format!("No change: {bundles} in {folder}\n")
+        } else if let Some(diff) = &self.diff {
+            format!("{diff}Nothing was written.\n")
+        } else if has_placeholders {
+            format!("Rendered {bundles} into {folder}, with placeholders for secrets\n")
+        } else {
+            format!("Rendered {bundles} into {folder} (generation {})\n", self.generation)
+        };
+
+        if !self.removed.is_empty() {
+            let nodes = node_list::abbreviate(self.removed.iter());
+            text += &format!("No longer in the cluster: {nodes}\n");
+        }
+        if !self.need_delivery.is_empty() {
+            let nodes = node_list::abbreviate(self.need_delivery.iter());
+            text += &format!("Need `joinwright-agent bootstrap` with their new bundle: {nodes}\n");
         }
         text
     }

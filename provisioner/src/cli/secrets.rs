@@ -1,3 +1,5 @@
+//! `joinwright secrets`: shows when the certificates expire, and renews those of the nodes.
+
 use anyhow::Result;
 use joinwright_common::durable::Batch;
 use joinwright_common::exit::Exit;
@@ -9,31 +11,32 @@ use serde::Serialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::node_filter::Chosen;
-use crate::state::project::{Location, Project};
+use super::node_filter::NodeFilter;
+use crate::state::project::{Project, ProjectArguments};
 use crate::state::secrets::Secrets;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List each certificate and when it expires; exits with 1 if one has
+    /// List each certificate and when it expires; exits with 1 if one has expired
     Status(Arguments),
-    /// Issue the nodes' certificates again; the CAs stay
+    /// Issue the nodes' certificates again; the CAs do not change
     Renew(Arguments),
 }
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    location: Location,
+    project: ProjectArguments,
     #[command(flatten)]
-    nodes: Chosen,
+    nodes: NodeFilter,
     #[command(flatten)]
     pub output: Output,
 }
 
+/// When one certificate expires.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row<'a> {
+struct CertificateExpiry<'a> {
     name: &'static str,
     /// `None` for a CA.
     node: Option<&'a NodeName>,
@@ -42,106 +45,124 @@ struct Row<'a> {
     status: Lifetime,
 }
 
-fn rows(secrets: &Secrets) -> Vec<Row<'_>> {
-    let now = OffsetDateTime::now_utc();
-    let row = |name, node, certificate: &Certificate| Row {
-        name,
-        node,
-        not_after: date(certificate.not_after),
-        days_left: (certificate.not_after - now).whole_days(),
-        status: certificate.lifetime_at(now),
-    };
-    let authorities = secrets
-        .authorities
-        .iter()
-        .map(|(ca, authority)| row(ca.file(), None, &authority.certificate));
-    let leaves = secrets
-        .leaves
-        .iter()
-        .map(|((node, purpose), leaf)| row(purpose.name(), Some(node), &leaf.certificate));
-    authorities.chain(leaves).collect()
-}
-
-pub fn expiry_note(secrets: &Secrets) -> Option<String> {
-    let ending = rows(secrets)
-        .iter()
-        .filter(|row| matches!(row.status, Lifetime::Expiring | Lifetime::Expired))
-        .count();
-    let advice = "See `joinwright secrets status`, and run `joinwright secrets renew`.";
-    (ending > 0).then(|| {
-        format!(
-            "Expired, or about to expire: {}. {advice}",
-            count(ending, "certificate")
-        )
-    })
-}
-
-impl Arguments {
-    fn open(&self) -> Result<(Project, Secrets)> {
-        let project = self.location.open()?;
-        self.nodes.check(&project.cluster)?;
-        let mut secrets = project.existing_secrets()?;
-        if let Some(lock) = &project.lock {
-            secrets.load_leaves(&project.cluster, lock)?;
+impl<'a> CertificateExpiry<'a> {
+    fn new(name: &'static str, node: Option<&'a NodeName>, certificate: &Certificate, now: OffsetDateTime) -> Self {
+        Self {
+            name,
+            node,
+            not_after: date(certificate.not_after),
+            days_left: (certificate.not_after - now).whole_days(),
+            status: certificate.lifetime_at(now),
         }
-        Ok((project, secrets))
     }
 }
 
+/// Runs `joinwright secrets status`.
 pub fn status(arguments: &Arguments) -> Result<Exit> {
-    let (_project, secrets) = arguments.open()?;
-    let mut rows = rows(&secrets);
-    rows.retain(|row| row.node.is_none_or(|node| arguments.nodes.has(node)));
-    let text = || {
-        let cells = rows.iter().map(|row| {
-            let node = row.node.map_or("-".to_owned(), NodeName::to_string);
-            [
-                row.name.to_owned(),
-                node,
-                row.not_after.clone(),
-                row.days_left.to_string(),
-                row.status.as_str().to_owned(),
-            ]
-        });
-        let heading = ["CERTIFICATE", "NODE", "EXPIRES", "DAYS LEFT", "STATUS"].map(String::from);
-        table(&[heading].into_iter().chain(cells).collect::<Vec<_>>())
-    };
+    let (_project, secrets) = open(arguments)?;
+    let certificates = list_expiries(&secrets, |node| arguments.nodes.includes(node));
+
+    let json = json!({"certificates": certificates});
     arguments
         .output
-        .result(&versioned(json!({"certificates": rows})), text)?;
-    Ok(if rows.iter().any(|row| row.status == Lifetime::Expired) {
-        Exit::Failed
-    } else {
-        Exit::Fine
-    })
+        .result(&versioned(json), || format_table(&certificates))?;
+
+    let any_expired = certificates
+        .iter()
+        .any(|certificate| certificate.status == Lifetime::Expired);
+    Ok(if any_expired { Exit::Failed } else { Exit::Fine })
 }
 
+/// Runs `joinwright secrets renew`.
 pub fn renew(arguments: &Arguments) -> Result<Exit> {
-    let (project, mut secrets) = arguments.open()?;
-    secrets.renew_leaves(&project.cluster, |peer| arguments.nodes.has(&peer.name))?;
+    let (project, mut secrets) = open(arguments)?;
+    secrets.renew_node_certificates(&project.cluster, |node| arguments.nodes.includes(node))?;
     let mut batch = Batch::default();
     secrets.store.stage(&mut batch)?;
     batch.commit()?;
-    let (authorities, mut renewed): (Vec<_>, Vec<_>) = rows(&secrets).into_iter().partition(|row| row.node.is_none());
-    renewed.retain(|row| row.node.is_some_and(|node| arguments.nodes.has(node)));
-    for ca in authorities
+
+    let certificates = list_expiries(&secrets, |node| arguments.nodes.includes(node));
+    let (cas, renewed): (Vec<_>, Vec<_>) = certificates.iter().partition(|certificate| certificate.node.is_none());
+    for ca in cas {
+        // A certificate never outlives its CA, so the CA may have cut the renewal short.
+        if renewed.iter().any(|certificate| certificate.not_after == ca.not_after) {
+            tell(&format!(
+                "note: {} expires at {}, and so do the certificates that it signs.",
+                ca.name, ca.not_after
+            ));
+        }
+    }
+
+    let json = json!({"changed": !renewed.is_empty(), "certificates": renewed});
+    let text = format!(
+        "Renewed {}. Run `joinwright render`, then deliver the bundles.\n",
+        count(renewed.len(), "certificate")
+    );
+    arguments.output.result(&versioned(json), || text)?;
+    Ok(Exit::Fine)
+}
+
+/// A note for `render` to print, if any certificate has expired or soon will.
+pub fn expiry_note(secrets: &Secrets) -> Option<String> {
+    let expiring = list_expiries(secrets, |_| true)
         .iter()
-        .filter(|ca| renewed.iter().any(|row| row.not_after == ca.not_after))
-    {
-        tell(&format!(
-            "note: {} expires at {}, and so do its certificates.",
-            ca.name, ca.not_after
+        .filter(|certificate| matches!(certificate.status, Lifetime::Expiring | Lifetime::Expired))
+        .count();
+    if expiring == 0 {
+        return None;
+    }
+    Some(format!(
+        "Expired, or about to expire: {}. See `joinwright secrets status`, and run `joinwright secrets renew`.",
+        count(expiring, "certificate")
+    ))
+}
+
+/// Opens the project and loads all its certificates. Other commands wait for as long as the project is kept.
+fn open(arguments: &Arguments) -> Result<(Project, Secrets)> {
+    let project = arguments.project.open()?;
+    arguments.nodes.validate(&project.cluster)?;
+    let mut secrets = project.open_existing_secrets()?;
+    if let Some(lock) = &project.lock {
+        secrets.load_node_certificates(&project.cluster, lock)?;
+    }
+    Ok((project, secrets))
+}
+
+/// Lists the CAs, and then the certificates of the selected nodes.
+fn list_expiries(secrets: &Secrets, is_selected: impl Fn(&NodeName) -> bool) -> Vec<CertificateExpiry<'_>> {
+    let now = OffsetDateTime::now_utc();
+    let mut expiries = Vec::new();
+    for (ca, authority) in &secrets.authorities {
+        expiries.push(CertificateExpiry::new(
+            ca.file_stem(),
+            None,
+            &authority.certificate,
+            now,
         ));
     }
-    let text = || {
-        format!(
-            "Renewed {}. Run `joinwright render`, then deliver the bundles.\n",
-            count(renewed.len(), "certificate")
-        )
-    };
-    arguments.output.result(
-        &versioned(json!({"changed": !renewed.is_empty(), "certificates": renewed})),
-        text,
-    )?;
-    Ok(Exit::Fine)
+    for ((node, purpose), issued) in &secrets.node_certificates {
+        if is_selected(node) {
+            expiries.push(CertificateExpiry::new(
+                purpose.name(),
+                Some(node),
+                &issued.certificate,
+                now,
+            ));
+        }
+    }
+    expiries
+}
+
+fn format_table(certificates: &[CertificateExpiry<'_>]) -> String {
+    let mut rows = vec![["CERTIFICATE", "NODE", "EXPIRES", "DAYS LEFT", "STATUS"].map(String::from)];
+    for certificate in certificates {
+        rows.push([
+            certificate.name.to_owned(),
+            certificate.node.map_or("-", NodeName::as_str).to_owned(),
+            certificate.not_after.clone(),
+            certificate.days_left.to_string(),
+            certificate.status.as_str().to_owned(),
+        ]);
+    }
+    table(&rows)
 }

@@ -1,3 +1,5 @@
+//! `joinwright validate`: reports every error and warning in a cluster file, and compares it with its lock file.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -8,10 +10,9 @@ use serde_json::json;
 
 use crate::config::Cluster;
 use crate::plan::Planner;
-use crate::state::lock::{Lock, RefusedChange, start_over};
-use crate::state::project::{read_cluster_file, real_file, refuse_stray_lock};
-use crate::yaml;
-use crate::yaml::{Content, Place, Problems, Value};
+use crate::state::lock::{Lock, RefusedChange, start_over_advice};
+use crate::state::project::{check_for_misnamed_lock, read_cluster_file, resolve_regular_file};
+use crate::yaml::{self, Content, Place, Problems, Value};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,81 +25,106 @@ pub struct Arguments {
     pub output: Output,
 }
 
-/// The line of a dotted key, or of the nearest section above it that the file has.
-fn line_of(root: &Value, key: &str) -> Place {
-    let (mut value, mut place) = (root, Place::line(root.line));
-    for part in key.split('.') {
-        let Content::Map(entries) = &value.content else { break };
-        let Some(entry) = entries.iter().find(|entry| *entry.key == *part) else {
-            break;
-        };
-        place = entry.place(&place);
-        value = &entry.value;
+pub fn run(Arguments { file, strict, output }: &Arguments) -> Result<Exit> {
+    let bytes = read_cluster_file(file)?;
+    let (mut cluster, mut problems) = Cluster::read(&bytes);
+    if let Some(cluster) = &cluster {
+        compare_with_lock(cluster, file, &bytes, &mut problems)?;
     }
-    place
+    if !problems.errors.is_empty() {
+        cluster = None;
+    }
+
+    let name = file.display().to_string();
+    let json =
+        json!({"file": name, "valid": cluster.is_some(), "errors": problems.errors, "warnings": problems.warnings});
+    output.result(&versioned(json), || {
+        problems.describe(&name) + &summary_line(&name, cluster.as_ref(), &problems)
+    })?;
+
+    if cluster.is_none() {
+        Ok(Exit::BadInput)
+    } else if *strict && !problems.warnings.is_empty() {
+        Ok(Exit::Failed)
+    } else {
+        Ok(Exit::Fine)
+    }
 }
 
-/// What `render` would refuse, or warn of.
-fn compare_with_the_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mut Problems) -> Result<()> {
-    let lock_path = real_file(file).map(|real| real.with_extension("lock"));
-    let Some(lock_path) = lock_path.filter(|lock_path| lock_path != file) else {
+/// The last line of the output. `cluster` is `None` if the cluster file has errors.
+fn summary_line(file_name: &str, cluster: Option<&Cluster>, problems: &Problems) -> String {
+    let warnings = count(problems.warnings.len(), "warning");
+    match cluster {
+        Some(cluster) => {
+            let nodes = count(cluster.nodes.len(), "node");
+            format!(
+                "{file_name} is valid: {nodes}, {} etcd, {warnings}\n",
+                cluster.etcd.mode()
+            )
+        }
+        None => {
+            let errors = count(problems.errors.len(), "error");
+            format!("{file_name} has {errors} and {warnings}\n")
+        }
+    }
+}
+
+/// Adds the errors and warnings that `render` would give because of the lock file.
+fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mut Problems) -> Result<()> {
+    let Some(regular_file) = resolve_regular_file(file) else {
         return Ok(());
     };
-    let root = yaml::decode(bytes)
+    let lock_path = regular_file.with_extension("lock");
+    if lock_path == file {
+        return Ok(());
+    }
+    // A `Cluster` has no line numbers, so the cluster file is parsed again to find them.
+    let document = yaml::decode(bytes)
         .ok()
         .and_then(|text| yaml::parse(&text, &mut Problems::default()));
-    let place = |key| root.as_ref().map_or(Place::line(1), |root| line_of(root, key));
+    let locate = |key| match &document {
+        Some(document) => locate_key(document, key),
+        None => Place::line(1),
+    };
+
     let Some(lock) = Lock::read(&lock_path)? else {
-        if let Err(error) = refuse_stray_lock(&lock_path, cluster) {
-            problems.error(
-                &place("name"),
-                "this cluster has a lock under another name",
-                error.to_string(),
-            );
+        if let Err(error) = check_for_misnamed_lock(&lock_path, cluster) {
+            let problem = "this cluster has a lock file under another name";
+            problems.error(&locate("name"), problem, error.to_string());
         }
         return Ok(());
     };
-    for (key, contradiction) in lock.contradictions(cluster) {
-        problems.error(
-            &place(key),
-            contradiction,
-            format!("Undo the edit. {}", start_over(&lock_path.display())),
-        );
+    for contradiction in lock.contradictions(cluster) {
+        let advice = format!("Undo the edit. {}", start_over_advice(&lock_path));
+        problems.error(&locate(contradiction.key), contradiction.message, advice);
     }
-    if problems.errors.is_empty() {
-        let planner = Planner::new(cluster, &lock, String::new());
-        let plans = (0..cluster.nodes.len())
-            .map(|index| planner.plan(index))
-            .collect::<Result<Vec<_>>>()?;
-        for RefusedChange { key, problem, advice } in lock.refused_changes(plans.iter()) {
-            problems.warn(&place(key), problem, advice);
-        }
+    if !problems.errors.is_empty() {
+        return Ok(());
+    }
+
+    let planner = Planner::new(cluster, &lock, String::new());
+    let plans = (0..cluster.nodes.len())
+        .map(|index| planner.plan(index))
+        .collect::<Result<Vec<_>>>()?;
+    for RefusedChange { key, problem, advice } in lock.refused_changes(plans.iter()) {
+        problems.warn(&locate(key), problem, advice);
     }
     Ok(())
 }
 
-pub fn run(Arguments { file, strict, output }: &Arguments) -> Result<Exit> {
-    let bytes = read_cluster_file(file)?;
-    let (cluster, mut problems) = Cluster::read(&bytes);
-    if let Some(cluster) = &cluster {
-        compare_with_the_lock(cluster, file, &bytes, &mut problems)?;
+/// Finds a dotted key such as `network.podSubnet` in the document. If it is absent, finds the nearest enclosing section.
+fn locate_key(document: &Value, key: &str) -> Place {
+    let mut value = document;
+    let mut location = Place::line(document.line);
+    for part in key.split('.') {
+        let Content::Map(entries) = &value.content else {
+            break;
+        };
+        let Some(entry) = entries.iter().find(|entry| *entry.key == *part) else {
+            break;
+        };
+        location = entry.place(&location);
+        value = &entry.value;
     }
-    let cluster = cluster.filter(|_| problems.errors.is_empty());
-    let (name, warnings) = (file.display().to_string(), count(problems.warnings.len(), "warning"));
-    let verdict = match &cluster {
-        Some(cluster) => format!(
-            "{name} is valid: {}, {} etcd, {warnings}\n",
-            count(cluster.nodes.len(), "node"),
-            cluster.etcd.mode()
-        ),
-        None => format!("{name} has {} and {warnings}\n", count(problems.errors.len(), "error")),
-    };
-    let result =
-        json!({"file": name, "valid": cluster.is_some(), "errors": problems.errors, "warnings": problems.warnings});
-    output.result(&versioned(result), || problems.describe(&name) + &verdict)?;
-    Ok(match cluster {
-        None => Exit::BadInput,
-        Some(_) if *strict && !problems.warnings.is_empty() => Exit::Failed,
-        Some(_) => Exit::Fine,
-    })
+    location
 }

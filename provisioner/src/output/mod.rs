@@ -1,5 +1,14 @@
 //! Writes the output folder: each node's bundle, its archive, its cloud-init seed, and the Ansible inventory.
 
+/// Builds the archives, the cloud-init seeds and the Ansible inventory.
 pub mod artifacts;
+/// A change to one file, and its diff.
+mod file_change;
+/// Keeps the output out of git.
+mod gitignore;
+/// Lets a render finish the work of one that was killed.
 pub mod interrupted;
+/// The names of the output folder's files and subfolders.
+mod layout;
+/// Compares the output folder with a render, and writes what differs.
 pub mod update;

@@ -1,331 +1,298 @@
-//! The output folder: what it takes to bring it in line with the rendered bundles.
+//! Compares the output folder with what was rendered, and writes the files that differ.
+//!
+//! Files that joinwright did not write are never replaced or removed.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use joinwright_common::diff;
 use joinwright_common::durable::Batch;
 use joinwright_common::files::{list, read_if_present};
 use joinwright_model::bundle::{FILES, File, Kind, MANIFEST, Manifest, Mode};
 use joinwright_model::count;
 use joinwright_model::names::{ClusterName, NodeName};
 
-use super::artifacts;
-use super::artifacts::{ARCHIVES, INVENTORY, PUBLISHED, Parcel, SEED_FILES, SEEDS};
+use super::artifacts::{self, Artifact};
+use super::file_change::FileChange;
+use super::gitignore;
+use super::layout::{ARCHIVES_FOLDER, NODES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
+use crate::config::Cluster;
 use crate::progress;
 use crate::render::Bundle;
 
-pub const NODES: &str = "nodes";
-
-struct Edit {
-    path: PathBuf,
-    kind: Kind,
-    mode: Mode,
-    old: Option<Vec<u8>>,
-    /// `None` removes the file.
-    new: Option<Vec<u8>>,
-}
-
-pub struct Update {
+/// The changes that bring the output folder in line with a render. Nothing is written until they are staged.
+pub struct OutputUpdate {
     folder: PathBuf,
-    cluster: ClusterName,
-    edits: Vec<Edit>,
-    /// Nodes whose earlier bundle, found here, said something else.
-    pub outdated: Vec<NodeName>,
-    pub removed: Vec<NodeName>,
+    cluster_name: ClusterName,
+    /// In the order in which they must be made.
+    changes: Vec<FileChange>,
+    /// The nodes whose bundle in the output folder differs from the new one.
+    pub outdated_nodes: Vec<NodeName>,
+    /// The nodes whose bundle is removed, because the cluster file no longer has them.
+    pub removed_nodes: Vec<NodeName>,
     pub notes: Vec<String>,
-    /// A bundle whose keys would be written over, and by what. It may be their last copy.
-    loss: Option<(PathBuf, &'static str)>,
+    key_loss: Option<KeyLoss>,
 }
 
-impl Update {
-    pub fn new(folder: PathBuf, cluster: ClusterName) -> Self {
+/// A bundle whose keys would be overwritten. It may hold their last copy.
+struct KeyLoss {
+    bundle_folder: PathBuf,
+    /// What would replace the keys, for the message.
+    replacement: &'static str,
+}
+
+impl OutputUpdate {
+    /// Starts an update of `folder` that has no changes yet.
+    pub fn new(folder: PathBuf, cluster_name: ClusterName) -> Self {
         Self {
             folder,
-            cluster,
-            edits: Vec::new(),
-            outdated: Vec::new(),
-            removed: Vec::new(),
+            cluster_name,
+            changes: Vec::new(),
+            outdated_nodes: Vec::new(),
+            removed_nodes: Vec::new(),
             notes: Vec::new(),
-            loss: None,
+            key_loss: None,
         }
     }
 
-    fn node_folder(&self, node: &NodeName) -> PathBuf {
-        self.folder.join(NODES).join(node.as_str())
-    }
-
-    /// The manifest alone says which files in a node's folder are ours.
-    fn old_manifest(&self, node: &NodeName) -> Result<Option<Manifest>> {
-        let folder = self.node_folder(node);
-        match read_if_present(&folder.join(MANIFEST))?.and_then(|json| Manifest::parse(&json).ok()) {
-            Some(old) if old.plan.cluster != self.cluster => {
-                bail!(
-                    "{} is a bundle of cluster {}. Choose another --output-dir.",
-                    folder.display(),
-                    old.plan.cluster
-                )
+    /// Checks the bundles of nodes that the cluster file does not have. With `remove`, also removes those bundles.
+    pub fn check_obsolete_bundles(&mut self, cluster: &Cluster, remove: bool) -> Result<()> {
+        for name in list(&self.folder.join(NODES_FOLDER))? {
+            let Some(node) = name.to_str().and_then(|name| name.parse().ok()) else {
+                continue;
+            };
+            if cluster.node(&node).is_some() {
+                continue;
             }
-            // A bundle under another name is the user's copy.
-            old => Ok(old.filter(|old| old.plan.node.name == *node)),
+            let folder = self.bundle_folder(&node);
+            if read_if_present(&folder.join(MANIFEST))?.is_some_and(|json| Manifest::parse(&json).is_err()) {
+                self.notes.push(format!(
+                    "{} belongs to no node of the cluster file, and its {MANIFEST} is damaged. Remove the folder \
+                     yourself: it may hold keys.",
+                    folder.display()
+                ));
+            }
+            if let Some(manifest) = self.read_old_manifest(&node)?
+                && remove
+            {
+                self.remove_bundle(node, &manifest)?;
+            }
         }
+        Ok(())
     }
 
-    fn set(&mut self, path: PathBuf, kind: Kind, mode: Mode, new: Option<&[u8]>) -> Result<()> {
-        let old = read_if_present(&path)?;
-        let too_open = || {
-            path.metadata()
-                .is_ok_and(|metadata| metadata.permissions().mode() & 0o777 & !mode.0 != 0)
+    fn remove_bundle(&mut self, node: NodeName, manifest: &Manifest) -> Result<()> {
+        for file in &manifest.files {
+            self.set_bundle_file(&node, file, None)?;
+        }
+        self.add_node_artifacts(&node, artifacts::removals_for(&node))?;
+        // node.json goes last, so that after an interruption the next render still finds the other files.
+        self.set_manifest(&node, None)?;
+        self.removed_nodes.push(node);
+        Ok(())
+    }
+
+    /// Adds the changes that replace the node's old bundle with `bundle`.
+    pub fn add_bundle(&mut self, bundle: &Bundle) -> Result<()> {
+        let node = bundle.node_name();
+        let new = &bundle.manifest;
+        if let Some(old) = self.read_old_manifest(node)? {
+            if let Some(replacement) = key_replacement(&old, new) {
+                self.key_loss = Some(KeyLoss {
+                    bundle_folder: self.bundle_folder(node),
+                    replacement,
+                });
+            }
+            if old.placeholders == new.placeholders && (old.plan != new.plan || old.files != new.files) {
+                self.outdated_nodes.push(node.clone());
+            }
+            for file in &old.files {
+                if new.file(file.path.as_str()).is_none() {
+                    self.set_bundle_file(node, file, None)?;
+                }
+            }
+        }
+
+        for (file, content) in bundle.files() {
+            self.set_bundle_file(node, file, Some(content))?;
+        }
+        // node.json comes last, so that a bundle that was only partly written fails its own checksums.
+        self.set_manifest(node, Some(bundle.manifest_json()?.as_bytes()))
+    }
+
+    /// Adds a node's archive and seed, and removes the archives that earlier renders published for it.
+    pub fn add_node_artifacts(&mut self, node: &NodeName, mut artifacts: Vec<Artifact>) -> Result<()> {
+        let publish_folder = format!("{PUBLISH_FOLDER}/{node}");
+        for name in list(&self.folder.join(&publish_folder))? {
+            let path = format!("{publish_folder}/{}", name.display());
+            if path.ends_with(".tar.gz") && artifacts.iter().all(|artifact| artifact.path != path) {
+                artifacts.push(Artifact::private(path, None));
+            }
+        }
+        for artifact in artifacts {
+            self.add_artifact(artifact)?;
+        }
+        Ok(())
+    }
+
+    /// Adds one artifact. Fails if it would replace a file that joinwright did not write.
+    pub fn add_artifact(&mut self, artifact: Artifact) -> Result<()> {
+        let path = self.folder.join(artifact.path);
+        // An empty file is what a power cut leaves of one that joinwright wrote.
+        let may_replace = read_if_present(&path)?.is_none_or(|old| old.is_empty() || artifacts::is_generated(&old));
+        if may_replace {
+            // A private artifact holds keys, so a diff must not show it.
+            let kind = if artifact.mode == Mode::PRIVATE {
+                Kind::Key
+            } else {
+                Kind::Config
+            };
+            return self.set_file(path, kind, artifact.mode, artifact.content.as_deref());
+        }
+        if artifact.content.is_some() {
+            bail!(
+                "{} was not written by joinwright. Move it, or choose another --output-dir.",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    fn bundle_folder(&self, node: &NodeName) -> PathBuf {
+        self.folder.join(NODES_FOLDER).join(node.as_str())
+    }
+
+    /// Reads the node.json of an earlier render. Only the files that it lists count as joinwright's.
+    fn read_old_manifest(&self, node: &NodeName) -> Result<Option<Manifest>> {
+        let folder = self.bundle_folder(node);
+        let Some(manifest) = read_if_present(&folder.join(MANIFEST))?.and_then(|json| Manifest::parse(&json).ok())
+        else {
+            return Ok(None);
         };
-        if old.as_deref() != new || too_open() {
-            self.edits.push(Edit {
+        if manifest.plan.cluster != self.cluster_name {
+            bail!(
+                "{} is a bundle of cluster {}. Choose another --output-dir.",
+                folder.display(),
+                manifest.plan.cluster
+            );
+        }
+        // A bundle in a folder that has another name than its node is a copy that the user made.
+        if manifest.plan.node.name != *node {
+            return Ok(None);
+        }
+        Ok(Some(manifest))
+    }
+
+    fn set_manifest(&mut self, node: &NodeName, content: Option<&[u8]>) -> Result<()> {
+        let path = self.bundle_folder(node).join(MANIFEST);
+        self.set_file(path, Kind::Config, Mode::PUBLIC, content)
+    }
+
+    fn set_bundle_file(&mut self, node: &NodeName, file: &File, content: Option<&[u8]>) -> Result<()> {
+        let path = self.bundle_folder(node).join(FILES).join(file.path.relative());
+        self.set_file(path, file.kind, file.mode, content)
+    }
+
+    /// Records a change if the file on disk has other content, or wider permissions. `None` removes the file.
+    fn set_file(&mut self, path: PathBuf, kind: Kind, mode: Mode, content: Option<&[u8]>) -> Result<()> {
+        let old = read_if_present(&path)?;
+        if old.as_deref() != content || has_wider_permissions(&path, mode) {
+            self.changes.push(FileChange {
                 path,
                 kind,
                 mode,
                 old,
-                new: new.map(<[u8]>::to_vec),
+                new: content.map(<[u8]>::to_vec),
             });
         }
         Ok(())
     }
 
-    fn set_file(&mut self, node: &NodeName, file: &File, content: Option<&[u8]>) -> Result<()> {
-        self.set(
-            self.node_folder(node).join(FILES).join(file.path.relative()),
-            file.kind,
-            file.mode,
-            content,
-        )
-    }
-
-    pub fn put_parcels(&mut self, parcels: impl IntoIterator<Item = Parcel>) -> Result<()> {
-        for Parcel { path, mode, content } in parcels {
-            let path = self.folder.join(path);
-            // An empty one is what a power cut leaves.
-            if read_if_present(&path)?.is_none_or(|old| old.is_empty() || artifacts::is_ours(&old)) {
-                self.set(
-                    path,
-                    if mode == Mode::PRIVATE { Kind::Key } else { Kind::Config },
-                    mode,
-                    content.as_deref(),
-                )?;
-            } else if content.is_some() {
-                bail!(
-                    "{} was not written by joinwright. Move it, or choose another --output-dir.",
-                    path.display()
-                );
-            }
+    /// Fails if the update would overwrite real keys with placeholders, or with the keys of another CA.
+    pub fn check_no_keys_are_lost(&self) -> Result<()> {
+        if let Some(loss) = &self.key_loss {
+            bail!(
+                "{} holds keys that would be replaced by {}. Choose another --output-dir, or remove the bundles first.",
+                loss.bundle_folder.display(),
+                loss.replacement
+            );
         }
         Ok(())
     }
 
-    /// What was published for the node before goes.
-    pub fn put_parcels_of(&mut self, node: &NodeName, mut parcels: Vec<Parcel>) -> Result<()> {
-        let folder = format!("{PUBLISHED}/{node}");
-        for name in list(&self.folder.join(&folder))? {
-            let path = format!("{folder}/{}", name.display());
-            if path.ends_with(".tar.gz") && parcels.iter().all(|parcel| parcel.path != path) {
-                parcels.push(Parcel {
-                    path,
-                    mode: Mode::PRIVATE,
-                    content: None,
-                });
-            }
-        }
-        self.put_parcels(parcels)
-    }
-
-    pub fn put(&mut self, bundle @ Bundle { manifest, contents }: &Bundle) -> Result<()> {
-        let node = &manifest.plan.node.name;
-        if let Some(old) = self.old_manifest(node)? {
-            if !old.placeholders
-                && (manifest.placeholders || old.plan.kubernetes.ca_hash != manifest.plan.kubernetes.ca_hash)
-            {
-                self.loss = Some((
-                    self.node_folder(node),
-                    if manifest.placeholders {
-                        "placeholders"
-                    } else {
-                        "another CA's"
-                    },
-                ));
-            }
-            if old.placeholders == manifest.placeholders && (&old.plan, &old.files) != (&manifest.plan, &manifest.files)
-            {
-                self.outdated.push(node.clone());
-            }
-            for file in old
-                .files
-                .iter()
-                .filter(|file| manifest.file(file.path.as_str()).is_none())
-            {
-                self.set_file(node, file, None)?;
-            }
-        }
-        for (file, content) in manifest.files.iter().zip(contents) {
-            self.set_file(node, file, Some(content))?;
-        }
-        // Last, so that a bundle whose writing was cut off fails its own checksums.
-        let json = bundle.manifest_json()?;
-        self.set(
-            self.node_folder(node).join(MANIFEST),
-            Kind::Config,
-            Mode::PUBLIC,
-            Some(json.as_bytes()),
-        )
-    }
-
-    /// Looks at the bundles of nodes that the cluster does not have, and removes them if told to.
-    pub fn visit_others(&mut self, exists: impl Fn(&NodeName) -> bool, remove: bool) -> Result<()> {
-        let names = list(&self.folder.join(NODES))?
-            .into_iter()
-            .filter_map(|name| name.to_str()?.parse().ok());
-        for node in names.filter(|node| !exists(node)) {
-            let folder = self.node_folder(&node);
-            if read_if_present(&folder.join(MANIFEST))?.is_some_and(|json| Manifest::parse(&json).is_err()) {
-                let folder = folder.display();
-                self.notes.push(format!(
-                    "{folder} is no node's, and its {MANIFEST} is damaged. Remove it: it may hold keys."
-                ));
-            }
-            let Some(old) = self.old_manifest(&node)?.filter(|_| remove) else {
-                continue;
-            };
-            for file in &old.files {
-                self.set_file(&node, file, None)?;
-            }
-            self.put_parcels_of(&node, artifacts::of_removed(&node))?;
-            // Last, so that after an interruption the next render still finds the rest.
-            self.set(self.node_folder(&node).join(MANIFEST), Kind::Config, Mode::PUBLIC, None)?;
-            self.removed.push(node);
-        }
-        Ok(())
-    }
-
-    pub fn refuse_loss(&self) -> Result<()> {
-        let Some((folder, others)) = &self.loss else {
-            return Ok(());
-        };
-        bail!(
-            "{} holds keys that would be replaced by {others}. Choose another --output-dir, or remove the bundles first.",
-            folder.display()
-        )
-    }
-
+    /// Whether the output folder is up to date already.
     pub fn is_empty(&self) -> bool {
-        self.edits.is_empty()
+        self.changes.is_empty()
     }
 
+    /// Formats the changes as unified diffs. Archives and seeds repeat the bundles, so they are only counted.
     pub fn diff(&self) -> String {
-        let is_copy = |edit: &&Edit| {
-            [ARCHIVES, SEEDS, PUBLISHED]
-                .iter()
-                .any(|name| edit.path.starts_with(self.folder.join(name)))
-        };
-        let (copies, others): (Vec<_>, Vec<_>) = self.edits.iter().partition(is_copy);
-        let hidden = format!(
-            "Archives and seeds: {} would change (contents hidden)\n",
-            count(copies.len(), "file")
-        );
-        others
-            .iter()
-            .map(|edit| edit.diff(&self.folder))
-            .chain((!copies.is_empty()).then_some(hidden))
-            .collect()
-    }
-
-    /// In a folder that holds other things too, hiding everything from git would hide those.
-    fn hide_from_git(&self, batch: &mut Batch) -> Result<()> {
-        if read_if_present(&self.folder.join(".gitignore"))?.is_some_and(|rules| rules == b"*\n") {
-            return Ok(());
-        }
-        if list(&self.folder)?
-            .iter()
-            .all(|name| name == NODES || name == INVENTORY)
-        {
-            return batch.write(&self.folder.join(".gitignore"), b"*\n", Mode::PUBLIC);
-        }
-        let of_seeds = SEED_FILES.map(|name| format!("/*/{name}\n")).concat();
-        for (folder, rules) in [
-            (NODES, "*\n"),
-            (ARCHIVES, "/*.tar.gz\n"),
-            (SEEDS, &of_seeds),
-            (PUBLISHED, "/*/*.tar.gz\n"),
-        ] {
-            let (folder, ignore) = (self.folder.join(folder), self.folder.join(folder).join(".gitignore"));
-            let old = read_if_present(&ignore)?.unwrap_or_default();
-            let is_used = self.edits.iter().any(|edit| edit.path.starts_with(&folder));
-            if is_used && !String::from_utf8_lossy(&old).contains(rules) {
-                let end: &[u8] = if old.last().is_some_and(|last| *last != b'\n') {
-                    b"\n"
-                } else {
-                    b""
-                };
-                batch.write(&ignore, &[&old, end, rules.as_bytes()].concat(), Mode::PUBLIC)?;
+        let hidden_folders = [ARCHIVES_FOLDER, SEEDS_FOLDER, PUBLISH_FOLDER].map(|name| self.folder.join(name));
+        let mut text = String::new();
+        let mut hidden_files = 0;
+        for change in &self.changes {
+            if hidden_folders.iter().any(|folder| change.path.starts_with(folder)) {
+                hidden_files += 1;
+            } else {
+                text += &change.diff(&self.folder);
             }
         }
-        Ok(())
+        if hidden_files > 0 {
+            let files = count(hidden_files, "file");
+            text += &format!("Archives and seeds: {files} would change (contents hidden)\n");
+        }
+        text
     }
 
+    /// Adds the changes to `batch`, in their order.
     pub fn stage(&self, batch: &mut Batch) -> Result<()> {
-        self.hide_from_git(batch)?;
-        for portion in progress::in_portions("files", self.edits.iter()) {
-            for alike in portion.chunk_by(|one, next| one.new.is_some() == next.new.is_some()) {
-                alike
-                    .iter()
-                    .filter(|edit| edit.new.is_none())
-                    .for_each(|edit| batch.remove(&edit.path));
-                let files = alike
-                    .iter()
-                    .filter_map(|edit| Some((edit.path.as_path(), edit.new.as_deref()?, edit.mode)));
-                batch.write_all(&Vec::from_iter(files))?;
+        gitignore::stage(&self.folder, &self.changes, batch)?;
+        for chunk in progress::track_chunks("files", self.changes.iter()) {
+            // Consecutive writes are staged together, which lets them run in parallel.
+            for writes_or_removals in chunk.chunk_by(|a, b| a.new.is_some() == b.new.is_some()) {
+                let mut writes = Vec::new();
+                for change in writes_or_removals {
+                    match &change.new {
+                        Some(content) => writes.push((change.path.as_path(), content.as_slice(), change.mode)),
+                        None => batch.remove(&change.path),
+                    }
+                }
+                batch.write_all(&writes)?;
             }
         }
         Ok(())
     }
 
-    /// Removes the folders that removed files left empty.
-    pub fn prune(&self) {
-        let tops = [self.folder.join(NODES), self.folder.clone()];
-        for edit in self.edits.iter().filter(|edit| edit.new.is_none()) {
-            let mut folders = edit
-                .path
-                .ancestors()
-                .skip(1)
-                .take_while(|folder| !tops.iter().any(|top| top == folder));
-            let _ = folders.try_for_each(fs::remove_dir);
+    /// Removes the folders that the removed files have left empty. Call this after the batch is committed.
+    pub fn remove_empty_folders(&self) {
+        let nodes_folder = self.folder.join(NODES_FOLDER);
+        for removal in self.changes.iter().filter(|change| change.new.is_none()) {
+            for folder in removal.path.ancestors().skip(1) {
+                // Removing fails at the first folder that is not empty.
+                if folder == nodes_folder || folder == self.folder || fs::remove_dir(folder).is_err() {
+                    break;
+                }
+            }
         }
     }
 }
 
-impl Edit {
-    fn diff(&self, folder: &Path) -> String {
-        let label = self
-            .path
-            .strip_prefix(folder)
-            .unwrap_or(&self.path)
-            .display()
-            .to_string();
-        if self.old == self.new {
-            return format!("{label}: its mode goes back to {}\n", self.mode);
-        }
-        if !self.path.ends_with(MANIFEST) {
-            return diff::unified(&label, self.kind, self.old.as_deref(), self.new.as_deref());
-        }
-        // The checksums and the generation only repeat what the other files' diffs say.
-        let plan = |json: &Option<Vec<u8>>| {
-            Some(serde_json::to_string_pretty(&Manifest::parse(json.as_ref()?).ok()?.plan).ok()? + "\n")
-        };
-        match (plan(&self.old), plan(&self.new)) {
-            (old, new) if old == new => String::new(),
-            (old, new) => diff::unified(
-                &label,
-                self.kind,
-                old.as_ref().map(String::as_bytes),
-                new.as_ref().map(String::as_bytes),
-            ),
-        }
+/// Says what `new` would put in place of the real keys in `old`, unless that is the same cluster's keys.
+fn key_replacement(old: &Manifest, new: &Manifest) -> Option<&'static str> {
+    if old.placeholders {
+        None
+    } else if new.placeholders {
+        Some("placeholders")
+    } else if old.plan.kubernetes.ca_hash != new.plan.kubernetes.ca_hash {
+        Some("another CA's keys")
+    } else {
+        None
     }
+}
+
+/// Whether the file exists and has a permission bit that `mode` lacks.
+fn has_wider_permissions(path: &Path, mode: Mode) -> bool {
+    path.metadata()
+        .is_ok_and(|metadata| metadata.permissions().mode() & 0o777 & !mode.0 != 0)
 }

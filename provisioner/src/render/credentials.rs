@@ -1,10 +1,11 @@
-//! Which node gets which secret. A bundle holds only what its roles need.
+//! Adds certificates, keys and the bootstrap token to the bundles. A bundle holds only what its node's roles need.
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use joinwright_common::exit::bad_input;
 use joinwright_common::files;
+use joinwright_common::pki::{Pair, read_key};
 use joinwright_common::x509::{Certificate, pem_block};
 use joinwright_model::bundle::{Kind, Mode, Owner};
 use joinwright_model::names::{EtcdMode, Role};
@@ -12,236 +13,257 @@ use joinwright_model::paths::{self, AGENT_PKI, ETCD_CLIENT_PKI, ETCD_PKI, KUBERN
 use joinwright_model::plan::Plan;
 use rcgen::PublicKeyData;
 
-use super::Files;
+use super::bundle::BundleFiles;
 use crate::config::{Cluster, Etcd, TlsFile};
 use crate::state::lock::Lock;
-use crate::state::secrets::{Ca, Pair, Purpose, Secrets, read_key};
+use crate::state::secrets::{Ca, CertificatePurpose, Secrets};
 
 const PLACEHOLDER: &str = "Placeholder: rendered with --no-secrets.\n";
-/// It has a token's form, so that kubeadm can validate the config.
+/// This has the form of a real token, so that kubeadm can validate the config.
 const PLACEHOLDER_TOKEN: &str = "nosecr.etsplaceholder00";
 
+/// A folder on the host that holds a CA's certificate, and the node's certificates and keys from that CA.
+struct PkiFolder {
+    path: &'static str,
+    ca: Ca,
+    /// Each certificate's file name, without `.crt` or `.key`, and its purpose.
+    certificates: &'static [(&'static str, CertificatePurpose)],
+    key_owner: Owner,
+}
+
+const AGENT_FOLDER: PkiFolder = PkiFolder {
+    path: AGENT_PKI,
+    ca: Ca::Agent,
+    certificates: &[("node", CertificatePurpose::Agent)],
+    key_owner: Owner::Root,
+};
+
+const ETCD_MEMBER_FOLDER: PkiFolder = PkiFolder {
+    path: ETCD_PKI,
+    ca: Ca::Etcd,
+    certificates: &[
+        ("server", CertificatePurpose::EtcdServer),
+        ("peer", CertificatePurpose::EtcdPeer),
+    ],
+    key_owner: Owner::Etcd,
+};
+
+const ETCD_CLIENT_FOLDER: PkiFolder = PkiFolder {
+    path: ETCD_CLIENT_PKI,
+    ca: Ca::Etcd,
+    certificates: &[("client", CertificatePurpose::EtcdClient)],
+    key_owner: Owner::Root,
+};
+
+/// The secrets that go into the bundles, or placeholders for them.
 pub struct Credentials<'a> {
-    /// `None` puts placeholders in.
+    /// `None` with `--no-secrets`.
     secrets: Option<&'a Secrets>,
     placeholder: Pair,
-    has_token: bool,
-    /// An external etcd's CA, client certificate and key, where they are ours to deliver.
-    external: [Option<Vec<u8>>; 3],
+    has_bootstrap_token: bool,
+    external_etcd: ExternalEtcdFiles,
 }
 
 impl<'a> Credentials<'a> {
-    /// `folder` is where the cluster file lies.
-    pub fn new(secrets: Option<&'a Secrets>, cluster: &Cluster, folder: &Path) -> Result<Self> {
-        let read = |key: &str, file: &Option<TlsFile>| match file {
-            Some(TlsFile::Shipped(_)) if secrets.is_none() => Ok(Some(PLACEHOLDER.into())),
-            Some(TlsFile::Shipped(path)) => read_external(key, &folder.join(path)).map(Some),
-            _ => Ok(None),
-        };
-        let external = match &cluster.etcd {
-            Etcd::External { ca, cert, key, .. } => {
-                [read("caFile", ca)?, read("certFile", cert)?, read("keyFile", key)?]
-            }
-            _ => Default::default(),
-        };
-        if let (Some(_), [_, Some(cert), Some(key)]) = (secrets, &external)
-            && Certificate::from_pem(cert)?.public_key != read_key(key)?.subject_public_key_info()
-        {
-            return Err(bad_input("etcd.keyFile is not the key of etcd.certFile"));
-        }
-        let placeholder = Pair {
-            public: PLACEHOLDER.into(),
-            private: PLACEHOLDER.into(),
-        };
+    /// Without `secrets`, every secret is a placeholder. `project_folder` is the folder of the cluster file.
+    pub fn new(secrets: Option<&'a Secrets>, cluster: &Cluster, project_folder: &Path) -> Result<Self> {
         Ok(Self {
             secrets,
-            placeholder,
-            has_token: cluster.has_bootstrap_token,
-            external,
+            placeholder: Pair {
+                public: PLACEHOLDER.into(),
+                private: PLACEHOLDER.into(),
+            },
+            has_bootstrap_token: cluster.has_bootstrap_token,
+            external_etcd: ExternalEtcdFiles::read(&cluster.etcd, project_folder, secrets.is_none())?,
         })
     }
 
+    /// Whether the bundles get placeholders instead of secrets.
     pub fn are_placeholders(&self) -> bool {
         self.secrets.is_none()
     }
 
-    /// `None` unless the cluster file asks for one: it lets its holder join under any name.
-    pub fn token(&self) -> Option<&str> {
-        self.has_token
-            .then(|| self.secrets.map_or(PLACEHOLDER_TOKEN, |secrets| &secrets.token))
+    /// The token for `kubeadm join`. `None` unless the cluster file asks for one, as its holder can join under any name.
+    pub fn bootstrap_token(&self) -> Option<&str> {
+        if !self.has_bootstrap_token {
+            return None;
+        }
+        match self.secrets {
+            Some(secrets) => Some(&secrets.bootstrap_token),
+            None => Some(PLACEHOLDER_TOKEN),
+        }
     }
 
-    pub fn ca_hash(&self, lock: &Lock) -> String {
-        lock.authorities
-            .get(Ca::Cluster.file())
-            .cloned()
-            .unwrap_or_else(|| format!("sha256:{:064}", 0))
-    }
-
-    fn authority(&self, ca: Ca) -> Result<&Pair> {
-        self.secrets
-            .map_or(Ok(&self.placeholder), |secrets| Ok(&secrets.authority(ca)?.files))
-    }
-
-    fn leaf(&self, plan: &Plan, purpose: Purpose) -> Result<&Pair> {
-        let Some(secrets) = self.secrets else {
-            return Ok(&self.placeholder);
-        };
-        let leaf = secrets.leaves.get(&(plan.node.name.clone(), purpose));
-        Ok(&leaf
-            .with_context(|| format!("{} has no {} certificate", plan.node.name, purpose.name()))?
-            .files)
-    }
-
-    pub(super) fn render(&self, plan: &Plan, files: &mut Files) -> Result<()> {
+    /// Adds the credentials that the node's roles need.
+    pub(super) fn render(&self, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
         let roles = &plan.node.roles;
-        self.identity(
-            plan,
-            AGENT_PKI,
-            Ca::Agent,
-            &[("node", Purpose::Agent)],
-            Owner::Root,
-            files,
-        )?;
+        self.add_pki_folder(&AGENT_FOLDER, plan, files)?;
+
         if roles.runs_kubelet() {
-            files.add(
-                paths::CLUSTER_CA,
-                Kind::Authority,
-                Mode::PUBLIC,
-                Owner::Root,
-                &*self.authority(Ca::Cluster)?.public,
-            )?;
-            if let Some(token) = self.token() {
-                files.add(
-                    paths::BOOTSTRAP_TOKEN,
-                    Kind::Token,
-                    Mode::PRIVATE,
-                    Owner::Root,
-                    format!("{token}\n"),
-                )?;
+            let cluster_ca = self.ca_files(Ca::Cluster)?;
+            files.add_public(paths::CLUSTER_CA, Kind::Authority, cluster_ca.public.clone())?;
+            if let Some(token) = self.bootstrap_token() {
+                files.add_private(paths::BOOTSTRAP_TOKEN, Kind::Token, format!("{token}\n"))?;
             }
         }
         if roles.has(Role::ControlPlane) {
-            self.control_plane(plan, files)?;
+            self.add_control_plane_keys(plan, files)?;
         }
         if roles.has(Role::Etcd) {
-            let leaves = [("server", Purpose::EtcdServer), ("peer", Purpose::EtcdPeer)];
-            self.identity(plan, ETCD_PKI, Ca::Etcd, &leaves, Owner::Etcd, files)?;
+            self.add_pki_folder(&ETCD_MEMBER_FOLDER, plan, files)?;
         }
-        match plan.etcd.mode {
-            _ if plan.etcd.endpoints.is_empty() => Ok(()),
-            EtcdMode::External => self.external_etcd(plan, files),
-            _ => self.identity(
-                plan,
-                ETCD_CLIENT_PKI,
-                Ca::Etcd,
-                &[("client", Purpose::EtcdClient)],
-                Owner::Root,
-                files,
-            ),
-        }
-    }
 
-    /// A folder with a CA's certificate, and the node's certificates from it.
-    fn identity(
-        &self,
-        plan: &Plan,
-        folder: &str,
-        ca: Ca,
-        leaves: &[(&str, Purpose)],
-        owner: Owner,
-        files: &mut Files,
-    ) -> Result<()> {
-        files.add(
-            &format!("{folder}/ca.crt"),
-            Kind::Authority,
-            Mode::PUBLIC,
-            Owner::Root,
-            &*self.authority(ca)?.public,
-        )?;
-        for (name, purpose) in leaves {
-            let leaf = self.leaf(plan, *purpose)?;
-            files.add(
-                &format!("{folder}/{name}.crt"),
-                Kind::Certificate,
-                Mode::PUBLIC,
-                Owner::Root,
-                &*leaf.public,
-            )?;
-            files.add(
-                &format!("{folder}/{name}.key"),
-                Kind::Key,
-                Mode::PRIVATE,
-                owner,
-                &*leaf.private,
-            )?;
-        }
-        Ok(())
-    }
-
-    /// What kubeadm would otherwise have to copy from a running control plane.
-    fn control_plane(&self, plan: &Plan, files: &mut Files) -> Result<()> {
-        let mut pairs = vec![(
-            "sa",
-            "pub",
-            self.secrets
-                .map_or(&self.placeholder, |secrets| &secrets.service_account),
-        )];
-        for ca in [Ca::Cluster, Ca::FrontProxy]
-            .into_iter()
-            .chain((plan.etcd.mode == EtcdMode::Stacked).then_some(Ca::Etcd))
-        {
-            pairs.push((ca.file(), "crt", self.authority(ca)?));
-        }
-        for (name, ending, pair) in pairs {
-            files.add(
-                &format!("{KUBERNETES_PKI}/{name}.{ending}"),
-                Kind::Authority,
-                Mode::PUBLIC,
-                Owner::Root,
-                &*pair.public,
-            )?;
-            files.add(
-                &format!("{KUBERNETES_PKI}/{name}.key"),
-                Kind::Authority,
-                Mode::PRIVATE,
-                Owner::Root,
-                &*pair.private,
-            )?;
-        }
-        Ok(())
-    }
-
-    fn external_etcd(&self, plan: &Plan, files: &mut Files) -> Result<()> {
-        let tls = &plan.etcd.client;
-        let places = [
-            (&tls.ca, Kind::Authority, Mode::PUBLIC),
-            (&tls.cert, Kind::Certificate, Mode::PUBLIC),
-            (&tls.key, Kind::Key, Mode::PRIVATE),
-        ];
-        for ((path, kind, mode), content) in places.into_iter().zip(&self.external) {
-            if let (Some(path), Some(content)) = (path, content) {
-                files.add(path.as_str(), kind, mode, Owner::Root, content.as_slice())?;
+        let is_etcd_client = !plan.etcd.endpoints.is_empty();
+        if is_etcd_client {
+            match plan.etcd.mode {
+                EtcdMode::External => self.external_etcd.add_to(plan, files)?,
+                _ => self.add_pki_folder(&ETCD_CLIENT_FOLDER, plan, files)?,
             }
+        }
+        Ok(())
+    }
+
+    fn add_pki_folder(&self, folder: &PkiFolder, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
+        let ca = self.ca_files(folder.ca)?;
+        files.add_public(&format!("{}/ca.crt", folder.path), Kind::Authority, ca.public.clone())?;
+
+        for (name, purpose) in folder.certificates {
+            let Pair { public, private } = self.node_certificate_files(plan, *purpose)?.clone();
+            let cert_path = format!("{}/{name}.crt", folder.path);
+            let key_path = format!("{}/{name}.key", folder.path);
+            files.add_public(&cert_path, Kind::Certificate, public)?;
+            files.add(&key_path, Kind::Key, Mode::PRIVATE, folder.key_owner, private)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the CAs and the service-account key, which kubeadm would otherwise copy from a running control plane.
+    fn add_control_plane_keys(&self, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
+        let mut add_pair = |name: &str, public_extension: &str, pair: &Pair| {
+            let public_path = format!("{KUBERNETES_PKI}/{name}.{public_extension}");
+            let key_path = format!("{KUBERNETES_PKI}/{name}.key");
+            files.add_public(&public_path, Kind::Authority, pair.public.clone())?;
+            files.add_private(&key_path, Kind::Authority, pair.private.clone())
+        };
+        add_pair("sa", "pub", self.service_account_files())?;
+
+        let mut cas = vec![Ca::Cluster, Ca::FrontProxy];
+        if plan.etcd.mode == EtcdMode::Stacked {
+            cas.push(Ca::Etcd);
+        }
+        for ca in cas {
+            add_pair(ca.file_stem(), "crt", self.ca_files(ca)?)?;
+        }
+        Ok(())
+    }
+
+    fn ca_files(&self, ca: Ca) -> Result<&Pair> {
+        match self.secrets {
+            Some(secrets) => Ok(&secrets.authority(ca)?.files),
+            None => Ok(&self.placeholder),
+        }
+    }
+
+    fn service_account_files(&self) -> &Pair {
+        match self.secrets {
+            Some(secrets) => &secrets.service_account,
+            None => &self.placeholder,
+        }
+    }
+
+    fn node_certificate_files(&self, plan: &Plan, purpose: CertificatePurpose) -> Result<&Pair> {
+        let Some(secrets) = self.secrets else {
+            return Ok(&self.placeholder);
+        };
+        let node = &plan.node.name;
+        let certificate = secrets
+            .node_certificate(node, purpose)
+            .with_context(|| format!("{node} has no {} certificate", purpose.name()))?;
+        Ok(&certificate.files)
+    }
+}
+
+/// The fingerprint of the cluster's CA. It is all zeros if the cluster has never been rendered with secrets.
+pub(super) fn ca_hash(lock: &Lock) -> String {
+    match lock.authorities.get(Ca::Cluster.file_stem()) {
+        Some(fingerprint) => fingerprint.clone(),
+        None => format!("sha256:{:064}", 0),
+    }
+}
+
+/// The contents of an external etcd's TLS files. Each is `None` unless the cluster file has it copied into the bundles.
+#[derive(Default)]
+struct ExternalEtcdFiles {
+    ca: Option<Vec<u8>>,
+    cert: Option<Vec<u8>>,
+    key: Option<Vec<u8>>,
+}
+
+impl ExternalEtcdFiles {
+    /// Reads and checks the files, unless `use_placeholders` is set.
+    fn read(etcd: &Etcd, project_folder: &Path, use_placeholders: bool) -> Result<Self> {
+        let Etcd::External { ca, cert, key, .. } = etcd else {
+            return Ok(Self::default());
+        };
+        let read = |setting: &str, file: &Option<TlsFile>| match file {
+            Some(TlsFile::Shipped(_)) if use_placeholders => Ok(Some(PLACEHOLDER.into())),
+            Some(TlsFile::Shipped(path)) => read_tls_file(setting, &project_folder.join(path)).map(Some),
+            _ => Ok(None),
+        };
+        let files = Self {
+            ca: read("caFile", ca)?,
+            cert: read("certFile", cert)?,
+            key: read("keyFile", key)?,
+        };
+
+        if !use_placeholders
+            && let Some(cert) = &files.cert
+            && let Some(key) = &files.key
+            && Certificate::from_pem(cert)?.public_key != read_key(key)?.subject_public_key_info()
+        {
+            return Err(bad_input("etcd.keyFile is not the key of etcd.certFile"));
+        }
+        Ok(files)
+    }
+
+    /// Adds each file at the path where the node's etcd clients expect it.
+    fn add_to(&self, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
+        let paths = &plan.etcd.client;
+        if let (Some(path), Some(ca)) = (&paths.ca, &self.ca) {
+            files.add_public(path.as_str(), Kind::Authority, ca.clone())?;
+        }
+        if let (Some(path), Some(cert)) = (&paths.cert, &self.cert) {
+            files.add_public(path.as_str(), Kind::Certificate, cert.clone())?;
+        }
+        if let (Some(path), Some(key)) = (&paths.key, &self.key) {
+            files.add_private(path.as_str(), Kind::Key, key.clone())?;
         }
         Ok(())
     }
 }
 
-fn read_external(key: &str, path: &Path) -> Result<Vec<u8>> {
-    let read = || {
-        let content = files::read(path)?;
-        if key == "keyFile" {
-            read_key(&content)?;
-        } else {
-            Certificate::from_pem(&content)?;
-            // A certificate is installed for all to read.
-            anyhow::ensure!(
-                pem_block(&content, "PRIVATE KEY").is_err(),
-                "it holds a private key too. Leave only certificates in it"
-            );
-        }
-        Ok(content)
+/// Reads and checks the file that `etcd.caFile`, `etcd.certFile` or `etcd.keyFile` names.
+fn read_tls_file(setting: &str, path: &Path) -> Result<Vec<u8>> {
+    let content = if setting == "keyFile" {
+        read_key_file(path)
+    } else {
+        read_certificate_file(path)
     };
-    read().map_err(|error: anyhow::Error| bad_input(format!("cannot use etcd.{key}, {}: {error:#}", path.display())))
+    content.map_err(|error| bad_input(format!("cannot use etcd.{setting}, {}: {error:#}", path.display())))
+}
+
+fn read_key_file(path: &Path) -> Result<Vec<u8>> {
+    let content = files::read(path)?;
+    read_key(&content)?;
+    Ok(content)
+}
+
+fn read_certificate_file(path: &Path) -> Result<Vec<u8>> {
+    let content = files::read(path)?;
+    Certificate::from_pem(&content)?;
+    // A certificate is installed for everyone to read.
+    if pem_block(&content, "PRIVATE KEY").is_ok() {
+        bail!("it holds a private key too. Leave only certificates in it");
+    }
+    Ok(content)
 }

@@ -1,4 +1,4 @@
-//! How a host reaches the outside: the proxy, and the registries' mirrors.
+//! Renders the settings with which a host downloads packages and images: the proxy and the registry mirrors.
 
 use std::collections::BTreeSet;
 
@@ -10,93 +10,106 @@ use joinwright_model::url::Url;
 use joinwright_model::{join, paths};
 use serde_json::json;
 
-use super::{Files, Templates};
+use super::bundle::BundleFiles;
+use super::templates::Templates;
 use crate::config::Cluster;
 
-fn fetched_urls(cluster: &Cluster) -> impl Iterator<Item = &Url> {
-    let repositories = cluster.packages.iter().flat_map(|it| &it.repositories);
-    let keys = repositories.clone().filter_map(|it| {
-        if let Trust::KeyAt(url) = &it.trust {
-            Some(url)
-        } else {
-            None
-        }
-    });
-    let bundles = cluster.cloud_init.iter().flat_map(|it| &it.bundle_url);
-    repositories
-        .map(|it| &it.url)
-        .chain(keys)
-        .chain(cluster.agent_sources.iter().map(|it| &it.url))
-        .chain(bundles)
-}
-
-/// In both cases, since programs differ in which they read.
-pub fn proxy_variables(plan: &Plan, cluster: &Cluster) -> Vec<(String, String)> {
-    let Some(proxy) = &cluster.proxy else { return Vec::new() };
-    let network = &plan.network;
-    let domain = cluster
-        .kubeadm
-        .cluster
-        .get("networking")
-        .and_then(|it| it.get("dnsDomain")?.as_str());
-    let mut direct: Vec<_> = ["localhost", "127.0.0.1", "::1", ".svc"].map(str::to_owned).into();
-    direct.extend([
-        format!(".{}", domain.unwrap_or("cluster.local")),
-        plan.kubernetes.endpoint.host.to_string(),
-    ]);
-    let subnets = network.pod_subnets.iter().chain(network.service_subnets.iter());
-    direct.extend(
-        subnets
-            .chain(network.node_subnets.iter().copied())
-            .map(|subnet| subnet.to_string()),
-    );
-    direct.extend(proxy.exclusions.iter().cloned());
-    // apt, wget and older curls know no subnets.
-    let subnets: Vec<IpNet> = direct.iter().filter_map(|it| it.parse().ok()).collect();
-    let servers = fetched_urls(cluster).filter_map(Url::address);
-    direct.extend(
-        servers
-            .filter(|it| subnets.iter().any(|subnet| subnet.contains(it)))
-            .map(|it| it.to_string()),
-    );
-    let mut seen = BTreeSet::new();
-    let direct = join(direct.iter().filter(|it| seen.insert(*it)), ",");
-    let variables = [
-        ("http_proxy", &proxy.http),
-        ("https_proxy", &proxy.https),
-        ("no_proxy", &Some(direct)),
-    ];
-    let set = variables
-        .into_iter()
-        .filter_map(|(name, value)| Some((name, value.clone()?)));
-    set.flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.to_owned(), value)])
-        .collect()
-}
-
-pub(super) fn render(plan: &Plan, cluster: &Cluster, templates: &Templates, files: &mut Files) -> Result<()> {
+/// Adds the proxy's environment file and, on a Kubernetes node, containerd's settings for the proxy and the mirrors.
+pub(super) fn render(plan: &Plan, cluster: &Cluster, templates: &Templates, files: &mut BundleFiles) -> Result<()> {
     let variables = proxy_variables(plan, cluster);
-    if !variables.is_empty() {
-        files.private_config(
-            paths::PROXY,
-            templates.render("proxy.env", &json!({"variables": variables}))?,
-        )?;
+    let has_proxy = !variables.is_empty();
+    if has_proxy {
+        let environment = templates.render("proxy.env", &json!({"variables": variables}))?;
+        files.add_private_config(paths::PROXY, environment)?;
     }
     if !plan.node.roles.runs_kubelet() {
         return Ok(());
     }
-    if !variables.is_empty() {
-        files.config(
-            paths::PROXY_DROP_IN,
-            templates.render("proxy.conf", &json!({"file": paths::PROXY}))?,
-        )?;
+
+    if has_proxy {
+        let drop_in = templates.render("proxy.conf", &json!({"file": paths::PROXY}))?;
+        files.add_config(paths::PROXY_DROP_IN, drop_in)?;
     }
     for (registry, urls) in &cluster.registry_mirrors {
-        // containerd adds /v2 at the end, unless it is told that the path has it.
-        let mirrors = urls
+        // containerd appends /v2 to a mirror's URL, unless it is told that the path has it already.
+        let mirrors: Vec<_> = urls
             .iter()
-            .map(|url| json!({"url": url, "is_api_root": url.path().starts_with("/v2/")}));
-        let text = templates.render("hosts.toml", &json!({"mirrors": mirrors.collect::<Vec<_>>()}))?;
-        files.config(&format!("{}/{registry}/hosts.toml", paths::REGISTRY_MIRRORS), text)?;
+            .map(|url| json!({"url": url, "is_api_root": url.path().starts_with("/v2/")}))
+            .collect();
+        let hosts_toml = templates.render("hosts.toml", &json!({"mirrors": mirrors}))?;
+        files.add_config(
+            &format!("{}/{registry}/hosts.toml", paths::REGISTRY_MIRRORS),
+            hosts_toml,
+        )?;
     }
     Ok(())
+}
+
+/// The names and values of the proxy's environment variables. Empty if the cluster has no proxy.
+///
+/// Each comes in upper and in lower case, because programs differ in which they read.
+pub fn proxy_variables(plan: &Plan, cluster: &Cluster) -> Vec<(String, String)> {
+    let Some(proxy) = &cluster.proxy else {
+        return Vec::new();
+    };
+    let mut variables = Vec::new();
+    let mut add = |name: &str, value: &str| {
+        variables.push((name.to_uppercase(), value.to_owned()));
+        variables.push((name.to_owned(), value.to_owned()));
+    };
+    if let Some(url) = &proxy.http {
+        add("http_proxy", url);
+    }
+    if let Some(url) = &proxy.https {
+        add("https_proxy", url);
+    }
+    add("no_proxy", &no_proxy(plan, cluster, &proxy.exclusions));
+    variables
+}
+
+/// The value of `no_proxy`: the cluster's own names and subnets, and the exclusions from the cluster file.
+fn no_proxy(plan: &Plan, cluster: &Cluster, exclusions: &[String]) -> String {
+    let network = &plan.network;
+    let mut entries: Vec<String> = ["localhost", "127.0.0.1", "::1", ".svc"].map(str::to_owned).into();
+    entries.push(format!(".{}", dns_domain(cluster).unwrap_or("cluster.local")));
+    entries.push(plan.kubernetes.endpoint.host.to_string());
+    entries.extend(network.pod_subnets.iter().map(|subnet| subnet.to_string()));
+    entries.extend(network.service_subnets.iter().map(|subnet| subnet.to_string()));
+    entries.extend(network.node_subnets.iter().map(|subnet| subnet.to_string()));
+    entries.extend_from_slice(exclusions);
+
+    // apt, wget and older releases of curl ignore subnets in `no_proxy`, so download servers are also listed singly.
+    let subnets: Vec<IpNet> = entries.iter().filter_map(|entry| entry.parse().ok()).collect();
+    for address in download_urls(cluster).into_iter().filter_map(Url::address) {
+        if subnets.iter().any(|subnet| subnet.contains(&address)) {
+            entries.push(address.to_string());
+        }
+    }
+
+    let mut seen = BTreeSet::new();
+    join(entries.iter().filter(|entry| seen.insert(*entry)), ",")
+}
+
+fn dns_domain(cluster: &Cluster) -> Option<&str> {
+    cluster.kubeadm.cluster.get("networking")?.get("dnsDomain")?.as_str()
+}
+
+/// The URLs from which a host downloads packages, their signing keys, the agent and its bundle.
+fn download_urls(cluster: &Cluster) -> Vec<&Url> {
+    let mut urls = Vec::new();
+    if let Some(packages) = &cluster.packages {
+        urls.extend(packages.repositories.iter().map(|repository| &repository.url));
+        for repository in &packages.repositories {
+            if let Trust::KeyAt(key_url) = &repository.trust {
+                urls.push(key_url);
+            }
+        }
+    }
+    urls.extend(cluster.agent_sources.iter().map(|source| &source.url));
+    if let Some(cloud_init) = &cluster.cloud_init
+        && let Some(bundle_url) = &cloud_init.bundle_url
+    {
+        urls.push(bundle_url);
+    }
+    urls
 }

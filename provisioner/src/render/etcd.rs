@@ -1,70 +1,89 @@
-//! etcd.conf and etcd.service for a member under systemd, and the units that take snapshots.
+//! Renders etcd.conf and etcd.service for a member that runs under systemd, and the units that take snapshots.
 
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use joinwright_model::etcd::variable_of;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::plan::Plan;
 use joinwright_model::{join, paths, ports};
 use serde_json::json;
 
-use super::{Files, Templates};
+use super::bundle::BundleFiles;
+use super::templates::Templates;
 use crate::config::{Cluster, Etcd};
 use crate::state::lock::Lock;
 
-pub fn render(plan: &Plan, cluster: &Cluster, lock: &Lock, templates: &Templates, files: &mut Files) -> Result<()> {
-    let (Etcd::Systemd { token, settings, .. }, Some(member)) = (&cluster.etcd, plan.own_member()) else {
+/// The longest time from a boot to the first snapshot.
+const MAX_FIRST_SNAPSHOT_DELAY_SECONDS: u64 = 900;
+
+/// Adds etcd.conf and etcd.service, if the node runs an etcd member under systemd.
+pub fn render_member(
+    plan: &Plan,
+    cluster: &Cluster,
+    lock: &Lock,
+    templates: &Templates,
+    files: &mut BundleFiles,
+) -> Result<()> {
+    let Etcd::Systemd { token, settings, .. } = &cluster.etcd else {
         return Ok(());
     };
-    // The founding list decides the cluster's id, so it stays as it was, whoever has come or gone since.
+    let Some(member) = plan.own_member() else {
+        return Ok(());
+    };
     let initial_cluster = if member.initial {
+        // etcd derives its cluster id from the first list of members, so that list stays when members come and go.
+        let members = lock.etcd.initial_members.iter();
         join(
-            lock.etcd
-                .initial_members
-                .iter()
-                .map(|member| format!("{}={}", member.name, member.peer_url)),
+            members.map(|member| format!("{}={}", member.name, member.peer_url)),
             ",",
         )
     } else {
+        let members = plan.etcd.members.iter();
         join(
-            plan.etcd
-                .members
-                .iter()
-                .map(|member| format!("{}={}", member.name, member.peer_url)),
+            members.map(|member| format!("{}={}", member.name, member.peer_url)),
             ",",
         )
     };
-    let setting =
-        |(flag, value): (&String, _)| json!({"variable": joinwright_model::etcd::variable_of(flag), "value": value});
+    let settings: Vec<_> = settings
+        .iter()
+        .map(|(flag, value)| json!({"variable": variable_of(flag), "value": value}))
+        .collect();
+
     let values = json!({
         "member": member,
         "data_dir": plan.etcd.data_dir,
         "loopback_url": EtcdUrl::https(Ipv4Addr::LOCALHOST.into(), ports::ETCD_CLIENT),
         "initial_cluster": initial_cluster,
         "token": token,
-        "settings": settings.iter().map(setting).collect::<Vec<_>>(),
+        "settings": settings,
         "pki": paths::ETCD_PKI,
         "conf": paths::ETCD_CONF,
         "user": paths::ETCD_USER,
     });
-    files.config(paths::ETCD_CONF, templates.render("etcd.conf", &values)?)?;
-    files.config(paths::ETCD_UNIT, templates.render("etcd.service", &values)?)
+    files.add_config(paths::ETCD_CONF, templates.render("etcd.conf", &values)?)?;
+    files.add_config(paths::ETCD_UNIT, templates.render("etcd.service", &values)?)
 }
 
-pub fn render_snapshots(plan: &Plan, templates: &Templates, files: &mut Files) -> Result<()> {
+/// Adds the service and the timer that take snapshots, if the node takes any.
+pub fn render_snapshot_units(plan: &Plan, templates: &Templates, files: &mut BundleFiles) -> Result<()> {
     let Some(snapshots) = &plan.etcd.snapshots else {
         return Ok(());
     };
-    let seconds = snapshots.interval_seconds;
-    let member = plan.etcd.data_dir.as_ref().map(|folder| format!("{folder}/member"));
+    // The service runs only if this path exists, which it does once the node has joined.
+    let condition_path = match &plan.etcd.data_dir {
+        Some(data_dir) => format!("{data_dir}/member"),
+        None => paths::KUBELET_KUBECONFIG.to_owned(),
+    };
+
     let values = json!({
         "dir": snapshots.dir,
-        "seconds": seconds,
-        "first": seconds.min(900),
-        // A condition takes no quotes, and expands specifiers.
-        "sign_of_the_join": member.as_deref().unwrap_or(paths::KUBELET_KUBECONFIG).replace('%', "%%"),
+        "seconds": snapshots.interval_seconds,
+        "first": snapshots.interval_seconds.min(MAX_FIRST_SNAPSHOT_DELAY_SECONDS),
+        // systemd takes no quotes in a condition, but it does expand `%` specifiers there.
+        "condition_path": condition_path.replace('%', "%%"),
         "spare_folder": paths::SPARE_AGENT_FOLDER,
     });
-    files.config(paths::SNAPSHOT_SERVICE, templates.render("snapshot.service", &values)?)?;
-    files.config(paths::SNAPSHOT_TIMER, templates.render("snapshot.timer", &values)?)
+    files.add_config(paths::SNAPSHOT_SERVICE, templates.render("snapshot.service", &values)?)?;
+    files.add_config(paths::SNAPSHOT_TIMER, templates.render("snapshot.timer", &values)?)
 }

@@ -1,32 +1,32 @@
-//! The host's name, its neighbours' names, and its kernel settings.
+//! Renders the host name, the cluster's block of /etc/hosts, the sysctls and the list of kernel modules.
 
 use anyhow::Result;
-use joinwright_model::bundle::{Kind, Mode, Owner};
+use joinwright_model::bundle::Kind;
 use joinwright_model::plan::Plan;
 use joinwright_model::{hosts, kernel, paths};
 use serde_json::json;
 
-use super::{Files, Templates};
+use super::bundle::BundleFiles;
+use super::templates::Templates;
 
-pub fn render(plan: &Plan, templates: &Templates, files: &mut Files) -> Result<()> {
-    files.config(
-        paths::HOSTNAME,
-        templates.render("hostname", &json!({"name": plan.node.name}))?,
-    )?;
-    let known: Vec<_> = [&plan.node].into_iter().chain(&plan.peers).collect();
-    let block = templates.render(
-        "hosts",
-        &json!({"begin": hosts::BEGIN, "end": hosts::END, "hosts": known}),
-    )?;
-    files.add(paths::HOSTS, Kind::Block, Mode::PUBLIC, Owner::Root, block)?;
+/// Adds the host's files. Only a Kubernetes node gets sysctls and kernel modules.
+pub fn render(plan: &Plan, templates: &Templates, files: &mut BundleFiles) -> Result<()> {
+    let hostname = templates.render("hostname", &json!({"name": plan.node.name}))?;
+    files.add_config(paths::HOSTNAME, hostname)?;
+
+    let mut nodes = vec![&plan.node];
+    nodes.extend(&plan.peers);
+    let values = json!({"begin": hosts::BEGIN, "end": hosts::END, "hosts": nodes});
+    files.add_public(paths::HOSTS, Kind::Block, templates.render("hosts", &values)?)?;
+
     if plan.node.roles.runs_kubelet() {
-        let keys = kernel::sysctls(plan.network.cni, &plan.network.pod_subnets.families());
-        files.config(paths::SYSCTL, templates.render("sysctl.conf", &json!({"keys": keys}))?)?;
+        let sysctls = kernel::sysctls(plan.network.cni, &plan.network.pod_subnets.families());
+        let sysctl_conf = templates.render("sysctl.conf", &json!({"keys": sysctls}))?;
+        files.add_config(paths::SYSCTL, sysctl_conf)?;
+
         let modules = kernel::modules(plan.network.cni);
-        files.config(
-            paths::MODULES,
-            templates.render("modules.conf", &json!({"modules": modules}))?,
-        )?;
+        let modules_conf = templates.render("modules.conf", &json!({"modules": modules}))?;
+        files.add_config(paths::MODULES, modules_conf)?;
     }
     Ok(())
 }

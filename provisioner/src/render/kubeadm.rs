@@ -1,4 +1,6 @@
-//! kubeadm's init and join configs.
+//! Renders kubeadm's configs for `kubeadm init` and `kubeadm join`, with the cluster file's settings merged in.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use joinwright_model::labels::Taint;
@@ -9,174 +11,249 @@ use joinwright_model::{join, paths, ports};
 use serde_json::{Value as Json, json};
 use serde_yaml::{Mapping, Value as Yaml};
 
-use super::Files;
+use super::bundle::BundleFiles;
 use super::templates::NOTICE;
-use crate::config::merge;
-use crate::config::{Cluster, Node, arguments};
+use crate::config::{Cluster, Node, arguments, merge};
 use crate::yaml::write;
 
 const KUBELET_API: &str = "kubelet.config.k8s.io/v1beta1";
 const KUBE_PROXY_API: &str = "kubeproxy.config.k8s.io/v1alpha1";
-const WITHOUT_TOKEN: &str = "# `joinwright-agent bootstrap` fills in `discovery`. To run `kubeadm join` by hand, turn on\n\
-                             # `kubernetes.bootstrapToken` in the cluster file.\n";
+const NO_TOKEN_COMMENT: &str = "\
+    # `joinwright-agent bootstrap` fills in `discovery`. To run `kubeadm join` by hand, turn on\n\
+    # `kubernetes.bootstrapToken` in the cluster file.\n";
 
-pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, files: &mut Files) -> Result<()> {
+/// Adds kubeadm's configs, if the node is a Kubernetes node.
+///
+/// Every such node gets a join config. A control plane also gets the cluster-wide settings, and the founder, which
+/// runs `kubeadm init`, also gets an init config.
+pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, files: &mut BundleFiles) -> Result<()> {
     let Some(join_path) = &plan.kubernetes.join_config else {
         return Ok(());
     };
-    let (api, user, nothing) = (
-        Kubeadm::of(plan.kubernetes.version).api,
-        &cluster.kubeadm,
-        Mapping::new(),
-    );
-    let patched = !node.kubelet_patch.is_empty();
-    if patched {
-        let patch = document(KUBELET_API, "KubeletConfiguration", json!({}), &node.kubelet_patch)?;
-        files.private_config(
-            &format!("{}/kubeletconfiguration+merge.yaml", paths::KUBEADM_PATCHES),
-            file(&[patch]),
-        )?;
-    }
-    let registration = registration(plan, api);
-    let patches = patched.then(|| json!({"directory": paths::KUBEADM_PATCHES}));
-    let own_api = json!({"advertiseAddress": plan.node.addresses.primary(), "bindPort": ports::API_SERVER});
-
-    let discovery = match token {
-        Some(token) => json!({"bootstrapToken": {
-            "apiServerEndpoint": plan.kubernetes.endpoint,
-            "token": token,
-            "caCertHashes": [plan.kubernetes.ca_hash],
-        }}),
-        // `kubeadm config validate` wants a file that exists.
-        None => json!({"file": {"kubeConfigPath": "/dev/null"}}),
+    let documents = KubeadmDocuments {
+        plan,
+        node,
+        cluster,
+        token,
+        api: Kubeadm::of(plan.kubernetes.version).api,
     };
-    let joining = json!({
-        "discovery": discovery,
-        "controlPlane": plan.node.roles.has(Role::ControlPlane).then(|| json!({"localAPIEndpoint": own_api})),
-        "nodeRegistration": registration,
-        "patches": patches,
-        "skipPhases": unless_empty(&user.skip_in_join),
-    });
-    let mut joining = document(api.as_str(), "JoinConfiguration", joining, &nothing)?;
-    if token.is_none() {
-        joining.insert_str(0, WITHOUT_TOKEN);
+
+    if documents.has_kubelet_patch() {
+        let patch_path = format!("{}/kubeletconfiguration+merge.yaml", paths::KUBEADM_PATCHES);
+        files.add_private_config(&patch_path, file_text(&[documents.kubelet_patch()?]))?;
     }
-    files.private_config(join_path.as_str(), file(&[joining]))?;
+    files.add_private_config(join_path.as_str(), file_text(&[documents.join_configuration()?]))?;
 
-    if !plan.node.roles.has(Role::ControlPlane) {
-        return Ok(());
+    if plan.node.roles.has(Role::ControlPlane) {
+        let cluster_wide = documents.cluster_wide_configurations()?;
+        files.add_private_config(paths::KUBEADM_SETTINGS, file_text(&cluster_wide))?;
+
+        if let Some(init_path) = &plan.kubernetes.init_config {
+            let mut for_init = vec![documents.init_configuration()?];
+            for_init.extend(cluster_wide);
+            files.add_private_config(init_path.as_str(), file_text(&for_init))?;
+        }
     }
-    let mut documents = vec![
-        document(
-            api.as_str(),
-            "ClusterConfiguration",
-            cluster_settings(plan, cluster),
-            &user.cluster,
-        )?,
-        document(
-            KUBELET_API,
-            "KubeletConfiguration",
-            json!({"cgroupDriver": Kubelet::default().cgroup_driver}),
-            &user.kubelet,
-        )?,
-    ];
-    if !user.kube_proxy.is_empty() {
-        documents.push(document(
-            KUBE_PROXY_API,
-            "KubeProxyConfiguration",
-            json!({}),
-            &user.kube_proxy,
-        )?);
+    Ok(())
+}
+
+/// Builds the YAML documents for one node. A field whose value is `None` or null is left out of its document.
+struct KubeadmDocuments<'a> {
+    plan: &'a Plan,
+    node: &'a Node,
+    cluster: &'a Cluster,
+    token: Option<&'a str>,
+    api: KubeadmApi,
+}
+
+impl KubeadmDocuments<'_> {
+    fn init_configuration(&self) -> Result<String> {
+        // kubeadm always creates a token, by default one that lasts a day. If the cluster file asks for none, kubeadm
+        // is told to create a random one that expires at once.
+        let ttl = if self.token.is_some() { "24h" } else { "1s" };
+        let fields = json!({
+            "bootstrapTokens": [{"token": self.token, "ttl": ttl, "description": "Made by joinwright"}],
+            "localAPIEndpoint": self.local_api_endpoint(),
+            "nodeRegistration": self.node_registration(),
+            "patches": self.patches(),
+            "skipPhases": non_empty(&self.cluster.kubeadm.skip_in_init),
+        });
+        document(self.api.as_str(), "InitConfiguration", fields, &Mapping::new())
     }
-    files.private_config(paths::KUBEADM_SETTINGS, file(&documents))?;
 
-    let Some(init_path) = &plan.kubernetes.init_config else {
-        return Ok(());
-    };
-    // kubeadm always makes a token, and without an entry one that lasts a day. So it gets a random one that expires at once.
-    let ttl = if token.is_some() { "24h" } else { "1s" };
-    let init = json!({
-        "bootstrapTokens": [{"token": token, "ttl": ttl, "description": "Made by joinwright"}],
-        "localAPIEndpoint": own_api,
-        "nodeRegistration": registration,
-        "patches": patches,
-        "skipPhases": unless_empty(&user.skip_in_init),
-    });
-    documents.insert(0, document(api.as_str(), "InitConfiguration", init, &nothing)?);
-    files.private_config(init_path.as_str(), file(&documents))
-}
+    fn join_configuration(&self) -> Result<String> {
+        let discovery = match self.token {
+            Some(token) => json!({"bootstrapToken": {
+                "apiServerEndpoint": self.plan.kubernetes.endpoint,
+                "token": token,
+                "caCertHashes": [self.plan.kubernetes.ca_hash],
+            }}),
+            // The agent replaces this. Until then, `kubeadm config validate` needs a file that exists.
+            None => json!({"file": {"kubeConfigPath": "/dev/null"}}),
+        };
+        let mut fields = json!({
+            "discovery": discovery,
+            "nodeRegistration": self.node_registration(),
+            "patches": self.patches(),
+            "skipPhases": non_empty(&self.cluster.kubeadm.skip_in_join),
+        });
+        if self.plan.node.roles.has(Role::ControlPlane) {
+            fields["controlPlane"] = json!({"localAPIEndpoint": self.local_api_endpoint()});
+        }
 
-fn unless_empty(items: &std::collections::BTreeSet<String>) -> Option<Json> {
-    (!items.is_empty()).then(|| json!(items))
-}
-
-fn registration(plan: &Plan, api: KubeadmApi) -> Json {
-    let labels = plan.labels.iter().filter(|(key, _)| key.kubelet_may_set());
-    let labels = join(labels.map(|(key, value)| format!("{key}={value}")), ",");
-    // Left to itself, the kubelet follows the host name and the default route, and both can change.
-    let flags = [
-        ("hostname-override", plan.node.name.to_string()),
-        ("node-ip", plan.node.addresses.to_string()),
-        ("node-labels", labels),
-    ];
-    let flags = flags
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| (name.to_owned(), value));
-    let taint = |Taint { key, value, effect }: &Taint| json!({"key": key, "value": Some(value).filter(|value| !value.as_str().is_empty()), "effect": effect});
-    // Always given: without the key, kubeadm would taint a control plane that is a worker too.
-    let taints: Vec<_> = plan.taints.iter().map(taint).collect();
-    json!({"name": plan.node.name, "kubeletExtraArgs": arguments(api, flags), "taints": taints})
-}
-
-fn cluster_settings(plan: &Plan, cluster: &Cluster) -> Json {
-    let tls = &plan.etcd.client;
-    let external =
-        json!({"endpoints": plan.etcd.endpoints, "caFile": tls.ca, "certFile": tls.cert, "keyFile": tls.key});
-    // `kubeadm upgrade` does not know which phases `kubeadm init` skipped, and would install these.
-    let disabled = |addon: &str| {
-        let can_be_disabled = Kubeadm::of(plan.kubernetes.version).api == KubeadmApi::V1beta4;
-        (can_be_disabled && cluster.kubeadm.skips_addon(addon)).then(|| json!({"disabled": true}))
-    };
-    json!({
-        "dns": disabled("coredns"),
-        "proxy": disabled("kube-proxy"),
-        "clusterName": plan.cluster,
-        "kubernetesVersion": format!("v{}", plan.kubernetes.version),
-        "controlPlaneEndpoint": plan.kubernetes.endpoint,
-        "imageRepository": plan.kubernetes.image_repository,
-        "networking": {
-            "podSubnet": plan.network.pod_subnets.to_string(),
-            "serviceSubnet": plan.network.service_subnets.to_string(),
-        },
-        "apiServer": unless_empty(&cluster.extra_sans).map(|names| json!({"certSANs": names})),
-        "etcd": (plan.etcd.mode != EtcdMode::Stacked).then(|| json!({"external": external})),
-    })
-}
-
-fn document(api_version: &str, kind: &str, ours: Json, users: &Mapping) -> Result<String> {
-    let mut body = serde_yaml::to_value(ours)?;
-    merge(&mut body, &Yaml::Mapping(users.clone()));
-    let mut whole = Mapping::from_iter([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
-    if let Yaml::Mapping(fields) = tidy(body) {
-        whole.extend(fields);
+        let mut text = document(self.api.as_str(), "JoinConfiguration", fields, &Mapping::new())?;
+        if self.token.is_none() {
+            text.insert_str(0, NO_TOKEN_COMMENT);
+        }
+        Ok(text)
     }
-    Ok(write::document(&Yaml::Mapping(whole)))
+
+    /// The ClusterConfiguration, the KubeletConfiguration and, if the cluster file has one, the KubeProxyConfiguration.
+    fn cluster_wide_configurations(&self) -> Result<Vec<String>> {
+        let overrides = &self.cluster.kubeadm;
+        let cluster_fields = self.cluster_configuration_fields();
+        let kubelet_fields = json!({"cgroupDriver": Kubelet::default().cgroup_driver});
+        let mut documents = vec![
+            document(
+                self.api.as_str(),
+                "ClusterConfiguration",
+                cluster_fields,
+                &overrides.cluster,
+            )?,
+            document(KUBELET_API, "KubeletConfiguration", kubelet_fields, &overrides.kubelet)?,
+        ];
+        if !overrides.kube_proxy.is_empty() {
+            let kube_proxy = document(
+                KUBE_PROXY_API,
+                "KubeProxyConfiguration",
+                json!({}),
+                &overrides.kube_proxy,
+            )?;
+            documents.push(kube_proxy);
+        }
+        Ok(documents)
+    }
+
+    fn cluster_configuration_fields(&self) -> Json {
+        let plan = self.plan;
+        let mut fields = json!({
+            "clusterName": plan.cluster,
+            "kubernetesVersion": format!("v{}", plan.kubernetes.version),
+            "controlPlaneEndpoint": plan.kubernetes.endpoint,
+            "imageRepository": plan.kubernetes.image_repository,
+            "networking": {
+                "podSubnet": plan.network.pod_subnets.to_string(),
+                "serviceSubnet": plan.network.service_subnets.to_string(),
+            },
+        });
+        if !self.cluster.extra_sans.is_empty() {
+            fields["apiServer"] = json!({"certSANs": self.cluster.extra_sans});
+        }
+        if plan.etcd.mode != EtcdMode::Stacked {
+            let tls = &plan.etcd.client;
+            fields["etcd"] = json!({"external": {
+                "endpoints": plan.etcd.endpoints,
+                "caFile": tls.ca,
+                "certFile": tls.cert,
+                "keyFile": tls.key,
+            }});
+        }
+
+        // `kubeadm upgrade` does not know which phases `kubeadm init` skipped, and would install these add-ons. Only
+        // v1beta4 can disable them.
+        if self.api == KubeadmApi::V1beta4 {
+            if self.cluster.kubeadm.skips_addon("coredns") {
+                fields["dns"] = json!({"disabled": true});
+            }
+            if self.cluster.kubeadm.skips_addon("kube-proxy") {
+                fields["proxy"] = json!({"disabled": true});
+            }
+        }
+        fields
+    }
+
+    /// Whether the node has kubelet settings of its own, which kubeadm applies as a patch.
+    fn has_kubelet_patch(&self) -> bool {
+        !self.node.kubelet_patch.is_empty()
+    }
+
+    fn kubelet_patch(&self) -> Result<String> {
+        document(KUBELET_API, "KubeletConfiguration", json!({}), &self.node.kubelet_patch)
+    }
+
+    fn patches(&self) -> Json {
+        if self.has_kubelet_patch() {
+            json!({"directory": paths::KUBEADM_PATCHES})
+        } else {
+            Json::Null
+        }
+    }
+
+    fn local_api_endpoint(&self) -> Json {
+        json!({"advertiseAddress": self.plan.node.addresses.primary(), "bindPort": ports::API_SERVER})
+    }
+
+    fn node_registration(&self) -> Json {
+        let node = &self.plan.node;
+        // By default the kubelet follows the host name and the default route, and both can change.
+        let mut kubelet_flags = vec![
+            ("hostname-override".to_owned(), node.name.to_string()),
+            ("node-ip".to_owned(), node.addresses.to_string()),
+        ];
+        let allowed_labels = self.plan.labels.iter().filter(|(key, _)| key.kubelet_may_set());
+        let labels = join(allowed_labels.map(|(key, value)| format!("{key}={value}")), ",");
+        if !labels.is_empty() {
+            kubelet_flags.push(("node-labels".to_owned(), labels));
+        }
+
+        // An empty list is written too. Without the key, kubeadm would taint a control plane that is also a worker.
+        let taints: Vec<_> = self.plan.taints.iter().map(taint_fields).collect();
+        json!({"name": node.name, "kubeletExtraArgs": arguments(self.api, kubelet_flags), "taints": taints})
+    }
 }
 
-/// Sorts keys, and drops those without a value.
-fn tidy(value: Yaml) -> Yaml {
+fn taint_fields(taint: &Taint) -> Json {
+    let mut fields = json!({"key": taint.key, "effect": taint.effect});
+    if !taint.value.as_str().is_empty() {
+        fields["value"] = json!(taint.value);
+    }
+    fields
+}
+
+fn non_empty(items: &BTreeSet<String>) -> Option<&BTreeSet<String>> {
+    if items.is_empty() { None } else { Some(items) }
+}
+
+/// Writes one YAML document: `fields`, with the cluster file's `overrides` merged over them.
+fn document(api_version: &str, kind: &str, fields: Json, overrides: &Mapping) -> Result<String> {
+    let mut body = serde_yaml::to_value(fields)?;
+    merge(&mut body, &Yaml::Mapping(overrides.clone()));
+
+    let mut document = Mapping::from_iter([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+    if let Yaml::Mapping(body) = sort_and_drop_nulls(body) {
+        document.extend(body);
+    }
+    Ok(write::document(&Yaml::Mapping(document)))
+}
+
+/// Sorts the keys of every map in `value`, and drops the keys whose value is null.
+fn sort_and_drop_nulls(value: Yaml) -> Yaml {
     match value {
         Yaml::Mapping(map) => {
-            let mut fields: Vec<_> = map.into_iter().filter(|(_, value)| !value.is_null()).collect();
-            fields.sort_by(|a, b| a.0.as_str().cmp(&b.0.as_str()));
-            Yaml::Mapping(fields.into_iter().map(|(key, value)| (key, tidy(value))).collect())
+            let mut fields: Vec<_> = map
+                .into_iter()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(key, value)| (key, sort_and_drop_nulls(value)))
+                .collect();
+            fields.sort_by(|(a, _), (b, _)| a.as_str().cmp(&b.as_str()));
+            Yaml::Mapping(fields.into_iter().collect())
         }
-        Yaml::Sequence(list) => list.into_iter().map(tidy).collect(),
+        Yaml::Sequence(list) => list.into_iter().map(sort_and_drop_nulls).collect(),
         other => other,
     }
 }
 
-fn file(documents: &[String]) -> String {
+/// Joins YAML documents into the text of one file.
+fn file_text(documents: &[String]) -> String {
     format!("# {NOTICE}\n{}", documents.join("---\n"))
 }

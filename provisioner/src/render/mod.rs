@@ -1,104 +1,65 @@
-//! From a node's plan to the files of its bundle.
+//! Renders each node's bundle: its node.json, and the files that go on its host.
 
+/// A bundle in memory, and the list that collects its files.
+mod bundle;
+/// Calico's settings, if it keeps its state in etcd.
 mod calico;
+/// Certificates, keys and the bootstrap token.
 mod credentials;
+/// The proxy and the registry mirrors.
 pub mod downloads;
+/// etcd's config and unit, and the units that take snapshots.
 mod etcd;
+/// The host name, /etc/hosts, sysctls and kernel modules.
 mod host;
+/// kubeadm's init and join configs.
 mod kubeadm;
+/// The text templates that are built into the program.
 pub mod templates;
 
 use anyhow::Result;
-use joinwright_common::{parallel, sha256_hex};
-use joinwright_model::bundle::{self, File, Kind, Manifest, Mode, Owner};
+use joinwright_common::parallel;
+use joinwright_model::plan::Plan;
 
-use crate::config::Cluster;
+use crate::config::{Cluster, Node};
 use crate::plan::Planner;
 use crate::progress;
 use crate::state::lock::Lock;
+pub use bundle::Bundle;
+use bundle::BundleFiles;
 pub use credentials::Credentials;
 use templates::Templates;
 
-pub struct Bundle {
-    pub manifest: Manifest,
-    /// In the order of the manifest's files.
-    pub contents: Vec<Vec<u8>>,
-}
-
-impl Bundle {
-    pub fn manifest_json(&self) -> Result<String> {
-        Ok(serde_json::to_string_pretty(&self.manifest)? + "\n")
-    }
-
-    /// Stands for everything but the generation.
-    pub fn digest(&self) -> Result<String> {
-        Ok(sha256_hex(&serde_json::to_vec(&(
-            &self.manifest.plan,
-            &self.manifest.files,
-        ))?))
-    }
-}
-
-#[derive(Default)]
-struct Files(Vec<(File, Vec<u8>)>);
-
-impl Files {
-    fn add(&mut self, path: &str, kind: Kind, mode: Mode, owner: Owner, content: impl Into<Vec<u8>>) -> Result<()> {
-        let content = content.into();
-        self.0.push((
-            File {
-                path: path.parse()?,
-                mode,
-                owner,
-                sha256: sha256_hex(&content),
-                kind,
-            },
-            content,
-        ));
-        Ok(())
-    }
-
-    fn config(&mut self, path: &str, content: String) -> Result<()> {
-        self.add(path, Kind::Config, Mode::PUBLIC, Owner::Root, content)
-    }
-
-    /// For a file that holds the token, or settings of the user's that may be secret.
-    fn private_config(&mut self, path: &str, content: String) -> Result<()> {
-        self.add(path, Kind::Config, Mode::PRIVATE, Owner::Root, content)
-    }
-}
-
-/// Every node's bundle, by name. The generations are still to be set.
-pub fn bundles(cluster: &Cluster, lock: &Lock, credentials: &Credentials<'_>) -> Result<Vec<Bundle>> {
+/// Renders every node's bundle, in the order of the nodes' names. The caller has to set their generations.
+pub fn render_bundles(cluster: &Cluster, lock: &Lock, credentials: &Credentials<'_>) -> Result<Vec<Bundle>> {
     let templates = Templates::new()?;
-    let planner = Planner::new(cluster, lock, credentials.ca_hash(lock));
-    let bundle = |&(index, node): &(usize, _)| {
-        let plan = planner.plan(index)?;
-        let mut files = Files::default();
-        host::render(&plan, &templates, &mut files)?;
-        etcd::render(&plan, cluster, lock, &templates, &mut files)?;
-        etcd::render_snapshots(&plan, &templates, &mut files)?;
-        downloads::render(&plan, cluster, &templates, &mut files)?;
-        calico::render(&plan, &templates, &mut files)?;
-        kubeadm::render(&plan, node, cluster, credentials.token(), &mut files)?;
-        credentials.render(&plan, &mut files)?;
-        files.0.sort_by(|a, b| a.0.path.cmp(&b.0.path));
-        let (files, contents) = files.0.into_iter().unzip();
-        let placeholders = credentials.are_placeholders();
-        Ok(Bundle {
-            manifest: Manifest {
-                format: bundle::FORMAT,
-                generation: 0,
-                placeholders,
-                plan,
-                files,
-            },
-            contents,
-        })
-    };
+    let planner = Planner::new(cluster, lock, credentials::ca_hash(lock));
+
     let mut bundles = Vec::new();
-    for portion in progress::in_portions("bundles", cluster.nodes.iter().enumerate()) {
-        bundles.extend(parallel::map(&portion, parallel::threads(), bundle)?);
+    for chunk in progress::track_chunks("bundles", cluster.nodes.iter().enumerate()) {
+        let rendered = parallel::map(&chunk, parallel::threads(), |&(index, node)| {
+            render_bundle(planner.plan(index)?, node, cluster, lock, credentials, &templates)
+        })?;
+        bundles.extend(rendered);
     }
     Ok(bundles)
+}
+
+fn render_bundle(
+    plan: Plan,
+    node: &Node,
+    cluster: &Cluster,
+    lock: &Lock,
+    credentials: &Credentials<'_>,
+    templates: &Templates,
+) -> Result<Bundle> {
+    let mut files = BundleFiles::default();
+    host::render(&plan, templates, &mut files)?;
+    etcd::render_member(&plan, cluster, lock, templates, &mut files)?;
+    etcd::render_snapshot_units(&plan, templates, &mut files)?;
+    downloads::render(&plan, cluster, templates, &mut files)?;
+    calico::render(&plan, templates, &mut files)?;
+    kubeadm::render(&plan, node, cluster, credentials.bootstrap_token(), &mut files)?;
+    credentials.render(&plan, &mut files)?;
+    Ok(files.into_bundle(plan, credentials.are_placeholders()))
 }

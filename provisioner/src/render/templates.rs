@@ -1,47 +1,51 @@
-//! The text templates, built into the program, and the quoting that their formats need.
+//! Renders the text templates in `templates/`, which are built into the program.
 
 use anyhow::{Context as _, Result};
 use joinwright_model::systemd::{environment_value, unit_word};
 use tera::{Context, Kwargs, State, Tera};
 
+/// The comment at the top of a generated file. It also marks a file in the output folder as safe to replace.
 pub const NOTICE: &str = "Rendered by joinwright. Change the cluster file, not this one.";
 
-macro_rules! built_in {
+/// Expands to an array with the name and the text of each template.
+macro_rules! include_templates {
     ($($name:literal),+) => {
         [$(($name, include_str!(concat!("../../../templates/", $name)))),+]
     };
 }
 
+/// The parsed templates.
 pub struct Templates(Tera);
 
 impl Templates {
+    /// Parses the templates, and registers the filters that quote a value for each file format.
     pub fn new() -> Result<Self> {
         let mut tera = Tera::default();
         tera.register_filter("env", |text: &str, _: Kwargs, _: &State| environment_value(text));
         tera.register_filter("unit_word", |text: &str, _: Kwargs, _: &State| unit_word(text));
-        tera.register_filter("shell", |text: &str, _: Kwargs, _: &State| {
-            format!("'{}'", text.replace('\'', r"'\''"))
-        });
-        let files = built_in![
+        tera.register_filter("shell", |text: &str, _: Kwargs, _: &State| shell_quote(text));
+
+        let templates = include_templates![
             "calico.env",
             "etcd.conf",
             "etcd.service",
             "first-boot.sh.tera",
             "hostname",
+            "hosts",
             "hosts.toml",
+            "modules.conf",
             "proxy.conf",
             "proxy.env",
-            "vendor-data.mime",
-            "hosts",
-            "modules.conf",
             "snapshot.service",
             "snapshot.timer",
-            "sysctl.conf"
+            "sysctl.conf",
+            "vendor-data.mime"
         ];
-        tera.add_raw_templates(files)?;
+        tera.add_raw_templates(templates)?;
         Ok(Self(tera))
     }
 
+    /// Renders a template. Its variables are the fields of `values`, and `notice`.
     pub fn render(&self, name: &str, values: &serde_json::Value) -> Result<String> {
         let mut context = Context::from_serialize(values)?;
         context.insert("notice", NOTICE);
@@ -49,4 +53,8 @@ impl Templates {
             .render(name, &context)
             .with_context(|| format!("cannot render {name}"))
     }
+}
+
+fn shell_quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

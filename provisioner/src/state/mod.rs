@@ -1,5 +1,8 @@
-//! What is kept beside the cluster file between renders: the lock file and the secrets.
+//! Reads and updates what is kept beside the cluster file between renders: the lock file and the secrets.
 
+/// The lock file, which records what earlier renders decided.
 pub mod lock;
+/// Opens a cluster file, and finds its lock file and its secrets.
 pub mod project;
+/// The cluster's CAs, keys, certificates and bootstrap token.
 pub mod secrets;

@@ -1,4 +1,4 @@
-//! A cluster file, and what lies beside it.
+//! Opens a cluster file, and finds its lock file and its secrets.
 
 use std::path::{Path, PathBuf};
 
@@ -12,8 +12,9 @@ use super::lock::Lock;
 use super::secrets::Secrets;
 use crate::config::Cluster;
 
+// The arguments that say where the cluster file and its secrets are. A doc comment here would show in `--help`.
 #[derive(clap::Args)]
-pub struct Location {
+pub struct ProjectArguments {
     /// The cluster file
     file: PathBuf,
     /// The folder of the cluster's secrets [default: secrets/CLUSTER beside FILE]
@@ -21,116 +22,145 @@ pub struct Location {
     secrets: Option<PathBuf>,
 }
 
+/// A validated cluster file, with its lock file and the location of its secrets.
 pub struct Project {
     pub cluster: Cluster,
+    /// The folder that holds the cluster file.
     pub folder: PathBuf,
     pub lock_path: PathBuf,
+    /// The lock file as it is on disk. `None` before the first render.
     pub lock: Option<Lock>,
     pub secrets_folder: PathBuf,
-    _turn: Turn,
+    /// Makes other joinwright commands in this folder wait until the project is dropped.
+    _folder_guard: Turn,
 }
 
-pub fn read_cluster_file(file: &Path) -> Result<Vec<u8>> {
-    files::read(file).map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))
-}
-
-/// Through a link, or from a pipe, the lock would be looked for in the wrong place, and a second CA made.
-pub fn real_file(file: &Path) -> Option<PathBuf> {
-    let real = file.canonicalize().ok().filter(|real| real.is_file())?;
-    Some(if file.is_symlink() { real } else { file.to_owned() })
-}
-
-impl Location {
-    /// Reads the cluster file and its lock, and keeps other runs out until the result is dropped.
+impl ProjectArguments {
+    /// Reads the cluster file and its lock file. Other commands in that folder wait until the result is dropped.
     pub fn open(&self) -> Result<Project> {
-        let (cluster, problems) = Cluster::read(&read_cluster_file(&self.file)?);
-        let described = problems.describe(&self.file.display().to_string());
-        let Some(cluster) = cluster else {
-            let errors = count(problems.errors.len(), "error");
+        let cluster = load_cluster(&self.file)?;
+        let Some(file) = resolve_regular_file(&self.file) else {
             return Err(bad_input(format!(
-                "{} has {errors}:\n{}",
-                self.file.display(),
-                described.trim_end()
-            )));
-        };
-        if !described.is_empty() {
-            tell(described.trim_end());
-        }
-        let Some(file) = real_file(&self.file) else {
-            return Err(bad_input(format!(
-                "{} must be a regular file: its lock lies beside it",
+                "{} must be a regular file, because its lock file is kept beside it",
                 self.file.display()
             )));
         };
         let lock_path = file.with_extension("lock");
         if lock_path == file {
             return Err(bad_input(format!(
-                "{} has the name that its lock needs. Rename it.",
+                "{} has the name that its lock file needs. Rename it so that it does not end in .lock.",
                 file.display()
             )));
         }
         let folder = file.parent().unwrap_or(Path::new("")).to_owned();
-        let turn = files::wait_for_turn(folder_of(&file))?;
-        let secrets_folder = self
-            .secrets
-            .clone()
-            .unwrap_or_else(|| folder.join("secrets").join(cluster.name.as_str()));
-        if let (Ok(secrets), Ok(file)) = (secrets_folder.canonicalize(), file.canonicalize())
-            && file.starts_with(secrets)
-        {
-            let folder = secrets_folder.display();
+        let folder_guard = files::wait_for_turn(folder_of(&file))?;
+
+        let secrets_folder = match &self.secrets {
+            Some(secrets_folder) => secrets_folder.clone(),
+            None => folder.join("secrets").join(cluster.name.as_str()),
+        };
+        if is_inside(&file, &secrets_folder) {
             return Err(bad_input(format!(
-                "{folder} holds the cluster file. Give the secrets a folder of their own."
+                "{} holds the cluster file. Give the secrets a folder of their own.",
+                secrets_folder.display()
             )));
         }
+
         let lock = Lock::read(&lock_path)?;
         if lock.is_none() {
-            refuse_stray_lock(&lock_path, &cluster)?;
+            check_for_misnamed_lock(&lock_path, &cluster)?;
         }
         Ok(Project {
             cluster,
             folder,
-            lock,
             lock_path,
+            lock,
             secrets_folder,
-            _turn: turn,
+            _folder_guard: folder_guard,
         })
     }
 }
 
-/// A cluster file that was renamed without its lock would found the cluster a second time.
-pub fn refuse_stray_lock(wanted: &Path, cluster: &Cluster) -> Result<()> {
-    let paths = files::list(folder_of(wanted))?
-        .into_iter()
-        .map(|name| wanted.with_file_name(name));
-    for path in paths.filter(|path| path.extension() == wanted.extension() && path.is_file()) {
-        if Lock::read(&path)
-            .ok()
-            .flatten()
-            .is_some_and(|lock| lock.cluster == cluster.name)
-        {
-            bail!(
-                "{} is the lock of cluster {}. If the cluster file was renamed, rename that to {}. Another cluster \
-                 needs another name.",
-                path.display(),
-                cluster.name,
-                wanted.display()
-            );
-        }
-    }
-    Ok(())
-}
-
 impl Project {
-    /// The secrets of a cluster that has been rendered.
-    pub fn existing_secrets(&self) -> Result<Secrets> {
+    /// Opens the secrets of a cluster that has been rendered before.
+    pub fn open_existing_secrets(&self) -> Result<Secrets> {
         let Some(lock) = &self.lock else {
             bail!(
                 "there is no {}, so this cluster has no secrets yet. Run `joinwright render`.",
                 self.lock_path.display()
             );
         };
-        lock.check(&self.cluster, &self.lock_path)?;
+        lock.check_locked_settings(&self.cluster, &self.lock_path)?;
         Secrets::open(&self.secrets_folder, &self.cluster, Some(lock))
     }
+
+    /// The lock file as it is on disk, or a new one before the first render.
+    pub fn lock_or_new(&self) -> Lock {
+        self.lock.clone().unwrap_or_else(|| Lock::new(&self.cluster))
+    }
+}
+
+/// Reads the cluster file's bytes. A failure counts as bad input.
+pub fn read_cluster_file(file: &Path) -> Result<Vec<u8>> {
+    files::read(file).map_err(|error| bad_input(format!("cannot read {}: {error}", file.display())))
+}
+
+/// Reads and validates the cluster file, and prints its warnings.
+fn load_cluster(file: &Path) -> Result<Cluster> {
+    let (cluster, problems) = Cluster::read(&read_cluster_file(file)?);
+    let description = problems.describe(&file.display().to_string());
+    let Some(cluster) = cluster else {
+        return Err(bad_input(format!(
+            "{} has {}:\n{}",
+            file.display(),
+            count(problems.errors.len(), "error"),
+            description.trim_end()
+        )));
+    };
+    if !description.is_empty() {
+        tell(description.trim_end());
+    }
+    Ok(cluster)
+}
+
+/// Follows `file` if it is a symlink. Returns `None` if it is not a regular file, such as a pipe.
+///
+/// Beside a symlink or a pipe there is no lock file, so a render would create a second CA for the cluster.
+pub fn resolve_regular_file(file: &Path) -> Option<PathBuf> {
+    let target = file.canonicalize().ok()?;
+    if !target.is_file() {
+        return None;
+    }
+    Some(if file.is_symlink() { target } else { file.to_owned() })
+}
+
+fn is_inside(file: &Path, folder: &Path) -> bool {
+    match (file.canonicalize(), folder.canonicalize()) {
+        (Ok(file), Ok(folder)) => file.starts_with(folder),
+        _ => false,
+    }
+}
+
+/// Fails if the folder of `expected_path` has this cluster's lock file under another name.
+///
+/// Otherwise a cluster file that was renamed without its lock file would initialise the cluster a second time.
+pub fn check_for_misnamed_lock(expected_path: &Path, cluster: &Cluster) -> Result<()> {
+    for name in files::list(folder_of(expected_path))? {
+        let path = expected_path.with_file_name(name);
+        if path.extension() != expected_path.extension() || !path.is_file() {
+            continue;
+        }
+        if let Ok(Some(lock)) = Lock::read(&path)
+            && lock.cluster == cluster.name
+        {
+            bail!(
+                "{} is the lock file of cluster {}. If you renamed the cluster file, rename the lock file to {}. If \
+                 this is another cluster, give it another `name`.",
+                path.display(),
+                cluster.name,
+                expected_path.display()
+            );
+        }
+    }
+    Ok(())
 }

@@ -1,266 +1,199 @@
-//! Edits that a running cluster cannot take.
+//! Tests the warnings and errors for edits that cannot be made to a running cluster.
+
+use std::fs;
 
 use joinwright_model::immutable::{SETTINGS, Scope};
 
 use crate::project::{CLUSTER, Project, edited};
 
-fn with(file: &str, more: &str) -> String {
-    format!("{file}{more}\n")
+const ALL_NODES: &str = "cp1, cp2, cp3, w1";
+const CONTROL_PLANES: &str = "cp1, cp2, cp3";
+
+/// An edit to the cluster file that joined nodes refuse.
+struct RefusedEdit {
+    /// The end of the key that the warning must name.
+    key: &'static str,
+    /// The nodes that the warning must name.
+    nodes: &'static str,
+    before: String,
+    after: String,
+}
+
+impl RefusedEdit {
+    /// An edit that turns [`CLUSTER`] into `after`.
+    fn new(key: &'static str, nodes: &'static str, after: String) -> Self {
+        Self {
+            key,
+            nodes,
+            before: CLUSTER.to_owned(),
+            after,
+        }
+    }
+
+    fn starting_from(self, before: String) -> Self {
+        Self { before, ..self }
+    }
+}
+
+/// [`CLUSTER`] without the role etcd, so that kubeadm runs etcd on the control planes.
+fn stacked_cluster() -> String {
+    edited(", etcd", "")
+}
+
+fn with_etcd(fields: &str) -> String {
+    format!("{CLUSTER}etcd: {{{fields}}}\n")
+}
+
+fn with_kubelet(fields: &str) -> String {
+    format!("{CLUSTER}kubeadm: {{kubeletConfiguration: {{{fields}}}}}\n")
+}
+
+fn with_cluster_configuration(cluster_file: &str, fields: &str) -> String {
+    format!("{cluster_file}kubeadm: {{clusterConfiguration: {{{fields}}}}}\n")
+}
+
+fn with_api_server_flags(flags: &str) -> String {
+    with_cluster_configuration(CLUSTER, &format!("apiServer: {{extraArgs: {{{flags}}}}}"))
+}
+
+fn with_stacked_etcd(fields: &str) -> String {
+    with_cluster_configuration(&stacked_cluster(), &format!("etcd: {{local: {{{fields}}}}}"))
+}
+
+/// At least one edit for each immutable setting.
+#[rustfmt::skip]
+fn refused_edits() -> Vec<RefusedEdit> {
+    let edit = RefusedEdit::new;
+    vec![
+        edit("network.cni", ALL_NODES, edited("podSubnet:", "cni: calico\n  podSubnet:")),
+        edit("kubernetes.version", ALL_NODES, edited("1.34.3", "1.31.0")),
+        edit("kubernetes.version", ALL_NODES, edited("1.34.3", "1.37.0")),
+        edit("address", "w1", edited("100.21", "100.22")),
+        edit("roles", "w1", edited("[worker]", "[control-plane]")),
+        edit("roles", "cp3", edited(".13, roles: [control-plane, etcd]", ".13, roles: [worker]")),
+
+        edit("etcd.name", "cp3", edited(".13,", ".13, etcd: {name: third},")),
+        edit("etcd.dataDir", "cp3", edited(".13,", ".13, etcd: {dataDir: /srv/etcd},")),
+        edit("etcd.dataDir", CONTROL_PLANES, with_etcd("dataDir: /srv/etcd")),
+        edit("etcd.settings.wal-dir", CONTROL_PLANES, with_etcd("settings: {wal-dir: /srv/wal}")),
+        edit("etcd.version", CONTROL_PLANES, with_etcd("version: 3.5"))
+            .starting_from(with_etcd("version: 3.6")),
+
+        edit("dnsDomain", ALL_NODES, with_cluster_configuration(CLUSTER, "networking: {dnsDomain: a.example}")),
+        edit("etcd-prefix", CONTROL_PLANES, with_api_server_flags("etcd-prefix: /other")),
+        edit("encryption-provider-config", CONTROL_PLANES, CLUSTER.to_owned())
+            .starting_from(with_api_server_flags("encryption-provider-config: /a")),
+
+        edit("cgroupDriver", ALL_NODES, with_kubelet("cgroupDriver: cgroupfs")),
+        edit("cpuManagerPolicy", "w1", edited("[worker]", "[worker], kubeletConfiguration: {cpuManagerPolicy: static}")),
+        edit("clusterDomain", ALL_NODES, with_kubelet("clusterDomain: a.example")),
+        edit("memoryManagerPolicy", ALL_NODES, with_kubelet("memoryManagerPolicy: Static")),
+        edit("staticPodPath", CONTROL_PLANES, with_kubelet("staticPodPath: /srv/pods")),
+
+        edit("etcd.local.dataDir", CONTROL_PLANES, with_stacked_etcd("dataDir: /srv/etcd"))
+            .starting_from(stacked_cluster()),
+        edit("extraArgs.wal-dir", CONTROL_PLANES, with_stacked_etcd("extraArgs: {wal-dir: /srv/wal}"))
+            .starting_from(stacked_cluster()),
+        edit("imageTag", CONTROL_PLANES, with_stacked_etcd("imageTag: 3.5.24-0"))
+            .starting_from(with_stacked_etcd("imageTag: 3.6.4-0")),
+    ]
 }
 
 #[test]
 fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
-    let stacked = edited(", etcd", "");
-    let in_cluster = |file: &str, fields: &str| with(file, &format!("kubeadm: {{clusterConfiguration: {{{fields}}}}}"));
-    let in_kubelet = |fields: &str| with(CLUSTER, &format!("kubeadm: {{kubeletConfiguration: {{{fields}}}}}"));
-    let in_api_server = |flags: &str| in_cluster(CLUSTER, &format!("apiServer: {{extraArgs: {{{flags}}}}}"));
-    let in_stacked = |fields: &str| in_cluster(&stacked, &format!("etcd: {{local: {{{fields}}}}}"));
-    let plain = || CLUSTER.to_owned();
-    let edits = [
-        (
-            plain(),
-            edited("podSubnet:", "cni: calico\n  podSubnet:"),
-            "network.cni",
-            "cp1, cp2, cp3, w1",
-        ),
-        (
-            plain(),
-            edited("1.34.3", "1.31.0"),
-            "kubernetes.version",
-            "cp1, cp2, cp3, w1",
-        ),
-        (
-            plain(),
-            edited("1.34.3", "1.37.0"),
-            "kubernetes.version",
-            "cp1, cp2, cp3, w1",
-        ),
-        (plain(), edited("100.21", "100.22"), "address", "w1"),
-        (plain(), edited("[worker]", "[control-plane]"), "roles", "w1"),
-        (
-            plain(),
-            edited(".13, roles: [control-plane, etcd]", ".13, roles: [worker]"),
-            "roles",
-            "cp3",
-        ),
-        (plain(), edited(".13,", ".13, etcd: {name: third},"), "etcd.name", "cp3"),
-        (
-            plain(),
-            edited(".13,", ".13, etcd: {dataDir: /srv/etcd},"),
-            "etcd.dataDir",
-            "cp3",
-        ),
-        (
-            plain(),
-            with(CLUSTER, "etcd: {dataDir: /srv/etcd}"),
-            "etcd.dataDir",
-            "cp1, cp2, cp3",
-        ),
-        (
-            plain(),
-            with(CLUSTER, "etcd: {settings: {wal-dir: /srv/wal}}"),
-            "etcd.settings.wal-dir",
-            "cp1, cp2, cp3",
-        ),
-        (
-            with(CLUSTER, "etcd: {version: 3.6}"),
-            with(CLUSTER, "etcd: {version: 3.5}"),
-            "etcd.version",
-            "cp1, cp2, cp3",
-        ),
-        (
-            plain(),
-            in_cluster(CLUSTER, "networking: {dnsDomain: a.example}"),
-            "dnsDomain",
-            "cp1, cp2, cp3, w1",
-        ),
-        (
-            plain(),
-            in_api_server("etcd-prefix: /other"),
-            "etcd-prefix",
-            "cp1, cp2, cp3",
-        ),
-        (
-            in_api_server("encryption-provider-config: /a"),
-            plain(),
-            "encryption-provider-config",
-            "cp1, cp2, cp3",
-        ),
-        (
-            plain(),
-            in_kubelet("cgroupDriver: cgroupfs"),
-            "cgroupDriver",
-            "cp1, cp2, cp3, w1",
-        ),
-        (
-            plain(),
-            edited("[worker]", "[worker], kubeletConfiguration: {cpuManagerPolicy: static}"),
-            "cpuManagerPolicy",
-            "w1",
-        ),
-        (
-            plain(),
-            in_kubelet("clusterDomain: a.example"),
-            "clusterDomain",
-            "cp1, cp2, cp3, w1",
-        ),
-        (
-            plain(),
-            in_kubelet("memoryManagerPolicy: Static"),
-            "memoryManagerPolicy",
-            "cp1, cp2, cp3, w1",
-        ),
-        (
-            plain(),
-            in_kubelet("staticPodPath: /srv/pods"),
-            "staticPodPath",
-            "cp1, cp2, cp3",
-        ),
-        (
-            stacked.clone(),
-            in_stacked("dataDir: /srv/etcd"),
-            "etcd.local.dataDir",
-            "cp1, cp2, cp3",
-        ),
-        (
-            stacked.clone(),
-            in_stacked("extraArgs: {wal-dir: /srv/wal}"),
-            "extraArgs.wal-dir",
-            "cp1, cp2, cp3",
-        ),
-        (
-            in_stacked("imageTag: 3.6.4-0"),
-            in_stacked("imageTag: 3.5.24-0"),
-            "imageTag",
-            "cp1, cp2, cp3",
-        ),
-    ];
-    for (before, after, key, nodes) in &edits {
-        let project = Project::rendered(before);
-        project.write("cluster.yaml", after);
-        // A teammate has the lock, and no bundles.
-        std::fs::remove_dir_all(project.path("out")).unwrap();
-        let warnings = project.json("validate cluster.yaml --strict", 1)["warnings"].to_string();
-        for said in [warnings, project.render("")["notes"].to_string()] {
-            let is_warned =
-                said.contains(&format!("\"{nodes} will refuse")) && said.contains(&format!("{key} cannot change"));
-            assert!(is_warned, "{key}: {said}");
+    let edits = refused_edits();
+    for edit in &edits {
+        let project = Project::rendered(&edit.before);
+        project.write("cluster.yaml", &edit.after);
+        // The lock file alone must be enough, because a teammate's checkout has no bundles.
+        fs::remove_dir_all(project.path("out")).unwrap();
+
+        let validate_warnings = project.json("validate cluster.yaml --strict", 1)["warnings"].to_string();
+        for output in [validate_warnings, project.render_notes()] {
+            assert!(output.contains(&format!("\"{} will refuse", edit.nodes)), "{output}");
+            assert!(output.contains(&format!("{} cannot change", edit.key)), "{output}");
         }
     }
+
     for setting in SETTINGS.iter().filter(|setting| setting.scope != Scope::Locked) {
-        assert!(
-            edits.iter().any(|(_, _, key, _)| setting.key.ends_with(key)),
-            "{} is not tried",
-            setting.key
-        );
+        let is_tested = edits.iter().any(|edit| setting.key.ends_with(edit.key));
+        assert!(is_tested, "no edit tests {}", setting.key);
     }
 }
 
 #[test]
-fn what_a_running_cluster_can_take_gives_no_warning() {
-    let project = Project::rendered(&edited(".13,", ".13, etcd: {name: third, dataDir: /srv/etcd},"));
-    let edited = project
-        .read("cluster.yaml")
+fn edits_that_joined_nodes_accept_give_no_warning() {
+    let before = edited(".13,", ".13, etcd: {name: third, dataDir: /srv/etcd},");
+    let project = Project::rendered(&before);
+    let mut after = before
         .replace("1.34.3", "1.35.0")
         .replace("etcd]", "etcd, worker]")
         .replace("w1, address: 198.51.100.21", "w2, address: 198.51.100.22");
-    project.write(
-        "cluster.yaml",
-        with(
-            &edited,
-            "kubeadm: {kubeletConfiguration: {maxPods: 50}}\ncloudInit: false",
-        ),
-    );
+    after += "kubeadm: {kubeletConfiguration: {maxPods: 50}}\ncloudInit: false\n";
+    project.write("cluster.yaml", after);
+
     project.run("validate cluster.yaml --strict", 0);
-    let notes = project.render("")["notes"].to_string();
+    let notes = project.render_notes();
     assert!(!notes.contains("refuse"), "{notes}");
 }
 
 #[test]
-fn a_server_that_leaves_the_file_is_pointed_to_node_remove() {
-    let project = Project::rendered(&edited(", etcd", ""));
-    let kept: Vec<_> = project
-        .read("cluster.yaml")
-        .lines()
-        .filter(|line| !line.contains("cp3"))
-        .map(str::to_owned)
-        .collect();
-    project.write("cluster.yaml", kept.join("\n"));
-    assert!(
-        project.render("")["notes"]
-            .to_string()
-            .contains("joinwright-agent node remove cp3")
-    );
+fn removing_a_control_plane_advises_node_remove() {
+    let before = stacked_cluster();
+    let project = Project::rendered(&before);
+    let without_cp3: Vec<_> = before.lines().filter(|line| !line.contains("cp3")).collect();
+    project.write("cluster.yaml", without_cp3.join("\n"));
+    assert!(project.render_notes().contains("joinwright-agent node remove cp3"));
 }
 
 #[test]
-fn a_renamed_node_is_warned_of() {
+fn renaming_a_node_gives_a_warning() {
     let project = Project::rendered(CLUSTER);
     project.write("cluster.yaml", edited("w1", "w9"));
-    assert!(
-        project.render("")["notes"]
-            .to_string()
-            .contains("joined as w1 will refuse the new name")
-    );
+    assert!(project.render_notes().contains("joined as w1 will refuse the new name"));
 }
 
 #[test]
-fn stacked_etcd_is_never_told_to_force_a_new_cluster() {
-    for (fields, code) in [
+fn force_new_cluster_is_refused_for_stacked_etcd() {
+    for (fields, exit_code) in [
         ("extraArgs: {force-new-cluster: true}", 2),
         ("extraEnvs: [{name: ETCD_FORCE_NEW_CLUSTER, value: 'true'}]", 2),
         ("extraArgs: {force-new-cluster: false}", 0),
     ] {
-        let kubeadm = format!("kubeadm: {{clusterConfiguration: {{etcd: {{local: {{{fields}}}}}}}}}");
-        let (said, _) = Project::new(with(&edited(", etcd", ""), &kubeadm)).run("validate cluster.yaml", code);
-        assert_eq!(said.contains("split off"), code == 2, "{said}");
+        let (stdout, _) = Project::new(with_stacked_etcd(fields)).run("validate cluster.yaml", exit_code);
+        assert_eq!(stdout.contains("split off"), exit_code == 2, "{stdout}");
     }
 }
 
 #[test]
-fn validate_refuses_what_the_lock_does() {
+fn validate_reports_contradictions_with_the_lock_file() {
     let project = Project::rendered(CLUSTER);
     project.write("cluster.yaml", edited("10.244", "10.245"));
     let result = project.json("validate cluster.yaml", 2);
     assert!(result["valid"] == false && result["errors"][0]["line"] == 8, "{result}");
-    assert!(
-        result["errors"][0]["message"]
-            .as_str()
-            .unwrap()
-            .contains("network.podSubnet is locked to 10.244.0.0/16")
-    );
+    let message = result["errors"][0]["message"].as_str().unwrap();
+    assert!(message.contains("network.podSubnet is locked to 10.244.0.0/16"));
+
     project.write("renamed.yaml", CLUSTER);
-    assert!(
-        project
-            .run("validate renamed.yaml", 2)
-            .0
-            .contains("cluster.lock is the lock of cluster demo")
-    );
+    let (stdout, _) = project.run("validate renamed.yaml", 2);
+    assert!(stdout.contains("cluster.lock is the lock file of cluster demo"));
 }
 
 #[test]
 fn rendering_the_unedited_starter_says_how_to_start_over_and_that_works() {
     let project = Project::new("");
     project.run("init starter.yaml", 0);
+    let advice = "delete starter.lock and the rendered bundles";
     let notes = project.json("render starter.yaml", 0)["notes"].to_string();
-    assert!(
-        notes.contains("example addresses") && notes.contains("delete starter.lock and the rendered bundles"),
-        "{notes}"
-    );
+    assert!(notes.contains("example addresses") && notes.contains(advice), "{notes}");
 
-    project.write(
-        "starter.yaml",
-        project
-            .read("starter.yaml")
-            .replace("198.51.100", "10.1.1")
-            .replace("my-cluster", "own"),
-    );
-    project.refuses("render starter.yaml", 1, "delete starter.lock and the rendered bundles");
-    std::fs::remove_file(project.path("starter.lock")).unwrap();
-    std::fs::remove_dir_all(project.path("out")).unwrap();
-    assert!(
-        !project.json("render starter.yaml", 0)["notes"]
-            .to_string()
-            .contains("example addresses")
-    );
+    let starter = project.read("starter.yaml");
+    let customised = starter.replace("198.51.100", "10.1.1").replace("my-cluster", "own");
+    project.write("starter.yaml", customised);
+    project.refuses("render starter.yaml", 1, advice);
+
+    fs::remove_file(project.path("starter.lock")).unwrap();
+    fs::remove_dir_all(project.path("out")).unwrap();
+    let notes = project.json("render starter.yaml", 0)["notes"].to_string();
+    assert!(!notes.contains("example addresses"), "{notes}");
 }

@@ -1,4 +1,4 @@
-//! The inventory, the archives and the seeds.
+//! Tests the files that deliver the bundles: the Ansible inventory, the archives and the cloud-init seeds.
 
 use std::fs;
 
@@ -7,128 +7,127 @@ use serde_json::{Value, json};
 
 use crate::project::{CLUSTER, Project, edited, with_workers};
 
-const EXAMPLE: &str = include_str!("../../../examples/bare-hosts.yaml");
+const BARE_HOSTS_EXAMPLE: &str = include_str!("../../../examples/bare-hosts.yaml");
 
-fn yaml(project: &Project, path: &str) -> Value {
+fn read_yaml(project: &Project, path: &str) -> Value {
     serde_yaml::from_str(&project.read(path)).unwrap()
 }
 
-fn script(project: &Project, node: &str) -> String {
-    let config = yaml(project, &format!("out/cloud-init/{node}/user-data"));
-    config["write_files"].as_array().unwrap().last().unwrap()["content"]
-        .as_str()
-        .unwrap()
-        .to_owned()
+/// The script that the node's user-data installs.
+fn read_boot_script(project: &Project, node: &str) -> String {
+    let user_data = read_yaml(project, &format!("out/cloud-init/{node}/user-data"));
+    let script_file = user_data["write_files"].as_array().unwrap().last().unwrap();
+    script_file["content"].as_str().unwrap().to_owned()
+}
+
+/// The names of the nodes that have a seed, separated by spaces.
+fn nodes_with_seed(project: &Project) -> String {
+    let tree = project.tree("out");
+    let nodes: Vec<_> = tree
+        .keys()
+        .filter_map(|path| path.strip_prefix("cloud-init/")?.strip_suffix("/user-data"))
+        .collect();
+    nodes.join(" ")
+}
+
+fn sha256_of_file(project: &Project, path: &str) -> String {
+    sha256_hex(&fs::read(project.path(path)).unwrap())
 }
 
 #[test]
-fn a_nodes_ssh_settings_win_over_the_shared_ones() {
-    let shared = "ssh: {user: ops, port: 2222, keyFile: keys/a, jumpHost: b@c}";
-    let project = Project::rendered(&(edited("[worker]", "[worker], ssh: {host: w.example, user: root}") + shared));
-    let hosts = &yaml(&project, "out/inventory.yaml")["joinwright"]["hosts"];
+fn a_nodes_ssh_settings_override_the_shared_ones() {
+    let mut cluster_file = edited("[worker]", "[worker], ssh: {host: w.example, user: root}");
+    cluster_file += "ssh: {user: ops, port: 2222, keyFile: keys/a, jumpHost: b@c}";
+    let project = Project::rendered(&cluster_file);
+
+    let hosts = &read_yaml(&project, "out/inventory.yaml")["joinwright"]["hosts"];
     let expected = json!({
-        "ansible_host": "w.example", "ansible_user": "root", "ansible_port": 2222, "ip": "198.51.100.21",
-        "ansible_ssh_private_key_file": project.path("keys/a"), "ansible_ssh_common_args": "-o ProxyJump=b@c",
+        "ansible_host": "w.example",
+        "ansible_user": "root",
+        "ansible_port": 2222,
+        "ansible_ssh_private_key_file": project.path("keys/a"),
+        "ansible_ssh_common_args": "-o ProxyJump=b@c",
+        "ip": "198.51.100.21",
     });
     assert_eq!(hosts["w1"], expected);
-    assert_eq!(
-        [&hosts["cp1"]["ansible_host"], &hosts["cp1"]["ansible_user"]],
-        ["198.51.100.11", "ops"]
-    );
+    assert_eq!(hosts["cp1"]["ansible_host"], "198.51.100.11");
+    assert_eq!(hosts["cp1"]["ansible_user"], "ops");
 }
 
 #[test]
-fn braces_are_no_template_to_ansible() {
+fn ansible_does_not_expand_a_value_with_braces() {
     let project = Project::rendered(&format!("{CLUSTER}ssh: {{keyFile: '/{{{{ a }}}}'}}"));
     assert!(project.read("out/inventory.yaml").contains(r#"!unsafe "/{{ a }}""#));
 }
 
 #[test]
 fn a_workers_user_data_fits_aws_in_the_largest_cluster() {
-    let settings = EXAMPLE
-        .split_once("\nssh:")
-        .unwrap()
-        .1
-        .lines()
-        .filter(|line| !line.contains("bundleUrl"));
-    let project = Project::new(with_workers(9996) + "ssh:" + &settings.collect::<Vec<_>>().join("\n"));
-    let small = project
-        .read("cluster.yaml")
-        .replace(&with_workers(9996), &with_workers(10));
-    project.render("--no-secrets --node n00005");
-    let size = |project: &Project| project.read("out/cloud-init/n00005/user-data").len();
-    let large = size(&project);
+    // The example's settings, but with the bundle embedded in the user-data.
+    let (_, settings) = BARE_HOSTS_EXAMPLE.split_once("\nssh:").unwrap();
+    let lines: Vec<_> = settings.lines().filter(|line| !line.contains("bundleUrl")).collect();
+    let settings = format!("ssh:{}", lines.join("\n"));
+    let user_data_size = |project: &Project| project.read("out/cloud-init/n00005/user-data").len();
 
-    // Real keys for so many take long, so what they add is measured on a small cluster.
-    let project = Project::new(small);
-    project.render("--no-secrets");
-    let without_keys = size(&project);
-    project.render("");
-    let whole = large + size(&project) - without_keys;
-    assert!(whole < 16_000, "{whole}");
+    let large = Project::new(with_workers(9996) + &settings);
+    large.render("--no-secrets --node n00005");
+
+    // Generating keys for so many nodes takes long, so the size that keys add is measured in a small cluster.
+    let small = Project::new(with_workers(10) + &settings);
+    small.render("--no-secrets");
+    let size_without_keys = user_data_size(&small);
+    small.render("");
+    let size_with_keys = user_data_size(&small);
+
+    let total = user_data_size(&large) + size_with_keys - size_without_keys;
+    assert!(total < 16_000, "{total}");
 }
 
 #[test]
-fn no_seed_holds_a_ca_or_etcd_key_unless_the_file_asks() {
-    let seeds = |project: &Project| {
-        let tree = project.tree("out");
-        let nodes = tree
-            .keys()
-            .filter_map(|path| path.strip_prefix("cloud-init/")?.strip_suffix("/user-data"));
-        nodes.collect::<Vec<_>>().join(" ")
-    };
-    let file = edited(".13, roles: [control-plane, etcd]", ".13, roles: [etcd]");
-    assert_eq!(seeds(&Project::rendered(&file)), "w1");
-    let project = Project::rendered(&format!("{file}cloudInit: {{embedKeys: true}}"));
-    assert_eq!(seeds(&project), "cp1 cp2 cp3 w1");
+fn no_seed_holds_a_ca_or_etcd_key_unless_the_cluster_file_allows_it() {
+    let cluster_file = edited(".13, roles: [control-plane, etcd]", ".13, roles: [etcd]");
+    assert_eq!(nodes_with_seed(&Project::rendered(&cluster_file)), "w1");
+    let project = Project::rendered(&format!("{cluster_file}cloudInit: {{embedKeys: true}}"));
+    assert_eq!(nodes_with_seed(&project), "cp1 cp2 cp3 w1");
 
-    // The seeds of an earlier render go too.
-    project.write("cluster.yaml", &file);
-    let notes = project.render("")["notes"].to_string();
+    // The seeds of an earlier render are removed too.
+    project.write("cluster.yaml", &cluster_file);
+    let notes = project.render_notes();
     assert!(
         notes.contains("No cloud-init seed was written for cp1, cp2, cp3"),
         "{notes}"
     );
-    assert_eq!(seeds(&project), "w1");
+    assert_eq!(nodes_with_seed(&project), "w1");
     assert!(!project.path("out/cloud-init/cp1").exists());
 
+    // With calico-etcd, a worker has a key for etcd too.
     let calico = edited("podSubnet:", "cni: calico-etcd\n  podSubnet:") + "etcd: {allowWorkerAccess: true}";
-    assert_eq!(seeds(&Project::rendered(&calico)), "");
+    assert_eq!(nodes_with_seed(&Project::rendered(&calico)), "");
 }
 
 #[test]
-fn a_url_pins_the_archive() {
+fn with_a_bundle_url_the_seed_downloads_the_archive_by_its_checksum() {
     let project = Project::rendered(CLUSTER);
-    project.write(
-        "cluster.yaml",
-        format!("{CLUSTER}cloudInit: {{bundleUrl: 'https://a.example/b/?sig=c'}}"),
-    );
+    let with_url = format!("{CLUSTER}cloudInit: {{bundleUrl: 'https://a.example/b/?sig=c'}}");
+    project.write("cluster.yaml", &with_url);
     assert_eq!(project.render("")["notes"], json!([]));
-    let sha256 = sha256_hex(&fs::read(project.path("out/archives/cp1.tar.gz")).unwrap());
-    let script = script(&project, "cp1");
-    assert!(
-        script.contains(&format!(
-            "fetch 'https://a.example/b/cp1/{sha256}.tar.gz?sig=c' {sha256} "
-        )),
-        "{script}"
-    );
-    assert!(!script.contains("base64"));
-    assert_eq!(
-        sha256_hex(&fs::read(project.path(&format!("out/publish/cp1/{sha256}.tar.gz"))).unwrap()),
-        sha256
-    );
 
-    project.write("cluster.yaml", project.read("cluster.yaml") + "\nagent: {port: 9999}");
+    let sha256 = sha256_of_file(&project, "out/archives/cp1.tar.gz");
+    let script = read_boot_script(&project, "cp1");
+    let download = format!("fetch 'https://a.example/b/cp1/{sha256}.tar.gz?sig=c' {sha256} ");
+    assert!(script.contains(&download), "{script}");
+    assert!(!script.contains("base64"));
+    let published_path = format!("out/publish/cp1/{sha256}.tar.gz");
+    assert_eq!(sha256_of_file(&project, &published_path), sha256);
+
+    // When the bundles change, the new archives replace the published ones.
+    project.write("cluster.yaml", with_url + "\nagent: {port: 9999}");
     project.render("");
-    assert_eq!(
-        project
-            .tree("out/publish")
-            .keys()
-            .filter(|path| path.ends_with(".gz") && !path.contains(&sha256))
-            .count(),
-        4
-    );
-    assert!(!project.path(&format!("out/publish/cp1/{sha256}.tar.gz")).exists());
+    let published = project.tree("out/publish");
+    let new_archives = published
+        .keys()
+        .filter(|path| path.ends_with(".gz") && !path.contains(&sha256));
+    assert_eq!(new_archives.count(), 4);
+    assert!(!project.path(&published_path).exists());
 
     project.write("cluster.yaml", format!("{CLUSTER}cloudInit: false"));
     assert_eq!(project.render("")["notes"], json!([]));
@@ -137,26 +136,25 @@ fn a_url_pins_the_archive() {
 }
 
 #[test]
-fn the_users_cloud_config_is_kept_as_typed() {
+fn the_users_cloud_config_is_merged_unchanged() {
     let config = "{runcmd: [a], ssh_pwauth: no, write_files: [{path: /a, permissions: 0640, content: 'no'}]}";
     let project = Project::rendered(&format!(
         "{CLUSTER}cloudInit: {{config: {config}, timeout: 1h, repair: true}}"
     ));
-    let merged = yaml(&project, "out/cloud-init/w1/user-data");
+
+    let user_data = read_yaml(&project, "out/cloud-init/w1/user-data");
+    assert_eq!(user_data["runcmd"], json!(["a"]));
+    assert_eq!(user_data["ssh_pwauth"], false);
     assert_eq!(
-        json!([
-            merged["runcmd"],
-            merged["ssh_pwauth"],
-            merged["write_files"][0],
-            merged["hostname"]
-        ]),
-        json!([["a"], false, {"path": "/a", "permissions": "0640", "content": "no"}, "w1"])
+        user_data["write_files"][0],
+        json!({"path": "/a", "permissions": "0640", "content": "no"})
     );
-    assert!(script(&project, "w1").contains(" --timeout 3600s --repair "));
+    assert_eq!(user_data["hostname"], "w1");
+    assert!(read_boot_script(&project, "w1").contains(" --timeout 3600s --repair "));
 }
 
 #[test]
-fn what_holds_keys_is_private_and_another_programs_file_is_never_replaced() {
+fn files_with_keys_are_private_and_a_users_file_is_never_replaced() {
     let project = Project::rendered(CLUSTER);
     let tree = project.tree("out");
     for path in [
@@ -164,8 +162,10 @@ fn what_holds_keys_is_private_and_another_programs_file_is_never_replaced() {
         "cloud-init/w1/user-data",
         "cloud-init/w1/vendor-data.mime",
     ] {
-        assert_eq!(tree[path].0, 0o600, "{path}");
+        let (mode, _) = tree[path];
+        assert_eq!(mode, 0o600, "{path}");
     }
+
     project.write("out/inventory.yaml", "mine");
     project.refuses("render cluster.yaml", 1, "inventory.yaml was not written by joinwright");
 }
@@ -173,7 +173,7 @@ fn what_holds_keys_is_private_and_another_programs_file_is_never_replaced() {
 #[test]
 fn a_password_shows_in_no_error_and_no_diff() {
     let project = Project::rendered(CLUSTER);
-    for (setting, code) in [
+    for (setting, exit_code) in [
         ("proxy: http://me:hunter2@proxy.example:3128", 4),
         ("proxy: me:hunter2@proxy.example:3128", 2),
         ("proxy: {htps: 'http://me:hunter2@proxy.example'}", 2),
@@ -188,7 +188,7 @@ fn a_password_shows_in_no_error_and_no_diff() {
     ] {
         project.write("cluster.yaml", format!("{CLUSTER}{setting}"));
         for format in ["text", "json"] {
-            let (stdout, stderr) = project.run(&format!("render cluster.yaml --diff -o {format}"), code);
+            let (stdout, stderr) = project.run(&format!("render cluster.yaml --diff -o {format}"), exit_code);
             assert!(
                 !stdout.contains("hunter2") && !stderr.contains("hunter2"),
                 "{stdout}{stderr}"
@@ -198,34 +198,35 @@ fn a_password_shows_in_no_error_and_no_diff() {
 }
 
 #[test]
-fn the_first_render_says_that_no_named_repository_has_etcd() {
-    let is_noted = |file: &str| {
-        Project::new(file).render("")["notes"]
-            .to_string()
-            .contains("pkgs.k8s.io has no etcd")
+fn the_first_render_notes_that_the_default_repository_has_no_etcd() {
+    let has_note = |cluster_file: &str| {
+        let notes = Project::new(cluster_file).render_notes();
+        notes.contains("pkgs.k8s.io has no etcd")
     };
-    assert!(is_noted(CLUSTER));
-    assert!(!is_noted(&format!("{CLUSTER}packages: false")) && !is_noted(&CLUSTER.replace(", etcd", "")));
-    assert!(!is_noted(&format!(
+    assert!(has_note(CLUSTER));
+    assert!(!has_note(&format!("{CLUSTER}packages: false")));
+    assert!(!has_note(&edited(", etcd", "")));
+    assert!(!has_note(&format!(
         "{CLUSTER}packages: {{repositories: [pkgs.k8s.io, {{deb: 'https://a.example'}}]}}"
     )));
 }
 
 #[test]
-fn exclusions_are_also_written_as_apt_and_wget_read_them() {
+fn no_proxy_also_lists_download_servers_in_excluded_subnets_by_address() {
     let project = Project::rendered(&format!(
         "{CLUSTER}proxy: {{https: 'http://p.example', noProxy: ['*.a.example', 192.0.2.0/24]}}
 packages: {{repositories: [{{deb: 'https://192.0.2.7:8443/deb'}}, {{rpm: 'https://203.0.113.7/rpm'}}]}}"
     ));
-    let file = project.read("out/nodes/w1/files/etc/joinwright/proxy.env");
+    let environment = project.file_of("w1", "/etc/joinwright/proxy.env");
     assert!(
-        file.contains(",.a.example,192.0.2.0/24,192.0.2.7") && !file.contains("203.0.113.7"),
-        "{file}"
+        environment.contains(",.a.example,192.0.2.0/24,192.0.2.7"),
+        "{environment}"
     );
+    assert!(!environment.contains("203.0.113.7"), "{environment}");
 }
 
 #[test]
-fn the_collection_has_the_programs_version() {
+fn the_ansible_collection_has_the_same_version_as_the_program() {
     let galaxy: serde_yaml::Value = serde_yaml::from_str(include_str!("../../../ansible/galaxy.yml")).unwrap();
     assert_eq!(galaxy["version"], env!("CARGO_PKG_VERSION"));
 }

@@ -1,11 +1,13 @@
-//! Renders that are killed at each of their file operations in turn. Only a debug build has those fail points.
+//! Kills a render at each of its file operations in turn, and tests that the next render finishes the work.
+//!
+//! Only a debug build has the fail points at which it can be killed.
 #![cfg(debug_assertions)]
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::project::Project;
 
@@ -17,183 +19,176 @@ network: {nodeSubnets: [198.51.100.0/24], podSubnet: 10.244.0.0/16}
 nodes:
   - {name: cp1, address: 198.51.100.11, roles: control-plane}
 ";
-const CP2: &str = "  - {name: cp2, address: 198.51.100.12, roles: control-plane}\n";
 const SIGKILL: i32 = 9;
 
-/// False if the run ended before that point.
-fn is_killed_at(project: &Project, arguments: &str, point: usize) -> bool {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_joinwright"));
-    command
+fn two_nodes() -> String {
+    format!("{ONE_NODE}  - {{name: cp2, address: 198.51.100.12, roles: control-plane}}\n")
+}
+
+/// Runs joinwright so that it is killed at the fail point with this number. Returns false if it finished before that.
+fn run_until_killed(project: &Project, arguments: &str, fail_point: usize) -> bool {
+    let output = Command::new(env!("CARGO_BIN_EXE_joinwright"))
         .args(arguments.split(' '))
         .current_dir(project.path(""))
-        .env("JOINWRIGHT_FAIL_AT", format!("file-{point}"));
-    let ran = command.output().unwrap();
-    assert!(
-        ran.status.success() || ran.status.signal() == Some(SIGKILL),
-        "at {point}: {ran:?}"
-    );
-    !ran.status.success()
+        .env("JOINWRIGHT_FAIL_AT", format!("file-{fail_point}"))
+        .output()
+        .unwrap();
+    let was_killed = output.status.signal() == Some(SIGKILL);
+    assert!(was_killed || output.status.success(), "at {fail_point}: {output:?}");
+    was_killed
 }
 
-fn copy_of(project: &Project) -> Project {
-    let copy = Project::new("");
-    assert!(
-        Command::new("cp")
-            .arg("-a")
-            .arg(project.path("."))
-            .arg(copy.path(""))
-            .status()
-            .unwrap()
-            .success()
-    );
-    copy
-}
-
-/// A copy of the project for each point at which its next render can be killed.
+/// Yields each fail point of the project's next render, with a copy of the project whose render was killed there.
 fn interrupted_copies(project: &Project) -> impl Iterator<Item = (usize, Project)> {
-    let copies = (0..).map(|point| (point, copy_of(project)));
-    copies.take_while(|(point, copy)| {
-        let killed = is_killed_at(copy, "render cluster.yaml", *point);
-        assert!(killed || *point > 20, "the fail points do not work");
-        killed
+    (0..).map_while(|fail_point| {
+        let copy = project.copy();
+        if run_until_killed(&copy, "render cluster.yaml", fail_point) {
+            return Some((fail_point, copy));
+        }
+        assert!(fail_point > 20, "the fail points do not work");
+        None
     })
 }
 
-/// Every file and folder. A removed node's folder among the secrets stays, empty, even after a whole render.
-fn paths(project: &Project) -> Vec<String> {
-    project
-        .tree("")
-        .into_keys()
-        .filter(|path| !path.ends_with("issued/cp2"))
-        .collect()
-}
-
-#[test]
-fn a_killed_first_render_is_finished_with_the_cas_that_it_wrote() {
-    let whole = Project::new(ONE_NODE);
-    let report = whole.render("");
-    for (point, project) in interrupted_copies(&Project::new(ONE_NODE)) {
-        let mut written = project.tree("");
-        written.retain(|path, _| path.starts_with("secrets/") && !path.contains(".joinwright-"));
-        assert_eq!(project.render(""), report, "at {point}");
-        assert_eq!(paths(&project), paths(&whole), "at {point}");
-        let after = project.tree("");
-        assert!(
-            written.iter().all(|(path, file)| after[path] == *file),
-            "a secret was replaced at {point}"
-        );
-    }
-}
-
-#[test]
-fn a_killed_removal_leaves_no_key_and_names_the_same_nodes() {
-    let before = Project::rendered(&format!("{ONE_NODE}{CP2}"));
-    before.write("cluster.yaml", ONE_NODE);
-    let whole = copy_of(&before);
-    let report = whole.render("");
-    assert_eq!(
-        (&report["needApply"], &report["removed"]),
-        (&json!(["cp1"]), &json!(["cp2"]))
-    );
-    for (point, project) in interrupted_copies(&before) {
-        assert_eq!(project.render(""), report, "at {point}");
-        assert_eq!(paths(&project), paths(&whole), "at {point}");
-        assert!(project.tree("") == whole.tree(""), "at {point}");
-    }
-}
-
-#[test]
-fn a_node_that_is_dropped_after_a_killed_render_leaves_no_key() {
-    let before = Project::rendered(ONE_NODE);
-    let expected = paths(&before);
-    before.write("cluster.yaml", format!("{ONE_NODE}{CP2}"));
-    for (point, project) in interrupted_copies(&before) {
-        project.write("cluster.yaml", ONE_NODE);
-        project.render("");
-        assert_eq!(paths(&project), expected, "at {point}");
-    }
-}
-
-/// The first of the interrupted copies for which `is_wanted` holds.
-fn interrupted_when(project: &Project, is_wanted: impl Fn(&Project) -> bool) -> Project {
+/// A copy of the project whose render was killed at the first fail point at which `condition` holds.
+fn interrupted_when(project: &Project, condition: impl Fn(&Project) -> bool) -> Project {
     interrupted_copies(project)
         .map(|(_, copy)| copy)
-        .find(is_wanted)
+        .find(condition)
         .unwrap()
 }
 
-fn killed_before_the_cas_key() -> Project {
+/// A project whose first render was killed after it wrote ca.crt, and before it wrote ca.key.
+fn killed_before_writing_ca_key() -> Project {
     interrupted_when(&Project::new(ONE_NODE), |project| {
         project.path("secrets/demo/ca.crt").exists()
     })
 }
 
+/// A rendered project with two nodes, whose cluster file has since moved to Kubernetes 1.34.4.
+fn with_pending_upgrade() -> Project {
+    let project = Project::rendered(&two_nodes());
+    project.write("cluster.yaml", two_nodes().replace("1.34.3", "1.34.4"));
+    project
+}
+
+fn cp1_is_upgraded(project: &Project) -> bool {
+    project.read("out/nodes/cp1/node.json").contains("1.34.4")
+}
+
+/// Lists every file and folder, but not cp2's folder in the secrets: even a complete render leaves that behind, empty.
+fn list_paths(project: &Project) -> Vec<String> {
+    let paths = project.tree("").into_keys();
+    paths.filter(|path| !path.ends_with("issued/cp2")).collect()
+}
+
 #[test]
-fn a_cas_key_survives_a_second_kill() {
-    let killed = killed_before_the_cas_key();
-    let certificate = killed.read("secrets/demo/ca.crt");
-    // The later points are those of any first render.
-    for (point, project) in interrupted_copies(&killed).step_by(4).take(20) {
-        project.render("");
-        assert_eq!(
-            project.file_of("cp1", "/etc/kubernetes/pki/ca.crt"),
-            certificate,
-            "at {point}"
-        );
+fn a_killed_first_render_is_finished_with_the_cas_that_it_wrote() {
+    let uninterrupted = Project::new(ONE_NODE);
+    let expected_report = uninterrupted.render("");
+
+    for (fail_point, project) in interrupted_copies(&Project::new(ONE_NODE)) {
+        let mut written_secrets = project.tree("");
+        written_secrets.retain(|path, _| path.starts_with("secrets/") && !path.contains(".joinwright-"));
+
+        assert_eq!(project.render(""), expected_report, "at {fail_point}");
+        assert_eq!(list_paths(&project), list_paths(&uninterrupted), "at {fail_point}");
+        let files_after = project.tree("");
+        for (path, file) in written_secrets {
+            assert!(files_after[&path] == file, "{path} was replaced at {fail_point}");
+        }
     }
 }
 
 #[test]
-fn the_users_certificate_is_neither_replaced_nor_given_a_staged_key() {
-    let project = killed_before_the_cas_key();
+fn a_killed_removal_leaves_no_key_and_names_the_same_nodes() {
+    let before = Project::rendered(&two_nodes());
+    before.write("cluster.yaml", ONE_NODE);
+    let uninterrupted = before.copy();
+    let expected_report = uninterrupted.render("");
+    assert_eq!(expected_report["needApply"], json!(["cp1"]));
+    assert_eq!(expected_report["removed"], json!(["cp2"]));
+
+    for (fail_point, project) in interrupted_copies(&before) {
+        assert_eq!(project.render(""), expected_report, "at {fail_point}");
+        assert_eq!(list_paths(&project), list_paths(&uninterrupted), "at {fail_point}");
+        assert!(project.tree("") == uninterrupted.tree(""), "at {fail_point}");
+    }
+}
+
+#[test]
+fn a_node_that_is_removed_after_a_killed_render_leaves_no_key() {
+    let before = Project::rendered(ONE_NODE);
+    let expected_paths = list_paths(&before);
+    before.write("cluster.yaml", two_nodes());
+
+    for (fail_point, project) in interrupted_copies(&before) {
+        project.write("cluster.yaml", ONE_NODE);
+        project.render("");
+        assert_eq!(list_paths(&project), expected_paths, "at {fail_point}");
+    }
+}
+
+#[test]
+fn the_key_of_a_ca_survives_a_second_kill() {
+    let killed = killed_before_writing_ca_key();
+    let certificate = killed.read("secrets/demo/ca.crt");
+
+    // The later fail points are those of any first render, which another test covers.
+    for (fail_point, project) in interrupted_copies(&killed).step_by(4).take(20) {
+        project.render("");
+        let rendered = project.file_of("cp1", "/etc/kubernetes/pki/ca.crt");
+        assert_eq!(rendered, certificate, "at {fail_point}");
+    }
+}
+
+#[test]
+fn the_users_certificate_is_neither_replaced_nor_paired_with_a_leftover_key() {
+    let project = killed_before_writing_ca_key();
     let other = Project::rendered(ONE_NODE);
     project.write("secrets/demo/ca.crt", other.read("secrets/demo/ca.crt"));
     project.refuses("render cluster.yaml", 2, "ca.key is missing");
-    project.write("secrets/demo/ca.key", other.read("secrets/demo/ca.key"));
+
+    let key = other.read("secrets/demo/ca.key");
+    project.write("secrets/demo/ca.key", &key);
     project.render("");
-    assert_eq!(
-        project.file_of("cp1", "/etc/kubernetes/pki/ca.key"),
-        other.read("secrets/demo/ca.key")
-    );
+    assert_eq!(project.file_of("cp1", "/etc/kubernetes/pki/ca.key"), key);
 }
 
 #[test]
-fn the_nodes_are_named_until_a_whole_render_has_ended() {
-    let before = Project::rendered(&format!("{ONE_NODE}{CP2}"));
-    before.write("cluster.yaml", format!("{ONE_NODE}{CP2}").replace("1.34.3", "1.34.4"));
-    let project = interrupted_when(&before, |project| {
-        project.read("out/nodes/cp1/node.json").contains("1.34.4")
-    });
-    let both = json!(["cp1", "cp2"]);
+fn the_changed_nodes_are_named_until_a_render_of_all_nodes_has_finished() {
+    let project = interrupted_when(&with_pending_upgrade(), cp1_is_upgraded);
+    let both_nodes = json!(["cp1", "cp2"]);
 
     let files = project.tree("");
-    assert_eq!(project.json("render cluster.yaml --diff", 4)["needApply"], both);
+    assert_eq!(project.json("render cluster.yaml --diff", 4)["needApply"], both_nodes);
     assert!(project.tree("") == files, "--diff wrote something");
+
     project.render("--no-secrets --output-dir review");
-    assert_eq!(project.render("--node cp1")["needApply"], both);
+    assert_eq!(project.render("--node cp1")["needApply"], both_nodes);
     fs::remove_dir_all(project.path("out")).unwrap();
-    assert_eq!(project.render("")["needApply"], both);
-    assert_eq!(project.render("")["changed"], Value::Bool(false));
+    assert_eq!(project.render("")["needApply"], both_nodes);
+    assert_eq!(project.render("")["changed"], false);
 }
 
 #[test]
-fn a_killed_render_of_a_teammates_lock_names_every_outdated_bundle() {
-    let before = Project::rendered(&format!("{ONE_NODE}{CP2}"));
-    before.write("cluster.yaml", format!("{ONE_NODE}{CP2}").replace("1.34.3", "1.34.4"));
-    before.render("--output-dir theirs");
-    let project = interrupted_when(&before, |project| {
-        project.read("out/nodes/cp1/node.json").contains("1.34.4")
-    });
+fn every_outdated_bundle_is_named_after_a_killed_render_with_a_teammates_lock_file() {
+    let before = with_pending_upgrade();
+    // This updates the lock file, and leaves the bundles in `out` outdated.
+    before.render("--output-dir teammate");
+
+    let project = interrupted_when(&before, cp1_is_upgraded);
     assert_eq!(project.render("")["needApply"], json!(["cp1", "cp2"]));
-    assert!(project.tree("out") == project.tree("theirs"));
+    assert!(project.tree("out") == project.tree("teammate"));
 }
 
 #[test]
-fn a_render_clears_up_after_a_killed_renewal() {
+fn a_render_cleans_up_after_a_killed_renewal() {
     let project = Project::rendered(ONE_NODE);
-    let expected = paths(&project);
-    assert!(is_killed_at(&project, "secrets renew cluster.yaml", 3));
-    assert_ne!(paths(&project), expected);
+    let expected_paths = list_paths(&project);
+    assert!(run_until_killed(&project, "secrets renew cluster.yaml", 3));
+    assert_ne!(list_paths(&project), expected_paths);
+
     project.render("");
-    assert_eq!(paths(&project), expected);
+    assert_eq!(list_paths(&project), expected_paths);
 }

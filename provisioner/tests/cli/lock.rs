@@ -1,38 +1,37 @@
-use serde_json::{Value, json};
+//! Tests that the lock file keeps later renders consistent with the first.
+
+use std::{fs, thread};
+
+use serde_json::json;
 
 use crate::project::{CLUSTER, Project, edited};
 
-fn plan(project: &Project, node: &str) -> Value {
-    serde_json::from_str::<Value>(&project.read(&format!("out/nodes/{node}/node.json"))).unwrap()["plan"].take()
-}
-
 #[test]
-fn a_teammates_checkout_never_makes_a_second_ca() {
-    let (first, teammate) = (Project::rendered(CLUSTER), Project::new(CLUSTER));
-    teammate.write("cluster.lock", first.read("cluster.lock"));
+fn a_teammates_checkout_never_creates_a_second_ca() {
+    let original = Project::rendered(CLUSTER);
+    let teammate = Project::new(CLUSTER);
+    teammate.write("cluster.lock", original.read("cluster.lock"));
     for command in ["render", "kubeconfig", "secrets renew"] {
-        teammate.refuses(
-            &format!("{command} cluster.yaml"),
-            1,
-            "this cluster has its secrets already",
-        );
+        let arguments = format!("{command} cluster.yaml");
+        teammate.refuses(&arguments, 1, "this cluster has its secrets already");
     }
-    let other = Project::rendered(CLUSTER);
-    teammate.refuses(
-        &format!("render cluster.yaml --secrets {}", other.path("secrets/demo").display()),
-        1,
-        "is not this cluster's",
+
+    let unrelated = Project::rendered(CLUSTER);
+    let arguments = format!(
+        "render cluster.yaml --secrets {}",
+        unrelated.path("secrets/demo").display()
     );
+    teammate.refuses(&arguments, 1, "does not belong to this cluster");
 
     teammate.render("--no-secrets");
-    teammate.render(&format!("--secrets {}", first.path("secrets/demo").display()));
-    assert!(teammate.tree("out") == first.tree("out"));
+    teammate.render(&format!("--secrets {}", original.path("secrets/demo").display()));
+    assert!(teammate.tree("out") == original.tree("out"));
 }
 
 #[test]
-fn what_a_running_cluster_cannot_change_is_refused() {
+fn changing_a_locked_setting_is_refused() {
     let project = Project::rendered(CLUSTER);
-    for (cluster_file, key) in [
+    for (cluster_file, message) in [
         (edited("api.demo", "new.demo"), "kubernetes.endpoint is locked"),
         (edited("10.244", "10.245"), "network.podSubnet is locked"),
         (edited(", etcd", ""), "etcd.mode is locked"),
@@ -42,37 +41,35 @@ fn what_a_running_cluster_cannot_change_is_refused() {
         ),
     ] {
         project.write("cluster.yaml", cluster_file);
-        project.refuses("render cluster.yaml", 1, key);
+        project.refuses("render cluster.yaml", 1, message);
     }
 }
 
 #[test]
-fn the_founder_and_the_first_members_never_move() {
+fn a_node_that_replaces_the_founder_initialises_neither_kubernetes_nor_etcd() {
     let project = Project::rendered(CLUSTER);
-    let (conf, founding_id) = (
-        project.file_of("cp2", "/etc/etcd/etcd.conf"),
-        plan(&project, "cp2")["etcd"]["foundingId"].take(),
-    );
-    project.write(
-        "cluster.yaml",
-        edited("cp1, address: 198.51.100.11", "cp0, address: 198.51.100.10"),
-    );
+    let etcd_conf = project.file_of("cp2", "/etc/etcd/etcd.conf");
+    let etcd_cluster_id = project.read_plan("cp2")["etcd"]["foundingId"].take();
+
+    let cp1_replaced = edited("cp1, address: 198.51.100.11", "cp0, address: 198.51.100.10");
+    project.write("cluster.yaml", cp1_replaced);
     project.render("");
-    assert!(
-        project
-            .tree("out")
-            .values()
-            .all(|(_, content)| !content.contains("InitConfiguration"))
-    );
+
+    for (path, (_, content)) in project.tree("out") {
+        assert!(!content.contains("InitConfiguration"), "{path}");
+    }
     assert!(project.file_of("cp0", "/etc/etcd/etcd.conf").contains("STATE=existing"));
-    assert_eq!(project.file_of("cp2", "/etc/etcd/etcd.conf"), conf);
-    assert_eq!(plan(&project, "cp0")["etcd"]["foundingId"], founding_id);
-    assert_eq!(plan(&project, "cp2")["revokedAgentKeys"].as_array().unwrap().len(), 1);
-    assert_eq!(plan(&project, "w1")["revokedAgentKeys"], json!([]));
+    assert_eq!(project.file_of("cp2", "/etc/etcd/etcd.conf"), etcd_conf);
+    assert_eq!(project.read_plan("cp0")["etcd"]["foundingId"], etcd_cluster_id);
+    assert_eq!(
+        project.read_plan("cp2")["revokedAgentKeys"].as_array().unwrap().len(),
+        1
+    );
+    assert_eq!(project.read_plan("w1")["revokedAgentKeys"], json!([]));
 }
 
 #[test]
-fn a_damaged_lock_is_not_replaced() {
+fn a_damaged_lock_file_is_not_replaced() {
     let project = Project::rendered(CLUSTER);
     let lock = project.read("cluster.lock");
     for (content, message) in [
@@ -84,42 +81,41 @@ fn a_damaged_lock_is_not_replaced() {
         project.write("cluster.lock", content);
         project.refuses("render cluster.yaml", 2, message);
     }
+
+    // Windows line endings are no damage.
     project.write("cluster.lock", lock.replace('\n', "\r\n"));
     assert_eq!(project.render("")["changed"], false);
 }
 
 #[test]
-fn first_renders_at_once_make_one_ca() {
+fn concurrent_first_renders_create_one_ca() {
     let project = Project::new(CLUSTER);
-    let changed = std::thread::scope(|scope| {
-        let runs: Vec<_> = (0..4)
-            .map(|_| scope.spawn(|| project.render("")["changed"] == true))
-            .collect();
-        runs.into_iter()
-            .map(|run| run.join().unwrap())
-            .filter(|changed| *changed)
-            .count()
+    let results: Vec<_> = thread::scope(|scope| {
+        let renders: Vec<_> = (0..4).map(|_| scope.spawn(|| project.render(""))).collect();
+        renders.into_iter().map(|render| render.join().unwrap()).collect()
     });
-    assert_eq!(changed, 1);
+    assert_eq!(results.iter().filter(|result| result["changed"] == true).count(), 1);
 }
 
 #[test]
-fn a_lost_lock_does_not_found_the_cluster_again_in_silence() {
+fn a_missing_lock_file_or_founder_is_reported() {
     let project = Project::rendered(CLUSTER);
     project.write("renamed.yaml", CLUSTER);
-    project.refuses("render renamed.yaml", 1, "cluster.lock is the lock of cluster demo");
-    std::fs::remove_file(project.path("cluster.lock")).unwrap();
-    assert!(project.render("")["notes"].to_string().contains("chosen anew"));
-    project.write("cluster.yaml", edited("name: cp1", "name: first"));
-    assert!(
-        project.render("")["notes"]
-            .to_string()
-            .contains("no bundle runs `kubeadm init`")
+    project.refuses(
+        "render renamed.yaml",
+        1,
+        "cluster.lock is the lock file of cluster demo",
     );
+
+    fs::remove_file(project.path("cluster.lock")).unwrap();
+    assert!(project.render_notes().contains("chooses again which control plane"));
+
+    project.write("cluster.yaml", edited("name: cp1", "name: first"));
+    assert!(project.render_notes().contains("no bundle runs `kubeadm init`"));
 }
 
 #[test]
-fn keys_in_the_output_are_never_written_over() {
+fn keys_in_the_output_are_never_overwritten() {
     let project = Project::rendered(CLUSTER);
     project.write("other/cluster.yaml", CLUSTER);
     project.refuses(

@@ -1,14 +1,26 @@
-//! The provisioner, through its command line.
+//! Tests the provisioner through its command line.
 
+/// Warnings about edits that joined nodes will refuse.
 mod changes;
+/// What is rendered when the cluster file leaves a setting out.
 mod defaults;
+/// The Ansible inventory, the archives and the cloud-init seeds.
 mod delivery;
+/// `joinwright import`.
 mod import;
+/// Renders that are killed part of the way through.
 mod interrupted;
+/// The lock file.
 mod lock;
+/// The helper that runs joinwright in a temporary folder.
 mod project;
+/// `joinwright render`.
 mod render;
+/// The secrets folder, `joinwright secrets` and `joinwright kubeconfig`.
 mod secrets;
+/// Files that an earlier release wrote.
 mod stored;
+/// The different ways in which a value can be written in the cluster file.
 mod typed;
+/// `joinwright validate`.
 mod validate;

@@ -1,4 +1,4 @@
-//! A folder with a cluster file in it.
+//! Runs joinwright in a temporary folder that holds a cluster file, and reads what it writes there.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use assert_cmd::Command;
 use serde_json::Value;
 
+/// A valid cluster file: three control planes that run etcd under systemd, and one worker.
 pub const CLUSTER: &str = "\
 apiVersion: joinwright/v1
 name: demo
@@ -24,61 +25,79 @@ nodes:
   - {name: w1, address: 198.51.100.21, roles: [worker]}
 ";
 
+/// [`CLUSTER`] with every `from` replaced by `to`.
 #[track_caller]
+//@rename edited_cluster
 pub fn edited(from: &str, to: &str) -> String {
     assert!(CLUSTER.contains(from), "{from}");
     CLUSTER.replace(from, to)
 }
 
-pub fn with_workers(number: usize) -> String {
-    let worker = |n| {
-        format!(
-            "  - {{name: n{n:05}, address: 172.16.{}.{}, roles: worker}}\n",
-            n / 250,
-            n % 250 + 1
-        )
-    };
-    edited(
+/// [`CLUSTER`] with `count` more workers, named n00000, n00001 and so on, and with subnets large enough for them.
+//@rename cluster_with_workers
+pub fn with_workers(count: usize) -> String {
+    let mut cluster_file = edited(
         "[198.51.100.0/24]\n  podSubnet: 10.244.0.0/16",
         "[198.51.100.0/24, 172.16.0.0/16]\n  podSubnet: 100.64.0.0/10",
-    ) + &(0..number).map(worker).collect::<String>()
+    );
+    for index in 0..count {
+        let address = format!("172.16.{}.{}", index / 250, index % 250 + 1);
+        cluster_file += &format!("  - {{name: n{index:05}, address: {address}, roles: worker}}\n");
+    }
+    cluster_file
 }
 
+/// A temporary folder with a cluster.yaml in it.
 pub struct Project(tempfile::TempDir);
 
-/// Each file's mode and content, by its path.
+/// The mode and the content of each file and folder, by its path. A folder's content is empty.
+//@rename FileTree
 pub type Tree = BTreeMap<String, (u32, String)>;
 
 impl Project {
+    /// Creates a project that has only this cluster file.
     pub fn new(cluster_file: impl AsRef<[u8]>) -> Self {
         let project = Self(tempfile::tempdir().unwrap());
         project.write("cluster.yaml", cluster_file);
         project
     }
 
-    pub fn stored() -> Self {
-        let (project, stored) = (Self::new(""), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/1/."));
-        assert!(
-            std::process::Command::new("cp")
-                .args(["-r", stored])
-                .arg(project.path(""))
-                .status()
-                .unwrap()
-                .success()
-        );
-        project
-    }
-
+    /// Creates a project, and renders it once.
     pub fn rendered(cluster_file: &str) -> Self {
         let project = Self::new(cluster_file);
         project.render("");
         project
     }
 
+    /// Copies the project in tests/stored/1, which an earlier release rendered.
+    //@rename from_earlier_release
+    pub fn stored() -> Self {
+        let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/1/.");
+        Self::copy_from(Path::new(stored), "-r")
+    }
+
+    /// Copies the project, with the modes of its files.
+    pub fn copy(&self) -> Self {
+        Self::copy_from(&self.path("."), "-a")
+    }
+
+    fn copy_from(source: &Path, cp_flag: &str) -> Self {
+        let project = Self::new("");
+        Command::new("cp")
+            .arg(cp_flag)
+            .arg(source)
+            .arg(project.path(""))
+            .assert()
+            .success();
+        project
+    }
+
+    /// The full path of a file in the project.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
+    /// Writes a file, and creates its folder if needed.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
@@ -89,56 +108,80 @@ impl Project {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
+    /// Reads a file of a node's bundle, by its path on the host.
     #[track_caller]
+    //@rename read_bundle_file
     pub fn file_of(&self, node: &str, path: &str) -> String {
         self.read(&format!("out/nodes/{node}/files{path}"))
     }
 
-    /// Runs with this exit code, and returns stdout and stderr.
+    /// Reads the `plan` in a node's node.json.
     #[track_caller]
-    pub fn run(&self, arguments: &str, code: i32) -> (String, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_joinwright"));
-        let ran = command
+    pub fn read_plan(&self, node: &str) -> Value {
+        let mut manifest: Value = serde_json::from_str(&self.read(&format!("out/nodes/{node}/node.json"))).unwrap();
+        manifest["plan"].take()
+    }
+
+    /// Reads everything below `folder`. The paths are relative to that folder.
+    //@rename read_tree
+    pub fn tree(&self, folder: &str) -> Tree {
+        let mut tree = Tree::new();
+        add_to_tree(&self.path(folder), &self.path(folder), &mut tree);
+        tree
+    }
+
+    /// Runs joinwright, asserts its exit code, and returns its stdout and stderr.
+    #[track_caller]
+    pub fn run(&self, arguments: &str, exit_code: i32) -> (String, String) {
+        let finished = Command::new(env!("CARGO_BIN_EXE_joinwright"))
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
             .assert()
-            .code(code);
-        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
-        (text(&ran.get_output().stdout), text(&ran.get_output().stderr))
+            .code(exit_code);
+        let stdout = String::from_utf8(finished.get_output().stdout.clone()).unwrap();
+        let stderr = String::from_utf8(finished.get_output().stderr.clone()).unwrap();
+        (stdout, stderr)
     }
 
+    /// Runs joinwright with `-o json`, asserts its exit code, and returns its result.
     #[track_caller]
-    pub fn json(&self, arguments: &str, code: i32) -> Value {
-        serde_json::from_str(&self.run(&format!("{arguments} -o json"), code).0).unwrap()
+    //@rename run_json
+    pub fn json(&self, arguments: &str, exit_code: i32) -> Value {
+        let (stdout, _) = self.run(&format!("{arguments} -o json"), exit_code);
+        serde_json::from_str(&stdout).unwrap()
     }
 
+    /// Renders cluster.yaml, asserts success, and returns the JSON result.
     #[track_caller]
     pub fn render(&self, flags: &str) -> Value {
         self.json(&format!("render cluster.yaml {flags}"), 0)
     }
 
-    /// Asserts the exit code and the message, and that no file changed.
+    /// Renders cluster.yaml, and returns the notes as the text of a JSON list.
     #[track_caller]
-    pub fn refuses(&self, arguments: &str, code: i32, message: &str) {
+    pub fn render_notes(&self) -> String {
+        self.render("")["notes"].to_string()
+    }
+
+    /// Runs joinwright, and asserts its exit code, that its stderr has `message`, and that no file changed.
+    #[track_caller]
+    //@rename assert_refused
+    pub fn refuses(&self, arguments: &str, exit_code: i32, message: &str) {
         let before = self.tree("");
-        let (_, stderr) = self.run(arguments, code);
+        let (_, stderr) = self.run(arguments, exit_code);
         assert!(stderr.contains(message), "{stderr}");
         assert!(self.tree("") == before, "files changed");
     }
+}
 
-    pub fn tree(&self, folder: &str) -> Tree {
-        fn visit(top: &Path, folder: &Path, tree: &mut Tree) {
-            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-                let content = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
-                let mode = path.metadata().unwrap().permissions().mode() & 0o777;
-                tree.insert(path.strip_prefix(top).unwrap().display().to_string(), (mode, content));
-                if path.is_dir() {
-                    visit(top, &path, tree);
-                }
-            }
+fn add_to_tree(root: &Path, folder: &Path, tree: &mut Tree) {
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        let content = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
+        let mode = path.metadata().unwrap().permissions().mode() & 0o777;
+        tree.insert(path.strip_prefix(root).unwrap().display().to_string(), (mode, content));
+        if path.is_dir() {
+            add_to_tree(root, &path, tree);
         }
-        let mut tree = Tree::new();
-        visit(&self.path(folder), &self.path(folder), &mut tree);
-        tree
     }
 }

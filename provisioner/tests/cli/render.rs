@@ -1,107 +1,106 @@
+//! Tests the bundles that `joinwright render` writes, and how it updates the output folder.
+
 use std::fs;
 
 use serde_json::json;
 
 use crate::project::{CLUSTER, Project, edited, with_workers};
 
+const W2: &str = "  - {name: w2, address: 198.51.100.22, roles: worker}\n";
+
+/// Lists each file of a node's bundle with its mode and, unless it is a placeholder, its content.
+fn list_bundle_files(project: &Project, node: &str) -> String {
+    let mut listing = String::new();
+    for (path, (mode, content)) in project.tree(&format!("out/nodes/{node}/files")) {
+        let is_folder = content.is_empty();
+        if is_folder {
+            continue;
+        }
+        listing += &format!("==> {path} ({mode:o})\n");
+        if !content.starts_with("Placeholder") {
+            listing += &content;
+        }
+    }
+    listing
+}
+
+/// The total size of one worker's bundle, in a cluster with this many more workers.
+fn worker_bundle_size(workers: usize) -> usize {
+    let project = Project::new(with_workers(workers));
+    project.render("--no-secrets --node n00005");
+    let files = project.tree("out/nodes/n00005");
+    files.values().map(|(_, content)| content.len()).sum()
+}
+
 #[test]
-fn the_files_of_a_control_plane_and_a_worker() {
+fn the_files_of_a_control_plane_and_a_worker_match_the_snapshots() {
     let project = Project::new(CLUSTER);
     project.render("--no-secrets");
     for node in ["cp1", "w1"] {
-        let files = project
-            .tree(&format!("out/nodes/{node}/files"))
-            .into_iter()
-            .filter(|(_, (_, content))| !content.is_empty());
-        let shown = files.map(|(path, (mode, content))| {
-            format!(
-                "==> {path} ({mode:o})\n{}",
-                if content.starts_with("Placeholder") {
-                    ""
-                } else {
-                    &content
-                }
-            )
-        });
-        insta::assert_snapshot!(node, shown.collect::<String>());
+        insta::assert_snapshot!(node, list_bundle_files(&project, node));
     }
     assert!(!project.path("cluster.lock").exists() && !project.path("secrets").exists());
 }
 
 #[test]
 fn every_example_renders_without_a_warning() {
-    let examples: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
+    let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap();
+    let examples: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
     assert!(examples.len() >= 6);
-    for example in examples
-        .iter()
-        .filter(|path| path.extension().is_some_and(|ending| ending == "yaml"))
-    {
-        Project::rendered(&fs::read_to_string(example).unwrap()).run("validate cluster.yaml --strict", 0);
+    for example in examples {
+        if example.extension().is_some_and(|extension| extension == "yaml") {
+            let project = Project::rendered(&fs::read_to_string(example).unwrap());
+            project.run("validate cluster.yaml --strict", 0);
+        }
     }
 }
 
 #[test]
 fn a_second_render_is_byte_identical_in_any_order_of_nodes() {
     let project = Project::rendered(CLUSTER);
-    let state = || {
-        (
-            project.tree("out"),
-            project.tree("secrets"),
-            project.read("cluster.lock"),
-        )
-    };
-    let first = state();
-    let (head, nodes) = CLUSTER.split_once("nodes:\n").unwrap();
+    let output = project.tree("out");
+    let secrets = project.tree("secrets");
+    let lock = project.read("cluster.lock");
+
+    let (settings, nodes) = CLUSTER.split_once("nodes:\n").unwrap();
+    let reversed_nodes: Vec<_> = nodes.lines().rev().collect();
     project.write(
         "cluster.yaml",
-        format!("{head}nodes:\n{}", nodes.lines().rev().collect::<Vec<_>>().join("\n")),
+        format!("{settings}nodes:\n{}", reversed_nodes.join("\n")),
     );
     assert_eq!(project.render("")["changed"], false);
+
     fs::remove_dir_all(project.path("out")).unwrap();
     assert_eq!(project.render("")["needApply"], json!([]));
-    assert!(state() == first);
+    assert!(project.tree("out") == output);
+    assert!(project.tree("secrets") == secrets);
+    assert_eq!(project.read("cluster.lock"), lock);
 }
 
 #[test]
 fn every_etcd_client_gets_the_same_endpoints() {
-    let project = Project::rendered(
-        &(edited("podSubnet: 10.244.0.0/16", "cni: calico-etcd") + "etcd: {allowWorkerAccess: true}"),
-    );
-    let endpoints = [11, 12, 13].map(|last| format!("https://198.51.100.{last}:2379"));
+    let cluster_file = edited("podSubnet: 10.244.0.0/16", "cni: calico-etcd") + "etcd: {allowWorkerAccess: true}";
+    let project = Project::rendered(&cluster_file);
+    let endpoints = [11, 12, 13].map(|host| format!("https://198.51.100.{host}:2379"));
     for path in ["/etc/calico/calico.env", "/etc/cni/net.d/10-calico.conflist"] {
         assert!(project.file_of("w1", path).contains(&endpoints.join(",")), "{path}");
     }
-    let for_api: Vec<_> = project
-        .file_of("cp1", "/etc/kubernetes/kubeadm.yaml")
+
+    let kubeadm_config = project.file_of("cp1", "/etc/kubernetes/kubeadm.yaml");
+    let api_server_endpoints: Vec<_> = kubeadm_config
         .split('"')
         .filter(|word| word.ends_with(":2379"))
-        .map(String::from)
         .collect();
-    assert_eq!(for_api, endpoints);
+    assert_eq!(api_server_endpoints, endpoints);
 }
 
 #[test]
 fn a_workers_bundle_holds_no_more_than_it_needs() {
-    let size = |workers| {
-        let project = Project::new(with_workers(workers));
-        project.render("--no-secrets --node n00005");
-        project
-            .tree("out/nodes/n00005")
-            .values()
-            .map(|(_, content)| content.len())
-            .sum::<usize>()
-    };
-    assert_eq!(size(10), size(500));
-    let files = Project::rendered(CLUSTER).tree("out/nodes/w1/files");
-    let keys: Vec<_> = files
-        .iter()
-        .filter(|(_, (_, content))| content.contains("PRIVATE KEY"))
-        .map(|(path, _)| path)
-        .collect();
-    assert_eq!(keys, ["etc/joinwright/agent/node.key"]);
+    assert_eq!(worker_bundle_size(10), worker_bundle_size(500));
+
+    let mut key_files = Project::rendered(CLUSTER).tree("out/nodes/w1/files");
+    key_files.retain(|_, (_, content)| content.contains("PRIVATE KEY"));
+    assert_eq!(Vec::from_iter(key_files.keys()), ["etc/joinwright/agent/node.key"]);
 }
 
 #[test]
@@ -110,47 +109,36 @@ fn a_failed_render_leaves_the_previous_output_whole() {
     project.write("cluster.yaml", edited("[worker]", "[nonsense]"));
     project.refuses("render cluster.yaml", 2, "unknown role");
 
-    project.write(
-        "cluster.yaml",
-        edited("1.34.3", "1.34.4") + "  - {name: w2, address: 198.51.100.22, roles: worker}",
-    );
+    project.write("cluster.yaml", edited("1.34.3", "1.34.4") + W2);
     project.write("out/nodes/w2/files/etc", "a file where a folder must go");
     project.refuses("render cluster.yaml", 1, "out/nodes/w2/files/etc");
 }
 
 #[test]
-fn a_removed_nodes_bundle_goes_and_other_files_stay() {
-    let project = Project::rendered(&format!(
-        "{CLUSTER}  - {{name: w2, address: 198.51.100.22, roles: worker}}"
-    ));
-    for mine in [
+fn removing_a_node_deletes_its_bundle_and_keeps_the_users_files() {
+    let project = Project::rendered(&format!("{CLUSTER}{W2}"));
+    for users_file in [
         "out/notes.txt",
         "out/nodes/w1/files/etc/mine.conf",
         "out/nodes/other/node.json",
     ] {
-        project.write(mine, "mine");
+        project.write(users_file, "mine");
     }
-    project.write(
-        "cluster.yaml",
-        edited("  - {name: w1, address: 198.51.100.21, roles: [worker]}\n", ""),
-    );
+
+    let without_workers = edited("  - {name: w1, address: 198.51.100.21, roles: [worker]}\n", "");
+    project.write("cluster.yaml", without_workers);
     assert_eq!(project.render("")["removed"], json!(["w1", "w2"]));
-    let left: Vec<_> = project
-        .tree("out")
-        .into_iter()
-        .filter(|(path, (_, content))| !path.contains("cp") && !content.is_empty())
-        .map(|(path, _)| path)
-        .collect();
-    assert_eq!(
-        left,
-        [
-            ".gitignore",
-            "inventory.yaml",
-            "nodes/other/node.json",
-            "nodes/w1/files/etc/mine.conf",
-            "notes.txt"
-        ]
-    );
+
+    let mut other_files = project.tree("out");
+    other_files.retain(|path, (_, content)| !path.contains("cp") && !content.is_empty());
+    let expected = [
+        ".gitignore",
+        "inventory.yaml",
+        "nodes/other/node.json",
+        "nodes/w1/files/etc/mine.conf",
+        "notes.txt",
+    ];
+    assert_eq!(Vec::from_iter(other_files.keys()), expected);
     assert!(!project.path("out/nodes/w2").exists());
 }
 
@@ -163,27 +151,28 @@ fn diff_names_the_nodes_hides_secrets_and_writes_nothing() {
     assert_eq!(result["needApply"], json!(["w1"]));
     assert!(result["diff"].as_str().unwrap().contains("disk=ssd"));
 
-    project.write(
-        "cluster.yaml",
-        format!("{CLUSTER}  - {{name: cp4, address: 198.51.100.14, roles: [control-plane, etcd]}}"),
-    );
+    let cp4 = "  - {name: cp4, address: 198.51.100.14, roles: [control-plane, etcd]}";
+    project.write("cluster.yaml", format!("{CLUSTER}{cp4}"));
     let before = project.tree("");
     let (stdout, stderr) = project.run("render cluster.yaml --diff", 4);
+    assert!(project.tree("") == before, "--diff wrote something");
     assert!(
-        project.tree("") == before && stdout.contains("+++ nodes/cp4/files/etc/kubernetes/pki/ca.key"),
+        stdout.contains("+++ nodes/cp4/files/etc/kubernetes/pki/ca.key"),
         "{stdout}"
     );
-    let secrets = project
-        .tree("secrets/demo")
-        .into_iter()
-        .filter(|(path, _)| path.ends_with(".key") || path.ends_with("token"));
-    for line in secrets.flat_map(|(_, (_, content))| content.lines().map(String::from).collect::<Vec<_>>()) {
-        assert!(!stdout.contains(&line) && !stderr.contains(&line), "a secret is shown");
+
+    for (path, (_, content)) in project.tree("secrets/demo") {
+        if path.ends_with(".key") || path.ends_with("token") {
+            let is_shown = content
+                .lines()
+                .any(|line| stdout.contains(line) || stderr.contains(line));
+            assert!(!is_shown, "a line of {path} is shown");
+        }
     }
 }
 
 #[test]
-fn one_node_can_be_rendered_elsewhere() {
+fn one_node_can_be_rendered_into_other_folders() {
     let project = Project::new(CLUSTER);
     project.refuses("render cluster.yaml --node w2", 2, "Did you mean `w1`?");
     project.render("--node W1 --output-dir there --secrets vault");
@@ -193,47 +182,37 @@ fn one_node_can_be_rendered_elsewhere() {
 
 #[test]
 fn a_node_gets_the_extra_ports_of_its_roles() {
-    let extras = "firewall: {extraPorts: [53/UDP, {port: 6443, from: 192.0.2.7, roles: master}]}\nagent: {port: 7000}";
-    let project = Project::rendered(&format!("{CLUSTER}{extras}"));
-    let plan = |node: &str| {
-        serde_json::from_str::<serde_json::Value>(&project.read(&format!("out/nodes/{node}/node.json"))).unwrap()["plan"].take()
-    };
-    let (everywhere, api) = (
-        serde_json::json!({"traffic": "53/udp", "from": []}),
-        serde_json::json!({"traffic": "6443/tcp", "from": ["192.0.2.7/32"]}),
-    );
-    assert_eq!(
-        plan("cp1")["firewall"]["extraPorts"],
-        serde_json::json!([api, everywhere])
-    );
-    assert_eq!(plan("w1")["firewall"]["extraPorts"], serde_json::json!([everywhere]));
-    assert_eq!(plan("w1")["agent"]["port"], 7000);
+    let firewall = "firewall: {extraPorts: [53/UDP, {port: 6443, from: 192.0.2.7, roles: master}]}";
+    let project = Project::rendered(&format!("{CLUSTER}{firewall}\nagent: {{port: 7000}}"));
+
+    let dns = json!({"traffic": "53/udp", "from": []});
+    let api = json!({"traffic": "6443/tcp", "from": ["192.0.2.7/32"]});
+    assert_eq!(project.read_plan("cp1")["firewall"]["extraPorts"], json!([api, dns]));
+    assert_eq!(project.read_plan("w1")["firewall"]["extraPorts"], json!([dns]));
+    assert_eq!(project.read_plan("w1")["agent"]["port"], 7000);
 }
 
 #[test]
-fn the_agents_settings_reach_the_plan_however_they_are_typed() {
-    for (typed, metrics, seconds) in [
+fn every_spelling_of_the_agents_settings_reaches_the_bundle() {
+    for (settings, metrics, interval_seconds) in [
         ("{}", Some("127.0.0.1:10291"), 60),
         ("{metrics: 9000, interval: 30}", Some("127.0.0.1:9000"), 30),
         ("{metrics: ':9000', interval: 2m}", Some("0.0.0.0:9000"), 120),
         ("{metrics: '[::]:9000'}", Some("[::]:9000"), 60),
         ("{metrics: Off}", None, 60),
     ] {
-        let project = Project::rendered(&format!("{CLUSTER}agent: {typed}"));
-        let manifest: serde_json::Value = serde_json::from_str(&project.read("out/nodes/w1/node.json")).unwrap();
-        let agent = &manifest["plan"]["agent"];
-        assert_eq!(
-            (agent["metrics"].as_str(), agent["intervalSeconds"].as_u64()),
-            (metrics, Some(seconds)),
-            "{typed}"
-        );
+        let project = Project::rendered(&format!("{CLUSTER}agent: {settings}"));
+        let agent = &project.read_plan("w1")["agent"];
+        assert_eq!(agent["metrics"].as_str(), metrics, "{settings}");
+        assert_eq!(agent["intervalSeconds"], interval_seconds, "{settings}");
     }
 }
 
 #[test]
 fn a_nodes_kubelet_settings_merge_with_the_clusters_by_key() {
-    let node = "roles: [worker], kubeletConfiguration: {evictionHard: {memory.available: 1Gi}}";
-    let shared = "kubeadm: {kubeletConfiguration: {evictionHard: {nodefs.available: 7%}}}";
-    let manifest = Project::rendered(&(edited("roles: [worker]", node) + shared)).read("out/nodes/w1/node.json");
+    let for_node = "roles: [worker], kubeletConfiguration: {evictionHard: {memory.available: 1Gi}}";
+    let for_cluster = "kubeadm: {kubeletConfiguration: {evictionHard: {nodefs.available: 7%}}}";
+    let project = Project::rendered(&(edited("roles: [worker]", for_node) + for_cluster));
+    let manifest = project.read("out/nodes/w1/node.json");
     assert!(manifest.contains("1Gi") && manifest.contains("7%"), "{manifest}");
 }

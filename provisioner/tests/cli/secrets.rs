@@ -1,58 +1,77 @@
+//! Tests the secrets folder, and the commands `secrets` and `kubeconfig`.
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::x509::Certificate;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::json;
+use time::{Duration, OffsetDateTime};
 
 use crate::project::{CLUSTER, Project};
 
-fn certificate(pem: &str) -> Certificate {
+/// w1's agent certificate and key, in the project of an earlier release.
+const W1_AGENT_FILE: &str = "secrets/stored/issued/w1/agent.pem";
+
+fn parse_certificate(pem: &str) -> Certificate {
     Certificate::from_pem(pem.as_bytes()).unwrap()
 }
 
-/// A certificate and its key, in PEM.
-fn own_ca(is_ca: IsCa) -> (String, String) {
-    let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+/// Returns a new self-signed certificate and its key, in PEM.
+fn generate_self_signed(is_ca: IsCa) -> (String, String) {
+    let key = KeyPair::generate().unwrap();
+    let mut params = CertificateParams::default();
     params.is_ca = is_ca;
     (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
+}
+
+/// The days until w1's certificate expires, according to `secrets status`.
+fn days_left_for_w1(project: &Project) -> i64 {
+    let status = project.json("secrets status cluster.yaml --node w1", 0);
+    let certificates = status["certificates"].as_array().unwrap();
+    let certificate = certificates.iter().find(|row| row["node"] == "w1").unwrap();
+    certificate["daysLeft"].as_i64().unwrap()
 }
 
 #[test]
 fn secrets_are_private_and_ignored_by_git() {
     let project = Project::rendered(CLUSTER);
     for (path, (mode, content)) in project.tree("secrets") {
-        assert_eq!(mode, if content.is_empty() { 0o700 } else { 0o600 }, "{path}");
+        let is_folder = content.is_empty();
+        assert_eq!(mode, if is_folder { 0o700 } else { 0o600 }, "{path}");
     }
-    assert_eq!(
-        [project.read("secrets/demo/.gitignore"), project.read("out/.gitignore")],
-        ["*\n"; 2]
-    );
+    assert_eq!(project.read("secrets/demo/.gitignore"), "*\n");
+    assert_eq!(project.read("out/.gitignore"), "*\n");
+
     let token = project.read("secrets/demo/bootstrap-token");
-    let open = project.tree("").into_iter().filter(|(_, (mode, _))| mode & 0o077 != 0);
-    for (path, (_, content)) in open {
-        assert!(
-            !content.contains("PRIVATE KEY") && !content.contains(token.trim()),
-            "{path}"
-        );
+    for (path, (mode, content)) in project.tree("") {
+        if content.contains("PRIVATE KEY") || content.contains(token.trim()) {
+            assert_eq!(mode & 0o077, 0, "other users have access to {path}");
+        }
     }
 }
 
 #[test]
-fn a_ca_of_the_users_own_is_used_as_it_is() {
-    let (project, (crt, key)) = (Project::new(CLUSTER), own_ca(IsCa::Ca(BasicConstraints::Unconstrained)));
-    project.write("secrets/demo/etcd/ca.crt", &crt);
+fn a_ca_that_the_user_provides_is_used_unchanged() {
+    let project = Project::new(CLUSTER);
+    let (ca_certificate, ca_key) = generate_self_signed(IsCa::Ca(BasicConstraints::Unconstrained));
+    project.write("secrets/demo/etcd/ca.crt", &ca_certificate);
     project.refuses("render cluster.yaml", 2, "etcd/ca.key is missing");
-    project.write("secrets/demo/etcd/ca.key", own_ca(IsCa::NoCa).1);
+
+    let (_, unrelated_key) = generate_self_signed(IsCa::NoCa);
+    project.write("secrets/demo/etcd/ca.key", unrelated_key);
     project.refuses("render cluster.yaml", 2, "etcd/ca.");
-    project.write("secrets/demo/etcd/ca.key", key);
+
+    project.write("secrets/demo/etcd/ca.key", ca_key);
     project.render("");
-    assert_eq!(project.file_of("cp2", "/etc/etcd/pki/ca.crt"), crt);
-    assert!(certificate(&project.file_of("cp2", "/etc/etcd/pki/peer.crt")).is_issued_by(&certificate(&crt)));
+    assert_eq!(project.file_of("cp2", "/etc/etcd/pki/ca.crt"), ca_certificate);
+    let peer_certificate = parse_certificate(&project.file_of("cp2", "/etc/etcd/pki/peer.crt"));
+    assert!(peer_certificate.is_issued_by(&parse_certificate(&ca_certificate)));
 }
 
 #[test]
-fn a_certificate_that_is_no_ca_is_refused() {
-    let (project, (crt, key)) = (Project::new(CLUSTER), own_ca(IsCa::ExplicitNoCa));
-    project.write("secrets/demo/ca.crt", crt);
+fn a_certificate_that_is_not_a_ca_is_refused() {
+    let project = Project::new(CLUSTER);
+    let (certificate, key) = generate_self_signed(IsCa::ExplicitNoCa);
+    project.write("secrets/demo/ca.crt", certificate);
     project.write("secrets/demo/ca.key", key);
     project.refuses("render cluster.yaml", 2, "ca.crt");
 }
@@ -60,82 +79,71 @@ fn a_certificate_that_is_no_ca_is_refused() {
 #[test]
 fn renewing_changes_a_nodes_certificates_and_nothing_else() {
     let project = Project::rendered(&format!("{CLUSTER}pki: {{validity: 10d}}"));
-    let days = || {
-        let status = project.json("secrets status cluster.yaml --node w1", 0);
-        status["certificates"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|row| row["node"] == "w1")
-            .unwrap()["daysLeft"]
-            .as_i64()
-            .unwrap()
-    };
-    let (before, ca) = (days(), project.read("secrets/demo/ca.crt"));
+    let ca_before = project.read("secrets/demo/ca.crt");
+    assert!(days_left_for_w1(&project) <= 10);
+
     project.write("cluster.yaml", CLUSTER);
     project.run("secrets renew cluster.yaml --node w1", 0);
-    assert!(before <= 10 && days() >= 364);
+
+    assert!(days_left_for_w1(&project) >= 364);
     assert_eq!(project.render("")["needApply"], json!(["w1"]));
-    assert_eq!(project.read("secrets/demo/ca.crt"), ca);
+    assert_eq!(project.read("secrets/demo/ca.crt"), ca_before);
 }
 
 #[test]
 fn secrets_from_before_a_renewal_do_not_undo_it() {
     let project = Project::stored();
-    let (path, old) = (
-        "secrets/stored/issued/w1/agent.pem",
-        project.read("secrets/stored/issued/w1/agent.pem"),
-    );
+    let before_renewal = project.read(W1_AGENT_FILE);
     project.run("secrets renew cluster.yaml", 0);
     project.render("");
     let lock = project.read("cluster.lock");
-    project.write(path, &old);
+
+    project.write(W1_AGENT_FILE, &before_renewal);
     project.refuses("render cluster.yaml", 1, "an old copy");
     assert_eq!(project.read("cluster.lock"), lock);
     project.run("secrets renew cluster.yaml --node w1", 0);
     assert_eq!(project.render("")["needApply"], json!(["w1"]));
 
-    project.write(
-        "cluster.lock",
-        project.read("cluster.lock").replace("issued: \"2", "issued: \"3"),
-    );
+    // This moves the recorded dates a thousand years ahead, as if a clock had been wrong.
+    let from_the_future = project.read("cluster.lock").replace("issued: \"2", "issued: \"3");
+    project.write("cluster.lock", from_the_future);
     project.render("");
     assert!(
         !project.read("cluster.lock").contains("issued: \"3"),
-        "a wrong clock must not lock anyone out"
+        "a wrong clock must not block later renders"
     );
 }
 
 #[test]
-fn a_copy_that_lacks_a_node_does_not_outdate_the_whole_one() {
-    let (project, path) = (Project::stored(), "secrets/stored/issued/w1/agent.pem");
-    let whole = project.read(path);
-    std::fs::remove_file(project.path(path)).unwrap();
-    assert!(
-        project.render("")["notes"]
-            .to_string()
-            .contains("w1 was rendered before")
-    );
-    project.write(path, &whole);
+fn complete_secrets_are_still_accepted_after_a_render_with_a_copy_that_lacks_a_node() {
+    let project = Project::stored();
+    let original = project.read(W1_AGENT_FILE);
+    std::fs::remove_file(project.path(W1_AGENT_FILE)).unwrap();
+    assert!(project.render_notes().contains("w1 was rendered before"));
+
+    project.write(W1_AGENT_FILE, &original);
     assert_eq!(project.render("")["needApply"], json!(["w1"]));
 }
 
 #[test]
-fn a_kubeconfig_lasts_as_long_as_asked() {
+fn a_kubeconfig_is_valid_for_its_ttl() {
     let project = Project::new(CLUSTER);
     project.refuses("kubeconfig cluster.yaml", 1, "Run `joinwright render`");
     project.render("");
-    let config: serde_yaml::Value =
-        serde_yaml::from_str(&project.run("kubeconfig cluster.yaml --ttl 2h", 0).0).unwrap();
+
+    let (stdout, _) = project.run("kubeconfig cluster.yaml --ttl 2h", 0);
+    let kubeconfig: serde_yaml::Value = serde_yaml::from_str(&stdout).unwrap();
     assert_eq!(
-        config["clusters"][0]["cluster"]["server"],
+        kubeconfig["clusters"][0]["cluster"]["server"],
         "https://api.demo.example:6443"
     );
-    let admin = BASE64_STANDARD
-        .decode(config["users"][0]["user"]["client-certificate-data"].as_str().unwrap())
+
+    let encoded = kubeconfig["users"][0]["user"]["client-certificate-data"]
+        .as_str()
         .unwrap();
-    let admin = Certificate::from_pem(&admin).unwrap();
-    assert!(admin.is_issued_by(&certificate(&project.read("secrets/demo/ca.crt"))));
-    let in_hours = |hours| admin.is_valid_at(time::OffsetDateTime::now_utc() + time::Duration::hours(hours));
-    assert!(in_hours(1) && !in_hours(3));
+    let admin = Certificate::from_pem(&BASE64_STANDARD.decode(encoded).unwrap()).unwrap();
+    assert!(admin.is_issued_by(&parse_certificate(&project.read("secrets/demo/ca.crt"))));
+    let now = OffsetDateTime::now_utc();
+    assert!(admin.is_valid_at(now + Duration::hours(1)));
+    assert!(!admin.is_valid_at(now + Duration::hours(3)));
 }

@@ -1,44 +1,44 @@
-//! What users have stored with a release. A later one adds a folder to tests/stored, and never edits one.
+//! Tests that the lock files and secrets of earlier releases still open.
+//!
+//! A release with a new format adds a folder to tests/stored. The folders that are there are never edited.
+
+use serde_json::Value;
 
 use crate::project::Project;
 
+/// Reads the lock file, without the fields that a render may change although the cluster file is the same.
+fn read_stable_lock_fields(project: &Project) -> Value {
+    let mut lock: Value = serde_yaml::from_str(&project.read("cluster.lock")).unwrap();
+    // The generations and digests change with the templates. A render adds `settings` where they are missing.
+    lock["generation"].take();
+    lock.as_object_mut().unwrap().remove("settings");
+    for node in lock["nodes"].as_object_mut().unwrap().values_mut() {
+        node["generation"].take();
+        node["digest"].take();
+        node.as_object_mut().unwrap().remove("settings");
+    }
+    lock
+}
+
 #[test]
-fn format_1_opens_and_nothing_is_made_anew() {
+fn format_1_opens_and_no_secret_is_replaced() {
     let project = Project::stored();
-    let lock = || {
-        let mut lock: serde_json::Value = serde_yaml::from_str(&project.read("cluster.lock")).unwrap();
-        // These follow the templates.
-        lock["generation"].take();
-        // A render adds these to a lock that lacks them.
-        lock.as_object_mut().unwrap().remove("settings");
-        for node in lock["nodes"].as_object_mut().unwrap().values_mut() {
-            node["generation"].take();
-            node["digest"].take();
-            node.as_object_mut().unwrap().remove("settings");
-        }
-        lock
-    };
-    let (secrets, locked) = (project.tree("secrets"), lock());
-    assert!(
-        locked["revokedAgentKeys"]
-            .as_array()
-            .is_some_and(|keys| !keys.is_empty())
-    );
+    let secrets_before = project.tree("secrets");
+    let lock_before = read_stable_lock_fields(&project);
+    assert!(!lock_before["revokedAgentKeys"].as_array().unwrap().is_empty());
 
     project.render("");
-    assert_eq!(lock(), locked);
-    let now = project.tree("secrets");
-    assert!(
-        secrets.iter().all(|(path, (_, content))| now[path].1 == *content),
-        "a secret has changed"
-    );
+
+    assert_eq!(read_stable_lock_fields(&project), lock_before);
+    let secrets_after = project.tree("secrets");
+    for (path, (_, content_before)) in &secrets_before {
+        let (_, content_after) = &secrets_after[path];
+        assert!(content_after == content_before, "{path} has changed");
+    }
     assert_eq!(
         project.file_of("cp2", "/etc/kubernetes/pki/ca.key"),
         project.read("secrets/stored/ca.key")
     );
-    assert!(
-        project
-            .file_of("cp1", "/etc/etcd/etcd.conf")
-            .contains("ETCD_QUOTA_BACKEND_BYTES=4294967296")
-    );
+    let etcd_conf = project.file_of("cp1", "/etc/etcd/etcd.conf");
+    assert!(etcd_conf.contains("ETCD_QUOTA_BACKEND_BYTES=4294967296"));
 }

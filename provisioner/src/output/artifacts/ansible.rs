@@ -1,4 +1,4 @@
-//! The inventory, with Kubespray's names for groups and variables.
+//! Renders the Ansible inventory, with Kubespray's names for groups and variables.
 
 use std::path::Path;
 
@@ -11,91 +11,85 @@ use crate::config::{Cluster, Node};
 use crate::render::templates::NOTICE;
 use crate::yaml::write;
 
-fn map<const N: usize>(pairs: [(&str, Value); N]) -> Value {
-    Value::Mapping(
-        pairs
-            .into_iter()
-            .filter(|(_, it)| !it.is_null())
-            .map(|(key, it)| (key.into(), it))
-            .collect(),
-    )
+/// Renders inventory.yaml. A relative `ssh.keyFile` is resolved against `project_folder`.
+pub fn render_inventory(cluster: &Cluster, project_folder: &Path) -> Result<String> {
+    let shared_variables = mapping([(
+        "joinwright_agent_sources",
+        serde_yaml::to_value(&cluster.agent_sources)?,
+    )]);
+    let mut hosts = Mapping::new();
+    for node in &cluster.nodes {
+        hosts.insert(node.peer.name.as_str().into(), host_variables(node, project_folder)?);
+    }
+
+    let etcd_nodes = cluster.nodes.iter().filter(|node| node.member.is_some());
+    let kubernetes_groups = mapping([("kube_control_plane", mapping([])), ("kube_node", mapping([]))]);
+    let groups = mapping([
+        (
+            "joinwright",
+            mapping([("hosts", hosts.into()), ("vars", shared_variables)]),
+        ),
+        ("kube_control_plane", group(cluster.with_role(Role::ControlPlane))),
+        ("etcd", group(etcd_nodes)),
+        ("kube_node", group(cluster.with_role(Role::Worker))),
+        ("k8s_cluster", mapping([("children", kubernetes_groups)])),
+    ]);
+    Ok(format!("# {NOTICE}\n{}", write::document(&groups)))
 }
 
-/// Ansible would take braces for a template.
-fn text(value: Option<impl ToString>) -> Value {
-    match value.map(|value| value.to_string()) {
+/// A group that lists these nodes by name.
+fn group<'a>(nodes: impl Iterator<Item = &'a Node>) -> Value {
+    let hosts: Mapping = nodes
+        .map(|node| (node.peer.name.as_str().into(), mapping([])))
+        .collect();
+    mapping([("hosts", hosts.into())])
+}
+
+fn host_variables(node: &Node, project_folder: &Path) -> Result<Value> {
+    let ssh = &node.ssh;
+    let address = node.peer.addresses.primary().to_string();
+    let host = ssh.host.as_deref().unwrap_or(&address);
+    let key_file = match &ssh.key_file {
+        Some(path) => Some(resolve_key_file(path, project_folder)?),
+        None => None,
+    };
+    let ssh_arguments = ssh.jump_host.as_ref().map(|host| format!("-o ProxyJump={host}"));
+    let etcd_member_name = node.member.as_ref().map(|member| member.name.as_str());
+
+    Ok(mapping([
+        ("ansible_host", literal_text(Some(host))),
+        ("ansible_user", literal_text(ssh.user.as_deref())),
+        ("ansible_port", ssh.port.map_or(Value::Null, Value::from)),
+        ("ansible_ssh_private_key_file", literal_text(key_file.as_deref())),
+        ("ansible_ssh_common_args", literal_text(ssh_arguments.as_deref())),
+        ("ip", address.as_str().into()),
+        ("etcd_member_name", literal_text(etcd_member_name)),
+    ]))
+}
+
+/// Makes the path absolute, unless it starts with `~`.
+fn resolve_key_file(path: &str, project_folder: &Path) -> Result<String> {
+    if path.starts_with('~') {
+        return Ok(path.to_owned());
+    }
+    let absolute = std::path::absolute(project_folder.join(path)).context("cannot find ssh.keyFile")?;
+    Ok(absolute.display().to_string())
+}
+
+/// Builds a map, and leaves out the fields whose value is null.
+fn mapping<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    let present = fields.into_iter().filter(|(_, value)| !value.is_null());
+    Value::Mapping(present.map(|(key, value)| (key.into(), value)).collect())
+}
+
+/// A string, or null. One with a brace is tagged `!unsafe`, so that Ansible does not expand it as a template.
+fn literal_text(text: Option<&str>) -> Value {
+    match text {
+        None => Value::Null,
         Some(text) if text.contains('{') => Value::Tagged(Box::new(TaggedValue {
             tag: Tag::new("unsafe"),
             value: text.into(),
         })),
-        text => text.map_or(Value::Null, Value::from),
+        Some(text) => text.into(),
     }
-}
-
-fn variables(node: &Node, folder: &Path) -> Result<Value> {
-    let (ssh, address) = (&node.ssh, node.peer.addresses.primary().to_string());
-    let key_file = match &ssh.key_file {
-        Some(path) if !path.starts_with('~') => Some(
-            std::path::absolute(folder.join(path))
-                .context("cannot find ssh.keyFile")?
-                .display()
-                .to_string(),
-        ),
-        other => other.clone(),
-    };
-    Ok(map([
-        ("ansible_host", text(ssh.host.as_ref().or(Some(&address)))),
-        ("ansible_user", text(ssh.user.as_ref())),
-        ("ansible_port", ssh.port.map_or(Value::Null, Value::from)),
-        ("ansible_ssh_private_key_file", text(key_file)),
-        (
-            "ansible_ssh_common_args",
-            text(ssh.jump_host.as_ref().map(|host| format!("-o ProxyJump={host}"))),
-        ),
-        ("ip", address.into()),
-        (
-            "etcd_member_name",
-            text(node.member.as_ref().map(|member| &member.name)),
-        ),
-    ]))
-}
-
-pub fn inventory(cluster: &Cluster, folder: &Path) -> Result<String> {
-    let name = |node: &Node| Value::from(node.peer.name.as_str());
-    let group = |has: fn(&Node) -> bool| {
-        let members = cluster
-            .nodes
-            .iter()
-            .filter(|node| has(node))
-            .map(|node| (name(node), map([])));
-        map([("hosts", Value::Mapping(members.collect()))])
-    };
-    let hosts = cluster
-        .nodes
-        .iter()
-        .map(|node| Ok((name(node), variables(node, folder)?)));
-    let shared = map([(
-        "joinwright_agent_sources",
-        serde_yaml::to_value(&cluster.agent_sources)?,
-    )]);
-    let groups = map([
-        (
-            "joinwright",
-            map([("hosts", hosts.collect::<Result<Mapping>>()?.into()), ("vars", shared)]),
-        ),
-        (
-            "kube_control_plane",
-            group(|node| node.peer.roles.has(Role::ControlPlane)),
-        ),
-        ("etcd", group(|node| node.member.is_some())),
-        ("kube_node", group(|node| node.peer.roles.has(Role::Worker))),
-        (
-            "k8s_cluster",
-            map([(
-                "children",
-                map([("kube_control_plane", map([])), ("kube_node", map([]))]),
-            )]),
-        ),
-    ]);
-    Ok(format!("# {NOTICE}\n{}", write::document(&groups)))
 }

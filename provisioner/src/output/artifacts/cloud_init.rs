@@ -1,8 +1,7 @@
-//! A node's user-data, meta-data and vendor-data.
+//! Renders a node's cloud-init seed, which installs a script that runs `joinwright-agent bootstrap` at boot.
 
 use anyhow::Result;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::sha256_hex;
 use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE};
 use joinwright_model::plan::Plan;
@@ -10,74 +9,117 @@ use serde_json::json;
 use serde_yaml::{Mapping, Value};
 
 use crate::config::{CloudInit, Cluster};
+use crate::output::layout::published_archive_path;
 use crate::render::downloads::proxy_variables;
 use crate::render::templates::{NOTICE, Templates};
 use crate::yaml::write;
 
-fn script(
+/// The files of a node's cloud-init seed.
+pub struct Seed {
+    pub user_data: String,
+    pub meta_data: String,
+    /// An alternative to `user_data`, for a host whose user-data is in use already.
+    pub vendor_data: String,
+}
+
+/// Renders the seed for the node whose bundle is packed in `archive`.
+pub fn render_seed(
+    plan: &Plan,
+    archive: &[u8],
+    cluster: &Cluster,
+    settings: &CloudInit,
+    templates: &Templates,
+) -> Result<Seed> {
+    let script = render_boot_script(plan, archive, cluster, settings, templates)?;
+
+    // The host name and the FQDN are the same, so it does not matter which of them a distribution prefers.
+    // `apply` later stops cloud-init from replacing the name with one from new metadata.
+    let name = plan.node.name.as_str();
+    let mut config = Mapping::new();
+    config.insert("hostname".into(), name.into());
+    config.insert("fqdn".into(), name.into());
+    config.insert("manage_etc_hosts".into(), false.into());
+    config.extend(settings.config.clone());
+
+    Ok(Seed {
+        vendor_data: render_vendor_data(config.clone(), &script, templates)?,
+        user_data: render_user_data(config, &script),
+        meta_data: render_meta_data(plan)?,
+    })
+}
+
+/// The script either embeds the archive, or downloads it from `cloudInit.bundleUrl`.
+fn render_boot_script(
     plan: &Plan,
     archive: &[u8],
     cluster: &Cluster,
     settings: &CloudInit,
     templates: &Templates,
 ) -> Result<String> {
-    let timeout = settings.timeout_seconds.map(|seconds| format!(" --timeout {seconds}s"));
+    let mut bootstrap_flags = String::new();
+    if let Some(seconds) = settings.timeout_seconds {
+        bootstrap_flags += &format!(" --timeout {seconds}s");
+    }
+    if settings.repair {
+        bootstrap_flags += " --repair";
+    }
+    let archive_url = settings
+        .bundle_url
+        .as_ref()
+        .map(|folder| folder.of_file(&published_archive_path(&plan.node.name, archive)));
+
     let values = json!({
         "node": plan.node.name,
         "done": BOOT_SCRIPT_DONE,
         "sources": cluster.agent_sources,
         "proxy": proxy_variables(plan, cluster),
-        "bundle": STANDARD.encode(archive),
-        "bundle_url": settings.bundle_url.as_ref().map(|folder| folder.of_file(&super::published_name(&plan.node.name, archive))),
+        "bundle": BASE64_STANDARD.encode(archive),
+        "bundle_url": archive_url,
         "bundle_sha256": sha256_hex(archive),
-        "flags": timeout.unwrap_or_default() + if settings.repair { " --repair" } else { "" },
+        "flags": bootstrap_flags,
     });
     templates.render("first-boot.sh.tera", &values)
 }
 
-fn cloud_config(config: Mapping) -> String {
-    format!("#cloud-config\n# {NOTICE}\n{}", write::document(&config.into()))
+/// Appends the script to the `write_files` of `config`, after any that the cluster file gives.
+fn render_user_data(mut config: Mapping, script: &str) -> String {
+    let mut script_file = Mapping::new();
+    script_file.insert("path".into(), BOOT_SCRIPT.into());
+    script_file.insert("permissions".into(), "0700".into());
+    script_file.insert("content".into(), script.into());
+
+    let mut write_files = match config.shift_remove("write_files") {
+        Some(Value::Sequence(files)) => files,
+        _ => Vec::new(),
+    };
+    write_files.push(script_file.into());
+    config.insert("write_files".into(), write_files.into());
+    cloud_config_text(config)
 }
 
-/// In the order of `SEED_FILES`.
-pub fn seed(
-    plan: &Plan,
-    archive: &[u8],
-    cluster: &Cluster,
-    settings: &CloudInit,
-    templates: &Templates,
-) -> Result<[String; 3]> {
-    let (name, script) = (
-        plan.node.name.as_str(),
-        script(plan, archive, cluster, settings, templates)?,
-    );
-    // With both names alike, no distribution's preference matters. `apply` pins it against later metadata.
-    let own = [
-        ("hostname", name.into()),
-        ("fqdn", name.into()),
-        ("manage_etc_hosts", Value::from(false)),
-    ];
-    let mut config: Mapping = own.into_iter().map(|(key, value)| (key.into(), value)).collect();
-    config.extend(settings.config.clone());
+/// In vendor-data, a boothook writes the script.
+///
+/// `write_files` would not do, because the same key in the user-data replaces it. Nor would a per-boot part, because
+/// cloud-init never runs one that comes from vendor-data.
+fn render_vendor_data(config: Mapping, script: &str, templates: &Templates) -> Result<String> {
+    let values = json!({
+        "boundary": "==joinwright==",
+        "config": BASE64_STANDARD.encode(cloud_config_text(config)),
+        "script": script,
+        "path": BOOT_SCRIPT,
+    });
+    templates.render("vendor-data.mime", &values)
+}
 
-    // The user-data's keys replace the vendor-data's, and cloud-init never runs a vendor's per-boot part.
-    // So there a boothook writes the script.
-    let parts = json!({"boundary": "==joinwright==", "config": STANDARD.encode(cloud_config(config.clone())), "script": script, "path": BOOT_SCRIPT});
-    let vendor_data = templates.render("vendor-data.mime", &parts)?;
+fn render_meta_data(plan: &Plan) -> Result<String> {
+    let name = &plan.node.name;
+    let fields = json!({"instance-id": format!("{}-{name}", plan.cluster), "local-hostname": name});
+    Ok(format!(
+        "# {NOTICE}\n{}",
+        write::document(&serde_yaml::to_value(fields)?)
+    ))
+}
 
-    let mut files = config
-        .shift_remove("write_files")
-        .and_then(|it| it.as_sequence().cloned())
-        .unwrap_or_default();
-    let file = [("path", BOOT_SCRIPT), ("permissions", "0700"), ("content", &script)];
-    files.push(Value::Mapping(
-        file.into_iter()
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect(),
-    ));
-    config.insert("write_files".into(), files.into());
-
-    let meta_data = json!({"instance-id": format!("{}-{name}", plan.cluster), "local-hostname": name});
-    let meta_data = format!("# {NOTICE}\n{}", write::document(&serde_yaml::to_value(meta_data)?));
-    Ok([cloud_config(config), meta_data, vendor_data])
+fn cloud_config_text(config: Mapping) -> String {
+    format!("#cloud-config\n# {NOTICE}\n{}", write::document(&config.into()))
 }

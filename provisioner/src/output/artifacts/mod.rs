@@ -1,173 +1,199 @@
-//! What carries the bundles to the hosts: archives, cloud-init's seeds and Ansible's inventory.
+//! Builds the files that deliver the bundles to the hosts: archives, cloud-init seeds and the Ansible inventory.
 
+/// The Ansible inventory.
 mod ansible;
+/// A node's cloud-init seed.
 mod cloud_init;
 
 use std::path::Path;
 
 use anyhow::Result;
-use joinwright_common::{archive, parallel, sha256_hex};
+use joinwright_common::{archive, parallel};
 use joinwright_model::bundle::{FILES, File, Kind, MANIFEST, Mode};
 use joinwright_model::count;
 use joinwright_model::names::NodeName;
 use joinwright_model::paths::AGENT_PKI;
 
-use crate::config::{CloudInit, Cluster};
-use crate::node_list::some_of;
+use super::layout::{
+    ARCHIVES_FOLDER, INVENTORY_FILE, PUBLISH_FOLDER, SEED_FILES, SEEDS_FOLDER, published_archive_path,
+};
+use crate::config::Cluster;
+use crate::node_list;
 use crate::render::Bundle;
 use crate::render::templates::{NOTICE, Templates};
+use cloud_init::Seed;
 
-pub const INVENTORY: &str = "inventory.yaml";
-pub const ARCHIVES: &str = "archives";
-pub const SEEDS: &str = "cloud-init";
-/// The archives again, named by their SHA-256, so that one node's URL does not lead to another's.
-pub const PUBLISHED: &str = "publish";
-/// NoCloud does not take the last by this name, so a seed has only one script.
-pub const SEED_FILES: [&str; 3] = ["user-data", "meta-data", "vendor-data.mime"];
-const AWS_LIMIT: usize = 16 << 10;
+const MAX_AWS_USER_DATA_BYTES: usize = 16 << 10;
 
-/// A file below the output folder. Without content, it is one that must not be there.
-pub struct Parcel {
+/// A file of the output folder that is not part of a bundle.
+pub struct Artifact {
+    /// Relative to the output folder.
     pub path: String,
     pub mode: Mode,
+    /// `None` if the file must not exist.
     pub content: Option<Vec<u8>>,
 }
 
-pub struct Courier<'a> {
+impl Artifact {
+    /// An artifact that only its owner may read, because it holds keys.
+    pub fn private(path: String, content: Option<Vec<u8>>) -> Self {
+        Self {
+            path,
+            mode: Mode::PRIVATE,
+            content,
+        }
+    }
+}
+
+/// Builds the artifacts, and remembers the nodes that need a note.
+pub struct ArtifactBuilder<'a> {
     cluster: &'a Cluster,
     templates: Templates,
-    without_seed: Vec<NodeName>,
-    oversized: Vec<NodeName>,
+    /// The nodes that get no seed because it would expose keys.
+    nodes_without_seed: Vec<NodeName>,
+    /// The nodes whose user-data is too large for AWS.
+    oversized_nodes: Vec<NodeName>,
 }
 
-fn parcels(node: &NodeName, archive: Option<Vec<u8>>, seed: Option<[String; 3]>) -> Vec<Parcel> {
-    let mut seed = seed.into_iter().flatten().map(String::into_bytes);
-    let of_seed = SEED_FILES.map(|name| (format!("{SEEDS}/{node}/{name}"), seed.next()));
-    let all = [(format!("{ARCHIVES}/{node}.tar.gz"), archive)]
-        .into_iter()
-        .chain(of_seed);
-    all.map(|(path, content)| Parcel {
-        path,
-        mode: Mode::PRIVATE,
-        content,
-    })
-    .collect()
+/// What [`ArtifactBuilder`] built for one node.
+struct NodeArtifacts {
+    artifacts: Vec<Artifact>,
+    /// 0 if the node gets no seed.
+    user_data_bytes: usize,
 }
 
-fn published_name(node: &NodeName, archive: &[u8]) -> String {
-    format!("{node}/{}.tar.gz", sha256_hex(archive))
-}
-
-pub fn of_removed(node: &NodeName) -> Vec<Parcel> {
-    parcels(node, None, None)
-}
-
-/// Every parcel starts with the notice.
-pub fn is_ours(content: &[u8]) -> bool {
-    String::from_utf8_lossy(&content[..content.len().min(4096)]).contains(NOTICE)
-}
-
-fn pack(bundle: &Bundle) -> Result<Vec<u8>> {
-    let (node, json) = (&bundle.manifest.plan.node.name, bundle.manifest_json()?);
-    let files = (bundle.manifest.files.iter().zip(&bundle.contents))
-        .map(|(file, content)| (format!("{node}/{FILES}{}", file.path), file.mode, &content[..]));
-    archive::pack(
-        NOTICE,
-        [(format!("{node}/{MANIFEST}"), Mode::PUBLIC, json.as_bytes())]
-            .into_iter()
-            .chain(files),
-    )
-}
-
-impl<'a> Courier<'a> {
+impl<'a> ArtifactBuilder<'a> {
     pub fn new(cluster: &'a Cluster) -> Result<Self> {
         Ok(Self {
             cluster,
             templates: Templates::new()?,
-            without_seed: Vec::new(),
-            oversized: Vec::new(),
+            nodes_without_seed: Vec::new(),
+            oversized_nodes: Vec::new(),
         })
     }
 
-    /// `folder` is the cluster file's.
-    pub fn inventory(&self, folder: &Path) -> Result<Parcel> {
-        let content = Some(ansible::inventory(self.cluster, folder)?.into_bytes());
-        Ok(Parcel {
-            path: INVENTORY.to_owned(),
+    /// Builds the Ansible inventory. `project_folder` is the folder of the cluster file.
+    pub fn build_inventory(&self, project_folder: &Path) -> Result<Artifact> {
+        let inventory = ansible::render_inventory(self.cluster, project_folder)?;
+        Ok(Artifact {
+            path: INVENTORY_FILE.to_owned(),
             mode: Mode::PUBLIC,
-            content,
+            content: Some(inventory.into_bytes()),
         })
     }
 
-    /// Whether the node's seed would hold a CA's or etcd's key, unasked. Pods can read a seed from a metadata service.
-    fn would_leak_keys(&self, bundle: &Bundle) -> bool {
-        let is_server_key = |file: &File| match file.kind {
-            Kind::Authority => file.mode == Mode::PRIVATE,
-            Kind::Key => !file.path.is_within(AGENT_PKI),
-            _ => false,
-        };
-        let forbids_keys = |settings: &CloudInit| settings.bundle_url.is_none() && !settings.embeds_keys;
-        self.cluster.cloud_init.as_ref().is_some_and(forbids_keys) && bundle.manifest.files.iter().any(is_server_key)
-    }
-
-    /// With the size of its user-data, if it has any.
-    fn of_node(&self, bundle: &Bundle) -> Result<(Vec<Parcel>, Option<usize>)> {
-        let (plan, archive) = (&bundle.manifest.plan, pack(bundle)?);
-        let node = &plan.node.name;
-        let settings = self
-            .cluster
-            .cloud_init
-            .as_ref()
-            .filter(|_| !self.would_leak_keys(bundle));
-        let Some(settings) = settings else {
-            return Ok((parcels(node, Some(archive), None), None));
-        };
-        let seed = cloud_init::seed(plan, &archive, self.cluster, settings, &self.templates)?;
-        let published = settings.bundle_url.is_some().then(|| Parcel {
-            path: format!("{PUBLISHED}/{}", published_name(node, &archive)),
-            mode: Mode::PRIVATE,
-            content: Some(archive.clone()),
-        });
-        let size = seed[0].len();
-        Ok((
-            parcels(node, Some(archive), Some(seed))
-                .into_iter()
-                .chain(published)
-                .collect(),
-            Some(size),
-        ))
-    }
-
-    pub fn of_nodes(&mut self, bundles: &[Bundle]) -> Result<Vec<Vec<Parcel>>> {
-        let made = parallel::map(bundles, parallel::threads(), |bundle| self.of_node(bundle))?;
-        for (bundle, (_, size)) in bundles.iter().zip(&made) {
-            let node = &bundle.manifest.plan.node.name;
-            if self.would_leak_keys(bundle) {
-                self.without_seed.push(node.clone());
+    /// Builds each bundle's archive and seed, in parallel. The result is in the order of `bundles`.
+    pub fn build_for_nodes(&mut self, bundles: &[Bundle]) -> Result<Vec<Vec<Artifact>>> {
+        let built = parallel::map(bundles, parallel::threads(), |bundle| self.build_for_node(bundle))?;
+        for (bundle, node) in bundles.iter().zip(&built) {
+            if self.seed_would_expose_keys(bundle) {
+                self.nodes_without_seed.push(bundle.node_name().clone());
             }
-            if *size > Some(AWS_LIMIT) {
-                self.oversized.push(node.clone());
+            if node.user_data_bytes > MAX_AWS_USER_DATA_BYTES {
+                self.oversized_nodes.push(bundle.node_name().clone());
             }
         }
-        Ok(made.into_iter().map(|(parcels, _)| parcels).collect())
+        Ok(built.into_iter().map(|node| node.artifacts).collect())
     }
 
+    fn build_for_node(&self, bundle: &Bundle) -> Result<NodeArtifacts> {
+        let node = bundle.node_name();
+        let archive = pack_archive(bundle)?;
+        let settings = match &self.cluster.cloud_init {
+            Some(settings) if !self.seed_would_expose_keys(bundle) => settings,
+            _ => {
+                return Ok(NodeArtifacts {
+                    artifacts: archive_and_seed(node, Some(archive), None),
+                    user_data_bytes: 0,
+                });
+            }
+        };
+
+        let seed = cloud_init::render_seed(&bundle.manifest.plan, &archive, self.cluster, settings, &self.templates)?;
+        let user_data_bytes = seed.user_data.len();
+        let mut artifacts = archive_and_seed(node, Some(archive.clone()), Some(seed));
+        if settings.bundle_url.is_some() {
+            let path = format!("{PUBLISH_FOLDER}/{}", published_archive_path(node, &archive));
+            artifacts.push(Artifact::private(path, Some(archive)));
+        }
+        Ok(NodeArtifacts {
+            artifacts,
+            user_data_bytes,
+        })
+    }
+
+    /// Whether the node's seed would hold a CA's or etcd's key, although the cluster file does not allow that.
+    ///
+    /// Pods can read a seed from a cloud's metadata service.
+    fn seed_would_expose_keys(&self, bundle: &Bundle) -> bool {
+        let Some(settings) = &self.cluster.cloud_init else {
+            return false;
+        };
+        let seed_holds_bundle = settings.bundle_url.is_none();
+        seed_holds_bundle && !settings.embeds_keys && bundle.manifest.files.iter().any(is_ca_or_etcd_key)
+    }
+
+    /// Notes on the seeds that were left out, or are too large.
     pub fn notes(&self) -> Vec<String> {
-        let of_keys = (!self.without_seed.is_empty()).then(|| {
-            format!(
+        let mut notes = Vec::new();
+        if !self.nodes_without_seed.is_empty() {
+            notes.push(format!(
                 "No cloud-init seed was written for {}: it would hold a CA's or etcd's key, which pods can read from a \
                  metadata service. To get one, set `cloudInit.bundleUrl`, or for a NoCloud disk `cloudInit.embedKeys: \
                  true`. If you do not use cloud-init, set `cloudInit: false`.",
-                some_of(self.without_seed.iter())
-            )
-        });
-        let of_size = self.oversized.first().map(|first| {
-            format!(
-                "The user-data of {}, such as {first}, passes AWS's limit of 16 KB. Pass it through gzip, or set \
+                node_list::abbreviate(self.nodes_without_seed.iter())
+            ));
+        }
+        if let Some(first) = self.oversized_nodes.first() {
+            notes.push(format!(
+                "The user-data of {}, such as {first}, exceeds AWS's limit of 16 KB. Compress it with gzip, or set \
                  `cloudInit.bundleUrl`.",
-                count(self.oversized.len(), "node")
-            )
-        });
-        of_keys.into_iter().chain(of_size).collect()
+                count(self.oversized_nodes.len(), "node")
+            ));
+        }
+        notes
+    }
+}
+
+/// The artifacts that remove a node's archive and seed.
+pub fn removals_for(node: &NodeName) -> Vec<Artifact> {
+    archive_and_seed(node, None, None)
+}
+
+/// Whether joinwright wrote this artifact. Every artifact, even an archive, has the notice near its start.
+pub fn is_generated(content: &[u8]) -> bool {
+    let start = &content[..content.len().min(4096)];
+    String::from_utf8_lossy(start).contains(NOTICE)
+}
+
+/// The artifacts for a node's archive and seed. For `None`, they remove the files of an earlier render.
+fn archive_and_seed(node: &NodeName, archive: Option<Vec<u8>>, seed: Option<Seed>) -> Vec<Artifact> {
+    let seed_contents = match seed {
+        Some(seed) => [seed.user_data, seed.meta_data, seed.vendor_data].map(|text| Some(text.into_bytes())),
+        None => [None, None, None],
+    };
+    let mut artifacts = vec![Artifact::private(format!("{ARCHIVES_FOLDER}/{node}.tar.gz"), archive)];
+    for (name, content) in SEED_FILES.into_iter().zip(seed_contents) {
+        artifacts.push(Artifact::private(format!("{SEEDS_FOLDER}/{node}/{name}"), content));
+    }
+    artifacts
+}
+
+/// Packs the bundle into a .tar.gz, in a folder that has the node's name.
+fn pack_archive(bundle: &Bundle) -> Result<Vec<u8>> {
+    let node = bundle.node_name();
+    let manifest_json = bundle.manifest_json()?;
+    let mut entries = vec![(format!("{node}/{MANIFEST}"), Mode::PUBLIC, manifest_json.as_bytes())];
+    for (file, content) in bundle.files() {
+        entries.push((format!("{node}/{FILES}{}", file.path), file.mode, content));
+    }
+    archive::pack(NOTICE, entries)
+}
+
+fn is_ca_or_etcd_key(file: &File) -> bool {
+    match file.kind {
+        Kind::Authority => file.mode == Mode::PRIVATE,
+        Kind::Key => !file.path.is_within(AGENT_PKI),
+        _ => false,
     }
 }

@@ -1,4 +1,7 @@
-//! Keeps a render's report on disk until it is printed. Once the lock is written, it cannot be worked out again.
+//! Keeps a render's report on disk until it has been printed.
+//!
+//! The report names the nodes whose bundles differ from the lock file. If a render is killed after it has written the
+//! new lock file, the next render cannot work that out again, so it reads the report from here.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,97 +15,114 @@ use joinwright_model::names::NodeName;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Cluster;
-use crate::output::update::NODES;
+use crate::output::layout::NODES_FOLDER;
 
 /// What a render has yet to tell its user.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Unreported {
-    pub need_apply: BTreeSet<NodeName>,
+pub struct PendingReport {
+    /// The nodes whose new bundles have to be delivered.
+    #[serde(rename = "needApply")]
+    pub need_delivery: BTreeSet<NodeName>,
+    /// The nodes whose bundles were removed.
     pub removed: BTreeSet<NodeName>,
     pub notes: Vec<String>,
-    /// No render has ended with these secrets yet.
+    /// Whether no render has finished with these secrets yet.
     pub secrets_are_new: bool,
 }
 
-impl Unreported {
-    /// Adds what still holds of an interrupted render's report. The cluster file may have changed since.
-    pub fn add_earlier(&mut self, earlier: Self, cluster: &Cluster, lock_changes: bool) {
-        self.need_apply.extend(
-            earlier
-                .need_apply
-                .into_iter()
-                .filter(|node| cluster.node(node).is_some()),
-        );
-        self.removed
-            .extend(earlier.removed.into_iter().filter(|node| cluster.node(node).is_none()));
-        // If the lock changes now, this render has made its own notes about that.
-        if !lock_changes {
-            self.notes.retain(|note| !earlier.notes.contains(note));
-            self.notes.extend(earlier.notes);
+impl PendingReport {
+    /// Adds the parts of an interrupted render's report that still hold. The cluster file may have changed since.
+    pub fn add_interrupted(&mut self, interrupted: Self, cluster: &Cluster, lock_changes: bool) {
+        for node in interrupted.need_delivery {
+            if cluster.node(&node).is_some() {
+                self.need_delivery.insert(node);
+            }
         }
+        for node in interrupted.removed {
+            if cluster.node(&node).is_none() {
+                self.removed.insert(node);
+            }
+        }
+        // A render that changes the lock file has made its own notes about that change.
+        if !lock_changes {
+            self.append_notes(interrupted.notes);
+        }
+    }
+
+    /// Adds the whole of another report.
+    fn merge(&mut self, other: Self) {
+        self.need_delivery.extend(other.need_delivery);
+        self.removed.extend(other.removed);
+        self.append_notes(other.notes);
+        self.secrets_are_new |= other.secrets_are_new;
+    }
+
+    /// Appends `notes`, and drops any earlier copies of them.
+    fn append_notes(&mut self, notes: Vec<String>) {
+        self.notes.retain(|note| !notes.contains(note));
+        self.notes.extend(notes);
     }
 }
 
+/// The two files in which a [`PendingReport`] can be kept.
 pub struct Journal {
-    /// For a render that changes the lock. It outlives a deleted output folder.
-    beside_lock: PathBuf,
-    /// For one that does not, since the lock's folder may then be read-only.
-    in_output: PathBuf,
+    /// Used by a render that changes the lock file. This one survives if the output folder is deleted.
+    path_beside_lock: PathBuf,
+    /// Used by any other render, because the folder of the lock file may then be read-only.
+    path_in_output: PathBuf,
 }
 
 impl Journal {
-    pub fn new(lock_path: &Path, output: &Path) -> Self {
+    pub fn new(lock_path: &Path, output_folder: &Path) -> Self {
         Self {
-            beside_lock: lock_path.with_extension("lock.unfinished"),
-            in_output: output.join(NODES).join("_unfinished"),
+            path_beside_lock: lock_path.with_extension("lock.unfinished"),
+            path_in_output: output_folder.join(NODES_FOLDER).join("_unfinished"),
         }
     }
 
-    pub fn beside_lock(&self) -> &Path {
-        &self.beside_lock
+    /// The journal's file in the folder of the lock file.
+    pub fn path_beside_lock(&self) -> &Path {
+        &self.path_beside_lock
     }
 
-    /// `None` unless a render was interrupted.
-    pub fn read(&self) -> Result<Option<Unreported>> {
-        let mut all: Option<Unreported> = None;
-        for path in [&self.beside_lock, &self.in_output] {
-            let Some(json) = read_if_present(path)? else { continue };
-            let one: Unreported = serde_json::from_slice(&json).map_err(|error| {
+    /// Reads the reports of interrupted renders, merged into one. Returns `None` if there are none.
+    pub fn read(&self) -> Result<Option<PendingReport>> {
+        let mut merged: Option<PendingReport> = None;
+        for path in [&self.path_beside_lock, &self.path_in_output] {
+            let Some(json) = read_if_present(path)? else {
+                continue;
+            };
+            let report = serde_json::from_slice(&json).map_err(|error| {
                 bad_input(format!(
                     "cannot use {}, which an interrupted render left: it is damaged ({error}). Remove it, render \
                      again, and deliver every node's bundle.",
                     path.display()
                 ))
             })?;
-            let all = all.get_or_insert_default();
-            all.need_apply.extend(one.need_apply);
-            all.removed.extend(one.removed);
-            all.notes.retain(|note| !one.notes.contains(note));
-            all.notes.extend(one.notes);
-            all.secrets_are_new |= one.secrets_are_new;
+            merged.get_or_insert_default().merge(report);
         }
-        Ok(all)
+        Ok(merged)
     }
 
-    /// Must come first in the batch.
-    pub fn stage(&self, report: &Unreported, lock_changes: bool, batch: &mut Batch) -> Result<()> {
-        if !lock_changes && report.need_apply.is_empty() && report.removed.is_empty() {
+    /// Adds the report to `batch`, unless there is nothing to keep. It must be the first thing in the batch.
+    pub fn stage(&self, report: &PendingReport, lock_changes: bool, batch: &mut Batch) -> Result<()> {
+        if !lock_changes && report.need_delivery.is_empty() && report.removed.is_empty() {
             return Ok(());
         }
         let path = if lock_changes {
-            &self.beside_lock
+            &self.path_beside_lock
         } else {
-            &self.in_output
+            &self.path_in_output
         };
         batch.write(path, &serde_json::to_vec(report)?, Mode::PUBLIC)?;
         batch.barrier();
         Ok(())
     }
 
-    /// Call this once the report is printed.
+    /// Removes the journal. Call this once the report has been printed.
     pub fn remove(&self) -> Result<()> {
-        for path in [&self.in_output, &self.beside_lock] {
+        for path in [&self.path_in_output, &self.path_beside_lock] {
             // On a read-only filesystem, even deleting a missing file fails.
             if path.exists() {
                 durable::fail_point();

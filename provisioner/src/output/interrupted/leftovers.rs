@@ -1,6 +1,6 @@
-//! Finds and deletes the files that a killed render left. They may hold keys.
+//! Finds and deletes the files that a killed render left behind. They may hold keys.
 
-use std::fs;
+use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -10,77 +10,80 @@ use joinwright_common::files::{folder_of, if_present, list, read_if_present};
 use joinwright_common::{parallel, sha256_hex};
 use joinwright_model::bundle::{FILES, MANIFEST, Manifest};
 
-use super::Journal;
-use crate::output::artifacts::{ARCHIVES, INVENTORY, PUBLISHED, SEEDS};
-use crate::output::update::NODES;
+use super::journal::Journal;
+use crate::output::layout::{ARCHIVES_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
 use crate::state::project::Project;
-use crate::state::secrets::ISSUED;
+use crate::state::secrets::ISSUED_FOLDER;
 
+/// The files that a killed render left behind.
 #[derive(Default)]
 pub struct Leftovers {
     /// In the order in which they are deleted.
     files: Vec<PathBuf>,
-    /// The output's subfolders, innermost first. Those that end up empty are deleted.
+    /// All subfolders of the output, innermost first. Those that end up empty are deleted.
     folders: Vec<PathBuf>,
 }
 
 impl Leftovers {
-    pub fn in_output(output: &Path) -> Result<Self> {
+    /// Searches the output folder.
+    pub fn find_in_output(output_folder: &Path) -> Result<Self> {
         let mut found = Self::default();
-        for name in [NODES, ARCHIVES, SEEDS, PUBLISHED] {
-            let top = output.join(name);
-            let subfolders = found.add_temporary_files(&top)?;
-            for below in parallel::map(&subfolders, parallel::threads(), |folder| Self::below(folder))? {
-                found.files.extend(below.files);
-                found.folders.extend(below.folders);
+        for name in [NODES_FOLDER, ARCHIVES_FOLDER, SEEDS_FOLDER, PUBLISH_FOLDER] {
+            let folder = output_folder.join(name);
+            let subfolders = found.search_folder(&folder)?;
+            for nested in parallel::map(&subfolders, parallel::threads(), |subfolder| {
+                Self::find_in_tree(subfolder)
+            })? {
+                found.append(nested);
             }
-            found.folders.push(top);
+            found.folders.push(folder);
         }
-        found.add_beside(&output.join(INVENTORY));
-        found.add_beside(&output.join(".gitignore"));
+        found.add_temporary_files_of(&output_folder.join(INVENTORY_FILE));
+        found.add_temporary_files_of(&output_folder.join(".gitignore"));
         Ok(found)
     }
 
-    /// Adds those among the secrets, and beside the lock.
-    pub fn add_project(&mut self, project: &Project, journal: &Journal) -> Result<()> {
-        let secrets = &project.secrets_folder;
-        self.add_temporary_files(secrets)?;
-        self.add_temporary_files(&secrets.join("etcd"))?;
-        for node in list(&secrets.join(ISSUED))? {
-            self.add_temporary_files(&secrets.join(ISSUED).join(node))?;
+    /// Also searches the secrets folder, and looks for temporary copies of the lock file and the journal.
+    pub fn search_project(&mut self, project: &Project, journal: &Journal) -> Result<()> {
+        let secrets_folder = &project.secrets_folder;
+        self.search_folder(secrets_folder)?;
+        self.search_folder(&secrets_folder.join("etcd"))?;
+        let issued_folder = secrets_folder.join(ISSUED_FOLDER);
+        for node in list(&issued_folder)? {
+            self.search_folder(&issued_folder.join(node))?;
         }
-        self.add_beside(&project.lock_path);
-        self.add_beside(journal.beside_lock());
+        self.add_temporary_files_of(&project.lock_path);
+        self.add_temporary_files_of(journal.path_beside_lock());
         Ok(())
     }
 
-    fn below(folder: &Path) -> Result<Self> {
+    /// Searches `folder` and all folders below it.
+    fn find_in_tree(folder: &Path) -> Result<Self> {
         let mut found = Self::default();
-        for subfolder in found.add_temporary_files(folder)? {
-            let below = Self::below(&subfolder)?;
-            found.files.extend(below.files);
-            found.folders.extend(below.folders);
+        for subfolder in found.search_folder(folder)? {
+            found.append(Self::find_in_tree(&subfolder)?);
         }
         found.folders.push(folder.to_owned());
         Ok(found)
     }
 
-    /// Returns the subfolders, without following links.
-    fn add_temporary_files(&mut self, folder: &Path) -> Result<Vec<PathBuf>> {
-        let entries = match if_present(folder.read_dir()) {
-            // We cannot have written there.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(Vec::new()),
-            entries => entries.and_then(|entries| entries.into_iter().flatten().collect::<io::Result<Vec<_>>>()),
-        };
+    fn append(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.folders.extend(other.folders);
+    }
+
+    /// Adds the temporary files that are directly in `folder`. Returns its subfolders, without following symlinks.
+    fn search_folder(&mut self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let entries = read_folder(folder).with_context(|| format!("cannot list {}", folder.display()))?;
         let staged_manifest = staging_path(&folder.join(MANIFEST));
         let mut subfolders = Vec::new();
-        for entry in entries.with_context(|| format!("cannot list {}", folder.display()))? {
+        for entry in entries {
             let path = entry.path();
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            if entry.file_type().is_ok_and(|file_type| file_type.is_dir()) {
                 subfolders.push(path);
             } else if is_temporary(&path) {
                 if path == staged_manifest {
-                    self.add_unlisted_files(&path)?;
+                    self.add_unlisted_bundle_files(&path)?;
                 }
                 self.files.push(path);
             }
@@ -88,18 +91,18 @@ impl Leftovers {
         Ok(subfolders)
     }
 
-    /// Adds a bundle's new files that were put in place before the manifest that lists them.
-    fn add_unlisted_files(&mut self, staged_manifest: &Path) -> Result<()> {
-        let bundle = folder_of(staged_manifest);
+    /// Adds the files that a killed render put in a bundle before it could install the node.json that lists them.
+    fn add_unlisted_bundle_files(&mut self, staged_manifest: &Path) -> Result<()> {
+        let bundle_folder = folder_of(staged_manifest);
         let Some(staged) = read_manifest(staged_manifest)? else {
             return Ok(());
         };
-        let current = read_manifest(&bundle.join(MANIFEST))?;
+        let current = read_manifest(&bundle_folder.join(MANIFEST))?;
         for file in &staged.files {
             let is_listed = current
                 .as_ref()
                 .is_some_and(|manifest| manifest.file(file.path.as_str()).is_some());
-            let path = bundle.join(FILES).join(file.path.relative());
+            let path = bundle_folder.join(FILES).join(file.path.relative());
             if !is_listed && read_if_present(&path)?.is_some_and(|content| sha256_hex(&content) == file.sha256) {
                 self.files.push(path);
             }
@@ -107,31 +110,45 @@ impl Leftovers {
         Ok(())
     }
 
-    fn add_beside(&mut self, path: &Path) {
-        self.files.extend(
-            temporary_paths(path)
-                .into_iter()
-                .filter(|path| path.symlink_metadata().is_ok()),
-        );
+    /// Adds the temporary files that an interrupted write of `path` left beside it.
+    fn add_temporary_files_of(&mut self, path: &Path) {
+        for temporary in temporary_paths(path) {
+            if temporary.symlink_metadata().is_ok() {
+                self.files.push(temporary);
+            }
+        }
     }
 
+    /// Whether no file was left behind.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
     }
 
+    /// Deletes the files, and then the folders that are empty.
     pub fn remove(&self) -> Result<()> {
         for path in &self.files {
             fail_point();
             if_present(fs::remove_file(path)).with_context(|| format!("cannot delete {}", path.display()))?;
         }
         for folder in &self.folders {
-            // This fails for one that is not empty.
+            // This fails for a folder that is not empty.
             let _ = fs::remove_dir(folder);
         }
         Ok(())
     }
 }
 
+/// Lists a folder. One that is missing or forbidden counts as empty, because no render can have written there.
+fn read_folder(folder: &Path) -> io::Result<Vec<DirEntry>> {
+    match if_present(folder.read_dir()) {
+        Ok(Some(entries)) => entries.collect(),
+        Ok(None) => Ok(Vec::new()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Returns `None` if the file is missing or damaged.
 fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     Ok(read_if_present(path)?.and_then(|json| Manifest::parse(&json).ok()))
 }

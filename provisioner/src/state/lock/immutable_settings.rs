@@ -1,125 +1,178 @@
-//! What has changed since the previous render, and joined nodes will refuse.
+//! Records the immutable settings, and warns when the next render changes one.
+//!
+//! An immutable setting cannot be changed once a node has joined: the node's agent refuses the new bundle. The
+//! provisioner only warns, because it does not know which nodes have joined.
 
 use std::collections::BTreeMap;
 
 use joinwright_model::immutable::{self, Scope, Values};
 use joinwright_model::names::{NodeName, Role};
+use joinwright_model::numbered_steps;
 use joinwright_model::plan::Plan;
 
-use super::Lock;
-use crate::node_list::some_of;
+use super::file::{Lock, NodeRecord};
+use crate::node_list;
 
+/// A change to the cluster file that joined nodes will refuse.
 pub struct RefusedChange {
-    /// Of the cluster file.
+    /// The key in the cluster file that changed.
     pub key: &'static str,
     pub problem: String,
     pub advice: String,
 }
 
+/// One change to an immutable setting, which several nodes may share.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SettingChange {
+    key: &'static str,
+    description: String,
+    /// `NAME` in it stands for the node's name.
+    advice: String,
+}
+
 impl Lock {
-    /// The node's values at the previous render.
-    fn values_of(&self, name: &NodeName) -> Option<Values> {
-        let node = self.nodes.get(name)?;
-        let (roles, address) = node.identity.split_once(" at ")?;
+    /// Whether the lock file records the immutable settings. One from an earlier release does not.
+    pub fn has_immutable_settings(&self) -> bool {
+        !self.settings.is_empty()
+    }
+
+    /// Records the immutable settings of all nodes, for the next render to compare with.
+    ///
+    /// The first value of each setting is recorded for the whole cluster. A node's record holds only what differs.
+    pub fn record_immutable_settings<'a>(&mut self, plans: impl Iterator<Item = &'a Plan>) {
+        self.settings.clear();
+        for plan in plans {
+            let mut overrides = Values::new();
+            for (key, value) in plan.immutable_values() {
+                if is_recorded_elsewhere(&key) {
+                    continue;
+                }
+                let shared_value = if key == immutable::ETCD_NAME {
+                    // A member has its node's name unless the cluster file gives it another.
+                    plan.node.name.as_str()
+                } else {
+                    self.settings.entry(key.clone()).or_insert_with(|| value.clone())
+                };
+                if value != shared_value {
+                    overrides.insert(key, value);
+                }
+            }
+            self.nodes.entry(plan.node.name.clone()).or_default().settings = overrides;
+        }
+    }
+
+    /// The node's immutable settings at the last render. `None` if that render did not have the node.
+    pub fn immutable_settings_of(&self, name: &NodeName) -> Option<Values> {
+        let record = self.nodes.get(name)?;
+        let (roles, addresses) = record.roles_and_addresses()?;
+
         let mut values = self.settings.clone();
         values.insert(immutable::ETCD_NAME.to_owned(), name.to_string());
-        values.extend(node.settings.clone());
+        values.extend(record.settings.clone());
         values.insert(immutable::ROLES.to_owned(), roles.to_owned());
-        values.insert(immutable::ADDRESS.to_owned(), address.to_owned());
-        // A lock from before these were recorded does not say which members had names of their own.
-        if !self.has_settings() {
+        values.insert(immutable::ADDRESS.to_owned(), addresses.to_owned());
+        // A lock file from an earlier release does not say which members had names of their own.
+        if !self.has_immutable_settings() {
             values.remove(immutable::ETCD_NAME);
         }
         Some(values)
     }
 
-    /// Whether the render that wrote this lock recorded the settings that the next is compared with.
-    pub fn has_settings(&self) -> bool {
-        !self.settings.is_empty()
-    }
-
-    /// Compares the plans of all nodes with this lock. They are warnings, since nobody here knows which nodes have joined.
+    /// Compares the plans of all nodes with the last render, and lists the changes that joined nodes will refuse.
     pub fn refused_changes<'a>(&self, plans: impl Iterator<Item = &'a Plan>) -> Vec<RefusedChange> {
-        let mut nodes_by_change: BTreeMap<(&str, String, &str), Vec<&NodeName>> = BTreeMap::new();
-        let mut dropped: BTreeMap<_, _> = self.nodes.iter().collect();
-        let mut new_by_address = BTreeMap::new();
+        let mut nodes_by_change: BTreeMap<SettingChange, Vec<&NodeName>> = BTreeMap::new();
+        let mut removed_nodes: BTreeMap<&NodeName, &NodeRecord> = self.nodes.iter().collect();
+        let mut added_nodes_by_address = BTreeMap::new();
         for plan in plans {
             let name = &plan.node.name;
-            dropped.remove(name);
-            let Some(old) = self.values_of(name) else {
-                new_by_address.insert(plan.node.addresses.to_string(), name);
+            removed_nodes.remove(name);
+            let Some(old_values) = self.immutable_settings_of(name) else {
+                added_nodes_by_address.insert(plan.node.addresses.to_string(), name);
                 continue;
             };
-            for conflict in immutable::conflicts(&old, &plan.immutable_values()) {
-                nodes_by_change
-                    .entry((conflict.setting.key, conflict.to_string(), conflict.how()))
-                    .or_default()
-                    .push(name);
+            for conflict in immutable::conflicts(&old_values, &plan.immutable_values()) {
+                let change = SettingChange {
+                    key: conflict.setting.key,
+                    description: conflict.to_string(),
+                    advice: conflict.how().to_owned(),
+                };
+                nodes_by_change.entry(change).or_default().push(name);
             }
         }
-        let mut warnings = Vec::new();
-        for ((key, change, how), nodes) in nodes_by_change {
-            let how = if let [only] = nodes[..] {
-                how.replace("NAME", only.as_str())
-            } else {
-                how.to_owned()
-            };
-            let nodes = some_of(nodes.into_iter());
-            let problem = format!("{nodes} will refuse the new bundle, if joined: {change}");
-            warnings.push(RefusedChange {
-                key,
-                problem,
-                advice: how,
-            });
-        }
-        for (name, node) in dropped {
-            if let Some(new) = node
-                .identity
-                .split_once(" at ")
-                .and_then(|(_, address)| new_by_address.get(address))
-            {
-                warnings.push(RefusedChange {
-                    key: "nodes",
-                    problem: format!("{new} has the address that {name} had: a host that has joined as {name} will refuse the new name"),
-                    advice: format!(
-                        "First run `joinwright-agent node remove {name}` on a control plane, and `joinwright-agent reset` on the host."
-                    ),
-                });
-            }
-            let roles = node.identity.split([' ', ',']).take_while(|word| *word != "at");
-            if roles
-                .filter_map(|role| role.parse::<Role>().ok())
-                .any(|role| role != Role::Worker)
-            {
-                warnings.push(RefusedChange {
-                    key: "nodes",
-                    problem: format!(
-                        "{name} has left the cluster file: while it runs an API server or an etcd member, the other \
-                         servers will refuse their new bundles"
-                    ),
-                    advice: format!(
-                        "If you have not yet, run `joinwright-agent node remove {name}` on a control plane; for etcd \
-                         alone, `joinwright-agent etcd remove`."
-                    ),
-                });
-            }
-        }
-        warnings
-    }
 
-    /// Keeps what the next render is compared with. A node's entry has only what differs from the shared one.
-    pub fn record_settings<'a>(&mut self, plans: impl Iterator<Item = &'a Plan>) {
-        self.settings.clear();
-        for plan in plans {
-            let mut own = plan.immutable_values();
-            own.retain(|key, value| match key.as_str() {
-                // The lock has these elsewhere.
-                _ if immutable::setting(key).is_some_and(|setting| setting.scope == Scope::Locked) => false,
-                immutable::ROLES | immutable::ADDRESS => false,
-                immutable::ETCD_NAME => value != plan.node.name.as_str(),
-                _ => self.settings.entry(key.clone()).or_insert_with(|| value.clone()) != value,
-            });
-            self.nodes.entry(plan.node.name.clone()).or_default().settings = own;
+        let mut refused = Vec::new();
+        for (change, nodes) in nodes_by_change {
+            refused.push(changed_setting_warning(change, nodes));
         }
+        for (name, record) in removed_nodes {
+            let Some((roles, addresses)) = record.roles_and_addresses() else {
+                continue;
+            };
+            if let Some(new_name) = added_nodes_by_address.get(addresses) {
+                refused.push(renamed_node_warning(name, new_name));
+            }
+            if has_control_plane_or_etcd(roles) {
+                refused.push(removed_server_warning(name));
+            }
+        }
+        refused
+    }
+}
+
+/// Whether the lock file has a field of its own for this setting.
+fn is_recorded_elsewhere(key: &str) -> bool {
+    let is_locked = immutable::setting(key).is_some_and(|setting| setting.scope == Scope::Locked);
+    is_locked || key == immutable::ROLES || key == immutable::ADDRESS
+}
+
+/// `roles` is a list with commas.
+fn has_control_plane_or_etcd(roles: &str) -> bool {
+    roles
+        .split(',')
+        .filter_map(|role| role.parse::<Role>().ok())
+        .any(|role| role != Role::Worker)
+}
+
+fn changed_setting_warning(change: SettingChange, nodes: Vec<&NodeName>) -> RefusedChange {
+    let advice = match nodes[..] {
+        [only_node] => change.advice.replace("NAME", only_node.as_str()),
+        _ => change.advice,
+    };
+    let nodes = node_list::abbreviate(nodes.into_iter());
+    RefusedChange {
+        key: change.key,
+        problem: format!("{nodes} will refuse the new bundle, if joined: {}", change.description),
+        advice,
+    }
+}
+
+fn renamed_node_warning(old_name: &NodeName, new_name: &NodeName) -> RefusedChange {
+    RefusedChange {
+        key: "nodes",
+        problem: format!(
+            "{new_name} has the address that {old_name} had: a host that has joined as {old_name} will refuse the new \
+             name"
+        ),
+        advice: numbered_steps(
+            "Before you deliver the new bundle:",
+            [
+                format!("On a control plane, run `joinwright-agent node remove {old_name}`."),
+                format!("On {old_name}, run `joinwright-agent reset`."),
+            ],
+        ),
+    }
+}
+
+fn removed_server_warning(name: &NodeName) -> RefusedChange {
+    RefusedChange {
+        key: "nodes",
+        problem: format!(
+            "{name} is no longer in the cluster file: while it runs an API server or an etcd member, the other \
+             control planes and etcd hosts will refuse their new bundles"
+        ),
+        advice: format!(
+            "Unless you have removed it already, run `joinwright-agent node remove {name}` on a control plane. If it \
+             runs only etcd, use `joinwright-agent etcd remove` instead."
+        ),
     }
 }

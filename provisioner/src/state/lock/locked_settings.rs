@@ -1,198 +1,132 @@
-//! What a cluster is founded with, and may not change afterwards.
+//! Records the settings that the first render decides for good, and refuses a cluster file that changes them.
 
-use std::collections::BTreeSet;
-use std::fmt::Display;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use joinwright_model::immutable::{self, Conflict, Values};
-use joinwright_model::names::{EtcdMode, Role};
-use joinwright_model::net::EtcdUrl;
-use joinwright_model::ports;
+use joinwright_model::names::{NodeName, Role};
 
-use super::{Etcd, FORMAT, InitialMember, Lock};
-use crate::config;
-use crate::config::Cluster;
+use super::etcd_members::systemd_members;
+use super::file::{EtcdRecord, FORMAT, Lock};
+use crate::config::{Cluster, Etcd};
+use crate::yaml;
 
-pub(super) const START_OVER: &str =
-    "If no node has been set up yet, delete the lock and render again; the secrets are kept.";
+const FOUNDER_KEY: &str = "kubernetes.founder";
 
-const FOUNDER: &str = "kubernetes.founder";
-
-pub fn start_over(lock_path: &impl Display) -> String {
-    format!(
-        "If no node has been set up yet, start over: delete {lock_path} and the rendered bundles, and render again. The secrets are kept."
-    )
-}
-
-fn token(cluster: &Cluster) -> Option<String> {
-    if let config::Etcd::Systemd { token, .. } = &cluster.etcd {
-        Some(token.clone())
-    } else {
-        None
-    }
-}
-
-fn systemd_members(cluster: &Cluster) -> Vec<InitialMember> {
-    let member = |node: &config::Node| {
-        let peer_url = EtcdUrl::https(node.peer.addresses.primary(), ports::ETCD_PEER);
-        Some(InitialMember {
-            name: node.member.as_ref()?.name.clone(),
-            peer_url,
-            left: false,
-        })
-    };
-    cluster.with_role(Role::Etcd).filter_map(member).collect()
+/// A locked setting to which the cluster file gives another value.
+pub struct Contradiction {
+    /// The setting's key in the cluster file.
+    pub key: &'static str,
+    pub message: String,
 }
 
 impl Lock {
-    pub fn founding(cluster: &Cluster) -> Self {
-        let first_by_name = || {
-            cluster
-                .with_role(Role::ControlPlane)
-                .next()
-                .map(|node| node.peer.name.clone())
-        };
-        let initial_members = if cluster.is_adopted {
-            Vec::new()
-        } else {
-            systemd_members(cluster)
+    /// Creates the lock file for a cluster's first render.
+    pub fn new(cluster: &Cluster) -> Self {
+        // An adopted cluster is running already, so no node initialises Kubernetes or etcd.
+        let mut founder = None;
+        let mut initial_members = Vec::new();
+        if !cluster.is_adopted {
+            founder = choose_founder(cluster);
+            initial_members = systemd_members(cluster);
+        }
+        let token = match &cluster.etcd {
+            Etcd::Systemd { token, .. } => Some(token.clone()),
+            _ => None,
         };
         Self {
             format: FORMAT,
             cluster: cluster.name.clone(),
             generation: 0,
-            authorities: Default::default(),
-            founder: cluster
-                .founder
-                .clone()
-                .or_else(first_by_name)
-                .filter(|_| !cluster.is_adopted),
+            authorities: BTreeMap::new(),
+            founder,
             endpoint: cluster.endpoint.clone(),
             pod_subnets: cluster.network.pod_subnets.clone(),
             service_subnets: cluster.network.service_subnets.clone(),
-            etcd: Etcd {
+            etcd: EtcdRecord {
                 mode: cluster.etcd.mode(),
-                token: token(cluster),
+                token,
                 initial_members,
             },
-            revoked_agent_keys: Default::default(),
-            settings: Default::default(),
-            nodes: Default::default(),
+            revoked_agent_keys: BTreeSet::new(),
+            settings: Values::new(),
+            nodes: BTreeMap::new(),
         }
     }
 
+    /// Fails if the cluster file changes a locked setting. `lock_path` is for the message.
+    pub fn check_locked_settings(&self, cluster: &Cluster, lock_path: &Path) -> Result<()> {
+        let contradictions = self.contradictions(cluster);
+        if contradictions.is_empty() {
+            return Ok(());
+        }
+        let lines: Vec<String> = contradictions.into_iter().map(|found| found.message).collect();
+        bail!(
+            "the cluster file contradicts {}:\n  {}\nThis cannot be changed in a running cluster. {}",
+            lock_path.display(),
+            lines.join("\n  "),
+            start_over_advice(lock_path)
+        )
+    }
+
+    /// Lists the locked settings to which the cluster file gives other values.
+    pub fn contradictions(&self, cluster: &Cluster) -> Vec<Contradiction> {
+        let mut requested = Self::new(cluster).locked_values();
+        // Unless the cluster file names the founder, the first render's choice stands.
+        if cluster.founder.is_none() {
+            requested.remove(FOUNDER_KEY);
+        }
+
+        let mut contradictions = Vec::new();
+        for Conflict { setting, old, new } in immutable::conflicts(&self.locked_values(), &requested) {
+            let key = setting.key;
+            let message = format!(
+                "{key} is locked to {old}, and the cluster file gives {new}: {}",
+                setting.why
+            );
+            contradictions.push(Contradiction { key, message });
+        }
+        contradictions
+    }
+
+    /// The locked settings, by their keys in the cluster file.
     fn locked_values(&self) -> Values {
+        let founder = self.founder.as_ref().map_or("nobody", NodeName::as_str);
         let mut values = Values::from([
             ("name".to_owned(), self.cluster.to_string()),
             ("kubernetes.adopted".to_owned(), self.founder.is_none().to_string()),
-            (
-                FOUNDER.to_owned(),
-                self.founder.as_ref().map_or("nobody".to_owned(), ToString::to_string),
-            ),
+            (FOUNDER_KEY.to_owned(), founder.to_owned()),
             ("kubernetes.endpoint".to_owned(), self.endpoint.to_string()),
             ("network.podSubnet".to_owned(), self.pod_subnets.to_string()),
             ("network.serviceSubnet".to_owned(), self.service_subnets.to_string()),
             ("etcd.mode".to_owned(), self.etcd.mode.to_string()),
         ]);
-        // A lock may hold the mark that `import` writes, which no cluster file can repeat.
-        if let Some(token) = self.etcd.token.as_ref().filter(|token| *token != crate::yaml::MISSING) {
+        // A lock file may hold the placeholder that `import` writes for an unknown value. No valid cluster file can
+        // have that value, so it is not compared.
+        if let Some(token) = &self.etcd.token
+            && token != yaml::MISSING
+        {
             values.insert("etcd.token".to_owned(), token.clone());
         }
         values
     }
+}
 
-    /// The keys in which the cluster file contradicts the lock, each with a line that says how.
-    pub fn contradictions(&self, cluster: &Cluster) -> Vec<(&'static str, String)> {
-        let mut typed = Self::founding(cluster).locked_values();
-        // Unless the file names it, the founder is whichever the first render chose.
-        if cluster.founder.is_none() {
-            typed.remove(FOUNDER);
-        }
-        let line = |Conflict { setting, old, new }| {
-            (
-                setting.key,
-                format!(
-                    "{} is locked to {old}, and the cluster file gives {new}: {}",
-                    setting.key, setting.why
-                ),
-            )
-        };
-        immutable::conflicts(&self.locked_values(), &typed)
-            .into_iter()
-            .map(line)
-            .collect()
+/// The control plane that runs `kubeadm init`: the one that the cluster file names, or else the first by name.
+fn choose_founder(cluster: &Cluster) -> Option<NodeName> {
+    if cluster.founder.is_some() {
+        return cluster.founder.clone();
     }
+    let first = cluster.with_role(Role::ControlPlane).next()?;
+    Some(first.peer.name.clone())
+}
 
-    /// Refuses a cluster file that contradicts the lock.
-    pub fn check(&self, cluster: &Cluster, path: &Path) -> Result<()> {
-        let lines: Vec<_> = self.contradictions(cluster).into_iter().map(|(_, line)| line).collect();
-        if !lines.is_empty() {
-            let path = path.display();
-            bail!(
-                "the cluster file contradicts {path}:\n  {}\nA running cluster cannot follow such a change. {}",
-                lines.join("\n  "),
-                start_over(&path)
-            );
-        }
-        Ok(())
-    }
-
-    pub fn is_initial_member(&self, name: &str, peer_url: &EtcdUrl) -> bool {
-        self.etcd
-            .initial_members
-            .iter()
-            .any(|member| !member.left && member.name == name && member.peer_url == *peer_url)
-    }
-
-    /// As etcd derives it: from the sorted member ids, each of which comes from a peer URL and the token.
-    pub fn etcd_cluster_id(&self) -> Option<u64> {
-        let id = |bytes: &[u8]| {
-            let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
-            hash.as_ref()
-                .iter()
-                .take(8)
-                .fold(0, |id, byte| id << 8 | u64::from(*byte))
-        };
-        let token = self.etcd.token.as_ref().filter(|_| self.founder.is_some())?;
-        let members = self.etcd.initial_members.iter();
-        let members: BTreeSet<_> = members
-            .map(|member| id(format!("{}{token}", member.peer_url).as_bytes()))
-            .collect();
-        Some(id(&members.into_iter().flat_map(u64::to_be_bytes).collect::<Vec<_>>()))
-    }
-
-    /// Notes initial members that have gone, and says what a change of members asks of the user.
-    pub(super) fn follow_members(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
-        let now = systemd_members(cluster);
-        for member in self.etcd.initial_members.iter_mut().filter(|member| !member.left) {
-            member.left = !now.contains(member);
-            if member.left {
-                let InitialMember { name, peer_url, .. } = member;
-                notes.push(format!(
-                    "etcd was founded with {name} at {peer_url}, which the cluster file no longer has. If etcd still lists \
-                     it, run `joinwright-agent etcd remove {name}`. {START_OVER}"
-                ));
-            }
-        }
-        // At an adopted cluster's first render, its members are running already.
-        let systemd = self.etcd.mode == EtcdMode::Systemd && !(cluster.is_adopted && self.nodes.is_empty());
-        for node in cluster
-            .with_role(Role::Etcd)
-            .filter(|node| systemd && !self.knows(&node.peer))
-        {
-            let url = EtcdUrl::https(node.peer.addresses.primary(), ports::ETCD_PEER);
-            if let Some(member) = node
-                .member
-                .as_ref()
-                .filter(|member| !self.is_initial_member(&member.name, &url))
-            {
-                let name = &member.name;
-                notes.push(format!(
-                    "{name} joins an existing etcd, once that has been founded. {START_OVER}"
-                ));
-            }
-        }
-    }
+/// Says how to change a locked setting of a cluster that does not run yet.
+pub fn start_over_advice(lock_path: &Path) -> String {
+    format!(
+        "If no node has been set up yet, start over: delete {} and the rendered bundles, and render again. The \
+         secrets are kept.",
+        lock_path.display()
+    )
 }

@@ -1,57 +1,54 @@
-//! The lock's record of each node.
+//! Keeps the lock file's record of each node up to date.
 
-use joinwright_model::join;
 use joinwright_model::names::NodeName;
-use joinwright_model::plan::Peer;
 
-use super::locked_settings::START_OVER;
-use super::{Lock, Node};
+use super::etcd_members::RECREATE_LOCK_ADVICE;
+use super::file::{Lock, NodeRecord};
 use crate::config::Cluster;
 
-fn identity(peer: &Peer) -> String {
-    format!("{} at {}", join(peer.roles.iter(), ","), peer.addresses)
-}
-
 impl Lock {
-    pub(super) fn knows(&self, peer: &Peer) -> bool {
-        self.nodes
-            .get(&peer.name)
-            .is_some_and(|node| node.identity == identity(peer))
-    }
-
-    /// Brings the nodes in line with the cluster file. Keys that vouch for what is no longer true are revoked.
-    pub fn follow(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
-        self.follow_members(cluster, notes);
-        if let Some(founder) = self
-            .founder
-            .as_ref()
-            .filter(|name| self.nodes.contains_key(name) && cluster.node(name).is_none())
+    /// Adds and removes node records to match the cluster file, and adds notes on what the user has to do about it.
+    ///
+    /// An agent's certificate states its node's roles and addresses. So the agent's keys are revoked when these change,
+    /// and when the node is removed.
+    pub fn update_nodes(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
+        self.mark_removed_etcd_members(cluster, notes);
+        self.note_added_etcd_members(cluster, notes);
+        if let Some(founder) = &self.founder
+            && self.nodes.contains_key(founder)
+            && cluster.node(founder).is_none()
         {
             notes.push(format!(
-                "The founder, {founder}, has left, so no bundle runs `kubeadm init`. {START_OVER}"
+                "{founder} was the founder, and the cluster file no longer has it, so no bundle runs `kubeadm init`. \
+                 {RECREATE_LOCK_ADVICE}"
             ));
         }
-        let mut old = std::mem::take(&mut self.nodes);
-        for peer in cluster.nodes.iter().map(|node| &node.peer) {
-            let mut node = old.remove(&peer.name).unwrap_or_default();
-            if node.identity != identity(peer) {
-                self.revoked_agent_keys.append(&mut node.agent_keys);
-                node.identity = identity(peer);
+
+        let mut old_records = std::mem::take(&mut self.nodes);
+        for node in &cluster.nodes {
+            let mut record = old_records.remove(&node.peer.name).unwrap_or_default();
+            let identity = NodeRecord::identity_of(&node.peer);
+            if record.identity != identity {
+                self.revoked_agent_keys.append(&mut record.agent_keys);
+                record.identity = identity;
             }
-            self.nodes.insert(peer.name.clone(), node);
+            self.nodes.insert(node.peer.name.clone(), record);
         }
-        self.revoked_agent_keys
-            .extend(old.into_values().flat_map(|node: Node| node.agent_keys));
+        for removed in old_records.into_values() {
+            self.revoked_agent_keys.extend(removed.agent_keys);
+        }
     }
 
-    /// Records each bundle's digest. Those that changed get the next generation, and are returned.
-    pub fn record_bundles(&mut self, digests: impl Iterator<Item = (NodeName, String)>) -> Vec<NodeName> {
-        let next = self.generation.saturating_add(1);
+    /// Records each bundle's digest. Returns the nodes whose bundles changed, and gives those the next generation.
+    pub fn record_bundle_digests(&mut self, digests: Vec<(NodeName, String)>) -> Vec<NodeName> {
+        let next_generation = self.generation.saturating_add(1);
         let mut changed = Vec::new();
         for (name, digest) in digests {
-            let node = self.nodes.entry(name.clone()).or_default();
-            if node.digest != digest {
-                (node.digest, node.generation, self.generation) = (digest, next, next);
+            let record = self.nodes.entry(name.clone()).or_default();
+            if record.digest != digest {
+                record.digest = digest;
+                record.generation = next_generation;
+                self.generation = next_generation;
                 changed.push(name);
             }
         }

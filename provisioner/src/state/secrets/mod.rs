@@ -1,240 +1,222 @@
-//! A cluster's CAs, keys and token: made once, and from then on held to the lock.
+//! Holds a cluster's secrets, and issues the nodes' certificates from them.
+//!
+//! The CAs, the service-account key and the token are created once. A node's certificate is kept for as long as it
+//! matches the node.
 
+/// Names the cluster's CAs.
+mod ca;
+/// Loads or creates the secrets that the whole cluster shares.
+mod loader;
+/// Defines the certificates of single nodes.
 mod node_certificate;
+/// Reads and writes the secrets folder.
 mod store;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
-use joinwright_common::diff::is_bootstrap_token;
-use joinwright_common::x509::{Certificate, fingerprint, pem_block};
+use anyhow::{Context, Result, bail};
+use joinwright_common::pki::{Authority, Pair, read_key};
+use joinwright_common::x509::date;
 use joinwright_model::names::{EtcdMode, NodeName};
-use rcgen::{KeyPair, PublicKeyData};
+use joinwright_model::plan::Peer;
+use rcgen::KeyPair;
+use time::OffsetDateTime;
 
 use super::lock::Lock;
 use crate::config::Cluster;
-pub use joinwright_common::pki::{Authority, Pair, Subject, read_key};
-pub use node_certificate::{ISSUED, Leaf, Purpose};
-use store::Store;
+use crate::progress;
+pub use ca::Ca;
+use loader::SecretLoader;
+pub use node_certificate::{CertificatePurpose, ISSUED_FOLDER, NodeCertificate};
+use store::SecretStore;
 
-const SERVICE_ACCOUNT: &str = "sa";
-const TOKEN: &str = "bootstrap-token";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ca {
-    Cluster,
-    FrontProxy,
-    Etcd,
-    Agent,
-}
-
-impl Ca {
-    /// Without its ending. The names are kubeadm's, so that its pki folder can be copied in.
-    pub fn file(self) -> &'static str {
-        match self {
-            Self::Cluster => "ca",
-            Self::FrontProxy => "front-proxy-ca",
-            Self::Etcd => "etcd/ca",
-            Self::Agent => "agent-ca",
-        }
-    }
-
-    fn common_name(self) -> &'static str {
-        match self {
-            Self::Cluster => "kubernetes",
-            Self::FrontProxy => "front-proxy-ca",
-            Self::Etcd => "etcd-ca",
-            Self::Agent => "joinwright-agent-ca",
-        }
-    }
-}
-
+/// A cluster's secrets. Changes stay in memory until `store` is written.
 pub struct Secrets {
-    pub store: Store,
+    pub store: SecretStore,
     pub authorities: BTreeMap<Ca, Authority>,
     pub service_account: Pair,
-    pub token: String,
+    pub bootstrap_token: String,
+    /// Fingerprints of the CAs and the service-account key, as the lock file records them.
     pub fingerprints: BTreeMap<String, String>,
-    pub leaves: BTreeMap<(NodeName, Purpose), Leaf>,
-}
-
-/// Reads the store. What is missing is made, unless a lock says that it exists somewhere.
-struct Opener<'a> {
-    store: Store,
-    lock: Option<&'a Lock>,
-    is_adopted: bool,
-    fingerprints: BTreeMap<String, String>,
+    /// Empty until [`Self::load_node_certificates`] is called.
+    pub node_certificates: BTreeMap<(NodeName, CertificatePurpose), NodeCertificate>,
 }
 
 impl Secrets {
+    /// Loads the secrets that the whole cluster shares. If there is no lock file yet, creates those that are missing.
     pub fn open(folder: &Path, cluster: &Cluster, lock: Option<&Lock>) -> Result<Self> {
-        let mut opener = Opener {
-            store: Store::open(folder, &cluster.name)?,
+        let mut store = SecretStore::open(folder, &cluster.name)?;
+        let mut loader = SecretLoader {
+            store: &mut store,
+            cluster,
             lock,
-            is_adopted: cluster.is_adopted,
             fingerprints: BTreeMap::new(),
         };
+
         let mut authorities = BTreeMap::new();
-        for ca in [Ca::Cluster, Ca::FrontProxy, Ca::Etcd, Ca::Agent] {
-            if ca != Ca::Etcd || cluster.etcd.mode() != EtcdMode::External {
-                authorities.insert(ca, opener.authority(ca, cluster)?);
+        for ca in Ca::ALL {
+            if ca == Ca::Etcd && cluster.etcd.mode() == EtcdMode::External {
+                continue;
             }
+            authorities.insert(ca, loader.load_ca(ca)?);
         }
-        let (service_account, token) = (opener.service_account()?, opener.token()?);
-        let Opener {
-            store, fingerprints, ..
-        } = opener;
+        let service_account = loader.load_service_account_key()?;
+        let bootstrap_token = loader.load_bootstrap_token()?;
+        let fingerprints = loader.fingerprints;
+
         Ok(Self {
             store,
             authorities,
             service_account,
-            token,
+            bootstrap_token,
             fingerprints,
-            leaves: BTreeMap::new(),
+            node_certificates: BTreeMap::new(),
         })
     }
 
+    /// Returns one of the CAs. A cluster with an external etcd has no etcd CA.
     pub fn authority(&self, ca: Ca) -> Result<&Authority> {
         self.authorities
             .get(&ca)
-            .with_context(|| format!("this cluster has no {}", ca.file()))
-    }
-}
-
-impl Opener<'_> {
-    fn may_make(&self, name: &str) -> Result<()> {
-        if self.lock.is_none() {
-            let is_ours = name == TOKEN || name.starts_with(Ca::Agent.file());
-            anyhow::ensure!(
-                is_ours || !self.is_adopted,
-                "{} is missing, and an adopted cluster has its own. From a control plane's /etc/kubernetes/pki, copy \
-                 the .crt and .key of ca, front-proxy-ca and, unless etcd is external, etcd/ca, and sa.key. An etcd under systemd \
-                 keeps its CA elsewhere.",
-                self.store.path(name).display()
-            );
-            return Ok(());
-        }
-        bail!(
-            "{} is missing, and the lock says that this cluster has its secrets already. New ones would not fit its \
-             nodes. Get the folder from whoever rendered first, or name it with --secrets. To review a change without \
-             secrets, use `render --no-secrets`.",
-            self.store.path(name).display()
-        )
+            .with_context(|| format!("this cluster has no {}", ca.file_stem()))
     }
 
-    fn hold_to_lock(&mut self, name: &str, file: &str, found: String) -> Result<()> {
-        if let Some(lock) = self.lock.filter(|lock| lock.authorities.get(name) != Some(&found)) {
-            let locked = lock.authorities.get(name).map_or("none", String::as_str);
-            bail!(
-                "{} is not this cluster's: its fingerprint is {found}, and the lock has {locked}. Restore the right secrets, \
-                 or name them with --secrets.",
-                self.store.path(file).display()
-            );
+    /// Returns a node's certificate, if it has been loaded or issued.
+    pub fn node_certificate(&self, node: &NodeName, purpose: CertificatePurpose) -> Option<&NodeCertificate> {
+        self.node_certificates.get(&(node.clone(), purpose))
+    }
+
+    /// Loads the stored certificates that still match their nodes and their CA, and are not revoked.
+    pub fn load_node_certificates(&mut self, cluster: &Cluster, lock: &Lock) -> Result<()> {
+        for (node, purpose) in needed_certificates(cluster) {
+            let file = purpose.file(node.name.as_str());
+            let Some(content) = self.store.read(&file)? else {
+                continue;
+            };
+            let stored = NodeCertificate::parse(&content).map_err(|error| {
+                let problem = format!("{error:#}. Restore it, or remove it to have a new one issued");
+                self.store.file_error(&file, problem)
+            })?;
+
+            let certificate = &stored.certificate;
+            let subject = purpose.subject(node);
+            if certificate.common_name == subject.common_name
+                && certificate.alt_names == subject.alt_names
+                && certificate.is_issued_by(&self.authority(purpose.issuer())?.certificate)
+                && !lock.revoked_agent_keys.contains(&certificate.fingerprint())
+            {
+                self.node_certificates.insert((node.name.clone(), purpose), stored);
+            }
         }
-        self.fingerprints.insert(name.to_owned(), found);
         Ok(())
     }
 
-    fn authority(&mut self, ca: Ca, cluster: &Cluster) -> Result<Authority> {
-        let (crt, key) = (format!("{}.crt", ca.file()), format!("{}.key", ca.file()));
-        let files = match (self.store.read(&crt)?, self.store.read(&key)?) {
-            (Some(public), Some(private)) => Pair { public, private },
-            (Some(public), None) => {
-                // A render that was killed between the two files has left the key staged.
-                let Some(private) = self.store.recover(&key, |staged| is_key_of(&public, staged))? else {
-                    return Err(self
-                        .store
-                        .bad(&crt, format!("{key} is missing, and joinwright must sign with it")));
-                };
-                Pair { public, private }
+    /// Issues the missing certificates, removes those that no node needs, and records the agents' keys in `lock`.
+    pub fn update_node_certificates(
+        &mut self,
+        cluster: &Cluster,
+        lock: &mut Lock,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        let mut needed_files = BTreeSet::new();
+        for (node, purpose) in needed_certificates(cluster) {
+            needed_files.insert(purpose.file(node.name.as_str()));
+            let was_missing = self.node_certificate(&node.name, purpose).is_none();
+            if was_missing {
+                self.issue(node, purpose, &KeyPair::generate()?, cluster)?;
             }
-            (None, Some(_)) => return Err(self.store.bad(&key, format!("{crt} is missing"))),
-            (None, None) => {
-                self.may_make(&crt)?;
-                let files = Authority::make(ca.common_name(), cluster.ca_validity)?;
-                self.store.write(&crt, files.public.clone());
-                self.store.write(&key, files.private.clone());
-                files
+            if purpose == CertificatePurpose::Agent {
+                self.record_agent_certificate(&node.name, was_missing, lock, notes)?;
             }
-        };
-        let signer = read_key(&files.private).map_err(|error| self.store.bad(&key, error))?;
-        let authority = Authority::new(files, signer).map_err(|error| self.store.bad(&crt, error))?;
-        self.hold_to_lock(ca.file(), &crt, authority.certificate.fingerprint())?;
-        Ok(authority)
+        }
+
+        for node_name in self.store.list(ISSUED_FOLDER)? {
+            for purpose in CertificatePurpose::ALL {
+                let file = purpose.file(&node_name);
+                if !needed_files.contains(&file) {
+                    self.store.remove(&file);
+                }
+            }
+        }
+        Ok(())
     }
 
-    fn service_account(&mut self) -> Result<Pair> {
-        let (key_file, public_file) = (format!("{SERVICE_ACCOUNT}.key"), format!("{SERVICE_ACCOUNT}.pub"));
-        let public = self.store.read(&public_file)?;
-        let private = match self.store.read(&key_file)? {
-            Some(private) => private,
-            None if public.is_some() => return Err(self.store.bad(&public_file, format!("{key_file} is missing"))),
-            None => {
-                self.may_make(&key_file)?;
-                let private = KeyPair::generate()?.serialize_pem().into_bytes();
-                self.store.write(&key_file, private.clone());
-                private
-            }
+    /// Records the key and the date of a node's agent certificate in `lock`.
+    ///
+    /// Fails if the certificate is older than the recorded one, because rendering with it would undo a renewal.
+    fn record_agent_certificate(
+        &self,
+        node: &NodeName,
+        was_missing: bool,
+        lock: &mut Lock,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        let Some(agent) = self.node_certificate(node, CertificatePurpose::Agent) else {
+            return Ok(());
         };
-        let key = read_key(&private).map_err(|error| self.store.bad(&key_file, error))?;
-        let public = public.unwrap_or_else(|| {
-            self.store.write(&public_file, key.public_key_pem());
-            key.public_key_pem().into_bytes()
-        });
-        if pem_block(&public, "PRIVATE KEY").is_ok() {
-            return Err(self.store.bad(
-                &public_file,
-                "it holds a private key, and every user of a node may read it",
-            ));
+        let Some(record) = lock.nodes.get_mut(node) else {
+            return Ok(());
+        };
+        // The dates are in RFC 3339, so they can be compared as text.
+        let issued = date(agent.certificate.not_before);
+        // A recorded date in the future comes from a wrong clock, and must not block the renewal that fixes it.
+        if !was_missing && issued < record.issued && record.issued <= date(OffsetDateTime::now_utc()) {
+            bail!(
+                "{} is older than the certificate that was last rendered, from {}, so these secrets are an old copy. \
+                 Get the current ones, or run `joinwright secrets renew`.",
+                self.store
+                    .path(&CertificatePurpose::Agent.file(node.as_str()))
+                    .display(),
+                record.issued
+            );
         }
-        if !pem_block(&public, "PUBLIC KEY").is_ok_and(|block| block.contents() == key.subject_public_key_info()) {
-            return Err(self.store.bad(
-                &public_file,
-                format!("it is not the public key of {key_file}. Remove it to have it made"),
+
+        let was_rendered_before = !record.agent_keys.is_empty();
+        if was_missing && was_rendered_before {
+            // Another copy of the secrets may have this node. The recorded date stays, so that copy is still accepted.
+            notes.push(format!(
+                "{node} was rendered before, but its certificates are not among these secrets, so it gets new ones."
             ));
+        } else {
+            record.issued = issued;
         }
-        self.hold_to_lock(SERVICE_ACCOUNT, &key_file, fingerprint(&key.subject_public_key_info()))?;
-        Ok(Pair { public, private })
+        record.agent_keys.insert(agent.certificate.fingerprint());
+        Ok(())
     }
 
-    fn token(&mut self) -> Result<String> {
-        let Some(stored) = self.store.read(TOKEN)? else {
-            self.may_make(TOKEN)?;
-            let token = new_token()?;
-            self.store.write(TOKEN, format!("{token}\n"));
-            return Ok(token);
-        };
-        let token = crate::yaml::decode(&stored).unwrap_or_default().trim().to_owned();
-        if !is_bootstrap_token(&token) {
-            return Err(self.store.bad(
-                TOKEN,
-                "a token is 6 characters, a dot and 16 more, all from a-z and 0-9",
-            ));
+    /// Issues the loaded certificates of the selected nodes again. They keep their keys, so none has to be revoked.
+    pub fn renew_node_certificates(
+        &mut self,
+        cluster: &Cluster,
+        is_selected: impl Fn(&NodeName) -> bool,
+    ) -> Result<()> {
+        for (node, purpose) in needed_certificates(cluster) {
+            if is_selected(&node.name)
+                && let Some(current) = self.node_certificate(&node.name, purpose)
+            {
+                let key = read_key(&current.files.private)?;
+                self.issue(node, purpose, &key, cluster)?;
+            }
         }
-        Ok(token)
+        Ok(())
+    }
+
+    /// Issues and stores one certificate for `key`.
+    fn issue(&mut self, node: &Peer, purpose: CertificatePurpose, key: &KeyPair, cluster: &Cluster) -> Result<()> {
+        let issuer = self.authority(purpose.issuer())?;
+        let files = issuer.issue(&purpose.subject(node), key, cluster.validity)?;
+        let content = [files.public.as_slice(), &files.private].concat();
+        self.store.write(&purpose.file(node.name.as_str()), content);
+        self.node_certificates
+            .insert((node.name.clone(), purpose), NodeCertificate::new(files)?);
+        Ok(())
     }
 }
 
-fn is_key_of(certificate: &[u8], key: &[u8]) -> bool {
-    match (Certificate::from_pem(certificate), read_key(key)) {
-        (Ok(certificate), Ok(key)) => certificate.public_key == key.subject_public_key_info(),
-        _ => false,
-    }
-}
-
-fn new_token() -> Result<String> {
-    // Bytes past the last whole multiple of 36 would favour the first characters.
-    let fair = joinwright_common::pki::random::<128>()?
-        .into_iter()
-        .filter(|byte| *byte < 252);
-    let text: String = fair
-        .filter_map(|byte| char::from_digit(u32::from(byte % 36), 36))
-        .take(22)
-        .collect();
-    let (id, secret) = text
-        .split_at_checked(6)
-        .filter(|_| text.len() == 22)
-        .ok_or_else(|| anyhow!("too few random bytes"))?;
-    Ok(format!("{id}.{secret}"))
+/// Yields every certificate that the cluster's nodes need, and shows the progress.
+fn needed_certificates(cluster: &Cluster) -> impl Iterator<Item = (&Peer, CertificatePurpose)> {
+    progress::track("certificates", cluster.nodes.iter())
+        .flat_map(|node| CertificatePurpose::ALL.map(|purpose| (&node.peer, purpose)))
+        .filter(|(node, purpose)| purpose.is_needed_by(node, cluster))
 }

@@ -1,6 +1,10 @@
-//! The secrets folder. Changes are held back until they are staged with everything else.
+//! Reads and writes the secrets folder.
+//!
+//! Changes stay in memory until they are staged, so that they are written in one batch with the lock file and the
+//! bundles.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -14,57 +18,43 @@ use joinwright_model::names::ClusterName;
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
-const MARKER: &str = "secrets.json";
+const METADATA_FILE: &str = "secrets.json";
 
+/// The contents of secrets.json, which says which cluster the folder belongs to.
 #[derive(Serialize, Deserialize)]
-struct Marker {
+struct FolderMetadata {
     format: u32,
     cluster: String,
 }
 
-pub struct Store {
+/// The secrets folder. Its methods name a file by its path within the folder.
+pub struct SecretStore {
     folder: PathBuf,
-    /// `None` removes the file.
-    changes: BTreeMap<PathBuf, Option<Vec<u8>>>,
-    /// The files that were read, whose modes are ours to keep.
-    in_use: Vec<PathBuf>,
-    /// Files that an interrupted render staged, and that we go on with.
-    recovered: Vec<PathBuf>,
+    /// The new content of each file that has yet to be written. `None` removes the file.
+    pending_changes: BTreeMap<PathBuf, Option<Vec<u8>>>,
+    /// The files that were read. Only their permissions are tightened.
+    files_read: Vec<PathBuf>,
+    /// The files whose content was taken from the temporary file of an interrupted render.
+    recovered_files: Vec<PathBuf>,
 }
 
-impl Store {
+impl SecretStore {
+    /// Opens the folder, which need not exist yet. Fails if it belongs to another cluster.
     pub fn open(folder: &Path, cluster: &ClusterName) -> Result<Self> {
         let mut store = Self {
             folder: folder.to_owned(),
-            changes: BTreeMap::new(),
-            in_use: Vec::new(),
-            recovered: Vec::new(),
+            pending_changes: BTreeMap::new(),
+            files_read: Vec::new(),
+            recovered_files: Vec::new(),
         };
-        match store.read(MARKER)?.map(|json| serde_json::from_slice(&json)) {
-            None => {
-                let marker = Marker {
-                    format: FORMAT,
-                    cluster: cluster.to_string(),
-                };
-                store.write(MARKER, serde_json::to_string(&marker)? + "\n");
-            }
-            Some(Ok(Marker {
+        if let Some(json) = store.read(METADATA_FILE)? {
+            store.check_metadata(&json, cluster)?;
+        } else {
+            let metadata = FolderMetadata {
                 format: FORMAT,
-                cluster: owner,
-            })) if owner == cluster.as_str() => {}
-            Some(Ok(Marker {
-                format: FORMAT,
-                cluster: owner,
-            })) => {
-                bail!(
-                    "{} holds the secrets of cluster {owner}, not {cluster}. Name another with --secrets.",
-                    folder.display()
-                )
-            }
-            Some(Ok(Marker { format, .. })) => {
-                return Err(store.bad(MARKER, format!("format {format} needs a later joinwright")));
-            }
-            Some(Err(error)) => return Err(store.bad(MARKER, format!("it is damaged: {error}"))),
+                cluster: cluster.to_string(),
+            };
+            store.write(METADATA_FILE, serde_json::to_string(&metadata)? + "\n");
         }
         if store.read(".gitignore")?.is_none() {
             store.write(".gitignore", "*\n");
@@ -72,102 +62,131 @@ impl Store {
         Ok(store)
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.join(name)
-    }
-
-    pub fn bad(&self, name: &str, problem: impl std::fmt::Display) -> anyhow::Error {
-        bad_input(format!("cannot use {}: {problem:#}", self.path(name).display()))
-    }
-
-    pub fn read(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
-        let path = self.path(name);
-        let content = read_if_present(&path)?;
-        self.in_use.extend(content.is_some().then_some(path));
-        Ok(content)
-    }
-
-    /// The content that an interrupted render staged for this file, if it `fits`.
-    pub fn recover(&mut self, name: &str, fits: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
-        let path = self.path(name);
-        let staged = read_if_present(&staging_path(&path))?.filter(|content| fits(content));
-        if staged.is_some() {
-            self.recovered.push(path);
+    fn check_metadata(&self, json: &[u8], cluster: &ClusterName) -> Result<()> {
+        let metadata: FolderMetadata = serde_json::from_slice(json)
+            .map_err(|error| self.file_error(METADATA_FILE, format!("it is damaged: {error}")))?;
+        if metadata.format != FORMAT {
+            let problem = format!("format {} needs a later joinwright", metadata.format);
+            return Err(self.file_error(METADATA_FILE, problem));
         }
-        Ok(staged)
-    }
-
-    /// Renames the recovered files. Staging them again would delete their only copy first.
-    pub fn put_recovered_in_place(&self) -> Result<()> {
-        for path in &self.recovered {
-            let renamed = fs::rename(staging_path(path), path).and_then(|()| sync_folder_of(path));
-            renamed.with_context(|| format!("cannot write {}", path.display()))?;
+        if metadata.cluster != cluster.as_str() {
+            bail!(
+                "{} holds the secrets of cluster {}, not {cluster}. Name another folder with --secrets.",
+                self.folder.display(),
+                metadata.cluster
+            );
         }
         Ok(())
     }
 
-    pub fn list(&self, name: &str) -> Result<Vec<String>> {
-        Ok(list(&self.path(name))?
-            .into_iter()
-            .filter_map(|name| name.into_string().ok())
-            .collect())
+    /// The full path of a file.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
     }
 
+    /// Builds the error for a file that cannot be used.
+    pub fn file_error(&self, name: &str, problem: impl Display) -> anyhow::Error {
+        bad_input(format!("cannot use {}: {problem:#}", self.path(name).display()))
+    }
+
+    /// Reads a file from disk. Returns `None` if it does not exist.
+    pub fn read(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
+        let path = self.path(name);
+        let content = read_if_present(&path)?;
+        if content.is_some() {
+            self.files_read.push(path);
+        }
+        Ok(content)
+    }
+
+    /// Returns the content that an interrupted render staged for this file, if there is any and it is valid.
+    pub fn recover_staged(&mut self, name: &str, is_valid: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
+        let path = self.path(name);
+        let staged = read_if_present(&staging_path(&path))?.filter(|content| is_valid(content));
+        if staged.is_some() {
+            self.recovered_files.push(path);
+        }
+        Ok(staged)
+    }
+
+    /// Gives the recovered files their final names. Staging them again would delete their only copy first.
+    pub fn rename_recovered_files(&self) -> Result<()> {
+        for path in &self.recovered_files {
+            fs::rename(staging_path(path), path)
+                .and_then(|()| sync_folder_of(path))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Lists the names in a subfolder on disk.
+    pub fn list(&self, subfolder: &str) -> Result<Vec<String>> {
+        let names = list(&self.path(subfolder))?;
+        Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
+    }
+
+    /// Queues a file to be written.
     pub fn write(&mut self, name: &str, content: impl Into<Vec<u8>>) {
-        self.changes.insert(self.path(name), Some(content.into()));
+        self.pending_changes.insert(self.path(name), Some(content.into()));
     }
 
+    /// Queues a file to be removed, if it exists.
     pub fn remove(&mut self, name: &str) {
-        if self.path(name).is_file() {
-            self.changes.insert(self.path(name), None);
+        let path = self.path(name);
+        if path.is_file() {
+            self.pending_changes.insert(path, None);
         }
     }
 
     /// Whether no render has used this folder yet.
     pub fn is_new(&self) -> bool {
-        self.changes.contains_key(&self.path(MARKER))
+        self.pending_changes.contains_key(&self.path(METADATA_FILE))
     }
 
+    /// Whether any file is queued to be written or removed.
     pub fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
+        !self.pending_changes.is_empty()
     }
 
+    /// Adds the queued changes to `batch`, so that they are durable before anything that is added later.
     pub fn stage(&self, batch: &mut Batch) -> Result<()> {
-        let written = self
-            .changes
-            .iter()
-            .filter_map(|(path, new)| Some((path.as_path(), new.as_deref()?, Mode::PRIVATE)));
-        batch.write_all(&Vec::from_iter(written))?;
-        self.changes
-            .iter()
-            .filter(|(_, new)| new.is_none())
-            .for_each(|(path, _)| batch.remove(path));
+        let mut writes = Vec::new();
+        let mut removals = Vec::new();
+        for (path, content) in &self.pending_changes {
+            match content {
+                Some(content) => writes.push((path.as_path(), content.as_slice(), Mode::PRIVATE)),
+                None => removals.push(path),
+            }
+        }
+        batch.write_all(&writes)?;
+        for path in removals {
+            batch.remove(path);
+        }
         batch.barrier();
         Ok(())
     }
 
-    /// Closes to other users what a copy or an unpacked archive left open.
-    pub fn restrict(&self) -> Result<()> {
-        let within = self
-            .in_use
-            .iter()
-            .flat_map(|file| file.ancestors().take_while(|path| path.starts_with(&self.folder)));
-        for path in within
-            .chain([self.folder.as_path()])
-            .collect::<std::collections::BTreeSet<_>>()
-        {
-            // Not through a link: its target may be a CA that other programs use.
+    /// Makes the files that were read, and their folders, private. Copying or unpacking may have left them readable.
+    pub fn tighten_permissions(&self) -> Result<()> {
+        let mut paths = BTreeSet::from([self.folder.as_path()]);
+        for file in &self.files_read {
+            paths.extend(file.ancestors().take_while(|path| path.starts_with(&self.folder)));
+        }
+        for path in paths {
             let Ok(metadata) = path.symlink_metadata() else {
                 continue;
             };
-            if !metadata.is_symlink() && metadata.permissions().mode() & 0o077 != 0 {
-                let mode = if metadata.is_dir() {
-                    Mode::PRIVATE_FOLDER
-                } else {
-                    Mode::PRIVATE
-                };
-                set_mode(path, mode).with_context(|| format!("cannot make {} private", path.display()))?;
+            let is_private = metadata.permissions().mode() & 0o077 == 0;
+            // A symlink is left alone, because its target may be a CA that other programs use.
+            if is_private || metadata.is_symlink() {
+                continue;
             }
+            let mode = if metadata.is_dir() {
+                Mode::PRIVATE_FOLDER
+            } else {
+                Mode::PRIVATE
+            };
+            set_mode(path, mode).with_context(|| format!("cannot make {} private", path.display()))?;
         }
         Ok(())
     }

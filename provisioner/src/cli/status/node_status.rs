@@ -1,0 +1,131 @@
+//! Works out the state of one node from its agent's reply.
+
+use std::cmp::Ordering;
+use std::net::IpAddr;
+
+use joinwright_model::names::{NodeName, Roles};
+use joinwright_model::plan::Peer;
+use joinwright_model::report::{Report, Status};
+use serde::{Serialize, Serializer};
+
+use crate::agent_client::{AgentReply, FreshFailure};
+
+/// One row of the status table, and one entry of `nodes` in the JSON. A field is `None` where it is not known.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub name: NodeName,
+    pub address: IpAddr,
+    pub roles: Roles,
+    pub status: ReportState,
+    pub bundle: Option<BundleState>,
+    /// The generation of the installed bundle.
+    pub generation: Option<u64>,
+    /// The age of the report.
+    pub age_seconds: Option<u64>,
+    /// The time since the slow checks last ran. The agent runs them less often than the others.
+    pub slow_checks_age_seconds: Option<u64>,
+    /// Why the agent could not be reached.
+    pub error: Option<String>,
+    pub report: Option<Report>,
+}
+
+impl NodeStatus {
+    /// `rendered_generation` is the generation that the lock file has for this node's bundle.
+    pub fn new(node: &Peer, rendered_generation: u64, reply: Result<AgentReply, String>) -> Self {
+        let mut status = Self {
+            name: node.name.clone(),
+            address: node.addresses.primary(),
+            roles: node.roles.clone(),
+            status: ReportState::Unreachable,
+            bundle: None,
+            generation: None,
+            age_seconds: None,
+            slow_checks_age_seconds: None,
+            error: None,
+            report: None,
+        };
+        match reply {
+            Ok(reply) => status.fill_from_reply(reply, rendered_generation),
+            Err(error) => status.error = Some(error),
+        }
+        status
+    }
+
+    fn fill_from_reply(&mut self, reply: AgentReply, rendered_generation: u64) {
+        let AgentReply { latest, fresh_failure } = reply;
+        self.generation = Some(latest.generation);
+        self.bundle = Some(match latest.generation.cmp(&rendered_generation) {
+            Ordering::Less => BundleState::Outdated,
+            Ordering::Equal => BundleState::Current,
+            Ordering::Greater => BundleState::Newer,
+        });
+        self.slow_checks_age_seconds = latest.slow_checks_age_seconds;
+
+        let Some(report) = latest.report else {
+            self.status = ReportState::Pending;
+            return;
+        };
+        self.status = if latest.is_stale || fresh_failure.is_some() {
+            ReportState::Stale(fresh_failure)
+        } else {
+            ReportState::Current(report.status)
+        };
+        self.age_seconds = Some(latest.age_seconds);
+        self.report = Some(report);
+    }
+}
+
+/// Whether a node has a current report.
+#[derive(Clone, Copy)]
+pub enum ReportState {
+    /// The request to the agent failed.
+    Unreachable,
+    /// The agent has no report yet.
+    Pending,
+    /// The report is out of date. If a fresh one was requested, this says why there is none.
+    Stale(Option<FreshFailure>),
+    /// The report is current, and has this status.
+    Current(Status),
+}
+
+impl ReportState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unreachable => "unreachable",
+            Self::Pending => "pending",
+            Self::Stale(_) => "stale",
+            Self::Current(status) => status.as_str(),
+        }
+    }
+}
+
+impl Serialize for ReportState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// How a node's installed bundle compares with the one that the lock file records.
+#[derive(Clone, Copy)]
+pub enum BundleState {
+    Outdated,
+    Current,
+    Newer,
+}
+
+impl BundleState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Outdated => "outdated",
+            Self::Current => "current",
+            Self::Newer => "newer",
+        }
+    }
+}
+
+impl Serialize for BundleState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}

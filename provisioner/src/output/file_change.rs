@@ -1,0 +1,52 @@
+//! Describes a change to one file of the output folder, and formats it as a diff.
+
+use std::path::{Path, PathBuf};
+
+use joinwright_common::diff;
+use joinwright_model::bundle::{Kind, MANIFEST, Manifest, Mode};
+
+/// A file that a render creates, replaces or removes.
+pub struct FileChange {
+    pub path: PathBuf,
+    /// Decides whether a diff may show the content.
+    pub kind: Kind,
+    pub mode: Mode,
+    /// `None` if the file does not exist yet.
+    pub old: Option<Vec<u8>>,
+    /// `None` removes the file. It equals `old` if only the permissions are wrong.
+    pub new: Option<Vec<u8>>,
+}
+
+impl FileChange {
+    /// The file's path within the output folder.
+    pub fn relative_path(&self, output_folder: &Path) -> &Path {
+        self.path.strip_prefix(output_folder).unwrap_or(&self.path)
+    }
+
+    /// Formats the change as a unified diff, with secrets hidden.
+    pub fn diff(&self, output_folder: &Path) -> String {
+        let label = self.relative_path(output_folder).display().to_string();
+        if self.old == self.new {
+            return format!("{label}: its mode goes back to {}\n", self.mode);
+        }
+        if !self.path.ends_with(MANIFEST) {
+            return diff::unified(&label, self.kind, self.old.as_deref(), self.new.as_deref());
+        }
+
+        // Of node.json, only the plan is shown. Its checksums and generation would repeat what the other diffs say.
+        let old_plan = self.old.as_deref().and_then(extract_plan);
+        let new_plan = self.new.as_deref().and_then(extract_plan);
+        if old_plan == new_plan {
+            return String::new();
+        }
+        diff::unified(&label, self.kind, old_plan.as_deref(), new_plan.as_deref())
+    }
+}
+
+/// The `plan` of a node.json, as indented JSON. `None` if the file is damaged.
+fn extract_plan(manifest_json: &[u8]) -> Option<Vec<u8>> {
+    let manifest = Manifest::parse(manifest_json).ok()?;
+    let mut plan_json = serde_json::to_vec_pretty(&manifest.plan).ok()?;
+    plan_json.push(b'\n');
+    Some(plan_json)
+}

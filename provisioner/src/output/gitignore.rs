@@ -1,0 +1,52 @@
+//! Writes the .gitignore files that keep the output, and the keys in it, out of git.
+
+use std::path::Path;
+
+use anyhow::Result;
+use joinwright_common::durable::Batch;
+use joinwright_common::files::{list, read_if_present};
+use joinwright_model::bundle::Mode;
+
+use super::file_change::FileChange;
+use super::layout::{ARCHIVES_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER, SEED_FILES, SEEDS_FOLDER};
+
+const IGNORE_ALL: &str = "*\n";
+
+/// Adds the missing ignore rules to `batch`.
+///
+/// An output folder that holds nothing else is ignored whole. In one that also holds the user's files, only
+/// joinwright's files are ignored, by rules in each subfolder that `changes` touches.
+pub fn stage(output_folder: &Path, changes: &[FileChange], batch: &mut Batch) -> Result<()> {
+    let gitignore = output_folder.join(".gitignore");
+    if read_if_present(&gitignore)?.is_some_and(|rules| rules == IGNORE_ALL.as_bytes()) {
+        return Ok(());
+    }
+    let holds_nothing_else = list(output_folder)?
+        .iter()
+        .all(|name| name == NODES_FOLDER || name == INVENTORY_FILE);
+    if holds_nothing_else {
+        return batch.write(&gitignore, IGNORE_ALL.as_bytes(), Mode::PUBLIC);
+    }
+
+    let seed_rules = SEED_FILES.map(|name| format!("/*/{name}\n")).concat();
+    for (name, rules) in [
+        (NODES_FOLDER, IGNORE_ALL),
+        (ARCHIVES_FOLDER, "/*.tar.gz\n"),
+        (SEEDS_FOLDER, &seed_rules),
+        (PUBLISH_FOLDER, "/*/*.tar.gz\n"),
+    ] {
+        let subfolder = output_folder.join(name);
+        let gitignore = subfolder.join(".gitignore");
+        let mut content = read_if_present(&gitignore)?.unwrap_or_default();
+        let is_touched = changes.iter().any(|change| change.path.starts_with(&subfolder));
+        if !is_touched || String::from_utf8_lossy(&content).contains(rules) {
+            continue;
+        }
+        if !content.is_empty() && !content.ends_with(b"\n") {
+            content.push(b'\n');
+        }
+        content.extend_from_slice(rules.as_bytes());
+        batch.write(&gitignore, &content, Mode::PUBLIC)?;
+    }
+    Ok(())
+}

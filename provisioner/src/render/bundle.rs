@@ -1,0 +1,92 @@
+//! Holds a node's bundle in memory, and collects its files while they are rendered.
+
+use anyhow::Result;
+use joinwright_common::sha256_hex;
+use joinwright_model::bundle::{self, File, Kind, Manifest, Mode, Owner};
+use joinwright_model::names::NodeName;
+use joinwright_model::plan::Plan;
+
+/// Everything that is rendered for one node.
+pub struct Bundle {
+    /// The contents of node.json.
+    pub manifest: Manifest,
+    /// The content of each file, in the order of `manifest.files`.
+    contents: Vec<Vec<u8>>,
+}
+
+impl Bundle {
+    /// The name of the node that the bundle is for.
+    pub fn node_name(&self) -> &NodeName {
+        &self.manifest.plan.node.name
+    }
+
+    /// Yields each file's entry in node.json, with its content.
+    pub fn files(&self) -> impl Iterator<Item = (&File, &[u8])> {
+        self.manifest.files.iter().zip(self.contents.iter().map(Vec::as_slice))
+    }
+
+    /// The text of node.json.
+    pub fn manifest_json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(&self.manifest)? + "\n")
+    }
+
+    /// The digest that the lock file records. It covers everything but the generation.
+    pub fn digest(&self) -> Result<String> {
+        let json = serde_json::to_vec(&(&self.manifest.plan, &self.manifest.files))?;
+        Ok(sha256_hex(&json))
+    }
+}
+
+/// The files of one bundle, each with its content.
+#[derive(Default)]
+pub struct BundleFiles(Vec<(File, Vec<u8>)>);
+
+impl BundleFiles {
+    /// Adds a file that is installed at `path` on the host.
+    pub fn add(&mut self, path: &str, kind: Kind, mode: Mode, owner: Owner, content: impl Into<Vec<u8>>) -> Result<()> {
+        let content = content.into();
+        let file = File {
+            path: path.parse()?,
+            mode,
+            owner,
+            sha256: sha256_hex(&content),
+            kind,
+        };
+        self.0.push((file, content));
+        Ok(())
+    }
+
+    /// Adds a file that root owns and everyone may read.
+    pub fn add_public(&mut self, path: &str, kind: Kind, content: impl Into<Vec<u8>>) -> Result<()> {
+        self.add(path, kind, Mode::PUBLIC, Owner::Root, content)
+    }
+
+    /// Adds a file that only root may read.
+    pub fn add_private(&mut self, path: &str, kind: Kind, content: impl Into<Vec<u8>>) -> Result<()> {
+        self.add(path, kind, Mode::PRIVATE, Owner::Root, content)
+    }
+
+    /// Adds a config file that everyone may read.
+    pub fn add_config(&mut self, path: &str, content: String) -> Result<()> {
+        self.add_public(path, Kind::Config, content)
+    }
+
+    /// Adds a config file that only root may read, because it may hold the token or secrets from the cluster file.
+    pub fn add_private_config(&mut self, path: &str, content: String) -> Result<()> {
+        self.add_private(path, Kind::Config, content)
+    }
+
+    /// Builds the bundle, with its files sorted by path and with generation 0.
+    pub fn into_bundle(mut self, plan: Plan, has_placeholders: bool) -> Bundle {
+        self.0.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
+        let (files, contents) = self.0.into_iter().unzip();
+        let manifest = Manifest {
+            format: bundle::FORMAT,
+            generation: 0,
+            placeholders: has_placeholders,
+            plan,
+            files,
+        };
+        Bundle { manifest, contents }
+    }
+}

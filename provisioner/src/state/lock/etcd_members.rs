@@ -1,0 +1,97 @@
+//! Tracks the members with which etcd was initialised, when it runs under systemd.
+
+use std::collections::BTreeSet;
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use joinwright_model::names::{EtcdMode, Role};
+use joinwright_model::net::EtcdUrl;
+use joinwright_model::ports;
+
+use super::file::{InitialMember, Lock};
+use crate::config::{Cluster, Node};
+
+/// Advice for a note about a change that matters only if the cluster is running already.
+pub(super) const RECREATE_LOCK_ADVICE: &str =
+    "If no node has been set up yet, delete the lock file and render again; the secrets are kept.";
+
+impl Lock {
+    /// Whether this member starts the new etcd cluster. Any other member joins a running one.
+    pub fn is_initial_etcd_member(&self, name: &str, peer_url: &EtcdUrl) -> bool {
+        self.etcd
+            .initial_members
+            .iter()
+            .any(|member| !member.left && member.name == name && member.peer_url == *peer_url)
+    }
+
+    /// The cluster id that etcd derives from its initial members. `None` unless joinwright starts etcd under systemd.
+    ///
+    /// etcd hashes each member's peer URL and the token into a member id, and the sorted member ids into the cluster id.
+    pub fn initial_etcd_cluster_id(&self) -> Option<u64> {
+        let is_adopted = self.founder.is_none();
+        if is_adopted {
+            return None;
+        }
+        let token = self.etcd.token.as_ref()?;
+        let mut member_ids = BTreeSet::new();
+        for member in &self.etcd.initial_members {
+            member_ids.insert(hash_to_id(format!("{}{token}", member.peer_url).as_bytes()));
+        }
+        let bytes: Vec<u8> = member_ids.into_iter().flat_map(u64::to_be_bytes).collect();
+        Some(hash_to_id(&bytes))
+    }
+
+    /// Marks the initial members that the cluster file has dropped, and adds a note on how to remove each from etcd.
+    pub(super) fn mark_removed_etcd_members(&mut self, cluster: &Cluster, notes: &mut Vec<String>) {
+        let current_members = systemd_members(cluster);
+        for member in &mut self.etcd.initial_members {
+            if member.left || current_members.contains(member) {
+                continue;
+            }
+            member.left = true;
+            let InitialMember { name, peer_url, .. } = member;
+            notes.push(format!(
+                "{name} at {peer_url} is one of etcd's initial members, and the cluster file no longer has it. If etcd \
+                 still lists it, run `joinwright-agent etcd remove {name}` on another member. {RECREATE_LOCK_ADVICE}"
+            ));
+        }
+    }
+
+    /// Adds a note for each new member that has to join a running etcd cluster.
+    pub(super) fn note_added_etcd_members(&self, cluster: &Cluster, notes: &mut Vec<String>) {
+        // At an adopted cluster's first render, its members are running already.
+        let is_being_adopted = cluster.is_adopted && self.nodes.is_empty();
+        if self.etcd.mode != EtcdMode::Systemd || is_being_adopted {
+            return;
+        }
+        for node in cluster.with_role(Role::Etcd) {
+            if !self.has_identical_node(&node.peer)
+                && let Some(InitialMember { name, peer_url, .. }) = member_on(node)
+                && !self.is_initial_etcd_member(&name, &peer_url)
+            {
+                notes.push(format!(
+                    "{name} joins an existing etcd cluster, so the initial members must be running first. \
+                     {RECREATE_LOCK_ADVICE}"
+                ));
+            }
+        }
+    }
+}
+
+/// The members that the cluster file runs under systemd.
+pub(super) fn systemd_members(cluster: &Cluster) -> Vec<InitialMember> {
+    cluster.with_role(Role::Etcd).filter_map(member_on).collect()
+}
+
+fn member_on(node: &Node) -> Option<InitialMember> {
+    Some(InitialMember {
+        name: node.member.as_ref()?.name.clone(),
+        peer_url: EtcdUrl::https(node.peer.addresses.primary(), ports::ETCD_PEER),
+        left: false,
+    })
+}
+
+/// The first eight bytes of the SHA-1 of `bytes`, as a big-endian number.
+fn hash_to_id(bytes: &[u8]) -> u64 {
+    let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
+    hash.as_ref()[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte))
+}

@@ -1,0 +1,39 @@
+//! Names the certificate authorities of a cluster.
+
+/// One of a cluster's certificate authorities.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ca {
+    /// Kubernetes' main CA.
+    Cluster,
+    /// Kubernetes' CA for the API aggregation layer.
+    FrontProxy,
+    /// Signs the certificates of etcd's members and clients.
+    Etcd,
+    /// Signs the certificates of joinwright's agents.
+    Agent,
+}
+
+impl Ca {
+    pub(super) const ALL: [Self; 4] = [Self::Cluster, Self::FrontProxy, Self::Etcd, Self::Agent];
+
+    /// The CA's path in the secrets folder, without `.crt` or `.key`.
+    ///
+    /// The names are kubeadm's, so that its pki folder can be copied in.
+    pub fn file_stem(self) -> &'static str {
+        match self {
+            Self::Cluster => "ca",
+            Self::FrontProxy => "front-proxy-ca",
+            Self::Etcd => "etcd/ca",
+            Self::Agent => "agent-ca",
+        }
+    }
+
+    pub(super) fn common_name(self) -> &'static str {
+        match self {
+            Self::Cluster => "kubernetes",
+            Self::FrontProxy => "front-proxy-ca",
+            Self::Etcd => "etcd-ca",
+            Self::Agent => "joinwright-agent-ca",
+        }
+    }
+}

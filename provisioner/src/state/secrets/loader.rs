@@ -1,0 +1,192 @@
+//! Loads the secrets that the whole cluster shares: the CAs, the service-account key and the bootstrap token.
+//!
+//! The first render creates those that are missing. Once there is a lock file, every one must exist, and the CAs and
+//! the service-account key must have the fingerprints that it records.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use joinwright_common::diff::is_bootstrap_token;
+use joinwright_common::pki::{self, Authority, Pair, read_key};
+use joinwright_common::x509::{Certificate, fingerprint, pem_block};
+use rcgen::{KeyPair, PublicKeyData};
+
+use super::ca::Ca;
+use super::store::SecretStore;
+use crate::config::Cluster;
+use crate::state::lock::Lock;
+use crate::yaml;
+
+/// The name under which the lock file records the service-account key.
+const SERVICE_ACCOUNT: &str = "sa";
+const SERVICE_ACCOUNT_KEY_FILE: &str = "sa.key";
+const SERVICE_ACCOUNT_PUBLIC_FILE: &str = "sa.pub";
+const TOKEN_FILE: &str = "bootstrap-token";
+
+/// Loads or creates each shared secret, and collects their fingerprints.
+pub struct SecretLoader<'a> {
+    pub store: &'a mut SecretStore,
+    pub cluster: &'a Cluster,
+    /// `None` at the first render.
+    pub lock: Option<&'a Lock>,
+    /// The fingerprints of what has been loaded so far.
+    pub fingerprints: BTreeMap<String, String>,
+}
+
+impl SecretLoader<'_> {
+    /// Loads a CA's certificate and key, or creates them.
+    pub fn load_ca(&mut self, ca: Ca) -> Result<Authority> {
+        let cert_file = format!("{}.crt", ca.file_stem());
+        let key_file = format!("{}.key", ca.file_stem());
+        let files = match (self.store.read(&cert_file)?, self.store.read(&key_file)?) {
+            (Some(public), Some(private)) => Pair { public, private },
+            (Some(public), None) => {
+                // A render that was killed between writing the two files has left the key in a temporary file.
+                let Some(private) = self.store.recover_staged(&key_file, |key| is_key_of(&public, key))? else {
+                    let problem = format!("{key_file} is missing, and joinwright needs it to sign certificates");
+                    return Err(self.store.file_error(&cert_file, problem));
+                };
+                Pair { public, private }
+            }
+            (None, Some(_)) => return Err(self.store.file_error(&key_file, format!("{cert_file} is missing"))),
+            (None, None) => {
+                self.check_may_create(&cert_file)?;
+                let files = Authority::make(ca.common_name(), self.cluster.ca_validity)?;
+                self.store.write(&cert_file, files.public.clone());
+                self.store.write(&key_file, files.private.clone());
+                files
+            }
+        };
+
+        let key = read_key(&files.private).map_err(|error| self.store.file_error(&key_file, error))?;
+        let authority = Authority::new(files, key).map_err(|error| self.store.file_error(&cert_file, error))?;
+        self.check_and_record_fingerprint(ca.file_stem(), &cert_file, authority.certificate.fingerprint())?;
+        Ok(authority)
+    }
+
+    /// Loads the key pair that signs service-account tokens, or creates it.
+    pub fn load_service_account_key(&mut self) -> Result<Pair> {
+        let stored_public = self.store.read(SERVICE_ACCOUNT_PUBLIC_FILE)?;
+        let private = match self.store.read(SERVICE_ACCOUNT_KEY_FILE)? {
+            Some(private) => private,
+            None if stored_public.is_some() => {
+                let problem = format!("{SERVICE_ACCOUNT_KEY_FILE} is missing");
+                return Err(self.store.file_error(SERVICE_ACCOUNT_PUBLIC_FILE, problem));
+            }
+            None => {
+                self.check_may_create(SERVICE_ACCOUNT_KEY_FILE)?;
+                let private = KeyPair::generate()?.serialize_pem().into_bytes();
+                self.store.write(SERVICE_ACCOUNT_KEY_FILE, private.clone());
+                private
+            }
+        };
+        let key = read_key(&private).map_err(|error| self.store.file_error(SERVICE_ACCOUNT_KEY_FILE, error))?;
+
+        let public = match stored_public {
+            Some(public) => public,
+            None => {
+                let public = key.public_key_pem().into_bytes();
+                self.store.write(SERVICE_ACCOUNT_PUBLIC_FILE, public.clone());
+                public
+            }
+        };
+        check_service_account_public_key(&public, &key)
+            .map_err(|error| self.store.file_error(SERVICE_ACCOUNT_PUBLIC_FILE, error))?;
+
+        let key_fingerprint = fingerprint(&key.subject_public_key_info());
+        self.check_and_record_fingerprint(SERVICE_ACCOUNT, SERVICE_ACCOUNT_KEY_FILE, key_fingerprint)?;
+        Ok(Pair { public, private })
+    }
+
+    /// Loads the token for `kubeadm join`, or creates it.
+    pub fn load_bootstrap_token(&mut self) -> Result<String> {
+        let Some(stored) = self.store.read(TOKEN_FILE)? else {
+            self.check_may_create(TOKEN_FILE)?;
+            let token = generate_bootstrap_token()?;
+            self.store.write(TOKEN_FILE, format!("{token}\n"));
+            return Ok(token);
+        };
+        let token = yaml::decode(&stored).unwrap_or_default().trim().to_owned();
+        if !is_bootstrap_token(&token) {
+            let problem = "a token is 6 characters, a dot and 16 more, all from a-z and 0-9";
+            return Err(self.store.file_error(TOKEN_FILE, problem));
+        }
+        Ok(token)
+    }
+
+    /// Fails if the missing `file` must already exist somewhere, so that a new one would not match the cluster.
+    fn check_may_create(&self, file: &str) -> Result<()> {
+        let path = self.store.path(file);
+        if self.lock.is_some() {
+            bail!(
+                "{} is missing, and the lock file says that this cluster has its secrets already. New ones would not \
+                 match its nodes. Get the secrets folder from whoever rendered first, or name it with --secrets. To \
+                 review a change without secrets, use `render --no-secrets`.",
+                path.display()
+            );
+        }
+        let is_only_for_joinwright = file == TOKEN_FILE || file.starts_with(Ca::Agent.file_stem());
+        if self.cluster.is_adopted && !is_only_for_joinwright {
+            bail!(
+                "{} is missing, and an adopted cluster has its own. Copy these from /etc/kubernetes/pki on a control \
+                 plane: ca.crt, ca.key, front-proxy-ca.crt, front-proxy-ca.key and sa.key. Unless etcd is external, \
+                 copy etcd/ca.crt and etcd/ca.key too; an etcd under systemd keeps its CA in another folder.",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails if the lock file has another fingerprint under `name`. `file` is for the message.
+    fn check_and_record_fingerprint(&mut self, name: &str, file: &str, actual: String) -> Result<()> {
+        if let Some(lock) = self.lock {
+            let expected = lock.authorities.get(name);
+            ensure!(
+                expected == Some(&actual),
+                "{} does not belong to this cluster: its fingerprint is {actual}, and the lock file has {}. Restore \
+                 the right secrets, or name their folder with --secrets.",
+                self.store.path(file).display(),
+                expected.map_or("none", String::as_str)
+            );
+        }
+        self.fingerprints.insert(name.to_owned(), actual);
+        Ok(())
+    }
+}
+
+/// Checks that `public_pem` holds the public half of `key`, and no private key.
+fn check_service_account_public_key(public_pem: &[u8], key: &KeyPair) -> Result<()> {
+    if pem_block(public_pem, "PRIVATE KEY").is_ok() {
+        bail!("it holds a private key, and would be installed readable by every user of a control plane");
+    }
+    let matches =
+        pem_block(public_pem, "PUBLIC KEY").is_ok_and(|block| block.contents() == key.subject_public_key_info());
+    if !matches {
+        bail!("it is not the public key of {SERVICE_ACCOUNT_KEY_FILE}. Remove it, and render again to recreate it");
+    }
+    Ok(())
+}
+
+fn is_key_of(certificate_pem: &[u8], key_pem: &[u8]) -> bool {
+    match (Certificate::from_pem(certificate_pem), read_key(key_pem)) {
+        (Ok(certificate), Ok(key)) => certificate.public_key == key.subject_public_key_info(),
+        _ => false,
+    }
+}
+
+/// Generates a token in kubeadm's format: an id, a dot and a secret, all from a-z and 0-9.
+fn generate_bootstrap_token() -> Result<String> {
+    const ID_LENGTH: usize = 6;
+    const SECRET_LENGTH: usize = 16;
+
+    let characters: String = pki::random::<128>()?
+        .into_iter()
+        // Bytes from 252 up, past the last whole multiple of 36, would favour the first characters.
+        .filter(|byte| *byte < 252)
+        .filter_map(|byte| char::from_digit(u32::from(byte % 36), 36))
+        .take(ID_LENGTH + SECRET_LENGTH)
+        .collect();
+    ensure!(characters.len() == ID_LENGTH + SECRET_LENGTH, "too few random bytes");
+    let (id, secret) = characters.split_at(ID_LENGTH);
+    Ok(format!("{id}.{secret}"))
+}
