@@ -20,6 +20,7 @@ use super::node_filter::NodeFilter;
 use super::secrets::expiry_note;
 use crate::output::artifacts::ArtifactBuilder;
 use crate::output::interrupted::{Journal, Leftovers, PendingReport};
+use crate::output::summary::{ChangeSummary, summarise};
 use crate::output::update::OutputUpdate;
 use crate::render::{Bundle, Credentials, render_bundles};
 use crate::state::lock::{Lock, start_over_advice};
@@ -36,7 +37,7 @@ pub struct Arguments {
     output_dir: Option<PathBuf>,
     #[command(flatten)]
     nodes: NodeFilter,
-    /// Show what would change, with secrets hidden, and write nothing
+    /// Show the settings and files that would change, with secrets hidden, and write nothing
     #[arg(long)]
     diff: bool,
     /// Write placeholders instead of secrets, for reviewing a change; does not change the lock file
@@ -76,9 +77,11 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         need_delivery: &render.report.need_delivery,
         removed: &render.report.removed,
         notes: &render.report.notes,
+        summary: None,
         diff: None,
     };
     if arguments.diff {
+        result.summary = Some(render.summarise(&update)?);
         result.diff = Some(update.diff());
     }
     result.print(arguments, bundle_count)?;
@@ -302,6 +305,17 @@ impl<'a> Render<'a> {
         Ok(())
     }
 
+    /// Works out which settings change, and on which nodes.
+    fn summarise(&self, update: &OutputUpdate) -> Result<ChangeSummary> {
+        let project = self.project;
+        let mut summary = summarise(update, &project.cluster, project.lock.as_ref())?;
+        // The lock file changes with almost every edit, so it is listed only if nothing else shows that change.
+        if summary.is_empty() && self.lock_changes() {
+            summary.add_shared_file(project.lock_path.display().to_string());
+        }
+        Ok(summary)
+    }
+
     fn is_first_render(&self) -> bool {
         self.project.lock.is_none()
     }
@@ -333,6 +347,9 @@ struct RenderResult<'a> {
     notes: &'a [String],
     /// Only with `--diff`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    summary: Option<ChangeSummary>,
+    /// Only with `--diff`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     diff: Option<String>,
 }
 
@@ -353,8 +370,8 @@ impl RenderResult<'_> {
         let folder = &self.output_dir;
         let mut text = if !self.changed {
             format!("No change: {bundles} in {folder}\n")
-        } else if let Some(diff) = &self.diff {
-            format!("{diff}Nothing was written.\n")
+        } else if let (Some(summary), Some(diff)) = (&self.summary, &self.diff) {
+            format!("{}{diff}Nothing was written.\n", summary.to_text())
         } else if has_placeholders {
             format!("Rendered {bundles} into {folder}, with placeholders for secrets\n")
         } else {

@@ -1,5 +1,6 @@
 //! Describes a change to one file of the output folder, and formats it as a diff.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use joinwright_common::diff;
@@ -21,6 +22,16 @@ impl FileChange {
     /// The file's path within the output folder.
     pub fn relative_path(&self, output_folder: &Path) -> &Path {
         self.path.strip_prefix(output_folder).unwrap_or(&self.path)
+    }
+
+    /// The old content as text. It is empty if the file does not exist yet.
+    pub fn old_text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.old.as_deref().unwrap_or_default())
+    }
+
+    /// The new content as text. It is empty if the file is removed.
+    pub fn new_text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.new.as_deref().unwrap_or_default())
     }
 
     /// Formats the change as a unified diff, with secrets hidden.

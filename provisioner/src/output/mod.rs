@@ -10,5 +10,7 @@ mod gitignore;
 pub mod interrupted;
 /// The names of the output folder's files and subfolders.
 mod layout;
+/// Works out which settings a render changes, for `render --diff`.
+pub mod summary;
 /// Compares the output folder with a render, and writes what differs.
 pub mod update;

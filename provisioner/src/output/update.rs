@@ -159,7 +159,18 @@ impl OutputUpdate {
         Ok(())
     }
 
-    fn bundle_folder(&self, node: &NodeName) -> PathBuf {
+    /// The output folder.
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The files that change.
+    pub(super) fn changes(&self) -> &[FileChange] {
+        &self.changes
+    }
+
+    /// The folder of a node's bundle.
+    pub(super) fn bundle_folder(&self, node: &NodeName) -> PathBuf {
         self.folder.join(NODES_FOLDER).join(node.as_str())
     }
 

@@ -32,9 +32,14 @@ impl Bundle {
 
     /// The digest that the lock file records. It covers everything but the generation.
     pub fn digest(&self) -> Result<String> {
-        let json = serde_json::to_vec(&(&self.manifest.plan, &self.manifest.files))?;
-        Ok(sha256_hex(&json))
+        manifest_digest(&self.manifest)
     }
+}
+
+/// The digest of the bundle that has this node.json.
+pub fn manifest_digest(manifest: &Manifest) -> Result<String> {
+    let json = serde_json::to_vec(&(&manifest.plan, &manifest.files))?;
+    Ok(sha256_hex(&json))
 }
 
 /// The files of one bundle, each with its content.
@@ -74,6 +79,12 @@ impl BundleFiles {
     /// Adds a config file that only root may read, because it may hold the token or secrets from the cluster file.
     pub fn add_private_config(&mut self, path: &str, content: String) -> Result<()> {
         self.add_private(path, Kind::Config, content)
+    }
+
+    /// The content of the file that is installed at `path`, if there is one.
+    pub fn content_of(&self, path: &str) -> Option<&[u8]> {
+        let (_, content) = self.0.iter().find(|(file, _)| file.path.as_str() == path)?;
+        Some(content)
     }
 
     /// Builds the bundle, with its files sorted by path and with generation 0.

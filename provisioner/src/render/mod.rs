@@ -25,8 +25,7 @@ use crate::config::{Cluster, Node};
 use crate::plan::Planner;
 use crate::progress;
 use crate::state::lock::Lock;
-pub use bundle::Bundle;
-use bundle::BundleFiles;
+pub use bundle::{Bundle, BundleFiles, manifest_digest};
 pub use credentials::Credentials;
 use templates::Templates;
 
@@ -53,13 +52,19 @@ fn render_bundle(
     credentials: &Credentials<'_>,
     templates: &Templates,
 ) -> Result<Bundle> {
-    let mut files = BundleFiles::default();
-    host::render(&plan, templates, &mut files)?;
+    let mut files = render_plan_files(&plan, templates)?;
     etcd::render_member(&plan, cluster, lock, templates, &mut files)?;
-    etcd::render_snapshot_units(&plan, templates, &mut files)?;
     downloads::render(&plan, cluster, templates, &mut files)?;
-    calico::render(&plan, templates, &mut files)?;
     kubeadm::render(&plan, node, cluster, credentials.bootstrap_token(), &mut files)?;
     credentials.render(&plan, &mut files)?;
     Ok(files.into_bundle(plan, credentials.are_placeholders()))
+}
+
+/// Renders the files that depend on nothing but the plan.
+pub fn render_plan_files(plan: &Plan, templates: &Templates) -> Result<BundleFiles> {
+    let mut files = BundleFiles::default();
+    host::render(plan, templates, &mut files)?;
+    etcd::render_snapshot_units(plan, templates, &mut files)?;
+    calico::render(plan, templates, &mut files)?;
+    Ok(files)
 }

@@ -6,6 +6,8 @@ mod changes;
 mod defaults;
 /// The Ansible inventory, the archives and the cloud-init seeds.
 mod delivery;
+/// The summary with which `joinwright render --diff` starts.
+mod diff_summary;
 /// `joinwright import`.
 mod import;
 /// Renders that are killed part of the way through.

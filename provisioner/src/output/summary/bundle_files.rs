@@ -1,0 +1,172 @@
+//! Traces the differences in a bundle's files to keys of the cluster file.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use joinwright_common::sha256_hex;
+use joinwright_model::bundle::{MANIFEST, Manifest};
+use joinwright_model::{immutable, paths};
+
+use super::kubeadm_files::KubeadmComparison;
+use super::node_changes::{NodeChanges, changed_digest};
+use crate::output::file_change::FileChange;
+use crate::render::templates::Templates;
+use crate::render::{BundleFiles, render_plan_files};
+
+/// In etcd.conf, the lines from `etcd.settings` follow this comment.
+const ETCD_SETTINGS_COMMENT: &str = "# From etcd.settings";
+
+/// Records the settings that the changed files show, and lists each file that has any other difference.
+///
+/// `changed_files` has the files by their paths on the host.
+pub fn trace(
+    old: &Manifest,
+    new: &Manifest,
+    changed_files: &BTreeMap<String, &FileChange>,
+    templates: &Templates,
+    changes: &mut NodeChanges,
+) {
+    let comparison = FileComparison {
+        old,
+        new,
+        old_plan_files: render_plan_files(&old.plan, templates).unwrap_or_default(),
+        new_plan_files: render_plan_files(&new.plan, templates).unwrap_or_default(),
+    };
+    for (path, change) in changed_files {
+        let is_traced = comparison.is_caused_by_render(path, change) && comparison.trace_file(path, change, changes);
+        if !is_traced {
+            changes.add_file(path);
+        }
+    }
+
+    // node.json may also say something new about a file whose content stays, such as its owner.
+    let [old_entries, new_entries] = [old, new].map(|manifest| {
+        let entries = manifest.files.iter();
+        entries.filter(|file| !changed_files.contains_key(file.path.as_str()))
+    });
+    if !old_entries.eq(new_entries) {
+        changes.add_file(MANIFEST);
+    }
+}
+
+/// Each `trace_` method returns whether the whole difference in the file is accounted for.
+struct FileComparison<'a> {
+    old: &'a Manifest,
+    new: &'a Manifest,
+    /// The files that depend on nothing but the plan, rendered again from the old plan.
+    old_plan_files: BundleFiles,
+    new_plan_files: BundleFiles,
+}
+
+impl FileComparison<'_> {
+    /// Whether the content changes, and the file on disk is what the previous render wrote.
+    fn is_caused_by_render(&self, path: &str, change: &FileChange) -> bool {
+        let recorded_checksum = self.old.file(path).map(|file| &file.sha256);
+        let actual_checksum = change.old.as_deref().map(sha256_hex);
+        change.old != change.new && actual_checksum.as_ref() == recorded_checksum
+    }
+
+    fn trace_file(&self, path: &str, change: &FileChange, changes: &mut NodeChanges) -> bool {
+        // If the old plan gives the old file, the difference comes from the plans, which are compared separately.
+        if self.old_plan_files.content_of(path).is_some() || self.new_plan_files.content_of(path).is_some() {
+            return self.old_plan_files.content_of(path) == change.old.as_deref();
+        }
+        if path == paths::PROXY {
+            return self.trace_proxy(change, changes);
+        }
+        if path == paths::ETCD_CONF {
+            return self.trace_etcd_conf(change);
+        }
+
+        // The remaining files come and go with the kubelet, whatever the settings are.
+        if self.old.plan.node.roles.runs_kubelet() != self.new.plan.node.roles.runs_kubelet() {
+            return false;
+        }
+        let kubeadm = KubeadmComparison {
+            old: &self.old.plan,
+            new: &self.new.plan,
+            token_setting_changed: self.token_setting_changed(),
+        };
+        match path {
+            paths::PROXY_DROP_IN => self.is_added_or_removed(paths::PROXY),
+            paths::BOOTSTRAP_TOKEN if kubeadm.token_setting_changed => {
+                changes.add_setting("kubernetes.bootstrapToken");
+                true
+            }
+            paths::KUBEADM | paths::KUBEADM_REJOIN | paths::KUBEADM_SETTINGS => kubeadm.trace_config(change, changes),
+            _ if path.starts_with(paths::KUBEADM_PATCHES) => kubeadm.trace_kubelet_patch(change, changes),
+            _ => trace_registry_mirrors(path, change, changes),
+        }
+    }
+
+    fn is_added_or_removed(&self, path: &str) -> bool {
+        self.old.file(path).is_some() != self.new.file(path).is_some()
+    }
+
+    fn token_setting_changed(&self) -> bool {
+        // The releases that recorded no immutable settings put a token in every bundle, without being asked.
+        let is_from_earlier_release = self.old.plan.immutable.is_empty();
+        !is_from_earlier_release && self.is_added_or_removed(paths::BOOTSTRAP_TOKEN)
+    }
+
+    fn trace_proxy(&self, change: &FileChange, changes: &mut NodeChanges) -> bool {
+        if lines_differ(change, "http_proxy=") || lines_differ(change, "https_proxy=") {
+            changes.add_setting("proxy");
+            return true;
+        }
+
+        // Besides proxy.noProxy, `no_proxy` holds the subnets, the endpoint, the DNS domain and download servers.
+        let old = &self.old.plan;
+        let new = &self.new.plan;
+        let dns_domain = new.immutable.get(immutable::DNS_DOMAIN);
+        let other_sources_are_unchanged = old.network == new.network
+            && old.kubernetes.endpoint == new.kubernetes.endpoint
+            && dns_domain.is_some()
+            && dns_domain == old.immutable.get(immutable::DNS_DOMAIN);
+        if other_sources_are_unchanged && no_proxy_entries(&change.old_text()) != no_proxy_entries(&change.new_text()) {
+            changes.add_setting("proxy.noProxy");
+            return true;
+        }
+        false
+    }
+
+    /// `etcd.settings` is named because of its digest. This only checks that the rest of the file is the same.
+    fn trace_etcd_conf(&self, change: &FileChange) -> bool {
+        changed_digest("etcd.settings", &self.old.plan, &self.new.plan).is_some()
+            && before_etcd_settings(&change.old_text()) == before_etcd_settings(&change.new_text())
+    }
+}
+
+/// Traces a registry's hosts.toml. Returns false for any other file.
+fn trace_registry_mirrors(path: &str, change: &FileChange, changes: &mut NodeChanges) -> bool {
+    if let Some(in_folder) = path.strip_prefix(paths::REGISTRY_MIRRORS)
+        && let Some(registry) = in_folder.trim_start_matches('/').strip_suffix("/hosts.toml")
+        && lines_differ(change, "[host.")
+    {
+        changes.add_setting(&format!("registryMirrors.{registry}"));
+        return true;
+    }
+    false
+}
+
+/// Whether the old and the new file differ in the lines that start with `prefix`.
+fn lines_differ(change: &FileChange, prefix: &str) -> bool {
+    let old = change.old_text();
+    let new = change.new_text();
+    let has_prefix = |line: &&str| line.starts_with(prefix);
+    !old.lines().filter(has_prefix).eq(new.lines().filter(has_prefix))
+}
+
+/// The entries of `no_proxy`, without single addresses, because those may be download servers.
+fn no_proxy_entries(environment: &str) -> Vec<&str> {
+    let value = environment.lines().find_map(|line| line.strip_prefix("no_proxy="));
+    let entries = value.unwrap_or_default().trim_matches('"').split(',');
+    entries.filter(|entry| entry.parse::<IpAddr>().is_err()).collect()
+}
+
+fn before_etcd_settings(etcd_conf: &str) -> &str {
+    match etcd_conf.split_once(ETCD_SETTINGS_COMMENT) {
+        Some((before, _)) => before.trim_end(),
+        None => etcd_conf.trim_end(),
+    }
+}

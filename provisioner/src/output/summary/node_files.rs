@@ -1,0 +1,66 @@
+//! Sorts the changed files of the output folder by the node that they belong to.
+
+use std::collections::BTreeMap;
+
+use joinwright_model::bundle::{FILES, MANIFEST};
+use joinwright_model::names::NodeName;
+
+use crate::output::file_change::FileChange;
+use crate::output::layout::{ARCHIVES_FOLDER, NODES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
+use crate::output::update::OutputUpdate;
+
+/// All the files that a render changes.
+#[derive(Default)]
+pub struct ChangedFiles<'a> {
+    pub by_node: BTreeMap<NodeName, NodeFiles<'a>>,
+    /// The paths of the files that belong to no single node, such as the inventory.
+    pub shared: Vec<String>,
+}
+
+/// The files of one node that a render changes.
+#[derive(Default)]
+pub struct NodeFiles<'a> {
+    /// node.json.
+    pub manifest: Option<&'a FileChange>,
+    /// By their paths on the host.
+    pub bundle_files: BTreeMap<String, &'a FileChange>,
+    pub archive: Option<&'a FileChange>,
+    pub seed: Vec<&'a FileChange>,
+    pub published_archive_changes: bool,
+}
+
+impl<'a> ChangedFiles<'a> {
+    /// Sorts the files that `update` changes.
+    pub fn sort(update: &'a OutputUpdate) -> Self {
+        let mut sorted = Self::default();
+        for change in update.changes() {
+            let path = change.relative_path(update.folder()).display().to_string();
+            if sorted.add_to_node(&path, change).is_none() {
+                sorted.shared.push(path);
+            }
+        }
+        sorted
+    }
+
+    /// Returns `None` if the file belongs to no node.
+    fn add_to_node(&mut self, path: &str, change: &'a FileChange) -> Option<()> {
+        let parts: Vec<&str> = path.splitn(4, '/').collect();
+        match parts[..] {
+            [NODES_FOLDER, node, MANIFEST] => self.files_of(node)?.manifest = Some(change),
+            [NODES_FOLDER, node, FILES, host_path] => {
+                self.files_of(node)?
+                    .bundle_files
+                    .insert(format!("/{host_path}"), change);
+            }
+            [ARCHIVES_FOLDER, name] => self.files_of(name.strip_suffix(".tar.gz")?)?.archive = Some(change),
+            [SEEDS_FOLDER, node, _] => self.files_of(node)?.seed.push(change),
+            [PUBLISH_FOLDER, node, _] => self.files_of(node)?.published_archive_changes = true,
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn files_of(&mut self, node: &str) -> Option<&mut NodeFiles<'a>> {
+        Some(self.by_node.entry(node.parse().ok()?).or_default())
+    }
+}

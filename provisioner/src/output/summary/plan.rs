@@ -1,0 +1,303 @@
+//! Traces the differences between a node's old and new node.json to keys of the cluster file.
+//!
+//! Each difference that is traced is copied from the new plan into a copy of the old one. If the two still differ at the
+//! end, node.json is listed as a changed file. So a field that this module does not know is never overlooked.
+
+use joinwright_model::bundle::MANIFEST;
+use joinwright_model::cni::Cni;
+use joinwright_model::immutable;
+use joinwright_model::names::Role;
+use joinwright_model::plan::{EtcdMember, Plan};
+use joinwright_model::versions::{Kubeadm, Version};
+
+use super::node_changes::{NodeChanges, changed_digest};
+
+const EXTRA_PORTS: &str = "firewall.extraPorts";
+const CLUSTER_CONFIGURATION: &str = "kubeadm.clusterConfiguration";
+/// The settings for which a changed digest is all that the plan shows, and all that the summary says.
+const DIGEST_ONLY_SETTINGS: [&str; 4] = ["kubernetes.extraSANs", "etcd.token", "etcd.settings", "etcd.endpoints"];
+/// The other digests whose changes are accounted for.
+const OTHER_TRACED_DIGESTS: [&str; 4] = [EXTRA_PORTS, CLUSTER_CONFIGURATION, "kubeadm", "etcd.version"];
+
+/// Records the changed settings in `changes`, which must already hold those that the bundle's files show.
+///
+/// `node_list_changed` says whether any node is added or removed.
+pub fn trace(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut NodeChanges) {
+    let mut comparison = PlanComparison {
+        old,
+        new,
+        updated: old.clone(),
+        changes,
+    };
+    comparison.trace_direct_settings();
+    comparison.trace_packages();
+    comparison.trace_extra_ports();
+
+    // Many defaults depend on the IP families and on etcd's mode. Both can change only before there is a lock file.
+    let same_families = old.network.service_subnets.families() == new.network.service_subnets.families();
+    if same_families && old.etcd.mode == new.etcd.mode {
+        comparison.trace_network();
+        comparison.trace_node_list(node_list_changed);
+        if old.node.roles == new.node.roles {
+            comparison.trace_role_dependent_settings();
+        }
+    }
+    comparison.trace_digests();
+
+    if comparison.updated != *new {
+        changes.add_file(MANIFEST);
+    }
+}
+
+struct PlanComparison<'a> {
+    old: &'a Plan,
+    new: &'a Plan,
+    /// The old plan, with the new value in each field whose difference has been accounted for.
+    updated: Plan,
+    changes: &'a mut NodeChanges,
+}
+
+impl PlanComparison<'_> {
+    /// Traces the fields that hold the value of one key, and depend on nothing else.
+    fn trace_direct_settings(&mut self) {
+        let Self {
+            updated, new, changes, ..
+        } = self;
+        changes.trace_value(
+            "kubernetes.version",
+            &mut updated.kubernetes.version,
+            &new.kubernetes.version,
+        );
+        changes.trace(
+            "kubernetes.imageRepository",
+            &mut updated.kubernetes.image_repository,
+            &new.kubernetes.image_repository,
+        );
+        changes.trace_optional("network.cni.mtu", &mut updated.network.cni.mtu, &new.network.cni.mtu);
+        changes.trace_optional("etcd.version", &mut updated.etcd.version, &new.etcd.version);
+        changes.trace_value("firewall.mode", &mut updated.firewall.mode, &new.firewall.mode);
+        changes.trace_value("agent.port", &mut updated.agent.port, &new.agent.port);
+        changes.trace(
+            "agent.interval",
+            &mut updated.agent.interval_seconds,
+            &new.agent.interval_seconds,
+        );
+        changes.trace("agent.metrics", &mut updated.agent.metrics, &new.agent.metrics);
+        changes.trace("agent.waive", &mut updated.agent.waive, &new.agent.waive);
+        changes.trace("labels", &mut updated.labels, &new.labels);
+
+        if updated.node.roles != new.node.roles {
+            let old_roles = immutable::roles_value(&updated.node.roles);
+            changes.add_setting_with_values(immutable::ROLES, old_roles, immutable::roles_value(&new.node.roles));
+            updated.node.roles = new.node.roles.clone();
+        }
+    }
+
+    fn trace_packages(&mut self) {
+        let (Some(updated), Some(new)) = (&mut self.updated.packages, &self.new.packages) else {
+            self.changes
+                .trace("packages", &mut self.updated.packages, &self.new.packages);
+            return;
+        };
+        self.changes
+            .trace_optional("packages.containerd", &mut updated.containerd, &new.containerd);
+
+        // The URLs of the default repositories follow kubernetes.version.
+        let old_json = serde_json::json!(updated.repositories).to_string();
+        let for_new_version = old_json.replace(
+            &upstream_repository(self.old.kubernetes.version),
+            &upstream_repository(self.new.kubernetes.version),
+        );
+        let new_json = serde_json::json!(new.repositories).to_string();
+        if new_json != old_json && new_json != for_new_version {
+            self.changes.add_setting("packages.repositories");
+        }
+        updated.repositories = new.repositories.clone();
+    }
+
+    /// A node has the ports of its roles, and a digest of the ports of all roles.
+    fn trace_extra_ports(&mut self) {
+        let digest_changed = changed_digest(EXTRA_PORTS, self.old, self.new).is_some();
+        let same_roles = self.old.node.roles == self.new.node.roles;
+        let new_ports = &self.new.firewall.extra_ports;
+        if self.old.firewall.extra_ports == *new_ports {
+            if digest_changed {
+                self.changes
+                    .add_file(&format!("{MANIFEST} (only its digest of {EXTRA_PORTS})"));
+            }
+        } else if digest_changed || same_roles {
+            self.changes
+                .trace(EXTRA_PORTS, &mut self.updated.firewall.extra_ports, new_ports);
+        }
+    }
+
+    fn trace_network(&mut self) {
+        let updated = &mut self.updated.network;
+        let new = &self.new.network;
+        let changes = &mut *self.changes;
+        changes.trace_value("network.podSubnet", &mut updated.pod_subnets, &new.pod_subnets);
+        changes.trace_value(
+            "network.serviceSubnet",
+            &mut updated.service_subnets,
+            &new.service_subnets,
+        );
+        if updated.cni != new.cni {
+            changes.add_setting_with_values("network.cni", describe_cni(updated.cni), describe_cni(new.cni));
+            updated.cni = new.cni;
+        }
+
+        // By default, these two come from the nodes' addresses.
+        if !may_have_default_node_subnets(self.old) || !may_have_default_node_subnets(self.new) {
+            changes.trace("network.nodeSubnets", &mut updated.node_subnets, &new.node_subnets);
+        }
+        if !may_have_default_endpoint(self.old) || !may_have_default_endpoint(self.new) {
+            let new_endpoint = &self.new.kubernetes.endpoint;
+            changes.trace_value(
+                "kubernetes.endpoint",
+                &mut self.updated.kubernetes.endpoint,
+                new_endpoint,
+            );
+        }
+    }
+
+    /// Traces the node's address, and what its bundle says about the other nodes.
+    fn trace_node_list(&mut self, node_list_changed: bool) {
+        let Self {
+            old,
+            new,
+            updated,
+            changes,
+        } = self;
+        changes.trace_value(immutable::ADDRESS, &mut updated.node.addresses, &new.node.addresses);
+        changes.trace("nodes", &mut updated.peer_labels, &new.peer_labels);
+
+        // The CNI decides which nodes are etcd's clients, and so which peers and members a bundle lists.
+        if old.network.cni.name == new.network.cni.name {
+            changes.trace("nodes", &mut updated.peers, &new.peers);
+            if !have_same_names_and_urls(&old.etcd.members, &new.etcd.members) {
+                changes.trace("nodes", &mut updated.etcd.members, &new.etcd.members);
+                updated.etcd.endpoints = new.etcd.endpoints.clone();
+            }
+        }
+
+        // These two can also differ for other reasons, such as a lock file that was deleted.
+        if node_list_changed || old.node != new.node || changes.has_setting_under("nodes") {
+            changes.trace("nodes", &mut updated.revoked_agent_keys, &new.revoked_agent_keys);
+            changes.trace("nodes", &mut updated.network.node_subnets, &new.network.node_subnets);
+        }
+    }
+
+    /// Traces the fields that also depend on the node's roles. Call this only if those are unchanged.
+    fn trace_role_dependent_settings(&mut self) {
+        let changes = &mut *self.changes;
+        changes.trace("taints", &mut self.updated.taints, &self.new.taints);
+        if let (Some(old), Some(new)) = (self.old.own_member(), self.new.own_member())
+            && old.name != new.name
+        {
+            changes.add_setting_with_values(immutable::ETCD_NAME, &old.name, &new.name);
+        }
+
+        let updated = &mut self.updated.etcd;
+        let new = &self.new.etcd;
+        changes.trace_optional(self.new.data_dir_key(), &mut updated.data_dir, &new.data_dir);
+        if let (Some(updated), Some(new)) = (&mut updated.snapshots, &new.snapshots) {
+            changes.trace_value("etcd.snapshots.dir", &mut updated.dir, &new.dir);
+            changes.trace_value("etcd.snapshots.keep", &mut updated.keep, &new.keep);
+            changes.trace(
+                "etcd.snapshots.interval",
+                &mut updated.interval_seconds,
+                &new.interval_seconds,
+            );
+        }
+        changes.trace("etcd.snapshots", &mut updated.snapshots, &new.snapshots);
+
+        let was_and_is_etcd_client = !updated.endpoints.is_empty() && !new.endpoints.is_empty();
+        if was_and_is_etcd_client {
+            changes.trace("etcd.endpoints", &mut updated.endpoints, &new.endpoints);
+            changes.trace("etcd.caFile", &mut updated.client.ca, &new.client.ca);
+            changes.trace("etcd.certFile", &mut updated.client.cert, &new.client.cert);
+            changes.trace("etcd.keyFile", &mut updated.client.key, &new.client.key);
+        }
+    }
+
+    /// Traces the settings of which the plan holds only a digest, or only a few values.
+    fn trace_digests(&mut self) {
+        let Self {
+            old,
+            new,
+            updated,
+            changes,
+        } = self;
+        for key in DIGEST_ONLY_SETTINGS {
+            if changed_digest(key, old, new).is_some() {
+                changes.add_setting(key);
+            }
+        }
+        changes.kubeadm_digests = changed_digest("kubeadm", old, new);
+        if let Some(old_domain) = old.immutable.get(immutable::DNS_DOMAIN)
+            && let Some(new_domain) = new.immutable.get(immutable::DNS_DOMAIN)
+            && old_domain != new_domain
+        {
+            changes.add_setting(immutable::DNS_DOMAIN);
+        }
+
+        // This digest also changes with kubeadm's API version, which decides how `extraArgs` is written.
+        let same_api = Kubeadm::of(old.kubernetes.version).api == Kubeadm::of(new.kubernetes.version).api;
+        if changed_digest(CLUSTER_CONFIGURATION, old, new).is_some()
+            && same_api
+            && !changes.has_setting_under(CLUSTER_CONFIGURATION)
+        {
+            changes.add_setting(CLUSTER_CONFIGURATION);
+        }
+
+        for key in DIGEST_ONLY_SETTINGS.into_iter().chain(OTHER_TRACED_DIGESTS) {
+            if let Some(digests) = changed_digest(key, old, new) {
+                updated.digests.insert(key.to_owned(), digests.new);
+            }
+        }
+        // These fields repeat a few of kubeadm's, the kubelet's and etcd's settings for the agent.
+        let sources = ["kubeadm", "kubeletConfiguration", "etcd.settings"];
+        if changes.kubeadm_digests.is_some() || sources.iter().any(|source| changes.has_setting_under(source)) {
+            updated.kubernetes.kubelet = new.kubernetes.kubelet.clone();
+            updated.kubernetes.kube_proxy = new.kubernetes.kube_proxy;
+            updated.immutable = new.immutable.clone();
+        }
+    }
+}
+
+/// The part of the URL of a repository on pkgs.k8s.io that depends on the Kubernetes version.
+fn upstream_repository(version: Version) -> String {
+    format!("pkgs.k8s.io/core:/stable:/v{}.{}/", version.major, version.minor)
+}
+
+/// The CNI's name, and its encapsulation if that is not the default.
+fn describe_cni(cni: Cni) -> String {
+    if cni.encapsulation == Cni::from(cni.name).encapsulation {
+        cni.name.to_string()
+    } else {
+        format!("{} with {}", cni.name, cni.encapsulation)
+    }
+}
+
+/// Whether every node subnet is a single address, as it is without `network.nodeSubnets`.
+fn may_have_default_node_subnets(plan: &Plan) -> bool {
+    let subnets = &plan.network.node_subnets;
+    subnets
+        .iter()
+        .all(|subnet| subnet.prefix_len() == subnet.max_prefix_len())
+}
+
+/// Whether the API endpoint is a control plane's address, as it is without `kubernetes.endpoint`.
+fn may_have_default_endpoint(plan: &Plan) -> bool {
+    let address = plan.kubernetes.endpoint.address();
+    let mut nodes = plan.peers.iter().chain([&plan.node]);
+    nodes.any(|node| node.roles.has(Role::ControlPlane) && Some(node.addresses.primary()) == address)
+}
+
+/// Compares two lists of members, except for which are initial members: the lock file decides that.
+fn have_same_names_and_urls(old: &[EtcdMember], new: &[EtcdMember]) -> bool {
+    let is_same = |(old, new): (&EtcdMember, &EtcdMember)| {
+        old.name == new.name && old.node == new.node && old.peer_url == new.peer_url
+    };
+    old.len() == new.len() && old.iter().zip(new).all(is_same)
+}
