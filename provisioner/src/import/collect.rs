@@ -164,7 +164,7 @@ pub fn collect(paths: &[PathBuf]) -> Result<Collected> {
     let inventories = collected
         .sources
         .iter()
-        .filter(|it| it.is_named && super::recognise::kind(it).is_inventory());
+        .filter(|it| it.is_named && super::input::kind::kind(it).is_inventory());
     let folders: Vec<_> = inventories
         .map(|it| Path::new(&it.file.path).with_file_name(""))
         .collect();

@@ -2,31 +2,28 @@
 //!
 //! Each reader notes what its files claim. `draft` settles the claims, and writes them out.
 
-mod claims;
+pub mod cluster_file;
 pub mod collect;
-mod documents;
-mod draft;
 mod etcd;
 mod findings;
-mod hosts;
+pub mod input;
 mod inventory;
-mod kubeadm;
-mod lookup;
-mod nodes;
-mod programs;
-mod recognise;
+pub mod kubernetes;
+pub mod services;
+pub mod state;
 #[cfg(test)]
 mod tests;
-mod units;
+pub mod yaml_item;
 
 use joinwright_model::report::Report;
 use joinwright_model::report::Status::Warn;
 use joinwright_model::text_file::TextFile;
 
-use claims::Claims;
 use findings::{Findings, SYNTAX};
-use hosts::Hosts;
-use recognise::Kind;
+use input::kind;
+use input::kind::Kind;
+use state::candidates::Claims;
+use state::hosts::Hosts;
 
 #[derive(Debug, Clone)]
 pub struct Source {
@@ -91,7 +88,7 @@ fn warn_of_no_break_space(source: &Source, findings: &mut Findings) {
 /// `None` if no file is of a known kind. `unread` names the files that could not be read, with the reason.
 pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
     let mut known = Knowledge::default();
-    let sorted: Vec<_> = sources.iter().map(|source| (recognise::kind(source), source)).collect();
+    let sorted: Vec<_> = sources.iter().map(|source| (kind::kind(source), source)).collect();
     if sorted
         .iter()
         .all(|(kind, _)| matches!(kind, Kind::Unknown | Kind::Variables | Kind::Environment))
@@ -113,12 +110,12 @@ pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
     }
     of(Kind::Hosts).for_each(|source| known.hosts.read_names(source, &mut known.findings));
     of(Kind::HostName).for_each(|source| known.hosts.read_host_name(source));
-    documents::read(of(Kind::Kubernetes), &mut known);
+    yaml_item::read(of(Kind::Kubernetes), &mut known);
     let inventories = of(Kind::IniInventory)
         .map(|it| (it, true))
         .chain(of(Kind::YamlInventory).map(|it| (it, false)));
     inventory::read(inventories, of(Kind::Variables), &mut known);
-    let used = programs::read(&sorted, &mut known);
+    let used = services::read(&sorted, &mut known);
     etcd::settle(&mut known);
     for (kind, source) in &sorted {
         if matches!(kind, Kind::Unknown | Kind::Environment) && !used.contains(&source.file.path) {
@@ -127,7 +124,7 @@ pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
                 .passed_over(source, source.why_unused().unwrap_or("not used"));
         }
     }
-    Some(draft::write(known))
+    Some(cluster_file::write(known))
 }
 
 /// One host's files, parted by NULs, each with its path in its first line. Panics if the result breaks its promise.

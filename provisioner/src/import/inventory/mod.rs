@@ -11,11 +11,11 @@ use joinwright_model::report::Status::Fail;
 use joinwright_model::text_file::{Located, Place};
 use joinwright_model::versions::Version;
 
-use super::claims::is_placeholder;
 use super::findings::{Findings, PLACEHOLDER};
-use super::hosts::{CONTROL_PLANE, ETCD, WORKER};
-use super::kubeadm::{endpoint, subnets};
-use super::{Knowledge, Source, documents};
+use super::kubernetes::kubeadm::{endpoint, subnets};
+use super::state::candidates::is_placeholder;
+use super::state::hosts::{CONTROL_PLANE, ETCD, WORKER};
+use super::{Knowledge, Source, yaml_item};
 use groups::{Inventory, Variables};
 
 pub const FOLDERS: [&str; 2] = ["group_vars", "host_vars"];
@@ -226,7 +226,7 @@ fn read_folder(folder: &str, inventories: &[(&Source, bool)], variable_files: &[
             known.findings.left_out(&source.file.place(0), "all of this vault");
             continue;
         }
-        for document in documents::parse(&source.file, &mut known.findings) {
+        for document in yaml_item::parse(&source.file, &mut known.findings) {
             from_files.entry(owner).or_default().extend(yaml::variables(&document));
         }
     }

@@ -3,8 +3,9 @@
 use joinwright_model::text_file::{Located, TextFile};
 
 use super::groups::{Inventory, Variables};
-use crate::import::documents::{self, Item};
 use crate::import::findings::Findings;
+use crate::import::yaml_item;
+use crate::import::yaml_item::Item;
 
 pub fn variables(map: &Item) -> Variables {
     let located = |value: &Item| Located {
@@ -53,7 +54,7 @@ fn group(name: &str, item: &Item, inventory: &mut Inventory, findings: &mut Find
 }
 
 pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings) {
-    for document in documents::parse(file, findings) {
+    for document in yaml_item::parse(file, findings) {
         document
             .entries()
             .for_each(|(name, item)| group(name, &item, inventory, findings));

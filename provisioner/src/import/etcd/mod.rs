@@ -10,9 +10,9 @@ use joinwright_model::systemd::boolean;
 use joinwright_model::text_file::{Located, Place};
 use joinwright_model::{count, join, ports};
 
-use super::claims::is_placeholder;
 use super::findings::{ADOPTION, CLIENTS, CONFIG, DISAGREEMENT, INITIAL_CLUSTER, PLACEHOLDER, REPEATS, TLS, URLS};
-use super::hosts::{CONTROL_PLANE, ETCD};
+use super::state::candidates::is_placeholder;
+use super::state::hosts::{CONTROL_PLANE, ETCD};
 use super::{Knowledge, Source};
 
 /// Settings are judged as by this release, where no image names one. It is the one that kubeadm 1.34 runs.

@@ -6,7 +6,8 @@ use joinwright_model::text_file::{Place, TextFile};
 use serde_yaml::Value as Yaml;
 
 use super::findings::Findings;
-use super::{Knowledge, Source, kubeadm, nodes, programs};
+use super::kubernetes::{kubeadm, nodes};
+use super::{Knowledge, Source, services};
 use crate::yaml;
 use crate::yaml::{Content, Problems, Value};
 
@@ -178,7 +179,7 @@ pub fn read<'a>(sources: impl Iterator<Item = &'a Source>, known: &mut Knowledge
     for (source, document) in all {
         match document.text_of("kind").as_str() {
             _ if is_node(&document) => nodes::read(&document, known),
-            "Pod" => programs::read_pod(source, &document, known),
+            "Pod" => services::read_pod(source, &document, known),
             "Config" => kubeadm::read_kubeconfig(source, &document, known),
             _ if kubeadm::read(source, &document, known) => {}
             "" => known.findings.passed_over(

@@ -9,7 +9,7 @@ use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_model::text_file::Place;
 use serde_yaml::Value as Yaml;
 
-use super::findings::{DISAGREEMENT, Findings, PLACEHOLDER};
+use crate::import::findings::{DISAGREEMENT, Findings, PLACEHOLDER};
 use crate::yaml::write::flow;
 
 /// The way down from the top of the cluster file, or of a node.

@@ -6,9 +6,9 @@ use joinwright_model::report::Status::{Fail, Unknown};
 use joinwright_model::systemd::{self, Setting, UNKNOWN};
 use joinwright_model::text_file::{Located, TextFile};
 
-use super::Source;
-use super::findings::{Findings, INITIAL_CLUSTER, SYNTAX, UNREAD};
 use super::lookup::Lookup;
+use crate::import::Source;
+use crate::import::findings::{Findings, INITIAL_CLUSTER, SYNTAX, UNREAD};
 
 pub struct Service<'a> {
     pub source: &'a Source,

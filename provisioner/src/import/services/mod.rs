@@ -1,5 +1,8 @@
 //! How each host runs etcd, the API server and Calico: from units, static pods and their settings' files.
 
+pub mod lookup;
+pub mod units;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use joinwright_model::etcd::Config;
@@ -10,15 +13,16 @@ use joinwright_model::systemd::{self, Setting, UNKNOWN, environment_file, flag};
 use joinwright_model::text_file::{Located, Place};
 use joinwright_model::versions::Version;
 
-use super::documents::{self, Item};
 use super::etcd::{Client, Member, Runner, USUAL_MINOR};
 use super::findings::{ADOPTION, COUPLING, UNREAD};
-use super::hosts::CONTROL_PLANE;
-use super::kubeadm::{api_port, subnets};
-use super::lookup::{Lookup, folder_of};
-use super::recognise::Kind;
-use super::units::{self, Service, with_quotes_closed};
+use super::input::kind::Kind;
+use super::kubernetes::kubeadm::{api_port, subnets};
+use super::state::hosts::CONTROL_PLANE;
+use super::yaml_item;
+use super::yaml_item::Item;
 use super::{Knowledge, Source};
+use lookup::{Lookup, folder_of};
+use units::{Service, with_quotes_closed};
 
 fn client(name: &'static str, list: &str, place: &Place) -> Client {
     Client {
@@ -151,7 +155,7 @@ impl Reader<'_, '_> {
         self.used.insert(file.path.clone());
         let report = |why: &String| {
             // This parser names the cause of a syntax error.
-            if !documents::parse(file, findings).is_empty() {
+            if !yaml_item::parse(file, findings).is_empty() {
                 findings.syntax(&file.place(0), why);
             }
         };

@@ -2,9 +2,9 @@
 
 use joinwright_model::versions::Version;
 
-use super::Knowledge;
-use super::documents::Item;
-use super::hosts::{CONTROL_PLANE, WORKER};
+use crate::import::Knowledge;
+use crate::import::state::hosts::{CONTROL_PLANE, WORKER};
+use crate::import::yaml_item::Item;
 
 const ROLES: [&str; 2] = [
     "node-role.kubernetes.io/control-plane",

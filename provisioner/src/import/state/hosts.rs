@@ -7,9 +7,9 @@ use joinwright_model::report::Status::Fail;
 use joinwright_model::text_file::{Located, Place};
 use serde_yaml::Value as Yaml;
 
-use super::Source;
-use super::claims::Claims;
-use super::findings::{DISAGREEMENT, Findings};
+use super::candidates::Claims;
+use crate::import::Source;
+use crate::import::findings::{DISAGREEMENT, Findings};
 
 /// Keys of a host's claims that become its `roles`.
 pub const CONTROL_PLANE: &str = "control-plane";

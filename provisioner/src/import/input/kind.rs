@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use joinwright_model::etcd::variable_of;
 
-use super::Source;
-use super::inventory;
-use super::units::is_variable;
+use crate::import::Source;
+use crate::import::inventory;
+use crate::import::services::units::is_variable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

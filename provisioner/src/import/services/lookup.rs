@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use glob::Pattern;
 
-use super::Source;
-use super::recognise::Kind;
+use crate::import::Source;
+use crate::import::input::kind::Kind;
 
 pub struct Lookup<'a> {
     by_folder: BTreeMap<&'a str, Vec<&'a Source>>,

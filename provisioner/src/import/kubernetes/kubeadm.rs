@@ -9,12 +9,13 @@ use joinwright_model::text_file::Place;
 use joinwright_model::versions::Version;
 use serde_yaml::Value as Yaml;
 
-use super::claims::{Claims, Key, key};
-use super::documents::Item;
-use super::etcd::Client;
-use super::findings::{KUBEADM, UNSUPPORTED};
-use super::hosts::{CONTROL_PLANE, WORKER};
-use super::{Knowledge, Source, nodes};
+use super::nodes;
+use crate::import::etcd::Client;
+use crate::import::findings::{KUBEADM, UNSUPPORTED};
+use crate::import::state::candidates::{Claims, Key, key};
+use crate::import::state::hosts::{CONTROL_PLANE, WORKER};
+use crate::import::yaml_item::Item;
+use crate::import::{Knowledge, Source};
 use crate::yaml::write::flow;
 
 /// Fields of ClusterConfiguration that have a key of their own.
@@ -184,7 +185,9 @@ fn read_cluster(document: &Item, known: &mut Knowledge) {
             (_, Some((_, to))) => known.cluster.say(to, value, place),
             ("kubernetesVersion", _) => match Version::find_in(text) {
                 Some(version) => known.cluster.say("kubernetes.version", version.to_string(), place),
-                None if super::claims::is_placeholder(text) => known.cluster.say("kubernetes.version", text, place),
+                None if crate::import::state::candidates::is_placeholder(text) => {
+                    known.cluster.say("kubernetes.version", text, place)
+                }
                 None => known
                     .findings
                     .left_out(place, "kubernetesVersion, which names no one release"),

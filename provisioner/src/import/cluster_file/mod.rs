@@ -10,9 +10,9 @@ use joinwright_model::text_file::Place;
 use joinwright_model::versions::Version;
 use serde_yaml::Value as Yaml;
 
-use super::claims::{Claim, Key, key};
 use super::findings::{ASSUMED, DISAGREEMENT, Findings, KUBEADM, MISSING};
-use super::hosts::{CONTROL_PLANE, ETCD, Host, WORKER};
+use super::state::candidates::{Claim, Key, key};
+use super::state::hosts::{CONTROL_PLANE, ETCD, Host, WORKER};
 use super::{Imported, Knowledge};
 use crate::yaml::MISSING as MARK;
 

@@ -6,8 +6,8 @@ use joinwright_model::report::Status::{Fail, Warn};
 
 use super::{MARK, Setting, Settings};
 use crate::config::Cluster;
-use crate::import::claims::Key;
 use crate::import::findings::{Findings, INVALID, KUBEADM};
+use crate::import::state::candidates::Key;
 use crate::yaml::Problem;
 use crate::yaml::write::flow;
 

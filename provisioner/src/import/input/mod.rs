@@ -1,0 +1,3 @@
+//! The input files and their kinds.
+
+pub mod kind;

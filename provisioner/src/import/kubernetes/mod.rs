@@ -1,0 +1,4 @@
+//! Reads Kubernetes documents.
+
+pub mod kubeadm;
+pub mod nodes;

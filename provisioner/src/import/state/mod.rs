@@ -1,0 +1,4 @@
+//! The values read so far.
+
+pub mod candidates;
+pub mod hosts;
