@@ -1,4 +1,4 @@
-//! From the paths that the user names to text files.
+//! Loads the files and folders that the user names on the command line.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -10,54 +10,202 @@ use joinwright_common::exit::bad_input;
 use joinwright_common::files::{self, folder_of};
 use joinwright_model::text_file::TextFile;
 
-use super::Source;
+use super::input::ansible::VARIABLES_FOLDERS;
+use super::input::{FileKind, InputFile};
 use crate::limits::{DEEPEST_NESTING, MOST_IMPORTED_BYTES, MOST_IMPORTED_FILES};
 use crate::yaml::decode;
 
-/// A folder with one of these in it mirrors a host's root.
-const TOPS: [&str; 6] = ["etc", "usr", "lib", "var", "run", "opt"];
-/// Room for 10,000 Nodes of 25 KB.
+/// A folder that contains one of these is taken to be a copy of a host's root.
+const TOP_LEVEL_FOLDERS: [&str; 6] = ["etc", "usr", "lib", "var", "run", "opt"];
+
+/// The size limit for a file that may be the output of `kubectl get nodes`. It allows 10,000 Nodes of 25 KB.
 const MAX_NODE_LIST_BYTES: u64 = 256 << 20;
 
+/// The files that were loaded, and the errors for those that could not be.
 #[derive(Default)]
-pub struct Collected {
-    pub sources: Vec<Source>,
+pub struct CollectedFiles {
+    /// The loaded files, sorted by path.
+    //@rename inputs
+    pub sources: Vec<InputFile>,
+    /// One message for each file or folder that could not be read.
+    //@rename read_errors
     pub unread: Vec<String>,
-    seen: BTreeSet<PathBuf>,
-    bytes: usize,
+    /// The canonical paths seen so far, so that nothing is loaded twice.
+    visited: BTreeSet<PathBuf>,
+    total_bytes: usize,
 }
 
-/// Where a host's root ends in `path`. What the user has typed counts only from its last `etc`, or `usr/lib`, on.
-fn root_of(path: &Path, named: &Path) -> Option<PathBuf> {
-    let parts: Vec<_> = folder_of(path).components().collect();
-    let is = |at: usize, names: &[&str]| {
-        parts
-            .get(at)
-            .is_some_and(|it| names.iter().any(|name| it.as_os_str() == *name))
+/// Loads each of `paths`, and everything below those that are folders.
+///
+/// It fails if a file in `paths` cannot be read, or if there is too much input. Other errors go into `read_errors`.
+//@rename collect_files
+pub fn collect(paths: &[PathBuf]) -> Result<CollectedFiles> {
+    let mut collected = CollectedFiles::default();
+    for path in paths {
+        let path = without_leading_dot(path);
+        collected.visit(&path, &path)?;
+    }
+
+    for folder in variables_folders_beside_inventories(&collected.sources) {
+        if folder.is_dir() {
+            collected.visit(&folder, &folder)?;
+        }
+    }
+
+    collected.sources.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+    Ok(collected)
+}
+
+impl CollectedFiles {
+    /// Loads the file or folder at `path`. `argument` is the path on the command line that led to it.
+    fn visit(&mut self, path: &Path, argument: &Path) -> Result<()> {
+        let is_argument = path == argument;
+        let Ok(canonical_path) = path.canonicalize() else {
+            // A broken link in a folder is skipped. An argument is read anyway: it may be a pipe, and if it does not
+            // exist, reading it gives the error.
+            if is_argument {
+                self.load_file(path, argument)?;
+            }
+            return Ok(());
+        };
+
+        // An absolute link in a copy of a host's files would lead to this machine's files.
+        if !is_argument && path.read_link().is_ok_and(|target| target.is_absolute()) {
+            return Ok(());
+        }
+        if !self.visited.insert(canonical_path) {
+            return Ok(());
+        }
+
+        if path.is_dir() {
+            self.visit_folder(path, argument)
+        } else if is_argument || path.is_file() {
+            self.load_file(path, argument)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Visits everything in `folder`, except `.git` and links to folders.
+    fn visit_folder(&mut self, folder: &Path, argument: &Path) -> Result<()> {
+        if folder.components().count() > argument.components().count() + DEEPEST_NESTING {
+            let error = format!("{}: it is more than {DEEPEST_NESTING} folders deep", folder.display());
+            self.unread.push(error);
+            return Ok(());
+        }
+
+        let names = match files::list(folder) {
+            Ok(names) => names,
+            Err(error) => {
+                self.unread.push(format!("{error:#}"));
+                return Ok(());
+            }
+        };
+        for name in names.iter().filter(|name| *name != ".git") {
+            let path = folder.join(name);
+            let is_link_to_folder = path.is_symlink() && path.is_dir();
+            if !is_link_to_folder {
+                self.visit(&path, argument)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn load_file(&mut self, path: &Path, argument: &Path) -> Result<()> {
+        let is_argument = path == argument;
+        let bytes = match read_with_size_limit(path) {
+            Ok(bytes) => bytes,
+            Err(error) if is_argument => return Err(bad_input(format!("cannot read {}: {error}", path.display()))),
+            Err(error) => {
+                if !is_too_large_for_settings(path) {
+                    self.unread.push(format!("{}: {error}", path.display()));
+                }
+                return Ok(());
+            }
+        };
+
+        let text = decode_text(&bytes);
+        let is_binary = text.is_none();
+        let text = text.unwrap_or_default();
+        self.total_bytes += text.len();
+        self.check_limits(argument)?;
+
+        let host_root = find_host_root(path, argument);
+        let path_below_root = host_root.as_ref().and_then(|root| path.strip_prefix(root).ok());
+        self.sources.push(InputFile {
+            file: TextFile::new(path.display().to_string(), text),
+            folder: host_root.as_deref().unwrap_or(folder_of(path)).display().to_string(),
+            path_on_host: path_below_root.map(|relative| format!("/{}", relative.display())),
+            is_named: is_argument,
+            is_binary,
+        });
+        Ok(())
+    }
+
+    /// Fails if too many files or bytes have been loaded.
+    fn check_limits(&self, argument: &Path) -> Result<()> {
+        if self.total_bytes > MOST_IMPORTED_BYTES || self.visited.len() > MOST_IMPORTED_FILES {
+            return Err(bad_input(format!(
+                "with {}, the input exceeds the limit of {MOST_IMPORTED_FILES} files or {} MiB. \
+                 Name only the configuration files, or the folders that hold them.",
+                argument.display(),
+                MOST_IMPORTED_BYTES >> 20
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Turns `./a/b` into `a/b`, and leaves `.` as it is.
+fn without_leading_dot(path: &Path) -> PathBuf {
+    let is_single_component = path.components().count() == 1;
+    path.components()
+        .filter(|component| is_single_component || *component != Component::CurDir)
+        .collect()
+}
+
+/// Returns the paths of `group_vars` and `host_vars` beside each inventory that the user named. Ansible reads them too.
+fn variables_folders_beside_inventories(inputs: &[InputFile]) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for input in inputs {
+        if input.is_named && FileKind::detect(input).is_inventory() {
+            let inventory = Path::new(&input.file.path);
+            folders.extend(VARIABLES_FOLDERS.map(|name| inventory.with_file_name(name)));
+        }
+    }
+    folders
+}
+
+/// Returns the leading part of `path` that stands for a host's root, such as `hosts/cp1` in `hosts/cp1/etc/hosts`.
+///
+/// The user's `argument` may itself be below `/var` or `/opt` on this machine. So within the argument, only the last
+/// `etc`, or a path such as `usr/lib/systemd` or `var/lib/kubelet`, marks a root. Below the argument, the first of any
+/// of `TOP_LEVEL_FOLDERS` does.
+fn find_host_root(path: &Path, argument: &Path) -> Option<PathBuf> {
+    let folders: Vec<_> = folder_of(path).components().map(Component::as_os_str).collect();
+    let is_one_of = |index: usize, names: &[&str]| {
+        let folder = folders.get(index).and_then(|folder| folder.to_str());
+        folder.is_some_and(|folder| names.contains(&folder))
     };
-    let typed = named.components().count().min(parts.len());
-    let is_top = |at: &usize| {
-        is(*at, &["etc"]) || (is(*at, &["usr", "var"]) && is(at + 1, &["lib"]) && is(at + 2, &["systemd", "kubelet"]))
+    let starts_lib_path = |index: usize| {
+        is_one_of(index, &["usr", "var"])
+            && is_one_of(index + 1, &["lib"])
+            && is_one_of(index + 2, &["systemd", "kubelet"])
     };
-    let at = (0..typed)
-        .rfind(is_top)
-        .or_else(|| (typed..parts.len()).find(|at| is(*at, &TOPS)))?;
-    Some(parts[..at].iter().collect())
+
+    let argument_length = argument.components().count().min(folders.len());
+    let within_argument = (0..argument_length).rfind(|&index| is_one_of(index, &["etc"]) || starts_lib_path(index));
+    let below_argument = (argument_length..folders.len()).find(|&index| is_one_of(index, &TOP_LEVEL_FOLDERS));
+    let root_length = within_argument.or(below_argument)?;
+    Some(folders[..root_length].iter().collect())
 }
 
-fn may_list_nodes(path: &Path) -> bool {
-    path.extension().is_some_and(|it| {
-        ["json", "yaml", "yml"]
-            .iter()
-            .any(|known| it.eq_ignore_ascii_case(known))
-    })
-}
-
-/// The Nodes of a large cluster take more room than any other file that we read.
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    if !may_list_nodes(path) || !path.is_file() {
+/// Reads a file. One that may list the Nodes of a large cluster has a higher size limit than the others.
+fn read_with_size_limit(path: &Path) -> io::Result<Vec<u8>> {
+    if !may_be_node_list(path) || !path.is_file() {
         return files::read(path);
     }
+
     let mut bytes = Vec::new();
     File::open(path)?
         .take(MAX_NODE_LIST_BYTES + 1)
@@ -71,111 +219,26 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-impl Collected {
-    fn file(&mut self, path: &Path, named: &Path) -> Result<()> {
-        let label = path.display().to_string();
-        let bytes = match read(path) {
-            Ok(bytes) => bytes,
-            Err(error) if path == named => return Err(bad_input(format!("cannot read {label}: {error}"))),
-            Err(error) => {
-                // No program's settings are that large.
-                let is_large = path.metadata().is_ok_and(|it| it.len() > files::LARGEST_FILE);
-                if !is_large || may_list_nodes(path) {
-                    self.unread.push(format!("{label}: {error}"));
-                }
-                return Ok(());
-            }
-        };
-        let decoded = decode(&bytes);
-        let is_binary = decoded.is_err() && bytes.contains(&0);
-        let text = match decoded {
-            Ok(text) => text,
-            Err(_) if is_binary => String::new(),
-            // A comment in Latin-1 harms no setting.
-            Err(_) => String::from_utf8_lossy(&bytes).into_owned(),
-        };
-        self.bytes += text.len();
-        if self.bytes > MOST_IMPORTED_BYTES || self.seen.len() > MOST_IMPORTED_FILES {
-            let limit = format!("{MOST_IMPORTED_FILES} files or {} MiB", MOST_IMPORTED_BYTES >> 20);
-            return Err(bad_input(format!(
-                "{} passes the limit of {limit}. Name only the settings.",
-                named.display()
-            )));
-        }
-        let root = root_of(path, named);
-        let on_host = root
-            .as_ref()
-            .and_then(|root| path.strip_prefix(root).ok())
-            .map(|it| format!("/{}", it.display()));
-        let folder = root.as_deref().unwrap_or(folder_of(path)).display().to_string();
-        self.sources.push(Source {
-            file: TextFile::new(label, text),
-            folder,
-            on_host,
-            is_named: path == named,
-            is_binary,
-        });
-        Ok(())
-    }
-
-    fn visit(&mut self, path: &Path, named: &Path) -> Result<()> {
-        // A link in a copy of a host's files would lead into this machine's.
-        let is_absolute_link = path != named && path.read_link().is_ok_and(|to| to.is_absolute());
-        let Ok(real) = path.canonicalize() else {
-            return if path == named { self.file(path, named) } else { Ok(()) };
-        };
-        if is_absolute_link || !self.seen.insert(real) {
-            return Ok(());
-        }
-        if !path.is_dir() {
-            return if path == named || path.is_file() {
-                self.file(path, named)
-            } else {
-                Ok(())
-            };
-        }
-        if path.components().count() > named.components().count() + DEEPEST_NESTING {
-            self.unread.push(format!("{}: it lies too deep", path.display()));
-            return Ok(());
-        }
-        let names = files::list(path)
-            .inspect_err(|error| self.unread.push(format!("{error:#}")))
-            .unwrap_or_default();
-        let mut paths: Vec<_> = names
-            .iter()
-            .filter(|name| *name != ".git")
-            .map(|name| path.join(name))
-            .collect();
-        paths.retain(|path| !(path.is_symlink() && path.is_dir()));
-        paths.iter().try_for_each(|path| self.visit(path, named))
-    }
+/// Whether the file's extension is that of JSON or YAML.
+fn may_be_node_list(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    extension == "json" || extension == "yaml" || extension == "yml"
 }
 
-pub fn collect(paths: &[PathBuf]) -> Result<Collected> {
-    let mut collected = Collected::default();
-    for path in paths {
-        let path: PathBuf = path
-            .components()
-            .filter(|it| *it != Component::CurDir || path.components().count() == 1)
-            .collect();
-        collected.visit(&path, &path)?;
+/// Whether the file is larger than any program's configuration, so that skipping it needs no finding.
+fn is_too_large_for_settings(path: &Path) -> bool {
+    let is_large = path
+        .metadata()
+        .is_ok_and(|metadata| metadata.len() > files::LARGEST_FILE);
+    is_large && !may_be_node_list(path)
+}
+
+/// Decodes a file's bytes. Returns `None` for a binary file.
+fn decode_text(bytes: &[u8]) -> Option<String> {
+    match decode(bytes) {
+        Ok(text) => Some(text),
+        Err(_) if bytes.contains(&0) => None,
+        // Invalid UTF-8, such as a comment in Latin-1, does not affect the settings.
+        Err(_) => Some(String::from_utf8_lossy(bytes).into_owned()),
     }
-    // Ansible reads these beside an inventory.
-    let inventories = collected
-        .sources
-        .iter()
-        .filter(|it| it.is_named && super::input::kind::kind(it).is_inventory());
-    let folders: Vec<_> = inventories
-        .map(|it| Path::new(&it.file.path).with_file_name(""))
-        .collect();
-    for path in folders
-        .iter()
-        .flat_map(|folder| super::inventory::FOLDERS.map(|name| folder.join(name)))
-    {
-        if path.is_dir() {
-            collected.visit(&path, &path)?;
-        }
-    }
-    collected.sources.sort_by(|a, b| a.file.path.cmp(&b.file.path));
-    Ok(collected)
 }

@@ -1,4 +1,4 @@
-//! What the audit has to say: one finding for each id, with a line of evidence for each place.
+//! The findings of `import`. The report has one finding for each id, with a line of evidence for each occurrence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -8,100 +8,208 @@ use joinwright_model::report::Status::{self, Fail, Skip, Unknown, Warn};
 use joinwright_model::report::{Finding, Phase, Report};
 use joinwright_model::text_file::Place;
 
-use super::Source;
+use super::input::InputFile;
 
-pub struct Topic {
+/// A message in the evidence is cut off after this many characters.
+const MAX_MESSAGE_CHARS: usize = 500;
+
+/// The fixed texts of one finding.
+pub struct FindingType {
     id: &'static str,
     summary: &'static str,
     advice: &'static str,
 }
 
-macro_rules! topics {
-    ($($name:ident $id:literal $summary:literal $advice:literal;)+) => {
-        $(pub const $name: &Topic = &Topic { id: $id, summary: $summary, advice: $advice };)+
+/// Defines a constant for each `FindingType`, and a list of them all for the test that compares them with the docs.
+macro_rules! finding_types {
+    ($($name:ident { $($field:ident: $text:literal,)+ })+) => {
+        $(pub const $name: &FindingType = &FindingType { $($field: $text),+ };)+
+
         #[cfg(test)]
-        pub const ALL: &[&str] = &[$($id),+];
+        const ALL_FINDING_TYPES: &[&FindingType] = &[$($name),+];
     };
 }
 
-topics! {
-    UNREAD "import.unread" "some settings could not be read" "Add what is lacking, and import again.";
-    SYNTAX "import.syntax" "a file has a syntax error" "Mend it, and import again.";
-    PLACEHOLDER "import.placeholder" "a value was never filled in" "Put the value itself there. Templates are not run.";
-    DISAGREEMENT "import.disagreement" "the files disagree" "Find out which is right, and check the cluster file.";
-    MISSING "import.missing" "the cluster file is not complete" "Fill in each <missing>, or import the files that have it.";
-    INVALID "import.invalid" "`validate` has something to say of the cluster file" "Edit the cluster file.";
-    ASSUMED "import.assumed" "some values are in no file, and were assumed" "Check them before the first render.";
-    LEFT_OUT "import.left-out" "some settings were not carried over" "A running node keeps them; a new one will lack them.";
-    PASSED_OVER "import.passed-over" "some files are of no kind that import reads" "See which kinds it reads, in `joinwright import --help`.";
-    KUBEADM "kubeadm.config" "today's kubeadm refuses these settings" "Run `kubeadm config migrate` with a release that reads the file, and mend the rest.";
-    INITIAL_CLUSTER "etcd.initial-cluster" "the members' initial clusters are broken or differ" "Give each member the same list, as NAME=URL with commas between, and close any quote.";
-    URLS "etcd.urls" "etcd refuses some of its URLs" "Listen on IP addresses, and write each URL as SCHEME://HOST:PORT.";
-    REPEATS "etcd.repeats" "settings of etcd are given more than once" "Give each once. Since 3.4, etcd exits if a flag is also a variable.";
-    TLS "etcd.tls" "etcd is reached without TLS, so anyone who can reach it can read every Secret" "Use https, with client certificates.";
-    CONFIG "etcd.config" "etcd refuses or ignores some of its settings" "Mend each as its line says.";
-    CLIENTS "etcd.clients" "a list of etcd's endpoints is not the list of its members" "List every member, and no other.";
-    COUPLING "etcd.coupling" "the API server's unit requires the local etcd, so one member's death stops it" "Use Wants= or nothing.";
-    ADOPTION "etcd.adoption" "`apply` will refuse members that would not come back on the rendered settings" "Change them, one at a time, or keep etcd yours with `etcd.mode: external`.";
-    UNSUPPORTED "import.unsupported" "the cluster has something that a cluster file cannot describe" "Do not adopt it as it is.";
+finding_types! {
+    UNREADABLE {
+        id: "import.unread",
+        summary: "some settings could not be read",
+        advice: "Add the missing files, or make them readable, and import again.",
+    }
+    SYNTAX {
+        id: "import.syntax",
+        summary: "a file has a syntax error",
+        advice: "Fix it, and import again.",
+    }
+    PLACEHOLDER {
+        id: "import.placeholder",
+        summary: "a value is a placeholder that was never filled in",
+        advice: "Replace the placeholder with the real value. `import` does not expand templates or variables.",
+    }
+    DISAGREEMENT {
+        id: "import.disagreement",
+        summary: "the imported files disagree",
+        advice: "Find out which value is right, and check that the cluster file has it.",
+    }
+    MISSING {
+        id: "import.missing",
+        summary: "the cluster file is not complete",
+        advice: "Fill in each <missing>, or import the files that have these values.",
+    }
+    INVALID {
+        id: "import.invalid",
+        summary: "`joinwright validate` finds problems in the cluster file",
+        advice: "Correct them in the cluster file.",
+    }
+    ASSUMED {
+        id: "import.assumed",
+        summary: "some values are not in the imported files, and were assumed",
+        advice: "Check them in the cluster file before the first render.",
+    }
+    LEFT_OUT {
+        id: "import.left-out",
+        summary: "some settings were left out of the cluster file",
+        advice: "Nodes that already run keep these settings, but new nodes will not have them.",
+    }
+    SKIPPED_FILE {
+        id: "import.passed-over",
+        summary: "some files were skipped, because import does not read their kind",
+        advice: "`joinwright import --help` lists the kinds of file that it reads.",
+    }
+    UNSUPPORTED {
+        id: "import.unsupported",
+        summary: "the cluster has a setting that a cluster file cannot describe",
+        advice: "Do not adopt the cluster while it has this setting.",
+    }
+    KUBEADM_CONFIG {
+        id: "kubeadm.config",
+        summary: "current releases of kubeadm refuse these settings",
+        advice: "Run `kubeadm config migrate` with a release that can still read the file, and fix the rest by hand.",
+    }
+    ETCD_INITIAL_CLUSTER {
+        id: "etcd.initial-cluster",
+        summary: "etcd's initial-cluster setting is malformed, or differs between members",
+        advice: "Give every member the same comma-separated list of NAME=URL, and close any open quote.",
+    }
+    ETCD_URLS {
+        id: "etcd.urls",
+        summary: "etcd refuses some of the URLs in its settings",
+        advice: "Use IP addresses in the listen URLs, and write each URL as SCHEME://HOST:PORT.",
+    }
+    ETCD_REPEATS {
+        id: "etcd.repeats",
+        summary: "some of etcd's settings are given more than once",
+        advice: "Give each setting once. Since 3.4, etcd exits if one is both a flag and an environment variable.",
+    }
+    ETCD_TLS {
+        id: "etcd.tls",
+        summary: "etcd listens without TLS, so anyone who can reach it can read every Secret",
+        advice: "Use https, with client certificates.",
+    }
+    ETCD_CONFIG {
+        id: "etcd.config",
+        summary: "etcd refuses or ignores some of its settings",
+        advice: "Fix each setting as described in its line above.",
+    }
+    ETCD_CLIENTS {
+        id: "etcd.clients",
+        summary: "a client's list of etcd endpoints does not match etcd's members",
+        advice: "List every member as an endpoint, and nothing else.",
+    }
+    ETCD_COUPLING {
+        id: "etcd.coupling",
+        summary: "the API server's unit requires the local etcd, so the API server stops when that one member does",
+        advice: "Change the dependency to Wants=, or remove it.",
+    }
+    ETCD_ADOPTION {
+        id: "etcd.adoption",
+        summary: "`apply` will refuse these etcd members, because they would not work with the rendered settings",
+        advice: "Change the members one at a time, or set `etcd.mode: external` and keep managing etcd yourself.",
+    }
 }
 
+/// The findings so far.
 #[derive(Default)]
 pub struct Findings {
     by_id: BTreeMap<&'static str, Finding>,
-    said: BTreeSet<(&'static str, String)>,
+    /// Each line of evidence with its finding's id, so that no line is added twice.
+    seen_lines: BTreeSet<(&'static str, String)>,
 }
 
 impl Findings {
-    /// Evidence that may hold a secret loses all but its place.
-    pub fn add(&mut self, topic: &Topic, status: Status, place: impl Display, what: impl Display) {
-        let what = format!("{:.500}", what.to_string());
-        let is_harmless = what
-            .split(' ')
-            .all(|word| word.ends_with(':') || showable(word.as_bytes()).as_deref() == Some(word));
-        let line = format!(
-            "{place}: {}",
-            if is_harmless {
-                &what
-            } else {
-                "(hidden, since it may hold a secret)"
-            }
-        );
-        let finding = self.by_id.entry(topic.id).or_insert_with(|| Finding {
-            id: topic.id.to_owned(),
+    /// Adds the line `PLACE: MESSAGE` to a finding's evidence, and raises the finding's status to at least `status`.
+    ///
+    /// A message that may contain a secret is hidden, and only its place is shown.
+    pub fn add(&mut self, finding_type: &FindingType, status: Status, place: impl Display, message: impl Display) {
+        let message: String = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
+        let line = if may_contain_secret(&message) {
+            format!("{place}: (hidden, since it may hold a secret)")
+        } else {
+            format!("{place}: {message}")
+        };
+
+        let finding = self.by_id.entry(finding_type.id).or_insert_with(|| Finding {
+            id: finding_type.id.to_owned(),
             status,
-            summary: topic.summary.to_owned(),
+            summary: finding_type.summary.to_owned(),
             evidence: Vec::new(),
-            advice: Some(topic.advice.to_owned()),
+            advice: Some(finding_type.advice.to_owned()),
         });
         finding.status = finding.status.max(status);
-        if self.said.insert((topic.id, line.clone())) {
+        if self.seen_lines.insert((finding_type.id, line.clone())) {
             finding.evidence.push(line);
         }
     }
 
-    pub fn unread(&mut self, why: &str) {
-        self.add(UNREAD, Unknown, "cannot read", why);
+    /// Reports a file that could not be read. `error` starts with its path.
+    pub fn add_read_error(&mut self, error: &str) {
+        self.add(UNREADABLE, Unknown, "cannot read", error);
     }
 
-    pub fn syntax(&mut self, place: &Place, what: impl Display) {
-        self.add(SYNTAX, Fail, place, what);
+    /// Reports a syntax error, which fails the import.
+    pub fn add_syntax_error(&mut self, place: &Place, message: impl Display) {
+        self.add(SYNTAX, Fail, place, message);
     }
 
-    pub fn left_out(&mut self, place: &Place, what: impl Display) {
-        self.add(LEFT_OUT, Warn, place, what);
+    /// Reports that the value of `setting` is a placeholder, which fails the import.
+    pub fn add_placeholder(&mut self, place: &Place, setting: &str) {
+        self.add(PLACEHOLDER, Fail, place, format!("{setting} is a placeholder"));
     }
 
-    pub fn passed_over(&mut self, source: &Source, why: impl Display) {
-        self.add(
-            PASSED_OVER,
-            if source.is_named { Warn } else { Skip },
-            &source.file.path,
-            why,
-        );
+    /// Warns that a setting or a host does not go into the cluster file.
+    pub fn add_left_out(&mut self, place: &Place, description: impl Display) {
+        self.add(LEFT_OUT, Warn, place, description);
     }
 
-    pub fn report(self, cluster: String) -> Report {
-        Report::new(cluster, Phase::PostJoin, self.by_id.into_values().collect())
+    /// Reports that a file, or a document in it, was not read. This is a warning only if the user named the file.
+    pub fn add_skipped_file(&mut self, input: &InputFile, reason: impl Display) {
+        let status = if input.is_named { Warn } else { Skip };
+        self.add(SKIPPED_FILE, status, &input.file.path, reason);
+    }
+
+    /// Returns the report, with the findings in the order of their ids.
+    pub fn into_report(self, cluster_name: String) -> Report {
+        Report::new(cluster_name, Phase::PostJoin, self.by_id.into_values().collect())
+    }
+}
+
+/// Whether any word of `message` would be redacted in a diff. A word that ends in a colon is a label, not a value.
+fn may_contain_secret(message: &str) -> bool {
+    message
+        .split(' ')
+        .filter(|word| !word.ends_with(':'))
+        .any(|word| showable(word.as_bytes()).as_deref() != Some(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_finding_id_is_documented() {
+        let docs = include_str!("../../../docs/import.md");
+        for FindingType { id, .. } in ALL_FINDING_TYPES {
+            assert!(docs.contains(&format!("`{id}`")), "{id}");
+        }
     }
 }

@@ -1,152 +1,179 @@
-//! From other programs' files to a cluster file, with an audit on the way. Only `collect` does I/O.
+//! `joinwright import`: builds a cluster file from the files of an existing cluster, and checks those files.
 //!
-//! Each reader notes what its files claim. `draft` settles the claims, and writes them out.
+//! Each reader records the values that its files give for the keys of the cluster file. Then `cluster_file` picks one
+//! value for each key and writes the YAML. Only `collect` does I/O.
 
-pub mod cluster_file;
+/// Reads the API server's command line, which comes from a static pod or a systemd unit.
+mod api_server;
+/// Builds the cluster file from the values that the readers found.
+mod cluster_file;
+/// Loads the input files from disk.
 pub mod collect;
+/// Checks the etcd members and clients that the readers found, and records their values.
 mod etcd;
+/// The findings that `import` reports.
 mod findings;
-pub mod input;
+/// An input file, and how its kind is detected.
+mod input;
+/// Reads Ansible inventories.
 mod inventory;
-pub mod kubernetes;
-pub mod services;
-pub mod state;
-#[cfg(test)]
-mod tests;
-pub mod yaml_item;
+/// Reads Nodes, static pods, kubeconfigs and kubeadm's configuration.
+mod kubernetes;
+/// Reads systemd units, and the configuration files of etcd, Calico and CNI plugins.
+mod services;
+/// What the readers have found so far.
+mod state;
+/// YAML and JSON values that know their file and line.
+mod yaml_item;
+
+use std::collections::BTreeSet;
 
 use joinwright_model::report::Report;
 use joinwright_model::report::Status::Warn;
-use joinwright_model::text_file::TextFile;
 
 use findings::{Findings, SYNTAX};
-use input::kind;
-use input::kind::Kind;
-use state::candidates::Claims;
-use state::hosts::Hosts;
+use input::{DetectedFile, FileKind, InputFile, files_of_kind};
+use state::ImportState;
 
-#[derive(Debug, Clone)]
-pub struct Source {
-    pub file: TextFile,
-    /// The folder that stands for its host, or else the one that holds it.
-    pub folder: String,
-    /// Its path on that host, if the folder mirrors a host's root.
-    pub on_host: Option<String>,
-    /// The user named it, rather than its folder.
-    pub is_named: bool,
-    /// It is not text, and so `file` is empty.
-    pub is_binary: bool,
-}
+const NO_BREAK_SPACE: char = '\u{a0}';
 
-impl Source {
-    /// What keeps it from being read, whatever its kind.
-    pub fn why_unused(&self) -> Option<&'static str> {
-        if self.is_binary {
-            Some("it is not text. If it is an archive, unpack it")
-        } else if self.file.text.trim().is_empty() {
-            Some("it is empty")
-        } else if self.file.text.starts_with("#!") {
-            Some("it is a script, and none is run")
-        } else {
-            None
-        }
-    }
-}
-
-/// All that the files have said so far.
-#[derive(Default)]
-struct Knowledge {
-    cluster: Claims,
-    hosts: Hosts,
-    findings: Findings,
-    members: Vec<etcd::Member>,
-    clients: Vec<etcd::Client>,
-}
-
+/// The result of an import.
+//@rename ImportResult
 pub struct Imported {
+    /// The text of the cluster file.
     pub cluster_file: String,
+    /// The problems found in the input files and in the cluster file.
     pub report: Report,
 }
 
-/// Text that was copied from a web page has these. No program takes one for a space, so a setting is lost silently.
-fn warn_of_no_break_space(source: &Source, findings: &mut Findings) {
-    let is_outside_quotes = |line: &str| {
-        line.split(['"', '\'', '#'])
-            .next()
-            .is_some_and(|it| it.contains('\u{a0}'))
-    };
-    if let Some((place, _)) = source.file.statements().find(|(_, line)| is_outside_quotes(line)) {
-        findings.add(
-            SYNTAX,
-            Warn,
-            place,
-            "this line has a no-break space. Replace it with a plain one",
-        );
-    }
-}
-
-/// `None` if no file is of a known kind. `unread` names the files that could not be read, with the reason.
-pub fn import(sources: &[Source], unread: &[String]) -> Option<Imported> {
-    let mut known = Knowledge::default();
-    let sorted: Vec<_> = sources.iter().map(|source| (kind::kind(source), source)).collect();
-    if sorted
-        .iter()
-        .all(|(kind, _)| matches!(kind, Kind::Unknown | Kind::Variables | Kind::Environment))
-    {
+/// Builds a cluster file from `inputs`. Returns `None` if none of them is of a kind that `import` reads on its own.
+///
+/// `read_errors` has one message for each file that could not be read. They are added to the report.
+pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<Imported> {
+    let files: Vec<_> = inputs.iter().map(DetectedFile::new).collect();
+    if !files.iter().any(|file| file.kind.is_useful_alone()) {
         return None;
     }
-    let of = |wanted: Kind| {
-        sorted
-            .iter()
-            .filter(move |(kind, _)| *kind == wanted)
-            .map(|(_, source)| *source)
-    };
-    unread.iter().for_each(|why| known.findings.unread(why));
-    for (_, source) in sorted
-        .iter()
-        .filter(|(kind, source)| source.is_named || !matches!(kind, Kind::Unknown | Kind::Environment))
-    {
-        warn_of_no_break_space(source, &mut known.findings);
+
+    let mut state = ImportState::default();
+    for error in read_errors {
+        state.findings.add_read_error(error);
     }
-    of(Kind::Hosts).for_each(|source| known.hosts.read_names(source, &mut known.findings));
-    of(Kind::HostName).for_each(|source| known.hosts.read_host_name(source));
-    yaml_item::read(of(Kind::Kubernetes), &mut known);
-    let inventories = of(Kind::IniInventory)
-        .map(|it| (it, true))
-        .chain(of(Kind::YamlInventory).map(|it| (it, false)));
-    inventory::read(inventories, of(Kind::Variables), &mut known);
-    let used = services::read(&sorted, &mut known);
-    etcd::settle(&mut known);
-    for (kind, source) in &sorted {
-        if matches!(kind, Kind::Unknown | Kind::Environment) && !used.contains(&source.file.path) {
-            known
-                .findings
-                .passed_over(source, source.why_unused().unwrap_or("not used"));
+    for file in &files {
+        if file.input.is_named || !file.kind.is_generic() {
+            warn_of_no_break_space(file.input, &mut state.findings);
         }
     }
-    Some(cluster_file::write(known))
+
+    for input in files_of_kind(&files, FileKind::EtcHosts) {
+        state.hosts.read_etc_hosts(input, &mut state.findings);
+    }
+    for input in files_of_kind(&files, FileKind::Hostname) {
+        state.hosts.read_hostname_file(input);
+    }
+    kubernetes::read(&files, &mut state);
+    inventory::read(&files, &mut state);
+    let used_paths = services::read(&files, &mut state);
+    etcd::check_and_record(&mut state);
+    report_unused_files(&files, &used_paths, &mut state.findings);
+
+    let (cluster_file, report) = cluster_file::build(state);
+    Some(Imported { cluster_file, report })
 }
 
-/// One host's files, parted by NULs, each with its path in its first line. Panics if the result breaks its promise.
+/// Warns of the first no-break space in the file that is not in a quoted string or a comment.
+///
+/// Text copied from a web page often has them. No program treats one as a space, so a setting is silently lost.
+fn warn_of_no_break_space(input: &InputFile, findings: &mut Findings) {
+    for (place, line) in input.file.statements() {
+        let unquoted_start = line.split(['"', '\'', '#']).next().unwrap_or_default();
+        if unquoted_start.contains(NO_BREAK_SPACE) {
+            let message = "this line has a no-break space. Replace it with an ordinary space";
+            findings.add(SYNTAX, Warn, place, message);
+            return;
+        }
+    }
+}
+
+/// Reports the files that have no reader of their own, and that no other file refers to.
+fn report_unused_files(files: &[DetectedFile<'_>], used_paths: &BTreeSet<String>, findings: &mut Findings) {
+    for DetectedFile { kind, input } in files {
+        if kind.is_generic() && !used_paths.contains(&input.file.path) {
+            findings.add_skipped_file(input, input.why_unused().unwrap_or("it was not used"));
+        }
+    }
+}
+
+/// The fuzz target. Imports one host's files, and panics if the cluster file is invalid although no finding fails.
+///
+/// `bytes` holds the files, separated by NULs. The first line of each is its path.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    let source = |part: &str| {
+    use joinwright_model::report::Status::Fail;
+    use joinwright_model::text_file::TextFile;
+
+    let mut inputs = Vec::new();
+    for part in String::from_utf8_lossy(bytes).split('\0') {
         let (path, text) = part.split_once('\n').unwrap_or((part, ""));
-        let file = TextFile::new(format!("host/{path}"), text);
-        Source {
-            file,
+        inputs.push(InputFile {
+            file: TextFile::new(format!("host/{path}"), text),
             folder: "host".into(),
-            on_host: Some(format!("/{path}")),
+            path_on_host: Some(format!("/{path}")),
             is_named: false,
             is_binary: false,
+        });
+    }
+
+    if let Some(Imported { cluster_file, report }) = import(&inputs, &[]) {
+        let (cluster, _) = crate::config::Cluster::read(cluster_file.as_bytes());
+        assert!(cluster.is_some() || report.status == Fail, "{cluster_file}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const SAMPLES: [&str; 5] = [
+        "hand-written-etcd/alpha",
+        "kubeadm",
+        "kubespray",
+        "hosts.yaml",
+        "stacked",
+    ];
+
+    /// A regular expression for the text that an edit inserts.
+    const INSERTED_TEXT: &str = r#"[\[\]{}:=,"'\n #$*&!a1.é-]{0,3}"#;
+
+    /// Returns the files of a sample in `tests/imports`, in the format that `fuzz` takes.
+    fn fuzz_input(sample: &str) -> String {
+        let sample_path = format!("{}/tests/imports/{sample}", env!("CARGO_MANIFEST_DIR"));
+        let mut text = String::new();
+        for input in collect::collect(&[sample_path.into()]).unwrap().sources {
+            let path = input.path_on_host.as_ref().unwrap_or(&input.file.path);
+            text += &format!("{}\n{}\0", path.trim_start_matches('/'), input.file.text);
         }
-    };
-    let sources: Vec<_> = String::from_utf8_lossy(bytes).split('\0').map(source).collect();
-    if let Some(Imported { cluster_file, report }) = import(&sources, &[]) {
-        let is_valid = crate::config::Cluster::read(cluster_file.as_bytes()).0.is_some();
-        assert!(
-            is_valid || report.status == joinwright_model::report::Status::Fail,
-            "{cluster_file}"
-        );
+        text
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), cases: 1000, ..Default::default() })]
+
+        #[test]
+        fn damaged_input_gives_a_valid_cluster_file_or_a_failed_report(
+            mut text in select(SAMPLES.map(fuzz_input).to_vec()),
+            edits in prop::collection::vec((any::<Index>(), 0..12usize, INSERTED_TEXT), 0..4),
+        ) {
+            for (position, removed_length, inserted) in edits {
+                let start = text.floor_char_boundary(position.index(text.len()));
+                let end = text.floor_char_boundary(start + removed_length);
+                text.replace_range(start..end, &inserted);
+            }
+            fuzz(text.as_bytes());
+        }
     }
 }

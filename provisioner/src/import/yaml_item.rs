@@ -1,4 +1,4 @@
-//! YAML and JSON with their lines, and which reader each of Kubernetes' documents goes to.
+//! Parses YAML and JSON into values that know their file and line, so that findings can point at them.
 
 use std::rc::Rc;
 
@@ -6,65 +6,55 @@ use joinwright_model::text_file::{Place, TextFile};
 use serde_yaml::Value as Yaml;
 
 use super::findings::Findings;
-use super::kubernetes::{kubeadm, nodes};
-use super::{Knowledge, Source, services};
-use crate::yaml;
-use crate::yaml::{Content, Problems, Value};
+use crate::yaml::{self, Content, Problems, Value};
 
-/// A value of a file.
+/// The message for a line that cannot be parsed because it still has template syntax, such as `{{ name }}`.
+pub const UNEXPANDED_TEMPLATE: &str = "this line has a template placeholder. Import the expanded file instead";
+
+/// A map, list or scalar in an input file. It is cheap to clone.
 #[derive(Clone)]
-pub struct Item {
+pub struct YamlItem {
     value: Rc<Value>,
     pub place: Place,
-    /// The lines before the document, where another holds it as text.
-    offset: usize,
+    /// The number of lines in the file before the parsed text. It is not 0 for a document embedded in a ConfigMap.
+    line_offset: usize,
 }
 
-fn parse_at(text: &str, start: &Place, findings: &mut Findings) -> Vec<Item> {
-    let mut problems = Problems::default();
-    let documents = yaml::parse_foreign(text, &mut problems);
-    let place = |line: usize| Place {
+/// Returns the documents in `file`, and reports its syntax errors.
+pub fn parse_documents(file: &TextFile, findings: &mut Findings) -> Vec<YamlItem> {
+    parse_documents_at(&file.text, &file.place(0), findings)
+}
+
+/// Returns the documents in `text`, which starts in the line after `start`, and reports its syntax errors.
+pub fn parse_documents_at(text: &str, start: &Place, findings: &mut Findings) -> Vec<YamlItem> {
+    let place_in_file = |line: usize| Place {
         path: start.path.clone(),
         line: start.line + line,
     };
-    for problem in problems.errors {
-        let line = text
-            .lines()
-            .nth(problem.place.line.saturating_sub(1))
-            .unwrap_or_default();
-        let what = if line.contains("{{") || line.contains("{%") {
-            "a template's placeholder stands here".to_owned()
+
+    let mut problems = Problems::default();
+    let documents = yaml::parse_foreign(text, &mut problems);
+    for error in problems.errors {
+        let place = place_in_file(error.place.line);
+        let line = text.lines().nth(error.place.line.saturating_sub(1)).unwrap_or_default();
+        if line.contains("{{") || line.contains("{%") {
+            findings.add_syntax_error(&place, UNEXPANDED_TEMPLATE);
         } else {
-            format!("{}. {}", problem.message, problem.advice)
-        };
-        findings.syntax(&place(problem.place.line), what);
+            findings.add_syntax_error(&place, format!("{}. {}", error.message, error.advice));
+        }
     }
+
     documents
         .into_iter()
-        .map(|value| Item {
-            place: place(value.line),
+        .map(|value| YamlItem {
+            place: place_in_file(value.line),
             value,
-            offset: start.line,
+            line_offset: start.line,
         })
         .collect()
 }
 
-pub fn parse(file: &TextFile, findings: &mut Findings) -> Vec<Item> {
-    parse_at(&file.text, &file.place(0), findings)
-}
-
-impl Item {
-    fn child(&self, value: &Rc<Value>, line: usize) -> Self {
-        Self {
-            value: value.clone(),
-            place: Place {
-                path: self.place.path.clone(),
-                line: self.offset + line,
-            },
-            offset: self.offset,
-        }
-    }
-
+impl YamlItem {
     pub fn is_map(&self) -> bool {
         matches!(self.value.content, Content::Map(_))
     }
@@ -73,122 +63,84 @@ impl Item {
         self.value.is_null()
     }
 
+    /// Returns the keys and values of a map, or nothing if this is not a map.
     pub fn entries(&self) -> impl Iterator<Item = (&str, Self)> {
-        let entries = if let Content::Map(entries) = &self.value.content {
-            &entries[..]
-        } else {
-            &[]
+        let entries = match &self.value.content {
+            Content::Map(entries) => &entries[..],
+            _ => &[],
         };
         entries
             .iter()
             .map(|entry| (&*entry.key, self.child(&entry.value, entry.line)))
     }
 
+    /// Returns the items of a list, or nothing if this is not a list.
     pub fn items(&self) -> Vec<Self> {
-        let items = if let Content::List(items) = &self.value.content {
-            &items[..]
-        } else {
-            &[]
-        };
-        items.iter().map(|item| self.child(item, item.line)).collect()
+        match &self.value.content {
+            Content::List(items) => items.iter().map(|item| self.child(item, item.line)).collect(),
+            _ => Vec::new(),
+        }
     }
 
+    /// Returns the text of a scalar. It is empty for a null, a list or a map.
+    pub fn text(&self) -> &str {
+        if self.is_null() {
+            return "";
+        }
+        self.value.text().unwrap_or_default()
+    }
+
+    /// Returns a map's value for `key`, which may contain dots. A null counts as absent.
     pub fn field(&self, key: &str) -> Option<Self> {
         let Content::Map(entries) = &self.value.content else {
             return None;
         };
-        entries
+        let entry = entries
             .iter()
-            .find(|it| *it.key == *key && !it.value.is_null())
-            .map(|it| self.child(&it.value, it.line))
+            .find(|entry| *entry.key == *key && !entry.value.is_null())?;
+        Some(self.child(&entry.value, entry.line))
     }
 
-    pub fn get(&self, dotted: &str) -> Option<Self> {
-        dotted.split('.').try_fold(self.clone(), |item, key| item.field(key))
+    /// Returns the value at a dotted path, such as `metadata.name`.
+    pub fn get(&self, path: &str) -> Option<Self> {
+        path.split('.').try_fold(self.clone(), |item, key| item.field(key))
     }
 
-    pub fn list(&self, dotted: &str) -> Vec<Self> {
-        self.get(dotted).map(|it| it.items()).unwrap_or_default()
+    /// Returns the items of the list at a dotted path, or nothing if there is no list.
+    pub fn items_at(&self, path: &str) -> Vec<Self> {
+        self.get(path).map(|list| list.items()).unwrap_or_default()
     }
 
-    /// Empty unless it is a single value.
-    pub fn text(&self) -> &str {
-        self.value.text().filter(|_| !self.is_null()).unwrap_or_default()
+    /// Returns the text of the scalar at a dotted path. It is empty if there is no scalar.
+    pub fn text_at(&self, path: &str) -> String {
+        self.get(path).map(|item| item.text().to_owned()).unwrap_or_default()
     }
 
-    pub fn text_of(&self, dotted: &str) -> String {
-        self.get(dotted).map(|it| it.text().to_owned()).unwrap_or_default()
-    }
-
-    pub fn yaml(&self) -> Yaml {
+    /// Converts the item to a plain YAML value, without places.
+    pub fn to_yaml(&self) -> Yaml {
+        if self.is_null() {
+            return Yaml::Null;
+        }
         match &self.value.content {
-            _ if self.is_null() => Yaml::Null,
             Content::Text { text, quoted: true } => text.as_str().into(),
             Content::Text { text, .. } => yaml::unquoted(text),
-            Content::List(_) => self.items().iter().map(Self::yaml).collect(),
-            Content::Map(_) => Yaml::Mapping(self.entries().map(|(key, it)| (key.into(), it.yaml())).collect()),
-        }
-    }
-}
-
-/// The documents in lists, and in kubeadm's ConfigMaps.
-fn unpack(document: Item, findings: &mut Findings) -> Vec<Item> {
-    let listed = document
-        .text_of("kind")
-        .ends_with("List")
-        .then(|| document.list("items"));
-    let unpack_map = |item: Item| match item.get("data").filter(|_| item.text_of("kind") == "ConfigMap") {
-        Some(data) => {
-            let ours = data
-                .entries()
-                .filter(|(key, _)| ["ClusterConfiguration", "kubelet", "config.conf"].contains(key));
-            ours.flat_map(|(_, text)| parse_at(text.text(), &text.place, findings))
-                .collect()
-        }
-        None => vec![item],
-    };
-    listed
-        .unwrap_or(vec![document])
-        .into_iter()
-        .flat_map(unpack_map)
-        .collect()
-}
-
-pub fn read<'a>(sources: impl Iterator<Item = &'a Source>, known: &mut Knowledge) {
-    let mut all = Vec::new();
-    for source in sources {
-        for (index, document) in parse(&source.file, &mut known.findings).into_iter().enumerate() {
-            if index > 0 && document.text_of("kind") == "Pod" {
-                known.findings.left_out(
-                    &document.place,
-                    "a pod after its file's first document, which the kubelet ignores too",
-                );
-                continue;
+            Content::List(_) => self.items().iter().map(Self::to_yaml).collect(),
+            Content::Map(_) => {
+                let entries = self.entries().map(|(key, value)| (key.into(), value.to_yaml()));
+                Yaml::Mapping(entries.collect())
             }
-            all.extend(
-                unpack(document, &mut known.findings)
-                    .into_iter()
-                    .map(|document| (source, document)),
-            );
         }
     }
-    // The API's own NodeList leaves out its items' kind.
-    let is_node = |document: &Item| document.text_of("kind") == "Node" || document.get("status.nodeInfo").is_some();
-    // The Nodes come first, since the other files' hosts are matched to them.
-    all.sort_by_key(|(_, document)| !is_node(document));
-    for (source, document) in all {
-        match document.text_of("kind").as_str() {
-            _ if is_node(&document) => nodes::read(&document, known),
-            "Pod" => services::read_pod(source, &document, known),
-            "Config" => kubeadm::read_kubeconfig(source, &document, known),
-            _ if kubeadm::read(source, &document, known) => {}
-            "" => known.findings.passed_over(
-                source,
-                format!("the document in line {} has no kind", document.place.line),
-            ),
-            kind => known
-                .findings
-                .passed_over(source, format!("a document of the kind `{kind}` is not read")),
+
+    /// Wraps a value nested in this one. `line` counts from the start of the parsed text.
+    fn child(&self, value: &Rc<Value>, line: usize) -> Self {
+        Self {
+            value: value.clone(),
+            place: Place {
+                path: self.place.path.clone(),
+                line: self.line_offset + line,
+            },
+            line_offset: self.line_offset,
         }
     }
 }

@@ -1,163 +1,133 @@
-//! Writes the settings out, and holds the text to `validate`.
+//! Writes the settings as YAML with comments, and records which key each line holds.
 
-use std::collections::BTreeSet;
-
-use joinwright_model::report::Status::{Fail, Warn};
-
-use super::{MARK, Setting, Settings};
-use crate::config::Cluster;
-use crate::import::findings::{Findings, INVALID, KUBEADM};
-use crate::import::state::candidates::Key;
-use crate::yaml::Problem;
+use super::settings::{Draft, DraftPart, Setting};
+use crate::import::state::keys::Key;
+use crate::yaml::MISSING as MISSING_MARKER;
 use crate::yaml::write::flow;
 
-#[rustfmt::skip]
-const ORDER: [&str; 12] = [
-    "apiVersion", "name", "version", "endpoint", "kubernetes", "network", "mode", "address", "roles", "etcd", "nodes", "kubeadm",
-];
-/// The cluster runs without these, so one that is refused is left out.
-const OPTIONAL: [&str; 8] = [
+/// The order of keys within any map. Keys that are not listed follow in alphabetical order.
+const KEY_ORDER: [&str; 12] = [
+    "apiVersion",
+    "name",
+    "version",
+    "endpoint",
+    "kubernetes",
+    "network",
+    "mode",
+    "address",
+    "roles",
+    "etcd",
+    "nodes",
     "kubeadm",
-    "settings",
-    "labels",
-    "taints",
-    "ssh",
-    "encapsulation",
-    "extraSANs",
-    "imageRepository",
 ];
 
-/// Whose setting a line holds: the cluster's at 0, and then each node's. A line that opens a map has that map's key.
-type Origin = (usize, Key);
+/// The key that a line holds. A line that opens a map, such as `network:`, holds that map's key.
+pub struct LineKey {
+    pub part: DraftPart,
+    pub key: Key,
+}
 
+/// The text of a cluster file, with the key of each line, so that a validation error can be traced to its setting.
 #[derive(Default)]
-struct Text {
-    text: String,
-    origins: Vec<Origin>,
+pub struct ClusterFileText {
+    pub text: String,
+    line_keys: Vec<LineKey>,
 }
 
-impl Text {
-    fn settings(&mut self, owner: usize, settings: &Settings, wanted: impl Fn(&Key) -> bool) {
-        let rank = |part: &String| {
-            (
-                ORDER.iter().position(|it| it == part).unwrap_or(ORDER.len()),
-                part.clone(),
-            )
-        };
-        let mut sorted: Vec<_> = settings.0.iter().filter(|(key, _)| wanted(key)).collect();
-        sorted.sort_by_cached_key(|(key, _)| key.iter().map(rank).collect::<Vec<_>>());
-        let mut open: &[String] = &[];
-        for (key, Setting { value, comment, .. }) in sorted {
-            let shared = key
-                .iter()
-                .zip(open)
-                .take_while(|(a, b)| a == b)
-                .count()
-                .min(key.len() - 1);
-            for (depth, part) in key.iter().enumerate().skip(shared) {
-                let start = match owner {
-                    0 => "",
-                    _ if open.is_empty() && depth == 0 => "  - ",
-                    _ => "    ",
+impl ClusterFileText {
+    /// Writes the cluster-wide settings, then the nodes, and last the section `kubeadm`.
+    pub fn write(draft: &Draft) -> Self {
+        let cluster_settings = || draft.cluster.by_key.iter();
+        let mut output = Self::default();
+
+        output.write_settings(
+            DraftPart::Cluster,
+            cluster_settings().filter(|(key, _)| key[0] != "kubeadm"),
+        );
+        if !draft.nodes.is_empty() {
+            output.write_line("nodes:", DraftPart::Cluster, &["nodes".to_owned()]);
+        }
+        for (index, node) in draft.nodes.iter().enumerate() {
+            output.write_settings(DraftPart::Node(index), node.by_key.iter());
+        }
+        output.write_settings(
+            DraftPart::Cluster,
+            cluster_settings().filter(|(key, _)| key[0] == "kubeadm"),
+        );
+        output
+    }
+
+    /// Returns the key in a line. Lines are counted from 1.
+    pub fn key_in_line(&self, line: usize) -> Option<&LineKey> {
+        self.line_keys.get(line.checked_sub(1)?)
+    }
+
+    /// Writes settings as nested maps. A node's settings become one item of the list `nodes`.
+    fn write_settings<'a>(&mut self, part: DraftPart, settings: impl Iterator<Item = (&'a Key, &'a Setting)>) {
+        let mut settings: Vec<_> = settings.collect();
+        settings.sort_by_cached_key(|&(key, _)| sort_order(key));
+
+        let mut is_first_line = true;
+        let mut previous_key: &[String] = &[];
+        for (key, setting) in settings {
+            // The maps that this key shares with the previous one are open already.
+            let value_depth = key.len() - 1;
+            let first_new_depth = common_prefix_length(key, previous_key).min(value_depth);
+
+            for depth in first_new_depth..=value_depth {
+                let margin = match part {
+                    DraftPart::Cluster => "",
+                    DraftPart::Node(_) if is_first_line => "  - ",
+                    DraftPart::Node(_) => "    ",
                 };
-                self.text += &format!("{start}{}{}:", "  ".repeat(depth), flow(&part.as_str().into()));
-                if depth + 1 == key.len() {
-                    self.text += &format!(" {}", if value == MARK { MARK.to_owned() } else { flow(value) });
-                    self.text.extend(comment.iter().map(|comment| format!("  # {comment}")));
-                }
-                self.text.push('\n');
-                self.origins.push((owner, key[..=depth].to_vec()));
+                let indent = "  ".repeat(depth);
+                let name = flow(&key[depth].as_str().into());
+                let line = if depth == value_depth {
+                    format!("{margin}{indent}{name}: {}", format_value(setting))
+                } else {
+                    format!("{margin}{indent}{name}:")
+                };
+                self.write_line(&line, part, &key[..=depth]);
+                is_first_line = false;
             }
-            open = key;
+            previous_key = key;
         }
     }
 
-    fn of(all: &[Settings]) -> Self {
-        let mut text = Self::default();
-        text.settings(0, &all[0], |key| key[0] != "kubeadm");
-        if all.len() > 1 {
-            text.text += "nodes:\n";
-            text.origins.push((0, vec!["nodes".to_owned()]));
-        }
-        all.iter()
-            .enumerate()
-            .skip(1)
-            .for_each(|(owner, node)| text.settings(owner, node, |_| true));
-        text.settings(0, &all[0], |key| key[0] == "kubeadm");
-        text
-    }
-
-    fn origin(&self, problem: &Problem) -> Option<&Origin> {
-        self.origins.get(problem.place.line.checked_sub(1)?)
+    fn write_line(&mut self, line: &str, part: DraftPart, key: &[String]) {
+        self.text.push_str(line);
+        self.text.push('\n');
+        self.line_keys.push(LineKey {
+            part,
+            key: key.to_vec(),
+        });
     }
 }
 
-/// Leaves out what is optional and refused. Returns whether there was any.
-fn drop_refused(all: &mut [Settings], text: &Text, errors: &[Problem], findings: &mut Findings) -> bool {
-    let mut has_dropped = false;
-    for problem in errors {
-        let Some((owner, key)) = text.origin(problem) else {
-            continue;
-        };
-        if !key.iter().any(|part| OPTIONAL.contains(&part.as_str())) {
-            continue;
-        }
-        let refused: BTreeSet<_> = all[*owner]
-            .0
-            .range(key.clone()..)
-            .map(|it| it.0)
-            .take_while(|it| it.starts_with(key))
-            .cloned()
-            .collect();
-        for (own, place) in refused
-            .into_iter()
-            .filter_map(|own| all[*owner].0.remove(&own)?.place.map(|place| (own, place)))
-        {
-            let what = format!("{}, because {}. {}", own.join("."), problem.message, problem.advice);
-            if key[0] == "kubeadm"
-                && ["unknown key", "no longer has"]
-                    .iter()
-                    .any(|it| problem.message.contains(it))
-            {
-                findings.add(KUBEADM, Warn, &place, what);
-            } else {
-                findings.left_out(&place, what);
-            }
-            has_dropped = true;
-        }
+/// Returns a value by which keys sort as `KEY_ORDER` says, at each level of nesting.
+fn sort_order(key: &Key) -> Vec<(usize, &str)> {
+    let mut order = Vec::new();
+    for name in key {
+        let position = KEY_ORDER.iter().position(|listed| listed == name);
+        order.push((position.unwrap_or(KEY_ORDER.len()), name.as_str()));
     }
-    has_dropped
+    order
 }
 
-pub fn validated(cluster: Settings, nodes: Vec<Settings>, findings: &mut Findings) -> String {
-    let mut all: Vec<_> = [cluster].into_iter().chain(nodes).collect();
-    // A refusal can hide the next.
-    let mut rounds = 0..8;
-    let (text, problems) = loop {
-        let text = Text::of(&all);
-        let (_, problems) = Cluster::read(text.text.as_bytes());
-        if rounds.next().is_none() || !drop_refused(&mut all, &text, &problems.errors, findings) {
-            break (text, problems);
-        }
+fn common_prefix_length(first: &[String], second: &[String]) -> usize {
+    first.iter().zip(second).take_while(|(a, b)| a == b).count()
+}
+
+/// Returns a setting's value on one line, followed by its comment if it has one.
+fn format_value(setting: &Setting) -> String {
+    // `flow` would put the marker in quotes.
+    let value = if setting.is_missing() {
+        MISSING_MARKER.to_owned()
+    } else {
+        flow(&setting.value)
     };
-    for (status, problem) in problems
-        .errors
-        .iter()
-        .map(|it| (Fail, it))
-        .chain(problems.warnings.iter().map(|it| (Warn, it)))
-    {
-        let setting = text.origin(problem).and_then(|(owner, key)| all[*owner].0.get(key));
-        if setting.is_none_or(|it| it.value != MARK) {
-            let place = setting
-                .and_then(|it| it.place.as_ref())
-                .map_or(format!("line {}", problem.place.line), ToString::to_string);
-            findings.add(
-                INVALID,
-                status,
-                place,
-                format!("for {}, {}. {}", problem.place.key, problem.message, problem.advice),
-            );
-        }
+    match &setting.comment {
+        Some(comment) => format!("{value}  # {comment}"),
+        None => value,
     }
-    text.text
 }

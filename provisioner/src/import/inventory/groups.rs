@@ -1,34 +1,51 @@
-//! Groups within groups, and which variable wins on a host.
+//! An Ansible inventory: its nested groups, its hosts, and the precedence that decides each host's variables.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use joinwright_model::text_file::{Located, Place};
 
-use crate::import::findings::Findings;
+use super::ranges::{self, ExpandedPattern};
+use crate::import::input::ansible::VariablesScope;
 use crate::limits::{DEEPEST_NESTING, MOST_NODES};
 
-/// A map's values stand under dotted names.
+/// The group that contains every host and every other group.
+const ALL: &str = "all";
+
+/// The variable that orders groups of the same depth. The group with the higher number wins, and the default is 1.
+const GROUP_PRIORITY: &str = "ansible_group_priority";
+
+/// Variables by name. A value inside a map has a dotted name, such as `loadbalancer_apiserver.port`.
 pub type Variables = BTreeMap<String, Located>;
 
-#[derive(Default)]
-pub struct Group {
-    pub variables: Variables,
-    parents: BTreeSet<String>,
-}
+/// The variables from the files in `group_vars` and `host_vars`.
+pub type VariablesByScope<'a> = BTreeMap<VariablesScope<'a>, Variables>;
 
-struct Entry {
-    place: Place,
-    groups: BTreeSet<String>,
-    variables: Variables,
-}
-
+/// The groups and hosts that the inventory files of one folder define.
 #[derive(Default)]
 pub struct Inventory {
     groups: BTreeMap<String, Group>,
-    hosts: BTreeMap<String, Entry>,
+    hosts: BTreeMap<String, InventoryHost>,
 }
 
-pub struct Host<'a> {
+#[derive(Default)]
+struct Group {
+    /// The variables that the inventory file itself sets for the group.
+    variables: Variables,
+    parents: BTreeSet<String>,
+}
+
+/// A host as the inventory files list it.
+struct InventoryHost {
+    /// Where the host is first listed.
+    place: Place,
+    /// The groups that list the host directly.
+    groups: BTreeSet<String>,
+    /// The variables that the inventory file itself sets for the host.
+    variables: Variables,
+}
+
+/// A host with all its groups, direct or not, and the variables that apply to it.
+pub struct ResolvedHost<'a> {
     pub name: &'a str,
     pub place: &'a Place,
     pub groups: Vec<&'a str>,
@@ -36,134 +53,169 @@ pub struct Host<'a> {
 }
 
 impl Inventory {
-    pub fn group(&mut self, name: &str) -> &mut Group {
-        self.groups.entry(name.to_owned()).or_default()
+    /// Returns a group's variables for changing, and adds the group if it is new.
+    pub fn group_variables(&mut self, group: &str) -> &mut Variables {
+        &mut self.groups.entry(group.to_owned()).or_default().variables
     }
 
-    pub fn has(&self, is_host: bool, name: &str) -> bool {
-        let mut groups = self
-            .hosts
-            .values()
-            .flat_map(|it| &it.groups)
-            .chain(self.groups.values().flat_map(|it| &it.parents));
-        if is_host {
-            self.hosts.contains_key(name)
-        } else {
-            !self.hosts.is_empty() && (name == "all" || groups.any(|it| it == name))
+    /// Puts the group `child` into the group `parent`. Fails if that would make a cycle.
+    pub fn add_child_group(&mut self, parent: &str, child: &str) -> Result<(), String> {
+        if child == ALL || self.with_ancestors(vec![parent]).contains(child) {
+            return Err(format!("the group {child} would contain itself"));
         }
+        let group = self.groups.entry(child.to_owned()).or_default();
+        group.parents.insert(parent.to_owned());
+        Ok(())
     }
 
-    /// The groups above these, and these themselves.
-    fn lineage<'a>(&'a self, groups: impl IntoIterator<Item = &'a str>) -> BTreeSet<&'a str> {
-        let (mut found, mut next): (_, Vec<_>) = (BTreeSet::new(), groups.into_iter().collect());
-        while let Some(name) = next.pop() {
-            if found.insert(name) {
-                next.extend(
-                    self.groups
-                        .get(name)
-                        .iter()
-                        .flat_map(|group| &group.parents)
-                        .map(String::as_str),
-                );
-            }
-        }
-        found
-    }
-
-    pub fn nest(&mut self, child: &str, parent: &str, place: &Place, findings: &mut Findings) {
-        if child == "all" || self.lineage([parent]).contains(child) {
-            return findings.syntax(place, format!("the group {child} would lie within itself"));
-        }
-        self.group(child).parents.insert(parent.to_owned());
-    }
-
-    /// `pattern` may have ranges and a port.
+    /// Adds the hosts that `pattern` names to `group`, and sets `variables` for each.
+    ///
+    /// The pattern may have ranges and a port, as in `w[01:20]:2222`. Fails if it is invalid, or gives too many hosts.
     pub fn add_hosts(
         &mut self,
         pattern: &str,
         group: &str,
         variables: &Variables,
         place: &Place,
-        findings: &mut Findings,
-    ) {
-        let (names, port) = match super::ranges::expand(pattern) {
-            Ok(expanded) => expanded,
-            Err(why) => return findings.syntax(place, why),
-        };
-        if self.hosts.len() + names.iter().filter(|name| !self.hosts.contains_key(*name)).count() > MOST_NODES {
-            return findings.syntax(place, format!("the inventory passes the limit of {MOST_NODES} hosts"));
+    ) -> Result<(), String> {
+        let ExpandedPattern { names, port } = ranges::expand(pattern)?;
+        let new_hosts = names.iter().filter(|name| !self.hosts.contains_key(*name)).count();
+        if self.hosts.len() + new_hosts > MOST_NODES {
+            return Err(format!("the inventory exceeds the limit of {MOST_NODES} hosts"));
         }
+
         for name in names {
-            // Ansible takes the port only where it first meets the host.
-            let entry = self.hosts.entry(name).or_insert_with(|| {
-                let port = port.map(|port| {
-                    (
-                        "ansible_port".to_owned(),
-                        Located {
-                            text: port.to_owned(),
-                            place: place.clone(),
-                        },
-                    )
-                });
-                Entry {
-                    place: place.clone(),
-                    groups: BTreeSet::new(),
-                    variables: port.into_iter().collect(),
-                }
-            });
-            entry.groups.insert(group.to_owned());
-            entry.variables.extend(variables.clone());
+            // Ansible uses the pattern's port only where the host is first listed.
+            let host = self
+                .hosts
+                .entry(name)
+                .or_insert_with(|| InventoryHost::new(port, place));
+            host.groups.insert(group.to_owned());
+            host.variables.extend(variables.clone());
+        }
+        Ok(())
+    }
+
+    /// Whether the inventory has this host, or this group with at least one host or child group.
+    pub fn contains(&self, scope: VariablesScope<'_>) -> bool {
+        match scope {
+            VariablesScope::Host(name) => self.hosts.contains_key(name),
+            VariablesScope::Group(_) if self.hosts.is_empty() => false,
+            VariablesScope::Group(name) => {
+                name == ALL
+                    || self.hosts.values().any(|host| host.groups.contains(name))
+                    || self.groups.values().any(|group| group.parents.contains(name))
+            }
         }
     }
 
-    /// By the longest way up to `all`.
-    fn depths(&self) -> HashMap<&str, usize> {
-        let mut depths = HashMap::from([("all", 0)]);
+    /// Returns each host with its groups, and with its variables merged as Ansible would merge them.
+    pub fn resolve_hosts<'a>(
+        &'a self,
+        file_variables: &'a VariablesByScope<'a>,
+    ) -> impl Iterator<Item = ResolvedHost<'a>> {
+        let depths = self.group_depths();
+        self.hosts.iter().map(move |(name, host)| {
+            let groups = self.groups_by_precedence(host, &depths);
+            ResolvedHost {
+                name,
+                place: &host.place,
+                variables: self.merge_variables(name, host, &groups, file_variables),
+                groups,
+            }
+        })
+    }
+
+    /// Returns all groups of a host, from the lowest precedence to the highest: by depth, then priority, then name.
+    fn groups_by_precedence<'a>(&'a self, host: &'a InventoryHost, depths: &HashMap<&str, usize>) -> Vec<&'a str> {
+        let mut direct_groups: Vec<_> = host.groups.iter().map(String::as_str).collect();
+        direct_groups.push(ALL);
+
+        let mut groups = Vec::from_iter(self.with_ancestors(direct_groups));
+        groups.sort_by_key(|&group| {
+            let depth = depths.get(group).copied().unwrap_or(1);
+            let priority = self.group_priority(group).unwrap_or(1);
+            (depth, priority, group)
+        });
+        groups
+    }
+
+    fn group_priority(&self, group: &str) -> Option<i64> {
+        let priority = self.groups.get(group)?.variables.get(GROUP_PRIORITY)?;
+        priority.text.parse().ok()
+    }
+
+    /// Merges a host's variables. Each of these overrides those before it: its groups' variables in the inventory,
+    /// `group_vars`, its own variables in the inventory, and `host_vars`.
+    fn merge_variables(
+        &self,
+        name: &str,
+        host: &InventoryHost,
+        groups: &[&str],
+        file_variables: &VariablesByScope<'_>,
+    ) -> Variables {
+        let mut merged = Variables::new();
+        for &group in groups {
+            if let Some(group) = self.groups.get(group) {
+                merged.extend(group.variables.clone());
+            }
+        }
+        for &group in groups {
+            if let Some(variables) = file_variables.get(&VariablesScope::Group(group)) {
+                merged.extend(variables.clone());
+            }
+        }
+        merged.extend(host.variables.clone());
+        if let Some(variables) = file_variables.get(&VariablesScope::Host(name)) {
+            merged.extend(variables.clone());
+        }
+
+        merged.remove(GROUP_PRIORITY);
+        merged
+    }
+
+    /// Returns `groups`, and every group that contains one of them, directly or not.
+    fn with_ancestors<'a>(&'a self, groups: Vec<&'a str>) -> BTreeSet<&'a str> {
+        let mut found = BTreeSet::new();
+        let mut pending = groups;
+        while let Some(name) = pending.pop() {
+            let is_new = found.insert(name);
+            if is_new && let Some(group) = self.groups.get(name) {
+                pending.extend(group.parents.iter().map(String::as_str));
+            }
+        }
+        found
+    }
+
+    /// Returns each group's depth: the length of the longest chain of parents from it up to `all`.
+    fn group_depths(&self) -> HashMap<&str, usize> {
+        let mut depths = HashMap::from([(ALL, 0)]);
+        // Each pass gets at least one more level of nesting right.
         for _ in 0..DEEPEST_NESTING {
-            for (name, group) in self.groups.iter().filter(|(name, _)| *name != "all") {
-                let above = group
-                    .parents
-                    .iter()
-                    .map(|parent| depths.get(parent.as_str()).copied().unwrap_or(1))
-                    .max();
-                depths.insert(name, above.unwrap_or(0) + 1);
+            for (name, group) in self.groups.iter().filter(|(name, _)| *name != ALL) {
+                let depth_of = |parent: &String| depths.get(parent.as_str()).copied().unwrap_or(1);
+                let deepest_parent = group.parents.iter().map(depth_of).max().unwrap_or(0);
+                depths.insert(name, deepest_parent + 1);
             }
         }
         depths
     }
+}
 
-    /// `from_files` has group_vars and host_vars, by whether the name is a host's.
-    pub fn hosts<'a>(&'a self, from_files: &'a BTreeMap<(bool, &'a str), Variables>) -> impl Iterator<Item = Host<'a>> {
-        let depths = self.depths();
-        self.hosts.iter().map(move |(name, entry)| {
-            let mut groups: Vec<_> = self
-                .lineage(entry.groups.iter().map(String::as_str).chain(["all"]))
-                .into_iter()
-                .collect();
-            let inline = |group: &str| self.groups.get(group).map(|it| &it.variables);
-            let priority = |group| inline(group)?.get("ansible_group_priority")?.text.parse::<i64>().ok();
-            groups.sort_by_key(|group| {
-                (
-                    depths.get(group).copied().unwrap_or(1),
-                    priority(group).unwrap_or(1),
-                    *group,
-                )
-            });
-            let layers = (groups.iter().filter_map(|group| inline(group)))
-                .chain(groups.iter().filter_map(|group| from_files.get(&(false, *group))))
-                .chain([&entry.variables])
-                .chain(from_files.get(&(true, name.as_str())));
-            let mut variables: Variables = layers
-                .flatten()
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect();
-            variables.remove("ansible_group_priority");
-            Host {
-                name,
-                place: &entry.place,
-                groups,
-                variables,
-            }
-        })
+impl InventoryHost {
+    fn new(ssh_port: Option<&str>, place: &Place) -> Self {
+        let mut variables = Variables::new();
+        if let Some(port) = ssh_port {
+            let value = Located {
+                text: port.to_owned(),
+                place: place.clone(),
+            };
+            variables.insert("ansible_port".to_owned(), value);
+        }
+        Self {
+            place: place.clone(),
+            groups: BTreeSet::new(),
+            variables,
+        }
     }
 }

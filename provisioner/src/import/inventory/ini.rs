@@ -1,83 +1,123 @@
-//! An inventory in INI.
+//! Parses an Ansible inventory in INI format.
 
 use joinwright_model::text_file::{Located, Place, TextFile};
 
 use super::groups::{Inventory, Variables};
 use crate::import::findings::Findings;
+use crate::import::yaml_item::UNEXPANDED_TEMPLATE;
 
-/// Ansible reads a value as a Python literal where it can, which drops the quotes of a string, and a comment after one
-/// or after a number.
-fn variable(assignment: &str, place: &Place) -> Option<(String, Located)> {
-    let is_name = |name: &str| name.trim().chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
-    let (name, value) = assignment.split_once('=').filter(|(name, _)| is_name(name))?;
-    let value = value.trim();
-    let ends = |rest: &str| rest.trim().is_empty() || rest.trim().starts_with('#');
-    let quoted = ['"', '\'']
-        .iter()
-        .find_map(|quote| value.strip_prefix(*quote)?.split_once(*quote));
-    let number = value
-        .split('#')
-        .next()
-        .map(str::trim)
-        .filter(|it| it.parse::<u64>().is_ok());
-    let text = quoted
-        .filter(|(_, rest)| ends(rest))
-        .map(|(inner, _)| inner)
-        .or(number)
-        .unwrap_or(value);
-    Some((
-        name.trim().to_owned(),
-        Located {
-            text: text.to_owned(),
-            place: place.clone(),
-        },
-    ))
+/// A section's header: `[GROUP]`, `[GROUP:vars]` or `[GROUP:children]`.
+struct SectionHeader<'a> {
+    group: &'a str,
+    /// What the section lists: `hosts`, `vars` or `children`, if the header is valid.
+    content: &'a str,
 }
 
-fn host_line(line: &str, place: &Place) -> Result<(String, Variables), &'static str> {
-    let mut words = shlex::split(line).ok_or("a quote is not closed")?.into_iter();
-    let pattern = words.next().unwrap_or_default();
-    let variables = words.map(|word| variable(&word, place)).collect::<Option<_>>();
-    let why = if line.contains("{{") {
-        "a template's placeholder stands here"
-    } else {
-        "after a host, each word is NAME=VALUE"
-    };
-    Ok((pattern, variables.ok_or(why)?))
-}
-
-/// The name in brackets, unless they are a range's or an address's.
-fn header(line: &str) -> Option<(&str, &str)> {
-    let (inner, rest) = line.strip_prefix('[')?.split_once(']')?;
-    (rest.trim().is_empty() || rest.trim().starts_with('#')).then(|| inner.split_once(':').unwrap_or((inner, "hosts")))
-}
-
-pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings) {
-    let (mut group, mut part) = ("ungrouped", "hosts");
-    for (place, line) in file.statements() {
-        if let Some(next) = header(line) {
-            (group, part) = next;
-            if !["hosts", "vars", "children"].contains(&part) || group.contains(' ') {
-                findings.syntax(&place, "a section is [GROUP], [GROUP:vars] or [GROUP:children]");
-            }
-            continue;
+impl<'a> SectionHeader<'a> {
+    /// Returns `None` if the line is not a header. A host may start with a bracket too, as `[fd00::1]:22` does.
+    fn parse(line: &'a str) -> Option<Self> {
+        let (inside, after) = line.strip_prefix('[')?.split_once(']')?;
+        if !is_blank_or_comment(after) {
+            return None;
         }
-        match part {
-            "hosts" => match host_line(line, &place) {
-                Ok((pattern, variables)) => inventory.add_hosts(&pattern, group, &variables, &place, findings),
-                Err(why) => findings.syntax(&place, why),
-            },
-            "vars" => match variable(line, &place) {
-                Some(variable) => inventory.group(group).variables.extend([variable]),
-                None => findings.syntax(&place, "a variable is NAME=VALUE"),
-            },
-            "children" => inventory.nest(
-                line.split('#').next().unwrap_or_default().trim(),
-                group,
-                &place,
-                findings,
-            ),
-            _ => {}
+        let (group, content) = inside.split_once(':').unwrap_or((inside, "hosts"));
+        Some(Self { group, content })
+    }
+
+    fn is_valid(&self) -> bool {
+        ["hosts", "vars", "children"].contains(&self.content) && !self.group.contains(' ')
+    }
+}
+
+/// Adds the file's hosts, groups and variables to `inventory`, and reports the lines that are invalid.
+pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings) {
+    let mut section = SectionHeader {
+        group: "ungrouped",
+        content: "hosts",
+    };
+    for (place, line) in file.statements() {
+        if let Some(header) = SectionHeader::parse(line) {
+            if !header.is_valid() {
+                let message = "a section header must be [GROUP], [GROUP:vars] or [GROUP:children]";
+                findings.add_syntax_error(&place, message);
+            }
+            section = header;
+        } else if let Err(error) = read_line(line, &place, &section, inventory) {
+            findings.add_syntax_error(&place, error);
         }
     }
+}
+
+/// Reads one line in `section`.
+fn read_line(line: &str, place: &Place, section: &SectionHeader<'_>, inventory: &mut Inventory) -> Result<(), String> {
+    match section.content {
+        "hosts" => {
+            let (pattern, variables) = parse_host_line(line, place)?;
+            inventory.add_hosts(&pattern, section.group, &variables, place)
+        }
+        "vars" => {
+            let (name, value) = parse_variable(line, place).ok_or("a variable must be written as NAME=VALUE")?;
+            inventory.group_variables(section.group).insert(name, value);
+            Ok(())
+        }
+        "children" => inventory.add_child_group(section.group, without_comment(line)),
+        // The section's invalid header has been reported already.
+        _ => Ok(()),
+    }
+}
+
+/// Splits a line such as `w[1:3] ansible_user=ops` into its host pattern and its variables.
+fn parse_host_line(line: &str, place: &Place) -> Result<(String, Variables), &'static str> {
+    let mut words = shlex::split(line).ok_or("a quote is not closed")?.into_iter();
+    let pattern = words.next().unwrap_or_default();
+    let variables: Option<Variables> = words.map(|word| parse_variable(&word, place)).collect();
+    match variables {
+        Some(variables) => Ok((pattern, variables)),
+        None if line.contains("{{") => Err(UNEXPANDED_TEMPLATE),
+        None => Err("each word after the host must be NAME=VALUE"),
+    }
+}
+
+/// Parses `NAME=VALUE`.
+fn parse_variable(assignment: &str, place: &Place) -> Option<(String, Located)> {
+    let (name, value) = assignment.split_once('=')?;
+    let name = name.trim();
+    if !name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)) {
+        return None;
+    }
+
+    let value = Located {
+        text: parse_value(value.trim()).to_owned(),
+        place: place.clone(),
+    };
+    Some((name.to_owned(), value))
+}
+
+/// Returns a value as Ansible reads it, which is as a Python literal where possible.
+///
+/// A quoted string loses its quotes, and a comment after a string or a number is dropped. Anything else is unchanged.
+fn parse_value(value: &str) -> &str {
+    for quote in ['"', '\''] {
+        if let Some(after_quote) = value.strip_prefix(quote)
+            && let Some((string, after_string)) = after_quote.split_once(quote)
+            && is_blank_or_comment(after_string)
+        {
+            return string;
+        }
+    }
+
+    let uncommented = without_comment(value);
+    if uncommented.parse::<u64>().is_ok() {
+        uncommented
+    } else {
+        value
+    }
+}
+
+fn without_comment(text: &str) -> &str {
+    text.split('#').next().unwrap_or_default().trim()
+}
+
+fn is_blank_or_comment(text: &str) -> bool {
+    without_comment(text).is_empty()
 }

@@ -1,62 +1,93 @@
-//! An inventory in YAML.
+//! Parses an Ansible inventory in YAML format, and maps of variables such as those in `group_vars`.
 
 use joinwright_model::text_file::{Located, TextFile};
 
 use super::groups::{Inventory, Variables};
 use crate::import::findings::Findings;
-use crate::import::yaml_item;
-use crate::import::yaml_item::Item;
+use crate::import::yaml_item::{YamlItem, parse_documents};
 
-pub fn variables(map: &Item) -> Variables {
-    let located = |value: &Item| Located {
-        text: value.text().to_owned(),
-        place: value.place.clone(),
-    };
-    let mut found = Variables::new();
+/// Adds the file's hosts, groups and variables to `inventory`, and reports the parts that are invalid.
+pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings) {
+    for document in parse_documents(file, findings) {
+        for (name, group) in document.entries() {
+            read_group(name, &group, inventory, findings);
+        }
+    }
+}
+
+/// Returns the variables in `map`.
+///
+/// The only nested map that is imported is `loadbalancer_apiserver`, whose values get dotted names. Any other map or
+/// list gets an empty value.
+pub fn read_variables(map: &YamlItem) -> Variables {
+    let mut variables = Variables::new();
     for (name, value) in map.entries() {
         if name == "loadbalancer_apiserver" {
-            found.extend(
-                value
-                    .entries()
-                    .map(|(key, value)| (format!("{name}.{key}"), located(&value))),
-            );
-        } else {
-            found.insert(name.to_owned(), located(&value));
-        }
-    }
-    found
-}
-
-fn group(name: &str, item: &Item, inventory: &mut Inventory, findings: &mut Findings) {
-    if !item.is_map() && !item.is_null() {
-        return findings.syntax(&item.place, "a group is a map of hosts, vars and children");
-    }
-    for (key, value) in item.entries() {
-        // One name may stand for a map of it.
-        let lone = Some((value.text(), value.clone())).filter(|(text, _)| !text.is_empty());
-        let entries = value.entries().chain(lone);
-        match key {
-            _ if !value.items().is_empty() => findings.syntax(&value.place, format!("{key} is a map, not a list")),
-            "vars" => inventory.group(name).variables.extend(variables(&value)),
-            "hosts" => entries
-                .for_each(|(pattern, own)| inventory.add_hosts(pattern, name, &variables(&own), &own.place, findings)),
-            "children" => {
-                for (child, own) in entries {
-                    inventory.nest(child, name, &own.place, findings);
-                    if value.is_map() {
-                        group(child, &own, inventory, findings);
-                    }
-                }
+            for (key, nested_value) in value.entries() {
+                variables.insert(format!("{name}.{key}"), located_text(&nested_value));
             }
-            _ => findings.syntax(&value.place, "a group has only hosts, vars and children"),
+        } else {
+            variables.insert(name.to_owned(), located_text(&value));
+        }
+    }
+    variables
+}
+
+fn located_text(item: &YamlItem) -> Located {
+    Located {
+        text: item.text().to_owned(),
+        place: item.place.clone(),
+    }
+}
+
+fn read_group(name: &str, group: &YamlItem, inventory: &mut Inventory, findings: &mut Findings) {
+    if !group.is_map() && !group.is_null() {
+        findings.add_syntax_error(
+            &group.place,
+            "a group must be a map with the keys hosts, vars and children",
+        );
+        return;
+    }
+
+    for (key, value) in group.entries() {
+        if !value.items().is_empty() {
+            findings.add_syntax_error(&value.place, format!("{key} must be a map, not a list"));
+            continue;
+        }
+        match key {
+            "vars" => inventory.group_variables(name).extend(read_variables(&value)),
+            "hosts" => read_hosts(name, &value, inventory, findings),
+            "children" => read_children(name, &value, inventory, findings),
+            _ => findings.add_syntax_error(&value.place, "a group may have only the keys hosts, vars and children"),
         }
     }
 }
 
-pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings) {
-    for document in yaml_item::parse(file, findings) {
-        document
-            .entries()
-            .for_each(|(name, item)| group(name, &item, inventory, findings));
+fn read_hosts(group: &str, hosts: &YamlItem, inventory: &mut Inventory, findings: &mut Findings) {
+    for (pattern, host) in entries_or_single_name(hosts) {
+        if let Err(error) = inventory.add_hosts(pattern, group, &read_variables(&host), &host.place) {
+            findings.add_syntax_error(&host.place, error);
+        }
+    }
+}
+
+fn read_children(parent: &str, children: &YamlItem, inventory: &mut Inventory, findings: &mut Findings) {
+    for (name, child) in entries_or_single_name(children) {
+        if let Err(error) = inventory.add_child_group(parent, name) {
+            findings.add_syntax_error(&child.place, error);
+        }
+        // A single name has no definition to read.
+        if children.is_map() {
+            read_group(name, &child, inventory, findings);
+        }
+    }
+}
+
+/// Returns the entries of `hosts` or `children`. Ansible also accepts a single name there, in place of a map.
+fn entries_or_single_name(item: &YamlItem) -> Vec<(&str, YamlItem)> {
+    if item.text().is_empty() {
+        item.entries().collect()
+    } else {
+        vec![(item.text(), item.clone())]
     }
 }

@@ -1,122 +1,181 @@
-//! `kubectl get nodes`.
+//! Reads Node objects, as printed by `kubectl get nodes -o yaml` or `-o json`.
 
+use joinwright_model::text_file::Place;
 use joinwright_model::versions::Version;
 
-use crate::import::Knowledge;
-use crate::import::state::hosts::{CONTROL_PLANE, WORKER};
-use crate::import::yaml_item::Item;
+use crate::import::state::keys::{IS_CONTROL_PLANE, IS_WORKER};
+use crate::import::state::{Candidates, Host, HostIndex, Hosts, ImportState};
+use crate::import::yaml_item::YamlItem;
 
-const ROLES: [&str; 2] = [
+/// The keys of the label and the taint that mark a control plane.
+const CONTROL_PLANE_KEYS: [&str; 2] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
 ];
-/// The kubelet, kubeadm or bootstrap sets these by itself.
-#[rustfmt::skip]
-const OWN_LABELS: [&str; 7] = [
-    "kubernetes.io/arch", "kubernetes.io/os", "kubernetes.io/hostname", "beta.kubernetes.io/arch", "beta.kubernetes.io/os",
-    "node.kubernetes.io/exclude-from-external-load-balancers", "node-role.kubernetes.io/worker",
+
+/// Labels that are not imported, because the kubelet, kubeadm or `bootstrap` sets them.
+const AUTOMATIC_LABELS: [&str; 7] = [
+    "kubernetes.io/arch",
+    "kubernetes.io/os",
+    "kubernetes.io/hostname",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "node.kubernetes.io/exclude-from-external-load-balancers",
+    "node-role.kubernetes.io/worker",
 ];
-/// They tell of a passing state.
-const OWN_TAINTS: [&str; 3] = [
+
+/// The prefixes of taints that are not imported, because they describe a temporary state such as "not ready".
+const TEMPORARY_TAINT_PREFIXES: [&str; 3] = [
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "node.cilium.io/",
 ];
-/// The annotation by which a plugin shows, the plugin, and its encapsulation.
-const PLUGINS: [(&str, &str, &str); 6] = [
-    ("flannel.alpha.coreos.com/backend-type", "flannel", ""),
-    ("projectcalico.org/IPv4IPIPTunnelAddr", "calico", "ipip"),
-    ("projectcalico.org/IPv4VXLANTunnelAddr", "calico", "vxlan"),
-    ("projectcalico.org/IPv4Address", "calico", "none"),
-    ("network.cilium.io/ipv4-cilium-host", "cilium", ""),
-    ("io.cilium.network.ipv4-cilium-host", "cilium", ""),
-];
 
-pub fn read_label(index: usize, key: &str, value: &str, item: &Item, known: &mut Knowledge) {
-    if !OWN_LABELS.contains(&key) && !ROLES.contains(&key) {
-        known.hosts.all[index]
-            .claims
-            .add(vec!["labels".into(), key.into()], value, &item.place);
-    }
-}
-
-/// Returns whether one of them keeps pods off a control plane.
-pub fn read_taints(index: usize, taints: &[Item], known: &mut Knowledge) -> bool {
-    let is_role =
-        |taint: &Item| ROLES.contains(&taint.text_of("key").as_str()) && taint.text_of("effect") == "NoSchedule";
-    let own = taints
-        .iter()
-        .filter(|it| !is_role(it) && !OWN_TAINTS.iter().any(|start| it.text_of("key").starts_with(start)));
-    let shown = |taint: &Item| {
-        let [key, value, effect] = ["key", "value", "effect"].map(|field| taint.text_of(field));
-        format!("{key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })
-    };
-    let mut own: Vec<_> = own.map(shown).collect();
-    own.sort();
-    if !own.is_empty() {
-        known.hosts.say(index, "taints", own, &taints[0].place);
-    }
-    taints.iter().any(is_role)
-}
-
-pub fn read(node: &Item, known: &mut Knowledge) {
+/// Records a Node's name, addresses, roles, labels and taints, and what it shows of the cluster's version and CNI.
+pub fn read(node: &YamlItem, state: &mut ImportState) {
     let Some(name) = node.get("metadata.name") else {
-        return known.findings.syntax(&node.place, "this Node has no name");
+        state.findings.add_syntax_error(&node.place, "this Node has no name");
+        return;
     };
-    // Two Nodes are two hosts, whatever else they share.
-    let same = known
-        .hosts
-        .find(name.text())
-        .filter(|index| known.hosts.label(*index) == name.text());
-    let index = same.unwrap_or_else(|| known.hosts.add(&name.place));
-    known.hosts.call(index, name.text(), &name.place);
-    known.hosts.say(index, "name", name.text(), &name.place);
-    known.hosts.all[index].is_registered = true;
+    let hosts = &mut state.hosts;
+    let host = record_host(&name, hosts);
+    record_internal_addresses(host, node, hosts);
 
-    let internal = node
-        .list("status.addresses")
-        .into_iter()
-        .filter(|it| it.text_of("type") == "InternalIP");
-    let mut addresses: Vec<_> = internal.filter_map(|it| it.get("address")).collect();
-    if let Some(first) = addresses.first().cloned() {
-        let other = addresses
-            .drain(..)
-            .find(|it| it.text().contains(':') != first.text().contains(':'));
-        let texts: Vec<_> = [&first].into_iter().chain(&other).map(Item::text).collect();
-        known.hosts.place_at(index, &texts, &first.place);
-    }
-    let labels = node.get("metadata.labels");
-    let labels: Vec<_> = labels.iter().flat_map(Item::entries).collect();
-    labels
-        .iter()
-        .for_each(|(key, value)| read_label(index, key, value.text(), value, known));
-    let is_control_plane = labels.iter().any(|(key, _)| ROLES.contains(key));
-    let is_closed = read_taints(index, &node.list("spec.taints"), known);
-    known.hosts.say(index, CONTROL_PLANE, is_control_plane, &name.place);
-    known
-        .hosts
-        .say(index, WORKER, !is_control_plane || !is_closed, &name.place);
-
-    // A worker's kubelet may be older than the cluster.
-    if let Some(item) = node.get("status.nodeInfo.kubeletVersion").filter(|_| is_control_plane) {
-        let version = Version::find_in(item.text()).map_or(item.text().to_owned(), |it| it.to_string());
-        known.cluster.hint("kubernetes.version", version, &item.place);
-    }
-    let annotations = node.get("metadata.annotations");
-    let found = PLUGINS
-        .iter()
-        .find_map(|(key, plugin, kind)| Some((annotations.as_ref()?.field(key)?, *plugin, *kind)));
-    if let Some((item, plugin, encapsulation)) = found {
-        known.cluster.say("network.cni.name", plugin, &item.place);
-        let encapsulation = if plugin == "flannel" {
-            item.text()
-        } else {
-            encapsulation
-        };
-        if !encapsulation.is_empty() {
-            known
-                .cluster
-                .hint("network.cni.encapsulation", encapsulation, &item.place);
+    let mut is_control_plane = false;
+    if let Some(labels) = node.get("metadata.labels") {
+        for (label, value) in labels.entries() {
+            record_label(label, value.text(), &value.place, &mut hosts.all[host]);
         }
+        is_control_plane = labels.entries().any(|(label, _)| CONTROL_PLANE_KEYS.contains(&label));
+    }
+
+    let taints = node.items_at("spec.taints");
+    record_taints(host, &taints, hosts);
+
+    let runs_workloads = !is_control_plane || !has_control_plane_taint(&taints);
+    hosts.add_value(host, IS_CONTROL_PLANE, is_control_plane, &name.place);
+    hosts.add_value(host, IS_WORKER, runs_workloads, &name.place);
+
+    // A worker's kubelet may be older than the cluster, so only a control plane's version is used.
+    if is_control_plane {
+        record_kubelet_version(node, &mut state.cluster);
+    }
+    if let Some(annotations) = node.get("metadata.annotations") {
+        record_cni(&annotations, &mut state.cluster);
+    }
+}
+
+/// Finds or adds the host for the Node with this name.
+fn record_host(name: &YamlItem, hosts: &mut Hosts) -> HostIndex {
+    // Nodes with different names are different hosts, even if they share a short name or an address.
+    let host = match hosts.find(name.text()) {
+        Some(host) if hosts.label(host) == name.text() => host,
+        _ => hosts.add(&name.place),
+    };
+    hosts.add_alias(host, name.text(), &name.place);
+    hosts.add_value(host, "name", name.text(), &name.place);
+    hosts.all[host].has_node_object = true;
+    host
+}
+
+/// Records the Node's first InternalIP, and its first one in the other IP family, if it has one.
+fn record_internal_addresses(host: HostIndex, node: &YamlItem, hosts: &mut Hosts) {
+    let internal_ips: Vec<_> = node
+        .items_at("status.addresses")
+        .iter()
+        .filter(|entry| entry.text_at("type") == "InternalIP")
+        .filter_map(|entry| entry.get("address"))
+        .collect();
+    let Some(first) = internal_ips.first() else {
+        return;
+    };
+
+    let is_ipv6 = |address: &YamlItem| address.text().contains(':');
+    let mut addresses = vec![first.text()];
+    if let Some(second) = internal_ips.iter().find(|address| is_ipv6(address) != is_ipv6(first)) {
+        addresses.push(second.text());
+    }
+    hosts.add_node_addresses(host, &addresses, &first.place);
+}
+
+/// Records a label of the host, unless it is one that every node with its roles gets anyway.
+pub fn record_label(name: &str, value: &str, place: &Place, host: &mut Host) {
+    if !AUTOMATIC_LABELS.contains(&name) && !CONTROL_PLANE_KEYS.contains(&name) {
+        host.values.add_at(vec!["labels".into(), name.into()], value, place);
+    }
+}
+
+/// Records the host's taints, except the control plane's taint and temporary ones.
+pub fn record_taints(host: HostIndex, taints: &[YamlItem], hosts: &mut Hosts) {
+    let mut custom_taints: Vec<_> = taints
+        .iter()
+        .filter(|taint| !is_control_plane_taint(taint) && !is_temporary_taint(taint))
+        .map(format_taint)
+        .collect();
+    custom_taints.sort();
+    if !custom_taints.is_empty() {
+        hosts.add_value(host, "taints", custom_taints, &taints[0].place);
+    }
+}
+
+/// Whether `taints` includes the one that keeps ordinary pods off a control plane.
+pub fn has_control_plane_taint(taints: &[YamlItem]) -> bool {
+    taints.iter().any(is_control_plane_taint)
+}
+
+fn is_control_plane_taint(taint: &YamlItem) -> bool {
+    CONTROL_PLANE_KEYS.contains(&taint.text_at("key").as_str()) && taint.text_at("effect") == "NoSchedule"
+}
+
+fn is_temporary_taint(taint: &YamlItem) -> bool {
+    let key = taint.text_at("key");
+    TEMPORARY_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}
+
+/// Formats a taint as `kubectl taint` takes it.
+fn format_taint(taint: &YamlItem) -> String {
+    let key = taint.text_at("key");
+    let value = taint.text_at("value");
+    let effect = taint.text_at("effect");
+    if value.is_empty() {
+        format!("{key}:{effect}")
+    } else {
+        format!("{key}={value}:{effect}")
+    }
+}
+
+/// Records the version of the Node's kubelet as a fallback for the cluster's version.
+fn record_kubelet_version(node: &YamlItem, cluster: &mut Candidates) {
+    let Some(item) = node.get("status.nodeInfo.kubeletVersion") else {
+        return;
+    };
+    let version = match Version::find_in(item.text()) {
+        Some(version) => version.to_string(),
+        None => item.text().to_owned(),
+    };
+    cluster.add_fallback("kubernetes.version", version, &item.place);
+}
+
+/// Records the CNI plugin and its encapsulation, from the annotations that the plugin puts on each Node.
+fn record_cni(annotations: &YamlItem, cluster: &mut Candidates) {
+    let mut record = |plugin: &str, encapsulation: &str, annotation: &YamlItem| {
+        cluster.add("network.cni.name", plugin, &annotation.place);
+        if !encapsulation.is_empty() {
+            cluster.add_fallback("network.cni.encapsulation", encapsulation, &annotation.place);
+        }
+    };
+
+    if let Some(annotation) = annotations.field("flannel.alpha.coreos.com/backend-type") {
+        record("flannel", annotation.text(), &annotation);
+    } else if let Some(annotation) = annotations.field("projectcalico.org/IPv4IPIPTunnelAddr") {
+        record("calico", "ipip", &annotation);
+    } else if let Some(annotation) = annotations.field("projectcalico.org/IPv4VXLANTunnelAddr") {
+        record("calico", "vxlan", &annotation);
+    } else if let Some(annotation) = annotations.field("projectcalico.org/IPv4Address") {
+        record("calico", "none", &annotation);
+    } else if let Some(annotation) = annotations.field("network.cilium.io/ipv4-cilium-host") {
+        record("cilium", "", &annotation);
+    } else if let Some(annotation) = annotations.field("io.cilium.network.ipv4-cilium-host") {
+        record("cilium", "", &annotation);
     }
 }

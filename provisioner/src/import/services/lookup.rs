@@ -1,118 +1,171 @@
-//! Which of the collected files a path in a unit or in etcd's settings means.
+//! Finds the imported file that a path on a host refers to, as in `EnvironmentFile=` or etcd's `--config-file`.
+//!
+//! The *referrer* is the imported file that contains the path. Several hosts usually have files of the same name, so
+//! the search must not give one host's file to another host's referrer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use glob::Pattern;
 
-use crate::import::Source;
-use crate::import::input::kind::Kind;
+use crate::import::input::{DetectedFile, FileKind, InputFile};
 
-pub struct Lookup<'a> {
-    by_folder: BTreeMap<&'a str, Vec<&'a Source>>,
-    by_name: BTreeMap<&'a str, Vec<&'a Source>>,
-    /// Those that mirror a host's root, or have its `hostname`.
+/// An index of the imported files, which also records those that have been used.
+#[derive(Default)]
+pub struct FileLookup<'a> {
+    by_folder: BTreeMap<&'a str, Vec<&'a InputFile>>,
+    by_name: BTreeMap<&'a str, Vec<&'a InputFile>>,
+    /// The folders that are known to belong to one host: copies of a host's root, and those with a `hostname` file.
     host_folders: BTreeSet<&'a str>,
+    used_paths: BTreeSet<String>,
 }
 
-/// A drop-in belongs with its unit.
-pub fn folder_of(source: &Source) -> &str {
-    let above = source
-        .folder
-        .strip_suffix(".service.d")
-        .map(|it| it.rsplit_once('/').map_or(".", |it| it.0));
-    above.unwrap_or(&source.folder)
+impl<'a> FileLookup<'a> {
+    pub fn new(files: &[DetectedFile<'a>]) -> Self {
+        let mut lookup = Self::default();
+        for &DetectedFile { kind, input } in files {
+            let folder = owning_folder(input);
+            lookup.by_folder.entry(folder).or_default().push(input);
+            lookup.by_name.entry(input.file.name()).or_default().push(input);
+            if input.path_on_host.is_some() || kind == FileKind::Hostname {
+                lookup.host_folders.insert(folder);
+            }
+        }
+        lookup
+    }
+
+    /// Returns the files that `referrer` means by `path`: those in its own folder, or else one in another folder.
+    pub fn find(&self, referrer: &InputFile, path: &str) -> Vec<&'a InputFile> {
+        let mut found = self.find_in_same_folder(referrer, path);
+        if found.is_empty()
+            && let Some(input) = self.find_in_other_folder(referrer, path)
+        {
+            found.push(input);
+        }
+        found
+    }
+
+    /// Returns a message that says why `find` found nothing.
+    pub fn explain_not_found(&self, referrer: &InputFile, path: &str) -> String {
+        match self.possible_matches(referrer, path).first() {
+            None => format!("{path} is not among the imported files"),
+            Some(input) => format!(
+                "{path} is not in the same folder as this file, and {} may be another host's. \
+                 Put each host's files in a folder of their own",
+                input.file.path
+            ),
+        }
+    }
+
+    /// Records that a file has been read as part of a service's configuration.
+    pub fn mark_used(&mut self, input: &InputFile) {
+        self.used_paths.insert(input.file.path.clone());
+    }
+
+    /// Whether `mark_used` has been called for the file.
+    pub fn is_used(&self, input: &InputFile) -> bool {
+        self.used_paths.contains(&input.file.path)
+    }
+
+    /// Returns the paths of the files for which `mark_used` has been called.
+    pub fn into_used_paths(self) -> BTreeSet<String> {
+        self.used_paths
+    }
+
+    /// Returns the matching files in the referrer's folder. In a copy of a host's root, `path` is a glob pattern for
+    /// the whole path. Elsewhere only the file name is compared.
+    fn find_in_same_folder(&self, referrer: &InputFile, path: &str) -> Vec<&'a InputFile> {
+        let Some(folder_files) = self.by_folder.get(owning_folder(referrer)) else {
+            return Vec::new();
+        };
+        let pattern = Pattern::new(path).ok();
+
+        let mut found = Vec::new();
+        for &input in folder_files {
+            let is_match = if referrer.path_on_host.is_some()
+                && let Some(path_on_host) = &input.path_on_host
+            {
+                pattern.as_ref().is_some_and(|pattern| pattern.matches(path_on_host))
+            } else {
+                input.file.name() == file_name(path)
+            };
+            if is_match {
+                found.push(input);
+            }
+        }
+        found
+    }
+
+    /// Returns the nearest file with the name in `path`, but only if `referrer` is in turn the nearest file of its own
+    /// name. Otherwise the file probably belongs to another host's copy of the referrer.
+    fn find_in_other_folder(&self, referrer: &InputFile, path: &str) -> Option<&'a InputFile> {
+        let input = nearest(referrer, &self.possible_matches(referrer, path))?;
+        let nearest_referrer = nearest(input, self.files_named(referrer.file.name()))?;
+        if nearest_referrer.file.path == referrer.file.path {
+            Some(input)
+        } else {
+            None
+        }
+    }
+
+    /// Returns the files with the name in `path` that may come from the same host as `referrer`.
+    fn possible_matches(&self, referrer: &InputFile, path: &str) -> Vec<&'a InputFile> {
+        let same_name = self.files_named(file_name(path)).iter().copied();
+        same_name.filter(|input| self.may_share_host(referrer, input)).collect()
+    }
+
+    /// Whether two files in different folders may come from the same host.
+    fn may_share_host(&self, first: &InputFile, second: &InputFile) -> bool {
+        let first_has_host = self.host_folders.contains(owning_folder(first));
+        let second_has_host = self.host_folders.contains(owning_folder(second));
+        if first_has_host && second_has_host {
+            false
+        } else if first_has_host || second_has_host {
+            // A loose file is paired with a host's file only if the user named both.
+            first.is_named && second.is_named
+        } else {
+            true
+        }
+    }
+
+    fn files_named(&self, name: &str) -> &[&'a InputFile] {
+        self.by_name.get(name).map(Vec::as_slice).unwrap_or_default()
+    }
+}
+
+/// Returns the folder that a file is grouped under. A drop-in in `NAME.service.d` is grouped with its unit.
+pub fn owning_folder(input: &InputFile) -> &str {
+    if !input.folder.ends_with(".service.d") {
+        return &input.folder;
+    }
+    match input.folder.rsplit_once('/') {
+        Some((parent, _)) => parent,
+        None => ".",
+    }
 }
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-/// How many leading folders the two paths share.
-fn nearness(one: &Source, other: &Source) -> usize {
-    folder_of(one)
-        .split('/')
-        .zip(folder_of(other).split('/'))
-        .take_while(|(a, b)| a == b)
-        .count()
+/// Returns the candidate whose folder is nearest to that of `target`. Returns `None` if two are equally near.
+fn nearest<'a>(target: &InputFile, candidates: &[&'a InputFile]) -> Option<&'a InputFile> {
+    let best = candidates.iter().map(|input| closeness(input, target)).max()?;
+    let best_candidates: Vec<_> = candidates
+        .iter()
+        .filter(|input| closeness(input, target) == best)
+        .collect();
+    match best_candidates[..] {
+        [only] => Some(only),
+        _ => None,
+    }
 }
 
-/// `None` if two are equally near.
-fn nearest<'a>(to: &Source, candidates: impl Iterator<Item = &'a Source> + Clone) -> Option<&'a Source> {
-    let rank = |it: &Source| (folder_of(it) == folder_of(to), nearness(it, to));
-    let best = candidates.clone().map(rank).max()?;
-    let mut winners = candidates.filter(|it| rank(it) == best);
-    winners.next().filter(|_| winners.next().is_none())
-}
-
-impl<'a> Lookup<'a> {
-    pub fn new(sorted: &[(Kind, &'a Source)]) -> Self {
-        let mut lookup = Self {
-            by_folder: BTreeMap::new(),
-            by_name: BTreeMap::new(),
-            host_folders: BTreeSet::new(),
-        };
-        for &(kind, source) in sorted {
-            lookup.by_folder.entry(folder_of(source)).or_default().push(source);
-            lookup.by_name.entry(source.file.name()).or_default().push(source);
-            if source.on_host.is_some() || kind == Kind::HostName {
-                lookup.host_folders.insert(folder_of(source));
-            }
-        }
-        lookup
-    }
-
-    /// The files that `from` means by `path`: those at that place in its host's mirror, or else the one of that name.
-    pub fn find(&self, from: &Source, path: &str) -> Vec<&'a Source> {
-        let pattern = Pattern::new(path).ok();
-        let fits = |it: &&Source| match (&from.on_host, &it.on_host) {
-            (Some(_), Some(on_host)) => pattern.as_ref().is_some_and(|pattern| pattern.matches(on_host)),
-            _ => it.file.name() == file_name(path),
-        };
-        let beside: Vec<_> = self
-            .by_folder
-            .get(folder_of(from))
-            .into_iter()
-            .flatten()
-            .copied()
-            .filter(fits)
-            .collect();
-        if beside.is_empty() {
-            Vec::from_iter(self.in_another_folder(from, path))
-        } else {
-            beside
-        }
-    }
-
-    /// Two files are paired only if each is the other's nearest, so that no host gets another's settings.
-    fn in_another_folder(&self, from: &Source, path: &str) -> Option<&'a Source> {
-        let file = nearest(from, self.candidates(from, path))?;
-        let reader = nearest(file, self.named(from.file.name()))?;
-        (reader.file.path == from.file.path).then_some(file)
-    }
-
-    fn named(&self, name: &str) -> impl Iterator<Item = &'a Source> + Clone {
-        self.by_name.get(name).into_iter().flatten().copied()
-    }
-
-    /// The files of that name that may be of the same host as `from`.
-    fn candidates(&self, from: &Source, path: &str) -> impl Iterator<Item = &'a Source> + Clone {
-        let has_host = |source: &Source| self.host_folders.contains(folder_of(source));
-        self.named(file_name(path))
-            .filter(move |it| match (has_host(from), has_host(it)) {
-                (false, false) => true,
-                (true, true) => false,
-                _ => from.is_named && it.is_named,
-            })
-    }
-
-    /// Why `find` gave nothing.
-    pub fn why_absent(&self, from: &Source, path: &str) -> String {
-        match self.candidates(from, path).next() {
-            None => format!("{path} is not among the files"),
-            Some(file) => format!(
-                "{path} is not beside it, and {} may be another host's. Give each host's files a folder of their own",
-                file.file.path
-            ),
-        }
-    }
+/// Returns a value that is greater the nearer two files are: whether they are in the same folder, and then how many
+/// leading components their folders share.
+fn closeness(first: &InputFile, second: &InputFile) -> (bool, usize) {
+    let first_folder = owning_folder(first);
+    let second_folder = owning_folder(second);
+    let component_pairs = first_folder.split('/').zip(second_folder.split('/'));
+    let shared_components = component_pairs.take_while(|(a, b)| a == b).count();
+    (first_folder == second_folder, shared_components)
 }

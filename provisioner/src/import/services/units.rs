@@ -1,165 +1,238 @@
-//! A host's systemd services, put together from the files that were collected.
+//! Assembles a host's systemd services from the imported units, drop-ins and environment files, as systemd would.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 
-use joinwright_model::report::Status::{Fail, Unknown};
+use joinwright_model::report::Status::Unknown;
 use joinwright_model::systemd::{self, Setting, UNKNOWN};
-use joinwright_model::text_file::{Located, TextFile};
+use joinwright_model::text_file::{Located, Place};
 
-use super::lookup::Lookup;
-use crate::import::Source;
-use crate::import::findings::{Findings, INITIAL_CLUSTER, SYNTAX, UNREAD};
+use super::environment::close_open_quotes;
+use super::lookup::FileLookup;
+use crate::import::findings::{Findings, UNREADABLE};
+use crate::import::input::{DetectedFile, FileKind, InputFile, files_of_kind};
 
+/// A systemd service that may run etcd or the API server.
 pub struct Service<'a> {
-    pub source: &'a Source,
+    /// The unit file or, if that was not imported, the first drop-in.
+    pub input: &'a InputFile,
+    /// The settings of the unit, followed by those of its drop-ins.
     pub settings: Vec<Setting>,
+    /// The environment variables, from `Environment=` and `EnvironmentFile=`.
     pub variables: Vec<Setting>,
-    /// It may hold `UNKNOWN`, if a file is absent.
+    /// The words of `ExecStart=`, with variables expanded. `UNKNOWN` stands for one that a missing file may set.
     pub command: Vec<Located>,
-    /// The files that it reads and that were not collected: environment files, or the unit of a lone drop-in.
-    pub absent: Vec<String>,
+    /// The files that were not imported: environment files, or the unit itself if there are only drop-ins.
+    pub missing_files: Vec<String>,
     /// `None` if it is not known.
     pub working_directory: Option<String>,
 }
 
-pub fn is_variable(line: &str) -> bool {
-    line.split_once('=').is_some_and(|(key, _)| {
-        !key.is_empty()
-            && key
-                .bytes()
-                .all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == b'_')
+impl Service<'_> {
+    /// Whether any word of the command is `program`, or a path to it.
+    pub fn runs(&self, program: &str) -> bool {
+        self.command
+            .iter()
+            .any(|word| word.text.rsplit('/').next() == Some(program))
+    }
+
+    /// Returns the line with `ExecStart=`, or else the file as a whole.
+    pub fn command_place(&self) -> Place {
+        match systemd::last(&self.settings, "Service", "ExecStart") {
+            Some(exec_start) => exec_start.place.clone(),
+            None => self.input.file.place(0),
+        }
+    }
+}
+
+/// The imported files of one unit, by the name of the drop-in. The unit file has the key `UNIT_FILE`.
+type UnitFiles<'a> = BTreeMap<&'a str, &'a InputFile>;
+
+/// The key of the unit file itself in `UnitFiles`. It is empty so that it sorts before the drop-ins.
+const UNIT_FILE: &str = "";
+
+/// Returns the services in one folder whose name or command mentions etcd or the API server.
+///
+/// The environment files that they read are marked as used in `lookup`.
+pub fn load_services<'a>(
+    folder_files: &[DetectedFile<'a>],
+    lookup: &mut FileLookup<'_>,
+    findings: &mut Findings,
+) -> Vec<Service<'a>> {
+    // Without a `hostname` file, `%H` expands to a placeholder, which is reported wherever it is used.
+    let hostname_file = files_of_kind(folder_files, FileKind::Hostname).next();
+    let hostname = hostname_file.map_or("<hostname>", |input| input.file.text.trim());
+
+    group_by_unit(folder_files)
+        .iter()
+        .filter_map(|(unit_name, unit_files)| load_service(unit_name, unit_files, hostname, lookup, findings))
+        .collect()
+}
+
+/// Groups unit files and drop-ins by the unit's name. Of two files with one name, keeps the one that systemd uses.
+fn group_by_unit<'a>(folder_files: &[DetectedFile<'a>]) -> BTreeMap<&'a str, UnitFiles<'a>> {
+    let mut units: BTreeMap<&str, UnitFiles<'_>> = BTreeMap::new();
+    for input in files_of_kind(folder_files, FileKind::SystemdUnit) {
+        let (unit_name, key) = match unit_of_drop_in(&input.file.path) {
+            Some(unit_name) => (unit_name, input.file.name()),
+            None => (input.file.name(), UNIT_FILE),
+        };
+        let kept = units.entry(unit_name).or_default().entry(key).or_insert(input);
+        if precedence(input) > precedence(kept) {
+            *kept = input;
+        }
+    }
+    units
+}
+
+/// Returns `etcd.service` for a path such as `etcd.service.d/override.conf`, and `None` if the path is no drop-in's.
+fn unit_of_drop_in(path: &str) -> Option<&str> {
+    let parent_folder = path.rsplit('/').nth(1)?;
+    parent_folder
+        .strip_suffix(".d")
+        .filter(|unit_name| unit_name.ends_with(".service"))
+}
+
+/// Ranks a file as systemd does: /etc overrides /run, which overrides the folders of packages.
+fn precedence(input: &InputFile) -> u8 {
+    match &input.path_on_host {
+        Some(path) if path.starts_with("/etc/") => 2,
+        Some(path) if path.starts_with("/run/") => 1,
+        _ => 0,
+    }
+}
+
+/// Assembles one service. Returns `None` if it has nothing to do with etcd or the API server.
+fn load_service<'a>(
+    unit_name: &str,
+    unit_files: &UnitFiles<'a>,
+    hostname: &str,
+    lookup: &mut FileLookup<'_>,
+    findings: &mut Findings,
+) -> Option<Service<'a>> {
+    let input = *unit_files.values().next()?;
+    let settings = read_settings(unit_name, unit_files, hostname);
+    let exec_start = systemd::last(&settings, "Service", "ExecStart").map_or("", |setting| &setting.value);
+    if !mentions_etcd_or_api_server(unit_name) && !mentions_etcd_or_api_server(exec_start) {
+        return None;
+    }
+
+    let environment = load_environment(input, &settings, lookup, findings);
+    let command = if environment.missing.is_empty() {
+        systemd::command(&settings, &environment.variables)
+    } else {
+        systemd::partial_command(&settings, &environment.variables)
+    };
+    report_missing_files(input, &environment.missing, &command, lookup, findings);
+
+    let has_unit_file = unit_files.contains_key(UNIT_FILE);
+    let mut missing_files: Vec<_> = environment
+        .missing
+        .iter()
+        .map(|line| path_in(line).to_owned())
+        .collect();
+    if !has_unit_file && command.is_empty() {
+        missing_files.push(unit_name.to_owned());
+    }
+
+    Some(Service {
+        input,
+        working_directory: working_directory(&settings, has_unit_file),
+        settings,
+        variables: environment.variables,
+        command,
+        missing_files,
     })
 }
 
-/// An open quote swallows the lines after it. It is reported and closed, so that those are audited too.
-pub fn with_quotes_closed(file: &TextFile, findings: &mut Findings) -> TextFile {
-    // A short key is rather a member's name, in a list that goes on.
-    let is_assignment = |line: &str| is_variable(line) && line.find('=') > Some(3);
-    let mut lines: Vec<_> = file.text.lines().map(str::to_owned).collect();
-    for at in 0..lines.len() {
-        let Some((key, value)) = lines[at].split_once('=').filter(|_| is_assignment(&lines[at])) else {
-            continue;
-        };
-        let Some(quote) = value.chars().next().filter(|it| "\"'".contains(*it)) else {
-            continue;
-        };
-        if value[1..].contains(quote) {
-            continue;
-        }
-        let mut later = lines[at + 1..]
-            .iter()
-            .find(|line| is_assignment(line) || line.contains(quote));
-        if later.take().is_none_or(|line| is_assignment(line)) {
-            let topic = if key == "ETCD_INITIAL_CLUSTER" {
-                INITIAL_CLUSTER
-            } else {
-                SYNTAX
-            };
-            findings.add(
-                topic,
-                Fail,
-                file.place(at + 1),
-                format!("{key} is cut short, so its open quote swallows the next line"),
-            );
-            lines[at].push(quote);
-        }
+/// Returns the settings of a unit and its drop-ins, with specifiers such as `%H` expanded.
+fn read_settings(unit_name: &str, unit_files: &UnitFiles<'_>, hostname: &str) -> Vec<Setting> {
+    let mut settings: Vec<_> = unit_files
+        .values()
+        .flat_map(|input| systemd::settings(&input.file))
+        .collect();
+    for setting in &mut settings {
+        setting.value = systemd::with_specifiers(&setting.value, unit_name, hostname);
     }
-    TextFile::new(&file.path, lines.join("\n"))
+    settings
 }
 
-/// /etc wins over /run, and that over the packages' folders.
-fn rank(source: &Source) -> usize {
-    ["/run/", "/etc/"]
-        .iter()
-        .position(|top| source.on_host.as_ref().is_some_and(|it| it.starts_with(top)))
-        .map_or(0, |at| at + 1)
+fn mentions_etcd_or_api_server(text: &str) -> bool {
+    text.contains("etcd") || text.contains("kube-apiserver")
 }
 
-/// `units` are of one folder. Each file that a service reads is added to `used`.
-pub fn services<'a>(
-    units: &[&'a Source],
-    lookup: &Lookup<'_>,
-    host_name: &str,
-    used: &mut BTreeSet<String>,
+/// A service's environment, as far as the imported files give it.
+struct ServiceEnvironment {
+    variables: Vec<Setting>,
+    /// The `EnvironmentFile=` lines whose file was not imported.
+    missing: Vec<Setting>,
+}
+
+fn load_environment(
+    unit: &InputFile,
+    settings: &[Setting],
+    lookup: &mut FileLookup<'_>,
     findings: &mut Findings,
-) -> Vec<Service<'a>> {
-    // A unit's name, then the drop-in's; the unit itself has none, and so comes first.
-    let mut by_name: BTreeMap<&str, BTreeMap<&str, &Source>> = BTreeMap::new();
-    for &source in units {
-        let mut parts = source.file.path.rsplit('/');
-        let (name, folder) = (
-            parts.next().unwrap_or_default(),
-            parts.next().and_then(|it| it.strip_suffix(".d")),
-        );
-        let (unit, part) = folder
-            .filter(|it| it.ends_with(".service"))
-            .map_or((name, ""), |unit| (unit, name));
-        let counts = by_name.entry(unit).or_default().entry(part).or_insert(source);
-        if rank(source) > rank(counts) {
-            *counts = source;
+) -> ServiceEnvironment {
+    let mut missing = Vec::new();
+    let Ok(variables) = systemd::variables(settings, |line| {
+        let mut files = Vec::new();
+        for input in lookup.find(unit, path_in(line)) {
+            lookup.mark_used(input);
+            files.push(close_open_quotes(&input.file, findings));
+        }
+        if files.is_empty() {
+            missing.push(line.clone());
+        }
+        Ok::<_, Infallible>(files)
+    });
+    ServiceEnvironment { variables, missing }
+}
+
+/// Reports the files of the `EnvironmentFile=` lines in `missing`, which were not imported.
+///
+/// An optional file may not exist on the host either, so it is reported only if the command seems to need it.
+fn report_missing_files(
+    unit: &InputFile,
+    missing: &[Setting],
+    command: &[Located],
+    lookup: &FileLookup<'_>,
+    findings: &mut Findings,
+) {
+    let has_no_arguments = command.len() < 2;
+    let has_unknown_variable = command.iter().any(|word| word.text.contains(UNKNOWN));
+    let needs_optional_files = (has_no_arguments && unit.is_named) || has_unknown_variable;
+
+    for line in missing {
+        let is_optional = line.value.starts_with('-');
+        if needs_optional_files || !is_optional {
+            findings.add(
+                UNREADABLE,
+                Unknown,
+                &line.place,
+                lookup.explain_not_found(unit, path_in(line)),
+            );
         }
     }
-    let service = |(name, parts): (&str, BTreeMap<&str, &'a Source>)| {
-        let source = *parts.values().next()?;
-        let expand = |it: Setting| Setting {
-            value: systemd::with_specifiers(&it.value, name, host_name),
-            ..it
-        };
-        let settings: Vec<_> = parts
-            .values()
-            .flat_map(|it| systemd::settings(&it.file))
-            .map(expand)
-            .collect();
-        let start = systemd::last(&settings, "Service", "ExecStart").map_or("", |it| &it.value);
-        if ![name, start]
-            .iter()
-            .any(|it| it.contains("etcd") || it.contains("kube-apiserver"))
-        {
-            return None;
-        }
-        let mut unread = Vec::new();
-        let Ok(variables) = systemd::variables(&settings, |line| {
-            let files = lookup.find(source, line.value.trim_start_matches('-'));
-            if files.is_empty() {
-                unread.push(line.clone());
-            }
-            used.extend(files.iter().map(|it| it.file.path.clone()));
-            Ok::<_, std::convert::Infallible>(files.iter().map(|it| with_quotes_closed(&it.file, findings)).collect())
-        });
-        let read_command = if unread.is_empty() {
-            systemd::command
-        } else {
-            systemd::partial_command
-        };
-        let command = read_command(&settings, &variables);
-        // An optional file may be absent on the host too. It is asked for only if the command says too little.
-        let needs_more = command.len() < 2 && source.is_named || command.iter().any(|it| it.text.contains(UNKNOWN));
-        let mut absent = Vec::new();
-        for line in unread {
-            let path = line.value.trim_start_matches('-');
-            if needs_more || !line.value.starts_with('-') {
-                findings.add(UNREAD, Unknown, &line.place, lookup.why_absent(source, path));
-            }
-            absent.push(path.to_owned());
-        }
-        let has_unit = parts.contains_key("");
-        if !has_unit && command.is_empty() {
-            absent.push(name.to_owned());
-        }
-        let working_directory = match systemd::last(&settings, "Service", "WorkingDirectory") {
-            Some(it) if !it.value.is_empty() => Some(it.value.trim_start_matches('-')),
-            _ => has_unit.then_some("/"),
-        };
-        // `~` is the user's home.
-        let working_directory = working_directory.filter(|it| it.starts_with('/')).map(str::to_owned);
-        Some(Service {
-            source,
-            settings,
-            variables,
-            command,
-            absent,
-            working_directory,
-        })
+}
+
+/// Returns the service's working directory, if it is known.
+fn working_directory(settings: &[Setting], has_unit_file: bool) -> Option<String> {
+    let directory = match systemd::last(settings, "Service", "WorkingDirectory") {
+        Some(setting) if !setting.value.is_empty() => path_in(setting),
+        // This is systemd's default. It can be assumed only if the unit file was imported.
+        _ if has_unit_file => "/",
+        _ => return None,
     };
-    by_name.into_iter().filter_map(service).collect()
+    // The value may also be `~`, the user's home, whose path is not known.
+    if directory.starts_with('/') {
+        Some(directory.to_owned())
+    } else {
+        None
+    }
+}
+
+/// Returns the path in a setting, without the leading `-` that marks it as optional.
+fn path_in(setting: &Setting) -> &str {
+    setting.value.trim_start_matches('-')
 }

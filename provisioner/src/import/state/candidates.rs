@@ -1,174 +1,218 @@
-//! What the files say of each key of the cluster file, and what to believe where they differ.
+//! Collects the values that the input files give for each key of the cluster file, and chooses one where they differ.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use joinwright_common::diff::{showable, sounds_secret};
 use joinwright_model::join;
+use joinwright_model::net::Endpoint;
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_model::text_file::Place;
 use serde_yaml::Value as Yaml;
 
-use crate::import::findings::{DISAGREEMENT, Findings, PLACEHOLDER};
+use super::keys::{Key, parse_key};
+use super::unusable_values::{contains_placeholder, may_be_secret};
+use crate::import::findings::{DISAGREEMENT, Findings};
 use crate::yaml::write::flow;
 
-/// The way down from the top of the cluster file, or of a node.
-pub type Key = Vec<String>;
+/// How many places a finding lists for one value that was not chosen.
+const MAX_LISTED_PLACES: usize = 5;
 
-pub fn key(dotted: &str) -> Key {
-    dotted.split('.').map(str::to_owned).collect()
-}
-
+/// A value that one file gives for a key.
 #[derive(Debug, Clone)]
-pub struct Claim {
+pub struct Candidate {
     pub value: Yaml,
     pub place: Place,
-    /// It counts only where nothing else speaks.
-    pub is_hint: bool,
+    /// A fallback is a default or an indirect sign. It is used only if all candidates for its key are fallbacks.
+    pub is_fallback: bool,
 }
 
+/// The candidate values for the keys of the cluster, or for those of one host.
 #[derive(Debug, Default)]
-pub struct Claims {
-    by_key: BTreeMap<Key, Vec<Claim>>,
-    /// Where to look for a value that no file gives.
-    absences: BTreeMap<&'static str, String>,
+pub struct Candidates {
+    by_key: BTreeMap<Key, Vec<Candidate>>,
+    /// For a key that may end up without a value: a note that tells the user where to find it.
+    missing_notes: BTreeMap<&'static str, String>,
 }
 
-pub fn is_placeholder(text: &str) -> bool {
-    let is_bracketed = text
-        .split('<')
-        .skip(1)
-        .any(|rest| rest.starts_with(char::is_alphabetic) && rest.contains('>'));
-    let is_variable = text
-        .split('$')
-        .skip(1)
-        .any(|rest| rest.starts_with(|it: char| it.is_ascii_uppercase() || "{(".contains(it)));
-    is_bracketed
-        || is_variable
-        || text.contains("{{")
-        || text.contains("{%")
-        || text.to_ascii_uppercase().contains("CHANGEME")
-}
-
-fn any_text(value: &Yaml, fits: &impl Fn(&str) -> bool) -> bool {
-    match value {
-        Yaml::String(text) => fits(text),
-        Yaml::Sequence(list) => list.iter().any(|item| any_text(item, fits)),
-        Yaml::Mapping(map) => map.values().any(|item| any_text(item, fits)),
-        _ => false,
+impl Candidates {
+    /// Records the value that the file at `place` gives for a key such as `etcd.token`.
+    pub fn add(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+        self.add_at(parse_key(dotted_key), value, place);
     }
-}
 
-/// etcd's cluster token is a label.
-fn may_be_secret(key: &Key, value: &Yaml) -> bool {
-    let name = key.last().map_or("", String::as_str);
-    let is_switch = value.is_bool() || ["true", "false"].iter().any(|word| value == word);
-    let is_listed = |item: &Yaml| item["name"].as_str().is_some_and(sounds_secret);
-    value.as_sequence().is_some_and(|list| list.iter().any(is_listed))
-        || (sounds_secret(name) && !is_switch && *key != self::key("etcd.token"))
-        || key
-            .iter()
-            .any(|part| ["extraEnvs", "staticPodURLHeader"].contains(&part.as_str()))
-        || any_text(value, &|text| {
-            showable(text.as_bytes()).as_deref() != Some(text) || (text.contains("://") && text.contains('?'))
-        })
-}
-
-impl Claims {
-    pub fn add(&mut self, key: Key, value: impl Into<Yaml>, place: &Place) {
-        self.by_key.entry(key).or_default().push(Claim {
+    /// Like `add`, for a key whose parts may contain dots, as a label's name does.
+    pub fn add_at(&mut self, key: Key, value: impl Into<Yaml>, place: &Place) {
+        self.by_key.entry(key).or_default().push(Candidate {
             value: value.into(),
             place: place.clone(),
-            is_hint: false,
+            is_fallback: false,
         });
     }
 
-    pub fn say(&mut self, dotted: &str, value: impl Into<Yaml>, place: &Place) {
-        self.add(key(dotted), value, place);
-    }
-
-    pub fn hint(&mut self, dotted: &str, value: impl Into<Yaml>, place: &Place) {
-        self.by_key.entry(key(dotted)).or_default().push(Claim {
+    /// Records a value that is used only if `add` gives none for the key.
+    pub fn add_fallback(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+        self.by_key.entry(parse_key(dotted_key)).or_default().push(Candidate {
             value: value.into(),
             place: place.clone(),
-            is_hint: true,
+            is_fallback: true,
         });
     }
 
-    pub fn explain_absence(&mut self, dotted: &'static str, why: String) {
-        // It goes into a comment, which a line break would end.
-        self.absences
-            .entry(dotted)
-            .or_insert(why.replace(char::is_control, " "));
+    /// Records comma-separated subnets as a list.
+    pub fn add_subnets(&mut self, dotted_key: &str, subnets: &str, place: &Place) {
+        let subnets: Vec<_> = subnets.split(',').map(str::trim).collect();
+        self.add(dotted_key, subnets, place);
     }
 
-    pub fn why_absent(&self, dotted: &str) -> Option<String> {
-        self.absences.get(dotted).cloned()
+    /// Records `kubernetes.endpoint` with its port, so that `api.example` and `api.example:6443` are the same value.
+    pub fn add_endpoint(&mut self, endpoint: &str, place: &Place) {
+        self.add("kubernetes.endpoint", with_default_port(endpoint), place);
     }
 
-    /// If any file says `close`, those that say `rough` mean the same.
-    pub fn prefer(&mut self, dotted: &str, close: &str, rough: &str) {
-        if let Some(claims) = self
-            .by_key
-            .get_mut(&key(dotted))
-            .filter(|it| it.iter().any(|claim| claim.value == close))
-        {
-            claims.retain(|claim| claim.value != rough);
+    /// Like `add_endpoint`, but records a fallback.
+    pub fn add_fallback_endpoint(&mut self, endpoint: &str, place: &Place) {
+        self.add_fallback("kubernetes.endpoint", with_default_port(endpoint), place);
+    }
+
+    /// Records where the user can find a key's value, in case no file gives it. The first note for a key is kept.
+    pub fn add_missing_note(&mut self, dotted_key: &'static str, note: &str) {
+        // The note becomes a YAML comment, which a line break would end.
+        let one_line = note.replace(char::is_control, " ");
+        self.missing_notes.entry(dotted_key).or_insert(one_line);
+    }
+
+    /// Returns the note that `add_missing_note` recorded for a key, or else `default`.
+    pub fn missing_note_or(&self, dotted_key: &str, default: &str) -> String {
+        self.missing_notes
+            .get(dotted_key)
+            .map_or(default, String::as_str)
+            .to_owned()
+    }
+
+    /// Whether a key has any candidate.
+    pub fn contains(&self, dotted_key: &str) -> bool {
+        self.first(dotted_key).is_some()
+    }
+
+    /// Returns a key's first candidate that is not a fallback, or else its first fallback.
+    pub fn first(&self, dotted_key: &str) -> Option<&Candidate> {
+        let candidates = self.by_key.get(&parse_key(dotted_key))?;
+        let definite = candidates.iter().find(|candidate| !candidate.is_fallback);
+        definite.or(candidates.first())
+    }
+
+    /// If any candidate for a key is `specific`, drops those that are `general`: a less exact name for the same thing.
+    pub fn prefer_specific(&mut self, dotted_key: &str, specific: &str, general: &str) {
+        let Some(candidates) = self.by_key.get_mut(&parse_key(dotted_key)) else {
+            return;
+        };
+        if candidates.iter().any(|candidate| candidate.value == specific) {
+            candidates.retain(|candidate| candidate.value != general);
         }
     }
 
-    /// Makes a claim of each hint that `conflicts` with one.
-    pub fn promote(&mut self, dotted: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
-        let Some(claims) = self.by_key.get_mut(&key(dotted)) else {
+    /// Makes each fallback an ordinary candidate if it `conflicts` with the key's first ordinary one, so that
+    /// `resolve` reports the difference.
+    pub fn promote_conflicting_fallbacks(&mut self, dotted_key: &str, conflicts: impl Fn(&Yaml, &Yaml) -> bool) {
+        let Some(candidates) = self.by_key.get_mut(&parse_key(dotted_key)) else {
             return;
         };
-        let Some(firm) = claims.iter().find(|it| !it.is_hint).map(|it| it.value.clone()) else {
+        let Some(definite) = candidates.iter().find(|candidate| !candidate.is_fallback).cloned() else {
             return;
         };
-        claims
-            .iter_mut()
-            .for_each(|claim| claim.is_hint &= !conflicts(&claim.value, &firm));
+        for candidate in candidates {
+            if conflicts(&candidate.value, &definite.value) {
+                candidate.is_fallback = false;
+            }
+        }
     }
 
-    pub fn first(&self, dotted: &str) -> Option<&Claim> {
-        self.by_key.get(&key(dotted))?.iter().min_by_key(|claim| claim.is_hint)
-    }
+    /// Chooses one candidate for each key, and reports disagreements, placeholders and possible secrets.
+    ///
+    /// In findings, each key is preceded by `label_prefix`, such as `cp1's `.
+    pub fn resolve(self, label_prefix: &str, findings: &mut Findings) -> BTreeMap<Key, Candidate> {
+        let mut chosen = BTreeMap::new();
+        for (key, candidates) in self.by_key {
+            let label = format!("{label_prefix}{}", key.join("."));
 
-    /// One claim for each key: the one that most files make, and of those the first. `owner` starts a key's label.
-    pub fn settle(self, owner: &str, findings: &mut Findings) -> BTreeMap<Key, Claim> {
-        let mut settled = BTreeMap::new();
-        for (key, mut claims) in self.by_key {
-            let label = format!("{owner}{}", key.join("."));
-            claims.retain(|Claim { value, place, .. }| {
-                if may_be_secret(&key, value) {
-                    findings.left_out(place, format!("{label}, which may be secret"));
-                } else if any_text(value, &is_placeholder) {
-                    findings.add(PLACEHOLDER, Fail, place, format!("{label} is a placeholder"));
+            let mut usable = Vec::new();
+            for candidate in candidates {
+                if may_be_secret(&key, &candidate.value) {
+                    findings.add_left_out(&candidate.place, format!("{label}, which may be secret"));
+                } else if contains_placeholder(&candidate.value) {
+                    findings.add_placeholder(&candidate.place, &label);
                 } else {
-                    return true;
+                    usable.push(candidate);
                 }
-                false
-            });
-            let has_firm = claims.iter().any(|claim| !claim.is_hint);
-            let mut by_value: BTreeMap<_, Vec<_>> = BTreeMap::new();
-            for (order, claim) in claims.into_iter().filter(|claim| claim.is_hint != has_firm).enumerate() {
-                by_value.entry(flow(&claim.value)).or_default().push((order, claim));
             }
-            let mut ranked: Vec<_> = by_value.into_iter().collect();
-            ranked.sort_by_key(|(_, claims)| (Reverse(claims.len()), claims[0].0));
-            let Some(((shown, winners), others)) = ranked.split_first() else {
-                continue;
-            };
-            for (other, claims) in others {
-                let places = join(claims.iter().take(5).map(|(_, claim)| &claim.place), ", ");
-                let what = format!(
-                    "{label} is {other}, and {} has {shown}, which was taken",
-                    winners[0].1.place
-                );
-                findings.add(DISAGREEMENT, if has_firm { Fail } else { Warn }, places, what);
+
+            if let Some(candidate) = choose_most_common(usable, &label, findings) {
+                chosen.insert(key, candidate);
             }
-            settled.insert(key, winners[0].1.clone());
         }
-        settled
+        chosen
     }
+}
+
+/// Adds the API server's default port to an endpoint that has none. Text that is no endpoint is returned unchanged.
+fn with_default_port(text: &str) -> String {
+    match text.parse::<Endpoint>() {
+        Ok(endpoint) => endpoint.to_string(),
+        Err(_) => text.to_owned(),
+    }
+}
+
+/// Returns the first candidate with the most common value, and reports each other value as a disagreement.
+fn choose_most_common(mut candidates: Vec<Candidate>, label: &str, findings: &mut Findings) -> Option<Candidate> {
+    let only_fallbacks = candidates.iter().all(|candidate| candidate.is_fallback);
+    if !only_fallbacks {
+        candidates.retain(|candidate| !candidate.is_fallback);
+    }
+
+    let groups = group_by_value(candidates);
+    let (winner, losers) = groups.split_first()?;
+    let chosen = &winner.candidates[0];
+
+    let status = if only_fallbacks { Warn } else { Fail };
+    for loser in losers {
+        let places = loser.candidates.iter().map(|candidate| &candidate.place);
+        let message = format!(
+            "{label} is {} here, but {} has {}, which was chosen",
+            loser.value_text, chosen.place, winner.value_text
+        );
+        findings.add(
+            DISAGREEMENT,
+            status,
+            join(places.take(MAX_LISTED_PLACES), ", "),
+            message,
+        );
+    }
+    Some(chosen.clone())
+}
+
+/// The candidates for one key that have the same value.
+struct ValueGroup {
+    /// The value, as one line of YAML.
+    value_text: String,
+    /// The position of the group's first candidate among all those for the key.
+    first_position: usize,
+    candidates: Vec<Candidate>,
+}
+
+/// Groups candidates by value. The largest group comes first, and groups of equal size keep the order of recording.
+fn group_by_value(candidates: Vec<Candidate>) -> Vec<ValueGroup> {
+    let mut by_value = BTreeMap::new();
+    for (position, candidate) in candidates.into_iter().enumerate() {
+        let value_text = flow(&candidate.value);
+        let group = by_value.entry(value_text.clone()).or_insert(ValueGroup {
+            value_text,
+            first_position: position,
+            candidates: Vec::new(),
+        });
+        group.candidates.push(candidate);
+    }
+
+    let mut groups: Vec<_> = by_value.into_values().collect();
+    groups.sort_by_key(|group| (Reverse(group.candidates.len()), group.first_position));
+    groups
 }

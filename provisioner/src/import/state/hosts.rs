@@ -1,103 +1,102 @@
-//! Which host a file means, when one names it, another gives its address, and a third lies in its folder.
+//! The hosts that the input files describe.
+//!
+//! One file may refer to a host by name, another by address, and a third only by being in that host's folder. `Hosts`
+//! matches all of these to one `Host`. Here an *alias* is any name or IP address of a host.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::IpAddr;
 
-use joinwright_model::report::Status::Fail;
 use joinwright_model::text_file::{Located, Place};
 use serde_yaml::Value as Yaml;
 
-use super::candidates::Claims;
-use crate::import::Source;
-use crate::import::findings::{DISAGREEMENT, Findings};
+use super::candidates::Candidates;
+use super::etc_hosts::EtcHosts;
+use super::keys::SECOND_ADDRESS;
+use crate::import::findings::Findings;
+use crate::import::input::InputFile;
 
-/// Keys of a host's claims that become its `roles`.
-pub const CONTROL_PLANE: &str = "control-plane";
-pub const WORKER: &str = "worker";
-pub const ETCD: &str = "etcd-member";
+/// A host's position in `Hosts::all`.
+pub type HostIndex = usize;
 
+/// A host, which becomes a node of the cluster file if it has a role.
 #[derive(Debug, Default)]
 pub struct Host {
-    pub claims: Claims,
-    /// Where it was first met.
+    /// The values that the files give for the node's keys.
+    pub values: Candidates,
+    /// Where the host was first mentioned.
     pub place: Place,
-    /// The cluster has a Node for it.
-    pub is_registered: bool,
-    /// The keys whose hints are no more than guesses, each with its ground.
-    pub guesses: Vec<(&'static str, &'static str)>,
+    /// Whether a Node object for the host was imported.
+    pub has_node_object: bool,
+    pub guesses: Vec<Guess>,
 }
 
+/// Marks the fallback value of a host's key as a guess. If that value is used, the user is asked to check it.
+#[derive(Debug)]
+pub struct Guess {
+    pub key: &'static str,
+    /// Where the value came from. It becomes the value's comment in the cluster file.
+    pub explanation: &'static str,
+}
+
+impl Host {
+    /// Returns the host's name or, if it has none yet, its address.
+    pub fn name_or_address(&self) -> Option<&str> {
+        let candidate = self.values.first("name").or(self.values.first("address"))?;
+        candidate.value.as_str()
+    }
+}
+
+/// All hosts, with indexes to find them by.
 #[derive(Default)]
 pub struct Hosts {
     pub all: Vec<Host>,
-    by_name: HashMap<String, usize>,
-    /// By the first label of a name with dots.
-    by_short_name: HashMap<String, usize>,
-    by_address: HashMap<IpAddr, usize>,
-    by_folder: HashMap<String, usize>,
-    /// From the hosts files.
-    addresses: BTreeMap<(String, bool), (IpAddr, Place)>,
-    host_names: HashMap<String, Located>,
+    by_name: HashMap<String, HostIndex>,
+    /// The hosts whose names have dots, by the part before the first dot.
+    by_short_name: HashMap<String, HostIndex>,
+    by_address: HashMap<IpAddr, HostIndex>,
+    /// The host that each folder of files was copied from.
+    by_folder: HashMap<String, HostIndex>,
+    etc_hosts: EtcHosts,
+    /// The name in each imported `hostname` file, by its folder.
+    hostname_by_folder: HashMap<String, Located>,
 }
 
 impl Hosts {
-    pub fn read_names(&mut self, source: &Source, findings: &mut Findings) {
-        for (place, line) in source.file.statements() {
-            let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
-            let address = words.next().and_then(|it| it.parse().ok());
-            let Some(address) = address.filter(|it| joinwright_model::net::unusable_because(*it).is_none()) else {
-                continue;
-            };
-            for name in words.map(str::to_lowercase).filter(|name| !name.starts_with("ip6-")) {
-                let (first, at) = self
-                    .addresses
-                    .entry((name.clone(), address.is_ipv6()))
-                    .or_insert((address, place.clone()));
-                // Within one file, a name may have several.
-                if *first != address && at.path != place.path {
-                    findings.add(
-                        DISAGREEMENT,
-                        Fail,
-                        &place,
-                        format!("{name} is {address}, and {at} has {first}"),
-                    );
-                }
-            }
+    /// Reads a copy of `/etc/hosts`. This adds no host: it only links names to addresses.
+    pub fn read_etc_hosts(&mut self, input: &InputFile, findings: &mut Findings) {
+        self.etc_hosts.read(&input.file, findings);
+    }
+
+    /// Reads a copy of `/etc/hostname`, which names the host that the other files in its folder come from.
+    pub fn read_hostname_file(&mut self, input: &InputFile) {
+        if let Some((place, name)) = input.file.statements().next() {
+            let text = name.to_owned();
+            self.hostname_by_folder
+                .insert(input.folder.clone(), Located { text, place });
         }
     }
 
-    pub fn read_host_name(&mut self, source: &Source) {
-        let name = source.file.statements().next().map(|(place, text)| Located {
-            text: text.to_owned(),
-            place,
-        });
-        self.host_names.extend(name.map(|name| (source.folder.clone(), name)));
-    }
-
-    fn resolve(&self, name: &str) -> Option<&(IpAddr, Place)> {
-        [false, true]
-            .iter()
-            .find_map(|is_ipv6| self.addresses.get(&(name.to_lowercase(), *is_ipv6)))
-    }
-
-    /// By a name or an address.
-    pub fn find(&self, word: &str) -> Option<usize> {
-        if let Ok(address) = word.parse() {
+    /// Finds a host by an address or a name. `cp1` and `cp1.example` match each other.
+    pub fn find(&self, alias: &str) -> Option<HostIndex> {
+        if let Ok(address) = alias.parse() {
             return self.by_address.get(&address).copied();
         }
-        let name = word.to_lowercase();
-        let by_short = match name.split_once('.') {
-            Some((short, _)) => self.by_name.get(short),
+
+        let name = alias.to_lowercase();
+        let with_or_without_domain = match name.split_once('.') {
+            Some((short_name, _)) => self.by_name.get(short_name),
             None => self.by_short_name.get(&name),
         };
-        self.by_name
-            .get(&name)
-            .or(by_short)
-            .or_else(|| self.by_address.get(&self.resolve(&name)?.0))
-            .copied()
+        if let Some(&index) = self.by_name.get(&name).or(with_or_without_domain) {
+            return Some(index);
+        }
+
+        let resolved = self.etc_hosts.resolve(&name)?;
+        self.by_address.get(&resolved.address).copied()
     }
 
-    pub fn add(&mut self, place: &Place) -> usize {
+    /// Adds a host about which nothing is known yet.
+    pub fn add(&mut self, place: &Place) -> HostIndex {
         self.all.push(Host {
             place: place.clone(),
             ..Host::default()
@@ -105,110 +104,131 @@ impl Hosts {
         self.all.len() - 1
     }
 
-    /// The host that any of these names and addresses means, or else a new one. Each is a hint of it.
-    pub fn meet(&mut self, words: &[&str], place: &Place) -> usize {
-        let index = words
-            .iter()
-            .find_map(|word| self.find(word))
-            .unwrap_or_else(|| self.add(place));
-        words.iter().for_each(|word| self.call(index, word, place));
+    /// Returns the host with this name or address, and adds it if there is none.
+    pub fn find_or_add(&mut self, alias: &str, place: &Place) -> HostIndex {
+        let index = self.find(alias).unwrap_or_else(|| self.add(place));
+        self.add_alias(index, alias, place);
         index
     }
 
-    pub fn call(&mut self, index: usize, word: &str, place: &Place) {
-        let (address, name) = match word.parse::<IpAddr>() {
-            Ok(address) => {
-                let listed = || {
-                    self.addresses
-                        .iter()
-                        .filter(|(_, it)| it.0 == address)
-                        .map(|((name, _), _)| name.clone())
-                };
-                let is_nameless = self.all[index].claims.first("name").is_none();
-                (
-                    Some((address, place.clone())),
-                    is_nameless.then(|| listed().min_by_key(String::len)).flatten(),
-                )
-            }
-            Err(_) => (self.resolve(word).cloned(), Some(word.to_lowercase())),
+    /// Returns the host that a file comes from, and adds it if it is new. Returns `None` if nothing identifies it.
+    ///
+    /// `aliases` are the names and addresses that the file gives for its own host. The host is identified by the
+    /// `hostname` file in the same folder, by `aliases`, or as a last resort by the name of the host's folder.
+    pub fn find_or_add_for_file(&mut self, input: &InputFile, aliases: &[&str], place: &Place) -> Option<HostIndex> {
+        let hostname = self.hostname_by_folder.get(&input.folder).cloned();
+        let is_in_host_folder = input.path_on_host.is_some() || hostname.is_some();
+        let folder_name = if is_in_host_folder {
+            last_component(&input.folder)
+        } else {
+            None
         };
-        let claims = &mut self.all[index].claims;
-        if let Some((address, place)) = address {
-            self.by_address.entry(address).or_insert(index);
-            if claims.first("address").is_none() {
-                claims.hint("address", address.to_string(), &place);
-            }
-        }
-        if let Some(name) = name {
-            if claims.first("name").is_none() {
-                claims.hint("name", name.clone(), place);
-            }
-            if let Some((short, _)) = name.split_once('.') {
-                self.by_short_name.entry(short.to_owned()).or_insert(index);
-            }
-            self.by_name.entry(name).or_insert(index);
-        }
-    }
 
-    /// The address at which the other nodes reach it. With a second family's, it is the first that files must agree on.
-    pub fn place_at(&mut self, index: usize, addresses: &[&str], place: &Place) {
-        for (address, key) in addresses.iter().zip(["address", "second-address"]) {
-            if let Ok(parsed) = address.parse::<IpAddr>() {
-                self.by_address.entry(parsed).or_insert(index);
-            }
-            let usual = address
-                .parse::<IpAddr>()
-                .map_or((*address).to_owned(), |it| it.to_string());
-            self.say(index, key, usual, place);
+        let mut identifiers = Vec::new();
+        if let Some(hostname) = &hostname {
+            identifiers.push(hostname.text.as_str());
         }
-    }
+        identifiers.extend(aliases);
+        identifiers.extend(folder_name);
 
-    pub fn say(&mut self, index: usize, key: &str, value: impl Into<Yaml>, place: &Place) {
-        self.all[index].claims.say(key, value, place);
-    }
+        let index = if is_in_host_folder && let Some(&index) = self.by_folder.get(&input.folder) {
+            index
+        } else if let Some(index) = identifiers.iter().find_map(|identifier| self.find(identifier)) {
+            index
+        } else if identifiers.is_empty() {
+            return None;
+        } else {
+            self.add(place)
+        };
 
-    pub fn hint(&mut self, index: usize, key: &str, value: impl Into<Yaml>, place: &Place) {
-        self.all[index].claims.hint(key, value, place);
-    }
-
-    /// The host that a file comes from, by its folder and by what the file itself calls it. `None` if nothing says.
-    pub fn of(&mut self, source: &Source, words: &[&str], place: &Place) -> Option<usize> {
-        let host_name = self.host_names.get(&source.folder).cloned();
-        let is_hosts_folder = source.on_host.is_some() || host_name.is_some();
-        let folder = source
-            .folder
-            .rsplit('/')
-            .next()
-            .filter(|it| is_hosts_folder && !["", ".", ".."].contains(it));
-        // The folder's name is the last resort.
-        let own: Vec<_> = host_name
-            .iter()
-            .map(|it| it.text.as_str())
-            .chain(words.iter().copied())
-            .collect();
-        let known = self.by_folder.get(&source.folder).copied().filter(|_| is_hosts_folder);
-        let index = known.or_else(|| own.iter().copied().chain(folder).find_map(|word| self.find(word)));
-        let index = index.or_else(|| (!own.is_empty() || folder.is_some()).then(|| self.add(place)))?;
-        if let Some(name) = &host_name {
-            self.call(index, &name.text, &name.place);
+        if let Some(hostname) = &hostname {
+            self.add_alias(index, &hostname.text, &hostname.place);
         }
-        words.iter().for_each(|word| self.call(index, word, place));
-        if let Some(folder) = folder.filter(|_| self.all[index].claims.first("name").is_none()) {
-            self.all[index].guesses.push(("name", "after its folder"));
-            self.call(index, folder, &Place::whole(&source.folder));
+        for alias in aliases {
+            self.add_alias(index, alias, place);
         }
-        if is_hosts_folder {
-            self.by_folder.insert(source.folder.clone(), index);
+        if let Some(folder_name) = folder_name
+            && !self.all[index].values.contains("name")
+        {
+            self.all[index].guesses.push(Guess {
+                key: "name",
+                explanation: "assumed from the name of the folder with this host's files",
+            });
+            self.add_alias(index, folder_name, &Place::whole(&input.folder));
+        }
+        if is_in_host_folder {
+            self.by_folder.insert(input.folder.clone(), index);
         }
         Some(index)
     }
 
-    pub fn label(&self, index: usize) -> String {
-        let claims = &self.all[index].claims;
-        let shown = claims
-            .first("name")
-            .or(claims.first("address"))
-            .and_then(|claim| claim.value.as_str());
-        shown.unwrap_or("a host").to_owned()
+    /// Records a name or address by which a file refers to a host, and its counterpart from `/etc/hosts`.
+    ///
+    /// `find` then knows the host by them. The host's first name and first address also become fallback values.
+    pub fn add_alias(&mut self, index: HostIndex, alias: &str, place: &Place) {
+        if let Ok(address) = alias.parse() {
+            self.add_address_alias(index, address, place);
+            if !self.all[index].values.contains("name")
+                && let Some(name) = self.etc_hosts.shortest_name_of(address)
+            {
+                self.add_name_alias(index, name, place);
+            }
+        } else {
+            if let Some(resolved) = self.etc_hosts.resolve(alias).cloned() {
+                self.add_address_alias(index, resolved.address, &resolved.place);
+            }
+            self.add_name_alias(index, alias.to_lowercase(), place);
+        }
     }
+
+    fn add_address_alias(&mut self, index: HostIndex, address: IpAddr, place: &Place) {
+        if !self.all[index].values.contains("address") {
+            self.add_fallback(index, "address", address.to_string(), place);
+        }
+        self.by_address.entry(address).or_insert(index);
+    }
+
+    fn add_name_alias(&mut self, index: HostIndex, name: String, place: &Place) {
+        if !self.all[index].values.contains("name") {
+            self.add_fallback(index, "name", name.clone(), place);
+        }
+        if let Some((short_name, _)) = name.split_once('.') {
+            self.by_short_name.entry(short_name.to_owned()).or_insert(index);
+        }
+        self.by_name.entry(name).or_insert(index);
+    }
+
+    /// Records the address at which the other nodes reach a host, or both addresses of a dual-stack host.
+    ///
+    /// The second address has a key of its own, so that a file which gives only the first is no disagreement.
+    pub fn add_node_addresses(&mut self, index: HostIndex, addresses: &[&str], place: &Place) {
+        for (&text, key) in addresses.iter().zip(["address", SECOND_ADDRESS]) {
+            if let Ok(address) = text.parse::<IpAddr>() {
+                self.by_address.entry(address).or_insert(index);
+                self.add_value(index, key, address.to_string(), place);
+            } else {
+                self.add_value(index, key, text, place);
+            }
+        }
+    }
+
+    /// Records the value that the file at `place` gives for one of a host's keys.
+    pub fn add_value(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+        self.all[index].values.add(dotted_key, value, place);
+    }
+
+    /// Records a value that is used only if `add_value` gives none for the key.
+    pub fn add_fallback(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+        self.all[index].values.add_fallback(dotted_key, value, place);
+    }
+
+    /// Returns what a message calls the host.
+    pub fn label(&self, index: HostIndex) -> &str {
+        self.all[index].name_or_address().unwrap_or("a host")
+    }
+}
+
+/// Returns the last component of a folder's path, unless it is empty, `.` or `..`.
+fn last_component(folder: &str) -> Option<&str> {
+    folder.rsplit('/').next().filter(|name| !["", ".", ".."].contains(name))
 }

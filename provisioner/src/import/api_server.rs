@@ -1,0 +1,87 @@
+//! Reads the API server's command line, which comes from a static pod, a systemd unit or an environment file.
+
+use joinwright_model::ports;
+use joinwright_model::report::Status::Fail;
+use joinwright_model::systemd::{self, UNKNOWN};
+use joinwright_model::text_file::{Located, Place};
+
+use super::findings::{Findings, UNSUPPORTED};
+use super::input::InputFile;
+use super::state::keys::{HAS_OTHER_API_SERVER_FLAGS, IS_CONTROL_PLANE};
+use super::state::{EtcdClient, Hosts, ImportState};
+
+/// The flags for the API server's etcd credentials, each with its key in the cluster file.
+const ETCD_TLS_FLAGS: [(&str, &str); 3] = [
+    ("etcd-cafile", "etcd.caFile"),
+    ("etcd-certfile", "etcd.certFile"),
+    ("etcd-keyfile", "etcd.keyFile"),
+];
+
+/// The beginnings of the flags that are imported from the command line. The others are imported only from kubeadm's
+/// ClusterConfiguration.
+const IMPORTED_FLAG_PREFIXES: [&str; 3] = ["--etcd-", "--advertise-address", "--service-cluster-ip-range"];
+
+/// Records the API server's host as a control plane, with the service subnet and the etcd endpoints in its flags.
+///
+/// `place` is where `input` defines the command.
+pub fn read_command(input: &InputFile, command: &[Located], place: &Place, state: &mut ImportState) {
+    if let Some((port, flag_place)) = flag_value(command, "secure-port") {
+        check_port(port, flag_place, &mut state.findings);
+    }
+    record_control_plane(input, command, place, &mut state.hosts);
+
+    if let Some((subnets, flag_place)) = flag_value(command, "service-cluster-ip-range") {
+        state.cluster.add_subnets("network.serviceSubnet", subnets, flag_place);
+    }
+    if let Some((urls, flag_place)) = flag_value(command, "etcd-servers") {
+        state
+            .etcd_clients
+            .push(EtcdClient::new("the API server", urls, flag_place));
+    }
+    for (flag, key) in ETCD_TLS_FLAGS {
+        if let Some((path, flag_place)) = flag_value(command, flag) {
+            state.cluster.add_fallback(key, path, flag_place);
+        }
+    }
+
+    if let Some(flag) = command.iter().find(|word| is_unimported_flag(&word.text)) {
+        state
+            .cluster
+            .add_fallback(HAS_OTHER_API_SERVER_FLAGS, true, &flag.place);
+    }
+}
+
+/// Fails the import if the API server does not listen on the default port. A cluster file cannot set another.
+pub fn check_port(port: &str, place: &Place, findings: &mut Findings) {
+    if port != ports::API_SERVER.to_string() {
+        let message = format!("the API server's port is not {}", ports::API_SERVER);
+        findings.add(UNSUPPORTED, Fail, place, message);
+    }
+}
+
+fn record_control_plane(input: &InputFile, command: &[Located], place: &Place, hosts: &mut Hosts) {
+    let advertised = flag_value(command, "advertise-address");
+    let address = advertised.map(|(address, _)| address);
+    let Some(host) = hosts.find_or_add_for_file(input, address.as_slice(), place) else {
+        return;
+    };
+
+    hosts.add_value(host, IS_CONTROL_PLANE, true, place);
+    if let Some((address, flag_place)) = advertised {
+        hosts.add_node_addresses(host, &[address], flag_place);
+    }
+}
+
+/// Returns a flag's value and place. Returns `None` if the flag is absent, or its value uses a variable from a file
+/// that was not imported.
+fn flag_value<'a>(command: &'a [Located], name: &str) -> Option<(&'a str, &'a Place)> {
+    let (value, word) = systemd::flag(command, name)?;
+    if value.contains(UNKNOWN) {
+        return None;
+    }
+    Some((value, &word.place))
+}
+
+fn is_unimported_flag(word: &str) -> bool {
+    word.starts_with("--") && !IMPORTED_FLAG_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+}

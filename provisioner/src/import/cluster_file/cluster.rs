@@ -1,0 +1,178 @@
+//! Completes the settings that apply to the whole cluster: it fills in what no file gave, and removes what does not
+//! apply or cannot be used.
+
+use joinwright_model::cni::CniName;
+use joinwright_model::names::ClusterName;
+use joinwright_model::net::EtcdUrl;
+use joinwright_model::report::Status::{Fail, Warn};
+use joinwright_model::text_file::Place;
+use joinwright_model::versions::Version;
+use serde_yaml::Value as Yaml;
+
+use super::settings::Settings;
+use crate::import::findings::{ASSUMED, Findings, KUBEADM_CONFIG};
+use crate::import::state::Hosts;
+use crate::import::state::keys::{HAS_CLUSTER_CONFIGURATION, HAS_OTHER_API_SERVER_FLAGS, IS_ETCD_MEMBER, USES_V1BETA3};
+use crate::limits::MOST_NODES_WITHOUT_SUBNETS;
+
+/// The first minor release whose kubeadm refuses v1beta3.
+const V1BETA3_REMOVED_IN: u32 = 37;
+
+/// The keys that apply only with `etcd.mode: external`.
+const EXTERNAL_ETCD_KEYS: [&str; 4] = ["etcd.endpoints", "etcd.caFile", "etcd.certFile", "etcd.keyFile"];
+
+/// Decides `etcd.mode`, removes the etcd settings that do not apply in that mode, and returns the mode.
+///
+/// `token_note` tells the user where to find `etcd.token`, if it is needed and missing.
+pub fn complete_etcd(cluster: &mut Settings, hosts: &Hosts, token_note: &str, findings: &mut Findings) -> String {
+    // A member's own files would have set the mode. So if it is not set, the members come from an inventory.
+    if hosts.all.iter().any(|host| host.values.contains(IS_ETCD_MEMBER)) {
+        cluster.assume("etcd.mode", "systemd", "the inventory has an etcd group", findings);
+    } else {
+        cluster.assume("etcd.mode", "stacked", "that is kubeadm's default", findings);
+    }
+    let mode = cluster.text("etcd.mode").unwrap_or_default().to_owned();
+
+    if mode == "external" {
+        warn_of_external_etcd_on_nodes(cluster, hosts, findings);
+    } else {
+        for key in EXTERNAL_ETCD_KEYS {
+            cluster.remove_subtree(key);
+        }
+    }
+
+    if mode == "systemd" {
+        cluster.require("etcd.token", token_note, findings);
+    } else {
+        cluster.remove_subtree("etcd.token");
+        cluster.remove_subtree("etcd.settings");
+    }
+    mode
+}
+
+/// Warns if an endpoint of the external etcd is one of the cluster's Nodes, where joinwright could manage it.
+fn warn_of_external_etcd_on_nodes(cluster: &Settings, hosts: &Hosts, findings: &mut Findings) {
+    let Some(endpoints) = cluster
+        .get("etcd.endpoints")
+        .and_then(|setting| setting.value.as_sequence())
+    else {
+        return;
+    };
+    if endpoints
+        .iter()
+        .filter_map(Yaml::as_str)
+        .any(|url| points_at_node(url, hosts))
+    {
+        let message = "external, although etcd runs on the nodes. \
+                       For joinwright to manage etcd, import the members' configuration files too";
+        findings.add(ASSUMED, Warn, "etcd.mode", message);
+    }
+}
+
+/// Whether the host in an etcd URL has a Node object.
+fn points_at_node(url: &str, hosts: &Hosts) -> bool {
+    let Ok(url) = url.parse::<EtcdUrl>() else {
+        return false;
+    };
+    let host = hosts.find(&url.endpoint.host.to_string());
+    host.is_some_and(|index| hosts.all[index].has_node_object)
+}
+
+/// Completes all cluster-wide settings other than etcd's.
+pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findings) {
+    check_v1beta3(cluster, findings);
+    report_other_api_server_flags(cluster, findings);
+
+    cluster.set("apiVersion", "joinwright/v1", None);
+    let adopted_comment = "the cluster already exists; remove this line to initialise a new cluster instead";
+    cluster.set("kubernetes.adopted", true, Some(adopted_comment));
+    complete_name(cluster, findings);
+
+    let version_note = "the server version that `kubectl version` prints";
+    cluster.require("kubernetes.version", version_note, findings);
+    if nodes.iter().filter(|node| is_control_plane(node)).count() > 1 {
+        let endpoint_note = "HOST:PORT of the control planes' load balancer";
+        cluster.require("kubernetes.endpoint", endpoint_note, findings);
+    }
+
+    let pod_subnet_note = "the controller manager's --cluster-cidr, or the CNI plugin's IP pool";
+    cluster.require("network.podSubnet", pod_subnet_note, findings);
+    let service_subnet_note = "the API server's --service-cluster-ip-range";
+    cluster.require("network.serviceSubnet", service_subnet_note, findings);
+    complete_cni(cluster, findings);
+
+    // With this many nodes, `validate` requires their subnets.
+    if nodes.len() > MOST_NODES_WITHOUT_SUBNETS {
+        cluster.require("network.nodeSubnets", "the subnets that the nodes are in", findings);
+    }
+    if nodes.is_empty() {
+        let nodes_note = "import the output of `kubectl get nodes -o yaml`, or an Ansible inventory";
+        cluster.require("nodes", nodes_note, findings);
+    }
+}
+
+/// Reports kubeadm's API version v1beta3, if the cluster's version refuses it.
+///
+/// The cluster's version may come from any file, so this cannot be checked while the document is read.
+fn check_v1beta3(cluster: &mut Settings, findings: &mut Findings) {
+    let Some(place) = remove_and_locate(cluster, USES_V1BETA3) else {
+        return;
+    };
+    let version = cluster.text("kubernetes.version").and_then(Version::find_in);
+    if version.is_some_and(|version| version.minor >= V1BETA3_REMOVED_IN) {
+        let message = format!("v1beta3 is refused since kubeadm 1.{V1BETA3_REMOVED_IN}");
+        findings.add(KUBEADM_CONFIG, Fail, place, message);
+    }
+}
+
+/// Warns that most of the API server's flags are lost, if its command was imported but no ClusterConfiguration was.
+fn report_other_api_server_flags(cluster: &mut Settings, findings: &mut Findings) {
+    let has_cluster_configuration = cluster.remove(HAS_CLUSTER_CONFIGURATION).is_some();
+    if let Some(place) = remove_and_locate(cluster, HAS_OTHER_API_SERVER_FLAGS)
+        && !has_cluster_configuration
+    {
+        let description = "the API server's other flags, which are imported only from kubeadm's ClusterConfiguration";
+        findings.add_left_out(&place, description);
+    }
+}
+
+/// Uses kubeadm's default name if the cluster has none, or has one that a cluster file does not allow.
+fn complete_name(cluster: &mut Settings, findings: &mut Findings) {
+    let is_invalid = cluster
+        .text("name")
+        .is_some_and(|name| name.parse::<ClusterName>().is_err());
+    if is_invalid && let Some(place) = remove_and_locate(cluster, "name") {
+        findings.add_left_out(
+            &place,
+            "the cluster's name, which is not a valid name in a cluster file",
+        );
+    }
+    cluster.assume("name", "kubernetes", "that is kubeadm's default", findings);
+}
+
+/// Uses the CNI plugin `none` if the files name none that joinwright knows. Keeps Calico's access to etcd.
+fn complete_cni(cluster: &mut Settings, findings: &mut Findings) {
+    const KEY: &str = "network.cni.name";
+
+    let is_unknown = cluster.text(KEY).is_some_and(|name| name.parse::<CniName>().is_err());
+    if is_unknown && let Some(place) = remove_and_locate(cluster, KEY) {
+        findings.add_left_out(&place, "the CNI plugin, which joinwright does not know");
+    }
+    let reason = "no imported file names a known CNI plugin; the firewall will open no CNI ports";
+    cluster.assume(KEY, "none", reason, findings);
+
+    if cluster.text(KEY) == Some("calico-etcd") {
+        let comment = "Calico on the workers already connects to etcd";
+        cluster.set("etcd.allowWorkerAccess", true, Some(comment));
+    }
+}
+
+/// Removes a setting, and returns the file and line that it came from.
+fn remove_and_locate(cluster: &mut Settings, dotted_key: &str) -> Option<Place> {
+    cluster.remove(dotted_key)?.place
+}
+
+fn is_control_plane(node: &Settings) -> bool {
+    // A node that has this role lists it first.
+    node.get("roles").is_some_and(|roles| roles.value[0] == "control-plane")
+}

@@ -1,0 +1,136 @@
+//! Turns each host that the readers found into an entry of the cluster file's `nodes`.
+
+use joinwright_model::report::Status::Warn;
+
+use super::settings::Settings;
+use crate::import::findings::{ASSUMED, DISAGREEMENT, Findings};
+use crate::import::state::keys::{IS_CONTROL_PLANE, IS_ETCD_MEMBER, IS_WORKER, RUNS_KUBELET, SECOND_ADDRESS};
+use crate::import::state::{Guess, Host, Hosts};
+
+/// Returns the settings of each host that has a role, sorted by name.
+pub fn build_all(hosts: Hosts, etcd_mode: &str, findings: &mut Findings) -> Vec<Settings> {
+    let has_node_list = hosts.all.iter().any(|host| host.has_node_object);
+    let mut nodes: Vec<_> = hosts
+        .all
+        .into_iter()
+        .filter_map(|host| build_node(host, etcd_mode, has_node_list, findings))
+        .collect();
+    nodes.sort_by_key(|node| node.text("name").map(str::to_owned));
+    nodes
+}
+
+/// Returns one node's settings, or `None` if the host has no role. `has_node_list` says whether any Node was imported.
+fn build_node(mut host: Host, etcd_mode: &str, has_node_list: bool, findings: &mut Findings) -> Option<Settings> {
+    let label = label_of(&host);
+    let label_prefix = format!("{label}'s ");
+    let etcd_name_note = host
+        .values
+        .missing_note_or("etcd.name", "the ETCD_NAME of this node's etcd member");
+    let data_dir_note = host
+        .values
+        .missing_note_or("etcd.dataDir", "the ETCD_DATA_DIR of this node's etcd member");
+    // A guess matters only if no file gave a definite value for its key.
+    host.guesses.retain(|guess| {
+        host.values
+            .first(guess.key)
+            .is_some_and(|candidate| candidate.is_fallback)
+    });
+    let mut node = Settings::from_chosen(host.values.resolve(&label_prefix, findings));
+
+    let roles = NodeRoles::take_from(&mut node, etcd_mode);
+    if roles.names().is_empty() {
+        let description = format!("the host {label}, which has no role when etcd.mode is {etcd_mode}");
+        findings.add_left_out(&host.place, description);
+        return None;
+    }
+    if has_node_list && !host.has_node_object && (roles.control_plane || roles.worker) {
+        let message = format!("{label} is not among the cluster's Nodes");
+        findings.add(DISAGREEMENT, Warn, &host.place, message);
+    }
+    node.set("roles", roles.names(), None);
+
+    report_guesses(&mut node, &host.guesses, &label_prefix, findings);
+    node.require_with_prefix(&label_prefix, "name", "the node's host name", findings);
+    let address_note = "the IP address at which the other nodes reach this one";
+    node.require_with_prefix(&label_prefix, "address", address_note, findings);
+    simplify_addresses(&mut node);
+
+    if roles.etcd {
+        node.require_with_prefix(&label_prefix, "etcd.name", &etcd_name_note, findings);
+        node.require_with_prefix(&label_prefix, "etcd.dataDir", &data_dir_note, findings);
+    } else {
+        node.remove_subtree("etcd");
+    }
+    Some(node)
+}
+
+/// Returns what findings call the host: its name or address or, if that has unusual characters or is not known, the
+/// place where the host was first mentioned.
+fn label_of(host: &Host) -> String {
+    let is_usual = |c: char| c.is_ascii_alphanumeric() || ".:-_".contains(c);
+    match host.name_or_address() {
+        Some(label) if label.chars().all(is_usual) => label.to_owned(),
+        _ => host.place.to_string(),
+    }
+}
+
+/// The roles that a node has.
+struct NodeRoles {
+    control_plane: bool,
+    etcd: bool,
+    worker: bool,
+}
+
+impl NodeRoles {
+    /// Derives the roles from the internal keys that the readers set, and removes those keys from `node`.
+    fn take_from(node: &mut Settings, etcd_mode: &str) -> Self {
+        let mut take_flag = |key| node.remove(key).is_some_and(|setting| setting.value == true);
+        let is_control_plane = take_flag(IS_CONTROL_PLANE);
+        let is_worker = take_flag(IS_WORKER);
+        let is_etcd_member = take_flag(IS_ETCD_MEMBER);
+        let runs_kubelet = take_flag(RUNS_KUBELET);
+
+        Self {
+            control_plane: is_control_plane,
+            etcd: is_etcd_member && etcd_mode == "systemd",
+            worker: is_worker || (runs_kubelet && !is_control_plane),
+        }
+    }
+
+    /// Returns the value of the node's `roles`.
+    fn names(&self) -> Vec<&'static str> {
+        let mut names = Vec::new();
+        if self.control_plane {
+            names.push("control-plane");
+        }
+        if self.etcd {
+            names.push("etcd");
+        }
+        if self.worker {
+            names.push("worker");
+        }
+        names
+    }
+}
+
+/// Warns of each guessed value, and explains it in a comment.
+fn report_guesses(node: &mut Settings, guesses: &[Guess], label_prefix: &str, findings: &mut Findings) {
+    for guess in guesses {
+        if let Some(setting) = node.get_mut(guess.key) {
+            findings.add(ASSUMED, Warn, format!("{label_prefix}{}", guess.key), guess.explanation);
+            setting.comment = Some(guess.explanation.to_owned());
+        }
+    }
+}
+
+/// Removes `ssh.host` if it only repeats `address`, and merges a dual-stack node's two addresses into one list.
+fn simplify_addresses(node: &mut Settings) {
+    if node.text("ssh.host") == node.text("address") {
+        node.remove("ssh.host");
+    }
+    if let Some(second) = node.remove(SECOND_ADDRESS)
+        && let Some(address) = node.get_mut("address")
+    {
+        address.value = vec![address.value.clone(), second.value].into();
+    }
+}

@@ -1,0 +1,162 @@
+//! Records what the imported etcd members mean for the cluster file: etcd's mode, token and settings, and each member's
+//! host, name and data directory.
+
+use std::collections::BTreeSet;
+
+use joinwright_model::text_file::Located;
+
+use super::urls::{CLIENT_URLS, PEER_URLS, host_in_url};
+use crate::import::state::keys::{IS_CONTROL_PLANE, IS_ETCD_MEMBER};
+use crate::import::state::{Candidates, EtcdLauncher, EtcdMember, HostIndex, Hosts, ImportState};
+
+const TOKEN_FLAG: &str = "initial-cluster-token";
+
+/// etcd's default for `initial-cluster-token`.
+const DEFAULT_TOKEN: &str = "etcd-cluster";
+
+/// kubeadm's default data directory for stacked etcd.
+const DEFAULT_STACKED_DATA_DIR: &str = "/var/lib/etcd";
+
+/// The flags for the TLS files that joinwright renders. Each also exists with the prefix `peer-`.
+const RENDERED_TLS_FLAGS: [&str; 3] = ["cert-file", "key-file", "trusted-ca-file"];
+
+/// Records `members`, and the further members that they list in `initial-cluster`. Returns the hosts of all of them.
+pub fn record_all(members: &[EtcdMember], state: &mut ImportState) -> BTreeSet<HostIndex> {
+    let imported_hosts: BTreeSet<_> = members.iter().map(|member| record_member(member, state)).collect();
+    let listed_hosts = record_members_without_files(members, &imported_hosts, &mut state.hosts);
+    imported_hosts.union(&listed_hosts).copied().collect()
+}
+
+/// Records one member, and returns its host.
+fn record_member(member: &EtcdMember, state: &mut ImportState) -> HostIndex {
+    let place = member.place_of("name");
+    let aliases = host_aliases(member);
+    let aliases: Vec<_> = aliases.iter().map(String::as_str).collect();
+    let host = state
+        .hosts
+        .find_or_add_for_file(&member.input, &aliases, &member.place_of(PEER_URLS))
+        .unwrap_or_else(|| state.hosts.add(&place));
+    state.hosts.add_value(host, IS_ETCD_MEMBER, true, &place);
+
+    if let EtcdLauncher::StaticPod { host_data_dir } = &member.launcher {
+        state.cluster.add("etcd.mode", "stacked", &place);
+        // kubeadm runs a stacked member on a control plane, and names it after the node.
+        state.hosts.add_fallback(host, IS_CONTROL_PLANE, true, &place);
+        state.hosts.add_alias(host, member.config.name(), &place);
+        if let Some(data_dir) = host_data_dir.as_deref()
+            && data_dir != DEFAULT_STACKED_DATA_DIR
+        {
+            let key = "kubeadm.clusterConfiguration.etcd.local.dataDir";
+            state.cluster.add(key, data_dir, &member.place_of("data-dir"));
+        }
+    } else {
+        state.cluster.add("etcd.mode", "systemd", &place);
+        record_name_and_data_dir(member, &mut state.hosts.all[host].values);
+        record_token(member, &mut state.cluster);
+        record_custom_settings(member, &aliases, state);
+    }
+    host
+}
+
+/// Returns the names and addresses that the member's URLs give for its own host.
+fn host_aliases(member: &EtcdMember) -> Vec<String> {
+    let mut urls = Vec::new();
+    for flag in [PEER_URLS, CLIENT_URLS, "listen-peer-urls"] {
+        if let Some(&url) = member.config.list(flag).first() {
+            urls.push(url);
+        }
+    }
+    for (name, url) in member.initial_cluster() {
+        if name == member.config.name() {
+            urls.push(url);
+        }
+    }
+    urls.into_iter().filter_map(host_in_url).collect()
+}
+
+fn record_name_and_data_dir(member: &EtcdMember, host_values: &mut Candidates) {
+    match member.name() {
+        Ok(name) => host_values.add("etcd.name", name, &member.place_of("name")),
+        Err(note) => host_values.add_missing_note("etcd.name", &note),
+    }
+    match member.data_dir() {
+        Ok(data_dir) => host_values.add("etcd.dataDir", data_dir, &member.place_of("data-dir")),
+        Err(note) => host_values.add_missing_note("etcd.dataDir", &note),
+    }
+}
+
+/// Records the member's cluster token. If it sets none, etcd's default is assumed, unless the member's unit reads a
+/// file that was not imported.
+fn record_token(member: &EtcdMember, cluster: &mut Candidates) {
+    let has_unit = matches!(member.launcher, EtcdLauncher::SystemdUnit { .. });
+    if let Some(token) = member.config.get(TOKEN_FLAG) {
+        cluster.add("etcd.token", token.text.as_str(), &token.place);
+    } else if has_unit && let Err(note) = member.ensure_known(TOKEN_FLAG) {
+        cluster.add_missing_note("etcd.token", &note);
+    } else {
+        cluster.add_fallback("etcd.token", DEFAULT_TOKEN, &member.place_of("name"));
+    }
+}
+
+/// Records the member's other flags under `etcd.settings`, which applies to all members.
+///
+/// Settings that belong to this member alone are left out, and so are no disagreement. These are the paths of files,
+/// and values that contain one of `host_aliases`.
+fn record_custom_settings(member: &EtcdMember, host_aliases: &[&str], state: &mut ImportState) {
+    let ImportState { cluster, findings, .. } = state;
+    for (flag, Located { text, place }) in member.custom_settings() {
+        if RENDERED_TLS_FLAGS.contains(&flag.trim_start_matches("peer-")) {
+            findings.add_left_out(
+                place,
+                format!("etcd's {flag}, because joinwright renders its own TLS files"),
+            );
+            continue;
+        }
+        if flag.ends_with("-file") || host_aliases.iter().any(|alias| text.contains(alias)) {
+            findings.add_left_out(
+                place,
+                format!("etcd's {flag}, because its value is specific to this host"),
+            );
+            continue;
+        }
+
+        let value = if flag == "wal-dir" {
+            member.absolute_path(text)
+        } else {
+            Ok(text.clone())
+        };
+        match value {
+            Ok(value) => cluster.add_at(vec!["etcd".into(), "settings".into(), flag.into()], value, place),
+            Err(reason) => findings.add_left_out(place, format!("etcd's {flag}, because {reason}")),
+        }
+    }
+}
+
+/// Records the members that appear in another member's `initial-cluster`, but whose own files were not imported.
+/// Returns their hosts.
+fn record_members_without_files(
+    members: &[EtcdMember],
+    imported_hosts: &BTreeSet<HostIndex>,
+    hosts: &mut Hosts,
+) -> BTreeSet<HostIndex> {
+    let mut listed_hosts = BTreeSet::new();
+    for member in members.iter().filter(|member| !member.is_static_pod()) {
+        let place = member.place_of("initial-cluster");
+        for (name, url) in member.initial_cluster() {
+            let Some(alias) = host_in_url(url) else {
+                continue;
+            };
+            if members.iter().any(|imported| imported.config.name() == name) {
+                continue;
+            }
+
+            let host = hosts.find_or_add(&alias, &place);
+            if !imported_hosts.contains(&host) {
+                hosts.add_value(host, IS_ETCD_MEMBER, true, &place);
+                hosts.add_value(host, "etcd.name", name, &place);
+                listed_hosts.insert(host);
+            }
+        }
+    }
+    listed_hosts
+}

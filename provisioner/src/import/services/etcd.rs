@@ -1,0 +1,161 @@
+//! Reads an etcd member that is not a static pod: from its systemd service, or from its environment file or YAML file
+//! alone.
+
+use joinwright_model::etcd::Config;
+use joinwright_model::paths::ETCD_USER;
+use joinwright_model::report::Status::{Unknown, Warn};
+use joinwright_model::systemd::{self, Setting};
+use joinwright_model::text_file::Located;
+
+use super::environment;
+use super::lookup::FileLookup;
+use super::units::Service;
+use crate::import::findings::{ETCD_ADOPTION, Findings, UNREADABLE};
+use crate::import::input::InputFile;
+use crate::import::state::{DEFAULT_ETCD_MINOR, EtcdLauncher, EtcdMember, ImportState};
+use crate::import::yaml_item::parse_documents;
+
+/// The variables that a distribution's etcd package sets even on a host where nobody has configured etcd.
+const PACKAGE_VARIABLES: [&str; 2] = ["ETCD_NAME", "ETCD_DATA_DIR"];
+
+/// Adds the member that `service` runs, if it runs one.
+pub fn read_service(service: &Service<'_>, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
+    if !is_configured(service) {
+        return;
+    }
+    let is_etcd_unit = service.input.file.path.contains("etcd.service");
+    if is_etcd_unit {
+        check_user(service, &mut state.findings);
+    }
+
+    let mut config = Config::read(&service.command, &service.variables, Some(DEFAULT_ETCD_MINOR));
+    if config.is_none() && is_etcd_unit {
+        let message = if service.command.is_empty() {
+            "no imported file has etcd's ExecStart=, so only its environment variables were read"
+        } else {
+            "etcd is started through another program, so only its environment variables were read"
+        };
+        state
+            .findings
+            .add(UNREADABLE, Unknown, service.command_place(), message);
+        config = config_of_direct_start(service.input, &[], &service.variables);
+    }
+
+    if let Some(config) = config {
+        let launcher = EtcdLauncher::SystemdUnit {
+            working_directory: service.working_directory.clone(),
+            missing_files: service.missing_files.clone(),
+        };
+        add_member(service.input, config, launcher, lookup, state);
+    }
+}
+
+/// Adds the member that an environment file configures, when no imported unit reads that file.
+pub fn read_environment_file(input: &InputFile, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
+    let variables = environment::read_variables(&input.file, &mut state.findings);
+    if let Some(config) = config_of_direct_start(input, &[], &variables) {
+        add_member(input, config, EtcdLauncher::Unknown, lookup, state);
+    }
+}
+
+/// Adds the member that a YAML file configures, when no imported file names it as `--config-file`.
+pub fn read_yaml_file(input: &InputFile, lookup: &mut FileLookup<'_>, state: &mut ImportState) {
+    // This is the path by which `lookup` finds the file again. It treats a path on a host as a glob pattern.
+    let path = match &input.path_on_host {
+        Some(path_on_host) => glob::Pattern::escape(path_on_host),
+        None => input.file.name().to_owned(),
+    };
+    if let Some(config) = config_of_direct_start(input, &["--config-file", &path], &[]) {
+        add_member(input, config, EtcdLauncher::Unknown, lookup, state);
+    }
+}
+
+/// Whether the service has arguments or etcd settings. A package's unit that nobody has configured is not a member.
+fn is_configured(service: &Service<'_>) -> bool {
+    let has_arguments = service.command.len() > 1;
+    let mut names = service.variables.iter().map(|variable| variable.key.as_str());
+    has_arguments || names.any(|name| name.starts_with("ETCD_") && !PACKAGE_VARIABLES.contains(&name))
+}
+
+/// Warns if the service does not run as the user that the rendered unit has.
+fn check_user(service: &Service<'_>, findings: &mut Findings) {
+    let place = match systemd::last(&service.settings, "Service", "User") {
+        Some(user) if user.value == ETCD_USER => return,
+        Some(user) => user.place.clone(),
+        // Without a command, only drop-ins were imported, and the unit itself may set the user.
+        None if service.command.is_empty() => return,
+        None => service.command_place(),
+    };
+    let message = format!("the service does not run as the user {ETCD_USER}, which must own the data directory");
+    findings.add(ETCD_ADOPTION, Warn, place, message);
+}
+
+/// Returns the configuration that etcd would have if it were started directly, with `arguments` and `variables`.
+fn config_of_direct_start(input: &InputFile, arguments: &[&str], variables: &[Setting]) -> Option<Config> {
+    let word = |text: &str| Located {
+        text: text.to_owned(),
+        place: input.file.place(0),
+    };
+    let mut command = vec![word("etcd")];
+    command.extend(arguments.iter().map(|argument| word(argument)));
+    Config::read(&command, variables, Some(DEFAULT_ETCD_MINOR))
+}
+
+/// Adds a member to `state`. If it has a `--config-file` that cannot be read, that is reported instead.
+fn add_member(
+    input: &InputFile,
+    mut config: Config,
+    launcher: EtcdLauncher,
+    lookup: &mut FileLookup<'_>,
+    state: &mut ImportState,
+) {
+    config.is_partial = match &launcher {
+        EtcdLauncher::SystemdUnit { missing_files, .. } => !missing_files.is_empty(),
+        // A file that does not even name the member is unlikely to hold all its settings.
+        _ => config.get("name").is_none(),
+    };
+
+    if let Some(config) = apply_config_file(input, config, lookup, &mut state.findings) {
+        state.etcd_members.push(EtcdMember {
+            config,
+            input: input.clone(),
+            launcher,
+        });
+    }
+}
+
+/// If `config` has `--config-file`, replaces its settings with those in that file, as etcd does.
+///
+/// Returns `None`, and adds a finding, if the file was not imported or cannot be parsed.
+fn apply_config_file(
+    input: &InputFile,
+    config: Config,
+    lookup: &mut FileLookup<'_>,
+    findings: &mut Findings,
+) -> Option<Config> {
+    let Some(path) = config.get("config-file") else {
+        return Some(config);
+    };
+    let Some(config_file) = lookup.find(input, &path.text).pop() else {
+        findings.add(
+            UNREADABLE,
+            Unknown,
+            &path.place,
+            lookup.explain_not_found(input, &path.text),
+        );
+        return None;
+    };
+    lookup.mark_used(config_file);
+
+    match config.with_file(&config_file.file) {
+        Ok(config) => Some(config),
+        Err(error) => {
+            // `parse_documents` explains a YAML syntax error better, so `error` is used only if the file parses.
+            let documents = parse_documents(&config_file.file, findings);
+            if !documents.is_empty() {
+                findings.add_syntax_error(&config_file.file.place(0), error);
+            }
+            None
+        }
+    }
+}
