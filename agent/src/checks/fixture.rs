@@ -1,17 +1,18 @@
-//! Hosts made of fixture facts, for what the lab cannot inject.
+//! Fake hosts for the unit tests of the checks. They cover faults that the integration tests cannot cause.
 
 use joinwright_model::bundle::Manifest;
+use joinwright_model::cni::CniName;
 pub use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown, Warn};
 use joinwright_model::report::{Phase, Status};
 pub use joinwright_model::text_file::{Place, TextFile};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use super::Verdict;
+use super::verdict::Verdict;
 use crate::facts::Fact;
-use crate::facts::expected::Expected;
+use crate::facts::expected::{Expected, Origin};
 use crate::host::network::links::{Address, Links, Route};
 
-/// `given!(worker(); swap = ..., links = ...)` is a host with only those facts.
+/// Builds the `Facts` of a fake host: `given!(worker(); swap = ..., links = ...)`. Every other fact is unreadable.
 macro_rules! given {
     ($expected:expr $(; $($name:ident = $value:expr),+ $(,)?)?) => {{
         let facts = $crate::facts::Facts::blind($expected);
@@ -20,59 +21,67 @@ macro_rules! given {
     }};
 }
 
-fn node(name: &str) -> Expected {
-    let peer = |name: &str, last: u8, role: &str| json!({"name": name, "addresses": [format!("192.0.2.{last}")], "roles": [role]});
+fn node_json(name: &str, last_octet: u8, role: &str) -> Json {
+    json!({"name": name, "addresses": [format!("192.0.2.{last_octet}")], "roles": [role]})
+}
+
+fn etcd_member_json(name: &str, last_octet: u8) -> Json {
+    let url = |port| format!("https://192.0.2.{last_octet}:{port}");
+    json!({"name": name, "node": name, "peerUrl": url(2380), "clientUrl": url(2379), "initial": name == "cp1"})
+}
+
+/// What is expected of one node of a cluster of cp1, cp2 and w1, before that node has joined.
+fn expected_of_node(name: &str) -> Expected {
     let nodes = [
-        peer("cp1", 11, "control-plane"),
-        peer("cp2", 12, "control-plane"),
-        peer("w1", 21, "worker"),
+        node_json("cp1", 11, "control-plane"),
+        node_json("cp2", 12, "control-plane"),
+        node_json("w1", 21, "worker"),
     ];
-    let member = |name: &str, last: u8| {
-        let url = |port| format!("https://192.0.2.{last}:{port}");
-        json!({"name": name, "node": name, "peerUrl": url(2380), "clientUrl": url(2379), "initial": name == "cp1"})
-    };
+    let init_config = if name == "cp1" { Some("/init") } else { None };
+    let data_dir = if name == "w1" { None } else { Some("/var/lib/etcd") };
     let members = if name == "w1" {
         vec![]
     } else {
-        vec![member("cp1", 11), member("cp2", 12)]
+        vec![etcd_member_json("cp1", 11), etcd_member_json("cp2", 12)]
     };
+
     let manifest = json!({"format": 1, "generation": 1, "placeholders": false, "files": [], "plan": {
         "cluster": "demo", "labels": {}, "taints": [], "revokedAgentKeys": [],
         "node": nodes.iter().find(|node| node["name"] == name),
         "peers": nodes.iter().filter(|node| node["name"] != name).collect::<Vec<_>>(),
         "kubernetes": {
             "version": "1.34.3", "endpoint": "api.example:6443", "founder": "cp1", "imageRepository": "registry.k8s.io",
-            "caHash": "sha256:0", "kubeProxy": true, "kubelet": {}, "initConfig": (name == "cp1").then_some("/init"),
+            "caHash": "sha256:0", "kubeProxy": true, "kubelet": {}, "initConfig": init_config,
         },
         "network": {
             "podSubnets": ["10.244.0.0/16"], "serviceSubnets": ["10.96.0.0/12"], "nodeSubnets": [],
             "cni": {"name": "flannel", "encapsulation": "vxlan"},
         },
         "etcd": {
-            "mode": "stacked", "client": {}, "dataDir": (name != "w1").then_some("/var/lib/etcd"), "members": members,
+            "mode": "stacked", "client": {}, "dataDir": data_dir, "members": members,
             "endpoints": members.iter().map(|member| &member["clientUrl"]).collect::<Vec<_>>(),
         },
     }});
-    Expected::from_bundle(
-        serde_json::from_value::<Manifest>(manifest).unwrap().into(),
-        Some(Phase::PreJoin),
-    )
+    let manifest: Manifest = serde_json::from_value(manifest).unwrap();
+    Expected::from_bundle(manifest.into(), Some(Phase::PreJoin))
 }
 
-/// w1 at 192.0.2.21.
+/// The worker w1, at 192.0.2.21.
 pub fn worker() -> Expected {
-    node("w1")
+    expected_of_node("w1")
 }
 
-/// cp2 at 192.0.2.12, with stacked etcd.
+/// The second control plane: cp2, at 192.0.2.12, with stacked etcd.
 pub fn control_plane() -> Expected {
-    node("cp2")
+    expected_of_node("cp2")
 }
 
+/// The control plane that runs `kubeadm init`: cp1, at 192.0.2.11, with stacked etcd.
 pub fn founder() -> Expected {
-    node("cp1")
+    expected_of_node("cp1")
 }
 
+/// The same node after it has joined.
 pub fn joined(expected: Expected) -> Expected {
     Expected {
         phase: Phase::PostJoin,
@@ -80,22 +89,27 @@ pub fn joined(expected: Expected) -> Expected {
     }
 }
 
+/// The same node without a bundle, as if its settings had been read from the host's files.
 pub fn without_bundle(expected: Expected) -> Expected {
     Expected {
-        origin: crate::facts::expected::Origin::HostFiles {
+        origin: Origin::HostFiles {
             read_errors: Vec::new(),
         },
         ..expected
     }
 }
 
+/// The worker, in a cluster with the CNI of this name.
+//@rename worker_with_cni
 pub fn with_cni(name: &str) -> Expected {
     Expected {
-        cni: Some(name.parse::<joinwright_model::cni::CniName>().unwrap().into()),
+        cni: Some(name.parse::<CniName>().unwrap().into()),
         ..worker()
     }
 }
 
+/// The worker, in a cluster of this Kubernetes version.
+//@rename worker_with_version
 pub fn on_release(version: &str) -> Expected {
     Expected {
         version: version.parse().ok(),
@@ -103,6 +117,8 @@ pub fn on_release(version: &str) -> Expected {
     }
 }
 
+/// A line of a file.
+//@rename file_line
 pub fn place(path: &str, line: usize) -> Place {
     Place {
         path: path.to_owned(),
@@ -110,50 +126,48 @@ pub fn place(path: &str, line: usize) -> Place {
     }
 }
 
-/// Each is `INTERFACE NET`; a route may add its gateway.
+/// A host's network interfaces. An address is `INTERFACE CIDR`, and a route is `INTERFACE CIDR [GATEWAY]`.
 pub fn links(addresses: &[&str], routes: &[&str]) -> Links {
-    let address = |text: &&str| {
-        let (interface, net) = text.split_once(' ').unwrap();
-        Address {
-            interface: interface.into(),
-            net: net.parse().unwrap(),
-            up: true,
-            duplicate: false,
-        }
-    };
-    let route = |text: &&str| {
-        let words: Vec<_> = text.split(' ').collect();
-        let via = words.get(2).map(|via| via.parse().unwrap());
-        Route {
-            interface: words[0].into(),
-            to: words[1].parse().unwrap(),
-            via,
-            discards: false,
-            advertised: false,
-        }
-    };
-    let addresses: Vec<_> = addresses.iter().map(address).collect();
-    let interfaces = addresses.iter().map(|address| address.interface.clone()).collect();
+    let addresses: Vec<_> = addresses.iter().copied().map(parse_address).collect();
     Links {
-        interfaces,
+        interfaces: addresses.iter().map(|address| address.interface.clone()).collect(),
         addresses,
-        routes: routes.iter().map(route).collect(),
+        routes: routes.iter().copied().map(parse_route).collect(),
         ..Links::default()
     }
 }
 
-/// Asserts the status, and that the summary, evidence or advice holds `text`.
+fn parse_address(text: &str) -> Address {
+    let (interface, cidr) = text.split_once(' ').unwrap();
+    Address {
+        interface: interface.into(),
+        net: cidr.parse().unwrap(),
+        up: true,
+        duplicate: false,
+    }
+}
+
+fn parse_route(text: &str) -> Route {
+    let words: Vec<_> = text.split(' ').collect();
+    Route {
+        interface: words[0].into(),
+        to: words[1].parse().unwrap(),
+        via: words.get(2).map(|gateway| gateway.parse().unwrap()),
+        discards: false,
+        advertised: false,
+    }
+}
+
+/// Asserts that a check's result has `status`, and that its summary, evidence or advice contains `text`.
 #[track_caller]
-pub fn says(judged: Fact<Verdict>, status: Status, text: &str) {
-    let verdict = judged.unwrap_or_else(Verdict::from);
-    let all = [
-        vec![verdict.summary.clone()],
-        verdict.evidence.clone(),
-        verdict.advice.clone().into_iter().collect(),
-    ]
-    .concat();
+//@rename assert_verdict
+pub fn says(result: Fact<Verdict>, status: Status, text: &str) {
+    let verdict = result.unwrap_or_else(Verdict::from);
+    let mut lines = vec![verdict.summary.clone()];
+    lines.extend(verdict.evidence.clone());
+    lines.extend(verdict.advice.clone());
     assert!(
-        verdict.status == status && all.join("\n").contains(text),
+        verdict.status == status && lines.join("\n").contains(text),
         "wanted {status} with {text:?}: {verdict:#?}"
     );
 }

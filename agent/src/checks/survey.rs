@@ -1,156 +1,201 @@
-//! Runs checks, and makes one cause one failure.
+//! Runs checks, and builds their report. A problem that makes several checks fail is reported once, by the check that
+//! is closest to its cause.
+
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use joinwright_model::report::{Finding, Report, Status, WAIVED};
 
-use super::{Check, Verdict};
+use super::check::{Check, family_of};
+use super::verdict::Verdict;
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, FactError, Facts};
 
-pub type Verdicts = Vec<(&'static str, Verdict)>;
+/// A check's id, and its verdict.
+type CheckResult = (&'static str, Verdict);
 
+/// The id and the verdict of each check that was run, in the order of the checks.
+pub type Verdicts = Vec<CheckResult>;
+
+/// Evaluates `checks`, and builds their report.
+//@rename run_checks
 pub fn survey(facts: &Facts, checks: &[&'static Check]) -> Report {
     report(&facts.expected, &verdicts(facts, checks))
 }
 
-/// Each check runs on a thread of its own, so that all their facts are read at once.
+/// Evaluates `checks`. Each one runs on a thread of its own, so that all their facts are read in parallel.
+//@rename evaluate_checks
 pub fn verdicts(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
-    std::thread::scope(|scope| {
-        let start = |check: &'static Check| {
-            if let Some(reason) = check
-                .preconditions
-                .iter()
-                .find_map(|needs| needs.lacking(&facts.expected))
-            {
-                return Err(Verdict::skip(reason));
-            }
-            let thread = std::thread::Builder::new().spawn_scoped(scope, move || (check.judge)(facts));
-            thread.map_err(|error| FactError::from(error).into())
-        };
-        let running: Vec<_> = checks.iter().map(|check| (check.id, start(check))).collect();
-        let finish = |thread: std::thread::ScopedJoinHandle<'_, Fact<Verdict>>| {
-            thread
-                .join()
-                .unwrap_or_else(|_| Err(FactError::new("this check met a bug in joinwright")))
-                .unwrap_or_else(Verdict::from)
-        };
-        running
+    thread::scope(|scope| {
+        let evaluations: Vec<_> = checks
+            .iter()
+            .map(|check| (check.id, Evaluation::start(scope, facts, check)))
+            .collect();
+        evaluations
             .into_iter()
-            .map(|(id, thread)| (id, thread.map_or_else(|verdict| verdict, finish)))
+            .map(|(id, evaluation)| (id, evaluation.wait()))
             .collect()
     })
 }
 
-pub fn report(expected: &Expected, verdicts: &[(&'static str, Verdict)]) -> Report {
-    let waive =
-        |(id, verdict): &(&'static str, Verdict)| match expected.waiver(id).filter(|_| verdict.status > Status::Pass) {
-            Some(reason) => {
-                let hidden = format!("{}: {}", verdict.status, verdict.summary);
-                (*id, Verdict::skip(format!("{WAIVED}{reason}")).because(hidden))
-            }
-            None => (*id, verdict.clone()),
-        };
-    Report::new(
-        expected.name.clone(),
-        expected.phase,
-        findings(&verdicts.iter().map(waive).collect::<Vec<_>>()),
-    )
+/// The evaluation of one check.
+enum Evaluation<'scope> {
+    Running(ScopedJoinHandle<'scope, Fact<Verdict>>),
+    /// The check does not apply to this host, or its thread could not be started.
+    NotStarted(Verdict),
 }
 
-/// A verdict gives way to its prerequisite only if that is in this report, and is at least as grave.
-/// So no choice of checks can turn a problem into silence.
-fn findings(verdicts: &[(&'static str, Verdict)]) -> Vec<Finding> {
-    let prerequisite = |verdict: &Verdict| {
-        verdicts.iter().find(|(id, other)| {
-            verdict
-                .blocked_by
-                .is_some_and(|cause| [Some(*id), id.split('.').next()].contains(&Some(cause)))
-                && other.status >= verdict.status.max(Status::Unknown)
-        })
-    };
-    let finding = |(id, verdict): &(&str, Verdict)| {
-        let causes =
-            std::iter::successors(prerequisite(verdict), |(_, other)| prerequisite(other)).take(verdicts.len());
-        let Verdict {
-            status,
-            summary,
-            evidence,
-            advice,
-            ..
-        } = match causes.last().filter(|(_, root)| prerequisite(root).is_none()) {
-            Some((root, _)) => Verdict::skip(format!("{root} comes first")).because(&verdict.summary),
+impl<'scope> Evaluation<'scope> {
+    fn start(scope: &'scope Scope<'scope, '_>, facts: &'scope Facts, check: &'static Check) -> Self {
+        if let Some(reason) = check.skip_reason(&facts.expected) {
+            return Self::NotStarted(Verdict::skip(reason));
+        }
+        match thread::Builder::new().spawn_scoped(scope, move || (check.judge)(facts)) {
+            Ok(thread) => Self::Running(thread),
+            Err(error) => Self::NotStarted(FactError::from(error).into()),
+        }
+    }
+
+    /// Waits for the verdict. An unreadable fact or a panic gives the status `unknown`.
+    fn wait(self) -> Verdict {
+        match self {
+            Self::NotStarted(verdict) => verdict,
+            Self::Running(thread) => match thread.join() {
+                Ok(result) => result.unwrap_or_else(Verdict::from),
+                Err(_panic) => FactError::new("this check crashed, which is a bug in joinwright").into(),
+            },
+        }
+    }
+}
+
+/// Builds a report with one finding for each verdict, in the same order. It applies the cluster file's waivers.
+//@rename build_report
+pub fn report(expected: &Expected, results: &[CheckResult]) -> Report {
+    let after_waivers: Vec<_> = results
+        .iter()
+        .map(|(id, verdict)| (*id, apply_waiver(expected, id, verdict)))
+        .collect();
+    Report::new(expected.name.clone(), expected.phase, build_findings(&after_waivers))
+}
+
+/// Turns a problem into a skip if the cluster file waives its check. The problem stays visible as evidence.
+fn apply_waiver(expected: &Expected, check_id: &str, verdict: &Verdict) -> Verdict {
+    match expected.waiver(check_id) {
+        Some(reason) if verdict.status > Status::Pass => {
+            Verdict::skip(format!("{WAIVED}{reason}")).because(format!("{}: {}", verdict.status, verdict.summary))
+        }
+        _ => verdict.clone(),
+    }
+}
+
+/// Converts verdicts into findings. A problem whose cause another check reports becomes a skip that names that check.
+fn build_findings(results: &[CheckResult]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (id, verdict) in results {
+        let reported = match find_root_cause(results, verdict) {
+            Some(cause_id) => Verdict::skip(format!("{cause_id} reports the cause")).because(&verdict.summary),
             None => verdict.clone(),
         };
-        Finding {
+        findings.push(Finding {
             id: (*id).to_owned(),
-            status,
-            summary,
-            evidence,
-            advice,
+            status: reported.status,
+            summary: reported.summary,
+            evidence: reported.evidence,
+            advice: reported.advice,
+        });
+    }
+    findings
+}
+
+/// Follows `blocked_by` from `verdict`, and returns the id of the check at the end of the chain. Returns `None` if
+/// nothing blocks `verdict`, or if the chain is a circle.
+fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'static str> {
+    let mut blocker = find_blocker(results, verdict)?;
+    // A chain that is longer than the list of results is a circle.
+    for _ in 0..results.len() {
+        let (blocker_id, blocker_verdict) = blocker;
+        match find_blocker(results, blocker_verdict) {
+            Some(next) => blocker = next,
+            None => return Some(blocker_id),
         }
-    };
-    verdicts.iter().map(finding).collect()
+    }
+    None
+}
+
+/// Finds the check that `verdict.blocked_by` names, by its id or by its family.
+///
+/// That check counts only if it was run, is unknown or has failed, and is at least as severe as `verdict`. So no
+/// selection of checks can hide a problem.
+fn find_blocker<'a>(results: &'a [CheckResult], verdict: &Verdict) -> Option<&'a CheckResult> {
+    let id_or_family = verdict.blocked_by?;
+    let min_status = verdict.status.max(Status::Unknown);
+    results
+        .iter()
+        .find(|(id, other)| (*id == id_or_family || family_of(id) == id_or_family) && other.status >= min_status)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::sync::Arc;
 
-    fn statuses(verdicts: &[(&'static str, Verdict)]) -> Vec<String> {
-        findings(verdicts)
+    use super::*;
+    use crate::checks::fixture::worker;
+    use crate::facts::expected::Origin;
+
+    /// The status and summary of each finding.
+    fn finding_lines(results: &[CheckResult]) -> Vec<String> {
+        build_findings(results)
             .iter()
             .map(|finding| format!("{} {}", finding.status, finding.summary))
             .collect()
     }
 
-    fn after(check: &'static str) -> Verdict {
-        FactError::after(check, "unread").into()
+    fn blocked_by(check_id: &'static str) -> Verdict {
+        FactError::after(check_id, "unreadable").into()
     }
 
     #[test]
-    fn a_chain_of_checks_names_its_first_cause() {
-        let verdicts = [
-            ("a", Verdict::fail("broken", "Mend.")),
-            ("b", after("a")),
-            ("c", after("b")),
+    fn a_chain_of_blocked_checks_names_the_root_cause() {
+        let results = [
+            ("a", Verdict::fail("broken", "Fix.")),
+            ("b", blocked_by("a")),
+            ("c", blocked_by("b")),
         ];
         assert_eq!(
-            statuses(&verdicts),
-            ["fail broken", "skip a comes first", "skip a comes first"]
+            finding_lines(&results),
+            ["fail broken", "skip a reports the cause", "skip a reports the cause"]
         );
     }
 
     #[test]
-    fn a_waiver_shows_its_reason_and_hides_nothing_else() {
-        let mut expected = crate::checks::fixture::worker();
-        let crate::facts::expected::Origin::Bundle(bundle) = &mut expected.origin else {
-            panic!()
+    fn a_waiver_shows_its_reason_and_hides_no_other_check() {
+        let mut expected = worker();
+        let Origin::Bundle(bundle) = &mut expected.origin else {
+            panic!("the fixture has a bundle")
         };
-        let manifest = std::sync::Arc::make_mut(&mut bundle.manifest);
+        let manifest = Arc::make_mut(&mut bundle.manifest);
         manifest.plan.agent.waive.insert("a".into(), "known".into());
-        let report = report(&expected, &[("a", Verdict::fail("broken", "Mend.")), ("b", after("a"))]);
-        let [waived, other] = &report.findings[..] else {
-            panic!()
+
+        let results = [("a", Verdict::fail("broken", "Fix.")), ("b", blocked_by("a"))];
+        let findings = report(&expected, &results).findings;
+
+        let [waived, other] = &findings[..] else {
+            panic!("there are two checks")
         };
-        assert_eq!(
-            (waived.status, waived.summary.as_str()),
-            (Status::Skip, "waived: known")
-        );
-        assert_eq!(
-            (waived.evidence[0].as_str(), other.status),
-            ("fail: broken", Status::Unknown)
-        );
+        assert_eq!(waived.status, Status::Skip);
+        assert_eq!(waived.summary, "waived: known");
+        assert_eq!(waived.evidence[0], "fail: broken");
+        assert_eq!(other.status, Status::Unknown);
     }
 
     #[test]
-    fn a_problem_stays_unless_its_cause_is_reported() {
-        assert_eq!(statuses(&[("b", after("a"))]), ["unknown unread"]);
-        assert_eq!(
-            statuses(&[("a", Verdict::warn("odd", "Look.")), ("b", after("a"))])[1],
-            "unknown unread"
-        );
-        assert_eq!(
-            statuses(&[("a", after("b")), ("b", after("a"))]),
-            ["unknown unread", "unknown unread"]
-        );
+    fn a_problem_is_reported_unless_its_cause_is() {
+        let cause_not_run = [("b", blocked_by("a"))];
+        assert_eq!(finding_lines(&cause_not_run), ["unknown unreadable"]);
+
+        let cause_only_warns = [("a", Verdict::warn("odd", "Look.")), ("b", blocked_by("a"))];
+        assert_eq!(finding_lines(&cause_only_warns)[1], "unknown unreadable");
+
+        let circle = [("a", blocked_by("b")), ("b", blocked_by("a"))];
+        assert_eq!(finding_lines(&circle), ["unknown unreadable", "unknown unreadable"]);
     }
 }

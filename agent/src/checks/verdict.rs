@@ -1,4 +1,4 @@
-//! What a check concludes.
+//! The result of one check, and how several problems are merged into one result.
 
 use std::cmp::Reverse;
 
@@ -6,36 +6,41 @@ use joinwright_model::report::Status;
 
 use crate::facts::{Fact, FactError};
 
+/// The result of one check, or one problem that a check found. The runner turns it into a finding of the report.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
     pub status: Status,
+    /// What is so, in one line.
     pub summary: String,
+    /// The observations that the summary is based on, one line each.
     pub evidence: Vec<String>,
+    /// What to do about a problem.
     pub advice: Option<String>,
-    /// The check, or the family, that reports the cause.
+    /// The id or the family of another check that would report the cause of this problem. If it does, the report shows
+    /// this check as skipped.
     pub blocked_by: Option<&'static str>,
-    /// It may only be that something is not up yet, so `bootstrap` waits instead of stopping.
+    /// The cause may only be that something is not up yet, so `bootstrap` waits instead of stopping.
+    //@rename is_retryable
     pub is_awaited: bool,
     /// Another node is dead, new or outdated, and this one can do without it. So `bootstrap` warns, and goes on.
+    //@rename is_caused_by_peer
     pub is_peers_fault: bool,
 }
 
+/// A fact that could not be read gives the status `unknown`.
 impl From<FactError> for Verdict {
-    fn from(unread: FactError) -> Self {
-        let advice = unread
-            .reason
-            .contains("Permission denied")
-            .then(|| "Run it as root.".to_owned());
-        Self {
-            advice,
-            blocked_by: unread.blocked_by,
-            ..Self::plain(Status::Unknown, unread.reason)
+    fn from(error: FactError) -> Self {
+        let mut verdict = Self::new(Status::Unknown, error.reason);
+        verdict.blocked_by = error.blocked_by;
+        if verdict.summary.contains("Permission denied") {
+            verdict.advice = Some("Run it as root.".to_owned());
         }
+        verdict
     }
 }
 
 impl Verdict {
-    fn plain(status: Status, summary: impl ToString) -> Self {
+    fn new(status: Status, summary: impl ToString) -> Self {
         Self {
             status,
             summary: summary.to_string(),
@@ -47,20 +52,20 @@ impl Verdict {
         }
     }
 
-    /// A problem always says what to do next.
+    /// A problem with the given status. The advice is required, so that every problem says what to do next.
     pub fn problem(status: Status, summary: impl ToString, advice: impl ToString) -> Self {
         Self {
             advice: Some(advice.to_string()),
-            ..Self::plain(status, summary)
+            ..Self::new(status, summary)
         }
     }
 
     pub fn pass(summary: impl ToString) -> Self {
-        Self::plain(Status::Pass, summary)
+        Self::new(Status::Pass, summary)
     }
 
     pub fn skip(summary: impl ToString) -> Self {
-        Self::plain(Status::Skip, summary)
+        Self::new(Status::Skip, summary)
     }
 
     pub fn warn(summary: impl ToString, advice: impl ToString) -> Self {
@@ -71,66 +76,107 @@ impl Verdict {
         Self::problem(Status::Fail, summary, advice)
     }
 
-    pub fn fail_or_warn(fails: bool, summary: impl ToString, advice: impl ToString) -> Self {
-        Self::problem(if fails { Status::Fail } else { Status::Warn }, summary, advice)
+    /// A failure if `is_failure`, and otherwise a warning.
+    pub fn fail_or_warn(is_failure: bool, summary: impl ToString, advice: impl ToString) -> Self {
+        let status = if is_failure { Status::Fail } else { Status::Warn };
+        Self::problem(status, summary, advice)
     }
 
+    /// Names the check, or the family, that would report the cause of this problem.
+    pub fn blocked_by(self, id_or_family: &'static str) -> Self {
+        Self {
+            blocked_by: Some(id_or_family),
+            ..self
+        }
+    }
+
+    /// Marks the problem as one that may go away by itself, so that `bootstrap` waits.
+    //@rename retryable
     pub fn awaited(self) -> Self {
         self.awaited_if(true)
     }
 
-    pub fn awaited_if(self, is_awaited: bool) -> Self {
-        Self { is_awaited, ..self }
+    /// Sets whether the problem may go away by itself.
+    //@rename retryable_if
+    pub fn awaited_if(mut self, condition: bool) -> Self {
+        self.is_awaited = condition;
+        self
     }
 
-    pub fn peers_fault_if(self, is_peers_fault: bool) -> Self {
-        Self { is_peers_fault, ..self }
+    /// Sets whether the problem is caused by a node that this one can do without.
+    //@rename caused_by_peer_if
+    pub fn peers_fault_if(mut self, condition: bool) -> Self {
+        self.is_peers_fault = condition;
+        self
     }
 
-    pub fn because(self, evidence: impl ToString) -> Self {
-        self.citing([evidence])
-    }
-
-    pub fn citing<T: ToString>(mut self, evidence: impl IntoIterator<Item = T>) -> Self {
-        for line in evidence.into_iter().map(|line| line.to_string()) {
-            if !self.evidence.contains(&line) {
-                self.evidence.push(line);
-            }
+    /// Adds one line of evidence, unless it is there already.
+    //@rename with_evidence
+    pub fn because(mut self, line: impl ToString) -> Self {
+        let line = line.to_string();
+        if !self.evidence.contains(&line) {
+            self.evidence.push(line);
         }
         self
     }
 
-    /// The worst of `problems`, with the others as further evidence; `self` if there are none.
-    pub fn unless(self, problems: impl IntoIterator<Item = Self>) -> Self {
-        let mut problems: Vec<_> = problems.into_iter().collect();
-        problems
-            .sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none(), !problem.is_peers_fault)));
-        problems.into_iter().reduce(Self::and).unwrap_or(self)
+    /// Adds each line of evidence that is not there already.
+    //@rename with_evidence_lines
+    pub fn citing<T: ToString>(self, lines: impl IntoIterator<Item = T>) -> Self {
+        lines.into_iter().fold(self, Self::because)
     }
 
-    fn and(mut self, other: Self) -> Self {
-        // Giving way to a prerequisite must not hide a problem that has another cause.
-        self.blocked_by = self.blocked_by.filter(|_| other.blocked_by.is_some());
+    /// Returns `self` if there are no `problems`. Otherwise returns the worst problem, with the others merged into its
+    /// evidence and advice.
+    //@rename or_worst_of
+    pub fn unless(self, problems: impl IntoIterator<Item = Self>) -> Self {
+        let mut problems: Vec<_> = problems.into_iter().collect();
+        // Among problems of one status, prefer one that no other check reports, and then one that no peer causes.
+        problems
+            .sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none(), !problem.is_peers_fault)));
+        problems.into_iter().reduce(Self::merge).unwrap_or(self)
+    }
+
+    /// Merges `other`, which is no worse than `self`, into it.
+    fn merge(mut self, other: Self) -> Self {
+        // A blocked verdict may be skipped, which must not hide a problem that has another cause.
+        if other.blocked_by.is_none() {
+            self.blocked_by = None;
+        }
+        // A failure on this host keeps `bootstrap` from going on. It waits only if all such failures are retryable.
         if other.status == Status::Fail && !other.is_peers_fault {
             self.is_awaited = other.is_awaited && (self.is_awaited || self.is_peers_fault);
             self.is_peers_fault = false;
         }
-        match (&mut self.advice, other.advice) {
-            (Some(ours), Some(theirs)) if !ours.contains(&theirs) => {
-                // What follows a numbered list must not read as part of its last step.
-                ours.push(if ours.contains('\n') { '\n' } else { ' ' });
-                ours.push_str(&theirs);
-            }
-            (ours @ None, theirs) => *ours = theirs,
-            _ => {}
+
+        if let Some(advice) = other.advice {
+            self.append_advice(advice);
         }
-        let also = (other.summary != self.summary).then(|| format!("also: {}", other.summary));
-        self.citing(also).citing(other.evidence)
+        if other.summary != self.summary {
+            self = self.because(format!("also: {}", other.summary));
+        }
+        self.citing(other.evidence)
     }
 
-    /// The problem that one part of a check found, where an unread fact leaves only that part unknown.
-    pub fn of_part(part: Fact<Option<Self>>) -> Option<Self> {
-        part.unwrap_or_else(|unread| Some(unread.into()))
+    /// Appends to the advice, unless it has that text already.
+    fn append_advice(&mut self, addition: String) {
+        let Some(advice) = &mut self.advice else {
+            self.advice = Some(addition);
+            return;
+        };
+        if !advice.contains(&addition) {
+            // What follows a numbered list must not read as part of its last step.
+            let separator = if advice.contains('\n') { '\n' } else { ' ' };
+            advice.push(separator);
+            advice.push_str(&addition);
+        }
+    }
+
+    /// Converts the result of one part of a check into a problem, if there is one. An unreadable fact becomes a problem
+    /// with the status `unknown`, so that the other parts are still reported.
+    //@rename problem_or_unknown
+    pub fn of_part(result: Fact<Option<Self>>) -> Option<Self> {
+        result.unwrap_or_else(|error| Some(error.into()))
     }
 }
 
@@ -139,27 +185,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_failure_that_waiting_cannot_mend_is_enough() {
-        let beside = |other| {
-            Verdict::pass("")
-                .unless([Verdict::fail("a", "A.").awaited(), other])
-                .is_awaited
-        };
-        assert_eq!(
-            [Verdict::fail("b", "B."), Verdict::warn("b", "B.")].map(beside),
-            [false, true]
-        );
+    fn merged_problems_are_retryable_only_if_every_failure_is() {
+        let merge_with_retryable = |other| Verdict::pass("").unless([Verdict::fail("a", "A.").awaited(), other]);
+        assert!(!merge_with_retryable(Verdict::fail("b", "B.")).is_awaited);
+        assert!(merge_with_retryable(Verdict::warn("b", "B.")).is_awaited);
     }
 
     #[test]
-    fn the_worst_problem_leads_and_none_is_lost() {
+    fn the_worst_problem_gives_the_summary_and_the_others_become_evidence() {
         let problems = [
             Verdict::warn("w", "Wait.").because("a"),
             FactError::new("u").into(),
             Verdict::fail("f", "Fix."),
         ];
         let verdict = Verdict::pass("fine").unless(problems);
-        assert_eq!((verdict.status, verdict.summary.as_str()), (Status::Fail, "f"));
+        assert_eq!(verdict.status, Status::Fail);
+        assert_eq!(verdict.summary, "f");
         assert_eq!(verdict.evidence, ["also: u", "also: w", "a"]);
         assert_eq!(verdict.advice.as_deref(), Some("Fix. Wait."));
     }

@@ -1,5 +1,8 @@
+//! Checks that the API server answers at the cluster's endpoint, or that none does before `kubeadm init`.
+
 use joinwright_model::paths::KUBEADM_REJOIN;
 
+use super::before_init::nothing_to_ask;
 use crate::checks::prelude::*;
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
@@ -9,121 +12,149 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The API server answers at the endpoint",
-    why: "Every join goes through it. For the founding node it is the other way round: an answer means that the cluster \
-          exists, and `kubeadm init` would found a second one.",
+    why: "Every join goes through the endpoint. For the founder, the control plane that runs `kubeadm init`, it is the other \
+          way round: an answer means that the cluster already exists, and `kubeadm init` would create a second one.",
     fix: "Start the first control plane and the load balancer. A load balancer that accepts a connection and closes it has \
-           no healthy backend.",
+          no healthy backend.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, api) = (&facts.expected, facts.api()?);
-    let endpoint = join(&expected.endpoint, "");
-    let trouble = match api {
-        Ok(_) if expected.is_about_to_found() => {
-            let by_hand = if facts.has_token() {
-                format!(", or `kubeadm join --config {KUBEADM_REJOIN}`")
-            } else {
-                String::new()
-            };
-            let advice = format!("Do not run `kubeadm init`. Join with `joinwright-agent bootstrap`{by_hand}.");
-            return Ok(Verdict::warn(
-                format!("this node founded the cluster, which is running at {endpoint}"),
-                advice,
-            ));
-        }
-        Ok(server) => {
-            let version = server.version.map(|version| format!(" {version}")).unwrap_or_default();
-            return Ok(Verdict::pass(format!("Kubernetes{version} answers at {endpoint}")));
-        }
-        Err(trouble) => trouble,
+    let endpoint = join(&facts.expected.endpoint, "");
+    match facts.api()? {
+        Ok(_) if facts.expected.is_about_to_found() => Ok(cluster_already_exists(facts, &endpoint)),
+        Ok(server) => Ok(Verdict::pass(match server.version {
+            Some(version) => format!("Kubernetes {version} answers at {endpoint}"),
+            None => format!("Kubernetes answers at {endpoint}"),
+        })),
+        Err(error) => check_failed_request(facts, &endpoint, error),
+    }
+}
+
+/// The warning for a founder that has not joined although the cluster is running, as after a reinstall.
+fn cluster_already_exists(facts: &Facts, endpoint: &str) -> Verdict {
+    let summary =
+        format!("the bundle has this node run `kubeadm init`, but the cluster is already running at {endpoint}");
+    let alternative = if facts.has_token() {
+        format!(", or `kubeadm join --config {KUBEADM_REJOIN}`")
+    } else {
+        String::new()
     };
-    let cause = format!("{endpoint}: {trouble}");
-    if let Some(skip) = super::nothing_to_ask(facts)? {
+    let advice = format!("Do not run `kubeadm init`. Join with `joinwright-agent bootstrap`{alternative}.");
+    Verdict::warn(summary, advice)
+}
+
+fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> Fact<Verdict> {
+    let evidence = format!("{endpoint}: {error}");
+
+    if let Some(skip) = nothing_to_ask(facts)? {
+        let lacks_load_balancer =
+            matches!(error, RequestError::Connection(_)) && !facts.endpoint_is_own_api_server()?;
+        if !lacks_load_balancer {
+            return Ok(skip);
+        }
         let advice =
             "Start the load balancer before `kubeadm init`, unless it starts with the control plane, as kube-vip does.";
-        let no_balancer = matches!(trouble, RequestError::Connection(_)) && !facts.endpoint_is_own_api_server()?;
-        return Ok(skip
-            .unless(no_balancer.then(|| Verdict::warn("nothing listens at the endpoint yet", advice).because(cause))));
+        return Ok(Verdict::warn("nothing listens at the endpoint yet", advice).because(evidence));
     }
-    let (blocked_by, advice) = match trouble {
-        RequestError::Name(_) => (Some("network.endpoint"), "Add the name to DNS."),
-        RequestError::Connection(Reach::Failed(_)) => return Err(FactError::new(cause)),
-        RequestError::Connection(reach) if reach.is_blocked() => {
-            (Some("firewall.reachable"), "Open the port to this node.")
-        }
-        RequestError::OtherAuthority => (Some("join.ca"), "Check that the endpoint leads to this cluster."),
-        RequestError::Credentials(_) => (
-            Some("pki.validity"),
-            "Restore the cluster's CA certificate on this host.",
-        ),
-        RequestError::ServerCertificate(_) => (
-            None,
-            "Check this host's clock, and run this check on the control planes: see pki.names and pki.validity.",
-        ),
-        RequestError::Closed | RequestError::Silent => (
-            None,
-            "Check that the load balancer has a healthy control plane behind it.",
-        ),
-        RequestError::Connection(_) => (
-            None,
-            "Start the first control plane, and the load balancer if there is one.",
-        ),
-        _ => (
-            None,
-            "Check that the endpoint leads to the API servers, and passes TLS through.",
-        ),
-    };
-    let verdict = Verdict::fail("the API server does not answer at the endpoint", advice).because(cause);
-    let is_awaited = matches!(
-        trouble,
+
+    // The connection was not even tried.
+    if let RequestError::Connection(Reach::Failed(_)) = error {
+        return Err(FactError::new(evidence));
+    }
+
+    let may_be_starting = matches!(
+        error,
         RequestError::Closed | RequestError::Silent | RequestError::Connection(_)
     );
-    Ok(Verdict {
-        blocked_by,
-        is_awaited,
-        ..verdict
-    })
+    Ok(failure_with_advice(error).because(evidence).awaited_if(may_be_starting))
+}
+
+/// The failure for a request to the endpoint, with the advice that fits its error.
+fn failure_with_advice(error: &RequestError) -> Verdict {
+    let fail = |advice: &str| Verdict::fail("the API server does not answer at the endpoint", advice);
+    match error {
+        RequestError::Name(_) => fail("Add the name to DNS.").blocked_by("network.endpoint"),
+        RequestError::Connection(reach) if reach.is_blocked() => {
+            fail("Open the endpoint's port to this node.").blocked_by("firewall.reachable")
+        }
+        RequestError::Connection(_) => fail("Start the first control plane, and the load balancer if there is one."),
+        RequestError::Closed | RequestError::Silent => {
+            fail("Check that the load balancer has a healthy control plane behind it.")
+        }
+        RequestError::OtherAuthority => fail("Check that the endpoint leads to this cluster.").blocked_by("join.ca"),
+        RequestError::Credentials(_) => {
+            fail("Restore the cluster's CA certificate on this host.").blocked_by("pki.validity")
+        }
+        RequestError::ServerCertificate(_) => fail(
+            "Check this host's clock. On the control planes, run `joinwright-agent check --only pki.names,pki.validity`.",
+        ),
+        _ => fail("Check that the endpoint leads to the API servers, and passes TLS through."),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::facts::expected::Expected;
     use crate::kube::api::Server;
 
+    /// Evaluates the check with an endpoint that is a load balancer on another host.
+    fn check_with(expected: Expected, reply: Result<Server, RequestError>) -> Fact<Verdict> {
+        let interfaces = links(&["eth0 192.0.2.11/24"], &[]);
+        let load_balancer = Ok(vec![([192, 0, 2, 10], 6443).into()]);
+        judge(&given!(expected; api = reply, links = interfaces, endpoint_addresses = load_balancer))
+    }
+
+    fn running_server() -> Server {
+        Server {
+            version: "1.34.3".parse().ok(),
+            clock_lead: None,
+        }
+    }
+
     #[test]
-    fn the_founder_expects_no_cluster_and_the_others_one() {
-        let with = |expected, api| {
-            judge(
-                &given!(expected; api = api, links = links(&["eth0 192.0.2.11/24"], &[]), endpoint_addresses = Ok(vec![([192, 0, 2, 10], 6443).into()])),
-            )
-        };
-        let up = || {
-            Ok(Server {
-                version: "1.34.3".parse().ok(),
-                clock_lead: None,
-            })
-        };
-        says(with(worker(), up()), Pass, "Kubernetes 1.34.3 answers");
-        says(with(worker(), Err(RequestError::Closed)), Fail, "healthy control plane");
-        says(with(founder(), up()), Warn, "Do not run `kubeadm init`");
-        says(with(founder(), Err(RequestError::Closed)), Skip, "founds the cluster");
+    fn a_worker_and_a_joined_founder_need_the_api_server() {
         says(
-            with(founder(), Err(RequestError::Connection(Reach::Refused))),
+            check_with(worker(), Ok(running_server())),
+            Pass,
+            "Kubernetes 1.34.3 answers",
+        );
+        says(
+            check_with(worker(), Err(RequestError::Closed)),
+            Fail,
+            "healthy control plane",
+        );
+        says(
+            check_with(joined(founder()), Err(RequestError::Connection(Reach::Refused))),
+            Fail,
+            "refused",
+        );
+    }
+
+    #[test]
+    fn before_kubeadm_init_the_founder_expects_a_load_balancer_but_no_cluster() {
+        says(
+            check_with(founder(), Ok(running_server())),
+            Warn,
+            "Do not run `kubeadm init`",
+        );
+        says(
+            check_with(founder(), Err(RequestError::Closed)),
+            Skip,
+            "there is no cluster yet",
+        );
+        says(
+            check_with(founder(), Err(RequestError::Connection(Reach::Refused))),
             Warn,
             "Start the load balancer",
         );
         says(
-            with(founder(), Err(RequestError::Connection(Reach::Filtered))),
+            check_with(founder(), Err(RequestError::Connection(Reach::Filtered))),
             Warn,
             "filtered",
-        );
-        says(
-            with(joined(founder()), Err(RequestError::Connection(Reach::Refused))),
-            Fail,
-            "refused",
         );
     }
 }

@@ -1,3 +1,5 @@
+//! Checks that the API server on this control plane is ready, by querying it directly and not through the endpoint.
+
 use crate::checks::prelude::*;
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
@@ -7,32 +9,27 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "This control plane's own API server is ready",
-    why: "The load balancer hides one that is down, so the first sign is the outage when the last one goes.",
-    fix: "Read its log, in /var/log/pods/kube-system_kube-apiserver-*.",
+    why: "The load balancer hides an API server that is down, so the first sign is the outage when the last one fails.",
+    fix: "Read the API server's log, in /var/log/pods/kube-system_kube-apiserver-*.",
     preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (blocked_by, evidence) = match facts.own_api()? {
-        Ok(parts) if parts.is_empty() => return Ok(Verdict::pass("this host's API server is ready")),
-        Ok(parts) => (
-            parts.iter().any(|part| part.starts_with("etcd")).then_some("etcd"),
-            parts.clone(),
-        ),
-        Err(trouble @ (RequestError::Connection(Reach::Failed(_)) | RequestError::Status(401 | 403, _))) => {
-            return Err(FactError::after(
-                "pki.validity",
-                format!("this host's API server cannot be asked: {trouble}"),
-            ));
+    let not_ready = Verdict::fail("this host's API server is not ready", CHECK.fix).awaited();
+    match facts.own_api()? {
+        Ok(failed_checks) if failed_checks.is_empty() => Ok(Verdict::pass("this host's API server is ready")),
+        Ok(failed_checks) if failed_checks.iter().any(|line| line.starts_with("etcd")) => {
+            Ok(not_ready.citing(failed_checks).blocked_by("etcd"))
         }
-        Err(trouble) => (None, vec![trouble.to_string()]),
-    };
-    let verdict = Verdict::fail("this host's API server is not ready", CHECK.fix).citing(evidence);
-    Ok(Verdict {
-        blocked_by,
-        ..verdict.awaited()
-    })
+        Ok(failed_checks) => Ok(not_ready.citing(failed_checks)),
+        // These errors do not show whether the API server is ready.
+        Err(error @ (RequestError::Connection(Reach::Failed(_)) | RequestError::Status(401 | 403, _))) => {
+            let reason = format!("cannot query this host's API server: {error}");
+            Err(FactError::after("pki.validity", reason))
+        }
+        Err(error) => Ok(not_ready.because(error)),
+    }
 }
 
 #[cfg(test)]
@@ -41,16 +38,16 @@ mod tests {
     use crate::checks::fixture::*;
 
     #[test]
-    fn the_unready_part_is_named() {
-        let with = |answer| judge(&given!(joined(control_plane()); own_api = answer));
-        says(with(Ok(vec![])), Pass, "is ready");
+    fn the_readiness_check_that_failed_is_named() {
+        let check_with = |reply| judge(&given!(joined(control_plane()); own_api = reply));
+        says(check_with(Ok(vec![])), Pass, "is ready");
         says(
-            with(Ok(vec!["etcd failed: reason withheld".into()])),
+            check_with(Ok(vec!["etcd failed: reason withheld".into()])),
             Fail,
             "etcd failed",
         );
         says(
-            with(Err(RequestError::Status(401, "Unauthorized".into()))),
+            check_with(Err(RequestError::Status(401, "Unauthorized".into()))),
             Unknown,
             "401",
         );

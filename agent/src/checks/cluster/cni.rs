@@ -1,84 +1,106 @@
+//! Checks that the network plugin (CNI) has written the files that pods on this node need.
+
 use joinwright_model::cni::CniName;
+use serde_json::Value as Json;
 
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::host::network::cni::FLANNEL_SUBNET;
 use crate::host::network::cni_links::is_cni_link;
+use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "cluster.cni",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The network plugin has set this node up",
-    why: "Without its config the node is not Ready. Flannel's config outlives a reboot and its subnet file does not, so the \
-          node can be Ready while no pod starts. A node that has never had a plugin only warns: installing one is your step.",
-    fix: "Install the plugin. If it is installed, read the log of its pod on this node; that may lack its image.",
+    why: "Without the plugin's config, the Node is not Ready. Flannel's config survives a reboot but its subnet file does \
+          not, so the Node can be Ready while no pod starts. On a node that has never had a plugin this check only warns, \
+          because you install the plugin yourself.",
+    fix: "Install the plugin. If it is installed, read the log of its pod on this node; the pod may be unable to pull its \
+          image.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
     judge,
 };
 
-fn next_step(facts: &Facts) -> String {
-    let subnets = Some(join(&facts.expected.pod_subnets, ",")).filter(|text| !text.is_empty());
-    let subnets = subnets.map_or("the cluster's pod subnet".to_owned(), |text| {
-        format!("the pod subnet {text}")
-    });
-    let plugin = facts
-        .expected
-        .cni
-        .map(|cni| cni.name)
-        .filter(|name| *name != CniName::None);
-    let plugin = plugin.map_or("a network plugin".to_owned(), |name| name.to_string());
-    format!("Install {plugin}, with {subnets}. If it is installed, read the log of its pod on this node.")
-}
-
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let files = facts.cni_files()?;
-    let Some(config) = &files.config else {
-        if matches!(facts.own_node(), Ok(Ok(Some(node))) if node.ready) {
-            return Ok(Verdict::skip(
-                "the Node is Ready, so the runtime has its config in another folder",
-            ));
-        }
-        // Only a pod's interface is a sign: a tunnel may be left from an earlier cluster.
-        let links = facts.links()?;
-        let has_bridge = links.addresses.iter().any(|address| address.interface == "cni0");
-        let is_pods = |name: &String| match name.get(..3) {
-            Some("cal" | "lxc") => is_cni_link(name),
-            _ => has_bridge && name.starts_with("veth"),
-        };
-        let had_one = links.interfaces.iter().any(is_pods);
-        return Ok(match had_one {
-            true => Verdict::fail(
-                "the network plugin has run here, and /etc/cni/net.d has no config",
-                "Restart its pod.",
-            ),
-            false => Verdict::warn(
-                "the node waits for its network plugin: /etc/cni/net.d has no config",
-                next_step(facts),
-            ),
-        }
-        .awaited());
+    let cni_files = facts.cni_files()?;
+    let Some(config_file) = &cni_files.config else {
+        return check_without_config(facts);
     };
-    let Ok(parsed) = serde_json::from_str::<serde_json::Value>(&config.text) else {
-        let summary = format!(
-            "{} is not valid JSON, and the runtime takes the first config",
-            config.path
-        );
+    let path = &config_file.path;
+
+    let Ok(config) = serde_json::from_str::<Json>(&config_file.text) else {
         return Ok(Verdict::fail(
-            summary,
-            "Delete it, and restart the plugin's pod on this node.",
+            format!("{path} is not valid JSON, and the container runtime uses it because it is the first CNI config"),
+            "Delete it, and restart the network plugin's pod on this node.",
         ));
     };
-    let mut plugins = parsed["plugins"].as_array().into_iter().flatten().chain([&parsed]);
-    if plugins.any(|plugin| plugin["type"] == "flannel" && plugin["subnetFile"].is_null()) && !files.has_flannel_subnet
-    {
+
+    if uses_default_flannel_subnet_file(&config) && !cni_files.has_flannel_subnet {
         let summary = format!("Flannel has not written {FLANNEL_SUBNET}, so no pod can start");
-        let advice =
-            "Read the log of the kube-flannel pod on this node. It may lack its image, or the node's pod subnet.";
-        return Ok(Verdict::fail(summary, advice)
-            .because(format!("{} uses Flannel", config.path))
-            .awaited());
+        let advice = "Read the log of the kube-flannel pod on this node. Its image may be missing, or the Node may have no \
+                      pod subnet.";
+        let verdict = Verdict::fail(summary, advice).because(format!("{path} uses Flannel"));
+        return Ok(verdict.awaited());
     }
-    Ok(Verdict::pass(format!("the runtime uses {}", config.path)))
+    Ok(Verdict::pass(format!("the container runtime uses {path}")))
+}
+
+/// A CNI config is either one plugin's, or has a list of `plugins`.
+fn uses_default_flannel_subnet_file(config: &Json) -> bool {
+    let is_match = |plugin: &Json| plugin["type"] == "flannel" && plugin["subnetFile"].is_null();
+    let plugin_list = config["plugins"].as_array();
+    is_match(config) || plugin_list.is_some_and(|plugins| plugins.iter().any(is_match))
+}
+
+/// Evaluates the check when /etc/cni/net.d has no config.
+fn check_without_config(facts: &Facts) -> Fact<Verdict> {
+    if matches!(facts.own_node(), Ok(Ok(Some(node))) if node.ready) {
+        return Ok(Verdict::skip(
+            "the Node is Ready, so the container runtime has its CNI config in another directory",
+        ));
+    }
+
+    let verdict = if has_pod_interface(facts.links()?) {
+        Verdict::fail(
+            "the network plugin has run here, but /etc/cni/net.d has no config",
+            "Restart the network plugin's pod on this node.",
+        )
+    } else {
+        Verdict::warn(
+            "the node is waiting for its network plugin: /etc/cni/net.d has no config",
+            install_advice(&facts.expected),
+        )
+    };
+    Ok(verdict.awaited())
+}
+
+/// Whether the host has a pod's network interface, which shows that a plugin has run. A tunnel's interface does not
+/// count, as it may be left from an earlier cluster.
+fn has_pod_interface(links: &Links) -> bool {
+    let has_cni_bridge = links.addresses.iter().any(|address| address.interface == "cni0");
+    links.interfaces.iter().any(|name| {
+        let may_be_calico_or_cilium = name.starts_with("cal") || name.starts_with("lxc");
+        if may_be_calico_or_cilium {
+            is_cni_link(name)
+        } else {
+            has_cni_bridge && name.starts_with("veth")
+        }
+    })
+}
+
+fn install_advice(expected: &Expected) -> String {
+    let plugin = match expected.cni {
+        Some(cni) if cni.name != CniName::None => cni.name.to_string(),
+        _ => "a network plugin".to_owned(),
+    };
+    let subnet = if expected.pod_subnets.is_empty() {
+        "the cluster's pod subnet".to_owned()
+    } else {
+        format!("the pod subnet {}", join(&expected.pod_subnets, ","))
+    };
+    format!("Install {plugin}, with {subnet}. If it is installed, read the log of its pod on this node.")
 }
 
 #[cfg(test)]
@@ -87,28 +109,34 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::joined::CniFiles;
 
-    #[test]
-    fn a_plugin_yet_to_come_is_told_from_a_broken_one() {
-        let with = |config: Option<&str>, has_flannel_subnet, addresses: &[&str]| {
-            let files = CniFiles {
-                config: config.map(|text| TextFile::new("/c", text)),
-                has_flannel_subnet,
-            };
-            judge(&given!(joined(worker()); cni_files = files, links = links(addresses, &[])))
+    fn check_with(config: Option<&str>, has_flannel_subnet: bool, addresses: &[&str]) -> Fact<Verdict> {
+        let files = CniFiles {
+            config: config.map(|text| TextFile::new("/c", text)),
+            has_flannel_subnet,
         };
-        let flannel = Some(r#"{"plugins": [{"type": "flannel"}]}"#);
+        let interfaces = links(addresses, &[]);
+        judge(&given!(joined(worker()); cni_files = files, links = interfaces))
+    }
+
+    #[test]
+    fn a_missing_config_fails_only_if_a_plugin_has_run() {
         says(
-            with(None, false, &["veth1 fe80::1/64", "lxcbr0 10.0.3.1/24"]),
+            check_with(None, false, &["veth1 fe80::1/64", "lxcbr0 10.0.3.1/24"]),
             Warn,
             "Install flannel, with the pod subnet 10.244.0.0/16",
         );
         says(
-            with(None, false, &["cni0 10.244.0.1/24", "veth1 fe80::1/64"]),
+            check_with(None, false, &["cni0 10.244.0.1/24", "veth1 fe80::1/64"]),
             Fail,
             "has run here",
         );
-        says(with(flannel, false, &[]), Fail, "/run/flannel/subnet.env");
-        says(with(flannel, true, &[]), Pass, "/c");
-        says(with(Some("{"), true, &[]), Fail, "not valid JSON");
+    }
+
+    #[test]
+    fn a_config_must_be_json_and_flannel_needs_its_subnet_file() {
+        let flannel = Some(r#"{"plugins": [{"type": "flannel"}]}"#);
+        says(check_with(flannel, false, &[]), Fail, "/run/flannel/subnet.env");
+        says(check_with(flannel, true, &[]), Pass, "/c");
+        says(check_with(Some("{"), true, &[]), Fail, "not valid JSON");
     }
 }

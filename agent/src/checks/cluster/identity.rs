@@ -1,3 +1,5 @@
+//! Checks on a worker that the cluster has not been initialised again since the worker joined.
+
 use joinwright_common::x509::date;
 
 use crate::checks::prelude::*;
@@ -8,38 +10,39 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "This is the cluster that the node joined",
     why: "A cluster that is initialised again from the same CA accepts the old cluster's kubelets. They register, find \
-          that none of their pods exists, and delete those pods and their volumes. It shows in a cluster, and a Node, that \
-          are both younger than the kubelet's first certificate.",
+          that none of their pods exists, and delete those pods and their volumes. This check fails if both the cluster \
+          and this node's Node were created after the kubelet's first certificate.",
     fix: "To get the old cluster back, stop the kubelets, and restore etcd from a snapshot. To stay in the new one, run \
-           `joinwright-agent reset` and then `joinwright-agent bootstrap` here.",
+          `joinwright-agent reset` and then `joinwright-agent bootstrap` on this host.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    // Its first certificate is older than the cluster if it ran `kubeadm init` itself.
+    // On the control plane that ran `kubeadm init`, the kubelet's first certificate is always older than the cluster.
     if facts.expected.is_control_plane() {
         return Ok(Verdict::skip("on a control plane, the etcd checks show this"));
     }
-    let Some(joined) = facts.join_time()? else {
-        return Ok(Verdict::skip("the kubelet keeps no certificate that dates its join"));
+    let Some(joined_at) = *facts.join_time()? else {
+        return Ok(Verdict::skip(
+            "the kubelet has no certificate that shows when the node joined",
+        ));
     };
-    let created = facts.creation_times()?;
-    if created.cluster > *joined && created.node.is_none_or(|node| node > *joined) {
-        let verdict = Verdict::fail(
-            "the cluster has been replaced by a new one since this node joined",
-            CHECK.fix,
-        );
-        let times = format!(
+
+    let created_at = facts.creation_times()?;
+    let cluster_is_newer = created_at.cluster > joined_at;
+    let node_is_newer_or_missing = created_at.node.is_none_or(|time| time > joined_at);
+    if cluster_is_newer && node_is_newer_or_missing {
+        let summary = "the cluster has been replaced by a new one since this node joined";
+        return Ok(Verdict::fail(summary, CHECK.fix).because(format!(
             "the node joined at {}, and the cluster was created at {}",
-            date(*joined),
-            date(created.cluster)
-        );
-        return Ok(verdict.because(times));
+            date(joined_at),
+            date(created_at.cluster)
+        )));
     }
     Ok(Verdict::pass(format!(
         "the node is in the cluster that was created at {}",
-        date(created.cluster)
+        date(created_at.cluster)
     )))
 }
 
@@ -51,20 +54,22 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::kube::api::CreationTimes;
 
-    #[test]
-    fn only_a_cluster_and_a_node_that_are_both_younger_than_the_join_fail() {
+    /// Evaluates the check on a worker that joined at second 100.
+    fn check_with(cluster_created_at: i64, node_created_at: Option<i64>) -> Fact<Verdict> {
         let at = |seconds| OffsetDateTime::from_unix_timestamp(seconds).unwrap();
-        let verdict = |cluster, node: Option<i64>| {
-            let times = CreationTimes {
-                cluster: at(cluster),
-                node: node.map(at),
-            };
-            judge(&given!(joined(worker()); join_time = Some(at(100)), creation_times = times))
+        let times = CreationTimes {
+            cluster: at(cluster_created_at),
+            node: node_created_at.map(at),
         };
-        says(verdict(50, Some(101)), Pass, "created at");
+        judge(&given!(joined(worker()); join_time = Some(at(100)), creation_times = times))
+    }
+
+    #[test]
+    fn it_fails_only_if_both_the_cluster_and_the_node_are_newer_than_the_join() {
+        says(check_with(50, Some(101)), Pass, "created at");
         // The first control plane's clock was ahead.
-        says(verdict(500, Some(100)), Pass, "created at");
-        says(verdict(500, Some(600)), Fail, "has been replaced");
-        says(verdict(500, None), Fail, "has been replaced");
+        says(check_with(500, Some(100)), Pass, "created at");
+        says(check_with(500, Some(600)), Fail, "has been replaced");
+        says(check_with(500, None), Fail, "has been replaced");
     }
 }

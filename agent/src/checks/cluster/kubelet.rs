@@ -1,3 +1,5 @@
+//! Checks the kubelet's /healthz.
+
 use crate::checks::prelude::*;
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
@@ -6,7 +8,7 @@ pub const CHECK: Check = Check {
     id: "cluster.kubelet",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "The kubelet says that it is healthy",
+    title: "The kubelet reports that it is healthy",
     why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd.",
     fix: "Read `journalctl -u kubelet`.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
@@ -14,15 +16,16 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    Ok(match facts.kubelet_health()? {
-        None => Verdict::skip("its healthzPort is 0"),
-        Some(Ok(())) => Verdict::pass("the kubelet's /healthz is ok"),
-        Some(Err(RequestError::Connection(Reach::Failed(why)))) => return Err(FactError::new(why)),
-        Some(Err(trouble)) => Verdict {
-            blocked_by: Some("runtime"),
-            ..Verdict::fail("the kubelet is not healthy", CHECK.fix)
-                .because(format!("its /healthz: {trouble}"))
-                .awaited()
-        },
-    })
+    let Some(reply) = facts.kubelet_health()? else {
+        return Ok(Verdict::skip("the kubelet serves no /healthz, as its healthzPort is 0"));
+    };
+    match reply {
+        Ok(()) => Ok(Verdict::pass("the kubelet's /healthz is ok")),
+        // The connection was not even tried.
+        Err(RequestError::Connection(Reach::Failed(reason))) => Err(FactError::new(reason)),
+        Err(error) => Ok(Verdict::fail("the kubelet is not healthy", CHECK.fix)
+            .because(format!("its /healthz: {error}"))
+            .blocked_by("runtime")
+            .awaited()),
+    }
 }

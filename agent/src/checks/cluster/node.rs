@@ -1,3 +1,7 @@
+//! Checks this node's Node object: its conditions and its addresses.
+
+use std::net::IpAddr;
+
 use crate::checks::prelude::*;
 use crate::kube::api::Node;
 
@@ -5,63 +9,67 @@ pub const CHECK: Check = Check {
     id: "cluster.node",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "The Node is Ready, under no pressure, and at the planned address",
-    why: "The scheduler goes by the Node, not by the host. With another address, such as a NAT adapter's, `kubectl logs` \
-          and pod traffic go astray.",
-    fix: "`kubectl describe node NAME` and `journalctl -u kubelet` say more.",
+    title: "The Node is Ready, is under no pressure, and has the address in the bundle",
+    why: "The scheduler sees only the Node object, whatever the state of the host. If the Node has another address, such as \
+          that of a NAT adapter, `kubectl logs` and pod traffic go to the wrong address.",
+    fix: "For details, see `kubectl describe node NAME` and `journalctl -u kubelet`.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
     judge,
 };
-
-fn unready(facts: &Facts, node: &Node) -> Verdict {
-    let ready = node.condition("Ready").cloned().unwrap_or_default();
-    // The kubelet joins its complaints with commas, in brackets.
-    let is_network = ready.message.starts_with("container runtime network not ready");
-    let lacks_plugin = is_network && facts.cni_files().is_ok_and(|files| files.config.is_none());
-    if lacks_plugin {
-        return Verdict::skip("the Node only waits for its network plugin, which cluster.cni reports");
-    }
-    let verdict = Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.fix);
-    let cause = if is_network { "cluster.cni" } else { "cluster.kubelet" };
-    Verdict {
-        blocked_by: Some(cause),
-        ..verdict
-            .because(format!("{}: {}", ready.reason, ready.message))
-            .awaited()
-    }
-}
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
         return Err(FactError::after(
             "identity.unique",
-            "the Node cannot be read, or is not there",
+            "the Node cannot be read, or does not exist",
         ));
     };
-    let pressures = node
-        .conditions
-        .iter()
-        .filter(|it| it.kind.ends_with("Pressure") && it.status == "True");
-    let pressures = pressures.map(|it| {
-        Verdict::warn(format!("the Node has {}, and sheds pods", it.kind), "Free some of it.").because(&it.message)
-    });
-    let planned = facts.expected.addresses.iter().filter(|_| facts.expected.has_bundle());
-    let astray = planned
-        .filter(|own| !node.addresses.is_empty() && !node.addresses.contains(own))
-        .map(|own| Verdict {
-            blocked_by: Some("identity.unique"),
-            ..Verdict::fail(
-                format!("the Node is at {}, and not at {own}", join(&node.addresses, " and ")),
-                "Set --node-ip in /var/lib/kubelet/kubeadm-flags.env, and restart the kubelet.",
-            )
-            .awaited()
-        });
-    let problems = (!node.ready)
-        .then(|| unready(facts, node))
-        .into_iter()
-        .chain(pressures)
-        .chain(astray);
+
+    let mut problems = Vec::new();
+    if !node.ready {
+        problems.push(check_not_ready(facts, node));
+    }
+    for condition in &node.conditions {
+        if condition.kind.ends_with("Pressure") && condition.status == "True" {
+            let summary = format!("the Node has {}, so the kubelet evicts pods", condition.kind);
+            problems.push(Verdict::warn(summary, "Free some of that resource.").because(&condition.message));
+        }
+    }
+    if facts.expected.has_bundle() && !node.addresses.is_empty() {
+        for address in &facts.expected.addresses {
+            if !node.addresses.contains(address) {
+                problems.push(missing_address(node, *address));
+            }
+        }
+    }
     Ok(Verdict::pass(format!("the Node {} is Ready", node.name)).unless(problems))
+}
+
+/// Reports a Node that is not Ready. Returns a skip if the only reason is that no network plugin is installed.
+fn check_not_ready(facts: &Facts, node: &Node) -> Verdict {
+    let ready = node.condition("Ready").cloned().unwrap_or_default();
+    // The kubelet puts several reasons in brackets, so this matches only if the network is the only one.
+    let only_network_is_missing = ready.message.starts_with("container runtime network not ready");
+    if only_network_is_missing && facts.cni_files().is_ok_and(|files| files.config.is_none()) {
+        return Verdict::skip("the Node is only waiting for its network plugin, which cluster.cni reports");
+    }
+
+    let blocker = if only_network_is_missing {
+        "cluster.cni"
+    } else {
+        "cluster.kubelet"
+    };
+    Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.fix)
+        .because(format!("{}: {}", ready.reason, ready.message))
+        .blocked_by(blocker)
+        .awaited()
+}
+
+fn missing_address(node: &Node, bundle_address: IpAddr) -> Verdict {
+    let node_addresses = join(&node.addresses, " and ");
+    let summary = format!("the Node is at {node_addresses}, but the bundle has {bundle_address}");
+    let advice = "Set --node-ip in /var/lib/kubelet/kubeadm-flags.env, and restart the kubelet.";
+    Verdict::fail(summary, advice).blocked_by("identity.unique").awaited()
 }
 
 #[cfg(test)]
@@ -71,32 +79,40 @@ mod tests {
     use crate::facts::joined::CniFiles;
     use crate::kube::api::nodes::Condition;
 
-    #[test]
-    fn only_the_wait_for_a_plugin_excuses_a_node() {
-        let with = |message: &str, last| {
-            let conditions = vec![Condition {
+    /// Evaluates the check on w1, which has no CNI config. The Node is Ready if `not_ready_message` is empty.
+    fn check_with(not_ready_message: &str, last_octet: u8) -> Fact<Verdict> {
+        let node = Node {
+            ready: not_ready_message.is_empty(),
+            conditions: vec![Condition {
                 kind: "Ready".into(),
-                message: message.into(),
+                message: not_ready_message.into(),
                 ..Condition::default()
-            }];
-            let addresses = vec![[192, 0, 2, last].into()];
-            let node = Node {
-                ready: message.is_empty(),
-                conditions,
-                addresses,
-                ..Node::default()
-            };
-            judge(&given!(joined(worker()); own_node = Ok(Some(node)), cni_files = CniFiles::default()))
+            }],
+            addresses: vec![[192, 0, 2, last_octet].into()],
+            ..Node::default()
         };
-        says(with("", 21), Pass, "is Ready");
-        says(with("", 15), Fail, "is at 192.0.2.15, and not at 192.0.2.21");
+        judge(&given!(joined(worker()); own_node = Ok(Some(node)), cni_files = CniFiles::default()))
+    }
+
+    #[test]
+    fn a_ready_node_must_have_the_address_in_the_bundle() {
+        says(check_with("", 21), Pass, "is Ready");
         says(
-            with("container runtime network not ready: NetworkReady=false", 21),
+            check_with("", 15),
+            Fail,
+            "is at 192.0.2.15, but the bundle has 192.0.2.21",
+        );
+    }
+
+    #[test]
+    fn a_node_that_is_not_ready_fails_unless_it_only_waits_for_a_network_plugin() {
+        says(
+            check_with("container runtime network not ready: NetworkReady=false", 21),
             Skip,
-            "only waits",
+            "only waiting",
         );
         says(
-            with("[PLEG is not healthy, container runtime network not ready]", 21),
+            check_with("[PLEG is not healthy, container runtime network not ready]", 21),
             Fail,
             "PLEG",
         );

@@ -1,51 +1,67 @@
+//! Compares the cluster's Nodes with the nodes in the cluster file.
+
 use std::collections::BTreeSet;
 
 use crate::checks::prelude::*;
-
-const MOST_NAMES: usize = 20;
+use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "cluster.nodes",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::SlowOnceSettled,
-    title: "The cluster's Nodes are the cluster file's",
-    why: "A Node that the file lacks is not let through the firewall, and is compared with no clone. It may also be a host \
-          that joined under the wrong name.",
-    fix: "Bootstrap the missing hosts. Add the others to the cluster file, or run `joinwright-agent node remove NAME`.",
+    title: "The cluster's Nodes match the cluster file",
+    why: "If a Node is not in the cluster file, joinwright's firewall rules do not let it through, and nothing checks \
+          whether it is a clone. It may also be a host that joined under the wrong name.",
+    fix: "Run `joinwright-agent bootstrap` on the hosts that have not joined. Add the other Nodes to the cluster file, or \
+          run `joinwright-agent node remove NAME`.",
     preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
     judge,
 };
 
+const MAX_NAMES_SHOWN: usize = 20;
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let actual: BTreeSet<_> = facts.node_names()?.iter().map(String::as_str).collect();
-    let planned = facts
-        .expected
-        .plan()
-        .into_iter()
-        .flat_map(|plan| plan.peers.iter().chain([&plan.node]));
-    let planned: BTreeSet<_> = planned
-        .filter(|it| it.roles.runs_kubelet())
-        .map(|it| it.name.as_str())
-        .collect();
-    let problem = |names: Vec<&&str>, what: &str, advice: &str| {
-        let more = if names.len() > MOST_NAMES { ", ..." } else { "" };
-        let list = join(names.iter().take(MOST_NAMES), ", ");
-        (!names.is_empty())
-            .then(|| Verdict::warn(format!("{} {what}: {list}{more}", count(names.len(), "Node")), advice))
+    let in_cluster: BTreeSet<_> = facts.node_names()?.iter().map(String::as_str).collect();
+    let in_bundle = kubernetes_nodes_in_bundle(&facts.expected);
+
+    let mut problems = Vec::new();
+    let not_joined: Vec<_> = in_bundle.difference(&in_cluster).copied().collect();
+    if !not_joined.is_empty() {
+        problems.push(Verdict::warn(
+            describe_nodes(&not_joined, "yet to join"),
+            "Run `joinwright-agent bootstrap` on each host that has not joined.",
+        ));
+    }
+    let not_in_bundle: Vec<_> = in_cluster.difference(&in_bundle).copied().collect();
+    if !not_in_bundle.is_empty() {
+        problems.push(Verdict::warn(
+            describe_nodes(&not_in_bundle, "not in the cluster file"),
+            "Add each unknown Node to the cluster file, or run `joinwright-agent node remove NAME`.",
+        ));
+    }
+
+    let summary = format!("{}, as in the cluster file", count(in_cluster.len(), "Node"));
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+/// The names of the bundle's nodes that run a kubelet, including this one.
+fn kubernetes_nodes_in_bundle(expected: &Expected) -> BTreeSet<&str> {
+    let Some(plan) = expected.plan() else {
+        return BTreeSet::new();
     };
-    let problems = [
-        problem(
-            planned.difference(&actual).collect(),
-            "yet to join",
-            "Run `joinwright-agent bootstrap` there.",
-        ),
-        problem(
-            actual.difference(&planned).collect(),
-            "that the cluster file lacks",
-            "Add them to it, or run `joinwright-agent node remove NAME`.",
-        ),
-    ];
-    Ok(Verdict::pass(format!("{}, as planned", count(actual.len(), "Node"))).unless(problems.into_iter().flatten()))
+    plan.peers
+        .iter()
+        .chain([&plan.node])
+        .filter(|node| node.roles.runs_kubelet())
+        .map(|node| node.name.as_str())
+        .collect()
+}
+
+/// For example, "2 Nodes yet to join: w1, w2".
+fn describe_nodes(names: &[&str], description: &str) -> String {
+    let shown = join(names.iter().take(MAX_NAMES_SHOWN), ", ");
+    let ellipsis = if names.len() > MAX_NAMES_SHOWN { ", ..." } else { "" };
+    format!("{} {description}: {shown}{ellipsis}", count(names.len(), "Node"))
 }
 
 #[cfg(test)]
@@ -53,13 +69,21 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
+    fn check_with_nodes(names: &[&str]) -> Fact<Verdict> {
+        let names = names.iter().map(ToString::to_string).collect();
+        judge(&given!(joined(founder()); node_names = names))
+    }
+
     #[test]
-    fn both_directions_are_compared() {
-        let with = |names: &[&str]| {
-            judge(&given!(joined(founder()); node_names = names.iter().map(|it| it.to_string()).collect()))
-        };
-        says(with(&["w1", "cp1", "cp2"]), Pass, "3 Nodes");
-        says(with(&["cp1", "cp2", "debian"]), Warn, "yet to join: w1");
-        says(with(&["cp1", "cp2", "debian"]), Warn, "lacks: debian");
+    fn missing_nodes_and_unknown_nodes_are_both_reported() {
+        says(check_with_nodes(&["w1", "cp1", "cp2"]), Pass, "3 Nodes");
+
+        let w1_has_wrong_name = ["cp1", "cp2", "debian"];
+        says(check_with_nodes(&w1_has_wrong_name), Warn, "yet to join: w1");
+        says(
+            check_with_nodes(&w1_has_wrong_name),
+            Warn,
+            "not in the cluster file: debian",
+        );
     }
 }

@@ -1,61 +1,86 @@
+//! Finds Services that have no endpoints although their selector matches pods, and says why.
+
 use crate::checks::prelude::*;
 use crate::kube::api::services::Empty;
 
 pub const CHECK: Check = Check {
     id: "cluster.services",
     gates: &[Gate::Kubeadm],
-    // It reads every Service.
+    // It reads every Service, which is too much work to repeat.
     schedule: Schedule::Never,
     title: "Each Service whose selector matches pods has an endpoint",
-    why: "Such a Service refuses connections while its selector looks right. Its pods are not Ready, or lack the port that it \
-          names. A headless twin with `publishNotReadyAddresses` still lists them, which misleads. Only `check` runs this, \
-          since it reads every Service.",
-    fix: "Run `kubectl describe` on the pod that is named.",
+    why: "A Service without endpoints refuses connections, even though its selector looks right. Its pods are not Ready, or \
+          lack the port that it names. A headless Service with `publishNotReadyAddresses` still lists the same pods, which \
+          is misleading. The agent's systemd service does not run this check, since it reads every Service.",
+    fix: "Run `kubectl describe` on the pod that the finding names.",
     preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
     judge,
 };
 
-fn problem(Empty { service, pods, twin }: &Empty) -> Option<Verdict> {
-    let pods: Vec<_> = pods.iter().filter(|pod| !pod.has_ended && !pod.is_ending).collect();
-    let (first, usable) = (pods.first()?, pods.iter().find(|pod| pod.why_unready.is_none()));
-    let (reason, advice) = match (usable, &first.why_unready) {
-        (None, Some(why)) => (
-            format!(
-                "its selector matches {}, and none is Ready; as for {first}, {why}",
-                count(pods.len(), "pod")
-            ),
-            format!("Run `kubectl describe pod -n {} {}`.", first.namespace, first.name),
-        ),
-        (Some(pod), _) if let Some(port) = service.port_names.iter().find(|name| !pod.port_names.contains(name)) => (
-            format!("{pod} has no port named {port}"),
-            "Correct the Service's targetPort.".to_owned(),
-        ),
-        _ => (
-            "it has Ready pods, which the endpoint controller has not listed".to_owned(),
-            "If it stays so, read the log of kube-controller-manager.".to_owned(),
-        ),
-    };
-    let twin = twin
-        .iter()
-        .map(|twin| format!("{twin} lists the same pods only because it sets publishNotReadyAddresses"));
-    let summary = format!("the Service {}/{} has no endpoints", service.namespace, service.name);
-    Some(Verdict::warn(summary, advice).because(reason).citing(twin))
-}
+const MAX_SERVICES_SHOWN: usize = 20;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let services = facts.services()?;
-    let rest = (services.unexamined > 0).then(|| {
-        FactError::new(format!(
-            "{} more without endpoints were not examined",
+
+    let mut problems: Vec<_> = services
+        .empty
+        .iter()
+        .filter_map(check_service)
+        .take(MAX_SERVICES_SHOWN)
+        .collect();
+    if services.unexamined > 0 {
+        let reason = format!(
+            "{} more Services without endpoints were not examined",
             services.unexamined
-        ))
-        .into()
-    });
-    let fine = Verdict::pass(format!(
-        "of {} with a selector, none has pods and no endpoint",
+        );
+        problems.push(FactError::new(reason).into());
+    }
+
+    let summary = format!(
+        "of {} with a selector, each one that matches pods has an endpoint",
         count(services.all, "Service")
-    ));
-    Ok(fine.unless(services.empty.iter().filter_map(problem).take(20).chain(rest)))
+    );
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+/// Explains why a Service has no endpoints. Returns `None` if it has no pods, other than finished or terminating ones.
+fn check_service(without_endpoints: &Empty) -> Option<Verdict> {
+    let service = &without_endpoints.service;
+    let pods: Vec<_> = without_endpoints
+        .pods
+        .iter()
+        .filter(|pod| !pod.has_ended && !pod.is_ending)
+        .collect();
+    let first_pod = pods.first()?;
+    let ready_pod = pods.iter().find(|pod| pod.why_unready.is_none());
+    let summary = format!("the Service {}/{} has no endpoints", service.namespace, service.name);
+
+    let mut verdict = if ready_pod.is_none()
+        && let Some(reason) = &first_pod.why_unready
+    {
+        let advice = format!(
+            "Run `kubectl describe pod -n {} {}`.",
+            first_pod.namespace, first_pod.name
+        );
+        Verdict::warn(summary, advice).because(format!(
+            "its selector matches {}, and none is Ready; as for {first_pod}, {reason}",
+            count(pods.len(), "pod")
+        ))
+    } else if let Some(pod) = ready_pod
+        && let Some(port) = service.port_names.iter().find(|name| !pod.port_names.contains(name))
+    {
+        Verdict::warn(summary, "Correct the Service's targetPort.").because(format!("{pod} has no port named {port}"))
+    } else {
+        Verdict::warn(summary, "If this persists, read the log of kube-controller-manager.")
+            .because("it has Ready pods, which the endpoint controller has not listed")
+    };
+
+    if let Some(other_service) = &without_endpoints.twin {
+        verdict = verdict.because(format!(
+            "{other_service} lists the same pods only because it sets publishNotReadyAddresses"
+        ));
+    }
+    Some(verdict)
 }
 
 #[cfg(test)]
@@ -65,29 +90,32 @@ mod tests {
     use crate::kube::api::pods::Pod;
     use crate::kube::api::services::{Service, Services};
 
-    #[test]
-    fn a_service_without_pods_is_no_problem_and_a_wrong_port_is() {
-        let with = |pods| {
-            let service = Service {
-                port_names: vec!["http".into()],
-                ..Service::default()
-            };
-            let empty = vec![Empty {
+    /// Evaluates the check for one Service without endpoints, whose target port is named `http`.
+    fn check_with_pods(pods: Vec<Pod>) -> Fact<Verdict> {
+        let service = Service {
+            port_names: vec!["http".into()],
+            ..Service::default()
+        };
+        let all_services = Services {
+            all: 1,
+            empty: vec![Empty {
                 service,
                 pods,
                 twin: None,
-            }];
-            judge(&given!(joined(founder()); services = Services { all: 1, empty, unexamined: 0 }))
+            }],
+            unexamined: 0,
         };
-        says(with(vec![]), Pass, "of 1 Service");
-        says(
-            with(vec![Pod {
-                has_ended: true,
-                ..Pod::default()
-            }]),
-            Pass,
-            "of 1 Service",
-        );
-        says(with(vec![Pod::default()]), Warn, "no port named http");
+        judge(&given!(joined(founder()); services = all_services))
+    }
+
+    #[test]
+    fn a_service_without_running_pods_passes_and_a_wrong_port_name_warns() {
+        let finished_pod = Pod {
+            has_ended: true,
+            ..Pod::default()
+        };
+        says(check_with_pods(vec![]), Pass, "of 1 Service");
+        says(check_with_pods(vec![finished_pod]), Pass, "of 1 Service");
+        says(check_with_pods(vec![Pod::default()]), Warn, "no port named http");
     }
 }

@@ -1,4 +1,6 @@
-use joinwright_model::bundle::Kind;
+//! Checks that the files on the host match those in the bundle.
+
+use joinwright_model::bundle::{File, Kind};
 use joinwright_model::paths::{
     BOOTSTRAP_TOKEN, CALICO_CNI, HOSTNAME, KUBEADM, KUBEADM_REJOIN, KUBEADM_SETTINGS, MODULES, PROXY, PROXY_DROP_IN,
     REGISTRY_MIRRORS, SYSCTL,
@@ -11,42 +13,74 @@ pub const CHECK: Check = Check {
     id: "drift.files",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
-    title: "The installed files are the bundle's",
-    why: "An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster in ways that point \
-          elsewhere. Files whose effect another check judges only warn here, and a replaced certificate is left to the pki \
-          checks.",
-    fix: "Run `apply`. To keep a change, make it in the cluster file and render again.",
+    title: "The installed files match the bundle",
+    why: "An etcd.conf that differs on one host, or a CA that `kubeadm reset` removed, breaks the cluster with errors that \
+          point elsewhere. If another check tests a file's effect, a difference in that file is only a warning here. A \
+          replaced certificate is left to the pki checks.",
+    fix: "Run `joinwright-agent apply`. To keep a change, make it in the cluster file and render again.",
     preconditions: &[Precondition::Bundle],
     judge,
 };
 
-fn problem(facts: &Facts, Difference { file, deviation }: &Difference) -> Option<Verdict> {
-    let (path, joined) = (file.path.as_str(), facts.expected.has_joined());
-    let is_leaf = matches!(file.kind, Kind::Certificate | Kind::Key);
-    let evidence = match deviation {
-        // Calico writes its own once it runs.
-        _ if joined && path == CALICO_CNI => return None,
-        Deviation::Content if is_leaf => return None,
-        Deviation::Mode(_) if is_leaf || (file.kind == Kind::Authority && path.ends_with("ca.key")) => return None,
+/// Other checks test the effect of these files.
+const CHECKED_ELSEWHERE: [&str; 3] = [HOSTNAME, SYSCTL, MODULES];
+/// A node that has joined runs without these files.
+const NEEDED_TO_JOIN: [&str; 4] = [KUBEADM, KUBEADM_REJOIN, KUBEADM_SETTINGS, BOOTSTRAP_TOKEN];
+/// These files and directories only affect image pulls.
+const NEEDED_TO_PULL: [&str; 3] = [PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS];
+
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let has_joined = facts.expected.has_joined();
+
+    let mut problems = Vec::new();
+    for difference in facts.installed_files()? {
+        if !is_ignored(difference, has_joined) {
+            let summary = "the host's files differ from the bundle";
+            let verdict = Verdict::fail_or_warn(is_failure(difference, has_joined), summary, CHECK.fix);
+            problems.push(verdict.because(describe(difference)));
+        }
+    }
+
+    let files = count(facts.expected.bundle_files().len(), "file");
+    Ok(Verdict::pass(format!("the bundle's {files} are installed")).unless(problems))
+}
+
+/// Whether a difference is normal, or is left to the pki checks.
+fn is_ignored(Difference { file, deviation }: &Difference, has_joined: bool) -> bool {
+    let path = file.path.as_str();
+    // Calico writes its own CNI config once it runs.
+    if has_joined && path == CALICO_CNI {
+        return true;
+    }
+
+    let is_leaf_certificate_or_key = matches!(file.kind, Kind::Certificate | Kind::Key);
+    let is_ca_key = file.kind == Kind::Authority && path.ends_with("ca.key");
+    match deviation {
+        Deviation::Missing => false,
+        Deviation::Content => is_leaf_certificate_or_key,
+        Deviation::Mode(_) => is_leaf_certificate_or_key || is_ca_key,
+    }
+}
+
+/// Whether a difference is a failure, and not only a warning.
+fn is_failure(Difference { file, deviation }: &Difference, has_joined: bool) -> bool {
+    !matches!(deviation, Deviation::Mode(_)) && is_essential(file, has_joined)
+}
+
+fn is_essential(file: &File, has_joined: bool) -> bool {
+    let path = file.path.as_str();
+    let is_checked_elsewhere = file.kind == Kind::Block || CHECKED_ELSEWHERE.contains(&path);
+    let was_only_for_join = has_joined && NEEDED_TO_JOIN.contains(&path);
+    let is_only_for_pulls = NEEDED_TO_PULL.iter().any(|parent| file.path.is_within(parent));
+    !(is_checked_elsewhere || was_only_for_join || is_only_for_pulls)
+}
+
+fn describe(Difference { file, deviation }: &Difference) -> String {
+    let path = file.path.as_str();
+    match deviation {
         Deviation::Missing if file.kind == Kind::Block => format!("{path} lacks joinwright's block"),
         Deviation::Missing => format!("{path} is missing"),
         Deviation::Content => format!("{path} differs"),
         Deviation::Mode(mode) => format!("{path} has mode {mode:04o}, not {}", file.mode),
-    };
-    let judged_elsewhere = file.kind == Kind::Block || [HOSTNAME, SYSCTL, MODULES].contains(&path);
-    let used_up = joined && [KUBEADM, KUBEADM_REJOIN, KUBEADM_SETTINGS, BOOTSTRAP_TOKEN].contains(&path);
-    let only_for_pulls = [PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS]
-        .iter()
-        .any(|own| file.path.is_within(own));
-    let fails = !only_for_pulls && !judged_elsewhere && !used_up && !matches!(deviation, Deviation::Mode(_));
-    Some(Verdict::fail_or_warn(fails, "the host's files are not the bundle's", CHECK.fix).because(evidence))
-}
-
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let files = facts.expected.bundle().map_or(0, |bundle| bundle.manifest.files.len());
-    let problems = facts
-        .installed_files()?
-        .iter()
-        .filter_map(|difference| problem(facts, difference));
-    Ok(Verdict::pass(format!("the bundle's {} are installed", count(files, "file"))).unless(problems))
+    }
 }

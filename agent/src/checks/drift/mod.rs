@@ -1,6 +1,7 @@
-//! The host against its bundle.
+//! Checks that the host's files and the cluster's settings still match the bundle.
 
+pub mod advice;
 mod files;
-pub mod settings;
+mod settings;
 
 pub const CHECKS: &[super::Check] = &[files::CHECK, settings::CHECK];

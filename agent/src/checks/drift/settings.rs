@@ -1,11 +1,13 @@
-use joinwright_model::immutable::{self, Setting};
+//! Compares kubeadm's settings in the bundle with those in the cluster, and those with this host's static pods.
+
 use joinwright_model::names::Role;
 use joinwright_model::net::Endpoint;
-use joinwright_model::paths::{KUBEADM_PATCHES, KUBEADM_SETTINGS};
+use joinwright_model::paths::KUBEADM_PATCHES;
 use joinwright_model::ports;
 use joinwright_model::versions::Version;
 use serde_json::Value as Json;
 
+use super::advice::{rewrite_manifests_command, rollout_advice};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::facts::settings::Pod;
@@ -15,139 +17,112 @@ pub const CHECK: Check = Check {
     id: "drift.settings",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The live cluster has taken up the cluster file's settings",
-    why: "kubeadm reads its config once, at `kubeadm init`; later nodes get the copy in the cluster. So a setting that is \
-          changed in the cluster file does nothing until it is uploaded. Values are not shown, since they may be secret. A \
-          setting that was removed is seen only if it is a flag, a volume or a certificate's name.",
-    fix: "Run the commands that the finding gives. After `kubeadm upgrade`, set `kubernetes.version`, render and apply.",
+    title: "The live cluster has the settings in the cluster file",
+    why: "kubeadm reads its config file once, at `kubeadm init`; later nodes get the copy in the cluster's ConfigMaps. So a \
+          setting that is changed in the cluster file has no effect until it is uploaded. The finding shows no values, since \
+          they may be secret. A setting that was removed from the cluster file is noticed only if it is a flag, a volume or \
+          a name in the API server's certificate.",
+    fix: "Run the commands that the finding gives. After `kubeadm upgrade`, set `kubernetes.version` in the cluster file, \
+          render, and deliver the new bundles.",
     preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
     judge,
 };
 
-const ENDPOINT: &str = "controlPlaneEndpoint";
-const IN_TURN: &str = "on each control plane in turn";
-const REWRITE: &str = "`kubeadm upgrade node phase control-plane --patches /etc/joinwright/patches`";
-
-/// With flags, since from the file kubeadm would guess the node's address by its default route.
-fn reissue(planned: &Json) -> String {
-    let names = planned["apiServer"]["certSANs"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Json::as_str);
-    let text = |pointer| planned.pointer(pointer).and_then(Json::as_str);
-    format!(
-        "move /etc/kubernetes/pki/apiserver.crt and .key aside, and run `kubeadm init phase certs apiserver \
-         --apiserver-advertise-address ITS-ADDRESS --control-plane-endpoint '{}' --service-cidr {} --service-dns-domain {} \
-         --apiserver-cert-extra-sans '{}'`",
-        text("/controlPlaneEndpoint").unwrap_or_default(),
-        text("/networking/serviceSubnet").unwrap_or_default(),
-        text("/networking/dnsDomain").unwrap_or("cluster.local"),
-        join(names, ","),
-    )
-}
-
-fn phase(name: &str) -> String {
-    format!("`kubeadm init phase {name} --config {KUBEADM_SETTINGS}`")
-}
-
-pub fn rewriting_the_control_plane() -> String {
-    format!(
-        "Run {} here, and then {REWRITE} {IN_TURN}.",
-        phase("upload-config kubeadm")
-    )
-}
-
-fn commands(planned: &Json, kind: &str, paths: &[String]) -> String {
-    let section = if kind == "KubeletConfiguration" {
-        "kubeletConfiguration"
-    } else {
-        "kubeadm.clusterConfiguration"
-    };
-    let mut settings = paths
-        .iter()
-        .filter_map(|path| immutable::setting(&format!("{section}.{path}")));
-    if let Some(Setting { key, why, .. }) = settings.find(|setting| setting.refuses_any_change()) {
-        return format!(
-            "Do not roll out {key}: {why}. Give it its live value in the cluster file, render, and deliver."
-        );
-    }
-    match kind {
-        "KubeletConfiguration" => format!(
-            "Run {} here; then on each node `kubeadm upgrade node phase kubelet-config --patches {KUBEADM_PATCHES}`, and \
-             restart the kubelet.",
-            phase("upload-config kubelet")
-        ),
-        "KubeProxyConfiguration" => format!("Run {} here, and restart its DaemonSet.", phase("addon kube-proxy")),
-        _ if paths.iter().any(|path| path == "apiServer.certSANs") => {
-            format!(
-                "Run {} here; then {IN_TURN} {} and {REWRITE}.",
-                phase("upload-config kubeadm"),
-                reissue(planned)
-            )
-        }
-        _ => rewriting_the_control_plane(),
-    }
-}
-
-/// An adopted cluster may leave out the port, or with one control plane the endpoint, which is then that one's address.
-fn has_the_endpoint(expected: &Expected, live: &Json) -> bool {
-    let stored = match live[ENDPOINT].as_str().filter(|text| !text.is_empty()) {
-        Some(text) => text.parse().ok(),
-        None if expected.peers().iter().any(|it| it.roles.has(Role::ControlPlane)) => None,
-        None => expected
-            .addresses
-            .first()
-            .map(|address| Endpoint::at(*address, ports::API_SERVER)),
-    };
-    stored.is_some() && stored == expected.endpoint
-}
+const ENDPOINT_KEY: &str = "controlPlaneEndpoint";
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let settings = facts.settings()?;
-    let cluster = settings
+    let Some((bundle_cluster_config, live_cluster_config)) = settings
         .documents
         .iter()
-        .find(|(planned, _)| planned["kind"] == "ClusterConfiguration");
-    let (planned, live) = cluster.ok_or(FactError::new("the cluster has no ConfigMap kubeadm-config"))?;
-    let version = |document: &Json| Version::find_in(document["kubernetesVersion"].as_str()?);
-    // Uploading anything now would upload the wrong version too.
-    if let Some((planned, live)) = version(planned)
-        .zip(version(live))
-        .filter(|(planned, live)| planned != live)
-    {
-        let advice = match live > planned {
-            true => format!("Set `kubernetes.version` to {live}, render and apply."),
-            false => format!(
-                "Upgrade to v{planned} as Kubernetes' own guide says. Give `kubeadm upgrade apply` and `kubeadm upgrade \
-                 node` the flag `--patches {KUBEADM_PATCHES}`."
-            ),
-        };
-        return Ok(Verdict::warn(
-            format!("the cluster is at {live}, and the cluster file at {planned}"),
-            advice,
-        ));
+        .find(|(bundle_document, _)| bundle_document["kind"] == "ClusterConfiguration")
+    else {
+        return Err(FactError::new("the cluster has no ConfigMap kubeadm-config"));
+    };
+
+    // While the versions differ, nothing else is reported: uploading a setting would upload the wrong version too.
+    if let Some(problem) = check_version(bundle_cluster_config, live_cluster_config) {
+        return Ok(problem);
     }
-    let stored = settings.documents.iter().filter_map(|(planned, live)| {
-        let (kind, mut paths) = (planned["kind"].as_str()?, differences(planned, live));
-        paths.retain(|path| path != ENDPOINT || !has_the_endpoint(&facts.expected, live));
-        let verdict = Verdict::warn(
-            "the live cluster has not taken up the cluster file",
-            commands(planned, kind, &paths),
-        );
-        (!paths.is_empty()).then(|| verdict.citing(paths.iter().map(|path| format!("{kind} differs in {path}"))))
-    });
-    let running = settings.pods.iter().filter_map(|Pod { name, pointer, command }| {
-        let wanted = flags(live.pointer(pointer)?);
-        let (flag, _) = wanted
-            .iter()
-            .find(|(flag, value)| !command.contains(&format!("--{flag}={value}")))?;
-        let summary = format!("this host's {name} has not taken up the cluster's settings");
-        Some(
-            Verdict::warn(summary, format!("Run {REWRITE} here.")).because(format!("its manifest differs in --{flag}")),
+
+    let mut problems = Vec::new();
+    for (bundle_document, live_document) in &settings.documents {
+        problems.extend(check_document(&facts.expected, bundle_document, live_document));
+    }
+    for pod in &settings.pods {
+        problems.extend(check_static_pod(pod, live_cluster_config));
+    }
+    Ok(Verdict::pass("the live cluster has the cluster file's settings").unless(problems))
+}
+
+/// Compares the Kubernetes versions of the two ClusterConfigurations.
+fn check_version(bundle_config: &Json, live_config: &Json) -> Option<Verdict> {
+    let version_of = |config: &Json| Version::find_in(config["kubernetesVersion"].as_str()?);
+    let bundle_version = version_of(bundle_config)?;
+    let live_version = version_of(live_config)?;
+    if bundle_version == live_version {
+        return None;
+    }
+
+    let advice = if live_version > bundle_version {
+        format!("Set `kubernetes.version` to {live_version} in the cluster file, render, and deliver the new bundles.")
+    } else {
+        format!(
+            "Upgrade to v{bundle_version} as Kubernetes' own guide says. Give `kubeadm upgrade apply` and `kubeadm upgrade \
+             node` the flag `--patches {KUBEADM_PATCHES}`."
         )
-    });
-    Ok(Verdict::pass("the live cluster has the cluster file's settings").unless(stored.chain(running)))
+    };
+    let summary = format!("the cluster is at {live_version}, but the cluster file has {bundle_version}");
+    Some(Verdict::warn(summary, advice))
+}
+
+/// Compares one of kubeadm's documents in the bundle with its copy in the cluster.
+fn check_document(expected: &Expected, bundle_document: &Json, live_document: &Json) -> Option<Verdict> {
+    let kind = bundle_document["kind"].as_str()?;
+    let mut changed_paths = differences(bundle_document, live_document);
+    if has_equivalent_endpoint(expected, live_document) {
+        changed_paths.retain(|path| path != ENDPOINT_KEY);
+    }
+    if changed_paths.is_empty() {
+        return None;
+    }
+
+    let advice = rollout_advice(kind, bundle_document, &changed_paths);
+    let evidence = changed_paths.iter().map(|path| format!("{kind} differs in {path}"));
+    Some(Verdict::warn("the live cluster's settings differ from the cluster file", advice).citing(evidence))
+}
+
+/// Whether the cluster's endpoint means the same as the bundle's, even if it is written differently.
+///
+/// A cluster that joinwright did not create may leave out the port. With one control plane it may leave out the whole
+/// endpoint, which is then that control plane's address.
+fn has_equivalent_endpoint(expected: &Expected, live_config: &Json) -> bool {
+    let live_endpoint = match live_config[ENDPOINT_KEY].as_str() {
+        Some(text) if !text.is_empty() => text.parse().ok(),
+        _ => default_endpoint(expected),
+    };
+    live_endpoint.is_some() && live_endpoint == expected.endpoint
+}
+
+/// The endpoint of a cluster that sets none: this node's API server, if this is the only control plane.
+fn default_endpoint(expected: &Expected) -> Option<Endpoint> {
+    if expected.peers().iter().any(|peer| peer.roles.has(Role::ControlPlane)) {
+        return None;
+    }
+    let address = expected.addresses.first()?;
+    Some(Endpoint::at(*address, ports::API_SERVER))
+}
+
+/// Checks that a static pod on this host has the `extraArgs` of the cluster's ClusterConfiguration.
+fn check_static_pod(pod: &Pod, live_config: &Json) -> Option<Verdict> {
+    let wanted_flags = flags(live_config.pointer(pod.pointer)?);
+    let (missing_flag, _) = wanted_flags
+        .iter()
+        .find(|(flag, value)| !pod.command.contains(&format!("--{flag}={value}")))?;
+
+    let summary = format!("this host's {} does not have the cluster's settings", pod.name);
+    let advice = format!("On this host, run `{}`.", rewrite_manifests_command());
+    Some(Verdict::warn(summary, advice).because(format!("its manifest differs in --{missing_flag}")))
 }
 
 #[cfg(test)]
@@ -158,40 +133,56 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::settings::Settings;
 
-    fn with(version: &str, live_value: &str, running: &str) -> Fact<Verdict> {
-        let document = |version: &str, value: &str| json!({"kind": "ClusterConfiguration", "kubernetesVersion": version, "apiServer": {"extraArgs": {"v": value}}});
-        let pods = vec![Pod {
-            name: "kube-apiserver",
-            pointer: "/apiServer/extraArgs",
-            command: vec![running.into()],
-        }];
-        let documents = vec![(document("v1.34.3", "2"), document(version, live_value))];
-        judge(&given!(joined(founder()); settings = Settings { documents, pods }))
+    fn cluster_configuration(version: &str, log_level: &str) -> Json {
+        json!({"kind": "ClusterConfiguration", "kubernetesVersion": version, "apiServer": {"extraArgs": {"v": log_level}}})
+    }
+
+    /// Evaluates the check for a bundle that has v1.34.3, and the log level 2 for the API server.
+    fn check_with(live_version: &str, live_log_level: &str, manifest_flag: &str) -> Fact<Verdict> {
+        let bundle_document = cluster_configuration("v1.34.3", "2");
+        let live_document = cluster_configuration(live_version, live_log_level);
+        let kubeadm_settings = Settings {
+            documents: vec![(bundle_document, live_document)],
+            pods: vec![Pod {
+                name: "kube-apiserver",
+                pointer: "/apiServer/extraArgs",
+                command: vec![manifest_flag.into()],
+            }],
+        };
+        judge(&given!(joined(founder()); settings = kubeadm_settings))
     }
 
     #[test]
-    fn a_second_control_plane_needs_a_stored_endpoint() {
-        assert!(has_the_endpoint(&founder(), &json!({ENDPOINT: "api.example"})));
-        assert!(!has_the_endpoint(&founder(), &json!({ENDPOINT: "api.example:8443"})));
-        let at_its_address = Expected {
+    fn the_cluster_may_omit_the_default_port_and_with_one_control_plane_the_endpoint() {
+        let without_port = json!({ENDPOINT_KEY: "api.example"});
+        let other_port = json!({ENDPOINT_KEY: "api.example:8443"});
+        assert!(has_equivalent_endpoint(&founder(), &without_port));
+        assert!(!has_equivalent_endpoint(&founder(), &other_port));
+
+        let with_second_control_plane = Expected {
             endpoint: "192.0.2.11".parse().ok(),
             ..founder()
         };
-        assert!(!has_the_endpoint(&at_its_address, &json!({})));
-        assert!(has_the_endpoint(&without_bundle(at_its_address), &json!({})));
+        assert!(!has_equivalent_endpoint(&with_second_control_plane, &json!({})));
+        let without_peers = without_bundle(with_second_control_plane);
+        assert!(has_equivalent_endpoint(&without_peers, &json!({})));
     }
 
     #[test]
-    fn each_step_on_a_settings_way_is_named_and_an_upgrade_only_warns() {
+    fn a_changed_setting_is_reported_until_it_is_uploaded_and_in_the_manifest() {
         says(
-            with("v1.34.3", "1", "--v=1"),
+            check_with("v1.34.3", "1", "--v=1"),
             Warn,
             "upload-config kubeadm --config /etc/joinwright/kubeadm-settings.yaml",
         );
-        says(with("v1.34.3", "2", "--v=1"), Warn, "its manifest differs in --v");
-        says(with("v1.34.3", "2", "--v=2"), Pass, "has the cluster file's");
+        says(check_with("v1.34.3", "2", "--v=1"), Warn, "its manifest differs in --v");
+        says(check_with("v1.34.3", "2", "--v=2"), Pass, "has the cluster file's");
+    }
+
+    #[test]
+    fn an_upgraded_cluster_only_warns() {
         says(
-            with("v1.35.1", "2", "--v=2"),
+            check_with("v1.35.1", "2", "--v=2"),
             Warn,
             "Set `kubernetes.version` to 1.35.1",
         );

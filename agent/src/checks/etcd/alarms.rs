@@ -1,5 +1,10 @@
+//! Checks that etcd has no active alarm, such as NOSPACE.
+
 use std::collections::BTreeSet;
 
+use joinwright_model::numbered_steps;
+
+use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::view::Alarm;
 
@@ -8,53 +13,77 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd has no alarm raised",
-    why: "Under NOSPACE etcd takes only reads and deletes, and the alarm stays raised after a clean-up until someone clears \
-          it. Under CORRUPT it takes nothing.",
+    why: "With the alarm NOSPACE, etcd accepts only reads and deletes. Freeing space does not clear the alarm: someone has \
+          to disarm it. With the alarm CORRUPT, etcd accepts neither reads nor writes.",
     fix: "For NOSPACE: compact, defragment each member, and run `etcdctl alarm disarm`. For CORRUPT: replace the member \
-           that is named, and then disarm.",
+          that the finding names, and disarm the alarm.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
-const NO_SPACE: &str = "Run `etcdctl compact REVISION`, with the revision that `etcdctl endpoint status -w json` shows; then \
-                        `etcdctl defrag` on one member at a time; then `etcdctl alarm disarm`, which a clean-up does not do.";
-const CORRUPT: &str = "Take a snapshot of a sound member. Stop the corrupt one and run `etcdctl alarm disarm`; then remove it \
-                       with `joinwright-agent etcd remove`, and let it join afresh.";
-
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let views = facts.etcd_views()?;
-    // Alarms are the cluster's, so one that is cut off may remember a cleared one.
-    let any_has_leader = views.iter().any(|(_, view)| view.has_leader);
-    let told: Vec<_> = views
+    let endpoints = facts.etcd_views()?;
+
+    // Alarms are cluster-wide, and a member that is cut off from the leader may still report one that has been cleared.
+    // So such a member counts only if no member has a leader.
+    let any_has_leader = endpoints.iter().any(|(_, status)| status.has_leader);
+    let alarm_lists: Vec<_> = endpoints
         .iter()
-        .filter(|(_, view)| view.has_leader == any_has_leader)
-        .filter_map(|(_, view)| view.alarms.as_ref())
+        .filter(|(_, status)| status.has_leader || !any_has_leader)
+        .filter_map(|(_, status)| status.alarms.as_ref())
         .collect();
-    if told.is_empty() {
+    if alarm_lists.is_empty() {
         return Err(FactError::after(
             "etcd",
-            "the JSON gateway is off, and /health does not say whether an alarm is raised",
+            "etcd's JSON gateway is off, and its /health does not say whether an alarm is raised",
         ));
     }
-    let problem = |alarm: &Alarm| {
-        let (effect, advice) = match alarm.name.as_str() {
-            "NOSPACE" => (", and takes no writes", NO_SPACE),
-            "CORRUPT" => (", and serves no keys", CORRUPT),
-            _ => ("", "See `etcdctl alarm list`."),
-        };
-        let by = alarm
-            .member
-            .map(|id| facts.roster().map_or(id.to_string(), |roster| roster.label(id)));
-        Verdict::fail(format!("etcd has raised the alarm {}{effect}", alarm.name), advice)
-            .citing(by.map(|by| format!("it is raised for {by}")))
+
+    let alarms: BTreeSet<_> = alarm_lists.into_iter().flatten().collect();
+    let problems = alarms.into_iter().map(|alarm| alarm_problem(facts, alarm));
+    Ok(Verdict::pass("no alarm is raised").unless(problems))
+}
+
+fn alarm_problem(facts: &Facts, alarm: &Alarm) -> Verdict {
+    let summary = format!("etcd has raised the alarm {}", alarm.name);
+    let verdict = match alarm.name.as_str() {
+        "NOSPACE" => Verdict::fail(format!("{summary}, and accepts no writes"), no_space_advice()),
+        "CORRUPT" => Verdict::fail(format!("{summary}, and serves no keys"), corrupt_advice()),
+        _ => Verdict::fail(summary, "See `etcdctl alarm list`."),
     };
-    Ok(Verdict::pass("no alarm is raised").unless(
-        told.into_iter()
-            .flatten()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(problem),
-    ))
+
+    let Some(member_id) = alarm.member else {
+        return verdict;
+    };
+    let member = match facts.roster() {
+        Ok(cluster) => cluster.label(member_id),
+        Err(_) => member_id.to_string(),
+    };
+    verdict.because(format!("the alarm is raised for {member}"))
+}
+
+fn no_space_advice() -> String {
+    numbered_steps(
+        "To free space and clear the alarm:",
+        [
+            "On any member, run `etcdctl compact REVISION`, with the revision that `etcdctl endpoint status -w json` shows.",
+            "On each member, one at a time, run `etcdctl defrag`.",
+            "On any member, run `etcdctl alarm disarm`. Freeing space does not clear the alarm.",
+        ],
+    )
+}
+
+fn corrupt_advice() -> String {
+    numbered_steps(
+        "To replace the corrupt member:",
+        [
+            "On a healthy member, take a snapshot.",
+            "On the corrupt member, stop etcd.",
+            "On a healthy member, run `etcdctl alarm disarm`.",
+            "On a healthy member, remove the corrupt one with `joinwright-agent etcd remove`.",
+            "Join the removed host again, as a new member.",
+        ],
+    )
 }
 
 #[cfg(test)]
@@ -64,19 +93,22 @@ mod tests {
     use crate::etcd::Id;
     use crate::etcd::samples::*;
 
+    fn check_with_alarms(alarms: Option<Vec<Alarm>>) -> Fact<Verdict> {
+        let replies = vec![changed(up(11, &voters(2)), |status| status.alarms = alarms)];
+        judge(&given!(control_plane(); etcd = replies))
+    }
+
     #[test]
-    fn an_alarm_names_its_member_and_silence_is_no_pass() {
-        let with = |alarms| {
-            judge(&given!(control_plane(); etcd = vec![changed(up(11, &voters(2)), |view| view.alarms = alarms)]))
+    fn an_alarm_fails_and_names_its_member() {
+        let alarm = Alarm {
+            name: "CORRUPT".into(),
+            member: Some(Id(12)),
         };
-        says(
-            with(Some(vec![Alarm {
-                name: "CORRUPT".into(),
-                member: Some(Id(12)),
-            }])),
-            Fail,
-            "raised for cp2 (c)",
-        );
-        says(with(None), Unknown, "gateway is off");
+        says(check_with_alarms(Some(vec![alarm])), Fail, "raised for cp2 (c)");
+    }
+
+    #[test]
+    fn unreadable_alarms_do_not_pass() {
+        says(check_with_alarms(None), Unknown, "gateway is off");
     }
 }

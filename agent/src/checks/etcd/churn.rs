@@ -1,78 +1,125 @@
+//! Checks that etcd does not keep electing new leaders.
+
 use std::time::Duration;
 
+use joinwright_model::net::EtcdUrl;
+
+use super::common::{describe_endpoint, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
+use crate::etcd::view::View;
 use crate::facts::etcd::terms::WINDOW;
 
 pub const CHECK: Check = Check {
     id: "etcd.churn",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "etcd's leader stays put",
-    why: "Each election stalls writes. A high raft term only shows that there were many once, so this goes by their rate: \
-          five or more, and one in two hours or more since a member started. A run that looks repeatedly warns of four \
-          terms within 15 minutes, and passes once that long has been quiet. The API server's log lines about `passthrough` \
-          and `pick_first` are routine, and no sign of it.",
-    fix: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), a starved CPU, and an \
-           election timeout too short for those.",
+    title: "etcd's leader rarely changes",
+    why: "Each election stalls writes. A high raft term only shows that there were many elections at some time, so this \
+          check uses their rate. It warns if a member has seen five or more leader changes since it started, at an average \
+          of at least one every two hours. When the checks run repeatedly, as in the service, it also warns if the term \
+          rises by four within 15 minutes, and passes after 15 minutes without an election. The API server's log lines \
+          about `passthrough` and `pick_first` are routine, and do not indicate elections.",
+    fix: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), too little CPU, and an \
+          election timeout that is too short for these.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
-/// A rolling restart of three members stays below both.
-const MANY_CHANGES: f64 = 5.0;
-const MANY_TERMS: u64 = 4;
-const CALM_GAP: Duration = Duration::from_secs(2 * 3600);
-
-fn roughly(time: Duration) -> String {
-    let units = [
-        (48 * 3600, 24 * 3600, "day"),
-        (2 * 3600, 3600, "hour"),
-        (120, 60, "minute"),
-    ];
-    let (_, unit, name) = units
-        .into_iter()
-        .find(|(least, ..)| time.as_secs() >= *least)
-        .unwrap_or((0, 1, "second"));
-    count((time.as_secs() / unit) as usize, name)
-}
+/// The rise of the raft term within `WINDOW` at which the check warns. A rolling restart of three members stays below.
+const WARN_AT_TERM_RISE: u64 = 4;
+/// The number of leader changes since a member's start from which their rate counts. A rolling restart of three
+/// members stays below.
+const MIN_LEADER_CHANGES: f64 = 5.0;
+/// The check warns if the leader changes at least this often, on average.
+const WARN_AT_MEAN_INTERVAL: Duration = Duration::from_secs(2 * 3600);
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (views, rise) = (facts.etcd_views()?, facts.term_rise()?);
-    let churn = |evidence| Verdict::warn("etcd keeps electing new leaders", CHECK.fix).because(evidence);
-    let watched = format!("the term has risen by {} in {}", rise.terms, roughly(rise.over));
-    if rise.terms >= MANY_TERMS {
-        return Ok(churn(watched));
+    let endpoints = facts.etcd_views()?;
+
+    // What this process has observed over its runs of the checks is more recent than the members' own counters.
+    let rise = facts.term_rise()?;
+    let rise_text = format!(
+        "the raft term has risen by {} in {}",
+        rise.terms,
+        format_roughly(rise.over)
+    );
+    if rise.terms >= WARN_AT_TERM_RISE {
+        return Ok(frequent_elections(rise_text));
     }
     if rise.over >= WINDOW && rise.terms == 0 {
-        return Ok(Verdict::pass(watched));
+        return Ok(Verdict::pass(rise_text));
     }
-    let (mut seen, mut problems) = (Vec::new(), Vec::new());
-    for (url, view) in &views {
-        let counters = super::metrics(url, view).and_then(|metrics| {
-            let both = metrics.get("etcd_server_leader_changes_seen_total").zip(metrics.uptime);
-            both.ok_or_else(|| FactError::new(format!("{url} does not count its leaders")))
-        });
-        problems.extend(Verdict::of_part(counters.map(|(leaders, uptime)| {
-            // The first leader that it saw was no change.
-            let changes = (leaders - 1.0).max(0.0);
-            let line = format!(
-                "{} has seen {} in {}",
-                super::who(url, view),
-                count(changes as usize, "new leader"),
-                roughly(uptime)
-            );
-            seen.push(line.clone());
-            (changes >= MANY_CHANGES && uptime.as_secs_f64() / changes <= CALM_GAP.as_secs_f64()).then(|| churn(line))
-        })));
+
+    let mut evidence = Vec::new();
+    let mut problems = Vec::new();
+    for (url, status) in &endpoints {
+        match LeaderChanges::from_metrics(url, status) {
+            Ok(changes) => {
+                let line = format!(
+                    "{} has seen {} in {}",
+                    describe_endpoint(url, status),
+                    count(changes.number as usize, "new leader"),
+                    format_roughly(changes.uptime)
+                );
+                if changes.are_frequent() {
+                    problems.push(frequent_elections(line.clone()));
+                }
+                evidence.push(line);
+            }
+            Err(error) => problems.push(error.into()),
+        }
     }
-    let term = views
-        .iter()
-        .filter_map(|(_, view)| view.term)
-        .max()
-        .map_or(String::new(), |term| format!(", at term {term}"));
-    Ok(Verdict::pass(format!("elections are rare{term}"))
-        .citing(seen)
-        .unless(problems))
+
+    let summary = match endpoints.iter().filter_map(|(_, status)| status.term).max() {
+        Some(term) => format!("elections are rare; the raft term is {term}"),
+        None => "elections are rare".to_owned(),
+    };
+    Ok(Verdict::pass(summary).citing(evidence).unless(problems))
+}
+
+fn frequent_elections(evidence: String) -> Verdict {
+    Verdict::warn("etcd keeps electing new leaders", CHECK.fix).because(evidence)
+}
+
+/// The leader changes that one member has seen since it started.
+struct LeaderChanges {
+    number: f64,
+    uptime: Duration,
+}
+
+impl LeaderChanges {
+    fn from_metrics(url: &EtcdUrl, status: &View) -> Fact<Self> {
+        let metrics = require_metrics(url, status)?;
+        let leaders_seen = metrics.get("etcd_server_leader_changes_seen_total");
+        let Some((leaders_seen, uptime)) = leaders_seen.zip(metrics.uptime) else {
+            return Err(FactError::new(format!(
+                "the metrics of {url} lack the number of leader changes or the start time"
+            )));
+        };
+        // The counter includes the first leader that the member saw, which was no change.
+        let number = (leaders_seen - 1.0).max(0.0);
+        Ok(Self { number, uptime })
+    }
+
+    fn are_frequent(&self) -> bool {
+        self.number >= MIN_LEADER_CHANGES
+            && self.uptime.as_secs_f64() / self.number <= WARN_AT_MEAN_INTERVAL.as_secs_f64()
+    }
+}
+
+/// Formats a duration in the largest unit of which it has at least two, rounded down.
+fn format_roughly(duration: Duration) -> String {
+    const MINUTE: u64 = 60;
+    const HOUR: u64 = 60 * MINUTE;
+    const DAY: u64 = 24 * HOUR;
+
+    let seconds = duration.as_secs();
+    for (unit_seconds, unit) in [(DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")] {
+        if seconds >= 2 * unit_seconds {
+            return count((seconds / unit_seconds) as usize, unit);
+        }
+    }
+    count(seconds as usize, "second")
 }
 
 #[cfg(test)]
@@ -82,28 +129,43 @@ mod tests {
     use crate::etcd::samples::*;
     use crate::facts::etcd::terms::Rise;
 
-    fn with(leaders: f64, days: u64, terms: u64, minutes: u64) -> Fact<Verdict> {
-        let answer = measured(changed(up(11, &voters(1)), |view| view.term = Some(9305)), |metrics| {
-            metrics
-                .plain
-                .insert("etcd_server_leader_changes_seen_total".into(), leaders);
-            metrics.uptime = Some(Duration::from_secs(days * 24 * 3600));
+    fn term_rise_of(terms: u64, minutes: u64) -> Rise {
+        Rise {
+            terms,
+            over: Duration::from_secs(minutes * 60),
+        }
+    }
+
+    /// Evaluates the check for one member, which is at raft term 9305.
+    fn check_with(leaders_seen: f64, uptime_days: u64, rise: Rise) -> Fact<Verdict> {
+        let reply = changed(up(11, &voters(1)), |status| status.term = Some(9305));
+        let reply = measured(reply, |metrics| {
+            let counter = "etcd_server_leader_changes_seen_total";
+            metrics.plain.insert(counter.into(), leaders_seen);
+            metrics.uptime = Some(Duration::from_secs(uptime_days * 24 * 3600));
         });
-        judge(
-            &given!(control_plane(); etcd = vec![answer], term_rise = Rise { terms, over: Duration::from_secs(minutes * 60) }),
-        )
+        judge(&given!(control_plane(); etcd = vec![reply], term_rise = rise))
     }
 
     #[test]
-    fn the_rate_counts_and_the_term_does_not() {
+    fn the_rate_of_leader_changes_counts_and_a_high_term_does_not() {
+        let first_run = term_rise_of(0, 0);
         says(
-            with(9000.0, 300, 0, 0),
+            check_with(9000.0, 300, first_run),
             Warn,
             "cp1 (b) has seen 8999 new leaders in 300 days",
         );
-        says(with(40.0, 300, 0, 0), Pass, "at term 9305");
-        says(with(4.0, 0, 0, 0), Pass, "rare");
-        says(with(40.0, 300, 4, 5), Warn, "risen by 4 in 5 minutes");
-        says(with(9000.0, 300, 0, 15), Pass, "risen by 0");
+        says(check_with(40.0, 300, first_run), Pass, "the raft term is 9305");
+        says(check_with(4.0, 0, first_run), Pass, "rare");
+    }
+
+    #[test]
+    fn an_observed_rise_of_the_term_overrides_the_counters() {
+        says(
+            check_with(40.0, 300, term_rise_of(4, 5)),
+            Warn,
+            "risen by 4 in 5 minutes",
+        );
+        says(check_with(9000.0, 300, term_rise_of(0, 15)), Pass, "risen by 0");
     }
 }

@@ -1,123 +1,171 @@
+//! Checks that the etcd endpoints with which the API server and Calico are configured match etcd's members.
+
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 
-use crate::checks::drift::settings::rewriting_the_control_plane;
+use super::common::skip_until_etcd_starts;
+use crate::checks::drift::advice::control_plane_rollout_advice;
 use crate::checks::prelude::*;
-use crate::etcd::parse_urls;
 use crate::etcd::roster::ClusterStatus;
+use crate::etcd::view::Answer;
+use crate::etcd::{Id, Member, parse_urls};
 use crate::facts::etcd::clients::Client;
+use crate::facts::expected::Expected;
 use crate::kube::kubeadm::MANIFESTS;
 
 pub const CHECK: Check = Check {
     id: "etcd.clients",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Slow,
-    title: "The API server and Calico list etcd's members",
-    why: "Each keeps its own list, which nothing updates when members come and go. A short list fails while etcd still has \
-          its quorum. An API server beside a stacked member rightly lists only that one.",
-    fix: "Edit the line that is named. For the API server, also edit the kubeadm-config ConfigMap, from which \
-           `kubeadm upgrade` writes the manifest again.",
+    title: "The API server and Calico list etcd's current members",
+    why: "Each has its own list of etcd endpoints, which nothing updates when members are added or removed. A client whose \
+          list is incomplete can lose its connection while etcd still has a quorum. With stacked etcd, it is correct for \
+          an API server to list only the member on its own host.",
+    fix: "Edit the line that the finding names. For the API server, also edit the kubeadm-config ConfigMap, because \
+          `kubeadm upgrade` writes the manifest again from it.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
-
-fn problem(facts: &Facts, roster: &ClusterStatus, Client { name, place, urls }: &Client) -> Fact<Option<Verdict>> {
-    let (etcd, answers) = (&facts.expected.etcd, facts.etcd()?);
-    let is_beside =
-        |url: &EtcdUrl| etcd.mode == EtcdMode::Stacked && (url.endpoint.is_loopback() || facts.is_here(url));
-    if !urls.is_empty() && urls.iter().all(is_beside) {
-        return Ok(None);
-    }
-    let own = || Some(facts.etcd_data().ok()?.stored?.member);
-    let behind = |url: &EtcdUrl| {
-        let answered = || {
-            Some(
-                answers
-                    .iter()
-                    .find(|answer| answer.url == *url)?
-                    .view
-                    .as_ref()
-                    .ok()?
-                    .member,
-            )
-        };
-        let listed = roster
-            .members()
-            .find(|member| member.serves(url))
-            .map(|member| member.id);
-        listed
-            .or_else(answered)
-            .or_else(|| own().filter(|_| url.endpoint.is_loopback()))
-    };
-    let is_planned = |url: &EtcdUrl| etcd.members.iter().any(|member| member.client_url == *url);
-    // A name may stand for any member, or for a balancer in front of all.
-    let is_alias = |url: &EtcdUrl| {
-        let spelled_otherwise = url.endpoint.address().is_none() || behind(url).is_some();
-        spelled_otherwise && !url.endpoint.is_loopback() && roster.members().all(|member| !member.serves(url))
-    };
-    let members_have_names = roster
-        .members()
-        .flat_map(|member| parse_urls(&member.client_urls))
-        .any(|url| url.endpoint.address().is_none());
-    if urls.iter().any(is_alias) || (members_have_names && urls.iter().any(|url| behind(url).is_none())) {
-        return Ok(None);
-    }
-    let strangers: Vec<_> = urls
-        .iter()
-        .filter(|url| behind(url).is_none() && !is_planned(url))
-        .collect();
-    let voters: Vec<_> = roster
-        .voters()
-        .map(|seat| &seat.member)
-        .filter(|member| member.has_started())
-        .collect();
-    let missing: Vec<_> = voters
-        .iter()
-        .filter(|member| urls.iter().all(|url| behind(url) != Some(member.id)))
-        .collect();
-    let is_rendered = place.path.starts_with(MANIFESTS)
-        && voters
-            .iter()
-            .all(|it| etcd.members.iter().any(|own| it.serves(&own.client_url)));
-    let advice = if is_rendered && etcd.mode == EtcdMode::Systemd && facts.expected.has_bundle() {
-        rewriting_the_control_plane()
-    } else {
-        format!(
-            "Set the list to {}.",
-            join(voters.iter().filter_map(|member| member.client_urls.first()), ",")
-        )
-    };
-    let lists_none = missing.len() == voters.len();
-    let summary = format!(
-        "{name} lists {} etcd's members",
-        if lists_none { "none of" } else { "other endpoints than" }
-    );
-    Ok((!strangers.is_empty() || !missing.is_empty()).then(|| {
-        Verdict::fail_or_warn(lists_none, summary, advice)
-            .citing(
-                strangers
-                    .iter()
-                    .map(|url| format!("{place} has {url}, which is no member")),
-            )
-            .citing(missing.iter().map(|member| format!("{place} lacks {}", member.label())))
-    }))
-}
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let clients = facts.etcd_clients()?;
     if clients.is_empty() {
         return Ok(Verdict::skip("nothing on this host lists etcd's endpoints"));
     }
-    let roster = facts.roster()?;
-    let lists = clients
+
+    let matcher = MemberMatcher {
+        facts,
+        cluster: facts.roster()?,
+        replies: facts.etcd()?,
+    };
+    let evidence = clients
         .iter()
         .map(|client| format!("{} has {}", client.place, join(&client.urls, ",")));
     let problems = clients
         .iter()
-        .filter_map(|client| Verdict::of_part(problem(facts, &roster, client)));
-    Ok(Verdict::pass("no list contradicts etcd's members")
-        .citing(lists)
+        .filter_map(|client| check_client(facts, &matcher, client));
+    Ok(Verdict::pass("no list of endpoints conflicts with etcd's members")
+        .citing(evidence)
         .unless(problems))
+}
+
+/// Compares one client's list of endpoints with etcd's members.
+fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &Client) -> Option<Verdict> {
+    let Client { name, place, urls } = client;
+    if lists_only_local_stacked_member(facts, urls) || !matcher.can_compare(urls) {
+        return None;
+    }
+
+    let bundle_members = &facts.expected.etcd.members;
+    let is_in_bundle = |url: &EtcdUrl| bundle_members.iter().any(|member| member.client_url == *url);
+    let unknown_urls: Vec<_> = urls
+        .iter()
+        .filter(|url| matcher.member_at(url).is_none() && !is_in_bundle(url))
+        .collect();
+    let started_voters: Vec<_> = matcher
+        .cluster
+        .voters()
+        .map(|voter| &voter.member)
+        .filter(|member| member.has_started())
+        .collect();
+    let missing_members: Vec<_> = started_voters
+        .iter()
+        .filter(|member| urls.iter().all(|url| matcher.member_at(url) != Some(member.id)))
+        .collect();
+    if unknown_urls.is_empty() && missing_members.is_empty() {
+        return None;
+    }
+
+    let advice = advice_for_client(&facts.expected, client, &started_voters);
+    let mut verdict = if missing_members.len() == started_voters.len() {
+        Verdict::fail(format!("{name} lists none of etcd's members"), advice)
+    } else {
+        Verdict::warn(
+            format!("the endpoints that {name} lists differ from etcd's members"),
+            advice,
+        )
+    };
+    for url in unknown_urls {
+        verdict = verdict.because(format!("{place} has {url}, which is not a member"));
+    }
+    for member in missing_members {
+        verdict = verdict.because(format!("{place} lacks {}", member.label()));
+    }
+    Some(verdict)
+}
+
+/// Whether the list has only this host's stacked member, which is how kubeadm configures the API server.
+fn lists_only_local_stacked_member(facts: &Facts, urls: &[EtcdUrl]) -> bool {
+    facts.expected.etcd.mode == EtcdMode::Stacked
+        && !urls.is_empty()
+        && urls.iter().all(|url| url.endpoint.is_loopback() || facts.is_here(url))
+}
+
+fn advice_for_client(expected: &Expected, client: &Client, voters: &[&Member]) -> String {
+    let bundle_members = &expected.etcd.members;
+    let is_in_bundle = |voter: &&Member| bundle_members.iter().any(|member| voter.serves(&member.client_url));
+    // In this case kubeadm can write the correct list into the manifest, from the bundle's settings.
+    if client.place.path.starts_with(MANIFESTS)
+        && voters.iter().all(is_in_bundle)
+        && expected.etcd.mode == EtcdMode::Systemd
+        && expected.has_bundle()
+    {
+        return control_plane_rollout_advice();
+    }
+
+    let urls = voters.iter().filter_map(|member| member.client_urls.first());
+    format!("Set the list of endpoints to {}.", join(urls, ","))
+}
+
+/// Works out which member an endpoint's URL leads to.
+struct MemberMatcher<'a> {
+    facts: &'a Facts,
+    cluster: ClusterStatus,
+    replies: &'a [Answer],
+}
+
+impl MemberMatcher<'_> {
+    /// The member that advertises `url`, or else the one that answered there. Failing both, a loopback URL is taken to
+    /// be this host's member.
+    fn member_at(&self, url: &EtcdUrl) -> Option<Id> {
+        if let Some(member) = self.cluster.members().find(|member| member.serves(url)) {
+            return Some(member.id);
+        }
+        if let Some(reply) = self.replies.iter().find(|reply| reply.url == *url)
+            && let Ok(status) = &reply.view
+        {
+            return Some(status.member);
+        }
+
+        let local_member = self.facts.etcd_data().ok()?.stored?.member;
+        if url.endpoint.is_loopback() {
+            Some(local_member)
+        } else {
+            None
+        }
+    }
+
+    /// Whether `urls` can be compared with the members. They cannot if either side uses other names for the same hosts.
+    fn can_compare(&self, urls: &[EtcdUrl]) -> bool {
+        if urls.iter().any(|url| self.may_be_alias(url)) {
+            return false;
+        }
+        let members_use_dns_names = self
+            .cluster
+            .members()
+            .flat_map(|member| parse_urls(&member.client_urls))
+            .any(|url| url.endpoint.address().is_none());
+        !members_use_dns_names || urls.iter().all(|url| self.member_at(url).is_some())
+    }
+
+    /// Whether `url` may stand for any member, or for a load balancer in front of all of them. No member advertises
+    /// such a URL, and it is either a DNS name or an address at which a member answered.
+    fn may_be_alias(&self, url: &EtcdUrl) -> bool {
+        let is_dns_name = url.endpoint.address().is_none();
+        (is_dns_name || self.member_at(url).is_some())
+            && !url.endpoint.is_loopback()
+            && self.cluster.members().all(|member| !member.serves(url))
+    }
 }
 
 #[cfg(test)]
@@ -126,26 +174,28 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
 
-    fn with(hosts: &[&str]) -> Fact<Verdict> {
+    /// Evaluates the check for a client that lists `hosts`. The members are 192.0.2.11 and 192.0.2.12.
+    fn check_list(hosts: &[&str]) -> Fact<Verdict> {
         let client = Client {
             name: "Calico",
             place: place("env", 3),
             urls: parse_urls(hosts.iter().map(|host| format!("https://{host}:2379"))),
         };
-        judge(&given!(control_plane(); etcd = answers(&voters(2), &[11, 12]), etcd_clients = vec![client]))
+        let replies = answers(&voters(2), &[11, 12]);
+        judge(&given!(control_plane(); etcd = replies, etcd_clients = vec![client]))
     }
 
     #[test]
-    fn a_list_is_held_against_the_members() {
-        says(with(&["192.0.2.11", "192.0.2.12"]), Pass, "env:3 has");
-        says(with(&["127.0.0.1"]), Pass, "");
-        says(with(&["etcd.example"]), Pass, "");
-        says(with(&["192.0.2.11"]), Warn, "env:3 lacks cp2 (c)");
+    fn a_list_of_endpoints_is_compared_with_the_members() {
+        says(check_list(&["192.0.2.11", "192.0.2.12"]), Pass, "env:3 has");
+        says(check_list(&["127.0.0.1"]), Pass, "");
+        says(check_list(&["etcd.example"]), Pass, "");
+        says(check_list(&["192.0.2.11"]), Warn, "env:3 lacks cp2 (c)");
         says(
-            with(&["192.0.2.11", "192.0.2.12", "192.0.2.99"]),
+            check_list(&["192.0.2.11", "192.0.2.12", "192.0.2.99"]),
             Warn,
-            "192.0.2.99:2379, which is no member",
+            "192.0.2.99:2379, which is not a member",
         );
-        says(with(&["192.0.2.99"]), Fail, "lists none");
+        says(check_list(&["192.0.2.99"]), Fail, "lists none");
     }
 }

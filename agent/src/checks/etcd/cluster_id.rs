@@ -1,3 +1,8 @@
+//! Checks that all etcd endpoints belong to the same etcd cluster.
+
+use joinwright_model::numbered_steps;
+
+use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
 
@@ -6,38 +11,53 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "All endpoints belong to one etcd cluster",
-    why: "A member whose initial cluster or token differs, or that found old data, founds a cluster of its own. So does a \
-          lone founder that has lost its data, and with the same id. Each API server then sees a different Kubernetes.",
-    fix: "The odd member is the one without your data, which may be the one with a leader. Take a snapshot on each side. \
-           On the odd member, stop etcd and move its data aside. Then run `joinwright-agent etcd join --repair` there, or \
-           for a stacked member `kubeadm reset` and join again.",
+    why: "A member starts a separate cluster if its initial cluster or token differs, or if its data directory has old \
+          data. So does the only initial member of a cluster if it has lost its data, and that cluster even has the same \
+          id. The API servers then see different Kubernetes clusters.",
+    fix: "Find the member that lacks your data; it may be the one that has a leader. Take a snapshot of each cluster. On \
+          that member, stop etcd and move its data aside. Then run `joinwright-agent etcd join --repair` there, or for a \
+          stacked member run `kubeadm reset` and join the node again.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let views = facts.etcd_views()?;
-    if let Err(ref split @ NoClusterStatus::Split(ref lines)) = ClusterStatus::of(facts.etcd()?) {
-        let founded = facts
-            .expected
-            .etcd
-            .founding_id
-            .as_ref()
-            .map(|id| format!("the plan's members found cluster {id}"));
-        return Ok(Verdict::fail(split, CHECK.fix).citing(lines).citing(founded));
+    let endpoints = facts.etcd_views()?;
+
+    if let Err(error) = ClusterStatus::of(facts.etcd()?)
+        && let NoClusterStatus::Split(evidence) = &error
+    {
+        let mut verdict = Verdict::fail(&error, rejoin_advice()).citing(evidence);
+        if let Some(id) = &facts.expected.etcd.founding_id {
+            verdict = verdict.because(format!("the initial members in the bundle give the cluster id {id}"));
+        }
+        return Ok(verdict);
     }
-    let id = |(url, view): &(_, &crate::etcd::view::View)| {
-        view.cluster.ok_or_else(|| {
-            FactError::new(format!(
-                "{url} has its JSON gateway off, and its peer port does not tell its cluster"
-            ))
-        })
-    };
-    let ids = views.iter().map(id).collect::<Fact<Vec<_>>>()?;
-    Ok(Verdict::pass(format!(
-        "every endpoint that answers is in cluster {}",
-        ids[0]
-    )))
+
+    let mut cluster_ids = Vec::new();
+    for (url, status) in endpoints {
+        let Some(id) = status.cluster else {
+            return Err(FactError::new(format!(
+                "{url} has its JSON gateway off, and its peer port does not report its cluster id"
+            )));
+        };
+        cluster_ids.push(id);
+    }
+    // `endpoints` is never empty, and the ids are all the same.
+    let id = cluster_ids[0];
+    Ok(Verdict::pass(format!("every endpoint that answers is in cluster {id}")))
+}
+
+fn rejoin_advice() -> String {
+    numbered_steps(
+        "Find the member that lacks your data; it may be the one that has a leader. To join it to the other cluster:",
+        [
+            "On one member of each cluster, take a snapshot.",
+            "On the member that lacks your data, stop etcd and move its data aside.",
+            "On the same host, run `joinwright-agent etcd join --repair`. For a stacked member, run `kubeadm reset` \
+             instead, and join the node again.",
+        ],
+    )
 }
 
 #[cfg(test)]
@@ -47,14 +67,18 @@ mod tests {
     use crate::etcd::Id;
     use crate::etcd::samples::*;
 
+    fn check_with_second_id(cluster_id: Option<Id>) -> Fact<Verdict> {
+        let replies = vec![up(11, &[]), changed(up(12, &[]), |status| status.cluster = cluster_id)];
+        judge(&given!(control_plane(); etcd = replies))
+    }
+
     #[test]
-    fn each_endpoints_cluster_is_shown() {
-        let with = |cluster| {
-            judge(
-                &given!(control_plane(); etcd = vec![up(11, &[]), changed(up(12, &[]), |view| view.cluster = cluster)]),
-            )
-        };
-        says(with(Some(Id(0xbad))), Fail, "192.0.2.12:2379 is in cluster bad");
-        says(with(None), Unknown, "does not tell its cluster");
+    fn another_cluster_id_fails_and_a_missing_one_is_unknown() {
+        says(
+            check_with_second_id(Some(Id(0xbad))),
+            Fail,
+            "192.0.2.12:2379 is in cluster bad",
+        );
+        says(check_with_second_id(None), Unknown, "does not report its cluster id");
     }
 }

@@ -1,125 +1,121 @@
+//! Checks the settings with which this host's etcd member would start.
+
 use joinwright_model::etcd::Remark;
 use joinwright_model::paths::ETCD_JOIN_CONF;
 
 use crate::checks::prelude::*;
 use crate::etcd::local::Local;
+use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "etcd.config",
     gates: &[Gate::EtcdInit, Gate::Kubeadm, Gate::Joined],
     schedule: Schedule::Slow,
-    title: "etcd's effective settings are sound, and the planned ones",
-    why: "The settings are read as systemd or the kubelet, and then etcd, would: the unit, its drop-ins and files of \
-          variables, or the static pod; then flags, variables and a config file. etcd exits on a setting that is both a \
-          flag and a variable, ignores a misspelt variable, and with a config file ignores everything else.",
-    fix: "Edit the line that is named. A running etcd keeps its old settings; restart one member at a time.",
+    title: "etcd's effective settings are valid, and match the bundle",
+    why: "etcd exits if a setting is given both as a flag and as an environment variable. It ignores a misspelt variable, \
+          and with a config file it ignores all flags and variables. So this check works out the settings as they would \
+          take effect. It reads the systemd unit with its drop-ins and environment files, or the static pod, and then \
+          combines flags, variables and the config file as etcd does.",
+    fix: "Edit the line that the finding names. A running etcd keeps its old settings, so restart the members, one \
+          at a time.",
     preconditions: &[Precondition::EtcdMember],
     judge,
 };
 
-fn against_the_plan(facts: &Facts, local: &Local) -> Vec<Verdict> {
-    let Some(planned) = facts.expected.plan().and_then(|plan| plan.own_member()) else {
-        return Vec::new();
-    };
-    let data_dir = local.folders().map(|folders| folders.data);
-    let differences = [
-        (
-            "data-dir",
-            data_dir.is_some_and(|dir| {
-                facts
-                    .expected
-                    .etcd
-                    .data_dir
-                    .as_ref()
-                    .is_some_and(|own| own.as_str() != dir)
-            }),
-        ),
-        (
-            "initial-advertise-peer-urls",
-            !local.urls("initial-advertise-peer-urls").contains(&planned.peer_url),
-        ),
-        (
-            "advertise-client-urls",
-            !local.urls("advertise-client-urls").contains(&planned.client_url),
-        ),
-    ];
-    let problem = |(flag, _): (&str, bool)| {
-        let evidence = match local.config.get(flag) {
-            Some(value) => format!("{} sets it to {}", value.place, value.text),
-            None => format!("{} does not set it", local.source),
-        };
-        let verdict = Verdict::fail(
-            format!("etcd's {flag} is not the plan's"),
-            "Undo that setting, or make the cluster file agree.",
-        );
-        Verdict {
-            blocked_by: Some("drift.files"),
-            ..verdict.because(evidence)
-        }
-    };
-    differences
-        .into_iter()
-        .filter(|(_, differs)| *differs)
-        .map(problem)
-        .collect()
-}
+/// The settings that a passing check shows as evidence.
+const SHOWN_FLAGS: [&str; 4] = [
+    "name",
+    "data-dir",
+    "initial-advertise-peer-urls",
+    "advertise-client-urls",
+];
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let Some(local) = facts.etcd_settings()? else {
+    let Some(etcd) = facts.etcd_settings()? else {
         return Ok(Verdict::skip("etcd is not set up here yet"));
     };
     let is_first_start = facts.etcd_data().is_ok_and(|data| data.stored.is_none());
-    let remark = |Remark {
-                      status,
-                      summary,
-                      places,
-                      advice,
-                      ..
-                  }| {
-        Verdict::problem(status, summary, advice).citing(places.iter().map(|place| format!("see {place}")))
+
+    let mut problems: Vec<_> = etcd.config.audit(is_first_start).into_iter().map(to_verdict).collect();
+    for flag in flags_that_differ_from_bundle(&facts.expected, etcd) {
+        problems.push(differs_from_bundle(etcd, flag));
+    }
+    problems.extend(check_data_is_on_host(etcd));
+    if is_first_start {
+        problems.extend(check_join_override(etcd));
+    }
+
+    let mut pass = Verdict::pass(format!("the settings of {} are valid", etcd.source));
+    for flag in SHOWN_FLAGS {
+        if let Some(value) = etcd.config.get(flag) {
+            pass = pass.because(format!("{flag} is {}, from {}", value.text, value.place));
+        }
+    }
+    Ok(pass.unless(problems))
+}
+
+/// Converts a problem that the audit of etcd's settings found.
+fn to_verdict(problem: Remark) -> Verdict {
+    let evidence = problem.places.iter().map(|location| format!("see {location}"));
+    Verdict::problem(problem.status, problem.summary, problem.advice).citing(evidence)
+}
+
+fn flags_that_differ_from_bundle(expected: &Expected, etcd: &Local) -> Vec<&'static str> {
+    let Some(bundle_member) = expected.plan().and_then(|plan| plan.own_member()) else {
+        return Vec::new();
     };
-    let mut problems: Vec<_> = local.config.audit(is_first_start).into_iter().map(remark).collect();
-    problems.extend(against_the_plan(facts, local));
-    if local.folders().is_none() {
-        let verdict = Verdict::fail(
-            "etcd's data lies in its container, and goes with it",
-            "Mount a hostPath there.",
-        );
-        problems.push(verdict.because(format!(
-            "{} has no hostPath for {}",
-            local.source,
-            local.config.data_dir()
-        )));
+
+    let mut flags = Vec::new();
+    if let Some(folders) = etcd.folders()
+        && let Some(bundle_dir) = &expected.etcd.data_dir
+        && bundle_dir.as_str() != folders.data
+    {
+        flags.push("data-dir");
     }
-    let overridden = local
-        .config
-        .get("initial-cluster")
-        .filter(|value| value.place.path == ETCD_JOIN_CONF);
-    if let Some(value) = overridden.filter(|value| is_first_start && !value.text.contains(',')) {
-        let advice =
-            format!("Run `joinwright-agent etcd join`. To found a new cluster instead, delete {ETCD_JOIN_CONF}.");
-        let verdict = Verdict::fail(
-            "etcd does not start here, because it has joined a cluster once and has no data",
-            advice,
-        );
-        problems.push(Verdict {
-            blocked_by: Some("etcd.members"),
-            ..verdict.because(format!("see {}", value.place))
-        });
+    for (flag, bundle_url) in [
+        ("initial-advertise-peer-urls", &bundle_member.peer_url),
+        ("advertise-client-urls", &bundle_member.client_url),
+    ] {
+        if !etcd.urls(flag).contains(bundle_url) {
+            flags.push(flag);
+        }
     }
-    let shown = [
-        "name",
-        "data-dir",
-        "initial-advertise-peer-urls",
-        "advertise-client-urls",
-    ];
-    let shown = shown.iter().filter_map(|flag| {
-        local
-            .config
-            .get(flag)
-            .map(|it| format!("{flag} is {}, from {}", it.text, it.place))
-    });
-    Ok(Verdict::pass(format!("the settings of {} are sound", local.source))
-        .citing(shown)
-        .unless(problems))
+    flags
+}
+
+fn differs_from_bundle(etcd: &Local, flag: &str) -> Verdict {
+    let evidence = match etcd.config.get(flag) {
+        Some(value) => format!("{} sets it to {}", value.place, value.text),
+        None => format!("{} does not set it", etcd.source),
+    };
+    let advice = "Undo that setting, or make the same change in the cluster file.";
+    Verdict::fail(format!("etcd's {flag} differs from the bundle"), advice)
+        .because(evidence)
+        .blocked_by("drift.files")
+}
+
+/// Finds a static pod whose data directory is not mounted from the host.
+fn check_data_is_on_host(etcd: &Local) -> Option<Verdict> {
+    if etcd.folders().is_some() {
+        return None;
+    }
+    let summary = "etcd's data is inside its container, and will be lost with the container";
+    let evidence = format!("{} has no hostPath for {}", etcd.source, etcd.config.data_dir());
+    Some(Verdict::fail(summary, "Mount a hostPath volume at etcd's data directory.").because(evidence))
+}
+
+/// Finds the override of `initial-cluster` that `etcd join` leaves behind. It lists only this member, so that
+/// an etcd which has lost its data does not start.
+fn check_join_override(etcd: &Local) -> Option<Verdict> {
+    let initial_cluster = etcd.config.get("initial-cluster")?;
+    let lists_one_member = !initial_cluster.text.contains(',');
+    if initial_cluster.place.path != ETCD_JOIN_CONF || !lists_one_member {
+        return None;
+    }
+
+    let summary = "etcd cannot start here, because it has joined a cluster once and has no data";
+    let advice =
+        format!("Run `joinwright-agent etcd join`. To start a new etcd cluster instead, delete {ETCD_JOIN_CONF}.");
+    let verdict = Verdict::fail(summary, advice).because(format!("see {}", initial_cluster.place));
+    Some(verdict.blocked_by("etcd.members"))
 }

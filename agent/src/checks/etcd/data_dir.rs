@@ -1,155 +1,186 @@
+//! Checks the data directory of this host's etcd member: its permissions, its file system, and whose data it holds.
+
+use joinwright_model::numbered_steps;
+
 use crate::checks::prelude::*;
 use crate::etcd::data_report::Holding;
 use crate::facts::etcd::own::Home;
+use crate::host::mounts::Mount;
 
 pub const CHECK: Check = Check {
     id: "etcd.data-dir",
     gates: &[Gate::EtcdInit, Gate::EtcdJoin, Gate::Kubeadm, Gate::Joined],
     schedule: Schedule::Slow,
-    title: "etcd's data directory is its own, private, and on a real disk",
-    why: "etcd does not start on files that it cannot write, as a restore by root leaves them. On a disk that is not \
-          mounted it starts with no data, and on tmpfs it loses them at a reboot. It trusts the data over its config, so \
-          another cluster's data, or a removed member's, keeps it out of this one.",
-    fix: "Use `chown -R` and `chmod 700`, and mount the disk. `joinwright-agent etcd join` moves old data aside.",
+    title: "etcd's data directory holds this member's data, is private, and is on a local disk",
+    why: "etcd does not start if it cannot write its files, as happens after a restore by root. If its disk is not mounted, \
+          it starts with no data. On tmpfs, it loses its data at a reboot. etcd trusts its data over its config, so the \
+          data of another cluster, or of a removed member, keeps it out of this cluster.",
+    fix: "Correct the owner with `chown -R` and the mode with `chmod 700`, and mount the disk. `joinwright-agent etcd join` \
+          moves old data aside.",
     preconditions: &[Precondition::EtcdMember],
     judge,
 };
 
-fn housing(folder: &str, home: &Home) -> Vec<Verdict> {
-    let Home {
-        mode,
-        user,
-        barred,
-        mount,
-        missing_disk,
-    } = home;
-    if let Some(why) = missing_disk {
-        return vec![
-            Verdict::fail(
-                format!("the disk for {folder} is missing"),
-                "Mount it before etcd starts.",
-            )
-            .because(why),
-        ];
-    }
-    let barred = (!barred.is_empty()).then(|| {
-        Verdict::fail(
-            format!("etcd runs as {user}, who cannot write its data"),
-            format!("Run `chown -R {user}: {folder}`."),
-        )
-        .citing(barred.iter().map(|(path, owner)| format!("{path} belongs to {owner}")))
-    });
-    let open = mode.filter(|mode| mode & 0o077 != 0).map(|mode| {
-        Verdict::warn(
-            format!("{folder} has mode {mode:04o}, and holds every Secret"),
-            format!("Run `chmod 700 {folder}`."),
-        )
-    });
-    let disk = mount.as_ref().and_then(|mount| {
-        let (fails, what) = match mount.kind.as_str() {
-            "tmpfs" | "ramfs" => (true, "which a reboot empties"),
-            _ if mount.is_read_only => (true, "which is mounted read-only"),
-            "nfs" | "nfs4" | "cifs" | "smb3" | "ceph" | "9p" | "vboxsf" => {
-                (false, "whose locks and syncs etcd cannot rely on")
-            }
-            kind if kind.starts_with("fuse") => (false, "whose locks and syncs etcd cannot rely on"),
-            _ => return None,
-        };
-        let verdict = Verdict::fail_or_warn(
-            fails,
-            format!("{folder} is on {}, {what}", mount.kind),
-            "Give it a writable local disk.",
-        );
-        Some(verdict.because(format!("the mount point is {}", mount.point)))
-    });
-    [barred, open, disk].into_iter().flatten().collect()
-}
-
-/// Nothing can be said while no quorum answers; other checks report that.
-fn foreign(facts: &Facts) -> Option<Verdict> {
-    let (data, roster) = (
-        facts.etcd_data().ok()?,
-        facts.roster().ok().filter(|roster| roster.has_quorum())?,
-    );
-    let (stored, cluster) = (data.stored?, roster.cluster?);
-    let (whose, evidence) = match roster.seat(stored.member) {
-        _ if stored.cluster != cluster => (
-            "another etcd cluster",
-            format!(
-                "its log is of cluster {}, and the members are in {cluster}",
-                stored.cluster
-            ),
-        ),
-        None if facts.etcd_reached().is_ok_and(|reached| *reached > roster.committed()) => {
-            let summary = format!(
-                "the data in {} is ahead of a cluster that does not list it",
-                data.folders.data
-            );
-            let advice = "Keep it: the cluster may have been founded again, empty. docs/etcd.md says how to restore.";
-            return Some(Verdict::fail(summary, advice));
-        }
-        None => (
-            "a member that has been removed",
-            format!("its log is of {}, which etcd does not list", stored.member),
-        ),
-        Some(_) => return None,
-    };
-    let advice =
-        "Stop etcd. To join again, run `joinwright-agent etcd join`, or for a stacked member `kubeadm reset` first.";
-    let verdict =
-        Verdict::fail(format!("the data in {} belongs to {whose}", data.folders.data), advice).because(evidence);
-    Some(Verdict {
-        blocked_by: Some("join.leftovers"),
-        ..verdict
-    })
-}
-
-/// The member's data lies in another folder than the planned one.
-fn misplaced(facts: &Facts) -> Option<Verdict> {
-    let Holding { folder, stored } = facts.misplaced_etcd_data().ok()?.as_ref()?;
-    let data = facts.etcd_data().ok()?;
-    let planned = &data.folders.data;
-    let key = facts.expected.plan()?.data_dir_key();
-    let go_back = format!("set {key} to {folder} in the cluster file, render, and deliver");
-    let verdict = if data.stored.is_none() {
-        Verdict::fail(
-            format!("etcd's data lies in {folder}, and the bundle names {planned}, which has none"),
-            format!("Do not start etcd on {planned}. To go back to the data, {go_back}."),
-        )
-    } else {
-        Verdict::fail(
-            format!("etcd runs on {planned}, and this member's earlier data lies in {folder}"),
-            format!(
-                "If etcd was started empty there: on every member, stop etcd and move {planned}/member aside; {go_back}; \
-                 and start etcd. If you copied the data yourself, move {folder}/member aside."
-            ),
-        )
-    };
-    Some(verdict.because(format!(
-        "{folder} holds member {} of cluster {}",
-        stored.member, stored.cluster
-    )))
-}
+/// The types of network and shared file systems, apart from FUSE.
+const REMOTE_FILE_SYSTEMS: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "vboxsf"];
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
         return Err(FactError::after(
             "etcd.config",
-            "no unit or static pod says where etcd's data directory is",
+            "no systemd unit or static pod says where etcd's data directory is",
         ));
     }
-    let (data, home) = (facts.etcd_data()?, facts.etcd_home()?);
-    let holds = data.stored.map_or("holds no data".to_owned(), |it| {
-        format!("holds member {} of cluster {}", it.member, it.cluster)
+    let data = facts.etcd_data()?;
+    let storage = facts.etcd_home()?;
+    let data_dir = &data.folders.data;
+
+    let mut problems = check_storage(data_dir, storage);
+    problems.extend(check_data_in_other_dir(facts));
+    problems.extend(check_data_belongs_to_cluster(facts));
+
+    let mut pass = Verdict::pass(match data.stored {
+        Some(ids) => format!("{data_dir} holds member {} of cluster {}", ids.member, ids.cluster),
+        None => format!("{data_dir} holds no data"),
     });
-    let mut problems = housing(&data.folders.data, home);
-    problems.extend(misplaced(facts));
-    problems.extend(foreign(facts));
-    let on = home
-        .mount
-        .as_ref()
-        .map(|mount| format!("it is on {}, mounted at {}", mount.kind, mount.point));
-    Ok(Verdict::pass(format!("{} {holds}", data.folders.data))
-        .citing(on)
-        .unless(problems))
+    if let Some(mount) = &storage.mount {
+        pass = pass.because(format!("it is on {}, mounted at {}", mount.kind, mount.point));
+    }
+    Ok(pass.unless(problems))
+}
+
+/// Checks the directory's disk, owner and mode.
+fn check_storage(data_dir: &str, storage: &Home) -> Vec<Verdict> {
+    if let Some(reason) = &storage.missing_disk {
+        let summary = format!("the disk for {data_dir} is missing");
+        return vec![Verdict::fail(summary, "Mount it before etcd starts.").because(reason)];
+    }
+
+    let mut problems = Vec::new();
+    let unwritable_files = &storage.barred;
+    if !unwritable_files.is_empty() {
+        let user = &storage.user;
+        let summary = format!("etcd runs as the user {user}, who cannot write its data");
+        let evidence = unwritable_files
+            .iter()
+            .map(|(path, owner)| format!("{path} belongs to {owner}"));
+        problems.push(Verdict::fail(summary, format!("Run `chown -R {user}: {data_dir}`.")).citing(evidence));
+    }
+    if let Some(mode) = storage.mode
+        && mode & 0o077 != 0
+    {
+        problems.push(Verdict::warn(
+            format!("{data_dir} has mode {mode:04o}, although it holds every Secret of the cluster"),
+            format!("Run `chmod 700 {data_dir}`."),
+        ));
+    }
+    if let Some(mount) = &storage.mount {
+        problems.extend(check_file_system(data_dir, mount));
+    }
+    problems
+}
+
+fn check_file_system(data_dir: &str, mount: &Mount) -> Option<Verdict> {
+    let fs_type = mount.kind.as_str();
+    let location = format!("{data_dir} is on {fs_type}");
+    let advice = "Put it on a writable local disk.";
+
+    let verdict = if matches!(fs_type, "tmpfs" | "ramfs") {
+        Verdict::fail(format!("{location}, which a reboot empties"), advice)
+    } else if mount.is_read_only {
+        Verdict::fail(format!("{location}, which is mounted read-only"), advice)
+    } else if REMOTE_FILE_SYSTEMS.contains(&fs_type) || fs_type.starts_with("fuse") {
+        Verdict::warn(
+            format!("{location}, where etcd cannot rely on file locks and fsync"),
+            advice,
+        )
+    } else {
+        return None;
+    };
+    Some(verdict.because(format!("the mount point is {}", mount.point)))
+}
+
+/// Finds this member's data in another directory than the one that the bundle names.
+fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
+    let Holding {
+        folder: old_dir,
+        stored: old_ids,
+    } = facts.misplaced_etcd_data().ok()?.as_ref()?;
+    let data = facts.etcd_data().ok()?;
+    let bundle_dir = &data.folders.data;
+    let key = facts.expected.plan()?.data_dir_key();
+    let revert_setting = format!("set {key} to {old_dir} in the cluster file, render, and deliver the new bundles");
+
+    let verdict = if data.stored.is_none() {
+        Verdict::fail(
+            format!("etcd's data is in {old_dir}, but the bundle names {bundle_dir}, which has none"),
+            format!("Do not start etcd on {bundle_dir}. To use the existing data, {revert_setting}."),
+        )
+    } else {
+        let goal = format!(
+            "If you copied the data yourself, move {old_dir}/member aside. If etcd started empty in {bundle_dir}, go back \
+             to the earlier data:"
+        );
+        let steps = [
+            format!("On every member, stop etcd and move {bundle_dir}/member aside."),
+            format!("Where you render, {revert_setting}."),
+            "On every member, start etcd.".to_owned(),
+        ];
+        Verdict::fail(
+            format!("etcd uses {bundle_dir}, but this member's earlier data is in {old_dir}"),
+            numbered_steps(&goal, steps),
+        )
+    };
+    Some(verdict.because(format!(
+        "{old_dir} holds member {} of cluster {}",
+        old_ids.member, old_ids.cluster
+    )))
+}
+
+/// Checks that the data is that of a current member of the running cluster. Without a quorum that cannot be decided;
+/// other checks report the lost quorum.
+fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
+    let data = facts.etcd_data().ok()?;
+    let cluster = facts.roster().ok()?;
+    if !cluster.has_quorum() {
+        return None;
+    }
+    let stored_ids = data.stored?;
+    let cluster_id = cluster.cluster?;
+    let data_dir = &data.folders.data;
+
+    if stored_ids.cluster != cluster_id {
+        let summary = format!("the data in {data_dir} belongs to another etcd cluster");
+        return Some(unusable_data(summary).because(format!(
+            "its write-ahead log is from cluster {}, but the members are in cluster {cluster_id}",
+            stored_ids.cluster
+        )));
+    }
+
+    let is_current_member = cluster.seat(stored_ids.member).is_some();
+    if is_current_member {
+        return None;
+    }
+
+    // A removed member is never ahead of the cluster that removed it.
+    let is_ahead = facts.etcd_reached().is_ok_and(|index| *index > cluster.committed());
+    if is_ahead {
+        return Some(Verdict::fail(
+            format!("the data in {data_dir} is ahead of the running etcd cluster, which does not list this member"),
+            "Keep this data: the running cluster may have been started again, empty. docs/etcd.md says how to restore.",
+        ));
+    }
+
+    let summary = format!("the data in {data_dir} belongs to a member that has been removed");
+    Some(unusable_data(summary).because(format!(
+        "its write-ahead log is from member {}, which etcd does not list",
+        stored_ids.member
+    )))
+}
+
+/// The failure for data with which this host cannot be a member of the running cluster.
+fn unusable_data(summary: String) -> Verdict {
+    let advice = "Stop etcd on this host. To join again, run `joinwright-agent etcd join`; for a stacked member, run \
+                  `kubeadm reset` first.";
+    Verdict::fail(summary, advice).blocked_by("join.leftovers")
 }

@@ -1,88 +1,117 @@
-use super::milliseconds;
+//! Checks that the disks sync etcd's write-ahead log quickly enough.
+
+use joinwright_model::net::EtcdUrl;
+
+use super::common::{describe_endpoint, format_as_ms, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
+use crate::etcd::view::View;
 
 pub const CHECK: Check = Check {
     id: "etcd.fsync",
     gates: Gate::FROM_KUBEADM,
     // Before the join it writes to the disk, which the service's sandbox forbids.
     schedule: Schedule::FrequentOnceJoined,
-    title: "The disk syncs etcd's log fast enough",
-    why: "Every write waits for it, and a leader that waits misses its heartbeats. etcd asks for 99% of syncs under 10 ms; \
-          this warns over 16 ms, the next bound in etcd's own histogram, which counts from each member's start. Before this \
-          host's member first starts, up to 100 small writes are timed, for at most a second, in a file that has no name.",
+    title: "The disk syncs etcd's write-ahead log fast enough",
+    why: "Every write waits for an fsync, and a leader that waits misses its heartbeats. etcd recommends that 99% of syncs \
+          take under 10 ms. This check warns above 16 ms, which is the next bucket of etcd's own histogram. That histogram \
+          covers the time since each member started. Before this host's member first starts, the check times up to 100 \
+          small writes to an unnamed temporary file, for at most a second.",
     fix: "Give etcd an SSD of its own, or a cloud volume with more IOPS.",
     preconditions: &[Precondition::Etcd],
     judge,
 };
 
-const SLOW: f64 = 0.016;
-/// So that among few samples, one hiccup is not 1%.
-const FEWEST_SLOW: f64 = 3.0;
+/// A sync that takes longer than this is slow.
+const SLOW_SYNC_SECONDS: f64 = 0.016;
+/// Fewer slow syncs cause no warning. Among few samples, a single one would already be more than 1%.
+const MIN_SLOW_SYNCS: f64 = 3.0;
 
-fn slow(evidence: String) -> Verdict {
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let is_before_first_start =
+        facts.expected.etcd.data_dir.is_some() && facts.etcd_data().is_ok_and(|data| data.stored.is_none());
+    if !is_before_first_start {
+        return skip_until_etcd_starts(facts, check_running_members);
+    }
+
+    let local_disk = check_local_disk(facts).map_err(|error| FactError::after("etcd.data-dir", error.reason))?;
+
+    // Only results that have advice count as problems. So it does not matter if the other members cannot be reached.
+    let mut problems = Vec::new();
+    if let Ok(other_members) = check_running_members(facts)
+        && other_members.advice.is_some()
+    {
+        problems.push(other_members);
+    }
+    if local_disk.advice.is_some() {
+        problems.push(local_disk.clone());
+    }
+    Ok(local_disk.unless(problems))
+}
+
+fn slow_disk(evidence: String) -> Verdict {
     Verdict::warn("etcd's disk is slow to sync", CHECK.fix).because(evidence)
 }
 
-fn timed(facts: &Facts) -> Fact<Verdict> {
+/// Times some writes to the disk that this host's member will use.
+fn check_local_disk(facts: &Facts) -> Fact<Verdict> {
     let times = facts.sync_times()?;
-    let slow_ones = times.iter().filter(|time| time.as_secs_f64() > SLOW).count();
-    let longest = milliseconds(times.iter().max().map_or(0.0, |time| time.as_secs_f64()));
-    let line = format!(
-        "of {} here, {slow_ones} took over {}, and the longest {longest}",
-        count(times.len(), "timed sync"),
-        milliseconds(SLOW)
+    let slow_syncs = times
+        .iter()
+        .filter(|time| time.as_secs_f64() > SLOW_SYNC_SECONDS)
+        .count();
+    let longest = times.iter().max().map_or(0.0, |time| time.as_secs_f64());
+    let measurement = format!(
+        "of {} on this host, {slow_syncs} took over {}, and the longest {}",
+        count(times.len(), "test sync"),
+        format_as_ms(SLOW_SYNC_SECONDS),
+        format_as_ms(longest)
     );
-    Ok(if slow_ones as f64 >= FEWEST_SLOW.min(times.len() as f64) {
-        slow(line)
+
+    // A very slow disk completes fewer than `MIN_SLOW_SYNCS` syncs in the time that is allowed.
+    if slow_syncs as f64 >= MIN_SLOW_SYNCS.min(times.len() as f64) {
+        Ok(slow_disk(measurement))
     } else {
-        Verdict::pass(line)
-    })
+        Ok(Verdict::pass(measurement))
+    }
 }
 
-fn reported(facts: &Facts) -> Fact<Verdict> {
-    let (mut seen, mut problems) = (Vec::new(), Vec::new());
-    for (url, view) in facts.etcd_views()? {
-        problems.extend(Verdict::of_part(super::metrics(url, view).and_then(|metrics| {
-            let (who, fsync) = (super::who(url, view), &metrics.fsync);
-            let (over, within) = fsync
-                .quantile(0.99)
-                .ok_or_else(|| FactError::new(format!("{url} has timed no sync")))?;
-            let quick = fsync
-                .0
-                .iter()
-                .rfind(|(bound, _)| *bound <= SLOW)
-                .map_or(0.0, |(_, count)| *count);
-            seen.push(format!(
-                "{who}: 99% of {} within {}",
-                fsync.samples(),
-                milliseconds(within)
-            ));
-            let slow_ones = fsync.samples() - quick;
-            let line = format!(
-                "on {who}, {slow_ones} of {} syncs took over {}",
-                fsync.samples(),
-                milliseconds(SLOW)
-            );
-            Ok((over >= SLOW && slow_ones >= FEWEST_SLOW).then(|| slow(line)))
-        })));
+/// Checks the sync times that the running members have measured themselves.
+fn check_running_members(facts: &Facts) -> Fact<Verdict> {
+    let mut evidence = Vec::new();
+    let mut problems = Vec::new();
+    for (url, status) in facts.etcd_views()? {
+        let result = check_member(url, status, &mut evidence);
+        problems.extend(Verdict::of_part(result));
     }
-    Ok(Verdict::pass("the members' syncs are quick")
-        .citing(seen)
+    Ok(Verdict::pass("the members' disks sync quickly")
+        .citing(evidence)
         .unless(problems))
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    if facts.expected.etcd.data_dir.is_none() || !facts.etcd_data().is_ok_and(|data| data.stored.is_none()) {
-        return super::once_started(facts, reported);
+/// Checks one member's fsync histogram, and adds its 99th percentile to `evidence`.
+fn check_member(url: &EtcdUrl, status: &View, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
+    let histogram = &require_metrics(url, status)?.fsync;
+    let Some((p99_lower_bound, p99_upper_bound)) = histogram.quantile(0.99) else {
+        return Err(FactError::new(format!("{url} has not measured any fsync")));
+    };
+    let member = describe_endpoint(url, status);
+    let all_syncs = histogram.samples();
+    evidence.push(format!(
+        "on {member}, 99% of {all_syncs} syncs took at most {}",
+        format_as_ms(p99_upper_bound)
+    ));
+
+    // The buckets are cumulative, so the last one within the limit counts all the fast syncs.
+    let buckets = &histogram.0;
+    let fast_bucket = buckets.iter().rfind(|(bound, _)| *bound <= SLOW_SYNC_SECONDS);
+    let slow_syncs = all_syncs - fast_bucket.map_or(0.0, |(_, syncs)| *syncs);
+    if p99_lower_bound >= SLOW_SYNC_SECONDS && slow_syncs >= MIN_SLOW_SYNCS {
+        return Ok(Some(slow_disk(format!(
+            "on {member}, {slow_syncs} of {all_syncs} syncs took over {}",
+            format_as_ms(SLOW_SYNC_SECONDS)
+        ))));
     }
-    let own = timed(facts).map_err(|unread| FactError {
-        blocked_by: Some("etcd.data-dir"),
-        ..unread
-    })?;
-    let others = reported(facts).ok().into_iter();
-    Ok(own
-        .clone()
-        .unless(others.chain([own]).filter(|verdict| verdict.advice.is_some())))
+    Ok(None)
 }
 
 #[cfg(test)]
@@ -96,30 +125,33 @@ mod tests {
     use crate::facts::etcd::own::Data;
 
     #[test]
-    fn a_slow_tail_warns_and_a_hiccup_does_not() {
-        let with = |quick, all| {
-            let histogram = Histogram(vec![(0.016, quick), (0.032, quick), (f64::INFINITY, all)]);
-            judge(
-                &given!(joined(control_plane()); etcd = vec![measured(up(11, &voters(1)), |it| it.fsync = histogram)]),
-            )
+    fn more_than_one_percent_of_slow_syncs_warns_but_a_single_one_does_not() {
+        let check_with = |fast_syncs, all_syncs| {
+            let histogram = Histogram(vec![
+                (0.016, fast_syncs),
+                (0.032, fast_syncs),
+                (f64::INFINITY, all_syncs),
+            ]);
+            let reply = measured(up(11, &voters(1)), |metrics| metrics.fsync = histogram);
+            judge(&given!(joined(control_plane()); etcd = vec![reply]))
         };
         says(
-            with(980.0, 1000.0),
+            check_with(980.0, 1000.0),
             Warn,
             "on cp1 (b), 20 of 1000 syncs took over 16 ms",
         );
-        says(with(995.0, 1000.0), Pass, "99% of 1000 within 16 ms");
-        says(with(9.0, 10.0), Pass, "");
+        says(check_with(995.0, 1000.0), Pass, "99% of 1000 syncs took at most 16 ms");
+        says(check_with(9.0, 10.0), Pass, "");
     }
 
     #[test]
-    fn before_the_first_start_the_disk_is_timed() {
-        let with = |times: &[u64]| {
-            let times = times.iter().copied().map(Duration::from_millis).collect();
+    fn before_the_first_start_the_local_disk_is_timed() {
+        let check_with = |times_ms: &[u64]| {
+            let times = times_ms.iter().copied().map(Duration::from_millis).collect();
             judge(&given!(founder(); etcd = vec![refused(11)], etcd_data = Data::default(), sync_times = times))
         };
-        says(with(&[1, 1, 1, 90]), Pass, "the longest 90 ms");
-        says(with(&[1, 40, 40, 40]), Warn, "3 took over 16 ms");
-        says(with(&[1200]), Warn, "1200 ms");
+        says(check_with(&[1, 1, 1, 90]), Pass, "the longest 90 ms");
+        says(check_with(&[1, 40, 40, 40]), Warn, "3 took over 16 ms");
+        says(check_with(&[1200]), Warn, "1200 ms");
     }
 }

@@ -1,38 +1,50 @@
+//! Checks that no etcd member is far behind in applying the raft log.
+
+use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::roster::MOST_LAG;
+use crate::etcd::roster::{MOST_LAG, MemberStatus};
 
 pub const CHECK: Check = Check {
     id: "etcd.lag",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "No member lags behind",
-    why: "A member that is more than 1000 entries behind holds up its API server's reads, and would be slow to stand in for \
-          another.",
-    fix: "If it has just started, wait. Otherwise look at its disk, its CPU and its link to the leader.",
+    title: "No etcd member lags behind",
+    why: "A member that is more than 1000 raft entries behind delays the reads of the API server that uses it. It would \
+          also be slow to take over if another member failed.",
+    fix: "If the member has just started, wait. Otherwise look at its disk, its CPU and its connection to the leader.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let roster = facts.roster()?;
-    let lags: Vec<_> = roster
-        .seats
-        .iter()
-        .filter_map(|seat| Some((seat, roster.lag(seat)?)))
-        .collect();
-    let problems = lags
-        .iter()
-        .filter(|(_, lag)| *lag > MOST_LAG)
-        .map(|(seat, lag)| Verdict {
-            blocked_by: seat.view().filter(|view| !view.has_leader).map(|_| "etcd.leader"),
-            ..Verdict::warn(format!("{} is {lag} entries behind", seat.member.label()), CHECK.fix)
-        });
-    let most = lags
-        .iter()
-        .map(|(_, lag)| *lag)
-        .max()
-        .ok_or_else(|| FactError::after("etcd.reachable", "no member answers"))?;
-    Ok(Verdict::pass(format!("the members that answer are at most {most} entries behind")).unless(problems))
+    let cluster = facts.roster()?;
+
+    let mut lags = Vec::new();
+    let mut problems = Vec::new();
+    for member_status in &cluster.seats {
+        if let Some(lag) = cluster.lag(member_status) {
+            lags.push(lag);
+            if lag > MOST_LAG {
+                problems.push(lag_problem(member_status, lag));
+            }
+        }
+    }
+
+    let Some(largest_lag) = lags.iter().max() else {
+        return Err(FactError::after("etcd.reachable", "no member answers"));
+    };
+    let summary = format!("the members that answer are at most {largest_lag} entries behind");
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+fn lag_problem(member_status: &MemberStatus, lag: u64) -> Verdict {
+    let summary = format!("{} is {lag} entries behind", member_status.member.label());
+    let verdict = Verdict::warn(summary, CHECK.fix);
+    if member_status.view().is_some_and(|status| !status.has_leader) {
+        verdict.blocked_by("etcd.leader")
+    } else {
+        verdict
+    }
 }
 
 #[cfg(test)]
@@ -40,23 +52,22 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
+    use crate::etcd::view::Answer;
+
+    fn reply_at_index(last_octet: u8, index: u64) -> Answer {
+        changed(up(last_octet, &voters(2)), |status| {
+            status.committed = index;
+            status.applied = index;
+        })
+    }
 
     #[test]
-    fn lag_is_counted_from_the_newest_commit() {
-        let at = |last, index| {
-            changed(up(last, &voters(2)), |view| {
-                (view.committed, view.applied) = (index, index)
-            })
+    fn lag_is_counted_from_the_highest_committed_index() {
+        let check_with_cp2_at = |index| {
+            let replies = vec![reply_at_index(11, 5000), reply_at_index(12, index)];
+            judge(&given!(control_plane(); etcd = replies))
         };
-        says(
-            judge(&given!(control_plane(); etcd = vec![at(11, 5000), at(12, 4000)])),
-            Pass,
-            "at most 1000",
-        );
-        says(
-            judge(&given!(control_plane(); etcd = vec![at(11, 5000), at(12, 3999)])),
-            Warn,
-            "cp2 (c) is 1001 entries behind",
-        );
+        says(check_with_cp2_at(4000), Pass, "at most 1000");
+        says(check_with_cp2_at(3999), Warn, "cp2 (c) is 1001 entries behind");
     }
 }

@@ -1,48 +1,61 @@
+//! Checks that every etcd member that answers has a leader.
+
+use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::roster::quorum_of;
+use crate::etcd::roster::{ClusterStatus, quorum_of};
 
 pub const CHECK: Check = Check {
     id: "etcd.leader",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "Every member that answers knows a leader",
-    why: "Without a leader etcd takes no writes. A member without one, while the others have theirs, is cut off from its \
-          peers.",
-    fix: "Start the missing members, and open port 2380 between all of them. If most are gone for good, restore a snapshot.",
+    title: "Every etcd member that answers has a leader",
+    why: "Without a leader, etcd accepts no writes. If one member has no leader while the others have one, that member is \
+          cut off from them.",
+    fix: "Start the members that are down, and open port 2380 between all members. If most members are permanently lost, \
+          restore a snapshot.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge).map(Verdict::awaited),
+    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::awaited),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (views, roster) = (facts.etcd_views()?, super::roster_if_listed(facts)?);
-    let leaderless = views.iter().filter(|(_, view)| !view.has_leader);
-    let leaderless = leaderless.map(|(url, view)| format!("{} knows no leader", super::who(url, view)));
-    if views.iter().all(|(_, view)| !view.has_leader) {
-        let quorum = roster.map(|roster| {
-            let (voters, answering) = (
-                roster.voters().count(),
-                roster.voters().filter(|seat| seat.view().is_some()).count(),
-            );
-            format!(
-                "{answering} of its {voters} voting members answer here, and a quorum is {}",
-                quorum_of(voters)
-            )
-        });
-        return Ok(Verdict::fail("etcd has no leader, and takes no writes", CHECK.fix)
-            .citing(quorum)
-            .citing(leaderless));
+    let endpoints = facts.etcd_views()?;
+    let cluster = cluster_status_if_listed(facts)?;
+    let leaderless_evidence: Vec<_> = endpoints
+        .iter()
+        .filter(|(_, status)| !status.has_leader)
+        .map(|(url, status)| format!("{} has no leader", describe_endpoint(url, status)))
+        .collect();
+
+    if leaderless_evidence.len() == endpoints.len() {
+        let mut verdict = Verdict::fail("etcd has no leader, and accepts no writes", CHECK.fix);
+        if let Some(cluster) = &cluster {
+            verdict = verdict.because(describe_answering_voters(cluster));
+        }
+        return Ok(verdict.citing(leaderless_evidence));
     }
-    let leader = roster
-        .and_then(|roster| Some(roster.label(roster.leader?)))
-        .unwrap_or("a member".to_owned());
-    let cut_off = leaderless.map(|evidence| {
-        Verdict::fail(
-            "a member is cut off from etcd's leader",
-            "Open port 2380 between all members.",
-        )
-        .because(evidence)
-    });
-    Ok(Verdict::pass(format!("{leader} leads")).unless(cut_off))
+
+    let summary = if let Some(cluster) = &cluster
+        && let Some(leader_id) = cluster.leader
+    {
+        format!("{} is the leader", cluster.label(leader_id))
+    } else {
+        "etcd has a leader".to_owned()
+    };
+    Ok(Verdict::pass(summary).unless(leaderless_evidence.into_iter().map(cut_off_member)))
+}
+
+fn describe_answering_voters(cluster: &ClusterStatus) -> String {
+    let voters = cluster.voters().count();
+    let answering = cluster.voters().filter(|voter| voter.view().is_some()).count();
+    format!(
+        "{answering} of its {voters} voting members answer this host, and a quorum is {}",
+        quorum_of(voters)
+    )
+}
+
+fn cut_off_member(evidence: String) -> Verdict {
+    let advice = "Open port 2380 between all members.";
+    Verdict::fail("a member is cut off from etcd's leader", advice).because(evidence)
 }
 
 #[cfg(test)]
@@ -52,20 +65,17 @@ mod tests {
     use crate::etcd::samples::*;
 
     #[test]
-    fn no_leader_is_told_from_one_member_cut_off() {
-        let both = voters(2);
+    fn a_cluster_without_a_leader_is_distinguished_from_one_member_that_is_cut_off() {
+        let members = voters(2);
+        let check_with = |replies| judge(&given!(control_plane(); etcd = replies));
+        says(check_with(vec![up(11, &members)]), Pass, "cp1 (b) is the leader");
         says(
-            judge(&given!(control_plane(); etcd = vec![up(11, &both)])),
-            Pass,
-            "cp1 (b) leads",
-        );
-        says(
-            judge(&given!(control_plane(); etcd = vec![up(11, &both), leaderless(12, &both)])),
+            check_with(vec![up(11, &members), leaderless(12, &members)]),
             Fail,
             "cut off",
         );
         says(
-            judge(&given!(control_plane(); etcd = vec![refused(11), leaderless(12, &both)])),
+            check_with(vec![refused(11), leaderless(12, &members)]),
             Fail,
             "a quorum is 2",
         );

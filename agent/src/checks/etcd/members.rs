@@ -1,182 +1,209 @@
+//! Checks etcd's list of members against the bundle, and against this host's own data and settings.
+
+use std::fmt::Display;
+
 use joinwright_model::names::EtcdMode;
 use joinwright_model::plan::EtcdMember;
 
+use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::roster::ClusterStatus;
 use crate::etcd::{Member, parse_urls};
+use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
     id: "etcd.members",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "etcd's members are the planned ones, and all have started",
-    why: "Deleting a Node leaves its etcd member behind. The dead member counts against the quorum, and when the host comes \
-          back without its data, kubeadm waits two minutes and blames the host's own address. A learner that is left over \
-          blocks every join. etcd keeps a member's first peer URL, whatever its config says later.",
-    fix: "`joinwright-agent etcd repair` removes a member that is provably gone, and `etcd remove` any other. Then join \
-           again: with `joinwright-agent etcd join` under systemd, and with kubeadm for a stacked member.",
+    title: "etcd's members match the bundle, and all have started",
+    why: "Deleting a Node does not remove its etcd member, and the dead member still counts towards the size of the quorum. \
+          When the host comes back without its data, kubeadm waits two minutes and then reports an error about the host's \
+          own address. A leftover learner blocks every join. etcd also keeps a member's first peer URL, even if the \
+          member's config changes.",
+    fix: "`joinwright-agent etcd repair` removes a member whose data is provably gone, and `joinwright-agent etcd remove` \
+          removes any member. Then join the host again: with `joinwright-agent etcd join` if etcd runs under systemd, or \
+          with kubeadm if it is stacked.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
-fn moved(member: &Member, than: &str, peer_url: impl std::fmt::Display) -> Verdict {
-    Verdict::fail(
-        format!("etcd has another peer URL for {} than {than}", member.label()),
-        format!(
-            "If the host has moved, run `etcdctl member update {} --peer-urls {peer_url}`.",
-            member.id
-        ),
-    )
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let cluster = facts.roster()?;
+    let bundle_members = &facts.expected.etcd.members;
+
+    let mut problems = Vec::new();
+    problems.extend(Verdict::of_part(check_stale_local_member(facts, &cluster)));
+    problems.extend(check_local_peer_url(facts, &cluster));
+    for bundle_member in bundle_members {
+        problems.extend(check_bundle_member(&facts.expected, bundle_member, &cluster));
+    }
+    for member in cluster.members() {
+        problems.extend(check_listed_member(member, bundle_members));
+    }
+
+    let labels = join(cluster.members().map(Member::label), ", ");
+    let summary = format!("{}: {labels}", count(cluster.seats.len(), "member"));
+    Ok(Verdict::pass(summary).unless(problems))
 }
 
-/// This host's earlier life: listed at its address, and not the member whose data it holds.
-fn stale(facts: &Facts, roster: &ClusterStatus) -> Fact<Option<Verdict>> {
-    let expected = &facts.expected;
-    let is_own = |member: &Member| match expected.plan() {
-        Some(plan) => plan.own_member().is_some_and(|own| member.is_at(&own.peer_url)),
-        None => parse_urls(&member.peer_urls).iter().any(|url| facts.is_here(url)),
-    };
-    let own = roster
-        .seats
-        .iter()
-        .find(|seat| is_own(&seat.member) && seat.member.has_started() && seat.view().is_none());
-    let Some(member) = own.map(|seat| &seat.member) else {
+/// Finds a member that etcd lists at this host's address, although the host does not have its data, as after a
+/// reinstall.
+fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> Fact<Option<Verdict>> {
+    let stopped_local_member = cluster.seats.iter().find(|status| {
+        is_at_this_host(facts, &status.member) && status.member.has_started() && status.view().is_none()
+    });
+    let Some(member) = stopped_local_member.map(|status| &status.member) else {
         return Ok(None);
     };
-    let testimony = facts.etcd_testimony()?;
-    if testimony
-        .holdings
-        .iter()
-        .any(|holding| holding.stored.member == member.id)
-    {
+    let label = member.label();
+
+    let data_report = facts.etcd_testimony()?;
+    let has_its_data = data_report.holdings.iter().any(|data| data.stored.member == member.id);
+    if has_its_data {
         return Ok(None);
     }
-    if let Some(doubt) = testimony.doubts.first() {
+    if let Some(reason) = data_report.doubts.first() {
         return Err(FactError::after(
             "etcd.data-dir",
-            format!(
-                "whether this host holds {}'s data cannot be told: {doubt}",
-                member.label()
-            ),
+            format!("cannot tell whether this host has the data of {label}: {reason}"),
         ));
     }
-    let advice = match expected.etcd.mode {
-        EtcdMode::Systemd => "Run `joinwright-agent etcd join --repair` here.",
-        _ => "Run `joinwright-agent etcd repair` here, and then join.",
+
+    let summary = format!("etcd still lists this host as {label}, but the host no longer has that member's data");
+    let advice = match facts.expected.etcd.mode {
+        EtcdMode::Systemd => "On this host, run `joinwright-agent etcd join --repair`.",
+        _ => "On this host, run `joinwright-agent etcd repair`, and then join the node again.",
     };
-    let summary = format!(
-        "etcd still lists this host as {}, and the host no longer has that member's data",
-        member.label()
-    );
     let evidence = format!(
-        "the member is at {}; its log is not in {}",
+        "the member is at {}; its write-ahead log is not in {}",
         join(&member.peer_urls, ", "),
-        join(&testimony.searched, " or ")
+        join(&data_report.searched, " or ")
     );
     Ok(Some(Verdict::fail(summary, advice).because(evidence)))
 }
 
-fn reconfigured(facts: &Facts, roster: &ClusterStatus) -> Option<Verdict> {
-    let local = facts.etcd_settings().ok()?.as_ref()?;
-    let (member, configured) = (
-        &roster.seat(facts.etcd_data().ok()?.stored?.member)?.member,
-        local.config.get("initial-advertise-peer-urls")?,
-    );
-    let urls = local.urls("initial-advertise-peer-urls");
-    (!urls.iter().all(|url| member.is_at(url))).then(|| {
-        let evidence = format!(
-            "stored: {}; {} sets {}",
-            join(&member.peer_urls, ", "),
-            configured.place,
-            configured.text
-        );
-        moved(member, "its config", &configured.text).because(evidence)
-    })
-}
-
-fn planned_problem(facts: &Facts, planned: &EtcdMember, roster: &ClusterStatus) -> Option<Verdict> {
-    let (
-        expected,
-        EtcdMember {
-            name, node, peer_url, ..
-        },
-    ) = (&facts.expected, planned);
-    let is_own = node.as_str() == expected.name;
-    match (
-        roster.at(peer_url).map(|seat| &seat.member),
-        roster.members().find(|member| member.name == *name),
-    ) {
-        (Some(member), _) if member.has_started() && member.name != *name => Some(Verdict::warn(
-            format!("the member at {peer_url} is {}, not {name}", member.label()),
-            "Use that name in the cluster file.",
-        )),
-        (Some(_), _) => None,
-        (None, Some(member)) => Some(moved(member, "the plan", peer_url).because(format!(
-            "stored: {}; planned: {peer_url}",
-            join(&member.peer_urls, ", ")
-        ))),
-        // kubeadm adds a stacked member as its node joins.
-        (None, None) if expected.etcd.mode == EtcdMode::Stacked => (is_own && expected.has_joined()).then(|| {
-            Verdict::fail(
-                format!("{name} has joined, and is not a member of etcd"),
-                "Run `kubeadm reset`, and join again.",
-            )
-        }),
-        (None, None) => Some(Verdict::fail_or_warn(
-            is_own,
-            format!("{name} is planned, and is not a member of etcd"),
-            format!("On {node}, run `joinwright-agent bootstrap`, or for etcd alone `etcd join`."),
-        )),
+/// Whether the member's peer URL is this host's: by the bundle, or without one by the host's addresses.
+fn is_at_this_host(facts: &Facts, member: &Member) -> bool {
+    match facts.expected.plan() {
+        Some(plan) => plan.own_member().is_some_and(|local| member.is_at(&local.peer_url)),
+        None => parse_urls(&member.peer_urls).iter().any(|url| facts.is_here(url)),
     }
 }
 
-fn listed_problem(member: &Member, plan: &[EtcdMember]) -> Option<Verdict> {
-    let (at, remove) = (
-        member.label_with_urls(),
-        format!("`joinwright-agent etcd remove {}`", member.id),
+/// Checks that etcd has stored the peer URLs with which this host's member is configured.
+fn check_local_peer_url(facts: &Facts, cluster: &ClusterStatus) -> Option<Verdict> {
+    const FLAG: &str = "initial-advertise-peer-urls";
+
+    let local_etcd = facts.etcd_settings().ok()?.as_ref()?;
+    let member_id = facts.etcd_data().ok()?.stored?.member;
+    let member = &cluster.seat(member_id)?.member;
+    let configured = local_etcd.config.get(FLAG)?;
+    if local_etcd.urls(FLAG).iter().all(|url| member.is_at(url)) {
+        return None;
+    }
+
+    let evidence = format!(
+        "etcd has {}; {} sets {}",
+        join(&member.peer_urls, ", "),
+        configured.place,
+        configured.text
     );
-    let is_planned = plan.is_empty()
-        || plan
+    Some(peer_url_differs(member, "its config", &configured.text).because(evidence))
+}
+
+/// The failure for a member whose stored peer URL is not `wanted_url`, which comes from `source`.
+fn peer_url_differs(member: &Member, source: &str, wanted_url: impl Display) -> Verdict {
+    let label = member.label();
+    let id = member.id;
+    Verdict::fail(
+        format!("the peer URL that etcd has stored for {label} differs from {source}"),
+        format!("If the host's address has changed, run `etcdctl member update {id} --peer-urls {wanted_url}`."),
+    )
+}
+
+/// Checks that etcd lists a member of the bundle, with the same peer URL and name.
+fn check_bundle_member(expected: &Expected, bundle_member: &EtcdMember, cluster: &ClusterStatus) -> Option<Verdict> {
+    let EtcdMember {
+        name, node, peer_url, ..
+    } = bundle_member;
+
+    if let Some(status) = cluster.at(peer_url) {
+        let member = &status.member;
+        // A member has no name until it has started.
+        if !member.has_started() || member.name == *name {
+            return None;
+        }
+        return Some(Verdict::warn(
+            format!(
+                "the member at {peer_url} is {}, but the bundle calls it {name}",
+                member.label()
+            ),
+            "In the cluster file, use the name that etcd has.",
+        ));
+    }
+
+    if let Some(member) = cluster.members().find(|member| member.name == *name) {
+        let evidence = format!("etcd has {}; the bundle has {peer_url}", join(&member.peer_urls, ", "));
+        return Some(peer_url_differs(member, "the bundle", peer_url).because(evidence));
+    }
+
+    let is_this_node = node.as_str() == expected.name;
+    if expected.etcd.mode != EtcdMode::Stacked {
+        return Some(Verdict::fail_or_warn(
+            is_this_node,
+            format!("{name} is in the bundle, but is not a member of etcd"),
+            format!("On {node}, run `joinwright-agent bootstrap`, or for etcd alone `joinwright-agent etcd join`."),
+        ));
+    }
+    // kubeadm adds a stacked member when its node joins, so it is normal that the member is missing until then.
+    if is_this_node && expected.has_joined() {
+        return Some(Verdict::fail(
+            format!("{name} has joined the cluster, but is not a member of etcd"),
+            "On this host, run `kubeadm reset`, and then join the node again.",
+        ));
+    }
+    None
+}
+
+/// Checks that a member which etcd lists is in the bundle, has started, and votes.
+fn check_listed_member(member: &Member, bundle_members: &[EtcdMember]) -> Option<Verdict> {
+    let label = member.label_with_urls();
+    let remove_command = format!("`joinwright-agent etcd remove {}`", member.id);
+    // The list is empty without a bundle, and for an external etcd. Then there is nothing to compare with.
+    let is_expected = bundle_members.is_empty()
+        || bundle_members
             .iter()
-            .any(|planned| member.is_at(&planned.peer_url) || member.name == planned.name);
-    match (member.is_learner, member.has_started()) {
-        (true, false) => Some(Verdict::fail_or_warn(
-            !is_planned,
-            format!("{at} is a learner that has not started, and no other member can join meanwhile"),
-            "If its join was given up, run `joinwright-agent etcd repair`.",
-        )),
-        _ if !is_planned => Some(Verdict::fail(
-            format!("etcd has {at}, which is not in the plan"),
-            format!("If it is gone for good, run {remove}. If it is new, apply a bundle that knows it."),
-        )),
-        (true, true) => Some(Verdict::warn(
-            format!("{at} is a learner, and no other member can join meanwhile"),
-            format!("Finish its join, or run {remove}."),
-        )),
-        (false, false) => Some(Verdict {
-            blocked_by: Some("etcd.reachable"),
-            ..Verdict::warn(
-                format!("{at} has never started, and counts against the quorum"),
-                format!("Start it, or run {remove}."),
-            )
-        }),
-        (false, true) => None,
-    }
-}
+            .any(|bundle_member| member.is_at(&bundle_member.peer_url) || member.name == bundle_member.name);
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (roster, plan) = (facts.roster()?, &facts.expected.etcd.members);
-    let own = Verdict::of_part(stale(facts, &roster))
-        .into_iter()
-        .chain(reconfigured(facts, &roster));
-    let planned = plan
-        .iter()
-        .filter_map(|planned| planned_problem(facts, planned, &roster));
-    let problems = own
-        .chain(planned)
-        .chain(roster.members().filter_map(|member| listed_problem(member, plan)));
-    let labels = join(roster.members().map(Member::label), ", ");
-    Ok(Verdict::pass(format!("{}: {labels}", count(roster.seats.len(), "member"))).unless(problems))
+    if member.is_learner && !member.has_started() {
+        return Some(Verdict::fail_or_warn(
+            !is_expected,
+            format!("{label} is a learner that has not started, which keeps other members from joining"),
+            "If its join was abandoned, run `joinwright-agent etcd repair`.",
+        ));
+    }
+    if !is_expected {
+        return Some(Verdict::fail(
+            format!("etcd has {label}, which is not in the bundle"),
+            format!(
+                "If it is permanently gone, run {remove_command}. If it is new, deliver the latest bundle to this host."
+            ),
+        ));
+    }
+    if member.is_learner {
+        return Some(Verdict::warn(
+            format!("{label} is a learner, which keeps other members from joining"),
+            format!("Finish its join, or run {remove_command}."),
+        ));
+    }
+    if !member.has_started() {
+        let verdict = Verdict::warn(
+            format!("{label} has never started, but counts towards the size of the quorum"),
+            format!("Start it, or run {remove_command}."),
+        );
+        return Some(verdict.blocked_by("etcd.reachable"));
+    }
+    None
 }
 
 #[cfg(test)]
@@ -186,42 +213,45 @@ mod tests {
     use crate::etcd::data_report::EtcdDataReport;
     use crate::etcd::samples::*;
 
-    fn with(other: Option<Member>, doubt: Option<&str>) -> Fact<Verdict> {
-        let members: Vec<_> = [member("cp1", 11)].into_iter().chain(other).collect();
-        let testimony = EtcdDataReport {
-            doubts: doubt.into_iter().map(Into::into).collect(),
+    /// Evaluates the check on cp2, where no etcd data is found. etcd lists cp1 and `second_member`.
+    fn check_with(second_member: Option<Member>, search_error: Option<&str>) -> Fact<Verdict> {
+        let mut members = vec![member("cp1", 11)];
+        members.extend(second_member);
+        let data_report = EtcdDataReport {
+            doubts: search_error.into_iter().map(Into::into).collect(),
             ..EtcdDataReport::default()
         };
-        judge(&given!(control_plane(); etcd = vec![up(11, &members), refused(12)], etcd_testimony = testimony))
+        let replies = vec![up(11, &members), refused(12)];
+        judge(&given!(control_plane(); etcd = replies, etcd_testimony = data_report))
     }
 
     #[test]
-    fn a_reinstalled_control_plane_is_told_its_stale_members_id() {
-        says(with(None, None), Pass, "1 member: cp1 (b)");
+    fn a_reinstalled_control_plane_reports_the_id_of_its_stale_member() {
+        says(check_with(None, None), Pass, "1 member: cp1 (b)");
         says(
-            with(Some(member("cp2", 12)), None),
+            check_with(Some(member("cp2", 12)), None),
             Fail,
             "still lists this host as cp2 (c)",
         );
         says(
-            with(Some(member("cp2", 12)), Some("not mounted")),
+            check_with(Some(member("cp2", 12)), Some("not mounted")),
             Unknown,
             "not mounted",
         );
     }
 
     #[test]
-    fn a_moved_member_a_stranger_and_a_learner_are_named() {
+    fn a_changed_peer_url_an_unknown_member_and_a_learner_are_reported() {
         says(
-            with(Some(member("cp2", 99)), None),
+            check_with(Some(member("cp2", 99)), None),
             Fail,
-            "stored: https://192.0.2.99:2380; planned: https://192.0.2.12:2380",
+            "etcd has https://192.0.2.99:2380; the bundle has https://192.0.2.12:2380",
         );
         says(
-            with(Some(member("old", 99)), None),
+            check_with(Some(member("old", 99)), None),
             Fail,
-            "old (63) at https://192.0.2.99:2380, which is not in the plan",
+            "old (63) at https://192.0.2.99:2380, which is not in the bundle",
         );
-        says(with(Some(unstarted_learner(12)), None), Warn, "etcd repair");
+        says(check_with(Some(unstarted_learner(12)), None), Warn, "etcd repair");
     }
 }

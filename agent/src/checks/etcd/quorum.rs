@@ -1,56 +1,75 @@
+//! Checks that etcd has a quorum, and reports how many more members may fail.
+
+use joinwright_model::net::EtcdUrl;
+
+use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
+use crate::etcd::roster::MemberStatus;
+use crate::etcd::view::View;
 
 pub const CHECK: Check = Check {
     id: "etcd.quorum",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "A read proves a quorum, and no voter is missing from it",
-    why: "A member answers its status and lists the members from its own memory. Only a linearizable read shows that a \
-          majority stands behind it now. Each voter is asked for one, which also tells how many more may fail.",
+    title: "etcd has a quorum, and every voting member is part of it",
+    why: "A member reports its status and the list of members from its own memory, even without a quorum. Only a \
+          linearizable read shows that a majority is up at this moment. This check sends one to each voting member, which \
+          also shows how many more members may fail.",
     fix: "Bring the missing members back, or replace them, before you restart another.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge).map(Verdict::awaited),
+    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::awaited),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let views = facts.etcd_views()?;
-    let unserved = views
+    let endpoints = facts.etcd_views()?;
+    let mut problems: Vec<_> = endpoints
         .iter()
-        .filter(|(_, view)| !view.is_learner)
-        .filter_map(|(url, view)| {
-            let is_corrupt = view.alarms.iter().flatten().any(|alarm| alarm.name == "CORRUPT");
-            let cause = [(!view.has_leader, "etcd.leader"), (is_corrupt, "etcd.alarms")]
-                .into_iter()
-                .find(|(is, _)| *is);
-            let advice = "Look at its log, its disk and its link to the leader.";
-            let verdict = Verdict::fail(format!("{} serves no linearizable read", super::who(url, view)), advice);
-            Some(Verdict {
-                blocked_by: cause.map(|(_, check)| check),
-                ..verdict.because(format!("{url}: {}", view.read_trouble.as_ref()?))
-            })
-        });
-    let Some(roster) = super::roster_if_listed(facts)? else {
-        let proved = if views.iter().any(|(_, view)| view.has_quorum()) {
-            "a quorum holds, but "
-        } else {
-            ""
-        };
+        .filter(|(_, status)| !status.is_learner)
+        .filter_map(|(url, status)| check_linearizable_read(url, status))
+        .collect();
+
+    let Some(cluster) = cluster_status_if_listed(facts)? else {
+        let has_quorum = endpoints.iter().any(|(_, status)| status.has_quorum());
+        let prefix = if has_quorum { "etcd has a quorum, but " } else { "" };
         let unknown = Verdict::from(FactError::new(format!(
-            "{proved}the members are not listed, so how many may fail is not known"
+            "{prefix}no endpoint lists the members, so it is not known how many may fail"
         )));
-        return Ok(unknown.clone().unless(unserved.chain([unknown])));
+        problems.push(unknown.clone());
+        return Ok(unknown.unless(problems));
     };
-    let is_missing = |seat: &crate::etcd::roster::MemberStatus| {
-        !seat.is_live() && (seat.answer.is_some() || !seat.member.has_started())
-    };
-    let weakened = roster.voters().any(is_missing).then(|| Verdict {
-        blocked_by: Some("etcd"),
-        ..Verdict::warn(roster.describe_quorum(), CHECK.fix).citing(roster.troubles())
-    });
-    let unproved = (!roster.has_quorum()).then(|| FactError::after("etcd.leader", roster.describe_quorum()).into());
-    Ok(Verdict::pass(roster.describe_quorum())
-        .citing(roster.troubles())
-        .unless(unserved.chain(weakened).chain(unproved)))
+
+    if cluster.voters().any(is_known_to_be_missing) {
+        let verdict = Verdict::warn(cluster.describe_quorum(), CHECK.fix).citing(cluster.troubles());
+        problems.push(verdict.blocked_by("etcd"));
+    }
+    if !cluster.has_quorum() {
+        problems.push(FactError::after("etcd.leader", cluster.describe_quorum()).into());
+    }
+    Ok(Verdict::pass(cluster.describe_quorum())
+        .citing(cluster.troubles())
+        .unless(problems))
+}
+
+/// Reports an endpoint at which the linearizable read failed.
+fn check_linearizable_read(url: &EtcdUrl, status: &View) -> Option<Verdict> {
+    let read_error = status.read_trouble.as_ref()?;
+    let summary = format!("{} serves no linearizable read", describe_endpoint(url, status));
+    let advice = "Look at that member's log, its disk and its connection to the leader.";
+    let verdict = Verdict::fail(summary, advice).because(format!("{url}: {read_error}"));
+
+    if !status.has_leader {
+        return Some(verdict.blocked_by("etcd.leader"));
+    }
+    if status.alarms.iter().flatten().any(|alarm| alarm.name == "CORRUPT") {
+        return Some(verdict.blocked_by("etcd.alarms"));
+    }
+    Some(verdict)
+}
+
+/// Whether a voter is known not to be part of the quorum. A started member that this host did not query may be fine.
+fn is_known_to_be_missing(voter: &MemberStatus) -> bool {
+    let was_queried = voter.answer.is_some();
+    !voter.is_live() && (was_queried || !voter.member.has_started())
 }
 
 #[cfg(test)]
@@ -61,27 +80,18 @@ mod tests {
     use crate::host::network::https::RequestError;
 
     #[test]
-    fn only_a_read_proves_it() {
-        says(
-            judge(&given!(control_plane(); etcd = answers(&voters(3), &[11, 12, 13]))),
-            Pass,
-            "1 more may fail",
-        );
-        says(
-            judge(&given!(control_plane(); etcd = answers(&voters(3), &[11, 12]))),
-            Warn,
-            "no more may fail",
-        );
-        says(
-            judge(&given!(control_plane(); etcd = vec![up(11, &voters(3))])),
-            Pass,
-            "others not asked",
-        );
-        let stuck = changed(up(11, &voters(3)), |view| {
-            view.read_trouble = Some(RequestError::Silent)
+    fn only_a_member_that_serves_a_read_counts_towards_the_quorum() {
+        let members = voters(3);
+        let check_with = |replies| judge(&given!(control_plane(); etcd = replies));
+        says(check_with(answers(&members, &[11, 12, 13])), Pass, "1 more may fail");
+        says(check_with(answers(&members, &[11, 12])), Warn, "no more may fail");
+        says(check_with(vec![up(11, &members)]), Pass, "others not asked");
+
+        let read_timed_out = changed(up(11, &members), |status| {
+            status.read_trouble = Some(RequestError::Silent)
         });
         says(
-            judge(&given!(control_plane(); etcd = vec![stuck])),
+            check_with(vec![read_timed_out]),
             Fail,
             "cp1 (b) serves no linearizable read",
         );

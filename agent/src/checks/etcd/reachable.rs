@@ -1,8 +1,13 @@
-use joinwright_model::names::EtcdMode;
+//! Checks that every etcd endpoint answers this host, and advises by the kind of error if one does not.
 
+use joinwright_model::names::EtcdMode;
+use joinwright_model::net::EtcdUrl;
+use joinwright_model::plan::EtcdMember;
+
+use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::Member;
-use crate::etcd::view::Answer;
+use crate::etcd::roster::ClusterStatus;
 use crate::facts::expected::Expected;
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
@@ -12,142 +17,214 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "Every etcd endpoint answers, over mutual TLS",
-    why: "The API server hides one dead member, so the first sign is the outage when a second goes. Each endpoint is asked \
-          for its status with this host's client certificate. A planned member that has not joined yet is left out.",
-    fix: "On the member that is named, read `journalctl -u etcd` or its pod's log. A member serves clients only once it has \
-           found a quorum, so start the first members together.",
+    why: "The API server keeps working with one dead member, so the first sign is the outage when a second one fails. This \
+          check requests each endpoint's status, with this host's client certificate. It ignores a member that is in the \
+          bundle but has not joined yet.",
+    fix: "On the member that the finding names, read `journalctl -u etcd`, or the log of the etcd pod. A member serves \
+          clients only once it has a quorum, so start the initial members together.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
-fn problem(facts: &Facts, Answer { url, view }: &Answer) -> Option<Verdict> {
-    let (expected, trouble) = (&facts.expected, view.as_ref().err()?);
-    let (planned, roster) = (
-        expected.etcd.members.iter().find(|member| member.client_url == *url),
-        facts.roster().ok(),
-    );
-    let listed = roster.as_ref().and_then(|roster| match planned {
-        Some(planned) => roster.at(&planned.peer_url),
-        None => roster.seats.iter().find(|seat| seat.member.serves(url)),
-    });
-    let listed = listed.map(|seat| &seat.member);
-    if let (Some(planned), Some(_), RequestError::Connection(_)) = (planned, &roster, trouble) {
-        // Both are etcd.members' to judge: one that is yet to join, and this host's own earlier life.
-        let is_own = planned.node.as_str() == expected.name;
-        let has_no_data = || facts.etcd_data().is_ok_and(|data| data.stored.is_none());
-        let is_judged_there = |member: &Member| {
-            (member.is_learner && !member.has_started())
-                || (is_own && has_no_data() && (member.has_started() || !expected.is_control_plane()))
-        };
-        if listed.is_none_or(is_judged_there) {
-            return None;
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let replies = facts.etcd()?;
+
+    let mut problems = Vec::new();
+    for reply in replies {
+        if let Ok(status) = &reply.view
+            && let Some(error) = &status.gateway_trouble
+        {
+            problems.push(gateway_problem(&reply.url, error));
         }
     }
-    let name = planned.map(|member| &member.name).or(listed.map(|member| &member.name));
-    let who = name.cloned().unwrap_or_else(|| url.to_string());
-    let repair = listed.filter(|member| member.has_started() && expected.etcd.mode != EtcdMode::External);
-    let repair = repair.map_or(
-        "",
-        |_| " If its data is gone, `joinwright-agent etcd repair` removes it.",
-    );
-    let start = match expected.etcd.mode {
-        EtcdMode::Systemd if !repair.is_empty() || expected.has_joined() => {
-            format!("On {who}, read `journalctl -u etcd`. Start it only if it still has its data.{repair}")
+    // The check passes only if each endpoint that failed is a member that has yet to join.
+    let mut pass_evidence = Vec::new();
+    for reply in replies {
+        if let Err(error) = &reply.view {
+            problems.extend(check_failed_endpoint(facts, &reply.url, error));
+            pass_evidence.push(format!("{} has yet to join", reply.url));
         }
-        EtcdMode::Systemd => {
-            format!("On {who}, run `systemctl enable --now --no-block etcd`, and read `journalctl -u etcd`.")
+    }
+
+    let answering = replies.iter().filter(|reply| reply.view.is_ok()).count();
+    let summary = format!("{answering} of {} answer", count(replies.len(), "endpoint"));
+    Ok(Verdict::pass(summary).citing(pass_evidence).unless(problems))
+}
+
+fn gateway_problem(url: &EtcdUrl, error: &RequestError) -> Verdict {
+    let summary = "etcd's JSON gateway is off or denies access, so joinwright cannot read the raft term, take snapshots or \
+                   change members";
+    let advice = "Turn on `enable-grpc-gateway`, and give the server certificate the extended key usage clientAuth. If \
+                  etcd's own authentication is on, use etcdctl for these tasks.";
+    Verdict::warn(summary, advice).because(format!("{url}: {error}"))
+}
+
+/// An endpoint whose status request failed, and what is known about its member.
+struct FailedEndpoint<'a> {
+    url: &'a EtcdUrl,
+    error: &'a RequestError,
+    /// The member as the bundle has it.
+    bundle_member: Option<&'a EtcdMember>,
+    /// The member as the other endpoints list it.
+    listed_member: Option<&'a Member>,
+}
+
+impl FailedEndpoint<'_> {
+    /// The member's name, or the URL if the member is not known.
+    fn name(&self) -> String {
+        if let Some(member) = self.bundle_member {
+            member.name.clone()
+        } else if let Some(member) = self.listed_member {
+            member.name.clone()
+        } else {
+            self.url.to_string()
         }
-        _ => format!("Start etcd on {who}.{repair}"),
+    }
+
+    fn is_this_node(&self, expected: &Expected) -> bool {
+        self.bundle_member
+            .is_some_and(|member| member.node.as_str() == expected.name)
+    }
+}
+
+/// Reports an endpoint whose status request failed, unless that is expected or etcd.members reports it.
+fn check_failed_endpoint(facts: &Facts, url: &EtcdUrl, error: &RequestError) -> Option<Verdict> {
+    let expected = &facts.expected;
+    let cluster = facts.roster().ok();
+    let bundle_member = expected.etcd.members.iter().find(|member| member.client_url == *url);
+    let listed_member = cluster
+        .as_ref()
+        .and_then(|cluster| find_listed_member(cluster, url, bundle_member));
+    let endpoint = FailedEndpoint {
+        url,
+        error,
+        bundle_member,
+        listed_member,
     };
-    let (blocked_by, advice) = match trouble {
-        RequestError::Connection(Reach::Failed(_)) | RequestError::Status(404, _) | RequestError::OnlyGrpc => {
-            return Some(FactError::new(format!("{url} cannot be asked: {trouble}")).into());
-        }
-        RequestError::Connection(reach) if reach.is_blocked() => (
-            Some("firewall.reachable"),
-            format!(
-                "If {who} is down, start or replace it. Otherwise open port {} to this node.",
-                url.endpoint.port
-            ),
-        ),
-        RequestError::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => (
-            Some("etcd.data-dir"),
-            "Do not start it before its data directory is right.".into(),
-        ),
-        RequestError::Connection(_) => (None, start),
-        RequestError::Silent | RequestError::Closed => (
-            None,
-            "A member serves only once it has a quorum: start the others, and check port 2380.".into(),
-        ),
-        RequestError::Name(_) => (None, "Add the name to DNS.".into()),
-        RequestError::Credentials(_) => (
-            Some("pki.keys"),
-            "Restore this host's etcd client certificate and key.".into(),
-        ),
-        RequestError::NotTls => (
-            None,
-            format!("Turn on TLS for clients on {who}, or write the URL with http."),
-        ),
-        RequestError::OnlyTls => (None, "Write the URL with https.".into()),
-        RequestError::ServerCertificate(_) => (
-            None,
-            format!("Give {who} a current server certificate for this address."),
-        ),
-        RequestError::ClientCertificate(_) => (
-            None,
-            format!("Give this host a current client certificate from the CA that {who} trusts."),
-        ),
-        _ => (
-            None,
-            format!("Check that {who} runs with this cluster's etcd.conf and certificates."),
-        ),
-    };
-    let verdict = Verdict::fail(format!("etcd on {who} does not answer"), advice).because(format!("{url}: {trouble}"));
-    let verdict = verdict.citing(listed.map(|member| format!("etcd lists it as {}", member.label())));
-    let is_awaited = matches!(
-        trouble,
+
+    if cluster.is_some() && is_left_to_members_check(facts, &endpoint) {
+        return None;
+    }
+    // These errors do not show whether the member is healthy.
+    if let RequestError::Connection(Reach::Failed(_)) | RequestError::Status(404, _) | RequestError::OnlyGrpc = error {
+        return Some(FactError::new(format!("cannot query {url}: {error}")).into());
+    }
+
+    let mut verdict = failure_with_advice(facts, &endpoint).because(format!("{url}: {error}"));
+    if let Some(member) = listed_member {
+        verdict = verdict.because(format!("etcd lists it as {}", member.label()));
+    }
+    if let Some(cluster) = &cluster {
+        verdict = verdict.because(cluster.describe_quorum());
+    }
+
+    let may_be_starting = matches!(
+        error,
         RequestError::Closed | RequestError::Silent | RequestError::Connection(_)
     );
-    let is_here = planned.is_some_and(|member| member.node.as_str() == expected.name);
     let has_quorum = facts
         .etcd_views()
-        .is_ok_and(|views| views.iter().any(|(_, view)| view.has_quorum()));
-    let is_peers_fault = !is_here && has_quorum && !next_step_needs_every_member(expected);
-    let verdict = verdict.citing(roster.as_ref().map(|roster| roster.describe_quorum()));
-    Some(Verdict {
-        blocked_by,
-        is_awaited,
-        is_peers_fault,
-        ..verdict
-    })
+        .is_ok_and(|endpoints| endpoints.iter().any(|(_, status)| status.has_quorum()));
+    let can_do_without_member =
+        !endpoint.is_this_node(expected) && has_quorum && !next_step_needs_every_member(expected);
+    Some(
+        verdict
+            .awaited_if(may_be_starting)
+            .peers_fault_if(can_do_without_member),
+    )
 }
 
-/// `kubeadm init` asks every endpoint for its version, and `kubeadm join` adds a stacked member only to a healthy etcd.
+/// Finds an endpoint's member in etcd's list: by its peer URL in the bundle, or else by the client URL.
+fn find_listed_member<'a>(
+    cluster: &'a ClusterStatus,
+    client_url: &EtcdUrl,
+    bundle_member: Option<&EtcdMember>,
+) -> Option<&'a Member> {
+    match bundle_member {
+        Some(bundle_member) => cluster.at(&bundle_member.peer_url).map(|status| &status.member),
+        None => cluster.members().find(|member| member.serves(client_url)),
+    }
+}
+
+/// Whether the connection failed for a reason that etcd.members reports: the bundle's member has yet to join, or it is
+/// this host's member and the host does not have its data. The caller must have etcd's list of members.
+fn is_left_to_members_check(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> bool {
+    if endpoint.bundle_member.is_none() || !matches!(endpoint.error, RequestError::Connection(_)) {
+        return false;
+    }
+    let Some(member) = endpoint.listed_member else {
+        return true;
+    };
+    if member.is_learner && !member.has_started() {
+        return true;
+    }
+    endpoint.is_this_node(&facts.expected)
+        && facts.etcd_data().is_ok_and(|data| data.stored.is_none())
+        && (member.has_started() || !facts.expected.is_control_plane())
+}
+
+/// The failure for an endpoint, with the advice that fits its error.
+fn failure_with_advice(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> Verdict {
+    let name = endpoint.name();
+    let fail = |advice: &str| Verdict::fail(format!("etcd on {name} does not answer"), advice);
+
+    match endpoint.error {
+        RequestError::Connection(reach) if reach.is_blocked() => {
+            let port = endpoint.url.endpoint.port;
+            let advice = format!("If {name} is down, start or replace it. Otherwise open port {port} to this node.");
+            fail(&advice).blocked_by("firewall.reachable")
+        }
+        RequestError::Connection(_) if facts.misplaced_etcd_data().is_ok_and(Option::is_some) => {
+            fail("Do not start etcd until its data directory is correct.").blocked_by("etcd.data-dir")
+        }
+        RequestError::Connection(_) => fail(&advice_for_stopped_member(&facts.expected, endpoint)),
+        RequestError::Silent | RequestError::Closed => {
+            fail("A member serves clients only once it has a quorum. Start the other members, and check port 2380.")
+        }
+        RequestError::Name(_) => fail("Add the name to DNS."),
+        RequestError::Credentials(_) => {
+            fail("Restore this host's etcd client certificate and key.").blocked_by("pki.keys")
+        }
+        RequestError::NotTls => fail(&format!("Turn on TLS for clients on {name}, or use an http:// URL.")),
+        RequestError::OnlyTls => fail("Use an https:// URL."),
+        RequestError::ServerCertificate(_) => {
+            fail(&format!("Give {name} a valid server certificate for this address."))
+        }
+        RequestError::ClientCertificate(_) => fail(&format!(
+            "Give this host a valid client certificate from the CA that {name} trusts."
+        )),
+        _ => fail(&format!(
+            "Check that {name} runs with this cluster's etcd.conf and certificates."
+        )),
+    }
+}
+
+fn advice_for_stopped_member(expected: &Expected, endpoint: &FailedEndpoint<'_>) -> String {
+    let name = endpoint.name();
+    let is_repairable =
+        endpoint.listed_member.is_some_and(Member::has_started) && expected.etcd.mode != EtcdMode::External;
+
+    let mut advice = match expected.etcd.mode {
+        EtcdMode::Systemd if is_repairable || expected.has_joined() => {
+            format!("On {name}, read `journalctl -u etcd`. Start etcd there only if it still has its data.")
+        }
+        EtcdMode::Systemd => {
+            format!("On {name}, run `systemctl enable --now --no-block etcd`, and read `journalctl -u etcd`.")
+        }
+        _ => format!("Start etcd on {name}."),
+    };
+    if is_repairable {
+        advice.push_str(" If its data is gone, `joinwright-agent etcd repair` removes the member.");
+    }
+    advice
+}
+
+/// Whether this node's next step fails unless all members are up. `kubeadm init` asks every endpoint for its version,
+/// and `kubeadm join` adds a stacked member only to a healthy etcd.
 fn next_step_needs_every_member(expected: &Expected) -> bool {
-    let adds_a_member =
+    let will_add_member =
         !expected.has_joined() && expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked;
-    expected.is_about_to_found() || adds_a_member
-}
-
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let answers = facts.etcd()?;
-    let silent = answers.iter().filter(|answer| answer.view.is_err());
-    let summary = format!(
-        "{} of {} answer",
-        answers.len() - silent.clone().count(),
-        count(answers.len(), "endpoint")
-    );
-    let fine = Verdict::pass(summary).citing(silent.map(|answer| format!("{} has yet to join", answer.url)));
-    let limited = answers
-        .iter()
-        .filter_map(|answer| Some((&answer.url, answer.view.as_ref().ok()?.gateway_trouble.as_ref()?)));
-    let limited = limited.map(|(url, trouble)| {
-        let advice = "Turn on `enable-grpc-gateway`, and give the server certificate the usage clientAuth. With etcd's own \
-                      authentication on, use etcdctl.";
-        Verdict::warn("etcd's JSON gateway is off or closed: its term is unknown, and snapshots and changes of members need it", advice)
-            .because(format!("{url}: {trouble}"))
-    });
-    Ok(fine.unless(limited.chain(answers.iter().filter_map(|answer| problem(facts, answer)))))
+    expected.is_about_to_found() || will_add_member
 }
 
 #[cfg(test)]
@@ -158,25 +235,26 @@ mod tests {
 
     #[test]
     fn only_a_member_that_has_joined_must_answer() {
-        let judge = CHECK.judge;
-        let (one, both) = ([member("cp1", 11)], [member("cp1", 11), member("cp2", 12)]);
+        let check_with = |expected, replies| (CHECK.judge)(&given!(expected; etcd = replies));
+        let only_cp1 = [member("cp1", 11)];
+        let cp1_and_cp2 = [member("cp1", 11), member("cp2", 12)];
         says(
-            judge(&given!(founder(); etcd = vec![refused(11), refused(12)])),
+            check_with(founder(), vec![refused(11), refused(12)]),
             Skip,
             "not been started",
         );
         says(
-            judge(&given!(joined(founder()); etcd = vec![up(11, &one), refused(12)])),
+            check_with(joined(founder()), vec![up(11, &only_cp1), refused(12)]),
             Pass,
             "has yet to join",
         );
         says(
-            judge(&given!(joined(founder()); etcd = vec![up(11, &both), refused(12)])),
+            check_with(joined(founder()), vec![up(11, &cp1_and_cp2), refused(12)]),
             Fail,
             "etcd on cp2 does not answer",
         );
         says(
-            judge(&given!(control_plane(); etcd = vec![refused(11), refused(12)])),
+            check_with(control_plane(), vec![refused(11), refused(12)]),
             Fail,
             "192.0.2.11:2379: refused",
         );

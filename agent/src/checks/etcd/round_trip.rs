@@ -1,69 +1,77 @@
-use super::milliseconds;
+//! Checks that the round trip between etcd members is shorter than etcd's heartbeat interval.
+
+use super::common::{describe_endpoint, format_as_ms, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "etcd.round-trip",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "The members are within a heartbeat of each other",
-    why: "etcd's heartbeat should be about the round trip between members, and its election timeout ten times that. This \
-          takes the median of each member's own measurements, and the heartbeat of this host's member.",
-    fix: "Move the members closer, or raise `heartbeat-interval` and `election-timeout` on all of them alike.",
+    title: "The round trip between etcd members is shorter than the heartbeat interval",
+    why: "etcd's heartbeat interval should be about the round trip between members, and its election timeout ten times \
+          that. This check compares the median of each member's own measurements with the heartbeat interval of this \
+          host's member.",
+    fix: "Move the members closer together, or raise `heartbeat-interval` and `election-timeout` to the same values on all \
+          of them.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
+const DEFAULT_HEARTBEAT_MS: u64 = 100;
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let roster = facts.roster()?;
-    let own = facts
-        .etcd_settings()
-        .ok()
-        .and_then(|local| local.as_ref()?.config.heartbeat());
-    let heartbeat = own.unwrap_or(100) as f64 / 1000.0;
-    let whose = if own.is_some() {
-        "the heartbeat"
-    } else {
-        "etcd's default heartbeat"
+    let cluster = facts.roster()?;
+    let local_heartbeat_ms = local_heartbeat_ms(facts);
+    let heartbeat_seconds = local_heartbeat_ms.unwrap_or(DEFAULT_HEARTBEAT_MS) as f64 / 1000.0;
+    let heartbeat = format_as_ms(heartbeat_seconds);
+    let heartbeat_name = match local_heartbeat_ms {
+        Some(_) => "the heartbeat interval",
+        None => "etcd's default heartbeat interval",
     };
-    let (mut longest, mut problems) = (None::<f64>, Vec::new());
-    for (url, view) in facts.etcd_views()? {
-        let metrics = super::metrics(url, view).inspect_err(|unread| problems.push(unread.clone().into()));
-        for (to, histogram) in metrics
-            .iter()
-            .flat_map(|metrics| &metrics.round_trips)
-            .filter(|(to, _)| roster.seat(**to).is_some())
-        {
-            let Some((over, within)) = histogram.quantile(0.5) else {
+
+    let mut medians = Vec::new();
+    let mut problems = Vec::new();
+    for (url, status) in facts.etcd_views()? {
+        let metrics = match require_metrics(url, status) {
+            Ok(metrics) => metrics,
+            Err(error) => {
+                problems.push(error.into());
                 continue;
-            };
-            longest = Some(longest.unwrap_or(within).max(within));
-            problems.extend((over >= heartbeat).then(|| {
-                Verdict::warn(
-                    format!(
-                        "a round trip between members takes longer than {whose} of {}",
-                        milliseconds(heartbeat)
-                    ),
-                    CHECK.fix,
-                )
-                .because(format!(
-                    "from {} to {} it takes over {}",
-                    super::who(url, view),
-                    roster.label(*to),
-                    milliseconds(over)
-                ))
-            }));
+            }
+        };
+        for (target_id, histogram) in &metrics.round_trips {
+            let is_current_member = cluster.seat(*target_id).is_some();
+            if is_current_member && let Some((median_lower_bound, median_upper_bound)) = histogram.quantile(0.5) {
+                medians.push(median_upper_bound);
+                if median_lower_bound >= heartbeat_seconds {
+                    let summary =
+                        format!("a round trip between members takes longer than {heartbeat_name} of {heartbeat}");
+                    problems.push(Verdict::warn(summary, CHECK.fix).because(format!(
+                        "from {} to {} it takes over {}",
+                        describe_endpoint(url, status),
+                        cluster.label(*target_id),
+                        format_as_ms(median_lower_bound)
+                    )));
+                }
+            }
         }
     }
-    let fine = match longest {
-        Some(time) => Verdict::pass(format!(
-            "round trips take at most {}; {whose} is {}",
-            milliseconds(time),
-            milliseconds(heartbeat)
+
+    let verdict = match medians.into_iter().reduce(f64::max) {
+        Some(longest) => Verdict::pass(format!(
+            "round trips take at most {}; {heartbeat_name} is {heartbeat}",
+            format_as_ms(longest)
         )),
-        None if roster.seats.len() == 1 => Verdict::skip("there is one member"),
-        None => Verdict::skip("the members have not measured it yet"),
+        None if cluster.seats.len() == 1 => Verdict::skip("etcd has only one member"),
+        None => Verdict::skip("the members have not measured any round trip yet"),
     };
-    Ok(fine.unless(problems))
+    Ok(verdict.unless(problems))
+}
+
+/// The heartbeat interval of this host's member, if the host has a member and its settings can be read.
+fn local_heartbeat_ms(facts: &Facts) -> Option<u64> {
+    let local_etcd = facts.etcd_settings().ok()?.as_ref()?;
+    local_etcd.config.heartbeat()
 }
 
 #[cfg(test)]
@@ -74,16 +82,23 @@ mod tests {
     use crate::etcd::metrics::Histogram;
     use crate::etcd::samples::*;
 
+    /// Evaluates the check for ten round trips from cp1 to `target_id`, of which `fast_trips` are fast.
+    fn check_with(target_id: u64, fast_trips: f64) -> Fact<Verdict> {
+        let histogram = Histogram(vec![(0.0064, fast_trips), (0.1024, fast_trips), (0.2048, 10.0)]);
+        let reply = measured(up(11, &voters(2)), |metrics| {
+            metrics.round_trips = [(Id(target_id), histogram)].into()
+        });
+        judge(&given!(control_plane(); etcd = vec![reply]))
+    }
+
     #[test]
-    fn the_median_to_a_current_member_counts() {
-        let with = |to, quick| {
-            let histogram = Histogram(vec![(0.0064, quick), (0.1024, quick), (0.2048, 10.0)]);
-            judge(
-                &given!(control_plane(); etcd = vec![measured(up(11, &voters(2)), |it| it.round_trips = [(Id(to), histogram)].into())]),
-            )
-        };
-        says(with(12, 6.0), Pass, "at most 6.4 ms");
-        says(with(12, 4.0), Warn, "from cp1 (b) to cp2 (c) it takes over 102.4 ms");
-        says(with(99, 4.0), Skip, "not measured");
+    fn the_median_round_trip_to_a_current_member_is_compared() {
+        says(check_with(12, 6.0), Pass, "at most 6.4 ms");
+        says(
+            check_with(12, 4.0),
+            Warn,
+            "from cp1 (b) to cp2 (c) it takes over 102.4 ms",
+        );
+        says(check_with(99, 4.0), Skip, "not measured");
     }
 }

@@ -1,53 +1,67 @@
-use indicatif::HumanBytes;
+//! Checks the size of each etcd member's database against its quota.
 
+use indicatif::HumanBytes;
+use joinwright_model::net::EtcdUrl;
+
+use super::common::{describe_endpoint, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
+use crate::etcd::view::View;
 
 pub const CHECK: Check = Check {
     id: "etcd.size",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd's database is well within its quota",
-    why: "At its quota, 2 GiB by default, etcd stops taking writes. The file counts, and that does not shrink when keys are \
-          deleted. This warns at 80% and fails at 95%.",
+    why: "When its database reaches the quota, 2 GiB by default, etcd stops accepting writes. The quota applies to the size \
+          of the file, which does not shrink when keys are deleted. This check warns at 80%, and fails at 95%.",
     fix: "Run `etcdctl defrag` on one member at a time. If most of the file is in use, delete objects or raise \
-           `quota-backend-bytes`, to at most 8 GiB.",
+          `quota-backend-bytes`, to at most 8 GiB.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
+const WARN_AT_FRACTION: f64 = 0.8;
+const FAIL_AT_FRACTION: f64 = 0.95;
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (mut seen, mut problems) = (Vec::new(), Vec::new());
-    for (url, view) in facts.etcd_views()? {
-        let quota = super::metrics(url, view).and_then(|metrics| {
-            metrics
-                .get("etcd_server_quota_backend_bytes")
-                .ok_or_else(|| FactError::new(format!("{url} does not tell its quota")))
-        });
-        problems.extend(Verdict::of_part(quota.map(|quota| {
-            let (who, size, used) = (
-                super::who(url, view),
-                HumanBytes(view.size),
-                HumanBytes(view.size_in_use),
-            );
-            // A negative quota turns it off.
-            let (share, limit) = if quota > 0.0 {
-                (view.size as f64 / quota, HumanBytes(quota as u64).to_string())
-            } else {
-                (0.0, "no quota".into())
-            };
-            let line = format!("{who} has {size} of {limit}, with {used} in use");
-            seen.push(line.clone());
-            let verdict =
-                Verdict::fail_or_warn(share >= 0.95, "etcd's database is near its quota", CHECK.fix).because(line);
-            (share >= 0.8).then_some(Verdict {
-                blocked_by: Some("etcd.alarms"),
-                ..verdict
-            })
-        })));
+    let mut evidence = Vec::new();
+    let mut problems = Vec::new();
+    for (url, status) in facts.etcd_views()? {
+        let result = check_member(url, status, &mut evidence);
+        problems.extend(Verdict::of_part(result));
     }
     Ok(Verdict::pass("every database is under 80% of its quota")
-        .citing(seen)
+        .citing(evidence)
         .unless(problems))
+}
+
+/// Checks one member's database, and adds its size to `evidence`.
+fn check_member(url: &EtcdUrl, status: &View, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
+    let Some(quota_bytes) = require_metrics(url, status)?.get("etcd_server_quota_backend_bytes") else {
+        return Err(FactError::new(format!("{url} does not report its quota")));
+    };
+    // A negative value turns the quota off.
+    let has_quota = quota_bytes > 0.0;
+    let quota = if has_quota {
+        format!("of {}", HumanBytes(quota_bytes as u64))
+    } else {
+        "and no quota".to_owned()
+    };
+    let size_line = format!(
+        "{} has {} {quota}, with {} in use",
+        describe_endpoint(url, status),
+        HumanBytes(status.size),
+        HumanBytes(status.size_in_use)
+    );
+    evidence.push(size_line.clone());
+
+    let fraction = status.size as f64 / quota_bytes;
+    if !has_quota || fraction < WARN_AT_FRACTION {
+        return Ok(None);
+    }
+    let summary = "etcd's database is near its quota";
+    let verdict = Verdict::fail_or_warn(fraction >= FAIL_AT_FRACTION, summary, CHECK.fix);
+    Ok(Some(verdict.because(size_line).blocked_by("etcd.alarms")))
 }
 
 #[cfg(test)]
@@ -56,17 +70,20 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
 
+    fn check_with(file_bytes: u64, quota_bytes: f64) -> Fact<Verdict> {
+        let reply = changed(up(11, &voters(1)), |status| status.size = file_bytes);
+        let reply = measured(reply, |metrics| {
+            let gauge = "etcd_server_quota_backend_bytes";
+            metrics.plain.insert(gauge.into(), quota_bytes);
+        });
+        judge(&given!(control_plane(); etcd = vec![reply]))
+    }
+
     #[test]
-    fn the_file_counts_against_the_quota() {
-        let with = |size, quota| {
-            let answer = measured(up(11, &voters(1)), |it| {
-                it.plain.insert("etcd_server_quota_backend_bytes".into(), quota);
-            });
-            judge(&given!(control_plane(); etcd = vec![changed(answer, |view| view.size = size)]))
-        };
-        says(with(79, 100.0), Pass, "79 B of 100 B");
-        says(with(80, 100.0), Warn, "defrag");
-        says(with(95, 100.0), Fail, "near its quota");
-        says(with(95, -1.0), Pass, "no quota");
+    fn the_size_of_the_file_is_compared_with_the_quota() {
+        says(check_with(79, 100.0), Pass, "79 B of 100 B");
+        says(check_with(80, 100.0), Warn, "defrag");
+        says(check_with(95, 100.0), Fail, "near its quota");
+        says(check_with(95, -1.0), Pass, "no quota");
     }
 }

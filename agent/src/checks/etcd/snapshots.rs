@@ -1,4 +1,8 @@
+//! Checks that the systemd timer which saves etcd snapshots is running, and that snapshots appear.
+
 use std::time::Duration;
+
+use joinwright_model::plan::Snapshots;
 
 use crate::checks::prelude::*;
 use crate::etcd::snapshot::{SERVICE, TIMER};
@@ -8,79 +12,86 @@ pub const CHECK: Check = Check {
     id: "etcd.snapshots",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Slow,
-    title: "The planned snapshots are being taken",
-    why: "A backup that has stopped is noticed on the day that it is needed.",
-    fix: "`apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",
+    title: "etcd snapshots are being saved on schedule",
+    why: "Without this check, nobody notices that backups have stopped until one is needed.",
+    fix: "`joinwright-agent apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",
     preconditions: &[Precondition::Bundle],
     judge,
 };
 
-/// For a large snapshot to be written.
-const GRACE: Duration = Duration::from_secs(15 * 60);
+/// How late a snapshot may be, since a large one takes time to write.
+const GRACE_PERIOD: Duration = Duration::from_secs(15 * 60);
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let Some(planned) = &facts.expected.etcd.snapshots else {
-        return Ok(Verdict::skip("this host is to take none"));
+    let Some(settings) = &facts.expected.etcd.snapshots else {
+        return Ok(Verdict::skip("this host is not configured to take snapshots"));
     };
     let units = facts.units()?;
-    let stopped = (!units.is(TIMER, Unit::is_active) || !units.is(TIMER, Unit::is_enabled)).then(|| Verdict {
-        blocked_by: Some("drift.files"),
-        ..Verdict::warn(
-            format!("{TIMER} is stopped or disabled"),
-            "Run `joinwright-agent apply`.",
-        )
-    });
-    let failed = units.is(SERVICE, |unit| unit.active_state == "failed").then(|| {
-        Verdict::warn(
+
+    let mut problems = Vec::new();
+    if !units.is(TIMER, Unit::is_active) || !units.is(TIMER, Unit::is_enabled) {
+        let summary = format!("{TIMER} is stopped or disabled");
+        problems.push(Verdict::warn(summary, "Run `joinwright-agent apply`.").blocked_by("drift.files"));
+    }
+    if units.is(SERVICE, |unit| unit.active_state == "failed") {
+        problems.push(Verdict::warn(
             "the last snapshot failed",
-            format!("Read `journalctl -u {SERVICE}`, and run `systemctl start {SERVICE}`."),
-        )
-    });
-    let interval = Duration::from_secs(planned.interval_seconds);
-    let overdue = Verdict::of_part(facts.snapshot_silence().map(|silence| {
-        (*silence > interval + GRACE).then(|| {
-            let silence = humantime::format_duration(Duration::from_secs(silence.as_secs() / 60 * 60));
-            Verdict::warn(
-                format!("{} has had no new snapshot for {silence}", planned.dir),
-                CHECK.fix,
-            )
-        })
-    }));
-    let interval = humantime::format_duration(interval);
-    Ok(
-        Verdict::pass(format!("the timer saves one every {interval} in {}", planned.dir))
-            .unless(stopped.into_iter().chain(failed).chain(overdue)),
-    )
+            format!("Read `journalctl -u {SERVICE}`. To try again, run `systemctl start {SERVICE}`."),
+        ));
+    }
+    problems.extend(Verdict::of_part(check_overdue(facts, settings)));
+
+    let interval = humantime::format_duration(Duration::from_secs(settings.interval_seconds));
+    let summary = format!("the timer saves a snapshot every {interval} in {}", settings.dir);
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+fn check_overdue(facts: &Facts, settings: &Snapshots) -> Fact<Option<Verdict>> {
+    let time_without_snapshot = *facts.snapshot_silence()?;
+    if time_without_snapshot <= Duration::from_secs(settings.interval_seconds) + GRACE_PERIOD {
+        return Ok(None);
+    }
+    let whole_minutes = Duration::from_secs(time_without_snapshot.as_secs() / 60 * 60);
+    let summary = format!(
+        "{} has had no new snapshot for {}",
+        settings.dir,
+        humantime::format_duration(whole_minutes)
+    );
+    Ok(Some(Verdict::warn(summary, CHECK.fix)))
 }
 
 #[cfg(test)]
 mod tests {
-    use joinwright_model::plan::Snapshots;
-
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::host::Units;
 
-    #[test]
-    fn a_running_timer_is_not_enough() {
-        let after = |minutes: u64| {
-            let mut host = control_plane();
-            host.etcd.snapshots = Some(Snapshots {
-                dir: "/s".parse().unwrap(),
-                keep: 1,
-                interval_seconds: 3600,
-            });
-            let [name, load_state, active_state, file_state] = [TIMER, "loaded", "active", "enabled"].map(Into::into);
-            let timer = Unit {
-                name,
-                load_state,
-                active_state,
-                file_state,
-                ..Unit::default()
-            };
-            judge(&given!(host; units = Units(vec![timer]), snapshot_silence = Duration::from_secs(minutes * 60)))
+    /// Evaluates the check with a running hourly timer, and a last snapshot that is `minutes` old.
+    fn check_with_snapshot_age(minutes: u64) -> Fact<Verdict> {
+        let mut expected = control_plane();
+        expected.etcd.snapshots = Some(Snapshots {
+            dir: "/s".parse().unwrap(),
+            keep: 1,
+            interval_seconds: 3600,
+        });
+        let timer = Unit {
+            name: TIMER.into(),
+            load_state: "loaded".into(),
+            active_state: "active".into(),
+            file_state: "enabled".into(),
+            ..Unit::default()
         };
-        says(after(70), Pass, "every 1h");
-        says(after(80), Warn, "/s has had no new snapshot for 1h 20m");
+        let age = Duration::from_secs(minutes * 60);
+        judge(&given!(expected; units = Units(vec![timer]), snapshot_silence = age))
+    }
+
+    #[test]
+    fn an_overdue_snapshot_warns_even_if_the_timer_is_running() {
+        says(check_with_snapshot_age(70), Pass, "every 1h");
+        says(
+            check_with_snapshot_age(80),
+            Warn,
+            "/s has had no new snapshot for 1h 20m",
+        );
     }
 }

@@ -1,48 +1,67 @@
+//! Checks that etcd is new enough for kubeadm, and that its members run the same minor version.
+
+use std::collections::BTreeSet;
+
 use joinwright_model::names::EtcdMode;
+use joinwright_model::net::EtcdUrl;
 use joinwright_model::versions::{Kubeadm, Version};
 
+use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
+use crate::etcd::view::View;
 
 pub const CHECK: Check = Check {
     id: "etcd.version",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "etcd is new enough for kubeadm, and its members agree",
-    why: "`kubeadm init` and `kubeadm upgrade` refuse an older etcd that they do not run themselves, and distributions ship \
-          older ones. Members may differ by one minor version, and only during an upgrade.",
+    title: "etcd is new enough for kubeadm, and all members run the same minor version",
+    why: "`kubeadm init` and `kubeadm upgrade` require a minimum version of an etcd that they do not run themselves, and \
+          distributions ship older versions. Members may differ by one minor version, and only during an upgrade.",
     fix: "Upgrade etcd, one minor version and one member at a time.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| super::once_started(facts, judge),
+    judge: |facts| skip_until_etcd_starts(facts, judge),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (views, release) = (facts.etcd_views()?, facts.release());
-    let oldest = Kubeadm::of(release).oldest_etcd;
-    let is_too_old = |version: &str| {
-        facts.expected.etcd.mode != EtcdMode::Stacked && Version::find_in(version).is_some_and(|found| found < oldest)
-    };
-    let problems = views
+    let endpoints = facts.etcd_views()?;
+    let kubernetes_version = facts.release();
+    let min_version = Kubeadm::of(kubernetes_version).oldest_etcd;
+
+    let mut problems = Vec::new();
+    // kubeadm chooses the version of a stacked etcd itself.
+    if facts.expected.etcd.mode != EtcdMode::Stacked {
+        for (url, status) in &endpoints {
+            if Version::find_in(&status.version).is_some_and(|version| version < min_version) {
+                let summary = format!("kubeadm {kubernetes_version} needs etcd {min_version} or later");
+                let verdict = Verdict::fail_or_warn(facts.expected.is_about_to_found(), summary, CHECK.fix);
+                problems.push(verdict.because(describe_version(url, status)));
+            }
+        }
+    }
+    problems.extend(check_version_skew(&endpoints));
+
+    let versions: BTreeSet<_> = endpoints.iter().map(|(_, status)| &status.version).collect();
+    Ok(Verdict::pass(format!("etcd {}", join(versions, " and "))).unless(problems))
+}
+
+fn check_version_skew(endpoints: &[(&EtcdUrl, &View)]) -> Option<Verdict> {
+    let minor_versions: BTreeSet<_> = endpoints
         .iter()
-        .filter(|(_, view)| is_too_old(&view.version))
-        .map(|(url, view)| {
-            let summary = format!("kubeadm {release} needs etcd {oldest} or later");
-            Verdict::fail_or_warn(facts.expected.is_about_to_found(), summary, CHECK.fix)
-                .because(format!("{url} runs {}", view.version))
-        });
-    let versions: std::collections::BTreeSet<_> = views.iter().map(|(_, view)| &view.version).collect();
-    let minors = versions
-        .iter()
-        .filter_map(|version| Some(Version::find_in(version)?.minor));
-    let skew = minors.clone().max().unwrap_or(0) - minors.min().unwrap_or(0);
-    let skewed = (skew > 0).then(|| {
-        Verdict::fail_or_warn(
-            skew > 1,
-            "the members run different minor versions of etcd",
-            "Finish the upgrade.",
-        )
-        .citing(views.iter().map(|(url, view)| format!("{url} runs {}", view.version)))
-    });
-    Ok(Verdict::pass(format!("etcd {}", join(versions, " and "))).unless(problems.chain(skewed)))
+        .filter_map(|(_, status)| Version::find_in(&status.version))
+        .map(|version| version.minor)
+        .collect();
+    let skew = minor_versions.last()? - minor_versions.first()?;
+    if skew == 0 {
+        return None;
+    }
+
+    let summary = "the members run different minor versions of etcd";
+    let evidence = endpoints.iter().map(|(url, status)| describe_version(url, status));
+    Some(Verdict::fail_or_warn(skew > 1, summary, "Finish the upgrade.").citing(evidence))
+}
+
+fn describe_version(url: &EtcdUrl, status: &View) -> String {
+    format!("{url} runs {}", status.version)
 }
 
 #[cfg(test)]
@@ -51,15 +70,16 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
 
+    /// Evaluates the check for one member at 3.5.30, and one at `version`.
+    fn check_with_second_version(version: &str) -> Fact<Verdict> {
+        let second = changed(up(12, &[]), |status| status.version = version.into());
+        judge(&given!(control_plane(); etcd = vec![up(11, &[]), second]))
+    }
+
     #[test]
     fn skew_is_counted_in_minor_versions() {
-        let beside = |version: &str| {
-            judge(
-                &given!(control_plane(); etcd = vec![up(11, &[]), changed(up(12, &[]), |view| view.version = version.into())]),
-            )
-        };
-        says(beside("3.5.31"), Pass, "3.5.30 and 3.5.31");
-        says(beside("3.6.5"), Warn, "12:2379 runs 3.6.5");
-        says(beside("3.7.0"), Fail, "different minor");
+        says(check_with_second_version("3.5.31"), Pass, "3.5.30 and 3.5.31");
+        says(check_with_second_version("3.6.5"), Warn, "12:2379 runs 3.6.5");
+        says(check_with_second_version("3.7.0"), Fail, "different minor");
     }
 }

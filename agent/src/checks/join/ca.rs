@@ -1,3 +1,6 @@
+//! Checks that the server at the API endpoint has a certificate from the cluster's CA.
+
+use crate::checks::cluster::before_init::nothing_to_ask;
 use crate::checks::prelude::*;
 use crate::host::network::https::RequestError;
 
@@ -6,10 +9,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The live cluster has the CA that this host expects",
-    why: "Discovery is pinned to the CA. Another CA at the endpoint is another cluster, a cluster that was founded again, or \
-          a load balancer that ends TLS itself.",
+    why: "kubeadm's discovery is pinned to the CA. Another CA at the endpoint means another cluster, a cluster that was \
+          initialised again, or a load balancer that terminates TLS itself.",
     fix: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's files, it \
-           made CAs of its own.",
+          made CAs of its own.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
@@ -19,21 +22,21 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, only a bundle says which CA to expect"));
     }
-    if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {
+    if let Some(skip) = nothing_to_ask(facts)? {
         return Ok(skip);
     }
-    if facts.api()?.as_ref().err() == Some(&RequestError::OtherAuthority) {
-        let summary = format!(
-            "the server at {} has a certificate from another CA",
-            join(&expected.endpoint, "")
-        );
-        return Ok(Verdict::fail(summary, CHECK.fix).citing(
-            expected
-                .plan()
-                .map(|plan| format!("the bundle pins {}", plan.kubernetes.ca_hash)),
-        ));
+
+    if let Err(RequestError::OtherAuthority) = facts.api()? {
+        let endpoint = join(&expected.endpoint, "");
+        let summary = format!("the server at {endpoint} has a certificate from another CA");
+        let mut verdict = Verdict::fail(summary, CHECK.fix);
+        if let Some(plan) = expected.plan() {
+            verdict = verdict.because(format!("the bundle pins the CA {}", plan.kubernetes.ca_hash));
+        }
+        return Ok(verdict);
     }
-    facts
-        .running_api()
-        .map(|_| Verdict::pass("the API server's certificate comes from the expected CA"))
+
+    // After any other error, the CA is unknown.
+    facts.running_api()?;
+    Ok(Verdict::pass("the API server's certificate comes from the expected CA"))
 }

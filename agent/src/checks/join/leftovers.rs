@@ -1,7 +1,16 @@
+//! Finds files, network interfaces and etcd data that an earlier cluster has left on this host.
+
+use ipnet::IpNet;
 use joinwright_model::names::EtcdMode;
+use joinwright_model::net::unusable_because;
+use joinwright_model::numbered_steps;
+use joinwright_model::plan::EtcdMember;
 
 use crate::checks::prelude::*;
+use crate::etcd::Member;
+use crate::facts::expected::Expected;
 use crate::host::network::cni_links::is_cni_link;
+use crate::host::network::links::Links;
 use crate::kube::kubeadm::KUBELET_CLIENT;
 
 pub const CHECK: Check = Check {
@@ -9,144 +18,175 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "Nothing is left from an earlier cluster",
-    why: "kubeadm refuses to join over an earlier join's files. `kubeadm reset` leaves the CNI's interfaces, whose old \
-          addresses keep pods from starting. etcd trusts its data directory over its config, so data from another cluster, \
-          such as the one that its package started, keeps the member out of this one.",
-    fix: "Run `kubeadm reset` and then `apply`, since the reset removes the CAs; beside an etcd under systemd, add \
-           `--skip-phases=remove-etcd-member`. Delete interfaces with `ip link delete`. Move etcd's data aside. `apply` does \
-           none of this.",
+    why: "kubeadm refuses to join if the files of an earlier join exist. `kubeadm reset` leaves the CNI's interfaces, whose \
+          old addresses keep pods from starting. etcd trusts its data directory over its config, so the data of another \
+          cluster keeps the member out of this one. Installing etcd's package may have started such a cluster.",
+    fix: "Run `kubeadm reset`; if etcd runs under systemd, add `--skip-phases=remove-etcd-member`. Then run \
+          `joinwright-agent apply`, because the reset removes the CAs. Delete interfaces with `ip link delete`. Move etcd's \
+          data aside. `joinwright-agent apply` removes none of these leftovers itself.",
     preconditions: &[],
     judge,
 };
 
-fn files(facts: &Facts) -> Fact<Option<Verdict>> {
-    let (expected, found) = (&facts.expected, facts.leftovers()?);
-    let skip = if expected.etcd.mode == EtcdMode::Systemd {
-        " --skip-phases=remove-etcd-member"
-    } else {
-        ""
-    };
-    let then = if expected.has_bundle() {
-        ", and then `joinwright-agent apply`"
-    } else {
-        ""
-    };
-    let advice = format!("If the host is no longer part of that cluster, run `kubeadm reset{skip}`{then}.");
-    // An administrator may keep a kubeconfig on a worker.
-    let stops_kubeadm =
-        |path: &String| path != KUBELET_CLIENT && (expected.is_control_plane() || !path.ends_with("admin.conf"));
-    Ok((!found.is_empty()).then(|| {
-        Verdict::fail_or_warn(
-            found.iter().any(stops_kubeadm),
-            "an earlier join has left files",
-            advice,
-        )
-        .citing(found.iter().map(|path| format!("{path} exists")))
-    }))
+const MAX_INTERFACES_SHOWN: usize = 10;
+/// The newest minor version of kubeadm that is known to refuse a data directory with only lost+found in it. Later ones
+/// have not been tried, so for them the check only warns.
+const LAST_MINOR_REFUSING_LOST_AND_FOUND: u32 = 34;
+
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let expected = &facts.expected;
+
+    let mut results = Vec::new();
+    if !expected.has_joined() && expected.roles.runs_kubelet() {
+        results.push(check_files(facts));
+        results.push(check_interfaces(facts));
+    }
+    if let Some(data_dir) = &expected.etcd.data_dir {
+        if expected.etcd.mode == EtcdMode::Systemd {
+            results.push(check_systemd_etcd_data(facts, data_dir.as_str()));
+        } else if !expected.has_joined() {
+            results.push(check_stacked_etcd_data(facts, data_dir.as_str()));
+        }
+    }
+    if results.is_empty() {
+        return Ok(Verdict::skip("the node has joined"));
+    }
+
+    let problems = results.into_iter().filter_map(Verdict::of_part);
+    Ok(Verdict::pass("nothing is left from an earlier cluster").unless(problems))
 }
 
-fn interfaces(facts: &Facts) -> Fact<Option<Verdict>> {
+/// Finds the files of an earlier `kubeadm init` or `kubeadm join`.
+fn check_files(facts: &Facts) -> Fact<Option<Verdict>> {
+    let paths = facts.leftovers()?;
+    if paths.is_empty() {
+        return Ok(None);
+    }
+
+    let is_failure = paths.iter().any(|path| stops_kubeadm(&facts.expected, path));
+    let advice = reset_advice(&facts.expected);
+    let verdict = Verdict::fail_or_warn(is_failure, "an earlier join has left files", advice);
+    Ok(Some(verdict.citing(paths.iter().map(|path| format!("{path} exists")))))
+}
+
+/// Whether a leftover file keeps kubeadm from joining this node.
+fn stops_kubeadm(expected: &Expected, path: &str) -> bool {
+    // An administrator may keep a kubeconfig on a worker.
+    let is_admin_conf_on_worker = path.ends_with("admin.conf") && !expected.is_control_plane();
+    path != KUBELET_CLIENT && !is_admin_conf_on_worker
+}
+
+fn reset_advice(expected: &Expected) -> String {
+    let reset_command = if expected.etcd.mode == EtcdMode::Systemd {
+        "kubeadm reset --skip-phases=remove-etcd-member"
+    } else {
+        "kubeadm reset"
+    };
+    if !expected.has_bundle() {
+        return format!("If this host is no longer part of that cluster, run `{reset_command}`.");
+    }
+    numbered_steps(
+        "If this host is no longer part of that cluster:",
+        [
+            format!("On this host, run `{reset_command}`."),
+            "On this host, run `joinwright-agent apply`.".to_owned(),
+        ],
+    )
+}
+
+/// Finds the network interfaces of a CNI. It is a failure only if the bridge cni0 still has an address.
+fn check_interfaces(facts: &Facts) -> Fact<Option<Verdict>> {
     let links = facts.links()?;
     let names: Vec<_> = links
         .interfaces
         .iter()
         .filter(|name| is_cni_link(name))
-        .take(10)
+        .take(MAX_INTERFACES_SHOWN)
         .collect();
-    let address = |name: &str| {
-        links
-            .addresses
-            .iter()
-            .find(|own| own.interface == name && joinwright_model::net::unusable_because(own.net.addr()).is_none())
+    let Some(first_name) = names.first() else {
+        return Ok(None);
     };
-    let describe =
-        |name: &&String| address(name).map_or(format!("{name} exists"), |own| format!("{name} has {}", own.net));
-    Ok(names.first().map(|first| {
-        let advice = format!("Run `ip link delete` on each, as in `ip link delete {first}`, or reboot.");
-        Verdict::fail_or_warn(
-            address("cni0").is_some(),
-            "an earlier cluster has left network interfaces",
-            advice,
-        )
-        .citing(names.iter().map(describe))
-    }))
+
+    let is_failure = usable_address(links, "cni0").is_some();
+    let advice = format!("Delete each interface, as in `ip link delete {first_name}`, or reboot.");
+    let evidence = names.iter().map(|name| match usable_address(links, name) {
+        Some(address) => format!("{name} has {address}"),
+        None => format!("{name} exists"),
+    });
+    let verdict = Verdict::fail_or_warn(is_failure, "an earlier cluster has left network interfaces", advice);
+    Ok(Some(verdict.citing(evidence)))
 }
 
-fn stacked_data(facts: &Facts, folder: &str) -> Fact<Option<Verdict>> {
+/// The interface's first address that is not link-local, or otherwise unusable between hosts.
+fn usable_address(links: &Links, interface: &str) -> Option<IpNet> {
+    links
+        .addresses
+        .iter()
+        .find(|address| address.interface == interface && unusable_because(address.net.addr()).is_none())
+        .map(|address| address.net)
+}
+
+/// Checks that a stacked member's data directory is empty, as kubeadm requires.
+fn check_stacked_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict>> {
     let data = facts.etcd_data()?;
+    if data.entries.is_empty() {
+        return Ok(None);
+    }
+
     if data.entries.iter().all(|name| name == "lost+found") {
-        let advice = "Run `rmdir` on it; `mklost+found` makes it again after the join.";
-        let summary = format!("{folder} holds only lost+found, which is no data, but kubeadm stops at it");
-        // Later releases have not been tried.
-        let verdict = Verdict::fail_or_warn(facts.release().minor <= 34, summary, advice);
-        return Ok((!data.entries.is_empty()).then_some(verdict));
+        let is_failure = facts.release().minor <= LAST_MINOR_REFUSING_LOST_AND_FOUND;
+        return Ok(Some(Verdict::fail_or_warn(
+            is_failure,
+            format!("{data_dir} holds only lost+found, which is no data, but kubeadm needs the directory to be empty"),
+            "Remove lost+found with `rmdir`. After the join, `mklost+found` creates it again.",
+        )));
     }
+
+    let evidence = match data.stored {
+        Some(ids) => format!("it holds data of the etcd cluster {}", ids.cluster),
+        None => format!("it holds {}", join(&data.entries, ", ")),
+    };
+    let summary = format!("{data_dir} is not empty, but kubeadm needs it to be");
     Ok(Some(
-        Verdict::fail(
-            format!("{folder} is not empty, and kubeadm needs it so"),
-            "Move its contents aside.",
-        )
-        .because(data.stored.map(|stored| stored.cluster).map_or_else(
-            || format!("it holds {}", join(&data.entries, ", ")),
-            |id| format!("it holds data of the etcd cluster {id}"),
-        )),
+        Verdict::fail(summary, "Move its contents aside.").because(evidence),
     ))
 }
 
-fn systemd_data(facts: &Facts, folder: &str) -> Fact<Option<Verdict>> {
+/// Checks that the data of a member under systemd is not from another etcd cluster.
+fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict>> {
     let etcd = &facts.expected.etcd;
-    let (Some(stored), Some(founded)) = (
-        facts.etcd_data()?.stored.map(|stored| stored.cluster),
-        &etcd.founding_id,
-    ) else {
+    let Some(stored_id) = facts.etcd_data()?.stored.map(|ids| ids.cluster) else {
         return Ok(None);
     };
-    if stored.to_string() == *founded {
+    let Some(bundle_id) = &etcd.founding_id else {
         return Ok(None);
-    }
-    // A restore from a snapshot gives the cluster another id, and keeps the planned members.
-    let views = facts.etcd()?.iter().filter_map(|answer| answer.view.as_ref().ok());
-    let has_planned_members = |members: &Vec<crate::etcd::Member>| {
-        etcd.members
-            .iter()
-            .filter(|planned| members.iter().any(|member| member.is_at(&planned.peer_url)))
-            .count()
-            * 2
-            > etcd.members.len()
     };
-    if views
-        .clone()
-        .any(|view| view.cluster == Some(stored) && view.members.as_ref().is_some_and(has_planned_members))
-    {
+    if stored_id.to_string() == *bundle_id {
         return Ok(None);
     }
-    let advice = "Unless the cluster was restored from a snapshot, stop etcd, move that folder aside, and run `joinwright-agent apply`.";
-    Ok(Some(
-        Verdict::fail(
-            format!("the data directory {folder} belongs to another etcd cluster"),
-            advice,
-        )
-        .because(format!(
-            "its log is of cluster {stored}, and the plan's members found cluster {founded}"
-        )),
-    ))
+
+    // A restore from a snapshot gives the cluster another id, but keeps the bundle's members.
+    for reply in facts.etcd()? {
+        if let Ok(status) = &reply.view
+            && status.cluster == Some(stored_id)
+            && let Some(members) = &status.members
+            && includes_majority_of(members, &etcd.members)
+        {
+            return Ok(None);
+        }
+    }
+
+    let summary = format!("the data directory {data_dir} belongs to another etcd cluster");
+    let advice = "Unless the cluster was restored from a snapshot, stop etcd, move that directory aside, and run \
+                  `joinwright-agent apply`.";
+    Ok(Some(Verdict::fail(summary, advice).because(format!(
+        "its write-ahead log is from cluster {stored_id}, but the initial members in the bundle give the \
+         cluster id {bundle_id}"
+    ))))
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let expected = &facts.expected;
-    let mut parts = Vec::new();
-    if !expected.has_joined() && expected.roles.runs_kubelet() {
-        parts.extend([files(facts), interfaces(facts)]);
-    }
-    match (&expected.etcd.data_dir, expected.etcd.mode) {
-        (Some(folder), EtcdMode::Systemd) => parts.push(systemd_data(facts, folder.as_str())),
-        (Some(folder), _) if !expected.has_joined() => parts.push(stacked_data(facts, folder.as_str())),
-        _ => {}
-    }
-    let fine = if parts.is_empty() {
-        Verdict::skip("the node has joined")
-    } else {
-        Verdict::pass("nothing is left from an earlier cluster")
-    };
-    Ok(fine.unless(parts.into_iter().filter_map(Verdict::of_part)))
+/// Whether more than half of the bundle's members are among those that etcd lists.
+fn includes_majority_of(listed_members: &[Member], bundle_members: &[EtcdMember]) -> bool {
+    let is_listed = |wanted: &&EtcdMember| listed_members.iter().any(|member| member.is_at(&wanted.peer_url));
+    bundle_members.iter().filter(is_listed).count() * 2 > bundle_members.len()
 }

@@ -1,4 +1,4 @@
-//! What would stop `kubeadm init` or `kubeadm join` itself.
+//! Checks for what would make `kubeadm init` or `kubeadm join` itself fail.
 
 mod ca;
 mod leftovers;

@@ -1,7 +1,10 @@
+//! Checks that no other program listens on a port that this node's components need.
+
 use joinwright_model::names::EtcdMode;
 use joinwright_model::ports::{Group, Port, Traffic, When};
 
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::host::network::sockets::Listener;
 
 pub const CHECK: Check = Check {
@@ -10,78 +13,90 @@ pub const CHECK: Check = Check {
     // It reads every process, which the service's sandbox forbids.
     schedule: Schedule::Never,
     title: "The ports of the node's roles are free, or held by the right program",
-    why: "A component whose port is taken restarts for ever. Typical holders are an earlier cluster's pods, k3s or MicroK8s, \
-          a load balancer on 6443, and the etcd that its package started.",
-    fix: "Stop and disable the program that is named, or move it to another port.",
+    why: "A component whose port is taken restarts for ever. Typical causes are an earlier cluster's pods, k3s or MicroK8s, \
+          a load balancer on 6443, and an etcd that started when its package was installed.",
+    fix: "Stop and disable the program that holds the port, or move it to another port.",
     preconditions: &[],
     judge,
 };
 
-fn problem(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Option<Verdict>> {
-    let expected = &facts.expected;
-    let own_etcd = port.on == Group::EtcdMembers && expected.etcd.mode == EtcdMode::Systemd;
-    let is_rightful = |listener: &&Listener| {
-        let is_right_program = listener
-            .holder
-            .as_ref()
-            .is_some_and(|holder| port.programs.contains(&holder.name.as_str()));
-        // A package's own etcd has the right name, and listens on localhost alone.
-        let address = listener.address.ip();
-        let is_ours =
-            expected.addresses.is_empty() || address.is_unspecified() || expected.addresses.contains(&address);
-        is_right_program
-            && if own_etcd {
-                is_ours
-            } else {
-                expected.has_joined() || port.when == When::Agent
-            }
-    };
-    let Some(first) = listeners.first().filter(|_| !listeners.iter().any(is_rightful)) else {
-        return Ok(None);
-    };
-    let holder = match &first.holder {
-        Some(process) => format!("{} (process {})", process.name, process.id),
-        // A tunnel's socket is the kernel's. One from an earlier cluster is join.leftovers' to report.
-        None if port.programs.is_empty() => return Ok(None),
-        None if *facts.is_root()? => "a process outside this host's view".to_owned(),
-        None if expected.has_joined() || own_etcd || port.when == When::Agent => {
-            return Err(FactError::new(format!(
-                "cannot see who holds {}: Permission denied",
-                port.traffic
-            )));
-        }
-        None => "a process that only root can name".to_owned(),
-    };
-    let verdict = Verdict::fail(
-        format!(
-            "port {} is needed for the {}, and is held by {holder}",
-            port.traffic, port.purpose
-        ),
-        CHECK.fix,
-    );
-    Ok(Some(
-        verdict.citing(
-            listeners
-                .iter()
-                .map(|listener| format!("it listens on {}", listener.address)),
-        ),
-    ))
-}
-
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let listeners = facts.listeners()?;
+    let all_listeners = facts.listeners()?;
     let mut ports = facts.expected.layout().ports_on(&facts.expected.roles);
     ports.retain(|port| matches!(port.traffic, Traffic::Tcp(_) | Traffic::Udp(_)));
-    let problems = ports.iter().filter_map(|port| {
-        let on_port: Vec<_> = listeners
+
+    let mut problems = Vec::new();
+    for port in &ports {
+        let listeners: Vec<_> = all_listeners
             .iter()
             .filter(|listener| listener.traffic == port.traffic)
             .collect();
-        Verdict::of_part(problem(facts, port, &on_port))
-    });
+        problems.extend(Verdict::of_part(check_port(facts, port, &listeners)));
+    }
+
+    let port_list = join(ports.iter().map(|port| port.traffic), ", ");
+    Ok(Verdict::pass(format!("no other program holds {port_list}")).unless(problems))
+}
+
+/// Checks one port. `listeners` are the sockets that listen on it.
+fn check_port(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Option<Verdict>> {
+    let expected = &facts.expected;
+    let Some(first_listener) = listeners.first() else {
+        return Ok(None);
+    };
+    if listeners
+        .iter()
+        .any(|listener| is_expected_listener(expected, port, listener))
+    {
+        return Ok(None);
+    }
+
+    let holder = match &first_listener.holder {
+        Some(process) => format!("{} (process {})", process.name, process.id),
+        // A tunnel's socket belongs to the kernel. If it is left from an earlier cluster, join.leftovers reports it.
+        None if port.programs.is_empty() => return Ok(None),
+        None if *facts.is_root()? => "a process that is not visible on this host".to_owned(),
+        // Without root, the process cannot be seen, and it may be the right one.
+        None if may_be_running(expected, port) => {
+            let reason = format!("cannot see which process holds {}: Permission denied", port.traffic);
+            return Err(FactError::new(reason));
+        }
+        None => "a process that only root can identify".to_owned(),
+    };
+
     let summary = format!(
-        "no other program holds {}",
-        join(ports.iter().map(|port| port.traffic), ", ")
+        "port {} is needed for the {}, but is held by {holder}",
+        port.traffic, port.purpose
     );
-    Ok(Verdict::pass(summary).unless(problems))
+    let evidence = listeners
+        .iter()
+        .map(|listener| format!("it listens on {}", listener.address));
+    Ok(Some(Verdict::fail(summary, CHECK.fix).citing(evidence)))
+}
+
+/// Whether the socket belongs to this node's own component for the port.
+fn is_expected_listener(expected: &Expected, port: &Port, listener: &Listener) -> bool {
+    let is_right_program = listener
+        .holder
+        .as_ref()
+        .is_some_and(|process| port.programs.contains(&process.name.as_str()));
+    if !is_right_program || !may_be_running(expected, port) {
+        return false;
+    }
+    if !is_systemd_etcd_port(expected, port) {
+        return true;
+    }
+
+    // An etcd that its package started has the right name too, but listens only on localhost.
+    let address = listener.address.ip();
+    expected.addresses.is_empty() || address.is_unspecified() || expected.addresses.contains(&address)
+}
+
+/// Whether the port's component may already be running. Only the agent and an etcd under systemd start before the join.
+fn may_be_running(expected: &Expected, port: &Port) -> bool {
+    expected.has_joined() || port.when == When::Agent || is_systemd_etcd_port(expected, port)
+}
+
+fn is_systemd_etcd_port(expected: &Expected, port: &Port) -> bool {
+    port.on == Group::EtcdMembers && expected.etcd.mode == EtcdMode::Systemd
 }

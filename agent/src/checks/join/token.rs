@@ -1,6 +1,9 @@
+//! Checks that this node can join the cluster: with the bundle's bootstrap token, or through a control plane's agent.
+
 use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::report::Status;
 
+use crate::checks::cluster::before_init::nothing_to_ask;
 use crate::checks::prelude::*;
 use crate::host::network::https::RequestError;
 
@@ -9,46 +12,55 @@ pub const CHECK: Check = Check {
     gates: &[Gate::Joined],
     schedule: Schedule::Frequent,
     title: "The cluster will let this node join",
-    why: "`bootstrap` needs a control plane whose agent knows this node. `kubeadm join` by hand needs the token that \
-          `kubernetes.bootstrapToken` renders. That lasts 24 hours from `kubeadm init`, and with one that has expired, \
-          kubeadm waits five minutes before it gives up. The token is tried only if the bundle has one.",
+    why: "`joinwright-agent bootstrap` needs a control plane that has this node in its bundle. `kubeadm join` by hand needs \
+          the token that `kubernetes.bootstrapToken` renders. That token is valid for 24 hours from `kubeadm init`, and \
+          with an expired token kubeadm waits five minutes before it gives up. This check tries the token only if the \
+          bundle has one.",
     fix: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token \
-           create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' token good for another 24 hours.",
+          create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' token valid for another 24 hours.",
     preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {
+    if let Some(skip) = nothing_to_ask(facts)? {
         return Ok(skip);
     }
-    if !facts.has_token() {
-        facts.running_api()?;
-        return Ok(match facts.cluster_view() {
-            Ok(_) => Verdict::pass("a control plane's agent knows this node, so `bootstrap` needs no token"),
-            Err(unread) => {
-                let advice = "Run `joinwright-agent bootstrap` with the latest bundle on the control planes. To run \
-                              `kubeadm join` by hand instead, set `kubernetes.bootstrapToken: true`.";
-                Verdict::problem(
-                    Status::Unknown,
-                    "the bundle has no token, and no control plane that answers has this node in its bundle",
-                    advice,
-                )
-                .because(unread.reason)
-            }
-        });
+    if facts.has_token() {
+        check_token(facts)
+    } else {
+        check_control_plane_agents(facts)
     }
+}
+
+/// Checks that the API server accepts the bundle's bootstrap token.
+fn check_token(facts: &Facts) -> Fact<Verdict> {
     match facts.token_answer()? {
         Ok(()) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
-        Err(RequestError::Status(401, _)) => Ok(Verdict::fail(
-            "the bootstrap token has expired, or was deleted",
-            CHECK.fix,
-        )
-        .because(format!("the API server answers 401 to the token in {BOOTSTRAP_TOKEN}"))),
+        Err(RequestError::Status(401, _)) => {
+            let evidence = format!("the API server answers 401 to the token in {BOOTSTRAP_TOKEN}");
+            Ok(Verdict::fail("the bootstrap token has expired, or was deleted", CHECK.fix).because(evidence))
+        }
         Err(RequestError::Status(403, message)) => {
             let advice = "If `kubeadm init` has finished, run `kubeadm init phase bootstrap-token` on a control plane.";
-            Ok(Verdict::fail("the bootstrap token lacks kubeadm's permissions", advice).because(message))
+            Ok(Verdict::fail("the bootstrap token lacks the permissions that kubeadm needs", advice).because(message))
         }
-        Err(trouble) => Err(FactError::new(format!("the token cannot be tried: {trouble}"))),
+        Err(error) => Err(FactError::new(format!("cannot try the token: {error}"))),
     }
+}
+
+/// Checks that the agent of some control plane accepts requests from this node.
+fn check_control_plane_agents(facts: &Facts) -> Fact<Verdict> {
+    // If the API server is down, that is the cause to report.
+    facts.running_api()?;
+
+    let Err(error) = facts.cluster_view() else {
+        return Ok(Verdict::pass(
+            "a control plane's agent knows this node, so `bootstrap` needs no token",
+        ));
+    };
+    let summary = "the bundle has no token, and no control plane that answers has this node in its bundle";
+    let advice = "On the control planes, run `joinwright-agent bootstrap` with the latest bundle. To run `kubeadm join` by \
+                  hand instead, set `kubernetes.bootstrapToken: true` in the cluster file.";
+    Ok(Verdict::problem(Status::Unknown, summary, advice).because(error.reason))
 }

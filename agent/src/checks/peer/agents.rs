@@ -1,136 +1,148 @@
+//! Checks that the agents of the other nodes answer, and explains why one does not.
+
+use joinwright_model::plan::Peer;
 use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::facts::peers::{Meeting, Meetings};
+use crate::facts::peers::Meetings;
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
+use crate::peer::protocol::Block;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The other nodes' agents answer",
-    why: "The other peer checks need an agent at the far end. A node visits every control plane and etcd member, and up to \
-          three neighbours; a control plane visits up to eight workers. An agent that is not up is unknown, never a pass.",
-    fix: "On the node that is named, run `joinwright-agent bootstrap`, or `systemctl enable --now joinwright-agent`, or \
-           `joinwright-agent check --wait 5m`, which serves while it waits. Without agents, pass `--skip peer`.",
+    why: "The other peer checks need an agent on the other node. A node probes every control plane and etcd member, and up \
+          to three neighbouring workers; a control plane probes up to eight workers. If an agent is not up, the result is \
+          unknown, never a pass.",
+    fix: "On the node that the finding names, run `joinwright-agent bootstrap`, or `systemctl enable --now \
+          joinwright-agent`, or `joinwright-agent check --wait 5m`, which answers other agents while it waits. If you run no \
+          agents, add `--skip peer`.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
-fn filtered(facts: &Facts, meetings: &Meetings, meeting: &Meeting, port: u16, reach: &Reach) -> Verdict {
-    let name = &meeting.peer.name;
-    let on_port = |blocks: &[crate::peer::protocol::Block], is_inbound| {
-        let mut blocks = blocks
-            .iter()
-            .filter(|block| block.is_sure && block.is_inbound == is_inbound);
-        blocks
-            .find(|block| block.probe.traffic == Traffic::Tcp(port))
-            .map(|block| block.rule.clone())
-    };
-    let reported = meetings
-        .own
-        .as_ref()
-        .and_then(|own| own.welcome.reported.get(name.as_str()));
-    let advice = format!("Open {port}/tcp to this node. On {name}, `joinwright-agent check` names its own rules.");
-    if let Some(rule) = facts
-        .blocks_towards(&meeting.peer)
-        .ok()
-        .and_then(|own| on_port(&own, false))
-    {
-        let verdict = Verdict::fail(
-            format!("the agent's port {port} on {name} is {rule}, on this host"),
-            advice,
-        );
-        return Verdict {
-            blocked_by: Some("firewall.outbound"),
-            ..verdict
-        };
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let probes = facts.meetings()?;
+
+    let mut problems = Vec::new();
+    for peer_probe in &probes.others {
+        let peer = &peer_probe.peer;
+        match &peer_probe.visit {
+            Ok(result) if is_revoked(probes, &result.greeting.key) => problems.push(revoked_peer(peer)),
+            Ok(_) => {}
+            Err(error) => problems.push(explain_failed_probe(facts, probes, peer, error)),
+        }
     }
-    let verdict = match reported.zip(reported.and_then(|blocks| on_port(blocks, true))) {
-        Some((blocks, rule)) => {
-            let others = blocks
-                .iter()
-                .filter(|block| block.is_inbound && block.probe.traffic != Traffic::Tcp(port));
-            Verdict::fail(
-                format!("the agent's port {port} is {rule}, on {name}"),
-                format!("Allow it on {name}."),
-            )
-            .citing(others.map(|block| format!("there, {} is {}", block.probe.traffic, block.rule)))
-        }
-        // Silence is also what a host that is off gives, behind a router.
-        None if *reach == Reach::Filtered => Verdict::problem(
-            Status::Unknown,
-            format!("{name} is off, or its agent's port {port} is filtered"),
-            advice,
-        ),
-        None if *reach != Reach::NoRoute && facts.may_be_new(&meeting.peer) => {
-            let advice = format!("If {name} is new, run `joinwright-agent bootstrap` there, which opens it. {advice}");
-            Verdict::problem(
-                Status::Unknown,
-                format!("the agent's port {port} on {name} is {reach}"),
-                advice,
-            )
-        }
-        None => Verdict::fail(format!("the agent's port {port} on {name} is {reach}"), advice),
-    };
-    // Whatever a step needs of that agent, the step itself waits for.
-    verdict.peers_fault_if(*reach != Reach::NoRoute)
+
+    let names = join(probes.others.iter().map(|peer_probe| &peer_probe.peer.name), ", ");
+    Ok(Verdict::pass(format!("the agents of {names} answer")).unless(problems))
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (meetings, port) = (
-        facts.meetings()?,
-        facts.expected.layout().agent_port.unwrap_or_default(),
-    );
-    let welcomes = || {
-        meetings
-            .others
-            .iter()
-            .filter_map(|meeting| Some(&meeting.visit.as_ref().ok()?.greeting.welcome))
-    };
-    let problem = |meeting: &Meeting| {
-        let name = &meeting.peer.name;
-        let not_up = |why: &dyn std::fmt::Display| {
-            let advice = "There, run `joinwright-agent bootstrap`, or if it has joined, `systemctl enable --now joinwright-agent`.";
+/// Whether any peer that answered lists this key as revoked.
+fn is_revoked(probes: &Meetings, key_fingerprint: &str) -> bool {
+    probes
+        .others
+        .iter()
+        .filter_map(|peer_probe| peer_probe.visit.as_ref().ok())
+        .any(|result| result.greeting.welcome.revoked_keys.contains(key_fingerprint))
+}
+
+fn revoked_peer(peer: &Peer) -> Verdict {
+    let name = &peer.name;
+    let advice = format!("Deliver the latest bundles to this host and to {name}.");
+    Verdict::fail(format!("{name}'s certificate has been revoked"), advice).peers_fault_if(true)
+}
+
+fn agent_port(facts: &Facts) -> u16 {
+    facts.expected.layout().agent_port.unwrap_or_default()
+}
+
+fn explain_failed_probe(facts: &Facts, probes: &Meetings, peer: &Peer, error: &RequestError) -> Verdict {
+    let name = &peer.name;
+    let port = agent_port(facts);
+    match error {
+        RequestError::Connection(reach) if reach.is_blocked() => explain_blocked_port(facts, probes, peer, reach),
+        RequestError::Status(403, _) => Verdict::fail(
+            format!("{name} says that this host's certificate has been revoked"),
+            "Deliver this node's latest bundle to this host.",
+        ),
+        RequestError::OtherAuthority | RequestError::ServerCertificate(_) | RequestError::NotTls => {
+            let summary = format!("the server on port {port} of {name} is not its agent: {error}");
+            Verdict::fail(summary, format!("Deliver the latest bundle to {name}.")).peers_fault_if(true)
+        }
+        RequestError::ClientCertificate(_) => {
+            let summary = format!("{name}'s agent does not accept this host: {error}");
+            let advice = "Compare the clocks of both hosts, and deliver the latest bundles to them.";
+            // This counts as the peer's problem, because the pki checks fail if this host's certificate is at fault.
+            Verdict::fail(summary, advice).blocked_by("pki").peers_fault_if(true)
+        }
+        _ => {
+            let advice = "On that node, run `joinwright-agent bootstrap`, or if it has joined, `systemctl enable --now \
+                          joinwright-agent`.";
             Verdict::problem(Status::Unknown, format!("{name}'s agent is not up"), advice)
-                .because(format!("{}, port {port}: {why}", meeting.peer.addresses.primary()))
-        };
-        let apply_there = format!("Apply {name}'s current bundle there.");
-        Some(match &meeting.visit {
-            Ok(visit) if welcomes().any(|welcome| welcome.revoked_keys.contains(&visit.greeting.key)) => Verdict::fail(
-                format!("{name}'s certificate has been revoked"),
-                format!("Apply the current bundles, here and on {name}."),
-            )
-            .peers_fault_if(true),
-            Ok(_) => return None,
-            Err(RequestError::Connection(reach)) if reach.is_blocked() => {
-                filtered(facts, meetings, meeting, port, reach)
-            }
-            Err(RequestError::Status(403, _)) => Verdict::fail(
-                format!("{name} says that this host's certificate has been revoked"),
-                "Apply this node's current bundle.",
-            ),
-            Err(
-                trouble @ (RequestError::OtherAuthority | RequestError::ServerCertificate(_) | RequestError::NotTls),
-            ) => Verdict::fail(
-                format!("what answers on port {port} of {name} is not its agent: {trouble}"),
-                apply_there,
-            )
-            .peers_fault_if(true),
-            Err(trouble @ RequestError::ClientCertificate(_)) => Verdict {
-                blocked_by: Some("pki"),
-                // If this host's certificate is at fault, the pki checks say so.
-                is_peers_fault: true,
-                ..Verdict::fail(
-                    format!("{name}'s agent does not serve this host: {trouble}"),
-                    "Compare both clocks, and apply the current bundles.",
-                )
-            },
-            Err(trouble) => not_up(trouble),
-        })
+                .because(format!("{}, port {port}: {error}", peer.addresses.primary()))
+        }
+    }
+}
+
+/// Explains why the connection to a peer's agent is blocked. It names the firewall rule if either host has found one.
+fn explain_blocked_port(facts: &Facts, probes: &Meetings, peer: &Peer, reach: &Reach) -> Verdict {
+    let name = &peer.name;
+    let port = agent_port(facts);
+    let advice = format!(
+        "Open {port}/tcp to this node. On {name}, `joinwright-agent check` names the firewall rules that block it."
+    );
+
+    if let Ok(local_blocks) = facts.blocks_towards(peer)
+        && let Some(block) = local_blocks
+            .iter()
+            .find(|block| !block.is_inbound && certainly_blocks_port(block, port))
+    {
+        let summary = format!("the agent's port {port} on {name} is {}, on this host", block.rule);
+        return Verdict::fail(summary, advice).blocked_by("firewall.outbound");
+    }
+
+    let summary = format!("the agent's port {port} on {name} is {reach}");
+    let has_route = *reach != Reach::NoRoute;
+    let verdict = if let Some(verdict) = check_rules_reported_by_peer(probes, peer, port) {
+        verdict
+    } else if *reach == Reach::Filtered {
+        // A host that is off gives no answer either, if it is behind a router.
+        let summary = format!("{name} is off, or its agent's port {port} is filtered");
+        Verdict::problem(Status::Unknown, summary, advice)
+    } else if has_route && facts.may_be_new(peer) {
+        let advice =
+            format!("If {name} is new, run `joinwright-agent bootstrap` there, which opens the port. {advice}");
+        Verdict::problem(Status::Unknown, summary, advice)
+    } else {
+        Verdict::fail(summary, advice)
     };
-    let names = join(meetings.others.iter().map(|meeting| &meeting.peer.name), ", ");
-    Ok(Verdict::pass(format!("the agents of {names} answer")).unless(meetings.others.iter().filter_map(problem)))
+    // This need not stop `bootstrap`: a step that needs that agent waits for it itself.
+    verdict.peers_fault_if(has_route)
+}
+
+/// Finds a firewall rule on the peer that blocks its agent's port. The peer cannot be asked, but it reports its rules
+/// when it connects to this node's agent.
+fn check_rules_reported_by_peer(probes: &Meetings, peer: &Peer, port: u16) -> Option<Verdict> {
+    let name = &peer.name;
+    let local_agent_reply = &probes.own.as_ref()?.welcome;
+    let peer_blocks = local_agent_reply.reported.get(name.as_str())?;
+    let agent_port_block = peer_blocks
+        .iter()
+        .find(|block| block.is_inbound && certainly_blocks_port(block, port))?;
+
+    let summary = format!("the agent's port {port} is {}, on {name}", agent_port_block.rule);
+    let other_blocked_ports = peer_blocks
+        .iter()
+        .filter(|block| block.is_inbound && block.probe.traffic != Traffic::Tcp(port))
+        .map(|block| format!("on {name}, {} is {}", block.probe.traffic, block.rule));
+    Some(Verdict::fail(summary, format!("Allow it on {name}.")).citing(other_blocked_ports))
+}
+
+fn certainly_blocks_port(block: &Block, tcp_port: u16) -> bool {
+    block.is_sure && block.probe.traffic == Traffic::Tcp(tcp_port)
 }

@@ -1,63 +1,76 @@
+//! Compares this host's clock with the clocks of its peers.
+
+use joinwright_model::plan::Peer;
 use time::Duration;
 
+use super::common::check_each_peer;
 use crate::checks::prelude::*;
-
-/// etcd complains from here on.
-const NOTICEABLE: Duration = Duration::seconds(1);
-/// The cluster backdates the certificates that it signs by five minutes. Leases and tokens suffer before that.
-const HARMFUL: Duration = Duration::minutes(1);
+use crate::peer::visit::Visit;
 
 pub const CHECK: Check = Check {
     id: "peer.clock",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The clock agrees with the peers'",
-    why: "Before there is an API server, the other agents are the only clocks to compare with. It warns from one second, \
-          as etcd does, and fails from one minute.",
-    fix: "Run chrony or systemd-timesyncd on both, against the same servers.",
+    title: "This host's clock agrees with those of its peers",
+    why: "Before there is an API server, the other agents have the only clocks to compare with. This check warns if the \
+          difference is over one second, as etcd does, and fails if it is over one minute.",
+    fix: "Run chrony or systemd-timesyncd on both hosts, with the same time servers.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
+/// etcd logs warnings above this difference.
+const WARN_ABOVE: Duration = Duration::seconds(1);
+/// The cluster backdates the certificates that it signs by five minutes, but leases and tokens are affected sooner.
+const FAIL_ABOVE: Duration = Duration::minutes(1);
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(
+    check_each_peer(
         facts,
         "comparing clocks",
         "the clock is within a second of that of",
-        |peer, visit| {
-            let lead = visit.greeting.clock_lead;
-            // A worker is compared again, with a control plane that has joined, before its own join.
-            let can_do_without =
-                peer.roles.only_worker() || (facts.expected.roles.only_worker() && !visit.greeting.welcome.has_joined);
-            let side = if lead.is_positive() { "behind" } else { "ahead of" };
-            let summary = format!(
-                "the clock is {:.1} s {side} {}'s",
-                lead.abs().as_seconds_f64(),
-                peer.name
-            );
-            (lead.abs() > NOTICEABLE)
-                .then(|| Verdict::fail_or_warn(lead.abs() > HARMFUL, summary, CHECK.fix).peers_fault_if(can_do_without))
-                .into_iter()
-                .collect()
-        },
+        |peer, result| Vec::from_iter(check_clock(facts, peer, result)),
     )
+}
+
+fn check_clock(facts: &Facts, peer: &Peer, result: &Visit) -> Option<Verdict> {
+    let peer_is_ahead_by = result.greeting.clock_lead;
+    let difference = peer_is_ahead_by.abs();
+    if difference <= WARN_ABOVE {
+        return None;
+    }
+
+    let direction = if peer_is_ahead_by.is_positive() {
+        "behind"
+    } else {
+        "ahead of"
+    };
+    let seconds = difference.as_seconds_f64();
+    let summary = format!("the clock is {seconds:.1} s {direction} {}'s", peer.name);
+
+    // No node depends on a worker's clock. A worker need not agree with a peer that has not joined either: before its
+    // own join, it is compared again with a control plane that has.
+    let can_do_without_peer =
+        peer.roles.only_worker() || (facts.expected.roles.only_worker() && !result.greeting.welcome.has_joined);
+    Some(Verdict::fail_or_warn(difference > FAIL_ABOVE, summary, CHECK.fix).peers_fault_if(can_do_without_peer))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::samples::after_visit;
     use super::*;
     use crate::checks::fixture::*;
+    use crate::checks::peer::samples::facts_after_probe;
+
+    fn check_with_peer_ahead_by(milliseconds: i64) -> Fact<Verdict> {
+        judge(&facts_after_probe(|result| {
+            result.greeting.clock_lead = Duration::milliseconds(milliseconds)
+        }))
+    }
 
     #[test]
-    fn the_offset_is_named() {
-        let with_lead = |ms| {
-            judge(&after_visit(|visit| {
-                visit.greeting.clock_lead = Duration::milliseconds(ms)
-            }))
-        };
-        says(with_lead(900), Pass, "");
-        says(with_lead(2500), Warn, "2.5 s behind cp1's");
-        says(with_lead(-90_000), Fail, "90.0 s ahead of cp1's");
+    fn the_difference_and_its_direction_are_reported() {
+        says(check_with_peer_ahead_by(900), Pass, "");
+        says(check_with_peer_ahead_by(2500), Warn, "2.5 s behind cp1's");
+        says(check_with_peer_ahead_by(-90_000), Fail, "90.0 s ahead of cp1's");
     }
 }

@@ -1,7 +1,8 @@
-//! What only the other agents can tell.
+//! Checks that need the agents of the other nodes.
 
 mod agents;
 mod clock;
+mod common;
 mod mtu;
 mod paths;
 #[cfg(test)]
@@ -17,30 +18,3 @@ pub const CHECKS: &[super::Check] = &[
     clock::CHECK,
     settings::CHECK,
 ];
-
-use joinwright_model::plan::Peer;
-use joinwright_model::report::Status;
-
-use super::prelude::*;
-use crate::peer::visit::Visit;
-
-/// Judges each visit. A peer that could not be visited leaves the rest unknown. `what` is what was compared or tried.
-fn each(facts: &Facts, what: &str, fine: &str, problems: impl Fn(&Peer, &Visit) -> Vec<Verdict>) -> Fact<Verdict> {
-    let meetings = &facts.meetings()?.others;
-    let found = meetings.iter().flat_map(|meeting| match &meeting.visit {
-        Ok(visit) => {
-            // That peer's own bootstrap finds the same fault, and stops.
-            let is_new = facts.expected.has_joined() && !visit.greeting.welcome.has_joined;
-            let mark = |verdict: Verdict| match verdict.status {
-                Status::Fail if is_new => Verdict {
-                    status: Status::Warn,
-                    ..verdict
-                },
-                _ => verdict,
-            };
-            problems(&meeting.peer, visit).into_iter().map(mark).collect()
-        }
-        Err(_) => vec![FactError::after("peer.agents", format!("{what} needs {}'s agent", meeting.peer.name)).into()],
-    });
-    Ok(Verdict::pass(format!("{fine} {}", count(meetings.len(), "peer"))).unless(found))
-}

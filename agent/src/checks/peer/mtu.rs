@@ -1,6 +1,10 @@
+//! Checks that full-size packets pass between this node and its peers.
+
 use joinwright_model::plan::Peer;
 
+use super::common::{check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::peer::visit::{Path, State, Visit};
 
 pub const CHECK: Check = Check {
@@ -8,67 +12,82 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Full-size packets pass between this node and its peers",
-    why: "Where small packets pass and large ones vanish, ping works, and TLS handshakes and pod traffic hang. A nonce is \
-          exchanged in full-size packets over TCP, and on the tunnel's port. A path that says when a packet is too large \
-          passes, since the kernel then adapts.",
-    fix: "Give the interfaces the MTU that the path carries, or raise the path's. Let ICMP's \"fragmentation needed\" and \
-           \"packet too big\" through.",
+    why: "If small packets arrive but large ones are dropped silently, ping works while TLS handshakes and pod traffic hang. \
+          The agents exchange test data in full-size packets, over TCP and on the port of the CNI's tunnel. The check passes \
+          if the network reports that a packet is too large, since the kernel then adapts.",
+    fix: "Give the interfaces the MTU that the network between them carries, or raise that network's MTU. Let ICMP's \
+          \"fragmentation needed\" and \"packet too big\" through.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
-fn tunnel_problem(facts: &Facts, peer: &Peer, path: &Path) -> Option<Verdict> {
-    let (own, name, sent) = (facts.expected.name.as_str(), peer.name.as_str(), &path.sent);
-    let (from, to) = if path.is_outward { (own, name) } else { (name, own) };
-    let needed = facts.expected.cni.and_then(|cni| cni.largest_packet(sent.probe.family));
-    match (&path.state, needed) {
-        (State::Mtu(arrived), _) => Some(
-            Verdict::fail(
-                format!("the path from {from} to {to} does not carry {from}'s MTU: full-size packets vanish"),
-                CHECK.fix,
-            )
-            .because(format!(
-                "on {}, packets of {arrived} bytes arrive, and those of {} do not",
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    check_each_peer(
+        facts,
+        "sending full-size packets",
+        "full-size packets pass, to and from",
+        |peer, result| check_peer(&facts.expected, peer, result),
+    )
+}
+
+fn check_peer(expected: &Expected, peer: &Peer, result: &Visit) -> Vec<Verdict> {
+    let mut problems = Vec::new();
+    for path in &result.paths {
+        problems.extend(check_path(expected, peer, path));
+    }
+    problems.extend(check_tcp(expected, peer, result));
+    problems
+}
+
+/// Checks that a path carries the sender's full-size packets, and the largest packets of the CNI's tunnel.
+fn check_path(expected: &Expected, peer: &Peer, path: &Path) -> Option<Verdict> {
+    let (sender, receiver) = sender_and_receiver(expected, peer, path);
+    let sent = &path.sent;
+
+    match &path.state {
+        State::Mtu(largest_received) => {
+            let summary = format!(
+                "the path from {sender} to {receiver} does not carry {sender}'s MTU: full-size packets are lost"
+            );
+            Some(Verdict::fail(summary, CHECK.fix).because(format!(
+                "on {}, packets of {largest_received} bytes arrive, and those of {} do not",
                 sent.probe.traffic, sent.largest
-            )),
-        ),
-        (State::Open, Some(needed)) if needed > sent.path_mtu => Some(Verdict::fail(
-            format!(
-                "network.cni.mtu makes packets of {needed} bytes, and the MTU from {from} to {to} is {}",
-                sent.path_mtu
-            ),
-            format!("Lower it by {}.", needed - sent.path_mtu),
-        )),
+            )))
+        }
+        State::Open => {
+            let tunnel_packet_size = expected.cni?.largest_packet(sent.probe.family)?;
+            let path_mtu = sent.path_mtu;
+            if tunnel_packet_size <= path_mtu {
+                return None;
+            }
+            Some(Verdict::fail(
+                format!(
+                    "network.cni.mtu makes packets of {tunnel_packet_size} bytes, but the MTU from {sender} to {receiver} is \
+                     {path_mtu}"
+                ),
+                format!("Lower network.cni.mtu by {}.", tunnel_packet_size - path_mtu),
+            ))
+        }
+        // peer.paths reports a path that is blocked, or was not tried.
         _ => None,
     }
 }
 
-fn problems(facts: &Facts, peer: &Peer, visit: &Visit) -> Vec<Verdict> {
-    let (own, name) = (&facts.expected.name, &peer.name);
-    let of_tcp = match &visit.carries_full_tcp {
+/// Checks that TCP works with full-size packets on the connection between the two agents.
+fn check_tcp(expected: &Expected, peer: &Peer, result: &Visit) -> Option<Verdict> {
+    match &result.carries_full_tcp {
         Ok(true) => None,
-        Ok(false) => Some(
-            Verdict::fail(
-                format!("the path between {own} and {name} does not carry their MTU: full-size packets vanish"),
-                CHECK.fix,
-            )
-            .because("TCP works with small packets, and hangs with full-size ones"),
-        ),
-        Err(trouble) => Some(FactError::new(format!("full-size packets to {name} were not tried: {trouble}")).into()),
-    };
-    visit
-        .paths
-        .iter()
-        .filter_map(|path| tunnel_problem(facts, peer, path))
-        .chain(of_tcp)
-        .collect()
-}
-
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(
-        facts,
-        "sending full-size packets",
-        "full-size packets pass, to and from",
-        |peer, visit| problems(facts, peer, visit),
-    )
+        Ok(false) => {
+            let summary = format!(
+                "the path between {} and {} does not carry their MTU: full-size packets are lost",
+                expected.name, peer.name
+            );
+            let evidence = "TCP works with small packets, and hangs with full-size ones";
+            Some(Verdict::fail(summary, CHECK.fix).because(evidence))
+        }
+        Err(error) => {
+            let reason = format!("full-size packets to {} were not tried: {error}", peer.name);
+            Some(FactError::new(reason).into())
+        }
+    }
 }

@@ -1,9 +1,15 @@
+//! Checks that test packets pass between this node and its peers on each required port, and says what blocks them.
+
+use std::net::IpAddr;
+
 use joinwright_model::plan::Peer;
 use joinwright_model::report::Status;
 
+use super::common::{check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::host::network::probe::Reach;
-use crate::peer::protocol::Block;
+use crate::peer::protocol::{Block, Probe};
 use crate::peer::visit::{Path, State, Visit};
 
 pub const CHECK: Check = Check {
@@ -11,150 +17,235 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Real packets pass between this node and its peers, on each port and in each direction",
-    why: "A security group, a hypervisor or a switch filters where no host can see it. One agent watches a port while the \
-          other sends to it, so this works before any service exists, and for UDP and IP-in-IP too. Where a packet does not \
-          arrive, both ends judge their own rules; if neither blocks it, the cause lies between them. A running Calico \
-          drops tunnel packets from a host that has not joined, so that direction is proved only after the join.",
-    fix: "Open the port where the finding says. docs/ports.md has the table.",
+    why: "A security group, a hypervisor or a switch can filter traffic where neither host can see it. One agent watches a \
+          port while the other sends to it, so this works before any service exists, and for UDP and IP-in-IP too. If a \
+          packet does not arrive, both hosts evaluate their own firewall rules; if neither blocks it, the cause is between \
+          them. A running Calico drops tunnel packets from a host that has not joined, so that direction can only be \
+          confirmed after the join.",
+    fix: "Open the port where the finding says that it is blocked. docs/ports.md lists the ports.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
-fn problem(facts: &Facts, peer: &Peer, visit: &Visit, path: &Path) -> Option<Verdict> {
-    let (own, probe, name) = (facts.expected.name.as_str(), path.sent.probe, peer.name.as_str());
-    let port = facts
-        .expected
-        .layout()
-        .ports()
-        .into_iter()
-        .find(|port| port.traffic == probe.traffic)?;
-    let (from, to) = if path.is_outward { (own, name) } else { (name, own) };
-    let what = format!(
-        "{} ({}) over {} from {from} to {to}",
-        probe.traffic, port.purpose, probe.family
-    );
-    let how = match &path.state {
-        State::Open | State::Mtu(_) => return None,
-        State::Untried(why) => return Some(FactError::new(format!("{what} was not tried: {why}")).into()),
-        State::Refused => format!("refused: a reset came back, and {to} never saw the connection"),
-        State::Filtered(Reach::Filtered) => "filtered: nothing arrived".to_owned(),
-        State::Filtered(reach) => reach.to_string(),
-        State::RepliesLost => format!("filtered: it arrived, and {to}'s answer did not"),
-    };
-    let find = |blocks: &[Block], is_inbound| {
-        blocks
-            .iter()
-            .find(|block| block.probe == probe && block.is_inbound == is_inbound)
-            .cloned()
-    };
-    let ours = facts
-        .blocks_towards(peer)
-        .map(|blocks| find(&blocks, !path.is_outward))
-        .map_err(|unread| unread.reason);
-    let theirs = visit
-        .blocks
-        .as_ref()
-        .map(|blocks| find(blocks, path.is_outward))
-        .map_err(ToString::to_string);
-    let (at_receiver, sender_has_joined) = if path.is_outward {
-        (&theirs, facts.expected.has_joined())
-    } else {
-        (&ours, visit.greeting.welcome.has_joined)
-    };
-    if !sender_has_joined && matches!(at_receiver, Ok(Some(block)) if block.is_until_joined) {
-        return None;
-    }
-    let planned = if path.is_outward {
-        facts.expected.addresses.clone()
-    } else {
-        peer.addresses.iter().collect()
-    };
-    let odd_source = path.sent.source.filter(|source| !planned.contains(source));
-    let ends = [(own, &ours), (name, &theirs)];
-    let status = if port.is_optional { Status::Warn } else { Status::Fail };
-    let culprit = ends
-        .iter()
-        .find_map(|(host, block)| Some((*host, block.as_ref().ok()?.as_ref().filter(|block| block.is_sure)?)));
-    let verdict = match culprit {
-        Some((host, block)) => {
-            let own_check = if path.is_outward {
-                "firewall.outbound"
-            } else {
-                "firewall.inbound"
-            };
-            let advice = format!("Allow it on {host}, where `joinwright-agent apply` can.");
-            let verdict = Verdict::problem(status, format!("{what} is {}, on {host}", block.rule), advice);
-            let is_peers_fault = host != own && !visit.greeting.welcome.has_joined && peer.roles.only_worker();
-            Verdict {
-                blocked_by: (host == own).then_some(own_check),
-                is_peers_fault,
-                ..verdict
-            }
-        }
-        // The rules were judged for the node's address, so they clear nobody.
-        None if let Some(source) = odd_source => Verdict::problem(
-            status,
-            format!("{what} is blocked, and {from} sends it from {source}, which is not its node address"),
-            format!("Give {from}'s route to {to} its node address as `src`, or allow {source} too."),
-        ),
-        None => {
-            let is_clear = ends.iter().all(|(_, block)| matches!(block, Ok(None)));
-            let cause = if is_clear {
-                "something between the hosts"
-            } else {
-                "one of the hosts, or something between them"
-            };
-            let advice =
-                "Look at security groups, the hypervisor's firewall, switches and routers, and at tc and XDP programs.";
-            Verdict::problem(status, format!("{what} is blocked by {cause}"), advice).citing(ends.map(
-                |(host, block)| match block {
-                    Ok(None) => format!("{host}'s own rules allow it"),
-                    Ok(Some(block)) => format!("on {host} it may be {}", block.rule),
-                    Err(why) => format!("{host}'s rules could not be read: {why}"),
-                },
-            ))
-        }
-    };
-    Some(verdict.because(format!("{} from {from} to {to}: {how}", probe.traffic)))
-}
-
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(
+    check_each_peer(
         facts,
         "sending packets",
         "every path is open, to and from",
-        |peer, visit| {
-            visit
-                .paths
-                .iter()
-                .filter_map(|path| problem(facts, peer, visit, path))
-                .collect()
+        |peer, result| {
+            let paths = result.paths.iter();
+            paths.filter_map(|path| check_path(facts, peer, result, path)).collect()
         },
     )
 }
 
+/// Checks one path: one port, in one direction.
+fn check_path(facts: &Facts, peer: &Peer, result: &Visit, path: &Path) -> Option<Verdict> {
+    let probe = path.sent.probe;
+    let ports = facts.expected.layout().ports();
+    let port = ports.iter().find(|port| port.traffic == probe.traffic)?;
+    let (sender, receiver) = sender_and_receiver(&facts.expected, peer, path);
+    let description = format!(
+        "{} ({}) over {} from {sender} to {receiver}",
+        probe.traffic, port.purpose, probe.family
+    );
+
+    let observation = match &path.state {
+        // peer.mtu reports a path on which only small packets arrive.
+        State::Open | State::Mtu(_) => return None,
+        State::Untried(reason) => return Some(FactError::new(format!("{description} was not tried: {reason}")).into()),
+        State::Refused => format!("refused: a reset came back, and {receiver} never saw the connection"),
+        State::Filtered(Reach::Filtered) => "filtered: nothing arrived".to_owned(),
+        State::Filtered(reach) => reach.to_string(),
+        State::RepliesLost => format!("filtered: it arrived, and {receiver}'s answer did not"),
+    };
+
+    let blocked_path = BlockedPath {
+        expected: &facts.expected,
+        peer,
+        peer_has_joined: result.greeting.welcome.has_joined,
+        path,
+        description,
+        status: if port.is_optional { Status::Warn } else { Status::Fail },
+        local_rules: match facts.blocks_towards(peer) {
+            Ok(blocks) => RuleEffect::find(&blocks, probe, !path.is_outward),
+            Err(error) => RuleEffect::Unreadable(error.reason),
+        },
+        peer_rules: match &result.blocks {
+            Ok(blocks) => RuleEffect::find(blocks, probe, path.is_outward),
+            Err(error) => RuleEffect::Unreadable(error.to_string()),
+        },
+    };
+    if blocked_path.is_normal_until_sender_joins() {
+        return None;
+    }
+    let evidence = format!("{} from {sender} to {receiver}: {observation}", probe.traffic);
+    Some(blocked_path.explain().because(evidence))
+}
+
+/// What one host's firewall rules do to the packets of a path.
+enum RuleEffect {
+    Allowed,
+    /// A rule blocks them, or may do so.
+    Blocked(Block),
+    /// The rules could not be read, for this reason.
+    Unreadable(String),
+}
+
+impl RuleEffect {
+    /// Looks for `probe` in the traffic that a host blocks. `is_inbound` says whether that host is the receiver.
+    fn find(blocks: &[Block], probe: Probe, is_inbound: bool) -> Self {
+        let is_match = |block: &&Block| block.probe == probe && block.is_inbound == is_inbound;
+        match blocks.iter().find(is_match) {
+            Some(block) => Self::Blocked(block.clone()),
+            None => Self::Allowed,
+        }
+    }
+
+    /// The description of a rule that certainly blocks the packets, such as "dropped by ufw rule ...".
+    fn certain_block(&self) -> Option<&str> {
+        match self {
+            Self::Blocked(block) if block.is_sure => Some(&block.rule),
+            _ => None,
+        }
+    }
+
+    fn describe(&self, host: &str) -> String {
+        match self {
+            Self::Allowed => format!("{host}'s own rules allow it"),
+            Self::Blocked(block) => format!("on {host} it may be {}", block.rule),
+            Self::Unreadable(reason) => format!("{host}'s rules could not be read: {reason}"),
+        }
+    }
+}
+
+/// A path on which the test packets did not get through, and what is known about the hosts at its ends.
+struct BlockedPath<'a> {
+    expected: &'a Expected,
+    peer: &'a Peer,
+    peer_has_joined: bool,
+    path: &'a Path,
+    /// For example, "10250/tcp (kubelet) over IPv4 from cp1 to w1".
+    description: String,
+    /// The status to report: a warning if a cluster can form without the port, and otherwise a failure.
+    status: Status,
+    local_rules: RuleEffect,
+    peer_rules: RuleEffect,
+}
+
+impl BlockedPath<'_> {
+    /// Whether the receiver drops the packets only because the sender has not joined yet, as Calico does.
+    fn is_normal_until_sender_joins(&self) -> bool {
+        let drops_until_join =
+            |rules: &RuleEffect| matches!(rules, RuleEffect::Blocked(block) if block.is_until_joined);
+        if self.path.is_outward {
+            !self.expected.has_joined() && drops_until_join(&self.peer_rules)
+        } else {
+            !self.peer_has_joined && drops_until_join(&self.local_rules)
+        }
+    }
+
+    /// Reports the most specific cause that is known.
+    fn explain(&self) -> Verdict {
+        if let Some(rule) = self.local_rules.certain_block() {
+            let firewall_check = if self.path.is_outward {
+                "firewall.outbound"
+            } else {
+                "firewall.inbound"
+            };
+            return self
+                .blocked_on_host(&self.expected.name, rule)
+                .blocked_by(firewall_check);
+        }
+        if let Some(rule) = self.peer_rules.certain_block() {
+            let is_new_worker = !self.peer_has_joined && self.peer.roles.only_worker();
+            return self
+                .blocked_on_host(self.peer.name.as_str(), rule)
+                .peers_fault_if(is_new_worker);
+        }
+        // The rules were evaluated for the sender's node address, so they say nothing about packets from another one.
+        if let Some(source) = self.unexpected_source_address() {
+            return self.sent_from_other_address(source);
+        }
+        self.blocked_by_unknown_cause()
+    }
+
+    fn blocked_on_host(&self, host: &str, rule: &str) -> Verdict {
+        Verdict::problem(
+            self.status,
+            format!("{} is {rule}, on {host}", self.description),
+            format!("Allow it on {host}. `joinwright-agent apply` can do that there."),
+        )
+    }
+
+    /// The source address of the packets, if it is not one of the sender's node addresses.
+    fn unexpected_source_address(&self) -> Option<IpAddr> {
+        let source = self.path.sent.source?;
+        let is_node_address = if self.path.is_outward {
+            self.expected.addresses.contains(&source)
+        } else {
+            self.peer.addresses.iter().any(|address| address == source)
+        };
+        if is_node_address { None } else { Some(source) }
+    }
+
+    fn sent_from_other_address(&self, source: IpAddr) -> Verdict {
+        let (sender, receiver) = sender_and_receiver(self.expected, self.peer, self.path);
+        Verdict::problem(
+            self.status,
+            format!(
+                "{} is blocked, and {sender} sends it from {source}, which is not its node address",
+                self.description
+            ),
+            format!("On {sender}, set `src` of the route to {receiver} to the node address. Or allow {source} too."),
+        )
+    }
+
+    fn blocked_by_unknown_cause(&self) -> Verdict {
+        let both_hosts_allow =
+            matches!(self.local_rules, RuleEffect::Allowed) && matches!(self.peer_rules, RuleEffect::Allowed);
+        let cause = if both_hosts_allow {
+            "something between the hosts"
+        } else {
+            "one of the hosts, or something between them"
+        };
+        let advice =
+            "Look at security groups, the hypervisor's firewall, switches and routers, and at tc and XDP programs.";
+        Verdict::problem(
+            self.status,
+            format!("{} is blocked by {cause}", self.description),
+            advice,
+        )
+        .because(self.local_rules.describe(&self.expected.name))
+        .because(self.peer_rules.describe(self.peer.name.as_str()))
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::samples::after_visit;
     use super::*;
     use crate::checks::fixture::*;
+    use crate::checks::peer::samples::facts_after_probe;
     use crate::host::network::https::RequestError;
 
+    /// Evaluates the check when nothing arrived at cp1. `peer_blocks` is cp1's reply about its firewall rules.
+    fn check_with_lost_packets(peer_blocks: Result<Vec<Block>, RequestError>) -> Fact<Verdict> {
+        judge(&facts_after_probe(|result| {
+            result.paths[0].state = State::Filtered(Reach::Filtered);
+            result.blocks = peer_blocks;
+        }))
+    }
+
     #[test]
-    fn the_network_is_blamed_only_if_both_hosts_are_cleared() {
-        let lost = |blocks: Result<Vec<Block>, RequestError>| {
-            judge(&after_visit(|visit| {
-                (visit.paths[0].state, visit.blocks) = (State::Filtered(Reach::Filtered), blocks)
-            }))
-        };
-        says(judge(&after_visit(|_| ())), Pass, "1 peer");
+    fn the_network_is_named_as_the_cause_only_if_both_hosts_allow_the_traffic() {
+        says(judge(&facts_after_probe(|_| ())), Pass, "1 peer");
         says(
-            lost(Ok(vec![])),
+            check_with_lost_packets(Ok(vec![])),
             Fail,
             "from w1 to cp1 is blocked by something between the hosts",
         );
         says(
-            lost(Err(RequestError::Silent)),
+            check_with_lost_packets(Err(RequestError::Silent)),
             Fail,
             "one of the hosts, or something between them",
         );

@@ -1,4 +1,4 @@
-//! A visit for the tests of the checks.
+//! A fake result of probing a peer, for the unit tests of the peer checks.
 
 use joinwright_model::net::Family;
 use joinwright_model::ports::Traffic;
@@ -9,20 +9,36 @@ use crate::facts::peers::{Meeting, Meetings};
 use crate::peer::protocol::{Probe, Sent};
 use crate::peer::visit::{Greeting, Path, State, Visit};
 
-/// w1, without a firewall, after a sound visit to cp1 has been changed.
-pub fn after_visit(change: impl FnOnce(&mut Visit)) -> Facts {
-    let probe = Probe {
-        traffic: Traffic::Udp(8472),
-        family: Family::V4,
+/// The facts of w1, which has no firewall, after it has probed cp1. The result has no problem until `change` edits it.
+pub fn facts_after_probe(change: impl FnOnce(&mut Visit)) -> Facts {
+    let mut result = successful_result();
+    change(&mut result);
+
+    let cp1 = Meeting {
+        peer: worker().peers()[0].clone(),
+        visit: Ok(result),
     };
+    let probes = Meetings {
+        others: vec![cp1],
+        own: None,
+    };
+    let interfaces = links(&["eth0 192.0.2.21/24"], &[]);
+    given!(worker(); meetings = probes, rules_now = Default::default(), links = interfaces)
+}
+
+/// A result with one open path: Flannel's VXLAN port, from w1 to cp1.
+fn successful_result() -> Visit {
     let sent = Sent {
-        probe,
+        probe: Probe {
+            traffic: Traffic::Udp(8472),
+            family: Family::V4,
+        },
         source: None,
         reach: None,
         path_mtu: 1500,
         largest: 1500,
     };
-    let mut visit = Visit {
+    Visit {
         greeting: Greeting {
             welcome: Default::default(),
             key: String::new(),
@@ -35,11 +51,5 @@ pub fn after_visit(change: impl FnOnce(&mut Visit)) -> Facts {
         }],
         carries_full_tcp: Ok(true),
         blocks: Ok(Vec::new()),
-    };
-    change(&mut visit);
-    let others = vec![Meeting {
-        peer: worker().plan().unwrap().peers[0].clone(),
-        visit: Ok(visit),
-    }];
-    given!(worker(); meetings = Meetings { others, own: None }, rules_now = Default::default(), links = links(&["eth0 192.0.2.21/24"], &[]))
+    }
 }

@@ -1,45 +1,115 @@
-use joinwright_model::immutable;
+//! Compares the cluster-wide settings in this node's bundle with those in the bundles of its peers.
 
+use std::collections::BTreeMap;
+
+use joinwright_model::immutable::{self, Setting};
+use joinwright_model::plan::{Peer, Plan};
+
+use super::common::check_each_peer;
 use crate::checks::prelude::*;
+use crate::peer::visit::Visit;
 
 pub const CHECK: Check = Check {
     id: "peer.settings",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The peers' bundles come from the same cluster settings",
-    why: "A node that was applied from an older cluster file, or from a teammate's, has other subnets, another CNI or other \
-          etcd timings. The list of nodes is not compared, so adding a node disturbs none.",
-    fix: "Render once, and apply each node's bundle.",
+    title: "The peers' bundles have the same cluster-wide settings",
+    why: "A bundle that was rendered from an older cluster file, or from a teammate's copy, may have other subnets, another \
+          CNI or other etcd timings. The list of nodes is not compared, so adding a node does not affect this check.",
+    fix: "Render all bundles from one cluster file, and deliver each node's bundle to its host.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let own = facts
-        .expected
-        .plan()
-        .map(|plan| plan.shared_settings())
-        .unwrap_or_default();
-    super::each(
+    let local_settings = facts.expected.plan().map(Plan::shared_settings).unwrap_or_default();
+    check_each_peer(
         facts,
         "comparing settings",
-        "the settings are those of",
-        |peer, visit| {
-            // A node that joins has to agree with the servers. One that has joined has refused any such change.
-            let can_do_without = facts.expected.has_joined() || peer.roles.only_worker();
-            let differs = |(key, ours): (&String, &String)| {
-                let theirs = visit
-                    .greeting
-                    .welcome
-                    .settings
-                    .get(key)
-                    .filter(|theirs| *theirs != ours)?;
-                let summary = format!("{key} is {ours} here, and {theirs} on {}", peer.name);
-                // The others differ for a while during any change.
-                let must_agree = immutable::setting(key).is_some_and(immutable::Setting::is_cluster_wide);
-                Some(Verdict::fail_or_warn(must_agree, summary, CHECK.fix).peers_fault_if(can_do_without))
-            };
-            own.iter().filter_map(differs).collect()
-        },
+        "the settings match those of",
+        |peer, result| compare_settings(facts, &local_settings, peer, result),
     )
+}
+
+/// Reports each setting that both bundles have, with different values.
+fn compare_settings(
+    facts: &Facts,
+    local_settings: &BTreeMap<String, String>,
+    peer: &Peer,
+    result: &Visit,
+) -> Vec<Verdict> {
+    // A node that is joining has to agree with the control planes and etcd members. A node that has joined can go on,
+    // because it has refused any change to an immutable setting.
+    let can_do_without_peer = facts.expected.has_joined() || peer.roles.only_worker();
+
+    let mut problems = Vec::new();
+    for (key, local_value) in local_settings {
+        if let Some(peer_value) = result.greeting.welcome.settings.get(key)
+            && peer_value != local_value
+        {
+            // It is normal for the other settings to differ while a change is being delivered.
+            let must_agree = immutable::setting(key).is_some_and(Setting::is_cluster_wide);
+            let summary = describe_difference(key, local_value, peer, peer_value);
+            problems.push(Verdict::fail_or_warn(must_agree, summary, CHECK.fix).peers_fault_if(can_do_without_peer));
+        }
+    }
+    problems
+}
+
+/// Says how a setting differs. It cannot say which bundle is older, as agents do not send the bundle's generation.
+fn describe_difference(key: &str, local_value: &str, peer: &Peer, peer_value: &str) -> String {
+    let peer_name = &peer.name;
+    if !is_digest(local_value) && !is_digest(peer_value) {
+        return format!("{key} is {local_value} here, and {peer_value} on {peer_name}");
+    }
+
+    let setting = match key {
+        "CA" => "the cluster's CA",
+        // One digest covers these three.
+        "kubeadm" => "kubeadm.kubeletConfiguration, kubeadm.kubeProxyConfiguration or kubeadm.skipPhases",
+        _ => key,
+    };
+    format!("{peer_name}'s bundle differs from this host's in {setting}")
+}
+
+/// Whether a value is a digest, which would tell the reader nothing. Large or secret settings are compared that way.
+fn is_digest(value: &str) -> bool {
+    value.starts_with("digest ") || value.starts_with("sha256:")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::fixture::*;
+    use crate::checks::peer::samples::facts_after_probe;
+
+    fn check_with_peer_setting(key: &str, value: &str) -> Fact<Verdict> {
+        judge(&facts_after_probe(|result| {
+            result.greeting.welcome.settings.insert(key.into(), value.into());
+        }))
+    }
+
+    #[test]
+    fn a_differing_setting_is_shown_with_both_values() {
+        says(check_with_peer_setting("kubernetes.version", "1.34.3"), Pass, "1 peer");
+        says(
+            check_with_peer_setting("kubernetes.version", "1.34.4"),
+            Warn,
+            "kubernetes.version is 1.34.3 here, and 1.34.4 on cp1",
+        );
+    }
+
+    #[test]
+    fn digests_are_not_shown() {
+        let expected = worker();
+        let cp1 = &expected.peers()[0];
+        assert_eq!(
+            describe_difference("firewall.extraPorts", "digest 2254b5", cp1, "digest 4f53cd"),
+            "cp1's bundle differs from this host's in firewall.extraPorts"
+        );
+        assert_eq!(
+            describe_difference("CA", "sha256:0", cp1, "sha256:1"),
+            "cp1's bundle differs from this host's in the cluster's CA"
+        );
+    }
 }

@@ -1,8 +1,11 @@
+//! Checks that no other machine in the cluster is a clone of this one, from what the agents report to each other.
+
 use std::collections::BTreeMap;
 
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::peer::protocol::{Clash, Shared, Welcome};
 
 pub const CHECK: Check = Check {
@@ -10,99 +13,129 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "No other agent has this host's name, machine-id, product UUID, MAC or address",
-    why: "Clones that start together are invisible to the API server until both have joined. Every agent checks in with the \
-          control planes, which compare them all. So that both clones are told, this stays unknown before the join until \
-          every node in the cluster file has checked in. Two machines with one bundle are clones if they ran at the same \
-          time; otherwise the later is a reinstall. Only the MAC of the node's own interface counts.",
+    why: "The API server cannot show clones that start together until both have joined. So every agent reports its identity \
+          to the control planes' agents, which compare them all. Before the join, the result stays unknown until every node \
+          in the cluster file has reported, so that both clones learn of each other. Two machines with the same bundle are \
+          clones if they ran at the same time; otherwise the later one is a reinstall. Only the MAC of the interface with \
+          the node's address is compared.",
     fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a MAC \
-           or product UUID in the hypervisor. A machine that has been turned off is forgotten after five minutes.",
+          or product UUID in the hypervisor. A machine that has been turned off is forgotten after five minutes.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
     judge,
 };
 
-fn told(facts: &Facts, clash: &Clash) -> Verdict {
-    let (words, steps): (Vec<_>, Vec<_>) = (clash.shared.iter())
-        .map(|shared| match shared {
-            Shared::Bundle => ("bundle", "Turn one off, or give it a node of its own in the cluster file."),
-            Shared::Address => ("address", "Give each its own address."),
-            Shared::HostName => ("host name", "Run `joinwright-agent apply` on each, with its own bundle."),
-            Shared::MachineId => (
-                "machine-id",
-                "On the clone, remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot.",
-            ),
-            Shared::Mac => ("MAC", "Give the clone its own MAC in the hypervisor."),
-            Shared::ProductUuid => ("product UUID", "Give the clone its own UUID in the hypervisor."),
-            Shared::Other => ("identity", "Look at the other's report."),
-        })
-        .unzip();
-    let other = if clash.node == facts.expected.name {
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let expected = &facts.expected;
+    let probes = facts.meetings()?;
+
+    let mut replies: Vec<&Welcome> = probes
+        .others
+        .iter()
+        .filter_map(|peer_probe| peer_probe.visit.as_ref().ok())
+        .map(|result| &result.greeting.welcome)
+        .collect();
+    // Only a control plane's bundle lists every node.
+    let has_probed_every_node =
+        expected.is_control_plane() && expected.has_bundle() && replies.len() == expected.peers().len();
+    if let Some(local_agent) = &probes.own {
+        replies.push(&local_agent.welcome);
+    }
+
+    // Several agents may report the same conflict.
+    let conflicts: BTreeMap<_, _> = replies
+        .iter()
+        .flat_map(|reply| &reply.clashes)
+        .map(|conflict| ((&conflict.node, &conflict.shared), conflict))
+        .collect();
+    let mut problems: Vec<_> = conflicts
+        .values()
+        .map(|conflict| conflict_problem(expected, conflict))
+        .collect();
+    if !has_probed_every_node {
+        problems.extend(check_all_nodes_were_compared(expected, &replies));
+    }
+
+    let mut pass = Verdict::pass("no node whose agent has reported is a clone of this one");
+    if replies.iter().any(|reply| reply.is_reinstalled) {
+        pass = pass.because("this host was reinstalled: the machine that had its name was gone before it booted");
+    }
+    Ok(pass.unless(problems))
+}
+
+/// Reports another machine that has some of this host's identifiers.
+fn conflict_problem(expected: &Expected, conflict: &Clash) -> Verdict {
+    let other_machine = if conflict.node == expected.name {
         "another running machine"
     } else {
-        &clash.node
+        &conflict.node
     };
+    let identifiers = &conflict.shared;
     let summary = format!(
-        "{} and {other} ({}) have the same {}",
-        facts.expected.name,
-        clash.address,
-        join(words, ", ")
+        "{} and {other_machine} ({}) have the same {}",
+        expected.name,
+        conflict.address,
+        join(identifiers.iter().copied().map(identifier_name), ", ")
     );
-    // Some boards all ship with one UUID, and Kubernetes runs on them.
-    let verdict = Verdict::fail_or_warn(clash.shared != [Shared::ProductUuid], summary, join(steps, " "));
-    Verdict {
-        blocked_by: (clash.shared == [Shared::HostName]).then_some("identity.hostname"),
-        ..verdict
+    let advice = join(identifiers.iter().copied().map(advice_for_identifier), " ");
+
+    match identifiers.as_slice() {
+        // Some mainboards all ship with the same UUID, and Kubernetes runs on them.
+        [Shared::ProductUuid] => Verdict::warn(summary, advice),
+        [Shared::HostName] => Verdict::fail(summary, advice).blocked_by("identity.hostname"),
+        _ => Verdict::fail(summary, advice),
     }
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (meetings, expected) = (facts.meetings()?, &facts.expected);
-    let visits = meetings
-        .others
-        .iter()
-        .filter_map(|meeting| Some(&meeting.visit.as_ref().ok()?.greeting));
-    let welcomes: Vec<&Welcome> = visits
-        .clone()
-        .chain(&meetings.own)
-        .map(|greeting| &greeting.welcome)
-        .collect();
-    let clashes: BTreeMap<_, _> = welcomes
-        .iter()
-        .flat_map(|welcome| &welcome.clashes)
-        .map(|it| ((&it.node, &it.shared), it))
-        .collect();
-    let has_met_all =
-        expected.is_control_plane() && expected.plan().is_some_and(|plan| plan.peers.len() == visits.count());
-    let gap = match welcomes
-        .iter()
-        .filter_map(|welcome| welcome.absent.as_ref())
-        .min_by_key(|absent| absent.count)
-    {
-        _ if has_met_all => None,
-        Some(absent) if absent.count == 0 || expected.has_joined() => None,
-        Some(absent) => {
-            let more = if absent.count > absent.names.len() { ", ..." } else { "" };
-            let summary = format!(
-                "it has not been compared with {}: {}{more}",
-                count(absent.count, "node"),
-                absent.names.join(", ")
-            );
-            let advice = "Start their agents, or take them out of the cluster file.";
-            Some(Verdict {
-                blocked_by: Some("peer.agents"),
-                ..Verdict::problem(Status::Unknown, summary, advice)
-            })
+fn identifier_name(identifier: Shared) -> &'static str {
+    match identifier {
+        Shared::Bundle => "bundle",
+        Shared::Address => "address",
+        Shared::HostName => "host name",
+        Shared::MachineId => "machine-id",
+        Shared::Mac => "MAC",
+        Shared::ProductUuid => "product UUID",
+        Shared::Other => "identity",
+    }
+}
+
+fn advice_for_identifier(identifier: Shared) -> &'static str {
+    match identifier {
+        Shared::Bundle => "Turn one machine off, or give it a node of its own in the cluster file.",
+        Shared::Address => "Give each machine its own address.",
+        Shared::HostName => "Run `joinwright-agent apply` on each machine, with its own bundle.",
+        Shared::MachineId => {
+            "On the clone, remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot."
         }
-        None => Some(
-            FactError::after(
-                "peer.agents",
-                "comparing it with every node needs the agent of a control plane that has its current bundle",
-            )
-            .into(),
-        ),
+        Shared::Mac => "Give the clone its own MAC in the hypervisor.",
+        Shared::ProductUuid => "Give the clone its own UUID in the hypervisor.",
+        Shared::Other => "Look at the report of the other machine.",
+    }
+}
+
+/// Gives an `unknown` unless a control plane has compared this host with every node. After the join, the nodes that
+/// have not reported to that control plane are ignored.
+fn check_all_nodes_were_compared(expected: &Expected, replies: &[&Welcome]) -> Option<Verdict> {
+    // Each control plane lists the nodes that have not reported to it. The shortest list counts.
+    let Some(unreported) = replies
+        .iter()
+        .filter_map(|reply| reply.absent.as_ref())
+        .min_by_key(|nodes| nodes.count)
+    else {
+        let reason =
+            "comparing this host with every node needs the agent of a control plane that has its current bundle";
+        return Some(FactError::after("peer.agents", reason).into());
     };
-    let reinstalled = welcomes.iter().any(|welcome| welcome.is_reinstalled);
-    let fine = Verdict::pass("no node that has checked in is a clone of this one").citing(
-        reinstalled.then_some("this host was reinstalled: the machine that had its name was gone before it booted"),
+    if unreported.count == 0 || expected.has_joined() {
+        return None;
+    }
+
+    let is_list_truncated = unreported.count > unreported.names.len();
+    let summary = format!(
+        "this host has not been compared with {}: {}{}",
+        count(unreported.count, "node"),
+        unreported.names.join(", "),
+        if is_list_truncated { ", ..." } else { "" }
     );
-    Ok(fine.unless(clashes.values().map(|clash| told(facts, clash)).chain(gap)))
+    let advice = "Start the agents of those nodes, or remove the nodes from the cluster file.";
+    Some(Verdict::problem(Status::Unknown, summary, advice).blocked_by("peer.agents"))
 }

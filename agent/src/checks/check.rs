@@ -1,0 +1,162 @@
+//! The definition of a check: its id, its documentation, when it runs, and the function that evaluates it.
+
+use joinwright_model::names::Role;
+
+use super::verdict::Verdict;
+use crate::facts::expected::Expected;
+use crate::facts::{Fact, Facts};
+
+/// One check. `joinwright-agent explain` and docs/checks.md show its `title`, `why` and `fix`.
+pub struct Check {
+    /// The family, a dot and a name, such as `etcd.quorum`.
+    pub id: &'static str,
+    /// The stages of `bootstrap` that wait for this check, or stop if it fails.
+    pub gates: &'static [Gate],
+    /// How often the service runs it.
+    pub schedule: Schedule,
+    /// What is true when it passes, in one line.
+    pub title: &'static str,
+    /// What goes wrong otherwise, and how the check finds out.
+    pub why: &'static str,
+    /// How to fix a failure. Many checks give this as the advice of their finding too.
+    pub fix: &'static str,
+    /// The check is skipped unless all of these are met.
+    pub preconditions: &'static [Precondition],
+    /// Evaluates the check. An error means that a fact could not be read, and gives the status `unknown`.
+    pub judge: fn(&Facts) -> Fact<Verdict>,
+}
+
+impl Check {
+    /// The part of the id before the dot.
+    pub fn family(&self) -> &'static str {
+        family_of(self.id)
+    }
+
+    /// Whether `name` is this check's id or its family.
+    pub(super) fn has_id_or_family(&self, name: &str) -> bool {
+        name == self.id || name == self.family()
+    }
+
+    /// Whether one of `names` is this check's id or its family.
+    //@rename matches_any
+    pub fn is_among(&self, names: &[&'static str]) -> bool {
+        names.iter().any(|name| self.has_id_or_family(name))
+    }
+
+    /// Why the check does not apply to this host, or `None` if it does.
+    pub(super) fn skip_reason(&self, expected: &Expected) -> Option<&'static str> {
+        self.preconditions
+            .iter()
+            .find_map(|precondition| precondition.skip_reason(expected))
+    }
+}
+
+/// The part of a check's id before the dot.
+pub(super) fn family_of(check_id: &str) -> &str {
+    check_id.split('.').next().unwrap_or_default()
+}
+
+/// A point at which `bootstrap` runs checks, and goes on only if they pass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    /// Once the host is set up, before etcd or Kubernetes is touched.
+    Host,
+    /// Before this host's etcd member starts as part of a new cluster.
+    EtcdInit,
+    /// Before this host's etcd member joins a cluster. The join checks etcd's settings itself, as it overrides some.
+    EtcdJoin,
+    /// Before `kubeadm init` or `kubeadm join`.
+    Kubeadm,
+    /// After the join.
+    Joined,
+}
+
+impl Gate {
+    /// The gates of a check that needs no running cluster.
+    pub const FROM_HOST: &[Self] = &[Self::Host, Self::Kubeadm, Self::Joined];
+    /// The gates of a check that queries etcd or the API server.
+    pub const FROM_KUBEADM: &[Self] = &[Self::Kubeadm, Self::Joined];
+}
+
+/// How often the service runs a check.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Schedule {
+    /// At every interval.
+    Frequent,
+    /// At every interval, but not before the node has joined.
+    FrequentOnceJoined,
+    /// At every tenth interval, or at every one while it fails. For checks that start programs, probe other hosts or
+    /// verify keys.
+    Slow,
+    /// Like `Slow`, but a warning is checked at each of the first ten intervals, while other nodes may be joining.
+    SlowOnceSettled,
+    /// The service does not run it. Commands such as `check` still do.
+    Never,
+}
+
+impl Schedule {
+    /// Whether the service normally runs the check only at every tenth interval.
+    pub fn is_slow(self) -> bool {
+        matches!(self, Self::Slow | Self::SlowOnceSettled)
+    }
+}
+
+/// A condition that a host must meet for a check to apply to it. [`Self::describe`] says what each one means.
+#[derive(Debug, Clone, Copy)]
+pub enum Precondition {
+    Kubelet,
+    Bundle,
+    PreJoin,
+    PostJoin,
+    ControlPlane,
+    Cni,
+    Endpoint,
+    Etcd,
+    EtcdMember,
+    Peers,
+}
+
+impl Precondition {
+    /// Completes the sentence "The check runs ...".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Kubelet => "on control planes and workers",
+            Self::Bundle => "with a bundle",
+            Self::PreJoin => "before the join",
+            Self::PostJoin => "after the join",
+            Self::ControlPlane => "on control planes",
+            Self::Cni => "where the CNI is known",
+            Self::Endpoint => "where the API endpoint is known",
+            Self::Etcd => "on hosts that use etcd",
+            Self::EtcdMember => "on hosts that run etcd",
+            Self::Peers => "in a cluster of several hosts",
+        }
+    }
+
+    /// Why a check with this precondition is skipped, or `None` if the precondition is met.
+    ///
+    /// A value that may only be missing because a file is unreadable is no reason to skip. The check then runs, and
+    /// reports `unknown`.
+    fn skip_reason(self, expected: &Expected) -> Option<&'static str> {
+        let all_files_read = expected.read_errors().is_empty();
+        match self {
+            Self::Kubelet if !expected.roles.runs_kubelet() => Some("this host runs no kubelet"),
+            Self::Bundle if !expected.has_bundle() => Some("there is no bundle to compare with"),
+            Self::PreJoin if expected.has_joined() => Some("the node has joined"),
+            Self::PostJoin if !expected.has_joined() => Some("the node has not joined"),
+            Self::ControlPlane if !expected.is_control_plane() => Some("this host is not a control plane"),
+            Self::Cni if expected.cni.is_none() => Some("the CNI is not known; name it with --cni"),
+            Self::Endpoint if expected.endpoint.is_none() && all_files_read => {
+                Some("the API endpoint is not known; name it with --endpoint")
+            }
+            Self::Etcd if expected.etcd.endpoints.is_empty() && (all_files_read || !expected.is_control_plane()) => {
+                Some("this host has no etcd to talk to")
+            }
+            Self::EtcdMember if expected.etcd.data_dir.is_none() && !expected.roles.has(Role::Etcd) => {
+                Some("this host runs no etcd")
+            }
+            Self::Peers if expected.peers().is_empty() => Some("there is no other node"),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Skips the checks that need an API server on the node that has yet to run `kubeadm init`.
+
+use crate::checks::prelude::*;
+use crate::host::network::https::RequestError;
+use crate::host::network::probe::Reach;
+
+/// Returns a skip if this node is about to run `kubeadm init`, and no API server is behind the endpoint yet.
+//@rename skip_before_init
+pub fn nothing_to_ask(facts: &Facts) -> Fact<Option<Verdict>> {
+    if facts.expected.is_about_to_found() && facts.api()?.as_ref().is_err_and(means_no_api_server) {
+        let reason = "there is no cluster yet, since this node has still to run `kubeadm init`";
+        return Ok(Some(Verdict::skip(reason)));
+    }
+    Ok(None)
+}
+
+/// Whether an endpoint can give this error while no API server is behind it. `Filtered` counts, because some clouds'
+/// load balancers then drop the packets.
+fn means_no_api_server(error: &RequestError) -> bool {
+    matches!(
+        error,
+        RequestError::Closed
+            | RequestError::Silent
+            | RequestError::Connection(Reach::Refused | Reach::HostDown | Reach::Filtered)
+    )
+}

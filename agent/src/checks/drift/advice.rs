@@ -1,0 +1,104 @@
+//! The kubeadm commands that bring changed settings into effect in a running cluster, as advice for a finding.
+
+use joinwright_model::immutable::{self, Setting};
+use joinwright_model::paths::{KUBEADM_PATCHES, KUBEADM_SETTINGS};
+use joinwright_model::{join, numbered_steps};
+use serde_json::Value as Json;
+
+/// Advice for a kubeadm document of this `kind` that differs from the cluster's copy. `bundle_document` is the bundle's
+/// copy, and `changed_paths` are the dotted paths of the settings that differ.
+pub fn rollout_advice(kind: &str, bundle_document: &Json, changed_paths: &[String]) -> String {
+    if let Some(Setting { key, why, .. }) = find_immutable_setting(kind, changed_paths) {
+        return format!(
+            "Do not roll out {key}: {why}. In the cluster file, set it to the value that the cluster has. Then render, and \
+             deliver the new bundles."
+        );
+    }
+
+    match kind {
+        "KubeletConfiguration" => kubelet_rollout_advice(),
+        "KubeProxyConfiguration" => numbered_steps(
+            "To roll out kube-proxy's settings:",
+            [
+                init_phase_step("addon kube-proxy"),
+                "Restart the kube-proxy DaemonSet.".to_owned(),
+            ],
+        ),
+        _ if changed_paths.iter().any(|path| path == "apiServer.certSANs") => cert_sans_rollout_advice(bundle_document),
+        _ => control_plane_rollout_advice(),
+    }
+}
+
+/// Finds a changed setting that cannot be changed once a node has joined.
+fn find_immutable_setting(kind: &str, changed_paths: &[String]) -> Option<&'static Setting> {
+    let section = if kind == "KubeletConfiguration" {
+        "kubeletConfiguration"
+    } else {
+        "kubeadm.clusterConfiguration"
+    };
+    changed_paths
+        .iter()
+        .filter_map(|path| immutable::setting(&format!("{section}.{path}")))
+        .find(|setting| setting.refuses_any_change())
+}
+
+fn kubelet_rollout_advice() -> String {
+    let update_nodes = format!(
+        "On each node, run `kubeadm upgrade node phase kubelet-config --patches {KUBEADM_PATCHES}`, and restart the kubelet."
+    );
+    numbered_steps(
+        "To roll out the kubelet's settings:",
+        [init_phase_step("upload-config kubelet"), update_nodes],
+    )
+}
+
+/// Advice on how to upload the bundle's ClusterConfiguration, and write the static pod manifests again from it.
+pub fn control_plane_rollout_advice() -> String {
+    let rewrite_manifests = format!("On each control plane in turn, run `{}`.", rewrite_manifests_command());
+    numbered_steps(
+        "To roll out the control plane's settings:",
+        [init_phase_step("upload-config kubeadm"), rewrite_manifests],
+    )
+}
+
+/// Like [`control_plane_rollout_advice`], but each API server also gets a new certificate.
+fn cert_sans_rollout_advice(cluster_configuration: &Json) -> String {
+    let steps = [
+        init_phase_step("upload-config kubeadm"),
+        "On one control plane, move /etc/kubernetes/pki/apiserver.crt and apiserver.key aside.".to_owned(),
+        format!(
+            "On that control plane, run `{}`.",
+            issue_certificate_command(cluster_configuration)
+        ),
+        format!("On that control plane, run `{}`.", rewrite_manifests_command()),
+        "Repeat steps 2 to 4 on each of the other control planes in turn.".to_owned(),
+    ];
+    numbered_steps("To roll out the settings, with new API server certificates:", steps)
+}
+
+/// The command that writes a control plane's static pod manifests again, from the settings in the cluster.
+pub fn rewrite_manifests_command() -> String {
+    format!("kubeadm upgrade node phase control-plane --patches {KUBEADM_PATCHES}")
+}
+
+/// The command that issues an API server's certificate. It uses flags, because with the config file kubeadm would guess
+/// the node's address from its default route.
+fn issue_certificate_command(cluster_configuration: &Json) -> String {
+    let text_at = |pointer| cluster_configuration.pointer(pointer).and_then(Json::as_str);
+    let endpoint = text_at("/controlPlaneEndpoint").unwrap_or_default();
+    let service_subnet = text_at("/networking/serviceSubnet").unwrap_or_default();
+    let dns_domain = text_at("/networking/dnsDomain").unwrap_or("cluster.local");
+    let extra_sans = match cluster_configuration["apiServer"]["certSANs"].as_array() {
+        Some(names) => join(names.iter().filter_map(Json::as_str), ","),
+        None => String::new(),
+    };
+    format!(
+        "kubeadm init phase certs apiserver --apiserver-advertise-address ITS-ADDRESS --control-plane-endpoint '{endpoint}' \
+         --service-cidr {service_subnet} --service-dns-domain {dns_domain} --apiserver-cert-extra-sans '{extra_sans}'"
+    )
+}
+
+/// The step that runs one phase of `kubeadm init` with the bundle's settings.
+fn init_phase_step(phase: &str) -> String {
+    format!("On this host, run `kubeadm init phase {phase} --config {KUBEADM_SETTINGS}`.")
+}

@@ -1,0 +1,73 @@
+//! Helpers that the etcd checks share.
+
+use joinwright_model::names::EtcdMode;
+use joinwright_model::net::EtcdUrl;
+
+use crate::checks::prelude::*;
+use crate::etcd::metrics::Metrics;
+use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
+use crate::etcd::view::{Answer, View};
+use crate::facts::expected::Expected;
+use crate::host::network::https::RequestError;
+use crate::host::network::probe::Reach;
+
+/// Evaluates a check of the running etcd cluster, or skips it while etcd is down and not yet meant to be up.
+pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdict> {
+    if facts.expected.etcd.endpoints.is_empty() {
+        return Err(FactError::after("host.discovery", "etcd's endpoints are not known"));
+    }
+    if may_start_later(&facts.expected) && facts.etcd()?.iter().all(is_down) {
+        return Ok(Verdict::skip("etcd has not been started yet"));
+    }
+    check(facts)
+}
+
+/// Whether it is normal that etcd is not running: `kubeadm init` has yet to start it, or this host runs only etcd and
+/// has not joined.
+fn may_start_later(expected: &Expected) -> bool {
+    match expected.etcd.mode {
+        EtcdMode::Stacked => expected.is_about_to_found(),
+        EtcdMode::Systemd => expected.has_bundle() && !expected.has_joined() && !expected.roles.runs_kubelet(),
+        EtcdMode::External => false,
+    }
+}
+
+/// Whether nothing listens at the endpoint, or its host is down.
+fn is_down(reply: &Answer) -> bool {
+    matches!(
+        reply.view,
+        Err(RequestError::Connection(Reach::Refused | Reach::HostDown))
+    )
+}
+
+/// The cluster's status, or `None` if no endpoint lists the members. It is still an error if no endpoint answers, or
+/// if they belong to different clusters.
+pub fn cluster_status_if_listed(facts: &Facts) -> Fact<Option<ClusterStatus>> {
+    match ClusterStatus::of(facts.etcd()?) {
+        Ok(cluster) => Ok(Some(cluster)),
+        Err(NoClusterStatus::Unlisted) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Names the member at an endpoint, for a message: by its name and id if they are known, and otherwise by the URL.
+pub fn describe_endpoint(url: &EtcdUrl, status: &View) -> String {
+    let mut members = status.members.iter().flatten();
+    match members.find(|member| member.id == status.member) {
+        Some(member) => member.label(),
+        None => url.to_string(),
+    }
+}
+
+/// The metrics of an endpoint, or an error if it does not serve them.
+pub fn require_metrics<'a>(url: &EtcdUrl, status: &'a View) -> Fact<&'a Metrics> {
+    status
+        .metrics
+        .as_ref()
+        .ok_or_else(|| FactError::new(format!("cannot read /metrics from {url}")))
+}
+
+/// Formats a time that is given in seconds as milliseconds, with at most one decimal.
+pub fn format_as_ms(seconds: f64) -> String {
+    format!("{} ms", (seconds * 10_000.0).round() / 10.0)
+}

@@ -1,0 +1,52 @@
+//! Helpers that the peer checks share.
+
+use joinwright_model::plan::Peer;
+use joinwright_model::report::Status;
+
+use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
+use crate::peer::visit::{Path, Visit};
+
+/// Runs `find_problems` on the result of probing each peer, and merges the problems into one verdict.
+///
+/// A peer whose agent could not be probed gives an `unknown`. `activity` names what the check does, for the message
+/// "{activity} needs w1's agent". `pass_prefix` starts the summary of a pass: "{pass_prefix} 3 peers".
+pub fn check_each_peer(
+    facts: &Facts,
+    activity: &str,
+    pass_prefix: &str,
+    find_problems: impl Fn(&Peer, &Visit) -> Vec<Verdict>,
+) -> Fact<Verdict> {
+    let peer_probes = &facts.meetings()?.others;
+
+    let mut problems = Vec::new();
+    for peer_probe in peer_probes {
+        let peer = &peer_probe.peer;
+        let Ok(result) = &peer_probe.visit else {
+            problems.push(FactError::after("peer.agents", format!("{activity} needs {}'s agent", peer.name)).into());
+            continue;
+        };
+
+        // A joined node only warns about a peer that has not joined. That peer's own `bootstrap` finds the same
+        // problem, and stops.
+        let only_warns = facts.expected.has_joined() && !result.greeting.welcome.has_joined;
+        for mut problem in find_problems(peer, result) {
+            if only_warns && problem.status == Status::Fail {
+                problem.status = Status::Warn;
+            }
+            problems.push(problem);
+        }
+    }
+
+    let summary = format!("{pass_prefix} {}", count(peer_probes.len(), "peer"));
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+/// The names of the node that sent the packets on `path`, and of the node that they were sent to.
+pub fn sender_and_receiver<'a>(expected: &'a Expected, peer: &'a Peer, path: &Path) -> (&'a str, &'a str) {
+    if path.is_outward {
+        (&expected.name, peer.name.as_str())
+    } else {
+        (peer.name.as_str(), &expected.name)
+    }
+}

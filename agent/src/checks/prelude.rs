@@ -1,0 +1,7 @@
+//! The imports that every check needs.
+
+pub use joinwright_model::{count, join};
+
+pub use super::check::{Check, Gate, Precondition, Schedule};
+pub use super::verdict::Verdict;
+pub use crate::facts::{Fact, FactError, Facts};
