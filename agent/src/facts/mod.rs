@@ -11,13 +11,13 @@ pub mod installed;
 pub mod joined;
 pub mod kernel;
 pub mod kubelet;
+pub mod membership;
 pub mod network;
-pub mod newcomer;
 pub mod peers;
 pub mod pki;
+pub mod pre_join;
 pub mod runtime;
 pub mod settings;
-pub mod standing;
 pub mod swap;
 pub mod sysctl;
 pub mod unneeded_keys;
@@ -187,10 +187,10 @@ facts! {
     paths: Vec<cluster::Path> = cluster::paths,
     api: Result<api::Server, RequestError> = cluster::api,
     own_node: Result<Option<api::Node>, RequestError> = cluster::own_node,
-    other_nodes: Vec<api::Node> = newcomer::other_nodes,
-    shared_kubelet: Kubelet = newcomer::shared_kubelet,
-    cluster_view: crate::peer::protocol::ClusterView = newcomer::cluster_view,
-    token_answer: Result<(), RequestError> = newcomer::token_answer,
+    other_nodes: Vec<api::Node> = pre_join::other_nodes,
+    shared_kubelet: Kubelet = pre_join::shared_kubelet,
+    cluster_view: crate::peer::protocol::ClusterView = pre_join::cluster_view,
+    token_answer: Result<(), RequestError> = pre_join::token_answer,
     join_time: Option<time::OffsetDateTime> = joined::join_time,
     creation_times: api::CreationTimes = joined::creation_times,
     lease: Option<api::nodes::Lease> = joined::lease,

@@ -11,7 +11,7 @@ use joinwright_model::report::Phase;
 use joinwright_model::static_pod::StaticPod;
 use joinwright_model::versions::Version;
 
-use super::{Expected, etcd};
+use super::{Expected, discover_etcd as etcd};
 use crate::host::files;
 use crate::host::network::cni;
 use crate::host::systemd;

@@ -1,7 +1,7 @@
 //! What should hold on this host: from a bundle or, in part, from what the host shows.
 
 mod discover;
-mod etcd;
+mod discover_etcd;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -24,7 +24,7 @@ use crate::peer::claim::ControlPlanes;
 use crate::peer::tls::Tls;
 use anyhow::Context;
 pub use discover::Hints;
-pub use etcd::Access;
+pub use discover_etcd::Access;
 use joinwright_model::bundle::File;
 use joinwright_model::plan::Peer;
 
