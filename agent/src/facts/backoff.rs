@@ -1,20 +1,25 @@
-//! The service asks a server that is down ever less often.
+//! Makes the service query a server less and less often while that server is down.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::Fact;
+use super::error::Fact;
 
-/// In intervals, after each failure in a row. The first two are one round and its second look.
+/// The pause after each failure in a row, in service intervals. The last one repeats. The first two are zero, because
+/// the service runs a check a second time right after it first fails.
 const PAUSES: [u32; 5] = [0, 0, 1, 2, 3];
 
-struct Down<T> {
-    answer: T,
-    failures: usize,
-    until: Instant,
-}
+/// The backoff for one server, whose queries give a `T`. Clones share the same state.
+#[derive(Clone)]
+pub struct Backoff<T>(Arc<Mutex<Option<Outage<T>>>>);
 
-pub struct Backoff<T>(Arc<Mutex<Option<Down<T>>>>);
+/// The state while the server is down.
+struct Outage<T> {
+    last_result: T,
+    /// The index in `PAUSES` of the pause that follows the next failure.
+    next_pause_index: usize,
+    paused_until: Instant,
+}
 
 impl<T> Default for Backoff<T> {
     fn default() -> Self {
@@ -22,35 +27,46 @@ impl<T> Default for Backoff<T> {
     }
 }
 
-impl<T> Clone for Backoff<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
 impl<T: Clone> Backoff<T> {
-    /// Has the next call ask the server.
+    /// Runs `query`, or during a pause returns its last result. `is_down` says whether a result counts as a failure.
+    /// Outside the service there is no `service_interval`, and so no pause.
+    //@rename query_unless_paused
+    pub fn ask(
+        &self,
+        service_interval: Option<Duration>,
+        is_down: fn(&T) -> bool,
+        query: impl FnOnce() -> Fact<T>,
+    ) -> Fact<T> {
+        let mut outage = self.outage();
+        if let Some(outage) = outage.as_ref()
+            && Instant::now() < outage.paused_until
+        {
+            return Ok(outage.last_result.clone());
+        }
+
+        let result = query()?;
+        if is_down(&result) {
+            let pause_index = outage.as_ref().map_or(0, |outage| outage.next_pause_index);
+            *outage = Some(Outage {
+                last_result: result.clone(),
+                next_pause_index: (pause_index + 1).min(PAUSES.len() - 1),
+                paused_until: Instant::now() + service_interval.unwrap_or_default() * PAUSES[pause_index],
+            });
+        } else {
+            *outage = None;
+        }
+        Ok(result)
+    }
+
+    /// Ends the current pause, so that the next query is sent. The count of failures is kept.
     pub fn end_pause(&self) {
-        if let Some(down) = self.0.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
-            down.until = Instant::now();
+        if let Some(outage) = self.outage().as_mut() {
+            outage.paused_until = Instant::now();
         }
     }
 
-    /// During a pause, the last answer stands. Without an interval there is no pause.
-    pub fn ask(&self, interval: Option<Duration>, is_down: fn(&T) -> bool, ask: impl FnOnce() -> Fact<T>) -> Fact<T> {
-        let mut down = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(down) = down.as_ref().filter(|down| Instant::now() < down.until) {
-            return Ok(down.answer.clone());
-        }
-        let (answer, failures) = (ask()?, down.as_ref().map_or(0, |down| down.failures));
-        let until = Instant::now() + interval.unwrap_or_default() * PAUSES[failures];
-        let failures = (failures + 1).min(PAUSES.len() - 1);
-        *down = is_down(&answer).then(|| Down {
-            answer: answer.clone(),
-            failures,
-            until,
-        });
-        Ok(answer)
+    fn outage(&self) -> MutexGuard<'_, Option<Outage<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -58,28 +74,28 @@ impl<T: Clone> Backoff<T> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_the_service_pauses_and_only_after_three_failures_in_a_row() {
-        let seen = |interval, answers: [i32; 6]| {
-            let backoff = Backoff::default();
-            answers.map(|answer| backoff.ask(interval, |answer| *answer < 0, || Ok(answer)).unwrap())
-        };
-        let hour = Some(Duration::from_secs(3600));
-        assert_eq!(seen(hour, [-1, -2, -3, -4, 5, 6]), [-1, -2, -3, -3, -3, -3]);
-        assert_eq!(seen(hour, [-1, -2, 3, -4, -5, 6]), [-1, -2, 3, -4, -5, 6]);
-        assert_eq!(seen(None, [-1, -2, -3, -4, 5, 6]), [-1, -2, -3, -4, 5, 6]);
+    const HOURLY: Option<Duration> = Some(Duration::from_secs(3600));
+
+    /// Returns what a caller gets if the server would give `results` in turn. A negative result is a failure.
+    fn query_in_turn(service_interval: Option<Duration>, results: [i32; 6]) -> [i32; 6] {
+        let backoff = Backoff::default();
+        let is_down = |result: &i32| *result < 0;
+        results.map(|result| backoff.ask(service_interval, is_down, || Ok(result)).unwrap())
     }
 
     #[test]
-    fn a_pause_can_be_ended_for_one_call() {
+    fn only_the_service_pauses_and_only_after_three_failures_in_a_row() {
+        assert_eq!(query_in_turn(HOURLY, [-1, -2, -3, -4, 5, 6]), [-1, -2, -3, -3, -3, -3]);
+        assert_eq!(query_in_turn(HOURLY, [-1, -2, 3, -4, -5, 6]), [-1, -2, 3, -4, -5, 6]);
+        assert_eq!(query_in_turn(None, [-1, -2, -3, -4, 5, 6]), [-1, -2, -3, -4, 5, 6]);
+    }
+
+    #[test]
+    fn ending_a_pause_lets_one_query_through() {
         let backoff = Backoff::default();
-        let ask = |answer: i32| {
-            backoff
-                .ask(Some(Duration::from_secs(3600)), |_| true, || Ok(answer))
-                .unwrap()
-        };
-        assert_eq!([1, 2, 3, 4].map(ask), [1, 2, 3, 3]);
+        let failing_query = |result: i32| backoff.ask(HOURLY, |_| true, || Ok(result)).unwrap();
+        assert_eq!([1, 2, 3, 4].map(failing_query), [1, 2, 3, 3]);
         backoff.end_pause();
-        assert_eq!([5, 6].map(ask), [5, 5]);
+        assert_eq!([5, 6].map(failing_query), [5, 5]);
     }
 }

@@ -1,159 +1,178 @@
-//! What this host is called, and what makes it one machine.
+//! Reads what identifies this host: its name, the addresses to which that resolves, and its machine IDs.
 
 use std::net::IpAddr;
 
 use anyhow::Context;
+use joinwright_common::sha256_hex;
 use joinwright_model::names::DnsName;
 use joinwright_model::net::{Endpoint, Host};
 use joinwright_model::paths;
 use joinwright_model::text_file::{Place, TextFile};
-use serde_yaml::Value as Yaml;
 
 use super::{Fact, Facts};
 use crate::host::network::probe;
-use crate::host::{block_on, files, program};
+use crate::host::{block_on, files};
+use crate::peer::protocol;
+
+pub use crate::facts::cloud_init::CLOUD_USER_DATA; //@moved
+pub use crate::facts::cloud_init::CloudInit; //@moved
 
 pub const MACHINE_ID: &str = "/etc/machine-id";
-pub const CLOUD_USER_DATA: &str = "/var/lib/cloud/instance/cloud-config.txt";
 
+/// The length of the clock ticks in which /proc gives times.
+const MS_PER_TICK: u64 = 10;
+
+/// The host's current name, and the one that it will get at the next boot.
 pub struct HostName {
+    /// The name that the kernel has.
     pub live: String,
+    /// The name in /etc/hostname, with its line.
     pub stored: Option<(Place, String)>,
 }
 
-pub fn host_name(_: &Facts) -> Fact<HostName> {
+pub fn read_host_name(_: &Facts) -> Fact<HostName> {
     let file = files::text(paths::HOSTNAME)?.unwrap_or_default();
+    let live = nix::unistd::gethostname().context("cannot read the host name")?;
+    let first_line = file.statements().next();
     Ok(HostName {
-        live: nix::unistd::gethostname()
-            .context("cannot read the host name")?
-            .to_string_lossy()
-            .into_owned(),
-        stored: file
-            .statements()
-            .next()
-            .map(|(place, name)| (place, name.trim_end_matches('.').to_owned())),
+        live: live.to_string_lossy().into_owned(),
+        stored: first_line.map(|(place, name)| (place, name.trim_end_matches('.').to_owned())),
     })
 }
 
+/// An address of a name, and the line of /etc/hosts that gives it, if one does.
+//@rename ResolvedAddress
+pub type Answer = (IpAddr, Option<Place>);
+
+/// The addresses to which the node's name and `localhost` resolve.
+//@rename NameResolution
+pub struct Resolution {
+    //@rename node_name
+    pub own: Vec<Answer>,
+    pub localhost: Vec<Answer>,
+}
+
+pub fn resolve_local_names(facts: &Facts) -> Fact<Resolution> {
+    let hosts_file = files::text(paths::HOSTS)?.unwrap_or_default();
+    Ok(Resolution {
+        own: resolve(facts, &hosts_file, &facts.expected.name)?,
+        localhost: resolve(facts, &hosts_file, "localhost")?,
+    })
+}
+
+/// Looks `name` up in /etc/hosts, and asks the resolver if it is not there. A name that does not resolve has no
+/// addresses.
+fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<Answer>> {
+    let listed = in_hosts(hosts_file, name);
+    if !listed.is_empty() {
+        return Ok(listed);
+    }
+    let Ok(dns_name) = name.parse::<DnsName>() else {
+        return Ok(Vec::new());
+    };
+
+    facts.may_talk()?;
+    let endpoint = Endpoint {
+        host: Host::Name(dns_name),
+        port: 0,
+    };
+    let addresses = block_on(probe::resolve(&endpoint))?.unwrap_or_default();
+    Ok(addresses.iter().map(|address| (address.ip(), None)).collect())
+}
+
+/// Returns the addresses that a hosts file has for `name`.
+//@rename find_in_hosts_file
+pub fn in_hosts(hosts_file: &TextFile, name: &str) -> Vec<Answer> {
+    let mut addresses = Vec::new();
+    for (place, line) in hosts_file.statements() {
+        let without_comment = line.split('#').next().unwrap_or_default();
+        let mut words = without_comment.split_whitespace();
+        if let Some(Ok(address)) = words.next().map(str::parse)
+            && words.any(|word| word.eq_ignore_ascii_case(name))
+        {
+            addresses.push((address, Some(place)));
+        }
+    }
+    addresses
+}
+
+/// The IDs that should be unique to this machine.
 #[derive(Default)]
+//@rename MachineIds
 pub struct Machine {
+    /// The content of /etc/machine-id.
     pub id: Option<String>,
-    /// /etc/machine-id is mounted over, as systemd does while it cannot store one.
+    /// Whether a tmpfs is mounted over /etc/machine-id. systemd does that while it cannot store an ID.
     pub id_is_transient: bool,
-    /// D-Bus's copy, where it is a file of its own: systemd refills an empty machine-id from it.
+    /// D-Bus's copy of the machine ID. If that is a separate file, systemd refills an empty /etc/machine-id from it.
     pub dbus_id: Option<String>,
-    /// Only root may read it, and not every machine has one.
+    /// The firmware's UUID. Only root may read it, and not every machine has one.
     pub product_uuid: Option<String>,
 }
 
-pub fn machine(_: &Facts) -> Fact<Machine> {
+pub fn read_machine_ids(_: &Facts) -> Fact<Machine> {
     let mounts = files::required("/proc/self/mounts")?.text;
     Ok(Machine {
         id: files::value(MACHINE_ID)?,
         id_is_transient: mounts.contains(&format!(" {MACHINE_ID} tmpfs ")),
         dbus_id: files::value("/var/lib/dbus/machine-id")?,
-        product_uuid: files::value("/sys/class/dmi/id/product_uuid").ok().flatten(),
+        product_uuid: files::value("/sys/class/dmi/id/product_uuid").unwrap_or(None),
     })
 }
 
-/// cloud-init, where it is installed and will run at the next boot.
-#[derive(Default)]
-pub struct CloudInit {
-    pub preserves_name: bool,
-    /// Where `preserve_hostname` was last set.
-    pub preserve_setting: Option<Place>,
-    /// The name that it gave the host the last time.
-    pub previous_name: Option<String>,
-    pub rewrites_hosts: Option<Place>,
-}
-
-pub fn cloud_init(facts: &Facts) -> Fact<Option<CloudInit>> {
-    let disabled = facts.command_line()?.iter().any(|word| word == "cloud-init=disabled");
-    if disabled || program::find("cloud-init").is_none() || files::exists("/etc/cloud/cloud-init.disabled")? {
-        return Ok(None);
-    }
-    let mut configs: Vec<_> = files::text("/etc/cloud/cloud.cfg")?.into_iter().collect();
-    configs.extend(files::merged(&["/etc/cloud/cloud.cfg.d".to_owned()], ".cfg")?);
-    configs.extend(files::text("/var/lib/cloud/instance/vendor-cloud-config.txt")?);
-    configs.extend(files::text(CLOUD_USER_DATA)?);
-    let previous_name = files::value("/var/lib/cloud/data/previous-hostname")?;
-    Ok(Some(CloudInit {
-        previous_name,
-        ..CloudInit::from_configs(&configs)
-    }))
-}
-
-impl CloudInit {
-    pub fn may_rename(&self, name: &str) -> bool {
-        !self.preserves_name
-            && !self
-                .previous_name
-                .as_ref()
-                .is_some_and(|previous| previous.eq_ignore_ascii_case(name))
-    }
-
-    /// The later file wins.
-    pub fn from_configs(configs: &[TextFile]) -> Self {
-        let setting = |key: &str| {
-            configs.iter().rev().find_map(|file| {
-                let value = match serde_yaml::from_str::<Yaml>(&file.text).ok()?.get(key)? {
-                    Yaml::String(text) => text.to_lowercase(),
-                    other => serde_yaml::to_string(other).ok()?.trim().to_owned(),
-                };
-                Some((
-                    file.place_of(key),
-                    ["true", "yes", "on", "1", "template"].contains(&value.as_str()),
-                ))
-            })
-        };
-        let preserve = setting("preserve_hostname");
-        Self {
-            preserves_name: preserve.as_ref().is_some_and(|(_, on)| *on),
-            preserve_setting: preserve.map(|(place, _)| place),
-            previous_name: None,
-            rewrites_hosts: setting("manage_etc_hosts")
-                .filter(|(_, on)| *on)
-                .map(|(place, _)| place),
-        }
+impl Facts {
+    /// Returns the identity that this host reports to other agents, by which they tell machines and clones apart.
+    //@rename machine_identity
+    pub fn as_machine(&self) -> Fact<protocol::Machine> {
+        let boot = read_current_boot()?;
+        let ids = self.machine()?;
+        let links = self.links()?;
+        let node_address = self.expected.addresses.first().and_then(|address| links.find(*address));
+        let mac = node_address.and_then(|address| links.macs.get(&address.interface));
+        Ok(protocol::Machine {
+            boot: boot.id,
+            uptime_ms: boot.uptime_ms,
+            host_name: self.host_name()?.live.clone(),
+            machine_id: ids.id.clone(),
+            product_uuid: ids.product_uuid.clone(),
+            mac: mac.cloned(),
+        })
     }
 }
 
-/// An address of a name, and the line of /etc/hosts that gives it, if one does.
-pub type Answer = (IpAddr, Option<Place>);
-
-pub struct Resolution {
-    pub own: Vec<Answer>,
-    pub localhost: Vec<Answer>,
+struct CurrentBoot {
+    /// Differs between clones, and after each boot.
+    id: String,
+    uptime_ms: u64,
 }
 
-pub fn in_hosts(hosts: &TextFile, name: &str) -> Vec<Answer> {
-    let entry = |(place, line): (Place, &str)| {
-        let mut words = line.split('#').next()?.split_whitespace();
-        let address = words.next()?.parse().ok()?;
-        words
-            .any(|word| word.eq_ignore_ascii_case(name))
-            .then_some((address, Some(place)))
-    };
-    hosts.statements().filter_map(entry).collect()
-}
+/// Identifies the current boot. It counts from the start of PID 1 rather than the kernel's, so that a system container
+/// is treated as a machine.
+fn read_current_boot() -> anyhow::Result<CurrentBoot> {
+    const UNPARSABLE: &str = "cannot tell when this host booted";
+    let init_stat = files::required("/proc/1/stat")?.text;
+    let kernel_uptime = files::required("/proc/uptime")?.text;
+    let init_start_ticks = parse_start_ticks(&init_stat).context(UNPARSABLE)?;
+    let kernel_uptime_ms = parse_uptime_ms(&kernel_uptime).context(UNPARSABLE)?;
 
-pub fn resolution(facts: &Facts) -> Fact<Resolution> {
-    let hosts = files::text(paths::HOSTS)?.unwrap_or_default();
-    let resolve = |name: &str| -> Fact<Vec<Answer>> {
-        let listed = in_hosts(&hosts, name);
-        let Some(name) = name.parse::<DnsName>().ok().filter(|_| listed.is_empty()) else {
-            return Ok(listed);
-        };
-        facts.may_talk()?;
-        let found = block_on(probe::resolve(&Endpoint {
-            host: Host::Name(name),
-            port: 0,
-        }))?
-        .unwrap_or_default();
-        Ok(found.iter().map(|address| (address.ip(), None)).collect())
-    };
-    Ok(Resolution {
-        own: resolve(&facts.expected.name)?,
-        localhost: resolve("localhost")?,
+    let kernel_boot_id = files::required("/proc/sys/kernel/random/boot_id")?.text;
+    let network_namespace = std::fs::read_link("/proc/self/ns/net")?;
+    let digest = sha256_hex(format!("{kernel_boot_id} {init_start_ticks} {}", network_namespace.display()).as_bytes());
+
+    Ok(CurrentBoot {
+        id: digest[..32].to_owned(),
+        uptime_ms: kernel_uptime_ms.saturating_sub(init_start_ticks * MS_PER_TICK),
     })
+}
+
+/// Takes `starttime` from a /proc/PID/stat. It is the 20th field after the program's name, which is in parentheses.
+fn parse_start_ticks(stat: &str) -> Option<u64> {
+    let fields = stat.rsplit(") ").next()?;
+    fields.split(' ').nth(19)?.parse().ok()
+}
+
+/// Takes the kernel's uptime from /proc/uptime.
+fn parse_uptime_ms(uptime: &str) -> Option<u64> {
+    let seconds: f64 = uptime.split(' ').next()?.parse().ok()?;
+    Some((seconds * 1000.0) as u64)
 }

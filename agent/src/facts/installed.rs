@@ -1,5 +1,6 @@
-//! Files that should be on the host, and files that should not.
+//! Finds the bundle's files that are missing or different on the host, and the files that an earlier join has left.
 
+use std::iter::once;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -8,62 +9,86 @@ use joinwright_common::sha256_hex;
 use joinwright_model::bundle::{File, Kind};
 use joinwright_model::hosts::find_block;
 use joinwright_model::paths::{KUBELET_KUBECONFIG, KUBERNETES_PKI};
+use joinwright_model::plan::Plan;
 
 use super::{Fact, Facts};
 use crate::host::files;
-use crate::kube::kubeadm::{KUBELET_CLIENT, MANIFESTS};
+use crate::kube::kubeadm::{KUBELET_CLIENT, manifest_path};
 
+/// How a file on the host differs from the bundle's.
 #[derive(Debug, Clone, PartialEq, Eq)]
+//@rename Drift
 pub enum Deviation {
     Missing,
     Content,
+    /// The file has this mode, which allows more than the bundle's.
     Mode(u32),
 }
 
+/// A file of the bundle that is not on the host as the bundle has it.
+//@rename DriftedFile
 pub struct Difference {
     pub file: File,
+    //@rename drift
     pub deviation: Deviation,
 }
 
-/// Of a block file, only the addresses in the block count.
-fn block_deviation(facts: &Facts, content: &[u8]) -> Option<Deviation> {
-    let Ok(Some(block)) = find_block(content) else {
+/// Compares each of the bundle's files with the host's.
+pub fn find_drifted_files(facts: &Facts) -> Fact<Vec<Difference>> {
+    let Some(plan) = facts.expected.plan() else {
+        return Ok(Vec::new());
+    };
+    let mut drifted = Vec::new();
+    for file in facts.expected.bundle_files() {
+        if let Some(drift) = file_drift(file, plan)? {
+            drifted.push(Difference {
+                file: file.clone(),
+                deviation: drift,
+            });
+        }
+    }
+    Ok(drifted)
+}
+
+fn file_drift(file: &File, plan: &Plan) -> Fact<Option<Deviation>> {
+    let path = Path::new(file.path.as_str());
+    let Some(content) = read_if_present(path)? else {
+        return Ok(Some(Deviation::Missing));
+    };
+    if file.kind == Kind::Block {
+        return Ok(hosts_block_drift(&content, plan));
+    }
+    if sha256_hex(&content) != file.sha256 {
+        return Ok(Some(Deviation::Content));
+    }
+    let mode = path.metadata()?.mode() & 0o777;
+    if mode & !file.mode.0 != 0 {
+        return Ok(Some(Deviation::Mode(mode)));
+    }
+    Ok(None)
+}
+
+/// Compares joinwright's block in /etc/hosts with the nodes in the bundle. Comments, and everything outside the block,
+/// are ignored.
+fn hosts_block_drift(content: &[u8], plan: &Plan) -> Option<Deviation> {
+    let Ok(Some(range)) = find_block(content) else {
         return Some(Deviation::Missing);
     };
-    let (block, plan) = (String::from_utf8_lossy(&content[block]), facts.expected.plan()?);
-    let peers = [&plan.node].into_iter().chain(&plan.peers);
-    let planned = peers.flat_map(|peer| peer.addresses.iter().map(|address| format!("{address} {}", peer.name)));
-    (!block
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.starts_with('#'))
-        .eq(planned))
-    .then_some(Deviation::Content)
-}
+    let block = String::from_utf8_lossy(&content[range]);
+    let actual_lines = block.lines().map(str::trim).filter(|line| !line.starts_with('#'));
 
-pub fn differences(facts: &Facts) -> Fact<Vec<Difference>> {
-    let mut differences = Vec::new();
-    for file in facts.expected.bundle_files().iter() {
-        let path = Path::new(file.path.as_str());
-        let deviation = match read_if_present(path)? {
-            None => Some(Deviation::Missing),
-            Some(content) if file.kind == Kind::Block => block_deviation(facts, &content),
-            Some(content) if sha256_hex(&content) != file.sha256 => Some(Deviation::Content),
-            Some(_) => Some(path.metadata()?.mode() & 0o777)
-                .filter(|mode| mode & !file.mode.0 != 0)
-                .map(Deviation::Mode),
-        };
-        differences.extend(deviation.map(|deviation| Difference {
-            file: file.clone(),
-            deviation,
-        }));
+    let nodes = once(&plan.node).chain(&plan.peers);
+    let expected_lines = nodes.flat_map(|node| node.addresses.iter().map(|address| format!("{address} {}", node.name)));
+
+    if actual_lines.eq(expected_lines) {
+        None
+    } else {
+        Some(Deviation::Content)
     }
-    Ok(differences)
 }
 
-/// The files of an earlier join that are still there.
-pub fn leftovers(facts: &Facts) -> Fact<Vec<String>> {
-    let mut paths = vec![KUBELET_KUBECONFIG.to_owned(), KUBELET_CLIENT.to_owned()];
+/// Returns the paths of the files that a join creates, and that exist on this host.
+pub fn find_leftover_files(facts: &Facts) -> Fact<Vec<String>> {
     let kubeconfigs = [
         "bootstrap-kubelet",
         "admin",
@@ -71,17 +96,20 @@ pub fn leftovers(facts: &Facts) -> Fact<Vec<String>> {
         "controller-manager",
         "scheduler",
     ];
-    paths.extend(kubeconfigs.map(|name| format!("/etc/kubernetes/{name}.conf")));
-    let pods = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];
-    paths.extend(pods.map(|name| format!("{MANIFESTS}/{name}.yaml")));
+    let static_pods = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];
+
+    let mut candidates = vec![KUBELET_KUBECONFIG.to_owned(), KUBELET_CLIENT.to_owned()];
+    candidates.extend(kubeconfigs.map(|name| format!("/etc/kubernetes/{name}.conf")));
+    candidates.extend(static_pods.map(manifest_path));
     if !facts.expected.is_control_plane() {
-        paths.push(format!("{KUBERNETES_PKI}/ca.crt"));
+        candidates.push(format!("{KUBERNETES_PKI}/ca.crt"));
     }
-    let mut found = Vec::new();
-    for path in paths {
+
+    let mut leftovers = Vec::new();
+    for path in candidates {
         if files::exists(&path)? {
-            found.push(path);
+            leftovers.push(path);
         }
     }
-    Ok(found)
+    Ok(leftovers)
 }

@@ -1,9 +1,10 @@
-//! What there is to see only after the join.
+//! Reads the facts that exist only once the node has joined: from its kubelet, its CNI plugin and the API server.
 
 use std::path::Path;
 
 use joinwright_common::files::folder_of;
 use joinwright_common::x509::Certificate;
+use joinwright_model::net::Endpoint;
 use joinwright_model::text_file::TextFile;
 use time::OffsetDateTime;
 
@@ -11,24 +12,64 @@ use super::{Fact, FactError, Facts};
 use crate::host::network::cni;
 use crate::host::network::https::{Client, Credentials, RequestError};
 use crate::host::{block_on, files, program};
-use crate::kube::api;
-use crate::kube::api::nodes;
-use crate::kube::api::nodes::Lease;
-use crate::kube::api::services;
-use crate::kube::api::services::Services;
+use crate::kube::api::services::{self, Services};
+use crate::kube::api::{self, CreationTimes, nodes};
 use crate::kube::kubeadm::KUBELET_CLIENT;
+use crate::kube::objects::Lease;
 
+/// What the kubelet logs when someone else has renewed its Lease.
+//@rename LEASE_CONFLICT_MESSAGE
 pub const CONFLICT: &str = "Operation cannot be fulfilled on leases.coordination.k8s.io";
 
-pub fn lease(facts: &Facts) -> Fact<Option<Lease>> {
-    facts.running_api()?;
-    let lease = facts.ask_as_kubelet(async |client| nodes::lease(client, &facts.expected.name).await)?;
-    lease.map_err(|trouble| FactError::after("identity.unique", format!("the lease cannot be read: {trouble}")))
+/// The controller manager backdates the certificates that it issues by this much.
+const CERTIFICATE_BACKDATING: time::Duration = time::Duration::minutes(5);
+
+/// Returns when the kubelet got its first client certificate. It keeps its old certificates until `kubeadm reset`.
+pub fn read_join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
+    let folder = folder_of(Path::new(KUBELET_CLIENT));
+    // The kubelet names each certificate after its date, as in kubelet-client-2025-01-31-12-00-00.pem.
+    let oldest_name = files::names(&folder.to_string_lossy())?
+        .into_iter()
+        .filter(|name| name.starts_with("kubelet-client-2") && name.ends_with(".pem"))
+        .min();
+    let Some(oldest_name) = oldest_name else {
+        return Ok(None);
+    };
+
+    let path = folder.join(oldest_name);
+    let certificate = Certificate::from_pem(files::required(&path.to_string_lossy())?.text.as_bytes())?;
+    let written = OffsetDateTime::from(path.metadata()?.modified()?);
+    let issued = certificate.not_before + CERTIFICATE_BACKDATING;
+    // The two times come from different clocks. The later one counts, so that a slow clock causes no false alarm.
+    Ok(Some(written.max(issued)))
 }
 
-/// How often, in the last two minutes, the kubelet found that another had renewed its lease.
-pub fn lease_conflicts(facts: &Facts) -> Fact<usize> {
-    // To anyone else, journalctl shows an empty log.
+pub fn get_creation_times(facts: &Facts) -> Fact<CreationTimes> {
+    read_as_kubelet(facts, "the cluster's age cannot be read", async |client| {
+        api::get_creation_times(client, &facts.expected.name).await
+    })
+}
+
+pub fn get_node_lease(facts: &Facts) -> Fact<Option<Lease>> {
+    read_as_kubelet(facts, "the Node's lease cannot be read", async |client| {
+        nodes::lease(client, &facts.expected.name).await
+    })
+}
+
+/// Runs `requests` with the kubelet's credentials. The message of a failed request starts with `error_prefix`.
+fn read_as_kubelet<T>(
+    facts: &Facts,
+    error_prefix: &str,
+    requests: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+) -> Fact<T> {
+    facts.running_api()?;
+    let result = facts.kubelet_client()?.call(requests)?;
+    result.map_err(|error| FactError::after("identity.unique", format!("{error_prefix}: {error}")))
+}
+
+/// Counts the lease conflicts that the kubelet has logged in the last two minutes.
+pub fn count_lease_conflicts(facts: &Facts) -> Fact<usize> {
+    // For any other user, journalctl succeeds and prints an empty log.
     if !*facts.is_root()? {
         return Err(FactError::new("cannot read the kubelet's journal: Permission denied"));
     }
@@ -39,75 +80,58 @@ pub fn lease_conflicts(facts: &Facts) -> Fact<usize> {
         "--output=cat",
         "--quiet",
     ];
-    Ok(program::ask("journalctl", &arguments)?
-        .lines()
-        .filter(|line| line.contains(CONFLICT))
-        .count())
+    let log = program::ask("journalctl", &arguments)?;
+    Ok(log.lines().filter(|line| line.contains(CONFLICT)).count())
 }
 
-pub fn kubelet_health(facts: &Facts) -> Fact<Option<Result<(), RequestError>>> {
+/// Requests the kubelet's `/healthz`. Returns `None` if the kubelet is configured not to serve it.
+pub fn query_kubelet_health(facts: &Facts) -> Fact<Option<Result<(), RequestError>>> {
     let Some(endpoint) = &facts.kubelet()?.health else {
         return Ok(None);
     };
-    Ok(Some(block_on(async {
-        let reply = Client::connect(endpoint, false, &Credentials::default())
-            .await?
-            .get("/healthz")
-            .await?;
-        let text = reply.text();
-        match (reply.status, text.lines().find(|line| line.starts_with("[-]"))) {
-            (200, _) => Ok(()),
-            (status, Some(part)) => Err(RequestError::Status(status, part.to_owned())),
-            _ => reply.json(),
-        }
-    })?))
+    Ok(Some(block_on(get_healthz(endpoint))?))
 }
 
-/// The kubelet's certificate is for a server that turns away anonymous callers.
-pub fn own_api(facts: &Facts) -> Fact<Result<Vec<String>, RequestError>> {
-    facts.ask_own_api(facts.as_kubelet(), api::unready_parts)
+async fn get_healthz(endpoint: &Endpoint) -> Result<(), RequestError> {
+    let client = Client::connect(endpoint, false, &Credentials::default()).await?;
+    let reply = client.get("/healthz").await?;
+    if reply.status == 200 {
+        return Ok(());
+    }
+    match reply.text().lines().find(|line| line.starts_with("[-]")) {
+        Some(failed_check) => Err(RequestError::Status(reply.status, failed_check.to_owned())),
+        // `json` turns an error status into an error with the server's message.
+        None => reply.json(),
+    }
 }
 
+/// Returns the readiness checks that fail in this control plane's own API server. It uses the kubelet's credentials, in
+/// case the server refuses anonymous requests.
+pub fn query_local_api_readiness(facts: &Facts) -> Fact<Result<Vec<String>, RequestError>> {
+    let api_client = facts.local_client(facts.kubelet_credentials())?;
+    Ok(api_client.call(api::get_failed_readiness_checks)?)
+}
+
+/// The files that a CNI plugin writes once it runs on this node.
 #[derive(Default)]
 pub struct CniFiles {
+    /// The CNI network configuration.
     pub config: Option<TextFile>,
+    /// Whether flannel has written its subnet.env.
     pub has_flannel_subnet: bool,
 }
 
-pub fn cni_files(_: &Facts) -> Fact<CniFiles> {
+pub fn read_cni_files(_: &Facts) -> Fact<CniFiles> {
     Ok(CniFiles {
         config: cni::config()?,
         has_flannel_subnet: files::exists(cni::FLANNEL_SUBNET)?,
     })
 }
 
-pub fn services(facts: &Facts) -> Fact<Services> {
-    facts.administer("the Services cannot be read", services::survey)
+pub fn list_node_names(facts: &Facts) -> Fact<Vec<String>> {
+    facts.read_as_admin("the Nodes cannot be listed", nodes::list_names)
 }
 
-/// When the kubelet got its first certificate. It keeps the old ones until `kubeadm reset`.
-pub fn join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
-    /// The controller manager dates a certificate back by this much.
-    const BACKDATING: time::Duration = time::Duration::minutes(5);
-    let folder = folder_of(Path::new(KUBELET_CLIENT));
-    let is_dated = |name: &&String| name.starts_with("kubelet-client-2") && name.ends_with(".pem");
-    let names = files::names(&folder.to_string_lossy())?;
-    let Some(path) = names.iter().filter(is_dated).min().map(|name| folder.join(name)) else {
-        return Ok(None);
-    };
-    let certificate = Certificate::from_pem(files::required(&path.to_string_lossy())?.text.as_bytes())?;
-    // The later of two clocks, so that one that was behind raises no alarm.
-    let written = OffsetDateTime::from(path.metadata()?.modified()?);
-    Ok(Some(written.max(certificate.not_before + BACKDATING)))
-}
-
-pub fn creation_times(facts: &Facts) -> Fact<api::CreationTimes> {
-    facts.running_api()?;
-    let times = facts.ask_as_kubelet(async |client| api::creation_times(client, &facts.expected.name).await)?;
-    times.map_err(|trouble| {
-        FactError::after(
-            "identity.unique",
-            format!("the cluster's age cannot be read: {trouble}"),
-        )
-    })
+pub fn scan_services(facts: &Facts) -> Fact<Services> {
+    facts.read_as_admin("the Services cannot be read", services::scan)
 }

@@ -1,179 +1,108 @@
-//! The running kernel: its release, build, modules and cgroups.
+//! Reads the running kernel's command line, release, build options and cgroups.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
+use flate2::read::GzDecoder;
 use joinwright_common::files::{LARGEST_FILE, read_if_present};
-use joinwright_model::cni::CniName;
-use joinwright_model::kernel;
 use joinwright_model::systemd::words;
-use joinwright_model::text_file::Place;
 
 use super::{Fact, Facts};
 use crate::host::files;
-use crate::host::modules;
-use crate::host::systemd::Unit;
 
-pub fn command_line(_: &Facts) -> Fact<Vec<String>> {
+pub use crate::facts::kernel_modules::Module; //@moved
+pub use crate::facts::kernel_modules::ModuleState; //@moved
+
+pub fn read_command_line(_: &Facts) -> Fact<Vec<String>> {
     Ok(words(&files::required("/proc/cmdline")?.text))
 }
 
-pub fn release(_: &Facts) -> Fact<String> {
+/// Reads the kernel's release, as `uname -r` prints it.
+pub fn read_release(_: &Facts) -> Fact<String> {
     Ok(files::required("/proc/sys/kernel/osrelease")?.text.trim().to_owned())
 }
 
+/// The options with which the kernel was built.
+//@rename KernelConfig
 pub struct Config {
+    /// The file from which they were read.
     pub path: String,
-    /// Without `CONFIG_`: `y` or `m`, for the options that are on.
+    /// The options that are on, without the prefix `CONFIG_`. The value is `y` for built in, or `m` for a module.
     pub options: BTreeMap<String, char>,
 }
 
-pub fn config(facts: &Facts) -> Fact<Option<Config>> {
+/// Reads the kernel's build options from the first of the usual files that exists.
+pub fn read_config(facts: &Facts) -> Fact<Option<Config>> {
     let release = facts.kernel_release()?;
-    let modules = format!("/lib/modules/{release}");
-    for path in [
+    let candidates = [
         "/proc/config.gz".to_owned(),
         format!("/boot/config-{release}"),
-        format!("{modules}/config"),
-        format!("{modules}/build/.config"),
+        format!("/lib/modules/{release}/config"),
+        format!("/lib/modules/{release}/build/.config"),
         format!("/usr/lib/ostree-boot/config-{release}"),
-        "/usr/src/linux/.config".into(),
-    ] {
-        let Some(bytes) = read_if_present(Path::new(&path))? else {
-            continue;
-        };
-        let mut text = String::new();
-        if path.ends_with(".gz") {
-            let mut unpacked = flate2::read::GzDecoder::new(bytes.as_slice()).take(LARGEST_FILE);
-            unpacked
-                .read_to_string(&mut text)
-                .with_context(|| format!("cannot unpack {path}"))?;
-        } else {
-            text = String::from_utf8_lossy(&bytes).into_owned();
+        "/usr/src/linux/.config".to_owned(),
+    ];
+    for path in candidates {
+        if let Some(text) = read_plain_or_gzipped(&path)? {
+            let options = text.lines().filter_map(parse_enabled_option).collect();
+            return Ok(Some(Config { path, options }));
         }
-        let option = |line: &str| {
-            let (name, value) = line.strip_prefix("CONFIG_")?.split_once('=')?;
-            Some((
-                name.to_owned(),
-                value.parse().ok().filter(|value| matches!(value, 'y' | 'm'))?,
-            ))
-        };
-        return Ok(Some(Config {
-            options: text.lines().filter_map(option).collect(),
-            path,
-        }));
     }
     Ok(None)
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ModuleState {
-    BuiltIn,
-    Loaded,
-    /// Installed, and not loaded.
-    Loadable,
-    Missing,
-    /// Not loaded, and the host has no index of modules, as in a container.
-    Unlisted,
+fn read_plain_or_gzipped(path: &str) -> anyhow::Result<Option<String>> {
+    let Some(bytes) = read_if_present(Path::new(path))? else {
+        return Ok(None);
+    };
+    if !path.ends_with(".gz") {
+        return Ok(Some(String::from_utf8_lossy(&bytes).into_owned()));
+    }
+    let mut text = String::new();
+    GzDecoder::new(bytes.as_slice())
+        .take(LARGEST_FILE)
+        .read_to_string(&mut text)
+        .with_context(|| format!("cannot unpack {path}"))?;
+    Ok(Some(text))
 }
 
-pub struct Module {
-    pub name: &'static str,
-    pub state: ModuleState,
-    pub loaded_at_boot: Option<Place>,
-    pub blocked: Option<Place>,
-}
-
-/// What shows that a module's code is in the kernel, where /sys/module may not.
-fn is_at_work(name: &str) -> anyhow::Result<bool> {
-    Ok(match name {
-        "br_netfilter" => files::exists("/proc/sys/net/bridge")?,
-        "overlay" => files::required("/proc/filesystems")?.text.contains("\toverlay\n"),
-        _ => files::exists(&format!("/sys/module/{name}"))?,
-    })
-}
-
-fn option_of(module: &str) -> String {
-    match module {
-        "br_netfilter" => "BRIDGE_NETFILTER".to_owned(),
-        "overlay" => "OVERLAY_FS".to_owned(),
-        "ipip" => "NET_IPIP".to_owned(),
-        other => other.to_uppercase(),
+/// Parses a line such as `CONFIG_OVERLAY_FS=m`.
+fn parse_enabled_option(line: &str) -> Option<(String, char)> {
+    let (name, value) = line.strip_prefix("CONFIG_")?.split_once('=')?;
+    match value {
+        "y" => Some((name.to_owned(), 'y')),
+        "m" => Some((name.to_owned(), 'm')),
+        _ => None,
     }
 }
 
-pub fn modules(facts: &Facts) -> Fact<Vec<Module>> {
-    let index = |name: &str| {
-        Ok::<_, super::FactError>(files::text(&format!(
-            "/lib/modules/{}/{name}",
-            facts.kernel_release()?
-        ))?)
-    };
-    let (built_in, installed) = (index("modules.builtin")?.unwrap_or_default(), index("modules.dep")?);
-    let mut lists = files::merged(&files::search_path("modules-load.d"), ".conf")?;
-    if facts.units()?.is("systemd-modules-load.service", Unit::is_masked) {
-        lists.clear();
-    }
-    let modprobe = files::merged(&files::search_path("modprobe.d"), ".conf")?;
-    let module = |name: &'static str| -> Fact<Module> {
-        let option = || {
-            Some(
-                facts
-                    .kernel_config()
-                    .ok()?
-                    .as_ref()?
-                    .options
-                    .get(&option_of(name))
-                    .copied(),
-            )
-        };
-        let state = match &installed {
-            _ if files::exists(&format!("/sys/module/{name}/initstate"))? => ModuleState::Loaded,
-            _ if is_at_work(name)? || modules::is_indexed(name, &built_in.text) => ModuleState::BuiltIn,
-            Some(index) if modules::is_indexed(name, &index.text) => ModuleState::Loadable,
-            Some(_) => ModuleState::Missing,
-            None => match option() {
-                Some(Some('y')) => ModuleState::BuiltIn,
-                Some(None) => ModuleState::Missing,
-                _ => ModuleState::Unlisted,
-            },
-        };
-        let command_line = facts.command_line()?;
-        let loaded_at_boot = modules::loaded_by(name, &lists, command_line);
-        Ok(Module {
-            name,
-            state,
-            loaded_at_boot,
-            blocked: modules::blocked_by(name, &modprobe, command_line),
-        })
-    };
-    kernel::modules(facts.expected.cni.unwrap_or(CniName::None.into()))
-        .into_iter()
-        .map(module)
-        .collect()
-}
-
+/// The cgroup version that the host uses, and its enabled controllers.
 pub struct Cgroups {
+    /// Whether the host uses the unified hierarchy, which is cgroup v2.
     pub unified: bool,
     pub controllers: Vec<String>,
 }
 
-pub fn cgroups(_: &Facts) -> Fact<Cgroups> {
-    if let Some(list) = files::value("/sys/fs/cgroup/cgroup.controllers")? {
+pub fn read_cgroups(_: &Facts) -> Fact<Cgroups> {
+    if let Some(controllers) = files::value("/sys/fs/cgroup/cgroup.controllers")? {
         return Ok(Cgroups {
             unified: true,
-            controllers: words(&list),
+            controllers: words(&controllers),
         });
     }
-    let table = files::required("/proc/cgroups")?;
-    let enabled = table
-        .statements()
-        .map(|(_, line)| words(line))
-        .filter(|row| row.get(3).is_some_and(|on| on == "1"));
+
+    let mut controllers = Vec::new();
+    for (_, line) in files::required("/proc/cgroups")?.statements() {
+        if let [name, _hierarchy, _cgroup_count, enabled, ..] = words(line).as_slice()
+            && enabled == "1"
+        {
+            controllers.push(name.clone());
+        }
+    }
     Ok(Cgroups {
         unified: false,
-        controllers: enabled.filter_map(|row| row.into_iter().next()).collect(),
+        controllers,
     })
 }

@@ -1,90 +1,93 @@
-//! kubeadm and the kubelet, as installed and configured.
+//! Works out the kubelet's configuration from its flags, its config file and the bundle.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Context;
-use joinwright_model::names::EtcdMode;
 use joinwright_model::net::Endpoint;
 use joinwright_model::plan::Kubelet;
 use joinwright_model::text_file::TextFile;
-use joinwright_model::versions::{HostNeeds, NEWEST_KUBERNETES_MINOR, Version};
 use serde_yaml::{Mapping, Value as Yaml};
 
-use super::{Fact, FactError, Facts};
+use super::{Fact, Facts};
+use crate::host::files;
 use crate::host::systemd::flag;
-use crate::host::{answers, files, program};
-use crate::kube::kubeadm::{KUBELET_CONFIG, kubelet_command};
+use crate::kube::kubeadm::{KUBELET_CONFIG, read_kubelet_command};
 
-/// How the kubelet runs, or will once the node has joined.
+pub use crate::facts::images::short_name; //@moved
+
+const DEFAULT_ROOT_DIR: &str = "/var/lib/kubelet";
+const DEFAULT_HEALTHZ_PORT: u16 = 10248;
+
+/// How the kubelet is configured, or will be once the node has joined.
 #[derive(Default)]
+//@rename KubeletConfig
 pub struct Setup {
+    /// The settings that the host has to agree with, after the flags have overridden them.
     pub settings: Kubelet,
-    /// Where the settings come from.
+    /// Where the settings come from, for messages: the config file's path, the cluster file, or kubeadm's default.
     pub source: String,
-    /// The config file with its drop-ins; null before the join.
+    /// The config file, merged with its drop-ins. It is null before the join.
+    //@rename merged_file
     pub config: Yaml,
+    /// The kubelet's command line.
     pub command: Vec<String>,
+    /// The path of the container runtime's socket. `None` if none is set, and before the join.
     pub runtime_socket: Option<String>,
+    /// The kubelet's `--root-dir`.
+    //@rename root_dir
     pub root: String,
-    /// `None` if it serves no /healthz.
+    /// Where the kubelet serves `/healthz`. `None` if that is turned off.
+    //@rename healthz_endpoint
     pub health: Option<Endpoint>,
 }
 
-pub fn setup(facts: &Facts) -> Fact<Setup> {
-    let command = kubelet_command(facts.units()?.get("kubelet.service"))?;
-    let path = flag(&command, "config").unwrap_or(KUBELET_CONFIG);
-    let own = if facts.expected.has_joined() {
-        files::text(path)?
+/// Reads the kubelet's configuration. Its config file counts only once the node has joined. Until then the settings are
+/// the bundle's, or else kubeadm's defaults.
+pub fn read_kubelet_config(facts: &Facts) -> Fact<Setup> {
+    let has_joined = facts.expected.has_joined();
+    let command = read_kubelet_command(facts.units()?.get("kubelet.service"))?;
+    let config_path = flag(&command, "config").unwrap_or(KUBELET_CONFIG);
+
+    let mut merged_file = Yaml::Null;
+    let mut settings = Kubelet::default();
+    let mut source = "kubeadm's default";
+    if has_joined && let Some(file) = files::text(config_path)? {
+        merged_file = merge_with_drop_ins(file, flag(&command, "config-dir"))?;
+        settings = serde_yaml::from_value(merged_file.clone())
+            .with_context(|| format!("the kubelet cannot read {config_path}"))?;
+        source = config_path;
+    } else if let Some(plan) = facts.expected.plan() {
+        settings = plan.kubernetes.kubelet.clone();
+        source = "the cluster file";
+    }
+    override_with_flags(&mut settings, &command);
+
+    let runtime_socket = if has_joined {
+        runtime_socket(&command, &merged_file)
     } else {
         None
     };
-    let (mut socket, mut health_port, mut health_address) = (None, None, None);
-    let mut config = Yaml::Null;
-    let (mut settings, source) = match (own, facts.expected.plan()) {
-        (Some(file), _) => {
-            let folders: Vec<_> = flag(&command, "config-dir").map(str::to_owned).into_iter().collect();
-            config = merged_config(&[vec![file], files::merged(&folders, ".conf")?].concat())?;
-            let unreadable = || format!("the kubelet cannot read {path}");
-            socket = config["containerRuntimeEndpoint"].as_str().map(str::to_owned);
-            health_port = config["healthzPort"].as_u64().and_then(|port| port.try_into().ok());
-            health_address = config["healthzBindAddress"].as_str().map(str::to_owned);
-            (serde_yaml::from_value(config.clone()).with_context(unreadable)?, path)
-        }
-        (None, Some(plan)) => (plan.kubernetes.kubelet.clone(), "the cluster file"),
-        (None, None) => (Kubelet::default(), "kubeadm's default"),
-    };
-    let text_flag = |name| flag(&command, name).map(str::to_owned);
-    settings.cgroup_driver = text_flag("cgroup-driver").unwrap_or(settings.cgroup_driver);
-    settings.resolv_conf = text_flag("resolv-conf").or(settings.resolv_conf);
-    settings.fail_swap_on &= flag(&command, "fail-swap-on") != Some("false");
-    let socket = text_flag("container-runtime-endpoint")
-        .or(socket)
-        .filter(|_| facts.expected.has_joined());
-    let port = flag(&command, "healthz-port")
-        .and_then(|port| port.parse().ok())
-        .or(health_port)
-        .unwrap_or(10248);
-    let address = text_flag("healthz-bind-address")
-        .or(health_address)
-        .and_then(|text| text.parse::<IpAddr>().ok());
-    let address = address
-        .filter(|address| !address.is_unspecified())
-        .unwrap_or(Ipv4Addr::LOCALHOST.into());
     Ok(Setup {
-        health: (port != 0).then(|| Endpoint::at(address, port)),
         settings,
         source: source.to_owned(),
-        runtime_socket: socket
-            .map(|url| url.trim_start_matches("unix://").to_owned())
-            .filter(|path| !path.is_empty()),
-        root: text_flag("root-dir").unwrap_or("/var/lib/kubelet".to_owned()),
-        config,
+        runtime_socket,
+        root: flag(&command, "root-dir").unwrap_or(DEFAULT_ROOT_DIR).to_owned(),
+        health: healthz_endpoint(&command, &merged_file),
+        config: merged_file,
         command,
     })
 }
 
-/// A drop-in replaces a field, and adds to a map.
-fn merged_config(configs: &[TextFile]) -> anyhow::Result<Yaml> {
+fn merge_with_drop_ins(config_file: TextFile, drop_in_folder: Option<&str>) -> anyhow::Result<Yaml> {
+    let mut configs = vec![config_file];
+    if let Some(folder) = drop_in_folder {
+        configs.extend(files::merged(&[folder.to_owned()], ".conf")?);
+    }
+    merge_configs(&configs)
+}
+
+/// Merges config files in order. A later file adds to a field that is a map, and replaces any other field.
+fn merge_configs(configs: &[TextFile]) -> anyhow::Result<Yaml> {
     let mut merged = Yaml::Mapping(Mapping::new());
     for file in configs {
         let fields: Option<Mapping> =
@@ -99,77 +102,38 @@ fn merged_config(configs: &[TextFile]) -> anyhow::Result<Yaml> {
     Ok(merged)
 }
 
-fn version_of(name: &str, arguments: &[&str]) -> Fact<Option<Version>> {
-    if program::find(name).is_none() {
-        return Ok(None);
+fn override_with_flags(settings: &mut Kubelet, command: &[String]) {
+    if let Some(driver) = flag(command, "cgroup-driver") {
+        settings.cgroup_driver = driver.to_owned();
     }
-    let said = answers::ask(name, arguments, &[])?;
-    Ok(Some(
-        Version::find_in(&said).with_context(|| format!("{name} does not say its version"))?,
-    ))
-}
-
-pub fn kubeadm_version(_: &Facts) -> Fact<Option<Version>> {
-    version_of("kubeadm", &["version", "--output=short"])
-}
-
-pub fn kubelet_version(_: &Facts) -> Fact<Option<Version>> {
-    version_of("kubelet", &["--version"])
-}
-
-impl Facts {
-    /// The release whose rules apply. A cluster may have been upgraded since its plan was made.
-    pub fn release(&self) -> Version {
-        let installed = || self.kubelet_version().ok().copied().flatten();
-        let planned = self.expected.version;
-        let known = if self.expected.has_joined() {
-            installed().or(planned)
-        } else {
-            planned.or_else(installed)
-        };
-        known.unwrap_or(Version::new(1, NEWEST_KUBERNETES_MINOR, 0))
+    if let Some(path) = flag(command, "resolv-conf") {
+        settings.resolv_conf = Some(path.to_owned());
     }
-
-    pub fn host_needs(&self) -> HostNeeds {
-        HostNeeds::of(self.release())
+    if flag(command, "fail-swap-on") == Some("false") {
+        settings.fail_swap_on = false;
     }
 }
 
-/// The last part of an image's name, without its tag.
-pub fn short_name(image: &str) -> &str {
-    image
-        .rsplit('/')
-        .next()
-        .unwrap_or_default()
-        .split([':', '@'])
-        .next()
-        .unwrap_or_default()
+fn runtime_socket(command: &[String], config: &Yaml) -> Option<String> {
+    let url = flag(command, "container-runtime-endpoint").or(config["containerRuntimeEndpoint"].as_str())?;
+    let path = url.trim_start_matches("unix://");
+    if path.is_empty() { None } else { Some(path.to_owned()) }
 }
 
-/// The images that kubeadm will ask for on this node.
-pub fn wanted_images(facts: &Facts) -> Fact<Vec<String>> {
-    let expected = &facts.expected;
-    let kubeadm = facts
-        .kubeadm_version()?
-        .ok_or(FactError::after("runtime.kubernetes", "kubeadm is not installed"))?;
-    // With a version, kubeadm does not ask the internet for the latest one.
-    let version = format!("--kubernetes-version=v{}", expected.version.unwrap_or(kubeadm));
-    let repository = expected
-        .plan()
-        .map(|plan| format!("--image-repository={}", plan.kubernetes.image_repository));
-    let arguments: Vec<_> = ["config", "images", "list", &version]
-        .into_iter()
-        .chain(repository.as_deref())
-        .collect();
-    let listed =
-        answers::ask("kubeadm", &arguments, &[]).map_err(|error| FactError::after("runtime.version-skew", error))?;
-    let is_wanted = |image: &&str| match short_name(image) {
-        "pause" => true,
-        "kube-proxy" => expected.plan().is_none_or(|plan| plan.kubernetes.kube_proxy),
-        "etcd" => expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked,
-        _ => expected.is_control_plane(),
+fn healthz_endpoint(command: &[String], config: &Yaml) -> Option<Endpoint> {
+    let port_in_flag = flag(command, "healthz-port").and_then(|port| port.parse().ok());
+    let port_in_config = config["healthzPort"].as_u64().and_then(|port| port.try_into().ok());
+    let port = port_in_flag.or(port_in_config).unwrap_or(DEFAULT_HEALTHZ_PORT);
+    if port == 0 {
+        return None;
+    }
+
+    let bind_address = flag(command, "healthz-bind-address").or(config["healthzBindAddress"].as_str());
+    let address = match bind_address.map(str::parse::<IpAddr>) {
+        Some(Ok(address)) if !address.is_unspecified() => address,
+        _ => Ipv4Addr::LOCALHOST.into(),
     };
-    Ok(listed.lines().filter(is_wanted).map(str::to_owned).collect())
+    Some(Endpoint::at(address, port))
 }
 
 #[cfg(test)]
@@ -177,17 +141,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn drop_ins_win_over_the_config() {
-        let files = [
+    fn a_drop_in_replaces_a_field_and_adds_to_a_map() {
+        let texts = [
             "failSwapOn: true\nevictionHard: {a: '1'}",
             "",
             "failSwapOn: false\nevictionHard: {b: '2'}",
         ];
-        let merged = merged_config(&files.map(|text| TextFile::new("f", text))).unwrap();
+        let merged = merge_configs(&texts.map(|text| TextFile::new("config", text))).unwrap();
         let settings: Kubelet = serde_yaml::from_value(merged).unwrap();
-        assert_eq!(
-            (settings.fail_swap_on, settings.eviction_hard.unwrap().len()),
-            (false, 2)
-        );
+        assert!(!settings.fail_swap_on);
+        assert_eq!(settings.eviction_hard.unwrap().len(), 2);
     }
 }

@@ -1,7 +1,10 @@
-//! What this host is part of. A cluster may be founded on its word, so a doubt is no answer.
+//! Works out whether this host is part of a Kubernetes cluster or an etcd cluster.
+//!
+//! Another node may initialise a new cluster if this host reports that it is part of none. So any doubt is an error.
 
 use joinwright_model::names::EtcdMode;
 
+use super::expected::Expected;
 use super::{Fact, FactError, Facts};
 use crate::etcd::local;
 use crate::host::mounts;
@@ -11,45 +14,59 @@ use crate::peer::vetoes::Vetoes;
 use crate::state::bootstrap::{Begun, InProgress};
 
 impl Facts {
+    /// Returns what this host reports about itself to a node that is about to initialise a cluster. The fields for the
+    /// workers' reports are left empty.
+    //@rename membership_state
     pub fn standing(&self) -> Fact<Standing> {
         let expected = &self.expected;
         let plan = expected.require_plan()?;
-        let unfinished = InProgress::read(plan)?;
+        let in_progress = InProgress::read(plan)?;
         let remembered_veto = Vetoes::read(plan)?.veto(Subject::Kubernetes);
-        if let Some(doubt) = expected
-            .etcd
-            .data_dir
-            .as_ref()
-            .map(|it| mounts::missing_under(it.as_str()))
-            .transpose()?
-            .flatten()
-        {
-            return Err(FactError::new(format!(
-                "it cannot tell whether it holds etcd's data: {doubt}"
-            )));
-        }
-        let (has_data, is_stacked) = (
-            self.etcd_data()?.stored.is_some(),
-            expected.etcd.mode == EtcdMode::Stacked,
-        );
-        let kubernetes = match unfinished.kubeadm {
-            Some(Begun::Founding) => Part::Founding,
-            Some(Begun::Joining) => Part::Held,
-            None if (expected.has_joined() && expected.roles.runs_kubelet()) || (has_data && is_stacked) => Part::Held,
-            None => Part::Empty,
-        };
-        let etcd = match unfinished.etcd {
-            _ if !has_data || is_stacked => Part::Empty,
-            // The unit is active only once etcd has been part of a quorum.
-            Some(Begun::Founding) if !local::unit()?.is_some_and(|unit| unit.is_active()) => Part::Founding,
-            _ => Part::Held,
-        };
+
+        ensure_etcd_disk_is_mounted(expected)?;
+        let has_etcd_data = self.etcd_data()?.stored.is_some();
+
         Ok(Standing {
-            kubernetes,
-            etcd,
+            kubernetes: kubernetes_membership(expected, &in_progress, has_etcd_data),
+            etcd: systemd_etcd_membership(expected, &in_progress, has_etcd_data)?,
             hearsay: None,
             all_workers_answered: false,
             remembered_veto,
         })
     }
+}
+
+/// Fails if etcd's data directory may only look empty, because a disk is not mounted or a link is broken.
+fn ensure_etcd_disk_is_mounted(expected: &Expected) -> Fact<()> {
+    if let Some(data_dir) = &expected.etcd.data_dir
+        && let Some(reason) = mounts::missing_under(data_dir.as_str())?
+    {
+        return Err(FactError::new(format!(
+            "it cannot tell whether it holds etcd's data: {reason}"
+        )));
+    }
+    Ok(())
+}
+
+fn kubernetes_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Part {
+    let has_joined_kubelet = expected.has_joined() && expected.roles.runs_kubelet();
+    let has_stacked_etcd_data = has_etcd_data && expected.etcd.mode == EtcdMode::Stacked;
+    match in_progress.kubeadm {
+        Some(Begun::Founding) => Part::Founding,
+        Some(Begun::Joining) => Part::Held,
+        None if has_joined_kubelet || has_stacked_etcd_data => Part::Held,
+        None => Part::Empty,
+    }
+}
+
+/// Returns the membership of the etcd under systemd. A stacked etcd counts as part of Kubernetes.
+fn systemd_etcd_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Fact<Part> {
+    if !has_etcd_data || expected.etcd.mode == EtcdMode::Stacked {
+        return Ok(Part::Empty);
+    }
+    // The unit becomes active only once etcd has been part of a quorum.
+    if matches!(in_progress.etcd, Some(Begun::Founding)) && !local::unit()?.is_some_and(|unit| unit.is_active()) {
+        return Ok(Part::Founding);
+    }
+    Ok(Part::Held)
 }

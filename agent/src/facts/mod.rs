@@ -1,35 +1,62 @@
-//! What is so on this host. A fact is read when a check first asks for it: once, and with a deadline.
+//! Facts: read-only information about this host and its cluster, on which checks and commands base their decisions.
+//!
+//! Each entry of the `facts!` list below becomes a method of [`Facts`]. The method reads its fact on the first call,
+//! with a timeout, and returns the same result from then on. To read the facts again, make a new `Facts`.
 
+mod api_clients;
+mod api_server;
 mod backoff;
+pub mod cloud_init;
+//@rename port_probes
 pub mod cluster;
+mod cross_run;
+pub mod disks;
+pub mod dns;
+mod error;
 pub mod etcd;
 pub mod expected;
 pub mod firewall;
 pub mod host;
 pub mod identity;
+pub mod images;
+//@rename installed_files
 pub mod installed;
+//@rename post_join
 pub mod joined;
 pub mod kernel;
+pub mod kernel_modules;
 pub mod kubelet;
-pub mod membership;
+mod membership;
 pub mod network;
+pub mod network_managers;
+mod peer_blocks;
+//@rename peer_probes
 pub mod peers;
 pub mod pki;
-pub mod pre_join;
+pub mod pki_specs;
+mod pre_join;
+pub mod proxy;
 pub mod runtime;
+//@rename cluster_settings
 pub mod settings;
 pub mod swap;
 pub mod sysctl;
+mod timeout;
+pub mod units;
 pub mod unneeded_keys;
+mod versions;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use joinwright_model::plan::Kubelet;
+use joinwright_model::systemd::Setting;
+use joinwright_model::versions::Version;
+use time::OffsetDateTime;
 
-use crate::etcd::local;
-use crate::etcd::view;
+use crate::etcd::data_report::{EtcdDataReport, Holding};
+use crate::etcd::{local, view};
 use crate::firewall::rules::need::Need;
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::iptables;
@@ -37,290 +64,299 @@ use crate::host::network::https::RequestError;
 use crate::host::network::links::Links;
 use crate::host::network::sockets::Listener;
 use crate::kube::api;
+use crate::kube::objects::{Lease, Node};
+use crate::peer::protocol::ClusterView;
+pub use cross_run::Memory;
+pub use error::{Fact, FactError};
 use expected::Expected;
 
-/// Longer than any one program or request may take, so that those name their own cause first.
-const DEADLINE: Duration = Duration::from_secs(25);
+/// The time limit for reading one fact. It is longer than that of any one program or request, so that their more
+/// specific errors come first.
+const READ_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// Why a fact is not known.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct FactError {
-    pub reason: String,
-    /// The check, or the family, that reports the cause.
-    pub blocked_by: Option<&'static str>,
-}
-
-pub type Fact<T> = Result<T, FactError>;
-
-impl FactError {
-    pub fn new(reason: impl ToString) -> Self {
-        Self {
-            reason: reason.to_string(),
-            blocked_by: None,
-        }
-    }
-
-    pub fn after(check: &'static str, reason: impl ToString) -> Self {
-        Self {
-            reason: reason.to_string(),
-            blocked_by: Some(check),
-        }
-    }
-}
-
-impl From<anyhow::Error> for FactError {
-    fn from(error: anyhow::Error) -> Self {
-        Self::new(format!("{error:#}"))
-    }
-}
-
-impl From<FactError> for anyhow::Error {
-    fn from(unread: FactError) -> Self {
-        Self::msg(unread.reason)
-    }
-}
-
-impl From<std::io::Error> for FactError {
-    fn from(error: std::io::Error) -> Self {
-        Self::new(error)
-    }
-}
-
-/// What one look leaves for the next, in a run that looks more than once.
-#[derive(Clone, Default)]
-pub struct Memory {
-    pub peers: peers::Memory,
-    terms: etcd::terms::Memory,
-    /// Between the looks of the service.
-    interval: Option<Duration>,
-    api: backoff::Backoff<Result<api::Server, RequestError>>,
-    etcd: backoff::Backoff<Vec<view::Answer>>,
-    /// The facts that are being read, perhaps since an earlier look.
-    stuck: Stuck,
-}
-
-type Stuck = Arc<Mutex<Vec<String>>>;
-
-impl Memory {
-    pub fn of_service(interval: Duration) -> Self {
-        Self {
-            interval: Some(interval),
-            ..Self::default()
-        }
-    }
-
-    /// Has the next look ask the API server and etcd, even if they have been down.
-    pub fn end_pauses(&self) {
-        self.api.end_pause();
-        self.etcd.end_pause();
-    }
-}
-
+/// The facts of one run of the checks. Clones share the facts that have been read.
 #[derive(Clone)]
 pub struct Facts {
+    /// What this host should be.
     pub expected: Arc<Expected>,
-    pub(crate) cells: Arc<Cells>,
+    pub(crate) cells: Arc<FactCells>,
+    //@rename cross_run
     memory: Memory,
-    /// False in tests of the checks, which must not see the machine that they run on.
-    looks: bool,
+    /// False in the checks' unit tests, which must not depend on the machine that runs them.
+    reads_host: bool,
 }
 
+/// Declares the facts, each as `name: Type = function that reads it`.
 macro_rules! facts {
-    ($($name:ident: $kind:ty = $gather:expr,)+) => {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $read:expr,)+) => {
+        /// One cell for each fact. It is empty until the fact is first asked for.
         #[derive(Default)]
-        pub struct Cells {
-            $(pub $name: OnceLock<Fact<$kind>>,)+
+        pub struct FactCells {
+            $(pub $name: OnceLock<Fact<$type>>,)+
         }
 
         impl Facts {
-            $(pub fn $name(&self) -> Fact<&$kind> {
-                self.cells.$name.get_or_init(|| self.gather(stringify!($name), $gather)).as_ref().map_err(Clone::clone)
-            })+
+            $(
+                $(#[$doc])*
+                pub fn $name(&self) -> Fact<&$type> {
+                    let fact = self.cells.$name.get_or_init(|| self.read_fact(stringify!($name), $read));
+                    fact.as_ref().map_err(Clone::clone)
+                }
+            )+
         }
     };
 }
 
 facts! {
+    // The host.
+
     is_root: bool = |_| Ok(crate::host::is_root()),
-    now: time::OffsetDateTime = |_| Ok(time::OffsetDateTime::now_utc()),
-    units: host::Units = host::units,
-    resources: host::Resources = host::resources,
-    disks: Vec<host::Disk> = host::disks,
-    missing_programs: Vec<&'static str> = host::missing_programs,
-    clock_is_synchronised: bool = host::clock_is_synchronised,
-    selinux: host::Selinux = host::selinux,
-    host_name: identity::HostName = identity::host_name,
-    machine: identity::Machine = identity::machine,
-    cloud_init: Option<identity::CloudInit> = identity::cloud_init,
-    resolution: identity::Resolution = identity::resolution,
-    command_line: Vec<String> = kernel::command_line,
-    kernel_release: String = kernel::release,
-    kernel_config: Option<kernel::Config> = kernel::config,
-    modules: Vec<kernel::Module> = kernel::modules,
-    cgroups: kernel::Cgroups = kernel::cgroups,
-    swap: swap::Swap = swap::swap,
-    sysctls: sysctl::Sysctls = sysctl::sysctls,
+    now: OffsetDateTime = |_| Ok(OffsetDateTime::now_utc()),
+    /// The systemd units that the agent looks at.
+    units: units::Units = units::read_units,
+    /// CPUs and memory.
+    resources: host::Resources = host::read_resources,
+    /// The free space for the kubelet, for images and for etcd.
+    disks: Vec<disks::Disk> = disks::read_disks,
+    /// Those of the programs that a node may need which are not installed.
+    missing_programs: Vec<&'static str> = host::find_missing_programs,
+    clock_is_synchronised: bool = host::is_clock_synchronised,
+    selinux: host::Selinux = host::read_selinux,
+    host_name: identity::HostName = identity::read_host_name,
+    //@rename machine_ids
+    machine: identity::Machine = identity::read_machine_ids,
+    /// `None` if cloud-init will not run at the next boot.
+    cloud_init: Option<cloud_init::CloudInit> = cloud_init::read_cloud_init,
+    /// The addresses to which the node's name and `localhost` resolve.
+    //@rename name_resolution
+    resolution: identity::Resolution = identity::resolve_local_names,
+
+    // The kernel.
+
+    //@rename kernel_command_line
+    command_line: Vec<String> = kernel::read_command_line,
+    kernel_release: String = kernel::read_release,
+    /// The options with which the kernel was built. `None` if the host has no record of them.
+    kernel_config: Option<kernel::Config> = kernel::read_config,
+    /// The state of each kernel module that the node needs.
+    //@rename kernel_modules
+    modules: Vec<kernel_modules::Module> = kernel_modules::read_required_modules,
+    cgroups: kernel::Cgroups = kernel::read_cgroups,
+    swap: swap::Swap = swap::read_swap,
+    sysctls: sysctl::Sysctls = sysctl::read_sysctls,
+
+    // The network and the firewall.
+
+    /// Network interfaces, addresses and routes.
     links: Links = |_| Ok(Links::read()?),
-    listeners: Vec<Listener> = network::listeners,
+    /// The sockets that listen on the ports which this node needs.
+    listeners: Vec<Listener> = network::read_listeners,
+    /// The backend that the `iptables` command uses.
     iptables_backend: Option<Backend> = |_| Ok(iptables::default_backend()),
     cni_has_started: bool = firewall::cni_has_started,
+    /// The firewall rules that are in the kernel.
+    //@rename live_firewall_rules
     rules_now: Ruleset = firewall::now::rules,
+    /// The firewall rules that will be loaded at the next boot.
+    //@rename boot_firewall_rules
     rules_at_boot: Ruleset = firewall::at_boot::rules,
+    /// The traffic that this host's firewall must allow.
+    //@rename required_traffic
     needs: Vec<Need> = firewall::needs::needs,
-    meetings: peers::Meetings = peers::meetings,
-    name_servers: Vec<network::NameServer> = network::host_name_servers,
-    pod_resolver: network::PodResolver = network::pod_resolver,
-    proxies: Vec<network::Proxy> = network::proxies,
-    networkd: Option<network::Networkd> = network::networkd,
-    network_manager: Option<Vec<joinwright_model::systemd::Setting>> = network::network_manager,
-    kubelet: kubelet::Setup = kubelet::setup,
-    kubeadm_version: Option<joinwright_model::versions::Version> = kubelet::kubeadm_version,
-    kubelet_version: Option<joinwright_model::versions::Version> = kubelet::kubelet_version,
-    wanted_images: Vec<String> = kubelet::wanted_images,
-    sockets: Vec<runtime::Socket> = runtime::sockets,
-    containerd: Option<runtime::Containerd> = runtime::containerd,
-    certificates: Vec<pki::Entry> = pki::certificates,
-    unneeded_keys: Vec<unneeded_keys::UnneededKey> = unneeded_keys::unneeded_keys,
-    installed_files: Vec<installed::Difference> = installed::differences,
-    leftovers: Vec<String> = installed::leftovers,
-    endpoint_addresses: Result<Vec<SocketAddr>, String> = cluster::endpoint_addresses,
-    paths: Vec<cluster::Path> = cluster::paths,
-    api: Result<api::Server, RequestError> = cluster::api,
-    own_node: Result<Option<api::Node>, RequestError> = cluster::own_node,
-    other_nodes: Vec<api::Node> = pre_join::other_nodes,
-    shared_kubelet: Kubelet = pre_join::shared_kubelet,
-    cluster_view: crate::peer::protocol::ClusterView = pre_join::cluster_view,
-    token_answer: Result<(), RequestError> = pre_join::token_answer,
-    join_time: Option<time::OffsetDateTime> = joined::join_time,
-    creation_times: api::CreationTimes = joined::creation_times,
-    lease: Option<api::nodes::Lease> = joined::lease,
-    lease_conflicts: usize = joined::lease_conflicts,
-    kubelet_health: Option<Result<(), RequestError>> = joined::kubelet_health,
-    own_api: Result<Vec<String>, RequestError> = joined::own_api,
-    cni_files: joined::CniFiles = joined::cni_files,
-    node_names: Vec<String> = |facts| facts.administer("the Nodes cannot be listed", api::nodes::names),
-    services: api::services::Services = joined::services,
-    settings: settings::Settings = settings::settings,
+    /// The results of contacting the other nodes' agents, and of probing the ports between them and this host.
+    //@rename peer_probes
+    meetings: peers::Meetings = peers::probe_peers,
+    /// The name servers that the host itself uses.
+    name_servers: Vec<dns::NameServer> = dns::read_host_name_servers,
+    /// The resolv.conf that the kubelet gives to pods.
+    pod_resolver: dns::PodResolver = dns::read_pod_resolver,
+    /// The HTTPS proxies that kubeadm, the container runtime and the kubelet would use.
+    proxies: Vec<proxy::Proxy> = proxy::read_proxies,
+    /// `None` if systemd-networkd is not in use.
+    networkd: Option<network_managers::Networkd> = network_managers::read_networkd,
+    /// NetworkManager's settings. `None` if it is not in use.
+    network_manager: Option<Vec<Setting>> = network_managers::read_network_manager,
+
+    // The kubelet, the container runtime, and their files.
+
+    /// How the kubelet is configured, or will be once the node has joined.
+    //@rename kubelet_config
+    kubelet: kubelet::Setup = kubelet::read_kubelet_config,
+    /// `None` if kubeadm is not installed.
+    kubeadm_version: Option<Version> = versions::read_kubeadm_version,
+    /// `None` if the kubelet is not installed.
+    kubelet_version: Option<Version> = versions::read_kubelet_version,
+    /// The images that kubeadm needs on this node.
+    //@rename required_images
+    wanted_images: Vec<String> = images::list_required_images,
+    /// The container runtimes' sockets that exist, each with its reply.
+    //@rename cri_sockets
+    sockets: Vec<runtime::Socket> = runtime::query_cri_sockets,
+    /// `None` if containerd is not installed.
+    //@rename containerd_config
+    containerd: Option<runtime::ContainerdConfig> = runtime::read_containerd_config,
+    certificates: Vec<pki::Entry> = pki::read_certificates,
+    /// The private keys on this host that its roles do not need.
+    unneeded_keys: Vec<unneeded_keys::UnneededKey> = unneeded_keys::find_unneeded_keys,
+    /// The bundle's files that are missing or different on the host.
+    //@rename drifted_files
+    installed_files: Vec<installed::Difference> = installed::find_drifted_files,
+    /// The paths of the files that an earlier join has left behind.
+    //@rename leftover_files
+    leftovers: Vec<String> = installed::find_leftover_files,
+
+    // The cluster. Where a fact is itself a `Result`, its error is the failure of a request or of a DNS lookup.
+
+    /// The addresses to which the API endpoint resolves.
+    endpoint_addresses: Result<Vec<SocketAddr>, String> = api_server::resolve_endpoint,
+    /// The result of connecting to each TCP port that this node must reach.
+    //@rename port_probes
+    paths: Vec<cluster::Path> = cluster::probe_required_ports,
+    /// The reply of the API server behind the API endpoint.
+    //@rename api_server
+    api: Result<api::Server, RequestError> = api_server::query_api_server,
+    /// This node's Node. `None` if the cluster has no Node of that name.
+    own_node: Result<Option<Node>, RequestError> = api_server::get_own_node,
+
+    // The cluster, as a node that has not joined can see it.
+
+    cluster_view: ClusterView = pre_join::get_cluster_view,
+    /// The Nodes of the peers with which this node is compared.
+    other_nodes: Vec<Node> = pre_join::get_other_nodes,
+    /// The kubelet configuration that kubeadm gives to every joining node.
+    //@rename cluster_kubelet_config
+    shared_kubelet: Kubelet = pre_join::get_cluster_kubelet_config,
+    /// Whether the API server accepts the bootstrap token.
+    //@rename token_access
+    token_answer: Result<(), RequestError> = pre_join::try_bootstrap_token,
+
+    // The node and the cluster after the join.
+
+    /// When this node joined. `None` if the kubelet has no certificate that shows it.
+    join_time: Option<OffsetDateTime> = joined::read_join_time,
+    /// When the cluster and this node's Node were created.
+    creation_times: api::CreationTimes = joined::get_creation_times,
+    /// The Lease of this node's Node.
+    //@rename node_lease
+    lease: Option<Lease> = joined::get_node_lease,
+    /// How often, in the last two minutes, the kubelet found that someone else had renewed its Lease.
+    lease_conflicts: usize = joined::count_lease_conflicts,
+    /// The reply to the kubelet's `/healthz`. `None` if it serves none.
+    kubelet_health: Option<Result<(), RequestError>> = joined::query_kubelet_health,
+    /// The readiness checks that fail in this control plane's own API server.
+    //@rename local_api_readiness_failures
+    own_api: Result<Vec<String>, RequestError> = joined::query_local_api_readiness,
+    cni_files: joined::CniFiles = joined::read_cni_files,
+    /// The names of all Nodes. Only a control plane can read this.
+    node_names: Vec<String> = joined::list_node_names,
+    /// The Services that have no endpoints. Only a control plane can read this.
+    //@rename service_scan
+    services: api::services::Services = joined::scan_services,
+    /// kubeadm's configuration in the bundle, in the cluster and in the manifests. Only a control plane can read this.
+    //@rename cluster_settings
+    settings: settings::Settings = settings::read_cluster_settings,
+
+    // etcd.
+
+    /// The reply of each etcd endpoint.
+    //@rename etcd_replies
     etcd: Vec<view::Answer> = etcd::answers,
+    /// How much the raft term has risen over the recent runs of the checks.
+    //@rename etcd_term_rise
     term_rise: etcd::terms::Rise = etcd::terms::rise,
+    /// The settings of the etcd member on this host. `None` if none is installed.
     etcd_settings: Option<local::Local> = etcd::own::settings,
+    /// What is in the expected data directory.
     etcd_data: etcd::own::Data = etcd::own::data,
-    misplaced_etcd_data: Option<crate::etcd::data_report::Holding> = etcd::other_data::misplaced,
+    /// This cluster's etcd data in a directory that the bundle does not name.
+    misplaced_etcd_data: Option<Holding> = etcd::other_data::misplaced,
+    /// A lower bound for the raft index that the data on this host has reached.
+    //@rename etcd_min_raft_index
     etcd_reached: u64 = |facts| Ok(facts.etcd_data()?.folders.reached()?),
+    /// For how long the snapshot timer could have saved a snapshot, and has not.
+    //@rename time_without_snapshot
     snapshot_silence: Duration = etcd::own::snapshot_silence,
-    etcd_testimony: crate::etcd::data_report::EtcdDataReport = etcd::testimony::testimony,
+    /// All etcd data that this host holds, and every reason to doubt that the list is complete.
+    //@rename etcd_data_report
+    etcd_testimony: EtcdDataReport = etcd::testimony::testimony,
+    /// The data directory's permissions and mount.
+    //@rename etcd_storage
     etcd_home: etcd::own::Home = etcd::own::home,
+    /// How long each of a series of small synced writes took on etcd's disk.
+    //@rename etcd_sync_times
     sync_times: Vec<Duration> = etcd::own::sync_times,
+    /// The programs on this host that are configured with a list of etcd endpoints.
     etcd_clients: Vec<etcd::clients::Client> = etcd::clients::clients,
 }
 
 impl Facts {
+    /// Makes a set of facts of which none has been read yet.
     pub fn new(expected: Expected) -> Self {
         Self {
             expected: Arc::new(expected),
             cells: Arc::default(),
             memory: Memory::default(),
-            looks: true,
+            reads_host: true,
         }
     }
 
-    pub fn remembering(self, memory: &Memory) -> Self {
+    /// Shares `state` with the other runs of the checks that use it.
+    //@rename with_cross_run_state
+    pub fn remembering(self, state: &Memory) -> Self {
         Self {
-            memory: memory.clone(),
+            memory: state.clone(),
             ..self
         }
     }
 
+    /// Makes facts that never read the host. Asking for a fact that the test has not put in its cell is an error.
     #[cfg(test)]
+    //@rename for_test
     pub fn blind(expected: Expected) -> Self {
         Self {
-            looks: false,
+            reads_host: false,
             ..Self::new(expected)
         }
     }
 
-    fn gather<T: Send + 'static>(&self, name: &str, gather: fn(&Self) -> Fact<T>) -> Fact<T> {
-        if !self.looks {
-            return Err(FactError::new(format!("no fact `{name}` was given")));
-        }
-        let facts = self.clone();
-        within(DEADLINE, &self.memory.stuck, &name.replace('_', " "), move || {
-            gather(&facts)
-        })
-    }
-
+    /// Whether the agent's service reads these facts, rather than a command.
+    //@rename is_read_by_service
     pub fn is_the_services(&self) -> bool {
         self.memory.interval.is_some()
     }
 
-    /// Lets the caller send packets. A bundle that was meant for another host names someone else's addresses.
+    /// Fails if this host does not have the node's address in the bundle. Call it before sending anything over the
+    /// network: a bundle that was meant for another host may name addresses that are someone else's here.
+    //@rename ensure_may_send_packets
     pub fn may_talk(&self) -> Fact<()> {
-        let planned = self.expected.plan().map(|plan| plan.node.addresses.primary());
-        match planned {
-            Some(address) if self.links()?.find(address).is_none() => Err(FactError::after(
+        let Some(plan) = self.expected.plan() else {
+            return Ok(());
+        };
+        let address = plan.node.addresses.primary();
+        if self.links()?.find(address).is_none() {
+            return Err(FactError::after(
                 "identity.address",
-                format!("nothing is sent, because this host lacks {address}"),
-            )),
-            _ => Ok(()),
+                format!("no packets are sent, because this host does not have {address}, its address in the bundle"),
+            ));
         }
+        Ok(())
     }
-}
 
-/// On a thread of its own, because a read from a dead NFS mount cannot be interrupted, only left behind. No second
-/// thread follows it there.
-fn within<T: Send + 'static>(
-    deadline: Duration,
-    stuck: &Stuck,
-    what: &str,
-    work: impl FnOnce() -> Fact<T> + Send + 'static,
-) -> Fact<T> {
-    struct Reading(Stuck, String);
-    impl Drop for Reading {
-        fn drop(&mut self) {
-            self.0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .retain(|name| *name != self.1);
+    /// Reads a file from the bundle or, if there is no bundle, from the host. A missing file is an error.
+    //@rename read_required_file
+    fn bundled(&self, path: &str) -> Fact<Vec<u8>> {
+        self.expected
+            .read(path)?
+            .ok_or_else(|| FactError::after("drift.files", format!("there is no {path}")))
+    }
+
+    fn read_fact<T: Send + 'static>(&self, name: &str, read: fn(&Self) -> Fact<T>) -> Fact<T> {
+        if !self.reads_host {
+            return Err(FactError::new(format!("no fact `{name}` was given")));
         }
-    }
-    let overdue = || FactError::new(format!("reading the {what} took more than {} s", deadline.as_secs()));
-    {
-        let mut names = stuck.lock().unwrap_or_else(PoisonError::into_inner);
-        if names.iter().any(|name| name == what) {
-            return Err(overdue());
-        }
-        names.push(what.to_owned());
-    }
-    let (reading, (sender, receiver)) = (Reading(stuck.clone(), what.to_owned()), mpsc::channel());
-    std::thread::Builder::new().spawn(move || {
-        let outcome = work();
-        drop(reading);
-        drop(sender.send(outcome));
-    })?;
-    receiver.recv_timeout(deadline).map_err(|error| match error {
-        mpsc::RecvTimeoutError::Timeout => overdue(),
-        mpsc::RecvTimeoutError::Disconnected => FactError::new(format!("reading the {what} met a bug in joinwright")),
-    })?
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_read_that_never_returns_is_left_behind_once() {
-        let ((_keep_open, never), stuck) = (mpsc::channel::<()>(), Stuck::default());
-        let outcome = within(Duration::from_millis(10), &stuck, "disks", move || Ok(never.recv()));
-        assert!(
-            outcome
-                .unwrap_err()
-                .reason
-                .starts_with("reading the disks took more than")
-        );
-        assert!(within(DEADLINE, &stuck, "disks", || Ok(())).is_err());
-        assert_eq!(
-            [(); 2].map(|()| within(DEADLINE, &stuck, "swap", || Ok(1))),
-            [Ok(1), Ok(1)]
-        );
+        let facts = self.clone();
+        let readable_name = name.replace('_', " ");
+        let pending_reads = &self.memory.pending_reads;
+        pending_reads.read_with_timeout(&readable_name, READ_TIMEOUT, move || read(&facts))
     }
 }

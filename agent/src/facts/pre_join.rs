@@ -1,70 +1,52 @@
-//! What a node that has not joined can learn of the cluster: from a control plane's agent, or with the bootstrap token.
+//! Reads what a node that has not joined can learn about the cluster, with the bootstrap token or from the agent on a
+//! control plane.
 
 use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::plan::Kubelet;
 
 use super::{Fact, FactError, Facts};
 use crate::host::network::https::{Credentials, RequestError};
-use crate::kube::api;
-use crate::kube::api::Node;
+use crate::kube::api::nodes;
+use crate::kube::objects::Node;
 use crate::peer::protocol::{ClusterView, NODES};
 use crate::retry::RetryError;
 
 impl Facts {
+    /// Whether the bundle has a bootstrap token.
+    //@rename has_bootstrap_token
     pub fn has_token(&self) -> bool {
         self.expected
             .bundle()
             .is_some_and(|bundle| bundle.manifest.file(BOOTSTRAP_TOKEN).is_some())
     }
-
-    fn with_token(&self) -> Fact<Credentials> {
-        let token = String::from_utf8_lossy(&self.bundled(BOOTSTRAP_TOKEN)?)
-            .trim()
-            .to_owned();
-        Ok(Credentials {
-            token: Some(token),
-            ..self.anonymous()?
-        })
-    }
-
-    /// This node, and the peers that it is compared with.
-    fn node_names_to_look_up(&self) -> Vec<String> {
-        let peers = self
-            .sampled_peers()
-            .into_iter()
-            .filter(|peer| peer.roles.runs_kubelet());
-        peers
-            .map(|peer| peer.name.to_string())
-            .chain([self.expected.name.clone()])
-            .collect()
-    }
 }
 
-/// Whether the API server lets the token read a Node, as kubeadm will.
-pub fn token_answer(facts: &Facts) -> Fact<Result<(), RequestError>> {
+/// Tests whether the API server lets the bootstrap token read a Node, as `kubeadm join` will need to.
+pub fn try_bootstrap_token(facts: &Facts) -> Fact<Result<(), RequestError>> {
     facts.running_api()?;
-    facts.ask_api(facts.with_token(), async |client| {
-        api::node(client, &facts.expected.name).await.map(drop)
-    })
+    let api_client = facts.endpoint_client(token_credentials(facts))?;
+    let node = api_client.call(async |client| nodes::node(client, &facts.expected.name).await)?;
+    Ok(node.map(|_| ()))
 }
 
-pub fn cluster_view(facts: &Facts) -> Fact<ClusterView> {
+/// Gets the Nodes of this node and its sampled peers, and the cluster's kubelet configuration.
+///
+/// A control plane's agent gives them without a secret that expires. But a cluster that is joined by hand may run no
+/// agents, so the bootstrap token is tried first if the bundle has one.
+pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
     facts.running_api()?;
-    let names = facts.node_names_to_look_up();
-    // A control plane's agent needs no secret that expires, but a cluster that is joined by hand may run none.
-    if facts.has_token()
-        && let Ok(view) = facts.ask_api(facts.with_token(), async |client| {
-            ClusterView::read(client, &names).await
-        })?
-    {
-        return Ok(view);
+    let names = node_names_to_look_up(facts);
+
+    if facts.has_token() {
+        let api_client = facts.endpoint_client(token_credentials(facts))?;
+        if let Ok(view) = api_client.call(async |client| ClusterView::read(client, &names).await)? {
+            return Ok(view);
+        }
     }
-    let views = match facts.expected.control_planes() {
-        Ok(control_planes) => control_planes.ask::<ClusterView>(NODES, &names),
-        Err(error) => Err(error.into()),
-    };
-    let reason = match views {
-        Ok(mut views) => return Ok(views.swap_remove(0)),
+
+    let reason = match request_view_from_agents(facts, &names) {
+        Ok(view) => return Ok(view),
+        // The reason may be a list with a line for each control plane. It is put on one line below.
         Err(RetryError::Transient(reason)) => reason,
         Err(RetryError::Fatal(error)) => format!("{error:#}"),
     };
@@ -74,20 +56,40 @@ pub fn cluster_view(facts: &Facts) -> Fact<ClusterView> {
     ))
 }
 
-pub fn other_nodes(facts: &Facts) -> Fact<Vec<Node>> {
-    Ok(facts
-        .cluster_view()?
-        .nodes
-        .iter()
-        .filter(|node| node.name != facts.expected.name)
-        .cloned()
-        .collect())
+/// Returns the Nodes in the cluster view, except this node's.
+pub fn get_other_nodes(facts: &Facts) -> Fact<Vec<Node>> {
+    let nodes = &facts.cluster_view()?.nodes;
+    let others = nodes.iter().filter(|node| node.name != facts.expected.name);
+    Ok(others.cloned().collect())
 }
 
-pub fn shared_kubelet(facts: &Facts) -> Fact<Kubelet> {
-    facts
-        .cluster_view()?
-        .kubelet
-        .clone()
-        .ok_or_else(|| FactError::new("the cluster's kubelet-config cannot be read"))
+pub fn get_cluster_kubelet_config(facts: &Facts) -> Fact<Kubelet> {
+    let config = facts.cluster_view()?.kubelet.clone();
+    config.ok_or_else(|| FactError::new("the cluster's ConfigMap kubelet-config cannot be read"))
+}
+
+fn token_credentials(facts: &Facts) -> Fact<Credentials> {
+    let token_file = facts.bundled(BOOTSTRAP_TOKEN)?;
+    Ok(Credentials {
+        token: Some(String::from_utf8_lossy(&token_file).trim().to_owned()),
+        ..facts.anonymous_credentials()?
+    })
+}
+
+/// Returns the names of the sampled peers that run a kubelet, and this node's.
+fn node_names_to_look_up(facts: &Facts) -> Vec<String> {
+    let mut names = Vec::new();
+    for peer in facts.sampled_peers() {
+        if peer.roles.runs_kubelet() {
+            names.push(peer.name.to_string());
+        }
+    }
+    names.push(facts.expected.name.clone());
+    names
+}
+
+/// Asks the agents on all control planes, and returns the first of their replies.
+fn request_view_from_agents(facts: &Facts, names: &[String]) -> Result<ClusterView, RetryError> {
+    let mut views = facts.expected.control_planes()?.ask::<ClusterView>(NODES, &names)?;
+    Ok(views.swap_remove(0))
 }

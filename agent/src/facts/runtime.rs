@@ -1,31 +1,38 @@
-//! The container runtime: what it answers, and what its config says.
+//! Queries the container runtime over CRI, and reads containerd's configuration.
 
 use joinwright_model::text_file::TextFile;
 
 use super::{Fact, FactError, Facts};
-use crate::host::containerd;
-use crate::host::containerd::Effective;
-use crate::host::cri;
-use crate::host::cri::{Answer, Runtime};
+use crate::host::containerd::{self, Effective};
+use crate::host::cri::{self, Answer, Runtime};
 use crate::host::systemd::flag;
 use crate::host::{answers, block_on, files, program};
 
-/// Where kubeadm looks.
+/// The sockets at which kubeadm looks for a container runtime.
+//@rename KNOWN_CRI_SOCKETS
 pub const KNOWN_SOCKETS: [&str; 3] = [
     "/var/run/containerd/containerd.sock",
     "/var/run/crio/crio.sock",
     "/var/run/cri-dockerd.sock",
 ];
 
+/// A container runtime's socket, and the result of querying it.
+//@rename CriSocket
 pub struct Socket {
     pub path: String,
+    //@rename reply
     pub answer: Answer,
 }
 
-pub fn sockets(facts: &Facts) -> Fact<Vec<Socket>> {
-    let configured = facts.kubelet()?.runtime_socket.as_deref();
+/// Queries the socket that the kubelet is configured with, or else all that kubeadm knows. Leaves out those that do not
+/// exist.
+pub fn query_cri_sockets(facts: &Facts) -> Fact<Vec<Socket>> {
+    let paths = match &facts.kubelet()?.runtime_socket {
+        Some(configured) => vec![configured.as_str()],
+        None => KNOWN_SOCKETS.to_vec(),
+    };
     let mut sockets = Vec::new();
-    for path in configured.map_or(KNOWN_SOCKETS.to_vec(), |path| vec![path]) {
+    for path in paths {
         if files::exists(path)? {
             sockets.push(Socket {
                 path: path.to_owned(),
@@ -36,75 +43,18 @@ pub fn sockets(facts: &Facts) -> Fact<Vec<Socket>> {
     Ok(sockets)
 }
 
-pub struct Containerd {
-    /// Empty if there is no such file.
-    pub file: TextFile,
-    /// The error is containerd's own complaint about the file.
-    pub effective: Result<Effective, String>,
-}
-
-/// Every file that containerd would read for this config, if that is plain to see.
-fn config_files(file: &TextFile) -> Option<Vec<String>> {
-    let mut paths = vec![file.path.clone()];
-    for pattern in containerd::imports(&file.text)? {
-        for path in glob::glob(&pattern).ok()? {
-            let imported = files::required(path.ok()?.to_str()?).ok()?;
-            paths.push(Some(imported).filter(|it| !it.text.contains("imports"))?.path);
-        }
-    }
-    Some(paths)
-}
-
-pub fn containerd(facts: &Facts) -> Fact<Option<Containerd>> {
-    if program::find("containerd").is_none() {
-        return Ok(None);
-    }
-    let command = facts
-        .units()?
-        .get("containerd.service")
-        .map(|unit| unit.command())
-        .transpose()?
-        .unwrap_or_default();
-    let path = flag(&command, "config")
-        .or(flag(&command, "c"))
-        .unwrap_or(containerd::CONFIG);
-    let file = files::text(path)?;
-    let named: &[&str] = if file.is_some() { &["--config", path] } else { &[] };
-    let file = file.unwrap_or(TextFile::new(path, ""));
-    let ask = |how| {
-        let arguments = [named, &["config", how]].concat();
-        Effective::parse(&match config_files(&file) {
-            Some(inputs) => answers::ask("containerd", &arguments, &inputs)?,
-            None => program::ask("containerd", &arguments)?,
-        })
-    };
-    // The first releases of containerd 2 run with an older file's settings, and leave them out of the dump.
-    let effective = ask("dump").map(|dump| {
-        if dump.is_v3 && containerd::is_before_v3(&file.text) {
-            ask("migrate").unwrap_or(dump)
-        } else {
-            dump
-        }
-    });
-    let effective = match effective {
-        Ok(effective) => Ok(effective),
-        Err(error) => Err(error.downcast::<program::Complaint>()?.to_string()),
-    };
-    Ok(Some(Containerd { file, effective }))
-}
-
 impl Facts {
+    /// Returns the first container runtime that replies. Fails if none does.
     pub fn runtime(&self) -> Fact<&Runtime> {
         let sockets = self
             .sockets()
-            .map_err(|unread| FactError::after("runtime.cri", unread.reason))?;
-        let mut running = sockets.iter().filter_map(|socket| match &socket.answer {
-            Answer::Runtime(runtime) => Some(runtime.as_ref()),
-            _ => None,
-        });
-        running
-            .next()
-            .ok_or(FactError::after("runtime.cri", "no container runtime answers"))
+            .map_err(|error| FactError::after("runtime.cri", error.reason))?;
+        for socket in sockets {
+            if let Answer::Runtime(runtime) = &socket.answer {
+                return Ok(runtime);
+            }
+        }
+        Err(FactError::after("runtime.cri", "no container runtime answers"))
     }
 }
 
@@ -113,33 +63,114 @@ impl Runtime {
         self.name == "containerd"
     }
 
-    /// The cgroup driver in force.
+    /// Returns the cgroup driver that the runtime uses: the one that it reports over CRI, or else the one in the
+    /// configuration with which containerd is running.
+    //@rename cgroup_driver
     pub fn driver(&self) -> Option<&'static str> {
-        self.told_driver.or_else(|| {
-            let section = &self.config["containerd"];
-            let runtime = section["runtimes"].get(section["defaultRuntimeName"].as_str()?)?;
-            let is_runc = runtime["runtimeType"].as_str()?.starts_with("io.containerd.runc.");
-            is_runc.then(|| containerd::driver(runtime["options"]["SystemdCgroup"] == true))
-        })
+        if self.told_driver.is_some() {
+            return self.told_driver;
+        }
+        let section = &self.config["containerd"];
+        let default_runtime = section["runtimes"].get(section["defaultRuntimeName"].as_str()?)?;
+        let is_runc = default_runtime["runtimeType"]
+            .as_str()?
+            .starts_with("io.containerd.runc.");
+        if !is_runc {
+            return None;
+        }
+        Some(containerd::driver(default_runtime["options"]["SystemdCgroup"] == true))
     }
+}
+
+/// containerd's config file, and the settings that result from it.
+pub struct ContainerdConfig {
+    /// Its text is empty if there is no such file.
+    pub file: TextFile,
+    /// The settings with defaults and imports applied. The error is containerd's own message about the file.
+    pub effective: Result<Effective, String>,
+}
+
+/// Reads containerd's configuration. Returns `None` if containerd is not installed.
+pub fn read_containerd_config(facts: &Facts) -> Fact<Option<ContainerdConfig>> {
+    if program::find("containerd").is_none() {
+        return Ok(None);
+    }
+
+    let command = match facts.units()?.get("containerd.service") {
+        Some(unit) => unit.command()?,
+        None => Vec::new(),
+    };
+    let path = flag(&command, "config")
+        .or(flag(&command, "c"))
+        .unwrap_or(containerd::CONFIG);
+    let file = files::text(path)?;
+    let config_flag: &[&str] = if file.is_some() { &["--config", path] } else { &[] };
+    let file = file.unwrap_or(TextFile::new(path, ""));
+
+    let effective = match read_effective_config(&file, config_flag) {
+        Ok(effective) => Ok(effective),
+        // If containerd ran and failed, its message is part of the fact. Any other error makes the fact unknown.
+        Err(error) => Err(error.downcast::<program::Complaint>()?.to_string()),
+    };
+    Ok(Some(ContainerdConfig { file, effective }))
+}
+
+fn read_effective_config(file: &TextFile, config_flag: &[&str]) -> anyhow::Result<Effective> {
+    let dumped = run_config_command("dump", file, config_flag)?;
+    // The first releases of containerd 2 use the settings of a file in an older format, but leave them out of the dump.
+    if dumped.is_v3 && containerd::is_before_v3(&file.text) {
+        return Ok(run_config_command("migrate", file, config_flag).unwrap_or(dumped));
+    }
+    Ok(dumped)
+}
+
+/// Runs `containerd config SUBCOMMAND`, and parses its output. The output is cached if the files on which it depends
+/// are known.
+fn run_config_command(subcommand: &str, file: &TextFile, config_flag: &[&str]) -> anyhow::Result<Effective> {
+    let arguments = [config_flag, &["config", subcommand]].concat();
+    let output = match list_config_files(file) {
+        Some(inputs) => answers::ask("containerd", &arguments, &inputs)?,
+        None => program::ask("containerd", &arguments)?,
+    };
+    Effective::parse(&output)
+}
+
+/// Lists this config file and those that it imports. Returns `None` if the list is not certain, as when an imported
+/// file may import others.
+fn list_config_files(file: &TextFile) -> Option<Vec<String>> {
+    let mut paths = vec![file.path.clone()];
+    for pattern in containerd::imports(&file.text)? {
+        for path in glob::glob(&pattern).ok()? {
+            let imported = files::required(path.ok()?.to_str()?).ok()?;
+            if imported.text.contains("imports") {
+                return None;
+            }
+            paths.push(imported.path);
+        }
+    }
+    Some(paths)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn list_files_of_config_importing(pattern: &str) -> Option<Vec<String>> {
+        list_config_files(&TextFile::new("main", format!("imports = ['{pattern}']")))
+    }
+
     #[test]
-    fn imported_files_count_as_the_config() {
+    fn imported_files_are_listed_unless_the_list_is_uncertain() {
         let folder = tempfile::tempdir().unwrap();
         let imported = folder.path().join("a.toml").display().to_string();
-        let of = |pattern: &str| config_files(&TextFile::new("main", format!("imports = ['{pattern}']")));
         let pattern = imported.replace("a.toml", "*.toml");
+
         std::fs::write(&imported, "version = 2").unwrap();
-        assert!(of(&pattern).unwrap().contains(&imported));
+        assert!(list_files_of_config_importing(&pattern).unwrap().contains(&imported));
+
         std::fs::write(&imported, "imports = ['/more.toml']").unwrap();
-        assert_eq!(
-            [of(&pattern), of("relative.toml"), of("/[^a].toml")],
-            [None, None, None]
-        );
+        assert_eq!(list_files_of_config_importing(&pattern), None);
+        assert_eq!(list_files_of_config_importing("relative.toml"), None);
+        assert_eq!(list_files_of_config_importing("/[^a].toml"), None);
     }
 }

@@ -1,61 +1,104 @@
-//! The cluster's settings: in the bundle, in kubeadm's ConfigMaps, and in this control plane's manifests.
+//! Reads kubeadm's configuration from the three places that should agree: the bundle, the cluster's ConfigMaps, and
+//! this control plane's static pod manifests.
 
 use joinwright_model::paths::KUBEADM_SETTINGS;
 use serde_json::Value as Json;
 
 use super::{Fact, Facts};
-use crate::kube::api::stored_settings;
+use crate::host::network::https::{Client, RequestError};
+use crate::kube::api::get_stored_config;
 use crate::kube::kubeadm::{documents, static_pod};
 
-/// A document's kind, its ConfigMap, and its key there.
-const STORED: [(&str, &str, &str); 3] = [
-    ("ClusterConfiguration", "kubeadm-config", "ClusterConfiguration"),
-    ("KubeletConfiguration", "kubelet-config", "kubelet"),
-    ("KubeProxyConfiguration", "kube-proxy", "config.conf"),
+/// Where in kube-system kubeadm stores one kind of document.
+struct StoredDocument {
+    kind: &'static str,
+    config_map: &'static str,
+    key: &'static str,
+}
+
+const STORED_DOCUMENTS: [StoredDocument; 3] = [
+    StoredDocument {
+        kind: "ClusterConfiguration",
+        config_map: "kubeadm-config",
+        key: "ClusterConfiguration",
+    },
+    StoredDocument {
+        kind: "KubeletConfiguration",
+        config_map: "kubelet-config",
+        key: "kubelet",
+    },
+    StoredDocument {
+        kind: "KubeProxyConfiguration",
+        config_map: "kube-proxy",
+        key: "config.conf",
+    },
 ];
-/// Each static pod, and where a ClusterConfiguration has its flags.
-const PODS: [(&str, &str); 4] = [
+
+/// Each static pod, and the JSON pointer to its flags in a ClusterConfiguration.
+const STATIC_PODS: [(&str, &str); 4] = [
     ("kube-apiserver", "/apiServer/extraArgs"),
     ("kube-controller-manager", "/controllerManager/extraArgs"),
     ("kube-scheduler", "/scheduler/extraArgs"),
     ("etcd", "/etcd/local/extraArgs"),
 ];
 
+/// kubeadm's configuration, as the bundle, the cluster and this control plane have it.
 #[derive(Default)]
+//@rename ClusterSettings
 pub struct Settings {
-    /// Each as planned, and as the cluster has it.
+    /// Each document that both the bundle and the cluster have: first the bundle's, then the cluster's.
     pub documents: Vec<(Json, Json)>,
+    /// The static pods that have a manifest on this host.
+    //@rename static_pods
     pub pods: Vec<Pod>,
 }
 
+/// The command line in the manifest of one of the control plane's static pods.
+//@rename StaticPodCommand
 pub struct Pod {
     pub name: &'static str,
+    /// The JSON pointer to this pod's `extraArgs` in a ClusterConfiguration.
+    //@rename extra_args_pointer
     pub pointer: &'static str,
     pub command: Vec<String>,
 }
 
-pub fn settings(facts: &Facts) -> Fact<Settings> {
-    let planned = documents(KUBEADM_SETTINGS, &facts.bundled(KUBEADM_SETTINGS)?)?;
-    let documents = facts.administer("kubeadm's ConfigMaps cannot be read", async |client| {
-        let mut pairs = Vec::new();
-        for (kind, name, key) in STORED {
-            if let Some(planned) = planned.iter().find(|document| document["kind"] == kind) {
-                pairs.extend(
-                    stored_settings(client, name, key)
-                        .await?
-                        .map(|live| (planned.clone(), live)),
-                );
-            }
-        }
-        Ok(pairs)
+pub fn read_cluster_settings(facts: &Facts) -> Fact<Settings> {
+    let bundled_documents = documents(KUBEADM_SETTINGS, &facts.bundled(KUBEADM_SETTINGS)?)?;
+    let document_pairs = facts.read_as_admin("kubeadm's ConfigMaps cannot be read", async |client| {
+        pair_with_live_documents(client, &bundled_documents).await
     })?;
-    let mut pods = Vec::new();
-    for (name, pointer) in PODS {
-        pods.extend(static_pod(name)?.map(|pod| Pod {
-            name,
-            pointer,
-            command: pod.words(),
-        }));
+    Ok(Settings {
+        documents: document_pairs,
+        pods: read_static_pod_commands()?,
+    })
+}
+
+async fn pair_with_live_documents(
+    client: &Client,
+    bundled_documents: &[Json],
+) -> Result<Vec<(Json, Json)>, RequestError> {
+    let mut pairs = Vec::new();
+    for StoredDocument { kind, config_map, key } in STORED_DOCUMENTS {
+        if let Some(bundled) = bundled_documents.iter().find(|document| document["kind"] == kind)
+            && let Some(live) = get_stored_config(client, config_map, key).await?
+        {
+            pairs.push((bundled.clone(), live));
+        }
     }
-    Ok(Settings { documents, pods })
+    Ok(pairs)
+}
+
+fn read_static_pod_commands() -> Fact<Vec<Pod>> {
+    let mut commands = Vec::new();
+    for (name, extra_args_pointer) in STATIC_PODS {
+        if let Some(pod) = static_pod(name)? {
+            commands.push(Pod {
+                name,
+                pointer: extra_args_pointer,
+                command: pod.words(),
+            });
+        }
+    }
+    Ok(commands)
 }

@@ -1,4 +1,4 @@
-//! Swap in use, and what brings it back at boot.
+//! Reads which swap is in use, and what turns swap on at the next boot.
 
 use std::fmt;
 
@@ -7,23 +7,32 @@ use joinwright_model::text_file::{Place, TextFile};
 use super::{Fact, Facts};
 use crate::host::files;
 use crate::host::mounts::FSTAB;
-use crate::host::systemd;
-use crate::host::systemd::Unit;
+use crate::host::systemd::{self, Unit};
 
+/// Services that set up swap themselves, without swap.target.
+const SWAP_SERVICES: [&str; 3] = ["dphys-swapfile.service", "zram-config.service", "zramswap.service"];
+
+/// The host's swap, at present and after the next boot.
 #[derive(Default)]
 pub struct Swap {
     pub active: Vec<Area>,
     pub at_boot: Vec<Source>,
 }
 
+/// A swap device or file that is in use.
+//@rename SwapArea
 pub struct Area {
     pub path: String,
     pub used_bytes: u64,
 }
 
+/// Something that turns swap on at boot.
 #[derive(Debug, PartialEq, Eq)]
+//@rename SwapSource
 pub enum Source {
+    /// A line of /etc/fstab.
     Fstab { place: Place, device: String },
+    /// A systemd unit, and the file that defines it.
     Unit { name: String, file: String },
 }
 
@@ -36,69 +45,84 @@ impl fmt::Display for Source {
     }
 }
 
-pub fn in_fstab(fstab: &TextFile) -> Vec<Source> {
-    let entry = |(place, line): (Place, &str)| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        let automatic = fields
-            .get(3)
-            .is_none_or(|options| options.split(',').all(|option| option != "noauto"));
-        (fields.get(2) == Some(&"swap") && automatic).then(|| Source::Fstab {
-            place,
-            device: fields[0].to_owned(),
-        })
-    };
-    fstab.statements().filter_map(entry).collect()
-}
-
-fn area(line: &str) -> Option<Area> {
-    let fields: Vec<_> = line.split_whitespace().collect();
-    Some(Area {
-        used_bytes: fields.get(3)?.parse::<u64>().ok()? * 1024,
-        path: fields[0].replace("\\040", " "),
-    })
-}
-
-pub fn swap(facts: &Facts) -> Fact<Swap> {
-    let units = facts.units()?;
-    let active = files::text("/proc/swaps")?
-        .unwrap_or_default()
-        .text
-        .lines()
-        .filter_map(area)
-        .collect();
-    let source = |unit: &Unit| {
-        let file = Some(&unit.source)
-            .filter(|source| !source.is_empty())
-            .or(unit.files.first());
-        Source::Unit {
+impl Source {
+    fn from_unit(unit: &Unit) -> Self {
+        // A generated unit is defined by the file from which it was generated.
+        let file = if unit.source.is_empty() {
+            unit.files.first().cloned().unwrap_or_default()
+        } else {
+            unit.source.clone()
+        };
+        Self::Unit {
             name: unit.name.clone(),
-            file: file.cloned().unwrap_or_default(),
+            file,
         }
-    };
+    }
+}
+
+pub fn read_swap(facts: &Facts) -> Fact<Swap> {
+    let units = facts.units()?;
+    let proc_swaps = files::text("/proc/swaps")?.unwrap_or_default();
+    let active = proc_swaps.text.lines().filter_map(parse_swap_area).collect();
+
     let mut at_boot = Vec::new();
     if !units.is("swap.target", Unit::is_masked) {
-        // The file is fresher than the units that were generated from it.
+        // fstab itself is read, because it may have changed since systemd generated units from it.
         at_boot.extend(in_fstab(&files::text(FSTAB)?.unwrap_or_default()));
-        let pulled_in = units.get("swap.target").into_iter().flat_map(|target| &target.pulls_in);
-        let names: Vec<_> = pulled_in
-            .map(String::as_str)
-            .filter(|name| name.ends_with(".swap"))
-            .collect();
-        let others = systemd::units(&names)?;
-        at_boot.extend(
-            others
-                .iter()
-                .filter(|unit| unit.load_state == "loaded" && unit.source != FSTAB)
-                .map(source),
-        );
+        if let Some(swap_target) = units.get("swap.target") {
+            at_boot.extend(read_swap_units(swap_target)?);
+        }
     }
-    let services = ["dphys-swapfile.service", "zram-config.service", "zramswap.service"];
-    at_boot.extend(
-        services
-            .iter()
-            .filter_map(|name| units.get(name))
-            .filter(|unit| unit.is_enabled())
-            .map(source),
-    );
+    for name in SWAP_SERVICES {
+        if let Some(unit) = units.get(name)
+            && unit.is_enabled()
+        {
+            at_boot.push(Source::from_unit(unit));
+        }
+    }
     Ok(Swap { active, at_boot })
+}
+
+/// Returns the lines of an fstab that turn swap on at boot.
+//@rename find_swap_in_fstab
+pub fn in_fstab(fstab: &TextFile) -> Vec<Source> {
+    let mut sources = Vec::new();
+    for (place, line) in fstab.statements() {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [device, _mount_point, "swap", rest @ ..] = fields.as_slice() else {
+            continue;
+        };
+        let options = rest.first().copied().unwrap_or_default();
+        if !options.split(',').any(|option| option == "noauto") {
+            sources.push(Source::Fstab {
+                place,
+                device: device.to_string(),
+            });
+        }
+    }
+    sources
+}
+
+/// Reads the .swap units that swap.target pulls in, except those that were generated from fstab.
+fn read_swap_units(swap_target: &Unit) -> Fact<Vec<Source>> {
+    let pulled_in = swap_target.pulls_in.iter().map(String::as_str);
+    let names: Vec<_> = pulled_in.filter(|name| name.ends_with(".swap")).collect();
+    Ok(systemd::units(&names)?
+        .iter()
+        .filter(|unit| unit.load_state == "loaded" && unit.source != FSTAB)
+        .map(Source::from_unit)
+        .collect())
+}
+
+/// Parses a line of /proc/swaps. Returns `None` for its heading.
+fn parse_swap_area(line: &str) -> Option<Area> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let [path, _type, _size, used_kib, ..] = fields.as_slice() else {
+        return None;
+    };
+    Some(Area {
+        // The kernel writes a space in a path as an octal escape.
+        path: path.replace("\\040", " "),
+        used_bytes: used_kib.parse::<u64>().ok()? * 1024,
+    })
 }

@@ -1,134 +1,146 @@
-//! Live sysctls, and everything that sets them at boot.
+//! Reads the sysctls for IP forwarding and bridge netfilter, and everything that sets them at boot.
 
 use std::collections::BTreeMap;
 
 use joinwright_model::kernel::bridge_sysctl;
-use joinwright_model::net::{Family, HasFamily};
+use joinwright_model::net::Family;
 use joinwright_model::systemd::{Setting, boolean, last};
 use joinwright_model::text_file::{Place, TextFile};
 
 use super::firewall::at_boot::variable;
-use super::network::Networkd;
+use super::network_managers::Networkd;
 use super::{Fact, FactError, Facts};
 use crate::host::files;
 use crate::host::modules::COMMAND_LINE;
 use crate::host::sysctl::{IP_FORWARD, Line, Source, Sources, forwarding_keys, path_of};
 use crate::host::systemd::Unit;
 
+/// The current values of the sysctls, and what sets them at boot.
 #[derive(Default)]
 pub struct Sysctls {
-    /// The interface with the node's IPv4 address; if that is not known, the one with the default route.
+    /// The interface that has the node's IPv4 address, or else the one with the default route.
     pub interface: Option<String>,
-    /// A key that the kernel lacks is left out.
+    /// Whether each sysctl is on, by its path below /proc/sys. One that the kernel does not have is left out.
     pub live: BTreeMap<String, bool>,
     pub sources: Sources,
-    /// Why networkd's part is missing. netplan keeps the files that it writes from other users.
+    /// Why systemd-networkd's settings are missing from `sources`. Only root may read the files that netplan writes.
+    //@rename networkd_error
     pub unread: Option<FactError>,
 }
 
+pub fn read_sysctls(facts: &Facts) -> Fact<Sysctls> {
+    let interface = facts.node_interface()?;
+    Ok(Sysctls {
+        live: read_live_values(interface.as_deref())?,
+        sources: read_sources(facts, interface.as_deref())?,
+        unread: facts.networkd().err(),
+        interface,
+    })
+}
+
+/// Reads the current value of a sysctl, by its path below /proc/sys. Returns `None` if the kernel does not have it.
+//@rename read_live_sysctl
 pub fn live(key: &str) -> anyhow::Result<Option<String>> {
     files::value(&format!("/proc/sys/{key}"))
 }
 
-fn source(mut file: TextFile) -> Source {
-    let real = files::real_path(&file.path);
-    let via = (real != file.path).then(|| std::mem::replace(&mut file.path, real));
-    Source { file, via }
+fn read_live_values(interface: Option<&str>) -> Fact<BTreeMap<String, bool>> {
+    let mut values = BTreeMap::new();
+    for family in Family::ALL {
+        let mut keys = forwarding_keys(*family, interface);
+        keys.push(path_of(bridge_sysctl(*family)));
+        for key in keys {
+            if let Some(value) = live(&key)? {
+                values.insert(key, value != "0");
+            }
+        }
+    }
+    Ok(values)
 }
 
-fn ufw(facts: &Facts) -> Fact<Option<Source>> {
+fn read_sources(facts: &Facts, interface: Option<&str>) -> Fact<Sources> {
+    let kernel_parameters = facts.command_line()?;
+    let sysctl_d_files = files::merged(&files::search_path("sysctl.d"), ".conf")?;
+    Ok(Sources {
+        command_line: sysctls_in_kernel_parameters(kernel_parameters),
+        folders: sysctl_d_files.into_iter().map(follow_link).collect(),
+        loader_is_masked: facts.units()?.is("systemd-sysctl.service", Unit::is_masked),
+        sysctl_conf: files::text("/etc/sysctl.conf")?.map(follow_link),
+        ufw: read_ufw_sysctl_file(facts)?,
+        networkd: match facts.networkd() {
+            Ok(Some(networkd)) => sysctls_set_by_networkd(networkd, interface),
+            _ => Vec::new(),
+        },
+        without: Default::default(),
+    })
+}
+
+/// Parses the kernel parameters of the form `sysctl.KEY=VALUE`.
+fn sysctls_in_kernel_parameters(parameters: &[String]) -> Vec<Line> {
+    parameters
+        .iter()
+        .filter_map(|parameter| parameter.strip_prefix("sysctl.").or(parameter.strip_prefix("sysctl/")))
+        .filter_map(|assignment| Line::parse(assignment, Place::whole(COMMAND_LINE)))
+        .collect()
+}
+
+/// Gives a file that was read through a symbolic link its real path, and notes the link.
+fn follow_link(mut file: TextFile) -> Source {
+    let real_path = files::real_path(&file.path);
+    if real_path == file.path {
+        return Source { file, via: None };
+    }
+    let link = std::mem::replace(&mut file.path, real_path);
+    Source { file, via: Some(link) }
+}
+
+/// Reads the sysctl file that ufw loads, if ufw starts at boot.
+fn read_ufw_sysctl_file(facts: &Facts) -> Fact<Option<Source>> {
     if !facts.ufw_starts_at_boot()? {
         return Ok(None);
     }
-    Ok(files::text(&variable("/etc/default/ufw", "IPT_SYSCTL")?)?.map(source))
+    let path = variable("/etc/default/ufw", "IPT_SYSCTL")?;
+    Ok(files::text(&path)?.map(follow_link))
 }
 
-fn networkd_lines(networkd: &Networkd, interface: Option<&str>) -> Vec<Line> {
-    let line = |key: &str, setting: &Setting, on: bool| Line {
-        key: key.to_owned(),
-        value: Some(u8::from(on).to_string()),
-        place: setting.place.clone(),
-        via: None,
-        text: format!("{}={}", setting.key, setting.value),
-    };
-    let switch = |settings: &[Setting], name: &str, key: &str| {
-        last(settings, "Network", name).and_then(|setting| Some(line(key, setting, boolean(&setting.value)?)))
-    };
-    let ipv6 = &forwarding_keys(Family::V6, None)[0];
+/// Translates systemd-networkd's forwarding settings into the sysctls that they set.
+fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<Line> {
+    let ipv6_forward = &forwarding_keys(Family::V6, None)[0];
     let mut lines = Vec::new();
-    // systemd 256 replaced IPForward=, which only ever turned the global values on, with a switch for each family.
+
+    // systemd 256 replaced IPForward= with one switch for each IP family.
     if networkd.version >= 256 {
-        lines.extend(switch(&networkd.global, "IPv4Forwarding", IP_FORWARD));
-        lines.extend(switch(&networkd.global, "IPv6Forwarding", ipv6));
-        let key = forwarding_keys(Family::V4, interface)
-            .pop()
-            .filter(|_| interface.is_some());
-        lines.extend(key.and_then(|key| switch(&networkd.of_node_interface, "IPv4Forwarding", &key)));
+        lines.extend(switch_as_sysctl(&networkd.global, "IPv4Forwarding", IP_FORWARD));
+        lines.extend(switch_as_sysctl(&networkd.global, "IPv6Forwarding", ipv6_forward));
+        if interface.is_some()
+            && let Some(interface_key) = forwarding_keys(Family::V4, interface).last()
+        {
+            let settings = &networkd.of_node_interface;
+            lines.extend(switch_as_sysctl(settings, "IPv4Forwarding", interface_key));
+        }
     } else if let Some(setting) = last(&networkd.of_node_interface, "Network", "IPForward") {
-        let keys = [("ipv4", IP_FORWARD), ("ipv6", ipv6)].into_iter();
-        let wanted = keys.filter(|(family, _)| setting.value == *family || boolean(&setting.value) == Some(true));
-        lines.extend(wanted.map(|(_, key)| line(key, setting, true)));
+        // IPForward= turns the global sysctls on, and never turns them off.
+        for (family, key) in [("ipv4", IP_FORWARD), ("ipv6", ipv6_forward)] {
+            if setting.value == family || boolean(&setting.value) == Some(true) {
+                lines.push(sysctl_line(key, true, setting));
+            }
+        }
     }
     lines
 }
 
-impl Facts {
-    pub fn node_interface(&self) -> Fact<Option<String>> {
-        let links = self.links()?;
-        let own = self
-            .expected
-            .addresses
-            .iter()
-            .filter(|address| address.is_ipv4())
-            .find_map(|address| links.find(*address));
-        let routed = || {
-            links
-                .default_routes()
-                .find(|route| route.to.family() == Family::V4)
-                .map(|route| &route.interface)
-        };
-        Ok(own.map(|own| &own.interface).or_else(routed).cloned())
-    }
+/// Translates networkd's boolean setting `name` into the sysctl `key`. Returns `None` if it is not set, or is invalid.
+fn switch_as_sysctl(settings: &[Setting], name: &str, key: &str) -> Option<Line> {
+    let setting = last(settings, "Network", name)?;
+    Some(sysctl_line(key, boolean(&setting.value)?, setting))
 }
 
-pub fn sysctls(facts: &Facts) -> Fact<Sysctls> {
-    let interface = facts.node_interface()?;
-    let mut values = BTreeMap::new();
-    for family in Family::ALL {
-        for key in forwarding_keys(*family, interface.as_deref())
-            .into_iter()
-            .chain([path_of(bridge_sysctl(*family))])
-        {
-            values.extend(live(&key)?.map(|value| (key, value != "0")));
-        }
+fn sysctl_line(key: &str, is_on: bool, set_by: &Setting) -> Line {
+    Line {
+        key: key.to_owned(),
+        value: Some(u8::from(is_on).to_string()),
+        place: set_by.place.clone(),
+        via: None,
+        text: format!("{}={}", set_by.key, set_by.value),
     }
-    let parameters = facts
-        .command_line()?
-        .iter()
-        .filter_map(|word| word.strip_prefix("sysctl.").or(word.strip_prefix("sysctl/")));
-    let sources = Sources {
-        command_line: parameters
-            .filter_map(|text| Line::parse(text, Place::whole(COMMAND_LINE)))
-            .collect(),
-        folders: files::merged(&files::search_path("sysctl.d"), ".conf")?
-            .into_iter()
-            .map(source)
-            .collect(),
-        loader_is_masked: facts.units()?.is("systemd-sysctl.service", Unit::is_masked),
-        sysctl_conf: files::text("/etc/sysctl.conf")?.map(source),
-        ufw: ufw(facts)?,
-        networkd: facts
-            .networkd()
-            .into_iter()
-            .flatten()
-            .flat_map(|networkd| networkd_lines(networkd, interface.as_deref()))
-            .collect(),
-        without: Default::default(),
-    };
-    Ok(Sysctls {
-        interface,
-        live: values,
-        sources,
-        unread: facts.networkd().err(),
-    })
 }

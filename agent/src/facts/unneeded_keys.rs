@@ -1,4 +1,4 @@
-//! Private keys on this host that its roles do not need.
+//! Finds the private keys on this host that its roles do not need, and decides whether each is safe to delete.
 
 use anyhow::Result;
 use joinwright_common::x509::Certificate;
@@ -8,133 +8,174 @@ use joinwright_model::paths::{CLUSTER_CA, ETCD_CLIENT_PKI, ETCD_PKI, ETCD_UNIT, 
 use super::expected::Expected;
 use super::pki::public_key_of;
 use super::{Fact, Facts};
-use crate::etcd::local;
-use crate::etcd::local::Local;
+use crate::etcd::local::{self, Local};
 use crate::host::files;
 use crate::kube::kubeadm::{runs_control_plane, static_pod};
 
-/// In kubeadm's folder, without their ending.
-#[rustfmt::skip]
-const OF_A_CONTROL_PLANE: [&str; 11] = [
-    "ca", "front-proxy-ca", "sa", "apiserver", "apiserver-kubelet-client", "front-proxy-client", "apiserver-etcd-client",
-    "etcd/ca", "etcd/server", "etcd/peer", "etcd/healthcheck-client",
+/// The keys that a control plane has in kubeadm's PKI folder, without `.key`.
+const CONTROL_PLANE_KEYS: [&str; 11] = [
+    "ca",
+    "front-proxy-ca",
+    "sa",
+    "apiserver",
+    "apiserver-kubelet-client",
+    "front-proxy-client",
+    "apiserver-etcd-client",
+    "etcd/ca",
+    "etcd/server",
+    "etcd/peer",
+    "etcd/healthcheck-client",
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Removal {
-    /// Nothing here uses it, and the secrets folder has it or can issue another.
-    Safe,
-    ControlPlaneStillRuns,
-    EtcdStillRuns,
-    /// It may be of another cluster, and the only copy.
-    NotOurs,
-}
-
+/// A private key that this host's roles do not need.
 pub struct UnneededKey {
     pub path: String,
     pub removal: Removal,
 }
 
-/// `None` if there is no such key, or the bundle has no such certificate.
-fn is_key_of(expected: &Expected, key: &str, certificate: &str) -> Option<bool> {
-    let key = files::text(key).ok()??;
-    let certificate = Certificate::from_pem(&expected.read(certificate).ok()??).ok()?;
-    Some(public_key_of(key.text.as_bytes()).is_ok_and(|public| public == certificate.public_key))
+/// Whether an unneeded key is safe to delete, or why it is not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename KeyRemoval
+pub enum Removal {
+    /// Nothing on this host uses it, and the provisioner's secrets folder has it or can issue another.
+    Safe,
+    ControlPlaneStillRuns,
+    EtcdStillRuns,
+    /// It may belong to another cluster, and be the only copy.
+    //@rename MayBelongToOtherCluster
+    NotOurs,
 }
 
-/// On a joined host that is to be no control plane.
-fn in_kubeadms_folder(expected: &Expected) -> Result<Vec<UnneededKey>> {
-    let path = |name: &str| format!("{KUBERNETES_PKI}/{name}.key");
-    let is_of_this_cluster =
-        expected.roles.runs_kubelet() && is_key_of(expected, &path("ca"), CLUSTER_CA) != Some(false);
-    let still_runs = runs_control_plane()?;
-    // An etcd that was set up by hand often keeps its keys here, and has clients that do.
-    let has_etcd = local::unit()?.is_some();
-    let mut found = Vec::new();
-    for name in OF_A_CONTROL_PLANE {
-        let removal = match name {
-            _ if still_runs => Removal::ControlPlaneStillRuns,
-            "etcd/ca" => match is_key_of(expected, &path(name), &format!("{ETCD_CLIENT_PKI}/ca.crt")) {
-                _ if expected.etcd.mode == EtcdMode::External => Removal::NotOurs,
-                Some(true) => Removal::Safe,
-                None if is_of_this_cluster && !(has_etcd && is_used_by_others_etcd()) => Removal::Safe,
-                _ => Removal::NotOurs,
-            },
-            _ if name.contains("etcd") && has_etcd && (expected.roles.has(Role::Etcd) || is_used_by_others_etcd()) => {
-                continue;
-            }
-            _ if is_of_this_cluster => Removal::Safe,
-            _ => Removal::NotOurs,
-        };
-        found.push(UnneededKey {
-            path: path(name),
-            removal,
-        });
-    }
-    Ok(found)
-}
-
-/// If its settings cannot be read, it may be.
-fn is_used_by_others_etcd() -> bool {
-    let key = Local::of_installed_unit().map(|member| member?.path("key-file"));
-    key.map_or(true, |key| key.is_some_and(|path| path.starts_with(KUBERNETES_PKI)))
-}
-
-/// On a host that is to be no member under systemd, and has our unit from when it was.
-fn of_a_former_member() -> Result<Vec<UnneededKey>> {
-    if !files::text(ETCD_UNIT)?.is_some_and(|unit| unit.text.contains("joinwright")) {
-        return Ok(Vec::new());
-    }
-    let still_runs = local::unit()?.is_some_and(|unit| unit.is_in_use());
-    let removal = if still_runs {
-        Removal::EtcdStillRuns
-    } else {
-        Removal::Safe
-    };
-    Ok(["server", "peer"]
-        .map(|name| UnneededKey {
-            path: format!("{ETCD_PKI}/{name}.key"),
-            removal,
-        })
-        .into())
-}
-
-pub fn unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
+/// Finds the unneeded keys. Without a bundle the host's roles are not certain, so it finds none.
+pub fn find_unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
     let expected = &facts.expected;
     let Some(bundle) = expected.bundle() else {
         return Ok(Vec::new());
     };
+
     let mut candidates = Vec::new();
-    // Before a join, what lies in kubeadm's folder is join.leftovers' to report.
+    // Before the join, the check join.leftovers reports what is in kubeadm's folder.
     if !expected.is_control_plane() && expected.has_joined() {
-        candidates.extend(in_kubeadms_folder(expected)?);
+        candidates.extend(former_control_plane_keys(expected)?);
     }
     if expected.etcd.mode == EtcdMode::Systemd && !expected.roles.has(Role::Etcd) {
-        candidates.extend(of_a_former_member()?);
+        candidates.extend(former_etcd_member_keys()?);
     }
-    // A control plane's API server may go on with it until its manifest is written again.
-    let client_key = format!("{ETCD_CLIENT_PKI}/client.key");
-    let names_it = |words: Vec<String>| words.iter().any(|word| word.ends_with(&client_key));
-    if !runs_control_plane()?
-        || static_pod("kube-apiserver").is_ok_and(|pod| pod.is_some_and(|it| !names_it(it.words())))
-    {
+    let etcd_client_key = format!("{ETCD_CLIENT_PKI}/client.key");
+    if !api_server_may_use(&etcd_client_key)? {
         candidates.push(UnneededKey {
-            path: client_key,
+            path: etcd_client_key,
             removal: Removal::Safe,
         });
     }
-    let mut found = Vec::new();
+
+    let configured_etcd_key = expected.etcd.client.key.as_ref().map(|path| path.as_str());
+    let mut unneeded = Vec::new();
     for key in candidates {
-        let is_planned = bundle.manifest.file(&key.path).is_some()
-            || expected
-                .etcd
-                .client
-                .key
-                .as_ref()
-                .is_some_and(|path| path.as_str() == key.path);
-        if !is_planned && files::exists(&key.path)? {
-            found.push(key);
+        let is_needed = bundle.manifest.file(&key.path).is_some() || configured_etcd_key == Some(key.path.as_str());
+        if !is_needed && files::exists(&key.path)? {
+            unneeded.push(key);
         }
     }
-    Ok(found)
+    Ok(unneeded)
+}
+
+/// Lists a control plane's keys, for a joined host that should not be a control plane. The files may not exist.
+fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
+    let are_of_this_cluster = expected.roles.runs_kubelet()
+        && key_matches_certificate(expected, &kubeadm_key_path("ca"), CLUSTER_CA) != Some(false);
+    let control_plane_still_runs = runs_control_plane()?;
+    let has_etcd_unit = local::unit()?.is_some();
+
+    let mut keys = Vec::new();
+    for name in CONTROL_PLANE_KEYS {
+        let removal = if control_plane_still_runs {
+            Removal::ControlPlaneStillRuns
+        } else if name == "etcd/ca" {
+            etcd_ca_key_removal(expected, are_of_this_cluster, has_etcd_unit)
+        } else if name.contains("etcd")
+            && has_etcd_unit
+            && (expected.roles.has(Role::Etcd) || etcd_unit_may_use_kubeadm_keys())
+        {
+            // An etcd that was set up by hand often keeps its keys in kubeadm's folder, and so do its clients.
+            continue;
+        } else if are_of_this_cluster {
+            Removal::Safe
+        } else {
+            Removal::NotOurs
+        };
+        keys.push(UnneededKey {
+            path: kubeadm_key_path(name),
+            removal,
+        });
+    }
+    Ok(keys)
+}
+
+/// Decides whether the key of etcd's CA in kubeadm's folder is safe to delete.
+fn etcd_ca_key_removal(expected: &Expected, other_keys_are_of_this_cluster: bool, has_etcd_unit: bool) -> Removal {
+    if expected.etcd.mode == EtcdMode::External {
+        return Removal::NotOurs;
+    }
+    let bundled_ca = format!("{ETCD_CLIENT_PKI}/ca.crt");
+    let is_safe = match key_matches_certificate(expected, &kubeadm_key_path("etcd/ca"), &bundled_ca) {
+        Some(matches) => matches,
+        None => other_keys_are_of_this_cluster && !(has_etcd_unit && etcd_unit_may_use_kubeadm_keys()),
+    };
+    if is_safe { Removal::Safe } else { Removal::NotOurs }
+}
+
+/// Lists an etcd member's keys, for a host that should not be a member but has the etcd unit that joinwright wrote. The
+/// files may not exist.
+fn former_etcd_member_keys() -> Result<Vec<UnneededKey>> {
+    let has_joinwright_unit = files::text(ETCD_UNIT)?.is_some_and(|unit| unit.text.contains("joinwright"));
+    if !has_joinwright_unit {
+        return Ok(Vec::new());
+    }
+    let removal = if local::unit()?.is_some_and(|unit| unit.is_in_use()) {
+        Removal::EtcdStillRuns
+    } else {
+        Removal::Safe
+    };
+    let keys = ["server", "peer"].map(|name| UnneededKey {
+        path: format!("{ETCD_PKI}/{name}.key"),
+        removal,
+    });
+    Ok(keys.into())
+}
+
+/// Whether an API server on this host may use the key. It goes on using it until its manifest is rewritten. If a
+/// control plane's manifest is missing or unreadable, the answer is yes.
+fn api_server_may_use(key_path: &str) -> Result<bool> {
+    if !runs_control_plane()? {
+        return Ok(false);
+    }
+    match static_pod("kube-apiserver") {
+        Ok(Some(pod)) => Ok(pod.words().iter().any(|argument| argument.ends_with(key_path))),
+        _ => Ok(true),
+    }
+}
+
+/// Whether the etcd unit on this host has its key in kubeadm's folder. If its settings are unreadable, the answer is
+/// yes.
+fn etcd_unit_may_use_kubeadm_keys() -> bool {
+    match Local::of_installed_unit() {
+        Ok(Some(member)) => member
+            .path("key-file")
+            .is_some_and(|path| path.starts_with(KUBERNETES_PKI)),
+        Ok(None) => false,
+        Err(_) => true,
+    }
+}
+
+/// Whether a key on the host belongs to a certificate in the bundle. Returns `None` if either is missing or unreadable.
+fn key_matches_certificate(expected: &Expected, key_path: &str, certificate_path: &str) -> Option<bool> {
+    let key = files::text(key_path).ok()??;
+    let certificate_pem = expected.read(certificate_path).ok()??;
+    let certificate = Certificate::from_pem(&certificate_pem).ok()?;
+    Some(public_key_of(key.text.as_bytes()).is_ok_and(|public_key| public_key == certificate.public_key))
+}
+
+fn kubeadm_key_path(name: &str) -> String {
+    format!("{KUBERNETES_PKI}/{name}.key")
 }

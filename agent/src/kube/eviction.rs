@@ -1,32 +1,40 @@
-//! The kubelet's thresholds for evicting pods.
+//! The kubelet's thresholds for evicting pods when a file system runs out of space or inodes.
 
 use joinwright_model::plan::Kubelet;
 
-/// The threshold for a signal such as `nodefs.available`, as it is written. `None` if it is off.
+/// Returns the hard eviction threshold for a signal such as `nodefs.available`, as written in the kubelet's
+/// configuration, or else the kubelet's default. `None` means that the signal is turned off.
+//@rename hard_threshold
 pub fn limit<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str> {
-    match &kubelet.eviction_hard {
-        // Setting one threshold turns the others off.
-        Some(set) => set.get(signal).map(String::as_str),
-        None if signal == "nodefs.available" => Some("10%"),
-        None if signal == "imagefs.available" => Some("15%"),
-        None => Some("5%"),
+    if let Some(thresholds) = &kubelet.eviction_hard {
+        // Setting one threshold turns off the defaults of all the others.
+        return thresholds.get(signal).map(String::as_str);
+    }
+    match signal {
+        "nodefs.available" => Some("10%"),
+        "imagefs.available" => Some("15%"),
+        _ => Some("5%"),
     }
 }
 
-/// A Kubernetes quantity or a percentage, in bytes or inodes.
+/// Converts a threshold into bytes or inodes. It is a Kubernetes quantity such as `500Mi`, or a percentage of `total`.
+//@rename parse_threshold
 pub fn threshold(text: &str, total: u64) -> Option<u64> {
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
-    let power = |units: &str| units.find(unit.chars().next()?).map(|at| at as i32 + 1);
+    let unit_start = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, unit) = text.split_at(unit_start.unwrap_or(text.len()));
     let factor = match unit {
         "" => 1.0,
-        // The kubelet reads this as "off".
+        // For the kubelet, 100% turns the threshold off.
         "%" if number == "100" => 0.0,
         "%" => total as f64 / 100.0,
-        _ if unit.ends_with('i') => 1024_f64.powi(power("KMGTP")?),
-        _ => 1000_f64.powi(power("kMGTP")?),
+        _ if unit.ends_with('i') => 1024_f64.powi(exponent(unit, "KMGTP")?),
+        _ => 1000_f64.powi(exponent(unit, "kMGTP")?),
     };
     Some((number.parse::<f64>().ok()? * factor) as u64)
+}
+
+/// Returns 1 if `unit` starts with the first letter of `prefixes`, 2 for the second, and so on.
+fn exponent(unit: &str, prefixes: &str) -> Option<i32> {
+    let index = prefixes.find(unit.chars().next()?)?;
+    Some(index as i32 + 1)
 }

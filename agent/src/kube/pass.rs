@@ -1,4 +1,4 @@
-//! A pass: a short-lived certificate of the cluster's CA, with which one node can join, under one name.
+//! Join certificates: short-lived client certificates from the cluster's CA. Each lets one node join, under one name.
 
 use std::time::Duration;
 
@@ -12,33 +12,41 @@ use serde_json::json;
 
 use crate::host::files;
 
-/// The kubelet trades it for a certificate of its own as soon as it starts.
+/// A short time is enough, because the kubelet uses the certificate to request its own as soon as it starts.
 const VALIDITY: Duration = Duration::from_secs(15 * 60);
 
-/// On a control plane, which has the CA's key.
-pub fn issue(name: &str, key: &impl PublicKeyData) -> Result<String> {
-    let read =
-        |ending: &str| files::required(&format!("{KUBERNETES_PKI}/ca.{ending}")).map(|file| file.text.into_bytes());
-    let files = Pair {
-        public: read("crt")?,
-        private: read("key")?,
-    };
-    let authority = read_key(&files.private).and_then(|key| Authority::new(files, key));
+/// Issues a join certificate for `node_name`, and returns it as PEM. This works only on a control plane, which has the
+/// CA's key.
+pub fn issue(node_name: &str, public_key: &impl PublicKeyData) -> Result<String> {
     let subject = Subject {
-        common_name: format!("system:node:{name}"),
+        common_name: format!("system:node:{node_name}"),
         organization: Some("system:nodes"),
         alt_names: Default::default(),
         serves: false,
     };
-    authority
-        .with_context(|| format!("cannot use {KUBERNETES_PKI}/ca"))?
-        .certify(&subject, key, VALIDITY)
+    read_cluster_ca()?.certify(&subject, public_key, VALIDITY)
 }
 
-pub fn kubeconfig(endpoint: &Endpoint, authority: &[u8], pass: &Pair) -> String {
-    let data = |pem: &[u8]| BASE64_STANDARD.encode(pem);
-    let cluster = json!({"server": format!("https://{endpoint}"), "certificate-authority-data": data(authority)});
-    let user = json!({"client-certificate-data": data(&pass.public), "client-key-data": data(&pass.private)});
+fn read_cluster_ca() -> Result<Authority> {
+    let pair = Pair {
+        public: files::required(&format!("{KUBERNETES_PKI}/ca.crt"))?.text.into_bytes(),
+        private: files::required(&format!("{KUBERNETES_PKI}/ca.key"))?.text.into_bytes(),
+    };
+    read_key(&pair.private)
+        .and_then(|key| Authority::new(pair, key))
+        .with_context(|| format!("cannot use {KUBERNETES_PKI}/ca"))
+}
+
+/// Returns the text of a kubeconfig that authenticates to `endpoint` with a join certificate and its key.
+pub fn kubeconfig(endpoint: &Endpoint, ca_pem: &[u8], join_certificate: &Pair) -> String {
+    let cluster = json!({
+        "server": format!("https://{endpoint}"),
+        "certificate-authority-data": BASE64_STANDARD.encode(ca_pem),
+    });
+    let user = json!({
+        "client-certificate-data": BASE64_STANDARD.encode(&join_certificate.public),
+        "client-key-data": BASE64_STANDARD.encode(&join_certificate.private),
+    });
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -1,91 +1,119 @@
-//! Whether a document that kubeadm has stored still says what was planned. kubeadm adds defaults, and respells.
+//! Compares a kubeadm configuration document in the bundle with the live one that kubeadm has stored in the cluster.
+//!
+//! When kubeadm stores a document, it adds defaults and writes some values differently, such as `5m0s` for `5m`.
+//! Neither counts as a difference.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::Value as Json;
 
-/// They have no defaults, so an entry that the plan lacks is a difference too.
-const WHOLE: [&str; 3] = ["extraArgs", "extraVolumes", "certSANs"];
+use super::json::{elements, string};
 
-/// In either of kubeadm's forms: a map, or a list of names and values.
-pub fn flags(arguments: &Json) -> BTreeSet<(String, String)> {
-    let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let of_map = arguments
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, value)| (name.clone(), text(value)));
-    let of_list = arguments.as_array().into_iter().flatten();
-    of_map
-        .chain(of_list.map(|it| (text(&it["name"]), it["value"].as_str().unwrap_or_default().to_owned())))
+/// Keys for which kubeadm has no default. A value that only the live document has there is a difference too.
+const KEYS_WITHOUT_DEFAULTS: [&str; 3] = ["extraArgs", "extraVolumes", "certSANs"];
+const IGNORED_KEYS: [&str; 2] = ["apiVersion", "kubernetesVersion"];
+
+/// Returns the paths at which the two documents differ, such as `apiServer.extraArgs.v`.
+//@rename differing_paths
+pub fn differences(bundled: &Json, live: &Json) -> Vec<String> {
+    let mut paths = Vec::new();
+    compare("", bundled, live, &mut paths);
+    paths.dedup();
+    paths
+}
+
+/// Returns the name and value of each flag in an `extraArgs`. kubeadm has two forms for it: a map, and a list of
+/// objects with `name` and `value`.
+//@rename parse_extra_args
+pub fn flags(extra_args: &Json) -> BTreeSet<(String, String)> {
+    if let Some(map) = extra_args.as_object() {
+        return map
+            .iter()
+            .map(|(name, value)| (name.clone(), unquoted(value)))
+            .collect();
+    }
+    elements(extra_args)
+        .map(|flag| (unquoted(&flag["name"]), string(&flag["value"])))
         .collect()
 }
 
-/// Go leaves such a value out.
-fn is_zero(value: &Json) -> bool {
+/// Returns a string as it is, and any other value as JSON.
+fn unquoted(value: &Json) -> String {
+    match value.as_str() {
+        Some(text) => text.to_owned(),
+        None => value.to_string(),
+    }
+}
+
+/// Compares the two values at `path`, and appends the path of each difference to `differing`.
+fn compare(path: &str, bundled: &Json, live: &Json, differing: &mut Vec<String>) {
+    if path.ends_with(".extraArgs") {
+        for (name, _) in flags(bundled).symmetric_difference(&flags(live)) {
+            differing.push(child_path(path, name));
+        }
+    } else if bundled.is_object() || (bundled.is_null() && live.is_object()) {
+        for key in keys_to_compare(bundled, live) {
+            compare(&child_path(path, key), &bundled[key], &live[key], differing);
+        }
+    } else if !is_equivalent(bundled, live) {
+        differing.push(path.to_owned());
+    }
+}
+
+fn child_path(path: &str, key: &str) -> String {
+    if path.is_empty() {
+        key.to_owned()
+    } else {
+        format!("{path}.{key}")
+    }
+}
+
+/// Returns the keys of the bundle's object, and those of the live one that are more than a default of kubeadm's.
+fn keys_to_compare<'a>(bundled: &'a Json, live: &'a Json) -> BTreeSet<&'a str> {
+    let mut keys = BTreeSet::new();
+    if let Some(object) = bundled.as_object() {
+        keys.extend(object.keys().map(String::as_str));
+    }
+    if let Some(object) = live.as_object() {
+        for (key, value) in object {
+            // A nested object may have one of those keys further down.
+            if KEYS_WITHOUT_DEFAULTS.contains(&key.as_str()) || value.is_object() {
+                keys.insert(key.as_str());
+            }
+        }
+    }
+    keys.retain(|key| !IGNORED_KEYS.contains(key));
+    keys
+}
+
+/// Whether two lists or scalars mean the same. The order of a list does not matter.
+fn is_equivalent(bundled: &Json, live: &Json) -> bool {
+    if let Some(bundled_items) = bundled.as_array()
+        && let Some(live_items) = live.as_array()
+        && bundled_items.len() == live_items.len()
+    {
+        let has_live_match = |item| live_items.iter().any(|other| differences(item, other).is_empty());
+        return bundled_items.iter().all(has_live_match);
+    }
+
+    bundled == live
+        || (is_zero_value(bundled) && is_zero_value(live))
+        || bundled.as_f64().is_some_and(|number| Some(number) == live.as_f64())
+        || as_duration(bundled).is_some_and(|duration| Some(duration) == as_duration(live))
+}
+
+/// Whether this is one of Go's zero values, which kubeadm leaves out when it writes a document.
+fn is_zero_value(value: &Json) -> bool {
     value.is_null()
         || *value == false
         || *value == ""
         || value.as_f64() == Some(0.0)
-        || *value == Json::Array(Vec::new())
+        || value.as_array().is_some_and(Vec::is_empty)
 }
 
-fn is_same(planned: &Json, live: &Json) -> bool {
-    let time = |value: &Json| humantime::parse_duration(value.as_str()?).ok();
-    planned == live
-        || (is_zero(planned) && is_zero(live))
-        || planned.as_f64().is_some_and(|number| Some(number) == live.as_f64())
-        || time(planned).is_some_and(|planned| Some(planned) == time(live))
-}
-
-fn compare(path: &str, planned: &Json, live: &Json, found: &mut Vec<String>) {
-    let child = |key: &str| {
-        if path.is_empty() {
-            key.to_owned()
-        } else {
-            format!("{path}.{key}")
-        }
-    };
-    match (planned, live) {
-        _ if path.ends_with(".extraArgs") => {
-            found.extend(
-                flags(planned)
-                    .symmetric_difference(&flags(live))
-                    .map(|(name, _)| child(name)),
-            );
-        }
-        (Json::Object(_), _) | (Json::Null, Json::Object(_)) => {
-            let keys = |value: &'_ Json| {
-                value
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .map(|(key, _)| key.clone())
-                    .collect::<Vec<_>>()
-            };
-            let unplanned = keys(live)
-                .into_iter()
-                .filter(|key| WHOLE.contains(&key.as_str()) || live[key].is_object());
-            for key in keys(planned).into_iter().chain(unplanned).collect::<BTreeSet<_>>() {
-                if !["apiVersion", "kubernetesVersion"].contains(&key.as_str()) {
-                    compare(&child(&key), &planned[&key], &live[&key], found);
-                }
-            }
-        }
-        (Json::Array(planned), Json::Array(live)) if planned.len() == live.len() => {
-            let is_there = |item: &Json| live.iter().any(|other| differences(item, other).is_empty());
-            found.extend((!planned.iter().all(is_there)).then(|| path.to_owned()));
-        }
-        _ => found.extend((!is_same(planned, live)).then(|| path.to_owned())),
-    }
-}
-
-/// The paths, such as `apiServer.extraArgs.v`, at which they differ.
-pub fn differences(planned: &Json, live: &Json) -> Vec<String> {
-    let mut found = Vec::new();
-    compare("", planned, live, &mut found);
-    found.dedup();
-    found
+fn as_duration(value: &Json) -> Option<Duration> {
+    humantime::parse_duration(value.as_str()?).ok()
 }
 
 #[cfg(test)]
@@ -95,17 +123,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kubeadms_spellings_are_no_difference() {
-        let planned = json!({"apiVersion": "v1beta3", "wait": "5m", "off": false, "none": {"zero": 0},
-            "apiServer": {"extraArgs": {"v": "2"}, "certSANs": ["a", "b"], "extraVolumes": [{"name": "x"}]}});
-        let live = json!({"apiVersion": "v1beta4", "wait": "5m0s", "default": {"more": 1}, "apiServer": {
-            "extraArgs": [{"name": "v", "value": "2"}], "certSANs": ["b", "a"], "extraVolumes": [{"name": "x", "pathType": ""}]}});
-        assert_eq!(differences(&planned, &live), [""; 0]);
+    fn defaults_and_other_notations_are_not_differences() {
+        let bundled = json!({
+            "apiVersion": "v1beta3",
+            "wait": "5m",
+            "off": false,
+            "none": {"zero": 0},
+            "apiServer": {"extraArgs": {"v": "2"}, "certSANs": ["a", "b"], "extraVolumes": [{"name": "x"}]},
+        });
+        let live = json!({
+            "apiVersion": "v1beta4",
+            "wait": "5m0s",
+            "default": {"more": 1},
+            "apiServer": {
+                "extraArgs": [{"name": "v", "value": "2"}],
+                "certSANs": ["b", "a"],
+                "extraVolumes": [{"name": "x", "pathType": ""}],
+            },
+        });
+        assert_eq!(differences(&bundled, &live), Vec::<String>::new());
     }
 
     #[test]
-    fn what_was_changed_added_or_removed_is_found() {
-        let planned = json!({"maxPods": 42, "apiServer": {"certSANs": ["a"], "extraArgs": {"v": "2"}}});
+    fn changed_added_and_removed_settings_are_differences() {
+        let bundled = json!({"maxPods": 42, "apiServer": {"certSANs": ["a"], "extraArgs": {"v": "2"}}});
         let live = json!({"apiServer": {"extraArgs": {"v": "3"}}, "scheduler": {"extraArgs": {"old": "1"}}});
         let expected = [
             "apiServer.certSANs",
@@ -113,6 +154,6 @@ mod tests {
             "maxPods",
             "scheduler.extraArgs.old",
         ];
-        assert_eq!(differences(&planned, &live), expected);
+        assert_eq!(differences(&bundled, &live), expected);
     }
 }

@@ -1,5 +1,6 @@
-//! Without a bundle: what the host's own files say that it is.
+//! Works out what a host without a bundle is, from the files that kubeadm, the kubelet and the CNI plugin have written.
 
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::Result;
@@ -7,19 +8,23 @@ use joinwright_model::cni::{Cni, CniName};
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::net::Endpoint;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
+use joinwright_model::plan::Etcd;
 use joinwright_model::report::Phase;
 use joinwright_model::static_pod::StaticPod;
 use joinwright_model::versions::Version;
 
-use super::{Expected, discover_etcd as etcd};
+use super::description::{Expected, Origin};
+use super::discover_etcd;
 use crate::host::files;
 use crate::host::network::cni;
-use crate::host::systemd;
-use crate::host::systemd::flag;
-use crate::kube::kubeadm::{Kubeconfig, MANIFESTS, kubelet_command, static_pod};
+use crate::host::systemd::{self, flag};
+use crate::kube::kubeadm::{manifest_path, read_kubelet_command, static_pod};
+use crate::kube::kubeconfig::Kubeconfig;
 
+/// Flags that describe a host without a bundle. They override what its files say.
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Without a bundle")]
+//@rename DiscoveryHints
 pub struct Hints {
     /// What this host is, or is to become: control-plane, worker or etcd; may be repeated
     #[arg(long = "role", value_name = "ROLE", value_delimiter = ',', conflicts_with = "bundle")]
@@ -33,6 +38,8 @@ pub struct Hints {
 }
 
 impl Hints {
+    /// Makes hints that give only the host's roles.
+    //@rename with_roles
     pub fn of_roles(roles: Vec<Role>) -> Self {
         Self {
             roles,
@@ -40,107 +47,164 @@ impl Hints {
         }
     }
 
+    /// Whether none of the flags was given.
     pub fn is_empty(&self) -> bool {
         self.roles.is_empty() && self.cni.is_none() && self.endpoint.is_none()
     }
 }
 
-fn list<T: FromStr>(text: Option<&str>) -> Vec<T> {
-    text.unwrap_or_default()
-        .split(',')
-        .filter_map(|item| item.trim().parse().ok())
-        .collect()
-}
-
-/// Carries on past what cannot be read, and keeps the reason.
-fn noting<T: Default>(unread: &mut Vec<String>, result: Result<T>) -> T {
-    result.unwrap_or_else(|error| {
-        unread.push(format!("{error:#}"));
-        T::default()
-    })
-}
-
-fn own_kubelet_command() -> Result<Vec<String>> {
-    let units = if systemd::is_running() {
-        systemd::units(&["kubelet.service"])?
-    } else {
-        Vec::new()
-    };
-    kubelet_command(units.first())
-}
-
 impl Expected {
+    /// Uses `hints` and the host's own files. If no `phase` is given, the files decide whether the node has joined.
+    ///
+    /// A file that cannot be read is skipped, and its error is kept in [`Self::read_errors`].
     pub fn discover(hints: &Hints, phase: Option<Phase>) -> Self {
-        let mut unread = Vec::new();
-        let kubeconfig = Kubeconfig::of_kubelet();
-        let joined = !matches!(kubeconfig, Ok(None)) && files::exists(KUBELET_KUBECONFIG).unwrap_or(false);
-        let phase = phase.unwrap_or(if joined { Phase::PostJoin } else { Phase::PreJoin });
-        let kubeconfig = noting(&mut unread, kubeconfig).filter(|_| phase == Phase::PostJoin);
-        let mut pod = |name: &str| noting(&mut unread, static_pod(name)).filter(|_| phase == Phase::PostJoin);
-        let (api, controllers) = (pod("kube-apiserver"), pod("kube-controller-manager"));
-        let api_flags = api.as_ref().map(StaticPod::words).unwrap_or_default();
-        let of_api = |name: &str| flag(&api_flags, name);
-        let kubelet = noting(&mut unread, own_kubelet_command());
+        let mut errors = ReadErrors::default();
 
-        let has_manifest = |name: &str| files::exists(&format!("{MANIFESTS}/{name}.yaml")).unwrap_or(false);
-        let shown_role = if has_manifest("kube-apiserver") {
-            Role::ControlPlane
-        } else {
-            Role::Worker
-        };
-        let mut roles = if hints.roles.is_empty() {
-            vec![shown_role]
-        } else {
-            hints.roles.clone()
-        };
-        let mode = match phase {
-            _ if roles.contains(&Role::Etcd) => EtcdMode::Systemd,
-            Phase::PostJoin if !has_manifest("etcd") => EtcdMode::External,
-            _ => EtcdMode::Stacked,
-        };
-        let to_be_stacked = mode == EtcdMode::Stacked && roles.contains(&Role::ControlPlane);
-        let mut etcd = etcd::of_api(&api_flags, mode, to_be_stacked);
-        // What cannot be read of a member is etcd.config's to report.
-        if (api.is_some() || mode == EtcdMode::Systemd)
-            && let Ok(Some(local)) = etcd::running_member()
-            && (api.is_none() || etcd::is_used_by(&local, &etcd.endpoints))
-        {
-            etcd = etcd::with_member(etcd, &local);
-            roles.extend((etcd.mode == EtcdMode::Systemd).then_some(Role::Etcd));
+        let kubeconfig = Kubeconfig::of_kubelet();
+        let phase = phase.unwrap_or(detect_phase(&kubeconfig));
+        let mut kubeconfig = errors.or_default(kubeconfig);
+        let mut api_server = errors.or_default(static_pod("kube-apiserver"));
+        let mut controller_manager = errors.or_default(static_pod("kube-controller-manager"));
+        if phase != Phase::PostJoin {
+            // Before the join, these files can only be left over from an earlier one.
+            kubeconfig = None;
+            api_server = None;
+            controller_manager = None;
         }
-        let host_name = || Some(nix::unistd::gethostname().ok()?.to_string_lossy().to_lowercase());
-        let pod_subnets = match &controllers {
-            Some(pod) => list(flag(&pod.words(), "cluster-cidr")),
-            None => noting(&mut unread, cni::flannel_subnets()),
+        let api_command = api_server.as_ref().map(StaticPod::words).unwrap_or_default();
+        let kubelet_command = errors.or_default(read_installed_kubelet_command());
+
+        let mut roles = initial_roles(hints);
+        let etcd = discover_etcd_and_its_role(phase, api_server.as_ref(), &mut roles);
+        let pod_subnets = match &controller_manager {
+            Some(pod) => parse_list(flag(&pod.words(), "cluster-cidr")),
+            None => errors.or_default(cni::flannel_subnets()),
         };
-        let mut addresses: Vec<std::net::IpAddr> = list(flag(&kubelet, "node-ip").or(of_api("advertise-address")));
-        addresses.retain(|address| !address.is_unspecified());
+        let cni = match hints.cni {
+            Some(name) => Some(Cni::from(name)),
+            None => errors.or_default(cni::installed()),
+        };
+
         Self {
+            origin: Origin::HostFiles { read_errors: errors.0 },
             phase,
-            name: kubeconfig
-                .as_ref()
-                .and_then(Kubeconfig::node_name)
-                .or_else(host_name)
-                .unwrap_or_default(),
-            addresses,
-            cni: hints
-                .cni
-                .map(Cni::from)
-                .or_else(|| noting(&mut unread, cni::installed())),
+            name: node_name(kubeconfig.as_ref()),
+            addresses: node_addresses(&kubelet_command, &api_command),
+            roles: roles.into_iter().collect(),
+            cni,
             pod_subnets,
-            service_subnets: list(of_api("service-cluster-ip-range")),
-            version: api
-                .as_ref()
-                .and_then(|pod| Version::find_in(pod.image.rsplit('/').next()?)),
+            service_subnets: parse_list(flag(&api_command, "service-cluster-ip-range")),
+            version: api_server.as_ref().and_then(image_version),
             endpoint: hints
                 .endpoint
                 .clone()
                 .or(kubeconfig.map(|kubeconfig| kubeconfig.server)),
             etcd,
-            roles: roles.into_iter().collect(),
-            origin: super::Origin::HostFiles { read_errors: unread },
             cluster_exists: false,
             pass: None,
         }
     }
+}
+
+/// The messages of the reads that have failed.
+#[derive(Default)]
+struct ReadErrors(Vec<String>);
+
+impl ReadErrors {
+    /// Returns the value of `result`. If it is an error, records that and returns the default value.
+    fn or_default<T: Default>(&mut self, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| {
+            self.0.push(format!("{error:#}"));
+            T::default()
+        })
+    }
+}
+
+/// A node has joined if the kubelet's kubeconfig exists, and is either usable or gave an error.
+fn detect_phase(kubeconfig: &Result<Option<Kubeconfig>>) -> Phase {
+    if !matches!(kubeconfig, Ok(None)) && files::exists(KUBELET_KUBECONFIG).unwrap_or(false) {
+        Phase::PostJoin
+    } else {
+        Phase::PreJoin
+    }
+}
+
+fn read_installed_kubelet_command() -> Result<Vec<String>> {
+    if !systemd::is_running() {
+        return read_kubelet_command(None);
+    }
+    read_kubelet_command(systemd::units(&["kubelet.service"])?.first())
+}
+
+/// Returns the roles in `hints`. Without any, a host is a control plane if it has the API server's manifest.
+fn initial_roles(hints: &Hints) -> Vec<Role> {
+    if !hints.roles.is_empty() {
+        hints.roles.clone()
+    } else if has_manifest("kube-apiserver") {
+        vec![Role::ControlPlane]
+    } else {
+        vec![Role::Worker]
+    }
+}
+
+/// Works out how this host reaches etcd. If it finds a member under systemd, it adds the etcd role to `roles`.
+fn discover_etcd_and_its_role(phase: Phase, api_server: Option<&StaticPod>, roles: &mut Vec<Role>) -> Etcd {
+    let mode = if roles.contains(&Role::Etcd) {
+        EtcdMode::Systemd
+    } else if phase == Phase::PostJoin && !has_manifest("etcd") {
+        EtcdMode::External
+    } else {
+        EtcdMode::Stacked
+    };
+    let has_stacked_member = mode == EtcdMode::Stacked && roles.contains(&Role::ControlPlane);
+    let api_command = api_server.map(StaticPod::words).unwrap_or_default();
+    let etcd = discover_etcd::from_api_server_flags(&api_command, mode, has_stacked_member);
+
+    if api_server.is_none() && mode != EtcdMode::Systemd {
+        return etcd;
+    }
+    // The check etcd.config reports a member whose settings cannot be read.
+    let Ok(Some(member)) = discover_etcd::find_local_member() else {
+        return etcd;
+    };
+    if api_server.is_some() && !discover_etcd::is_behind_endpoints(&member, &etcd.endpoints) {
+        return etcd;
+    }
+
+    let etcd = discover_etcd::with_local_member(etcd, &member);
+    if etcd.mode == EtcdMode::Systemd {
+        roles.push(Role::Etcd);
+    }
+    etcd
+}
+
+fn has_manifest(static_pod_name: &str) -> bool {
+    files::exists(&manifest_path(static_pod_name)).unwrap_or(false)
+}
+
+/// Returns the name in the kubelet's certificate, or else the host name in lower case, as the kubelet would use it.
+fn node_name(kubeconfig: Option<&Kubeconfig>) -> String {
+    if let Some(name) = kubeconfig.and_then(Kubeconfig::node_name) {
+        return name;
+    }
+    let host_name = nix::unistd::gethostname().unwrap_or_default();
+    host_name.to_string_lossy().to_lowercase()
+}
+
+fn node_addresses(kubelet_command: &[String], api_command: &[String]) -> Vec<IpAddr> {
+    let flag_value = flag(kubelet_command, "node-ip").or(flag(api_command, "advertise-address"));
+    let mut addresses: Vec<IpAddr> = parse_list(flag_value);
+    addresses.retain(|address| !address.is_unspecified());
+    addresses
+}
+
+/// Takes the version from the tag of the pod's image.
+fn image_version(pod: &StaticPod) -> Option<Version> {
+    Version::find_in(pod.image.rsplit('/').next()?)
+}
+
+/// Parses a flag's comma-separated value, and skips the items that are not valid.
+fn parse_list<T: FromStr>(flag_value: Option<&str>) -> Vec<T> {
+    let items = flag_value.unwrap_or_default().split(',');
+    items.filter_map(|item| item.trim().parse().ok()).collect()
 }

@@ -1,183 +1,113 @@
-//! Without a bundle: how this host reaches etcd, and whether it runs a member.
-
-use std::path::PathBuf;
+//! Works out how a host without a bundle reaches etcd, and whether it runs a member itself.
 
 use anyhow::Result;
-use joinwright_common::exit::bad_input;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{HostPath, KUBERNETES_PKI};
 use joinwright_model::plan::{Etcd, TlsFiles};
 
-use super::{Expected, Hints};
-use crate::bundle::Bundle;
-use crate::etcd::local;
-use crate::etcd::local::{Local, Runner};
+use crate::etcd::local::{self, Local, Runner};
 use crate::etcd::parse_urls;
 use crate::host::files;
 use crate::host::systemd::flag;
 
 const KUBEADM_DATA_DIR: &str = "/var/lib/etcd";
+/// etcd's default for `--advertise-client-urls`.
+const DEFAULT_CLIENT_URL: &str = "http://localhost:2379";
 
-/// How the `etcd` commands find their cluster.
-#[derive(Debug, Default, clap::Args)]
-#[command(next_help_heading = "Finding etcd")]
-pub struct Access {
-    /// The node's bundle [default: the installed one, or else what the host shows]
-    #[arg(long, value_name = "DIR")]
-    bundle: Option<PathBuf>,
-    /// More client URLs to ask, such as https://198.51.100.5:2379; may be repeated
-    #[arg(long, value_name = "URL", value_delimiter = ',')]
-    endpoints: Vec<EtcdUrl>,
-    /// etcd's CA [default: the bundle's, the API server's, the local member's or kubeadm's]
-    #[arg(long, value_name = "FILE", value_parser = existing_file)]
-    cacert: Option<HostPath>,
-    /// A client certificate [default: as for --cacert]
-    #[arg(long, value_name = "FILE", value_parser = existing_file, requires = "key")]
-    cert: Option<HostPath>,
-    /// Its key
-    #[arg(long, value_name = "FILE", value_parser = existing_file, requires = "cert")]
-    key: Option<HostPath>,
-}
-
-fn existing_file(text: &str) -> Result<HostPath, String> {
-    let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
-    path.to_string_lossy()
-        .parse()
-        .map_err(|invalid: joinwright_model::Invalid| invalid.problem)
-}
-
-/// `command` is the API server's, or empty.
-pub fn of_api(command: &[String], mode: EtcdMode, has_kubeadms_member: bool) -> Etcd {
-    let path = |name| flag(command, name)?.parse().ok();
+/// Takes etcd's endpoints and the client's files from the API server's command line, which is empty on a host without
+/// an API server.
+pub fn from_api_server_flags(command: &[String], mode: EtcdMode, has_stacked_member: bool) -> Etcd {
+    let path_flag = |name| flag(command, name)?.parse().ok();
+    let data_dir = if has_stacked_member {
+        KUBEADM_DATA_DIR.parse().ok()
+    } else {
+        None
+    };
     Etcd {
         mode,
         version: None,
         endpoints: parse_urls(flag(command, "etcd-servers").unwrap_or_default().split(',')),
         members: Vec::new(),
         client: TlsFiles {
-            ca: path("etcd-cafile"),
-            cert: path("etcd-certfile"),
-            key: path("etcd-keyfile"),
+            ca: path_flag("etcd-cafile"),
+            cert: path_flag("etcd-certfile"),
+            key: path_flag("etcd-keyfile"),
         },
-        data_dir: KUBEADM_DATA_DIR.parse().ok().filter(|_| has_kubeadms_member),
+        data_dir,
         founding_id: None,
         snapshots: None,
     }
 }
 
-/// A unit that is not in use is just the package's.
-pub fn running_member() -> Result<Option<Local>> {
-    match Local::of_pod()? {
-        None => local::unit()?
-            .filter(|unit| unit.is_in_use())
-            .map(|unit| Local::of_unit(&unit))
-            .transpose(),
-        pod => Ok(pod),
+/// Finds the etcd member on this host: a static pod, or else a systemd unit. A unit that is neither active nor enabled
+/// does not count, since etcd's package installs one.
+pub fn find_local_member() -> Result<Option<Local>> {
+    if let Some(member) = Local::of_pod()? {
+        return Ok(Some(member));
+    }
+    match local::unit()? {
+        Some(unit) if unit.is_in_use() => Ok(Some(Local::of_unit(&unit)?)),
+        _ => Ok(None),
     }
 }
 
-/// Whether a client with these endpoints uses this member's cluster.
-pub fn is_used_by(local: &Local, endpoints: &[EtcdUrl]) -> bool {
-    let own = [local.urls("advertise-client-urls"), local.urls("listen-client-urls")].concat();
-    matches!(local.runner, Runner::Pod(_))
-        || endpoints
-            .iter()
-            .any(|url| url.endpoint.is_loopback() || own.contains(url))
+/// Whether a client on this host with these endpoints uses the local member's cluster. A static pod always counts.
+pub fn is_behind_endpoints(member: &Local, endpoints: &[EtcdUrl]) -> bool {
+    if is_static_pod(member) {
+        return true;
+    }
+    let member_urls = [member.urls("advertise-client-urls"), member.urls("listen-client-urls")].concat();
+    endpoints
+        .iter()
+        .any(|url| url.endpoint.is_loopback() || member_urls.contains(url))
 }
 
-/// Where no API server shows the way, the member's own certificate serves as a client's.
-pub fn with_member(etcd: Etcd, local: &Local) -> Etcd {
-    let mode = if matches!(local.runner, Runner::Pod(_)) {
+/// Takes the mode and the data directory from the local member. If no endpoints are known, it uses the member's client
+/// URLs too, with the member's own certificate as the client certificate.
+pub fn with_local_member(mut etcd: Etcd, member: &Local) -> Etcd {
+    etcd.mode = if is_static_pod(member) {
         EtcdMode::Stacked
     } else {
         EtcdMode::Systemd
     };
-    let etcd = Etcd {
-        mode,
-        data_dir: local.folders().and_then(|folders| folders.data.parse().ok()),
-        ..etcd
-    };
-    if !etcd.endpoints.is_empty() {
-        return etcd;
-    }
-    let path = |name| local.path(name)?.parse().ok();
-    let advertised = local
-        .config
-        .text("advertise-client-urls")
-        .unwrap_or("http://localhost:2379");
-    let client = TlsFiles {
-        ca: path("trusted-ca-file"),
-        cert: path("cert-file"),
-        key: path("key-file"),
-    };
-    Etcd {
-        endpoints: parse_urls(advertised.split(',')),
-        client,
-        ..etcd
-    }
-}
+    etcd.data_dir = member.folders().and_then(|folders| folders.data.parse().ok());
 
-/// What a failed `kubeadm join` leaves.
-fn kubeadms_client() -> TlsFiles {
-    let path = |name: &str| {
-        Some(format!("{KUBERNETES_PKI}/etcd/{name}"))
-            .filter(|path| files::exists(path).unwrap_or(true))?
-            .parse()
-            .ok()
-    };
-    TlsFiles {
-        ca: path("ca.crt"),
-        cert: path("healthcheck-client.crt"),
-        key: path("healthcheck-client.key"),
-    }
-}
+    if etcd.endpoints.is_empty() {
+        let client_urls = member
+            .config
+            .text("advertise-client-urls")
+            .unwrap_or(DEFAULT_CLIENT_URL);
+        etcd.endpoints = parse_urls(client_urls.split(','));
 
-impl Access {
-    pub fn expected(&self) -> Result<Expected> {
-        let bundle = self
-            .bundle
-            .as_deref()
-            .map_or_else(Bundle::installed, |path| Bundle::open(path).map(Some))?;
-        let mut expected = match bundle {
-            Some(bundle) => Expected::from_bundle(bundle, None),
-            None => Expected::discover(&Hints::default(), None),
+        let path_setting = |name| member.path(name)?.parse().ok();
+        etcd.client = TlsFiles {
+            ca: path_setting("trusted-ca-file"),
+            cert: path_setting("cert-file"),
+            key: path_setting("key-file"),
         };
-        if !expected.has_bundle() && expected.etcd.endpoints.is_empty() {
-            match running_member() {
-                Ok(Some(local)) => expected.etcd = with_member(expected.etcd, &local),
-                Ok(None) => expected.etcd.client = kubeadms_client(),
-                Err(error) => {
-                    if let super::Origin::HostFiles { read_errors } = &mut expected.origin {
-                        read_errors.push(format!("{error:#}"));
-                    }
-                }
-            }
-        }
-        let etcd = &mut expected.etcd;
-        let more: Vec<_> = self
-            .endpoints
-            .iter()
-            .filter(|url| !etcd.endpoints.contains(url))
-            .cloned()
-            .collect();
-        etcd.endpoints.extend(more);
-        for (given, used) in [
-            (&self.cacert, &mut etcd.client.ca),
-            (&self.cert, &mut etcd.client.cert),
-            (&self.key, &mut etcd.client.key),
-        ] {
-            *used = given.clone().or(used.take());
-        }
-        if etcd.endpoints.is_empty() {
-            let why = expected
-                .read_errors()
-                .first()
-                .map_or(String::new(), |unread| format!(" ({unread})"));
-            return Err(bad_input(format!(
-                "this host shows no way to etcd{why}. Run it as root on a control plane or an etcd host, or pass --endpoints."
-            )));
-        }
-        Ok(expected)
+    }
+    etcd
+}
+
+fn is_static_pod(member: &Local) -> bool {
+    matches!(member.runner, Runner::Pod(_))
+}
+
+/// Finds kubeadm's CA and health check certificate for etcd, which even a failed `kubeadm join` leaves behind.
+pub fn find_kubeadm_client_files() -> TlsFiles {
+    TlsFiles {
+        ca: find_kubeadm_file("ca.crt"),
+        cert: find_kubeadm_file("healthcheck-client.crt"),
+        key: find_kubeadm_file("healthcheck-client.key"),
+    }
+}
+
+/// Returns the path of a file in kubeadm's folder for etcd, unless the file is known not to exist.
+fn find_kubeadm_file(name: &str) -> Option<HostPath> {
+    let path = format!("{KUBERNETES_PKI}/etcd/{name}");
+    match files::exists(&path) {
+        Ok(false) => None,
+        Ok(true) | Err(_) => path.parse().ok(),
     }
 }

@@ -1,104 +1,103 @@
-//! Services that lead nowhere.
+//! Finds the Services that have a selector but no ready endpoint.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
 use super::pods;
-use super::pods::Pod;
-use super::{JSON, items, list, text};
+use super::request::list_objects;
 use crate::host::network::https::{Client, RequestError};
+use crate::kube::json::{elements, string};
+use crate::kube::objects::Pod;
 
-/// The pods of more are not looked up.
-const MOST_EMPTY: usize = 200;
+pub use crate::kube::objects::Service; //@moved
 
+/// The pods are looked up for at most this many Services without endpoints.
+const MAX_EXAMINED_SERVICES: usize = 200;
+
+/// The result of searching the cluster for Services without endpoints.
 #[derive(Debug, Clone, Default)]
-pub struct Service {
-    pub namespace: String,
-    pub name: String,
-    pub selector: String,
-    pub takes_unready: bool,
-    /// Its target ports that are names.
-    pub port_names: Vec<String>,
+//@rename ServiceScan
+pub struct Services {
+    /// The number of Services that have a selector.
+    //@rename total
+    pub all: usize,
+    //@rename without_endpoints
+    pub empty: Vec<Empty>,
+    /// The number of further Services without endpoints, beyond `MAX_EXAMINED_SERVICES`.
+    pub unexamined: usize,
 }
 
 /// A Service without a ready endpoint.
 #[derive(Debug, Clone, Default)]
+//@rename ServiceWithoutEndpoints
 pub struct Empty {
     pub service: Service,
+    /// The pods that its selector matches.
     pub pods: Vec<Pod>,
-    /// A Service for the same pods that publishes them even when they are not Ready.
+    /// The name of another Service that has endpoints for the same pods, because it sets `publishNotReadyAddresses`.
+    //@rename service_publishing_not_ready
     pub twin: Option<String>,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Services {
-    pub all: usize,
-    pub empty: Vec<Empty>,
-    pub unexamined: usize,
+/// An EndpointSlice with at least one ready endpoint.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ReadySlice {
+    namespace: String,
+    service_name: String,
+    has_ports: bool,
 }
 
-fn with_selector(service: &Json) -> Option<Service> {
-    let (metadata, spec) = (&service["metadata"], &service["spec"]);
-    let selector = spec["selector"]
-        .as_object()
-        .filter(|it| !it.is_empty() && spec["type"] != "ExternalName")?;
-    Some(Service {
-        namespace: text(&metadata["namespace"]),
-        name: text(&metadata["name"]),
-        selector: joinwright_model::join(
-            selector.iter().map(|(key, value)| format!("{key}={}", text(value))),
-            ",",
-        ),
-        takes_unready: spec["publishNotReadyAddresses"] == true,
-        port_names: items(&spec["ports"])
-            .filter_map(|port| port["targetPort"].as_str())
-            .map(str::to_owned)
-            .collect(),
-    })
+impl ReadySlice {
+    /// Parses an EndpointSlice. Returns `None` if none of its endpoints is ready.
+    fn from_json(object: &Json) -> Option<Self> {
+        let is_ready = elements(&object["endpoints"]).any(|endpoint| endpoint["conditions"]["ready"] != false);
+        if !is_ready {
+            return None;
+        }
+        let metadata = &object["metadata"];
+        Some(Self {
+            namespace: string(&metadata["namespace"]),
+            service_name: string(&metadata["labels"]["kubernetes.io/service-name"]),
+            has_ports: elements(&object["ports"]).next().is_some(),
+        })
+    }
 }
 
-/// The Service that this slice gives a ready endpoint. One with ports needs a port too.
-fn served(slice: &Json) -> Option<(String, String, bool)> {
-    let metadata = &slice["metadata"];
-    let name = text(&metadata["labels"]["kubernetes.io/service-name"]);
-    let is_served = items(&slice["endpoints"]).any(|endpoint| endpoint["conditions"]["ready"] != false);
-    is_served.then(|| {
-        (
-            text(&metadata["namespace"]),
-            name,
-            items(&slice["ports"]).next().is_some(),
-        )
-    })
-}
+/// Lists all Services and EndpointSlices, and looks up the pods of each Service that has no ready endpoint.
+pub async fn scan(client: &Client) -> Result<Services, RequestError> {
+    let services = list_objects(client, "/api/v1/services?", Service::from_json).await?;
+    let slices_path = "/apis/discovery.k8s.io/v1/endpointslices?";
+    let slices = BTreeSet::from_iter(list_objects(client, slices_path, ReadySlice::from_json).await?);
 
-pub async fn survey(client: &Client) -> Result<Services, RequestError> {
-    let all = list(client, JSON, "/api/v1/services?", with_selector).await?;
-    let served = BTreeSet::from_iter(list(client, JSON, "/apis/discovery.k8s.io/v1/endpointslices?", served).await?);
-    let is_served = |it: &Service| {
-        let has = |has_ports| served.contains(&(it.namespace.clone(), it.name.clone(), has_ports));
-        has(true) || (it.port_names.is_empty() && has(false))
-    };
-    let (mut unserved, mut empty) = (all.iter().filter(|service| !is_served(service)), Vec::new());
-    for service in unserved.by_ref().take(MOST_EMPTY) {
-        let is_twin = |other: &&Service| {
-            other.takes_unready && (&other.namespace, &other.selector) == (&service.namespace, &service.selector)
-        };
-        let twin = all
-            .iter()
-            .filter(is_twin)
-            .find(|twin| is_served(twin))
-            .map(|twin| twin.name.clone());
-        let pods = pods::selected(client, &service.namespace, &service.selector).await?;
-        empty.push(Empty {
+    let mut without_endpoints = services.iter().filter(|service| !has_endpoints(service, &slices));
+    let mut examined = Vec::new();
+    for service in without_endpoints.by_ref().take(MAX_EXAMINED_SERVICES) {
+        let publishing_not_ready = services.iter().find(|other| {
+            other.publishes_not_ready_addresses && other.selects_same_pods_as(service) && has_endpoints(other, &slices)
+        });
+        examined.push(Empty {
             service: service.clone(),
-            pods,
-            twin,
+            pods: pods::list_by_selector(client, &service.namespace, &service.selector).await?,
+            twin: publishing_not_ready.map(|other| other.name.clone()),
         });
     }
+
     Ok(Services {
-        all: all.len(),
-        empty,
-        unexamined: unserved.count(),
+        all: services.len(),
+        empty: examined,
+        unexamined: without_endpoints.count(),
     })
+}
+
+/// Whether the Service has a ready endpoint. If the Service names a target port, only a slice with ports counts.
+fn has_endpoints(service: &Service, slices: &BTreeSet<ReadySlice>) -> bool {
+    let has_slice = |has_ports| {
+        slices.contains(&ReadySlice {
+            namespace: service.namespace.clone(),
+            service_name: service.name.clone(),
+            has_ports,
+        })
+    };
+    has_slice(true) || (service.port_names.is_empty() && has_slice(false))
 }

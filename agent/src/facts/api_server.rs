@@ -1,0 +1,65 @@
+//! Reads the facts about the API endpoint that apply both before and after the join: its addresses, whether an API
+//! server replies there, and whether this node has a Node.
+
+use std::net::SocketAddr;
+
+use joinwright_model::ports::API_SERVER;
+
+use super::{Fact, FactError, Facts};
+use crate::host::block_on;
+use crate::host::network::https::RequestError;
+use crate::host::network::probe;
+use crate::kube::api::{self, Server, nodes};
+use crate::kube::objects::Node;
+
+/// Resolves the API endpoint. The inner error says why its name does not resolve.
+pub fn resolve_endpoint(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>> {
+    Ok(block_on(probe::resolve(facts.api_endpoint()?))?)
+}
+
+/// Asks the API endpoint for its version, anonymously. The service backs off while that fails.
+pub fn query_api_server(facts: &Facts) -> Fact<Result<Server, RequestError>> {
+    let state = &facts.memory;
+    state.api_backoff.ask(state.interval, Result::is_err, || {
+        let api_client = facts.endpoint_client(facts.anonymous_credentials())?;
+        Ok(api_client.call(api::get_server_info)?)
+    })
+}
+
+/// Gets this node's Node, with the kubelet's credentials or a join certificate. With neither, it takes the Node from
+/// what a node that has not joined can see of the cluster.
+pub fn get_own_node(facts: &Facts) -> Fact<Result<Option<Node>, RequestError>> {
+    facts.running_api()?;
+    let name = &facts.expected.name;
+
+    let api_client = if facts.expected.has_joined() {
+        facts.kubelet_client()?
+    } else if let Some(join_certificate) = &facts.expected.pass {
+        let credentials = facts.certificate_credentials(join_certificate.clone())?;
+        facts.endpoint_client(Ok(credentials))?
+    } else {
+        let node = facts.cluster_view()?.nodes.iter().find(|node| node.name == *name);
+        return Ok(Ok(node.cloned()));
+    };
+    Ok(api_client.call(async |client| nodes::node(client, name).await)?)
+}
+
+impl Facts {
+    /// Returns the API server's reply, for a check that cannot run without it. Fails if the server does not reply.
+    //@rename require_api_server
+    pub fn running_api(&self) -> Fact<&Server> {
+        let reply = self.api()?.as_ref();
+        reply.map_err(|error| FactError::after("cluster.api", format!("the API server is unavailable: {error}")))
+    }
+
+    /// Whether the API endpoint is the API server that this host runs or will run, with no load balancer in between.
+    pub fn endpoint_is_own_api_server(&self) -> Fact<bool> {
+        let links = self.links()?;
+        let Ok(addresses) = self.endpoint_addresses()? else {
+            return Ok(false);
+        };
+        Ok(addresses
+            .iter()
+            .any(|address| address.port() == API_SERVER && links.find(address.ip()).is_some()))
+    }
+}

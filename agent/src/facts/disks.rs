@@ -1,0 +1,126 @@
+//! Measures the free space and inodes of the file systems that the kubelet, the container runtime and etcd write to.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::Context;
+
+use super::{Fact, Facts};
+use crate::host::program;
+use crate::kube::eviction;
+
+/// A folder that a component writes to, with the usage of the file system that holds it.
+pub struct Disk {
+    pub path: String,
+    pub purpose: DiskUse,
+    /// The file system's device number.
+    pub device: u64,
+    pub bytes: Amount,
+    /// The total is 0 on a file system that allocates inodes on demand.
+    pub inodes: Amount,
+}
+
+/// What is stored in a folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename DiskPurpose
+pub enum DiskUse {
+    Kubelet,
+    Images,
+    Etcd,
+}
+
+impl DiskUse {
+    /// The name of this file system in the kubelet's eviction signals, as `nodefs` in `nodefs.available`.
+    //@rename eviction_signal_prefix
+    pub fn eviction_signal(self) -> Option<&'static str> {
+        match self {
+            Self::Kubelet => Some("nodefs"),
+            Self::Images => Some("imagefs"),
+            Self::Etcd => None,
+        }
+    }
+}
+
+/// How many bytes or inodes a file system has, and how many of them are free.
+#[derive(Debug, Clone, Copy)]
+//@rename Capacity
+pub struct Amount {
+    pub free: u64,
+    pub total: u64,
+}
+
+/// Measures the folders that this node's roles write to.
+pub fn read_disks(facts: &Facts) -> Fact<Vec<Disk>> {
+    let mut disks = Vec::new();
+    if facts.expected.roles.runs_kubelet() {
+        disks.push(measure(&facts.kubelet()?.root, DiskUse::Kubelet)?);
+        disks.push(measure(image_folder(facts), DiskUse::Images)?);
+    }
+    if let Some(data_dir) = &facts.expected.etcd.data_dir {
+        disks.push(measure(data_dir.as_str(), DiskUse::Etcd)?);
+    }
+    Ok(disks)
+}
+
+/// Returns the folder in which the container runtime stores images.
+fn image_folder(facts: &Facts) -> &str {
+    // The check runtime.cri reports a config that containerd cannot read.
+    if let Ok(Some(config)) = facts.containerd()
+        && let Ok(effective) = &config.effective
+        && let Some(root) = &effective.root
+    {
+        return root;
+    }
+    if program::find("crio").is_some() {
+        "/var/lib/containers"
+    } else {
+        "/var/lib/containerd"
+    }
+}
+
+fn measure(path: &str, purpose: DiskUse) -> anyhow::Result<Disk> {
+    // Before the join the folder may not exist. It will be created on its parent's file system.
+    let existing = Path::new(path)
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(Path::new("/"));
+    let stats = nix::sys::statvfs::statvfs(existing).with_context(|| format!("cannot measure {path}"))?;
+    let block_size = stats.fragment_size();
+    Ok(Disk {
+        path: path.to_owned(),
+        purpose,
+        device: existing.metadata()?.dev(),
+        bytes: Amount {
+            free: stats.blocks_available().saturating_mul(block_size),
+            total: stats.blocks().saturating_mul(block_size),
+        },
+        inodes: Amount {
+            free: stats.files_free(),
+            total: stats.files(),
+        },
+    })
+}
+
+impl Facts {
+    /// Returns how many bytes must stay free on the file system of `folder`, or the kubelet evicts pods. Returns 0 if
+    /// no threshold is known for that file system.
+    pub fn eviction_threshold(&self, folder: &Path) -> u64 {
+        let nearest_existing = folder.ancestors().find_map(|folder| folder.metadata().ok());
+        let device = nearest_existing.map(|metadata| metadata.dev());
+        let Ok(disks) = self.disks() else {
+            return 0;
+        };
+        disks
+            .iter()
+            .filter(|disk| Some(disk.device) == device)
+            .filter_map(|disk| self.min_free_bytes(disk))
+            .max()
+            .unwrap_or(0)
+    }
+
+    fn min_free_bytes(&self, disk: &Disk) -> Option<u64> {
+        let signal = format!("{}.available", disk.purpose.eviction_signal()?);
+        let threshold = eviction::limit(&self.kubelet().ok()?.settings, &signal)?;
+        eviction::threshold(threshold, disk.bytes.total)
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads the name servers that the host uses, and those that the kubelet gives to pods.
+
+use std::net::IpAddr;
+
+use joinwright_model::text_file::{Place, TextFile};
+
+use super::{Fact, Facts};
+use crate::host::files;
+use crate::host::systemd::Unit;
+
+const RESOLV_CONF: &str = "/etc/resolv.conf";
+/// The file in which systemd-resolved lists the name servers to which it forwards queries.
+//@rename SYSTEMD_RESOLV_CONF
+pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
+
+/// A `nameserver` line of a resolv.conf.
+pub struct NameServer {
+    pub address: IpAddr,
+    pub place: Place,
+}
+
+/// Returns the name servers in a resolv.conf.
+//@rename parse_name_servers
+pub fn name_servers_in(file: &TextFile) -> Vec<NameServer> {
+    let mut servers = Vec::new();
+    for (place, line) in file.statements() {
+        if let Some(address) = parse_name_server_line(line) {
+            servers.push(NameServer { address, place });
+        }
+    }
+    servers
+}
+
+fn parse_name_server_line(line: &str) -> Option<IpAddr> {
+    let value = line.strip_prefix("nameserver")?.split_whitespace().next()?;
+    // An IPv6 zone or a comment may follow the address without a space.
+    value.split(['%', '#', ';']).next()?.parse().ok()
+}
+
+/// Reads the name servers in /etc/resolv.conf, and those behind systemd-resolved.
+pub fn read_host_name_servers(_: &Facts) -> Fact<Vec<NameServer>> {
+    let mut servers = Vec::new();
+    for path in [RESOLV_CONF, RESOLVED_UPSTREAM] {
+        if let Some(file) = files::text(path)? {
+            servers.extend(name_servers_in(&file));
+        }
+    }
+    Ok(servers)
+}
+
+/// The resolv.conf that the kubelet gives to CoreDNS's pods.
+pub struct PodResolver {
+    /// Empty if the kubelet is configured to give none.
+    pub path: String,
+    /// Where the path comes from, for messages.
+    pub chosen_by: String,
+    /// `None` if there is no such file.
+    pub servers: Option<Vec<NameServer>>,
+}
+
+impl PodResolver {
+    fn read(path: &str, chosen_by: &str) -> Fact<Self> {
+        Ok(Self {
+            path: path.to_owned(),
+            chosen_by: chosen_by.to_owned(),
+            servers: files::text(path)?.as_ref().map(name_servers_in),
+        })
+    }
+}
+
+/// Works out which resolv.conf the kubelet uses, or will use once the node has joined, and reads it.
+pub fn read_pod_resolver(facts: &Facts) -> Fact<PodResolver> {
+    let kubelet = facts.kubelet()?;
+    if let Some(path) = &kubelet.settings.resolv_conf {
+        return PodResolver::read(path, &kubelet.source);
+    }
+
+    if !facts.expected.has_joined() {
+        // An error is ignored, because a cluster that is not up yet has no setting to give.
+        if facts.expected.has_bundle()
+            && let Ok(cluster_config) = facts.shared_kubelet()
+            && let Some(path) = &cluster_config.resolv_conf
+        {
+            return PodResolver::read(path, "the cluster's ConfigMap kube-system/kubelet-config");
+        }
+        if facts.units()?.is("systemd-resolved.service", Unit::is_active) {
+            return PodResolver::read(RESOLVED_UPSTREAM, "kubeadm's default on a host with systemd-resolved");
+        }
+    }
+    PodResolver::read(RESOLV_CONF, "the kubelet's default")
+}

@@ -1,0 +1,48 @@
+//! The error of a fact that cannot be read.
+
+/// A fact, or the reason why it is not known.
+pub type Fact<T> = Result<T, FactError>;
+
+/// Why a fact is not known.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FactError {
+    pub reason: String,
+    /// The id of the check, or the name of the family of checks, that reports the cause.
+    pub blocked_by: Option<&'static str>,
+}
+
+impl FactError {
+    pub fn new(reason: impl ToString) -> Self {
+        Self {
+            reason: reason.to_string(),
+            blocked_by: None,
+        }
+    }
+
+    /// Makes an error whose cause another check reports. `check` is that check's id, or the name of its family.
+    //@rename blocked_by
+    pub fn after(check: &'static str, reason: impl ToString) -> Self {
+        Self {
+            reason: reason.to_string(),
+            blocked_by: Some(check),
+        }
+    }
+}
+
+impl From<anyhow::Error> for FactError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(format!("{error:#}"))
+    }
+}
+
+impl From<std::io::Error> for FactError {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<FactError> for anyhow::Error {
+    fn from(error: FactError) -> Self {
+        Self::msg(error.reason)
+    }
+}

@@ -1,0 +1,185 @@
+//! The description of what this host should be. It answers the same questions with a bundle and without one.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use joinwright_common::files::read_if_present;
+use joinwright_model::bundle::File;
+use joinwright_model::cni::{Cni, CniName};
+use joinwright_model::names::{Role, Roles};
+use joinwright_model::net::{Endpoint, Family, HasFamily};
+use joinwright_model::plan::{Etcd, Peer, Plan};
+use joinwright_model::ports::Layout;
+use joinwright_model::report::Phase;
+use joinwright_model::versions::Version;
+
+use crate::bundle::Bundle;
+use crate::peer::claim::ControlPlanes;
+use crate::peer::tls::Tls;
+
+/// Where the agent has learnt what this host should be.
+#[derive(Clone)]
+//@rename ExpectedOrigin
+pub enum Origin {
+    Bundle(Bundle),
+    /// There is no bundle, so the host's own files were read.
+    HostFiles {
+        /// One error for each file that could not be read.
+        read_errors: Vec<String>,
+    },
+}
+
+/// What this host should be. Without a bundle, whatever the host's files do not say is empty or `None`.
+#[derive(Clone)]
+pub struct Expected {
+    pub origin: Origin,
+    /// Whether the node has joined.
+    pub phase: Phase,
+    /// The node's name.
+    pub name: String,
+    /// The node's addresses, the primary one first.
+    pub addresses: Vec<IpAddr>,
+    pub roles: Roles,
+    pub cni: Option<Cni>,
+    pub pod_subnets: Vec<IpNet>,
+    pub service_subnets: Vec<IpNet>,
+    /// The Kubernetes version.
+    pub version: Option<Version>,
+    /// The API endpoint.
+    pub endpoint: Option<Endpoint>,
+    pub etcd: Etcd,
+    /// Whether the cluster is known to exist. Then even the founder joins it, rather than run `kubeadm init`.
+    pub cluster_exists: bool,
+    /// A join certificate and its key, as PEM. Before the join, they are used in place of the bootstrap token.
+    //@rename join_certificate
+    pub pass: Option<Vec<u8>>,
+}
+
+impl Expected {
+    pub fn bundle(&self) -> Option<&Bundle> {
+        match &self.origin {
+            Origin::Bundle(bundle) => Some(bundle),
+            Origin::HostFiles { .. } => None,
+        }
+    }
+
+    pub fn has_bundle(&self) -> bool {
+        self.bundle().is_some()
+    }
+
+    /// Returns what the bundle says about the node and its cluster. `None` without a bundle.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.bundle().map(|bundle| &bundle.manifest.plan)
+    }
+
+    /// Like [`Self::plan`], for work that cannot be done without a bundle.
+    pub fn require_plan(&self) -> Result<&Plan> {
+        self.plan().context("there is no bundle")
+    }
+
+    /// Returns the errors from reading the host's own files. Empty with a bundle.
+    pub fn read_errors(&self) -> &[String] {
+        match &self.origin {
+            Origin::Bundle(_) => &[],
+            Origin::HostFiles { read_errors } => read_errors,
+        }
+    }
+
+    /// Returns the files that the bundle installs. Empty without a bundle.
+    pub fn bundle_files(&self) -> &[File] {
+        self.bundle().map_or(&[], |bundle| &bundle.manifest.files)
+    }
+
+    /// Returns the other nodes in the bundle. Empty without a bundle.
+    pub fn peers(&self) -> &[Peer] {
+        self.plan().map_or(&[], |plan| &plan.peers)
+    }
+
+    /// Finds the node of this name in the bundle. It may be this node.
+    pub fn find_node(&self, name: &str) -> Option<&Peer> {
+        self.plan()?.find(name)
+    }
+
+    /// Returns the reason for which the cluster file waives a check, if it does.
+    pub fn waiver(&self, check_id: &str) -> Option<&str> {
+        self.plan()?.agent.waive.get(check_id).map(String::as_str)
+    }
+
+    /// Loads the certificates with which this agent talks to the others.
+    pub fn agent_tls(&self) -> Result<Tls> {
+        Tls::load(self.bundle().context("there is no bundle")?)
+    }
+
+    /// Makes a client for the agents on the control planes.
+    pub fn control_planes(&self) -> Result<ControlPlanes<'_>> {
+        Ok(ControlPlanes {
+            plan: self.require_plan()?,
+            tls: self.agent_tls()?,
+            includes_this_node: self.has_joined(),
+        })
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.phase == Phase::PostJoin
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.roles.has(Role::ControlPlane)
+    }
+
+    /// Whether this node's next step is `kubeadm init`.
+    //@rename is_about_to_init
+    pub fn is_about_to_found(&self) -> bool {
+        !self.has_joined() && !self.cluster_exists && self.plan().is_some_and(Plan::is_founder)
+    }
+
+    /// Returns the cluster's IP families: those of the pod subnets, else of the node's addresses, else of the API
+    /// endpoint. If none of these is known, it is IPv4.
+    //@rename ip_families
+    pub fn families(&self) -> Vec<Family> {
+        if !self.pod_subnets.is_empty() {
+            return self.pod_subnets.iter().map(HasFamily::family).collect();
+        }
+        if !self.addresses.is_empty() {
+            return self.addresses.iter().map(HasFamily::family).collect();
+        }
+        match self.endpoint.as_ref().and_then(Endpoint::address) {
+            Some(address) => vec![address.family()],
+            None => vec![Family::V4],
+        }
+    }
+
+    /// Returns the settings that decide which ports the cluster uses.
+    //@rename port_layout
+    pub fn layout(&self) -> Layout {
+        Layout {
+            etcd_mode: self.etcd.mode,
+            cni: self.cni.unwrap_or(CniName::None.into()),
+            families: self.families(),
+            kube_proxy: self.plan().is_some_and(|plan| plan.kubernetes.kube_proxy),
+            agent_port: self.plan().map(|plan| plan.agent.port),
+        }
+    }
+
+    /// Reads a file as the bundle has it or, if there is no bundle, from the host. Returns `None` if it is missing.
+    //@rename read_file
+    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        match self.bundle() {
+            Some(bundle) => bundle.read_file(path),
+            None => read_if_present(Path::new(path)),
+        }
+    }
+
+    /// Returns the advice for a problem that `apply` fixes. `manual_fix` is a sentence without its full stop, to which
+    /// `apply` is added as an alternative if there is a bundle.
+    //@rename advise_manual_fix_or_apply
+    pub fn or_apply(&self, manual_fix: &str) -> String {
+        if self.has_bundle() {
+            format!("{manual_fix}, or run `joinwright-agent apply`.")
+        } else {
+            format!("{manual_fix}.")
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Takes what this host should be from its bundle, and detects whether the node has joined the bundle's cluster.
+
+use anyhow::Result;
+use joinwright_model::plan::Plan;
+use joinwright_model::report::Phase;
+
+use super::description::{Expected, Origin};
+use super::discover::Hints;
+use crate::bundle::Bundle;
+use crate::etcd::local::stored_in;
+use crate::kube::kubeconfig::Kubeconfig;
+
+impl Expected {
+    /// Uses the installed bundle or, if there is none, the host's own files.
+    pub fn of_this_host() -> Result<Self> {
+        Ok(match Bundle::installed()? {
+            Some(bundle) => Self::from_bundle(bundle, None),
+            None => Self::discover(&Hints::default(), None),
+        })
+    }
+
+    /// Uses `bundle`. If no `phase` is given, the host's files decide whether the node has joined.
+    pub fn from_bundle(bundle: Bundle, phase: Option<Phase>) -> Self {
+        let plan = &bundle.manifest.plan;
+        let phase = match phase {
+            Some(phase) => phase,
+            None if has_joined(plan) => Phase::PostJoin,
+            None => Phase::PreJoin,
+        };
+        Self {
+            phase,
+            name: plan.node.name.to_string(),
+            addresses: plan.node.addresses.iter().collect(),
+            roles: plan.node.roles.clone(),
+            cni: Some(plan.network.cni),
+            pod_subnets: plan.network.pod_subnets.iter().collect(),
+            service_subnets: plan.network.service_subnets.iter().collect(),
+            version: Some(plan.kubernetes.version),
+            endpoint: Some(plan.kubernetes.endpoint.clone()),
+            etcd: plan.etcd.clone(),
+            cluster_exists: false,
+            pass: None,
+            origin: Origin::Bundle(bundle),
+        }
+    }
+}
+
+/// Whether the node has joined: its kubelet trusts the bundle's CA or, on a host without a kubelet, its etcd has data.
+///
+/// A file that cannot be read counts as joined, since most likely a join has put it there.
+fn has_joined(plan: &Plan) -> bool {
+    if plan.node.roles.runs_kubelet() {
+        return match Kubeconfig::of_kubelet() {
+            Ok(Some(kubeconfig)) => kubeconfig.trusts(&plan.kubernetes.ca_hash),
+            Ok(None) => false,
+            Err(_) => true,
+        };
+    }
+    let Some(data_dir) = &plan.etcd.data_dir else {
+        return false;
+    };
+    match stored_in(data_dir.as_str()) {
+        Ok(data) => data.is_some(),
+        Err(_) => true,
+    }
+}

@@ -1,0 +1,46 @@
+//! Lists the container images that kubeadm needs on this node.
+
+use joinwright_model::names::EtcdMode;
+
+use super::expected::Expected;
+use super::{Fact, FactError, Facts};
+use crate::host::answers;
+
+/// Asks kubeadm for its images, and keeps those that this node will run.
+pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
+    let expected = &facts.expected;
+    let Some(kubeadm_version) = *facts.kubeadm_version()? else {
+        return Err(FactError::after("runtime.kubernetes", "kubeadm is not installed"));
+    };
+
+    // Without a version, kubeadm would ask the internet for the latest one.
+    let version_flag = format!("--kubernetes-version=v{}", expected.version.unwrap_or(kubeadm_version));
+    let repository_flag = expected
+        .plan()
+        .map(|plan| format!("--image-repository={}", plan.kubernetes.image_repository));
+    let mut arguments = vec!["config", "images", "list", &version_flag];
+    if let Some(repository_flag) = &repository_flag {
+        arguments.push(repository_flag);
+    }
+
+    let output =
+        answers::ask("kubeadm", &arguments, &[]).map_err(|error| FactError::after("runtime.version-skew", error))?;
+    let required = output.lines().filter(|image| is_required(image, expected));
+    Ok(required.map(str::to_owned).collect())
+}
+
+fn is_required(image: &str, expected: &Expected) -> bool {
+    match short_name(image) {
+        "pause" => true,
+        "kube-proxy" => expected.plan().is_none_or(|plan| plan.kubernetes.kube_proxy),
+        "etcd" => expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked,
+        _ => expected.is_control_plane(),
+    }
+}
+
+/// Returns the last part of an image's name without its tag or digest: `pause` for `registry.k8s.io/pause:3.10`.
+//@rename image_base_name
+pub fn short_name(image: &str) -> &str {
+    let last_part = image.rsplit('/').next().unwrap_or_default();
+    last_part.split([':', '@']).next().unwrap_or_default()
+}

@@ -1,0 +1,114 @@
+//! Reads the state of the kernel modules that the node needs, and whether they will be loaded at the next boot.
+
+use joinwright_model::cni::CniName;
+use joinwright_model::kernel;
+use joinwright_model::text_file::{Place, TextFile};
+
+use super::{Fact, Facts};
+use crate::host::systemd::Unit;
+use crate::host::{files, modules};
+
+/// A kernel module that the node needs.
+//@rename KernelModule
+pub struct Module {
+    pub name: &'static str,
+    pub state: ModuleState,
+    /// The line that loads it at boot, if one does.
+    pub loaded_at_boot: Option<Place>,
+    /// The line that keeps it from being loaded, if one does.
+    pub blocked: Option<Place>,
+}
+
+/// Whether a module is in the running kernel, or could be loaded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ModuleState {
+    BuiltIn,
+    Loaded,
+    /// It is installed, but not loaded.
+    Loadable,
+    Missing,
+    /// It is not loaded, and the host has no index of modules that shows whether it is installed, as in a container.
+    Unlisted,
+}
+
+/// The running kernel's lists of modules, in /lib/modules.
+struct ModuleIndexes {
+    /// modules.builtin, or an empty file if there is none.
+    built_in: TextFile,
+    /// modules.dep.
+    installed: Option<TextFile>,
+}
+
+/// Reads the state of each module that Kubernetes and the CNI plugin need.
+pub fn read_required_modules(facts: &Facts) -> Fact<Vec<Module>> {
+    let release = facts.kernel_release()?;
+    let indexes = ModuleIndexes {
+        built_in: files::text(&format!("/lib/modules/{release}/modules.builtin"))?.unwrap_or_default(),
+        installed: files::text(&format!("/lib/modules/{release}/modules.dep"))?,
+    };
+
+    let mut boot_lists = files::merged(&files::search_path("modules-load.d"), ".conf")?;
+    if facts.units()?.is("systemd-modules-load.service", Unit::is_masked) {
+        boot_lists.clear();
+    }
+    let modprobe_configs = files::merged(&files::search_path("modprobe.d"), ".conf")?;
+
+    let cni = facts.expected.cni.unwrap_or(CniName::None.into());
+    let mut required = Vec::new();
+    for name in kernel::modules(cni) {
+        let state = read_state(facts, name, &indexes)?;
+        let command_line = facts.command_line()?;
+        required.push(Module {
+            name,
+            state,
+            loaded_at_boot: modules::loaded_by(name, &boot_lists, command_line),
+            blocked: modules::blocked_by(name, &modprobe_configs, command_line),
+        });
+    }
+    Ok(required)
+}
+
+fn read_state(facts: &Facts, module: &str, indexes: &ModuleIndexes) -> Fact<ModuleState> {
+    if files::exists(&format!("/sys/module/{module}/initstate"))? {
+        return Ok(ModuleState::Loaded);
+    }
+    if is_in_running_kernel(module)? || modules::is_indexed(module, &indexes.built_in.text) {
+        return Ok(ModuleState::BuiltIn);
+    }
+    Ok(match &indexes.installed {
+        Some(index) if modules::is_indexed(module, &index.text) => ModuleState::Loadable,
+        Some(_) => ModuleState::Missing,
+        None => state_from_kernel_config(facts, module),
+    })
+}
+
+/// Whether the module's code is in the running kernel. For some modules, /sys/module may not show that.
+fn is_in_running_kernel(module: &str) -> anyhow::Result<bool> {
+    match module {
+        "br_netfilter" => files::exists("/proc/sys/net/bridge"),
+        "overlay" => Ok(files::required("/proc/filesystems")?.text.contains("\toverlay\n")),
+        _ => files::exists(&format!("/sys/module/{module}")),
+    }
+}
+
+/// Derives the state of a module that is not loaded from the kernel's build options.
+fn state_from_kernel_config(facts: &Facts, module: &str) -> ModuleState {
+    let Ok(Some(config)) = facts.kernel_config() else {
+        return ModuleState::Unlisted;
+    };
+    match config.options.get(&config_option(module)) {
+        Some('y') => ModuleState::BuiltIn,
+        Some(_) => ModuleState::Unlisted,
+        None => ModuleState::Missing,
+    }
+}
+
+/// Returns the build option that provides a module, without the prefix `CONFIG_`.
+fn config_option(module: &str) -> String {
+    match module {
+        "br_netfilter" => "BRIDGE_NETFILTER".to_owned(),
+        "overlay" => "OVERLAY_FS".to_owned(),
+        "ipip" => "NET_IPIP".to_owned(),
+        other => other.to_uppercase(),
+    }
+}

@@ -1,0 +1,81 @@
+//! Reads the configuration of systemd-networkd and of NetworkManager.
+
+use joinwright_model::systemd::{self, Setting};
+
+use super::{Fact, Facts};
+use crate::host::systemd::Unit;
+use crate::host::{answers, files};
+
+/// systemd-networkd's configuration.
+#[derive(Default)]
+pub struct Networkd {
+    /// systemd's version, or 0 if it is not known.
+    pub version: u32,
+    /// The settings of networkd.conf and its drop-ins.
+    pub global: Vec<Setting>,
+    /// The settings of each .network file with its drop-ins, in the order in which networkd tries the files.
+    pub networks: Vec<Vec<Setting>>,
+    /// The settings that networkd has applied to the node's interface. Empty if it does not manage that interface.
+    //@rename node_interface_settings
+    pub of_node_interface: Vec<Setting>,
+}
+
+/// Reads systemd-networkd's configuration. Returns `None` if it is not in use.
+pub fn read_networkd(facts: &Facts) -> Fact<Option<Networkd>> {
+    if !facts.units()?.is("systemd-networkd.service", Unit::is_in_use) {
+        return Ok(None);
+    }
+
+    let applied_file_name = read_applied_network_file_name(facts)?;
+    let mut networkd = Networkd {
+        version: read_systemd_version()?,
+        global: read_with_drop_ins("systemd/networkd.conf")?,
+        ..Networkd::default()
+    };
+    for file in files::merged(&files::search_path("systemd/network"), ".network")? {
+        let settings = read_with_drop_ins(&format!("systemd/network/{}", file.name()))?;
+        if applied_file_name.as_deref() == Some(file.name()) {
+            networkd.of_node_interface = settings.clone();
+        }
+        networkd.networks.push(settings);
+    }
+    Ok(Some(networkd))
+}
+
+/// Returns the name of the .network file that networkd has applied to the node's interface.
+fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
+    let interface_index = facts
+        .node_interface()?
+        .and_then(|name| nix::net::if_::if_nametoindex(name.as_str()).ok())
+        .unwrap_or(0);
+    let state_file = files::text(&format!("/run/systemd/netif/links/{interface_index}"))?;
+    let state = systemd::environment_file(&state_file.unwrap_or_default());
+    let Some(path) = systemd::last(&state, "", "NETWORK_FILE") else {
+        return Ok(None);
+    };
+    Ok(path.value.rsplit('/').next().map(str::to_owned))
+}
+
+fn read_systemd_version() -> Fact<u32> {
+    // The output starts like "systemd 257 (257.5-2)".
+    let output = answers::ask("systemctl", &["--version"], &[])?;
+    let number = output.split_whitespace().nth(1).unwrap_or_default();
+    Ok(number.parse().unwrap_or(0))
+}
+
+fn read_with_drop_ins(name: &str) -> Fact<Vec<Setting>> {
+    Ok(files::with_drop_ins(name)?.iter().flat_map(systemd::settings).collect())
+}
+
+/// Reads NetworkManager's settings, of which a later one overrides an earlier one. Returns `None` if it is not in use.
+pub fn read_network_manager(facts: &Facts) -> Fact<Option<Vec<Setting>>> {
+    if !facts.units()?.is("NetworkManager.service", Unit::is_in_use) {
+        return Ok(None);
+    }
+    let mut configs = Vec::new();
+    configs.extend(files::text("/etc/NetworkManager/NetworkManager.conf")?);
+    configs.extend(files::merged(&files::search_path("NetworkManager/conf.d"), ".conf")?);
+    // The files in /etc override all others, so they go last.
+    configs.sort_by_key(|file| file.path.starts_with("/etc"));
+    Ok(Some(configs.iter().flat_map(systemd::settings).collect()))
+}

@@ -1,0 +1,97 @@
+//! Reads a fact with a timeout.
+//!
+//! A read from a dead NFS mount cannot be interrupted. So each read runs on a thread of its own, which is abandoned if
+//! it takes too long.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::error::{Fact, FactError};
+
+/// The names of the facts that are being read, perhaps since an earlier run of the checks. Clones share the same set.
+#[derive(Clone, Default)]
+pub struct PendingReads(Arc<Mutex<BTreeSet<String>>>);
+
+impl PendingReads {
+    /// Runs `read` on a new thread, and waits for at most `timeout`.
+    ///
+    /// Fails at once if an earlier read of the fact `name` has not returned, so that blocked threads do not pile up.
+    pub fn read_with_timeout<T: Send + 'static>(
+        &self,
+        name: &str,
+        timeout: Duration,
+        read: impl FnOnce() -> Fact<T> + Send + 'static,
+    ) -> Fact<T> {
+        let timed_out = || FactError::new(format!("reading the {name} took more than {} s", timeout.as_secs()));
+        let guard = self.start(name).ok_or_else(timed_out)?;
+
+        let (sender, receiver) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || {
+            let fact = read();
+            drop(guard);
+            // After a timeout there is no receiver.
+            let _ = sender.send(fact);
+        })?;
+
+        match receiver.recv_timeout(timeout) {
+            Ok(fact) => fact,
+            Err(RecvTimeoutError::Timeout) => Err(timed_out()),
+            // The thread has panicked.
+            Err(RecvTimeoutError::Disconnected) => Err(FactError::new(format!(
+                "reading the {name} failed because of a bug in joinwright"
+            ))),
+        }
+    }
+
+    /// Marks the fact as being read. Returns `None` if it already is.
+    fn start(&self, name: &str) -> Option<PendingReadGuard> {
+        if !self.names().insert(name.to_owned()) {
+            return None;
+        }
+        Some(PendingReadGuard {
+            reads: self.clone(),
+            name: name.to_owned(),
+        })
+    }
+
+    fn names(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Removes a fact from the pending reads when it is dropped, which also happens if the read panics.
+struct PendingReadGuard {
+    reads: PendingReads,
+    name: String,
+}
+
+impl Drop for PendingReadGuard {
+    fn drop(&mut self) {
+        self.reads.names().remove(&self.name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHORT: Duration = Duration::from_millis(10);
+    const LONG: Duration = Duration::from_secs(25);
+
+    #[test]
+    fn a_blocked_read_times_out_and_is_not_started_again() {
+        let reads = PendingReads::default();
+        let (_sender, never_receives) = mpsc::channel::<()>();
+
+        let blocked = reads.read_with_timeout("disks", SHORT, move || Ok(never_receives.recv()));
+        let reason = blocked.unwrap_err().reason;
+        assert!(reason.starts_with("reading the disks took more than"));
+        assert!(reads.read_with_timeout("disks", LONG, || Ok(())).is_err());
+
+        // Another fact can still be read, and more than once.
+        assert_eq!(reads.read_with_timeout("swap", LONG, || Ok(1)), Ok(1));
+        assert_eq!(reads.read_with_timeout("swap", LONG, || Ok(1)), Ok(1));
+    }
+}

@@ -1,0 +1,69 @@
+//! Reads the state of the systemd units that the agent looks at, with one call of `systemctl`.
+
+use super::{Fact, Facts};
+use crate::etcd::snapshot;
+use crate::host::systemd::{self, Unit};
+
+/// The units that are always read.
+const BASE_UNITS: &[&str] = &[
+    "containerd.service",
+    "crio.service",
+    "kubelet.service",
+    "swap.target",
+    "systemd-modules-load.service",
+    "systemd-sysctl.service",
+];
+
+/// The units that are read if the bundle configures etcd snapshots.
+const SNAPSHOT_UNITS: &[&str] = &[snapshot::SERVICE, snapshot::TIMER];
+
+/// The units that matter only while they are active or enabled. Each is read only if it may be, because every unit in
+/// the query costs systemd some milliseconds.
+const OPTIONAL_UNITS: &[&str] = &[
+    "dphys-swapfile.service",
+    "firewalld.service",
+    "ip6tables.service",
+    "iptables.service",
+    "kube-apiserver.service",
+    "netfilter-persistent.service",
+    "NetworkManager.service",
+    "nftables.service",
+    "nm-cloud-setup.service",
+    "systemd-networkd.service",
+    "systemd-resolved.service",
+    "ufw.service",
+    "zram-config.service",
+    "zramswap.service",
+];
+
+/// The units that were read. Empty on a host without systemd.
+#[derive(Clone, Default)]
+pub struct Units(pub Vec<Unit>);
+
+impl Units {
+    /// Returns the unit, if it exists. `name` must be in one of this file's lists.
+    pub fn get(&self, name: &str) -> Option<&Unit> {
+        debug_assert!(
+            [BASE_UNITS, SNAPSHOT_UNITS, OPTIONAL_UNITS].concat().contains(&name),
+            "{name} is not among the units that are read"
+        );
+        self.0.iter().find(|unit| unit.name == name && unit.exists())
+    }
+
+    /// Whether the unit exists and is in a state such as `Unit::is_active`.
+    pub fn is(&self, name: &str, is_in_state: fn(&Unit) -> bool) -> bool {
+        self.get(name).is_some_and(is_in_state)
+    }
+}
+
+pub fn read_units(facts: &Facts) -> Fact<Units> {
+    if !systemd::is_running() {
+        return Ok(Units::default());
+    }
+    let mut names = BASE_UNITS.to_vec();
+    if facts.expected.etcd.snapshots.is_some() {
+        names.extend(SNAPSHOT_UNITS);
+    }
+    names.extend(systemd::maybe_in_use(OPTIONAL_UNITS));
+    Ok(Units(systemd::units(&names)?))
+}

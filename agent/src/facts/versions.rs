@@ -1,0 +1,52 @@
+//! Reads the installed versions of kubeadm and the kubelet, and decides which Kubernetes version the checks assume.
+
+use anyhow::Context;
+use joinwright_model::versions::{HostNeeds, NEWEST_KUBERNETES_MINOR, Version};
+
+use super::{Fact, Facts};
+use crate::host::{answers, program};
+
+pub fn read_kubeadm_version(_: &Facts) -> Fact<Option<Version>> {
+    read_version("kubeadm", &["version", "--output=short"])
+}
+
+pub fn read_kubelet_version(_: &Facts) -> Fact<Option<Version>> {
+    read_version("kubelet", &["--version"])
+}
+
+/// Runs the program `name` to get its version. Returns `None` if it is not installed.
+fn read_version(name: &str, arguments: &[&str]) -> Fact<Option<Version>> {
+    if program::find(name).is_none() {
+        return Ok(None);
+    }
+    let output = answers::ask(name, arguments, &[])?;
+    let version = Version::find_in(&output).with_context(|| format!("{name} did not print its version"))?;
+    Ok(Some(version))
+}
+
+impl Facts {
+    /// Returns the Kubernetes version whose requirements apply to this host. If none is known, it is the newest that
+    /// joinwright supports.
+    ///
+    /// On a joined node the installed kubelet's version comes first, because the cluster may have been upgraded since
+    /// the bundle was rendered.
+    //@rename kubernetes_version
+    pub fn release(&self) -> Version {
+        let known = if self.expected.has_joined() {
+            self.installed_version().or(self.expected.version)
+        } else {
+            self.expected.version.or_else(|| self.installed_version())
+        };
+        known.unwrap_or(Version::new(1, NEWEST_KUBERNETES_MINOR, 0))
+    }
+
+    /// Returns what that Kubernetes version requires of a host.
+    //@rename host_requirements
+    pub fn host_needs(&self) -> HostNeeds {
+        HostNeeds::of(self.release())
+    }
+
+    fn installed_version(&self) -> Option<Version> {
+        *self.kubelet_version().ok()?
+    }
+}

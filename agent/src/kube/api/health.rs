@@ -1,0 +1,51 @@
+//! Asks the API server for its version, its clock and its readiness.
+
+use joinwright_model::versions::Version;
+use serde::Deserialize;
+
+use crate::host::network::https::{Client, RequestError};
+
+/// What the API server's reply to `/version` shows.
+#[derive(Debug, Clone)]
+//@rename ApiServerInfo
+pub struct Server {
+    /// `None` if the server gives its version only to authorised callers.
+    pub version: Option<Version>,
+    /// How far the server's clock is ahead of this host's. `None` if the reply has no date.
+    pub clock_lead: Option<time::Duration>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VersionReply {
+    git_version: String,
+}
+
+/// Requests `/version`. A refusal with 401 or 403 is no error, since it shows that the server is running.
+pub async fn get_server_info(client: &Client) -> Result<Server, RequestError> {
+    let reply = client.get("/version").await?;
+    let version = match reply.status {
+        401 | 403 => None,
+        _ => Version::find_in(&reply.json::<VersionReply>()?.git_version),
+    };
+    Ok(Server {
+        version,
+        clock_lead: reply.clock_lead,
+    })
+}
+
+/// Requests `/readyz`, and returns the line of each check that fails there. The list is empty if the server is ready.
+pub async fn get_failed_readiness_checks(client: &Client) -> Result<Vec<String>, RequestError> {
+    let reply = client.get("/readyz").await?;
+    let failed_checks: Vec<_> = reply
+        .text()
+        .lines()
+        .filter_map(|line| line.strip_prefix("[-]"))
+        .map(str::to_owned)
+        .collect();
+    if reply.status == 200 || !failed_checks.is_empty() {
+        return Ok(failed_checks);
+    }
+    // `json` turns an error status into an error with the server's message.
+    reply.json()
+}
