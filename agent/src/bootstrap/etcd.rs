@@ -4,8 +4,8 @@ use anyhow::Result;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::report::Phase;
 
-use super::outcome::Stage;
-use super::{Run, found};
+use super::result::Stage;
+use super::{Run, init};
 use crate::checks::Gate;
 use crate::etcd::membership::join::Join;
 use crate::host::progress::fail_point;
@@ -26,7 +26,7 @@ fn choose(run: &mut Run<'_>) -> Result<Begun, RetryError> {
             "this member is to join a running etcd, and none answers".to_owned(),
         ));
     }
-    found::may_found(run, &facts, Subject::Etcd)?;
+    init::may_found(run, &facts, Subject::Etcd)?;
     run.pass_gate(Gate::EtcdInit, run.expected(Phase::PreJoin))
         .map(|()| Begun::Founding)
 }

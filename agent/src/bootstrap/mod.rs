@@ -1,13 +1,13 @@
 //! From a bundle to a joined node. Each stage looks at how things are, so that it can be cut off anywhere.
 
 mod etcd;
-mod found;
 mod gate;
+mod init;
 mod join;
 mod kubeadm;
 mod labels;
-pub mod outcome;
-pub mod unit;
+pub mod result;
+pub mod service;
 
 use std::time::{Duration, Instant};
 
@@ -29,7 +29,7 @@ use crate::kube::kubeadm::{Kubeconfig, is_running};
 use crate::retry::Retry;
 use crate::retry::RetryError;
 use crate::state::bootstrap::{Begun, InProgress};
-use outcome::{Outcome, Stage};
+use result::{Outcome, Stage};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -146,7 +146,7 @@ impl<'a> Run<'a> {
         let giving_up = packages::is_begun()?.then(|| packages::GIVE_UP.to_owned());
         let mut changes = Vec::from_iter(Installation::plan(&self.bundle)?.map(|it| it.describe()).or(giving_up));
         changes.extend(work.changes.iter().map(ToString::to_string));
-        changes.extend(unit::plan(self)?.iter().map(unit::Step::describe));
+        changes.extend(service::plan(self)?.iter().map(service::Step::describe));
         changes.extend(
             (!self.is_joined()?)
                 .then(|| format!("join the cluster as {}", joinwright_model::join(roles.iter(), " and "))),
@@ -205,7 +205,7 @@ impl<'a> Run<'a> {
         self.enter(Stage::Kubeadm)?;
         kubeadm::remove_torn_files(self)?;
         if begun == Begun::Founding {
-            found::resume(self)
+            init::resume(self)
         } else {
             join::resume(self)
         }
@@ -216,7 +216,7 @@ impl<'a> Run<'a> {
         self.enter(Stage::Apply)?;
         self.apply()?;
         self.enter(Stage::Service)?;
-        for step in unit::plan(self)? {
+        for step in service::plan(self)? {
             step.perform()?;
             self.did(step.describe());
         }
@@ -227,7 +227,7 @@ impl<'a> Run<'a> {
             etcd::bring_up(self)?;
             if self.plan().node.roles.runs_kubelet() {
                 self.enter(Stage::Kubeadm)?;
-                if !found::unless_it_exists(self)? {
+                if !init::unless_it_exists(self)? {
                     join::run(self)?;
                 }
             }

@@ -6,7 +6,7 @@ use joinwright_common::exit::Exit;
 use joinwright_common::output::{Format, Output, print, tell};
 use joinwright_common::report_text::{self, Style};
 
-use crate::bootstrap::outcome::Outcome;
+use crate::bootstrap::result::Outcome;
 use crate::bootstrap::{DryRun, Options, Run};
 use crate::bundle::Bundle;
 use crate::cli::duration::duration;

@@ -9,9 +9,9 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::bundle::{Bundle, INSTALLED};
+use crate::daemon::checker::{Command, Publisher};
 use crate::daemon::server::{Agent, Shared};
-use crate::daemon::service;
-use crate::daemon::service::{Command, Publisher, metrics};
+use crate::daemon::{checker, metrics};
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::block_on;
@@ -75,7 +75,7 @@ async fn serve(arguments: &Arguments) -> Result<Exit> {
     let checker = {
         let board = shared.board.clone();
         let publisher = publisher.clone();
-        std::thread::Builder::new().spawn(move || service::keep_checking(&inbox, &board, &publisher))?
+        std::thread::Builder::new().spawn(move || checker::keep_checking(&inbox, &board, &publisher))?
     };
     let watchdog = sd_notify::watchdog_enabled().map(|period| period / 4);
     let watch = async {

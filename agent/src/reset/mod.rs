@@ -1,6 +1,6 @@
 //! Taking a node out of its cluster: from a control plane, or from the node itself.
 
-pub mod host;
+pub mod cleanup;
 pub mod other_node;
 pub mod this_node;
 

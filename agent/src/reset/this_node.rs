@@ -9,7 +9,7 @@ use joinwright_model::bundle::Mode;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE, ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN, KUBERNETES_PKI};
 
-use super::{Departure, host};
+use super::{Departure, cleanup};
 use crate::etcd::local;
 use crate::etcd::local::Local;
 use crate::etcd::membership::unit::set_aside;
@@ -132,8 +132,8 @@ fn clear_etcd(facts: &Facts, departure: &mut Departure) -> Result<()> {
     };
     let words = format!("move etcd's data in {} aside", folders.data);
     if facts.expected.etcd.mode == EtcdMode::Stacked {
-        if !host::etcd_entries(&folders.data)?.is_empty() {
-            departure.will(words, move || host::set_aside(&folders.data).map(drop));
+        if !cleanup::etcd_entries(&folders.data)?.is_empty() {
+            departure.will(words, move || cleanup::set_aside(&folders.data).map(drop));
         }
         return Ok(());
     }
@@ -141,7 +141,7 @@ fn clear_etcd(facts: &Facts, departure: &mut Departure) -> Result<()> {
     if files::exists(&format!("{}/member", folders.data))? {
         departure.will(words, move || set_aside(&folders).map(drop));
     }
-    host::delete(departure, [ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN].map(str::to_owned))
+    cleanup::delete(departure, [ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN].map(str::to_owned))
 }
 
 /// `kubeadm reset` empties the folder in which a member built by hand often has its certificates.
@@ -213,7 +213,7 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
             "run `kubeadm reset`, which ends every pod here and empties /etc/kubernetes/pki and /var/lib/kubelet";
         // An undo log may hold a copy of a key that kubeadm deletes.
         departure.will(words, move || {
-            host::reset_kubeadm(socket.as_deref()).map(|()| crate::state::log::prune())
+            cleanup::reset_kubeadm(socket.as_deref()).map(|()| crate::state::log::prune())
         });
         departure.notes.push(
             "Rules that kube-proxy and the network plugin have put in iptables go at the next reboot.".to_owned(),
@@ -224,13 +224,13 @@ pub fn plan(expected: Expected, is_local: bool) -> Result<Departure> {
     }
     // On any other host, the interfaces are k3s's or someone else's.
     if is_kubeadms || facts.expected.plan().is_some_and(|plan| plan.node.roles.runs_kubelet()) {
-        host::clear_network(&mut departure)?;
+        cleanup::clear_network(&mut departure)?;
     }
     let records = [
         crate::state::bootstrap::PATH,
         crate::peer::vetoes::PATH,
         crate::state::bootstrap::RESULT,
     ];
-    host::delete(&mut departure, records.map(str::to_owned))?;
+    cleanup::delete(&mut departure, records.map(str::to_owned))?;
     Ok(departure)
 }

@@ -1,10 +1,10 @@
 //! This node's agent, as the others see it. `run` serves it, and so does a `check` that waits.
 
-mod admission;
 mod check_in;
+mod control_plane;
 mod leases;
 mod listener;
-pub mod roll;
+pub mod registry;
 mod routes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,14 +16,14 @@ use anyhow::{Context, Result};
 use joinwright_model::plan::{Peer, Plan};
 use tokio::net::TcpListener;
 
-use super::service::ReportCache;
+use super::checker::ReportCache;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::block_on;
 use crate::host::network::links::Links;
 use crate::peer::tls::{Identity, Tls};
-use roll::PeerRegistry;
+use registry::PeerRegistry;
 
 const RETRY: Duration = Duration::from_millis(500);
 /// How long a finished check stays for peers that have not had their turn.

@@ -16,8 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::roll::Entry;
-use super::{Agent, admission};
+use super::registry::Entry;
+use super::{Agent, control_plane};
 use crate::facts::Facts;
 use crate::facts::etcd::testimony::testimony;
 use crate::peer::founding::Subject;
@@ -156,14 +156,14 @@ impl Call {
             protocol::STANDING => json(&self.standing(parse(&body)?).await?),
             protocol::PASS => {
                 let leases = self.agent.shared.leases.clone();
-                let serve = move |facts: &Facts, peer: &Peer, key| admission::pass(facts, peer, key, &leases);
+                let serve = move |facts: &Facts, peer: &Peer, key| control_plane::pass(facts, peer, key, &leases);
                 json(&self.as_control_plane(parse(&body)?, serve).await?)
             }
-            protocol::NODES => json(&self.as_control_plane(parse(&body)?, admission::nodes).await?),
-            protocol::LABEL => json(&self.as_control_plane((), admission::label).await?),
+            protocol::NODES => json(&self.as_control_plane(parse(&body)?, control_plane::nodes).await?),
+            protocol::LABEL => json(&self.as_control_plane((), control_plane::label).await?),
             protocol::LEAVE => {
                 let leases = self.agent.shared.leases.clone();
-                let serve = move |facts: &Facts, peer: &Peer, id| admission::leave(facts, peer, id, &leases);
+                let serve = move |facts: &Facts, peer: &Peer, id| control_plane::leave(facts, peer, id, &leases);
                 json(&self.as_control_plane(parse(&body)?, serve).await?)
             }
             protocol::ETCD_DATA => json(&self.agent.look(testimony).await.map_err(failed)?),
@@ -205,8 +205,9 @@ impl Call {
         serve: impl FnOnce(&Facts, &Peer, Request) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let (caller, address) = (self.caller.clone(), self.address);
-        let served =
-            move |facts: &Facts| admission::vet(facts, &caller, address).and_then(|peer| serve(facts, peer, request));
+        let served = move |facts: &Facts| {
+            control_plane::vet(facts, &caller, address).and_then(|peer| serve(facts, peer, request))
+        };
         self.agent.look(move |facts| Ok(served(facts))).await.map_err(failed)?
     }
 

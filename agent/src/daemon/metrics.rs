@@ -13,7 +13,7 @@ use joinwright_model::join;
 use joinwright_model::report::{Phase, Status};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::ReportCache;
+use super::checker::ReportCache;
 use crate::host::network::accept;
 use crate::host::network::accept::Limits;
 

@@ -1,10 +1,9 @@
 //! The service's rounds of checks. It reports, and never mends.
 
-mod board;
 pub mod damping;
-pub mod metrics;
 mod publish;
-mod round;
+mod report_cache;
+mod scheduler;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
@@ -13,11 +12,11 @@ use joinwright_model::report::Status;
 
 use crate::bundle::Bundle;
 use crate::host::turn;
-use board::Posted;
-pub use board::ReportCache;
 use damping::{Change, Damper};
 pub use publish::Publisher;
-use round::Scheduler;
+use report_cache::Posted;
+pub use report_cache::ReportCache;
+use scheduler::Scheduler;
 
 const DURING_BOOTSTRAP: Duration = Duration::from_secs(1);
 

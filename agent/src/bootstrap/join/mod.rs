@@ -195,7 +195,7 @@ fn is_past_return(run: &Run<'_>) -> Result<bool> {
 
 fn clear_up(run: &mut Run<'_>) -> Result<()> {
     reset::this_node::spare_others_member(&run.expected(Phase::PreJoin)).context("cannot clear up after the join")?;
-    reset::host::reset_kubeadm(None)?;
+    reset::cleanup::reset_kubeadm(None)?;
     run.did("cleared up after its unfinished `kubeadm join`");
     run.until(|run| {
         let Some(learner) = run
@@ -212,7 +212,7 @@ fn clear_up(run: &mut Run<'_>) -> Result<()> {
         Ok(())
     })?;
     if let Some(folder) = run.plan().etcd.data_dir.as_ref().filter(|_| run.adds_stacked_member()) {
-        let moved = reset::host::set_aside(folder.as_str())?;
+        let moved = reset::cleanup::set_aside(folder.as_str())?;
         moved
             .into_iter()
             .for_each(|to| run.did(format!("moved the learner's data to {to}")));
