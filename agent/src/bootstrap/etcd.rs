@@ -1,11 +1,12 @@
-//! This host's member under systemd: founding with the others, or joining them.
+//! Starts this host's etcd member under systemd, either in a new etcd cluster or by joining a running one.
 
 use anyhow::Result;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::report::Phase;
 
+use super::context::Bootstrap;
 use super::result::Stage;
-use super::{Run, init};
+use super::{gate, init_guard};
 use crate::checks::Gate;
 use crate::etcd::membership::join::Join;
 use crate::host::progress::fail_point;
@@ -13,46 +14,62 @@ use crate::peer::founding::Subject;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Begun;
 
-fn choose(run: &mut Run<'_>) -> Result<Begun, RetryError> {
-    let facts = run.facts();
-    // A member serves clients only once it has been part of a quorum.
-    if facts.etcd_views().is_ok() {
-        return run
-            .pass_gate(Gate::EtcdJoin, run.expected(Phase::PreJoin))
-            .map(|()| Begun::Joining);
-    }
-    if !run.plan().own_member().is_some_and(|member| member.initial) {
-        return Err(RetryError::Transient(
-            "this member is to join a running etcd, and none answers".to_owned(),
-        ));
-    }
-    init::may_found(run, &facts, Subject::Etcd)?;
-    run.pass_gate(Gate::EtcdInit, run.expected(Phase::PreJoin))
-        .map(|()| Begun::Founding)
-}
-
-pub fn bring_up(run: &mut Run<'_>) -> Result<()> {
-    if run.plan().etcd.mode != EtcdMode::Systemd || !run.plan().node.roles.has(Role::Etcd) {
+/// Starts the member, and waits until it votes. Does nothing if this host has no member under systemd.
+pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    let plan = bootstrap.plan();
+    if plan.etcd.mode != EtcdMode::Systemd || !plan.node.roles.has(Role::Etcd) {
         return Ok(());
     }
-    run.enter(Stage::Etcd)?;
-    let begun = match (run.unfinished.etcd, run.facts().etcd_data()?.stored.is_some()) {
-        (None, true) => return Ok(()),
-        (Some(begun), true) | (Some(begun @ Begun::Joining), false) => begun,
-        _ => run.until(choose)?,
+    bootstrap.enter_stage(Stage::Etcd)?;
+
+    let has_data = bootstrap.pre_join_facts().etcd_data()?.stored.is_some();
+    let operation = match bootstrap.in_progress.etcd {
+        // The member was set up earlier, and nothing is left to finish.
+        None if has_data => return Ok(()),
+        Some(Begun::Joining) => Begun::Joining,
+        Some(Begun::Founding) if has_data => Begun::Founding,
+        // If a new cluster's member has written no data yet, decide again: a cluster may have appeared since.
+        None | Some(Begun::Founding) => bootstrap.retry(choose_new_cluster_or_join)?,
     };
-    let cluster = run.expected(Phase::PreJoin).etcd_cluster()?;
-    let mut join = Join::new(&cluster, run.options.may_repair)?;
-    run.unfinished.etcd = Some(begun);
-    run.unfinished.save()?;
-    if begun == Begun::Founding {
+
+    let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
+    let mut join = Join::new(&cluster, bootstrap.options.may_repair)?;
+    bootstrap.in_progress.etcd = Some(operation);
+    bootstrap.in_progress.save()?;
+
+    if operation == Begun::Founding {
         join.unit.start()?;
-        run.did("started etcd, as one of its founding members");
+        bootstrap.record_change("started etcd as an initial member of a new etcd cluster");
         fail_point("etcd-started");
     }
-    let joined = join.run(run.time_left());
-    run.outcome.changes.append(&mut join.changes);
+
+    // An initial member needs this step too, to wait until it votes.
+    let joined = join.run(bootstrap.time_left());
+    bootstrap.result.changes.append(&mut join.changes);
     joined?;
-    run.unfinished.etcd = None;
-    run.unfinished.save()
+
+    bootstrap.in_progress.etcd = None;
+    bootstrap.in_progress.save()
+}
+
+/// Decides whether the member joins a running etcd cluster or starts a new one, and runs the checks for that case.
+fn choose_new_cluster_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<Begun, RetryError> {
+    let facts = bootstrap.pre_join_facts();
+
+    // A member serves clients only once it has been part of a quorum, so any answer shows that the cluster exists.
+    if facts.etcd_views().is_ok() {
+        gate::check(bootstrap, Gate::EtcdJoin, &bootstrap.expected(Phase::PreJoin))?;
+        return Ok(Begun::Joining);
+    }
+
+    let is_initial_member = bootstrap.plan().own_member().is_some_and(|member| member.initial);
+    if !is_initial_member {
+        return Err(RetryError::Transient(
+            "this host's etcd member has to join a running etcd cluster, and no member answers".to_owned(),
+        ));
+    }
+
+    init_guard::require_no_existing_cluster(bootstrap, &facts, Subject::Etcd)?;
+    gate::check(bootstrap, Gate::EtcdInit, &bootstrap.expected(Phase::PreJoin))?;
+    Ok(Begun::Founding)
 }

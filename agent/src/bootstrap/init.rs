@@ -1,200 +1,131 @@
-//! `kubeadm init`, and making sure that there is no cluster yet.
+//! Runs `kubeadm init` on the founder, the one control plane that the cluster file chooses to initialise the cluster.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::pki::BACKDATING;
-use joinwright_common::x509::{Certificate, date};
 use joinwright_model::names::EtcdMode;
-use joinwright_model::paths::{AGENT_PKI, KUBEADM};
 use joinwright_model::report::Phase;
-use time::OffsetDateTime;
 
-use super::{Run, kubeadm};
+use super::context::Bootstrap;
+use super::{gate, init_guard, kubeadm};
 use crate::checks::Gate;
-use crate::etcd::membership;
 use crate::facts::Facts;
+use crate::host::files;
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
-use crate::host::{block_on, files};
 use crate::kube::kubeadm::MANIFESTS;
-use crate::peer::founding::{PeerStateReply, Subject, objection};
-use crate::peer::standing;
+use crate::peer::founding::Subject;
 use crate::peer::vetoes::Vetoes;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Begun;
 
-/// After this long, a host that hears from no other node may well be a reinstalled one.
-const FIRST_DAY: Duration = Duration::from_secs(24 * 3600);
-/// Half of the default timeout.
-const LOAD_BALANCER_WAIT: Duration = Duration::from_secs(10 * 60);
+/// How long to wait for the load balancer before going on without it. This is half of the default `--timeout`.
+const LOAD_BALANCER_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-pub fn may_found(run: &Run<'_>, facts: &Facts, subject: Subject) -> Result<(), RetryError> {
-    let plan = run.plan();
-    let mut words = block_on(standing::of_all(&facts.expected.agent_tls()?, plan))?;
-    let mut vetoes = Vetoes::read(plan)?;
-    let all_answered = standing::all_answered(plan, &words);
-    vetoes.update(plan, &words, all_answered)?;
-    for word in &mut words {
-        word.must_answer |= vetoes.must_answer(&word.node);
+/// Returns whether this host must run `kubeadm init`. If not, it must join.
+///
+/// The founder waits here until either an API server answers, or it is safe to initialise the cluster.
+pub fn should_run(bootstrap: &mut Bootstrap<'_>) -> Result<bool> {
+    if !bootstrap.plan().is_founder() {
+        return Ok(false);
     }
-    let is_alone = !plan.peers.is_empty() && words.iter().all(|word| word.standing.is_err());
 
-    let is_resuming = run.unfinished.kubeadm == Some(Begun::Founding);
-    if !is_resuming {
-        let own = Facts::new(crate::facts::expected::Expected::from_bundle(run.bundle.clone(), None)).standing()?;
-        words.push(PeerStateReply {
-            node: "this host".to_owned(),
-            must_answer: true,
-            standing: Ok(own),
-        });
-    }
-    let says_so_now = words.iter().any(|word| word.veto(subject).is_some());
-    let remembered = if says_so_now || all_answered {
-        None
-    } else {
-        remembered_veto(subject, &vetoes, &words)
-    };
-    if let Some(reason) = remembered.or_else(|| objection(subject, &words, run.options.ignores_silence)) {
-        return Err(RetryError::Transient(reason));
-    }
-    if is_alone && !is_resuming && !run.options.ignores_silence {
-        let rendered = first_render(run)?;
-        if OffsetDateTime::now_utc() - rendered > FIRST_DAY {
-            return Err(RetryError::Transient(format!(
-                "it cannot tell whether a cluster exists: no other node answers, and the cluster file was first rendered \
-                 at {}. Start another node's agent or `bootstrap`; or if you are sure that none exists, pass --found",
-                date(rendered)
-            )));
+    let mut load_balancer_wait_start = None;
+    bootstrap.retry(|bootstrap| {
+        let facts = bootstrap.pre_join_facts();
+        if facts.api()?.is_ok() {
+            // The cluster exists. Remember that, in case it does not answer during a later run.
+            Vetoes::read(bootstrap.plan())?.note_running_cluster(bootstrap.plan())?;
+            return Ok(false);
         }
-    }
-    Ok(())
+
+        init_guard::require_no_existing_cluster(bootstrap, &facts, Subject::Kubernetes)?;
+        require_load_balancer(bootstrap, &facts, &mut load_balancer_wait_start)?;
+        gate::check(bootstrap, Gate::Kubeadm, &bootstrap.expected(Phase::PreJoin))?;
+        init_guard::require_no_cluster_in_etcd(bootstrap, &bootstrap.pre_join_facts())?;
+        Ok(true)
+    })
 }
 
-/// This host's own, or else another's.
-fn remembered_veto(subject: Subject, own: &Vetoes, words: &[PeerStateReply]) -> Option<String> {
-    let of_peer =
-        |word: &PeerStateReply| Some((word.node.clone(), word.standing.as_ref().ok()?.remembered_veto.clone()?));
-    let own = own.veto(subject).map(|veto| ("this host".to_owned(), veto));
-    let (keeper, veto) = own.or_else(|| words.iter().find_map(of_peer))?;
-    Some(format!(
-        "the cluster exists, and does not answer here: {veto}, as was reported earlier to {keeper}. That holds until every \
-         node answers that it is empty. To give that cluster up, run `joinwright-agent reset --local` on {keeper}"
-    ))
-}
-
-/// The first render makes the agents' CA.
-fn first_render(run: &Run<'_>) -> Result<OffsetDateTime> {
-    let pem = run
-        .bundle
-        .content(&format!("{AGENT_PKI}/ca.crt"))
-        .context("the bundle lacks the agents' CA")?;
-    Ok(Certificate::from_pem(pem)?.not_before + BACKDATING)
-}
-
-/// `kubeadm init` talks to its own API server through the endpoint, and fails late if nothing passes that on.
-fn endpoint_is_up(run: &Run<'_>, facts: &Facts, waiting_since: &mut Option<Instant>) -> Result<(), RetryError> {
-    // Silence is no sign: some clouds' load balancers drop packets until a backend is healthy.
-    let Err(RequestError::Connection(reach @ (Reach::Refused | Reach::HostDown))) = facts.api()? else {
+/// Returns a transient error while nothing listens at the API endpoint. `wait_start` is when that was first seen.
+///
+/// `kubeadm init` reaches its own API server through the endpoint, and fails late if nothing forwards the connection.
+fn require_load_balancer(
+    bootstrap: &Bootstrap<'_>,
+    facts: &Facts,
+    wait_start: &mut Option<Instant>,
+) -> Result<(), RetryError> {
+    // A timeout proves nothing: some clouds' load balancers drop packets until a backend is healthy.
+    let Err(RequestError::Connection(failure @ (Reach::Refused | Reach::HostDown))) = facts.api()? else {
         return Ok(());
     };
-    // Such as kube-vip, or HAProxy, which the kubelet starts together with the API server.
+
+    // A static pod may be the load balancer, such as kube-vip or HAProxy. The kubelet starts it with the API server.
     let has_static_pod = files::names(MANIFESTS)?.iter().any(|name| !name.starts_with('.'));
-    let is_waived = run.plan().agent.waive.contains_key("cluster.api");
-    let has_waited = waiting_since.get_or_insert_with(Instant::now).elapsed() > LOAD_BALANCER_WAIT;
-    if has_static_pod || is_waived || has_waited || facts.endpoint_is_own_api_server()? {
+    let is_waived = bootstrap.plan().agent.waive.contains_key("cluster.api");
+    let has_timed_out = wait_start.get_or_insert_with(Instant::now).elapsed() > LOAD_BALANCER_TIMEOUT;
+    if has_static_pod || is_waived || has_timed_out || facts.endpoint_is_own_api_server()? {
         return Ok(());
     }
+
     Err(RetryError::Transient(format!(
-        "nothing listens at the endpoint {}, through which `kubeadm init` has to reach this host ({reach}). Start the load \
-         balancer. In case it only listens once an API server is up, this goes on after {}",
-        run.plan().kubernetes.endpoint,
-        humantime::format_duration(LOAD_BALANCER_WAIT)
+        "nothing listens at the endpoint {} ({failure}), and `kubeadm init` has to reach this host through it. Start \
+         the load balancer. In case it only listens once an API server is up, `bootstrap` goes on anyway after {}",
+        bootstrap.plan().kubernetes.endpoint,
+        humantime::format_duration(LOAD_BALANCER_TIMEOUT)
     )))
 }
 
-/// Every control plane may have been reinstalled, while etcd still has the cluster.
-fn etcd_is_empty(run: &Run<'_>, facts: &Facts) -> Result<(), RetryError> {
-    let holds_one = match run.plan().etcd.mode {
-        EtcdMode::Stacked => Ok(facts.etcd_views().is_ok()),
-        _ => {
-            let credentials = facts.etcd_credentials()?;
-            membership::holds_kubernetes(facts.etcd()?, &credentials)
-        }
+/// Runs `kubeadm init`, without `skipped_phases` and without the phases that the bundle's config skips.
+pub fn run(bootstrap: &mut Bootstrap<'_>, skipped_phases: &[&str]) -> Result<()> {
+    let config_path = bootstrap.plan().kubernetes.init_config.clone();
+    let config_path = config_path.context("the bundle has no config for `kubeadm init`")?;
+    let config = kubeadm::read_config(&bootstrap.bundle, config_path.as_str())?;
+    let skip_flag = kubeadm::skip_phases_flag(&config, skipped_phases);
+    let arguments = [
+        "init",
+        "--config",
+        config_path.as_str(),
+        "--skip-token-print",
+        &skip_flag,
+    ];
+
+    bootstrap.set_kubeadm_in_progress(Some(Begun::Founding))?;
+    let Err(failure) = kubeadm::run(&arguments, bootstrap.options.deadline)? else {
+        bootstrap.record_change("initialised the cluster with `kubeadm init`");
+        return bootstrap.set_kubeadm_in_progress(None);
     };
-    match holds_one {
-        Ok(true) => Err(RetryError::Transient(format!(
-            "the cluster exists, and does not answer here: etcd holds its data. If no control plane is left, and etcd is not \
-             stacked, run `kubeadm init --config {KUBEADM}` here"
-        ))),
-        Err(error) if !run.options.ignores_silence => Err(RetryError::Transient(format!(
-            "it cannot tell whether etcd holds a cluster; if none does, pass --found: {error:#}"
-        ))),
-        _ => Ok(()),
+
+    if bootstrap.pre_join_facts().leftovers()?.is_empty() {
+        // kubeadm wrote nothing, so there is nothing to resume.
+        bootstrap.set_kubeadm_in_progress(None)?;
+        bail!("{failure}");
     }
+    if bootstrap.plan().etcd.mode == EtcdMode::Stacked {
+        bail!("{failure}\nRun `bootstrap` again to resume, or run `joinwright-agent reset --local` to start over");
+    }
+    bail!("{failure}\nRun `bootstrap` again to resume")
 }
 
-fn init(run: &mut Run<'_>, skipped: &[&str]) -> Result<()> {
-    let path = run
-        .plan()
-        .kubernetes
-        .init_config
-        .clone()
-        .context("the bundle has no config for `kubeadm init`")?;
-    let skipped = kubeadm::skipping(&kubeadm::config(run, path.as_str())?, skipped);
-    run.note_kubeadm(Some(Begun::Founding))?;
-    if let Err(failure) = kubeadm::run(
-        run,
-        &["init", "--config", path.as_str(), "--skip-token-print", &skipped],
-    )? {
-        if run.facts().leftovers()?.is_empty() {
-            run.note_kubeadm(None)?;
-            bail!("{failure}");
+/// Finishes an interrupted `kubeadm init` by running it again. kubeadm keeps the files that already exist.
+///
+/// An interrupted `kubeadm init` is never undone, because etcd may already have accepted writes.
+pub fn resume(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    if bootstrap.pre_join_facts().leftovers()?.is_empty() {
+        return bootstrap.set_kubeadm_in_progress(None);
+    }
+
+    // This host issues no join certificate until its `kubeadm init` has finished. So if any node has joined, it has
+    // joined another cluster, which was initialised in the meantime.
+    bootstrap.retry(|bootstrap| {
+        let facts = bootstrap.pre_join_facts();
+        match init_guard::require_no_existing_cluster(bootstrap, &facts, Subject::Kubernetes) {
+            Err(RetryError::Transient(reason)) => Err(RetryError::Transient(format!(
+                "{reason}\n  This host has an unfinished `kubeadm init`. To abandon it, run \
+                 `joinwright-agent reset --local` on this host"
+            ))),
+            other => other,
         }
-        let is_stacked = run.plan().etcd.mode == EtcdMode::Stacked;
-        let or = if is_stacked {
-            ", and `joinwright-agent reset --local` starts over"
-        } else {
-            ""
-        };
-        bail!("{failure}\nRunning this again goes on from here{or}");
-    }
-    run.did("founded the cluster with `kubeadm init`");
-    run.note_kubeadm(None)
-}
-
-/// Returns whether this host has founded the cluster.
-pub fn unless_it_exists(run: &mut Run<'_>) -> Result<bool> {
-    let mut waiting_since = None;
-    let founds = run.plan().is_founder()
-        && run.until(|run| {
-            let facts = run.facts();
-            if facts.api()?.is_ok() {
-                Vetoes::read(run.plan())?.note_running_cluster(run.plan())?;
-                return Ok(false);
-            }
-            may_found(run, &facts, Subject::Kubernetes)?;
-            endpoint_is_up(run, &facts, &mut waiting_since)?;
-            run.pass_gate(Gate::Kubeadm, run.expected(Phase::PreJoin))?;
-            etcd_is_empty(run, &run.facts()).map(|()| true)
-        })?;
-    if founds {
-        init(run, &[])?;
-    }
-    Ok(founds)
-}
-
-/// It only goes forward, since etcd may have taken writes. kubeadm keeps what it finds.
-pub fn resume(run: &mut Run<'_>) -> Result<()> {
-    if run.facts().leftovers()?.is_empty() {
-        return run.note_kubeadm(None);
-    }
-    // No node gets a pass before this has finished, so one that has joined is in a cluster founded meanwhile.
-    run.until(|run| match may_found(run, &run.facts(), Subject::Kubernetes) {
-        Err(RetryError::Transient(reason)) => Err(RetryError::Transient(format!(
-            "{reason}\n  This host's own `kubeadm init` is unfinished. To give that up, run `joinwright-agent reset --local`"
-        ))),
-        other => other,
     })?;
-    init(run, &["preflight"])
+    run(bootstrap, &["preflight"])
 }

@@ -1,48 +1,43 @@
-//! Running kubeadm, and what a power cut leaves of its files.
+//! Runs the kubeadm program, shows its progress, and keeps its last lines for the error message.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::path::Path;
+use std::fmt;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use joinwright_common::diff::has_bootstrap_token;
-use joinwright_common::files::{if_present, read_if_present};
 use joinwright_common::output::tell;
-use joinwright_common::x509::Certificate;
-use joinwright_model::paths::KUBERNETES_PKI;
+use joinwright_model::join;
 use serde_json::Value as Json;
 
-use super::Run;
-use crate::facts::pki::public_key_of;
+use super::kubeadm_files;
+use crate::bundle::Bundle;
+use crate::host::program;
 use crate::host::progress::fail_point;
-use crate::host::{files, program};
-use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, MANIFESTS, documents};
+use crate::kube::kubeadm::documents;
 use crate::retry::timed_out;
 
-const LAST_LINES: usize = 12;
-#[rustfmt::skip]
-const LEAVES: [&str; 7] = [
-    "apiserver", "apiserver-kubelet-client", "front-proxy-client", "apiserver-etcd-client", "etcd/server", "etcd/peer",
-    "etcd/healthcheck-client",
-];
-const KUBECONFIGS: [&str; 5] = ["admin", "super-admin", "kubelet", "controller-manager", "scheduler"];
+/// How many of kubeadm's last lines an error message quotes.
+const MAX_QUOTED_LINES: usize = 12;
+/// How many characters of each line it quotes.
+const MAX_QUOTED_LINE_LENGTH: usize = 500;
 
-pub struct Failure {
-    /// It stopped before any other phase had begun.
+/// kubeadm ran, and exited with an error.
+pub struct KubeadmFailure {
+    /// Whether it failed in its preflight checks, before any other phase had started.
     pub is_in_preflight: bool,
-    text: String,
+    message: String,
 }
 
-impl std::fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.text)
+impl fmt::Display for KubeadmFailure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
     }
 }
 
-/// The first document of one of the bundle's configs.
-pub fn config(run: &Run<'_>, path: &str) -> Result<Json> {
-    let text = run
-        .bundle
+/// Returns the first YAML document of the kubeadm config that the bundle has at `path`.
+pub fn read_config(bundle: &Bundle, path: &str) -> Result<Json> {
+    let text = bundle
         .content(path)
         .with_context(|| format!("the bundle lacks {path}"))?;
     documents(path, text)?
@@ -51,116 +46,88 @@ pub fn config(run: &Run<'_>, path: &str) -> Result<Json> {
         .with_context(|| format!("{path} is empty"))
 }
 
-/// The flag replaces the config's list, so it has to repeat it.
-pub fn skipping(config: &Json, more: &[&str]) -> String {
-    let own = config["skipPhases"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Json::as_str);
-    format!(
-        "--skip-phases={}",
-        joinwright_model::join(own.chain(more.iter().copied()), ",")
-    )
+/// Builds the `--skip-phases` flag for `extra_phases`. It repeats the config's `skipPhases`, which the flag replaces.
+pub fn skip_phases_flag(config: &Json, extra_phases: &[&str]) -> String {
+    let mut phases = Vec::new();
+    if let Some(configured) = config["skipPhases"].as_array() {
+        phases.extend(configured.iter().filter_map(Json::as_str));
+    }
+    phases.extend_from_slice(extra_phases);
+    format!("--skip-phases={}", phases.join(","))
 }
 
-/// kubeadm does not sync what it writes.
-fn sync_files() {
-    let folders = [
-        "/etc/kubernetes",
-        MANIFESTS,
-        KUBERNETES_PKI,
-        &format!("{KUBERNETES_PKI}/etcd"),
-    ]
-    .map(str::to_owned);
-    let within = |folder: &String| {
-        files::names(folder)
-            .unwrap_or_default()
-            .into_iter()
-            .map(|name| format!("{folder}/{name}"))
-            .collect::<Vec<_>>()
-    };
-    let kubelet = [
-        KUBELET_CONFIG,
-        KUBELET_FLAGS,
-        "/var/lib/kubelet/instance-config.yaml",
-        "/var/lib/kubelet",
-    ]
-    .map(str::to_owned);
-    for path in folders.iter().flat_map(within).chain(kubelet).chain(folders.clone()) {
-        if Path::new(&path).is_file() || Path::new(&path).is_dir() {
-            let _ = File::open(path).and_then(|file| file.sync_all());
-        }
+/// Runs kubeadm, and prints its progress.
+///
+/// The inner error means that kubeadm failed. The outer one means that it could not be run, or ran past `deadline`.
+pub fn run(arguments: &[&str], deadline: Instant) -> Result<Result<(), KubeadmFailure>> {
+    let mut output = KubeadmOutput::new();
+    let succeeded = program::follow("kubeadm", arguments, deadline, |line| output.add_line(line))?;
+    kubeadm_files::sync_to_disk();
+
+    let command = format!("`kubeadm {}`", arguments[0]);
+    let last_lines = join(output.last_lines, "\n  ");
+    match succeeded {
+        Some(true) => Ok(Ok(())),
+        Some(false) => Ok(Err(KubeadmFailure {
+            is_in_preflight: output.is_in_preflight,
+            message: format!("{command} failed. Its last lines:\n  {last_lines}"),
+        })),
+        None => Err(timed_out(&format!(
+            "{command} had not finished. Its last lines:\n  {last_lines}"
+        ))),
     }
 }
 
-/// Shows its progress. The outer error is the deadline, or that it could not be run.
-pub fn run(run: &Run<'_>, arguments: &[&str]) -> Result<Result<(), Failure>> {
-    let (mut last, mut phase, mut is_in_preflight) = (VecDeque::new(), String::new(), true);
-    let ended = program::follow("kubeadm", arguments, run.options.deadline, |line| {
+/// Follows kubeadm's output, in which a line of progress has the form `[phase] text`.
+struct KubeadmOutput {
+    last_lines: VecDeque<String>,
+    current_phase: String,
+    /// Whether no phase after the preflight checks has started yet.
+    is_in_preflight: bool,
+}
+
+impl KubeadmOutput {
+    fn new() -> Self {
+        Self {
+            last_lines: VecDeque::new(),
+            current_phase: String::new(),
+            is_in_preflight: true,
+        }
+    }
+
+    /// Logs a line of output, and also prints it if it is a line of progress.
+    fn add_line(&mut self, line: &str) {
         let line = if has_bootstrap_token(line) {
-            "(a line with the token is hidden)"
+            "(a line that contains the bootstrap token is hidden)"
         } else {
             line.trim_end()
         };
-        if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once("] ")) {
+
+        if let Some((tag, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once("] ")) {
             tell(&format!("kubeadm: {line}"));
-            if name != phase && !name.contains(' ') {
-                (phase, is_in_preflight) = (
-                    name.to_owned(),
-                    is_in_preflight && ["init", "preflight"].contains(&name),
-                );
-                sync_files();
-                fail_point(format!("[{name}]"));
+            // A tag with a space, such as `[WARNING Swap]`, is not a phase.
+            if tag != self.current_phase && !tag.contains(' ') {
+                self.enter_phase(tag);
             }
         }
+
         if !line.is_empty() {
             log::info!("kubeadm: {line}");
-            last.push_back(line.chars().take(500).collect::<String>());
-            last.drain(..last.len().saturating_sub(LAST_LINES));
+            self.last_lines
+                .push_back(line.chars().take(MAX_QUOTED_LINE_LENGTH).collect());
+            if self.last_lines.len() > MAX_QUOTED_LINES {
+                self.last_lines.pop_front();
+            }
         }
-    })?;
-    sync_files();
-    let (label, last) = (
-        format!("`kubeadm {}`", arguments[0]),
-        joinwright_model::join(last, "\n  "),
-    );
-    match ended {
-        Some(true) => Ok(Ok(())),
-        Some(false) => Ok(Err(Failure {
-            is_in_preflight,
-            text: format!("{label} failed. Its last lines:\n  {last}"),
-        })),
-        None => Err(timed_out(&format!("{label} had come to:\n  {last}"))),
     }
-}
 
-/// kubeadm makes a missing certificate or kubeconfig again, and stops at half of one.
-pub fn remove_torn_files(run: &mut Run<'_>) -> Result<()> {
-    let is_whole = |path: &str, parses: fn(&[u8]) -> bool| {
-        read_if_present(Path::new(path)).map(|it| it.is_some_and(|it| parses(&it)))
-    };
-    let mut torn = Vec::new();
-    for leaf in LEAVES {
-        let [certificate, key] = ["crt", "key"].map(|ending| format!("{KUBERNETES_PKI}/{leaf}.{ending}"));
-        if !is_whole(&certificate, |pem| Certificate::from_pem(pem).is_ok())?
-            || !is_whole(&key, |pem| public_key_of(pem).is_ok())?
-        {
-            torn.extend([certificate, key]);
+    /// Notes that a new phase has started, and syncs the files that the earlier phases wrote.
+    fn enter_phase(&mut self, phase: &str) {
+        self.current_phase = phase.to_owned();
+        if !matches!(phase, "init" | "preflight") {
+            self.is_in_preflight = false;
         }
+        kubeadm_files::sync_to_disk();
+        fail_point(format!("[{phase}]"));
     }
-    for path in KUBECONFIGS.map(|name| format!("/etc/kubernetes/{name}.conf")) {
-        let has_a_user =
-            |text: &[u8]| documents("", text).is_ok_and(|all| all.iter().any(|it| it["users"][0]["user"].is_object()));
-        torn.extend((!is_whole(&path, has_a_user)?).then_some(path));
-    }
-    for path in torn {
-        if if_present(std::fs::remove_file(&path))
-            .with_context(|| format!("cannot delete {path}"))?
-            .is_some()
-        {
-            run.did(format!("deleted {path}, which kubeadm had not finished"));
-        }
-    }
-    Ok(())
 }

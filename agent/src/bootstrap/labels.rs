@@ -1,61 +1,75 @@
-//! The Node's labels. A kubelet may set only some itself; a control plane sets the others.
+//! Gives this host's Node the labels that the bundle has for it.
+//!
+//! A kubelet may only set some labels on its own Node. The control planes' agents are asked to set the others.
 
 use joinwright_model::join;
 use joinwright_model::plan::Labels;
-use joinwright_model::report::Phase;
 
-use super::Run;
-use crate::facts::{FactError, Facts};
+use super::context::Bootstrap;
 use crate::peer::protocol::LABEL;
 use crate::retry::RetryError;
 
-fn wait(unread: FactError) -> RetryError {
-    RetryError::Transient(unread.reason)
+/// Adds the labels that the Node lacks. Returns a transient error if any is still missing afterwards.
+pub fn add_missing(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
+    if !bootstrap.plan().node.roles.runs_kubelet() {
+        return Ok(());
+    }
+    let missing = read_missing_labels(bootstrap)?;
+    if missing.is_empty() {
+        return Ok(());
+    }
+
+    set_labels(bootstrap, &missing)?;
+
+    let still_missing = read_missing_labels(bootstrap)?;
+    let added: Vec<_> = missing.keys().filter(|key| !still_missing.contains_key(key)).collect();
+    if !added.is_empty() {
+        bootstrap.record_change(format!("labelled the Node with {}", join(added, ", ")));
+    }
+    if !still_missing.is_empty() {
+        return Err(RetryError::Transient(format!(
+            "the control planes have not labelled this host's Node with {}. Deliver the latest bundles to the control \
+             planes",
+            join(still_missing.keys(), ", ")
+        )));
+    }
+    Ok(())
 }
 
-fn lacking(run: &Run<'_>) -> Result<Labels, RetryError> {
-    let (facts, plan) = (Facts::new(run.expected(Phase::PostJoin)), run.plan());
-    match facts.own_node().map_err(wait)? {
+/// Reads the Node from the API server, and returns the bundle's labels that it lacks.
+fn read_missing_labels(bootstrap: &Bootstrap<'_>) -> Result<Labels, RetryError> {
+    let facts = bootstrap.post_join_facts();
+    let plan = bootstrap.plan();
+
+    match facts.own_node().map_err(|error| RetryError::Transient(error.reason))? {
         Ok(Some(node)) if node.addresses.contains(&plan.node.addresses.primary()) => {
             Ok(node.lacking(plan.labels_of(&plan.node)))
         }
         Ok(_) => Err(RetryError::Transient(
-            "the kubelet has yet to register this host's Node".to_owned(),
+            "the kubelet has not registered this host's Node yet".to_owned(),
         )),
-        Err(trouble) => Err(RetryError::Transient(format!("the Node cannot be read: {trouble}"))),
+        Err(error) => Err(RetryError::Transient(format!("the Node cannot be read: {error}"))),
     }
 }
 
-pub fn complete(run: &mut Run<'_>) -> Result<(), RetryError> {
-    let before = if run.plan().node.roles.runs_kubelet() {
-        lacking(run)?
-    } else {
-        Labels::new()
-    };
-    if before.is_empty() {
-        return Ok(());
-    }
-    let facts = Facts::new(run.expected(Phase::PostJoin));
-    let (own, others): (Labels, Labels) = before.clone().into_iter().partition(|(key, _)| key.kubelet_may_set());
-    if !others.is_empty() {
+/// Has the control planes set the labels that a kubelet may not set, and sets the rest with the kubelet's credentials.
+fn set_labels(bootstrap: &Bootstrap<'_>, labels: &Labels) -> Result<(), RetryError> {
+    let facts = bootstrap.post_join_facts();
+
+    // The request lists no labels, because each control plane takes them from its own bundle.
+    if labels.keys().any(|key| !key.kubelet_may_set()) {
         facts.expected.control_planes()?.ask::<()>(LABEL, &())?;
     }
-    if !own.is_empty() {
-        let client = facts.kubelet_client().map_err(wait)?;
+
+    let mut kubelet_labels = labels.clone();
+    kubelet_labels.retain(|key, _| key.kubelet_may_set());
+    if !kubelet_labels.is_empty() {
+        let client = facts
+            .kubelet_client()
+            .map_err(|error| RetryError::Transient(error.reason))?;
         client
-            .label_node(&facts.expected.name, &own)
+            .label_node(&facts.expected.name, &kubelet_labels)
             .map_err(|error| RetryError::Transient(error.to_string()))?;
     }
-    let after = lacking(run)?;
-    let added: Vec<_> = before.keys().filter(|key| !after.contains_key(key)).collect();
-    if !added.is_empty() {
-        run.did(format!("labelled the Node with {}", join(added, ", ")));
-    }
-    match after.is_empty() {
-        true => Ok(()),
-        false => Err(RetryError::Transient(format!(
-            "the control planes do not give it {}. Apply their current bundles",
-            join(after.keys(), ", ")
-        ))),
-    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The result of a bootstrap, as it is printed and as it is left on the host.
+//! The result of a `bootstrap` run, as `-o json` prints it and as it is stored in result.json.
 
 use std::path::Path;
 
@@ -15,19 +15,29 @@ use time::OffsetDateTime;
 
 use crate::state::bootstrap::RESULT;
 
+/// The stages of `bootstrap`, in the order in which they run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
+    /// Verifies the bundle.
     Bundle,
+    /// Installs the packages that the host lacks.
     Packages,
+    /// Makes the host's files and settings agree with the bundle.
     Apply,
+    /// Installs and starts the agent's service.
     Service,
+    /// Runs the checks that need neither etcd nor the API server.
     Host,
+    /// Starts this host's etcd member, if it runs under systemd.
     Etcd,
+    /// Runs `kubeadm init` or `kubeadm join`.
     Kubeadm,
+    /// Labels the Node, and runs the checks of a joined node.
     Verify,
 }
 
 impl Stage {
+    /// Returns the stage's name in the output and in result.json.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Bundle => "bundle",
@@ -42,69 +52,93 @@ impl Stage {
     }
 }
 
-pub struct Outcome {
+/// What a run has done so far, and how it ended.
+pub struct BootstrapResult {
+    /// The node's name, once the bundle has been read.
     pub node: Option<String>,
+    /// The stage that is running, or in which the run ended.
     pub stage: Stage,
+    /// One line for each change that was made.
     pub changes: Vec<String>,
+    /// What is left for the user to do.
     pub notes: Vec<String>,
-    /// Of the last checks that ran.
+    /// The report of the last checks that ran.
     pub report: Option<Report>,
-    started: OffsetDateTime,
-    end: Option<(Exit, Option<String>, OffsetDateTime)>,
+    started_at: OffsetDateTime,
+    /// `None` while the run is in progress.
+    completion: Option<Completion>,
 }
 
-impl Outcome {
-    pub fn begin() -> Self {
-        let started = OffsetDateTime::now_utc();
+/// How and when a run ended.
+struct Completion {
+    exit: Exit,
+    error: Option<String>,
+    ended_at: OffsetDateTime,
+}
+
+impl BootstrapResult {
+    /// Creates the result of a run that starts now.
+    pub fn start() -> Self {
         Self {
             node: None,
             stage: Stage::Bundle,
             changes: Vec::new(),
             notes: Vec::new(),
             report: None,
-            started,
-            end: None,
+            started_at: OffsetDateTime::now_utc(),
+            completion: None,
         }
     }
 
-    pub fn end(&mut self, ended: &Result<()>) -> Exit {
-        let error = ended.as_ref().err();
+    /// Records that the run has ended, with `error` if it failed. Returns its exit code.
+    pub fn finish(&mut self, error: Option<&anyhow::Error>) -> Exit {
         let exit = error.map_or(Exit::Fine, Exit::of);
-        self.end = Some((exit, error.map(|error| format!("{error:#}")), OffsetDateTime::now_utc()));
+        self.completion = Some(Completion {
+            exit,
+            error: error.map(|error| format!("{error:#}")),
+            ended_at: OffsetDateTime::now_utc(),
+        });
         exit
     }
 
-    pub fn json(&self) -> impl Serialize + use<> {
-        let exit = self.end.as_ref().map(|(exit, ..)| *exit);
+    /// Returns the result in the form of `-o json` and result.json.
+    pub fn to_json(&self) -> impl Serialize + use<> {
+        let completion = self.completion.as_ref();
+        let exit = completion.map(|completion| completion.exit);
+        let outcome = match exit {
+            None => "unfinished",
+            Some(Exit::Fine) => "joined",
+            Some(Exit::Undetermined) => "timed-out",
+            Some(_) => "failed",
+        };
         versioned(serde_json::json!({
             "node": self.node,
-            "outcome": match exit {
-                None => "unfinished",
-                Some(Exit::Fine) => "joined",
-                Some(Exit::Undetermined) => "timed-out",
-                Some(_) => "failed",
-            },
+            "outcome": outcome,
             "exitCode": exit.map(|exit| exit as u8),
             "stage": self.stage.as_str(),
-            "error": self.end.as_ref().and_then(|(_, error, _)| error.as_ref()),
+            "error": completion.and_then(|completion| completion.error.as_ref()),
             "changed": !self.changes.is_empty(),
             "changes": self.changes,
             "notes": self.notes,
-            "startedAt": date(self.started),
-            "endedAt": self.end.as_ref().map(|(.., time)| date(*time)),
+            "startedAt": date(self.started_at),
+            "endedAt": completion.map(|completion| date(completion.ended_at)),
             "report": self.report,
         }))
     }
 
+    /// Writes result.json. If that fails, it deletes the file, so that an earlier run's success is not taken for this
+    /// run's. Deleting works even on a full disk.
     pub fn save(&self) -> Result<()> {
-        let write = || {
-            durable::make_folders(Path::new(STATE), Mode::PUBLIC_FOLDER)?;
-            let json = serde_json::to_string_pretty(&self.json())? + "\n";
-            durable::write(Path::new(RESULT), json.as_bytes(), Mode::PUBLIC, None)
-        };
-        // Removing takes no room, and an earlier run's success must not stand for this one.
-        write()
-            .inspect_err(|_| drop(std::fs::remove_file(RESULT)))
-            .context("cannot leave a result")
+        let written = self.write_file();
+        if written.is_err() {
+            let _ = std::fs::remove_file(RESULT);
+        }
+        written.context("cannot save the result")
+    }
+
+    fn write_file(&self) -> Result<()> {
+        durable::make_folders(Path::new(STATE), Mode::PUBLIC_FOLDER)?;
+        let json = serde_json::to_string_pretty(&self.to_json())? + "\n";
+        durable::write(Path::new(RESULT), json.as_bytes(), Mode::PUBLIC, None)
     }
 }

@@ -1,88 +1,123 @@
-//! The agent's own service, where no package has brought it.
+//! Installs the agent's program and systemd unit where no package provides them, and starts the service.
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
 use joinwright_model::bundle::Mode;
 use joinwright_model::paths::AGENT_PROGRAMS;
 
-use super::Run;
+use super::context::Bootstrap;
 use crate::host::systemd::AGENT_UNIT;
 use crate::host::{files, program, systemd};
 
 const UNIT_FILE: &str = "/etc/systemd/system/joinwright-agent.service";
-/// By this, a package knows what to take over.
-const HEADER: &str = "# Written by `joinwright-agent bootstrap`. Put changes in a drop-in.\n";
+/// Marks a unit file that `bootstrap` wrote. A package that is installed later looks for it, and takes that unit over.
+const UNIT_HEADER: &str = "# Written by `joinwright-agent bootstrap`. Put changes in a drop-in.\n";
+const UNIT_BODY: &str = include_str!("../../../systemd/joinwright-agent.service");
 
-pub enum Step {
+/// Where `bootstrap` installs a copy of the running program.
+const COPIED_PROGRAM: &str = AGENT_PROGRAMS[0];
+/// Where a package installs the program.
+const PACKAGED_PROGRAM: &str = AGENT_PROGRAMS[1];
+
+/// One change that the `service` stage makes.
+pub enum ServiceChange {
+    /// Installs the program, which has this content.
     InstallProgram(Vec<u8>),
+    /// Writes the unit file, which has this text.
     WriteUnit(String),
-    Start,
+    /// Enables the agent's service, and starts or restarts it.
+    StartAgent,
     EnableKubelet,
 }
 
-impl Step {
+impl ServiceChange {
+    /// Describes the change in one line.
     pub fn describe(&self) -> String {
         match self {
-            Self::InstallProgram(_) => format!("install this program as {}", AGENT_PROGRAMS[0]),
+            Self::InstallProgram(_) => format!("install this program as {COPIED_PROGRAM}"),
             Self::WriteUnit(_) => format!("write {UNIT_FILE}"),
-            Self::Start => format!("enable and start {AGENT_UNIT}"),
+            Self::StartAgent => format!("enable and start {AGENT_UNIT}"),
             Self::EnableKubelet => "enable kubelet.service".to_owned(),
         }
     }
 
+    /// Makes the change.
     pub fn perform(&self) -> Result<()> {
-        let systemctl = |arguments: &[&str]| program::order("systemctl", arguments);
         match self {
-            Self::InstallProgram(own) => durable::write(Path::new(AGENT_PROGRAMS[0]), own, Mode(0o755), None),
-            Self::WriteUnit(text) => durable::write(Path::new(UNIT_FILE), text.as_bytes(), Mode::PUBLIC, None)
-                .and_then(|()| systemctl(&["daemon-reload"])),
-            Self::Start => systemctl(&["enable", AGENT_UNIT]).and_then(|()| systemctl(&["restart", AGENT_UNIT])),
-            Self::EnableKubelet => systemctl(&["enable", "kubelet.service"]),
+            Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, Mode(0o755), None),
+            Self::WriteUnit(text) => {
+                durable::write(Path::new(UNIT_FILE), text.as_bytes(), Mode::PUBLIC, None)?;
+                program::order("systemctl", &["daemon-reload"])
+            }
+            Self::StartAgent => {
+                program::order("systemctl", &["enable", AGENT_UNIT])?;
+                program::order("systemctl", &["restart", AGENT_UNIT])
+            }
+            Self::EnableKubelet => program::order("systemctl", &["enable", "kubelet.service"]),
         }
     }
 }
 
-/// Beside our own unit, the copy is ours to renew.
-fn renew_program(is_our_unit: bool) -> Result<Option<Step>> {
-    let has_copy = files::exists(AGENT_PROGRAMS[0])?;
-    let is_others = if has_copy {
-        !is_our_unit || Path::new(AGENT_PROGRAMS[0]).is_symlink()
-    } else {
-        files::exists(AGENT_PROGRAMS[1])?
-    };
-    if is_others {
-        return Ok(None);
-    }
-    let own = std::fs::read("/proc/self/exe").context("cannot read this program")?;
-    Ok((!std::fs::read(AGENT_PROGRAMS[0]).is_ok_and(|copy| copy == own)).then_some(Step::InstallProgram(own)))
-}
-
-pub(super) fn plan(run: &Run<'_>) -> Result<Vec<Step>> {
+/// Lists the changes that this host needs, in the order in which to make them.
+pub fn plan_changes(bootstrap: &Bootstrap<'_>) -> Result<Vec<ServiceChange>> {
     let units = systemd::units(&[AGENT_UNIT, "kubelet.service"])?;
-    let [own, kubelet] = &units[..] else {
-        anyhow::bail!("systemctl does not list the units")
+    let [agent_unit, kubelet_unit] = &units[..] else {
+        bail!("systemctl does not list {AGENT_UNIT} and kubelet.service")
     };
     ensure!(
-        !own.is_masked(),
+        !agent_unit.is_masked(),
         "{AGENT_UNIT} is masked. Run `systemctl unmask {AGENT_UNIT}`"
     );
-    let (wanted, old) = (
-        [HEADER, include_str!("../../../systemd/joinwright-agent.service")].concat(),
-        files::text(UNIT_FILE)?,
-    );
-    let is_ours = old.as_ref().is_some_and(|old| old.text.starts_with(HEADER));
-    let mut steps = Vec::from_iter(renew_program(is_ours || !own.exists())?);
-    if old.map_or(!own.exists(), |old| is_ours && old.text != wanted) {
-        steps.push(Step::WriteUnit(wanted));
+
+    let wanted_text = [UNIT_HEADER, UNIT_BODY].concat();
+    let unit_file = files::text(UNIT_FILE)?;
+    let was_written_by_bootstrap = unit_file
+        .as_ref()
+        .is_some_and(|file| file.text.starts_with(UNIT_HEADER));
+    let needs_unit_file = match &unit_file {
+        Some(file) => was_written_by_bootstrap && file.text != wanted_text,
+        None => !agent_unit.exists(),
+    };
+
+    let mut changes = Vec::new();
+    let manages_unit = was_written_by_bootstrap || !agent_unit.exists();
+    if let Some(content) = program_to_install(manages_unit)? {
+        changes.push(ServiceChange::InstallProgram(content));
     }
-    if !steps.is_empty() || !own.is_enabled() || !own.is_active() {
-        steps.push(Step::Start);
+    if needs_unit_file {
+        changes.push(ServiceChange::WriteUnit(wanted_text));
     }
-    // kubeadm starts it, and does not enable it.
-    if run.plan().node.roles.runs_kubelet() && kubelet.file_state == "disabled" && !run.is_joined()? {
-        steps.push(Step::EnableKubelet);
+    if !changes.is_empty() || !agent_unit.is_enabled() || !agent_unit.is_active() {
+        changes.push(ServiceChange::StartAgent);
     }
-    Ok(steps)
+
+    // kubeadm starts the kubelet, but does not enable it.
+    let runs_kubelet = bootstrap.plan().node.roles.runs_kubelet();
+    if runs_kubelet && kubelet_unit.file_state == "disabled" && !bootstrap.is_fully_joined()? {
+        changes.push(ServiceChange::EnableKubelet);
+    }
+    Ok(changes)
+}
+
+/// Returns the content of the running program, if the installed copy is missing or has to be updated.
+///
+/// An existing copy is only replaced if `bootstrap` also manages the unit. Otherwise someone else has installed it.
+fn program_to_install(manages_unit: bool) -> Result<Option<Vec<u8>>> {
+    let is_managed_elsewhere = if files::exists(COPIED_PROGRAM)? {
+        !manages_unit || Path::new(COPIED_PROGRAM).is_symlink()
+    } else {
+        files::exists(PACKAGED_PROGRAM)?
+    };
+    if is_managed_elsewhere {
+        return Ok(None);
+    }
+
+    let running_program = std::fs::read("/proc/self/exe").context("cannot read this program")?;
+    let is_up_to_date = std::fs::read(COPIED_PROGRAM).is_ok_and(|copy| copy == running_program);
+    if is_up_to_date {
+        return Ok(None);
+    }
+    Ok(Some(running_program))
 }

@@ -1,4 +1,6 @@
-use std::path::PathBuf;
+//! The `bootstrap` command: its arguments and its output.
+
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -6,8 +8,7 @@ use joinwright_common::exit::Exit;
 use joinwright_common::output::{Format, Output, print, tell};
 use joinwright_common::report_text::{self, Style};
 
-use crate::bootstrap::result::Outcome;
-use crate::bootstrap::{DryRun, Options, Run};
+use crate::bootstrap::{self, Bootstrap, BootstrapResult, Options};
 use crate::bundle::Bundle;
 use crate::cli::duration::duration;
 use crate::host::turn;
@@ -16,61 +17,100 @@ use crate::host::turn;
 pub struct Arguments {
     /// The node's bundle, such as out/nodes/NAME or out/archives/NAME.tar.gz
     bundle: PathBuf,
-    /// Give up after this long; running it again resumes
+    /// Give up after this long; the next run resumes where this one stopped
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "20m")]
     timeout: Duration,
-    /// Initialise the cluster although other nodes do not answer. Be sure that none exists
+    /// Initialise the cluster even if other nodes do not answer. Use this only if you are sure that no cluster exists
     #[arg(long)]
     found: bool,
-    /// On a reinstalled host, first remove its earlier etcd member, if that is provably gone
+    /// On a reinstalled host, first remove the host's old etcd member, if that member is provably gone
     #[arg(long)]
     repair: bool,
-    /// Show what would change, with secrets hidden, and change nothing; runs no check
+    /// Show what would change, with secrets hidden, and change nothing; no checks are run
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
     pub output: Output,
 }
 
+/// Runs the command, saves its result on the host, and prints it.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let options = Options {
         deadline: Instant::now() + arguments.timeout,
-        ignores_silence: arguments.found,
+        ignores_unreachable_nodes: arguments.found,
         may_repair: arguments.repair,
     };
     if arguments.dry_run {
-        let DryRun { changes, diff, notes } =
-            Run::new(Bundle::open(&arguments.bundle)?, options, &mut Outcome::begin())?.foresee()?;
-        return super::apply::list(&changes, &notes, Some(diff), arguments.output, "this node has joined");
+        return print_dry_run(arguments, options);
     }
-    // Until it has the turn, the result file is another run's.
-    let (_turn, mut outcome) = (turn::take_long()?, Outcome::begin());
+
+    // The lock comes first, because until it is held, the result file may belong to another run.
+    let _lock = turn::take_long()?;
+    let mut result = BootstrapResult::start();
     super::log::to_journal();
-    let ended = Bundle::open(&arguments.bundle).and_then(|bundle| Run::new(bundle, options, &mut outcome)?.run());
-    let exit = outcome.end(&ended);
-    let saved = outcome.save();
+
+    let run_error = open_and_run(&arguments.bundle, options, &mut result).err();
+    let exit = result.finish(run_error.as_ref());
+    let save_error = result.save().err();
+
     match arguments.output.format {
-        Format::Json => arguments.output.result(&outcome.json(), String::new)?,
-        Format::Text => {
-            let report = outcome
-                .report
-                .as_ref()
-                .map(|report| report_text::render(report, false, Style::of_stdout()));
-            let last = match &outcome.node {
-                Some(node) if ended.is_ok() && outcome.changes.is_empty() => format!("No change: {node} has joined.\n"),
-                Some(node) if ended.is_ok() => format!("{node} has joined.\n"),
-                _ => String::new(),
-            };
-            print(&(report.unwrap_or_default() + &last))?;
+        Format::Json => arguments.output.result(&result.to_json(), String::new)?,
+        Format::Text => print(&format_result(&result, run_error.is_none()))?,
+    }
+    if let Some(error) = &run_error {
+        report_error(error);
+    }
+    if let Some(error) = &save_error {
+        report_error(error);
+        if exit == Exit::Fine {
+            return Ok(Exit::Failed);
         }
     }
-    for error in [&ended, &saved].into_iter().filter_map(|it| it.as_ref().err()) {
-        log::error!("bootstrap: {error:#}");
-        tell(&format!("error: {error:#}"));
+    Ok(exit)
+}
+
+fn open_and_run(bundle_path: &Path, options: Options, result: &mut BootstrapResult) -> Result<()> {
+    let bundle = Bundle::open(bundle_path)?;
+    bootstrap::run(&mut Bootstrap::new(bundle, options, result)?)
+}
+
+fn print_dry_run(arguments: &Arguments, options: Options) -> Result<Exit> {
+    let bundle = Bundle::open(&arguments.bundle)?;
+    let mut unused_result = BootstrapResult::start();
+    let dry_run = bootstrap::dry_run(&Bootstrap::new(bundle, options, &mut unused_result)?)?;
+    super::apply::list(
+        &dry_run.changes,
+        &dry_run.notes,
+        Some(dry_run.diff),
+        arguments.output,
+        "this node has joined",
+    )
+}
+
+/// Formats the report of the last checks and, if the run succeeded, a closing line.
+fn format_result(result: &BootstrapResult, succeeded: bool) -> String {
+    let mut text = String::new();
+    if let Some(report) = &result.report {
+        let verbose = false;
+        text += &report_text::render(report, verbose, Style::of_stdout());
     }
-    Ok(if saved.is_err() && exit == Exit::Fine {
-        Exit::Failed
+    if succeeded && let Some(node) = &result.node {
+        text += &closing_line(node, result);
+    }
+    text
+}
+
+/// Sums up a run that succeeded.
+fn closing_line(node: &str, result: &BootstrapResult) -> String {
+    if result.changes.is_empty() {
+        format!("No change: {node} has joined.\n")
     } else {
-        exit
-    })
+        format!("{node} has joined.\n")
+    }
+}
+
+/// Writes an error to the journal and to stderr.
+fn report_error(error: &anyhow::Error) {
+    log::error!("bootstrap: {error:#}");
+    tell(&format!("error: {error:#}"));
 }

@@ -1,10 +1,10 @@
-//! `node remove` and `reset`.
+//! The `node remove` and `reset` commands. Both show a plan, ask for confirmation, and then carry the plan out.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{tell, versioned};
+use joinwright_common::output::{Output, tell, versioned};
 use joinwright_model::count;
 use joinwright_model::names::NodeName;
 use serde_json::json;
@@ -15,23 +15,22 @@ use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::progress::record;
 use crate::host::turn;
-use crate::reset;
-use crate::reset::Departure;
+use crate::reset::{ChangeOutcome, PlannedChange, RemovalPlan, other_node, this_node};
 
 #[derive(clap::Subcommand)]
 pub enum NodeCommand {
-    /// From a control plane: drain another node, and remove its etcd member and its Node
-    Remove(Remove),
+    /// On a control plane: drain another node, remove its etcd member, and delete its Node
+    Remove(RemoveArguments),
 }
 
 #[derive(clap::Args)]
-pub struct Remove {
-    /// The node; its host may be dead
+pub struct RemoveArguments {
+    /// The node to remove; its host may be dead
     name: NodeName,
     /// Give up the drain after this long
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
     timeout: Duration,
-    /// Do not evict its pods first, whatever their disruption budgets say
+    /// Do not evict the node's pods first, which ignores their disruption budgets
     #[arg(long)]
     no_drain: bool,
     #[command(flatten)]
@@ -39,85 +38,142 @@ pub struct Remove {
 }
 
 #[derive(clap::Args)]
+//@rename ResetArguments
 pub struct Reset {
-    /// Clear this host alone, and leave its Node and its etcd member in the cluster
+    /// Clean up only this host, and leave its Node and its etcd member in the cluster
     #[arg(long)]
     local: bool,
-    /// Refuse unless this host is that node
+    /// Refuse to run unless this host is the node with this name
     #[arg(long, value_name = "NAME")]
     node: Option<NodeName>,
     #[command(flatten)]
     pub consent: Consent,
 }
 
-fn carry_out(Departure { steps, mut notes }: Departure, consent: &Consent) -> Result<Exit> {
-    let list = |lines: &[String]| lines.iter().map(|line| format!("  {line}\n")).collect::<String>();
-    let (mut changes, mut error) = (steps.iter().map(|step| step.words.clone()).collect::<Vec<_>>(), None);
-    let mut told = 0;
-    if !steps.is_empty() && !consent.dry_run {
-        confirm(
-            &format!("Will:\n{}{}", list(&std::mem::take(&mut changes)), notes.join("\n")),
-            consent.yes,
-        )?;
-        super::log::to_journal();
-        told = notes.len();
-        for step in steps {
-            match (step.perform)() {
-                Ok(Some(why_not)) => notes.push(why_not),
-                Ok(None) => {
-                    record(&format!("done: {}", step.words));
-                    changes.push(step.words);
-                }
-                Err(cause) => {
-                    error = Some(cause.context(format!("cannot {}", step.words)));
-                    break;
-                }
-            }
-        }
-    }
-    let mut outcome = json!({"changed": !changes.is_empty(), "changes": changes, "notes": notes});
-    if let Some(error) = &error {
-        outcome["error"] = json!(format!("{error:#}"));
-    }
-    consent
-        .output
-        .result(&versioned(outcome), || match changes.is_empty() {
-            true if error.is_some() => String::new(),
-            true => "No change: nothing is left to remove.\n".to_owned(),
-            false if consent.dry_run => format!("Would:\n{}", list(&changes)),
-            false => format!("Made {}.\n", count(changes.len(), "change")),
-        })?;
-    notes[told..].iter().for_each(|note| tell(&format!("note: {note}")));
-    error.iter().for_each(|error| tell(&format!("error: {error:#}")));
-    Ok(error.as_ref().map_or(
-        if consent.dry_run && !changes.is_empty() {
-            Exit::Changes
-        } else {
-            Exit::Fine
-        },
-        Exit::of,
-    ))
+/// What a command did, or in a dry run would do.
+#[derive(Default)]
+struct RemovalResult {
+    changes: Vec<String>,
+    notes: Vec<String>,
+    /// How many of the first notes were already printed with the plan.
+    printed_notes: usize,
+    /// The error that stopped the plan part way.
+    error: Option<anyhow::Error>,
 }
 
-pub fn remove(arguments: &Remove) -> Result<Exit> {
-    let drain_within = (!arguments.no_drain).then_some(arguments.timeout);
-    carry_out(
-        reset::other_node::plan(&Facts::new(Expected::of_this_host()?), &arguments.name, drain_within)?,
-        &arguments.consent,
-    )
+/// Runs `node remove`.
+//@rename run_node_remove
+pub fn remove(arguments: &RemoveArguments) -> Result<Exit> {
+    let drain_timeout = if arguments.no_drain {
+        None
+    } else {
+        Some(arguments.timeout)
+    };
+    let facts = Facts::new(Expected::of_this_host()?);
+    let plan = other_node::build_plan(&facts, &arguments.name, drain_timeout)?;
+    confirm_and_run(plan, &arguments.consent)
 }
 
-pub fn reset(Reset { local, node, consent }: &Reset) -> Result<Exit> {
-    let _turns = (
-        (!consent.dry_run).then(turn::take_long).transpose()?,
-        turn::take(consent.dry_run)?,
-    );
+/// Runs `reset`.
+//@rename run_reset
+pub fn reset(arguments: &Reset) -> Result<Exit> {
+    // The first lock keeps `bootstrap` out, and the second keeps `apply` out. A dry run takes neither.
+    let is_dry_run = arguments.consent.dry_run;
+    let _bootstrap_lock = if is_dry_run { None } else { Some(turn::take_long()?) };
+    let _host_lock = turn::take(is_dry_run)?;
+
     let expected = Expected::of_this_host()?;
-    if let Some(node) = node.as_ref().filter(|node| node.as_str() != expected.name) {
+    if let Some(node) = &arguments.node
+        && node.as_str() != expected.name
+    {
         bail!(
             "nothing was changed, because this host is {}, not {node}",
             expected.name
         );
     }
-    carry_out(reset::this_node::plan(expected, *local)?, consent)
+
+    let plan = this_node::build_plan(expected, arguments.local)?;
+    confirm_and_run(plan, &arguments.consent)
+}
+
+/// Shows the plan, carries it out if the user agrees, and prints the result. A dry run only shows it.
+fn confirm_and_run(plan: RemovalPlan, consent: &Consent) -> Result<Exit> {
+    let descriptions: Vec<_> = plan.changes.iter().map(|change| change.description.clone()).collect();
+    let mut result = RemovalResult {
+        notes: plan.notes,
+        ..RemovalResult::default()
+    };
+
+    if consent.dry_run {
+        result.changes = descriptions;
+    } else if !plan.changes.is_empty() {
+        let plan_text = format!("Will:\n{}{}", format_list(&descriptions), result.notes.join("\n"));
+        confirm(&plan_text, consent.yes)?;
+        result.printed_notes = result.notes.len();
+
+        super::log::to_journal();
+        perform_changes(plan.changes, &mut result);
+    }
+
+    print_result(&result, consent.dry_run, consent.output)?;
+    Ok(match &result.error {
+        Some(error) => Exit::of(error),
+        None if consent.dry_run && !result.changes.is_empty() => Exit::Changes,
+        None => Exit::Fine,
+    })
+}
+
+/// Makes the changes in order, and stops at the first one that fails.
+fn perform_changes(changes: Vec<PlannedChange>, result: &mut RemovalResult) {
+    for PlannedChange { description, perform } in changes {
+        match perform() {
+            Ok(ChangeOutcome::Done) => {
+                record(&format!("done: {description}"));
+                result.changes.push(description);
+            }
+            Ok(ChangeOutcome::Skipped(note)) => result.notes.push(note),
+            Err(error) => {
+                result.error = Some(error.context(format!("cannot {description}")));
+                return;
+            }
+        }
+    }
+}
+
+/// Prints the result to stdout, and then the remaining notes and the error to stderr.
+fn print_result(result: &RemovalResult, is_dry_run: bool, output: Output) -> Result<()> {
+    let mut json = json!({
+        "changed": !result.changes.is_empty(),
+        "changes": result.changes,
+        "notes": result.notes,
+    });
+    if let Some(error) = &result.error {
+        json["error"] = json!(format!("{error:#}"));
+    }
+    output.result(&versioned(json), || format_result(result, is_dry_run))?;
+
+    for note in &result.notes[result.printed_notes..] {
+        tell(&format!("note: {note}"));
+    }
+    if let Some(error) = &result.error {
+        tell(&format!("error: {error:#}"));
+    }
+    Ok(())
+}
+
+fn format_result(result: &RemovalResult, is_dry_run: bool) -> String {
+    if result.changes.is_empty() && result.error.is_some() {
+        String::new()
+    } else if result.changes.is_empty() {
+        "No change: nothing is left to remove.\n".to_owned()
+    } else if is_dry_run {
+        format!("Would:\n{}", format_list(&result.changes))
+    } else {
+        format!("Made {}.\n", count(result.changes.len(), "change"))
+    }
+}
+
+/// Formats each item as an indented line.
+fn format_list(items: &[String]) -> String {
+    items.iter().map(|item| format!("  {item}\n")).collect()
 }

@@ -1,137 +1,116 @@
-//! Clearing what a join has left on this host.
+//! Runs `kubeadm reset` in a way that cannot harm etcd, and moves a stacked member's data aside instead of deleting it.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
 use joinwright_common::durable;
-use joinwright_common::files::if_present;
 use joinwright_model::bundle::Mode;
-use joinwright_model::join;
+use joinwright_model::names::EtcdMode;
+use joinwright_model::paths::KUBERNETES_PKI;
 
-use super::Departure;
+use crate::etcd::local::{self, Local};
 use crate::etcd::snapshot::stamp;
-use crate::firewall::system::netfilter;
-use crate::host::network::cni::{CONFIGS, FLANNEL_SUBNET};
-use crate::host::network::cni_links::is_cni_link;
-use crate::host::network::links::Links;
+use crate::facts::expected::Expected;
 use crate::host::{files, program};
 
-/// Each pod gets its grace period.
-const RESET: Duration = Duration::from_secs(600);
+/// This is long because each pod gets its grace period.
+const KUBEADM_RESET_TIMEOUT: Duration = Duration::from_secs(600);
+/// How many of kubeadm's last lines an error message quotes.
+const MAX_QUOTED_LINES: usize = 4;
 
-/// Never its phase for etcd, which deletes the data. With no kubeconfig, it does not wait for a cluster that may be gone.
-pub fn reset_kubeadm(socket: Option<&str>) -> Result<()> {
-    let socket = socket.map(|path| format!("--cri-socket=unix://{path}"));
-    let fixed = [
-        "reset",
-        "--force",
-        "--skip-phases=remove-etcd-member",
-        "--kubeconfig=/nonexistent",
-    ];
-    let (arguments, mut last): (Vec<_>, _) = (fixed.into_iter().chain(socket.as_deref()).collect(), Vec::new());
-    let ended = program::follow("kubeadm", &arguments, Instant::now() + RESET, |line| {
-        last.push(line.to_owned())
-    })?;
-    ensure!(
-        ended == Some(true),
-        "`kubeadm reset` failed: {}",
-        last[last.len().saturating_sub(4)..].join(" ")
-    );
-    Ok(())
+/// The flags of etcd that name a certificate or a key.
+const ETCD_TLS_FLAGS: [&str; 6] = [
+    "cert-file",
+    "key-file",
+    "trusted-ca-file",
+    "peer-cert-file",
+    "peer-key-file",
+    "peer-trusted-ca-file",
+];
+
+/// Whether this host has an etcd member that joinwright may remove and stop.
+///
+/// A member under systemd only counts if there is a bundle. Without one, it belongs to the administrator.
+pub fn has_managed_etcd_member(expected: &Expected) -> bool {
+    expected.etcd.data_dir.is_some() && (expected.etcd.mode == EtcdMode::Stacked || expected.has_bundle())
 }
 
-pub fn etcd_entries(folder: &str) -> Result<Vec<String>> {
-    Ok(files::names(folder)?
-        .into_iter()
-        .filter(|name| name != "lost+found")
-        .collect())
-}
-
-/// Empties a stacked member's folder, as kubeadm needs it. Returns where the data is now.
-pub fn set_aside(folder: &str) -> Result<Option<String>> {
-    let paths: Vec<_> = etcd_entries(folder)?
-        .iter()
-        .map(|name| format!("{folder}/{name}"))
-        .collect();
-    if paths.is_empty() {
-        return Ok(None);
+/// Fails if `kubeadm reset` would delete a certificate or key of an etcd unit that joinwright does not manage.
+///
+/// `kubeadm reset` empties /etc/kubernetes/pki, where a member that was set up by hand often has those files.
+pub fn ensure_reset_is_safe_for_etcd(expected: &Expected) -> Result<()> {
+    let Some(unit) = local::unit()? else {
+        return Ok(());
+    };
+    let is_managed_unit = has_managed_etcd_member(expected) && expected.etcd.mode == EtcdMode::Systemd;
+    if !unit.is_in_use() || is_managed_unit {
+        return Ok(());
     }
-    let to = format!("{folder}.aside-{}", stamp());
-    durable::make_folder(Path::new(&to), Mode::PRIVATE_FOLDER)?;
-    // The folder may be a disk of its own, from which a rename cannot leave.
-    let arguments: Vec<_> = ["--target-directory", &to]
-        .into_iter()
-        .chain(paths.iter().map(String::as_str))
-        .collect();
-    program::order("mv", &arguments).map(|()| Some(to))
-}
 
-pub fn delete(departure: &mut Departure, paths: impl IntoIterator<Item = String>) -> Result<()> {
-    for path in paths {
-        if files::exists(&path)? {
-            departure.will(format!("delete {path}"), move || {
-                if_present(std::fs::remove_file(&path))
-                    .map(drop)
-                    .with_context(|| format!("cannot delete {path}"))
-            });
+    let settings = Local::of_unit(&unit)?;
+    for flag in ETCD_TLS_FLAGS {
+        if let Some(path) = settings.path(flag)
+            && Path::new(&path).starts_with(KUBERNETES_PKI)
+        {
+            bail!(
+                "{} uses {path}, which `kubeadm reset` would delete. Move that unit's certificates and keys out of \
+                 {KUBERNETES_PKI} first",
+                unit.name
+            );
         }
     }
     Ok(())
 }
 
-/// Podman's networks may lie in the same folder.
-fn plugin_files() -> Result<Vec<String>> {
-    let mut paths = vec![FLANNEL_SUBNET.to_owned(), "/var/lib/calico/nodename".to_owned()];
-    for path in files::names(CONFIGS)?.iter().map(|name| format!("{CONFIGS}/{name}")) {
-        let text = if Path::new(&path).is_file() {
-            files::required(&path)?.text
-        } else {
-            String::new()
-        };
-        paths.extend(
-            ["flannel", "calico", "cilium", "\"cni0\""]
-                .iter()
-                .any(|word| text.contains(word))
-                .then_some(path),
-        );
+/// Runs `kubeadm reset`. Without `cri_socket`, kubeadm looks for the container runtime itself.
+pub fn run_kubeadm_reset(cri_socket: Option<&str>) -> Result<()> {
+    let socket_flag = cri_socket.map(|path| format!("--cri-socket=unix://{path}"));
+    let mut arguments = vec![
+        "reset",
+        "--force",
+        // This phase must never run, because it deletes etcd's data.
+        "--skip-phases=remove-etcd-member",
+        // Without a kubeconfig, kubeadm does not wait for a cluster that may be gone.
+        "--kubeconfig=/nonexistent",
+    ];
+    if let Some(flag) = &socket_flag {
+        arguments.push(flag);
     }
-    Ok(paths)
-}
 
-/// OVN's may be the host's own.
-fn plugin_links() -> Result<Vec<String>> {
-    Ok(Links::read()?
-        .interfaces
-        .into_iter()
-        .filter(|name| is_cni_link(name) && !name.starts_with("ovn"))
-        .collect())
-}
-
-/// What `kubeadm reset` leaves.
-pub fn clear_network(departure: &mut Departure) -> Result<()> {
-    delete(departure, plugin_files()?)?;
-    let links = plugin_links()?;
-    if !links.is_empty() {
-        departure.will(format!("delete the interfaces {}", join(&links, ", ")), move || {
-            // Many go with their pods, or with their other end.
-            for name in links {
-                if plugin_links()?.contains(&name) {
-                    program::order("ip", &["link", "delete", &name])?;
-                }
-            }
-            Ok(())
-        });
-    }
-    for table in netfilter::tables()
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|table| table.name == "kube-proxy")
-    {
-        let words = format!("delete the nftables table {} kube-proxy", table.family);
-        departure.will(words, move || {
-            program::order("nft", &["delete", "table", table.family, "kube-proxy"])
-        });
+    let mut lines = Vec::new();
+    let deadline = Instant::now() + KUBEADM_RESET_TIMEOUT;
+    let succeeded = program::follow("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
+    if succeeded != Some(true) {
+        let last_lines = &lines[lines.len().saturating_sub(MAX_QUOTED_LINES)..];
+        bail!("`kubeadm reset` failed: {}", last_lines.join(" "));
     }
     Ok(())
+}
+
+/// Lists the names in etcd's data directory, without the `lost+found` that a mount point has.
+pub fn list_etcd_data(data_dir: &str) -> Result<Vec<String>> {
+    let mut names = files::names(data_dir)?;
+    names.retain(|name| name != "lost+found");
+    Ok(names)
+}
+
+/// Moves the contents of a stacked member's data directory to a new folder beside it, since kubeadm needs it empty.
+///
+/// Returns the new folder, or `None` if there was nothing to move.
+pub fn move_stacked_etcd_data_aside(data_dir: &str) -> Result<Option<String>> {
+    let names = list_etcd_data(data_dir)?;
+    if names.is_empty() {
+        return Ok(None);
+    }
+
+    let destination = format!("{data_dir}.aside-{}", stamp());
+    durable::make_folder(Path::new(&destination), Mode::PRIVATE_FOLDER)?;
+
+    // The data directory may be a separate file system, which `mv` can move files out of and a rename cannot.
+    let paths: Vec<_> = names.iter().map(|name| format!("{data_dir}/{name}")).collect();
+    let mut arguments = vec!["--target-directory", &destination];
+    arguments.extend(paths.iter().map(String::as_str));
+    program::order("mv", &arguments)?;
+    Ok(Some(destination))
 }

@@ -1,49 +1,18 @@
-//! Taking a node out of its cluster: from a control plane, or from the node itself.
+//! Takes a node out of its cluster, either from a control plane (`node remove`) or on the node itself (`reset`).
+//!
+//! Each command first builds a [`RemovalPlan`], which is shown to the user before anything is changed.
 
+/// Runs `kubeadm reset` and moves etcd's data aside. `bootstrap` uses this too, to undo an unfinished join.
 pub mod cleanup;
+/// Plans how this host leaves the cluster: its etcd member is removed, and its Node is deleted.
+mod leave_cluster;
+/// Plans the deletion of what the CNI plugin and kube-proxy leave on this host.
+mod network;
+/// Plans `node remove`.
 pub mod other_node;
+/// The list of changes that a command is about to make.
+mod plan;
+/// Plans `reset`.
 pub mod this_node;
 
-use anyhow::{Result, bail};
-
-use crate::etcd::membership::Cluster;
-use crate::etcd::membership::removal::objection;
-use crate::etcd::membership::remove::Remover;
-use crate::etcd::roster::{ClusterStatus, MemberStatus};
-
-/// A change that can be printed before it is made.
-pub struct Step {
-    pub words: String,
-    /// Returns why it was rightly left undone, if it was.
-    pub perform: Box<dyn FnOnce() -> Result<Option<String>>>,
-}
-
-#[derive(Default)]
-pub struct Departure {
-    pub steps: Vec<Step>,
-    pub notes: Vec<String>,
-}
-
-impl Departure {
-    fn may(&mut self, words: impl Into<String>, perform: impl FnOnce() -> Result<Option<String>> + 'static) {
-        self.steps.push(Step {
-            words: words.into(),
-            perform: Box::new(perform),
-        });
-    }
-
-    fn will(&mut self, words: impl Into<String>, perform: impl FnOnce() -> Result<()> + 'static) {
-        self.may(words, || perform().map(|()| None));
-    }
-
-    fn remove_member(&mut self, cluster: Cluster, roster: &ClusterStatus, seat: &MemberStatus) -> Result<()> {
-        if let Some(reason) = objection(roster, seat) {
-            bail!("nothing was changed, because {reason}");
-        }
-        Remover::new(&cluster, false).refuse_during_a_join(roster)?;
-        let member = seat.member.clone();
-        let words = format!("save a snapshot, and remove {} from etcd", member.label_with_urls());
-        self.will(words, move || Remover::new(&cluster, false).remove(&[member]));
-        Ok(())
-    }
-}
+pub use plan::{ChangeOutcome, PlannedChange, RemovalPlan};

@@ -1,4 +1,6 @@
-//! Taking another node out, from a control plane. Its host may be dead.
+//! Plans `node remove`, which runs on a control plane and takes another node out of the cluster.
+//!
+//! It drains the node, removes its etcd member, and deletes its Node. The node's host may be dead.
 
 use std::time::Duration;
 
@@ -7,172 +9,214 @@ use joinwright_common::exit::{Exit, bad_input};
 use joinwright_model::names::{EtcdMode, NodeName};
 use joinwright_model::{closest, count, join, suggest};
 
-use super::Departure;
-use crate::etcd::parse_urls;
+use super::plan::{ChangeOutcome, RemovalPlan};
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
+use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
-use crate::kube::api::nodes;
-use crate::kube::api::nodes::Node;
-use crate::kube::api::pods;
-use crate::kube::api::pods::Pod;
+use crate::kube::api::nodes::{self, Node};
+use crate::kube::api::pods::{self, Pod};
 use crate::retry::{Retry, RetryError};
 
-fn names<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> String {
-    join(pods, ", ")
+/// Builds the plan, and changes nothing.
+///
+/// Without `drain_timeout` the node is not drained, and its pods are deleted together with the Node.
+pub fn build_plan(facts: &Facts, name: &NodeName, drain_timeout: Option<Duration>) -> Result<RemovalPlan> {
+    let expected = &facts.expected;
+    ensure!(
+        expected.is_control_plane() && expected.has_joined(),
+        "this host is not a control plane that has joined the cluster. Run `node remove` on one that has"
+    );
+    ensure!(
+        expected.name != name.as_str(),
+        "{name} is this host. Run `node remove` on another control plane, or run `joinwright-agent reset` on this host"
+    );
+
+    let mut plan = RemovalPlan::default();
+    let (node, pods) = read_node_and_evictable_pods(facts, name.as_str())?;
+
+    if let Some(node) = &node
+        && let Some(timeout) = drain_timeout
+    {
+        if node.ready {
+            let description = format!("cordon {name}, and evict {}", count(pods.len(), "pod"));
+            let facts = facts.clone();
+            let name = name.clone();
+            plan.add_skippable(description, move || drain(&facts, name.as_str(), timeout));
+        } else {
+            plan.notes.push(format!(
+                "{name} is not Ready, so it cannot be drained. Make sure that its pods have stopped."
+            ));
+        }
+    }
+    add_notes_on_lost_pods(&pods, &mut plan);
+
+    plan_member_removal(facts, name, node.as_ref(), &mut plan)?;
+
+    if let Some(node) = node {
+        let description = format!("delete the Node {name}, at {}", join(&node.addresses, " and "));
+        let facts = facts.clone();
+        plan.add(description, move || facts.admin_client()?.delete_node(&node));
+    }
+
+    if plan.changes.is_empty() {
+        ensure_node_is_in_bundle(facts, name)?;
+    } else {
+        plan.notes.push(format!(
+            "If {name} is still running, run `joinwright-agent reset` on it. Unless it will join again, remove it from \
+             the cluster file, render, and deliver the new bundles to the control planes."
+        ));
+    }
+    Ok(plan)
 }
 
-/// The Node, and the pods that a drain moves. Those of a DaemonSet and static ones belong to their node.
-fn look(facts: &Facts, name: &str) -> Result<(Option<Node>, Vec<Pod>)> {
-    let (node, mut pods) = facts
-        .admin_client()?
-        .request("the Node cannot be read", async |client| {
-            Ok((nodes::node(client, name).await?, pods::on_node(client, name).await?))
-        })?;
+/// Reads the Node, and the pods on it that a drain evicts. Static pods and those of a DaemonSet are not evicted.
+fn read_node_and_evictable_pods(facts: &Facts, name: &str) -> Result<(Option<Node>, Vec<Pod>)> {
+    let api = facts.admin_client()?;
+    let (node, mut pods) = api.request("the Node cannot be read", async |client| {
+        let node = nodes::node(client, name).await?;
+        let pods = pods::on_node(client, name).await?;
+        Ok((node, pods))
+    })?;
+
+    // The controller of a static pod is its Node.
     pods.retain(|pod| !pod.has_ended && !matches!(pod.controller.as_deref(), Some("DaemonSet" | "Node")));
     Ok((node, pods))
 }
 
-/// Evicts the Node's pods, and waits until they are gone. Returns a note for the user if some had to be left.
-fn drain(facts: &Facts, name: &str, timeout: Duration) -> Result<Option<String>> {
-    facts.admin_client()?.cordon_node(name)?;
-    let retry = Retry::within(timeout).every(Duration::from_secs(1));
-    // A pod that tolerates the cordon may come back, and is not evicted again.
-    let (_, first_pods) = look(facts, name)?;
-    let first_uids: Vec<_> = first_pods.into_iter().map(|pod| pod.uid).collect();
-    let drained = retry.run(|| {
-        let (node, mut pods) = look(facts, name)?;
-        pods.retain(|pod| first_uids.contains(&pod.uid));
-        if pods.is_empty() {
-            return Ok(None);
-        }
-        if !node.is_some_and(|node| node.ready) {
-            return Ok(Some(format!(
-                "{name} is no longer Ready, so the rest of its pods go with the Node."
-            )));
-        }
-        let refusals = facts.admin_client()?.evict_pods(&pods)?;
-        Err(RetryError::Transient(match refusals.into_iter().next() {
-            Some(refusal) => refusal,
-            None => format!("pods have yet to end: {}", names(&pods)),
-        }))
-    });
-    drained.map_err(|error| match error {
-        RetryError::Fatal(error) => error,
-        RetryError::Transient(reason) => Exit::Undetermined.error(format!(
-            "{name} is cordoned, and not drained in time. Run this again, or pass --no-drain. {reason}"
-        )),
-    })
+/// Warns of the pods that nothing recreates on another node, and of those that lose data.
+fn add_notes_on_lost_pods(pods: &[Pod], plan: &mut RemovalPlan) {
+    let without_controller = join(pods.iter().filter(|pod| pod.controller.is_none()), ", ");
+    if !without_controller.is_empty() {
+        plan.notes.push(format!(
+            "These pods have no controller, so nothing will start them again: {without_controller}."
+        ));
+    }
+
+    let with_local_data = join(pods.iter().filter(|pod| pod.has_local_data), ", ");
+    if !with_local_data.is_empty() {
+        plan.notes
+            .push(format!("These pods lose their emptyDir volumes: {with_local_data}."));
+    }
 }
 
-/// By the plan, or else by its name or its Node's address. A member that the plan gives to another node is not it.
-fn member_of<'a>(
+/// Cordons the Node, evicts its pods, and waits until they are gone. Stops with a note if the Node becomes not Ready.
+fn drain(facts: &Facts, name: &str, timeout: Duration) -> Result<ChangeOutcome> {
+    facts.admin_client()?.cordon_node(name)?;
+    let retry = Retry::within(timeout).every(Duration::from_secs(1));
+
+    // Only the pods that exist now are evicted. One that tolerates the cordon may be recreated on the same node.
+    let (_, original_pods) = read_node_and_evictable_pods(facts, name)?;
+    let original_uids: Vec<_> = original_pods.into_iter().map(|pod| pod.uid).collect();
+
+    match retry.run(|| evict_remaining_pods(facts, name, &original_uids)) {
+        Ok(outcome) => Ok(outcome),
+        Err(RetryError::Fatal(error)) => Err(error),
+        Err(RetryError::Transient(reason)) => Err(Exit::Undetermined.error(format!(
+            "{name} is cordoned, but was not drained in time: {reason}\nRun `node remove` again, or pass --no-drain"
+        ))),
+    }
+}
+
+/// Evicts the pods with these UIDs that are still on the node. Returns a transient error until they are all gone.
+fn evict_remaining_pods(facts: &Facts, name: &str, uids: &[String]) -> Result<ChangeOutcome, RetryError> {
+    let (node, mut pods) = read_node_and_evictable_pods(facts, name)?;
+    pods.retain(|pod| uids.contains(&pod.uid));
+    if pods.is_empty() {
+        return Ok(ChangeOutcome::Done);
+    }
+    if !node.is_some_and(|node| node.ready) {
+        return Ok(ChangeOutcome::Skipped(format!(
+            "{name} is no longer Ready, so its remaining pods are deleted together with the Node."
+        )));
+    }
+
+    let refusals = facts.admin_client()?.evict_pods(&pods)?;
+    let reason = match refusals.into_iter().next() {
+        Some(refusal) => refusal,
+        None => format!("these pods have not terminated yet: {}", join(&pods, ", ")),
+    };
+    Err(RetryError::Transient(reason))
+}
+
+/// Adds the removal of the node's etcd member to `plan`, if it has one. An external etcd's members are never changed.
+fn plan_member_removal(facts: &Facts, name: &NodeName, node: Option<&Node>, plan: &mut RemovalPlan) -> Result<()> {
+    let expected = &facts.expected;
+    let is_worker_in_bundle = expected
+        .find_node(name.as_str())
+        .is_some_and(|peer| peer.roles.only_worker());
+    if expected.etcd.mode == EtcdMode::External || is_worker_in_bundle {
+        return Ok(());
+    }
+
+    let cluster = expected.etcd_cluster()?;
+    let status = cluster.look()?;
+    if let Some(member) = find_member(facts, &status, name, node) {
+        plan.add_member_removal(cluster, &status, member)?;
+    }
+    Ok(())
+}
+
+/// Finds the node's etcd member: by its peer URL in the bundle, or else by its name, or else by the Node's address.
+fn find_member<'a>(
     facts: &Facts,
-    roster: &'a ClusterStatus,
+    status: &'a ClusterStatus,
     name: &NodeName,
     node: Option<&Node>,
 ) -> Option<&'a MemberStatus> {
-    let planned = &facts.expected.etcd.members;
-    if let Some(seat) = planned
-        .iter()
-        .find(|member| member.node == *name)
-        .and_then(|member| roster.at(&member.peer_url))
+    let etcd = &facts.expected.etcd;
+    if let Some(bundle_member) = etcd.members.iter().find(|member| member.node == *name)
+        && let Some(listed) = status.at(&bundle_member.peer_url)
     {
-        return Some(seat);
+        return Some(listed);
     }
-    let is_free = |seat: &&MemberStatus| {
-        let is_own = parse_urls(&seat.member.peer_urls).iter().any(|url| facts.is_here(url));
-        !is_own && planned.iter().all(|member| !seat.member.is_at(&member.peer_url))
+
+    let candidates = || {
+        let members = status.seats.iter();
+        members.filter(|listed| !belongs_to_known_node(facts, &listed.member))
     };
-    let is_on_node = |seat: &&MemberStatus| {
-        let mut addresses = parse_urls(&seat.member.peer_urls)
-            .into_iter()
-            .filter_map(|url| url.endpoint.address());
-        // A stacked member has its node's name, so one with another is a later node's at the same address.
-        facts.expected.etcd.mode != EtcdMode::Stacked
-            && seat.view().is_none_or(|_| node.is_some_and(|node| node.ready))
-            && addresses.any(|address| node.is_some_and(|node| node.addresses.contains(&address)))
-    };
-    let free = || roster.seats.iter().filter(is_free);
-    free()
-        .find(|seat| seat.member.name == name.as_str())
-        .or_else(|| free().find(is_on_node))
+    if let Some(listed) = candidates().find(|listed| listed.member.name == name.as_str()) {
+        return Some(listed);
+    }
+
+    // A stacked member has its node's name. One with another name belongs to a later node at the same address.
+    if etcd.mode == EtcdMode::Stacked {
+        return None;
+    }
+    let node = node?;
+    candidates().find(|listed| runs_on_node(listed, node))
 }
 
-fn refuse_unknown(facts: &Facts, name: &NodeName) -> Result<()> {
+/// Whether the member runs on this host, or is one that the bundle assigns to a node.
+fn belongs_to_known_node(facts: &Facts, member: &Member) -> bool {
+    let is_on_this_host = parse_urls(&member.peer_urls).iter().any(|url| facts.is_here(url));
+    let bundle_members = &facts.expected.etcd.members;
+    is_on_this_host || bundle_members.iter().any(|known| member.is_at(&known.peer_url))
+}
+
+/// Whether the member runs on the Node's host, judging by its address.
+fn runs_on_node(listed: &MemberStatus, node: &Node) -> bool {
+    // If the member answers while the Node is not Ready, another host may have taken over the address.
+    let member_answers = listed.view().is_some();
+    if member_answers && !node.ready {
+        return false;
+    }
+    parse_urls(&listed.member.peer_urls)
+        .into_iter()
+        .filter_map(|url| url.endpoint.address())
+        .any(|address| node.addresses.contains(&address))
+}
+
+/// Fails if the bundle has no such node. If there is also nothing to remove, the name is probably mistyped.
+fn ensure_node_is_in_bundle(facts: &Facts, name: &NodeName) -> Result<()> {
     if facts.expected.find_node(name.as_str()).is_some() {
         return Ok(());
     }
-    let known: Vec<_> = facts.node_names()?.iter().map(String::as_str).collect();
-    let advice = suggest(closest(name.as_str(), &known), "`kubectl get nodes` lists them.");
+    let node_names: Vec<_> = facts.node_names()?.iter().map(String::as_str).collect();
+    let advice = suggest(
+        closest(name.as_str(), &node_names),
+        "`kubectl get nodes` lists the Nodes.",
+    );
     Err(bad_input(format!(
-        "the cluster has no Node and no etcd member {name}. {advice}"
+        "the cluster has no Node and no etcd member named {name}. {advice}"
     )))
-}
-
-/// Without `drain_within`, its pods go with the Node.
-pub fn plan(facts: &Facts, name: &NodeName, drain_within: Option<Duration>) -> Result<Departure> {
-    let (expected, mut departure) = (&facts.expected, Departure::default());
-    ensure!(
-        expected.is_control_plane() && expected.has_joined(),
-        "this host is not a control plane that has joined"
-    );
-    ensure!(
-        expected.name != name.as_str(),
-        "{name} is this host. Run this on another control plane, or `joinwright-agent reset` here"
-    );
-    let (node, pods) = look(facts, name.as_str())?;
-    match (&node, drain_within) {
-        (Some(node), Some(patience)) if node.ready => {
-            let (facts, name) = (facts.clone(), name.clone());
-            departure.may(
-                format!("cordon {name}, and evict {}", count(pods.len(), "pod")),
-                move || drain(&facts, name.as_str(), patience),
-            );
-        }
-        (Some(_), Some(_)) => departure.notes.push(format!(
-            "{name} is not Ready, so it cannot be drained. Be sure that its pods have stopped."
-        )),
-        _ => {}
-    }
-    let losses = [
-        (
-            names(pods.iter().filter(|pod| pod.controller.is_none())),
-            "Nothing will start these pods again",
-        ),
-        (
-            names(pods.iter().filter(|pod| pod.has_local_data)),
-            "These pods lose their emptyDir volumes",
-        ),
-    ];
-    departure.notes.extend(
-        losses
-            .iter()
-            .filter(|(names, _)| !names.is_empty())
-            .map(|(names, loss)| format!("{loss}: {names}.")),
-    );
-    let is_planned_worker = expected
-        .find_node(name.as_str())
-        .is_some_and(|it| it.roles.only_worker());
-    if expected.etcd.mode != EtcdMode::External && !is_planned_worker {
-        let cluster = expected.etcd_cluster()?;
-        let roster = cluster.look()?;
-        if let Some(seat) = member_of(facts, &roster, name, node.as_ref()) {
-            departure.remove_member(cluster, &roster, seat)?;
-        }
-    }
-    if let Some(node) = node {
-        let (facts, words) = (
-            facts.clone(),
-            format!("delete the Node {name}, at {}", join(&node.addresses, " and ")),
-        );
-        departure.will(words, move || facts.admin_client()?.delete_node(&node));
-    }
-    if departure.steps.is_empty() {
-        refuse_unknown(facts, name)?;
-    } else {
-        departure.notes.push(format!(
-            "If {name} is alive, run `joinwright-agent reset` there. Unless it is to come back, take it out of the cluster file and apply the control planes."
-        ));
-    }
-    Ok(departure)
 }

@@ -1,71 +1,102 @@
-//! What the service shows of findings that come and go.
+//! Flap damping. A check that keeps changing its status is shown with the worse one, until it has stayed better for a
+//! while.
 
 use std::collections::BTreeMap;
 
 use joinwright_model::report::{Finding, Status};
 
-/// A check that has got worse this often within `WINDOW` rounds is flapping.
-const FLAPS: usize = 3;
-const WINDOW: u64 = 20;
-/// It then has to be better for this many rounds in a row.
-const CALM: u64 = 5;
-const NOTE: &str = "it comes and goes, so it is held until it stays away";
+/// A check is flapping if it has got worse this many times within `FLAP_WINDOW_RUNS` runs.
+const FLAP_THRESHOLD: usize = 3;
+const FLAP_WINDOW_RUNS: u64 = 20;
+/// A flapping check must be better for this many runs in a row before that is shown.
+const STABLE_RUNS_TO_CLEAR: u64 = 5;
+/// The line of evidence that is added to a finding which is only shown because its check is flapping.
+const FLAPPING_EVIDENCE: &str =
+    "this check is flapping, so it keeps this status until it has been better for several runs";
 
+/// Decides which status to show for each check, from its recent history.
 #[derive(Default)]
 pub struct Damper {
-    round: u64,
-    by_id: BTreeMap<String, History>,
+    run_number: u64,
+    history_by_check_id: BTreeMap<String, CheckHistory>,
 }
 
 #[derive(Default)]
-struct History {
-    shown: Option<Finding>,
-    /// The rounds in which it got worse.
-    worsened: Vec<u64>,
-    better_for: u64,
+struct CheckHistory {
+    /// The problem that is being shown, or `None` if the check is shown as passed or skipped.
+    shown_problem: Option<Finding>,
+    /// The numbers of the recent runs in which the check got worse.
+    worsened_in_runs: Vec<u64>,
+    /// For how many runs in a row the check has been better than it is shown.
+    consecutive_better_runs: u64,
 }
 
-pub struct Change {
-    /// `Pass` before the first round.
-    pub from: Status,
+/// A change of the status that is shown for a check.
+pub struct StatusChange {
+    /// This is `Pass` if the check had not run before.
+    pub previous_status: Status,
     pub finding: Finding,
 }
 
-/// A pass and a skip are alike no problem.
-pub fn gravity(status: Status) -> Status {
+/// Returns the status by which to compare two results. A skip counts as a pass, because neither is a problem.
+pub fn severity(status: Status) -> Status {
     status.max(Status::Pass)
 }
 
 impl Damper {
-    /// Puts what is to be shown in place of `findings`. Bad news is never held back.
-    pub fn damp(&mut self, findings: &mut [Finding]) -> Vec<Change> {
-        self.round += 1;
+    /// Replaces the findings of flapping checks with those to show, and returns the changes in what is shown.
+    ///
+    /// Only improvements are delayed. A check that gets worse is always shown at once.
+    pub fn damp(&mut self, findings: &mut [Finding]) -> Vec<StatusChange> {
+        self.run_number += 1;
         let mut changes = Vec::new();
         for finding in findings {
-            let history = self.by_id.entry(finding.id.clone()).or_default();
-            let from = history.shown.as_ref().map_or(Status::Pass, |shown| shown.status);
-            let is_better = gravity(finding.status) < gravity(from);
-            history.worsened.retain(|round| round + WINDOW > self.round);
-            if gravity(finding.status) > gravity(from) || (!is_better && history.better_for > 0) {
-                history.worsened.push(self.round);
-            }
-            history.better_for = if is_better { history.better_for + 1 } else { 0 };
-            match &history.shown {
-                Some(shown) if is_better && history.worsened.len() >= FLAPS && history.better_for < CALM => {
-                    *finding = shown.clone();
-                    finding.evidence.push(NOTE.to_owned());
-                }
-                _ => {
-                    changes.extend((gravity(finding.status) != gravity(from)).then(|| Change {
-                        from,
-                        finding: finding.clone(),
-                    }));
-                    (history.shown, history.better_for) =
-                        (Some(finding.clone()).filter(|it| it.status > Status::Pass), 0);
-                }
+            let history = self.history_by_check_id.entry(finding.id.clone()).or_default();
+            if let Some(change) = history.update(finding, self.run_number) {
+                changes.push(change);
             }
         }
         changes
+    }
+}
+
+impl CheckHistory {
+    /// Records the check's latest finding, and replaces it with the earlier one if the check is flapping.
+    fn update(&mut self, finding: &mut Finding, run_number: u64) -> Option<StatusChange> {
+        let shown_status = self.shown_problem.as_ref().map_or(Status::Pass, |shown| shown.status);
+        let is_better = severity(finding.status) < severity(shown_status);
+        let is_worse = severity(finding.status) > severity(shown_status);
+
+        // A check also gets worse when it falls back after an improvement that was not shown yet.
+        let has_relapsed = !is_better && self.consecutive_better_runs > 0;
+        self.worsened_in_runs.retain(|run| run + FLAP_WINDOW_RUNS > run_number);
+        if is_worse || has_relapsed {
+            self.worsened_in_runs.push(run_number);
+        }
+
+        if is_better && let Some(shown) = &self.shown_problem {
+            self.consecutive_better_runs += 1;
+            let is_flapping = self.worsened_in_runs.len() >= FLAP_THRESHOLD;
+            if is_flapping && self.consecutive_better_runs < STABLE_RUNS_TO_CLEAR {
+                *finding = shown.clone();
+                finding.evidence.push(FLAPPING_EVIDENCE.to_owned());
+                return None;
+            }
+        }
+
+        self.consecutive_better_runs = 0;
+        self.shown_problem = if finding.status > Status::Pass {
+            Some(finding.clone())
+        } else {
+            None
+        };
+        if !is_better && !is_worse {
+            return None;
+        }
+        Some(StatusChange {
+            previous_status: shown_status,
+            finding: finding.clone(),
+        })
     }
 }
 
@@ -73,35 +104,38 @@ impl Damper {
 mod tests {
     use super::*;
 
-    /// A letter for each round: what is shown, and how many changes were told in all.
-    fn shown(rounds: &str) -> (String, usize) {
-        let (mut damper, mut changes) = (Damper::default(), 0);
-        let mut round = |letter| {
-            let status = *Status::ALL
-                .iter()
-                .find(|status| status.as_str().starts_with(letter))
-                .unwrap();
-            let mut all = [Finding {
+    /// Damps one check's statuses, which are given by their first letters, one for each run.
+    ///
+    /// Returns the statuses that are shown, in the same form, and the number of changes that were reported.
+    fn damp_statuses(letters: &str) -> (String, usize) {
+        let mut damper = Damper::default();
+        let mut shown = String::new();
+        let mut change_count = 0;
+        for letter in letters.chars() {
+            let status = Status::ALL.iter().find(|status| status.as_str().starts_with(letter));
+            let mut findings = [Finding {
                 id: "a".into(),
-                status,
+                status: *status.unwrap(),
                 summary: "".into(),
                 evidence: vec![],
                 advice: None,
             }];
-            changes += damper.damp(&mut all).len();
-            all[0].status.as_str().chars().next().unwrap()
-        };
-        (rounds.chars().map(&mut round).collect(), changes)
+            change_count += damper.damp(&mut findings).len();
+            shown += &findings[0].status.as_str()[..1];
+        }
+        (shown, change_count)
     }
 
     #[test]
-    fn a_fault_that_is_mended_clears_at_once() {
-        assert_eq!(shown("psffpwp"), ("psffpwp".to_owned(), 4));
+    fn a_fixed_fault_clears_at_once() {
+        assert_eq!(damp_statuses("psffpwp"), ("psffpwp".to_owned(), 4));
     }
 
     #[test]
-    fn one_that_keeps_coming_back_is_held_until_it_stays_away() {
-        assert_eq!(shown("fpfpfpfpfppppppp"), ("fpfpfffffffffppp".to_owned(), 6));
-        assert_eq!(shown(&"fp".repeat(50)).1, 5);
+    fn a_flapping_check_stays_failed_until_it_is_stable() {
+        assert_eq!(damp_statuses("fpfpfpfpfppppppp"), ("fpfpfffffffffppp".to_owned(), 6));
+
+        let (_, change_count) = damp_statuses(&"fp".repeat(50));
+        assert_eq!(change_count, 5);
     }
 }

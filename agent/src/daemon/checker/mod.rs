@@ -1,106 +1,135 @@
-//! The service's rounds of checks. It reports, and never mends.
+//! The thread on which the service runs the checks at an interval. It reports what it finds, and never fixes anything.
 
-pub mod damping;
+/// What other threads send to this one.
+mod command;
+/// Keeps a flapping check from changing its status at every run.
+mod damping;
+/// Writes the results to the Node's condition and events.
 mod publish;
+/// Holds the latest report for the threads that serve it.
 mod report_cache;
+/// Chooses which checks to run each time, and runs them.
 mod scheduler;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use joinwright_model::report::Status;
+use joinwright_model::report::{Report, Status};
 
-use crate::bundle::Bundle;
 use crate::host::turn;
-use damping::{Change, Damper};
+pub use command::{CheckerCommand, CheckerConfig};
+use damping::{Damper, StatusChange};
 pub use publish::Publisher;
-use report_cache::Posted;
-pub use report_cache::ReportCache;
+pub use report_cache::{CompletedRun, ReportCache};
 use scheduler::Scheduler;
 
-const DURING_BOOTSTRAP: Duration = Duration::from_secs(1);
+/// How often to see whether a running `bootstrap` has ended.
+const BOOTSTRAP_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A bundle, and the time between its rounds.
-pub type Orders = (Bundle, Duration);
-
-/// To the thread that runs the checks. Each starts a round at once.
-pub enum Command {
-    Configure(Box<Orders>),
-    CheckNow,
+/// Starts the thread. It runs no check until the first [`CheckerCommand::Configure`] arrives.
+pub fn spawn(
+    commands: Receiver<CheckerCommand>,
+    reports: ReportCache,
+    publisher: Publisher,
+) -> std::io::Result<JoinHandle<()>> {
+    std::thread::Builder::new().spawn(move || run_checks_in_a_loop(&commands, &reports, &publisher))
 }
 
-/// The newest settings among these commands.
-fn newest_orders(commands: impl Iterator<Item = Command>) -> Option<Orders> {
-    let orders = commands.filter_map(|command| match command {
-        Command::Configure(orders) => Some(*orders),
-        Command::CheckNow => None,
-    });
-    orders.last()
-}
-
-fn log(Change { from, finding }: &Change) {
-    let level = match finding.status {
-        Status::Fail => log::Level::Error,
-        Status::Unknown | Status::Warn => log::Level::Warn,
-        Status::Pass | Status::Skip => log::Level::Info,
-    };
-    let (id, status) = (finding.id.as_str(), finding.status.as_str());
-    log::log!(level, check_id = id, check_status = status, check_previous_status = from.as_str(); "{status} {id}: {}", publish::in_full(finding));
-}
-
-/// From 85% to 95% of it: so that nodes drift apart, and a fault shows within one interval, second look included.
-fn jittered(interval: Duration) -> Duration {
-    let random = joinwright_common::pki::random::<1>().map_or(0, |[byte]| byte);
-    interval.mul_f64(0.85 + f64::from(random) / 2550.0)
-}
-
-/// Runs rounds, from the first `Command::Configure` on.
-pub fn keep_checking(commands: &Receiver<Command>, board: &ReportCache, publisher: &Publisher) {
-    let mut damper = Damper::default();
-    let first = commands
-        .iter()
-        .find_map(|command| newest_orders(std::iter::once(command)));
-    let Some(mut rounds) = first.map(Scheduler::new) else {
+/// Runs the checks again and again, until the command channel is closed.
+fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCache, publisher: &Publisher) {
+    let Some(first_config) = commands.iter().find_map(CheckerCommand::into_config) else {
         return;
     };
+    let mut scheduler = Scheduler::new(first_config);
+    let mut damper = Damper::default();
+
     loop {
-        let start = Instant::now();
-        // What a bootstrap is about to create would be reported as missing.
-        let next = if !rounds.has_seen_it_joined() && turn::is_long_taken() {
-            board.pause();
-            rounds.start_over();
-            start + DURING_BOOTSTRAP
+        let started_at = Instant::now();
+        // No checks run while `bootstrap` joins the node, as they would report what it is about to create as missing.
+        let is_joining = !scheduler.has_seen_node_joined() && turn::is_long_taken();
+        let period = if is_joining {
+            reports.pause();
+            scheduler.reset();
+            BOOTSTRAP_POLL_INTERVAL
         } else {
-            let is_fresh = board.begin_round();
-            let (facts, mut report) = rounds.next(is_fresh);
-            let changes = damper.damp(&mut report.findings);
-            let report = joinwright_model::report::Report::new(report.node, report.phase, report.findings);
-            changes.iter().for_each(log);
-            publisher.publish(&facts, &report, &changes);
-            board.post(Posted {
-                report,
-                generation: rounds.generation(),
-                interval: rounds.interval,
-                started: start,
-                full_round_started: rounds.full_round_started.min(start),
-                took: start.elapsed(),
-                time: SystemTime::now(),
-            });
-            start + jittered(rounds.interval)
+            run_and_publish(&mut scheduler, &mut damper, reports, publisher, started_at);
+            with_jitter(scheduler.interval)
         };
-        // After a slow round there is still a rest.
-        let rest = next
-            .saturating_duration_since(Instant::now())
-            .max(rounds.interval / 10)
-            .min(next - start);
-        match commands.recv_timeout(rest) {
+
+        // Even a run that took up the whole period is followed by a pause.
+        let min_pause = scheduler.interval / 10;
+        let pause = period.saturating_sub(started_at.elapsed()).max(min_pause).min(period);
+
+        match commands.recv_timeout(pause) {
             Ok(command) => {
-                if let Some(orders) = newest_orders(std::iter::once(command).chain(commands.try_iter())) {
-                    rounds = Scheduler::new(orders);
+                let pending = std::iter::once(command).chain(commands.try_iter());
+                if let Some(newest_config) = pending.filter_map(CheckerCommand::into_config).last() {
+                    scheduler = Scheduler::new(newest_config);
                 }
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }
+}
+
+/// Runs the checks that are due, and passes the results to the journal, the Node and the report cache.
+fn run_and_publish(
+    scheduler: &mut Scheduler,
+    damper: &mut Damper,
+    reports: &ReportCache,
+    publisher: &Publisher,
+    started_at: Instant,
+) {
+    let is_full_run_requested = reports.begin_run();
+    let (facts, mut report) = scheduler.run_due_checks(is_full_run_requested);
+
+    let changes = damper.damp(&mut report.findings);
+    // Damping may have replaced findings, so the report's overall status is worked out again.
+    let report = Report::new(report.node, report.phase, report.findings);
+
+    for change in &changes {
+        log_status_change(change);
+    }
+    publisher.publish(&facts, &report, &changes);
+    reports.finish_run(CompletedRun {
+        report,
+        generation: scheduler.bundle_generation(),
+        interval: scheduler.interval,
+        started_at,
+        full_run_started_at: scheduler.full_run_started_at.min(started_at),
+        duration: started_at.elapsed(),
+        ended_at: SystemTime::now(),
+    });
+}
+
+/// Writes a change of status to the journal, with fields by which `journalctl` can filter.
+fn log_status_change(change: &StatusChange) {
+    let finding = &change.finding;
+    let level = match finding.status {
+        Status::Fail => log::Level::Error,
+        Status::Unknown | Status::Warn => log::Level::Warn,
+        Status::Pass | Status::Skip => log::Level::Info,
+    };
+    let id = finding.id.as_str();
+    let status = finding.status.as_str();
+    log::log!(
+        level,
+        check_id = id,
+        check_status = status,
+        check_previous_status = change.previous_status.as_str();
+        "{status} {id}: {}",
+        publish::format_on_one_line(finding)
+    );
+}
+
+/// Returns a random time between 85% and 95% of `interval`.
+///
+/// It is random so that nodes drift apart. It is below 100% so that a fault shows within one interval, even though a
+/// check that gets worse is run a second time first.
+fn with_jitter(interval: Duration) -> Duration {
+    let random_byte = joinwright_common::pki::random::<1>().map_or(0, |[byte]| byte);
+    let up_to_a_tenth = f64::from(random_byte) / 2550.0;
+    interval.mul_f64(0.85 + up_to_a_tenth)
 }

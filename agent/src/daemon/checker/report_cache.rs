@@ -1,4 +1,4 @@
-//! The latest report, where those who serve it can see it and ask for a fresh one.
+//! Holds the latest report of the checks. The threads that serve it read it here, and can request a new run.
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -6,120 +6,138 @@ use std::time::{Duration, Instant, SystemTime};
 
 use joinwright_model::report::{Latest, Report};
 
-use super::Command;
+use super::command::CheckerCommand;
 use crate::bundle::Bundle;
 
-/// Every fact has a deadline, so no sound round comes near this.
-const LONGEST_ROUND: Duration = Duration::from_secs(300);
+/// A run that takes longer than this is stuck. Everything that a check reads has a timeout, so no healthy run comes
+/// near it.
+const MAX_RUN_DURATION: Duration = Duration::from_secs(300);
 
-/// A finished round.
+/// A run of the checks that has finished.
 #[derive(Clone)]
-pub struct Posted {
+pub struct CompletedRun {
     pub report: Report,
-    /// Of the bundle that the round checked against.
+    /// The generation of the bundle that the host was checked against.
     pub generation: u64,
+    /// The configured time between runs.
     pub interval: Duration,
-    pub started: Instant,
-    /// When the last round that ran the slow checks too began.
-    pub full_round_started: Instant,
-    pub took: Duration,
-    pub time: SystemTime,
+    pub started_at: Instant,
+    /// The start of the last full run, which is one that includes the slow checks.
+    pub full_run_started_at: Instant,
+    pub duration: Duration,
+    pub ended_at: SystemTime,
 }
 
+impl CompletedRun {
+    /// Whether a newer run should have finished long ago.
+    pub fn is_stale(&self) -> bool {
+        self.started_at.elapsed() > self.duration + 2 * self.interval + Duration::from_secs(60)
+    }
+}
+
+/// The latest run of the checks. Clones share the same data.
+#[derive(Clone, Default)]
+pub struct ReportCache(Arc<Mutex<CacheState>>);
+
 #[derive(Default)]
-struct State {
-    posted: Option<Posted>,
-    rounds: u64,
-    busy_since: Option<Instant>,
-    is_full_round_requested: bool,
-    /// Wakes the thread that runs the checks. A `check --wait` has none.
-    checker: Option<Sender<Command>>,
+struct CacheState {
+    last_run: Option<CompletedRun>,
+    /// How many runs have finished.
+    run_count: u64,
+    /// The start of the run that is in progress, if one is.
+    current_run_started_at: Option<Instant>,
+    is_full_run_requested: bool,
+    /// Wakes the thread that runs the checks. The temporary server of `check --wait` has no such thread.
+    checker: Option<Sender<CheckerCommand>>,
     is_paused: bool,
 }
 
-#[derive(Clone, Default)]
-pub struct ReportCache(Arc<Mutex<State>>);
-
-impl Posted {
-    pub fn is_stale(&self) -> bool {
-        self.started.elapsed() > self.took + 2 * self.interval + Duration::from_secs(60)
-    }
-}
-
 impl ReportCache {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, CacheState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn set_checker(&self, checker: Sender<Command>) {
-        self.state().checker = Some(checker);
+    /// Sets the channel through which [`Self::request_full_run`] wakes the thread that runs the checks.
+    pub fn set_checker(&self, checker: Sender<CheckerCommand>) {
+        self.lock().checker = Some(checker);
     }
 
-    /// Drops the report. No other is to be expected until a round begins.
+    /// Discards the report, and refuses requests for a new one until the next run begins.
     pub(super) fn pause(&self) {
-        let mut state = self.state();
-        state.posted = None;
+        let mut state = self.lock();
+        state.last_run = None;
         state.is_paused = true;
     }
 
-    /// Returns whether this round has to run every check.
-    pub(super) fn begin_round(&self) -> bool {
-        let mut state = self.state();
-        state.busy_since = Some(Instant::now());
+    /// Records that a run has begun. Returns whether it was requested to include every check.
+    pub(super) fn begin_run(&self) -> bool {
+        let mut state = self.lock();
+        state.current_run_started_at = Some(Instant::now());
         state.is_paused = false;
-        std::mem::take(&mut state.is_full_round_requested)
+        std::mem::take(&mut state.is_full_run_requested)
     }
 
-    pub(super) fn post(&self, posted: Posted) {
-        let mut state = self.state();
-        state.posted = Some(posted);
-        state.rounds += 1;
-        state.busy_since = None;
+    /// Stores the run that has just finished.
+    pub(super) fn finish_run(&self, run: CompletedRun) {
+        let mut state = self.lock();
+        state.last_run = Some(run);
+        state.run_count += 1;
+        state.current_run_started_at = None;
     }
 
-    /// Has every check run as soon as can be. Returns the number of the round that will, or `None` if none can.
-    pub fn request_full_round(&self) -> Option<u64> {
-        let mut state = self.state();
+    /// Requests that every check runs as soon as possible.
+    ///
+    /// Returns the number of the run that will satisfy the request, or `None` if no run can be started.
+    pub fn request_full_run(&self) -> Option<u64> {
+        let mut state = self.lock();
         if state.is_paused {
             return None;
         }
-        if !state.is_full_round_requested {
-            state.checker.as_ref()?.send(Command::CheckNow).ok()?;
-            state.is_full_round_requested = true;
+        if !state.is_full_run_requested {
+            state.checker.as_ref()?.send(CheckerCommand::CheckNow).ok()?;
+            state.is_full_run_requested = true;
         }
-        // A round that is running may have looked before the request came.
-        Some(state.rounds + u64::from(state.busy_since.is_some()) + 1)
+
+        // A run that is in progress does not count, because it may have read the host before the request came.
+        let runs_in_progress = u64::from(state.current_run_started_at.is_some());
+        Some(state.run_count + runs_in_progress + 1)
     }
 
-    pub fn is_stuck(&self) -> bool {
-        self.state()
-            .busy_since
-            .is_some_and(|start| start.elapsed() > LONGEST_ROUND)
+    /// Whether the current run has taken so long that it is not expected to finish.
+    pub fn is_run_stuck(&self) -> bool {
+        self.lock()
+            .current_run_started_at
+            .is_some_and(|started_at| started_at.elapsed() > MAX_RUN_DURATION)
     }
 
-    /// With the number of rounds so far.
-    pub fn posted(&self) -> (Option<Posted>, u64) {
-        let state = self.state();
-        (state.posted.clone(), state.rounds)
+    /// Returns the last run, and how many runs have finished.
+    pub fn last_run_and_count(&self) -> (Option<CompletedRun>, u64) {
+        let state = self.lock();
+        (state.last_run.clone(), state.run_count)
     }
 
-    pub fn latest(&self, bundle: &Bundle) -> Latest {
-        let (posted, round) = self.posted();
+    /// Builds the reply to `joinwright status`. `bundle` is the one in use, which may be newer than the report's.
+    pub fn latest_report(&self, bundle: &Bundle) -> Latest {
+        let (last_run, run_count) = self.last_run_and_count();
         let generation = bundle.manifest.generation;
-        Latest {
+        let mut latest = Latest {
             node: bundle.manifest.plan.node.name.to_string(),
             generation,
-            age_seconds: posted.as_ref().map_or(0, |posted| posted.started.elapsed().as_secs()),
-            slow_checks_age_seconds: posted
-                .as_ref()
-                .map(|posted| posted.full_round_started.elapsed().as_secs()),
-            is_stale: posted
-                .as_ref()
-                .is_some_and(|posted| posted.is_stale() || posted.generation != generation),
-            report: posted.map(|posted| posted.report),
-            round: Some(round),
+            report: None,
+            age_seconds: 0,
+            slow_checks_age_seconds: None,
+            is_stale: false,
+            round: Some(run_count),
             fresh_round: None,
+        };
+
+        if let Some(run) = last_run {
+            latest.age_seconds = run.started_at.elapsed().as_secs();
+            latest.slow_checks_age_seconds = Some(run.full_run_started_at.elapsed().as_secs());
+            latest.is_stale = run.is_stale() || run.generation != generation;
+            latest.report = Some(run.report);
         }
+        latest
     }
 }
 
@@ -128,19 +146,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_round_that_is_running_does_not_count_as_fresh() {
-        let board = ReportCache::default();
-        assert_eq!(board.request_full_round(), None);
+    fn a_run_in_progress_does_not_satisfy_a_request_for_a_full_run() {
+        let reports = ReportCache::default();
+        assert_eq!(reports.request_full_run(), None);
+
+        // Two requests wake the checker only once.
         let (checker, commands) = std::sync::mpsc::channel();
-        board.set_checker(checker);
-        assert_eq!(
-            [board.request_full_round(), board.request_full_round()],
-            [Some(1), Some(1)]
-        );
+        reports.set_checker(checker);
+        assert_eq!(reports.request_full_run(), Some(1));
+        assert_eq!(reports.request_full_run(), Some(1));
         assert_eq!(commands.try_iter().count(), 1);
-        assert!(board.begin_round());
-        assert_eq!(board.request_full_round(), Some(2));
-        board.pause();
-        assert_eq!(board.request_full_round(), None);
+
+        assert!(reports.begin_run());
+        assert_eq!(reports.request_full_run(), Some(2));
+
+        reports.pause();
+        assert_eq!(reports.request_full_run(), None);
     }
 }

@@ -1,137 +1,188 @@
-//! Which checks run in which round.
+//! Chooses which checks the service runs each time, and runs them.
+//!
+//! Every tenth run is a full run, which includes the slow checks. In between, a slow check keeps its last verdict,
+//! unless that is a problem that has to be followed closely.
 
 use std::time::{Duration, Instant};
 
 use joinwright_model::report::{Phase, Report, Status};
 
-use super::Orders;
-use super::damping::gravity;
+use super::command::CheckerConfig;
+use super::damping::severity;
 use crate::bundle::Bundle;
-use crate::checks;
-use crate::checks::Check;
-use crate::checks::Schedule;
 use crate::checks::survey::{Verdicts, report, verdicts};
+use crate::checks::{self, Check, Schedule};
 use crate::facts::expected::Expected;
 use crate::facts::host::Units;
 use crate::facts::{Facts, Memory};
 
-const EVERY: u64 = 10;
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// One in this many runs is a full run.
+const FULL_RUN_EVERY: u64 = 10;
+/// The longest pause before a check that got worse is run again.
+const MAX_RECHECK_DELAY: Duration = Duration::from_secs(2);
 
+/// Runs the checks for one bundle, and keeps their verdicts from one run to the next.
 pub struct Scheduler {
     bundle: Bundle,
+    /// The configured time between runs.
     pub interval: Duration,
-    memory: Memory,
-    number: u64,
-    /// When the last round that ran every check began.
-    pub full_round_started: Instant,
+    /// What the facts keep from one run to the next, such as which servers are down.
+    fact_memory: Memory,
+    /// The number of runs since the start, or since the phase last changed.
+    run_count: u64,
+    /// The start of the last run that included every check.
+    pub full_run_started_at: Instant,
+    /// Whether the node had joined at the last run. It is `None` before the first run.
     phase: Option<Phase>,
-    last: Verdicts,
-    /// Asking systemd is a third of a light round, whose checks need only which files a unit has.
-    units: Option<Units>,
+    /// The latest verdict of each check.
+    last_verdicts: Verdicts,
+    /// The systemd units as they were last read. A run of only the frequent checks reuses them: those checks only need
+    /// the paths of a unit's files, and asking systemd would be a third of the run's cost.
+    cached_units: Option<Units>,
 }
 
 impl Scheduler {
-    pub fn new((bundle, interval): Orders) -> Self {
+    pub fn new(config: CheckerConfig) -> Self {
         Self {
-            bundle,
-            interval,
-            memory: Memory::of_service(interval),
-            number: 0,
-            full_round_started: Instant::now(),
+            bundle: config.bundle,
+            interval: config.interval,
+            fact_memory: Memory::of_service(config.interval),
+            run_count: 0,
+            full_run_started_at: Instant::now(),
             phase: None,
-            last: Vec::new(),
-            units: None,
+            last_verdicts: Vec::new(),
+            cached_units: None,
         }
     }
 
-    pub fn generation(&self) -> u64 {
+    pub fn bundle_generation(&self) -> u64 {
         self.bundle.manifest.generation
     }
 
-    pub fn has_seen_it_joined(&self) -> bool {
+    /// Whether the node had joined at the last run.
+    pub fn has_seen_node_joined(&self) -> bool {
         self.phase == Some(Phase::PostJoin)
     }
 
-    pub fn start_over(&mut self) {
-        (self.phase, self.memory) = (None, Memory::of_service(self.interval));
+    /// Makes the next run start afresh, as a full run that knows no earlier verdicts.
+    pub fn reset(&mut self) {
+        self.phase = None;
+        self.fact_memory = Memory::of_service(self.interval);
     }
 
-    fn facts(&self) -> Facts {
-        Facts::new(Expected::from_bundle(self.bundle.clone(), None)).remembering(&self.memory)
-    }
+    /// Runs the checks that are due. Returns the facts that were read, and a report with each check's latest verdict.
+    ///
+    /// With `is_full_run_requested`, every check runs and no earlier answer is reused.
+    pub fn run_due_checks(&mut self, is_full_run_requested: bool) -> (Facts, Report) {
+        let mut facts = self.new_facts();
+        if self.phase != Some(facts.expected.phase) {
+            self.phase = Some(facts.expected.phase);
+            self.run_count = 0;
+            self.last_verdicts.clear();
+        }
 
-    fn status_of(&self, id: &str) -> Status {
-        self.last
-            .iter()
-            .find(|(own, _)| *own == id)
-            .map_or(Status::Pass, |(_, verdict)| gravity(verdict.status))
-    }
+        let is_full_run = is_full_run_requested || self.run_count.is_multiple_of(FULL_RUN_EVERY);
+        if is_full_run {
+            // Ask even the servers that were down, so that no finding is older than the age that `status` shows.
+            self.fact_memory.end_pauses();
+            self.full_run_started_at = Instant::now();
+        }
 
-    /// A check that does not run keeps its last verdict. With `is_fresh` all run, and no earlier answer is reused.
-    pub fn next(&mut self, is_fresh: bool) -> (Facts, Report) {
-        let mut facts = self.facts();
-        if self.phase.replace(facts.expected.phase) != Some(facts.expected.phase) {
-            (self.number, self.last) = (0, Vec::new());
-        }
-        let is_full = is_fresh || self.number.is_multiple_of(EVERY);
-        if is_full {
-            // So that no finding is older than the time that `status` shows.
-            self.memory.end_pauses();
-            self.full_round_started = Instant::now();
-        }
-        let has_joined = facts.expected.has_joined();
-        let all = || {
-            checks::all().filter(|check| match check.schedule {
-                Schedule::Never => false,
-                Schedule::FrequentOnceJoined => has_joined,
-                _ => true,
-            })
-        };
-        let waived = &self.bundle.manifest.plan.agent.waive;
-        let is_urgent = |it: &Check| self.status_of(it.id) > Status::Warn && !waived.contains_key(it.id);
-        // Right after a start or a new bundle, the other nodes are likely to be joining.
-        let is_awaited = |it: &Check| {
-            it.schedule == Schedule::SlowOnceSettled && self.number < EVERY && self.status_of(it.id) > Status::Pass
-        };
-        let is_due = |it: &&Check| is_full || !it.schedule.is_slow() || is_urgent(it) || is_awaited(it);
-        let due: Vec<_> = all().filter(is_due).collect();
-        let is_light = due.iter().all(|check| !check.schedule.is_slow() && !is_urgent(check));
-        if let Some(units) = self.units.take().filter(|_| is_light) {
-            let _ = facts.cells.units.set(Ok(units));
-        }
-        let mut fresh = verdicts(&facts, &due);
-        self.units = facts.units().ok().cloned();
+        let all_checks = scheduled_checks(facts.expected.has_joined());
+        let mut due_checks = all_checks.clone();
+        due_checks.retain(|check| is_full_run || self.is_due_between_full_runs(check));
+        let mut new_verdicts = self.run_with_cached_units(&facts, &due_checks);
 
-        // What has got worse is looked at again, and so is what may be its cause.
-        let worse: Vec<_> = fresh
-            .iter()
-            .filter(|(id, verdict)| verdict.status > self.status_of(id))
-            .collect();
-        let doubted: Vec<_> = worse
-            .iter()
-            .flat_map(|(id, verdict)| [Some(*id), verdict.blocked_by])
-            .flatten()
-            .collect();
-        if !doubted.is_empty() {
-            std::thread::sleep((self.interval / 30).min(LONGEST_PAUSE));
-            facts = self.facts();
-            fresh.extend(verdicts(
-                &facts,
-                &all().filter(|check| check.is_among(&doubted)).collect::<Vec<_>>(),
-            ));
+        // A problem is only shown if a second run, a moment later, finds it too.
+        let recheck_ids = self.ids_to_recheck(&new_verdicts);
+        if !recheck_ids.is_empty() {
+            std::thread::sleep((self.interval / 30).min(MAX_RECHECK_DELAY));
+            facts = self.new_facts();
+            let mut rechecks = all_checks.clone();
+            rechecks.retain(|check| check.is_among(&recheck_ids));
+            new_verdicts.extend(verdicts(&facts, &rechecks));
         }
-        let newest = |check: &Check| {
-            fresh
-                .iter()
-                .rev()
-                .chain(&self.last)
-                .find(|(id, _)| *id == check.id)
-                .cloned()
-        };
-        self.last = all().filter_map(newest).collect();
-        self.number += 1;
-        let report = report(&facts.expected, &self.last);
+
+        self.last_verdicts = self.latest_verdicts(&all_checks, &new_verdicts);
+        self.run_count += 1;
+        let report = report(&facts.expected, &self.last_verdicts);
         (facts, report)
     }
+
+    fn new_facts(&self) -> Facts {
+        Facts::new(Expected::from_bundle(self.bundle.clone(), None)).remembering(&self.fact_memory)
+    }
+
+    /// Returns the check's last status. A check that was skipped, or has not run yet, counts as passed.
+    fn last_status(&self, check_id: &str) -> Status {
+        match self.last_verdicts.iter().find(|(id, _)| *id == check_id) {
+            Some((_, verdict)) => severity(verdict.status),
+            None => Status::Pass,
+        }
+    }
+
+    /// Whether the check last failed or was unknown, and the cluster file does not waive it.
+    fn is_failing(&self, check: &Check) -> bool {
+        let waivers = &self.bundle.manifest.plan.agent.waive;
+        self.last_status(check.id) > Status::Warn && !waivers.contains_key(check.id)
+    }
+
+    fn is_due_between_full_runs(&self, check: &Check) -> bool {
+        if !check.schedule.is_slow() || self.is_failing(check) {
+            return true;
+        }
+        // Just after a start or a new bundle, other nodes are likely to be joining, so such a warning may soon clear.
+        check.schedule == Schedule::SlowOnceSettled
+            && self.run_count < FULL_RUN_EVERY
+            && self.last_status(check.id) > Status::Pass
+    }
+
+    /// Runs the checks. It only asks systemd for the units again if one of the checks is slow or failing.
+    fn run_with_cached_units(&mut self, facts: &Facts, checks: &[&'static Check]) -> Verdicts {
+        let needs_current_units = checks
+            .iter()
+            .any(|check| check.schedule.is_slow() || self.is_failing(check));
+        if !needs_current_units && let Some(units) = self.cached_units.take() {
+            let _ = facts.cells.units.set(Ok(units));
+        }
+
+        let new_verdicts = verdicts(facts, checks);
+        self.cached_units = facts.units().ok().cloned();
+        new_verdicts
+    }
+
+    /// Returns the ids of the checks that got worse, and of the checks or families that they name as their cause.
+    fn ids_to_recheck(&self, new_verdicts: &Verdicts) -> Vec<&'static str> {
+        let mut ids = Vec::new();
+        for (id, verdict) in new_verdicts {
+            if verdict.status > self.last_status(id) {
+                ids.push(*id);
+                ids.extend(verdict.blocked_by);
+            }
+        }
+        ids
+    }
+
+    /// Returns one verdict for each check: its last one in `new_verdicts`, or else the one from an earlier run.
+    fn latest_verdicts(&self, checks: &[&'static Check], new_verdicts: &Verdicts) -> Verdicts {
+        let mut latest = Vec::new();
+        for check in checks {
+            let mut newest_first = new_verdicts.iter().rev().chain(&self.last_verdicts);
+            if let Some(verdict) = newest_first.find(|(id, _)| *id == check.id) {
+                latest.push(verdict.clone());
+            }
+        }
+        latest
+    }
+}
+
+/// Lists the checks that the service runs at all, on a node that has or has not joined.
+fn scheduled_checks(has_joined: bool) -> Vec<&'static Check> {
+    checks::all()
+        .filter(|check| match check.schedule {
+            Schedule::Never => false,
+            Schedule::FrequentOnceJoined => has_joined,
+            Schedule::Frequent | Schedule::Slow | Schedule::SlowOnceSettled => true,
+        })
+        .collect()
 }

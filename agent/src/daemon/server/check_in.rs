@@ -1,6 +1,7 @@
-//! Checking in with the other agents, so that a control plane can compare every node with every other.
+//! Regularly sends this host's ids to other agents, so that a control plane can compare every node with every other.
+//!
+//! A control plane's reply also tells this agent which keys are revoked.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -8,86 +9,123 @@ use joinwright_common::pki::random;
 use joinwright_model::names::Role;
 use joinwright_model::plan::Peer;
 
-use super::Agent;
+use super::agent::AgentServer;
+use super::state::ServerMode;
 use crate::facts::peers::partners;
+use crate::facts::{Fact, Facts};
 use crate::peer::protocol::{Clash, Hello};
 use crate::peer::visit::PeerClient;
 
-const BEFORE_THE_JOIN: Duration = Duration::from_secs(15);
-const AFTER_THE_JOIN: Duration = Duration::from_secs(60);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const NEIGHBOURS: usize = 3;
+const INTERVAL_BEFORE_JOIN: Duration = Duration::from_secs(15);
+const INTERVAL_AFTER_JOIN: Duration = Duration::from_secs(60);
+/// The pause after a failed check-in starts from this, and grows by half with each failure.
+const BASE_RETRY_PAUSE: Duration = Duration::from_millis(500);
+const MAX_RETRY_PAUSE: Duration = INTERVAL_BEFORE_JOIN;
+/// With how many workers this agent checks in, besides every control plane and etcd member.
+const MAX_WORKER_PEERS: usize = 3;
 
-/// Returns what it clashes with, and whether this node has joined.
-async fn check_in(agent: &Arc<Agent>, peer: &Peer) -> Option<(Vec<Clash>, bool)> {
-    let (towards, is_waiting, turn) = (peer.clone(), agent.shared.is_waiting, agent.reading_rules.lock().await);
-    let (hello, has_joined) = (agent.look(move |facts| {
-        facts.may_talk()?;
-        let has_joined = facts.expected.has_joined();
-        // kube-proxy's rules are too many to read as a routine.
-        let has_many_rules = has_joined && facts.expected.roles.runs_kubelet();
-        let blocks = if has_many_rules {
-            Vec::new()
-        } else {
-            facts.blocks_towards(&towards).unwrap_or_default()
-        };
-        Ok((
-            Hello {
-                machine: facts.as_machine()?,
-                is_waiting,
-                blocks,
-                ..Hello::default()
-            },
-            has_joined,
-        ))
-    }))
-    .await
-    .ok()?;
-    drop(turn);
-    let (_, greeting) = PeerClient {
-        tls: &agent.tls,
-        plan: agent.plan(),
-        peer,
-    }
-    .greet(&hello)
-    .await
-    .ok()?;
-    if peer.roles.has(Role::ControlPlane) {
-        agent.revoke(peer, greeting.welcome.revoked_keys);
-    }
-    Some((greeting.welcome.clashes, has_joined))
+/// The result of a check-in that succeeded.
+struct CheckedIn {
+    /// The other hosts that, according to the peer, have one of this host's ids.
+    conflicts: Vec<Clash>,
+    /// Whether this node has joined.
+    has_joined: bool,
 }
 
-async fn keep_up_with(agent: &Arc<Agent>, peer: &Peer) {
-    let (mut retry, mut told) = (FIRST_RETRY, Vec::new());
+/// Keeps checking in with each of this node's peers. It only returns if there are none.
+pub async fn check_in_forever(server: &AgentServer) {
+    let peers = partners(server.plan(), MAX_WORKER_PEERS);
+    join_all(peers.into_iter().map(|peer| keep_checking_in_with(server, peer))).await;
+}
+
+async fn keep_checking_in_with(server: &AgentServer, peer: &Peer) {
+    let mut retry_pause = BASE_RETRY_PAUSE;
+    let mut known_conflicts = Vec::new();
     loop {
-        let pause = match check_in(agent, peer).await {
-            Some((clashes, has_joined)) => {
-                for Clash { node, address, shared } in clashes.iter().filter(|clash| !told.contains(*clash)) {
-                    log::warn!(
-                        "{} finds that this host and {node} at {address} share: {shared:?}",
-                        peer.name
-                    );
+        let pause = match check_in_once(server, peer).await {
+            Some(checked_in) => {
+                log_new_conflicts(peer, &checked_in.conflicts, &known_conflicts);
+                known_conflicts = checked_in.conflicts;
+                retry_pause = BASE_RETRY_PAUSE;
+                if checked_in.has_joined {
+                    INTERVAL_AFTER_JOIN
+                } else {
+                    INTERVAL_BEFORE_JOIN
                 }
-                (retry, told) = (FIRST_RETRY, clashes);
-                if has_joined { AFTER_THE_JOIN } else { BEFORE_THE_JOIN }
             }
             None => {
-                retry = (retry * 3 / 2).min(BEFORE_THE_JOIN);
-                retry
+                retry_pause = (retry_pause * 3 / 2).min(MAX_RETRY_PAUSE);
+                retry_pause
             }
         };
-        // So that nodes which booted together do not call together for ever.
-        let spread = random().map_or(0.0, |[byte]| f64::from(byte) / 1024.0);
-        tokio::time::sleep(pause.mul_f64(1.0 - spread)).await;
+        tokio::time::sleep(with_jitter(pause)).await;
     }
 }
 
-pub async fn keep_up(agent: &Arc<Agent>) {
-    join_all(
-        partners(agent.plan(), NEIGHBOURS)
-            .into_iter()
-            .map(|peer| keep_up_with(agent, peer)),
-    )
-    .await;
+/// Checks in with one peer. Returns `None` if this host cannot be read, or the request fails.
+async fn check_in_once(server: &AgentServer, peer: &Peer) -> Option<CheckedIn> {
+    let mode = server.state.mode;
+    let recipient = peer.clone();
+    let firewall_read_lock = server.firewall_read_lock.lock().await;
+    let (request, has_joined) = server
+        .read_host(move |facts| Ok((build_request(facts, &recipient, mode)?, facts.expected.has_joined())))
+        .await
+        .ok()?;
+    drop(firewall_read_lock);
+
+    let client = PeerClient {
+        tls: &server.tls,
+        plan: server.plan(),
+        peer,
+    };
+    let (_, response) = client.greet(&request).await.ok()?;
+    let reply = response.welcome;
+
+    if peer.roles.has(Role::ControlPlane) {
+        server.set_revoked_keys(peer, reply.revoked_keys);
+    }
+    Some(CheckedIn {
+        conflicts: reply.clashes,
+        has_joined,
+    })
+}
+
+/// Builds a check-in. Fails if this host lacks the bundle's address, as the bundle may then be another host's.
+fn build_request(facts: &Facts, recipient: &Peer, mode: ServerMode) -> Fact<Hello> {
+    facts.may_talk()?;
+
+    // Once kube-proxy runs, the firewall has too many rules to read at every check-in.
+    let has_many_rules = facts.expected.has_joined() && facts.expected.roles.runs_kubelet();
+    let blocked_traffic = if has_many_rules {
+        Vec::new()
+    } else {
+        facts.blocks_towards(recipient).unwrap_or_default()
+    };
+
+    Ok(Hello {
+        machine: facts.as_machine()?,
+        is_waiting: mode == ServerMode::Temporary,
+        blocks: blocked_traffic,
+        ..Hello::default()
+    })
+}
+
+fn log_new_conflicts(reporter: &Peer, conflicts: &[Clash], known_conflicts: &[Clash]) {
+    for conflict in conflicts {
+        if !known_conflicts.contains(conflict) {
+            log::warn!(
+                "{} reports that this host and {} at {} have the same {:?}",
+                reporter.name,
+                conflict.node,
+                conflict.address,
+                conflict.shared
+            );
+        }
+    }
+}
+
+/// Shortens `pause` by up to a quarter at random, so that nodes which booted together do not keep checking in together.
+fn with_jitter(pause: Duration) -> Duration {
+    let up_to_a_quarter = random().map_or(0.0, |[byte]| f64::from(byte) / 1024.0);
+    pause.mul_f64(1.0 - up_to_a_quarter)
 }

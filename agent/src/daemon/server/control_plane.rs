@@ -1,175 +1,240 @@
-//! What a control plane does for another node: let it in, label it, and take it out.
+//! The requests that only a control plane serves, because they need the CA's key or admin access to the API server.
+//!
+//! For another node, it issues a join certificate, reads Nodes, labels the node's own Node, or deletes it.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use http::StatusCode;
 use joinwright_model::join;
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::{Peer, Plan};
 use rcgen::SubjectPublicKeyInfo;
 
 use super::leases::LeaseTracker;
-use super::routes::Refusal;
+use super::refusal::Refusal;
 use crate::facts::Facts;
-use crate::kube::api::nodes;
-use crate::kube::api::nodes::{Lease, Node};
+use crate::kube::api::nodes::{self, Lease, Node};
 use crate::kube::client::ApiClient;
+use crate::kube::pass;
 use crate::peer::protocol::{Claim, ClusterView};
 use crate::peer::tls::Identity;
 use crate::state::bootstrap::InProgress;
 
-/// More than the servers and the workers that any node compares itself with.
-const MAX_NODES_ASKED: usize = 256;
+/// How many Nodes one request may ask for. No node compares itself with this many others.
+const MAX_NODES_PER_REQUEST: usize = 256;
 
-fn not_yet(reason: impl ToString) -> Refusal {
-    (StatusCode::SERVICE_UNAVAILABLE, reason.to_string())
+const API_REQUEST_FAILED: &str = "this control plane cannot query its API server";
+
+/// A Node, and what is known of its lease.
+struct ObservedNode {
+    node: Node,
+    lease: Lease,
+    /// For how long the lease is known not to have been renewed.
+    unrenewed_for: Duration,
 }
 
-fn never(reason: impl ToString) -> Refusal {
-    (StatusCode::FORBIDDEN, reason.to_string())
+impl ObservedNode {
+    /// Whether a kubelet may still be running under this Node's name.
+    fn may_be_in_use(&self) -> bool {
+        match self.node.condition("Ready").map(|ready| ready.status.as_str()) {
+            Some("True") => true,
+            // The node controller has already waited for the lease to expire, so one missed renewal is enough.
+            Some("Unknown") => self.unrenewed_for < self.lease.longest_renewal_gap(),
+            _ => self.unrenewed_for < self.lease.duration,
+        }
+    }
+
+    /// Builds the reply that tells the caller that its node name may still be in use.
+    fn into_name_in_use_reply<T>(self) -> Claim<T> {
+        Claim::Held {
+            renewed: self.lease.renewed,
+            addresses: self.node.addresses,
+        }
+    }
 }
 
-/// The caller's entry in the plan, if its certificate and its address are that node's.
-pub fn vet<'a>(facts: &'a Facts, caller: &Identity, address: IpAddr) -> Result<&'a Peer, Refusal> {
-    let (expected, name) = (&facts.expected, &caller.name);
-    let plan = expected
-        .plan()
-        .filter(|_| expected.is_control_plane())
-        .ok_or_else(|| not_yet("it is no control plane"))?;
-    if !caller.addresses.contains(&address.to_canonical()) {
-        return Err(never(format!(
-            "the bundle of {name} is for {}, and the call comes from {address}",
+/// Returns the caller's node in this host's bundle, if the caller may make these requests and this host can serve them.
+///
+/// The request must come from an address in the caller's certificate, and that certificate must match the bundle.
+pub fn authorise<'a>(facts: &'a Facts, caller: &Identity, caller_address: IpAddr) -> Result<&'a Peer, Refusal> {
+    let expected = &facts.expected;
+    let name = &caller.name;
+    let plan = match expected.plan() {
+        Some(plan) if expected.is_control_plane() => plan,
+        _ => return Err(Refusal::unavailable("this host is not a control plane")),
+    };
+
+    if !caller.addresses.contains(&caller_address.to_canonical()) {
+        return Err(Refusal::forbidden(format!(
+            "the bundle of {name} is for {}, but the request comes from {caller_address}",
             join(&caller.addresses, " and ")
         )));
     }
     if !caller.roles.runs_kubelet() {
-        return Err(never(format!("{name} runs no kubelet")));
+        return Err(Refusal::forbidden(format!("{name} runs no kubelet")));
     }
-    let is_caller =
-        |peer: &&Peer| peer.roles == caller.roles && peer.addresses.iter().all(|it| caller.addresses.contains(&it));
-    let peer = plan.find(name).filter(is_caller);
-    let peer = peer.ok_or_else(|| not_yet(format!("its bundle does not have {name} so. Apply its current one")))?;
-    match InProgress::read(plan)
-        .map_err(|error| not_yet(format!("{error:#}")))?
-        .kubeadm
-    {
-        None if expected.has_joined() => Ok(peer),
-        _ => Err(not_yet("it has not joined yet")),
+    let peer = find_caller_in_bundle(plan, caller)?;
+
+    let in_progress = InProgress::read(plan).map_err(|error| Refusal::unavailable(format!("{error:#}")))?;
+    if in_progress.kubeadm.is_some() || !expected.has_joined() {
+        return Err(Refusal::unavailable("this control plane has not joined yet"));
     }
+    Ok(peer)
 }
 
-fn admin_client(facts: &Facts) -> Result<ApiClient, Refusal> {
-    facts.admin_client().map_err(|unread| not_yet(unread.reason))
-}
-
-fn look_up(facts: &Facts, peer: &Peer) -> Result<Option<(Node, Lease)>, Refusal> {
-    let name = peer.name.as_str();
-    let found = admin_client(facts)?.request("its API server cannot be asked", async |client| {
-        let Some(node) = nodes::node(client, name).await? else {
-            return Ok(None);
-        };
-        Ok(Some((node, nodes::lease(client, name).await?.unwrap_or_default())))
-    });
-    found.map_err(not_yet)
-}
-
-/// The Node, its lease, and for how long that is known not to have been renewed.
-fn observe(facts: &Facts, peer: &Peer, leases: &LeaseTracker) -> Result<Option<(Node, Lease, Duration)>, Refusal> {
-    let name = peer.name.as_str();
-    let Some((node, lease)) = look_up(facts, peer).inspect_err(|_| leases.forget(name))? else {
-        return Ok(None);
+/// Returns the node that has the name, the roles and the addresses in the caller's certificate.
+fn find_caller_in_bundle<'a>(plan: &'a Plan, caller: &Identity) -> Result<&'a Peer, Refusal> {
+    let name = &caller.name;
+    let Some(peer) = plan.find(name) else {
+        return Err(Refusal::unavailable(format!(
+            "{name} is not in this control plane's bundle. Deliver the latest bundle there"
+        )));
     };
-    let unrenewed_for = leases.observe(name, &lease, Instant::now());
-    Ok(Some((node, lease, unrenewed_for)))
-}
 
-/// Whether a kubelet may still be running under this Node's name.
-fn may_be_in_use(node: &Node, lease: &Lease, unrenewed_for: Duration) -> bool {
-    match node.condition("Ready").map(|ready| ready.status.as_str()) {
-        Some("True") => true,
-        // The node controller has already waited out the lease.
-        Some("Unknown") => unrenewed_for < lease.longest_renewal_gap(),
-        _ => unrenewed_for < lease.duration,
+    let addresses_match = peer.addresses.iter().all(|address| caller.addresses.contains(&address));
+    if peer.roles != caller.roles || !addresses_match {
+        return Err(Refusal::unavailable(format!(
+            "{name} has other roles or addresses in this control plane's bundle. Deliver the latest bundle there"
+        )));
     }
+    Ok(peer)
 }
 
-fn held<T>(node: Node, lease: Lease) -> Claim<T> {
-    Claim::Held {
-        renewed: lease.renewed,
-        addresses: node.addresses,
-    }
-}
+/// Issues a join certificate for a public key in hex-encoded DER, unless a kubelet may still use the node's name.
+pub fn issue_join_certificate(
+    facts: &Facts,
+    peer: &Peer,
+    public_key: &str,
+    leases: &LeaseTracker,
+) -> Result<Claim<String>, Refusal> {
+    let public_key =
+        parse_public_key(public_key).ok_or_else(|| Refusal::bad_request("the request is not a public key"))?;
 
-fn is_at(node: &Node, peer: &Peer) -> bool {
-    node.addresses.contains(&peer.addresses.primary())
-}
-
-pub fn pass(facts: &Facts, peer: &Peer, key: String, leases: &LeaseTracker) -> Result<Claim<String>, Refusal> {
-    let key = hex::decode(key)
-        .ok()
-        .and_then(|der| SubjectPublicKeyInfo::from_der(&der).ok());
-    let key = key.ok_or((StatusCode::BAD_REQUEST, "the request is not a public key".to_owned()))?;
-    if let Some((node, lease, unrenewed_for)) = observe(facts, peer, leases)?
-        && may_be_in_use(&node, &lease, unrenewed_for)
+    if let Some(observed) = observe_node(facts, peer, leases)?
+        && observed.may_be_in_use()
     {
-        return Ok(held(node, lease));
+        return Ok(observed.into_name_in_use_reply());
     }
+
     let certificate =
-        crate::kube::pass::issue(peer.name.as_str(), &key).map_err(|error| not_yet(format!("{error:#}")))?;
-    log::info!("gave {} a pass to join", peer.name);
+        pass::issue(peer.name.as_str(), &public_key).map_err(|error| Refusal::unavailable(format!("{error:#}")))?;
+    log::info!("issued a join certificate to {}", peer.name);
     Ok(Claim::Granted(certificate))
 }
 
-/// Only names of this host's plan are looked up, each once.
-pub fn nodes(facts: &Facts, _: &Peer, asked: BTreeSet<String>) -> Result<ClusterView, Refusal> {
-    let is_planned = |name: &String| facts.expected.find_node(name).is_some();
-    let names: Vec<_> = asked.into_iter().filter(is_planned).collect();
-    if names.len() > MAX_NODES_ASKED {
-        return Err((
-            StatusCode::BAD_REQUEST,
-            format!("at most {MAX_NODES_ASKED} Nodes may be asked for"),
-        ));
-    }
-    let view = admin_client(facts)?.request("its API server cannot be asked", async |client| {
-        ClusterView::read(client, &names).await
-    });
-    view.map_err(not_yet)
+fn parse_public_key(hex_der: &str) -> Option<SubjectPublicKeyInfo> {
+    let der = hex::decode(hex_der).ok()?;
+    SubjectPublicKeyInfo::from_der(&der).ok()
 }
 
-/// From this host's plan, not the caller's word: a kubelet must not choose the labels that it is barred from.
-pub fn label(facts: &Facts, peer: &Peer, (): ()) -> Result<(), Refusal> {
-    let found = look_up(facts, peer)?.filter(|(node, _)| is_at(node, peer));
-    let (node, _) = found.ok_or_else(|| not_yet(format!("it sees no Node {} at that address", peer.name)))?;
-    let labels = node.lacking(
-        facts
-            .expected
-            .plan()
-            .map(|plan| plan.labels_of(peer))
-            .unwrap_or_default(),
-    );
-    if !labels.is_empty() {
-        admin_client(facts)?.label_node(&node.name, &labels).map_err(not_yet)?;
-        log::info!("labelled {} with {}", peer.name, join(labels.keys(), ", "));
+/// Reads the requested Nodes. Only names that are in this host's bundle are looked up, and each only once.
+pub fn read_nodes(facts: &Facts, requested_names: BTreeSet<String>) -> Result<ClusterView, Refusal> {
+    let names: Vec<_> = requested_names
+        .into_iter()
+        .filter(|name| facts.expected.find_node(name).is_some())
+        .collect();
+    if names.len() > MAX_NODES_PER_REQUEST {
+        return Err(Refusal::bad_request(format!(
+            "at most {MAX_NODES_PER_REQUEST} Nodes may be asked for"
+        )));
+    }
+
+    admin_client(facts)?
+        .request(API_REQUEST_FAILED, async |client| {
+            ClusterView::read(client, &names).await
+        })
+        .map_err(Refusal::unavailable)
+}
+
+/// Adds the labels that the caller's Node lacks.
+///
+/// They come from this host's bundle and never from the request, or a node could choose labels that its kubelet is
+/// not allowed to set.
+pub fn label_node(facts: &Facts, peer: &Peer) -> Result<(), Refusal> {
+    let node = match read_node_and_lease(facts, peer)? {
+        Some((node, _)) if has_address_of(&node, peer) => node,
+        _ => {
+            return Err(Refusal::unavailable(format!(
+                "this control plane finds no Node {} with the address {}",
+                peer.name,
+                peer.addresses.primary()
+            )));
+        }
+    };
+
+    let wanted_labels = facts.expected.plan().map(|plan| plan.labels_of(peer));
+    let missing_labels = node.lacking(wanted_labels.unwrap_or_default());
+    if !missing_labels.is_empty() {
+        admin_client(facts)?
+            .label_node(&node.name, &missing_labels)
+            .map_err(Refusal::unavailable)?;
+        log::info!("labelled {} with {}", peer.name, join(missing_labels.keys(), ", "));
     }
     Ok(())
 }
 
-pub fn leave(facts: &Facts, peer: &Peer, machine_id: String, leases: &LeaseTracker) -> Result<Claim<bool>, Refusal> {
-    let Some((node, lease, unrenewed_for)) = observe(facts, peer, leases)? else {
+/// Deletes the caller's Node, if it has the caller's address and machine-id and its lease is not being renewed.
+///
+/// A granted reply says whether there was a Node to delete.
+pub fn delete_node(
+    facts: &Facts,
+    peer: &Peer,
+    machine_id: &str,
+    leases: &LeaseTracker,
+) -> Result<Claim<bool>, Refusal> {
+    let Some(observed) = observe_node(facts, peer, leases)? else {
         return Ok(Claim::Granted(false));
     };
-    if !is_at(&node, peer) || node.machine_id != machine_id {
-        return Err(never(format!(
-            "the Node {} is another machine's, at {}",
+
+    let node = &observed.node;
+    if !has_address_of(node, peer) || node.machine_id != machine_id {
+        return Err(Refusal::forbidden(format!(
+            "the Node {} belongs to another host, at {}",
             node.name,
             join(&node.addresses, " and ")
         )));
     }
-    if unrenewed_for < lease.longest_renewal_gap() {
-        return Ok(held(node, lease));
+    if observed.unrenewed_for < observed.lease.longest_renewal_gap() {
+        return Ok(observed.into_name_in_use_reply());
     }
-    admin_client(facts)?.delete_node(&node).map_err(not_yet)?;
-    log::info!("deleted the Node {}, whose host is leaving", peer.name);
+
+    admin_client(facts)?.delete_node(node).map_err(Refusal::unavailable)?;
+    log::info!("deleted the Node {}, whose host is leaving the cluster", peer.name);
     Ok(Claim::Granted(true))
+}
+
+/// Reads the peer's Node and lease, and records the lease in `leases`. Returns `None` if there is no such Node.
+fn observe_node(facts: &Facts, peer: &Peer, leases: &LeaseTracker) -> Result<Option<ObservedNode>, Refusal> {
+    let name = peer.name.as_str();
+    let found = read_node_and_lease(facts, peer).inspect_err(|_| leases.forget(name))?;
+    let Some((node, lease)) = found else {
+        return Ok(None);
+    };
+    let unrenewed_for = leases.observe(name, &lease, Instant::now());
+    Ok(Some(ObservedNode {
+        node,
+        lease,
+        unrenewed_for,
+    }))
+}
+
+fn read_node_and_lease(facts: &Facts, peer: &Peer) -> Result<Option<(Node, Lease)>, Refusal> {
+    let name = peer.name.as_str();
+    let found = admin_client(facts)?.request(API_REQUEST_FAILED, async |client| {
+        let Some(node) = nodes::node(client, name).await? else {
+            return Ok(None);
+        };
+        let lease = nodes::lease(client, name).await?.unwrap_or_default();
+        Ok(Some((node, lease)))
+    });
+    found.map_err(Refusal::unavailable)
+}
+
+/// Whether the Node has the primary address that the bundle has for `peer`.
+fn has_address_of(node: &Node, peer: &Peer) -> bool {
+    node.addresses.contains(&peer.addresses.primary())
+}
+
+fn admin_client(facts: &Facts) -> Result<ApiClient, Refusal> {
+    facts.admin_client().map_err(|error| Refusal::unavailable(error.reason))
 }

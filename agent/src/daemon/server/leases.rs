@@ -1,7 +1,7 @@
 //! Tells whether a Node's lease is still being renewed.
 //!
-//! A lease's date comes from its holder's clock, which may be wrong. So only a change of the date counts, and time is
-//! measured on this host's monotonic clock.
+//! A lease's `renewTime` comes from its holder's clock, which may be wrong. So only a change of that value counts, and
+//! time is measured on this host's monotonic clock.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,43 +9,47 @@ use std::time::{Duration, Instant};
 
 use crate::kube::api::nodes::Lease;
 
-/// The date in a lease, and when this host first saw that date.
-struct LastChange {
-    renewed: String,
-    seen: Instant,
+/// A lease's `renewTime`, and when this host first saw that value.
+struct LastRenewal {
+    renew_time: String,
+    first_seen_at: Instant,
 }
 
-/// By node name. Only planned nodes are looked up, which bounds it.
+/// The last renewal of each node's lease, by node name. Clones share the same data.
+///
+/// Only nodes in the bundle are looked up, which limits its size.
 #[derive(Clone, Default)]
-pub struct LeaseTracker(Arc<Mutex<BTreeMap<String, LastChange>>>);
+pub struct LeaseTracker(Arc<Mutex<BTreeMap<String, LastRenewal>>>);
 
 impl LeaseTracker {
-    fn changes(&self) -> MutexGuard<'_, BTreeMap<String, LastChange>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, LastRenewal>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Records the lease as read at `now`, and returns for how long it is known not to have been renewed.
-    pub fn observe(&self, node: &str, lease: &Lease, now: Instant) -> Duration {
+    pub fn observe(&self, node_name: &str, lease: &Lease, now: Instant) -> Duration {
         if lease.renewed.is_empty() {
             return Duration::MAX;
         }
-        let mut changes = self.changes();
-        if let Some(last) = changes.get(node).filter(|last| last.renewed == lease.renewed) {
-            return now.saturating_duration_since(last.seen);
+
+        let mut renewals = self.lock();
+        if let Some(last) = renewals.get(node_name)
+            && last.renew_time == lease.renewed
+        {
+            return now.saturating_duration_since(last.first_seen_at);
         }
-        changes.insert(
-            node.to_owned(),
-            LastChange {
-                renewed: lease.renewed.clone(),
-                seen: now,
-            },
-        );
+
+        let renewal = LastRenewal {
+            renew_time: lease.renewed.clone(),
+            first_seen_at: now,
+        };
+        renewals.insert(node_name.to_owned(), renewal);
         Duration::ZERO
     }
 
-    /// Starts the count again. While the API server is down, even a running kubelet cannot renew.
-    pub fn forget(&self, node: &str) {
-        self.changes().remove(node);
+    /// Restarts the count for a node. Call it when the API server is down, as even a running kubelet cannot renew then.
+    pub fn forget(&self, node_name: &str) {
+        self.lock().remove(node_name);
     }
 }
 
@@ -54,24 +58,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_change_of_the_date_counts() {
+    fn only_a_change_of_the_renew_time_counts() {
         let tracker = LeaseTracker::default();
         let start = Instant::now();
-        let unchanged_for = |node: &str, renewed: &str, second: u64| {
+        let seconds_unrenewed = |node_name: &str, renew_time: &str, second: u64| {
             let lease = Lease {
-                renewed: renewed.into(),
+                renewed: renew_time.into(),
                 ..Lease::default()
             };
-            tracker
-                .observe(node, &lease, start + Duration::from_secs(second))
-                .as_secs()
+            let now = start + Duration::from_secs(second);
+            tracker.observe(node_name, &lease, now).as_secs()
         };
-        assert_eq!(unchanged_for("fast", "2999-01-01T00:00:00Z", 0), 0);
-        assert_eq!(unchanged_for("slow", "1999-01-01T00:00:00Z", 0), 0);
-        assert_eq!(unchanged_for("fast", "2999-01-01T00:00:00Z", 50), 50);
-        assert_eq!(unchanged_for("slow", "1999-01-01T00:00:50Z", 50), 0);
+
+        // One node's clock is far ahead, and the other's is far behind.
+        assert_eq!(seconds_unrenewed("fast", "2999-01-01T00:00:00Z", 0), 0);
+        assert_eq!(seconds_unrenewed("slow", "1999-01-01T00:00:00Z", 0), 0);
+        assert_eq!(seconds_unrenewed("fast", "2999-01-01T00:00:00Z", 50), 50);
+        assert_eq!(seconds_unrenewed("slow", "1999-01-01T00:00:50Z", 50), 0);
+
         tracker.forget("fast");
-        assert_eq!(unchanged_for("fast", "2999-01-01T00:00:00Z", 60), 0);
-        assert_eq!(unchanged_for("never renewed", "", 0), u64::MAX);
+        assert_eq!(seconds_unrenewed("fast", "2999-01-01T00:00:00Z", 60), 0);
+        assert_eq!(seconds_unrenewed("never renewed", "", 0), u64::MAX);
     }
 }

@@ -1,53 +1,105 @@
-//! Connections, each bounded in number, size and time.
+//! Binds the agent's port and accepts TLS connections, with limits on their number, size and duration.
 
 use std::convert::Infallible;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 
-use super::Agent;
-use super::routes::Call;
-use crate::host::network::accept;
-use crate::host::network::accept::{Limits, Progress};
+use super::agent::AgentServer;
+use super::routes::Connection;
+use crate::host::network::accept::{self, Limits, Progress};
+use crate::host::network::links::Links;
 use crate::peer::tls::Identity;
 
-const HANDSHAKE: Duration = Duration::from_secs(5);
-const LIMITS: Limits = Limits {
+const BIND_RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a connection may last. When it ends, so does any packet capture that the caller has requested.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECTION_LIMITS: Limits = Limits {
     total: 128,
     per_address: 16,
-    first_byte: HANDSHAKE,
+    first_byte: HANDSHAKE_TIMEOUT,
 };
-/// This also ends whatever the caller had us watch for.
-const CONNECTION: Duration = Duration::from_secs(30);
-const LARGEST_HEAD: usize = 16 << 10;
+const MAX_REQUEST_HEAD_BYTES: usize = 16 << 10;
 
-async fn handle(agent: Arc<Agent>, stream: TcpStream, address: IpAddr, progress: Arc<Progress>) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
-    let stream = timeout(
-        HANDSHAKE,
-        tokio_rustls::TlsAcceptor::from(agent.tls.server.clone()).accept(stream),
-    )
-    .await
-    .ok()?
-    .ok()?;
-    let call = Call::new(agent, Identity::of(stream.get_ref().1)?, address);
-    progress.set_authenticated();
-    let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(call.answer(request).await) });
-    let serving = http1::Builder::new()
-        .max_buf_size(LARGEST_HEAD)
-        .serve_connection(TokioIo::new(stream), service);
-    timeout(CONNECTION, serving).await.ok()?.ok()
+/// Binds the agent's port. It keeps trying while the host lacks the node's address, or another agent has the port.
+///
+/// Only the first failure is logged. `after_first_attempt` is called whether or not that attempt succeeded.
+pub async fn bind_when_possible(server: &AgentServer, after_first_attempt: impl FnOnce()) -> TcpListener {
+    let mut attempt = bind(server).await;
+    if let Err(error) = &attempt {
+        log::warn!("waiting, because {error:#}");
+    }
+    after_first_attempt();
+
+    loop {
+        if let Ok(listener) = attempt {
+            return listener;
+        }
+        tokio::time::sleep(BIND_RETRY_INTERVAL).await;
+        attempt = bind(server).await;
+    }
 }
 
-pub async fn accept(agent: &Arc<Agent>, listener: TcpListener) {
-    let agent = agent.clone();
-    accept::serve(listener, LIMITS, move |stream, address, progress| {
-        handle(agent, stream, address, progress)
+async fn bind(server: &AgentServer) -> Result<TcpListener> {
+    let plan = server.plan();
+    let address = SocketAddr::new(plan.node.addresses.primary(), plan.agent.port);
+
+    // With ip_nonlocal_bind, binding would succeed even if the bundle were meant for another host.
+    Links::read()?
+        .find(address.ip())
+        .with_context(|| format!("this host lacks the bundle's address {}", address.ip()))?;
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))?;
+
+    log::info!("serving {} on {address}", plan.node.name);
+    server.state.lock().is_listening = true;
+    Ok(listener)
+}
+
+/// Serves each connection that arrives. It never returns.
+pub async fn accept_connections(server: &Arc<AgentServer>, listener: TcpListener) {
+    let server = server.clone();
+    accept::serve(listener, CONNECTION_LIMITS, move |stream, address, progress| {
+        serve_connection(server, stream, address, progress)
     })
     .await;
+}
+
+/// Does the TLS handshake, and then answers requests. Any failure just closes the connection.
+async fn serve_connection(
+    server: Arc<AgentServer>,
+    stream: TcpStream,
+    caller_address: IpAddr,
+    progress: Arc<Progress>,
+) {
+    if stream.set_nodelay(true).is_err() {
+        return;
+    }
+    let handshake = TlsAcceptor::from(server.tls.server.clone()).accept(stream);
+    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else {
+        return;
+    };
+    let (_, tls_session) = stream.get_ref();
+    let Some(caller) = Identity::of(tls_session) else {
+        return;
+    };
+
+    let connection = Connection::new(server, caller, caller_address);
+    progress.set_authenticated();
+
+    let service =
+        hyper::service::service_fn(|request| async { Ok::<_, Infallible>(connection.respond(request).await) });
+    let serving = http1::Builder::new()
+        .max_buf_size(MAX_REQUEST_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = timeout(CONNECTION_TIMEOUT, serving).await;
 }

@@ -1,4 +1,8 @@
-//! The agents that have checked in here, and which of them are clones of each other.
+//! Keeps the hosts whose agents have checked in here, and finds clones among them.
+//!
+//! Two hosts conflict if they share something that must be unique: a node name, an address, a host name, a machine-id,
+//! a MAC address or a product UUID. A host that was only rebooted, reinstalled or renamed must not conflict with its
+//! own earlier check-in.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -9,195 +13,271 @@ use std::time::Duration;
 use crate::peer::protocol::{Block, Clash, Machine, Shared};
 use crate::peer::tls::Identity;
 
-/// Several check-ins long. After that, a machine counts as gone.
-pub const MEMORY: Duration = Duration::from_secs(300);
-const MOST_MACHINES_OF_ONE_NAME: usize = 4;
-const MOST_CLASHES: usize = 8;
-const BETWEEN_SWEEPS: Duration = Duration::from_secs(1);
+/// A host that has not checked in for this long, which is several check-in intervals, counts as gone.
+const EXPIRY: Duration = Duration::from_secs(300);
+/// How often, at most, expired hosts are removed.
+const EXPIRY_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How many hosts with the same node name are kept.
+const MAX_HOSTS_PER_NAME: usize = 4;
+/// How many conflicts are reported for one check-in.
+const MAX_CONFLICTS: usize = 8;
+/// With how many nodes a check-in is compared for each of its ids. There must be a limit, because a whole fleet may
+/// come from one template and have the same machine-id.
+const MAX_CANDIDATES_PER_ID: usize = 4 * MAX_CONFLICTS;
 
-pub struct Entry {
+/// A host, as it described itself at its last check-in.
+pub struct RegisteredHost {
+    /// The node that its certificate names.
     pub identity: Identity,
     pub machine: Machine,
-    /// Where it called from.
+    /// The address from which the check-in came.
     pub address: IpAddr,
-    pub blocks: Vec<Block>,
-    /// On the roll's own clock, which only has to run forwards.
-    pub seen: Duration,
+    /// The required traffic between that host and this one that its firewall blocks.
+    pub blocked_traffic: Vec<Block>,
+    /// The time of the check-in. It may count from any fixed point, but must never run backwards.
+    pub checked_in_at: Duration,
 }
 
+/// What the registry found out about a host that checked in.
+pub struct CheckInResult {
+    /// The other hosts with which it shares something that must be unique.
+    pub conflicts: Vec<Clash>,
+    /// Whether, since its last boot, it has taken over its node name from a host with another machine-id.
+    pub is_reinstalled: bool,
+}
+
+/// The hosts that have checked in recently.
 #[derive(Default)]
 pub struct PeerRegistry {
-    by_name: BTreeMap<Arc<str>, Vec<Entry>>,
-    /// So that a check-in is compared with the few that have one of its marks, and not with thousands.
-    by_mark: BTreeSet<(u64, Arc<str>)>,
-    next_sweep: Duration,
-    /// The boots of machines that took a name over from one with another machine-id.
-    reinstalled: BTreeMap<String, String>,
+    /// The hosts by node name, newest first. A name has several if one bundle was delivered to several hosts.
+    hosts_by_name: BTreeMap<Arc<str>, Vec<RegisteredHost>>,
+    /// Pairs of the hash of an id and the name of a node that has the id. With this index, a check-in is only compared
+    /// with the few hosts that share an id with it, and not with thousands.
+    id_index: BTreeSet<(u64, Arc<str>)>,
+    next_sweep_at: Duration,
+    /// The boot id of each host that was found to be reinstalled, by node name.
+    reinstalled_boot_ids: BTreeMap<String, String>,
 }
 
-impl Entry {
-    /// Hashes of all that `succeeds` and `shared_with` compare.
-    fn marks(&self) -> Vec<u64> {
-        let (identity, machine, hasher) = (
-            &self.identity,
-            &self.machine,
-            BuildHasherDefault::<DefaultHasher>::new(),
-        );
-        let ids = [&machine.machine_id, &machine.mac, &machine.product_uuid]
-            .into_iter()
-            .flatten();
-        let texts = [&identity.name, &machine.boot, &machine.host_name]
-            .into_iter()
-            .chain(ids.filter(|id| !id.is_empty()));
-        let addresses = identity.addresses.iter().map(|address| hasher.hash_one(address));
-        texts
-            .map(|text| hasher.hash_one(text.to_ascii_lowercase()))
-            .chain(addresses)
-            .collect()
+impl RegisteredHost {
+    /// Returns a hash of each value that `supersedes` or `shared_ids` compares.
+    fn id_hashes(&self) -> Vec<u64> {
+        let machine = &self.machine;
+        let mut ids = vec![&self.identity.name, &machine.boot, &machine.host_name];
+        for optional_id in [&machine.machine_id, &machine.mac, &machine.product_uuid] {
+            if let Some(id) = optional_id
+                && !id.is_empty()
+            {
+                ids.push(id);
+            }
+        }
+
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        let mut hashes: Vec<_> = ids.iter().map(|id| hasher.hash_one(id.to_ascii_lowercase())).collect();
+        hashes.extend(self.identity.addresses.iter().map(|address| hasher.hash_one(address)));
+        hashes
     }
 
-    /// Whether `earlier` could be this very host, before a reboot, a reinstall or a renaming.
-    fn succeeds(&self, earlier: &Self) -> bool {
-        let shares_place = self.identity.name == earlier.identity.name || self.shares_address(earlier);
-        let ran_together = earlier.seen + Duration::from_millis(self.machine.uptime_ms) > self.seen;
-        self.machine.boot == earlier.machine.boot || shares_place && !ran_together
+    /// Whether `earlier` could be a check-in of this same host, perhaps before a reboot, a reinstall or a renaming.
+    fn supersedes(&self, earlier: &Self) -> bool {
+        let is_same_boot = self.machine.boot == earlier.machine.boot;
+        let shares_name_or_address = self.identity.name == earlier.identity.name || self.shares_address_with(earlier);
+        // If this host was already up at the time of the earlier check-in, two hosts were running at once.
+        let uptime = Duration::from_millis(self.machine.uptime_ms);
+        let ran_at_the_same_time = earlier.checked_in_at + uptime > self.checked_in_at;
+        is_same_boot || (shares_name_or_address && !ran_at_the_same_time)
     }
 
-    fn shares_address(&self, other: &Self) -> bool {
-        self.identity
-            .addresses
+    /// Whether this host has replaced `earlier`, and has booted with another machine-id.
+    fn is_reinstall_of(&self, earlier: &Self) -> bool {
+        self.supersedes(earlier)
+            && earlier.machine.boot != self.machine.boot
+            && earlier.machine.machine_id != self.machine.machine_id
+    }
+
+    fn shares_address_with(&self, other: &Self) -> bool {
+        let addresses = &self.identity.addresses;
+        addresses
             .iter()
             .any(|address| other.identity.addresses.contains(address))
     }
 
-    fn shared_with(&self, other: &Self) -> Vec<Shared> {
-        let (ours, theirs) = (&self.machine, &other.machine);
-        let same = |ours: &Option<String>, theirs: &Option<String>| {
-            ours.as_ref()
-                .zip(theirs.as_ref())
-                .is_some_and(|(ours, theirs)| !ours.is_empty() && ours.eq_ignore_ascii_case(theirs))
-        };
-        let all = [
-            (Shared::Bundle, self.identity.name == other.identity.name),
-            (Shared::Address, self.shares_address(other)),
-            (Shared::HostName, ours.host_name.eq_ignore_ascii_case(&theirs.host_name)),
-            (Shared::MachineId, same(&ours.machine_id, &theirs.machine_id)),
-            (Shared::Mac, same(&ours.mac, &theirs.mac)),
-            (Shared::ProductUuid, same(&ours.product_uuid, &theirs.product_uuid)),
-        ];
-        all.into_iter()
-            .filter(|(_, is_shared)| *is_shared)
-            .map(|(what, _)| what)
-            .collect()
+    /// Lists what the two hosts share, of the things that must be unique.
+    fn shared_ids(&self, other: &Self) -> Vec<Shared> {
+        let mut shared = Vec::new();
+        if self.identity.name == other.identity.name {
+            shared.push(Shared::Bundle);
+        }
+        if self.shares_address_with(other) {
+            shared.push(Shared::Address);
+        }
+        if self.machine.host_name.eq_ignore_ascii_case(&other.machine.host_name) {
+            shared.push(Shared::HostName);
+        }
+        if is_same_id(&self.machine.machine_id, &other.machine.machine_id) {
+            shared.push(Shared::MachineId);
+        }
+        if is_same_id(&self.machine.mac, &other.machine.mac) {
+            shared.push(Shared::Mac);
+        }
+        if is_same_id(&self.machine.product_uuid, &other.machine.product_uuid) {
+            shared.push(Shared::ProductUuid);
+        }
+        shared
+    }
+}
+
+/// Whether two ids are equal, ignoring case. An id that is missing or empty equals nothing.
+fn is_same_id(first: &Option<String>, second: &Option<String>) -> bool {
+    match (first, second) {
+        (Some(first), Some(second)) => !first.is_empty() && first.eq_ignore_ascii_case(second),
+        _ => false,
     }
 }
 
 impl PeerRegistry {
-    /// Returns the machines that it clashes with, and whether it is a reinstalled host.
-    pub fn check_in(&mut self, entry: Entry) -> (Vec<Clash>, bool) {
-        let name = entry.identity.name.clone();
-        let is_replaced = |old: &Entry| {
-            entry.succeeds(old)
-                && old.machine.boot != entry.machine.boot
-                && old.machine.machine_id != entry.machine.machine_id
-        };
-        if self.by_name.get(name.as_str()).into_iter().flatten().any(is_replaced) {
-            self.reinstalled.insert(name.clone(), entry.machine.boot.clone());
-        }
-        if entry.seen >= self.next_sweep {
-            self.next_sweep = entry.seen + BETWEEN_SWEEPS;
-            self.retain(|old| old.seen + MEMORY > entry.seen);
-        }
-        let alike = self.alike(&entry);
-        for other in &alike {
-            if self.by_name[other].iter().any(|old| entry.succeeds(old)) {
-                self.edit(other, |namesakes| namesakes.retain(|old| !entry.succeeds(old)));
+    /// Registers a host in place of its earlier check-ins, and compares it with the other hosts.
+    pub fn check_in(&mut self, host: RegisteredHost) -> CheckInResult {
+        let is_reinstalled = self.detect_reinstall(&host);
+        self.remove_expired(host.checked_in_at);
+
+        let candidate_names = self.names_sharing_an_id(&host);
+        for name in &candidate_names {
+            if self.hosts_by_name[name].iter().any(|other| host.supersedes(other)) {
+                self.update_hosts(name, |hosts| hosts.retain(|other| !host.supersedes(other)));
             }
         }
-        let clash = |other: &Entry| {
-            let shared = Some(entry.shared_with(other)).filter(|shared| !shared.is_empty())?;
-            Some(Clash {
-                node: other.identity.name.clone(),
-                address: other.address,
-                shared,
-            })
-        };
-        let mut clashes: Vec<_> = alike
-            .iter()
-            .filter_map(|name| self.by_name.get(name))
-            .flatten()
-            .filter_map(clash)
-            .collect();
-        // Some boards all have one product UUID, which must not crowd out a clone.
-        clashes.sort_by_key(|clash| clash.shared == [Shared::ProductUuid]);
-        clashes.truncate(MOST_CLASHES);
-        let is_reinstalled = self.reinstalled.get(&name) == Some(&entry.machine.boot);
-        self.edit(&name.into(), |namesakes| {
-            namesakes.insert(0, entry);
-            namesakes.truncate(MOST_MACHINES_OF_ONE_NAME);
-            namesakes.shrink_to_fit();
+        let conflicts = self.find_conflicts(&host, &candidate_names);
+
+        let name = Arc::from(host.identity.name.as_str());
+        self.update_hosts(&name, |hosts| {
+            hosts.insert(0, host);
+            hosts.truncate(MAX_HOSTS_PER_NAME);
+            hosts.shrink_to_fit();
         });
-        (clashes, is_reinstalled)
-    }
-
-    /// A few names for each mark. A whole fleet may be of one template, and have the same machine-id.
-    fn alike(&self, entry: &Entry) -> BTreeSet<Arc<str>> {
-        let having = |mark| {
-            self.by_mark
-                .range((mark, Arc::from(""))..)
-                .take_while(move |(other, _)| *other == mark)
-        };
-        entry
-            .marks()
-            .into_iter()
-            .flat_map(|mark| having(mark).take(4 * MOST_CLASHES))
-            .map(|(_, name)| name.clone())
-            .collect()
-    }
-
-    fn edit(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Vec<Entry>)) {
-        let mut namesakes = self.by_name.remove(name).unwrap_or_default();
-        for mark in namesakes.iter().flat_map(Entry::marks) {
-            self.by_mark.remove(&(mark, name.clone()));
+        CheckInResult {
+            conflicts,
+            is_reinstalled,
         }
-        change(&mut namesakes);
-        self.by_mark
-            .extend(namesakes.iter().flat_map(Entry::marks).map(|mark| (mark, name.clone())));
-        self.by_name
-            .extend((!namesakes.is_empty()).then(|| (name.clone(), namesakes)));
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
-        let losing = self
-            .by_name
+    /// Removes the hosts for which `keep` returns false.
+    pub fn retain(&mut self, keep: impl Fn(&RegisteredHost) -> bool) {
+        let affected_names: Vec<_> = self
+            .hosts_by_name
             .iter()
-            .filter(|(_, namesakes)| !namesakes.iter().all(&keep));
-        for name in losing.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.edit(&name, |namesakes| namesakes.retain(&keep));
+            .filter(|(_, hosts)| !hosts.iter().all(&keep))
+            .map(|(name, _)| name.clone())
+            .collect();
+        for name in affected_names {
+            self.update_hosts(&name, |hosts| hosts.retain(&keep));
         }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.by_name.values().flatten()
+    /// Iterates over all hosts, ordered by node name.
+    pub fn hosts(&self) -> impl Iterator<Item = &RegisteredHost> {
+        self.hosts_by_name.values().flatten()
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
+    /// Whether a host has recently checked in under this node name.
+    pub fn contains(&self, node_name: &str) -> bool {
+        self.hosts_by_name.contains_key(node_name)
+    }
+
+    fn hosts_named(&self, node_name: &str) -> &[RegisteredHost] {
+        self.hosts_by_name.get(node_name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns whether the host was reinstalled. That is remembered for as long as its current boot lasts.
+    fn detect_reinstall(&mut self, host: &RegisteredHost) -> bool {
+        let name = &host.identity.name;
+        let boot_id = &host.machine.boot;
+        if self
+            .hosts_named(name)
+            .iter()
+            .any(|earlier| host.is_reinstall_of(earlier))
+        {
+            self.reinstalled_boot_ids.insert(name.clone(), boot_id.clone());
+        }
+        self.reinstalled_boot_ids.get(name) == Some(boot_id)
+    }
+
+    fn remove_expired(&mut self, now: Duration) {
+        if now >= self.next_sweep_at {
+            self.next_sweep_at = now + EXPIRY_SWEEP_INTERVAL;
+            self.retain(|host| host.checked_in_at + EXPIRY > now);
+        }
+    }
+
+    /// Returns the names of the nodes that may share an id with `host`, up to a limit for each id.
+    fn names_sharing_an_id(&self, host: &RegisteredHost) -> BTreeSet<Arc<str>> {
+        let mut names = BTreeSet::new();
+        for hash in host.id_hashes() {
+            // The empty name sorts first, so the range starts at the first pair with this hash.
+            let pairs = self.id_index.range((hash, Arc::from(""))..);
+            let pairs_with_hash = pairs.take_while(|(other_hash, _)| *other_hash == hash);
+            for (_, name) in pairs_with_hash.take(MAX_CANDIDATES_PER_ID) {
+                names.insert(name.clone());
+            }
+        }
+        names
+    }
+
+    /// Compares `host` with the hosts that are registered under these names.
+    fn find_conflicts(&self, host: &RegisteredHost, candidate_names: &BTreeSet<Arc<str>>) -> Vec<Clash> {
+        let mut conflicts = Vec::new();
+        for name in candidate_names {
+            for other in self.hosts_named(name) {
+                let shared = host.shared_ids(other);
+                if !shared.is_empty() {
+                    conflicts.push(Clash {
+                        node: other.identity.name.clone(),
+                        address: other.address,
+                        shared,
+                    });
+                }
+            }
+        }
+
+        // Some mainboards all have the same product UUID. Such conflicts go last, so that they cannot hide a clone.
+        conflicts.sort_by_key(|conflict| conflict.shared == [Shared::ProductUuid]);
+        conflicts.truncate(MAX_CONFLICTS);
+        conflicts
+    }
+
+    /// Changes the list of hosts with one node name, and updates the index to match.
+    fn update_hosts(&mut self, name: &Arc<str>, update: impl FnOnce(&mut Vec<RegisteredHost>)) {
+        let mut hosts = self.hosts_by_name.remove(name).unwrap_or_default();
+        for hash in hosts.iter().flat_map(RegisteredHost::id_hashes) {
+            self.id_index.remove(&(hash, name.clone()));
+        }
+
+        update(&mut hosts);
+
+        for hash in hosts.iter().flat_map(RegisteredHost::id_hashes) {
+            self.id_index.insert((hash, name.clone()));
+        }
+        if !hosts.is_empty() {
+            self.hosts_by_name.insert(name.clone(), hosts);
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use super::*;
 
-    /// The node `number`, on the machine `boot` with the machine-id `id`, which booted and calls at these seconds.
-    fn entry(number: u8, boot: &str, id: &str, [booted, now]: [u64; 2]) -> Entry {
-        let (name, address) = (format!("n{number}"), IpAddr::from([192, 0, 2, number]));
+    /// Builds a check-in of the node `n{number}`. `uptime` runs from the second of its boot to that of the check-in.
+    fn host(number: u8, boot_id: &str, machine_id: &str, uptime: Range<u64>) -> RegisteredHost {
+        let name = format!("n{number}");
+        let address = IpAddr::from([192, 0, 2, number]);
         let machine = Machine {
-            boot: boot.into(),
-            uptime_ms: (now - booted) * 1000,
+            boot: boot_id.into(),
+            uptime_ms: (uptime.end - uptime.start) * 1000,
             host_name: name.clone(),
-            machine_id: Some(id.into()),
+            machine_id: Some(machine_id.into()),
             ..Machine::default()
         };
         let identity = Identity {
@@ -207,102 +287,106 @@ mod tests {
             key: String::new(),
             is_operator: false,
         };
-        Entry {
+        RegisteredHost {
             identity,
             machine,
             address,
-            blocks: Vec::new(),
-            seen: Duration::from_secs(now),
+            blocked_traffic: Vec::new(),
+            checked_in_at: Duration::from_secs(uptime.end),
         }
     }
 
-    fn shared(roll: &mut PeerRegistry, entry: Entry) -> Vec<Shared> {
-        roll.check_in(entry)
-            .0
-            .into_iter()
-            .flat_map(|clash| clash.shared)
-            .collect()
+    /// Checks the host in, and returns what it shares with each host that it conflicts with.
+    fn check_in(registry: &mut PeerRegistry, host: RegisteredHost) -> Vec<Shared> {
+        let conflicts = registry.check_in(host).conflicts;
+        conflicts.into_iter().flat_map(|conflict| conflict.shared).collect()
     }
 
     #[test]
-    fn both_clones_are_told_until_one_is_mended() {
-        let mut roll = PeerRegistry::default();
-        assert_eq!(shared(&mut roll, entry(1, "a", "x", [0, 10])), []);
-        assert_eq!(shared(&mut roll, entry(2, "b", "X", [15, 20])), [Shared::MachineId]);
-        assert_eq!(shared(&mut roll, entry(1, "a", "x", [0, 30])), [Shared::MachineId]);
-        assert_eq!(shared(&mut roll, entry(2, "c", "y", [35, 40])), []);
-        assert_eq!(shared(&mut roll, entry(1, "a", "x", [0, 50])), []);
+    fn both_clones_get_a_conflict_until_one_is_fixed() {
+        let mut registry = PeerRegistry::default();
+        assert_eq!(check_in(&mut registry, host(1, "a", "x", 0..10)), []);
+        assert_eq!(check_in(&mut registry, host(2, "b", "X", 15..20)), [Shared::MachineId]);
+        assert_eq!(check_in(&mut registry, host(1, "a", "x", 0..30)), [Shared::MachineId]);
+
+        // The second host reboots with a new machine-id.
+        assert_eq!(check_in(&mut registry, host(2, "c", "y", 35..40)), []);
+        assert_eq!(check_in(&mut registry, host(1, "a", "x", 0..50)), []);
     }
 
     #[test]
-    fn a_namesake_is_a_clone_only_if_both_ran_at_once() {
-        let after_the_first = |second| {
-            let mut roll = PeerRegistry::default();
-            roll.check_in(entry(1, "a", "x", [0, 10]));
-            let (clashes, is_reinstalled) = roll.check_in(second);
-            (
-                clashes.iter().any(|clash| clash.shared.contains(&Shared::Bundle)),
-                is_reinstalled,
-            )
+    fn a_host_with_the_same_name_is_a_clone_only_if_both_ran_at_once() {
+        // Returns whether the second host is a clone of the first, and whether it is a reinstall.
+        let classify = |second_host| {
+            let mut registry = PeerRegistry::default();
+            registry.check_in(host(1, "a", "x", 0..10));
+            let result = registry.check_in(second_host);
+            let is_clone = result
+                .conflicts
+                .iter()
+                .any(|conflict| conflict.shared.contains(&Shared::Bundle));
+            (is_clone, result.is_reinstalled)
         };
-        assert_eq!(after_the_first(entry(1, "b", "x", [5, 20])), (true, false));
-        assert_eq!(after_the_first(entry(1, "b", "y", [5, 20])), (true, false));
-        assert_eq!(after_the_first(entry(1, "b", "x", [15, 20])), (false, false));
-        assert_eq!(after_the_first(entry(1, "b", "y", [15, 20])), (false, true));
+        assert_eq!(classify(host(1, "b", "x", 5..20)), (true, false));
+        assert_eq!(classify(host(1, "b", "y", 5..20)), (true, false));
+        assert_eq!(classify(host(1, "b", "x", 15..20)), (false, false));
+        assert_eq!(classify(host(1, "b", "y", 15..20)), (false, true));
     }
 
     #[test]
-    fn a_renamed_host_and_one_long_gone_clash_with_nobody() {
-        let mut roll = PeerRegistry::default();
-        roll.check_in(entry(1, "a", "x", [0, 10]));
-        assert_eq!(shared(&mut roll, entry(2, "a", "x", [0, 20])), []);
-        assert_eq!(shared(&mut roll, entry(3, "b", "x", [0, 20 + MEMORY.as_secs()])), []);
-        assert!(!roll.has("n2"));
+    fn a_renamed_host_and_an_expired_host_cause_no_conflict() {
+        let mut registry = PeerRegistry::default();
+        registry.check_in(host(1, "a", "x", 0..10));
+        assert_eq!(check_in(&mut registry, host(2, "a", "x", 0..20)), []);
+
+        let after_expiry = 20 + EXPIRY.as_secs();
+        assert_eq!(check_in(&mut registry, host(3, "b", "x", 0..after_expiry)), []);
+        assert!(!registry.contains("n2"));
     }
 
     #[test]
-    fn each_of_a_fleet_of_clones_is_told_and_none_leaves_a_mark() {
-        let mut roll = PeerRegistry::default();
-        for (round, number) in (0..2).flat_map(|round| (1..=200).map(move |number| (round, number))) {
-            let told = shared(
-                &mut roll,
-                entry(number, &format!("boot {number}"), "x", [0, 10 + round]),
-            )
-            .len();
-            assert_eq!(
-                told,
-                if round == 0 {
-                    MOST_CLASHES.min(usize::from(number) - 1)
-                } else {
-                    MOST_CLASHES
-                }
-            );
+    fn every_clone_in_a_fleet_gets_conflicts_and_removing_them_empties_the_index() {
+        let mut registry = PeerRegistry::default();
+        let mut count_conflicts = |number: u8, second: u64| {
+            check_in(&mut registry, host(number, &format!("boot {number}"), "x", 0..second)).len()
+        };
+        for number in 1..=200 {
+            let earlier_hosts = usize::from(number) - 1;
+            assert_eq!(count_conflicts(number, 10), MAX_CONFLICTS.min(earlier_hosts));
         }
-        roll.retain(|_| false);
-        assert!(roll.by_mark.is_empty() && roll.by_name.is_empty());
+        for number in 1..=200 {
+            assert_eq!(count_conflicts(number, 11), MAX_CONFLICTS);
+        }
+
+        registry.retain(|_| false);
+        assert!(registry.id_index.is_empty() && registry.hosts_by_name.is_empty());
     }
 
     #[test]
-    fn a_product_uuid_that_all_have_hides_no_clone() {
-        let (mut roll, mut told) = (PeerRegistry::default(), Vec::new());
+    fn a_product_uuid_that_all_hosts_share_hides_no_clone() {
+        let mut registry = PeerRegistry::default();
+        let mut last_shared = Vec::new();
         for number in 100..200 {
-            let mut entry = entry(number, &format!("boot {number}"), &number.min(198).to_string(), [0, 10]);
-            entry.machine.product_uuid = Some("u".into());
-            told = shared(&mut roll, entry);
+            // Only the last two hosts have the same machine-id.
+            let machine_id = number.min(198).to_string();
+            let mut host = host(number, &format!("boot {number}"), &machine_id, 0..10);
+            host.machine.product_uuid = Some("u".into());
+            last_shared = check_in(&mut registry, host);
         }
-        assert!(told.contains(&Shared::MachineId), "{told:?}");
+        assert!(last_shared.contains(&Shared::MachineId), "{last_shared:?}");
     }
 
     #[test]
     fn macs_and_product_uuids_are_compared() {
-        let with_ids = |mut entry: Entry| {
-            (entry.machine.mac, entry.machine.product_uuid) = (Some("02:00:00:00:00:01".into()), Some("u".into()));
-            entry
+        let with_hardware_ids = |mut host: RegisteredHost| {
+            host.machine.mac = Some("02:00:00:00:00:01".into());
+            host.machine.product_uuid = Some("u".into());
+            host
         };
-        let mut roll = PeerRegistry::default();
-        roll.check_in(with_ids(entry(1, "a", "x", [0, 10])));
+        let mut registry = PeerRegistry::default();
+        registry.check_in(with_hardware_ids(host(1, "a", "x", 0..10)));
         assert_eq!(
-            shared(&mut roll, with_ids(entry(2, "b", "y", [0, 10]))),
+            check_in(&mut registry, with_hardware_ids(host(2, "b", "y", 0..10))),
             [Shared::Mac, Shared::ProductUuid]
         );
     }

@@ -1,9 +1,8 @@
-//! What a caller with a valid certificate may ask.
+//! Passes each request of an authenticated caller to its handler, if that caller may use the route.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
@@ -16,317 +15,261 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::registry::Entry;
-use super::{Agent, control_plane};
+use super::agent::AgentServer;
+use super::refusal::Refusal;
+use super::{control_plane, hello};
 use crate::facts::Facts;
 use crate::facts::etcd::testimony::testimony;
 use crate::peer::founding::Subject;
-use crate::peer::protocol;
-use crate::peer::protocol::{Absent, Hello, LARGEST_REQUEST, MOST_PROBES, Part, Standing, Trial, Welcome};
+use crate::peer::protocol::{
+    self, Block, Hello, LARGEST_REQUEST, MOST_PROBES, Part, Seen, Sent, Standing, Trial, Welcome,
+};
 use crate::peer::standing;
 use crate::peer::tls::Identity;
 use crate::peer::visit::{probes, send_all};
 use crate::peer::wire::Watcher;
 
-/// A check-in is kept for minutes, for each of thousands of nodes.
-const LARGEST_HELLO: usize = 16 << 10;
+/// The size limit for a check-in. It is lower than for other requests, because a check-in is kept for minutes, for each
+/// of up to thousands of nodes.
+const MAX_HELLO_BYTES: usize = 16 << 10;
 
-/// For routine check-ins, of which there may be hundreds in a second.
-const OWN_LOOK_LASTS: Duration = Duration::from_secs(1);
-
-pub type Refusal = (StatusCode, String);
-
-/// The last look at this host.
-#[derive(Clone)]
-pub struct Own {
-    taken: Instant,
-    boot: String,
-    has_joined: bool,
-}
-
-/// One connection.
-pub struct Call {
-    agent: Arc<Agent>,
+/// One connection from another agent, or from the operator, which is `joinwright status`.
+pub struct Connection {
+    server: Arc<AgentServer>,
+    /// Who the caller is, according to its certificate.
     caller: Identity,
-    address: IpAddr,
-    watchers: Mutex<Vec<Watcher>>,
-    is_satisfied: AtomicBool,
+    caller_address: IpAddr,
+    /// The packet captures that the caller has requested. They end with the connection.
+    probe_watchers: Mutex<Vec<Watcher>>,
+    /// Whether the caller's checks will have all that they need from this agent once the connection ends.
+    is_caller_satisfied: AtomicBool,
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(body).map_err(|_| {
-        (
-            StatusCode::BAD_REQUEST,
-            "the request is not what this route takes".to_owned(),
-        )
-    })
-}
-
-fn failed(reason: impl ToString) -> Refusal {
-    (StatusCode::INTERNAL_SERVER_ERROR, reason.to_string())
-}
-
-fn json(answer: &impl Serialize) -> Result<Vec<u8>, Refusal> {
-    serde_json::to_vec(answer).map_err(failed)
-}
-
-impl Call {
-    pub fn new(agent: Arc<Agent>, caller: Identity, address: IpAddr) -> Self {
+impl Connection {
+    pub fn new(server: Arc<AgentServer>, caller: Identity, caller_address: IpAddr) -> Self {
         Self {
-            agent,
+            server,
             caller,
-            address,
-            watchers: Mutex::default(),
-            is_satisfied: AtomicBool::new(false),
+            caller_address,
+            probe_watchers: Mutex::default(),
+            is_caller_satisfied: AtomicBool::new(false),
         }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let (status, body) = match self.route(request).await {
-            Ok(json) => (StatusCode::OK, json),
-            Err((status, reason)) => (status, reason.into_bytes()),
-        };
-        let mut response = Response::new(body.into());
-        *response.status_mut() = status;
-        response
+    /// Answers one request, either with JSON or with an error status and a reason in plain text.
+    pub async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        match self.handle(request).await {
+            Ok(json) => Response::new(json.into()),
+            Err(refusal) => {
+                let mut response = Response::new(refusal.reason.into());
+                *response.status_mut() = refusal.status;
+                response
+            }
+        }
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Vec<u8>, Refusal> {
-        self.agent.admits(&self.caller)?;
-        let ((head, body), plan) = (request.into_parts(), self.agent.plan());
-        let limit = if head.uri.path() == protocol::HELLO {
-            LARGEST_HELLO
-        } else {
-            LARGEST_REQUEST
-        };
-        let too_large = |_| {
-            (
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("this route takes at most {} KiB", limit >> 10),
-            )
-        };
-        let body = Limited::new(body, limit).collect().await.map_err(too_large)?.to_bytes();
-        match head.uri.path() {
-            _ if head.method != Method::POST => {
-                Err((StatusCode::METHOD_NOT_ALLOWED, "every route takes POST".to_owned()))
-            }
-            route if self.caller.is_operator != (route == report::ROUTE) => Err((
-                StatusCode::FORBIDDEN,
-                "the operator may ask for the report, and nobody else".to_owned(),
-            )),
-            report::ROUTE => json(&self.report(&body)?),
-            protocol::HELLO => json(&self.welcome(parse(&body)?).await?),
-            protocol::ECHO => json(&parse::<String>(&body)?),
+    async fn handle(&self, request: Request<Incoming>) -> Result<Vec<u8>, Refusal> {
+        self.server.authorise(&self.caller)?;
+
+        let (head, body) = request.into_parts();
+        let route = head.uri.path();
+        let body = read_body(route, body).await?;
+        if head.method != Method::POST {
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "every route takes POST"));
+        }
+
+        self.authorise_route(route)?;
+        self.dispatch(route, &body).await
+    }
+
+    /// Refuses a route that this kind of caller may not use.
+    fn authorise_route(&self, route: &str) -> Result<(), Refusal> {
+        let is_report_route = route == report::ROUTE;
+        if self.caller.is_operator != is_report_route {
+            return Err(Refusal::forbidden(
+                "only the operator may ask for the report, and the operator may ask for nothing else",
+            ));
+        }
+        if matches!(route, protocol::ETCD_DATA | protocol::STANDING) && self.caller.roles.only_worker() {
+            return Err(Refusal::forbidden(
+                "a worker may not ask about this host's etcd data or cluster membership",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn dispatch(&self, route: &str, body: &[u8]) -> Result<Vec<u8>, Refusal> {
+        match route {
+            report::ROUTE => to_json(&self.latest_report(body)?),
+            protocol::HELLO => to_json(&self.answer_hello(parse(body)?).await?),
+            protocol::ECHO => to_json(&parse::<String>(body)?),
             protocol::WATCH => {
-                let trial = self.allowed(parse(&body)?, &self.caller.roles, &plan.node.roles);
-                *self.watchers.lock().await = trial
-                    .probes
-                    .iter()
-                    .map(|probe| Watcher::start(*probe, trial.nonce))
-                    .collect();
-                json(&())
+                self.watch_for_probes(parse(body)?).await;
+                to_json(&())
             }
-            protocol::SEEN => json(
-                &self
-                    .watchers
-                    .lock()
-                    .await
-                    .iter_mut()
-                    .map(Watcher::seen)
-                    .collect::<Vec<_>>(),
-            ),
-            protocol::SEND => {
-                let trial = self.allowed(parse(&body)?, &plan.node.roles, &self.caller.roles);
-                json(&send_all(&trial, &self.caller.addresses, plan).await)
-            }
-            protocol::RULES => {
-                let (_turn, caller) = (self.agent.reading_rules.lock().await, self.caller.clone());
-                json(
-                    &self
-                        .agent
-                        .look(move |facts| facts.blocks(&caller.roles, &caller.addresses))
-                        .await
-                        .map_err(failed)?,
-                )
-            }
-            protocol::ETCD_DATA | protocol::STANDING if self.caller.roles.only_worker() => Err((
-                StatusCode::FORBIDDEN,
-                "a worker has no business with etcd's data".to_owned(),
-            )),
-            protocol::STANDING => json(&self.standing(parse(&body)?).await?),
+            protocol::SEEN => to_json(&self.received_probes().await),
+            protocol::SEND => to_json(&self.send_probes(parse(body)?).await),
+            protocol::RULES => to_json(&self.traffic_blocked_for_caller().await?),
+            protocol::STANDING => to_json(&self.membership_state(parse(body)?).await?),
+            protocol::ETCD_DATA => to_json(&self.server.read_host(testimony).await?),
             protocol::PASS => {
-                let leases = self.agent.shared.leases.clone();
-                let serve = move |facts: &Facts, peer: &Peer, key| control_plane::pass(facts, peer, key, &leases);
-                json(&self.as_control_plane(parse(&body)?, serve).await?)
+                let public_key: String = parse(body)?;
+                let leases = self.server.state.leases.clone();
+                self.serve_as_control_plane(move |facts, peer| {
+                    control_plane::issue_join_certificate(facts, peer, &public_key, &leases)
+                })
+                .await
             }
-            protocol::NODES => json(&self.as_control_plane(parse(&body)?, control_plane::nodes).await?),
-            protocol::LABEL => json(&self.as_control_plane((), control_plane::label).await?),
+            protocol::NODES => {
+                let names = parse(body)?;
+                self.serve_as_control_plane(move |facts, _| control_plane::read_nodes(facts, names))
+                    .await
+            }
+            protocol::LABEL => self.serve_as_control_plane(control_plane::label_node).await,
             protocol::LEAVE => {
-                let leases = self.agent.shared.leases.clone();
-                let serve = move |facts: &Facts, peer: &Peer, id| control_plane::leave(facts, peer, id, &leases);
-                json(&self.as_control_plane(parse(&body)?, serve).await?)
+                let machine_id: String = parse(body)?;
+                let leases = self.server.state.leases.clone();
+                self.serve_as_control_plane(move |facts, peer| {
+                    control_plane::delete_node(facts, peer, &machine_id, &leases)
+                })
+                .await
             }
-            protocol::ETCD_DATA => json(&self.agent.look(testimony).await.map_err(failed)?),
-            _ => Err((StatusCode::NOT_FOUND, "there is no such route".to_owned())),
+            _ => Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such route")),
         }
     }
 
-    fn report(&self, body: &[u8]) -> Result<report::Latest, Refusal> {
-        let board = &self.agent.shared.board;
+    /// Returns the latest report of the checks, and starts a full run if the request asks for a fresh one.
+    fn latest_report(&self, body: &[u8]) -> Result<report::Latest, Refusal> {
+        let reports = &self.server.state.reports;
         let query: Option<report::Query> = if body.is_empty() { None } else { parse(body)? };
-        let fresh_round = if query.is_some_and(|query| query.fresh) {
-            board.request_full_round()
+        let requested_run_number = if query.is_some_and(|query| query.fresh) {
+            reports.request_full_run()
         } else {
             None
         };
-        Ok(report::Latest {
-            fresh_round,
-            ..board.latest(&self.agent.bundle)
-        })
+
+        let mut latest = reports.latest_report(&self.server.bundle);
+        latest.fresh_round = requested_run_number;
+        Ok(latest)
     }
 
-    async fn standing(&self, relays: bool) -> Result<Standing, Refusal> {
-        let own = self.agent.look(Facts::standing).await.map_err(failed)?;
-        if !relays || own.kubernetes != Part::Empty || !self.agent.plan().node.roles.has(Role::ControlPlane) {
-            return Ok(own);
-        }
-        let workers = standing::of_workers(&self.agent.tls, self.agent.plan()).await;
-        let hearsay = workers.iter().find_map(|word| word.veto(Subject::Etcd));
-        Ok(Standing {
-            hearsay,
-            all_workers_answered: standing::all_workers_answered(self.agent.plan(), &workers),
-            ..own
-        })
+    async fn answer_hello(&self, request: Hello) -> Result<Welcome, Refusal> {
+        let is_from_a_check = request.is_check;
+        let reply = hello::answer(&self.server, &self.caller, self.caller_address, request).await?;
+
+        // While some nodes have not checked in here, the caller's checks will ask again.
+        let is_any_node_absent = reply.absent.as_ref().is_some_and(|absent| absent.count > 0);
+        self.is_caller_satisfied
+            .store(is_from_a_check && !is_any_node_absent, Ordering::Relaxed);
+        Ok(reply)
     }
 
-    async fn as_control_plane<Request: Send + 'static, T: Send + 'static>(
-        &self,
-        request: Request,
-        serve: impl FnOnce(&Facts, &Peer, Request) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let (caller, address) = (self.caller.clone(), self.address);
-        let served = move |facts: &Facts| {
-            control_plane::vet(facts, &caller, address).and_then(|peer| serve(facts, peer, request))
-        };
-        self.agent.look(move |facts| Ok(served(facts))).await.map_err(failed)?
-    }
-
-    /// Only what the port table has between these two, and each once.
-    fn allowed(&self, trial: Trial, from: &Roles, to: &Roles) -> Trial {
-        let table = probes(&self.agent.plan().layout(), from, to).into_iter();
-        Trial {
-            probes: table
-                .filter(|probe| trial.probes.contains(probe))
-                .take(MOST_PROBES)
-                .collect(),
-            ..trial
-        }
-    }
-
-    /// Puts this host on its own roll.
-    async fn look_at_itself(&self) -> Result<Own, Refusal> {
-        let (agent, node) = (&self.agent, &self.agent.plan().node);
-        let looked = agent.look(|facts| Ok((facts.as_machine()?, facts.expected.has_joined())));
-        let (machine, has_joined) = looked.await.map_err(failed)?;
-        let own = Own {
-            taken: Instant::now(),
-            boot: machine.boot.clone(),
-            has_joined,
-        };
-        let (addresses, name) = (node.addresses.iter().collect(), node.name.to_string());
-        let identity = Identity {
-            name,
-            addresses,
-            roles: node.roles.clone(),
-            key: String::new(),
-            is_operator: false,
-        };
-        let (mut memory, seen) = (agent.shared.memory(), agent.shared.started.elapsed());
-        memory.roll.check_in(Entry {
-            identity,
-            machine,
-            address: node.addresses.primary(),
-            blocks: Vec::new(),
-            seen,
-        });
-        Ok(memory.own.insert(own).clone())
-    }
-
-    async fn welcome(&self, hello: Hello) -> Result<Welcome, Refusal> {
-        let (agent, plan) = (&self.agent, self.agent.plan());
-        let recent = agent
-            .shared
-            .memory()
-            .own
-            .clone()
-            .filter(|own| own.taken.elapsed() < OWN_LOOK_LASTS);
-        let Own { boot, has_joined, .. } = match recent.filter(|_| !hello.is_check) {
-            Some(own) => own,
-            None => self.look_at_itself().await?,
-        };
-        let is_current = hello
-            .knows
+    /// Starts to capture the probes that the caller is about to send, in place of any earlier capture.
+    async fn watch_for_probes(&self, request: Trial) {
+        let request = self.keep_allowed_probes(request, &self.caller.roles, &self.server.plan().node.roles);
+        let watchers = request
+            .probes
             .iter()
-            .chain([&self.caller.name])
-            .all(|name| agent.knows(name));
-        let (is_own, is_control_plane) = (hello.machine.boot == boot, plan.node.roles.has(Role::ControlPlane));
-        let (mut memory, seen) = (agent.shared.memory(), agent.shared.started.elapsed());
-        let Hello { machine, blocks, .. } = hello;
-        let (clashes, is_reinstalled) = memory.roll.check_in(Entry {
-            identity: self.caller.clone(),
-            machine,
-            address: self.address,
-            blocks,
-            seen,
-        });
-        let absent = (is_control_plane && hello.is_check && (is_current || hello.has_joined)).then(|| {
-            let absent = plan
-                .peers
-                .iter()
-                .map(|peer| peer.name.as_str())
-                .filter(|name| !memory.roll.has(name));
-            Absent {
-                count: absent.clone().count(),
-                names: absent.take(5).map(str::to_owned).collect(),
-            }
-        });
-        memory
-            .waiting
-            .extend(hello.is_waiting.then(|| self.caller.name.clone()));
-        self.is_satisfied.store(
-            hello.is_check && absent.as_ref().is_none_or(|absent| absent.count == 0),
-            Ordering::Relaxed,
-        );
-        let reporters = memory
-            .roll
-            .entries()
-            .filter(|entry| !entry.blocks.is_empty())
-            .take(if is_own { 64 } else { 0 });
-        Ok(Welcome {
-            unix_time_ms: (time::OffsetDateTime::now_utc().unix_timestamp_nanos() / 1_000_000) as i64,
-            settings: plan.shared_settings(),
-            is_waiting: agent.shared.is_waiting,
-            has_joined,
-            clashes,
-            is_reinstalled,
-            absent,
-            revoked_keys: plan
-                .revoked_agent_keys
-                .iter()
-                .filter(|_| is_control_plane)
-                .cloned()
-                .collect(),
-            reported: reporters
-                .map(|entry| (entry.identity.name.clone(), entry.blocks.clone()))
-                .collect(),
-        })
+            .map(|probe| Watcher::start(*probe, request.nonce))
+            .collect();
+        *self.probe_watchers.lock().await = watchers;
+    }
+
+    /// Returns what has arrived of the probes that are being captured.
+    async fn received_probes(&self) -> Vec<Seen> {
+        let mut watchers = self.probe_watchers.lock().await;
+        watchers.iter_mut().map(Watcher::seen).collect()
+    }
+
+    /// Sends probes to the addresses in the caller's certificate.
+    async fn send_probes(&self, request: Trial) -> Vec<Sent> {
+        let plan = self.server.plan();
+        let request = self.keep_allowed_probes(request, &plan.node.roles, &self.caller.roles);
+        send_all(&request, &self.caller.addresses, plan).await
+    }
+
+    /// Keeps only the probes for traffic that the cluster needs between nodes with these roles, and each only once.
+    fn keep_allowed_probes(&self, mut request: Trial, sender_roles: &Roles, receiver_roles: &Roles) -> Trial {
+        let allowed = probes(&self.server.plan().layout(), sender_roles, receiver_roles);
+        request.probes = allowed
+            .into_iter()
+            .filter(|probe| request.probes.contains(probe))
+            .take(MOST_PROBES)
+            .collect();
+        request
+    }
+
+    /// Returns the required traffic between this host and the caller that this host's firewall blocks.
+    async fn traffic_blocked_for_caller(&self) -> Result<Vec<Block>, Refusal> {
+        let _firewall_read_lock = self.server.firewall_read_lock.lock().await;
+        let caller = self.caller.clone();
+        self.server
+            .read_host(move |facts| facts.blocks(&caller.roles, &caller.addresses))
+            .await
+    }
+
+    /// Returns whether this host is part of a cluster, to a caller that is about to initialise one.
+    ///
+    /// With `includes_workers`, a control plane that is in no cluster also asks the workers. It does so for a caller
+    /// that only runs etcd, whose bundle does not list them all.
+    async fn membership_state(&self, includes_workers: bool) -> Result<Standing, Refusal> {
+        let plan = self.server.plan();
+        let mut state = self.server.read_host(Facts::standing).await?;
+
+        if includes_workers && state.kubernetes == Part::Empty && plan.node.roles.has(Role::ControlPlane) {
+            let worker_replies = standing::of_workers(&self.server.tls, plan).await;
+            state.hearsay = worker_replies.iter().find_map(|reply| reply.veto(Subject::Etcd));
+            state.all_workers_answered = standing::all_workers_answered(plan, &worker_replies);
+        }
+        Ok(state)
+    }
+
+    /// Runs `handler` with the caller's node from this host's bundle, if the caller may use a control plane's routes.
+    async fn serve_as_control_plane<Reply: Serialize + Send + 'static>(
+        &self,
+        handler: impl FnOnce(&Facts, &Peer) -> Result<Reply, Refusal> + Send + 'static,
+    ) -> Result<Vec<u8>, Refusal> {
+        let caller = self.caller.clone();
+        let caller_address = self.caller_address;
+        let authorise_and_handle = move |facts: &Facts| {
+            let peer = control_plane::authorise(facts, &caller, caller_address)?;
+            handler(facts, peer)
+        };
+
+        let handler_result = self.server.read_host(|facts| Ok(authorise_and_handle(facts))).await?;
+        to_json(&handler_result?)
     }
 }
 
-impl Drop for Call {
+impl Drop for Connection {
     fn drop(&mut self) {
-        if self.is_satisfied.load(Ordering::Relaxed) {
-            self.agent.shared.memory().satisfied.insert(self.caller.name.clone());
+        if self.is_caller_satisfied.load(Ordering::Relaxed) {
+            let mut state = self.server.state.lock();
+            state.satisfied_peers.insert(self.caller.name.clone());
         }
     }
+}
+
+/// Reads a request's body, up to the route's size limit.
+async fn read_body(route: &str, body: Incoming) -> Result<Bytes, Refusal> {
+    let max_bytes = if route == protocol::HELLO {
+        MAX_HELLO_BYTES
+    } else {
+        LARGEST_REQUEST
+    };
+    match Limited::new(body, max_bytes).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(_) => Err(Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("this route takes at most {} KiB", max_bytes >> 10),
+        )),
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body).map_err(|_| Refusal::bad_request("the body is not the JSON that this route takes"))
+}
+
+fn to_json(reply: &impl Serialize) -> Result<Vec<u8>, Refusal> {
+    serde_json::to_vec(reply).map_err(Refusal::internal_error)
 }

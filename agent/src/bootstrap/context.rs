@@ -1,0 +1,148 @@
+//! The state that the stages of one `bootstrap` run share, and the operations that several of them need.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use joinwright_common::output::tell;
+use joinwright_model::count;
+use joinwright_model::plan::Plan;
+use joinwright_model::report::Phase;
+
+use super::result::{BootstrapResult, Stage};
+use crate::apply;
+use crate::bundle::Bundle;
+use crate::facts::Facts;
+use crate::facts::expected::Expected;
+use crate::host::progress::{fail_point, record};
+use crate::host::systemd;
+use crate::kube::kubeadm::Kubeconfig;
+use crate::retry::{Retry, RetryError};
+use crate::state::bootstrap::{Begun, InProgress};
+
+/// The command line's settings for a run.
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    /// When to stop waiting and give up.
+    pub deadline: Instant,
+    /// `--found`: initialise the cluster even if other nodes do not answer. It never overrides a veto.
+    pub ignores_unreachable_nodes: bool,
+    /// `--repair`: on a reinstalled host, remove the etcd member that the earlier installation left.
+    pub may_repair: bool,
+}
+
+/// One run of `bootstrap`.
+pub struct Bootstrap<'a> {
+    pub(super) bundle: Bundle,
+    pub(super) options: Options,
+    /// The etcd and kubeadm operations that were started on this host and have not finished. It is kept on disk.
+    pub(super) in_progress: InProgress,
+    /// The caller owns the result, so that it can report it even if the run fails.
+    pub(super) result: &'a mut BootstrapResult,
+}
+
+impl<'a> Bootstrap<'a> {
+    /// Prepares a run, and reads what an earlier run left unfinished.
+    pub fn new(bundle: Bundle, options: Options, result: &'a mut BootstrapResult) -> Result<Self> {
+        result.node = Some(bundle.manifest.plan.node.name.to_string());
+        ensure!(
+            systemd::is_running(),
+            "systemd is not running, and the kubelet and the agent need it"
+        );
+        Ok(Self {
+            in_progress: InProgress::read(&bundle.manifest.plan)?,
+            bundle,
+            options,
+            result,
+        })
+    }
+
+    pub(super) fn plan(&self) -> &Plan {
+        &self.bundle.manifest.plan
+    }
+
+    /// Returns what the bundle expects of this host in `phase`, whether or not the host has joined.
+    pub(super) fn expected(&self, phase: Phase) -> Expected {
+        Expected::from_bundle(self.bundle.clone(), Some(phase))
+    }
+
+    /// Returns facts with nothing cached, which treat this host as one that has not joined yet.
+    pub(super) fn pre_join_facts(&self) -> Facts {
+        Facts::new(self.expected(Phase::PreJoin))
+    }
+
+    /// Returns facts with nothing cached, which treat this host as one that has joined.
+    pub(super) fn post_join_facts(&self) -> Facts {
+        Facts::new(self.expected(Phase::PostJoin))
+    }
+
+    /// Whether this host has joined the bundle's cluster, with no etcd or kubeadm operation left unfinished.
+    pub(super) fn is_fully_joined(&self) -> Result<bool> {
+        let has_joined = Expected::from_bundle(self.bundle.clone(), None).has_joined();
+        if self.in_progress.etcd.is_some() || self.in_progress.kubeadm.is_some() || !has_joined {
+            return Ok(false);
+        }
+        if !self.plan().node.roles.runs_kubelet() {
+            return Ok(true);
+        }
+        kubelet_has_certificate()
+    }
+
+    /// Prints the stage's name, and saves it in the result file.
+    pub(super) fn enter_stage(&mut self, stage: Stage) -> Result<()> {
+        self.result.stage = stage;
+        self.result.save()?;
+        tell(&format!("== {}", stage.as_str()));
+        fail_point(stage.as_str());
+        Ok(())
+    }
+
+    /// Prints and logs a change that was made, and adds it to the result.
+    pub(super) fn record_change(&mut self, change: impl Into<String>) {
+        let change = change.into();
+        record(&change);
+        self.result.changes.push(change);
+    }
+
+    /// Records on disk which kubeadm command is in progress, so that the next run can resume after a power cut.
+    pub(super) fn set_kubeadm_in_progress(&mut self, operation: Option<Begun>) -> Result<()> {
+        self.in_progress.kubeadm = operation;
+        self.in_progress.save()
+    }
+
+    pub(super) fn time_left(&self) -> Duration {
+        self.options.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// Repeats `attempt` until it succeeds, fails with a fatal error, or the run's deadline passes.
+    pub(super) fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, RetryError>) -> Result<T> {
+        Retry::until(self.options.deadline)
+            .run(|| attempt(self))
+            .map_err(RetryError::into_resumable_error)
+    }
+
+    /// Does what the `apply` command does, and adds its changes and notes to the result.
+    pub(super) fn apply_bundle(&mut self) -> Result<()> {
+        let options = apply::Options {
+            is_part_of_bootstrap: true,
+            ..Default::default()
+        };
+        let applied = apply::apply(self.bundle.clone(), options)?;
+
+        if !applied.changes.is_empty() {
+            tell(&format!("made {}", count(applied.changes.len(), "change")));
+        }
+        for change in &applied.changes {
+            self.result.changes.push(change.to_string());
+        }
+        for note in &applied.notes {
+            tell(&format!("note: {note}"));
+        }
+        self.result.notes = applied.notes;
+        Ok(())
+    }
+}
+
+/// Whether the kubelet has its own client certificate, with which it registers the Node.
+pub fn kubelet_has_certificate() -> Result<bool> {
+    Ok(Kubeconfig::of_kubelet()?.is_some_and(|kubeconfig| kubeconfig.node_name().is_some()))
+}

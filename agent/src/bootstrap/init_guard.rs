@@ -1,0 +1,154 @@
+//! Makes sure that no cluster exists before this host runs `kubeadm init` or starts a new etcd cluster.
+//!
+//! Otherwise a reinstalled control plane that cannot reach its cluster would create a second one. So every other
+//! control plane and etcd member must report that it is empty. A report of an earlier cluster, from any node, is a
+//! veto, which is remembered on disk. `--found` overrides missing replies, and never a veto.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use joinwright_common::pki::BACKDATING;
+use joinwright_common::x509::{Certificate, date};
+use joinwright_model::names::EtcdMode;
+use joinwright_model::paths::{AGENT_PKI, KUBEADM};
+use time::OffsetDateTime;
+
+use super::context::Bootstrap;
+use crate::etcd::membership;
+use crate::facts::Facts;
+use crate::facts::expected::Expected;
+use crate::host::block_on;
+use crate::peer::founding::{PeerStateReply, Subject, objection};
+use crate::peer::standing;
+use crate::peer::vetoes::Vetoes;
+use crate::retry::RetryError;
+use crate::state::bootstrap::Begun;
+
+/// For how long after the first render a cluster is assumed to be new if no other node answers. After that, a host
+/// that reaches no other node may well be a reinstalled one.
+const MAX_NEW_CLUSTER_AGE: Duration = Duration::from_secs(24 * 3600);
+
+/// Asks the other nodes' agents, and returns `Ok` if their replies allow `subject` to be initialised.
+pub fn require_no_existing_cluster(
+    bootstrap: &Bootstrap<'_>,
+    facts: &Facts,
+    subject: Subject,
+) -> Result<(), RetryError> {
+    let plan = bootstrap.plan();
+    let ignores_unreachable_nodes = bootstrap.options.ignores_unreachable_nodes;
+
+    let mut replies = block_on(standing::of_all(&facts.expected.agent_tls()?, plan))?;
+    let mut vetoes = Vetoes::read(plan)?;
+    let all_answered = standing::all_answered(plan, &replies);
+    vetoes.update(plan, &replies, all_answered)?;
+    for reply in &mut replies {
+        reply.must_answer |= vetoes.must_answer(&reply.node);
+    }
+    let no_peer_answered = !plan.peers.is_empty() && replies.iter().all(|reply| reply.standing.is_err());
+
+    // This host's state counts like any other node's, except that its own unfinished `kubeadm init` is no veto.
+    let is_resuming_init = bootstrap.in_progress.kubeadm == Some(Begun::Founding);
+    if !is_resuming_init {
+        replies.push(reply_for_this_host(bootstrap)?);
+    }
+
+    // A current veto is reported below instead. Earlier vetoes stop counting once every node has answered.
+    let has_current_veto = replies.iter().any(|reply| reply.veto(subject).is_some());
+    if !has_current_veto
+        && !all_answered
+        && let Some(reason) = describe_remembered_veto(subject, &vetoes, &replies)
+    {
+        return Err(RetryError::Transient(reason));
+    }
+
+    if let Some(reason) = objection(subject, &replies, ignores_unreachable_nodes) {
+        return Err(RetryError::Transient(reason));
+    }
+
+    // With one control plane and no other etcd member, no node has to answer, so none may have confirmed anything.
+    if no_peer_answered && !is_resuming_init && !ignores_unreachable_nodes {
+        require_recent_first_render(bootstrap)?;
+    }
+    Ok(())
+}
+
+/// Returns this host's own state, in the form of another node's reply.
+fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<PeerStateReply, RetryError> {
+    let facts = Facts::new(Expected::from_bundle(bootstrap.bundle.clone(), None));
+    let state = facts.standing()?;
+    Ok(PeerStateReply {
+        node: "this host".to_owned(),
+        must_answer: true,
+        standing: Ok(state),
+    })
+}
+
+/// Describes a veto that this host remembers or, failing that, one that another node remembers.
+fn describe_remembered_veto(subject: Subject, vetoes: &Vetoes, replies: &[PeerStateReply]) -> Option<String> {
+    let describe = |host: &str, veto: &str| {
+        format!(
+            "the cluster already exists, but this host cannot reach it: {veto}, as was reported earlier to {host}. No \
+             new cluster is initialised until every node reports that it is empty. To abandon the existing cluster, \
+             run `joinwright-agent reset --local` on {host}"
+        )
+    };
+
+    if let Some(veto) = vetoes.veto(subject) {
+        return Some(describe("this host", &veto));
+    }
+    for reply in replies {
+        if let Ok(state) = &reply.standing
+            && let Some(veto) = &state.remembered_veto
+        {
+            return Some(describe(&reply.node, veto));
+        }
+    }
+    None
+}
+
+/// Returns `Ok` if the cluster file was first rendered so recently that the cluster can be assumed to be new.
+fn require_recent_first_render(bootstrap: &Bootstrap<'_>) -> Result<(), RetryError> {
+    let first_rendered_at = first_render_time(bootstrap)?;
+    if OffsetDateTime::now_utc() - first_rendered_at > MAX_NEW_CLUSTER_AGE {
+        return Err(RetryError::Transient(format!(
+            "this host cannot tell whether a cluster exists: no other node answers, and the cluster file was first \
+             rendered more than a day ago, at {}. Start the agent or `bootstrap` on another node. If you are sure that \
+             no cluster exists, pass --found",
+            date(first_rendered_at)
+        )));
+    }
+    Ok(())
+}
+
+/// Returns when the cluster file was first rendered, which is when the agents' CA was created.
+fn first_render_time(bootstrap: &Bootstrap<'_>) -> Result<OffsetDateTime> {
+    let pem = bootstrap
+        .bundle
+        .content(&format!("{AGENT_PKI}/ca.crt"))
+        .context("the bundle lacks the agents' CA")?;
+    Ok(Certificate::from_pem(pem)?.not_before + BACKDATING)
+}
+
+/// Returns `Ok` if etcd holds no Kubernetes cluster. It may hold one even if every control plane was reinstalled.
+pub fn require_no_cluster_in_etcd(bootstrap: &Bootstrap<'_>, facts: &Facts) -> Result<(), RetryError> {
+    let holds_cluster = if bootstrap.plan().etcd.mode == EtcdMode::Stacked {
+        // A stacked member only runs as part of a Kubernetes cluster.
+        Ok(facts.etcd_views().is_ok())
+    } else {
+        let credentials = facts.etcd_credentials()?;
+        membership::holds_kubernetes(facts.etcd()?, &credentials)
+    };
+
+    match holds_cluster {
+        Ok(false) => Ok(()),
+        Ok(true) => Err(RetryError::Transient(format!(
+            "the cluster already exists, but this host cannot reach it: etcd holds its data. If no control plane is \
+             left, and etcd is not stacked, run `kubeadm init --config {KUBEADM}` on this host"
+        ))),
+        Err(_) if bootstrap.options.ignores_unreachable_nodes => Ok(()),
+        Err(error) => Err(RetryError::Transient(format!(
+            "this host cannot tell whether etcd holds a cluster (if you are sure that it holds none, pass --found): \
+             {error:#}"
+        ))),
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs the stages of `bootstrap` in order, or lists what they would change.
+
+use anyhow::Result;
+use joinwright_model::report::Phase;
+
+use super::context::Bootstrap;
+use super::result::Stage;
+use super::{etcd, gate, init, join, kubeadm_files, labels, service};
+use crate::apply;
+use crate::apply::packages::{self, Installation};
+use crate::checks::Gate;
+use crate::kube::kubeadm::is_running;
+use crate::peer::vetoes;
+use crate::retry::RetryError;
+use crate::state::bootstrap::Begun;
+
+/// What a run would change.
+pub struct DryRun {
+    /// One line for each change.
+    pub changes: Vec<String>,
+    /// The changes to files, with secrets hidden.
+    pub diff: String,
+    /// What would be left for the user to do.
+    pub notes: Vec<String>,
+}
+
+/// Runs every stage. A node that has already joined skips those that start etcd or run kubeadm.
+pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    install_packages(bootstrap)?;
+
+    bootstrap.enter_stage(Stage::Apply)?;
+    bootstrap.apply_bundle()?;
+
+    bootstrap.enter_stage(Stage::Service)?;
+    for change in service::plan_changes(bootstrap)? {
+        change.perform()?;
+        bootstrap.record_change(change.describe());
+    }
+
+    resume_unfinished_kubeadm(bootstrap)?;
+    if !bootstrap.is_fully_joined()? {
+        init_or_join(bootstrap)?;
+    }
+    // Reports of an earlier cluster only matter to a host that might still initialise a new one.
+    vetoes::forget()?;
+
+    bootstrap.enter_stage(Stage::Verify)?;
+    bootstrap.retry(label_and_verify)
+}
+
+/// Lists what [`run`] would change, as far as that can be told without asking other hosts.
+pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
+    let planned_apply = dry_run_apply(bootstrap)?;
+    let has_unfinished_installation = packages::is_begun()?;
+
+    let mut changes = Vec::new();
+    if let Some(installation) = Installation::plan(&bootstrap.bundle)? {
+        changes.push(installation.describe());
+    } else if has_unfinished_installation {
+        changes.push(packages::GIVE_UP.to_owned());
+    }
+    for change in &planned_apply.changes {
+        changes.push(change.to_string());
+    }
+    for change in service::plan_changes(bootstrap)? {
+        changes.push(change.describe());
+    }
+    if !bootstrap.is_fully_joined()? {
+        let roles = joinwright_model::join(bootstrap.plan().node.roles.iter(), " and ");
+        changes.push(format!("join the cluster as {roles}"));
+    }
+
+    Ok(DryRun {
+        changes,
+        diff: planned_apply.diff(),
+        notes: planned_apply.notes,
+    })
+}
+
+/// Returns what `apply` would do, or the error with which it would refuse the bundle.
+fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<apply::Work> {
+    let options = apply::Options {
+        dry_run: true,
+        is_part_of_bootstrap: true,
+        ..Default::default()
+    };
+    apply::apply(bootstrap.bundle.clone(), options)
+}
+
+/// Installs the packages that the host lacks, or abandons an unfinished installation that is not needed any more.
+fn install_packages(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    let bundle = bootstrap.bundle.clone();
+    let installation = Installation::plan(&bundle)?;
+    if installation.is_none() && !packages::is_begun()? {
+        return Ok(());
+    }
+
+    bootstrap.enter_stage(Stage::Packages)?;
+    // If `apply` is going to refuse the bundle, stop before any package is installed.
+    dry_run_apply(bootstrap)?;
+
+    let change = match installation {
+        Some(installation) => installation.perform(bootstrap.options.deadline)?,
+        None => {
+            packages::give_up(bootstrap.plan())?;
+            packages::GIVE_UP.to_owned()
+        }
+    };
+    bootstrap.record_change(change);
+    Ok(())
+}
+
+/// Finishes or undoes a `kubeadm init` or `kubeadm join` that an earlier run started and did not finish.
+fn resume_unfinished_kubeadm(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    // If an earlier run was killed, the kubeadm that it started may still be running.
+    bootstrap.retry(|_| require_no_running_kubeadm())?;
+
+    let Some(operation) = bootstrap.in_progress.kubeadm else {
+        return Ok(());
+    };
+    bootstrap.enter_stage(Stage::Kubeadm)?;
+    kubeadm_files::delete_incomplete(bootstrap)?;
+    match operation {
+        Begun::Founding => init::resume(bootstrap),
+        Begun::Joining => join::finish_or_undo(bootstrap),
+    }
+}
+
+fn require_no_running_kubeadm() -> Result<(), RetryError> {
+    if is_running(&["init", "join", "reset"])? {
+        return Err(RetryError::Transient("kubeadm is running on this host".into()));
+    }
+    Ok(())
+}
+
+/// Checks the host, starts its etcd member, and then runs `kubeadm init` or `kubeadm join`.
+fn init_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
+    bootstrap.enter_stage(Stage::Host)?;
+    bootstrap.retry(|bootstrap| gate::check(bootstrap, Gate::Host, &bootstrap.expected(Phase::PreJoin)))?;
+
+    etcd::start_member(bootstrap)?;
+    if !bootstrap.plan().node.roles.runs_kubelet() {
+        return Ok(());
+    }
+
+    bootstrap.enter_stage(Stage::Kubeadm)?;
+    if init::should_run(bootstrap)? {
+        init::run(bootstrap, &[])
+    } else {
+        join::run(bootstrap)
+    }
+}
+
+/// Labels the Node and runs the final checks. The checks run even if labelling fails, and their fatal error wins.
+fn label_and_verify(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
+    let labelled = labels::add_missing(bootstrap);
+    let checked = gate::check(bootstrap, Gate::Joined, &bootstrap.expected(Phase::PostJoin));
+    if matches!(checked, Err(RetryError::Fatal(_))) {
+        return checked;
+    }
+    labelled?;
+    checked
+}

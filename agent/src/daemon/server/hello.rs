@@ -1,0 +1,139 @@
+//! Answers a check-in, in which another agent sends its host's ids.
+//!
+//! The caller is added to the peer registry. The reply tells it which other hosts have the same ids, and gives it this
+//! host's time and settings to compare with its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use joinwright_model::names::Role;
+use joinwright_model::plan::Plan;
+use time::OffsetDateTime;
+
+use super::agent::AgentServer;
+use super::refusal::Refusal;
+use super::registry::{PeerRegistry, RegisteredHost};
+use super::state::{LocalHostSnapshot, ServerMode};
+use crate::peer::protocol::{Absent, Block, Hello, Welcome};
+use crate::peer::tls::Identity;
+
+/// For how long routine check-ins reuse what was read from this host. There may be hundreds of them in a second.
+const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
+/// How many of the nodes that have not checked in are named in a reply.
+const MAX_ABSENT_NAMES: usize = 5;
+/// For how many hosts a reply lists the traffic that their firewalls block.
+const MAX_HOSTS_WITH_BLOCKED_TRAFFIC: usize = 64;
+
+/// Registers the caller, and builds the reply.
+pub async fn answer(
+    server: &AgentServer,
+    caller: &Identity,
+    caller_address: IpAddr,
+    request: Hello,
+) -> Result<Welcome, Refusal> {
+    let plan = server.plan();
+    let local_host = match recent_snapshot(server) {
+        Some(snapshot) if !request.is_check => snapshot,
+        _ => register_local_host(server).await?,
+    };
+    let is_control_plane = plan.node.roles.has(Role::ControlPlane);
+    let is_from_this_host = request.machine.boot == local_host.boot_id;
+    // If this bundle lacks a node that the caller knows, it is outdated, and its list of absent nodes may be wrong.
+    let knows_callers_nodes =
+        request.knows.iter().all(|name| server.is_in_bundle(name)) && server.is_in_bundle(&caller.name);
+
+    let mut state = server.state.lock();
+    let check_in = state.registry.check_in(RegisteredHost {
+        identity: caller.clone(),
+        machine: request.machine,
+        address: caller_address,
+        blocked_traffic: request.blocks,
+        checked_in_at: server.state.started_at.elapsed(),
+    });
+    if request.is_waiting {
+        state.waiting_peers.insert(caller.name.clone());
+    }
+
+    let mut reply = Welcome {
+        unix_time_ms: (OffsetDateTime::now_utc().unix_timestamp_nanos() / 1_000_000) as i64,
+        settings: plan.shared_settings(),
+        is_waiting: server.state.mode == ServerMode::Temporary,
+        has_joined: local_host.has_joined,
+        clashes: check_in.conflicts,
+        is_reinstalled: check_in.is_reinstalled,
+        absent: None,
+        revoked_keys: BTreeSet::new(),
+        reported: BTreeMap::new(),
+    };
+    if is_control_plane {
+        reply.revoked_keys = plan.revoked_agent_keys.iter().cloned().collect();
+        if request.is_check && (knows_callers_nodes || request.has_joined) {
+            reply.absent = Some(find_absent_nodes(plan, &state.registry));
+        }
+    }
+    if is_from_this_host {
+        reply.reported = blocked_traffic_by_node(&state.registry);
+    }
+    Ok(reply)
+}
+
+fn recent_snapshot(server: &AgentServer) -> Option<LocalHostSnapshot> {
+    let snapshot = server.state.lock().local_host.clone();
+    snapshot.filter(|snapshot| snapshot.read_at.elapsed() < MAX_SNAPSHOT_AGE)
+}
+
+/// Reads this host's ids and adds it to its own registry, so that callers are compared with this host too.
+async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, Refusal> {
+    let (machine, has_joined) = server
+        .read_host(|facts| Ok((facts.as_machine()?, facts.expected.has_joined())))
+        .await?;
+    let snapshot = LocalHostSnapshot {
+        read_at: Instant::now(),
+        boot_id: machine.boot.clone(),
+        has_joined,
+    };
+
+    let node = &server.plan().node;
+    let identity = Identity {
+        name: node.name.to_string(),
+        addresses: node.addresses.iter().collect(),
+        roles: node.roles.clone(),
+        key: String::new(),
+        is_operator: false,
+    };
+
+    let mut state = server.state.lock();
+    state.registry.check_in(RegisteredHost {
+        identity,
+        machine,
+        address: node.addresses.primary(),
+        blocked_traffic: Vec::new(),
+        checked_in_at: server.state.started_at.elapsed(),
+    });
+    state.local_host = Some(snapshot.clone());
+    Ok(snapshot)
+}
+
+/// Counts the nodes in the bundle that have not checked in here, and names the first few.
+fn find_absent_nodes(plan: &Plan, registry: &PeerRegistry) -> Absent {
+    let absent_names = plan
+        .peers
+        .iter()
+        .map(|peer| peer.name.as_str())
+        .filter(|name| !registry.contains(name));
+    Absent {
+        count: absent_names.clone().count(),
+        names: absent_names.take(MAX_ABSENT_NAMES).map(str::to_owned).collect(),
+    }
+}
+
+/// Returns the traffic that other nodes have reported as blocked by their own firewalls.
+fn blocked_traffic_by_node(registry: &PeerRegistry) -> BTreeMap<String, Vec<Block>> {
+    registry
+        .hosts()
+        .filter(|host| !host.blocked_traffic.is_empty())
+        .take(MAX_HOSTS_WITH_BLOCKED_TRAFFIC)
+        .map(|host| (host.identity.name.clone(), host.blocked_traffic.clone()))
+        .collect()
+}

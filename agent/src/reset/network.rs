@@ -1,0 +1,75 @@
+//! Plans the deletion of the files, interfaces and nftables tables that the CNI plugin and kube-proxy leave on a host.
+//!
+//! `kubeadm reset` deletes none of them.
+
+use std::path::Path;
+
+use anyhow::Result;
+use joinwright_model::join;
+
+use super::plan::RemovalPlan;
+use crate::firewall::system::netfilter;
+use crate::host::network::cni::{CONFIGS, FLANNEL_SUBNET};
+use crate::host::network::cni_links::is_cni_link;
+use crate::host::network::links::Links;
+use crate::host::{files, program};
+
+/// A CNI config that contains one of these belongs to Kubernetes. Others in the same folder may be Podman's.
+const KUBERNETES_CNI_MARKERS: [&str; 4] = ["flannel", "calico", "cilium", "\"cni0\""];
+
+/// Adds the deletions to `plan`.
+pub fn plan_cleanup(plan: &mut RemovalPlan) -> Result<()> {
+    for path in list_cni_files()? {
+        plan.add_file_deletion(&path)?;
+    }
+
+    let interfaces = list_cni_interfaces()?;
+    if !interfaces.is_empty() {
+        let description = format!("delete the interfaces {}", join(&interfaces, ", "));
+        plan.add(description, move || delete_interfaces(&interfaces));
+    }
+
+    for table in netfilter::tables().unwrap_or_default() {
+        if table.name == "kube-proxy" {
+            let description = format!("delete the nftables table {} kube-proxy", table.family);
+            plan.add(description, move || {
+                program::order("nft", &["delete", "table", table.family, "kube-proxy"])
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Lists the CNI plugins' state files, which may not exist, and their configs.
+fn list_cni_files() -> Result<Vec<String>> {
+    let mut paths = vec![FLANNEL_SUBNET.to_owned(), "/var/lib/calico/nodename".to_owned()];
+    for name in files::names(CONFIGS)? {
+        let path = format!("{CONFIGS}/{name}");
+        if !Path::new(&path).is_file() {
+            continue;
+        }
+        let text = files::required(&path)?.text;
+        if KUBERNETES_CNI_MARKERS.iter().any(|marker| text.contains(marker)) {
+            paths.push(path);
+        }
+    }
+    Ok(paths)
+}
+
+/// Lists the CNI plugins' interfaces. OVN's are left out, because the host itself may use them.
+fn list_cni_interfaces() -> Result<Vec<String>> {
+    let interfaces = Links::read()?.interfaces.into_iter();
+    Ok(interfaces
+        .filter(|name| is_cni_link(name) && !name.starts_with("ovn"))
+        .collect())
+}
+
+/// Deletes those of the interfaces that still exist. Many disappear with their pod, or with the other end of a veth.
+fn delete_interfaces(names: &[String]) -> Result<()> {
+    for name in names {
+        if list_cni_interfaces()?.contains(name) {
+            program::order("ip", &["link", "delete", name])?;
+        }
+    }
+    Ok(())
+}
