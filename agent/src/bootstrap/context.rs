@@ -120,7 +120,7 @@ impl<'a> Bootstrap<'a> {
             .map_err(RetryError::into_resumable_error)
     }
 
-    /// Does what the `apply` command does, and adds its changes and notes to the result.
+    /// Does what the `apply` command does. Prints its changes and notes, and adds them to the result.
     pub(super) fn apply_bundle(&mut self) -> Result<()> {
         let options = apply::Options {
             is_part_of_bootstrap: true,
@@ -129,9 +129,11 @@ impl<'a> Bootstrap<'a> {
         let applied = apply::apply(self.bundle.clone(), options)?;
 
         if !applied.changes.is_empty() {
-            tell(&format!("made {}", count(applied.changes.len(), "change")));
+            tell(&format!("made {}:", count(applied.changes.len(), "change")));
         }
         for change in &applied.changes {
+            // A change's description names a file, and never quotes its content.
+            tell(&format!("  {change}"));
             self.result.changes.push(change.to_string());
         }
         for note in &applied.notes {

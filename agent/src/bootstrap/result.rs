@@ -64,6 +64,8 @@ pub struct BootstrapResult {
     pub notes: Vec<String>,
     /// The report of the last checks that ran.
     pub report: Option<Report>,
+    /// Whether the node had finished joining before this run. Only the text output uses it.
+    pub was_already_joined: bool,
     started_at: OffsetDateTime,
     /// `None` while the run is in progress.
     completion: Option<Completion>,
@@ -85,6 +87,7 @@ impl BootstrapResult {
             changes: Vec::new(),
             notes: Vec::new(),
             report: None,
+            was_already_joined: false,
             started_at: OffsetDateTime::now_utc(),
             completion: None,
         }

@@ -37,8 +37,11 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         bootstrap.record_change(change.describe());
     }
 
+    let had_unfinished_kubeadm = bootstrap.in_progress.kubeadm.is_some();
     resume_unfinished_kubeadm(bootstrap)?;
-    if !bootstrap.is_fully_joined()? {
+    if bootstrap.is_fully_joined()? {
+        bootstrap.result.was_already_joined = !had_unfinished_kubeadm;
+    } else {
         init_or_join(bootstrap)?;
     }
     // Reports of an earlier cluster only matter to a host that might still initialise a new one.

@@ -7,6 +7,7 @@ use anyhow::Result;
 use joinwright_common::exit::Exit;
 use joinwright_common::output::{Format, Output, print, tell};
 use joinwright_common::report_text::{self, Style};
+use joinwright_model::count;
 
 use crate::bootstrap::{self, Bootstrap, BootstrapResult, Options};
 use crate::bundle::Bundle;
@@ -83,7 +84,7 @@ fn print_dry_run(arguments: &Arguments, options: Options) -> Result<Exit> {
         &dry_run.notes,
         Some(dry_run.diff),
         arguments.output,
-        "this node has joined",
+        "this node already agrees with its bundle",
     )
 }
 
@@ -100,12 +101,14 @@ fn format_result(result: &BootstrapResult, succeeded: bool) -> String {
     text
 }
 
-/// Sums up a run that succeeded.
+/// Sums up a run that succeeded. The changes themselves were printed as they were made.
 fn closing_line(node: &str, result: &BootstrapResult) -> String {
-    if result.changes.is_empty() {
-        format!("No change: {node} has joined.\n")
-    } else {
+    if !result.was_already_joined {
         format!("{node} has joined.\n")
+    } else if result.changes.is_empty() {
+        format!("No change: {node} already agreed with its bundle.\n")
+    } else {
+        format!("Made {} on {node}.\n", count(result.changes.len(), "change"))
     }
 }
 
@@ -113,4 +116,27 @@ fn closing_line(node: &str, result: &BootstrapResult) -> String {
 fn report_error(error: &anyhow::Error) {
     log::error!("bootstrap: {error:#}");
     tell(&format!("error: {error:#}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_run_that_joins_the_node_says_that_it_has_joined() {
+        let mut result = BootstrapResult::start();
+        result.node = Some("w1".to_owned());
+        result.was_already_joined = true;
+        assert_eq!(
+            format_result(&result, true),
+            "No change: w1 already agreed with its bundle.\n"
+        );
+
+        result.changes = vec!["create /a".to_owned(), "create /b".to_owned()];
+        assert_eq!(format_result(&result, true), "Made 2 changes on w1.\n");
+
+        result.was_already_joined = false;
+        assert_eq!(format_result(&result, true), "w1 has joined.\n");
+        assert_eq!(format_result(&result, false), "");
+    }
 }
