@@ -188,6 +188,18 @@ fn a_change_of_roles_does_not_name_the_settings_that_depend_on_roles() {
 }
 
 #[test]
+fn etcd_endpoints_are_named_only_for_an_external_etcd() {
+    let etcd = "etcd: {mode: external, endpoints: ['https://192.0.2.1:2379'], caFile: /a, certFile: /b, keyFile: /c}";
+    let external = edited(", etcd", "") + etcd;
+    let moved = external.replace("192.0.2.1", "192.0.2.2");
+    assert_only_settings(&external, &moved, &["etcd.endpoints: cp1, cp2, cp3"]);
+
+    let e1 = "  - {name: e1, address: 198.51.100.31, roles: etcd}\n";
+    let summary = summary_of_edit(CLUSTER, &(edited("podSubnet:", "cni: calico\n  podSubnet:") + e1));
+    assert!(!summary.concat().contains("etcd.endpoints"), "{summary:#?}");
+}
+
+#[test]
 fn changes_that_no_key_explains_are_listed_by_file_beside_those_that_one_does() {
     let project = Project::rendered(&format!("{CLUSTER}pki: {{validity: 10d}}"));
     project.write(

@@ -1,12 +1,12 @@
 //! Traces the differences between a node's old and new node.json to keys of the cluster file.
 //!
-//! Each difference that is traced is copied from the new plan into a copy of the old one. If the two still differ at the
-//! end, node.json is listed as a changed file. So a field that this module does not know is never overlooked.
+//! Each difference that is traced is copied from the new plan into a copy of the old one. If the two still differ at
+//! the end, node.json is listed as a changed file. So a field that this module does not know is never overlooked.
 
 use joinwright_model::bundle::MANIFEST;
 use joinwright_model::cni::Cni;
 use joinwright_model::immutable;
-use joinwright_model::names::Role;
+use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::plan::{EtcdMember, Plan};
 use joinwright_model::versions::{Kubeadm, Version};
 
@@ -212,7 +212,7 @@ impl PlanComparison<'_> {
         changes.trace("etcd.snapshots", &mut updated.snapshots, &new.snapshots);
 
         let was_and_is_etcd_client = !updated.endpoints.is_empty() && !new.endpoints.is_empty();
-        if was_and_is_etcd_client {
+        if new.mode == EtcdMode::External && was_and_is_etcd_client {
             changes.trace("etcd.endpoints", &mut updated.endpoints, &new.endpoints);
             changes.trace("etcd.caFile", &mut updated.client.ca, &new.client.ca);
             changes.trace("etcd.certFile", &mut updated.client.cert, &new.client.cert);
