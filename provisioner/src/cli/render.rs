@@ -275,7 +275,7 @@ impl<'a> Render<'a> {
 
     /// Writes the journal, the secrets, the lock file and the output folder.
     ///
-    /// They are written in this order, so that after a crash neither the lock file nor a bundle refers to a lost secret.
+    /// The order ensures that after a crash, neither the lock file nor a bundle refers to a lost secret.
     fn write(&mut self, update: &OutputUpdate) -> Result<()> {
         let project = self.project;
         update.check_no_keys_are_lost()?;

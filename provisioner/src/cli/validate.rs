@@ -112,7 +112,7 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
     Ok(())
 }
 
-/// Finds a dotted key such as `network.podSubnet` in the document. If it is absent, finds the nearest enclosing section.
+/// Finds a dotted key such as `network.podSubnet` in the document, or else the nearest section that encloses it.
 fn locate_key(document: &Value, key: &str) -> Place {
     let mut value = document;
     let mut location = Place::line(document.line);

@@ -83,7 +83,7 @@ impl<'a> Credentials<'a> {
         self.secrets.is_none()
     }
 
-    /// The token for `kubeadm join`. `None` unless the cluster file asks for one, as its holder can join under any name.
+    /// The token for `kubeadm join`. `None` unless the cluster file asks for one: its holder can join as any node.
     pub fn bootstrap_token(&self) -> Option<&str> {
         if !self.has_bootstrap_token {
             return None;

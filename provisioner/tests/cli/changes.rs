@@ -48,6 +48,10 @@ fn with_kubelet(fields: &str) -> String {
     format!("{CLUSTER}kubeadm: {{kubeletConfiguration: {{{fields}}}}}\n")
 }
 
+fn with_w1_kubelet(fields: &str) -> String {
+    edited("[worker]", &format!("[worker], kubeletConfiguration: {{{fields}}}"))
+}
+
 fn with_cluster_configuration(cluster_file: &str, fields: &str) -> String {
     format!("{cluster_file}kubeadm: {{clusterConfiguration: {{{fields}}}}}\n")
 }
@@ -85,7 +89,7 @@ fn refused_edits() -> Vec<RefusedEdit> {
             .starting_from(with_api_server_flags("encryption-provider-config: /a")),
 
         edit("cgroupDriver", ALL_NODES, with_kubelet("cgroupDriver: cgroupfs")),
-        edit("cpuManagerPolicy", "w1", edited("[worker]", "[worker], kubeletConfiguration: {cpuManagerPolicy: static}")),
+        edit("cpuManagerPolicy", "w1", with_w1_kubelet("cpuManagerPolicy: static")),
         edit("clusterDomain", ALL_NODES, with_kubelet("clusterDomain: a.example")),
         edit("memoryManagerPolicy", ALL_NODES, with_kubelet("memoryManagerPolicy: Static")),
         edit("staticPodPath", CONTROL_PLANES, with_kubelet("staticPodPath: /srv/pods")),

@@ -25,7 +25,7 @@ impl Lock {
 
     /// The cluster id that etcd derives from its initial members. `None` unless joinwright starts etcd under systemd.
     ///
-    /// etcd hashes each member's peer URL and the token into a member id, and the sorted member ids into the cluster id.
+    /// etcd hashes each member's peer URL and the token into a member id, and the sorted ids into the cluster id.
     pub fn initial_etcd_cluster_id(&self) -> Option<u64> {
         let is_adopted = self.founder.is_none();
         if is_adopted {
