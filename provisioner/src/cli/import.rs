@@ -9,7 +9,7 @@ use joinwright_common::output::{Format, Output, print, versioned};
 use joinwright_common::report_text::{self, Style};
 use serde_json::json;
 
-use crate::import::collect::{Collected, collect};
+use crate::import::collect::{CollectedFiles, collect};
 use crate::import::{Imported, import};
 
 const SUPPORTED_INPUTS: &str = "Ansible inventories, kubeadm's configs, `kubectl get nodes` as JSON or YAML, etcd's \
@@ -52,7 +52,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 }
 
 /// Builds the error for an import that can use none of its files. It says why for the first few.
-fn no_usable_input_error(collected: &Collected) -> anyhow::Error {
+fn no_usable_input_error(collected: &CollectedFiles) -> anyhow::Error {
     let mut reasons = collected.unread.clone();
     for source in &collected.sources {
         if source.is_named
