@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::words;
+use super::values;
 use crate::firewall::rules::ruleset::{Key, Test};
 
 #[derive(Debug, Default)]
@@ -56,15 +56,15 @@ impl Ipsets {
             let one_port = |value: &&str| {
                 let (protocol, number) = value.split_once(':').unwrap_or(("", value));
                 let protocol =
-                    words::number(protocol, words::PROTOCOLS).map_or(Test::Always(true), |it| Key::Protocol.is(it));
+                    values::number(protocol, values::PROTOCOLS).map_or(Test::Always(true), |it| Key::Protocol.is(it));
                 Test::All(vec![
                     protocol,
-                    words::plain_number(number).map_or(Test::Unknown, |number| port.is(number)),
+                    values::plain_number(number).map_or(Test::Unknown, |number| port.is(number)),
                 ])
             };
             match kind {
                 "ip" | "net" => {
-                    let spans = values.iter().map(|value| Some(words::addresses(value)?.1));
+                    let spans = values.iter().map(|value| Some(values::addresses(value)?.1));
                     spans
                         .collect::<Option<_>>()
                         .map_or(Test::Unknown, |spans| address.within(spans))

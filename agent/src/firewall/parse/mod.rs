@@ -6,4 +6,4 @@ pub mod iptables;
 pub mod nft;
 pub mod nft_file;
 pub mod ufw;
-pub mod words;
+mod values;

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::budget::{Budget, TooIntricate};
-use super::flow::{Direction, Flow, Leg, Stage};
 use super::outcome::{Outcome, Stop};
-use super::packet_set::PacketSet;
-use super::packets::{Marks, Packets, Scene, gather};
-use super::ruleset::{Base, Hook, Ruleset, Table};
-use super::walk::{Mode, Walk};
+use super::traversal::{Mode, Walk};
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::flow::{Direction, Flow, Leg, Stage};
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::packets::{Marks, Packets, Scene, gather};
+use crate::firewall::rules::ruleset::{Base, Hook, Ruleset, Table};
 
 const CONNTRACK_PRIORITY: i64 = -200;
 /// What kube-proxy puts on a packet that it sends on to a pod.

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use ipnet::IpNet;
 use joinwright_model::net::HasFamily;
 
-use super::budget::{Budget, TooIntricate};
 use super::naming::zone_of;
-use super::ranges::Ranges;
-use super::ruleset::{Action, Fate, ICMP, Key, Rule, Step, Table, Test, Value};
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::{Action, Fate, ICMP, Key, Rule, Step, Table, Test, Value};
 
 fn tests_port(test: &Test) -> bool {
     match test {

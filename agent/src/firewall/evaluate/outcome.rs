@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use super::budget::{Budget, TooIntricate};
-use super::flow::Leg;
-use super::packet_set::PacketSet;
-use super::packets::{Packets, Spot};
-use super::ranges::Ranges;
-use super::ruleset::Fate;
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::flow::Leg;
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::packets::{Packets, Spot};
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::Fate;
 
 /// How many rules of a long list are named.
 const MAX_NAMED_RULES: usize = 8;

@@ -1,13 +1,13 @@
 //! The owner's bans on a need's traffic, and keeping our rules from lifting them.
 
-use super::budget::{Budget, TooIntricate};
-use super::flow::{CLIENTS, Direction, Flow, PORTS, SERVERS};
 use super::need::Need;
-use super::opening::Opening;
 use super::outcome::{ListedRule, Stop, packets_of};
-use super::packet_set::PacketSet;
-use super::ranges::Ranges;
-use super::ruleset::{Hook, Key, Ruleset};
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::flow::{CLIENTS, Direction, Flow, PORTS, SERVERS};
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::{Hook, Key, Ruleset};
 
 /// How many rules one opening may be cut into, to leave out banned addresses.
 const MAX_PARTS: usize = 256;

@@ -7,7 +7,7 @@ use joinwright_model::net::Family;
 use joinwright_model::text_file::TextFile;
 use roxmltree::{Document, Node};
 
-use super::words;
+use super::values;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{
     Action, Backend, Base, Fate, Hook, ICMP, Key, Origin, Rule, Side, Step, Table, Test, Value, state,
@@ -61,7 +61,7 @@ fn rule(text: impl Into<String>, test: Test, action: Action) -> Rule {
 fn has_address(key: Key, texts: &[&str]) -> Test {
     let Some(spans) = texts
         .iter()
-        .map(|text| words::addresses(text))
+        .map(|text| values::addresses(text))
         .collect::<Option<Vec<_>>>()
     else {
         return Test::Unknown;
@@ -138,11 +138,11 @@ impl Builder<'_> {
         let protocol = |attribute| {
             let number = node
                 .attribute(attribute)
-                .and_then(|name| words::number(name, words::PROTOCOLS));
+                .and_then(|name| values::number(name, values::PROTOCOLS));
             number.map_or(Test::Unknown, |number| Key::Protocol.is(number))
         };
         let port = |key: Key| {
-            let span = node.attribute("port").and_then(|text| words::ports(text, '-'));
+            let span = node.attribute("port").and_then(|text| values::ports(text, '-'));
             Test::All(vec![
                 protocol("protocol"),
                 span.map_or(Test::Unknown, |(first, last)| key.within(Ranges::between(first, last))),

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use super::ban::{is_blocklist, is_zone_target, only_fate};
-use super::budget::TooIntricate;
 use super::naming::zone_of;
 use super::outcome::{ListedRule, Stop};
-use super::packet_set::PacketSet;
-use super::packets::{Packets, Scene, Spot, gather};
-use super::ruleset::{Action, Fate, Rule, Step, Table, Test};
+use crate::firewall::rules::budget::TooIntricate;
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::packets::{Packets, Scene, Spot, gather};
+use crate::firewall::rules::ruleset::{Action, Fate, Rule, Step, Table, Test};
 
 /// A file of rules may hold a loop, which the kernel would refuse.
 const MAX_DEPTH: usize = 64;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::words;
+use super::values;
 use crate::firewall::rules::kube_proxy::leads_to_a_pod;
 use crate::firewall::rules::ranges;
 use crate::firewall::rules::ranges::Ranges;
@@ -63,7 +63,7 @@ fn constant(json: &Json, names: &[(&str, u128)]) -> Option<u128> {
     match json {
         Json::Number(number) => number.as_u64().map(u128::from),
         Json::Bool(exists) => Some((*exists).into()),
-        Json::String(text) => words::number(text, names).or_else(|| text.parse().ok().map(ranges::number)),
+        Json::String(text) => values::number(text, names).or_else(|| text.parse().ok().map(ranges::number)),
         Json::Array(flags) => flags
             .iter()
             .try_fold(0, |bits, flag| Some(bits | constant(flag, names)?)),
@@ -74,7 +74,7 @@ fn constant(json: &Json, names: &[(&str, u128)]) -> Option<u128> {
 fn span(json: &Json, names: &[(&str, u128)]) -> Option<(u128, u128)> {
     match only_entry(json) {
         Some(("range", ends)) => constant(&ends[0], names).zip(constant(&ends[1], names)),
-        Some(("prefix", net)) => Some(words::addresses(&format!("{}/{}", text(&net["addr"]), net["len"]))?.1),
+        Some(("prefix", net)) => Some(values::addresses(&format!("{}/{}", text(&net["addr"]), net["len"]))?.1),
         _ if json == "*" => Some((0, u128::MAX)),
         _ => constant(json, names).map(|number| (number, number)),
     }
@@ -124,17 +124,17 @@ fn payload(header: &str, field: &str, implied: &mut Vec<Test>) -> Operand {
         _ => {}
     }
     implied.extend(
-        words::number(header, words::PROTOCOLS)
+        values::number(header, values::PROTOCOLS)
             .filter(|_| header != "ip")
             .map(|it| Key::Protocol.is(it)),
     );
     match (header, field) {
         ("ip" | "ip6", "saddr") => of(Key::Source),
         ("ip" | "ip6", "daddr") => of(Key::Destination),
-        ("ip", "protocol") | ("ip6", "nexthdr") => Operand::Number(Value::Of(Key::Protocol), words::PROTOCOLS),
+        ("ip", "protocol") | ("ip6", "nexthdr") => Operand::Number(Value::Of(Key::Protocol), values::PROTOCOLS),
         (_, "sport") => of(Key::SourcePort),
         (_, "dport") => of(Key::DestinationPort),
-        ("tcp", "flags") => Operand::Number(Value::Of(Key::TcpFlags), words::TCP_FLAGS),
+        ("tcp", "flags") => Operand::Number(Value::Of(Key::TcpFlags), values::TCP_FLAGS),
         ("ether", "type") => meta("protocol", true),
         _ => UNKNOWN,
     }
@@ -144,7 +144,7 @@ fn meta(key: &str, is_ip_table: bool) -> Operand {
     match key {
         "iif" | "iifname" => Operand::Interface(Side::In),
         "oif" | "oifname" => Operand::Interface(Side::Out),
-        "l4proto" => Operand::Number(Value::Of(Key::Protocol), words::PROTOCOLS),
+        "l4proto" => Operand::Number(Value::Of(Key::Protocol), values::PROTOCOLS),
         "nfproto" if is_ip_table => Operand::Number(Value::Of(Key::Version), &[("ipv4", 4), ("ipv6", 6)]),
         "protocol" => Operand::Number(
             Value::Of(Key::Version),
@@ -168,7 +168,7 @@ fn meta(key: &str, is_ip_table: bool) -> Operand {
 fn connection(body: &Json, implied: &mut Vec<Test>) -> Operand {
     let (key, of) = (text(&body["key"]), |key| Operand::Number(Value::Of(key), &[]));
     if key == "state" {
-        return Operand::Number(Value::Of(Key::State), words::STATES);
+        return Operand::Number(Value::Of(Key::State), values::STATES);
     }
     implied.push(Test::is_tracked());
     let (header, field) = key.split_once(' ').unwrap_or(("", key));
@@ -189,8 +189,8 @@ fn connection(body: &Json, implied: &mut Vec<Test>) -> Operand {
 fn route_lookup(body: &Json) -> Operand {
     let of_source = items(&body["flags"]).iter().any(|flag| flag == "saddr");
     match text(&body["result"]) {
-        "type" if of_source => Operand::Number(Value::Of(Key::SourceType), words::ADDRESS_TYPES),
-        "type" => Operand::Number(Value::Of(Key::DestinationType), words::ADDRESS_TYPES),
+        "type" if of_source => Operand::Number(Value::Of(Key::SourceType), values::ADDRESS_TYPES),
+        "type" => Operand::Number(Value::Of(Key::DestinationType), values::ADDRESS_TYPES),
         // Every flow arrives on the interface that leads back to its source.
         "oif" | "check" if of_source => Operand::Number(Value::Number(1), &[]),
         _ => UNKNOWN,

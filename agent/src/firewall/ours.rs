@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use joinwright_model::net::Family;
 
-use super::flow::Direction;
-use super::opening::{COMMENT, Opening, Part};
-use super::packets::Spot;
-use super::ranges::Ranges;
-use super::ruleset::{Action, Backend, Key, Origin, Rule, Ruleset, Table};
-use super::site::{Placed, Position, Site};
 use crate::firewall::parse::ipset::Ipsets;
 use crate::firewall::parse::{iptables, ufw};
+use crate::firewall::rules::flow::Direction;
+use crate::firewall::rules::opening::{COMMENT, Opening, Part};
+use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::{Action, Backend, Key, Origin, Rule, Ruleset, Table};
+use crate::firewall::rules::site::{Placed, Position, Site};
 
 /// The addresses, protocol and ports of a rule. ufw and firewalld list our rules with no comment to know them by.
 fn traffic(rule: &Rule) -> [Ranges; 5] {

@@ -1,9 +1,9 @@
 //! A rule in the terms of whoever manages it.
 
 use super::outcome::Stop;
-use super::packets::Spot;
-use super::ruleset::{Backend, Fate, Origin, Ruleset, Table};
 use crate::firewall::parse::ufw;
+use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::ruleset::{Backend, Fate, Origin, Ruleset, Table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Manager<'a> {

@@ -5,7 +5,7 @@ use joinwright_model::net::Family;
 use joinwright_model::systemd::words as split_words;
 
 use super::ipset::Ipsets;
-use super::words;
+use super::values;
 use crate::firewall::rules::kube_proxy::leads_to_a_pod;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{
@@ -117,8 +117,8 @@ fn short_name(option: &str) -> &str {
 /// `VALUE[/MASK]`
 fn mark(text: &str) -> Option<(u128, Option<u128>)> {
     match text.split_once('/') {
-        Some((value, mask)) => Some((words::plain_number(value)?, Some(words::plain_number(mask)?))),
-        None => Some((words::plain_number(text)?, None)),
+        Some((value, mask)) => Some((values::plain_number(value)?, Some(values::plain_number(mask)?))),
+        None => Some((values::plain_number(text)?, None)),
     }
 }
 
@@ -126,7 +126,7 @@ fn states(list: &str) -> Option<Test> {
     let state = |name: &str| match name {
         "DNAT" => Some(Test::All(vec![Test::is_tracked(), Key::IsTranslated.is(true)])),
         "SNAT" => Some(Test::Unknown),
-        _ => Some(Key::State.is(words::number(name, words::STATES)?)),
+        _ => Some(Key::State.is(values::number(name, values::STATES)?)),
     };
     list.split(',').map(state).collect::<Option<_>>().map(Test::Any)
 }
@@ -136,21 +136,21 @@ fn test(setting: &Setting<'_>, module: &str, all: &[Setting<'_>], sets: &Ipsets)
     let value = setting.values.first().copied().unwrap_or_default();
     let list = |item: &dyn Fn(&str) -> Option<(u128, u128)>| value.split(',').map(item).collect::<Option<Ranges>>();
     let (ports, addresses) = (
-        || list(&|it| words::ports(it, ':')),
-        || list(&|it| Some(words::addresses(it)?.1)),
+        || list(&|it| values::ports(it, ':')),
+        || list(&|it| Some(values::addresses(it)?.1)),
     );
-    let types = || list(&|it| words::number(it, words::ADDRESS_TYPES).map(|kind| (kind, kind)));
+    let types = || list(&|it| values::number(it, values::ADDRESS_TYPES).map(|kind| (kind, kind)));
     let flags = |mask, set| {
         Some(
             Value::Of(Key::TcpFlags)
-                .masked(words::bits(mask, words::TCP_FLAGS)?)
-                .is(words::bits(set, words::TCP_FLAGS)?),
+                .masked(values::bits(mask, values::TCP_FLAGS)?)
+                .is(values::bits(set, values::TCP_FLAGS)?),
         )
     };
     let if_tracked = |test: Test| Some(Test::All(vec![Test::is_tracked(), test.negated(setting.negated)]));
     let test = match setting.name {
         "-p" if ["all", "0"].contains(&value) => Test::Always(true),
-        "-p" => Key::Protocol.is(words::number(value, words::PROTOCOLS)?),
+        "-p" => Key::Protocol.is(values::number(value, values::PROTOCOLS)?),
         "-s" => Key::Source.within(addresses()?),
         "-d" => Key::Destination.within(addresses()?),
         "-i" => Test::interface(Side::In, value, '+'),
@@ -205,7 +205,7 @@ fn mark_target(own: Key, options: &[&Setting<'_>]) -> Step {
     let mask = |name: &str| {
         option(name)
             .or(option("--mask"))
-            .and_then(words::plain_number)
+            .and_then(values::plain_number)
             .unwrap_or(WHOLE_MARK)
     };
     let change = |key, cleared: u128, flipped| Value::bits(|a, b| a ^ b, Value::Of(key).masked(!cleared), flipped);

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use joinwright_model::join;
 
-use super::budget::{Budget, TooIntricate};
-use super::flow::{CLIENTS, Direction, Flow, Leg, PORTS, Region};
-use super::opening::{Opening, Part};
 use super::outcome::{Stop, packets_of};
-use super::packet_set::PacketSet;
-use super::ranges;
-use super::ranges::Ranges;
-use super::ruleset::Ruleset;
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::flow::{CLIENTS, Direction, Flow, Leg, PORTS, Region};
+use crate::firewall::rules::opening::{Opening, Part};
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::ranges;
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::Ruleset;
 
 /// How many bans are named, and how many other rules.
 const MAX_OBSTACLES: usize = 32;
