@@ -1,7 +1,22 @@
 //! The host's firewall: reads its rules, works out what they let through, and edits them.
+//!
+//! `parse` turns what nftables, iptables, ufw and firewalld print or store into one `Ruleset`, whose types are in
+//! `rules`. `evaluate` passes the traffic that the cluster requires through that ruleset, as the kernel would, and
+//! returns the rules that block it. The checks report those rules. `apply` then chooses an `AllowRule` to get past
+//! each one, tries it on a copy of the ruleset, and adds it with `system`. It opens only what a default closes: a ban,
+//! which is a rule of the administrator's that drops packets by the other host's address, stays in force.
 
+/// Works out what a ruleset does with traffic.
 pub mod evaluate;
+/// Finds the rules that joinwright added among all those of a ruleset.
+//@rename joinwright_rules
 pub mod ours;
+/// Parses each firewall's own format.
 pub mod parse;
+/// The types for rules, traffic and sets of packets.
 pub mod rules;
+/// Talks to the host's firewall, and records the rules that joinwright added.
 pub mod system;
+/// Rulesets and flows that the unit tests share.
+#[cfg(test)]
+mod test_fixtures;

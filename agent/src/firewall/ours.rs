@@ -1,79 +1,103 @@
-//! Finding our own rules among those that a firewall lists.
+//! Finds the rules that joinwright added among all those that a firewall lists.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use joinwright_model::net::Family;
 
-use crate::firewall::parse::ipset::Ipsets;
-use crate::firewall::parse::{iptables, ufw};
-use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::opening::{COMMENT, Opening, Part};
-use crate::firewall::rules::packets::Spot;
-use crate::firewall::rules::ranges::Ranges;
-use crate::firewall::rules::ruleset::{Action, Backend, Key, Origin, Rule, Ruleset, Table};
-use crate::firewall::rules::site::{Placed, Position, Site};
+use super::parse::ipset::Ipsets;
+use super::parse::{iptables, ufw};
+use super::rules::condition::Key;
+use super::rules::flow::Direction;
+use super::rules::opening::{COMMENT, Opening, Part};
+use super::rules::packets::Spot;
+use super::rules::ranges::Ranges;
+use super::rules::ruleset::{Action, Backend, Origin, Rule, Ruleset, Table};
+use super::rules::site::{Placed, Position, Site};
 
-/// The addresses, protocol and ports of a rule. ufw and firewalld list our rules with no comment to know them by.
-fn traffic(rule: &Rule) -> [Ranges; 5] {
-    let keys = [
-        Key::Source,
-        Key::Destination,
-        Key::Protocol,
-        Key::SourcePort,
-        Key::DestinationPort,
-    ];
-    // iptables leaves out a test for any address.
-    let is_any = |values: &Ranges| matches!(values.spans(), [(0, last)] if *last >= u32::MAX.into());
-    keys.map(|key| {
-        Some(rule.listed(key))
-            .filter(|values| !is_any(values))
-            .unwrap_or_default()
-    })
+/// The addresses, protocol and ports that a rule matches, each empty if the rule matches any. Rules are recognised by
+/// these, because ufw and firewalld do not pass joinwright's comment on to the kernel.
+#[derive(PartialEq, Eq, Hash)]
+struct MatchedTraffic([Ranges; 5]);
+
+impl MatchedTraffic {
+    fn from_rule(rule: &Rule) -> Self {
+        let fields = [
+            Key::Source,
+            Key::Destination,
+            Key::Protocol,
+            Key::SourcePort,
+            Key::DestinationPort,
+        ];
+        Self(fields.map(|field| listed_values_unless_any(rule, field)))
+    }
 }
 
-/// The chain of `table` that holds such a rule, if this is its table.
+/// The values that `rule` lists for `field`. A list of every address counts as none, because iptables leaves it out.
+fn listed_values_unless_any(rule: &Rule, field: Key) -> Ranges {
+    let values = rule.listed(field);
+    match values.spans() {
+        [(0, last)] if *last >= u32::MAX.into() => Ranges::default(),
+        _ => values,
+    }
+}
+
+/// The index of the chain in `table` that would hold `placed`. `None` if the rule does not belong in this table.
+//@rename find_chain
 pub fn chain_for(table: &Table, placed: &Placed) -> Option<usize> {
-    let Placed { site, opening } = placed;
-    let is_live = table.origin == Origin::Kernel;
-    let is_right_time = matches!(site, Site::Ufw { .. }) || site.is_for_boot() != is_live;
-    if !is_right_time || !table.sees(opening.family) {
+    let rule = &placed.opening;
+    let is_live_table = table.origin == Origin::Kernel;
+    let is_live_rule = !placed.site.is_for_boot();
+    let is_both_live_and_saved = matches!(placed.site, Site::Ufw { .. });
+    if is_live_rule != is_live_table && !is_both_live_and_saved {
         return None;
     }
-    match site {
-        Site::Firewalld { .. } if opening.way != Direction::In || opening.part != Part::Requests => None,
-        Site::Firewalld { zone, position, .. } => {
-            let part = match position {
-                _ if !is_live => "allow",
-                Position::Last => "post",
-                _ => "pre",
-            };
-            table
-                .position(&format!("filter_IN_{zone}_{part}"))
-                .or(table.position(&format!("IN_{zone}_{part}")))
+    if !table.handles_family(rule.family) {
+        return None;
+    }
+
+    match &placed.site {
+        Site::Firewalld { zone, position, .. } if rule.way == Direction::In && rule.part == Part::Requests => {
+            find_rich_rule_chain(table, zone, position)
         }
-        Site::Ufw { .. } if matches!(table.origin, Origin::File(_)) => None,
-        Site::Ufw { .. } => table.position(&format!("{}-user-{}", ufw::stem(opening.family), ufw::way(opening.way))),
+        Site::Ufw { .. } if !matches!(table.origin, Origin::File(_)) => {
+            let prefix = ufw::stem(rule.family);
+            table.position(&format!("{prefix}-user-{}", ufw::way(rule.way)))
+        }
         Site::Nftables {
             family,
             table: name,
             chain,
             ..
-        } => {
-            let is_here = table.backend == Backend::Nftables && table.family == *family && table.name == *name;
-            table.position(chain).filter(|_| is_here)
+        } if table.backend == Backend::Nftables && table.family == *family && table.name == *name => {
+            table.position(chain)
         }
         Site::Iptables {
             backend,
             table: name,
             chain,
             ..
-        } => table
-            .position(chain)
-            .filter(|_| table.backend == *backend && table.name == *name),
+        } if table.backend == *backend && table.name == *name => table.position(chain),
+        _ => None,
     }
 }
 
-fn bears_our_comment(rule: &Rule, placed: &Placed) -> bool {
+/// The index of the chain that holds joinwright's rich rules in a firewalld zone.
+fn find_rich_rule_chain(table: &Table, zone: &str, position: &Position) -> Option<usize> {
+    // The table that is built from firewalld's files has all of a zone's rules in one chain.
+    let suffix = if table.origin != Origin::Kernel {
+        "allow"
+    } else if *position == Position::Last {
+        "post"
+    } else {
+        "pre"
+    };
+    table
+        .position(&format!("filter_IN_{zone}_{suffix}"))
+        .or(table.position(&format!("IN_{zone}_{suffix}")))
+}
+
+/// Whether `rule` has the comment that `placed` was added with. ufw and firewalld list none, so any will do there.
+fn has_expected_comment(rule: &Rule, placed: &Placed) -> bool {
     match placed.site {
         Site::Nftables { .. } => rule.comment == Some(placed.opening.nft_comment()),
         Site::Iptables { .. } => rule.comment.as_deref() == Some(COMMENT),
@@ -81,64 +105,21 @@ fn bears_our_comment(rule: &Rule, placed: &Placed) -> bool {
     }
 }
 
-/// A line of `iptables-save` that is a rule of ours, however it is spelled.
-pub struct IptablesLine {
-    chain: String,
-    traffic: [Ranges; 5],
-}
-
-impl IptablesLine {
-    pub fn parse(line: &str, family: Family) -> Option<Self> {
-        if !line.contains(COMMENT) {
-            return None;
-        }
-        let chain = line
-            .split_whitespace()
-            .skip_while(|word| !word.starts_with('-'))
-            .nth(1)?;
-        let text = format!("*filter\n:{chain} -\n{line}");
-        let tables = iptables::tables(&text, Backend::IptablesNft, &Origin::Kernel, family, &Ipsets::default()).ok()?;
-        let rule = tables.first()?.chains.iter().find_map(|chain| chain.rules.first())?;
-        let is_ours = rule.comment.as_deref() == Some(COMMENT) && rule.plain_action() == Some(Action::Accept);
-        is_ours.then(|| Self {
-            chain: chain.to_owned(),
-            traffic: traffic(rule),
-        })
-    }
-
-    pub fn is(&self, chain: &str, opening: &Opening) -> bool {
-        self.chain == chain && self.traffic == traffic(&opening.as_rule())
-    }
-}
-
-/// Where the rules of a ledger stand. That includes what a boot has loaded from its saved rules, and what the owner has
-/// saved of its live ones.
-pub fn find(rules: &Ruleset, owned: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<Spot>> {
-    let mut by_chain = BTreeMap::<_, HashMap<_, Vec<Placed>>>::new();
-    let loaded: Vec<_> = owned.iter().filter_map(Placed::live_twin).collect();
-    let is_saved: BTreeSet<_> = loaded.iter().map(Placed::identity).collect();
-    for (position, table) in rules.tables.iter().enumerate() {
-        let unsaved = owned.iter().filter(|placed| !is_saved.contains(&placed.identity()));
-        let saved_by_owner: Vec<_> = match &table.origin {
-            Origin::File(path) => unsaved.filter_map(|placed| placed.saved_twin(path)).collect(),
-            _ => Vec::new(),
-        };
-        for placed in owned.iter().chain(&loaded).chain(&saved_by_owner) {
-            if let Some(chain) = chain_for(table, placed) {
-                let by_traffic = by_chain.entry((position, chain)).or_default();
-                by_traffic
-                    .entry(traffic(&placed.opening.as_rule()))
-                    .or_default()
-                    .push(placed.clone());
-            }
-        }
-    }
+/// Finds the `recorded` rules in `ruleset`, and returns every place at which each one occurs.
+///
+/// It also finds the live copies that a boot has loaded from the saved rules, and the copies of live rules that the
+/// administrator has saved to a file.
+pub fn find(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<Spot>> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
-    for ((table, chain), by_traffic) in by_chain {
-        let chain_rules = rules.tables[table].chains[chain].rules.iter().enumerate();
-        for (index, rule) in chain_rules.filter(|(_, rule)| rule.plain_action() == Some(Action::Accept)) {
-            let candidates = by_traffic.get(&traffic(rule)).into_iter().flatten();
-            for placed in candidates.filter(|placed| bears_our_comment(rule, placed)) {
+    for ((table, chain), expected) in expected_rules_by_chain(ruleset, recorded) {
+        for (index, rule) in ruleset.tables[table].chains[chain].rules.iter().enumerate() {
+            if rule.plain_action() != Some(Action::Accept) {
+                continue;
+            }
+            let Some(candidates) = expected.get(&MatchedTraffic::from_rule(rule)) else {
+                continue;
+            };
+            for placed in candidates.iter().filter(|placed| has_expected_comment(rule, placed)) {
                 found.entry(placed.clone()).or_default().push(Spot {
                     table,
                     chain,
@@ -150,31 +131,97 @@ pub fn find(rules: &Ruleset, owned: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<S
     found
 }
 
+/// The rules of joinwright's that one chain may hold, by the traffic that they match.
+type ExpectedRules = HashMap<MatchedTraffic, Vec<Placed>>;
+
+/// The `recorded` rules and their possible copies, by the indexes of the table and the chain that would hold them.
+fn expected_rules_by_chain(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> BTreeMap<(usize, usize), ExpectedRules> {
+    let live_copies: Vec<_> = recorded.iter().filter_map(Placed::live_twin).collect();
+    let saved_by_joinwright: BTreeSet<_> = live_copies.iter().map(Placed::identity).collect();
+
+    let mut by_chain = BTreeMap::<_, ExpectedRules>::new();
+    for (table_index, table) in ruleset.tables.iter().enumerate() {
+        let saved_by_administrator = match &table.origin {
+            Origin::File(path) => recorded
+                .iter()
+                .filter(|placed| !saved_by_joinwright.contains(&placed.identity()))
+                .filter_map(|placed| placed.saved_copy(path))
+                .collect(),
+            _ => Vec::new(),
+        };
+        for placed in recorded.iter().chain(&live_copies).chain(&saved_by_administrator) {
+            if let Some(chain_index) = chain_for(table, placed) {
+                let traffic = MatchedTraffic::from_rule(&placed.opening.as_rule());
+                let expected = by_chain.entry((table_index, chain_index)).or_default();
+                expected.entry(traffic).or_default().push(placed.clone());
+            }
+        }
+    }
+    by_chain
+}
+
+/// A rule of joinwright's, parsed from a line of `iptables-save`. The same rule can be spelled in several ways.
+//@rename SavedIptablesRule
+pub struct IptablesLine {
+    chain: String,
+    traffic: MatchedTraffic,
+}
+
+impl IptablesLine {
+    /// Returns `None` unless `line` is an accept rule with joinwright's comment.
+    pub fn parse(line: &str, family: Family) -> Option<Self> {
+        if !line.contains(COMMENT) {
+            return None;
+        }
+        // The chain follows the first option, such as `-A`. Counters may come before that.
+        let chain = line
+            .split_whitespace()
+            .skip_while(|word| !word.starts_with('-'))
+            .nth(1)?;
+
+        // The parser takes whole tables, so the line is wrapped in one.
+        let text = format!("*filter\n:{chain} -\n{line}");
+        let tables = iptables::tables(&text, Backend::IptablesNft, &Origin::Kernel, family, &Ipsets::default()).ok()?;
+        let rule = tables.first()?.all_rules().next()?;
+        if rule.comment.as_deref() != Some(COMMENT) || rule.plain_action() != Some(Action::Accept) {
+            return None;
+        }
+        Some(Self {
+            chain: chain.to_owned(),
+            traffic: MatchedTraffic::from_rule(rule),
+        })
+    }
+
+    /// Whether this is `rule`, in `chain`.
+    //@rename is_same_as
+    pub fn is(&self, chain: &str, rule: &Opening) -> bool {
+        self.chain == chain && self.traffic == MatchedTraffic::from_rule(&rule.as_rule())
+    }
+}
+
 impl Ruleset {
-    pub fn mark_as_ours<'a>(&mut self, spots: impl IntoIterator<Item = &'a Spot>) {
-        spots
-            .into_iter()
-            .for_each(|spot| self.edit(spot, |rule| rule.is_ours = true));
-    }
-
-    /// The rules keep their places, and do nothing.
-    pub fn disable<'a>(&mut self, spots: impl IntoIterator<Item = &'a Spot>) {
-        spots
-            .into_iter()
-            .for_each(|spot| self.edit(spot, |rule| rule.steps.clear()));
-    }
-
-    fn edit(&mut self, spot: &Spot, edit: impl FnOnce(&mut Rule)) {
-        if let Some(index) = spot.rule {
-            edit(&mut self.tables[spot.table].chains[spot.chain].rules[index]);
+    /// Records that joinwright added these rules.
+    //@rename mark_added_by_joinwright
+    pub fn mark_as_ours<'a>(&mut self, rules: impl IntoIterator<Item = &'a Spot>) {
+        for rule_ref in rules {
+            if let Some(rule) = self.rule_mut(rule_ref) {
+                rule.is_ours = true;
+            }
         }
     }
 
-    pub fn has_rules_of_ours(&self) -> bool {
-        self.tables
-            .iter()
-            .flat_map(|table| &table.chains)
-            .flat_map(|chain| &chain.rules)
-            .any(|rule| rule.is_ours)
+    /// Makes these rules do nothing. They keep their places, so that every `RuleRef` stays valid.
+    pub fn disable<'a>(&mut self, rules: impl IntoIterator<Item = &'a Spot>) {
+        for rule_ref in rules {
+            if let Some(rule) = self.rule_mut(rule_ref) {
+                rule.statements.clear();
+            }
+        }
+    }
+
+    /// Returns `None` if `rule_ref` stands for a chain's policy.
+    fn rule_mut(&mut self, rule_ref: &Spot) -> Option<&mut Rule> {
+        let index = rule_ref.rule?;
+        Some(&mut self.tables[rule_ref.table].chains[rule_ref.chain].rules[index])
     }
 }

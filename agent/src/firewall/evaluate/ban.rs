@@ -1,117 +1,171 @@
-//! Telling the chains that ban addresses from those that close ports by default.
+//! Inspects chains to tell a ban from a default.
+//!
+//! A ban drops packets because of the other host's address, and joinwright never overrides one. A default, such as a
+//! chain's policy or a final reject, closes whatever no rule has opened, and joinwright opens ports in it.
 
 use std::collections::HashSet;
 
 use ipnet::IpNet;
 use joinwright_model::net::HasFamily;
 
-use super::naming::zone_of;
+use super::firewalld_chains::{is_input_chain_of_untrusted_zone, zone_input_chain, zone_name};
 use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::condition::{Condition, Expression, ICMP, Key};
 use crate::firewall::rules::ranges::Ranges;
-use crate::firewall::rules::ruleset::{Action, Fate, ICMP, Key, Rule, Step, Table, Test, Value};
+use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table};
 
-fn tests_port(test: &Test) -> bool {
-    match test {
-        Test::In(Value::Of(Key::DestinationPort), _) => true,
-        Test::All(tests) | Test::Any(tests) => tests.iter().any(tests_port),
-        _ => false,
+/// How many rules at the start of a chain are searched for the first one that does more than log.
+const MAX_LOG_RULES: usize = 8;
+
+/// Whether sending an address to `chain` bans it. It does not if the chain allows some ports, as most zones do.
+pub fn is_blocklist(table: &Table, chain: usize, budget: &Budget) -> Result<bool, TooIntricate> {
+    let mut start = chain;
+    if let Some(zone) = zone_name(table, chain) {
+        if zone == "drop" || zone == "block" {
+            return Ok(true);
+        }
+        // A zone's ports are in its input chain, even if `chain` is the one for forwarding.
+        if let Some(input_chain) = zone_input_chain(table, zone) {
+            // A zone with the default target answers pings. One whose administrator chose DROP or REJECT does not.
+            if table.chains[input_chain].rules.iter().any(accepts_pings) {
+                return Ok(false);
+            }
+            start = input_chain;
+        }
     }
+    Ok(!allows_some_port(table, start, budget)?)
 }
 
-/// Whether sending an address to this chain bans it. It does not if the chain allows some ports, as a zone does.
-pub fn is_blocklist(table: &Table, chain: usize, budget: &Budget) -> Result<bool, TooIntricate> {
-    let start = match zone_of(table, chain) {
-        Some("drop" | "block") => return Ok(true),
-        // A zone's ports are in its input chain.
-        Some(zone) => table
-            .position(&format!("filter_IN_{zone}"))
-            .or(table.position(&format!("IN_{zone}"))),
-        None => None,
-    };
-    // A zone with the default target answers pings, and one whose owner chose DROP or REJECT does not.
-    let answers_pings =
-        |rule: &Rule| rule.plain_action() == Some(Action::Accept) && rule.listed(Key::Protocol).contains(ICMP);
-    if start.is_some_and(|zone| table.chains[zone].rules.iter().any(answers_pings)) {
-        return Ok(false);
-    }
-    let mut pending = vec![start.unwrap_or(chain)];
-    let mut seen = HashSet::new();
+fn accepts_pings(rule: &Rule) -> bool {
+    rule.plain_action() == Some(Action::Accept) && rule.listed(Key::Protocol).contains(ICMP)
+}
+
+/// Whether a rule of the administrator's accepts a port, in the chain `start` or in any chain that it leads to.
+fn allows_some_port(table: &Table, start: usize, budget: &Budget) -> Result<bool, TooIntricate> {
+    let mut pending = vec![start];
+    let mut visited = HashSet::new();
     while let Some(chain) = pending.pop() {
-        if !seen.insert(chain) {
+        if !visited.insert(chain) {
             continue;
         }
-        budget.spend(table.chains[chain].rules.len())?;
-        for rule in table.chains[chain].rules.iter().filter(|rule| !rule.is_ours) {
-            let actions = match rule.steps.last() {
-                Some(Step::Do(action)) => vec![(None, *action)],
-                Some(Step::Choose(arms)) => arms.iter().map(|(test, action)| (Some(test), *action)).collect(),
-                _ => Vec::new(),
-            };
-            for (arm, action) in actions {
+        let rules = &table.chains[chain].rules;
+        budget.spend(rules.len())?;
+        for rule in rules.iter().filter(|rule| !rule.is_ours) {
+            for (map_key, action) in final_actions(rule) {
                 match action {
-                    Action::Accept if rule.tests().chain(arm).any(tests_port) => return Ok(false),
-                    Action::Jump(next) | Action::Goto(next) => pending.push(next),
+                    Action::Accept if rule.conditions().chain(map_key).any(tests_port) => return Ok(true),
+                    Action::Jump(target) | Action::Goto(target) => pending.push(target),
                     _ => {}
                 }
             }
         }
     }
-    Ok(true)
+    Ok(false)
 }
 
-/// How many rules of the table send packets to this chain.
-pub fn count_callers(table: &Table, chain: usize) -> usize {
-    let calls = |action: &Action| matches!(action, Action::Jump(to) | Action::Goto(to) if *to == chain);
-    let count = |step: &Step| match step {
-        Step::Do(action) => usize::from(calls(action)),
-        Step::Choose(arms) => usize::from(arms.iter().any(|(_, action)| calls(action))),
-        _ => 0,
-    };
-    table
-        .chains
-        .iter()
-        .flat_map(|chain| &chain.rules)
-        .flat_map(|rule| &rule.steps)
-        .map(count)
-        .sum()
-}
-
-/// How every packet ends that enters a chain which only logs and then drops or rejects.
-pub fn only_fate(table: &Table, chain: usize) -> Option<Fate> {
-    const MAX_LOG_RULES: usize = 8;
-    let rule = table.chains[chain]
-        .rules
-        .iter()
-        .take(MAX_LOG_RULES)
-        .find(|rule| !rule.does_nothing())?;
-    match rule.steps[..] {
-        [Step::Do(Action::End(fate))] if fate != Fate::Diverted && zone_of(table, chain).is_none() => Some(fate),
-        _ => None,
+/// The actions that `rule` can end in. Each one from a verdict map comes with the condition of its entry.
+fn final_actions(rule: &Rule) -> Vec<(Option<&Condition>, Action)> {
+    match rule.statements.last() {
+        Some(Statement::Verdict(action)) => vec![(None, *action)],
+        Some(Statement::VerdictMap(entries)) => entries.iter().map(|(key, action)| (Some(key), *action)).collect(),
+        _ => Vec::new(),
     }
 }
 
-/// Whether a drop in `chain` is the target of a firewalld zone. Since firewalld 2.0 that follows the jump to the zone.
-pub fn is_zone_target(table: &Table, chain: usize, zone: Option<usize>) -> bool {
-    zone.is_some_and(|zone| zone == chain || table.chains[chain].name.ends_with("_POLICIES"))
+/// Whether `condition` lists destination ports.
+fn tests_port(condition: &Condition) -> bool {
+    match condition {
+        Condition::In(Expression::Field(Key::DestinationPort), _) => true,
+        Condition::All(parts) | Condition::Any(parts) => parts.iter().any(tests_port),
+        _ => false,
+    }
 }
 
-/// The chain and index of a rich rule that bans some pods in a firewalld zone other than `trusted`.
+/// How many rules of `table` send packets to `chain`.
+//@rename count_jumps_to
+pub fn count_callers(table: &Table, chain: usize) -> usize {
+    let statements = table.all_rules().flat_map(|rule| &rule.statements);
+    statements.filter(|statement| jumps_to(statement, chain)).count()
+}
+
+fn jumps_to(statement: &Statement, chain: usize) -> bool {
+    let is_jump = |action: &Action| *action == Action::Jump(chain) || *action == Action::Goto(chain);
+    match statement {
+        Statement::Verdict(action) => is_jump(action),
+        Statement::VerdictMap(entries) => entries.iter().any(|(_, action)| is_jump(action)),
+        _ => false,
+    }
+}
+
+/// How `chain` stops packets, if it does nothing but log them and then drop or reject them all. A zone does not count.
+pub fn unconditional_stop(table: &Table, chain: usize) -> Option<StopReason> {
+    let mut first_rules = table.chains[chain].rules.iter().take(MAX_LOG_RULES);
+    let rule = first_rules.find(|rule| !rule.does_nothing())?;
+    let [Statement::Verdict(Action::Stop(reason))] = rule.statements[..] else {
+        return None;
+    };
+    if reason == StopReason::Diverted || zone_name(table, chain).is_some() {
+        return None;
+    }
+    Some(reason)
+}
+
+/// Whether a drop in `chain` is the target of the firewalld zone that starts at `zone_chain`.
+///
+/// The target is in the zone's own chain or, since firewalld 2.0, follows the jump to the zone in a `_POLICIES` chain.
+pub fn is_zone_target(table: &Table, chain: usize, zone_chain: Option<usize>) -> bool {
+    zone_chain.is_some_and(|zone_chain| zone_chain == chain || table.chains[chain].name.ends_with("_POLICIES"))
+}
+
+/// Finds a rich rule that bans some of the `pods` in a firewalld zone other than `trusted`. Returns the indexes of its
+/// chain and of the rule.
+//@rename find_ban_on_pods
 pub fn ban_on_pods(table: &Table, pods: IpNet) -> Option<(usize, usize)> {
-    let addresses = Ranges::of_nets([pods]);
-    let bans_pods = |rule: &Rule| {
-        let sources = rule.listed(Key::Source);
-        matches!(rule.plain_action(), Some(Action::End(Fate::Dropped | Fate::Rejected)))
-            && sources.overlaps(&addresses)
-            && !sources.covers(&Ranges::everyone(pods.family()))
-    };
-    let is_of_another_zone = |name: &str| {
-        let part = name.strip_prefix("filter_").unwrap_or(name).strip_prefix("IN_");
-        part.is_some_and(|part| !part.starts_with("trusted_") && !part.starts_with("policy_"))
-    };
-    let mut chains = table
-        .chains
-        .iter()
-        .enumerate()
-        .filter(|(_, chain)| is_of_another_zone(&chain.name));
-    chains.find_map(|(position, chain)| Some((position, chain.rules.iter().position(bans_pods)?)))
+    let pod_addresses = Ranges::of_nets([pods]);
+    let all_addresses = Ranges::everyone(pods.family());
+    for (chain_index, chain) in table.chains.iter().enumerate() {
+        if !is_input_chain_of_untrusted_zone(&chain.name) {
+            continue;
+        }
+        for (rule_index, rule) in chain.rules.iter().enumerate() {
+            let sources = rule.listed(Key::Source);
+            if drops_or_rejects(rule) && sources.overlaps(&pod_addresses) && !sources.is_superset(&all_addresses) {
+                return Some((chain_index, rule_index));
+            }
+        }
+    }
+    None
+}
+
+fn drops_or_rejects(rule: &Rule) -> bool {
+    matches!(
+        rule.plain_action(),
+        Some(Action::Stop(StopReason::Dropped | StopReason::Rejected))
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::firewall::test_fixtures::{filter_table, inbound_flow};
+
+    #[test]
+    fn a_drop_is_a_ban_if_the_other_hosts_address_leads_to_it() {
+        let lan_chain = ":lan -\n-A INPUT -s 192.0.2.0/24 -j lan\n-A lan -m conntrack --ctstate ESTABLISHED -j ACCEPT";
+        let lan_without_ports = format!("{lan_chain}\n-A lan -j DROP");
+        let lan_with_ssh = format!("{lan_chain}\n-A lan -p tcp --dport 22 -j ACCEPT\n-A lan -j DROP");
+        for (lines, is_ban) in [
+            ("-A INPUT -s 192.0.2.11 -j DROP", true),
+            ("-A INPUT -s 192.0.0.0/8 -p tcp --dport 80 -j REJECT", true),
+            ("-A INPUT ! -s 198.51.100.0/24 -j DROP", true),
+            (lan_without_ports.as_str(), true),
+            (lan_with_ssh.as_str(), false),
+            (":INPUT DROP", false),
+            ("-A INPUT -s 0.0.0.0/0 -j DROP", false),
+            ("-A INPUT -i eth0 -d 192.0.2.21 -p tcp --dport 80 -j DROP", false),
+        ] {
+            let result = filter_table(lines).judge(&inbound_flow(80), &Budget::default());
+            assert_eq!(result.unwrap().blocked[0].is_ban, is_ban, "{lines}");
+        }
+    }
 }

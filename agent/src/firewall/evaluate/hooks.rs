@@ -1,147 +1,219 @@
-//! What the kernel would do with a flow: every hook on its way, and every base chain on each hook.
+//! Evaluates a flow against a whole ruleset: passes its packets through every hook on their path, and through every
+//! base chain on each hook, in the kernel's order.
 
 use std::cmp::Reverse;
+use std::mem;
 
+use super::matcher::Matcher;
 use super::outcome::{Outcome, Stop};
-use super::traversal::{Mode, Walk};
+use super::packet_group::{PacketGroup, merge_into};
+use super::traversal::{EvaluationMode, Traversal};
 use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::flow::{Direction, Flow, Leg, Stage};
+use crate::firewall::rules::flow::{Direction, Flow, HookPoint, Leg};
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::{Marks, Packets, Scene, gather};
 use crate::firewall::rules::ruleset::{Base, Hook, Ruleset, Table};
+use crate::host::pattern;
 
+/// The priority at which the kernel runs connection tracking, on the prerouting and output hooks.
 const CONNTRACK_PRIORITY: i64 = -200;
-/// What kube-proxy puts on a packet that it sends on to a pod.
+const DESTINATION_NAT_PRIORITY: i64 = -100;
+const SOURCE_NAT_PRIORITY: i64 = 100;
+/// The mark that kube-proxy puts on a packet which it sends on to a pod.
 const MASQUERADE_MARK: u128 = 0x4000;
 
-/// The kernel runs all NAT chains of a hook at one priority.
-fn effective_priority(base: &Base) -> i64 {
-    match base.hook {
-        _ if !base.is_nat => base.priority,
-        Hook::Prerouting | Hook::Output => -100,
-        _ => 100,
-    }
-}
-
 impl Ruleset {
-    /// The base chains that a packet meets at one stage, in order. Of equal priorities, the later made runs first.
-    fn chains_at(&self, flow: &Flow, leg: Leg, stage: Stage<'_>) -> Vec<(usize, usize, &Base)> {
-        let device = if stage.hook == Hook::Ingress {
-            stage.from
-        } else {
-            stage.to
-        };
-        let on_bridge = flow
-            .bridges
-            .iter()
-            .any(|bridge| [stage.from, stage.to].contains(&bridge.as_str()));
-        // Over loopback, the addresses were settled on the way out.
-        let translates = leg == Leg::First && (flow.way != Direction::Loopback || stage.from.is_empty());
-        let runs = |table: &Table, base: &Base| match base.hook {
-            hook if hook != stage.hook => false,
-            Hook::Ingress | Hook::Egress => base.devices.iter().any(|name| crate::host::pattern::fits(name, device)),
-            hook if table.family == "bridge" => on_bridge && hook != Hook::Forward,
-            _ => translates || !base.is_nat,
-        };
-        let mut found = Vec::new();
-        for (position, table) in self
-            .tables
-            .iter()
-            .enumerate()
-            .filter(|(_, table)| table.sees(flow.family))
-        {
-            if !flow.ignores.iter().any(|start| table.name.starts_with(start)) {
-                let bases = table
-                    .chains
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(at, chain)| Some((at, chain.base.as_ref()?)));
-                found.extend(
-                    bases
-                        .filter(|(_, base)| runs(table, base))
-                        .map(|(at, base)| (position, at, base)),
-                );
-            }
-        }
-        found.sort_by_key(|&(table, chain, base)| (effective_priority(base), base.priority, Reverse((table, chain))));
-        found
-    }
-
+    /// Works out what the kernel would do with each packet of `flow`.
+    //@rename evaluate
     pub fn judge(&self, flow: &Flow, budget: &Budget) -> Result<Outcome, TooIntricate> {
-        let (passing, stops) = self.follow(flow, Mode::AsTheKernel, budget)?;
-        Outcome::new(passing, stops, budget)
+        let evaluation = Evaluation::run(self, flow, EvaluationMode::LikeKernel, budget)?;
+        Outcome::new(evaluation.passing, evaluation.stops, budget)
     }
 
-    /// Where the owner's bans would stop the flow, if no default closed it and no rule of ours opened it.
-    pub fn bans(&self, flow: &Flow, budget: &Budget) -> Result<Vec<Stop>, TooIntricate> {
-        let (_, mut stops) = self.follow(flow, Mode::BansOnly, budget)?;
+    /// Finds where the administrator's bans would stop `flow`, if no default dropped it first and no rule of
+    /// joinwright's accepted it first.
+    pub(super) fn find_bans(&self, flow: &Flow, budget: &Budget) -> Result<Vec<Stop>, TooIntricate> {
+        let mut stops = Evaluation::run(self, flow, EvaluationMode::FindBans, budget)?.stops;
         stops.retain(|stop| stop.is_ban);
         Ok(stops)
     }
+}
 
-    /// Returns the packets that get through, and where the others end.
-    fn follow(&self, flow: &Flow, mode: Mode, budget: &Budget) -> Result<(Vec<Packets>, Vec<Stop>), TooIntricate> {
-        let marks = Marks {
-            packet: Some(0),
-            connection: Some(0),
-            is_untracked: false,
-            was_untracked: false,
+/// A base chain, and where it is in the ruleset.
+struct AttachedChain<'a> {
+    table_index: usize,
+    chain_index: usize,
+    base: &'a Base,
+}
+
+/// The state of one flow on its way through a ruleset.
+struct Evaluation<'a> {
+    ruleset: &'a Ruleset,
+    flow: &'a Flow,
+    mode: EvaluationMode,
+    budget: &'a Budget,
+    /// The packets that have got through every chain so far.
+    passing: Vec<PacketGroup>,
+    /// Where the other packets were stopped.
+    stops: Vec<Stop>,
+}
+
+impl<'a> Evaluation<'a> {
+    /// Evaluates each phase of `flow` in turn, for the connections that got through the phases before it.
+    fn run(
+        ruleset: &'a Ruleset,
+        flow: &'a Flow,
+        mode: EvaluationMode,
+        budget: &'a Budget,
+    ) -> Result<Self, TooIntricate> {
+        let mut evaluation = Self {
+            ruleset,
+            flow,
+            mode,
+            budget,
+            passing: vec![PacketGroup::new(PacketSet::of(&flow.region))],
+            stops: Vec::new(),
         };
-        let set = PacketSet::of(&flow.region);
-        let mut groups = vec![Packets {
-            set,
-            marks,
-            doubt: None,
-            zone: None,
-            is_opened: false,
-        }];
-        let mut stops = Vec::new();
-        for &leg in flow.legs() {
-            for Packets { marks, .. } in &mut groups {
-                marks.was_untracked |= std::mem::take(&mut marks.is_untracked);
-                marks.packet = Some(if flow.is_translated && leg == Leg::First {
-                    MASQUERADE_MARK
-                } else {
-                    0
-                });
+        for &phase in flow.phases() {
+            evaluation.reset_packet_marks(phase);
+            evaluation.run_phase(phase)?;
+        }
+        Ok(evaluation)
+    }
+
+    /// Each phase is a new packet, which keeps only what belongs to the connection.
+    fn reset_packet_marks(&mut self, phase: Leg) {
+        let is_marked_by_kube_proxy = self.flow.is_translated && phase == Leg::First;
+        for PacketGroup { marks, .. } in &mut self.passing {
+            marks.was_untracked |= marks.is_untracked;
+            marks.is_untracked = false;
+            marks.packet = Some(if is_marked_by_kube_proxy { MASQUERADE_MARK } else { 0 });
+        }
+    }
+
+    fn run_phase(&mut self, phase: Leg) -> Result<(), TooIntricate> {
+        let mut tracked_on_earlier_hook = false;
+        for hook_point in self.flow.path(phase) {
+            for chain in self.chains_at(hook_point, phase) {
+                let matcher = Matcher {
+                    flow: self.flow,
+                    phase,
+                    hook_point,
+                    is_past_conntrack: tracked_on_earlier_hook || runs_after_conntrack(chain.base),
+                    knows_interfaces: self.ruleset.tables[chain.table_index].family != "bridge",
+                    assumes_static_sets: self.mode == EvaluationMode::FindBans,
+                    budget: self.budget,
+                };
+                self.run_base_chain(&chain, matcher)?;
             }
-            let mut has_met_conntrack = false;
-            for stage in flow.stages(leg) {
-                for (position, chain, base) in self.chains_at(flow, leg, stage) {
-                    let table = &self.tables[position];
-                    let is_past_conntrack = has_met_conntrack
-                        || match stage.hook {
-                            Hook::Ingress => false,
-                            Hook::Prerouting | Hook::Output => effective_priority(base) > CONNTRACK_PRIORITY,
-                            _ => true,
-                        };
-                    let scene = Scene {
-                        flow,
-                        leg,
-                        stage,
-                        is_past_conntrack,
-                        knows_interfaces: table.family != "bridge",
-                        takes_sets_as_listed: mode == Mode::BansOnly,
-                        budget,
-                    };
-                    let is_left_to_cni = stage.hook == Hook::Forward
-                        && table.name == "filter"
-                        && flow.cni_backend == Some(table.backend);
-                    let policy_drops = base.drops && !is_left_to_cni && mode == Mode::AsTheKernel;
-                    let (skipping, entering) = groups.into_iter().partition(|it| base.is_nat && it.marks.is_untracked);
-                    let walk = Walk::new(table, position, chain, scene, mode, &mut stops);
-                    let accepted = walk.base_chain(entering, policy_drops)?;
-                    groups = skipping;
-                    let accepted = accepted.into_iter().map(|it| Packets {
-                        zone: None,
-                        is_opened: false,
-                        ..it
-                    });
-                    gather(&mut groups, accepted, budget)?;
-                }
-                has_met_conntrack |= stage.hook != Hook::Ingress;
+            if hook_point.hook != Hook::Ingress {
+                tracked_on_earlier_hook = true;
             }
         }
-        Ok((groups, stops))
+        Ok(())
+    }
+
+    fn run_base_chain(&mut self, chain: &AttachedChain<'_>, matcher: Matcher<'_>) -> Result<(), TooIntricate> {
+        let table = &self.ruleset.tables[chain.table_index];
+        let cni_will_accept =
+            chain.base.hook == Hook::Forward && table.name == "filter" && self.flow.cni_backend == Some(table.backend);
+        let policy_drops = chain.base.drops && !cni_will_accept && self.mode == EvaluationMode::LikeKernel;
+
+        // Untracked packets skip NAT chains.
+        let (skipping, entering) = mem::take(&mut self.passing)
+            .into_iter()
+            .partition(|group| chain.base.is_nat && group.marks.is_untracked);
+        let traversal = Traversal::new(
+            table,
+            chain.table_index,
+            chain.chain_index,
+            matcher,
+            self.mode,
+            &mut self.stops,
+        );
+        let mut accepted = traversal.run(entering, policy_drops)?;
+
+        // These two fields only hold within one base chain.
+        for group in &mut accepted {
+            group.zone_chain = None;
+            group.accepted_by_joinwright = false;
+        }
+        self.passing = skipping;
+        merge_into(&mut self.passing, accepted, self.budget)
+    }
+
+    /// The base chains that a packet passes at `hook_point`, in the order in which the kernel runs them.
+    fn chains_at(&self, hook_point: HookPoint<'_>, phase: Leg) -> Vec<AttachedChain<'a>> {
+        let mut chains = Vec::new();
+        for (table_index, table) in self.ruleset.tables.iter().enumerate() {
+            if !table.handles_family(self.flow.family) || self.flow.skips(&table.name) {
+                continue;
+            }
+            for (chain_index, chain) in table.chains.iter().enumerate() {
+                if let Some(base) = &chain.base
+                    && self.chain_runs(table, base, hook_point, phase)
+                {
+                    chains.push(AttachedChain {
+                        table_index,
+                        chain_index,
+                        base,
+                    });
+                }
+            }
+        }
+
+        // Of chains with equal priorities, the one that was created later runs first.
+        chains.sort_by_key(|chain| {
+            let newest_first = Reverse((chain.table_index, chain.chain_index));
+            (effective_priority(chain.base), chain.base.priority, newest_first)
+        });
+        chains
+    }
+
+    /// Whether the kernel runs the chain with the settings `base` for the packet of `phase` at `hook_point`.
+    fn chain_runs(&self, table: &Table, base: &Base, hook_point: HookPoint<'_>, phase: Leg) -> bool {
+        if base.hook != hook_point.hook {
+            return false;
+        }
+        match base.hook {
+            Hook::Ingress => is_attached_to(base, hook_point.in_interface),
+            Hook::Egress => is_attached_to(base, hook_point.out_interface),
+            hook if table.family == "bridge" => hook != Hook::Forward && self.is_on_bridge(hook_point),
+            _ if base.is_nat => {
+                // NAT chains see only a connection's first packet. Over loopback, they see it only on its way out.
+                let is_looped_back = self.flow.way == Direction::Loopback && !hook_point.in_interface.is_empty();
+                phase == Leg::First && !is_looped_back
+            }
+            _ => true,
+        }
+    }
+
+    fn is_on_bridge(&self, hook_point: HookPoint<'_>) -> bool {
+        let mut bridges = self.flow.bridges.iter();
+        bridges.any(|bridge| bridge == hook_point.in_interface || bridge == hook_point.out_interface)
+    }
+}
+
+/// Whether an ingress or egress chain is attached to `interface`.
+fn is_attached_to(base: &Base, interface: &str) -> bool {
+    base.devices.iter().any(|device| pattern::fits(device, interface))
+}
+
+/// The priority at which a chain really runs. The kernel runs all the NAT chains of a hook at one fixed priority.
+fn effective_priority(base: &Base) -> i64 {
+    if !base.is_nat {
+        return base.priority;
+    }
+    match base.hook {
+        Hook::Prerouting | Hook::Output => DESTINATION_NAT_PRIORITY,
+        _ => SOURCE_NAT_PRIORITY,
+    }
+}
+
+/// Whether a chain runs after connection tracking, going by its hook and its priority.
+fn runs_after_conntrack(base: &Base) -> bool {
+    match base.hook {
+        Hook::Ingress => false,
+        Hook::Prerouting | Hook::Output => effective_priority(base) > CONNTRACK_PRIORITY,
+        _ => true,
     }
 }

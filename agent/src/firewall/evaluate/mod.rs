@@ -1,9 +1,34 @@
-//! Works out what a ruleset does with traffic.
+//! Works out what a `Ruleset` does with traffic, without sending any.
+//!
+//! All the packets of a flow go through the rules at once, as a set. A rule that matches some of them splits the set.
+//! Where the rules do not show whether a packet matches, as with a rate limit, both possibilities are followed.
 
+/// Tells a ban on an address from a default that closes a port.
 pub mod ban;
+/// Evaluates consecutive rules that have the same effect together.
+mod batch;
+/// Finds the rules that block required traffic.
+mod blocking;
+/// Describes a rule of ufw's by the command or file that made it.
+mod describe_ufw;
+/// Recognises firewalld's zones and policies by the names of their chains.
+mod firewalld_chains;
+/// Passes a flow through every base chain on its path. An evaluation starts here.
 mod hooks;
+/// Works out which packets match a condition.
+mod matcher;
+/// Describes a rule for messages.
+//@rename describe
 pub mod naming;
+/// Traffic that the cluster requires.
+//@rename required_traffic
 pub mod need;
+/// The result of evaluating a flow.
+//@rename flow_result
 pub mod outcome;
+/// Packets that the rules have treated alike so far.
+mod packet_group;
+/// Finds the bans on required traffic, and keeps joinwright's rules from bypassing them.
 mod traffic_bans;
+/// Passes packets through one base chain.
 mod traversal;

@@ -1,125 +1,133 @@
-//! A rule in the terms of whoever manages it.
+//! Describes a rule for messages, in the terms of the program that the administrator manages it with.
 
+use super::describe_ufw::describe_ufw_rule;
+use super::firewalld_chains::{policy_name, zone_name};
 use super::outcome::Stop;
 use crate::firewall::parse::ufw;
 use crate::firewall::rules::packets::Spot;
-use crate::firewall::rules::ruleset::{Backend, Fate, Origin, Ruleset, Table};
+use crate::firewall::rules::ruleset::{Backend, Chain, Origin, Ruleset, StopReason, Table};
 
+/// How many characters of a rule are quoted. A rule can hold a long set.
+const MAX_QUOTED_CHARACTERS: usize = 200;
+
+/// The program that manages a rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+//@rename FirewallManager
 pub enum Manager<'a> {
-    /// With no zone, a policy or firewalld's own frame decides.
     Firewalld {
+        /// `None` if the rule belongs to a policy, or is one of firewalld's built-in rules.
         zone: Option<&'a str>,
     },
     Ufw,
+    /// The rule was made with nft or iptables directly.
+    //@rename Unmanaged
     Nobody,
 }
 
-/// The zone or policy that a chain of firewalld's is named after, with any ending such as `_deny`.
-fn subject(chain: &str) -> Option<&str> {
-    let chain = chain.strip_prefix("filter_").unwrap_or(chain);
-    ["IN_", "FWD_", "FWDI_", "OUT_"]
-        .iter()
-        .find_map(|start| chain.strip_prefix(start))
-}
-
-/// The zone whose rules start at this chain.
-pub fn zone_of(table: &Table, chain: usize) -> Option<&str> {
-    let name = &table.chains[chain].name;
-    // The iptables backend does not mark policies, and this one is on every host.
-    let zone = subject(name).filter(|zone| !zone.starts_with("policy_") && *zone != "allow-host-ipv6")?;
-    table.position(&format!("{name}_allow")).map(|_| zone)
-}
-
 impl Ruleset {
+    /// The program that manages the rule at which `stop` happens.
+    //@rename manager_of
     pub fn manager(&self, stop: &Stop) -> Manager<'_> {
         let table = &self.tables[stop.spot.table];
-        let chain = table.chains[stop.spot.chain].name.as_str();
-        let zone = stop.zone.and_then(|chain| zone_of(table, chain));
-        let is_of_ufw = chain.starts_with("ufw") || stop.spot.rule.is_none();
+        let chain_name = &table.chains[stop.spot.chain].name;
+
+        let zone = stop.zone.and_then(|zone_chain| zone_name(table, zone_chain));
         if table.name == "firewalld" || zone.is_some() {
-            Manager::Firewalld {
-                zone: zone.filter(|_| !chain.contains("_policy_")),
-            }
-        } else if is_of_ufw && ufw::runs(table) && !matches!(table.origin, Origin::File(_)) {
-            Manager::Ufw
-        } else {
-            Manager::Nobody
+            let is_in_policy = chain_name.contains("_policy_");
+            return Manager::Firewalld {
+                zone: if is_in_policy { None } else { zone },
+            };
+        }
+
+        // ufw also sets the policies of the built-in chains.
+        let may_be_from_ufw = chain_name.starts_with("ufw") || stop.spot.rule.is_none();
+        if may_be_from_ufw && ufw::runs(table) && !matches!(table.origin, Origin::File(_)) {
+            return Manager::Ufw;
+        }
+        Manager::Nobody
+    }
+
+    /// Names the table, the chain and the rule, as in "nftables table inet filter, chain input, policy drop".
+    //@rename describe_rule
+    pub fn locate(&self, rule_ref: Spot) -> String {
+        let table = &self.tables[rule_ref.table];
+        let chain = &table.chains[rule_ref.chain];
+        let chain_text = describe_chain(table, chain);
+        let rule_text = match rule_ref.rule {
+            Some(index) => describe_rule_in_chain(table, chain, index),
+            None => "policy drop".to_owned(),
+        };
+        match &table.origin {
+            Origin::File(path) => format!("{chain_text}, {rule_text}, from {path}"),
+            _ => format!("{chain_text}, {rule_text}"),
         }
     }
 
-    /// The table, chain and rule.
-    pub fn locate(&self, spot: Spot) -> String {
-        let table = &self.tables[spot.table];
-        let chain = &table.chains[spot.chain];
-        let place = match (&table.origin, table.backend) {
-            (Origin::FirewalldFiles, Backend::Nftables) => "firewalld's permanent settings".to_owned(),
-            (_, Backend::Nftables) => format!("nftables table {} {}, chain {}", table.family, table.name, chain.name),
-            (_, backend) => {
-                let program = backend.name().replace("ip", &table.family);
-                format!("{program} table {}, chain {}", table.name, chain.name)
-            }
+    /// Says how and by what packets are stopped, as in "rejected by firewalld zone public (nftables table ...)".
+    //@rename describe_stop
+    pub fn describe(&self, stop: &Stop) -> String {
+        let verb = match stop.reason {
+            StopReason::Dropped => "dropped",
+            StopReason::Rejected => "rejected",
+            StopReason::Diverted => "diverted",
         };
-        let rule = match spot.rule.map(|index| (index, &chain.rules[index])) {
-            None => "policy drop".to_owned(),
-            Some((_, rule)) if table.origin == Origin::FirewalldFiles => rule.text.clone(),
-            Some((index, rule)) => {
-                let number = match rule.handle.filter(|_| table.origin == Origin::Kernel) {
-                    Some(handle) => format!("handle {handle}"),
-                    None => format!("rule {}", index + 1),
-                };
-                if rule.text.is_empty() {
-                    number
-                } else {
-                    format!("{number} `{}`", shortened(&rule.text))
-                }
-            }
-        };
-        let file = if let Origin::File(path) = &table.origin {
-            format!(", from {path}")
-        } else {
-            String::new()
-        };
-        format!("{place}, {rule}{file}")
+        let rule = self.locate(stop.spot);
+        match self.describe_in_managers_terms(stop) {
+            Some(setting) => format!("{verb} by {setting} ({rule})"),
+            None => format!("{verb} by {rule}"),
+        }
     }
 
-    /// Such as "rejected by firewalld zone public (nftables table ...)".
-    pub fn describe(&self, stop: &Stop) -> String {
-        let (table, place) = (&self.tables[stop.spot.table], self.locate(stop.spot));
+    /// Names the part of firewalld or ufw that causes `stop`. `None` if neither manages the rule.
+    fn describe_in_managers_terms(&self, stop: &Stop) -> Option<String> {
+        let table = &self.tables[stop.spot.table];
         let chain = &table.chains[stop.spot.chain];
-        let who = match self.manager(stop) {
-            Manager::Firewalld { zone: Some(zone) } => format!("firewalld zone {zone} ({place})"),
-            Manager::Firewalld { zone: None } => match subject(&chain.name).and_then(|it| it.strip_prefix("policy_")) {
-                Some(policy) => {
-                    let bare = ["_pre", "_deny", "_post"]
-                        .iter()
-                        .find_map(|ending| policy.strip_suffix(ending));
-                    format!("firewalld policy {} ({place})", bare.unwrap_or(policy))
-                }
-                None => format!("firewalld ({place})"),
+        match self.manager(stop) {
+            Manager::Firewalld { zone: Some(zone) } => Some(format!("firewalld zone {zone}")),
+            Manager::Firewalld { zone: None } => match policy_name(&chain.name) {
+                Some(policy) => Some(format!("firewalld policy {policy}")),
+                None => Some("firewalld".to_owned()),
             },
             Manager::Ufw => {
-                let rule = stop.spot.rule.map(|index| chain.rules[index].text.as_str());
-                format!(
-                    "{} ({place})",
-                    ufw::in_its_words(&table.chains[stop.base].name, &chain.name, rule)
-                )
+                let rule_text = stop.spot.rule.map(|index| chain.rules[index].text.as_str());
+                Some(describe_ufw_rule(&table.chains[stop.base].name, &chain.name, rule_text))
             }
-            Manager::Nobody => place,
-        };
-        let verb = match stop.fate {
-            Fate::Dropped => "dropped",
-            Fate::Rejected => "rejected",
-            Fate::Diverted => "diverted",
-        };
-        format!("{verb} by {who}")
+            Manager::Nobody => None,
+        }
     }
 }
 
-/// A rule may hold a long set.
-fn shortened(text: &str) -> String {
-    const LONGEST: usize = 200;
-    text.char_indices()
-        .nth(LONGEST)
-        .map_or_else(|| text.to_owned(), |(at, _)| format!("{} ...", &text[..at]))
+fn describe_chain(table: &Table, chain: &Chain) -> String {
+    if table.backend != Backend::Nftables {
+        // For IPv6, this turns `iptables-nft` into `ip6tables-nft`.
+        let program = table.backend.name().replace("ip", &table.family);
+        format!("{program} table {}, chain {}", table.name, chain.name)
+    } else if table.origin == Origin::FirewalldFiles {
+        "firewalld's permanent settings".to_owned()
+    } else {
+        format!("nftables table {} {}, chain {}", table.family, table.name, chain.name)
+    }
+}
+
+fn describe_rule_in_chain(table: &Table, chain: &Chain, index: usize) -> String {
+    let rule = &chain.rules[index];
+    if table.origin == Origin::FirewalldFiles {
+        return rule.text.clone();
+    }
+    let number = match rule.handle {
+        Some(handle) if table.origin == Origin::Kernel => format!("handle {handle}"),
+        _ => format!("rule {}", index + 1),
+    };
+    if rule.text.is_empty() {
+        number
+    } else {
+        format!("{number} `{}`", truncate(&rule.text))
+    }
+}
+
+fn truncate(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTED_CHARACTERS) {
+        Some((end, _)) => format!("{} ...", &text[..end]),
+        None => text.to_owned(),
+    }
 }

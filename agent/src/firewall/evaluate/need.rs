@@ -1,221 +1,143 @@
-//! Traffic that must get through, and whether the rules let it.
+//! Traffic that the cluster requires the firewall to let through, and how messages name the part that is blocked.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use joinwright_model::join;
 
-use super::outcome::{Stop, packets_of};
-use crate::firewall::rules::budget::{Budget, TooIntricate};
+use super::outcome::Stop;
 use crate::firewall::rules::flow::{CLIENTS, Direction, Flow, Leg, PORTS, Region};
 use crate::firewall::rules::opening::{Opening, Part};
-use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::ranges;
-use crate::firewall::rules::ranges::Ranges;
-use crate::firewall::rules::ruleset::Ruleset;
+use crate::firewall::rules::ranges::{self, Ranges};
 
-/// How many bans are named, and how many other rules.
-const MAX_OBSTACLES: usize = 32;
+/// How many addresses a message lists before it counts the rest. If only one is left, that is listed too.
+const MAX_LISTED_ADDRESSES: usize = 3;
 
+/// One kind of traffic that must get through this host's firewall, such as the connections to its kubelet.
 #[derive(Debug, Clone)]
+//@rename RequiredTraffic
 pub struct Need {
-    /// Such as `10250/tcp (kubelet)`.
+    /// Its name in messages, such as `10250/tcp (kubelet)`.
     pub label: String,
-    /// What would let it through, with the far end left out.
+    /// The rule that would allow it, without the other hosts' addresses.
+    //@rename rule_template
     pub opening: Opening,
-    /// The far end. Where that is not known this is empty, and any one address that gets through will do.
+    /// The other hosts' addresses. If they are not known, this is empty, and any one address that gets through will do.
     pub remotes: Vec<IpNet>,
-    /// Where `remotes` are subnets with room to grow: the nodes that are in them today.
+    /// If `remotes` are subnets with room for more nodes: the addresses of the nodes that are in them today.
     pub nodes: Vec<IpAddr>,
-    /// For forwarding. A rule about a few pods is no obstacle.
+    /// For forwarded traffic, the pod subnet. A rule about only a few of its pods does not count as blocking.
+    //@rename pod_subnet
     pub pods: Option<IpNet>,
+    /// The flows that make up the traffic.
     pub flows: Vec<Flow>,
-    /// For forwarding to pods: the same clients calling the node ports. One that is banned there is not forwarded.
+    /// For traffic that is forwarded to pods: the same clients' connections to this host's node ports. A client that is
+    /// banned from those is not to be forwarded either.
     pub node_port_flows: Vec<Flow>,
-    /// A cluster forms without it.
+    /// Whether a cluster can form without it.
     pub is_optional: bool,
 }
 
-/// Part of a need that one rule stops, or may stop.
+/// A rule or a policy that blocks part of some required traffic, or may block it.
 #[derive(Debug, Clone)]
+//@rename BlockingRule
 pub struct Obstacle {
+    /// The rule, and the packets that it stops.
     pub stop: Stop,
-    /// The smallest region that holds the stop's packets.
+    /// The smallest ranges that hold those packets.
+    //@rename bounds
     pub region: Region,
-    /// Those of the need's remotes that it concerns.
+    /// Those of the traffic's `remotes` that it affects.
     pub remotes: Vec<IpNet>,
-    /// It only concerns addresses that no node has yet.
+    /// Whether it only affects addresses that no node has yet.
+    //@rename affects_no_node
     pub spares_the_nodes: bool,
 }
 
-/// More than the few addresses that a ban or an exception takes out of a subnet.
-fn is_much(part: &Ranges, whole: &Ranges) -> bool {
-    part.and(whole).size() >= whole.size().div_ceil(2).min(128)
-}
-
 impl Need {
+    /// The axis that has the other hosts' addresses.
+    //@rename remote_axis
     pub fn far_axis(&self) -> usize {
         self.opening.way.far_axis()
     }
 
-    pub fn opening_for(&self, remote: IpNet, leg: Leg) -> Opening {
-        let mut opening = Opening {
-            part: if leg == Leg::Reply {
-                Part::Replies
-            } else {
-                Part::Requests
-            },
-            ..self.opening
-        };
-        *(if self.far_axis() == CLIENTS {
-            &mut opening.clients
+    /// The rule that allows the packets of `phase` between this host and `remote`.
+    //@rename allow_rule_for
+    pub fn opening_for(&self, remote: IpNet, phase: Leg) -> Opening {
+        let mut rule = self.opening.clone();
+        rule.part = if phase == Leg::Reply {
+            Part::Replies
         } else {
-            &mut opening.servers
-        }) = Some(remote);
-        opening
+            Part::Requests
+        };
+        if self.far_axis() == CLIENTS {
+            rule.clients = Some(remote);
+        } else {
+            rule.servers = Some(remote);
+        }
+        rule
     }
 
-    /// Leaves out what only keeps a client from a few pods.
-    fn without_few_pods(&self, stops: Vec<Stop>) -> Vec<Stop> {
-        let Some(pods) = self.pods.map(|pods| Ranges::of_nets([pods])) else {
-            return stops;
-        };
-        let matters = |servers: &Ranges| !pods.covers(servers) || is_much(servers, &pods);
-        let narrowed = stops
-            .into_iter()
-            .map(|stop| stop.with(stop.packets.filter_clients(matters)));
-        narrowed.filter(|stop| !stop.packets.is_empty()).collect()
+    /// Names the part of the traffic that `blocking` stops, as in `10250/tcp (kubelet) from 198.51.100.11`.
+    //@rename describe_blocked_part
+    pub fn describe(&self, blocking: &Obstacle) -> String {
+        let traffic = self.describe_packets(blocking);
+        let remotes = self.list_blocked_remotes(blocking);
+        if remotes.is_empty() {
+            return traffic;
+        }
+        match self.opening.way {
+            Direction::In => format!("{traffic} from {}", join(remotes, ", ")),
+            Direction::Out => format!("{traffic} to {}", join(remotes, ", ")),
+            Direction::Forward | Direction::Loopback => traffic,
+        }
     }
 
-    /// Those of `stops` that matter, one for each rule. Rules that stop a node come first.
-    fn weigh(&self, stops: Vec<Stop>) -> Result<Vec<Obstacle>, TooIntricate> {
-        let budget = &Budget::default();
-        let axis = self.far_axis();
-        let nodes = Ranges::of_nets(self.nodes.iter().copied());
-        let stopped = packets_of(&stops, budget)?.values(axis);
-        let is_shut = |net: &IpNet| {
-            let net = Ranges::of_nets([*net]);
-            net.and(&stopped).overlaps(&nodes) || is_much(&stopped, &net)
-        };
-        let shut: Vec<_> = self.remotes.iter().copied().filter(is_shut).collect();
-        let shut_addresses = Ranges::of_nets(shut.iter().copied());
-        let mut by_rule = Vec::<Stop>::new();
-        for addresses in [shut_addresses.and(&nodes), shut_addresses] {
-            let wanted = PacketSet::along(axis, &addresses);
-            for stop in &stops {
-                for stop in stop.by_rule(&wanted, budget)? {
-                    let is_full = by_rule.len() == MAX_OBSTACLES;
-                    match by_rule
-                        .iter_mut()
-                        .find(|it| (it.spot, it.leg, it.zone) == (stop.spot, stop.leg, stop.zone))
-                    {
-                        Some(known) => known.packets = known.packets.or(&stop.packets, budget)?,
-                        None if is_full => {}
-                        None => by_rule.push(stop),
-                    }
-                }
-            }
+    /// The label, narrowed to the phase or the single port that is blocked.
+    fn describe_packets(&self, blocking: &Obstacle) -> String {
+        let label = &self.label;
+        let is_port_range = self.opening.ports.is_some_and(|(first, last)| first != last);
+        match blocking.stop.leg {
+            Leg::Reply => format!("the reply to {label}"),
+            Leg::Later => format!("all but the first packet of {label}"),
+            Leg::First => match blocking.region.0[PORTS].single_value() {
+                Some(port) if is_port_range => format!("port {port} of {label}"),
+                _ => label.clone(),
+            },
         }
-        let obstacle = |stop: Stop| {
-            let region = stop.packets.bounds();
-            let own = &region.0[axis];
-            let remotes = shut
-                .iter()
-                .copied()
-                .filter(|net| Ranges::of_nets([*net]).overlaps(own))
-                .collect();
-            let spares_the_nodes = !nodes.is_empty() && !own.overlaps(&nodes);
-            Obstacle {
-                stop,
-                region,
-                remotes,
-                spares_the_nodes,
-            }
-        };
-        Ok(by_rule.into_iter().map(obstacle).collect())
     }
 
-    /// An obstacle whose stop has a doubt is one that we cannot be sure of.
-    pub fn obstacles(&self, ruleset: &Ruleset) -> Result<Vec<Obstacle>, TooIntricate> {
-        let mut blocked = Vec::new();
-        let mut unsure = Vec::new();
-        for flow in &self.flows {
-            let budget = &Budget::default();
-            let outcome = ruleset.judge(flow, budget)?;
-            if !self.remotes.is_empty() {
-                blocked.extend(self.with_hidden_bans(outcome.blocked, flow, ruleset, budget)?);
-            } else if outcome.surely_passing(self.far_axis(), budget)?.is_empty() {
-                blocked.extend(outcome.blocked);
-            } else {
-                return Ok(Vec::new());
-            }
-            unsure.extend(outcome.unsure);
+    fn list_blocked_remotes(&self, blocking: &Obstacle) -> Vec<String> {
+        let blocked = &blocking.region.0[self.far_axis()];
+        let mut names = Vec::new();
+        for subnet in &blocking.remotes {
+            names.extend(self.name_blocked_addresses(*subnet, blocked));
         }
-        if self.remotes.is_empty() {
-            let stops = if unsure.is_empty() { blocked } else { unsure };
-            let Some(widest) = stops
-                .iter()
-                .max_by_key(|stop| stop.packets.values(self.far_axis()).size())
-            else {
-                return Ok(Vec::new());
-            };
-            let first_rule = widest.by_rule(&PacketSet::All, &Budget::default())?.into_iter().take(1);
-            let obstacle = |stop: Stop| Obstacle {
-                region: stop.packets.bounds(),
-                stop,
-                remotes: Vec::new(),
-                spares_the_nodes: false,
-            };
-            return Ok(first_rule.map(obstacle).collect());
+        if names.len() > MAX_LISTED_ADDRESSES + 1 {
+            let unlisted = names.split_off(MAX_LISTED_ADDRESSES);
+            names.push(format!("{} more", unlisted.len()));
         }
-        unsure.retain(|_| !self.is_optional);
-        let (bans, defaults) = self.without_few_pods(blocked).into_iter().partition(|stop| stop.is_ban);
-        Ok([
-            self.weigh(bans)?,
-            self.weigh(defaults)?,
-            self.weigh(self.without_few_pods(unsure))?,
-        ]
-        .concat())
+        names
     }
 
-    /// Such as `10250/tcp (kubelet) from 198.51.100.11`.
-    pub fn describe(&self, obstacle: &Obstacle) -> String {
-        const MOST_SHOWN: usize = 3;
-        let (axis, region) = (self.far_axis(), &obstacle.region);
-        let shown = |net: &IpNet| {
-            let is_whole = region.0[axis].size() >= Ranges::of_nets([*net]).size() / 2;
-            let stopped = self
-                .nodes
-                .iter()
-                .filter(|node| net.contains(*node) && region.0[axis].contains(ranges::number(**node)));
-            match stopped.map(ToString::to_string).collect::<Vec<_>>() {
-                _ if net.prefix_len() == net.max_prefix_len() => vec![net.addr().to_string()],
-                nodes if is_whole && nodes.len() == self.nodes.iter().filter(|node| net.contains(*node)).count() => {
-                    vec![net.to_string()]
-                }
-                nodes if nodes.is_empty() => vec![format!("part of {net}")],
-                nodes => nodes,
-            }
-        };
-        let mut remotes: Vec<_> = obstacle.remotes.iter().flat_map(shown).collect();
-        if remotes.len() > MOST_SHOWN + 1 {
-            let more = remotes.split_off(MOST_SHOWN).len();
-            remotes.push(format!("{more} more"));
+    /// Names what is `blocked` of `subnet`: the whole subnet, the nodes in it, or just "part of" it.
+    fn name_blocked_addresses(&self, subnet: IpNet, blocked: &Ranges) -> Vec<String> {
+        if subnet.prefix_len() == subnet.max_prefix_len() {
+            return vec![subnet.addr().to_string()];
         }
-        let remotes = match self.opening.way {
-            Direction::Forward | Direction::Loopback => String::new(),
-            _ if remotes.is_empty() => String::new(),
-            Direction::In => format!(" from {}", join(remotes, ", ")),
-            Direction::Out => format!(" to {}", join(remotes, ", ")),
-        };
-        let port = region.0[PORTS]
-            .only_value()
-            .filter(|_| self.opening.ports.is_some_and(|(first, last)| first != last));
-        let lead = match (obstacle.stop.leg, port) {
-            (Leg::Reply, _) => "the reply to ".to_owned(),
-            (Leg::Later, _) => "all but the first packet of ".to_owned(),
-            (Leg::First, port) => port.map(|port| format!("port {port} of ")).unwrap_or_default(),
-        };
-        format!("{lead}{}{remotes}", self.label)
+        let (blocked_nodes, other_nodes): (Vec<&IpAddr>, Vec<&IpAddr>) = self
+            .nodes
+            .iter()
+            .filter(|node| subnet.contains(*node))
+            .partition(|node| blocked.contains(ranges::number(**node)));
+        let is_mostly_blocked = blocked.size() >= Ranges::of_nets([subnet]).size() / 2;
+
+        if is_mostly_blocked && other_nodes.is_empty() {
+            vec![subnet.to_string()]
+        } else if blocked_nodes.is_empty() {
+            vec![format!("part of {subnet}")]
+        } else {
+            blocked_nodes.iter().map(ToString::to_string).collect()
+        }
     }
 }

@@ -1,153 +1,227 @@
-//! Which packets of a flow get through, and where the others end.
+//! The result of evaluating a flow: which of its packets get through, and which rules stop the others.
 
 use std::rc::Rc;
 
+use super::packet_group::PacketGroup;
 use crate::firewall::rules::budget::{Budget, TooIntricate};
 use crate::firewall::rules::flow::Leg;
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::{Packets, Spot};
+use crate::firewall::rules::packets::Spot;
 use crate::firewall::rules::ranges::Ranges;
-use crate::firewall::rules::ruleset::Fate;
+use crate::firewall::rules::ruleset::StopReason;
 
-/// How many rules of a long list are named.
-const MAX_NAMED_RULES: usize = 8;
+/// How many rules of one batch are reported.
+const MAX_REPORTED_RULES: usize = 8;
 
-/// Where some packets of a flow end.
+/// Packets of a flow that are dropped, rejected or diverted, and where that happens.
 #[derive(Debug, Clone)]
+//@rename StoppedPackets
 pub struct Stop {
     pub packets: PacketSet,
+    /// Which packet of each connection is stopped.
+    //@rename phase
     pub leg: Leg,
-    pub fate: Fate,
+    pub reason: StopReason,
+    /// The rule or the policy that stops them.
+    //@rename stopped_at
     pub spot: Spot,
-    /// If a list of rules ended them, all of those. `spot` and `fate` are then the first one's.
-    pub list: Option<Rc<[ListedRule]>>,
-    /// The base chain that they came through.
+    /// The rules that stop them, if several were evaluated together. `stopped_at` and `reason` are the first one's.
+    pub batch: Option<Rc<[BatchedRule]>>,
+    /// The index of the base chain that they came through.
+    //@rename base_chain
     pub base: usize,
-    /// The jumps that led to `spot`, from the base chain on. For a policy: the `goto` or `return` that led to it, if any.
+    /// The jumps that led from the base chain to the rule. For a policy, the `goto` or `return` that led to it, if any.
+    //@rename jumps
     pub via: Vec<Spot>,
-    /// The chain of their firewalld zone.
+    /// The index of the chain of their firewalld zone.
+    //@rename zone_chain
     pub zone: Option<usize>,
-    /// The rule because of which they may get through after all.
+    /// A rule whose effect is not known, and because of which they may get through after all.
+    //@rename uncertain_rule
     pub doubt: Option<Spot>,
-    /// They were picked out by the other host's address.
+    /// Whether they were selected by the other host's address.
     pub is_ban: bool,
-    /// A rule of ours accepts them before they get here. Only a walk for bans finds such a stop.
+    /// Whether a rule of joinwright's accepts them before they get here. Only the search for bans finds such packets.
     pub is_bypassed: bool,
 }
 
-/// One of several rules in a row that do the same to different packets.
+/// One of several consecutive rules that do the same to different packets.
 #[derive(Debug, Clone)]
-pub struct ListedRule {
-    pub spot: Spot,
-    pub fate: Fate,
+pub struct BatchedRule {
+    pub rule_ref: Spot,
+    pub reason: StopReason,
+    /// Every packet that the rule matches, including those that an earlier rule has already taken.
     pub matches: PacketSet,
 }
 
 impl Stop {
-    pub fn with(&self, packets: PacketSet) -> Self {
+    /// Other packets that are stopped in the same way.
+    pub fn with_packets(&self, packets: PacketSet) -> Self {
         Self {
             packets,
             ..self.clone()
         }
     }
 
-    /// A stop for each of the first few rules that end any of `wanted`.
-    pub fn by_rule(&self, wanted: &PacketSet, budget: &Budget) -> Result<Vec<Self>, TooIntricate> {
-        let mut unexplained = self.packets.and(wanted, budget)?;
-        let Some(list) = &self.list else {
-            return Ok(if unexplained.is_empty() {
-                Vec::new()
-            } else {
-                vec![self.clone()]
-            });
+    /// Splits a batch into its single rules, and returns the first few that stop any of the `relevant` packets.
+    /// Without a batch, there is at most one such rule.
+    //@rename split_by_rule
+    pub fn by_rule(&self, relevant: &PacketSet, budget: &Budget) -> Result<Vec<Self>, TooIntricate> {
+        let mut remaining = self.packets.intersection(relevant, budget)?;
+        if remaining.is_empty() {
+            return Ok(Vec::new());
+        }
+        let Some(batch) = &self.batch else {
+            return Ok(vec![self.clone()]);
         };
+
         let mut stops = Vec::new();
-        for rule in list.iter() {
-            if unexplained.is_empty() || stops.len() == MAX_NAMED_RULES {
+        for rule in batch.iter() {
+            if remaining.is_empty() || stops.len() == MAX_REPORTED_RULES {
                 break;
             }
-            if unexplained.overlaps(&rule.matches, budget)? {
-                unexplained = unexplained.without(&rule.matches, budget)?;
-                let packets = self.packets.and(&rule.matches, budget)?;
-                let doubt = if self.doubt == Some(self.spot) {
-                    Some(rule.spot)
-                } else {
-                    self.doubt
-                };
-                stops.push(Self {
-                    spot: rule.spot,
-                    fate: rule.fate,
-                    list: None,
-                    doubt,
-                    ..self.with(packets)
-                });
+            if remaining.overlaps(&rule.matches, budget)? {
+                remaining = remaining.without(&rule.matches, budget)?;
+                stops.push(self.narrow_to_rule(rule, budget)?);
             }
         }
         Ok(stops)
     }
+
+    /// The packets that one rule of the batch stops.
+    fn narrow_to_rule(&self, rule: &BatchedRule, budget: &Budget) -> Result<Self, TooIntricate> {
+        let mut stop = self.with_packets(self.packets.intersection(&rule.matches, budget)?);
+        stop.spot = rule.rule_ref;
+        stop.reason = rule.reason;
+        stop.batch = None;
+        if self.is_at_uncertain_rule() {
+            stop.doubt = Some(rule.rule_ref);
+        }
+        Ok(stop)
+    }
+
+    /// Whether the rule that stops the packets is itself the one whose effect is not known.
+    fn is_at_uncertain_rule(&self) -> bool {
+        self.doubt == Some(self.spot)
+    }
 }
 
-/// The packets of all the stops.
+/// The packets of all of `stops` together.
+//@rename all_stopped_packets
 pub fn packets_of<'a>(stops: impl IntoIterator<Item = &'a Stop>, budget: &Budget) -> Result<PacketSet, TooIntricate> {
-    PacketSet::union(
-        &stops.into_iter().map(|stop| stop.packets.clone()).collect::<Vec<_>>(),
-        budget,
-    )
+    let sets: Vec<_> = stops.into_iter().map(|stop| stop.packets.clone()).collect();
+    PacketSet::union_all(&sets, budget)
 }
 
+/// What a ruleset does with the packets of one flow.
 #[derive(Debug, Clone, Default)]
+//@rename FlowResult
 pub struct Outcome {
-    /// What may get through: certainly so, unless it is in `unsure` too.
+    /// The packets that may get through. Those that are not also in `uncertain` do so for certain.
     pub passing: PacketSet,
+    /// The packets that are dropped or rejected for certain.
     pub blocked: Vec<Stop>,
+    /// The packets that are diverted, or that are dropped or rejected in only some of the possible cases.
+    //@rename uncertain
     pub unsure: Vec<Stop>,
 }
 
+/// Packets that are not dropped or rejected in at least one of the possible cases.
+struct NotBlocked {
+    packets: PacketSet,
+    uncertain_rule: Option<Spot>,
+}
+
 impl Outcome {
-    /// Packets are blocked for certain only if no branch lets them through.
-    pub(super) fn new(passing: Vec<Packets>, stops: Vec<Stop>, budget: &Budget) -> Result<Self, TooIntricate> {
-        let (mut unsure, mut stops): (Vec<_>, Vec<_>) = stops.into_iter().partition(|stop| stop.fate == Fate::Diverted);
-        unsure.iter_mut().for_each(|stop| stop.doubt = Some(stop.spot));
-        let ways_out: Vec<_> = (passing.iter().map(|packets| (packets.set.clone(), packets.doubt)))
-            .chain(unsure.iter().map(|stop| (stop.packets.clone(), stop.doubt)))
-            .collect();
-        // Of two rules that end the same packets, the one that surely does is named first.
-        stops.sort_by_key(|stop| stop.doubt == Some(stop.spot));
-        let mut blocked = Vec::new();
-        for stop in stops {
-            budget.spend(ways_out.len())?;
-            let mut certain = stop.packets.clone();
-            for (way_out, doubt) in &ways_out {
-                let both = certain.and(way_out, budget)?;
-                if !both.is_empty() {
-                    certain = certain.without(&both, budget)?;
-                    unsure.push(Stop {
-                        doubt: stop.doubt.or(*doubt).or(Some(stop.spot)),
-                        ..stop.with(both)
-                    });
-                }
-            }
-            if !certain.is_empty() {
-                blocked.push(Stop {
-                    packets: certain,
-                    doubt: None,
-                    ..stop
-                });
-            }
+    /// Sorts `stops` into certain and uncertain ones. Where a rule may or may not match, both cases were followed, so a
+    /// packet can be both in `passing` and in `stops`. It is blocked for certain only if no case lets it through.
+    pub(super) fn new(passing: Vec<PacketGroup>, stops: Vec<Stop>, budget: &Budget) -> Result<Self, TooIntricate> {
+        let mut result = Self::default();
+        let mut not_blocked = Vec::new();
+        for group in &passing {
+            not_blocked.push(NotBlocked {
+                packets: group.packets.clone(),
+                uncertain_rule: group.uncertain_rule,
+            });
         }
-        let passing: Vec<_> = passing.into_iter().map(|packets| packets.set).collect();
-        Ok(Self {
-            passing: PacketSet::union(&passing, budget)?,
-            blocked,
-            unsure,
-        })
+
+        let (diverted, mut dropped): (Vec<_>, Vec<_>) =
+            stops.into_iter().partition(|stop| stop.reason == StopReason::Diverted);
+        for mut stop in diverted {
+            stop.doubt = Some(stop.spot);
+            not_blocked.push(NotBlocked {
+                packets: stop.packets.clone(),
+                uncertain_rule: stop.doubt,
+            });
+            result.unsure.push(stop);
+        }
+
+        // Of two rules that stop the same packets, the one that does so for certain is reported first.
+        dropped.sort_by_key(Stop::is_at_uncertain_rule);
+        for stop in dropped {
+            result.add_dropped(stop, &not_blocked, budget)?;
+        }
+
+        let passing_sets: Vec<_> = passing.into_iter().map(|group| group.packets).collect();
+        result.passing = PacketSet::union_all(&passing_sets, budget)?;
+        Ok(result)
     }
 
-    /// The clients, or the servers, for which some packets certainly get through.
+    /// Adds packets that are dropped or rejected: to `uncertain` if they are also `not_blocked`, or else to `blocked`.
+    fn add_dropped(&mut self, mut stop: Stop, not_blocked: &[NotBlocked], budget: &Budget) -> Result<(), TooIntricate> {
+        budget.spend(not_blocked.len())?;
+        for other_case in not_blocked {
+            let in_both = stop.packets.intersection(&other_case.packets, budget)?;
+            if in_both.is_empty() {
+                continue;
+            }
+            stop.packets = stop.packets.without(&in_both, budget)?;
+            let mut uncertain = stop.with_packets(in_both);
+            uncertain.doubt = stop.doubt.or(other_case.uncertain_rule).or(Some(stop.spot));
+            self.unsure.push(uncertain);
+        }
+        if !stop.packets.is_empty() {
+            stop.doubt = None;
+            self.blocked.push(stop);
+        }
+        Ok(())
+    }
+
+    /// The clients or the servers, depending on `axis`, that have passing packets and no uncertain ones.
+    //@rename certainly_passing
     pub fn surely_passing(&self, axis: usize, budget: &Budget) -> Result<Ranges, TooIntricate> {
-        Ok(self
-            .passing
-            .values(axis)
-            .without(&packets_of(&self.unsure, budget)?.values(axis)))
+        let uncertain = packets_of(&self.unsure, budget)?.values(axis);
+        Ok(self.passing.values(axis).without(&uncertain))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::firewall::test_fixtures::{filter_table, inbound_verdict};
+
+    #[test]
+    fn an_unknown_match_makes_the_result_uncertain_only_if_it_changes_the_verdict() {
+        let limited = "-m limit --limit 3/min";
+        for (lines, expected) in [
+            (format!("-A INPUT {limited} -j LOG"), "open"),
+            (format!("-A INPUT {limited} -j ACCEPT"), "open"),
+            (format!("-A INPUT -p udp {limited} -j DROP"), "open"),
+            (
+                format!("-A INPUT {limited} -j REJECT\n-A INPUT -j DROP"),
+                "dropped by iptables-nft table filter, chain INPUT, rule 2",
+            ),
+            (
+                format!("-A INPUT {limited} -j DROP"),
+                "uncertain: iptables-nft table filter, chain INPUT, rule 1",
+            ),
+            (
+                format!(":INPUT DROP\n:log -\n-A INPUT {limited} -j ACCEPT\n-A INPUT {limited} -j log"),
+                "uncertain: iptables-nft table filter, chain INPUT, rule 1",
+            ),
+            ("-A INPUT -j NFQUEUE --queue-num 1".to_owned(), "uncertain"),
+        ] {
+            let verdict = inbound_verdict(&filter_table(&lines), 22);
+            assert!(verdict.starts_with(expected), "{lines}: {verdict}");
+        }
     }
 }

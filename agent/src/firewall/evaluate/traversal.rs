@@ -1,493 +1,482 @@
-//! Following packets through one base chain, and the chains that it jumps to.
+//! Passes packets through one base chain, and through the chains that it jumps to.
 
 use std::collections::HashMap;
+use std::mem;
 
-use super::ban::{is_blocklist, is_zone_target, only_fate};
-use super::naming::zone_of;
-use super::outcome::{ListedRule, Stop};
+use super::ban::{is_blocklist, is_zone_target};
+use super::batch::{Batch, BatchEffect, SimpleRule, matched_by_any};
+use super::firewalld_chains::zone_name;
+use super::matcher::Matcher;
+use super::outcome::Stop;
+use super::packet_group::{PacketGroup, Undecided, are_unchanged, merge_into};
 use crate::firewall::rules::budget::TooIntricate;
-use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::{Packets, Scene, Spot, gather};
-use crate::firewall::rules::ruleset::{Action, Fate, Rule, Step, Table, Test};
+use crate::firewall::rules::condition::Condition;
+use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table};
 
-/// A file of rules may hold a loop, which the kernel would refuse.
-const MAX_DEPTH: usize = 64;
+/// How deep jumps may nest. A file of rules can hold a loop, which the kernel would refuse to load.
+const MAX_JUMP_DEPTH: usize = 64;
 
+/// What an evaluation is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    AsTheKernel,
-    /// Packets go on past a default that drops them, and past a rule of ours that accepts them.
-    BansOnly,
+pub enum EvaluationMode {
+    /// Treats packets as the kernel would.
+    LikeKernel,
+    /// Searches for bans. Packets go on past a default that drops them, and past a rule of joinwright's that accepts
+    /// them, so that they reach any ban which comes later.
+    FindBans,
 }
 
-pub struct Walk<'a> {
+/// A rule that has matched some packets.
+#[derive(Clone, Copy)]
+struct MatchedRule {
+    rule_ref: Spot,
+    /// Whether it selected them by the other host's address.
+    by_remote_address: bool,
+}
+
+/// One pass of a flow's packets through one base chain.
+pub struct Traversal<'a> {
     table: &'a Table,
-    position: usize,
-    base: usize,
-    scene: Scene<'a>,
-    mode: Mode,
+    table_index: usize,
+    base_chain: usize,
+    matcher: Matcher<'a>,
+    mode: EvaluationMode,
+    /// Receives the packets that are dropped, rejected or diverted.
     stops: &'a mut Vec<Stop>,
-    accepted: Vec<Packets>,
-    /// The jumps that led to the chain that is being followed.
-    via: Vec<Spot>,
-    /// Packets that left the base chain before its end, each with the rule at which they did.
-    left_early: Vec<(Spot, Packets)>,
-    /// The packets came here by a jump that bans their address.
+    accepted: Vec<PacketGroup>,
+    /// Packets that left the base chain before its end and so go to its policy, each with the rule at which they left.
+    left_early: Vec<(Spot, PacketGroup)>,
+    /// The jumps that led to the current chain.
+    jumps: Vec<Spot>,
+    /// Whether one of those jumps bans the packets' address.
     is_within_ban: bool,
-    /// What `is_blocklist` has said of each chain.
-    blocklists: HashMap<usize, bool>,
+    /// The answer of `is_blocklist` for each chain that it was asked about.
+    blocklist_cache: HashMap<usize, bool>,
 }
 
-/// What came out of a rule without a final verdict.
-#[derive(Default)]
-struct Undecided {
-    for_next_rule: Vec<Packets>,
-    returned: Vec<Packets>,
-}
-
-/// What a rule does, if that is the same whichever of several such rules matches first.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Effect {
-    Accept,
-    Return,
-    Ban,
-    Divert,
-    /// Notes that a rule of ours matched.
-    Open,
-}
-
-/// Rules in a row with one effect. Their packets are taken out together, as one at a time takes quadratic time.
-#[derive(Default)]
-struct Batch {
-    effect: Option<Effect>,
-    /// For each group of packets.
-    rules: Vec<Vec<ListedRule>>,
-}
-
-impl<'a> Walk<'a> {
+impl<'a> Traversal<'a> {
     pub fn new(
         table: &'a Table,
-        position: usize,
-        base: usize,
-        scene: Scene<'a>,
-        mode: Mode,
+        table_index: usize,
+        base_chain: usize,
+        matcher: Matcher<'a>,
+        mode: EvaluationMode,
         stops: &'a mut Vec<Stop>,
     ) -> Self {
         Self {
             table,
-            position,
-            base,
-            scene,
+            table_index,
+            base_chain,
+            matcher,
             mode,
             stops,
             accepted: Vec::new(),
-            via: Vec::new(),
             left_early: Vec::new(),
+            jumps: Vec::new(),
             is_within_ban: false,
-            blocklists: HashMap::new(),
+            blocklist_cache: HashMap::new(),
         }
     }
 
-    /// Returns the packets that are accepted.
-    pub fn base_chain(mut self, groups: Vec<Packets>, policy_drops: bool) -> Result<Vec<Packets>, TooIntricate> {
-        let fell_through = self.chain(self.base, groups)?;
-        let early = std::mem::take(&mut self.left_early)
-            .into_iter()
-            .map(|(spot, packets)| (vec![spot], packets));
-        for (via, packets) in early.chain(fell_through.into_iter().map(|packets| (Vec::new(), packets))) {
-            if policy_drops {
-                let policy = Spot {
-                    table: self.position,
-                    chain: self.base,
-                    rule: None,
-                };
-                self.stops.push(Stop {
-                    via,
-                    ..self.stop(packets, Fate::Dropped, policy, false)
-                });
-            } else {
-                self.accepted.push(packets);
-            }
+    /// Passes `groups` through the base chain and its policy. Returns the packets that are accepted.
+    pub fn run(mut self, groups: Vec<PacketGroup>, policy_drops: bool) -> Result<Vec<PacketGroup>, TooIntricate> {
+        let reached_end = self.run_chain(self.base_chain, groups)?;
+        for (left_at, group) in mem::take(&mut self.left_early) {
+            self.apply_policy(group, vec![left_at], policy_drops);
+        }
+        for group in reached_end {
+            self.apply_policy(group, Vec::new(), policy_drops);
         }
         Ok(self.accepted)
     }
 
-    fn stop(&self, packets: Packets, fate: Fate, spot: Spot, is_ban: bool) -> Stop {
+    /// Accepts or drops `group`. `jumps` has the `goto` or `return` that led to the policy, if one did.
+    fn apply_policy(&mut self, group: PacketGroup, jumps: Vec<Spot>, policy_drops: bool) {
+        if !policy_drops {
+            self.accepted.push(group);
+            return;
+        }
+        let policy = Spot {
+            table: self.table_index,
+            chain: self.base_chain,
+            rule: None,
+        };
+        let mut stop = self.new_stop(group, StopReason::Dropped, policy);
+        stop.via = jumps;
+        self.stops.push(stop);
+    }
+
+    /// Describes `group` as stopped at `rule_ref`, by something that is not a ban.
+    fn new_stop(&self, group: PacketGroup, reason: StopReason, rule_ref: Spot) -> Stop {
         Stop {
-            packets: packets.set,
-            leg: self.scene.leg,
-            fate,
-            spot,
-            list: None,
-            base: self.base,
-            via: self.via.clone(),
-            zone: packets.zone,
-            doubt: packets.doubt,
-            is_ban,
-            is_bypassed: packets.is_opened,
+            packets: group.packets,
+            leg: self.matcher.phase,
+            reason,
+            spot: rule_ref,
+            batch: None,
+            base: self.base_chain,
+            via: self.jumps.clone(),
+            zone: group.zone_chain,
+            doubt: group.uncertain_rule,
+            is_ban: false,
+            is_bypassed: group.accepted_by_joinwright,
         }
     }
 
-    /// Returns the packets that come back from the chain.
-    fn chain(&mut self, chain: usize, mut groups: Vec<Packets>) -> Result<Vec<Packets>, TooIntricate> {
+    /// Passes `groups` through the rules of `chain`. Returns the packets that come back from it without a verdict.
+    fn run_chain(&mut self, chain: usize, mut groups: Vec<PacketGroup>) -> Result<Vec<PacketGroup>, TooIntricate> {
         let table = self.table;
-        let budget = self.scene.budget;
-        if self
-            .scene
-            .flow
-            .ignores
-            .iter()
-            .any(|start| table.chains[chain].name.starts_with(start))
-        {
+        if self.matcher.flow.skips(&table.chains[chain].name) {
             return Ok(groups);
         }
-        if self.via.len() > MAX_DEPTH {
+        if self.jumps.len() > MAX_JUMP_DEPTH {
             return Err(TooIntricate);
         }
-        if zone_of(table, chain).is_some() {
-            groups.iter_mut().for_each(|packets| packets.zone = Some(chain));
+        if zone_name(table, chain).is_some() {
+            for group in &mut groups {
+                group.zone_chain = Some(chain);
+            }
         }
-        let mut left = Undecided {
-            for_next_rule: groups,
-            returned: Vec::new(),
-        };
+
+        let mut undecided = Undecided::new(groups);
         let mut batch = Batch::default();
         for (index, rule) in table.chains[chain].rules.iter().enumerate() {
-            if left.for_next_rule.is_empty() {
+            if undecided.continuing.is_empty() {
                 break;
             }
-            budget.spend(left.for_next_rule.len())?;
-            if rule.does_nothing() || self.matches_none(rule.tests(), &left.for_next_rule) {
-                continue;
-            }
-            let spot = Spot {
-                table: self.position,
+            let rule_ref = Spot {
+                table: self.table_index,
                 chain,
                 rule: Some(index),
             };
-            if let Some(action) = rule.plain_action()
-                && self.add_to_batch(&mut batch, rule.tests(), action, spot, &mut left)?
-            {
-                continue;
-            }
-            self.finish_batch(&mut batch, &mut left)?;
-            for packets in std::mem::take(&mut left.for_next_rule) {
-                let after = self.rule(rule, spot, packets)?;
-                gather(&mut left.for_next_rule, after.for_next_rule, budget)?;
-                self.leave_chain(spot, after.returned, &mut left)?;
-            }
+            self.batch_or_run_rule(rule, rule_ref, &mut batch, &mut undecided)?;
         }
-        self.finish_batch(&mut batch, &mut left)?;
-        gather(&mut left.returned, left.for_next_rule, budget)?;
-        Ok(left.returned)
+        self.flush_batch(&mut batch, &mut undecided)?;
+
+        merge_into(&mut undecided.returning, undecided.continuing, self.matcher.budget)?;
+        Ok(undecided.returning)
     }
 
-    fn leave_chain(&mut self, at: Spot, groups: Vec<Packets>, left: &mut Undecided) -> Result<(), TooIntricate> {
-        if self.via.is_empty() {
-            self.left_early.extend(groups.into_iter().map(|packets| (at, packets)));
+    /// Takes the next rule of a chain: skips it, adds it to the batch, or passes the continuing packets through it.
+    fn batch_or_run_rule(
+        &mut self,
+        rule: &Rule,
+        rule_ref: Spot,
+        batch: &mut Batch,
+        undecided: &mut Undecided,
+    ) -> Result<(), TooIntricate> {
+        let budget = self.matcher.budget;
+        budget.spend(undecided.continuing.len())?;
+        if rule.does_nothing() || self.matcher.matches_nothing(rule.conditions(), &undecided.continuing) {
             return Ok(());
         }
-        gather(&mut left.returned, groups, self.scene.budget)
+
+        if let Some(action) = rule.plain_action() {
+            let simple_rule = SimpleRule {
+                rule_ref,
+                conditions: rule.conditions(),
+                action,
+            };
+            if self.try_to_batch(&simple_rule, batch, undecided)? {
+                return Ok(());
+            }
+        }
+
+        self.flush_batch(batch, undecided)?;
+        for group in mem::take(&mut undecided.continuing) {
+            let after_rule = self.run_rule(rule, rule_ref, group)?;
+            merge_into(&mut undecided.continuing, after_rule.continuing, budget)?;
+            self.leave_chain(rule_ref, after_rule.returning, undecided)?;
+        }
+        Ok(())
     }
 
-    fn matches_none<'t>(&self, tests: impl Iterator<Item = &'t Test> + Clone, groups: &[Packets]) -> bool {
-        groups.iter().all(|packets| {
-            tests
-                .clone()
-                .any(|test| self.scene.settles(test, packets) == Some(false))
-        })
-    }
-
-    fn rule_at(&self, spot: Spot) -> Option<&'a Rule> {
-        self.table.chains[spot.chain].rules.get(spot.rule?)
-    }
-
-    fn only_notes_a_match(&self, spot: Spot) -> bool {
-        self.mode == Mode::BansOnly && self.rule_at(spot).is_some_and(|rule| rule.is_ours)
-    }
-
-    /// Returns false for a rule that has to be followed by itself.
-    fn add_to_batch<'t>(
+    /// Sends `groups` back to the calling chain or, if the current chain is the base chain, to its policy.
+    fn leave_chain(
         &mut self,
+        left_at: Spot,
+        groups: Vec<PacketGroup>,
+        undecided: &mut Undecided,
+    ) -> Result<(), TooIntricate> {
+        if self.jumps.is_empty() {
+            self.left_early.extend(groups.into_iter().map(|group| (left_at, group)));
+            return Ok(());
+        }
+        merge_into(&mut undecided.returning, groups, self.matcher.budget)
+    }
+
+    /// Whether packets that this rule accepts are followed further, to see whether the rule bypasses a ban.
+    fn continues_after_accept(&self, rule_ref: Spot) -> bool {
+        let rules = &self.table.chains[rule_ref.chain].rules;
+        self.mode == EvaluationMode::FindBans && rule_ref.rule.is_some_and(|index| rules[index].is_ours)
+    }
+
+    /// Adds `rule` to the batch, after flushing a batch that has another effect. Returns false if the rule has to be
+    /// evaluated by itself.
+    fn try_to_batch<'c>(
+        &mut self,
+        rule: &SimpleRule<impl Iterator<Item = &'c Condition> + Clone>,
         batch: &mut Batch,
-        tests: impl Iterator<Item = &'t Test> + Clone,
-        action: Action,
-        spot: Spot,
-        left: &mut Undecided,
+        undecided: &mut Undecided,
     ) -> Result<bool, TooIntricate> {
-        let is_ban = || {
-            left.for_next_rule.iter().all(|packets| {
-                tests.clone().any(|test| self.scene.names_remote(test, packets))
-                    && !is_zone_target(self.table, spot.chain, packets.zone)
-            })
-        };
-        let fate = match action {
-            Action::End(fate) => Some(fate),
-            Action::Jump(chain) | Action::Goto(chain) => only_fate(self.table, chain),
-            _ => None,
-        };
-        let effect = match (action, fate) {
-            (Action::Accept, _) if self.only_notes_a_match(spot) => Effect::Open,
-            (Action::Accept, _) => Effect::Accept,
-            (Action::Return, _) => Effect::Return,
-            (_, Some(Fate::Diverted)) => Effect::Divert,
-            (_, Some(_)) if is_ban() => Effect::Ban,
-            _ => return Ok(false),
+        let effect = match rule.batch_effect(self.table, &self.matcher, &undecided.continuing) {
+            Some(BatchEffect::Accept) if self.continues_after_accept(rule.rule_ref) => BatchEffect::NoteAccepted,
+            Some(effect) => effect,
+            None => return Ok(false),
         };
         if batch.effect != Some(effect) {
-            self.finish_batch(batch, left)?;
+            self.flush_batch(batch, undecided)?;
         }
-        let mut matched = Vec::new();
-        for packets in &left.for_next_rule {
-            let matching = self.scene.matching_all(tests.clone(), packets)?;
-            if matching.possibly.is_some() {
-                return Ok(false);
-            }
-            matched.push(matching.surely);
-        }
-        batch.effect = Some(effect);
-        batch.rules.resize_with(matched.len(), Vec::new);
-        for (rules, matches) in batch
-            .rules
-            .iter_mut()
-            .zip(matched)
-            .filter(|(_, matches)| !matches.is_empty())
-        {
-            rules.push(ListedRule {
-                spot,
-                fate: fate.unwrap_or(Fate::Dropped),
-                matches,
-            });
-        }
-        Ok(true)
+        batch.try_add(rule, effect, self.table, &self.matcher, &undecided.continuing)
     }
 
-    fn finish_batch(&mut self, batch: &mut Batch, left: &mut Undecided) -> Result<(), TooIntricate> {
-        let Batch {
-            effect: Some(effect),
-            rules,
-        } = std::mem::take(batch)
-        else {
+    /// Applies the batch's effect to the packets that its rules match, and empties the batch.
+    fn flush_batch(&mut self, batch: &mut Batch, undecided: &mut Undecided) -> Result<(), TooIntricate> {
+        let batch = mem::take(batch);
+        let Some(effect) = batch.effect else {
             return Ok(());
         };
-        let budget = self.scene.budget;
-        for (packets, rules) in std::mem::take(&mut left.for_next_rule).into_iter().zip(rules) {
-            let any = PacketSet::union(
-                &rules.iter().map(|rule| rule.matches.clone()).collect::<Vec<_>>(),
-                budget,
-            )?;
-            let matched = packets.with(packets.set.and(&any, budget)?);
-            let Some(first) = rules.first().filter(|_| !matched.set.is_empty()) else {
-                gather(&mut left.for_next_rule, [packets], budget)?;
+        let budget = self.matcher.budget;
+        let groups = mem::take(&mut undecided.continuing);
+        for (group, rules) in groups.into_iter().zip(batch.rules_by_group) {
+            let matches = matched_by_any(&rules, budget)?;
+            let mut matched = group.with_packets(group.packets.intersection(&matches, budget)?);
+            if matched.packets.is_empty() {
+                merge_into(&mut undecided.continuing, [group], budget)?;
                 continue;
-            };
-            gather(
-                &mut left.for_next_rule,
-                [packets.with(packets.set.without(&any, budget)?)],
-                budget,
-            )?;
+            }
+            let unmatched = group.with_packets(group.packets.without(&matches, budget)?);
+            merge_into(&mut undecided.continuing, [unmatched], budget)?;
+
+            // Some packets matched, so there is at least one rule.
+            let first_rule = &rules[0];
             match effect {
-                Effect::Accept => self.accepted.push(matched),
-                Effect::Return => self.leave_chain(first.spot, vec![matched], left)?,
-                Effect::Open => gather(
-                    &mut left.for_next_rule,
-                    [Packets {
-                        is_opened: true,
-                        ..matched
-                    }],
-                    budget,
-                )?,
-                Effect::Ban | Effect::Divert => {
-                    let stop = self.stop(matched, first.fate, first.spot, effect == Effect::Ban);
-                    self.stops.push(Stop {
-                        list: Some(rules.into()),
-                        ..stop
-                    });
+                BatchEffect::Accept => self.accepted.push(matched),
+                BatchEffect::NoteAccepted => {
+                    matched.accepted_by_joinwright = true;
+                    merge_into(&mut undecided.continuing, [matched], budget)?;
+                }
+                BatchEffect::Return => self.leave_chain(first_rule.rule_ref, vec![matched], undecided)?,
+                BatchEffect::Ban | BatchEffect::Divert => {
+                    let mut stop = self.new_stop(matched, first_rule.reason, first_rule.rule_ref);
+                    stop.is_ban = effect == BatchEffect::Ban;
+                    stop.batch = Some(rules.into());
+                    self.stops.push(stop);
                 }
             }
         }
         Ok(())
     }
 
-    fn count_ended(&self) -> usize {
+    /// Passes `group` through one rule.
+    fn run_rule(&mut self, rule: &Rule, rule_ref: Spot, group: PacketGroup) -> Result<Undecided, TooIntricate> {
+        let decided_before = self.decided_count();
+        let by_remote_address = rule
+            .conditions()
+            .any(|condition| self.matcher.selects_by_remote_address(condition, &group));
+        let matched_rule = MatchedRule {
+            rule_ref,
+            by_remote_address,
+        };
+
+        let split = self.matcher.split(&group, rule.conditions(), rule_ref)?;
+        let mut within_rule = split.matched;
+        let mut after_rule = Undecided::new(split.unmatched);
+        for statement in rule.statements_after_conditions() {
+            for matched in mem::take(&mut within_rule) {
+                self.run_statement(statement, matched_rule, matched, &mut within_rule, &mut after_rule)?;
+            }
+        }
+        merge_into(&mut after_rule.continuing, within_rule, self.matcher.budget)?;
+
+        // If the rule did nothing to any packet, it does not matter whether it matched. The group goes on as it came,
+        // so that this rule does not make the result uncertain.
+        let all_continue = self.decided_count() == decided_before && after_rule.returning.is_empty();
+        if all_continue && are_unchanged(&after_rule.continuing, &group) {
+            let zone_chain = after_rule.continuing[0].zone_chain;
+            after_rule.continuing = vec![PacketGroup { zone_chain, ..group }];
+        }
+        Ok(after_rule)
+    }
+
+    /// How many groups have reached a verdict or the policy so far.
+    fn decided_count(&self) -> usize {
         self.stops.len() + self.accepted.len() + self.left_early.len()
     }
 
-    fn rule(&mut self, rule: &Rule, spot: Spot, packets: Packets) -> Result<Undecided, TooIntricate> {
-        let budget = self.scene.budget;
-        let ended_before = self.count_ended();
-        let names_remote = rule.tests().any(|test| self.scene.names_remote(test, &packets));
-        let (mut matching, others) =
-            self.scene
-                .split(&self.scene.matching_all(rule.tests(), &packets)?, &packets, spot)?;
-        let mut after = Undecided {
-            for_next_rule: others,
-            returned: Vec::new(),
-        };
-        for step in &rule.steps[rule.tests().count()..] {
-            for mut packets in std::mem::take(&mut matching) {
-                let scene = &self.scene;
-                match step {
-                    Step::Test(test) => {
-                        let (going_on, others) = scene.split(&scene.matching_all([test], &packets)?, &packets, spot)?;
-                        gather(&mut matching, going_on, budget)?;
-                        gather(&mut after.for_next_rule, others, budget)?;
-                        continue;
-                    }
-                    Step::Do(action) => {
-                        self.act(*action, spot, names_remote, packets, &mut after)?;
-                        continue;
-                    }
-                    Step::Choose(arms) => {
-                        self.choose(arms, spot, names_remote, packets, &mut after)?;
-                        continue;
-                    }
-                    Step::SetMark(value) => packets.marks.packet = scene.number(value, &packets),
-                    Step::SetConnectionMark(value) if scene.is_past_conntrack && !packets.marks.is_untracked => {
-                        packets.marks.connection = scene.number(value, &packets);
-                    }
-                    Step::Untrack if !scene.is_past_conntrack => packets.marks.is_untracked = true,
-                    Step::SetConnectionMark(_) | Step::Untrack => {}
-                }
-                matching.push(packets);
+    /// Applies one statement to `group`. Packets that go on to the rule's next statement are added to `within_rule`,
+    /// and those that leave the rule without a final verdict to `after_rule`.
+    fn run_statement(
+        &mut self,
+        statement: &Statement,
+        rule: MatchedRule,
+        mut group: PacketGroup,
+        within_rule: &mut Vec<PacketGroup>,
+        after_rule: &mut Undecided,
+    ) -> Result<(), TooIntricate> {
+        let matcher = &self.matcher;
+        match statement {
+            Statement::Match(condition) => {
+                let split = matcher.split(&group, [condition], rule.rule_ref)?;
+                merge_into(within_rule, split.matched, matcher.budget)?;
+                merge_into(&mut after_rule.continuing, split.unmatched, matcher.budget)?;
             }
+            Statement::SetMark(expression) => {
+                group.marks.packet = matcher.fixed_value(expression, &group);
+                within_rule.push(group);
+            }
+            Statement::SetConnectionMark(expression) => {
+                if matcher.is_past_conntrack && !group.marks.is_untracked {
+                    group.marks.connection = matcher.fixed_value(expression, &group);
+                }
+                within_rule.push(group);
+            }
+            Statement::NoTrack => {
+                if !matcher.is_past_conntrack {
+                    group.marks.is_untracked = true;
+                }
+                within_rule.push(group);
+            }
+            Statement::Verdict(action) => self.run_action(*action, rule, group, after_rule)?,
+            Statement::VerdictMap(entries) => self.run_verdict_map(entries, rule, group, after_rule)?,
         }
-        gather(&mut after.for_next_rule, matching, budget)?;
-        // A rule that did nothing, matched or not, is no reason for doubt.
-        let ended_none = ended_before == self.count_ended() && after.returned.is_empty();
-        let is_unchanged = |group: &Packets| group.marks == packets.marks && group.is_opened == packets.is_opened;
-        if let [first, ..] = &after.for_next_rule[..]
-            && ended_none
-            && after
-                .for_next_rule
-                .iter()
-                .all(|group| is_unchanged(group) && group.zone == first.zone)
-        {
-            after.for_next_rule = vec![Packets {
-                zone: first.zone,
-                ..packets
-            }];
-        }
-        Ok(after)
+        Ok(())
     }
 
-    /// Follows a verdict map.
-    fn choose(
+    /// Passes `group` through the entries of a verdict map, much as if each were a rule.
+    fn run_verdict_map(
         &mut self,
-        arms: &[(Test, Action)],
-        spot: Spot,
-        rule_names_remote: bool,
-        packets: Packets,
-        after: &mut Undecided,
+        entries: &[(Condition, Action)],
+        rule: MatchedRule,
+        group: PacketGroup,
+        after_rule: &mut Undecided,
     ) -> Result<(), TooIntricate> {
-        let budget = self.scene.budget;
-        budget.spend(arms.len())?;
-        let mut left = Undecided {
-            for_next_rule: vec![packets],
-            returned: Vec::new(),
-        };
+        let budget = self.matcher.budget;
+        budget.spend(entries.len())?;
+
+        let mut undecided = Undecided::new(vec![group]);
         let mut batch = Batch::default();
-        for (test, action) in arms {
-            let tests = std::iter::once(test);
-            if self.matches_none(tests.clone(), &left.for_next_rule)
-                || self.add_to_batch(&mut batch, tests, *action, spot, &mut left)?
+        for (condition, action) in entries {
+            let entry = SimpleRule {
+                rule_ref: rule.rule_ref,
+                conditions: std::iter::once(condition),
+                action: *action,
+            };
+            if self
+                .matcher
+                .matches_nothing(entry.conditions.clone(), &undecided.continuing)
             {
                 continue;
             }
-            self.finish_batch(&mut batch, &mut left)?;
-            for packets in std::mem::take(&mut left.for_next_rule) {
-                let names_remote = rule_names_remote || self.scene.names_remote(test, &packets);
-                let (matching, others) =
-                    self.scene
-                        .split(&self.scene.matching_all([test], &packets)?, &packets, spot)?;
-                gather(&mut left.for_next_rule, others, budget)?;
-                for packets in matching {
-                    self.act(*action, spot, names_remote, packets, after)?;
+            if self.try_to_batch(&entry, &mut batch, &mut undecided)? {
+                continue;
+            }
+
+            self.flush_batch(&mut batch, &mut undecided)?;
+            for group in mem::take(&mut undecided.continuing) {
+                let mut matched_entry = rule;
+                matched_entry.by_remote_address =
+                    rule.by_remote_address || self.matcher.selects_by_remote_address(condition, &group);
+                let split = self.matcher.split(&group, [condition], rule.rule_ref)?;
+                merge_into(&mut undecided.continuing, split.unmatched, budget)?;
+                for matched in split.matched {
+                    self.run_action(*action, matched_entry, matched, after_rule)?;
                 }
             }
         }
-        self.finish_batch(&mut batch, &mut left)?;
-        gather(&mut after.returned, left.returned, budget)?;
-        gather(&mut after.for_next_rule, left.for_next_rule, budget)
+        self.flush_batch(&mut batch, &mut undecided)?;
+
+        merge_into(&mut after_rule.returning, undecided.returning, budget)?;
+        merge_into(&mut after_rule.continuing, undecided.continuing, budget)
     }
 
-    fn is_blocklist(&mut self, chain: usize) -> Result<bool, TooIntricate> {
-        if let Some(known) = self.blocklists.get(&chain) {
-            return Ok(*known);
-        }
-        let answer = is_blocklist(self.table, chain, self.scene.budget)?;
-        self.blocklists.insert(chain, answer);
-        Ok(answer)
-    }
-
-    fn jump(
-        &mut self,
-        from: Spot,
-        chain: usize,
-        names_remote: bool,
-        packets: Packets,
-    ) -> Result<Vec<Packets>, TooIntricate> {
-        let was_within_ban = self.is_within_ban;
-        self.is_within_ban = was_within_ban || names_remote && self.is_blocklist(chain)?;
-        self.via.push(from);
-        let returned = self.chain(chain, vec![packets]);
-        self.via.pop();
-        self.is_within_ban = was_within_ban;
-        returned
-    }
-
-    /// `names_remote` says that the rule picked the packets by the other host's address.
-    fn act(
+    /// Applies `action` to `group`. Packets that are left without a final verdict are added to `after_rule`.
+    fn run_action(
         &mut self,
         action: Action,
-        spot: Spot,
-        names_remote: bool,
-        packets: Packets,
-        after: &mut Undecided,
+        rule: MatchedRule,
+        mut group: PacketGroup,
+        after_rule: &mut Undecided,
     ) -> Result<(), TooIntricate> {
-        let budget = self.scene.budget;
+        let budget = self.matcher.budget;
         match action {
-            Action::Accept if self.only_notes_a_match(spot) => {
-                gather(
-                    &mut after.for_next_rule,
-                    [Packets {
-                        is_opened: true,
-                        ..packets
-                    }],
-                    budget,
-                )?;
+            Action::Accept if self.continues_after_accept(rule.rule_ref) => {
+                group.accepted_by_joinwright = true;
+                merge_into(&mut after_rule.continuing, [group], budget)?;
             }
-            Action::Accept => self.accepted.push(packets),
-            Action::End(Fate::Diverted) => self.stops.push(self.stop(packets, Fate::Diverted, spot, false)),
-            Action::End(fate) => {
-                let zone = packets
-                    .zone
-                    .filter(|_| is_zone_target(self.table, spot.chain, packets.zone));
-                let is_ban = match zone {
-                    _ if self.is_within_ban => true,
-                    Some(zone) => names_remote && self.is_blocklist(zone)?,
-                    None => names_remote,
-                };
-                // A zone's packets never go on to another zone's bans.
-                if is_ban || zone.is_some() || self.mode == Mode::AsTheKernel {
-                    self.stops.push(self.stop(packets, fate, spot, is_ban));
-                } else {
-                    gather(&mut after.for_next_rule, [packets], budget)?;
-                }
+            Action::Accept => self.accepted.push(group),
+            Action::Stop(StopReason::Diverted) => {
+                let stop = self.new_stop(group, StopReason::Diverted, rule.rule_ref);
+                self.stops.push(stop);
             }
-            Action::Jump(chain) => gather(
-                &mut after.for_next_rule,
-                self.jump(spot, chain, names_remote, packets)?,
-                budget,
-            )?,
-            Action::Goto(chain) => gather(
-                &mut after.returned,
-                self.jump(spot, chain, names_remote, packets)?,
-                budget,
-            )?,
-            Action::Return => gather(&mut after.returned, [packets], budget)?,
-            Action::Continue => gather(&mut after.for_next_rule, [packets], budget)?,
+            Action::Stop(reason) => self.drop_or_reject(reason, rule, group, after_rule)?,
+            Action::Jump(chain) => {
+                let came_back = self.enter_chain(chain, rule, group)?;
+                merge_into(&mut after_rule.continuing, came_back, budget)?;
+            }
+            Action::Goto(chain) => {
+                let came_back = self.enter_chain(chain, rule, group)?;
+                merge_into(&mut after_rule.returning, came_back, budget)?;
+            }
+            Action::Return => merge_into(&mut after_rule.returning, [group], budget)?,
+            Action::Continue => merge_into(&mut after_rule.continuing, [group], budget)?,
         }
         Ok(())
+    }
+
+    /// Stops `group`, and records whether a ban or a default did that. In the search for bans, a default lets it go on.
+    fn drop_or_reject(
+        &mut self,
+        reason: StopReason,
+        rule: MatchedRule,
+        group: PacketGroup,
+        after_rule: &mut Undecided,
+    ) -> Result<(), TooIntricate> {
+        let is_at_zone_target = is_zone_target(self.table, rule.rule_ref.chain, group.zone_chain);
+        let is_ban = if self.is_within_ban {
+            true
+        } else if is_at_zone_target && let Some(zone_chain) = group.zone_chain {
+            rule.by_remote_address && self.is_blocklist(zone_chain)?
+        } else {
+            rule.by_remote_address
+        };
+
+        // A firewalld zone's target stops packets even in that search, because they never go on to another zone's bans.
+        if self.mode == EvaluationMode::FindBans && !is_ban && !is_at_zone_target {
+            return merge_into(&mut after_rule.continuing, [group], self.matcher.budget);
+        }
+        let mut stop = self.new_stop(group, reason, rule.rule_ref);
+        stop.is_ban = is_ban;
+        self.stops.push(stop);
+        Ok(())
+    }
+
+    /// Follows a `jump` or `goto` from `rule` to `chain`. Returns the packets that come back without a verdict.
+    fn enter_chain(
+        &mut self,
+        chain: usize,
+        rule: MatchedRule,
+        group: PacketGroup,
+    ) -> Result<Vec<PacketGroup>, TooIntricate> {
+        let was_within_ban = self.is_within_ban;
+        self.is_within_ban = was_within_ban || (rule.by_remote_address && self.is_blocklist(chain)?);
+        self.jumps.push(rule.rule_ref);
+
+        let came_back = self.run_chain(chain, vec![group]);
+
+        self.jumps.pop();
+        self.is_within_ban = was_within_ban;
+        came_back
+    }
+
+    /// Whether sending an address to `chain` bans it. The answer is cached.
+    fn is_blocklist(&mut self, chain: usize) -> Result<bool, TooIntricate> {
+        if let Some(cached) = self.blocklist_cache.get(&chain) {
+            return Ok(*cached);
+        }
+        let answer = is_blocklist(self.table, chain, self.matcher.budget)?;
+        self.blocklist_cache.insert(chain, answer);
+        Ok(answer)
     }
 }

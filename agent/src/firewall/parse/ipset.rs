@@ -1,41 +1,47 @@
-//! The sets that iptables rules name, from the text that `ipset save` prints.
+//! Parses the output of `ipset save`, and turns an iptables match on one of those sets into a condition.
 
 use std::collections::HashMap;
 
-use super::values;
-use crate::firewall::rules::ruleset::{Key, Test};
+use super::values::{PROTOCOLS, parse_address_span, parse_number, parse_number_or_name};
+use crate::firewall::rules::condition::{Condition, Key};
 
+/// The host's ipsets, by name.
 #[derive(Debug, Default)]
-pub struct Ipsets(HashMap<String, Set>);
+pub struct Ipsets(HashMap<String, Ipset>);
 
-#[derive(Debug, Default)]
-struct Set {
-    /// What an entry is made of, such as `ip,port`.
-    parts: String,
+#[derive(Debug)]
+struct Ipset {
+    /// What each entry is made of, such as `ip,port`.
+    data_types: String,
+    /// Such as `192.0.2.21,tcp:80`.
     entries: Vec<String>,
 }
 
 impl Ipsets {
-    /// A set that `rules` add to, or that has exceptions, is left out, and so is unknown.
+    /// Parses `saved`, the output of `ipset save`. `rules` is the text of the iptables rules that use the sets.
+    ///
+    /// A set is left out if its entries do not tell what it matches: if it has a mask or `nomatch` entries, or if
+    /// `rules` add to it. A match on such a set is unknown.
     pub fn parse(saved: &str, rules: &str) -> Self {
         let mut sets = HashMap::new();
         for line in saved.lines() {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["create", name, kind, ref options @ ..] if !options.iter().any(|it| it.ends_with("mask")) => {
-                    let parts = kind.split_once(':').unwrap_or_default().1.to_owned();
-                    sets.insert(
-                        name.to_owned(),
-                        Set {
-                            parts,
-                            entries: Vec::new(),
-                        },
-                    );
+            let words: Vec<_> = line.split_whitespace().collect();
+            match words.as_slice() {
+                ["create", name, set_type, options @ ..] if !options.iter().any(|option| option.ends_with("mask")) => {
+                    let (_, data_types) = set_type.split_once(':').unwrap_or_default();
+                    let set = Ipset {
+                        data_types: data_types.to_owned(),
+                        entries: Vec::new(),
+                    };
+                    sets.insert((*name).to_owned(), set);
                 }
-                ["add", name, _, ref options @ ..] if options.contains(&"nomatch") => drop(sets.remove(name)),
-                ["add", name, entry, ..] => sets
-                    .get_mut(name)
-                    .into_iter()
-                    .for_each(|set| set.entries.push(entry.into())),
+                ["add", name, entry, options @ ..] => {
+                    if options.contains(&"nomatch") {
+                        sets.remove(*name);
+                    } else if let Some(set) = sets.get_mut(*name) {
+                        set.entries.push((*entry).to_owned());
+                    }
+                }
                 _ => {}
             }
         }
@@ -43,52 +49,102 @@ impl Ipsets {
         Self(sets)
     }
 
-    /// `sides` says for each part whether it is the packet's source or its destination, as in `dst,dst`.
-    pub fn test(&self, name: &str, sides: &str) -> Test {
+    /// The condition for `--match-set NAME SIDES`. `sides`, such as `dst,dst`, says for each part of an entry whether
+    /// it is compared with the packet's source or its destination.
+    pub fn to_condition(&self, name: &str, sides: &str) -> Condition {
         let Some(set) = self.0.get(name) else {
-            return Test::Unknown;
+            return Condition::Unknown;
         };
-        let part = |kind: &str, side: &str, values: &[&str]| {
-            let (address, port) = match side {
-                "src" => (Key::Source, Key::SourcePort),
-                _ => (Key::Destination, Key::DestinationPort),
-            };
-            let one_port = |value: &&str| {
-                let (protocol, number) = value.split_once(':').unwrap_or(("", value));
-                let protocol =
-                    values::number(protocol, values::PROTOCOLS).map_or(Test::Always(true), |it| Key::Protocol.is(it));
-                Test::All(vec![
-                    protocol,
-                    values::plain_number(number).map_or(Test::Unknown, |number| port.is(number)),
-                ])
-            };
-            match kind {
-                "ip" | "net" => {
-                    let spans = values.iter().map(|value| Some(values::addresses(value)?.1));
-                    spans
-                        .collect::<Option<_>>()
-                        .map_or(Test::Unknown, |spans| address.within(spans))
-                }
-                "port" => Test::Any(values.iter().map(one_port).collect()),
-                _ => Test::Unknown,
-            }
-        };
-        let shape: Vec<_> = set.parts.split(',').zip(sides.split(',')).collect();
-        match shape[..] {
-            _ if set.entries.is_empty() || shape.len() < set.parts.split(',').count() => Test::Always(false),
-            [(kind, side)] => part(kind, side, &set.entries.iter().map(String::as_str).collect::<Vec<_>>()),
-            _ => {
-                let entry = |entry: &String| {
-                    Test::All(
-                        shape
-                            .iter()
-                            .zip(entry.split(','))
-                            .map(|((kind, side), it)| part(kind, side, &[it]))
-                            .collect(),
-                    )
-                };
-                Test::Any(set.entries.iter().map(entry).collect())
+        let data_types: Vec<_> = set.data_types.split(',').collect();
+        let sides: Vec<_> = sides.split(',').collect();
+        if set.entries.is_empty() || sides.len() < data_types.len() {
+            return Condition::Always(false);
+        }
+
+        if let [data_type] = data_types[..] {
+            let entries: Vec<_> = set.entries.iter().map(String::as_str).collect();
+            return match_any_value(data_type, sides[0], &entries);
+        }
+        let entries = set.entries.iter().map(|entry| match_entry(entry, &data_types, &sides));
+        Condition::Any(entries.collect())
+    }
+}
+
+/// Matches the packets that agree with every part of one entry.
+fn match_entry(entry: &str, data_types: &[&str], sides: &[&str]) -> Condition {
+    let mut parts = Vec::new();
+    for ((value, data_type), side) in entry.split(',').zip(data_types).zip(sides) {
+        parts.push(match_any_value(data_type, side, &[value]));
+    }
+    Condition::All(parts)
+}
+
+/// Matches the packets that have one of `values` as their source or destination, depending on `side`.
+fn match_any_value(data_type: &str, side: &str, values: &[&str]) -> Condition {
+    let is_source = side == "src";
+    match data_type {
+        "ip" | "net" => {
+            let field = if is_source { Key::Source } else { Key::Destination };
+            match values.iter().map(|value| parse_address_span(value)).collect() {
+                Some(addresses) => field.within(addresses),
+                None => Condition::Unknown,
             }
         }
+        "port" => {
+            let field = if is_source {
+                Key::SourcePort
+            } else {
+                Key::DestinationPort
+            };
+            Condition::Any(values.iter().map(|value| match_port(field, value)).collect())
+        }
+        _ => Condition::Unknown,
+    }
+}
+
+/// Matches a value such as `80` or `tcp:80`.
+fn match_port(field: Key, value: &str) -> Condition {
+    let (protocol, port) = value.split_once(':').unwrap_or(("", value));
+    let has_protocol = match parse_number_or_name(protocol, PROTOCOLS) {
+        Some(protocol) => Key::Protocol.equals(protocol),
+        None => Condition::Always(true),
+    };
+    let has_port = match parse_number(port) {
+        Some(port) => field.equals(port),
+        None => Condition::Unknown,
+    };
+    Condition::All(vec![has_protocol, has_port])
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::firewall::test_fixtures::{inbound_verdict, iptables_ruleset};
+
+    const SAVED: &str = "create nodes hash:net family inet\nadd nodes 192.0.2.0/28\n\
+                         create ports hash:ip,port\nadd ports 192.0.2.21,tcp:80";
+
+    fn verdict(lines: &str) -> String {
+        inbound_verdict(&iptables_ruleset(&format!("*filter\n{lines}\nCOMMIT"), SAVED), 80)
+    }
+
+    #[test]
+    fn a_match_on_a_set_uses_its_entries() {
+        let matching = "-A INPUT -m set --match-set nodes src -m set --match-set ports dst,dst -j DROP";
+        assert!(verdict(matching).starts_with("dropped"));
+
+        let not_matching =
+            "-A INPUT -m set ! --match-set nodes src -j DROP\n-A INPUT -m set --match-set ports src,dst -j DROP";
+        assert_eq!(verdict(not_matching), "open");
+    }
+
+    #[test]
+    fn a_match_on_a_set_that_rules_add_to_is_uncertain() {
+        let lines = "-A INPUT -j SET --add-set nodes src\n-A INPUT -m set --match-set nodes dst -j DROP";
+        assert!(verdict(lines).starts_with("uncertain"));
+    }
+
+    #[test]
+    fn a_match_on_an_unreadable_set_is_uncertain() {
+        assert!(verdict("-A INPUT -m set --match-set unreadable src -j DROP").starts_with("uncertain"));
     }
 }

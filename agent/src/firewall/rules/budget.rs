@@ -1,25 +1,54 @@
-//! A limit on the work of judging, so that no ruleset can make it hang.
+//! Limits the work of evaluating traffic, so that no ruleset can make the agent hang.
 
 use std::cell::Cell;
 
-/// For one flow. A step is one rule tried, or one range of addresses or ports compared.
-pub const MAX_STEPS: usize = 10_000_000;
+/// The limit for one flow. A step is one rule tried, or one range of addresses or ports compared.
+const MAX_STEPS: usize = 10_000_000;
 
+/// The evaluation was given up, because it reached a limit on its steps, its memory or the depth of jumps.
 #[derive(Debug, thiserror::Error)]
-#[error("the rules take over {} million steps to follow, split the addresses too finely, or jump in a loop", MAX_STEPS / 1_000_000)]
+#[error(
+    "the firewall's rules are too complex to evaluate: they take over {} million steps, split the addresses into too \
+     many ranges, or jump in a loop",
+    MAX_STEPS / 1_000_000
+)]
+//@rename RulesetTooComplex
 pub struct TooIntricate;
 
-/// Counts the steps taken so far.
+/// Counts the steps that an evaluation has taken.
 #[derive(Default)]
-pub struct Budget(Cell<usize>);
+//@rename StepBudget
+pub struct Budget {
+    spent: Cell<usize>,
+}
 
 impl Budget {
+    /// Adds `steps` to the count, and fails if that takes it over the limit.
     pub fn spend(&self, steps: usize) -> Result<(), TooIntricate> {
-        self.0.set(self.0.get().saturating_add(steps));
-        if self.0.get() > MAX_STEPS {
-            Err(TooIntricate)
-        } else {
-            Ok(())
+        let spent = self.spent.get().saturating_add(steps);
+        self.spent.set(spent);
+        if spent > MAX_STEPS { Err(TooIntricate) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::firewall::test_fixtures::{filter_table, flow_between_pods, pod_address};
+
+    #[test]
+    fn thousands_of_rules_that_alternate_between_drop_and_accept_exceed_the_budget() {
+        let mut lines = String::new();
+        for number in 0..20_000 {
+            let source = pod_address(number * 2);
+            let destination = pod_address(number);
+            let target = if number % 2 == 0 { "DROP" } else { "ACCEPT" };
+            lines += &format!("-A FORWARD -s {source} -d {destination} -j {target}\n");
         }
+
+        let result = filter_table(&lines).judge(&flow_between_pods(), &Budget::default());
+
+        let error = result.err().unwrap();
+        assert!(error.to_string().contains("over 10 million steps"), "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! The traffic that is put to the rules.
+//! The traffic to evaluate against a ruleset, and the netfilter hooks that its packets pass.
 
 use joinwright_model::net::Family;
 use serde::{Deserialize, Serialize};
@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::ranges::Ranges;
 use super::ruleset::{Backend, Hook, TCP};
 
-/// One of Linux's default range. A rule about a few such ports does not stop a client, which tries another.
+/// The source port that every client is assumed to use. It is in Linux's default range of ephemeral ports.
+///
+/// One port is enough: a rule about a few such ports does not stop a client, which tries another.
 pub const CLIENT_PORT: u128 = 49_999;
 
-/// Which way the first packet goes.
+/// Which way the first packet of a flow goes, as seen from this host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Direction {
@@ -19,59 +21,101 @@ pub enum Direction {
     Loopback,
 }
 
-/// Every combination of these clients, servers and server ports.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Region(pub [Ranges; 3]);
-
-pub const CLIENTS: usize = 0;
-pub const SERVERS: usize = 1;
-pub const PORTS: usize = 2;
-
-#[derive(Debug, Clone)]
-pub struct Flow {
-    pub way: Direction,
-    pub family: Family,
-    pub protocol: u8,
-    pub region: Region,
-    /// The interface towards each end; empty where that end is this host.
-    pub client_interface: String,
-    pub server_interface: String,
-    /// Those of the two that are bridges, whose frames pass the bridge family's chains too.
-    pub bridges: Vec<String>,
-    /// kube-proxy has given it a pod's address already.
-    pub is_translated: bool,
-    /// The CNI will add its own accept rules to this backend's FORWARD chain, so that its policy does not count.
-    pub cni_backend: Option<Backend>,
-    /// Tables and chains whose names start so are left out.
-    pub ignores: &'static [&'static str],
-}
-
-/// One packet of a flow.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Leg {
-    First,
-    Reply,
-    Later,
-}
-
-/// A hook, and the interfaces that rules see there.
-#[derive(Debug, Clone, Copy)]
-pub struct Stage<'a> {
-    pub hook: Hook,
-    pub from: &'a str,
-    pub to: &'a str,
-}
-
 impl Direction {
-    /// The axis of the other host's address. A forwarded packet has two such, and this is the client's.
+    /// The axis that has the other host's address. A forwarded packet has two other hosts, and this gives the client.
+    //@rename remote_axis
     pub fn far_axis(self) -> usize {
         if self == Self::Out { SERVERS } else { CLIENTS }
     }
 }
 
+/// Client addresses, server addresses and server ports, in that order. It stands for every combination of them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+//@rename PacketRanges
+pub struct Region(pub [Ranges; 3]);
+
+/// The index of the client addresses in a `PacketRanges`, and their level in a `PacketSet`.
+//@rename CLIENT_AXIS
+pub const CLIENTS: usize = 0;
+/// The same for the server addresses.
+//@rename SERVER_AXIS
+pub const SERVERS: usize = 1;
+/// The same for the server ports.
+//@rename PORT_AXIS
+pub const PORTS: usize = 2;
+
+/// Connections that take the same path through the host, and so can be evaluated together.
+#[derive(Debug, Clone)]
+pub struct Flow {
+    //@rename direction
+    pub way: Direction,
+    pub family: Family,
+    /// The IP protocol number.
+    pub protocol: u8,
+    //@rename ranges
+    pub region: Region,
+    /// The interface that leads to the clients. It is empty if this host is the client.
+    pub client_interface: String,
+    /// The interface that leads to the servers. It is empty if this host is the server.
+    pub server_interface: String,
+    /// Interfaces that are bridges. Frames on a bridge also pass the chains of nftables' `bridge` family.
+    pub bridges: Vec<String>,
+    /// Whether kube-proxy has already translated the destination to a pod's address.
+    pub is_translated: bool,
+    /// The backend to whose FORWARD chain the CNI will add its own accept rules. That chain's policy is ignored.
+    pub cni_backend: Option<Backend>,
+    /// Tables and chains whose names start with one of these are skipped.
+    //@rename ignored_prefixes
+    pub ignores: &'static [&'static str],
+}
+
+/// One of the packets that are evaluated for a connection. For TCP, these are the three of the handshake.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+//@rename FlowPhase
+pub enum Leg {
+    /// The client's first packet.
+    First,
+    /// The server's reply.
+    Reply,
+    /// The client's next packet, which also stands for all later ones.
+    Later,
+}
+
+/// A hook that a packet passes, and the interfaces that rules see there. An empty name means that there is none.
+#[derive(Debug, Clone, Copy)]
+pub struct HookPoint<'a> {
+    pub hook: Hook,
+    pub in_interface: &'a str,
+    pub out_interface: &'a str,
+}
+
+fn hook_points<'a>(hooks: &[Hook], in_interface: &'a str, out_interface: &'a str) -> Vec<HookPoint<'a>> {
+    let to_point = |&hook| HookPoint {
+        hook,
+        in_interface,
+        out_interface,
+    };
+    hooks.iter().map(to_point).collect()
+}
+
+fn receive_path(interface: &str) -> Vec<HookPoint<'_>> {
+    hook_points(&[Hook::Ingress, Hook::Prerouting, Hook::Input], interface, "")
+}
+
+fn send_path(interface: &str) -> Vec<HookPoint<'_>> {
+    hook_points(&[Hook::Output, Hook::Postrouting, Hook::Egress], "", interface)
+}
+
+/// The hooks that a forwarded packet passes after prerouting.
+fn forward_path<'a>(in_interface: &'a str, out_interface: &'a str) -> Vec<HookPoint<'a>> {
+    let mut path = hook_points(&[Hook::Forward, Hook::Postrouting], in_interface, out_interface);
+    path.extend(hook_points(&[Hook::Egress], "", out_interface));
+    path
+}
+
 impl Flow {
-    /// Anything but TCP goes one way: each end of a tunnel sends to the other's port.
-    pub fn legs(&self) -> &'static [Leg] {
+    /// The packets to evaluate. Anything but TCP goes one way only: each end of a tunnel sends to the other's port.
+    pub fn phases(&self) -> &'static [Leg] {
         if self.protocol == TCP {
             &[Leg::First, Leg::Reply, Leg::Later]
         } else {
@@ -79,33 +123,32 @@ impl Flow {
         }
     }
 
-    pub fn stages(&self, leg: Leg) -> Vec<Stage<'_>> {
-        use Hook::{Egress, Forward, Ingress, Input, Output, Postrouting, Prerouting};
-        let (from, to) = match leg {
-            _ if self.way == Direction::Loopback => ("lo", "lo"),
-            Leg::Reply => (&*self.server_interface, &*self.client_interface),
-            Leg::First | Leg::Later => (&*self.client_interface, &*self.server_interface),
-        };
-        let stages = |hooks: &[Hook], from, to| hooks.iter().map(|&hook| Stage { hook, from, to }).collect::<Vec<_>>();
-        let received = || stages(&[Ingress, Prerouting, Input], from, "");
-        let sent = || stages(&[Output, Postrouting, Egress], "", to);
-        match (self.way, leg == Leg::Reply) {
-            (Direction::In, false) | (Direction::Out, true) => received(),
-            (Direction::In, true) | (Direction::Out, false) => sent(),
-            (Direction::Loopback, _) => [sent(), received()].concat(),
-            (Direction::Forward, is_reply) => {
-                let arrival = if self.is_translated && !is_reply {
-                    &[][..]
-                } else {
-                    &[Ingress, Prerouting]
-                };
-                [
-                    stages(arrival, from, ""),
-                    stages(&[Forward, Postrouting], from, to),
-                    stages(&[Egress], "", to),
-                ]
-                .concat()
+    /// The hooks that the packet of `phase` passes on this host, in order.
+    pub fn path(&self, phase: Leg) -> Vec<HookPoint<'_>> {
+        let is_reply = phase == Leg::Reply;
+        let mut in_interface = self.client_interface.as_str();
+        let mut out_interface = self.server_interface.as_str();
+        if is_reply {
+            std::mem::swap(&mut in_interface, &mut out_interface);
+        }
+
+        match self.way {
+            Direction::In if is_reply => send_path(out_interface),
+            Direction::In => receive_path(in_interface),
+            Direction::Out if is_reply => receive_path(in_interface),
+            Direction::Out => send_path(out_interface),
+            Direction::Loopback => [send_path("lo"), receive_path("lo")].concat(),
+            // The flow has the translated addresses, which a client's packet only gets during prerouting.
+            Direction::Forward if self.is_translated && !is_reply => forward_path(in_interface, out_interface),
+            Direction::Forward => {
+                let arrival = hook_points(&[Hook::Ingress, Hook::Prerouting], in_interface, "");
+                [arrival, forward_path(in_interface, out_interface)].concat()
             }
         }
+    }
+
+    /// Whether the evaluation skips the table or chain with this name.
+    pub fn skips(&self, name: &str) -> bool {
+        self.ignores.iter().any(|prefix| name.starts_with(prefix))
     }
 }

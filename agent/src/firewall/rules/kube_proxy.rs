@@ -1,16 +1,57 @@
-//! The chains that kube-proxy makes for each Service and each of its pods.
+//! Recognises the chains that kube-proxy creates for each Service and for each of its pods.
 //!
-//! They can be nearly all of a host's rules, and whatever enters one is sent on to a pod. So the readers
-//! leave them out, and take a jump to one as that end.
+//! They can be nearly all of a host's rules, and every packet that enters one is sent on to a pod. So the parsers
+//! leave them out, and treat a jump to one as diverting the packet.
 
+/// The name of kube-proxy's table in nftables mode.
 pub const TABLE: &str = "kube-proxy";
 
-pub fn leads_to_a_pod(table: &str, chain: &str) -> bool {
-    let starts_with = |starts: &[&str]| starts.iter().any(|start| chain.starts_with(start));
+/// Whether `chain` in `table` is kube-proxy's chain for one Service or one pod.
+pub fn is_service_chain(table: &str, chain: &str) -> bool {
+    let starts_with_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| chain.starts_with(prefix));
     match table {
-        "nat" => starts_with(&["KUBE-SVC-", "KUBE-SVL-", "KUBE-SEP-"]),
-        // Not service-endpoints-check.
-        TABLE => starts_with(&["service-", "endpoint-"]) && chain.contains('/'),
+        "nat" => starts_with_any(&["KUBE-SVC-", "KUBE-SVL-", "KUBE-SEP-"]),
+        // The slash rules out `service-endpoints-check`, which belongs to no single Service.
+        TABLE => starts_with_any(&["service-", "endpoint-"]) && chain.contains('/'),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::firewall::test_fixtures::{inbound_verdict, iptables_ruleset, nft_ruleset};
+
+    #[test]
+    fn in_iptables_a_service_chain_is_left_out_and_the_rule_that_jumps_to_it_is_named() {
+        let text =
+            "*nat\n:KUBE-SVC-A -\n-A PREROUTING -p tcp --dport 80 -j KUBE-SVC-A\n-A KUBE-SVC-A -j KUBE-SEP-B\nCOMMIT";
+        let ruleset = iptables_ruleset(text, "");
+
+        assert_eq!(ruleset.tables[0].chains.len(), 1);
+        assert_eq!(ruleset.tables[0].unread, 1);
+        let verdict = inbound_verdict(&ruleset, 80);
+        assert!(verdict.starts_with("uncertain: iptables-nft table nat, chain PREROUTING, rule 1"));
+        assert_eq!(inbound_verdict(&ruleset, 22), "open");
+    }
+
+    #[test]
+    fn in_nftables_only_the_chain_of_a_single_service_is_left_out() {
+        for (chain, chain_count, expected) in [
+            ("service-A-default/web/tcp/", 1, "uncertain"),
+            ("service-endpoints-check", 2, "dropped"),
+        ] {
+            let json = serde_json::json!({"nftables": [
+                {"table": {"family": "ip", "name": "kube-proxy"}},
+                {"chain": {"family": "ip", "table": "kube-proxy", "name": "in", "hook": "input", "prio": 0}},
+                {"chain": {"family": "ip", "table": "kube-proxy", "name": chain}},
+                {"rule": {"family": "ip", "table": "kube-proxy", "chain": "in", "expr": [{"jump": {"target": chain}}]}},
+                {"rule": {"family": "ip", "table": "kube-proxy", "chain": chain, "expr": [{"drop": null}]}},
+            ]});
+            let ruleset = nft_ruleset(&json.to_string(), "");
+
+            assert_eq!(ruleset.tables[0].chains.len(), chain_count);
+            let verdict = inbound_verdict(&ruleset, 22);
+            assert!(verdict.starts_with(expected), "{verdict}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A rule that lets some of the cluster's traffic through, as each firewall spells it.
+//! A rule that joinwright adds to let some of the cluster's traffic through, in a form that suits every firewall.
 
 use std::fmt;
 
@@ -6,291 +6,226 @@ use ipnet::IpNet;
 use joinwright_model::net::{Family, overlap};
 use serde::{Deserialize, Serialize};
 
+use super::condition::{Condition, Key, conntrack_state};
 use super::flow::{Direction, Region};
 use super::packet_set::PacketSet;
 use super::ranges::Ranges;
-use super::ruleset::{Action, Key, Rule, Step, TCP, Test, UDP, state};
-use super::site::Position;
+use super::ruleset::{Action, Rule, Statement, TCP, UDP};
 
-/// Marks our rules, wherever a rule can have a comment.
+/// The comment that marks joinwright's rules, wherever a rule can have one.
+//@rename RULE_COMMENT
 pub const COMMENT: &str = "joinwright";
 
-/// It is stored, so a new field needs a default. `None` matches anything.
+/// The traffic that a rule of joinwright's allows. A field that is `None` matches anything.
+///
+/// It is stored on hosts, so a new field needs a default.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename AllowRule
 pub struct Opening {
+    #[serde(rename = "way")]
+    //@rename direction
     pub way: Direction,
     pub family: Family,
+    /// The IP protocol number.
     pub protocol: Option<u8>,
+    /// The first and the last of the servers' ports.
     pub ports: Option<(u16, u16)>,
     pub clients: Option<IpNet>,
     pub servers: Option<IpNet>,
+    #[serde(rename = "part")]
+    //@rename kind
     pub part: Part,
 }
 
+/// What an `AllowRule` does with the traffic between its clients and servers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename AllowRuleKind
 pub enum Part {
-    /// Rejects what a wider opening of ours would let through. Only firewalld needs these.
+    /// Rejects traffic that a wider rule of joinwright's would let through. Only firewalld needs this.
     Exception,
+    /// Accepts the packets from the clients to the servers.
     Requests,
+    /// Accepts the servers' replies on established connections.
     Replies,
 }
 
-fn shown(net: IpNet) -> String {
-    if net.prefix_len() == net.max_prefix_len() {
-        net.addr().to_string()
+/// Formats a subnet, leaving out the prefix length if it is a single address.
+pub(super) fn format_subnet(subnet: IpNet) -> String {
+    if subnet.prefix_len() == subnet.max_prefix_len() {
+        subnet.addr().to_string()
     } else {
-        net.to_string()
+        subnet.to_string()
     }
 }
 
+/// Whether two values of a field have something in common, where `None` matches anything.
+fn fields_overlap<T>(left: Option<T>, right: Option<T>, values_overlap: impl Fn(T, T) -> bool) -> bool {
+    match (left, right) {
+        (Some(left), Some(right)) => values_overlap(left, right),
+        _ => true,
+    }
+}
+
+fn port_ranges_overlap((left_first, left_last): (u16, u16), (right_first, right_last): (u16, u16)) -> bool {
+    left_first <= right_last && right_first <= left_last
+}
+
 impl Opening {
-    /// Whether it is about some of the same packets.
+    /// Whether the two rules are of the same kind, and match some of the same packets.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let meet = |ours: Option<IpNet>, theirs| ours.zip(theirs).is_none_or(|(ours, theirs)| overlap(ours, theirs));
-        (self.way, self.family, self.part) == (other.way, other.family, other.part)
-            && self
-                .protocol
-                .zip(other.protocol)
-                .is_none_or(|(ours, theirs)| ours == theirs)
-            && self
-                .ports
-                .zip(other.ports)
-                .is_none_or(|(ours, theirs)| ours.0 <= theirs.1 && theirs.0 <= ours.1)
-            && meet(self.clients, other.clients)
-            && meet(self.servers, other.servers)
+        self.way == other.way
+            && self.family == other.family
+            && self.part == other.part
+            && fields_overlap(self.protocol, other.protocol, |left, right| left == right)
+            && fields_overlap(self.ports, other.ports, port_ranges_overlap)
+            && fields_overlap(self.clients, other.clients, overlap)
+            && fields_overlap(self.servers, other.servers, overlap)
     }
 
-    /// The packets between its clients and its servers, on any port.
+    /// The packets between the rule's clients and its servers, on any port.
+    //@rename packets_on_any_port
     pub fn addresses(&self) -> PacketSet {
-        let end = |net: Option<IpNet>| net.map_or(Ranges::everyone(self.family), |net| Ranges::of_nets([net]));
-        PacketSet::of(&Region([
-            end(self.clients),
-            end(self.servers),
-            Ranges::between(0, u128::MAX),
-        ]))
+        let clients = self.subnet_to_addresses(self.clients);
+        let servers = self.subnet_to_addresses(self.servers);
+        let any_port = Ranges::between(0, u128::MAX);
+        PacketSet::of(&Region([clients, servers, any_port]))
     }
 
-    /// The same opening, once for each pair of subnets that the addresses of `set` make up.
-    pub fn parts(&self, set: &PacketSet) -> impl Iterator<Item = Self> {
-        let subnets = move |addresses: &Ranges| -> Vec<_> {
-            addresses
-                .subnets(self.family)
-                .map(|net| Some(net).filter(|net| net.prefix_len() > 0))
-                .collect()
-        };
-        set.address_pairs().flat_map(move |Region([clients, servers, _])| {
-            let servers = subnets(&servers);
-            let of_clients = move |clients| {
-                servers.clone().into_iter().map(move |servers| Self {
-                    clients,
-                    servers,
-                    ..*self
-                })
-            };
-            subnets(&clients).into_iter().flat_map(of_clients)
-        })
-    }
-
-    /// Its packets' source and destination, and `s` or `d` for the one that has the port.
-    fn ends(&self) -> (Option<IpNet>, Option<IpNet>, char) {
-        if self.part == Part::Replies {
-            (self.servers, self.clients, 's')
-        } else {
-            (self.clients, self.servers, 'd')
+    fn subnet_to_addresses(&self, subnet: Option<IpNet>) -> Ranges {
+        match subnet {
+            Some(subnet) => Ranges::of_nets([subnet]),
+            None => Ranges::everyone(self.family),
         }
     }
 
-    fn protocol_name(&self) -> Option<String> {
-        self.protocol.map(|number| match number {
+    /// The fewest values for `clients` or `servers` that together cover `addresses`.
+    fn addresses_to_subnets(&self, addresses: &Ranges) -> Vec<Option<IpNet>> {
+        let to_field = |subnet: IpNet| if subnet.prefix_len() == 0 { None } else { Some(subnet) };
+        addresses.subnets(self.family).map(to_field).collect()
+    }
+
+    /// Copies of this rule, one for each pair of a client subnet and a server subnet, that together cover the addresses
+    /// of `packets`. They are made lazily, because there can be very many.
+    pub fn copies_covering(&self, packets: &PacketSet) -> impl Iterator<Item = Self> {
+        packets.address_pairs().flat_map(move |Region([clients, servers, _])| {
+            let client_subnets = self.addresses_to_subnets(&clients);
+            let server_subnets = self.addresses_to_subnets(&servers);
+            client_subnets
+                .into_iter()
+                .flat_map(move |client_subnet| self.copies_for_client(client_subnet, server_subnets.clone()))
+        })
+    }
+
+    fn copies_for_client(
+        &self,
+        clients: Option<IpNet>,
+        server_subnets: Vec<Option<IpNet>>,
+    ) -> impl Iterator<Item = Self> {
+        server_subnets.into_iter().map(move |servers| Self {
+            clients,
+            servers,
+            ..*self
+        })
+    }
+
+    /// Whether the rule matches replies, in which the servers' address and port are the source.
+    pub(super) fn is_for_replies(&self) -> bool {
+        self.part == Part::Replies
+    }
+
+    /// The source of the packets that the rule matches.
+    pub(super) fn source(&self) -> Option<IpNet> {
+        if self.is_for_replies() {
+            self.servers
+        } else {
+            self.clients
+        }
+    }
+
+    /// The destination of the packets that the rule matches.
+    pub(super) fn destination(&self) -> Option<IpNet> {
+        if self.is_for_replies() {
+            self.clients
+        } else {
+            self.servers
+        }
+    }
+
+    /// `tcp`, `udp`, or the number of any other protocol.
+    pub(super) fn protocol_name(&self) -> Option<String> {
+        Some(match self.protocol? {
             TCP => "tcp".to_owned(),
             UDP => "udp".to_owned(),
             other => other.to_string(),
         })
     }
 
-    fn port_text(&self, separator: char) -> Option<String> {
-        self.ports.map(|(first, last)| {
-            if first == last {
-                first.to_string()
-            } else {
-                format!("{first}{separator}{last}")
-            }
-        })
-    }
-
-    /// Tells this rule from our others, which nft can only delete by handle.
-    pub fn nft_comment(&self) -> String {
-        format!(
-            "{COMMENT} {}",
-            &joinwright_common::sha256_hex(self.nft_match().as_bytes())[..12]
-        )
-    }
-
-    fn nft_match(&self) -> String {
-        let ((source, destination, side), ip) = (self.ends(), if self.family == Family::V4 { "ip" } else { "ip6" });
-        spaced([
-            source.map(|net| format!("{ip} saddr {}", shown(net))),
-            destination.map(|net| format!("{ip} daddr {}", shown(net))),
-            self.protocol_name().map(|name| match self.port_text('-') {
-                Some(ports) => format!("{name} {side}port {ports}"),
-                None => format!("meta l4proto {name}"),
-            }),
-            (self.part == Part::Replies).then(|| "ct state established".to_owned()),
-        ])
-    }
-
-    pub fn for_nft(&self) -> String {
-        format!("{} accept comment \"{}\"", self.nft_match(), self.nft_comment())
-    }
-
-    pub fn for_iptables(&self) -> String {
-        let (source, destination, side) = self.ends();
-        spaced([
-            source.map(|net| format!("-s {net}")),
-            destination.map(|net| format!("-d {net}")),
-            self.protocol_name().map(|name| format!("-p {name}")),
-            self.port_text(':').map(|ports| format!("--{side}port {ports}")),
-            (self.part == Part::Replies).then(|| "-m conntrack --ctstate ESTABLISHED".to_owned()),
-            Some(format!("-m comment --comment {COMMENT} -j ACCEPT")),
-        ])
-    }
-
-    /// What follows `allow`. ufw knows few protocols, and lets replies through by itself.
-    pub fn for_ufw(&self) -> Option<String> {
-        let address = |net: Option<IpNet>| net.map_or("any".to_owned(), shown);
-        let fits = self.part == Part::Requests
-            && self.way != Direction::Loopback
-            && self.protocol.is_some() == self.ports.is_some();
-        fits.then(|| {
-            spaced([
-                (self.way == Direction::Out).then(|| "out".to_owned()),
-                self.protocol_name().map(|name| format!("proto {name}")),
-                Some(format!("from {} to {}", address(self.clients), address(self.servers))),
-                self.port_text(':').map(|ports| format!("port {ports}")),
-                Some(format!("comment {COMMENT}")),
-            ])
-        })
-    }
-
-    /// For each rule for exactly this traffic in `rules`, which is ufw's file: whether it is ours.
-    fn namesakes_in_ufw(&self, rules: &str) -> Vec<bool> {
-        let address = |net: Option<IpNet>| {
-            net.map_or(
-                if self.family == Family::V4 { "0.0.0.0/0" } else { "::/0" }.into(),
-                shown,
-            )
-        };
-        let ports = self.port_text(':').unwrap_or("any".into());
-        let protocol = self.protocol_name().unwrap_or("any".into());
-        let traffic = format!(
-            " {protocol} {ports} {} any {} ",
-            address(self.servers),
-            address(self.clients)
-        );
-        let our_comment = format!("comment={}", hex::encode(COMMENT));
-        let namesakes = rules
-            .lines()
-            .filter(|line| line.starts_with("### tuple") && line.contains(&traffic));
-        namesakes.map(|line| line.ends_with(&our_comment)).collect()
-    }
-
-    /// Whether ufw has someone else's rule for exactly this traffic. It would change that rule.
-    pub fn has_namesake_in_ufw(&self, rules: &str) -> bool {
-        self.namesakes_in_ufw(rules).contains(&false)
-    }
-
-    pub fn is_in_ufw(&self, rules: &str) -> bool {
-        self.namesakes_in_ufw(rules).contains(&true)
-    }
-
-    /// The option of firewall-cmd, without `--add-` or `--remove-`.
-    ///
-    /// A zone's rules do not cover forwarding, and a new policy needs a reload. What is left is to trust the source.
-    pub fn for_firewalld(&self, position: &Position) -> Option<String> {
-        let source = self
-            .clients
-            .filter(|_| self.servers.is_none() && self.part != Part::Replies)?;
-        if self.way == Direction::Forward {
-            return Some(format!("source={source}"));
+    /// The one port, or the first and the last with `separator` between them.
+    pub(super) fn format_ports(&self, separator: char) -> Option<String> {
+        let (first, last) = self.ports?;
+        if first == last {
+            Some(first.to_string())
+        } else {
+            Some(format!("{first}{separator}{last}"))
         }
-        let (family, protocol) = (self.family.as_str().to_lowercase(), self.protocol_name()?);
-        let traffic = self
-            .port_text('-')
-            .map_or(format!("protocol value={protocol}"), |ports| {
-                format!("port port={ports} protocol={protocol}")
-            });
-        let action = if self.part == Part::Exception {
-            "reject"
-        } else {
-            "accept"
-        };
-        let priority = if *position == Position::Last {
-            i16::MAX
-        } else {
-            i16::MIN
-        };
-        (self.way == Direction::In).then(|| {
-            format!(
-                "rich-rule=rule priority={priority} family={family} source address={} {traffic} {action}",
-                shown(source)
-            )
-        })
     }
 
-    /// To see what it would change, before it is made.
+    /// Converts it to a rule of a `Ruleset`, so that its effect can be evaluated before it is added to the firewall.
+    //@rename to_ruleset_rule
     pub fn as_rule(&self) -> Rule {
-        let (source, destination, side) = self.ends();
-        let port = if side == 's' {
-            Key::SourcePort
-        } else {
-            Key::DestinationPort
-        };
-        let tests = [
-            Some(Test::family(self.family)),
-            source.map(|net| Key::Source.within(Ranges::of_nets([net]))),
-            destination.map(|net| Key::Destination.within(Ranges::of_nets([net]))),
-            self.protocol.map(|number| Key::Protocol.is(number)),
-            self.ports
-                .map(|(first, last)| port.within(Ranges::between(first.into(), last.into()))),
-            (self.part == Part::Replies).then(|| Key::State.is(state::ESTABLISHED)),
-        ];
+        let mut conditions = vec![Condition::is_family(self.family)];
+        if let Some(source) = self.source() {
+            conditions.push(Key::Source.within(Ranges::of_nets([source])));
+        }
+        if let Some(destination) = self.destination() {
+            conditions.push(Key::Destination.within(Ranges::of_nets([destination])));
+        }
+        if let Some(protocol) = self.protocol {
+            conditions.push(Key::Protocol.equals(protocol));
+        }
+        if let Some((first, last)) = self.ports {
+            let field = if self.is_for_replies() {
+                Key::SourcePort
+            } else {
+                Key::DestinationPort
+            };
+            conditions.push(field.within(Ranges::between(first.into(), last.into())));
+        }
+        if self.is_for_replies() {
+            conditions.push(Key::ConnectionState.equals(conntrack_state::ESTABLISHED));
+        }
+
+        let mut statements: Vec<_> = conditions.into_iter().map(Statement::Match).collect();
+        statements.push(Statement::Verdict(Action::Accept));
         Rule {
-            steps: tests
-                .into_iter()
-                .flatten()
-                .map(Step::Test)
-                .chain([Step::Do(Action::Accept)])
-                .collect(),
+            statements,
             is_ours: true,
             ..Rule::default()
         }
     }
 }
 
-fn spaced<const N: usize>(parts: [Option<String>; N]) -> String {
-    joinwright_model::join(parts.into_iter().flatten(), " ")
-}
-
+/// Names the traffic for messages, as in `replies to 10250/tcp from 192.0.2.11`.
 impl fmt::Display for Opening {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let traffic = match (self.port_text('-'), self.protocol_name()) {
-            (Some(ports), Some(name)) => format!("{ports}/{name}"),
-            (None, Some(number)) => format!("IP protocol {number}"),
-            (_, None) => "forwarding".to_owned(),
-        };
-        let lead = match self.part {
-            Part::Exception => Some("a rule that blocks".to_owned()),
-            Part::Requests => None,
-            Part::Replies => Some("replies to".to_owned()),
-        };
-        let end = |word: &str, net: Option<IpNet>| net.map(|net| format!("{word} {}", shown(net)));
-        formatter.write_str(&spaced([
-            lead,
-            Some(traffic),
-            end("from", self.clients),
-            end("to", self.servers),
-        ]))
+        match self.part {
+            Part::Exception => write!(formatter, "a rule that blocks ")?,
+            Part::Requests => {}
+            Part::Replies => write!(formatter, "replies to ")?,
+        }
+        match (self.format_ports('-'), self.protocol_name()) {
+            (Some(ports), Some(protocol)) => write!(formatter, "{ports}/{protocol}")?,
+            (None, Some(protocol)) => write!(formatter, "IP protocol {protocol}")?,
+            (_, None) => write!(formatter, "forwarding")?,
+        }
+        if let Some(clients) = self.clients {
+            write!(formatter, " from {}", format_subnet(clients))?;
+        }
+        if let Some(servers) = self.servers {
+            write!(formatter, " to {}", format_subnet(servers))?;
+        }
+        Ok(())
     }
 }

@@ -1,280 +1,349 @@
-//! Any set of packets, by client, server and port.
+//! Sets of packets, by client address, server address and server port.
+//!
+//! A set is a tree with one level for each of these three axes: ranges of clients, each with its ranges of servers,
+//! each with its ranges of ports. Subtrees are shared, so that a set stays small when many clients have the same
+//! servers.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::budget::{Budget, TooIntricate};
-use super::flow::{PORTS, Region};
-use super::ranges::Ranges;
+use super::flow::Region;
+use super::ranges::{Ranges, Span};
 
-/// Bounds the memory that one operation takes, at about 50 MB.
-const MAX_SPANS: usize = 1_000_000;
-/// A list of up to this many spans is quicker to work on again than to look up.
-const SHORT: usize = 4;
+/// How many branches one operation may create. This bounds its memory at about 50 MB.
+const MAX_BRANCHES: usize = 1_000_000;
+/// A list of up to this many branches is quicker to process again than to look up in a cache.
+const MAX_UNCACHED_BRANCHES: usize = 4;
 
-/// A tree: ranges of clients, each with its ranges of servers, each with its ranges of ports. Branches are shared.
+/// A set of packets, or a subtree of one.
 #[derive(Debug, Clone, Default)]
 pub enum PacketSet {
     #[default]
     Empty,
-    /// Every value on this axis and on those below it.
+    /// Every value on this axis and on the axes below it.
     All,
-    /// In order. There is at least one, none is empty, and none overlaps another.
-    Spans(Rc<[Span]>),
+    /// The branches are sorted. There is at least one, none is empty, and none overlaps another.
+    Branches(Rc<[Branch]>),
 }
 
+/// A range of values on one axis, with the subtree that all of them have on the axes below.
 #[derive(Debug, Clone)]
-pub struct Span {
+pub struct Branch {
     first: u128,
     last: u128,
     below: PacketSet,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Operation {
-    And,
-    Or,
-    Without,
-}
-
-/// One operation on two trees.
-struct Merge<'a> {
-    operation: Operation,
-    budget: &'a Budget,
-    spans_made: usize,
-    /// Results by the addresses of two branches, so that a shared branch is merged once.
-    known: HashMap<(*const Span, *const Span), PacketSet>,
-}
-
-/// What lies below `value`, and the last value that has the same below it. Drops the spans before `value`.
-fn seek<'a>(spans: &mut &'a [Span], value: u128) -> (Option<&'a PacketSet>, u128) {
-    if spans.first().is_some_and(|span| span.last < value) {
-        *spans = &spans[1..];
-    }
-    if spans.first().is_some_and(|span| span.last < value) {
-        *spans = &spans[spans.partition_point(|span| span.last < value)..];
-    }
-    match spans.first() {
-        None => (None, u128::MAX),
-        Some(span) if span.first > value => (None, span.first - 1),
-        Some(span) => (Some(&span.below), span.last),
-    }
-}
-
-impl Merge<'_> {
-    fn sets(&mut self, left: &PacketSet, right: &PacketSet) -> Result<PacketSet, TooIntricate> {
-        use Operation::{And, Or, Without};
-        use PacketSet::{All, Empty, Spans};
-        match (self.operation, left, right) {
-            (And, Empty, _) | (And, _, Empty) | (Without, Empty, _) | (Without, _, All) => Ok(Empty),
-            (Or, All, _) | (Or, _, All) => Ok(All),
-            (And, All, set) | (And, set, All) | (Or, Empty, set) | (Or | Without, set, Empty) => Ok(set.clone()),
-            (Without, All, Spans(right)) => self.spans(
-                &[Span {
-                    first: 0,
-                    last: u128::MAX,
-                    below: All,
-                }],
-                right,
-            ),
-            (_, Spans(left), Spans(right)) if left.len().max(right.len()) <= SHORT => self.spans(left, right),
-            (_, Spans(left), Spans(right)) => {
-                let key = (left.as_ptr(), right.as_ptr());
-                if let Some(known) = self.known.get(&key) {
-                    return Ok(known.clone());
-                }
-                let merged = self.spans(left, right)?;
-                self.known.insert(key, merged.clone());
-                Ok(merged)
-            }
-        }
-    }
-
-    fn spans(&mut self, mut left: &[Span], mut right: &[Span]) -> Result<PacketSet, TooIntricate> {
-        let mut merged = Vec::<Span>::new();
-        let mut next = Some(0);
-        while let Some(first) = next {
-            let (in_left, left_end) = seek(&mut left, first);
-            let (in_right, right_end) = seek(&mut right, first);
-            let (below, last) = match (in_left, in_right) {
-                (None, _) if self.operation != Operation::Or => (PacketSet::Empty, left_end),
-                (_, None) if self.operation == Operation::And => (PacketSet::Empty, right_end),
-                (None, None) => (PacketSet::Empty, left_end.min(right_end)),
-                (Some(only), None) | (None, Some(only)) => (only.clone(), left_end.min(right_end)),
-                (Some(in_left), Some(in_right)) => (self.sets(in_left, in_right)?, left_end.min(right_end)),
-            };
-            if in_left.is_some() || in_right.is_some() {
-                self.budget.spend(1)?;
-            }
-            match merged.last_mut() {
-                _ if below.is_empty() => {}
-                Some(before) if before.last + 1 == first && before.below.is_plainly(&below) => before.last = last,
-                _ => merged.push(Span { first, last, below }),
-            }
-            next = last.checked_add(1);
-        }
-        self.spans_made += merged.len();
-        if self.spans_made > MAX_SPANS {
-            Err(TooIntricate)
-        } else {
-            Ok(PacketSet::of_spans(merged))
-        }
-    }
+impl Branch {
+    /// The one branch that is equivalent to `PacketSet::All`.
+    const ALL: Self = Self {
+        first: 0,
+        last: u128::MAX,
+        below: PacketSet::All,
+    };
 }
 
 impl PacketSet {
-    fn of_spans(spans: Vec<Span>) -> Self {
-        if spans.is_empty() {
+    /// Every combination of the clients, servers and ports in `ranges`.
+    //@rename from_ranges
+    pub fn of(ranges: &Region) -> Self {
+        let mut set = Self::All;
+        for values in ranges.0.iter().rev() {
+            set = set.nest_under(values.spans());
+        }
+        set
+    }
+
+    /// Every packet that has one of `values` on `axis`.
+    //@rename with_values_on
+    pub fn along(axis: usize, values: &Ranges) -> Self {
+        let mut set = Self::All.nest_under(values.spans());
+        for _ in 0..axis {
+            set = set.nest_under(&[(0, u128::MAX)]);
+        }
+        set
+    }
+
+    fn from_branches(branches: Vec<Branch>) -> Self {
+        if branches.is_empty() {
             Self::Empty
         } else {
-            Self::Spans(spans.into())
+            Self::Branches(branches.into())
         }
     }
 
-    fn above(self, values: &[(u128, u128)]) -> Self {
-        if self.is_empty() || values.is_empty() {
+    /// Adds a level at the top of the tree, in which each of `spans` has `self` below it.
+    fn nest_under(self, spans: &[Span]) -> Self {
+        if self.is_empty() || spans.is_empty() {
             return Self::Empty;
         }
-        Self::Spans(
-            values
-                .iter()
-                .map(|&(first, last)| Span {
-                    first,
-                    last,
-                    below: self.clone(),
-                })
-                .collect(),
-        )
-    }
-
-    pub fn of(region: &Region) -> Self {
-        region
-            .0
-            .iter()
-            .rfold(Self::All, |below, values| below.above(values.spans()))
-    }
-
-    /// Every packet that has one of `values` on this axis.
-    pub fn along(axis: usize, values: &Ranges) -> Self {
-        (0..axis).fold(Self::All.above(values.spans()), |below, _| {
-            below.above(&[(0, u128::MAX)])
-        })
+        let branches = spans.iter().map(|&(first, last)| Branch {
+            first,
+            last,
+            below: self.clone(),
+        });
+        Self::Branches(branches.collect())
     }
 
     pub fn is_empty(&self) -> bool {
         matches!(self, Self::Empty)
     }
 
-    /// Whether the two are equal, as far as a quick look shows.
-    fn is_plainly(&self, other: &Self) -> bool {
-        let is_same = |(a, b): (&Span, &Span)| a.first == b.first && a.last == b.last && a.below.is_plainly(&b.below);
-        match (self, other) {
-            (Self::Spans(a), Self::Spans(b)) => {
-                Rc::ptr_eq(a, b) || a.len() == b.len() && a.len() <= SHORT && a.iter().zip(b.iter()).all(is_same)
-            }
-            (Self::All, Self::All) | (Self::Empty, Self::Empty) => true,
-            _ => false,
-        }
+    /// The packets that are in both sets.
+    pub fn intersection(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
+        Merger::new(SetOperation::Intersection, budget).merge(self, other)
     }
 
-    fn merge(&self, operation: Operation, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
-        Merge {
-            operation,
-            budget,
-            spans_made: 0,
-            known: HashMap::new(),
-        }
-        .sets(self, other)
-    }
-
-    pub fn and(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
-        self.merge(Operation::And, other, budget)
-    }
-
+    /// The packets that are in either set.
+    //@rename union
     pub fn or(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
-        self.merge(Operation::Or, other, budget)
+        Merger::new(SetOperation::Union, budget).merge(self, other)
     }
 
+    /// The packets that are in this set and not in `other`.
+    //@rename difference
     pub fn without(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
-        self.merge(Operation::Without, other, budget)
+        Merger::new(SetOperation::Difference, budget).merge(self, other)
     }
 
+    /// Whether the two sets share a packet.
     pub fn overlaps(&self, other: &Self, budget: &Budget) -> Result<bool, TooIntricate> {
-        Ok(!self.and(other, budget)?.is_empty())
+        Ok(!self.intersection(other, budget)?.is_empty())
     }
 
-    /// Joins the sets by halves: one by one would take quadratic time.
-    pub fn union(sets: &[Self], budget: &Budget) -> Result<Self, TooIntricate> {
+    /// The packets that are in any of `sets`. It joins them by halves, because one by one would take quadratic time.
+    pub fn union_all(sets: &[Self], budget: &Budget) -> Result<Self, TooIntricate> {
         match sets {
             [] => Ok(Self::Empty),
             [only] => Ok(only.clone()),
             _ => {
                 let (left, right) = sets.split_at(sets.len() / 2);
-                Self::union(left, budget)?.or(&Self::union(right, budget)?, budget)
+                Self::union_all(left, budget)?.or(&Self::union_all(right, budget)?, budget)
             }
         }
     }
 
-    /// The values that its packets have on one axis.
+    /// The values that the set's packets have on `axis`.
+    //@rename values_on
     pub fn values(&self, axis: usize) -> Ranges {
-        let mut found = Vec::new();
-        self.collect_values(axis, &mut HashSet::new(), &mut found);
-        found.into_iter().collect()
+        let mut spans = Vec::new();
+        self.collect_spans(axis, &mut HashSet::new(), &mut spans);
+        spans.into_iter().collect()
     }
 
-    fn collect_values(&self, axis: usize, seen: &mut HashSet<*const Span>, found: &mut Vec<(u128, u128)>) {
+    /// Adds the spans that lie `depth` levels down to `spans`. `visited` keeps a shared subtree from being read twice.
+    fn collect_spans(&self, depth: usize, visited: &mut HashSet<*const Branch>, spans: &mut Vec<Span>) {
         match self {
             Self::Empty => {}
-            Self::All => found.push((0, u128::MAX)),
-            Self::Spans(spans) if spans.len() > SHORT && !seen.insert(spans.as_ptr()) => {}
-            Self::Spans(spans) if axis == 0 => found.extend(spans.iter().map(|span| (span.first, span.last))),
-            Self::Spans(spans) => spans
-                .iter()
-                .for_each(|span| span.below.collect_values(axis - 1, seen, found)),
+            Self::All => spans.push((0, u128::MAX)),
+            Self::Branches(branches) => {
+                if branches.len() > MAX_UNCACHED_BRANCHES && !visited.insert(branches.as_ptr()) {
+                    return;
+                }
+                for branch in branches.iter() {
+                    if depth == 0 {
+                        spans.push((branch.first, branch.last));
+                    } else {
+                        branch.below.collect_spans(depth - 1, visited, spans);
+                    }
+                }
+            }
         }
     }
 
-    /// The smallest region that holds it.
+    /// The smallest ranges of clients, servers and ports that hold the whole set.
     pub fn bounds(&self) -> Region {
         Region(std::array::from_fn(|axis| self.values(axis)))
     }
 
-    /// Keeps the clients whose servers pass the test.
-    pub fn filter_clients(&self, test: impl Fn(&Ranges) -> bool) -> Self {
-        let Self::Spans(clients) = self else {
+    /// Keeps the packets of each client for whose servers `keep` returns true.
+    pub fn filter_clients(&self, keep: impl Fn(&Ranges) -> bool) -> Self {
+        let Self::Branches(clients) = self else {
             return self.clone();
         };
-        let mut known = HashMap::new();
-        let passes = |span: &&Span| match &span.below {
-            Self::Spans(servers) if servers.len() > SHORT => *known
-                .entry(servers.as_ptr())
-                .or_insert_with(|| test(&span.below.values(0))),
-            servers => test(&servers.values(0)),
-        };
-        Self::of_spans(clients.iter().filter(passes).cloned().collect())
+        let mut cache = HashMap::new();
+        let mut kept = Vec::new();
+        for client in clients.iter() {
+            // Below a client, the servers are on the top axis.
+            let decide = || keep(&client.below.values(0));
+            let is_kept = match &client.below {
+                Self::Branches(servers) if servers.len() > MAX_UNCACHED_BRANCHES => {
+                    *cache.entry(servers.as_ptr()).or_insert_with(decide)
+                }
+                _ => decide(),
+            };
+            if is_kept {
+                kept.push(client.clone());
+            }
+        }
+        Self::from_branches(kept)
     }
 
-    /// Each range of clients with each of its ranges of servers, whatever the port.
+    /// Each range of clients paired with each of its ranges of servers, on every port.
     pub fn address_pairs(&self) -> impl Iterator<Item = Region> {
-        self.top_spans().into_iter().flat_map(|client| {
-            client.below.top_spans().into_iter().map(move |server| {
-                let mut region = Region([&client, &server, &server].map(|it| Ranges::between(it.first, it.last)));
-                region.0[PORTS] = Ranges::between(0, u128::MAX);
-                region
+        self.top_branches().into_iter().flat_map(|client| {
+            client.below.top_branches().into_iter().map(move |server| {
+                Region([
+                    Ranges::between(client.first, client.last),
+                    Ranges::between(server.first, server.last),
+                    Ranges::between(0, u128::MAX),
+                ])
             })
         })
     }
 
-    fn top_spans(&self) -> Vec<Span> {
+    fn top_branches(&self) -> Vec<Branch> {
         match self {
             Self::Empty => Vec::new(),
-            Self::All => vec![Span {
-                first: 0,
-                last: u128::MAX,
-                below: Self::All,
-            }],
-            Self::Spans(spans) => spans.to_vec(),
+            Self::All => vec![Branch::ALL],
+            Self::Branches(branches) => branches.to_vec(),
         }
+    }
+
+    /// A cheap test for equality. It misses long lists that are equal without being shared.
+    fn is_obviously_equal(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Branches(left), Self::Branches(right)) => {
+                if Rc::ptr_eq(left, right) {
+                    return true;
+                }
+                if left.len() != right.len() || left.len() > MAX_UNCACHED_BRANCHES {
+                    return false;
+                }
+                left.iter().zip(right.iter()).all(|(left, right)| {
+                    left.first == right.first && left.last == right.last && left.below.is_obviously_equal(&right.below)
+                })
+            }
+            (Self::All, Self::All) | (Self::Empty, Self::Empty) => true,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum SetOperation {
+    Intersection,
+    Union,
+    Difference,
+}
+
+/// Carries out one set operation on two trees.
+struct Merger<'a> {
+    operation: SetOperation,
+    budget: &'a Budget,
+    branches_created: usize,
+    /// Results by the memory addresses of their two inputs, so that shared subtrees are merged once.
+    cache: HashMap<(*const Branch, *const Branch), PacketSet>,
+}
+
+impl<'a> Merger<'a> {
+    fn new(operation: SetOperation, budget: &'a Budget) -> Self {
+        Self {
+            operation,
+            budget,
+            branches_created: 0,
+            cache: HashMap::new(),
+        }
+    }
+
+    fn merge(&mut self, left: &PacketSet, right: &PacketSet) -> Result<PacketSet, TooIntricate> {
+        use PacketSet::{All, Branches, Empty};
+
+        if let (Branches(left), Branches(right)) = (left, right) {
+            return self.merge_with_cache(left, right);
+        }
+        // At least one side is `All` or `Empty`.
+        Ok(match self.operation {
+            SetOperation::Intersection => match (left, right) {
+                (All, set) | (set, All) => set.clone(),
+                _ => Empty,
+            },
+            SetOperation::Union => match (left, right) {
+                (Empty, set) | (set, Empty) => set.clone(),
+                _ => All,
+            },
+            SetOperation::Difference => match (left, right) {
+                (set, Empty) => set.clone(),
+                (All, Branches(right)) => self.merge_branches(&[Branch::ALL], right)?,
+                _ => Empty,
+            },
+        })
+    }
+
+    fn merge_with_cache(&mut self, left: &[Branch], right: &[Branch]) -> Result<PacketSet, TooIntricate> {
+        if left.len().max(right.len()) <= MAX_UNCACHED_BRANCHES {
+            return self.merge_branches(left, right);
+        }
+        let key = (left.as_ptr(), right.as_ptr());
+        if let Some(cached) = self.cache.get(&key) {
+            return Ok(cached.clone());
+        }
+        let merged = self.merge_branches(left, right)?;
+        self.cache.insert(key, merged.clone());
+        Ok(merged)
+    }
+
+    /// Sweeps over one axis from its lowest value to its highest, in stretches within which neither side changes.
+    fn merge_branches(&mut self, mut left: &[Branch], mut right: &[Branch]) -> Result<PacketSet, TooIntricate> {
+        let mut merged = Vec::new();
+        let mut next_value = Some(0);
+        while let Some(first) = next_value {
+            let (below_left, left_last) = advance_to(&mut left, first);
+            let (below_right, right_last) = advance_to(&mut right, first);
+            let shared_last = left_last.min(right_last);
+            let (below, last) = match (below_left, below_right) {
+                // In these two cases the result is empty whatever the other side has, so the whole gap is skipped.
+                (None, _) if self.operation != SetOperation::Union => (PacketSet::Empty, left_last),
+                (_, None) if self.operation == SetOperation::Intersection => (PacketSet::Empty, right_last),
+                (None, None) => (PacketSet::Empty, shared_last),
+                (Some(only), None) | (None, Some(only)) => (only.clone(), shared_last),
+                (Some(below_left), Some(below_right)) => (self.merge(below_left, below_right)?, shared_last),
+            };
+            if below_left.is_some() || below_right.is_some() {
+                self.budget.spend(1)?;
+            }
+            if !below.is_empty() {
+                push_or_extend(&mut merged, Branch { first, last, below });
+            }
+            next_value = last.checked_add(1);
+        }
+
+        self.branches_created += merged.len();
+        if self.branches_created > MAX_BRANCHES {
+            return Err(TooIntricate);
+        }
+        Ok(PacketSet::from_branches(merged))
+    }
+}
+
+/// Drops the branches that end before `value`. Returns the subtree below `value`, if there is one, and the last value
+/// for which the answer is the same.
+fn advance_to<'a>(branches: &mut &'a [Branch], value: u128) -> (Option<&'a PacketSet>, u128) {
+    let ends_before_value = |branch: &Branch| branch.last < value;
+    // One step is usually enough, and is quicker than a binary search.
+    if branches.first().is_some_and(ends_before_value) {
+        *branches = &branches[1..];
+    }
+    if branches.first().is_some_and(ends_before_value) {
+        *branches = &branches[branches.partition_point(ends_before_value)..];
+    }
+    match branches.first() {
+        None => (None, u128::MAX),
+        Some(branch) if branch.first > value => (None, branch.first - 1),
+        Some(branch) => (Some(&branch.below), branch.last),
+    }
+}
+
+/// Appends `branch`, or extends the last of `branches` if the two touch and have the same subtree.
+fn push_or_extend(branches: &mut Vec<Branch>, branch: Branch) {
+    if let Some(previous) = branches.last_mut()
+        && previous.last + 1 == branch.first
+        && previous.below.is_obviously_equal(&branch.below)
+    {
+        previous.last = branch.last;
+    } else {
+        branches.push(branch);
     }
 }
 
@@ -287,44 +356,102 @@ mod tests {
 
     use super::*;
 
-    const SIDE: u128 = 12;
+    /// The test uses this many consecutive values on each axis, so that it can list every packet.
+    const WIDTH: u128 = 12;
 
-    fn points(base: u128) -> impl Iterator<Item = [u128; 3]> {
-        (0..SIDE.pow(3)).map(move |n| [n % SIDE, n / SIDE % SIDE, n / SIDE / SIDE].map(|value| base + value))
+    /// A client, a server and a port.
+    type Packet = [u128; 3];
+    /// For each axis, the offset of the first value and how many more follow it.
+    type Cuboid = [(u128, u128); 3];
+
+    fn any_cuboids() -> impl Strategy<Value = Vec<Cuboid>> {
+        prop::collection::vec(prop::array::uniform3((0..WIDTH, 0..5_u128)), 0..12)
     }
 
-    fn holds(set: &PacketSet, point: &[u128]) -> bool {
+    fn cuboids_to_ranges(cuboids: &[Cuboid], base: u128) -> Vec<Region> {
+        let values = |(first, more): (u128, u128)| Ranges::between(base + first, base + (first + more).min(WIDTH - 1));
+        cuboids.iter().map(|cuboid| Region(cuboid.map(values))).collect()
+    }
+
+    fn build_set(all_ranges: &[Region], budget: &Budget) -> PacketSet {
+        let sets: Vec<_> = all_ranges.iter().map(PacketSet::of).collect();
+        PacketSet::union_all(&sets, budget).unwrap()
+    }
+
+    fn all_packets(base: u128) -> impl Iterator<Item = Packet> {
+        let offsets = (0..WIDTH.pow(3)).map(|number| [number % WIDTH, number / WIDTH % WIDTH, number / WIDTH / WIDTH]);
+        offsets.map(move |offsets| offsets.map(|offset| base + offset))
+    }
+
+    fn packets_in_ranges(all_ranges: &[Region], base: u128) -> BTreeSet<Packet> {
+        let is_within = |ranges: &Region, packet: &Packet| (0..3).all(|axis| ranges.0[axis].contains(packet[axis]));
+        all_packets(base)
+            .filter(|packet| all_ranges.iter().any(|ranges| is_within(ranges, packet)))
+            .collect()
+    }
+
+    fn contains(set: &PacketSet, packet: &[u128]) -> bool {
         match set {
-            PacketSet::Spans(spans) => spans
-                .iter()
-                .any(|span| (span.first..=span.last).contains(&point[0]) && holds(&span.below, &point[1..])),
-            other => !other.is_empty(),
+            PacketSet::Empty => false,
+            PacketSet::All => true,
+            PacketSet::Branches(branches) => branches.iter().any(|branch| {
+                (branch.first..=branch.last).contains(&packet[0]) && contains(&branch.below, &packet[1..])
+            }),
         }
     }
 
+    fn packets_in_set(set: Result<PacketSet, TooIntricate>, base: u128) -> BTreeSet<Packet> {
+        let set = set.unwrap();
+        all_packets(base).filter(|packet| contains(&set, packet)).collect()
+    }
+
     proptest! {
-        #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            cases: 64,
+            rng_seed: RngSeed::Fixed(4),
+            failure_persistence: None,
+            ..Config::default()
+        })]
 
         #[test]
-        fn they_behave_as_sets_at_both_ends_of_the_numbers(
-            boxes in prop::array::uniform2(prop::collection::vec(prop::array::uniform3((0..SIDE, 0..5_u128)), 0..12)),
-            base in prop::sample::select(vec![0, u128::MAX - (SIDE - 1)]),
+        fn operations_agree_with_a_list_of_packets_at_the_lowest_and_the_highest_numbers(
+            left in any_cuboids(),
+            right in any_cuboids(),
+            base in prop::sample::select(vec![0, u128::MAX - (WIDTH - 1)]),
         ) {
-            let budget = &Budget::default();
-            let side = |(first, length): (u128, u128)| Ranges::between(base + first, base + (first + length).min(SIDE - 1));
-            let regions = boxes.map(|boxes| boxes.into_iter().map(|sides| Region(sides.map(side))).collect::<Vec<_>>());
-            let [a, b] = regions.each_ref().map(|all| PacketSet::union(&all.iter().map(PacketSet::of).collect::<Vec<_>>(), budget).unwrap());
-            let is_in = |region: &Region, point: &[u128; 3]| (0..3).all(|axis| region.0[axis].contains(point[axis]));
-            let [x, y] = regions.map(|all| points(base).filter(|point| all.iter().any(|it| is_in(it, point))).collect::<BTreeSet<_>>());
-            let listed = |set: Result<PacketSet, _>| {
-                let set = set.unwrap();
-                points(base).filter(|point| holds(&set, point)).collect::<BTreeSet<_>>()
-            };
-            prop_assert_eq!([a.and(&b, budget), a.or(&b, budget), a.without(&b, budget)].map(listed), [&x & &y, &x | &y, &x - &y]);
-            prop_assert_eq!(listed(PacketSet::All.without(&a, budget)), &points(base).collect() - &x);
-            for axis in 0..3 {
-                prop_assert_eq!(a.values(axis), x.iter().map(|point| (point[axis], point[axis])).collect::<Ranges>());
-            }
+            assert_operations_agree(&cuboids_to_ranges(&left, base), &cuboids_to_ranges(&right, base), base);
+        }
+    }
+
+    fn assert_operations_agree(left_ranges: &[Region], right_ranges: &[Region], base: u128) {
+        let budget = &Budget::default();
+        let left = build_set(left_ranges, budget);
+        let right = build_set(right_ranges, budget);
+        let left_packets = packets_in_ranges(left_ranges, base);
+        let right_packets = packets_in_ranges(right_ranges, base);
+
+        assert_eq!(
+            packets_in_set(left.intersection(&right, budget), base),
+            &left_packets & &right_packets
+        );
+        assert_eq!(
+            packets_in_set(left.or(&right, budget), base),
+            &left_packets | &right_packets
+        );
+        assert_eq!(
+            packets_in_set(left.without(&right, budget), base),
+            &left_packets - &right_packets
+        );
+
+        let complement = PacketSet::All.without(&left, budget);
+        assert_eq!(
+            packets_in_set(complement, base),
+            &all_packets(base).collect() - &left_packets
+        );
+
+        for axis in 0..3 {
+            let expected: Ranges = left_packets.iter().map(|packet| (packet[axis], packet[axis])).collect();
+            assert_eq!(left.values(axis), expected);
         }
     }
 }

@@ -1,17 +1,26 @@
-//! The one form into which every firewall's rules are read.
+//! Tables, chains and rules: the one form into which the rules of every firewall are parsed. It follows nftables.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use joinwright_model::net::Family;
 pub use joinwright_model::ports::{TCP, UDP};
 use serde::{Deserialize, Serialize};
 
+pub use super::condition::Key; //@moved
+use super::condition::{Condition, Expression};
 use super::ranges::Ranges;
 
+/// All of a host's firewall rules: either those in the kernel, or those that the next boot will load.
 #[derive(Debug, Clone, Default)]
 pub struct Ruleset {
     pub tables: Vec<Table>,
+}
+
+impl Ruleset {
+    /// Every rule of every chain of every table.
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.tables.iter().flat_map(Table::all_rules)
+    }
 }
 
 /// The program that reads and writes a table.
@@ -33,49 +42,111 @@ impl Backend {
     }
 }
 
-/// Where a table was read from.
+/// Where a table was read from. Only a table from the kernel is live; the others are what the next boot will load.
 #[derive(Debug, Clone, PartialEq, Eq)]
+//@rename TableOrigin
 pub enum Origin {
     Kernel,
-    /// A file that a unit loads at boot.
+    /// The path of a file that a systemd unit loads at boot.
     File(String),
     UfwFiles,
     FirewalldFiles,
 }
 
+/// A table of nftables or iptables.
 #[derive(Debug, Clone)]
 pub struct Table {
     pub backend: Backend,
     pub origin: Origin,
-    /// In nft's words: ip, ip6, inet, netdev or bridge.
+    /// The family by nft's name for it: `ip`, `ip6`, `inet`, `netdev` or `bridge`.
     pub family: String,
     pub name: String,
-    /// Only the process that made it may change it.
+    /// Whether the table has nftables' flag `owner`, with which only the process that created it may change it.
+    //@rename is_owned_by_process
     pub is_owned: bool,
     pub chains: Vec<Chain>,
-    /// How many of iptables' rules are left out, as `kube_proxy` explains.
+    /// How many iptables rules are missing from `chains` because they are in kube-proxy's chains for single Services.
+    //@rename omitted_rule_count
     pub unread: usize,
-    positions: HashMap<String, usize>,
+    /// The index in `chains` for each chain's name.
+    chain_indexes: HashMap<String, usize>,
 }
 
+impl Table {
+    /// A table without chains.
+    pub fn new(backend: Backend, origin: Origin, family: &str, name: &str) -> Self {
+        Self {
+            backend,
+            origin,
+            family: family.to_owned(),
+            name: name.to_owned(),
+            is_owned: false,
+            chains: Vec::new(),
+            unread: 0,
+            chain_indexes: HashMap::new(),
+        }
+    }
+
+    /// The index in `chains` of the chain with this name.
+    //@rename chain_index
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.chain_indexes.get(name).copied()
+    }
+
+    /// Adds an empty chain with this name unless the table has one. Returns its index in `chains`.
+    pub fn ensure_chain(&mut self, name: &str) -> usize {
+        if let Some(index) = self.position(name) {
+            return index;
+        }
+        let index = self.chains.len();
+        self.chain_indexes.insert(name.to_owned(), index);
+        self.chains.push(Chain {
+            name: name.to_owned(),
+            ..Chain::default()
+        });
+        index
+    }
+
+    /// Whether packets of `family` pass through this table.
+    pub fn handles_family(&self, family: Family) -> bool {
+        match self.family.as_str() {
+            "ip" => family == Family::V4,
+            "ip6" => family == Family::V6,
+            other => other != "arp",
+        }
+    }
+
+    /// Every rule of every chain.
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.chains.iter().flat_map(|chain| &chain.rules)
+    }
+}
+
+/// A named list of rules.
 #[derive(Debug, Clone, Default)]
 pub struct Chain {
     pub name: String,
+    /// `None` for a regular chain, which packets only enter by a jump or a goto.
     pub base: Option<Base>,
     pub rules: Vec<Rule>,
 }
 
-/// What makes the kernel run a chain.
+/// The settings of a base chain, which is one that the kernel runs from a hook.
 #[derive(Debug, Clone)]
+//@rename BaseChain
 pub struct Base {
     pub hook: Hook,
+    /// Of the chains on one hook, the one with the lowest priority runs first.
     pub priority: i64,
     pub is_nat: bool,
+    /// Whether the policy is to drop, not to accept.
+    //@rename policy_drops
     pub drops: bool,
-    /// For ingress and egress.
+    /// The names or patterns of the devices that an ingress or egress chain is attached to.
     pub devices: Vec<String>,
 }
 
+/// A netfilter hook.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
     Ingress,
@@ -87,196 +158,89 @@ pub enum Hook {
     Egress,
 }
 
+impl Hook {
+    /// Parses nft's name for a hook.
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name {
+            "ingress" => Some(Self::Ingress),
+            "prerouting" => Some(Self::Prerouting),
+            "input" => Some(Self::Input),
+            "forward" => Some(Self::Forward),
+            "output" => Some(Self::Output),
+            "postrouting" => Some(Self::Postrouting),
+            "egress" => Some(Self::Egress),
+            _ => None,
+        }
+    }
+}
+
+/// One rule of a chain.
 #[derive(Debug, Clone, Default)]
 pub struct Rule {
-    /// As its author would recognise it.
+    /// The rule in a form that its author would recognise.
     pub text: String,
-    /// nft's handle.
+    /// The number by which nft identifies the rule.
     pub handle: Option<u64>,
     pub comment: Option<String>,
-    pub steps: Vec<Step>,
-    /// `apply` added it.
+    /// What the rule does, in order. Counters and logging are left out.
+    pub statements: Vec<Statement>,
+    /// Whether `apply` added the rule.
+    //@rename added_by_joinwright
     pub is_ours: bool,
 }
 
-#[derive(Debug, Clone)]
-pub enum Step {
-    /// The rule goes on only for packets that pass.
-    Test(Test),
-    SetMark(Value),
-    SetConnectionMark(Value),
-    Untrack,
-    Do(Action),
-    /// A verdict map. The rule ends here, also for a packet that no arm takes.
-    Choose(Vec<(Test, Action)>),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    Accept,
-    End(Fate),
-    Jump(usize),
-    Goto(usize),
-    Return,
-    Continue,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    Dropped,
-    Rejected,
-    /// Sent to another address, or handed to something whose answer we cannot know.
-    Diverted,
-}
-
-#[derive(Debug, Clone)]
-pub enum Test {
-    Always(bool),
-    /// It depends on something that the rules do not show, such as a rate or a user.
-    Unknown,
-    Not(Box<Test>),
-    All(Vec<Test>),
-    Any(Vec<Test>),
-    In(Value, Arc<Ranges>),
-    /// A name, or with `is_prefix` the start of one.
-    Interface {
-        side: Side,
-        name: String,
-        is_prefix: bool,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    In,
-    Out,
-}
-
-#[derive(Debug, Clone)]
-pub enum Value {
-    Of(Key),
-    Number(u128),
-    Bits(fn(u128, u128) -> u128, Box<[Value; 2]>),
-    Unknown,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Key {
-    /// 4 or 6.
-    Version,
-    Protocol,
-    Source,
-    Destination,
-    SourcePort,
-    DestinationPort,
-    TcpFlags,
-    /// `LOCAL` or `UNICAST`.
-    SourceType,
-    DestinationType,
-    Mark,
-    /// One of the bits in `state`.
-    State,
-    /// These need a tracked connection.
-    ConnectionMark,
-    IsTranslated,
-    IsReply,
-    Client,
-    Server,
-    ServerPort,
-}
-
-pub const ICMP: u128 = 1;
-
-pub const UNICAST: u128 = 1;
-pub const LOCAL: u128 = 2;
-
-/// The kernel's bits for a connection's state.
-pub mod state {
-    pub const INVALID: u128 = 1;
-    pub const ESTABLISHED: u128 = 2;
-    pub const RELATED: u128 = 4;
-    pub const NEW: u128 = 8;
-    pub const UNTRACKED: u128 = 64;
-}
-
-impl Table {
-    pub fn new(backend: Backend, origin: Origin, family: &str, name: &str) -> Self {
-        let (family, name) = (family.to_owned(), name.to_owned());
-        Self {
-            backend,
-            origin,
-            family,
-            name,
-            is_owned: false,
-            chains: Vec::new(),
-            unread: 0,
-            positions: HashMap::new(),
-        }
-    }
-
-    pub fn position(&self, chain: &str) -> Option<usize> {
-        self.positions.get(chain).copied()
-    }
-
-    /// The position of the chain of this name, which is added if it is new.
-    pub fn declare(&mut self, chain: &str) -> usize {
-        self.position(chain).unwrap_or_else(|| {
-            self.positions.insert(chain.to_owned(), self.chains.len());
-            self.chains.push(Chain {
-                name: chain.to_owned(),
-                ..Chain::default()
-            });
-            self.chains.len() - 1
+impl Rule {
+    /// The conditions at the start of the rule, before its first statement of another kind.
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> + Clone {
+        self.statements.iter().map_while(|statement| match statement {
+            Statement::Match(condition) => Some(condition),
+            _ => None,
         })
     }
 
-    pub fn sees(&self, family: Family) -> bool {
-        match self.family.as_str() {
-            "ip" => family == Family::V4,
-            "ip6" => family == Family::V6,
-            other => other != "arp",
-        }
-    }
-}
-
-impl Rule {
-    /// The tests that come before anything that it does.
-    pub fn tests(&self) -> impl Iterator<Item = &Test> + Clone {
-        self.steps
-            .iter()
-            .map_while(|step| if let Step::Test(test) = step { Some(test) } else { None })
+    /// The statements that follow `conditions`.
+    pub fn statements_after_conditions(&self) -> &[Statement] {
+        &self.statements[self.conditions().count()..]
     }
 
-    /// Its action, if it has nothing but tests before that.
+    /// The rule's action, if the rule consists of nothing but conditions and that action.
+    //@rename sole_action
     pub fn plain_action(&self) -> Option<Action> {
-        if let [Step::Do(action)] = self.steps[self.tests().count()..] {
-            Some(action)
-        } else {
-            None
+        match self.statements_after_conditions() {
+            [Statement::Verdict(action)] => Some(*action),
+            _ => None,
         }
     }
 
-    /// Whether it only counts or logs.
+    /// Whether the rule leaves every packet as it is, as one that only counts or logs does.
+    //@rename has_no_effect
     pub fn does_nothing(&self) -> bool {
-        self.tests().count() == self.steps.len()
+        self.statements_after_conditions().is_empty()
     }
 
-    /// Its text without the counters' values, which change.
+    /// The rule's text without the values of its counters, which keep changing.
+    //@rename text_without_counters
     pub fn stable_text(&self) -> String {
+        let mut kept = Vec::new();
         let mut previous = "";
-        let words = self.text.split(' ');
-        let stable = words.filter(|word| !["packets", "bytes"].contains(&std::mem::replace(&mut previous, *word)));
-        stable.collect::<Vec<_>>().join(" ")
+        for word in self.text.split(' ') {
+            if previous != "packets" && previous != "bytes" {
+                kept.push(word);
+            }
+            previous = word;
+        }
+        kept.join(" ")
     }
 
-    /// The values that its tests list for a key. Negated tests are left out.
-    pub fn listed(&self, key: Key) -> Ranges {
+    /// The values that the rule's conditions list for `field`. Negated conditions are left out.
+    //@rename listed_values
+    pub fn listed(&self, field: Key) -> Ranges {
         let mut spans = Vec::new();
-        let mut tests: Vec<_> = self.tests().collect();
-        while let Some(test) = tests.pop() {
-            match test {
-                Test::In(Value::Of(tested), values) if *tested == key => spans.extend(values.spans()),
-                Test::All(parts) | Test::Any(parts) => tests.extend(parts),
+        let mut pending: Vec<_> = self.conditions().collect();
+        while let Some(condition) = pending.pop() {
+            match condition {
+                Condition::In(Expression::Field(tested), values) if *tested == field => spans.extend(values.spans()),
+                Condition::All(parts) | Condition::Any(parts) => pending.extend(parts),
                 _ => {}
             }
         }
@@ -284,71 +248,38 @@ impl Rule {
     }
 }
 
-impl Hook {
-    /// From nft's name for it, or the name of iptables' chain.
-    pub fn named(name: &str) -> Option<Self> {
-        let all = [
-            Self::Ingress,
-            Self::Prerouting,
-            Self::Input,
-            Self::Forward,
-            Self::Output,
-            Self::Postrouting,
-            Self::Egress,
-        ];
-        all.into_iter()
-            .find(|hook| format!("{hook:?}").eq_ignore_ascii_case(name))
-    }
+/// One part of a rule.
+#[derive(Debug, Clone)]
+pub enum Statement {
+    /// The rest of the rule applies only to the packets that match.
+    Match(Condition),
+    SetMark(Expression),
+    SetConnectionMark(Expression),
+    /// Exempts the packet from connection tracking.
+    NoTrack,
+    Verdict(Action),
+    /// Takes the action of the first entry that matches. The rule ends here, even for a packet that matches none.
+    VerdictMap(Vec<(Condition, Action)>),
 }
 
-impl Value {
-    pub fn bits(operation: fn(u128, u128) -> u128, left: Self, right: Self) -> Self {
-        Self::Bits(operation, Box::new([left, right]))
-    }
-
-    pub fn masked(self, mask: u128) -> Self {
-        Self::bits(|value, mask| value & mask, self, Self::Number(mask))
-    }
-
-    pub fn is(self, number: u128) -> Test {
-        Test::In(self, Arc::new(Ranges::one(number)))
-    }
-
-    pub fn has_any_bit_of(self, mask: u128) -> Test {
-        self.masked(mask).is(0).negated(true)
-    }
+/// What a rule does with a packet in the end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Accept,
+    Stop(StopReason),
+    /// Runs the chain with this index in the same table, and then the next rule.
+    Jump(usize),
+    /// Runs the chain with this index in the same table, in place of the rest of the current chain.
+    Goto(usize),
+    Return,
+    Continue,
 }
 
-impl Key {
-    pub fn is(self, number: impl Into<u128>) -> Test {
-        Value::Of(self).is(number.into())
-    }
-
-    pub fn within(self, ranges: Ranges) -> Test {
-        Test::In(Value::Of(self), Arc::new(ranges))
-    }
-}
-
-impl Test {
-    pub fn negated(self, negate: bool) -> Self {
-        if negate { Self::Not(Box::new(self)) } else { self }
-    }
-
-    pub fn family(family: Family) -> Self {
-        Key::Version.is(if family == Family::V4 { 4_u8 } else { 6 })
-    }
-
-    pub fn is_tracked() -> Self {
-        Value::Of(Key::State).has_any_bit_of(state::NEW | state::ESTABLISHED)
-    }
-
-    /// `wildcard` ends a pattern that stands for every name which starts so.
-    pub fn interface(side: Side, pattern: &str, wildcard: char) -> Self {
-        let prefix = pattern.strip_suffix(wildcard);
-        Self::Interface {
-            side,
-            name: prefix.unwrap_or(pattern).to_owned(),
-            is_prefix: prefix.is_some(),
-        }
-    }
+/// Why a packet does not go on to its destination.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StopReason {
+    Dropped,
+    Rejected,
+    /// The packet is sent to another address, or is handed to something whose decision the rules do not show.
+    Diverted,
 }

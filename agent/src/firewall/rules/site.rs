@@ -1,4 +1,5 @@
-//! The places in which our rules stand.
+//! Where a rule of joinwright's is: in which firewall and chain, at which position, and whether live or saved for the
+//! next boot. These types are stored on hosts, in the record of added rules and in the undo logs.
 
 use std::fmt;
 
@@ -9,11 +10,12 @@ use super::flow::Direction;
 use super::opening::Opening;
 use super::ruleset::Backend;
 
-/// Where a rule stands among the owner's. The later it stands, the more of their bans come first.
+/// Where a rule of joinwright's is among the administrator's. The later it is, the more of their bans come before it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename RulePosition
 pub enum Position {
-    /// Not chosen with the owner's bans in mind. Such a rule stands first, and `apply` moves it.
+    /// The position was chosen without checking the administrator's bans. Such a rule is first, and `apply` moves it.
     #[default]
     Unchecked,
     First,
@@ -22,17 +24,19 @@ pub enum Position {
     Last,
 }
 
-/// Stored in the ledger and the undo logs. With a `file` the rule is for the next boot; without, it is live.
+/// The part of a firewall that holds a rule of joinwright's.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "manager", rename_all = "camelCase")]
+//@rename RuleLocation
 pub enum Site {
     Firewalld {
         zone: String,
+        /// Whether the rule is in the permanent configuration, not the runtime one.
         permanent: bool,
         #[serde(default)]
         position: Position,
     },
-    /// Both live and saved.
+    /// A rule of ufw's is both live and saved.
     Ufw {
         #[serde(default)]
         position: Position,
@@ -41,6 +45,7 @@ pub enum Site {
         family: String,
         table: String,
         chain: String,
+        /// The file in which the rule is saved for the next boot. `None` for a live rule.
         file: Option<String>,
         #[serde(default)]
         position: Position,
@@ -50,47 +55,59 @@ pub enum Site {
         family: Family,
         table: String,
         chain: String,
+        /// The file in which the rule is saved for the next boot. `None` for a live rule.
         file: Option<String>,
         #[serde(default)]
         position: Position,
     },
 }
 
+/// A rule of joinwright's, and where it is.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+//@rename PlacedRule
 pub struct Placed {
+    #[serde(rename = "site")]
+    //@rename location
     pub site: Site,
+    #[serde(rename = "opening")]
+    //@rename rule
     pub opening: Opening,
 }
 
 impl Placed {
-    /// What a boot or a reload has made of a saved rule. A source in a zone bears no mark of ours, and may be the user's.
+    /// The live rule that a boot or a reload makes of this saved rule. `None` if this rule is live itself.
+    ///
+    /// It is also `None` for a source of a firewalld zone, which is how forwarding is allowed there. A source has no
+    /// mark of joinwright's, so the live one may be the administrator's.
+    //@rename live_copy
     pub fn live_twin(&self) -> Option<Self> {
-        let mut twin = self.clone();
-        match &mut twin.site {
+        let mut copy = self.clone();
+        match &mut copy.site {
             Site::Nftables { file, .. } | Site::Iptables { file, .. } => *file = None,
             Site::Firewalld { permanent, .. } if self.opening.way != Direction::Forward => *permanent = false,
             Site::Firewalld { .. } | Site::Ufw { .. } => {}
         }
-        (twin != *self).then_some(twin)
+        if copy == *self { None } else { Some(copy) }
     }
 
-    /// What `iptables-save` or `nft list ruleset` has made of a live rule, in the file at `path`.
-    pub fn saved_twin(&self, path: &str) -> Option<Self> {
-        let mut twin = self.clone();
-        match &mut twin.site {
-            Site::Nftables { file: file @ None, .. } | Site::Iptables { file: file @ None, .. } => {
-                *file = Some(path.to_owned())
+    /// The saved rule that `iptables-save` or `nft list ruleset` makes of this live rule, in the file at `path`.
+    pub fn saved_copy(&self, path: &str) -> Option<Self> {
+        let mut copy = self.clone();
+        match &mut copy.site {
+            Site::Nftables { file, .. } | Site::Iptables { file, .. } if file.is_none() => {
+                *file = Some(path.to_owned());
+                Some(copy)
             }
-            _ => return None,
+            _ => None,
         }
-        Some(twin)
     }
 
-    /// Equal for rules that the firewall cannot tell apart, so that adding one of them moves the other.
+    /// A key that is equal for rules which the firewall cannot tell apart, so that adding one of them moves the other.
+    /// It is the rule without its position.
     pub fn identity(&self) -> Self {
         let mut identity = self.clone();
         match &mut identity.site {
-            // A rich rule's priority is part of its text.
+            // A rich rule's priority is part of its text, so firewalld can tell the last position from the first.
             Site::Firewalld {
                 position: Position::Last,
                 ..
@@ -105,6 +122,7 @@ impl Placed {
 }
 
 impl Site {
+    /// The nftables or iptables file in which the rule is saved.
     pub fn file(&self) -> Option<&str> {
         match self {
             Self::Nftables { file, .. } | Self::Iptables { file, .. } => file.as_deref(),
@@ -112,11 +130,12 @@ impl Site {
         }
     }
 
+    /// Whether the rule is saved in an nftables or iptables file.
     pub fn is_file(&self) -> bool {
         self.file().is_some()
     }
 
-    /// Whether its rules only take effect at the next boot.
+    /// Whether the rule only takes effect at the next boot.
     pub fn is_for_boot(&self) -> bool {
         self.is_file() || matches!(self, Self::Firewalld { permanent: true, .. })
     }
@@ -138,23 +157,16 @@ impl fmt::Display for Site {
         }
         match self {
             Self::Firewalld { zone, permanent, .. } => {
-                write!(
-                    formatter,
-                    "firewalld's {} zone {zone}",
-                    if *permanent { "permanent" } else { "runtime" }
-                )
+                let configuration = if *permanent { "permanent" } else { "runtime" };
+                write!(formatter, "firewalld's {configuration} zone {zone}")
             }
             Self::Ufw { .. } => write!(formatter, "ufw"),
             Self::Nftables {
                 family, table, chain, ..
-            } => {
-                write!(formatter, "nftables table {family} {table}, chain {chain}")
-            }
+            } => write!(formatter, "nftables table {family} {table}, chain {chain}"),
             Self::Iptables {
                 backend, table, chain, ..
-            } => {
-                write!(formatter, "{} table {table}, chain {chain}", backend.name())
-            }
+            } => write!(formatter, "{} table {table}, chain {chain}", backend.name()),
         }
     }
 }

@@ -1,0 +1,382 @@
+//! Works out which packets of a flow match the conditions of a rule, at one point on their path.
+
+use joinwright_model::net::Family;
+
+use super::packet_group::{Marks, PacketGroup};
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, Key, address_type, conntrack_state};
+use crate::firewall::rules::flow::{CLIENT_PORT, CLIENTS, Direction, Flow, HookPoint, Leg, PORTS, SERVERS};
+use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::ranges::{Ranges, last_address};
+use crate::firewall::rules::ruleset::{TCP, UDP};
+
+const TCP_SYN: u128 = 0x02;
+const TCP_ACK: u128 = 0x10;
+
+/// The packets that a condition matches. This may include packets that are not in the group that was asked about.
+pub struct Matches {
+    /// The packets that match for certain.
+    pub certain: PacketSet,
+    /// `certain`, and the packets that may or may not match. `None` if nothing is uncertain.
+    pub possible: Option<PacketSet>,
+}
+
+impl Matches {
+    /// Any packet may or may not match.
+    const UNKNOWN: Self = Self {
+        certain: PacketSet::Empty,
+        possible: Some(PacketSet::All),
+    };
+
+    fn exactly(packets: PacketSet) -> Self {
+        Self {
+            certain: packets,
+            possible: None,
+        }
+    }
+
+    /// Every packet that matches or may match.
+    fn upper_bound(&self) -> &PacketSet {
+        self.possible.as_ref().unwrap_or(&self.certain)
+    }
+}
+
+/// A group of packets, split by whether they match. Packets for which that is uncertain are on both sides.
+pub struct SplitGroup {
+    pub matched: Vec<PacketGroup>,
+    pub unmatched: Vec<PacketGroup>,
+}
+
+/// The value of an expression for a group of packets.
+enum ExpressionValue {
+    /// The value is this number for all of them.
+    Fixed(u128),
+    /// The value is what each packet has on this axis: its client address, its server address or its server port.
+    Axis(usize),
+    Unknown,
+}
+
+/// One end of a connection.
+#[derive(Clone, Copy)]
+enum Endpoint {
+    Client,
+    Server,
+}
+
+/// Matches conditions against the packets of one flow in one base chain.
+pub struct Matcher<'a> {
+    pub flow: &'a Flow,
+    pub phase: Leg,
+    pub hook_point: HookPoint<'a>,
+    /// Whether connection tracking has run before this chain.
+    pub is_past_conntrack: bool,
+    /// False in a table of the `bridge` family. Rules there see a port of the bridge, and the port is not known.
+    pub knows_interfaces: bool,
+    /// Whether a set that rules add to is assumed to hold only what it holds now.
+    pub assumes_static_sets: bool,
+    pub budget: &'a Budget,
+}
+
+impl Matcher<'_> {
+    /// The value of `expression`, if it is known and the same for every packet of `group`.
+    pub fn fixed_value(&self, expression: &Expression, group: &PacketGroup) -> Option<u128> {
+        match self.value_of(expression, group) {
+            ExpressionValue::Fixed(number) => Some(number),
+            ExpressionValue::Axis(axis) => self.flow.region.0[axis].single_value(),
+            ExpressionValue::Unknown => None,
+        }
+    }
+
+    fn value_of(&self, expression: &Expression, group: &PacketGroup) -> ExpressionValue {
+        match expression {
+            Expression::Field(field) => self.field_value(*field, &group.marks),
+            Expression::Number(number) => ExpressionValue::Fixed(*number),
+            Expression::Bitwise(operation, operands) => {
+                let left = self.fixed_value(&operands[0], group);
+                let right = self.fixed_value(&operands[1], group);
+                match (left, right) {
+                    (Some(left), Some(right)) => ExpressionValue::Fixed(operation(left, right)),
+                    _ => ExpressionValue::Unknown,
+                }
+            }
+            Expression::Unknown => ExpressionValue::Unknown,
+        }
+    }
+
+    fn field_value(&self, field: Key, marks: &Marks) -> ExpressionValue {
+        use ExpressionValue::{Axis, Fixed, Unknown};
+
+        let flow = self.flow;
+        let is_reply = self.phase == Leg::Reply;
+        let source = if is_reply { Endpoint::Server } else { Endpoint::Client };
+        let destination = if is_reply { Endpoint::Client } else { Endpoint::Server };
+        match field {
+            Key::IpVersion => Fixed(if flow.family == Family::V4 { 4 } else { 6 }),
+            Key::Protocol => Fixed(flow.protocol.into()),
+            Key::Source => Axis(if is_reply { SERVERS } else { CLIENTS }),
+            Key::Destination => Axis(if is_reply { CLIENTS } else { SERVERS }),
+            Key::SourcePort => self.port_of(source),
+            Key::DestinationPort => self.port_of(destination),
+            Key::SourceType => Fixed(self.address_type_of(source)),
+            Key::DestinationType => Fixed(self.address_type_of(destination)),
+            Key::TcpFlags => Fixed(match self.phase {
+                Leg::First => TCP_SYN,
+                Leg::Reply => TCP_SYN | TCP_ACK,
+                Leg::Later => TCP_ACK,
+            }),
+            Key::Mark => marks.packet.map_or(Unknown, Fixed),
+            Key::ConnectionState => self.connection_state(marks).map_or(Unknown, Fixed),
+            Key::ConnectionMark => marks.connection.map_or(Unknown, Fixed),
+            Key::IsTranslated => Fixed(flow.is_translated.into()),
+            Key::IsReply => Fixed(is_reply.into()),
+            Key::OriginalSource => Axis(CLIENTS),
+            Key::OriginalDestination | Key::OriginalDestinationPort if flow.is_translated => Unknown,
+            Key::OriginalDestination => Axis(SERVERS),
+            Key::OriginalDestinationPort => self.port_of(Endpoint::Server),
+        }
+    }
+
+    fn port_of(&self, endpoint: Endpoint) -> ExpressionValue {
+        if self.flow.protocol != TCP && self.flow.protocol != UDP {
+            return ExpressionValue::Unknown;
+        }
+        match endpoint {
+            Endpoint::Client => ExpressionValue::Fixed(CLIENT_PORT),
+            Endpoint::Server => ExpressionValue::Axis(PORTS),
+        }
+    }
+
+    fn address_type_of(&self, endpoint: Endpoint) -> u128 {
+        let is_this_host = match endpoint {
+            Endpoint::Client => matches!(self.flow.way, Direction::Out | Direction::Loopback),
+            Endpoint::Server => matches!(self.flow.way, Direction::In | Direction::Loopback),
+        };
+        if is_this_host {
+            address_type::LOCAL
+        } else {
+            address_type::UNICAST
+        }
+    }
+
+    /// The state that connection tracking gives the packet, if it is known.
+    fn connection_state(&self, marks: &Marks) -> Option<u128> {
+        if marks.is_untracked {
+            Some(conntrack_state::UNTRACKED)
+        } else if !self.is_past_conntrack {
+            Some(conntrack_state::INVALID)
+        } else if marks.was_untracked {
+            None
+        } else if self.phase == Leg::First {
+            Some(conntrack_state::NEW)
+        } else {
+            Some(conntrack_state::ESTABLISHED)
+        }
+    }
+
+    /// Whether the fast path shows that no packet of `groups` matches all of `conditions`.
+    pub fn matches_nothing<'c>(
+        &self,
+        conditions: impl Iterator<Item = &'c Condition> + Clone,
+        groups: &[PacketGroup],
+    ) -> bool {
+        groups.iter().all(|group| {
+            let mut conditions = conditions.clone();
+            conditions.any(|condition| self.uniform_answer(condition, group) == Some(false))
+        })
+    }
+
+    /// Whether `condition` matches, if the answer is certain and the same for all of the flow's addresses and ports.
+    ///
+    /// This is the fast path: it allocates nothing, and is enough for most rules.
+    fn uniform_answer(&self, condition: &Condition, group: &PacketGroup) -> Option<bool> {
+        match condition {
+            Condition::Always(answer) => Some(*answer),
+            Condition::Unknown => None,
+            Condition::Not(inner) => self.uniform_answer(inner, group).map(|answer| !answer),
+            Condition::All(parts) => self.uniform_answer_of_parts(parts, false, group),
+            Condition::Any(parts) => self.uniform_answer_of_parts(parts, true, group),
+            Condition::In(expression, values) => self.uniform_answer_of_comparison(expression, values, group),
+            Condition::Interface { .. } if !self.knows_interfaces => None,
+            Condition::Interface { side, name, is_prefix } => {
+                let interface = match side {
+                    InterfaceSide::In => self.hook_point.in_interface,
+                    InterfaceSide::Out => self.hook_point.out_interface,
+                };
+                Some(if *is_prefix {
+                    interface.starts_with(name)
+                } else {
+                    interface == name
+                })
+            }
+        }
+    }
+
+    /// One part with the answer `decisive` decides the whole condition. That is false for `All`, and true for `Any`.
+    fn uniform_answer_of_parts(&self, parts: &[Condition], decisive: bool, group: &PacketGroup) -> Option<bool> {
+        let mut combined = Some(!decisive);
+        for part in parts {
+            match self.uniform_answer(part, group) {
+                Some(answer) if answer == decisive => return Some(decisive),
+                Some(_) => {}
+                None => combined = None,
+            }
+        }
+        combined
+    }
+
+    fn uniform_answer_of_comparison(
+        &self,
+        expression: &Expression,
+        values: &Ranges,
+        group: &PacketGroup,
+    ) -> Option<bool> {
+        if values.is_empty() {
+            return Some(false);
+        }
+        match self.value_of(expression, group) {
+            ExpressionValue::Fixed(number) => Some(values.contains(number)),
+            ExpressionValue::Axis(axis) => {
+                let flow_values = &self.flow.region.0[axis];
+                if !values.overlaps(flow_values) {
+                    Some(false)
+                } else if values.is_superset(flow_values) {
+                    Some(true)
+                } else {
+                    None
+                }
+            }
+            ExpressionValue::Unknown => None,
+        }
+    }
+
+    /// The packets that match every one of `conditions`.
+    pub fn match_all<'c>(
+        &self,
+        conditions: impl IntoIterator<Item = &'c Condition>,
+        group: &PacketGroup,
+    ) -> Result<Matches, TooIntricate> {
+        let mut all = Matches::exactly(PacketSet::All);
+        for condition in conditions {
+            let next = self.match_one(condition, group)?;
+            if all.possible.is_some() || next.possible.is_some() {
+                all.possible = Some(all.upper_bound().intersection(next.upper_bound(), self.budget)?);
+            }
+            all.certain = all.certain.intersection(&next.certain, self.budget)?;
+        }
+        Ok(all)
+    }
+
+    /// The packets that match at least one of `conditions`.
+    fn match_any(&self, conditions: &[Condition], group: &PacketGroup) -> Result<Matches, TooIntricate> {
+        let mut certain_sets = Vec::new();
+        let mut possible_sets = Vec::new();
+        for condition in conditions {
+            // An unknown alternative is how the parser stands in for the elements that rules may add to a set.
+            if self.assumes_static_sets && matches!(condition, Condition::Unknown) {
+                continue;
+            }
+            let matches = self.match_one(condition, group)?;
+            if !matches.certain.is_empty() {
+                certain_sets.push(matches.certain);
+            }
+            if let Some(possible) = matches.possible {
+                possible_sets.push(possible);
+            }
+        }
+
+        let mut any = Matches::exactly(PacketSet::union_all(&certain_sets, self.budget)?);
+        if !possible_sets.is_empty() {
+            let possible = PacketSet::union_all(&possible_sets, self.budget)?;
+            any.possible = Some(possible.or(&any.certain, self.budget)?);
+        }
+        Ok(any)
+    }
+
+    /// The packets that do not match `condition`.
+    fn match_not(&self, condition: &Condition, group: &PacketGroup) -> Result<Matches, TooIntricate> {
+        let inner = self.match_one(condition, group)?;
+        let mut opposite = Matches::exactly(PacketSet::All.without(inner.upper_bound(), self.budget)?);
+        if inner.possible.is_some() {
+            opposite.possible = Some(PacketSet::All.without(&inner.certain, self.budget)?);
+        }
+        Ok(opposite)
+    }
+
+    fn match_one(&self, condition: &Condition, group: &PacketGroup) -> Result<Matches, TooIntricate> {
+        self.budget.spend(1)?;
+        if let Some(answer) = self.uniform_answer(condition, group) {
+            return Ok(Matches::exactly(if answer { PacketSet::All } else { PacketSet::Empty }));
+        }
+        match condition {
+            Condition::All(parts) => self.match_all(parts, group),
+            Condition::Any(parts) => self.match_any(parts, group),
+            Condition::Not(inner) => self.match_not(inner, group),
+            Condition::In(expression, values) if let ExpressionValue::Axis(axis) = self.value_of(expression, group) => {
+                self.budget.spend(values.spans().len())?;
+                Ok(Matches::exactly(PacketSet::along(axis, values)))
+            }
+            _ => Ok(Matches::UNKNOWN),
+        }
+    }
+
+    /// Splits `group` by whether its packets match all of `conditions`, which belong to `rule`. Packets that may or may
+    /// not match go to both sides, with `rule` as their `uncertain_rule`.
+    pub fn split<'c>(
+        &self,
+        group: &PacketGroup,
+        conditions: impl IntoIterator<Item = &'c Condition>,
+        rule: Spot,
+    ) -> Result<SplitGroup, TooIntricate> {
+        let matches = self.match_all(conditions, group)?;
+        let matched = group.packets.intersection(&matches.certain, self.budget)?;
+        if matched.is_empty() && matches.possible.is_none() {
+            return Ok(SplitGroup {
+                matched: Vec::new(),
+                unmatched: vec![group.clone()],
+            });
+        }
+
+        let unmatched = group.packets.without(matches.upper_bound(), self.budget)?;
+        let mut split = SplitGroup {
+            matched: vec![group.with_packets(matched)],
+            unmatched: vec![group.with_packets(unmatched)],
+        };
+        if let Some(possible) = &matches.possible {
+            let possible = group.packets.intersection(possible, self.budget)?;
+            let mut uncertain = group.with_packets(possible.without(&matches.certain, self.budget)?);
+            uncertain.uncertain_rule = Some(rule);
+            split.matched.push(uncertain.clone());
+            split.unmatched.push(uncertain);
+        }
+        split.matched.retain(|part| !part.packets.is_empty());
+        split.unmatched.retain(|part| !part.packets.is_empty());
+        Ok(split)
+    }
+
+    /// Whether `condition` tells the address of one other host from that of another, as a ban does.
+    pub fn selects_by_remote_address(&self, condition: &Condition, group: &PacketGroup) -> bool {
+        match condition {
+            Condition::Not(inner) => self.selects_by_remote_address(inner, group),
+            Condition::All(parts) | Condition::Any(parts) => {
+                parts.iter().any(|part| self.selects_by_remote_address(part, group))
+            }
+            Condition::In(expression, values) => {
+                let is_every_address = matches!(values.spans(), [(0, last)] if *last >= last_address(self.flow.family));
+                !is_every_address && !values.is_empty() && self.reads_remote_address(expression, group)
+            }
+            Condition::Always(_) | Condition::Unknown | Condition::Interface { .. } => false,
+        }
+    }
+
+    /// Whether `expression` depends on the address of another host. In a forwarded packet, both addresses are such.
+    fn reads_remote_address(&self, expression: &Expression, group: &PacketGroup) -> bool {
+        if let Expression::Bitwise(_, operands) = expression {
+            return operands.iter().any(|operand| self.reads_remote_address(operand, group));
+        }
+        match self.value_of(expression, group) {
+            ExpressionValue::Axis(PORTS) | ExpressionValue::Fixed(_) | ExpressionValue::Unknown => false,
+            ExpressionValue::Axis(axis) => self.flow.way == Direction::Forward || axis == self.flow.way.far_axis(),
+        }
+    }
+}

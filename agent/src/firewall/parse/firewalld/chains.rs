@@ -1,0 +1,310 @@
+//! Arranges firewalld's zones and policies into chains, in the order and with the names that firewalld gives them.
+
+use anyhow::{Context, Result};
+
+use super::config::{Settings, ZoneOrPolicy, children, number_attribute};
+use super::elements::{PrioritisedRule, match_address_element, new_rule, parse_action, parse_rules};
+use crate::firewall::rules::condition::{Condition, Expression, ICMP, InterfaceSide, Key, conntrack_state};
+use crate::firewall::rules::ruleset::{Action, Backend, Base, Hook, Origin, Rule, Table};
+
+/// The priority of firewalld's base chains.
+const BASE_CHAIN_PRIORITY: i64 = 10;
+/// The priority of a policy that sets none. Policies below 0 run before a zone's own rules.
+const DEFAULT_POLICY_PRIORITY: i32 = -1;
+
+/// A hook on which firewalld filters, and how its chains there are named.
+#[derive(Clone, Copy)]
+struct FilterHook {
+    hook: Hook,
+    base_chain: &'static str,
+    /// How the names of the chains for zones and policies start.
+    prefix: &'static str,
+}
+
+#[rustfmt::skip]
+const FILTER_HOOKS: [FilterHook; 3] = [
+    FilterHook { hook: Hook::Input, base_chain: "INPUT", prefix: "filter_IN" },
+    FilterHook { hook: Hook::Forward, base_chain: "FORWARD", prefix: "filter_FWD" },
+    FilterHook { hook: Hook::Output, base_chain: "OUTPUT", prefix: "filter_OUT" },
+];
+
+/// Builds the table that firewalld will make of `config`.
+///
+/// With the iptables backend, the zones share a table with the direct rules, and come after them. Pass that table as
+/// `shared_table`.
+//@rename build_table
+pub fn table(config: &Settings<'_>, shared_table: Option<Table>) -> Result<Table> {
+    let zones: Vec<_> = config.zones.iter().map(ZoneOrPolicy::parse).collect::<Result<_>>()?;
+    let policies: Vec<_> = config.policies.iter().map(ZoneOrPolicy::parse).collect::<Result<_>>()?;
+    let default_zone = zones
+        .iter()
+        .position(|zone| zone.name == config.default_zone)
+        .with_context(|| format!("firewalld's default zone, {}, does not exist", config.default_zone))?;
+
+    let own_table = || Table::new(Backend::Nftables, Origin::FirewalldFiles, "inet", "firewalld");
+    let mut builder = TableBuilder {
+        config,
+        zones: &zones,
+        policies: &policies,
+        default_zone,
+        table: shared_table.unwrap_or_else(own_table),
+    };
+    for filter_hook in FILTER_HOOKS {
+        builder.add_base_chain(filter_hook);
+    }
+    Ok(builder.table)
+}
+
+/// A source or an interface that assigns packets to a zone.
+struct ZoneBinding {
+    condition: Condition,
+    /// The index of the zone.
+    zone: usize,
+    /// The zone's ingress or egress priority.
+    priority: i32,
+    is_interface: bool,
+}
+
+struct TableBuilder<'a> {
+    config: &'a Settings<'a>,
+    zones: &'a [ZoneOrPolicy<'a>],
+    policies: &'a [ZoneOrPolicy<'a>],
+    /// The index in `zones` of the zone for packets that no binding matches.
+    default_zone: usize,
+    table: Table,
+}
+
+impl TableBuilder<'_> {
+    /// Adds the base chain for one hook, and every chain that it leads to.
+    fn add_base_chain(&mut self, filter_hook: FilterHook) {
+        let dispatch = if filter_hook.hook == Hook::Output {
+            // Traffic from the host is in no zone, so only policies apply.
+            let jumps = self.add_policy_chains(filter_hook, None);
+            jumps.into_iter().map(|jump| jump.rule).collect()
+        } else {
+            self.add_zone_chains(filter_hook)
+        };
+
+        let index = self.table.ensure_chain(filter_hook.base_chain);
+        let chain = &mut self.table.chains[index];
+        // Any rules that the chain has by now are direct rules, which go between these two parts.
+        chain.rules.insert(0, built_in_accept_rule(filter_hook.hook));
+        chain.rules.extend(dispatch);
+        chain.base = Some(Base {
+            hook: filter_hook.hook,
+            priority: BASE_CHAIN_PRIORITY,
+            is_nat: false,
+            drops: false,
+            devices: Vec::new(),
+        });
+    }
+
+    /// Adds the chains of the zones that are in use. Returns the rules that send each packet to its zone.
+    fn add_zone_chains(&mut self, filter_hook: FilterHook) -> Vec<Rule> {
+        let mut dispatch = Vec::new();
+        for binding in self.zone_bindings(InterfaceSide::In) {
+            let chain = self.ensure_zone_chain(filter_hook, binding.zone);
+            dispatch.push(new_rule("", binding.condition, Action::Goto(chain)));
+        }
+        let default_chain = self.ensure_zone_chain(filter_hook, self.default_zone);
+        dispatch.push(new_rule("", Condition::Always(true), Action::Goto(default_chain)));
+        dispatch
+    }
+
+    /// Adds the chain of the zone with the index `zone_index`, unless the table has it. Returns the chain's index.
+    fn ensure_zone_chain(&mut self, filter_hook: FilterHook, zone_index: usize) -> usize {
+        let zone = &self.zones[zone_index];
+        let chain_name = format!("{}_{}", filter_hook.prefix, zone.name);
+        if let Some(existing) = self.table.position(&chain_name) {
+            return existing;
+        }
+
+        let is_input = filter_hook.hook == Hook::Input;
+        let zone_rules = if is_input {
+            parse_rules(self.config, zone)
+        } else {
+            self.rules_for_forwarding_within(zone_index)
+        };
+        let allow_chain = self.add_chain(&format!("{chain_name}_allow"), zone_rules);
+
+        // The zone's own rules run among the policies, at priority 0.
+        let mut jumps = self.add_policy_chains(filter_hook, Some(zone.name));
+        jumps.push(PrioritisedRule {
+            priority: 0,
+            rule: new_rule("", Condition::Always(true), Action::Jump(allow_chain)),
+        });
+        jumps.sort_by_key(|jump| jump.priority);
+        let mut rules: Vec<_> = jumps.into_iter().map(|jump| jump.rule).collect();
+
+        let target = zone.root().attribute("target").unwrap_or("default");
+        if is_input && target == "default" {
+            rules.push(new_rule("", Key::Protocol.equals(ICMP), Action::Accept));
+        }
+        let text = format!("nothing in {} allows it", zone.path);
+        rules.push(new_rule(text, Condition::Always(true), parse_action(target)));
+        self.add_chain(&chain_name, rules)
+    }
+
+    /// The rules for a zone's `<forward/>`, which accepts packets that leave for the zone from which they came.
+    fn rules_for_forwarding_within(&self, zone_index: usize) -> Vec<Rule> {
+        if !self.zones[zone_index].has_element("forward") {
+            return Vec::new();
+        }
+        self.zone_bindings(InterfaceSide::Out)
+            .into_iter()
+            .filter(|binding| binding.zone == zone_index)
+            .map(|binding| new_rule("", binding.condition, Action::Accept))
+            .collect()
+    }
+
+    /// Adds a chain for each policy on traffic from `ingress_zone`, or from the host if that is `None`. Returns the
+    /// jumps to those chains, sorted by priority.
+    fn add_policy_chains(&mut self, filter_hook: FilterHook, ingress_zone: Option<&str>) -> Vec<PrioritisedRule> {
+        let mut jumps = Vec::new();
+        for policy in self.policies {
+            if !policy_applies(policy, filter_hook.hook, ingress_zone) {
+                continue;
+            }
+            let mut rules = parse_rules(self.config, policy);
+            let target = parse_action(policy.root().attribute("target").unwrap_or("CONTINUE"));
+            let text = format!("the target in {}", policy.path);
+            rules.push(new_rule(text, Condition::Always(true), target));
+            let chain = self.add_chain(&format!("{}_policy_{}", filter_hook.prefix, policy.name), rules);
+
+            let condition = if filter_hook.hook == Hook::Input {
+                Condition::Always(true)
+            } else {
+                self.match_egress_zones(policy)
+            };
+            jumps.push(PrioritisedRule {
+                priority: number_attribute(policy.root(), "priority").unwrap_or(DEFAULT_POLICY_PRIORITY),
+                rule: new_rule("", condition, Action::Jump(chain)),
+            });
+        }
+        jumps.sort_by_key(|jump| jump.priority);
+        jumps
+    }
+
+    /// Matches the packets that leave for one of the egress zones of `policy`.
+    fn match_egress_zones(&self, policy: &ZoneOrPolicy<'_>) -> Condition {
+        if policy.lists("egress-zone", "ANY") {
+            return Condition::Always(true);
+        }
+        // The first binding that matches decides the zone, so the condition is built from the last one backwards.
+        let mut condition = Condition::Always(policy.lists("egress-zone", &self.config.default_zone));
+        for binding in self.zone_bindings(InterfaceSide::Out).into_iter().rev() {
+            condition = if policy.lists("egress-zone", self.zones[binding.zone].name) {
+                Condition::Any(vec![binding.condition, condition])
+            } else {
+                Condition::All(vec![Condition::Not(Box::new(binding.condition)), condition])
+            };
+        }
+        condition
+    }
+
+    /// What decides the zone that a packet comes from (`In`) or goes to (`Out`), in the order that firewalld tries.
+    fn zone_bindings(&self, side: InterfaceSide) -> Vec<ZoneBinding> {
+        let (address_field, priority_attribute) = match side {
+            InterfaceSide::In => (Key::Source, "ingress-priority"),
+            InterfaceSide::Out => (Key::Destination, "egress-priority"),
+        };
+        let mut bindings = Vec::new();
+        for (zone_index, zone) in self.zones.iter().enumerate() {
+            let priority = number_attribute(zone.root(), priority_attribute).unwrap_or(0);
+            for source in children(zone.root(), "source") {
+                bindings.push(ZoneBinding {
+                    condition: match_address_element(self.config, address_field, source),
+                    zone: zone_index,
+                    priority,
+                    is_interface: false,
+                });
+            }
+            for interface in self.interfaces_of(zone) {
+                bindings.push(ZoneBinding {
+                    condition: Condition::interface(side, &interface.replace('*', "+"), '+'),
+                    zone: zone_index,
+                    priority,
+                    is_interface: true,
+                });
+            }
+        }
+        // At the same priority, sources come before interfaces.
+        bindings.sort_by_key(|binding| (binding.priority, binding.is_interface));
+        bindings
+    }
+
+    /// The interfaces that the file of `zone` lists, and those that NetworkManager has put in it and no file lists.
+    fn interfaces_of<'s>(&'s self, zone: &'s ZoneOrPolicy<'_>) -> Vec<&'s str> {
+        let listed = children(zone.root(), "interface");
+        let mut interfaces: Vec<_> = listed.filter_map(|element| element.attribute("name")).collect();
+        for (interface, zone_name) in &self.config.bindings {
+            if zone_name == zone.name && !self.zones.iter().any(|other| other.lists("interface", interface)) {
+                interfaces.push(interface);
+            }
+        }
+        interfaces
+    }
+
+    /// Adds a chain, or replaces its rules if the table has it. Returns its index.
+    fn add_chain(&mut self, name: &str, rules: Vec<Rule>) -> usize {
+        let index = self.table.ensure_chain(name);
+        self.table.chains[index].rules = rules;
+        index
+    }
+}
+
+/// firewalld's first rule on each hook, which accepts established connections, translated ones, and loopback.
+fn built_in_accept_rule(hook: Hook) -> Rule {
+    let side = if hook == Hook::Output {
+        InterfaceSide::Out
+    } else {
+        InterfaceSide::In
+    };
+    let accepted = vec![
+        Expression::Field(Key::ConnectionState).has_any_bit_of(conntrack_state::ESTABLISHED),
+        Key::IsTranslated.equals(true),
+        Condition::interface(side, "lo", '+'),
+    ];
+    new_rule("", Condition::Any(accepted), Action::Accept)
+}
+
+/// Whether `policy` is enabled and covers traffic on `hook` from `ingress_zone`, or from the host if that is `None`.
+fn policy_applies(policy: &ZoneOrPolicy<'_>, hook: Hook, ingress_zone: Option<&str>) -> bool {
+    let covers_source = match ingress_zone {
+        Some(zone) => policy.lists("ingress-zone", "ANY") || policy.lists("ingress-zone", zone),
+        None => policy.lists("ingress-zone", "HOST"),
+    };
+    // A policy for traffic to the host belongs on the input hook, and no other policy does.
+    let is_to_host = policy.lists("egress-zone", "HOST");
+    covers_source && is_to_host == (hook == Hook::Input) && !policy.has_element("disable")
+}
+
+#[cfg(test)]
+mod tests {
+    use joinwright_model::text_file::TextFile;
+
+    use super::*;
+    use crate::firewall::rules::ruleset::Ruleset;
+    use crate::firewall::test_fixtures::inbound_verdict;
+
+    fn ssh_verdict(network_manager_zones: Vec<(String, String)>) -> String {
+        let config = Settings {
+            default_zone: "public".into(),
+            zones: vec![
+                TextFile::new("public.xml", "<zone/>"),
+                TextFile::new("trusted.xml", "<zone target='ACCEPT'/>"),
+            ],
+            policies: Vec::new(),
+            bindings: network_manager_zones,
+            definition: &|_, _| None,
+        };
+        let tables = vec![table(&config, None).unwrap()];
+        inbound_verdict(&Ruleset { tables }, 22)
+    }
+
+    #[test]
+    fn an_interface_is_in_the_zone_that_network_manager_gave_it() {
+        assert!(ssh_verdict(Vec::new()).starts_with("rejected by firewalld zone public"));
+        assert_eq!(ssh_verdict(vec![("eth0".into(), "trusted".into())]), "open");
+    }
+}

@@ -1,0 +1,202 @@
+//! Turns the elements of a firewalld zone or policy, such as `<port>`, `<service>` and `<rule>`, into rules.
+
+use joinwright_model::net::Family;
+use roxmltree::{Document, Node};
+
+use super::config::{Settings, ZoneOrPolicy, children, number_attribute};
+use crate::firewall::parse::values::{PROTOCOLS, parse_addresses, parse_number_or_name, parse_ports};
+use crate::firewall::rules::condition::{Condition, Key};
+use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason};
+
+/// How deep services may include other services. It ends a loop of includes.
+const MAX_INCLUDE_DEPTH: usize = 8;
+/// The elements of a rich rule that decide what happens to a packet.
+const ACTION_TAGS: &[&str] = &["accept", "drop", "reject", "forward-port"];
+
+/// A rule, with the priority that places it among others. The lowest comes first.
+pub struct PrioritisedRule {
+    pub priority: i32,
+    pub rule: Rule,
+}
+
+/// A rule with one condition and one action. Messages quote `text` if the rule stops a packet.
+pub fn new_rule(text: impl Into<String>, condition: Condition, action: Action) -> Rule {
+    Rule {
+        text: text.into(),
+        statements: vec![Statement::Match(condition), Statement::Verdict(action)],
+        ..Rule::default()
+    }
+}
+
+/// Parses the target of a zone or a policy, or the action of a rich rule. A zone's target `default` rejects.
+pub fn parse_action(name: &str) -> Action {
+    match name {
+        "ACCEPT" | "accept" => Action::Accept,
+        "DROP" | "drop" => Action::Stop(StopReason::Dropped),
+        "CONTINUE" => Action::Continue,
+        _ => Action::Stop(StopReason::Rejected),
+    }
+}
+
+/// The rules that the elements of a zone or a policy stand for, in the order in which firewalld runs them.
+pub fn parse_rules(config: &Settings<'_>, file: &ZoneOrPolicy<'_>) -> Vec<Rule> {
+    let elements = file.root().children();
+    let mut rules: Vec<_> = elements
+        .filter_map(|element| parse_element(config, file, element))
+        .collect();
+    // At the same priority, rules that deny come before those that accept.
+    rules.sort_by_key(|entry| (entry.priority, entry.rule.plain_action() == Some(Action::Accept)));
+    rules.into_iter().map(|entry| entry.rule).collect()
+}
+
+/// Returns `None` if `element` decides about no packets.
+fn parse_element(config: &Settings<'_>, file: &ZoneOrPolicy<'_>, element: Node<'_, '_>) -> Option<PrioritisedRule> {
+    if element.has_tag_name("rule") {
+        return parse_rich_rule(config, file, element);
+    }
+    let traffic = match_traffic(config, element, 0)?;
+    let text = file.location_of(element);
+    if element.has_tag_name("forward-port") {
+        // A port is forwarded before any filtering.
+        return Some(PrioritisedRule {
+            priority: i32::MIN,
+            rule: new_rule(text, traffic, Action::Stop(StopReason::Diverted)),
+        });
+    }
+    Some(PrioritisedRule {
+        priority: 0,
+        rule: new_rule(text, traffic, Action::Accept),
+    })
+}
+
+/// Returns `None` for a rich rule that has no action, such as one that only logs.
+fn parse_rich_rule(config: &Settings<'_>, file: &ZoneOrPolicy<'_>, element: Node<'_, '_>) -> Option<PrioritisedRule> {
+    let action_element = element
+        .children()
+        .find(|child| ACTION_TAGS.contains(&child.tag_name().name()))?;
+
+    let mut conditions = Vec::new();
+    if let Some(family) = element.attribute("family").and_then(|name| name.parse().ok()) {
+        conditions.push(Condition::is_family(family));
+    }
+    for source in children(element, "source") {
+        conditions.push(match_address_element(config, Key::Source, source));
+    }
+    for destination in children(element, "destination") {
+        conditions.push(match_address_element(config, Key::Destination, destination));
+    }
+    conditions.extend(element.children().filter_map(|child| match_traffic(config, child, 0)));
+    for _limit in children(action_element, "limit") {
+        conditions.push(Condition::Unknown);
+    }
+
+    let text = format!("the rich rule at {}", file.location_of(element));
+    let action = match action_element.tag_name().name() {
+        "forward-port" => Action::Stop(StopReason::Diverted),
+        name => parse_action(name),
+    };
+    Some(PrioritisedRule {
+        priority: number_attribute(element, "priority").unwrap_or(0),
+        rule: new_rule(text, Condition::All(conditions), action),
+    })
+}
+
+/// Matches the packets whose `field` has an address that a `<source>` or `<destination>` element names.
+pub fn match_address_element(config: &Settings<'_>, field: Key, element: Node<'_, '_>) -> Condition {
+    let address = element.attribute("address");
+    let ipset_in_address = address.and_then(|address| address.strip_prefix("ipset:"));
+    let condition = if let Some(ipset) = element.attribute("ipset").or(ipset_in_address) {
+        match_ipset(config, field, ipset).unwrap_or(Condition::Unknown)
+    } else if let Some(address) = address {
+        match_addresses(field, &[address])
+    } else {
+        Condition::Unknown
+    };
+
+    let invert = element.attribute("invert").unwrap_or_default().to_lowercase();
+    condition.negated_if(invert == "yes" || invert == "true")
+}
+
+/// Returns `None` if the ipset's file is missing or malformed.
+fn match_ipset(config: &Settings<'_>, field: Key, name: &str) -> Option<Condition> {
+    let xml = (config.definition)("ipsets", name)?;
+    let document = Document::parse(&xml).ok()?;
+    let entries = children(document.root_element(), "entry");
+    let addresses: Vec<_> = entries.filter_map(|entry| entry.text()).map(str::trim).collect();
+    Some(match_addresses(field, &addresses))
+}
+
+/// Matches the packets whose `field` is in one of `texts`, which are addresses or subnets of either family.
+fn match_addresses(field: Key, texts: &[&str]) -> Condition {
+    let parsed: Option<Vec<_>> = texts.iter().map(|text| parse_addresses(text)).collect();
+    let Some(address_ranges) = parsed else {
+        return Condition::Unknown;
+    };
+
+    let mut by_family = Vec::new();
+    for &family in Family::ALL {
+        let of_family = address_ranges.iter().filter(|range| range.family == family);
+        let addresses: Ranges = of_family.map(|range| range.span).collect();
+        by_family.push(Condition::All(vec![
+            Condition::is_family(family),
+            field.within(addresses),
+        ]));
+    }
+    Condition::Any(by_family)
+}
+
+/// Matches the traffic that an element such as `<port>` or `<service>` names. Returns `None` for any other element.
+/// `depth` is the number of services that `element` is within.
+fn match_traffic(config: &Settings<'_>, element: Node<'_, '_>, depth: usize) -> Option<Condition> {
+    Some(match element.tag_name().name() {
+        "port" | "forward-port" => match_port(Key::DestinationPort, element),
+        "source-port" => match_port(Key::SourcePort, element),
+        "protocol" => match_protocol(element.attribute("value")),
+        // These decide about none of the packets that are evaluated.
+        "icmp-block" | "icmp-type" | "masquerade" | "tcp-mss-clamp" => Condition::Always(false),
+        "service" | "include" => match_service(config, element, depth).unwrap_or(Condition::Unknown),
+        _ => return None,
+    })
+}
+
+fn match_protocol(name: Option<&str>) -> Condition {
+    match name.and_then(|name| parse_number_or_name(name, PROTOCOLS)) {
+        Some(number) => Key::Protocol.equals(number),
+        None => Condition::Unknown,
+    }
+}
+
+fn match_port(field: Key, element: Node<'_, '_>) -> Condition {
+    let has_port = match element.attribute("port").and_then(|text| parse_ports(text, '-')) {
+        Some((first, last)) => field.within(Ranges::between(first, last)),
+        None => Condition::Unknown,
+    };
+    Condition::All(vec![match_protocol(element.attribute("protocol")), has_port])
+}
+
+/// Matches the service that `reference` names. Returns `None` if its file is missing, malformed or included too deep.
+fn match_service(config: &Settings<'_>, reference: Node<'_, '_>, depth: usize) -> Option<Condition> {
+    if depth > MAX_INCLUDE_DEPTH {
+        return None;
+    }
+    let name = reference.attribute("name").or(reference.attribute("service"))?;
+    let xml = (config.definition)("services", name)?;
+    let document = Document::parse(&xml).ok()?;
+    let service = document.root_element();
+
+    // A `<destination>` has one attribute for each family.
+    let destinations: Vec<_> = children(service, "destination")
+        .flat_map(|destination| destination.attributes())
+        .map(|attribute| attribute.value())
+        .collect();
+    let has_destination = if destinations.is_empty() {
+        Condition::Always(true)
+    } else {
+        match_addresses(Key::Destination, &destinations)
+    };
+    let traffic = service
+        .children()
+        .filter_map(|child| match_traffic(config, child, depth + 1));
+    Some(Condition::All(vec![has_destination, Condition::Any(traffic.collect())]))
+}

@@ -1,0 +1,113 @@
+//! Turns the match options of an iptables rule into conditions.
+
+use super::marks::MaskedMark;
+use super::options::{RuleOption, find_option};
+use crate::firewall::parse::ipset::Ipsets;
+use crate::firewall::parse::values::{
+    ADDRESS_TYPES, CONNTRACK_STATES, PROTOCOLS, TCP_FLAGS, parse_address_span, parse_flags, parse_number_or_name,
+    parse_ports,
+};
+use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, Key};
+use crate::firewall::rules::ranges::Ranges;
+
+/// Match modules that test nothing by themselves. Only their options do.
+#[rustfmt::skip]
+const MODULES_WITHOUT_OWN_TEST: &[&str] = &[
+    "addrtype", "comment", "connmark", "conntrack", "iprange", "mark", "multiport", "nfacct", "physdev", "pkttype",
+    "policy", "rpfilter", "set", "state", "tcp", "udp",
+];
+/// Match modules for IPv6's extension headers.
+const EXTENSION_HEADER_MODULES: &[&str] = &["rt", "frag", "hbh", "dst"];
+
+/// The condition that `option` stands for, or `None` if that is not known.
+///
+/// `module` is the value of the last `-m` up to this option, and `all_options` are those of the whole rule.
+pub fn parse_match(
+    option: &RuleOption<'_>,
+    module: &str,
+    all_options: &[RuleOption<'_>],
+    ipsets: &Ipsets,
+) -> Option<Condition> {
+    let value = option.value();
+    let condition = match option.name {
+        "-p" if value == "all" || value == "0" => Condition::Always(true),
+        "-p" => Key::Protocol.equals(parse_number_or_name(value, PROTOCOLS)?),
+        "-s" => Key::Source.within(parse_address_list(value)?),
+        "-d" => Key::Destination.within(parse_address_list(value)?),
+        "-i" => Condition::interface(InterfaceSide::In, value, '+'),
+        "-o" => Condition::interface(InterfaceSide::Out, value, '+'),
+        "--sport" => Key::SourcePort.within(parse_port_list(value)?),
+        "--dport" => Key::DestinationPort.within(parse_port_list(value)?),
+        "--ports" => Condition::Any(vec![
+            Key::SourcePort.within(parse_port_list(value)?),
+            Key::DestinationPort.within(parse_port_list(value)?),
+        ]),
+        "--syn" => match_tcp_flags("FIN,SYN,RST,ACK", "SYN")?,
+        "--tcp-flags" => match_tcp_flags(value, option.values.get(1)?)?,
+        "--ctstate" => Condition::Any(value.split(',').map(match_conntrack_state).collect::<Option<_>>()?),
+        "--ctdir" => return if_tracked(option, Key::IsReply.equals(value == "REPLY")),
+        "--ctorigsrc" => return if_tracked(option, Key::OriginalSource.within(parse_address_list(value)?)),
+        "--ctorigdst" => return if_tracked(option, Key::OriginalDestination.within(parse_address_list(value)?)),
+        "--ctorigdstport" => return if_tracked(option, Key::OriginalDestinationPort.within(parse_port_list(value)?)),
+        "--mark" if module == "connmark" => return if_tracked(option, match_mark(Key::ConnectionMark, value)?),
+        "--mark" => match_mark(Key::Mark, value)?,
+        "--src-type" => Key::SourceType.within(parse_address_types(value)?),
+        "--dst-type" => Key::DestinationType.within(parse_address_types(value)?),
+        "--pkt-type" => Condition::Always(value == "unicast" || value == "host"),
+        "--match-set" => ipsets.to_condition(value, option.values.get(1)?),
+        // No evaluated packet uses IPsec, is a fragment, stays on one bridge, or has an extension header.
+        "--pol" => Condition::Always(value == "none"),
+        "-f" | "--physdev-is-bridged" => Condition::Always(false),
+        "-m" if EXTENSION_HEADER_MODULES.contains(&value) => Condition::Always(false),
+        // Every evaluated packet arrives on the interface that leads back to its source.
+        "-m" if value == "rpfilter" => Condition::Always(find_option(all_options, "--invert").is_none()),
+        "-m" if MODULES_WITHOUT_OWN_TEST.contains(&value) => Condition::Always(true),
+        "--comment" | "--nfacct-name" | "--dir" | "--limit-iface-in" | "--limit-iface-out" => Condition::Always(true),
+        _ if module == "rpfilter" => Condition::Always(true),
+        _ => return None,
+    };
+    Some(condition.negated_if(option.is_negated))
+}
+
+/// Completes a condition on the packet's connection. An untracked packet fails it even if `option` is negated.
+fn if_tracked(option: &RuleOption<'_>, condition: Condition) -> Option<Condition> {
+    let condition = condition.negated_if(option.is_negated);
+    Some(Condition::All(vec![Condition::is_tracked(), condition]))
+}
+
+fn parse_address_list(list: &str) -> Option<Ranges> {
+    list.split(',').map(parse_address_span).collect()
+}
+
+fn parse_port_list(list: &str) -> Option<Ranges> {
+    list.split(',').map(|ports| parse_ports(ports, ':')).collect()
+}
+
+fn parse_address_types(list: &str) -> Option<Ranges> {
+    let mut spans = Vec::new();
+    for name in list.split(',') {
+        let number = parse_number_or_name(name, ADDRESS_TYPES)?;
+        spans.push((number, number));
+    }
+    Some(spans.into_iter().collect())
+}
+
+/// Matches the packets in which, of the `examined` flags, exactly the `expected` ones are set.
+fn match_tcp_flags(examined: &str, expected: &str) -> Option<Condition> {
+    let examined = parse_flags(examined, TCP_FLAGS)?;
+    let expected = parse_flags(expected, TCP_FLAGS)?;
+    Some(Expression::Field(Key::TcpFlags).masked(examined).equals(expected))
+}
+
+fn match_conntrack_state(name: &str) -> Option<Condition> {
+    Some(match name {
+        "DNAT" => Condition::All(vec![Condition::is_tracked(), Key::IsTranslated.equals(true)]),
+        "SNAT" => Condition::Unknown,
+        _ => Key::ConnectionState.equals(parse_number_or_name(name, CONNTRACK_STATES)?),
+    })
+}
+
+fn match_mark(field: Key, text: &str) -> Option<Condition> {
+    let mark = MaskedMark::parse(text)?;
+    Some(Expression::Field(field).masked(mark.mask).equals(mark.value))
+}

@@ -1,0 +1,241 @@
+//! Parses the expressions that an nftables rule compares, such as `ip saddr` or `meta mark & 0x1`.
+//!
+//! Reading a field often implies a condition: `tcp dport` only matches TCP. nft adds such conditions by itself, and
+//! leaves them out of what it prints. The functions here add them to their argument `implied`.
+
+use joinwright_model::net::Family;
+use serde_json::Value as Json;
+
+use super::json::{has_flag, list_items, parse_constant, parse_span, tag_and_body, text};
+use crate::firewall::parse::values::{
+    ADDRESS_TYPES, CONNTRACK_STATES, NamedNumbers, PROTOCOLS, TCP_FLAGS, parse_number_or_name,
+};
+use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, Key};
+use crate::firewall::rules::ruleset::{TCP, Table};
+
+/// The values of `meta nfproto`, as IP versions.
+const NETFILTER_PROTOCOLS: NamedNumbers = &[("ipv4", 4), ("ipv6", 6)];
+/// The values of `meta protocol` and `ether type`, as IP versions. No evaluated packet has the version 0.
+const ETHER_TYPES: NamedNumbers = &[("ip", 4), ("ip6", 6), ("arp", 0), ("vlan", 0)];
+/// The values of `meta pkttype`. Every evaluated packet is a unicast to this host.
+const PACKET_TYPES: NamedNumbers = &[
+    ("host", 0),
+    ("unicast", 0),
+    ("broadcast", 1),
+    ("multicast", 2),
+    ("other", 3),
+];
+/// The bits of `ct status`. The others are left out, which makes a test of them unknown.
+const CONNTRACK_STATUSES: NamedNumbers = &[("dnat", 1)];
+/// The values of `ct direction`.
+const CONNTRACK_DIRECTIONS: NamedNumbers = &[("original", 0), ("reply", 1)];
+
+/// The left side of a comparison.
+pub enum Operand {
+    /// A number, with the names that its values can have.
+    Numeric(Expression, NamedNumbers),
+    Interface(InterfaceSide),
+    Concatenation(Vec<Operand>),
+}
+
+impl Operand {
+    const UNKNOWN: Self = Self::Numeric(Expression::Unknown, &[]);
+
+    fn constant(number: u128) -> Self {
+        Self::Numeric(Expression::Number(number), &[])
+    }
+
+    fn field(field: Key) -> Self {
+        Self::field_with_names(field, &[])
+    }
+
+    fn field_with_names(field: Key, names: NamedNumbers) -> Self {
+        Self::Numeric(Expression::Field(field), names)
+    }
+
+    /// The condition that the operand equals one of `elements`, each of which may be a range.
+    pub fn is_one_of(&self, elements: &[&Json]) -> Condition {
+        match self {
+            Self::Numeric(expression, names) => match_numbers(expression, names, elements),
+            Self::Interface(side) => Condition::Any(elements.iter().map(|name| match_interface(*side, name)).collect()),
+            Self::Concatenation(operands) => Condition::Any(
+                elements
+                    .iter()
+                    .map(|element| match_concatenation(operands, element))
+                    .collect(),
+            ),
+        }
+    }
+}
+
+fn match_numbers(expression: &Expression, names: NamedNumbers, elements: &[&Json]) -> Condition {
+    let spans: Vec<_> = elements
+        .iter()
+        .filter_map(|element| parse_span(element, names))
+        .collect();
+    let all_parsed = spans.len() == elements.len();
+    let is_listed = expression.clone().within(spans.into_iter().collect());
+    if all_parsed {
+        is_listed
+    } else {
+        Condition::Any(vec![is_listed, Condition::Unknown])
+    }
+}
+
+fn match_interface(side: InterfaceSide, name: &Json) -> Condition {
+    match name.as_str() {
+        Some(pattern) => Condition::interface(side, pattern, '*'),
+        None => Condition::Unknown,
+    }
+}
+
+fn match_concatenation(operands: &[Operand], element: &Json) -> Condition {
+    let Some(parts) = element.get("concat") else {
+        return Condition::Unknown;
+    };
+    let pairs = operands.iter().zip(list_items(parts));
+    Condition::All(pairs.map(|(operand, part)| operand.is_one_of(&[part])).collect())
+}
+
+/// Parses an expression of a rule in `table`.
+pub fn parse_operand(json: &Json, table: &Table, implied: &mut Vec<Condition>) -> Operand {
+    let Some((tag, body)) = tag_and_body(json) else {
+        return parse_constant(json, &[]).map_or(Operand::UNKNOWN, Operand::constant);
+    };
+    match tag {
+        "payload" => parse_payload(text(&body["protocol"]), text(&body["field"]), implied),
+        "meta" => parse_meta(text(&body["key"]), table),
+        "ct" => parse_conntrack(body, implied),
+        "fib" => parse_route_lookup(body),
+        "concat" => {
+            let parts = list_items(body).iter().map(|part| parse_operand(part, table, implied));
+            Operand::Concatenation(parts.collect())
+        }
+        "tcp option" => {
+            implied.push(Key::Protocol.equals(TCP));
+            Operand::UNKNOWN
+        }
+        // No evaluated packet has an extension header. So reading a field of one fails, and `exists` is false.
+        "exthdr" if body.get("field").is_some() => {
+            implied.push(Condition::Always(false));
+            Operand::UNKNOWN
+        }
+        "exthdr" => Operand::constant(0),
+        "&" => parse_bitwise(|left, right| left & right, body, table, implied),
+        "|" => parse_bitwise(|left, right| left | right, body, table, implied),
+        "^" => parse_bitwise(|left, right| left ^ right, body, table, implied),
+        _ => Operand::UNKNOWN,
+    }
+}
+
+/// Like `parse_operand`, where only a number makes sense.
+pub fn parse_expression(json: &Json, table: &Table, implied: &mut Vec<Condition>) -> Expression {
+    match parse_operand(json, table, implied) {
+        Operand::Numeric(expression, _) => expression,
+        Operand::Interface(_) | Operand::Concatenation(_) => Expression::Unknown,
+    }
+}
+
+/// Applies `operation` to `operands` from left to right. The first operand decides which names the others can use.
+fn parse_bitwise(
+    operation: fn(u128, u128) -> u128,
+    operands: &Json,
+    table: &Table,
+    implied: &mut Vec<Condition>,
+) -> Operand {
+    let Some((first, rest)) = list_items(operands).split_first() else {
+        return Operand::UNKNOWN;
+    };
+    let Operand::Numeric(mut expression, names) = parse_operand(first, table, implied) else {
+        return Operand::UNKNOWN;
+    };
+    for json in rest {
+        let right = match parse_constant(json, names) {
+            Some(number) => Expression::Number(number),
+            None => parse_expression(json, table, implied),
+        };
+        expression = Expression::bitwise(operation, expression, right);
+    }
+    Operand::Numeric(expression, names)
+}
+
+/// Adds the conditions under which a packet has `header`, such as `ip6` or `tcp`.
+pub fn imply_header(header: &str, implied: &mut Vec<Condition>) {
+    match header {
+        "ip" | "icmp" | "igmp" => implied.push(Condition::is_family(Family::V4)),
+        "ip6" | "icmpv6" => implied.push(Condition::is_family(Family::V6)),
+        "arp" => implied.push(Condition::Always(false)),
+        _ => {}
+    }
+    // `ip` is also the name of protocol 0, which is not what it means here.
+    if header != "ip"
+        && let Some(protocol) = parse_number_or_name(header, PROTOCOLS)
+    {
+        implied.push(Key::Protocol.equals(protocol));
+    }
+}
+
+/// Parses a field of a header, such as `tcp dport`.
+fn parse_payload(header: &str, field: &str, implied: &mut Vec<Condition>) -> Operand {
+    imply_header(header, implied);
+    match (header, field) {
+        ("ip" | "ip6", "saddr") => Operand::field(Key::Source),
+        ("ip" | "ip6", "daddr") => Operand::field(Key::Destination),
+        ("ip", "protocol") | ("ip6", "nexthdr") => Operand::field_with_names(Key::Protocol, PROTOCOLS),
+        (_, "sport") => Operand::field(Key::SourcePort),
+        (_, "dport") => Operand::field(Key::DestinationPort),
+        ("tcp", "flags") => Operand::field_with_names(Key::TcpFlags, TCP_FLAGS),
+        ("ether", "type") => Operand::field_with_names(Key::IpVersion, ETHER_TYPES),
+        _ => Operand::UNKNOWN,
+    }
+}
+
+/// Parses `meta KEY`.
+fn parse_meta(key: &str, table: &Table) -> Operand {
+    let is_ip_table = table.family != "netdev" && table.family != "bridge";
+    match key {
+        "iif" | "iifname" => Operand::Interface(InterfaceSide::In),
+        "oif" | "oifname" => Operand::Interface(InterfaceSide::Out),
+        "l4proto" => Operand::field_with_names(Key::Protocol, PROTOCOLS),
+        "nfproto" if is_ip_table => Operand::field_with_names(Key::IpVersion, NETFILTER_PROTOCOLS),
+        "protocol" => Operand::field_with_names(Key::IpVersion, ETHER_TYPES),
+        "mark" => Operand::field(Key::Mark),
+        "pkttype" => Operand::Numeric(Expression::Number(0), PACKET_TYPES),
+        _ => Operand::UNKNOWN,
+    }
+}
+
+/// Parses `ct KEY`, such as `ct state` or `ct original ip saddr`.
+fn parse_conntrack(body: &Json, implied: &mut Vec<Condition>) -> Operand {
+    let key = text(&body["key"]);
+    if key == "state" {
+        return Operand::field_with_names(Key::ConnectionState, CONNTRACK_STATES);
+    }
+
+    implied.push(Condition::is_tracked());
+    let (header, field) = key.split_once(' ').unwrap_or(("", key));
+    imply_header(header, implied);
+    let is_original = body["dir"] == "original";
+    match field {
+        "status" => Operand::field_with_names(Key::IsTranslated, CONNTRACK_STATUSES),
+        "mark" => Operand::field(Key::ConnectionMark),
+        "direction" => Operand::field_with_names(Key::IsReply, CONNTRACK_DIRECTIONS),
+        "protocol" => Operand::field_with_names(Key::Protocol, PROTOCOLS),
+        "saddr" if is_original && !header.is_empty() => Operand::field(Key::OriginalSource),
+        "daddr" if is_original && !header.is_empty() => Operand::field(Key::OriginalDestination),
+        "proto-dst" if is_original => Operand::field(Key::OriginalDestinationPort),
+        _ => Operand::UNKNOWN,
+    }
+}
+
+/// Parses a `fib` expression, such as `fib daddr type`.
+fn parse_route_lookup(body: &Json) -> Operand {
+    let is_for_source = has_flag(&body["flags"], "saddr");
+    match text(&body["result"]) {
+        "type" if is_for_source => Operand::field_with_names(Key::SourceType, ADDRESS_TYPES),
+        "type" => Operand::field_with_names(Key::DestinationType, ADDRESS_TYPES),
+        // Every evaluated packet arrives on the interface that leads back to its source, so such a route exists.
+        "oif" | "check" if is_for_source => Operand::constant(1),
+        _ => Operand::UNKNOWN,
+    }
+}

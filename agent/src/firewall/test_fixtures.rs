@@ -1,0 +1,84 @@
+//! Rulesets and flows for the firewall's unit tests.
+//!
+//! Those tests use rules as real programs write them. The lab also checks generated rulesets against the kernel.
+
+use ipnet::IpNet;
+use joinwright_model::net::Family;
+
+use super::parse::ipset::Ipsets;
+use super::parse::{iptables, nft};
+use super::rules::budget::Budget;
+use super::rules::flow::{Direction, Flow, Region};
+use super::rules::ranges::Ranges;
+use super::rules::ruleset::{Backend, Origin, Ruleset, TCP};
+
+/// Parses the output of `iptables-save` and of `ipset save`.
+pub fn iptables_ruleset(text: &str, saved_ipsets: &str) -> Ruleset {
+    let ipsets = Ipsets::parse(saved_ipsets, text);
+    let tables = iptables::tables(text, Backend::IptablesNft, &Origin::Kernel, Family::V4, &ipsets).unwrap();
+    Ruleset { tables }
+}
+
+/// A ruleset with only iptables' table `filter`, which has these lines.
+pub fn filter_table(lines: &str) -> Ruleset {
+    iptables_ruleset(&format!("*filter\n{lines}\nCOMMIT"), "")
+}
+
+/// Parses the output of `nft --json list` and of `nft --handle list`.
+pub fn nft_ruleset(json: &str, listing: &str) -> Ruleset {
+    let tables = nft::tables(json, listing, &Origin::Kernel).unwrap();
+    Ruleset { tables }
+}
+
+fn addresses(subnet: &str) -> Ranges {
+    Ranges::of_nets([subnet.parse::<IpNet>().unwrap()])
+}
+
+/// A TCP connection from 192.0.2.11 to `port` on this host, 192.0.2.21.
+pub fn inbound_flow(port: u128) -> Flow {
+    let client = addresses("192.0.2.11/32");
+    let server = addresses("192.0.2.21/32");
+    Flow {
+        way: Direction::In,
+        family: Family::V4,
+        protocol: TCP,
+        region: Region([client, server, Ranges::one(port)]),
+        client_interface: "eth0".into(),
+        server_interface: String::new(),
+        bridges: Vec::new(),
+        is_translated: false,
+        cni_backend: None,
+        ignores: &[],
+    }
+}
+
+/// TCP connections from every pod to every pod, on one port.
+pub fn flow_between_pods() -> Flow {
+    let pods = addresses("10.244.0.0/16");
+    Flow {
+        way: Direction::Forward,
+        region: Region([pods.clone(), pods, Ranges::one(80)]),
+        server_interface: "cni0".into(),
+        ..inbound_flow(80)
+    }
+}
+
+/// A different address in the pod subnet for each `number`.
+pub fn pod_address(number: usize) -> String {
+    format!("10.244.{}.{}", number / 250, number % 250)
+}
+
+/// What happens to `inbound_flow(port)`: `open`, the rule that blocks it, `uncertain: ` and a rule, or the error.
+pub fn inbound_verdict(ruleset: &Ruleset, port: u128) -> String {
+    let result = match ruleset.judge(&inbound_flow(port), &Budget::default()) {
+        Ok(result) => result,
+        Err(error) => return error.to_string(),
+    };
+    if let Some(stop) = result.blocked.first() {
+        return ruleset.describe(stop);
+    }
+    if let Some(stop) = result.unsure.first() {
+        return format!("uncertain: {}", ruleset.locate(stop.doubt.unwrap()));
+    }
+    "open".to_owned()
+}
