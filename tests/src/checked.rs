@@ -21,10 +21,10 @@ pub const FORMING: &[&str] = &["cluster.cni", "cluster.node", "cluster.nodes"];
 /// The only reasons for which a clean report may skip a check: it is not for this host's roles, or not for this phase.
 const DOES_NOT_APPLY: &[&str] = &[
     "this host runs no kubelet",
-    "this host is no control plane",
+    "this host is not a control plane",
     "this host runs no etcd",
     "this host has no etcd to talk to",
-    "this host is to take none",
+    "this host is not configured to take snapshots",
     "this host's role needs none",
     "on a control plane, the etcd checks show this",
     "nothing on this host lists etcd's endpoints",
@@ -35,7 +35,7 @@ const DOES_NOT_APPLY: &[&str] = &[
     "the node has not joined",
     "etcd has not been started yet",
     "etcd is not set up here yet",
-    "this node founds the cluster, so there is none to ask yet",
+    "there is no cluster yet, since this node has still to run `kubeadm init`",
 ];
 
 pub struct Checked {
@@ -115,7 +115,7 @@ impl Checked {
         let is_explained = |finding: &Finding| {
             let gives_way = finding
                 .summary
-                .strip_suffix(" comes first")
+                .strip_suffix(" reports the cause")
                 .is_some_and(|cause| causes.contains(&cause));
             // With a bundle, there is nothing to discover.
             gives_way || finding.id == "host.discovery" || DOES_NOT_APPLY.contains(&finding.summary.as_str())
@@ -131,7 +131,7 @@ impl Checked {
             .collect();
         for name in &self.chosen {
             let has_looked =
-                |finding: &Finding| finding.status != Status::Skip || finding.summary.ends_with(" comes first");
+                |finding: &Finding| finding.status != Status::Skip || finding.summary.ends_with(" reports the cause");
             if !self
                 .report
                 .findings

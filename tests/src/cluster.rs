@@ -47,8 +47,11 @@ impl Lab {
     /// HAProxy at the endpoint, in front of the hosts with these numbers. It has a working kubectl too.
     pub fn balancer(&self, control_planes: &[u8]) -> Host<'_> {
         let host = self.boot("lb", 10);
-        let server =
-            |number: &u8| format!("  server cp{number} 10.77.0.{number}:6443 check inter 2s fastinter 500ms downinter 500ms rise 1 fall 2\n");
+        let server = |number: &u8| {
+            format!(
+                "  server cp{number} 10.77.0.{number}:6443 check inter 2s fastinter 500ms downinter 500ms rise 1 fall 2\n"
+            )
+        };
         // Without `timeout check`, a busy API server that takes longer than `inter` counts as down.
         let config = format!(
             "defaults\n  mode tcp\n  timeout connect 2s\n  timeout check 10s\n  timeout client 1h\n  timeout server 1h\n  retries 3\n  option redispatch\n\

@@ -593,7 +593,7 @@ fn a_boolean_flag_with_its_rendered_value_changes_nothing() {
     assert_eq!(with_flags, import_etcd_yaml(RENDERED_URLS));
 
     let with_other_value = import_etcd_yaml("force-new-cluster: yes");
-    with_other_value.assert_finding("etcd.config", &["fail", "drops all the others"]);
+    with_other_value.assert_finding("etcd.config", &["fail", "removes all other members"]);
 }
 
 #[test]

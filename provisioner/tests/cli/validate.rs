@@ -88,7 +88,7 @@ fn each_mistake_in_nodes_gives_one_error() {
     let cases = [
         (edited("name: w1", "name: CP1"), "13 nodes[3].name=CP1", "the same name as nodes[0].name on line 10"),
         (edited("100.21", "100.11"), "13 nodes[3].address=198.51.100.11", "the same address"),
-        (edited("name: w1", "name: w_1"), "13 nodes[3].name=w_1", "cannot hold '_'"),
+        (edited("name: w1", "name: w_1"), "13 nodes[3].name=w_1", "cannot contain '_'"),
         (edited("100.21", "100.021"), "13 nodes[3].address=198.51.100.021", "If you mean 198.51.100.21"),
         (edited("control-plane, ", ""), "9 nodes=", "there is no control plane"),
         (edited("[worker]", "[wroker]"), "13 nodes[3].roles[0]=wroker", "Did you mean `worker`?"),

@@ -65,7 +65,7 @@ fn another_data_directory_for_stacked_etcd_is_refused() {
     let checked = cp2.check("--only etcd.data-dir,drift.settings");
     undo_edit(cp2);
     checked
-        .finds("etcd.data-dir", Fail, &["etcd's data lies in /var/lib/etcd,"])
+        .finds("etcd.data-dir", Fail, &["etcd's data is in /var/lib/etcd,"])
         .finds("drift.settings", Warn, &["Do not roll out"]);
 }
 

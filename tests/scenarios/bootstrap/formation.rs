@@ -14,7 +14,12 @@ static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let lab = Lab::rendering(&file(STACKED, &[]));
     let (admin, hosts) = (lab.balancer(&[11, 12, 13]), boot(&lab));
     at_once(&hosts, |host| {
-        drop(host.bootstrap("").exits(0).says("with the pod subnet 10.244.0.0/16"))
+        drop(
+            host.bootstrap("")
+                .exits(0)
+                .says(" has joined.")
+                .says("with the pod subnet 10.244.0.0/16"),
+        )
     });
     assert_formed(&admin, &hosts);
     lab

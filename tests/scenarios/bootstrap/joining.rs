@@ -13,6 +13,11 @@ fn a_second_run_changes_nothing() {
         let before = (host.state(), services());
         let printed = host.bootstrap("-o json").exits(0).json();
         assert!(printed["changed"] == false && printed == host.result(), "{printed}");
+        let ran = host.bootstrap("").exits(0);
+        let closing_line = format!("No change: {} already agreed with its bundle.", host.name);
+        assert_eq!(ran.stdout.lines().last(), Some(closing_line.as_str()), "{ran}");
+        assert!(!ran.stderr.lines().any(|line| line.starts_with("made ")), "{ran}");
+        assert!(!ran.stdout.contains("cluster.cni"), "{ran}");
         assert_eq!((host.state(), services()), before);
     }
     cluster.hosts[0]
@@ -159,7 +164,7 @@ fn a_late_worker_needs_no_token_until_it_is_removed() {
     w3.sh("ip addr add 10.77.0.123/32 dev eth0; ip route change 10.77.0.0/24 dev eth0 src 10.77.0.123");
     w3.bootstrap("--timeout 1s")
         .exits(3)
-        .says("its bundle does not have w3");
+        .says("w3 is not in this control plane's bundle");
     cluster.adopt(&file(STACKED, &[("w3", 23, WORKER)]));
     let without_a_token = "--only join.token,identity.clone,identity.unique";
     w3.check_when_settled_with(without_a_token)
@@ -232,7 +237,7 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
     };
     assert_eq!(
         call("pass"),
-        "the bundle of w2 is for 10.77.0.22, and the call comes from 10.77.0.32"
+        "the bundle of w2 is for 10.77.0.22, but the request comes from 10.77.0.32"
     );
     assert!(call("report").contains("the operator may"));
 

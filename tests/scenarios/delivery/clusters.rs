@@ -140,7 +140,7 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     site.lab
         .render(&(site.file(&nodes) + &format!("cloudInit: {{bundleUrl: '{DEPOT}/share/out/publish'}}")));
     seed(&hosts[4], "true");
-    hosts[4].wait_until("grep 'its bundle does not have w2' /var/log/cloud-init-output.log");
+    hosts[4].wait_until("grep 'w2 is not in this control plane.s bundle' /var/log/cloud-init-output.log");
     at_once(&hosts[..4], Host::apply);
     is_done(&hosts[4]);
 

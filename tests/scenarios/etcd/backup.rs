@@ -48,7 +48,7 @@ fn the_manuals_procedure_restores_every_key_after_a_lost_quorum() {
     let [save, stop, choose, restore, join] = procedure()[..] else {
         panic!("the procedure has other steps")
     };
-    e1.run(save).exits(0).says("no quorum is proved");
+    e1.run(save).exits(0).says("no quorum is confirmed");
     e2.reboot();
     for host in [&e1, &e2, &e3] {
         host.sh(stop);

@@ -51,13 +51,13 @@ fn a_host_that_has_taken_another_data_directory_is_told_where_its_data_lies() {
     e1.sh("test ! -e /var/lib/joinwright/undo/000002.json");
     let advice = "set etcd.dataDir to /opt/first";
     e1.check("--only etcd")
-        .finds("etcd.data-dir", Fail, &["etcd's data lies in /opt/first", advice]);
+        .finds("etcd.data-dir", Fail, &["etcd's data is in /opt/first", advice]);
     e1.bootstrap("--timeout 1s --found").exits(1).says("/opt/first");
     assert_eq!(e1.sh("ls /srv/etcd"), "");
 
     // Started all the same, it is an empty etcd with the same ids.
     start(&[&e1]);
-    e1.agent("etcd status").exits(1).says("earlier data lies in /opt/first");
+    e1.agent("etcd status").exits(1).says("earlier data is in /opt/first");
 
     e1.sh("systemctl stop etcd; mv /srv/etcd/member /srv/etcd/empty");
     lab.render(&with_data_dir(1, "/opt/first"));

@@ -183,7 +183,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
         .finds(
             "etcd.members",
             Fail,
-            &["stored: https://10.77.0.1:2380", "sets https://10.77.0.1:2390"],
+            &["etcd has https://10.77.0.1:2380", "sets https://10.77.0.1:2390"],
         )
         .finds("etcd.data-dir", Fail, &["snap/db belongs to root", "mode 0755"])
         .allowing(MACHINE)
@@ -200,7 +200,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
     ));
     e1.agent("etcd repair --yes")
         .exits(1)
-        .says("without a bundle no agent is asked");
+        .says("has no bundle, so it cannot contact other agents");
     e3.agent("etcd repair --yes --endpoints https://10.77.0.1:2379")
         .exits(1)
         .says("not among the endpoints");

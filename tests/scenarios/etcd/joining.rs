@@ -53,7 +53,7 @@ fn grows_and_shrinks(release: &str) {
     move_lead(e1, &[1, 2, 3, 4]);
     e1.agent("etcd remove e1 --yes")
         .exits(0)
-        .says("handed the lead")
+        .says("transferred leadership")
         .says("Removed e1");
     e1.check("--only etcd.data-dir")
         .finds("etcd.data-dir", Fail, &["a member that has been removed"]);

@@ -58,7 +58,7 @@ fn a_member_is_removed_only_on_the_word_of_its_host() {
     e1.agent("etcd repair --dry-run")
         .exits(4)
         .says("Would remove e3")
-        .says("attests");
+        .says("reports no data for it");
     e1.agent("etcd repair").exits(2).says("--yes");
     let answer = |word: &str| {
         e1.run(&format!(
@@ -137,10 +137,15 @@ fn nothing_is_removed_during_a_join_or_without_a_quorum() {
     e1.check("--only etcd.members")
         .finds("etcd.members", Fail, &["a learner that has not started", "etcd repair"]);
     e1.agent("etcd remove e2 --yes").exits(1).says("a join is in progress");
-    e3.agent("etcd join --timeout 1s").exits(3).says("one joins at a time");
+    e3.agent("etcd join --timeout 1s")
+        .exits(3)
+        .says("only one member can join at a time");
     e1.agent("etcd repair --yes").exits(0).says("did not start within 30 s");
-    e1.check("--only etcd.members")
-        .finds("etcd.members", Warn, &["e3 is planned", "etcd join"]);
+    e1.check("--only etcd.members").finds(
+        "etcd.members",
+        Warn,
+        &["e3 is in the bundle, but is not a member", "etcd join"],
+    );
     e3.agent("etcd join").exits(0);
     assert_eq!(names(&e3), "e1 e2 e3");
 }

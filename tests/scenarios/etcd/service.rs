@@ -20,7 +20,7 @@ fn the_service_starts_on_a_member_that_lost_its_data_and_attests_the_loss() {
     ));
     e3.sh("systemctl restart joinwright-agent");
     e3.wait_until(r#"curl -fsS localhost:10291/metrics | grep -F 'check="etcd.members",status="fail"'"#);
-    e1.wait_until("{ joinwright-agent etcd repair --dry-run || true; } | grep attests");
+    e1.wait_until("{ joinwright-agent etcd repair --dry-run || true; } | grep 'reports no data for it'");
 
     e3.bootstrap("--repair").exits(0);
     assert_eq!(names(&e1), "e1 e2 e3");
@@ -50,7 +50,7 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     let fresh = status_of(&e2, "--node e1 --fresh")
         .exits(1)
         .says("FAIL etcd.leader on e1");
-    let fresh = fresh.says("1 of its 3 voting members answer here, and a quorum is 2");
+    let fresh = fresh.says("1 of its 3 voting members answer this host, and a quorum is 2");
     assert!(!fresh.stdout.contains("pki.modes"), "{fresh}");
     assert_eq!(e1.metric("rounds_total"), 2.0);
     let node = &status_of(&e2, "--node e1 -o json").json()["nodes"][0];

@@ -95,7 +95,7 @@ fn a_bundle_that_is_damaged_or_for_another_host_changes_nothing() {
     let before = host.state();
     host.agent(&format!("apply {}", host.bundle()))
         .exits(1)
-        .says("the block never ends");
+        .says("block has no END marker");
     assert_eq!(host.state(), before);
 }
 

@@ -126,7 +126,11 @@ fn bundles_from_different_settings_are_told_apart() {
         Warn,
         &["kubernetes.version is 1.34.4 here, and 1.34.3 on cp1"],
     );
-    apply_to_w1(&two_nodes().replace("addon/coredns", "addon")).finds("peer.settings", Warn, &["kubeadm is digest"]);
+    apply_to_w1(&two_nodes().replace("addon/coredns", "addon")).finds(
+        "peer.settings",
+        Warn,
+        &["cp1's bundle differs from this host's in kubeadm.kubeletConfiguration"],
+    );
     apply_to_w1(&two_nodes().replace("flannel", "cilium")).finds(
         "peer.settings",
         Fail,

@@ -118,7 +118,7 @@ fn a_rule_on_the_other_host_is_named_here() {
         .allowing(MACHINE)
         .only(&["peer.paths"]);
     w1.check(PATHS)
-        .finds("peer.paths", Skip, &["firewall.inbound comes first"])
+        .finds("peer.paths", Skip, &["firewall.inbound reports the cause"])
         .allowing(MACHINE)
         .only(&["firewall.inbound"]);
 

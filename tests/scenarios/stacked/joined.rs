@@ -58,7 +58,11 @@ fn without_a_bundle_the_host_shows_what_it_is() {
             "{WITHOUT_BUNDLE} joinwright-agent etcd snapshot --dir /root/snapshots"
         ))
         .exits(0);
-    cluster.w1.agent("etcd status").exits(2).says("no way to etcd");
+    cluster
+        .w1
+        .agent("etcd status")
+        .exits(2)
+        .says("cannot find an etcd endpoint");
     // Only a control plane's manifests name the subnets.
     let worker = cluster
         .w1
