@@ -1,14 +1,10 @@
-//! Clusters made by `bootstrap` alone, and kept by the service.
+//! `bootstrap`, on clusters that each test sets up for itself.
 
-mod absent_peers;
-mod edits;
-mod formation;
-mod joining;
-mod leaving;
 mod one_cluster;
 #[cfg(feature = "full")]
 mod orders;
 #[cfg(feature = "full")]
 mod power_cuts;
-mod service;
+mod refusals;
+mod routed_network;
 mod two_nodes;

@@ -3,8 +3,7 @@
 use joinwright_model::report::Status::{Fail, Pass};
 use joinwright_tests::{Lab, at_once, cluster_file};
 
-use crate::formation::*;
-use crate::joining::pretend_to_have_joined;
+use joinwright_tests::five_nodes::*;
 
 fn two_nodes() -> String {
     let file = cluster_file(&[("cp1", 11, "roles: [control-plane, etcd]"), ("w1", 21, WORKER)]);

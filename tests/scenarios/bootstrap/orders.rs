@@ -1,18 +1,12 @@
-//! The other ways to start five hosts. `formation` starts them together, on stacked etcd.
-
-use std::sync::Mutex;
+//! The other ways to start five hosts. The part `five-nodes` starts them together, on stacked etcd.
 
 use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once};
 
-use crate::formation::*;
+use joinwright_tests::five_nodes::*;
 
 const SYSTEMD: &str = "roles: [control-plane, etcd]";
 
-/// Two cores do not carry two such clusters.
-pub static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-
 fn form(server: &str, start: fn(&[Host<'_>; 5]), then: fn(&Host<'_>, &[Host<'_>; 5])) {
-    let _turn = ONE_AT_A_TIME.lock();
     let lab = Lab::rendering(&file(server, &[]));
     let (admin, hosts) = (lab.balancer(&[11, 12, 13]), boot(&lab));
     start(&hosts);

@@ -3,8 +3,7 @@
 use joinwright_model::report::Status::Pass;
 use joinwright_tests::{Host, Lab, MACHINE, cluster_file};
 
-use crate::formation::*;
-use crate::orders::ONE_AT_A_TIME;
+use joinwright_tests::five_nodes::*;
 
 fn survives(host: &Host<'_>, points: &str) {
     for point in points.split(' ') {
@@ -24,7 +23,6 @@ fn survives(host: &Host<'_>, points: &str) {
 }
 
 fn with_servers(server: &str, work: fn(&[Host<'_>; 3])) {
-    let _turn = ONE_AT_A_TIME.lock();
     let nodes = [("cp1", 11, server), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
     let lab = Lab::rendering(&cluster_file(&nodes));
     let (admin, hosts) = (

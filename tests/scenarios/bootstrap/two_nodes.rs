@@ -4,7 +4,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use joinwright_tests::{Host, Lab, at_once, cluster_file};
 
-use crate::formation::{STACKED, WORKER, fresh};
+use joinwright_tests::five_nodes::{STACKED, WORKER, fresh};
 
 static TURN: Mutex<()> = Mutex::new(());
 static LAB: LazyLock<Lab> = LazyLock::new(|| {

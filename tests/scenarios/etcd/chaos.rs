@@ -164,7 +164,12 @@ fn no_live_member_and_no_quorum_is_lost() {
 
 #[cfg(feature = "full")]
 #[test]
-fn nor_in_many_more_runs() {
-    let parts = [("current", 3..38), ("3.4", 38..60)];
-    at_once(&parts, |(release, seeds)| survives(release, seeds.clone()));
+fn many_more_seeds_on_the_current_etcd() {
+    at_once(&[3..20, 20..38], |seeds| survives("current", seeds.clone()));
+}
+
+#[cfg(feature = "full")]
+#[test]
+fn many_more_seeds_on_etcd_3_4() {
+    at_once(&[38..49, 49..60], |seeds| survives("3.4", seeds.clone()));
 }

@@ -1,5 +1,6 @@
 //! Scenarios that need hosts, and no Kubernetes cluster.
 
+mod alerts;
 mod apply;
 mod firewall_bans;
 mod firewall_edits;

@@ -2,7 +2,7 @@
 
 use joinwright_model::report::Report;
 use joinwright_model::report::Status::{Pass, Skip, Warn};
-use joinwright_tests::{Host, Lab, MACHINE, Ran};
+use joinwright_tests::{Host, MACHINE, Ran};
 
 use crate::formation::*;
 
@@ -172,13 +172,4 @@ fn a_changed_setting_is_named_and_the_advice_brings_it_in() {
         .unwrap());
     cp2.check("--only drift.settings").finds("drift.settings", Pass, &[]);
     cluster.adopt(&plain);
-}
-
-#[test]
-fn the_alert_rules_pass_their_tests() {
-    let lab = Lab::default();
-    lab.write("alerts.yaml", include_str!("../../../prometheus/alerts.yaml"));
-    lab.write("alerts.test.yaml", include_str!("../../../prometheus/alerts.test.yaml"));
-    lab.boot("any", 1)
-        .sh("cd /lab/share; promtool check rules alerts.yaml; promtool test rules alerts.test.yaml");
 }

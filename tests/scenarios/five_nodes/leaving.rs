@@ -1,24 +1,8 @@
 //! `node remove` and `reset`.
 
-use joinwright_tests::{Lab, Writer};
+use joinwright_tests::Writer;
 
 use crate::formation::*;
-
-#[test]
-fn reset_leaves_what_is_not_kubeadms() {
-    let lab = Lab::default();
-    let host = lab.boot("other", 1);
-    host.sh("ip link add cni0 type bridge");
-    host.agent("reset --yes").exits(0).says("No change");
-
-    host.sh(r"install -D /dev/null /var/lib/kubelet/config.yaml
-              printf '%s\n' [Service] 'ExecStart=etcd --key-file /etc/kubernetes/pki/etcd/server.key' [Install] WantedBy=basic.target \
-                >/etc/systemd/system/etcd.service; systemctl enable etcd");
-    host.agent("reset --yes")
-        .exits(1)
-        .says("etcd.service uses /etc/kubernetes/pki/etcd/server.key");
-    host.sh("ip link show cni0");
-}
 
 #[test]
 fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {

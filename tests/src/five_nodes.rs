@@ -1,29 +1,14 @@
-//! The cluster that these tests share, one at a time. Each leaves it whole.
-
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+//! A cluster of three control planes and two workers, and helpers for the scenarios of `bootstrap`.
 
 use joinwright_model::report::Status::Warn;
-use joinwright_tests::{FORMING, Host, Lab, at_once, cluster_file};
+
+use crate::{FORMING, Host, Lab, cluster_file};
 
 pub const STACKED: &str = "roles: control-plane";
-pub const WORKER: &str = "roles: worker";
-pub const NAMES: [(&str, u8); 5] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21), ("w2", 22)];
 
-static TURN: Mutex<()> = Mutex::new(());
-static LAB: LazyLock<Lab> = LazyLock::new(|| {
-    let lab = Lab::rendering(&file(STACKED, &[]));
-    let (admin, hosts) = (lab.balancer(&[11, 12, 13]), boot(&lab));
-    at_once(&hosts, |host| {
-        drop(
-            host.bootstrap("")
-                .exits(0)
-                .says(" has joined.")
-                .says("with the pod subnet 10.244.0.0/16"),
-        )
-    });
-    assert_formed(&admin, &hosts);
-    lab
-});
+pub const WORKER: &str = "roles: worker";
+
+pub const NAMES: [(&str, u8); 5] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21), ("w2", 22)];
 
 /// `server` is the control planes' roles.
 pub fn file(server: &str, more: &[(&str, u8, &str)]) -> String {
@@ -81,36 +66,18 @@ pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
     hosts[0].wait_until("joinwright-agent etcd status | grep '3 of 3 voters live'");
 }
 
-pub struct Cluster {
-    pub lab: &'static Lab,
-    pub admin: Host<'static>,
-    pub hosts: [Host<'static>; 5],
-    _turn: MutexGuard<'static, ()>,
-}
-
-pub fn cluster() -> Cluster {
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    Cluster {
-        lab: &LAB,
-        admin: LAB.host("lb", 10),
-        hosts: NAMES.map(|(name, number)| LAB.host(name, number)),
-        _turn: turn,
-    }
-}
-
-impl Cluster {
-    /// Renders it, and applies it to the five.
-    pub fn adopt(&self, file: &str) {
-        self.lab.render(file);
-        at_once(&self.hosts, apply);
-    }
-}
-
 /// The service takes up a new bundle a moment after `apply` has ended.
 pub fn apply(host: &Host<'_>) {
     host.apply();
     let generation = &host.run("cat /var/lib/joinwright/node.json").json()["generation"];
     host.wait_until(&format!(
         "curl -fsS localhost:10291/metrics | grep -x 'joinwright_bundle_generation {generation}'"
+    ));
+}
+
+pub fn pretend_to_have_joined(host: &Host<'_>) {
+    let cluster = "{server: 'https://a', certificate-authority: /etc/joinwright/cluster-ca.crt}";
+    host.sh(&format!(
+        "echo \"clusters: [{{cluster: {cluster}}}]\" >/etc/kubernetes/kubelet.conf"
     ));
 }

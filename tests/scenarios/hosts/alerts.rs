@@ -1,0 +1,12 @@
+//! The alert rules for Prometheus.
+
+use joinwright_tests::Lab;
+
+#[test]
+fn the_alert_rules_pass_their_tests() {
+    let lab = Lab::default();
+    lab.write("alerts.yaml", include_str!("../../../prometheus/alerts.yaml"));
+    lab.write("alerts.test.yaml", include_str!("../../../prometheus/alerts.test.yaml"));
+    lab.boot("any", 1)
+        .sh("cd /lab/share; promtool check rules alerts.yaml; promtool test rules alerts.test.yaml");
+}
