@@ -135,7 +135,8 @@ impl Problem {
         };
         format!(
             "{file_name}:{line}: {severity}: {subject}{}\n    {}\n",
-            self.message, self.advice
+            self.message,
+            self.advice.replace('\n', "\n    ")
         )
     }
 }

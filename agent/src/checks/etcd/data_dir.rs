@@ -180,7 +180,7 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
 
 /// The failure for data with which this host cannot be a member of the running cluster.
 fn unusable_data(summary: String) -> Verdict {
-    let advice = "Stop etcd on this host. To join again, run `joinwright-agent etcd join`; for a stacked member, run \
-                  `kubeadm reset` first.";
+    let advice = "If etcd runs under systemd, run `joinwright-agent etcd join` on this host, which stops etcd and moves the \
+                  data aside. For a stacked member, run `kubeadm reset` on this host, and then join it again.";
     Verdict::fail(summary, advice).blocked_by("join.leftovers")
 }
