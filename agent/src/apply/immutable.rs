@@ -81,7 +81,7 @@ fn conflicts(plan: &Plan, old_plan: Option<&Plan>, has_kubelet: bool, facts: &Fa
         return Ok(Vec::new());
     }
     let mut in_effect = old;
-    in_effect.extend(super::in_effect::values(facts));
+    in_effect.extend(super::effective_values::values(facts));
     let roles = running_roles(plan, old_plan, has_kubelet, data_dir.is_some())?;
     in_effect.insert(immutable::ROLES.to_owned(), immutable::roles_value(&roles));
     if let Some(folder) = &data_dir {

@@ -194,7 +194,7 @@ pub fn is_dispensable(path: &str) -> bool {
     [BOOTSTRAP_TOKEN, KUBEADM_PATCHES, REGISTRY_MIRRORS, PROXY, PROXY_DROP_IN]
         .iter()
         .any(|own| Path::new(path).starts_with(own))
-        || super::timer::is_its_file(path)
+        || super::snapshot_timer::is_its_file(path)
 }
 
 /// Removes a file that only the last bundle had.

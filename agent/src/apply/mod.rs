@@ -2,14 +2,14 @@
 
 mod adoption;
 mod change;
+mod effective_values;
 mod firewall;
+mod fixes;
 mod guard;
 mod immutable;
-mod in_effect;
 mod install;
-mod mend;
 pub mod packages;
-mod timer;
+mod snapshot_timer;
 mod undo;
 mod undo_record;
 
@@ -95,13 +95,13 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
         Log::unfinished_or_new()?,
     );
     install::delete_unneeded_keys(&facts, &mut work)?;
-    mend::plan(&facts, &standing, options, &mut work)?;
+    fixes::plan(&facts, &standing, options, &mut work)?;
     firewall::plan(&facts, &log.firewall_added, options.force, &mut work);
-    timer::enable(facts.expected.etcd.snapshots.is_some(), &mut work)?;
+    snapshot_timer::enable(facts.expected.etcd.snapshots.is_some(), &mut work)?;
     if facts.expected.etcd.snapshots.is_some() && !options.is_part_of_bootstrap {
-        timer::provide_program(&mut work)?;
+        snapshot_timer::provide_program(&mut work)?;
     }
-    timer::follow(&mut work)?;
+    snapshot_timer::follow(&mut work)?;
 
     // Its new settings may be in place already, with only the restart missing.
     let is_planned = work
@@ -144,7 +144,7 @@ pub fn rollback(options: Options) -> Result<Work> {
             options,
         )?);
     }
-    timer::follow(&mut work)?;
+    snapshot_timer::follow(&mut work)?;
     work.finish(log.is_resumed());
     if !options.dry_run {
         log.reopen()?;

@@ -6,7 +6,7 @@ use joinwright_model::join;
 use joinwright_model::packages::{Format, Repository, Trust};
 
 use super::manager::{HEADER, Manager, Runner, write};
-use super::needs::{Choice, held};
+use super::requirements::{Choice, held};
 use crate::host::{files, program};
 
 const SOURCES: &str = "/etc/yum.repos.d/joinwright.repo";

@@ -12,7 +12,7 @@ use joinwright_model::bundle::Mode;
 use joinwright_model::join;
 use joinwright_model::packages::{Format, Repository};
 
-use super::needs::Choice;
+use super::requirements::Choice;
 use super::{apt, dnf};
 use crate::host::{files, program};
 use crate::retry::timed_out;

@@ -3,7 +3,7 @@
 mod apt;
 mod dnf;
 mod manager;
-mod needs;
+mod requirements;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -28,7 +28,7 @@ use crate::host::containerd;
 use crate::host::progress::fail_point;
 use crate::host::{answers, files, program, systemd};
 use manager::{Manager, Runner, write};
-use needs::{Choice, Need};
+use requirements::{Choice, Need};
 
 const BEGUN: &str = "/var/lib/joinwright/packages.json";
 const FORMAT: u32 = 1;
@@ -116,7 +116,7 @@ impl<'a> Installation<'a> {
         }
         let begun = crate::host::stored::read::<Begun>(BEGUN, FORMAT)?;
         let mut needs: Vec<Need> = Vec::new();
-        for need in needs::of(plan, packages) {
+        for need in requirements::of(plan, packages) {
             let is_due = need
                 .beside
                 .is_none_or(|main| needs.iter().any(|other| other.program == main));

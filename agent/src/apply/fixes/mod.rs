@@ -1,6 +1,6 @@
 //! The changes that make the host's own settings agree with the bundle. What is not safe to mend gets a note.
 
-mod runtime;
+mod containerd;
 mod sysctl;
 
 use anyhow::{Result, anyhow};
@@ -26,7 +26,7 @@ pub fn plan(facts: &Facts, standing: &Standing, options: Options, work: &mut Wor
             modules(facts, work)?;
             sysctl::plan(facts, work)?;
             swap(facts, work)?;
-            runtime::plan(facts, standing.kubeconfig.is_none() || options.restart_runtime, work)?;
+            containerd::plan(facts, standing.kubeconfig.is_none() || options.restart_runtime, work)?;
         }
         Ok(())
     };
