@@ -1,6 +1,7 @@
-//! An etcd member that someone built by hand must come back from its next restart on our files.
+//! Refuses to take over an etcd member that was set up by hand, if it would not work with the bundle's files.
+//!
+//! `apply` replaces etcd's unit and config but does not restart it, so a mismatch would only show at the next restart.
 
-use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -10,128 +11,195 @@ use joinwright_common::x509::Certificate;
 use joinwright_model::names::Role;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{ETCD_CONF, ETCD_PKI, ETCD_USER};
+use joinwright_model::plan::Plan;
 use joinwright_model::ports::ETCD_CLIENT;
-use joinwright_model::systemd::{environment_file, last};
+use joinwright_model::systemd::{self, environment_file};
 use joinwright_model::text_file::TextFile;
 use nix::unistd::User;
 
 use crate::bundle::Bundle;
-use crate::etcd::local;
-use crate::etcd::local::Local;
+use crate::etcd::local::{self, Local};
+use crate::host::systemd::Unit;
 use crate::host::{files, program};
 
-/// What the bundle would change of a member with data, where that would strand it.
-fn differences(bundle: &Bundle, member: &Local) -> Result<Vec<String>> {
-    let (plan, mut found) = (&bundle.manifest.plan, Vec::new());
-    let ours = environment_file(&TextFile::new(
-        ETCD_CONF,
-        String::from_utf8_lossy(bundle.content(ETCD_CONF).unwrap_or_default()),
-    ));
-    let pairs = [
-        ("name", Some(member.config.name().to_owned()), "ETCD_NAME"),
-        ("data directory", member.folders().map(|it| it.data), "ETCD_DATA_DIR"),
-        ("log directory", member.path("wal-dir"), "ETCD_WAL_DIR"),
-    ];
-    for (what, theirs, variable) in pairs {
-        let planned = last(&ours, "", variable).map(|it| it.value.as_str());
-        if theirs.as_deref() != planned {
-            let [theirs, planned] = [theirs.as_deref(), planned].map(|it| it.unwrap_or("none"));
-            found.push(format!("its {what} is {theirs}, and the bundle's is {planned}"));
-        }
-    }
-    let planned = plan
-        .etcd
-        .members
-        .iter()
-        .find(|it| it.node == plan.node.name)
-        .map(|it| it.peer_url.clone());
-    if let Some(planned) = planned.filter(|planned| member.urls("initial-advertise-peer-urls") != [planned.clone()]) {
-        found.push(format!(
-            "its peer URL is not {planned}, which `etcdctl member update` changes"
-        ));
-    }
-    let is_served = |url: &EtcdUrl| {
-        let is_here = |it: IpAddr| it.is_loopback() || it.is_unspecified() || it == plan.node.addresses.primary();
-        let name = url.endpoint.host.to_string();
-        let is_here = url
-            .endpoint
-            .address()
-            .map_or([plan.node.name.as_str(), "localhost"].contains(&&*name), is_here);
-        is_here && url.tls && url.endpoint.port == ETCD_CLIENT
-    };
-    let for_clients = ["advertise-client-urls", "listen-client-urls"]
-        .map(|flag| member.urls(flag))
-        .concat();
-    found.extend(
-        for_clients
-            .iter()
-            .find(|url| !is_served(url))
-            .map(|url| format!("it would no longer serve its clients at {url}")),
-    );
-    let ca = Certificate::from_pem(bundle.content(&format!("{ETCD_PKI}/ca.crt")).unwrap_or_default())?;
-    for flag in ["cert-file", "peer-cert-file"] {
-        let pem = member
-            .path(flag)
-            .map(|path| read_if_present(Path::new(&path)))
-            .transpose()?
-            .flatten();
-        if !pem
-            .and_then(|pem| Certificate::from_pem(&pem).ok())
-            .is_some_and(|it| it.is_issued_by(&ca))
-        {
-            found.push(format!("it has no {flag} from the bundle's etcd CA"));
-        }
-    }
-    if let Some(folders) = member.folders() {
-        let owner = Path::new(&folders.log).metadata().ok().map(|it| it.uid());
-        if owner != User::from_name(ETCD_USER)?.map(|user| user.uid.as_raw()) {
-            found.push(format!(
-                "{} does not belong to the user {ETCD_USER}, as which it would run",
-                folders.data
-            ));
-        }
-    }
-    Ok(found)
-}
+/// The settings with which a drop-in would change how the bundle's unit runs etcd.
+const OVERRIDING_SETTINGS: [&str; 4] = ["ExecStart", "Environment", "EnvironmentFile", "User"];
 
-pub fn refusals(bundle: &Bundle, installed: Option<&Bundle>) -> Result<Vec<String>> {
+/// Returns the reasons why this host's existing etcd member may not work with the bundle. `--force` overrides them.
+///
+/// There are none unless the cluster is adopted, and this bundle is the first to give the host the role `etcd`.
+pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>) -> Result<Vec<String>> {
     let plan = &bundle.manifest.plan;
-    let is_ours = installed.is_some_and(|old| old.manifest.plan.node.roles.has(Role::Etcd));
-    if plan.kubernetes.founder.is_some() || !plan.node.roles.has(Role::Etcd) || is_ours {
+    // Only a cluster that joinwright initialises has a founder, the control plane that runs `kubeadm init`.
+    let is_adopted_cluster = plan.kubernetes.founder.is_none();
+    let is_managed_already = installed.is_some_and(|installed| installed.manifest.plan.node.roles.has(Role::Etcd));
+    if !is_adopted_cluster || !plan.node.roles.has(Role::Etcd) || is_managed_already {
         return Ok(Vec::new());
     }
     let Some(unit) = local::unit()? else {
         return Ok(Vec::new());
     };
-    let mut found = match Local::of_unit(&unit) {
-        Ok(member) if member.folders().is_some_and(|it| matches!(it.stored(), Ok(None))) => return Ok(Vec::new()),
-        Ok(member) => differences(bundle, &member)?,
+
+    let mut problems = match Local::of_unit(&unit) {
+        Ok(member) if has_no_data(&member) => return Ok(Vec::new()),
+        Ok(member) => find_member_problems(bundle, &member)?,
         Err(error) => vec![format!("{error:#}")],
     };
-    let command = unit.command()?;
-    if let Some(theirs) = command
+    problems.extend(find_program_problem(&unit)?);
+    problems.extend(find_drop_in_problems(&unit)?);
+
+    Ok(problems
         .iter()
-        .flat_map(|word| word.split(' '))
-        .find(|word| word.ends_with("/etcd"))
-    {
-        let ours = program::STANDARD_PATH
-            .split(':')
-            .find_map(|folder| Path::new(folder).join("etcd").canonicalize().ok());
-        if ours != Path::new(theirs).canonicalize().ok() {
-            found.push(format!(
-                "it runs {theirs}, and the bundle's unit the first etcd in systemd's path"
+        .map(|problem| format!("the existing etcd may not work after a restart with the bundle's files: {problem}"))
+        .collect())
+}
+
+/// Whether the member's data directory is known, can be read, and has no data.
+fn has_no_data(member: &Local) -> bool {
+    member.folders().is_some_and(|dirs| matches!(dirs.stored(), Ok(None)))
+}
+
+/// Compares the member's configuration with the bundle's, and returns the differences that would break it.
+fn find_member_problems(bundle: &Bundle, member: &Local) -> Result<Vec<String>> {
+    let plan = &bundle.manifest.plan;
+    let mut problems = find_name_and_dir_problems(bundle, member);
+    problems.extend(find_peer_url_problem(plan, member));
+    problems.extend(find_client_url_problem(plan, member));
+    problems.extend(find_certificate_problems(bundle, member)?);
+    problems.extend(find_owner_problem(member)?);
+    Ok(problems)
+}
+
+/// Compares the member's name, data directory and WAL directory with those in the bundle's etcd.conf.
+fn find_name_and_dir_problems(bundle: &Bundle, member: &Local) -> Vec<String> {
+    let conf_text = String::from_utf8_lossy(bundle.content(ETCD_CONF).unwrap_or_default());
+    let bundle_variables = environment_file(&TextFile::new(ETCD_CONF, conf_text));
+
+    let mut problems = Vec::new();
+    let mut compare = |label: &str, variable: &str, current_value: Option<&str>| {
+        let bundle_value = systemd::last(&bundle_variables, "", variable).map(|setting| setting.value.as_str());
+        if current_value != bundle_value {
+            problems.push(format!(
+                "its {label} is {}, but the bundle has {}",
+                current_value.unwrap_or("not set"),
+                bundle_value.unwrap_or("none")
+            ));
+        }
+    };
+    let data_dir = member.folders().map(|dirs| dirs.data);
+    compare("name", "ETCD_NAME", Some(member.config.name()));
+    compare("data directory", "ETCD_DATA_DIR", data_dir.as_deref());
+    compare("WAL directory", "ETCD_WAL_DIR", member.path("wal-dir").as_deref());
+    problems
+}
+
+fn find_peer_url_problem(plan: &Plan, member: &Local) -> Option<String> {
+    let bundle_member = plan.etcd.members.iter().find(|listed| listed.node == plan.node.name)?;
+    let peer_url = &bundle_member.peer_url;
+    if member.urls("initial-advertise-peer-urls") == [peer_url.clone()] {
+        return None;
+    }
+    Some(format!(
+        "its peer URL is not the bundle's {peer_url}; change it with `etcdctl member update`"
+    ))
+}
+
+/// Reports the first of the member's client URLs that the bundle's configuration does not serve.
+fn find_client_url_problem(plan: &Plan, member: &Local) -> Option<String> {
+    let mut client_urls = member.urls("advertise-client-urls");
+    client_urls.extend(member.urls("listen-client-urls"));
+    let lost_url = client_urls.iter().find(|url| !is_served_with_bundle(url, plan))?;
+    Some(format!("it would no longer serve its clients at {lost_url}"))
+}
+
+/// Whether the URL has TLS, etcd's usual client port, and this node's address or name or a local one.
+fn is_served_with_bundle(url: &EtcdUrl, plan: &Plan) -> bool {
+    let is_this_host = match url.endpoint.address() {
+        Some(address) => address.is_loopback() || address.is_unspecified() || address == plan.node.addresses.primary(),
+        None => {
+            let host_name = url.endpoint.host.to_string();
+            host_name == plan.node.name.as_str() || host_name == "localhost"
+        }
+    };
+    is_this_host && url.tls && url.endpoint.port == ETCD_CLIENT
+}
+
+/// Reports the member's server and peer certificates, unless the bundle's etcd CA issued them.
+fn find_certificate_problems(bundle: &Bundle, member: &Local) -> Result<Vec<String>> {
+    let ca_pem = bundle.content(&format!("{ETCD_PKI}/ca.crt")).unwrap_or_default();
+    let ca = Certificate::from_pem(ca_pem)?;
+
+    let mut problems = Vec::new();
+    for flag in ["cert-file", "peer-cert-file"] {
+        let certificate = read_certificate(member, flag)?;
+        if !certificate.is_some_and(|certificate| certificate.is_issued_by(&ca)) {
+            problems.push(format!(
+                "its {flag} is missing, or was not issued by the bundle's etcd CA"
             ));
         }
     }
-    for path in unit.files.iter().skip(1) {
-        let settings = joinwright_model::systemd::settings(&files::required(path)?);
-        let overrides = settings
-            .iter()
-            .find(|it| ["ExecStart", "Environment", "EnvironmentFile", "User"].contains(&&*it.key));
-        found.extend(overrides.map(|it| format!("{} would override the bundle's unit", it.place)));
+    Ok(problems)
+}
+
+/// Reads the certificate that an etcd flag names. Returns `None` if there is no such flag, file or certificate.
+fn read_certificate(member: &Local, flag: &str) -> Result<Option<Certificate>> {
+    let Some(path) = member.path(flag) else {
+        return Ok(None);
+    };
+    let pem = read_if_present(Path::new(&path))?;
+    Ok(pem.and_then(|pem| Certificate::from_pem(&pem).ok()))
+}
+
+/// Reports the member's data if the user `etcd` does not own it, judged by the WAL directory.
+fn find_owner_problem(member: &Local) -> Result<Option<String>> {
+    let Some(dirs) = member.folders() else {
+        return Ok(None);
+    };
+    let owner_uid = Path::new(&dirs.log).metadata().ok().map(|metadata| metadata.uid());
+    let etcd_uid = User::from_name(ETCD_USER)?.map(|user| user.uid.as_raw());
+    if owner_uid == etcd_uid {
+        return Ok(None);
     }
-    Ok(found
-        .iter()
-        .map(|why| format!("etcd may not come back from a restart as it is: {why}"))
-        .collect())
+    Ok(Some(format!(
+        "{} does not belong to the user {ETCD_USER}, which the bundle's unit runs as",
+        dirs.data
+    )))
+}
+
+/// Reports the etcd program that the existing unit runs, if the bundle's unit would run another.
+fn find_program_problem(unit: &Unit) -> Result<Option<String>> {
+    let command = unit.command()?;
+    let mut words = command.iter().flat_map(|argument| argument.split(' '));
+    let Some(current_program) = words.find(|word| word.ends_with("/etcd")) else {
+        return Ok(None);
+    };
+
+    let program_in_path = program::STANDARD_PATH
+        .split(':')
+        .find_map(|folder| Path::new(folder).join("etcd").canonicalize().ok());
+    if program_in_path == Path::new(current_program).canonicalize().ok() {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "it runs {current_program}, but the bundle's unit runs the first etcd in systemd's search path"
+    )))
+}
+
+/// Reports the first setting in each of the unit's drop-ins that would override the bundle's unit.
+fn find_drop_in_problems(unit: &Unit) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    // The first file is the unit itself.
+    for drop_in in unit.files.iter().skip(1) {
+        let settings = systemd::settings(&files::required(drop_in)?);
+        let overriding = settings
+            .iter()
+            .find(|setting| OVERRIDING_SETTINGS.contains(&setting.key.as_str()));
+        if let Some(setting) = overriding {
+            problems.push(format!(
+                "the drop-in {} would override the bundle's unit",
+                setting.place
+            ));
+        }
+    }
+    Ok(problems)
 }

@@ -1,228 +1,132 @@
-//! One change to the host: a value that can be shown before it is made.
+//! One change to the host, as a value that can be sorted and shown before it is made.
 
 use std::fmt;
-use std::fs;
-use std::path::Path;
 
-use anyhow::{Context, Result};
-use joinwright_common::files::{folder_of, if_present};
-use joinwright_common::{diff, durable};
-use joinwright_model::bundle::{Kind, Mode, Owner};
+use joinwright_common::diff;
+use joinwright_model::bundle::Kind;
 use joinwright_model::join;
-use joinwright_model::paths::{ETCD_USER, KUBELET_KUBECONFIG};
-use nix::unistd::{Group, User};
+use joinwright_model::paths::ETCD_USER;
 
-use super::Work;
-use super::firewall::{LEDGER, Site};
 use crate::bundle::INSTALLED;
 use crate::etcd::snapshot::TIMER;
 use crate::firewall::rules::opening::{Opening, Part};
+use crate::firewall::rules::site::Site;
+use crate::firewall::system::ledger::LEDGER;
 use crate::host::entry::{Access, Entry};
 use crate::host::mounts::FSTAB;
-use crate::host::program;
 use crate::host::sysctl::dotted;
 
+/// One change to the host. Its `Display` is the line that the user sees in the plan.
 pub enum Change {
+    /// Adds the user and group that etcd runs as.
     AddEtcdUser,
+    /// Creates a folder if `old` is `None`, and sets its owner and mode.
     Folder {
         path: String,
         old: Option<Access>,
         new: Access,
     },
+    /// Writes or removes a file or a symbolic link.
     File {
         path: String,
         kind: Kind,
         old: Entry,
         new: Entry,
     },
-    /// It stays at a rollback, as packages do.
-    CopyProgram {
-        path: String,
-        content: Vec<u8>,
-    },
-    /// Only if it is empty.
+    /// Installs a copy of the agent for the snapshot timer. A rollback leaves it, as it leaves packages.
+    CopyAgent { path: String, content: Vec<u8> },
+    /// Removes a folder if it is empty.
     RemoveFolder(String),
+    /// Removes the user and group that etcd runs as.
     RemoveEtcdUser,
-    ReloadUnits,
+    /// Runs `systemctl daemon-reload`.
+    DaemonReload,
+    /// Loads a kernel module.
     LoadModule(&'static str),
-    Sysctl {
-        key: String,
-        value: String,
-    },
-    HostName {
-        old: String,
-        new: String,
-    },
-    Swap {
-        path: String,
-        on: bool,
-    },
+    /// Sets a sysctl in the running kernel. `key` is a path below /proc/sys.
+    Sysctl { key: String, value: String },
+    /// Sets the host name in the running kernel.
+    HostName { old: String, new: String },
+    /// Runs `swapon` or `swapoff`.
+    Swap { path: String, on: bool },
+    /// Adds or removes some of joinwright's firewall rules.
     Firewall {
+        /// Where the rules are.
         site: Site,
         openings: Vec<Opening>,
+        /// Whether the rules are removed. Otherwise they are added.
         closes: bool,
-        /// They were not ours before, so a rollback removes them.
+        /// Whether joinwright did not have these rules before, so that a rollback removes them.
         is_new: bool,
     },
+    /// Restarts containerd, and the kubelet if it has joined.
     RestartContainerd,
-    Timer {
-        on: bool,
-    },
+    /// Starts or stops the timer for etcd's snapshots.
+    SnapshotTimer { on: bool },
 }
 
-impl Work {
-    pub(super) fn make_folders(&mut self, folder: &Path) {
-        for missing in durable::missing_folders(folder) {
-            let path = missing.to_string_lossy().into_owned();
-            if !self
-                .changes
-                .iter()
-                .any(|change| matches!(change, Change::Folder { path: planned, .. } if *planned == path))
-            {
-                self.changes.push(Change::Folder {
-                    path,
-                    old: None,
-                    new: Access::new(Mode::PUBLIC_FOLDER, Owner::Root),
-                });
-            }
-        }
-    }
-
-    /// Plans `new` at `path`, unless it is there already.
-    pub(super) fn put(&mut self, path: &str, kind: Kind, new: Entry) -> Result<()> {
-        let old = Entry::read(path)?;
-        if old != new {
-            if new != Entry::Absent {
-                self.make_folders(folder_of(Path::new(path)));
-            }
-            self.changes.push(Change::File {
-                path: path.to_owned(),
-                kind,
-                old,
-                new,
-            });
-        }
-        Ok(())
-    }
+/// When a change is made. The stages run in the order of this list.
+///
+/// Files come before the values in the running kernel, so that a reboot half way through finishes the job.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ChangeStage {
+    /// Adds the etcd user, and stops the snapshot timer.
+    BeforeFiles,
+    Folders,
+    Files,
+    RemoveFolders,
+    /// Removes the etcd user, and reloads systemd.
+    AfterFiles,
+    Modules,
+    /// Sets sysctls, the host name and swap, and adds firewall rules.
+    LiveValues,
+    /// Removes firewall rules, restarts containerd, and starts the snapshot timer.
+    AfterLiveValues,
+    /// Updates the record of joinwright's firewall rules.
+    RecordFirewallRules,
+    /// Writes the record of the installed bundle.
+    RecordBundle,
 }
 
 impl Change {
-    /// Files come before live values, so that a reboot half way finishes the job.
-    /// The record of the installed bundle comes last.
-    pub(super) fn stage(&self) -> u8 {
+    /// Returns when this change is made, relative to the others.
+    pub(super) fn stage(&self) -> ChangeStage {
         match self {
-            Self::AddEtcdUser | Self::Timer { on: false } => 0,
-            Self::Folder { .. } => 1,
-            Self::File {
-                path,
-                new: Entry::File { .. },
-                ..
-            } if path == INSTALLED => 9,
-            Self::File { path, .. } if path == LEDGER => 8,
-            Self::File { .. } | Self::CopyProgram { .. } => 2,
-            Self::RemoveFolder(_) => 3,
-            Self::RemoveEtcdUser | Self::ReloadUnits => 4,
-            Self::LoadModule(_) => 5,
-            Self::Sysctl { .. } | Self::HostName { .. } | Self::Swap { .. } => 6,
-            Self::Firewall { closes, .. } => 6 + u8::from(*closes),
-            Self::RestartContainerd | Self::Timer { on: true } => 7,
+            Self::AddEtcdUser | Self::SnapshotTimer { on: false } => ChangeStage::BeforeFiles,
+            Self::Folder { .. } => ChangeStage::Folders,
+            Self::File { path, new, .. } if path == INSTALLED && matches!(new, Entry::File { .. }) => {
+                ChangeStage::RecordBundle
+            }
+            Self::File { path, .. } if path == LEDGER => ChangeStage::RecordFirewallRules,
+            Self::File { .. } | Self::CopyAgent { .. } => ChangeStage::Files,
+            Self::RemoveFolder(_) => ChangeStage::RemoveFolders,
+            Self::RemoveEtcdUser | Self::DaemonReload => ChangeStage::AfterFiles,
+            Self::LoadModule(_) => ChangeStage::Modules,
+            Self::Sysctl { .. } | Self::HostName { .. } | Self::Swap { .. } | Self::Firewall { closes: false, .. } => {
+                ChangeStage::LiveValues
+            }
+            Self::Firewall { closes: true, .. } | Self::RestartContainerd | Self::SnapshotTimer { on: true } => {
+                ChangeStage::AfterLiveValues
+            }
         }
     }
 
-    pub(super) fn concerns_systemd(&self) -> bool {
+    /// Whether this changes a file that systemd makes its units from.
+    pub(super) fn needs_daemon_reload(&self) -> bool {
         matches!(self, Self::File { path, .. } if path.starts_with("/etc/systemd/") || path == FSTAB)
     }
 
+    /// Returns the diff of a file's content, with secrets hidden. It is empty for other changes, and for the agent's
+    /// own records.
     pub fn diff(&self) -> String {
-        match self {
-            Self::File { path, kind, old, new }
-                if old.content() != new.content() && path != INSTALLED && path != LEDGER =>
-            {
-                diff::changed_lines(path, *kind, old.content(), new.content())
-            }
-            _ => String::new(),
+        let Self::File { path, kind, old, new } = self else {
+            return String::new();
+        };
+        if old.content() == new.content() || path == INSTALLED || path == LEDGER {
+            return String::new();
         }
+        diff::changed_lines(path, *kind, old.content(), new.content())
     }
-
-    pub(super) fn perform(&self) -> Result<()> {
-        match self {
-            Self::AddEtcdUser => add_etcd_user(),
-            Self::RemoveEtcdUser => remove_etcd_user(),
-            Self::Folder { path, new, .. } => {
-                let (path, (user, group)) = (Path::new(path), new.owner.ids()?);
-                if !path.is_dir() {
-                    durable::make_folder(path, new.mode)?;
-                }
-                let set = std::os::unix::fs::chown(path, Some(user), Some(group))
-                    .and_then(|()| durable::set_mode(path, new.mode));
-                set.and_then(|()| durable::sync_folder_of(path))
-                    .with_context(|| format!("cannot set up {}", path.display()))
-            }
-            Self::File { path, new, .. } => new.write(Path::new(path)),
-            Self::CopyProgram { path, content } => {
-                durable::make_folders(folder_of(Path::new(path)), Mode::PUBLIC_FOLDER)?;
-                durable::write(Path::new(path), content, Mode(0o755), None)
-            }
-            Self::RemoveFolder(path) => match if_present(fs::remove_dir(path)) {
-                Err(error) if error.kind() != std::io::ErrorKind::DirectoryNotEmpty => {
-                    Err(error).context(format!("cannot remove {path}"))
-                }
-                _ => Ok(()),
-            },
-            Self::ReloadUnits => program::order("systemctl", &["daemon-reload"]),
-            Self::LoadModule(name) => program::order("modprobe", &[name]),
-            Self::Sysctl { key, value } => {
-                // The interface that a logged key names may have gone since.
-                if_present(fs::write(format!("/proc/sys/{key}"), value))
-                    .map(drop)
-                    .with_context(|| format!("cannot set {}", dotted(key)))
-            }
-            Self::HostName { new, .. } => nix::unistd::sethostname(new).context("cannot set the host name"),
-            Self::Swap { path, on } => program::order(if *on { "swapon" } else { "swapoff" }, &[path]),
-            Self::Firewall {
-                site, openings, closes, ..
-            } => site.change(openings, *closes),
-            Self::RestartContainerd => restart_containerd(),
-            Self::Timer { on } => program::order("systemctl", &[if *on { "start" } else { "stop" }, TIMER]),
-        }
-    }
-}
-
-/// A kubelet asks the runtime for its cgroup driver only when it starts.
-fn restart_containerd() -> Result<()> {
-    program::order("systemctl", &["try-restart", "containerd.service"])?;
-    if Path::new(KUBELET_KUBECONFIG).exists() {
-        program::order("systemctl", &["try-restart", "kubelet.service"])?;
-    }
-    Ok(())
-}
-
-fn add_etcd_user() -> Result<()> {
-    if Group::from_name(ETCD_USER)?.is_none() {
-        program::order("groupadd", &["--system", ETCD_USER])?;
-    }
-    if User::from_name(ETCD_USER)?.is_none() {
-        let no_login = [
-            "--no-create-home",
-            "--home-dir=/nonexistent",
-            "--shell=/usr/sbin/nologin",
-        ];
-        program::order(
-            "useradd",
-            &[&["--system", "--gid", ETCD_USER][..], &no_login, &[ETCD_USER]].concat(),
-        )?;
-    }
-    Ok(())
-}
-
-fn remove_etcd_user() -> Result<()> {
-    if User::from_name(ETCD_USER)?.is_some() {
-        program::order("userdel", &[ETCD_USER])?;
-    }
-    if Group::from_name(ETCD_USER)?.is_some() {
-        program::order("groupdel", &[ETCD_USER])?;
-    }
-    Ok(())
 }
 
 impl fmt::Display for Change {
@@ -230,44 +134,63 @@ impl fmt::Display for Change {
         match self {
             Self::AddEtcdUser => write!(formatter, "add the user and group {ETCD_USER}"),
             Self::RemoveEtcdUser => write!(formatter, "remove the user and group {ETCD_USER}"),
-            Self::Folder { path, old: None, .. } => write!(formatter, "make the folder {path}"),
+            Self::Folder { path, old: None, .. } => write!(formatter, "create the folder {path}"),
             Self::Folder { path, new, .. } => write!(formatter, "set the owner and mode ({}) of {path}", new.mode),
-            Self::File { path, old, new, .. } => match (old, new) {
-                (_, Entry::Absent) => write!(formatter, "remove {path}"),
-                (_, Entry::Link { target }) => write!(formatter, "link {path} to {}", target.display()),
-                (Entry::Absent, _) => write!(formatter, "create {path}"),
-                (_, Entry::File { access, .. }) if old.content() == new.content() => {
-                    write!(formatter, "set the owner and mode ({}) of {path}", access.mode)
-                }
-                _ => write!(formatter, "change {path}"),
-            },
-            Self::CopyProgram { path, .. } => write!(formatter, "copy this program to {path}, for {TIMER}"),
+            Self::File { path, old, new, .. } => formatter.write_str(&describe_file_change(path, old, new)),
+            Self::CopyAgent { path, .. } => write!(formatter, "copy this program to {path}, for {TIMER}"),
             Self::RemoveFolder(path) => write!(formatter, "remove the folder {path}, if it is empty"),
-            Self::ReloadUnits => write!(formatter, "have systemd read its units again"),
-            Self::LoadModule(name) => write!(formatter, "load the module {name}"),
+            Self::DaemonReload => write!(formatter, "run `systemctl daemon-reload`"),
+            Self::LoadModule(name) => write!(formatter, "load the kernel module {name}"),
             Self::Sysctl { key, value } => write!(formatter, "set {} to {value}", dotted(key)),
             Self::HostName { old, new } => write!(formatter, "rename the host from {old} to {new}"),
-            Self::Swap { path, on } => write!(formatter, "turn the swap on {path} {}", if *on { "on" } else { "off" }),
+            Self::Swap { path, on: true } => write!(formatter, "turn on the swap area {path}"),
+            Self::Swap { path, on: false } => write!(formatter, "turn off the swap area {path}"),
             Self::Firewall {
                 site,
                 openings,
                 closes,
                 is_new,
             } => {
-                let (blocks, allows): (Vec<_>, Vec<_>) = openings.iter().partition(|it| it.part == Part::Exception);
-                let (for_blocks, for_allows) = match (closes, is_new) {
-                    (true, _) => ("remove", "stop allowing"),
-                    (false, true) => ("add", "allow"),
-                    (false, false) => ("add", "put in its place our rule to allow"),
-                };
-                let parts = [(for_blocks, blocks), (for_allows, allows)]
-                    .into_iter()
-                    .filter(|(_, list)| !list.is_empty());
-                let parts = parts.map(|(verb, list)| format!("{verb} {}", join(list, "; ")));
-                write!(formatter, "in {site}, {}", join(parts, ", and "))
+                let actions = describe_firewall_actions(openings, *closes, *is_new);
+                write!(formatter, "in {site}, {actions}")
             }
-            Self::RestartContainerd => write!(formatter, "restart containerd, and the kubelet of a joined node"),
-            Self::Timer { on } => write!(formatter, "{} {TIMER}", if *on { "start" } else { "stop" }),
+            Self::RestartContainerd => write!(formatter, "restart containerd, and the kubelet if it has joined"),
+            Self::SnapshotTimer { on: true } => write!(formatter, "start {TIMER}"),
+            Self::SnapshotTimer { on: false } => write!(formatter, "stop {TIMER}"),
         }
     }
+}
+
+fn describe_file_change(path: &str, old: &Entry, new: &Entry) -> String {
+    match new {
+        Entry::Absent => format!("remove {path}"),
+        Entry::Link { target } => format!("link {path} to {}", target.display()),
+        Entry::File { .. } if *old == Entry::Absent => format!("create {path}"),
+        Entry::File { access, .. } if old.content() == new.content() => {
+            format!("set the owner and mode ({}) of {path}", access.mode)
+        }
+        Entry::File { .. } => format!("change {path}"),
+    }
+}
+
+/// Describes what happens to the rules that block traffic, and then to those that allow it.
+fn describe_firewall_actions(openings: &[Opening], closes: bool, is_new: bool) -> String {
+    let (blocking, allowing): (Vec<_>, Vec<_>) = openings.iter().partition(|opening| opening.part == Part::Exception);
+
+    let mut actions = Vec::new();
+    if !blocking.is_empty() {
+        let verb = if closes { "remove" } else { "add" };
+        actions.push(format!("{verb} {}", join(blocking, "; ")));
+    }
+    if !allowing.is_empty() {
+        let verb = if closes {
+            "stop allowing"
+        } else if is_new {
+            "allow"
+        } else {
+            "reinsert joinwright's rule that allows"
+        };
+        actions.push(format!("{verb} {}", join(allowing, "; ")));
+    }
+    join(actions, ", and ")
 }

@@ -1,4 +1,4 @@
-//! The values that the running node has for the settings that it cannot take.
+//! Reads the values of the immutable settings that are in effect on this host: in the kubelet, the API server and etcd.
 
 use joinwright_model::immutable::{self, UNSET, Values};
 use joinwright_model::names::EtcdMode;
@@ -10,80 +10,94 @@ use crate::host::answers;
 use crate::host::systemd::flag;
 use crate::kube::kubeadm::static_pod;
 
-type Found = Vec<(&'static str, Option<String>)>;
+/// Immutable settings, and the fields of the kubelet's config that have their values.
+const KUBELET_FIELDS: [(&str, &str); 5] = [
+    (immutable::DNS_DOMAIN, "clusterDomain"),
+    (immutable::CLUSTER_DOMAIN, "clusterDomain"),
+    (immutable::CPU_MANAGER_POLICY, "cpuManagerPolicy"),
+    (immutable::MEMORY_MANAGER_POLICY, "memoryManagerPolicy"),
+    (immutable::STATIC_POD_PATH, "staticPodPath"),
+];
 
-/// What cannot be read is left out.
-pub fn values(facts: &Facts) -> Values {
-    let found = [of_kubelet(facts), of_api_server(), of_etcd(facts)]
-        .into_iter()
-        .flatten()
-        .flatten();
-    found
-        .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-        .collect()
+/// Immutable settings, and the flags of the API server that have their values.
+const API_SERVER_FLAGS: [(&str, &str); 2] = [
+    (immutable::ETCD_PREFIX, "etcd-prefix"),
+    (immutable::ENCRYPTION, "encryption-provider-config"),
+];
+
+/// Returns the values that are in effect. A setting that cannot be read is left out.
+pub fn read(facts: &Facts) -> Values {
+    let mut values = Values::new();
+    add_kubelet_values(facts, &mut values);
+    add_api_server_values(&mut values);
+    add_etcd_values(facts, &mut values);
+    values
 }
 
-fn of_kubelet(facts: &Facts) -> Option<Found> {
-    let kubelet = facts.kubelet().ok().filter(|kubelet| kubelet.config.is_mapping())?;
-    let field = |key, name: &str| {
-        let value = kubelet.config[name].as_str().or(immutable::default_of(key));
-        (key, value.map(str::to_owned))
+fn add_kubelet_values(facts: &Facts, values: &mut Values) {
+    let Ok(kubelet) = facts.kubelet() else {
+        return;
     };
-    // A kubelet that someone else set up may have only one of the node's addresses.
-    let is_set_up_by_us = facts
+    if !kubelet.config.is_mapping() {
+        return;
+    }
+
+    // Only a cluster that joinwright initialised has a founder. In an adopted cluster, `--node-ip` may have only one of
+    // the node's addresses.
+    let is_initialised_by_joinwright = facts
         .expected
         .plan()
         .is_some_and(|plan| plan.kubernetes.founder.is_some());
-    let node_ip = flag(&kubelet.command, "node-ip").filter(|_| is_set_up_by_us);
-    let version = facts.kubelet_version().ok().copied().flatten();
-    Some(vec![
-        (immutable::ADDRESS, node_ip.map(str::to_owned)),
-        (
-            immutable::KUBERNETES_VERSION,
-            version.map(|version| version.to_string()),
-        ),
-        (immutable::CGROUP_DRIVER, Some(kubelet.settings.cgroup_driver.clone())),
-        field(immutable::DNS_DOMAIN, "clusterDomain"),
-        field(immutable::CLUSTER_DOMAIN, "clusterDomain"),
-        field(immutable::CPU_MANAGER_POLICY, "cpuManagerPolicy"),
-        field(immutable::MEMORY_MANAGER_POLICY, "memoryManagerPolicy"),
-        field(immutable::STATIC_POD_PATH, "staticPodPath"),
-    ])
+    if is_initialised_by_joinwright && let Some(node_ip) = flag(&kubelet.command, "node-ip") {
+        insert(values, immutable::ADDRESS, node_ip);
+    }
+    if let Ok(Some(version)) = facts.kubelet_version() {
+        insert(values, immutable::KUBERNETES_VERSION, version);
+    }
+    insert(values, immutable::CGROUP_DRIVER, &kubelet.settings.cgroup_driver);
+    for (key, field) in KUBELET_FIELDS {
+        if let Some(value) = kubelet.config[field].as_str().or(immutable::default_of(key)) {
+            insert(values, key, value);
+        }
+    }
 }
 
-fn of_api_server() -> Option<Found> {
-    let command = static_pod("kube-apiserver").ok()??.words();
-    let of_flag = |key, name| {
-        (
-            key,
-            flag(&command, name).or(immutable::default_of(key)).map(str::to_owned),
-        )
+fn add_api_server_values(values: &mut Values) {
+    let Ok(Some(pod)) = static_pod("kube-apiserver") else {
+        return;
     };
-    Some(vec![
-        of_flag(immutable::ETCD_PREFIX, "etcd-prefix"),
-        of_flag(immutable::ENCRYPTION, "encryption-provider-config"),
-    ])
+    let command = pod.words();
+    for (key, flag_name) in API_SERVER_FLAGS {
+        if let Some(value) = flag(&command, flag_name).or(immutable::default_of(key)) {
+            insert(values, key, value);
+        }
+    }
 }
 
-fn of_etcd(facts: &Facts) -> Option<Found> {
-    let member = facts.etcd_settings().ok()?.as_ref()?;
-    let wal_dir = Some(member.config.text("wal-dir").unwrap_or(UNSET).to_owned());
-    Some(match &member.runner {
-        Runner::Pod(pod) if facts.expected.etcd.mode == EtcdMode::Stacked => {
-            let tag = pod.image.rsplit('/').next().and_then(Version::find_in);
-            vec![
-                (immutable::STACKED_WAL_DIR, wal_dir),
-                (immutable::STACKED_IMAGE_TAG, tag.map(|tag| tag.to_string())),
-            ]
+fn add_etcd_values(facts: &Facts, values: &mut Values) {
+    let Ok(Some(member)) = facts.etcd_settings() else {
+        return;
+    };
+    let wal_dir = member.config.text("wal-dir").unwrap_or(UNSET);
+
+    if let Runner::Pod(pod) = &member.runner
+        && facts.expected.etcd.mode == EtcdMode::Stacked
+    {
+        insert(values, immutable::STACKED_WAL_DIR, wal_dir);
+        let name_and_tag = pod.image.rsplit('/').next();
+        if let Some(version) = name_and_tag.and_then(Version::find_in) {
+            insert(values, immutable::STACKED_IMAGE_TAG, version);
         }
-        _ => {
-            let version = answers::ask("etcd", &["--version"], &[])
-                .ok()
-                .and_then(|said| Version::find_in(&said));
-            vec![
-                (immutable::ETCD_WAL_DIR, wal_dir),
-                (immutable::ETCD_VERSION, version.map(|it| it.to_string())),
-            ]
+    } else {
+        insert(values, immutable::ETCD_WAL_DIR, wal_dir);
+        if let Ok(output) = answers::ask("etcd", &["--version"], &[])
+            && let Some(version) = Version::find_in(&output)
+        {
+            insert(values, immutable::ETCD_VERSION, version);
         }
-    })
+    }
+}
+
+fn insert(values: &mut Values, key: &str, value: impl ToString) {
+    values.insert(key.to_owned(), value.to_string());
 }

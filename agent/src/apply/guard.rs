@@ -1,4 +1,4 @@
-//! When a bundle must not be applied.
+//! Refuses a bundle that is for another host, cluster or node name, or that is older than the installed one.
 
 use anyhow::{Result, bail};
 use joinwright_model::join;
@@ -6,107 +6,115 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 use joinwright_model::plan::Plan;
 
-use super::Options;
+use super::join_state::LocalJoinState;
+use super::options::Options;
 use crate::bundle::Bundle;
 use crate::etcd::local::stored_in;
 use crate::host::network::links::Links;
-use crate::kube::kubeadm::Kubeconfig;
 
-/// What this host is part of already, whichever cluster that is.
-pub struct Standing {
-    pub kubeconfig: Option<Kubeconfig>,
-    pub holds_etcd_data: bool,
-}
-
-impl Standing {
-    pub fn read(plan: &Plan) -> Result<Self> {
-        // Data that cannot be read is data all the same.
-        let holds_etcd_data = plan
-            .etcd
-            .data_dir
-            .as_ref()
-            .is_some_and(|folder| !matches!(stored_in(folder.as_str()), Ok(None)));
-        Ok(Self {
-            kubeconfig: Kubeconfig::of_kubelet()?,
-            holds_etcd_data,
-        })
-    }
-
-    pub fn has_joined(&self) -> bool {
-        self.kubeconfig.is_some() || self.holds_etcd_data
-    }
-}
-
-/// No flag overrides this: every file in a bundle is made for that address.
-pub fn is_this_host(plan: &Plan) -> Result<()> {
-    let (links, address, name) = (Links::read()?, plan.node.addresses.primary(), &plan.node.name);
+/// Fails unless this host has the primary address of the bundle's node.
+///
+/// `--force` does not override this, because every file in a bundle is made for that address.
+pub fn ensure_bundle_is_for_this_host(plan: &Plan) -> Result<()> {
+    let links = Links::read()?;
+    let name = &plan.node.name;
+    let address = plan.node.addresses.primary();
     if links.find(address).is_some() {
         return Ok(());
     }
-    let owner = plan
+
+    let matching_peer = plan
         .peers
         .iter()
         .find(|peer| links.find(peer.addresses.primary()).is_some());
-    let advice = owner.map_or("Check the cluster file.".to_owned(), |peer| {
-        format!("This host is {}: use that bundle.", peer.name)
-    });
-    let own = Some(join(links.describe_addresses(), ", "))
-        .filter(|own| !own.is_empty())
-        .unwrap_or("no address".to_owned());
-    bail!("the bundle is for {name} at {address}, and this host has {own}. {advice} Nothing was changed.")
-}
-
-pub fn refusals(bundle: &Bundle, installed: Option<&Bundle>, standing: &Standing) -> Vec<String> {
-    let (manifest, plan, mut reasons) = (&bundle.manifest, &bundle.manifest.plan, Vec::new());
-    match &standing.kubeconfig {
-        Some(kubeconfig) if !kubeconfig.trusts(&plan.kubernetes.ca_hash) => reasons.push(format!(
-            "{KUBELET_KUBECONFIG} shows that this host has joined another cluster, at {}; `kubeadm reset` leaves it",
-            kubeconfig.server
-        )),
-        Some(kubeconfig) => reasons.extend(
-            (kubeconfig.node_name().filter(|name| name != plan.node.name.as_str())).map(|name| {
-                format!(
-                    "this host has joined as {name}, and the bundle would rename it to {}",
-                    plan.node.name
-                )
-            }),
-        ),
-        None => {}
-    }
-    let is_of_this_cluster = |old: &Bundle| old.manifest.plan.kubernetes.ca_hash == plan.kubernetes.ca_hash;
-    if let (Some(folder), Some(planned), false) = (
-        &plan.etcd.data_dir,
-        &plan.etcd.founding_id,
-        installed.is_some_and(is_of_this_cluster),
-    ) && plan.etcd.mode == EtcdMode::Systemd
-        && let Ok(Some(stored)) = stored_in(folder.as_str()).map(|stored| stored.map(|stored| stored.cluster))
-        && stored.to_string() != *planned
-    {
-        reasons.push(format!(
-            "{folder} holds the data of another etcd cluster, {stored}; stop that etcd and move its data aside"
-        ));
-    }
-    let same_node = |old: &&Bundle| {
-        old.manifest.plan.kubernetes.ca_hash == plan.kubernetes.ca_hash && old.manifest.plan.node.name == plan.node.name
+    let advice = match matching_peer {
+        Some(peer) => format!("This host is {}: use that bundle.", peer.name),
+        None => format!("Check the address of {name} in the cluster file."),
     };
-    if let Some(newer) = installed
-        .filter(same_node)
-        .filter(|old| old.manifest.generation > manifest.generation)
-    {
-        let (ours, theirs) = (manifest.generation, newer.manifest.generation);
-        reasons.push(format!(
-            "the bundle is of generation {ours}, and this host has generation {theirs} already"
-        ));
+    let mut host_addresses = join(links.describe_addresses(), ", ");
+    if host_addresses.is_empty() {
+        host_addresses = "no address".to_owned();
     }
-    reasons
+    bail!("the bundle is for {name} at {address}, but this host has {host_addresses}. {advice} Nothing was changed.")
 }
 
-pub fn refuse(reasons: &[String], options: Options) -> Result<()> {
-    if reasons.is_empty() || options.force {
+/// Returns the reasons why `bundle` does not fit what this host has joined or installed. `--force` overrides them.
+pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &LocalJoinState) -> Vec<String> {
+    let plan = &bundle.manifest.plan;
+    let installed_for_same_cluster =
+        installed.filter(|installed| installed.manifest.plan.kubernetes.ca_hash == plan.kubernetes.ca_hash);
+
+    let mut refusals = Vec::new();
+    refusals.extend(kubelet_refusal(plan, join_state));
+    match installed_for_same_cluster {
+        Some(installed) => refusals.extend(older_bundle_refusal(bundle, installed)),
+        None => refusals.extend(etcd_data_refusal(plan)),
+    }
+    refusals
+}
+
+/// Returns a reason to refuse if the kubelet has joined another cluster, or this one under another name.
+fn kubelet_refusal(plan: &Plan, join_state: &LocalJoinState) -> Option<String> {
+    let kubeconfig = join_state.kubeconfig.as_ref()?;
+    if !kubeconfig.trusts(&plan.kubernetes.ca_hash) {
+        return Some(format!(
+            "{KUBELET_KUBECONFIG} shows that this host has joined another cluster, at {}; to leave that cluster, run \
+             `kubeadm reset` on this host",
+            kubeconfig.server
+        ));
+    }
+
+    let joined_name = kubeconfig.node_name()?;
+    if joined_name == plan.node.name.as_str() {
+        return None;
+    }
+    Some(format!(
+        "this host has joined as {joined_name}, and the bundle would rename it to {}",
+        plan.node.name
+    ))
+}
+
+/// Returns a reason to refuse if etcd is to run under systemd, and its data directory has another etcd cluster's data.
+fn etcd_data_refusal(plan: &Plan) -> Option<String> {
+    let data_dir = plan.etcd.data_dir.as_ref()?;
+    let expected_cluster_id = plan.etcd.founding_id.as_ref()?;
+    if plan.etcd.mode != EtcdMode::Systemd {
+        return None;
+    }
+    let Ok(Some(stored_ids)) = stored_in(data_dir.as_str()) else {
+        return None;
+    };
+
+    let cluster_id = stored_ids.cluster.to_string();
+    if cluster_id == *expected_cluster_id {
+        return None;
+    }
+    Some(format!(
+        "{data_dir} holds the data of another etcd cluster, {cluster_id}; stop that etcd and move its data aside"
+    ))
+}
+
+/// Returns a reason to refuse if `installed` is a newer bundle for the same node.
+fn older_bundle_refusal(bundle: &Bundle, installed: &Bundle) -> Option<String> {
+    let is_same_node = installed.manifest.plan.node.name == bundle.manifest.plan.node.name;
+    let generation = bundle.manifest.generation;
+    let installed_generation = installed.manifest.generation;
+    if is_same_node && installed_generation > generation {
+        return Some(format!(
+            "the bundle (generation {generation}) is older than the installed one (generation {installed_generation})"
+        ));
+    }
+    None
+}
+
+/// Fails with a list of `refusals`, unless there are none or `--force` is set.
+pub fn refuse_unless_forced(refusals: &[String], options: Options) -> Result<()> {
+    if refusals.is_empty() || options.force {
         return Ok(());
     }
     bail!(
-        "nothing was changed, because:\n  - {}\nIf that is meant, run `joinwright-agent apply` or `rollback` with --force.",
-        reasons.join("\n  - ")
+        "nothing was changed, because:\n  - {}\nTo go ahead anyway, run `joinwright-agent apply` or `rollback` with \
+         --force.",
+        refusals.join("\n  - ")
     )
 }

@@ -1,218 +1,165 @@
-//! The changes that put a bundle's files in place.
+//! Plans the changes that install a bundle's files, and that prepare etcd's user and data directory.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use joinwright_common::files::{folder_of, if_present, read_if_present};
-use joinwright_common::sha256_hex;
-use joinwright_common::x509::{Certificate, pem_block};
 use joinwright_model::bundle::{File, Kind, Mode, Owner};
 use joinwright_model::hosts::{find_block, with_block};
 use joinwright_model::names::Role;
-use joinwright_model::paths::{
-    BOOTSTRAP_TOKEN, CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES, PROXY, PROXY_DROP_IN,
-    REGISTRY_MIRRORS,
-};
-use joinwright_model::plan::TlsFiles;
-use time::OffsetDateTime;
+use joinwright_model::paths::{CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES};
 
-use super::guard::Standing;
-use super::{Change, Options, Work};
+use super::change::Change;
+use super::change_set::Work;
+use super::join_state::LocalJoinState;
+use super::options::Options;
+use super::{certificates, obsolete_files};
 use crate::bundle::{Bundle, INSTALLED};
-use crate::facts::Facts;
-use crate::facts::pki::public_key_of;
-use crate::facts::unneeded_keys::{Removal, UnneededKey};
 use crate::host::entry::{Access, Entry, Ownership};
 use crate::host::files;
 
-/// Returns the reasons to refuse.
+/// Plans to install the files of `bundle`, and to remove those that only `installed` has.
+///
+/// Returns the reasons to refuse, which `--force` overrides.
 pub fn plan(
     bundle: &Bundle,
     installed: Option<&Bundle>,
-    standing: &Standing,
+    join_state: &LocalJoinState,
     options: Options,
-    work: &mut Work,
+    change_set: &mut Work,
 ) -> Result<Vec<String>> {
-    let (manifest, mut replaced) = (&bundle.manifest, Vec::new());
-    if manifest.plan.node.roles.has(Role::Etcd) {
-        etcd_home(bundle, work)?;
+    let roles = &bundle.manifest.plan.node.roles;
+    if roles.has(Role::Etcd) {
+        plan_etcd_user_and_data_dir(bundle, change_set)?;
     }
-    // So that one kubeadm command, with --patches, is right for every node.
-    if manifest.plan.node.roles.runs_kubelet() {
-        work.make_folders(Path::new(KUBEADM_PATCHES));
+    // The folder exists even if it is empty, so that the same kubeadm command with --patches works on every node.
+    if roles.runs_kubelet() {
+        change_set.plan_folders(Path::new(KUBEADM_PATCHES));
     }
-    for file in &manifest.files {
-        let path = file.path.as_str();
-        let content = bundle.content(path).context("the bundle was not read whole")?;
-        if file.kind == Kind::Block {
-            block(path, content, work)?;
-            continue;
-        }
-        let own = read_if_present(Path::new(path))?.filter(|own| own != content);
-        let content = match own {
-            // Calico writes its own once it runs.
-            Some(_) if path == CALICO_CNI && standing.kubeconfig.is_some() => continue,
-            Some(own) if is_newer(bundle, file, &own) => {
-                work.notes
-                    .extend((file.kind != Kind::Key).then(|| format!("{path} is newer than the bundle's, and stays.")));
-                own
-            }
-            Some(own)
-                if file.kind == Kind::Authority && standing.has_joined() && public_key(&own) != public_key(content) =>
-            {
-                replaced.push(path);
-                content.to_vec()
-            }
-            _ => content.to_vec(),
-        };
-        work.put(
-            path,
-            file.kind,
-            Entry::File {
-                content,
-                access: Access::new(file.mode, file.owner),
-            },
-        )?;
+
+    let replaced_ca_files = plan_bundle_files(bundle, join_state, change_set)?;
+    if let Some(installed) = installed {
+        let keeps_files_in_use = join_state.has_joined() && !options.force;
+        obsolete_files::plan_dropped_files(bundle, installed, keeps_files_in_use, change_set)?;
     }
-    // An external etcd's credentials are named by the bundle, and not in it.
-    let TlsFiles { ca, cert, key } = &manifest.plan.etcd.client;
-    let is_used = |old: &File| {
-        manifest.file(old.path.as_str()).is_some() || [ca, cert, key].iter().any(|it| it.as_ref() == Some(&old.path))
-    };
-    for old in installed
-        .iter()
-        .flat_map(|old| &old.manifest.files)
-        .filter(|old| !is_used(old))
-    {
-        retire(old, standing.has_joined() && !options.force, work)?;
+    if join_state.holds_etcd_data && change_set.changes.iter().any(needs_etcd_restart) {
+        let note = "etcd keeps its old settings until it restarts. Restart one member at a time.";
+        change_set.notes.push(note.to_owned());
     }
-    let is_read_at_start = |change: &Change| matches!(change, Change::File { path, .. } if [ETCD_CONF, ETCD_UNIT, &format!("{ETCD_PKI}/ca.crt")].contains(&path.as_str()));
-    if standing.holds_etcd_data && work.changes.iter().any(is_read_at_start) {
-        work.notes
-            .push("etcd keeps its old settings until it restarts. Restart one member at a time.".to_owned());
+    change_set.put(INSTALLED, Kind::Config, Entry::public(bundle.json.to_vec()))?;
+
+    let mut refusals = Vec::new();
+    if !replaced_ca_files.is_empty() {
+        refusals.push(format!(
+            "this host has joined, and the bundle has different keys for {}",
+            replaced_ca_files.join(", ")
+        ));
     }
-    work.put(INSTALLED, Kind::Config, Entry::public(bundle.json.to_vec()))?;
-    Ok((!replaced.is_empty())
-        .then(|| {
-            format!(
-                "this host has joined, and the bundle has other keys for {}",
-                replaced.join(", ")
-            )
-        })
-        .into_iter()
-        .collect())
+    Ok(refusals)
 }
 
-fn etcd_home(bundle: &Bundle, work: &mut Work) -> Result<()> {
-    let wanted = Access::new(Mode::PRIVATE_FOLDER, Owner::Etcd);
-    if matches!(wanted.owner, Ownership::Named(_)) {
-        work.changes.push(Change::AddEtcdUser);
+/// Plans the user that etcd runs as, and its data directory. A directory that has data only gets a note.
+fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut Work) -> Result<()> {
+    let wanted_access = Access::new(Mode::PRIVATE_FOLDER, Owner::Etcd);
+    let is_user_missing = matches!(wanted_access.owner, Ownership::Named(_));
+    if is_user_missing {
+        change_set.changes.push(Change::AddEtcdUser);
     }
-    let Some(path) = bundle.manifest.plan.etcd.data_dir.as_ref().map(ToString::to_string) else {
+
+    let Some(data_dir) = &bundle.manifest.plan.etcd.data_dir else {
         return Ok(());
     };
-    let old = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot look at {path}"))?;
-    let old = old.as_ref().map(Access::of);
-    if old == Some(wanted) {
+    let path = data_dir.to_string();
+    let metadata = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot read {path}"))?;
+    let current_access = metadata.as_ref().map(Access::of);
+    if current_access == Some(wanted_access) {
         return Ok(());
     }
-    if files::names(&path)?.iter().all(|name| name == "lost+found") {
-        work.make_folders(folder_of(Path::new(&path)));
-        work.changes.push(Change::Folder { path, old, new: wanted });
+
+    let is_empty = files::names(&path)?.iter().all(|name| name == "lost+found");
+    if is_empty {
+        change_set.plan_folders(folder_of(Path::new(&path)));
+        change_set.changes.push(Change::Folder {
+            path,
+            old: current_access,
+            new: wanted_access,
+        });
     } else {
-        work.notes.push(format!(
+        change_set.notes.push(format!(
             "{path} holds data, and is left as it is. It should belong to the user etcd, with mode 0700."
         ));
     }
     Ok(())
 }
 
-fn block(path: &str, rendered: &[u8], work: &mut Work) -> Result<()> {
-    let block = find_block(rendered)?.with_context(|| format!("the bundle's {path} has no block"))?;
-    let path = files::real_path(path);
-    let old = Entry::read(&path)?;
-    let content = match old.content() {
-        Some(own) => with_block(own, &rendered[block])
-            .map_err(|invalid| anyhow!("cannot edit {path}: {invalid} Nothing was changed."))?,
-        None => rendered.to_vec(),
-    };
-    work.put(&path, Kind::Block, old.edited(content))
-}
-
-/// Of a certificate, a private key or a public key.
-fn public_key(pem: &[u8]) -> Option<Vec<u8>> {
-    let of_certificate = Certificate::from_pem(pem).map(|certificate| certificate.public_key);
-    of_certificate
-        .or_else(|_| public_key_of(pem))
-        .or_else(|_| pem_block(pem, "PUBLIC KEY").map(|block| block.into_contents()))
-        .ok()
-}
-
-/// Whether the host's version is a valid, later issue of the bundle's. A certificate and its key stay or go together.
-fn is_newer(bundle: &Bundle, file: &File, own: &[u8]) -> bool {
-    let path = Path::new(file.path.as_str());
-    let bundled = |path: &Path| Certificate::from_pem(bundle.content(path.to_str()?)?).ok();
-    let on_host = |ending: &str| read_if_present(&path.with_extension(ending)).ok().flatten();
-    let compare = || match file.kind {
-        Kind::Authority => {
-            let (ours, theirs) = (Certificate::from_pem(own).ok()?, bundled(path)?);
-            Some(ours.public_key == theirs.public_key && ours.not_after > theirs.not_after)
+/// Plans each file of the bundle. If the host has joined, returns the paths of the CA files that would get another key.
+fn plan_bundle_files<'a>(
+    bundle: &'a Bundle,
+    join_state: &LocalJoinState,
+    change_set: &mut Work,
+) -> Result<Vec<&'a str>> {
+    let mut replaced_ca_files = Vec::new();
+    for file in &bundle.manifest.files {
+        let path = file.path.as_str();
+        let bundle_content = bundle
+            .content(path)
+            .with_context(|| format!("the bundle was opened without the content of {path}"))?;
+        if file.kind == Kind::Block {
+            plan_block(path, bundle_content, change_set)?;
+            continue;
         }
-        Kind::Certificate | Kind::Key => {
-            let (ours, theirs) = (
-                Certificate::from_pem(&on_host("crt")?).ok()?,
-                bundled(&path.with_extension("crt"))?,
-            );
-            let does_the_same = ours.alt_names == theirs.alt_names
-                && ours.common_name == theirs.common_name
-                && bundled(&path.with_file_name("ca.crt")).is_some_and(|ca| ours.is_issued_by(&ca));
-            let is_usable =
-                ours.is_valid_at(OffsetDateTime::now_utc()) && public_key_of(&on_host("key")?).ok()? == ours.public_key;
-            Some(
-                does_the_same && is_usable && (ours.not_before, ours.not_after) > (theirs.not_before, theirs.not_after),
-            )
+
+        let mut content = bundle_content.to_vec();
+        if let Some(host_content) = read_if_present(Path::new(path))?
+            && host_content != bundle_content
+        {
+            // Calico writes its own version of this file once it runs.
+            if path == CALICO_CNI && join_state.has_kubelet_joined() {
+                continue;
+            }
+            if certificates::is_newer_on_host(bundle, file, &host_content) {
+                note_newer_file(file, change_set);
+                content = host_content;
+            } else if file.kind == Kind::Authority
+                && join_state.has_joined()
+                && !certificates::have_same_public_key(&host_content, bundle_content)
+            {
+                replaced_ca_files.push(path);
+            }
         }
-        _ => None,
-    };
-    compare().unwrap_or(false)
-}
 
-pub fn delete_unneeded_keys(facts: &Facts, work: &mut Work) -> Result<()> {
-    let keys = facts.unneeded_keys()?.iter().filter(|key| key.removal == Removal::Safe);
-    for UnneededKey { path, .. } in keys {
-        // What was planned for it as a file that has left the bundle.
-        work.changes
-            .retain(|change| !matches!(change, Change::File { path: retired, .. } if retired == path));
-        work.notes.retain(|note| !note.starts_with(&format!("{path} ")));
-        work.put(path, Kind::Key, Entry::Absent)?;
+        let access = Access::new(file.mode, file.owner);
+        change_set.put(path, file.kind, Entry::File { content, access })?;
     }
-    Ok(())
+    Ok(replaced_ca_files)
 }
 
-/// Whether a joined node goes on without it.
-pub fn is_dispensable(path: &str) -> bool {
-    [BOOTSTRAP_TOKEN, KUBEADM_PATCHES, REGISTRY_MIRRORS, PROXY, PROXY_DROP_IN]
-        .iter()
-        .any(|own| Path::new(path).starts_with(own))
-        || super::snapshot_timer::is_its_file(path)
-}
-
-/// Removes a file that only the last bundle had.
-fn retire(file: &File, spare_what_runs: bool, work: &mut Work) -> Result<()> {
-    let path = file.path.as_str();
-    let Some(content) = read_if_present(Path::new(path))? else {
-        return Ok(());
-    };
-    if sha256_hex(&content) != file.sha256 {
-        work.notes.push(format!(
-            "{path} is no longer in the bundle. It stays, because someone has changed it."
-        ));
-    } else if spare_what_runs && !is_dispensable(path) {
-        work.notes.push(format!(
-            "{path} is no longer in the bundle. It stays, because the node may be using it."
-        ));
-    } else {
-        work.put(path, file.kind, Entry::Absent)?;
+/// Tells the user that the host's version of a file is kept. A key gets no note, because its certificate has one.
+fn note_newer_file(file: &File, change_set: &mut Work) {
+    if file.kind != Kind::Key {
+        let note = format!("{} is newer than the bundle's, and is kept.", file.path);
+        change_set.notes.push(note);
     }
-    Ok(())
+}
+
+/// Plans joinwright's block in a file that is shared with the administrator, such as /etc/hosts.
+fn plan_block(path: &str, bundle_content: &[u8], change_set: &mut Work) -> Result<()> {
+    let block = find_block(bundle_content)?.with_context(|| format!("the bundle's {path} has no joinwright block"))?;
+    let real_path = files::real_path(path);
+    let host_file = Entry::read(&real_path)?;
+
+    let content = match host_file.content() {
+        Some(host_content) => with_block(host_content, &bundle_content[block])
+            .map_err(|error| anyhow!("cannot edit {real_path}: {error} Nothing was changed."))?,
+        None => bundle_content.to_vec(),
+    };
+    change_set.put(&real_path, Kind::Block, host_file.edited(content))
+}
+
+/// Whether the change is to a file that etcd only reads when it starts.
+fn needs_etcd_restart(change: &Change) -> bool {
+    let Change::File { path, .. } = change else {
+        return false;
+    };
+    path == ETCD_CONF || path == ETCD_UNIT || *path == format!("{ETCD_PKI}/ca.crt")
 }

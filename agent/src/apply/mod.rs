@@ -1,156 +1,148 @@
-//! Making the host agree with a bundle, as a transaction: plan every change, log how to undo it, then make it.
+//! `apply` and `rollback`: make the host agree with a bundle, and undo that.
+//!
+//! An apply is a transaction. It first plans every change, then writes how to undo them to the undo log, and only then
+//! makes them. So a refusal leaves the host untouched, and an interrupted run can be finished or rolled back.
 
+/// Refuses to take over an etcd member that would not work with the bundle's files.
 mod adoption;
-mod change;
+/// Compares the certificates and keys on the host with the bundle's.
+mod certificates;
+/// One change to the host.
+pub mod change;
+/// The changes and notes that planning collects.
+pub mod change_set;
+/// Finds the running etcd members and control planes that a bundle drops.
+mod dropped_servers;
+/// Reads the values of the immutable settings that are in effect on the host.
 mod effective_values;
+/// Plans the firewall rules.
 mod firewall;
+/// Plans the fixes to the host's own settings, such as sysctls and swap.
 mod fixes;
+/// Refuses a bundle that is for another host or cluster, or is older than the installed one.
 mod guard;
+/// Refuses a bundle that changes an immutable setting.
 mod immutable;
+/// Plans the installation of the bundle's files.
 mod install;
+/// Whether this host has joined a cluster.
+mod join_state;
+/// Plans the removal of files and keys that the host does not need any more.
+mod obsolete_files;
+/// The flags of `apply` and `rollback`.
+mod options;
+/// Installs containerd, Kubernetes and etcd, for `bootstrap`.
 pub mod packages;
+/// Makes the planned changes.
+mod perform;
+/// Plans the systemd timer for etcd's snapshots.
 mod snapshot_timer;
+/// Plans a rollback from an undo log.
 mod undo;
+/// Records in the undo log how to undo a change.
 mod undo_record;
 
 use anyhow::{Context, Result};
 
+pub use change::Change; //@moved
+pub use change_set::Work; //@moved
+use join_state::LocalJoinState;
+pub use options::Options;
+
 use crate::bundle::Bundle;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
-use crate::host::entry;
-use crate::host::progress::fail_point;
-use crate::host::systemd;
 use crate::host::turn;
-use crate::state::history;
-use crate::state::log;
-use crate::state::log::Log;
-pub use change::Change;
-pub use guard::Standing;
+use crate::state::log::UndoLog;
+use crate::state::pruning;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
-    pub dry_run: bool,
-    pub force: bool,
-    pub restart_runtime: bool,
-    /// The caller goes on to install the agent.
-    pub is_part_of_bootstrap: bool,
-}
-
-/// What is to be done, in order, and what is left to the user.
-#[derive(Default)]
-pub struct Work {
-    pub changes: Vec<Change>,
-    pub notes: Vec<String>,
-}
-
-impl Work {
-    pub fn diff(&self) -> String {
-        self.changes.iter().map(Change::diff).collect()
-    }
-
-    /// Puts the changes in the order of their stages. `resumed` work may have been cut off before its reload.
-    fn finish(&mut self, resumed: bool) {
-        if systemd::is_running() && (resumed || self.changes.iter().any(Change::concerns_systemd)) {
-            self.changes.push(Change::ReloadUnits);
-        }
-        self.changes.sort_by_key(Change::stage);
-    }
-}
-
-fn perform(changes: &[Change]) -> Result<()> {
-    for (step, change) in changes.iter().enumerate() {
-        fail_point(step);
-        change.perform()?;
-        ::log::info!("{change}");
-    }
-    fail_point(changes.len());
-    Ok(())
-}
-
-/// Replaces a file's content outside any transaction. Its owner and mode stay.
-pub fn edit_now(path: &str, content: Vec<u8>) -> Result<()> {
-    entry::Entry::read(path)?.edited(content).write(path.as_ref())
-}
-
+/// Makes the host agree with `bundle`. Returns the changes that it made, or would make in a dry run.
 pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
-    guard::is_this_host(&bundle.manifest.plan)?;
-    let _turn = turn::take(options.dry_run)?;
-    // Applying a bundle is how a damaged copy of the last one is mended.
+    guard::ensure_bundle_is_for_this_host(&bundle.manifest.plan)?;
+    let _lock = turn::take(options.dry_run)?;
+    // An installed bundle that cannot be read is ignored, because `apply` is the way to replace it.
     let installed = Bundle::installed().ok().flatten();
-    let standing = Standing::read(&bundle.manifest.plan)?;
-    let overridden = immutable::refuse(&bundle, installed.as_ref(), &standing, options)?;
-    let mut work = Work {
-        notes: overridden,
-        ..Work::default()
-    };
-    let refusals = [
-        guard::refusals(&bundle, installed.as_ref(), &standing),
-        adoption::refusals(&bundle, installed.as_ref())?,
-        install::plan(&bundle, installed.as_ref(), &standing, options, &mut work)?,
-    ];
-    guard::refuse(&refusals.concat(), options)?;
-    let (facts, mut log) = (
-        Facts::new(Expected::from_bundle(bundle, None)),
-        Log::unfinished_or_new()?,
-    );
-    install::delete_unneeded_keys(&facts, &mut work)?;
-    fixes::plan(&facts, &standing, options, &mut work)?;
-    firewall::plan(&facts, &log.firewall_added, options.force, &mut work);
-    snapshot_timer::enable(facts.expected.etcd.snapshots.is_some(), &mut work)?;
-    if facts.expected.etcd.snapshots.is_some() && !options.is_part_of_bootstrap {
-        snapshot_timer::provide_program(&mut work)?;
-    }
-    snapshot_timer::follow(&mut work)?;
+    let join_state = LocalJoinState::read(&bundle.manifest.plan)?;
 
-    // Its new settings may be in place already, with only the restart missing.
-    let is_planned = work
+    let mut change_set = Work::default();
+    let override_notes = immutable::refuse_unsafe_changes(&bundle, installed.as_ref(), &join_state, options)?;
+    change_set.notes.extend(override_notes);
+
+    let mut refusals = guard::find_refusals(&bundle, installed.as_ref(), &join_state);
+    refusals.extend(adoption::find_refusals(&bundle, installed.as_ref())?);
+    let install_refusals = install::plan(&bundle, installed.as_ref(), &join_state, options, &mut change_set)?;
+    refusals.extend(install_refusals);
+    guard::refuse_unless_forced(&refusals, options)?;
+
+    let facts = Facts::new(Expected::from_bundle(bundle, None));
+    let mut undo_log = UndoLog::resume_or_create()?;
+    obsolete_files::plan_unneeded_keys(&facts, &mut change_set)?;
+    fixes::plan(&facts, &join_state, options, &mut change_set)?;
+    firewall::plan(&facts, &undo_log.firewall_added, options.force, &mut change_set);
+    snapshot_timer::plan(facts.expected.etcd.snapshots.is_some(), options, &mut change_set)?;
+    plan_missed_containerd_restart(&undo_log, &join_state, &mut change_set);
+    change_set.finish_planning(undo_log.is_unfinished());
+
+    if options.dry_run {
+        return Ok(change_set);
+    }
+    if !change_set.changes.is_empty() || undo_log.is_unfinished() {
+        record_and_perform(&change_set.changes, &mut undo_log)?;
+    }
+    pruning::prune();
+    Ok(change_set)
+}
+
+/// Plans the restart of containerd again if an interrupted apply had planned it, and the kubelet has not joined.
+///
+/// That apply may have written containerd's new settings already, and then nothing else shows that a restart is due.
+fn plan_missed_containerd_restart(undo_log: &UndoLog, join_state: &LocalJoinState, change_set: &mut Work) {
+    let may_have_been_missed = undo_log.is_unfinished() && undo_log.restarted_containerd;
+    let is_planned = change_set
         .changes
         .iter()
         .any(|change| matches!(change, Change::RestartContainerd));
-    if log.is_resumed() && log.restarted_containerd && !is_planned && standing.kubeconfig.is_none() {
-        work.changes.push(Change::RestartContainerd);
+    if may_have_been_missed && !is_planned && !join_state.has_kubelet_joined() {
+        change_set.changes.push(Change::RestartContainerd);
     }
-
-    work.finish(log.is_resumed());
-    if options.dry_run || (work.changes.is_empty() && !log.is_resumed()) {
-        if !options.dry_run {
-            log::prune();
-        }
-        return Ok(work);
-    }
-    work.changes.iter().try_for_each(|change| log.record(change))?;
-    log.save().context("nothing was changed")?;
-    perform(&work.changes)
-        .context("the apply stopped part way; run it again to finish, or run `joinwright-agent rollback`")?;
-    log.close()?;
-    Ok(work)
 }
 
+/// Saves how to undo all of `changes`, then makes them, and then closes the undo log.
+fn record_and_perform(changes: &[Change], undo_log: &mut UndoLog) -> Result<()> {
+    for change in changes {
+        undo_record::record(undo_log, change)?;
+    }
+    undo_log.save().context("nothing was changed")?;
+    perform::perform_all(changes)
+        .context("the apply stopped part way; run it again to finish, or run `joinwright-agent rollback`")?;
+    undo_log.close()
+}
+
+/// Undoes the last apply that changed something. Returns the changes that it made, or would make in a dry run.
 pub fn rollback(options: Options) -> Result<Work> {
-    let _turn = turn::take(options.dry_run)?;
-    let Some(mut log) = Log::latest()? else {
-        return Ok(Work::default());
+    let _lock = turn::take(options.dry_run)?;
+    let mut change_set = Work::default();
+    let Some(mut undo_log) = UndoLog::latest()? else {
+        return Ok(change_set);
     };
-    let mut work = Work::default();
-    let refusals = undo::plan(&log, &mut work)?;
-    guard::refuse(&refusals, options)?;
-    if let Some(earlier) = history::bundle_before(&log) {
-        let standing = Standing::read(&earlier.manifest.plan)?;
-        work.notes.extend(immutable::refuse(
-            &earlier,
-            Bundle::installed().ok().flatten().as_ref(),
-            &standing,
-            options,
-        )?);
+
+    let refusals = undo::plan(&undo_log, &mut change_set)?;
+    guard::refuse_unless_forced(&refusals, options)?;
+    // Going back to the previous bundle must not change an immutable setting either.
+    if let Some(previous) = undo_log.previous_bundle() {
+        let join_state = LocalJoinState::read(&previous.manifest.plan)?;
+        let installed = Bundle::installed().ok().flatten();
+        let override_notes = immutable::refuse_unsafe_changes(&previous, installed.as_ref(), &join_state, options)?;
+        change_set.notes.extend(override_notes);
     }
-    snapshot_timer::follow(&mut work)?;
-    work.finish(log.is_resumed());
+    snapshot_timer::plan_start_or_stop(&mut change_set)?;
+    change_set.finish_planning(undo_log.is_unfinished());
+
     if !options.dry_run {
-        log.reopen()?;
-        log.clear_staged_files();
-        perform(&work.changes).context("the rollback stopped part way; run it again to finish")?;
-        log.remove()?;
+        undo_log.reopen()?;
+        undo_log.remove_staged_files();
+        perform::perform_all(&change_set.changes).context("the rollback stopped part way; run it again to finish")?;
+        undo_log.delete()?;
     }
-    Ok(work)
+    Ok(change_set)
 }

@@ -1,60 +1,82 @@
-//! The timer that takes snapshots of etcd.
+//! Plans the changes that enable and start, or disable and stop, the systemd timer for etcd's snapshots.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use joinwright_model::bundle::Kind;
 use joinwright_model::paths::{AGENT_PROGRAMS, SNAPSHOT_SERVICE, SNAPSHOT_TIMER, SPARE_AGENT_FOLDER};
 
-use super::{Change, Work};
+use super::change::Change;
+use super::change_set::Work;
+use super::options::Options;
 use crate::etcd::snapshot::TIMER;
 use crate::host::entry::Entry;
 use crate::host::{files, systemd};
 
-/// What `systemctl enable` would make. As a plain change of a file, it is logged and undone like any other.
-const LINK: &str = "/etc/systemd/system/timers.target.wants/joinwright-etcd-snapshot.timer";
+/// The link that `systemctl enable` would create. It is planned as a file, so that it is undone like any other.
+const ENABLE_LINK: &str = "/etc/systemd/system/timers.target.wants/joinwright-etcd-snapshot.timer";
 
-/// The node does not run on these, so they may go at any time.
-pub fn is_its_file(path: &str) -> bool {
-    [SNAPSHOT_SERVICE, SNAPSHOT_TIMER, LINK].contains(&path)
+/// Whether this is one of the timer's files. The node does not depend on them, so they may be removed at any time.
+pub fn is_timer_file(path: &str) -> bool {
+    [SNAPSHOT_SERVICE, SNAPSHOT_TIMER, ENABLE_LINK].contains(&path)
 }
 
-pub fn enable(is_wanted: bool, work: &mut Work) -> Result<()> {
-    work.put(
-        LINK,
-        Kind::Config,
-        if is_wanted {
-            Entry::Link {
-                target: SNAPSHOT_TIMER.into(),
-            }
-        } else {
-            Entry::Absent
-        },
-    )
+/// Plans to enable and start the timer if `is_wanted`, and otherwise to disable and stop it.
+pub fn plan(is_wanted: bool, options: Options, change_set: &mut Work) -> Result<()> {
+    let link = if is_wanted {
+        Entry::Link {
+            target: SNAPSHOT_TIMER.into(),
+        }
+    } else {
+        Entry::Absent
+    };
+    change_set.put(ENABLE_LINK, Kind::Config, link)?;
+
+    if is_wanted && !options.is_part_of_bootstrap {
+        plan_agent_copy(change_set)?;
+    }
+    plan_start_or_stop(change_set)
 }
 
-/// Whoever runs `apply` from a download folder has not installed the program that the timer starts.
-pub fn provide_program(work: &mut Work) -> Result<()> {
+/// Plans a copy of this program for the timer to run, unless the agent is installed.
+///
+/// It is not installed if someone runs `apply` from a download folder.
+fn plan_agent_copy(change_set: &mut Work) -> Result<()> {
     if AGENT_PROGRAMS.iter().any(|path| Path::new(path).exists()) {
         return Ok(());
     }
+
     let path = format!("{SPARE_AGENT_FOLDER}/joinwright-agent");
-    let own = std::fs::read("/proc/self/exe").context("cannot read this program")?;
-    if !std::fs::read(&path).is_ok_and(|copy| copy == own) {
-        work.changes.push(Change::CopyProgram { path, content: own });
+    let content = fs::read("/proc/self/exe").context("cannot read this program's own executable")?;
+    let is_up_to_date = fs::read(&path).is_ok_and(|copy| copy == content);
+    if !is_up_to_date {
+        change_set.changes.push(Change::CopyAgent { path, content });
     }
     Ok(())
 }
 
-/// Has it run exactly if it will be enabled after `work`.
-pub fn follow(work: &mut Work) -> Result<()> {
-    let planned = work.changes.iter().find_map(|change| match change {
-        Change::File { path, new, .. } if path == LINK => Some(*new != Entry::Absent),
-        _ => None,
-    });
-    let on = planned.map_or_else(|| files::exists(LINK), Ok)?;
-    if systemd::is_running() && systemd::units(&[TIMER])?.iter().any(|unit| unit.is_active() != on) {
-        work.changes.push(Change::Timer { on });
+/// Plans to start or stop the timer, so that it runs if and only if it is enabled after the planned changes.
+pub fn plan_start_or_stop(change_set: &mut Work) -> Result<()> {
+    let should_run = will_be_enabled(change_set)?;
+    if !systemd::is_running() {
+        return Ok(());
+    }
+
+    let units = systemd::units(&[TIMER])?;
+    if units.iter().any(|unit| unit.is_active() != should_run) {
+        change_set.changes.push(Change::SnapshotTimer { on: should_run });
     }
     Ok(())
+}
+
+fn will_be_enabled(change_set: &Work) -> Result<bool> {
+    for change in &change_set.changes {
+        if let Change::File { path, new, .. } = change
+            && path == ENABLE_LINK
+        {
+            return Ok(*new != Entry::Absent);
+        }
+    }
+    files::exists(ENABLE_LINK)
 }

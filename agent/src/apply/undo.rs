@@ -1,4 +1,4 @@
-//! The changes that take the host back to what a log recorded.
+//! Plans a rollback: the changes that take the host back to the state in an undo log.
 
 use std::path::Path;
 
@@ -8,157 +8,220 @@ use joinwright_model::bundle::Kind;
 use joinwright_model::hosts::find_block;
 use joinwright_model::paths::{ETCD_CONF, ETCD_UNIT, KUBEADM, KUBEADM_REJOIN};
 
-use super::firewall::{LEDGER, with_our_old_lines};
-use super::guard::Standing;
-use super::{Change, Work};
+use super::change::Change;
+use super::change_set::Work;
+use super::firewall::with_our_old_lines;
+use super::join_state::LocalJoinState;
+use super::obsolete_files;
 use crate::bundle::{Bundle, INSTALLED};
 use crate::facts::sysctl::live;
+use crate::firewall::system::ledger::LEDGER;
 use crate::host::entry::{Access, Entry};
 use crate::host::files;
 use crate::kube::kubeadm::Kubeconfig;
-use crate::state::log::{FileRecord, Log};
+use crate::state::log::{FileRecord, UndoLog};
 
-/// Returns the reasons to refuse.
-pub fn plan(log: &Log, work: &mut Work) -> Result<Vec<String>> {
-    let mut reasons = Vec::new();
-    for path in &log.removed_keys {
-        if !files::exists(path)? {
-            reasons.push(format!(
-                "the key {path} was removed, and no copy was kept; a bundle that has it restores it"
-            ));
-        }
-    }
-    for record in log.files.iter().rev() {
-        let now = Entry::read(&record.path)?;
-        let is_ours = record.written.contains(&now.fingerprint()) || now.fingerprint() == record.before.fingerprint();
-        let restored = if is_ours {
-            Some(record.before.clone())
-        } else {
-            with_old_part(record, &now)
-        };
-        if restored.is_none() && now != Entry::Absent {
-            reasons.push(format!(
-                "{} has been changed since the apply, and that change would be lost",
-                record.path
-            ));
-        }
-        work.put(
-            &record.path,
-            record.kind,
-            restored.unwrap_or_else(|| record.before.clone()),
-        )?;
-    }
-    for record in log.folders.iter().rev() {
-        let now = if_present(Path::new(&record.path).metadata())?.as_ref().map(Access::of);
-        match record.before {
-            None if now.is_some() => work.changes.push(Change::RemoveFolder(record.path.clone())),
-            Some(new) if now.is_some_and(|now| now != new) => work.changes.push(Change::Folder {
-                path: record.path.clone(),
-                old: now,
-                new,
-            }),
-            _ => {}
-        }
-    }
-    live_values(log, work)?;
-    work.open_and_close(log.firewall_removed.iter(), log.firewall_added.iter(), |_| false);
+/// How many changes the refusal for a joined node names. It only counts the others.
+const MAX_NAMED_CHANGES: usize = 3;
 
-    let standing = Bundle::installed()
-        .ok()
-        .flatten()
-        .map(|bundle| Standing::read(&bundle.manifest.plan))
-        .transpose()?;
-    let holds_etcd_data = standing.is_some_and(|standing| standing.holds_etcd_data);
-    if log.added_etcd_user && !holds_etcd_data {
-        work.changes.push(Change::RemoveEtcdUser);
+/// Plans to undo what `undo_log` records. Returns the reasons to refuse, which `--force` overrides.
+pub fn plan(undo_log: &UndoLog, change_set: &mut Work) -> Result<Vec<String>> {
+    let mut refusals = removed_key_refusals(undo_log)?;
+    refusals.extend(plan_files(undo_log, change_set)?);
+    plan_folders(undo_log, change_set)?;
+    plan_sysctls(undo_log, change_set)?;
+    plan_host_name(undo_log, change_set)?;
+    plan_swap(undo_log, change_set)?;
+    if undo_log.restarted_containerd {
+        change_set.changes.push(Change::RestartContainerd);
+    }
+
+    let rules_to_restore = undo_log.firewall_removed.iter();
+    let rules_to_remove = undo_log.firewall_added.iter();
+    let is_new = |_: &_| false;
+    change_set.open_and_close(rules_to_restore, rules_to_remove, is_new);
+
+    let holds_etcd_data = match Bundle::installed() {
+        Ok(Some(installed)) => LocalJoinState::read(&installed.manifest.plan)?.holds_etcd_data,
+        _ => false,
+    };
+    if undo_log.added_etcd_user && !holds_etcd_data {
+        change_set.changes.push(Change::RemoveEtcdUser);
     }
     if holds_etcd_data || Kubeconfig::of_kubelet()?.is_some() {
-        let needed: Vec<_> = work
-            .changes
-            .iter()
-            .filter(|change| !spares_a_running_node(change))
-            .map(ToString::to_string)
-            .collect();
-        let more = if needed.len() > 3 {
-            format!(", and {} more", needed.len() - 3)
-        } else {
-            String::new()
+        refusals.extend(joined_node_refusal(&change_set.changes));
+    }
+    Ok(refusals)
+}
+
+/// Returns a reason to refuse for each private key that the rollback cannot restore.
+fn removed_key_refusals(undo_log: &UndoLog) -> Result<Vec<String>> {
+    let mut refusals = Vec::new();
+    for path in &undo_log.removed_keys {
+        if !files::exists(path)? {
+            refusals.push(format!(
+                "the key {path} was removed, and no copy was kept; to restore it, deliver a bundle that has it"
+            ));
+        }
+    }
+    Ok(refusals)
+}
+
+/// Plans to restore the files. Returns a reason to refuse for each file in which a later edit would be lost.
+fn plan_files(undo_log: &UndoLog, change_set: &mut Work) -> Result<Vec<String>> {
+    let mut refusals = Vec::new();
+    for record in undo_log.files.iter().rev() {
+        let path = &record.path;
+        let current = Entry::read(path)?;
+        let restored = restore_without_losing_edits(record, &current);
+        if restored.is_none() && current != Entry::Absent {
+            refusals.push(format!(
+                "{path} has been changed since the apply, and that change would be lost"
+            ));
+        }
+        change_set.put(path, record.kind, restored.unwrap_or_else(|| record.before.clone()))?;
+    }
+    Ok(refusals)
+}
+
+/// Returns the file without the apply's changes, or `None` if those cannot be separated from someone's later edit.
+fn restore_without_losing_edits(record: &FileRecord, current: &Entry) -> Option<Entry> {
+    let fingerprint = current.fingerprint();
+    let is_unedited = record.written.contains(&fingerprint) || fingerprint == record.before.fingerprint();
+    if is_unedited {
+        return Some(record.before.clone());
+    }
+
+    // If joinwright only owns a block or some firewall rules in the file, it restores those and keeps the rest.
+    let current_content = current.content()?;
+    let old_content = record.before.content().unwrap_or_default();
+    let restored_content = if record.kind == Kind::Block {
+        restore_block(current_content, old_content)?
+    } else {
+        with_our_old_lines(current_content, old_content)?
+    };
+    Some(current.edited(restored_content))
+}
+
+/// Replaces joinwright's block in `current` with the one in `old`. Returns `None` if either block is malformed.
+fn restore_block(current: &[u8], old: &[u8]) -> Option<Vec<u8>> {
+    let end_of_file = current.len()..current.len();
+    let current_range = find_block(current).ok()?.unwrap_or(end_of_file);
+    let old_block = match find_block(old).ok()? {
+        Some(old_range) => &old[old_range],
+        None => &[],
+    };
+    let before_block = &current[..current_range.start];
+    let after_block = &current[current_range.end..];
+    Some([before_block, old_block, after_block].concat())
+}
+
+/// Plans to remove the folders that the apply created, and to restore the owner and mode of the others.
+fn plan_folders(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
+    for record in undo_log.folders.iter().rev() {
+        let Some(metadata) = if_present(Path::new(&record.path).metadata())? else {
+            continue;
         };
-        reasons.extend((!needed.is_empty()).then(|| {
-            format!(
-                "this host has joined, and it would {}{more}",
-                needed[..needed.len().min(3)].join(", ")
-            )
-        }));
-    }
-    Ok(reasons)
-}
-
-/// Others may have edited the rest of a file in which we only own a block, or some firewall rules.
-fn with_old_part(record: &FileRecord, now: &Entry) -> Option<Entry> {
-    let (current, before) = (now.content()?, record.before.content().unwrap_or_default());
-    if record.kind != Kind::Block {
-        return with_our_old_lines(current, before).map(|content| now.edited(content));
-    }
-    let ours = find_block(current).ok()?.unwrap_or(current.len()..current.len());
-    let old = find_block(before).ok()?.map_or(&[][..], |block| &before[block]);
-    Some(now.edited([&current[..ours.start], old, &current[ours.end..]].concat()))
-}
-
-fn live_values(log: &Log, work: &mut Work) -> Result<()> {
-    let mut differs = false;
-    for (key, value) in &log.sysctls {
-        differs |= live(key)?.is_some_and(|now| now != *value);
-    }
-    // All or none, because setting a global value changes those after it.
-    work.changes.extend(
-        log.sysctls
-            .iter()
-            .filter(|_| differs)
-            .map(|(key, value)| Change::Sysctl {
-                key: key.clone(),
-                value: value.clone(),
+        let current_access = Access::of(&metadata);
+        match record.before {
+            None => change_set.changes.push(Change::RemoveFolder(record.path.clone())),
+            Some(old_access) if old_access != current_access => change_set.changes.push(Change::Folder {
+                path: record.path.clone(),
+                old: Some(current_access),
+                new: old_access,
             }),
-    );
-    let now = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    work.changes.extend(
-        log.host_name
-            .clone()
-            .filter(|name| *name != now)
-            .map(|new| Change::HostName { old: now, new }),
-    );
-    let in_use = files::text("/proc/swaps")?
-        .unwrap_or_default()
-        .text
-        .replace("\\040", " ");
-    for path in &log.swap_areas {
-        if files::exists(path)? && !in_use.lines().any(|line| line.starts_with(&format!("{path} "))) {
-            work.changes.push(Change::Swap {
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Plans to restore all recorded sysctls if any differs, because setting a global value changes those after it.
+fn plan_sysctls(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
+    let mut any_differs = false;
+    for (key, old_value) in &undo_log.sysctls {
+        if live(key)?.is_some_and(|value| value != *old_value) {
+            any_differs = true;
+        }
+    }
+    if !any_differs {
+        return Ok(());
+    }
+
+    for (key, old_value) in &undo_log.sysctls {
+        change_set.changes.push(Change::Sysctl {
+            key: key.clone(),
+            value: old_value.clone(),
+        });
+    }
+    Ok(())
+}
+
+fn plan_host_name(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
+    let current_name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    if let Some(recorded_name) = &undo_log.host_name
+        && *recorded_name != current_name
+    {
+        change_set.changes.push(Change::HostName {
+            old: current_name,
+            new: recorded_name.clone(),
+        });
+    }
+    Ok(())
+}
+
+/// Plans to turn on the swap areas that the apply turned off, if they still exist and are still off.
+fn plan_swap(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
+    let proc_swaps = files::text("/proc/swaps")?.unwrap_or_default();
+    // The kernel writes a space in a path as `\040`.
+    let active_areas = proc_swaps.text.replace("\\040", " ");
+
+    for path in &undo_log.swap_areas {
+        let is_active = active_areas.lines().any(|line| line.starts_with(&format!("{path} ")));
+        if files::exists(path)? && !is_active {
+            change_set.changes.push(Change::Swap {
                 path: path.clone(),
                 on: true,
             });
         }
     }
-    if log.restarted_containerd {
-        work.changes.push(Change::RestartContainerd);
-    }
     Ok(())
 }
 
-/// Whether a joined node goes on as it is, also after a reboot.
-fn spares_a_running_node(change: &Change) -> bool {
+/// Returns a reason to refuse if any of `changes` could break a joined node.
+fn joined_node_refusal(changes: &[Change]) -> Option<String> {
+    let unsafe_changes: Vec<_> = changes
+        .iter()
+        .filter(|change| !is_safe_on_joined_node(change))
+        .collect();
+    if unsafe_changes.is_empty() {
+        return None;
+    }
+
+    let mut list = joinwright_model::join(unsafe_changes.iter().take(MAX_NAMED_CHANGES), ", ");
+    if unsafe_changes.len() > MAX_NAMED_CHANGES {
+        list += &format!(", and {} more", unsafe_changes.len() - MAX_NAMED_CHANGES);
+    }
+    Some(format!("this host has joined, and the rollback would {list}"))
+}
+
+/// Whether a joined node keeps working after this change, also after a reboot.
+fn is_safe_on_joined_node(change: &Change) -> bool {
     match change {
-        Change::File {
-            kind: Kind::Block | Kind::Token,
-            ..
-        }
-        | Change::RemoveFolder(_)
-        | Change::Firewall { closes: false, .. } => true,
-        Change::File { path, .. } if super::install::is_dispensable(path) => true,
-        Change::File { path, new, .. } => {
-            let only_for_the_join = [INSTALLED, LEDGER, KUBEADM, KUBEADM_REJOIN].contains(&path.as_str());
-            only_for_the_join || ([ETCD_CONF, ETCD_UNIT].contains(&path.as_str()) && new.content().is_some())
-        }
+        Change::File { path, kind, new, .. } => is_safe_file_change(path, *kind, new),
+        Change::RemoveFolder(_) | Change::Firewall { closes: false, .. } => true,
         _ => false,
     }
+}
+
+fn is_safe_file_change(path: &str, kind: Kind, new: &Entry) -> bool {
+    if matches!(kind, Kind::Block | Kind::Token) || obsolete_files::is_non_essential(path) {
+        return true;
+    }
+    // These are the agent's own records, and kubeadm's configs for the join.
+    if [INSTALLED, LEDGER, KUBEADM, KUBEADM_REJOIN].contains(&path) {
+        return true;
+    }
+    // etcd's config and unit may go back to an earlier version, but must not be removed.
+    [ETCD_CONF, ETCD_UNIT].contains(&path) && new.content().is_some()
 }

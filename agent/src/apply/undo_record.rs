@@ -1,92 +1,119 @@
 //! Records in the undo log how to undo each change.
+//!
+//! The first record of a file, folder or setting is kept. When an interrupted apply is resumed, a second record would
+//! describe the half-finished state, and not the state before the apply.
 
 use anyhow::Result;
-use joinwright_model::paths::STATE;
+use joinwright_model::bundle::Kind;
+use joinwright_model::paths::{ETCD_USER, STATE};
+use nix::unistd::User;
 
-use super::Change;
-use super::firewall::Placed;
+use super::change::Change;
 use crate::facts::sysctl::live;
+use crate::firewall::rules::site::Placed;
+use crate::host::entry::{Access, Entry};
 use crate::host::files;
 use crate::host::sysctl::IP_FORWARD;
-use crate::state::log::{FileRecord, FolderRecord, Log};
+use crate::state::log::{FileRecord, FolderRecord, UndoLog};
 
-impl Log {
-    /// The first record of a thing stays: a later one would describe our own half-done work.
-    pub fn record(&mut self, change: &Change) -> Result<()> {
-        match change {
-            Change::File { path, kind, old, new } => match self.files.iter_mut().find(|record| record.path == *path) {
-                Some(record) => {
-                    record.written.retain(|earlier| *earlier != new.fingerprint());
-                    record.written.push(new.fingerprint());
-                }
-                None => self.files.push(FileRecord {
-                    path: path.clone(),
-                    kind: *kind,
-                    before: old.clone(),
-                    written: vec![new.fingerprint()],
-                }),
-            },
-            // The logs live in the state folder, so it stays.
-            Change::Folder { path, old, .. }
-                if path != STATE && self.folders.iter().all(|record| record.path != *path) =>
-            {
-                self.folders.push(FolderRecord {
-                    path: path.clone(),
-                    before: *old,
-                });
-            }
-            Change::Sysctl { key, .. } => {
-                for key in affected_by(key)? {
-                    if self.sysctls.iter().all(|(recorded, _)| *recorded != key) {
-                        self.sysctls.extend(live(&key)?.map(|value| (key, value)));
-                    }
-                }
-            }
-            Change::HostName { old, .. } => drop(self.host_name.get_or_insert_with(|| old.clone())),
-            Change::Swap { path, .. } if !self.swap_areas.contains(path) => self.swap_areas.push(path.clone()),
-            Change::AddEtcdUser => {
-                self.added_etcd_user |= nix::unistd::User::from_name(joinwright_model::paths::ETCD_USER)?.is_none()
-            }
-            Change::RestartContainerd => self.restarted_containerd = true,
-            Change::Firewall {
-                site,
-                openings,
-                closes,
-                is_new,
-            } if *closes || *is_new => {
-                for placed in openings.iter().map(|opening| Placed {
+const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
+
+/// Adds to `undo_log` what is needed to undo `change`, which has not been made yet. It does not save the log.
+pub fn record(undo_log: &mut UndoLog, change: &Change) -> Result<()> {
+    match change {
+        Change::File { path, kind, old, new } => record_file(undo_log, path, *kind, old, new),
+        Change::Folder { path, old, .. } => record_folder(undo_log, path, *old),
+        Change::Sysctl { key, .. } => record_sysctl(undo_log, key)?,
+        Change::HostName { old, .. } if undo_log.host_name.is_none() => undo_log.host_name = Some(old.clone()),
+        Change::Swap { path, .. } if !undo_log.swap_areas.contains(path) => undo_log.swap_areas.push(path.clone()),
+        Change::AddEtcdUser => undo_log.added_etcd_user |= User::from_name(ETCD_USER)?.is_none(),
+        Change::RestartContainerd => undo_log.restarted_containerd = true,
+        // A rule that is only reinserted was there before the apply, so there is nothing to undo.
+        Change::Firewall {
+            site,
+            openings,
+            closes,
+            is_new,
+        } if *closes || *is_new => {
+            for opening in openings {
+                let rule = Placed {
                     site: site.clone(),
                     opening: opening.clone(),
-                }) {
-                    if !self.firewall_added.contains(&placed) && !self.firewall_removed.contains(&placed) {
-                        if *closes {
-                            &mut self.firewall_removed
-                        } else {
-                            &mut self.firewall_added
-                        }
-                        .push(placed);
-                    }
-                }
+                };
+                record_firewall_rule(undo_log, rule, *closes);
             }
-            _ => {}
         }
-        Ok(())
+        _ => {}
+    }
+    Ok(())
+}
+
+fn record_file(undo_log: &mut UndoLog, path: &str, kind: Kind, old: &Entry, new: &Entry) {
+    let fingerprint = new.fingerprint();
+    match undo_log.files.iter_mut().find(|record| record.path == path) {
+        Some(record) => {
+            record.written.retain(|earlier| *earlier != fingerprint);
+            record.written.push(fingerprint);
+        }
+        None => undo_log.files.push(FileRecord {
+            path: path.to_owned(),
+            kind,
+            before: old.clone(),
+            written: vec![fingerprint],
+        }),
     }
 }
 
-/// `key`, then the values that the kernel changes with it.
-fn affected_by(key: &str) -> Result<Vec<String>> {
-    let (folder, extra) = match key {
-        IP_FORWARD => ("net/ipv4/conf", Some("net/ipv4/conf/all/accept_redirects".to_owned())),
-        "net/ipv6/conf/all/forwarding" => ("net/ipv6/conf", None),
-        _ => return Ok(vec![key.to_owned()]),
-    };
-    let interfaces = files::names(&format!("/proc/sys/{folder}"))?
+fn record_folder(undo_log: &mut UndoLog, path: &str, old_access: Option<Access>) {
+    // A rollback leaves the agent's state folder, because the undo logs are in it.
+    if path == STATE || undo_log.folders.iter().any(|record| record.path == path) {
+        return;
+    }
+    undo_log.folders.push(FolderRecord {
+        path: path.to_owned(),
+        before: old_access,
+    });
+}
+
+fn record_sysctl(undo_log: &mut UndoLog, changed_key: &str) -> Result<()> {
+    for key in affected_sysctls(changed_key)? {
+        let is_recorded = undo_log.sysctls.iter().any(|(recorded_key, _)| *recorded_key == key);
+        if !is_recorded && let Some(value) = live(&key)? {
+            undo_log.sysctls.push((key, value));
+        }
+    }
+    Ok(())
+}
+
+/// Returns `key`, followed by the sysctls that the kernel changes along with it.
+fn affected_sysctls(key: &str) -> Result<Vec<String>> {
+    let mut keys = vec![key.to_owned()];
+    if key == IP_FORWARD {
+        keys.extend(per_interface_forwarding_keys("net/ipv4/conf")?);
+        keys.push("net/ipv4/conf/all/accept_redirects".to_owned());
+    } else if key == IPV6_FORWARDING {
+        keys.extend(per_interface_forwarding_keys("net/ipv6/conf")?);
+    }
+    Ok(keys)
+}
+
+/// Returns the `forwarding` key of each interface in `conf_folder`, and of `default`.
+fn per_interface_forwarding_keys(conf_folder: &str) -> Result<Vec<String>> {
+    let names = files::names(&format!("/proc/sys/{conf_folder}"))?;
+    Ok(names
         .into_iter()
-        .filter(|name| name != "all");
-    Ok([key.to_owned()]
-        .into_iter()
-        .chain(interfaces.map(|name| format!("{folder}/{name}/forwarding")))
-        .chain(extra)
+        .filter(|name| name != "all")
+        .map(|name| format!("{conf_folder}/{name}/forwarding"))
         .collect())
+}
+
+fn record_firewall_rule(undo_log: &mut UndoLog, rule: Placed, is_removed: bool) {
+    if undo_log.firewall_added.contains(&rule) || undo_log.firewall_removed.contains(&rule) {
+        return;
+    }
+    if is_removed {
+        undo_log.firewall_removed.push(rule);
+    } else {
+        undo_log.firewall_added.push(rule);
+    }
 }

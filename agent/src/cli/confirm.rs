@@ -1,14 +1,16 @@
-//! Showing a plan, and asking.
+//! Shows the plan of a disruptive command, and asks the user to confirm it.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, stdin};
 
 use anyhow::{Result, bail};
 use joinwright_common::exit::bad_input;
 use joinwright_common::output::{Output, tell};
 
+/// The flags of a command that asks before it changes anything.
 #[derive(clap::Args)]
+//@rename ConfirmationFlags
 pub struct Consent {
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     pub yes: bool,
     /// Show the plan, and change nothing
@@ -18,22 +20,23 @@ pub struct Consent {
     pub output: Output,
 }
 
-pub fn confirm(plan: &str, yes: bool) -> Result<()> {
+/// Prints `plan` to stderr, and fails unless the user confirms it. With `assume_yes`, it does not ask.
+pub fn confirm(plan: &str, assume_yes: bool) -> Result<()> {
     tell(plan);
-    if yes {
+    if assume_yes {
         return Ok(());
     }
-    if !std::io::stdin().is_terminal() {
+    if !stdin().is_terminal() {
         return Err(bad_input(
-            "nothing was changed, because there is no terminal to ask at. Pass --yes",
+            "nothing was changed, because there is no terminal on which to ask for confirmation. Pass --yes",
         ));
     }
+
     tell("Go ahead? [y/N]");
     let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-        Ok(())
-    } else {
-        bail!("nothing was changed")
+    stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => bail!("nothing was changed"),
     }
 }

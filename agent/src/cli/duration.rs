@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+/// Longer durations are cut to this, so that adding one to the current time cannot overflow.
+const MAX_DURATION: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// Parses a number of seconds, or a duration with units such as `90s` or `5m`.
+//@rename parse_duration
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().map(Duration::from_secs);
-    let time = seconds
-        .or_else(|_| humantime::parse_duration(text))
-        .map_err(|_| "write a time such as 90s or 5m")?;
-    // A deadline is added to the clock, which must not overflow.
-    Ok(time.min(Duration::from_secs(u32::MAX.into())))
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => humantime::parse_duration(text).map_err(|_| "write a duration such as 90s or 5m")?,
+    };
+    Ok(parsed.min(MAX_DURATION))
 }

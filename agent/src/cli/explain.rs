@@ -1,54 +1,75 @@
+//! The command `explain`, which lists the checks, or says why a check exists and how to fix a failure.
+
 use anyhow::Result;
 use joinwright_common::exit::Exit;
 use joinwright_common::output::{Output, table, versioned};
 use joinwright_common::report_text::Style;
 use joinwright_model::join;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::checks;
-use crate::checks::{Check, Selector};
+use crate::checks::{self, Check, Selector};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A check or a family [default: list them all]
+    /// A check's id, or a family of checks such as etcd [default: list all checks]
     id: Option<Selector>,
     #[command(flatten)]
     pub output: Output,
 }
 
-fn runs(check: &Check) -> String {
-    if check.preconditions.is_empty() {
-        "on every host".to_owned()
-    } else {
-        join(check.preconditions.iter().map(|needs| needs.describe()), ", ")
-    }
+/// Prints the selected checks in full, or a table of all checks if none is selected.
+pub fn run(arguments: &Arguments) -> Result<Exit> {
+    let selected: Vec<_> = checks::all()
+        .filter(|check| arguments.id.is_none_or(|selector| selector.picks(check)))
+        .collect();
+
+    let json_checks: Vec<_> = selected.iter().copied().map(to_json).collect();
+    let json = versioned(json!({ "checks": json_checks }));
+    arguments.output.result(&json, || match arguments.id {
+        Some(_) => join(selected.iter().copied().map(format_in_full), "\n"),
+        None => format_titles(&selected),
+    })?;
+    Ok(Exit::Fine)
 }
 
-pub fn run(Arguments { id, output }: &Arguments) -> Result<Exit> {
-    let chosen: Vec<_> = checks::all()
-        .filter(|check| id.is_none_or(|id| id.picks(check)))
+fn to_json(check: &Check) -> Value {
+    json!({
+        "id": check.id,
+        "title": check.title,
+        "why": check.why,
+        // Scripts rely on this field's name.
+        "mend": check.fix,
+        "runs": describe_when_it_runs(check),
+    })
+}
+
+fn format_titles(checks: &[&Check]) -> String {
+    let rows: Vec<_> = checks
+        .iter()
+        .map(|check| [check.id.to_owned(), check.title.to_owned()])
         .collect();
+    table(&rows)
+}
+
+fn format_in_full(check: &Check) -> String {
     let style = Style::of_stdout();
-    let in_full = |check: &&Check| {
-        let parts = [("Why:  ", check.why), ("Mend: ", check.fix), ("Runs: ", &runs(check))];
-        style.paragraph("", &format!("{}: {}", check.id, check.title))
-            + "\n"
-            + &join(parts.map(|(lead, text)| style.paragraph(lead, text)), "")
-    };
-    let text = || match id {
-        Some(_) => join(chosen.iter().map(in_full), "\n"),
-        None => table(
-            &chosen
-                .iter()
-                .map(|check| [check.id.to_owned(), check.title.to_owned()])
-                .collect::<Vec<_>>(),
-        ),
-    };
-    let entry = |check: &&Check| json!({"id": check.id, "title": check.title, "why": check.why, "mend": check.fix, "runs": runs(check)});
-    output
-        .result(
-            &versioned(json!({"checks": chosen.iter().map(entry).collect::<Vec<_>>()})),
-            text,
-        )
-        .map(|()| Exit::Fine)
+    let mut text = style.paragraph("", &format!("{}: {}", check.id, check.title));
+    text += "\n";
+    text += &style.paragraph("Why:  ", check.why);
+    // The fix may be a numbered list, whose steps each keep their own line.
+    for (index, line) in check.fix.lines().enumerate() {
+        let label = if index == 0 { "Fix:  " } else { "      " };
+        text += &style.paragraph(label, line);
+    }
+    text += &style.paragraph("Runs: ", &describe_when_it_runs(check));
+    text
+}
+
+/// Returns a phrase that completes "It runs ...".
+fn describe_when_it_runs(check: &Check) -> String {
+    if check.preconditions.is_empty() {
+        return "on every host".to_owned();
+    }
+    let phrases = check.preconditions.iter().map(|precondition| precondition.describe());
+    join(phrases, ", ")
 }

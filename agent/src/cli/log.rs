@@ -1,12 +1,13 @@
-//! Where log lines go.
+//! Sets up the logger, which sends log messages to the systemd journal or to the terminal.
 
 use joinwright_common::output::tell;
 use log::{LevelFilter, Metadata, Record};
 use systemd_journal_logger::{JournalLog, connected_to_journal};
 
-struct Terminal;
+/// Prints each message to stderr.
+struct StderrLogger;
 
-impl log::Log for Terminal {
+impl log::Log for StderrLogger {
     fn enabled(&self, _: &Metadata<'_>) -> bool {
         true
     }
@@ -18,17 +19,22 @@ impl log::Log for Terminal {
     fn flush(&self) {}
 }
 
-/// So that each change is on record where an administrator looks. A host may have no journal.
+/// Logs to the journal, so that an administrator can find each change there. Without a journal, nothing is logged.
+//@rename log_to_journal
 pub fn to_journal() {
-    if JournalLog::new().is_ok_and(|journal| journal.install().is_ok()) {
+    if let Ok(journal) = JournalLog::new()
+        && journal.install().is_ok()
+    {
         log::set_max_level(LevelFilter::Info);
     }
 }
 
+/// Logs to the journal if the program runs as a systemd service, and otherwise to stderr.
+//@rename log_to_journal_or_stderr
 pub fn to_journal_or_terminal() {
     if connected_to_journal() {
         to_journal();
-    } else if log::set_logger(&Terminal).is_ok() {
+    } else if log::set_logger(&StderrLogger).is_ok() {
         log::set_max_level(LevelFilter::Info);
     }
 }

@@ -1,16 +1,31 @@
-//! The command line.
+//! The command line: parses the arguments, and runs the command.
 
+/// The command `apply`.
 pub mod apply;
+/// The command `bootstrap`.
 pub mod bootstrap;
+/// Prints the changes that a command made or would make.
+pub mod change_report;
+/// The command `check`.
 pub mod check;
+/// Asks the user to confirm a plan.
 pub mod confirm;
+/// The command `diagnose`.
 pub mod diagnose;
+/// Parses durations such as `90s`.
 pub mod duration;
+/// The `etcd` commands.
 pub mod etcd;
+/// The command `explain`.
 pub mod explain;
+/// The commands `node remove` and `reset`.
 pub mod leave;
+/// Sends log messages to the journal or the terminal.
+//@rename logging
 pub mod log;
+/// The command `rollback`.
 pub mod rollback;
+/// The command `run`, which is the systemd service.
 pub mod run;
 
 use std::process::ExitCode;
@@ -30,7 +45,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Install packages, apply a bundle, check, start etcd and run kubeadm; on all nodes, in any order
+    /// Set up this host and join it: install packages and the bundle, check, start etcd and run kubeadm. Run it on
+    /// every node, in any order
     Bootstrap(bootstrap::Arguments),
     /// Find what would stop this host from joining, or from staying joined; changes nothing
     Check(check::Arguments),
@@ -38,31 +54,32 @@ enum Command {
     Apply(apply::Arguments),
     /// Undo the last apply
     Rollback(rollback::Arguments),
-    /// Keep checking, and answer the other nodes' agents; this is the systemd service
+    /// Run the checks continuously, and reply to the other nodes' agents; this is the systemd service
     Run(run::Arguments),
-    /// Show, back up and mend etcd
+    /// Show etcd's status, take snapshots, and repair its membership
     #[command(subcommand)]
     Etcd(etcd::Command),
     /// Take another node out of the cluster
     #[command(subcommand)]
     Node(leave::NodeCommand),
-    /// Undo this host's join, and clear what it left
+    /// Undo this host's join, and clean up what the join left behind
     Reset(leave::Reset),
-    /// Say why a check exists, and how to mend a failure
+    /// Say why a check exists, and how to fix a failure
     Explain(explain::Arguments),
-    /// Read a log, and say what its messages mean and which check confirms that
+    /// Read a log, explain its messages, and name the checks that confirm each cause
     Diagnose(diagnose::Arguments),
     #[command(flatten)]
     Manual(manual::Command),
 }
 
+/// Runs the command that the program's arguments name, and returns the exit code.
 pub fn main() -> ExitCode {
-    let code = dispatch(Cli::parse().command);
+    let exit_code = run_command(Cli::parse().command);
     crate::host::runtime::drain();
-    code
+    exit_code
 }
 
-fn dispatch(command: Command) -> ExitCode {
+fn run_command(command: Command) -> ExitCode {
     match command {
         Command::Bootstrap(arguments) => arguments.output.finish(bootstrap::run(&arguments)),
         Command::Node(leave::NodeCommand::Remove(arguments)) => {

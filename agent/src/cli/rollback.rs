@@ -1,29 +1,34 @@
+//! The command `rollback`, which undoes the last `apply` that changed something.
+
 use anyhow::Result;
 use joinwright_common::exit::Exit;
 use joinwright_common::output::Output;
 
-use super::apply::report;
-use crate::apply;
-use crate::apply::Options;
+use super::change_report::print_change_set;
+use crate::apply::{self, Options};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Show what would change, with secrets hidden, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also take from a joined node what it needs, and overwrite later edits
+    /// Roll back even if that removes something that a joined node needs, or overwrites later edits
     #[arg(long)]
     force: bool,
     #[command(flatten)]
     pub output: Output,
 }
 
-pub fn run(&Arguments { dry_run, force, output }: &Arguments) -> Result<Exit> {
+/// Rolls back, and prints the changes.
+pub fn run(arguments: &Arguments) -> Result<Exit> {
     let options = Options {
-        dry_run,
-        force,
+        dry_run: arguments.dry_run,
+        force: arguments.force,
         ..Options::default()
     };
     super::log::to_journal();
-    report(&apply::rollback(options)?, options, output, "there is nothing to undo")
+
+    let change_set = apply::rollback(options)?;
+    let no_change_reason = "there is nothing to undo";
+    print_change_set(&change_set, arguments.dry_run, arguments.output, no_change_reason)
 }

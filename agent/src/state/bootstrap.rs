@@ -1,4 +1,6 @@
-//! What `bootstrap` has begun here and not finished. Only this tells its own leftovers from anyone else's.
+//! Records which steps of `bootstrap` have begun on this host and not finished.
+//!
+//! Only this record lets `bootstrap` tell what its own interrupted run left behind from what someone else set up.
 
 use std::path::Path;
 
@@ -8,46 +10,64 @@ use joinwright_model::bundle::Mode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
+use crate::host::stored;
+
+/// The file in which `InProgress` is stored.
+//@rename IN_PROGRESS_PATH
 pub const PATH: &str = "/var/lib/joinwright/bootstrap.json";
-/// The result of the last `bootstrap`.
+/// The file with the result of the last `bootstrap`.
+//@rename RESULT_PATH
 pub const RESULT: &str = "/var/lib/joinwright/result.json";
 const FORMAT: u32 = 1;
 
+/// How this host becomes part of a Kubernetes or etcd cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+//@rename Operation
 pub enum Begun {
+    /// Initialising a new cluster.
+    #[serde(rename = "founding")]
+    //@rename Init
     Founding,
+    /// Joining an existing cluster.
+    #[serde(rename = "joining")]
+    //@rename Join
     Joining,
 }
 
+/// The operations that `bootstrap` has begun and not finished.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InProgress {
     format: u32,
+    /// Identifies the cluster that the operations are for.
     ca_hash: String,
-    /// The member under systemd.
+    /// The start of the etcd member that runs under systemd.
     pub etcd: Option<Begun>,
+    /// `kubeadm init` or `kubeadm join`.
     pub kubeadm: Option<Begun>,
 }
 
 impl InProgress {
-    /// What was begun for another cluster is not this one's to finish.
+    /// Reads the operations in progress for the bundle's cluster. Those for another cluster are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
-        let stored = crate::host::stored::read::<Self>(PATH, FORMAT)?;
-        let ca_hash = plan.kubernetes.ca_hash.clone();
-        Ok(stored.filter(|it| it.ca_hash == ca_hash).unwrap_or(Self {
-            format: FORMAT,
-            ca_hash,
-            etcd: None,
-            kubeadm: None,
-        }))
+        let ca_hash = &plan.kubernetes.ca_hash;
+        match stored::read::<Self>(PATH, FORMAT)? {
+            Some(record) if record.ca_hash == *ca_hash => Ok(record),
+            _ => Ok(Self {
+                format: FORMAT,
+                ca_hash: ca_hash.clone(),
+                etcd: None,
+                kubeadm: None,
+            }),
+        }
     }
 
+    /// Writes the record, or deletes it if nothing is in progress.
     pub fn save(&self) -> Result<()> {
-        match (self.etcd, self.kubeadm) {
-            (None, None) => durable::remove(Path::new(PATH)),
-            _ => durable::write(Path::new(PATH), &serde_json::to_vec_pretty(self)?, Mode::PUBLIC, None),
+        if self.etcd.is_none() && self.kubeadm.is_none() {
+            return durable::remove(Path::new(PATH));
         }
+        durable::write(Path::new(PATH), &serde_json::to_vec_pretty(self)?, Mode::PUBLIC, None)
     }
 }
 
@@ -56,12 +76,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_opens() {
-        let stored: InProgress =
-            crate::host::stored::parse(include_bytes!("../../tests/stored/bootstrap-1.json"), FORMAT).unwrap();
-        assert_eq!(
-            (stored.etcd, stored.kubeadm),
-            (Some(Begun::Founding), Some(Begun::Joining))
-        );
+    fn a_record_of_format_1_can_be_read() {
+        let json = include_bytes!("../../tests/stored/bootstrap-1.json");
+        let record: InProgress = stored::parse(json, FORMAT).unwrap();
+        assert_eq!(record.etcd, Some(Begun::Founding));
+        assert_eq!(record.kubeadm, Some(Begun::Joining));
     }
 }

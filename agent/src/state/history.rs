@@ -1,4 +1,6 @@
-//! What is known of the bundles that were installed here before.
+//! Remembers the etcd data directories of the bundles that were installed earlier, which may still have etcd's data.
+//!
+//! The undo logs contain those bundles. Before a log is deleted, its bundle's directory is saved in a separate file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -8,66 +10,60 @@ use joinwright_common::durable;
 use joinwright_model::bundle::Mode;
 use serde::{Deserialize, Serialize};
 
-use super::log::Log;
-use crate::bundle::{Bundle, INSTALLED};
+use super::log::UndoLog;
 use crate::host::stored;
 
-const DATA_DIRS: &str = "/var/lib/joinwright/etcd-data-dirs.json";
+const PATH: &str = "/var/lib/joinwright/etcd-data-dirs.json";
 const FORMAT: u32 = 1;
 
-/// etcd's data directories in the bundles whose undo logs have been deleted. They may still hold a member's data.
+/// The etcd data directories of earlier bundles.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct DataDirs {
+struct DataDirHistory {
     format: u32,
+    /// The directories of each cluster, by the hash of its CA.
     by_ca_hash: BTreeMap<String, BTreeSet<String>>,
 }
 
-impl DataDirs {
+impl DataDirHistory {
     fn read() -> Result<Self> {
-        Ok(stored::read(DATA_DIRS, FORMAT)?.unwrap_or(Self {
+        Ok(stored::read(PATH, FORMAT)?.unwrap_or(Self {
             format: FORMAT,
             ..Self::default()
         }))
     }
 
-    /// Returns whether any was new.
-    fn add(&mut self, logs: &[Log]) -> bool {
-        let mut has_grown = false;
-        for bundle in logs.iter().filter_map(bundle_before) {
-            let plan = &bundle.manifest.plan;
-            if let Some(folder) = &plan.etcd.data_dir {
-                let folders = self.by_ca_hash.entry(plan.kubernetes.ca_hash.clone()).or_default();
-                has_grown |= folders.insert(folder.to_string());
-            }
-        }
-        has_grown
+    /// Adds the data directory of the bundle that the log's apply replaced. Returns whether it was new.
+    fn add(&mut self, undo_log: &UndoLog) -> bool {
+        let Some(bundle) = undo_log.previous_bundle() else {
+            return false;
+        };
+        let plan = &bundle.manifest.plan;
+        let Some(data_dir) = &plan.etcd.data_dir else {
+            return false;
+        };
+        let data_dirs = self.by_ca_hash.entry(plan.kubernetes.ca_hash.clone()).or_default();
+        data_dirs.insert(data_dir.to_string())
     }
 }
 
-/// The one that this log's apply replaced.
-pub fn bundle_before(log: &Log) -> Option<Bundle> {
-    let record = log.files.iter().find(|record| record.path == INSTALLED)?;
-    Bundle::without_files(record.before.content()?).ok()
-}
-
-/// Saves the data directories that these logs name, before the logs are deleted.
-pub fn keep_data_dirs(logs: &[Log]) -> Result<()> {
-    let mut known = DataDirs::read()?;
-    if known.add(logs) {
-        durable::write(
-            Path::new(DATA_DIRS),
-            &serde_json::to_vec_pretty(&known)?,
-            Mode::PUBLIC,
-            None,
-        )?;
+/// Saves the data directory from an undo log that is about to be deleted. `undo_log` is `None` if it is unreadable.
+pub fn save_data_dir(undo_log: Option<&UndoLog>) -> Result<()> {
+    let mut history = DataDirHistory::read()?;
+    if let Some(undo_log) = undo_log
+        && history.add(undo_log)
+    {
+        let json = serde_json::to_vec_pretty(&history)?;
+        durable::write(Path::new(PATH), &json, Mode::PUBLIC, None)?;
     }
     Ok(())
 }
 
-/// etcd's data directories in the earlier bundles of the cluster with this CA. A record that cannot be read is left out.
+/// Returns the etcd data directories in the earlier bundles of the cluster with this CA. Unreadable files are skipped.
 pub fn earlier_data_dirs(ca_hash: &str) -> BTreeSet<String> {
-    let mut known = DataDirs::read().unwrap_or_default();
-    known.add(&Log::all_readable());
-    known.by_ca_hash.remove(ca_hash).unwrap_or_default()
+    let mut history = DataDirHistory::read().unwrap_or_default();
+    for undo_log in UndoLog::all_readable() {
+        history.add(&undo_log);
+    }
+    history.by_ca_hash.remove(ca_hash).unwrap_or_default()
 }

@@ -1,246 +1,215 @@
-//! The undo logs: one for each apply that changed something, written before its first change.
+//! The undo logs, which record the state of the host before each apply that changed something.
+//!
+//! A log is written before the apply's first change. It is *open* while an apply or a rollback is under way or was
+//! interrupted, and *closed* once the apply has finished. That state is in the file's name, because a rename also works
+//! on a full disk.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use joinwright_common::durable;
 use joinwright_model::bundle::{Kind, Mode};
 use serde::{Deserialize, Serialize};
 
+pub use super::pruning::prune; //@moved
+use crate::bundle::{Bundle, INSTALLED};
 use crate::firewall::rules::site::Placed;
 use crate::host::entry::{Access, Entry};
-use crate::host::files;
-use crate::host::stored;
+use crate::host::{files, stored};
 
-const FOLDER: &str = "/var/lib/joinwright/undo";
+pub(super) const FOLDER: &str = "/var/lib/joinwright/undo";
 const FORMAT: u32 = 1;
-/// A log's state is in its name, because a rename works on a full disk.
-const OPEN: &str = ".open.json";
-const CLOSED: &str = ".json";
-const MAX_LOGS: usize = 10;
-/// How long a finished apply's log may keep a key or a token.
-const MAX_SECRET_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+const OPEN_SUFFIX: &str = ".open.json";
+const CLOSED_SUFFIX: &str = ".json";
 
-/// How things were before. A new field needs a default, so that older logs still open.
+/// The state before one apply of everything that it changed.
+///
+/// A new field needs a default, so that older logs can still be read.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Log {
+pub struct UndoLog {
     format: u32,
     pub files: Vec<FileRecord>,
     pub folders: Vec<FolderRecord>,
-    /// In the order in which to set them again.
+    /// Keys and their old values, in the order in which to restore them.
     pub sysctls: Vec<(String, String)>,
+    /// The old host name, if the apply changed it.
     pub host_name: Option<String>,
+    /// The swap areas that the apply turned off.
     pub swap_areas: Vec<String>,
     pub added_etcd_user: bool,
     pub restarted_containerd: bool,
     pub firewall_added: Vec<Placed>,
     pub firewall_removed: Vec<Placed>,
-    /// The private keys that this apply, a later one or a reset took off the host. No copy is kept, so they cannot be restored.
+    /// The paths of private keys that this apply, a later one or a reset removed from the host. No copy is kept, so a
+    /// rollback cannot restore them.
     pub removed_keys: Vec<String>,
+    /// The file that the log was read from. For a new log, only the number is meaningful.
     #[serde(skip)]
-    number: u64,
-    #[serde(skip)]
-    is_open: bool,
+    file: UndoLogFile,
 }
 
+/// A file that an apply changed.
 #[derive(Serialize, Deserialize)]
 pub struct FileRecord {
     pub path: String,
     pub kind: Kind,
     pub before: Entry,
-    /// The fingerprints of what we put there.
+    /// The fingerprints of what the apply wrote, with the latest last. A resumed apply may add more.
     pub written: Vec<String>,
 }
 
+/// A folder that an apply created or changed.
 #[derive(Serialize, Deserialize)]
 pub struct FolderRecord {
     pub path: String,
+    /// The old owner and mode, or `None` if the folder did not exist.
     pub before: Option<Access>,
 }
 
-impl FileRecord {
-    fn held_private_key(&self) -> bool {
-        self.before
-            .content()
-            .is_some_and(|content| memchr::memmem::find(content, b"PRIVATE KEY-----").is_some())
-    }
-
-    /// A file that not everyone may read counts too, as kubeadm's config with its token.
-    fn held_secret(&self) -> bool {
-        self.held_private_key() || matches!(&self.before, Entry::File { access, .. } if access.mode.0 & 0o004 == 0)
-    }
-
-    fn is_removed_key(&self) -> bool {
-        let is_gone = || {
-            self.written.last() == Some(&Entry::Absent.fingerprint()) || matches!(files::exists(&self.path), Ok(false))
-        };
-        self.kind.is_credential() && self.held_private_key() && is_gone()
-    }
+/// The name of an undo log's file, such as `000007.open.json`. Older logs sort first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct UndoLogFile {
+    number: u64,
+    pub is_open: bool,
 }
 
-impl Log {
-    fn path(&self, ending: &str) -> PathBuf {
-        path_of(self.number, ending)
+impl UndoLogFile {
+    /// Returns the files of all undo logs, with the oldest first.
+    pub fn list() -> Result<Vec<Self>> {
+        let names = files::names(FOLDER)?;
+        let mut log_files: Vec<_> = names.iter().filter_map(|name| Self::parse(name)).collect();
+        log_files.sort_unstable();
+        Ok(log_files)
     }
 
-    /// Each log's number, and whether it is open; oldest first.
-    fn list() -> Result<Vec<(u64, bool)>> {
-        let parse = |name: &String| {
-            Some((
-                name.strip_suffix(OPEN).or(name.strip_suffix(CLOSED))?.parse().ok()?,
-                name.ends_with(OPEN),
-            ))
-        };
-        let mut logs: Vec<_> = files::names(FOLDER)?.iter().filter_map(parse).collect();
-        logs.sort_unstable();
-        Ok(logs)
-    }
-
-    fn newest() -> Result<Option<(u64, bool)>> {
+    fn newest() -> Result<Option<Self>> {
         Ok(Self::list()?.pop())
     }
 
-    fn read(number: u64, is_open: bool) -> Result<Option<Self>> {
-        let path = path_of(number, if is_open { OPEN } else { CLOSED });
-        Ok(stored::read(path, FORMAT)?.map(|log| Self { number, is_open, ..log }))
+    fn parse(name: &str) -> Option<Self> {
+        let number = name.strip_suffix(OPEN_SUFFIX).or(name.strip_suffix(CLOSED_SUFFIX))?;
+        Some(Self {
+            number: number.parse().ok()?,
+            is_open: name.ends_with(OPEN_SUFFIX),
+        })
     }
 
+    pub fn path(self) -> PathBuf {
+        if self.is_open {
+            self.open_path()
+        } else {
+            self.closed_path()
+        }
+    }
+
+    fn open_path(self) -> PathBuf {
+        format!("{FOLDER}/{:06}{OPEN_SUFFIX}", self.number).into()
+    }
+
+    fn closed_path(self) -> PathBuf {
+        format!("{FOLDER}/{:06}{CLOSED_SUFFIX}", self.number).into()
+    }
+
+    /// Reads the log. Returns `None` if the file does not exist.
+    pub fn read(self) -> Result<Option<UndoLog>> {
+        let undo_log = stored::read::<UndoLog>(self.path(), FORMAT)?;
+        Ok(undo_log.map(|undo_log| UndoLog { file: self, ..undo_log }))
+    }
+}
+
+impl UndoLog {
+    /// Reads the newest log, whether it is open or closed.
     pub fn latest() -> Result<Option<Self>> {
-        let Some((number, is_open)) = Self::newest()? else {
-            return Ok(None);
-        };
-        Self::read(number, is_open)
+        match UndoLogFile::newest()? {
+            Some(file) => file.read(),
+            None => Ok(None),
+        }
     }
 
+    /// Reads all logs, with the oldest first, and skips those that are unreadable.
     pub fn all_readable() -> Vec<Self> {
-        let logs = Self::list().unwrap_or_default().into_iter();
-        logs.filter_map(|(number, is_open)| Self::read(number, is_open).ok().flatten())
+        let log_files = UndoLogFile::list().unwrap_or_default();
+        log_files
+            .into_iter()
+            .filter_map(|file| file.read().ok().flatten())
             .collect()
     }
 
-    /// An apply that was cut off keeps its log, since only that knows how things were.
-    pub fn unfinished_or_new() -> Result<Self> {
-        match Self::newest()? {
-            Some((_, true)) => Self::latest()?.context("the undo log has gone"),
-            newest => Ok(Self {
-                format: FORMAT,
-                number: newest.map_or(1, |(number, _)| number.saturating_add(1)),
-                ..Self::default()
-            }),
-        }
+    /// Returns the log for the next apply: the open log of an interrupted run, or else a new one that is not saved yet.
+    ///
+    /// An interrupted run's log is continued, because only it has the original state.
+    pub fn resume_or_create() -> Result<Self> {
+        let number = match UndoLogFile::newest()? {
+            Some(newest) if newest.is_open => return Self::latest()?.context("the undo log has disappeared"),
+            Some(newest) => newest.number.saturating_add(1),
+            None => 1,
+        };
+        Ok(Self {
+            format: FORMAT,
+            file: UndoLogFile { number, is_open: false },
+            ..Self::default()
+        })
     }
 
-    pub fn is_resumed(&self) -> bool {
-        self.is_open
+    /// Whether the log was open when it was read, or has been reopened since.
+    pub fn is_unfinished(&self) -> bool {
+        self.file.is_open
     }
 
+    /// Returns the bundle that this log's apply replaced, without the contents of its files.
+    pub fn previous_bundle(&self) -> Option<Bundle> {
+        let record = self.files.iter().find(|record| record.path == INSTALLED)?;
+        Bundle::without_files(record.before.content()?).ok()
+    }
+
+    /// Writes the log as an open one.
     pub fn save(&self) -> Result<()> {
         durable::make_folders(Path::new(FOLDER), Mode::PRIVATE_FOLDER)?;
-        durable::write(&self.path(OPEN), &serde_json::to_vec_pretty(self)?, Mode::PRIVATE, None)
+        self.write_to(&self.file.open_path())
     }
 
-    fn rename(&self, from: &str, to: &str) -> Result<()> {
-        let (from, to) = (self.path(from), self.path(to));
-        fs::rename(&from, &to)
-            .and_then(|()| durable::sync_folder_of(&to))
-            .with_context(|| format!("cannot rename {}", from.display()))
+    /// Overwrites the file of a closed log.
+    pub(super) fn save_closed(&self) -> Result<()> {
+        self.write_to(&self.file.closed_path())
     }
 
+    fn write_to(&self, path: &Path) -> Result<()> {
+        durable::write(path, &serde_json::to_vec_pretty(self)?, Mode::PRIVATE, None)
+    }
+
+    /// Marks the apply as finished.
     pub fn close(&self) -> Result<()> {
-        self.rename(OPEN, CLOSED)?;
-        prune();
-        Ok(())
+        rename(&self.file.open_path(), &self.file.closed_path())
     }
 
-    /// Rewrites a closed log without the keys that have been taken off the host.
-    fn forget_removed_keys(&mut self) -> Result<()> {
-        let removed: Vec<_> = self
-            .files
-            .extract_if(.., |record| record.is_removed_key())
-            .map(|it| it.path)
-            .collect();
-        if removed.is_empty() {
+    /// Marks the log as open, before a rollback's first change.
+    pub fn reopen(&mut self) -> Result<()> {
+        if self.file.is_open {
             return Ok(());
         }
-        self.removed_keys.extend(removed);
-        durable::write(
-            &self.path(CLOSED),
-            &serde_json::to_vec_pretty(self)?,
-            Mode::PRIVATE,
-            None,
-        )
+        self.file.is_open = true;
+        rename(&self.file.closed_path(), &self.file.open_path())
     }
 
-    pub fn reopen(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_open, true) {
-            Ok(())
-        } else {
-            self.rename(CLOSED, OPEN)
-        }
+    /// Deletes an open log, after a rollback's last change.
+    pub fn delete(&self) -> Result<()> {
+        Entry::Absent.write(&self.file.open_path())
     }
 
-    pub fn remove(&self) -> Result<()> {
-        Entry::Absent.write(&self.path(OPEN))
-    }
-
-    /// What a killed run had not yet put in place.
-    pub fn clear_staged_files(&self) {
+    /// Deletes the temporary files that an interrupted run had written and not yet renamed into place.
+    pub fn remove_staged_files(&self) {
         for record in &self.files {
             let _ = fs::remove_file(durable::staging_path(Path::new(&record.path)));
         }
     }
 }
 
-fn path_of(number: u64, ending: &str) -> PathBuf {
-    format!("{FOLDER}/{number:06}{ending}").into()
-}
-
-/// A date far in the future counts as old, or a clock that was wrong once would keep the file for good.
-fn is_too_old_for_secrets(path: &Path) -> Result<bool> {
-    let written = path.metadata()?.modified()?;
-    Ok(SystemTime::now()
-        .duration_since(written)
-        .unwrap_or_else(|ahead| ahead.duration())
-        > MAX_SECRET_AGE)
-}
-
-/// Deletes the finished logs that are too many, or have kept a secret for too long. The next apply tries again after a
-/// failure, which is no reason to fail this one.
-pub fn prune() {
-    if let Err(error) = try_prune() {
-        ::log::warn!("cannot prune {FOLDER}: {error:#}");
-    }
-}
-
-fn try_prune() -> Result<()> {
-    let closed: Vec<_> = Log::list()?
-        .into_iter()
-        .filter(|(_, is_open)| !is_open)
-        .map(|(number, _)| number)
-        .collect();
-    // Logs are undone newest first, so those before a deleted one are of no use.
-    let mut first_kept = closed.len().saturating_sub(MAX_LOGS);
-    let mut kept = Vec::new();
-    for (index, &number) in closed.iter().enumerate().skip(first_kept) {
-        let log = Log::read(number, false).ok().flatten();
-        let may_hold_secret = log
-            .as_ref()
-            .is_none_or(|log| log.files.iter().any(FileRecord::held_secret));
-        if may_hold_secret && is_too_old_for_secrets(&path_of(number, CLOSED))? {
-            first_kept = index + 1;
-            kept.clear();
-        } else {
-            kept.extend(log);
-        }
-    }
-    for &number in &closed[..first_kept] {
-        super::history::keep_data_dirs(Log::read(number, false).ok().flatten().as_slice())?;
-        Entry::Absent.write(&path_of(number, CLOSED))?;
-    }
-    kept.iter_mut().try_for_each(Log::forget_removed_keys)
+fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to)
+        .and_then(|()| durable::sync_folder_of(to))
+        .with_context(|| format!("cannot rename {}", from.display()))
 }
 
 #[cfg(test)]
@@ -248,31 +217,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_log_of_format_1_opens() {
-        let log: Log = stored::parse(include_bytes!("../../tests/stored/undo-1.json"), FORMAT).unwrap();
-        let before: Vec<_> = log
+    fn a_log_of_format_1_can_be_read() {
+        let json = include_bytes!("../../tests/stored/undo-1.json");
+        let undo_log: UndoLog = stored::parse(json, FORMAT).unwrap();
+
+        let fingerprint_starts: Vec<_> = undo_log
             .files
             .iter()
             .map(|record| record.before.fingerprint()[..5].to_owned())
             .collect();
-        assert_eq!(before, ["sha25", "link:", "absen"]);
-        assert_eq!(
-            (log.files[0].before.content(), log.host_name.as_deref()),
-            (Some(&b"debian\n"[..]), Some("debian"))
-        );
-        assert_eq!((log.folders.len(), log.sysctls.len(), log.swap_areas.len()), (2, 1, 1));
-        assert!(log.added_etcd_user && log.restarted_containerd);
-        assert_eq!((log.firewall_added.len(), log.firewall_removed.len()), (1, 1));
+        assert_eq!(fingerprint_starts, ["sha25", "link:", "absen"]);
+        assert_eq!(undo_log.files[0].before.content(), Some(&b"debian\n"[..]));
+        assert_eq!(undo_log.host_name.as_deref(), Some("debian"));
+        assert_eq!(undo_log.folders.len(), 2);
+        assert_eq!(undo_log.sysctls.len(), 1);
+        assert_eq!(undo_log.swap_areas.len(), 1);
+        assert!(undo_log.added_etcd_user);
+        assert!(undo_log.restarted_containerd);
+        assert_eq!(undo_log.firewall_added.len(), 1);
+        assert_eq!(undo_log.firewall_removed.len(), 1);
     }
 
     #[test]
     fn a_later_format_is_refused() {
-        assert!(
-            stored::parse::<Log>(br#"{"format": 2, "files": 1}"#, FORMAT)
-                .err()
-                .unwrap()
-                .to_string()
-                .contains("format 2")
-        );
+        let result = stored::parse::<UndoLog>(br#"{"format": 2, "files": 1}"#, FORMAT);
+        let error = result.err().unwrap().to_string();
+        assert!(error.contains("format 2"), "{error}");
     }
 }

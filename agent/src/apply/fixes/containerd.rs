@@ -1,171 +1,216 @@
-//! containerd's settings: the cgroup driver, the mirrors, the proxy and the pause image.
+//! Plans the edits to containerd's config (the cgroup driver, the registry mirrors and the pause image), and the
+//! restart that brings them and the proxy into effect.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use joinwright_model::bundle::Kind;
 use joinwright_model::paths::{PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS};
 
-use crate::apply::{Change, Work};
+use crate::apply::change::Change;
+use crate::apply::change_set::Work;
 use crate::facts::kubelet::short_name;
 use crate::facts::{Fact, Facts};
-use crate::host::containerd;
-use crate::host::containerd::Effective;
+use crate::host::containerd::{self, Effective};
 use crate::host::entry::Entry;
 use crate::host::files;
 
-const DOCKERS: &str = "/etc/docker/certs.d";
+const DOCKER_CERTS_FOLDER: &str = "/etc/docker/certs.d";
 
-struct Draft<'a> {
-    path: String,
-    text: Vec<u8>,
+/// containerd's config file, while it is edited in memory.
+struct ConfigEditor<'a> {
+    path: &'a str,
+    content: Vec<u8>,
+    /// The notes for the user.
     notes: &'a mut Vec<String>,
 }
 
-impl Draft<'_> {
-    /// Returns whether it could. `setting` is what the user is left to set otherwise.
-    fn edit(&mut self, setting: &str, edit: impl FnOnce(&str) -> Result<String>) -> bool {
-        let why = match std::str::from_utf8(&self.text)
-            .map_err(anyhow::Error::from)
-            .and_then(edit)
-        {
-            Ok(new) if new.as_bytes() != self.text => {
-                self.text = new.into_bytes();
+impl ConfigEditor<'_> {
+    /// Runs `edit` on the content, and returns whether that changed it.
+    ///
+    /// If not, a note asks the user to make the change. `setting` completes "Set containerd's ... by hand".
+    fn try_edit(&mut self, setting: &str, edit: impl FnOnce(&str) -> Result<String>) -> bool {
+        let edited = match std::str::from_utf8(&self.content) {
+            Ok(text) => edit(text),
+            Err(error) => Err(error.into()),
+        };
+        let reason = match edited {
+            Ok(new_text) if new_text.as_bytes() != self.content => {
+                self.content = new_text.into_bytes();
                 return true;
             }
-            Ok(_) => "a file that it imports overrides it".to_owned(),
+            // The file has the right value already, so the wrong one comes from elsewhere.
+            Ok(_) => "a file that it imports overrides the setting".to_owned(),
             Err(error) => error.to_string(),
         };
         self.notes.push(format!(
-            "Set containerd's {setting} by hand. {} is left alone: {why}.",
+            "Set containerd's {setting} by hand. joinwright cannot set it in {}: {reason}.",
             self.path
         ));
         false
     }
 }
 
-fn has_file_within(facts: &Facts, folder: &str) -> bool {
-    facts
-        .expected
-        .bundle_files()
-        .iter()
-        .any(|file| file.path.is_within(folder))
-}
-
-/// Returns whether containerd has to restart for it.
-fn cgroup_driver(facts: &Facts, effective: &Effective, may_restart: bool, draft: &mut Draft<'_>) -> Fact<bool> {
-    let (running, wanted) = (facts.runtime().ok(), facts.kubelet()?.settings.cgroup_driver.as_str());
-    let other = running
-        .and_then(|runtime| runtime.driver())
-        .filter(|live| *live != wanted);
-    // Such a kubelet has taken up the runtime's driver, and changing it would strand the pods that run.
-    if !may_restart
-        && running.is_some_and(|runtime| runtime.told_driver.is_some())
-        && facts.host_needs().asks_runtime_for_driver
+/// Plans the edits to containerd's config, and its restart. Without `may_restart`, the restart is left to the user.
+pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut Work) -> Fact<()> {
+    // containerd is left alone if another runtime is running. If none is, a stopped containerd is still configured.
+    if let Ok(runtime) = facts.runtime()
+        && !runtime.is_containerd()
     {
-        draft.notes.extend(other.map(|live| {
-            format!(
-                "containerd and the kubelet use {live}. For {wanted}, drain the node and apply with --restart-runtime."
-            )
-        }));
-        return Ok(false);
-    }
-    let set = |text: &str| containerd::with_driver(text, &effective.default_runtime, wanted == "systemd");
-    if effective.driver.is_some_and(|driver| driver != wanted)
-        && !draft.edit(&format!("cgroup driver to {wanted}"), set)
-    {
-        return Ok(false);
-    }
-    draft.notes.extend(other.filter(|_| !may_restart).map(|live| {
-        format!("containerd uses {live} until it restarts. Drain the node, then apply with --restart-runtime.")
-    }));
-    Ok(other.is_some() && may_restart)
-}
-
-fn mirrors(facts: &Facts, effective: &Effective, draft: &mut Draft<'_>) -> bool {
-    if !has_file_within(facts, REGISTRY_MIRRORS) || effective.reads_registries_in(REGISTRY_MIRRORS) {
-        return false;
-    }
-    draft.edit(
-        &format!("config_path to {REGISTRY_MIRRORS}, for the registry mirrors,"),
-        |text| {
-            // The default names Docker's folder too, which few hosts have.
-            let is_spare = |folder: &String| {
-                folder == REGISTRY_MIRRORS || (folder == DOCKERS && files::names(folder).is_ok_and(|it| it.is_empty()))
-            };
-            anyhow::ensure!(
-                effective.registry_folders.iter().all(is_spare),
-                "it names another folder"
-            );
-            anyhow::ensure!(
-                !effective.has_inline_registries,
-                "it has mirrors or TLS settings, which rule out a folder"
-            );
-            containerd::with_registry_folder(text, REGISTRY_MIRRORS)
-        },
-    )
-}
-
-/// Only in a config that we began: any other may name its own on purpose.
-fn pause_image(facts: &Facts, effective: &Effective, draft: &mut Draft<'_>) -> bool {
-    if facts.expected.has_joined() || !draft.text.starts_with(containerd::HEADER.as_bytes()) {
-        return false;
-    }
-    let wanted = facts
-        .wanted_images()
-        .into_iter()
-        .flatten()
-        .find(|image| short_name(image) == "pause");
-    wanted
-        .filter(|wanted| effective.pause_image.as_ref() != Some(wanted))
-        .is_some_and(|image| {
-            draft.edit(&format!("pause image to {image}"), |text| {
-                containerd::with_pause_image(text, image)
-            })
-        })
-}
-
-pub fn plan(facts: &Facts, may_restart: bool, work: &mut Work) -> Fact<()> {
-    // Before the join, a stopped containerd is set up all the same. One beside another runtime is not ours.
-    if let Some(other) = facts.runtime().ok().filter(|runtime| !runtime.is_containerd()) {
-        let is_for_containerd = has_file_within(facts, REGISTRY_MIRRORS) || has_file_within(facts, PROXY_DROP_IN);
-        work.notes.extend(
-            is_for_containerd.then(|| format!("Set the proxy and the registry mirrors for {} by hand.", other.name)),
-        );
+        if bundle_has_file_in(facts, REGISTRY_MIRRORS) || bundle_has_file_in(facts, PROXY_DROP_IN) {
+            let note = format!("Set the proxy and the registry mirrors for {} by hand.", runtime.name);
+            change_set.notes.push(note);
+        }
         return Ok(());
     }
     let Some(config) = facts.containerd()? else {
         return Ok(());
     };
-    let Some(effective) = config
-        .effective
-        .as_ref()
-        .ok()
-        .filter(|effective| !effective.cri_is_disabled)
-    else {
+    let Ok(effective) = &config.effective else {
         return Ok(());
     };
-    let path = files::real_path(&config.file.path);
-    let old = Entry::read(&path)?;
-    let mut draft = Draft {
-        path,
-        text: old.content().unwrap_or_default().to_vec(),
-        notes: &mut work.notes,
-    };
-    let for_driver = cgroup_driver(facts, effective, may_restart, &mut draft)?;
-    let for_images = mirrors(facts, effective, &mut draft) | pause_image(facts, effective, &mut draft);
-    let Draft { path, text, .. } = draft;
-    if text != old.content().unwrap_or_default() {
-        work.put(&path, Kind::Config, old.edited(text))?;
+    if effective.cri_is_disabled {
+        return Ok(());
     }
-    let is_proxy = |change: &Change| matches!(change, Change::File { path, old, new, .. } if [PROXY, PROXY_DROP_IN].contains(&path.as_str()) && old.content() != new.content());
-    match (
-        for_driver || for_images || work.changes.iter().any(is_proxy),
-        may_restart,
-    ) {
-        (true, true) => work.changes.push(Change::RestartContainerd),
-        (true, false) => work
-            .notes
-            .push("containerd takes up its proxy and its mirrors at `systemctl restart containerd`.".to_owned()),
-        (false, _) => {}
+
+    let path = files::real_path(&config.file.path);
+    let config_file = Entry::read(&path)?;
+    let old_content = config_file.content().unwrap_or_default();
+    let mut editor = ConfigEditor {
+        path: &path,
+        content: old_content.to_vec(),
+        notes: &mut change_set.notes,
+    };
+    let driver_needs_restart = edit_cgroup_driver(facts, effective, may_restart, &mut editor)?;
+    let changed_mirrors = edit_mirrors(facts, effective, &mut editor);
+    let changed_pause_image = edit_pause_image(facts, effective, &mut editor);
+    let new_content = editor.content;
+    if new_content != old_content {
+        change_set.put(&path, Kind::Config, config_file.edited(new_content))?;
+    }
+
+    let changed_proxy = change_set.changes.iter().any(changes_proxy);
+    if driver_needs_restart || changed_mirrors || changed_pause_image || changed_proxy {
+        plan_restart(may_restart, change_set);
     }
     Ok(())
+}
+
+fn plan_restart(may_restart: bool, change_set: &mut Work) {
+    if may_restart {
+        change_set.changes.push(Change::RestartContainerd);
+    } else {
+        let note =
+            "containerd's new proxy or registry mirrors take effect once you run `systemctl restart containerd`.";
+        change_set.notes.push(note.to_owned());
+    }
+}
+
+/// Sets containerd's cgroup driver to the kubelet's. Returns whether containerd is to be restarted for that.
+fn edit_cgroup_driver(
+    facts: &Facts,
+    effective: &Effective,
+    may_restart: bool,
+    editor: &mut ConfigEditor<'_>,
+) -> Fact<bool> {
+    let runtime = facts.runtime().ok();
+    let wanted_driver = facts.kubelet()?.settings.cgroup_driver.as_str();
+    let running_driver = runtime.and_then(|runtime| runtime.driver());
+    let wrong_driver = running_driver.filter(|driver| *driver != wanted_driver);
+
+    // A kubelet that asks the runtime for the driver uses the same one, and would lose its running pods if it changed.
+    let runtime_reports_driver = runtime.is_some_and(|runtime| runtime.told_driver.is_some());
+    if !may_restart && runtime_reports_driver && facts.host_needs().asks_runtime_for_driver {
+        if let Some(wrong_driver) = wrong_driver {
+            editor.notes.push(format!(
+                "containerd and the kubelet use the {wrong_driver} cgroup driver. To switch to {wanted_driver}, drain \
+                 the node, and then run `joinwright-agent apply` with --restart-runtime."
+            ));
+        }
+        return Ok(false);
+    }
+
+    if effective.driver.is_some_and(|driver| driver != wanted_driver) {
+        let is_edited = editor.try_edit(&format!("cgroup driver to {wanted_driver}"), |text| {
+            containerd::with_driver(text, &effective.default_runtime, wanted_driver == "systemd")
+        });
+        if !is_edited {
+            return Ok(false);
+        }
+    }
+
+    let Some(wrong_driver) = wrong_driver else {
+        return Ok(false);
+    };
+    if !may_restart {
+        editor.notes.push(format!(
+            "containerd uses the {wrong_driver} cgroup driver until it restarts. Drain the node, and then run \
+             `joinwright-agent apply` with --restart-runtime."
+        ));
+    }
+    Ok(may_restart)
+}
+
+/// Points containerd's `config_path` at the folder of the bundle's registry mirrors. Returns whether it did.
+fn edit_mirrors(facts: &Facts, effective: &Effective, editor: &mut ConfigEditor<'_>) -> bool {
+    if !bundle_has_file_in(facts, REGISTRY_MIRRORS) || effective.reads_registries_in(REGISTRY_MIRRORS) {
+        return false;
+    }
+    let setting = format!("config_path to {REGISTRY_MIRRORS}, for the registry mirrors,");
+    editor.try_edit(&setting, |text| set_config_path(text, effective))
+}
+
+/// Returns the config with the new `config_path`. Fails if the administrator has configured registries in another way.
+fn set_config_path(config_text: &str, effective: &Effective) -> Result<String> {
+    if !effective.registry_folders.iter().all(|folder| is_replaceable(folder)) {
+        bail!("its config_path names another folder");
+    }
+    if effective.has_inline_registries {
+        bail!("it has its own mirrors or TLS settings for registries, which cannot be combined with config_path");
+    }
+    containerd::with_registry_folder(config_text, REGISTRY_MIRRORS)
+}
+
+/// Whether nothing is lost if the bundle's folder replaces this one in `config_path`.
+///
+/// containerd's default also names Docker's folder, which few hosts have.
+fn is_replaceable(folder: &str) -> bool {
+    if folder == DOCKER_CERTS_FOLDER {
+        return files::names(folder).is_ok_and(|names| names.is_empty());
+    }
+    folder == REGISTRY_MIRRORS
+}
+
+/// Sets the pause image to kubeadm's, before the join. Returns whether it did.
+///
+/// It only edits a config that `bootstrap` created, because any other may name its own image on purpose.
+fn edit_pause_image(facts: &Facts, effective: &Effective, editor: &mut ConfigEditor<'_>) -> bool {
+    let is_created_by_bootstrap = editor.content.starts_with(containerd::HEADER.as_bytes());
+    if facts.expected.has_joined() || !is_created_by_bootstrap {
+        return false;
+    }
+    let Ok(images) = facts.wanted_images() else {
+        return false;
+    };
+    let Some(pause_image) = images.iter().find(|image| short_name(image) == "pause") else {
+        return false;
+    };
+    if effective.pause_image.as_ref() == Some(pause_image) {
+        return false;
+    }
+
+    editor.try_edit(&format!("pause image to {pause_image}"), |text| {
+        containerd::with_pause_image(text, pause_image)
+    })
+}
+
+/// Whether the change is to the content of a file that sets containerd's proxy.
+fn changes_proxy(change: &Change) -> bool {
+    let Change::File { path, old, new, .. } = change else {
+        return false;
+    };
+    (path == PROXY || path == PROXY_DROP_IN) && old.content() != new.content()
+}
+
+fn bundle_has_file_in(facts: &Facts, folder: &str) -> bool {
+    let bundle_files = facts.expected.bundle_files();
+    bundle_files.iter().any(|file| file.path.is_within(folder))
 }

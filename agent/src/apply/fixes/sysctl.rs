@@ -1,4 +1,6 @@
-//! Turning the sysctls on, live and for the next boot.
+//! Plans to turn on the sysctls for forwarding and for bridged traffic, and to keep them on after a reboot.
+//!
+//! The bundle has a file that turns them on at boot. This module comments out the lines elsewhere that override it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,133 +8,194 @@ use joinwright_model::bundle::Kind;
 use joinwright_model::kernel::{bridge_sysctl, needs_bridge_netfilter};
 use joinwright_model::net::Family;
 use joinwright_model::paths::SYSCTL;
-use joinwright_model::text_file::TextFile;
+use joinwright_model::text_file::{Place, TextFile};
 
-use super::super::{Change, Work};
-use super::commented_out;
-use crate::facts::sysctl::{Sysctls, live};
+use crate::apply::change::Change;
+use crate::apply::change_set::Work;
+use crate::facts::sysctl::live;
 use crate::facts::{Fact, Facts};
 use crate::host::entry::Entry;
 use crate::host::files;
 use crate::host::sysctl::{Line, Sources, forwarding_keys, path_of};
 
-/// Sorts last, so that no other file sets the value back.
-const KEEP_ROUTERS: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
+/// The name sorts last, so that no other file overrides its values.
+const ACCEPT_RA_FILE: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
+const COMMENT_PREFIX: &str = "# Turned off by joinwright: ";
 
-pub fn plan(facts: &Facts, work: &mut Work) -> Fact<()> {
-    let (
-        expected,
-        Sysctls {
-            interface,
-            live,
-            sources,
-            ..
-        },
-    ) = (&facts.expected, facts.sysctls()?);
-    let (families, interface) = (expected.families(), interface.as_deref());
+/// Plans the edits to the sysctl files, and the values in the running kernel.
+pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
+    let sysctls = facts.sysctls()?;
+    let interface = sysctls.interface.as_deref();
+    let keys = required_keys(facts, interface);
+
+    // The files are evaluated as they will be once the bundle's own file is installed.
+    let mut sources = sysctls.sources.clone();
+    let bundle_file = facts.expected.read(SYSCTL)?.unwrap_or_default();
+    sources.put(TextFile::new(SYSCTL, String::from_utf8_lossy(&bundle_file)));
+    let overriding_lines = find_overriding_lines(sources, &keys, interface, &mut change_set.notes);
+    plan_commenting_out(&overriding_lines, change_set)?;
+
+    // This comes before forwarding is turned on, so that the host never loses its routes.
+    if facts.expected.families().contains(&Family::V6) {
+        plan_accept_ra(facts, change_set)?;
+    }
+    for key in keys {
+        if sysctls.live.get(&key) == Some(&false) {
+            change_set.changes.push(Change::Sysctl {
+                key,
+                value: "1".to_owned(),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Returns the sysctls that must be on, as paths below /proc/sys.
+fn required_keys(facts: &Facts, interface: Option<&str>) -> Vec<String> {
+    let families = facts.expected.families();
     let mut keys: Vec<_> = families
         .iter()
         .flat_map(|family| forwarding_keys(*family, interface))
         .collect();
-    if expected.cni.is_some_and(needs_bridge_netfilter) {
+    if facts.expected.cni.is_some_and(needs_bridge_netfilter) {
         keys.extend(families.iter().map(|family| path_of(bridge_sysctl(*family))));
     }
-    let mut sources = sources.clone();
-    sources.put(TextFile::new(
-        SYSCTL,
-        String::from_utf8_lossy(&expected.read(SYSCTL)?.unwrap_or_default()),
-    ));
-    take_out(&overriding(sources, &keys, interface, &mut work.notes), work)?;
-    if families.contains(&Family::V6) {
-        keep_router_advertisements(facts, work)?;
-    }
-    let off = keys.into_iter().filter(|key| live.get(key) == Some(&false));
-    work.changes.extend(off.map(|key| Change::Sysctl {
-        key,
-        value: "1".to_owned(),
-    }));
-    Ok(())
+    keys
 }
 
-/// The lines that must go for every key to end up on, under both loaders. Taking one out may uncover the next.
-fn overriding(mut sources: Sources, keys: &[String], interface: Option<&str>, notes: &mut Vec<String>) -> Vec<Line> {
-    let (mut found, mut left_alone) = (Vec::new(), BTreeSet::new());
-    loop {
-        let outcomes = [sources.at_boot(interface), sources.after_reload(interface)];
-        let culprits = outcomes
-            .iter()
-            .flat_map(|values| keys.iter().map(|key| values.get(key)))
-            .filter(|value| !value.on);
-        let mut culprits = culprits
-            .filter_map(|value| value.by)
-            .filter(|line| !left_alone.contains(&line.place));
-        let Some(line) = culprits.next().or_else(|| sources.displacing(keys, interface)) else {
-            return found;
-        };
-        if line.place.line > 0 && line.sets_one_thing() && !sources.networkd.contains(&line) {
+/// Returns the lines to comment out, so that all `keys` are on both after a boot and after `sysctl --system`.
+///
+/// Removing one line may uncover another, so the files are evaluated again after each. A line that is not safe to
+/// remove gets a note instead.
+fn find_overriding_lines(
+    mut sources: Sources,
+    keys: &[String],
+    interface: Option<&str>,
+    notes: &mut Vec<String>,
+) -> Vec<Line> {
+    let mut overriding_lines = Vec::new();
+    let mut left_alone = BTreeSet::new();
+    while let Some(line) = next_overriding_line(&sources, keys, interface, &left_alone) {
+        if is_safe_to_comment_out(&line, &sources) {
             sources.without.insert(line.place.clone());
-            found.push(line);
+            overriding_lines.push(line);
         } else if left_alone.insert(line.place.clone()) {
             notes.push(format!(
-                "{line}, which is not safe to change from here. Change it by hand."
+                "{line}, which joinwright cannot change safely. Change it by hand."
             ));
         } else {
-            return found;
+            // This line has its note already, and would be found again forever.
+            break;
         }
     }
+    overriding_lines
 }
 
-fn take_out(lines: &[Line], work: &mut Work) -> Fact<()> {
-    let mut by_file = BTreeMap::<_, (&Line, Vec<usize>)>::new();
-    for line in lines {
-        by_file
-            .entry(&line.place.path)
-            .or_insert((line, Vec::new()))
-            .1
-            .push(line.place.line);
+/// Returns a line that turns one of `keys` off and is not in `left_alone`.
+///
+/// If there is none, returns a line with an invalid value that hides the line which would turn a key on.
+fn next_overriding_line(
+    sources: &Sources,
+    keys: &[String],
+    interface: Option<&str>,
+    left_alone: &BTreeSet<Place>,
+) -> Option<Line> {
+    for values in [sources.at_boot(interface), sources.after_reload(interface)] {
+        for key in keys {
+            let value = values.get(key);
+            if !value.on
+                && let Some(line) = value.by
+                && !left_alone.contains(&line.place)
+            {
+                return Some(line);
+            }
+        }
     }
-    for (path, (line, numbers)) in by_file {
+    sources.displacing(keys, interface)
+}
+
+/// Whether the line is in a sysctl file, and sets nothing but one kind of sysctl.
+fn is_safe_to_comment_out(line: &Line, sources: &Sources) -> bool {
+    // A setting on the kernel's command line has no line number.
+    let has_line_number = line.place.line > 0;
+    has_line_number && line.sets_one_thing() && !sources.networkd.contains(line)
+}
+
+/// Plans one edit for each file that has some of `lines`.
+fn plan_commenting_out(lines: &[Line], change_set: &mut Work) -> Fact<()> {
+    let mut lines_by_file: BTreeMap<&String, Vec<&Line>> = BTreeMap::new();
+    for line in lines {
+        lines_by_file.entry(&line.place.path).or_default().push(line);
+    }
+
+    for (path, lines) in lines_by_file {
+        let line_numbers: Vec<_> = lines.iter().map(|line| line.place.line).collect();
         let original = Entry::read(path)?;
-        let edited = original.edited(commented_out(original.content().unwrap_or_default(), &numbers));
-        // A package's file is not ours to edit. One of the same name in /etc takes its place.
-        let name = line.via.as_ref().unwrap_or(path).rsplit('/').next().unwrap_or_default();
-        let target = if path.starts_with("/etc/") {
-            path.clone()
-        } else {
-            format!("/etc/sysctl.d/{name}")
-        };
-        work.put(&target, Kind::Config, edited)?;
+        let new_content = comment_out(original.content().unwrap_or_default(), &line_numbers);
+        change_set.put(&path_for_edit(lines[0]), Kind::Config, original.edited(new_content))?;
     }
     Ok(())
 }
 
-/// A forwarding host ignores router advertisements, and so loses its default route, unless accept_ra is 2.
-fn keep_router_advertisements(facts: &Facts, work: &mut Work) -> Fact<()> {
-    let routes = facts.links()?.routes.iter().filter(|route| route.advertised);
-    let interfaces: BTreeSet<_> = routes.map(|route| &route.interface).collect();
-    let mut text = files::text(KEEP_ROUTERS)?.map_or("# Written by joinwright.\n".to_owned(), |file| file.text);
-    let mut any = false;
-    for key in interfaces
-        .iter()
-        .map(|interface| format!("net/ipv6/conf/{interface}/accept_ra"))
-    {
-        if live(&key)?.as_deref() == Some("1") {
-            let line = format!("{key} = 2\n");
-            text += if text.contains(&line) { "" } else { &line };
-            work.changes.push(Change::Sysctl {
-                key,
-                value: "2".to_owned(),
-            });
-            any = true;
-        }
+/// Returns where to write the edited version of the file that has `line`.
+///
+/// A file outside /etc belongs to a package and is not edited. A copy with the same name in /etc/sysctl.d overrides it.
+fn path_for_edit(line: &Line) -> String {
+    let path = &line.place.path;
+    if path.starts_with("/etc/") {
+        return path.clone();
     }
-    if any {
-        work.notes.push(
-            "IPv6 routes come from router advertisements, so accept_ra must stay 2. If /etc/network/interfaces sets it, as \
-             `inet6 dhcp` does by itself, write `accept_ra 2` there."
-                .to_owned(),
-        );
-        work.put(KEEP_ROUTERS, Kind::Config, Entry::public(text))?;
+    // If the file is read through a symbolic link, the link's name counts.
+    let path_as_read = line.via.as_ref().unwrap_or(path);
+    let file_name = path_as_read.rsplit('/').next().unwrap_or_default();
+    format!("/etc/sysctl.d/{file_name}")
+}
+
+/// Comments out the given lines, which are counted from 1. All other bytes stay as they are, in any encoding.
+fn comment_out(content: &[u8], line_numbers: &[usize]) -> Vec<u8> {
+    let mut edited = Vec::new();
+    for (line, number) in content.split_inclusive(|byte| *byte == b'\n').zip(1..) {
+        if line_numbers.contains(&number) {
+            edited.extend(COMMENT_PREFIX.as_bytes());
+        }
+        edited.extend(line);
+    }
+    edited
+}
+
+/// Plans to change `accept_ra` from 1 to 2 on the interfaces that have routes from router advertisements.
+///
+/// With 1, a host that forwards IPv6 ignores the advertisements, and so loses its default route.
+fn plan_accept_ra(facts: &Facts, change_set: &mut Work) -> Fact<()> {
+    let advertised_routes = facts.links()?.routes.iter().filter(|route| route.advertised);
+    let interfaces: BTreeSet<_> = advertised_routes.map(|route| &route.interface).collect();
+    let mut file_text = match files::text(ACCEPT_RA_FILE)? {
+        Some(file) => file.text,
+        None => "# Written by joinwright.\n".to_owned(),
+    };
+
+    let mut has_changes = false;
+    for interface in interfaces {
+        let key = format!("net/ipv6/conf/{interface}/accept_ra");
+        if live(&key)?.as_deref() != Some("1") {
+            continue;
+        }
+        let line = format!("{key} = 2\n");
+        if !file_text.contains(&line) {
+            file_text += &line;
+        }
+        change_set.changes.push(Change::Sysctl {
+            key,
+            value: "2".to_owned(),
+        });
+        has_changes = true;
+    }
+
+    if has_changes {
+        let note = "This host gets IPv6 routes from router advertisements, so accept_ra must stay 2. If \
+                    /etc/network/interfaces sets it, as `inet6 dhcp` does implicitly, add `accept_ra 2` there.";
+        change_set.notes.push(note.to_owned());
+        change_set.put(ACCEPT_RA_FILE, Kind::Config, Entry::public(file_text))?;
     }
     Ok(())
 }
@@ -142,41 +205,50 @@ mod tests {
     use super::*;
     use crate::host::sysctl::Source;
 
-    fn mend(files: &[&str]) -> (Vec<String>, Vec<String>) {
-        let source = |(text, name): (&&str, char)| Source {
-            file: TextFile::new(name, *text),
-            via: None,
-        };
-        let sources = Sources {
-            folders: files.iter().zip('a'..).map(source).collect(),
-            ..Sources::default()
-        };
+    const BUNDLE_FILE: &str = "net.ipv4.ip_forward = 1";
+
+    /// Evaluates files named a, b, c and so on. Returns the locations of the overriding lines, and the notes.
+    fn evaluate(file_texts: &[&str]) -> (Vec<String>, Vec<String>) {
+        let mut sources = Sources::default();
+        for (text, name) in file_texts.iter().zip('a'..) {
+            sources.folders.push(Source {
+                file: TextFile::new(name, *text),
+                via: None,
+            });
+        }
+
+        let keys = forwarding_keys(Family::V4, Some("eth0"));
         let mut notes = Vec::new();
-        let lines = overriding(
-            sources,
-            &forwarding_keys(Family::V4, Some("eth0")),
-            Some("eth0"),
-            &mut notes,
-        );
-        (lines.iter().map(|line| line.place.to_string()).collect(), notes)
+        let lines = find_overriding_lines(sources, &keys, Some("eth0"), &mut notes);
+        let locations = lines.iter().map(|line| line.place.to_string()).collect();
+        (locations, notes)
     }
 
-    const OURS: &str = "net.ipv4.ip_forward = 1";
-
     #[test]
-    fn every_overriding_line_goes_and_no_other() {
+    fn exactly_the_overriding_lines_are_found() {
+        let earlier = "net.ipv4.ip_forward=0";
         let later = "net.ipv4.ip_forward=0\nvm.swappiness=0\nnet.ipv4.conf.*.forwarding=0\nnet.ipv4.ip_forward=no";
-        let (mut lines, notes) = mend(&["net.ipv4.ip_forward=0", OURS, later]);
-        lines.sort();
-        assert_eq!((lines, notes), (vec!["c:1".into(), "c:3".into(), "c:4".into()], vec![]));
+        let (mut locations, notes) = evaluate(&[earlier, BUNDLE_FILE, later]);
+        locations.sort();
+        assert_eq!(locations, ["c:1", "c:3", "c:4"]);
+        assert!(notes.is_empty(), "{notes:?}");
     }
 
     #[test]
-    fn a_line_that_sets_other_things_too_is_left_alone() {
-        let (lines, notes) = mend(&[OURS, "net.ipv4.conf.all.* = 0"]);
+    fn a_line_that_also_sets_other_sysctls_only_gets_a_note() {
+        let (locations, notes) = evaluate(&[BUNDLE_FILE, "net.ipv4.conf.all.* = 0"]);
+        assert!(locations.is_empty(), "{locations:?}");
         assert!(
-            lines.is_empty() && notes[0].starts_with("b:1 sets net.ipv4.conf.all.* = 0, which is not safe"),
+            notes[0].starts_with("b:1 sets net.ipv4.conf.all.* = 0, which joinwright cannot change safely"),
             "{notes:?}"
+        );
+    }
+
+    #[test]
+    fn commenting_out_keeps_all_other_bytes() {
+        assert_eq!(
+            comment_out(b"caf\xe9\r\nb\nc", &[2]),
+            b"caf\xe9\r\n# Turned off by joinwright: b\nc"
         );
     }
 }

@@ -1,92 +1,57 @@
-//! The RHEL family.
+//! Installs packages with dnf, on the RHEL family and Fedora.
+
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use joinwright_common::files::read_if_present;
-use joinwright_model::join;
 use joinwright_model::packages::{Format, Repository, Trust};
 
-use super::manager::{HEADER, Manager, Runner, write};
-use super::requirements::{Choice, held};
+use super::manager::{FILE_HEADER, PackageManager, write_file};
+use super::requirements::{ChosenPackage, names_to_hold};
+use super::runner::CommandRunner;
+use crate::host::entry::Entry;
 use crate::host::{files, program};
 
-const SOURCES: &str = "/etc/yum.repos.d/joinwright.repo";
-const CONFIG: &str = "/etc/dnf/dnf.conf";
-/// Past every hold, in dnf 4's word and in dnf 5's.
-const ALWAYS: [&str; 3] = ["--assumeyes", "--quiet", "--setopt=disable_excludes=all,*"];
+const REPOSITORIES_FILE: &str = "/etc/yum.repos.d/joinwright.repo";
+const DNF_CONF: &str = "/etc/dnf/dnf.conf";
+/// The options of every dnf command. The last makes it ignore all holds: `all` is for dnf 4, and `*` for dnf 5.
+const COMMON_OPTIONS: [&str; 3] = ["--assumeyes", "--quiet", "--setopt=disable_excludes=all,*"];
 
+/// The package manager of the RHEL family and Fedora.
 pub struct Dnf;
 
-/// dnf's own way to hold needs a plugin that hosts may lack.
-fn excluding(config: &str, names: &[&str]) -> String {
-    let mut lines: Vec<_> = config.lines().map(str::to_owned).collect();
-    let start = lines
-        .iter()
-        .position(|line| line.trim() == "[main]")
-        .unwrap_or_else(|| {
-            lines.insert(0, "[main]".to_owned());
-            0
-        });
-    let end = (start + 1..lines.len())
-        .find(|at| lines[*at].starts_with('['))
-        .unwrap_or(lines.len());
-    let is_list = |line: &str| {
-        line.split('=')
-            .next()
-            .is_some_and(|key| ["exclude", "excludepkgs"].contains(&key.trim_end()))
-    };
-    let at = (start..end).rfind(|at| is_list(&lines[*at])).unwrap_or_else(|| {
-        lines.insert(start + 1, "excludepkgs=".to_owned());
-        start + 1
-    });
-    for name in names {
-        if !lines[at].split(['=', ',', ' ']).any(|own| own == *name) {
-            let gap = if lines[at].trim_end().ends_with('=') { "" } else { " " };
-            lines[at] += &format!("{gap}{name}");
-        }
-    }
-    join(lines, "\n") + "\n"
-}
-
-impl Manager for Dnf {
+impl PackageManager for Dnf {
     fn format(&self) -> Format {
         Format::Rpm
     }
 
-    fn owns(&self, program: &str) -> bool {
-        program::ask("rpm", &["--query", "--file", program]).is_ok()
+    fn is_from_package(&self, path: &str) -> bool {
+        program::ask("rpm", &["--query", "--file", path]).is_ok()
     }
 
-    fn sources(&self) -> &'static str {
-        SOURCES
+    fn repositories_file(&self) -> &'static str {
+        REPOSITORIES_FILE
     }
 
-    fn add(&self, _: &Runner, repositories: &[&Repository]) -> Result<()> {
-        let mut text = HEADER.to_owned();
+    fn add_repositories(&self, _runner: &CommandRunner, repositories: &[&Repository]) -> Result<()> {
+        let mut text = FILE_HEADER.to_owned();
         for (repository, number) in repositories.iter().zip(1..) {
-            let trust = match &repository.trust {
-                Trust::HostKeys => "gpgcheck=1".to_owned(),
-                Trust::Unsigned => "gpgcheck=0".to_owned(),
-                Trust::KeyAt(url) => format!("gpgcheck=1\ngpgkey={url}"),
-                Trust::Key(key) => {
-                    let path = format!("/etc/pki/rpm-gpg/RPM-GPG-KEY-joinwright-{number}");
-                    write(&path, key).map(|()| format!("gpgcheck=1\ngpgkey=file://{path}"))?
-                }
-            };
+            let gpg_settings = set_up_trust(&repository.trust, number)?;
             let id = format!("joinwright-{number}");
-            text += &format!("\n[{id}]\nname={id}\nbaseurl={}\n{trust}\n", repository.url);
+            text += &format!("\n[{id}]\nname={id}\nbaseurl={}\n{gpg_settings}\n", repository.url);
         }
-        write(SOURCES, text)
+        write_file(REPOSITORIES_FILE, text)
     }
 
-    fn refresh(&self, runner: &Runner) -> Result<Vec<String>> {
-        Ok(runner
-            .attempt("dnf", &[&ALWAYS[..], &["makecache", "--refresh"]].concat())?
-            .1)
+    fn refresh(&self, runner: &CommandRunner) -> Result<Vec<String>> {
+        let arguments = with_common_options(&["makecache", "--refresh"]);
+        Ok(runner.run_allowing_failure("dnf", &arguments)?.lines)
     }
 
-    fn offers(&self, runner: &Runner, name: &str) -> Result<Vec<String>> {
-        let query = ["repoquery", "--available", "--queryformat=offer %{evr}\\n", name];
-        let lines = runner.run("dnf", &[&ALWAYS[..], &query].concat())?;
+    fn available_versions(&self, runner: &CommandRunner, name: &str) -> Result<Vec<String>> {
+        // The prefix tells the versions from anything else that dnf prints.
+        let arguments = with_common_options(&["repoquery", "--available", "--queryformat=offer %{evr}\\n", name]);
+        let lines = runner.run("dnf", &arguments)?;
         Ok(lines
             .iter()
             .filter_map(|line| line.strip_prefix("offer "))
@@ -94,23 +59,87 @@ impl Manager for Dnf {
             .collect())
     }
 
-    fn install(&self, runner: &Runner, choices: &[Choice], _: bool) -> Result<()> {
-        let pinned = |it: &Choice| {
-            it.version
-                .as_ref()
-                .map_or(it.name.to_owned(), |version| format!("{}-{version}", it.name))
-        };
-        let pinned: Vec<_> = choices.iter().map(pinned).collect();
-        let arguments = ALWAYS
-            .into_iter()
-            .chain(["install"])
-            .chain(pinned.iter().map(String::as_str));
-        runner.run("dnf", &arguments.collect::<Vec<_>>())?;
-        let path = files::real_path(CONFIG);
-        let config = String::from_utf8(read_if_present(path.as_ref())?.unwrap_or_default());
-        let config = config.with_context(|| format!("cannot hold the packages in {path}"))?;
-        crate::apply::edit_now(&path, excluding(&config, &held(choices)).into_bytes())
+    fn install_and_hold(&self, runner: &CommandRunner, packages: &[ChosenPackage], _is_resumed: bool) -> Result<()> {
+        let package_specs: Vec<_> = packages.iter().map(|package| package.name_with_version("-")).collect();
+        let mut arguments = with_common_options(&["install"]);
+        arguments.extend(package_specs.iter().map(String::as_str));
+        runner.run("dnf", &arguments)?;
+
+        hold(&names_to_hold(packages))
     }
+}
+
+fn with_common_options<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
+    [&COMMON_OPTIONS, arguments].concat()
+}
+
+/// Installs the repository's key, if the bundle has its text. Returns the GPG settings for the repository's section.
+fn set_up_trust(trust: &Trust, repository_number: usize) -> Result<String> {
+    Ok(match trust {
+        Trust::HostKeys => "gpgcheck=1".to_owned(),
+        Trust::Unsigned => "gpgcheck=0".to_owned(),
+        Trust::KeyAt(url) => format!("gpgcheck=1\ngpgkey={url}"),
+        Trust::Key(key) => {
+            let key_path = format!("/etc/pki/rpm-gpg/RPM-GPG-KEY-joinwright-{repository_number}");
+            write_file(&key_path, key)?;
+            format!("gpgcheck=1\ngpgkey=file://{key_path}")
+        }
+    })
+}
+
+/// Holds packages by excluding them in dnf.conf, because dnf's own way needs a plugin that the host may lack.
+///
+/// The file keeps its owner and mode. The edit is in no undo log, so a rollback leaves it, as it leaves the packages.
+fn hold(names: &[&str]) -> Result<()> {
+    let path = files::real_path(DNF_CONF);
+    let content = read_if_present(Path::new(&path))?.unwrap_or_default();
+    let config = String::from_utf8(content).with_context(|| format!("cannot hold the packages in {path}"))?;
+
+    let new_content = add_excludes(&config, names).into_bytes();
+    Entry::read(&path)?.edited(new_content).write(Path::new(&path))
+}
+
+/// Returns dnf.conf with `names` among the excluded packages of its `[main]` section.
+fn add_excludes(config: &str, names: &[&str]) -> String {
+    let mut lines: Vec<_> = config.lines().map(str::to_owned).collect();
+    let index = find_or_insert_exclude_line(&mut lines);
+
+    let exclude_line = &mut lines[index];
+    for name in names {
+        if exclude_line.split(['=', ',', ' ']).any(|word| word == *name) {
+            continue;
+        }
+        if !exclude_line.trim_end().ends_with('=') {
+            exclude_line.push(' ');
+        }
+        exclude_line.push_str(name);
+    }
+    lines.join("\n") + "\n"
+}
+
+/// Returns the index of the last line in `[main]` that excludes packages. Inserts the section or the line if needed.
+fn find_or_insert_exclude_line(lines: &mut Vec<String>) -> usize {
+    let section_start = match lines.iter().position(|line| line.trim() == "[main]") {
+        Some(index) => index,
+        None => {
+            lines.insert(0, "[main]".to_owned());
+            0
+        }
+    };
+    let section_end = (section_start + 1..lines.len())
+        .find(|&index| lines[index].starts_with('['))
+        .unwrap_or(lines.len());
+
+    if let Some(index) = (section_start..section_end).rfind(|&index| is_exclude_line(&lines[index])) {
+        return index;
+    }
+    lines.insert(section_start + 1, "excludepkgs=".to_owned());
+    section_start + 1
+}
+
+fn is_exclude_line(line: &str) -> bool {
+    let key = line.split('=').next().unwrap_or_default();
+    matches!(key.trim_end(), "exclude" | "excludepkgs")
 }
 
 #[cfg(test)]
@@ -118,7 +147,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn holds_join_those_that_are_there() {
+    fn packages_are_added_once_to_the_excludes_of_the_main_section() {
         for (before, after) in [
             ("", "[main]\nexcludepkgs=a b\n"),
             ("[main]\nx=1\nexclude = k*,a\n", "[main]\nx=1\nexclude = k*,a b\n"),
@@ -127,10 +156,8 @@ mod tests {
                 "[main]\nexcludepkgs=a b\n[repo]\nexclude=a\n",
             ),
         ] {
-            assert_eq!(
-                [excluding(before, &["a", "b"]), excluding(after, &["a", "b"])],
-                [after, after]
-            );
+            assert_eq!(add_excludes(before, &["a", "b"]), after);
+            assert_eq!(add_excludes(after, &["a", "b"]), after);
         }
     }
 }

@@ -1,4 +1,7 @@
-//! Which programs a node needs, and which of the offered packages bring them. Pure.
+//! Decides which programs a node needs, and which of the available packages provide them. It does no I/O.
+
+use std::cmp::Reverse;
+use std::fmt;
 
 use anyhow::{Result, bail};
 use joinwright_model::join;
@@ -7,179 +10,219 @@ use joinwright_model::packages::{Packages, Release};
 use joinwright_model::plan::Plan;
 use joinwright_model::versions::{Kubeadm, Version};
 
+/// How many of a package's versions an error lists, if none of them fits.
+const MAX_LISTED_VERSIONS: usize = 6;
+
+/// A program that a node needs, and the versions of it that fit.
 #[derive(Debug, Clone)]
-pub struct Need {
+pub struct Requirement {
     pub program: &'static str,
-    /// The names that distributions give its package, the preferred one first.
-    pub names: &'static [&'static str],
-    pub release: Option<Release>,
-    pub oldest: Option<Version>,
-    /// The program with which it comes, if it is on offer. The node runs without it.
-    pub beside: Option<&'static str>,
-    pub is_held: bool,
+    /// The names that distributions give its package, with the preferred one first.
+    package_names: &'static [&'static str],
+    /// The release to install, such as `1.7` or `1.34.3`.
+    release: Option<Release>,
+    min_version: Option<Version>,
+    /// If set, the node runs without this program. It is only installed along with the named one, if available.
+    pub optional_with: Option<&'static str>,
+    /// Whether the package is held, so that the host's own updates do not upgrade it.
+    is_held: bool,
 }
 
-/// Without a version, the package manager chooses.
+/// A package to install.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Choice {
-    pub name: &'static str,
-    pub version: Option<String>,
-    pub is_held: bool,
+pub struct ChosenPackage {
+    name: &'static str,
+    /// With `None`, the package manager chooses the version.
+    version: Option<String>,
+    is_held: bool,
 }
 
-pub fn of(plan: &Plan, packages: &Packages) -> Vec<Need> {
-    let (roles, kubernetes) = (&plan.node.roles, plan.kubernetes.version);
-    let need = |program, names, release: Option<String>| Need {
-        program,
-        names,
-        release: release.and_then(|release| release.parse().ok()),
-        oldest: None,
-        beside: None,
-        is_held: true,
-    };
-    let (planned, mut needs) = (|| Some(kubernetes.to_string()), Vec::new());
+impl ChosenPackage {
+    /// Returns the name, followed by `separator` and the version if there is one.
+    pub fn name_with_version(&self, separator: &str) -> String {
+        match &self.version {
+            Some(version) => format!("{}{separator}{version}", self.name),
+            None => self.name.to_owned(),
+        }
+    }
+}
+
+/// Returns the names of the packages that are to be held against upgrades.
+pub fn names_to_hold(packages: &[ChosenPackage]) -> Vec<&'static str> {
+    packages
+        .iter()
+        .filter(|package| package.is_held)
+        .map(|package| package.name)
+        .collect()
+}
+
+/// Returns the programs that the node's roles need. An optional one comes after the program that it goes with.
+pub fn for_node(plan: &Plan, settings: &Packages) -> Vec<Requirement> {
+    let roles = &plan.node.roles;
+    let kubernetes_release = Some(plan.kubernetes.version);
+
+    let mut requirements = Vec::new();
     if roles.runs_kubelet() {
-        needs.push(need(
-            "containerd",
-            &["containerd.io", "containerd"],
-            packages.containerd.as_ref().map(Release::to_string),
-        ));
-        needs.extend([
-            need("kubeadm", &["kubeadm"], planned()),
-            need("kubelet", &["kubelet"], planned()),
+        requirements.extend([
+            Requirement::new("containerd", &["containerd.io", "containerd"]).with_release(settings.containerd.as_ref()),
+            Requirement::new("kubeadm", &["kubeadm"]).with_release(kubernetes_release),
+            Requirement::new("kubelet", &["kubelet"]).with_release(kubernetes_release),
+            // Without nft, the checks cannot read a table that kube-proxy or the network plugin creates.
+            Requirement {
+                optional_with: Some("kubelet"),
+                is_held: false,
+                ..Requirement::new("nft", &["nftables"])
+            },
         ]);
-        // Without it, the checks cannot read a table that kube-proxy or the network plugin makes.
-        needs.push(Need {
-            beside: Some("kubelet"),
-            is_held: false,
-            ..need("nft", &["nftables"], None)
-        });
     }
     if roles.has(Role::ControlPlane) {
-        needs.push(Need {
-            beside: Some("kubeadm"),
-            ..need("kubectl", &["kubectl"], planned())
+        requirements.push(Requirement {
+            optional_with: Some("kubeadm"),
+            ..Requirement::new("kubectl", &["kubectl"]).with_release(kubernetes_release)
         });
     }
     if roles.has(Role::Etcd) {
-        let (release, oldest) = (
-            plan.etcd.version.map(|it| it.to_string()),
-            Some(Kubeadm::of(kubernetes).oldest_etcd),
-        );
-        needs.push(Need {
-            oldest,
-            ..need("etcd", &["etcd-server", "etcd"], release.clone())
+        let min_version = Some(Kubeadm::of(plan.kubernetes.version).oldest_etcd);
+        requirements.push(Requirement {
+            min_version,
+            ..Requirement::new("etcd", &["etcd-server", "etcd"]).with_release(plan.etcd.version)
         });
-        needs.push(Need {
-            oldest,
-            beside: Some("etcd"),
-            ..need("etcdctl", &["etcd-client"], release)
+        requirements.push(Requirement {
+            min_version,
+            optional_with: Some("etcd"),
+            ..Requirement::new("etcdctl", &["etcd-client"]).with_release(plan.etcd.version)
         });
     }
-    needs
+    requirements
 }
 
-pub fn held(choices: &[Choice]) -> Vec<&'static str> {
-    choices.iter().filter(|it| it.is_held).map(|it| it.name).collect()
+impl Requirement {
+    /// Requires any version of a program, whose package is then held.
+    fn new(program: &'static str, package_names: &'static [&'static str]) -> Self {
+        Self {
+            program,
+            package_names,
+            release: None,
+            min_version: None,
+            optional_with: None,
+            is_held: true,
+        }
+    }
+
+    /// Restricts the program to `release`, if that is set.
+    fn with_release(mut self, release: Option<impl ToString>) -> Self {
+        self.release = release.and_then(|release| release.to_string().parse().ok());
+        self
+    }
+
+    /// Whether only some versions fit.
+    pub fn restricts_version(&self) -> bool {
+        self.release.is_some() || self.min_version.is_some()
+    }
+
+    /// Whether a version of the program, or of its package, fits.
+    pub fn is_met_by(&self, version: &str) -> bool {
+        let is_in_release = self.release.as_ref().is_none_or(|release| release.includes(version));
+        is_in_release && self.min_version.is_none_or(|minimum| is_at_least(version, minimum))
+    }
+
+    /// Chooses the newest version that fits, of the first package that has one. It skips pre-releases.
+    ///
+    /// If none fits, it returns `None` for an optional program, and fails for any other.
+    pub fn choose_package(
+        &self,
+        mut available_versions: impl FnMut(&str) -> Result<Vec<String>>,
+    ) -> Result<Option<ChosenPackage>> {
+        let mut unfit_versions = Vec::new();
+        for &name in self.package_names {
+            let mut versions = available_versions(name)?;
+            versions.sort_by_key(|version| Reverse(version_numbers(version)));
+            versions.dedup();
+
+            let newest_fitting = versions
+                .iter()
+                .find(|version| !is_pre_release(version) && self.is_met_by(version));
+            if let Some(version) = newest_fitting {
+                return Ok(Some(ChosenPackage {
+                    name,
+                    version: self.restricts_version().then(|| version.clone()),
+                    is_held: self.is_held,
+                }));
+            }
+            unfit_versions.extend(versions.into_iter().take(MAX_LISTED_VERSIONS));
+        }
+
+        if self.optional_with.is_some() {
+            return Ok(None);
+        }
+        let mut problem = format!("no repository offers {self}");
+        if !unfit_versions.is_empty() {
+            problem += &format!(", only {}", join(unfit_versions, ", "));
+        }
+        bail!("{problem}. Add one that does to `packages.repositories` in the cluster file")
+    }
 }
 
-fn numbers(version: &str) -> Vec<u64> {
-    let upstream = version.split_once(':').map_or(version, |(_, rest)| rest);
-    upstream
-        .split(|c: char| !c.is_ascii_digit())
+impl fmt::Display for Requirement {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let program = self.program;
+        match (&self.release, self.min_version) {
+            (Some(release), Some(minimum)) if release.includes(&minimum.to_string()) => {
+                write!(formatter, "{program} {release} ({minimum} or later)")
+            }
+            (Some(release), _) => write!(formatter, "{program} {release}"),
+            (None, Some(minimum)) => write!(formatter, "{program} {minimum} or later"),
+            (None, None) => formatter.write_str(program),
+        }
+    }
+}
+
+/// Returns the numbers in a package's version, without the epoch. For `1:3.5.30-10`, they are 3, 5, 30 and 10.
+fn version_numbers(version: &str) -> Vec<u64> {
+    let without_epoch = version.split_once(':').map_or(version, |(_, rest)| rest);
+    without_epoch
+        .split(|character: char| !character.is_ascii_digit())
         .filter_map(|number| number.parse().ok())
         .collect()
 }
 
-impl Need {
-    pub fn is_met_by(&self, version: &str) -> bool {
-        let is_new_enough =
-            |oldest: Version| numbers(version) >= [oldest.major, oldest.minor, oldest.patch].map(u64::from).to_vec();
-        self.release.as_ref().is_none_or(|release| release.includes(version)) && self.oldest.is_none_or(is_new_enough)
-    }
-
-    /// `offers` gives the versions of a package. `None` if the node goes without it.
-    pub fn choose(&self, mut offers: impl FnMut(&str) -> Result<Vec<String>>) -> Result<Option<Choice>> {
-        let mut others = Vec::new();
-        for &name in self.names {
-            let mut offered = offers(name)?;
-            offered.sort_by_key(|version| std::cmp::Reverse(numbers(version)));
-            offered.dedup();
-            let is_final = |version: &&String| !["~alpha", "~beta", "~rc"].iter().any(|word| version.contains(word));
-            if let Some(newest) = offered.iter().filter(is_final).find(|version| self.is_met_by(version)) {
-                let is_pinned = self.release.is_some() || self.oldest.is_some();
-                return Ok(Some(Choice {
-                    name,
-                    version: is_pinned.then(|| newest.clone()),
-                    is_held: self.is_held,
-                }));
-            }
-            others.extend(offered.into_iter().take(6));
-        }
-        let others = if others.is_empty() {
-            String::new()
-        } else {
-            format!(", only {}", join(others, ", "))
-        };
-        if self.beside.is_none() {
-            bail!("no repository offers {self}{others}. Name one that does in `packages.repositories`");
-        }
-        Ok(None)
-    }
+fn is_at_least(version: &str, minimum: Version) -> bool {
+    let minimum_numbers = [minimum.major, minimum.minor, minimum.patch].map(u64::from);
+    version_numbers(version) >= minimum_numbers.to_vec()
 }
 
-impl std::fmt::Display for Need {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&self.release, self.oldest) {
-            (Some(release), Some(oldest)) if release.includes(&oldest.to_string()) => {
-                write!(formatter, "{} {release}, from {oldest} on", self.program)
-            }
-            (Some(release), _) => write!(formatter, "{} {release}", self.program),
-            (None, Some(oldest)) => write!(formatter, "{} {oldest} or later", self.program),
-            (None, None) => formatter.write_str(self.program),
-        }
-    }
+fn is_pre_release(version: &str) -> bool {
+    ["~alpha", "~beta", "~rc"].iter().any(|marker| version.contains(marker))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn chosen(release: Option<&str>, offered: &[&str]) -> Result<String, String> {
-        let (release, oldest) = (release.map(|it| it.parse().unwrap()), Some(Version::new(3, 5, 24)));
-        let need = Need {
-            program: "etcd",
-            names: &["etcd-server", "etcd"],
-            release,
-            oldest,
-            beside: None,
-            is_held: true,
+    /// Chooses an etcd of at least 3.5.24, where only the second package name has `available` versions.
+    fn choose_etcd_version(release: Option<&str>, available: &[&str]) -> Result<String> {
+        let requirement = Requirement {
+            release: release.map(|release| release.parse().unwrap()),
+            min_version: Some(Version::new(3, 5, 24)),
+            ..Requirement::new("etcd", &["etcd-server", "etcd"])
         };
-        let offers = |name: &str| {
-            Ok(offered
-                .iter()
-                .filter(|_| name == "etcd")
-                .map(|it| it.to_string())
-                .collect())
-        };
-        need.choose(offers)
-            .map(|it| it.unwrap().version.unwrap())
-            .map_err(|error| error.to_string())
+        let package = requirement.choose_package(|name| match name {
+            "etcd" => Ok(available.iter().map(ToString::to_string).collect()),
+            _ => Ok(Vec::new()),
+        })?;
+        Ok(package.unwrap().version.unwrap())
     }
 
     #[test]
-    fn the_newest_release_that_fits_is_chosen() {
-        let offered = ["3.5.9-1", "1:3.5.30-10", "1:3.5.30-9", "3.6.1-1", "3.7.0~rc1-1"];
-        assert_eq!(chosen(Some("3.5"), &offered).unwrap(), "1:3.5.30-10");
-        assert_eq!(chosen(None, &offered).unwrap(), "3.6.1-1");
+    fn the_newest_version_that_fits_is_chosen() {
+        let available = ["3.5.9-1", "1:3.5.30-10", "1:3.5.30-9", "3.6.1-1", "3.7.0~rc1-1"];
+        assert_eq!(choose_etcd_version(Some("3.5"), &available).unwrap(), "1:3.5.30-10");
+        assert_eq!(choose_etcd_version(None, &available).unwrap(), "3.6.1-1");
     }
 
     #[test]
-    fn an_etcd_that_kubeadm_refuses_is_not() {
-        assert!(
-            chosen(None, &["3.5.16-4"])
-                .unwrap_err()
-                .contains("offers etcd 3.5.24 or later, only 3.5.16-4.")
-        );
+    fn an_etcd_that_is_too_old_for_kubeadm_is_not_chosen() {
+        let error = choose_etcd_version(None, &["3.5.16-4"]).unwrap_err().to_string();
+        assert!(error.contains("offers etcd 3.5.24 or later, only 3.5.16-4."), "{error}");
     }
 }

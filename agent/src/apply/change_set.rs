@@ -1,0 +1,86 @@
+//! The list of changes and notes that `apply` and `rollback` build before they change anything.
+
+use std::path::Path;
+
+use anyhow::Result;
+use joinwright_common::durable;
+use joinwright_common::files::folder_of;
+use joinwright_model::bundle::{Kind, Mode, Owner};
+
+use super::change::Change;
+use crate::host::entry::{Access, Entry};
+use crate::host::systemd;
+
+/// The changes that an apply or a rollback makes, and its notes for the user.
+#[derive(Default)]
+//@rename ChangeSet
+pub struct Work {
+    /// After `finish_planning`, these are in the order in which they are made.
+    pub changes: Vec<Change>,
+    /// Sentences on what was left alone, and what the user has to do about it.
+    pub notes: Vec<String>,
+}
+
+impl Work {
+    /// Returns the diff of all files whose content changes, with secrets hidden.
+    pub fn diff(&self) -> String {
+        self.changes.iter().map(Change::diff).collect()
+    }
+
+    /// Plans to create `folder` and its parents, unless they exist or are planned already.
+    pub(super) fn plan_folders(&mut self, folder: &Path) {
+        for missing_folder in durable::missing_folders(folder) {
+            let path = missing_folder.to_string_lossy().into_owned();
+            if !self.has_folder_change(&path) {
+                self.changes.push(Change::Folder {
+                    path,
+                    old: None,
+                    new: Access::new(Mode::PUBLIC_FOLDER, Owner::Root),
+                });
+            }
+        }
+    }
+
+    fn has_folder_change(&self, folder: &str) -> bool {
+        self.changes
+            .iter()
+            .any(|change| matches!(change, Change::Folder { path, .. } if path == folder))
+    }
+
+    /// Plans to write, link or remove the file at `path`, so that it equals `new`. Plans nothing if it already does.
+    //@rename plan_file
+    pub(super) fn put(&mut self, path: &str, kind: Kind, new: Entry) -> Result<()> {
+        let old = Entry::read(path)?;
+        if old == new {
+            return Ok(());
+        }
+
+        if new != Entry::Absent {
+            self.plan_folders(folder_of(Path::new(path)));
+        }
+        self.changes.push(Change::File {
+            path: path.to_owned(),
+            kind,
+            old,
+            new,
+        });
+        Ok(())
+    }
+
+    /// Adds `systemctl daemon-reload` if it is needed, and sorts the changes into the order in which they are made.
+    ///
+    /// A resumed run always reloads, because the run before it may have been interrupted before its reload.
+    pub(super) fn finish_planning(&mut self, is_resumed: bool) {
+        if systemd::is_running() && (is_resumed || self.changes.iter().any(Change::needs_daemon_reload)) {
+            self.changes.push(Change::DaemonReload);
+        }
+        self.changes.sort_by_key(Change::stage);
+    }
+
+    /// Returns the changes and then the notes on one line, for a test to compare.
+    #[cfg(test)]
+    pub(super) fn summary(&self) -> String {
+        let changes = self.changes.iter().map(ToString::to_string);
+        joinwright_model::join(changes.chain(self.notes.clone()), "; ")
+    }
+}

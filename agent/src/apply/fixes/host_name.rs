@@ -1,0 +1,30 @@
+//! Plans to set the host name to the node's name, and to stop cloud-init from changing it back.
+
+use joinwright_model::bundle::Kind;
+
+use crate::apply::change::Change;
+use crate::apply::change_set::Work;
+use crate::facts::{Fact, Facts};
+use crate::host::entry::Entry;
+
+/// The name sorts after the files that images and installers leave in that folder, so that it overrides them.
+const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/zz-joinwright.cfg";
+
+/// Plans the name in the running kernel, and cloud-init's drop-in. /etc/hostname is one of the bundle's files.
+pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
+    let current_name = &facts.host_name()?.live;
+    if *current_name != facts.expected.name {
+        change_set.changes.push(Change::HostName {
+            old: current_name.clone(),
+            new: facts.expected.name.clone(),
+        });
+    }
+
+    if let Some(cloud_init) = facts.cloud_init()?
+        && !cloud_init.preserves_name
+    {
+        let drop_in = Entry::public("# Written by joinwright.\npreserve_hostname: true\n");
+        change_set.put(CLOUD_INIT_DROP_IN, Kind::Config, drop_in)?;
+    }
+    Ok(())
+}

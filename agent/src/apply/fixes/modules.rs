@@ -1,0 +1,55 @@
+//! Plans to load the kernel modules that the node needs.
+
+use crate::apply::change::Change;
+use crate::apply::change_set::Work;
+use crate::facts::kernel::ModuleState;
+use crate::facts::{Fact, Facts};
+
+/// Plans to load each module that is not loaded yet. One that is missing, or that a modprobe rule blocks, gets a note.
+pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
+    for module in facts.modules()? {
+        let name = module.name;
+        match (module.state, &module.blocked) {
+            (ModuleState::Loadable, None) => change_set.changes.push(Change::LoadModule(name)),
+            (ModuleState::Loadable | ModuleState::Loaded, Some(rule_location)) => {
+                let note = format!("{rule_location} blocks the module {name}. Remove that rule.");
+                change_set.notes.push(note);
+            }
+            (ModuleState::Missing, _) => {
+                let note = format!("The running kernel has no module {name}.");
+                change_set.notes.push(note);
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::fixture::{place, worker};
+    use crate::facts::kernel::Module;
+
+    #[test]
+    fn a_blocked_module_is_not_loaded() {
+        let loadable_module = |name, blocked| Module {
+            name,
+            state: ModuleState::Loadable,
+            loaded_at_boot: None,
+            blocked,
+        };
+        let needed_modules = vec![
+            loadable_module("overlay", None),
+            loadable_module("vxlan", Some(place("cis.conf", 3))),
+        ];
+        let facts = given!(worker(); modules = needed_modules);
+
+        let mut change_set = Work::default();
+        plan(&facts, &mut change_set).unwrap();
+        assert_eq!(
+            change_set.summary(),
+            "load the kernel module overlay; cis.conf:3 blocks the module vxlan. Remove that rule."
+        );
+    }
+}

@@ -1,0 +1,90 @@
+//! Plans the removal of files that have left the bundle, and of private keys that the host's roles do not need.
+
+use std::path::Path;
+
+use anyhow::Result;
+use joinwright_common::files::read_if_present;
+use joinwright_common::sha256_hex;
+use joinwright_model::bundle::{File, Kind};
+use joinwright_model::paths::{BOOTSTRAP_TOKEN, KUBEADM_PATCHES, PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS};
+use joinwright_model::plan::TlsFiles;
+
+use super::change::Change;
+use super::change_set::Work;
+use super::snapshot_timer;
+use crate::bundle::Bundle;
+use crate::facts::Facts;
+use crate::facts::unneeded_keys::Removal;
+use crate::host::entry::Entry;
+
+/// Files and folders that a joined node keeps running without.
+const NON_ESSENTIAL_PATHS: [&str; 5] = [BOOTSTRAP_TOKEN, KUBEADM_PATCHES, REGISTRY_MIRRORS, PROXY, PROXY_DROP_IN];
+
+/// Whether a joined node keeps running without this file.
+pub fn is_non_essential(path: &str) -> bool {
+    let is_listed = NON_ESSENTIAL_PATHS
+        .iter()
+        .any(|listed| Path::new(path).starts_with(listed));
+    is_listed || snapshot_timer::is_timer_file(path)
+}
+
+/// Plans to remove the files that `installed` has and `bundle` does not use.
+///
+/// A file that someone has edited only gets a note. With `keeps_files_in_use`, so does any that the node may be using.
+pub fn plan_dropped_files(
+    bundle: &Bundle,
+    installed: &Bundle,
+    keeps_files_in_use: bool,
+    change_set: &mut Work,
+) -> Result<()> {
+    for file in &installed.manifest.files {
+        if is_used_by(bundle, file) {
+            continue;
+        }
+        let path = file.path.as_str();
+        let Some(content) = read_if_present(Path::new(path))? else {
+            continue;
+        };
+
+        if sha256_hex(&content) != file.sha256 {
+            change_set.notes.push(format!(
+                "{path} is no longer in the bundle. It is kept, because someone has changed it."
+            ));
+        } else if keeps_files_in_use && !is_non_essential(path) {
+            change_set.notes.push(format!(
+                "{path} is no longer in the bundle. It is kept, because the node may be using it."
+            ));
+        } else {
+            change_set.put(path, file.kind, Entry::Absent)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the bundle contains the file or refers to it. It refers to an external etcd's credentials by path only.
+fn is_used_by(bundle: &Bundle, file: &File) -> bool {
+    if bundle.manifest.file(file.path.as_str()).is_some() {
+        return true;
+    }
+    let TlsFiles { ca, cert, key } = &bundle.manifest.plan.etcd.client;
+    [ca, cert, key].iter().any(|path| path.as_ref() == Some(&file.path))
+}
+
+/// Plans to delete the private keys that the host's roles do not need, where that is safe.
+pub fn plan_unneeded_keys(facts: &Facts, change_set: &mut Work) -> Result<()> {
+    for key in facts.unneeded_keys()? {
+        if key.removal != Removal::Safe {
+            continue;
+        }
+
+        // The key may also have left the bundle. Drop the change or the note that `plan_dropped_files` made for it.
+        change_set
+            .changes
+            .retain(|change| !matches!(change, Change::File { path, .. } if *path == key.path));
+        let note_prefix = format!("{} ", key.path);
+        change_set.notes.retain(|note| !note.starts_with(&note_prefix));
+
+        change_set.put(&key.path, Kind::Key, Entry::Absent)?;
+    }
+    Ok(())
+}

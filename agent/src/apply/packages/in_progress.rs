@@ -1,0 +1,77 @@
+//! The record of a package installation that has begun and not finished.
+//!
+//! An interrupted installation may leave programs that exist but are only half set up. With the record, the next
+//! `bootstrap` finishes the installation or gives it up.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use joinwright_common::durable;
+use joinwright_model::plan::Plan;
+use serde::{Deserialize, Serialize};
+
+use super::etcd_block;
+use super::manager::write_file;
+use crate::apply::join_state::LocalJoinState;
+use crate::host::{files, stored};
+
+const PATH: &str = "/var/lib/joinwright/packages.json";
+const FORMAT: u32 = 1;
+
+/// Describes `give_up` in the list of changes.
+//@rename GIVE_UP_DESCRIPTION
+pub const GIVE_UP: &str = "give up the installation of packages that an earlier run did not finish";
+
+#[derive(Serialize, Deserialize)]
+struct InstallationRecord {
+    format: u32,
+    programs: BTreeSet<String>,
+}
+
+/// Returns the programs whose installation was interrupted, or `None` if no installation is in progress.
+pub fn read_programs() -> Result<Option<BTreeSet<String>>> {
+    let record = stored::read::<InstallationRecord>(PATH, FORMAT)?;
+    Ok(record.map(|record| record.programs))
+}
+
+/// Records that the installation of `programs` is about to begin.
+pub fn save(programs: BTreeSet<String>) -> Result<()> {
+    let record = InstallationRecord {
+        format: FORMAT,
+        programs,
+    };
+    write_file(PATH, serde_json::to_vec_pretty(&record)?)
+}
+
+/// Deletes the record.
+pub fn clear() -> Result<()> {
+    durable::remove(Path::new(PATH))
+}
+
+/// Whether an installation has begun and not finished.
+///
+/// If `Installation::plan` returns `None`, it will never be finished, and the caller should `give_up`.
+//@rename is_in_progress
+pub fn is_begun() -> Result<bool> {
+    files::exists(PATH)
+}
+
+/// Cleans up after an installation that will not be finished. On a host that has joined, etcd's unit is not disabled.
+pub fn give_up(plan: &Plan) -> Result<()> {
+    let disables_unit = etcd_block::exists()? && !LocalJoinState::read(plan)?.has_joined();
+    etcd_block::remove(disables_unit)?;
+    clear()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_format_1_can_be_read() {
+        let json = include_bytes!("../../../tests/stored/packages-1.json");
+        let record: InstallationRecord = stored::parse(json, FORMAT).unwrap();
+        assert!(record.programs.contains("etcd"));
+    }
+}
