@@ -1,6 +1,6 @@
 rule_files: [alerts.yaml]
 tests:
-  - name: a failure alerts once it has lasted, and clears
+  - name: a failing check alerts after five minutes, and the alert ends with the failure
     input_series:
       - series: joinwright_check_status{instance="w1", check="kernel.ip-forward", status="fail"}
         values: 1x10 stale
@@ -11,11 +11,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: w1, check: kernel.ip-forward, status: fail}
             exp_annotations:
-              summary: kernel.ip-forward fails on w1
-              description: "`joinwright-agent check --only kernel.ip-forward` there names the cause."
+              summary: The check kernel.ip-forward fails on w1
+              description: "To see the cause, run `joinwright-agent check --only kernel.ip-forward` on that host."
       - {alertname: JoinwrightCheckFails, eval_time: 12m, exp_alerts: []}
 
-  - name: an unknown alerts, and only some warnings do
+  - name: a check that stays unknown alerts, and only the listed checks alert on a warning
     input_series:
       - {series: 'joinwright_check_status{instance="w1", check="peer.agents", status="unknown"}', values: 1x40}
       - {series: 'joinwright_check_status{instance="w1", check="pki.validity", status="warn"}', values: 1x40}
@@ -25,14 +25,14 @@ tests:
         eval_time: 35m
         exp_alerts:
           - exp_labels: {severity: warning, instance: w1, check: peer.agents, status: unknown}
-            exp_annotations: {summary: peer.agents cannot be judged on w1}
+            exp_annotations: {summary: The check peer.agents cannot determine its result on w1}
       - alertname: JoinwrightCheckWarns
         eval_time: 35m
         exp_alerts:
           - exp_labels: {severity: warning, instance: w1, check: pki.validity, status: warn}
-            exp_annotations: {summary: pki.validity warns on w1}
+            exp_annotations: {summary: The check pki.validity warns on w1}
 
-  - name: an agent that has stopped checking or answering alerts
+  - name: there is an alert when an agent stops running its checks, or stops answering
     input_series:
       - {series: 'joinwright_last_round_timestamp_seconds{instance="w1"}', values: 0x20}
       - {series: 'joinwright_last_round_timestamp_seconds{instance="w2"}', values: 0+60x20}
@@ -44,9 +44,9 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, instance: w1}
-            exp_annotations: {summary: The checks on w1 have stopped}
+            exp_annotations: {summary: joinwright-agent on w1 has stopped running its checks}
       - alertname: JoinwrightAgentDown
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, job: joinwright, instance: w3}
-            exp_annotations: {summary: The agent on w3 does not answer}
+            exp_annotations: {summary: joinwright-agent on w3 does not answer}
