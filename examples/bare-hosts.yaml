@@ -1,4 +1,5 @@
-# Hosts with only an operating system, behind a proxy. Shows the settings for Ansible, cloud-init and the packages.
+# Hosts that have only an operating system, and are behind a proxy.
+# This example shows the settings for Ansible, for cloud-init and for installing packages.
 apiVersion: joinwright/v1
 name: bare
 kubernetes:
@@ -16,7 +17,7 @@ ssh:
   keyFile: ~/.ssh/id_ed25519
   jumpHost: bastion.bare.example
 agent:
-  # Your copy of the release's program, and its line in SHA256SUMS.
+  # The URL at which you serve the agent's binary, and its checksum from the release's SHA256SUMS.
   source:
     url: https://files.bare.example/joinwright-agent-0.1.0-linux-x86_64
     sha256: 0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
@@ -29,7 +30,7 @@ registryMirrors:
 packages:
   repositories:
     - pkgs.k8s.io
-    # The RHEL family has no containerd of its own.
+    # The RHEL family has no containerd package, so add Docker's repository.
     - rpm: https://download.docker.com/linux/rhel/$releasever/$basearch/stable
       key: https://download.docker.com/linux/rhel/gpg
 cloudInit:

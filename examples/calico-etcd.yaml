@@ -1,4 +1,4 @@
-# etcd on hosts of its own, and Calico keeping its state there.
+# etcd runs on three dedicated hosts, and Calico keeps its state in that etcd.
 apiVersion: joinwright/v1
 name: calico
 kubernetes:
@@ -6,7 +6,7 @@ kubernetes:
 network:
   cni: {name: calico-etcd, mtu: 1440}
 etcd:
-  # Every worker gets an etcd credential, and can read every Secret with it.
+  # calico-etcd requires this. Every worker gets an etcd credential, with which it can read every Secret.
   allowWorkerAccess: true
 nodes:
   - {name: alpha, address: 198.51.100.5, roles: [etcd]}

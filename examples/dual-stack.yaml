@@ -1,4 +1,4 @@
-# Both IP families. The first service subnet decides which one is primary.
+# A cluster with both IPv4 and IPv6. The family of the first service subnet is the primary one.
 apiVersion: joinwright/v1
 name: dual-stack
 kubernetes:

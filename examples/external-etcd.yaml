@@ -1,4 +1,5 @@
-# Someone else runs etcd, and its certificates are on the control planes already. Cilium replaces kube-proxy.
+# etcd is managed without joinwright, and its client certificate is already on the control planes.
+# Cilium replaces kube-proxy, so kubeadm skips that add-on.
 apiVersion: joinwright/v1
 name: external
 kubernetes:

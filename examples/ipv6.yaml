@@ -1,4 +1,4 @@
-# IPv6 alone. The one control plane takes workloads too.
+# A cluster with IPv6 only. The control plane also has the role worker, so it runs ordinary pods too.
 apiVersion: joinwright/v1
 name: ipv6
 kubernetes:

@@ -1,4 +1,5 @@
-# kubeadm runs etcd on the control planes. Shows a registry mirror, extra ports, shared node settings and kubeadm overrides.
+# No node has the role etcd, so kubeadm runs a stacked etcd on the control planes.
+# This example also shows another image repository, extra ports, settings that nodes share, and kubeadm overrides.
 apiVersion: joinwright/v1
 name: stacked
 kubernetes:
@@ -14,6 +15,7 @@ firewall:
     - 9100
     - {port: 6443, from: [192.0.2.0/24], roles: [control-plane]}
     - {port: vrrp, roles: [control-plane]}
+# Top-level keys that start with x- are ignored, so they can hold YAML anchors.
 x-gpu: &gpu
   roles: [worker]
   labels: {gpu: true, driver: 570.10}

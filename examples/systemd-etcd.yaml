@@ -1,4 +1,4 @@
-# Three control planes that also run etcd, under systemd.
+# Three control planes that also run etcd as a systemd service, and one worker.
 apiVersion: joinwright/v1
 name: demo
 kubernetes:
