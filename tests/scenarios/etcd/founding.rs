@@ -81,7 +81,7 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
     e3.agent("apply /lab/share/other/out/nodes/e3")
         .exits(1)
-        .says("other keys for");
+        .says("different keys for");
     e3.check("--bundle /lab/share/other/out/nodes/e3 --only etcd").finds(
         "etcd.reachable",
         Fail,

@@ -124,7 +124,7 @@ fn a_newer_certificate_stays_and_an_older_bundle_is_refused() {
     host.apply();
     host.agent("apply /root/old")
         .exits(1)
-        .says("of generation 1, and this host has generation 2");
+        .says("(generation 1) is older than the installed one (generation 2)");
     host.agent("apply /root/old --force")
         .exits(0)
         .says("node.crt is newer than the bundle's");
