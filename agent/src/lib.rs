@@ -23,6 +23,20 @@ mod state;
 
 pub use cli::main;
 
+/// What the integration test `firewall_against_kernel` needs.
+#[cfg(feature = "lab")]
+#[doc(hidden)]
+pub mod test_support {
+    pub use crate::facts::firewall::now::read as read_live_rules;
+    pub use crate::firewall::rules::budget::Budget;
+    pub use crate::firewall::rules::flow::{CLIENT_PORT, Direction, Flow, Region};
+    pub use crate::firewall::rules::outcome::Stop;
+    pub use crate::firewall::rules::packet_set::PacketSet;
+    pub use crate::firewall::rules::ranges::{Ranges, number};
+    pub use crate::firewall::rules::ruleset::{Ruleset, TCP, UDP};
+    pub use crate::host::block_on;
+}
+
 #[cfg(fuzzing)]
 pub fn fuzz_log(bytes: &[u8]) {
     if let Ok(mut scanner) = diagnose::Scanner::new() {

@@ -1,10 +1,10 @@
 //! Opening what the cluster needs, through whichever firewall is in the way.
 
 mod choose;
-mod cut_off;
-mod revise;
+mod lost_traffic;
+mod ruleset_edits;
 mod saved;
-mod trial;
+mod simulation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,7 @@ pub use crate::firewall::rules::site::{Placed, Site};
 use crate::firewall::system::ledger;
 pub use crate::firewall::system::ledger::LEDGER;
 use crate::host::entry::Entry;
-use revise::{Revision, revise};
+use ruleset_edits::{Revision, revise};
 pub use saved::with_our_old_lines;
 
 /// Every opening that the plan has a use for.

@@ -1,7 +1,5 @@
 //! The host's firewall, and what the cluster needs of it.
 
-#[cfg(all(test, feature = "lab"))]
-mod against_the_kernel;
 pub mod at_boot;
 pub mod needs;
 pub mod now;

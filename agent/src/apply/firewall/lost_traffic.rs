@@ -1,6 +1,6 @@
 //! On a node that has joined, no change of our rules may close a port that another node reaches today.
 
-use super::trial::Trial;
+use super::simulation::Trial;
 use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::rules::budget::Budget;
 use crate::firewall::rules::flow::Leg;

@@ -7,14 +7,10 @@ use std::collections::BTreeMap;
 
 use joinwright_model::net::HasFamily;
 
-use crate::firewall::rules::budget::Budget;
-use crate::firewall::rules::flow::{Direction, Flow, Region};
-use crate::firewall::rules::outcome::Stop;
-use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::ranges;
-use crate::firewall::rules::ranges::Ranges;
-use crate::firewall::rules::ruleset::{Ruleset, TCP, UDP};
 use generate::{Dice, PORTS};
+use joinwright_agent::test_support::{
+    self, Budget, Direction, Flow, PacketSet, Ranges, Region, Ruleset, Stop, TCP, UDP,
+};
 use network::{End, Network};
 
 const RULESETS: u64 = if cfg!(feature = "full") { 5000 } else { 150 };
@@ -22,7 +18,7 @@ const THREADS: u64 = 2;
 
 /// Whole subnets and all ports are judged at once, and the one packet is looked up. `None` is unknown.
 fn gets_through(rules: &Ruleset, way: Direction, [from, to]: [End; 2], port: u16, is_tcp: bool) -> Option<bool> {
-    let number = |end: End| ranges::number(end.address());
+    let number = |end: End| test_support::number(end.address());
     let around = |end: End| {
         if end.host == 1 {
             Ranges::one(number(end))
@@ -59,7 +55,7 @@ fn trial(seed: u64) -> Vec<Option<bool>> {
     let (mut dice, network) = (Dice(seed), Network::new());
     let script = generate::ruleset(&mut dice);
     network::run(&script).unwrap_or_else(|complaint| panic!("seed {seed} does not load: {complaint}\n{script}"));
-    let rules = super::now::read().unwrap();
+    let rules = test_support::read_live_rules().unwrap();
     let verdict = |port: u16| {
         let (way, is_v6, is_tcp) = (
             dice.pick(&[
@@ -105,7 +101,7 @@ fn trial(seed: u64) -> Vec<Option<bool>> {
 #[test]
 fn no_verdict_is_wrong() {
     // All tests share the runtime, whose worker would inherit the namespaces of a thread that starts it.
-    crate::host::block_on(async {}).unwrap();
+    test_support::block_on(async {}).unwrap();
     let share = |first: u64| {
         network::enter_the_lab(first as usize);
         (first..RULESETS)

@@ -13,7 +13,7 @@ use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns
 use nix::unistd::Pid;
 use socket2::{Domain, Socket, Type};
 
-use crate::firewall::rules::flow::CLIENT_PORT;
+use joinwright_agent::test_support::CLIENT_PORT;
 
 /// Gives this thread the lab's programs, and one CPU, whose queue then holds all of its packets in order.
 pub fn enter_the_lab(nth_cpu: usize) {

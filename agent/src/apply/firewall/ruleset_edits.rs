@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::cut_off::{self, CutOff};
+use super::lost_traffic::{self, CutOff};
 use super::saved;
-use super::trial::Trial;
+use super::simulation::Trial;
 use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::rules::ban::ban_on_pods;
 use crate::firewall::rules::budget::Budget;
@@ -121,7 +121,7 @@ pub fn revise(
     );
     let may_cut_off = spares_live_nodes && !removed.is_empty();
     let cut_off = if may_cut_off {
-        cut_off::find(facts, actual, &trial)?
+        lost_traffic::find(facts, actual, &trial)?
     } else {
         Vec::new()
     };
