@@ -27,13 +27,13 @@ pub use cli::main;
 #[cfg(feature = "lab")]
 #[doc(hidden)]
 pub mod test_support {
-    pub use crate::facts::firewall::now::read as read_live_rules;
+    pub use crate::firewall::evaluate::outcome::Stop;
     pub use crate::firewall::rules::budget::Budget;
     pub use crate::firewall::rules::flow::{CLIENT_PORT, Direction, Flow, Region};
-    pub use crate::firewall::rules::outcome::Stop;
     pub use crate::firewall::rules::packet_set::PacketSet;
     pub use crate::firewall::rules::ranges::{Ranges, number};
     pub use crate::firewall::rules::ruleset::{Ruleset, TCP, UDP};
+    pub use crate::firewall::system::live_rules::read_live_rules;
     pub use crate::host::block_on;
 }
 

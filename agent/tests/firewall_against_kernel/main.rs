@@ -1,128 +1,180 @@
-//! Our verdicts against what the kernel does with real packets, on generated rulesets. It needs root and the lab.
+//! Compares the firewall evaluator's predictions with what the kernel does to real packets, on generated rulesets.
+//!
+//! It needs root, and the programs in the lab's root file system. It changes only namespaces of its own.
 
+/// Generates random rulesets.
 mod generate;
+/// The network namespaces, and the packets between them.
 mod network;
+/// Random numbers that are the same for the same seed.
+mod random;
 
-use std::collections::BTreeMap;
-
+use joinwright_agent::test_support::{
+    Budget, Direction, Flow, PacketSet, Ranges, Region, Ruleset, Stop, TCP, UDP, block_on, number, read_live_rules,
+};
 use joinwright_model::net::HasFamily;
 
-use generate::{Dice, PORTS};
-use joinwright_agent::test_support::{
-    self, Budget, Direction, Flow, PacketSet, Ranges, Region, Ruleset, Stop, TCP, UDP,
-};
-use network::{End, Network};
+use generate::PORTS;
+use network::{Connection, Host, Network};
+use random::Random;
 
-const RULESETS: u64 = if cfg!(feature = "full") { 5000 } else { 150 };
-const THREADS: u64 = 2;
+const RULESET_COUNT: u64 = if cfg!(feature = "full") { 5000 } else { 150 };
+const THREAD_COUNT: usize = 2;
 
-/// Whole subnets and all ports are judged at once, and the one packet is looked up. `None` is unknown.
-fn gets_through(rules: &Ruleset, way: Direction, [from, to]: [End; 2], port: u16, is_tcp: bool) -> Option<bool> {
-    let number = |end: End| test_support::number(end.address());
-    let around = |end: End| {
-        if end.host == 1 {
-            Ranges::one(number(end))
+/// What the evaluator says about a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Prediction {
+    Passes,
+    Blocked,
+    Unknown,
+}
+
+#[test]
+fn predictions_agree_with_the_kernel() {
+    // This starts the async runtime. Its worker thread would otherwise inherit the namespaces of one of the threads.
+    block_on(async {}).unwrap();
+
+    let threads: Vec<_> = (0..THREAD_COUNT)
+        .map(|index| std::thread::spawn(move || test_share_of_seeds(index)))
+        .collect();
+    let predictions: Vec<_> = threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
+
+    let count = |wanted| predictions.iter().filter(|prediction| **prediction == wanted).count();
+    let passing = count(Prediction::Passes);
+    let blocked = count(Prediction::Blocked);
+    let unknown = count(Prediction::Unknown);
+    let counts = format!("{passing} pass, {blocked} are blocked, {unknown} are unknown");
+    println!("{RULESET_COUNT} rulesets: {counts}");
+
+    // The test proves little unless at least 30% pass, at least 30% are blocked, and under 10% are unknown.
+    let total = predictions.len();
+    assert!(
+        passing * 10 >= total * 3 && blocked * 10 >= total * 3,
+        "too one-sided: {counts}"
+    );
+    assert!(unknown * 10 < total, "too many are unknown: {counts}");
+}
+
+/// Tests the seeds that fall to one thread.
+fn test_share_of_seeds(thread_index: usize) -> Vec<Prediction> {
+    network::enter_lab_root();
+    network::pin_to_cpu(thread_index);
+    let seeds = (thread_index as u64..RULESET_COUNT).step_by(THREAD_COUNT);
+    seeds.flat_map(test_seed).collect()
+}
+
+/// Loads the ruleset for `seed`, and tries one connection to each port. Panics if a prediction is wrong.
+fn test_seed(seed: u64) -> Vec<Prediction> {
+    let mut random = Random::new(seed);
+    let network = Network::new();
+    let script = generate::ruleset_script(&mut random);
+    if let Err(stderr) = network::run_script(&script) {
+        panic!("seed {seed} does not load: {stderr}\n{script}");
+    }
+    let ruleset = read_live_rules().unwrap();
+
+    let mut predictions = Vec::new();
+    for port in PORTS {
+        let (direction, connection) = random_connection(&mut random, port);
+        let really_passes = network.try_connection(connection);
+        let prediction = predict(&ruleset, direction, connection);
+
+        let actual = if really_passes {
+            Prediction::Passes
         } else {
-            Ranges::between(number(End { host: 2, ..end }), number(end) + 200)
-        }
+            Prediction::Blocked
+        };
+        assert!(
+            prediction == Prediction::Unknown || prediction == actual,
+            "seed {seed}: {direction:?} {connection:?}: predicted {prediction:?}, but really {actual:?}\n{script}"
+        );
+        predictions.push(prediction);
+    }
+    predictions
+}
+
+/// A connection to `port`, and its direction as the firewall sees it.
+fn random_connection(random: &mut Random, port: u16) -> (Direction, Connection) {
+    let direction = random.pick(&[
+        Direction::In,
+        Direction::In,
+        Direction::Out,
+        Direction::Forward,
+        Direction::Loopback,
+    ]);
+    let is_v6 = random.one_in(2);
+    let is_tcp = !random.one_in(3);
+    let remote = Host {
+        subnet: 1 + random.below(2),
+        number: 2 + random.below(2),
+        is_v6,
     };
+    let firewall = remote.with_number(Host::FIREWALL);
+
+    let (client, server) = match direction {
+        Direction::In => (remote, firewall),
+        Direction::Out => (firewall, remote),
+        Direction::Forward => (remote, remote.in_other_subnet()),
+        Direction::Loopback => (firewall, firewall),
+    };
+    let connection = Connection {
+        client,
+        server,
+        port,
+        is_tcp,
+    };
+    (direction, connection)
+}
+
+/// Evaluates many addresses and all ports at once, as the agent does, and then looks up `connection` in the result.
+fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> Prediction {
+    let Connection { client, server, .. } = connection;
     let flow = Flow {
-        way,
-        family: from.address().family(),
-        protocol: if is_tcp { TCP } else { UDP },
-        region: Region([around(from), around(to), Ranges::between(1, 65535)]),
-        client_interface: from.interface(),
-        server_interface: to.interface(),
+        way: direction,
+        family: client.address().family(),
+        protocol: if connection.is_tcp { TCP } else { UDP },
+        region: Region([
+            addresses_around(client),
+            addresses_around(server),
+            Ranges::between(1, 65535),
+        ]),
+        client_interface: client.firewall_interface(),
+        server_interface: server.firewall_interface(),
         bridges: Vec::new(),
         is_translated: false,
         cni_backend: None,
         ignores: &[],
     };
-    let budget = &Budget::default();
-    let outcome = rules.judge(&flow, budget).unwrap();
-    let packet = PacketSet::of(&Region([number(from), number(to), port.into()].map(Ranges::one)));
-    // The rule that would be named must be found too.
-    let ends_it = |stop: &Stop| !stop.by_rule(&packet, budget).unwrap().is_empty();
-    let is_blocked = outcome.blocked.iter().any(ends_it);
-    let is_unsure = outcome.unsure.iter().any(ends_it);
-    let may_pass = outcome.passing.overlaps(&packet, budget).unwrap();
-    assert!(is_unsure || is_blocked != may_pass, "{outcome:?}");
-    (!is_unsure).then_some(may_pass)
+    let budget = Budget::default();
+    let result = ruleset.judge(&flow, &budget).unwrap();
+
+    let packet = PacketSet::of(&Region([
+        Ranges::one(number(client.address())),
+        Ranges::one(number(server.address())),
+        Ranges::one(connection.port.into()),
+    ]));
+    // This also tests that the single rule is found which a message would name.
+    let stops_packet = |stop: &Stop| !stop.by_rule(&packet, &budget).unwrap().is_empty();
+    let is_blocked = result.blocked.iter().any(stops_packet);
+    let is_uncertain = result.unsure.iter().any(stops_packet);
+    let may_pass = result.passing.overlaps(&packet, &budget).unwrap();
+    if is_uncertain {
+        return Prediction::Unknown;
+    }
+
+    assert_ne!(is_blocked, may_pass, "{result:?}");
+    if may_pass {
+        Prediction::Passes
+    } else {
+        Prediction::Blocked
+    }
 }
 
-/// Our verdicts for one seed, each of which the kernel has confirmed.
-fn trial(seed: u64) -> Vec<Option<bool>> {
-    let (mut dice, network) = (Dice(seed), Network::new());
-    let script = generate::ruleset(&mut dice);
-    network::run(&script).unwrap_or_else(|complaint| panic!("seed {seed} does not load: {complaint}\n{script}"));
-    let rules = test_support::read_live_rules().unwrap();
-    let verdict = |port: u16| {
-        let (way, is_v6, is_tcp) = (
-            dice.pick(&[
-                Direction::In,
-                Direction::In,
-                Direction::Out,
-                Direction::Forward,
-                Direction::Loopback,
-            ]),
-            dice.below(2) == 0,
-            dice.below(3) > 0,
-        );
-        let far = End {
-            net: 1 + dice.below(2),
-            host: 2 + dice.below(2),
-            is_v6,
-        };
-        let own = End { host: 1, ..far };
-        let ends = match way {
-            Direction::In => [far, own],
-            Direction::Out => [own, far],
-            Direction::Forward => [
-                far,
-                End {
-                    net: 3 - far.net,
-                    ..far
-                },
-            ],
-            Direction::Loopback => [own, own],
-        };
-        let (_client, server) = network.send(ends[0], ends[1], port, is_tcp);
-        network.settle();
-        let (ours, real) = (gets_through(&rules, way, ends, port, is_tcp), server.was_reached());
-        assert!(
-            ours.is_none_or(|ours| ours == real),
-            "seed {seed}: {way:?} {ends:?}, port {port}, TCP {is_tcp}: really {real}\n{script}"
-        );
-        ours
-    };
-    PORTS.map(verdict).into()
-}
-
-#[test]
-fn no_verdict_is_wrong() {
-    // All tests share the runtime, whose worker would inherit the namespaces of a thread that starts it.
-    test_support::block_on(async {}).unwrap();
-    let share = |first: u64| {
-        network::enter_the_lab(first as usize);
-        (first..RULESETS)
-            .step_by(THREADS as usize)
-            .flat_map(trial)
-            .collect::<Vec<_>>()
-    };
-    let threads: Vec<_> = (0..THREADS)
-        .map(|first| std::thread::spawn(move || share(first)))
-        .collect();
-    let mut counts = BTreeMap::<_, usize>::new();
-    threads
-        .into_iter()
-        .flat_map(|thread| thread.join().unwrap())
-        .for_each(|verdict| *counts.entry(verdict).or_default() += 1);
-    let all: usize = counts.values().sum();
-    println!("{RULESETS} rulesets: {counts:?}");
-    let count = |verdict: Option<bool>| counts.get(&verdict).copied().unwrap_or(0);
-    assert!(
-        count(Some(true)) * 10 >= all * 3 && count(Some(false)) * 10 >= all * 3,
-        "too one-sided: {counts:?}"
-    );
-    assert!(count(None) * 10 < all, "too many are unknown: {counts:?}");
+/// The firewall's one address, or for any other host, a range of about 200 addresses that includes it.
+fn addresses_around(host: Host) -> Ranges {
+    let address = number(host.address());
+    if host.is_firewall() {
+        return Ranges::one(address);
+    }
+    Ranges::between(number(host.with_number(2).address()), address + 200)
 }

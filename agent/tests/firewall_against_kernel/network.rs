@@ -1,4 +1,8 @@
-//! Three network namespaces in a row, and real packets between them.
+//! Three network namespaces in a row, and real packets between them. The one in the middle is the firewall.
+//!
+//! ```text
+//! subnet 1: hosts 2 and 3 ---- eth0  firewall: host 1 of both subnets  eth1 ---- subnet 2: hosts 2 and 3
+//! ```
 
 use std::fs::File;
 use std::io::Write;
@@ -8,45 +12,54 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use joinwright_agent::test_support::CLIENT_PORT;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns, unshare};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, chdir, chroot};
 use socket2::{Domain, Socket, Type};
 
-use joinwright_agent::test_support::CLIENT_PORT;
+const SUBNETS: [usize; 2] = [1, 2];
+/// The numbers of the hosts at the far end of each subnet. They share one namespace.
+const REMOTE_HOSTS: [usize; 2] = [2, 3];
+/// The index of the firewall's namespace. That of each subnet's namespace is the subnet's number.
+const FIREWALL_NAMESPACE: usize = 0;
+const LINK_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Gives this thread the lab's programs, and one CPU, whose queue then holds all of its packets in order.
-pub fn enter_the_lab(nth_cpu: usize) {
+/// Makes the lab's root file system the root of this thread, so that it runs the lab's programs.
+pub fn enter_lab_root() {
     let cache = std::env::var_os("JOINWRIGHT_CACHE").expect("JOINWRIGHT_CACHE is not set: use tests/run");
-    let root = std::path::Path::new(&cache).join("lab/rootfs");
+    let root = Path::new(&cache).join("lab/rootfs");
     assert!(root.exists(), "the lab is not built: use tests/run");
+
     unshare(CloneFlags::CLONE_NEWNS).unwrap();
-    let attach =
-        |from: &str, to: &Path, kind: Option<&str>, flags| mount(Some(from), to, kind, flags, None::<&str>).unwrap();
-    attach("", Path::new("/"), None, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
-    ["proc", "dev"]
-        .iter()
-        .for_each(|name| attach(&format!("/{name}"), &root.join(name), None, MsFlags::MS_BIND));
-    attach("tmpfs", &root.join("run"), Some("tmpfs"), MsFlags::empty());
-    nix::unistd::chroot(&root)
-        .and_then(|()| nix::unistd::chdir("/"))
-        .unwrap();
-    let (allowed, mut one) = (sched_getaffinity(Pid::from_raw(0)).unwrap(), CpuSet::new());
-    one.set(
-        (0..CpuSet::count())
-            .filter(|cpu| allowed.is_set(*cpu).unwrap())
-            .cycle()
-            .nth(nth_cpu)
-            .unwrap(),
-    )
-    .unwrap();
-    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
+    mount_at(Path::new("/"), "", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
+    mount_at(&root.join("proc"), "/proc", None, MsFlags::MS_BIND);
+    mount_at(&root.join("dev"), "/dev", None, MsFlags::MS_BIND);
+    mount_at(&root.join("run"), "tmpfs", Some("tmpfs"), MsFlags::empty());
+    chroot(&root).unwrap();
+    chdir("/").unwrap();
 }
 
-/// Returns the complaint if it fails.
-pub fn run(script: &str) -> Result<(), String> {
-    let mut shell = Command::new("/bin/sh");
-    let mut shell = shell
+fn mount_at(target: &Path, source: &str, file_system: Option<&str>, flags: MsFlags) {
+    mount(Some(source), target, file_system, flags, None::<&str>).unwrap();
+}
+
+/// Pins this thread to one of the CPUs that it may use. All of its packets then go through that CPU's queue, in order.
+pub fn pin_to_cpu(thread_index: usize) {
+    let this_thread = Pid::from_raw(0);
+    let allowed = sched_getaffinity(this_thread).unwrap();
+    let allowed_cpus: Vec<_> = (0..CpuSet::count())
+        .filter(|cpu| allowed.is_set(*cpu).unwrap())
+        .collect();
+
+    let mut pinned = CpuSet::new();
+    pinned.set(allowed_cpus[thread_index % allowed_cpus.len()]).unwrap();
+    sched_setaffinity(this_thread, &pinned).unwrap();
+}
+
+/// Runs a shell script. If it fails, the error is what it printed to stderr.
+pub fn run_script(script: &str) -> Result<(), String> {
+    let mut shell = Command::new("/bin/sh")
         .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
         .stdin(Stdio::piped())
         .stderr(Stdio::piped())
@@ -61,184 +74,223 @@ pub fn run(script: &str) -> Result<(), String> {
     }
 }
 
-/// Host 1 of each net is the firewall, behind its eth0 and eth1. Hosts 2 and 3 are the namespace at the other end.
+/// One address in the network.
 #[derive(Debug, Clone, Copy)]
-pub struct End {
-    pub net: usize,
-    pub host: usize,
+pub struct Host {
+    /// 1 or 2.
+    pub subnet: usize,
+    /// The last part of the address.
+    pub number: usize,
     pub is_v6: bool,
 }
 
-impl End {
-    pub fn address(self) -> IpAddr {
-        let Self { net, host, .. } = self;
-        if self.is_v6 {
-            format!("fd0{net}::{host}")
-        } else {
-            format!("10.{net}.0.{host}")
-        }
-        .parse()
-        .unwrap()
+impl Host {
+    /// The firewall's number in both subnets.
+    pub const FIREWALL: usize = 1;
+
+    pub fn is_firewall(self) -> bool {
+        self.number == Self::FIREWALL
     }
 
-    /// The firewall's interface towards it.
-    pub fn interface(self) -> String {
-        if self.host == 1 {
+    pub fn with_number(self, number: usize) -> Self {
+        Self { number, ..self }
+    }
+
+    pub fn in_other_subnet(self) -> Self {
+        Self {
+            subnet: 3 - self.subnet,
+            ..self
+        }
+    }
+
+    pub fn address(self) -> IpAddr {
+        let Self { subnet, number, is_v6 } = self;
+        let text = if is_v6 {
+            format!("fd0{subnet}::{number}")
+        } else {
+            format!("10.{subnet}.0.{number}")
+        };
+        text.parse().unwrap()
+    }
+
+    /// The interface of the firewall that leads to this host. It is empty for the firewall itself.
+    pub fn firewall_interface(self) -> String {
+        if self.is_firewall() {
             String::new()
         } else {
-            format!("eth{}", self.net - 1)
+            interface_to_subnet(self.subnet)
+        }
+    }
+
+    fn namespace(self) -> usize {
+        if self.is_firewall() {
+            FIREWALL_NAMESPACE
+        } else {
+            self.subnet
         }
     }
 }
 
-/// The firewall's namespace, in which the thread stays, then each net's.
-pub struct Network([File; 3]);
-
-pub enum Server {
-    Tcp(TcpListener),
-    Udp(UdpSocket),
+fn interface_to_subnet(subnet: usize) -> String {
+    format!("eth{}", subnet - 1)
 }
 
-impl Server {
-    /// For TCP, that takes all three packets of the handshake.
-    pub fn was_reached(&self) -> bool {
-        match self {
-            Self::Tcp(listener) => listener.accept().is_ok(),
-            Self::Udp(socket) => socket.recv(&mut [0]).is_ok(),
-        }
-    }
+/// A TCP connection, or a single UDP datagram.
+#[derive(Debug, Clone, Copy)]
+pub struct Connection {
+    pub client: Host,
+    pub server: Host,
+    /// The server's port.
+    pub port: u16,
+    pub is_tcp: bool,
 }
 
-fn link_commands(link: &str, net: usize, hosts: &[usize], neighbours: &[usize]) -> String {
-    let mut commands = format!("link set {link} address 02:00:00:00:0{net}:0{} up\n", hosts[0]);
-    for (is_v6, length) in [(false, "24"), (true, "64 nodad")] {
-        let address = |host: &usize| {
-            End {
-                net,
-                host: *host,
-                is_v6,
-            }
-            .address()
-        };
-        commands.extend(
-            hosts
-                .iter()
-                .map(|host| format!("addr add dev {link} {}/{length}\n", address(host))),
-        );
-        let known = |host| {
-            format!(
-                "neigh add {} dev {link} lladdr 02:00:00:00:0{net}:0{}\n",
-                address(host),
-                neighbours[0]
-            )
-        };
-        commands.extend(neighbours.iter().map(known));
-        commands.extend((neighbours == [1]).then(|| format!("route add default via {}\n", address(&1))));
-    }
-    commands
+/// The three namespaces. The thread that has created them is in the firewall's.
+pub struct Network {
+    namespaces: [File; 3],
 }
 
 impl Network {
+    /// Creates the namespaces and the links between them, and waits until packets get from one subnet to the other.
     pub fn new() -> Self {
-        let network = Self([(); 3].map(|()| {
-            unshare(CloneFlags::CLONE_NEWNET).unwrap();
-            for (key, value) in [
-                ("ipv4/ip_forward", "1"),
-                ("ipv6/conf/all/forwarding", "1"),
-                ("ipv4/conf/all/rp_filter", "0"),
-            ] {
-                std::fs::write(format!("/proc/sys/net/{key}"), value).unwrap();
-            }
-            File::open("/proc/thread-self/ns/net").unwrap()
-        }));
-        let batch = |at: usize, commands: String| {
-            network.within(at, || {
-                run(&format!("ip -batch - <<END\nlink set lo up\n{commands}END")).unwrap()
-            })
+        let network = Self {
+            namespaces: std::array::from_fn(|_| create_namespace()),
         };
-        let own_end = |net: usize| {
-            let (link, other) = (
-                format!("eth{}", net - 1),
-                format!("/proc/{}/fd/{}", std::process::id(), network.0[net].as_raw_fd()),
-            );
-            format!(
-                "link add {link} type veth peer name wire netns {other}\n{}",
-                link_commands(&link, net, &[1], &[2, 3])
-            )
-        };
-        batch(0, own_end(1) + &own_end(2));
-        [1, 2]
-            .into_iter()
-            .for_each(|net| batch(net, link_commands("wire", net, &[2, 3], &[1])));
-        let start = Instant::now();
-        for (is_v6, net) in [(false, 1), (false, 2), (true, 1), (true, 2)] {
-            loop {
-                let (_client, server) = network.send(
-                    End { net, host: 2, is_v6 },
-                    End {
-                        net: 3 - net,
-                        host: 2,
-                        is_v6,
-                    },
-                    7,
-                    false,
-                );
-                network.settle();
-                if server.was_reached() {
-                    break;
-                }
-                assert!(start.elapsed() < Duration::from_secs(60), "the links never came up");
-            }
+
+        let firewall_commands = SUBNETS.map(|subnet| network.commands_to_connect(subnet)).concat();
+        network.run_ip_commands(FIREWALL_NAMESPACE, &firewall_commands);
+        for subnet in SUBNETS {
+            let commands = commands_to_configure("wire", subnet, &REMOTE_HOSTS, &[Host::FIREWALL]);
+            network.run_ip_commands(subnet, &commands);
         }
+
+        network.wait_for_links();
         network
     }
 
-    fn within<T>(&self, at: usize, work: impl FnOnce() -> T) -> T {
-        setns(&self.0[at], CloneFlags::CLONE_NEWNET).unwrap();
-        let made = work();
-        setns(&self.0[0], CloneFlags::CLONE_NEWNET).unwrap();
-        made
+    /// The `ip` commands that link the firewall to the namespace of `subnet`, and configure the firewall's end.
+    fn commands_to_connect(&self, subnet: usize) -> String {
+        let interface = interface_to_subnet(subnet);
+        let namespace = format!(
+            "/proc/{}/fd/{}",
+            std::process::id(),
+            self.namespaces[subnet].as_raw_fd()
+        );
+        let create = format!("link add {interface} type veth peer name wire netns {namespace}\n");
+        create + &commands_to_configure(&interface, subnet, &[Host::FIREWALL], &REMOTE_HOSTS)
     }
 
-    /// Starts a connection, or sends a datagram. The client's socket must live until the outcome has been read.
-    pub fn send(&self, from: End, to: End, port: u16, is_tcp: bool) -> (Socket, Server) {
-        let bound = |end: End, port: u16| {
-            let (address, kind) = (
-                SocketAddr::new(end.address(), port),
-                if is_tcp { Type::STREAM } else { Type::DGRAM },
-            );
-            let socket = self.within(if end.host == 1 { 0 } else { end.net }, || {
-                Socket::new(Domain::for_address(address), kind.nonblocking(), None)
-            });
-            let socket = socket.unwrap();
-            socket
-                .set_reuse_address(true)
-                .and_then(|()| socket.bind(&address.into()))
-                .unwrap();
-            socket
-        };
-        let (server, client, target) = (
-            bound(to, port),
-            bound(from, CLIENT_PORT as u16),
-            SocketAddr::new(to.address(), port).into(),
-        );
-        // Sending fails if the firewall drops it on the way out.
-        if is_tcp {
-            server.listen(1).unwrap();
-            let _ = client.connect(&target);
-            (client, Server::Tcp(server.into()))
-        } else {
-            let _ = client.send_to(b"x", &target);
-            (client, Server::Udp(server.into()))
+    fn run_ip_commands(&self, namespace: usize, commands: &str) {
+        let script = format!("ip -batch - <<END\nlink set lo up\n{commands}END");
+        self.in_namespace(namespace, || run_script(&script).unwrap());
+    }
+
+    fn wait_for_links(&self) {
+        let start = Instant::now();
+        for is_v6 in [false, true] {
+            for subnet in SUBNETS {
+                let client = Host {
+                    subnet,
+                    number: 2,
+                    is_v6,
+                };
+                let datagram = Connection {
+                    client,
+                    server: client.in_other_subnet(),
+                    port: 7,
+                    is_tcp: false,
+                };
+                while !self.try_connection(datagram) {
+                    assert!(start.elapsed() < LINK_UP_TIMEOUT, "the links never came up");
+                }
+            }
         }
     }
 
-    /// Returns when every packet in flight, and each answer to it, has been handled: these queue up behind them.
-    pub fn settle(&self) {
-        let socket = self.within(1, || UdpSocket::bind("127.0.0.1:0")).unwrap();
+    /// Runs `action` in a namespace, and then returns to the firewall's.
+    fn in_namespace<T>(&self, namespace: usize, action: impl FnOnce() -> T) -> T {
+        setns(&self.namespaces[namespace], CloneFlags::CLONE_NEWNET).unwrap();
+        let result = action();
+        setns(&self.namespaces[FIREWALL_NAMESPACE], CloneFlags::CLONE_NEWNET).unwrap();
+        result
+    }
+
+    /// Whether the connection reaches its server. For TCP, that takes all three packets of the handshake.
+    pub fn try_connection(&self, connection: Connection) -> bool {
+        let socket_type = if connection.is_tcp { Type::STREAM } else { Type::DGRAM };
+        let server = self.bind(connection.server, connection.port, socket_type);
+        let client = self.bind(connection.client, CLIENT_PORT as u16, socket_type);
+        let destination = SocketAddr::new(connection.server.address(), connection.port).into();
+
+        // Errors in sending are ignored, because sending fails if the firewall drops the packet on its way out.
+        if connection.is_tcp {
+            server.listen(1).unwrap();
+            let _ = client.connect(&destination);
+            self.wait_for_packets_in_flight();
+            TcpListener::from(server).accept().is_ok()
+        } else {
+            let _ = client.send_to(b"x", &destination);
+            self.wait_for_packets_in_flight();
+            UdpSocket::from(server).recv(&mut [0]).is_ok()
+        }
+    }
+
+    /// A non-blocking socket on a port of `host`.
+    fn bind(&self, host: Host, port: u16, socket_type: Type) -> Socket {
+        let address = SocketAddr::new(host.address(), port);
+        let create = || Socket::new(Domain::for_address(address), socket_type.nonblocking(), None);
+        let socket = self.in_namespace(host.namespace(), create).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.bind(&address.into()).unwrap();
+        socket
+    }
+
+    /// Returns when every packet in flight, and every reply to it, has been handled. For each hop that those may take,
+    /// it sends itself a datagram, which queues up behind them.
+    fn wait_for_packets_in_flight(&self) {
+        let socket = self
+            .in_namespace(SUBNETS[0], || UdpSocket::bind("127.0.0.1:0"))
+            .unwrap();
         for _hop in 0..8 {
             socket.send_to(b"x", socket.local_addr().unwrap()).unwrap();
             socket.recv(&mut [0]).unwrap();
         }
     }
+}
+
+/// Moves this thread into a new network namespace that forwards packets, and returns that namespace.
+fn create_namespace() -> File {
+    unshare(CloneFlags::CLONE_NEWNET).unwrap();
+    let sysctls = [
+        ("ipv4/ip_forward", "1"),
+        ("ipv6/conf/all/forwarding", "1"),
+        ("ipv4/conf/all/rp_filter", "0"),
+    ];
+    for (key, value) in sysctls {
+        std::fs::write(format!("/proc/sys/net/{key}"), value).unwrap();
+    }
+    File::open("/proc/thread-self/ns/net").unwrap()
+}
+
+/// The `ip` commands that give `interface` the addresses of `local_hosts`. `neighbours` are the hosts at the link's
+/// other end. Their MAC address is set too, so that no packet waits for ARP or neighbour discovery.
+fn commands_to_configure(interface: &str, subnet: usize, local_hosts: &[usize], neighbours: &[usize]) -> String {
+    let mac_address = |hosts: &[usize]| format!("02:00:00:00:0{subnet}:0{}", hosts[0]);
+    let mut commands = format!("link set {interface} address {} up\n", mac_address(local_hosts));
+    let neighbour_mac = mac_address(neighbours);
+
+    for is_v6 in [false, true] {
+        let address = |number| Host { subnet, number, is_v6 }.address();
+        let prefix_and_flags = if is_v6 { "64 nodad" } else { "24" };
+        for &host in local_hosts {
+            commands += &format!("addr add dev {interface} {}/{prefix_and_flags}\n", address(host));
+        }
+        for &host in neighbours {
+            commands += &format!("neigh add {} dev {interface} lladdr {neighbour_mac}\n", address(host));
+        }
+        if neighbours == [Host::FIREWALL] {
+            commands += &format!("route add default via {}\n", address(Host::FIREWALL));
+        }
+    }
+    commands
 }

@@ -1,56 +1,84 @@
-//! On a node that has joined, no change of our rules may close a port that another node reaches today.
+//! Finds the cluster's traffic that gets through today, and would be blocked after an edit to joinwright's rules.
+//!
+//! On a joined node, `apply` must not close a port that another node reaches.
 
-use super::simulation::Trial;
+use super::needed_rules::rules_for_requests_and_replies;
+use super::simulation::certain_blocking_rules;
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::rules::budget::Budget;
-use crate::firewall::rules::flow::Leg;
+use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::opening::Opening;
 use crate::firewall::rules::outcome::packets_of;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::Ruleset;
+use crate::firewall::rules::site::Placed;
 
-/// Traffic of the cluster that gets through now, and would not after a change.
-pub struct CutOff {
-    /// Our rules that overlap any of these have to stay as they are.
-    pub openings: Vec<Opening>,
+/// Traffic between this host and other nodes that an edit would block.
+pub struct LostTraffic {
+    /// The rules that would allow the traffic.
+    allow_rules: Vec<Opening>,
+    /// Tells the user why the edit is not made, and what to do.
     pub note: String,
 }
 
-/// `trial` has the rules as they would be.
-pub fn find(facts: &Facts, now: &Ruleset, trial: &Trial<'_>) -> Fact<Vec<CutOff>> {
-    let mut found = Vec::new();
-    for need in facts.needs()? {
-        let budget = &Budget::default();
-        let after = Trial::obstacles_in(facts, trial.rules(), need)?;
-        if after.is_empty() {
+impl LostTraffic {
+    fn new(traffic: &Need, blocking: &Obstacle, edited: &Ruleset) -> Self {
+        let note = format!(
+            "Without a rule that joinwright added, {} would be {}. This node has joined, so joinwright's rule stays, \
+             and overrides that one. Allow the cluster's addresses before that rule, and run `joinwright-agent apply` \
+             again. To block the traffic anyway, pass --force.",
+            traffic.describe(blocking),
+            edited.describe(&blocking.stop)
+        );
+        Self {
+            allow_rules: rules_for_requests_and_replies(traffic, &blocking.remotes),
+            note,
+        }
+    }
+
+    /// Whether `placed` matches some of this traffic, and so must not be added, moved or removed.
+    pub fn concerns(&self, placed: &Placed) -> bool {
+        self.allow_rules.iter().any(|rule| rule.overlaps(&placed.opening))
+    }
+}
+
+/// Finds the required traffic of today's nodes that the ruleset `current` lets through, and `edited` blocks.
+pub fn find_lost_traffic(facts: &Facts, current: &Ruleset, edited: &Ruleset) -> Fact<Vec<LostTraffic>> {
+    let mut lost = Vec::new();
+    for traffic in facts.needs()? {
+        let blocking_after = certain_blocking_rules(facts, edited, traffic)?;
+        if blocking_after.is_empty() {
             continue;
         }
-        let before = Trial::obstacles_in(facts, now, need)?;
-        let blocked_now = packets_of(before.iter().map(|obstacle| &obstacle.stop), budget).map_err(FactError::new)?;
-        let nodes = match need.nodes[..] {
-            [] => PacketSet::All,
-            _ => PacketSet::along(need.far_axis(), &Ranges::of_nets(need.nodes.iter().copied())),
-        };
-        for obstacle in after {
-            let lost = obstacle
-                .stop
-                .packets
-                .without(&blocked_now, budget)
-                .map_err(FactError::new)?;
-            if lost.overlaps(&nodes, budget).map_err(FactError::new)? {
-                let both_legs =
-                    |remote: &ipnet::IpNet| [Leg::First, Leg::Reply].map(|leg| need.opening_for(*remote, leg));
-                found.push(CutOff {
-                    openings: obstacle.remotes.iter().flat_map(both_legs).collect(),
-                    note: format!(
-                        "Without a rule of ours, {} would be {}. This node has joined, so ours stays, and keeps that rule from \
-                         working. Allow the cluster's addresses before it, and apply again. To cut them off, pass --force.",
-                        need.describe(&obstacle),
-                        trial.rules().describe(&obstacle.stop)
-                    ),
-                });
-            }
+        let blocking_before = certain_blocking_rules(facts, current, traffic)?;
+        for blocking in newly_blocking_nodes(traffic, &blocking_before, &blocking_after).map_err(FactError::new)? {
+            lost.push(LostTraffic::new(traffic, blocking, edited));
+        }
+    }
+    Ok(lost)
+}
+
+/// Those of the rules `after` the edit that stop packets of a node which none of the rules `before` it stopped.
+fn newly_blocking_nodes<'a>(
+    traffic: &Need,
+    before: &[Obstacle],
+    after: &'a [Obstacle],
+) -> Result<Vec<&'a Obstacle>, TooIntricate> {
+    let budget = Budget::default();
+    let already_blocked = packets_of(before.iter().map(|blocking| &blocking.stop), &budget)?;
+    // Without a list of nodes, every address of the traffic is one that is in use.
+    let node_packets = if traffic.nodes.is_empty() {
+        PacketSet::All
+    } else {
+        PacketSet::along(traffic.far_axis(), &Ranges::of_nets(traffic.nodes.iter().copied()))
+    };
+
+    let mut found = Vec::new();
+    for blocking in after {
+        let newly_blocked = blocking.stop.packets.without(&already_blocked, &budget)?;
+        if newly_blocked.overlaps(&node_packets, &budget)? {
+            found.push(blocking);
         }
     }
     Ok(found)

@@ -1,137 +1,208 @@
-//! Which of our rules to add to one ruleset, the live or the saved, and which to take out of it.
+//! Works out which of joinwright's rules to add to one ruleset, and which to remove from it. The ruleset is either the
+//! live one, or the one for the next boot.
+//!
+//! Rules that are obsolete or in the wrong place are disabled in a copy of the ruleset. A simulation on that copy then
+//! shows which rules have to be added.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::lost_traffic::{self, CutOff};
-use super::saved;
-use super::simulation::Trial;
+use ipnet::IpNet;
+
+use super::lost_traffic::{LostTraffic, find_lost_traffic};
+use super::needed_rules::NeededRules;
+use super::simulation::Simulation;
 use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::rules::ban::ban_on_pods;
-use crate::firewall::rules::budget::Budget;
+use crate::firewall::rules::budget::{Budget, TooIntricate};
 use crate::firewall::rules::flow::Direction;
+use crate::firewall::rules::need::Need;
 use crate::firewall::rules::opening::Opening;
 use crate::firewall::rules::ours;
 use crate::firewall::rules::packets::Spot;
 use crate::firewall::rules::ruleset::Ruleset;
 use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::system::managed_nft_file::rules_whose_include_is_not_last;
 
-/// A rule that is in both `added` and `removed` moves.
+/// The edits to joinwright's rules in a ruleset. A rule that is both added and removed is moved.
 #[derive(Default)]
-pub struct Revision {
+pub struct RulesetEdits {
     pub added: BTreeSet<Placed>,
     pub removed: BTreeSet<Placed>,
-    /// Those of the ledger that this ruleset has.
+    /// The rules of joinwright's that the ruleset has before the edits.
     pub present: BTreeSet<Placed>,
-    /// What the changes would take from a node that has joined.
-    pub cut_off: Vec<CutOff>,
+    /// The traffic that the edits would cut off from a joined node.
+    pub lost_traffic: Vec<LostTraffic>,
+    /// What is left to the administrator.
     pub notes: Vec<String>,
 }
 
-/// Our rules that accept what a later rule of the owner's bans.
-fn bypassing(facts: &Facts, rules: &Ruleset, present: &BTreeMap<Placed, Vec<Spot>>) -> Fact<BTreeSet<Placed>> {
-    let mut found = BTreeSet::new();
-    for need in facts.needs()? {
-        let budget = Budget::default();
-        for stop in need.bypassed_bans(rules).map_err(FactError::new)? {
-            for (placed, spots) in present {
-                let is_same_traffic = placed.opening.overlaps(&Opening {
-                    part: placed.opening.part,
-                    ..need.opening
-                });
-                if is_same_traffic
-                    && spots.iter().any(|spot| need.is_bypassed_in(spot.table, &stop, rules))
-                    && stop
-                        .packets
-                        .overlaps(&placed.opening.addresses(), &budget)
-                        .map_err(FactError::new)?
-                {
-                    found.insert(placed.clone());
-                }
+/// The rules of joinwright's that a ruleset has, each with the places at which it occurs there.
+type PresentRules = BTreeMap<Placed, Vec<Spot>>;
+
+/// The `identity` of each rule, by which rules are compared whatever their position.
+pub fn identities<'a>(rules: impl IntoIterator<Item = &'a Placed>) -> BTreeSet<Placed> {
+    rules.into_iter().map(Placed::identity).collect()
+}
+
+/// The inputs that are the same for the live ruleset and the one for the next boot.
+pub struct EditPlanner<'a> {
+    pub facts: &'a Facts,
+    /// The rules that joinwright has added so far.
+    pub recorded: &'a BTreeSet<Placed>,
+    pub needed: NeededRules,
+    /// Whether to look for traffic that the edits would cut off.
+    pub must_keep_nodes_connected: bool,
+}
+
+impl EditPlanner<'_> {
+    /// Works out the edits to `current`. `removed_elsewhere` has the identities of rules that another change removes.
+    pub fn plan(&self, current: &Ruleset, removed_elsewhere: &BTreeSet<Placed>) -> Fact<RulesetEdits> {
+        let present = ours::find(current, self.recorded);
+        let mut copy = current.clone();
+        copy.mark_as_ours(present.values().flatten());
+
+        let misplaced = self.find_misplaced(&copy, &present, removed_elsewhere)?;
+        let unchecked = select(&present, has_unchecked_position);
+        let obsolete = select(&present, |placed| {
+            self.recorded.contains(placed) && self.needed.is_obsolete(placed)
+        });
+
+        // An obsolete rule may be chosen again below, as one for part of a subnet often is. This first simulation shows
+        // which rules are needed even while the obsolete ones are in force, and so are not doing their job today.
+        disable(&mut copy, &present, &misplaced);
+        disable(&mut copy, &present, &unchecked);
+        let needed_despite_obsolete = if obsolete.is_empty() {
+            BTreeSet::new()
+        } else {
+            Simulation::run(self.facts, &copy)?.chosen_rules()
+        };
+
+        disable(&mut copy, &present, &obsolete);
+        let simulation = Simulation::run(self.facts, &copy)?;
+        let chosen = simulation.chosen_rules();
+
+        // An obsolete rule that was chosen again is left untouched, if it works where it is.
+        let mut untouched: BTreeSet<_> = obsolete.intersection(&chosen).cloned().collect();
+        untouched.retain(|placed| !needed_despite_obsolete.contains(placed) && !misplaced.contains(placed));
+
+        let added: BTreeSet<_> = chosen.difference(&untouched).cloned().collect();
+        let mut removed: BTreeSet<_> = misplaced.union(&obsolete).cloned().collect();
+        removed.retain(|placed| !untouched.contains(placed));
+        // An unchecked rule that bypasses no ban is removed only if an added rule takes its place.
+        for old in unchecked {
+            if added.iter().any(|new| new.opening.overlaps(&old.opening)) {
+                removed.insert(old);
+            }
+        }
+
+        let lost_traffic = if self.must_keep_nodes_connected && !removed.is_empty() {
+            find_lost_traffic(self.facts, current, simulation.ruleset())?
+        } else {
+            Vec::new()
+        };
+        let mut notes = simulation.notes;
+        notes.extend(notes_on_bans_of_trusted_pods(current, self.recorded));
+        Ok(RulesetEdits {
+            added,
+            removed,
+            present: present.into_keys().collect(),
+            lost_traffic,
+            notes,
+        })
+    }
+
+    /// The rules that will not stay where they are: those that bypass a ban, those that another change removes, and
+    /// those that move with the include of joinwright's own nftables file.
+    fn find_misplaced(
+        &self,
+        ruleset: &Ruleset,
+        present: &PresentRules,
+        removed_elsewhere: &BTreeSet<Placed>,
+    ) -> Fact<BTreeSet<Placed>> {
+        let mut misplaced = BTreeSet::new();
+        for traffic in self.facts.needs()? {
+            misplaced.extend(find_rules_bypassing_bans(traffic, ruleset, present).map_err(FactError::new)?);
+        }
+        misplaced.extend(select(present, |placed| removed_elsewhere.contains(&placed.identity())));
+        misplaced.extend(rules_whose_include_is_not_last(present.keys()));
+        Ok(misplaced)
+    }
+}
+
+fn select(present: &PresentRules, predicate: impl Fn(&Placed) -> bool) -> BTreeSet<Placed> {
+    present.keys().filter(|placed| predicate(placed)).cloned().collect()
+}
+
+/// Disables every occurrence of `rules` in `ruleset`.
+fn disable(ruleset: &mut Ruleset, present: &PresentRules, rules: &BTreeSet<Placed>) {
+    ruleset.disable(rules.iter().flat_map(|placed| &present[placed]));
+}
+
+/// Whether the rule was put first without checking the bans, and could have a better position.
+///
+/// A rule in ufw could not: ufw appends the administrator's later rules too, so moving it would gain nothing.
+fn has_unchecked_position(placed: &Placed) -> bool {
+    *placed.site.position() == Position::Unchecked && !matches!(placed.site, Site::Ufw { .. })
+}
+
+/// The rules of joinwright's that accept packets of `traffic` which a later rule of the administrator's bans.
+fn find_rules_bypassing_bans(
+    traffic: &Need,
+    ruleset: &Ruleset,
+    present: &PresentRules,
+) -> Result<BTreeSet<Placed>, TooIntricate> {
+    let budget = Budget::default();
+    let mut bypassing = BTreeSet::new();
+    for ban in traffic.bypassed_bans(ruleset)? {
+        for (placed, occurrences) in present {
+            if !is_rule_for_traffic(&placed.opening, traffic) {
+                continue;
+            }
+            let can_bypass_ban = occurrences
+                .iter()
+                .any(|rule_ref| traffic.is_bypassed_in(rule_ref.table, &ban, ruleset));
+            if can_bypass_ban && ban.packets.overlaps(&placed.opening.addresses(), &budget)? {
+                bypassing.insert(placed.clone());
             }
         }
     }
-    Ok(found)
+    Ok(bypassing)
 }
 
-/// A ban in another zone does not reach the pods that we have put into `trusted`.
-fn notes_on_trusted_pods(rules: &Ruleset, owned: &BTreeSet<Placed>) -> Vec<String> {
-    let is_source = |it: &&Placed| matches!(it.site, Site::Firewalld { .. }) && it.opening.way == Direction::Forward;
+/// Whether `rule` matches some of `traffic`, be it the requests or the replies.
+fn is_rule_for_traffic(rule: &Opening, traffic: &Need) -> bool {
+    rule.overlaps(&Opening {
+        part: rule.part,
+        ..traffic.opening
+    })
+}
+
+/// Notes on the bans that do not apply to pods, because joinwright has put the pods into firewalld's zone `trusted`.
+fn notes_on_bans_of_trusted_pods(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> Vec<String> {
     let mut notes = Vec::new();
-    for pods in owned
-        .iter()
-        .filter(is_source)
-        .filter_map(|placed| placed.opening.clients)
-    {
-        for (position, table) in rules.tables.iter().enumerate() {
-            if let Some((chain, rule)) = ban_on_pods(table, pods) {
-                let ban = rules.locate(Spot {
-                    table: position,
-                    chain,
-                    rule: Some(rule),
-                });
-                notes.push(format!(
-                    "Pods ({pods}) are in firewalld's zone trusted, where this ban does not apply: {ban}. Add it to that zone too."
-                ));
-            }
+    for pods in recorded.iter().filter_map(trusted_pod_subnet) {
+        for (table_index, table) in ruleset.tables.iter().enumerate() {
+            let Some((chain_index, rule_index)) = ban_on_pods(table, pods) else {
+                continue;
+            };
+            let ban = ruleset.locate(Spot {
+                table: table_index,
+                chain: chain_index,
+                rule: Some(rule_index),
+            });
+            notes.push(format!(
+                "Pods ({pods}) are in firewalld's zone trusted, where this ban does not apply: {ban}. Add the ban to \
+                 that zone too."
+            ));
         }
     }
     notes
 }
 
-/// `is_unwanted` is true of a rule for old addresses, and of one for a part of a subnet: such rules are worked out anew.
-/// `going` are rules that another change takes out.
-pub fn revise(
-    facts: &Facts,
-    actual: &Ruleset,
-    owned: &BTreeSet<Placed>,
-    is_unwanted: impl Fn(&Placed) -> bool,
-    going: &BTreeSet<Placed>,
-    spares_live_nodes: bool,
-) -> Fact<Revision> {
-    let present = ours::find(actual, owned);
-    let select =
-        |test: &dyn Fn(&Placed) -> bool| present.keys().filter(|it| test(it)).cloned().collect::<BTreeSet<_>>();
-    let spots = |rules: &BTreeSet<Placed>| rules.iter().flat_map(|it| present[it].clone()).collect::<Vec<_>>();
-    let mut rules = actual.clone();
-    rules.mark_as_ours(present.values().flatten());
-
-    let bypassing = bypassing(facts, &rules, &present)?;
-    // ufw appends the owner's later rules too, so moving ours would gain nothing.
-    let unchecked = select(&|it| *it.site.position() == Position::Unchecked && !matches!(it.site, Site::Ufw { .. }));
-    let misplaced = &(&bypassing | &select(&|it| going.contains(&it.identity()))) | &saved::displaced(present.keys());
-    let unwanted = select(&|placed| owned.contains(placed) && is_unwanted(placed));
-    rules.disable(&spots(&(&misplaced | &unchecked)));
-    let missing = if unwanted.is_empty() {
-        BTreeSet::new()
-    } else {
-        Trial::run(facts, &rules)?.chosen()
-    };
-    rules.disable(&spots(&unwanted));
-    let trial = Trial::run(facts, &rules)?;
-
-    let chosen = trial.chosen();
-    let unchanged = &(&(&unwanted & &chosen) - &missing) - &misplaced;
-    let added = &chosen - &unchanged;
-    let mut removed = &(&misplaced | &unwanted) - &unchanged;
-    // An unchecked rule that bypasses no ban stays unless another takes over.
-    removed.extend(
-        unchecked
-            .into_iter()
-            .filter(|old| added.iter().any(|new| new.opening.overlaps(&old.opening))),
-    );
-    let may_cut_off = spares_live_nodes && !removed.is_empty();
-    let cut_off = if may_cut_off {
-        lost_traffic::find(facts, actual, &trial)?
-    } else {
-        Vec::new()
-    };
-    let mut notes = trial.notes;
-    notes.extend(notes_on_trusted_pods(actual, owned));
-    Ok(Revision {
-        added,
-        removed,
-        present: present.into_keys().collect(),
-        cut_off,
-        notes,
-    })
+/// The pod subnet that `placed` makes a source of a firewalld zone, if it is such a rule.
+fn trusted_pod_subnet(placed: &Placed) -> Option<IpNet> {
+    match placed.site {
+        Site::Firewalld { .. } if placed.opening.way == Direction::Forward => placed.opening.clients,
+        _ => None,
+    }
 }

@@ -1,9 +1,12 @@
-//! Finding the rules that would clear the way. Each is tried on a copy, since one chain may hide the next.
+//! Finds the rules to add by adding them to a copy of the ruleset, until the required traffic gets through.
+//!
+//! The copy is evaluated again after each addition, because packets that get past one chain may be stopped by the next.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::choose::{Choice, choose};
+use super::choose::{FirewallFix, choose_fix};
 use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::parse::ufw;
 use crate::firewall::rules::budget::{Budget, TooIntricate};
@@ -12,208 +15,251 @@ use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::opening::Opening;
 use crate::firewall::rules::outcome::packets_of;
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::{Placed, Site};
+use crate::firewall::rules::ruleset::{Rule, Ruleset};
+use crate::firewall::rules::site::Placed;
+use crate::firewall::system::insertion_point::InsertionPoint;
 
-/// Each round gets past one more rule or policy.
-const MAX_ROUNDS: usize = 64;
+/// How many times rules are added for one kind of traffic. Each time gets it past one more rule or policy.
+const MAX_FIXES_PER_TRAFFIC: usize = 64;
 
-pub struct Trial<'a> {
+/// A copy of a ruleset, with the rules added that let the required traffic through.
+pub struct Simulation<'a> {
     facts: &'a Facts,
-    rules: Cow<'a, Ruleset>,
-    /// By identity: a rule that has to stand earlier replaces the one that was chosen first.
+    /// It is only copied once a rule is added.
+    ruleset: Cow<'a, Ruleset>,
+    /// The rules to add, by their identity. If a rule turns out to be needed at an earlier position, that replaces the
+    /// position that was chosen first.
     chosen: BTreeMap<Placed, Placed>,
+    /// One note for each rule that still blocks some of the traffic.
     pub notes: Vec<String>,
 }
 
-impl<'a> Trial<'a> {
-    pub fn run(facts: &'a Facts, rules: &'a Ruleset) -> Fact<Self> {
-        let mut trial = Self {
+impl<'a> Simulation<'a> {
+    /// Adds rules for all of the required traffic to a copy of `ruleset`.
+    pub fn run(facts: &'a Facts, ruleset: &'a Ruleset) -> Fact<Self> {
+        let mut simulation = Self {
             facts,
-            rules: Cow::Borrowed(rules),
+            ruleset: Cow::Borrowed(ruleset),
             chosen: BTreeMap::new(),
             notes: Vec::new(),
         };
-        facts.needs()?.iter().try_for_each(|need| trial.clear(need))?;
-        Ok(trial)
+        for traffic in facts.needs()? {
+            simulation.unblock(traffic)?;
+        }
+        Ok(simulation)
     }
 
-    pub fn chosen(&self) -> BTreeSet<Placed> {
+    /// The rules that have to be added to the real firewall.
+    pub fn chosen_rules(&self) -> BTreeSet<Placed> {
         self.chosen.values().cloned().collect()
     }
 
-    /// With the chosen rules.
-    pub fn rules(&self) -> &Ruleset {
-        &self.rules
+    /// The ruleset with the chosen rules in it.
+    pub fn ruleset(&self) -> &Ruleset {
+        &self.ruleset
     }
 
-    /// Those that are certain. The widest comes first: once that is open, what is left may be too little to matter.
-    pub fn obstacles_in(facts: &Facts, rules: &Ruleset, need: &Need) -> Fact<Vec<Obstacle>> {
-        // Whoever runs ufw expects to find forwarding among its rules, whatever the CNI adds.
-        let mut found = match rules.tables.iter().any(ufw::runs) {
-            true => need.obstacles(rules).map_err(FactError::new)?,
-            false => facts.obstacles(need, rules)?,
-        };
-        found.retain(|obstacle| obstacle.stop.doubt.is_none());
-        found.sort_by_key(|obstacle| std::cmp::Reverse(obstacle.region.0[need.opening.way.far_axis()].size()));
-        Ok(found)
-    }
-
-    fn clear(&mut self, need: &Need) -> Fact<()> {
+    /// Adds rules until `traffic` gets through, or until no more can be added. What then still blocks it gets a note.
+    fn unblock(&mut self, traffic: &Need) -> Fact<()> {
         let mut tried = BTreeSet::new();
-        for _ in 0..MAX_ROUNDS {
-            let found = Self::obstacles_in(self.facts, &self.rules, need)?;
-            let mut has_opened = false;
-            for obstacle in found.iter().filter(|obstacle| !obstacle.stop.is_ban) {
-                has_opened = self.open(need, obstacle, &mut tried)?;
-                if has_opened {
-                    break;
+        for _ in 0..MAX_FIXES_PER_TRAFFIC {
+            let blocking_rules = certain_blocking_rules(self.facts, &self.ruleset, traffic)?;
+            let has_added_rules = self.fix_first_possible(traffic, &blocking_rules, &mut tried)?;
+            if !has_added_rules {
+                for blocking in &blocking_rules {
+                    self.notes
+                        .push(note_on_blocked_traffic(traffic, blocking, &self.ruleset));
                 }
-            }
-            if !has_opened {
-                let notes: Vec<_> = found.iter().map(|obstacle| self.note(need, obstacle)).collect();
-                self.notes.extend(notes);
                 break;
             }
         }
         Ok(())
     }
 
-    fn note(&self, need: &Need, obstacle: &Obstacle) -> String {
-        let advice = match obstacle.stop.is_ban {
-            true => {
-                "That rule bans an address, so it is left in force. Lift the ban, or allow the cluster's addresses before it."
-            }
-            false => "Allow it by hand.",
-        };
-        format!(
-            "{} is {}. {advice}",
-            need.describe(obstacle),
-            self.rules.describe(&obstacle.stop)
-        )
-    }
-
-    /// Returns whether it has added a rule.
-    fn open(&mut self, need: &Need, obstacle: &Obstacle, tried: &mut BTreeSet<Placed>) -> Fact<bool> {
-        let stop = &obstacle.stop;
-        let mut by_place = BTreeMap::<_, Vec<Opening>>::new();
-        let mut choice = None;
-        for opening in obstacle
-            .remotes
-            .iter()
-            .map(|remote| need.opening_for(*remote, stop.leg))
-        {
-            // Finding a place reads the saved files. Without a manager, it is the same for every address.
-            if choice.is_none() || !matches!(self.rules.manager(stop), Manager::Nobody) {
-                choice = choose(self.facts, &self.rules, stop, &opening)?;
-            }
-            match choice.clone() {
-                None => {}
-                Some(Choice::Rule { site, chain, index }) => {
-                    by_place.entry((site, chain, index)).or_default().push(opening);
-                }
-                Some(Choice::TrustPods(placed)) if placed.iter().all(|it| tried.contains(it)) => {}
-                Some(Choice::TrustPods(placed)) => {
-                    self.rules.to_mut().tables[stop.spot.table].chains[stop.base]
-                        .rules
-                        .insert(0, opening.as_rule());
-                    tried.extend(placed.iter().cloned());
-                    self.chosen
-                        .extend(placed.into_iter().map(|placed| (placed.identity(), placed)));
-                    return Ok(true);
-                }
-            }
-        }
-        // One place in each round, since adding rules moves the others.
-        for ((site, chain, index), openings) in by_place {
-            let place = Place {
-                site,
-                table: stop.spot.table,
-                chain,
-                index,
-            };
-            let (new, useless): (Vec<_>, Vec<_>) = (self.around_bans(need, obstacle, &place, openings)?.into_iter())
-                .map(|opening| Placed {
-                    site: place.site.clone(),
-                    opening,
-                })
-                .partition(|placed| !tried.contains(placed));
-            // A rule that is there and did not help would only be added again on every run.
-            for placed in useless {
-                self.chosen.remove(&placed.identity());
-            }
-            if !new.is_empty() {
-                self.insert(&place, new.iter().map(|placed| &placed.opening));
-                tried.extend(new.iter().cloned());
-                self.chosen
-                    .extend(new.into_iter().map(|placed| (placed.identity(), placed)));
+    /// Adds rules for the first of `blocking_rules` that it can, which is never a ban. Returns whether it added any.
+    fn fix_first_possible(
+        &mut self,
+        traffic: &Need,
+        blocking_rules: &[Obstacle],
+        tried: &mut BTreeSet<Placed>,
+    ) -> Fact<bool> {
+        for blocking in blocking_rules {
+            if !blocking.stop.is_ban && self.fix(traffic, blocking, tried)? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    fn insert<'o>(&mut self, place: &Place, openings: impl Iterator<Item = &'o Opening>) {
-        let rules = &mut self.rules.to_mut().tables[place.table].chains[place.chain].rules;
-        rules.splice(place.index..place.index, openings.map(Opening::as_rule));
-    }
+    /// Adds rules that get `traffic` past `blocking`, unless they have been `tried`. Returns whether it added any.
+    fn fix(&mut self, traffic: &Need, blocking: &Obstacle, tried: &mut BTreeSet<Placed>) -> Fact<bool> {
+        let stop = &blocking.stop;
+        let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<Opening>>::new();
+        let mut fix = None;
+        for &remote in &blocking.remotes {
+            let rule = traffic.opening_for(remote, stop.leg);
+            // Choosing a fix reads the saved files. In an unmanaged table, the result is the same for every address.
+            if fix.is_none() || !matches!(self.ruleset.manager(stop), Manager::Nobody) {
+                fix = choose_fix(self.facts, &self.ruleset, stop, &rule)?;
+            }
 
-    /// The openings, without the addresses whose bans would come after them.
-    fn around_bans(
-        &mut self,
-        need: &Need,
-        obstacle: &Obstacle,
-        place: &Place,
-        openings: Vec<Opening>,
-    ) -> Fact<Vec<Opening>> {
-        self.insert(place, openings.iter());
-        let same_traffic = self.facts.needs()?.iter().filter(|other| other.opening == need.opening);
-        let bypassed = bypassed_bans(same_traffic, &self.rules, place.table).map_err(FactError::new)?;
-        let rules = &mut self.rules.to_mut().tables[place.table].chains[place.chain].rules;
-        rules.drain(place.index..place.index + openings.len());
-
-        let budget = Budget::default();
-        let mut allowed = Vec::new();
-        for whole in openings {
-            let parts = need
-                .without_banned(&whole, &bypassed, &budget)
-                .map_err(FactError::new)?;
-            for part in parts {
-                if obstacle
-                    .stop
-                    .packets
-                    .overlaps(&part.addresses(), &budget)
-                    .map_err(FactError::new)?
-                {
-                    allowed.push(part);
+            match fix.clone() {
+                Some(FirewallFix::InsertRule(point)) => rules_by_point.entry(point).or_default().push(rule),
+                Some(FirewallFix::TrustPods(rules)) if rules.iter().any(|placed| !tried.contains(placed)) => {
+                    // The zone `trusted` accepts everything, which is like an accept at the start of the base chain.
+                    self.chain_rules_mut(stop.spot.table, stop.base)
+                        .insert(0, rule.as_rule());
+                    self.record_as_chosen(rules, tried);
+                    return Ok(true);
                 }
+                Some(FirewallFix::TrustPods(_)) | None => {}
             }
         }
-        Ok(allowed)
+
+        // Only one point is used, because inserting rules there makes the indexes of the other points out of date.
+        for (point, rules) in rules_by_point {
+            if self.add_untried_rules(traffic, blocking, &point, rules, tried)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Adds `rules` at `point`, without the banned addresses and without any rule that has been `tried`. Returns
+    /// whether it added any.
+    fn add_untried_rules(
+        &mut self,
+        traffic: &Need,
+        blocking: &Obstacle,
+        point: &InsertionPoint,
+        rules: Vec<Opening>,
+        tried: &mut BTreeSet<Placed>,
+    ) -> Fact<bool> {
+        let table = blocking.stop.spot.table;
+        let banned = self.banned_packets_let_in_by(&rules, traffic, table, point)?;
+        let rules = leave_out_banned_addresses(&rules, &banned, traffic, blocking).map_err(FactError::new)?;
+
+        let mut untried = Vec::new();
+        for rule in rules {
+            let placed = Placed {
+                site: point.location.clone(),
+                opening: rule,
+            };
+            if tried.contains(&placed) {
+                // The rule is there and did not help. If it stayed chosen, every `apply` would add it again.
+                self.chosen.remove(&placed.identity());
+            } else {
+                untried.push(placed);
+            }
+        }
+        if untried.is_empty() {
+            return Ok(false);
+        }
+
+        self.insert_rules(table, point, untried.iter().map(|placed| &placed.opening));
+        self.record_as_chosen(untried, tried);
+        Ok(true)
+    }
+
+    /// The banned packets that joinwright's rules in `table` would let in, if `rules` were inserted at `point`. To find
+    /// that out, it inserts them, and takes them out again.
+    fn banned_packets_let_in_by(
+        &mut self,
+        rules: &[Opening],
+        traffic: &Need,
+        table: usize,
+        point: &InsertionPoint,
+    ) -> Fact<PacketSet> {
+        self.insert_rules(table, point, rules.iter());
+
+        // The same port may be required more than once, for different addresses.
+        let all_traffic = self.facts.needs()?;
+        let same_port_traffic = all_traffic.iter().filter(|other| other.opening == traffic.opening);
+        let banned = packets_bypassing_bans(same_port_traffic, &self.ruleset, table).map_err(FactError::new)?;
+
+        self.chain_rules_mut(table, point.chain)
+            .drain(point.index..point.index + rules.len());
+        Ok(banned)
+    }
+
+    fn insert_rules<'r>(&mut self, table: usize, point: &InsertionPoint, rules: impl Iterator<Item = &'r Opening>) {
+        self.chain_rules_mut(table, point.chain)
+            .splice(point.index..point.index, rules.map(Opening::as_rule));
+    }
+
+    fn chain_rules_mut(&mut self, table: usize, chain: usize) -> &mut Vec<Rule> {
+        &mut self.ruleset.to_mut().tables[table].chains[chain].rules
+    }
+
+    fn record_as_chosen(&mut self, rules: Vec<Placed>, tried: &mut BTreeSet<Placed>) {
+        for placed in rules {
+            tried.insert(placed.clone());
+            self.chosen.insert(placed.identity(), placed);
+        }
     }
 }
 
-/// A site, and where its rules go in the copy.
-struct Place {
-    site: Site,
-    table: usize,
-    chain: usize,
-    index: usize,
+/// The rules that block `traffic` for certain.
+///
+/// The one that blocks the most addresses comes first. Once that is fixed, the others may block too few to matter.
+pub fn certain_blocking_rules(facts: &Facts, ruleset: &Ruleset, traffic: &Need) -> Fact<Vec<Obstacle>> {
+    // An administrator who uses ufw expects to find forwarding among its rules, whatever rules the CNI adds.
+    let mut blocking_rules = if ruleset.tables.iter().any(ufw::runs) {
+        traffic.obstacles(ruleset).map_err(FactError::new)?
+    } else {
+        facts.obstacles(traffic, ruleset)?
+    };
+    blocking_rules.retain(|blocking| blocking.stop.doubt.is_none());
+    blocking_rules.sort_by_key(|blocking| Reverse(blocking.region.0[traffic.far_axis()].size()));
+    Ok(blocking_rules)
 }
 
-/// The packets that a rule of ours accepts in this table before a ban can stop them.
-fn bypassed_bans<'a>(
-    needs: impl Iterator<Item = &'a Need>,
-    rules: &Ruleset,
+/// The packets of `all_traffic` that a rule of joinwright's in `table` accepts before a ban can stop them.
+fn packets_bypassing_bans<'a>(
+    all_traffic: impl Iterator<Item = &'a Need>,
+    ruleset: &Ruleset,
     table: usize,
 ) -> Result<PacketSet, TooIntricate> {
-    let mut stops = Vec::new();
-    for need in needs {
-        stops.extend(
-            need.bypassed_bans(rules)?
-                .into_iter()
-                .filter(|ban| need.is_bypassed_in(table, ban, rules)),
-        );
+    let mut bypassed_bans = Vec::new();
+    for traffic in all_traffic {
+        for ban in traffic.bypassed_bans(ruleset)? {
+            if traffic.is_bypassed_in(table, &ban, ruleset) {
+                bypassed_bans.push(ban);
+            }
+        }
     }
-    packets_of(&stops, &Budget::default())
+    packets_of(&bypassed_bans, &Budget::default())
+}
+
+/// Splits `rules` so that they leave out the addresses of `banned`, and keeps the parts that `blocking` makes
+/// necessary.
+fn leave_out_banned_addresses(
+    rules: &[Opening],
+    banned: &PacketSet,
+    traffic: &Need,
+    blocking: &Obstacle,
+) -> Result<Vec<Opening>, TooIntricate> {
+    let budget = Budget::default();
+    let mut necessary_parts = Vec::new();
+    for rule in rules {
+        for part in traffic.without_banned(rule, banned, &budget)? {
+            if blocking.stop.packets.overlaps(&part.addresses(), &budget)? {
+                necessary_parts.push(part);
+            }
+        }
+    }
+    Ok(necessary_parts)
+}
+
+fn note_on_blocked_traffic(traffic: &Need, blocking: &Obstacle, ruleset: &Ruleset) -> String {
+    let advice = if blocking.stop.is_ban {
+        "That rule bans an address, so it is left in force. Lift the ban, or allow the cluster's addresses before it."
+    } else {
+        "`apply` cannot add a rule for this traffic. Allow it by hand."
+    };
+    format!(
+        "{} is {}. {advice}",
+        traffic.describe(blocking),
+        ruleset.describe(&blocking.stop)
+    )
 }

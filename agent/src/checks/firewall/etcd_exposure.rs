@@ -1,12 +1,16 @@
+//! Checks that the host's firewall does not let addresses outside the cluster reach etcd.
+
+use std::net::IpAddr;
+
 use joinwright_model::net::HasFamily;
 use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
+use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
-use crate::facts::firewall::needs::FlowBuilder;
+use crate::facts::firewall::needs::{FlowBuilder, FlowEnd};
 use crate::firewall::rules::budget::Budget;
 use crate::firewall::rules::flow::{CLIENTS, Direction};
-use crate::firewall::rules::ranges;
-use crate::firewall::rules::ranges::Ranges;
+use crate::firewall::rules::ranges::{self, Ranges};
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
 
 pub const CHECK: Check = Check {
@@ -14,76 +18,145 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall opens etcd to the cluster only",
-    why: "etcd holds every Secret, and TLS should not be its only guard. This is skipped on a host that filters nothing, \
-          since the firewall may lie outside it.",
-    fix: "Narrow the rule that opens 2379 and 2380 to single addresses. `apply` never closes what it did not open.",
+    why: "etcd holds every Secret, so TLS should not be its only protection. The check is skipped on a host whose \
+          firewall filters nothing, because there may be a firewall in front of that host.",
+    fix: "Restrict the rule that opens ports 2379 and 2380 to the addresses of the cluster's hosts. `apply` does not \
+          do that, because it never removes a rule that it did not add.",
     preconditions: &[Precondition::Bundle],
     judge,
 };
 
-/// No service has it, so only a host that filters nothing lets it in from everywhere.
+/// A port that no service uses, so that only a host which filters nothing lets it in from everywhere.
 const UNUSED_PORT: u16 = 4;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    let Some(plan) = expected
-        .plan()
-        .filter(|_| Group::EtcdMembers.includes(&expected.roles, &expected.layout()))
-    else {
-        return Ok(Verdict::skip("this host runs no etcd"));
+    let node_address = match expected.plan() {
+        Some(plan) if Group::EtcdMembers.includes(&expected.roles, &expected.layout()) => plan.node.addresses.primary(),
+        _ => return Ok(Verdict::skip("this host runs no etcd")),
     };
-    let (own, links) = (plan.node.addresses.primary(), facts.links()?);
-    let interface = &links
-        .find(own)
-        .ok_or_else(|| FactError::after("identity.address", format!("this host lacks {own}")))?
-        .interface;
-    let (maker, family) = (FlowBuilder::new(expected, links), own.family());
-    let cluster = Ranges::of_nets(plan.peers.iter().filter_map(|peer| peer.addresses.get(family)));
-    let strangers = maker.strangers(family).without(&cluster);
-    let let_in = |rules: &Ruleset, port: u16| {
-        let ends = [(strangers.clone(), interface.as_str()), (Ranges::of_nets([own]), "")];
-        let flow = maker.flow(Direction::In, family, (TCP, Some((port, port))), ends);
-        let budget = &Budget::default();
-        rules
-            .judge(&flow, budget)
-            .and_then(|outcome| outcome.surely_passing(CLIENTS, budget))
-            .map_err(FactError::new)
+    let outsiders = OutsideClients::new(facts, node_address)?;
+
+    let boot_rules = BootRules::read(facts)?;
+    let live_exposure = outsiders.find_exposure(facts.rules_now()?)?;
+    let boot_exposure = match boot_rules.ruleset() {
+        Some(ruleset) => outsiders.find_exposure(ruleset)?,
+        None => EtcdExposure::Unfiltered,
     };
-    let (mut problems, mut filters) = (Vec::new(), false);
-    let at_boot = facts.may_judge_boot_rules()?.then(|| facts.rules_at_boot()).transpose();
-    let (at_boot, unread) = at_boot.map_or_else(|unread| (None, Some(unread.into())), |rules| (rules, None));
-    for (when, rules) in [("is", facts.rules_now()?)]
-        .into_iter()
-        .chain(at_boot.map(|it| ("will after a reboot be", it)))
-    {
-        let [client, peer, unused] = [ETCD_CLIENT, ETCD_PEER, UNUSED_PORT].map(|port| let_in(rules, port));
-        let (client, peer, unused) = (client?, peer?, unused?);
-        // Banning a few addresses from every port is not filtering.
-        if client == unused && peer == unused && unused.size() > strangers.size() / 2 {
-            continue;
-        }
-        filters = true;
-        let open = [(ETCD_CLIENT, &client), (ETCD_PEER, &peer)]
-            .into_iter()
-            .filter(|(_, open)| !open.is_empty());
-        let (ports, all) = (join(open.map(|(port, _)| port), " and "), client.or(&peer));
-        let whom = match all.spans() {
-            [] => continue,
-            _ if all.size() > strangers.size() / 2 => "everyone".to_owned(),
-            [(first, _), ..] => format!(
-                "addresses outside the cluster, such as {}",
-                ranges::address(*first, family)
-            ),
-        };
-        problems.push(Verdict::warn(
-            format!("etcd's port {ports} {when} open to {whom}"),
-            CHECK.fix,
-        ));
+
+    let mut problems = Vec::new();
+    if let EtcdExposure::Open { ports, clients } = &live_exposure {
+        let verb = if ports.len() == 1 { "is" } else { "are" };
+        let summary = format!("{} {verb} open to {clients}", name_ports(ports));
+        problems.push(Verdict::warn(summary, CHECK.fix));
+    } else if let EtcdExposure::Open { ports, clients } = &boot_exposure {
+        let summary = format!("after a reboot, {} will be open to {clients}", name_ports(ports));
+        problems.push(Verdict::warn(summary, CHECK.fix));
     }
-    let fine = if filters {
-        Verdict::pass("only the cluster's addresses reach etcd")
-    } else {
+    problems.extend(boot_rules.into_problem());
+
+    let verdict = if live_exposure == EtcdExposure::Unfiltered && boot_exposure == EtcdExposure::Unfiltered {
         Verdict::skip("this host filters nothing")
+    } else {
+        Verdict::pass("only the cluster's addresses can reach etcd")
     };
-    Ok(fine.unless(problems.into_iter().take(1).chain(unread)))
+    Ok(verdict.unless(problems))
+}
+
+fn name_ports(ports: &[u16]) -> String {
+    let noun = if ports.len() == 1 { "port" } else { "ports" };
+    format!("etcd's {noun} {}", join(ports, " and "))
+}
+
+/// How far one ruleset opens etcd to addresses outside the cluster.
+#[derive(PartialEq)]
+enum EtcdExposure {
+    /// The ruleset does not filter by port at all.
+    Unfiltered,
+    Closed,
+    /// Some outside addresses can reach `ports`. `clients` describes those addresses.
+    Open {
+        ports: Vec<u16>,
+        clients: String,
+    },
+}
+
+/// The addresses outside the cluster, and what is needed to evaluate their connections to this node.
+struct OutsideClients<'a> {
+    addresses: Ranges,
+    node_address: IpAddr,
+    node_interface: &'a str,
+    builder: FlowBuilder<'a>,
+}
+
+impl<'a> OutsideClients<'a> {
+    fn new(facts: &'a Facts, node_address: IpAddr) -> Fact<Self> {
+        let links = facts.links()?;
+        let Some(local) = links.find(node_address) else {
+            let reason = format!("this host does not have the address {node_address}");
+            return Err(FactError::after("identity.address", reason));
+        };
+
+        let family = node_address.family();
+        let builder = FlowBuilder::new(&facts.expected, links);
+        let peers = facts.expected.peers();
+        let cluster_addresses = Ranges::of_nets(peers.iter().filter_map(|peer| peer.addresses.get(family)));
+        Ok(Self {
+            addresses: builder.external_addresses(family).without(&cluster_addresses),
+            node_address,
+            node_interface: &local.interface,
+            builder,
+        })
+    }
+
+    fn find_exposure(&self, ruleset: &Ruleset) -> Fact<EtcdExposure> {
+        let reach_client_port = self.allowed_to_connect(ruleset, ETCD_CLIENT)?;
+        let reach_peer_port = self.allowed_to_connect(ruleset, ETCD_PEER)?;
+        let reach_unused_port = self.allowed_to_connect(ruleset, UNUSED_PORT)?;
+
+        // Banning a few addresses from every port does not count as filtering.
+        let treats_ports_alike = reach_client_port == reach_unused_port && reach_peer_port == reach_unused_port;
+        if treats_ports_alike && self.is_majority(&reach_unused_port) {
+            return Ok(EtcdExposure::Unfiltered);
+        }
+
+        let reach_etcd = reach_client_port.or(&reach_peer_port);
+        let Some(&(lowest_address, _)) = reach_etcd.spans().first() else {
+            return Ok(EtcdExposure::Closed);
+        };
+        let clients = if self.is_majority(&reach_etcd) {
+            "everyone".to_owned()
+        } else {
+            let example = ranges::address(lowest_address, self.node_address.family());
+            format!("addresses outside the cluster, such as {example}")
+        };
+
+        let mut ports = Vec::new();
+        if !reach_client_port.is_empty() {
+            ports.push(ETCD_CLIENT);
+        }
+        if !reach_peer_port.is_empty() {
+            ports.push(ETCD_PEER);
+        }
+        Ok(EtcdExposure::Open { ports, clients })
+    }
+
+    /// The outside addresses that `ruleset` certainly lets connect to a TCP port of this node.
+    fn allowed_to_connect(&self, ruleset: &Ruleset, port: u16) -> Fact<Ranges> {
+        let flow = self.builder.build_flow(
+            Direction::In,
+            self.node_address.family(),
+            (TCP, Some((port, port))),
+            FlowEnd::behind(self.node_interface, self.addresses.clone()),
+            FlowEnd::local([self.node_address]),
+        );
+        let budget = Budget::default();
+        let result = ruleset.judge(&flow, &budget).map_err(FactError::new)?;
+        result.surely_passing(CLIENTS, &budget).map_err(FactError::new)
+    }
+
+    /// Whether `addresses` are more than half of all the outside addresses.
+    fn is_majority(&self, addresses: &Ranges) -> bool {
+        addresses.size() > self.addresses.size() / 2
+    }
 }

@@ -1,6 +1,7 @@
-//! The host's own rules, and what lies between it and the others.
+//! The host's firewall rules, and whether other hosts' ports can be reached from it.
 
 mod backends;
+mod boot_rules;
 mod etcd_exposure;
 mod reachable;
 mod rules;

@@ -1,199 +1,232 @@
+//! Checks, with real connections, that this host can reach the TCP ports that it needs on other hosts.
+
+use ipnet::IpNet;
 use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::cluster::{Path, Target};
+use crate::facts::peers::Meeting;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::need::Need;
 use crate::host::network::https::RequestError;
 use crate::host::network::probe::Reach;
-use crate::peer::visit;
 
 pub const CHECK: Check = Check {
     id: "firewall.reachable",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The cluster's TCP ports can be reached from here",
-    why: "A blocked port shows as a timeout somewhere else, minutes later. A connection is tried to each port that the port \
-          table gives for this node and a peer. A refusal proves the path, since the other host answered; silence or an ICMP \
-          error is a firewall. A firewall that answers with a reset looks like a refusal. Unlike peer.paths it needs no agent there. A \
-          control plane tries up to 64 workers, and only warns about them, since one worker does not stop it from joining. \
-          A joined node warns of a server that has yet to join, or is unknown if it cannot tell. A host that is silent on \
-          every port may be off, so `bootstrap` warns of it and goes on.",
-    fix: "Open the port to this node's address, on the other host or on whatever lies between. docs/ports.md has the table.",
+    why: "A blocked port otherwise shows only minutes later, as a timeout somewhere else. The check connects to each \
+          TCP port that this node needs on another host, according to the port table. A refused connection counts as \
+          reachable, because the other host answered. No answer, or an ICMP error, means a firewall. A firewall that \
+          answers with a TCP reset looks like a refused connection. Unlike peer.paths, the check needs no agent on the \
+          other host. A control plane tries up to 64 workers, and only warns about them, because no worker keeps it \
+          from joining. On a joined node, a blocked port on a control plane or etcd member that has not joined yet is \
+          only a warning, or `unknown` if the node cannot tell whether that host has joined. A host that answers on no \
+          port may be off, so `bootstrap` warns about it and goes on.",
+    fix: "Open the port to this node's address, on the other host or in any firewall between the two. docs/ports.md \
+          lists the ports.",
     preconditions: &[],
     judge,
 };
 
-fn describe(path: &Path) -> String {
-    format!("{} on {}, {}: {}", path.purpose, path.host, path.address, path.reach)
+/// The check that reports it if this host's own firewall blocks a connection.
+const OUTBOUND_CHECK: &str = "firewall.outbound";
+
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let probes = facts.paths()?;
+    let open = probes.iter().filter(|probe| probe.reach == Reach::Open).count();
+    let refused = probes.iter().filter(|probe| probe.reach == Reach::Refused).count();
+    let verdict = match open + refused {
+        0 => Verdict::skip("there is no port on another host to connect to"),
+        reachable => Verdict::pass(format!(
+            "{} can be reached: {open} open, {refused} with nothing listening yet",
+            count(reachable, "port")
+        )),
+    };
+
+    let problems = probes
+        .iter()
+        .filter(|probe| !is_silent_endpoint_before_init(facts, probe))
+        .filter_map(|probe| find_problem(facts, probes, probe));
+    Ok(verdict.citing(probes.iter().map(describe_probe)).unless(problems))
 }
 
-fn problem(paths: &[Path], path: &Path) -> Option<Verdict> {
-    let (host, port) = (&path.host, path.address.port());
-    let answers = |other: &Path| matches!(other.reach, Reach::Open | Reach::Refused);
-    let of_host = || paths.iter().filter(|other| other.host == *host);
-    let (status, summary, advice) = match &path.reach {
-        Reach::Open | Reach::Refused => return None,
-        // Clients move on to the name's next address; and a virtual address that is not up is cluster.api's to judge.
-        _ if path.target == Target::Endpoint && (path.reach == Reach::HostDown || of_host().any(answers)) => {
-            return None;
-        }
-        Reach::HostDown => (
-            Status::Unknown,
-            format!("{host} is down, so the path to it cannot be tried"),
-            "Start it, and check again.".into(),
-        ),
-        Reach::Failed(_) => (
-            Status::Unknown,
-            format!("the path to {host} cannot be tried"),
-            "Check again.".into(),
-        ),
-        Reach::NoRoute => (
-            Status::Fail,
-            format!("there is no route to {host}"),
-            "Add a route, or correct the address.".to_owned(),
-        ),
-        Reach::Filtered if !of_host().any(|other| answers(other) || matches!(other.reach, Reach::Rejected(_))) => (
-            Status::Fail,
-            format!("port {port} on {host} is filtered, or the host is off"),
-            format!("If {host} is running, open {port}/tcp to this node, there or on the way."),
-        ),
-        Reach::Filtered | Reach::Rejected(_) => (
-            Status::Fail,
-            format!("port {port} on {host} is filtered"),
-            format!("Open {port}/tcp to this node, on {host} or on the way."),
-        ),
-    };
-    let status = if path.target == Target::Worker {
-        Status::Warn
-    } else {
-        status
-    };
-    // The other host may have yet to boot, or to apply its bundle.
-    Some(
-        Verdict::problem(status, summary, advice)
-            .because(describe(path))
-            .awaited_if(path.reach != Reach::NoRoute),
+/// Before `kubeadm init`, a load balancer has no API server behind it, and may not answer. cluster.api warns of that.
+fn is_silent_endpoint_before_init(facts: &Facts, probe: &Path) -> bool {
+    facts.expected.is_about_to_found() && probe.target == Target::Endpoint && probe.reach == Reach::Filtered
+}
+
+fn describe_probe(probe: &Path) -> String {
+    format!(
+        "{} on {}, {}: {}",
+        probe.purpose, probe.host, probe.address, probe.reach
     )
 }
 
-/// A blocked path weighs less if the host at its end is off, or has yet to join.
-fn weigh(facts: &Facts, paths: &[Path], path: &Path, verdict: Verdict) -> Verdict {
-    let Some(plan) = facts
-        .expected
-        .plan()
-        .filter(|_| path.target == Target::Server && path.reach != Reach::NoRoute)
-    else {
-        return verdict;
-    };
-    // One dead member of someone else's etcd is etcd.reachable's to weigh.
-    let Some(peer) = plan.find(&path.host) else {
-        return verdict.peers_fault_if(true);
-    };
-    let mut meetings = facts.meetings().into_iter().flat_map(|meetings| &meetings.others);
-    let Some(meeting) = meetings.find(|meeting| meeting.peer.name == peer.name) else {
-        return verdict;
-    };
-    let answers = |other: &Path| other.host == path.host && matches!(other.reach, Reach::Open | Reach::Refused);
-    let is_blocked = |trouble: &RequestError| matches!(trouble, RequestError::Connection(reach) if reach.is_blocked());
-    match &meeting.visit {
-        Ok(visit) if facts.expected.has_joined() && !visit.greeting.welcome.has_joined => Verdict {
-            status: Status::Warn,
-            ..verdict
-        },
-        // A worker cannot look the Node up, so for it only a host whose agent is out of reach too may be new.
-        Err(trouble) if facts.may_be_new(peer) && (facts.expected.is_control_plane() || is_blocked(trouble)) => {
-            Verdict {
-                status: Status::Unknown,
-                is_peers_fault: true,
-                ..verdict
-            }
-        }
-        Err(trouble) => verdict.peers_fault_if(is_blocked(trouble) && !paths.iter().any(answers)),
-        Ok(_) => verdict,
-    }
-}
-
-fn problem_with_cause(facts: &Facts, paths: &[Path], path: &Path) -> Option<Verdict> {
-    let mut verdict = problem(paths, path)?;
-    verdict.blocked_by = named_better_by(facts, path);
-    let is_blocked_elsewhere = verdict.status == Status::Fail && verdict.blocked_by != Some("firewall.outbound");
-    Some(if is_blocked_elsewhere {
-        weigh(facts, paths, path, verdict)
-    } else {
-        verdict
-    })
-}
-
-/// The check that can name the rule behind a blocked path.
-fn named_better_by(facts: &Facts, path: &Path) -> Option<&'static str> {
-    let (address, port) = (path.address.ip(), path.address.port());
-    let is_about_it = |need: &&Need| {
-        need.opening.way == Direction::Out
-            && need.opening.ports == Some((port, port))
-            && need.remotes.iter().any(|net| net.contains(&address))
-    };
-    let is_blocked_here = |need: &Need| {
-        let obstacles = facts
-            .rules_now()
-            .and_then(|rules| facts.obstacles(need, rules))
-            .unwrap_or_default();
-        obstacles
-            .iter()
-            .any(|it| it.stop.doubt.is_none() && it.remotes.iter().any(|net| net.contains(&address)))
-    };
-    if facts
-        .needs()
-        .into_iter()
-        .flatten()
-        .filter(is_about_it)
-        .any(is_blocked_here)
-    {
-        return Some("firewall.outbound");
-    }
-    facts.expected.bundle()?;
-    match &facts
-        .meetings()
-        .ok()?
-        .others
+/// Whether `host` has accepted or refused a connection on any port.
+fn host_answers(probes: &[Path], host: &str) -> bool {
+    probes
         .iter()
-        .find(|meeting| meeting.peer.addresses.primary() == address)?
-        .visit
+        .any(|probe| probe.host == host && matches!(probe.reach, Reach::Open | Reach::Refused))
+}
+
+/// Whether a firewall has rejected a connection to any port of `host`.
+fn host_has_rejected_port(probes: &[Path], host: &str) -> bool {
+    probes
+        .iter()
+        .any(|probe| probe.host == host && matches!(probe.reach, Reach::Rejected(_)))
+}
+
+/// The problem that `probe` shows, if any, with what other facts say about its cause. `probes` are all the results.
+fn find_problem(facts: &Facts, probes: &[Path], probe: &Path) -> Option<Verdict> {
+    let mut problem = problem_from_probes(probes, probe)?;
+    problem.blocked_by = check_that_reports_cause(facts, probe);
+
+    let is_blocked_beyond_this_host = problem.status == Status::Fail && problem.blocked_by != Some(OUTBOUND_CHECK);
+    if is_blocked_beyond_this_host {
+        return Some(adjust_for_state_of_peer(facts, probes, probe, problem));
+    }
+    Some(problem)
+}
+
+/// The problem that `probe` shows, judged by the probes alone.
+fn problem_from_probes(probes: &[Path], probe: &Path) -> Option<Verdict> {
+    let host = &probe.host;
+    let port = probe.address.port();
+    // A client moves on to the endpoint's next address. And cluster.api reports a virtual address that is not up.
+    if probe.target == Target::Endpoint && (probe.reach == Reach::HostDown || host_answers(probes, host)) {
+        return None;
+    }
+
+    let mut problem = match &probe.reach {
+        Reach::Open | Reach::Refused => return None,
+        Reach::HostDown => Verdict::problem(
+            Status::Unknown,
+            format!("{host} is down, so its ports cannot be tested"),
+            format!("Start {host}, and check again."),
+        ),
+        Reach::Failed(_) => Verdict::problem(
+            Status::Unknown,
+            format!("the connection to {host} could not be attempted"),
+            "Check again.",
+        ),
+        Reach::NoRoute => Verdict::fail(
+            format!("there is no route to {host}"),
+            "Add a route, or correct the address.",
+        ),
+        Reach::Filtered if !host_answers(probes, host) && !host_has_rejected_port(probes, host) => Verdict::fail(
+            format!("port {port} on {host} is filtered, or the host is off"),
+            format!("If {host} is running, open {port}/tcp to this node, on {host} or in a firewall in between."),
+        ),
+        Reach::Filtered | Reach::Rejected(_) => Verdict::fail(
+            format!("port {port} on {host} is filtered"),
+            format!("Open {port}/tcp to this node, on {host} or in a firewall in between."),
+        ),
+    };
+    if probe.target == Target::Worker {
+        problem.status = Status::Warn;
+    }
+
+    // The other host may not have booted yet, or may not have run `apply` yet.
+    let may_go_away = probe.reach != Reach::NoRoute;
+    Some(problem.because(describe_probe(probe)).awaited_if(may_go_away))
+}
+
+/// Makes a blocked port on a control plane or an etcd member less severe if that host is off, or has not joined yet.
+fn adjust_for_state_of_peer(facts: &Facts, probes: &[Path], probe: &Path, mut problem: Verdict) -> Verdict {
+    let expected = &facts.expected;
+    if !expected.has_bundle() || probe.target != Target::Server || probe.reach == Reach::NoRoute {
+        return problem;
+    }
+    let Some(peer) = expected.find_node(&probe.host) else {
+        // It is a member of an external etcd. etcd.reachable decides whether one dead member matters.
+        return problem.peers_fault_if(true);
+    };
+    let Some(probed_peer) = probed_peers(facts).iter().find(|probed| probed.peer.name == peer.name) else {
+        return problem;
+    };
+
+    match &probed_peer.visit {
+        Ok(result) => {
+            if expected.has_joined() && !result.greeting.welcome.has_joined {
+                problem.status = Status::Warn;
+            }
+            problem
+        }
+        Err(error) => {
+            let is_agent_blocked = matches!(error, RequestError::Connection(reach) if reach.is_blocked());
+            // A worker cannot look up the peer's Node. It takes the peer to be possibly new only if the peer's agent is
+            // blocked too.
+            if facts.may_be_new(peer) && (expected.is_control_plane() || is_agent_blocked) {
+                problem.status = Status::Unknown;
+                return problem.peers_fault_if(true);
+            }
+            let may_be_off = is_agent_blocked && !host_answers(probes, &probe.host);
+            problem.peers_fault_if(may_be_off)
+        }
+    }
+}
+
+/// The results of contacting the other nodes' agents. There are none if that fact is unreadable.
+fn probed_peers(facts: &Facts) -> &[Meeting] {
+    match facts.meetings() {
+        Ok(results) => &results.others,
+        Err(_) => &[],
+    }
+}
+
+/// The id of another check that reports the same blocked port, and can say more about the cause.
+fn check_that_reports_cause(facts: &Facts, probe: &Path) -> Option<&'static str> {
+    if let Ok(required) = facts.needs()
+        && required.iter().any(|traffic| is_blocked_locally(facts, traffic, probe))
     {
-        Ok(visit) => {
-            let is_same = |it: &&visit::Path| it.is_outward && it.sent.probe.traffic == Traffic::Tcp(port);
-            visit
+        return Some(OUTBOUND_CHECK);
+    }
+    if !facts.expected.has_bundle() {
+        return None;
+    }
+
+    let probed_peer = probed_peers(facts)
+        .iter()
+        .find(|probed| probed.peer.addresses.primary() == probe.address.ip())?;
+    match &probed_peer.visit {
+        Ok(result) => {
+            let traffic = Traffic::Tcp(probe.address.port());
+            let is_blocked_for_agents_too = result
                 .paths
                 .iter()
-                .filter(is_same)
-                .any(|it| it.state.is_blocked())
-                .then_some("peer.paths")
+                .any(|path| path.is_outward && path.sent.probe.traffic == traffic && path.state.is_blocked());
+            if is_blocked_for_agents_too {
+                Some("peer.paths")
+            } else {
+                None
+            }
         }
-        Err(RequestError::Connection(reach)) if *reach == path.reach => Some("peer.agents"),
+        Err(RequestError::Connection(reach)) if *reach == probe.reach => Some("peer.agents"),
         Err(_) => None,
     }
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let paths = facts.paths()?;
-    let having = |reach: Reach| paths.iter().filter(|path| path.reach == reach).count();
-    let (open, refused) = (having(Reach::Open), having(Reach::Refused));
-    // A load balancer with nothing behind it yet may be silent, which cluster.api warns of.
-    let is_early = |path: &&Path| {
-        facts.expected.is_about_to_found() && path.target == Target::Endpoint && path.reach == Reach::Filtered
+/// Whether `traffic` includes the connection of `probe`, and this host's firewall blocks that for certain.
+fn is_blocked_locally(facts: &Facts, traffic: &Need, probe: &Path) -> bool {
+    let port = probe.address.port();
+    let covers_address = |subnets: &[IpNet]| subnets.iter().any(|subnet| subnet.contains(&probe.address.ip()));
+    let includes_probe = traffic.opening.way == Direction::Out
+        && traffic.opening.ports == Some((port, port))
+        && covers_address(&traffic.remotes);
+    if !includes_probe {
+        return false;
+    }
+
+    let Ok(live_rules) = facts.rules_now() else {
+        return false;
     };
-    let problem = |path| problem_with_cause(facts, paths, path);
-    let fine = match open + refused {
-        0 => Verdict::skip("no port of another host is there to try"),
-        tried => Verdict::pass(format!(
-            "{} can be reached: {open} open, {refused} with nothing listening yet",
-            count(tried, "port")
-        )),
-    };
-    Ok(fine
-        .citing(paths.iter().map(describe))
-        .unless(paths.iter().filter(|path| !is_early(path)).filter_map(problem)))
+    let blocking_rules = facts.obstacles(traffic, live_rules).unwrap_or_default();
+    blocking_rules
+        .iter()
+        .any(|blocking| blocking.stop.doubt.is_none() && covers_address(&blocking.remotes))
 }
 
 #[cfg(test)]
@@ -201,54 +234,61 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    fn with(target: Target, reaches: &[Reach]) -> Fact<Verdict> {
-        let path = |(reach, port): (&Reach, u16)| Path {
-            host: "cp1".into(),
-            target,
-            purpose: "etcd",
-            address: ([192, 0, 2, 11], port).into(),
-            reach: reach.clone(),
-        };
-        judge(&given!(control_plane(); paths = reaches.iter().zip(2379..).map(path).collect()))
+    /// Runs the check on a control plane that got these results for the ports of cp1, from 2379 upwards.
+    fn judge_results(target: Target, results: &[Reach]) -> Fact<Verdict> {
+        let mut probes = Vec::new();
+        for (reach, port) in results.iter().zip(2379..) {
+            probes.push(Path {
+                host: "cp1".into(),
+                target,
+                purpose: "etcd",
+                address: ([192, 0, 2, 11], port).into(),
+                reach: reach.clone(),
+            });
+        }
+        judge(&given!(control_plane(); paths = probes))
     }
 
     #[test]
-    fn a_silent_load_balancer_does_not_hold_up_the_founder() {
-        let on = |host| {
-            let address = ([192, 0, 2, 10], 6443).into();
-            let path = Path {
+    fn a_load_balancer_that_does_not_answer_is_tolerated_only_before_kubeadm_init() {
+        let judge_on = |host| {
+            let probe = Path {
                 host: "lb".into(),
                 target: Target::Endpoint,
                 purpose: "",
-                address,
+                address: ([192, 0, 2, 10], 6443).into(),
                 reach: Reach::Filtered,
             };
-            judge(&given!(host; paths = vec![path]))
+            judge(&given!(host; paths = vec![probe]))
         };
-        says(on(founder()), Skip, "filtered");
-        says(on(worker()), Fail, "is filtered");
+        says(judge_on(founder()), Skip, "filtered");
+        says(judge_on(worker()), Fail, "is filtered");
     }
 
     #[test]
-    fn refused_is_told_from_filtered() {
+    fn a_refused_connection_passes_and_a_filtered_one_does_not() {
         says(
-            with(Target::Server, &[Reach::Open, Reach::Refused]),
+            judge_results(Target::Server, &[Reach::Open, Reach::Refused]),
             Pass,
             "1 open, 1 with nothing listening",
         );
         says(
-            with(Target::Server, &[Reach::Open, Reach::Filtered]),
+            judge_results(Target::Server, &[Reach::Open, Reach::Filtered]),
             Fail,
             "port 2380 on cp1 is filtered\n",
         );
         says(
-            with(Target::Server, &[Reach::Filtered, Reach::Filtered]),
+            judge_results(Target::Server, &[Reach::Filtered, Reach::Filtered]),
             Fail,
             "or the host is off",
         );
-        says(with(Target::Server, &[Reach::HostDown]), Unknown, "cp1 is down");
         says(
-            with(Target::Worker, &[Reach::Rejected(None)]),
+            judge_results(Target::Server, &[Reach::HostDown]),
+            Unknown,
+            "cp1 is down",
+        );
+        says(
+            judge_results(Target::Worker, &[Reach::Rejected(None)]),
             Warn,
             "a firewall rejects it",
         );

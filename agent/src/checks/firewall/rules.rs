@@ -1,10 +1,11 @@
-//! Three checks of the host's own rules, which differ only in the traffic that they are about.
+//! Three checks that the host's firewall rules let the required traffic through: inbound, outbound and forwarded.
 
 use std::collections::BTreeMap;
 
 use joinwright_model::ports::FirewallMode;
 use joinwright_model::report::Status;
 
+use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
 use crate::firewall::rules::budget::Budget;
 use crate::firewall::rules::flow::Direction;
@@ -12,20 +13,22 @@ use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
 
-const MEND: &str = "`apply` opens it to the cluster's addresses, through the firewall that the host uses, live and for the \
-                    next boot. It never overrides a rule that bans an address. docs/firewall.md says how, and what it cannot open.";
+const FIX: &str = "`apply` allows the traffic for the cluster's addresses, in the firewall that the host uses, both \
+                   live and for the next boot. It never overrides a rule that bans an address. docs/firewall.md says \
+                   which rules it adds, and what it cannot open.";
 
 pub const INBOUND: Check = Check {
     id: "firewall.inbound",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall lets the cluster in, now and after a reboot",
-    why: "Each port of the node's roles is followed through every table and chain of nftables, iptables-nft and \
-          iptables-legacy, from each address that needs it, and so is the reply. An accept in one table does not undo a drop \
-          in another. The same is done for what firewalld, ufw, nftables.service and saved iptables rules will load at boot. \
-          Without a bundle the other nodes are not known, so a port fails only if it is closed to everyone. It warns if a \
-          rule that `apply` added comes before a ban, and lets the banned address in.",
-    fix: MEND,
+    why: "For each port that the node's roles use, the check evaluates the packets from every address that needs it, \
+          and the replies, against every table and chain of nftables, iptables-nft and iptables-legacy. An accept in \
+          one table does not undo a drop in another. It does the same with the rules that firewalld, ufw, \
+          nftables.service and saved iptables files will load at boot. Without a bundle the other nodes are not known, \
+          so a port fails only if it is closed to everyone. The check warns if a rule that `apply` added comes before \
+          a ban, and so lets the banned address in.",
+    fix: FIX,
     preconditions: &[],
     judge: |facts| judge(facts, &[Direction::In, Direction::Loopback]),
 };
@@ -35,8 +38,9 @@ pub const OUTBOUND: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall lets it reach the cluster, now and after a reboot",
-    why: "As firewall.inbound, for the other nodes' ports, the API endpoint and an external etcd.",
-    fix: MEND,
+    why: "This works like firewall.inbound, for this host's connections to the other nodes' ports, to the API endpoint \
+          and to an external etcd.",
+    fix: FIX,
     preconditions: &[],
     judge: |facts| judge(facts, &[Direction::Out]),
 };
@@ -46,182 +50,258 @@ pub const FORWARD: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall forwards pod traffic, now and after a reboot",
-    why: "With every port open, a forward chain can still reject what pods send. A plain DROP policy on iptables' FORWARD \
-          chain, as Docker sets it, does not count: Flannel, Calico and Cilium add their own accept rules there. Network \
-          policy is not judged.",
-    fix: MEND,
+    why: "Even with every port open, a forward chain can reject what pods send. A plain DROP policy on iptables' \
+          FORWARD chain, as Docker sets it, does not count, because Flannel, Calico and Cilium add their own accept \
+          rules there. Network policies are not checked.",
+    fix: FIX,
     preconditions: &[Precondition::Kubelet],
     judge: |facts| judge(facts, &[Direction::Forward]),
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum When {
-    Always,
-    /// No unit that we know loads a firewall at boot, or its rules could not be read.
-    Now,
-    OnlyNow,
-    OnlyAtBoot,
-}
+/// Starts a summary that is only about the rules for the next boot.
+const AFTER_REBOOT: &str = "after a reboot, ";
 
-/// One rule, and all that it stops.
-#[derive(Default)]
-struct Culprit {
-    traffic: Vec<String>,
-    is_vital: bool,
-    is_ban: bool,
-}
-
-fn verdict(facts: &Facts, (when, is_sure, rule): &(When, bool, String), culprit: &Culprit) -> Verdict {
-    let first = &culprit.traffic[0];
-    let (what, is) = match culprit.traffic.len() {
-        1 => (first.clone(), "is"),
-        all => (format!("{first} and {} more", all - 1), "are"),
-    };
-    let others = culprit
-        .traffic
+/// Checks the required traffic that goes in one of `directions`.
+fn judge(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
+    let required: Vec<&Need> = facts
+        .needs()?
         .iter()
-        .skip(1)
-        .map(|traffic| format!("the same for {traffic}"));
-    if !is_sure {
-        let tense = if *when == When::OnlyAtBoot {
-            "after a reboot, "
+        .filter(|traffic| directions.contains(&traffic.opening.way))
+        .collect();
+    if required.is_empty() {
+        return Ok(Verdict::skip("no such traffic is known for this host"));
+    }
+    let live_rules = facts.rules_now()?;
+    let boot_rules = BootRules::read(facts)?;
+
+    let mut blocks = BlocksByRule::default();
+    for traffic in &required {
+        blocks.add_blocks_of(facts, traffic, live_rules, boot_rules.ruleset())?;
+    }
+    let mut problems = blocks.to_problems(facts);
+
+    let mut ban_warning = warn_of_bypassed_ban(facts, &required, live_rules, "")?;
+    if ban_warning.is_none()
+        && let Some(ruleset) = boot_rules.ruleset()
+    {
+        ban_warning = warn_of_bypassed_ban(facts, &required, ruleset, AFTER_REBOOT)?;
+    }
+    problems.extend(ban_warning);
+
+    let live_tables = count(live_rules.tables.len(), "live table");
+    let summary = if matches!(boot_rules, BootRules::Skipped) {
+        format!("no rule in {live_tables} blocks this traffic; only `check` reads the rules for the next boot")
+    } else {
+        format!("no rule blocks this traffic, in {live_tables} or in the rules for the next boot")
+    };
+    problems.extend(boot_rules.into_problem());
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+/// When traffic is blocked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum BlockedWhen {
+    NowAndAfterReboot,
+    /// It is blocked now, and nothing is known about the next boot: no known unit loads any rules then, or the rules
+    /// were not read.
+    Now,
+    /// It is blocked now, and the rules for the next boot allow it.
+    OnlyNow,
+    OnlyAfterReboot,
+}
+
+/// A rule that blocks traffic, or may block it. Each one is reported as one problem.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct ReportedRule {
+    when: BlockedWhen,
+    is_certain: bool,
+    /// Says how and by what the traffic is stopped, as in "dropped by ...".
+    description: String,
+}
+
+/// All the traffic that one rule blocks.
+#[derive(Default)]
+struct BlockedTraffic {
+    /// One description for each kind of traffic. If any kind is essential, the first one is.
+    descriptions: Vec<String>,
+    /// Whether today's nodes need some of it for the cluster to work.
+    is_essential: bool,
+    is_banned: bool,
+}
+
+impl BlockedTraffic {
+    fn add(&mut self, traffic: &Need, blocking: &Obstacle) {
+        let description = traffic.describe(blocking);
+        let is_essential = !traffic.is_optional && !blocking.spares_the_nodes;
+        if is_essential && !self.is_essential {
+            self.descriptions.insert(0, description);
+        } else {
+            self.descriptions.push(description);
+        }
+        self.is_essential |= is_essential;
+        self.is_banned |= blocking.stop.is_ban;
+    }
+}
+
+/// The blocked traffic, grouped by the rule that blocks it.
+#[derive(Default)]
+struct BlocksByRule {
+    /// The rules in the order in which they were found.
+    rules: Vec<ReportedRule>,
+    traffic: BTreeMap<ReportedRule, BlockedTraffic>,
+}
+
+impl BlocksByRule {
+    /// Adds the live rules that block `traffic`. It adds those for the next boot instead if there are no such live
+    /// rules, or if only the rules for the next boot block it for certain.
+    fn add_blocks_of(
+        &mut self,
+        facts: &Facts,
+        traffic: &Need,
+        live_rules: &Ruleset,
+        boot_rules: Option<&Ruleset>,
+    ) -> Fact<()> {
+        let blocking_now = facts.obstacles(traffic, live_rules)?;
+        let Some(boot_rules) = boot_rules else {
+            self.add(traffic, &blocking_now, live_rules, BlockedWhen::Now);
+            return Ok(());
+        };
+        let blocking_after_reboot = facts.obstacles(traffic, boot_rules)?;
+        let is_blocked_now = blocking_now.iter().any(is_certain);
+        let is_blocked_after_reboot = blocking_after_reboot.iter().any(is_certain);
+
+        if blocking_now.is_empty() || (is_blocked_after_reboot && !is_blocked_now) {
+            self.add(
+                traffic,
+                &blocking_after_reboot,
+                boot_rules,
+                BlockedWhen::OnlyAfterReboot,
+            );
+            return Ok(());
+        }
+        let when = if is_blocked_after_reboot {
+            BlockedWhen::NowAndAfterReboot
+        } else if has_any_rule(boot_rules) {
+            BlockedWhen::OnlyNow
+        } else {
+            BlockedWhen::Now
+        };
+        self.add(traffic, &blocking_now, live_rules, when);
+        Ok(())
+    }
+
+    fn add(&mut self, traffic: &Need, blocking_rules: &[Obstacle], ruleset: &Ruleset, when: BlockedWhen) {
+        for blocking in blocking_rules {
+            let rule = ReportedRule {
+                when,
+                is_certain: is_certain(blocking),
+                description: describe_blocking_rule(ruleset, blocking),
+            };
+            if !self.traffic.contains_key(&rule) {
+                self.rules.push(rule.clone());
+            }
+            self.traffic.entry(rule).or_default().add(traffic, blocking);
+        }
+    }
+
+    fn to_problems(&self, facts: &Facts) -> Vec<Verdict> {
+        let to_problem = |rule| problem_for_rule(facts, rule, &self.traffic[rule]);
+        self.rules.iter().map(to_problem).collect()
+    }
+}
+
+fn is_certain(blocking: &Obstacle) -> bool {
+    blocking.stop.doubt.is_none()
+}
+
+fn has_any_rule(ruleset: &Ruleset) -> bool {
+    let mut chains = ruleset.tables.iter().flat_map(|table| &table.chains);
+    chains.any(|chain| !chain.rules.is_empty())
+}
+
+/// Describes the blocking rule. If another rule, whose effect is not known, may let the packets past, it names that
+/// too.
+fn describe_blocking_rule(ruleset: &Ruleset, blocking: &Obstacle) -> String {
+    let description = ruleset.describe(&blocking.stop);
+    match blocking.stop.doubt {
+        Some(uncertain_rule) if uncertain_rule != blocking.stop.spot => {
+            format!("{description}; that depends on {}", ruleset.locate(uncertain_rule))
+        }
+        _ => description,
+    }
+}
+
+/// The problem for one rule. Its summary names the first kind of traffic that it blocks, and its evidence the others.
+fn problem_for_rule(facts: &Facts, rule: &ReportedRule, blocked: &BlockedTraffic) -> Verdict {
+    let first = &blocked.descriptions[0];
+    let others = &blocked.descriptions[1..];
+    let subject = if others.is_empty() {
+        first.clone()
+    } else {
+        format!("{first} and {} more", others.len())
+    };
+    let evidence = others.iter().map(|traffic| format!("the same for {traffic}"));
+    let stopped_by = &rule.description;
+
+    if !rule.is_certain {
+        let prefix = if rule.when == BlockedWhen::OnlyAfterReboot {
+            AFTER_REBOOT
         } else {
             ""
         };
-        let advice =
-            "Let the cluster's traffic through before that rule, or rely on peer.paths, which sends real packets.";
-        return Verdict::problem(Status::Unknown, format!("{tense}{what} may be {rule}"), advice).citing(others);
+        let summary = format!("{prefix}{subject} may be {stopped_by}");
+        let advice = "Allow the cluster's traffic before that rule, or rely on the check peer.paths, which sends real \
+                      packets.";
+        return Verdict::problem(Status::Unknown, summary, advice).citing(evidence);
     }
-    let summary = match when {
-        When::Always => format!("{what} {is} {rule}, now and after a reboot"),
-        When::Now => format!("{what} {is} {rule}"),
-        When::OnlyNow => format!("{what} {is} {rule}; only the permanent rules allow it"),
-        When::OnlyAtBoot => format!("{what} {is} allowed only at runtime, and after a reboot will be {rule}"),
-    };
-    let advice = match facts.expected.plan().map(|plan| plan.firewall.mode) {
-        _ if culprit.is_ban => {
-            "That rule bans an address, and `apply` leaves bans in force. Lift the ban, or allow the cluster's addresses \
-             before it, at runtime and permanently."
-                .to_owned()
+
+    let verb = if others.is_empty() { "is" } else { "are" };
+    let summary = match rule.when {
+        BlockedWhen::NowAndAfterReboot => format!("{subject} {verb} {stopped_by}, now and after a reboot"),
+        BlockedWhen::Now => format!("{subject} {verb} {stopped_by}"),
+        BlockedWhen::OnlyNow => format!("{subject} {verb} {stopped_by}; only the permanent rules allow it"),
+        BlockedWhen::OnlyAfterReboot => {
+            format!("{subject} {verb} allowed only at runtime, and after a reboot will be {stopped_by}")
         }
-        Some(FirewallMode::Open) => facts.expected.or_apply("Allow it there"),
-        _ => "Allow it there, at runtime and permanently.".to_owned(),
     };
-    Verdict::fail_or_warn(culprit.is_vital, summary, advice).citing(others)
+    Verdict::fail_or_warn(blocked.is_essential, summary, advice_for(facts, blocked)).citing(evidence)
 }
 
-fn blame(ruleset: &Ruleset, obstacle: &Obstacle) -> String {
-    match obstacle.stop.doubt {
-        Some(doubt) if doubt != obstacle.stop.spot => {
-            format!(
-                "{}; that depends on {}",
-                ruleset.describe(&obstacle.stop),
-                ruleset.locate(doubt)
-            )
-        }
-        _ => ruleset.describe(&obstacle.stop),
+fn advice_for(facts: &Facts, blocked: &BlockedTraffic) -> String {
+    if blocked.is_banned {
+        return "That rule bans an address, and `apply` leaves bans in force. Lift the ban, or allow the cluster's \
+                addresses before it, at runtime and permanently."
+            .to_owned();
+    }
+    match facts.expected.plan().map(|plan| plan.firewall.mode) {
+        Some(FirewallMode::Open) => facts.expected.or_apply("Allow the traffic in that firewall"),
+        _ => "Allow the traffic in that firewall, at runtime and permanently.".to_owned(),
     }
 }
 
-/// A warning for the first ban that a rule of ours keeps from working.
-fn bypassed_ban(facts: &Facts, needs: &[&Need], ruleset: &Ruleset, tense: &str) -> Fact<Option<Verdict>> {
-    for need in needs {
-        let Some(stop) = need.bypassed_bans(ruleset).map_err(FactError::new)?.into_iter().next() else {
-            continue;
-        };
-        let by_rule = stop
+/// A warning for the first ban that has no effect because a rule of joinwright's accepts the packets before it.
+fn warn_of_bypassed_ban(
+    facts: &Facts,
+    required: &[&Need],
+    ruleset: &Ruleset,
+    summary_prefix: &str,
+) -> Fact<Option<Verdict>> {
+    for traffic in required {
+        let bans = traffic.bypassed_bans(ruleset).map_err(FactError::new)?;
+        let Some(ban) = bans.first() else { continue };
+        // The ban may stand for several rules that were evaluated together. The message names the first that applies.
+        let single_rules = ban
             .by_rule(&PacketSet::All, &Budget::default())
             .map_err(FactError::new)?;
         let summary = format!(
-            "{tense}a rule that `apply` added allows {} to a banned address, which is meant to be {}",
-            need.label,
-            ruleset.describe(by_rule.first().unwrap_or(&stop))
+            "{summary_prefix}a rule that `apply` added allows {} for a banned address, whose packets should be {}",
+            traffic.label,
+            ruleset.describe(single_rules.first().unwrap_or(ban))
         );
-        return Ok(Some(Verdict::warn(
-            summary,
-            facts
-                .expected
-                .or_apply("Put the ban before that rule, in the same chain"),
-        )));
+        let advice = facts
+            .expected
+            .or_apply("Move the ban before joinwright's rule, in the same chain");
+        return Ok(Some(Verdict::warn(summary, advice)));
     }
     Ok(None)
-}
-
-fn judge(facts: &Facts, ways: &[Direction]) -> Fact<Verdict> {
-    let needs: Vec<&Need> = facts
-        .needs()?
-        .iter()
-        .filter(|need| ways.contains(&need.opening.way))
-        .collect();
-    if needs.is_empty() {
-        return Ok(Verdict::skip("no such traffic is known for this host"));
-    }
-    let (now, judges_boot) = (facts.rules_now()?, facts.may_judge_boot_rules()?);
-    let at_boot = if judges_boot {
-        facts.rules_at_boot()
-    } else {
-        Err(FactError::new("they are left to `check`"))
-    };
-    let mut culprits = BTreeMap::<_, Culprit>::new();
-    let mut order = Vec::new();
-    for &need in &needs {
-        let live = facts.obstacles(need, now)?;
-        let saved = at_boot
-            .as_ref()
-            .ok()
-            .map(|rules| facts.obstacles(need, rules))
-            .transpose()?
-            .unwrap_or_default();
-        let is_blocked = |obstacles: &[Obstacle]| obstacles.iter().any(|it| it.stop.doubt.is_none());
-        let when = match &at_boot {
-            _ if is_blocked(&saved) => When::Always,
-            Ok(rules)
-                if rules
-                    .tables
-                    .iter()
-                    .any(|table| !table.chains.iter().all(|chain| chain.rules.is_empty())) =>
-            {
-                When::OnlyNow
-            }
-            _ => When::Now,
-        };
-        let found = match &at_boot {
-            Ok(rules) if live.is_empty() || is_blocked(&saved) && !is_blocked(&live) => {
-                (*rules, saved, When::OnlyAtBoot)
-            }
-            _ => (now, live, when),
-        };
-        for obstacle in &found.1 {
-            let key = (found.2, obstacle.stop.doubt.is_none(), blame(found.0, obstacle));
-            order.extend((!culprits.contains_key(&key)).then(|| key.clone()));
-            let (culprit, is_vital) = (
-                culprits.entry(key).or_default(),
-                !need.is_optional && !obstacle.spares_the_nodes,
-            );
-            let place = if is_vital && !culprit.is_vital {
-                0
-            } else {
-                culprit.traffic.len()
-            };
-            culprit.traffic.insert(place, need.describe(obstacle));
-            culprit.is_vital |= is_vital;
-            culprit.is_ban |= obstacle.stop.is_ban;
-        }
-    }
-    let tables = now.tables.len();
-    let boot = if judges_boot {
-        " or in what loads at boot"
-    } else {
-        "; only `check` judges what loads at boot"
-    };
-    let fine = Verdict::pass(format!("no rule blocks it, in {} now{boot}", count(tables, "table")));
-    let bypassed = match (bypassed_ban(facts, &needs, now, "")?, &at_boot) {
-        (None, Ok(rules)) => bypassed_ban(facts, &needs, rules, "after a reboot, ")?,
-        (found, _) => found,
-    };
-    let problems = order
-        .iter()
-        .map(|key| verdict(facts, key, &culprits[key]))
-        .chain(bypassed);
-    Ok(fine.unless(problems.chain(at_boot.err().filter(|_| judges_boot).map(Verdict::from))))
 }

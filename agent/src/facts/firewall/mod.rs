@@ -1,7 +1,13 @@
-//! The host's firewall, and what the cluster needs of it.
+//! Facts about the host's firewall: its rules, the traffic that the cluster requires, and which rules block that.
 
+/// The rules that the next boot will load.
+//@rename boot
 pub mod at_boot;
+/// The traffic that the firewall has to let through.
+//@rename required_traffic
 pub mod needs;
+/// The rules that are in the kernel.
+//@rename live
 pub mod now;
 
 use joinwright_model::cni::CniName;
@@ -10,32 +16,41 @@ use super::{Fact, FactError, Facts};
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::ruleset::{Backend, Origin, Ruleset};
+use crate::host::network::cni;
 
 impl Facts {
-    /// Trying out nftables.service's file takes a namespace, which the service's sandbox may not make.
-    pub fn may_judge_boot_rules(&self) -> Fact<bool> {
-        Ok(!self.is_the_services() || !self.units()?.is("nftables.service", |unit| unit.is_enabled()))
+    /// The rules of `ruleset` that block `traffic`, or may block it. It takes into account the accept rules that the
+    /// CNI will add to iptables' FORWARD chain.
+    //@rename blocking_rules
+    pub fn obstacles(&self, traffic: &Need, ruleset: &Ruleset) -> Fact<Vec<Obstacle>> {
+        let mut traffic = traffic.clone();
+        let has_iptables_tables = ruleset.tables.iter().any(|table| table.backend != Backend::Nftables);
+        if traffic.opening.way == Direction::Forward && has_iptables_tables {
+            let cni_backend = self.backend_with_unseen_cni_rules(ruleset)?;
+            for flow in &mut traffic.flows {
+                flow.cni_backend = cni_backend;
+            }
+        }
+        traffic.obstacles(ruleset).map_err(FactError::new)
     }
 
-    /// What stands in a need's way, given the accept rules that the CNI will add.
-    pub fn obstacles(&self, need: &Need, ruleset: &Ruleset) -> Fact<Vec<Obstacle>> {
-        let mut need = need.clone();
-        if need.opening.way == Direction::Forward
-            && ruleset.tables.iter().any(|table| table.backend != Backend::Nftables)
-        {
-            let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
-            let is_live = ruleset.tables.iter().all(|table| table.origin == Origin::Kernel);
-            // Calico's accept hangs on marks from the chains that we leave out.
-            let is_in_the_rules = is_live && !cni.is_calico() && *self.cni_has_started()?;
-            let backend = self
-                .iptables_backend()?
-                .filter(|_| cni != CniName::None && !is_in_the_rules);
-            need.flows.iter_mut().for_each(|flow| flow.cni_backend = backend);
+    /// The iptables backend in which the CNI accepts forwarded packets, by rules that `ruleset` does not show. `None`
+    /// if there is no CNI, or if its rules are in `ruleset`.
+    fn backend_with_unseen_cni_rules(&self, ruleset: &Ruleset) -> Fact<Option<Backend>> {
+        let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
+        let is_live = ruleset.tables.iter().all(|table| table.origin == Origin::Kernel);
+        // Calico's accept rule depends on marks that are set in chains which the evaluation skips.
+        let shows_cni_rules = is_live && !cni.is_calico() && *self.cni_has_started()?;
+
+        let default_backend = *self.iptables_backend()?;
+        if cni == CniName::None || shows_cni_rules {
+            return Ok(None);
         }
-        need.obstacles(ruleset).map_err(FactError::new)
+        Ok(default_backend)
     }
 }
 
+/// Whether the node has joined, and a CNI has installed its configuration there.
 pub fn cni_has_started(facts: &Facts) -> Fact<bool> {
-    Ok(facts.expected.has_joined() && crate::host::network::cni::installed()?.is_some())
+    Ok(facts.expected.has_joined() && cni::installed()?.is_some())
 }

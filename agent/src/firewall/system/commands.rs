@@ -1,236 +1,330 @@
-//! Changing our rules in a running firewall. Every command may be run twice.
+//! Adds and removes joinwright's rules by running firewall-cmd, ufw, nft or iptables.
+//!
+//! Each change can safely be repeated. Adding a rule that already exists moves it to the given position, and the port
+//! stays open meanwhile.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use joinwright_model::net::Family;
 
-use super::iptables::program_name;
+use super::iptables::{default_program, program_name};
+use super::live_rules::list_nft_table;
 use super::netfilter;
 use crate::firewall::parse::{nft, ufw};
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::opening::{COMMENT, Opening};
 use crate::firewall::rules::ours::IptablesLine;
-use crate::firewall::rules::ruleset::Origin;
+use crate::firewall::rules::ruleset::{Origin, Rule};
 use crate::firewall::rules::site::{Position, Site};
 use crate::host::{files, program, systemd};
 
-fn firewalld(zone: &str, permanent: bool, position: &Position, openings: &[Opening], closes: bool) -> Result<()> {
-    let is_running = systemd::units(&["firewalld.service"])?
-        .iter()
-        .any(systemd::Unit::is_active);
-    let (program, mode) = match (is_running, permanent) {
-        (true, true) => ("firewall-cmd", Some("--permanent")),
-        (true, false) => ("firewall-cmd", None),
-        (false, true) => ("firewall-offline-cmd", None),
-        (false, false) => return Ok(()),
-    };
-    let option = |opening: &Opening| {
-        Some(format!(
-            "--{}-{}",
-            if closes { "remove" } else { "add" },
-            opening.for_firewalld(position)?
-        ))
-    };
-    let (sources, rules): (Vec<_>, Vec<_>) = openings.iter().partition(|opening| opening.way == Direction::Forward);
-    // It takes one kind of option at a time. A source is never trusted without its exceptions.
-    for kind in if closes { [sources, rules] } else { [rules, sources] }
-        .iter()
-        .filter(|kind| !kind.is_empty())
-    {
-        let words: Vec<_> = [format!("--zone={zone}")]
-            .into_iter()
-            .chain(kind.iter().copied().filter_map(option))
-            .collect();
-        match program::order(
-            program,
-            &mode
-                .into_iter()
-                .chain(words.iter().map(String::as_str))
-                .collect::<Vec<_>>(),
-        ) {
-            Err(error)
-                if closes
-                    && ["NOT_ENABLED", "UNKNOWN_SOURCE", "INVALID_ZONE"]
-                        .iter()
-                        .any(|code| error.to_string().contains(code)) => {}
-            outcome => outcome?,
-        }
-    }
-    Ok(())
-}
+/// The errors with which firewalld says that the rule, the source or the zone to remove does not exist.
+const FIREWALLD_NOT_FOUND_ERRORS: [&str; 3] = ["NOT_ENABLED", "UNKNOWN_SOURCE", "INVALID_ZONE"];
+/// The exit code of iptables when another process holds its lock.
+const IPTABLES_LOCK_BUSY: i32 = 4;
 
-fn ufw(position: &Position, opening: &Opening, closes: bool) -> Result<()> {
-    let rules = files::required(&ufw::path("user", opening.family))?.text;
-    let route = if opening.way == Direction::Forward { "route" } else { "" };
-    let rule = opening.for_ufw().context("ufw cannot say it")?;
-    let run = |verb: &str| {
-        program::order(
-            "ufw",
-            &format!("{route} {verb} allow {rule}")
-                .split_whitespace()
-                .collect::<Vec<_>>(),
-        )
-    };
-    let add = || run(if *position == Position::Last { "" } else { "prepend" });
-    if closes {
-        return run("delete");
-    }
-    if !opening.is_in_ufw(&rules) {
-        return add();
-    }
-    // ufw moves a rule only by deleting it first, so a temporary one keeps the port open meanwhile.
-    let program = if opening.family == Family::V4 {
-        "iptables"
-    } else {
-        "ip6tables"
-    };
-    let chain = format!("{}-before-{}", ufw::stem(opening.family), ufw::way(opening.way));
-    let rule = opening.for_iptables().replace(COMMENT, &format!("{COMMENT}-temporary"));
-    let temporary = |verb| {
-        program::order(
-            program,
-            &[&["--wait", verb, &chain], &rule.split(' ').collect::<Vec<_>>()[..]].concat(),
-        )
-    };
-    // The chain is missing if ufw is not running.
-    is_found(temporary("--append"))?;
-    run("delete")?;
-    add()?;
-    while is_found(temporary("--delete"))? {}
-    Ok(())
-}
-
-/// In one transaction, so that a rule that moves is never missing.
-fn nftables([family, table, chain]: [&str; 3], position: &Position, openings: &[Opening], closes: bool) -> Result<()> {
-    if !netfilter::tables()?
-        .iter()
-        .any(|listed| listed.family == family && listed.name == table)
-    {
-        return Ok(());
-    }
-    let list = |form| program::list("nft", &[form, "--numeric-protocol", "list", "table", family, table]);
-    let tables = nft::tables(&list("--json")?, &list("--handle")?, &Origin::Kernel)?;
-    let rules = tables
-        .iter()
-        .flat_map(|table| &table.chains)
-        .filter(|it| it.name == chain)
-        .flat_map(|it| &it.rules);
-    let comments: BTreeSet<_> = openings.iter().map(Opening::nft_comment).collect();
-    let ours = rules
-        .clone()
-        .filter(|rule| rule.comment.as_ref().is_some_and(|comment| comments.contains(comment)));
-    let deletions =
-        ours.filter_map(|rule| Some(format!("delete rule {family} {table} {chain} handle {};", rule.handle?)));
-    let append = format!("add rule {family} {table} {chain}");
-    let place = match position {
-        Position::Unchecked | Position::First => format!("insert rule {family} {table} {chain}"),
-        Position::Before(text) => match rules
-            .clone()
-            .find(|it| it.stable_text() == *text)
-            .and_then(|it| it.handle)
-        {
-            Some(handle) => format!("insert rule {family} {table} {chain} position {handle}"),
-            // That rule has gone. At the end, ours bypasses no ban.
-            None => append,
-        },
-        Position::Last => append,
-    };
-    let insertions = openings
-        .iter()
-        .filter(|_| !closes)
-        .map(|opening| format!("{place} {};", opening.for_nft()));
-    match deletions.chain(insertions).collect::<Vec<_>>() {
-        commands if commands.is_empty() => Ok(()),
-        commands => program::order("nft", &commands.iter().map(String::as_str).collect::<Vec<_>>()),
-    }
-}
-
-/// iptables has no one code for "not there". But a deadline, or its code for a busy lock, is no answer.
-fn is_found(asked: Result<()>) -> Result<bool> {
-    const BUSY: i32 = 4;
-    match asked {
-        Err(error)
-            if error
-                .downcast_ref::<program::Complaint>()
-                .is_some_and(|it| it.code != BUSY) =>
-        {
-            Ok(false)
-        }
-        other => other.map(|()| true),
-    }
-}
-
-fn iptables([program, table, chain]: [&str; 3], position: &Position, opening: &Opening, closes: bool) -> Result<()> {
-    let rule = opening.for_iptables();
-    let run = |command: &[&str]| {
-        program::order(
-            program,
-            &[&["--wait", "-t", table], command, &rule.split(' ').collect::<Vec<_>>()].concat(),
-        )
-    };
-    let listing = program::list(program, &["--wait", "-t", table, "--list-rules", chain])?;
-    let lines: Vec<_> = listing.lines().filter(|line| line.starts_with("-A ")).collect();
-    let index = match position {
-        Position::Unchecked | Position::First => Some(0),
-        // If that rule has gone, ours goes to the end, where it bypasses no ban.
-        Position::Before(text) => lines.iter().position(|line| line.trim() == text),
-        Position::Last => None,
-    };
-    let add = || match index {
-        Some(index) => run(&["--insert", chain, &(index + 1).to_string()]),
-        None => run(&["--append", chain]),
-    };
-    let is_copy = |line: &&&str| IptablesLine::parse(line, opening.family).is_some_and(|it| it.is(chain, opening));
-    let earlier_copies = lines[..index.unwrap_or(lines.len())].iter().filter(is_copy).count();
-    if closes || earlier_copies == 0 {
-        while is_found(run(&["--check", chain]))? {
-            run(&["--delete", chain])?;
-        }
-        return if closes { Ok(()) } else { add() };
-    }
-    // Adding first keeps the port open. iptables deletes the earliest copy.
-    add()?;
-    (0..earlier_copies).try_for_each(|_| run(&["--delete", chain]))
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RuleEdit {
+    Add,
+    Remove,
 }
 
 impl Site {
-    pub fn change(&self, openings: &[Opening], closes: bool) -> Result<()> {
+    /// Adds `rules` at this location, or removes them from it if `remove` is true.
+    //@rename add_or_remove_rules
+    pub fn change(&self, rules: &[Opening], remove: bool) -> Result<()> {
+        // A rule in a file needs no command. Writing the file is a change of its own.
+        if self.is_file() {
+            return Ok(());
+        }
+
+        let edit = if remove { RuleEdit::Remove } else { RuleEdit::Add };
+        let position = self.position();
         match self {
-            // The file's own change has done it.
-            _ if self.is_file() => Ok(()),
-            Self::Firewalld {
-                zone,
-                permanent,
-                position,
-            } => firewalld(zone, *permanent, position, openings, closes),
-            Self::Ufw { position } => openings.iter().try_for_each(|opening| ufw(position, opening, closes)),
+            Self::Firewalld { zone, permanent, .. } => edit_firewalld_zone(zone, *permanent, edit, rules, position),
+            Self::Ufw { .. } => rules.iter().try_for_each(|rule| edit_ufw_rule(edit, rule, position)),
             Self::Nftables {
-                family,
-                table,
-                chain,
-                position,
-                ..
-            } => nftables([family, table, chain], position, openings, closes),
+                family, table, chain, ..
+            } => NftChain { family, table, chain }.edit(edit, rules, position),
             Self::Iptables {
                 backend,
                 family,
                 table,
                 chain,
-                position,
                 ..
             } => {
-                let program = program_name(*backend, *family, "")?;
-                // A rollback may come after the firewall has been turned off.
-                let has_chain = is_found(program::order(
-                    &program,
-                    &["--wait", "-t", table, "--list-rules", chain],
-                ))?;
-                openings
-                    .iter()
-                    .filter(|_| has_chain)
-                    .try_for_each(|opening| iptables([&program, table, chain], position, opening, closes))
+                let program = &program_name(*backend, *family, "")?;
+                IptablesChain { program, table, chain }.edit(edit, rules, position)
             }
         }
+    }
+}
+
+fn edit_firewalld_zone(
+    zone: &str,
+    permanent: bool,
+    edit: RuleEdit,
+    rules: &[Opening],
+    position: &Position,
+) -> Result<()> {
+    let units = systemd::units(&["firewalld.service"])?;
+    let is_running = units.iter().any(systemd::Unit::is_active);
+    if !is_running && !permanent {
+        return Ok(());
+    }
+    let program = if is_running {
+        "firewall-cmd"
+    } else {
+        "firewall-offline-cmd"
+    };
+
+    // firewalld takes only one kind of option in a command. The rich rules are added first and removed last, so that a
+    // source is never trusted without the rules that limit it.
+    let (sources, rich_rules): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.way == Direction::Forward);
+    let batches = match edit {
+        RuleEdit::Add => [rich_rules, sources],
+        RuleEdit::Remove => [sources, rich_rules],
+    };
+    let verb = if edit == RuleEdit::Add { "add" } else { "remove" };
+
+    for batch in batches.iter().filter(|batch| !batch.is_empty()) {
+        let mut arguments = Vec::new();
+        if is_running && permanent {
+            arguments.push("--permanent".to_owned());
+        }
+        arguments.push(format!("--zone={zone}"));
+        for option in batch.iter().filter_map(|rule| rule.for_firewalld(position)) {
+            arguments.push(format!("--{verb}-{option}"));
+        }
+
+        match run_with_arguments(program, &arguments) {
+            Err(error) if edit == RuleEdit::Remove && is_firewalld_not_found_error(&error) => {}
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+fn is_firewalld_not_found_error(error: &anyhow::Error) -> bool {
+    let message = error.to_string();
+    FIREWALLD_NOT_FOUND_ERRORS.iter().any(|code| message.contains(code))
+}
+
+fn run_with_arguments(program: &str, arguments: &[String]) -> Result<()> {
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    program::order(program, &arguments)
+}
+
+fn edit_ufw_rule(edit: RuleEdit, rule: &Opening, position: &Position) -> Result<()> {
+    let user_rules = files::required(&ufw::path("user", rule.family))?.text;
+    let rule_text = rule
+        .for_ufw()
+        .with_context(|| format!("ufw cannot express a rule for {rule}"))?;
+    let run_with_verb = |verb| run_ufw(verb, rule.way, &rule_text);
+    if edit == RuleEdit::Remove {
+        return run_with_verb("delete");
+    }
+
+    // Without a verb, ufw appends the rule.
+    let add_verb = if *position == Position::Last { "" } else { "prepend" };
+    if !rule.is_in_ufw(&user_rules) {
+        return run_with_verb(add_verb);
+    }
+
+    // To move a rule, ufw has to delete it first. A temporary iptables rule keeps the port open meanwhile. If ufw is
+    // not running, the chain for that rule does not exist, which is no error.
+    was_found(edit_temporary_rule("--append", rule))?;
+    run_with_verb("delete")?;
+    run_with_verb(add_verb)?;
+    while was_found(edit_temporary_rule("--delete", rule))? {}
+    Ok(())
+}
+
+/// Runs `ufw [route] VERB allow RULE`.
+fn run_ufw(verb: &str, direction: Direction, rule_text: &str) -> Result<()> {
+    let route = if direction == Direction::Forward { "route" } else { "" };
+    let command = format!("{route} {verb} allow {rule_text}");
+    let arguments: Vec<_> = command.split_whitespace().collect();
+    program::order("ufw", &arguments)
+}
+
+/// Appends or deletes a temporary copy of `rule`, in the chain that ufw runs before its user rules.
+fn edit_temporary_rule(option: &str, rule: &Opening) -> Result<()> {
+    let chain = format!("{}-before-{}", ufw::stem(rule.family), ufw::way(rule.way));
+    let rule_text = rule.for_iptables().replace(COMMENT, &format!("{COMMENT}-temporary"));
+    let mut arguments = vec!["--wait", option, &chain];
+    arguments.extend(rule_text.split(' '));
+    program::order(default_program(rule.family), &arguments)
+}
+
+/// A chain of nftables in the kernel.
+struct NftChain<'a> {
+    family: &'a str,
+    table: &'a str,
+    chain: &'a str,
+}
+
+impl NftChain<'_> {
+    /// Deletes every copy of `rules`, and inserts them again if they are to be added. That is one transaction, so a
+    /// rule that moves is never missing.
+    fn edit(&self, edit: RuleEdit, rules: &[Opening], position: &Position) -> Result<()> {
+        let Self { family, table, chain } = *self;
+        let kernel_tables = netfilter::tables()?;
+        let table_exists = kernel_tables
+            .iter()
+            .any(|listed| listed.family == family && listed.name == table);
+        if !table_exists {
+            return Ok(());
+        }
+        let existing_rules = self.read_rules()?;
+
+        let mut commands = Vec::new();
+        let comments: BTreeSet<_> = rules.iter().map(Opening::nft_comment).collect();
+        for existing in &existing_rules {
+            let is_copy = existing
+                .comment
+                .as_ref()
+                .is_some_and(|comment| comments.contains(comment));
+            if is_copy && let Some(handle) = existing.handle {
+                commands.push(format!("delete rule {family} {table} {chain} handle {handle};"));
+            }
+        }
+        if edit == RuleEdit::Add {
+            let add_command = self.command_to_add_at(position, &existing_rules);
+            for rule in rules {
+                commands.push(format!("{add_command} {};", rule.for_nft()));
+            }
+        }
+
+        if commands.is_empty() {
+            return Ok(());
+        }
+        run_with_arguments("nft", &commands)
+    }
+
+    fn read_rules(&self) -> Result<Vec<Rule>> {
+        let json = list_nft_table("--json", self.family, self.table)?;
+        let text = list_nft_table("--handle", self.family, self.table)?;
+        let tables = nft::tables(&json, &text, &Origin::Kernel)?;
+        let rules = tables
+            .into_iter()
+            .flat_map(|table| table.chains)
+            .filter(|chain| chain.name == self.chain)
+            .flat_map(|chain| chain.rules);
+        Ok(rules.collect())
+    }
+
+    /// The start of the nft command that adds a rule at `position`.
+    fn command_to_add_at(&self, position: &Position, existing_rules: &[Rule]) -> String {
+        let Self { family, table, chain } = *self;
+        let prepend = format!("insert rule {family} {table} {chain}");
+        let append = format!("add rule {family} {table} {chain}");
+        match position {
+            Position::Unchecked | Position::First => prepend,
+            Position::Before(text) => {
+                let next_rule = existing_rules.iter().find(|rule| rule.stable_text() == *text);
+                match next_rule.and_then(|rule| rule.handle) {
+                    Some(handle) => format!("insert rule {family} {table} {chain} position {handle}"),
+                    // That rule is gone. At the end of the chain, the new rule cannot bypass a ban.
+                    None => append,
+                }
+            }
+            Position::Last => append,
+        }
+    }
+}
+
+/// A chain of iptables in the kernel, and the program for its backend and family.
+struct IptablesChain<'a> {
+    program: &'a str,
+    table: &'a str,
+    chain: &'a str,
+}
+
+impl IptablesChain<'_> {
+    fn edit(&self, edit: RuleEdit, rules: &[Opening], position: &Position) -> Result<()> {
+        // By the time of a rollback, the firewall may have been turned off.
+        let chain_exists = was_found(program::order(self.program, &self.list_arguments()))?;
+        if !chain_exists {
+            return Ok(());
+        }
+
+        for rule in rules {
+            let listing = program::list(self.program, &self.list_arguments())?;
+            match edit {
+                RuleEdit::Add => self.add_or_move(rule, position, &listing)?,
+                RuleEdit::Remove => self.delete_all_copies(rule)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn list_arguments(&self) -> [&str; 5] {
+        ["--wait", "-t", self.table, "--list-rules", self.chain]
+    }
+
+    /// Puts `rule` at `position`, and deletes its old copies. `listing` is the chain as iptables lists it.
+    fn add_or_move(&self, rule: &Opening, position: &Position, listing: &str) -> Result<()> {
+        let lines: Vec<_> = listing.lines().filter(|line| line.starts_with("-A ")).collect();
+        let index = match position {
+            Position::Unchecked | Position::First => Some(0),
+            // If that rule is gone, the new one goes to the end of the chain, where it cannot bypass a ban.
+            Position::Before(text) => lines.iter().position(|line| line.trim() == text),
+            Position::Last => None,
+        };
+
+        let earlier_lines = &lines[..index.unwrap_or(lines.len())];
+        let earlier_copies = earlier_lines.iter().filter(|line| self.is_copy(line, rule)).count();
+        if earlier_copies == 0 {
+            self.delete_all_copies(rule)?;
+            return self.insert(rule, index);
+        }
+
+        // Adding first keeps the port open. iptables always deletes the earliest copy, so the new one stays.
+        self.insert(rule, index)?;
+        for _ in 0..earlier_copies {
+            self.run(&["--delete", self.chain], rule)?;
+        }
+        Ok(())
+    }
+
+    fn is_copy(&self, line: &str, rule: &Opening) -> bool {
+        IptablesLine::parse(line, rule.family).is_some_and(|listed| listed.is(self.chain, rule))
+    }
+
+    /// Inserts `rule` at `index`, which counts from 0. `None` appends it.
+    fn insert(&self, rule: &Opening, index: Option<usize>) -> Result<()> {
+        match index {
+            Some(index) => self.run(&["--insert", self.chain, &(index + 1).to_string()], rule),
+            None => self.run(&["--append", self.chain], rule),
+        }
+    }
+
+    fn delete_all_copies(&self, rule: &Opening) -> Result<()> {
+        while was_found(self.run(&["--check", self.chain], rule))? {
+            self.run(&["--delete", self.chain], rule)?;
+        }
+        Ok(())
+    }
+
+    /// Runs `iptables --wait -t TABLE COMMAND RULE`.
+    fn run(&self, command: &[&str], rule: &Opening) -> Result<()> {
+        let rule_text = rule.for_iptables();
+        let mut arguments = vec!["--wait", "-t", self.table];
+        arguments.extend(command);
+        arguments.extend(rule_text.split(' '));
+        program::order(self.program, &arguments)
+    }
+}
+
+/// Turns the result of an iptables command into whether it found the chain or the rule that it names.
+///
+/// iptables has no single exit code for "not found", so any failure counts as that. The exceptions are a busy lock, and
+/// a command that did not finish: they say nothing about the rule, and stay errors.
+fn was_found(result: Result<()>) -> Result<bool> {
+    let Err(error) = result else { return Ok(true) };
+    match error.downcast_ref::<program::Complaint>() {
+        Some(exit) if exit.code != IPTABLES_LOCK_BUSY => Ok(false),
+        _ => Err(error),
     }
 }

@@ -1,4 +1,4 @@
-//! The record of the firewall rules that are ours, which alone we may remove.
+//! The record of the firewall rules that joinwright added. It never removes a rule that is not in this record.
 
 use std::collections::BTreeSet;
 
@@ -10,33 +10,37 @@ use crate::firewall::rules::ruleset::Ruleset;
 use crate::firewall::rules::site::Placed;
 use crate::host::stored;
 
+/// The file that holds the record.
+//@rename ADDED_RULES_FILE
 pub const LEDGER: &str = "/var/lib/joinwright/firewall.json";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Ledger {
+struct AddedRulesFile {
     format: u32,
     rules: BTreeSet<Placed>,
 }
 
+/// Reads the recorded rules. There are none if the file does not exist.
 pub fn read() -> Result<BTreeSet<Placed>> {
-    Ok(stored::read::<Ledger>(LEDGER, FORMAT)?
-        .map(|ledger| ledger.rules)
-        .unwrap_or_default())
+    let file = stored::read::<AddedRulesFile>(LEDGER, FORMAT)?;
+    Ok(file.map(|file| file.rules).unwrap_or_default())
 }
 
+/// The content of a file that records `rules`.
 pub fn to_json(rules: &BTreeSet<Placed>) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec_pretty(&Ledger {
+    let file = AddedRulesFile {
         format: FORMAT,
         rules: rules.clone(),
-    })?)
+    };
+    Ok(serde_json::to_vec_pretty(&file)?)
 }
 
-/// Marks the rules that are ours. A damaged ledger marks none, and is for `apply` to report.
-pub fn marked(mut rules: Ruleset) -> Ruleset {
-    let found = ours::find(&rules, &read().unwrap_or_default());
-    rules.mark_as_ours(found.values().flatten());
-    rules
+/// Marks the rules of `ruleset` that joinwright added. If the record is damaged, none is marked; `apply` reports that.
+pub fn mark_recorded_rules(ruleset: &mut Ruleset) {
+    let recorded = read().unwrap_or_default();
+    let found = ours::find(ruleset, &recorded);
+    ruleset.mark_as_ours(found.values().flatten());
 }
 
 #[cfg(test)]
@@ -44,19 +48,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ledger_of_format_1_opens() {
-        let ledger: Ledger = stored::parse(include_bytes!("../../../tests/stored/firewall-1.json"), FORMAT).unwrap();
-        let shown: Vec<_> = ledger
+    fn a_stored_file_of_format_1_can_be_read() {
+        let content = include_bytes!("../../../tests/stored/firewall-1.json");
+        let file: AddedRulesFile = stored::parse(content, FORMAT).unwrap();
+        let descriptions: Vec<_> = file
             .rules
             .iter()
-            .map(|rule| format!("{}: {}", rule.site, rule.opening))
+            .map(|placed| format!("{}: {}", placed.site, placed.opening))
             .collect();
-        let wanted = [
+        let expected = [
             "firewalld's permanent zone trusted: a rule that blocks 2379-2380/tcp from 10.244.0.0/16",
             "ufw: forwarding from 10.244.0.0/16",
             "/etc/nftables.conf, for nftables table inet filter, chain output: replies to 10250/tcp from 192.0.2.11",
             "iptables-nft table filter, chain OUTPUT: IP protocol 4 to 192.0.2.0/24",
         ];
-        assert_eq!(shown, wanted);
+        assert_eq!(descriptions, expected);
     }
 }

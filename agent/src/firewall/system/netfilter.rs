@@ -1,4 +1,4 @@
-//! Which nftables tables the kernel has. Asked directly, so that a host without rules needs no `nft`.
+//! Asks the kernel over netlink which nftables tables it has, so that a host without rules does not need `nft`.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -6,118 +6,175 @@ use std::os::fd::AsRawFd;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
 
+// From linux/netlink.h.
+const NLMSG_ERROR: u16 = 2;
+const NLMSG_DONE: u16 = 3;
+const NLM_F_REQUEST: u16 = 0x1;
+const NLM_F_DUMP: u16 = 0x300;
+
+// From linux/netfilter/nf_tables.h. The high byte of a message type is the nftables subsystem.
+const NFT_MSG_GETTABLE: u16 = 0xa01;
+const NFT_MSG_GETSET: u16 = 0xa0a;
+/// A message about a set has its table's name in the attribute with the same number.
+const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_TABLE_FLAGS: u16 = 2;
+const NFT_TABLE_F_DORMANT: u32 = 1;
+const NFT_TABLE_F_OWNER: u32 = 2;
+
+/// The size of `struct nlmsghdr`: a length of four bytes, a type and flags of two each, and two more fields.
+const MESSAGE_HEADER_SIZE: usize = 16;
+/// The size of `struct nfgenmsg`, with which each message's body starts. Its first byte is the family.
+const NETFILTER_HEADER_SIZE: usize = 4;
+/// The size of `struct nlattr`: a length and a type of two bytes each.
+const ATTRIBUTE_HEADER_SIZE: usize = 4;
+/// Messages and attributes are padded to a multiple of this size.
+const ALIGNMENT: usize = 4;
+const RECEIVE_BUFFER_SIZE: usize = 64 * 1024;
+
+/// An nftables table in the kernel, without its chains and rules.
 #[derive(Debug)]
-pub struct Listed {
-    /// In nft's words.
+pub struct KernelTable {
+    /// The family by nft's name for it, such as `inet`.
     pub family: &'static str,
     pub name: String,
+    /// Whether the table is switched off, so that no packet passes through it.
     pub is_dormant: bool,
-    pub is_owned: bool,
-    /// iptables makes none, and may misread a rule that uses one.
+    /// Whether only the process that created the table may change it.
+    pub is_owned_by_process: bool,
+    /// Whether the table has nftables sets. iptables creates none, and may misread a rule that uses one.
     pub has_sets: bool,
 }
 
-// From linux/netlink.h and linux/netfilter/nf_tables.h.
-const ERROR: u16 = 2;
-const DONE: u16 = 3;
-const DUMP_REQUEST: u16 = 0x301;
-const GET_TABLES: u16 = 0xa01;
-const GET_SETS: u16 = 0xa0a;
-const TABLE_NAME: u16 = 1;
-const TABLE_FLAGS: u16 = 2;
-const HEADER: usize = 16;
+/// Lists the kernel's nftables tables, in the order in which they were created.
+//@rename list_tables
+pub fn tables() -> io::Result<Vec<KernelTable>> {
+    let table_messages = match request_dump(NFT_MSG_GETTABLE) {
+        Ok(messages) => messages,
+        Err(error) => match error.raw_os_error().map(Errno::from_raw) {
+            // This kernel has no nftables.
+            Some(Errno::EPROTONOSUPPORT | Errno::EINVAL | Errno::EOPNOTSUPP) => return Ok(Vec::new()),
+            // EACCES reads "Permission denied", for which the report advises running as root.
+            Some(Errno::EPERM) => return Err(Errno::EACCES.into()),
+            _ => return Err(error),
+        },
+    };
+    let set_messages = request_dump(NFT_MSG_GETSET)?;
+    let tables_with_sets: Vec<_> = set_messages.iter().filter_map(|body| parse_table_id(body)).collect();
 
-fn number<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    bytes
-        .get(at..at + N)
-        .and_then(|bytes| bytes.try_into().ok())
-        .unwrap_or([0; N])
+    let mut tables = Vec::new();
+    for body in &table_messages {
+        let Some(id) = parse_table_id(body) else { continue };
+        let flags = u32::from_be_bytes(bytes_at(find_attribute(body, NFTA_TABLE_FLAGS), 0));
+        let has_sets = tables_with_sets.contains(&id);
+        tables.push(KernelTable {
+            family: id.family,
+            name: id.name,
+            is_dormant: flags & NFT_TABLE_F_DORMANT != 0,
+            is_owned_by_process: flags & NFT_TABLE_F_OWNER != 0,
+            has_sets,
+        });
+    }
+    Ok(tables)
 }
 
-/// The body of each message in the answer.
-fn dump(request: u16) -> io::Result<Vec<Vec<u8>>> {
+/// Asks the kernel for all objects of one type, and returns the body of each message in its reply.
+fn request_dump(message_type: u16) -> io::Result<Vec<Vec<u8>>> {
     let socket = socket(
         AddressFamily::Netlink,
         SockType::Raw,
         SockFlag::SOCK_CLOEXEC,
         SockProtocol::NetlinkNetFilter,
     )?;
-    let message = [
-        &20_u32.to_ne_bytes()[..],
-        &request.to_ne_bytes(),
-        &DUMP_REQUEST.to_ne_bytes(),
-        &[0; 12],
-    ]
-    .concat();
-    send(socket.as_raw_fd(), &message, MsgFlags::empty())?;
-    let (mut bodies, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
+    send(
+        socket.as_raw_fd(),
+        &encode_dump_request(message_type),
+        MsgFlags::empty(),
+    )?;
+
+    let mut bodies = Vec::new();
+    let mut buffer = vec![0; RECEIVE_BUFFER_SIZE];
     loop {
-        let length = recv(socket.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
-        let mut rest = &buffer[..length];
-        while !rest.is_empty() {
-            let length = u32::from_ne_bytes(number(rest, 0)) as usize;
-            match u16::from_ne_bytes(number(rest, 4)) {
-                DONE => return Ok(bodies),
-                ERROR => {
-                    return Err(io::Error::from_raw_os_error(
-                        i32::from_ne_bytes(number(rest, HEADER)).saturating_neg(),
-                    ));
-                }
-                _ => bodies.push(rest.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?.to_vec()),
+        let received = recv(socket.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
+        let mut messages = &buffer[..received];
+        while !messages.is_empty() {
+            let length = u32::from_ne_bytes(bytes_at(messages, 0)) as usize;
+            let reply_type = u16::from_ne_bytes(bytes_at(messages, 4));
+            if reply_type == NLMSG_DONE {
+                return Ok(bodies);
             }
-            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+            if reply_type == NLMSG_ERROR {
+                let negated_errno = i32::from_ne_bytes(bytes_at(messages, MESSAGE_HEADER_SIZE));
+                return Err(io::Error::from_raw_os_error(negated_errno.saturating_neg()));
+            }
+            let body = messages.get(MESSAGE_HEADER_SIZE..length);
+            bodies.push(body.ok_or(io::ErrorKind::InvalidData)?.to_vec());
+            messages = skip_padded(messages, length);
         }
     }
 }
 
-fn attribute(body: &[u8], wanted: u16) -> &[u8] {
-    let mut rest = body.get(4..).unwrap_or_default();
-    while let length @ 4.. = usize::from(u16::from_ne_bytes(number(rest, 0))) {
-        if u16::from_ne_bytes(number(rest, 2)) == wanted {
-            return rest.get(4..length).unwrap_or_default();
-        }
-        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
-    }
-    &[]
+fn encode_dump_request(message_type: u16) -> Vec<u8> {
+    const LENGTH: usize = MESSAGE_HEADER_SIZE + NETFILTER_HEADER_SIZE;
+
+    let mut request = Vec::new();
+    request.extend((LENGTH as u32).to_ne_bytes());
+    request.extend(message_type.to_ne_bytes());
+    request.extend((NLM_F_REQUEST | NLM_F_DUMP).to_ne_bytes());
+    // The other fields are zero. As a family, that means all of them.
+    request.resize(LENGTH, 0);
+    request
 }
 
-/// The family and name of the table that a message is about.
-fn subject(body: &[u8]) -> Option<(&'static str, String)> {
-    let families = [(1, "inet"), (2, "ip"), (5, "netdev"), (7, "bridge"), (10, "ip6")];
-    let family = families.iter().find(|(number, _)| body.first() == Some(number))?.1;
-    Some((
+/// What identifies a table.
+#[derive(PartialEq)]
+struct TableId {
+    family: &'static str,
+    name: String,
+}
+
+/// The table that a message is about. `None` if its family, such as `arp`, does not filter IP traffic.
+fn parse_table_id(body: &[u8]) -> Option<TableId> {
+    // The numbers are the `NFPROTO_*` of linux/netfilter.h.
+    let family = match body.first()? {
+        1 => "inet",
+        2 => "ip",
+        5 => "netdev",
+        7 => "bridge",
+        10 => "ip6",
+        _ => return None,
+    };
+    let name = String::from_utf8_lossy(find_attribute(body, NFTA_TABLE_NAME));
+    Some(TableId {
         family,
-        String::from_utf8_lossy(attribute(body, TABLE_NAME))
-            .trim_end_matches('\0')
-            .to_owned(),
-    ))
+        name: name.trim_end_matches('\0').to_owned(),
+    })
 }
 
-/// In the order in which they were made.
-pub fn tables() -> io::Result<Vec<Listed>> {
-    let tables = match dump(GET_TABLES) {
-        Err(error) => match error.raw_os_error().map(Errno::from_raw) {
-            // This kernel has no nftables.
-            Some(Errno::EPROTONOSUPPORT | Errno::EINVAL | Errno::EOPNOTSUPP) => return Ok(Vec::new()),
-            Some(Errno::EPERM) => return Err(Errno::EACCES.into()),
-            _ => return Err(error),
-        },
-        Ok(tables) => tables,
-    };
-    let with_sets: Vec<_> = dump(GET_SETS)?.iter().filter_map(|body| subject(body)).collect();
-    let listed = |body: &Vec<u8>| {
-        let (table, flags) = (
-            subject(body)?,
-            u32::from_be_bytes(number(attribute(body, TABLE_FLAGS), 0)),
-        );
-        let has_sets = with_sets.contains(&table);
-        Some(Listed {
-            family: table.0,
-            name: table.1,
-            is_dormant: flags & 1 != 0,
-            is_owned: flags & 2 != 0,
-            has_sets,
-        })
-    };
-    Ok(tables.iter().filter_map(listed).collect())
+/// The value of an attribute in a message's body. It is empty if there is no such attribute.
+fn find_attribute(body: &[u8], wanted_type: u16) -> &[u8] {
+    let mut attributes = body.get(NETFILTER_HEADER_SIZE..).unwrap_or_default();
+    loop {
+        let length = usize::from(u16::from_ne_bytes(bytes_at(attributes, 0)));
+        if length < ATTRIBUTE_HEADER_SIZE {
+            return &[];
+        }
+        let attribute_type = u16::from_ne_bytes(bytes_at(attributes, 2));
+        if attribute_type == wanted_type {
+            return attributes.get(ATTRIBUTE_HEADER_SIZE..length).unwrap_or_default();
+        }
+        attributes = skip_padded(attributes, length);
+    }
+}
+
+/// The bytes that follow a message or an attribute of this length, and its padding.
+fn skip_padded(bytes: &[u8], length: usize) -> &[u8] {
+    bytes.get(length.next_multiple_of(ALIGNMENT)..).unwrap_or_default()
+}
+
+/// The `N` bytes at `offset`, or zeros if `bytes` is too short.
+fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    bytes
+        .get(offset..offset + N)
+        .and_then(|slice| slice.try_into().ok())
+        .unwrap_or([0; N])
 }

@@ -1,4 +1,4 @@
-//! The files that an nftables file includes.
+//! Finds the files that an nftables file includes.
 
 use std::path::Path;
 
@@ -6,42 +6,56 @@ use crate::firewall::parse::nft_file;
 use crate::host::files;
 
 const MAX_FILES: usize = 256;
-/// Where nft looks for a relative name, after the including file's folder.
-const DEFAULT_FOLDER: &str = "/etc";
+/// Where nft looks for a relative path that is not in the including file's directory.
+const DEFAULT_INCLUDE_DIR: &str = "/etc";
 
-fn matching(folder: &Path, pattern: &str) -> Vec<String> {
-    let options = glob::MatchOptions {
-        require_literal_leading_dot: true,
-        ..glob::MatchOptions::new()
-    };
-    let found = glob::glob_with(&folder.join(pattern).to_string_lossy(), options)
-        .into_iter()
-        .flatten()
-        .flatten();
-    found
-        .filter_map(|path| path.into_os_string().into_string().ok())
-        .collect()
-}
-
-/// `main`, and then each file that it includes at any depth, once.
-pub fn with_includes(main: &str) -> Vec<String> {
-    let mut paths = vec![main.to_owned()];
-    let mut next = 0;
-    while let Some(path) = paths.get(next).cloned() {
-        next += 1;
+/// Returns `main_file`, followed by every file that it includes, directly or not. No file is listed twice.
+pub fn file_and_includes(main_file: &str) -> Vec<String> {
+    let mut paths = vec![main_file.to_owned()];
+    // The list is also the queue of the files to read.
+    let mut next_to_read = 0;
+    while let Some(path) = paths.get(next_to_read).cloned() {
+        next_to_read += 1;
         let Ok(file) = files::required(&path) else { continue };
         for pattern in nft_file::includes(&file.text) {
-            let folders = Path::new(&path).parent().into_iter().chain([Path::new(DEFAULT_FOLDER)]);
-            let found = folders
-                .map(|folder| matching(folder, pattern))
-                .find(|found| !found.is_empty());
-            for included in found.unwrap_or_default() {
-                let real = files::real_path(&included);
-                if paths.len() < MAX_FILES && paths.iter().all(|known| files::real_path(known) != real) {
+            for included in resolve_include(&path, pattern) {
+                if paths.len() < MAX_FILES && !contains_same_file(&paths, &included) {
                     paths.push(included);
                 }
             }
         }
     }
     paths
+}
+
+/// Whether one of `paths` leads to the same file as `path`, once symbolic links are followed.
+fn contains_same_file(paths: &[String], path: &str) -> bool {
+    let real_path = files::real_path(path);
+    paths.iter().any(|other| files::real_path(other) == real_path)
+}
+
+/// The files that `include "PATTERN"` stands for in `including_file`.
+fn resolve_include(including_file: &str, pattern: &str) -> Vec<String> {
+    if let Some(directory) = Path::new(including_file).parent() {
+        let paths = expand_pattern(directory, pattern);
+        if !paths.is_empty() {
+            return paths;
+        }
+    }
+    expand_pattern(Path::new(DEFAULT_INCLUDE_DIR), pattern)
+}
+
+/// The paths that match `pattern`, which may be relative to `directory`. As in nft, `*` matches no hidden file.
+fn expand_pattern(directory: &Path, pattern: &str) -> Vec<String> {
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
+    let Ok(paths) = glob::glob_with(&directory.join(pattern).to_string_lossy(), options) else {
+        return Vec::new();
+    };
+    paths
+        .filter_map(Result::ok)
+        .filter_map(|path| path.into_os_string().into_string().ok())
+        .collect()
 }

@@ -1,0 +1,107 @@
+//! Turns added and removed firewall rules into `Change`s: edits to the saved files, and commands for the firewall.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use joinwright_model::bundle::Kind;
+
+use super::ruleset_edits::identities;
+use crate::apply::change::Change;
+use crate::apply::change_set::Work;
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::site::{Placed, Site};
+use crate::firewall::system::managed_nft_file::MANAGED_NFT_FILE;
+use crate::firewall::system::saved_files::SavedFileEdits;
+use crate::host::entry::Entry;
+
+/// Plans the changes to the nftables and iptables files that are loaded at boot. `resulting` has all the rules that
+/// joinwright will have afterwards.
+pub fn plan_saved_files(
+    added: &BTreeSet<Placed>,
+    removed: &BTreeSet<Placed>,
+    resulting: &BTreeSet<Placed>,
+    change_set: &mut Work,
+) -> Result<()> {
+    let edits = SavedFileEdits::new(added, removed, resulting);
+    for file in edits.files() {
+        let old = Entry::read(&file.path).context("cannot save the firewall's rules")?;
+        if let Some(old_content) = old.content() {
+            let new_content = edits.edit(file, old_content);
+            change_set.put(&file.path, Kind::Config, old.edited(new_content))?;
+        }
+    }
+
+    if edits.has_nftables_files() {
+        let managed_file = match edits.managed_nft_file_content() {
+            Some(content) => Entry::public(content),
+            None => Entry::Absent,
+        };
+        change_set.put(MANAGED_NFT_FILE, Kind::Config, managed_file)?;
+    }
+    Ok(())
+}
+
+/// What the rules of one `Change` have in common. The changes are sorted by it, so additions come before removals.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct BatchKey {
+    is_removal: bool,
+    location: Site,
+    is_new: bool,
+}
+
+impl Work {
+    /// Plans adding and removing firewall rules, with one change for all that are treated alike at one location.
+    ///
+    /// `is_new` tells whether joinwright did not have a rule before, in which case a rollback removes it.
+    //@rename add_and_remove_firewall_rules
+    pub(in crate::apply) fn open_and_close<'a>(
+        &mut self,
+        to_add: impl Iterator<Item = &'a Placed>,
+        to_remove: impl Iterator<Item = &'a Placed>,
+        is_new: impl Fn(&Placed) -> bool,
+    ) {
+        let to_add: Vec<_> = to_add.collect();
+        let mut batches = BTreeMap::<BatchKey, Vec<Opening>>::new();
+        for &placed in &to_add {
+            let key = BatchKey {
+                is_removal: false,
+                location: placed.site.clone(),
+                is_new: is_new(placed),
+            };
+            batches.entry(key).or_default().push(placed.opening.clone());
+        }
+        for placed in removals_to_run(to_remove, &to_add) {
+            let key = BatchKey {
+                is_removal: true,
+                location: placed.site,
+                is_new: false,
+            };
+            batches.entry(key).or_default().push(placed.opening);
+        }
+
+        for (key, rules) in batches {
+            self.changes.push(Change::Firewall {
+                site: key.location,
+                openings: rules,
+                closes: key.is_removal,
+                is_new: key.is_new,
+            });
+        }
+    }
+}
+
+/// The rules of `to_remove`, and the live copies of the saved ones among them, each once.
+///
+/// A rule that is also in `to_add` is left out, because adding a rule that exists moves it.
+fn removals_to_run<'a>(to_remove: impl Iterator<Item = &'a Placed>, to_add: &[&Placed]) -> Vec<Placed> {
+    let mut handled = identities(to_add.iter().copied());
+    let mut removals: Vec<_> = to_remove
+        .filter(|placed| !handled.contains(&placed.identity()))
+        .cloned()
+        .collect();
+
+    let live_copies: Vec<_> = removals.iter().filter_map(Placed::live_twin).collect();
+    removals.extend(live_copies);
+    removals.retain(|placed| handled.insert(placed.identity()));
+    removals
+}

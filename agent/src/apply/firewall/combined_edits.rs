@@ -1,0 +1,100 @@
+//! Combines the edits to the live firewall rules with those to the rules for the next boot.
+
+use std::collections::BTreeSet;
+
+use super::needed_rules::NeededRules;
+use super::ruleset_edits::{EditPlanner, RulesetEdits, identities};
+use crate::facts::{Fact, Facts};
+use crate::firewall::rules::ours;
+use crate::firewall::rules::ruleset::Ruleset;
+use crate::firewall::rules::site::Placed;
+
+/// Works out which of joinwright's rules to add and to remove, both live and saved. `recorded` are those that it has.
+///
+/// On a joined node, an edit that would cut off another node is replaced by a note, unless `force` is set.
+pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<Placed>, force: bool) -> Fact<RulesetEdits> {
+    let planner = EditPlanner {
+        facts,
+        recorded,
+        needed: NeededRules::new(facts)?,
+        must_keep_nodes_connected: facts.expected.has_joined() && !force,
+    };
+
+    let boot_edits = plan_boot_edits(&planner)?;
+    let live_copies = live_copies_of_removed_rules(&boot_edits);
+    let live_edits = planner.plan(facts.rules_now()?, &live_copies)?;
+    let mut edits = merge(live_edits, boot_edits);
+
+    // An obsolete live rule that is not in the kernel still has to be taken out of the record.
+    for placed in recorded {
+        let is_missing = !placed.site.is_for_boot() && !edits.present.contains(placed);
+        if is_missing && planner.needed.is_obsolete(placed) {
+            edits.removed.insert(placed.clone());
+        }
+    }
+
+    cancel_edits_that_lose_traffic(&mut edits);
+    Ok(edits)
+}
+
+/// The edits to the rules for the next boot. If those rules cannot be read, there is only a note.
+fn plan_boot_edits(planner: &EditPlanner<'_>) -> Fact<RulesetEdits> {
+    let boot_rules = match planner.facts.rules_at_boot() {
+        Ok(ruleset) => ruleset,
+        Err(error) => {
+            let note = format!(
+                "The firewall's rules for the next boot are left unchanged: {}.",
+                error.reason
+            );
+            return Ok(RulesetEdits {
+                notes: vec![note],
+                ..RulesetEdits::default()
+            });
+        }
+    };
+
+    let mut edits = planner.plan(boot_rules, &BTreeSet::new())?;
+    // A saved rule that was not found is taken out of the record if it is obsolete, or was deleted from its file.
+    for placed in planner.recorded {
+        let is_missing = placed.site.is_for_boot() && !edits.present.contains(placed);
+        if is_missing && (planner.needed.is_obsolete(placed) || is_chain_loaded_from_file(placed, boot_rules)) {
+            edits.removed.insert(placed.clone());
+        }
+    }
+    Ok(edits)
+}
+
+/// Whether `placed` was saved in a file, and its chain is still loaded at boot.
+fn is_chain_loaded_from_file(placed: &Placed, boot_rules: &Ruleset) -> bool {
+    placed.site.is_file()
+        && boot_rules
+            .tables
+            .iter()
+            .any(|table| ours::chain_for(table, placed).is_some())
+}
+
+/// The identities of the live rules that are removed as a side effect of `boot_edits`. Removing a saved rule, other
+/// than to move it, also removes the live copy that a boot has made of it.
+fn live_copies_of_removed_rules(boot_edits: &RulesetEdits) -> BTreeSet<Placed> {
+    let removed = identities(&boot_edits.removed);
+    let added = identities(&boot_edits.added);
+    removed.difference(&added).filter_map(Placed::live_twin).collect()
+}
+
+fn merge(mut first: RulesetEdits, second: RulesetEdits) -> RulesetEdits {
+    first.added.extend(second.added);
+    first.removed.extend(second.removed);
+    first.present.extend(second.present);
+    first.lost_traffic.extend(second.lost_traffic);
+    first.notes.extend(second.notes);
+    first
+}
+
+/// Leaves every rule as it is, both live and saved, that concerns traffic which either ruleset would lose.
+fn cancel_edits_that_lose_traffic(edits: &mut RulesetEdits) {
+    for lost in std::mem::take(&mut edits.lost_traffic) {
+        edits.added.retain(|placed| !lost.concerns(placed));
+        edits.removed.retain(|placed| !lost.concerns(placed));
+        edits.notes.push(lost.note);
+    }
+}

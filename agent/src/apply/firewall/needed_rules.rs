@@ -1,0 +1,57 @@
+//! Tells which of joinwright's firewall rules the bundle still needs, and which are obsolete.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use joinwright_model::ports::API_SERVER;
+
+use super::choose::rule_blocking_pods_from_etcd;
+use crate::facts::{Fact, Facts};
+use crate::firewall::rules::flow::{Direction, Leg};
+use crate::firewall::rules::need::Need;
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::site::Placed;
+
+/// Every rule that the bundle may need on this host, whether or not the firewall blocks that traffic.
+pub struct NeededRules {
+    rules: BTreeSet<Opening>,
+    api_endpoint_resolves: bool,
+}
+
+impl NeededRules {
+    pub fn new(facts: &Facts) -> Fact<Self> {
+        let mut rules = BTreeSet::new();
+        for traffic in facts.needs()? {
+            rules.extend(rules_for_requests_and_replies(traffic, &traffic.remotes));
+        }
+        for &pods in &facts.expected.pod_subnets {
+            rules.extend(rule_blocking_pods_from_etcd(&facts.expected, pods));
+        }
+        Ok(Self {
+            rules,
+            api_endpoint_resolves: facts.endpoint_addresses().is_ok_and(Result::is_ok),
+        })
+    }
+
+    /// Whether `placed` is not among the needed rules. That is so for a rule for an old address, and also for one that
+    /// covers only part of a subnet because the rest is banned. Such a part is worked out again on every run.
+    pub fn is_obsolete(&self, placed: &Placed) -> bool {
+        let rule = &placed.opening;
+        if self.rules.contains(rule) {
+            return false;
+        }
+        // While the endpoint's name does not resolve, it is not known which of its addresses are still in use.
+        let may_be_for_resolved_address = rule.way == Direction::Out || rule.ports == Some((API_SERVER, API_SERVER));
+        self.api_endpoint_resolves || !may_be_for_resolved_address
+    }
+}
+
+/// For each of `remotes`, the rule that allows the requests of `traffic`, and the one that allows its replies.
+pub fn rules_for_requests_and_replies(traffic: &Need, remotes: &[IpNet]) -> Vec<Opening> {
+    let mut rules = Vec::new();
+    for &remote in remotes {
+        rules.push(traffic.opening_for(remote, Leg::First));
+        rules.push(traffic.opening_for(remote, Leg::Reply));
+    }
+    rules
+}

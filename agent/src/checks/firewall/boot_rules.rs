@@ -1,0 +1,40 @@
+//! The firewall rules for the next boot, for checks that still evaluate the live rules if these cannot be read.
+
+use crate::checks::prelude::*;
+use crate::firewall::rules::ruleset::Ruleset;
+
+/// The result of trying to read the rules for the next boot.
+pub enum BootRules<'a> {
+    Read(&'a Ruleset),
+    Unreadable(FactError),
+    /// The agent's service cannot read them on this host. That is no problem: `check` evaluates them.
+    Skipped,
+}
+
+impl<'a> BootRules<'a> {
+    pub fn read(facts: &'a Facts) -> Fact<Self> {
+        if !facts.can_read_boot_rules()? {
+            return Ok(Self::Skipped);
+        }
+        match facts.rules_at_boot() {
+            Ok(ruleset) => Ok(Self::Read(ruleset)),
+            Err(error) => Ok(Self::Unreadable(error)),
+        }
+    }
+
+    /// The rules, if they were read.
+    pub fn ruleset(&self) -> Option<&'a Ruleset> {
+        match self {
+            Self::Read(ruleset) => Some(ruleset),
+            Self::Unreadable(_) | Self::Skipped => None,
+        }
+    }
+
+    /// A problem with the status `unknown`, if the rules are unreadable.
+    pub fn into_problem(self) -> Option<Verdict> {
+        match self {
+            Self::Unreadable(error) => Some(error.into()),
+            Self::Read(_) | Self::Skipped => None,
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! Finds the place in a table at which a rule of joinwright's gets packets past the rule that blocks them.
+//!
+//! The place is as late as possible, so that the administrator's bans still come first.
+
+use anyhow::Result;
+
+use super::nft_includes::file_and_includes;
+use crate::firewall::parse::{nft_file, ufw};
+use crate::firewall::rules::ban::{count_callers, is_zone_target};
+use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::ours;
+use crate::firewall::rules::outcome::Stop;
+use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::ruleset::{Action, Backend, Chain, Origin, Rule, Table};
+use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::host::files;
+
+/// Where to insert a rule, both on the host and in the parsed table.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InsertionPoint {
+    /// The place on the host.
+    pub location: Site,
+    /// The index of the chain in the parsed table.
+    pub chain: usize,
+    /// The index that the new rule gets in that chain.
+    pub index: usize,
+}
+
+/// The place for `rule` as a rich rule of the firewalld zone that causes `stop`.
+///
+/// If the zone's target stops the packets, the rule goes last. If another rule of the zone does, it goes first.
+pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &Stop, rule: &Opening) -> Option<InsertionPoint> {
+    let position = if is_zone_target(table, stop.spot.chain, stop.zone) {
+        Position::Last
+    } else {
+        Position::First
+    };
+    let location = Site::Firewalld {
+        zone: zone.to_owned(),
+        permanent: table.origin != Origin::Kernel,
+        position,
+    };
+    at_start_or_end_of_chain(table, location, rule)
+}
+
+/// The place for `rule` when ufw causes `stop`.
+///
+/// It is among ufw's user rules where that is possible, and otherwise in ufw's `before.rules` or `after.rules`.
+pub fn in_ufw(table: &Table, stop: &Stop, rule: &Opening) -> Result<Option<InsertionPoint>> {
+    let user_rules = files::required(&ufw::path("user", rule.family))?.text;
+    let blocking_chain = &table.chains[stop.spot.chain].name;
+    let is_blocked_before_user_rules = blocking_chain.contains("-before-") || blocking_chain.ends_with("-not-local");
+    let position = if is_blocked_before_user_rules || blocking_chain.contains("-user-") {
+        Position::First
+    } else {
+        Position::Last
+    };
+
+    let can_be_user_rule =
+        rule.for_ufw().is_some() && !is_blocked_before_user_rules && !rule.has_namesake_in_ufw(&user_rules);
+    if can_be_user_rule {
+        return Ok(at_start_or_end_of_chain(table, Site::Ufw { position }, rule));
+    }
+
+    let before_or_after = if position == Position::Last { "after" } else { "before" };
+    let direction = table.chains[stop.base].name.to_lowercase();
+    let file = if table.origin == Origin::Kernel {
+        None
+    } else {
+        Some(ufw::path(before_or_after, rule.family))
+    };
+    let location = Site::Iptables {
+        backend: table.backend,
+        family: rule.family,
+        table: table.name.clone(),
+        chain: format!("{}-{before_or_after}-{direction}", ufw::stem(rule.family)),
+        file,
+        position,
+    };
+    Ok(at_start_or_end_of_chain(table, location, rule))
+}
+
+/// The insertion point for a location whose position is `First` or `Last`. `None` if `table` has no chain for it.
+fn at_start_or_end_of_chain(table: &Table, location: Site, rule: &Opening) -> Option<InsertionPoint> {
+    let placed = Placed {
+        site: location.clone(),
+        opening: rule.clone(),
+    };
+    let chain = ours::chain_for(table, &placed)?;
+    let index = if *location.position() == Position::Last {
+        table.chains[chain].rules.len()
+    } else {
+        0
+    };
+    Some(InsertionPoint { location, chain, index })
+}
+
+/// A place in a table of plain nftables or iptables rules.
+struct PlaceInChain {
+    chain: usize,
+    index: usize,
+    position: Position,
+    /// The file to save the rule in. `None` for a live table.
+    file: Option<String>,
+}
+
+/// The place for `rule` in a table that neither firewalld nor ufw manages.
+///
+/// At best it is just before the rule that causes `stop`, in that rule's own chain. Failing that, it is before one of
+/// the jumps that lead there, or else at the start or the end of the base chain.
+pub fn in_unmanaged_table(table: &Table, stop: &Stop, rule: &Opening) -> InsertionPoint {
+    let candidates = rules_to_insert_before(table, stop);
+    let place = candidates
+        .iter()
+        .rev()
+        .find_map(|candidate| place_before(table, candidate))
+        .unwrap_or_else(|| fallback_place(table, stop.base, &candidates[0]));
+
+    let chain_name = table.chains[place.chain].name.clone();
+    let location = match table.backend {
+        Backend::Nftables => Site::Nftables {
+            family: table.family.clone(),
+            table: table.name.clone(),
+            chain: chain_name,
+            file: place.file,
+            position: place.position,
+        },
+        backend => Site::Iptables {
+            backend,
+            family: rule.family,
+            table: table.name.clone(),
+            chain: chain_name,
+            file: place.file,
+            position: place.position,
+        },
+    };
+    InsertionPoint {
+        location,
+        chain: place.chain,
+        index: place.index,
+    }
+}
+
+/// The rules on the stopped packets' path that a new rule could be inserted before, starting in the base chain. There
+/// is always at least one, which may be the base chain's policy.
+fn rules_to_insert_before(table: &Table, stop: &Stop) -> Vec<Spot> {
+    let mut path = stop.via.clone();
+    let is_stopped_by_rule = stop.spot.rule.is_some();
+    if is_stopped_by_rule || path.is_empty() {
+        path.push(stop.spot);
+    }
+
+    let usable_subchains = path[1..]
+        .iter()
+        .take_while(|step| may_add_rules_to(table, step.chain))
+        .count();
+    path.truncate(1 + usable_subchains);
+
+    // Going into another chain is only of use if the new rule then comes after something that may be a ban.
+    let last_useful = path.iter().rposition(|step| follows_possible_ban(table, step));
+    path.truncate(1 + last_useful.unwrap_or(0));
+    path
+}
+
+/// Whether joinwright may add a rule to a chain that is not a base chain.
+fn may_add_rules_to(table: &Table, chain: usize) -> bool {
+    let name = &table.chains[chain].name;
+    let is_managed_by_docker = name.starts_with("DOCKER") && name != "DOCKER-USER";
+    // An accept in a chain that several rules jump to would also let in what the other rules send there.
+    count_callers(table, chain) == 1 && needs_no_quoting(name) && !is_managed_by_docker
+}
+
+/// Whether the name of a table or a chain can go into a command or a file as it is.
+pub fn needs_no_quoting(name: &str) -> bool {
+    name.chars()
+        .all(|character| character.is_ascii_alphanumeric() || "_-./".contains(character))
+}
+
+/// Whether an earlier rule of the same chain may be a ban, or is a rule of joinwright's.
+fn follows_possible_ban(table: &Table, rule_ref: &Spot) -> bool {
+    let earlier_rules = &table.chains[rule_ref.chain].rules[..rule_ref.rule.unwrap_or(0)];
+    earlier_rules.iter().any(|rule| rule.is_ours || may_be_ban(rule))
+}
+
+fn may_be_ban(rule: &Rule) -> bool {
+    !rule.does_nothing() && rule.plain_action() != Some(Action::Accept)
+}
+
+/// The place just before a rule or a policy, and if possible also before the rules that log what it drops. `None` if
+/// there is no rule at that place that can be found again by its text.
+fn place_before(table: &Table, rule_ref: &Spot) -> Option<PlaceInChain> {
+    let chain = &table.chains[rule_ref.chain];
+    if let Some(index) = first_log_rule_before(chain, rule_ref.rule)
+        && let Some(place) = place_before_index(table, rule_ref.chain, index)
+    {
+        return Some(place);
+    }
+    place_before_index(table, rule_ref.chain, rule_ref.rule?)
+}
+
+/// The index of the first of the rules that only log or count, and that come directly before the rule at `index`. If
+/// `index` is `None`, they come before the chain's policy. joinwright's own rules are skipped.
+fn first_log_rule_before(chain: &Chain, index: Option<usize>) -> Option<usize> {
+    let earlier_rules = &chain.rules[..index.unwrap_or(chain.rules.len())];
+    let mut first_log_rule = None;
+    for (earlier_index, rule) in earlier_rules.iter().enumerate().rev() {
+        if rule.is_ours {
+            continue;
+        }
+        if !rule.does_nothing() {
+            break;
+        }
+        first_log_rule = Some(earlier_index);
+    }
+    first_log_rule
+}
+
+/// The place just before the rule at `index`. It is recorded by that rule's text, so this returns `None` if the text
+/// does not identify the rule.
+fn place_before_index(table: &Table, chain_index: usize, index: usize) -> Option<PlaceInChain> {
+    let chain = &table.chains[chain_index];
+    let (text, file) = match &table.origin {
+        _ if table.backend != Backend::Nftables => (unique_iptables_text(chain, index)?, source_file(table)),
+        Origin::File(main_file) => file_and_includes(main_file).into_iter().find_map(|path| {
+            let line = unique_line_in_nft_file(&path, table, chain, index)?;
+            Some((line, Some(path)))
+        })?,
+        _ => (unique_nft_text(chain, index)?, None),
+    };
+    Some(PlaceInChain {
+        chain: chain_index,
+        index,
+        position: Position::Before(text),
+        file,
+    })
+}
+
+/// The text of the iptables rule at `index`, unless an earlier rule has the same. The rule must have been appended,
+/// because only then does the order of the lines match the order of the rules.
+fn unique_iptables_text(chain: &Chain, index: usize) -> Option<String> {
+    let text = &chain.rules[index].text;
+    // Counters may come before the option.
+    let mut first_words = text.split_whitespace().take(2);
+    let is_appended = first_words.any(|word| word == "-A" || word == "--append");
+    if !is_appended || chain.rules[..index].iter().any(|earlier| earlier.text == *text) {
+        return None;
+    }
+    Some(text.clone())
+}
+
+/// The text of the live nftables rule at `index`, unless an earlier rule has the same.
+fn unique_nft_text(chain: &Chain, index: usize) -> Option<String> {
+    let text = chain.rules[index].stable_text();
+    if chain.rules[..index].iter().any(|earlier| earlier.stable_text() == text) {
+        return None;
+    }
+    Some(text)
+}
+
+/// The line of the file at `path` on which the rule at `index` starts, unless an earlier line of the chain is the same.
+///
+/// Rules are matched to lines by counting, so the file must have one line for each of the administrator's rules.
+fn unique_line_in_nft_file(path: &str, table: &Table, chain: &Chain, index: usize) -> Option<String> {
+    let file = files::required(path).ok()?;
+    let full_chain_name = format!("{} {} {}", table.family, table.name, chain.name);
+    let lines = nft_file::rules_of(file.text.as_bytes(), &full_chain_name)?;
+    if lines.len() != count_administrators_rules(&chain.rules) {
+        return None;
+    }
+
+    let line_index = count_administrators_rules(&chain.rules[..index]);
+    let line = lines.get(line_index)?;
+    if lines[..line_index].contains(line) {
+        return None;
+    }
+    Some(String::from_utf8_lossy(line).into_owned())
+}
+
+fn count_administrators_rules(rules: &[Rule]) -> usize {
+    rules.iter().filter(|rule| !rule.is_ours).count()
+}
+
+/// The place to use when no rule can be found again by its text. `first_step` is the rule or the policy in the base
+/// chain that the new rule has to precede.
+fn fallback_place(table: &Table, base_chain: usize, first_step: &Spot) -> PlaceInChain {
+    let (index, position) = match first_step.rule {
+        Some(_) => (0, Position::First),
+        None => (table.chains[base_chain].rules.len(), Position::Last),
+    };
+    PlaceInChain {
+        chain: base_chain,
+        index,
+        position,
+        file: source_file(table),
+    }
+}
+
+/// The nftables or iptables file that `table` was read from.
+fn source_file(table: &Table) -> Option<String> {
+    match &table.origin {
+        Origin::File(path) => Some(path.clone()),
+        _ => None,
+    }
+}

@@ -1,0 +1,82 @@
+//! joinwright's own nftables file, which the administrator's file includes in its last line.
+//!
+//! It holds the saved rules that go at the start or the end of a chain. A rule that goes just before one of the
+//! administrator's is written into their file instead.
+
+use std::collections::BTreeSet;
+
+use super::nft_includes::file_and_includes;
+use super::saved_lines::{NftRuleId, ends_with_include, find_nft_rules};
+use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::host::files;
+
+pub const MANAGED_NFT_FILE: &str = "/etc/joinwright/nftables/open.nft";
+
+/// Whether `placed` is of the kind that is saved in joinwright's own file.
+pub(super) fn can_hold(placed: &Placed) -> bool {
+    matches!(placed.site, Site::Nftables { .. })
+        && placed.site.is_file()
+        && !matches!(placed.site.position(), Position::Before(_))
+}
+
+/// Those of `rules` that joinwright's own file has to load. That leaves out any that are in the administrator's files
+/// already, as happens when they save the output of `nft list ruleset`.
+pub(super) fn select_rules_to_load<'a>(rules: impl Iterator<Item = &'a Placed>) -> Vec<&'a Placed> {
+    let mut rules: Vec<_> = rules.filter(|placed| can_hold(placed)).collect();
+
+    let mut saved_by_administrator = BTreeSet::new();
+    for path in including_files(&rules).into_iter().flat_map(file_and_includes) {
+        if let Ok(file) = files::required(&path) {
+            saved_by_administrator.extend(find_nft_rules(file.text.as_bytes()));
+        }
+    }
+
+    rules.retain(|placed| NftRuleId::from_rule(placed).is_some_and(|id| !saved_by_administrator.contains(&id)));
+    rules
+}
+
+/// The administrator's files that have to include joinwright's, for `rules` to be loaded.
+fn including_files<'a>(rules: &[&'a Placed]) -> BTreeSet<&'a str> {
+    rules.iter().filter_map(|placed| placed.site.file()).collect()
+}
+
+/// Those of `rules` that joinwright's own file loads, where the administrator has added statements after its include.
+/// The include has to go last again, which moves these rules.
+pub fn rules_whose_include_is_not_last<'a>(rules: impl Iterator<Item = &'a Placed>) -> BTreeSet<Placed> {
+    let rules = select_rules_to_load(rules);
+    let mut extended_files = including_files(&rules);
+    extended_files.retain(|path| files::required(path).is_ok_and(|file| !ends_with_include(file.text.as_bytes())));
+
+    rules
+        .into_iter()
+        .filter(|placed| placed.site.file().is_some_and(|path| extended_files.contains(path)))
+        .cloned()
+        .collect()
+}
+
+/// The content of the file for `rules`, which must be sorted.
+pub(super) fn render(rules: &[&Placed]) -> String {
+    let mut text = "# Written by joinwright.\n".to_owned();
+    let mut previous_location = None;
+    for placed in rules {
+        let Site::Nftables {
+            family,
+            table,
+            chain,
+            position,
+            ..
+        } = &placed.site
+        else {
+            continue;
+        };
+
+        // Declaring a table and a chain that exist changes nothing. If they are ever renamed, the file still loads.
+        if previous_location != Some(&placed.site) {
+            text += &format!("add table {family} {table}\nadd chain {family} {table} {chain}\n");
+            previous_location = Some(&placed.site);
+        }
+        let verb = if *position == Position::Last { "add" } else { "insert" };
+        text += &format!("{verb} rule {family} {table} {chain} {}\n", placed.opening.for_nft());
+    }
+    text
+}
