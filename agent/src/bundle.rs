@@ -1,99 +1,104 @@
-//! A bundle: one that was handed to us, or the manifest of the one that is installed.
+//! Reads a node's bundle: either a whole one from a folder or an archive, or the manifest of the installed one.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::exit::bad_input;
 use joinwright_common::{archive, files, sha256_hex};
 use joinwright_model::Invalid;
 use joinwright_model::bundle::{FILES, File, MANIFEST, Manifest};
 use joinwright_model::paths::HostPath;
 
-/// A copy of the last applied bundle's node.json.
+/// The copy of node.json that `apply` keeps, from the last bundle that it installed.
+//@rename INSTALLED_MANIFEST
 pub const INSTALLED: &str = "/var/lib/joinwright/node.json";
 
-/// Cheap to clone, though a control plane's names every node.
+/// A node's manifest (node.json) and the files that it lists.
+///
+/// It is cheap to clone, although a control plane's manifest lists every node of the cluster.
 #[derive(Clone)]
 pub struct Bundle {
     pub manifest: Arc<Manifest>,
-    /// node.json as it was, with any field that a later release added.
+    /// The bytes of node.json, which include any field that a later release has added.
+    //@rename manifest_json
     pub json: Arc<[u8]>,
-    /// Empty for the installed bundle, whose files lie on the host.
+    /// The content of each file, by its path on the host. Empty for the installed bundle, whose files are on the host.
     contents: Arc<BTreeMap<HostPath, Vec<u8>>>,
 }
 
 impl Bundle {
-    /// Reads all of it, so that what was verified is what gets installed.
+    /// Reads and verifies the bundle at `path`, which is a folder, the node.json in that folder, or an archive.
+    ///
+    /// Every file is read into memory, so that the bytes that were verified are the ones that get installed.
     pub fn open(path: &Path) -> Result<Self> {
-        let folder = if path.ends_with(MANIFEST) {
+        let location = if path.ends_with(MANIFEST) {
             files::folder_of(path)
         } else {
             path
         };
-        let read = if folder.exists() && !folder.is_dir() {
-            Self::unpack(folder)
+        let is_archive = location.exists() && !location.is_dir();
+        let bundle = if is_archive {
+            Self::from_archive(location)
         } else {
-            Self::read(|name| files::read_if_present(&folder.join(name)))
+            Self::load(|name| files::read_if_present(&location.join(name)))
         };
-        read.map_err(|error| bad_input(format!("cannot use the bundle {}: {error:#}", folder.display())))
+        bundle.map_err(|error| bad_input(format!("cannot use the bundle {}: {error:#}", location.display())))
     }
 
-    fn unpack(path: &Path) -> Result<Self> {
-        let all = archive::unpack(&files::read(path)?)?;
-        let manifests: Vec<_> = all.keys().filter(|path| path.ends_with(MANIFEST)).collect();
+    fn from_archive(path: &Path) -> Result<Self> {
+        let entries = archive::unpack(&files::read(path)?)?;
+        let manifest_paths: Vec<_> = entries.keys().filter(|path| path.ends_with(MANIFEST)).collect();
         ensure!(
-            manifests.len() < 2,
-            "it holds several nodes' bundles. Give each host its own alone"
+            manifest_paths.len() < 2,
+            "it contains the bundles of several nodes. Give each host only its own bundle"
         );
-        let top = manifests
-            .first()
-            .and_then(|path| path.parent())
-            .map_or(PathBuf::new(), Path::to_owned);
-        Self::read(|name| Ok(all.get(&top.join(name)).cloned()))
+
+        let manifest_folder = manifest_paths.first().and_then(|path| path.parent());
+        let root = manifest_folder.map_or(PathBuf::new(), Path::to_owned);
+        Self::load(|name| Ok(entries.get(&root.join(name)).cloned()))
     }
 
-    fn read(part: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Self> {
-        let json = part(MANIFEST)?.with_context(|| {
-            format!("there is no {MANIFEST} in it. Name one node's folder or archive, such as out/nodes/NAME")
-        })?;
+    /// Builds a bundle with `read_entry`, which returns the content for a path inside the bundle, if there is any.
+    fn load(read_entry: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Self> {
+        let Some(json) = read_entry(MANIFEST)? else {
+            bail!("there is no {MANIFEST} in it. Name one node's folder or archive, such as out/nodes/NAME");
+        };
         let manifest = Manifest::parse(&json).context(MANIFEST)?;
         ensure!(
             !manifest.placeholders,
-            "it was rendered with --no-secrets, and is only for reading"
+            "it was rendered with --no-secrets, so it has placeholders for its secrets. Render it without that flag"
         );
-        let content = |file: &File| {
-            let name = format!("{FILES}{}", file.path);
-            let content = part(&name)?;
-            let again = "Copy the bundle again; to change a file, change the cluster file and render";
-            let content = content.ok_or_else(|| anyhow!("{name} is missing. {again}"))?;
-            ensure!(
-                sha256_hex(&content) == file.sha256,
-                "{name} does not match its checksum. {again}"
-            );
-            Ok((file.path.clone(), content))
-        };
-        let contents = Arc::new(manifest.files.iter().map(content).collect::<Result<_>>()?);
+
+        let mut contents = BTreeMap::new();
+        for file in &manifest.files {
+            contents.insert(file.path.clone(), read_verified(file, &read_entry)?);
+        }
         Ok(Self {
             manifest: manifest.into(),
             json: json.into(),
-            contents,
+            contents: Arc::new(contents),
         })
     }
 
+    /// Reads the manifest of the bundle that is installed on this host. Returns `None` if none is installed.
+    //@rename read_installed
     pub fn installed() -> Result<Option<Self>> {
         let Some(json) = files::read_if_present(Path::new(INSTALLED))? else {
             return Ok(None);
         };
-        let unusable =
-            |invalid: Invalid| format!("cannot use {INSTALLED}: {}. Apply the bundle again.", invalid.problem);
-        Self::without_files(&json)
-            .map(Some)
-            .map_err(|invalid| bad_input(unusable(invalid)))
+        match Self::without_files(&json) {
+            Ok(bundle) => Ok(Some(bundle)),
+            Err(invalid) => Err(bad_input(format!(
+                "cannot use {INSTALLED}: {}. Deliver the bundle to this host again.",
+                invalid.problem
+            ))),
+        }
     }
 
-    /// From a node.json alone.
+    /// Creates a bundle from a node.json alone, without the contents of its files.
+    //@rename from_manifest_json
     pub fn without_files(json: &[u8]) -> Result<Self, Invalid> {
         Ok(Self {
             manifest: Manifest::parse(json)?.into(),
@@ -102,7 +107,7 @@ impl Bundle {
         })
     }
 
-    /// A file as this bundle has it. The installed bundle's files are read from the host.
+    /// Returns the bundle's content for `path`, or else the host's file. For the installed bundle, it is the host's.
     pub fn read_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
         match self.content(path) {
             Some(content) => Ok(Some(content.to_vec())),
@@ -110,9 +115,27 @@ impl Bundle {
         }
     }
 
+    /// Returns the bundle's content for the host path `path`, without reading from the host.
+    //@rename file_content
     pub fn content(&self, path: &str) -> Option<&[u8]> {
-        self.contents.get(&path.parse().ok()?).map(Vec::as_slice)
+        let host_path: HostPath = path.parse().ok()?;
+        self.contents.get(&host_path).map(Vec::as_slice)
     }
+}
+
+/// Reads one of the manifest's files from the bundle, and verifies its checksum.
+fn read_verified(file: &File, read_entry: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Vec<u8>> {
+    const ADVICE: &str = "Copy the bundle again. To change a file, edit the cluster file and render";
+
+    let name = format!("{FILES}{}", file.path);
+    let Some(content) = read_entry(&name)? else {
+        bail!("{name} is missing. {ADVICE}");
+    };
+    ensure!(
+        sha256_hex(&content) == file.sha256,
+        "{name} does not match its checksum. {ADVICE}"
+    );
+    Ok(content)
 }
 
 #[cfg(test)]
@@ -132,25 +155,24 @@ mod tests {
 
     use super::*;
 
-    fn is_within(old: &Json, new: &Json) -> bool {
+    /// Whether `new` has every value of `old`. Its objects may have more keys.
+    fn is_subset(old: &Json, new: &Json) -> bool {
         match (old, new) {
-            (Json::Object(old), _) => old.iter().all(|(key, value)| is_within(value, &new[key])),
+            (Json::Object(old), _) => old.iter().all(|(key, value)| is_subset(value, &new[key])),
             (Json::Array(old), Json::Array(new)) => {
-                old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_within(old, new))
+                old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_subset(old, new))
             }
             _ => old == new,
         }
     }
 
     #[test]
-    fn format_1_opens_whole() {
+    fn a_bundle_in_format_1_opens_without_losing_a_field() {
         for node in ["cp1", "w1"] {
             let bundle = Bundle::open(Path::new(&format!("tests/stored/bundle-1-{node}.tar.gz"))).unwrap();
-            let read = serde_json::to_value(&*bundle.manifest).unwrap();
-            assert!(
-                is_within(&serde_json::from_slice(&bundle.json).unwrap(), &read),
-                "{node}"
-            );
+            let stored: Json = serde_json::from_slice(&bundle.json).unwrap();
+            let parsed = serde_json::to_value(&*bundle.manifest).unwrap();
+            assert!(is_subset(&stored, &parsed), "{node}");
             assert_eq!(bundle.content("/etc/hostname"), Some(format!("{node}\n").as_bytes()));
         }
     }

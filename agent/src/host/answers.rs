@@ -1,6 +1,9 @@
-//! What slow programs have answered, kept while their files stay as they are. The service shares its own with the commands.
+//! Caches the output of slow programs, for as long as the program and its input files do not change.
+//!
+//! The agent's service also writes its cache to a file, from which commands such as `check` start.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -13,107 +16,127 @@ use serde::{Deserialize, Serialize};
 
 use super::program;
 
-/// The service's `RuntimeDirectory`, which systemd clears when it stops.
-const FOLDER: &str = "/run/joinwright-agent";
-const SHARED: &str = "/run/joinwright-agent/answers-1.json";
+/// The service's `RuntimeDirectory`, which systemd deletes when the service stops.
+const SERVICE_RUNTIME_DIR: &str = "/run/joinwright-agent";
+const CACHE_FILE: &str = "/run/joinwright-agent/answers-1.json";
+const ELF_MAGIC: &[u8; 4] = b"\x7fELF";
 
-/// A file's path and, if it is there, its device, inode and time of change.
-type Stamp = (String, Option<(u64, u64, i64, i64)>);
+/// The cached outputs, by command line.
+type Cache = BTreeMap<String, CachedOutput>;
+
+/// A file's path and, if the file exists, its device, inode and ctime (seconds and nanoseconds).
+type FileStamp = (String, Option<(u64, u64, i64, i64)>);
 
 #[derive(Serialize, Deserialize)]
-struct Answer {
-    stamps: Vec<Stamp>,
+struct CachedOutput {
+    /// The stamps that the program and its input files had. The output is valid while they stay the same.
+    stamps: Vec<FileStamp>,
     text: String,
 }
 
-fn known() -> MutexGuard<'static, BTreeMap<String, Answer>> {
-    static KNOWN: LazyLock<Mutex<BTreeMap<String, Answer>>> = LazyLock::new(|| {
-        Mutex::new(
-            std::fs::read(SHARED)
-                .ok()
-                .and_then(|json| serde_json::from_slice(&json).ok())
-                .unwrap_or_default(),
-        )
-    });
-    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn stamp(path: &Path) -> Stamp {
-    let file = path
-        .metadata()
-        .ok()
-        .map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
-    (path.display().to_string(), file)
-}
-
-/// A script, or a launcher such as snap's, stays the same while the program behind it changes.
-fn is_the_program_itself(path: &Path) -> bool {
-    let mut start = [0; 4];
-    std::fs::File::open(path)
-        .and_then(|mut file| file.read_exact(&mut start))
-        .is_ok()
-        && start == *b"\x7fELF"
-        && path
-            .canonicalize()
-            .is_ok_and(|real| real.file_name() == path.file_name())
-}
-
-/// For an answer that depends on nothing but the program and the files `inputs`.
-pub fn ask(name: &str, arguments: &[&str], inputs: &[String]) -> Result<String> {
-    let Some(path) = program::find(name).filter(|path| is_the_program_itself(path)) else {
+/// Returns a program's standard output, from the cache if possible.
+///
+/// The output must depend on nothing but the program, its arguments and `input_files`.
+//@rename output
+pub fn ask(name: &str, arguments: &[&str], input_files: &[String]) -> Result<String> {
+    let Some(executable) = program::find(name).filter(|path| is_real_binary(path)) else {
         return program::ask(name, arguments);
     };
-    let stamps: Vec<_> = [path.as_path()]
-        .into_iter()
-        .chain(inputs.iter().map(Path::new))
-        .map(stamp)
-        .collect();
-    let question = format!("{name} {arguments:?}");
-    if let Some(answer) = known().get(&question).filter(|answer| answer.stamps == stamps) {
-        return Ok(answer.text.clone());
+    let mut stamps = vec![read_stamp(&executable)];
+    for path in input_files {
+        stamps.push(read_stamp(Path::new(path)));
     }
+
+    let command_line = format!("{name} {arguments:?}");
+    if let Some(cached) = lock_cache().get(&command_line)
+        && cached.stamps == stamps
+    {
+        return Ok(cached.text.clone());
+    }
+
     let text = program::ask(name, arguments)?;
-    let mut known = known();
-    known.insert(
-        question,
-        Answer {
-            stamps,
-            text: text.clone(),
-        },
-    );
-    if std::env::var_os("RUNTIME_DIRECTORY").is_some_and(|own| own == FOLDER) {
-        // Without the file, `check` only takes longer.
-        let _ = durable::write(Path::new(SHARED), &serde_json::to_vec(&*known)?, Mode::PRIVATE, None);
+    let cached = CachedOutput {
+        stamps,
+        text: text.clone(),
+    };
+    let mut cache = lock_cache();
+    cache.insert(command_line, cached);
+    if is_agent_service() {
+        let json = serde_json::to_vec(&*cache)?;
+        // A failure is harmless: without the file, `check` only takes longer.
+        let _ = durable::write(Path::new(CACHE_FILE), &json, Mode::PRIVATE, None);
     }
     Ok(text)
 }
 
+/// Locks this process's cache. On first use, it is loaded from the service's cache file.
+fn lock_cache() -> MutexGuard<'static, Cache> {
+    static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(|| Mutex::new(read_cache_file().unwrap_or_default()));
+    CACHE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn read_cache_file() -> Option<Cache> {
+    let json = std::fs::read(CACHE_FILE).ok()?;
+    serde_json::from_slice(&json).ok()
+}
+
+fn is_agent_service() -> bool {
+    std::env::var_os("RUNTIME_DIRECTORY").is_some_and(|folder| folder == SERVICE_RUNTIME_DIR)
+}
+
+fn read_stamp(path: &Path) -> FileStamp {
+    let metadata = path.metadata().ok();
+    let version = metadata.map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
+    (path.display().to_string(), version)
+}
+
+/// Whether `path` is an ELF binary, and not a symlink to a binary with another name.
+///
+/// A script, or a launcher such as snap's, cannot be cached: it stays the same when the program behind it changes.
+fn is_real_binary(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let read_result = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
+    if read_result.is_err() || magic != *ELF_MAGIC {
+        return false;
+    }
+    path.canonicalize()
+        .is_ok_and(|target| target.file_name() == path.file_name())
+}
+
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::symlink;
+
     use super::*;
 
     #[test]
-    fn an_answer_lasts_until_an_input_changes() {
+    fn output_is_cached_until_an_input_file_changes() {
         let folder = tempfile::tempdir().unwrap();
         let input = folder.path().join("config");
-        let random = || ask("cat", &["/proc/sys/kernel/random/uuid"], &[input.display().to_string()]).unwrap();
-        let first = random();
-        assert_eq!(random(), first);
+        let random_uuid = || ask("cat", &["/proc/sys/kernel/random/uuid"], &[input.display().to_string()]).unwrap();
+
+        let first = random_uuid();
+        assert_eq!(random_uuid(), first);
+
         std::fs::write(&input, "").unwrap();
-        assert_ne!(random(), first);
+        assert_ne!(random_uuid(), first);
     }
 
     #[test]
-    fn a_script_or_a_launcher_is_asked_every_time() {
-        let (folder, cat) = (tempfile::tempdir().unwrap(), program::find("cat").unwrap());
-        let [script, launcher, link] = ["script", "kubelet", "cat"].map(|name| folder.path().join(name));
+    fn a_script_or_a_launcher_is_not_cached() {
+        let folder = tempfile::tempdir().unwrap();
+        let cat = program::find("cat").unwrap();
+
+        let script = folder.path().join("script");
         std::fs::write(&script, "#!/bin/sh\n").unwrap();
-        [&launcher, &link]
-            .into_iter()
-            .for_each(|path| std::os::unix::fs::symlink(&cat, path).unwrap());
-        assert_eq!(
-            [script, launcher, link].map(|path| is_the_program_itself(&path)),
-            [false, false, true]
-        );
+        assert!(!is_real_binary(&script));
+
+        let launcher = folder.path().join("kubelet");
+        symlink(&cat, &launcher).unwrap();
+        assert!(!is_real_binary(&launcher));
+
+        let link_with_same_name = folder.path().join("cat");
+        symlink(&cat, &link_with_same_name).unwrap();
+        assert!(is_real_binary(&link_with_same_name));
     }
 }

@@ -1,211 +1,296 @@
-//! containerd's config.toml, in versions 2 and 3.
+//! Parses and edits containerd's config.toml, in versions 2 and 3 of its format.
+//!
+//! An edit changes one setting, and keeps the rest of the file with its comments.
 
 use anyhow::{Context, Result, ensure};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
 
+/// The default path of the config file.
+//@rename CONFIG_PATH
 pub const CONFIG: &str = "/etc/containerd/config.toml";
+/// The first line of a config file that `bootstrap` has created.
+//@rename GENERATED_HEADER
 pub const HEADER: &str = "# Begun by `joinwright-agent bootstrap`. You may edit it.\n";
-const CRI_V2: &str = "io.containerd.grpc.v1.cri";
-const RUNTIME_V3: &str = "io.containerd.cri.v1.runtime";
-const IMAGES_V3: &str = "io.containerd.cri.v1.images";
-const RUNC: &str = "io.containerd.runc.v2";
+/// What some releases of containerd import by default.
+const DEFAULT_IMPORT: &str = "/etc/containerd/conf.d/*.toml";
 
-pub fn driver(systemd: bool) -> &'static str {
-    if systemd { "systemd" } else { "cgroupfs" }
+/// In version 2, one plugin has all the CRI settings. Version 3 divides them between the next two.
+const CRI_PLUGIN_V2: &str = "io.containerd.grpc.v1.cri";
+const RUNTIME_PLUGIN_V3: &str = "io.containerd.cri.v1.runtime";
+const IMAGES_PLUGIN_V3: &str = "io.containerd.cri.v1.images";
+/// The names in `disabled_plugins` that turn CRI off.
+const CRI_PLUGIN_NAMES: [&str; 4] = ["cri", CRI_PLUGIN_V2, RUNTIME_PLUGIN_V3, IMAGES_PLUGIN_V3];
+/// The `runtime_type` of runc.
+const RUNC_SHIM: &str = "io.containerd.runc.v2";
+
+/// Returns the name of the cgroup driver that a value of `SystemdCgroup` selects.
+//@rename cgroup_driver_name
+pub fn driver(systemd_cgroup: bool) -> &'static str {
+    if systemd_cgroup { "systemd" } else { "cgroupfs" }
 }
 
-/// What containerd would run with, from `containerd config dump`.
+/// The settings that containerd would use if it were started now, from `containerd config dump`.
 #[derive(Debug, Clone, PartialEq, Eq)]
+//@rename EffectiveConfig
 pub struct Effective {
-    /// `None` for a default runtime that is not runc's shim, whose options we do not know.
+    /// The cgroup driver of the default runtime. `None` if that does not use runc's shim, so its options are unknown.
+    //@rename cgroup_driver
     pub driver: Option<&'static str>,
+    /// The name of the default runtime, usually `runc`.
     pub default_runtime: String,
     pub pause_image: Option<String>,
     pub cri_is_disabled: bool,
+    /// The folder in which containerd stores images and containers.
     pub root: Option<String>,
-    /// The folders of its registries' hosts.toml.
+    /// The folders in `registry.config_path`, which hold a hosts.toml for each registry.
     pub registry_folders: Vec<String>,
-    /// With these, containerd refuses to be given such a folder.
+    /// Whether registry mirrors or TLS settings are in the config itself. containerd then rejects a `config_path`.
     pub has_inline_registries: bool,
-    /// containerd 2 or later has printed it.
+    /// Whether the dump is in version 3, which means that containerd 2 or later printed it.
     pub is_v3: bool,
 }
 
-fn at<'a>(item: &'a Item, path: &[&str]) -> Option<&'a Item> {
-    path.iter().try_fold(item, |item, key| item.get(key))
+impl Effective {
+    /// Parses the output of `containerd config dump`.
+    pub fn parse(dump: &str) -> Result<Self> {
+        let document: DocumentMut = dump
+            .parse()
+            .ok()
+            .context("the output of `containerd config dump` is not valid TOML")?;
+        let config = document.as_item();
+
+        let is_v3 = find_item(config, &["plugins", RUNTIME_PLUGIN_V3]).is_some();
+        let runtime_plugin = runtime_plugin_name(is_v3);
+        let images_plugin = images_plugin_name(find_item(config, &["plugins", IMAGES_PLUGIN_V3]).is_some());
+
+        let default_runtime = find_string(
+            config,
+            &["plugins", runtime_plugin, "containerd", "default_runtime_name"],
+        )
+        .unwrap_or("runc".to_owned());
+        let runtime = find_item(
+            config,
+            &["plugins", runtime_plugin, "containerd", "runtimes", &default_runtime],
+        );
+        let registry = find_item(config, &["plugins", images_plugin, "registry"]);
+        let pause_image = find_string(config, &["plugins", IMAGES_PLUGIN_V3, "pinned_images", "sandbox"])
+            .or_else(|| find_string(config, &["plugins", CRI_PLUGIN_V2, "sandbox_image"]));
+
+        Ok(Self {
+            driver: runtime.and_then(runc_cgroup_driver),
+            default_runtime,
+            pause_image,
+            cri_is_disabled: disabled_plugins(config).any(|name| CRI_PLUGIN_NAMES.contains(&name)),
+            root: find_string(config, &["root"]),
+            registry_folders: registry.map(registry_folders).unwrap_or_default(),
+            has_inline_registries: registry.is_some_and(has_inline_registries),
+            is_v3,
+        })
+    }
+
+    /// Whether image pulls use the hosts.toml files in `folder`.
+    ///
+    /// From containerd 2.1 on, a pull treats a list of folders, such as the default `config_path`, as the name of one
+    /// folder. So with version 3, `folder` must be the only one.
+    //@rename uses_registry_folder
+    pub fn reads_registries_in(&self, folder: &str) -> bool {
+        let is_listed = self.registry_folders.iter().any(|listed| listed == folder);
+        is_listed && (!self.is_v3 || self.registry_folders.len() == 1)
+    }
+}
+
+fn runtime_plugin_name(is_v3: bool) -> &'static str {
+    if is_v3 { RUNTIME_PLUGIN_V3 } else { CRI_PLUGIN_V2 }
+}
+
+fn images_plugin_name(is_v3: bool) -> &'static str {
+    if is_v3 { IMAGES_PLUGIN_V3 } else { CRI_PLUGIN_V2 }
+}
+
+/// Follows `keys` through nested tables.
+fn find_item<'a>(item: &'a Item, keys: &[&str]) -> Option<&'a Item> {
+    keys.iter().try_fold(item, |item, key| item.get(key))
+}
+
+fn find_string(item: &Item, keys: &[&str]) -> Option<String> {
+    find_item(item, keys)?.as_str().map(str::to_owned)
+}
+
+/// Returns the entries of the table `key`, or nothing if there is no such table.
+fn table_entries<'a>(item: &'a Item, key: &str) -> impl Iterator<Item = (&'a str, &'a Item)> + use<'a> {
+    let table = item.get(key).and_then(Item::as_table_like);
+    table.into_iter().flat_map(TableLike::iter)
+}
+
+/// Returns the values of the array `key`, or nothing if there is no such array.
+fn array_values<'a>(item: &'a Item, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    item.get(key).and_then(Item::as_array).into_iter().flatten()
 }
 
 fn disabled_plugins(config: &Item) -> impl Iterator<Item = &str> {
-    config
-        .get("disabled_plugins")
-        .and_then(Item::as_array)
-        .into_iter()
-        .flatten()
-        .filter_map(|name| name.as_str())
+    array_values(config, "disabled_plugins").filter_map(Value::as_str)
 }
 
-impl Effective {
-    /// From 2.1 on, pulls take a list of folders, such as the default, for one name.
-    pub fn reads_registries_in(&self, folder: &str) -> bool {
-        self.registry_folders.iter().any(|it| it == folder) && (!self.is_v3 || self.registry_folders.len() == 1)
+/// Returns the cgroup driver of a runtime's table, if the runtime uses runc's shim.
+fn runc_cgroup_driver(runtime: &Item) -> Option<&'static str> {
+    if runtime.get("runtime_type")?.as_str()? != RUNC_SHIM {
+        return None;
     }
-
-    pub fn parse(dump: &str) -> Result<Self> {
-        let dump: DocumentMut = dump
-            .parse()
-            .ok()
-            .context("`containerd config dump` does not print TOML")?;
-        let dump = dump.as_item();
-        let text = |path: &[&str]| at(dump, path)?.as_str().map(str::to_owned);
-        let plugin = if at(dump, &["plugins", RUNTIME_V3]).is_some() {
-            RUNTIME_V3
-        } else {
-            CRI_V2
-        };
-        let default_runtime = text(&["plugins", plugin, "containerd", "default_runtime_name"]).unwrap_or("runc".into());
-        let runtime = at(dump, &["plugins", plugin, "containerd", "runtimes", &default_runtime]);
-        let is_runc = runtime.and_then(|runtime| runtime.get("runtime_type")?.as_str()) == Some(RUNC);
-        let systemd = runtime.and_then(|runtime| at(runtime, &["options", "SystemdCgroup"])?.as_bool());
-        let images = if at(dump, &["plugins", IMAGES_V3]).is_some() {
-            IMAGES_V3
-        } else {
-            CRI_V2
-        };
-        let folders = text(&["plugins", images, "registry", "config_path"]).unwrap_or_default();
-        let entries = |key| {
-            at(dump, &["plugins", images, "registry", key])?
-                .as_table_like()
-                .map(TableLike::iter)
-        };
-        let has_tls = |(_, config): (_, &Item)| config.get("tls").is_some();
-        Ok(Self {
-            registry_folders: folders
-                .split(':')
-                .filter(|it| !it.is_empty())
-                .map(|it| it.trim_end_matches('/').to_owned())
-                .collect(),
-            has_inline_registries: entries("mirrors").into_iter().flatten().next().is_some()
-                || entries("configs").into_iter().flatten().any(has_tls),
-            driver: is_runc.then(|| driver(systemd == Some(true))),
-            default_runtime,
-            pause_image: text(&["plugins", IMAGES_V3, "pinned_images", "sandbox"])
-                .or_else(|| text(&["plugins", CRI_V2, "sandbox_image"])),
-            cri_is_disabled: disabled_plugins(dump).any(|name| ["cri", CRI_V2, RUNTIME_V3, IMAGES_V3].contains(&name)),
-            root: text(&["root"]),
-            is_v3: plugin == RUNTIME_V3,
-        })
-    }
+    let systemd_cgroup = find_item(runtime, &["options", "SystemdCgroup"]).and_then(Item::as_bool);
+    Some(driver(systemd_cgroup == Some(true)))
 }
 
-fn table_at<'a>(table: &'a mut dyn TableLike, path: &[&str]) -> Result<&'a mut dyn TableLike> {
-    path.iter().try_fold(table, |table, key| {
-        let mut new = Table::new();
-        new.set_implicit(true);
-        if !table.contains_key(key) {
-            table.insert(key, Item::Table(new));
-        }
-        table
-            .get_mut(key)
-            .and_then(Item::as_table_like_mut)
-            .with_context(|| format!("`{key}` is not a table"))
-    })
+fn registry_folders(registry: &Item) -> Vec<String> {
+    let config_path = find_string(registry, &["config_path"]).unwrap_or_default();
+    config_path
+        .split(':')
+        .filter(|folder| !folder.is_empty())
+        .map(|folder| folder.trim_end_matches('/').to_owned())
+        .collect()
 }
 
-/// The document, ready for sections with full names, and whether it is in version 3 or later.
-fn open(config: &str) -> Result<(DocumentMut, bool)> {
-    let mut document: DocumentMut = config.parse().ok().context("it is not TOML")?;
-    let version = document.get("version").and_then(Item::as_integer);
-    if version.is_none_or(|version| version < 2) {
-        // Version 1 names plugins by their last word, and ignores sections with the full name.
-        let sections = document
-            .get("plugins")
-            .and_then(Item::as_table_like)
-            .into_iter()
-            .flat_map(TableLike::iter);
-        let mut plugins = sections
-            .map(|(name, _)| name)
-            .chain(disabled_plugins(document.as_item()));
-        ensure!(
-            plugins.all(|name| name.contains('.')),
-            "it is in version 1 of containerd's format"
-        );
-        drop(plugins);
-        document["version"] = value(2);
-    }
-    Ok((document, version.is_some_and(|version| version >= 3)))
+fn has_inline_registries(registry: &Item) -> bool {
+    let has_mirrors = table_entries(registry, "mirrors").next().is_some();
+    has_mirrors || table_entries(registry, "configs").any(|(_, settings)| settings.get("tls").is_some())
 }
 
-/// A comment beside the old value stays.
-fn set(table: &mut dyn TableLike, key: &str, new: impl Into<Value>) {
-    match table.get_mut(key).and_then(Item::as_value_mut) {
-        Some(old) => {
-            let comment = old.decor().clone();
-            *old = new.into();
-            *old.decor_mut() = comment;
-        }
-        None => drop(table.insert(key, value(new))),
-    }
-}
-
-/// The patterns of the files that it may import, a release's default among them. `None` unless all are plain.
+/// Returns the patterns of the files that `config` may import, including the default import of some releases.
+///
+/// Returns `None` if the config is not valid TOML, or if an import is relative or has `[`, `\` or `**` in it.
+//@rename import_patterns
 pub fn imports(config: &str) -> Option<Vec<String>> {
     let document: DocumentMut = config.parse().ok()?;
-    let own = document
-        .get("imports")
-        .and_then(Item::as_array)
-        .into_iter()
-        .flatten()
-        .map(Value::as_str);
-    let plain = |pattern: Option<&str>| {
-        pattern
-            .filter(|it| it.starts_with('/') && !it.contains(['[', '\\']) && !it.contains("**"))
-            .map(str::to_owned)
-    };
-    own.chain([Some("/etc/containerd/conf.d/*.toml")]).map(plain).collect()
-}
-
-pub fn is_before_v3(config: &str) -> bool {
-    !config.is_empty() && open(config).is_ok_and(|(_, is_v3)| !is_v3)
-}
-
-pub fn with_registry_folder(config: &str, folder: &str) -> Result<String> {
-    let (mut document, is_v3) = open(config)?;
-    let path = ["plugins", if is_v3 { IMAGES_V3 } else { CRI_V2 }, "registry"];
-    set(table_at(document.as_table_mut(), &path)?, "config_path", folder);
-    Ok(document.to_string())
-}
-
-pub fn with_pause_image(config: &str, image: &str) -> Result<String> {
-    let (mut document, is_v3) = open(config)?;
-    let (path, key): (&[&str], _) = if is_v3 {
-        (&["plugins", IMAGES_V3, "pinned_images"], "sandbox")
-    } else {
-        (&["plugins", CRI_V2], "sandbox_image")
-    };
-    set(table_at(document.as_table_mut(), path)?, key, image);
-    Ok(document.to_string())
-}
-
-/// For a containerd that is about to be installed. Docker's package comes with CRI off, and Debian's looks for
-/// network plugins where none installs itself. containerd 2 reads version 2 too.
-pub fn first_config(systemd: bool) -> Result<String> {
-    with_driver(&format!("{HEADER}version = 2\n"), "runc", systemd)
-}
-
-/// `config` with the cgroup driver of `runtime` set, and all else as it was.
-pub fn with_driver(config: &str, runtime: &str, systemd: bool) -> Result<String> {
-    let (mut document, is_v3) = open(config)?;
-    let plugin = if is_v3 { RUNTIME_V3 } else { CRI_V2 };
-    let runtime = table_at(
-        document.as_table_mut(),
-        &["plugins", plugin, "containerd", "runtimes", runtime],
-    )?;
-    // containerd 1 replaces the built-in runtime with this table, and then misses the type.
-    if !runtime.contains_key("runtime_type") {
-        runtime.insert("runtime_type", value(RUNC));
+    let mut patterns = Vec::new();
+    for import in array_values(document.as_item(), "imports") {
+        let pattern = import.as_str()?;
+        if !pattern.starts_with('/') || pattern.contains(['[', '\\']) || pattern.contains("**") {
+            return None;
+        }
+        patterns.push(pattern.to_owned());
     }
-    set(table_at(runtime, &["options"])?, "SystemdCgroup", systemd);
-    Ok(document.to_string())
+    patterns.push(DEFAULT_IMPORT.to_owned());
+    Some(patterns)
+}
+
+/// Whether `config` is in a version before 3. This is false if it is empty, or cannot be edited as version 2.
+pub fn is_before_v3(config: &str) -> bool {
+    !config.is_empty() && ConfigEditor::parse(config).is_ok_and(|editor| !editor.is_v3)
+}
+
+/// Returns the config file for a containerd that is about to be installed. It is in version 2, which containerd 2 also
+/// reads.
+///
+/// The packages' own files do not work: Docker's disables CRI, and Debian's looks for CNI plugins in a folder that no
+/// plugin installs itself in.
+//@rename initial_config
+pub fn first_config(systemd_cgroup: bool) -> Result<String> {
+    with_driver(&format!("{HEADER}version = 2\n"), "runc", systemd_cgroup)
+}
+
+/// Returns `config` with `SystemdCgroup` set for the runtime `runtime_name`.
+//@rename with_cgroup_driver
+pub fn with_driver(config: &str, runtime_name: &str, systemd_cgroup: bool) -> Result<String> {
+    let mut editor = ConfigEditor::parse(config)?;
+    let plugin = runtime_plugin_name(editor.is_v3);
+    let runtime = editor.table(&["plugins", plugin, "containerd", "runtimes", runtime_name])?;
+    // containerd 1 replaces its built-in runtime with this table instead of merging them, so the table needs a type.
+    if !runtime.contains_key("runtime_type") {
+        runtime.insert("runtime_type", value(RUNC_SHIM));
+    }
+    let options = get_or_create_table(runtime, "options")?;
+    set_value(options, "SystemdCgroup", systemd_cgroup);
+    Ok(editor.document.to_string())
+}
+
+/// Returns `config` with the registries' `config_path` set to `folder`.
+pub fn with_registry_folder(config: &str, folder: &str) -> Result<String> {
+    let mut editor = ConfigEditor::parse(config)?;
+    let plugin = images_plugin_name(editor.is_v3);
+    let registry = editor.table(&["plugins", plugin, "registry"])?;
+    set_value(registry, "config_path", folder);
+    Ok(editor.document.to_string())
+}
+
+/// Returns `config` with the pause (sandbox) image set to `image`.
+pub fn with_pause_image(config: &str, image: &str) -> Result<String> {
+    let mut editor = ConfigEditor::parse(config)?;
+    if editor.is_v3 {
+        let pinned_images = editor.table(&["plugins", IMAGES_PLUGIN_V3, "pinned_images"])?;
+        set_value(pinned_images, "sandbox", image);
+    } else {
+        let cri = editor.table(&["plugins", CRI_PLUGIN_V2])?;
+        set_value(cri, "sandbox_image", image);
+    }
+    Ok(editor.document.to_string())
+}
+
+/// A config file that is being edited.
+struct ConfigEditor {
+    document: DocumentMut,
+    /// Whether the file is in version 3 or later. Otherwise it is in version 2.
+    is_v3: bool,
+}
+
+impl ConfigEditor {
+    /// Parses a config file. One in version 1, or without a version, becomes version 2 if that keeps its meaning.
+    ///
+    /// Version 1 cannot be edited as it is, because it ignores sections that have a plugin's full name.
+    fn parse(config: &str) -> Result<Self> {
+        let mut document: DocumentMut = config.parse().ok().context("it is not valid TOML")?;
+        let version = document.get("version").and_then(Item::as_integer).unwrap_or(1);
+        if version < 2 {
+            ensure!(
+                !uses_short_plugin_names(document.as_item()),
+                "it is in version 1 of containerd's format"
+            );
+            document["version"] = value(2);
+        }
+        Ok(Self {
+            document,
+            is_v3: version >= 3,
+        })
+    }
+
+    /// Follows `keys` through nested tables, and creates those that are missing.
+    fn table(&mut self, keys: &[&str]) -> Result<&mut dyn TableLike> {
+        let mut table: &mut dyn TableLike = self.document.as_table_mut();
+        for key in keys {
+            table = get_or_create_table(table, key)?;
+        }
+        Ok(table)
+    }
+}
+
+/// Whether the config names a plugin as version 1 does, by only the last part of its name, such as `cri`.
+fn uses_short_plugin_names(config: &Item) -> bool {
+    let section_names = table_entries(config, "plugins").map(|(name, _)| name);
+    section_names
+        .chain(disabled_plugins(config))
+        .any(|name| !name.contains('.'))
+}
+
+fn get_or_create_table<'a>(parent: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn TableLike> {
+    if !parent.contains_key(key) {
+        let mut table = Table::new();
+        // An implicit table gets no `[header]` line unless it has values of its own.
+        table.set_implicit(true);
+        parent.insert(key, Item::Table(table));
+    }
+    parent
+        .get_mut(key)
+        .and_then(Item::as_table_like_mut)
+        .with_context(|| format!("`{key}` is not a table"))
+}
+
+/// Sets `key`, and keeps any comment beside its old value.
+fn set_value(table: &mut dyn TableLike, key: &str, new_value: impl Into<Value>) {
+    let Some(existing) = table.get_mut(key).and_then(Item::as_value_mut) else {
+        table.insert(key, value(new_value));
+        return;
+    };
+    let comments = existing.decor().clone();
+    *existing = new_value.into();
+    *existing.decor_mut() = comments;
 }
 
 #[cfg(test)]
@@ -213,65 +298,72 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_value_changes() {
-        let config = |on: bool| {
+    fn setting_the_driver_changes_only_its_value() {
+        let config = |systemd_cgroup: bool| {
             format!(
-                "# mine\nversion = 3\n[plugins.'{RUNTIME_V3}'.containerd.runtimes.runc]\n  runtime_type = '{RUNC}'\n\
-                 [plugins.'{RUNTIME_V3}'.containerd.runtimes.runc.options]\n  # why\n  SystemdCgroup = {on} # so\n"
+                "# mine\nversion = 3\n\
+                 [plugins.'{RUNTIME_PLUGIN_V3}'.containerd.runtimes.runc]\n  runtime_type = '{RUNC_SHIM}'\n\
+                 [plugins.'{RUNTIME_PLUGIN_V3}'.containerd.runtimes.runc.options]\n  # why\n  \
+                 SystemdCgroup = {systemd_cgroup} # so\n"
             )
         };
         assert_eq!(with_driver(&config(false), "runc", true).unwrap(), config(true));
     }
 
     #[test]
-    fn each_shape_of_file_ends_with_the_driver_set() {
-        let inline = format!("version = 2\nplugins.'{CRI_V2}'.containerd = {{ snapshotter = 'native' }}\n");
+    fn the_driver_can_be_set_in_files_of_any_layout() {
+        let inline = format!("version = 2\nplugins.'{CRI_PLUGIN_V2}'.containerd = {{ snapshotter = 'native' }}\n");
         for config in ["", "version = 3\n", "root = '/x'\n[debug]\nlevel = 'info'\n", &inline] {
-            let mended = with_driver(config, "runc", true).unwrap();
-            assert_eq!(Effective::parse(&mended).unwrap().driver, Some("systemd"), "{mended}");
-            assert!(mended.contains("version = "), "{mended}");
+            let edited = with_driver(config, "runc", true).unwrap();
+            assert_eq!(Effective::parse(&edited).unwrap().driver, Some("systemd"), "{edited}");
+            assert!(edited.contains("version = "), "{edited}");
         }
     }
 
     #[test]
-    fn the_pause_image_and_the_registries_folder_are_set_in_both_versions() {
+    fn the_pause_image_and_the_registry_folder_are_set_in_both_versions() {
         for config in [first_config(true).unwrap().as_str(), "version = 3\n"] {
-            let mended = with_registry_folder(&with_pause_image(config, "a/pause:1").unwrap(), "/b/:/c").unwrap();
-            let effective = Effective::parse(&mended).unwrap();
-            assert_eq!(
-                (effective.pause_image.unwrap(), effective.registry_folders.join(" ")),
-                ("a/pause:1".into(), "/b /c".into())
-            );
-            assert!(
-                !effective.has_inline_registries && mended.starts_with(config.lines().next().unwrap()),
-                "{mended}"
-            );
-        }
-        for inline in ["mirrors.a]", "configs.a.tls]"] {
-            assert!(
-                Effective::parse(&format!("[plugins.'{CRI_V2}'.registry.{inline}"))
-                    .unwrap()
-                    .has_inline_registries
-            );
+            let edited = with_pause_image(config, "a/pause:1").unwrap();
+            let edited = with_registry_folder(&edited, "/b/:/c").unwrap();
+            assert!(edited.starts_with(config.lines().next().unwrap()), "{edited}");
+
+            let effective = Effective::parse(&edited).unwrap();
+            assert_eq!(effective.pause_image.unwrap(), "a/pause:1");
+            assert_eq!(effective.registry_folders, ["/b", "/c"]);
+            assert!(!effective.has_inline_registries, "{edited}");
         }
     }
 
     #[test]
-    fn only_containerd_1_is_trusted_with_a_list_of_folders() {
-        let reads = |config: &str, folders: &str| {
-            let config = with_registry_folder(&with_driver(config, "runc", true).unwrap(), folders).unwrap();
+    fn mirrors_and_tls_settings_count_as_inline_registries() {
+        for table in ["mirrors.a", "configs.a.tls"] {
+            let dump = format!("[plugins.'{CRI_PLUGIN_V2}'.registry.{table}]");
+            assert!(Effective::parse(&dump).unwrap().has_inline_registries);
+        }
+    }
+
+    #[test]
+    fn a_list_of_registry_folders_works_only_before_version_3() {
+        let uses_folder_a = |config: &str, config_path: &str| {
+            let config = with_driver(config, "runc", true).unwrap();
+            let config = with_registry_folder(&config, config_path).unwrap();
             Effective::parse(&config).unwrap().reads_registries_in("/a")
         };
-        assert!(reads("version = 2", "/a:/b") && reads("version = 3", "/a/"));
-        assert!(!reads("version = 3", "/a:/b") && !reads("version = 2", "/b"));
-        assert_eq!(
-            ["version = 2", "version = 3", ""].map(is_before_v3),
-            [true, false, false]
-        );
+        assert!(uses_folder_a("version = 2", "/a:/b"));
+        assert!(uses_folder_a("version = 3", "/a/"));
+        assert!(!uses_folder_a("version = 3", "/a:/b"));
+        assert!(!uses_folder_a("version = 2", "/b"));
     }
 
     #[test]
-    fn a_file_that_version_2_would_break_is_left_alone() {
+    fn an_empty_file_is_not_an_old_version() {
+        assert!(is_before_v3("version = 2"));
+        assert!(!is_before_v3("version = 3"));
+        assert!(!is_before_v3(""));
+    }
+
+    #[test]
+    fn a_file_that_is_invalid_or_that_version_2_would_break_is_not_edited() {
         for config in [
             "[plugins.cri]\nsandbox_image = 'x'\n",
             "disabled_plugins = ['cri']\n",

@@ -1,39 +1,111 @@
-//! The container runtime, asked as the kubelet asks it.
+//! Queries a container runtime over CRI, the gRPC API that the kubelet uses.
 
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use prost::Message;
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 
 use super::network::grpc::Channel;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The time limit for reading the runtime's status, and again for listing its images.
+const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What a container runtime reports about itself.
 #[derive(Debug, Clone, Default)]
+//@rename RuntimeInfo
 pub struct Runtime {
+    /// Such as `containerd` or `cri-o`.
     pub name: String,
     pub version: String,
-    /// Why it calls itself not ready.
+    /// The message of its `RuntimeReady` condition, if that is false.
+    //@rename not_ready_reason
     pub not_ready: Option<String>,
-    /// Its settings in force, as its verbose status shows them.
+    /// The settings that it runs with, from its verbose status.
     pub config: serde_json::Value,
-    /// What it would tell a kubelet; containerd 1 tells nothing.
+    /// The cgroup driver that it reports to a kubelet. containerd 1 reports none.
+    //@rename reported_cgroup_driver
     pub told_driver: Option<&'static str>,
-    /// `None` if it did not list them in time.
+    /// The tags of its images, or `None` if listing them failed or timed out.
     pub images: Option<Vec<String>>,
 }
 
+/// The result of querying a CRI socket.
 #[derive(Debug, Clone)]
+//@rename CriReply
 pub enum Answer {
     Runtime(Box<Runtime>),
-    /// Something speaks gRPC on the socket, and has no CRI service.
+    /// The server on the socket speaks gRPC, but has no CRI service.
     NoCri,
-    /// The socket is stale, or its owner does not answer.
+    /// The socket is stale, or its server does not answer. The text says why.
+    //@rename Unresponsive
     Dead(String),
 }
 
-// The parts of k8s.io/cri-api's runtime.v1 messages that are read.
+/// Queries the runtime on the Unix socket `socket`.
+///
+/// An error means that the agent has no permission to open the socket. A fault of the runtime is part of the reply.
+//@rename query
+pub async fn ask(socket: &str) -> Result<Answer> {
+    let stream = match UnixStream::connect(socket).await {
+        Ok(stream) => stream,
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!("cannot open {socket}: {error}"),
+        Err(error) => return Ok(Answer::Dead(error.to_string())),
+    };
+    let Ok(result) = timeout(TIMEOUT, read_runtime_info(stream)).await else {
+        return Ok(Answer::Dead(format!("no answer in {} s", TIMEOUT.as_secs())));
+    };
+    match result {
+        Ok(Some((channel, mut runtime))) => {
+            runtime.images = list_images(&channel).await;
+            Ok(Answer::Runtime(Box::new(runtime)))
+        }
+        Ok(None) => Ok(Answer::NoCri),
+        Err(error) => Ok(Answer::Dead(format!("{error:#}"))),
+    }
+}
+
+/// Opens a gRPC channel, and reads everything but the images. Returns `None` if the server has no CRI service.
+async fn read_runtime_info(stream: UnixStream) -> Result<Option<(Channel, Runtime)>> {
+    let channel = Channel::open(stream, "http://localhost/runtime.v1").await?;
+    let Some(version) = channel.call::<VersionResponse>("RuntimeService/Version", ()).await? else {
+        return Ok(None);
+    };
+    let status = channel
+        .call::<StatusResponse>("RuntimeService/Status", StatusRequest { verbose: true })
+        .await?
+        .unwrap_or_default();
+    let runtime_config = channel
+        .call::<RuntimeConfigResponse>("RuntimeService/RuntimeConfig", ())
+        .await?
+        .unwrap_or_default();
+
+    let runtime = Runtime {
+        name: version.runtime_name,
+        version: version.runtime_version,
+        not_ready: status.not_ready_reason(),
+        config: status.config().unwrap_or_default(),
+        told_driver: runtime_config.cgroup_driver(),
+        images: None,
+    };
+    Ok(Some((channel, runtime)))
+}
+
+/// Lists the tags of all images. This has its own timeout, because a healthy runtime with many images may be slow.
+async fn list_images(channel: &Channel) -> Option<Vec<String>> {
+    let request = channel.call::<ListImagesResponse>("ImageService/ListImages", ());
+    let Ok(Ok(response)) = timeout(TIMEOUT, request).await else {
+        return None;
+    };
+    let images = response.unwrap_or_default().images;
+    Some(images.into_iter().flat_map(|image| image.repo_tags).collect())
+}
+
+// The messages of k8s.io/cri-api's runtime.v1, with only the fields that the agent uses.
+
 #[derive(Message)]
 struct VersionResponse {
     #[prost(string, tag = "2")]
@@ -53,19 +125,33 @@ struct StatusResponse {
     #[prost(message, optional, tag = "1")]
     status: Option<RuntimeStatus>,
     #[prost(btree_map = "string, string", tag = "2")]
-    info: std::collections::BTreeMap<String, String>,
+    info: BTreeMap<String, String>,
+}
+
+impl StatusResponse {
+    fn not_ready_reason(&self) -> Option<String> {
+        let conditions = &self.status.as_ref()?.conditions;
+        let not_ready = conditions
+            .iter()
+            .find(|condition| condition.condition_type == "RuntimeReady" && !condition.status)?;
+        Some(not_ready.message.clone())
+    }
+
+    fn config(&self) -> Option<serde_json::Value> {
+        serde_json::from_str(self.info.get("config")?).ok()
+    }
 }
 
 #[derive(Message)]
 struct RuntimeStatus {
     #[prost(message, repeated, tag = "1")]
-    conditions: Vec<Condition>,
+    conditions: Vec<RuntimeCondition>,
 }
 
 #[derive(Message)]
-struct Condition {
+struct RuntimeCondition {
     #[prost(string, tag = "1")]
-    kind: String,
+    condition_type: String,
     #[prost(bool, tag = "2")]
     status: bool,
     #[prost(string, tag = "4")]
@@ -78,9 +164,18 @@ struct RuntimeConfigResponse {
     linux: Option<LinuxConfiguration>,
 }
 
+impl RuntimeConfigResponse {
+    fn cgroup_driver(&self) -> Option<&'static str> {
+        match self.linux.as_ref()?.cgroup_driver {
+            0 => Some("systemd"),
+            _ => Some("cgroupfs"),
+        }
+    }
+}
+
 #[derive(Message)]
 struct LinuxConfiguration {
-    /// 0 is systemd, 1 is cgroupfs.
+    /// 0 is systemd, and 1 is cgroupfs.
     #[prost(int32, tag = "1")]
     cgroup_driver: i32,
 }
@@ -95,78 +190,4 @@ struct ListImagesResponse {
 struct Image {
     #[prost(string, repeated, tag = "2")]
     repo_tags: Vec<String>,
-}
-
-/// An error means that we could not ask; what the runtime does wrong is in the answer.
-pub async fn ask(socket: &str) -> Result<Answer> {
-    let stream = match UnixStream::connect(socket).await {
-        Ok(stream) => stream,
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => bail!("cannot open {socket}: {error}"),
-        Err(error) => return Ok(Answer::Dead(error.to_string())),
-    };
-    let answer = tokio::time::timeout(PATIENCE, converse(stream)).await;
-    Ok(
-        match answer.unwrap_or_else(|_| Err(anyhow!("no answer in {} s", PATIENCE.as_secs()))) {
-            Ok(Some((connection, runtime))) => Answer::Runtime(Box::new(Runtime {
-                images: images(&connection).await,
-                ..runtime
-            })),
-            Ok(None) => Answer::NoCri,
-            Err(error) => Answer::Dead(format!("{error:#}")),
-        },
-    )
-}
-
-/// Apart from the rest, since a live runtime with many images may be slow at it.
-async fn images(runtime: &Channel) -> Option<Vec<String>> {
-    let listed = tokio::time::timeout(
-        PATIENCE,
-        runtime.call::<ListImagesResponse>("ImageService/ListImages", ()),
-    );
-    Some(
-        listed
-            .await
-            .ok()?
-            .ok()?
-            .unwrap_or_default()
-            .images
-            .into_iter()
-            .flat_map(|image| image.repo_tags)
-            .collect(),
-    )
-}
-
-async fn converse(stream: UnixStream) -> Result<Option<(Channel, Runtime)>> {
-    let runtime = Channel::open(stream, "http://localhost/runtime.v1").await?;
-    let Some(version) = runtime.call::<VersionResponse>("RuntimeService/Version", ()).await? else {
-        return Ok(None);
-    };
-    let status = runtime
-        .call::<StatusResponse>("RuntimeService/Status", StatusRequest { verbose: true })
-        .await?;
-    let StatusResponse { status, info } = status.unwrap_or_default();
-    let mut conditions = status.unwrap_or_default().conditions.into_iter();
-    let config = runtime
-        .call::<RuntimeConfigResponse>("RuntimeService/RuntimeConfig", ())
-        .await?;
-    let described = Runtime {
-        name: version.runtime_name,
-        version: version.runtime_version,
-        not_ready: conditions
-            .find(|one| one.kind == "RuntimeReady" && !one.status)
-            .map(|one| one.message),
-        config: info
-            .get("config")
-            .and_then(|json| serde_json::from_str(json).ok())
-            .unwrap_or_default(),
-        told_driver: (config.and_then(|config| config.linux)).map(|linux| {
-            if linux.cgroup_driver == 0 {
-                "systemd"
-            } else {
-                "cgroupfs"
-            }
-        }),
-        images: None,
-    };
-    Ok(Some((runtime, described)))
 }

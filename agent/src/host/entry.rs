@@ -1,8 +1,10 @@
-//! What stands at a path.
+//! The state of one path on the host: absent, a symlink, or a file with its content, mode and owner.
+//!
+//! A state can be read from the host, stored in the undo log, and written back.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,6 +14,7 @@ use joinwright_model::bundle::{Mode, Owner};
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The user and group that own a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Ownership {
@@ -19,42 +22,52 @@ pub enum Ownership {
         user: u32,
         group: u32,
     },
-    /// A user that does not exist yet.
+    /// A user and group that do not exist yet, and so have no ids.
     Named(Owner),
 }
 
 impl Ownership {
+    /// Looks up the user and the group that have the name `owner`. Returns `Named` if either cannot be found.
+    //@rename look_up
     pub fn of(owner: Owner) -> Self {
         if owner == Owner::Root {
             return Self::Ids { user: 0, group: 0 };
         }
-        let user = User::from_name(owner.as_str()).ok().flatten();
-        let ids = user.zip(Group::from_name(owner.as_str()).ok().flatten());
-        ids.map_or(Self::Named(owner), |(user, group)| Self::Ids {
-            user: user.uid.as_raw(),
-            group: group.gid.as_raw(),
-        })
+        let user = User::from_name(owner.as_str());
+        let group = Group::from_name(owner.as_str());
+        match (user, group) {
+            (Ok(Some(user)), Ok(Some(group))) => Self::Ids {
+                user: user.uid.as_raw(),
+                group: group.gid.as_raw(),
+            },
+            _ => Self::Named(owner),
+        }
     }
 
+    /// Returns the uid and the gid. A name is looked up again, because the user may have been created in the meantime.
+    //@rename resolve_ids
     pub fn ids(self) -> Result<(u32, u32)> {
-        match if let Self::Named(owner) = self {
-            Self::of(owner)
-        } else {
-            self
-        } {
+        let resolved = match self {
+            Self::Named(owner) => Self::of(owner),
+            Self::Ids { .. } => self,
+        };
+        match resolved {
             Self::Ids { user, group } => Ok((user, group)),
             Self::Named(owner) => bail!("there is no user and group {owner}"),
         }
     }
 }
 
+/// The mode and the owner of a file or a folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+//@rename FileAccess
 pub struct Access {
     pub mode: Mode,
     pub owner: Ownership,
 }
 
 impl Access {
+    /// Creates the value for `mode` and `owner`, whose ids are looked up now.
     pub fn new(mode: Mode, owner: Owner) -> Self {
         Self {
             mode,
@@ -62,6 +75,8 @@ impl Access {
         }
     }
 
+    /// Returns the mode and the owner of an existing file. The setuid, setgid and sticky bits are left out.
+    //@rename from_metadata
     pub fn of(metadata: &fs::Metadata) -> Self {
         Self {
             mode: Mode(metadata.mode() & 0o777),
@@ -73,9 +88,10 @@ impl Access {
     }
 }
 
-/// Deliberately not `Debug`: the content may be a key.
+/// What is at a path, or should be. It is deliberately not `Debug`, because the content may be a private key.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
+//@rename FileState
 pub enum Entry {
     Absent,
     Link {
@@ -88,17 +104,9 @@ pub enum Entry {
     },
 }
 
-fn to_base64<S: Serializer>(content: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&BASE64_STANDARD.encode(content))
-}
-
-fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-    BASE64_STANDARD
-        .decode(String::deserialize(deserializer)?)
-        .map_err(serde::de::Error::custom)
-}
-
 impl Entry {
+    /// Creates a file that root owns and that everyone can read.
+    //@rename world_readable
     pub fn public(content: impl Into<Vec<u8>>) -> Self {
         Self::File {
             content: content.into(),
@@ -106,42 +114,48 @@ impl Entry {
         }
     }
 
+    /// Reads the state of `path`, without following a symlink. A folder or a special file is an error.
     pub fn read(path: &str) -> Result<Self> {
-        let (path, cannot) = (Path::new(path), || format!("cannot read {path}"));
-        Ok(match if_present(path.symlink_metadata()).with_context(cannot)? {
-            None => Self::Absent,
-            Some(found) if found.is_symlink() => Self::Link {
-                target: path.read_link().with_context(cannot)?,
-            },
-            Some(found) if found.is_file() => Self::File {
-                content: files::read(path).with_context(cannot)?,
-                access: Access::of(&found),
-            },
-            Some(_) => bail!("{} is not a regular file. Move it aside.", path.display()),
+        let cannot_read = || format!("cannot read {path}");
+        let path = Path::new(path);
+
+        let Some(metadata) = if_present(path.symlink_metadata()).with_context(cannot_read)? else {
+            return Ok(Self::Absent);
+        };
+        if metadata.is_symlink() {
+            let target = path.read_link().with_context(cannot_read)?;
+            return Ok(Self::Link { target });
+        }
+        if !metadata.is_file() {
+            bail!("{} is not a regular file. Move it aside.", path.display());
+        }
+        Ok(Self::File {
+            content: files::read(path).with_context(cannot_read)?,
+            access: Access::of(&metadata),
         })
     }
 
+    /// Returns the content, if this is a regular file.
     pub fn content(&self) -> Option<&[u8]> {
-        if let Self::File { content, .. } = self {
-            Some(content)
-        } else {
-            None
+        match self {
+            Self::File { content, .. } => Some(content),
+            Self::Absent | Self::Link { .. } => None,
         }
     }
 
-    /// The same file with other content; a public one if there was none.
+    /// Returns a file with new content, and the same mode and owner. If this is not a file, it is world-readable.
+    //@rename with_content
     pub fn edited(&self, content: Vec<u8>) -> Self {
-        if let Self::File { access, .. } = self {
-            Self::File {
+        match self {
+            Self::File { access, .. } => Self::File {
                 content,
                 access: *access,
-            }
-        } else {
-            Self::public(content)
+            },
+            Self::Absent | Self::Link { .. } => Self::public(content),
         }
     }
 
-    /// Tells later whether someone else has changed it.
+    /// Returns a short string by which to detect later that someone else has changed the content or the link's target.
     pub fn fingerprint(&self) -> String {
         match self {
             Self::Absent => "absent".to_owned(),
@@ -150,21 +164,39 @@ impl Entry {
         }
     }
 
+    /// Brings `path` into this state, atomically and durably.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let changed = match self {
+        let result = match self {
             Self::File { content, access } => {
                 return durable::write(path, content, access.mode, Some(access.owner.ids()?));
             }
-            Self::Absent => if_present(fs::remove_file(path)).map(drop),
-            Self::Link { target } => {
-                let staged = durable::staging_path(path);
-                let made =
-                    if_present(fs::remove_file(&staged)).and_then(|_| std::os::unix::fs::symlink(target, &staged));
-                made.and_then(|()| fs::rename(&staged, path))
-            }
+            Self::Absent => remove_if_present(path),
+            Self::Link { target } => replace_with_symlink(path, target),
         };
-        changed
+        result
             .and_then(|()| durable::sync_folder_of(path))
             .with_context(|| format!("cannot change {}", path.display()))
     }
+}
+
+fn remove_if_present(path: &Path) -> io::Result<()> {
+    if_present(fs::remove_file(path))?;
+    Ok(())
+}
+
+/// Creates the symlink under a temporary name and renames it, so that `path` is never missing.
+fn replace_with_symlink(path: &Path, target: &Path) -> io::Result<()> {
+    let staging_path = durable::staging_path(path);
+    remove_if_present(&staging_path)?;
+    symlink(target, &staging_path)?;
+    fs::rename(&staging_path, path)
+}
+
+fn to_base64<S: Serializer>(content: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(content))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    let encoded = String::deserialize(deserializer)?;
+    BASE64_STANDARD.decode(encoded).map_err(serde::de::Error::custom)
 }

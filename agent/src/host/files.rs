@@ -1,4 +1,4 @@
-//! The host's configuration files.
+//! Reads the host's configuration files, and merges drop-in folders as systemd does.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,77 +7,95 @@ use anyhow::{Context, Result};
 use joinwright_common::files::{if_present, list, read_if_present};
 use joinwright_model::text_file::TextFile;
 
-/// `None` if there is no such file. Bytes that are not UTF-8 are replaced, so the text is not for writing back.
+/// The folders under which systemd and similar programs look for configuration, highest priority first.
+const CONFIG_ROOTS: [&str; 5] = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"];
+
+/// Reads a text file, or returns `None` if it does not exist.
+///
+/// Bytes that are not UTF-8 are replaced, so the text must not be written back.
+//@rename read_text
 pub fn text(path: &str) -> Result<Option<TextFile>> {
-    Ok(read_if_present(Path::new(path))?.map(|bytes| TextFile::new(path, String::from_utf8_lossy(&bytes))))
+    let bytes = read_if_present(Path::new(path))?;
+    Ok(bytes.map(|bytes| TextFile::new(path, String::from_utf8_lossy(&bytes))))
 }
 
-/// A file that holds one value, as those in /proc and /sys do.
+/// Reads a file that holds one value, as those in /proc and /sys do, and trims it. Returns `None` if it does not exist.
+//@rename read_value
 pub fn value(path: &str) -> Result<Option<String>> {
     Ok(text(path)?.map(|file| file.text.trim().to_owned()))
 }
 
+/// Reads a text file that must exist.
+//@rename read_required
 pub fn required(path: &str) -> Result<TextFile> {
     text(path)?.with_context(|| format!("there is no {path}"))
 }
 
-/// Unlike `Path::exists`, does not take "may not look" for "no".
+/// Whether `path` exists. Unlike `Path::exists`, this returns an error if it cannot tell, as when permission is denied.
 pub fn exists(path: &str) -> Result<bool> {
-    Ok(if_present(Path::new(path).metadata())
-        .with_context(|| format!("cannot look for {path}"))?
-        .is_some())
+    let metadata = if_present(Path::new(path).metadata()).with_context(|| format!("cannot look for {path}"))?;
+    Ok(metadata.is_some())
 }
 
+/// Returns the sorted names of a folder's entries. A folder that does not exist counts as empty.
+//@rename list_names
 pub fn names(folder: &str) -> Result<Vec<String>> {
-    Ok(list(Path::new(folder))?
-        .iter()
-        .map(|name| name.to_string_lossy().into_owned())
-        .collect())
+    let entries = list(Path::new(folder))?;
+    Ok(entries.iter().map(|name| name.to_string_lossy().into_owned()).collect())
 }
 
-/// The folders that systemd and its kin search for `name`, the one that wins first.
+/// Returns the paths at which systemd and similar programs look for `name`, highest priority first.
+//@rename search_paths
 pub fn search_path(name: &str) -> Vec<String> {
-    ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"]
-        .iter()
-        .map(|top| format!("{top}/{name}"))
-        .collect()
+    CONFIG_ROOTS.iter().map(|root| format!("{root}/{name}")).collect()
 }
 
-/// The files with this ending, in the order of their names. Of two with one name, the earlier folder's counts.
-/// A link to /dev/null reads as empty, which is how it masks.
-pub fn merged(folders: &[String], ending: &str) -> Result<Vec<TextFile>> {
-    let mut found = BTreeMap::new();
+/// Reads the files in `folders` whose names end in `suffix`, sorted by name.
+///
+/// If two folders have a file of the same name, the earlier folder's is used. A symlink to /dev/null reads as an empty
+/// file, and so masks the other.
+//@rename read_drop_ins
+pub fn merged(folders: &[String], suffix: &str) -> Result<Vec<TextFile>> {
+    let mut files_by_name = BTreeMap::new();
     for folder in folders {
-        for name in names(folder)?
-            .into_iter()
-            .filter(|name| name.ends_with(ending) && !name.starts_with('.'))
-        {
+        for name in names(folder)? {
+            if !name.ends_with(suffix) || name.starts_with('.') || files_by_name.contains_key(&name) {
+                continue;
+            }
             let path = format!("{folder}/{name}");
-            if !found.contains_key(&name) && !Path::new(&path).is_dir() {
-                found.extend(text(&path)?.map(|file| (name, file)));
+            if Path::new(&path).is_dir() {
+                continue;
+            }
+            if let Some(file) = text(&path)? {
+                files_by_name.insert(name, file);
             }
         }
     }
-    Ok(found.into_values().collect())
+    Ok(files_by_name.into_values().collect())
 }
 
-/// A main file from the first folder that has it, then its drop-ins.
+/// Reads the file `name` from the first search path that has it, followed by the drop-ins in `NAME.d/*.conf`.
+//@rename read_with_drop_ins
 pub fn with_drop_ins(name: &str) -> Result<Vec<TextFile>> {
-    let main = search_path(name)
-        .iter()
-        .find_map(|path| text(path).transpose())
-        .transpose()?;
-    Ok(main
-        .into_iter()
-        .chain(merged(&search_path(&format!("{name}.d")), ".conf")?)
-        .collect())
+    let mut files = Vec::new();
+    for path in search_path(name) {
+        if let Some(main_file) = text(&path)? {
+            files.push(main_file);
+            break;
+        }
+    }
+    let drop_in_folders = search_path(&format!("{name}.d"));
+    files.extend(merged(&drop_in_folders, ".conf")?);
+    Ok(files)
 }
 
-/// Where a link leads; any other path as it is.
+/// Returns the path that a symlink finally points to. Any other path, and a broken symlink, is returned unchanged.
+//@rename resolve_symlink
 pub fn real_path(path: &str) -> String {
-    let real = Path::new(path)
-        .canonicalize()
-        .ok()
-        .filter(|_| Path::new(path).is_symlink());
-    real.map_or_else(|| path.to_owned(), |real| real.to_string_lossy().into_owned())
+    if Path::new(path).is_symlink()
+        && let Ok(target) = Path::new(path).canonicalize()
+    {
+        return target.to_string_lossy().into_owned();
+    }
+    path.to_owned()
 }

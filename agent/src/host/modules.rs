@@ -1,90 +1,112 @@
-//! What the host's configuration says about a kernel module.
+//! Finds the settings that load a kernel module at boot or block it, and looks a module up in the kernel's indexes.
 
 use joinwright_model::text_file::{Place, TextFile};
 
+/// The location that is shown for a setting on the kernel command line, in place of a file's path.
+//@rename KERNEL_COMMAND_LINE
 pub const COMMAND_LINE: &str = "the kernel command line";
 
-/// Hyphens and underscores are one letter in a module's name.
-pub fn same(a: &str, b: &str) -> bool {
-    a.replace('-', "_") == b.replace('-', "_")
+/// Whether two names of modules or kernel parameters are the same. The kernel treats `-` and `_` in them alike.
+//@rename is_same_name
+pub fn same(first: &str, second: &str) -> bool {
+    first.replace('-', "_") == second.replace('-', "_")
 }
 
-fn on_command_line(command_line: &[String], keys: &[&str], module: &str) -> Option<Place> {
-    let lists = command_line.iter().filter_map(|word| word.split_once('='));
-    let mut lists = lists.filter(|(key, _)| keys.iter().any(|wanted| same(key, wanted)));
-    lists
-        .any(|(_, list)| list.split(',').any(|name| same(name, module)))
-        .then(|| Place::whole(COMMAND_LINE))
-}
-
-/// Where modules-load.d or the command line has it loaded at boot.
+/// Finds the setting that loads `module` at boot: in `files`, which are modules-load.d's, or on the command line.
+//@rename find_loading_setting
 pub fn loaded_by(module: &str, files: &[TextFile], command_line: &[String]) -> Option<Place> {
-    let listed = files
-        .iter()
-        .flat_map(TextFile::statements)
-        .find(|(_, line)| same(line, module));
-    listed
-        .map(|(place, _)| place)
-        .or_else(|| on_command_line(command_line, &["modules_load"], module))
+    for (location, line) in files.iter().flat_map(TextFile::statements) {
+        if same(line, module) {
+            return Some(location);
+        }
+    }
+    find_on_command_line(command_line, &["modules_load"], module)
 }
 
-/// Where modprobe.d or the command line keeps it from loading, at boot and on demand alike.
+/// Finds the setting that keeps `module` from loading, both at boot and on demand: in `files`, which are modprobe.d's,
+/// or on the command line.
+//@rename find_blocking_setting
 pub fn blocked_by(module: &str, files: &[TextFile], command_line: &[String]) -> Option<Place> {
-    let blocks = |line: &str| match line.split_whitespace().collect::<Vec<_>>().as_slice() {
+    for (location, line) in files.iter().flat_map(TextFile::statements) {
+        if is_blocking_line(line, module) {
+            return Some(location);
+        }
+    }
+    find_on_command_line(command_line, &["module_blacklist", "modprobe.blacklist"], module)
+}
+
+/// Whether a line of modprobe.d blocks `module`.
+fn is_blocking_line(line: &str, module: &str) -> bool {
+    let words: Vec<_> = line.split_whitespace().collect();
+    match words.as_slice() {
         ["blacklist", name, ..] => same(name, module),
+        // `install` runs a command instead of loading the module, but that command may load it.
         ["install", name, ..] => same(name, module) && !line.contains("modprobe") && !line.contains("insmod"),
         ["alias", name, "off" | "null"] => same(name, module),
         _ => false,
-    };
-    let line = files
-        .iter()
-        .flat_map(TextFile::statements)
-        .find(|(_, line)| blocks(line));
-    let keys = ["module_blacklist", "modprobe.blacklist"];
-    line.map(|(place, _)| place)
-        .or_else(|| on_command_line(command_line, &keys, module))
+    }
 }
 
-/// The file of a module in modules.dep or modules.builtin: `kernel/net/bridge/br_netfilter.ko.xz: ...`.
+/// Looks for `module` in the comma-separated values of the kernel parameters `parameter_names`.
+fn find_on_command_line(command_line: &[String], parameter_names: &[&str], module: &str) -> Option<Place> {
+    for (parameter, modules) in command_line.iter().filter_map(|word| word.split_once('=')) {
+        let is_relevant = parameter_names.iter().any(|name| same(parameter, name));
+        if is_relevant && modules.split(',').any(|name| same(name, module)) {
+            return Some(Place::whole(COMMAND_LINE));
+        }
+    }
+    None
+}
+
+/// Whether `index`, which is the text of modules.dep or modules.builtin, has a line for `module`.
 pub fn is_indexed(module: &str, index: &str) -> bool {
-    let paths = index
+    index
         .lines()
-        .filter_map(|line| line.split(':').next()?.rsplit('/').next()?.split_once(".ko"));
-    paths.into_iter().any(|(name, _)| same(name, module))
+        .filter_map(module_name_in_index_line)
+        .any(|name| same(name, module))
+}
+
+/// Returns `br_netfilter` for the line `kernel/net/bridge/br_netfilter.ko.xz: DEPENDENCIES`.
+fn module_name_in_index_line(line: &str) -> Option<&str> {
+    let path = line.split(':').next()?;
+    let file_name = path.rsplit('/').next()?;
+    let (name, _) = file_name.split_once(".ko")?;
+    Some(name)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Returns where br_netfilter is blocked, given the modprobe.d file `f` and one kernel parameter.
+    fn blocking_location(modprobe_conf: &str, kernel_parameter: &str) -> Option<String> {
+        let files = [TextFile::new("f", modprobe_conf)];
+        let location = blocked_by("br_netfilter", &files, &[kernel_parameter.to_owned()])?;
+        Some(location.to_string())
+    }
+
     #[test]
-    fn each_way_of_blocking_is_found() {
-        let blocked = |text: &str, word: &str| {
-            blocked_by("br_netfilter", &[TextFile::new("f", text)], &[word.to_owned()]).map(|place| place.to_string())
-        };
+    fn each_way_of_blocking_a_module_is_found() {
         for line in [
             "blacklist br-netfilter",
             "install\tbr_netfilter /bin/true",
             "alias br_netfilter off",
         ] {
-            assert_eq!(blocked(&format!("# no\n{line}"), "").as_deref(), Some("f:2"), "{line}");
+            let location = blocking_location(&format!("# no\n{line}"), "");
+            assert_eq!(location.as_deref(), Some("f:2"), "{line}");
         }
-        assert_eq!(
-            blocked("", "modprobe.blacklist=a,br_netfilter").as_deref(),
-            Some(COMMAND_LINE)
-        );
-        assert_eq!(
-            blocked(
-                "install br_netfilter /sbin/modprobe -i br_netfilter\nblacklist br",
-                "quiet"
-            ),
-            None
-        );
+
+        let location = blocking_location("", "modprobe.blacklist=a,br_netfilter");
+        assert_eq!(location.as_deref(), Some(COMMAND_LINE));
+
+        let harmless_lines = "install br_netfilter /sbin/modprobe -i br_netfilter\nblacklist br";
+        assert_eq!(blocking_location(harmless_lines, "quiet"), None);
     }
 
     #[test]
-    fn a_dependency_is_not_the_module() {
+    fn a_dependency_in_the_index_does_not_count_as_indexed() {
         let index = "kernel/net/bridge/br_netfilter.ko.zst: kernel/net/bridge/bridge.ko.zst\n";
-        assert!(is_indexed("br-netfilter", index) && !is_indexed("bridge", index));
+        assert!(is_indexed("br-netfilter", index));
+        assert!(!is_indexed("bridge", index));
     }
 }

@@ -1,4 +1,4 @@
-//! Which file system a path is on, and which it is meant to be on.
+//! Finds the file system that a path is on, and detects a disk that should be mounted there but is not.
 
 use std::path::{Path, PathBuf};
 
@@ -7,121 +7,171 @@ use anyhow::Result;
 use super::{files, systemd};
 
 pub const FSTAB: &str = "/etc/fstab";
+/// The mounts that this process sees.
+const PROCESS_MOUNTS: &str = "/proc/self/mounts";
+/// The mounts that systemd sees, outside any sandbox.
+const HOST_MOUNTS: &str = "/proc/1/mounts";
+/// systemd's limit.
+const MAX_UNIT_NAME_LENGTH: usize = 255;
 
+/// A line of /etc/fstab or /proc/PID/mounts, which have the same format.
 #[derive(Debug, Clone, Default)]
 pub struct Mount {
+    //@rename mount_point
     pub point: String,
+    /// The type of file system, such as `ext4`.
+    //@rename fs_type
     pub kind: String,
     pub is_read_only: bool,
 }
 
-/// Of fstab, or of /proc/self/mounts, which has the same form.
-fn table(path: &str) -> Result<Vec<Mount>> {
-    let mount = |(_, line): (_, &str)| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        Some(Mount {
-            point: fields
-                .get(1)?
+impl Mount {
+    fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.split_whitespace().skip(1);
+        let escaped_mount_point = fields.next()?;
+        let fs_type = fields.next()?;
+        let options = fields.next().unwrap_or_default();
+        Some(Self {
+            point: escaped_mount_point
                 .replace("\\040", " ")
                 .replace("\\011", "\t")
                 .replace("\\134", "\\"),
-            kind: (*fields.get(2)?).to_owned(),
-            is_read_only: fields
-                .get(3)
-                .is_some_and(|options| options.split(',').any(|option| option == "ro")),
+            kind: fs_type.to_owned(),
+            is_read_only: options.split(',').any(|option| option == "ro"),
         })
-    };
-    Ok(files::text(path)?
-        .unwrap_or_default()
-        .statements()
-        .filter_map(mount)
-        .collect())
+    }
 }
 
-/// With links followed as far as it exists.
-fn resolved(path: &str) -> PathBuf {
+/// Reads /etc/fstab or /proc/PID/mounts. A file that does not exist counts as empty.
+fn read_mount_table(path: &str) -> Result<Vec<Mount>> {
+    let file = files::text(path)?.unwrap_or_default();
+    Ok(file.statements().filter_map(|(_, line)| Mount::parse(line)).collect())
+}
+
+/// Resolves the symlinks in the part of `path` that exists, and appends the rest unchanged.
+fn resolve_existing_part(path: &str) -> PathBuf {
     let path = Path::new(path);
-    let real = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
-    path.ancestors().find_map(real).unwrap_or_else(|| path.to_owned())
-}
-
-pub fn holding(path: &str) -> Result<Option<Mount>> {
-    let real = resolved(path);
-    // The service's sandbox shows it everything read-only.
-    let hosts = table("/proc/1/mounts").ok().filter(|mounts| !mounts.is_empty());
-    let above = hosts
-        .map_or_else(|| table("/proc/self/mounts"), Ok)?
-        .into_iter()
-        .filter(|mount| real.starts_with(&mount.point));
-    Ok(above.max_by_key(|mount| mount.point.len()))
-}
-
-fn unit_of(point: &Path) -> String {
-    let escape = |(index, byte): (usize, &u8)| match byte {
-        b'/' => "-".to_owned(),
-        _ if byte.is_ascii_alphanumeric() || b":_".contains(byte) || (*byte == b'.' && index > 0) => {
-            char::from(*byte).into()
+    for ancestor in path.ancestors() {
+        if let Ok(resolved) = ancestor.canonicalize()
+            && let Ok(rest) = path.strip_prefix(ancestor)
+        {
+            return resolved.join(rest);
         }
-        _ => format!("\\x{byte:02x}"),
-    };
-    let relative = point.to_string_lossy().trim_matches('/').to_owned();
-    relative.as_bytes().iter().enumerate().map(escape).collect::<String>() + ".mount"
+    }
+    path.to_owned()
 }
 
-/// The folder above `path` that systemd's sandbox has covered with an empty one.
-fn hidden<'a>(mount_info: &'a str, path: &Path) -> Option<&'a str> {
-    mount_info.lines().find_map(|line| {
-        let mut fields = line.split(' ').skip(3);
-        let (root, point) = (fields.next()?, fields.next()?);
-        (root.contains("/inaccessible/") && path.starts_with(point)).then_some(point)
-    })
-}
-
-/// Why what is seen at `path` may not be what belongs there: a disk that is not mounted, or a link that leads nowhere.
-pub fn missing_under(path: &str) -> Result<Option<String>> {
-    if let Some(link) = Path::new(path)
-        .ancestors()
-        .find(|above| above.is_symlink() && !above.exists())
-    {
-        return Ok(Some(format!("the link {} leads nowhere", link.display())));
-    }
-    let (real, mounted) = (resolved(path), table("/proc/self/mounts")?);
-    if let Some(point) = hidden(&files::text("/proc/self/mountinfo")?.unwrap_or_default().text, &real) {
-        return Ok(Some(format!("the agent's unit hides {point}")));
-    }
-    let is_mounted = |point: &Path| {
-        mounted
-            .iter()
-            .any(|mount| Path::new(&mount.point) == point && mount.kind != "autofs")
+/// Returns the mount that contains `path`, which need not exist yet.
+//@rename find_mount
+pub fn holding(path: &str) -> Result<Option<Mount>> {
+    let resolved = resolve_existing_part(path);
+    // The host's table is preferred, because every mount is read-only in the sandbox of the agent's service.
+    let mounts = match read_mount_table(HOST_MOUNTS) {
+        Ok(mounts) if !mounts.is_empty() => mounts,
+        _ => read_mount_table(PROCESS_MOUNTS)?,
     };
-    let plain: Vec<_> = real
-        .ancestors()
-        .filter(|above| above.parent().is_some() && !is_mounted(above))
-        .collect();
-    let wanted = table(FSTAB)?.into_iter().filter(|mount| mount.point.starts_with('/'));
-    if let Some(mount) = wanted
+    Ok(mounts
         .into_iter()
-        .find(|mount| plain.contains(&resolved(&mount.point).as_path()))
-    {
+        .filter(|mount| resolved.starts_with(&mount.point))
+        .max_by_key(|mount| mount.point.len()))
+}
+
+/// Returns a reason why the files that belong at `path` may not be visible there, or `None` if there is no such reason.
+///
+/// The reasons are a broken symlink, a folder that the service's sandbox hides, and a disk that is not mounted. In
+/// those cases, an empty or missing folder does not prove that the data is gone.
+//@rename find_missing_disk
+pub fn missing_under(path: &str) -> Result<Option<String>> {
+    let mut ancestors = Path::new(path).ancestors();
+    if let Some(link) = ancestors.find(|ancestor| ancestor.is_symlink() && !ancestor.exists()) {
+        return Ok(Some(format!("the symlink {} leads nowhere", link.display())));
+    }
+
+    let resolved = resolve_existing_part(path);
+    let mounts = read_mount_table(PROCESS_MOUNTS)?;
+    let mount_info = files::text("/proc/self/mountinfo")?.unwrap_or_default();
+    if let Some(folder) = find_folder_hidden_by_sandbox(&mount_info.text, &resolved) {
+        return Ok(Some(format!("the sandbox of the agent's systemd unit hides {folder}")));
+    }
+
+    // The folders from `path` up to, but not including, the root on which nothing is mounted.
+    let unmounted_folders: Vec<_> = resolved
+        .ancestors()
+        .filter(|folder| folder.parent().is_some() && !is_mounted(folder, &mounts))
+        .collect();
+    if let Some(mount) = find_fstab_entry(&unmounted_folders)? {
         return Ok(Some(format!(
             "{FSTAB} has a file system for {}, which is not mounted",
             mount.point
         )));
     }
-    let names: Vec<_> = plain
+    if let Some(unit) = find_mount_unit(&unmounted_folders)? {
+        return Ok(Some(format!("{} is not mounted", unit.name)));
+    }
+    Ok(None)
+}
+
+/// Whether a file system is mounted on `folder`. An automount that has not been triggered does not count.
+fn is_mounted(folder: &Path, mounts: &[Mount]) -> bool {
+    mounts
         .iter()
-        .map(|point| unit_of(point))
-        .filter(|name| name.len() < 256)
-        .collect();
-    let names: Vec<_> = names
+        .any(|mount| Path::new(&mount.point) == folder && mount.kind != "autofs")
+}
+
+/// Finds a folder at or above `path` that systemd's sandbox has covered with an empty one.
+fn find_folder_hidden_by_sandbox<'a>(mount_info: &'a str, path: &Path) -> Option<&'a str> {
+    for line in mount_info.lines() {
+        let fields: Vec<_> = line.split(' ').collect();
+        if let &[_, _, _, source_folder, mount_point, ..] = fields.as_slice()
+            && source_folder.contains("/inaccessible/")
+            && path.starts_with(mount_point)
+        {
+            return Some(mount_point);
+        }
+    }
+    None
+}
+
+/// Finds a line of /etc/fstab whose mount point is one of `folders`.
+fn find_fstab_entry(folders: &[&Path]) -> Result<Option<Mount>> {
+    for mount in read_mount_table(FSTAB)? {
+        if mount.point.starts_with('/') && folders.contains(&resolve_existing_part(&mount.point).as_path()) {
+            return Ok(Some(mount));
+        }
+    }
+    Ok(None)
+}
+
+/// Finds a mount unit for one of `folders` that has a unit file and is not masked.
+fn find_mount_unit(folders: &[&Path]) -> Result<Option<systemd::Unit>> {
+    if !systemd::is_running() {
+        return Ok(None);
+    }
+    let names: Vec<_> = folders.iter().map(|folder| mount_unit_name(folder)).collect();
+    let valid_names: Vec<_> = names
         .iter()
         .map(String::as_str)
-        .filter(|_| systemd::is_running())
+        .filter(|name| name.len() <= MAX_UNIT_NAME_LENGTH)
         .collect();
-    let waiting = systemd::units(&names)?
-        .into_iter()
-        .find(|unit| !unit.files.is_empty() && !unit.is_masked());
-    Ok(waiting.map(|unit| format!("{} is not mounted", unit.name)))
+
+    let mut units = systemd::units(&valid_names)?.into_iter();
+    Ok(units.find(|unit| !unit.files.is_empty() && !unit.is_masked()))
+}
+
+/// Returns the name of the unit for a mount point, as `systemd-escape --path --suffix=mount` does.
+fn mount_unit_name(mount_point: &Path) -> String {
+    let mut name = String::new();
+    for (index, byte) in mount_point.to_string_lossy().trim_matches('/').bytes().enumerate() {
+        let is_allowed = byte.is_ascii_alphanumeric() || b":_".contains(&byte) || (byte == b'.' && index > 0);
+        if byte == b'/' {
+            name.push('-');
+        } else if is_allowed {
+            name.push(char::from(byte));
+        } else {
+            name.push_str(&format!("\\x{byte:02x}"));
+        }
+    }
+    name + ".mount"
 }
 
 #[cfg(test)]
@@ -129,27 +179,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mount_points_unit_is_named_as_systemd_does() {
+    fn a_mount_point_is_escaped_as_systemd_does() {
         assert_eq!(
-            unit_of(Path::new("/var/lib/etcd-data/a b.c/")),
+            mount_unit_name(Path::new("/var/lib/etcd-data/a b.c/")),
             r"var-lib-etcd\x2ddata-a\x20b.c.mount"
         );
     }
 
     #[test]
-    fn a_folder_that_the_sandbox_hides_is_not_empty() {
-        let info = "1 0 8:1 / / ro - ext4 /dev/a rw\n2 1 0:5 /systemd/inaccessible/dir /home ro - tmpfs tmpfs rw";
-        assert_eq!(
-            ["/home/etcd", "/var"].map(|path| hidden(info, Path::new(path))),
-            [Some("/home"), None]
-        );
+    fn a_folder_that_the_sandbox_hides_is_found() {
+        let mount_info = "1 0 8:1 / / ro - ext4 /dev/a rw\n2 1 0:5 /systemd/inaccessible/dir /home ro - tmpfs tmpfs rw";
+        let hidden_folder = |path| find_folder_hidden_by_sandbox(mount_info, Path::new(path));
+        assert_eq!(hidden_folder("/home/etcd"), Some("/home"));
+        assert_eq!(hidden_folder("/var"), None);
     }
 
     #[test]
-    fn a_link_that_leads_nowhere_is_a_missing_disk() {
+    fn a_broken_symlink_counts_as_a_missing_disk() {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink("/no/such/disk", folder.path().join("etcd")).unwrap();
-        let doubt = missing_under(&format!("{}/etcd/member", folder.path().display())).unwrap();
-        assert!(doubt.unwrap().ends_with("etcd leads nowhere"));
+        let reason = missing_under(&format!("{}/etcd/member", folder.path().display())).unwrap();
+        assert!(reason.unwrap().ends_with("etcd leads nowhere"));
     }
 }

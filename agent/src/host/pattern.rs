@@ -1,16 +1,50 @@
-//! Shell patterns.
+//! Matches names against shell patterns, such as `cali*` or `net/ipv4/conf/{all,lo}/forwarding`.
 
-/// Whether `name` fits a shell pattern, in which `*` stops at a slash and braces list alternatives.
+/// In a pattern with more opening braces than this, braces are ordinary characters. Each pair multiplies the work.
+const MAX_BRACES: usize = 4;
+
+/// Whether `name` matches a shell pattern, in which `*` does not match a slash and `{a,b}` lists alternatives.
+//@rename matches_pattern
 pub fn fits(pattern: &str, name: &str) -> bool {
-    const MOST_BRACES: usize = 4;
-    let braces = pattern
-        .split_once('}')
-        .and_then(|(head, tail)| Some((head.rsplit_once('{')?, tail)));
-    if let Some(((head, choices), tail)) = braces.filter(|_| pattern.matches('{').count() <= MOST_BRACES) {
-        return choices
-            .split(',')
-            .any(|choice| fits(&format!("{head}{choice}{tail}"), name));
+    match BraceGroup::find(pattern) {
+        Some(group) => group.any_alternative_matches(name),
+        None => matches_glob(pattern, name),
     }
+}
+
+/// A pattern that is split at one pair of braces: `prefix{alternatives}suffix`.
+struct BraceGroup<'a> {
+    prefix: &'a str,
+    /// Separated by commas.
+    alternatives: &'a str,
+    suffix: &'a str,
+}
+
+impl<'a> BraceGroup<'a> {
+    /// Finds the pair of braces that closes first, which is the innermost if they are nested.
+    fn find(pattern: &'a str) -> Option<Self> {
+        let (before_closing_brace, suffix) = pattern.split_once('}')?;
+        let (prefix, alternatives) = before_closing_brace.rsplit_once('{')?;
+        if pattern.matches('{').count() > MAX_BRACES {
+            return None;
+        }
+        Some(Self {
+            prefix,
+            alternatives,
+            suffix,
+        })
+    }
+
+    fn any_alternative_matches(&self, name: &str) -> bool {
+        self.alternatives
+            .split(',')
+            .any(|alternative| fits(&format!("{}{alternative}{}", self.prefix, self.suffix), name))
+    }
+}
+
+/// Matches a pattern that has no braces to expand. An invalid pattern matches nothing.
+fn matches_glob(pattern: &str, name: &str) -> bool {
+    // The glob crate negates a character class only with `!`, and gives `**` a meaning that the shell does not.
     let mut pattern = pattern.replace("[^", "[!");
     while pattern.contains("**") {
         pattern = pattern.replace("**", "*");

@@ -1,131 +1,159 @@
-//! Other programs, run with a deadline.
+//! Runs other programs. Each has a time limit, and is killed when it is reached.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
 
-use super::block_on;
+use super::runtime::block_on;
 
-/// cron, sudo and plain users often lack the sbin folders.
+/// The folders that are searched after `PATH`, which often lacks the sbin folders under cron, sudo or a normal user.
 pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const QUESTION: Duration = Duration::from_secs(8);
-const LISTING: Duration = Duration::from_secs(20);
-const ACTION: Duration = Duration::from_secs(180);
 
-/// The program ran, and ended with an error of its own.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(8);
+const LARGE_OUTPUT_TIMEOUT: Duration = Duration::from_secs(20);
+const RUN_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// How much of a failed program's standard error is quoted.
+const MAX_QUOTED_LINES: usize = 2;
+const MAX_QUOTED_CHARS: usize = 400;
+
+/// The error for a program that exited with a code other than 0. A timeout or a signal gives a plain error.
 #[derive(Debug, thiserror::Error)]
-#[error("{text}")]
+#[error("{message}")]
+//@rename ExitError
 pub struct Complaint {
+    /// The exit code.
     pub code: i32,
-    text: String,
+    message: String,
 }
 
+/// Finds the executable `name` in `PATH`, or else in [`STANDARD_PATH`].
+//@rename find_executable
 pub fn find(name: &str) -> Option<PathBuf> {
-    let own = std::env::var_os("PATH").unwrap_or_default();
-    // A relative folder would run, as root, whatever lies in the working directory.
-    let folders = std::env::split_paths(&own).chain(std::env::split_paths(STANDARD_PATH));
-    let mut paths = folders
+    let path_variable = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path_variable).chain(std::env::split_paths(STANDARD_PATH));
+    folders
+        // With a relative folder, root would run whatever is in the working directory.
         .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(name));
-    paths.find(|path| {
-        path.metadata()
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    })
+        .map(|folder| folder.join(name))
+        .find(|path| is_executable(path))
 }
 
-/// The output of a program that only reports.
+fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// Runs a program that changes nothing, and returns its standard output.
+//@rename output
 pub fn ask(name: &str, arguments: &[&str]) -> Result<String> {
-    run(name, arguments, QUESTION)
+    output_with_timeout(name, arguments, OUTPUT_TIMEOUT)
 }
 
-/// As `ask`, for a listing that grows with the cluster.
+/// Like `output`, with a longer timeout. It is for output that grows with the cluster, such as the firewall's rules.
+//@rename large_output
 pub fn list(name: &str, arguments: &[&str]) -> Result<String> {
-    run(name, arguments, LISTING)
+    output_with_timeout(name, arguments, LARGE_OUTPUT_TIMEOUT)
 }
 
-/// Runs a long program, and hands over each line that it prints. `None` if it was killed at the deadline.
-pub fn follow(name: &str, arguments: &[&str], deadline: Instant, take: impl FnMut(&str)) -> Result<Option<bool>> {
-    follow_with(&[], name, arguments, deadline, take)
+/// Runs a program that changes the host, and discards its output.
+//@rename run
+pub fn order(name: &str, arguments: &[&str]) -> Result<()> {
+    output_with_timeout(name, arguments, RUN_TIMEOUT)?;
+    Ok(())
 }
 
+/// Runs a slow program, and calls `on_line` for each line of its standard output and standard error.
+///
+/// Returns whether the program succeeded, or `None` if it was killed at `deadline`.
+//@rename stream
+pub fn follow(name: &str, arguments: &[&str], deadline: Instant, on_line: impl FnMut(&str)) -> Result<Option<bool>> {
+    follow_with(&[], name, arguments, deadline, on_line)
+}
+
+/// Like `stream`, with additional environment variables.
+//@rename stream_with_env
 pub fn follow_with(
     variables: &[(String, String)],
     name: &str,
     arguments: &[&str],
     deadline: Instant,
-    mut take: impl FnMut(&str),
+    mut on_line: impl FnMut(&str),
 ) -> Result<Option<bool>> {
     let (reader, writer) = std::io::pipe()?;
-    let mut command = tokio::process::Command::new(find(name).with_context(|| format!("{name} is not installed"))?);
+    let mut command = build_command(name, arguments)?;
     command.envs(variables.iter().cloned());
-    command
-        .args(arguments)
-        .stdin(Stdio::null())
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .kill_on_drop(true);
+    command.stdout(writer.try_clone()?).stderr(writer);
+
     block_on(async {
         let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
-        // It holds the pipe's other end open.
+        // `command` holds the pipe's write end open, so the reader would never reach the end of the output.
         drop(command);
-        let mut lines = BufReader::new(tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?).split(b'\n');
-        let to_its_end = async {
+
+        let mut lines = BufReader::new(pipe::Receiver::from_owned_fd(reader.into())?).split(b'\n');
+        let read_until_exit = async {
             while let Some(line) = lines.next_segment().await? {
-                take(&String::from_utf8_lossy(&line));
+                on_line(&String::from_utf8_lossy(&line));
             }
             child.wait().await
         };
-        match tokio::time::timeout_at(deadline.into(), to_its_end).await {
+        match tokio::time::timeout_at(deadline.into(), read_until_exit).await {
             Ok(status) => Ok(Some(status?.success())),
-            Err(_) => Ok(child.kill().await.map(|()| None)?),
+            Err(_elapsed) => {
+                child.kill().await?;
+                Ok(None)
+            }
         }
     })?
 }
 
-/// Runs a program that changes the host.
-pub fn order(name: &str, arguments: &[&str]) -> Result<()> {
-    run(name, arguments, ACTION).map(drop)
+fn build_command(name: &str, arguments: &[&str]) -> Result<Command> {
+    let executable = find(name).with_context(|| format!("{name} is not installed"))?;
+    let mut command = Command::new(executable);
+    command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
+    Ok(command)
 }
 
-fn run(name: &str, arguments: &[&str], deadline: Duration) -> Result<String> {
-    let label = format!(
-        "`{}`",
-        [name]
-            .iter()
-            .chain(arguments.first())
-            .copied()
-            .collect::<Vec<_>>()
-            .join(" ")
-    );
-    let mut command = tokio::process::Command::new(find(name).with_context(|| format!("{name} is not installed"))?);
-    command
-        .args(arguments)
-        .env("LC_ALL", "C")
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
-    let output = block_on(async { tokio::time::timeout(deadline, command.output()).await })?
-        .map_err(|_| anyhow!("{label} did not finish in {} s", deadline.as_secs()))?
+/// Runs a program in the C locale, so that its output can be parsed, and returns its standard output.
+fn output_with_timeout(name: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
+    let label = match arguments.first() {
+        Some(first_argument) => format!("`{name} {first_argument}`"),
+        None => format!("`{name}`"),
+    };
+    let mut command = build_command(name, arguments)?;
+    command.env("LC_ALL", "C");
+
+    let output = block_on(async { tokio::time::timeout(timeout, command.output()).await })?
+        .map_err(|_| anyhow!("{label} did not finish in {} s", timeout.as_secs()))?
         .with_context(|| format!("cannot run {label}"))?;
     if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let complaint = complaint
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .take(2)
-            .collect::<Vec<_>>();
-        let complaint: String = complaint.join(" ").chars().take(400).collect();
-        let text = format!("{label} failed ({}): {complaint}", output.status);
-        return Err(match output.status.code() {
-            Some(code) => Complaint { code, text }.into(),
-            None => anyhow!(text),
-        });
+        return Err(failure_error(&label, &output));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Builds the error for a program that failed. It quotes the start of the program's standard error.
+fn failure_error(label: &str, output: &Output) -> anyhow::Error {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let first_lines: Vec<_> = stderr
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .take(MAX_QUOTED_LINES)
+        .collect();
+    let quote: String = first_lines.join(" ").chars().take(MAX_QUOTED_CHARS).collect();
+
+    let message = format!("{label} failed ({}): {quote}", output.status);
+    match output.status.code() {
+        Some(code) => Complaint { code, message }.into(),
+        None => anyhow!(message),
+    }
 }
 
 #[cfg(test)]
@@ -133,27 +161,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_program_that_hangs_is_given_up_on() {
-        let error = run("sleep", &["600"], Duration::from_millis(20)).unwrap_err();
+    fn a_program_that_hangs_times_out() {
+        let error = output_with_timeout("sleep", &["600"], Duration::from_millis(20)).unwrap_err();
         assert!(error.to_string().starts_with("`sleep 600` did not finish"), "{error}");
         assert!(!error.is::<Complaint>());
     }
 
     #[test]
-    fn a_long_program_is_followed_until_its_end_or_the_deadline() {
-        let (mut lines, far) = (Vec::new(), Instant::now() + ACTION);
-        let ended = follow("sh", &["-c", "echo a; echo b >&2; exit 1"], far, |line| {
+    fn lines_are_streamed_until_the_program_exits_or_the_deadline_passes() {
+        let mut lines = Vec::new();
+        let distant_deadline = Instant::now() + RUN_TIMEOUT;
+        let succeeded = follow("sh", &["-c", "echo a; echo b >&2; exit 1"], distant_deadline, |line| {
             lines.push(line.to_owned())
         });
-        assert_eq!(
-            (ended.unwrap(), lines),
-            (Some(false), vec!["a".to_owned(), "b".to_owned()])
-        );
+        assert_eq!(succeeded.unwrap(), Some(false));
+        assert_eq!(lines, ["a", "b"]);
+
         assert_eq!(follow("sleep", &["600"], Instant::now(), |_| ()).unwrap(), None);
     }
 
     #[test]
-    fn a_failure_quotes_the_complaint() {
+    fn a_failure_quotes_standard_error() {
         let error = ask("sh", &["-c", "echo no good >&2; exit 3"]).unwrap_err();
         assert_eq!(error.to_string(), "`sh -c` failed (exit status: 3): no good");
         assert!(error.is::<Complaint>());

@@ -1,16 +1,20 @@
-//! How long work tells of its steps, waits, and is cut short.
+//! Reports the steps of a long command, and lets tests kill the command at a chosen step.
+
+use std::fmt::Display;
 
 use joinwright_common::output::tell;
+use nix::sys::signal::{Signal, raise};
 
-/// To the person who waits, and to the journal.
+/// Prints a line of progress on standard error, and logs it to the journal.
+//@rename report_progress
 pub fn record(line: &str) {
     tell(line);
     log::info!("{line}");
 }
 
-/// In a debug build, JOINWRIGHT_FAIL_AT=STEP kills the process at that step, as a power cut would.
-pub fn fail_point(step: impl std::fmt::Display) {
-    if cfg!(debug_assertions) && std::env::var("JOINWRIGHT_FAIL_AT").is_ok_and(|at| at == step.to_string()) {
-        let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
+/// In a debug build, kills the process if JOINWRIGHT_FAIL_AT names `step`. Tests simulate a power cut with this.
+pub fn fail_point(step: impl Display) {
+    if cfg!(debug_assertions) && std::env::var("JOINWRIGHT_FAIL_AT").is_ok_and(|name| name == step.to_string()) {
+        let _ = raise(Signal::SIGKILL);
     }
 }

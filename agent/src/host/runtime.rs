@@ -1,4 +1,4 @@
-//! The process's one async runtime. clippy.toml forbids making another.
+//! The process's one tokio runtime, and the way to run async code on it. clippy.toml forbids creating another.
 
 use std::io;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -6,35 +6,42 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 
-const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long the process waits for its tasks before it exits.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(250);
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
 
-/// Starts the runtime on first use. After a failure, the next call tries again.
+/// Returns the runtime, and starts it on first use. If that fails, the next call tries again.
 #[allow(clippy::disallowed_methods)]
-fn runtime() -> io::Result<&'static Runtime> {
-    static STARTING: Mutex<()> = Mutex::new(());
-    let _starting = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+fn get_or_start_runtime() -> io::Result<&'static Runtime> {
+    static START_LOCK: Mutex<()> = Mutex::new(());
+    let _guard = START_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
+
     if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime);
     }
-    // Only the multi-thread scheduler has `block_in_place`. One worker is enough.
+    // Only the multi-thread scheduler supports `block_in_place`. One worker thread is enough.
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     Ok(RUNTIME.get_or_init(|| runtime))
 }
 
-/// Runs `future` to its end on the calling thread. Async code may call it too, at any depth.
+/// Runs `future` to completion on the calling thread. Async code may call this too, at any depth.
+///
+/// An error means that the runtime could not be started.
 #[allow(clippy::disallowed_methods)]
 pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
-    let runtime = runtime()?;
+    let runtime = get_or_start_runtime()?;
     Ok(tokio::task::block_in_place(|| runtime.block_on(future)))
 }
 
-/// Before the process exits, gives connections a moment to finish. A server logs a TLS handshake that is cut short.
+/// Waits briefly for the remaining tasks, before the process exits.
+///
+/// This lets connections finish their TLS handshakes. A server logs every handshake that is interrupted.
+//@rename wait_for_tasks
 pub fn drain() {
     let Some(runtime) = RUNTIME.get() else { return };
     let start = Instant::now();
-    while runtime.metrics().num_alive_tasks() > 0 && start.elapsed() < DRAIN_TIMEOUT {
+    while runtime.metrics().num_alive_tasks() > 0 && start.elapsed() < EXIT_TIMEOUT {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
@@ -43,19 +50,22 @@ pub fn drain() {
 mod tests {
     use crate::host::{block_on, program};
 
+    /// Runs a program, which calls `block_on` internally.
     fn echo() -> String {
         program::ask("echo", &["nested"]).unwrap()
     }
 
     #[test]
     fn async_code_may_call_code_that_blocks_on_a_future() {
-        assert_eq!(block_on(async { echo() }).unwrap(), "nested\n");
-        assert_eq!(
-            block_on(async { block_on(async { echo() }).unwrap() }).unwrap(),
-            "nested\n"
-        );
+        let in_a_future = block_on(async { echo() });
+        assert_eq!(in_a_future.unwrap(), "nested\n");
+
+        let in_a_nested_future = block_on(async { block_on(async { echo() }).unwrap() });
+        assert_eq!(in_a_nested_future.unwrap(), "nested\n");
+
         let in_a_task = block_on(async { tokio::spawn(async { echo() }).await });
         assert_eq!(in_a_task.unwrap().unwrap(), "nested\n");
+
         let in_a_blocking_task = block_on(async { tokio::task::spawn_blocking(echo).await });
         assert_eq!(in_a_blocking_task.unwrap().unwrap(), "nested\n");
     }

@@ -1,4 +1,4 @@
-//! The agent's own records, each with a format number.
+//! Reads the JSON files in which the agent keeps its state. Each has a `format` number, which is checked first.
 
 use std::path::Path;
 
@@ -7,26 +7,34 @@ use joinwright_common::files::read_if_present;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>, known_format: u32) -> Result<Option<T>> {
-    let record = read_if_present(path.as_ref())?.map(|json| parse(&json, known_format));
-    record
-        .transpose()
-        .with_context(|| format!("cannot use {}", path.as_ref().display()))
+/// The one field that all these files have.
+#[derive(Deserialize)]
+struct FormatHeader {
+    format: u32,
 }
 
-pub fn parse<T: DeserializeOwned>(json: &[u8], known_format: u32) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
-    let damaged = |error: serde_json::Error| {
-        anyhow!(
-            "it is damaged at line {}. Move it aside to go on without it",
-            error.line()
-        )
+/// Reads and parses a file, or returns `None` if it does not exist.
+pub fn read<T: DeserializeOwned>(path: impl AsRef<Path>, supported_format: u32) -> Result<Option<T>> {
+    let path = path.as_ref();
+    let Some(json) = read_if_present(path)? else {
+        return Ok(None);
     };
-    match serde_json::from_slice(json).map_err(damaged)? {
-        Header { format } if format == known_format => serde_json::from_slice(json).map_err(damaged),
-        Header { format } => bail!("it has format {format}, which needs a later joinwright-agent"),
+    let state = parse(&json, supported_format).with_context(|| format!("cannot use {}", path.display()))?;
+    Ok(Some(state))
+}
+
+/// Parses a file's content. Fails if its `format` is not `supported_format`.
+pub fn parse<T: DeserializeOwned>(json: &[u8], supported_format: u32) -> Result<T> {
+    let FormatHeader { format } = serde_json::from_slice(json).map_err(damaged_file_error)?;
+    if format != supported_format {
+        bail!("it has format {format}, which needs a later joinwright-agent");
     }
+    serde_json::from_slice(json).map_err(damaged_file_error)
+}
+
+fn damaged_file_error(error: serde_json::Error) -> anyhow::Error {
+    anyhow!(
+        "it is damaged at line {}. Move it aside to go on without it",
+        error.line()
+    )
 }

@@ -1,112 +1,62 @@
-//! What systemd knows of its units.
+//! Queries systemd for the state of units, and reads a unit's settings, environment and command from its files.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::Path;
 
 use anyhow::Result;
 use joinwright_model::systemd::{self, Setting};
+use joinwright_model::text_file::TextFile;
 
 use super::{files, program};
 
+/// The unit of the agent's own service.
 pub const AGENT_UNIT: &str = "joinwright-agent.service";
 
+/// A unit, as `systemctl show` describes it.
 #[derive(Debug, Clone, Default)]
 pub struct Unit {
     pub name: String,
+    /// `LoadState`, such as `loaded`, `masked` or `not-found`.
     pub load_state: String,
+    /// `ActiveState`, such as `active`, `activating` or `failed`.
     pub active_state: String,
+    /// `UnitFileState`, such as `enabled` or `disabled`.
+    //@rename unit_file_state
     pub file_state: String,
-    /// The unit file, then its drop-ins.
+    /// The path of the unit file, followed by those of its drop-ins.
     pub files: Vec<String>,
-    /// The file that a generator made it from.
+    /// The file that a generator created the unit from, such as /etc/fstab. Empty for other units.
+    //@rename source_path
     pub source: String,
-    /// Its `Wants=` and `Requires=`.
+    /// The units in its `Wants=` and `Requires=`.
+    //@rename dependencies
     pub pulls_in: Vec<String>,
 }
 
-pub fn is_running() -> bool {
-    Path::new("/run/systemd/system").is_dir()
-}
-
-/// One for each name, in order. A unit that does not exist is there too, as `not-found`.
-pub fn units(names: &[&str]) -> Result<Vec<Unit>> {
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
-    let properties =
-        "--property=LoadState,ActiveState,UnitFileState,FragmentPath,DropInPaths,SourcePath,Wants,Requires";
-    let shown = program::ask("systemctl", &[&["show", properties, "--"], names].concat())?;
-    Ok(shown
-        .split("\n\n")
-        .zip(names)
-        .map(|(block, name)| Unit::parse(name, block))
-        .collect())
-}
-
-/// The names that show a trace of use. A service that runs has a link for the journal, and enabling one makes links.
-fn traces(root: &Path) -> std::io::Result<BTreeSet<OsString>> {
-    let mut names = BTreeSet::new();
-    for entry in root.join("run/systemd/units").read_dir()? {
-        names.extend(
-            entry?
-                .file_name()
-                .to_str()
-                .and_then(|name| name.strip_prefix("invocation:"))
-                .map(OsString::from),
-        );
-    }
-    // The journal's own is always there.
-    if names.is_empty() {
-        return Err(std::io::ErrorKind::Unsupported.into());
-    }
-    let top = root.join("etc/systemd/system");
-    let mut folders = vec![top.clone()];
-    while let Some(folder) = folders.pop() {
-        for entry in folder.read_dir()? {
-            let path = entry?.path();
-            let target = path.read_link().unwrap_or_default();
-            names.extend(
-                [&path, &target]
-                    .iter()
-                    .filter_map(|it| it.file_name())
-                    .map(OsString::from),
-            );
-            folders.extend((folder == top && path.is_dir()).then_some(path));
-        }
-    }
-    Ok(names)
-}
-
-/// Leaves out the services that are certainly neither active nor enabled, without asking systemd.
-pub fn maybe_in_use<'a>(services: &[&'a str]) -> Vec<&'a str> {
-    let traces = traces(Path::new("/"));
-    services
-        .iter()
-        .copied()
-        .filter(|name| traces.as_ref().map_or(true, |all| all.contains(OsStr::new(name))))
-        .collect()
-}
-
 impl Unit {
-    fn parse(name: &str, block: &str) -> Self {
-        let get = |key: &str| {
-            block
-                .lines()
-                .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
-                .unwrap_or("")
-        };
-        // systemctl quotes a list's items where they hold a backslash, as escaped unit names do.
-        let list = |key: &str| systemd::words(get(key));
-        let fragment = Some(get("FragmentPath").to_owned()).filter(|path| !path.is_empty());
+    /// Parses the `Key=value` lines that `systemctl show` prints for one unit.
+    fn parse(name: &str, properties: &str) -> Self {
+        let property = |key| find_property(properties, key).unwrap_or_default();
+        // systemctl quotes the items of a list that contain a backslash, as escaped unit names do.
+        let list_property = |key| systemd::words(property(key));
+
+        let mut files = Vec::new();
+        let unit_file = property("FragmentPath");
+        if !unit_file.is_empty() {
+            files.push(unit_file.to_owned());
+        }
+        files.extend(list_property("DropInPaths"));
+
         Self {
             name: name.to_owned(),
-            load_state: get("LoadState").to_owned(),
-            active_state: get("ActiveState").to_owned(),
-            file_state: get("UnitFileState").to_owned(),
-            files: fragment.into_iter().chain(list("DropInPaths")).collect(),
-            source: get("SourcePath").to_owned(),
-            pulls_in: [list("Wants"), list("Requires")].concat(),
+            load_state: property("LoadState").to_owned(),
+            active_state: property("ActiveState").to_owned(),
+            file_state: property("UnitFileState").to_owned(),
+            files,
+            source: property("SourcePath").to_owned(),
+            pulls_in: [list_property("Wants"), list_property("Requires")].concat(),
         }
     }
 
@@ -126,56 +76,168 @@ impl Unit {
         self.file_state == "enabled"
     }
 
-    /// Now, or from the next boot on.
+    /// Whether the unit is running, or will start at the next boot.
+    //@rename is_active_or_enabled
     pub fn is_in_use(&self) -> bool {
         self.is_active() || self.is_enabled()
     }
 
+    /// Reads the settings from the unit file and its drop-ins, and expands specifiers such as `%n`.
     pub fn settings(&self) -> Result<Vec<Setting>> {
-        let files: Vec<_> = self.files.iter().map(|path| files::text(path)).collect::<Result<_>>()?;
+        let unit_files = read_existing_files(&self.files)?;
         let host_name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-        let expand = |it: Setting| Setting {
-            value: systemd::with_specifiers(&it.value, &self.name, &host_name),
-            ..it
-        };
-        Ok(files.iter().flatten().flat_map(systemd::settings).map(expand).collect())
+
+        let mut settings: Vec<_> = unit_files.iter().flat_map(systemd::settings).collect();
+        for setting in &mut settings {
+            setting.value = systemd::with_specifiers(&setting.value, &self.name, &host_name);
+        }
+        Ok(settings)
     }
 
-    /// Its variables; of two with one name, the later counts.
+    /// Reads the service's environment variables. If a name occurs twice, the later one is in effect.
     pub fn environment(&self) -> Result<Vec<Setting>> {
-        systemd::variables(&self.settings()?, |line| {
-            matching(line.value.trim_start_matches('-'))
-                .iter()
-                .filter_map(|path| files::text(path).transpose())
-                .collect()
+        systemd::variables(&self.settings()?, |environment_file| {
+            // A leading `-` only says that the file is optional.
+            let pattern = environment_file.value.trim_start_matches('-');
+            read_existing_files(&matching(pattern))
         })
     }
 
-    /// Its command, with `$VARIABLE` expanded.
+    /// Reads the words of the service's `ExecStart=`, and expands the `$VARIABLE`s in them.
     pub fn command(&self) -> Result<Vec<String>> {
-        Ok(systemd::command(&self.settings()?, &self.environment()?)
-            .into_iter()
-            .map(|word| word.text)
-            .collect())
+        let words = systemd::command(&self.settings()?, &self.environment()?);
+        Ok(words.into_iter().map(|word| word.text).collect())
     }
 }
 
-/// The files that an `EnvironmentFile=` stands for. One that we may not look for is among them.
+fn find_property<'a>(properties: &'a str, key: &str) -> Option<&'a str> {
+    properties
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+}
+
+fn read_existing_files(paths: &[String]) -> Result<Vec<TextFile>> {
+    let mut existing = Vec::new();
+    for path in paths {
+        if let Some(file) = files::text(path)? {
+            existing.push(file);
+        }
+    }
+    Ok(existing)
+}
+
+/// Whether the host was booted with systemd.
+pub fn is_running() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+/// Queries systemd for the units `names`, and returns them in that order.
+///
+/// A unit that does not exist is returned too, with the load state `not-found`.
+//@rename show_units
+pub fn units(names: &[&str]) -> Result<Vec<Unit>> {
+    const PROPERTIES: &str =
+        "--property=LoadState,ActiveState,UnitFileState,FragmentPath,DropInPaths,SourcePath,Wants,Requires";
+
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut arguments = vec!["show", PROPERTIES, "--"];
+    arguments.extend(names);
+    let output = program::ask("systemctl", &arguments)?;
+
+    // A blank line separates the units.
+    let sections = output.split("\n\n").zip(names);
+    Ok(sections
+        .map(|(properties, name)| Unit::parse(name, properties))
+        .collect())
+}
+
+/// Returns `services` without those that are certainly neither active nor enabled.
+///
+/// This only looks at the symlinks that systemd keeps, and does not run `systemctl`. If they cannot be read, all the
+/// services are returned.
+//@rename filter_possibly_used
+pub fn maybe_in_use<'a>(services: &[&'a str]) -> Vec<&'a str> {
+    let Ok(linked_names) = list_linked_units(Path::new("/")) else {
+        return services.to_vec();
+    };
+    services
+        .iter()
+        .copied()
+        .filter(|name| linked_names.contains(OsStr::new(name)))
+        .collect()
+}
+
+/// Returns a set of names that includes every running and every enabled service.
+fn list_linked_units(root: &Path) -> io::Result<BTreeSet<OsString>> {
+    let mut names = list_running_units(root)?;
+    // journald always runs, so an empty list means that this systemd does not keep the links.
+    if names.is_empty() {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    names.extend(list_configured_units(root)?);
+    Ok(names)
+}
+
+/// Lists the running units. For each one, systemd keeps a symlink `invocation:NAME`, which the journal reads.
+fn list_running_units(root: &Path) -> io::Result<BTreeSet<OsString>> {
+    let mut names = BTreeSet::new();
+    for entry in root.join("run/systemd/units").read_dir()? {
+        let file_name = entry?.file_name();
+        if let Some(unit_name) = file_name.to_str().and_then(|name| name.strip_prefix("invocation:")) {
+            names.insert(unit_name.into());
+        }
+    }
+    Ok(names)
+}
+
+/// Lists the names in /etc/systemd/system and its direct subfolders, and the names that symlinks there point to.
+///
+/// Enabling a unit creates such symlinks, in a `.wants` folder or as an alias.
+fn list_configured_units(root: &Path) -> io::Result<BTreeSet<OsString>> {
+    let top_folder = root.join("etc/systemd/system");
+    let mut names = BTreeSet::new();
+    let mut unvisited_folders = vec![top_folder.clone()];
+
+    while let Some(folder) = unvisited_folders.pop() {
+        for entry in folder.read_dir()? {
+            let entry = entry?;
+            let path = entry.path();
+            names.insert(entry.file_name());
+            if let Ok(target) = path.read_link()
+                && let Some(target_name) = target.file_name()
+            {
+                names.insert(target_name.to_owned());
+            }
+            if folder == top_folder && path.is_dir() {
+                unvisited_folders.push(path);
+            }
+        }
+    }
+    Ok(names)
+}
+
+/// Returns the existing files that the path or pattern of an `EnvironmentFile=` names.
+///
+/// If it cannot tell whether a plain path exists, as when permission is denied, the path is returned.
+//@rename find_environment_files
 pub fn matching(pattern: &str) -> Vec<String> {
     let pattern = pattern.replace("%%", "%");
-    match glob::glob(&pattern) {
-        Ok(paths) if pattern.contains(['*', '?', '[']) => {
-            paths.flatten().map(|path| path.to_string_lossy().into()).collect()
-        }
-        _ => files::exists(&pattern)
-            .unwrap_or(true)
-            .then_some(pattern)
-            .into_iter()
-            .collect(),
+    if pattern.contains(['*', '?', '['])
+        && let Ok(paths) = glob::glob(&pattern)
+    {
+        return paths.flatten().map(|path| path.to_string_lossy().into()).collect();
+    }
+    if files::exists(&pattern).unwrap_or(true) {
+        vec![pattern]
+    } else {
+        Vec::new()
     }
 }
 
-/// The value of the last `--name=value` or `--name value`.
+/// Returns the value of the last `--name=value` or `--name value` in a command.
+//@rename flag_value
 pub fn flag<'a>(command: &'a [String], name: &str) -> Option<&'a str> {
     systemd::flag(command, name).map(|(value, _)| value)
 }
@@ -185,36 +247,38 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_last_flag_of_that_exact_name_counts() {
+    fn the_last_flag_with_the_exact_name_is_used() {
         let command = systemd::words("kubelet --config=a --config b --config-dir=c");
-        assert_eq!((flag(&command, "config"), flag(&command, "node-ip")), (Some("b"), None));
+        assert_eq!(flag(&command, "config"), Some("b"));
+        assert_eq!(flag(&command, "node-ip"), None);
     }
 
     #[test]
-    fn a_service_leaves_a_trace_by_running_being_wanted_or_an_alias() {
+    fn running_wanted_and_aliased_services_are_found_by_their_symlinks() {
         let root = tempfile::tempdir().unwrap();
-        let link = |path: &str, target: &str| {
+        let create_link = |path: &str, target: &str| {
             let path = root.path().join(path);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::os::unix::fs::symlink(target, path).unwrap();
         };
-        link(
+        create_link(
             "etc/systemd/system/a.target.wants/wanted.service",
             "/usr/lib/systemd/system/wanted.service",
         );
-        link(
+        create_link(
             "etc/systemd/system/alias.service",
             "/usr/lib/systemd/system/behind.service",
         );
-        link("run/systemd/units/log-level-max:idle.service", "7");
+        create_link("run/systemd/units/log-level-max:idle.service", "7");
         assert!(
-            traces(root.path()).is_err(),
-            "a systemd that keeps no such links must be asked"
+            list_linked_units(root.path()).is_err(),
+            "without invocation links, systemd must be queried"
         );
-        link("run/systemd/units/invocation:running.service", "1");
-        let found = Vec::from_iter(traces(root.path()).unwrap());
+
+        create_link("run/systemd/units/invocation:running.service", "1");
+        let names = Vec::from_iter(list_linked_units(root.path()).unwrap());
         assert_eq!(
-            found,
+            names,
             [
                 "a.target.wants",
                 "alias.service",

@@ -1,4 +1,7 @@
-//! One change to this host at a time.
+//! The two file locks that keep commands from changing this host at the same time.
+//!
+//! The lock files are in /run, so that they can be created when the disk is full. Only root can open them, so that no
+//! other user can hold a lock.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,35 +11,48 @@ use anyhow::{Context, Result, bail};
 use joinwright_common::files::{Turn, wait_for_turn};
 use joinwright_model::bundle::Mode;
 
-/// In /run, so that it can be made on a full disk; private, so that no other user can hold it.
-const LOCK: &str = "/run/joinwright.lock";
-const LONG_LOCK: &str = "/run/joinwright-bootstrap.lock";
+use super::user::is_root;
 
-/// A dry run needs none.
+const HOST_LOCK: &str = "/run/joinwright.lock";
+const BOOTSTRAP_LOCK: &str = "/run/joinwright-bootstrap.lock";
+
+/// Takes the host lock, which is held for one set of changes, such as an `apply`. A dry run takes no lock.
+//@rename lock_host
 pub fn take(dry_run: bool) -> Result<Option<Turn>> {
-    (!dry_run)
-        .then(|| lock(LOCK, "with sudo, or with --dry-run"))
-        .transpose()
-}
-
-/// Held for all of `bootstrap`, which takes the other turn many times, and of `reset`.
-pub fn take_long() -> Result<Turn> {
-    lock(LONG_LOCK, "with sudo")
-}
-
-pub fn is_long_taken() -> bool {
-    File::open(LONG_LOCK).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-}
-
-fn lock(path: &str, how: &str) -> Result<Turn> {
-    if !super::is_root() {
-        bail!("only root can change the host. Run it {how}.");
+    if dry_run {
+        return Ok(None);
     }
-    let made = OpenOptions::new()
+    let lock = acquire(HOST_LOCK, "Run the command with sudo, or with --dry-run.")?;
+    Ok(Some(lock))
+}
+
+/// Takes the bootstrap lock, which is held for the whole of a `bootstrap` or a `reset`.
+///
+/// It is a separate lock because `bootstrap` takes and releases the host lock many times.
+//@rename lock_bootstrap
+pub fn take_long() -> Result<Turn> {
+    acquire(BOOTSTRAP_LOCK, "Run the command with sudo.")
+}
+
+/// Whether a `bootstrap` or a `reset` holds the bootstrap lock.
+//@rename is_bootstrap_locked
+pub fn is_long_taken() -> bool {
+    let Ok(file) = File::open(BOOTSTRAP_LOCK) else {
+        return false;
+    };
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
+/// Creates the lock file if it is missing, and waits for the lock.
+fn acquire(path: &str, advice_if_not_root: &str) -> Result<Turn> {
+    if !is_root() {
+        bail!("only root can change the host. {advice_if_not_root}");
+    }
+    OpenOptions::new()
         .append(true)
         .create(true)
         .mode(Mode::PRIVATE.0)
-        .open(path);
-    made.with_context(|| format!("cannot make {path}"))?;
+        .open(path)
+        .with_context(|| format!("cannot create {path}"))?;
     wait_for_turn(Path::new(path))
 }

@@ -1,4 +1,7 @@
-//! JSON over HTTP/1.1 over mutual TLS. Every request is a POST. Within `/v1`, a new field needs a default.
+//! The routes that an agent serves to other agents, and the types of their requests and replies.
+//!
+//! The protocol is JSON over HTTP/1.1 with mutual TLS, and every request is a POST. Agents of different releases must
+//! understand each other: within `/v1`, no name in the JSON may change, and a new field needs a default.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -8,226 +11,388 @@ use joinwright_model::plan::Kubelet;
 use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
-use crate::host::network::https::{Client, RequestError};
-use crate::host::network::probe::Reach;
-use crate::kube::api;
+use crate::host::network::reachability::Reach;
 use crate::kube::api::Node;
 
-/// `Hello` to `Welcome`.
+/// Checks the caller in. Takes a `HelloRequest`, and returns a `HelloReply`.
+//@rename HELLO_ROUTE
 pub const HELLO: &str = "/v1/hello";
-/// `Trial` to nothing. The callee watches for these probes until the connection ends.
+
+/// Makes the server watch for probes until the connection ends. Takes a `ProbeRequest`, and returns nothing.
+//@rename WATCH_ROUTE
 pub const WATCH: &str = "/v1/watch";
-/// Nothing to a list of `Seen`.
+
+/// Asks what has arrived since `WATCH_ROUTE`. Takes nothing, and returns a list of `SeenProbe`.
+//@rename SEEN_ROUTE
 pub const SEEN: &str = "/v1/seen";
-/// `Trial` to a list of `Sent`. The callee sends these probes to the caller.
+
+/// Makes the server send probes to the caller. Takes a `ProbeRequest`, and returns a list of `SentProbe`.
+//@rename SEND_ROUTE
 pub const SEND: &str = "/v1/send";
-/// A string to the same string.
+
+/// Takes a string, and returns the same string.
+//@rename ECHO_ROUTE
 pub const ECHO: &str = "/v1/echo";
-/// Nothing to a list of `Block`.
+
+/// Asks what the server's firewall blocks between the two hosts. Takes nothing, and returns a list of `BlockedTraffic`.
+//@rename RULES_ROUTE
 pub const RULES: &str = "/v1/rules";
-/// Nothing to `EtcdDataReport`. Not for workers.
+
+/// Asks which etcd data the server's host has. Takes nothing, and returns an `EtcdDataReport`. Workers may not ask.
+//@rename ETCD_DATA_ROUTE
 pub const ETCD_DATA: &str = "/v1/etcd-data";
-/// Whether to ask the workers too, to `Standing`. Not for workers.
+
+/// Asks whether the server's host belongs to a cluster. Workers may not ask.
+///
+/// Takes a boolean, which is true if a control plane should also ask its workers. Returns a `MembershipState`.
+//@rename MEMBERSHIP_ROUTE
 pub const STANDING: &str = "/v1/standing";
-/// To a control plane: a DER public key in hex, to a `Claim` of a certificate in PEM.
+
+/// Asks a control plane for a join certificate.
+///
+/// Takes a public key as hex-encoded DER. Returns a `GrantReply` with the certificate in PEM.
+//@rename JOIN_CERTIFICATE_ROUTE
 pub const PASS: &str = "/v1/pass";
-/// To a control plane: nothing to nothing. It gives the caller's Node the labels that its own plan has for it.
+
+/// Asks a control plane to give the caller's Node the labels that the control plane's own bundle has for it.
+///
+/// Takes nothing, and returns nothing.
+//@rename LABEL_ROUTE
 pub const LABEL: &str = "/v1/label";
-/// To a control plane: the caller's machine-id, to a `Claim` of whether there was a Node to delete.
+
+/// Asks a control plane to delete the caller's Node.
+///
+/// Takes the caller's machine-id. Returns a `GrantReply` that says whether there was a Node to delete.
+//@rename LEAVE_ROUTE
 pub const LEAVE: &str = "/v1/leave";
-/// To a control plane: names of nodes, to a `ClusterView`.
+
+/// Asks a control plane about Nodes. Takes a list of their names, and returns a `ClusterView`.
+//@rename NODES_ROUTE
 pub const NODES: &str = "/v1/nodes";
 
+/// The largest request body that a server accepts.
+//@rename MAX_REQUEST_BYTES
 pub const LARGEST_REQUEST: usize = 64 << 10;
+/// The most probes that a server sends or watches for in one request.
+//@rename MAX_PROBES
 pub const MOST_PROBES: usize = 16;
 
-/// What should be true of one machine only.
+/// The identifiers that should be unique to one host. Agents compare them to find clones.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+//@rename HostIdentifiers
 pub struct Machine {
-    /// Differs between clones, and after each boot.
+    /// Identifies one boot of one host. It differs between clones, and changes with each boot.
+    #[serde(rename = "boot")]
+    //@rename boot_id
     pub boot: String,
     pub uptime_ms: u64,
     pub host_name: String,
     pub machine_id: Option<String>,
     pub product_uuid: Option<String>,
-    /// Of the interface with the node's address. A NAT adapter's may well be every VM's.
+    /// The MAC address of the interface with the node's address. That of a NAT adapter may be the same in every VM.
     pub mac: Option<String>,
 }
 
+/// What an agent reports about itself when it checks in with another.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+//@rename HelloRequest
 pub struct Hello {
     pub machine: Machine,
-    /// It is a `check --wait` in the service's place, and wants the callee to stay until it has had its turn.
+    /// Whether the caller is a `check --wait` that serves in place of the service. It wants the server to keep running
+    /// until the caller's checks have probed it.
     pub is_waiting: bool,
-    /// It comes from a check, not from the routine check-in.
+    /// Whether the request comes from a check, and not from the periodic check-in.
     pub is_check: bool,
-    /// What the caller's own rules block between the two, in case that keeps the callee from asking.
+    /// What the caller's firewall blocks between the two hosts. It is sent unasked, because that firewall may keep the
+    /// server from asking.
     pub blocks: Vec<Block>,
     pub has_joined: bool,
-    /// The other nodes that it visits.
+    /// The names of the nodes that the caller probes.
+    #[serde(rename = "knows")]
+    //@rename probed_nodes
     pub knows: Vec<String>,
 }
 
+/// What an agent replies to a check-in.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+//@rename HelloReply
 pub struct Welcome {
+    /// The server's clock.
     pub unix_time_ms: i64,
+    /// The settings in the server's bundle that all nodes must agree on.
     pub settings: BTreeMap<String, String>,
+    /// Whether the server is a `check --wait` that serves in place of the service.
     pub is_waiting: bool,
+    /// Whether the server's node has joined.
     pub has_joined: bool,
+    /// The other hosts that have checked in with one of the caller's identifiers.
+    #[serde(rename = "clashes")]
+    //@rename conflicts
     pub clashes: Vec<Clash>,
-    /// Another machine had the caller's name, and had gone before the caller booted.
+    /// Whether another host had the caller's node name, and was gone before the caller booted.
     pub is_reinstalled: bool,
-    /// The planned nodes that have not checked in. To a check, from a control plane whose plan has all that it `knows`.
+    /// The nodes in the server's bundle that have not checked in.
+    ///
+    /// Only a control plane sends this, and only to a check. Unless the caller has joined, the control plane's bundle
+    /// must have the caller and all its `probed_nodes`.
     pub absent: Option<Absent>,
-    /// From a control plane.
+    /// The fingerprints of revoked agent keys. Only a control plane sends any.
     pub revoked_keys: BTreeSet<String>,
-    /// To the callee's own node: the `blocks` that others have reported, by their names.
+    /// The `blocks` that other nodes have sent to the server, by node name. Only a caller on the same host gets any.
+    #[serde(rename = "reported")]
+    //@rename reported_blocks
     pub reported: BTreeMap<String, Vec<Block>>,
 }
 
+/// The nodes that have not checked in with a control plane.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+//@rename AbsentNodes
 pub struct Absent {
     pub count: usize,
-    /// The first few.
+    /// The names of the first few.
     pub names: Vec<String>,
 }
 
-/// Another machine that has something which only the caller should have.
+/// Another host that has an identifier which only the caller should have.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+//@rename IdentityConflict
 pub struct Clash {
+    /// The other host's node name.
     pub node: String,
+    /// The address from which the other host checked in.
     pub address: IpAddr,
     pub shared: Vec<Shared>,
 }
 
+/// A kind of identifier that two hosts have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename SharedIdentifier
 pub enum Shared {
+    /// Both have the same node's bundle, and so the same node name.
     Bundle,
     Address,
     HostName,
     MachineId,
     Mac,
     ProductUuid,
-    /// Something that a later release compares.
+    /// An identifier that only a later release compares.
     #[serde(other)]
     Other,
 }
 
+/// The traffic to test between two hosts: one port or IP protocol, over one IP family.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
     pub traffic: Traffic,
     pub family: Family,
 }
 
+/// The probes to send, or to watch for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+//@rename ProbeRequest
 pub struct Trial {
+    /// Random bytes in each test datagram, by which the receiver recognises it.
     pub nonce: [u8; 16],
     pub probes: Vec<Probe>,
 }
 
+/// The sender's report on one probe.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename SentProbe
 pub struct Sent {
     pub probe: Probe,
-    /// The address that the sender's kernel chose.
+    /// The source address of the packets.
     pub source: Option<IpAddr>,
-    /// What became of a TCP connection, or why nothing could be sent.
+    /// The result of the TCP connection attempt, or why nothing could be sent. `None` if packets were sent without
+    /// waiting for an answer.
+    #[serde(rename = "reach")]
+    //@rename reachability
     pub reach: Option<Reach>,
-    /// What the sender's kernel takes the path's MTU to be, and its largest packet.
+    /// The MTU of the path, according to the sender's kernel.
     pub path_mtu: u32,
+    /// The size of the largest packet that should get through, in bytes. Datagrams are sent up to this size.
+    #[serde(rename = "largest")]
+    //@rename largest_packet
     pub largest: u32,
 }
 
+/// The receiver's report on one probe.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+//@rename SeenProbe
 pub struct Seen {
     pub probe: Probe,
-    /// Why it could not be watched for.
+    /// Why the receiver could not watch for the packets.
     pub error: Option<String>,
-    /// Of TCP: the senders of the first packets that arrived.
+    /// For TCP: the source addresses of the SYN packets that arrived.
     pub sources: BTreeSet<IpAddr>,
-    /// Of anything else: the largest packet that arrived with the nonce.
+    /// For other protocols: the size of the largest packet that arrived with the nonce, or 0 if none did.
+    #[serde(rename = "largest")]
+    //@rename largest_packet
     pub largest: u32,
 }
 
-/// A host's verdict on its own rules.
+/// Traffic that a host's own firewall rules block, or may block.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename BlockedTraffic
 pub struct Block {
     pub probe: Probe,
-    /// Whether the port is on the host that speaks.
+    /// Whether the reporting host is the receiver of the traffic.
     pub is_inbound: bool,
+    /// Whether the rule certainly blocks the traffic. Otherwise it only may do so.
+    #[serde(rename = "isSure")]
+    //@rename is_certain
     pub is_sure: bool,
-    /// Calico drops its tunnel's packets unless they come from a node that has joined.
-    #[serde(default)]
+    /// Whether the block ends when the sender joins. Calico drops tunnel packets from hosts that have not joined.
+    #[serde(default, rename = "isUntilJoined")]
+    //@rename ends_when_sender_joins
     pub is_until_joined: bool,
-    /// Such as "dropped by ufw rule ...".
+    /// A description such as "dropped by ufw rule ...".
     pub rule: String,
 }
 
-/// What a host is part of. No field has a default, since a missing one would read as "empty".
+/// Whether a host belongs to a Kubernetes cluster or an etcd cluster, and what it knows of other hosts that do.
+///
+/// The first three fields have no default, because a missing one would be read as "there is no cluster".
 #[derive(Debug, Clone, Serialize, Deserialize)]
+//@rename MembershipState
 pub struct Standing {
     pub kubernetes: Part,
-    /// Of a member under systemd.
+    /// Applies to an etcd member that runs under systemd. A stacked member counts as part of `kubernetes`.
     pub etcd: Part,
-    /// What a worker has told it of an earlier cluster.
-    #[serde(deserialize_with = "Option::deserialize")]
+    /// A worker's report of an existing cluster, which this control plane passes on.
+    // With `deserialize_with`, serde requires the field although it is an `Option`.
+    #[serde(rename = "hearsay", deserialize_with = "Option::deserialize")]
+    //@rename reported_by_worker
     pub hearsay: Option<String>,
-    /// It has asked every worker of the cluster, and each has answered.
+    /// Whether this control plane has asked every worker of the cluster, and each has answered.
     #[serde(default, rename = "allWorkersAnswered")]
     pub all_workers_answered: bool,
-    /// A report of an earlier cluster that it had before, and has kept.
+    /// A report of an existing cluster that the host received earlier, and has stored.
     #[serde(default, rename = "rememberedVeto")]
     pub remembered_veto: Option<String>,
 }
 
-/// What a node needs to know of the cluster before it has joined. A bootstrap token could read the same.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ClusterView {
-    /// Those of the Nodes asked for that exist.
-    pub nodes: Vec<Node>,
-    /// The settings that kubeadm hands to a joining kubelet.
-    pub kubelet: Option<Kubelet>,
-}
-
-impl ClusterView {
-    pub async fn read(client: &Client, names: &[String]) -> Result<Self, RequestError> {
-        let mut nodes = Vec::new();
-        for name in names {
-            let node = api::node(client, name).await?;
-            nodes.extend(node.map(|node| Node {
-                labels: BTreeMap::new(),
-                conditions: Vec::new(),
-                ..node
-            }));
-        }
-        Ok(Self {
-            nodes,
-            kubelet: api::shared_kubelet(client).await.ok(),
-        })
-    }
-}
-
+/// Whether a host belongs to one cluster, which is either Kubernetes or etcd.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename Membership
 pub enum Part {
+    /// The host has not joined a cluster, and has no cluster's data.
     Empty,
+    /// The host has begun to initialise a new cluster, and has not finished.
+    #[serde(rename = "founding")]
+    //@rename Initialising
     Founding,
+    /// The host has joined a cluster or begun to, or has its data.
+    #[serde(rename = "held")]
+    //@rename Member
     Held,
 }
 
-/// The answer to a request that no live kubelet may hold the caller's name for.
+/// What a node needs to know about the cluster before it has joined. A bootstrap token could read the same.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClusterView {
+    /// Those of the requested Nodes that exist.
+    pub nodes: Vec<Node>,
+    /// The settings that kubeadm gives to a joining kubelet, if they could be read.
+    pub kubelet: Option<Kubelet>,
+}
+
+/// The reply to a request that is granted only if no running kubelet uses the caller's node name.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename GrantReply
 pub enum Claim<T> {
     Granted(T),
-    /// The name was in use a moment ago. If `renewed` differs in a later answer, it still is.
+    /// A kubelet used the name a moment ago, and may still be running.
+    #[serde(rename = "held")]
+    //@rename NameInUse
     Held {
+        /// The `renewTime` of the Node's lease. If a later reply has another value, the kubelet is still running.
         renewed: String,
+        /// The Node's addresses.
         addresses: Vec<IpAddr>,
     },
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+
+    /// Asserts that `T` reads `message`, and writes it back with the same names and values.
+    fn assert_round_trip<T: Serialize + DeserializeOwned>(message: Json) {
+        let parsed: T = serde_json::from_value(message.clone()).unwrap();
+        assert_eq!(serde_json::to_value(parsed).unwrap(), message);
+    }
+
+    fn probe() -> Json {
+        json!({"traffic": "8472/udp", "family": "IPv4"})
+    }
+
+    fn blocked_traffic() -> Json {
+        json!({"probe": probe(), "isInbound": true, "isSure": true, "isUntilJoined": true, "rule": "dropped"})
+    }
+
+    #[test]
+    fn check_ins_keep_their_json_names() {
+        assert_round_trip::<Hello>(json!({
+            "machine": {"boot": "b", "uptimeMs": 1, "hostName": "w1", "machineId": "m", "productUuid": "p", "mac": "a"},
+            "isWaiting": true,
+            "isCheck": true,
+            "blocks": [blocked_traffic()],
+            "hasJoined": true,
+            "knows": ["cp1"],
+        }));
+        assert_round_trip::<Welcome>(json!({
+            "unixTimeMs": 1,
+            "settings": {"key": "value"},
+            "isWaiting": true,
+            "hasJoined": true,
+            "clashes": [{
+                "node": "w2",
+                "address": "192.0.2.22",
+                "shared": ["bundle", "address", "hostName", "machineId", "mac", "productUuid"],
+            }],
+            "isReinstalled": true,
+            "absent": {"count": 1, "names": ["w3"]},
+            "revokedKeys": ["k"],
+            "reported": {"w2": [blocked_traffic()]},
+        }));
+    }
+
+    #[test]
+    fn probes_keep_their_json_names() {
+        assert_round_trip::<Trial>(json!({"nonce": vec![7; 16], "probes": [probe()]}));
+        assert_round_trip::<Sent>(
+            json!({"probe": probe(), "source": "192.0.2.21", "reach": "open", "pathMtu": 1500, "largest": 1450}),
+        );
+        assert_round_trip::<Seen>(json!({"probe": probe(), "error": "e", "sources": ["192.0.2.21"], "largest": 1450}));
+        assert_round_trip::<Vec<Reach>>(
+            json!(["refused", {"rejected": "192.0.2.1"}, "filtered", "hostDown", "noRoute", {"failed": "e"}]),
+        );
+    }
+
+    #[test]
+    fn membership_and_grants_keep_their_json_names() {
+        assert_round_trip::<Vec<Part>>(json!(["empty", "founding", "held"]));
+        assert_round_trip::<Standing>(json!({
+            "kubernetes": "empty",
+            "etcd": "held",
+            "hearsay": "w1 has joined it",
+            "allWorkersAnswered": true,
+            "rememberedVeto": "w2 has joined it",
+        }));
+        assert_round_trip::<Vec<Claim<bool>>>(
+            json!([{"granted": true}, {"held": {"renewed": "t", "addresses": ["192.0.2.21"]}}]),
+        );
+    }
 }

@@ -1,95 +1,117 @@
-//! Asking the other nodes what they are part of.
+//! Asks the other nodes' agents whether their hosts belong to a cluster. `init_decision` evaluates the replies.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use joinwright_model::names::Role;
 use joinwright_model::plan::{Peer, Plan};
 use joinwright_model::ports::KUBELET;
 
+use super::client::PeerClient;
 use super::founding::PeerStateReply;
 use super::protocol::STANDING;
 use super::tls::Tls;
-use super::visit::PeerClient;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::{Reach, probe};
+use crate::host::network::probe;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
-const AT_ONCE: usize = 128;
-/// Shorter than a request may take, since a control plane does this for a host that only runs etcd.
-const FOR_ALL_WORKERS: Duration = Duration::from_secs(6);
+const MAX_CONCURRENT_REQUESTS: usize = 128;
+/// The time limit for asking all the workers.
+///
+/// It is shorter than the timeout of a request, because a control plane asks its workers while it handles the request
+/// of a host that only runs etcd.
+const WORKERS_TIMEOUT: Duration = Duration::from_secs(6);
 
-async fn ask(tls: &Tls, plan: &Plan, peer: &Peer, relays: bool) -> PeerStateReply {
-    let standing = PeerClient { tls, plan, peer }.call(STANDING, &relays).await;
-    let address = peer.addresses.primary();
-    let (must_answer, sign) = match &standing {
-        _ if !peer.roles.only_worker() => (true, ""),
-        Err(RequestError::Status(..)) => (true, ""),
-        // It may have joined without the agent. Before a join, the kubelet does not get as far as listening.
-        Err(RequestError::Connection(Reach::Refused)) if probe((address, KUBELET).into()).await == Reach::Open => {
-            (true, "its kubelet is running; ")
-        }
-        _ => (false, ""),
-    };
-    let standing = standing.map_err(|trouble| format!("{sign}its agent at {address}: {trouble}"));
-    PeerStateReply {
-        node: peer.name.to_string(),
-        must_answer,
-        standing,
-    }
-}
-
-/// Those that answer in time.
-pub async fn of_workers(tls: &Tls, plan: &Plan) -> Vec<PeerStateReply> {
-    let asks: Vec<_> = plan
+/// Asks every other node in this host's bundle, all at once.
+///
+/// The result has an entry for each control plane and etcd member, followed by the entries from `ask_workers`.
+//@rename ask_all
+pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<PeerStateReply> {
+    // Only a control plane's bundle lists every worker. Any other host needs the control planes to ask them.
+    let include_workers = !plan.node.roles.has(Role::ControlPlane);
+    let requests = plan
         .peers
         .iter()
-        .filter(|it| it.roles.only_worker())
-        .map(|it| ask(tls, plan, it, false))
+        .filter(|peer| !peer.roles.only_worker())
+        .map(|peer| ask_node(tls, plan, peer, include_workers));
+
+    let (mut replies, worker_replies) = tokio::join!(join_all(requests), of_workers(tls, plan));
+    replies.extend(worker_replies);
+    replies
+}
+
+/// Asks the workers in this host's bundle. A worker whose request is unfinished at the time limit has no entry.
+//@rename ask_workers
+pub async fn of_workers(tls: &Tls, plan: &Plan) -> Vec<PeerStateReply> {
+    let requests: Vec<_> = plan
+        .peers
+        .iter()
+        .filter(|peer| peer.roles.only_worker())
+        .map(|peer| ask_node(tls, plan, peer, false))
         .collect();
-    stream::iter(asks)
-        .buffer_unordered(AT_ONCE)
-        .take_until(tokio::time::sleep(FOR_ALL_WORKERS))
+    stream::iter(requests)
+        .buffer_unordered(MAX_CONCURRENT_REQUESTS)
+        .take_until(tokio::time::sleep(WORKERS_TIMEOUT))
         .collect()
         .await
 }
 
-pub async fn of_all(tls: &Tls, plan: &Plan) -> Vec<PeerStateReply> {
-    // Only a control plane knows every worker.
-    let relays = !plan.node.roles.has(Role::ControlPlane);
-    let servers = plan
-        .peers
-        .iter()
-        .filter(|peer| !peer.roles.only_worker())
-        .map(|peer| ask(tls, plan, peer, relays));
-    let (mut words, workers) = tokio::join!(futures_util::future::join_all(servers), of_workers(tls, plan));
-    words.extend(workers);
-    words
+/// Asks one node. With `include_workers`, a control plane also asks its workers, and passes on what they report.
+async fn ask_node(tls: &Tls, plan: &Plan, peer: &Peer, include_workers: bool) -> PeerStateReply {
+    let result = PeerClient { tls, plan, peer }.call(STANDING, &include_workers).await;
+    let address = peer.addresses.primary();
+
+    // A worker normally need not answer. It must if its agent replies with an error, or if its kubelet runs without an
+    // agent, because it may have been joined by hand. Before a join, the kubelet exits before it listens on its port.
+    let is_worker = peer.roles.only_worker();
+    let agent_replied_with_error = matches!(result, Err(RequestError::Status(..)));
+    let agent_is_not_running = matches!(result, Err(RequestError::Connection(Reach::Refused)));
+    let has_kubelet_without_agent =
+        is_worker && agent_is_not_running && probe::probe(SocketAddr::new(address, KUBELET)).await == Reach::Open;
+
+    let describe_error = |error: RequestError| {
+        if has_kubelet_without_agent {
+            format!("its kubelet is running; its agent at {address}: {error}")
+        } else {
+            format!("its agent at {address}: {error}")
+        }
+    };
+    PeerStateReply {
+        node: peer.name.to_string(),
+        must_answer: !is_worker || agent_replied_with_error || has_kubelet_without_agent,
+        standing: result.map_err(describe_error),
+    }
 }
 
-/// On a control plane, which knows every worker.
-pub fn all_workers_answered(plan: &Plan, words: &[PeerStateReply]) -> bool {
-    let answered: BTreeSet<_> = words
+/// Whether every worker in `plan` has answered. Only a control plane's plan lists all the workers of the cluster.
+pub fn all_workers_answered(plan: &Plan, replies: &[PeerStateReply]) -> bool {
+    let answered_nodes: BTreeSet<_> = replies
         .iter()
-        .filter(|word| word.standing.is_ok())
-        .map(|word| word.node.as_str())
+        .filter(|reply| reply.standing.is_ok())
+        .map(|reply| reply.node.as_str())
         .collect();
     plan.peers
         .iter()
         .filter(|peer| peer.roles.only_worker())
-        .all(|peer| answered.contains(peer.name.as_str()))
+        .all(|worker| answered_nodes.contains(worker.name.as_str()))
 }
 
-/// Whether every other node of the cluster has answered, if only to a control plane.
-pub fn all_answered(plan: &Plan, words: &[PeerStateReply]) -> bool {
-    let knows_of_the_workers = if plan.node.roles.has(Role::ControlPlane) {
-        all_workers_answered(plan, words)
+/// Whether every other node of the cluster has answered: to this host or, for the workers, to a control plane.
+pub fn all_answered(plan: &Plan, replies: &[PeerStateReply]) -> bool {
+    let workers_answered = if plan.node.roles.has(Role::ControlPlane) {
+        all_workers_answered(plan, replies)
     } else {
-        words.iter().any(|word| {
-            word.standing
-                .as_ref()
-                .is_ok_and(|standing| standing.all_workers_answered)
-        })
+        replies.iter().any(says_all_workers_answered)
     };
-    knows_of_the_workers && words.iter().all(|word| word.standing.is_ok())
+    workers_answered && replies.iter().all(|reply| reply.standing.is_ok())
+}
+
+fn says_all_workers_answered(reply: &PeerStateReply) -> bool {
+    reply
+        .standing
+        .as_ref()
+        .is_ok_and(|membership| membership.all_workers_answered)
 }

@@ -1,4 +1,6 @@
-//! Reports of an earlier cluster. They are kept on disk, since the node that made one may be off at the next look.
+//! Stores reports of an existing cluster on disk. Each is a veto against initialising a new one.
+//!
+//! They are stored because the node that made a report may be switched off when it is next asked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,107 +11,115 @@ use joinwright_model::bundle::Mode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::founding::{PeerStateReply, Subject};
+use super::founding::{PeerStateReply, Subject, find_veto};
 use super::protocol::{Part, Standing};
+use crate::host::stored;
 
+/// The file in which the vetoes are stored.
+//@rename VETOES_FILE
 pub const PATH: &str = "/var/lib/joinwright/vetoes.json";
 const FORMAT: u32 = 1;
 
+/// The reports of an existing cluster that this host has received.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+//@rename StoredVetoes
 pub struct Vetoes {
     format: u32,
+    /// The hash of the cluster's CA, which identifies the cluster that the reports are about.
     ca_hash: String,
-    /// What each node said, by its name.
+    /// The answers that contained a veto, by the name of the node that gave each.
     reports: BTreeMap<String, Standing>,
-    /// Workers that showed signs of a cluster, and whose agents did not say.
+    /// The workers that showed signs of belonging to a cluster, although their agents did not say.
     must_answer: BTreeSet<String>,
 }
 
 impl Vetoes {
-    /// Those of a cluster with another CA do not count.
+    /// Reads the stored vetoes. Those that were stored for a cluster with another CA are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
-        let ca_hash = plan.kubernetes.ca_hash.clone();
-        let stored = crate::host::stored::read::<Self>(PATH, FORMAT)?.filter(|stored| stored.ca_hash == ca_hash);
-        Ok(stored.unwrap_or(Self {
-            format: FORMAT,
-            ca_hash,
-            ..Self::default()
-        }))
+        let ca_hash = &plan.kubernetes.ca_hash;
+        match stored::read::<Self>(PATH, FORMAT)? {
+            Some(vetoes) if vetoes.ca_hash == *ca_hash => Ok(vetoes),
+            _ => Ok(Self {
+                format: FORMAT,
+                ca_hash: ca_hash.clone(),
+                ..Self::default()
+            }),
+        }
     }
 
-    /// Adds what the nodes say now. Only when every node of the cluster has answered is the past of no account.
-    pub fn update(&mut self, plan: &Plan, words: &[PeerStateReply], all_have_answered: bool) -> Result<()> {
-        let before = serde_json::to_vec_pretty(self)?;
-        if all_have_answered {
+    /// Adds the vetoes in `replies`, and saves the file if anything has changed.
+    ///
+    /// Earlier reports are dropped only if `all_answered`, which means that every node of the cluster has answered.
+    pub fn update(&mut self, plan: &Plan, replies: &[PeerStateReply], all_answered: bool) -> Result<()> {
+        let old_json = serde_json::to_vec_pretty(self)?;
+        if all_answered {
             self.reports.clear();
             self.must_answer.clear();
         }
-        for word in words {
-            match &word.standing {
-                Ok(standing) if word.veto(Subject::Kubernetes).is_some() => {
-                    self.reports.insert(word.node.clone(), standing.clone());
-                }
-                // Data in etcd is the weaker report, and must not replace one of Kubernetes.
-                Ok(standing) if word.veto(Subject::Etcd).is_some() => {
-                    self.reports
-                        .entry(word.node.clone())
-                        .or_insert_with(|| standing.clone());
-                }
-                Err(_) if word.must_answer && plan.find(&word.node).is_some_and(|it| it.roles.only_worker()) => {
-                    self.must_answer.insert(word.node.clone());
-                }
-                _ => {}
-            }
+        for reply in replies {
+            self.add_reply(plan, reply);
         }
-        let after = serde_json::to_vec_pretty(self)?;
-        if after == before {
-            Ok(())
-        } else {
-            durable::write(Path::new(PATH), &after, Mode::PUBLIC, None)
+
+        let new_json = serde_json::to_vec_pretty(self)?;
+        if new_json == old_json {
+            return Ok(());
+        }
+        durable::write(Path::new(PATH), &new_json, Mode::PUBLIC, None)
+    }
+
+    fn add_reply(&mut self, plan: &Plan, reply: &PeerStateReply) {
+        let Ok(membership) = &reply.standing else {
+            if reply.must_answer && plan.find(&reply.node).is_some_and(|node| node.roles.only_worker()) {
+                self.must_answer.insert(reply.node.clone());
+            }
+            return;
+        };
+
+        if reply.veto(Subject::Kubernetes).is_some() {
+            self.reports.insert(reply.node.clone(), membership.clone());
+        } else if reply.veto(Subject::Etcd).is_some() {
+            // This report vetoes only a new etcd, so it must not replace an earlier one that also vetoes Kubernetes.
+            self.reports
+                .entry(reply.node.clone())
+                .or_insert_with(|| membership.clone());
         }
     }
 
-    /// An API server with this cluster's CA has answered at the endpoint.
+    /// Stores a veto because an API server with this cluster's CA has answered at the control plane endpoint.
+    //@rename record_running_cluster
     pub fn note_running_cluster(&mut self, plan: &Plan) -> Result<()> {
-        let hearsay = Some(format!("its API server has answered at {}", plan.kubernetes.endpoint));
-        let standing = Standing {
+        // It is stored like a node's answer that passes on a report, which is a veto against both etcd and Kubernetes.
+        let membership = Standing {
             kubernetes: Part::Empty,
             etcd: Part::Empty,
-            hearsay,
+            hearsay: Some(format!("its API server has answered at {}", plan.kubernetes.endpoint)),
             all_workers_answered: false,
             remembered_veto: None,
         };
-        self.update(
-            plan,
-            &[PeerStateReply {
-                node: "the endpoint".to_owned(),
-                must_answer: false,
-                standing: Ok(standing),
-            }],
-            false,
-        )
+        let reply = PeerStateReply {
+            node: "the endpoint".to_owned(),
+            must_answer: false,
+            standing: Ok(membership),
+        };
+        self.update(plan, &[reply], false)
     }
 
+    /// Whether the worker `node` has shown signs of belonging to a cluster, so that initialising waits for its answer.
     pub fn must_answer(&self, node: &str) -> bool {
         self.must_answer.contains(node)
     }
 
-    /// A report that stands against initialising `subject`.
-    pub fn veto(&self, subject: Subject) -> Option<String> {
-        let veto = |(node, standing): (&String, &Standing)| {
-            PeerStateReply {
-                node: node.clone(),
-                must_answer: true,
-                standing: Ok(standing.clone()),
-            }
-            .veto(subject)
-        };
-        self.reports.iter().find_map(veto)
+    /// Returns the first stored report that forbids initialising `target`.
+    pub fn veto(&self, target: Subject) -> Option<String> {
+        self.reports
+            .iter()
+            .find_map(|(node, membership)| find_veto(node, membership, target))
     }
 }
 
-/// For a host that has joined.
+/// Deletes the stored vetoes. A host that has joined does not need them.
+//@rename delete_file
 pub fn forget() -> Result<()> {
     durable::remove(Path::new(PATH))
 }

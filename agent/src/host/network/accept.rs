@@ -1,4 +1,7 @@
-//! Accepts TCP connections within limits. Idle ones are closed to make room, so that they cannot keep a client out.
+//! Accepts TCP connections, up to a limit in total and for each client address.
+//!
+//! At a limit, a connection that has not authenticated is closed to make room. So idle connections cannot lock real
+//! clients out.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,28 +12,33 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
-/// A connection is not closed for another address's sake before this age. So a burst of real clients waits in line.
-const MIN_AGE: Duration = Duration::from_secs(1);
+/// A younger connection is not closed to make room for another address. So a burst of real clients queues up.
+const MIN_AGE_TO_EVICT: Duration = Duration::from_secs(1);
+/// How often a full server looks for room again.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const RETRY: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(500);
 
+/// The limits on a server's open connections.
 #[derive(Clone, Copy)]
+//@rename ConnectionLimits
 pub struct Limits {
     pub total: usize,
     pub per_address: usize,
     /// How long a client may take to send its first byte.
+    //@rename first_byte_timeout
     pub first_byte: Duration,
 }
 
-/// How far a connection has got.
+/// How far a connection has got. It decides which connection is closed first to make room.
 #[derive(Default)]
+//@rename ConnectionProgress
 pub struct Progress {
     has_sent_data: AtomicBool,
     is_authenticated: AtomicBool,
 }
 
 impl Progress {
-    /// From now on, the connection is never closed to make room.
+    /// Marks the client as authenticated, so that its connection is never closed to make room.
     pub fn set_authenticated(&self) {
         self.is_authenticated.store(true, Ordering::Relaxed);
     }
@@ -38,72 +46,111 @@ impl Progress {
 
 struct Connection {
     address: IpAddr,
-    accepted: Instant,
+    accepted_at: Instant,
     progress: Arc<Progress>,
+    /// Aborting this task closes the connection.
     task: AbortHandle,
 }
 
-/// Closes one of the `candidates` that is not authenticated: a silent one if there is one, and of those the oldest.
-fn close_one(open: &mut Vec<Connection>, candidates: impl Fn(&Connection) -> bool) -> bool {
-    let chosen = open
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| candidates(it) && !it.progress.is_authenticated.load(Ordering::Relaxed))
-        .min_by_key(|(_, it)| (it.progress.has_sent_data.load(Ordering::Relaxed), it.accepted));
-    let Some((index, _)) = chosen else { return false };
-    open.swap_remove(index).task.abort();
-    true
-}
+impl Connection {
+    fn has_sent_data(&self) -> bool {
+        self.progress.has_sent_data.load(Ordering::Relaxed)
+    }
 
-/// Returns false if `address` has used up its share with authenticated connections.
-async fn make_room(open: &mut Vec<Connection>, tasks: &mut JoinSet<()>, address: IpAddr, limits: Limits) -> bool {
-    loop {
-        while tasks.try_join_next().is_some() {}
-        open.retain(|it| !it.task.is_finished());
-        if open.iter().filter(|it| it.address == address).count() >= limits.per_address {
-            return close_one(open, |it| it.address == address);
-        }
-        if open.len() < limits.total || close_one(open, |it| it.accepted.elapsed() >= MIN_AGE) {
-            return true;
-        }
-        let _ = timeout(POLL_INTERVAL, tasks.join_next()).await;
+    fn is_authenticated(&self) -> bool {
+        self.progress.is_authenticated.load(Ordering::Relaxed)
     }
 }
 
-/// Runs `handle` for each connection, once its client has sent something. Never returns; dropping it closes them all.
+/// A server's open connections.
+#[derive(Default)]
+struct ConnectionPool {
+    open: Vec<Connection>,
+    /// The tasks of the open connections, and of evicted ones whose tasks have not ended yet.
+    tasks: JoinSet<()>,
+}
+
+impl ConnectionPool {
+    /// Makes room for a new connection from `address`, and waits if no connection can be evicted yet.
+    ///
+    /// Returns false if `address` has reached its own limit, and all its connections are authenticated.
+    async fn make_room(&mut self, address: IpAddr, limits: Limits) -> bool {
+        let has_same_address = |connection: &Connection| connection.address == address;
+        let is_old_enough = |connection: &Connection| connection.accepted_at.elapsed() >= MIN_AGE_TO_EVICT;
+        loop {
+            self.remove_finished();
+            let from_address = self.open.iter().filter(|connection| has_same_address(connection));
+            if from_address.count() >= limits.per_address {
+                return self.evict_one(has_same_address);
+            }
+            if self.open.len() < limits.total || self.evict_one(is_old_enough) {
+                return true;
+            }
+            let _ = timeout(POLL_INTERVAL, self.tasks.join_next()).await;
+        }
+    }
+
+    fn remove_finished(&mut self) {
+        while self.tasks.try_join_next().is_some() {}
+        self.open.retain(|connection| !connection.task.is_finished());
+    }
+
+    /// Closes one candidate that has not authenticated. Returns false if there is none.
+    ///
+    /// Connections that have sent nothing go first, and among equals the oldest.
+    fn evict_one(&mut self, is_candidate: impl Fn(&Connection) -> bool) -> bool {
+        let chosen = self
+            .open
+            .iter()
+            .enumerate()
+            .filter(|(_, connection)| is_candidate(connection) && !connection.is_authenticated())
+            .min_by_key(|(_, connection)| (connection.has_sent_data(), connection.accepted_at));
+        let Some((index, _)) = chosen else { return false };
+        self.open.swap_remove(index).task.abort();
+        true
+    }
+
+    /// Waits for the tasks of evicted connections to end. Until then, each still holds its file descriptor.
+    async fn wait_for_evicted_tasks(&mut self) {
+        while self.tasks.len() > self.open.len() {
+            self.tasks.join_next().await;
+        }
+    }
+}
+
+/// Accepts connections forever, and runs `handler` for each one once its client has sent something.
+///
+/// Dropping the returned future closes all the connections.
 pub async fn serve<F: Future<Output: Send> + Send + 'static>(
     listener: TcpListener,
     limits: Limits,
-    handle: impl FnOnce(TcpStream, IpAddr, Arc<Progress>) -> F + Clone + Send + 'static,
+    handler: impl FnOnce(TcpStream, IpAddr, Arc<Progress>) -> F + Clone + Send + 'static,
 ) {
-    let mut open = Vec::new();
-    let mut tasks = JoinSet::new();
+    let mut pool = ConnectionPool::default();
     loop {
-        let Ok((stream, from)) = listener.accept().await else {
-            // Out of descriptors, most likely. Trying again at once would only spin.
-            sleep(RETRY).await;
+        let Ok((stream, client)) = listener.accept().await else {
+            // The process is probably out of file descriptors. Trying again at once would be a busy loop.
+            sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
             continue;
         };
-        let address = from.ip();
-        if !make_room(&mut open, &mut tasks, address, limits).await {
+        let address = client.ip();
+        if !pool.make_room(address, limits).await {
             continue;
         }
-        // A closed connection holds its descriptor until its task has ended.
-        while tasks.len() > open.len() {
-            tasks.join_next().await;
-        }
+        pool.wait_for_evicted_tasks().await;
+
         let progress = Arc::new(Progress::default());
-        let own_progress = progress.clone();
-        let handle = handle.clone();
-        let task = tasks.spawn(async move {
+        let task_progress = progress.clone();
+        let handler = handler.clone();
+        let task = pool.tasks.spawn(async move {
             if timeout(limits.first_byte, stream.readable()).await.is_ok() {
-                own_progress.has_sent_data.store(true, Ordering::Relaxed);
-                handle(stream, address, own_progress).await;
+                task_progress.has_sent_data.store(true, Ordering::Relaxed);
+                handler(stream, address, task_progress).await;
             }
         });
-        open.push(Connection {
+        pool.open.push(Connection {
             address,
-            accepted: Instant::now(),
+            accepted_at: Instant::now(),
             progress,
             task,
         });
@@ -120,64 +167,74 @@ mod tests {
     use crate::host::block_on;
     use crate::host::network::probe;
 
-    const FOREVER: Duration = Duration::from_secs(3600);
+    const LIMITS: Limits = Limits {
+        total: 4,
+        per_address: 2,
+        first_byte: Duration::from_secs(3600),
+    };
+    /// The byte with which a client authenticates to the echo server.
+    const PASSWORD: u8 = b'a';
 
-    /// Echoes each byte. An `a` authenticates the connection.
     async fn echo(mut stream: TcpStream, _: IpAddr, progress: Arc<Progress>) -> std::io::Result<()> {
         loop {
             let byte = stream.read_u8().await?;
-            if byte == b'a' {
+            if byte == PASSWORD {
                 progress.set_authenticated();
             }
             stream.write_u8(byte).await?;
         }
     }
 
-    fn against_a_server(client: impl AsyncFnOnce(SocketAddr)) {
-        let run = async {
+    /// Starts an echo server, and runs `client` with its address.
+    fn with_echo_server(client: impl AsyncFnOnce(SocketAddr)) {
+        let test = async {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = listener.local_addr().unwrap();
             tokio::select! {
-                () = serve(listener, Limits { total: 4, per_address: 2, first_byte: FOREVER }, echo) => {}
-                ended = timeout(Duration::from_secs(60), client(address)) => ended.expect("a client was kept waiting"),
+                () = serve(listener, LIMITS, echo) => {}
+                result = timeout(Duration::from_secs(60), client(address)) => result.expect("a client timed out"),
             }
         };
-        block_on(run).unwrap();
+        block_on(test).unwrap();
     }
 
-    async fn connect(from: u8, server: SocketAddr) -> TcpStream {
-        probe::open(Some([127, 0, 0, from].into()), server, None).await.unwrap()
+    /// Connects from the address 127.0.0.`last_octet`.
+    async fn connect_from(last_octet: u8, server: SocketAddr) -> TcpStream {
+        let source = IpAddr::from([127, 0, 0, last_octet]);
+        probe::open(Some(source), server, None).await.unwrap()
     }
 
-    async fn is_answered(stream: &mut TcpStream, byte: u8) -> bool {
+    async fn is_echoed(stream: &mut TcpStream, byte: u8) -> bool {
         stream.write_u8(byte).await.is_ok() && stream.read_u8().await.is_ok()
     }
 
     #[test]
-    fn idle_connections_make_room_for_their_own_address_and_for_others() {
-        against_a_server(async |server| {
-            let mut authenticated = connect(1, server).await;
-            assert!(is_answered(&mut authenticated, b'a').await);
+    fn idle_connections_are_closed_to_make_room_for_the_same_address_and_for_others() {
+        with_echo_server(async |server| {
+            let mut authenticated = connect_from(1, server).await;
+            assert!(is_echoed(&mut authenticated, PASSWORD).await);
             let mut idle = Vec::new();
-            for from in [1, 1, 1, 2, 2, 2] {
-                idle.push(connect(from, server).await);
+            for last_octet in [1, 1, 1, 2, 2, 2] {
+                idle.push(connect_from(last_octet, server).await);
             }
-            assert!(is_answered(&mut connect(3, server).await, b'x').await);
-            assert!(is_answered(&mut connect(2, server).await, b'x').await);
-            assert!(is_answered(&mut authenticated, b'x').await);
-            assert!(!is_answered(&mut idle[0], b'x').await);
+
+            assert!(is_echoed(&mut connect_from(3, server).await, b'x').await);
+            assert!(is_echoed(&mut connect_from(2, server).await, b'x').await);
+            assert!(is_echoed(&mut authenticated, b'x').await);
+            assert!(!is_echoed(&mut idle[0], b'x').await);
         });
     }
 
     #[test]
-    fn an_address_with_its_share_of_authenticated_connections_gets_no_more() {
-        against_a_server(async |server| {
-            let mut held = [connect(1, server).await, connect(1, server).await];
-            for stream in &mut held {
-                assert!(is_answered(stream, b'a').await);
+    fn an_address_at_its_limit_of_authenticated_connections_gets_no_more() {
+        with_echo_server(async |server| {
+            let mut authenticated = [connect_from(1, server).await, connect_from(1, server).await];
+            for stream in &mut authenticated {
+                assert!(is_echoed(stream, PASSWORD).await);
             }
-            assert!(!is_answered(&mut connect(1, server).await, b'a').await);
-            assert!(is_answered(&mut connect(2, server).await, b'a').await);
+
+            assert!(!is_echoed(&mut connect_from(1, server).await, PASSWORD).await);
+            assert!(is_echoed(&mut connect_from(2, server).await, PASSWORD).await);
         });
     }
 }

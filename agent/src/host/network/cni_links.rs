@@ -1,12 +1,12 @@
-//! The interfaces that network plugins and kube-proxy make.
+//! The names of the network interfaces that CNI plugins and kube-proxy create.
 
 use joinwright_model::cni::{Cni, CniName, Encapsulation};
 use joinwright_model::net::Family;
 
 use crate::host::pattern::fits;
 
-/// `tunl0` is not among them: the ipip module makes it by itself.
-const PATTERNS: &[&str] = &[
+/// Shell patterns for those names. `tunl0` is not among them, because the kernel's ipip module creates it by itself.
+const CNI_LINK_PATTERNS: &[&str] = &[
     "cni0",
     "flannel.*",
     "flannel-*",
@@ -26,30 +26,39 @@ const PATTERNS: &[&str] = &[
     "ovn*",
 ];
 
+const TUNNEL_PATTERNS: &[&str] = &["flannel.*", "flannel-wg", "vxlan.calico", "tunl0", "cilium_host"];
+
+/// Whether a CNI plugin or kube-proxy creates interfaces with this name.
 pub fn is_cni_link(name: &str) -> bool {
-    PATTERNS.iter().any(|pattern| fits(pattern, name))
+    CNI_LINK_PATTERNS.iter().any(|pattern| fits(pattern, name))
 }
 
-/// The interface through which pod traffic leaves for another node, unless that is the node's own.
-pub fn tunnel(cni: Cni, family: Family) -> Option<&'static str> {
-    let names = match (cni.name, cni.encapsulation) {
-        (_, Encapsulation::None) => return None,
-        (_, Encapsulation::Ipip) => return (family == Family::V4).then_some("tunl0"),
-        (CniName::Flannel, Encapsulation::Wireguard) => ["flannel-wg", "flannel-wg-v6"],
-        (CniName::Flannel, _) => ["flannel.1", "flannel-v6.1"],
-        (CniName::Cilium, _) => ["cilium_host"; 2],
-        _ => ["vxlan.calico", "vxlan-v6.calico"],
-    };
-    Some(names[usize::from(family == Family::V6)])
-}
-
+/// Whether an interface with this name is a CNI plugin's tunnel to other nodes.
 pub fn is_tunnel(name: &str) -> bool {
-    ["flannel.*", "flannel-wg", "vxlan.calico", "tunl0", "cilium_host"]
-        .iter()
-        .any(|pattern| fits(pattern, name))
+    TUNNEL_PATTERNS.iter().any(|pattern| fits(pattern, name))
 }
 
-/// An example of each kind of interface that a plugin makes: its name and its kind.
+/// Returns the tunnel interface through which pod traffic leaves for other nodes.
+///
+/// Returns `None` if the traffic is not encapsulated, and so leaves through the node's own interface.
+//@rename tunnel_name
+pub fn tunnel(cni: Cni, family: Family) -> Option<&'static str> {
+    let (ipv4_name, ipv6_name) = match (cni.name, cni.encapsulation) {
+        (_, Encapsulation::None) => (None, None),
+        (_, Encapsulation::Ipip) => (Some("tunl0"), None),
+        (CniName::Flannel, Encapsulation::Wireguard) => (Some("flannel-wg"), Some("flannel-wg-v6")),
+        (CniName::Flannel, _) => (Some("flannel.1"), Some("flannel-v6.1")),
+        (CniName::Cilium, _) => (Some("cilium_host"), Some("cilium_host")),
+        _ => (Some("vxlan.calico"), Some("vxlan-v6.calico")),
+    };
+    match family {
+        Family::V4 => ipv4_name,
+        Family::V6 => ipv6_name,
+    }
+}
+
+/// Returns an example of each kind of interface that a plugin creates, as its name and its link type.
+//@rename example_links
 pub fn made_by(cni: CniName) -> &'static [(&'static str, &'static str)] {
     match cni {
         CniName::Flannel => &[("veth1a2b3c4d", "veth"), ("cni0", "bridge"), ("flannel.1", "vxlan")],

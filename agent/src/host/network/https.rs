@@ -1,287 +1,254 @@
-//! JSON over HTTPS to the cluster's own servers: no proxy, no redirect, no system CA.
+//! The HTTP client for the cluster's own servers: API servers, etcd and kubelets.
+//!
+//! It uses no proxy, follows no redirect, and does not trust the system's CAs.
 
-use std::error::Error;
-use std::fmt;
+use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use anyhow::anyhow;
+use futures_util::future::select_ok;
 use joinwright_model::net::Endpoint;
-use rustls::CertificateError;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, DATE, HeaderMap};
+use reqwest::{ClientBuilder, Method, RequestBuilder};
 use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
 use tokio::time::timeout;
 
 use super::probe;
-use super::probe::Reach;
+use super::reachability::Reach;
+pub use super::request_error::RequestError; //@moved
+use super::request_error::root_cause;
 
-const PATIENCE: Duration = Duration::from_secs(4);
-const LARGEST_REPLY: usize = 4 << 20;
+const TIMEOUT: Duration = Duration::from_secs(4);
+/// Overrides [`TIMEOUT`] for a download that may take any time.
+const UNLIMITED_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
+const MAX_REPLY_BYTES: usize = 4 << 20;
+/// How much of a server's error message is quoted.
+const MAX_QUOTED_CHARS: usize = 200;
 
-/// Deliberately not `Debug`: it holds a key and a token.
+/// What a client verifies the server with, and authenticates with.
+///
+/// It is deliberately not `Debug`, because it holds a private key and a token.
 #[derive(Clone, Default)]
 pub struct Credentials {
-    /// PEM. Without it the server is not verified, and so nothing below is sent.
+    /// The CA certificates. Without them the server is not verified, so no client certificate or token is sent to it.
+    //@rename ca_pem
     pub authority: Option<Vec<u8>>,
-    /// PEM: a certificate and its key.
+    /// The client certificate and its private key.
+    //@rename client_pem
     pub identity: Option<Vec<u8>>,
+    /// A bearer token.
     pub token: Option<String>,
 }
 
-/// Why a request got no usable answer.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum RequestError {
-    Name(String),
-    Connection(Reach),
-    /// Our own certificate, key or CA file is unusable.
-    Credentials(String),
-    OtherAuthority,
-    ServerCertificate(String),
-    ClientCertificate(String),
-    NotTls,
-    OnlyTls,
-    OnlyGrpc,
-    Closed,
-    Silent,
-    Status(u16, String),
-    Other(String),
-}
-
-impl fmt::Display for RequestError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(why) => write!(formatter, "its name does not resolve: {why}"),
-            Self::Connection(reach) => reach.fmt(formatter),
-            Self::Credentials(why) => write!(formatter, "this host's certificate or key is unusable: {why}"),
-            Self::OtherAuthority => write!(formatter, "its certificate comes from another CA"),
-            Self::ServerCertificate(why) => write!(formatter, "its certificate is refused: {why}"),
-            Self::ClientCertificate(alert) => write!(formatter, "it refuses this host's certificate ({alert})"),
-            Self::NotTls => write!(formatter, "what listens there does not speak TLS"),
-            Self::OnlyTls => write!(formatter, "what listens there speaks only TLS"),
-            Self::OnlyGrpc => write!(
-                formatter,
-                "etcd runs there, and serves no HTTP, as with listen-client-http-urls"
-            ),
-            Self::Closed => write!(formatter, "it accepts the connection and closes it"),
-            Self::Silent => write!(formatter, "it accepts the connection and does not answer in time"),
-            Self::Status(code, message) => write!(formatter, "it answers HTTP {code}: {message}"),
-            Self::Other(why) => formatter.write_str(why),
-        }
-    }
-}
-
-impl Error for RequestError {}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // An io::Error's `source` skips the error that it wraps.
-    std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-        None => error.source(),
-    })
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
-}
-
-impl RequestError {
-    /// `None` if TLS has no part in the error.
-    pub fn of_tls(error: &(dyn Error + 'static)) -> Option<Self> {
-        use CertificateError::{BadSignature, UnknownIssuer, UnsupportedSignatureAlgorithmForPublicKeyContext};
-        Some(
-            match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>())? {
-                rustls::Error::InvalidCertificate(
-                    UnknownIssuer | BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-                ) => Self::OtherAuthority,
-                rustls::Error::InvalidCertificate(why) => Self::ServerCertificate(why.to_string()),
-                rustls::Error::AlertReceived(alert) => Self::ClientCertificate(format!("{alert:?}")),
-                rustls::Error::InvalidMessage(_) => Self::NotTls,
-                other => Self::Other(other.to_string()),
-            },
-        )
-    }
-}
-
-impl From<reqwest::Error> for RequestError {
-    fn from(error: reqwest::Error) -> Self {
-        match Self::of_tls(&error) {
-            Some(trouble) => trouble,
-            None if error.is_timeout() => Self::Silent,
-            None if error.is_connect() || error.is_request() => Self::Closed,
-            None => Self::Other(root_cause(&error)),
-        }
-    }
-}
-
+/// An HTTP client for one server.
+//@rename HttpClient
 pub struct Client {
-    client: reqwest::Client,
-    /// The one of the endpoint's addresses that answered.
+    inner: reqwest::Client,
+    /// The address that all requests go to: the first of the endpoint's addresses that accepted a connection.
     pub address: SocketAddr,
-    base: String,
+    base_url: String,
     token: Option<String>,
 }
 
-pub struct Reply {
-    pub status: u16,
-    /// How far the server's clock is ahead of ours, to about a second.
-    pub clock_lead: Option<time::Duration>,
-    headers: reqwest::header::HeaderMap,
-    body: Vec<u8>,
-}
-
-/// The first of the endpoint's addresses that accepts a connection.
-async fn open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestError> {
-    let addresses = probe::resolve(endpoint).await.map_err(RequestError::Name)?;
-    let attempts = addresses.into_iter().map(|address| {
-        Box::pin(async move {
-            match probe::probe(address).await {
-                Reach::Open => Ok(address),
-                reach => Err(RequestError::Connection(reach)),
-            }
-        })
-    });
-    let attempts: Vec<_> = attempts.collect();
-    if attempts.is_empty() {
-        return Err(RequestError::Name("it has no address".to_owned()));
-    }
-    Ok(futures_util::future::select_ok(attempts).await?.0)
-}
-
 impl Client {
-    pub async fn connect(endpoint: &Endpoint, tls: bool, credentials: &Credentials) -> Result<Self, RequestError> {
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let unusable = |error| RequestError::Credentials(root_cause(&error));
-        let mut builder = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none());
-        builder = builder.timeout(PATIENCE).connect_timeout(PATIENCE);
-        builder = builder.user_agent(concat!("joinwright-agent/", env!("CARGO_PKG_VERSION")));
-        builder = match &credentials.authority {
-            Some(pem) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem).map_err(unusable)?),
-            None => builder.tls_certs_only([]).tls_danger_accept_invalid_certs(true),
-        };
-        let verified = tls && credentials.authority.is_some();
-        if let Some(pem) = credentials.identity.as_ref().filter(|_| verified) {
-            builder = builder.identity(reqwest::Identity::from_pem(pem).map_err(unusable)?);
+    /// Finds an address at which `endpoint` accepts connections, and creates a client for it.
+    ///
+    /// The TLS handshake happens with the first request, so that is where certificate errors appear.
+    pub async fn connect(endpoint: &Endpoint, use_tls: bool, credentials: &Credentials) -> Result<Self, RequestError> {
+        let mut builder = new_builder(credentials.authority.as_deref())?;
+
+        // Only a verified server gets the client certificate and the token.
+        let mut token = None;
+        if use_tls && credentials.authority.is_some() {
+            if let Some(pem) = &credentials.identity {
+                builder = builder.identity(reqwest::Identity::from_pem(pem).map_err(credentials_error)?);
+            }
+            token = credentials.token.clone();
         }
-        let address = open_address(endpoint).await?;
+
+        let address = find_open_address(endpoint).await?;
+        let builder = builder.resolve(&endpoint.host.to_string(), address);
+        let scheme = if use_tls { "https" } else { "http" };
         Ok(Self {
-            client: builder
-                .resolve(&endpoint.host.to_string(), address)
-                .build()
-                .map_err(unusable)?,
+            inner: builder.build().map_err(credentials_error)?,
             address,
-            base: format!("{}://{endpoint}", if tls { "https" } else { "http" }),
-            token: credentials.token.clone().filter(|_| verified),
+            base_url: format!("{scheme}://{endpoint}"),
+            token,
         })
     }
 
     pub async fn get(&self, path: &str) -> Result<Reply, RequestError> {
-        self.send(self.client.get(format!("{}{path}", self.base))).await
+        self.send(self.request(Method::GET, path)).await
     }
 
+    /// Sends a GET request whose `Accept` header is `media_type`.
+    //@rename get_with_accept
     pub async fn get_as(&self, media_type: &str, path: &str) -> Result<Reply, RequestError> {
-        self.send(
-            self.client
-                .get(format!("{}{path}", self.base))
-                .header(reqwest::header::ACCEPT, media_type),
-        )
-        .await
+        let request = self.request(Method::GET, path).header(ACCEPT, media_type);
+        self.send(request).await
     }
 
-    /// With a strategic merge patch, as Kubernetes takes it.
-    pub async fn patch(&self, path: &str, body: &serde_json::Value) -> Result<Reply, RequestError> {
-        let request = self.client.patch(format!("{}{path}", self.base)).body(body.to_string());
-        self.send(request.header(reqwest::header::CONTENT_TYPE, "application/strategic-merge-patch+json"))
-            .await
+    /// Sends `body` as a Kubernetes strategic merge patch.
+    pub async fn patch(&self, path: &str, body: &Json) -> Result<Reply, RequestError> {
+        let request = self
+            .request(Method::PATCH, path)
+            .body(body.to_string())
+            .header(CONTENT_TYPE, "application/strategic-merge-patch+json");
+        self.send(request).await
     }
 
-    pub async fn delete(&self, path: &str, body: &serde_json::Value) -> Result<Reply, RequestError> {
-        self.send(self.client.delete(format!("{}{path}", self.base)).json(body))
-            .await
+    pub async fn delete(&self, path: &str, body: &Json) -> Result<Reply, RequestError> {
+        self.send(self.request(Method::DELETE, path).json(body)).await
     }
 
-    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<Reply, RequestError> {
-        self.send(self.client.post(format!("{}{path}", self.base)).json(body))
-            .await
+    pub async fn post(&self, path: &str, body: &Json) -> Result<Reply, RequestError> {
+        self.send(self.request(Method::POST, path).json(body)).await
     }
 
-    pub async fn post_within(
-        &self,
-        patience: Duration,
-        path: &str,
-        body: &serde_json::Value,
-    ) -> Result<Reply, RequestError> {
-        self.send(
-            self.client
-                .post(format!("{}{path}", self.base))
-                .json(body)
-                .timeout(patience),
-        )
-        .await
+    /// Sends a POST request with `timeout` in place of the default one.
+    //@rename post_with_timeout
+    pub async fn post_within(&self, timeout: Duration, path: &str, body: &Json) -> Result<Reply, RequestError> {
+        let request = self.request(Method::POST, path).json(body).timeout(timeout);
+        self.send(request).await
     }
 
-    /// Hands over the answer piece by piece. It may take any time, as long as no pause is longer than `pause`.
+    /// Posts an empty JSON object, without the token, and passes each chunk of the reply to `on_chunk`.
+    ///
+    /// The reply may have any size and take any time, but it fails if no data arrives for `idle_timeout`.
+    //@rename post_streaming
     pub async fn stream(
         &self,
         path: &str,
-        pause: Duration,
-        mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
+        idle_timeout: Duration,
+        mut on_chunk: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let stalled = |_| anyhow::anyhow!("nothing came for {} s", pause.as_secs());
-        let request = self
-            .client
-            .post(format!("{}{path}", self.base))
-            .body("{}")
-            .timeout(Duration::from_secs(u32::MAX.into()));
-        let mut response = timeout(pause, request.send())
-            .await
-            .map_err(stalled)?
-            .map_err(RequestError::from)?;
+        let request = self.request(Method::POST, path).body("{}").timeout(UNLIMITED_TIMEOUT);
+        let mut response = wait_for_data(idle_timeout, request.send()).await?;
         if response.status() != 200 {
-            return Ok(timeout(pause, Reply::of(response)).await.map_err(stalled)??.json()?);
+            let error_reply = wait_for_data(idle_timeout, Reply::read(response)).await?;
+            return Ok(error_reply.json()?);
         }
-        while let Some(piece) = timeout(pause, response.chunk())
-            .await
-            .map_err(stalled)?
-            .map_err(RequestError::from)?
-        {
-            take(&piece)?;
+        while let Some(chunk) = wait_for_data(idle_timeout, response.chunk()).await? {
+            on_chunk(&chunk)?;
         }
         Ok(())
     }
 
-    async fn send(&self, mut request: reqwest::RequestBuilder) -> Result<Reply, RequestError> {
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.inner.request(method, format!("{}{path}", self.base_url))
+    }
+
+    async fn send(&self, mut request: RequestBuilder) -> Result<Reply, RequestError> {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
-        // In a task, so that a caller who gives up does not cut a TLS handshake short, which the server would log.
-        let exchange = tokio::spawn(async { Reply::of(request.send().await?).await });
-        exchange.await.map_err(|error| RequestError::Other(error.to_string()))?
+        // The request runs in its own task, so that a caller that gives up does not interrupt the TLS handshake. The
+        // server would log that.
+        let task = tokio::spawn(async { Reply::read(request.send().await?).await });
+        task.await.map_err(|error| RequestError::Other(error.to_string()))?
     }
 }
 
+/// Configures a client that trusts only the CAs in `ca_pem`. Without any, it accepts every certificate.
+fn new_builder(ca_pem: Option<&[u8]>) -> Result<ClientBuilder, RequestError> {
+    // This fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(TIMEOUT)
+        .connect_timeout(TIMEOUT)
+        .user_agent(concat!("joinwright-agent/", env!("CARGO_PKG_VERSION")));
+    match ca_pem {
+        Some(pem) => {
+            let certificates = reqwest::Certificate::from_pem_bundle(pem).map_err(credentials_error)?;
+            Ok(builder.tls_certs_only(certificates))
+        }
+        None => Ok(builder.tls_certs_only([]).tls_danger_accept_invalid_certs(true)),
+    }
+}
+
+/// Probes all of the endpoint's addresses at once, and returns the first that accepts a connection.
+async fn find_open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestError> {
+    let addresses = probe::resolve(endpoint).await.map_err(RequestError::Name)?;
+    if addresses.is_empty() {
+        return Err(RequestError::Name("it has no address".to_owned()));
+    }
+    let probes = addresses.into_iter().map(|address| Box::pin(require_open(address)));
+    let (address, _unfinished_probes) = select_ok(probes).await?;
+    Ok(address)
+}
+
+async fn require_open(address: SocketAddr) -> Result<SocketAddr, RequestError> {
+    match probe::probe(address).await {
+        Reach::Open => Ok(address),
+        not_open => Err(RequestError::Connection(not_open)),
+    }
+}
+
+/// Awaits one step of a download, for at most `idle_timeout`.
+async fn wait_for_data<T, E: Into<RequestError>>(
+    idle_timeout: Duration,
+    step: impl Future<Output = Result<T, E>>,
+) -> anyhow::Result<T> {
+    match timeout(idle_timeout, step).await {
+        Ok(Ok(data)) => Ok(data),
+        Ok(Err(error)) => Err(anyhow::Error::new::<RequestError>(error.into())),
+        Err(_elapsed) => Err(anyhow!("no data arrived for {} s", idle_timeout.as_secs())),
+    }
+}
+
+fn credentials_error(error: reqwest::Error) -> RequestError {
+    RequestError::Credentials(root_cause(&error))
+}
+
+impl From<reqwest::Error> for RequestError {
+    fn from(error: reqwest::Error) -> Self {
+        if let Some(tls_error) = Self::from_tls_error(&error) {
+            tls_error
+        } else if error.is_timeout() {
+            Self::Silent
+        } else if error.is_connect() || error.is_request() {
+            Self::Closed
+        } else {
+            Self::Other(root_cause(&error))
+        }
+    }
+}
+
+/// A complete HTTP response, with any status.
+//@rename HttpResponse
+pub struct Reply {
+    pub status: u16,
+    /// How far the server's clock is ahead of this host's. It comes from the `Date` header, so it is exact to a second.
+    //@rename clock_offset
+    pub clock_lead: Option<time::Duration>,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
 impl Reply {
-    async fn of(mut response: reqwest::Response) -> Result<Self, RequestError> {
-        let date = response
-            .headers()
-            .get(reqwest::header::DATE)
-            .and_then(|date| date.to_str().ok());
-        let date = date.and_then(|date| OffsetDateTime::parse(date, &Rfc2822).ok());
-        let clock_lead = date.map(|date| date - OffsetDateTime::now_utc());
+    /// Reads the whole body, up to [`MAX_REPLY_BYTES`].
+    async fn read(mut response: reqwest::Response) -> Result<Self, RequestError> {
+        let server_time = parse_date_header(response.headers());
+        let clock_offset = server_time.map(|server_time| server_time - OffsetDateTime::now_utc());
+
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend(chunk);
-            if body.len() > LARGEST_REPLY {
-                return Err(RequestError::Other(format!(
-                    "its answer is larger than {} MiB",
-                    LARGEST_REPLY >> 20
-                )));
+            if body.len() > MAX_REPLY_BYTES {
+                let reason = format!("its reply is larger than {} MiB", MAX_REPLY_BYTES >> 20);
+                return Err(RequestError::Other(reason));
             }
         }
         Ok(Self {
             status: response.status().as_u16(),
-            clock_lead,
+            clock_lead: clock_offset,
             headers: std::mem::take(response.headers_mut()),
             body,
         })
@@ -291,20 +258,31 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    pub fn text(&self) -> std::borrow::Cow<'_, str> {
+    /// Returns the body as text, whatever the status is.
+    pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.body)
     }
 
+    /// Parses the body as JSON if the status is 2xx. Any other status gives an error that quotes the server's message.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, RequestError> {
-        if (200..300).contains(&self.status) {
-            return serde_json::from_slice(&self.body)
-                .map_err(|_| RequestError::Other("its answer is not what was asked for".to_owned()));
+        if !(200..300).contains(&self.status) {
+            return Err(RequestError::Status(self.status, self.error_message()));
         }
-        let json: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        serde_json::from_slice(&self.body).map_err(|_| RequestError::unexpected_reply())
+    }
+
+    /// Returns the `message` of a JSON body, as Kubernetes and etcd send it, or else the body's first line.
+    fn error_message(&self) -> String {
+        let json: Json = serde_json::from_slice(&self.body).unwrap_or_default();
         let text = self.text();
         let message = json["message"].as_str().or(text.lines().next()).unwrap_or_default();
-        Err(RequestError::Status(self.status, message.chars().take(200).collect()))
+        message.chars().take(MAX_QUOTED_CHARS).collect()
     }
+}
+
+fn parse_date_header(headers: &HeaderMap) -> Option<OffsetDateTime> {
+    let date = headers.get(DATE)?.to_str().ok()?;
+    OffsetDateTime::parse(date, &Rfc2822).ok()
 }
 
 #[cfg(test)]
@@ -314,46 +292,50 @@ mod tests {
     use super::*;
     use crate::host::block_on;
 
-    /// Asks a server that reads a request and answers with `reply`. Returns the request too.
-    fn ask(tls: bool, reply: &'static str) -> (Result<Reply, RequestError>, String) {
+    /// Sends a GET request to a plain TCP server, which replies with `raw_reply`. The client has a token, but no CA.
+    ///
+    /// Returns the client's result, and the request that the server received.
+    fn get_from_fake_server(use_tls: bool, raw_reply: &'static str) -> (Result<Reply, RequestError>, String) {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let server = std::thread::spawn(move || {
-            let mut stream = listener.accept().unwrap().0;
+            let (mut stream, _) = listener.accept().unwrap();
             let mut request = [0; 4096];
             let length = stream.read(&mut request).unwrap();
-            stream.write_all(reply.as_bytes()).unwrap();
+            stream.write_all(raw_reply.as_bytes()).unwrap();
             String::from_utf8_lossy(&request[..length]).into_owned()
         });
+
         let credentials = Credentials {
-            token: Some("hush".to_owned()),
+            token: Some("secret-token".to_owned()),
             ..Credentials::default()
         };
         let endpoint = Endpoint::at(address.ip(), address.port());
-        let client = block_on(Client::connect(&endpoint, tls, &credentials))
+        let client = block_on(Client::connect(&endpoint, use_tls, &credentials))
             .unwrap()
             .unwrap();
-        let reply = block_on(client.get("/")).unwrap();
-        (reply, server.join().unwrap())
+        let result = block_on(client.get("/")).unwrap();
+        (result, server.join().unwrap())
     }
 
     #[test]
-    fn a_plain_server_and_a_closing_one_are_told_apart() {
-        assert_eq!(
-            ask(true, "HTTP/1.1 400 Bad Request\r\n\r\n").0.err(),
-            Some(RequestError::NotTls)
-        );
-        assert_eq!(ask(true, "").0.err(), Some(RequestError::Closed));
+    fn a_server_without_tls_and_one_that_closes_the_connection_give_different_errors() {
+        let (result, _) = get_from_fake_server(true, "HTTP/1.1 400 Bad Request\r\n\r\n");
+        assert_eq!(result.err(), Some(RequestError::NotTls));
+
+        let (result, _) = get_from_fake_server(true, "");
+        assert_eq!(result.err(), Some(RequestError::Closed));
     }
 
     #[test]
-    fn an_unverified_server_gets_no_token_and_is_not_followed() {
+    fn an_unverified_server_gets_no_token_and_its_redirect_is_not_followed() {
         let redirect = "HTTP/1.1 302 Found\r\nLocation: /other\r\nDate: Mon, 01 Jan 2001 00:00:00 GMT\r\n\
                         Content-Length: 0\r\n\r\n";
-        let (reply, request) = ask(false, redirect);
-        assert!(!request.contains("hush"), "{request}");
-        let reply = reply.unwrap();
-        assert_eq!(reply.status, 302);
-        assert!(reply.clock_lead.unwrap() < time::Duration::days(-365 * 20));
+        let (result, request) = get_from_fake_server(false, redirect);
+        assert!(!request.contains("secret-token"), "{request}");
+
+        let response = result.unwrap();
+        assert_eq!(response.status, 302);
+        assert!(response.clock_lead.unwrap() < time::Duration::days(-365 * 20));
     }
 }

@@ -1,184 +1,153 @@
-//! The host's interfaces, addresses and routes.
+//! Reads the host's network interfaces, their addresses, and its routes.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
+use joinwright_model::net::unusable_because;
+use nix::ifaddrs::{self, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 
 use crate::host::files;
 
-#[derive(Debug, Clone, Default)]
-pub struct Links {
-    pub interfaces: Vec<String>,
-    pub bridges: Vec<String>,
-    pub macs: BTreeMap<String, String>,
-    pub addresses: Vec<Address>,
-    pub routes: Vec<Route>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Address {
-    pub interface: String,
-    /// The address, with its prefix length.
-    pub net: IpNet,
-    pub up: bool,
-    /// IPv6's duplicate address detection heard another host use it.
-    pub duplicate: bool,
-}
-
-#[derive(Debug, Clone)]
-pub struct Route {
-    pub to: IpNet,
-    pub via: Option<IpAddr>,
-    pub interface: String,
-    /// A blackhole or unreachable route.
-    pub discards: bool,
-    /// The kernel learnt it from a router advertisement.
-    pub advertised: bool,
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.via {
-            _ if self.discards => write!(formatter, "{} (discarded)", self.to),
-            Some(via) => write!(formatter, "{} via {via} on {}", self.to, self.interface),
-            None => write!(formatter, "{} on {}", self.to, self.interface),
-        }
-    }
-}
-
-// From linux/route.h, linux/ipv6_route.h and linux/if_addr.h.
+// Flags from linux/route.h, linux/ipv6_route.h and linux/if_addr.h.
 const RTF_REJECT: u32 = 0x200;
 const RTF_ADDRCONF: u32 = 0x4_0000;
 const RTF_LOCAL_OR_ANYCAST: u32 = 0x8010_0000;
 const IFA_F_DADFAILED: u32 = 0x8;
 
-fn hex(field: &str) -> Option<u32> {
-    u32::from_str_radix(field, 16).ok()
+const MAX_DESCRIBED_ADDRESSES: usize = 20;
+
+/// The host's network interfaces (links), with their addresses and routes.
+#[derive(Debug, Clone, Default)]
+pub struct Links {
+    /// The names of all interfaces, sorted.
+    pub interfaces: Vec<String>,
+    /// The names of the interfaces that are bridges.
+    pub bridges: Vec<String>,
+    /// The MAC address of each interface that has one, in hex without colons, by the interface's name.
+    pub macs: BTreeMap<String, String>,
+    pub addresses: Vec<Address>,
+    pub routes: Vec<Route>,
 }
 
-/// As /proc/net writes one: in the host's byte order.
-pub fn hex_v4(field: &str) -> Option<Ipv4Addr> {
-    hex(field).map(|bits| bits.to_ne_bytes().into())
+/// An IP address of one of the host's interfaces.
+#[derive(Debug, Clone)]
+//@rename InterfaceAddress
+pub struct Address {
+    pub interface: String,
+    /// The address, with its prefix length.
+    pub net: IpNet,
+    /// Whether the interface is up.
+    //@rename is_up
+    pub up: bool,
+    /// Whether IPv6 duplicate address detection found that another host uses the address.
+    //@rename is_duplicate
+    pub duplicate: bool,
 }
 
-fn hex_v6(field: &str) -> Option<Ipv6Addr> {
-    u128::from_str_radix(field, 16).ok().map(Ipv6Addr::from)
+/// An entry of the kernel's routing table.
+#[derive(Debug, Clone)]
+pub struct Route {
+    //@rename destination
+    pub to: IpNet,
+    //@rename gateway
+    pub via: Option<IpAddr>,
+    pub interface: String,
+    /// Whether this is a blackhole or unreachable route.
+    //@rename discards_packets
+    pub discards: bool,
+    /// Whether the kernel learnt the route from an IPv6 router advertisement.
+    //@rename is_from_router_advertisement
+    pub advertised: bool,
 }
 
-fn route_v4(line: &str) -> Option<Route> {
-    let fields: Vec<_> = line.split_whitespace().collect();
-    let &[interface, to, via, flags, _, _, _, mask, ..] = fields.as_slice() else {
-        return None;
-    };
-    Some(Route {
-        to: IpNet::with_netmask(hex_v4(to)?.into(), hex_v4(mask)?.into()).ok()?,
-        via: hex_v4(via).filter(|via| !via.is_unspecified()).map(IpAddr::from),
-        interface: interface.to_owned(),
-        discards: interface == "*" || hex(flags)? & RTF_REJECT != 0,
-        advertised: false,
-    })
-}
-
-fn route_v6(line: &str) -> Option<Route> {
-    let fields: Vec<_> = line.split_whitespace().collect();
-    let &[to, length, _, _, via, _, _, _, flags, interface] = fields.as_slice() else {
-        return None;
-    };
-    let flags = hex(flags).filter(|flags| flags & RTF_LOCAL_OR_ANYCAST == 0)?;
-    Some(Route {
-        to: IpNet::new(hex_v6(to)?.into(), hex(length)?.try_into().ok()?).ok()?,
-        via: hex_v6(via).filter(|via| !via.is_unspecified()).map(IpAddr::from),
-        interface: interface.to_owned(),
-        discards: interface == "lo" || flags & RTF_REJECT != 0,
-        advertised: flags & RTF_ADDRCONF != 0,
-    })
-}
-
-fn ip(address: Option<SockaddrStorage>) -> Option<IpAddr> {
-    let address = address?;
-    address
-        .as_sockaddr_in()
-        .map(|v4| v4.ip().into())
-        .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+impl fmt::Display for Route {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.discards {
+            return write!(formatter, "{} (discarded)", self.to);
+        }
+        match self.via {
+            Some(gateway) => write!(formatter, "{} via {gateway} on {}", self.to, self.interface),
+            None => write!(formatter, "{} on {}", self.to, self.interface),
+        }
+    }
 }
 
 impl Links {
+    /// Reads the current state from the kernel.
     pub fn read() -> Result<Self> {
-        let table = |path| Ok::<_, anyhow::Error>(files::text(path)?.unwrap_or_default().text);
-        let duplicate = |line: &str| {
-            let fields: Vec<_> = line.split_whitespace().collect();
-            (hex(fields.get(4)?)? & IFA_F_DADFAILED != 0).then(|| hex_v6(fields[0]).map(IpAddr::from))?
-        };
-        let duplicates: Vec<_> = table("/proc/net/if_inet6")?.lines().filter_map(duplicate).collect();
+        let duplicate_addresses = read_proc_table("/proc/net/if_inet6", parse_duplicate_address)?;
+
         let mut links = Self::default();
-        for entry in nix::ifaddrs::getifaddrs().context("cannot list the network interfaces")? {
-            // An IPv4 address may carry a label, such as eth0:1.
-            let interface = entry.interface_name.split(':').next().unwrap_or_default().to_owned();
-            let net = ip(entry.address)
-                .zip(ip(entry.netmask))
-                .and_then(|(ip, mask)| IpNet::with_netmask(ip, mask).ok());
-            if let Some(net) = net {
-                let (up, duplicate) = (
-                    entry.flags.contains(InterfaceFlags::IFF_UP),
-                    duplicates.contains(&net.addr()),
-                );
-                links.addresses.push(Address {
-                    interface: interface.clone(),
-                    net,
-                    up,
-                    duplicate,
-                });
-            }
-            let mac = entry
-                .address
-                .and_then(|address| address.as_link_addr()?.addr())
-                .filter(|mac| *mac != [0; 6]);
-            links.macs.extend(
-                mac.filter(|_| entry.flags.contains(InterfaceFlags::IFF_BROADCAST))
-                    .map(|mac| (interface.clone(), ::hex::encode(mac))),
-            );
-            links.interfaces.push(interface);
+        for entry in getifaddrs().context("cannot list the network interfaces")? {
+            links.add_entry(&entry, &duplicate_addresses);
         }
         links.interfaces.sort();
         links.interfaces.dedup();
-        let is_bridge = |name: &&String| std::path::Path::new(&format!("/sys/class/net/{name}/bridge")).exists();
-        links.bridges = links.interfaces.iter().filter(is_bridge).cloned().collect();
-        links
-            .routes
-            .extend(table("/proc/net/route")?.lines().filter_map(route_v4));
-        links
-            .routes
-            .extend(table("/proc/net/ipv6_route")?.lines().filter_map(route_v6));
+        links.bridges = links
+            .interfaces
+            .iter()
+            .filter(|name| is_bridge(name))
+            .cloned()
+            .collect();
+
+        let ipv4_routes = read_proc_table("/proc/net/route", parse_ipv4_route)?;
+        let ipv6_routes = read_proc_table("/proc/net/ipv6_route", parse_ipv6_route)?;
+        links.routes = [ipv4_routes, ipv6_routes].concat();
         Ok(links)
     }
 
-    pub fn find(&self, address: IpAddr) -> Option<&Address> {
-        self.addresses.iter().find(|own| own.net.addr() == address)
+    /// Adds one entry from `getifaddrs`, which has one IP address or the MAC address of an interface.
+    fn add_entry(&mut self, entry: &ifaddrs::InterfaceAddress, duplicate_addresses: &[IpAddr]) {
+        // For an IPv4 address, the name may include a label, as in `eth0:1`.
+        let interface = entry.interface_name.split(':').next().unwrap_or_default();
+
+        if let Some(net) = address_with_prefix(entry) {
+            self.addresses.push(Address {
+                interface: interface.to_owned(),
+                net,
+                up: entry.flags.contains(InterfaceFlags::IFF_UP),
+                duplicate: duplicate_addresses.contains(&net.addr()),
+            });
+        }
+        if let Some(mac) = mac_address(entry) {
+            self.macs.insert(interface.to_owned(), hex::encode(mac));
+        }
+        self.interfaces.push(interface.to_owned());
     }
 
-    /// Those that other hosts could reach, as "198.51.100.11 on eth0".
+    /// Finds `address` among the host's addresses.
+    //@rename find_address
+    pub fn find(&self, address: IpAddr) -> Option<&Address> {
+        self.addresses.iter().find(|local| local.net.addr() == address)
+    }
+
+    /// Describes the first few addresses that other hosts could reach, each as in "198.51.100.11 on eth0".
     pub fn describe_addresses(&self) -> Vec<String> {
-        let usable = |own: &&Address| joinwright_model::net::unusable_because(own.net.addr()).is_none();
-        let addresses = self.addresses.iter().filter(usable).take(20);
-        addresses
-            .map(|own| format!("{} on {}", own.net.addr(), own.interface))
+        self.addresses
+            .iter()
+            .filter(|address| unusable_because(address.net.addr()).is_none())
+            .take(MAX_DESCRIBED_ADDRESSES)
+            .map(|address| format!("{} on {}", address.net.addr(), address.interface))
             .collect()
     }
 
+    /// Returns the most specific route to `address`, ignoring routes that discard packets.
     pub fn route_to(&self, address: IpAddr) -> Option<&Route> {
-        let usable = self
-            .routes
+        self.routes
             .iter()
+            // Of equally specific routes, the first counts, and `max_by_key` returns the last.
             .rev()
-            .filter(|route| !route.discards && route.to.contains(&address));
-        usable.max_by_key(|route| route.to.prefix_len())
+            .filter(|route| !route.discards && route.to.contains(&address))
+            .max_by_key(|route| route.to.prefix_len())
     }
 
+    /// Returns the default routes of both IP families, ignoring routes that discard packets.
     pub fn default_routes(&self) -> impl Iterator<Item = &Route> {
         self.routes
             .iter()
@@ -186,29 +155,123 @@ impl Links {
     }
 }
 
+fn is_bridge(interface: &str) -> bool {
+    Path::new(&format!("/sys/class/net/{interface}/bridge")).exists()
+}
+
+fn address_with_prefix(entry: &ifaddrs::InterfaceAddress) -> Option<IpNet> {
+    let address = to_ip_address(entry.address?)?;
+    let netmask = to_ip_address(entry.netmask?)?;
+    IpNet::with_netmask(address, netmask).ok()
+}
+
+fn to_ip_address(address: SockaddrStorage) -> Option<IpAddr> {
+    if let Some(ipv4) = address.as_sockaddr_in() {
+        return Some(ipv4.ip().into());
+    }
+    Some(address.as_sockaddr_in6()?.ip().into())
+}
+
+/// Returns the entry's MAC address, if it has one and the interface supports broadcast, as Ethernet does.
+fn mac_address(entry: &ifaddrs::InterfaceAddress) -> Option<[u8; 6]> {
+    let mac = entry.address?.as_link_addr()?.addr()?;
+    if mac == [0; 6] || !entry.flags.contains(InterfaceFlags::IFF_BROADCAST) {
+        return None;
+    }
+    Some(mac)
+}
+
+/// Reads a file in /proc/net, and returns what `parse_line` accepts. A file that does not exist counts as empty.
+fn read_proc_table<T>(path: &str, parse_line: fn(&str) -> Option<T>) -> Result<Vec<T>> {
+    let file = files::text(path)?.unwrap_or_default();
+    Ok(file.text.lines().filter_map(parse_line).collect())
+}
+
+/// Parses a line of /proc/net/if_inet6, and returns its address if duplicate address detection has failed for it.
+fn parse_duplicate_address(line: &str) -> Option<IpAddr> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let &[address, _, _, _, flags, ..] = fields.as_slice() else {
+        return None;
+    };
+    if parse_hex(flags)? & IFA_F_DADFAILED == 0 {
+        return None;
+    }
+    parse_hex_ipv6(address).map(IpAddr::from)
+}
+
+/// Parses a line of /proc/net/route.
+fn parse_ipv4_route(line: &str) -> Option<Route> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let &[interface, destination, gateway, flags, _, _, _, netmask, ..] = fields.as_slice() else {
+        return None;
+    };
+    let destination = parse_hex_ipv4(destination)?;
+    let netmask = parse_hex_ipv4(netmask)?;
+    let gateway = parse_hex_ipv4(gateway).filter(|gateway| !gateway.is_unspecified());
+    Some(Route {
+        to: IpNet::with_netmask(destination.into(), netmask.into()).ok()?,
+        via: gateway.map(IpAddr::from),
+        interface: interface.to_owned(),
+        discards: interface == "*" || parse_hex(flags)? & RTF_REJECT != 0,
+        advertised: false,
+    })
+}
+
+/// Parses a line of /proc/net/ipv6_route. Returns `None` for the routes to the host's own and anycast addresses.
+fn parse_ipv6_route(line: &str) -> Option<Route> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let &[destination, prefix_length, _, _, gateway, _, _, _, flags, interface] = fields.as_slice() else {
+        return None;
+    };
+    let flags = parse_hex(flags)?;
+    if flags & RTF_LOCAL_OR_ANYCAST != 0 {
+        return None;
+    }
+    let destination = parse_hex_ipv6(destination)?;
+    let prefix_length = u8::try_from(parse_hex(prefix_length)?).ok()?;
+    let gateway = parse_hex_ipv6(gateway).filter(|gateway| !gateway.is_unspecified());
+    Some(Route {
+        to: IpNet::new(destination.into(), prefix_length).ok()?,
+        via: gateway.map(IpAddr::from),
+        interface: interface.to_owned(),
+        discards: interface == "lo" || flags & RTF_REJECT != 0,
+        advertised: flags & RTF_ADDRCONF != 0,
+    })
+}
+
+fn parse_hex(field: &str) -> Option<u32> {
+    u32::from_str_radix(field, 16).ok()
+}
+
+/// Parses an IPv4 address as /proc/net prints it: eight hex digits, in the host's byte order.
+pub fn parse_hex_ipv4(field: &str) -> Option<Ipv4Addr> {
+    parse_hex(field).map(|bits| bits.to_ne_bytes().into())
+}
+
+fn parse_hex_ipv6(field: &str) -> Option<Ipv6Addr> {
+    u128::from_str_radix(field, 16).ok().map(Ipv6Addr::from)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn the_kernels_catch_all_is_no_default_route() {
+    fn the_kernels_unreachable_ipv6_route_is_not_a_default_route() {
         let zero = "0".repeat(32);
-        let catch_all = format!("{zero} 00 {zero} 00 {zero} ffffffff 00000001 00000000 00200200 lo");
-        let advertised = format!(
-            "{zero} 00 {zero} 00 fe80{:028x} 00000400 00000001 00000000 00450003 eth0",
-            1
-        );
+        let router = format!("fe80{:028x}", 1);
+        let lines = [
+            format!("{zero} 00 {zero} 00 {zero} ffffffff 00000001 00000000 00200200 lo"),
+            format!("{zero} 00 {zero} 00 {router} 00000400 00000001 00000000 00450003 eth0"),
+        ];
         let links = Links {
-            routes: [catch_all, advertised]
-                .iter()
-                .filter_map(|line| route_v6(line))
-                .collect(),
+            routes: lines.iter().filter_map(|line| parse_ipv6_route(line)).collect(),
             ..Links::default()
         };
-        let found: Vec<_> = links
-            .default_routes()
-            .map(|route| (route.to_string(), route.advertised))
-            .collect();
-        assert_eq!(found, [("::/0 via fe80::1 on eth0".to_owned(), true)]);
+
+        let default_routes: Vec<_> = links.default_routes().collect();
+        assert_eq!(default_routes.len(), 1);
+        assert_eq!(default_routes[0].to_string(), "::/0 via fe80::1 on eth0");
+        assert!(default_routes[0].advertised);
     }
 }

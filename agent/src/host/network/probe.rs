@@ -1,6 +1,5 @@
-//! What becomes of a TCP connection attempt.
+//! Resolves names, probes TCP ports and opens TCP connections. If a connection fails, it works out why.
 
-use std::fmt;
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
@@ -9,125 +8,109 @@ use std::time::Duration;
 use joinwright_model::net::{Endpoint, Host};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
-use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::timeout;
 
-/// Long enough for two more SYNs, and for the kernel to give up on ARP, which takes three seconds.
-pub const PATIENCE: Duration = Duration::from_secs(4);
+use super::reachability::CONNECT_TIMEOUT;
+pub use super::reachability::Reach; //@moved
 
-/// Agents send it to each other.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Reach {
-    Open,
-    /// A reset came back: the path is open, and nothing listens.
-    Refused,
-    /// A firewall at this address answered with an ICMP error.
-    Rejected(Option<IpAddr>),
-    Filtered,
-    /// Nobody answers for the address on its own link, or a router knows no way to it.
-    HostDown,
-    NoRoute,
-    Failed(String),
-}
+const DNS_TIMEOUT: Duration = Duration::from_secs(6);
+const MAX_RESOLVED_ADDRESSES: usize = 8;
 
-impl Reach {
-    pub fn is_blocked(&self) -> bool {
-        matches!(self, Self::Rejected(_) | Self::Filtered | Self::NoRoute)
-    }
-}
+// The ICMP type "destination unreachable", and its codes that routers use for a host that they cannot reach.
+const ICMP_UNREACHABLE: u8 = 3;
+const ICMP_NET_UNREACHABLE: u8 = 0;
+const ICMP_HOST_UNREACHABLE: u8 = 1;
+const ICMPV6_UNREACHABLE: u8 = 1;
+const ICMPV6_NO_ROUTE: u8 = 0;
+const ICMPV6_ADDRESS_UNREACHABLE: u8 = 3;
 
-impl fmt::Display for Reach {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Open => write!(formatter, "open"),
-            Self::Refused => write!(formatter, "refused: the host answers, and nothing listens on the port"),
-            Self::Rejected(Some(by)) => write!(formatter, "filtered: a firewall at {by} rejects it"),
-            Self::Rejected(None) => write!(formatter, "filtered: a firewall rejects it"),
-            Self::Filtered => write!(formatter, "filtered: no answer in {} s", PATIENCE.as_secs()),
-            Self::HostDown => write!(formatter, "down: no host answers at that address"),
-            Self::NoRoute => write!(formatter, "unreachable: there is no route to it"),
-            Self::Failed(why) => write!(formatter, "not tried: {why}"),
-        }
-    }
-}
-
+/// Returns the addresses of `endpoint`, or the reason why its name does not resolve.
 pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, String> {
     let name = match &endpoint.host {
         Host::Address(address) => return Ok(vec![SocketAddr::new(*address, endpoint.port)]),
         Host::Name(name) => name.as_str(),
     };
-    match timeout(Duration::from_secs(6), tokio::net::lookup_host((name, endpoint.port))).await {
-        Ok(Ok(addresses)) => Ok(addresses.take(8).collect()),
-        Ok(Err(error)) => Err(error
-            .to_string()
-            .trim_start_matches("failed to lookup address information: ")
-            .to_owned()),
-        Err(_) => Err("the name servers do not answer".to_owned()),
+    match timeout(DNS_TIMEOUT, lookup_host((name, endpoint.port))).await {
+        Ok(Ok(addresses)) => Ok(addresses.take(MAX_RESOLVED_ADDRESSES).collect()),
+        Ok(Err(error)) => {
+            let message = error.to_string();
+            let reason = message.trim_start_matches("failed to lookup address information: ");
+            Err(reason.to_owned())
+        }
+        Err(_elapsed) => Err("the name servers do not answer".to_owned()),
     }
 }
 
-/// Whether the port answers a SYN. The handshake is reset in place of its last ACK, so the program on the port never
-/// sees a connection. A TLS server would log each one that closes without a word.
+/// Tests whether `target` answers a SYN, without completing the connection.
+///
+/// A reset is sent in place of the handshake's last ACK, so the program on the port never sees the connection. A TLS
+/// server would log every connection that closes without sending anything.
 pub async fn probe(target: SocketAddr) -> Reach {
-    // On a thread of its own, so that no other work delays the reset.
-    let probed = tokio::task::spawn_blocking(move || half_open(target)).await;
-    probed
-        .unwrap_or_else(|error| Err(error.into()))
-        .unwrap_or_else(|error| Reach::Failed(error.to_string()))
-}
-
-fn half_open(target: SocketAddr) -> io::Result<Reach> {
-    let socket = new_socket(target)?;
-    // Linux then holds the last ACK back for 200 ms, to send it with the first data.
-    socket.set_tcp_quickack(false)?;
-    // Closing then sends a reset.
-    socket.set_linger(Some(Duration::ZERO))?;
-    match socket.connect_timeout(&target.into(), PATIENCE) {
-        Ok(()) => Ok(Reach::Open),
-        Err(error) => why_not_open(&socket, target, error),
+    // The probe gets its own thread, so that other tasks cannot delay the reset.
+    match tokio::task::spawn_blocking(move || connect_and_reset(target)).await {
+        Ok(Ok(reachability)) => reachability,
+        Ok(Err(error)) => Reach::Failed(error.to_string()),
+        Err(task_error) => Reach::Failed(io::Error::from(task_error).to_string()),
     }
 }
 
-/// `largest_segment` limits what both ends put in one packet.
+fn connect_and_reset(target: SocketAddr) -> io::Result<Reach> {
+    let socket = new_socket(target)?;
+    // Without quick ACKs, Linux delays the handshake's last ACK by 200 ms, to send it with the first data.
+    socket.set_tcp_quickack(false)?;
+    // With a linger time of zero, closing the socket sends a reset.
+    socket.set_linger(Some(Duration::ZERO))?;
+    match socket.connect_timeout(&target.into(), CONNECT_TIMEOUT) {
+        Ok(()) => Ok(Reach::Open),
+        Err(error) => Ok(classify_failure(&socket, target, &error)),
+    }
+}
+
+/// Opens a TCP connection to `target`, from the address `source` if one is given.
+///
+/// `max_segment_size` (the MSS) limits how much data both ends put in one packet.
+//@rename connect
 pub async fn open(
     source: Option<IpAddr>,
     target: SocketAddr,
-    largest_segment: Option<u32>,
+    max_segment_size: Option<u32>,
 ) -> Result<TcpStream, Reach> {
-    connect(source, target, largest_segment)
-        .await
-        .unwrap_or_else(|error| Err(Reach::Failed(error.to_string())))
+    let local_failure = |error: io::Error| Reach::Failed(error.to_string());
+    let socket = new_nonblocking_socket(source, target, max_segment_size).map_err(local_failure)?;
+    // tokio gets a clone, because the socket's error queue is still needed after a failure.
+    let tokio_socket = TcpSocket::from_std_stream(socket.try_clone().map_err(local_failure)?.into());
+
+    let error = match timeout(CONNECT_TIMEOUT, tokio_socket.connect(target)).await {
+        Ok(Ok(stream)) => return Ok(stream),
+        Ok(Err(error)) => error,
+        Err(elapsed) => elapsed.into(),
+    };
+    Err(classify_failure(&socket, target, &error))
 }
 
-async fn connect(
+fn new_nonblocking_socket(
     source: Option<IpAddr>,
     target: SocketAddr,
-    largest_segment: Option<u32>,
-) -> io::Result<Result<TcpStream, Reach>> {
+    max_segment_size: Option<u32>,
+) -> io::Result<Socket> {
     let socket = new_socket(target)?;
     socket.set_nonblocking(true)?;
     if let Some(source) = source {
         socket.bind(&SocketAddr::new(source, 0).into())?;
     }
-    if let Some(size) = largest_segment {
+    if let Some(size) = max_segment_size {
         socket.set_tcp_mss(size)?;
     }
-    let connecting = TcpSocket::from_std_stream(socket.try_clone()?.into()).connect(target);
-    match timeout(PATIENCE, connecting)
-        .await
-        .unwrap_or_else(|elapsed| Err(elapsed.into()))
-    {
-        Ok(stream) => Ok(Ok(stream)),
-        Err(error) => why_not_open(&socket, target, error).map(Err),
-    }
+    Ok(socket)
 }
 
+/// Creates a TCP socket that keeps ICMP errors in its error queue.
+///
+/// A TCP reset and an ICMP "port unreachable" give the same errno, so only the error queue tells them apart.
 fn new_socket(target: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
-    // A reset and an ICMP "port unreachable" give the same errno. Only the error queue tells them apart.
     match target {
         SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
         SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
@@ -135,48 +118,65 @@ fn new_socket(target: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Returns `error` if it says nothing about the path.
-fn why_not_open(socket: &Socket, target: SocketAddr, error: io::Error) -> io::Result<Reach> {
-    if let Some(reach) = icmp_verdict(socket, target.ip()) {
-        return Ok(reach);
+/// Works out why connecting `socket` failed: from the ICMP error if one came back, and otherwise from `error`.
+fn classify_failure(socket: &Socket, target: SocketAddr, error: &io::Error) -> Reach {
+    if let Some(icmp_error) = IcmpUnreachable::read(socket) {
+        return icmp_error.classify(target.ip());
+    }
+    if error.kind() == io::ErrorKind::TimedOut {
+        return Reach::Filtered;
     }
     match error.raw_os_error().map(Errno::from_raw) {
-        _ if error.kind() == io::ErrorKind::TimedOut => Ok(Reach::Filtered),
-        Some(Errno::ECONNREFUSED) => Ok(Reach::Refused),
-        Some(Errno::EHOSTUNREACH) => Ok(Reach::HostDown),
-        Some(Errno::ENETUNREACH | Errno::EINVAL | Errno::EADDRNOTAVAIL) => Ok(Reach::NoRoute),
-        Some(Errno::EACCES | Errno::EPERM) => Ok(Reach::Rejected(None)),
-        _ => Err(error),
+        Some(Errno::ECONNREFUSED) => Reach::Refused,
+        Some(Errno::EHOSTUNREACH) => Reach::HostDown,
+        Some(Errno::ENETUNREACH | Errno::EINVAL | Errno::EADDRNOTAVAIL) => Reach::NoRoute,
+        Some(Errno::EACCES | Errno::EPERM) => Reach::Rejected(None),
+        _ => Reach::Failed(error.to_string()),
     }
 }
 
-fn icmp_verdict(socket: &Socket, target: IpAddr) -> Option<Reach> {
-    let (mut data, mut control) = ([0; 128], vec![0; 256]);
-    let mut buffers = [IoSliceMut::new(&mut data)];
-    let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
-    let message = recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut buffers, Some(&mut control), flags).ok()?;
-    let (code, sender, no_route, no_host) = message.cmsgs().ok()?.find_map(|message| match message {
-        ControlMessageOwned::Ipv4RecvErr(error, from) if error.ee_type == 3 => Some((
-            error.ee_code,
-            from.map(|from| IpAddr::from(from.sin_addr.s_addr.to_ne_bytes())),
-            0,
-            1,
-        )),
-        ControlMessageOwned::Ipv6RecvErr(error, from) if error.ee_type == 1 => Some((
-            error.ee_code,
-            from.map(|from| IpAddr::from(from.sin6_addr.s6_addr)),
-            0,
-            3,
-        )),
-        _ => None,
-    })?;
-    // A host that says of itself that it is unreachable is up, and its firewall speaks.
-    Some(match code {
-        _ if sender == Some(target) => Reach::Rejected(sender),
-        // Where each host announces its own route, a router has none for a host that is off.
-        _ if code == no_route || code == no_host => Reach::HostDown,
-        _ => Reach::Rejected(sender),
-    })
+/// An ICMP or ICMPv6 "destination unreachable" error.
+struct IcmpUnreachable {
+    sender: Option<IpAddr>,
+    /// Whether the code says that the host is unreachable, and not, for example, that the port is prohibited.
+    ///
+    /// "No route" counts too: where each host announces its own route, a router has none for a host that is off.
+    is_host_unreachable: bool,
+}
+
+impl IcmpUnreachable {
+    /// Takes the first entry from the socket's error queue, if it is such an error.
+    fn read(socket: &Socket) -> Option<Self> {
+        let mut data = [0; 128];
+        let mut buffers = [IoSliceMut::new(&mut data)];
+        let mut control = vec![0; 256];
+        let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
+        let entry = recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut buffers, Some(&mut control), flags).ok()?;
+        entry.cmsgs().ok()?.find_map(Self::from_control_message)
+    }
+
+    fn from_control_message(message: ControlMessageOwned) -> Option<Self> {
+        match message {
+            ControlMessageOwned::Ipv4RecvErr(error, sender) if error.ee_type == ICMP_UNREACHABLE => Some(Self {
+                sender: sender.map(|sender| IpAddr::from(sender.sin_addr.s_addr.to_ne_bytes())),
+                is_host_unreachable: matches!(error.ee_code, ICMP_NET_UNREACHABLE | ICMP_HOST_UNREACHABLE),
+            }),
+            ControlMessageOwned::Ipv6RecvErr(error, sender) if error.ee_type == ICMPV6_UNREACHABLE => Some(Self {
+                sender: sender.map(|sender| IpAddr::from(sender.sin6_addr.s6_addr)),
+                is_host_unreachable: matches!(error.ee_code, ICMPV6_NO_ROUTE | ICMPV6_ADDRESS_UNREACHABLE),
+            }),
+            _ => None,
+        }
+    }
+
+    fn classify(&self, target: IpAddr) -> Reach {
+        // If the target itself sent the error, it is up, and its firewall rejected the connection.
+        if self.is_host_unreachable && self.sender != Some(target) {
+            Reach::HostDown
+        } else {
+            Reach::Rejected(self.sender)
+        }
+    }
 }
 
 #[cfg(test)]
@@ -185,12 +185,16 @@ mod tests {
     use crate::host::block_on;
 
     #[test]
-    fn a_listener_is_open_and_a_bare_port_is_refused() {
+    fn a_port_with_a_listener_is_open_and_one_without_is_refused() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let bound = TcpSocket::new_v4().unwrap();
-        bound.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         assert_eq!(block_on(probe(listener.local_addr().unwrap())).unwrap(), Reach::Open);
-        assert_eq!(block_on(probe(bound.local_addr().unwrap())).unwrap(), Reach::Refused);
+
+        let bound_only = TcpSocket::new_v4().unwrap();
+        bound_only.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        assert_eq!(
+            block_on(probe(bound_only.local_addr().unwrap())).unwrap(),
+            Reach::Refused
+        );
     }
 
     #[test]
@@ -198,7 +202,9 @@ mod tests {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         assert_eq!(block_on(probe(address)).unwrap(), Reach::Open);
+
         let client = std::net::TcpStream::connect(address).unwrap();
-        assert_eq!(listener.accept().unwrap().1, client.local_addr().unwrap());
+        let (_, first_accepted) = listener.accept().unwrap();
+        assert_eq!(first_accepted, client.local_addr().unwrap());
     }
 }
