@@ -1,7 +1,10 @@
+//! `joinwright-agent diagnose`: explains the known messages in a log, and runs the checks that would confirm their
+//! causes.
+
 use std::fs::File;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use joinwright_common::exit::{Exit, bad_input};
@@ -11,257 +14,295 @@ use joinwright_model::names::Role;
 use joinwright_model::report::{Finding, Report, Status};
 use joinwright_model::{count, join};
 use serde::Serialize;
+use serde_json::Value as Json;
 
 use crate::checks;
 use crate::checks::survey::survey;
 use crate::cli::duration::duration;
-use crate::diagnose::{Diagnosis, Group, Scanner, Seen, pod_logs, stream};
+use crate::diagnose::{Diagnosis, KnownMessage, Occurrences, Scanner, journal, pod_logs, stream};
 use crate::etcd::local;
 use crate::facts::Facts;
 use crate::facts::expected::{Expected, Hints};
 use crate::host::program;
 
-const UNITS: [&str; 4] = ["kubelet", "containerd", "crio", "etcd"];
-const RECENT: Duration = Duration::from_secs(3600);
-const JOURNAL_PATIENCE: Duration = Duration::from_secs(300);
+const DEFAULT_SINCE: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A file, gzipped or not, or - for standard input [default: what is piped in, or else this host's logs]
+    /// A log file, which may be gzipped, or - for standard input [default: what is piped in, or else this host's logs]
     log: Option<PathBuf>,
-    /// Read this much of the logs of the kubelet, the runtime, etcd and the control plane [default: 1h]
+    /// How far back to read this host's logs of the kubelet, the runtime, etcd and the control plane [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "log")]
     since: Option<Duration>,
-    /// Run no check, as for another host's log
+    /// Do not run checks on this host, for example because the log is from another one
     #[arg(long)]
     no_check: bool,
     #[command(flatten)]
     pub output: Output,
 }
 
-fn read_file(path: &Path) -> Result<Diagnosis> {
-    let mut scanner = Scanner::new()?;
-    let read = match path.to_str() {
-        Some("-") => stream::read(&mut scanner, std::io::stdin()),
-        _ => File::open(path)
-            .map_err(Into::into)
-            .and_then(|file| stream::read(&mut scanner, file)),
-    };
-    read.map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
-    Ok(scanner.finish())
-}
-
-fn read_journal(scanner: &mut Scanner, since: Duration) -> Result<()> {
-    let mut last = String::new();
-    let chosen: Vec<_> = UNITS
-        .map(|unit| format!("--unit={unit}"))
-        .into_iter()
-        .chain([format!("--since=-{}s", since.as_secs())])
-        .collect();
-    let flags = ["--no-pager", "--quiet", "--all"]
-        .into_iter()
-        .chain(chosen.iter().map(String::as_str));
-    let ended = program::follow(
-        "journalctl",
-        &flags.collect::<Vec<_>>(),
-        Instant::now() + JOURNAL_PATIENCE,
-        |line| {
-            scanner.line(line.as_bytes());
-            line.clone_into(&mut last);
-        },
-    );
-    match ended.map_err(|error| Exit::Undetermined.error(error))? {
-        Some(true) => Ok(()),
-        Some(false) => Err(Exit::Undetermined.error(format!("cannot read the journal: {last:.300}"))),
-        None => Err(Exit::Undetermined.error("journalctl takes too long. Ask for less with --since")),
-    }
-}
-
-fn read_this_host(since: Duration) -> Result<Diagnosis> {
-    let mut scanner = Scanner::new()?;
-    read_journal(&mut scanner, since)?;
-    let start = SystemTime::now().checked_sub(since).unwrap_or(SystemTime::UNIX_EPOCH);
-    if let Err(error) = pod_logs::read(&mut scanner, Path::new(pod_logs::FOLDER), start) {
-        tell(&format!("note: the static pods' logs were not all read: {error:#}"));
-    }
-    Ok(scanner.finish())
-}
-
-/// Ansible and cloud-init leave an empty pipe there, which is no log.
-fn read_default() -> Result<Diagnosis> {
-    let is_piped = Path::new("/dev/stdin")
-        .metadata()
-        .is_ok_and(|it| it.is_file() || it.file_type().is_fifo());
-    if is_piped {
-        tell("reading standard input; --since reads this host's logs");
-    }
-    let piped = is_piped.then(|| read_file(Path::new("-"))).transpose()?;
-    match piped {
-        Some(diagnosis) if diagnosis.lines > 0 => return Ok(diagnosis),
-        Some(_) => tell("standard input is empty, so this reads this host's logs"),
-        None => {}
-    }
-    read_this_host(RECENT)
-}
-
-/// `None` on a host that is no node.
-fn run_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
-    let is_named = |id: &str| {
-        diagnosis
-            .messages
-            .iter()
-            .any(|group| group.signature.checks.iter().any(|it| it == id))
-    };
-    let chosen: Vec<_> = checks::all().filter(|check| is_named(check.id)).collect();
-    if chosen.is_empty() {
-        return Ok(None);
-    }
-    let mut expected = Expected::of_this_host()?;
-    // `check` needs --role to see etcd on a host without an API server.
-    if !expected.has_bundle() && !expected.is_control_plane() && local::unit()?.is_some_and(|unit| unit.is_in_use()) {
-        let roles = [Role::Etcd]
-            .into_iter()
-            .chain(expected.has_joined().then_some(Role::Worker))
-            .collect();
-        expected = Expected::discover(&Hints::of_roles(roles), None);
-    }
-    let is_node = expected.has_bundle()
-        || ["kubelet", "kubeadm", "etcd"]
-            .iter()
-            .any(|it| program::find(it).is_some());
-    Ok(is_node.then(|| survey(&Facts::new(expected), &chosen)))
-}
-
-/// What the checks of this host make of a message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-enum Verdict {
-    Confirmed,
-    NotNow,
-    Unchecked,
-    Harmless,
-}
-
-fn findings_of<'a>(group: &'a Group, report: Option<&'a Report>) -> impl Iterator<Item = &'a Finding> {
-    report
-        .into_iter()
-        .flat_map(|it| &it.findings)
-        .filter(|it| group.signature.checks.contains(&it.id))
-}
-
-fn verdict(group: &Group, report: Option<&Report>) -> Verdict {
-    let own = || findings_of(group, report);
-    match own().map(|finding| finding.status).max() {
-        _ if group.signature.harmless => Verdict::Harmless,
-        _ if own().any(|finding| [Status::Fail, Status::Warn].contains(&finding.status)) => Verdict::Confirmed,
-        Some(Status::Pass) => Verdict::NotNow,
-        _ => Verdict::Unchecked,
-    }
-}
-
-fn describe(
-    Seen {
-        count: times,
-        first_line,
-        last_line,
-        example,
-    }: &Seen,
-    style: Style,
-) -> String {
-    let lines = match times {
-        1 => format!("line {first_line}"),
-        _ => format!("{times} times, in lines {first_line} to {last_line}"),
-    };
-    style.paragraph("  - ", &format!("{lines}: {example}"))
-}
-
-fn text(diagnosis: &Diagnosis, verdicts: &[Verdict], report: Option<&Report>, style: Style) -> String {
-    let mut text = String::new();
-    for (group @ Group { signature, seen }, verdict) in diagnosis.messages.iter().zip(verdicts) {
-        let checks = join(&signature.checks, ",");
-        let (label, next) = match verdict {
-            Verdict::Harmless => ("HARMLESS", None),
-            Verdict::Confirmed => ("CONFIRMED", Some("See the checks below.".to_owned())),
-            Verdict::NotNow => (
-                "NOT NOW",
-                Some(format!(
-                    "Nothing is wrong here by {checks}: it is past, or on another host."
-                )),
-            ),
-            Verdict::Unchecked if checks.is_empty() => ("LIKELY", None),
-            Verdict::Unchecked if let Some(first) = findings_of(group, report).next() => (
-                "LIKELY",
-                Some(format!("Here, {} cannot tell: {}.", first.id, first.summary)),
-            ),
-            Verdict::Unchecked => (
-                "LIKELY",
-                Some(format!(
-                    "To confirm it, run `joinwright-agent check --only {checks}` on that host."
-                )),
-            ),
-        };
-        text += &format!(
-            "{label} {}\n{}{}",
-            signature.id,
-            style.paragraph("  ", &signature.cause),
-            describe(seen, style)
-        );
-        text += &(next.map(|next| style.paragraph("  > ", &next)).unwrap_or_default() + "\n");
-    }
-    if diagnosis.unknown_errors.count > 0 {
-        text += &format!(
-            "UNKNOWN errors, which joinwright cannot explain\n{}\n",
-            describe(&diagnosis.unknown_errors, style)
-        );
-    }
-    let lines = count(usize::try_from(diagnosis.lines).unwrap_or(usize::MAX), "line");
-    text += &format!("{lines} read: {}\n", count(diagnosis.messages.len(), "known message"));
-    text + &report
-        .map(|report| format!("\n{}", report_text::render(report, false, style)))
-        .unwrap_or_default()
-}
-
+/// Scans the log, runs the checks that its messages name, and prints both results.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let diagnosis = match (&arguments.log, arguments.since) {
-        (Some(path), _) => read_file(path)?,
-        (None, Some(since)) => read_this_host(since)?,
-        (None, None) => read_default()?,
-    };
-    if diagnosis.lines == 0 {
-        let why = if arguments.log.is_some() {
-            "the log is empty".to_owned()
-        } else {
-            format!(
-                "the journal shows nothing of {}. Run this as root, look further back with --since, or name a file",
-                join(UNITS, ", ")
-            )
-        };
-        return Err(Exit::Undetermined.error(why));
-    }
+    let diagnosis = scan_log(arguments)?;
     let report = if arguments.no_check {
         None
     } else {
-        run_checks(&diagnosis)?
+        run_related_checks(&diagnosis)?
     };
-    let verdicts: Vec<_> = diagnosis
-        .messages
-        .iter()
-        .map(|group| verdict(group, report.as_ref()))
-        .collect();
+    let report = report.as_ref();
+
     match arguments.output.format {
-        Format::Text => print(&text(&diagnosis, &verdicts, report.as_ref(), Style::of_stdout()))?,
+        Format::Text => print(&format_diagnosis(&diagnosis, report, Style::of_stdout()))?,
         Format::Json => {
-            let mut json = serde_json::to_value(&diagnosis)?;
-            for (index, verdict) in verdicts.iter().enumerate() {
-                json["messages"][index]["verdict"] = serde_json::to_value(verdict)?;
-            }
-            json["report"] = serde_json::to_value(&report)?;
+            let json = to_json(&diagnosis, report)?;
             arguments.output.result(&versioned(json), String::new)?;
         }
     }
-    Ok(match report {
-        Some(report) if report.status == Status::Fail => Exit::Failed,
-        _ if verdicts.contains(&Verdict::Unchecked) || diagnosis.unknown_errors.count > 0 => Exit::Undetermined,
-        _ => Exit::Fine,
-    })
+    Ok(exit_code(&diagnosis, report))
+}
+
+/// Scans the log that the arguments select. An empty log is an error.
+fn scan_log(arguments: &Arguments) -> Result<Diagnosis> {
+    let diagnosis = if let Some(path) = &arguments.log {
+        scan_file(path)?
+    } else if let Some(since) = arguments.since {
+        scan_host_logs(since)?
+    } else {
+        scan_stdin_or_host_logs()?
+    };
+    if diagnosis.lines > 0 {
+        return Ok(diagnosis);
+    }
+
+    if arguments.log.is_some() {
+        return Err(Exit::Undetermined.error("the log is empty"));
+    }
+    Err(Exit::Undetermined.error(format!(
+        "the journal has no lines from {}. Run this as root, look further back with --since, or name a file",
+        join(journal::UNITS, ", ")
+    )))
+}
+
+/// Scans a file, or standard input if `path` is `-`.
+fn scan_file(path: &Path) -> Result<Diagnosis> {
+    let mut scanner = Scanner::new()?;
+    let result = if path.to_str() == Some("-") {
+        stream::scan(&mut scanner, std::io::stdin())
+    } else {
+        match File::open(path) {
+            Ok(file) => stream::scan(&mut scanner, file),
+            Err(error) => Err(error.into()),
+        }
+    };
+    result.map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?;
+    Ok(scanner.finish())
+}
+
+/// Scans this host's journal, and then the logs of its static pods.
+fn scan_host_logs(max_age: Duration) -> Result<Diagnosis> {
+    let mut scanner = Scanner::new()?;
+    journal::scan(&mut scanner, max_age).map_err(|error| Exit::Undetermined.error(error))?;
+
+    let start = SystemTime::now().checked_sub(max_age).unwrap_or(SystemTime::UNIX_EPOCH);
+    if let Err(error) = pod_logs::scan(&mut scanner, Path::new(pod_logs::LOG_DIR), start) {
+        tell(&format!(
+            "note: not all logs of the static pods could be read: {error:#}"
+        ));
+    }
+    Ok(scanner.finish())
+}
+
+fn scan_stdin_or_host_logs() -> Result<Diagnosis> {
+    if is_stdin_a_file_or_pipe() {
+        tell("reading standard input; to read this host's logs instead, pass --since");
+        let diagnosis = scan_file(Path::new("-"))?;
+        // Ansible and cloud-init run commands with an empty pipe as standard input, which is not meant as a log.
+        if diagnosis.lines > 0 {
+            return Ok(diagnosis);
+        }
+        tell("standard input is empty; reading this host's logs instead");
+    }
+    scan_host_logs(DEFAULT_SINCE)
+}
+
+fn is_stdin_a_file_or_pipe() -> bool {
+    let metadata = Path::new("/dev/stdin").metadata();
+    metadata.is_ok_and(|stdin| stdin.is_file() || stdin.file_type().is_fifo())
+}
+
+/// Runs the checks that the log's messages name. Returns `None` if they name none, or if this host is not a node.
+fn run_related_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
+    let is_related = |id: &str| diagnosis.messages.iter().any(|message| names_check(message, id));
+    let related_checks: Vec<_> = checks::all().filter(|check| is_related(check.id)).collect();
+    if related_checks.is_empty() {
+        return Ok(None);
+    }
+
+    let expected = read_expected_with_etcd_role()?;
+    let is_installed = |name: &str| program::find(name).is_some();
+    let is_node = expected.has_bundle() || ["kubelet", "kubeadm", "etcd"].into_iter().any(is_installed);
+    if !is_node {
+        return Ok(None);
+    }
+    Ok(Some(survey(&Facts::new(expected), &related_checks)))
+}
+
+fn names_check(message: &KnownMessage, check_id: &str) -> bool {
+    message.signature.checks.iter().any(|id| id == check_id)
+}
+
+/// Reads what is expected of this host, and adds the etcd role if the host runs etcd.service.
+///
+/// Without a bundle, that role is not detected on a host that has no API server. `check` has `--role` for this.
+fn read_expected_with_etcd_role() -> Result<Expected> {
+    let expected = Expected::of_this_host()?;
+    if expected.has_bundle() || expected.is_control_plane() {
+        return Ok(expected);
+    }
+    let runs_etcd = local::unit()?.is_some_and(|unit| unit.is_in_use());
+    if !runs_etcd {
+        return Ok(expected);
+    }
+
+    let mut roles = vec![Role::Etcd];
+    if expected.has_joined() {
+        roles.push(Role::Worker);
+    }
+    Ok(Expected::discover(&Hints::of_roles(roles.into_iter().collect()), None))
+}
+
+/// Whether this host's checks confirm the cause of a log message. It is the message's `verdict` in JSON.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum MessageVerdict {
+    /// One of the message's checks fails or warns.
+    Confirmed,
+    /// Its checks pass, so the problem is over or is on another host.
+    NotNow,
+    /// No check has run, or none could tell.
+    Unchecked,
+    /// The message is routine.
+    Harmless,
+}
+
+impl MessageVerdict {
+    fn of(message: &KnownMessage, report: Option<&Report>) -> Self {
+        if message.signature.harmless {
+            return Self::Harmless;
+        }
+        let findings = related_findings(message, report);
+        let statuses: Vec<_> = findings.iter().map(|finding| finding.status).collect();
+        if statuses.contains(&Status::Fail) || statuses.contains(&Status::Warn) {
+            Self::Confirmed
+        } else if statuses.into_iter().max() == Some(Status::Pass) {
+            Self::NotNow
+        } else {
+            Self::Unchecked
+        }
+    }
+
+    /// The verdict's name in the text output.
+    fn label(self) -> &'static str {
+        match self {
+            Self::Confirmed => "CONFIRMED",
+            Self::NotNow => "NOT NOW",
+            Self::Unchecked => "LIKELY",
+            Self::Harmless => "HARMLESS",
+        }
+    }
+}
+
+/// The findings of the checks that `message` names.
+fn related_findings<'a>(message: &KnownMessage, report: Option<&'a Report>) -> Vec<&'a Finding> {
+    let Some(report) = report else {
+        return Vec::new();
+    };
+    report
+        .findings
+        .iter()
+        .filter(|finding| names_check(message, &finding.id))
+        .collect()
+}
+
+fn exit_code(diagnosis: &Diagnosis, report: Option<&Report>) -> Exit {
+    if report.is_some_and(|report| report.status == Status::Fail) {
+        return Exit::Failed;
+    }
+    let is_unchecked = |message| MessageVerdict::of(message, report) == MessageVerdict::Unchecked;
+    if diagnosis.messages.iter().any(is_unchecked) || diagnosis.unknown_errors.count > 0 {
+        return Exit::Undetermined;
+    }
+    Exit::Fine
+}
+
+fn to_json(diagnosis: &Diagnosis, report: Option<&Report>) -> Result<Json> {
+    let mut json = serde_json::to_value(diagnosis)?;
+    for (index, message) in diagnosis.messages.iter().enumerate() {
+        json["messages"][index]["verdict"] = serde_json::to_value(MessageVerdict::of(message, report))?;
+    }
+    json["report"] = serde_json::to_value(report)?;
+    Ok(json)
+}
+
+fn format_diagnosis(diagnosis: &Diagnosis, report: Option<&Report>, style: Style) -> String {
+    let mut text = String::new();
+    for message in &diagnosis.messages {
+        text += &format_message(message, report, style);
+        text.push('\n');
+    }
+    if diagnosis.unknown_errors.count > 0 {
+        text += "UNKNOWN errors, which joinwright cannot explain\n";
+        text += &format_occurrences(&diagnosis.unknown_errors, style);
+        text.push('\n');
+    }
+
+    let lines = count(usize::try_from(diagnosis.lines).unwrap_or(usize::MAX), "line");
+    text += &format!("{lines} read: {}\n", count(diagnosis.messages.len(), "known message"));
+    if let Some(report) = report {
+        text.push('\n');
+        text += &report_text::render(report, false, style);
+    }
+    text
+}
+
+fn format_message(message: &KnownMessage, report: Option<&Report>, style: Style) -> String {
+    let verdict = MessageVerdict::of(message, report);
+    let mut text = format!("{} {}\n", verdict.label(), message.signature.id);
+    text += &style.paragraph("  ", &message.signature.cause);
+    text += &format_occurrences(&message.occurrences, style);
+    if let Some(advice) = advice_for(message, verdict, report) {
+        text += &style.paragraph("  > ", &advice);
+    }
+    text
+}
+
+fn format_occurrences(occurrences: &Occurrences, style: Style) -> String {
+    let first = occurrences.first_line;
+    let location = match occurrences.count {
+        1 => format!("line {first}"),
+        times => format!("{times} times, in lines {first} to {}", occurrences.last_line),
+    };
+    style.paragraph("  - ", &format!("{location}: {}", occurrences.example))
+}
+
+/// What the checks say about a message, or how to run them.
+fn advice_for(message: &KnownMessage, verdict: MessageVerdict, report: Option<&Report>) -> Option<String> {
+    let check_ids = join(&message.signature.checks, ",");
+    match verdict {
+        MessageVerdict::Harmless => None,
+        MessageVerdict::Confirmed => Some("See the checks below.".to_owned()),
+        MessageVerdict::NotNow => Some(format!(
+            "The checks ({check_ids}) find nothing wrong on this host. The problem is over, or is on another host."
+        )),
+        MessageVerdict::Unchecked if check_ids.is_empty() => None,
+        MessageVerdict::Unchecked => Some(match related_findings(message, report).first() {
+            Some(finding) => format!(
+                "The check {} cannot confirm it on this host: {}.",
+                finding.id, finding.summary
+            ),
+            None => {
+                format!("To confirm it, run `joinwright-agent check --only {check_ids}` on the host that logged it.")
+            }
+        }),
+    }
 }

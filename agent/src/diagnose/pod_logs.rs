@@ -1,7 +1,7 @@
-//! The logs of the control plane's static pods, which are files and not in the journal.
+//! Reads the logs of the control plane's static pods, which are in files and not in the journal.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,57 +10,105 @@ use joinwright_common::files::{if_present, list};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::Scanner;
+use super::scanner::Scanner;
 
-pub const FOLDER: &str = "/var/log/pods";
-const PODS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+/// The kubelet keeps each log at NAMESPACE_POD_UID/CONTAINER/RESTART.log below this directory. It appends a date to
+/// the name when it rotates one.
+pub const LOG_DIR: &str = "/var/log/pods";
+/// Each of these has a pod called COMPONENT-NODE, with a container called COMPONENT.
+const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
-/// The kubelet writes FOLDER/NAMESPACE_POD_UID/CONTAINER/RESTART.log, and adds a date when it rotates one.
-fn files(folder: &Path, since: SystemTime) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for pod_folder in list(folder)? {
-        let is_of = |pod: &&str| pod_folder.to_string_lossy().starts_with(&format!("kube-system_{pod}-"));
-        let Some(pod) = PODS.into_iter().find(is_of) else {
+/// Scans the lines that were written at `since` or later.
+pub fn scan(scanner: &mut Scanner, log_dir: &Path, since: SystemTime) -> Result<()> {
+    for path in find_log_files(log_dir, since)? {
+        scan_file(scanner, &path, since).with_context(|| format!("cannot read {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Finds the components' log files that were modified at `since` or later, oldest first.
+fn find_log_files(log_dir: &Path, since: SystemTime) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for pod_dir_name in list(log_dir)? {
+        let Some(component) = component_of(&pod_dir_name.to_string_lossy()) else {
             continue;
         };
-        let container = folder.join(&pod_folder).join(pod);
-        for path in list(&container)?.into_iter().map(|name| container.join(name)) {
-            let modified = path.metadata().and_then(|it| it.modified());
-            // The older rotated files are compressed.
-            let is_plain = path.is_file() && path.extension().is_some_and(|it| it != "gz" && it != "tmp");
-            if let Some(modified) = modified.ok().filter(|it| is_plain && *it >= since) {
-                found.push((modified, path));
+        let container_dir = log_dir.join(&pod_dir_name).join(component);
+        for file_name in list(&container_dir)? {
+            let path = container_dir.join(file_name);
+            if let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified())
+                && is_uncompressed_log(&path)
+                && modified >= since
+            {
+                files.push((modified, path));
             }
         }
     }
-    found.sort();
-    Ok(found.into_iter().map(|(_, path)| path).collect())
+    files.sort();
+    Ok(files.into_iter().map(|(_, path)| path).collect())
 }
 
-/// The runtime starts each line with its time.
-fn is_older(line: &[u8], since: SystemTime) -> bool {
-    let first_word = line.split(|byte| *byte == b' ').next().unwrap_or_default();
-    OffsetDateTime::parse(&String::from_utf8_lossy(first_word), &Rfc3339).is_ok_and(|time| time < since)
+fn component_of(pod_dir_name: &str) -> Option<&'static str> {
+    COMPONENTS
+        .into_iter()
+        .find(|component| pod_dir_name.starts_with(&format!("kube-system_{component}-")))
 }
 
-fn read_file(scanner: &mut Scanner, path: &Path, since: SystemTime) -> std::io::Result<()> {
-    // The kubelet may have rotated it away.
+/// The kubelet compresses the older rotated files.
+fn is_uncompressed_log(path: &Path) -> bool {
+    path.is_file()
+        && path
+            .extension()
+            .is_some_and(|extension| extension != "gz" && extension != "tmp")
+}
+
+fn scan_file(scanner: &mut Scanner, path: &Path, since: SystemTime) -> io::Result<()> {
+    // The kubelet may have rotated the file since it was listed.
     let Some(file) = if_present(File::open(path))? else {
         return Ok(());
     };
     for line in BufReader::new(file).split(b'\n') {
         let line = line?;
-        if !is_older(&line, since) {
-            scanner.line(&line);
+        if !is_older_than(&line, since) {
+            scanner.scan_line(&line);
         }
     }
     Ok(())
 }
 
-/// Scans the lines that were written at `since` or later.
-pub fn read(scanner: &mut Scanner, folder: &Path, since: SystemTime) -> Result<()> {
-    for path in files(folder, since)? {
-        read_file(scanner, &path, since).with_context(|| format!("cannot read {}", path.display()))?;
+/// Compares `time` with the timestamp that the container runtime puts at the start of each line.
+fn is_older_than(line: &[u8], time: SystemTime) -> bool {
+    let first_word = line.split(|byte| *byte == b' ').next().unwrap_or_default();
+    OffsetDateTime::parse(&String::from_utf8_lossy(first_word), &Rfc3339).is_ok_and(|timestamp| timestamp < time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_recent_lines_of_the_control_planes_pods_are_read() {
+        let log_dir = tempfile::tempdir().unwrap();
+        let log = "2020-01-02T11:59:59.5+02:00 stderr F lost leader\n\
+                   2020-01-02T10:00:01.123456789Z stderr F lost leader\n";
+        for path in [
+            "kube-system_etcd-cp1_1/etcd/0.log.20200102-100000",
+            "kube-system_etcd-cp1_1/etcd/1.log",
+            "kube-system_etcd-backup_2/backup/0.log",
+            "shop_etcd-0_3/etcd/0.log",
+        ] {
+            let path = log_dir.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, log).unwrap();
+        }
+
+        let mut scanner = Scanner::new().unwrap();
+        let since = humantime::parse_rfc3339("2020-01-02T10:00:00Z").unwrap();
+        scan(&mut scanner, log_dir.path(), since).unwrap();
+
+        let messages = scanner.finish().messages;
+        assert_eq!(messages.len(), 1);
+        assert_eq!(messages[0].signature.id, "etcd.elections");
+        assert_eq!(messages[0].occurrences.count, 2);
     }
-    Ok(())
 }

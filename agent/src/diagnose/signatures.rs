@@ -1,22 +1,42 @@
-//! The messages that we know, from signatures.yaml.
+//! Loads the known log messages from signatures.yaml, which is built into the agent.
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+/// How to recognise one log message, and what it means.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Signature {
     pub id: String,
+    /// Alternatives. A line matches if it contains every phrase of one of them.
     #[serde(skip_serializing)]
     pub phrases: Vec<Vec<String>>,
+    /// The message looks like a problem, but is routine.
     #[serde(default)]
     pub harmless: bool,
+    /// The likely cause, in whole sentences.
     pub cause: String,
-    /// Those that would confirm the cause.
+    /// The ids of the checks that would confirm the cause.
     #[serde(default)]
     pub checks: Vec<String>,
 }
 
-pub fn all() -> Result<Vec<Signature>> {
-    serde_yaml::from_str(include_str!("signatures.yaml")).context("the built-in signatures are damaged")
+/// Returns all signatures, in the order in which they are tried.
+pub fn load() -> Result<Vec<Signature>> {
+    serde_yaml::from_str(include_str!("signatures.yaml")).context("cannot parse the built-in log signatures")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signatures_name_only_checks_that_exist() {
+        for signature in load().unwrap() {
+            for id in &signature.checks {
+                let exists = crate::checks::all().any(|check| check.id == id);
+                assert!(exists, "{} names {id}", signature.id);
+            }
+        }
+    }
 }

@@ -1,20 +1,24 @@
-# The log messages that `diagnose` knows. The first that fits takes a line, so the general ones come late.
-# `phrases` lists alternatives; a line must hold every phrase of one. Words from a message's start still fit a line that
-# was cut off. A phrase with a quote does not fit where the message is quoted in turn.
-# Each id has a line in agent/tests/log-lines.txt.
+# The log messages that `diagnose` recognises. A line counts for the first signature that matches it, so general
+# signatures come after specific ones.
+#
+# `phrases` lists alternatives. A line matches if it contains every phrase of one alternative.
+# - Prefer words from the start of a message, because they still match a line that was cut off.
+# - A phrase with a quotation mark does not match where another message quotes this one, and so escapes the mark.
+#
+# Each signature needs a sample line in agent/tests/log-lines.txt, in the same order.
 
 - id: etcd.listens-on-a-name
   phrases:
     - ['expected IP in URL for binding']
   cause: >-
-    A listen URL of etcd has a host name, and etcd listens only on an IP address.
+    One of etcd's listen URLs has a host name, but etcd can listen only on an IP address.
   checks: [etcd.config]
 
 - id: etcd.set-twice
   phrases:
     - ['conflicting environment variable']
   cause: >-
-    A setting of etcd is both a flag in its unit and an ETCD_ variable.
+    One of etcd's settings is given both as a flag in its unit and as an ETCD_ environment variable.
   checks: [etcd.config]
 
 - id: etcd.initial-cluster
@@ -24,14 +28,15 @@
     - ['couldn''t find local name']
     - ['error setting up initial cluster']
   cause: >-
-    This member's initial cluster is cut short, or lacks its own name or peer URL.
+    This member's initial-cluster setting is incomplete, or lacks the member's own name or peer URL.
   checks: [etcd.config]
 
 - id: etcd.other-cluster
   phrases:
     - ['cluster ID mismatch']
   cause: >-
-    Two members belong to different etcd clusters: their initial cluster or token differed, or one holds older data.
+    Two members belong to different etcd clusters. They were started with a different initial-cluster or
+    initial-cluster-token, or one has data from an earlier cluster.
   checks: [etcd.cluster-id, etcd.data-dir, join.leftovers]
 
 - id: etcd.lost-data
@@ -39,14 +44,14 @@
     - ['has already been bootstrapped']
     - ['Was the raft log corrupted, truncated, or lost']
   cause: >-
-    A member has lost its data, and starts under its old identity. It must be removed, and added again.
+    A member has lost its data, and is starting with its old identity. Remove it from the cluster, and add it again.
   checks: [etcd.members, etcd.data-dir]
 
 - id: etcd.removed
   phrases:
     - ['has been permanently removed from the cluster']
   cause: >-
-    This member was removed, and still runs on its old data.
+    This member was removed from the cluster, but is still started with its old data.
   checks: [etcd.members]
 
 - id: etcd.data-access
@@ -55,7 +60,7 @@
     - ['error listing data dir']
     - ['failed to list data directory']
   cause: >-
-    etcd's user may not use its data directory, which is often root's.
+    The user that runs etcd cannot access the data directory, often because root owns it.
   checks: [etcd.data-dir]
 
 - id: etcd.no-space
@@ -64,14 +69,15 @@
     - ['exceeded backend quota']
     - ['alarm raised', 'NOSPACE']
   cause: >-
-    etcd has reached its quota, and takes no writes until its alarm is cleared.
+    etcd's database has reached its quota. etcd accepts no writes until the NOSPACE alarm is cleared.
   checks: [etcd.alarms, etcd.size]
 
 - id: etcd.learner
   phrases:
     - ['too many learner members']
   cause: >-
-    A learner that never started or was never promoted keeps every other member from joining.
+    etcd has a learner that never started or was never promoted. No other member can join until it is promoted or
+    removed.
   checks: [etcd.members]
 
 - id: etcd.stale-member
@@ -80,14 +86,14 @@
     - ['Peer URLs already exists']
     - ['etcdserver: unhealthy cluster']
   cause: >-
-    etcd lists a member that does not answer, often this host's own from before it was reinstalled.
+    etcd lists a member that does not answer. Often it is this host's old member, from before the host was reinstalled.
   checks: [etcd.members, etcd.reachable]
 
 - id: etcd.peer-url
   phrases:
     - ['error validating peerURLs']
   cause: >-
-    The members in this host's initial cluster are not those that etcd has stored.
+    The members in this host's initial-cluster setting differ from those of the running etcd cluster.
   checks: [etcd.members, etcd.config]
 
 - id: etcd.peer-down
@@ -95,7 +101,7 @@
     - ['prober detected unhealthy status']
     - ['health check for peer', 'could not connect']
   cause: >-
-    A member cannot reach another: that one is down or gone, or port 2380 is blocked.
+    An etcd member cannot reach another one. That member is down or no longer exists, or port 2380 is blocked.
   checks: [etcd.reachable, firewall.reachable]
 
 - id: etcd.elections
@@ -105,8 +111,8 @@
     - ['etcdserver: leader changed']
     - ['etcdserver: no leader']
   cause: >-
-    etcd was without a leader. That is usual at a start; if it repeats, a disk or the network is too slow for the
-    timeouts.
+    etcd had no leader for a while. That is normal when it starts. If it repeats, a disk or the network is too slow for
+    etcd's timeouts.
   checks: [etcd.churn, etcd.leader, etcd.fsync, etcd.round-trip]
 
 - id: etcd.slow-disk
@@ -122,7 +128,7 @@
   phrases:
     - ['rejected connection', 'certificate']
   cause: >-
-    etcd and a caller do not accept each other's certificates.
+    etcd does not accept the certificate of a client or peer, or the other way round.
   checks: [etcd.reachable, pki.chain, pki.names]
 
 - id: etcd.bare-connection
@@ -151,7 +157,7 @@
     - ['forwarding contents are not set']
     - ['ERROR FileContent--proc-sys-net-ipv']
   cause: >-
-    IP forwarding is off, so pods reach nothing beyond their node, DNS included.
+    IP forwarding is off, so pods reach nothing beyond their node, not even DNS.
   checks: [kernel.ip-forward]
 
 - id: kernel.no-bridge-netfilter
@@ -175,14 +181,14 @@
   phrases:
     - ['Operation cannot be fulfilled on leases']
   cause: >-
-    If it repeats in a kubelet's log, two machines have joined under one name, as a cloned VM does.
+    If this repeats in a kubelet's log, two machines have joined with the same node name, as happens with a cloned VM.
   checks: [identity.lease, identity.unique, identity.clone]
 
 - id: identity.name-taken
   phrases:
     - ['a Node with name', 'already exists']
   cause: >-
-    A live machine has this host's name.
+    The cluster already has a Ready Node with this host's name.
   checks: [identity.unique]
 
 - id: identity.renamed
@@ -190,7 +196,7 @@
     - ['is not allowed to modify node']
     - ['can only access node lease with the same name']
   cause: >-
-    The host's name is no longer the one under which it joined.
+    The host name has changed since the node joined.
   checks: [identity.hostname, identity.renaming]
 
 - id: identity.unresolved
@@ -204,15 +210,15 @@
   phrases:
     - ['/run/flannel/subnet.env']
   cause: >-
-    Flannel's pod has not come up on this node. Its log says why: often no pod subnet, no br_netfilter, or an image
-    that cannot be pulled.
+    Flannel's pod has not started on this node. Its log says why. Often the Node has no pod subnet, br_netfilter is not
+    loaded, or the image cannot be pulled.
   checks: [cluster.cni, kernel.bridge-netfilter, runtime.images]
 
 - id: cni.old-bridge
   phrases:
     - ['already has an IP address different from']
   cause: >-
-    cni0 is left from an earlier cluster.
+    The bridge cni0 is left from an earlier cluster.
   checks: [join.leftovers]
 
 - id: cni.not-installed
@@ -221,14 +227,15 @@
     - ['Container runtime network not ready']
     - ['no network config found in']
   cause: >-
-    The node has no network plugin yet. That is usual until you install one.
+    The node has no network plugin yet. That is normal until you install one.
   checks: [cluster.cni]
 
 - id: network.no-resolv-conf
   phrases:
     - ['resolv.conf: no such file']
   cause: >-
-    The kubelet's resolvConf, often the first node's, does not exist on this host.
+    The file in the kubelet's resolvConf setting does not exist on this host. Often the path was inherited from the
+    first node.
   checks: [network.resolv-conf]
 
 - id: network.dns-loop
@@ -243,7 +250,7 @@
     - ['proxyconnect tcp']
     - ['WARNING HTTPProxy']
   cause: >-
-    A connection goes through a proxy, which it should go round or which does not answer.
+    A connection goes through a proxy. Either it should bypass the proxy, or the proxy does not answer.
   checks: [network.proxy]
 
 - id: runtime.no-cri
@@ -253,7 +260,7 @@
     - ['validate CRI v1 runtime API']
     - ['failed to create new CRI runtime service']
   cause: >-
-    No container runtime answers CRI. Docker's containerd package comes with it turned off.
+    No container runtime answers CRI requests. Docker's containerd package comes with the CRI plugin disabled.
   checks: [runtime.cri]
 
 - id: runtime.cgroup-driver
@@ -261,7 +268,7 @@
     - ['is different from docker cgroup driver']
     - ['expected cgroupsPath to be of format']
   cause: >-
-    The kubelet and the runtime use different cgroup drivers.
+    The kubelet and the container runtime use different cgroup drivers.
   checks: [runtime.cgroup-driver]
 
 - id: runtime.pull
@@ -271,7 +278,7 @@
     - ['ErrImagePull']
     - ['ImagePullBackOff']
   cause: >-
-    An image cannot be pulled: the registry is out of reach, or the mirror lacks it.
+    An image cannot be pulled. The registry is unreachable, or the mirror does not have the image.
   checks: [runtime.images, runtime.pause-image, network.proxy]
 
 - id: runtime.version-skew
@@ -279,7 +286,7 @@
     - ['ERROR KubeletVersion]']
     - ['only supports deploying clusters with the control plane version']
   cause: >-
-    kubeadm or the kubelet is too far from the cluster's version.
+    The version of kubeadm or the kubelet differs too much from the cluster's.
   checks: [runtime.version-skew]
 
 - id: pki.time
@@ -294,7 +301,7 @@
     - ['x509: certificate is valid for']
     - ['doesn''t contain any IP SANs']
   cause: >-
-    A server's certificate lacks the name or address by which it is called.
+    A server's certificate lacks the name or address that the client connects to.
   checks: [pki.names, cluster.api]
 
 - id: pki.other-ca
@@ -302,7 +309,7 @@
     - ['certificate signed by unknown authority']
     - ['none of the public keys']
   cause: >-
-    The two sides trust different CAs, often because one is left from an earlier cluster.
+    The client and the server use different CAs, often because one is left from an earlier cluster.
   checks: [join.ca, pki.chain, join.leftovers]
 
 - id: join.token
@@ -310,21 +317,22 @@
     - ['could not find a JWS signature']
     - ['is invalid for this cluster or it has expired']
   cause: >-
-    The bootstrap token has expired; kubeadm's last 24 hours. `joinwright-agent bootstrap` needs none.
+    The bootstrap token has expired. kubeadm's tokens last 24 hours. `joinwright-agent bootstrap` needs no token.
   checks: [join.token]
 
 - id: join.uploaded-certificates
   phrases:
     - ['kubeadm-certs', 'was not found']
   cause: >-
-    The certificates that kubeadm uploaded are gone after two hours. `joinwright-agent bootstrap` needs none.
+    The certificates that kubeadm uploaded to the cluster are deleted after two hours. `joinwright-agent bootstrap` does
+    not need them.
 
 - id: join.port-taken
   phrases:
     - ['ERROR Port-']
     - ['bind: address already in use']
   cause: >-
-    Another process holds a port that this node needs.
+    Another process is using a port that this node needs.
   checks: [join.ports-free]
 
 - id: join.leftovers
@@ -332,7 +340,7 @@
     - ['ERROR FileAvailable-']
     - ['ERROR DirAvailable-']
   cause: >-
-    An earlier cluster has left its files here.
+    This host has files that are left from an earlier cluster.
   checks: [join.leftovers]
 
 - id: join.not-yet
@@ -340,14 +348,14 @@
     - ['failed to load kubelet config file']
     - ['failed to load Kubelet config file']
   cause: >-
-    The kubelet restarts until kubeadm has written its config. That is usual before the join.
+    The kubelet keeps restarting until kubeadm has written its config. That is normal before the join.
   checks: [cluster.kubelet]
 
 - id: cluster.no-endpoints
   phrases:
     - ['no endpoints available for service']
   cause: >-
-    A Service has no Ready pod, even if its selector matches.
+    A Service has no Ready pod. Its selector may still match pods that are not Ready.
   checks: [cluster.services]
 
 - id: cluster.api-down
@@ -355,7 +363,7 @@
     - [':6443: connect: connection refused']
     - [':6443 was refused']
   cause: >-
-    No API server listens at that address. That is usual while the first one starts.
+    No API server listens at that address. That is normal while the first one starts.
   checks: [cluster.api, cluster.api-server]
 
 - id: firewall.blocked
@@ -370,7 +378,7 @@
   phrases:
     - ['Flag --', 'has been deprecated']
   cause: >-
-    kubeadm passes the kubelet flags that are deprecated, and still work.
+    kubeadm passes some deprecated flags to the kubelet. They still work.
   harmless: true
 
 - id: kubelet.no-statistics
@@ -378,5 +386,5 @@
     - ['invalid capacity 0 on image filesystem']
     - ['unable to find data in memory cache']
   cause: >-
-    The kubelet has no statistics in the first seconds after its start.
+    The kubelet has no statistics yet in the first seconds after it starts.
   harmless: true

@@ -1,64 +1,93 @@
-use time::Duration;
+//! Checks that the clock is synchronised, and compares it with the cluster's CAs and the API server.
+
+use joinwright_common::x509::date;
+use time::{Duration, OffsetDateTime};
 
 use crate::checks::prelude::*;
-
-/// An HTTP date has whole seconds, and the request takes time.
-const NOTICEABLE: Duration = Duration::seconds(10);
-/// The cluster backdates the certificates that it signs by this much.
-const HARMFUL: Duration = Duration::minutes(5);
 
 pub const CHECK: Check = Check {
     id: "host.clock",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The clock is synchronised, and agrees with the cluster's",
-    why: "A clock that is behind makes new certificates not yet valid; one that is ahead makes tokens expire. It is \
-          compared with the start date of the cluster's CAs and with the API server's clock.",
+    why: "If the clock is behind, new certificates are not yet valid. If it is ahead, tokens expire early. This check \
+          compares the clock with the start dates of the cluster's CAs, and with the API server's clock.",
     fix: "Run chrony or systemd-timesyncd, and let it step the clock.",
     preconditions: &[],
     judge,
 };
 
-fn span(duration: Duration) -> String {
-    humantime::format_duration(std::time::Duration::from_secs(duration.whole_seconds().unsigned_abs())).to_string()
-}
+/// A smaller offset cannot be measured, because an HTTP date has whole seconds and the request takes time.
+const WARN_ABOVE_OFFSET: Duration = Duration::seconds(10);
+/// The cluster backdates the certificates that it signs by this much.
+const FAIL_ABOVE_OFFSET: Duration = Duration::minutes(5);
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let now = *facts.now()?;
-    // Both comparisons are extra evidence: their facts have checks of their own.
-    let certificates = facts
-        .certificates()
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.purpose.is_authority);
-    let starts =
-        certificates.filter_map(|entry| Some((entry.chain.as_ref().ok()?.first()?.not_before, &entry.purpose.path)));
-    let before_ca = starts.max().filter(|(start, _)| *start > now).map(|(start, path)| {
-        Verdict::fail(format!("the clock is at least {} behind", span(start - now)), CHECK.fix).because(format!(
-            "it reads {}, and {path} starts at {}",
-            joinwright_common::x509::date(now),
-            joinwright_common::x509::date(start)
-        ))
-    });
-    let asks = facts.expected.endpoint.is_some() && facts.expected.roles.runs_kubelet();
-    let lead = asks.then(|| facts.running_api().ok()?.clock_lead).flatten();
-    let off_cluster = lead.filter(|lead| lead.abs() > NOTICEABLE).map(|lead| {
-        let side = if lead.is_positive() { "behind" } else { "ahead of" };
-        Verdict::fail_or_warn(
-            lead.abs() > HARMFUL,
-            format!("the clock is {} {side} the API server's", span(lead)),
-            CHECK.fix,
-        )
-    });
-    let adrift = facts.clock_is_synchronised().map(|synchronised| {
-        (!synchronised).then(|| {
-            Verdict::warn("nothing keeps the clock synchronised", CHECK.fix)
-                .because("timedatectl says NTPSynchronized=no")
-        })
-    });
-    Ok(Verdict::pass("the clock is synchronised")
-        .unless([before_ca, off_cluster, Verdict::of_part(adrift)].into_iter().flatten())
-        .awaited())
+
+    // The two comparisons ignore a fact that cannot be read, because other checks report that.
+    let mut problems = Vec::new();
+    problems.extend(compare_with_cas(facts, now));
+    problems.extend(compare_with_api_server(facts));
+    problems.extend(Verdict::of_part(check_synchronised(facts)));
+    Ok(Verdict::pass("the clock is synchronised").unless(problems).awaited())
+}
+
+/// Finds a clock that is earlier than the start date of the newest CA.
+fn compare_with_cas(facts: &Facts, now: OffsetDateTime) -> Option<Verdict> {
+    let mut start_dates = Vec::new();
+    for file in facts.certificates().ok()? {
+        if file.purpose.is_authority
+            && let Ok(chain) = &file.chain
+            && let Some(ca) = chain.first()
+        {
+            start_dates.push((ca.not_before, &file.purpose.path));
+        }
+    }
+    let (start, path) = start_dates.into_iter().max()?;
+    if start <= now {
+        return None;
+    }
+
+    let summary = format!("the clock is at least {} behind", format_offset(start - now));
+    let evidence = format!("it shows {}, but {path} is valid from {}", date(now), date(start));
+    Some(Verdict::fail(summary, CHECK.fix).because(evidence))
+}
+
+fn compare_with_api_server(facts: &Facts) -> Option<Verdict> {
+    if facts.expected.endpoint.is_none() || !facts.expected.roles.runs_kubelet() {
+        return None;
+    }
+    let server_lead = facts.running_api().ok()?.clock_lead?;
+    if server_lead.abs() <= WARN_ABOVE_OFFSET {
+        return None;
+    }
+
+    let direction = if server_lead.is_positive() {
+        "behind"
+    } else {
+        "ahead of"
+    };
+    let summary = format!(
+        "the clock is {} {direction} the API server's",
+        format_offset(server_lead)
+    );
+    let is_failure = server_lead.abs() > FAIL_ABOVE_OFFSET;
+    Some(Verdict::fail_or_warn(is_failure, summary, CHECK.fix))
+}
+
+fn check_synchronised(facts: &Facts) -> Fact<Option<Verdict>> {
+    if *facts.clock_is_synchronised()? {
+        return Ok(None);
+    }
+    let verdict = Verdict::warn("the clock is not synchronised", CHECK.fix);
+    Ok(Some(verdict.because("timedatectl shows NTPSynchronized=no")))
+}
+
+/// Formats an offset in whole seconds, without its sign.
+fn format_offset(offset: Duration) -> String {
+    let seconds = offset.whole_seconds().unsigned_abs();
+    humantime::format_duration(std::time::Duration::from_secs(seconds)).to_string()
 }
 
 #[cfg(test)]
@@ -68,24 +97,25 @@ mod tests {
     use crate::checks::pki::samples;
     use crate::kube::api::Server;
 
-    #[test]
-    fn the_offset_is_given() {
-        let leading = |seconds| {
-            let api = Ok(Server {
-                version: None,
-                clock_lead: Some(Duration::seconds(seconds)),
-            });
-            judge(&given!(worker(); now = samples::day(1), api = api, clock_is_synchronised = true))
+    fn check_with_server_lead(seconds: i64) -> Fact<Verdict> {
+        let server = Server {
+            version: None,
+            clock_lead: Some(Duration::seconds(seconds)),
         };
-        says(leading(1), Pass, "synchronised");
-        says(leading(-40), Warn, "40s ahead of the API server's");
-        says(leading(7200), Fail, "2h behind the API server's");
+        judge(&given!(worker(); now = samples::day(1), api = Ok(server), clock_is_synchronised = true))
     }
 
     #[test]
-    fn a_clock_before_the_cas_start_fails() {
-        let facts =
-            given!(worker(); now = samples::day(-3), certificates = samples::entries(), clock_is_synchronised = false);
+    fn the_offset_from_the_api_server_is_reported() {
+        says(check_with_server_lead(1), Pass, "synchronised");
+        says(check_with_server_lead(-40), Warn, "40s ahead of the API server's");
+        says(check_with_server_lead(7200), Fail, "2h behind the API server's");
+    }
+
+    #[test]
+    fn a_clock_that_is_earlier_than_the_start_of_a_ca_fails() {
+        let files = samples::ca_and_leaf();
+        let facts = given!(worker(); now = samples::day(-3), certificates = files, clock_is_synchronised = false);
         says(judge(&facts), Fail, "at least 3days behind");
     }
 }

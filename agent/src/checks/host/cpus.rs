@@ -1,39 +1,47 @@
+//! Checks that a control plane has as many CPUs as kubeadm requires.
+
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.cpus",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "A control plane has two CPUs",
-    why: "kubeadm refuses a control plane with fewer.",
-    fix: "Give the machine another CPU.",
+    title: "A control plane has at least two CPUs",
+    why: "kubeadm refuses to set up a control plane with only one CPU.",
+    fix: "Give the host another CPU.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, cpus) = (&facts.expected, facts.resources()?.cpus);
-    let problem = (expected.is_control_plane() && cpus < 2).then(|| {
-        Verdict::fail_or_warn(
-            !expected.has_joined(),
-            "a control plane needs 2 CPUs, and this host has 1",
-            CHECK.fix,
-        )
-    });
-    Ok(Verdict::pass(count(cpus, "CPU")).unless(problem))
+    let expected = &facts.expected;
+    let cpus = facts.resources()?.cpus;
+    if expected.is_control_plane() && cpus < 2 {
+        let summary = "a control plane needs 2 CPUs, but this host has 1";
+        return Ok(Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix));
+    }
+    Ok(Verdict::pass(count(cpus, "CPU")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::facts::expected::Expected;
     use crate::facts::host::Resources;
 
+    fn check_with_one_cpu(expected: Expected) -> Fact<Verdict> {
+        let one_cpu = Resources {
+            cpus: 1,
+            memory: 0,
+            available_memory: 0,
+        };
+        judge(&given!(expected; resources = one_cpu))
+    }
+
     #[test]
-    fn only_a_control_plane_needs_two() {
-        let one =
-            |expected| judge(&given!(expected; resources = Resources { cpus: 1, memory: 0, available_memory: 0 }));
-        says(one(worker()), Pass, "1 CPU");
-        says(one(control_plane()), Fail, "needs 2 CPUs");
+    fn only_a_control_plane_needs_two_cpus() {
+        says(check_with_one_cpu(worker()), Pass, "1 CPU");
+        says(check_with_one_cpu(control_plane()), Fail, "needs 2 CPUs");
     }
 }

@@ -1,13 +1,16 @@
+//! Reports the node's settings as they were read from the host's files, which is done when there is no bundle.
+
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.discovery",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "What the host is could be read from it",
-    why: "Without a bundle, the role, name, addresses, CNI and endpoints come from the kubelet's kubeconfig and flags, the \
-          static pods and /etc/cni/net.d. Every other check builds on them.",
-    fix: "Run as root. Before the join there is little to read: pass --role, --cni and --endpoint.",
+    title: "Without a bundle, the node's settings can be read from the host",
+    why: "Without a bundle, the agent reads the node's role, name, addresses, CNI and endpoints from the kubelet's \
+          kubeconfig and flags, the static pods and /etc/cni/net.d. Every other check depends on these settings.",
+    fix: "Run the agent as root. A host that has not joined has few of these files, so pass --role, --cni and \
+          --endpoint.",
     preconditions: &[],
     judge,
 };
@@ -15,27 +18,25 @@ pub const CHECK: Check = Check {
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     if let Some(bundle) = expected.bundle() {
-        let (cluster, generation) = (&bundle.manifest.plan.cluster, bundle.manifest.generation);
         return Ok(Verdict::skip(format!(
-            "the bundle says what the host is: cluster {cluster}, generation {generation}"
+            "the node's settings come from the bundle: cluster {}, generation {}",
+            bundle.manifest.plan.cluster, bundle.manifest.generation
         )));
     }
-    let known = [
-        expected.cni.map(|cni| format!("the CNI is {}", cni.name)),
-        expected
-            .endpoint
-            .as_ref()
-            .map(|endpoint| format!("the API endpoint is {endpoint}")),
-        (!expected.etcd.endpoints.is_empty()).then(|| format!("etcd is at {}", join(&expected.etcd.endpoints, ", "))),
-    ];
-    let summary = format!(
-        "without a bundle, {} is judged as {}",
-        expected.name,
-        join(expected.roles.iter(), " and ")
-    );
-    let unread = expected
-        .read_errors()
-        .iter()
-        .map(|reason| FactError::new(reason).into());
-    Ok(Verdict::pass(summary).citing(known.iter().flatten()).unless(unread))
+
+    let mut evidence = Vec::new();
+    if let Some(cni) = expected.cni {
+        evidence.push(format!("the CNI is {}", cni.name));
+    }
+    if let Some(endpoint) = &expected.endpoint {
+        evidence.push(format!("the API endpoint is {endpoint}"));
+    }
+    if !expected.etcd.endpoints.is_empty() {
+        evidence.push(format!("etcd is at {}", join(&expected.etcd.endpoints, ", ")));
+    }
+
+    let roles = join(expected.roles.iter(), " and ");
+    let summary = format!("there is no bundle, so {} is checked as {roles}", expected.name);
+    let problems = expected.read_errors().iter().map(|error| FactError::new(error).into());
+    Ok(Verdict::pass(summary).citing(evidence).unless(problems))
 }

@@ -1,119 +1,169 @@
-use crate::checks::prelude::*;
-use crate::facts::host::{Amount, Disk};
-use crate::kube::eviction;
-use crate::kube::eviction::threshold;
+//! Checks the free space and inodes of the file systems that the kubelet, the container runtime and etcd use.
 
-/// Room for a node's own images, or for etcd's default quota.
-const COMFORTABLE: u64 = 2 << 30;
-/// etcd sets aside two log files of 64 MB as it starts.
-const ETCD_TO_START: u64 = 128_000_000;
+use std::cmp::Reverse;
+
+use crate::checks::prelude::*;
+use crate::facts::host::Disk;
+use crate::kube::eviction;
 
 pub const CHECK: Check = Check {
     id: "host.disk",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "There is free disk space, and there are free inodes",
-    why: "Below its `evictionHard` thresholds the kubelet evicts pods and takes no new ones: by default 10% of its own file \
-          system, 15% of the one with the images, and 5% of the inodes. etcd stops when its disk is full.",
-    fix: "Free some space, or grow the file system. On a very large disk, set `evictionHard` to a size.",
+    title: "There is enough free disk space, and there are enough free inodes",
+    why: "Below its `evictionHard` thresholds, the kubelet evicts pods and accepts no new ones. The defaults are 10% \
+          of the kubelet's file system, 15% of the one with the images, and 5% of the inodes. etcd stops when its disk \
+          is full.",
+    fix: "Free some space, or grow the file system. On a very large disk, set `evictionHard` to a size instead of a \
+          percentage.",
     preconditions: &[],
     judge,
 };
 
-fn gib(bytes: u64) -> String {
-    format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
-}
-
-fn problem(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
-    let free = format!(
-        "{} has {} free of {}",
-        disk.path,
-        gib(disk.bytes.free),
-        gib(disk.bytes.total)
-    );
-    let free_inodes = format!(
-        "{} has {} free inodes of {}",
-        disk.path, disk.inodes.free, disk.inodes.total
-    );
-    if let Some(name) = disk.purpose.eviction_signal() {
-        let limits: [(_, Amount, _); 2] = [
-            ("available", disk.bytes, &free),
-            ("inodesFree", disk.inodes, &free_inodes),
-        ];
-        for (signal, amount, summary) in limits {
-            let signal = format!("{name}.{signal}");
-            let limit = eviction::limit(&facts.kubelet()?.settings, &signal);
-            let is_below = |limit: &&str| {
-                amount.total > 0 && threshold(limit, amount.total).is_some_and(|least| amount.free < least)
-            };
-            if let Some(limit) = limit.filter(is_below) {
-                return Ok(Some(
-                    Verdict::fail(summary, CHECK.fix)
-                        .because(format!("the kubelet evicts pods below {signal} {limit}")),
-                ));
-            }
-        }
-    }
-    let advice = "Free some space, or grow the file system.";
-    Ok(if disk.inodes.total > 0 && disk.inodes.free < 100 {
-        Some(Verdict::fail(free_inodes, advice))
-    } else {
-        (disk.bytes.free < COMFORTABLE).then(|| Verdict::fail_or_warn(disk.bytes.free < ETCD_TO_START, free, advice))
-    })
-}
+/// Enough for a node's own images, or for etcd's default quota.
+const WARN_BELOW_BYTES: u64 = 2 << 30;
+/// etcd allocates two log files of 64 MB when it starts.
+const FAIL_BELOW_BYTES: u64 = 128_000_000;
+const FAIL_BELOW_INODES: u64 = 100;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let disks = facts.disks()?;
     let Some(fullest) = disks.iter().min_by_key(|disk| disk.bytes.free) else {
-        return Ok(Verdict::skip("no folder of the kubelet or of etcd is known"));
+        return Ok(Verdict::skip("no data directory of the kubelet or of etcd is known"));
     };
-    let mut problems: Vec<_> = disks
-        .iter()
-        .filter_map(|disk| Some((disk.device, Verdict::of_part(problem(facts, disk))?)))
-        .collect();
-    problems.sort_by_key(|(device, verdict)| (*device, std::cmp::Reverse(verdict.status)));
+
+    let mut problems = Vec::new();
+    for disk in disks {
+        if let Some(problem) = Verdict::of_part(check_disk(facts, disk)) {
+            problems.push((disk.device, problem));
+        }
+    }
+    // Several directories may be on one file system. Report only its worst problem.
+    problems.sort_by_key(|(device, problem)| (*device, Reverse(problem.status)));
     problems.dedup_by_key(|(device, _)| *device);
-    let summary = format!("at least {} are free, at {}", gib(fullest.bytes.free), fullest.path);
-    Ok(Verdict::pass(summary).unless(problems.into_iter().map(|(_, verdict)| verdict)))
+
+    let summary = format!(
+        "{} has the least free space, {}",
+        fullest.path,
+        format_gib(fullest.bytes.free)
+    );
+    Ok(Verdict::pass(summary).unless(problems.into_iter().map(|(_, problem)| problem)))
+}
+
+fn check_disk(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
+    if let Some(problem) = check_eviction_thresholds(facts, disk)? {
+        return Ok(Some(problem));
+    }
+
+    let advice = "Free some space, or grow the file system.";
+    // The total is 0 on a file system that creates inodes on demand.
+    if disk.inodes.total > 0 && disk.inodes.free < FAIL_BELOW_INODES {
+        return Ok(Some(Verdict::fail(describe_inodes(disk), advice)));
+    }
+    if disk.bytes.free < WARN_BELOW_BYTES {
+        let is_failure = disk.bytes.free < FAIL_BELOW_BYTES;
+        return Ok(Some(Verdict::fail_or_warn(is_failure, describe_space(disk), advice)));
+    }
+    Ok(None)
+}
+
+/// Finds a file system that is so full that the kubelet evicts pods.
+fn check_eviction_thresholds(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
+    let Some(file_system) = disk.purpose.eviction_signal() else {
+        return Ok(None);
+    };
+    let kubelet_settings = &facts.kubelet()?.settings;
+
+    for (resource, amount, summary) in [
+        ("available", disk.bytes, describe_space(disk)),
+        ("inodesFree", disk.inodes, describe_inodes(disk)),
+    ] {
+        let signal = format!("{file_system}.{resource}");
+        if let Some(limit) = eviction::limit(kubelet_settings, &signal)
+            && amount.total > 0
+            && eviction::threshold(limit, amount.total).is_some_and(|minimum| amount.free < minimum)
+        {
+            let evidence = format!("the kubelet evicts pods below {signal} {limit}");
+            return Ok(Some(Verdict::fail(summary, CHECK.fix).because(evidence)));
+        }
+    }
+    Ok(None)
+}
+
+fn describe_space(disk: &Disk) -> String {
+    let free = format_gib(disk.bytes.free);
+    let total = format_gib(disk.bytes.total);
+    format!("{} has {free} free of {total}", disk.path)
+}
+
+fn describe_inodes(disk: &Disk) -> String {
+    format!(
+        "{} has {} free inodes of {}",
+        disk.path, disk.inodes.free, disk.inodes.total
+    )
+}
+
+fn format_gib(bytes: u64) -> String {
+    format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::host::DiskUse;
+    use crate::facts::host::{Amount, DiskUse};
     use crate::facts::kubelet::Setup;
 
-    fn with(purpose: DiskUse, free_gib: u64, inodes: (u64, u64), set: Option<&str>) -> Fact<Verdict> {
-        let (bytes, inodes) = (
-            Amount {
+    /// A file system of 100 GiB that has no limit on inodes.
+    fn disk(purpose: DiskUse, free_gib: u64) -> Disk {
+        Disk {
+            path: "/d".into(),
+            purpose,
+            device: 1,
+            bytes: Amount {
                 free: free_gib << 30,
                 total: 100 << 30,
             },
-            Amount {
-                free: inodes.0,
-                total: inodes.1,
-            },
-        );
-        let mut kubelet = Setup::default();
-        kubelet.settings.eviction_hard = set.map(|limit| [("nodefs.available".into(), limit.into())].into());
-        judge(
-            &given!(worker(); disks = vec![Disk { path: "/d".into(), purpose, device: 1, bytes, inodes }], kubelet = kubelet),
-        )
+            inodes: Amount { free: 0, total: 0 },
+        }
+    }
+
+    fn check_with(disk: Disk, nodefs_available: Option<&str>) -> Fact<Verdict> {
+        let mut setup = Setup::default();
+        setup.settings.eviction_hard = nodefs_available.map(|limit| [("nodefs.available".into(), limit.into())].into());
+        judge(&given!(worker(); disks = vec![disk], kubelet = setup))
     }
 
     #[test]
-    fn the_limits_are_the_kubelets() {
-        says(with(DiskUse::Kubelet, 12, (0, 0), None), Pass, "12.0 GiB");
-        says(with(DiskUse::Images, 12, (0, 0), None), Fail, "imagefs.available 15%");
-        says(with(DiskUse::Images, 12, (0, 0), Some("5Gi")), Pass, "");
+    fn the_kubelets_default_thresholds_apply() {
+        says(check_with(disk(DiskUse::Kubelet, 12), None), Pass, "12.0 GiB");
         says(
-            with(DiskUse::Kubelet, 4, (0, 0), Some("4.5Gi")),
+            check_with(disk(DiskUse::Images, 12), None),
+            Fail,
+            "imagefs.available 15%",
+        );
+
+        let mut few_inodes = disk(DiskUse::Kubelet, 50);
+        few_inodes.inodes = Amount {
+            free: 400,
+            total: 10_000,
+        };
+        says(check_with(few_inodes, None), Fail, "400 free inodes");
+    }
+
+    #[test]
+    fn a_configured_threshold_replaces_the_defaults() {
+        says(check_with(disk(DiskUse::Images, 12), Some("5Gi")), Pass, "");
+        says(
+            check_with(disk(DiskUse::Kubelet, 4), Some("4.5Gi")),
             Fail,
             "nodefs.available 4.5Gi",
         );
-        says(with(DiskUse::Kubelet, 4, (0, 0), Some("100%")), Pass, "");
-        says(with(DiskUse::Kubelet, 50, (400, 10_000), None), Fail, "400 free inodes");
-        says(with(DiskUse::Etcd, 1, (0, 0), None), Warn, "1.0 GiB free");
+        says(check_with(disk(DiskUse::Kubelet, 4), Some("100%")), Pass, "");
+    }
+
+    #[test]
+    fn little_space_for_etcd_is_a_warning() {
+        says(check_with(disk(DiskUse::Etcd, 1), None), Warn, "1.0 GiB free");
     }
 }

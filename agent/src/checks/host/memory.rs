@@ -1,25 +1,29 @@
-use crate::checks::prelude::*;
+//! Checks that a control plane has as much memory as kubeadm requires.
 
-const CONTROL_PLANE_MIB: u64 = 1700;
+use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "host.memory",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "A control plane has 1700 MiB of memory",
-    why: "kubeadm refuses a control plane with less.",
-    fix: "Give the machine 2 GiB or more.",
+    title: "A control plane has at least 1700 MiB of memory",
+    why: "kubeadm refuses to set up a control plane with less memory.",
+    fix: "Give the host at least 2 GiB of memory.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
+const MIN_CONTROL_PLANE_MIB: u64 = 1700;
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, mib) = (&facts.expected, facts.resources()?.memory >> 20);
-    let problem = (expected.is_control_plane() && mib < CONTROL_PLANE_MIB).then(|| {
-        let summary = format!("a control plane needs {CONTROL_PLANE_MIB} MiB of memory, and this host has {mib}");
-        Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix)
-    });
-    Ok(Verdict::pass(format!("{mib} MiB of memory")).unless(problem))
+    let expected = &facts.expected;
+    let mib = facts.resources()?.memory >> 20;
+    if expected.is_control_plane() && mib < MIN_CONTROL_PLANE_MIB {
+        let summary =
+            format!("a control plane needs {MIN_CONTROL_PLANE_MIB} MiB of memory, but this host has {mib} MiB");
+        return Ok(Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix));
+    }
+    Ok(Verdict::pass(format!("{mib} MiB of memory")))
 }
 
 #[cfg(test)]
@@ -28,12 +32,18 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::host::Resources;
 
-    #[test]
-    fn the_limit_is_kubeadms() {
-        let with = |mib: u64| {
-            judge(&given!(control_plane(); resources = Resources { cpus: 2, memory: mib << 20, available_memory: 0 }))
+    fn check_with_mib(mib: u64) -> Fact<Verdict> {
+        let host_resources = Resources {
+            cpus: 2,
+            memory: mib << 20,
+            available_memory: 0,
         };
-        says(with(1700), Pass, "1700 MiB");
-        says(with(1699), Fail, "has 1699");
+        judge(&given!(control_plane(); resources = host_resources))
+    }
+
+    #[test]
+    fn the_minimum_is_the_same_as_kubeadms() {
+        says(check_with_mib(1700), Pass, "1700 MiB");
+        says(check_with_mib(1699), Fail, "has 1699");
     }
 }

@@ -1,4 +1,4 @@
-//! The machine's resources and basic services.
+//! Checks of the host's resources and basic services.
 
 mod clock;
 mod cpus;

@@ -1,3 +1,5 @@
+//! Checks that the programs which kubeadm, the kubelet and etcd.service run are installed.
+
 use joinwright_model::names::Role;
 
 use crate::checks::prelude::*;
@@ -6,47 +8,65 @@ pub const CHECK: Check = Check {
     id: "host.programs",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The programs that this role needs are installed",
-    why: "kubeadm stops without some programs and warns without others; which ones differs by release. The rendered \
-          etcd.service runs `etcd`.",
-    fix: "Install the packages that hold them.",
+    title: "The programs that this host's roles need are installed",
+    why: "kubeadm stops if certain programs are missing, and warns about others. Both lists depend on its version. The \
+          rendered etcd.service needs the program `etcd`.",
+    fix: "Install the packages that provide these programs.",
     preconditions: &[],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, missing) = (&facts.expected, facts.missing_programs()?);
-    let (mut required, mut optional) = (Vec::new(), Vec::new());
+    let missing = facts.missing_programs()?;
+    let required = required_programs(facts);
+    let recommended = recommended_programs(facts);
+    if required.is_empty() && recommended.is_empty() {
+        return Ok(Verdict::skip("this host's roles need no further programs"));
+    }
+
+    let list_missing = |names: &[&str]| join(names.iter().filter(|name| missing.contains(name)), ", ");
+    let mut problems = Vec::new();
+    let missing_required = list_missing(&required);
+    if !missing_required.is_empty() {
+        let summary = format!("required programs are missing: {missing_required}");
+        problems.push(Verdict::fail(summary, CHECK.fix));
+    }
+    let missing_recommended = list_missing(recommended);
+    if !missing_recommended.is_empty() {
+        let summary = format!("programs that kubeadm recommends are missing: {missing_recommended}");
+        problems.push(Verdict::warn(summary, CHECK.fix));
+    }
+
+    let summary = format!("found {}", join(required.iter().chain(recommended), ", "));
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+fn required_programs(facts: &Facts) -> Vec<&'static str> {
+    let expected = &facts.expected;
+    let mut programs = Vec::new();
     if expected.roles.runs_kubelet() {
-        let needs = facts.host_needs();
-        // After the join, nothing asks for kubeadm's tools any more.
-        required.extend(
-            needs
-                .programs
-                .iter()
-                .filter(|name| !expected.has_joined() || **name == "mount"),
-        );
-        optional.extend(needs.optional_programs.iter().filter(|_| !expected.has_joined()));
+        programs.extend(facts.host_needs().programs);
+        // Only kubeadm asks for the others, and it is done once the node has joined.
+        if expected.has_joined() {
+            programs.retain(|name| *name == "mount");
+        }
     }
-    // A member that was set up by hand may name its program by any path.
-    let is_by_hand = !expected.has_bundle() && expected.has_joined();
-    required.extend((expected.roles.has(Role::Etcd) && !is_by_hand).then_some("etcd"));
-    let lacking = |names: &[&str], fails: bool, outcome: &str| {
-        let names = join(names.iter().filter(|name| missing.contains(name)), ", ");
-        (!names.is_empty())
-            .then(|| Verdict::fail_or_warn(fails, format!("not installed, and {outcome}: {names}"), CHECK.fix))
-    };
-    let problems = [
-        lacking(&required, true, "needed"),
-        lacking(&optional, false, "advised by kubeadm"),
-    ];
-    if required.is_empty() && optional.is_empty() {
-        return Ok(Verdict::skip("this host's role needs none"));
+
+    // An etcd member that was set up by hand may have its program at any path.
+    let is_set_up_by_hand = !expected.has_bundle() && expected.has_joined();
+    if expected.roles.has(Role::Etcd) && !is_set_up_by_hand {
+        programs.push("etcd");
     }
-    Ok(
-        Verdict::pass(format!("found {}", join(required.iter().chain(&optional), ", ")))
-            .unless(problems.into_iter().flatten()),
-    )
+    programs
+}
+
+/// The programs that kubeadm only warns about.
+fn recommended_programs(facts: &Facts) -> &'static [&'static str] {
+    if facts.expected.roles.runs_kubelet() && !facts.expected.has_joined() {
+        facts.host_needs().optional_programs
+    } else {
+        &[]
+    }
 }
 
 #[cfg(test)]
@@ -54,11 +74,18 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
+    fn check_without_crictl(version: &str) -> Fact<Verdict> {
+        judge(&given!(on_release(version); missing_programs = vec!["crictl", "etcd"]))
+    }
+
     #[test]
-    fn the_list_follows_the_release() {
-        let without = |release, name| judge(&given!(on_release(release); missing_programs = vec![name, "etcd"]));
-        says(without("1.30.3", "crictl"), Fail, "needed: crictl");
-        says(without("1.31.4", "crictl"), Warn, "crictl");
-        says(without("1.34.3", "crictl"), Pass, "losetup");
+    fn the_required_programs_depend_on_the_kubernetes_version() {
+        says(
+            check_without_crictl("1.30.3"),
+            Fail,
+            "required programs are missing: crictl",
+        );
+        says(check_without_crictl("1.31.4"), Warn, "crictl");
+        says(check_without_crictl("1.34.3"), Pass, "losetup");
     }
 }

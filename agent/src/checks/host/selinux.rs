@@ -1,3 +1,5 @@
+//! Warns if SELinux is enforcing, or will be after a reboot.
+
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
@@ -5,33 +7,37 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "SELinux is not enforcing, now or after a reboot",
-    why: "kubeadm's install guide asks for permissive mode, because some network plugins need the host's files. A cluster \
-          can run enforcing with the right policy, so this only warns; the usual surprise is `setenforce 0` and a reboot.",
-    fix: "Run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config. If enforcing is meant, install \
-           container-selinux and skip this check. `apply` does not change it.",
+    why: "kubeadm's install guide asks for permissive mode, because some network plugins need access to the host's \
+          files. With the right policy a cluster can run in enforcing mode, so this check only warns. A common mistake \
+          is to run only `setenforce 0`, which lasts until the next reboot.",
+    fix: "Run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config. To keep enforcing mode, install \
+          container-selinux and skip this check. `apply` does not change the mode.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let selinux = facts.selinux()?;
-    let at_boot = selinux
-        .enforcing_at_boot
-        .as_ref()
-        .map(|place| format!("{place} sets SELINUX=enforcing"));
-    let advice = "Make it permissive, unless the runtime and the CNI have a policy for it.";
-    Ok(match selinux.enforcing {
-        None => Verdict::pass("SELinux is off"),
-        Some(true) => Verdict::warn("SELinux is enforcing", advice).citing(at_boot),
-        Some(false) if at_boot.is_some() && !facts.command_line()?.iter().any(|word| word == "enforcing=0") => {
-            Verdict::warn(
-                "SELinux is permissive now, but will be enforcing after a reboot",
-                advice,
-            )
-            .citing(at_boot)
-        }
-        Some(false) => Verdict::pass("SELinux is permissive"),
-    })
+    let Some(is_enforcing) = selinux.enforcing else {
+        return Ok(Verdict::pass("SELinux is off"));
+    };
+    let config_line = selinux.enforcing_at_boot.as_ref();
+
+    let summary = if is_enforcing {
+        "SELinux is enforcing"
+    } else if config_line.is_some() && !command_line_sets_permissive(facts)? {
+        "SELinux is permissive now, but will be enforcing after a reboot"
+    } else {
+        return Ok(Verdict::pass("SELinux is permissive"));
+    };
+    let advice = "Make SELinux permissive, unless it has a policy for the container runtime and the CNI.";
+    let evidence = config_line.map(|line| format!("{line} sets SELINUX=enforcing"));
+    Ok(Verdict::warn(summary, advice).citing(evidence))
+}
+
+/// Whether the kernel command line overrides the mode in /etc/selinux/config.
+fn command_line_sets_permissive(facts: &Facts) -> Fact<bool> {
+    Ok(facts.command_line()?.iter().any(|parameter| parameter == "enforcing=0"))
 }
 
 #[cfg(test)]
@@ -40,18 +46,19 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::host::Selinux;
 
-    #[test]
-    fn both_modes_are_judged() {
-        let with = |enforcing, at_boot: bool| {
-            let selinux = Selinux {
-                enforcing,
-                enforcing_at_boot: at_boot.then(|| place("config", 7)),
-            };
-            judge(&given!(worker(); selinux = selinux, command_line = vec![]))
+    fn check_with(enforcing: Option<bool>, is_enforcing_at_boot: bool) -> Fact<Verdict> {
+        let modes = Selinux {
+            enforcing,
+            enforcing_at_boot: is_enforcing_at_boot.then(|| place("config", 7)),
         };
-        says(with(None, true), Pass, "off");
-        says(with(Some(false), false), Pass, "permissive");
-        says(with(Some(false), true), Warn, "config:7 sets SELINUX=enforcing");
-        says(with(Some(true), false), Warn, "is enforcing");
+        judge(&given!(worker(); selinux = modes, command_line = vec![]))
+    }
+
+    #[test]
+    fn the_current_mode_and_the_mode_at_boot_are_checked() {
+        says(check_with(None, true), Pass, "off");
+        says(check_with(Some(false), false), Pass, "permissive");
+        says(check_with(Some(false), true), Warn, "config:7 sets SELINUX=enforcing");
+        says(check_with(Some(true), false), Warn, "is enforcing");
     }
 }

@@ -1,56 +1,58 @@
+//! Checks that this host has the node's addresses, and can use them.
+
+use std::net::IpAddr;
+
 use crate::checks::prelude::*;
+use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "identity.address",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
-    title: "The node's addresses are on its interfaces",
-    why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all name this address. Until \
-          the host is seen to have it, the agent sends no packet, because the bundle may be another host's.",
+    title: "The node's addresses are on this host's interfaces",
+    why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all contain the node's \
+          address. The agent sends no packets unless the host has that address, because the bundle may be another \
+          host's.",
     fix: "Give the host that address, or correct the cluster file and render again. `apply` does not change addresses.",
     preconditions: &[],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, links) = (&facts.expected, facts.links()?);
+    let expected = &facts.expected;
+    let links = facts.links()?;
     if expected.addresses.is_empty() {
         return Ok(Verdict::skip(
-            "no address is pinned, so the kubelet takes the one on the default route's interface",
+            "no node address is configured, so the kubelet uses that of the default route's interface",
         ));
     }
-    let problems = expected
-        .addresses
-        .iter()
-        .filter_map(|address| match links.find(*address) {
-            None => Some(
-                Verdict::fail(
-                    format!(
-                        "{}'s address, {address}, is on no interface of this host",
-                        expected.name
-                    ),
-                    "Check that this is the right host, then correct its address or the cluster's configuration.",
-                )
-                .citing(links.describe_addresses().iter().map(|own| format!("it has {own}"))),
-            ),
-            Some(own) if !own.up => Some(Verdict::fail(
-                format!("{address} is on {}, which is down", own.interface),
-                "Bring it up.",
-            )),
-            Some(own) if own.duplicate => Some(Verdict::fail(
-                format!(
-                    "another host on {} has {address}, so the kernel has disabled it here",
-                    own.interface
-                ),
-                "Give one of the two another address.",
-            )),
-            Some(_) => None,
-        });
-    let found = expected
-        .addresses
-        .iter()
-        .filter_map(|address| Some(format!("{address} is on {}", links.find(*address)?.interface)));
-    Ok(Verdict::pass(join(found, ", and ")).unless(problems))
+
+    let mut locations = Vec::new();
+    let mut problems = Vec::new();
+    for &address in &expected.addresses {
+        let Some(assigned) = links.find(address) else {
+            problems.push(address_is_missing(&expected.name, address, links));
+            continue;
+        };
+        let interface = &assigned.interface;
+        locations.push(format!("{address} is on {interface}"));
+
+        if !assigned.up {
+            let summary = format!("{address} is on {interface}, which is down");
+            problems.push(Verdict::fail(summary, format!("Bring {interface} up.")));
+        } else if assigned.duplicate {
+            let summary = format!("another host on {interface} has {address}, so the kernel has disabled it here");
+            problems.push(Verdict::fail(summary, "Give one of the two hosts another address."));
+        }
+    }
+    Ok(Verdict::pass(locations.join(", and ")).unless(problems))
+}
+
+fn address_is_missing(name: &str, address: IpAddr, links: &Links) -> Verdict {
+    let summary = format!("this host does not have {name}'s address, {address}");
+    let advice = "Check that this is the right host. If it is, correct its address or the cluster's configuration.";
+    let host_addresses = links.describe_addresses();
+    Verdict::fail(summary, advice).citing(host_addresses.iter().map(|assigned| format!("it has {assigned}")))
 }
 
 #[cfg(test)]
@@ -58,23 +60,31 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    #[test]
-    fn the_address_need_not_be_on_the_default_route() {
-        let mut two = links(
+    /// A host that has w1's address on eth1, and its default route on eth0.
+    fn two_interfaces() -> Links {
+        links(
             &["eth0 10.0.2.15/24", "eth1 192.0.2.21/24"],
             &["eth0 0.0.0.0/0 10.0.2.2"],
-        );
-        says(
-            judge(&given!(worker(); links = two.clone())),
-            Pass,
-            "192.0.2.21 is on eth1",
-        );
-        says(
-            judge(&given!(founder(); links = two.clone())),
-            Fail,
-            "it has 192.0.2.21 on eth1",
-        );
-        two.addresses[1].duplicate = true;
-        says(judge(&given!(worker(); links = two)), Fail, "another host on eth1");
+        )
+    }
+
+    #[test]
+    fn the_address_need_not_be_on_the_default_routes_interface() {
+        let facts = given!(worker(); links = two_interfaces());
+        says(judge(&facts), Pass, "192.0.2.21 is on eth1");
+    }
+
+    #[test]
+    fn a_missing_address_is_reported_with_those_that_the_host_has() {
+        let facts = given!(founder(); links = two_interfaces());
+        says(judge(&facts), Fail, "it has 192.0.2.21 on eth1");
+    }
+
+    #[test]
+    fn a_duplicate_address_fails() {
+        let mut interfaces = two_interfaces();
+        interfaces.addresses[1].duplicate = true;
+        let facts = given!(worker(); links = interfaces);
+        says(judge(&facts), Fail, "another host on eth1");
     }
 }

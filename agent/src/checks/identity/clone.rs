@@ -1,69 +1,90 @@
+//! Checks, before the join, that no other Node has this host's machine-id or product UUID.
+
+use super::common::new_machine_id_advice;
+use crate::checks::cluster::nothing_to_ask;
 use crate::checks::prelude::*;
+use crate::facts::identity::Machine;
+use crate::kube::api::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.clone",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "No other Node has this host's machine-id or product UUID",
-    why: "Hosts cloned from one image with a machine-id in it get the same MAC address on their tunnel interfaces, and \
-          pod traffic between them is lost. The Nodes compared are those that the bundle names: every control plane, and \
-          a worker's neighbours or up to 64 of a control plane's workers.",
-    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. A product \
-           UUID is changed in the hypervisor.",
+    why: "Hosts that are cloned from an image with a machine-id get the same MAC address on their tunnel interfaces, \
+          and pod traffic between them is lost. This check compares the host with the Nodes that its bundle names: \
+          every control plane, and also a worker's neighbours or, on a control plane, up to 64 workers.",
+    fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a \
+          product UUID in the hypervisor.",
     preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {
+    if let Some(skip) = nothing_to_ask(facts)? {
         return Ok(skip);
     }
-    let (machine, nodes, name) = (facts.machine()?, facts.other_nodes()?, &facts.expected.name);
-    let same = |ours: &Option<String>, theirs: &str| {
-        !theirs.is_empty() && ours.as_ref().is_some_and(|ours| ours.eq_ignore_ascii_case(theirs))
-    };
-    let problems = nodes.iter().filter_map(|node| {
-        let both = format!("{name} and {} ({})", node.name, join(&node.addresses, ", "));
-        if same(&machine.id, &node.machine_id) {
-            let advice = "Here, remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot.";
-            return Some(Verdict::fail(format!("{both} have the same machine-id: one is a clone of the other"), advice));
-        }
-        // Some boards all ship with one UUID, and Kubernetes runs on them.
-        same(&machine.product_uuid, &node.system_uuid)
-            .then(|| Verdict::warn(format!("{both} have the same product UUID"), "Give this machine its own in the hypervisor."))
-    });
-    Ok(Verdict::pass(format!(
-        "it shares no id with the {} compared",
+    let machine = facts.machine()?;
+    let nodes = facts.other_nodes()?;
+
+    let problems = nodes
+        .iter()
+        .filter_map(|node| compare_ids(&facts.expected.name, machine, node));
+    let summary = format!(
+        "this host's ids differ from those of the {} compared",
         count(nodes.len(), "Node")
-    ))
-    .unless(problems))
+    );
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+/// Compares the ids of this host, which is called `name`, with those of another Node.
+fn compare_ids(name: &str, machine: &Machine, node: &Node) -> Option<Verdict> {
+    let both_hosts = format!("{name} and {} ({})", node.name, join(&node.addresses, ", "));
+    if is_same_id(machine.id.as_deref(), &node.machine_id) {
+        let summary = format!("{both_hosts} have the same machine-id: one is a clone of the other");
+        return Some(Verdict::fail(summary, new_machine_id_advice(name)));
+    }
+    // This is only a warning, because all mainboards of some models have the same UUID, and Kubernetes runs on them.
+    if is_same_id(machine.product_uuid.as_deref(), &node.system_uuid) {
+        let summary = format!("{both_hosts} have the same product UUID");
+        return Some(Verdict::warn(
+            summary,
+            format!("Give {name} its own UUID in the hypervisor."),
+        ));
+    }
+    None
+}
+
+/// Whether both ids are known, and equal.
+fn is_same_id(host_id: Option<&str>, node_id: &str) -> bool {
+    !node_id.is_empty() && host_id.is_some_and(|id| id.eq_ignore_ascii_case(node_id))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::identity::Machine;
-    use crate::kube::api::Node;
+
+    /// Checks a host with the machine-id `a` and the product UUID `b` against a Node with these.
+    fn check_against_node(machine_id: &str, system_uuid: &str) -> Fact<Verdict> {
+        let node = Node {
+            name: "cp1".into(),
+            machine_id: machine_id.into(),
+            system_uuid: system_uuid.into(),
+            ..Node::default()
+        };
+        let ids = Machine {
+            id: Some("a".into()),
+            product_uuid: Some("b".into()),
+            ..Machine::default()
+        };
+        judge(&given!(worker(); machine = ids, other_nodes = vec![node]))
+    }
 
     #[test]
-    fn both_hosts_are_named() {
-        let beside = |id: &str, uuid: &str| {
-            let node = Node {
-                name: "cp1".into(),
-                machine_id: id.into(),
-                system_uuid: uuid.into(),
-                ..Node::default()
-            };
-            let machine = Machine {
-                id: Some("a".into()),
-                product_uuid: Some("b".into()),
-                ..Machine::default()
-            };
-            judge(&given!(worker(); machine = machine, other_nodes = vec![node]))
-        };
-        says(beside("a", "x"), Fail, "w1 and cp1");
-        says(beside("x", "B"), Warn, "same product UUID");
-        says(beside("x", "y"), Pass, "1 Node");
+    fn a_shared_machine_id_fails_and_a_shared_uuid_warns() {
+        says(check_against_node("a", "x"), Fail, "w1 and cp1");
+        says(check_against_node("x", "B"), Warn, "same product UUID");
+        says(check_against_node("x", "y"), Pass, "1 Node");
     }
 }

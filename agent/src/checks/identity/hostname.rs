@@ -1,107 +1,139 @@
+//! Checks that the host name is the node's name, and will still be after a reboot.
+
 use joinwright_model::names::NodeName;
 use joinwright_model::paths::HOSTNAME;
 
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
+use crate::facts::identity::HostName;
 use crate::host::systemd::flag;
 
 pub const CHECK: Check = Check {
     id: "identity.hostname",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
-    title: "The host name is the planned one, now and after a reboot",
-    why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is good for that name \
-          alone. A host that boots under another name loses its Node.",
-    fix: "`apply` sets the live name and /etc/hostname. By hand: `hostnamectl set-hostname NAME`.",
+    title: "The host name is the node's name, now and after a reboot",
+    why: "kubeadm names the Node after the host, in lower case, and the kubelet's certificate is valid for that name \
+          only. A host that boots with another name can no longer use its Node.",
+    fix: "`apply` sets the current host name and /etc/hostname. To do it by hand, run `hostnamectl set-hostname NAME`.",
     preconditions: &[],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, found) = (&facts.expected, facts.host_name()?);
-    let planned = expected.has_bundle();
-    let pinned =
-        || Ok::<_, FactError>(expected.has_joined() && flag(&facts.kubelet()?.command, "hostname-override").is_some());
-    // Without a plan, a kubelet that is told its name does not care what the host is called.
-    if !planned && pinned()? {
-        return Ok(Verdict::pass(format!(
-            "the kubelet is told its name, {}, whatever the host is called",
-            expected.name
-        )));
-    }
+    let expected = &facts.expected;
     let name = &expected.name;
+    let host_name = facts.host_name()?;
+
+    // Without a bundle, only the kubelet depends on the host name, and this flag makes it ignore that.
+    if !expected.has_bundle() && expected.has_joined() && flag(&facts.kubelet()?.command, "hostname-override").is_some()
+    {
+        let summary = format!("the kubelet takes the name {name} from --hostname-override, so any host name will do");
+        return Ok(Verdict::pass(summary));
+    }
+
     if let Err(invalid) = name.parse::<NodeName>() {
         let summary = format!("`{name}` cannot be a Node's name: {}", invalid.problem);
-        return Ok(Verdict::fail(
-            summary,
-            format!("{} Set it with `hostnamectl set-hostname`.", invalid.advice),
-        ));
+        let advice = format!("{} Set it with `hostnamectl set-hostname`.", invalid.advice);
+        return Ok(Verdict::fail(summary, advice));
     }
-    let advice = expected.or_apply(&format!("Run `hostnamectl set-hostname {name}`"));
-    let differs = |other: &str, summary: String| match other {
-        _ if other == name || (!planned && other.eq_ignore_ascii_case(name)) => None,
-        _ => Some(Verdict::fail_or_warn(
-            !other.eq_ignore_ascii_case(name),
-            summary,
-            &advice,
-        )),
+
+    let mut problems = Vec::new();
+    let summary = format!("the host is called {}, not {name}", host_name.live);
+    problems.extend(compare_with_node_name(expected, &host_name.live, summary));
+    problems.extend(check_name_at_boot(expected, host_name));
+    Ok(Verdict::pass(format!("the host is called {name}, now and after a reboot")).unless(problems))
+}
+
+fn check_name_at_boot(expected: &Expected, host_name: &HostName) -> Option<Verdict> {
+    let name = &expected.name;
+    let Some((line, stored_name)) = &host_name.stored else {
+        let summary = format!("the host may not be called {name} after a reboot");
+        let evidence = format!("{HOSTNAME} is missing or empty, so the name comes from DHCP or a default");
+        return Some(Verdict::warn(summary, set_name_advice(expected)).because(evidence));
     };
-    let now = differs(&found.live, format!("the host is called {}, not {name}", found.live));
-    let at_boot = match &found.stored {
-        Some((place, stored)) => differs(
-            stored,
-            format!("the host will be called {stored} after a reboot, not {name}"),
-        )
-        .map(|verdict| verdict.because(format!("{place} says {stored}"))),
-        None => Some(
-            Verdict::warn(format!("nothing keeps the name {name} over a reboot",), &advice).because(format!(
-                "{HOSTNAME} is missing or empty, so DHCP or a default names the host"
-            )),
-        ),
-    };
-    Ok(
-        Verdict::pass(format!("the host is called {name}, now and after a reboot"))
-            .unless(now.into_iter().chain(at_boot)),
-    )
+
+    let summary = format!("the host will be called {stored_name} after a reboot, not {name}");
+    let problem = compare_with_node_name(expected, stored_name, summary)?;
+    Some(problem.because(format!("{line} says {stored_name}")))
+}
+
+/// Returns a problem with this summary if `host_name` is not the node's name.
+///
+/// kubeadm converts the name to lower case. So a difference in case alone is a warning with a bundle, and is accepted
+/// without one.
+fn compare_with_node_name(expected: &Expected, host_name: &str, summary: String) -> Option<Verdict> {
+    if !host_name.eq_ignore_ascii_case(&expected.name) {
+        return Some(Verdict::fail(summary, set_name_advice(expected)));
+    }
+    if host_name != expected.name && expected.has_bundle() {
+        return Some(Verdict::warn(summary, set_name_advice(expected)));
+    }
+    None
+}
+
+fn set_name_advice(expected: &Expected) -> String {
+    expected.or_apply(&format!("Run `hostnamectl set-hostname {}`", expected.name))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::expected::Expected;
-    use crate::facts::identity::HostName;
 
-    fn called(expected: Expected, live: &str, stored: &str) -> Fact<Verdict> {
-        let stored = Some((place(HOSTNAME, 1), stored.to_owned())).filter(|_| !stored.is_empty());
-        judge(&given!(expected; host_name = HostName { live: live.into(), stored }))
+    fn check_with(expected: Expected, live_name: &str, stored_name: Option<&str>) -> Fact<Verdict> {
+        let names = HostName {
+            live: live_name.into(),
+            stored: stored_name.map(|name| (place(HOSTNAME, 1), name.to_owned())),
+        };
+        judge(&given!(expected; host_name = names))
+    }
+
+    fn node_without_bundle(name: &str) -> Expected {
+        Expected {
+            name: name.into(),
+            ..without_bundle(worker())
+        }
     }
 
     #[test]
-    fn both_names_are_held_to_the_plan() {
-        says(called(worker(), "w1", "w1"), Pass, "w1");
-        says(called(worker(), "debian", "w1"), Fail, "called debian, not w1");
+    fn the_live_and_the_stored_name_are_compared_with_the_bundle() {
+        says(check_with(worker(), "w1", Some("w1")), Pass, "w1");
         says(
-            called(worker(), "w1", "w1.example.com"),
+            check_with(worker(), "debian", Some("w1")),
+            Fail,
+            "called debian, not w1",
+        );
+        says(
+            check_with(worker(), "w1", Some("w1.example.com")),
             Fail,
             "/etc/hostname:1 says w1.example.com",
         );
-        says(called(worker(), "W1", "W1"), Warn, "called W1");
-        says(called(worker(), "w1", ""), Warn, "missing or empty");
+        says(check_with(worker(), "W1", Some("W1")), Warn, "called W1");
+        says(check_with(worker(), "w1", None), Warn, "missing or empty");
     }
 
     #[test]
-    fn without_a_plan_the_name_must_be_usable_and_stay() {
-        let doctor = |name: &str| Expected {
-            name: name.into(),
-            ..without_bundle(worker())
-        };
-        says(called(doctor("node-a"), "Node-A", "Node-A"), Pass, "node-a");
-        says(called(doctor("node_a"), "node_a", "node_a"), Fail, "cannot hold '_'");
+    fn without_a_bundle_the_name_must_be_valid_and_survive_a_reboot() {
         says(
-            called(doctor("localhost"), "localhost", ""),
+            check_with(node_without_bundle("node-a"), "Node-A", Some("Node-A")),
+            Pass,
+            "node-a",
+        );
+        says(
+            check_with(node_without_bundle("node_a"), "node_a", Some("node_a")),
+            Fail,
+            "cannot contain '_'",
+        );
+        says(
+            check_with(node_without_bundle("localhost"), "localhost", None),
             Fail,
             "every host is called localhost",
         );
-        says(called(doctor("a"), "a", "b"), Fail, "called b after a reboot");
+        says(
+            check_with(node_without_bundle("a"), "a", Some("b")),
+            Fail,
+            "called b after a reboot",
+        );
     }
 }

@@ -1,38 +1,54 @@
+//! Checks that no second kubelet renews this node's Lease.
+
 use crate::checks::prelude::*;
 use crate::facts::joined::CONFLICT;
-
-/// Two kubelets meet at nearly every renewal, which is each 10 s. A slow API server causes one now and then.
-const MANY_CONFLICTS: usize = 4;
 
 pub const CHECK: Check = Check {
     id: "identity.lease",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Nobody else holds the node's lease",
-    why: "Two kubelets with one name both renew its lease, so the Node looks alive whichever of them dies. The lease does not \
-          tell them apart, but each finds that the other has written it. This counts those conflicts in the last two minutes \
-          of the kubelet's journal.",
-    fix: "Find the second host, and run `joinwright-agent reset` on it. The Node's address flips between the two.",
+    title: "Only this host's kubelet renews the node's lease",
+    why: "Two kubelets with the same name both renew one lease, so the Node looks alive even if one of them dies. The \
+          lease does not show which one wrote it, but each kubelet logs a conflict when the other has. This check \
+          counts those conflicts in the last two minutes of the kubelet's journal.",
+    fix: "Find the second host, and run `joinwright-agent reset` on it. The Node's address alternates between those of \
+          the two hosts.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
     judge,
 };
 
+/// Two kubelets conflict at nearly every renewal, which is every 10 s. A slow API server causes only the odd conflict.
+const FAIL_AT_CONFLICTS: usize = 4;
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let name = &facts.expected.name;
-    let shared = |evidence| Verdict {
-        blocked_by: Some("identity.unique"),
-        ..Verdict::fail(format!("something else renews the lease of {name}"), CHECK.fix).because(evidence)
-    };
-    let holder = facts.lease().map(|lease| {
-        let other = lease.as_ref().filter(|lease| lease.holder != *name);
-        other.map(|lease| shared(format!("its holder is {:?}", lease.holder)))
-    });
-    let conflicts = facts.lease_conflicts().map(|times| {
-        (*times >= MANY_CONFLICTS)
-            .then(|| shared(format!("in two minutes the kubelet logged {times} times: {CONFLICT}")))
-    });
-    Ok(Verdict::pass("the kubelet meets no other holder of its lease")
-        .unless([holder, conflicts].into_iter().filter_map(Verdict::of_part)))
+    let mut problems = Vec::new();
+    problems.extend(Verdict::of_part(check_holder(facts)));
+    problems.extend(Verdict::of_part(check_conflicts(facts)));
+    Ok(Verdict::pass("the node's lease has no other holder").unless(problems))
+}
+
+fn check_holder(facts: &Facts) -> Fact<Option<Verdict>> {
+    if let Some(lease) = facts.lease()?
+        && lease.holder != facts.expected.name
+    {
+        let evidence = format!("its holder is {:?}", lease.holder);
+        return Ok(Some(lease_is_shared(facts).because(evidence)));
+    }
+    Ok(None)
+}
+
+fn check_conflicts(facts: &Facts) -> Fact<Option<Verdict>> {
+    let conflicts = *facts.lease_conflicts()?;
+    if conflicts < FAIL_AT_CONFLICTS {
+        return Ok(None);
+    }
+    let evidence = format!("the kubelet logged {conflicts} times in two minutes: {CONFLICT}");
+    Ok(Some(lease_is_shared(facts).because(evidence)))
+}
+
+fn lease_is_shared(facts: &Facts) -> Verdict {
+    let summary = format!("something else renews the lease of {}", facts.expected.name);
+    Verdict::fail(summary, CHECK.fix).blocked_by("identity.unique")
 }
 
 #[cfg(test)]
@@ -41,17 +57,18 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::kube::api::nodes::Lease;
 
-    #[test]
-    fn one_conflict_is_no_clone() {
-        let with = |holder: &str, times| {
-            let lease = Some(Lease {
-                holder: holder.into(),
-                ..Lease::default()
-            });
-            judge(&given!(joined(worker()); lease = lease, lease_conflicts = times))
+    fn check_with(holder: &str, conflicts: usize) -> Fact<Verdict> {
+        let node_lease = Lease {
+            holder: holder.into(),
+            ..Lease::default()
         };
-        says(with("w1", 1), Pass, "no other holder");
-        says(with("w1", 11), Fail, "logged 11 times");
-        says(with("other", 0), Fail, "its holder is \"other\"");
+        judge(&given!(joined(worker()); lease = Some(node_lease), lease_conflicts = conflicts))
+    }
+
+    #[test]
+    fn many_conflicts_or_another_holder_fail() {
+        says(check_with("w1", 1), Pass, "no other holder");
+        says(check_with("w1", 11), Fail, "logged 11 times");
+        says(check_with("other", 0), Fail, "its holder is \"other\"");
     }
 }

@@ -1,3 +1,6 @@
+//! Checks that /etc/machine-id is valid, and will survive a reboot.
+
+use super::common::new_machine_id_advice;
 use crate::checks::prelude::*;
 use crate::facts::identity::MACHINE_ID;
 
@@ -5,9 +8,9 @@ pub const CHECK: Check = Check {
     id: "identity.machine-id",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
-    title: "The machine-id is present and sound",
-    why: "The kubelet reports it as the Node's identity, which is how a clone is told from a reinstalled host. systemd \
-          derives the MAC addresses of tunnel interfaces and the DHCP client id from it.",
+    title: "The host has a valid machine-id",
+    why: "The kubelet reports the machine-id in its Node, which lets the agent tell a clone from a reinstalled host. \
+          systemd derives the MAC addresses of tunnel interfaces and the DHCP client id from it.",
     fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot.",
     preconditions: &[],
     judge,
@@ -15,31 +18,40 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let machine = facts.machine()?;
-    let fault = match machine.id.as_deref() {
-        None => "is missing",
-        Some("" | "uninitialized") => "is empty",
-        Some(id) if id.len() != 32 || !id.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
-            "is not 32 hexadecimal digits"
-        }
-        Some(id) if id.bytes().all(|digit| digit == b'0') => "is all zeros",
-        Some(_) if machine.id_is_transient => {
-            let summary = format!("{MACHINE_ID} is not stored, and will change at the next boot");
-            return Ok(Verdict::warn(summary, "Run `systemd-machine-id-setup --commit`."));
-        }
-        // systemd asks that the id not be shown to others.
-        Some(id) => {
-            return Ok(Verdict::pass(format!(
-                "the machine-id is sound, and begins with {}",
-                &id[..8]
-            )));
+    let id = match validate(machine.id.as_deref()) {
+        Ok(id) => id,
+        Err(problem) => {
+            let advice = new_machine_id_advice(&facts.expected.name);
+            let mut verdict = Verdict::fail(format!("{MACHINE_ID} {problem}"), advice);
+            if machine.dbus_id.is_some() && machine.dbus_id != machine.id {
+                verdict = verdict.because("/var/lib/dbus/machine-id has a different id, which systemd would copy");
+            }
+            return Ok(verdict);
         }
     };
-    let stale = machine
-        .dbus_id
-        .as_ref()
-        .filter(|copy| machine.id.as_ref() != Some(copy));
-    Ok(Verdict::fail(format!("{MACHINE_ID} {fault}"), CHECK.fix)
-        .citing(stale.map(|_| "/var/lib/dbus/machine-id holds another, which systemd would copy")))
+
+    if machine.id_is_transient {
+        let summary = format!("{MACHINE_ID} is not stored on disk, and will change at the next boot");
+        return Ok(Verdict::warn(summary, "Run `systemd-machine-id-setup --commit`."));
+    }
+    // systemd treats the id as confidential, so only its start is shown.
+    let prefix = &id[..8];
+    Ok(Verdict::pass(format!(
+        "the machine-id is valid, and begins with {prefix}"
+    )))
+}
+
+/// Returns the id if it is valid. The error completes a sentence that starts with the file's name.
+fn validate(id: Option<&str>) -> Result<&str, &'static str> {
+    match id {
+        None => Err("is missing"),
+        Some("" | "uninitialized") => Err("is empty"),
+        Some(id) if id.len() != 32 || !id.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
+            Err("is not 32 hexadecimal digits")
+        }
+        Some(id) if id.bytes().all(|digit| digit == b'0') => Err("is all zeros"),
+        Some(id) => Ok(id),
+    }
 }
 
 #[cfg(test)]
@@ -48,15 +60,21 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::identity::Machine;
 
-    #[test]
-    fn an_unsound_id_is_named() {
-        let with = |id: &str, id_is_transient| {
-            judge(&given!(worker(); machine = Machine { id: Some(id.into()), id_is_transient, ..Machine::default() }))
+    fn check_with(id: &str, id_is_transient: bool) -> Fact<Verdict> {
+        let ids = Machine {
+            id: Some(id.into()),
+            id_is_transient,
+            ..Machine::default()
         };
-        says(with(&"ab".repeat(16), false), Pass, "abababab");
-        says(with(&"ab".repeat(16), true), Warn, "not stored");
-        says(with("uninitialized", false), Fail, "is empty");
-        says(with(&"é".repeat(16), false), Fail, "not 32 hexadecimal digits");
-        says(with(&"0".repeat(32), false), Fail, "all zeros");
+        judge(&given!(worker(); machine = ids))
+    }
+
+    #[test]
+    fn the_finding_says_what_is_wrong_with_the_id() {
+        says(check_with(&"ab".repeat(16), false), Pass, "abababab");
+        says(check_with(&"ab".repeat(16), true), Warn, "not stored");
+        says(check_with("uninitialized", false), Fail, "is empty");
+        says(check_with(&"é".repeat(16), false), Fail, "not 32 hexadecimal digits");
+        says(check_with(&"0".repeat(32), false), Fail, "all zeros");
     }
 }

@@ -1,7 +1,8 @@
-//! Who this host is, and that no other is the same.
+//! Checks of this host's name, addresses and machine-id, and that no other host has the same.
 
 mod address;
 mod clone;
+mod common;
 mod hostname;
 mod lease;
 mod machine_id;

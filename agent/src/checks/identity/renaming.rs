@@ -1,3 +1,5 @@
+//! Checks that neither the kernel command line nor cloud-init will change the host name at the next boot.
+
 use crate::checks::prelude::*;
 use crate::facts::identity::CLOUD_USER_DATA;
 
@@ -6,60 +8,69 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "Nothing will rename the host at the next boot",
-    why: "cloud-init sets the host name from its metadata when it boots, unless told to preserve it, and \
+    why: "At boot, cloud-init sets the host name from its metadata, unless it is configured to preserve the name. \
           `systemd.hostname=` on the kernel command line overrides /etc/hostname.",
     fix: "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d, as `apply` does. A setting in the \
-           instance's user-data or on the kernel command line has to be changed there.",
+          instance's user-data or on the kernel command line has to be changed there.",
     preconditions: &[],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let expected = &facts.expected;
-    let name = if expected.has_bundle() {
-        &expected.name
+    let name = if facts.expected.has_bundle() {
+        &facts.expected.name
     } else {
         &facts.host_name()?.live
     };
-    let forced = facts
-        .command_line()?
-        .iter()
-        .filter_map(|word| word.strip_prefix("systemd.hostname="))
-        .next_back();
-    let forced = forced
-        .filter(|forced| !forced.eq_ignore_ascii_case(name))
-        .map(|forced| {
-            Verdict::fail(
-                format!("the host will be called {forced} after a reboot"),
-                "Take that out of the boot loader's settings.",
-            )
-            .because(format!("the kernel command line has systemd.hostname={forced}"))
-        });
-    let by_cloud_init = facts
-        .cloud_init()?
-        .as_ref()
-        .filter(|cloud| cloud.may_rename(name))
-        .map(|cloud| {
-            let advice = match &cloud.preserve_setting {
-                Some(place) if place.path == CLOUD_USER_DATA => {
-                    "Set `preserve_hostname: true` in the instance's user-data.".into()
-                }
-                _ => expected.or_apply("Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d"),
-            };
-            let setting = cloud
-                .preserve_setting
-                .as_ref()
-                .map(|place| format!("{place} sets preserve_hostname to false"));
-            Verdict::warn("cloud-init may rename the host at the next boot", advice)
-                .because(setting.unwrap_or("preserve_hostname is not set, and is false by default".into()))
-                .citing(
-                    cloud
-                        .previous_name
-                        .as_ref()
-                        .map(|previous| format!("it last named the host {previous}")),
-                )
-        });
-    Ok(Verdict::pass("nothing is set to rename the host").unless(forced.into_iter().chain(by_cloud_init)))
+
+    let mut problems = Vec::new();
+    problems.extend(check_command_line(facts, name)?);
+    problems.extend(check_cloud_init(facts, name)?);
+    Ok(Verdict::pass("nothing is configured to rename the host").unless(problems))
+}
+
+fn check_command_line(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
+    // If the parameter is repeated, the last one counts.
+    let mut parameters = facts.command_line()?.iter().rev();
+    let Some(boot_name) = parameters.find_map(|parameter| parameter.strip_prefix("systemd.hostname=")) else {
+        return Ok(None);
+    };
+    if boot_name.eq_ignore_ascii_case(name) {
+        return Ok(None);
+    }
+
+    let summary = format!("the host will be called {boot_name} after a reboot");
+    let advice = "Remove systemd.hostname= from the boot loader's settings.";
+    let evidence = format!("the kernel command line has systemd.hostname={boot_name}");
+    Ok(Some(Verdict::fail(summary, advice).because(evidence)))
+}
+
+fn check_cloud_init(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
+    let Some(cloud_init) = facts.cloud_init()? else {
+        return Ok(None);
+    };
+    if !cloud_init.may_rename(name) {
+        return Ok(None);
+    }
+
+    // The user-data overrides the files in /etc/cloud.
+    let setting = cloud_init.preserve_setting.as_ref();
+    let advice = if setting.is_some_and(|line| line.path == CLOUD_USER_DATA) {
+        "Set `preserve_hostname: true` in the instance's user-data.".to_owned()
+    } else {
+        let manual_fix = "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d";
+        facts.expected.or_apply(manual_fix)
+    };
+
+    let mut evidence = vec![match setting {
+        Some(line) => format!("{line} sets preserve_hostname to false"),
+        None => "preserve_hostname is not set, and is false by default".to_owned(),
+    }];
+    if let Some(previous_name) = &cloud_init.previous_name {
+        evidence.push(format!("cloud-init last named the host {previous_name}"));
+    }
+    let verdict = Verdict::warn("cloud-init may rename the host at the next boot", advice);
+    Ok(Some(verdict.citing(evidence)))
 }
 
 #[cfg(test)]
@@ -68,37 +79,37 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::identity::CloudInit;
 
-    fn with(configs: &[(&str, &str)], previous: &str) -> Fact<Verdict> {
+    /// Each of `configs` is a path and the file's text.
+    fn check_with(configs: &[(&str, &str)], previous_name: &str) -> Fact<Verdict> {
         let configs: Vec<_> = configs.iter().map(|(path, text)| TextFile::new(*path, *text)).collect();
-        let cloud = CloudInit {
-            previous_name: Some(previous.into()),
+        let settings = CloudInit {
+            previous_name: Some(previous_name.into()),
             ..CloudInit::from_configs(&configs)
         };
-        judge(&given!(worker(); command_line = vec![], cloud_init = Some(cloud)))
+        judge(&given!(worker(); command_line = vec![], cloud_init = Some(settings)))
     }
 
     #[test]
     fn the_last_setting_of_cloud_init_counts() {
-        let (stock, pin) = (
-            ("cloud.cfg", "# c\npreserve_hostname: false"),
-            ("pin.cfg", "preserve_hostname: yes"),
-        );
+        let default = ("cloud.cfg", "# c\npreserve_hostname: false");
+        let drop_in = ("pin.cfg", "preserve_hostname: yes");
+        let user_data = (CLOUD_USER_DATA, "# c\npreserve_hostname: false");
         says(
-            with(&[stock], "template"),
+            check_with(&[default], "template"),
             Warn,
             "cloud.cfg:2 sets preserve_hostname to false",
         );
-        says(with(&[stock], "w1"), Pass, "");
-        says(with(&[stock, pin], "template"), Pass, "");
+        says(check_with(&[default], "w1"), Pass, "");
+        says(check_with(&[default, drop_in], "template"), Pass, "");
         says(
-            with(&[pin, (CLOUD_USER_DATA, stock.1)], "template"),
+            check_with(&[drop_in, user_data], "template"),
             Warn,
             "in the instance's user-data",
         );
     }
 
     #[test]
-    fn the_command_line_overrides_the_file() {
+    fn another_name_on_the_kernel_command_line_fails() {
         let facts = given!(worker(); command_line = vec!["systemd.hostname=pxe".into()], cloud_init = None);
         says(judge(&facts), Fail, "called pxe after a reboot");
     }

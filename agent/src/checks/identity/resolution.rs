@@ -1,79 +1,97 @@
+//! Checks the addresses to which the node's name and `localhost` resolve on this host.
+
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::facts::identity::Answer;
+use crate::host::network::links::Links;
 
 pub const CHECK: Check = Check {
     id: "identity.resolution",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
-    title: "The node's own name and localhost resolve as they should",
-    why: "Programs on the host's network find their own address by looking up the host name; 127.0.1.1 or an old \
-          address makes them advertise one that no other node can reach. Health probes and etcd's clients use localhost.",
-    fix: "Correct or remove the line of /etc/hosts that is named. `apply` keeps the node's name in a block of its own, \
-           and leaves the other lines alone.",
+    title: "The node's name resolves to this host's address, and localhost to loopback",
+    why: "Programs on the host's network find their own address by looking up the host name. If that gives 127.0.1.1 \
+          or an old address, they advertise one that no other node can reach. Health probes and etcd's clients use \
+          localhost.",
+    fix: "Correct or remove the line of /etc/hosts that the finding names. `apply` keeps the node's name in its own \
+          block of that file, and does not change the other lines.",
     preconditions: &[],
     judge,
 };
 
-fn source(name: &str, (address, place): &Answer) -> String {
-    let source = place.as_ref().map_or("the resolver".to_owned(), ToString::to_string);
-    format!("{source} gives {address} for {name}")
-}
-
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, found, links) = (&facts.expected, facts.resolution()?, facts.links()?);
-    let (name, mut problems) = (&expected.name, Vec::new());
-    if found.localhost.is_empty() {
-        problems.push(Verdict::fail(
-            "localhost does not resolve",
-            "Add `127.0.0.1 localhost` to /etc/hosts.",
-        ));
-    }
-    for answer in found.localhost.iter().filter(|(address, _)| !address.is_loopback()) {
-        let verdict = Verdict::fail(
-            "localhost resolves to an address that is not loopback",
-            "Take localhost out of that entry.",
-        );
-        problems.push(verdict.because(source("localhost", answer)));
-    }
-    if found.own.is_empty() {
-        problems.push(Verdict::warn(
-            format!("{name} does not resolve"),
-            expected.or_apply("Add it to /etc/hosts"),
-        ));
-    }
-    for answer @ (address, place) in &found.own {
-        let advice = format!("Take {name} out of that entry.");
-        if address.is_loopback() {
-            let verdict = Verdict::warn(
-                format!("{name} resolves to {address}, which only this host can reach"),
-                advice,
-            );
-            problems.push(verdict.because(source(name, answer)));
-        } else if links.find(*address).is_none() && !expected.addresses.contains(address) {
-            // DNS may rightly give a public address that is translated to ours.
-            let summary = format!("{name} resolves to {address}, which is not this host's");
-            problems.push(Verdict::fail_or_warn(place.is_some(), summary, advice).because(source(name, answer)));
-        }
-    }
+    let expected = &facts.expected;
+    let resolution = facts.resolution()?;
+    let links = facts.links()?;
+
+    let mut problems = check_localhost(&resolution.localhost);
+    problems.extend(check_node_name(expected, links, &resolution.own));
     if expected.has_bundle() {
-        problems.extend(Verdict::of_part(rewritten_at_boot(facts)));
+        problems.extend(Verdict::of_part(check_cloud_init_keeps_hosts_file(facts)));
     }
-    let addresses = join(found.own.iter().map(|(address, _)| address), ", ");
-    Ok(Verdict::pass(format!("{name} resolves to {addresses}, and localhost to loopback")).unless(problems))
+
+    let addresses = join(resolution.own.iter().map(|(address, _)| address), ", ");
+    let summary = format!("{} resolves to {addresses}, and localhost to loopback", expected.name);
+    Ok(Verdict::pass(summary).unless(problems))
 }
 
-fn rewritten_at_boot(facts: &Facts) -> Fact<Option<Verdict>> {
-    Ok(facts
-        .cloud_init()?
-        .as_ref()
-        .and_then(|cloud| cloud.rewrites_hosts.as_ref())
-        .map(|place| {
-            Verdict::warn(
-                "cloud-init will rewrite /etc/hosts at the next boot, without the cluster's names",
-                "Set it to false.",
-            )
-            .because(format!("{place} turns manage_etc_hosts on"))
-        }))
+fn check_localhost(answers: &[Answer]) -> Vec<Verdict> {
+    if answers.is_empty() {
+        let advice = "Add `127.0.0.1 localhost` to /etc/hosts.";
+        return vec![Verdict::fail("localhost does not resolve", advice)];
+    }
+
+    let mut problems = Vec::new();
+    for answer in answers.iter().filter(|(address, _)| !address.is_loopback()) {
+        let summary = "localhost resolves to an address that is not loopback";
+        let verdict = Verdict::fail(summary, "Remove localhost from that entry.");
+        problems.push(verdict.because(describe_answer("localhost", answer)));
+    }
+    problems
+}
+
+fn check_node_name(expected: &Expected, links: &Links, answers: &[Answer]) -> Vec<Verdict> {
+    let name = &expected.name;
+    if answers.is_empty() {
+        let advice = expected.or_apply(&format!("Add {name} to /etc/hosts"));
+        return vec![Verdict::warn(format!("{name} does not resolve"), advice)];
+    }
+
+    let advice = format!("Remove {name} from that entry.");
+    let mut problems = Vec::new();
+    for answer in answers {
+        let (address, hosts_line) = answer;
+        let problem = if address.is_loopback() {
+            let summary = format!("{name} resolves to {address}, which only this host can reach");
+            Verdict::warn(summary, &advice)
+        } else if links.find(*address).is_none() && !expected.addresses.contains(address) {
+            // An answer from DNS is only a warning, because it may be a public address that NAT maps to this host.
+            let summary = format!("{name} resolves to {address}, which is not this host's address");
+            Verdict::fail_or_warn(hosts_line.is_some(), summary, &advice)
+        } else {
+            continue;
+        };
+        problems.push(problem.because(describe_answer(name, answer)));
+    }
+    problems
+}
+
+fn describe_answer(name: &str, (address, hosts_line): &Answer) -> String {
+    match hosts_line {
+        Some(line) => format!("{line} gives {address} for {name}"),
+        None => format!("the resolver gives {address} for {name}"),
+    }
+}
+
+fn check_cloud_init_keeps_hosts_file(facts: &Facts) -> Fact<Option<Verdict>> {
+    if let Some(cloud_init) = facts.cloud_init()?
+        && let Some(line) = &cloud_init.rewrites_hosts
+    {
+        let summary = "cloud-init will rewrite /etc/hosts at the next boot, without the cluster's names";
+        let verdict = Verdict::warn(summary, "Set manage_etc_hosts to false.");
+        return Ok(Some(verdict.because(format!("{line} turns manage_etc_hosts on"))));
+    }
+    Ok(None)
 }
 
 #[cfg(test)]
@@ -82,34 +100,46 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::identity::{Resolution, in_hosts};
 
-    #[test]
-    fn the_line_at_fault_is_named() {
-        let with = |hosts: &str| {
-            let hosts = TextFile::new("hosts", hosts);
-            let resolution = Resolution {
-                own: in_hosts(&hosts, "w1"),
-                localhost: in_hosts(&hosts, "localhost"),
-            };
-            judge(
-                &given!(worker(); resolution = resolution, links = links(&["eth0 192.0.2.21/24"], &[]), cloud_init = None),
-            )
+    fn check_with_hosts_file(text: &str) -> Fact<Verdict> {
+        let hosts_file = TextFile::new("hosts", text);
+        let answers = Resolution {
+            own: in_hosts(&hosts_file, "w1"),
+            localhost: in_hosts(&hosts_file, "localhost"),
         };
+        let interfaces = links(&["eth0 192.0.2.21/24"], &[]);
+        judge(&given!(worker(); resolution = answers, links = interfaces, cloud_init = None))
+    }
+
+    #[test]
+    fn the_nodes_name_must_resolve_to_this_hosts_address() {
         says(
-            with("::1 localhost\n192.0.2.21 w1\n192.0.2.9 old # w1"),
+            check_with_hosts_file("::1 localhost\n192.0.2.21 w1\n192.0.2.9 old # w1"),
             Pass,
             "192.0.2.21",
         );
         says(
-            with("::1 localhost\n127.0.1.1\tw1.lan W1\n192.0.2.21 w1"),
+            check_with_hosts_file("::1 localhost\n127.0.1.1\tw1.lan W1\n192.0.2.21 w1"),
             Warn,
             "hosts:2 gives 127.0.1.1 for w1",
         );
-        says(with("::1 localhost\n192.0.2.9 w1"), Fail, "not this host's");
         says(
-            with("192.0.2.21 w1 localhost"),
+            check_with_hosts_file("::1 localhost\n192.0.2.9 w1"),
+            Fail,
+            "not this host's",
+        );
+    }
+
+    #[test]
+    fn localhost_must_resolve_to_loopback() {
+        says(
+            check_with_hosts_file("192.0.2.21 w1 localhost"),
             Fail,
             "hosts:1 gives 192.0.2.21 for localhost",
         );
-        says(with("192.0.2.21 w1"), Fail, "localhost does not resolve");
+        says(
+            check_with_hosts_file("192.0.2.21 w1"),
+            Fail,
+            "localhost does not resolve",
+        );
     }
 }

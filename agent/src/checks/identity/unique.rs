@@ -1,94 +1,136 @@
+//! Checks that the Node with this host's name, if there is one, belongs to this host.
+
+use crate::checks::cluster::nothing_to_ask;
 use crate::checks::prelude::*;
+use crate::facts::identity::Machine;
 use crate::host::network::https::RequestError;
+use crate::host::network::links::Links;
 use crate::kube::api::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.unique",
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
-    title: "No other machine holds the node's name",
-    why: "kubeadm refuses a second host of one name only while the first is Ready, which no node is before the CNI is \
-          installed. Otherwise the two share one Node, whose address flips between them, and their pods vanish.",
-    fix: "Give a clone its own name, address and machine-id. After a reinstall, `bootstrap` takes the old Node \
-           over. To join by hand in place of a machine that is gone for good, first run `kubectl delete node NAME`.",
+    title: "No other machine uses the node's name",
+    why: "kubeadm refuses a second host with the same name only while the first is Ready, and no node is Ready before \
+          the CNI is installed. Otherwise the two hosts share one Node: its address alternates between them, and their \
+          pods disappear.",
+    fix: "Give a clone its own name, address and machine-id. After a reinstall, `bootstrap` takes over the old Node. \
+          To join by hand in place of a machine that is gone for good, first run `kubectl delete node NAME`.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, name) = (&facts.expected, &facts.expected.name);
+    let expected = &facts.expected;
+    let name = &expected.name;
     if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, Nodes can be read only with a bundle"));
     }
-    if let Some(skip) = crate::checks::cluster::nothing_to_ask(facts)? {
+    if let Some(skip) = nothing_to_ask(facts)? {
         return Ok(skip);
     }
+
     match facts.own_node()? {
-        Ok(Some(node)) => judge_holder(facts, node),
-        Ok(None) if expected.has_joined() => Ok(Verdict::fail(
-            format!("this host is set up as {name}, and the cluster has no such Node"),
-            "If it has only just joined, check again. Otherwise read `journalctl -u kubelet`; a kubelet whose Node was \
-             deleted registers again when it restarts.",
-        )
-        .awaited()),
+        Ok(Some(node)) => check_node_owner(facts, node),
+        Ok(None) if expected.has_joined() => {
+            let summary = format!("this host has joined as {name}, but the cluster has no such Node");
+            let advice = "If it has only just joined, check again. Otherwise read `journalctl -u kubelet`. If the Node \
+                          was deleted, restart the kubelet, which registers it again.";
+            Ok(Verdict::fail(summary, advice).awaited())
+        }
         Ok(None) => Ok(Verdict::pass(format!("the cluster has no Node {name} yet"))),
-        Err(trouble) => {
-            let reason = format!("the Node {name} cannot be read: {trouble}");
-            Err(match trouble {
-                RequestError::Status(401 | 403, _) if !expected.has_joined() => FactError::after("join.token", reason),
-                _ => FactError::after("pki.validity", reason),
-            })
+        Err(error) => {
+            let is_denied = matches!(error, RequestError::Status(401 | 403, _));
+            let blocked_by = if is_denied && !expected.has_joined() {
+                "join.token"
+            } else {
+                "pki.validity"
+            };
+            Err(FactError::after(
+                blocked_by,
+                format!("cannot read the Node {name}: {error}"),
+            ))
         }
     }
 }
 
-fn judge_holder(facts: &Facts, node: &Node) -> Fact<Verdict> {
-    let (expected, name, machine, links) = (&facts.expected, &node.name, facts.machine()?, facts.links()?);
-    let same_id = machine.id.as_ref() == Some(&node.machine_id);
-    let other_board = machine.product_uuid.as_ref().is_some_and(|uuid| {
-        !node.system_uuid.is_empty()
-            && node.system_uuid != node.machine_id
-            && !uuid.eq_ignore_ascii_case(&node.system_uuid)
-    });
-    let elsewhere = !node.addresses.is_empty() && node.addresses.iter().all(|address| links.find(*address).is_none());
-    let state = format!(
-        "the Node is at {}, is {}, and has {} machine-id",
-        if node.addresses.is_empty() {
-            "no address yet".to_owned()
-        } else {
-            join(&node.addresses, " and ")
-        },
-        if node.ready { "Ready" } else { "not Ready" },
-        if same_id { "this host's" } else { "another" }
-    );
-    let delete = format!("`kubectl delete node {name}`");
-    let verdict = if elsewhere || (other_board && (same_id || expected.has_joined())) {
-        let kin = if same_id { ", of which this host is a clone" } else { "" };
-        let advice = format!("Give this host a name of its own. If the other machine is gone for good, run {delete}.");
-        Verdict::fail(format!("the name {name} belongs to another machine{kin}"), advice)
-    } else if expected.has_joined() && same_id {
-        return Ok(Verdict::pass(format!("the Node {name} is this machine")));
-    } else if expected.has_joined() {
-        let advice = "If the machine-id was changed here, restart the kubelet. Otherwise look for a second host at this address.";
+/// Works out which machine has registered `node`, which has this host's name.
+fn check_node_owner(facts: &Facts, node: &Node) -> Fact<Verdict> {
+    let machine = facts.machine()?;
+    let links = facts.links()?;
+    let name = &node.name;
+    let has_joined = facts.expected.has_joined();
+    let has_same_machine_id = machine.id.as_ref() == Some(&node.machine_id);
+
+    // Before the join, a Node at this host's address whose ids both differ is taken to be from before a reinstall.
+    let is_another_machine = has_only_other_addresses(node, links)
+        || (has_other_product_uuid(node, machine) && (has_same_machine_id || has_joined));
+
+    let problem = if is_another_machine {
+        name_is_taken(name, has_same_machine_id)
+    } else if !has_joined {
+        node_is_left_over(node, has_same_machine_id)
+    } else if !has_same_machine_id {
         Verdict::warn(
-            format!("the Node {name} has this host's address, and another machine-id"),
-            advice,
+            format!("the Node {name} has this host's address, but another machine-id"),
+            "If this host's machine-id was changed, restart the kubelet. Otherwise look for a second host with this \
+             address.",
         )
     } else {
-        let before = if same_id {
-            "before it was reset"
-        } else {
-            "before it was reinstalled"
-        };
-        let outcome = if node.ready {
-            "kubeadm refuses the name while that is Ready"
-        } else {
-            "the join would inherit it"
-        };
-        let summary = format!("the Node {name} is left from this host, {before}, and {outcome}");
-        Verdict::fail_or_warn(node.ready, summary, format!("Run {delete}.")).awaited()
+        return Ok(Verdict::pass(format!("the Node {name} is this machine")));
     };
-    Ok(verdict.because(state))
+    Ok(problem.because(describe_node(node, has_same_machine_id)))
+}
+
+/// Whether the Node has addresses, and this host has none of them.
+fn has_only_other_addresses(node: &Node, links: &Links) -> bool {
+    !node.addresses.is_empty() && node.addresses.iter().all(|address| links.find(*address).is_none())
+}
+
+/// Whether the product UUIDs of both the Node and this host are known, and differ.
+fn has_other_product_uuid(node: &Node, machine: &Machine) -> bool {
+    let Some(host_uuid) = &machine.product_uuid else {
+        return false;
+    };
+    // A kubelet that finds no product UUID reports the machine-id in its place.
+    let node_has_uuid = !node.system_uuid.is_empty() && node.system_uuid != node.machine_id;
+    node_has_uuid && !host_uuid.eq_ignore_ascii_case(&node.system_uuid)
+}
+
+fn name_is_taken(name: &str, is_clone: bool) -> Verdict {
+    let mut summary = format!("the name {name} belongs to another machine");
+    if is_clone {
+        summary.push_str(", of which this host is a clone");
+    }
+    let advice = format!(
+        "Give this host a name of its own. If the other machine is gone for good, run `kubectl delete node {name}`."
+    );
+    Verdict::fail(summary, advice)
+}
+
+/// The problem of a Node that remains from an earlier join of this host.
+fn node_is_left_over(node: &Node, has_same_machine_id: bool) -> Verdict {
+    let name = &node.name;
+    let event = if has_same_machine_id { "reset" } else { "reinstalled" };
+    let consequence = if node.ready {
+        "kubeadm refuses the name while that Node is Ready"
+    } else {
+        "the join would reuse that Node"
+    };
+    let summary = format!("this host registered the Node {name} before it was {event}, and {consequence}");
+    Verdict::fail_or_warn(node.ready, summary, format!("Run `kubectl delete node {name}`.")).awaited()
+}
+
+fn describe_node(node: &Node, has_same_machine_id: bool) -> String {
+    let location = if node.addresses.is_empty() {
+        "has no address yet".to_owned()
+    } else {
+        format!("is at {}", join(&node.addresses, " and "))
+    };
+    let readiness = if node.ready { "Ready" } else { "not Ready" };
+    let whose = if has_same_machine_id { "this host's" } else { "another" };
+    format!("the Node {location}, is {readiness}, and has {whose} machine-id")
 }
 
 #[cfg(test)]
@@ -96,73 +138,73 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::expected::Expected;
-    use crate::facts::identity::Machine;
 
-    fn held(expected: Expected, address: &str, id: &str, uuid: &str, ready: bool) -> Fact<Verdict> {
-        let addresses = vec![address.parse().unwrap()];
-        let node = Node {
+    const HOST_ADDRESS: &str = "192.0.2.21";
+    const OTHER_ADDRESS: &str = "192.0.2.99";
+
+    fn node(address: &str, machine_id: &str, system_uuid: &str, ready: bool) -> Node {
+        Node {
             name: "w1".into(),
-            machine_id: id.into(),
-            system_uuid: uuid.into(),
-            addresses,
+            machine_id: machine_id.into(),
+            system_uuid: system_uuid.into(),
+            addresses: vec![address.parse().unwrap()],
             ready,
             ..Node::default()
-        };
-        let machine = Machine {
-            id: Some("mine".into()),
-            product_uuid: Some("board".into()),
+        }
+    }
+
+    /// Checks a host with the machine-id `host-id` and the product UUID `host-uuid`.
+    fn check_with(expected: Expected, node: Node) -> Fact<Verdict> {
+        let ids = Machine {
+            id: Some("host-id".into()),
+            product_uuid: Some("host-uuid".into()),
             ..Machine::default()
         };
-        judge(
-            &given!(expected; own_node = Ok(Some(node)), machine = machine, links = links(&["eth0 192.0.2.21/24"], &[])),
-        )
+        let interfaces = links(&["eth0 192.0.2.21/24"], &[]);
+        judge(&given!(expected; own_node = Ok(Some(node)), machine = ids, links = interfaces))
     }
 
     #[test]
-    fn a_clone_is_told_from_a_reinstalled_host() {
+    fn a_clone_is_distinguished_from_a_reinstalled_host() {
+        let check = |node| check_with(worker(), node);
         says(
-            held(worker(), "192.0.2.99", "mine", "x", false),
+            check(node(OTHER_ADDRESS, "host-id", "x", false)),
             Fail,
             "this host is a clone",
         );
         says(
-            held(worker(), "192.0.2.21", "mine", "x", false),
+            check(node(HOST_ADDRESS, "host-id", "x", false)),
             Fail,
             "this host is a clone",
         );
         says(
-            held(worker(), "192.0.2.99", "other", "x", false),
+            check(node(OTHER_ADDRESS, "other", "x", false)),
             Fail,
             "belongs to another machine",
         );
         says(
-            held(worker(), "192.0.2.21", "other", "x", false),
+            check(node(HOST_ADDRESS, "other", "x", false)),
             Warn,
             "before it was reinstalled",
         );
         says(
-            held(worker(), "192.0.2.21", "other", "BOARD", true),
+            check(node(HOST_ADDRESS, "other", "HOST-UUID", true)),
             Fail,
-            "while that is Ready",
+            "while that Node is Ready",
         );
     }
 
     #[test]
-    fn a_clash_after_the_join_is_reported() {
+    fn after_the_join_the_node_must_exist_and_be_this_hosts() {
+        let check = |node| check_with(joined(worker()), node);
         says(
-            held(joined(worker()), "192.0.2.21", "mine", "BOARD", true),
+            check(node(HOST_ADDRESS, "host-id", "HOST-UUID", true)),
             Pass,
             "is this machine",
         );
-        says(
-            held(joined(worker()), "192.0.2.99", "other", "x", true),
-            Fail,
-            "192.0.2.99",
-        );
-        says(
-            judge(&given!(joined(worker()); own_node = Ok(None))),
-            Fail,
-            "no such Node",
-        );
+        says(check(node(OTHER_ADDRESS, "other", "x", true)), Fail, OTHER_ADDRESS);
+
+        let facts = given!(joined(worker()); own_node = Ok(None));
+        says(judge(&facts), Fail, "no such Node");
     }
 }

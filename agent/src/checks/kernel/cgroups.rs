@@ -1,56 +1,72 @@
+//! Checks the cgroup version, and the controllers that the kubelet needs.
+
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.cgroups",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
-    title: "The cgroup version and controllers suit the kubelet",
-    why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers; Raspberry Pi kernels boot with \
-          memory off. kubeadm warns of cgroup v1 from 1.32, and from 1.35 the kubelet refuses it.",
-    fix: "Change the kernel command line and reboot: `cgroup_enable=NAME` turns a controller on, and \
-           `systemd.unified_cgroup_hierarchy=1` chooses v2.",
+    title: "The kubelet supports the cgroup version, and has the controllers that it needs",
+    why: "The kubelet does not start without the cpu, cpuset, memory and pids controllers. Raspberry Pi kernels boot \
+          with the memory controller off. kubeadm warns about cgroup v1 from 1.32, and the kubelet refuses it from \
+          1.35.",
+    fix: "Change the kernel command line, and reboot. `cgroup_enable=NAME` turns a controller on, and \
+          `systemd.unified_cgroup_hierarchy=1` selects cgroup v2.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
+const REQUIRED_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
+const ALSO_REQUIRED_WITH_V1: [&str; 3] = ["cpuacct", "devices", "freezer"];
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (cgroups, needs) = (facts.cgroups()?, facts.host_needs());
-    let only_v1: &[&str] = if cgroups.unified {
-        &[]
-    } else {
-        &["cpuacct", "devices", "freezer"]
-    };
-    let required = ["cpu", "cpuset", "memory", "pids"].iter().chain(only_v1);
+    let cgroups = facts.cgroups()?;
+    let is_v1 = !cgroups.unified;
+
+    let mut required = REQUIRED_CONTROLLERS.to_vec();
+    if is_v1 {
+        required.extend(ALSO_REQUIRED_WITH_V1);
+    }
     let mut problems = Vec::new();
-    for name in required.filter(|name| !cgroups.controllers.iter().any(|present| present == *name)) {
-        let switches = facts
-            .command_line()?
-            .iter()
-            .filter(|word| word.starts_with("cgroup_disable=") && word.contains(name));
-        let advice = format!("Add cgroup_enable={name} to the kernel command line, and reboot.");
-        let verdict = Verdict::fail(format!("the {name} cgroup controller is off"), advice);
-        problems.push(verdict.citing(switches.map(|word| format!("the kernel command line has {word}"))));
+    for controller in required {
+        if !cgroups.controllers.iter().any(|enabled| enabled == controller) {
+            problems.push(controller_is_off(facts, controller)?);
+        }
     }
-    if !cgroups.unified {
-        let refused = facts
-            .kubelet()?
-            .settings
-            .fail_cgroup_v1
-            .unwrap_or(needs.refuses_cgroup_v1);
-        let fate = if refused {
-            format!("the kubelet 1.{} refuses", facts.release().minor)
-        } else {
-            "Kubernetes is dropping".into()
-        };
-        let summary = format!("the host uses cgroup v1, which {fate}");
-        let advice = "Boot with systemd.unified_cgroup_hierarchy=1.";
-        problems.extend((refused || needs.warns_of_cgroup_v1).then(|| Verdict::fail_or_warn(refused, summary, advice)));
+    if is_v1 {
+        problems.extend(check_v1_is_supported(facts)?);
     }
-    let version = if cgroups.unified { 2 } else { 1 };
-    Ok(Verdict::pass(format!(
-        "cgroup v{version}, with every controller that the kubelet needs"
-    ))
-    .unless(problems))
+
+    let version = if is_v1 { 1 } else { 2 };
+    let summary = format!("cgroup v{version}, with every controller that the kubelet needs");
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+fn controller_is_off(facts: &Facts, controller: &str) -> Fact<Verdict> {
+    let evidence = facts
+        .command_line()?
+        .iter()
+        .filter(|parameter| parameter.starts_with("cgroup_disable=") && parameter.contains(controller))
+        .map(|parameter| format!("the kernel command line has {parameter}"));
+    let advice = format!("Add cgroup_enable={controller} to the kernel command line, and reboot.");
+    Ok(Verdict::fail(format!("the {controller} cgroup controller is off"), advice).citing(evidence))
+}
+
+fn check_v1_is_supported(facts: &Facts) -> Fact<Option<Verdict>> {
+    let requirements = facts.host_needs();
+    let fail_cgroup_v1 = facts.kubelet()?.settings.fail_cgroup_v1;
+    let advice = "Add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot.";
+
+    if fail_cgroup_v1.unwrap_or(requirements.refuses_cgroup_v1) {
+        let minor = facts.release().minor;
+        let summary = format!("the host uses cgroup v1, which the kubelet 1.{minor} refuses");
+        return Ok(Some(Verdict::fail(summary, advice)));
+    }
+    if requirements.warns_of_cgroup_v1 {
+        let summary = "the host uses cgroup v1, which Kubernetes is phasing out";
+        return Ok(Some(Verdict::warn(summary, advice)));
+    }
+    Ok(None)
 }
 
 #[cfg(test)]
@@ -60,35 +76,30 @@ mod tests {
     use crate::facts::kernel::Cgroups;
     use crate::facts::kubelet::Setup;
 
-    const ALL: &str = "cpu cpuset memory pids cpuacct devices freezer";
-
-    fn with(release: &str, unified: bool, controllers: &str, fail_cgroup_v1: Option<bool>) -> Fact<Verdict> {
-        let mut kubelet = Setup::default();
-        kubelet.settings.fail_cgroup_v1 = fail_cgroup_v1;
-        let cgroups = Cgroups {
+    fn check_with(version: &str, unified: bool, controllers: &str, fail_cgroup_v1: Option<bool>) -> Fact<Verdict> {
+        let mut setup = Setup::default();
+        setup.settings.fail_cgroup_v1 = fail_cgroup_v1;
+        let hierarchy = Cgroups {
             unified,
             controllers: controllers.split(' ').map(String::from).collect(),
         };
-        judge(
-            &given!(on_release(release); cgroups = cgroups, kubelet = kubelet, command_line = vec!["cgroup_disable=memory".into()]),
-        )
+        let parameters = vec!["cgroup_disable=memory".into()];
+        judge(&given!(on_release(version); cgroups = hierarchy, kubelet = setup, command_line = parameters))
     }
 
     #[test]
-    fn v1_goes_from_fine_to_refused() {
-        says(with("1.31.4", false, ALL, None), Pass, "cgroup v1");
-        says(with("1.34.3", false, ALL, None), Warn, "is dropping");
-        says(with("1.35.0", false, ALL, None), Fail, "refuses");
-        says(with("1.35.0", false, ALL, Some(false)), Warn, "is dropping");
+    fn support_for_v1_depends_on_the_version_and_the_kubelets_setting() {
+        let all = "cpu cpuset memory pids cpuacct devices freezer";
+        says(check_with("1.31.4", false, all, None), Pass, "cgroup v1");
+        says(check_with("1.34.3", false, all, None), Warn, "is phasing out");
+        says(check_with("1.35.0", false, all, None), Fail, "refuses");
+        says(check_with("1.35.0", false, all, Some(false)), Warn, "is phasing out");
     }
 
     #[test]
-    fn a_controller_that_is_off_is_traced_to_the_command_line() {
-        says(with("1.35.0", true, "cpu cpuset memory pids", None), Pass, "cgroup v2");
-        says(
-            with("1.35.0", true, "cpu cpuset pids", None),
-            Fail,
-            "has cgroup_disable=memory",
-        );
+    fn the_kernel_parameter_that_disables_a_controller_is_named() {
+        let check_v2 = |controllers| check_with("1.35.0", true, controllers, None);
+        says(check_v2("cpu cpuset memory pids"), Pass, "cgroup v2");
+        says(check_v2("cpu cpuset pids"), Fail, "has cgroup_disable=memory");
     }
 }

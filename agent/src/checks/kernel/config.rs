@@ -1,18 +1,22 @@
+//! Checks that the kernel was built with the options that kubeadm requires.
+
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
     id: "kernel.config",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The kernel was built with what containers need",
-    why: "kubeadm reads the kernel's build options, and stops if namespaces, cgroups or netfilter are missing, or if it \
-          cannot find the options at all. Distribution kernels have them; those for boards and some VPS plans do not.",
+    title: "The kernel was built with the options that containers need",
+    why: "kubeadm reads the kernel's build options. It stops if namespaces, cgroups or netfilter are missing, or if it \
+          cannot find the options at all. The kernels of distributions have them, but those of single-board computers \
+          and of some VPS providers do not.",
     fix: "Boot a kernel that has the options.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     judge,
 };
 
-const ALWAYS: &[&str] = &[
+/// The names of the options, without `CONFIG_`. A `|` separates alternatives, of which one is enough.
+const REQUIRED_OPTIONS: &[&str] = &[
     "NAMESPACES",
     "NET_NS",
     "PID_NS",
@@ -30,36 +34,36 @@ const ALWAYS: &[&str] = &[
     "NETFILTER_XT_MATCH_COMMENT",
     "FAIR_GROUP_SCHED",
 ];
+const CGROUP_V1_OPTIONS: &[&str] = &["CGROUP_CPUACCT", "CGROUP_DEVICE", "CGROUP_FREEZER"];
+const CGROUP_V2_OPTIONS: &[&str] = &["CGROUP_BPF"];
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let Some(config) = facts.kernel_config()? else {
-        let advice =
-            "Run `modprobe configs`. If that fails, pass `--ignore-preflight-errors=SystemVerification` to kubeadm.";
         return Ok(Verdict::warn(
             "the kernel's build options are neither in /proc/config.gz nor in /boot",
-            advice,
+            "Run `modprobe configs`. If that fails, pass `--ignore-preflight-errors=SystemVerification` to kubeadm.",
         ));
     };
-    let for_cgroups: &[&str] = if facts.cgroups()?.unified {
-        &["CGROUP_BPF"]
+    let cgroup_options = if facts.cgroups()?.unified {
+        CGROUP_V2_OPTIONS
     } else {
-        &["CGROUP_CPUACCT", "CGROUP_DEVICE", "CGROUP_FREEZER"]
+        CGROUP_V1_OPTIONS
     };
-    let missing = ALWAYS
-        .iter()
-        .chain(for_cgroups)
-        .filter(|names| !names.split('|').any(|name| config.options.contains_key(name)));
-    let missing = join(
-        missing
-            .filter_map(|names| names.split('|').next())
-            .map(|name| format!("CONFIG_{name}")),
-        ", ",
-    );
-    let problem = (!missing.is_empty()).then(|| {
-        Verdict::fail(format!("the kernel was built without {missing}"), CHECK.fix)
-            .because(format!("see {}", config.path))
-    });
-    Ok(Verdict::pass(format!("{} has every option that kubeadm requires", config.path)).unless(problem))
+
+    let mut missing = Vec::new();
+    for option in REQUIRED_OPTIONS.iter().chain(cgroup_options) {
+        let alternatives: Vec<_> = option.split('|').collect();
+        if !alternatives.iter().any(|name| config.options.contains_key(*name)) {
+            missing.push(format!("CONFIG_{}", alternatives[0]));
+        }
+    }
+
+    let path = &config.path;
+    if missing.is_empty() {
+        return Ok(Verdict::pass(format!("{path} has every option that kubeadm requires")));
+    }
+    let summary = format!("the kernel was built without {}", missing.join(", "));
+    Ok(Verdict::fail(summary, CHECK.fix).because(format!("see {path}")))
 }
 
 #[cfg(test)]
@@ -68,23 +72,31 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::kernel::{Cgroups, Config};
 
+    /// Checks a host with cgroup v2, whose kernel has the last alternative of each required option, and `extra_option`.
+    fn check_with(extra_option: &str) -> Fact<Verdict> {
+        let names = REQUIRED_OPTIONS
+            .iter()
+            .filter_map(|option| option.rsplit('|').next())
+            .chain([extra_option]);
+        let config = Config {
+            path: "/boot/config".into(),
+            options: names.map(|name| (name.to_owned(), 'm')).collect(),
+        };
+        let v2 = Cgroups {
+            unified: true,
+            controllers: vec![],
+        };
+        judge(&given!(worker(); kernel_config = Some(config), cgroups = v2))
+    }
+
     #[test]
     fn a_missing_option_is_named() {
-        let with = |extra: &str| {
-            let names = ALWAYS
-                .iter()
-                .filter_map(|names| names.rsplit('|').next())
-                .chain([extra]);
-            let config = Config {
-                path: "/boot/config".into(),
-                options: names.map(|name| (name.to_owned(), 'm')).collect(),
-            };
-            judge(
-                &given!(worker(); kernel_config = Some(config), cgroups = Cgroups { unified: true, controllers: vec![] }),
-            )
-        };
-        says(with("CGROUP_BPF"), Pass, "/boot/config");
-        says(with("OTHER"), Fail, "without CONFIG_CGROUP_BPF");
+        says(check_with("CGROUP_BPF"), Pass, "/boot/config");
+        says(check_with("OTHER"), Fail, "without CONFIG_CGROUP_BPF");
+    }
+
+    #[test]
+    fn a_missing_config_is_a_warning() {
         says(judge(&given!(worker(); kernel_config = None)), Warn, "modprobe configs");
     }
 }

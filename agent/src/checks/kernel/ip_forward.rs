@@ -1,6 +1,10 @@
+//! Checks that IP forwarding is on for each of the cluster's address families.
+
 use joinwright_model::net::Family;
 
+use super::sysctls::check_sysctls_are_on;
 use crate::checks::prelude::*;
+use crate::facts::sysctl::Sysctls;
 use crate::host::sysctl::forwarding_keys;
 
 pub const CHECK: Check = Check {
@@ -8,91 +12,98 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The host forwards packets, now and after a reboot",
-    why: "Without forwarding, pods reach nothing beyond their node, DNS included. It is often on only because Docker or \
-          a person set it, or is turned off again by a file that is read later. The boot value is worked out from the \
-          kernel command line, sysctl.d as systemd-sysctl and udev apply it, ufw and systemd-networkd. For IPv4 the \
-          global value, the default for new interfaces and the node's interface are judged; for IPv6 the first two, since \
-          an interface's own value does not stop forwarding.",
+    why: "Without forwarding, pods reach nothing beyond their node, not even DNS. Forwarding is often on only because \
+          Docker or a person turned it on, or a file that is read later turns it off again. So this check works out \
+          the value at boot from the kernel command line, sysctl.d as systemd-sysctl and udev apply it, ufw and \
+          systemd-networkd. It checks the global value and the default for new interfaces. For IPv4 it also checks the \
+          node's interface; with IPv6, an interface's own value does not stop forwarding.",
     fix: "`apply` installs a file in /etc/sysctl.d, comments out the lines that override it, and sets the live values. \
-           A file outside /etc is copied there first. Where IPv6 routes come from router advertisements, it keeps them \
-           accepted. It does not edit the kernel command line or networkd's files.",
+          If such a line is in a file outside /etc, it edits a copy in /etc. If the host gets IPv6 routes from router \
+          advertisements, `apply` makes sure that it still accepts them. It does not edit the kernel command line or \
+          systemd-networkd's files.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (families, sysctls) = (facts.expected.families(), facts.sysctls()?);
-    let problem = |family: &Family| {
-        let keys = forwarding_keys(*family, sysctls.interface.as_deref());
-        if !sysctls.live.contains_key(&keys[0]) {
-            let advice = "Take ipv6.disable=1 off the kernel command line, and reboot.";
-            return Some(Verdict::fail(format!("the kernel runs without {family}"), advice));
-        }
-        Verdict::of_part(super::switched_on(facts, &format!("{family} forwarding"), &keys))
-    };
+    let families = facts.expected.families();
+    let sysctls = facts.sysctls()?;
+    let problems = families
+        .iter()
+        .filter_map(|family| check_family(facts, sysctls, *family));
     let summary = format!("{} forwarding is on, now and after a reboot", join(&families, " and "));
-    Ok(Verdict::pass(summary).unless(families.iter().filter_map(problem)))
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+fn check_family(facts: &Facts, sysctls: &Sysctls, family: Family) -> Option<Verdict> {
+    let keys = forwarding_keys(family, sysctls.interface.as_deref());
+    let global_key = &keys[0];
+    if !sysctls.live.contains_key(global_key) {
+        let advice = "Remove ipv6.disable=1 from the kernel command line, and reboot.";
+        return Some(Verdict::fail(format!("{family} is disabled in the kernel"), advice));
+    }
+    Verdict::of_part(check_sysctls_are_on(facts, &format!("{family} forwarding"), &keys))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::sysctl::Sysctls;
     use crate::host::sysctl::{Source, Sources};
 
-    const ON: &str = "net.ipv4.ip_forward = 1";
-    const OFF: &str = "net.ipv4.ip_forward = 0";
-
-    fn source(path: &str, text: &str) -> Source {
+    fn file_setting_forwarding(path: &str, value: u8) -> Source {
         Source {
-            file: TextFile::new(path, text),
+            file: TextFile::new(path, format!("net.ipv4.ip_forward = {value}")),
             via: None,
         }
     }
 
-    fn with(live: bool, folders: Vec<Source>, sysctl_conf: Option<Source>) -> Fact<Verdict> {
-        let live = forwarding_keys(Family::V4, None)
-            .into_iter()
-            .map(|key| (key, live))
-            .collect();
-        let sources = Sources {
-            folders,
-            sysctl_conf,
-            ..Sources::default()
+    fn check_with(is_on_now: bool, sysctl_d: Vec<Source>, sysctl_conf: Option<Source>) -> Fact<Verdict> {
+        let keys = forwarding_keys(Family::V4, None);
+        let host_sysctls = Sysctls {
+            live: keys.into_iter().map(|key| (key, is_on_now)).collect(),
+            sources: Sources {
+                folders: sysctl_d,
+                sysctl_conf,
+                ..Sources::default()
+            },
+            ..Sysctls::default()
         };
-        judge(&given!(worker(); sysctls = Sysctls { interface: None, live, sources, unread: None }))
+        judge(&given!(worker(); sysctls = host_sysctls))
     }
 
     #[test]
-    fn live_and_boot_values_are_both_judged() {
-        says(with(true, vec![source("a", ON)], None), Pass, "IPv4 forwarding is on");
+    fn the_live_value_and_the_value_at_boot_are_checked() {
+        let on = || file_setting_forwarding("a", 1);
+        let off = file_setting_forwarding("b", 0);
+        says(check_with(true, vec![on()], None), Pass, "IPv4 forwarding is on");
         says(
-            with(false, vec![source("a", ON)], None),
+            check_with(false, vec![on()], None),
             Fail,
-            "off now, though the next boot",
+            "off now, but will be on after a reboot",
         );
         says(
-            with(true, vec![], None),
+            check_with(true, vec![], None),
             Fail,
             "nothing sets net.ipv4.ip_forward to 1 at boot",
         );
         says(
-            with(true, vec![source("a", ON), source("b", OFF)], None),
+            check_with(true, vec![on(), off], None),
             Fail,
             "b:1 sets net.ipv4.ip_forward = 0 and is read last",
         );
     }
 
     #[test]
-    fn the_two_loaders_are_told_apart() {
+    fn sysctl_conf_is_read_by_sysctl_system_but_not_at_boot() {
+        let sysctl_conf = |value| Some(file_setting_forwarding("sysctl.conf", value));
         says(
-            with(true, vec![], Some(source("sysctl.conf", ON))),
+            check_with(true, vec![], sysctl_conf(1)),
             Fail,
             "nothing reads that file at boot",
         );
         says(
-            with(true, vec![source("a", ON)], Some(source("sysctl.conf", OFF))),
+            check_with(true, vec![file_setting_forwarding("a", 1)], sysctl_conf(0)),
             Warn,
             "`sysctl --system` would turn it off",
         );

@@ -1,43 +1,60 @@
+//! Checks that swap is off and stays off, unless the kubelet is configured to allow it.
+
+use joinwright_model::numbered_steps;
+
 use crate::checks::prelude::*;
-use crate::facts::swap::Source;
+use crate::facts::expected::Expected;
+use crate::facts::swap::{Source, Swap};
 
 pub const CHECK: Check = Check {
     id: "kernel.swap",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Swap is off, now and after a reboot",
-    why: "kubeadm only warns of swap, and then the kubelet refuses to start. After `swapoff -a` the join works, and the \
-          node is lost at its first reboot. Removing a swap partition from /etc/fstab is not enough: systemd then finds it \
-          by its type.",
-    fix: "`apply` adds `noauto` to the line in /etc/fstab or masks the unit, and turns swap off if memory has room for what \
-           is in it. To keep swap, set `failSwapOn: false` in the kubelet's configuration.",
+    why: "kubeadm only warns about swap, but the kubelet then refuses to start. After `swapoff -a` the join works, but \
+          the kubelet fails at the first reboot. Removing a swap partition from /etc/fstab is not enough, because \
+          systemd then finds it by its partition type.",
+    fix: "`apply` adds `noauto` to the line in /etc/fstab, or masks the unit. It also turns swap off, if what is \
+          swapped out fits in memory. To keep swap, set `failSwapOn: false` in the kubelet's configuration.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let swap = facts.swap()?;
-    let summary = match (swap.active.is_empty(), swap.at_boot.is_empty()) {
-        (true, true) => return Ok(Verdict::pass("swap is off, now and after a reboot")),
-        _ if !facts.kubelet()?.settings.fail_swap_on => {
-            return Ok(Verdict::pass("there is swap, and the kubelet is set to allow it"));
-        }
-        (true, false) => "swap is off now, but will be on after a reboot, and then the kubelet will not start",
-        (false, _) => "swap is on, and the kubelet does not start with it",
+    if swap.active.is_empty() && swap.at_boot.is_empty() {
+        return Ok(Verdict::pass("swap is off, now and after a reboot"));
+    }
+    if !facts.kubelet()?.settings.fail_swap_on {
+        return Ok(Verdict::pass(
+            "the host has swap, and the kubelet is configured to allow it",
+        ));
+    }
+
+    let summary = if swap.active.is_empty() {
+        "swap is off now, but will be on after a reboot, and then the kubelet will not start"
+    } else {
+        "swap is on, and the kubelet does not start with it"
     };
-    let steps = swap.at_boot.iter().map(|source| match source {
-        Source::Fstab { place, .. } => format!("add the option noauto at {place}"),
-        Source::Unit { name, .. } => format!("run `systemctl mask '{name}'`"),
-    });
-    let steps = join(
-        steps.chain((!swap.active.is_empty()).then(|| "run `swapoff -a`".to_owned())),
-        ", ",
-    );
-    Ok(
-        Verdict::fail(summary, facts.expected.or_apply(&format!("By hand, {steps}")))
-            .citing(swap.active.iter().map(|area| format!("{} is in use", area.path)))
-            .citing(&swap.at_boot),
-    )
+    Ok(Verdict::fail(summary, turn_off_advice(&facts.expected, swap))
+        .citing(swap.active.iter().map(|area| format!("{} is in use", area.path)))
+        .citing(&swap.at_boot))
+}
+
+fn turn_off_advice(expected: &Expected, swap: &Swap) -> String {
+    let mut steps = Vec::new();
+    for source in &swap.at_boot {
+        steps.push(match source {
+            Source::Fstab { place, .. } => format!("Add the option `noauto` at {place}."),
+            Source::Unit { name, .. } => format!("Run `systemctl mask '{name}'`."),
+        });
+    }
+    if !swap.active.is_empty() {
+        steps.push("Run `swapoff -a`.".to_owned());
+    }
+
+    let goal = expected.or_apply(&format!("On {}, turn swap off as follows", expected.name));
+    numbered_steps(&goal, steps)
 }
 
 #[cfg(test)]
@@ -45,48 +62,48 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::kubelet::Setup;
-    use crate::facts::swap::{Area, Swap, in_fstab};
+    use crate::facts::swap::{Area, in_fstab};
 
-    #[test]
-    fn the_source_of_swap_is_named() {
-        let fstab = |text| Swap {
+    fn swap_in_fstab(text: &str) -> Swap {
+        Swap {
             active: vec![],
             at_boot: in_fstab(&TextFile::new("fstab", text)),
-        };
-        let with = |swap| judge(&given!(worker(); swap = swap, kubelet = Setup::default()));
-        says(
-            with(fstab("#/a none swap sw\n/b none swap noauto\n/c /swap ext4")),
-            Pass,
-            "swap is off",
-        );
-        says(
-            with(fstab("\n  UUID=1\tnone\tswap")),
-            Fail,
-            "fstab:2 turns on UUID=1 at boot",
-        );
-        let zram = Source::Unit {
-            name: "dev-zram0.swap".into(),
-            file: "zram-generator.conf".into(),
-        };
-        let active = vec![Area {
-            path: "/dev/zram0".into(),
-            used_bytes: 0,
-        }];
-        says(
-            with(Swap {
-                active,
-                at_boot: vec![zram],
-            }),
-            Fail,
-            "dev-zram0.swap (zram-generator.conf)",
-        );
+        }
+    }
 
-        let mut kubelet = Setup::default();
-        kubelet.settings.fail_swap_on = false;
-        says(
-            judge(&given!(worker(); swap = fstab("/a none swap"), kubelet = kubelet)),
-            Pass,
-            "allow it",
-        );
+    fn check_with(host_swap: Swap) -> Fact<Verdict> {
+        judge(&given!(worker(); swap = host_swap, kubelet = Setup::default()))
+    }
+
+    #[test]
+    fn the_fstab_line_that_turns_swap_on_is_named() {
+        let none_at_boot = swap_in_fstab("#/a none swap sw\n/b none swap noauto\n/c /swap ext4");
+        says(check_with(none_at_boot), Pass, "swap is off");
+
+        let one_at_boot = swap_in_fstab("\n  UUID=1\tnone\tswap");
+        says(check_with(one_at_boot), Fail, "fstab:2 turns on UUID=1 at boot");
+    }
+
+    #[test]
+    fn the_unit_that_turns_swap_on_is_named() {
+        let zram = Swap {
+            active: vec![Area {
+                path: "/dev/zram0".into(),
+                used_bytes: 0,
+            }],
+            at_boot: vec![Source::Unit {
+                name: "dev-zram0.swap".into(),
+                file: "zram-generator.conf".into(),
+            }],
+        };
+        says(check_with(zram), Fail, "dev-zram0.swap (zram-generator.conf)");
+    }
+
+    #[test]
+    fn swap_passes_if_the_kubelet_allows_it() {
+        let mut setup = Setup::default();
+        setup.settings.fail_swap_on = false;
+        let facts = given!(worker(); swap = swap_in_fstab("/a none swap"), kubelet = setup);
+        says(judge(&facts), Pass, "allow it");
     }
 }

@@ -1,3 +1,5 @@
+//! Compares the kernel's version with what kubeadm requires and recommends.
+
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
@@ -5,31 +7,37 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The kernel is new enough",
-    why: "kubeadm 1.32 and 1.33 refuse a kernel before 4.19, such as RHEL 8's. Later releases warn before 5.4.",
-    fix: "Upgrade the kernel. If its vendor maintains it, pass `--ignore-preflight-errors=SystemVerification` to kubeadm.",
+    why: "kubeadm 1.32 and 1.33 refuse a kernel older than 4.19, such as RHEL 8's. Later versions warn about one older \
+          than 5.4.",
+    fix: "Upgrade the kernel. If its vendor still maintains it, you can instead pass \
+          `--ignore-preflight-errors=SystemVerification` to kubeadm.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (release, needs) = (facts.kernel_release()?, facts.host_needs());
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
-    let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) else {
-        return Err(FactError::new(format!("`{release}` is not a kernel release")));
+    let release = facts.kernel_release()?;
+    let requirements = facts.host_needs();
+    let Some(version) = parse_major_minor(release) else {
+        return Err(FactError::new(format!("cannot parse the kernel release `{release}`")));
     };
-    let problem = ((major, minor) < needs.advised_kernel).then(|| {
-        let (wanted, kubernetes) = (needs.advised_kernel, facts.release());
-        let summary = format!(
-            "Linux {release} is older than the {}.{} that kubeadm 1.{} asks for",
-            wanted.0, wanted.1, kubernetes.minor
-        );
-        Verdict::fail_or_warn(
-            (major, minor) < needs.oldest_kernel && !facts.expected.has_joined(),
-            summary,
-            CHECK.fix,
-        )
-    });
-    Ok(Verdict::pass(format!("Linux {release}")).unless(problem))
+    if version >= requirements.advised_kernel {
+        return Ok(Verdict::pass(format!("Linux {release}")));
+    }
+
+    let (major, minor) = requirements.advised_kernel;
+    let kubeadm_minor = facts.release().minor;
+    let summary = format!("Linux {release} is older than the {major}.{minor} that kubeadm 1.{kubeadm_minor} asks for");
+    let is_failure = version < requirements.oldest_kernel && !facts.expected.has_joined();
+    Ok(Verdict::fail_or_warn(is_failure, summary, CHECK.fix))
+}
+
+/// Parses the first two numbers of a kernel release, such as `4.18.0-553.el8_10.x86_64`.
+fn parse_major_minor(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    let major = numbers.next()?.parse().ok()?;
+    let minor = numbers.next()?.parse().ok()?;
+    Some((major, minor))
 }
 
 #[cfg(test)]
@@ -37,11 +45,14 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
+    fn check_rhel_8(kubernetes_version: &str) -> Fact<Verdict> {
+        judge(&given!(on_release(kubernetes_version); kernel_release = "4.18.0-553.el8_10.x86_64".into()))
+    }
+
     #[test]
-    fn it_follows_the_kubeadm_release() {
-        let rhel8 = |release| judge(&given!(on_release(release); kernel_release = "4.18.0-553.el8_10.x86_64".into()));
-        says(rhel8("1.31.4"), Pass, "4.18");
-        says(rhel8("1.32.3"), Fail, "4.19");
-        says(rhel8("1.34.3"), Warn, "5.4");
+    fn the_minimum_depends_on_the_kubernetes_version() {
+        says(check_rhel_8("1.31.4"), Pass, "4.18");
+        says(check_rhel_8("1.32.3"), Fail, "4.19");
+        says(check_rhel_8("1.34.3"), Warn, "5.4");
     }
 }

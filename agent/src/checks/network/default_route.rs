@@ -1,45 +1,54 @@
-use joinwright_model::net::HasFamily;
+//! Checks that the host has a route that covers the addresses of Services.
+
+use joinwright_model::net::{Family, HasFamily};
 
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
+use crate::host::network::links::{Links, Route};
 
 pub const CHECK: Check = Check {
     id: "network.default-route",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "There is a default route",
-    why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. With none, the CNI's pods \
-          cannot reach the API server through its Service, even on a network that needs no gateway.",
+    why: "The kernel looks for a route before kube-proxy's rules translate a Service's address. Without a route, the \
+          CNI's pods cannot reach the API server through its Service, even on a network that needs no gateway.",
     fix: "Add a default route, or a route for the service subnet. Its gateway need not exist.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (expected, links) = (&facts.expected, facts.links()?);
-    let (mut found, mut problems) = (Vec::new(), Vec::new());
-    for (index, family) in expected.families().into_iter().enumerate() {
-        let services = expected.service_subnets.iter().find(|subnet| subnet.family() == family);
-        let for_services = || {
-            links
-                .routes
-                .iter()
-                .find(|route| !route.discards && services.is_some_and(|subnet| route.to.contains(subnet)))
-        };
-        match links
-            .default_routes()
-            .find(|route| route.to.family() == family)
-            .or_else(for_services)
-        {
-            Some(route) => found.push(route),
-            // The API server's Service is in the first family.
-            None => problems.push(Verdict::fail_or_warn(
-                index == 0,
-                format!("there is no {family} default route"),
-                CHECK.fix,
-            )),
+    let links = facts.links()?;
+    let mut routes = Vec::new();
+    let mut problems = Vec::new();
+    for (index, family) in facts.expected.families().into_iter().enumerate() {
+        match find_route_to_services(&facts.expected, links, family) {
+            Some(route) => routes.push(route),
+            None => {
+                // The API server's Service has an address only in the first family.
+                let is_failure = index == 0;
+                let summary = format!("there is no {family} default route");
+                problems.push(Verdict::fail_or_warn(is_failure, summary, CHECK.fix));
+            }
         }
     }
-    Ok(Verdict::pass(join(found, ", and ")).unless(problems))
+    Ok(Verdict::pass(join(routes, ", and ")).unless(problems))
+}
+
+/// Finds the default route of `family`, or else a route that covers its service subnet.
+fn find_route_to_services<'a>(expected: &Expected, links: &'a Links, family: Family) -> Option<&'a Route> {
+    if let Some(route) = links.default_routes().find(|route| route.to.family() == family) {
+        return Some(route);
+    }
+    let service_subnet = expected
+        .service_subnets
+        .iter()
+        .find(|subnet| subnet.family() == family)?;
+    links
+        .routes
+        .iter()
+        .find(|route| !route.discards && route.to.contains(service_subnet))
 }
 
 #[cfg(test)]
@@ -47,10 +56,18 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
+    fn check_with_route(route: &str) -> Fact<Verdict> {
+        let interfaces = links(&[], &[route]);
+        judge(&given!(worker(); links = interfaces))
+    }
+
     #[test]
-    fn a_route_for_the_services_will_do() {
-        let with = |route| judge(&given!(worker(); links = links(&[], &[route])));
-        says(with("eth0 10.96.0.0/12"), Pass, "10.96.0.0/12 on eth0");
-        says(with("eth0 ::/0 fe80::1"), Fail, "no IPv4 default route");
+    fn a_route_for_the_service_subnet_is_enough() {
+        says(check_with_route("eth0 10.96.0.0/12"), Pass, "10.96.0.0/12 on eth0");
+    }
+
+    #[test]
+    fn a_default_route_of_the_other_family_is_not_enough() {
+        says(check_with_route("eth0 ::/0 fe80::1"), Fail, "no IPv4 default route");
     }
 }

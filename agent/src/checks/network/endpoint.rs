@@ -1,3 +1,5 @@
+//! Checks that the name of the API endpoint resolves on this host.
+
 use crate::checks::prelude::*;
 
 pub const CHECK: Check = Check {
@@ -5,21 +7,28 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The API endpoint's name resolves",
-    why: "kubeadm and the kubelet reach the cluster by this name alone.",
+    why: "kubeadm and the kubelet reach the cluster only by this name.",
     fix: "Add the name to DNS, or to /etc/hosts outside joinwright's block.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let addresses = facts.endpoint_addresses()?;
-    let host = join(facts.expected.endpoint.iter().map(|endpoint| &endpoint.host), "");
-    Ok(match addresses {
-        Ok(addresses) => Verdict::pass(format!("the endpoint is at {}", join(addresses, ", "))),
-        Err(why) => {
-            let servers = facts.name_servers().into_iter().flatten();
-            Verdict::fail(format!("{host} does not resolve: {why}"), CHECK.fix)
-                .citing(servers.map(|server| format!("{} names the server {}", server.place, server.address)))
+    match facts.endpoint_addresses()? {
+        Ok(addresses) => Ok(Verdict::pass(format!("the endpoint is at {}", join(addresses, ", ")))),
+        Err(reason) => Ok(does_not_resolve(facts, reason)),
+    }
+}
+
+fn does_not_resolve(facts: &Facts, reason: &str) -> Verdict {
+    let endpoint = facts.expected.endpoint.as_ref();
+    let name = endpoint.map(|endpoint| endpoint.host.to_string()).unwrap_or_default();
+
+    let mut verdict = Verdict::fail(format!("{name} does not resolve: {reason}"), CHECK.fix);
+    if let Ok(name_servers) = facts.name_servers() {
+        for server in name_servers {
+            verdict = verdict.because(format!("{} names the DNS server {}", server.place, server.address));
         }
-    })
+    }
+    verdict
 }

@@ -1,3 +1,5 @@
+//! Checks that systemd-networkd and NetworkManager leave the CNI's interfaces, routes and routing rules alone.
+
 use joinwright_model::cni::{Cni, CniName, Encapsulation};
 use joinwright_model::systemd::{Setting, boolean, last, list};
 
@@ -11,152 +13,171 @@ pub const CHECK: Check = Check {
     id: "network.manager",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The host's network manager leaves the CNI's work alone",
-    why: "systemd-networkd takes over any interface that a .network file matches, and when it restarts it removes routes \
-          and rules that it did not make. NetworkManager disturbs Calico's interfaces, and nm-cloud-setup adds routing \
-          rules that come before the CNI's. The node works until the next restart or package upgrade.",
-    fix: "For networkd, narrow the file's [Match] section, and set ManageForeignRoutes=no and \
-           ManageForeignRoutingPolicyRules=no in networkd.conf. For NetworkManager, list the CNI's interfaces under \
-           `unmanaged-devices`.",
+    title: "The host's network manager leaves the CNI's interfaces and routes alone",
+    why: "systemd-networkd takes over any interface that a .network file matches. When it restarts, it removes the \
+          routes and routing rules that it did not create. NetworkManager interferes with Calico's interfaces, and \
+          nm-cloud-setup adds routing rules that take priority over the CNI's. The node works until the next restart \
+          or package upgrade.",
+    fix: "For systemd-networkd, narrow the file's [Match] section, and set ManageForeignRoutes=no and \
+          ManageForeignRoutingPolicyRules=no in networkd.conf. For NetworkManager, list the CNI's interfaces under \
+          `unmanaged-devices`.",
     preconditions: &[Precondition::Kubelet, Precondition::Cni],
     judge,
 };
 
-/// Whether a .network file's [Match] takes a virtual interface. A key that we do not know is taken to exclude it.
-fn matches(settings: &[Setting], name: &str, kind: &str) -> bool {
-    let keys: Vec<_> = settings
-        .iter()
-        .filter(|setting| setting.section == "Match")
-        .map(|setting| setting.key.as_str())
-        .collect();
-    let holds = |key: &&str| {
-        let value = match *key {
-            "Name" => name,
-            "Kind" | "Driver" => kind,
-            "Type" if kind == "veth" => "ether",
-            "Type" => kind,
-            _ => return false,
-        };
-        let lines = list(settings, "Match", key);
-        let hit = |line: &&Setting| {
-            line.value
-                .trim_start_matches('!')
-                .split_whitespace()
-                .any(|pattern| fits(pattern, value))
-        };
-        let (excluding, including): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.value.starts_with('!'));
-        !excluding.iter().any(hit) && (including.is_empty() || including.iter().any(hit))
-    };
-    !keys.is_empty() && keys.iter().all(holds)
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let cni = facts.expected.layout().cni;
+    let mut problems = Vec::new();
+
+    if let Some(networkd) = facts.networkd()? {
+        problems.extend(check_networkd_interfaces(networkd, cni));
+        // Only a bundle says which encapsulation the CNI uses.
+        let is_encapsulation_known = facts.expected.has_bundle();
+        problems.extend(check_networkd_routing(networkd, cni, is_encapsulation_known));
+    }
+    if let Some(settings) = facts.network_manager()? {
+        problems.extend(check_network_manager(settings, cni));
+    }
+    if facts.units()?.is("nm-cloud-setup.service", Unit::is_enabled) {
+        problems.push(Verdict::warn(
+            "nm-cloud-setup.service adds routing rules that take priority over the CNI's",
+            "Disable nm-cloud-setup.service and nm-cloud-setup.timer, and reboot.",
+        ));
+    }
+    Ok(Verdict::pass("no network manager is configured to interfere with the CNI").unless(problems))
 }
 
-fn networkd_problems(networkd: &Networkd, cni: Cni, knows_encapsulation: bool) -> Vec<Verdict> {
+/// Finds the .network files that would make systemd-networkd manage an interface of the CNI.
+fn check_networkd_interfaces(networkd: &Networkd, cni: Cni) -> Vec<Verdict> {
     let mut problems = Vec::new();
     for (name, kind) in cni_links::made_by(cni.name) {
-        let Some(first) = networkd.networks.iter().find(|settings| matches(settings, name, kind)) else {
+        // systemd-networkd applies only the first file that matches.
+        let Some(file) = networkd.networks.iter().find(|file| file_matches(file, name, kind)) else {
             continue;
         };
-        if last(first, "Link", "Unmanaged").and_then(|setting| boolean(&setting.value)) != Some(true) {
-            let lines = first.iter().filter(|setting| setting.section == "Match");
-            let verdict = Verdict::warn(
-                "systemd-networkd will take over the CNI's interfaces",
-                "Narrow that [Match] section.",
-            );
-            problems.push(verdict.citing(lines.map(|line| format!("{} has {}={}", line.place, line.key, line.value))));
+        if last_boolean(file, "Link", "Unmanaged") == Some(true) {
+            continue;
         }
-    }
-    let routes_on_node_interface =
-        knows_encapsulation && cni.name != CniName::None && cni.encapsulation == Encapsulation::None;
-    let at_risk = [
-        (
-            "ManageForeignRoutes",
-            "routes",
-            routes_on_node_interface || cni.name == CniName::Cilium,
-        ),
-        (
-            "ManageForeignRoutingPolicyRules",
-            "routing rules",
-            cni.name == CniName::Cilium,
-        ),
-    ];
-    for (key, what, _) in at_risk
-        .into_iter()
-        .filter(|(.., at_risk)| *at_risk && !networkd.of_node_interface.is_empty())
-    {
-        let setting = last(&networkd.global, "Network", key);
-        if setting.and_then(|setting| boolean(&setting.value)) != Some(false) {
-            let advice = format!("Set {key}=no under [Network] in a file in /etc/systemd/networkd.conf.d.");
-            let evidence = setting.map_or(format!("{key} is on by default"), |setting| {
-                format!("{} turns {key} on", setting.place)
-            });
-            problems.push(
-                Verdict::warn(
-                    format!("systemd-networkd will remove the CNI's {what} when it restarts"),
-                    advice,
-                )
-                .because(evidence),
-            );
-        }
+
+        let evidence = match_section(file).map(|line| format!("{} has {}={}", line.place, line.key, line.value));
+        let summary = "systemd-networkd will take over the CNI's interfaces";
+        problems.push(Verdict::warn(summary, "Narrow that [Match] section.").citing(evidence));
     }
     problems
 }
 
-fn network_manager_problem(settings: &[Setting], cni: Cni) -> Option<Verdict> {
-    let mut specs = String::new();
-    for setting in settings {
-        match (setting.section.as_str(), setting.key.as_str()) {
-            ("keyfile", "unmanaged-devices") => specs.clone_from(&setting.value),
-            ("keyfile", "unmanaged-devices+") => specs += &format!(";{}", setting.value),
+fn match_section(file: &[Setting]) -> impl Iterator<Item = &Setting> {
+    file.iter().filter(|setting| setting.section == "Match")
+}
+
+/// Whether the [Match] section of a .network file matches a virtual interface of this name and kind.
+fn file_matches(file: &[Setting], name: &str, kind: &str) -> bool {
+    let keys: Vec<_> = match_section(file).map(|setting| setting.key.as_str()).collect();
+    !keys.is_empty() && keys.iter().all(|key| key_matches(file, key, name, kind))
+}
+
+/// Whether one key of a [Match] section matches the interface. A key that is not handled here is assumed not to.
+fn key_matches(file: &[Setting], key: &str, name: &str, kind: &str) -> bool {
+    let value = match key {
+        "Name" => name,
+        "Kind" | "Driver" => kind,
+        "Type" if kind == "veth" => "ether",
+        "Type" => kind,
+        _ => return false,
+    };
+    let has_matching_pattern = |line: &&Setting| {
+        let mut patterns = line.value.trim_start_matches('!').split_whitespace();
+        patterns.any(|pattern| fits(pattern, value))
+    };
+
+    let lines = list(file, "Match", key);
+    let (exclusions, inclusions): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.value.starts_with('!'));
+    if exclusions.iter().any(has_matching_pattern) {
+        return false;
+    }
+    inclusions.is_empty() || inclusions.iter().any(has_matching_pattern)
+}
+
+/// Finds the routes and routing rules of the CNI that systemd-networkd would remove.
+fn check_networkd_routing(networkd: &Networkd, cni: Cni, is_encapsulation_known: bool) -> Vec<Verdict> {
+    let manages_node_interface = !networkd.of_node_interface.is_empty();
+    if !manages_node_interface {
+        return Vec::new();
+    }
+    let is_cilium = cni.name == CniName::Cilium;
+    let has_routes_on_node_interface =
+        is_encapsulation_known && cni.name != CniName::None && cni.encapsulation == Encapsulation::None;
+
+    let mut problems = Vec::new();
+    if is_cilium || has_routes_on_node_interface {
+        problems.extend(check_removal_is_off(networkd, "ManageForeignRoutes", "routes"));
+    }
+    if is_cilium {
+        let key = "ManageForeignRoutingPolicyRules";
+        problems.extend(check_removal_is_off(networkd, key, "routing rules"));
+    }
+    problems
+}
+
+/// Checks that networkd.conf turns off `key`, which makes systemd-networkd remove the `objects` of other programs.
+fn check_removal_is_off(networkd: &Networkd, key: &str, objects: &str) -> Option<Verdict> {
+    let evidence = match last(&networkd.global, "Network", key) {
+        Some(setting) if boolean(&setting.value) == Some(false) => return None,
+        Some(setting) => format!("{} turns {key} on", setting.place),
+        None => format!("{key} is on by default"),
+    };
+    let summary = format!("systemd-networkd will remove the CNI's {objects} when it restarts");
+    let advice = format!("Set {key}=no under [Network] in a file in /etc/systemd/networkd.conf.d.");
+    Some(Verdict::warn(summary, advice).because(evidence))
+}
+
+/// Checks that NetworkManager ignores the interfaces of Calico's pods.
+fn check_network_manager(settings: &[Setting], cni: Cni) -> Option<Verdict> {
+    if !cni.name.is_calico() {
+        return None;
+    }
+    let (pod_interface, _) = cni_links::made_by(cni.name).first()?;
+    for device_list in unmanaged_device_lists(settings) {
+        for device in device_list.split([';', ',']) {
+            let pattern = device
+                .trim()
+                .trim_start_matches("interface-name:")
+                .trim_start_matches('~');
+            if fits(pattern, pod_interface) {
+                return None;
+            }
+        }
+    }
+
+    let summary = "NetworkManager is not configured to ignore Calico's interfaces";
+    let advice = "In a file in /etc/NetworkManager/conf.d, under [keyfile], set \
+                  `unmanaged-devices=interface-name:cali*;interface-name:tunl*;interface-name:vxlan*.calico`.";
+    Some(Verdict::warn(summary, advice).because("no unmanaged-devices entry covers cali*"))
+}
+
+/// The lists of devices that NetworkManager ignores: `unmanaged-devices`, and the `match-device` of each section that
+/// turns `managed` off.
+fn unmanaged_device_lists(settings: &[Setting]) -> Vec<&str> {
+    let mut lists = Vec::new();
+    for setting in settings.iter().filter(|setting| setting.section == "keyfile") {
+        // `=` replaces the earlier value, and `+=` adds to it.
+        match setting.key.as_str() {
+            "unmanaged-devices" => lists = vec![setting.value.as_str()],
+            "unmanaged-devices+" => lists.push(&setting.value),
             _ => {}
         }
     }
-    let by_section = settings.iter().filter(|setting| {
-        setting.key == "match-device"
-            && last(settings, &setting.section, "managed").is_some_and(|managed| boolean(&managed.value) == Some(false))
-    });
-    let specs: Vec<_> = by_section
-        .map(|setting| setting.value.as_str())
-        .chain([specs.as_str()])
-        .flat_map(|list| list.split([';', ',']))
-        .collect();
-    let (pod_link, _) = cni_links::made_by(cni.name).first().filter(|_| cni.name.is_calico())?;
-    let is_left_alone = specs.iter().any(|spec| {
-        fits(
-            spec.trim()
-                .trim_start_matches("interface-name:")
-                .trim_start_matches('~'),
-            pod_link,
-        )
-    });
-    (!is_left_alone).then(|| {
-        let advice = "In a file in /etc/NetworkManager/conf.d, under [keyfile], set \
-                      unmanaged-devices=interface-name:cali*;interface-name:tunl*;interface-name:vxlan*.calico";
-        Verdict::warn("NetworkManager is not told to leave Calico's interfaces alone", advice)
-            .because("no unmanaged-devices entry covers cali*")
-    })
+    for setting in settings {
+        if setting.key == "match-device" && last_boolean(settings, &setting.section, "managed") == Some(false) {
+            lists.push(&setting.value);
+        }
+    }
+    lists
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let cni = facts.expected.layout().cni;
-    let mut problems: Vec<_> = facts
-        .networkd()?
-        .iter()
-        .flat_map(|networkd| networkd_problems(networkd, cni, facts.expected.has_bundle()))
-        .collect();
-    problems.extend(
-        facts
-            .network_manager()?
-            .as_ref()
-            .and_then(|settings| network_manager_problem(settings, cni)),
-    );
-    if facts.units()?.is("nm-cloud-setup.service", Unit::is_enabled) {
-        let advice = "Disable nm-cloud-setup.service and nm-cloud-setup.timer, and reboot.";
-        problems.push(Verdict::warn(
-            "nm-cloud-setup.service adds routing rules that come before the CNI's",
-            advice,
-        ));
-    }
-    Ok(Verdict::pass("no network manager is set to undo the CNI's work").unless(problems))
+/// The last value of a boolean setting, or `None` if it is not set or is not a boolean.
+fn last_boolean(settings: &[Setting], section: &str, key: &str) -> Option<bool> {
+    boolean(&last(settings, section, key)?.value)
 }
 
 #[cfg(test)]
@@ -165,78 +186,63 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::host::Units;
 
-    fn settings(text: &str) -> Vec<Setting> {
+    fn parse(text: &str) -> Vec<Setting> {
         joinwright_model::systemd::settings(&TextFile::new("f", text))
     }
 
-    fn under_networkd(cni: &str, network: &str, global: &str) -> Fact<Verdict> {
-        let networkd = Networkd {
+    fn check_with_networkd(cni: &str, network_file: &str, networkd_conf: &str) -> Fact<Verdict> {
+        let config = Networkd {
             version: 257,
-            global: settings(global),
-            networks: vec![settings(network)],
-            of_node_interface: settings(network),
+            global: parse(networkd_conf),
+            networks: vec![parse(network_file)],
+            of_node_interface: parse(network_file),
         };
-        judge(&given!(with_cni(cni); networkd = Some(networkd), network_manager = None, units = Units::default()))
+        judge(&given!(with_cni(cni); networkd = Some(config), network_manager = None, units = Units::default()))
+    }
+
+    fn check_with_network_manager(config: &str) -> Fact<Verdict> {
+        let settings = Some(parse(config));
+        judge(&given!(with_cni("calico"); networkd = None, network_manager = settings, units = Units::default()))
     }
 
     #[test]
-    fn a_wide_match_takes_the_cnis_interfaces() {
+    fn a_match_section_that_covers_the_cnis_interfaces_warns() {
         says(
-            under_networkd("flannel", "[Match]\nType=ether", ""),
+            check_with_networkd("flannel", "[Match]\nType=ether", ""),
             Warn,
             "f:2 has Type=ether",
         );
-        says(under_networkd("calico", "[Match]\nName=*", ""), Warn, "take over");
-        for narrow in [
-            "Type=ether\nKind=!*",
-            "Name=en* eth*",
-            "MACAddress=02:00:00:00:00:01",
-            "Name=*\n[Link]\nUnmanaged=yes",
+        says(check_with_networkd("calico", "[Match]\nName=*", ""), Warn, "take over");
+        for network_file in [
+            "[Match]\nType=ether\nKind=!*",
+            "[Match]\nName=en* eth*",
+            "[Match]\nMACAddress=02:00:00:00:00:01",
+            "[Match]\nName=*\n[Link]\nUnmanaged=yes",
         ] {
-            says(under_networkd("flannel", &format!("[Match]\n{narrow}"), ""), Pass, "");
+            says(check_with_networkd("flannel", network_file, ""), Pass, "");
         }
     }
 
     #[test]
-    fn cilium_needs_its_routes_and_rules_kept() {
-        let (network, routes) = ("[Match]\nName=eth0", "[Network]\nManageForeignRoutes=no");
+    fn networkd_must_keep_ciliums_routes_and_rules() {
+        let check = |networkd_conf| check_with_networkd("cilium", "[Match]\nName=eth0", networkd_conf);
+        let keeps_routes = "[Network]\nManageForeignRoutes=no";
+        let keeps_both = "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no";
         says(
-            under_networkd("cilium", network, routes),
+            check(keeps_routes),
             Warn,
             "ManageForeignRoutingPolicyRules is on by default",
         );
-        says(
-            under_networkd(
-                "cilium",
-                network,
-                &format!("{routes}\nManageForeignRoutingPolicyRules=no"),
-            ),
-            Pass,
-            "",
-        );
+        says(check(keeps_both), Pass, "");
     }
 
     #[test]
-    fn network_manager_must_leave_calico_alone() {
-        let with = |text| {
-            judge(
-                &given!(with_cni("calico"); networkd = None, network_manager = Some(settings(text)), units = Units::default()),
-            )
-        };
-        says(
-            with("[keyfile]\nunmanaged-devices=interface-name:cali*\nunmanaged-devices=mac:1"),
-            Warn,
-            "cali*",
-        );
-        says(
-            with("[keyfile]\nunmanaged-devices=interface-name:tunl*;interface-name:cali*"),
-            Pass,
-            "",
-        );
-        says(
-            with("[device-calico]\nmatch-device=interface-name:cali*\nmanaged=0"),
-            Pass,
-            "",
-        );
+    fn network_manager_must_ignore_calicos_interfaces() {
+        let overridden = "[keyfile]\nunmanaged-devices=interface-name:cali*\nunmanaged-devices=mac:1";
+        let listed = "[keyfile]\nunmanaged-devices=interface-name:tunl*;interface-name:cali*";
+        let in_device_section = "[device-calico]\nmatch-device=interface-name:cali*\nmanaged=0";
+        says(check_with_network_manager(overridden), Warn, "cali*");
+        says(check_with_network_manager(listed), Pass, "");
+        says(check_with_network_manager(in_device_section), Pass, "");
     }
 }

@@ -1,4 +1,4 @@
-//! The host's own network, against the cluster's.
+//! Checks that the host's network configuration suits the cluster.
 
 mod default_route;
 mod endpoint;

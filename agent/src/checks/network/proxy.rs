@@ -1,9 +1,13 @@
+//! Checks that NO_PROXY covers the cluster wherever HTTPS_PROXY is set.
+
+use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use joinwright_model::net::{Endpoint, Host};
 
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::facts::network::{Proxy, ProxyUser};
 
 pub const CHECK: Check = Check {
@@ -11,120 +15,155 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Wherever a proxy is set, the cluster is excluded from it",
-    why: "The kubelet would ask the proxy for the API endpoint. CNI plugins inherit the runtime's environment, and Calico's \
-          calls the API server through the service subnet. kubeadm copies its own environment into the control plane's \
-          pods. The proxy's URL is never shown, since it may hold a password.",
-    fix: "Add what is named to NO_PROXY in the same place, and restart that service.",
+    why: "Otherwise the kubelet connects to the API endpoint through the proxy. CNI plugins inherit the container \
+          runtime's environment, and Calico's plugin reaches the API server through the service subnet. kubeadm copies \
+          its own environment into the control plane's pods. This check never shows the proxy's URL, which may contain \
+          a password.",
+    fix: "Add what the finding names to NO_PROXY, in the place that sets the proxy, and restart that service.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
+/// A part of the cluster that must be reached without the proxy.
 enum Destination<'a> {
     Endpoint(&'a Endpoint),
     Network(IpNet),
 }
 
-/// As Go reads one entry of NO_PROXY. It knows no wildcards in addresses, such as `10.*`.
-fn covers(entry: &str, destination: &Destination<'_>) -> bool {
-    let network = entry
-        .parse::<IpNet>()
-        .ok()
-        .or_else(|| entry.parse::<IpAddr>().ok().map(IpNet::from));
-    let endpoint = match destination {
-        _ if entry == "*" => return true,
-        Destination::Network(wanted) => return network.is_some_and(|network| network.contains(wanted)),
-        Destination::Endpoint(endpoint) => endpoint,
-    };
-    let host = entry.strip_suffix(&format!(":{}", endpoint.port)).unwrap_or(entry);
-    match &endpoint.host {
-        Host::Address(address) => {
-            network.is_some_and(|network| network.contains(address))
-                || host.trim_matches(['[', ']']).parse() == Ok(*address)
+/// Formats the destination as an entry of NO_PROXY.
+impl fmt::Display for Destination<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Endpoint(endpoint) => endpoint.host.fmt(formatter),
+            Self::Network(network) => network.fmt(formatter),
         }
-        Host::Name(name) => match host.strip_prefix("*.").or(host.strip_prefix('.')) {
-            Some(domain) => name.as_str().ends_with(&format!(".{domain}")),
-            None => name.as_str() == host || name.as_str().ends_with(&format!(".{host}")),
-        },
     }
-}
-
-fn problem(facts: &Facts, proxy: &Proxy) -> Option<Verdict> {
-    let expected = &facts.expected;
-
-    let endpoint = expected
-        .endpoint
-        .iter()
-        .filter(|endpoint| !endpoint.is_loopback())
-        .map(Destination::Endpoint);
-    let services = expected.service_subnets.iter().copied().map(Destination::Network);
-    let (who, fails, wanted): (_, _, Vec<_>) = match proxy.user {
-        ProxyUser::Kubelet => ("the kubelet", true, endpoint.collect()),
-        ProxyUser::Runtime => (
-            "the container runtime",
-            expected.cni.is_some_and(|cni| cni.name.is_calico()),
-            services.collect(),
-        ),
-        ProxyUser::Environment => {
-            let own = expected
-                .addresses
-                .iter()
-                .copied()
-                .map(IpNet::from)
-                .chain(expected.pod_subnets.iter().copied());
-            let inside = own
-                .map(Destination::Network)
-                .chain(services)
-                .filter(|_| expected.is_control_plane());
-            ("kubeadm", false, endpoint.chain(inside).collect())
-        }
-    };
-    let entries = proxy.exclusions.to_lowercase();
-    let missing = wanted
-        .iter()
-        .filter(|destination| !entries.split(',').any(|entry| covers(entry.trim(), destination)));
-    let missing = missing.map(|destination| match destination {
-        Destination::Endpoint(endpoint) => endpoint.host.to_string(),
-        Destination::Network(network) => network.to_string(),
-    });
-    // A worker without a bundle does not know that subnet, but a list with no subnet at all cannot hold it.
-    let lacks_any_subnet = proxy.user == ProxyUser::Runtime
-        && expected.service_subnets.is_empty()
-        && !entries
-            .split(',')
-            .any(|entry| entry.trim() == "*" || entry.contains('/'));
-    let missing = missing.chain(lacks_any_subnet.then(|| "the service subnet".to_owned()));
-    let missing = Some(join(missing, ",")).filter(|missing| !missing.is_empty())?;
-    let exclusions = proxy
-        .exclusions_at
-        .as_ref()
-        .map(|place| format!("{place} sets NO_PROXY without it"));
-    let advice = format!(
-        "Add {missing} to NO_PROXY in {}.",
-        proxy.exclusions_at.as_ref().unwrap_or(&proxy.set_at).path
-    );
-    Some(
-        Verdict::fail_or_warn(
-            fails,
-            format!("{who} would send traffic for {missing} to a proxy"),
-            advice,
-        )
-        .because(format!("{} sets HTTPS_PROXY", proxy.set_at))
-        .because(exclusions.unwrap_or("NO_PROXY is not set".into())),
-    )
 }
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let proxies = facts.proxies()?;
-    // kubeadm has done its work by then.
-    let relevant = proxies
-        .iter()
-        .filter(|proxy| proxy.user != ProxyUser::Environment || !facts.expected.has_joined());
-    let summary = if proxies.is_empty() {
-        "no proxy is set"
-    } else {
-        "what is known of the cluster is excluded from each proxy"
+    if proxies.is_empty() {
+        return Ok(Verdict::pass("no proxy is set"));
+    }
+
+    let mut problems = Vec::new();
+    for proxy in proxies {
+        // The environment matters only to kubeadm, which is done once the node has joined.
+        if proxy.user == ProxyUser::Environment && facts.expected.has_joined() {
+            continue;
+        }
+        problems.extend(check_proxy(&facts.expected, proxy));
+    }
+    Ok(Verdict::pass("the cluster's known addresses are excluded from each proxy").unless(problems))
+}
+
+fn check_proxy(expected: &Expected, proxy: &Proxy) -> Option<Verdict> {
+    let missing = missing_exclusions(expected, proxy).join(",");
+    if missing.is_empty() {
+        return None;
+    }
+
+    let (program, is_failure) = match proxy.user {
+        ProxyUser::Kubelet => ("the kubelet", true),
+        ProxyUser::Runtime => (
+            "the container runtime",
+            expected.cni.is_some_and(|cni| cni.name.is_calico()),
+        ),
+        ProxyUser::Environment => ("kubeadm", false),
     };
-    Ok(Verdict::pass(summary).unless(relevant.filter_map(|proxy| problem(facts, proxy))))
+    let summary = format!("{program} would send traffic for {missing} to a proxy");
+    let line_to_edit = proxy.exclusions_at.as_ref().unwrap_or(&proxy.set_at);
+    let advice = format!("Add {missing} to NO_PROXY in {}.", line_to_edit.path);
+    let no_proxy_evidence = match &proxy.exclusions_at {
+        Some(line) => format!("{line} sets NO_PROXY without it"),
+        None => "NO_PROXY is not set".to_owned(),
+    };
+    let verdict = Verdict::fail_or_warn(is_failure, summary, advice)
+        .because(format!("{} sets HTTPS_PROXY", proxy.set_at))
+        .because(no_proxy_evidence);
+    Some(verdict)
+}
+
+/// What has to be added to the NO_PROXY that goes with `proxy`.
+fn missing_exclusions(expected: &Expected, proxy: &Proxy) -> Vec<String> {
+    let no_proxy = proxy.exclusions.to_lowercase();
+    let entries: Vec<_> = no_proxy.split(',').map(str::trim).collect();
+
+    let mut missing = Vec::new();
+    for destination in direct_destinations(expected, proxy) {
+        if !entries.iter().any(|entry| covers(entry, &destination)) {
+            missing.push(destination.to_string());
+        }
+    }
+
+    // A worker without a bundle does not know the service subnet. But a list with no subnet at all cannot cover it.
+    let may_cover_a_subnet = entries.iter().any(|entry| *entry == "*" || entry.contains('/'));
+    if proxy.user == ProxyUser::Runtime && expected.service_subnets.is_empty() && !may_cover_a_subnet {
+        missing.push("the service subnet".to_owned());
+    }
+    missing
+}
+
+/// The destinations that the program which uses `proxy` must reach directly.
+fn direct_destinations<'a>(expected: &'a Expected, proxy: &Proxy) -> Vec<Destination<'a>> {
+    let mut destinations = Vec::new();
+    if matches!(proxy.user, ProxyUser::Kubelet | ProxyUser::Environment)
+        && let Some(endpoint) = &expected.endpoint
+        && !endpoint.is_loopback()
+    {
+        destinations.push(Destination::Endpoint(endpoint));
+    }
+
+    let mut networks = Vec::new();
+    if proxy.user == ProxyUser::Runtime {
+        networks.extend(&expected.service_subnets);
+    }
+    // kubeadm copies its environment into the control plane's pods.
+    if proxy.user == ProxyUser::Environment && expected.is_control_plane() {
+        networks.extend(expected.addresses.iter().copied().map(IpNet::from));
+        networks.extend(&expected.pod_subnets);
+        networks.extend(&expected.service_subnets);
+    }
+    destinations.extend(networks.into_iter().map(Destination::Network));
+    destinations
+}
+
+/// Whether one entry of NO_PROXY covers `destination`, by Go's rules. Go has no wildcards in addresses, such as `10.*`.
+fn covers(entry: &str, destination: &Destination<'_>) -> bool {
+    if entry == "*" {
+        return true;
+    }
+    match destination {
+        Destination::Network(subnet) => parse_network(entry).is_some_and(|network| network.contains(subnet)),
+        Destination::Endpoint(endpoint) => covers_endpoint(entry, endpoint),
+    }
+}
+
+fn covers_endpoint(entry: &str, endpoint: &Endpoint) -> bool {
+    let entry_host = entry.strip_suffix(&format!(":{}", endpoint.port)).unwrap_or(entry);
+    match &endpoint.host {
+        Host::Address(address) => {
+            parse_network(entry).is_some_and(|network| network.contains(address))
+                || entry_host.trim_matches(['[', ']']).parse() == Ok(*address)
+        }
+        Host::Name(name) => covers_name(entry_host, name.as_str()),
+    }
+}
+
+/// `example` covers that name and its subdomains. `.example` and `*.example` cover only the subdomains.
+fn covers_name(entry: &str, name: &str) -> bool {
+    match entry.strip_prefix("*.").or(entry.strip_prefix('.')) {
+        Some(domain) => name.ends_with(&format!(".{domain}")),
+        None => name == entry || name.ends_with(&format!(".{entry}")),
+    }
+}
+
+/// Parses a subnet, or a single address.
+fn parse_network(entry: &str) -> Option<IpNet> {
+    if let Ok(subnet) = entry.parse() {
+        return Some(subnet);
+    }
+    entry.parse::<IpAddr>().ok().map(IpNet::from)
 }
 
 #[cfg(test)]
@@ -135,57 +174,43 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::network::proxy_in;
 
-    fn excluding(cni: &str, user: ProxyUser, entries: &str) -> Fact<Verdict> {
-        let file = TextFile::new(
-            "proxy.conf",
-            format!("https_proxy=http://me:hunter2@proxy:3128\nNO_PROXY={entries}"),
-        );
-        let verdict =
-            judge(&given!(with_cni(cni); proxies = proxy_in(user, &environment_file(&file)).into_iter().collect()));
-        assert!(!format!("{verdict:?}").contains("hunter2"));
-        verdict
+    fn check_with_variables(expected: Expected, user: ProxyUser, variables: &str) -> Fact<Verdict> {
+        let file = TextFile::new("proxy.conf", variables);
+        let proxy = proxy_in(user, &environment_file(&file)).unwrap();
+        judge(&given!(expected; proxies = vec![proxy]))
+    }
+
+    /// Also asserts that the result does not show the proxy's password.
+    fn check_with_no_proxy(cni: &str, user: ProxyUser, no_proxy: &str) -> Fact<Verdict> {
+        let variables = format!("https_proxy=http://me:hunter2@proxy:3128\nNO_PROXY={no_proxy}");
+        let result = check_with_variables(with_cni(cni), user, &variables);
+        assert!(!format!("{result:?}").contains("hunter2"));
+        result
     }
 
     #[test]
-    fn the_runtime_must_exclude_all_of_the_service_subnet() {
-        says(
-            excluding("calico", ProxyUser::Runtime, "localhost, 10.0.0.0/8"),
-            Pass,
-            "excluded",
-        );
+    fn the_runtime_must_exclude_the_whole_service_subnet() {
+        let check = |cni, no_proxy| check_with_no_proxy(cni, ProxyUser::Runtime, no_proxy);
+        says(check("calico", "localhost, 10.0.0.0/8"), Pass, "excluded");
         for partial in ["10.96.0.0/16", "10.*", "10.96.0.1"] {
-            says(
-                excluding("calico", ProxyUser::Runtime, partial),
-                Fail,
-                "proxy.conf:2 sets NO_PROXY without it",
-            );
+            says(check("calico", partial), Fail, "proxy.conf:2 sets NO_PROXY without it");
         }
-        says(
-            excluding("flannel", ProxyUser::Runtime, ""),
-            Warn,
-            "Add 10.96.0.0/12 to NO_PROXY in proxy.conf",
-        );
+        says(check("flannel", ""), Warn, "Add 10.96.0.0/12 to NO_PROXY in proxy.conf");
     }
 
     #[test]
-    fn an_unknown_service_subnet_is_not_in_a_list_without_subnets() {
-        let host = crate::facts::expected::Expected {
+    fn a_list_without_subnets_fails_even_if_the_service_subnet_is_unknown() {
+        let expected = Expected {
             service_subnets: vec![],
             ..with_cni("calico")
         };
-        let proxy = proxy_in(
-            ProxyUser::Runtime,
-            &environment_file(&TextFile::new("f", "HTTPS_PROXY=p")),
-        );
-        says(
-            judge(&given!(host; proxies = proxy.into_iter().collect())),
-            Fail,
-            "traffic for the service subnet",
-        );
+        let result = check_with_variables(expected, ProxyUser::Runtime, "HTTPS_PROXY=p");
+        says(result, Fail, "traffic for the service subnet");
     }
 
     #[test]
     fn names_match_as_in_go() {
+        let check = |no_proxy| check_with_no_proxy("flannel", ProxyUser::Kubelet, no_proxy);
         for entry in [
             "*",
             "API.example",
@@ -194,14 +219,10 @@ mod tests {
             "*.example",
             "api.example:6443",
         ] {
-            says(excluding("flannel", ProxyUser::Kubelet, entry), Pass, "");
+            says(check(entry), Pass, "");
         }
         for entry in ["ample", ".api.example", "api.example:443"] {
-            says(
-                excluding("flannel", ProxyUser::Kubelet, entry),
-                Fail,
-                "traffic for api.example",
-            );
+            says(check(entry), Fail, "traffic for api.example");
         }
     }
 }

@@ -1,85 +1,93 @@
+//! Checks the resolv.conf that the kubelet gives to pods, and from which CoreDNS takes its upstream servers.
+
 use crate::checks::prelude::*;
-use crate::facts::network::{PodResolver, RESOLVED_UPSTREAM};
+use crate::facts::dns::NameServer;
+use crate::facts::network::RESOLVED_UPSTREAM;
 
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
-    why: "The kubelet starts no pod if the file is missing, as happens when a joining node inherits the first node's path. \
-          CoreDNS forwards to the servers in it; a loopback address there is CoreDNS itself, and it crashes.",
-    fix: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real servers.",
+    why: "The kubelet starts no pod if the file is missing, which can happen when a joining node inherits the first \
+          node's path. CoreDNS forwards queries to the servers in the file. With a loopback address there, it forwards \
+          to itself, and crashes.",
+    fix: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real DNS servers.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
+/// The address of systemd-resolved's stub resolver.
+const RESOLVED_STUB: &str = "127.0.0.53";
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let PodResolver {
-        path,
-        chosen_by,
-        servers,
-    } = facts.pod_resolver()?;
-    let chosen = format!("the path comes from {chosen_by}");
-    let Some(servers) = servers else {
-        return Ok(match path.as_str() {
-            "" => Verdict::pass("the kubelet is told to hand pods no resolv.conf"),
-            _ => Verdict::fail(format!("the kubelet's resolv.conf, {path}, does not exist"), CHECK.fix).because(chosen),
-        });
+    let resolv_conf = facts.pod_resolver()?;
+    let path = &resolv_conf.path;
+    let path_origin = format!("the path comes from {}", resolv_conf.chosen_by);
+
+    let Some(servers) = &resolv_conf.servers else {
+        if path.is_empty() {
+            return Ok(Verdict::pass("the kubelet is configured to give pods no resolv.conf"));
+        }
+        let summary = format!("the kubelet's resolv.conf, {path}, does not exist");
+        return Ok(Verdict::fail(summary, CHECK.fix).because(path_origin));
     };
-    let loopback = servers
-        .iter()
-        .filter(|server| server.address.is_loopback() || server.address.is_unspecified());
-    let mut problems: Vec<_> = loopback
-        .map(|server| {
-            let stub = (server.address.to_string() == "127.0.0.53")
-                .then(|| format!("systemd-resolved keeps the real servers in {RESOLVED_UPSTREAM}"));
-            Verdict::fail(
-                "the kubelet's resolv.conf names a loopback server, so CoreDNS will forward to itself",
-                CHECK.fix,
-            )
-            .because(format!("{} names {}", server.place, server.address))
-            .because(&chosen)
-            .citing(stub)
-        })
-        .collect();
     if servers.is_empty() {
-        problems.push(Verdict::warn(
-            format!("{path} names no server, and CoreDNS does not start without one"),
-            "Add a nameserver line.",
+        let summary = format!("{path} names no server, and CoreDNS does not start without one");
+        return Ok(Verdict::warn(summary, "Add a nameserver line."));
+    }
+
+    let problems = servers
+        .iter()
+        .filter_map(|server| check_not_loopback(server, &path_origin));
+    let addresses = join(servers.iter().map(|server| server.address), ", ");
+    Ok(Verdict::pass(format!("{path} names {addresses}")).unless(problems))
+}
+
+fn check_not_loopback(server: &NameServer, path_origin: &str) -> Option<Verdict> {
+    if !server.address.is_loopback() && !server.address.is_unspecified() {
+        return None;
+    }
+
+    let summary = "the kubelet's resolv.conf names a loopback server, so CoreDNS will forward to itself";
+    let mut verdict = Verdict::fail(summary, CHECK.fix)
+        .because(format!("{} names {}", server.place, server.address))
+        .because(path_origin);
+    if server.address.to_string() == RESOLVED_STUB {
+        verdict = verdict.because(format!(
+            "systemd-resolved lists the real servers in {RESOLVED_UPSTREAM}"
         ));
     }
-    Ok(Verdict::pass(format!(
-        "{path} names {}",
-        join(servers.iter().map(|server| server.address), ", ")
-    ))
-    .unless(problems))
+    Some(verdict)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::network::name_servers_in;
+    use crate::facts::network::{PodResolver, name_servers_in};
+
+    fn check_with_file(text: Option<&str>) -> Fact<Verdict> {
+        let resolv_conf = PodResolver {
+            path: "/r".into(),
+            chosen_by: "the first node".into(),
+            servers: text.map(|text| name_servers_in(&TextFile::new("/r", text))),
+        };
+        judge(&given!(worker(); pod_resolver = resolv_conf))
+    }
 
     #[test]
-    fn a_missing_file_and_a_loop_fail() {
-        let with = |text: Option<&str>| {
-            let servers = text.map(|text| name_servers_in(&TextFile::new("/r", text)));
-            judge(
-                &given!(worker(); pod_resolver = PodResolver { path: "/r".into(), chosen_by: "the first node".into(), servers }),
-            )
-        };
-        says(
-            with(Some("#nameserver ::1\nnameserver fe80::1%eth0")),
-            Pass,
-            "names fe80::1",
-        );
-        says(
-            with(Some("nameserver 192.0.2.1\nnameserver\t127.0.0.53 # stub")),
-            Fail,
-            "/r:2 names 127.0.0.53",
-        );
-        says(with(Some("search lan")), Warn, "no server");
-        says(with(None), Fail, "comes from the first node");
+    fn a_loopback_server_fails() {
+        let commented_out = "#nameserver ::1\nnameserver fe80::1%eth0";
+        says(check_with_file(Some(commented_out)), Pass, "names fe80::1");
+
+        let with_stub = "nameserver 192.0.2.1\nnameserver\t127.0.0.53 # stub";
+        says(check_with_file(Some(with_stub)), Fail, "/r:2 names 127.0.0.53");
+    }
+
+    #[test]
+    fn the_file_must_exist_and_name_a_server() {
+        says(check_with_file(Some("search lan")), Warn, "no server");
+        says(check_with_file(None), Fail, "comes from the first node");
     }
 }

@@ -1,71 +1,96 @@
+//! Checks that each certificate is signed by the CA that this host has for it.
+
+use joinwright_common::x509::Certificate;
+
+use super::common::{check_each_certificate, reissue_advice};
 use crate::checks::prelude::*;
+use crate::facts::pki::Entry;
 
 pub const CHECK: Check = Check {
     id: "pki.chain",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Each certificate comes from the CA beside it",
-    why: "Certificates that are left from an earlier cluster have the right names and dates, and the wrong signature. kubeadm \
-          stops at them, and etcd's members refuse each other.",
+    title: "Each certificate is signed by its CA on this host",
+    why: "Certificates that are left from an earlier cluster have the right names and dates, but the wrong signature. \
+          kubeadm stops when it finds them, and etcd's members refuse each other.",
     fix: "Issue the certificate again from this cluster's CA.",
     preconditions: &[],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "each is signed by its CA", |entry, certificate| {
-        let ca_path = entry.purpose.authority_path.as_ref()?;
-        if entry.authorities.is_empty() {
-            let is_there = facts
-                .certificates()
-                .is_ok_and(|all| all.iter().any(|it| it.purpose.path == *ca_path));
-            let (owner, state) = if is_there {
-                ("pki.validity", "unusable")
-            } else {
-                ("drift.files", "missing")
-            };
-            return Some(FactError::after(owner, format!("{ca_path} is {state}")).into());
-        }
-        let chain = entry.chain.as_deref().ok()?;
-        let issuer_in_file = |one: &&joinwright_common::x509::Certificate| {
-            chain[1..]
-                .iter()
-                .find(|next| next.may_sign_certificates && one.is_issued_by(next))
-        };
-        let mut path = std::iter::successors(Some(certificate), issuer_in_file).take(chain.len());
-        let is_signed = path.any(|one| entry.authorities.iter().any(|ca| one.is_issued_by(ca)));
-        (!is_signed).then(|| {
-            Verdict::fail(
-                format!("{} was not signed by {ca_path}", entry.purpose.path),
-                super::reissue(entry),
-            )
-        })
+    check_each_certificate(facts, "each is signed by its CA", |file, certificate| {
+        check_signature(facts, file, certificate)
     })
+}
+
+fn check_signature(facts: &Facts, file: &Entry, certificate: &Certificate) -> Option<Verdict> {
+    let ca_path = file.purpose.authority_path.as_ref()?;
+    if file.authorities.is_empty() {
+        return Some(ca_is_unavailable(facts, ca_path).into());
+    }
+
+    let intermediates = &file.chain.as_ref().ok()?[1..];
+    if has_path_to_ca(certificate, intermediates, &file.authorities) {
+        return None;
+    }
+    let summary = format!("{} was not signed by {ca_path}", file.purpose.path);
+    Some(Verdict::fail(summary, reissue_advice(file)))
+}
+
+/// The error for a CA that could not be loaded. It names the check that reports the cause.
+fn ca_is_unavailable(facts: &Facts, ca_path: &str) -> FactError {
+    let exists = facts
+        .certificates()
+        .is_ok_and(|files| files.iter().any(|file| file.purpose.path == ca_path));
+    if exists {
+        FactError::after("pki.validity", format!("{ca_path} is unusable"))
+    } else {
+        FactError::after("drift.files", format!("{ca_path} is missing"))
+    }
+}
+
+/// Whether one of `cas` has signed `leaf`, directly or through `intermediates`.
+fn has_path_to_ca(leaf: &Certificate, intermediates: &[Certificate], cas: &[Certificate]) -> bool {
+    let mut certificate = leaf;
+    // The number of steps is limited, because the intermediates may sign themselves or each other.
+    for _ in 0..=intermediates.len() {
+        if cas.iter().any(|ca| certificate.is_issued_by(ca)) {
+            return true;
+        }
+        let issuer = intermediates
+            .iter()
+            .find(|candidate| candidate.may_sign_certificates && certificate.is_issued_by(candidate));
+        match issuer {
+            Some(issuer) => certificate = issuer,
+            None => return false,
+        }
+    }
+    false
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::samples::{entries, with_leaf};
+    use super::super::samples::{new_leaf, worker_with_leaf};
     use super::*;
     use crate::checks::fixture::*;
 
     #[test]
-    fn a_ca_of_the_same_name_is_not_enough() {
-        let other = || entries().remove(1).authorities;
-        says(
-            judge(&with_leaf(|leaf| leaf.authorities = other())),
-            Fail,
-            "leaf.crt was not signed by ca.crt",
-        );
-        says(
-            judge(&with_leaf(|leaf| drop(leaf.authorities.splice(..0, other())))),
-            Pass,
-            "",
-        );
+    fn another_ca_with_the_same_name_is_not_accepted() {
+        let facts = worker_with_leaf(|leaf| leaf.authorities = new_leaf().authorities);
+        says(judge(&facts), Fail, "leaf.crt was not signed by ca.crt");
     }
 
     #[test]
-    fn without_its_ca_nothing_is_called_signed() {
-        says(judge(&with_leaf(|leaf| leaf.authorities.clear())), Unknown, "ca.crt is");
+    fn any_of_the_cas_in_a_file_is_accepted() {
+        let other_ca = new_leaf().authorities.remove(0);
+        let facts = worker_with_leaf(|leaf| leaf.authorities.insert(0, other_ca));
+        says(judge(&facts), Pass, "");
+    }
+
+    #[test]
+    fn the_status_is_unknown_without_the_ca() {
+        let facts = worker_with_leaf(|leaf| leaf.authorities.clear());
+        says(judge(&facts), Unknown, "ca.crt is");
     }
 }

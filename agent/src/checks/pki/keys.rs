@@ -1,41 +1,47 @@
+//! Checks that each private key matches its certificate.
+
+use joinwright_common::x509::Certificate;
+
+use super::common::check_each_certificate;
 use crate::checks::prelude::*;
+use crate::facts::pki::Entry;
 
 pub const CHECK: Check = Check {
     id: "pki.keys",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Each key belongs to its certificate",
-    why: "A server whose certificate was replaced without its key runs on until its next restart, and then does not start.",
-    fix: "Restore the pair. For the bundle's files, run `apply`.",
+    title: "Each key matches its certificate",
+    why: "If a certificate is replaced without its key, the server keeps running, but fails at its next restart.",
+    fix: "Restore the matching certificate and key. If they come from the bundle, run `joinwright-agent apply`.",
     preconditions: &[],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "each key that is here matches", |entry, certificate| {
-        let (path, key_path) = (&entry.purpose.path, entry.purpose.key_path.as_ref()?);
-        let summary = match &entry.key.as_ref()?.public {
-            Ok(public) if *public == certificate.public_key => return None,
-            Ok(_) => format!("{key_path} is not the key of {path}"),
-            Err(why) => format!("{key_path} is unusable: {why}"),
-        };
-        Some(Verdict::fail(summary, CHECK.fix))
-    })
+    check_each_certificate(facts, "each key on this host matches", check_key)
+}
+
+fn check_key(file: &Entry, certificate: &Certificate) -> Option<Verdict> {
+    let key_path = file.purpose.key_path.as_ref()?;
+    let summary = match &file.key.as_ref()?.public {
+        Ok(public_key) if *public_key == certificate.public_key => return None,
+        Ok(_) => format!("{key_path} is not the key of {}", file.purpose.path),
+        Err(reason) => format!("{key_path} is unusable: {reason}"),
+    };
+    Some(Verdict::fail(summary, CHECK.fix))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::samples::{entries, with_leaf};
+    use super::super::samples::{new_leaf, worker_with_leaf};
     use super::*;
     use crate::checks::fixture::*;
 
     #[test]
-    fn another_key_is_noticed() {
-        says(judge(&with_leaf(|_| ())), Pass, "");
-        says(
-            judge(&with_leaf(|leaf| leaf.key = entries().remove(1).key)),
-            Fail,
-            "leaf.key is not the key of leaf.crt",
-        );
+    fn the_key_of_another_certificate_fails() {
+        says(judge(&worker_with_leaf(|_| ())), Pass, "");
+
+        let facts = worker_with_leaf(|leaf| leaf.key = new_leaf().key);
+        says(judge(&facts), Fail, "leaf.key is not the key of leaf.crt");
     }
 }

@@ -1,84 +1,99 @@
+//! Checks the owner, group and mode of each private key.
+
+use super::common::check_each_certificate;
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
+use crate::facts::pki::{Access, Entry};
 
 pub const CHECK: Check = Check {
     id: "pki.modes",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Keys are readable by those who need them, and nobody else",
-    why: "Whoever reads a CA's or an etcd client's key owns the cluster. etcd runs as its own user, and does not start if its \
-          keys belong to root.",
-    fix: "Use chmod and chown. For the bundle's files, `apply` does.",
+    title: "Each key can be read by the user that needs it, and by nobody else",
+    why: "Anyone who can read the key of a CA or of an etcd client controls the cluster. etcd runs as its own user, \
+          and does not start if only root can read its keys.",
+    fix: "Use chmod and chown. For the bundle's files, `apply` does this.",
     preconditions: &[],
     judge,
 };
 
+const OTHERS_READ_OR_WRITE: u32 = 0o006;
+const GROUP_READ_OR_WRITE: u32 = 0o060;
+const GROUP_READ: u32 = 0o040;
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "no key is open to others", |entry, _| {
-        let (path, access) = (entry.purpose.key_path.as_ref()?, entry.key.as_ref()?.access.as_ref()?);
-        let state = format!(
-            "it belongs to {}:{}, with mode {:04o}",
-            access.owner, access.group, access.mode
-        );
-        let verdict = match entry.purpose.reader {
-            _ if access.mode & 0o006 != 0 => Verdict::fail(
-                format!("{path} is open to every user"),
-                format!("Run `chmod 600 {path}`."),
-            ),
-            Some(reader) if access.owner != reader && (access.group != reader || access.mode & 0o040 == 0) => {
-                Verdict::fail(
-                    format!("the user {reader} cannot read {path}"),
-                    facts.expected.or_apply(&format!("Run `chown {reader} {path}`")),
-                )
-            }
-            reader if access.mode & 0o060 != 0 && access.group != "root" && reader != Some(&access.group) => {
-                Verdict::warn(
-                    format!("{path} is open to the group {}", access.group),
-                    format!("Run `chmod 600 {path}`."),
-                )
-            }
-            _ => return None,
-        };
-        Some(verdict.because(state))
+    check_each_certificate(facts, "no key is open to other users", |file, _| {
+        check_key_access(&facts.expected, file)
     })
+}
+
+fn check_key_access(expected: &Expected, file: &Entry) -> Option<Verdict> {
+    let path = file.purpose.key_path.as_ref()?;
+    let access = file.key.as_ref()?.access.as_ref()?;
+    let reader = file.purpose.reader;
+    let chmod_advice = format!("Run `chmod 600 {path}`.");
+
+    let problem = if access.mode & OTHERS_READ_OR_WRITE != 0 {
+        Verdict::fail(format!("{path} is open to every user"), chmod_advice)
+    } else if let Some(user) = reader
+        && !is_readable_by(access, user)
+    {
+        let advice = expected.or_apply(&format!("Run `chown {user} {path}`"));
+        Verdict::fail(format!("the user {user} cannot read {path}"), advice)
+    } else if is_open_to_other_group(access, reader) {
+        Verdict::warn(format!("{path} is open to the group {}", access.group), chmod_advice)
+    } else {
+        return None;
+    };
+    Some(problem.because(format!(
+        "it belongs to {}:{}, with mode {:04o}",
+        access.owner, access.group, access.mode
+    )))
+}
+
+/// Whether `user` owns the file, or can read it through the group of the same name.
+fn is_readable_by(access: &Access, user: &str) -> bool {
+    access.owner == user || (access.group == user && access.mode & GROUP_READ != 0)
+}
+
+/// Whether a group has access that is neither root's nor that of `reader`, the user who needs the key.
+fn is_open_to_other_group(access: &Access, reader: Option<&str>) -> bool {
+    access.mode & GROUP_READ_OR_WRITE != 0 && access.group != "root" && reader != Some(&access.group)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::samples::with_leaf;
+    use super::super::samples::worker_with_leaf;
     use super::*;
     use crate::checks::fixture::*;
 
+    /// Checks a key that root owns.
+    fn check_with(mode: u32, group: &str, reader: Option<&'static str>) -> Fact<Verdict> {
+        judge(&worker_with_leaf(|leaf| {
+            leaf.purpose.reader = reader;
+            leaf.key.as_mut().unwrap().access = Some(Access {
+                mode,
+                owner: "root".into(),
+                group: group.into(),
+            });
+        }))
+    }
+
     #[test]
-    fn too_open_and_too_closed_both_fail() {
-        says(judge(&with_leaf(|_| ())), Pass, "");
+    fn too_much_and_too_little_access_both_fail() {
+        says(check_with(0o600, "root", None), Pass, "");
+        says(check_with(0o644, "root", None), Fail, "mode 0644");
         says(
-            judge(&with_leaf(|leaf| {
-                leaf.key.as_mut().unwrap().access.as_mut().unwrap().mode = 0o644
-            })),
-            Fail,
-            "mode 0644",
-        );
-        says(
-            judge(&with_leaf(|leaf| leaf.purpose.reader = Some("etcd"))),
+            check_with(0o600, "root", Some("etcd")),
             Fail,
             "the user etcd cannot read leaf.key",
         );
     }
 
     #[test]
-    fn a_group_counts_only_if_it_is_the_readers() {
-        let shared_with = |group: &str, reader| {
-            judge(&with_leaf(|leaf| {
-                leaf.purpose.reader = reader;
-                leaf.key.as_mut().unwrap().access = Some(crate::facts::pki::Access {
-                    mode: 0o640,
-                    owner: "root".into(),
-                    group: group.into(),
-                });
-            }))
-        };
-        says(shared_with("etcd", Some("etcd")), Pass, "");
-        says(shared_with("root", Some("etcd")), Fail, "cannot read");
-        says(shared_with("users", None), Warn, "open to the group users");
+    fn a_key_may_be_shared_with_the_group_of_the_user_that_needs_it() {
+        says(check_with(0o640, "etcd", Some("etcd")), Pass, "");
+        says(check_with(0o640, "root", Some("etcd")), Fail, "cannot read");
+        says(check_with(0o640, "users", None), Warn, "open to the group users");
     }
 }

@@ -1,61 +1,64 @@
-use joinwright_common::x509::AltName;
+//! Checks the subject alternative names of each server certificate.
 
+use joinwright_common::x509::{AltName, Certificate};
+
+use super::common::{check_each_certificate, reissue_advice};
 use crate::checks::prelude::*;
+use crate::facts::pki::Entry;
 
 pub const CHECK: Check = Check {
     id: "pki.names",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Each server certificate names what its callers ask for",
-    why: "A caller refuses a certificate that lacks the address or name it dialled, and etcd refuses a peer whose certificate \
-          lacks its source address. It happens when a host's address changes, or an old certificate is left in place.",
+    title: "Each server certificate has the names and addresses that its clients use",
+    why: "A client refuses a certificate that lacks the address or name that it connected to. etcd also refuses a peer \
+          whose certificate lacks the peer's source address. This happens when a host's address changes, or when an \
+          old certificate is left in place.",
     fix: "Issue the certificate again.",
     preconditions: &[],
     judge,
 };
 
-fn covers(listed: &AltName, wanted: &AltName) -> bool {
-    let (AltName::Dns(listed), AltName::Dns(wanted)) = (listed, wanted) else {
-        return listed == wanted;
-    };
-    let wildcard = wanted.split_once('.').map(|(_, domain)| format!("*.{domain}"));
-    [Some(wanted), wildcard.as_ref()]
-        .into_iter()
-        .flatten()
-        .any(|name| name.eq_ignore_ascii_case(listed))
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    check_each_certificate(facts, "each has the names that it needs", check_names)
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "each has the names that it needs", |entry, certificate| {
-        let listed = &certificate.alt_names;
-        let lacking = join(
-            entry
-                .purpose
-                .names
-                .iter()
-                .filter(|wanted| !listed.iter().any(|name| covers(name, wanted))),
-            ", ",
-        );
-        (!lacking.is_empty()).then(|| {
-            Verdict::fail(
-                format!("{} is not valid for {lacking}", entry.purpose.path),
-                super::reissue(entry),
-            )
-            .because(format!("it names {}", join(listed, ", ")))
-        })
-    })
+fn check_names(file: &Entry, certificate: &Certificate) -> Option<Verdict> {
+    let alt_names = &certificate.alt_names;
+    let is_covered = |required: &AltName| alt_names.iter().any(|alt_name| covers(alt_name, required));
+    let missing: Vec<_> = file.purpose.names.iter().filter(|name| !is_covered(name)).collect();
+    if missing.is_empty() {
+        return None;
+    }
+
+    let summary = format!("{} is not valid for {}", file.purpose.path, join(missing, ", "));
+    let evidence = format!("it names {}", join(alt_names, ", "));
+    Some(Verdict::fail(summary, reissue_advice(file)).because(evidence))
+}
+
+/// Whether a certificate with `alt_name` is valid for `required`. A wildcard matches exactly one label.
+fn covers(alt_name: &AltName, required: &AltName) -> bool {
+    let (AltName::Dns(pattern), AltName::Dns(name)) = (alt_name, required) else {
+        return alt_name == required;
+    };
+    if pattern.eq_ignore_ascii_case(name) {
+        return true;
+    }
+    name.split_once('.')
+        .is_some_and(|(_, domain)| pattern.eq_ignore_ascii_case(&format!("*.{domain}")))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::samples::with_leaf;
+    use super::super::samples::worker_with_leaf;
     use super::*;
     use crate::checks::fixture::*;
 
     #[test]
-    fn a_missing_name_is_shown_beside_those_present() {
-        says(judge(&with_leaf(|_| ())), Pass, "");
-        let facts = with_leaf(|leaf| leaf.purpose.names.push(AltName::Dns("api.example".into())));
+    fn a_missing_name_is_reported_with_those_that_the_certificate_has() {
+        says(judge(&worker_with_leaf(|_| ())), Pass, "");
+
+        let facts = worker_with_leaf(|leaf| leaf.purpose.names.push(AltName::Dns("api.example".into())));
         says(
             judge(&facts),
             Fail,
@@ -65,7 +68,9 @@ mod tests {
 
     #[test]
     fn a_wildcard_covers_one_label() {
-        let wildcard = |name: &str| covers(&AltName::Dns("*.Example".into()), &AltName::Dns(name.into()));
-        assert!(wildcard("api.example") && !wildcard("a.b.example") && !wildcard("example"));
+        let wildcard_covers = |name: &str| covers(&AltName::Dns("*.Example".into()), &AltName::Dns(name.into()));
+        assert!(wildcard_covers("api.example"));
+        assert!(!wildcard_covers("a.b.example"));
+        assert!(!wildcard_covers("example"));
     }
 }

@@ -1,70 +1,91 @@
-//! Certificates for the tests of the checks.
+//! Certificates for the unit tests of the checks.
 
 use joinwright_common::x509::{AltName, Certificate};
 use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
 use time::{Duration, OffsetDateTime};
 
+use crate::checks::fixture::worker;
+use crate::facts::Facts;
 use crate::facts::pki::{Access, Entry, Key, Purpose, public_key_of};
 
-/// Days after the samples start. The leaf lasts 365.
+const ADDRESS: &str = "192.0.2.21";
+
+/// The time that is `number` days after the sample certificates become valid.
 pub fn day(number: i64) -> OffsetDateTime {
     rcgen::date_time_ymd(2030, 1, 1) + Duration::days(number)
 }
 
-/// A new CA, then a sound server certificate from it for 192.0.2.21.
-pub fn entries() -> Vec<Entry> {
-    let params = |days| {
-        let mut params = CertificateParams::new(["192.0.2.21".to_owned()]).unwrap();
-        (params.not_before, params.not_after) = (day(0), day(days));
-        params
+/// Generates ca.crt, and leaf.crt, which that CA has signed. The leaf is a server certificate for 192.0.2.21, and is
+/// valid for 365 days.
+pub fn ca_and_leaf() -> Vec<Entry> {
+    let mut ca_params = params_valid_for(3650);
+    ca_params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let ca_key = KeyPair::generate().unwrap();
+    let ca = parse(&ca_params.self_signed(&ca_key).unwrap());
+
+    let mut leaf_params = params_valid_for(365);
+    leaf_params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    let leaf_key = KeyPair::generate().unwrap();
+    let issuer = Issuer::from_params(&ca_params, &ca_key);
+    let leaf = parse(&leaf_params.signed_by(&leaf_key, &issuer).unwrap());
+
+    let ca_file = Entry {
+        purpose: Purpose {
+            path: "ca.crt".into(),
+            is_authority: true,
+            ..Purpose::default()
+        },
+        chain: Ok(ca.clone()),
+        authorities: vec![],
+        key: None,
     };
-    let (mut ca, mut leaf) = (params(3650), params(365));
-    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    let (ca_key, leaf_key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
-    let read = |made: rcgen::Certificate| Certificate::all_from_pem(made.pem().as_bytes()).unwrap();
-    let authorities = read(ca.self_signed(&ca_key).unwrap());
-    let chain = read(leaf.signed_by(&leaf_key, &Issuer::from_params(&ca, &ca_key)).unwrap());
-    let key = Key {
-        public: Ok(public_key_of(leaf_key.serialize_pem().as_bytes()).unwrap()),
+    let leaf_file = Entry {
+        purpose: Purpose {
+            path: "leaf.crt".into(),
+            key_path: Some("leaf.key".into()),
+            authority_path: Some("ca.crt".into()),
+            names: vec![AltName::Address(ADDRESS.parse().unwrap())],
+            server: true,
+            ..Purpose::default()
+        },
+        chain: Ok(leaf),
+        authorities: ca,
+        key: Some(key_file_of_root(&leaf_key)),
+    };
+    vec![ca_file, leaf_file]
+}
+
+/// Generates a leaf that has a key and a CA of its own.
+pub fn new_leaf() -> Entry {
+    ca_and_leaf().remove(1)
+}
+
+/// The facts, on day 1, of a worker that has a CA and a leaf. `change` edits the leaf.
+pub fn worker_with_leaf(change: impl FnOnce(&mut Entry)) -> Facts {
+    let mut files = ca_and_leaf();
+    change(&mut files[1]);
+    given!(worker(); certificates = files, now = day(1))
+}
+
+fn params_valid_for(days: i64) -> CertificateParams {
+    let mut params = CertificateParams::new([ADDRESS.to_owned()]).unwrap();
+    params.not_before = day(0);
+    params.not_after = day(days);
+    params
+}
+
+fn parse(certificate: &rcgen::Certificate) -> Vec<Certificate> {
+    Certificate::all_from_pem(certificate.pem().as_bytes()).unwrap()
+}
+
+/// A key file that only root can read.
+fn key_file_of_root(key: &KeyPair) -> Key {
+    Key {
+        public: Ok(public_key_of(key.serialize_pem().as_bytes()).unwrap()),
         access: Some(Access {
             mode: 0o600,
             owner: "root".into(),
             group: "root".into(),
         }),
-    };
-    let of_ca = Purpose {
-        path: "ca.crt".into(),
-        is_authority: true,
-        ..Purpose::default()
-    };
-    let of_leaf = Purpose {
-        path: "leaf.crt".into(),
-        key_path: Some("leaf.key".into()),
-        authority_path: Some("ca.crt".into()),
-        names: vec![AltName::Address("192.0.2.21".parse().unwrap())],
-        server: true,
-        ..Purpose::default()
-    };
-    vec![
-        Entry {
-            purpose: of_ca,
-            chain: Ok(authorities.clone()),
-            authorities: vec![],
-            key: None,
-        },
-        Entry {
-            purpose: of_leaf,
-            chain: Ok(chain),
-            authorities,
-            key: Some(key),
-        },
-    ]
-}
-
-/// A worker whose leaf has been changed.
-pub fn with_leaf(change: impl FnOnce(&mut Entry)) -> crate::facts::Facts {
-    let mut entries = entries();
-    change(&mut entries[1]);
-    given!(crate::checks::fixture::worker(); certificates = entries, now = day(1))
+    }
 }

@@ -1,39 +1,52 @@
+//! Checks that this host has no private key that its roles do not need.
+
+use joinwright_model::numbered_steps;
+
 use crate::checks::prelude::*;
-use crate::facts::unneeded_keys::{Removal, UnneededKey};
+use crate::facts::unneeded_keys::Removal;
 
 pub const CHECK: Check = Check {
     id: "pki.unneeded",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The host holds no key that its roles do not need",
-    why: "Whoever breaks into a worker that has a CA's key, or one for etcd, owns the cluster. Such keys stay behind when \
-          a node loses a role, or when someone copies /etc/kubernetes/pki to every host.",
-    fix: "Run `joinwright-agent apply` with the node's bundle. It deletes them, and keeps no copy for a rollback.",
+    title: "The host has no key that its roles do not need",
+    why: "Anyone who breaks into a worker that has a CA's key, or a key for etcd, controls the cluster. Such keys are \
+          left behind when a node loses a role, or when someone copies /etc/kubernetes/pki to every host.",
+    fix: "Run `joinwright-agent apply` with the node's bundle. It deletes the keys, and keeps no copy for a rollback.",
     preconditions: &[Precondition::Bundle],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (name, roles) = (&facts.expected.name, join(facts.expected.roles.iter(), " and "));
-    let problem = |UnneededKey { path, removal }: &UnneededKey| {
-        let advice = match removal {
-            Removal::Safe => CHECK.fix.to_owned(),
-            Removal::EtcdStillRuns => format!(
-                "Once `joinwright-agent etcd remove {name}` has removed its member, run `systemctl disable --now etcd` \
-                 here, and `joinwright-agent apply`."
-            ),
-            Removal::ControlPlaneStillRuns => format!(
-                "This host still runs a control plane. Give {name} its role back in the cluster file, or run \
-                 `joinwright-agent node remove {name}` on another control plane and `joinwright-agent reset` here."
-            ),
-            Removal::NotOurs => "See that you have a copy elsewhere, and delete them.".to_owned(),
-        };
-        Verdict::fail(
-            format!("this host holds keys that the role {roles} does not need"),
-            advice,
-        )
-        .because(path)
-    };
-    Ok(Verdict::pass(format!("it holds only the keys of the role {roles}"))
-        .unless(facts.unneeded_keys()?.iter().map(problem)))
+    let roles = join(facts.expected.roles.iter(), " and ");
+    let mut problems = Vec::new();
+    for key in facts.unneeded_keys()? {
+        let summary = format!("this host has keys that it does not need as {roles}");
+        let advice = removal_advice(&facts.expected.name, key.removal);
+        problems.push(Verdict::fail(summary, advice).because(&key.path));
+    }
+    Ok(Verdict::pass(format!("this host has only the keys that it needs as {roles}")).unless(problems))
+}
+
+/// How to remove a key from this host, which is called `name`.
+fn removal_advice(name: &str, removal: Removal) -> String {
+    match removal {
+        Removal::Safe => CHECK.fix.to_owned(),
+        Removal::EtcdStillRuns => numbered_steps(
+            &format!("{name} still runs etcd. To remove its member and its keys:"),
+            [
+                format!("On another etcd member, run `joinwright-agent etcd remove {name}`."),
+                format!("On {name}, run `systemctl disable --now etcd`."),
+                format!("On {name}, run `joinwright-agent apply`."),
+            ],
+        ),
+        Removal::ControlPlaneStillRuns => numbered_steps(
+            &format!("{name} still runs a control plane. Give it that role again in the cluster file, or remove it:"),
+            [
+                format!("On another control plane, run `joinwright-agent node remove {name}`."),
+                format!("On {name}, run `joinwright-agent reset`."),
+            ],
+        ),
+        Removal::NotOurs => "Make sure that you have a copy of the keys elsewhere, and then delete them.".to_owned(),
+    }
 }

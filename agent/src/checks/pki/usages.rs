@@ -1,55 +1,65 @@
+//! Checks that each certificate's key usages allow what it is used for.
+
+use joinwright_common::x509::Certificate;
+
+use super::common::{check_each_certificate, reissue_advice};
 use crate::checks::prelude::*;
+use crate::facts::pki::Entry;
 
 pub const CHECK: Check = Check {
     id: "pki.usages",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Each certificate may be used as it will be",
-    why: "etcd presents its server and peer certificates as a client too. With server usage alone, members refuse each other \
-          and the JSON gateway fails while /health answers.",
-    fix: "Issue the certificate again, with both usages where it needs them.",
+    title: "Each certificate has the key usages that it needs",
+    why: "etcd also uses its server and peer certificates as a client. If they allow only server authentication, the \
+          members refuse each other, and the JSON gateway fails although /health answers.",
+    fix: "Issue the certificate again, for both server and client authentication if it needs both.",
     preconditions: &[],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    super::each(facts, "each has the usages that it needs", |entry, certificate| {
-        let purpose = &entry.purpose;
-        let lacking = [
-            (
-                purpose.is_authority && !certificate.may_sign_certificates,
-                "signing certificates",
-            ),
-            (purpose.server && !certificate.for_servers, "server authentication"),
-            (purpose.client && !certificate.for_clients, "client authentication"),
-        ];
-        let lacking = join(
-            lacking.iter().filter(|(lacks, _)| *lacks).map(|(_, usage)| usage),
-            " or ",
-        );
-        (!lacking.is_empty())
-            .then(|| Verdict::fail(format!("{} is not for {lacking}", purpose.path), super::reissue(entry)))
-    })
+    check_each_certificate(facts, "each has the usages that it needs", check_usages)
+}
+
+fn check_usages(file: &Entry, certificate: &Certificate) -> Option<Verdict> {
+    let purpose = &file.purpose;
+    let mut missing = Vec::new();
+    if purpose.is_authority && !certificate.may_sign_certificates {
+        missing.push("signing certificates");
+    }
+    if purpose.server && !certificate.for_servers {
+        missing.push("server authentication");
+    }
+    if purpose.client && !certificate.for_clients {
+        missing.push("client authentication");
+    }
+    if missing.is_empty() {
+        return None;
+    }
+
+    let summary = format!("{} cannot be used for {}", purpose.path, missing.join(" or "));
+    Some(Verdict::fail(summary, reissue_advice(file)))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::samples::with_leaf;
+    use super::super::samples::worker_with_leaf;
     use super::*;
     use crate::checks::fixture::*;
 
     #[test]
-    fn a_server_certificate_is_no_client_and_no_ca() {
-        says(judge(&with_leaf(|_| ())), Pass, "");
+    fn a_server_certificate_cannot_be_used_as_a_client_or_a_ca() {
+        says(judge(&worker_with_leaf(|_| ())), Pass, "");
+
+        let as_client = worker_with_leaf(|leaf| leaf.purpose.client = true);
         says(
-            judge(&with_leaf(|leaf| leaf.purpose.client = true)),
+            judge(&as_client),
             Fail,
-            "leaf.crt is not for client authentication",
+            "leaf.crt cannot be used for client authentication",
         );
-        says(
-            judge(&with_leaf(|leaf| leaf.purpose.is_authority = true)),
-            Fail,
-            "not for signing certificates",
-        );
+
+        let as_ca = worker_with_leaf(|leaf| leaf.purpose.is_authority = true);
+        says(judge(&as_ca), Fail, "cannot be used for signing certificates");
     }
 }

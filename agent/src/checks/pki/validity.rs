@@ -1,5 +1,9 @@
-use joinwright_common::x509::{Lifetime, date};
+//! Checks that each certificate can be parsed, and is within its validity period.
 
+use joinwright_common::x509::{Certificate, Lifetime, date};
+use time::OffsetDateTime;
+
+use super::common::{check_each_certificate, first_certificate, is_kubelet_certificate, reissue_advice};
 use crate::checks::prelude::*;
 use crate::facts::pki::Entry;
 
@@ -7,87 +11,109 @@ pub const CHECK: Check = Check {
     id: "pki.validity",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "Every certificate is readable, has started, and has not expired",
-    why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops all at once. It warns \
-          30 days ahead.",
-    fix: "For kubeadm's certificates, run `kubeadm certs renew all` and restart the control plane's pods. For the bundle's, \
-           run `joinwright secrets renew` and `render`, then deliver the bundles.",
+    title: "Every certificate is readable, is already valid, and has not expired",
+    why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops all at once. This \
+          check warns 30 days before a certificate expires.",
+    fix: "For kubeadm's certificates, run `kubeadm certs renew all` and restart the control plane's pods. For the \
+          bundle's, run `joinwright secrets renew` and `joinwright render`, and then deliver the new bundles.",
     preconditions: &[],
     judge,
 };
 
-fn renew(entry: &Entry) -> String {
-    match entry.purpose.is_authority {
-        true => "A CA cannot be renewed in place: issue it again with the same key, or build a new cluster.".to_owned(),
-        false if entry.purpose.path.starts_with("/etc/kubernetes") => {
-            "Run `kubeadm certs renew all`, and restart the control plane's pods.".into()
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let now = *facts.now()?;
+    let files = facts.certificates()?;
+    let is_clock_behind = files.iter().any(|file| is_ca_that_starts_after(file, now));
+    let dates_verdict = check_each_certificate(facts, "all are valid", |file, certificate| {
+        check_dates(file, certificate, now, is_clock_behind)
+    })?;
+
+    let mut problems = Vec::new();
+    for file in files {
+        if let Err(reason) = &file.chain {
+            let summary = format!("{} is unusable: {reason}", file.purpose.path);
+            problems.push(Verdict::fail(summary, reissue_advice(file)));
         }
-        false => super::reissue(entry),
+    }
+    // Only a problem has advice. Without this, an unusable file would hide a problem with the dates.
+    if dates_verdict.advice.is_some() {
+        problems.push(dates_verdict.clone());
+    }
+    Ok(dates_verdict.unless(problems))
+}
+
+fn is_ca_that_starts_after(file: &Entry, time: OffsetDateTime) -> bool {
+    file.purpose.is_authority && first_certificate(file).is_some_and(|ca| ca.not_before > time)
+}
+
+fn check_dates(file: &Entry, certificate: &Certificate, now: OffsetDateTime, is_clock_behind: bool) -> Option<Verdict> {
+    let path = &file.purpose.path;
+    let end = date(certificate.not_after);
+    match certificate.lifetime_at(now) {
+        Lifetime::Valid => None,
+        // The kubelet renews its certificate when between a third and a tenth of the lifetime is left.
+        Lifetime::Expiring if is_kubelet_certificate(file) && has_over_a_tenth_left(certificate, now) => None,
+        Lifetime::Expiring => {
+            let verdict = Verdict::warn("certificates are about to expire", renewal_advice(file));
+            Some(verdict.because(format!("{path} expires at {end}")))
+        }
+        Lifetime::Expired => {
+            let verdict = Verdict::fail("certificates have expired", renewal_advice(file));
+            Some(verdict.because(format!("{path} expired at {end}")))
+        }
+        Lifetime::NotYetValid => {
+            let advice = "Correct the clock on this host, or on the machine that issued the certificates.";
+            let start = date(certificate.not_before);
+            let evidence = format!(
+                "{path} is valid from {start}, but this host's clock shows {}",
+                date(now)
+            );
+            let mut verdict = Verdict::fail("certificates are not valid yet", advice).because(evidence);
+            if is_clock_behind {
+                verdict = verdict.blocked_by("host.clock");
+            }
+            Some(verdict)
+        }
     }
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (now, entries) = (*facts.now()?, facts.certificates()?);
-    let clock_is_behind = entries
-        .iter()
-        .any(|entry| entry.purpose.is_authority && entry.chain.iter().flatten().take(1).any(|ca| ca.not_before > now));
-    let dated = super::each(facts, "all are valid", |entry, certificate| {
-        let (path, end) = (&entry.purpose.path, date(certificate.not_after));
-        Some(match certificate.lifetime_at(now) {
-            Lifetime::Valid => return None,
-            // The kubelet renews its own with a tenth to a third of its life left.
-            Lifetime::Expiring
-                if path.starts_with("/var/lib/kubelet")
-                    && (certificate.not_after - now) * 10 > certificate.not_after - certificate.not_before =>
-            {
-                return None;
-            }
-            Lifetime::Expiring => Verdict::warn("certificates are about to expire", renew(entry))
-                .because(format!("{path} expires at {end}")),
-            Lifetime::Expired => {
-                Verdict::fail("certificates have expired", renew(entry)).because(format!("{path} expired at {end}"))
-            }
-            Lifetime::NotYetValid => Verdict {
-                blocked_by: clock_is_behind.then_some("host.clock"),
-                ..Verdict::fail(
-                    "certificates are not valid yet",
-                    "Correct the clock here, or on the machine that issued them.",
-                )
-                .because(format!(
-                    "{path} starts at {}, and it is {} here",
-                    date(certificate.not_before),
-                    date(now)
-                ))
-            },
-        })
-    })?;
-    let unreadable = entries.iter().filter_map(|entry| {
-        Some(Verdict::fail(
-            format!("{} is unusable: {}", entry.purpose.path, entry.chain.as_ref().err()?),
-            super::reissue(entry),
-        ))
-    });
-    let dated_problem = dated.advice.is_some().then(|| dated.clone());
-    Ok(dated.unless(unreadable.chain(dated_problem)))
+fn has_over_a_tenth_left(certificate: &Certificate, now: OffsetDateTime) -> bool {
+    let lifetime = certificate.not_after - certificate.not_before;
+    let remaining = certificate.not_after - now;
+    remaining * 10 > lifetime
+}
+
+fn renewal_advice(file: &Entry) -> String {
+    if file.purpose.is_authority {
+        "A CA cannot be renewed in place: issue it again with the same key, or build a new cluster.".to_owned()
+    } else if file.purpose.path.starts_with("/etc/kubernetes") {
+        "Run `kubeadm certs renew all`, and restart the control plane's pods.".to_owned()
+    } else {
+        reissue_advice(file)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::samples::*;
+    use super::super::samples::{ca_and_leaf, day, worker_with_leaf};
     use super::*;
     use crate::checks::fixture::*;
 
+    fn check_on_day(number: i64) -> Fact<Verdict> {
+        judge(&given!(worker(); certificates = ca_and_leaf(), now = day(number)))
+    }
+
     #[test]
-    fn a_life_runs_from_early_to_expired() {
-        let on = |number| judge(&given!(worker(); certificates = entries(), now = day(number)));
-        says(on(-1), Fail, "leaf.crt starts at 2030-01-01");
-        says(on(300), Pass, "2 certificates");
-        says(on(340), Warn, "leaf.crt expires at 2031-01-01");
-        says(on(366), Fail, "leaf.crt expired at 2031-01-01");
-        says(
-            judge(&with_leaf(|leaf| leaf.chain = Err("it is empty".into()))),
-            Fail,
-            "leaf.crt is unusable: it is empty",
-        );
+    fn the_status_depends_on_the_date() {
+        says(check_on_day(-1), Fail, "leaf.crt is valid from 2030-01-01");
+        says(check_on_day(300), Pass, "2 certificates");
+        says(check_on_day(340), Warn, "leaf.crt expires at 2031-01-01");
+        says(check_on_day(366), Fail, "leaf.crt expired at 2031-01-01");
+    }
+
+    #[test]
+    fn a_file_without_a_certificate_fails() {
+        let facts = worker_with_leaf(|leaf| leaf.chain = Err("it is empty".into()));
+        says(judge(&facts), Fail, "leaf.crt is unusable: it is empty");
     }
 }

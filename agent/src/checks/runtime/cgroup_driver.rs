@@ -1,74 +1,92 @@
+//! Checks that the container runtime uses the kubelet's cgroup driver, and still will after a restart.
+
+use super::common::config_if_containerd;
 use crate::checks::prelude::*;
+use crate::facts::runtime::ContainerdConfig;
 
 pub const CHECK: Check = Check {
     id: "runtime.cgroup-driver",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The runtime and the kubelet use the same cgroup driver, now and after a restart",
-    why: "With different drivers the join succeeds, and pods restart every few minutes. What counts is the setting in \
-          force: containerd ignores `SystemdCgroup = true` in the wrong section, or in a file without `version = 2`. From \
-          1.31 the kubelet follows a runtime that tells it its driver, as containerd 2 and CRI-O do.",
-    fix: "`apply` sets SystemdCgroup in containerd's config.toml, and restarts containerd if the node has not joined. For \
-           CRI-O, set `cgroup_manager`.",
+    title: "The container runtime and the kubelet use the same cgroup driver, now and after a restart",
+    why: "With different drivers the join succeeds, but pods restart every few minutes. This check reads the setting \
+          that is in effect, because containerd ignores `SystemdCgroup = true` in the wrong section, or in a file \
+          without `version = 2`. From 1.31, the kubelet adopts the runtime's driver if the runtime reports it, as \
+          containerd 2 and CRI-O do.",
+    fix: "`apply` sets SystemdCgroup in containerd's config.toml, and restarts containerd if the node has not joined. \
+          For CRI-O, set `cgroup_manager`.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let (runtime, kubelet) = (facts.runtime()?, facts.kubelet()?);
-    let (name, wanted) = (&runtime.name, kubelet.settings.cgroup_driver.as_str());
-    let live = runtime
-        .driver()
-        .ok_or_else(|| FactError::new(format!("{name} does not say which cgroup driver it uses")))?;
-    let config = if runtime.is_containerd() {
-        facts.containerd()?.as_ref()
-    } else {
-        None
+    let runtime = facts.runtime()?;
+    let kubelet = facts.kubelet()?;
+    let name = &runtime.name;
+    let kubelet_driver = kubelet.settings.cgroup_driver.as_str();
+    let Some(live_driver) = runtime.driver() else {
+        return Err(FactError::new(format!(
+            "{name} does not report which cgroup driver it uses"
+        )));
     };
-    let stored = config
-        .and_then(|config| config.effective.as_ref().ok()?.driver)
-        .unwrap_or(live);
-    if live == wanted && stored == wanted {
-        return Ok(Verdict::pass(format!("{name} and the kubelet both use {wanted}")));
+    let containerd = config_if_containerd(facts, runtime)?;
+    let driver_after_restart = containerd.and_then(configured_driver).unwrap_or(live_driver);
+    if live_driver == kubelet_driver && driver_after_restart == kubelet_driver {
+        return Ok(Verdict::pass(format!(
+            "{name} and the kubelet both use {kubelet_driver}"
+        )));
     }
-    let follows = runtime.told_driver.is_some() && facts.host_needs().asks_runtime_for_driver;
-    let summary = match (live == wanted, follows) {
-        (true, _) => format!("{name} uses the {live} cgroup driver now, but will use {stored} after a restart"),
-        (false, true) => {
-            format!("{name} uses the {live} cgroup driver, and the kubelet will follow it instead of using {wanted}")
-        }
-        (false, false) => format!("{name} uses the {live} cgroup driver, and the kubelet {wanted}"),
+
+    let kubelet_adopts_driver = runtime.told_driver.is_some() && facts.host_needs().asks_runtime_for_driver;
+    let current_state = format!("{name} uses the {live_driver} cgroup driver");
+    let summary = if live_driver == kubelet_driver {
+        format!("{current_state} now, but will use {driver_after_restart} after a restart")
+    } else if kubelet_adopts_driver {
+        format!("{current_state}, and the kubelet will adopt it instead of {kubelet_driver}")
+    } else {
+        format!("{current_state}, but the kubelet uses {kubelet_driver}")
     };
-    let (cause, advice) = match config {
-        None => (None, format!("Set {name}'s cgroup driver to {wanted}, and restart it.")),
-        Some(config) if stored == wanted => (
-            Some(format!("{} has changed since containerd started", config.file.path)),
-            "Restart containerd.".into(),
-        ),
-        Some(config) => {
-            let line = format!("SystemdCgroup={}", wanted == "systemd");
-            let ignored = config
-                .file
-                .statements()
-                .find(|(_, text)| text.replace([' ', '\t'], "").starts_with(&line));
-            let cause = match (ignored, config.file.place_of("SystemdCgroup")) {
-                (Some((place, _)), _) => {
-                    format!("{place} has {line}, and containerd ignores it: check its section, `version` and `imports`")
-                }
-                (None, place) if place.line > 0 => format!("{place} chooses {stored}"),
-                (None, place) => format!("{place} does not set SystemdCgroup"),
-            };
-            (
-                Some(cause),
-                facts
-                    .expected
-                    .or_apply(&format!("Set {line} in runc's options and restart containerd")),
-            )
+
+    let problem = |advice: &str| Verdict::fail_or_warn(!kubelet_adopts_driver, &summary, advice);
+    let verdict = match containerd {
+        None => problem(&format!(
+            "Set {name}'s cgroup driver to {kubelet_driver}, and restart it."
+        )),
+        Some(containerd) if driver_after_restart == kubelet_driver => {
+            let evidence = format!("{} has changed since containerd started", containerd.file.path);
+            problem("Restart containerd.").because(evidence)
+        }
+        Some(containerd) => {
+            let setting = format!("SystemdCgroup={}", kubelet_driver == "systemd");
+            let manual_fix = format!("Set {setting} in runc's options and restart containerd");
+            let evidence = explain_wrong_driver(containerd, &setting, driver_after_restart);
+            problem(&facts.expected.or_apply(&manual_fix)).because(evidence)
         }
     };
-    Ok(Verdict::fail_or_warn(!follows, summary, advice)
-        .citing(cause)
-        .because(format!("the kubelet's driver comes from {}", kubelet.source)))
+    Ok(verdict.because(format!("the kubelet's driver comes from {}", kubelet.source)))
+}
+
+fn configured_driver(containerd: &ContainerdConfig) -> Option<&'static str> {
+    containerd.effective.as_ref().ok()?.driver
+}
+
+/// Says why containerd's config selects `driver`. `required_setting` is the line that it needs, without spaces.
+fn explain_wrong_driver(containerd: &ContainerdConfig, required_setting: &str, driver: &str) -> String {
+    for (line, text) in containerd.file.statements() {
+        if text.replace([' ', '\t'], "").starts_with(required_setting) {
+            return format!(
+                "{line} has {required_setting}, but containerd ignores it: check its section, `version` and `imports`"
+            );
+        }
+    }
+
+    // The line number is 0 if the file does not have the key.
+    let location = containerd.file.place_of("SystemdCgroup");
+    if location.line > 0 {
+        format!("{location} selects {driver}")
+    } else {
+        format!("{location} does not set SystemdCgroup")
+    }
 }
 
 #[cfg(test)]
@@ -79,26 +97,27 @@ mod tests {
     use crate::facts::runtime::Socket;
     use crate::host::cri::{Answer, Runtime};
 
-    #[test]
-    fn a_kubelet_from_1_31_follows_a_runtime_that_tells() {
-        let with = |release, driver| {
-            let runtime = Runtime {
-                name: "cri-o".into(),
-                told_driver: Some(driver),
-                ..Runtime::default()
-            };
-            let sockets = vec![Socket {
-                path: String::new(),
-                answer: Answer::Runtime(Box::new(runtime)),
-            }];
-            judge(&given!(on_release(release); sockets = sockets, kubelet = Setup::default()))
+    fn check_with_cri_o(kubernetes_version: &str, driver: &'static str) -> Fact<Verdict> {
+        let runtime = Runtime {
+            name: "cri-o".into(),
+            told_driver: Some(driver),
+            ..Runtime::default()
         };
-        says(with("1.30.3", "systemd"), Pass, "both use systemd");
+        let socket = Socket {
+            path: String::new(),
+            answer: Answer::Runtime(Box::new(runtime)),
+        };
+        judge(&given!(on_release(kubernetes_version); sockets = vec![socket], kubelet = Setup::default()))
+    }
+
+    #[test]
+    fn from_1_31_the_kubelet_adopts_the_driver_that_the_runtime_reports() {
+        says(check_with_cri_o("1.30.3", "systemd"), Pass, "both use systemd");
         says(
-            with("1.30.3", "cgroupfs"),
+            check_with_cri_o("1.30.3", "cgroupfs"),
             Fail,
-            "cri-o uses the cgroupfs cgroup driver, and the kubelet systemd",
+            "cri-o uses the cgroupfs cgroup driver, but the kubelet uses systemd",
         );
-        says(with("1.31.4", "cgroupfs"), Warn, "will follow it");
+        says(check_with_cri_o("1.31.4", "cgroupfs"), Warn, "will adopt it");
     }
 }

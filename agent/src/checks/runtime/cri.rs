@@ -1,4 +1,7 @@
+//! Checks that exactly one container runtime answers CRI requests, and will do so after a reboot.
+
 use crate::checks::prelude::*;
+use crate::facts::expected::Expected;
 use crate::facts::runtime::{KNOWN_SOCKETS, Socket};
 use crate::host::cri::{Answer, Runtime};
 
@@ -6,125 +9,147 @@ pub const CHECK: Check = Check {
     id: "runtime.cri",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "One container runtime answers CRI, now and after a reboot",
-    why: "The kubelet starts nothing without it. Docker's containerd package ships with the CRI plugin disabled, and \
-          kubeadm refuses to choose between two runtimes.",
-    fix: "Install containerd or CRI-O, take `cri` out of `disabled_plugins`, and run `systemctl enable --now` on it.",
+    title: "One container runtime answers CRI requests, now and after a reboot",
+    why: "The kubelet starts nothing without a container runtime. Docker's containerd package comes with the CRI \
+          plugin disabled, and kubeadm refuses to choose between two runtimes.",
+    fix: "Install containerd or CRI-O, remove `cri` from containerd's `disabled_plugins`, and start the runtime with \
+          `systemctl enable --now`.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
-/// What in containerd's config would keep it from serving CRI at its next start.
-fn config_fault(facts: &Facts) -> Fact<Option<String>> {
-    Ok(facts
-        .containerd()?
-        .as_ref()
-        .and_then(|containerd| match &containerd.effective {
-            Ok(effective) => effective.cri_is_disabled.then(|| {
-                format!(
-                    "{} disables the CRI plugin",
-                    containerd.file.place_of("disabled_plugins")
-                )
-            }),
-            Err(complaint) => Some(format!("containerd cannot load {}: {complaint}", containerd.file.path)),
-        }))
-}
-
-fn none_answers(facts: &Facts, sockets: &[Socket]) -> Fact<Verdict> {
-    let units = facts.units()?;
-    let installed = ["containerd.service", "crio.service"]
-        .into_iter()
-        .find_map(|name| units.get(name));
-    let advice = match (config_fault(facts)?, installed) {
-        (Some(_), _) => "Correct that file, and restart containerd.".to_owned(),
-        (None, Some(unit)) if unit.is_active() => format!("Restart it, and read `journalctl -u {}`.", unit.name),
-        (None, Some(unit)) => format!("Run `systemctl enable --now {}`.", unit.name),
-        (None, None) => "Install containerd or CRI-O.".to_owned(),
+fn judge(facts: &Facts) -> Fact<Verdict> {
+    let sockets = facts.sockets()?;
+    let Ok(runtime) = facts.runtime() else {
+        return no_runtime_answers(facts, sockets);
     };
-    let seen = sockets.iter().map(|socket| match &socket.answer {
-        Answer::Dead(why) => format!("{} does not answer: {why}", socket.path),
-        _ => format!("{} answers, and has no CRI service", socket.path),
-    });
-    let looked = facts
-        .kubelet()?
-        .runtime_socket
-        .clone()
-        .unwrap_or_else(|| KNOWN_SOCKETS.join(", "));
-    Ok(Verdict::fail("no container runtime answers CRI", advice)
-        .citing(config_fault(facts)?)
-        .citing(
-            installed
-                .filter(|unit| !unit.is_active())
-                .map(|unit| format!("{} is {}", unit.name, unit.active_state)),
-        )
-        .citing(seen)
-        .citing(sockets.is_empty().then(|| format!("there is no socket at {looked}")))
-        .awaited_if(installed.is_some_and(|unit| unit.active_state == "activating")))
+    let name_and_version = format!("{} {}", runtime.name, runtime.version);
+
+    let mut problems = Vec::new();
+    problems.extend(check_starts_at_boot(facts, runtime)?);
+    if runtime.is_containerd() {
+        problems.extend(check_containerd(facts, runtime)?);
+    }
+    if let Some(reason) = &runtime.not_ready {
+        let summary = format!("{name_and_version} is not ready: {reason}");
+        problems.push(Verdict::fail(summary, "Read the runtime's journal."));
+    }
+    problems.extend(check_only_one_answers(&facts.expected, sockets));
+    Ok(Verdict::pass(format!("{name_and_version} answers CRI requests")).unless(problems))
 }
 
-fn later_problems(facts: &Facts, runtime: &Runtime) -> Fact<Vec<Verdict>> {
-    let mut problems = Vec::new();
-    let name = match runtime.name.as_str() {
+/// The failure for a host on which no runtime answers, with everything that may explain it.
+fn no_runtime_answers(facts: &Facts, sockets: &[Socket]) -> Fact<Verdict> {
+    let units = facts.units()?;
+    let runtime_unit = units.get("containerd.service").or_else(|| units.get("crio.service"));
+    let config_problem = find_containerd_config_problem(facts)?;
+    let configured_socket = facts.kubelet()?.runtime_socket.as_ref();
+
+    let advice = if config_problem.is_some() {
+        "Correct containerd's config, and restart containerd.".to_owned()
+    } else {
+        match runtime_unit {
+            Some(unit) if unit.is_active() => format!("Restart {0}, and read `journalctl -u {0}`.", unit.name),
+            Some(unit) => format!("Run `systemctl enable --now {}`.", unit.name),
+            None => "Install containerd or CRI-O.".to_owned(),
+        }
+    };
+
+    let mut evidence = Vec::new();
+    evidence.extend(config_problem);
+    if let Some(unit) = runtime_unit
+        && !unit.is_active()
+    {
+        evidence.push(format!("{} is {}", unit.name, unit.active_state));
+    }
+    for socket in sockets {
+        evidence.push(match &socket.answer {
+            Answer::Dead(reason) => format!("{} does not answer: {reason}", socket.path),
+            _ => format!("{} answers, but has no CRI service", socket.path),
+        });
+    }
+    if sockets.is_empty() {
+        let paths = configured_socket.cloned().unwrap_or_else(|| KNOWN_SOCKETS.join(", "));
+        evidence.push(format!("there is no socket at {paths}"));
+    }
+
+    let is_starting = runtime_unit.is_some_and(|unit| unit.active_state == "activating");
+    let verdict = Verdict::fail("no container runtime answers CRI requests", advice);
+    Ok(verdict.citing(evidence).awaited_if(is_starting))
+}
+
+/// Finds what in containerd's config would keep it from serving CRI at its next start.
+fn find_containerd_config_problem(facts: &Facts) -> Fact<Option<String>> {
+    let Some(containerd) = facts.containerd()? else {
+        return Ok(None);
+    };
+    match &containerd.effective {
+        Ok(config) if config.cri_is_disabled => {
+            let line = containerd.file.place_of("disabled_plugins");
+            Ok(Some(format!("{line} disables the CRI plugin")))
+        }
+        Ok(_) => Ok(None),
+        Err(error) => Ok(Some(format!(
+            "containerd cannot load {}: {error}",
+            containerd.file.path
+        ))),
+    }
+}
+
+fn check_starts_at_boot(facts: &Facts, runtime: &Runtime) -> Fact<Option<Verdict>> {
+    let unit_name = match runtime.name.as_str() {
         "containerd" => "containerd.service",
         "cri-o" => "crio.service",
-        _ => return Ok(problems),
+        _ => return Ok(None),
     };
-    if facts
-        .units()?
-        .get(name)
-        .is_some_and(|unit| unit.file_state == "disabled" || unit.is_masked())
+    if let Some(unit) = facts.units()?.get(unit_name)
+        && (unit.file_state == "disabled" || unit.is_masked())
     {
-        // Docker's unit, or the kubelet's, may still pull it in.
-        problems.push(Verdict::warn(
-            format!("{name} is not enabled, and may not start at boot"),
-            format!("Run `systemctl enable {name}`."),
-        ));
+        // This is only a warning, because Docker's unit or the kubelet's may start it as a dependency.
+        let summary = format!("{unit_name} is not enabled, and may not start at boot");
+        return Ok(Some(Verdict::warn(
+            summary,
+            format!("Run `systemctl enable {unit_name}`."),
+        )));
     }
-    if runtime.is_containerd() {
-        let summary = "containerd answers CRI now, but will not after a restart";
-        problems.extend(config_fault(facts)?.map(|fault| Verdict::fail(summary, "Correct that file.").because(fault)));
-        if facts.release().minor >= 35 && runtime.told_driver.is_none() {
-            problems.push(Verdict::warn(
-                format!("Kubernetes is dropping containerd {}", runtime.version),
-                "Upgrade to containerd 2.",
-            ));
-        }
+    Ok(None)
+}
+
+/// Finds the problems that a running containerd will have later: at its next start, or with newer Kubernetes versions.
+fn check_containerd(facts: &Facts, runtime: &Runtime) -> Fact<Vec<Verdict>> {
+    let mut problems = Vec::new();
+    if let Some(config_problem) = find_containerd_config_problem(facts)? {
+        let summary = "containerd answers CRI requests now, but will not after a restart";
+        problems.push(Verdict::fail(summary, "Correct containerd's config.").because(config_problem));
+    }
+
+    // Only containerd 2 reports its cgroup driver.
+    let is_containerd_1 = runtime.told_driver.is_none();
+    if facts.release().minor >= 35 && is_containerd_1 {
+        let summary = format!("Kubernetes is ending its support for containerd {}", runtime.version);
+        problems.push(Verdict::warn(summary, "Upgrade to containerd 2."));
     }
     Ok(problems)
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
-    let sockets = facts.sockets()?;
-    let Ok(runtime) = facts.runtime() else {
-        return none_answers(facts, sockets);
-    };
-    let mut problems = later_problems(facts, runtime)?;
-    let name = format!("{} {}", runtime.name, runtime.version);
-    problems.extend(
-        runtime
-            .not_ready
-            .as_ref()
-            .map(|why| Verdict::fail(format!("{name} is not ready: {why}"), "Read its journal.")),
-    );
-    let alive: Vec<_> = sockets
+/// Checks, before the join, that kubeadm does not have to choose between runtimes.
+fn check_only_one_answers(expected: &Expected, sockets: &[Socket]) -> Option<Verdict> {
+    let answering: Vec<_> = sockets
         .iter()
         .filter(|socket| !matches!(socket.answer, Answer::Dead(_)))
         .collect();
-    if alive.len() > 1 && !facts.expected.has_joined() {
-        // With our config there is no way to name one; without it there is --cri-socket.
-        let advice = if facts.expected.has_bundle() {
-            "Stop the one that is not meant."
-        } else {
-            "Pass --cri-socket to kubeadm."
-        };
-        let verdict = Verdict::fail_or_warn(
-            facts.expected.has_bundle(),
-            "several runtimes answer, and kubeadm will not choose",
-            advice,
-        );
-        problems.push(verdict.citing(alive.iter().map(|socket| format!("{} answers", socket.path))));
+    if answering.len() <= 1 || expected.has_joined() {
+        return None;
     }
-    Ok(Verdict::pass(format!("{name} answers CRI")).unless(problems))
+
+    // The bundle's kubeadm config has no way to select a socket.
+    let summary = "several container runtimes answer, and kubeadm refuses to choose between them";
+    let verdict = if expected.has_bundle() {
+        Verdict::fail(summary, "Stop the runtime that Kubernetes should not use.")
+    } else {
+        Verdict::warn(summary, "Pass --cri-socket to kubeadm.")
+    };
+    Some(verdict.citing(answering.iter().map(|socket| format!("{} answers", socket.path))))
 }
 
 #[cfg(test)]
@@ -133,23 +158,26 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::facts::host::Units;
 
-    #[test]
-    fn cri_o_will_do_unless_containerd_runs_too() {
-        let runtime = Runtime {
-            name: "cri-o".into(),
-            version: "1.34.1".into(),
-            ..Runtime::default()
+    /// Checks a host that runs CRI-O, and also has a socket of containerd.
+    fn check_with(containerd_answer: Answer) -> Fact<Verdict> {
+        let containerd = Socket {
+            path: "containerd.sock".into(),
+            answer: containerd_answer,
         };
-        let crio = || Socket {
+        let cri_o = Socket {
             path: "crio.sock".into(),
-            answer: Answer::Runtime(Box::new(runtime.clone())),
+            answer: Answer::Runtime(Box::new(Runtime {
+                name: "cri-o".into(),
+                version: "1.34.1".into(),
+                ..Runtime::default()
+            })),
         };
-        let with = |other| {
-            judge(
-                &given!(worker(); sockets = vec![Socket { path: "containerd.sock".into(), answer: other }, crio()], units = Units::default()),
-            )
-        };
-        says(with(Answer::Dead("stale".into())), Pass, "cri-o 1.34.1 answers");
-        says(with(Answer::NoCri), Fail, "containerd.sock answers");
+        judge(&given!(worker(); sockets = vec![containerd, cri_o], units = Units::default()))
+    }
+
+    #[test]
+    fn cri_o_passes_unless_containerd_runs_too() {
+        says(check_with(Answer::Dead("stale".into())), Pass, "cri-o 1.34.1 answers");
+        says(check_with(Answer::NoCri), Fail, "containerd.sock answers");
     }
 }

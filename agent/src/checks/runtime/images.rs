@@ -1,3 +1,5 @@
+//! Reports which of kubeadm's images are on this host, and warns about those that are here under another name.
+
 use crate::checks::prelude::*;
 use crate::facts::kubelet::short_name;
 
@@ -5,54 +7,67 @@ pub const CHECK: Check = Check {
     id: "runtime.images",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "This role's images are present, or will come from the configured repository",
-    why: "Images that were pulled by hand from a mirror do not count unless kubeadm is told of that repository: it asks for \
-          its own names, and pulls again. The registry itself is not asked, because the agent talks only to its cluster; \
-          `kubeadm config images pull` tries it.",
+    title: "The images that this node needs are present, or will come from the configured repository",
+    why: "kubeadm does not use images that were pulled by hand from a mirror, unless it is configured with that \
+          repository. It looks for its own names, and pulls the images again. This check does not contact the \
+          registry, because the agent talks only to its cluster. To test the registry, run \
+          `kubeadm config images pull`.",
     fix: "Set `kubernetes.imageRepository` to the mirror, or tag the images with the names that kubeadm asks for.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let present = facts
-        .runtime()?
-        .images
-        .as_ref()
-        .ok_or_else(|| FactError::new("the runtime does not list its images"))?;
-    let wanted = facts.wanted_images()?;
-    let repository = |image: &str| image.rsplit_once('/').map(|(repository, _)| repository.to_owned());
-    let tag = |image: &str| image.rsplit_once(':').map(|(_, tag)| tag.to_owned());
-    // The cluster may pin other tags of these two.
-    let will_do = |wanted: &str, image: &str| {
-        image == wanted
-            || (["etcd", "coredns"].contains(&short_name(wanted))
-                && short_name(image) == short_name(wanted)
-                && repository(image) == repository(wanted))
+    let Some(local_images) = &facts.runtime()?.images else {
+        return Err(FactError::new("the container runtime did not list its images"));
     };
-    let missing: Vec<_> = wanted
+    let required_images = facts.wanted_images()?;
+
+    let mut missing = Vec::new();
+    let mut problems = Vec::new();
+    for required in required_images {
+        if local_images.iter().any(|local| satisfies(local, required)) {
+            continue;
+        }
+        missing.push(required);
+        // Without a bundle, the cluster's image repository is not known.
+        if facts.expected.has_bundle() {
+            problems.extend(check_not_in_other_repository(required, local_images));
+        }
+    }
+
+    let present = required_images.len() - missing.len();
+    let summary = format!("{present} of {} are present", count(required_images.len(), "image"));
+    let evidence = missing.iter().map(|image| format!("kubeadm will pull {image}"));
+    Ok(Verdict::pass(summary).citing(evidence).unless(problems))
+}
+
+/// Whether the `local` image counts as the `required` one.
+fn satisfies(local: &str, required: &str) -> bool {
+    if local == required {
+        return true;
+    }
+    // The cluster may be configured with other tags of these two.
+    let accepts_any_tag = matches!(short_name(required), "etcd" | "coredns");
+    accepts_any_tag && short_name(local) == short_name(required) && repository(local) == repository(required)
+}
+
+/// Finds a local image that differs from the `required` one only in its repository.
+fn check_not_in_other_repository(required: &str, local_images: &[String]) -> Option<Verdict> {
+    let local = local_images
         .iter()
-        .filter(|wanted| !present.iter().any(|image| will_do(wanted, image)))
-        .collect();
-    let misnamed = missing.iter().filter_map(|wanted| {
-        let other = present
-            .iter()
-            .find(|image| short_name(image) == short_name(wanted) && tag(image) == tag(wanted))?;
-        let verdict = Verdict::warn(
-            "images are here under another repository's name, and kubeadm will pull them again",
-            CHECK.fix,
-        );
-        Some(verdict.because(format!("it asks for {wanted}, and this host has {other}")))
-    });
-    let summary = format!(
-        "{} of {} are present",
-        wanted.len() - missing.len(),
-        count(wanted.len(), "image")
-    );
-    let misnamed = misnamed.filter(|_| facts.expected.has_bundle());
-    Ok(Verdict::pass(summary)
-        .citing(missing.iter().map(|image| format!("kubeadm will pull {image}")))
-        .unless(misnamed))
+        .find(|local| short_name(local) == short_name(required) && tag(local) == tag(required))?;
+    let summary = "this host has images from another repository, so kubeadm will pull them again";
+    let evidence = format!("kubeadm asks for {required}, but this host has {local}");
+    Some(Verdict::warn(summary, CHECK.fix).because(evidence))
+}
+
+fn repository(image: &str) -> Option<&str> {
+    image.rsplit_once('/').map(|(repository, _)| repository)
+}
+
+fn tag(image: &str) -> Option<&str> {
+    image.rsplit_once(':').map(|(_, tag)| tag)
 }
 
 #[cfg(test)]
@@ -62,31 +77,31 @@ mod tests {
     use crate::facts::runtime::Socket;
     use crate::host::cri::{Answer, Runtime};
 
-    #[test]
-    fn an_image_from_a_mirror_is_pointed_out() {
-        let having = |image: &str| {
-            let runtime = Runtime {
-                images: Some(vec![image.into()]),
-                ..Runtime::default()
-            };
-            let sockets = vec![Socket {
-                path: String::new(),
-                answer: Answer::Runtime(Box::new(runtime)),
-            }];
-            judge(
-                &given!(worker(); sockets = sockets, wanted_images = vec!["registry.k8s.io/kube-proxy:v1.34.3".into()]),
-            )
+    const REQUIRED: &str = "registry.k8s.io/kube-proxy:v1.34.3";
+
+    fn check_with_image(image: &str) -> Fact<Verdict> {
+        let runtime = Runtime {
+            images: Some(vec![image.into()]),
+            ..Runtime::default()
         };
-        says(having("registry.k8s.io/kube-proxy:v1.34.3"), Pass, "1 of 1");
-        says(
-            having("registry.k8s.io/kube-proxy:v1.33.0"),
-            Pass,
-            "will pull registry.k8s.io/kube-proxy:v1.34.3",
-        );
-        says(
-            having("mirror.example:5000/k8s/kube-proxy:v1.34.3"),
-            Warn,
-            "this host has mirror.example:5000",
-        );
+        let socket = Socket {
+            path: String::new(),
+            answer: Answer::Runtime(Box::new(runtime)),
+        };
+        judge(&given!(worker(); sockets = vec![socket], wanted_images = vec![REQUIRED.into()]))
+    }
+
+    #[test]
+    fn a_missing_image_passes_and_is_listed() {
+        says(check_with_image(REQUIRED), Pass, "1 of 1");
+
+        let result = check_with_image("registry.k8s.io/kube-proxy:v1.33.0");
+        says(result, Pass, "will pull registry.k8s.io/kube-proxy:v1.34.3");
+    }
+
+    #[test]
+    fn an_image_from_a_mirror_warns() {
+        let result = check_with_image("mirror.example:5000/k8s/kube-proxy:v1.34.3");
+        says(result, Warn, "this host has mirror.example:5000");
     }
 }

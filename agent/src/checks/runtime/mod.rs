@@ -1,6 +1,7 @@
-//! The container runtime, kubeadm and the kubelet.
+//! Checks of the container runtime, kubeadm and the kubelet.
 
 mod cgroup_driver;
+mod common;
 mod cri;
 mod images;
 mod kubernetes;

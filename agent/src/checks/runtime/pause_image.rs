@@ -1,57 +1,79 @@
+//! Checks that the container runtime's pause (sandbox) image is the one that kubeadm pulls.
+
+use super::common::config_if_containerd;
 use crate::checks::prelude::*;
 use crate::facts::kubelet::short_name;
+use crate::facts::runtime::ContainerdConfig;
+use crate::host::cri::Runtime;
 
 pub const CHECK: Check = Check {
     id: "runtime.pause-image",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "The runtime's pause image is the one that kubeadm pulls",
-    why: "The runtime chooses this image by itself, and ignores kubeadm's image repository. Behind a mirror or without the \
-          internet, kubeadm's pull succeeds and then no pod starts.",
-    fix: "Set `sandbox_image` in containerd 1's config.toml, `pinned_images.sandbox` in containerd 2's, or `pause_image` \
-           for CRI-O, and restart the runtime.",
+    title: "The container runtime's pause image is the one that kubeadm pulls",
+    why: "The runtime chooses this image itself, and ignores kubeadm's image repository. On a host that reaches only a \
+          mirror, or no internet at all, kubeadm's pull succeeds but no pod starts.",
+    fix: "Set `sandbox_image` in containerd 1's config.toml, `pinned_images.sandbox` in containerd 2's, or \
+          `pause_image` for CRI-O, and restart the runtime.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     judge,
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let runtime = facts.runtime()?;
-    let config = if runtime.is_containerd() {
-        facts.containerd()?.as_ref()
-    } else {
-        None
-    };
-    let stored = || config?.effective.as_ref().ok()?.pause_image.as_deref();
-    let Some(used) = runtime.config["sandboxImage"]
-        .as_str()
-        .filter(|image| !image.is_empty())
-        .or_else(stored)
-    else {
+    let name = &runtime.name;
+    let containerd = config_if_containerd(facts, runtime)?;
+    let Some(runtime_image) = find_pause_image(runtime, containerd) else {
         return Ok(Verdict::skip(format!(
-            "{} does not say which pause image it uses",
-            runtime.name
+            "{name} does not report which pause image it uses"
         )));
     };
-    let wanted = facts.wanted_images()?.iter().find(|image| short_name(image) == "pause");
-    let wanted = wanted.ok_or_else(|| FactError::new("kubeadm lists no pause image"))?;
-    // Without a plan the cluster's repository is not known, so only the tag can be held to kubeadm's.
-    if used == wanted || (!facts.expected.has_bundle() && used.rsplit('/').next() == wanted.rsplit('/').next()) {
-        return Ok(Verdict::pass(format!("{} uses {used}", runtime.name)));
+    let Some(kubeadm_image) = facts.wanted_images()?.iter().find(|image| short_name(image) == "pause") else {
+        return Err(FactError::new("kubeadm lists no pause image"));
+    };
+
+    // Without a bundle, the cluster's image repository is not known.
+    let is_same_image = if facts.expected.has_bundle() {
+        runtime_image == kubeadm_image
+    } else {
+        without_repository(runtime_image) == without_repository(kubeadm_image)
+    };
+    if is_same_image {
+        return Ok(Verdict::pass(format!("{name} uses {runtime_image}")));
     }
-    let presence = runtime.images.as_ref().map(|images| {
-        if images.iter().any(|image| image == used) {
-            "is on this host"
-        } else {
-            "is not on this host, and must be pulled"
+
+    let summary = format!("{name} uses {runtime_image}, but kubeadm pulls {kubeadm_image}");
+    Ok(Verdict::warn(summary, CHECK.fix).citing(describe_image(runtime, containerd, runtime_image)))
+}
+
+/// The pause image that the runtime reports, or else the one in containerd's config.
+fn find_pause_image<'a>(runtime: &'a Runtime, containerd: Option<&'a ContainerdConfig>) -> Option<&'a str> {
+    match runtime.config["sandboxImage"].as_str() {
+        Some(image) if !image.is_empty() => Some(image),
+        _ => containerd?.effective.as_ref().ok()?.pause_image.as_deref(),
+    }
+}
+
+fn without_repository(image: &str) -> &str {
+    image.rsplit('/').next().unwrap_or(image)
+}
+
+/// Says where the pause image is configured, and whether the host has it, as far as these are known.
+fn describe_image(runtime: &Runtime, containerd: Option<&ContainerdConfig>, image: &str) -> Vec<String> {
+    let mut evidence = Vec::new();
+    if let Some(containerd) = containerd {
+        // The line number is 0 if the file does not have the key.
+        let location = containerd.file.place_of("sandbox");
+        if location.line > 0 {
+            evidence.push(format!("see {location}"));
         }
-    });
-    let place = config
-        .map(|config| config.file.place_of("sandbox"))
-        .filter(|place| place.line > 0);
-    Ok(Verdict::warn(
-        format!("{} uses {used}, and kubeadm pulls {wanted}", runtime.name),
-        CHECK.fix,
-    )
-    .citing(place.map(|place| format!("see {place}")))
-    .citing(presence.map(|presence| format!("{used} {presence}"))))
+    }
+    if let Some(local_images) = &runtime.images {
+        if local_images.iter().any(|local| local == image) {
+            evidence.push(format!("{image} is on this host"));
+        } else {
+            evidence.push(format!("{image} is not on this host, and must be pulled"));
+        }
+    }
+    evidence
 }

@@ -1,95 +1,122 @@
+//! Checks the versions of kubeadm and the kubelet against Kubernetes' version skew policy.
+
 use joinwright_model::versions::Version;
 
 use crate::checks::prelude::*;
-
-const KUBELET_MAY_LAG: u32 = 3;
 
 pub const CHECK: Check = Check {
     id: "runtime.version-skew",
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
-    title: "kubeadm and the kubelet are within version skew of the cluster",
-    why: "A node must join with the kubeadm minor version that last created or upgraded the cluster. The kubelet may be up to \
-          three minor versions older than the API server, and never newer. The live cluster counts; until it answers, the plan.",
+    title: "kubeadm and the kubelet are within the allowed version skew of the cluster",
+    why: "A node must join with the minor version of kubeadm that last created or upgraded the cluster. The kubelet \
+          may be up to three minor versions older than the API server, and never newer. This check compares both with \
+          the live cluster, or with the bundle until the cluster answers.",
     fix: "Install the cluster's version of kubeadm and the kubelet, and hold the packages.",
     preconditions: &[Precondition::Kubelet],
     judge,
 };
 
+/// How many minor versions the kubelet may be behind the API server.
+const MAX_KUBELET_LAG: u32 = 3;
+
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let expected = &facts.expected;
-    let missing = || FactError::after("runtime.kubernetes", "kubeadm or the kubelet is not installed");
-    let kubelet = facts.kubelet_version()?.ok_or_else(missing)?;
-    let kubeadm = if expected.has_joined() {
+    let not_installed = || FactError::after("runtime.kubernetes", "kubeadm or the kubelet is not installed");
+    let kubelet = facts.kubelet_version()?.ok_or_else(not_installed)?;
+    // kubeadm's version matters only for the join.
+    let kubeadm = if facts.expected.has_joined() {
         None
     } else {
-        Some(facts.kubeadm_version()?.ok_or_else(missing)?)
+        Some(facts.kubeadm_version()?.ok_or_else(not_installed)?)
     };
-    let live = expected
-        .endpoint
-        .as_ref()
-        .and_then(|_| facts.running_api().ok()?.version);
-    let (cluster, source): (Version, _) = match (live, expected.version.filter(|_| !expected.has_joined()), kubeadm) {
-        (Some(live), ..) => (live, "the live cluster"),
-        (None, Some(planned), _) => (planned, "the plan"),
-        (None, None, Some(kubeadm)) => (kubeadm, "kubeadm"),
-        (None, None, None) => {
-            return Err(FactError::after(
-                "cluster.api",
-                "the API server does not say its version",
-            ));
-        }
-    };
+    let (cluster, source) = find_cluster_version(facts, kubeadm)?;
+
     let advice = format!("Install kubeadm and the kubelet {cluster}.");
     let mut problems = Vec::new();
-    if let Some(kubeadm) = kubeadm.filter(|kubeadm| kubeadm.minor != cluster.minor) {
-        problems.push(Verdict::fail(
-            format!("kubeadm is {kubeadm}, and {source} is {cluster}"),
-            &advice,
-        ));
+    if let Some(kubeadm) = kubeadm
+        && kubeadm.minor != cluster.minor
+    {
+        let summary = format!("kubeadm is {kubeadm}, but {source}'s version is {cluster}");
+        problems.push(Verdict::fail(summary, &advice));
     }
-    if kubelet.minor > cluster.minor || kubelet.minor + KUBELET_MAY_LAG < cluster.minor {
-        let side = if kubelet.minor > cluster.minor {
-            "newer than"
-        } else {
-            "too far behind"
-        };
-        problems.push(Verdict::fail(
-            format!("the kubelet is {kubelet}, which is {side} {source}'s {cluster}"),
-            &advice,
-        ));
+    if kubelet.minor > cluster.minor {
+        let summary = format!("the kubelet is {kubelet}, which is newer than {source}'s {cluster}");
+        problems.push(Verdict::fail(summary, &advice));
+    } else if kubelet.minor + MAX_KUBELET_LAG < cluster.minor {
+        let summary = format!("the kubelet is {kubelet}, which is too far behind {source}'s {cluster}");
+        problems.push(Verdict::fail(summary, &advice));
     }
-    let kubeadm = kubeadm
-        .map(|kubeadm| format!("kubeadm {kubeadm} and "))
-        .unwrap_or_default();
-    Ok(Verdict::pass(format!("{kubeadm}the kubelet {kubelet}, against {source}'s {cluster}")).unless(problems))
+
+    let summary = match kubeadm {
+        Some(kubeadm) => {
+            format!("kubeadm {kubeadm} and the kubelet {kubelet} are compatible with {source}'s {cluster}")
+        }
+        None => format!("the kubelet {kubelet} is compatible with {source}'s {cluster}"),
+    };
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+/// Returns the cluster's version from the best source that is available, and that source's name for messages.
+fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> Fact<(Version, &'static str)> {
+    let expected = &facts.expected;
+    if expected.endpoint.is_some()
+        && let Ok(server) = facts.running_api()
+        && let Some(version) = server.version
+    {
+        return Ok((version, "the live cluster"));
+    }
+    if !expected.has_joined()
+        && let Some(version) = expected.version
+    {
+        return Ok((version, "the bundle"));
+    }
+    match kubeadm {
+        Some(version) => Ok((version, "kubeadm")),
+        None => Err(FactError::after(
+            "cluster.api",
+            "the API server does not report its version",
+        )),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::facts::expected::Expected;
     use crate::kube::api::Server;
 
-    #[test]
-    fn the_live_cluster_counts_before_the_plan() {
-        let with = |expected, kubeadm: &str, kubelet: &str, live: &str| {
-            let api = Ok(Server {
-                version: live.parse().ok(),
-                clock_lead: None,
-            });
-            judge(
-                &given!(expected; kubeadm_version = kubeadm.parse().ok(), kubelet_version = kubelet.parse().ok(), api = api),
-            )
+    fn check_with(expected: Expected, kubeadm: &str, kubelet: &str, api_server: Option<&str>) -> Fact<Verdict> {
+        let server = Server {
+            version: api_server.map(|version| version.parse().unwrap()),
+            clock_lead: None,
         };
-        says(with(worker(), "1.34.0", "1.31.9", ""), Pass, "the plan's 1.34.3");
+        judge(&given!(expected;
+            kubeadm_version = kubeadm.parse().ok(),
+            kubelet_version = kubelet.parse().ok(),
+            api = Ok(server),
+        ))
+    }
+
+    #[test]
+    fn the_bundles_version_counts_until_the_cluster_answers() {
         says(
-            with(worker(), "1.34.3", "1.34.3", "1.33.4"),
-            Fail,
-            "kubeadm is 1.34.3, and the live cluster is 1.33.4",
+            check_with(worker(), "1.34.0", "1.31.9", None),
+            Pass,
+            "the bundle's 1.34.3",
         );
-        says(with(worker(), "1.34.3", "1.30.0", ""), Fail, "too far behind");
-        says(with(joined(worker()), "1.36.0", "1.35.0", "1.35.2"), Pass, "1.35.2");
-        says(with(joined(worker()), "1.36.0", "1.36.0", "1.35.2"), Fail, "newer than");
+        says(check_with(worker(), "1.34.3", "1.30.0", None), Fail, "too far behind");
+        says(
+            check_with(worker(), "1.34.3", "1.34.3", Some("1.33.4")),
+            Fail,
+            "kubeadm is 1.34.3, but the live cluster's version is 1.33.4",
+        );
+    }
+
+    #[test]
+    fn after_the_join_only_the_kubelet_is_checked() {
+        let check_kubelet = |version| check_with(joined(worker()), "1.36.0", version, Some("1.35.2"));
+        says(check_kubelet("1.35.0"), Pass, "1.35.2");
+        says(check_kubelet("1.36.0"), Fail, "newer than");
     }
 }

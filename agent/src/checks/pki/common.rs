@@ -1,0 +1,72 @@
+//! Helpers that the checks of certificates share.
+
+use joinwright_common::x509::Certificate;
+use joinwright_model::numbered_steps;
+
+use crate::checks::prelude::*;
+use crate::facts::pki::Entry;
+
+/// Runs `check` on the first certificate of each file. If it finds no problem, the summary ends with `pass_summary`.
+///
+/// A file that has no usable certificate is left out, because `pki.validity` reports it.
+pub fn check_each_certificate(
+    facts: &Facts,
+    pass_summary: &str,
+    check: impl Fn(&Entry, &Certificate) -> Option<Verdict>,
+) -> Fact<Verdict> {
+    let files = facts.certificates()?;
+    if files.is_empty() {
+        return Ok(Verdict::skip("the host has no certificates yet"));
+    }
+
+    let mut checked = 0;
+    let mut problems = Vec::new();
+    for file in files {
+        if let Some(certificate) = first_certificate(file) {
+            checked += 1;
+            problems.extend(check(file, certificate));
+        }
+    }
+    let summary = format!("{}: {pass_summary}", count(checked, "certificate"));
+    Ok(Verdict::pass(summary).unless(problems))
+}
+
+/// The file's own certificate, which comes before any intermediate CAs.
+pub fn first_certificate(file: &Entry) -> Option<&Certificate> {
+    file.chain.as_ref().ok()?.first()
+}
+
+/// Whether this is the kubelet's certificate, which the kubelet requests and renews itself.
+pub fn is_kubelet_certificate(file: &Entry) -> bool {
+    file.purpose.path.starts_with("/var/lib/kubelet")
+}
+
+/// How to replace a certificate, which depends on who issued it.
+pub fn reissue_advice(file: &Entry) -> String {
+    let path = &file.purpose.path;
+    if file.purpose.is_authority {
+        return "Restore the CA from the cluster's secrets, or from a backup.".to_owned();
+    }
+    if let Some(name) = kubeadm_certificate_name(path) {
+        return format!(
+            "Move {path} and its key aside, and run `kubeadm init phase certs {name}` with the cluster's config."
+        );
+    }
+    if is_kubelet_certificate(file) {
+        return "Reset the node, and join it again.".to_owned();
+    }
+    numbered_steps(
+        "To renew the bundle's certificates:",
+        [
+            "Where you keep the cluster file, run `joinwright secrets renew`.",
+            "There, run `joinwright render`.",
+            "Deliver the new bundle to this host.",
+        ],
+    )
+}
+
+/// kubeadm's name for a certificate in its directory, such as `etcd-peer` for etcd/peer.crt.
+fn kubeadm_certificate_name(path: &str) -> Option<String> {
+    let stem = path.strip_prefix("/etc/kubernetes/pki/")?.strip_suffix(".crt")?;
+    Some(stem.replace('/', "-"))
+}

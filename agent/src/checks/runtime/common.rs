@@ -1,0 +1,13 @@
+//! Helpers that the checks of the container runtime share.
+
+use crate::checks::prelude::*;
+use crate::facts::runtime::ContainerdConfig;
+use crate::host::cri::Runtime;
+
+/// containerd's configuration, which is read only if `runtime` is containerd.
+pub fn config_if_containerd<'a>(facts: &'a Facts, runtime: &Runtime) -> Fact<Option<&'a ContainerdConfig>> {
+    if !runtime.is_containerd() {
+        return Ok(None);
+    }
+    Ok(facts.containerd()?.as_ref())
+}

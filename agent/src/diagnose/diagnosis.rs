@@ -1,0 +1,38 @@
+//! The result of scanning a log. `diagnose -o json` prints these types.
+
+use serde::Serialize;
+
+use super::signatures::Signature;
+
+/// What was found in a log.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    /// The number of lines that were read.
+    pub lines: u64,
+    /// In the order in which they first appear, since a cause comes before its effects. Harmless ones come last.
+    pub messages: Vec<KnownMessage>,
+    /// The lines that are marked as errors, but match no signature.
+    pub unknown_errors: Occurrences,
+}
+
+/// A signature, and the lines that match it.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KnownMessage {
+    #[serde(flatten)]
+    pub signature: Signature,
+    #[serde(flatten)]
+    pub occurrences: Occurrences,
+}
+
+/// How many lines of one kind a log has, and where. Lines are numbered from 1.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Occurrences {
+    pub count: u64,
+    pub first_line: u64,
+    pub last_line: u64,
+    /// An excerpt of the first line, or a placeholder if that may contain a secret.
+    pub example: String,
+}

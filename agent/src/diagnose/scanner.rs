@@ -1,0 +1,318 @@
+//! Splits a log into lines, and matches each against the signatures. Its memory use does not grow with the log.
+
+use std::io::{self, BufRead};
+
+use anyhow::Result;
+use memchr::memmem::Finder;
+
+use super::diagnosis::{Diagnosis, KnownMessage, Occurrences};
+use super::excerpt::excerpt;
+use super::signatures::{self, Signature};
+
+/// A longer line is searched in several windows of about this size.
+const WINDOW_BYTES: usize = 64 << 10;
+/// The windows of one line overlap by this much, so that no phrase is split between two.
+const OVERLAP_BYTES: usize = 4 << 10;
+
+/// How etcd, containerd, Kubernetes, Go and systemd mark an error. For klog's marker, see [`find_klog_error`].
+const ERROR_MARKERS: [&str; 15] = [
+    r#""level":"error""#,
+    r#""level":"fatal""#,
+    r#""level":"panic""#,
+    " E | ",
+    " C | ",
+    "level=error",
+    "level=fatal",
+    "[ERROR ",
+    "error execution phase",
+    r#""err":""#,
+    "panic: ",
+    "fatal error: ",
+    "flag provided but not defined",
+    "unknown flag: ",
+    "Main process exited",
+];
+
+/// Counts the known messages and the other errors in the lines that it is given.
+pub struct Scanner {
+    /// One for each signature, in the order in which they are tried.
+    matchers: Vec<SignatureMatcher>,
+    error_markers: [Finder<'static>; ERROR_MARKERS.len()],
+    unknown_errors: Occurrences,
+    finished_lines: u64,
+    /// The current line as far as it has been read, or only the latest part of a very long one.
+    window: Vec<u8>,
+    /// An earlier window of the current line has matched a signature.
+    line_has_matched: bool,
+    /// The last line ending was a CR. An LF or CR directly after it belongs to the same line ending.
+    is_after_cr: bool,
+}
+
+impl Scanner {
+    /// Creates a scanner for the built-in signatures.
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            matchers: signatures::load()?.into_iter().map(SignatureMatcher::new).collect(),
+            error_markers: ERROR_MARKERS.map(Finder::new),
+            unknown_errors: Occurrences::default(),
+            finished_lines: 0,
+            window: Vec::new(),
+            line_has_matched: false,
+            is_after_cr: false,
+        })
+    }
+
+    /// Reads `log` to its end, and scans its lines. An unfinished last line is continued by the next call.
+    pub fn read(&mut self, mut log: impl BufRead) -> io::Result<()> {
+        loop {
+            let bytes = log.fill_buf()?;
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            let consumed = self.scan_up_to_line_ending(bytes);
+            log.consume(consumed);
+        }
+    }
+
+    /// Scans one whole line, without its line ending.
+    pub fn scan_line(&mut self, line: &[u8]) {
+        self.append_to_line(line);
+        self.finish_line();
+    }
+
+    /// Scans the last line if it had no line ending, and returns what was found.
+    pub fn finish(mut self) -> Diagnosis {
+        if !self.window.is_empty() {
+            self.finish_line();
+        }
+
+        let mut messages: Vec<_> = self.matchers.into_iter().map(|matcher| matcher.message).collect();
+        messages.retain(|message| message.occurrences.count > 0);
+        messages.sort_by_key(|message| (message.signature.harmless, message.occurrences.first_line));
+        Diagnosis {
+            lines: self.finished_lines,
+            messages,
+            unknown_errors: self.unknown_errors,
+        }
+    }
+
+    /// Scans `bytes` up to and including the first CR or LF, or all of them. Returns how many it has used.
+    fn scan_up_to_line_ending(&mut self, bytes: &[u8]) -> usize {
+        let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else {
+            self.append_to_line(bytes);
+            return bytes.len();
+        };
+
+        self.append_to_line(&bytes[..end]);
+        let continues_last_ending = self.is_after_cr && self.window.is_empty();
+        if !continues_last_ending {
+            self.finish_line();
+        }
+        self.is_after_cr = bytes[end] == b'\r';
+        end + 1
+    }
+
+    /// Appends to the current line. Whenever the window is full, it searches the window and moves it on.
+    fn append_to_line(&mut self, bytes: &[u8]) {
+        for chunk in bytes.chunks(OVERLAP_BYTES) {
+            // Dropping the NULs turns English text in UTF-16 into ASCII.
+            if memchr::memchr(0, chunk).is_some() {
+                self.window.extend(chunk.iter().filter(|byte| **byte != 0));
+            } else {
+                self.window.extend_from_slice(chunk);
+            }
+
+            if self.window.len() >= WINDOW_BYTES {
+                self.search_window();
+                self.window.drain(..self.window.len() - OVERLAP_BYTES);
+            }
+        }
+    }
+
+    fn finish_line(&mut self) {
+        self.search_window();
+        self.window.clear();
+        self.finished_lines += 1;
+        self.line_has_matched = false;
+    }
+
+    /// Records the current line under the first signature that matches, or else as an unknown error if it is one.
+    fn search_window(&mut self) {
+        replace_no_break_spaces(&mut self.window);
+        if self.line_has_matched {
+            return;
+        }
+        let line_number = self.finished_lines + 1;
+
+        for matcher in &mut self.matchers {
+            if let Some(offset) = matcher.find(&self.window) {
+                record(&mut matcher.message.occurrences, line_number, &self.window, offset);
+                self.line_has_matched = true;
+                return;
+            }
+        }
+        if let Some(offset) = self.find_error_marker() {
+            record(&mut self.unknown_errors, line_number, &self.window, offset);
+        }
+    }
+
+    fn find_error_marker(&self) -> Option<usize> {
+        find_klog_error(&self.window).or_else(|| self.error_markers.iter().find_map(|marker| marker.find(&self.window)))
+    }
+}
+
+/// Searches for the phrases of one signature, and keeps its occurrences so far.
+struct SignatureMatcher {
+    message: KnownMessage,
+    /// For each of the signature's alternatives, one finder for each phrase.
+    alternatives: Vec<Vec<Finder<'static>>>,
+}
+
+impl SignatureMatcher {
+    fn new(signature: Signature) -> Self {
+        let mut alternatives = Vec::new();
+        for phrases in &signature.phrases {
+            alternatives.push(phrases.iter().map(|phrase| Finder::new(phrase).into_owned()).collect());
+        }
+        let message = KnownMessage {
+            signature,
+            occurrences: Occurrences::default(),
+        };
+        Self { message, alternatives }
+    }
+
+    /// Returns the offset of a match in `text`, if there is one.
+    fn find(&self, text: &[u8]) -> Option<usize> {
+        self.alternatives
+            .iter()
+            .find_map(|phrases| find_all_phrases(phrases, text))
+    }
+}
+
+/// If `text` contains all `phrases`, in any order, returns the offset of the one that is listed last.
+fn find_all_phrases(phrases: &[Finder<'_>], text: &[u8]) -> Option<usize> {
+    let mut offset = 0;
+    for phrase in phrases {
+        offset = phrase.find(text)?;
+    }
+    Some(offset)
+}
+
+/// Finds klog's header for an error or a fatal error: `E` or `F`, the date and the hour, as in `E1225 19:`.
+fn find_klog_error(text: &[u8]) -> Option<usize> {
+    memchr::memchr2_iter(b'E', b'F', text).find(|offset| match text.get(offset + 1..offset + 9) {
+        Some([date @ .., b' ', _, _, b':']) => date.iter().all(u8::is_ascii_digit),
+        _ => false,
+    })
+}
+
+/// Counts a line that has a match at `offset` of `window`.
+fn record(occurrences: &mut Occurrences, line_number: u64, window: &[u8], offset: usize) {
+    if occurrences.count == 0 {
+        occurrences.first_line = line_number;
+        occurrences.example = excerpt(window, offset);
+    }
+    // A long line counts once, even if several of its windows match.
+    if occurrences.last_line != line_number {
+        occurrences.last_line = line_number;
+        occurrences.count += 1;
+    }
+}
+
+/// Replaces each no-break space with a space. A log that was copied from a web page or a chat has them.
+fn replace_no_break_spaces(text: &mut Vec<u8>) {
+    const NO_BREAK_SPACE: [u8; 2] = [0xc2, 0xa0];
+    if memchr::memchr(NO_BREAK_SPACE[1], text).is_none() {
+        return;
+    }
+    // The first byte becomes the space, and `dedup_by` removes the second.
+    text.dedup_by(|second, first| {
+        let is_no_break_space = [*first, *second] == NO_BREAK_SPACE;
+        if is_no_break_space {
+            *first = b' ';
+        }
+        is_no_break_space
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::BufReader;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::excerpt::MAX_EXCERPT_CHARS;
+    use super::*;
+
+    /// The id of each signature, with a log line that it must match.
+    fn sample_lines() -> Vec<(&'static str, &'static str)> {
+        let lines = include_str!("../../tests/log-lines.txt").lines();
+        lines.map(|line| line.split_once(' ').unwrap()).collect()
+    }
+
+    /// Also asserts that the scanner's memory stays bounded.
+    fn scan(log: impl BufRead) -> Diagnosis {
+        let mut scanner = Scanner::new().unwrap();
+        scanner.read(log).unwrap();
+        assert!(scanner.window.capacity() <= 4 * WINDOW_BYTES);
+        scanner.finish()
+    }
+
+    fn counts_by_id(diagnosis: &Diagnosis) -> Vec<(&str, u64)> {
+        let messages = diagnosis.messages.iter();
+        messages
+            .map(|message| (message.signature.id.as_str(), message.occurrences.count))
+            .collect()
+    }
+
+    #[test]
+    fn each_signature_has_a_sample_line_and_is_the_first_to_match_it() {
+        let signatures = signatures::load().unwrap();
+        assert_eq!(signatures.len(), sample_lines().len());
+        for (signature, (id, line)) in signatures.iter().zip(sample_lines()) {
+            assert_eq!(signature.id, id);
+            assert_eq!(counts_by_id(&scan(line.as_bytes())), [(id, 1)]);
+        }
+    }
+
+    #[test]
+    fn other_line_endings_and_no_break_spaces_give_the_same_result() {
+        let log = "lost leader\nparsed scheme: x\nlost leader\n";
+        for (old, new) in [
+            ("\n", "\r"),
+            ("\n", "\r\n"),
+            ("\n", "\r\r\n"),
+            ("\n", "\r\0\n\0"),
+            (" ", "\u{a0}"),
+        ] {
+            // Reading byte by byte splits every line ending and every no-break space.
+            let diagnosis = scan(BufReader::with_capacity(1, log.replace(old, new).as_bytes()));
+            let expected_counts = [("etcd.elections", 2), ("api.balancer", 1)];
+            assert_eq!(counts_by_id(&diagnosis), expected_counts, "{new:?}");
+            assert_eq!(diagnosis.lines, 3, "{new:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), cases: 64, ..Default::default() })]
+
+        #[test]
+        fn a_message_is_found_whatever_surrounds_it(
+            (id, message) in prop::sample::select(sample_lines()),
+            noise in prop::collection::vec(14u8..=255, 0..200),
+            padding in prop_oneof![
+                0..9usize,
+                WINDOW_BYTES - 500..WINDOW_BYTES + 100,
+                5 * WINDOW_BYTES..6 * WINDOW_BYTES,
+            ],
+            buffer_size in 1..9000usize,
+        ) {
+            let line = [&vec![b'.'; padding], &noise[..], message.as_bytes(), &noise, b"\n"].concat();
+            let diagnosis = scan(BufReader::with_capacity(buffer_size, &line.repeat(2)[..]));
+            prop_assert_eq!(counts_by_id(&diagnosis), [(id, 2)]);
+            prop_assert_eq!(diagnosis.lines, 2);
+            prop_assert!(diagnosis.messages[0].occurrences.example.chars().count() <= MAX_EXCERPT_CHARS);
+        }
+    }
+}
