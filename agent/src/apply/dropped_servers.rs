@@ -11,7 +11,8 @@ use joinwright_model::ports::API_SERVER;
 
 use crate::facts::Facts;
 use crate::host::block_on;
-use crate::host::network::probe::{Reach, probe};
+use crate::host::network::probe::probe;
+use crate::host::network::reachability::Reach;
 use crate::peer::protocol::{ClusterView, NODES};
 
 /// Returns a reason to refuse for each running server that is in `old_plan` and not in `plan`.

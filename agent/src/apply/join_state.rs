@@ -4,7 +4,7 @@ use anyhow::Result;
 use joinwright_model::plan::Plan;
 
 use crate::etcd::local::stored_in;
-use crate::kube::kubeadm::Kubeconfig;
+use crate::kube::kubeconfig::Kubeconfig;
 
 /// Whether this host has joined a cluster. That cluster need not be the bundle's.
 pub struct LocalJoinState {

@@ -44,8 +44,8 @@ mod undo_record;
 
 use anyhow::{Context, Result};
 
-pub use change::Change; //@moved
-pub use change_set::Work; //@moved
+use change::Change;
+use change_set::Work;
 use join_state::LocalJoinState;
 pub use options::Options;
 

@@ -10,15 +10,15 @@ use joinwright_model::paths::{ETCD_CONF, ETCD_UNIT, KUBEADM, KUBEADM_REJOIN};
 
 use super::change::Change;
 use super::change_set::Work;
-use super::firewall::with_our_old_lines;
 use super::join_state::LocalJoinState;
 use super::obsolete_files;
 use crate::bundle::{Bundle, INSTALLED};
 use crate::facts::sysctl::live;
 use crate::firewall::system::ledger::LEDGER;
+use crate::firewall::system::saved_lines::with_our_old_lines;
 use crate::host::entry::{Access, Entry};
 use crate::host::files;
-use crate::kube::kubeadm::Kubeconfig;
+use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::log::{FileRecord, UndoLog};
 
 /// How many changes the refusal for a joined node names. It only counts the others.

@@ -15,7 +15,7 @@ use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::progress::{fail_point, record};
 use crate::host::systemd;
-use crate::kube::kubeadm::Kubeconfig;
+use crate::kube::kubeconfig::Kubeconfig;
 use crate::retry::{Retry, RetryError};
 use crate::state::bootstrap::{Begun, InProgress};
 

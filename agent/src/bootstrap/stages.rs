@@ -6,8 +6,9 @@ use joinwright_model::report::Phase;
 use super::context::Bootstrap;
 use super::result::Stage;
 use super::{etcd, gate, init, join, kubeadm_files, labels, service};
-use crate::apply;
+use crate::apply::change_set::Work;
 use crate::apply::packages::{self, Installation};
+use crate::apply::{self};
 use crate::checks::Gate;
 use crate::kube::kubeadm::is_running;
 use crate::peer::vetoes;
@@ -81,7 +82,7 @@ pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
 }
 
 /// Returns what `apply` would do, or the error with which it would refuse the bundle.
-fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<apply::Work> {
+fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<Work> {
     let options = apply::Options {
         dry_run: true,
         is_part_of_bootstrap: true,

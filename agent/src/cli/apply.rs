@@ -6,7 +6,6 @@ use anyhow::Result;
 use joinwright_common::exit::Exit;
 use joinwright_common::output::Output;
 
-pub use super::change_report::list; //@moved
 use super::change_report::print_change_set;
 use crate::apply::{self, Options};
 use crate::bundle::Bundle;

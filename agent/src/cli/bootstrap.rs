@@ -9,6 +9,7 @@ use joinwright_common::output::{Format, Output, print, tell};
 use joinwright_common::report_text::{self, Style};
 use joinwright_model::count;
 
+use super::change_report;
 use crate::bootstrap::{self, Bootstrap, BootstrapResult, Options};
 use crate::bundle::Bundle;
 use crate::cli::duration::duration;
@@ -79,7 +80,7 @@ fn print_dry_run(arguments: &Arguments, options: Options) -> Result<Exit> {
     let bundle = Bundle::open(&arguments.bundle)?;
     let mut unused_result = BootstrapResult::start();
     let dry_run = bootstrap::dry_run(&Bootstrap::new(bundle, options, &mut unused_result)?)?;
-    super::apply::list(
+    change_report::list(
         &dry_run.changes,
         &dry_run.notes,
         Some(dry_run.diff),

@@ -11,7 +11,8 @@ use super::gateway_json::to_base64;
 use super::id::Id;
 use super::roster::ClusterStatus;
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials, RequestError};
+use crate::host::network::https::{Client, Credentials};
+use crate::host::network::request_error::RequestError;
 
 /// Longer than etcd's own request timeout with default settings, so that etcd's error arrives first.
 const TIMEOUT: Duration = Duration::from_secs(10);

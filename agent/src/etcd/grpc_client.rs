@@ -15,8 +15,9 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::time::timeout;
 
 use crate::host::network::grpc::Channel;
-use crate::host::network::https::{Credentials, RequestError};
+use crate::host::network::https::Credentials;
 use crate::host::network::probe;
+use crate::host::network::request_error::RequestError;
 
 /// The time allowed for connecting, and for each request.
 const TIMEOUT: Duration = Duration::from_secs(4);

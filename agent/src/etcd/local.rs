@@ -11,7 +11,7 @@ use joinwright_model::systemd::{self as unit_file, Setting};
 use joinwright_model::text_file::Located;
 use joinwright_model::versions::Version;
 
-pub use super::data_dir::Folders; //@moved
+use super::data_dir::Folders;
 use super::member::parse_urls;
 use super::wal::Stored;
 use crate::host::systemd::{self, Unit};

@@ -15,7 +15,8 @@ use super::member::Member;
 use super::query_http::{fetch_members_from_peer_port, fetch_metrics, query_without_gateway};
 use super::view::{Alarm, Answer, View, known_read_error};
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials, RequestError};
+use crate::host::network::https::{Client, Credentials};
+use crate::host::network::request_error::RequestError;
 
 const MEMBER_LIST_PATH: &str = "/v3/cluster/member/list";
 /// The key that is read to prove a quorum. It need not exist.

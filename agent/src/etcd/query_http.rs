@@ -10,7 +10,8 @@ use super::id::Id;
 use super::member::Member;
 use super::metrics::Metrics;
 use super::view::{Alarm, View, known_read_error};
-use crate::host::network::https::{Client, Credentials, RequestError};
+use crate::host::network::https::{Client, Credentials};
+use crate::host::network::request_error::RequestError;
 
 /// What a member's peer port reports.
 pub struct PeerPortMembers {

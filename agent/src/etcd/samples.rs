@@ -7,8 +7,8 @@ use super::member::Member;
 use super::metrics::Metrics;
 use super::roster::ClusterStatus;
 use super::view::{Answer, View};
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 /// A voter that has started.
 pub fn member(name: &str, id: u8) -> Member {

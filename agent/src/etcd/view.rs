@@ -5,7 +5,7 @@ use joinwright_model::net::EtcdUrl;
 use super::id::Id;
 use super::member::Member;
 use super::metrics::Metrics;
-use crate::host::network::https::RequestError;
+use crate::host::network::request_error::RequestError;
 
 /// The result of querying one endpoint.
 #[derive(Debug, Clone)]

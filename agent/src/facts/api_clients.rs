@@ -6,7 +6,8 @@ use joinwright_model::paths::CLUSTER_CA;
 use joinwright_model::ports::API_SERVER;
 
 use super::{Fact, FactError, Facts};
-use crate::host::network::https::{Client, Credentials, RequestError};
+use crate::host::network::https::{Client, Credentials};
+use crate::host::network::request_error::RequestError;
 use crate::host::systemd::flag;
 use crate::kube::client::ApiClient;
 use crate::kube::kubeadm::{ADMIN_KUBECONFIG, static_pod};

@@ -7,8 +7,8 @@ use joinwright_model::ports::API_SERVER;
 
 use super::{Fact, FactError, Facts};
 use crate::host::block_on;
-use crate::host::network::https::RequestError;
 use crate::host::network::probe;
+use crate::host::network::request_error::RequestError;
 use crate::kube::api::{self, Server, nodes};
 use crate::kube::objects::Node;
 

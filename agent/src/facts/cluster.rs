@@ -8,7 +8,8 @@ use joinwright_model::ports::{BGP, Traffic, When};
 
 use super::{Fact, Facts};
 use crate::host::block_on;
-use crate::host::network::probe::{self, Reach};
+use crate::host::network::probe;
+use crate::host::network::reachability::Reach;
 
 /// The kind of host that a probed port is on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use super::etcd::terms;
 use super::peers::LastProbeResults;
 use super::timeout::PendingReads;
 use crate::etcd::view;
-use crate::host::network::https::RequestError;
+use crate::host::network::request_error::RequestError;
 use crate::kube::api;
 
 /// What one run of the checks passes on to the next. Clones share the same state.

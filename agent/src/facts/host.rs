@@ -7,11 +7,6 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use super::{Fact, FactError, Facts};
 use crate::host::{files, program, systemd};
 
-pub use crate::facts::disks::Amount; //@moved
-pub use crate::facts::disks::Disk; //@moved
-pub use crate::facts::disks::DiskUse; //@moved
-pub use crate::facts::units::Units; //@moved
-
 /// The host's CPUs and memory.
 pub struct Resources {
     pub cpus: usize,

@@ -14,9 +14,6 @@ use crate::host::network::probe;
 use crate::host::{block_on, files};
 use crate::peer::protocol;
 
-pub use crate::facts::cloud_init::CLOUD_USER_DATA; //@moved
-pub use crate::facts::cloud_init::CloudInit; //@moved
-
 pub const MACHINE_ID: &str = "/etc/machine-id";
 
 /// The length of the clock ticks in which /proc gives times.

@@ -10,7 +10,8 @@ use time::OffsetDateTime;
 
 use super::{Fact, FactError, Facts};
 use crate::host::network::cni;
-use crate::host::network::https::{Client, Credentials, RequestError};
+use crate::host::network::https::{Client, Credentials};
+use crate::host::network::request_error::RequestError;
 use crate::host::{block_on, files, program};
 use crate::kube::api::services::{self, Services};
 use crate::kube::api::{self, CreationTimes, nodes};

@@ -12,9 +12,6 @@ use joinwright_model::systemd::words;
 use super::{Fact, Facts};
 use crate::host::files;
 
-pub use crate::facts::kernel_modules::Module; //@moved
-pub use crate::facts::kernel_modules::ModuleState; //@moved
-
 pub fn read_command_line(_: &Facts) -> Fact<Vec<String>> {
     Ok(words(&files::required("/proc/cmdline")?.text))
 }

@@ -13,8 +13,6 @@ use crate::host::files;
 use crate::host::systemd::flag;
 use crate::kube::kubeadm::{KUBELET_CONFIG, read_kubelet_command};
 
-pub use crate::facts::images::short_name; //@moved
-
 const DEFAULT_ROOT_DIR: &str = "/var/lib/kubelet";
 const DEFAULT_HEALTHZ_PORT: u16 = 10248;
 

@@ -57,11 +57,11 @@ use time::OffsetDateTime;
 
 use crate::etcd::data_report::{EtcdDataReport, Holding};
 use crate::etcd::{local, view};
-use crate::firewall::rules::need::Need;
+use crate::firewall::evaluate::need::Need;
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::iptables;
-use crate::host::network::https::RequestError;
 use crate::host::network::links::Links;
+use crate::host::network::request_error::RequestError;
 use crate::host::network::sockets::Listener;
 use crate::kube::api;
 use crate::kube::objects::{Lease, Node};

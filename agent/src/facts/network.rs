@@ -5,14 +5,6 @@ use joinwright_model::net::{Family, HasFamily};
 use super::{Fact, Facts};
 use crate::host::network::sockets::{self, Listener};
 
-pub use crate::facts::dns::PodResolver; //@moved
-pub use crate::facts::dns::RESOLVED_UPSTREAM; //@moved
-pub use crate::facts::dns::name_servers_in; //@moved
-pub use crate::facts::network_managers::Networkd; //@moved
-pub use crate::facts::proxy::Proxy; //@moved
-pub use crate::facts::proxy::ProxyUser; //@moved
-pub use crate::facts::proxy::proxy_in; //@moved
-
 /// Finds the sockets that listen on the ports which this node's roles need.
 pub fn read_listeners(facts: &Facts) -> Fact<Vec<Listener>> {
     let ports = facts.expected.layout().ports_on(&facts.expected.roles);

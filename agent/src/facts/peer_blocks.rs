@@ -10,8 +10,8 @@ use joinwright_model::ports::Traffic;
 
 use super::firewall::needs::FlowBuilder;
 use super::{Fact, Facts};
+use crate::firewall::evaluate::need::Need;
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::need::Need;
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
 use crate::peer::protocol::{Block, Probe};
 

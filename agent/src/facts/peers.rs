@@ -11,10 +11,11 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Fact, FactError, Facts};
 use crate::host::block_on;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
+use crate::peer::client::PeerClient;
 use crate::peer::protocol::Hello;
-use crate::peer::visit::{Greeting, PeerClient, Visit};
+use crate::peer::visit::{Greeting, Visit};
 
 /// How many workers' ports and Nodes are checked. A control plane's bundle lists every worker, and a check must not
 /// cost more as the cluster grows.

@@ -15,7 +15,7 @@ use super::expected::Expected;
 use super::pki_specs::expected_certificates;
 use super::{Fact, Facts};
 
-pub use crate::facts::pki_specs::Purpose; //@moved
+use crate::facts::pki_specs::Purpose;
 
 const NO_SUCH_FILE: &str = "there is no such file";
 

@@ -5,7 +5,8 @@ use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::plan::Kubelet;
 
 use super::{Fact, FactError, Facts};
-use crate::host::network::https::{Credentials, RequestError};
+use crate::host::network::https::Credentials;
+use crate::host::network::request_error::RequestError;
 use crate::kube::api::nodes;
 use crate::kube::objects::Node;
 use crate::peer::protocol::{ClusterView, NODES};

@@ -5,7 +5,8 @@ use joinwright_model::paths::KUBEADM_SETTINGS;
 use serde_json::Value as Json;
 
 use super::{Fact, Facts};
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 use crate::kube::api::get_stored_config;
 use crate::kube::kubeadm::{documents, static_pod};
 

@@ -7,9 +7,9 @@ use joinwright_model::net::Family;
 use joinwright_model::systemd::{Setting, boolean, last};
 use joinwright_model::text_file::{Place, TextFile};
 
-use super::firewall::at_boot::variable;
 use super::network_managers::Networkd;
 use super::{Fact, FactError, Facts};
+use crate::firewall::system::boot_rules::variable;
 use crate::host::files;
 use crate::host::modules::COMMAND_LINE;
 use crate::host::sysctl::{IP_FORWARD, Line, Source, Sources, forwarding_keys, path_of};

@@ -10,7 +10,8 @@ use time::OffsetDateTime;
 use super::api::nodes::node_path;
 use super::objects::{Condition, Event, Node, Pod};
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials, Reply, RequestError};
+use crate::host::network::https::{Client, Credentials, Reply};
+use crate::host::network::request_error::RequestError;
 
 /// An API server's address, and the credentials to use there. Each call opens a new connection.
 pub struct ApiClient {

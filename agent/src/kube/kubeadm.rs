@@ -8,8 +8,6 @@ use serde_json::Value as Json;
 
 use crate::host::{files, systemd};
 
-pub use crate::kube::kubeconfig::Kubeconfig; //@moved
-
 /// The folder of the static pods' manifests.
 //@rename MANIFESTS_DIR
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";

@@ -11,7 +11,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::client::PeerClient;
-pub use super::lease_observer::LeaseObserver; //@moved
 use super::tls::Tls;
 use crate::host::block_on;
 use crate::host::network::request_error::RequestError;

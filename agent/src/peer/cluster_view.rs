@@ -3,14 +3,14 @@
 use super::protocol::ClusterView;
 use crate::host::network::https::Client;
 use crate::host::network::request_error::RequestError;
-use crate::kube::api;
+use crate::kube::api::{self, nodes};
 
 impl ClusterView {
     /// Reads the Nodes `node_names`, without their labels and conditions, and the cluster's kubelet settings.
     pub async fn read(client: &Client, node_names: &[String]) -> Result<Self, RequestError> {
         let mut nodes = Vec::new();
         for name in node_names {
-            if let Some(mut node) = api::node(client, name).await? {
+            if let Some(mut node) = nodes::node(client, name).await? {
                 node.labels.clear();
                 node.conditions.clear();
                 nodes.push(node);

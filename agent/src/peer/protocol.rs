@@ -12,7 +12,7 @@ use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
 use crate::host::network::reachability::Reach;
-use crate::kube::api::Node;
+use crate::kube::objects::Node;
 
 /// Checks the caller in. Takes a `HelloRequest`, and returns a `HelloReply`.
 //@rename HELLO_ROUTE

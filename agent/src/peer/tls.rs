@@ -12,7 +12,6 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::version::TLS13;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-pub use super::identity::Identity; //@moved
 use crate::bundle::Bundle;
 
 /// This agent's TLS settings, as a client and as a server. Both present this node's certificate, and require the other

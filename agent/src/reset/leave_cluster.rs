@@ -14,8 +14,8 @@ use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::wal::Stored;
 use crate::facts::Facts;
 use crate::host::program;
-use crate::kube::kubeadm::Kubeconfig;
-use crate::peer::claim::LeaseObserver;
+use crate::kube::kubeconfig::Kubeconfig;
+use crate::peer::lease_observer::LeaseObserver;
 use crate::peer::protocol::LEAVE;
 use crate::retry::{Retry, RetryError};
 

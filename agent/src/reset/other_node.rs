@@ -13,8 +13,8 @@ use super::plan::{ChangeOutcome, RemovalPlan};
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
-use crate::kube::api::nodes::{self, Node};
-use crate::kube::api::pods::{self, Pod};
+use crate::kube::api::{nodes, pods};
+use crate::kube::objects::{Node, Pod};
 use crate::retry::{Retry, RetryError};
 
 /// Builds the plan, and changes nothing.

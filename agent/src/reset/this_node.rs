@@ -10,13 +10,15 @@ use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE, ETCD_JOIN_CONF, ETC
 
 use super::plan::RemovalPlan;
 use super::{cleanup, leave_cluster, network};
+use crate::etcd::data_dir::set_aside;
 use crate::etcd::local;
-use crate::etcd::membership::unit::set_aside;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
-use crate::host::systemd::AGENT_UNIT;
-use crate::host::{files, program, systemd};
-use crate::kube::kubeadm::{KUBELET_CONFIG, Kubeconfig, is_running};
+use crate::host::systemd::{self, AGENT_UNIT};
+use crate::host::{files, program};
+use crate::kube::kubeadm::{KUBELET_CONFIG, is_running};
+use crate::kube::kubeconfig::Kubeconfig;
+use crate::state::pruning;
 
 /// The files in which `bootstrap` keeps its state.
 const BOOTSTRAP_STATE_FILES: [&str; 3] = [
@@ -113,7 +115,7 @@ fn plan_kubeadm_reset(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     plan.add(description, move || {
         cleanup::run_kubeadm_reset(cri_socket.as_deref())?;
         // An undo log of `apply` may hold a copy of a key that kubeadm has just deleted.
-        crate::state::log::prune();
+        pruning::prune();
         Ok(())
     });
     plan.notes

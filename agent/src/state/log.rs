@@ -12,7 +12,6 @@ use joinwright_common::durable;
 use joinwright_model::bundle::{Kind, Mode};
 use serde::{Deserialize, Serialize};
 
-pub use super::pruning::prune; //@moved
 use crate::bundle::{Bundle, INSTALLED};
 use crate::firewall::rules::site::Placed;
 use crate::host::entry::{Access, Entry};

@@ -7,13 +7,14 @@ use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
 
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
-use crate::firewall::rules::ban::ban_on_pods;
+use crate::firewall::evaluate::ban::ban_on_pods;
+use crate::firewall::evaluate::naming::Manager;
+use crate::firewall::evaluate::outcome::Stop;
+use crate::firewall::rules::condition::Key;
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::naming::Manager;
 use crate::firewall::rules::opening::{Opening, Part};
-use crate::firewall::rules::outcome::Stop;
 use crate::firewall::rules::ranges::Ranges;
-use crate::firewall::rules::ruleset::{Chain, Key, Origin, Ruleset, TCP, Table};
+use crate::firewall::rules::ruleset::{Chain, Origin, Ruleset, TCP, Table};
 use crate::firewall::rules::site::{Placed, Position, Site};
 use crate::firewall::system::insertion_point::{self, InsertionPoint, needs_no_quoting};
 use crate::host::systemd::Unit;

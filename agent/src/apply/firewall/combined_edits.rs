@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::needed_rules::NeededRules;
 use super::ruleset_edits::{EditPlanner, RulesetEdits, identities};
 use crate::facts::{Fact, Facts};
-use crate::firewall::rules::ours;
+use crate::firewall::ours;
 use crate::firewall::rules::ruleset::Ruleset;
 use crate::firewall::rules::site::Placed;
 

@@ -5,10 +5,10 @@
 use super::needed_rules::rules_for_requests_and_replies;
 use super::simulation::certain_blocking_rules;
 use crate::facts::{Fact, FactError, Facts};
+use crate::firewall::evaluate::need::{Need, Obstacle};
+use crate::firewall::evaluate::outcome::packets_of;
 use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::opening::Opening;
-use crate::firewall::rules::outcome::packets_of;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::Ruleset;

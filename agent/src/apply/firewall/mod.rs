@@ -25,10 +25,9 @@ use joinwright_model::ports::FirewallMode;
 
 use super::change_set::Work;
 use crate::facts::{Fact, Facts};
-use crate::firewall::rules::ours;
+use crate::firewall::ours;
 use crate::firewall::rules::site::{Placed, Site};
 use crate::firewall::system::ledger::{self, LEDGER};
-pub use crate::firewall::system::saved_lines::with_our_old_lines; //@moved
 use crate::host::entry::Entry;
 use changes::plan_saved_files;
 use combined_edits::plan_live_and_boot_edits;

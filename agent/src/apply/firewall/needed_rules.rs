@@ -7,8 +7,8 @@ use joinwright_model::ports::API_SERVER;
 
 use super::choose::rule_blocking_pods_from_etcd;
 use crate::facts::{Fact, Facts};
+use crate::firewall::evaluate::need::Need;
 use crate::firewall::rules::flow::{Direction, Leg};
-use crate::firewall::rules::need::Need;
 use crate::firewall::rules::opening::Opening;
 use crate::firewall::rules::site::Placed;
 

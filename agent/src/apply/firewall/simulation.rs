@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::choose::{FirewallFix, choose_fix};
 use crate::facts::{Fact, FactError, Facts};
+use crate::firewall::evaluate::naming::Manager;
+use crate::firewall::evaluate::need::{Need, Obstacle};
+use crate::firewall::evaluate::outcome::packets_of;
 use crate::firewall::parse::ufw;
 use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::naming::Manager;
-use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::opening::Opening;
-use crate::firewall::rules::outcome::packets_of;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::{Rule, Ruleset};
 use crate::firewall::rules::site::Placed;

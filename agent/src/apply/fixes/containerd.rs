@@ -7,7 +7,7 @@ use joinwright_model::paths::{PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS};
 
 use crate::apply::change::Change;
 use crate::apply::change_set::Work;
-use crate::facts::kubelet::short_name;
+use crate::facts::images::short_name;
 use crate::facts::{Fact, Facts};
 use crate::host::containerd::{self, Effective};
 use crate::host::entry::Entry;

@@ -2,7 +2,7 @@
 
 use crate::apply::change::Change;
 use crate::apply::change_set::Work;
-use crate::facts::kernel::ModuleState;
+use crate::facts::kernel_modules::ModuleState;
 use crate::facts::{Fact, Facts};
 
 /// Plans to load each module that is not loaded yet. One that is missing, or that a modprobe rule blocks, gets a note.
@@ -29,7 +29,7 @@ pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
 mod tests {
     use super::*;
     use crate::checks::fixture::{place, worker};
-    use crate::facts::kernel::Module;
+    use crate::facts::kernel_modules::Module;
 
     #[test]
     fn a_blocked_module_is_not_loaded() {

@@ -20,7 +20,7 @@ use super::gate;
 use super::kubeadm::KubeadmFailure;
 use crate::checks::Gate;
 use crate::facts::expected::Expected;
-use crate::peer::claim::LeaseObserver;
+use crate::peer::lease_observer::LeaseObserver;
 use crate::peer::protocol::PASS;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Begun;

@@ -4,8 +4,8 @@ use joinwright_model::paths::KUBEADM_REJOIN;
 
 use super::before_init::nothing_to_ask;
 use crate::checks::prelude::*;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "cluster.api",

@@ -1,8 +1,8 @@
 //! Checks that the API server on this control plane is ready, by querying it directly and not through the endpoint.
 
 use crate::checks::prelude::*;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "cluster.api-server",

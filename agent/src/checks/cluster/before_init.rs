@@ -1,8 +1,8 @@
 //! Skips the checks that need an API server on the node that has yet to run `kubeadm init`.
 
 use crate::checks::prelude::*;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 /// Returns a skip if this node is about to run `kubeadm init`, and no API server is behind the endpoint yet.
 //@rename skip_before_init

@@ -1,8 +1,8 @@
 //! Checks the kubelet's /healthz.
 
 use crate::checks::prelude::*;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "cluster.kubelet",

@@ -10,8 +10,6 @@ mod node;
 mod nodes;
 mod services;
 
-pub use before_init::nothing_to_ask; //@moved
-
 pub const CHECKS: &[super::Check] = &[
     api::CHECK,
     api_server::CHECK,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::checks::prelude::*;
-use crate::kube::api::Node;
+use crate::kube::objects::Node;
 
 pub const CHECK: Check = Check {
     id: "cluster.node",
@@ -77,7 +77,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::joined::CniFiles;
-    use crate::kube::api::nodes::Condition;
+    use crate::kube::objects::Condition;
 
     /// Evaluates the check on w1, which has no CNI config. The Node is Ready if `not_ready_message` is empty.
     fn check_with(not_ready_message: &str, last_octet: u8) -> Fact<Verdict> {

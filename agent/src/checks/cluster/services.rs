@@ -87,8 +87,8 @@ fn check_service(without_endpoints: &Empty) -> Option<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::kube::api::pods::Pod;
-    use crate::kube::api::services::{Service, Services};
+    use crate::kube::api::services::Services;
+    use crate::kube::objects::{Pod, Service};
 
     /// Evaluates the check for one Service without endpoints, whose target port is named `http`.
     fn check_with_pods(pods: Vec<Pod>) -> Fact<Verdict> {

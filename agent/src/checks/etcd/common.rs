@@ -8,8 +8,8 @@ use crate::etcd::metrics::Metrics;
 use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
 use crate::etcd::view::{Answer, View};
 use crate::facts::expected::Expected;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 /// Evaluates a check of the running etcd cluster, or skips it while etcd is down and not yet meant to be up.
 pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdict> {

@@ -77,7 +77,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
-    use crate::host::network::https::RequestError;
+    use crate::host::network::request_error::RequestError;
 
     #[test]
     fn only_a_member_that_serves_a_read_counts_towards_the_quorum() {

@@ -9,8 +9,8 @@ use crate::checks::prelude::*;
 use crate::etcd::Member;
 use crate::etcd::roster::ClusterStatus;
 use crate::facts::expected::Expected;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "etcd.reachable",

@@ -64,7 +64,7 @@ fn check_overdue(facts: &Facts, settings: &Snapshots) -> Fact<Option<Verdict>> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::host::Units;
+    use crate::facts::units::Units;
 
     /// Evaluates the check with a running hourly timer, and a last snapshot that is `minutes` old.
     fn check_with_snapshot_age(minutes: u64) -> Fact<Verdict> {

@@ -7,10 +7,10 @@ use joinwright_model::report::Status;
 use crate::checks::prelude::*;
 use crate::facts::cluster::{Path, Target};
 use crate::facts::peers::Meeting;
+use crate::firewall::evaluate::need::Need;
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::need::Need;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "firewall.reachable",

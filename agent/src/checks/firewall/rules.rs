@@ -7,9 +7,9 @@ use joinwright_model::report::Status;
 
 use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
+use crate::firewall::evaluate::need::{Need, Obstacle};
 use crate::firewall::rules::budget::Budget;
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::checks::prelude::*;
-use crate::facts::host::Disk;
+use crate::facts::disks::Disk;
 use crate::kube::eviction;
 
 pub const CHECK: Check = Check {
@@ -111,7 +111,7 @@ fn format_gib(bytes: u64) -> String {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::host::{Amount, DiskUse};
+    use crate::facts::disks::{Amount, DiskUse};
     use crate::facts::kubelet::Setup;
 
     /// A file system of 100 GiB that has no limit on inodes.

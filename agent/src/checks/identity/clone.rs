@@ -1,10 +1,10 @@
 //! Checks, before the join, that no other Node has this host's machine-id or product UUID.
 
 use super::common::new_machine_id_advice;
-use crate::checks::cluster::nothing_to_ask;
+use crate::checks::cluster::before_init::nothing_to_ask;
 use crate::checks::prelude::*;
 use crate::facts::identity::Machine;
-use crate::kube::api::Node;
+use crate::kube::objects::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.clone",

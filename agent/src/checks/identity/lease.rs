@@ -55,7 +55,7 @@ fn lease_is_shared(facts: &Facts) -> Verdict {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::kube::api::nodes::Lease;
+    use crate::kube::objects::Lease;
 
     fn check_with(holder: &str, conflicts: usize) -> Fact<Verdict> {
         let node_lease = Lease {

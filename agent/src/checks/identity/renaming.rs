@@ -1,7 +1,7 @@
 //! Checks that neither the kernel command line nor cloud-init will change the host name at the next boot.
 
 use crate::checks::prelude::*;
-use crate::facts::identity::CLOUD_USER_DATA;
+use crate::facts::cloud_init::CLOUD_USER_DATA;
 
 pub const CHECK: Check = Check {
     id: "identity.renaming",
@@ -77,7 +77,7 @@ fn check_cloud_init(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::identity::CloudInit;
+    use crate::facts::cloud_init::CloudInit;
 
     /// Each of `configs` is a path and the file's text.
     fn check_with(configs: &[(&str, &str)], previous_name: &str) -> Fact<Verdict> {

@@ -1,11 +1,11 @@
 //! Checks that the Node with this host's name, if there is one, belongs to this host.
 
-use crate::checks::cluster::nothing_to_ask;
+use crate::checks::cluster::before_init::nothing_to_ask;
 use crate::checks::prelude::*;
 use crate::facts::identity::Machine;
-use crate::host::network::https::RequestError;
 use crate::host::network::links::Links;
-use crate::kube::api::Node;
+use crate::host::network::request_error::RequestError;
+use crate::kube::objects::Node;
 
 pub const CHECK: Check = Check {
     id: "identity.unique",

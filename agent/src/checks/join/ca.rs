@@ -2,7 +2,7 @@
 
 use crate::checks::cluster::before_init::nothing_to_ask;
 use crate::checks::prelude::*;
-use crate::host::network::https::RequestError;
+use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
     id: "join.ca",

@@ -2,7 +2,7 @@
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::kernel::{Module, ModuleState};
+use crate::facts::kernel_modules::{Module, ModuleState};
 
 pub const CHECK: Check = Check {
     id: "kernel.modules",

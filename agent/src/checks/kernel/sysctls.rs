@@ -3,7 +3,7 @@
 
 use crate::checks::prelude::*;
 use crate::facts::sysctl::Sysctls;
-use crate::host::sysctl::{Values, dotted};
+use crate::host::sysctl::{SysctlValues, dotted};
 
 /// Checks that all `keys` are on: now, after a reboot, and after `sysctl --system`.
 ///
@@ -48,7 +48,7 @@ pub fn check_sysctls_are_on(facts: &Facts, feature: &str, keys: &[String]) -> Fa
     Ok(None)
 }
 
-fn first_key_off<'a>(keys: &'a [String], values: &Values) -> Option<&'a String> {
+fn first_key_off<'a>(keys: &'a [String], values: &SysctlValues) -> Option<&'a String> {
     keys.iter().find(|key| !values.get(key).on)
 }
 
@@ -77,7 +77,7 @@ struct OffCause {
 }
 
 /// Finds out why `key`, which is one of `keys`, is off in `values`.
-fn find_cause(sysctls: &Sysctls, keys: &[String], key: &str, values: &Values) -> OffCause {
+fn find_cause(sysctls: &Sysctls, keys: &[String], key: &str, values: &SysctlValues) -> OffCause {
     let sources = &sysctls.sources;
     if let Some(line) = values.get(key).by {
         return OffCause {

@@ -4,7 +4,7 @@ use joinwright_model::cni::{Cni, CniName, Encapsulation};
 use joinwright_model::systemd::{Setting, boolean, last, list};
 
 use crate::checks::prelude::*;
-use crate::facts::network::Networkd;
+use crate::facts::network_managers::Networkd;
 use crate::host::network::cni_links;
 use crate::host::pattern::fits;
 use crate::host::systemd::Unit;
@@ -184,7 +184,7 @@ fn last_boolean(settings: &[Setting], section: &str, key: &str) -> Option<bool> 
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::host::Units;
+    use crate::facts::units::Units;
 
     fn parse(text: &str) -> Vec<Setting> {
         joinwright_model::systemd::settings(&TextFile::new("f", text))

@@ -8,7 +8,7 @@ use joinwright_model::net::{Endpoint, Host};
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::network::{Proxy, ProxyUser};
+use crate::facts::proxy::{Proxy, ProxyUser};
 
 pub const CHECK: Check = Check {
     id: "network.proxy",
@@ -172,7 +172,7 @@ mod tests {
 
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::network::proxy_in;
+    use crate::facts::proxy::proxy_in;
 
     fn check_with_variables(expected: Expected, user: ProxyUser, variables: &str) -> Fact<Verdict> {
         let file = TextFile::new("proxy.conf", variables);

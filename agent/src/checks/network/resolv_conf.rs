@@ -1,8 +1,7 @@
 //! Checks the resolv.conf that the kubelet gives to pods, and from which CoreDNS takes its upstream servers.
 
 use crate::checks::prelude::*;
-use crate::facts::dns::NameServer;
-use crate::facts::network::RESOLVED_UPSTREAM;
+use crate::facts::dns::{NameServer, RESOLVED_UPSTREAM};
 
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
@@ -65,7 +64,7 @@ fn check_not_loopback(server: &NameServer, path_origin: &str) -> Option<Verdict>
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::network::{PodResolver, name_servers_in};
+    use crate::facts::dns::{PodResolver, name_servers_in};
 
     fn check_with_file(text: Option<&str>) -> Fact<Verdict> {
         let resolv_conf = PodResolver {

@@ -87,8 +87,8 @@ fn belongs_to_cni(interface: &str) -> bool {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
+    use crate::facts::dns::name_servers_in;
     use crate::facts::expected::Expected;
-    use crate::facts::network::name_servers_in;
 
     fn check_with(expected: Expected, addresses: &[&str], routes: &[&str], resolv_conf: &str) -> Fact<Verdict> {
         let interfaces = links(addresses, routes);

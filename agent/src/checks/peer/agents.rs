@@ -6,8 +6,8 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::peers::Meetings;
-use crate::host::network::https::RequestError;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
+use crate::host::network::request_error::RequestError;
 use crate::peer::protocol::Block;
 
 pub const CHECK: Check = Check {

@@ -8,7 +8,7 @@ use joinwright_model::report::Status;
 use super::common::{check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::host::network::probe::Reach;
+use crate::host::network::reachability::Reach;
 use crate::peer::protocol::{Block, Probe};
 use crate::peer::visit::{Path, State, Visit};
 
@@ -226,7 +226,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::checks::peer::samples::facts_after_probe;
-    use crate::host::network::https::RequestError;
+    use crate::host::network::request_error::RequestError;
 
     /// Evaluates the check when nothing arrived at cp1. `peer_blocks` is cp1's reply about its firewall rules.
     fn check_with_lost_packets(peer_blocks: Result<Vec<Block>, RequestError>) -> Fact<Verdict> {

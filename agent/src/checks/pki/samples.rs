@@ -6,7 +6,8 @@ use time::{Duration, OffsetDateTime};
 
 use crate::checks::fixture::worker;
 use crate::facts::Facts;
-use crate::facts::pki::{Access, Entry, Key, Purpose, public_key_of};
+use crate::facts::pki::{Access, Entry, Key, public_key_of};
+use crate::facts::pki_specs::Purpose;
 
 const ADDRESS: &str = "192.0.2.21";
 

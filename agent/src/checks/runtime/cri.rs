@@ -156,7 +156,7 @@ fn check_only_one_answers(expected: &Expected, sockets: &[Socket]) -> Option<Ver
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::host::Units;
+    use crate::facts::units::Units;
 
     /// Checks a host that runs CRI-O, and also has a socket of containerd.
     fn check_with(containerd_answer: Answer) -> Fact<Verdict> {

@@ -1,7 +1,7 @@
 //! Reports which of kubeadm's images are on this host, and warns about those that are here under another name.
 
 use crate::checks::prelude::*;
-use crate::facts::kubelet::short_name;
+use crate::facts::images::short_name;
 
 pub const CHECK: Check = Check {
     id: "runtime.images",

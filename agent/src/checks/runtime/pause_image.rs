@@ -2,7 +2,7 @@
 
 use super::common::config_if_containerd;
 use crate::checks::prelude::*;
-use crate::facts::kubelet::short_name;
+use crate::facts::images::short_name;
 use crate::facts::runtime::ContainerdConfig;
 use crate::host::cri::Runtime;
 

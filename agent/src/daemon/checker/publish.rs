@@ -9,8 +9,9 @@ use time::OffsetDateTime;
 
 use super::damping::StatusChange;
 use crate::facts::Facts;
-use crate::host::network::https::RequestError;
-use crate::kube::api::nodes::{self, Condition, Event, Node};
+use crate::host::network::request_error::RequestError;
+use crate::kube::client;
+use crate::kube::objects::{Condition, Event, Node};
 
 const CONDITION_TYPE: &str = "JoinwrightProblem";
 /// How many events are kept while the API server is down. Older ones are dropped.
@@ -111,10 +112,10 @@ impl PublisherState {
         let api = facts.kubelet_client().map_err(|error| error.reason)?;
         let result = api.call(async |client| {
             if let Some(condition) = &condition {
-                nodes::set_condition(client, node, condition).await?;
+                client::set_condition(client, node, condition).await?;
             }
             while let Some(event) = self.pending_events.front() {
-                nodes::record(client, &node.name, event).await?;
+                client::record(client, &node.name, event).await?;
                 self.pending_events.pop_front();
             }
             Ok::<_, RequestError>(())

@@ -13,7 +13,7 @@ use crate::bundle::Bundle;
 use crate::checks::survey::{Verdicts, report, verdicts};
 use crate::checks::{self, Check, Schedule};
 use crate::facts::expected::Expected;
-use crate::facts::host::Units;
+use crate::facts::units::Units;
 use crate::facts::{Facts, Memory};
 
 /// One in this many runs is a full run.

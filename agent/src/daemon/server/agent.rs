@@ -11,7 +11,8 @@ use super::state::ServerState;
 use crate::bundle::Bundle;
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
-use crate::peer::tls::{Identity, Tls};
+use crate::peer::identity::Identity;
+use crate::peer::tls::Tls;
 
 /// The server for one bundle. A new bundle gets a new server, which takes over the same [`ServerState`].
 pub struct AgentServer {

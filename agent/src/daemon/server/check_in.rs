@@ -13,8 +13,8 @@ use super::agent::AgentServer;
 use super::state::ServerMode;
 use crate::facts::peers::partners;
 use crate::facts::{Fact, Facts};
+use crate::peer::client::PeerClient;
 use crate::peer::protocol::{Clash, Hello};
-use crate::peer::visit::PeerClient;
 
 const INTERVAL_BEFORE_JOIN: Duration = Duration::from_secs(15);
 const INTERVAL_AFTER_JOIN: Duration = Duration::from_secs(60);

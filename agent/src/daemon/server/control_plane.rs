@@ -13,11 +13,12 @@ use rcgen::SubjectPublicKeyInfo;
 use super::leases::LeaseTracker;
 use super::refusal::Refusal;
 use crate::facts::Facts;
-use crate::kube::api::nodes::{self, Lease, Node};
+use crate::kube::api::nodes;
 use crate::kube::client::ApiClient;
+use crate::kube::objects::{Lease, Node};
 use crate::kube::pass;
+use crate::peer::identity::Identity;
 use crate::peer::protocol::{Claim, ClusterView};
-use crate::peer::tls::Identity;
 use crate::state::bootstrap::InProgress;
 
 /// How many Nodes one request may ask for. No node compares itself with this many others.

@@ -15,8 +15,8 @@ use super::agent::AgentServer;
 use super::refusal::Refusal;
 use super::registry::{PeerRegistry, RegisteredHost};
 use super::state::{LocalHostSnapshot, ServerMode};
+use crate::peer::identity::Identity;
 use crate::peer::protocol::{Absent, Block, Hello, Welcome};
-use crate::peer::tls::Identity;
 
 /// For how long routine check-ins reuse what was read from this host. There may be hundreds of them in a second.
 const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);

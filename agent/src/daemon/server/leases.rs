@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::kube::api::nodes::Lease;
+use crate::kube::objects::Lease;
 
 /// A lease's `renewTime`, and when this host first saw that value.
 struct LastRenewal {

@@ -16,7 +16,7 @@ use super::agent::AgentServer;
 use super::routes::Connection;
 use crate::host::network::accept::{self, Limits, Progress};
 use crate::host::network::links::Links;
-use crate::peer::tls::Identity;
+use crate::peer::identity::Identity;
 
 const BIND_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -10,8 +10,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::peer::identity::Identity;
 use crate::peer::protocol::{Block, Clash, Machine, Shared};
-use crate::peer::tls::Identity;
 
 /// A host that has not checked in for this long, which is several check-in intervals, counts as gone.
 const EXPIRY: Duration = Duration::from_secs(300);

@@ -21,11 +21,11 @@ use super::{control_plane, hello};
 use crate::facts::Facts;
 use crate::facts::etcd::testimony::testimony;
 use crate::peer::founding::Subject;
+use crate::peer::identity::Identity;
 use crate::peer::protocol::{
     self, Block, Hello, LARGEST_REQUEST, MOST_PROBES, Part, Seen, Sent, Standing, Trial, Welcome,
 };
 use crate::peer::standing;
-use crate::peer::tls::Identity;
 use crate::peer::visit::{probes, send_all};
 use crate::peer::wire::Watcher;
 

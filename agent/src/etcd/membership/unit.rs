@@ -14,7 +14,6 @@ use joinwright_model::systemd::{environment_file, environment_value, last};
 
 use super::cluster::Cluster;
 use super::join_decision::JoiningHost;
-pub use crate::etcd::data_dir::set_aside; //@moved
 use crate::etcd::data_dir::{Folders, list_old_data};
 use crate::etcd::local::{self, Local, UNIT};
 use crate::host::systemd::Unit;

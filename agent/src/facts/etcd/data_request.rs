@@ -10,8 +10,8 @@ use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
 use crate::host::block_on;
 use crate::host::network::probe;
+use crate::peer::client::PeerClient;
 use crate::peer::protocol;
-use crate::peer::visit::PeerClient;
 
 /// Gets the data report of the host that has all of a member's peer addresses. The error says why there is none.
 ///

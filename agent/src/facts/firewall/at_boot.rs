@@ -6,7 +6,6 @@ use joinwright_model::net::Family;
 use crate::facts::{Fact, Facts};
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::boot_rules;
-pub use crate::firewall::system::boot_rules::variable; //@moved
 use crate::firewall::system::ledger::mark_recorded_rules;
 use crate::host::systemd::Unit;
 

@@ -13,8 +13,8 @@ pub mod now;
 use joinwright_model::cni::CniName;
 
 use super::{Fact, FactError, Facts};
+use crate::firewall::evaluate::need::{Need, Obstacle};
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::need::{Need, Obstacle};
 use crate::firewall::rules::ruleset::{Backend, Origin, Ruleset};
 use crate::host::network::cni;
 

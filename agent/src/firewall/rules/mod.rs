@@ -25,9 +25,3 @@ pub mod ruleset;
 pub mod site;
 /// Writes a rule of joinwright's in the syntax of each firewall.
 mod syntax;
-
-pub use super::evaluate::ban; //@moved
-pub use super::evaluate::naming; //@moved
-pub use super::evaluate::need; //@moved
-pub use super::evaluate::outcome; //@moved
-pub use super::ours; //@moved

@@ -6,8 +6,7 @@ use joinwright_model::net::Family;
 pub use joinwright_model::ports::{TCP, UDP};
 use serde::{Deserialize, Serialize};
 
-pub use super::condition::Key; //@moved
-use super::condition::{Condition, Expression};
+use super::condition::{Condition, Expression, Key};
 use super::ranges::Ranges;
 
 /// All of a host's firewall rules: either those in the kernel, or those that the next boot will load.

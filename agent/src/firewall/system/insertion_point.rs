@@ -5,11 +5,11 @@
 use anyhow::Result;
 
 use super::nft_includes::file_and_includes;
+use crate::firewall::evaluate::ban::{count_callers, is_zone_target};
+use crate::firewall::evaluate::outcome::Stop;
+use crate::firewall::ours;
 use crate::firewall::parse::{nft_file, ufw};
-use crate::firewall::rules::ban::{count_callers, is_zone_target};
 use crate::firewall::rules::opening::Opening;
-use crate::firewall::rules::ours;
-use crate::firewall::rules::outcome::Stop;
 use crate::firewall::rules::packets::Spot;
 use crate::firewall::rules::ruleset::{Action, Backend, Chain, Origin, Rule, Table};
 use crate::firewall::rules::site::{Placed, Position, Site};

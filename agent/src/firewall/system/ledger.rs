@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::rules::ours;
+use crate::firewall::ours;
 use crate::firewall::rules::ruleset::Ruleset;
 use crate::firewall::rules::site::Placed;
 use crate::host::stored;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::managed_nft_file::{self, MANAGED_NFT_FILE};
 use super::nft_includes::file_and_includes;
 use super::saved_lines::{self, FileSyntax, LineInsertion, NftRuleId, SavedLine};
-use crate::firewall::rules::ours::IptablesLine;
+use crate::firewall::ours::IptablesLine;
 use crate::firewall::rules::site::{Placed, Site};
 use crate::host::files;
 

@@ -19,8 +19,7 @@ use tokio::time::timeout;
 
 use super::probe;
 use super::reachability::Reach;
-pub use super::request_error::RequestError; //@moved
-use super::request_error::root_cause;
+use super::request_error::{RequestError, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// Overrides [`TIMEOUT`] for a download that may take any time.

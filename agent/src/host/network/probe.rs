@@ -12,8 +12,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::timeout;
 
-use super::reachability::CONNECT_TIMEOUT;
-pub use super::reachability::Reach; //@moved
+use super::reachability::{CONNECT_TIMEOUT, Reach};
 
 const DNS_TIMEOUT: Duration = Duration::from_secs(6);
 const MAX_RESOLVED_ADDRESSES: usize = 8;

@@ -15,4 +15,4 @@ mod values;
 pub use config::{Source, Sources};
 pub use keys::{IP_FORWARD, dotted, forwarding_keys, path_of};
 pub use line::Line;
-pub use values::Value;
+pub use values::SysctlValues;

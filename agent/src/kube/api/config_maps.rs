@@ -4,7 +4,8 @@ use joinwright_model::plan::Kubelet;
 use serde_json::Value as Json;
 
 use super::request::get_object;
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 
 /// Gets the YAML document under `key` in the ConfigMap `name`. Returns `None` if there is no such ConfigMap, and an
 /// empty document if it has no such key.

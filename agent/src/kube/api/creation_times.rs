@@ -5,7 +5,8 @@ use time::format_description::well_known::Rfc3339;
 
 use super::nodes::node_path;
 use super::request::get_object;
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 use crate::kube::json::string;
 
 const KUBERNETES_SERVICE: &str = "/api/v1/namespaces/default/services/kubernetes";

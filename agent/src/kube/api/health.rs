@@ -3,7 +3,8 @@
 use joinwright_model::versions::Version;
 use serde::Deserialize;
 
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 
 /// What the API server's reply to `/version` shows.
 #[derive(Debug, Clone)]

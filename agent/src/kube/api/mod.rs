@@ -18,6 +18,3 @@ pub mod services;
 pub use config_maps::{get_stored_config, shared_kubelet};
 pub use creation_times::{CreationTimes, get_creation_times};
 pub use health::{Server, get_failed_readiness_checks, get_server_info};
-
-pub use crate::kube::api::nodes::node; //@moved
-pub use crate::kube::objects::Node; //@moved

@@ -1,15 +1,11 @@
 //! Reads Nodes and their Leases.
 
 use super::request::{get_object, list_table_rows};
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 use crate::kube::json::string;
 
-pub use crate::kube::client::record; //@moved
-pub use crate::kube::client::set_condition; //@moved
-pub use crate::kube::objects::Condition; //@moved
-pub use crate::kube::objects::Event; //@moved
-pub use crate::kube::objects::Lease; //@moved
-pub use crate::kube::objects::Node; //@moved
+use crate::kube::objects::{Lease, Node};
 
 /// The URL path of the Node `name`.
 pub fn node_path(name: &str) -> String {

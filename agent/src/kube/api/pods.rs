@@ -1,9 +1,10 @@
 //! Lists pods, by node or by label.
 
 use super::request::list_objects;
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 
-pub use crate::kube::objects::Pod; //@moved
+use crate::kube::objects::Pod;
 
 /// Lists the pods of all namespaces that are bound to the Node `node_name`.
 //@rename list_on_node

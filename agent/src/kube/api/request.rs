@@ -2,7 +2,8 @@
 
 use serde_json::Value as Json;
 
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 use crate::kube::json::{elements, string};
 
 /// Pages are small, so that listing a large cluster costs time rather than memory.

@@ -6,11 +6,12 @@ use serde_json::Value as Json;
 
 use super::pods;
 use super::request::list_objects;
-use crate::host::network::https::{Client, RequestError};
+use crate::host::network::https::Client;
+use crate::host::network::request_error::RequestError;
 use crate::kube::json::{elements, string};
 use crate::kube::objects::Pod;
 
-pub use crate::kube::objects::Service; //@moved
+use crate::kube::objects::Service;
 
 /// The pods are looked up for at most this many Services without endpoints.
 const MAX_EXAMINED_SERVICES: usize = 200;

@@ -11,5 +11,3 @@ mod run;
 
 pub use probe_list::{probes, send_all};
 pub use result::{Greeting, Path, State, Visit};
-
-pub use super::client::PeerClient; //@moved

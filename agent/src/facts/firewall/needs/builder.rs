@@ -10,8 +10,8 @@ use joinwright_model::net::{Family, HasFamily, unusable_because};
 use joinwright_model::ports::{Group, Layout, Port, Traffic, When};
 
 use crate::facts::expected::Expected;
+use crate::firewall::evaluate::need::Need;
 use crate::firewall::rules::flow::{Direction, Flow, Region};
-use crate::firewall::rules::need::Need;
 use crate::firewall::rules::opening::{Opening, Part};
 use crate::firewall::rules::ranges::Ranges;
 use crate::host::network::cni_links::{self, is_cni_link};

@@ -8,8 +8,8 @@ use joinwright_model::net::{Family, HasFamily};
 use joinwright_model::ports::{Group, TCP, Traffic, UDP};
 
 use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, Remote};
+use crate::firewall::evaluate::need::Need;
 use crate::firewall::rules::flow::{Direction, Flow};
-use crate::firewall::rules::need::Need;
 use crate::firewall::rules::opening::{Opening, Part};
 use crate::firewall::rules::ranges::Ranges;
 use crate::host::network::cni_links;

@@ -14,7 +14,7 @@ use joinwright_model::net::unusable_because;
 
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::rules::need::Need;
+use crate::firewall::evaluate::need::Need;
 use crate::host::block_on;
 use crate::host::network::probe;
 pub use builder::{FlowBuilder, FlowEnd};
