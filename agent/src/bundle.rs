@@ -7,13 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::exit::bad_input;
 use joinwright_common::{archive, files, sha256_hex};
-use joinwright_model::Invalid;
-use joinwright_model::bundle::{FILES, File, MANIFEST, Manifest};
+use joinwright_model::InvalidValue;
+use joinwright_model::bundle::{FILES_DIR, MANIFEST_FILE, Manifest, ManifestEntry};
 use joinwright_model::paths::HostPath;
 
 /// The copy of node.json that `apply` keeps, from the last bundle that it installed.
-//@rename INSTALLED_MANIFEST
-pub const INSTALLED: &str = "/var/lib/joinwright/node.json";
+pub const INSTALLED_MANIFEST: &str = "/var/lib/joinwright/node.json";
 
 /// A node's manifest (node.json) and the files that it lists.
 ///
@@ -22,8 +21,7 @@ pub const INSTALLED: &str = "/var/lib/joinwright/node.json";
 pub struct Bundle {
     pub manifest: Arc<Manifest>,
     /// The bytes of node.json, which include any field that a later release has added.
-    //@rename manifest_json
-    pub json: Arc<[u8]>,
+    pub manifest_json: Arc<[u8]>,
     /// The content of each file, by its path on the host. Empty for the installed bundle, whose files are on the host.
     contents: Arc<BTreeMap<HostPath, Vec<u8>>>,
 }
@@ -33,8 +31,8 @@ impl Bundle {
     ///
     /// Every file is read into memory, so that the bytes that were verified are the ones that get installed.
     pub fn open(path: &Path) -> Result<Self> {
-        let location = if path.ends_with(MANIFEST) {
-            files::folder_of(path)
+        let location = if path.ends_with(MANIFEST_FILE) {
+            files::parent_folder(path)
         } else {
             path
         };
@@ -49,7 +47,7 @@ impl Bundle {
 
     fn from_archive(path: &Path) -> Result<Self> {
         let entries = archive::unpack(&files::read(path)?)?;
-        let manifest_paths: Vec<_> = entries.keys().filter(|path| path.ends_with(MANIFEST)).collect();
+        let manifest_paths: Vec<_> = entries.keys().filter(|path| path.ends_with(MANIFEST_FILE)).collect();
         ensure!(
             manifest_paths.len() < 2,
             "it contains the bundles of several nodes. Give each host only its own bundle"
@@ -62,10 +60,10 @@ impl Bundle {
 
     /// Builds a bundle with `read_entry`, which returns the content for a path inside the bundle, if there is any.
     fn load(read_entry: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Self> {
-        let Some(json) = read_entry(MANIFEST)? else {
-            bail!("there is no {MANIFEST} in it. Name one node's folder or archive, such as out/nodes/NAME");
+        let Some(json) = read_entry(MANIFEST_FILE)? else {
+            bail!("there is no {MANIFEST_FILE} in it. Name one node's folder or archive, such as out/nodes/NAME");
         };
-        let manifest = Manifest::parse(&json).context(MANIFEST)?;
+        let manifest = Manifest::parse(&json).context(MANIFEST_FILE)?;
         ensure!(
             !manifest.placeholders,
             "it was rendered with --no-secrets, so it has placeholders for its secrets. Render it without that flag"
@@ -77,57 +75,54 @@ impl Bundle {
         }
         Ok(Self {
             manifest: manifest.into(),
-            json: json.into(),
+            manifest_json: json.into(),
             contents: Arc::new(contents),
         })
     }
 
     /// Reads the manifest of the bundle that is installed on this host. Returns `None` if none is installed.
-    //@rename read_installed
-    pub fn installed() -> Result<Option<Self>> {
-        let Some(json) = files::read_if_present(Path::new(INSTALLED))? else {
+    pub fn read_installed() -> Result<Option<Self>> {
+        let Some(json) = files::read_if_present(Path::new(INSTALLED_MANIFEST))? else {
             return Ok(None);
         };
-        match Self::without_files(&json) {
+        match Self::from_manifest_json(&json) {
             Ok(bundle) => Ok(Some(bundle)),
             Err(invalid) => Err(bad_input(format!(
-                "cannot use {INSTALLED}: {}. Deliver the bundle to this host again.",
+                "cannot use {INSTALLED_MANIFEST}: {}. Deliver the bundle to this host again.",
                 invalid.problem
             ))),
         }
     }
 
     /// Creates a bundle from a node.json alone, without the contents of its files.
-    //@rename from_manifest_json
-    pub fn without_files(json: &[u8]) -> Result<Self, Invalid> {
+    pub fn from_manifest_json(json: &[u8]) -> Result<Self, InvalidValue> {
         Ok(Self {
             manifest: Manifest::parse(json)?.into(),
-            json: json.into(),
+            manifest_json: json.into(),
             contents: Arc::default(),
         })
     }
 
     /// Returns the bundle's content for `path`, or else the host's file. For the installed bundle, it is the host's.
     pub fn read_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        match self.content(path) {
+        match self.file_content(path) {
             Some(content) => Ok(Some(content.to_vec())),
             None => files::read_if_present(Path::new(path)),
         }
     }
 
     /// Returns the bundle's content for the host path `path`, without reading from the host.
-    //@rename file_content
-    pub fn content(&self, path: &str) -> Option<&[u8]> {
+    pub fn file_content(&self, path: &str) -> Option<&[u8]> {
         let host_path: HostPath = path.parse().ok()?;
         self.contents.get(&host_path).map(Vec::as_slice)
     }
 }
 
 /// Reads one of the manifest's files from the bundle, and verifies its checksum.
-fn read_verified(file: &File, read_entry: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Vec<u8>> {
+fn read_verified(file: &ManifestEntry, read_entry: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Vec<u8>> {
     const ADVICE: &str = "Copy the bundle again. To change a file, edit the cluster file and render";
 
-    let name = format!("{FILES}{}", file.path);
+    let name = format!("{FILES_DIR}{}", file.path);
     let Some(content) = read_entry(&name)? else {
         bail!("{name} is missing. {ADVICE}");
     };
@@ -143,7 +138,7 @@ impl From<Manifest> for Bundle {
     fn from(manifest: Manifest) -> Self {
         Self {
             manifest: manifest.into(),
-            json: Arc::default(),
+            manifest_json: Arc::default(),
             contents: Arc::default(),
         }
     }
@@ -170,10 +165,13 @@ mod tests {
     fn a_bundle_in_format_1_opens_without_losing_a_field() {
         for node in ["cp1", "w1"] {
             let bundle = Bundle::open(Path::new(&format!("tests/stored/bundle-1-{node}.tar.gz"))).unwrap();
-            let stored: Json = serde_json::from_slice(&bundle.json).unwrap();
+            let stored: Json = serde_json::from_slice(&bundle.manifest_json).unwrap();
             let parsed = serde_json::to_value(&*bundle.manifest).unwrap();
             assert!(is_subset(&stored, &parsed), "{node}");
-            assert_eq!(bundle.content("/etc/hostname"), Some(format!("{node}\n").as_bytes()));
+            assert_eq!(
+                bundle.file_content("/etc/hostname"),
+                Some(format!("{node}\n").as_bytes())
+            );
         }
     }
 }

@@ -27,11 +27,11 @@ pub use cli::main;
 #[cfg(feature = "lab")]
 #[doc(hidden)]
 pub mod test_support {
-    pub use crate::firewall::evaluate::outcome::Stop;
-    pub use crate::firewall::rules::budget::Budget;
-    pub use crate::firewall::rules::flow::{CLIENT_PORT, Direction, Flow, Region};
+    pub use crate::firewall::evaluate::outcome::StoppedPackets;
+    pub use crate::firewall::rules::budget::StepBudget;
+    pub use crate::firewall::rules::flow::{CLIENT_PORT, Direction, Flow, PacketRanges};
     pub use crate::firewall::rules::packet_set::PacketSet;
-    pub use crate::firewall::rules::ranges::{Ranges, number};
+    pub use crate::firewall::rules::ranges::{Ranges, address_to_number};
     pub use crate::firewall::rules::ruleset::{Ruleset, TCP, UDP};
     pub use crate::firewall::system::live_rules::read_live_rules;
     pub use crate::host::block_on;

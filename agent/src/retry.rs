@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use joinwright_common::exit::Exit;
 
-use crate::host::progress::record;
+use crate::host::progress::report_progress;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
@@ -111,7 +111,7 @@ impl Retry {
                 .is_some_and(|(printed, time)| printed == reason && time.elapsed() <= REMINDER_INTERVAL);
             if !self.is_quiet && !was_just_printed {
                 let whole_seconds = humantime::format_duration(Duration::from_secs(time_left.as_secs()));
-                record(&format!("waiting ({whole_seconds} left), because {reason}"));
+                report_progress(&format!("waiting ({whole_seconds} left), because {reason}"));
                 last_printed = Some((reason.clone(), Instant::now()));
             }
             std::thread::sleep(pause.min(time_left));

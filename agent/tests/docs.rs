@@ -51,7 +51,11 @@ fn the_page_of_checks_is_what_explain_says() {
 fn the_page_of_ports_is_the_port_table() {
     let mut table = "| Port | For | On | From | When |\n|---|---|---|---|---|\n".to_owned();
     for port in ports::TABLE {
-        let (on, from, when) = (port.on.describe(), port.from.describe(), port.when.describe());
+        let (on, from, when) = (
+            port.listeners.describe(),
+            port.clients.describe(),
+            port.condition.describe(),
+        );
         writeln!(
             table,
             "| {} | {} | {on} | {from} | {when} |",

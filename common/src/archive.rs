@@ -7,14 +7,14 @@ use std::path::{Component, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use flate2::read::GzDecoder;
 use flate2::{Compression, GzBuilder};
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 
 const MAX_UNPACKED_SIZE: u64 = 64 << 20;
 
 /// Packs files, each given as its path, mode and content. The same files always give the same bytes.
 ///
 /// `comment` goes into the gzip header, where it can be read without unpacking the archive.
-pub fn pack<'a>(comment: &str, files: impl IntoIterator<Item = (String, Mode, &'a [u8])>) -> Result<Vec<u8>> {
+pub fn pack<'a>(comment: &str, files: impl IntoIterator<Item = (String, FileMode, &'a [u8])>) -> Result<Vec<u8>> {
     let gzip = GzBuilder::new()
         .comment(comment)
         .write(Vec::new(), Compression::default());
@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn a_complete_archive_unpacks_and_a_truncated_one_fails() {
         let long_path = format!("{}/b", "a".repeat(200));
-        let packed = pack("comment", [(long_path.clone(), Mode::PRIVATE, &b"key"[..])]).unwrap();
+        let packed = pack("comment", [(long_path.clone(), FileMode::PRIVATE, &b"key"[..])]).unwrap();
         assert_eq!(
             unpack(&packed).unwrap(),
             BTreeMap::from([(long_path.into(), b"key".to_vec())])

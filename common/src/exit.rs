@@ -7,8 +7,7 @@ use joinwright_model::report::{Report, Status};
 /// How a command ended. The value is the process's exit code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    //@rename Success
-    Fine = 0,
+    Success = 0,
     /// A check failed, or an action failed or was refused.
     Failed = 1,
     /// The command line or an input file is invalid.
@@ -16,8 +15,7 @@ pub enum Exit {
     /// Nothing failed, but something could not be determined or a deadline passed.
     Undetermined = 3,
     /// `--diff` or `--dry-run` found changes.
-    //@rename ChangesFound
-    Changes = 4,
+    ChangesFound = 4,
 }
 
 /// An error that decides the exit code. Any other error ends the program with `Exit::Failed`.
@@ -42,21 +40,19 @@ impl Exit {
     }
 
     /// Returns the exit code for a report of the checks. With `strict`, a warning counts as a failure.
-    //@rename from_report
-    pub fn of_report(report: &Report, strict: bool) -> Self {
+    pub fn from_report(report: &Report, strict: bool) -> Self {
         let has_warning = report.findings.iter().any(|finding| finding.status == Status::Warn);
         if report.status == Status::Fail || (strict && has_warning) {
             Self::Failed
         } else if report.status == Status::Unknown {
             Self::Undetermined
         } else {
-            Self::Fine
+            Self::Success
         }
     }
 
     /// Returns the exit code that an error carries, or `Failed` if it has none.
-    //@rename from_error
-    pub fn of(error: &anyhow::Error) -> Self {
+    pub fn from_error(error: &anyhow::Error) -> Self {
         match error.downcast_ref::<ExitError>() {
             Some(error) => error.exit,
             None => Self::Failed,

@@ -11,18 +11,17 @@ use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::exit::Exit;
-use crate::output::tell;
+use crate::output::print_stderr;
 
 /// The size limit for any file that joinwright reads into memory, in bytes.
-//@rename MAX_FILE_SIZE
-pub const LARGEST_FILE: u64 = 16 << 20;
+pub const MAX_FILE_SIZE: u64 = 16 << 20;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Reads a whole file. A named pipe with no writer reads as empty, and an endless device fails at the size limit.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", LARGEST_FILE >> 20));
+    let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", MAX_FILE_SIZE >> 20));
 
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     let file = OpenOptions::new()
@@ -30,7 +29,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
         .custom_flags(OFlag::O_NONBLOCK.bits())
         .open(path)?;
     let metadata = file.metadata()?;
-    if metadata.len() > LARGEST_FILE {
+    if metadata.len() > MAX_FILE_SIZE {
         return Err(too_large());
     }
     if metadata.file_type().is_fifo() {
@@ -39,8 +38,8 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     }
 
     let mut bytes = Vec::new();
-    file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE {
+    file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
         return Err(too_large());
     }
     Ok(bytes)
@@ -61,8 +60,7 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
 }
 
 /// Returns the sorted names of a folder's entries. A folder that does not exist counts as empty.
-//@rename list_folder
-pub fn list(folder: &Path) -> Result<Vec<OsString>> {
+pub fn list_folder(folder: &Path) -> Result<Vec<OsString>> {
     let cannot_list = || format!("cannot list {}", folder.display());
     let Some(entries) = if_present(folder.read_dir()).with_context(cannot_list)? else {
         return Ok(Vec::new());
@@ -77,8 +75,7 @@ pub fn list(folder: &Path) -> Result<Vec<OsString>> {
 }
 
 /// Returns the folder that contains `path`, which is `.` for a bare file name.
-//@rename parent_folder
-pub fn folder_of(path: &Path) -> &Path {
+pub fn parent_folder(path: &Path) -> &Path {
     match path.parent() {
         Some(parent) if !parent.as_os_str().is_empty() => parent,
         _ => Path::new("."),
@@ -87,26 +84,24 @@ pub fn folder_of(path: &Path) -> &Path {
 
 /// An exclusive advisory lock on a file or a folder. It is released when it is dropped or the process ends.
 #[must_use]
-//@rename FileLock
-pub struct Turn {
+pub struct FileLock {
     _file: File,
 }
 
 /// Locks an existing file or folder. If another process has the lock, this says so and waits for up to `LOCK_TIMEOUT`.
-//@rename wait_for_lock
-pub fn wait_for_turn(path: &Path) -> Result<Turn> {
+pub fn wait_for_lock(path: &Path) -> Result<FileLock> {
     let cannot_lock = || format!("cannot lock {}", path.display());
     let file = File::open(path).with_context(cannot_lock)?;
     if try_lock(&file).with_context(cannot_lock)? {
-        return Ok(Turn { _file: file });
+        return Ok(FileLock { _file: file });
     }
 
-    tell(&format!("waiting for another run that has locked {}", path.display()));
+    print_stderr(&format!("waiting for another run that has locked {}", path.display()));
     let waiting_since = Instant::now();
     while waiting_since.elapsed() <= LOCK_TIMEOUT {
         std::thread::sleep(LOCK_RETRY_INTERVAL);
         if try_lock(&file).with_context(cannot_lock)? {
-            return Ok(Turn { _file: file });
+            return Ok(FileLock { _file: file });
         }
     }
     let message = format!(

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::exit::Exit;
-use crate::output::print;
+use crate::output::print_stdout;
 
 // Both programs flatten this into their subcommands. clap would show a doc comment here as the program's help.
 #[derive(clap::Subcommand)]
-//@rename ManualCommand
-pub enum Command {
+pub enum ManualCommand {
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
@@ -18,7 +17,7 @@ pub enum Command {
     ManPages { folder: PathBuf },
 }
 
-impl Command {
+impl ManualCommand {
     /// Generates the completions or the man pages for `program`.
     pub fn run(&self, mut program: clap::Command) -> Result<Exit> {
         match self {
@@ -26,13 +25,13 @@ impl Command {
                 let program_name = program.get_name().to_owned();
                 let mut script = Vec::new();
                 clap_complete::generate(*shell, &mut program, program_name, &mut script);
-                print(&String::from_utf8_lossy(&script))?;
+                print_stdout(&String::from_utf8_lossy(&script))?;
             }
             Self::ManPages { folder } => {
                 clap_mangen::generate_to(program, folder)
                     .with_context(|| format!("cannot write into {}", folder.display()))?;
             }
         }
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }

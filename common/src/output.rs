@@ -4,15 +4,14 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use joinwright_model::report::SCHEMA;
+use joinwright_model::report::SCHEMA_VERSION;
 use serde::Serialize;
 
 use crate::exit::Exit;
 
 /// The values of `--output`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-//@rename OutputFormat
-pub enum Format {
+pub enum OutputFormat {
     #[default]
     Text,
     Json,
@@ -20,20 +19,18 @@ pub enum Format {
 
 // The `--output` option, which commands flatten into their arguments. clap would show a doc comment here as their help.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
-//@rename OutputArgs
-pub struct Output {
+pub struct OutputArgs {
     /// How to print the result
     #[arg(short = 'o', long = "output", value_enum, default_value_t, value_name = "FORMAT")]
-    pub format: Format,
+    pub format: OutputFormat,
 }
 
-impl Output {
+impl OutputArgs {
     /// Prints a command's result in the chosen format. `to_text` is only called for text output.
-    //@rename print_result
-    pub fn result(self, json: &impl Serialize, to_text: impl FnOnce() -> String) -> Result<()> {
+    pub fn print_result(self, json: &impl Serialize, to_text: impl FnOnce() -> String) -> Result<()> {
         match self.format {
-            Format::Text => print(&printable(&to_text())),
-            Format::Json => print(&(serde_json::to_string_pretty(json)? + "\n")),
+            OutputFormat::Text => print_stdout(&escape_control_characters(&to_text())),
+            OutputFormat::Json => print_stdout(&(serde_json::to_string_pretty(json)? + "\n")),
         }
     }
 
@@ -43,7 +40,7 @@ impl Output {
             Ok(exit) => exit,
             Err(error) => {
                 self.print_error(&error);
-                Exit::of(&error)
+                Exit::from_error(&error)
             }
         };
         ExitCode::from(exit as u8)
@@ -52,11 +49,11 @@ impl Output {
     /// Prints an error on stderr. With `-o json` it also goes to stdout, so that a script always has JSON to parse.
     fn print_error(self, error: &anyhow::Error) {
         let message = format!("{error:#}");
-        if self.format == Format::Json {
+        if self.format == OutputFormat::Json {
             // Nothing is lost if this fails, because the message also goes to stderr.
-            let _ = self.result(&versioned(serde_json::json!({"error": message})), String::new);
+            let _ = self.print_result(&with_schema_version(serde_json::json!({"error": message})), String::new);
         }
-        tell(&format!("error: {message}"));
+        print_stderr(&format!("error: {message}"));
     }
 }
 
@@ -69,14 +66,15 @@ pub struct Versioned<T> {
 }
 
 /// Adds the `schema` field to a JSON result that does not have its own.
-//@rename with_schema_version
-pub fn versioned<T>(body: T) -> Versioned<T> {
-    Versioned { schema: SCHEMA, body }
+pub fn with_schema_version<T>(body: T) -> Versioned<T> {
+    Versioned {
+        schema: SCHEMA_VERSION,
+        body,
+    }
 }
 
 /// Writes text to stdout and flushes it. A broken pipe, as after `| head`, is not an error.
-//@rename print_stdout
-pub fn print(text: &str) -> Result<()> {
+pub fn print_stdout(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -85,15 +83,13 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// Writes a line to stderr, with control characters escaped. Unlike `eprintln!`, it does not panic if stderr is closed.
-//@rename print_stderr
-pub fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
+pub fn print_stderr(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", escape_control_characters(line));
 }
 
 /// Escapes control characters other than newline and tab, so that text from a file or from another host cannot send
 /// escape sequences to the terminal.
-//@rename escape_control_characters
-pub fn printable(text: &str) -> String {
+pub fn escape_control_characters(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() && !matches!(character, '\n' | '\t') {
@@ -106,8 +102,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Formats rows as left-aligned columns that are two spaces apart.
-//@rename format_table
-pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+pub fn format_table<const N: usize>(rows: &[[String; N]]) -> String {
     let mut widths = [0; N];
     for row in rows {
         for (width, cell) in widths.iter_mut().zip(row) {

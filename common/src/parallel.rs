@@ -9,8 +9,7 @@ use anyhow::Result;
 const MAX_THREADS: usize = 8;
 
 /// Returns how many threads to use: one for each CPU, up to `MAX_THREADS`.
-//@rename thread_count
-pub fn threads() -> usize {
+pub fn thread_count() -> usize {
     thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_THREADS))
 }
 

@@ -10,15 +10,14 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use crate::x509::{AltName, Certificate, date, pem_block};
+use crate::x509::{AltName, Certificate, find_pem_block, format_timestamp};
 
 /// How long before its creation a certificate becomes valid. As in kubeadm, this allows for clocks that run behind.
 pub const BACKDATING: Duration = Duration::from_secs(300);
 
 /// A certificate or public key together with its private key, both in PEM.
 #[derive(Clone)]
-//@rename PemPair
-pub struct Pair {
+pub struct PemPair {
     pub public: Vec<u8>,
     pub private: Vec<u8>,
 }
@@ -29,22 +28,19 @@ pub struct Subject {
     pub organization: Option<&'static str>,
     pub alt_names: BTreeSet<AltName>,
     /// Whether the certificate is also valid for server authentication. It always is for client authentication.
-    //@rename is_server
-    pub serves: bool,
+    pub is_server: bool,
 }
 
 /// Returns cryptographically secure random bytes.
-//@rename random_bytes
-pub fn random<const N: usize>() -> Result<[u8; N]> {
+pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("cannot get random numbers from the operating system"))?;
     Ok(bytes)
 }
 
 /// Parses a PEM private key in PKCS#8, PKCS#1 or SEC1 format. An error never quotes the key.
-//@rename parse_private_key
-pub fn read_key(pem: &[u8]) -> Result<KeyPair> {
-    let block = pem_block(pem, "PRIVATE KEY")?;
+pub fn parse_private_key(pem: &[u8]) -> Result<KeyPair> {
+    let block = find_pem_block(pem, "PRIVATE KEY")?;
     if block.tag().starts_with("ENCRYPTED") || block.headers().get("DEK-Info").is_some() {
         bail!("the key is encrypted, and kubeadm cannot ask for a passphrase. Decrypt it with `openssl pkey`");
     }
@@ -55,23 +51,21 @@ pub fn read_key(pem: &[u8]) -> Result<KeyPair> {
 }
 
 /// A CA whose private key is loaded, so that it can issue certificates.
-//@rename CertificateAuthority
-pub struct Authority {
+pub struct CertificateAuthority {
     /// The CA's certificate and key, as they are stored.
-    pub files: Pair,
+    pub files: PemPair,
     pub certificate: Certificate,
     issuer: Issuer<'static, KeyPair>,
 }
 
-impl Authority {
+impl CertificateAuthority {
     /// Generates the key and the self-signed certificate for a new CA.
-    //@rename generate
-    pub fn make(common_name: &str, validity: Duration) -> Result<Pair> {
+    pub fn generate(common_name: &str, validity: Duration) -> Result<PemPair> {
         let key = KeyPair::generate()?;
         let mut parameters = base_parameters(common_name, validity)?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
-        Ok(Pair {
+        Ok(PemPair {
             public: parameters.self_signed(&key)?.pem().into(),
             private: key.serialize_pem().into(),
         })
@@ -80,7 +74,7 @@ impl Authority {
     /// Loads a CA, and checks that joinwright can sign with it. `key` is the parsed form of `files.private`.
     ///
     /// An error is about the certificate, and the caller adds that file's name.
-    pub fn new(files: Pair, key: KeyPair) -> Result<Self> {
+    pub fn new(files: PemPair, key: KeyPair) -> Result<Self> {
         let certificate = Certificate::from_pem(&files.public)?;
         ensure!(certificate.may_sign_certificates, "it is not a CA's certificate");
         ensure!(
@@ -89,7 +83,7 @@ impl Authority {
         );
         // The certificate's file is copied to every node.
         ensure!(
-            pem_block(&files.public, "PRIVATE KEY").is_err(),
+            find_pem_block(&files.public, "PRIVATE KEY").is_err(),
             "it also contains a private key. Leave only certificates in it"
         );
         // rcgen would encode such a subject differently as an issuer, so no certificate chain would verify.
@@ -107,23 +101,22 @@ impl Authority {
     }
 
     /// Issues a certificate for `key`, and returns it together with that key.
-    pub fn issue(&self, subject: &Subject, key: &KeyPair, validity: Duration) -> Result<Pair> {
-        Ok(Pair {
-            public: self.certify(subject, key, validity)?.into(),
+    pub fn issue(&self, subject: &Subject, key: &KeyPair, validity: Duration) -> Result<PemPair> {
+        Ok(PemPair {
+            public: self.sign_public_key(subject, key, validity)?.into(),
             private: key.serialize_pem().into(),
         })
     }
 
     /// Issues a certificate for a public key, and returns it in PEM. It expires no later than the CA.
-    //@rename sign_public_key
-    pub fn certify(&self, subject: &Subject, key: &impl PublicKeyData, validity: Duration) -> Result<String> {
+    pub fn sign_public_key(&self, subject: &Subject, key: &impl PublicKeyData, validity: Duration) -> Result<String> {
         let ca = &self.certificate;
         ensure!(
             ca.is_valid_at(OffsetDateTime::now_utc()),
             "the CA {} is valid only from {} to {}, so it cannot sign now",
             ca.common_name,
-            date(ca.not_before),
-            date(ca.not_after)
+            format_timestamp(ca.not_before),
+            format_timestamp(ca.not_after)
         );
 
         let mut parameters = base_parameters(&subject.common_name, validity)?;
@@ -141,7 +134,7 @@ impl Authority {
         parameters.use_authority_key_identifier_extension = ca.has_key_identifier;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        if subject.serves {
+        if subject.is_server {
             parameters.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         Ok(parameters.signed_by(key, &self.issuer)?.pem())
@@ -151,7 +144,7 @@ impl Authority {
 /// Returns the parameters that every certificate has: a common name, a random serial number and a validity period.
 fn base_parameters(common_name: &str, validity: Duration) -> Result<CertificateParams> {
     let now = OffsetDateTime::now_utc();
-    let mut serial = random::<16>()?;
+    let mut serial = random_bytes::<16>()?;
     // The top two bits are 01, so that the number is positive and always 16 bytes long.
     serial[0] = (serial[0] & 0x3f) | 0x40;
 

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::io::IsTerminal;
 
 use joinwright_model::join;
-use joinwright_model::report::{Finding, Report, Status, WAIVED};
+use joinwright_model::report::{Finding, Report, Status, WAIVED_PREFIX};
 
-use crate::output::printable;
+use crate::output::escape_control_characters;
 
 /// How many lines of a finding's evidence are shown without `-v`.
 const MAX_EVIDENCE_LINES: usize = 8;
@@ -21,14 +21,12 @@ pub struct Style {
 
 impl Style {
     /// Returns the style for stdout, which depends on whether that is a terminal.
-    //@rename for_stdout
-    pub fn of_stdout() -> Self {
+    pub fn for_stdout() -> Self {
         Self::for_stream(std::io::stdout().is_terminal())
     }
 
     /// Returns the style for stderr, which depends on whether that is a terminal.
-    //@rename for_stderr
-    pub fn of_stderr() -> Self {
+    pub fn for_stderr() -> Self {
         Self::for_stream(std::io::stderr().is_terminal())
     }
 
@@ -52,7 +50,7 @@ impl Style {
     ///
     /// Words are never broken, so that paths and commands can be copied. Line breaks in `text` are escaped.
     pub fn paragraph(self, prefix: &str, text: &str) -> String {
-        let text = printable(text).replace('\n', "\\n");
+        let text = escape_control_characters(text).replace('\n', "\\n");
         let indent = " ".repeat(prefix.len());
         let options = textwrap::Options::new(self.width.unwrap_or(usize::MAX))
             .initial_indent(prefix)
@@ -108,10 +106,9 @@ impl Style {
 }
 
 /// Formats a node's report: its findings, and then the command that explains the most severe one.
-//@rename format_report
-pub fn render(report: &Report, verbose: bool, style: Style) -> String {
+pub fn format_report(report: &Report, verbose: bool, style: Style) -> String {
     let title = format!("{}, {}", report.node, report.phase);
-    let mut text = findings(report, &title, verbose, style);
+    let mut text = format_findings(report, &title, verbose, style);
 
     if report.status > Status::Pass
         && let Some(worst) = report.findings.iter().find(|finding| finding.status == report.status)
@@ -125,12 +122,11 @@ pub fn render(report: &Report, verbose: bool, style: Style) -> String {
 /// Formats the findings, the most severe first, and then a line with `title` and the count for each status.
 ///
 /// Without `verbose`, passed and skipped findings are only counted, unless they were waived.
-//@rename format_findings
-pub fn findings(report: &Report, title: &str, verbose: bool, style: Style) -> String {
+pub fn format_findings(report: &Report, title: &str, verbose: bool, style: Style) -> String {
     let mut shown: Vec<_> = report
         .findings
         .iter()
-        .filter(|finding| verbose || finding.status > Status::Pass || finding.summary.starts_with(WAIVED))
+        .filter(|finding| verbose || finding.status > Status::Pass || finding.summary.starts_with(WAIVED_PREFIX))
         .collect();
     shown.sort_by_key(|finding| Reverse(finding.status));
 
@@ -191,7 +187,7 @@ mod tests {
             width: Some(44),
             colour: false,
         };
-        let text = render(&sample_report(), false, style);
+        let text = format_report(&sample_report(), false, style);
 
         let expected_start = r"FAIL b.bad
   bad\nFAIL x
@@ -212,7 +208,7 @@ WARN a.odd
             width: None,
             colour: true,
         };
-        let text = render(&sample_report(), true, style);
+        let text = format_report(&sample_report(), true, style);
         assert!(text.contains("\x1b[32mPASS\x1b[0m a.fine\n"), "{text}");
     }
 }

@@ -26,11 +26,9 @@ pub struct Certificate {
     /// Whether it has the subject key identifier extension.
     pub has_key_identifier: bool,
     /// Whether it is valid for server authentication. It is if it lists no extended key usage.
-    //@rename allows_server_auth
-    pub for_servers: bool,
+    pub allows_server_auth: bool,
     /// Whether it is valid for client authentication. It is if it lists no extended key usage.
-    //@rename allows_client_auth
-    pub for_clients: bool,
+    pub allows_client_auth: bool,
     /// The SubjectPublicKeyInfo in DER.
     pub public_key: Vec<u8>,
 }
@@ -38,13 +36,13 @@ pub struct Certificate {
 impl Certificate {
     /// Parses the first certificate in a PEM file.
     pub fn from_pem(text: &[u8]) -> Result<Self> {
-        Self::from_der(pem_block(text, "CERTIFICATE")?.into_contents())
+        Self::from_der(find_pem_block(text, "CERTIFICATE")?.into_contents())
     }
 
     /// Parses every certificate in a PEM file. It is an error if there is none.
     pub fn all_from_pem(text: &[u8]) -> Result<Vec<Self>> {
         // This gives the error if the file is damaged or has no certificate, without quoting the file.
-        pem_block(text, "CERTIFICATE")?;
+        find_pem_block(text, "CERTIFICATE")?;
 
         pem::parse_many(text)?
             .into_iter()
@@ -71,8 +69,8 @@ impl Certificate {
             not_after: parsed.validity().not_after.to_datetime(),
             may_sign_certificates,
             has_key_identifier,
-            for_servers: extended_usage.is_none_or(|usage| usage.any || usage.server_auth),
-            for_clients: extended_usage.is_none_or(|usage| usage.any || usage.client_auth),
+            allows_server_auth: extended_usage.is_none_or(|usage| usage.any || usage.server_auth),
+            allows_client_auth: extended_usage.is_none_or(|usage| usage.any || usage.client_auth),
             public_key: parsed.public_key().raw.to_vec(),
             der: der.clone(),
         })
@@ -89,18 +87,17 @@ impl Certificate {
     }
 
     /// Returns where `time` falls in the validity period.
-    //@rename validity_at
-    pub fn lifetime_at(&self, time: OffsetDateTime) -> Lifetime {
+    pub fn validity_at(&self, time: OffsetDateTime) -> ValidityStatus {
         let validity_period = self.not_after - self.not_before;
         let warning_period = time::Duration::days(30).min(validity_period / 3);
         if time < self.not_before {
-            Lifetime::NotYetValid
+            ValidityStatus::NotYetValid
         } else if time > self.not_after {
-            Lifetime::Expired
+            ValidityStatus::Expired
         } else if self.not_after - time < warning_period {
-            Lifetime::Expiring
+            ValidityStatus::Expiring
         } else {
-            Lifetime::Valid
+            ValidityStatus::Valid
         }
     }
 
@@ -157,8 +154,7 @@ impl fmt::Display for AltName {
 
 /// Where a point in time falls in a certificate's validity period.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename ValidityStatus
-pub enum Lifetime {
+pub enum ValidityStatus {
     NotYetValid,
     Valid,
     /// It is in the last 30 days, or in the last third of the period if that is shorter.
@@ -166,7 +162,7 @@ pub enum Lifetime {
     Expired,
 }
 
-impl Lifetime {
+impl ValidityStatus {
     /// Returns the spelling for text and JSON output.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -178,15 +174,14 @@ impl Lifetime {
     }
 }
 
-impl serde::Serialize for Lifetime {
+impl serde::Serialize for ValidityStatus {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.as_str())
     }
 }
 
 /// Formats a time as RFC 3339, without fractions of a second.
-//@rename format_timestamp
-pub fn date(time: OffsetDateTime) -> String {
+pub fn format_timestamp(time: OffsetDateTime) -> String {
     let time = time.replace_nanosecond(0).unwrap_or(time);
     time.format(&Rfc3339).unwrap_or_else(|_| time.to_string())
 }
@@ -197,8 +192,7 @@ pub fn fingerprint(public_key: &[u8]) -> String {
 }
 
 /// Returns the first PEM block whose label ends in `label`. An error never quotes the input, which may be a key.
-//@rename find_pem_block
-pub fn pem_block(text: &[u8], label: &str) -> Result<pem::Pem> {
+pub fn find_pem_block(text: &[u8], label: &str) -> Result<pem::Pem> {
     let blocks = pem::parse_many(text).map_err(|_| anyhow!("its PEM encoding is damaged"))?;
     blocks
         .into_iter()

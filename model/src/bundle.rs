@@ -6,19 +6,16 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::paths::HostPath;
 use crate::plan::Plan;
 
 /// The version of the manifest's format that this release reads and writes.
-//@rename FORMAT_VERSION
-pub const FORMAT: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 /// The name of the manifest in a bundle.
-//@rename MANIFEST_FILE
-pub const MANIFEST: &str = "node.json";
+pub const MANIFEST_FILE: &str = "node.json";
 /// The folder in a bundle that has the files to install, each under its path on the host.
-//@rename FILES_DIR
-pub const FILES: &str = "files";
+pub const FILES_DIR: &str = "files";
 
 /// The content of node.json.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,25 +27,25 @@ pub struct Manifest {
     /// Whether the bundle was rendered with `--no-secrets`. Such a bundle is for review, and must never be installed.
     pub placeholders: bool,
     pub plan: Plan,
-    pub files: Vec<File>,
+    pub files: Vec<ManifestEntry>,
 }
 
 impl Manifest {
     /// Parses and validates node.json. The caller adds the file's name to an error.
-    pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
+    pub fn parse(json: &[u8]) -> Result<Self, InvalidValue> {
         #[derive(Deserialize)]
         struct Header {
             format: u32,
         }
 
         let advice = "Render the bundle again.";
-        let damaged = |error: serde_json::Error| Invalid::new(format!("it is damaged: {error}"), advice);
+        let damaged = |error: serde_json::Error| InvalidValue::new(format!("it is damaged: {error}"), advice);
 
         // The format is read first, so that a manifest in another format is not reported as damaged.
         let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
-        if format != FORMAT {
-            return Err(Invalid::new(
-                format!("it has format {format}, and this program reads format {FORMAT}"),
+        if format != FORMAT_VERSION {
+            return Err(InvalidValue::new(
+                format!("it has format {format}, and this program reads format {FORMAT_VERSION}"),
                 "Use the release of joinwright that rendered it, or a later one.",
             ));
         }
@@ -57,28 +54,27 @@ impl Manifest {
         let mut seen_paths = BTreeSet::new();
         for file in &manifest.files {
             if !seen_paths.insert(&file.path) {
-                return Err(Invalid::new(format!("it lists {} twice", file.path), advice));
+                return Err(InvalidValue::new(format!("it lists {} twice", file.path), advice));
             }
         }
         Ok(manifest)
     }
 
     /// Returns the file that is installed at `path`.
-    pub fn file(&self, path: &str) -> Option<&File> {
+    pub fn file(&self, path: &str) -> Option<&ManifestEntry> {
         self.files.iter().find(|file| file.path.as_str() == path)
     }
 }
 
 /// Describes a file that the bundle installs on the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-//@rename ManifestEntry
-pub struct File {
+pub struct ManifestEntry {
     pub path: HostPath,
-    pub mode: Mode,
+    pub mode: FileMode,
     pub owner: Owner,
     /// The digest of the content, in hex.
     pub sha256: String,
-    pub kind: Kind,
+    pub kind: FileKind,
 }
 
 string_enum! {
@@ -91,8 +87,7 @@ string_enum! {
 
 string_enum! {
     /// What a file contains, which decides how it is installed.
-    //@rename FileKind
-    pub enum Kind("kind of file") {
+    pub enum FileKind("kind of file") {
         /// A configuration file that is installed whole.
         Config = "config",
         /// A file of which only the marked block is copied into the host's own file, such as /etc/hosts.
@@ -108,7 +103,7 @@ string_enum! {
     }
 }
 
-impl Kind {
+impl FileKind {
     /// Whether the content comes from the secrets, and not from the cluster file.
     pub fn is_credential(self) -> bool {
         !matches!(self, Self::Config | Self::Block)
@@ -117,10 +112,9 @@ impl Kind {
 
 /// A file's permission bits, stored as an octal string.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename FileMode
-pub struct Mode(pub u32);
+pub struct FileMode(pub u32);
 
-impl Mode {
+impl FileMode {
     /// A file that everyone may read.
     pub const PUBLIC: Self = Self(0o644);
     /// A file that only its owner may read.
@@ -131,21 +125,21 @@ impl Mode {
     pub const PRIVATE_FOLDER: Self = Self(0o700);
 }
 
-impl FromStr for Mode {
-    type Err = Invalid;
+impl FromStr for FileMode {
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match u32::from_str_radix(text, 8) {
             Ok(bits) if bits <= 0o777 => Ok(Self(bits)),
-            _ => Err(Invalid::new("this is not a file mode", "Use 0000 to 0777.")),
+            _ => Err(InvalidValue::new("this is not a file mode", "Use 0000 to 0777.")),
         }
     }
 }
 
-impl fmt::Display for Mode {
+impl fmt::Display for FileMode {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:04o}", self.0)
     }
 }
 
-serde_as_string!(Mode);
+serde_as_string!(FileMode);

@@ -71,8 +71,7 @@ impl Cni {
     /// Returns the MTU that the network between the nodes needs: the pods' MTU plus the tunnel's headers.
     ///
     /// Returns `None` if the pods' MTU is not set.
-    //@rename required_node_mtu
-    pub fn largest_packet(self, family: Family) -> Option<u32> {
+    pub fn required_node_mtu(self, family: Family) -> Option<u32> {
         let outer_ip_header = if family == Family::V4 { 20 } else { 40 };
         let overhead = match self.encapsulation {
             Encapsulation::Vxlan | Encapsulation::Geneve => outer_ip_header + 30,

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::Invalid;
+use crate::InvalidValue;
 
 /// The first line of the block.
 pub const BEGIN: &str = "# BEGIN joinwright";
@@ -14,7 +14,7 @@ pub const END: &str = "# END joinwright";
 /// Returns the byte range of the block, including both marker lines, or `None` if there is no block.
 ///
 /// Markers that are unpaired or repeated are an error.
-pub fn find_block(text: &[u8]) -> Result<Option<Range<usize>>, Invalid> {
+pub fn find_block(text: &[u8]) -> Result<Option<Range<usize>>, InvalidValue> {
     let mut block = None;
     // The offset and line number of a `BEGIN` whose `END` has not been reached.
     let mut open_marker = None;
@@ -42,15 +42,15 @@ pub fn find_block(text: &[u8]) -> Result<Option<Range<usize>>, Invalid> {
     Ok(block)
 }
 
-fn marker_error(line_number: usize, problem: &str) -> Invalid {
-    Invalid::new(
+fn marker_error(line_number: usize, problem: &str) -> InvalidValue {
+    InvalidValue::new(
         format!("line {line_number}: {problem}"),
         format!("Leave one `{BEGIN}` and one `{END}`, or neither."),
     )
 }
 
 /// Returns `text` with its block replaced by `block`. If it has none, `block` is appended.
-pub fn with_block(text: &[u8], block: &[u8]) -> Result<Vec<u8>, Invalid> {
+pub fn with_block(text: &[u8], block: &[u8]) -> Result<Vec<u8>, InvalidValue> {
     Ok(match find_block(text)? {
         Some(old_block) => [&text[..old_block.start], block, &text[old_block.end..]].concat(),
         None if text.is_empty() || text.ends_with(b"\n") => [text, block].concat(),

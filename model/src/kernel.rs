@@ -25,8 +25,7 @@ pub fn needs_bridge_netfilter(cni: Cni) -> bool {
 }
 
 /// Returns the sysctls that must be set to 1.
-//@rename required_sysctls
-pub fn sysctls(cni: Cni, families: &[Family]) -> Vec<&'static str> {
+pub fn required_sysctls(cni: Cni, families: &[Family]) -> Vec<&'static str> {
     let mut keys: Vec<_> = families.iter().copied().map(forwarding_sysctl).collect();
     if needs_bridge_netfilter(cni) {
         keys.extend(families.iter().copied().map(bridge_sysctl));
@@ -35,8 +34,7 @@ pub fn sysctls(cni: Cni, families: &[Family]) -> Vec<&'static str> {
 }
 
 /// Returns the kernel modules that must be loaded.
-//@rename required_modules
-pub fn modules(cni: Cni) -> Vec<&'static str> {
+pub fn required_modules(cni: Cni) -> Vec<&'static str> {
     let mut modules = vec!["overlay"];
     if needs_bridge_netfilter(cni) {
         modules.push("br_netfilter");

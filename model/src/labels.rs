@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::names::DnsName;
 
 /// The labels in Kubernetes' reserved domains that a kubelet may set on its own Node.
@@ -27,9 +27,9 @@ validated_string! {
 }
 
 impl FromStr for LabelKey {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let name = match text.split_once('/') {
             Some((prefix, name)) => {
                 validate_prefix(prefix)?;
@@ -38,7 +38,7 @@ impl FromStr for LabelKey {
             None => text,
         };
         if name.is_empty() {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "the key has no name",
                 "Write `name` or `example.com/name`.",
             ));
@@ -79,19 +79,19 @@ validated_string! {
 }
 
 impl FromStr for LabelValue {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         validate_name_or_value(text, "a value")?;
         Ok(Self(text.to_owned()))
     }
 }
 
 /// Validates the part of a key before the slash, which must be a lower-case DNS name.
-fn validate_prefix(prefix: &str) -> Result<(), Invalid> {
+fn validate_prefix(prefix: &str) -> Result<(), InvalidValue> {
     let lower_case: DnsName = prefix.parse()?;
     if lower_case.as_str() != prefix {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "a key's prefix cannot contain upper-case letters",
             "Write it in lower case.",
         ));
@@ -100,18 +100,18 @@ fn validate_prefix(prefix: &str) -> Result<(), Invalid> {
 }
 
 /// Validates the name in a key, or a value. Both have the same rules, and `noun` says in an error which one is meant.
-fn validate_name_or_value(text: &str, noun: &str) -> Result<(), Invalid> {
+fn validate_name_or_value(text: &str, noun: &str) -> Result<(), InvalidValue> {
     const PUNCTUATION: [char; 3] = ['-', '_', '.'];
 
     let advice = "Use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at both ends.";
     let is_forbidden = |c: &char| !c.is_ascii_alphanumeric() && !PUNCTUATION.contains(c);
     if let Some(character) = text.chars().find(is_forbidden) {
         let problem = format!("Kubernetes does not allow {character:?} in {noun}");
-        return Err(Invalid::new(problem, advice));
+        return Err(InvalidValue::new(problem, advice));
     }
     if text.len() > 63 || text.starts_with(PUNCTUATION) || text.ends_with(PUNCTUATION) {
         let problem = format!("Kubernetes does not allow this as {noun}");
-        return Err(Invalid::new(problem, advice));
+        return Err(InvalidValue::new(problem, advice));
     }
     Ok(())
 }
@@ -146,11 +146,11 @@ impl Taint {
 
 /// Parses kubectl's syntax: `key=value:Effect` or `key:Effect`.
 impl FromStr for Taint {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let Some((key_and_value, effect)) = text.rsplit_once(':') else {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "the taint's effect is missing",
                 "Write it as `key=value:NoSchedule`.",
             ));

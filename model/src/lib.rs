@@ -53,5 +53,5 @@ pub mod versions;
 /// Flattens a YAML document into a list of values with their line numbers.
 mod yaml;
 
-pub use invalid::Invalid;
-pub use text::{closest, count, join, numbered_steps, suggest};
+pub use invalid::InvalidValue;
+pub use text::{closest_match, did_you_mean_or, join, numbered_steps, pluralise};

@@ -77,7 +77,7 @@ macro_rules! string_enum {
         }
 
         impl std::str::FromStr for $name {
-            type Err = $crate::Invalid;
+            type Err = $crate::InvalidValue;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 $(if [$spelling $(, $alias)*].iter().any(|spelling| spelling.eq_ignore_ascii_case(text)) {

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::InvalidValue;
 
 /// An agent's certificate has a URI SAN for each of its node's roles: this prefix followed by the role.
-//@rename ROLE_URI_PREFIX
-pub const ROLE_URI: &str = "urn:joinwright:role:";
+pub const ROLE_URI_PREFIX: &str = "urn:joinwright:role:";
 /// The URI SAN in the certificate of the operator, who has the cluster's secrets and requests the agents' reports.
 pub const OPERATOR_URI: &str = "urn:joinwright:role:operator";
 
@@ -18,29 +17,32 @@ validated_string! {
 
 /// Converts the name to lower case.
 impl FromStr for DnsName {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let advice = "Use letters, digits, hyphens and dots, with a letter or digit at both ends of each part.";
         if text.is_empty() {
-            return Err(Invalid::new("the name is empty", advice));
+            return Err(InvalidValue::new("the name is empty", advice));
         }
 
         let is_forbidden = |c: &char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '.');
         if let Some(character) = text.chars().find(is_forbidden) {
-            return Err(Invalid::new(format!("a DNS name cannot contain {character:?}"), advice));
+            return Err(InvalidValue::new(
+                format!("a DNS name cannot contain {character:?}"),
+                advice,
+            ));
         }
 
         let is_malformed = |part: &str| part.is_empty() || part.starts_with('-') || part.ends_with('-');
         if text.split('.').any(is_malformed) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "a part of the name is empty, or starts or ends with a hyphen",
                 advice,
             ));
         }
 
         if text.len() > 253 || text.split('.').any(|part| part.len() > 63) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "the name is too long",
                 "Keep it to 253 characters, and each part to 63.",
             ));
@@ -60,12 +62,12 @@ validated_string! {
 }
 
 impl FromStr for NodeName {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         // The name becomes the value of the label kubernetes.io/hostname, which is limited to 63 characters.
         if text.len() > 63 {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "a node name cannot be longer than 63 characters",
                 "Shorten it.",
             ));
@@ -73,13 +75,13 @@ impl FromStr for NodeName {
 
         let DnsName(name) = text.parse()?;
         if is_dotted_number(&name) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this is an address, not a name",
                 "Give the node a name, such as `node-1`.",
             ));
         }
         if name.split('.').next() == Some("localhost") {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "every host is called localhost",
                 "Give the node a name of its own.",
             ));
@@ -94,11 +96,11 @@ validated_string! {
 }
 
 impl FromStr for ClusterName {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         if text.len() > 63 {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "a cluster name cannot be longer than 63 characters",
                 "Shorten it.",
             ));
@@ -133,8 +135,7 @@ impl Roles {
     }
 
     /// Whether the node has neither the control-plane role nor the etcd role.
-    //@rename is_worker_only
-    pub fn only_worker(&self) -> bool {
+    pub fn is_worker_only(&self) -> bool {
         !self.has(Role::ControlPlane) && !self.has(Role::Etcd)
     }
 

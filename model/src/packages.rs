@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::net::parse_decimal;
 use crate::url::Url;
 
@@ -16,13 +16,12 @@ pub struct Packages {
     pub repositories: Vec<Repository>,
     /// The version of containerd to install. If it is `None`, the package manager chooses.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub containerd: Option<Release>,
+    pub containerd: Option<VersionPrefix>,
 }
 
 string_enum! {
     /// The type of the packages in a repository.
-    //@rename PackageFormat
-    pub enum Format("package format") {
+    pub enum PackageFormat("package format") {
         Deb = "deb",
         Rpm = "rpm",
     }
@@ -31,19 +30,18 @@ string_enum! {
 /// An apt or dnf repository.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repository {
-    pub format: Format,
+    pub format: PackageFormat,
     pub url: Url,
     /// For apt, the suite followed by its components. It is empty for a flat repository.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub suite: Vec<Word>,
-    pub trust: Trust,
+    pub suite: Vec<SuiteOrComponent>,
+    pub trust: RepositoryTrust,
 }
 
 /// The key with which a repository's signatures are verified.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename RepositoryTrust
-pub enum Trust {
+pub enum RepositoryTrust {
     /// The keys that the host's package manager already trusts.
     HostKeys,
     /// A key to download from this URL.
@@ -56,17 +54,16 @@ pub enum Trust {
 
 validated_string! {
     /// The name of a suite or a component in an apt repository, such as `noble` or `main`.
-    //@rename SuiteOrComponent
-    pub struct Word(String);
+    pub struct SuiteOrComponent(String);
 }
 
-impl FromStr for Word {
-    type Err = Invalid;
+impl FromStr for SuiteOrComponent {
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "./_+-".contains(c);
         if text.is_empty() || !text.chars().all(is_allowed) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this is not a valid name for an apt suite or component",
                 "Use letters, digits and `./_+-`. To give several names, write a list.",
             ));
@@ -77,16 +74,14 @@ impl FromStr for Word {
 
 validated_string! {
     /// The first one to three numbers of a version, such as 1.7 or 1.7.24.
-    //@rename VersionPrefix
-    pub struct Release(String);
+    pub struct VersionPrefix(String);
 }
 
-impl Release {
+impl VersionPrefix {
     /// Whether `version` starts with these numbers.
     ///
     /// `version` may come from a package or from a program's own output, and may have an epoch and a revision.
-    //@rename matches
-    pub fn includes(&self, version: &str) -> bool {
+    pub fn matches(&self, version: &str) -> bool {
         let without_epoch = version.split_once(':').map_or(version, |(_, rest)| rest);
         without_epoch
             .strip_prefix(&self.0)
@@ -94,14 +89,14 @@ impl Release {
     }
 }
 
-impl FromStr for Release {
-    type Err = Invalid;
+impl FromStr for VersionPrefix {
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
         let is_number = |part: &str| parse_decimal::<u32>(part).is_some();
         if text.split('.').count() > 3 || !text.split('.').all(is_number) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this is not a version number",
                 "Write one such as 1.7 or 1.7.24, without a package's revision.",
             ));
@@ -116,12 +111,12 @@ mod tests {
 
     #[test]
     fn a_version_prefix_matches_whole_numbers_only() {
-        let prefix: Release = "v1.7.2".parse().unwrap();
+        let prefix: VersionPrefix = "v1.7.2".parse().unwrap();
         for version in ["1.7.2", "1.7.2-1.1", "1.7.2~ds1-6", "2:1.7.2+dfsg"] {
-            assert!(prefix.includes(version), "{version}");
+            assert!(prefix.matches(version), "{version}");
         }
         for version in ["1.7.24", "1.7", "11.7.2", "1:2.1.7.2"] {
-            assert!(!prefix.includes(version), "{version}");
+            assert!(!prefix.matches(version), "{version}");
         }
     }
 }

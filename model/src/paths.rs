@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::InvalidValue;
 
 // The operating system.
 
@@ -11,11 +11,9 @@ pub const HOSTNAME: &str = "/etc/hostname";
 /// The hosts file, in which joinwright manages one marked block.
 pub const HOSTS: &str = "/etc/hosts";
 /// The sysctls that joinwright sets at boot.
-//@rename SYSCTL_CONF
-pub const SYSCTL: &str = "/etc/sysctl.d/99-joinwright.conf";
+pub const SYSCTL_CONF: &str = "/etc/sysctl.d/99-joinwright.conf";
 /// The kernel modules that joinwright loads at boot.
-//@rename MODULES_CONF
-pub const MODULES: &str = "/etc/modules-load.d/joinwright.conf";
+pub const MODULES_CONF: &str = "/etc/modules-load.d/joinwright.conf";
 
 // etcd.
 
@@ -39,14 +37,12 @@ pub const SNAPSHOT_SERVICE: &str = "/etc/systemd/system/joinwright-etcd-snapshot
 /// The timer that starts `SNAPSHOT_SERVICE`.
 pub const SNAPSHOT_TIMER: &str = "/etc/systemd/system/joinwright-etcd-snapshot.timer";
 /// The default folder for etcd snapshots.
-//@rename SNAPSHOT_DIR
-pub const SNAPSHOTS: &str = "/var/lib/joinwright/snapshots";
+pub const SNAPSHOT_DIR: &str = "/var/lib/joinwright/snapshots";
 
 // kubeadm and the kubelet.
 
 /// The config for this node's next kubeadm command: `kubeadm init` on the founder, and `kubeadm join` elsewhere.
-//@rename KUBEADM_CONFIG
-pub const KUBEADM: &str = "/etc/kubernetes/kubeadm.yaml";
+pub const KUBEADM_CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
 /// The config for `kubeadm join` on the founder, with which it joins again after its host is reinstalled.
 pub const KUBEADM_REJOIN: &str = "/etc/kubernetes/kubeadm-join.yaml";
 /// The cluster-wide kubeadm settings, on every control plane. They are passed to `kubeadm init phase`, and compared
@@ -62,8 +58,7 @@ pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 // containerd and the CNI.
 
 /// The proxy variables for containerd and the package manager. The file may contain a password.
-//@rename PROXY_ENV
-pub const PROXY: &str = "/etc/joinwright/proxy.env";
+pub const PROXY_ENV: &str = "/etc/joinwright/proxy.env";
 /// The systemd drop-in that gives containerd the proxy variables.
 pub const PROXY_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/joinwright-proxy.conf";
 /// The folder in which containerd looks up registry mirrors.
@@ -79,8 +74,7 @@ pub const CALICO_CNI: &str = "/etc/cni/net.d/10-calico.conflist";
 pub const AGENT_PROGRAMS: [&str; 2] = ["/usr/local/bin/joinwright-agent", "/usr/bin/joinwright-agent"];
 /// The folder for a copy of the agent that the snapshot timer runs if the host has none at `AGENT_PROGRAMS`. It is
 /// outside the usual `PATH`, so that the copy cannot shadow a package that is installed later.
-//@rename FALLBACK_AGENT_DIR
-pub const SPARE_AGENT_FOLDER: &str = "/usr/local/libexec/joinwright";
+pub const FALLBACK_AGENT_DIR: &str = "/usr/local/libexec/joinwright";
 /// The agent's copy of the cluster CA's certificate. kubeadm refuses to join a worker that already has one in
 /// /etc/kubernetes/pki.
 pub const CLUSTER_CA: &str = "/etc/joinwright/cluster-ca.crt";
@@ -89,8 +83,7 @@ pub const BOOTSTRAP_TOKEN: &str = "/etc/joinwright/bootstrap-token";
 /// The folder of the certificates and keys with which the agents authenticate each other.
 pub const AGENT_PKI: &str = "/etc/joinwright/agent";
 /// The folder in which the agent keeps its state.
-//@rename STATE_DIR
-pub const STATE: &str = "/var/lib/joinwright";
+pub const STATE_DIR: &str = "/var/lib/joinwright";
 
 // cloud-init.
 
@@ -119,26 +112,29 @@ impl HostPath {
 
 /// Removes repeated and trailing slashes.
 impl FromStr for HostPath {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let advice = "Write an absolute path, without `.` or `..`.";
         let Some(relative) = text.strip_prefix('/') else {
-            return Err(Invalid::new("the path is not absolute", advice));
+            return Err(InvalidValue::new("the path is not absolute", advice));
         };
 
         let components: Vec<_> = relative.split('/').filter(|component| !component.is_empty()).collect();
         if components.is_empty() || components.contains(&".") || components.contains(&"..") {
-            return Err(Invalid::new("the path does not name something below the root", advice));
+            return Err(InvalidValue::new(
+                "the path does not name something below the root",
+                advice,
+            ));
         }
         if text.contains(char::is_control) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "the path contains a line break or another control character",
                 "Remove it.",
             ));
         }
         if text.len() > 1024 || components.iter().any(|component| component.len() > 255) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "the path is too long",
                 "Keep it to 1024 bytes, and each part to 255.",
             ));

@@ -15,7 +15,7 @@ use crate::names::{ClusterName, EtcdMode, NodeName, Roles};
 use crate::net::{Endpoint, EtcdUrl, PerFamily};
 use crate::packages::Packages;
 use crate::paths::HostPath;
-use crate::ports::{self, FirewallMode, Layout, Traffic};
+use crate::ports::{self, FirewallMode, PortLayout, Traffic};
 use crate::versions::{EtcdVersion, Version};
 
 /// The labels of a Node.
@@ -27,7 +27,7 @@ pub type Labels = BTreeMap<LabelKey, LabelValue>;
 pub struct Plan {
     pub cluster: ClusterName,
     /// The node that the bundle is for.
-    pub node: Peer,
+    pub node: ClusterNode,
     pub labels: Labels,
     /// The other nodes' labels that their kubelets are not allowed to set. Only control planes get this map.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -38,7 +38,7 @@ pub struct Plan {
     pub etcd: Etcd,
     /// The other nodes that this node needs to know, sorted by name. The list is complete only on control planes, and
     /// on etcd members that workers connect to.
-    pub peers: Vec<Peer>,
+    pub peers: Vec<ClusterNode>,
     /// The fingerprints of agent keys that no longer belong to the cluster. It is empty on workers.
     pub revoked_agent_keys: Vec<String>,
     #[serde(default)]
@@ -53,13 +53,12 @@ pub struct Plan {
     pub digests: BTreeMap<String, String>,
     /// The values of the immutable settings that have no other field in this struct.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub immutable: immutable::Values,
+    pub immutable: immutable::ImmutableValues,
 }
 
 /// The name, addresses and roles of a node in the cluster file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-//@rename ClusterNode
-pub struct Peer {
+pub struct ClusterNode {
     pub name: NodeName,
     pub addresses: PerFamily<IpAddr>,
     pub roles: Roles,
@@ -138,8 +137,7 @@ pub struct Etcd {
     pub data_dir: Option<HostPath>,
     /// The cluster id that etcd derives from the initial members, in hex. Restoring a snapshot may change the real id.
     #[serde(rename = "foundingId")]
-    //@rename initial_cluster_id
-    pub founding_id: Option<String>,
+    pub initial_cluster_id: Option<String>,
     /// The snapshot schedule, if this node takes snapshots on a timer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<Snapshots>,
@@ -238,8 +236,7 @@ impl Plan {
     }
 
     /// Returns the node with this name, which may be a peer or this node.
-    //@rename find_node
-    pub fn find(&self, name: &str) -> Option<&Peer> {
+    pub fn find_node(&self, name: &str) -> Option<&ClusterNode> {
         match self.peers.binary_search_by(|peer| peer.name.as_str().cmp(name)) {
             Ok(index) => Some(&self.peers[index]),
             Err(_) if self.node.name.as_str() == name => Some(&self.node),
@@ -248,13 +245,12 @@ impl Plan {
     }
 
     /// Returns the etcd member that runs on this node.
-    //@rename local_etcd_member
-    pub fn own_member(&self) -> Option<&EtcdMember> {
+    pub fn local_etcd_member(&self) -> Option<&EtcdMember> {
         self.etcd.members.iter().find(|member| member.node == self.node.name)
     }
 
     /// Returns the labels that `node` should have, as far as this bundle lists them, and a label for each of its roles.
-    pub fn labels_of(&self, node: &Peer) -> Labels {
+    pub fn labels_of(&self, node: &ClusterNode) -> Labels {
         let mut labels = Labels::new();
         for role in node.roles.iter() {
             if let Ok(key) = format!("node-role.kubernetes.io/{role}").parse() {
@@ -271,9 +267,8 @@ impl Plan {
     }
 
     /// Returns the settings that decide which ports the cluster uses.
-    //@rename port_layout
-    pub fn layout(&self) -> Layout {
-        Layout::new(
+    pub fn port_layout(&self) -> PortLayout {
+        PortLayout::new(
             self.etcd.mode,
             &self.network,
             self.kubernetes.kube_proxy,
@@ -308,7 +303,7 @@ impl Plan {
     }
 
     /// Returns this node's values of the settings that cannot be changed once it has joined.
-    pub fn immutable_values(&self) -> immutable::Values {
+    pub fn immutable_values(&self) -> immutable::ImmutableValues {
         let mut values = self.shared_settings();
         values.retain(|key, _| immutable::is_cluster_wide(key));
         values.extend(self.immutable.clone());
@@ -323,7 +318,7 @@ impl Plan {
         if let Some(data_dir) = &self.etcd.data_dir {
             set(self.data_dir_key(), data_dir.to_string());
         }
-        if let Some(member) = self.own_member() {
+        if let Some(member) = self.local_etcd_member() {
             set(immutable::ETCD_NAME, member.name.clone());
             if let Some(version) = self.etcd.version {
                 set(immutable::ETCD_VERSION, version.to_string());
@@ -342,7 +337,7 @@ impl Plan {
     }
 }
 
-impl Layout {
+impl PortLayout {
     /// Collects the settings that decide which ports a cluster uses.
     pub fn new(etcd_mode: EtcdMode, network: &Network, kube_proxy: bool, agent_port: u16) -> Self {
         Self {

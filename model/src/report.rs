@@ -3,11 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 /// The value of `schema` in every JSON result. Fields may be added without changing it.
-//@rename SCHEMA_VERSION
-pub const SCHEMA: u32 = 1;
+pub const SCHEMA_VERSION: u32 = 1;
 /// The prefix of the summary of a finding that the user has waived.
-//@rename WAIVED_PREFIX
-pub const WAIVED: &str = "waived: ";
+pub const WAIVED_PREFIX: &str = "waived: ";
 
 string_enum! {
     /// The result of a check, ordered from the least severe to the most severe.
@@ -60,7 +58,7 @@ impl Report {
     pub fn new(node: String, phase: Phase, findings: Vec<Finding>) -> Self {
         let worst_status = findings.iter().map(|finding| finding.status).max();
         Self {
-            schema: SCHEMA,
+            schema: SCHEMA_VERSION,
             node,
             phase,
             status: worst_status.unwrap_or(Status::Skip),
@@ -75,8 +73,7 @@ pub const ROUTE: &str = "/v1/report";
 /// The body of a request to `ROUTE`. The body may be empty, and an agent may ignore it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-//@rename ReportRequest
-pub struct Query {
+pub struct ReportRequest {
     /// Asks the agent to start a run of all checks. It replies at once, and gives the number of the run to wait for in
     /// `LatestReport::fresh_run_number`.
     pub fresh: bool,
@@ -85,8 +82,7 @@ pub struct Query {
 /// The reply on `ROUTE`: the most recent report of the agent's service, and how old it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-//@rename LatestReport
-pub struct Latest {
+pub struct LatestReport {
     pub node: String,
     /// The generation of the installed bundle.
     pub generation: u64,
@@ -100,12 +96,10 @@ pub struct Latest {
     pub is_stale: bool,
     /// The number of the run that produced the report.
     #[serde(rename = "round")]
-    //@rename run_number
-    pub round: Option<u64>,
+    pub run_number: Option<u64>,
     /// The number of the run that will satisfy `ReportRequest::fresh`. It is `None` if the agent cannot start one.
     #[serde(rename = "freshRound")]
-    //@rename fresh_run_number
-    pub fresh_round: Option<u64>,
+    pub fresh_run_number: Option<u64>,
 }
 
 /// Returns the ids of all checks, from a generated file. The provisioner needs them, and does not depend on the agent.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::systemd::Setting;
-use crate::text_file::{Located, TextFile};
+use crate::text_file::{LocatedText, TextFile};
 use crate::yaml::FlatYaml;
 
 /// How a static pod runs one of its containers.
@@ -11,7 +11,7 @@ use crate::yaml::FlatYaml;
 pub struct StaticPod {
     pub image: String,
     /// The container's `command` followed by its `args`, with each `$(NAME)` expanded.
-    pub command: Vec<Located>,
+    pub command: Vec<LocatedText>,
     /// The container's `env`. A variable that the kubelet fills in has the literal text `$(NAME)` as its value.
     pub variables: Vec<Setting>,
     mounts: Vec<HostPathMount>,
@@ -26,8 +26,7 @@ struct HostPathMount {
 
 impl StaticPod {
     /// Parses a manifest, and reads the container with this name. If there is none, it reads the first container.
-    //@rename parse
-    pub fn read(file: &TextFile, container_name: &str) -> Result<Self, String> {
+    pub fn parse(file: &TextFile, container_name: &str) -> Result<Self, String> {
         let pod = FlatYaml::parse(file)?;
         let container = pod
             .find_named_item("spec.containers", container_name)
@@ -42,16 +41,14 @@ impl StaticPod {
     }
 
     /// Returns the command line without its locations.
-    //@rename command_words
-    pub fn words(&self) -> Vec<String> {
+    pub fn command_words(&self) -> Vec<String> {
         self.command.iter().map(|word| word.text.clone()).collect()
     }
 
     /// Translates a path in the container to the path on the host.
     ///
     /// Returns `None` if the path is not on a hostPath volume, so that its content does not outlive the pod.
-    //@rename to_host_path
-    pub fn on_host(&self, path: &str) -> Option<String> {
+    pub fn to_host_path(&self, path: &str) -> Option<String> {
         // If mounts are nested, the innermost one applies. It leaves the shortest relative path.
         let (mount, relative_path) = self
             .mounts
@@ -72,12 +69,12 @@ fn read_variables(pod: &FlatYaml, container: &str) -> Vec<Setting> {
         let value = pod
             .field_text(&item, "value")
             .unwrap_or_else(|| format!("$({})", name.text));
-        variables.push(Setting::variable(&name.text, value, &name.place));
+        variables.push(Setting::variable(&name.text, value, &name.location));
     }
     variables
 }
 
-fn read_command(pod: &FlatYaml, container: &str, variables: &[Setting]) -> Vec<Located> {
+fn read_command(pod: &FlatYaml, container: &str, variables: &[Setting]) -> Vec<LocatedText> {
     let mut command = Vec::new();
     for field in ["command", "args"] {
         for (_, word) in pod.list_items(&format!("{container}.{field}"), "") {
@@ -129,23 +126,23 @@ spec:
     volumeMounts: [{name: d, mountPath: /data/}, {name: t, mountPath: /tmp}]
   volumes: [{name: d, hostPath: {path: /srv/e}}, {name: t, emptyDir: {}}]
 ";
-        let pod = StaticPod::read(&TextFile::new("p", manifest), "etcd").unwrap();
+        let pod = StaticPod::parse(&TextFile::new("p", manifest), "etcd").unwrap();
         let located_words: Vec<_> = pod
             .command
             .iter()
-            .map(|word| format!("{} {}", word.place, word.text))
+            .map(|word| format!("{} {}", word.location, word.text))
             .collect();
         assert_eq!(located_words, ["p:6 etcd", "p:7 --name=m1"]);
 
-        assert_eq!(pod.on_host("/data").unwrap(), "/srv/e");
-        assert_eq!(pod.on_host("/data/w").unwrap(), "/srv/e/w");
-        assert_eq!(pod.on_host("/tmp"), None);
-        assert_eq!(pod.on_host("/database"), None);
+        assert_eq!(pod.to_host_path("/data").unwrap(), "/srv/e");
+        assert_eq!(pod.to_host_path("/data/w").unwrap(), "/srv/e/w");
+        assert_eq!(pod.to_host_path("/tmp"), None);
+        assert_eq!(pod.to_host_path("/database"), None);
     }
 
     #[test]
     fn invalid_yaml_is_an_error() {
-        let error = StaticPod::read(&TextFile::new("p", "a: 1\nb: [\n"), "etcd").unwrap_err();
+        let error = StaticPod::parse(&TextFile::new("p", "a: 1\nb: [\n"), "etcd").unwrap_err();
         assert!(error.contains("not valid YAML"));
     }
 }

@@ -5,8 +5,7 @@ use std::fmt::Display;
 /// Returns the word in `known` that `word` is most likely a typo for, if any is similar enough.
 ///
 /// Case, hyphens and underscores are ignored.
-//@rename closest_match
-pub fn closest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+pub fn closest_match<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     const MAX_WORD_LENGTH: usize = 100;
 
     let normalise = |text: &str| text.to_lowercase().replace(['-', '_'], "");
@@ -27,8 +26,7 @@ pub fn closest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
 }
 
 /// Returns "Did you mean ...?" if there is a suggestion, and `fallback` if there is none.
-//@rename did_you_mean_or
-pub fn suggest(suggestion: Option<&str>, fallback: &str) -> String {
+pub fn did_you_mean_or(suggestion: Option<&str>, fallback: &str) -> String {
     match suggestion {
         Some(suggestion) => format!("Did you mean `{suggestion}`?"),
         None => fallback.to_owned(),
@@ -42,8 +40,7 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
 }
 
 /// Formats a number with its noun, such as "1 node" or "2 nodes".
-//@rename pluralise
-pub fn count(number: usize, noun: &str) -> String {
+pub fn pluralise(number: usize, noun: &str) -> String {
     let suffix = if number == 1 { "" } else { "s" };
     format!("{number} {noun}{suffix}")
 }
@@ -64,9 +61,9 @@ mod tests {
     #[test]
     fn only_similar_words_are_suggested() {
         let known = ["podSubnet", "serviceSubnet", "cni"];
-        assert_eq!(closest("pod_subnet", &known), Some("podSubnet"));
-        assert_eq!(closest("servceSubnets", &known), Some("serviceSubnet"));
-        assert_eq!(closest("cin", &known), Some("cni"));
-        assert_eq!(closest("dns", &known), None);
+        assert_eq!(closest_match("pod_subnet", &known), Some("podSubnet"));
+        assert_eq!(closest_match("servceSubnets", &known), Some("serviceSubnet"));
+        assert_eq!(closest_match("cin", &known), Some("cni"));
+        assert_eq!(closest_match("dns", &known), None);
     }
 }

@@ -19,52 +19,46 @@ impl TextFile {
     }
 
     /// Returns the last component of the path.
-    //@rename file_name
-    pub fn name(&self) -> &str {
+    pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
     /// Returns the location of a line in this file.
-    //@rename location
-    pub fn place(&self, line: usize) -> Place {
-        Place {
+    pub fn location(&self, line: usize) -> FileLocation {
+        FileLocation {
             path: self.path.clone(),
             line,
         }
     }
 
     /// Returns the trimmed lines with their locations, skipping empty lines and comments (`#` or `;`).
-    //@rename content_lines
-    pub fn statements(&self) -> impl Iterator<Item = (Place, &str)> {
+    pub fn content_lines(&self) -> impl Iterator<Item = (FileLocation, &str)> {
         let numbered_lines = self.text.lines().map(str::trim_ascii).zip(1..);
         numbered_lines
             .filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';']))
-            .map(|(line, number)| (self.place(number), line))
+            .map(|(line, number)| (self.location(number), line))
     }
 
     /// Returns the location of the first non-comment line that contains `word`, or of the whole file if none does.
-    //@rename location_of
-    pub fn place_of(&self, word: &str) -> Place {
-        match self.statements().find(|(_, line)| line.contains(word)) {
+    pub fn location_of(&self, word: &str) -> FileLocation {
+        match self.content_lines().find(|(_, line)| line.contains(word)) {
             Some((location, _)) => location,
-            None => Place::whole(&self.path),
+            None => FileLocation::whole_file(&self.path),
         }
     }
 }
 
 /// A line in a file, displayed as `path:line`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-//@rename FileLocation
-pub struct Place {
+pub struct FileLocation {
     pub path: String,
     /// Counted from 1. It is 0 for a whole file, or for a source without lines such as the kernel's command line.
     pub line: usize,
 }
 
-impl Place {
+impl FileLocation {
     /// Returns a location that has no line number.
-    //@rename whole_file
-    pub fn whole(path: impl Into<String>) -> Self {
+    pub fn whole_file(path: impl Into<String>) -> Self {
         Self {
             path: path.into(),
             line: 0,
@@ -72,7 +66,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for FileLocation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             0 => formatter.write_str(&self.path),
@@ -83,24 +77,22 @@ impl fmt::Display for Place {
 
 /// A piece of text and where it was written, such as a command's argument or a setting's value.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-//@rename LocatedText
-pub struct Located {
+pub struct LocatedText {
     pub text: String,
-    //@rename location
-    pub place: Place,
+    pub location: FileLocation,
 }
 
-impl Located {
+impl LocatedText {
     /// Pairs text with a copy of its location.
-    pub fn new(text: impl Into<String>, location: &Place) -> Self {
+    pub fn new(text: impl Into<String>, location: &FileLocation) -> Self {
         Self {
             text: text.into(),
-            place: location.clone(),
+            location: location.clone(),
         }
     }
 }
 
-impl AsRef<str> for Located {
+impl AsRef<str> for LocatedText {
     fn as_ref(&self) -> &str {
         &self.text
     }

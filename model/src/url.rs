@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::net::Endpoint;
 
 const MAX_URL_LENGTH: usize = 2048;
@@ -42,38 +42,37 @@ impl Url {
     }
 
     /// Treats this URL as a folder, and returns the URL of a file in it. The query is kept.
-    //@rename join_file
-    pub fn of_file(&self, name: &str) -> String {
+    pub fn join_file(&self, name: &str) -> String {
         let (folder, query) = self.0.split_at(self.without_query().len());
         format!("{}/{name}{query}", folder.trim_end_matches('/'))
     }
 }
 
 impl FromStr for Url {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let advice = "Write one such as https://mirror.example/path.";
         let Some((scheme, after_scheme)) = text.split_once("://") else {
-            return Err(Invalid::new("this is not a URL", advice));
+            return Err(InvalidValue::new("this is not a URL", advice));
         };
 
         let host = after_scheme.split(['/', '?']).next().unwrap_or_default();
         if host.contains('@') {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this URL contains a user name or password",
                 "Remove it, because a bundle's node.json is not secret. Configure the login on each host instead.",
             ));
         }
         if let Some(character) = after_scheme.chars().find(|character| is_forbidden(*character)) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 format!("a URL cannot contain {character:?}"),
                 "Remove it, or encode it with `%`.",
             ));
         }
         if text.len() > MAX_URL_LENGTH {
             let problem = format!("the URL is longer than {MAX_URL_LENGTH} bytes");
-            return Err(Invalid::new(problem, "Shorten it."));
+            return Err(InvalidValue::new(problem, "Shorten it."));
         }
 
         let scheme = scheme.to_ascii_lowercase();
@@ -83,7 +82,7 @@ impl FromStr for Url {
             _ => false,
         };
         if !is_valid {
-            return Err(Invalid::new("this is not an http, https or file URL", advice));
+            return Err(InvalidValue::new("this is not an http, https or file URL", advice));
         }
         Ok(Self(format!("{scheme}://{after_scheme}")))
     }
@@ -101,7 +100,7 @@ mod tests {
     fn a_file_name_is_inserted_before_the_query() {
         let url: Url = "HTTPS://[fd00::1]:8443/a/?sig=x/y".parse().unwrap();
         assert_eq!(url.path(), "/a/");
-        assert_eq!(url.of_file("b"), "https://[fd00::1]:8443/a/b?sig=x/y");
+        assert_eq!(url.join_file("b"), "https://[fd00::1]:8443/a/b?sig=x/y");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use granit_parser::{Event, Parser};
 
 use crate::join;
-use crate::text_file::{Located, TextFile};
+use crate::text_file::{LocatedText, TextFile};
 
 const MAX_DEPTH: usize = 64;
 
@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 64;
 #[derive(Default)]
 pub struct FlatYaml {
     /// Each value with its path, such as `spec.containers.0.image`, in the order of the file.
-    pub scalars: Vec<(String, Located)>,
+    pub scalars: Vec<(String, LocatedText)>,
 }
 
 impl FlatYaml {
@@ -24,15 +24,15 @@ impl FlatYaml {
 
         for parsed in Parser::new_from_str(file.text.trim_start_matches('\u{feff}')) {
             let (event, span) =
-                parsed.map_err(|error| format!("{} is not valid YAML", file.place(error.marker().line())))?;
-            let location = file.place(span.start.line());
+                parsed.map_err(|error| format!("{} is not valid YAML", file.location(error.marker().line())))?;
+            let location = file.location(span.start.line());
             match event {
                 Event::Scalar(text, _, anchor, _) => {
-                    flattener.add_scalar(Located::new(text.as_ref(), &location));
+                    flattener.add_scalar(LocatedText::new(text.as_ref(), &location));
                     scalars_by_anchor.insert(anchor, text.into_owned());
                 }
                 Event::Alias(anchor) => match scalars_by_anchor.get(&anchor) {
-                    Some(text) => flattener.add_scalar(Located::new(text, &location)),
+                    Some(text) => flattener.add_scalar(LocatedText::new(text, &location)),
                     None => {
                         return Err(format!(
                             "{location} is an alias of a list or a map, which is not supported"
@@ -56,7 +56,7 @@ impl FlatYaml {
     }
 
     /// Returns the value at `path`. If a key is repeated, the last value wins.
-    pub fn get(&self, path: &str) -> Option<&Located> {
+    pub fn get(&self, path: &str) -> Option<&LocatedText> {
         let (_, value) = self.scalars.iter().rfind(|(scalar_path, _)| scalar_path == path)?;
         Some(value)
     }
@@ -69,7 +69,7 @@ impl FlatYaml {
     /// Returns the items of a list that have `field`, each as the item's path and the field's value.
     ///
     /// For a list of scalars, pass an empty `field` to get the items themselves.
-    pub fn list_items(&self, list_path: &str, field: &str) -> Vec<(String, &Located)> {
+    pub fn list_items(&self, list_path: &str, field: &str) -> Vec<(String, &LocatedText)> {
         let prefix = format!("{list_path}.");
         let mut items = Vec::new();
         for (path, value) in &self.scalars {
@@ -112,7 +112,7 @@ struct Flattener {
 }
 
 impl Flattener {
-    fn add_scalar(&mut self, scalar: Located) {
+    fn add_scalar(&mut self, scalar: LocatedText) {
         if let Some(OpenCollection::Map { key }) = self.stack.last_mut()
             && key.is_none()
         {

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
-use joinwright_common::pki::{Authority, Subject};
+use joinwright_common::pki::{CertificateAuthority, Subject};
 use joinwright_common::x509::AltName;
 use joinwright_model::names::OPERATOR_URI;
-use joinwright_model::plan::Peer;
-use joinwright_model::report::{self, Latest, Query};
+use joinwright_model::plan::ClusterNode;
+use joinwright_model::report::{self, LatestReport, ReportRequest};
 use rcgen::KeyPair;
 
 /// This stays below the usual limit of 1024 open files, and below macOS's limit of 256.
@@ -24,7 +24,7 @@ const CLIENT_CERTIFICATE_VALIDITY: Duration = Duration::from_secs(3600);
 
 /// An agent's reply to a request for its report.
 pub struct AgentReply {
-    pub latest: Latest,
+    pub latest: LatestReport,
     /// Set if a fresh report was requested, and `latest` is an older one.
     pub fresh_failure: Option<FreshFailure>,
 }
@@ -40,11 +40,11 @@ pub enum FreshFailure {
 
 /// Requests every node's report. Returns each node's reply, or why there is none, in the order of `nodes`.
 pub fn fetch_reports(
-    nodes: &[Peer],
+    nodes: &[ClusterNode],
     port: u16,
-    agent_ca: &Authority,
+    agent_ca: &CertificateAuthority,
     request_timeout: Duration,
-    query: &Query,
+    query: &ReportRequest,
 ) -> Result<Vec<Result<AgentReply, String>>> {
     let client = build_client(agent_ca, request_timeout)?;
     let concurrency = if query.fresh {
@@ -67,7 +67,7 @@ pub fn fetch_reports(
 }
 
 /// Builds a client that trusts only the agents' CA, and presents a new operator certificate from that CA.
-fn build_client(agent_ca: &Authority, request_timeout: Duration) -> Result<reqwest::Client> {
+fn build_client(agent_ca: &CertificateAuthority, request_timeout: Duration) -> Result<reqwest::Client> {
     // This fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
@@ -75,7 +75,7 @@ fn build_client(agent_ca: &Authority, request_timeout: Duration) -> Result<reqwe
         common_name: "joinwright:operator".to_owned(),
         organization: None,
         alt_names: [AltName::Uri(OPERATOR_URI.to_owned())].into(),
-        serves: false,
+        is_server: false,
     };
     let operator = agent_ca.issue(&subject, &KeyPair::generate()?, CLIENT_CERTIFICATE_VALIDITY)?;
     let roots = reqwest::Certificate::from_pem_bundle(&agent_ca.files.public)?;
@@ -93,9 +93,14 @@ fn build_client(agent_ca: &Authority, request_timeout: Duration) -> Result<reqwe
 }
 
 /// Fetches one node's report. If that starts a run of the checks, polls until the run has finished.
-async fn fetch_report(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<AgentReply> {
+async fn fetch_report(
+    client: &reqwest::Client,
+    node: &ClusterNode,
+    port: u16,
+    query: &ReportRequest,
+) -> Result<AgentReply> {
     let mut latest = send_request(client, node, port, query).await?;
-    let Some(fresh_run) = latest.fresh_round else {
+    let Some(fresh_run) = latest.fresh_run_number else {
         let fresh_failure = if query.fresh {
             Some(FreshFailure::Unsupported)
         } else {
@@ -105,7 +110,7 @@ async fn fetch_report(client: &reqwest::Client, node: &Peer, port: u16, query: &
     };
 
     let start = Instant::now();
-    while latest.round < Some(fresh_run) {
+    while latest.run_number < Some(fresh_run) {
         if start.elapsed() > FRESH_REPORT_TIMEOUT {
             return Ok(AgentReply {
                 latest,
@@ -115,11 +120,11 @@ async fn fetch_report(client: &reqwest::Client, node: &Peer, port: u16, query: &
         tokio::time::sleep(POLL_INTERVAL).await;
 
         // An agent stops listening for a moment when it loads a new bundle.
-        let Ok(next) = send_request(client, node, port, &Query::default()).await else {
+        let Ok(next) = send_request(client, node, port, &ReportRequest::default()).await else {
             continue;
         };
         ensure!(
-            next.round >= latest.round,
+            next.run_number >= latest.run_number,
             "it restarted while it was running its checks"
         );
         latest = next;
@@ -131,7 +136,12 @@ async fn fetch_report(client: &reqwest::Client, node: &Peer, port: u16, query: &
 }
 
 /// Sends one request, and checks that the reply comes from the expected node.
-async fn send_request(client: &reqwest::Client, node: &Peer, port: u16, query: &Query) -> Result<Latest> {
+async fn send_request(
+    client: &reqwest::Client,
+    node: &ClusterNode,
+    port: u16,
+    query: &ReportRequest,
+) -> Result<LatestReport> {
     let address = SocketAddr::new(node.addresses.primary(), port);
     let url = format!("https://{address}{}", report::ROUTE);
     let mut response = client.post(url).json(query).send().await?;
@@ -144,7 +154,7 @@ async fn send_request(client: &reqwest::Client, node: &Peer, port: u16, query: &
     let status = response.status().as_u16();
     ensure!(status == 200, "it replied with HTTP {status}");
 
-    let latest: Latest = serde_json::from_slice(&body)?;
+    let latest: LatestReport = serde_json::from_slice(&body)?;
     ensure!(
         latest.node == node.name.as_str(),
         "the agent at this address belongs to node {}",

@@ -1,16 +1,14 @@
 //! Size limits for the cluster file and for what `import` reads. docs/cluster-file.md lists those of the cluster file.
 
 /// The maximum number of nodes in a cluster.
-//@rename MAX_NODES
-pub const MOST_NODES: usize = 10_000;
+pub const MAX_NODES: usize = 10_000;
 
 /// The maximum number of control planes, and of nodes with the role etcd. Every bundle lists these nodes, so their
 /// number multiplies the size of the output.
 pub const MAX_CONTROL_PLANES_OR_ETCD_NODES: usize = 32;
 
 /// The maximum number of nodes in a cluster file that does not set `network.nodeSubnets`.
-//@rename MAX_NODES_WITHOUT_SUBNETS
-pub const MOST_NODES_WITHOUT_SUBNETS: usize = 100;
+pub const MAX_NODES_WITHOUT_SUBNETS: usize = 100;
 
 /// The maximum number of subnets in `network.nodeSubnets`.
 pub const MAX_NODE_SUBNETS: usize = 256;
@@ -19,8 +17,7 @@ pub const MAX_NODE_SUBNETS: usize = 256;
 pub const MAX_EXTRA_PORTS: usize = 256;
 
 /// The maximum depth of nested YAML lists and maps. `import` also applies it to folders and inventory groups.
-//@rename MAX_NESTING_DEPTH
-pub const DEEPEST_NESTING: usize = 32;
+pub const MAX_NESTING_DEPTH: usize = 32;
 
 /// The maximum number of values in a YAML file, with its aliases expanded.
 pub const MAX_EXPANDED_VALUES: usize = 1_000_000;
@@ -29,9 +26,7 @@ pub const MAX_EXPANDED_VALUES: usize = 1_000_000;
 pub const MAX_EXPANDED_BYTES: usize = 32 << 20;
 
 /// The maximum number of files that one `import` reads.
-//@rename MAX_IMPORTED_FILES
-pub const MOST_IMPORTED_FILES: usize = 200_000;
+pub const MAX_IMPORTED_FILES: usize = 200_000;
 
 /// The maximum total size of the files that one `import` reads.
-//@rename MAX_IMPORTED_BYTES
-pub const MOST_IMPORTED_BYTES: usize = 512 << 20;
+pub const MAX_IMPORTED_BYTES: usize = 512 << 20;

@@ -9,11 +9,11 @@ use joinwright_model::immutable;
 use joinwright_model::names::{EtcdMode, NodeName, Role};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{self, HostPath};
-use joinwright_model::plan::{Etcd, EtcdMember, Kubernetes, Labels, Peer, Plan, TlsFiles};
-use joinwright_model::ports::{self, Group};
+use joinwright_model::plan::{ClusterNode, Etcd, EtcdMember, Kubernetes, Labels, Plan, TlsFiles};
+use joinwright_model::ports::{self, HostGroup};
 use serde_yaml::Value as Yaml;
 
-use crate::config::{self, Cluster, Node, TlsFile, extra_arg, merge};
+use crate::config::{self, Cluster, Node, TlsFile, find_extra_arg, merge_settings};
 use crate::state::lock::Lock;
 
 /// The digest of a setting is short, so that it cannot confirm a guess at a password in that setting.
@@ -36,7 +36,7 @@ impl<'a> Planner<'a> {
     pub fn new(cluster: &'a Cluster, lock: &'a Lock, ca_hash: String) -> Self {
         let nodes = &cluster.nodes;
         let (worker_indexes, server_indexes) =
-            (0..nodes.len()).partition(|&index| nodes[index].peer.roles.only_worker());
+            (0..nodes.len()).partition(|&index| nodes[index].peer.roles.is_worker_only());
         let etcd_members = nodes
             .iter()
             .filter_map(|node| etcd_member(cluster, lock, node))
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
         } else {
             BTreeMap::new()
         };
-        let revoked_agent_keys = if roles.only_worker() {
+        let revoked_agent_keys = if roles.is_worker_only() {
             Vec::new()
         } else {
             self.lock.revoked_agent_keys.iter().cloned().collect()
@@ -78,7 +78,7 @@ impl<'a> Planner<'a> {
             etcd: self.etcd_settings(node)?,
             peers: self.peers(index),
             revoked_agent_keys,
-            firewall: cluster.firewall.of(roles),
+            firewall: cluster.firewall.for_roles(roles),
             agent: cluster.agent.clone(),
             packages: cluster.packages.clone(),
             digests: setting_digests(cluster, node)?,
@@ -95,10 +95,10 @@ impl<'a> Planner<'a> {
         let mut join_config = None;
         if is_founder {
             // The founder runs `kubeadm init`. It needs a join config too, for when it is reinstalled.
-            init_config = Some(paths::KUBEADM.parse()?);
+            init_config = Some(paths::KUBEADM_CONFIG.parse()?);
             join_config = Some(paths::KUBEADM_REJOIN.parse()?);
         } else if roles.runs_kubelet() {
-            join_config = Some(paths::KUBEADM.parse()?);
+            join_config = Some(paths::KUBEADM_CONFIG.parse()?);
         }
         Ok(Kubernetes {
             version: cluster.version,
@@ -130,7 +130,7 @@ impl<'a> Planner<'a> {
     ///
     /// Every bundle lists the control planes and the etcd hosts. A worker's bundle adds only three neighbours in a ring
     /// of all workers, so that it does not grow with the cluster.
-    fn peers(&self, index: usize) -> Vec<Peer> {
+    fn peers(&self, index: usize) -> Vec<ClusterNode> {
         let nodes = &self.cluster.nodes;
         let roles = &nodes[index].peer.roles;
         // The firewall opens etcd's ports to single addresses, so an etcd host must list each worker that may call it.
@@ -158,25 +158,25 @@ impl<'a> Planner<'a> {
             members: Vec::new(),
             client: TlsFiles::default(),
             data_dir: None,
-            founding_id: None,
+            initial_cluster_id: None,
             snapshots: None,
         };
         if let config::Etcd::Systemd { version, .. } = cluster.etcd {
             etcd.version = version;
         }
-        if let Some(member) = &node.member {
+        if let Some(member) = &node.etcd_member {
             etcd.data_dir = Some(member.data_dir.clone());
-            etcd.founding_id = self.lock.initial_etcd_cluster_id().map(|id| format!("{id:x}"));
+            etcd.initial_cluster_id = self.lock.initial_etcd_cluster_id().map(|id| format!("{id:x}"));
         }
 
         let takes_snapshots = match etcd.mode {
             EtcdMode::External => node.peer.roles.has(Role::ControlPlane),
-            _ => node.member.is_some(),
+            _ => node.etcd_member.is_some(),
         };
         if takes_snapshots {
             etcd.snapshots = cluster.snapshots.clone();
         }
-        if Group::EtcdClients.includes(&node.peer.roles, &cluster.layout()) {
+        if HostGroup::EtcdClients.includes(&node.peer.roles, &cluster.port_layout()) {
             self.add_etcd_client_settings(&mut etcd)?;
         }
         Ok(etcd)
@@ -216,7 +216,7 @@ impl<'a> Planner<'a> {
 
 /// The etcd member that runs on `node`, if there is one.
 fn etcd_member(cluster: &Cluster, lock: &Lock, node: &Node) -> Option<EtcdMember> {
-    let name = node.member.as_ref()?.name.clone();
+    let name = node.etcd_member.as_ref()?.name.clone();
     let address = node.peer.addresses.primary();
     let peer_url = EtcdUrl::https(address, ports::ETCD_PEER);
     let initial = match cluster.etcd.mode() {
@@ -239,8 +239,8 @@ fn etcd_client_path(file_name: &str) -> Result<HostPath> {
 /// Where a host has one of an external etcd's TLS files. A file that comes in the bundle goes to `path_if_bundled`.
 fn path_on_host(file: Option<&TlsFile>, path_if_bundled: HostPath) -> Option<HostPath> {
     match file? {
-        TlsFile::Shipped(_) => Some(path_if_bundled),
-        TlsFile::OnNodes(path) => Some(path.clone()),
+        TlsFile::Bundled(_) => Some(path_if_bundled),
+        TlsFile::OnHosts(path) => Some(path.clone()),
     }
 }
 
@@ -258,7 +258,7 @@ fn setting_digests(cluster: &Cluster, node: &Node) -> Result<BTreeMap<String, St
         );
     };
 
-    add("firewall.extraPorts", &cluster.firewall.to_json()?);
+    add("firewall.extraPorts", &cluster.firewall.extra_ports_json()?);
     if roles.runs_kubelet() {
         let for_every_node = (
             &kubeadm.kubelet,
@@ -277,7 +277,7 @@ fn setting_digests(cluster: &Cluster, node: &Node) -> Result<BTreeMap<String, St
             version,
             token,
             settings,
-        } if node.member.is_some() => {
+        } if node.etcd_member.is_some() => {
             add("etcd.version", &serde_json::to_vec(version)?);
             add("etcd.token", token.as_bytes());
             add("etcd.settings", &serde_json::to_vec(settings)?);
@@ -293,18 +293,18 @@ fn setting_digests(cluster: &Cluster, node: &Node) -> Result<BTreeMap<String, St
 /// The cluster's kubelet settings, with the node's own merged over them.
 fn kubelet_settings(cluster: &Cluster, node: &Node) -> Yaml {
     let mut settings = cluster.kubeadm.kubelet.clone().into();
-    merge(&mut settings, &node.kubelet_patch.clone().into());
+    merge_settings(&mut settings, &node.kubelet_patch.clone().into());
     settings
 }
 
 /// The node's values of those immutable settings that no other field of the plan holds.
 ///
 /// An immutable setting cannot be changed once the node has joined.
-fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
+fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::ImmutableValues {
     let cluster_config = Yaml::from(cluster.kubeadm.cluster.clone());
-    let mut values = immutable::Values::new();
+    let mut values = immutable::ImmutableValues::new();
     let mut set = |key: &str, configured: Option<&str>| {
-        if let Some(value) = configured.or(immutable::default_of(key)) {
+        if let Some(value) = configured.or(immutable::default_value(key)) {
             values.insert(key.to_owned(), value.to_owned());
         }
     };
@@ -324,20 +324,20 @@ fn immutable_settings(cluster: &Cluster, node: &Node) -> immutable::Values {
         if node.peer.roles.has(Role::ControlPlane) {
             let api_server = &cluster_config["apiServer"];
             set(immutable::STATIC_POD_PATH, kubelet["staticPodPath"].as_str());
-            set(immutable::ETCD_PREFIX, extra_arg(api_server, "etcd-prefix"));
+            set(immutable::ETCD_PREFIX, find_extra_arg(api_server, "etcd-prefix"));
             set(
                 immutable::ENCRYPTION,
-                extra_arg(api_server, "encryption-provider-config"),
+                find_extra_arg(api_server, "encryption-provider-config"),
             );
         }
     }
 
-    if node.member.is_some() {
+    if node.etcd_member.is_some() {
         if let config::Etcd::Systemd { settings, .. } = &cluster.etcd {
             set(immutable::ETCD_WAL_DIR, settings.get("wal-dir").map(String::as_str));
         } else {
             let local_etcd = &cluster_config["etcd"]["local"];
-            let wal_dir = extra_arg(local_etcd, "wal-dir").or(extra_env(local_etcd, "ETCD_WAL_DIR"));
+            let wal_dir = find_extra_arg(local_etcd, "wal-dir").or(extra_env(local_etcd, "ETCD_WAL_DIR"));
             set(immutable::STACKED_WAL_DIR, wal_dir);
             set(immutable::STACKED_IMAGE_TAG, local_etcd["imageTag"].as_str());
         }

@@ -13,12 +13,12 @@ use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{ETCD_CONF, ETCD_PKI, ETCD_USER};
 use joinwright_model::plan::Plan;
 use joinwright_model::ports::ETCD_CLIENT;
-use joinwright_model::systemd::{self, environment_file};
+use joinwright_model::systemd::{self, parse_environment_file};
 use joinwright_model::text_file::TextFile;
 use nix::unistd::User;
 
 use crate::bundle::Bundle;
-use crate::etcd::local::{self, Local};
+use crate::etcd::local::{self, LocalMember};
 use crate::host::systemd::Unit;
 use crate::host::{files, program};
 
@@ -36,11 +36,11 @@ pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>) -> Result<Vec<
     if !is_adopted_cluster || !plan.node.roles.has(Role::Etcd) || is_managed_already {
         return Ok(Vec::new());
     }
-    let Some(unit) = local::unit()? else {
+    let Some(unit) = local::find_unit()? else {
         return Ok(Vec::new());
     };
 
-    let mut problems = match Local::of_unit(&unit) {
+    let mut problems = match LocalMember::from_unit(&unit) {
         Ok(member) if has_no_data(&member) => return Ok(Vec::new()),
         Ok(member) => find_member_problems(bundle, &member)?,
         Err(error) => vec![format!("{error:#}")],
@@ -55,12 +55,14 @@ pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>) -> Result<Vec<
 }
 
 /// Whether the member's data directory is known, can be read, and has no data.
-fn has_no_data(member: &Local) -> bool {
-    member.folders().is_some_and(|dirs| matches!(dirs.stored(), Ok(None)))
+fn has_no_data(member: &LocalMember) -> bool {
+    member
+        .data_dirs()
+        .is_some_and(|dirs| matches!(dirs.read_stored_ids(), Ok(None)))
 }
 
 /// Compares the member's configuration with the bundle's, and returns the differences that would break it.
-fn find_member_problems(bundle: &Bundle, member: &Local) -> Result<Vec<String>> {
+fn find_member_problems(bundle: &Bundle, member: &LocalMember) -> Result<Vec<String>> {
     let plan = &bundle.manifest.plan;
     let mut problems = find_name_and_dir_problems(bundle, member);
     problems.extend(find_peer_url_problem(plan, member));
@@ -71,13 +73,13 @@ fn find_member_problems(bundle: &Bundle, member: &Local) -> Result<Vec<String>> 
 }
 
 /// Compares the member's name, data directory and WAL directory with those in the bundle's etcd.conf.
-fn find_name_and_dir_problems(bundle: &Bundle, member: &Local) -> Vec<String> {
-    let conf_text = String::from_utf8_lossy(bundle.content(ETCD_CONF).unwrap_or_default());
-    let bundle_variables = environment_file(&TextFile::new(ETCD_CONF, conf_text));
+fn find_name_and_dir_problems(bundle: &Bundle, member: &LocalMember) -> Vec<String> {
+    let conf_text = String::from_utf8_lossy(bundle.file_content(ETCD_CONF).unwrap_or_default());
+    let bundle_variables = parse_environment_file(&TextFile::new(ETCD_CONF, conf_text));
 
     let mut problems = Vec::new();
     let mut compare = |label: &str, variable: &str, current_value: Option<&str>| {
-        let bundle_value = systemd::last(&bundle_variables, "", variable).map(|setting| setting.value.as_str());
+        let bundle_value = systemd::last_setting(&bundle_variables, "", variable).map(|setting| setting.value.as_str());
         if current_value != bundle_value {
             problems.push(format!(
                 "its {label} is {}, but the bundle has {}",
@@ -86,14 +88,14 @@ fn find_name_and_dir_problems(bundle: &Bundle, member: &Local) -> Vec<String> {
             ));
         }
     };
-    let data_dir = member.folders().map(|dirs| dirs.data);
+    let data_dir = member.data_dirs().map(|dirs| dirs.data);
     compare("name", "ETCD_NAME", Some(member.config.name()));
     compare("data directory", "ETCD_DATA_DIR", data_dir.as_deref());
-    compare("WAL directory", "ETCD_WAL_DIR", member.path("wal-dir").as_deref());
+    compare("WAL directory", "ETCD_WAL_DIR", member.host_path("wal-dir").as_deref());
     problems
 }
 
-fn find_peer_url_problem(plan: &Plan, member: &Local) -> Option<String> {
+fn find_peer_url_problem(plan: &Plan, member: &LocalMember) -> Option<String> {
     let bundle_member = plan.etcd.members.iter().find(|listed| listed.node == plan.node.name)?;
     let peer_url = &bundle_member.peer_url;
     if member.urls("initial-advertise-peer-urls") == [peer_url.clone()] {
@@ -105,7 +107,7 @@ fn find_peer_url_problem(plan: &Plan, member: &Local) -> Option<String> {
 }
 
 /// Reports the first of the member's client URLs that the bundle's configuration does not serve.
-fn find_client_url_problem(plan: &Plan, member: &Local) -> Option<String> {
+fn find_client_url_problem(plan: &Plan, member: &LocalMember) -> Option<String> {
     let mut client_urls = member.urls("advertise-client-urls");
     client_urls.extend(member.urls("listen-client-urls"));
     let lost_url = client_urls.iter().find(|url| !is_served_with_bundle(url, plan))?;
@@ -125,8 +127,8 @@ fn is_served_with_bundle(url: &EtcdUrl, plan: &Plan) -> bool {
 }
 
 /// Reports the member's server and peer certificates, unless the bundle's etcd CA issued them.
-fn find_certificate_problems(bundle: &Bundle, member: &Local) -> Result<Vec<String>> {
-    let ca_pem = bundle.content(&format!("{ETCD_PKI}/ca.crt")).unwrap_or_default();
+fn find_certificate_problems(bundle: &Bundle, member: &LocalMember) -> Result<Vec<String>> {
+    let ca_pem = bundle.file_content(&format!("{ETCD_PKI}/ca.crt")).unwrap_or_default();
     let ca = Certificate::from_pem(ca_pem)?;
 
     let mut problems = Vec::new();
@@ -142,8 +144,8 @@ fn find_certificate_problems(bundle: &Bundle, member: &Local) -> Result<Vec<Stri
 }
 
 /// Reads the certificate that an etcd flag names. Returns `None` if there is no such flag, file or certificate.
-fn read_certificate(member: &Local, flag: &str) -> Result<Option<Certificate>> {
-    let Some(path) = member.path(flag) else {
+fn read_certificate(member: &LocalMember, flag: &str) -> Result<Option<Certificate>> {
+    let Some(path) = member.host_path(flag) else {
         return Ok(None);
     };
     let pem = read_if_present(Path::new(&path))?;
@@ -151,11 +153,11 @@ fn read_certificate(member: &Local, flag: &str) -> Result<Option<Certificate>> {
 }
 
 /// Reports the member's data if the user `etcd` does not own it, judged by the WAL directory.
-fn find_owner_problem(member: &Local) -> Result<Option<String>> {
-    let Some(dirs) = member.folders() else {
+fn find_owner_problem(member: &LocalMember) -> Result<Option<String>> {
+    let Some(dirs) = member.data_dirs() else {
         return Ok(None);
     };
-    let owner_uid = Path::new(&dirs.log).metadata().ok().map(|metadata| metadata.uid());
+    let owner_uid = Path::new(&dirs.wal).metadata().ok().map(|metadata| metadata.uid());
     let etcd_uid = User::from_name(ETCD_USER)?.map(|user| user.uid.as_raw());
     if owner_uid == etcd_uid {
         return Ok(None);
@@ -190,14 +192,14 @@ fn find_drop_in_problems(unit: &Unit) -> Result<Vec<String>> {
     let mut problems = Vec::new();
     // The first file is the unit itself.
     for drop_in in unit.files.iter().skip(1) {
-        let settings = systemd::settings(&files::required(drop_in)?);
+        let settings = systemd::parse_settings(&files::read_required(drop_in)?);
         let overriding = settings
             .iter()
             .find(|setting| OVERRIDING_SETTINGS.contains(&setting.key.as_str()));
         if let Some(setting) = overriding {
             problems.push(format!(
                 "the drop-in {} would override the bundle's unit",
-                setting.place
+                setting.location
             ));
         }
     }

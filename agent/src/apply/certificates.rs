@@ -4,8 +4,8 @@
 use std::path::Path;
 
 use joinwright_common::files::read_if_present;
-use joinwright_common::x509::{Certificate, pem_block};
-use joinwright_model::bundle::{File, Kind};
+use joinwright_common::x509::{Certificate, find_pem_block};
+use joinwright_model::bundle::{FileKind, ManifestEntry};
 use time::OffsetDateTime;
 
 use crate::bundle::Bundle;
@@ -24,18 +24,18 @@ fn parse_public_key(pem: &[u8]) -> Option<Vec<u8>> {
     if let Ok(public_key) = public_key_of(pem) {
         return Some(public_key);
     }
-    let block = pem_block(pem, "PUBLIC KEY").ok()?;
+    let block = find_pem_block(pem, "PUBLIC KEY").ok()?;
     Some(block.into_contents())
 }
 
 /// Whether the host's version of `file` is a renewal of the bundle's, and so should be kept.
 ///
 /// A certificate and its key get the same answer, so that they are kept or replaced together.
-pub fn is_newer_on_host(bundle: &Bundle, file: &File, host_content: &[u8]) -> bool {
+pub fn is_newer_on_host(bundle: &Bundle, file: &ManifestEntry, host_content: &[u8]) -> bool {
     let path = Path::new(file.path.as_str());
     match file.kind {
-        Kind::Authority => is_renewed_ca(bundle, path, host_content),
-        Kind::Certificate | Kind::Key => is_renewed_certificate(bundle, &path.with_extension("crt")),
+        FileKind::Authority => is_renewed_ca(bundle, path, host_content),
+        FileKind::Certificate | FileKind::Key => is_renewed_certificate(bundle, &path.with_extension("crt")),
         _ => false,
     }
 }
@@ -83,6 +83,6 @@ fn read_host_certificate(path: &Path) -> Option<Certificate> {
 }
 
 fn parse_bundle_certificate(bundle: &Bundle, path: &Path) -> Option<Certificate> {
-    let pem = bundle.content(path.to_str()?)?;
+    let pem = bundle.file_content(path.to_str()?)?;
     Certificate::from_pem(pem).ok()
 }

@@ -3,18 +3,18 @@
 use std::fmt;
 
 use joinwright_common::diff;
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 use joinwright_model::join;
 use joinwright_model::paths::ETCD_USER;
 
-use crate::bundle::INSTALLED;
+use crate::bundle::INSTALLED_MANIFEST;
 use crate::etcd::snapshot::TIMER;
-use crate::firewall::rules::opening::{Opening, Part};
-use crate::firewall::rules::site::Site;
-use crate::firewall::system::ledger::LEDGER;
-use crate::host::entry::{Access, Entry};
+use crate::firewall::rules::opening::{AllowRule, AllowRuleKind};
+use crate::firewall::rules::site::RuleLocation;
+use crate::firewall::system::ledger::ADDED_RULES_FILE;
+use crate::host::entry::{FileAccess, FileState};
 use crate::host::mounts::FSTAB;
-use crate::host::sysctl::dotted;
+use crate::host::sysctl::dotted_name;
 
 /// One change to the host. Its `Display` is the line that the user sees in the plan.
 pub enum Change {
@@ -23,15 +23,15 @@ pub enum Change {
     /// Creates a folder if `old` is `None`, and sets its owner and mode.
     Folder {
         path: String,
-        old: Option<Access>,
-        new: Access,
+        old: Option<FileAccess>,
+        new: FileAccess,
     },
     /// Writes or removes a file or a symbolic link.
     File {
         path: String,
-        kind: Kind,
-        old: Entry,
-        new: Entry,
+        kind: FileKind,
+        old: FileState,
+        new: FileState,
     },
     /// Installs a copy of the agent for the snapshot timer. A rollback leaves it, as it leaves packages.
     CopyAgent { path: String, content: Vec<u8> },
@@ -52,8 +52,8 @@ pub enum Change {
     /// Adds or removes some of joinwright's firewall rules.
     Firewall {
         /// Where the rules are.
-        site: Site,
-        openings: Vec<Opening>,
+        site: RuleLocation,
+        openings: Vec<AllowRule>,
         /// Whether the rules are removed. Otherwise they are added.
         closes: bool,
         /// Whether joinwright did not have these rules before, so that a rollback removes them.
@@ -94,10 +94,10 @@ impl Change {
         match self {
             Self::AddEtcdUser | Self::SnapshotTimer { on: false } => ChangeStage::BeforeFiles,
             Self::Folder { .. } => ChangeStage::Folders,
-            Self::File { path, new, .. } if path == INSTALLED && matches!(new, Entry::File { .. }) => {
+            Self::File { path, new, .. } if path == INSTALLED_MANIFEST && matches!(new, FileState::File { .. }) => {
                 ChangeStage::RecordBundle
             }
-            Self::File { path, .. } if path == LEDGER => ChangeStage::RecordFirewallRules,
+            Self::File { path, .. } if path == ADDED_RULES_FILE => ChangeStage::RecordFirewallRules,
             Self::File { .. } | Self::CopyAgent { .. } => ChangeStage::Files,
             Self::RemoveFolder(_) => ChangeStage::RemoveFolders,
             Self::RemoveEtcdUser | Self::DaemonReload => ChangeStage::AfterFiles,
@@ -122,10 +122,10 @@ impl Change {
         let Self::File { path, kind, old, new } = self else {
             return String::new();
         };
-        if old.content() == new.content() || path == INSTALLED || path == LEDGER {
+        if old.content() == new.content() || path == INSTALLED_MANIFEST || path == ADDED_RULES_FILE {
             return String::new();
         }
-        diff::changed_lines(path, *kind, old.content(), new.content())
+        diff::unified_without_context(path, *kind, old.content(), new.content())
     }
 }
 
@@ -141,7 +141,7 @@ impl fmt::Display for Change {
             Self::RemoveFolder(path) => write!(formatter, "remove the folder {path}, if it is empty"),
             Self::DaemonReload => write!(formatter, "run `systemctl daemon-reload`"),
             Self::LoadModule(name) => write!(formatter, "load the kernel module {name}"),
-            Self::Sysctl { key, value } => write!(formatter, "set {} to {value}", dotted(key)),
+            Self::Sysctl { key, value } => write!(formatter, "set {} to {value}", dotted_name(key)),
             Self::HostName { old, new } => write!(formatter, "rename the host from {old} to {new}"),
             Self::Swap { path, on: true } => write!(formatter, "turn on the swap area {path}"),
             Self::Swap { path, on: false } => write!(formatter, "turn off the swap area {path}"),
@@ -161,21 +161,23 @@ impl fmt::Display for Change {
     }
 }
 
-fn describe_file_change(path: &str, old: &Entry, new: &Entry) -> String {
+fn describe_file_change(path: &str, old: &FileState, new: &FileState) -> String {
     match new {
-        Entry::Absent => format!("remove {path}"),
-        Entry::Link { target } => format!("link {path} to {}", target.display()),
-        Entry::File { .. } if *old == Entry::Absent => format!("create {path}"),
-        Entry::File { access, .. } if old.content() == new.content() => {
+        FileState::Absent => format!("remove {path}"),
+        FileState::Link { target } => format!("link {path} to {}", target.display()),
+        FileState::File { .. } if *old == FileState::Absent => format!("create {path}"),
+        FileState::File { access, .. } if old.content() == new.content() => {
             format!("set the owner and mode ({}) of {path}", access.mode)
         }
-        Entry::File { .. } => format!("change {path}"),
+        FileState::File { .. } => format!("change {path}"),
     }
 }
 
 /// Describes what happens to the rules that block traffic, and then to those that allow it.
-fn describe_firewall_actions(openings: &[Opening], closes: bool, is_new: bool) -> String {
-    let (blocking, allowing): (Vec<_>, Vec<_>) = openings.iter().partition(|opening| opening.part == Part::Exception);
+fn describe_firewall_actions(openings: &[AllowRule], closes: bool, is_new: bool) -> String {
+    let (blocking, allowing): (Vec<_>, Vec<_>) = openings
+        .iter()
+        .partition(|opening| opening.kind == AllowRuleKind::Exception);
 
     let mut actions = Vec::new();
     if !blocking.is_empty() {

@@ -4,24 +4,23 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::durable;
-use joinwright_common::files::folder_of;
-use joinwright_model::bundle::{Kind, Mode, Owner};
+use joinwright_common::files::parent_folder;
+use joinwright_model::bundle::{FileKind, FileMode, Owner};
 
 use super::change::Change;
-use crate::host::entry::{Access, Entry};
+use crate::host::entry::{FileAccess, FileState};
 use crate::host::systemd;
 
 /// The changes that an apply or a rollback makes, and its notes for the user.
 #[derive(Default)]
-//@rename ChangeSet
-pub struct Work {
+pub struct ChangeSet {
     /// After `finish_planning`, these are in the order in which they are made.
     pub changes: Vec<Change>,
     /// Sentences on what was left alone, and what the user has to do about it.
     pub notes: Vec<String>,
 }
 
-impl Work {
+impl ChangeSet {
     /// Returns the diff of all files whose content changes, with secrets hidden.
     pub fn diff(&self) -> String {
         self.changes.iter().map(Change::diff).collect()
@@ -35,7 +34,7 @@ impl Work {
                 self.changes.push(Change::Folder {
                     path,
                     old: None,
-                    new: Access::new(Mode::PUBLIC_FOLDER, Owner::Root),
+                    new: FileAccess::new(FileMode::PUBLIC_FOLDER, Owner::Root),
                 });
             }
         }
@@ -48,15 +47,14 @@ impl Work {
     }
 
     /// Plans to write, link or remove the file at `path`, so that it equals `new`. Plans nothing if it already does.
-    //@rename plan_file
-    pub(super) fn put(&mut self, path: &str, kind: Kind, new: Entry) -> Result<()> {
-        let old = Entry::read(path)?;
+    pub(super) fn plan_file(&mut self, path: &str, kind: FileKind, new: FileState) -> Result<()> {
+        let old = FileState::read(path)?;
         if old == new {
             return Ok(());
         }
 
-        if new != Entry::Absent {
-            self.plan_folders(folder_of(Path::new(path)));
+        if new != FileState::Absent {
+            self.plan_folders(parent_folder(Path::new(path)));
         }
         self.changes.push(Change::File {
             path: path.to_owned(),

@@ -6,14 +6,14 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use joinwright_model::names::Role;
 use joinwright_model::numbered_steps;
-use joinwright_model::plan::{EtcdMember, Peer, Plan};
+use joinwright_model::plan::{ClusterNode, EtcdMember, Plan};
 use joinwright_model::ports::API_SERVER;
 
 use crate::facts::Facts;
 use crate::host::block_on;
 use crate::host::network::probe::probe;
-use crate::host::network::reachability::Reach;
-use crate::peer::protocol::{ClusterView, NODES};
+use crate::host::network::reachability::Reachability;
+use crate::peer::protocol::{ClusterView, NODES_ROUTE};
 
 /// Returns a reason to refuse for each running server that is in `old_plan` and not in `plan`.
 ///
@@ -25,7 +25,7 @@ pub fn find_refusals(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<
     // A control plane that is refused as an etcd member is not reported a second time.
     let mut control_planes = find_dropped_control_planes(plan, old_plan);
     control_planes.retain(|peer| live_members.iter().all(|member| member.node != peer.name));
-    if control_planes.is_empty() || facts.may_talk().is_err() {
+    if control_planes.is_empty() || facts.ensure_may_send_packets().is_err() {
         return Ok(refusals);
     }
 
@@ -35,7 +35,7 @@ pub fn find_refusals(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<
     let probe_results = block_on(join_all(probes))?;
     for (peer, probe_result) in control_planes.into_iter().zip(probe_results) {
         let name = peer.name.as_str();
-        if probe_result == Reach::Open && may_still_have_node_object(name, facts) {
+        if probe_result == Reachability::Open && may_still_have_node_object(name, facts) {
             refusals.push(control_plane_refusal(name));
         }
     }
@@ -63,24 +63,24 @@ fn find_dropped_live_members<'a>(plan: &Plan, old_plan: &'a Plan, facts: &Facts)
 
 /// Whether the member replies, and is in etcd's member list. If the list cannot be read, a reply is enough.
 fn is_live(member: &EtcdMember, facts: &Facts) -> bool {
-    let Ok(replies) = facts.etcd() else {
+    let Ok(replies) = facts.etcd_replies() else {
         return false;
     };
     let has_replied = replies
         .iter()
-        .any(|reply| reply.url == member.client_url && reply.view.is_ok());
+        .any(|reply| reply.url == member.client_url && reply.status.is_ok());
     if !has_replied {
         return false;
     }
 
-    match facts.roster() {
-        Ok(status) => status.at(&member.peer_url).is_some(),
+    match facts.etcd_cluster_status() {
+        Ok(status) => status.find_by_peer_url(&member.peer_url).is_some(),
         Err(_) => true,
     }
 }
 
 /// Returns the other control planes that the bundle leaves out, or has without that role or at another address.
-fn find_dropped_control_planes<'a>(plan: &Plan, old_plan: &'a Plan) -> Vec<&'a Peer> {
+fn find_dropped_control_planes<'a>(plan: &Plan, old_plan: &'a Plan) -> Vec<&'a ClusterNode> {
     old_plan
         .peers
         .iter()
@@ -88,8 +88,8 @@ fn find_dropped_control_planes<'a>(plan: &Plan, old_plan: &'a Plan) -> Vec<&'a P
         .collect()
 }
 
-fn is_still_a_control_plane(old_peer: &Peer, plan: &Plan) -> bool {
-    let Some(new_peer) = plan.find(old_peer.name.as_str()) else {
+fn is_still_a_control_plane(old_peer: &ClusterNode, plan: &Plan) -> bool {
+    let Some(new_peer) = plan.find_node(old_peer.name.as_str()) else {
         return false;
     };
     new_peer.roles.has(Role::ControlPlane) && new_peer.addresses.primary() == old_peer.addresses.primary()
@@ -97,7 +97,7 @@ fn is_still_a_control_plane(old_peer: &Peer, plan: &Plan) -> bool {
 
 /// Whether the cluster may still have a Node with this name.
 fn may_still_have_node_object(name: &str, facts: &Facts) -> bool {
-    if facts.expected.roles.only_worker() {
+    if facts.expected.roles.is_worker_only() {
         return is_reported_by_a_control_plane(name, facts);
     }
     match facts.node_names() {
@@ -112,7 +112,7 @@ fn is_reported_by_a_control_plane(name: &str, facts: &Facts) -> bool {
     let Ok(control_planes) = facts.expected.control_planes() else {
         return false;
     };
-    let Ok(replies) = control_planes.ask::<ClusterView>(NODES, &[name]) else {
+    let Ok(replies) = control_planes.request::<ClusterView>(NODES_ROUTE, &[name]) else {
         return false;
     };
     replies.iter().any(|reply| !reply.nodes.is_empty())

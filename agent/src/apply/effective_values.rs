@@ -1,14 +1,14 @@
 //! Reads the values of the immutable settings that are in effect on this host: in the kubelet, the API server and etcd.
 
-use joinwright_model::immutable::{self, UNSET, Values};
+use joinwright_model::immutable::{self, ImmutableValues, UNSET};
 use joinwright_model::names::EtcdMode;
 use joinwright_model::versions::Version;
 
-use crate::etcd::local::Runner;
+use crate::etcd::local::Supervisor;
 use crate::facts::Facts;
 use crate::host::answers;
-use crate::host::systemd::flag;
-use crate::kube::kubeadm::static_pod;
+use crate::host::systemd::flag_value;
+use crate::kube::kubeadm::read_static_pod;
 
 /// Immutable settings, and the fields of the kubelet's config that have their values.
 const KUBELET_FIELDS: [(&str, &str); 5] = [
@@ -26,19 +26,19 @@ const API_SERVER_FLAGS: [(&str, &str); 2] = [
 ];
 
 /// Returns the values that are in effect. A setting that cannot be read is left out.
-pub fn read(facts: &Facts) -> Values {
-    let mut values = Values::new();
+pub fn read(facts: &Facts) -> ImmutableValues {
+    let mut values = ImmutableValues::new();
     add_kubelet_values(facts, &mut values);
     add_api_server_values(&mut values);
     add_etcd_values(facts, &mut values);
     values
 }
 
-fn add_kubelet_values(facts: &Facts, values: &mut Values) {
-    let Ok(kubelet) = facts.kubelet() else {
+fn add_kubelet_values(facts: &Facts, values: &mut ImmutableValues) {
+    let Ok(kubelet) = facts.kubelet_config() else {
         return;
     };
-    if !kubelet.config.is_mapping() {
+    if !kubelet.merged_file.is_mapping() {
         return;
     }
 
@@ -48,7 +48,7 @@ fn add_kubelet_values(facts: &Facts, values: &mut Values) {
         .expected
         .plan()
         .is_some_and(|plan| plan.kubernetes.founder.is_some());
-    if is_initialised_by_joinwright && let Some(node_ip) = flag(&kubelet.command, "node-ip") {
+    if is_initialised_by_joinwright && let Some(node_ip) = flag_value(&kubelet.command, "node-ip") {
         insert(values, immutable::ADDRESS, node_ip);
     }
     if let Ok(Some(version)) = facts.kubelet_version() {
@@ -56,31 +56,31 @@ fn add_kubelet_values(facts: &Facts, values: &mut Values) {
     }
     insert(values, immutable::CGROUP_DRIVER, &kubelet.settings.cgroup_driver);
     for (key, field) in KUBELET_FIELDS {
-        if let Some(value) = kubelet.config[field].as_str().or(immutable::default_of(key)) {
+        if let Some(value) = kubelet.merged_file[field].as_str().or(immutable::default_value(key)) {
             insert(values, key, value);
         }
     }
 }
 
-fn add_api_server_values(values: &mut Values) {
-    let Ok(Some(pod)) = static_pod("kube-apiserver") else {
+fn add_api_server_values(values: &mut ImmutableValues) {
+    let Ok(Some(pod)) = read_static_pod("kube-apiserver") else {
         return;
     };
-    let command = pod.words();
+    let command = pod.command_words();
     for (key, flag_name) in API_SERVER_FLAGS {
-        if let Some(value) = flag(&command, flag_name).or(immutable::default_of(key)) {
+        if let Some(value) = flag_value(&command, flag_name).or(immutable::default_value(key)) {
             insert(values, key, value);
         }
     }
 }
 
-fn add_etcd_values(facts: &Facts, values: &mut Values) {
+fn add_etcd_values(facts: &Facts, values: &mut ImmutableValues) {
     let Ok(Some(member)) = facts.etcd_settings() else {
         return;
     };
     let wal_dir = member.config.text("wal-dir").unwrap_or(UNSET);
 
-    if let Runner::Pod(pod) = &member.runner
+    if let Supervisor::Pod(pod) = &member.supervisor
         && facts.expected.etcd.mode == EtcdMode::Stacked
     {
         insert(values, immutable::STACKED_WAL_DIR, wal_dir);
@@ -90,7 +90,7 @@ fn add_etcd_values(facts: &Facts, values: &mut Values) {
         }
     } else {
         insert(values, immutable::ETCD_WAL_DIR, wal_dir);
-        if let Ok(output) = answers::ask("etcd", &["--version"], &[])
+        if let Ok(output) = answers::output("etcd", &["--version"], &[])
             && let Some(version) = Version::find_in(&output)
         {
             insert(values, immutable::ETCD_VERSION, version);
@@ -98,6 +98,6 @@ fn add_etcd_values(facts: &Facts, values: &mut Values) {
     }
 }
 
-fn insert(values: &mut Values, key: &str, value: impl ToString) {
+fn insert(values: &mut ImmutableValues, key: &str, value: impl ToString) {
     values.insert(key.to_owned(), value.to_string());
 }

@@ -7,9 +7,9 @@ use joinwright_model::paths::KUBELET_KUBECONFIG;
 use joinwright_model::plan::Plan;
 
 use super::join_state::LocalJoinState;
-use super::options::Options;
+use super::options::ApplyOptions;
 use crate::bundle::Bundle;
-use crate::etcd::local::stored_in;
+use crate::etcd::local::read_stored_ids_in;
 use crate::host::network::links::Links;
 
 /// Fails unless this host has the primary address of the bundle's node.
@@ -19,14 +19,14 @@ pub fn ensure_bundle_is_for_this_host(plan: &Plan) -> Result<()> {
     let links = Links::read()?;
     let name = &plan.node.name;
     let address = plan.node.addresses.primary();
-    if links.find(address).is_some() {
+    if links.find_address(address).is_some() {
         return Ok(());
     }
 
     let matching_peer = plan
         .peers
         .iter()
-        .find(|peer| links.find(peer.addresses.primary()).is_some());
+        .find(|peer| links.find_address(peer.addresses.primary()).is_some());
     let advice = match matching_peer {
         Some(peer) => format!("This host is {}: use that bundle.", peer.name),
         None => format!("Check the address of {name} in the cluster file."),
@@ -56,7 +56,7 @@ pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &L
 /// Returns a reason to refuse if the kubelet has joined another cluster, or this one under another name.
 fn kubelet_refusal(plan: &Plan, join_state: &LocalJoinState) -> Option<String> {
     let kubeconfig = join_state.kubeconfig.as_ref()?;
-    if !kubeconfig.trusts(&plan.kubernetes.ca_hash) {
+    if !kubeconfig.trusts_ca(&plan.kubernetes.ca_hash) {
         return Some(format!(
             "{KUBELET_KUBECONFIG} shows that this host has joined another cluster, at {}; to leave that cluster, run \
              `kubeadm reset` on this host",
@@ -77,11 +77,11 @@ fn kubelet_refusal(plan: &Plan, join_state: &LocalJoinState) -> Option<String> {
 /// Returns a reason to refuse if etcd is to run under systemd, and its data directory has another etcd cluster's data.
 fn etcd_data_refusal(plan: &Plan) -> Option<String> {
     let data_dir = plan.etcd.data_dir.as_ref()?;
-    let expected_cluster_id = plan.etcd.founding_id.as_ref()?;
+    let expected_cluster_id = plan.etcd.initial_cluster_id.as_ref()?;
     if plan.etcd.mode != EtcdMode::Systemd {
         return None;
     }
-    let Ok(Some(stored_ids)) = stored_in(data_dir.as_str()) else {
+    let Ok(Some(stored_ids)) = read_stored_ids_in(data_dir.as_str()) else {
         return None;
     };
 
@@ -108,7 +108,7 @@ fn older_bundle_refusal(bundle: &Bundle, installed: &Bundle) -> Option<String> {
 }
 
 /// Fails with a list of `refusals`, unless there are none or `--force` is set.
-pub fn refuse_unless_forced(refusals: &[String], options: Options) -> Result<()> {
+pub fn refuse_unless_forced(refusals: &[String], options: ApplyOptions) -> Result<()> {
     if refusals.is_empty() || options.force {
         return Ok(());
     }

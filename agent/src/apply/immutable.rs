@@ -2,16 +2,16 @@
 //! etcd member or control plane.
 
 use anyhow::{Result, bail};
-use joinwright_model::immutable::{self, Conflict, Scope, Values};
+use joinwright_model::immutable::{self, Conflict, ImmutableValues, Scope};
 use joinwright_model::names::{EtcdMode, Role, Roles};
 use joinwright_model::plan::Plan;
 
 use super::join_state::LocalJoinState;
-use super::options::Options;
+use super::options::ApplyOptions;
 use super::{dropped_servers, effective_values};
 use crate::bundle::Bundle;
-use crate::etcd::local::stored_in;
-use crate::etcd::wal::Stored;
+use crate::etcd::local::read_stored_ids_in;
+use crate::etcd::wal::StoredIds;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::mounts;
@@ -24,7 +24,7 @@ pub fn refuse_unsafe_changes(
     bundle: &Bundle,
     installed: Option<&Bundle>,
     join_state: &LocalJoinState,
-    options: Options,
+    options: ApplyOptions,
 ) -> Result<Vec<String>> {
     let refusals = find_refusals(bundle, installed, join_state)?;
     if !refusals.is_empty() && !options.force {
@@ -61,11 +61,11 @@ fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &Local
     let is_kubelet_in_cluster = join_state
         .kubeconfig
         .as_ref()
-        .is_some_and(|kubeconfig| kubeconfig.trusts(ca_hash));
+        .is_some_and(|kubeconfig| kubeconfig.trusts_ca(ca_hash));
 
     let mut refusals = Vec::new();
     for conflict in find_conflicts(plan, old_plan, is_kubelet_in_cluster, &facts)? {
-        let advice = conflict.how().replace("NAME", plan.node.name.as_str());
+        let advice = conflict.advice().replace("NAME", plan.node.name.as_str());
         refusals.push(format!("{conflict}.\n{advice}"));
     }
     if let Some(old_plan) = old_plan
@@ -107,7 +107,7 @@ fn find_conflicts(
         current_values.insert(plan.data_dir_key().to_owned(), data_dir);
     }
 
-    let mut conflicts = immutable::conflicts(&current_values, &changed_values);
+    let mut conflicts = immutable::find_conflicts(&current_values, &changed_values);
     conflicts.retain(|conflict| match conflict.setting.scope {
         Scope::Kubelet => is_kubelet_in_cluster,
         Scope::EtcdMember => is_etcd_member,
@@ -118,12 +118,12 @@ fn find_conflicts(
 
 /// Returns the immutable settings that the bundle changes, with their new values. `old_values` are those of the
 /// installed bundle, if there is one.
-fn find_changed_values(plan: &Plan, old_values: Option<&Values>) -> Values {
+fn find_changed_values(plan: &Plan, old_values: Option<&ImmutableValues>) -> ImmutableValues {
     let mut changed_values = plan.immutable_values();
     match old_values {
         Some(old_values) => changed_values.retain(|key, new_value| match old_values.get(key) {
             Some(old_value) => old_value != new_value,
-            None => immutable::default_of(key) != Some(new_value),
+            None => immutable::default_value(key) != Some(new_value),
         }),
         // On a host with no bundle yet, any other difference is drift that this bundle does not cause.
         None => changed_values.retain(|key, _| key == immutable::ROLES || key == plan.data_dir_key()),
@@ -133,7 +133,7 @@ fn find_changed_values(plan: &Plan, old_values: Option<&Values>) -> Values {
     // compared with its kubelet's if the step from the installed bundle's version is itself refused.
     if !plan.node.roles.has(Role::ControlPlane) {
         let is_version_step_refused = old_values.is_some_and(|old_values| {
-            immutable::conflicts(old_values, &changed_values)
+            immutable::find_conflicts(old_values, &changed_values)
                 .iter()
                 .any(|conflict| conflict.setting.key == immutable::KUBERNETES_VERSION)
         });
@@ -181,7 +181,7 @@ fn find_member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
 
     let mut candidates = Vec::new();
     if let Ok(Some(member)) = facts.etcd_settings()
-        && let Some(configured_dirs) = member.folders()
+        && let Some(configured_dirs) = member.data_dirs()
     {
         candidates.push(configured_dirs.data);
     }
@@ -190,7 +190,7 @@ fn find_member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
 
     for data_dir in candidates {
         // A directory that cannot be read may have data.
-        let Ok(stored_ids) = stored_in(&data_dir) else {
+        let Ok(stored_ids) = read_stored_ids_in(&data_dir) else {
             return Ok(Some(data_dir));
         };
         if let Some(stored_ids) = stored_ids {
@@ -201,7 +201,7 @@ fn find_member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
         }
         // So may an old directory whose disk is not mounted.
         let is_new_dir = Some(&data_dir) == new_dir.as_ref();
-        if !is_new_dir && mounts::missing_under(&data_dir)?.is_some() {
+        if !is_new_dir && mounts::find_missing_disk(&data_dir)?.is_some() {
             return Ok(Some(data_dir));
         }
     }
@@ -209,9 +209,11 @@ fn find_member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
 }
 
 /// Whether the etcd cluster that the data belongs to has a quorum, and does not list the data's member.
-fn is_removed_from_etcd(stored_ids: &Stored, facts: &Facts) -> bool {
-    let Ok(status) = facts.roster() else {
+fn is_removed_from_etcd(stored_ids: &StoredIds, facts: &Facts) -> bool {
+    let Ok(status) = facts.etcd_cluster_status() else {
         return false;
     };
-    status.has_quorum() && status.cluster == Some(stored_ids.cluster) && status.seat(stored_ids.member).is_none()
+    status.has_quorum()
+        && status.cluster_id == Some(stored_ids.cluster)
+        && status.find_by_id(stored_ids.member).is_none()
 }

@@ -3,19 +3,19 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use joinwright_common::files::{folder_of, if_present, read_if_present};
-use joinwright_model::bundle::{File, Kind, Mode, Owner};
+use joinwright_common::files::{if_present, parent_folder, read_if_present};
+use joinwright_model::bundle::{FileKind, FileMode, ManifestEntry, Owner};
 use joinwright_model::hosts::{find_block, with_block};
 use joinwright_model::names::Role;
 use joinwright_model::paths::{CALICO_CNI, ETCD_CONF, ETCD_PKI, ETCD_UNIT, KUBEADM_PATCHES};
 
 use super::change::Change;
-use super::change_set::Work;
+use super::change_set::ChangeSet;
 use super::join_state::LocalJoinState;
-use super::options::Options;
+use super::options::ApplyOptions;
 use super::{certificates, obsolete_files};
-use crate::bundle::{Bundle, INSTALLED};
-use crate::host::entry::{Access, Entry, Ownership};
+use crate::bundle::{Bundle, INSTALLED_MANIFEST};
+use crate::host::entry::{FileAccess, FileState, Ownership};
 use crate::host::files;
 
 /// Plans to install the files of `bundle`, and to remove those that only `installed` has.
@@ -25,8 +25,8 @@ pub fn plan(
     bundle: &Bundle,
     installed: Option<&Bundle>,
     join_state: &LocalJoinState,
-    options: Options,
-    change_set: &mut Work,
+    options: ApplyOptions,
+    change_set: &mut ChangeSet,
 ) -> Result<Vec<String>> {
     let roles = &bundle.manifest.plan.node.roles;
     if roles.has(Role::Etcd) {
@@ -46,7 +46,11 @@ pub fn plan(
         let note = "etcd keeps its old settings until it restarts. Restart one member at a time.";
         change_set.notes.push(note.to_owned());
     }
-    change_set.put(INSTALLED, Kind::Config, Entry::public(bundle.json.to_vec()))?;
+    change_set.plan_file(
+        INSTALLED_MANIFEST,
+        FileKind::Config,
+        FileState::world_readable(bundle.manifest_json.to_vec()),
+    )?;
 
     let mut refusals = Vec::new();
     if !replaced_ca_files.is_empty() {
@@ -59,8 +63,8 @@ pub fn plan(
 }
 
 /// Plans the user that etcd runs as, and its data directory. A directory that has data only gets a note.
-fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut Work) -> Result<()> {
-    let wanted_access = Access::new(Mode::PRIVATE_FOLDER, Owner::Etcd);
+fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut ChangeSet) -> Result<()> {
+    let wanted_access = FileAccess::new(FileMode::PRIVATE_FOLDER, Owner::Etcd);
     let is_user_missing = matches!(wanted_access.owner, Ownership::Named(_));
     if is_user_missing {
         change_set.changes.push(Change::AddEtcdUser);
@@ -71,14 +75,14 @@ fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut Work) -> Result
     };
     let path = data_dir.to_string();
     let metadata = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot read {path}"))?;
-    let current_access = metadata.as_ref().map(Access::of);
+    let current_access = metadata.as_ref().map(FileAccess::from_metadata);
     if current_access == Some(wanted_access) {
         return Ok(());
     }
 
-    let is_empty = files::names(&path)?.iter().all(|name| name == "lost+found");
+    let is_empty = files::list_names(&path)?.iter().all(|name| name == "lost+found");
     if is_empty {
-        change_set.plan_folders(folder_of(Path::new(&path)));
+        change_set.plan_folders(parent_folder(Path::new(&path)));
         change_set.changes.push(Change::Folder {
             path,
             old: current_access,
@@ -96,15 +100,15 @@ fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut Work) -> Result
 fn plan_bundle_files<'a>(
     bundle: &'a Bundle,
     join_state: &LocalJoinState,
-    change_set: &mut Work,
+    change_set: &mut ChangeSet,
 ) -> Result<Vec<&'a str>> {
     let mut replaced_ca_files = Vec::new();
     for file in &bundle.manifest.files {
         let path = file.path.as_str();
         let bundle_content = bundle
-            .content(path)
+            .file_content(path)
             .with_context(|| format!("the bundle was opened without the content of {path}"))?;
-        if file.kind == Kind::Block {
+        if file.kind == FileKind::Block {
             plan_block(path, bundle_content, change_set)?;
             continue;
         }
@@ -120,7 +124,7 @@ fn plan_bundle_files<'a>(
             if certificates::is_newer_on_host(bundle, file, &host_content) {
                 note_newer_file(file, change_set);
                 content = host_content;
-            } else if file.kind == Kind::Authority
+            } else if file.kind == FileKind::Authority
                 && join_state.has_joined()
                 && !certificates::have_same_public_key(&host_content, bundle_content)
             {
@@ -128,32 +132,32 @@ fn plan_bundle_files<'a>(
             }
         }
 
-        let access = Access::new(file.mode, file.owner);
-        change_set.put(path, file.kind, Entry::File { content, access })?;
+        let access = FileAccess::new(file.mode, file.owner);
+        change_set.plan_file(path, file.kind, FileState::File { content, access })?;
     }
     Ok(replaced_ca_files)
 }
 
 /// Tells the user that the host's version of a file is kept. A key gets no note, because its certificate has one.
-fn note_newer_file(file: &File, change_set: &mut Work) {
-    if file.kind != Kind::Key {
+fn note_newer_file(file: &ManifestEntry, change_set: &mut ChangeSet) {
+    if file.kind != FileKind::Key {
         let note = format!("{} is newer than the bundle's, and is kept.", file.path);
         change_set.notes.push(note);
     }
 }
 
 /// Plans joinwright's block in a file that is shared with the administrator, such as /etc/hosts.
-fn plan_block(path: &str, bundle_content: &[u8], change_set: &mut Work) -> Result<()> {
+fn plan_block(path: &str, bundle_content: &[u8], change_set: &mut ChangeSet) -> Result<()> {
     let block = find_block(bundle_content)?.with_context(|| format!("the bundle's {path} has no joinwright block"))?;
-    let real_path = files::real_path(path);
-    let host_file = Entry::read(&real_path)?;
+    let real_path = files::resolve_symlink(path);
+    let host_file = FileState::read(&real_path)?;
 
     let content = match host_file.content() {
         Some(host_content) => with_block(host_content, &bundle_content[block])
             .map_err(|error| anyhow!("cannot edit {real_path}: {error} Nothing was changed."))?,
         None => bundle_content.to_vec(),
     };
-    change_set.put(&real_path, Kind::Block, host_file.edited(content))
+    change_set.plan_file(&real_path, FileKind::Block, host_file.with_content(content))
 }
 
 /// Whether the change is to a file that etcd only reads when it starts.

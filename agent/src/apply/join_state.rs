@@ -3,7 +3,7 @@
 use anyhow::Result;
 use joinwright_model::plan::Plan;
 
-use crate::etcd::local::stored_in;
+use crate::etcd::local::read_stored_ids_in;
 use crate::kube::kubeconfig::Kubeconfig;
 
 /// Whether this host has joined a cluster. That cluster need not be the bundle's.
@@ -18,11 +18,11 @@ impl LocalJoinState {
     /// Reads the state from the host. `plan` only says where etcd's data directory is.
     pub fn read(plan: &Plan) -> Result<Self> {
         let holds_etcd_data = match &plan.etcd.data_dir {
-            Some(data_dir) => !matches!(stored_in(data_dir.as_str()), Ok(None)),
+            Some(data_dir) => !matches!(read_stored_ids_in(data_dir.as_str()), Ok(None)),
             None => false,
         };
         Ok(Self {
-            kubeconfig: Kubeconfig::of_kubelet()?,
+            kubeconfig: Kubeconfig::read_for_kubelet()?,
             holds_etcd_data,
         })
     }

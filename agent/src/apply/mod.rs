@@ -45,9 +45,9 @@ mod undo_record;
 use anyhow::{Context, Result};
 
 use change::Change;
-use change_set::Work;
+use change_set::ChangeSet;
 use join_state::LocalJoinState;
-pub use options::Options;
+pub use options::ApplyOptions;
 
 use crate::bundle::Bundle;
 use crate::facts::Facts;
@@ -57,14 +57,14 @@ use crate::state::log::UndoLog;
 use crate::state::pruning;
 
 /// Makes the host agree with `bundle`. Returns the changes that it made, or would make in a dry run.
-pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
+pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     guard::ensure_bundle_is_for_this_host(&bundle.manifest.plan)?;
-    let _lock = turn::take(options.dry_run)?;
+    let _lock = turn::lock_host(options.dry_run)?;
     // An installed bundle that cannot be read is ignored, because `apply` is the way to replace it.
-    let installed = Bundle::installed().ok().flatten();
+    let installed = Bundle::read_installed().ok().flatten();
     let join_state = LocalJoinState::read(&bundle.manifest.plan)?;
 
-    let mut change_set = Work::default();
+    let mut change_set = ChangeSet::default();
     let override_notes = immutable::refuse_unsafe_changes(&bundle, installed.as_ref(), &join_state, options)?;
     change_set.notes.extend(override_notes);
 
@@ -89,14 +89,14 @@ pub fn apply(bundle: Bundle, options: Options) -> Result<Work> {
     if !change_set.changes.is_empty() || undo_log.is_unfinished() {
         record_and_perform(&change_set.changes, &mut undo_log)?;
     }
-    pruning::prune();
+    pruning::prune_undo_logs();
     Ok(change_set)
 }
 
 /// Plans the restart of containerd again if an interrupted apply had planned it, and the kubelet has not joined.
 ///
 /// That apply may have written containerd's new settings already, and then nothing else shows that a restart is due.
-fn plan_missed_containerd_restart(undo_log: &UndoLog, join_state: &LocalJoinState, change_set: &mut Work) {
+fn plan_missed_containerd_restart(undo_log: &UndoLog, join_state: &LocalJoinState, change_set: &mut ChangeSet) {
     let may_have_been_missed = undo_log.is_unfinished() && undo_log.restarted_containerd;
     let is_planned = change_set
         .changes
@@ -119,9 +119,9 @@ fn record_and_perform(changes: &[Change], undo_log: &mut UndoLog) -> Result<()> 
 }
 
 /// Undoes the last apply that changed something. Returns the changes that it made, or would make in a dry run.
-pub fn rollback(options: Options) -> Result<Work> {
-    let _lock = turn::take(options.dry_run)?;
-    let mut change_set = Work::default();
+pub fn rollback(options: ApplyOptions) -> Result<ChangeSet> {
+    let _lock = turn::lock_host(options.dry_run)?;
+    let mut change_set = ChangeSet::default();
     let Some(mut undo_log) = UndoLog::latest()? else {
         return Ok(change_set);
     };
@@ -131,7 +131,7 @@ pub fn rollback(options: Options) -> Result<Work> {
     // Going back to the previous bundle must not change an immutable setting either.
     if let Some(previous) = undo_log.previous_bundle() {
         let join_state = LocalJoinState::read(&previous.manifest.plan)?;
-        let installed = Bundle::installed().ok().flatten();
+        let installed = Bundle::read_installed().ok().flatten();
         let override_notes = immutable::refuse_unsafe_changes(&previous, installed.as_ref(), &join_state, options)?;
         change_set.notes.extend(override_notes);
     }

@@ -5,20 +5,26 @@ use std::path::Path;
 use anyhow::Result;
 use joinwright_common::files::read_if_present;
 use joinwright_common::sha256_hex;
-use joinwright_model::bundle::{File, Kind};
-use joinwright_model::paths::{BOOTSTRAP_TOKEN, KUBEADM_PATCHES, PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS};
+use joinwright_model::bundle::{FileKind, ManifestEntry};
+use joinwright_model::paths::{BOOTSTRAP_TOKEN, KUBEADM_PATCHES, PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS};
 use joinwright_model::plan::TlsFiles;
 
 use super::change::Change;
-use super::change_set::Work;
+use super::change_set::ChangeSet;
 use super::snapshot_timer;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
-use crate::facts::unneeded_keys::Removal;
-use crate::host::entry::Entry;
+use crate::facts::unneeded_keys::KeyRemoval;
+use crate::host::entry::FileState;
 
 /// Files and folders that a joined node keeps running without.
-const NON_ESSENTIAL_PATHS: [&str; 5] = [BOOTSTRAP_TOKEN, KUBEADM_PATCHES, REGISTRY_MIRRORS, PROXY, PROXY_DROP_IN];
+const NON_ESSENTIAL_PATHS: [&str; 5] = [
+    BOOTSTRAP_TOKEN,
+    KUBEADM_PATCHES,
+    REGISTRY_MIRRORS,
+    PROXY_ENV,
+    PROXY_DROP_IN,
+];
 
 /// Whether a joined node keeps running without this file.
 pub fn is_non_essential(path: &str) -> bool {
@@ -35,7 +41,7 @@ pub fn plan_dropped_files(
     bundle: &Bundle,
     installed: &Bundle,
     keeps_files_in_use: bool,
-    change_set: &mut Work,
+    change_set: &mut ChangeSet,
 ) -> Result<()> {
     for file in &installed.manifest.files {
         if is_used_by(bundle, file) {
@@ -55,14 +61,14 @@ pub fn plan_dropped_files(
                 "{path} is no longer in the bundle. It is kept, because the node may be using it."
             ));
         } else {
-            change_set.put(path, file.kind, Entry::Absent)?;
+            change_set.plan_file(path, file.kind, FileState::Absent)?;
         }
     }
     Ok(())
 }
 
 /// Whether the bundle contains the file or refers to it. It refers to an external etcd's credentials by path only.
-fn is_used_by(bundle: &Bundle, file: &File) -> bool {
+fn is_used_by(bundle: &Bundle, file: &ManifestEntry) -> bool {
     if bundle.manifest.file(file.path.as_str()).is_some() {
         return true;
     }
@@ -71,9 +77,9 @@ fn is_used_by(bundle: &Bundle, file: &File) -> bool {
 }
 
 /// Plans to delete the private keys that the host's roles do not need, where that is safe.
-pub fn plan_unneeded_keys(facts: &Facts, change_set: &mut Work) -> Result<()> {
+pub fn plan_unneeded_keys(facts: &Facts, change_set: &mut ChangeSet) -> Result<()> {
     for key in facts.unneeded_keys()? {
-        if key.removal != Removal::Safe {
+        if key.removal != KeyRemoval::Safe {
             continue;
         }
 
@@ -84,7 +90,7 @@ pub fn plan_unneeded_keys(facts: &Facts, change_set: &mut Work) -> Result<()> {
         let note_prefix = format!("{} ", key.path);
         change_set.notes.retain(|note| !note.starts_with(&note_prefix));
 
-        change_set.put(&key.path, Kind::Key, Entry::Absent)?;
+        change_set.plan_file(&key.path, FileKind::Key, FileState::Absent)?;
     }
     Ok(())
 }

@@ -2,8 +2,7 @@
 
 /// How to run `apply` or `rollback`.
 #[derive(Debug, Clone, Copy, Default)]
-//@rename ApplyOptions
-pub struct Options {
+pub struct ApplyOptions {
     /// Only plan the changes.
     pub dry_run: bool,
     /// Go ahead although there are reasons to refuse.

@@ -7,17 +7,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use joinwright_common::durable;
-use joinwright_common::files::{folder_of, if_present};
-use joinwright_model::bundle::Mode;
+use joinwright_common::files::{if_present, parent_folder};
+use joinwright_model::bundle::FileMode;
 use joinwright_model::paths::{ETCD_USER, KUBELET_KUBECONFIG};
 use nix::unistd::{Group, User, sethostname};
 
 use super::change::Change;
 use crate::etcd::snapshot::TIMER;
-use crate::host::entry::Access;
+use crate::host::entry::FileAccess;
 use crate::host::program;
 use crate::host::progress::fail_point;
-use crate::host::sysctl::dotted;
+use crate::host::sysctl::dotted_name;
 
 /// Makes the changes in order, and logs each. Stops at the first that fails.
 pub fn perform_all(changes: &[Change]) -> Result<()> {
@@ -38,24 +38,24 @@ fn perform(change: &Change) -> Result<()> {
         Change::File { path, new, .. } => new.write(Path::new(path)),
         Change::CopyAgent { path, content } => write_executable(Path::new(path), content),
         Change::RemoveFolder(path) => remove_folder_if_empty(path),
-        Change::DaemonReload => program::order("systemctl", &["daemon-reload"]),
-        Change::LoadModule(name) => program::order("modprobe", &[name]),
+        Change::DaemonReload => program::run("systemctl", &["daemon-reload"]),
+        Change::LoadModule(name) => program::run("modprobe", &[name]),
         Change::Sysctl { key, value } => set_sysctl(key, value),
         Change::HostName { new, .. } => sethostname(new).context("cannot set the host name"),
-        Change::Swap { path, on: true } => program::order("swapon", &[path]),
-        Change::Swap { path, on: false } => program::order("swapoff", &[path]),
+        Change::Swap { path, on: true } => program::run("swapon", &[path]),
+        Change::Swap { path, on: false } => program::run("swapoff", &[path]),
         Change::Firewall {
             site, openings, closes, ..
-        } => site.change(openings, *closes),
+        } => site.add_or_remove_rules(openings, *closes),
         Change::RestartContainerd => restart_containerd(),
-        Change::SnapshotTimer { on: true } => program::order("systemctl", &["start", TIMER]),
-        Change::SnapshotTimer { on: false } => program::order("systemctl", &["stop", TIMER]),
+        Change::SnapshotTimer { on: true } => program::run("systemctl", &["start", TIMER]),
+        Change::SnapshotTimer { on: false } => program::run("systemctl", &["stop", TIMER]),
     }
 }
 
 fn add_etcd_user() -> Result<()> {
     if Group::from_name(ETCD_USER)?.is_none() {
-        program::order("groupadd", &["--system", ETCD_USER])?;
+        program::run("groupadd", &["--system", ETCD_USER])?;
     }
     if User::from_name(ETCD_USER)?.is_none() {
         let arguments = [
@@ -67,36 +67,36 @@ fn add_etcd_user() -> Result<()> {
             "--shell=/usr/sbin/nologin",
             ETCD_USER,
         ];
-        program::order("useradd", &arguments)?;
+        program::run("useradd", &arguments)?;
     }
     Ok(())
 }
 
 fn remove_etcd_user() -> Result<()> {
     if User::from_name(ETCD_USER)?.is_some() {
-        program::order("userdel", &[ETCD_USER])?;
+        program::run("userdel", &[ETCD_USER])?;
     }
     if Group::from_name(ETCD_USER)?.is_some() {
-        program::order("groupdel", &[ETCD_USER])?;
+        program::run("groupdel", &[ETCD_USER])?;
     }
     Ok(())
 }
 
 /// Creates the folder if it is missing, and sets its owner and mode.
-fn set_up_folder(path: &Path, access: &Access) -> Result<()> {
-    let (user, group) = access.owner.ids()?;
+fn set_up_folder(path: &Path, access: &FileAccess) -> Result<()> {
+    let (user, group) = access.owner.resolve_ids()?;
     if !path.is_dir() {
-        durable::make_folder(path, access.mode)?;
+        durable::create_folder(path, access.mode)?;
     }
     chown(path, Some(user), Some(group))
         .and_then(|()| durable::set_mode(path, access.mode))
-        .and_then(|()| durable::sync_folder_of(path))
+        .and_then(|()| durable::sync_parent_folder(path))
         .with_context(|| format!("cannot set the owner and mode of {}", path.display()))
 }
 
 fn write_executable(path: &Path, content: &[u8]) -> Result<()> {
-    durable::make_folders(folder_of(path), Mode::PUBLIC_FOLDER)?;
-    durable::write(path, content, Mode(0o755), None)
+    durable::create_folder_with_parents(parent_folder(path), FileMode::PUBLIC_FOLDER)?;
+    durable::write(path, content, FileMode(0o755), None)
 }
 
 fn remove_folder_if_empty(path: &str) -> Result<()> {
@@ -110,15 +110,16 @@ fn remove_folder_if_empty(path: &str) -> Result<()> {
 
 /// Sets a sysctl if it exists. A key from an undo log may name an interface that has been removed since.
 fn set_sysctl(key: &str, value: &str) -> Result<()> {
-    if_present(fs::write(format!("/proc/sys/{key}"), value)).with_context(|| format!("cannot set {}", dotted(key)))?;
+    if_present(fs::write(format!("/proc/sys/{key}"), value))
+        .with_context(|| format!("cannot set {}", dotted_name(key)))?;
     Ok(())
 }
 
 /// Restarts containerd, and also a joined kubelet, which asks the runtime for its cgroup driver only when it starts.
 fn restart_containerd() -> Result<()> {
-    program::order("systemctl", &["try-restart", "containerd.service"])?;
+    program::run("systemctl", &["try-restart", "containerd.service"])?;
     if Path::new(KUBELET_KUBECONFIG).exists() {
-        program::order("systemctl", &["try-restart", "kubelet.service"])?;
+        program::run("systemctl", &["try-restart", "kubelet.service"])?;
     }
     Ok(())
 }

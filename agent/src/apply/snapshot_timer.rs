@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use joinwright_model::bundle::Kind;
-use joinwright_model::paths::{AGENT_PROGRAMS, SNAPSHOT_SERVICE, SNAPSHOT_TIMER, SPARE_AGENT_FOLDER};
+use joinwright_model::bundle::FileKind;
+use joinwright_model::paths::{AGENT_PROGRAMS, FALLBACK_AGENT_DIR, SNAPSHOT_SERVICE, SNAPSHOT_TIMER};
 
 use super::change::Change;
-use super::change_set::Work;
-use super::options::Options;
+use super::change_set::ChangeSet;
+use super::options::ApplyOptions;
 use crate::etcd::snapshot::TIMER;
-use crate::host::entry::Entry;
+use crate::host::entry::FileState;
 use crate::host::{files, systemd};
 
 /// The link that `systemctl enable` would create. It is planned as a file, so that it is undone like any other.
@@ -23,15 +23,15 @@ pub fn is_timer_file(path: &str) -> bool {
 }
 
 /// Plans to enable and start the timer if `is_wanted`, and otherwise to disable and stop it.
-pub fn plan(is_wanted: bool, options: Options, change_set: &mut Work) -> Result<()> {
+pub fn plan(is_wanted: bool, options: ApplyOptions, change_set: &mut ChangeSet) -> Result<()> {
     let link = if is_wanted {
-        Entry::Link {
+        FileState::Link {
             target: SNAPSHOT_TIMER.into(),
         }
     } else {
-        Entry::Absent
+        FileState::Absent
     };
-    change_set.put(ENABLE_LINK, Kind::Config, link)?;
+    change_set.plan_file(ENABLE_LINK, FileKind::Config, link)?;
 
     if is_wanted && !options.is_part_of_bootstrap {
         plan_agent_copy(change_set)?;
@@ -42,12 +42,12 @@ pub fn plan(is_wanted: bool, options: Options, change_set: &mut Work) -> Result<
 /// Plans a copy of this program for the timer to run, unless the agent is installed.
 ///
 /// It is not installed if someone runs `apply` from a download folder.
-fn plan_agent_copy(change_set: &mut Work) -> Result<()> {
+fn plan_agent_copy(change_set: &mut ChangeSet) -> Result<()> {
     if AGENT_PROGRAMS.iter().any(|path| Path::new(path).exists()) {
         return Ok(());
     }
 
-    let path = format!("{SPARE_AGENT_FOLDER}/joinwright-agent");
+    let path = format!("{FALLBACK_AGENT_DIR}/joinwright-agent");
     let content = fs::read("/proc/self/exe").context("cannot read this program's own executable")?;
     let is_up_to_date = fs::read(&path).is_ok_and(|copy| copy == content);
     if !is_up_to_date {
@@ -57,25 +57,25 @@ fn plan_agent_copy(change_set: &mut Work) -> Result<()> {
 }
 
 /// Plans to start or stop the timer, so that it runs if and only if it is enabled after the planned changes.
-pub fn plan_start_or_stop(change_set: &mut Work) -> Result<()> {
+pub fn plan_start_or_stop(change_set: &mut ChangeSet) -> Result<()> {
     let should_run = will_be_enabled(change_set)?;
     if !systemd::is_running() {
         return Ok(());
     }
 
-    let units = systemd::units(&[TIMER])?;
+    let units = systemd::show_units(&[TIMER])?;
     if units.iter().any(|unit| unit.is_active() != should_run) {
         change_set.changes.push(Change::SnapshotTimer { on: should_run });
     }
     Ok(())
 }
 
-fn will_be_enabled(change_set: &Work) -> Result<bool> {
+fn will_be_enabled(change_set: &ChangeSet) -> Result<bool> {
     for change in &change_set.changes {
         if let Change::File { path, new, .. } = change
             && path == ENABLE_LINK
         {
-            return Ok(*new != Entry::Absent);
+            return Ok(*new != FileState::Absent);
         }
     }
     files::exists(ENABLE_LINK)

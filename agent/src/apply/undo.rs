@@ -4,19 +4,19 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::files::if_present;
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 use joinwright_model::hosts::find_block;
-use joinwright_model::paths::{ETCD_CONF, ETCD_UNIT, KUBEADM, KUBEADM_REJOIN};
+use joinwright_model::paths::{ETCD_CONF, ETCD_UNIT, KUBEADM_CONFIG, KUBEADM_REJOIN};
 
 use super::change::Change;
-use super::change_set::Work;
+use super::change_set::ChangeSet;
 use super::join_state::LocalJoinState;
 use super::obsolete_files;
-use crate::bundle::{Bundle, INSTALLED};
-use crate::facts::sysctl::live;
-use crate::firewall::system::ledger::LEDGER;
-use crate::firewall::system::saved_lines::with_our_old_lines;
-use crate::host::entry::{Access, Entry};
+use crate::bundle::{Bundle, INSTALLED_MANIFEST};
+use crate::facts::sysctl::read_live_sysctl;
+use crate::firewall::system::ledger::ADDED_RULES_FILE;
+use crate::firewall::system::saved_lines::restore_joinwright_lines;
+use crate::host::entry::{FileAccess, FileState};
 use crate::host::files;
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::log::{FileRecord, UndoLog};
@@ -25,7 +25,7 @@ use crate::state::log::{FileRecord, UndoLog};
 const MAX_NAMED_CHANGES: usize = 3;
 
 /// Plans to undo what `undo_log` records. Returns the reasons to refuse, which `--force` overrides.
-pub fn plan(undo_log: &UndoLog, change_set: &mut Work) -> Result<Vec<String>> {
+pub fn plan(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<Vec<String>> {
     let mut refusals = removed_key_refusals(undo_log)?;
     refusals.extend(plan_files(undo_log, change_set)?);
     plan_folders(undo_log, change_set)?;
@@ -39,16 +39,16 @@ pub fn plan(undo_log: &UndoLog, change_set: &mut Work) -> Result<Vec<String>> {
     let rules_to_restore = undo_log.firewall_removed.iter();
     let rules_to_remove = undo_log.firewall_added.iter();
     let is_new = |_: &_| false;
-    change_set.open_and_close(rules_to_restore, rules_to_remove, is_new);
+    change_set.add_and_remove_firewall_rules(rules_to_restore, rules_to_remove, is_new);
 
-    let holds_etcd_data = match Bundle::installed() {
+    let holds_etcd_data = match Bundle::read_installed() {
         Ok(Some(installed)) => LocalJoinState::read(&installed.manifest.plan)?.holds_etcd_data,
         _ => false,
     };
     if undo_log.added_etcd_user && !holds_etcd_data {
         change_set.changes.push(Change::RemoveEtcdUser);
     }
-    if holds_etcd_data || Kubeconfig::of_kubelet()?.is_some() {
+    if holds_etcd_data || Kubeconfig::read_for_kubelet()?.is_some() {
         refusals.extend(joined_node_refusal(&change_set.changes));
     }
     Ok(refusals)
@@ -68,24 +68,24 @@ fn removed_key_refusals(undo_log: &UndoLog) -> Result<Vec<String>> {
 }
 
 /// Plans to restore the files. Returns a reason to refuse for each file in which a later edit would be lost.
-fn plan_files(undo_log: &UndoLog, change_set: &mut Work) -> Result<Vec<String>> {
+fn plan_files(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<Vec<String>> {
     let mut refusals = Vec::new();
     for record in undo_log.files.iter().rev() {
         let path = &record.path;
-        let current = Entry::read(path)?;
+        let current = FileState::read(path)?;
         let restored = restore_without_losing_edits(record, &current);
-        if restored.is_none() && current != Entry::Absent {
+        if restored.is_none() && current != FileState::Absent {
             refusals.push(format!(
                 "{path} has been changed since the apply, and that change would be lost"
             ));
         }
-        change_set.put(path, record.kind, restored.unwrap_or_else(|| record.before.clone()))?;
+        change_set.plan_file(path, record.kind, restored.unwrap_or_else(|| record.before.clone()))?;
     }
     Ok(refusals)
 }
 
 /// Returns the file without the apply's changes, or `None` if those cannot be separated from someone's later edit.
-fn restore_without_losing_edits(record: &FileRecord, current: &Entry) -> Option<Entry> {
+fn restore_without_losing_edits(record: &FileRecord, current: &FileState) -> Option<FileState> {
     let fingerprint = current.fingerprint();
     let is_unedited = record.written.contains(&fingerprint) || fingerprint == record.before.fingerprint();
     if is_unedited {
@@ -95,12 +95,12 @@ fn restore_without_losing_edits(record: &FileRecord, current: &Entry) -> Option<
     // If joinwright only owns a block or some firewall rules in the file, it restores those and keeps the rest.
     let current_content = current.content()?;
     let old_content = record.before.content().unwrap_or_default();
-    let restored_content = if record.kind == Kind::Block {
+    let restored_content = if record.kind == FileKind::Block {
         restore_block(current_content, old_content)?
     } else {
-        with_our_old_lines(current_content, old_content)?
+        restore_joinwright_lines(current_content, old_content)?
     };
-    Some(current.edited(restored_content))
+    Some(current.with_content(restored_content))
 }
 
 /// Replaces joinwright's block in `current` with the one in `old`. Returns `None` if either block is malformed.
@@ -117,12 +117,12 @@ fn restore_block(current: &[u8], old: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Plans to remove the folders that the apply created, and to restore the owner and mode of the others.
-fn plan_folders(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
+fn plan_folders(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<()> {
     for record in undo_log.folders.iter().rev() {
         let Some(metadata) = if_present(Path::new(&record.path).metadata())? else {
             continue;
         };
-        let current_access = Access::of(&metadata);
+        let current_access = FileAccess::from_metadata(&metadata);
         match record.before {
             None => change_set.changes.push(Change::RemoveFolder(record.path.clone())),
             Some(old_access) if old_access != current_access => change_set.changes.push(Change::Folder {
@@ -137,10 +137,10 @@ fn plan_folders(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
 }
 
 /// Plans to restore all recorded sysctls if any differs, because setting a global value changes those after it.
-fn plan_sysctls(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
+fn plan_sysctls(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<()> {
     let mut any_differs = false;
     for (key, old_value) in &undo_log.sysctls {
-        if live(key)?.is_some_and(|value| value != *old_value) {
+        if read_live_sysctl(key)?.is_some_and(|value| value != *old_value) {
             any_differs = true;
         }
     }
@@ -157,7 +157,7 @@ fn plan_sysctls(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
     Ok(())
 }
 
-fn plan_host_name(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
+fn plan_host_name(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<()> {
     let current_name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
     if let Some(recorded_name) = &undo_log.host_name
         && *recorded_name != current_name
@@ -171,8 +171,8 @@ fn plan_host_name(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
 }
 
 /// Plans to turn on the swap areas that the apply turned off, if they still exist and are still off.
-fn plan_swap(undo_log: &UndoLog, change_set: &mut Work) -> Result<()> {
-    let proc_swaps = files::text("/proc/swaps")?.unwrap_or_default();
+fn plan_swap(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<()> {
+    let proc_swaps = files::read_text("/proc/swaps")?.unwrap_or_default();
     // The kernel writes a space in a path as `\040`.
     let active_areas = proc_swaps.text.replace("\\040", " ");
 
@@ -214,12 +214,12 @@ fn is_safe_on_joined_node(change: &Change) -> bool {
     }
 }
 
-fn is_safe_file_change(path: &str, kind: Kind, new: &Entry) -> bool {
-    if matches!(kind, Kind::Block | Kind::Token) || obsolete_files::is_non_essential(path) {
+fn is_safe_file_change(path: &str, kind: FileKind, new: &FileState) -> bool {
+    if matches!(kind, FileKind::Block | FileKind::Token) || obsolete_files::is_non_essential(path) {
         return true;
     }
     // These are the agent's own records, and kubeadm's configs for the join.
-    if [INSTALLED, LEDGER, KUBEADM, KUBEADM_REJOIN].contains(&path) {
+    if [INSTALLED_MANIFEST, ADDED_RULES_FILE, KUBEADM_CONFIG, KUBEADM_REJOIN].contains(&path) {
         return true;
     }
     // etcd's config and unit may go back to an earlier version, but must not be removed.

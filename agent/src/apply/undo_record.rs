@@ -4,14 +4,14 @@
 //! describe the half-finished state, and not the state before the apply.
 
 use anyhow::Result;
-use joinwright_model::bundle::Kind;
-use joinwright_model::paths::{ETCD_USER, STATE};
+use joinwright_model::bundle::FileKind;
+use joinwright_model::paths::{ETCD_USER, STATE_DIR};
 use nix::unistd::User;
 
 use super::change::Change;
-use crate::facts::sysctl::live;
-use crate::firewall::rules::site::Placed;
-use crate::host::entry::{Access, Entry};
+use crate::facts::sysctl::read_live_sysctl;
+use crate::firewall::rules::site::PlacedRule;
+use crate::host::entry::{FileAccess, FileState};
 use crate::host::files;
 use crate::host::sysctl::IP_FORWARD;
 use crate::state::log::{FileRecord, FolderRecord, UndoLog};
@@ -36,9 +36,9 @@ pub fn record(undo_log: &mut UndoLog, change: &Change) -> Result<()> {
             is_new,
         } if *closes || *is_new => {
             for opening in openings {
-                let rule = Placed {
-                    site: site.clone(),
-                    opening: opening.clone(),
+                let rule = PlacedRule {
+                    location: site.clone(),
+                    rule: opening.clone(),
                 };
                 record_firewall_rule(undo_log, rule, *closes);
             }
@@ -48,7 +48,7 @@ pub fn record(undo_log: &mut UndoLog, change: &Change) -> Result<()> {
     Ok(())
 }
 
-fn record_file(undo_log: &mut UndoLog, path: &str, kind: Kind, old: &Entry, new: &Entry) {
+fn record_file(undo_log: &mut UndoLog, path: &str, kind: FileKind, old: &FileState, new: &FileState) {
     let fingerprint = new.fingerprint();
     match undo_log.files.iter_mut().find(|record| record.path == path) {
         Some(record) => {
@@ -64,9 +64,9 @@ fn record_file(undo_log: &mut UndoLog, path: &str, kind: Kind, old: &Entry, new:
     }
 }
 
-fn record_folder(undo_log: &mut UndoLog, path: &str, old_access: Option<Access>) {
+fn record_folder(undo_log: &mut UndoLog, path: &str, old_access: Option<FileAccess>) {
     // A rollback leaves the agent's state folder, because the undo logs are in it.
-    if path == STATE || undo_log.folders.iter().any(|record| record.path == path) {
+    if path == STATE_DIR || undo_log.folders.iter().any(|record| record.path == path) {
         return;
     }
     undo_log.folders.push(FolderRecord {
@@ -78,7 +78,7 @@ fn record_folder(undo_log: &mut UndoLog, path: &str, old_access: Option<Access>)
 fn record_sysctl(undo_log: &mut UndoLog, changed_key: &str) -> Result<()> {
     for key in affected_sysctls(changed_key)? {
         let is_recorded = undo_log.sysctls.iter().any(|(recorded_key, _)| *recorded_key == key);
-        if !is_recorded && let Some(value) = live(&key)? {
+        if !is_recorded && let Some(value) = read_live_sysctl(&key)? {
             undo_log.sysctls.push((key, value));
         }
     }
@@ -99,7 +99,7 @@ fn affected_sysctls(key: &str) -> Result<Vec<String>> {
 
 /// Returns the `forwarding` key of each interface in `conf_folder`, and of `default`.
 fn per_interface_forwarding_keys(conf_folder: &str) -> Result<Vec<String>> {
-    let names = files::names(&format!("/proc/sys/{conf_folder}"))?;
+    let names = files::list_names(&format!("/proc/sys/{conf_folder}"))?;
     Ok(names
         .into_iter()
         .filter(|name| name != "all")
@@ -107,7 +107,7 @@ fn per_interface_forwarding_keys(conf_folder: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-fn record_firewall_rule(undo_log: &mut UndoLog, rule: Placed, is_removed: bool) {
+fn record_firewall_rule(undo_log: &mut UndoLog, rule: PlacedRule, is_removed: bool) {
     if undo_log.firewall_added.contains(&rule) || undo_log.firewall_removed.contains(&rule) {
         return;
     }

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use joinwright_common::output::tell;
-use joinwright_model::count;
+use joinwright_common::output::print_stderr;
 use joinwright_model::plan::Plan;
+use joinwright_model::pluralise;
 use joinwright_model::report::Phase;
 
 use super::result::{BootstrapResult, Stage};
@@ -13,11 +13,11 @@ use crate::apply;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
-use crate::host::progress::{fail_point, record};
+use crate::host::progress::{fail_point, report_progress};
 use crate::host::systemd;
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::retry::{Retry, RetryError};
-use crate::state::bootstrap::{Begun, InProgress};
+use crate::state::bootstrap::{InProgress, Operation};
 
 /// The command line's settings for a run.
 #[derive(Debug, Clone, Copy)]
@@ -91,7 +91,7 @@ impl<'a> Bootstrap<'a> {
     pub(super) fn enter_stage(&mut self, stage: Stage) -> Result<()> {
         self.result.stage = stage;
         self.result.save()?;
-        tell(&format!("== {}", stage.as_str()));
+        print_stderr(&format!("== {}", stage.as_str()));
         fail_point(stage.as_str());
         Ok(())
     }
@@ -99,12 +99,12 @@ impl<'a> Bootstrap<'a> {
     /// Prints and logs a change that was made, and adds it to the result.
     pub(super) fn record_change(&mut self, change: impl Into<String>) {
         let change = change.into();
-        record(&change);
+        report_progress(&change);
         self.result.changes.push(change);
     }
 
     /// Records on disk which kubeadm command is in progress, so that the next run can resume after a power cut.
-    pub(super) fn set_kubeadm_in_progress(&mut self, operation: Option<Begun>) -> Result<()> {
+    pub(super) fn set_kubeadm_in_progress(&mut self, operation: Option<Operation>) -> Result<()> {
         self.in_progress.kubeadm = operation;
         self.in_progress.save()
     }
@@ -122,22 +122,22 @@ impl<'a> Bootstrap<'a> {
 
     /// Does what the `apply` command does. Prints its changes and notes, and adds them to the result.
     pub(super) fn apply_bundle(&mut self) -> Result<()> {
-        let options = apply::Options {
+        let options = apply::ApplyOptions {
             is_part_of_bootstrap: true,
             ..Default::default()
         };
         let applied = apply::apply(self.bundle.clone(), options)?;
 
         if !applied.changes.is_empty() {
-            tell(&format!("made {}:", count(applied.changes.len(), "change")));
+            print_stderr(&format!("made {}:", pluralise(applied.changes.len(), "change")));
         }
         for change in &applied.changes {
             // A change's description names a file, and never quotes its content.
-            tell(&format!("  {change}"));
+            print_stderr(&format!("  {change}"));
             self.result.changes.push(change.to_string());
         }
         for note in &applied.notes {
-            tell(&format!("note: {note}"));
+            print_stderr(&format!("note: {note}"));
         }
         self.result.notes = applied.notes;
         Ok(())
@@ -146,5 +146,5 @@ impl<'a> Bootstrap<'a> {
 
 /// Whether the kubelet has its own client certificate, with which it registers the Node.
 pub fn kubelet_has_certificate() -> Result<bool> {
-    Ok(Kubeconfig::of_kubelet()?.is_some_and(|kubeconfig| kubeconfig.node_name().is_some()))
+    Ok(Kubeconfig::read_for_kubelet()?.is_some_and(|kubeconfig| kubeconfig.node_name().is_some()))
 }

@@ -8,11 +8,11 @@ use super::context::Bootstrap;
 use super::result::Stage;
 use super::{gate, init_guard};
 use crate::checks::Gate;
-use crate::etcd::membership::join::Join;
+use crate::etcd::membership::join::MemberJoin;
 use crate::host::progress::fail_point;
-use crate::peer::founding::Subject;
+use crate::peer::founding::InitTarget;
 use crate::retry::RetryError;
-use crate::state::bootstrap::Begun;
+use crate::state::bootstrap::Operation;
 
 /// Starts the member, and waits until it votes. Does nothing if this host has no member under systemd.
 pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
@@ -22,23 +22,23 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     }
     bootstrap.enter_stage(Stage::Etcd)?;
 
-    let has_data = bootstrap.pre_join_facts().etcd_data()?.stored.is_some();
+    let has_data = bootstrap.pre_join_facts().etcd_data()?.stored_ids.is_some();
     let operation = match bootstrap.in_progress.etcd {
         // The member was set up earlier, and nothing is left to finish.
         None if has_data => return Ok(()),
-        Some(Begun::Joining) => Begun::Joining,
-        Some(Begun::Founding) if has_data => Begun::Founding,
+        Some(Operation::Join) => Operation::Join,
+        Some(Operation::Init) if has_data => Operation::Init,
         // If a new cluster's member has written no data yet, decide again: a cluster may have appeared since.
-        None | Some(Begun::Founding) => bootstrap.retry(choose_new_cluster_or_join)?,
+        None | Some(Operation::Init) => bootstrap.retry(choose_new_cluster_or_join)?,
     };
 
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
-    let mut join = Join::new(&cluster, bootstrap.options.may_repair)?;
+    let mut join = MemberJoin::new(&cluster, bootstrap.options.may_repair)?;
     bootstrap.in_progress.etcd = Some(operation);
     bootstrap.in_progress.save()?;
 
-    if operation == Begun::Founding {
-        join.unit.start()?;
+    if operation == Operation::Init {
+        join.unit.enable_and_start()?;
         bootstrap.record_change("started etcd as an initial member of a new etcd cluster");
         fail_point("etcd-started");
     }
@@ -53,23 +53,26 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 }
 
 /// Decides whether the member joins a running etcd cluster or starts a new one, and runs the checks for that case.
-fn choose_new_cluster_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<Begun, RetryError> {
+fn choose_new_cluster_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<Operation, RetryError> {
     let facts = bootstrap.pre_join_facts();
 
     // A member serves clients only once it has been part of a quorum, so any answer shows that the cluster exists.
-    if facts.etcd_views().is_ok() {
+    if facts.etcd_endpoint_statuses().is_ok() {
         gate::check(bootstrap, Gate::EtcdJoin, &bootstrap.expected(Phase::PreJoin))?;
-        return Ok(Begun::Joining);
+        return Ok(Operation::Join);
     }
 
-    let is_initial_member = bootstrap.plan().own_member().is_some_and(|member| member.initial);
+    let is_initial_member = bootstrap
+        .plan()
+        .local_etcd_member()
+        .is_some_and(|member| member.initial);
     if !is_initial_member {
         return Err(RetryError::Transient(
             "this host's etcd member has to join a running etcd cluster, and no member answers".to_owned(),
         ));
     }
 
-    init_guard::require_no_existing_cluster(bootstrap, &facts, Subject::Etcd)?;
+    init_guard::require_no_existing_cluster(bootstrap, &facts, InitTarget::Etcd)?;
     gate::check(bootstrap, Gate::EtcdInit, &bootstrap.expected(Phase::PreJoin))?;
-    Ok(Begun::Founding)
+    Ok(Operation::Init)
 }

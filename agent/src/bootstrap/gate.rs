@@ -8,7 +8,7 @@ use joinwright_model::join;
 use joinwright_model::report::{Finding, Report, Status};
 
 use super::context::Bootstrap;
-use crate::checks::survey::{Verdicts, report, verdicts};
+use crate::checks::survey::{Verdicts, build_report, evaluate_checks};
 use crate::checks::{self, Gate};
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
@@ -64,7 +64,7 @@ fn wait_if_any(failures: &Failures) -> Result<(), RetryError> {
 /// Runs the gate's checks once, and puts their report in the result.
 fn run_checks(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) -> Failures {
     let gate_checks: Vec<_> = checks::all().filter(|check| check.gates.contains(&gate)).collect();
-    let verdicts = verdicts(&Facts::new(expected.clone()), &gate_checks);
+    let verdicts = evaluate_checks(&Facts::new(expected.clone()), &gate_checks);
 
     let failures = find_failures(expected, &verdicts);
     bootstrap.result.report = Some(report_for_result(expected, &verdicts, &failures));
@@ -77,15 +77,15 @@ fn run_checks(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) ->
 /// left out before the report is made, or one of them could hide a failure of this node.
 fn find_failures(expected: &Expected, verdicts: &Verdicts) -> Failures {
     let mut local_verdicts = verdicts.clone();
-    local_verdicts.retain(|(_, verdict)| !verdict.is_peers_fault);
-    let findings = report(expected, &local_verdicts).findings;
+    local_verdicts.retain(|(_, verdict)| !verdict.is_caused_by_peer);
+    let findings = build_report(expected, &local_verdicts).findings;
 
     let mut failures = Failures::default();
     for (finding, (_, verdict)) in findings.into_iter().zip(&local_verdicts) {
         if finding.status != Status::Fail {
             continue;
         }
-        if verdict.is_awaited {
+        if verdict.is_retryable {
             failures.retryable.push(finding);
         } else {
             failures.fatal.push(finding);
@@ -96,9 +96,9 @@ fn find_failures(expected: &Expected, verdicts: &Verdicts) -> Failures {
 
 /// Makes the report that the user sees. It shows all of `failures`, and at most a warning for what other nodes cause.
 fn report_for_result(expected: &Expected, verdicts: &Verdicts, failures: &Failures) -> Report {
-    let mut findings = report(expected, verdicts).findings;
+    let mut findings = build_report(expected, verdicts).findings;
     for (finding, (_, verdict)) in findings.iter_mut().zip(verdicts) {
-        if verdict.is_peers_fault {
+        if verdict.is_caused_by_peer {
             finding.status = finding.status.min(Status::Warn);
         } else if let Some(failure) = failures.all().find(|failure| failure.id == finding.id) {
             finding.clone_from(failure);

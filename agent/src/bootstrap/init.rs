@@ -11,13 +11,13 @@ use super::{gate, init_guard, kubeadm};
 use crate::checks::Gate;
 use crate::facts::Facts;
 use crate::host::files;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
-use crate::kube::kubeadm::MANIFESTS;
-use crate::peer::founding::Subject;
-use crate::peer::vetoes::Vetoes;
+use crate::kube::kubeadm::MANIFESTS_DIR;
+use crate::peer::founding::InitTarget;
+use crate::peer::vetoes::StoredVetoes;
 use crate::retry::RetryError;
-use crate::state::bootstrap::Begun;
+use crate::state::bootstrap::Operation;
 
 /// How long to wait for the load balancer before going on without it. This is half of the default `--timeout`.
 const LOAD_BALANCER_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -33,13 +33,13 @@ pub fn should_run(bootstrap: &mut Bootstrap<'_>) -> Result<bool> {
     let mut load_balancer_wait_start = None;
     bootstrap.retry(|bootstrap| {
         let facts = bootstrap.pre_join_facts();
-        if facts.api()?.is_ok() {
+        if facts.api_server()?.is_ok() {
             // The cluster exists. Remember that, in case it does not answer during a later run.
-            Vetoes::read(bootstrap.plan())?.note_running_cluster(bootstrap.plan())?;
+            StoredVetoes::read(bootstrap.plan())?.record_running_cluster(bootstrap.plan())?;
             return Ok(false);
         }
 
-        init_guard::require_no_existing_cluster(bootstrap, &facts, Subject::Kubernetes)?;
+        init_guard::require_no_existing_cluster(bootstrap, &facts, InitTarget::Kubernetes)?;
         require_load_balancer(bootstrap, &facts, &mut load_balancer_wait_start)?;
         gate::check(bootstrap, Gate::Kubeadm, &bootstrap.expected(Phase::PreJoin))?;
         init_guard::require_no_cluster_in_etcd(bootstrap, &bootstrap.pre_join_facts())?;
@@ -56,12 +56,16 @@ fn require_load_balancer(
     wait_start: &mut Option<Instant>,
 ) -> Result<(), RetryError> {
     // A timeout proves nothing: some clouds' load balancers drop packets until a backend is healthy.
-    let Err(RequestError::Connection(failure @ (Reach::Refused | Reach::HostDown))) = facts.api()? else {
+    let Err(RequestError::Connection(failure @ (Reachability::Refused | Reachability::HostDown))) =
+        facts.api_server()?
+    else {
         return Ok(());
     };
 
     // A static pod may be the load balancer, such as kube-vip or HAProxy. The kubelet starts it with the API server.
-    let has_static_pod = files::names(MANIFESTS)?.iter().any(|name| !name.starts_with('.'));
+    let has_static_pod = files::list_names(MANIFESTS_DIR)?
+        .iter()
+        .any(|name| !name.starts_with('.'));
     let is_waived = bootstrap.plan().agent.waive.contains_key("cluster.api");
     let has_timed_out = wait_start.get_or_insert_with(Instant::now).elapsed() > LOAD_BALANCER_TIMEOUT;
     if has_static_pod || is_waived || has_timed_out || facts.endpoint_is_own_api_server()? {
@@ -90,13 +94,13 @@ pub fn run(bootstrap: &mut Bootstrap<'_>, skipped_phases: &[&str]) -> Result<()>
         &skip_flag,
     ];
 
-    bootstrap.set_kubeadm_in_progress(Some(Begun::Founding))?;
+    bootstrap.set_kubeadm_in_progress(Some(Operation::Init))?;
     let Err(failure) = kubeadm::run(&arguments, bootstrap.options.deadline)? else {
         bootstrap.record_change("initialised the cluster with `kubeadm init`");
         return bootstrap.set_kubeadm_in_progress(None);
     };
 
-    if bootstrap.pre_join_facts().leftovers()?.is_empty() {
+    if bootstrap.pre_join_facts().leftover_files()?.is_empty() {
         // kubeadm wrote nothing, so there is nothing to resume.
         bootstrap.set_kubeadm_in_progress(None)?;
         bail!("{failure}");
@@ -111,7 +115,7 @@ pub fn run(bootstrap: &mut Bootstrap<'_>, skipped_phases: &[&str]) -> Result<()>
 ///
 /// An interrupted `kubeadm init` is never undone, because etcd may already have accepted writes.
 pub fn resume(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
-    if bootstrap.pre_join_facts().leftovers()?.is_empty() {
+    if bootstrap.pre_join_facts().leftover_files()?.is_empty() {
         return bootstrap.set_kubeadm_in_progress(None);
     }
 
@@ -119,7 +123,7 @@ pub fn resume(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     // joined another cluster, which was initialised in the meantime.
     bootstrap.retry(|bootstrap| {
         let facts = bootstrap.pre_join_facts();
-        match init_guard::require_no_existing_cluster(bootstrap, &facts, Subject::Kubernetes) {
+        match init_guard::require_no_existing_cluster(bootstrap, &facts, InitTarget::Kubernetes) {
             Err(RetryError::Transient(reason)) => Err(RetryError::Transient(format!(
                 "{reason}\n  This host has an unfinished `kubeadm init`. To abandon it, run \
                  `joinwright-agent reset --local` on this host"

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use joinwright_common::pki::BACKDATING;
-use joinwright_common::x509::{Certificate, date};
+use joinwright_common::x509::{Certificate, format_timestamp};
 use joinwright_model::names::EtcdMode;
-use joinwright_model::paths::{AGENT_PKI, KUBEADM};
+use joinwright_model::paths::{AGENT_PKI, KUBEADM_CONFIG};
 use time::OffsetDateTime;
 
 use super::context::Bootstrap;
@@ -18,11 +18,11 @@ use crate::etcd::membership;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::block_on;
-use crate::peer::founding::{PeerStateReply, Subject, objection};
+use crate::peer::founding::{InitTarget, PeerStateReply, reason_not_to_init};
 use crate::peer::standing;
-use crate::peer::vetoes::Vetoes;
+use crate::peer::vetoes::StoredVetoes;
 use crate::retry::RetryError;
-use crate::state::bootstrap::Begun;
+use crate::state::bootstrap::Operation;
 
 /// For how long after the first render a cluster is assumed to be new if no other node answers. After that, a host
 /// that reaches no other node may well be a reinstalled one.
@@ -32,22 +32,22 @@ const MAX_NEW_CLUSTER_AGE: Duration = Duration::from_secs(24 * 3600);
 pub fn require_no_existing_cluster(
     bootstrap: &Bootstrap<'_>,
     facts: &Facts,
-    subject: Subject,
+    subject: InitTarget,
 ) -> Result<(), RetryError> {
     let plan = bootstrap.plan();
     let ignores_unreachable_nodes = bootstrap.options.ignores_unreachable_nodes;
 
-    let mut replies = block_on(standing::of_all(&facts.expected.agent_tls()?, plan))?;
-    let mut vetoes = Vetoes::read(plan)?;
+    let mut replies = block_on(standing::ask_all(&facts.expected.agent_tls()?, plan))?;
+    let mut vetoes = StoredVetoes::read(plan)?;
     let all_answered = standing::all_answered(plan, &replies);
     vetoes.update(plan, &replies, all_answered)?;
     for reply in &mut replies {
         reply.must_answer |= vetoes.must_answer(&reply.node);
     }
-    let no_peer_answered = !plan.peers.is_empty() && replies.iter().all(|reply| reply.standing.is_err());
+    let no_peer_answered = !plan.peers.is_empty() && replies.iter().all(|reply| reply.membership.is_err());
 
     // This host's state counts like any other node's, except that its own unfinished `kubeadm init` is no veto.
-    let is_resuming_init = bootstrap.in_progress.kubeadm == Some(Begun::Founding);
+    let is_resuming_init = bootstrap.in_progress.kubeadm == Some(Operation::Init);
     if !is_resuming_init {
         replies.push(reply_for_this_host(bootstrap)?);
     }
@@ -61,7 +61,7 @@ pub fn require_no_existing_cluster(
         return Err(RetryError::Transient(reason));
     }
 
-    if let Some(reason) = objection(subject, &replies, ignores_unreachable_nodes) {
+    if let Some(reason) = reason_not_to_init(subject, &replies, ignores_unreachable_nodes) {
         return Err(RetryError::Transient(reason));
     }
 
@@ -75,16 +75,16 @@ pub fn require_no_existing_cluster(
 /// Returns this host's own state, in the form of another node's reply.
 fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<PeerStateReply, RetryError> {
     let facts = Facts::new(Expected::from_bundle(bootstrap.bundle.clone(), None));
-    let state = facts.standing()?;
+    let state = facts.membership_state()?;
     Ok(PeerStateReply {
         node: "this host".to_owned(),
         must_answer: true,
-        standing: Ok(state),
+        membership: Ok(state),
     })
 }
 
 /// Describes a veto that this host remembers or, failing that, one that another node remembers.
-fn describe_remembered_veto(subject: Subject, vetoes: &Vetoes, replies: &[PeerStateReply]) -> Option<String> {
+fn describe_remembered_veto(subject: InitTarget, vetoes: &StoredVetoes, replies: &[PeerStateReply]) -> Option<String> {
     let describe = |host: &str, veto: &str| {
         format!(
             "the cluster already exists, but this host cannot reach it: {veto}, as was reported earlier to {host}. No \
@@ -97,7 +97,7 @@ fn describe_remembered_veto(subject: Subject, vetoes: &Vetoes, replies: &[PeerSt
         return Some(describe("this host", &veto));
     }
     for reply in replies {
-        if let Ok(state) = &reply.standing
+        if let Ok(state) = &reply.membership
             && let Some(veto) = &state.remembered_veto
         {
             return Some(describe(&reply.node, veto));
@@ -114,7 +114,7 @@ fn require_recent_first_render(bootstrap: &Bootstrap<'_>) -> Result<(), RetryErr
             "this host cannot tell whether a cluster exists: no other node answers, and the cluster file was first \
              rendered more than a day ago, at {}. Start the agent or `bootstrap` on another node. If you are sure that \
              no cluster exists, pass --found",
-            date(first_rendered_at)
+            format_timestamp(first_rendered_at)
         )));
     }
     Ok(())
@@ -124,7 +124,7 @@ fn require_recent_first_render(bootstrap: &Bootstrap<'_>) -> Result<(), RetryErr
 fn first_render_time(bootstrap: &Bootstrap<'_>) -> Result<OffsetDateTime> {
     let pem = bootstrap
         .bundle
-        .content(&format!("{AGENT_PKI}/ca.crt"))
+        .file_content(&format!("{AGENT_PKI}/ca.crt"))
         .context("the bundle lacks the agents' CA")?;
     Ok(Certificate::from_pem(pem)?.not_before + BACKDATING)
 }
@@ -133,17 +133,17 @@ fn first_render_time(bootstrap: &Bootstrap<'_>) -> Result<OffsetDateTime> {
 pub fn require_no_cluster_in_etcd(bootstrap: &Bootstrap<'_>, facts: &Facts) -> Result<(), RetryError> {
     let holds_cluster = if bootstrap.plan().etcd.mode == EtcdMode::Stacked {
         // A stacked member only runs as part of a Kubernetes cluster.
-        Ok(facts.etcd_views().is_ok())
+        Ok(facts.etcd_endpoint_statuses().is_ok())
     } else {
         let credentials = facts.etcd_credentials()?;
-        membership::holds_kubernetes(facts.etcd()?, &credentials)
+        membership::has_kubernetes_data(facts.etcd_replies()?, &credentials)
     };
 
     match holds_cluster {
         Ok(false) => Ok(()),
         Ok(true) => Err(RetryError::Transient(format!(
             "the cluster already exists, but this host cannot reach it: etcd holds its data. If no control plane is \
-             left, and etcd is not stacked, run `kubeadm init --config {KUBEADM}` on this host"
+             left, and etcd is not stacked, run `kubeadm init --config {KUBEADM_CONFIG}` on this host"
         ))),
         Err(_) if bootstrap.options.ignores_unreachable_nodes => Ok(()),
         Err(error) => Err(RetryError::Transient(format!(

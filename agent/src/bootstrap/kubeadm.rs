@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use joinwright_common::diff::has_bootstrap_token;
-use joinwright_common::output::tell;
+use joinwright_common::output::print_stderr;
 use joinwright_model::join;
 use serde_json::Value as Json;
 
@@ -14,7 +14,7 @@ use super::kubeadm_files;
 use crate::bundle::Bundle;
 use crate::host::program;
 use crate::host::progress::fail_point;
-use crate::kube::kubeadm::documents;
+use crate::kube::kubeadm::parse_config_documents;
 use crate::retry::timed_out;
 
 /// How many of kubeadm's last lines an error message quotes.
@@ -38,9 +38,9 @@ impl fmt::Display for KubeadmFailure {
 /// Returns the first YAML document of the kubeadm config that the bundle has at `path`.
 pub fn read_config(bundle: &Bundle, path: &str) -> Result<Json> {
     let text = bundle
-        .content(path)
+        .file_content(path)
         .with_context(|| format!("the bundle lacks {path}"))?;
-    documents(path, text)?
+    parse_config_documents(path, text)?
         .into_iter()
         .next()
         .with_context(|| format!("{path} is empty"))
@@ -61,7 +61,7 @@ pub fn skip_phases_flag(config: &Json, extra_phases: &[&str]) -> String {
 /// The inner error means that kubeadm failed. The outer one means that it could not be run, or ran past `deadline`.
 pub fn run(arguments: &[&str], deadline: Instant) -> Result<Result<(), KubeadmFailure>> {
     let mut output = KubeadmOutput::new();
-    let succeeded = program::follow("kubeadm", arguments, deadline, |line| output.add_line(line))?;
+    let succeeded = program::stream("kubeadm", arguments, deadline, |line| output.add_line(line))?;
     kubeadm_files::sync_to_disk();
 
     let command = format!("`kubeadm {}`", arguments[0]);
@@ -104,7 +104,7 @@ impl KubeadmOutput {
         };
 
         if let Some((tag, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once("] ")) {
-            tell(&format!("kubeadm: {line}"));
+            print_stderr(&format!("kubeadm: {line}"));
             // A tag with a space, such as `[WARNING Swap]`, is not a phase.
             if tag != self.current_phase && !tag.contains(' ') {
                 self.enter_phase(tag);

@@ -11,7 +11,7 @@ use joinwright_model::paths::KUBERNETES_PKI;
 use super::context::Bootstrap;
 use crate::facts::pki::public_key_of;
 use crate::host::files;
-use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, MANIFESTS, documents};
+use crate::kube::kubeadm::{KUBELET_CONFIG, KUBELET_FLAGS, MANIFESTS_DIR, parse_config_documents};
 
 /// The certificates that kubeadm issues. Each has a `.crt` and a `.key` file under /etc/kubernetes/pki.
 const LEAF_CERTIFICATES: [&str; 7] = [
@@ -36,10 +36,10 @@ const KUBELET_PATHS: [&str; 4] = [
 /// Syncs kubeadm's files and their folders to disk, which kubeadm itself does not do. Errors are ignored.
 pub fn sync_to_disk() {
     let etcd_pki = format!("{KUBERNETES_PKI}/etcd");
-    let folders = ["/etc/kubernetes", MANIFESTS, KUBERNETES_PKI, &etcd_pki];
+    let folders = ["/etc/kubernetes", MANIFESTS_DIR, KUBERNETES_PKI, &etcd_pki];
 
     for folder in folders {
-        for name in files::names(folder).unwrap_or_default() {
+        for name in files::list_names(folder).unwrap_or_default() {
             sync_path(&format!("{folder}/{name}"));
         }
     }
@@ -101,7 +101,7 @@ fn is_complete(path: &str, is_valid: fn(&[u8]) -> bool) -> Result<bool> {
 
 /// Whether a kubeconfig parses and has a user, which is its last section.
 fn kubeconfig_has_user(text: &[u8]) -> bool {
-    let Ok(parsed) = documents("", text) else {
+    let Ok(parsed) = parse_config_documents("", text) else {
         return false;
     };
     parsed.iter().any(|document| document["users"][0]["user"].is_object())

@@ -6,7 +6,7 @@ use joinwright_model::join;
 use joinwright_model::plan::Labels;
 
 use super::context::Bootstrap;
-use crate::peer::protocol::LABEL;
+use crate::peer::protocol::LABEL_ROUTE;
 use crate::retry::RetryError;
 
 /// Adds the labels that the Node lacks. Returns a transient error if any is still missing afterwards.
@@ -43,7 +43,7 @@ fn read_missing_labels(bootstrap: &Bootstrap<'_>) -> Result<Labels, RetryError> 
 
     match facts.own_node().map_err(|error| RetryError::Transient(error.reason))? {
         Ok(Some(node)) if node.addresses.contains(&plan.node.addresses.primary()) => {
-            Ok(node.lacking(plan.labels_of(&plan.node)))
+            Ok(node.missing_labels(plan.labels_of(&plan.node)))
         }
         Ok(_) => Err(RetryError::Transient(
             "the kubelet has not registered this host's Node yet".to_owned(),
@@ -58,7 +58,7 @@ fn set_labels(bootstrap: &Bootstrap<'_>, labels: &Labels) -> Result<(), RetryErr
 
     // The request lists no labels, because each control plane takes them from its own bundle.
     if labels.keys().any(|key| !key.kubelet_may_set()) {
-        facts.expected.control_planes()?.ask::<()>(LABEL, &())?;
+        facts.expected.control_planes()?.request::<()>(LABEL_ROUTE, &())?;
     }
 
     let mut kubelet_labels = labels.clone();

@@ -5,15 +5,15 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use joinwright_common::durable;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::versioned;
-use joinwright_common::x509::date;
-use joinwright_model::bundle::Mode;
-use joinwright_model::paths::STATE;
+use joinwright_common::output::with_schema_version;
+use joinwright_common::x509::format_timestamp;
+use joinwright_model::bundle::FileMode;
+use joinwright_model::paths::STATE_DIR;
 use joinwright_model::report::Report;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use crate::state::bootstrap::RESULT;
+use crate::state::bootstrap::RESULT_PATH;
 
 /// The stages of `bootstrap`, in the order in which they run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,7 +95,7 @@ impl BootstrapResult {
 
     /// Records that the run has ended, with `error` if it failed. Returns its exit code.
     pub fn finish(&mut self, error: Option<&anyhow::Error>) -> Exit {
-        let exit = error.map_or(Exit::Fine, Exit::of);
+        let exit = error.map_or(Exit::Success, Exit::from_error);
         self.completion = Some(Completion {
             exit,
             error: error.map(|error| format!("{error:#}")),
@@ -110,11 +110,11 @@ impl BootstrapResult {
         let exit = completion.map(|completion| completion.exit);
         let outcome = match exit {
             None => "unfinished",
-            Some(Exit::Fine) => "joined",
+            Some(Exit::Success) => "joined",
             Some(Exit::Undetermined) => "timed-out",
             Some(_) => "failed",
         };
-        versioned(serde_json::json!({
+        with_schema_version(serde_json::json!({
             "node": self.node,
             "outcome": outcome,
             "exitCode": exit.map(|exit| exit as u8),
@@ -123,8 +123,8 @@ impl BootstrapResult {
             "changed": !self.changes.is_empty(),
             "changes": self.changes,
             "notes": self.notes,
-            "startedAt": date(self.started_at),
-            "endedAt": completion.map(|completion| date(completion.ended_at)),
+            "startedAt": format_timestamp(self.started_at),
+            "endedAt": completion.map(|completion| format_timestamp(completion.ended_at)),
             "report": self.report,
         }))
     }
@@ -134,14 +134,14 @@ impl BootstrapResult {
     pub fn save(&self) -> Result<()> {
         let written = self.write_file();
         if written.is_err() {
-            let _ = std::fs::remove_file(RESULT);
+            let _ = std::fs::remove_file(RESULT_PATH);
         }
         written.context("cannot save the result")
     }
 
     fn write_file(&self) -> Result<()> {
-        durable::make_folders(Path::new(STATE), Mode::PUBLIC_FOLDER)?;
+        durable::create_folder_with_parents(Path::new(STATE_DIR), FileMode::PUBLIC_FOLDER)?;
         let json = serde_json::to_string_pretty(&self.to_json())? + "\n";
-        durable::write(Path::new(RESULT), json.as_bytes(), Mode::PUBLIC, None)
+        durable::write(Path::new(RESULT_PATH), json.as_bytes(), FileMode::PUBLIC, None)
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::paths::AGENT_PROGRAMS;
 
 use super::context::Bootstrap;
@@ -46,23 +46,23 @@ impl ServiceChange {
     /// Makes the change.
     pub fn perform(&self) -> Result<()> {
         match self {
-            Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, Mode(0o755), None),
+            Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, FileMode(0o755), None),
             Self::WriteUnit(text) => {
-                durable::write(Path::new(UNIT_FILE), text.as_bytes(), Mode::PUBLIC, None)?;
-                program::order("systemctl", &["daemon-reload"])
+                durable::write(Path::new(UNIT_FILE), text.as_bytes(), FileMode::PUBLIC, None)?;
+                program::run("systemctl", &["daemon-reload"])
             }
             Self::StartAgent => {
-                program::order("systemctl", &["enable", AGENT_UNIT])?;
-                program::order("systemctl", &["restart", AGENT_UNIT])
+                program::run("systemctl", &["enable", AGENT_UNIT])?;
+                program::run("systemctl", &["restart", AGENT_UNIT])
             }
-            Self::EnableKubelet => program::order("systemctl", &["enable", "kubelet.service"]),
+            Self::EnableKubelet => program::run("systemctl", &["enable", "kubelet.service"]),
         }
     }
 }
 
 /// Lists the changes that this host needs, in the order in which to make them.
 pub fn plan_changes(bootstrap: &Bootstrap<'_>) -> Result<Vec<ServiceChange>> {
-    let units = systemd::units(&[AGENT_UNIT, "kubelet.service"])?;
+    let units = systemd::show_units(&[AGENT_UNIT, "kubelet.service"])?;
     let [agent_unit, kubelet_unit] = &units[..] else {
         bail!("systemctl does not list {AGENT_UNIT} and kubelet.service")
     };
@@ -72,7 +72,7 @@ pub fn plan_changes(bootstrap: &Bootstrap<'_>) -> Result<Vec<ServiceChange>> {
     );
 
     let wanted_text = [UNIT_HEADER, UNIT_BODY].concat();
-    let unit_file = files::text(UNIT_FILE)?;
+    let unit_file = files::read_text(UNIT_FILE)?;
     let was_written_by_bootstrap = unit_file
         .as_ref()
         .is_some_and(|file| file.text.starts_with(UNIT_HEADER));
@@ -95,7 +95,7 @@ pub fn plan_changes(bootstrap: &Bootstrap<'_>) -> Result<Vec<ServiceChange>> {
 
     // kubeadm starts the kubelet, but does not enable it.
     let runs_kubelet = bootstrap.plan().node.roles.runs_kubelet();
-    if runs_kubelet && kubelet_unit.file_state == "disabled" && !bootstrap.is_fully_joined()? {
+    if runs_kubelet && kubelet_unit.unit_file_state == "disabled" && !bootstrap.is_fully_joined()? {
         changes.push(ServiceChange::EnableKubelet);
     }
     Ok(changes)

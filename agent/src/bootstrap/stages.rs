@@ -6,14 +6,14 @@ use joinwright_model::report::Phase;
 use super::context::Bootstrap;
 use super::result::Stage;
 use super::{etcd, gate, init, join, kubeadm_files, labels, service};
-use crate::apply::change_set::Work;
+use crate::apply::change_set::ChangeSet;
 use crate::apply::packages::{self, Installation};
 use crate::apply::{self};
 use crate::checks::Gate;
-use crate::kube::kubeadm::is_running;
+use crate::kube::kubeadm::is_kubeadm_running;
 use crate::peer::vetoes;
 use crate::retry::RetryError;
-use crate::state::bootstrap::Begun;
+use crate::state::bootstrap::Operation;
 
 /// What a run would change.
 pub struct DryRun {
@@ -46,7 +46,7 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         init_or_join(bootstrap)?;
     }
     // Reports of an earlier cluster only matter to a host that might still initialise a new one.
-    vetoes::forget()?;
+    vetoes::delete_file()?;
 
     bootstrap.enter_stage(Stage::Verify)?;
     bootstrap.retry(label_and_verify)
@@ -55,13 +55,13 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 /// Lists what [`run`] would change, as far as that can be told without asking other hosts.
 pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
     let planned_apply = dry_run_apply(bootstrap)?;
-    let has_unfinished_installation = packages::is_begun()?;
+    let has_unfinished_installation = packages::is_in_progress()?;
 
     let mut changes = Vec::new();
     if let Some(installation) = Installation::plan(&bootstrap.bundle)? {
         changes.push(installation.describe());
     } else if has_unfinished_installation {
-        changes.push(packages::GIVE_UP.to_owned());
+        changes.push(packages::GIVE_UP_DESCRIPTION.to_owned());
     }
     for change in &planned_apply.changes {
         changes.push(change.to_string());
@@ -82,8 +82,8 @@ pub fn dry_run(bootstrap: &Bootstrap<'_>) -> Result<DryRun> {
 }
 
 /// Returns what `apply` would do, or the error with which it would refuse the bundle.
-fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<Work> {
-    let options = apply::Options {
+fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<ChangeSet> {
+    let options = apply::ApplyOptions {
         dry_run: true,
         is_part_of_bootstrap: true,
         ..Default::default()
@@ -95,7 +95,7 @@ fn dry_run_apply(bootstrap: &Bootstrap<'_>) -> Result<Work> {
 fn install_packages(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     let bundle = bootstrap.bundle.clone();
     let installation = Installation::plan(&bundle)?;
-    if installation.is_none() && !packages::is_begun()? {
+    if installation.is_none() && !packages::is_in_progress()? {
         return Ok(());
     }
 
@@ -107,7 +107,7 @@ fn install_packages(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         Some(installation) => installation.perform(bootstrap.options.deadline)?,
         None => {
             packages::give_up(bootstrap.plan())?;
-            packages::GIVE_UP.to_owned()
+            packages::GIVE_UP_DESCRIPTION.to_owned()
         }
     };
     bootstrap.record_change(change);
@@ -125,13 +125,13 @@ fn resume_unfinished_kubeadm(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     bootstrap.enter_stage(Stage::Kubeadm)?;
     kubeadm_files::delete_incomplete(bootstrap)?;
     match operation {
-        Begun::Founding => init::resume(bootstrap),
-        Begun::Joining => join::finish_or_undo(bootstrap),
+        Operation::Init => init::resume(bootstrap),
+        Operation::Join => join::finish_or_undo(bootstrap),
     }
 }
 
 fn require_no_running_kubeadm() -> Result<(), RetryError> {
-    if is_running(&["init", "join", "reset"])? {
+    if is_kubeadm_running(&["init", "join", "reset"])? {
         return Err(RetryError::Transient("kubeadm is running on this host".into()));
     }
     Ok(())

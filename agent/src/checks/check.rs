@@ -38,8 +38,7 @@ impl Check {
     }
 
     /// Whether one of `names` is this check's id or its family.
-    //@rename matches_any
-    pub fn is_among(&self, names: &[&'static str]) -> bool {
+    pub fn matches_any(&self, names: &[&'static str]) -> bool {
         names.iter().any(|name| self.has_id_or_family(name))
     }
 

@@ -4,18 +4,18 @@ use joinwright_model::bundle::Manifest;
 use joinwright_model::cni::CniName;
 pub use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown, Warn};
 use joinwright_model::report::{Phase, Status};
-pub use joinwright_model::text_file::{Place, TextFile};
+pub use joinwright_model::text_file::{FileLocation, TextFile};
 use serde_json::{Value as Json, json};
 
 use super::verdict::Verdict;
 use crate::facts::Fact;
-use crate::facts::expected::{Expected, Origin};
-use crate::host::network::links::{Address, Links, Route};
+use crate::facts::expected::{Expected, ExpectedOrigin};
+use crate::host::network::links::{InterfaceAddress, Links, Route};
 
 /// Builds the `Facts` of a fake host: `given!(worker(); swap = ..., links = ...)`. Every other fact is unreadable.
 macro_rules! given {
     ($expected:expr $(; $($name:ident = $value:expr),+ $(,)?)?) => {{
-        let facts = $crate::facts::Facts::blind($expected);
+        let facts = $crate::facts::Facts::for_test($expected);
         $($(assert!(facts.cells.$name.set(Ok($value)).is_ok());)+)?
         facts
     }};
@@ -92,7 +92,7 @@ pub fn joined(expected: Expected) -> Expected {
 /// The same node without a bundle, as if its settings had been read from the host's files.
 pub fn without_bundle(expected: Expected) -> Expected {
     Expected {
-        origin: Origin::HostFiles {
+        origin: ExpectedOrigin::HostFiles {
             read_errors: Vec::new(),
         },
         ..expected
@@ -100,8 +100,7 @@ pub fn without_bundle(expected: Expected) -> Expected {
 }
 
 /// The worker, in a cluster with the CNI of this name.
-//@rename worker_with_cni
-pub fn with_cni(name: &str) -> Expected {
+pub fn worker_with_cni(name: &str) -> Expected {
     Expected {
         cni: Some(name.parse::<CniName>().unwrap().into()),
         ..worker()
@@ -109,8 +108,7 @@ pub fn with_cni(name: &str) -> Expected {
 }
 
 /// The worker, in a cluster of this Kubernetes version.
-//@rename worker_with_version
-pub fn on_release(version: &str) -> Expected {
+pub fn worker_with_version(version: &str) -> Expected {
     Expected {
         version: version.parse().ok(),
         ..worker()
@@ -118,9 +116,8 @@ pub fn on_release(version: &str) -> Expected {
 }
 
 /// A line of a file.
-//@rename file_line
-pub fn place(path: &str, line: usize) -> Place {
-    Place {
+pub fn file_line(path: &str, line: usize) -> FileLocation {
+    FileLocation {
         path: path.to_owned(),
         line,
     }
@@ -137,13 +134,13 @@ pub fn links(addresses: &[&str], routes: &[&str]) -> Links {
     }
 }
 
-fn parse_address(text: &str) -> Address {
+fn parse_address(text: &str) -> InterfaceAddress {
     let (interface, cidr) = text.split_once(' ').unwrap();
-    Address {
+    InterfaceAddress {
         interface: interface.into(),
         net: cidr.parse().unwrap(),
-        up: true,
-        duplicate: false,
+        is_up: true,
+        is_duplicate: false,
     }
 }
 
@@ -151,17 +148,16 @@ fn parse_route(text: &str) -> Route {
     let words: Vec<_> = text.split(' ').collect();
     Route {
         interface: words[0].into(),
-        to: words[1].parse().unwrap(),
-        via: words.get(2).map(|gateway| gateway.parse().unwrap()),
-        discards: false,
-        advertised: false,
+        destination: words[1].parse().unwrap(),
+        gateway: words.get(2).map(|gateway| gateway.parse().unwrap()),
+        discards_packets: false,
+        is_from_router_advertisement: false,
     }
 }
 
 /// Asserts that a check's result has `status`, and that its summary, evidence or advice contains `text`.
 #[track_caller]
-//@rename assert_verdict
-pub fn says(result: Fact<Verdict>, status: Status, text: &str) {
+pub fn assert_verdict(result: Fact<Verdict>, status: Status, text: &str) {
     let verdict = result.unwrap_or_else(Verdict::from);
     let mut lines = vec![verdict.summary.clone()];
     lines.extend(verdict.evidence.clone());

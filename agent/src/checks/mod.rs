@@ -29,7 +29,7 @@ mod peer;
 mod pki;
 mod runtime;
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 
 pub use check::{Check, Gate, Schedule};
 
@@ -58,24 +58,23 @@ pub struct Selector(&'static str);
 
 impl Selector {
     /// Whether this selects `check`, by its id or by its family.
-    //@rename matches
-    pub fn picks(self, check: &Check) -> bool {
+    pub fn matches(self, check: &Check) -> bool {
         check.has_id_or_family(self.0)
     }
 }
 
 impl std::str::FromStr for Selector {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let known_names: Vec<_> = all().flat_map(|check| [check.id, check.family()]).collect();
         if let Some(name) = known_names.iter().find(|name| name.eq_ignore_ascii_case(text.trim())) {
             return Ok(Self(name));
         }
 
-        let suggestion = joinwright_model::closest(text, &known_names).or_else(|| find_id_by_short_name(text));
-        let advice = joinwright_model::suggest(suggestion, "`joinwright-agent explain` lists them.");
-        Err(Invalid::new("there is no such check or family", advice))
+        let suggestion = joinwright_model::closest_match(text, &known_names).or_else(|| find_id_by_short_name(text));
+        let advice = joinwright_model::did_you_mean_or(suggestion, "`joinwright-agent explain` lists them.");
+        Err(InvalidValue::new("there is no such check or family", advice))
     }
 }
 
@@ -108,7 +107,7 @@ mod tests {
             fixture::joined(fixture::control_plane()),
         ];
         for expected in hosts {
-            let facts = Facts::blind(expected);
+            let facts = Facts::for_test(expected);
             for check in all().filter(|check| check.skip_reason(&facts.expected).is_none()) {
                 let status = (check.judge)(&facts).map_or(Status::Unknown, |verdict| verdict.status);
                 assert!(

@@ -1,6 +1,6 @@
 //! The imports that every check needs.
 
-pub use joinwright_model::{count, join};
+pub use joinwright_model::{join, pluralise};
 
 pub use super::check::{Check, Gate, Precondition, Schedule};
 pub use super::verdict::Verdict;

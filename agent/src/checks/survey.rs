@@ -3,7 +3,7 @@
 
 use std::thread::{self, Scope, ScopedJoinHandle};
 
-use joinwright_model::report::{Finding, Report, Status, WAIVED};
+use joinwright_model::report::{Finding, Report, Status, WAIVED_PREFIX};
 
 use super::check::{Check, family_of};
 use super::verdict::Verdict;
@@ -17,14 +17,12 @@ type CheckResult = (&'static str, Verdict);
 pub type Verdicts = Vec<CheckResult>;
 
 /// Evaluates `checks`, and builds their report.
-//@rename run_checks
-pub fn survey(facts: &Facts, checks: &[&'static Check]) -> Report {
-    report(&facts.expected, &verdicts(facts, checks))
+pub fn run_checks(facts: &Facts, checks: &[&'static Check]) -> Report {
+    build_report(&facts.expected, &evaluate_checks(facts, checks))
 }
 
 /// Evaluates `checks`. Each one runs on a thread of its own, so that all their facts are read in parallel.
-//@rename evaluate_checks
-pub fn verdicts(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
+pub fn evaluate_checks(facts: &Facts, checks: &[&'static Check]) -> Verdicts {
     thread::scope(|scope| {
         let evaluations: Vec<_> = checks
             .iter()
@@ -68,8 +66,7 @@ impl<'scope> Evaluation<'scope> {
 }
 
 /// Builds a report with one finding for each verdict, in the same order. It applies the cluster file's waivers.
-//@rename build_report
-pub fn report(expected: &Expected, results: &[CheckResult]) -> Report {
+pub fn build_report(expected: &Expected, results: &[CheckResult]) -> Report {
     let after_waivers: Vec<_> = results
         .iter()
         .map(|(id, verdict)| (*id, apply_waiver(expected, id, verdict)))
@@ -80,9 +77,8 @@ pub fn report(expected: &Expected, results: &[CheckResult]) -> Report {
 /// Turns a problem into a skip if the cluster file waives its check. The problem stays visible as evidence.
 fn apply_waiver(expected: &Expected, check_id: &str, verdict: &Verdict) -> Verdict {
     match expected.waiver(check_id) {
-        Some(reason) if verdict.status > Status::Pass => {
-            Verdict::skip(format!("{WAIVED}{reason}")).because(format!("{}: {}", verdict.status, verdict.summary))
-        }
+        Some(reason) if verdict.status > Status::Pass => Verdict::skip(format!("{WAIVED_PREFIX}{reason}"))
+            .with_evidence(format!("{}: {}", verdict.status, verdict.summary)),
         _ => verdict.clone(),
     }
 }
@@ -92,7 +88,7 @@ fn build_findings(results: &[CheckResult]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (id, verdict) in results {
         let reported = match find_root_cause(results, verdict) {
-            Some(cause_id) => Verdict::skip(format!("{cause_id} reports the cause")).because(&verdict.summary),
+            Some(cause_id) => Verdict::skip(format!("{cause_id} reports the cause")).with_evidence(&verdict.summary),
             None => verdict.clone(),
         };
         findings.push(Finding {
@@ -139,7 +135,7 @@ mod tests {
 
     use super::*;
     use crate::checks::fixture::worker;
-    use crate::facts::expected::Origin;
+    use crate::facts::expected::ExpectedOrigin;
 
     /// The status and summary of each finding.
     fn finding_lines(results: &[CheckResult]) -> Vec<String> {
@@ -150,7 +146,7 @@ mod tests {
     }
 
     fn blocked_by(check_id: &'static str) -> Verdict {
-        FactError::after(check_id, "unreadable").into()
+        FactError::blocked_by(check_id, "unreadable").into()
     }
 
     #[test]
@@ -169,14 +165,14 @@ mod tests {
     #[test]
     fn a_waiver_shows_its_reason_and_hides_no_other_check() {
         let mut expected = worker();
-        let Origin::Bundle(bundle) = &mut expected.origin else {
+        let ExpectedOrigin::Bundle(bundle) = &mut expected.origin else {
             panic!("the fixture has a bundle")
         };
         let manifest = Arc::make_mut(&mut bundle.manifest);
         manifest.plan.agent.waive.insert("a".into(), "known".into());
 
         let results = [("a", Verdict::fail("broken", "Fix.")), ("b", blocked_by("a"))];
-        let findings = report(&expected, &results).findings;
+        let findings = build_report(&expected, &results).findings;
 
         let [waived, other] = &findings[..] else {
             panic!("there are two checks")

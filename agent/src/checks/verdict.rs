@@ -20,11 +20,9 @@ pub struct Verdict {
     /// this check as skipped.
     pub blocked_by: Option<&'static str>,
     /// The cause may only be that something is not up yet, so `bootstrap` waits instead of stopping.
-    //@rename is_retryable
-    pub is_awaited: bool,
+    pub is_retryable: bool,
     /// Another node is dead, new or outdated, and this one can do without it. So `bootstrap` warns, and goes on.
-    //@rename is_caused_by_peer
-    pub is_peers_fault: bool,
+    pub is_caused_by_peer: bool,
 }
 
 /// A fact that could not be read gives the status `unknown`.
@@ -47,8 +45,8 @@ impl Verdict {
             evidence: Vec::new(),
             advice: None,
             blocked_by: None,
-            is_awaited: false,
-            is_peers_fault: false,
+            is_retryable: false,
+            is_caused_by_peer: false,
         }
     }
 
@@ -91,28 +89,24 @@ impl Verdict {
     }
 
     /// Marks the problem as one that may go away by itself, so that `bootstrap` waits.
-    //@rename retryable
-    pub fn awaited(self) -> Self {
-        self.awaited_if(true)
+    pub fn retryable(self) -> Self {
+        self.retryable_if(true)
     }
 
     /// Sets whether the problem may go away by itself.
-    //@rename retryable_if
-    pub fn awaited_if(mut self, condition: bool) -> Self {
-        self.is_awaited = condition;
+    pub fn retryable_if(mut self, condition: bool) -> Self {
+        self.is_retryable = condition;
         self
     }
 
     /// Sets whether the problem is caused by a node that this one can do without.
-    //@rename caused_by_peer_if
-    pub fn peers_fault_if(mut self, condition: bool) -> Self {
-        self.is_peers_fault = condition;
+    pub fn caused_by_peer_if(mut self, condition: bool) -> Self {
+        self.is_caused_by_peer = condition;
         self
     }
 
     /// Adds one line of evidence, unless it is there already.
-    //@rename with_evidence
-    pub fn because(mut self, line: impl ToString) -> Self {
+    pub fn with_evidence(mut self, line: impl ToString) -> Self {
         let line = line.to_string();
         if !self.evidence.contains(&line) {
             self.evidence.push(line);
@@ -121,19 +115,17 @@ impl Verdict {
     }
 
     /// Adds each line of evidence that is not there already.
-    //@rename with_evidence_lines
-    pub fn citing<T: ToString>(self, lines: impl IntoIterator<Item = T>) -> Self {
-        lines.into_iter().fold(self, Self::because)
+    pub fn with_evidence_lines<T: ToString>(self, lines: impl IntoIterator<Item = T>) -> Self {
+        lines.into_iter().fold(self, Self::with_evidence)
     }
 
     /// Returns `self` if there are no `problems`. Otherwise returns the worst problem, with the others merged into its
     /// evidence and advice.
-    //@rename or_worst_of
-    pub fn unless(self, problems: impl IntoIterator<Item = Self>) -> Self {
+    pub fn or_worst_of(self, problems: impl IntoIterator<Item = Self>) -> Self {
         let mut problems: Vec<_> = problems.into_iter().collect();
         // Among problems of one status, prefer one that no other check reports, and then one that no peer causes.
         problems
-            .sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none(), !problem.is_peers_fault)));
+            .sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none(), !problem.is_caused_by_peer)));
         problems.into_iter().reduce(Self::merge).unwrap_or(self)
     }
 
@@ -144,18 +136,18 @@ impl Verdict {
             self.blocked_by = None;
         }
         // A failure on this host keeps `bootstrap` from going on. It waits only if all such failures are retryable.
-        if other.status == Status::Fail && !other.is_peers_fault {
-            self.is_awaited = other.is_awaited && (self.is_awaited || self.is_peers_fault);
-            self.is_peers_fault = false;
+        if other.status == Status::Fail && !other.is_caused_by_peer {
+            self.is_retryable = other.is_retryable && (self.is_retryable || self.is_caused_by_peer);
+            self.is_caused_by_peer = false;
         }
 
         if let Some(advice) = other.advice {
             self.append_advice(advice);
         }
         if other.summary != self.summary {
-            self = self.because(format!("also: {}", other.summary));
+            self = self.with_evidence(format!("also: {}", other.summary));
         }
-        self.citing(other.evidence)
+        self.with_evidence_lines(other.evidence)
     }
 
     /// Appends to the advice, unless it has that text already.
@@ -174,8 +166,7 @@ impl Verdict {
 
     /// Converts the result of one part of a check into a problem, if there is one. An unreadable fact becomes a problem
     /// with the status `unknown`, so that the other parts are still reported.
-    //@rename problem_or_unknown
-    pub fn of_part(result: Fact<Option<Self>>) -> Option<Self> {
+    pub fn problem_or_unknown(result: Fact<Option<Self>>) -> Option<Self> {
         result.unwrap_or_else(|error| Some(error.into()))
     }
 }
@@ -186,19 +177,19 @@ mod tests {
 
     #[test]
     fn merged_problems_are_retryable_only_if_every_failure_is() {
-        let merge_with_retryable = |other| Verdict::pass("").unless([Verdict::fail("a", "A.").awaited(), other]);
-        assert!(!merge_with_retryable(Verdict::fail("b", "B.")).is_awaited);
-        assert!(merge_with_retryable(Verdict::warn("b", "B.")).is_awaited);
+        let merge_with_retryable = |other| Verdict::pass("").or_worst_of([Verdict::fail("a", "A.").retryable(), other]);
+        assert!(!merge_with_retryable(Verdict::fail("b", "B.")).is_retryable);
+        assert!(merge_with_retryable(Verdict::warn("b", "B.")).is_retryable);
     }
 
     #[test]
     fn the_worst_problem_gives_the_summary_and_the_others_become_evidence() {
         let problems = [
-            Verdict::warn("w", "Wait.").because("a"),
+            Verdict::warn("w", "Wait.").with_evidence("a"),
             FactError::new("u").into(),
             Verdict::fail("f", "Fix."),
         ];
-        let verdict = Verdict::pass("fine").unless(problems);
+        let verdict = Verdict::pass("fine").or_worst_of(problems);
         assert_eq!(verdict.status, Status::Fail);
         assert_eq!(verdict.summary, "f");
         assert_eq!(verdict.evidence, ["also: u", "also: w", "a"]);

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::Output;
+use joinwright_common::output::OutputArgs;
 
 use super::change_report::print_change_set;
-use crate::apply::{self, Options};
+use crate::apply::{self, ApplyOptions};
 use crate::bundle::Bundle;
 
 #[derive(clap::Args)]
@@ -25,18 +25,18 @@ pub struct Arguments {
     #[arg(long)]
     restart_runtime: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// Applies the bundle, and prints the changes.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let options = Options {
+    let options = ApplyOptions {
         dry_run: arguments.dry_run,
         force: arguments.force,
         restart_runtime: arguments.restart_runtime,
         is_part_of_bootstrap: false,
     };
-    super::log::to_journal();
+    super::log::log_to_journal();
 
     let change_set = apply::apply(Bundle::open(&arguments.bundle)?, options)?;
     let no_change_reason = "the host agrees with the bundle";

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Format, Output, print, tell};
+use joinwright_common::output::{OutputArgs, OutputFormat, print_stderr, print_stdout};
 use joinwright_common::report_text::{self, Style};
-use joinwright_model::count;
+use joinwright_model::pluralise;
 
 use super::change_report;
 use crate::bootstrap::{self, Bootstrap, BootstrapResult, Options};
 use crate::bundle::Bundle;
-use crate::cli::duration::duration;
+use crate::cli::duration::parse_duration;
 use crate::host::turn;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Arguments {
     /// The node's bundle, such as out/nodes/NAME or out/archives/NAME.tar.gz
     bundle: PathBuf,
     /// Give up after this long; the next run resumes where this one stopped
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "20m")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "20m")]
     timeout: Duration,
     /// Initialise the cluster even if other nodes do not answer. Use this only if you are sure that no cluster exists
     #[arg(long)]
@@ -32,7 +32,7 @@ pub struct Arguments {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// Runs the command, saves its result on the host, and prints it.
@@ -47,24 +47,24 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     }
 
     // The lock comes first, because until it is held, the result file may belong to another run.
-    let _lock = turn::take_long()?;
+    let _lock = turn::lock_bootstrap()?;
     let mut result = BootstrapResult::start();
-    super::log::to_journal();
+    super::log::log_to_journal();
 
     let run_error = open_and_run(&arguments.bundle, options, &mut result).err();
     let exit = result.finish(run_error.as_ref());
     let save_error = result.save().err();
 
     match arguments.output.format {
-        Format::Json => arguments.output.result(&result.to_json(), String::new)?,
-        Format::Text => print(&format_result(&result, run_error.is_none()))?,
+        OutputFormat::Json => arguments.output.print_result(&result.to_json(), String::new)?,
+        OutputFormat::Text => print_stdout(&format_result(&result, run_error.is_none()))?,
     }
     if let Some(error) = &run_error {
         report_error(error);
     }
     if let Some(error) = &save_error {
         report_error(error);
-        if exit == Exit::Fine {
+        if exit == Exit::Success {
             return Ok(Exit::Failed);
         }
     }
@@ -80,7 +80,7 @@ fn print_dry_run(arguments: &Arguments, options: Options) -> Result<Exit> {
     let bundle = Bundle::open(&arguments.bundle)?;
     let mut unused_result = BootstrapResult::start();
     let dry_run = bootstrap::dry_run(&Bootstrap::new(bundle, options, &mut unused_result)?)?;
-    change_report::list(
+    change_report::print_changes(
         &dry_run.changes,
         &dry_run.notes,
         Some(dry_run.diff),
@@ -94,7 +94,7 @@ fn format_result(result: &BootstrapResult, succeeded: bool) -> String {
     let mut text = String::new();
     if let Some(report) = &result.report {
         let verbose = false;
-        text += &report_text::render(report, verbose, Style::of_stdout());
+        text += &report_text::format_report(report, verbose, Style::for_stdout());
     }
     if succeeded && let Some(node) = &result.node {
         text += &closing_line(node, result);
@@ -109,14 +109,14 @@ fn closing_line(node: &str, result: &BootstrapResult) -> String {
     } else if result.changes.is_empty() {
         format!("No change: {node} already agreed with its bundle.\n")
     } else {
-        format!("Made {} on {node}.\n", count(result.changes.len(), "change"))
+        format!("Made {} on {node}.\n", pluralise(result.changes.len(), "change"))
     }
 }
 
 /// Writes an error to the journal and to stderr.
 fn report_error(error: &anyhow::Error) {
     log::error!("bootstrap: {error:#}");
-    tell(&format!("error: {error:#}"));
+    print_stderr(&format!("error: {error:#}"));
 }
 
 #[cfg(test)]

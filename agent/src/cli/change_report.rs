@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, tell, versioned};
-use joinwright_model::count;
+use joinwright_common::output::{OutputArgs, print_stderr, with_schema_version};
+use joinwright_model::pluralise;
 use serde::Serialize;
 
-use crate::apply::change_set::Work;
+use crate::apply::change_set::ChangeSet;
 
 /// The command's result, as it is printed with `-o json`.
 #[derive(Serialize)]
@@ -25,7 +25,7 @@ impl ChangeReport<'_> {
             return format!("No change: {no_change_reason}.\n");
         }
 
-        let change_count = count(self.changes.len(), "change");
+        let change_count = pluralise(self.changes.len(), "change");
         let change_lines: String = self.changes.iter().map(|change| format!("  {change}\n")).collect();
         match &self.diff {
             Some(diff) => format!("{diff}Would make {change_count}:\n{change_lines}"),
@@ -35,21 +35,25 @@ impl ChangeReport<'_> {
 }
 
 /// Prints the result of `apply` or `rollback`, and returns the exit code.
-pub fn print_change_set(change_set: &Work, is_dry_run: bool, output: Output, no_change_reason: &str) -> Result<Exit> {
+pub fn print_change_set(
+    change_set: &ChangeSet,
+    is_dry_run: bool,
+    output: OutputArgs,
+    no_change_reason: &str,
+) -> Result<Exit> {
     let changes: Vec<_> = change_set.changes.iter().map(ToString::to_string).collect();
     let dry_run_diff = if is_dry_run { Some(change_set.diff()) } else { None };
-    list(&changes, &change_set.notes, dry_run_diff, output, no_change_reason)
+    print_changes(&changes, &change_set.notes, dry_run_diff, output, no_change_reason)
 }
 
 /// Prints the changes to stdout and the notes to stderr, and returns the exit code.
 ///
 /// `dry_run_diff` is `None` if the changes have been made. `no_change_reason` is printed if there are no changes.
-//@rename print_changes
-pub fn list(
+pub fn print_changes(
     changes: &[String],
     notes: &[String],
     dry_run_diff: Option<String>,
-    output: Output,
+    output: OutputArgs,
     no_change_reason: &str,
 ) -> Result<Exit> {
     let is_dry_run = dry_run_diff.is_some();
@@ -59,14 +63,14 @@ pub fn list(
         notes,
         diff: dry_run_diff,
     };
-    output.result(&versioned(&report), || report.to_text(no_change_reason))?;
+    output.print_result(&with_schema_version(&report), || report.to_text(no_change_reason))?;
     for note in notes {
-        tell(&format!("note: {note}"));
+        print_stderr(&format!("note: {note}"));
     }
 
     if is_dry_run && report.changed {
-        Ok(Exit::Changes)
+        Ok(Exit::ChangesFound)
     } else {
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use joinwright_common::exit::{Exit, bad_input};
-use joinwright_common::output::{Format, Output, print};
+use joinwright_common::output::{OutputArgs, OutputFormat, print_stdout};
 use joinwright_common::report_text::{self, Style};
 use joinwright_model::join;
 use joinwright_model::report::{Phase, Report, Status};
 
-use crate::bundle::{Bundle, INSTALLED};
-use crate::checks::survey::survey;
+use crate::bundle::{Bundle, INSTALLED_MANIFEST};
+use crate::checks::survey::run_checks;
 use crate::checks::{self, Check, Selector};
-use crate::cli::duration::duration;
+use crate::cli::duration::parse_duration;
 use crate::daemon::server;
-use crate::facts::expected::{Expected, Hints};
-use crate::facts::{Facts, Memory};
+use crate::facts::expected::{DiscoveryHints, Expected};
+use crate::facts::{CrossRunState, Facts};
 use crate::retry::{Retry, RetryError};
 
 #[derive(clap::Args)]
@@ -38,22 +38,22 @@ pub struct Arguments {
     strict: bool,
     /// Repeat the checks until they pass, for at most this long, such as 90s or 5m; meanwhile, reply to the other
     /// nodes' agents
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
     /// Also list the checks that passed or were skipped
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
     #[command(flatten)]
-    hints: Hints,
+    hints: DiscoveryHints,
 }
 
 impl Arguments {
     /// Whether `--only` and `--skip` let this check run.
     fn selects(&self, check: &Check) -> bool {
-        let is_included = self.only.is_empty() || self.only.iter().any(|selector| selector.picks(check));
-        let is_skipped = self.skip.iter().any(|selector| selector.picks(check));
+        let is_included = self.only.is_empty() || self.only.iter().any(|selector| selector.matches(check));
+        let is_skipped = self.skip.iter().any(|selector| selector.matches(check));
         is_included && !is_skipped
     }
 
@@ -61,7 +61,7 @@ impl Arguments {
     fn read_expected(&self, given_bundle: Option<&Bundle>) -> Result<Expected> {
         let bundle = match given_bundle {
             Some(bundle) => Some(bundle.clone()),
-            None => Bundle::installed()?,
+            None => Bundle::read_installed()?,
         };
         let Some(bundle) = bundle else {
             return Ok(Expected::discover(&self.hints, self.phase));
@@ -70,7 +70,7 @@ impl Arguments {
         if !self.hints.is_empty() {
             return Err(bad_input(format!(
                 "--role, --cni and --endpoint are for a host without a bundle, so they cannot be used with --bundle \
-                 or if {INSTALLED} exists"
+                 or if {INSTALLED_MANIFEST} exists"
             )));
         }
         Ok(Expected::from_bundle(bundle, self.phase))
@@ -90,21 +90,25 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let has_peer_checks = selected.iter().any(|check| check.family() == "peer");
     if arguments.wait.is_some() && has_peer_checks {
         let expected = arguments.read_expected(given_bundle.as_ref())?;
-        temporary_server = expected.bundle().cloned().and_then(server::stand_in);
+        temporary_server = expected.bundle().cloned().and_then(server::start_temporary_server);
     }
 
-    let memory = Memory::default();
+    let memory = CrossRunState::default();
     let report = check_until_passing(arguments, given_bundle.as_ref(), &selected, &memory)?;
     match arguments.output.format {
-        Format::Json => arguments.output.result(&report, String::new)?,
-        Format::Text => print(&report_text::render(&report, arguments.verbose, Style::of_stdout()))?,
+        OutputFormat::Json => arguments.output.print_result(&report, String::new)?,
+        OutputFormat::Text => print_stdout(&report_text::format_report(
+            &report,
+            arguments.verbose,
+            Style::for_stdout(),
+        ))?,
     }
 
     // Other nodes may still need this host's replies to finish their own checks.
     if let Some(server) = temporary_server {
-        server.linger(memory.peers.waiting());
+        server.wait_until_peers_are_served(memory.last_probe_results.waiting_peers());
     }
-    Ok(Exit::of_report(&report, arguments.strict))
+    Ok(Exit::from_report(&report, arguments.strict))
 }
 
 /// Runs the checks once, or with `--wait` until they pass or the time is up. Returns the last report.
@@ -112,13 +116,13 @@ fn check_until_passing(
     arguments: &Arguments,
     given_bundle: Option<&Bundle>,
     checks: &[&'static Check],
-    memory: &Memory,
+    memory: &CrossRunState,
 ) -> Result<Report> {
     let mut last_report = None;
     let result = Retry::within(arguments.wait.unwrap_or_default()).run(|| {
-        let facts = Facts::new(arguments.read_expected(given_bundle)?).remembering(memory);
-        let report = last_report.insert(survey(&facts, checks));
-        if Exit::of_report(report, arguments.strict) == Exit::Fine {
+        let facts = Facts::new(arguments.read_expected(given_bundle)?).with_cross_run_state(memory);
+        let report = last_report.insert(run_checks(&facts, checks));
+        if Exit::from_report(report, arguments.strict) == Exit::Success {
             return Ok(());
         }
         let ids = list_failing_checks(report, arguments.strict);

@@ -4,12 +4,11 @@ use std::io::{IsTerminal, stdin};
 
 use anyhow::{Result, bail};
 use joinwright_common::exit::bad_input;
-use joinwright_common::output::{Output, tell};
+use joinwright_common::output::{OutputArgs, print_stderr};
 
 /// The flags of a command that asks before it changes anything.
 #[derive(clap::Args)]
-//@rename ConfirmationFlags
-pub struct Consent {
+pub struct ConfirmationFlags {
     /// Do not ask for confirmation
     #[arg(short, long)]
     pub yes: bool,
@@ -17,12 +16,12 @@ pub struct Consent {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// Prints `plan` to stderr, and fails unless the user confirms it. With `assume_yes`, it does not ask.
 pub fn confirm(plan: &str, assume_yes: bool) -> Result<()> {
-    tell(plan);
+    print_stderr(plan);
     if assume_yes {
         return Ok(());
     }
@@ -32,7 +31,7 @@ pub fn confirm(plan: &str, assume_yes: bool) -> Result<()> {
         ));
     }
 
-    tell("Go ahead? [y/N]");
+    print_stderr("Go ahead? [y/N]");
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
     match answer.trim().to_lowercase().as_str() {

@@ -8,21 +8,21 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use joinwright_common::exit::{Exit, bad_input};
-use joinwright_common::output::{Format, Output, print, tell, versioned};
+use joinwright_common::output::{OutputArgs, OutputFormat, print_stderr, print_stdout, with_schema_version};
 use joinwright_common::report_text::{self, Style};
 use joinwright_model::names::Role;
 use joinwright_model::report::{Finding, Report, Status};
-use joinwright_model::{count, join};
+use joinwright_model::{join, pluralise};
 use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::checks;
-use crate::checks::survey::survey;
-use crate::cli::duration::duration;
+use crate::checks::survey::run_checks;
+use crate::cli::duration::parse_duration;
 use crate::diagnose::{Diagnosis, KnownMessage, Occurrences, Scanner, journal, pod_logs, stream};
 use crate::etcd::local;
 use crate::facts::Facts;
-use crate::facts::expected::{Expected, Hints};
+use crate::facts::expected::{DiscoveryHints, Expected};
 use crate::host::program;
 
 const DEFAULT_SINCE: Duration = Duration::from_secs(3600);
@@ -32,13 +32,13 @@ pub struct Arguments {
     /// A log file, which may be gzipped, or - for standard input [default: what is piped in, or else this host's logs]
     log: Option<PathBuf>,
     /// How far back to read this host's logs of the kubelet, the runtime, etcd and the control plane [default: 1h]
-    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "log")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "log")]
     since: Option<Duration>,
     /// Do not run checks on this host, for example because the log is from another one
     #[arg(long)]
     no_check: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// Scans the log, runs the checks that its messages name, and prints both results.
@@ -52,10 +52,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let report = report.as_ref();
 
     match arguments.output.format {
-        Format::Text => print(&format_diagnosis(&diagnosis, report, Style::of_stdout()))?,
-        Format::Json => {
+        OutputFormat::Text => print_stdout(&format_diagnosis(&diagnosis, report, Style::for_stdout()))?,
+        OutputFormat::Json => {
             let json = to_json(&diagnosis, report)?;
-            arguments.output.result(&versioned(json), String::new)?;
+            arguments.output.print_result(&with_schema_version(json), String::new)?;
         }
     }
     Ok(exit_code(&diagnosis, report))
@@ -105,7 +105,7 @@ fn scan_host_logs(max_age: Duration) -> Result<Diagnosis> {
 
     let start = SystemTime::now().checked_sub(max_age).unwrap_or(SystemTime::UNIX_EPOCH);
     if let Err(error) = pod_logs::scan(&mut scanner, Path::new(pod_logs::LOG_DIR), start) {
-        tell(&format!(
+        print_stderr(&format!(
             "note: not all logs of the static pods could be read: {error:#}"
         ));
     }
@@ -114,13 +114,13 @@ fn scan_host_logs(max_age: Duration) -> Result<Diagnosis> {
 
 fn scan_stdin_or_host_logs() -> Result<Diagnosis> {
     if is_stdin_a_file_or_pipe() {
-        tell("reading standard input; to read this host's logs instead, pass --since");
+        print_stderr("reading standard input; to read this host's logs instead, pass --since");
         let diagnosis = scan_file(Path::new("-"))?;
         // Ansible and cloud-init run commands with an empty pipe as standard input, which is not meant as a log.
         if diagnosis.lines > 0 {
             return Ok(diagnosis);
         }
-        tell("standard input is empty; reading this host's logs instead");
+        print_stderr("standard input is empty; reading this host's logs instead");
     }
     scan_host_logs(DEFAULT_SINCE)
 }
@@ -139,12 +139,12 @@ fn run_related_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
     }
 
     let expected = read_expected_with_etcd_role()?;
-    let is_installed = |name: &str| program::find(name).is_some();
+    let is_installed = |name: &str| program::find_executable(name).is_some();
     let is_node = expected.has_bundle() || ["kubelet", "kubeadm", "etcd"].into_iter().any(is_installed);
     if !is_node {
         return Ok(None);
     }
-    Ok(Some(survey(&Facts::new(expected), &related_checks)))
+    Ok(Some(run_checks(&Facts::new(expected), &related_checks)))
 }
 
 fn names_check(message: &KnownMessage, check_id: &str) -> bool {
@@ -159,7 +159,7 @@ fn read_expected_with_etcd_role() -> Result<Expected> {
     if expected.has_bundle() || expected.is_control_plane() {
         return Ok(expected);
     }
-    let runs_etcd = local::unit()?.is_some_and(|unit| unit.is_in_use());
+    let runs_etcd = local::find_unit()?.is_some_and(|unit| unit.is_active_or_enabled());
     if !runs_etcd {
         return Ok(expected);
     }
@@ -168,7 +168,10 @@ fn read_expected_with_etcd_role() -> Result<Expected> {
     if expected.has_joined() {
         roles.push(Role::Worker);
     }
-    Ok(Expected::discover(&Hints::of_roles(roles.into_iter().collect()), None))
+    Ok(Expected::discover(
+        &DiscoveryHints::with_roles(roles.into_iter().collect()),
+        None,
+    ))
 }
 
 /// Whether this host's checks confirm the cause of a log message. It is the message's `verdict` in JSON.
@@ -232,7 +235,7 @@ fn exit_code(diagnosis: &Diagnosis, report: Option<&Report>) -> Exit {
     if diagnosis.messages.iter().any(is_unchecked) || diagnosis.unknown_errors.count > 0 {
         return Exit::Undetermined;
     }
-    Exit::Fine
+    Exit::Success
 }
 
 fn to_json(diagnosis: &Diagnosis, report: Option<&Report>) -> Result<Json> {
@@ -256,11 +259,14 @@ fn format_diagnosis(diagnosis: &Diagnosis, report: Option<&Report>, style: Style
         text.push('\n');
     }
 
-    let lines = count(usize::try_from(diagnosis.lines).unwrap_or(usize::MAX), "line");
-    text += &format!("{lines} read: {}\n", count(diagnosis.messages.len(), "known message"));
+    let lines = pluralise(usize::try_from(diagnosis.lines).unwrap_or(usize::MAX), "line");
+    text += &format!(
+        "{lines} read: {}\n",
+        pluralise(diagnosis.messages.len(), "known message")
+    );
     if let Some(report) = report {
         text.push('\n');
-        text += &report_text::render(report, false, style);
+        text += &report_text::format_report(report, false, style);
     }
     text
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 const MAX_DURATION: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// Parses a number of seconds, or a duration with units such as `90s` or `5m`.
-//@rename parse_duration
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = match text.parse() {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => humantime::parse_duration(text).map_err(|_| "write a duration such as 90s or 5m")?,

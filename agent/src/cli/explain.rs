@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, table, versioned};
+use joinwright_common::output::{OutputArgs, format_table, with_schema_version};
 use joinwright_common::report_text::Style;
 use joinwright_model::join;
 use serde_json::{Value, json};
@@ -14,22 +14,22 @@ pub struct Arguments {
     /// A check's id, or a family of checks such as etcd [default: list all checks]
     id: Option<Selector>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// Prints the selected checks in full, or a table of all checks if none is selected.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let selected: Vec<_> = checks::all()
-        .filter(|check| arguments.id.is_none_or(|selector| selector.picks(check)))
+        .filter(|check| arguments.id.is_none_or(|selector| selector.matches(check)))
         .collect();
 
     let json_checks: Vec<_> = selected.iter().copied().map(to_json).collect();
-    let json = versioned(json!({ "checks": json_checks }));
-    arguments.output.result(&json, || match arguments.id {
+    let json = with_schema_version(json!({ "checks": json_checks }));
+    arguments.output.print_result(&json, || match arguments.id {
         Some(_) => join(selected.iter().copied().map(format_in_full), "\n"),
         None => format_titles(&selected),
     })?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn to_json(check: &Check) -> Value {
@@ -48,11 +48,11 @@ fn format_titles(checks: &[&Check]) -> String {
         .iter()
         .map(|check| [check.id.to_owned(), check.title.to_owned()])
         .collect();
-    table(&rows)
+    format_table(&rows)
 }
 
 fn format_in_full(check: &Check) -> String {
-    let style = Style::of_stdout();
+    let style = Style::for_stdout();
     let mut text = style.paragraph("", &format!("{}: {}", check.id, check.title));
     text += "\n";
     text += &style.paragraph("Why:  ", check.why);

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, tell, versioned};
-use joinwright_model::count;
+use joinwright_common::output::{OutputArgs, print_stderr, with_schema_version};
 use joinwright_model::names::NodeName;
+use joinwright_model::pluralise;
 use serde_json::json;
 
-use super::confirm::{Consent, confirm};
-use crate::cli::duration::duration;
+use super::confirm::{ConfirmationFlags, confirm};
+use crate::cli::duration::parse_duration;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
-use crate::host::progress::record;
+use crate::host::progress::report_progress;
 use crate::host::turn;
 use crate::reset::{ChangeOutcome, PlannedChange, RemovalPlan, other_node, this_node};
 
@@ -28,18 +28,17 @@ pub struct RemoveArguments {
     /// The node to remove; its host may be dead
     name: NodeName,
     /// Give up the drain after this long
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "5m")]
     timeout: Duration,
     /// Do not evict the node's pods first, which ignores their disruption budgets
     #[arg(long)]
     no_drain: bool,
     #[command(flatten)]
-    pub consent: Consent,
+    pub consent: ConfirmationFlags,
 }
 
 #[derive(clap::Args)]
-//@rename ResetArguments
-pub struct Reset {
+pub struct ResetArguments {
     /// Clean up only this host, and leave its Node and its etcd member in the cluster
     #[arg(long)]
     local: bool,
@@ -47,7 +46,7 @@ pub struct Reset {
     #[arg(long, value_name = "NAME")]
     node: Option<NodeName>,
     #[command(flatten)]
-    pub consent: Consent,
+    pub consent: ConfirmationFlags,
 }
 
 /// What a command did, or in a dry run would do.
@@ -62,8 +61,7 @@ struct RemovalResult {
 }
 
 /// Runs `node remove`.
-//@rename run_node_remove
-pub fn remove(arguments: &RemoveArguments) -> Result<Exit> {
+pub fn run_node_remove(arguments: &RemoveArguments) -> Result<Exit> {
     let drain_timeout = if arguments.no_drain {
         None
     } else {
@@ -75,12 +73,15 @@ pub fn remove(arguments: &RemoveArguments) -> Result<Exit> {
 }
 
 /// Runs `reset`.
-//@rename run_reset
-pub fn reset(arguments: &Reset) -> Result<Exit> {
+pub fn run_reset(arguments: &ResetArguments) -> Result<Exit> {
     // The first lock keeps `bootstrap` out, and the second keeps `apply` out. A dry run takes neither.
     let is_dry_run = arguments.consent.dry_run;
-    let _bootstrap_lock = if is_dry_run { None } else { Some(turn::take_long()?) };
-    let _host_lock = turn::take(is_dry_run)?;
+    let _bootstrap_lock = if is_dry_run {
+        None
+    } else {
+        Some(turn::lock_bootstrap()?)
+    };
+    let _host_lock = turn::lock_host(is_dry_run)?;
 
     let expected = Expected::of_this_host()?;
     if let Some(node) = &arguments.node
@@ -97,7 +98,7 @@ pub fn reset(arguments: &Reset) -> Result<Exit> {
 }
 
 /// Shows the plan, carries it out if the user agrees, and prints the result. A dry run only shows it.
-fn confirm_and_run(plan: RemovalPlan, consent: &Consent) -> Result<Exit> {
+fn confirm_and_run(plan: RemovalPlan, consent: &ConfirmationFlags) -> Result<Exit> {
     let descriptions: Vec<_> = plan.changes.iter().map(|change| change.description.clone()).collect();
     let mut result = RemovalResult {
         notes: plan.notes,
@@ -111,15 +112,15 @@ fn confirm_and_run(plan: RemovalPlan, consent: &Consent) -> Result<Exit> {
         confirm(&plan_text, consent.yes)?;
         result.printed_notes = result.notes.len();
 
-        super::log::to_journal();
+        super::log::log_to_journal();
         perform_changes(plan.changes, &mut result);
     }
 
     print_result(&result, consent.dry_run, consent.output)?;
     Ok(match &result.error {
-        Some(error) => Exit::of(error),
-        None if consent.dry_run && !result.changes.is_empty() => Exit::Changes,
-        None => Exit::Fine,
+        Some(error) => Exit::from_error(error),
+        None if consent.dry_run && !result.changes.is_empty() => Exit::ChangesFound,
+        None => Exit::Success,
     })
 }
 
@@ -128,7 +129,7 @@ fn perform_changes(changes: Vec<PlannedChange>, result: &mut RemovalResult) {
     for PlannedChange { description, perform } in changes {
         match perform() {
             Ok(ChangeOutcome::Done) => {
-                record(&format!("done: {description}"));
+                report_progress(&format!("done: {description}"));
                 result.changes.push(description);
             }
             Ok(ChangeOutcome::Skipped(note)) => result.notes.push(note),
@@ -141,7 +142,7 @@ fn perform_changes(changes: Vec<PlannedChange>, result: &mut RemovalResult) {
 }
 
 /// Prints the result to stdout, and then the remaining notes and the error to stderr.
-fn print_result(result: &RemovalResult, is_dry_run: bool, output: Output) -> Result<()> {
+fn print_result(result: &RemovalResult, is_dry_run: bool, output: OutputArgs) -> Result<()> {
     let mut json = json!({
         "changed": !result.changes.is_empty(),
         "changes": result.changes,
@@ -150,13 +151,13 @@ fn print_result(result: &RemovalResult, is_dry_run: bool, output: Output) -> Res
     if let Some(error) = &result.error {
         json["error"] = json!(format!("{error:#}"));
     }
-    output.result(&versioned(json), || format_result(result, is_dry_run))?;
+    output.print_result(&with_schema_version(json), || format_result(result, is_dry_run))?;
 
     for note in &result.notes[result.printed_notes..] {
-        tell(&format!("note: {note}"));
+        print_stderr(&format!("note: {note}"));
     }
     if let Some(error) = &result.error {
-        tell(&format!("error: {error:#}"));
+        print_stderr(&format!("error: {error:#}"));
     }
     Ok(())
 }
@@ -169,7 +170,7 @@ fn format_result(result: &RemovalResult, is_dry_run: bool) -> String {
     } else if is_dry_run {
         format!("Would:\n{}", format_list(&result.changes))
     } else {
-        format!("Made {}.\n", count(result.changes.len(), "change"))
+        format!("Made {}.\n", pluralise(result.changes.len(), "change"))
     }
 }
 

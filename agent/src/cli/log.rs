@@ -1,6 +1,6 @@
 //! Sets up the logger, which sends log messages to the systemd journal or to the terminal.
 
-use joinwright_common::output::tell;
+use joinwright_common::output::print_stderr;
 use log::{LevelFilter, Metadata, Record};
 use systemd_journal_logger::{JournalLog, connected_to_journal};
 
@@ -13,15 +13,14 @@ impl log::Log for StderrLogger {
     }
 
     fn log(&self, record: &Record<'_>) {
-        tell(&record.args().to_string());
+        print_stderr(&record.args().to_string());
     }
 
     fn flush(&self) {}
 }
 
 /// Logs to the journal, so that an administrator can find each change there. Without a journal, nothing is logged.
-//@rename log_to_journal
-pub fn to_journal() {
+pub fn log_to_journal() {
     if let Ok(journal) = JournalLog::new()
         && journal.install().is_ok()
     {
@@ -30,10 +29,9 @@ pub fn to_journal() {
 }
 
 /// Logs to the journal if the program runs as a systemd service, and otherwise to stderr.
-//@rename log_to_journal_or_stderr
-pub fn to_journal_or_terminal() {
+pub fn log_to_journal_or_stderr() {
     if connected_to_journal() {
-        to_journal();
+        log_to_journal();
     } else if log::set_logger(&StderrLogger).is_ok() {
         log::set_max_level(LevelFilter::Info);
     }

@@ -33,7 +33,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use joinwright_common::exit::Exit;
 use joinwright_common::manual;
-use joinwright_common::output::Output;
+use joinwright_common::output::OutputArgs;
 
 /// Installs a node's bundle, and checks that the host can join its cluster
 #[derive(Parser)]
@@ -63,19 +63,19 @@ enum Command {
     #[command(subcommand)]
     Node(leave::NodeCommand),
     /// Undo this host's join, and clean up what the join left behind
-    Reset(leave::Reset),
+    Reset(leave::ResetArguments),
     /// Say why a check exists, and how to fix a failure
     Explain(explain::Arguments),
     /// Read a log, explain its messages, and name the checks that confirm each cause
     Diagnose(diagnose::Arguments),
     #[command(flatten)]
-    Manual(manual::Command),
+    Manual(manual::ManualCommand),
 }
 
 /// Runs the command that the program's arguments name, and returns the exit code.
 pub fn main() -> ExitCode {
     let exit_code = run_command(Cli::parse().command);
-    crate::host::runtime::drain();
+    crate::host::runtime::wait_for_tasks();
     exit_code
 }
 
@@ -83,15 +83,15 @@ fn run_command(command: Command) -> ExitCode {
     match command {
         Command::Bootstrap(arguments) => arguments.output.finish(bootstrap::run(&arguments)),
         Command::Node(leave::NodeCommand::Remove(arguments)) => {
-            arguments.consent.output.finish(leave::remove(&arguments))
+            arguments.consent.output.finish(leave::run_node_remove(&arguments))
         }
-        Command::Reset(arguments) => arguments.consent.output.finish(leave::reset(&arguments)),
+        Command::Reset(arguments) => arguments.consent.output.finish(leave::run_reset(&arguments)),
         Command::Check(arguments) => arguments.output.finish(check::run(&arguments)),
         Command::Apply(arguments) => arguments.output.finish(apply::run(&arguments)),
         Command::Rollback(arguments) => arguments.output.finish(rollback::run(&arguments)),
-        Command::Run(arguments) => Output::default().finish(run::run(&arguments)),
+        Command::Run(arguments) => OutputArgs::default().finish(run::run(&arguments)),
         Command::Etcd(command) => etcd::run(&command),
-        Command::Manual(command) => Output::default().finish(command.run(Cli::command())),
+        Command::Manual(command) => OutputArgs::default().finish(command.run(Cli::command())),
         Command::Diagnose(arguments) => arguments.output.finish(diagnose::run(&arguments)),
         Command::Explain(arguments) => arguments.output.finish(explain::run(&arguments)),
     }

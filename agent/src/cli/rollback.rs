@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::Output;
+use joinwright_common::output::OutputArgs;
 
 use super::change_report::print_change_set;
-use crate::apply::{self, Options};
+use crate::apply::{self, ApplyOptions};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -16,17 +16,17 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// Rolls back, and prints the changes.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let options = Options {
+    let options = ApplyOptions {
         dry_run: arguments.dry_run,
         force: arguments.force,
-        ..Options::default()
+        ..ApplyOptions::default()
     };
-    super::log::to_journal();
+    super::log::log_to_journal();
 
     let change_set = apply::rollback(options)?;
     let no_change_reason = "there is nothing to undo";

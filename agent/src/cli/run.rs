@@ -15,17 +15,17 @@ pub struct Arguments {
     #[arg(long, value_name = "BUNDLE")]
     bundle: Option<PathBuf>,
     /// The time between runs of the checks [default: agent.interval in the cluster file, or 60s]
-    #[arg(long, value_name = "DURATION", value_parser = super::duration::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = super::duration::parse_duration)]
     interval: Option<Duration>,
 }
 
 /// Runs the service until it is told to stop.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    super::log::to_journal_or_terminal();
+    super::log::log_to_journal_or_stderr();
     let options = daemon::Options {
         bundle_path: arguments.bundle.clone(),
         interval: arguments.interval,
     };
     block_on(daemon::run(&options))??;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

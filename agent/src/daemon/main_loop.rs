@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::checker::{self, CheckerCommand, CheckerConfig, Publisher, ReportCache};
 use super::metrics;
 use super::server::{self, AgentServer, ServerMode, ServerState};
-use crate::bundle::{Bundle, INSTALLED};
+use crate::bundle::{Bundle, INSTALLED_MANIFEST};
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 
@@ -100,7 +100,7 @@ pub async fn run(options: &Options) -> Result<()> {
 fn load_bundle(options: &Options, state: &ServerState) -> Result<LoadedBundle> {
     let bundle = match &options.bundle_path {
         Some(path) => Bundle::open(path)?,
-        None => Bundle::installed()?.ok_or_else(|| {
+        None => Bundle::read_installed()?.ok_or_else(|| {
             bad_input("no bundle is installed. Run `joinwright-agent apply`, or name one with --bundle")
         })?,
     };
@@ -117,7 +117,7 @@ fn checker_config(bundle: &Bundle, options: &Options) -> CheckerConfig {
 }
 
 fn installed_bundle_version() -> Option<BundleVersion> {
-    let metadata = std::fs::metadata(INSTALLED).ok()?;
+    let metadata = std::fs::metadata(INSTALLED_MANIFEST).ok()?;
     Some(BundleVersion {
         inode: metadata.ino(),
         ctime_nanoseconds: metadata.ctime_nsec(),

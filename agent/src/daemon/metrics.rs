@@ -15,13 +15,13 @@ use joinwright_model::report::{Phase, Status};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::checker::{CompletedRun, ReportCache};
-use crate::host::network::accept::{self, Limits};
+use crate::host::network::accept::{self, ConnectionLimits};
 
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECTION_LIMITS: Limits = Limits {
+const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits {
     total: 256,
     per_address: 128,
-    first_byte: CONNECTION_TIMEOUT,
+    first_byte_timeout: CONNECTION_TIMEOUT,
 };
 const MAX_REQUEST_HEAD_BYTES: usize = 16 << 10;
 const BIND_RETRY_INTERVAL: Duration = Duration::from_secs(2);

@@ -1,6 +1,6 @@
 //! Cuts a short example out of a log line, unless the line may contain a secret.
 
-use joinwright_common::diff::{showable, sounds_secret};
+use joinwright_common::diff::{is_secret_name, redact_secrets};
 
 pub const MAX_EXCERPT_CHARS: usize = 400;
 
@@ -21,11 +21,11 @@ pub fn excerpt(line: &[u8], offset: usize) -> String {
 }
 
 fn may_contain_secret(text: &str) -> bool {
-    let needs_redaction = showable(text.as_bytes()).as_deref() != Some(text);
+    let needs_redaction = redact_secrets(text.as_bytes()).as_deref() != Some(text);
     // The kubelet logs a container's environment variables in this form.
     let has_environment = text.contains("EnvVar{");
     let has_secret_flag = text
         .split(' ')
-        .any(|word| word.starts_with("--") && sounds_secret(word));
+        .any(|word| word.starts_with("--") && is_secret_name(word));
     needs_redaction || has_environment || has_secret_flag
 }

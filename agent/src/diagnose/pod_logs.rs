@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use joinwright_common::files::{if_present, list};
+use joinwright_common::files::{if_present, list_folder};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
@@ -29,12 +29,12 @@ pub fn scan(scanner: &mut Scanner, log_dir: &Path, since: SystemTime) -> Result<
 /// Finds the components' log files that were modified at `since` or later, oldest first.
 fn find_log_files(log_dir: &Path, since: SystemTime) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for pod_dir_name in list(log_dir)? {
+    for pod_dir_name in list_folder(log_dir)? {
         let Some(component) = component_of(&pod_dir_name.to_string_lossy()) else {
             continue;
         };
         let container_dir = log_dir.join(&pod_dir_name).join(component);
-        for file_name in list(&container_dir)? {
+        for file_name in list_folder(&container_dir)? {
             let path = container_dir.join(file_name);
             if let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified())
                 && is_uncompressed_log(&path)

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, ErrorKind, Read};
 
 use anyhow::{Result, ensure};
 use flate2::read::MultiGzDecoder;
-use joinwright_common::output::tell;
+use joinwright_common::output::print_stderr;
 
 use super::scanner::Scanner;
 
@@ -25,7 +25,7 @@ pub fn scan(scanner: &mut Scanner, mut stream: impl Read) -> Result<()> {
 
     match scan_text(scanner, MultiGzDecoder::new(whole_stream)) {
         Err(error) if is_unexpected_eof(&error) => {
-            tell("note: the gzip file is cut off, and was read as far as it goes");
+            print_stderr("note: the gzip file is cut off, and was read as far as it goes");
             Ok(())
         }
         result => result,

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use joinwright_common::durable;
 
-use super::snapshot::stamp;
-use super::wal::{self, Stored};
+use super::snapshot::file_timestamp;
+use super::wal::{self, StoredIds};
 use crate::host::files;
 
 /// How much of a WAL file is read to find its metadata record.
@@ -16,36 +16,32 @@ const WAL_HEADER_BYTES: u64 = 4096;
 
 /// Where a member keeps its data. Both are paths on the host, even if etcd runs in a container.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-//@rename DataDirs
-pub struct Folders {
+pub struct DataDirs {
     /// etcd's `data-dir`.
     pub data: String,
     /// The directory of the write-ahead log (WAL).
-    //@rename wal
-    pub log: String,
+    pub wal: String,
 }
 
-impl Folders {
+impl DataDirs {
     /// The directories of a member that does not set `wal-dir`.
-    //@rename with_default_wal
-    pub fn within(data_dir: &str) -> Self {
+    pub fn with_default_wal(data_dir: &str) -> Self {
         Self {
             data: data_dir.to_owned(),
-            log: format!("{data_dir}/member/wal"),
+            wal: format!("{data_dir}/member/wal"),
         }
     }
 
     /// Returns the path of the newest WAL file, if there is one.
     pub fn newest_wal_file(&self) -> Result<Option<String>> {
-        let newest = files::names(&self.log)?
+        let newest = files::list_names(&self.wal)?
             .into_iter()
             .rfind(|name| name.ends_with(".wal"));
-        Ok(newest.map(|name| format!("{}/{name}", self.log)))
+        Ok(newest.map(|name| format!("{}/{name}", self.wal)))
     }
 
     /// Reads the cluster's and the member's id from the WAL. `None` means no WAL, so etcd would start as a new member.
-    //@rename read_stored_ids
-    pub fn stored(&self) -> Result<Option<Stored>> {
+    pub fn read_stored_ids(&self) -> Result<Option<StoredIds>> {
         let Some(path) = self.newest_wal_file()? else {
             return Ok(None);
         };
@@ -60,10 +56,9 @@ impl Folders {
     }
 
     /// Returns a raft index that the member has reached at least, from the names of its WAL and snapshot files.
-    //@rename raft_index_lower_bound
-    pub fn reached(&self) -> Result<u64> {
-        let mut names = files::names(&self.log)?;
-        names.extend(files::names(&format!("{}/member/snap", self.data))?);
+    pub fn raft_index_lower_bound(&self) -> Result<u64> {
+        let mut names = files::list_names(&self.wal)?;
+        names.extend(files::list_names(&format!("{}/member/snap", self.data))?);
 
         let indexes = names.iter().filter_map(|name| raft_index_in_file_name(name));
         Ok(indexes.max().unwrap_or(0))
@@ -79,29 +74,28 @@ fn raft_index_in_file_name(name: &str) -> Option<u64> {
 /// Lists the directories in which an earlier start of etcd has left files.
 ///
 /// A separate WAL directory comes last, so that an interrupted move leaves the WAL and is seen to be unfinished.
-pub fn list_old_data(dirs: &Folders) -> Result<Vec<String>> {
+pub fn list_old_data(dirs: &DataDirs) -> Result<Vec<String>> {
     let member_dir = format!("{}/member", dirs.data);
-    let has_separate_wal = !dirs.log.starts_with(&member_dir) && !files::names(&dirs.log)?.is_empty();
+    let has_separate_wal = !dirs.wal.starts_with(&member_dir) && !files::list_names(&dirs.wal)?.is_empty();
 
     let mut paths = Vec::new();
     if files::exists(&member_dir)? {
         paths.push(member_dir);
     }
     if has_separate_wal {
-        paths.push(dirs.log.clone());
+        paths.push(dirs.wal.clone());
     }
     Ok(paths)
 }
 
 /// Renames each directory of old data to `NAME.aside-TIME`, which keeps it on the same disk. Returns the new paths.
-//@rename move_old_data_aside
-pub fn set_aside(dirs: &Folders) -> Result<Vec<String>> {
-    let timestamp = stamp();
+pub fn move_old_data_aside(dirs: &DataDirs) -> Result<Vec<String>> {
+    let timestamp = file_timestamp();
     let mut new_paths = Vec::new();
     for old_path in list_old_data(dirs)? {
         let new_path = format!("{old_path}.aside-{timestamp}");
         fs::rename(&old_path, &new_path)
-            .and_then(|()| durable::sync_folder_of(Path::new(&new_path)))
+            .and_then(|()| durable::sync_parent_folder(Path::new(&new_path)))
             .with_context(|| format!("cannot move {old_path} aside"))?;
         new_paths.push(new_path);
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::wal::Stored;
+use super::wal::StoredIds;
 
 /// The result of searching a host for etcd data.
 ///
@@ -12,12 +12,10 @@ use super::wal::Stored;
 pub struct EtcdDataReport {
     /// The data directories that have a write-ahead log.
     #[serde(rename = "holdings")]
-    //@rename locations
-    pub holdings: Vec<Holding>,
+    pub locations: Vec<DataLocation>,
     /// Reasons why the search may have missed data, such as a disk that is not mounted.
     #[serde(rename = "doubts")]
-    //@rename uncertainties
-    pub doubts: Vec<String>,
+    pub uncertainties: Vec<String>,
     /// Where the host searched, for use in messages.
     pub searched: Vec<String>,
     /// Whether `kubeadm join` is running on the host.
@@ -26,10 +24,8 @@ pub struct EtcdDataReport {
 
 /// A data directory, and the member whose data it has.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-//@rename DataLocation
-pub struct Holding {
+pub struct DataLocation {
     pub folder: String,
     #[serde(flatten)]
-    //@rename stored_ids
-    pub stored: Stored,
+    pub stored_ids: StoredIds,
 }

@@ -11,7 +11,7 @@ use super::gateway_json::to_base64;
 use super::id::Id;
 use super::roster::ClusterStatus;
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials};
+use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;
 
 /// Longer than etcd's own request timeout with default settings, so that etcd's error arrives first.
@@ -39,9 +39,9 @@ pub struct StoredValue {
 impl Gateway {
     /// Creates a client for the live voters. Changes go to the leader, which knows best whether one is safe.
     pub fn new(status: &ClusterStatus, credentials: &Credentials) -> Self {
-        let mut voters: Vec<_> = status.live().collect();
+        let mut voters: Vec<_> = status.live_voters().collect();
         // The leader's key is `false`, which sorts first.
-        voters.sort_by_key(|voter| Some(voter.member.id) != status.leader);
+        voters.sort_by_key(|voter| Some(voter.member.id) != status.leader_id);
         Self {
             urls: voters.iter().filter_map(|voter| voter.url()).cloned().collect(),
             credentials: credentials.clone(),
@@ -128,9 +128,9 @@ impl Gateway {
     }
 
     async fn send(&self, url: &EtcdUrl, path: &str, body: &Json) -> Result<Json, RequestError> {
-        let client = Client::connect(&url.endpoint, url.tls, &self.credentials).await?;
+        let client = HttpClient::connect(&url.endpoint, url.tls, &self.credentials).await?;
         let full_path = format!("/v3/{path}");
-        let response: Json = client.post_within(TIMEOUT, &full_path, body).await?.json()?;
+        let response: Json = client.post_with_timeout(TIMEOUT, &full_path, body).await?.json()?;
 
         // A streaming call reports its error in the body.
         if let Some(error) = response.get("error") {

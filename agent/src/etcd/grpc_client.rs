@@ -79,7 +79,7 @@ impl GrpcClient {
         let base_url = format!("https://{endpoint}/etcdserverpb");
 
         let open_channel = async {
-            let tcp_stream = probe::open(None, address, None).await.ok()?;
+            let tcp_stream = probe::connect(None, address, None).await.ok()?;
             tcp_stream.set_nodelay(true).ok()?;
             let tls_stream = connector.connect(server_name, tcp_stream).await.ok()?;
             Channel::open(tls_stream, &base_url).await.ok()
@@ -104,7 +104,7 @@ impl GrpcClient {
 
     async fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<T, RequestError> {
         let Ok(result) = timeout(TIMEOUT, self.channel.call(method, request)).await else {
-            return Err(RequestError::Silent);
+            return Err(RequestError::Timeout);
         };
         match result {
             Ok(Some(response)) => Ok(response),
@@ -116,8 +116,8 @@ impl GrpcClient {
 
 /// Builds the configuration for HTTP/2 over mutual TLS. Returns `None` if the credentials are incomplete or unusable.
 fn tls_config(credentials: &Credentials) -> Option<ClientConfig> {
-    let identity_pem = credentials.identity.as_ref()?;
-    let ca_pem = credentials.authority.as_ref()?;
+    let identity_pem = credentials.client_pem.as_ref()?;
+    let ca_pem = credentials.ca_pem.as_ref()?;
 
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem).flatten());

@@ -23,13 +23,11 @@ pub struct Member {
 }
 
 impl Member {
-    //@rename has_peer_url
-    pub fn is_at(&self, peer_url: &EtcdUrl) -> bool {
+    pub fn has_peer_url(&self, peer_url: &EtcdUrl) -> bool {
         parse_urls(&self.peer_urls).contains(peer_url)
     }
 
-    //@rename has_client_url
-    pub fn serves(&self, client_url: &EtcdUrl) -> bool {
+    pub fn has_client_url(&self, client_url: &EtcdUrl) -> bool {
         parse_urls(&self.client_urls).contains(client_url)
     }
 

@@ -10,11 +10,9 @@ use super::id::Id;
 /// The metrics of one member.
 #[derive(Debug, Clone, Default)]
 pub struct Metrics {
-    //@rename member_id
-    pub member: Option<Id>,
+    pub member_id: Option<Id>,
     /// The series that have no labels, by name.
-    //@rename unlabelled
-    pub plain: BTreeMap<String, f64>,
+    pub unlabelled: BTreeMap<String, f64>,
     /// How long the member has been running, by its own clock.
     pub uptime: Option<Duration>,
     /// How long the fsync calls on the write-ahead log take.
@@ -22,8 +20,7 @@ pub struct Metrics {
     /// The round-trip times to each other member.
     pub round_trips: BTreeMap<Id, Histogram>,
     /// How many bytes of raft messages have arrived from each other member.
-    //@rename received_bytes
-    pub received: BTreeMap<Id, f64>,
+    pub received_bytes: BTreeMap<Id, f64>,
 }
 
 impl Metrics {
@@ -45,7 +42,7 @@ impl Metrics {
 
     /// Returns the value of a series that has no labels.
     pub fn get(&self, name: &str) -> Option<f64> {
-        self.plain.get(name).copied()
+        self.unlabelled.get(name).copied()
     }
 
     /// Stores the value of a line of the form `name{labels} value`. Returns `None` if the line is malformed.
@@ -55,17 +52,17 @@ impl Metrics {
         let (name, labels) = series.split_once('{').unwrap_or((series, ""));
 
         match name {
-            "etcd_server_id" => self.member = id_label(labels, "server_id"),
+            "etcd_server_id" => self.member_id = id_label(labels, "server_id"),
             "etcd_disk_wal_fsync_duration_seconds_bucket" => self.fsync.0.push((bucket_bound(labels)?, value)),
             "etcd_network_peer_round_trip_time_seconds_bucket" => {
                 let histogram = self.round_trips.entry(id_label(labels, "To")?).or_default();
                 histogram.0.push((bucket_bound(labels)?, value));
             }
             "etcd_network_peer_received_bytes_total" => {
-                self.received.insert(id_label(labels, "From")?, value);
+                self.received_bytes.insert(id_label(labels, "From")?, value);
             }
             _ if labels.is_empty() => {
-                self.plain.insert(name.to_owned(), value);
+                self.unlabelled.insert(name.to_owned(), value);
             }
             _ => {}
         }
@@ -94,15 +91,13 @@ pub struct Histogram(pub Vec<(f64, f64)>);
 
 impl Histogram {
     /// Returns the total number of samples.
-    //@rename sample_count
-    pub fn samples(&self) -> f64 {
+    pub fn sample_count(&self) -> f64 {
         self.0.last().map_or(0.0, |(_, count)| *count)
     }
 
     /// Returns the lower and upper bound of the bucket that contains a quantile, or `None` if there are no samples.
-    //@rename quantile_bounds
-    pub fn quantile(&self, quantile: f64) -> Option<(f64, f64)> {
-        let min_count = quantile * self.samples();
+    pub fn quantile_bounds(&self, quantile: f64) -> Option<(f64, f64)> {
+        let min_count = quantile * self.sample_count();
         let mut lower_bound = 0.0;
         for &(upper_bound, count) in &self.0 {
             if count > 0.0 && count >= min_count {
@@ -132,11 +127,11 @@ etcd_disk_wal_fsync_duration_seconds_bucket{le="+Inf"} 100
         let text = "etcd_odd{ \n".to_owned() + TEXT;
         let metrics = Metrics::parse(&text, OffsetDateTime::from_unix_timestamp(100).unwrap());
 
-        assert_eq!(metrics.member, Some(Id(0x8e9e)));
+        assert_eq!(metrics.member_id, Some(Id(0x8e9e)));
         assert_eq!(metrics.uptime, Some(Duration::from_secs(60)));
         assert_eq!(metrics.get("etcd_server_quota_backend_bytes"), Some(2.1e9));
-        assert_eq!(metrics.received[&Id(11)], 7.0);
-        assert_eq!(metrics.fsync.quantile(0.5), Some((0.0, 0.001)));
-        assert_eq!(metrics.fsync.quantile(0.99), Some((0.001, f64::INFINITY)));
+        assert_eq!(metrics.received_bytes[&Id(11)], 7.0);
+        assert_eq!(metrics.fsync.quantile_bounds(0.5), Some((0.0, 0.001)));
+        assert_eq!(metrics.fsync.quantile_bounds(0.99), Some((0.001, f64::INFINITY)));
     }
 }

@@ -13,9 +13,9 @@ use super::grpc_client::{GrpcClient, StatusResponse};
 use super::id::Id;
 use super::member::Member;
 use super::query_http::{fetch_members_from_peer_port, fetch_metrics, query_without_gateway};
-use super::view::{Alarm, Answer, View, known_read_error};
+use super::view::{Alarm, EndpointReply, EndpointStatus, known_read_error};
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials};
+use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;
 
 const MEMBER_LIST_PATH: &str = "/v3/cluster/member/list";
@@ -82,18 +82,18 @@ impl From<StatusResponse> for RawStatus {
 }
 
 /// Queries all the endpoints concurrently. Returns one reply for each, in the same order.
-pub fn query_endpoints(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::Result<Vec<Answer>> {
+pub fn query_endpoints(urls: &[EtcdUrl], credentials: &Credentials) -> std::io::Result<Vec<EndpointReply>> {
     let queries = urls.iter().map(|url| async move {
-        Answer {
+        EndpointReply {
             url: url.clone(),
-            view: query_endpoint(url, credentials).await,
+            status: query_endpoint(url, credentials).await,
         }
     });
     block_on(join_all(queries))
 }
 
-async fn query_endpoint(url: &EtcdUrl, credentials: &Credentials) -> Result<View, RequestError> {
-    let client = Client::connect(&url.endpoint, url.tls, credentials).await?;
+async fn query_endpoint(url: &EtcdUrl, credentials: &Credentials) -> Result<EndpointStatus, RequestError> {
+    let client = HttpClient::connect(&url.endpoint, url.tls, credentials).await?;
 
     // This request shows whether the gateway is on, and etcd does not log it.
     let gateway_probe = match client.post(MEMBER_LIST_PATH, &json!({})).await {
@@ -115,7 +115,7 @@ async fn query_endpoint(url: &EtcdUrl, credentials: &Credentials) -> Result<View
             let Some(mut status) = query_without_gateway(&client, url, credentials).await else {
                 return Err(gateway_error);
             };
-            status.gateway_trouble = Some(gateway_error);
+            status.gateway_error = Some(gateway_error);
             Ok(status)
         }
         Err(error) => Err(error),
@@ -126,7 +126,7 @@ async fn query_endpoint(url: &EtcdUrl, credentials: &Credentials) -> Result<View
 ///
 /// etcd does that when a client uses the wrong one of http and https, so the other is tried, without credentials.
 async fn explain_closed_connection(url: &EtcdUrl, credentials: &Credentials) -> RequestError {
-    let with_other_scheme = match Client::connect(&url.endpoint, !url.tls, &Credentials::default()).await {
+    let with_other_scheme = match HttpClient::connect(&url.endpoint, !url.tls, &Credentials::default()).await {
         Ok(client) => client.get("/version").await,
         Err(error) => Err(error),
     };
@@ -138,7 +138,7 @@ async fn explain_closed_connection(url: &EtcdUrl, credentials: &Credentials) -> 
 
     // If the URL is a member's client URL all the same, that member serves only gRPC there.
     if let Some(list) = fetch_members_from_peer_port(url, credentials).await
-        && list.members.iter().any(|member| member.serves(url))
+        && list.members.iter().any(|member| member.has_client_url(url))
     {
         return RequestError::OnlyGrpc;
     }
@@ -146,28 +146,32 @@ async fn explain_closed_connection(url: &EtcdUrl, credentials: &Credentials) -> 
 }
 
 /// Adds the result of a linearizable read, the member list and the metrics to a status response.
-async fn complete_status(client: &Client, grpc: Option<&GrpcClient>, raw: RawStatus) -> Result<View, RequestError> {
+async fn complete_status(
+    client: &HttpClient,
+    grpc: Option<&GrpcClient>,
+    raw: RawStatus,
+) -> Result<EndpointStatus, RequestError> {
     let (read_and_list, metrics) = tokio::join!(read_then_list_members(client, grpc, &raw), fetch_metrics(client));
     let (read_error, members) = read_and_list?;
 
     let has_leader = raw.leader != 0;
-    Ok(View {
-        member: raw.header.member_id,
-        cluster: Some(raw.header.cluster_id),
+    Ok(EndpointStatus {
+        member_id: raw.header.member_id,
+        cluster_id: Some(raw.header.cluster_id),
         version: raw.version,
         is_learner: raw.is_learner,
         has_leader,
-        leader: if has_leader { Some(Id(raw.leader)) } else { None },
+        leader_id: if has_leader { Some(Id(raw.leader)) } else { None },
         term: Some(raw.raft_term),
-        committed: raw.raft_index,
-        applied: raw.raft_applied_index,
-        size: raw.db_size,
-        size_in_use: raw.db_size_in_use,
+        committed_index: raw.raft_index,
+        applied_index: raw.raft_applied_index,
+        db_size: raw.db_size,
+        db_size_in_use: raw.db_size_in_use,
         alarms: Some(raw.errors.iter().filter_map(|error| Alarm::parse(error)).collect()),
-        read_trouble: read_error,
+        read_error: read_error,
         members,
         metrics,
-        gateway_trouble: None,
+        gateway_error: None,
     })
 }
 
@@ -175,7 +179,7 @@ async fn complete_status(client: &Client, grpc: Option<&GrpcClient>, raw: RawSta
 ///
 /// The order matters: a member answers the list from its local state, which the read brings up to date.
 async fn read_then_list_members(
-    client: &Client,
+    client: &HttpClient,
     grpc: Option<&GrpcClient>,
     raw: &RawStatus,
 ) -> Result<(Option<RequestError>, Option<Vec<Member>>), RequestError> {
@@ -191,7 +195,7 @@ async fn read_then_list_members(
     Ok((read_error, Some(list.members)))
 }
 
-async fn linearizable_read(client: &Client, grpc: Option<&GrpcClient>) -> Result<(), RequestError> {
+async fn linearizable_read(client: &HttpClient, grpc: Option<&GrpcClient>) -> Result<(), RequestError> {
     if let Some(grpc) = grpc {
         return grpc.linearizable_read(HEALTH_KEY).await;
     }

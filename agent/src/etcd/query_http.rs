@@ -9,8 +9,8 @@ use time::OffsetDateTime;
 use super::id::Id;
 use super::member::Member;
 use super::metrics::Metrics;
-use super::view::{Alarm, View, known_read_error};
-use crate::host::network::https::{Client, Credentials};
+use super::view::{Alarm, EndpointStatus, known_read_error};
+use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;
 
 /// What a member's peer port reports.
@@ -29,7 +29,11 @@ enum Health {
 /// Collects as much of an endpoint's status as is available without the gateway.
 ///
 /// Returns `None` if the endpoint does not give its version, its metrics and its member's id.
-pub async fn query_without_gateway(client: &Client, url: &EtcdUrl, credentials: &Credentials) -> Option<View> {
+pub async fn query_without_gateway(
+    client: &HttpClient,
+    url: &EtcdUrl,
+    credentials: &Credentials,
+) -> Option<EndpointStatus> {
     let (version, metrics, health, health_ignoring_nospace, peer_port) = tokio::join!(
         fetch_version(client),
         fetch_metrics(client),
@@ -39,7 +43,7 @@ pub async fn query_without_gateway(client: &Client, url: &EtcdUrl, credentials: 
     );
     let version = version?;
     let metrics = metrics?;
-    let member_id = metrics.member?;
+    let member_id = metrics.member_id?;
 
     let metric = |name| metrics.get(name).unwrap_or_default() as u64;
     let is_learner = metric("etcd_server_is_learner") == 1;
@@ -49,23 +53,23 @@ pub async fn query_without_gateway(client: &Client, url: &EtcdUrl, credentials: 
     // Another etcd on the same host may own the peer port. Its list would not have this member.
     let peer_port = peer_port.filter(|list| list.members.iter().any(|member| member.id == member_id));
 
-    Some(View {
-        member: member_id,
-        cluster: peer_port.as_ref().map(|list| list.cluster_id),
+    Some(EndpointStatus {
+        member_id: member_id,
+        cluster_id: peer_port.as_ref().map(|list| list.cluster_id),
         version,
         is_learner,
         has_leader,
-        leader: if is_leader { Some(member_id) } else { None },
+        leader_id: if is_leader { Some(member_id) } else { None },
         term: None,
-        committed: metric("etcd_server_proposals_committed_total"),
-        applied: metric("etcd_server_proposals_applied_total"),
-        size: metric("etcd_mvcc_db_total_size_in_bytes"),
-        size_in_use: metric("etcd_mvcc_db_total_size_in_use_in_bytes"),
+        committed_index: metric("etcd_server_proposals_committed_total"),
+        applied_index: metric("etcd_server_proposals_applied_total"),
+        db_size: metric("etcd_mvcc_db_total_size_in_bytes"),
+        db_size_in_use: metric("etcd_mvcc_db_total_size_in_use_in_bytes"),
         alarms: health.ok().and_then(alarms_from_health),
-        read_trouble: known_read_error(is_learner, has_leader).or(read_error_from_health(health_ignoring_nospace)),
+        read_error: known_read_error(is_learner, has_leader).or(read_error_from_health(health_ignoring_nospace)),
         members: peer_port.map(|list| list.members),
         metrics: Some(metrics),
-        gateway_trouble: None,
+        gateway_error: None,
     })
 }
 
@@ -92,12 +96,12 @@ fn read_error_from_health(health: Result<Health, RequestError>) -> Option<Reques
     }
 }
 
-async fn fetch_version(client: &Client) -> Option<String> {
+async fn fetch_version(client: &HttpClient) -> Option<String> {
     let body: Json = client.get("/version").await.ok()?.json().ok()?;
     body["etcdserver"].as_str().map(str::to_owned)
 }
 
-async fn fetch_health(client: &Client, path: &str) -> Result<Health, RequestError> {
+async fn fetch_health(client: &HttpClient, path: &str) -> Result<Health, RequestError> {
     let response = client.get(path).await?;
     let body: Json = serde_json::from_str(&response.text()).unwrap_or_default();
     if body["health"] == "true" {
@@ -108,12 +112,12 @@ async fn fetch_health(client: &Client, path: &str) -> Result<Health, RequestErro
 }
 
 /// Fetches and parses `/metrics`.
-pub async fn fetch_metrics(client: &Client) -> Option<Metrics> {
+pub async fn fetch_metrics(client: &HttpClient) -> Option<Metrics> {
     let response = client.get("/metrics").await.ok()?;
     if response.status != 200 {
         return None;
     }
-    let server_time = OffsetDateTime::now_utc() + response.clock_lead.unwrap_or_default();
+    let server_time = OffsetDateTime::now_utc() + response.clock_offset.unwrap_or_default();
     Some(Metrics::parse(&response.text(), server_time))
 }
 
@@ -123,7 +127,7 @@ pub async fn fetch_members_from_peer_port(client_url: &EtcdUrl, credentials: &Cr
         port: ETCD_PEER,
         ..client_url.endpoint.clone()
     };
-    let client = Client::connect(&endpoint, client_url.tls, credentials).await.ok()?;
+    let client = HttpClient::connect(&endpoint, client_url.tls, credentials).await.ok()?;
     let response = client.get("/members").await.ok()?;
     Some(PeerPortMembers {
         cluster_id: Id::from_hex(response.header("x-etcd-cluster-id")?)?,

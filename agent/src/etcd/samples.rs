@@ -6,8 +6,8 @@ use super::id::Id;
 use super::member::Member;
 use super::metrics::Metrics;
 use super::roster::ClusterStatus;
-use super::view::{Answer, View};
-use crate::host::network::reachability::Reach;
+use super::view::{EndpointReply, EndpointStatus};
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 /// A voter that has started.
@@ -38,75 +38,68 @@ pub fn unstarted_learner(id: u8) -> Member {
 }
 
 /// The reply of a member that is in a quorum whose leader is member 11.
-//@rename healthy_reply
-pub fn up(id: u8, members: &[Member]) -> Answer {
-    let status = View {
-        cluster: Some(Id(0xc1)),
-        member: Id(id.into()),
+pub fn healthy_reply(id: u8, members: &[Member]) -> EndpointReply {
+    let status = EndpointStatus {
+        cluster_id: Some(Id(0xc1)),
+        member_id: Id(id.into()),
         has_leader: true,
-        leader: Some(Id(11)),
+        leader_id: Some(Id(11)),
         version: "3.5.30".into(),
         term: Some(2),
         alarms: Some(Vec::new()),
         members: Some(members.to_vec()),
         metrics: Some(Metrics::default()),
-        ..View::default()
+        ..EndpointStatus::default()
     };
-    Answer {
-        view: Ok(status),
-        ..refused(id)
+    EndpointReply {
+        status: Ok(status),
+        ..refused_reply(id)
     }
 }
 
 /// The reply of a member that runs and knows no leader.
-//@rename leaderless_reply
-pub fn leaderless(id: u8, members: &[Member]) -> Answer {
-    changed(up(id, members), |status| {
+pub fn leaderless_reply(id: u8, members: &[Member]) -> EndpointReply {
+    edit_status(healthy_reply(id, members), |status| {
         status.has_leader = false;
-        status.leader = None;
-        status.read_trouble = Some(RequestError::Other("no leader".into()));
+        status.leader_id = None;
+        status.read_error = Some(RequestError::Other("no leader".into()));
     })
 }
 
 /// The result for a member whose host refuses the connection.
-//@rename refused_reply
-pub fn refused(id: u8) -> Answer {
-    Answer {
+pub fn refused_reply(id: u8) -> EndpointReply {
+    EndpointReply {
         url: format!("https://192.0.2.{id}:2379").parse().unwrap(),
-        view: Err(RequestError::Connection(Reach::Refused)),
+        status: Err(RequestError::Connection(Reachability::Refused)),
     }
 }
 
 /// Returns `reply` with its status changed by `edit`.
-//@rename edit_status
-pub fn changed(mut reply: Answer, edit: impl FnOnce(&mut View)) -> Answer {
-    edit(reply.view.as_mut().unwrap());
+pub fn edit_status(mut reply: EndpointReply, edit: impl FnOnce(&mut EndpointStatus)) -> EndpointReply {
+    edit(reply.status.as_mut().unwrap());
     reply
 }
 
 /// Returns `reply` with its metrics changed by `edit`.
-//@rename edit_metrics
-pub fn measured(reply: Answer, edit: impl FnOnce(&mut Metrics)) -> Answer {
-    changed(reply, |status| edit(status.metrics.as_mut().unwrap()))
+pub fn edit_metrics(reply: EndpointReply, edit: impl FnOnce(&mut Metrics)) -> EndpointReply {
+    edit_status(reply, |status| edit(status.metrics.as_mut().unwrap()))
 }
 
 /// One reply for each member. Those in `live_ids` are healthy, and the others refuse the connection.
-//@rename build_replies
-pub fn answers(members: &[Member], live_ids: &[u8]) -> Vec<Answer> {
+pub fn build_replies(members: &[Member], live_ids: &[u8]) -> Vec<EndpointReply> {
     let mut replies = Vec::new();
     for member in members {
         let id = member.id.0 as u8;
         if live_ids.contains(&id) {
-            replies.push(up(id, members));
+            replies.push(healthy_reply(id, members));
         } else {
-            replies.push(refused(id));
+            replies.push(refused_reply(id));
         }
     }
     replies
 }
 
 /// The status of a cluster in which only the members in `live_ids` answer.
-//@rename build_cluster_status
-pub fn roster(members: &[Member], live_ids: &[u8]) -> ClusterStatus {
-    ClusterStatus::of(&answers(members, live_ids)).unwrap()
+pub fn build_cluster_status(members: &[Member], live_ids: &[u8]) -> ClusterStatus {
+    ClusterStatus::from_replies(&build_replies(members, live_ids)).unwrap()
 }

@@ -9,19 +9,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use joinwright_common::durable;
-use joinwright_common::files::{if_present, list, wait_for_turn};
-use joinwright_model::bundle::Mode;
+use joinwright_common::files::{if_present, list_folder, wait_for_lock};
+use joinwright_model::bundle::FileMode;
 use joinwright_model::net::EtcdUrl;
-use joinwright_model::paths::SNAPSHOTS;
+use joinwright_model::paths::SNAPSHOT_DIR;
 use joinwright_model::plan::{Etcd, Snapshots};
 use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::id::Id;
 use super::snapshot_decoder::{SnapshotDecoder, VerifiedSnapshot};
-use super::view::View;
+use super::view::EndpointStatus;
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials};
+use crate::host::network::https::{Credentials, HttpClient};
 
 /// The systemd unit that saves a scheduled snapshot.
 pub const SERVICE: &str = "joinwright-etcd-snapshot.service";
@@ -64,7 +64,7 @@ impl SnapshotSeries {
         let settings = etcd.snapshots.as_ref();
         let safe_name = node_name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         Self {
-            folder: settings.map_or(SNAPSHOTS, |settings| settings.dir.as_str()).into(),
+            folder: settings.map_or(SNAPSHOT_DIR, |settings| settings.dir.as_str()).into(),
             keep: settings.map_or(Snapshots::DEFAULT_KEEP, |settings| settings.keep),
             reserved_bytes: 0,
             prefix: format!("{purpose}-{safe_name}-"),
@@ -82,12 +82,12 @@ impl SnapshotSeries {
     /// Saves a snapshot from the endpoint at `url`, whose status is `status`, and then deletes the oldest ones.
     ///
     /// The file gets its final name only when it is complete, verified and synced to disk.
-    pub fn save(&self, url: &EtcdUrl, status: &View, credentials: &Credentials) -> Result<SavedSnapshot> {
-        durable::make_folders(&self.folder, Mode::PRIVATE_FOLDER)?;
-        let _folder_lock = wait_for_turn(&self.folder)?;
+    pub fn save(&self, url: &EtcdUrl, status: &EndpointStatus, credentials: &Credentials) -> Result<SavedSnapshot> {
+        durable::create_folder_with_parents(&self.folder, FileMode::PRIVATE_FOLDER)?;
+        let _folder_lock = wait_for_lock(&self.folder)?;
 
         let partial_path = self.folder.join(format!(".{}partial", self.prefix));
-        let result = self.download_and_rename(url, status.size, credentials, &partial_path);
+        let result = self.download_and_rename(url, status.db_size, credentials, &partial_path);
         if result.is_err() {
             let _ = fs::remove_file(&partial_path);
         }
@@ -100,7 +100,7 @@ impl SnapshotSeries {
             path,
             bytes: verified.bytes,
             database_sha256: verified.database_sha256,
-            member: status.member,
+            member: status.member_id,
             deleted,
         })
     }
@@ -117,9 +117,9 @@ impl SnapshotSeries {
         self.require_free_space(db_size)?;
         let verified = download(url, db_size, credentials, partial_path)?;
 
-        let path = self.folder.join(format!("{}{}.db", self.prefix, stamp()));
+        let path = self.folder.join(format!("{}{}.db", self.prefix, file_timestamp()));
         fs::rename(partial_path, &path)?;
-        durable::sync_folder_of(&path)?;
+        durable::sync_parent_folder(&path)?;
         Ok((path, verified))
     }
 
@@ -143,7 +143,7 @@ impl SnapshotSeries {
     /// `new_path` always stays, even if the clock has gone back and its name does not sort last.
     fn delete_oldest(&self, new_path: &Path) -> Result<Vec<PathBuf>> {
         let mut others = Vec::new();
-        for name in list(&self.folder)? {
+        for name in list_folder(&self.folder)? {
             let path = self.folder.join(&name);
             if name.to_str().is_some_and(|name| self.includes(name)) && path != new_path {
                 others.push(path);
@@ -165,7 +165,7 @@ fn download(url: &EtcdUrl, db_size: u64, credentials: &Credentials, path: &Path)
     let file = OpenOptions::new()
         .write(true)
         .create_new(true)
-        .mode(Mode::PRIVATE.0)
+        .mode(FileMode::PRIVATE.0)
         .open(path)?;
     let style = ProgressStyle::with_template("snapshot {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
     let mut decoder = SnapshotDecoder::new(BufWriter::new(file));
@@ -177,8 +177,10 @@ fn download(url: &EtcdUrl, db_size: u64, credentials: &Credentials, path: &Path)
         Ok(())
     };
     block_on(async {
-        let client = Client::connect(&url.endpoint, url.tls, credentials).await?;
-        client.stream("/v3/maintenance/snapshot", IDLE_TIMEOUT, on_data).await
+        let client = HttpClient::connect(&url.endpoint, url.tls, credentials).await?;
+        client
+            .post_streaming("/v3/maintenance/snapshot", IDLE_TIMEOUT, on_data)
+            .await
     })??;
 
     let (writer, verified) = decoder.finish()?;
@@ -187,8 +189,7 @@ fn download(url: &EtcdUrl, db_size: u64, credentials: &Credentials, path: &Path)
 }
 
 /// Returns the current UTC time for use in a file name, in a form that sorts by time, such as 20300102T030405.678Z.
-//@rename file_timestamp
-pub fn stamp() -> String {
+pub fn file_timestamp() -> String {
     let now = OffsetDateTime::now_utc();
     let (year, month, day) = now.to_calendar_date();
     let month = u8::from(month);
@@ -222,6 +223,6 @@ mod tests {
         }
 
         assert_eq!(series.delete_oldest(&snapshot_of(2001)).unwrap(), [snapshot_of(2002)]);
-        assert!(series.includes(&format!("etcd-a-{}.db", stamp())));
+        assert!(series.includes(&format!("etcd-a-{}.db", file_timestamp())));
     }
 }

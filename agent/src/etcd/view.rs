@@ -9,66 +9,54 @@ use crate::host::network::request_error::RequestError;
 
 /// The result of querying one endpoint.
 #[derive(Debug, Clone)]
-//@rename EndpointReply
-pub struct Answer {
+pub struct EndpointReply {
     pub url: EtcdUrl,
-    //@rename status
-    pub view: Result<View, RequestError>,
+    pub status: Result<EndpointStatus, RequestError>,
 }
 
 /// What an endpoint reports. A field that is `None` is unknown, usually because etcd's JSON gateway is off.
 #[derive(Debug, Clone, Default)]
-//@rename EndpointStatus
-pub struct View {
+pub struct EndpointStatus {
     /// The member that answered.
-    //@rename member_id
-    pub member: Id,
-    //@rename cluster_id
-    pub cluster: Option<Id>,
+    pub member_id: Id,
+    pub cluster_id: Option<Id>,
     pub version: String,
     pub is_learner: bool,
     /// Whether the member knows a leader. Without the gateway, this can be true while the leader's id is unknown.
     pub has_leader: bool,
-    //@rename leader_id
-    pub leader: Option<Id>,
+    pub leader_id: Option<Id>,
     /// The raft term.
     pub term: Option<u64>,
     /// The raft index of the last entry that the member knows to be committed.
-    //@rename committed_index
-    pub committed: u64,
+    pub committed_index: u64,
     /// The raft index of the last entry that the member has applied.
-    //@rename applied_index
-    pub applied: u64,
+    pub applied_index: u64,
     /// The size of the database file, in bytes.
-    //@rename db_size
-    pub size: u64,
+    pub db_size: u64,
     /// How many bytes of the database file are in use.
-    //@rename db_size_in_use
-    pub size_in_use: u64,
+    pub db_size_in_use: u64,
     pub alarms: Option<Vec<Alarm>>,
     /// Why the member did not serve a linearizable read. `None` means that it did.
-    //@rename read_error
-    pub read_trouble: Option<RequestError>,
+    pub read_error: Option<RequestError>,
     /// The member list as of that read. A learner does not give one.
     pub members: Option<Vec<Member>>,
     pub metrics: Option<Metrics>,
     /// Why the JSON gateway cannot be used. `None` means that it works.
-    //@rename gateway_error
-    pub gateway_trouble: Option<RequestError>,
+    pub gateway_error: Option<RequestError>,
 }
 
-impl View {
+impl EndpointStatus {
     /// Whether the member has just served a linearizable read, which proves that it is part of a quorum.
     pub fn has_quorum(&self) -> bool {
-        self.read_trouble.is_none()
+        self.read_error.is_none()
     }
 }
 
 /// Returns the URL and the status of each endpoint that answered.
-pub fn successful_replies(replies: &[Answer]) -> Vec<(&EtcdUrl, &View)> {
+pub fn successful_replies(replies: &[EndpointReply]) -> Vec<(&EtcdUrl, &EndpointStatus)> {
     replies
         .iter()
-        .filter_map(|reply| Some((&reply.url, reply.view.as_ref().ok()?)))
+        .filter_map(|reply| Some((&reply.url, reply.status.as_ref().ok()?)))
         .collect()
 }
 

@@ -12,8 +12,7 @@ const LENGTH_MASK: u64 = u64::MAX >> 8;
 
 /// The ids that are stored in a member's WAL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-//@rename StoredIds
-pub struct Stored {
+pub struct StoredIds {
     pub cluster: Id,
     pub member: Id,
 }
@@ -40,7 +39,7 @@ struct Metadata {
 ///
 /// Every WAL file begins with a checksum record and a metadata record. Each record follows its length, and is padded
 /// to a multiple of eight bytes.
-pub fn parse_ids(mut bytes: &[u8]) -> Option<Stored> {
+pub fn parse_ids(mut bytes: &[u8]) -> Option<StoredIds> {
     loop {
         let (length_field, rest) = bytes.split_first_chunk::<8>()?;
         let length = usize::try_from(u64::from_le_bytes(*length_field) & LENGTH_MASK).ok()?;
@@ -48,7 +47,7 @@ pub fn parse_ids(mut bytes: &[u8]) -> Option<Stored> {
 
         if record.record_type == METADATA_RECORD_TYPE {
             let metadata = Metadata::decode(record.data.as_slice()).ok()?;
-            return Some(Stored {
+            return Some(StoredIds {
                 cluster: Id(metadata.cluster_id),
                 member: Id(metadata.member_id),
             });

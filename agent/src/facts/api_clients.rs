@@ -6,11 +6,11 @@ use joinwright_model::paths::CLUSTER_CA;
 use joinwright_model::ports::API_SERVER;
 
 use super::{Fact, FactError, Facts};
-use crate::host::network::https::{Client, Credentials};
+use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;
-use crate::host::systemd::flag;
+use crate::host::systemd::flag_value;
 use crate::kube::client::ApiClient;
-use crate::kube::kubeadm::{ADMIN_KUBECONFIG, static_pod};
+use crate::kube::kubeadm::{ADMIN_KUBECONFIG, read_static_pod};
 use crate::kube::kubeconfig::Kubeconfig;
 
 impl Facts {
@@ -34,10 +34,10 @@ impl Facts {
     pub(super) fn read_as_admin<T>(
         &self,
         error_prefix: &str,
-        requests: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+        requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
     ) -> Fact<T> {
         let result = self.admin_client()?.request(error_prefix, requests);
-        result.map_err(|error| FactError::after("cluster.api-server", error))
+        result.map_err(|error| FactError::blocked_by("cluster.api-server", error))
     }
 
     /// Makes a client for the API endpoint. An error about the endpoint takes precedence over one in `credentials`.
@@ -51,32 +51,32 @@ impl Facts {
     /// Makes a client for this control plane's own API server, with no load balancer in between. An error about that
     /// server's address takes precedence over one in `credentials`.
     pub(super) fn local_client(&self, credentials: Fact<Credentials>) -> Fact<ApiClient> {
-        self.may_talk()?;
-        let pod = static_pod("kube-apiserver")?.context("this host has no manifest for an API server")?;
-        let command = pod.words();
-        let address = flag(&command, "advertise-address")
+        self.ensure_may_send_packets()?;
+        let pod = read_static_pod("kube-apiserver")?.context("this host has no manifest for an API server")?;
+        let command = pod.command_words();
+        let address = flag_value(&command, "advertise-address")
             .and_then(|text| text.parse().ok())
             .context("the API server's manifest has no advertise-address")?;
-        let port = flag(&command, "secure-port")
+        let port = flag_value(&command, "secure-port")
             .and_then(|text| text.parse().ok())
             .unwrap_or(API_SERVER);
         Ok(ApiClient {
-            endpoint: Endpoint::at(address, port),
+            endpoint: Endpoint::from_address(address, port),
             credentials: credentials?,
         })
     }
 
     /// Returns the API endpoint, if it is known and this host may send packets.
     pub(super) fn api_endpoint(&self) -> Fact<&Endpoint> {
-        self.may_talk()?;
+        self.ensure_may_send_packets()?;
         let endpoint = self.expected.endpoint.as_ref();
-        endpoint.ok_or_else(|| FactError::after("host.discovery", "the API endpoint is not known"))
+        endpoint.ok_or_else(|| FactError::blocked_by("host.discovery", "the API endpoint is not known"))
     }
 
     /// Returns credentials that identify no client. They verify the server if this host knows its cluster's CA.
     pub(super) fn anonymous_credentials(&self) -> Fact<Credentials> {
         Ok(Credentials {
-            authority: self.read_cluster_ca()?,
+            ca_pem: self.read_cluster_ca()?,
             ..Credentials::default()
         })
     }
@@ -84,25 +84,25 @@ impl Facts {
     /// Returns credentials with a client certificate. `certificate_and_key` is PEM.
     pub(super) fn certificate_credentials(&self, certificate_and_key: Vec<u8>) -> Fact<Credentials> {
         Ok(Credentials {
-            identity: Some(certificate_and_key),
+            client_pem: Some(certificate_and_key),
             ..self.anonymous_credentials()?
         })
     }
 
     pub(super) fn kubelet_credentials(&self) -> Fact<Credentials> {
-        let kubeconfig = Kubeconfig::of_kubelet()?.context("the kubelet has no kubeconfig")?;
+        let kubeconfig = Kubeconfig::read_for_kubelet()?.context("the kubelet has no kubeconfig")?;
         self.certificate_credentials(kubeconfig.client_certificate_and_key()?)
     }
 
     /// Reads the cluster's CA from the bundle or, on a joined node without one, from the kubelet's kubeconfig.
     fn read_cluster_ca(&self) -> Fact<Option<Vec<u8>>> {
         if self.expected.has_bundle() {
-            return Ok(Some(self.bundled(CLUSTER_CA)?));
+            return Ok(Some(self.read_required_file(CLUSTER_CA)?));
         }
         if self.expected.has_joined()
-            && let Some(kubeconfig) = Kubeconfig::of_kubelet()?
+            && let Some(kubeconfig) = Kubeconfig::read_for_kubelet()?
         {
-            return Ok(Some(kubeconfig.authority()?));
+            return Ok(Some(kubeconfig.ca_pem()?));
         }
         Ok(None)
     }

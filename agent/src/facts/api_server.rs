@@ -9,7 +9,7 @@ use super::{Fact, FactError, Facts};
 use crate::host::block_on;
 use crate::host::network::probe;
 use crate::host::network::request_error::RequestError;
-use crate::kube::api::{self, Server, nodes};
+use crate::kube::api::{self, ApiServerInfo, nodes};
 use crate::kube::objects::Node;
 
 /// Resolves the API endpoint. The inner error says why its name does not resolve.
@@ -18,38 +18,39 @@ pub fn resolve_endpoint(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>> 
 }
 
 /// Asks the API endpoint for its version, anonymously. The service backs off while that fails.
-pub fn query_api_server(facts: &Facts) -> Fact<Result<Server, RequestError>> {
-    let state = &facts.memory;
-    state.api_backoff.ask(state.interval, Result::is_err, || {
-        let api_client = facts.endpoint_client(facts.anonymous_credentials())?;
-        Ok(api_client.call(api::get_server_info)?)
-    })
+pub fn query_api_server(facts: &Facts) -> Fact<Result<ApiServerInfo, RequestError>> {
+    let state = &facts.cross_run;
+    state
+        .api_backoff
+        .query_unless_paused(state.service_interval, Result::is_err, || {
+            let api_client = facts.endpoint_client(facts.anonymous_credentials())?;
+            Ok(api_client.call(api::get_server_info)?)
+        })
 }
 
 /// Gets this node's Node, with the kubelet's credentials or a join certificate. With neither, it takes the Node from
 /// what a node that has not joined can see of the cluster.
 pub fn get_own_node(facts: &Facts) -> Fact<Result<Option<Node>, RequestError>> {
-    facts.running_api()?;
+    facts.require_api_server()?;
     let name = &facts.expected.name;
 
     let api_client = if facts.expected.has_joined() {
         facts.kubelet_client()?
-    } else if let Some(join_certificate) = &facts.expected.pass {
+    } else if let Some(join_certificate) = &facts.expected.join_certificate {
         let credentials = facts.certificate_credentials(join_certificate.clone())?;
         facts.endpoint_client(Ok(credentials))?
     } else {
         let node = facts.cluster_view()?.nodes.iter().find(|node| node.name == *name);
         return Ok(Ok(node.cloned()));
     };
-    Ok(api_client.call(async |client| nodes::node(client, name).await)?)
+    Ok(api_client.call(async |client| nodes::get_node(client, name).await)?)
 }
 
 impl Facts {
     /// Returns the API server's reply, for a check that cannot run without it. Fails if the server does not reply.
-    //@rename require_api_server
-    pub fn running_api(&self) -> Fact<&Server> {
-        let reply = self.api()?.as_ref();
-        reply.map_err(|error| FactError::after("cluster.api", format!("the API server is unavailable: {error}")))
+    pub fn require_api_server(&self) -> Fact<&ApiServerInfo> {
+        let reply = self.api_server()?.as_ref();
+        reply.map_err(|error| FactError::blocked_by("cluster.api", format!("the API server is unavailable: {error}")))
     }
 
     /// Whether the API endpoint is the API server that this host runs or will run, with no load balancer in between.
@@ -60,6 +61,6 @@ impl Facts {
         };
         Ok(addresses
             .iter()
-            .any(|address| address.port() == API_SERVER && links.find(address.ip()).is_some()))
+            .any(|address| address.port() == API_SERVER && links.find_address(address.ip()).is_some()))
     }
 }

@@ -30,8 +30,7 @@ impl<T> Default for Backoff<T> {
 impl<T: Clone> Backoff<T> {
     /// Runs `query`, or during a pause returns its last result. `is_down` says whether a result counts as a failure.
     /// Outside the service there is no `service_interval`, and so no pause.
-    //@rename query_unless_paused
-    pub fn ask(
+    pub fn query_unless_paused(
         &self,
         service_interval: Option<Duration>,
         is_down: fn(&T) -> bool,
@@ -80,7 +79,11 @@ mod tests {
     fn query_in_turn(service_interval: Option<Duration>, results: [i32; 6]) -> [i32; 6] {
         let backoff = Backoff::default();
         let is_down = |result: &i32| *result < 0;
-        results.map(|result| backoff.ask(service_interval, is_down, || Ok(result)).unwrap())
+        results.map(|result| {
+            backoff
+                .query_unless_paused(service_interval, is_down, || Ok(result))
+                .unwrap()
+        })
     }
 
     #[test]
@@ -93,7 +96,7 @@ mod tests {
     #[test]
     fn ending_a_pause_lets_one_query_through() {
         let backoff = Backoff::default();
-        let failing_query = |result: i32| backoff.ask(HOURLY, |_| true, || Ok(result)).unwrap();
+        let failing_query = |result: i32| backoff.query_unless_paused(HOURLY, |_| true, || Ok(result)).unwrap();
         assert_eq!([1, 2, 3, 4].map(failing_query), [1, 2, 3, 3]);
         backoff.end_pause();
         assert_eq!([5, 6].map(failing_query), [5, 5]);

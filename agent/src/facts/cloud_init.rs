@@ -1,6 +1,6 @@
 //! Reads whether cloud-init will change the host name or /etc/hosts at the next boot.
 
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 use serde_yaml::Value as Yaml;
 
 use super::{Fact, Facts};
@@ -19,11 +19,11 @@ pub struct CloudInit {
     /// Whether `preserve_hostname` is on.
     pub preserves_name: bool,
     /// The line that decides `preserve_hostname`, if it is set.
-    pub preserve_setting: Option<Place>,
+    pub preserve_setting: Option<FileLocation>,
     /// The host name that cloud-init set last time.
     pub previous_name: Option<String>,
     /// The line that turns on `manage_etc_hosts`, if it is on.
-    pub rewrites_hosts: Option<Place>,
+    pub rewrites_hosts: Option<FileLocation>,
 }
 
 impl CloudInit {
@@ -49,29 +49,32 @@ impl CloudInit {
 
 /// Reads cloud-init's settings. Returns `None` if cloud-init is disabled or not installed.
 pub fn read_cloud_init(facts: &Facts) -> Fact<Option<CloudInit>> {
-    let is_disabled_by_kernel = facts.command_line()?.iter().any(|word| word == "cloud-init=disabled");
+    let is_disabled_by_kernel = facts
+        .kernel_command_line()?
+        .iter()
+        .any(|word| word == "cloud-init=disabled");
     if is_disabled_by_kernel
-        || program::find("cloud-init").is_none()
+        || program::find_executable("cloud-init").is_none()
         || files::exists("/etc/cloud/cloud-init.disabled")?
     {
         return Ok(None);
     }
 
     let mut configs = Vec::new();
-    configs.extend(files::text("/etc/cloud/cloud.cfg")?);
-    configs.extend(files::merged(&["/etc/cloud/cloud.cfg.d".to_owned()], ".cfg")?);
-    configs.extend(files::text(CLOUD_VENDOR_DATA)?);
-    configs.extend(files::text(CLOUD_USER_DATA)?);
+    configs.extend(files::read_text("/etc/cloud/cloud.cfg")?);
+    configs.extend(files::read_drop_ins(&["/etc/cloud/cloud.cfg.d".to_owned()], ".cfg")?);
+    configs.extend(files::read_text(CLOUD_VENDOR_DATA)?);
+    configs.extend(files::read_text(CLOUD_USER_DATA)?);
 
     Ok(Some(CloudInit {
-        previous_name: files::value("/var/lib/cloud/data/previous-hostname")?,
+        previous_name: files::read_value("/var/lib/cloud/data/previous-hostname")?,
         ..CloudInit::from_configs(&configs)
     }))
 }
 
 /// A setting that is on or off, and the line that sets it.
 struct Switch {
-    place: Place,
+    place: FileLocation,
     is_on: bool,
 }
 
@@ -87,7 +90,7 @@ fn parse_switch(file: &TextFile, key: &str) -> Option<Switch> {
         other => serde_yaml::to_string(other).ok()?.trim().to_owned(),
     };
     Some(Switch {
-        place: file.place_of(key),
+        place: file.location_of(key),
         is_on: ENABLING_VALUES.contains(&value.as_str()),
     })
 }

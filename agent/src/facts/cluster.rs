@@ -4,47 +4,43 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use futures_util::future::join_all;
-use joinwright_model::ports::{BGP, Traffic, When};
+use joinwright_model::ports::{BGP, PortCondition, Traffic};
 
 use super::{Fact, Facts};
 use crate::host::block_on;
 use crate::host::network::probe;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 
 /// The kind of host that a probed port is on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename ProbeTarget
-pub enum Target {
-    //@rename ApiEndpoint
-    Endpoint,
-    //@rename ControlPlaneOrEtcd
-    Server,
+pub enum ProbeTarget {
+    ApiEndpoint,
+    ControlPlaneOrEtcd,
     Worker,
 }
 
 /// The result of connecting to one TCP port that this node must reach.
-//@rename PortProbe
-pub struct Path {
+pub struct PortProbe {
     /// The peer's node name, or the host part of the endpoint.
     pub host: String,
-    pub target: Target,
+    pub target: ProbeTarget,
     /// What the port is for.
     pub purpose: &'static str,
     pub address: SocketAddr,
-    pub reach: Reach,
+    pub reach: Reachability,
 }
 
 /// A TCP port that is still to be probed. Its fields become those of a `PortProbe`.
 struct RequiredPort {
     host: String,
-    target: Target,
+    target: ProbeTarget,
     purpose: &'static str,
     address: SocketAddr,
 }
 
 /// Probes all required ports at the same time, each address and port only once.
-pub fn probe_required_ports(facts: &Facts) -> Fact<Vec<Path>> {
-    facts.may_talk()?;
+pub fn probe_required_ports(facts: &Facts) -> Fact<Vec<PortProbe>> {
+    facts.ensure_may_send_packets()?;
 
     let mut ports = peer_ports(facts);
     ports.extend(api_endpoint_ports(facts)?);
@@ -55,8 +51,8 @@ pub fn probe_required_ports(facts: &Facts) -> Fact<Vec<Path>> {
     Ok(block_on(join_all(ports.into_iter().map(probe_port)))?)
 }
 
-async fn probe_port(port: RequiredPort) -> Path {
-    Path {
+async fn probe_port(port: RequiredPort) -> PortProbe {
+    PortProbe {
         host: port.host,
         target: port.target,
         purpose: port.purpose,
@@ -67,17 +63,17 @@ async fn probe_port(port: RequiredPort) -> Path {
 
 /// Lists the TCP ports of the sampled peers, except the agent's, BGP's and the optional ones.
 fn peer_ports(facts: &Facts) -> Vec<RequiredPort> {
-    let layout = facts.expected.layout();
+    let layout = facts.expected.port_layout();
     let mut ports = Vec::new();
     for peer in facts.sampled_peers() {
-        let target = if peer.roles.only_worker() {
-            Target::Worker
+        let target = if peer.roles.is_worker_only() {
+            ProbeTarget::Worker
         } else {
-            Target::Server
+            ProbeTarget::ControlPlaneOrEtcd
         };
         for port in layout.ports_between(&facts.expected.roles, &peer.roles) {
             if let Traffic::Tcp(number) = port.traffic
-                && port.when != When::Agent
+                && port.condition != PortCondition::Agent
                 && number != BGP
                 && !port.is_optional
             {
@@ -104,7 +100,7 @@ fn api_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
         for address in addresses {
             ports.push(RequiredPort {
                 host: endpoint.host.to_string(),
-                target: Target::Endpoint,
+                target: ProbeTarget::ApiEndpoint,
                 purpose: "API endpoint",
                 address: *address,
             });
@@ -125,7 +121,7 @@ fn etcd_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
         for address in block_on(probe::resolve(&url.endpoint))?.unwrap_or_default() {
             ports.push(RequiredPort {
                 host: url.endpoint.host.to_string(),
-                target: Target::Server,
+                target: ProbeTarget::ControlPlaneOrEtcd,
                 purpose: "etcd clients",
                 address,
             });

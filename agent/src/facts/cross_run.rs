@@ -12,36 +12,29 @@ use crate::kube::api;
 
 /// What one run of the checks passes on to the next. Clones share the same state.
 #[derive(Clone, Default)]
-//@rename CrossRunState
-pub struct Memory {
-    //@rename last_probe_results
-    pub peers: LastProbeResults,
+pub struct CrossRunState {
+    pub last_probe_results: LastProbeResults,
     /// The raft terms that earlier runs have seen.
-    //@rename etcd_terms
-    pub(super) terms: terms::Memory,
+    pub(super) etcd_terms: terms::TermHistory,
     /// The time between the service's runs. `None` in a command.
-    //@rename service_interval
-    pub(super) interval: Option<Duration>,
-    pub(super) api_backoff: Backoff<Result<api::Server, RequestError>>,
-    //@rename etcd_backoff
-    pub(super) etcd: Backoff<Vec<view::Answer>>,
+    pub(super) service_interval: Option<Duration>,
+    pub(super) api_backoff: Backoff<Result<api::ApiServerInfo, RequestError>>,
+    pub(super) etcd_backoff: Backoff<Vec<view::EndpointReply>>,
     pub(super) pending_reads: PendingReads,
 }
 
-impl Memory {
+impl CrossRunState {
     /// Makes the state for the service, which runs the checks once in every `interval`.
-    //@rename for_service
-    pub fn of_service(interval: Duration) -> Self {
+    pub fn for_service(interval: Duration) -> Self {
         Self {
-            interval: Some(interval),
+            service_interval: Some(interval),
             ..Self::default()
         }
     }
 
     /// Makes the next run query the API server and etcd, even if they have been down.
-    //@rename end_backoff_pauses
-    pub fn end_pauses(&self) {
+    pub fn end_backoff_pauses(&self) {
         self.api_backoff.end_pause();
-        self.etcd.end_pause();
+        self.etcd_backoff.end_pause();
     }
 }

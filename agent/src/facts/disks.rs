@@ -12,27 +12,25 @@ use crate::kube::eviction;
 /// A folder that a component writes to, with the usage of the file system that holds it.
 pub struct Disk {
     pub path: String,
-    pub purpose: DiskUse,
+    pub purpose: DiskPurpose,
     /// The file system's device number.
     pub device: u64,
-    pub bytes: Amount,
+    pub bytes: Capacity,
     /// The total is 0 on a file system that allocates inodes on demand.
-    pub inodes: Amount,
+    pub inodes: Capacity,
 }
 
 /// What is stored in a folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename DiskPurpose
-pub enum DiskUse {
+pub enum DiskPurpose {
     Kubelet,
     Images,
     Etcd,
 }
 
-impl DiskUse {
+impl DiskPurpose {
     /// The name of this file system in the kubelet's eviction signals, as `nodefs` in `nodefs.available`.
-    //@rename eviction_signal_prefix
-    pub fn eviction_signal(self) -> Option<&'static str> {
+    pub fn eviction_signal_prefix(self) -> Option<&'static str> {
         match self {
             Self::Kubelet => Some("nodefs"),
             Self::Images => Some("imagefs"),
@@ -43,8 +41,7 @@ impl DiskUse {
 
 /// How many bytes or inodes a file system has, and how many of them are free.
 #[derive(Debug, Clone, Copy)]
-//@rename Capacity
-pub struct Amount {
+pub struct Capacity {
     pub free: u64,
     pub total: u64,
 }
@@ -53,11 +50,11 @@ pub struct Amount {
 pub fn read_disks(facts: &Facts) -> Fact<Vec<Disk>> {
     let mut disks = Vec::new();
     if facts.expected.roles.runs_kubelet() {
-        disks.push(measure(&facts.kubelet()?.root, DiskUse::Kubelet)?);
-        disks.push(measure(image_folder(facts), DiskUse::Images)?);
+        disks.push(measure(&facts.kubelet_config()?.root_dir, DiskPurpose::Kubelet)?);
+        disks.push(measure(image_folder(facts), DiskPurpose::Images)?);
     }
     if let Some(data_dir) = &facts.expected.etcd.data_dir {
-        disks.push(measure(data_dir.as_str(), DiskUse::Etcd)?);
+        disks.push(measure(data_dir.as_str(), DiskPurpose::Etcd)?);
     }
     Ok(disks)
 }
@@ -65,20 +62,20 @@ pub fn read_disks(facts: &Facts) -> Fact<Vec<Disk>> {
 /// Returns the folder in which the container runtime stores images.
 fn image_folder(facts: &Facts) -> &str {
     // The check runtime.cri reports a config that containerd cannot read.
-    if let Ok(Some(config)) = facts.containerd()
+    if let Ok(Some(config)) = facts.containerd_config()
         && let Ok(effective) = &config.effective
         && let Some(root) = &effective.root
     {
         return root;
     }
-    if program::find("crio").is_some() {
+    if program::find_executable("crio").is_some() {
         "/var/lib/containers"
     } else {
         "/var/lib/containerd"
     }
 }
 
-fn measure(path: &str, purpose: DiskUse) -> anyhow::Result<Disk> {
+fn measure(path: &str, purpose: DiskPurpose) -> anyhow::Result<Disk> {
     // Before the join the folder may not exist. It will be created on its parent's file system.
     let existing = Path::new(path)
         .ancestors()
@@ -90,11 +87,11 @@ fn measure(path: &str, purpose: DiskUse) -> anyhow::Result<Disk> {
         path: path.to_owned(),
         purpose,
         device: existing.metadata()?.dev(),
-        bytes: Amount {
+        bytes: Capacity {
             free: stats.blocks_available().saturating_mul(block_size),
             total: stats.blocks().saturating_mul(block_size),
         },
-        inodes: Amount {
+        inodes: Capacity {
             free: stats.files_free(),
             total: stats.files(),
         },
@@ -119,8 +116,8 @@ impl Facts {
     }
 
     fn min_free_bytes(&self, disk: &Disk) -> Option<u64> {
-        let signal = format!("{}.available", disk.purpose.eviction_signal()?);
-        let threshold = eviction::limit(&self.kubelet().ok()?.settings, &signal)?;
-        eviction::threshold(threshold, disk.bytes.total)
+        let signal = format!("{}.available", disk.purpose.eviction_signal_prefix()?);
+        let threshold = eviction::hard_threshold(&self.kubelet_config().ok()?.settings, &signal)?;
+        eviction::parse_threshold(threshold, disk.bytes.total)
     }
 }

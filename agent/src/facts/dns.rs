@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::{Fact, Facts};
 use crate::host::files;
@@ -10,20 +10,18 @@ use crate::host::systemd::Unit;
 
 const RESOLV_CONF: &str = "/etc/resolv.conf";
 /// The file in which systemd-resolved lists the name servers to which it forwards queries.
-//@rename SYSTEMD_RESOLV_CONF
-pub const RESOLVED_UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
+pub const SYSTEMD_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 
 /// A `nameserver` line of a resolv.conf.
 pub struct NameServer {
     pub address: IpAddr,
-    pub place: Place,
+    pub place: FileLocation,
 }
 
 /// Returns the name servers in a resolv.conf.
-//@rename parse_name_servers
-pub fn name_servers_in(file: &TextFile) -> Vec<NameServer> {
+pub fn parse_name_servers(file: &TextFile) -> Vec<NameServer> {
     let mut servers = Vec::new();
-    for (place, line) in file.statements() {
+    for (place, line) in file.content_lines() {
         if let Some(address) = parse_name_server_line(line) {
             servers.push(NameServer { address, place });
         }
@@ -40,9 +38,9 @@ fn parse_name_server_line(line: &str) -> Option<IpAddr> {
 /// Reads the name servers in /etc/resolv.conf, and those behind systemd-resolved.
 pub fn read_host_name_servers(_: &Facts) -> Fact<Vec<NameServer>> {
     let mut servers = Vec::new();
-    for path in [RESOLV_CONF, RESOLVED_UPSTREAM] {
-        if let Some(file) = files::text(path)? {
-            servers.extend(name_servers_in(&file));
+    for path in [RESOLV_CONF, SYSTEMD_RESOLV_CONF] {
+        if let Some(file) = files::read_text(path)? {
+            servers.extend(parse_name_servers(&file));
         }
     }
     Ok(servers)
@@ -63,14 +61,14 @@ impl PodResolver {
         Ok(Self {
             path: path.to_owned(),
             chosen_by: chosen_by.to_owned(),
-            servers: files::text(path)?.as_ref().map(name_servers_in),
+            servers: files::read_text(path)?.as_ref().map(parse_name_servers),
         })
     }
 }
 
 /// Works out which resolv.conf the kubelet uses, or will use once the node has joined, and reads it.
 pub fn read_pod_resolver(facts: &Facts) -> Fact<PodResolver> {
-    let kubelet = facts.kubelet()?;
+    let kubelet = facts.kubelet_config()?;
     if let Some(path) = &kubelet.settings.resolv_conf {
         return PodResolver::read(path, &kubelet.source);
     }
@@ -78,13 +76,13 @@ pub fn read_pod_resolver(facts: &Facts) -> Fact<PodResolver> {
     if !facts.expected.has_joined() {
         // An error is ignored, because a cluster that is not up yet has no setting to give.
         if facts.expected.has_bundle()
-            && let Ok(cluster_config) = facts.shared_kubelet()
+            && let Ok(cluster_config) = facts.cluster_kubelet_config()
             && let Some(path) = &cluster_config.resolv_conf
         {
             return PodResolver::read(path, "the cluster's ConfigMap kube-system/kubelet-config");
         }
         if facts.units()?.is("systemd-resolved.service", Unit::is_active) {
-            return PodResolver::read(RESOLVED_UPSTREAM, "kubeadm's default on a host with systemd-resolved");
+            return PodResolver::read(SYSTEMD_RESOLV_CONF, "kubeadm's default on a host with systemd-resolved");
         }
     }
     PodResolver::read(RESOLV_CONF, "the kubelet's default")

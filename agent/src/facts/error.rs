@@ -20,8 +20,7 @@ impl FactError {
     }
 
     /// Makes an error whose cause another check reports. `check` is that check's id, or the name of its family.
-    //@rename blocked_by
-    pub fn after(check: &'static str, reason: impl ToString) -> Self {
+    pub fn blocked_by(check: &'static str, reason: impl ToString) -> Self {
         Self {
             reason: reason.to_string(),
             blocked_by: Some(check),

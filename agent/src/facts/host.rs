@@ -1,7 +1,7 @@
 //! Reads basic facts about the host: its CPUs and memory, its programs, its clock and SELinux.
 
-use joinwright_model::systemd::{environment_file, last};
-use joinwright_model::text_file::Place;
+use joinwright_model::systemd::{last_setting, parse_environment_file};
+use joinwright_model::text_file::FileLocation;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::{Fact, FactError, Facts};
@@ -33,9 +33,9 @@ pub fn read_resources(_: &Facts) -> Fact<Resources> {
 
 /// Returns the programs that are not installed, of `etcd` and those that this Kubernetes version requires or can use.
 pub fn find_missing_programs(facts: &Facts) -> Fact<Vec<&'static str>> {
-    let requirements = facts.host_needs();
+    let requirements = facts.host_requirements();
     let mut programs = [requirements.programs, requirements.optional_programs, &["etcd"]].concat();
-    programs.retain(|name| program::find(name).is_none());
+    programs.retain(|name| program::find_executable(name).is_none());
     Ok(programs)
 }
 
@@ -46,7 +46,7 @@ pub fn is_clock_synchronised(_: &Facts) -> Fact<bool> {
             "systemd is not running, so timedatectl cannot say whether the clock is synchronised",
         ));
     }
-    let output = program::ask("timedatectl", &["show", "--value", "--property=NTPSynchronized"])?;
+    let output = program::output("timedatectl", &["show", "--value", "--property=NTPSynchronized"])?;
     Ok(output.trim() == "yes")
 }
 
@@ -55,14 +55,15 @@ pub struct Selinux {
     /// `None` if SELinux is disabled or absent.
     pub enforcing: Option<bool>,
     /// The line of /etc/selinux/config that sets the mode to enforcing, if one does.
-    pub enforcing_at_boot: Option<Place>,
+    pub enforcing_at_boot: Option<FileLocation>,
 }
 
 pub fn read_selinux(_: &Facts) -> Fact<Selinux> {
-    let config = environment_file(&files::text("/etc/selinux/config")?.unwrap_or_default());
-    let enforcing_setting = last(&config, "", "SELINUX").filter(|mode| mode.value.eq_ignore_ascii_case("enforcing"));
+    let config = parse_environment_file(&files::read_text("/etc/selinux/config")?.unwrap_or_default());
+    let enforcing_setting =
+        last_setting(&config, "", "SELINUX").filter(|mode| mode.value.eq_ignore_ascii_case("enforcing"));
     Ok(Selinux {
-        enforcing: files::value("/sys/fs/selinux/enforce")?.map(|value| value == "1"),
-        enforcing_at_boot: enforcing_setting.map(|setting| setting.place.clone()),
+        enforcing: files::read_value("/sys/fs/selinux/enforce")?.map(|value| value == "1"),
+        enforcing_at_boot: enforcing_setting.map(|setting| setting.location.clone()),
     })
 }

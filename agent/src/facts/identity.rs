@@ -7,7 +7,7 @@ use joinwright_common::sha256_hex;
 use joinwright_model::names::DnsName;
 use joinwright_model::net::{Endpoint, Host};
 use joinwright_model::paths;
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::{Fact, Facts};
 use crate::host::network::probe;
@@ -24,13 +24,13 @@ pub struct HostName {
     /// The name that the kernel has.
     pub live: String,
     /// The name in /etc/hostname, with its line.
-    pub stored: Option<(Place, String)>,
+    pub stored: Option<(FileLocation, String)>,
 }
 
 pub fn read_host_name(_: &Facts) -> Fact<HostName> {
-    let file = files::text(paths::HOSTNAME)?.unwrap_or_default();
+    let file = files::read_text(paths::HOSTNAME)?.unwrap_or_default();
     let live = nix::unistd::gethostname().context("cannot read the host name")?;
-    let first_line = file.statements().next();
+    let first_line = file.content_lines().next();
     Ok(HostName {
         live: live.to_string_lossy().into_owned(),
         stored: first_line.map(|(place, name)| (place, name.trim_end_matches('.').to_owned())),
@@ -38,29 +38,26 @@ pub fn read_host_name(_: &Facts) -> Fact<HostName> {
 }
 
 /// An address of a name, and the line of /etc/hosts that gives it, if one does.
-//@rename ResolvedAddress
-pub type Answer = (IpAddr, Option<Place>);
+pub type ResolvedAddress = (IpAddr, Option<FileLocation>);
 
 /// The addresses to which the node's name and `localhost` resolve.
-//@rename NameResolution
-pub struct Resolution {
-    //@rename node_name
-    pub own: Vec<Answer>,
-    pub localhost: Vec<Answer>,
+pub struct NameResolution {
+    pub node_name: Vec<ResolvedAddress>,
+    pub localhost: Vec<ResolvedAddress>,
 }
 
-pub fn resolve_local_names(facts: &Facts) -> Fact<Resolution> {
-    let hosts_file = files::text(paths::HOSTS)?.unwrap_or_default();
-    Ok(Resolution {
-        own: resolve(facts, &hosts_file, &facts.expected.name)?,
+pub fn resolve_local_names(facts: &Facts) -> Fact<NameResolution> {
+    let hosts_file = files::read_text(paths::HOSTS)?.unwrap_or_default();
+    Ok(NameResolution {
+        node_name: resolve(facts, &hosts_file, &facts.expected.name)?,
         localhost: resolve(facts, &hosts_file, "localhost")?,
     })
 }
 
 /// Looks `name` up in /etc/hosts, and asks the resolver if it is not there. A name that does not resolve has no
 /// addresses.
-fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<Answer>> {
-    let listed = in_hosts(hosts_file, name);
+fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<ResolvedAddress>> {
+    let listed = find_in_hosts_file(hosts_file, name);
     if !listed.is_empty() {
         return Ok(listed);
     }
@@ -68,7 +65,7 @@ fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<Answer>
         return Ok(Vec::new());
     };
 
-    facts.may_talk()?;
+    facts.ensure_may_send_packets()?;
     let endpoint = Endpoint {
         host: Host::Name(dns_name),
         port: 0,
@@ -78,10 +75,9 @@ fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<Answer>
 }
 
 /// Returns the addresses that a hosts file has for `name`.
-//@rename find_in_hosts_file
-pub fn in_hosts(hosts_file: &TextFile, name: &str) -> Vec<Answer> {
+pub fn find_in_hosts_file(hosts_file: &TextFile, name: &str) -> Vec<ResolvedAddress> {
     let mut addresses = Vec::new();
-    for (place, line) in hosts_file.statements() {
+    for (place, line) in hosts_file.content_lines() {
         let without_comment = line.split('#').next().unwrap_or_default();
         let mut words = without_comment.split_whitespace();
         if let Some(Ok(address)) = words.next().map(str::parse)
@@ -95,8 +91,7 @@ pub fn in_hosts(hosts_file: &TextFile, name: &str) -> Vec<Answer> {
 
 /// The IDs that should be unique to this machine.
 #[derive(Default)]
-//@rename MachineIds
-pub struct Machine {
+pub struct MachineIds {
     /// The content of /etc/machine-id.
     pub id: Option<String>,
     /// Whether a tmpfs is mounted over /etc/machine-id. systemd does that while it cannot store an ID.
@@ -107,27 +102,30 @@ pub struct Machine {
     pub product_uuid: Option<String>,
 }
 
-pub fn read_machine_ids(_: &Facts) -> Fact<Machine> {
-    let mounts = files::required("/proc/self/mounts")?.text;
-    Ok(Machine {
-        id: files::value(MACHINE_ID)?,
+pub fn read_machine_ids(_: &Facts) -> Fact<MachineIds> {
+    let mounts = files::read_required("/proc/self/mounts")?.text;
+    Ok(MachineIds {
+        id: files::read_value(MACHINE_ID)?,
         id_is_transient: mounts.contains(&format!(" {MACHINE_ID} tmpfs ")),
-        dbus_id: files::value("/var/lib/dbus/machine-id")?,
-        product_uuid: files::value("/sys/class/dmi/id/product_uuid").unwrap_or(None),
+        dbus_id: files::read_value("/var/lib/dbus/machine-id")?,
+        product_uuid: files::read_value("/sys/class/dmi/id/product_uuid").unwrap_or(None),
     })
 }
 
 impl Facts {
     /// Returns the identity that this host reports to other agents, by which they tell machines and clones apart.
-    //@rename machine_identity
-    pub fn as_machine(&self) -> Fact<protocol::Machine> {
+    pub fn machine_identity(&self) -> Fact<protocol::HostIdentifiers> {
         let boot = read_current_boot()?;
-        let ids = self.machine()?;
+        let ids = self.machine_ids()?;
         let links = self.links()?;
-        let node_address = self.expected.addresses.first().and_then(|address| links.find(*address));
+        let node_address = self
+            .expected
+            .addresses
+            .first()
+            .and_then(|address| links.find_address(*address));
         let mac = node_address.and_then(|address| links.macs.get(&address.interface));
-        Ok(protocol::Machine {
-            boot: boot.id,
+        Ok(protocol::HostIdentifiers {
+            boot_id: boot.id,
             uptime_ms: boot.uptime_ms,
             host_name: self.host_name()?.live.clone(),
             machine_id: ids.id.clone(),
@@ -147,12 +145,12 @@ struct CurrentBoot {
 /// is treated as a machine.
 fn read_current_boot() -> anyhow::Result<CurrentBoot> {
     const UNPARSABLE: &str = "cannot tell when this host booted";
-    let init_stat = files::required("/proc/1/stat")?.text;
-    let kernel_uptime = files::required("/proc/uptime")?.text;
+    let init_stat = files::read_required("/proc/1/stat")?.text;
+    let kernel_uptime = files::read_required("/proc/uptime")?.text;
     let init_start_ticks = parse_start_ticks(&init_stat).context(UNPARSABLE)?;
     let kernel_uptime_ms = parse_uptime_ms(&kernel_uptime).context(UNPARSABLE)?;
 
-    let kernel_boot_id = files::required("/proc/sys/kernel/random/boot_id")?.text;
+    let kernel_boot_id = files::read_required("/proc/sys/kernel/random/boot_id")?.text;
     let network_namespace = std::fs::read_link("/proc/self/ns/net")?;
     let digest = sha256_hex(format!("{kernel_boot_id} {init_start_ticks} {}", network_namespace.display()).as_bytes());
 

@@ -10,7 +10,7 @@ use crate::host::answers;
 pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
     let expected = &facts.expected;
     let Some(kubeadm_version) = *facts.kubeadm_version()? else {
-        return Err(FactError::after("runtime.kubernetes", "kubeadm is not installed"));
+        return Err(FactError::blocked_by("runtime.kubernetes", "kubeadm is not installed"));
     };
 
     // Without a version, kubeadm would ask the internet for the latest one.
@@ -23,14 +23,14 @@ pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
         arguments.push(repository_flag);
     }
 
-    let output =
-        answers::ask("kubeadm", &arguments, &[]).map_err(|error| FactError::after("runtime.version-skew", error))?;
+    let output = answers::output("kubeadm", &arguments, &[])
+        .map_err(|error| FactError::blocked_by("runtime.version-skew", error))?;
     let required = output.lines().filter(|image| is_required(image, expected));
     Ok(required.map(str::to_owned).collect())
 }
 
 fn is_required(image: &str, expected: &Expected) -> bool {
-    match short_name(image) {
+    match image_base_name(image) {
         "pause" => true,
         "kube-proxy" => expected.plan().is_none_or(|plan| plan.kubernetes.kube_proxy),
         "etcd" => expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked,
@@ -39,8 +39,7 @@ fn is_required(image: &str, expected: &Expected) -> bool {
 }
 
 /// Returns the last part of an image's name without its tag or digest: `pause` for `registry.k8s.io/pause:3.10`.
-//@rename image_base_name
-pub fn short_name(image: &str) -> &str {
+pub fn image_base_name(image: &str) -> &str {
     let last_part = image.rsplit('/').next().unwrap_or_default();
     last_part.split([':', '@']).next().unwrap_or_default()
 }

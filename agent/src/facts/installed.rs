@@ -6,19 +6,18 @@ use std::path::Path;
 
 use joinwright_common::files::read_if_present;
 use joinwright_common::sha256_hex;
-use joinwright_model::bundle::{File, Kind};
+use joinwright_model::bundle::{FileKind, ManifestEntry};
 use joinwright_model::hosts::find_block;
 use joinwright_model::paths::{KUBELET_KUBECONFIG, KUBERNETES_PKI};
 use joinwright_model::plan::Plan;
 
 use super::{Fact, Facts};
 use crate::host::files;
-use crate::kube::kubeadm::{KUBELET_CLIENT, manifest_path};
+use crate::kube::kubeadm::{KUBELET_CLIENT_CERT, manifest_path};
 
 /// How a file on the host differs from the bundle's.
 #[derive(Debug, Clone, PartialEq, Eq)]
-//@rename Drift
-pub enum Deviation {
+pub enum Drift {
     Missing,
     Content,
     /// The file has this mode, which allows more than the bundle's.
@@ -26,53 +25,51 @@ pub enum Deviation {
 }
 
 /// A file of the bundle that is not on the host as the bundle has it.
-//@rename DriftedFile
-pub struct Difference {
-    pub file: File,
-    //@rename drift
-    pub deviation: Deviation,
+pub struct DriftedFile {
+    pub file: ManifestEntry,
+    pub drift: Drift,
 }
 
 /// Compares each of the bundle's files with the host's.
-pub fn find_drifted_files(facts: &Facts) -> Fact<Vec<Difference>> {
+pub fn find_drifted_files(facts: &Facts) -> Fact<Vec<DriftedFile>> {
     let Some(plan) = facts.expected.plan() else {
         return Ok(Vec::new());
     };
     let mut drifted = Vec::new();
     for file in facts.expected.bundle_files() {
         if let Some(drift) = file_drift(file, plan)? {
-            drifted.push(Difference {
+            drifted.push(DriftedFile {
                 file: file.clone(),
-                deviation: drift,
+                drift: drift,
             });
         }
     }
     Ok(drifted)
 }
 
-fn file_drift(file: &File, plan: &Plan) -> Fact<Option<Deviation>> {
+fn file_drift(file: &ManifestEntry, plan: &Plan) -> Fact<Option<Drift>> {
     let path = Path::new(file.path.as_str());
     let Some(content) = read_if_present(path)? else {
-        return Ok(Some(Deviation::Missing));
+        return Ok(Some(Drift::Missing));
     };
-    if file.kind == Kind::Block {
+    if file.kind == FileKind::Block {
         return Ok(hosts_block_drift(&content, plan));
     }
     if sha256_hex(&content) != file.sha256 {
-        return Ok(Some(Deviation::Content));
+        return Ok(Some(Drift::Content));
     }
     let mode = path.metadata()?.mode() & 0o777;
     if mode & !file.mode.0 != 0 {
-        return Ok(Some(Deviation::Mode(mode)));
+        return Ok(Some(Drift::Mode(mode)));
     }
     Ok(None)
 }
 
 /// Compares joinwright's block in /etc/hosts with the nodes in the bundle. Comments, and everything outside the block,
 /// are ignored.
-fn hosts_block_drift(content: &[u8], plan: &Plan) -> Option<Deviation> {
+fn hosts_block_drift(content: &[u8], plan: &Plan) -> Option<Drift> {
     let Ok(Some(range)) = find_block(content) else {
-        return Some(Deviation::Missing);
+        return Some(Drift::Missing);
     };
     let block = String::from_utf8_lossy(&content[range]);
     let actual_lines = block.lines().map(str::trim).filter(|line| !line.starts_with('#'));
@@ -83,7 +80,7 @@ fn hosts_block_drift(content: &[u8], plan: &Plan) -> Option<Deviation> {
     if actual_lines.eq(expected_lines) {
         None
     } else {
-        Some(Deviation::Content)
+        Some(Drift::Content)
     }
 }
 
@@ -98,7 +95,7 @@ pub fn find_leftover_files(facts: &Facts) -> Fact<Vec<String>> {
     ];
     let static_pods = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"];
 
-    let mut candidates = vec![KUBELET_KUBECONFIG.to_owned(), KUBELET_CLIENT.to_owned()];
+    let mut candidates = vec![KUBELET_KUBECONFIG.to_owned(), KUBELET_CLIENT_CERT.to_owned()];
     candidates.extend(kubeconfigs.map(|name| format!("/etc/kubernetes/{name}.conf")));
     candidates.extend(static_pods.map(manifest_path));
     if !facts.expected.is_control_plane() {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use joinwright_common::files::folder_of;
+use joinwright_common::files::parent_folder;
 use joinwright_common::x509::Certificate;
 use joinwright_model::net::Endpoint;
 use joinwright_model::text_file::TextFile;
@@ -10,26 +10,25 @@ use time::OffsetDateTime;
 
 use super::{Fact, FactError, Facts};
 use crate::host::network::cni;
-use crate::host::network::https::{Client, Credentials};
+use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;
 use crate::host::{block_on, files, program};
-use crate::kube::api::services::{self, Services};
+use crate::kube::api::services::{self, ServiceScan};
 use crate::kube::api::{self, CreationTimes, nodes};
-use crate::kube::kubeadm::KUBELET_CLIENT;
+use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
 use crate::kube::objects::Lease;
 
 /// What the kubelet logs when someone else has renewed its Lease.
-//@rename LEASE_CONFLICT_MESSAGE
-pub const CONFLICT: &str = "Operation cannot be fulfilled on leases.coordination.k8s.io";
+pub const LEASE_CONFLICT_MESSAGE: &str = "Operation cannot be fulfilled on leases.coordination.k8s.io";
 
 /// The controller manager backdates the certificates that it issues by this much.
 const CERTIFICATE_BACKDATING: time::Duration = time::Duration::minutes(5);
 
 /// Returns when the kubelet got its first client certificate. It keeps its old certificates until `kubeadm reset`.
 pub fn read_join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
-    let folder = folder_of(Path::new(KUBELET_CLIENT));
+    let folder = parent_folder(Path::new(KUBELET_CLIENT_CERT));
     // The kubelet names each certificate after its date, as in kubelet-client-2025-01-31-12-00-00.pem.
-    let oldest_name = files::names(&folder.to_string_lossy())?
+    let oldest_name = files::list_names(&folder.to_string_lossy())?
         .into_iter()
         .filter(|name| name.starts_with("kubelet-client-2") && name.ends_with(".pem"))
         .min();
@@ -38,7 +37,7 @@ pub fn read_join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
     };
 
     let path = folder.join(oldest_name);
-    let certificate = Certificate::from_pem(files::required(&path.to_string_lossy())?.text.as_bytes())?;
+    let certificate = Certificate::from_pem(files::read_required(&path.to_string_lossy())?.text.as_bytes())?;
     let written = OffsetDateTime::from(path.metadata()?.modified()?);
     let issued = certificate.not_before + CERTIFICATE_BACKDATING;
     // The two times come from different clocks. The later one counts, so that a slow clock causes no false alarm.
@@ -53,7 +52,7 @@ pub fn get_creation_times(facts: &Facts) -> Fact<CreationTimes> {
 
 pub fn get_node_lease(facts: &Facts) -> Fact<Option<Lease>> {
     read_as_kubelet(facts, "the Node's lease cannot be read", async |client| {
-        nodes::lease(client, &facts.expected.name).await
+        nodes::get_lease(client, &facts.expected.name).await
     })
 }
 
@@ -61,11 +60,11 @@ pub fn get_node_lease(facts: &Facts) -> Fact<Option<Lease>> {
 fn read_as_kubelet<T>(
     facts: &Facts,
     error_prefix: &str,
-    requests: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+    requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
 ) -> Fact<T> {
-    facts.running_api()?;
+    facts.require_api_server()?;
     let result = facts.kubelet_client()?.call(requests)?;
-    result.map_err(|error| FactError::after("identity.unique", format!("{error_prefix}: {error}")))
+    result.map_err(|error| FactError::blocked_by("identity.unique", format!("{error_prefix}: {error}")))
 }
 
 /// Counts the lease conflicts that the kubelet has logged in the last two minutes.
@@ -81,20 +80,20 @@ pub fn count_lease_conflicts(facts: &Facts) -> Fact<usize> {
         "--output=cat",
         "--quiet",
     ];
-    let log = program::ask("journalctl", &arguments)?;
-    Ok(log.lines().filter(|line| line.contains(CONFLICT)).count())
+    let log = program::output("journalctl", &arguments)?;
+    Ok(log.lines().filter(|line| line.contains(LEASE_CONFLICT_MESSAGE)).count())
 }
 
 /// Requests the kubelet's `/healthz`. Returns `None` if the kubelet is configured not to serve it.
 pub fn query_kubelet_health(facts: &Facts) -> Fact<Option<Result<(), RequestError>>> {
-    let Some(endpoint) = &facts.kubelet()?.health else {
+    let Some(endpoint) = &facts.kubelet_config()?.healthz_endpoint else {
         return Ok(None);
     };
     Ok(Some(block_on(get_healthz(endpoint))?))
 }
 
 async fn get_healthz(endpoint: &Endpoint) -> Result<(), RequestError> {
-    let client = Client::connect(endpoint, false, &Credentials::default()).await?;
+    let client = HttpClient::connect(endpoint, false, &Credentials::default()).await?;
     let reply = client.get("/healthz").await?;
     if reply.status == 200 {
         return Ok(());
@@ -124,8 +123,8 @@ pub struct CniFiles {
 
 pub fn read_cni_files(_: &Facts) -> Fact<CniFiles> {
     Ok(CniFiles {
-        config: cni::config()?,
-        has_flannel_subnet: files::exists(cni::FLANNEL_SUBNET)?,
+        config: cni::read_active_config()?,
+        has_flannel_subnet: files::exists(cni::FLANNEL_SUBNET_FILE)?,
     })
 }
 
@@ -133,6 +132,6 @@ pub fn list_node_names(facts: &Facts) -> Fact<Vec<String>> {
     facts.read_as_admin("the Nodes cannot be listed", nodes::list_names)
 }
 
-pub fn scan_services(facts: &Facts) -> Fact<Services> {
+pub fn scan_services(facts: &Facts) -> Fact<ServiceScan> {
     facts.read_as_admin("the Services cannot be read", services::scan)
 }

@@ -6,24 +6,26 @@ use std::path::Path;
 
 use anyhow::Context;
 use flate2::read::GzDecoder;
-use joinwright_common::files::{LARGEST_FILE, read_if_present};
-use joinwright_model::systemd::words;
+use joinwright_common::files::{MAX_FILE_SIZE, read_if_present};
+use joinwright_model::systemd::split_words;
 
 use super::{Fact, Facts};
 use crate::host::files;
 
 pub fn read_command_line(_: &Facts) -> Fact<Vec<String>> {
-    Ok(words(&files::required("/proc/cmdline")?.text))
+    Ok(split_words(&files::read_required("/proc/cmdline")?.text))
 }
 
 /// Reads the kernel's release, as `uname -r` prints it.
 pub fn read_release(_: &Facts) -> Fact<String> {
-    Ok(files::required("/proc/sys/kernel/osrelease")?.text.trim().to_owned())
+    Ok(files::read_required("/proc/sys/kernel/osrelease")?
+        .text
+        .trim()
+        .to_owned())
 }
 
 /// The options with which the kernel was built.
-//@rename KernelConfig
-pub struct Config {
+pub struct KernelConfig {
     /// The file from which they were read.
     pub path: String,
     /// The options that are on, without the prefix `CONFIG_`. The value is `y` for built in, or `m` for a module.
@@ -31,7 +33,7 @@ pub struct Config {
 }
 
 /// Reads the kernel's build options from the first of the usual files that exists.
-pub fn read_config(facts: &Facts) -> Fact<Option<Config>> {
+pub fn read_config(facts: &Facts) -> Fact<Option<KernelConfig>> {
     let release = facts.kernel_release()?;
     let candidates = [
         "/proc/config.gz".to_owned(),
@@ -44,7 +46,7 @@ pub fn read_config(facts: &Facts) -> Fact<Option<Config>> {
     for path in candidates {
         if let Some(text) = read_plain_or_gzipped(&path)? {
             let options = text.lines().filter_map(parse_enabled_option).collect();
-            return Ok(Some(Config { path, options }));
+            return Ok(Some(KernelConfig { path, options }));
         }
     }
     Ok(None)
@@ -59,7 +61,7 @@ fn read_plain_or_gzipped(path: &str) -> anyhow::Result<Option<String>> {
     }
     let mut text = String::new();
     GzDecoder::new(bytes.as_slice())
-        .take(LARGEST_FILE)
+        .take(MAX_FILE_SIZE)
         .read_to_string(&mut text)
         .with_context(|| format!("cannot unpack {path}"))?;
     Ok(Some(text))
@@ -83,16 +85,16 @@ pub struct Cgroups {
 }
 
 pub fn read_cgroups(_: &Facts) -> Fact<Cgroups> {
-    if let Some(controllers) = files::value("/sys/fs/cgroup/cgroup.controllers")? {
+    if let Some(controllers) = files::read_value("/sys/fs/cgroup/cgroup.controllers")? {
         return Ok(Cgroups {
             unified: true,
-            controllers: words(&controllers),
+            controllers: split_words(&controllers),
         });
     }
 
     let mut controllers = Vec::new();
-    for (_, line) in files::required("/proc/cgroups")?.statements() {
-        if let [name, _hierarchy, _cgroup_count, enabled, ..] = words(line).as_slice()
+    for (_, line) in files::read_required("/proc/cgroups")?.content_lines() {
+        if let [name, _hierarchy, _cgroup_count, enabled, ..] = split_words(line).as_slice()
             && enabled == "1"
         {
             controllers.push(name.clone());

@@ -2,21 +2,20 @@
 
 use joinwright_model::cni::CniName;
 use joinwright_model::kernel;
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::{Fact, Facts};
 use crate::host::systemd::Unit;
 use crate::host::{files, modules};
 
 /// A kernel module that the node needs.
-//@rename KernelModule
-pub struct Module {
+pub struct KernelModule {
     pub name: &'static str,
     pub state: ModuleState,
     /// The line that loads it at boot, if one does.
-    pub loaded_at_boot: Option<Place>,
+    pub loaded_at_boot: Option<FileLocation>,
     /// The line that keeps it from being loaded, if one does.
-    pub blocked: Option<Place>,
+    pub blocked: Option<FileLocation>,
 }
 
 /// Whether a module is in the running kernel, or could be loaded.
@@ -40,29 +39,29 @@ struct ModuleIndexes {
 }
 
 /// Reads the state of each module that Kubernetes and the CNI plugin need.
-pub fn read_required_modules(facts: &Facts) -> Fact<Vec<Module>> {
+pub fn read_required_modules(facts: &Facts) -> Fact<Vec<KernelModule>> {
     let release = facts.kernel_release()?;
     let indexes = ModuleIndexes {
-        built_in: files::text(&format!("/lib/modules/{release}/modules.builtin"))?.unwrap_or_default(),
-        installed: files::text(&format!("/lib/modules/{release}/modules.dep"))?,
+        built_in: files::read_text(&format!("/lib/modules/{release}/modules.builtin"))?.unwrap_or_default(),
+        installed: files::read_text(&format!("/lib/modules/{release}/modules.dep"))?,
     };
 
-    let mut boot_lists = files::merged(&files::search_path("modules-load.d"), ".conf")?;
+    let mut boot_lists = files::read_drop_ins(&files::search_paths("modules-load.d"), ".conf")?;
     if facts.units()?.is("systemd-modules-load.service", Unit::is_masked) {
         boot_lists.clear();
     }
-    let modprobe_configs = files::merged(&files::search_path("modprobe.d"), ".conf")?;
+    let modprobe_configs = files::read_drop_ins(&files::search_paths("modprobe.d"), ".conf")?;
 
     let cni = facts.expected.cni.unwrap_or(CniName::None.into());
     let mut required = Vec::new();
-    for name in kernel::modules(cni) {
+    for name in kernel::required_modules(cni) {
         let state = read_state(facts, name, &indexes)?;
-        let command_line = facts.command_line()?;
-        required.push(Module {
+        let command_line = facts.kernel_command_line()?;
+        required.push(KernelModule {
             name,
             state,
-            loaded_at_boot: modules::loaded_by(name, &boot_lists, command_line),
-            blocked: modules::blocked_by(name, &modprobe_configs, command_line),
+            loaded_at_boot: modules::find_loading_setting(name, &boot_lists, command_line),
+            blocked: modules::find_blocking_setting(name, &modprobe_configs, command_line),
         });
     }
     Ok(required)
@@ -86,7 +85,7 @@ fn read_state(facts: &Facts, module: &str, indexes: &ModuleIndexes) -> Fact<Modu
 fn is_in_running_kernel(module: &str) -> anyhow::Result<bool> {
     match module {
         "br_netfilter" => files::exists("/proc/sys/net/bridge"),
-        "overlay" => Ok(files::required("/proc/filesystems")?.text.contains("\toverlay\n")),
+        "overlay" => Ok(files::read_required("/proc/filesystems")?.text.contains("\toverlay\n")),
         _ => files::exists(&format!("/sys/module/{module}")),
     }
 }

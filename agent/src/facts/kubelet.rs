@@ -10,7 +10,7 @@ use serde_yaml::{Mapping, Value as Yaml};
 
 use super::{Fact, Facts};
 use crate::host::files;
-use crate::host::systemd::flag;
+use crate::host::systemd::flag_value;
 use crate::kube::kubeadm::{KUBELET_CONFIG, read_kubelet_command};
 
 const DEFAULT_ROOT_DIR: &str = "/var/lib/kubelet";
@@ -18,39 +18,35 @@ const DEFAULT_HEALTHZ_PORT: u16 = 10248;
 
 /// How the kubelet is configured, or will be once the node has joined.
 #[derive(Default)]
-//@rename KubeletConfig
-pub struct Setup {
+pub struct KubeletConfig {
     /// The settings that the host has to agree with, after the flags have overridden them.
     pub settings: Kubelet,
     /// Where the settings come from, for messages: the config file's path, the cluster file, or kubeadm's default.
     pub source: String,
     /// The config file, merged with its drop-ins. It is null before the join.
-    //@rename merged_file
-    pub config: Yaml,
+    pub merged_file: Yaml,
     /// The kubelet's command line.
     pub command: Vec<String>,
     /// The path of the container runtime's socket. `None` if none is set, and before the join.
     pub runtime_socket: Option<String>,
     /// The kubelet's `--root-dir`.
-    //@rename root_dir
-    pub root: String,
+    pub root_dir: String,
     /// Where the kubelet serves `/healthz`. `None` if that is turned off.
-    //@rename healthz_endpoint
-    pub health: Option<Endpoint>,
+    pub healthz_endpoint: Option<Endpoint>,
 }
 
 /// Reads the kubelet's configuration. Its config file counts only once the node has joined. Until then the settings are
 /// the bundle's, or else kubeadm's defaults.
-pub fn read_kubelet_config(facts: &Facts) -> Fact<Setup> {
+pub fn read_kubelet_config(facts: &Facts) -> Fact<KubeletConfig> {
     let has_joined = facts.expected.has_joined();
     let command = read_kubelet_command(facts.units()?.get("kubelet.service"))?;
-    let config_path = flag(&command, "config").unwrap_or(KUBELET_CONFIG);
+    let config_path = flag_value(&command, "config").unwrap_or(KUBELET_CONFIG);
 
     let mut merged_file = Yaml::Null;
     let mut settings = Kubelet::default();
     let mut source = "kubeadm's default";
-    if has_joined && let Some(file) = files::text(config_path)? {
-        merged_file = merge_with_drop_ins(file, flag(&command, "config-dir"))?;
+    if has_joined && let Some(file) = files::read_text(config_path)? {
+        merged_file = merge_with_drop_ins(file, flag_value(&command, "config-dir"))?;
         settings = serde_yaml::from_value(merged_file.clone())
             .with_context(|| format!("the kubelet cannot read {config_path}"))?;
         source = config_path;
@@ -65,13 +61,13 @@ pub fn read_kubelet_config(facts: &Facts) -> Fact<Setup> {
     } else {
         None
     };
-    Ok(Setup {
+    Ok(KubeletConfig {
         settings,
         source: source.to_owned(),
         runtime_socket,
-        root: flag(&command, "root-dir").unwrap_or(DEFAULT_ROOT_DIR).to_owned(),
-        health: healthz_endpoint(&command, &merged_file),
-        config: merged_file,
+        root_dir: flag_value(&command, "root-dir").unwrap_or(DEFAULT_ROOT_DIR).to_owned(),
+        healthz_endpoint: healthz_endpoint(&command, &merged_file),
+        merged_file: merged_file,
         command,
     })
 }
@@ -79,7 +75,7 @@ pub fn read_kubelet_config(facts: &Facts) -> Fact<Setup> {
 fn merge_with_drop_ins(config_file: TextFile, drop_in_folder: Option<&str>) -> anyhow::Result<Yaml> {
     let mut configs = vec![config_file];
     if let Some(folder) = drop_in_folder {
-        configs.extend(files::merged(&[folder.to_owned()], ".conf")?);
+        configs.extend(files::read_drop_ins(&[folder.to_owned()], ".conf")?);
     }
     merge_configs(&configs)
 }
@@ -101,37 +97,37 @@ fn merge_configs(configs: &[TextFile]) -> anyhow::Result<Yaml> {
 }
 
 fn override_with_flags(settings: &mut Kubelet, command: &[String]) {
-    if let Some(driver) = flag(command, "cgroup-driver") {
+    if let Some(driver) = flag_value(command, "cgroup-driver") {
         settings.cgroup_driver = driver.to_owned();
     }
-    if let Some(path) = flag(command, "resolv-conf") {
+    if let Some(path) = flag_value(command, "resolv-conf") {
         settings.resolv_conf = Some(path.to_owned());
     }
-    if flag(command, "fail-swap-on") == Some("false") {
+    if flag_value(command, "fail-swap-on") == Some("false") {
         settings.fail_swap_on = false;
     }
 }
 
 fn runtime_socket(command: &[String], config: &Yaml) -> Option<String> {
-    let url = flag(command, "container-runtime-endpoint").or(config["containerRuntimeEndpoint"].as_str())?;
+    let url = flag_value(command, "container-runtime-endpoint").or(config["containerRuntimeEndpoint"].as_str())?;
     let path = url.trim_start_matches("unix://");
     if path.is_empty() { None } else { Some(path.to_owned()) }
 }
 
 fn healthz_endpoint(command: &[String], config: &Yaml) -> Option<Endpoint> {
-    let port_in_flag = flag(command, "healthz-port").and_then(|port| port.parse().ok());
+    let port_in_flag = flag_value(command, "healthz-port").and_then(|port| port.parse().ok());
     let port_in_config = config["healthzPort"].as_u64().and_then(|port| port.try_into().ok());
     let port = port_in_flag.or(port_in_config).unwrap_or(DEFAULT_HEALTHZ_PORT);
     if port == 0 {
         return None;
     }
 
-    let bind_address = flag(command, "healthz-bind-address").or(config["healthzBindAddress"].as_str());
+    let bind_address = flag_value(command, "healthz-bind-address").or(config["healthzBindAddress"].as_str());
     let address = match bind_address.map(str::parse::<IpAddr>) {
         Some(Ok(address)) if !address.is_unspecified() => address,
         _ => Ipv4Addr::LOCALHOST.into(),
     };
-    Some(Endpoint::at(address, port))
+    Some(Endpoint::from_address(address, port))
 }
 
 #[cfg(test)]

@@ -8,28 +8,27 @@ use super::expected::Expected;
 use super::{Fact, FactError, Facts};
 use crate::etcd::local;
 use crate::host::mounts;
-use crate::peer::founding::Subject;
-use crate::peer::protocol::{Part, Standing};
-use crate::peer::vetoes::Vetoes;
-use crate::state::bootstrap::{Begun, InProgress};
+use crate::peer::founding::InitTarget;
+use crate::peer::protocol::{Membership, MembershipState};
+use crate::peer::vetoes::StoredVetoes;
+use crate::state::bootstrap::{InProgress, Operation};
 
 impl Facts {
     /// Returns what this host reports about itself to a node that is about to initialise a cluster. The fields for the
     /// workers' reports are left empty.
-    //@rename membership_state
-    pub fn standing(&self) -> Fact<Standing> {
+    pub fn membership_state(&self) -> Fact<MembershipState> {
         let expected = &self.expected;
         let plan = expected.require_plan()?;
         let in_progress = InProgress::read(plan)?;
-        let remembered_veto = Vetoes::read(plan)?.veto(Subject::Kubernetes);
+        let remembered_veto = StoredVetoes::read(plan)?.veto(InitTarget::Kubernetes);
 
         ensure_etcd_disk_is_mounted(expected)?;
-        let has_etcd_data = self.etcd_data()?.stored.is_some();
+        let has_etcd_data = self.etcd_data()?.stored_ids.is_some();
 
-        Ok(Standing {
+        Ok(MembershipState {
             kubernetes: kubernetes_membership(expected, &in_progress, has_etcd_data),
             etcd: systemd_etcd_membership(expected, &in_progress, has_etcd_data)?,
-            hearsay: None,
+            reported_by_worker: None,
             all_workers_answered: false,
             remembered_veto,
         })
@@ -39,7 +38,7 @@ impl Facts {
 /// Fails if etcd's data directory may only look empty, because a disk is not mounted or a link is broken.
 fn ensure_etcd_disk_is_mounted(expected: &Expected) -> Fact<()> {
     if let Some(data_dir) = &expected.etcd.data_dir
-        && let Some(reason) = mounts::missing_under(data_dir.as_str())?
+        && let Some(reason) = mounts::find_missing_disk(data_dir.as_str())?
     {
         return Err(FactError::new(format!(
             "it cannot tell whether it holds etcd's data: {reason}"
@@ -48,25 +47,25 @@ fn ensure_etcd_disk_is_mounted(expected: &Expected) -> Fact<()> {
     Ok(())
 }
 
-fn kubernetes_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Part {
+fn kubernetes_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Membership {
     let has_joined_kubelet = expected.has_joined() && expected.roles.runs_kubelet();
     let has_stacked_etcd_data = has_etcd_data && expected.etcd.mode == EtcdMode::Stacked;
     match in_progress.kubeadm {
-        Some(Begun::Founding) => Part::Founding,
-        Some(Begun::Joining) => Part::Held,
-        None if has_joined_kubelet || has_stacked_etcd_data => Part::Held,
-        None => Part::Empty,
+        Some(Operation::Init) => Membership::Initialising,
+        Some(Operation::Join) => Membership::Member,
+        None if has_joined_kubelet || has_stacked_etcd_data => Membership::Member,
+        None => Membership::Empty,
     }
 }
 
 /// Returns the membership of the etcd under systemd. A stacked etcd counts as part of Kubernetes.
-fn systemd_etcd_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Fact<Part> {
+fn systemd_etcd_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Fact<Membership> {
     if !has_etcd_data || expected.etcd.mode == EtcdMode::Stacked {
-        return Ok(Part::Empty);
+        return Ok(Membership::Empty);
     }
     // The unit becomes active only once etcd has been part of a quorum.
-    if matches!(in_progress.etcd, Some(Begun::Founding)) && !local::unit()?.is_some_and(|unit| unit.is_active()) {
-        return Ok(Part::Founding);
+    if matches!(in_progress.etcd, Some(Operation::Init)) && !local::find_unit()?.is_some_and(|unit| unit.is_active()) {
+        return Ok(Membership::Initialising);
     }
-    Ok(Part::Held)
+    Ok(Membership::Member)
 }

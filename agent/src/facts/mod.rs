@@ -55,9 +55,9 @@ use joinwright_model::systemd::Setting;
 use joinwright_model::versions::Version;
 use time::OffsetDateTime;
 
-use crate::etcd::data_report::{EtcdDataReport, Holding};
+use crate::etcd::data_report::{DataLocation, EtcdDataReport};
 use crate::etcd::{local, view};
-use crate::firewall::evaluate::need::Need;
+use crate::firewall::evaluate::need::RequiredTraffic;
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::iptables;
 use crate::host::network::links::Links;
@@ -66,7 +66,7 @@ use crate::host::network::sockets::Listener;
 use crate::kube::api;
 use crate::kube::objects::{Lease, Node};
 use crate::peer::protocol::ClusterView;
-pub use cross_run::Memory;
+pub use cross_run::CrossRunState;
 pub use error::{Fact, FactError};
 use expected::Expected;
 
@@ -80,8 +80,7 @@ pub struct Facts {
     /// What this host should be.
     pub expected: Arc<Expected>,
     pub(crate) cells: Arc<FactCells>,
-    //@rename cross_run
-    memory: Memory,
+    cross_run: CrossRunState,
     /// False in the checks' unit tests, which must not depend on the machine that runs them.
     reads_host: bool,
 }
@@ -123,24 +122,20 @@ facts! {
     clock_is_synchronised: bool = host::is_clock_synchronised,
     selinux: host::Selinux = host::read_selinux,
     host_name: identity::HostName = identity::read_host_name,
-    //@rename machine_ids
-    machine: identity::Machine = identity::read_machine_ids,
+    machine_ids: identity::MachineIds = identity::read_machine_ids,
     /// `None` if cloud-init will not run at the next boot.
     cloud_init: Option<cloud_init::CloudInit> = cloud_init::read_cloud_init,
     /// The addresses to which the node's name and `localhost` resolve.
-    //@rename name_resolution
-    resolution: identity::Resolution = identity::resolve_local_names,
+    name_resolution: identity::NameResolution = identity::resolve_local_names,
 
     // The kernel.
 
-    //@rename kernel_command_line
-    command_line: Vec<String> = kernel::read_command_line,
+    kernel_command_line: Vec<String> = kernel::read_command_line,
     kernel_release: String = kernel::read_release,
     /// The options with which the kernel was built. `None` if the host has no record of them.
-    kernel_config: Option<kernel::Config> = kernel::read_config,
+    kernel_config: Option<kernel::KernelConfig> = kernel::read_config,
     /// The state of each kernel module that the node needs.
-    //@rename kernel_modules
-    modules: Vec<kernel_modules::Module> = kernel_modules::read_required_modules,
+    kernel_modules: Vec<kernel_modules::KernelModule> = kernel_modules::read_required_modules,
     cgroups: kernel::Cgroups = kernel::read_cgroups,
     swap: swap::Swap = swap::read_swap,
     sysctls: sysctl::Sysctls = sysctl::read_sysctls,
@@ -155,17 +150,13 @@ facts! {
     iptables_backend: Option<Backend> = |_| Ok(iptables::default_backend()),
     cni_has_started: bool = firewall::cni_has_started,
     /// The firewall rules that are in the kernel.
-    //@rename live_firewall_rules
-    rules_now: Ruleset = firewall::now::rules,
+    live_firewall_rules: Ruleset = firewall::now::read_rules,
     /// The firewall rules that will be loaded at the next boot.
-    //@rename boot_firewall_rules
-    rules_at_boot: Ruleset = firewall::at_boot::rules,
+    boot_firewall_rules: Ruleset = firewall::at_boot::read_rules,
     /// The traffic that this host's firewall must allow.
-    //@rename required_traffic
-    needs: Vec<Need> = firewall::needs::needs,
+    required_traffic: Vec<RequiredTraffic> = firewall::needs::list_required_traffic,
     /// The results of contacting the other nodes' agents, and of probing the ports between them and this host.
-    //@rename peer_probes
-    meetings: peers::Meetings = peers::probe_peers,
+    peer_probes: peers::PeerProbes = peers::probe_peers,
     /// The name servers that the host itself uses.
     name_servers: Vec<dns::NameServer> = dns::read_host_name_servers,
     /// The resolv.conf that the kubelet gives to pods.
@@ -180,41 +171,33 @@ facts! {
     // The kubelet, the container runtime, and their files.
 
     /// How the kubelet is configured, or will be once the node has joined.
-    //@rename kubelet_config
-    kubelet: kubelet::Setup = kubelet::read_kubelet_config,
+    kubelet_config: kubelet::KubeletConfig = kubelet::read_kubelet_config,
     /// `None` if kubeadm is not installed.
     kubeadm_version: Option<Version> = versions::read_kubeadm_version,
     /// `None` if the kubelet is not installed.
     kubelet_version: Option<Version> = versions::read_kubelet_version,
     /// The images that kubeadm needs on this node.
-    //@rename required_images
-    wanted_images: Vec<String> = images::list_required_images,
+    required_images: Vec<String> = images::list_required_images,
     /// The container runtimes' sockets that exist, each with its reply.
-    //@rename cri_sockets
-    sockets: Vec<runtime::Socket> = runtime::query_cri_sockets,
+    cri_sockets: Vec<runtime::CriSocket> = runtime::query_cri_sockets,
     /// `None` if containerd is not installed.
-    //@rename containerd_config
-    containerd: Option<runtime::ContainerdConfig> = runtime::read_containerd_config,
-    certificates: Vec<pki::Entry> = pki::read_certificates,
+    containerd_config: Option<runtime::ContainerdConfig> = runtime::read_containerd_config,
+    certificates: Vec<pki::CertificateFile> = pki::read_certificates,
     /// The private keys on this host that its roles do not need.
     unneeded_keys: Vec<unneeded_keys::UnneededKey> = unneeded_keys::find_unneeded_keys,
     /// The bundle's files that are missing or different on the host.
-    //@rename drifted_files
-    installed_files: Vec<installed::Difference> = installed::find_drifted_files,
+    drifted_files: Vec<installed::DriftedFile> = installed::find_drifted_files,
     /// The paths of the files that an earlier join has left behind.
-    //@rename leftover_files
-    leftovers: Vec<String> = installed::find_leftover_files,
+    leftover_files: Vec<String> = installed::find_leftover_files,
 
     // The cluster. Where a fact is itself a `Result`, its error is the failure of a request or of a DNS lookup.
 
     /// The addresses to which the API endpoint resolves.
     endpoint_addresses: Result<Vec<SocketAddr>, String> = api_server::resolve_endpoint,
     /// The result of connecting to each TCP port that this node must reach.
-    //@rename port_probes
-    paths: Vec<cluster::Path> = cluster::probe_required_ports,
+    port_probes: Vec<cluster::PortProbe> = cluster::probe_required_ports,
     /// The reply of the API server behind the API endpoint.
-    //@rename api_server
-    api: Result<api::Server, RequestError> = api_server::query_api_server,
+    api_server: Result<api::ApiServerInfo, RequestError> = api_server::query_api_server,
     /// This node's Node. `None` if the cluster has no Node of that name.
     own_node: Result<Option<Node>, RequestError> = api_server::get_own_node,
 
@@ -224,11 +207,9 @@ facts! {
     /// The Nodes of the peers with which this node is compared.
     other_nodes: Vec<Node> = pre_join::get_other_nodes,
     /// The kubelet configuration that kubeadm gives to every joining node.
-    //@rename cluster_kubelet_config
-    shared_kubelet: Kubelet = pre_join::get_cluster_kubelet_config,
+    cluster_kubelet_config: Kubelet = pre_join::get_cluster_kubelet_config,
     /// Whether the API server accepts the bootstrap token.
-    //@rename token_access
-    token_answer: Result<(), RequestError> = pre_join::try_bootstrap_token,
+    token_access: Result<(), RequestError> = pre_join::try_bootstrap_token,
 
     // The node and the cluster after the join.
 
@@ -237,56 +218,45 @@ facts! {
     /// When the cluster and this node's Node were created.
     creation_times: api::CreationTimes = joined::get_creation_times,
     /// The Lease of this node's Node.
-    //@rename node_lease
-    lease: Option<Lease> = joined::get_node_lease,
+    node_lease: Option<Lease> = joined::get_node_lease,
     /// How often, in the last two minutes, the kubelet found that someone else had renewed its Lease.
     lease_conflicts: usize = joined::count_lease_conflicts,
     /// The reply to the kubelet's `/healthz`. `None` if it serves none.
     kubelet_health: Option<Result<(), RequestError>> = joined::query_kubelet_health,
     /// The readiness checks that fail in this control plane's own API server.
-    //@rename local_api_readiness_failures
-    own_api: Result<Vec<String>, RequestError> = joined::query_local_api_readiness,
+    local_api_readiness_failures: Result<Vec<String>, RequestError> = joined::query_local_api_readiness,
     cni_files: joined::CniFiles = joined::read_cni_files,
     /// The names of all Nodes. Only a control plane can read this.
     node_names: Vec<String> = joined::list_node_names,
     /// The Services that have no endpoints. Only a control plane can read this.
-    //@rename service_scan
-    services: api::services::Services = joined::scan_services,
+    service_scan: api::services::ServiceScan = joined::scan_services,
     /// kubeadm's configuration in the bundle, in the cluster and in the manifests. Only a control plane can read this.
-    //@rename cluster_settings
-    settings: settings::Settings = settings::read_cluster_settings,
+    cluster_settings: settings::ClusterSettings = settings::read_cluster_settings,
 
     // etcd.
 
     /// The reply of each etcd endpoint.
-    //@rename etcd_replies
-    etcd: Vec<view::Answer> = etcd::answers,
+    etcd_replies: Vec<view::EndpointReply> = etcd::endpoint_replies,
     /// How much the raft term has risen over the recent runs of the checks.
-    //@rename etcd_term_rise
-    term_rise: etcd::terms::Rise = etcd::terms::rise,
+    etcd_term_rise: etcd::terms::TermRise = etcd::terms::measure_term_rise,
     /// The settings of the etcd member on this host. `None` if none is installed.
-    etcd_settings: Option<local::Local> = etcd::own::settings,
+    etcd_settings: Option<local::LocalMember> = etcd::own::read_settings,
     /// What is in the expected data directory.
-    etcd_data: etcd::own::Data = etcd::own::data,
+    etcd_data: etcd::own::DataDirContents = etcd::own::read_data_dir,
     /// This cluster's etcd data in a directory that the bundle does not name.
-    misplaced_etcd_data: Option<Holding> = etcd::other_data::misplaced,
+    misplaced_etcd_data: Option<DataLocation> = etcd::other_data::find_misplaced_data,
     /// A lower bound for the raft index that the data on this host has reached.
-    //@rename etcd_min_raft_index
-    etcd_reached: u64 = |facts| Ok(facts.etcd_data()?.folders.reached()?),
+    etcd_min_raft_index: u64 = |facts| Ok(facts.etcd_data()?.dirs.raft_index_lower_bound()?),
     /// For how long the snapshot timer could have saved a snapshot, and has not.
-    //@rename time_without_snapshot
-    snapshot_silence: Duration = etcd::own::snapshot_silence,
+    time_without_snapshot: Duration = etcd::own::time_without_snapshot,
     /// All etcd data that this host holds, and every reason to doubt that the list is complete.
-    //@rename etcd_data_report
-    etcd_testimony: EtcdDataReport = etcd::testimony::testimony,
+    etcd_data_report: EtcdDataReport = etcd::testimony::search_for_etcd_data,
     /// The data directory's permissions and mount.
-    //@rename etcd_storage
-    etcd_home: etcd::own::Home = etcd::own::home,
+    etcd_storage: etcd::own::DataDirStorage = etcd::own::read_storage,
     /// How long each of a series of small synced writes took on etcd's disk.
-    //@rename etcd_sync_times
-    sync_times: Vec<Duration> = etcd::own::sync_times,
+    etcd_sync_times: Vec<Duration> = etcd::own::measure_sync_times,
     /// The programs on this host that are configured with a list of etcd endpoints.
-    etcd_clients: Vec<etcd::clients::Client> = etcd::clients::clients,
+    etcd_clients: Vec<etcd::clients::EtcdClient> = etcd::clients::find_clients,
 }
 
 impl Facts {
@@ -295,24 +265,22 @@ impl Facts {
         Self {
             expected: Arc::new(expected),
             cells: Arc::default(),
-            memory: Memory::default(),
+            cross_run: CrossRunState::default(),
             reads_host: true,
         }
     }
 
     /// Shares `state` with the other runs of the checks that use it.
-    //@rename with_cross_run_state
-    pub fn remembering(self, state: &Memory) -> Self {
+    pub fn with_cross_run_state(self, state: &CrossRunState) -> Self {
         Self {
-            memory: state.clone(),
+            cross_run: state.clone(),
             ..self
         }
     }
 
     /// Makes facts that never read the host. Asking for a fact that the test has not put in its cell is an error.
     #[cfg(test)]
-    //@rename for_test
-    pub fn blind(expected: Expected) -> Self {
+    pub fn for_test(expected: Expected) -> Self {
         Self {
             reads_host: false,
             ..Self::new(expected)
@@ -320,21 +288,19 @@ impl Facts {
     }
 
     /// Whether the agent's service reads these facts, rather than a command.
-    //@rename is_read_by_service
-    pub fn is_the_services(&self) -> bool {
-        self.memory.interval.is_some()
+    pub fn is_read_by_service(&self) -> bool {
+        self.cross_run.service_interval.is_some()
     }
 
     /// Fails if this host does not have the node's address in the bundle. Call it before sending anything over the
     /// network: a bundle that was meant for another host may name addresses that are someone else's here.
-    //@rename ensure_may_send_packets
-    pub fn may_talk(&self) -> Fact<()> {
+    pub fn ensure_may_send_packets(&self) -> Fact<()> {
         let Some(plan) = self.expected.plan() else {
             return Ok(());
         };
         let address = plan.node.addresses.primary();
-        if self.links()?.find(address).is_none() {
-            return Err(FactError::after(
+        if self.links()?.find_address(address).is_none() {
+            return Err(FactError::blocked_by(
                 "identity.address",
                 format!("no packets are sent, because this host does not have {address}, its address in the bundle"),
             ));
@@ -343,11 +309,10 @@ impl Facts {
     }
 
     /// Reads a file from the bundle or, if there is no bundle, from the host. A missing file is an error.
-    //@rename read_required_file
-    fn bundled(&self, path: &str) -> Fact<Vec<u8>> {
+    fn read_required_file(&self, path: &str) -> Fact<Vec<u8>> {
         self.expected
-            .read(path)?
-            .ok_or_else(|| FactError::after("drift.files", format!("there is no {path}")))
+            .read_file(path)?
+            .ok_or_else(|| FactError::blocked_by("drift.files", format!("there is no {path}")))
     }
 
     fn read_fact<T: Send + 'static>(&self, name: &str, read: fn(&Self) -> Fact<T>) -> Fact<T> {
@@ -356,7 +321,7 @@ impl Facts {
         }
         let facts = self.clone();
         let readable_name = name.replace('_', " ");
-        let pending_reads = &self.memory.pending_reads;
+        let pending_reads = &self.cross_run.pending_reads;
         pending_reads.read_with_timeout(&readable_name, READ_TIMEOUT, move || read(&facts))
     }
 }

@@ -7,9 +7,9 @@ use crate::host::network::sockets::{self, Listener};
 
 /// Finds the sockets that listen on the ports which this node's roles need.
 pub fn read_listeners(facts: &Facts) -> Fact<Vec<Listener>> {
-    let ports = facts.expected.layout().ports_on(&facts.expected.roles);
+    let ports = facts.expected.port_layout().ports_on(&facts.expected.roles);
     let traffic: Vec<_> = ports.iter().map(|port| port.traffic).collect();
-    Ok(sockets::listeners(&traffic)?)
+    Ok(sockets::find_listeners(&traffic)?)
 }
 
 impl Facts {
@@ -18,10 +18,12 @@ impl Facts {
     pub(super) fn node_interface(&self) -> Fact<Option<String>> {
         let links = self.links()?;
         let mut ipv4_addresses = self.expected.addresses.iter().filter(|address| address.is_ipv4());
-        if let Some(address) = ipv4_addresses.find_map(|address| links.find(*address)) {
+        if let Some(address) = ipv4_addresses.find_map(|address| links.find_address(*address)) {
             return Ok(Some(address.interface.clone()));
         }
-        let default_route = links.default_routes().find(|route| route.to.family() == Family::V4);
+        let default_route = links
+            .default_routes()
+            .find(|route| route.destination.family() == Family::V4);
         Ok(default_route.map(|route| route.interface.clone()))
     }
 }

@@ -16,13 +16,15 @@ pub struct Networkd {
     /// The settings of each .network file with its drop-ins, in the order in which networkd tries the files.
     pub networks: Vec<Vec<Setting>>,
     /// The settings that networkd has applied to the node's interface. Empty if it does not manage that interface.
-    //@rename node_interface_settings
-    pub of_node_interface: Vec<Setting>,
+    pub node_interface_settings: Vec<Setting>,
 }
 
 /// Reads systemd-networkd's configuration. Returns `None` if it is not in use.
 pub fn read_networkd(facts: &Facts) -> Fact<Option<Networkd>> {
-    if !facts.units()?.is("systemd-networkd.service", Unit::is_in_use) {
+    if !facts
+        .units()?
+        .is("systemd-networkd.service", Unit::is_active_or_enabled)
+    {
         return Ok(None);
     }
 
@@ -32,10 +34,10 @@ pub fn read_networkd(facts: &Facts) -> Fact<Option<Networkd>> {
         global: read_with_drop_ins("systemd/networkd.conf")?,
         ..Networkd::default()
     };
-    for file in files::merged(&files::search_path("systemd/network"), ".network")? {
-        let settings = read_with_drop_ins(&format!("systemd/network/{}", file.name()))?;
-        if applied_file_name.as_deref() == Some(file.name()) {
-            networkd.of_node_interface = settings.clone();
+    for file in files::read_drop_ins(&files::search_paths("systemd/network"), ".network")? {
+        let settings = read_with_drop_ins(&format!("systemd/network/{}", file.file_name()))?;
+        if applied_file_name.as_deref() == Some(file.file_name()) {
+            networkd.node_interface_settings = settings.clone();
         }
         networkd.networks.push(settings);
     }
@@ -48,9 +50,9 @@ fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
         .node_interface()?
         .and_then(|name| nix::net::if_::if_nametoindex(name.as_str()).ok())
         .unwrap_or(0);
-    let state_file = files::text(&format!("/run/systemd/netif/links/{interface_index}"))?;
-    let state = systemd::environment_file(&state_file.unwrap_or_default());
-    let Some(path) = systemd::last(&state, "", "NETWORK_FILE") else {
+    let state_file = files::read_text(&format!("/run/systemd/netif/links/{interface_index}"))?;
+    let state = systemd::parse_environment_file(&state_file.unwrap_or_default());
+    let Some(path) = systemd::last_setting(&state, "", "NETWORK_FILE") else {
         return Ok(None);
     };
     Ok(path.value.rsplit('/').next().map(str::to_owned))
@@ -58,24 +60,30 @@ fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
 
 fn read_systemd_version() -> Fact<u32> {
     // The output starts like "systemd 257 (257.5-2)".
-    let output = answers::ask("systemctl", &["--version"], &[])?;
+    let output = answers::output("systemctl", &["--version"], &[])?;
     let number = output.split_whitespace().nth(1).unwrap_or_default();
     Ok(number.parse().unwrap_or(0))
 }
 
 fn read_with_drop_ins(name: &str) -> Fact<Vec<Setting>> {
-    Ok(files::with_drop_ins(name)?.iter().flat_map(systemd::settings).collect())
+    Ok(files::read_with_drop_ins(name)?
+        .iter()
+        .flat_map(systemd::parse_settings)
+        .collect())
 }
 
 /// Reads NetworkManager's settings, of which a later one overrides an earlier one. Returns `None` if it is not in use.
 pub fn read_network_manager(facts: &Facts) -> Fact<Option<Vec<Setting>>> {
-    if !facts.units()?.is("NetworkManager.service", Unit::is_in_use) {
+    if !facts.units()?.is("NetworkManager.service", Unit::is_active_or_enabled) {
         return Ok(None);
     }
     let mut configs = Vec::new();
-    configs.extend(files::text("/etc/NetworkManager/NetworkManager.conf")?);
-    configs.extend(files::merged(&files::search_path("NetworkManager/conf.d"), ".conf")?);
+    configs.extend(files::read_text("/etc/NetworkManager/NetworkManager.conf")?);
+    configs.extend(files::read_drop_ins(
+        &files::search_paths("NetworkManager/conf.d"),
+        ".conf",
+    )?);
     // The files in /etc override all others, so they go last.
     configs.sort_by_key(|file| file.path.starts_with("/etc"));
-    Ok(Some(configs.iter().flat_map(systemd::settings).collect()))
+    Ok(Some(configs.iter().flat_map(systemd::parse_settings).collect()))
 }

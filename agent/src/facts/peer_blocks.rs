@@ -5,32 +5,30 @@
 use std::net::IpAddr;
 
 use joinwright_model::names::Roles;
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use joinwright_model::ports::Traffic;
 
 use super::firewall::needs::FlowBuilder;
 use super::{Fact, Facts};
-use crate::firewall::evaluate::need::Need;
+use crate::firewall::evaluate::need::RequiredTraffic;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
-use crate::peer::protocol::{Block, Probe};
+use crate::peer::protocol::{BlockedTraffic, Probe};
 
 impl Facts {
     /// Returns the required traffic to and from `peer` that this host's firewall blocks.
-    //@rename firewall_blocks_for_peer
-    pub fn blocks_towards(&self, peer: &Peer) -> Fact<Vec<Block>> {
+    pub fn firewall_blocks_for_peer(&self, peer: &ClusterNode) -> Fact<Vec<BlockedTraffic>> {
         let addresses: Vec<_> = peer.addresses.iter().collect();
-        self.blocks(&peer.roles, &addresses)
+        self.firewall_blocks_for(&peer.roles, &addresses)
     }
 
     /// Returns the required traffic that this host's firewall blocks, to and from a host with these roles and
     /// addresses.
-    //@rename firewall_blocks_for
-    pub fn blocks(&self, roles: &Roles, addresses: &[IpAddr]) -> Fact<Vec<Block>> {
-        let rules = self.rules_now()?;
+    pub fn firewall_blocks_for(&self, roles: &Roles, addresses: &[IpAddr]) -> Fact<Vec<BlockedTraffic>> {
+        let rules = self.live_firewall_rules()?;
         let mut builder = FlowBuilder::new(&self.expected, self.links()?);
         for direction in [Direction::In, Direction::Out] {
-            builder.between(direction, roles, addresses);
+            builder.add_traffic_with_peer(direction, roles, addresses);
         }
 
         let mut blocks = Vec::new();
@@ -42,31 +40,31 @@ impl Facts {
         Ok(blocks)
     }
 
-    fn find_block(&self, required: &Need, rules: &Ruleset) -> Fact<Option<Block>> {
-        let opening = &required.opening;
-        let is_inbound = opening.way == Direction::In;
+    fn find_block(&self, required: &RequiredTraffic, rules: &Ruleset) -> Fact<Option<BlockedTraffic>> {
+        let opening = &required.rule_template;
+        let is_inbound = opening.direction == Direction::In;
         let probe = Probe {
-            traffic: Traffic::of(opening.protocol.unwrap_or_default(), opening.ports),
+            traffic: Traffic::new(opening.protocol.unwrap_or_default(), opening.ports),
             family: opening.family,
         };
 
-        if let Some(obstacle) = self.obstacles(required, rules)?.first() {
-            return Ok(Some(Block {
+        if let Some(obstacle) = self.blocking_rules(required, rules)?.first() {
+            return Ok(Some(BlockedTraffic {
                 probe,
                 is_inbound,
-                is_sure: obstacle.stop.doubt.is_none(),
-                is_until_joined: false,
-                rule: rules.describe(&obstacle.stop),
+                is_certain: obstacle.stop.uncertain_rule.is_none(),
+                ends_when_sender_joins: false,
+                rule: rules.describe_stop(&obstacle.stop),
             }));
         }
 
         // Calico drops its tunnel's packets unless they come from a node that has joined.
         if is_inbound && opening.protocol != Some(TCP) && has_calico_chains(rules) {
-            return Ok(Some(Block {
+            return Ok(Some(BlockedTraffic {
                 probe,
                 is_inbound,
-                is_sure: false,
-                is_until_joined: true,
+                is_certain: false,
+                ends_when_sender_joins: true,
                 rule: "dropped by Calico, unless it runs on the sender too".to_owned(),
             }));
         }
@@ -75,5 +73,8 @@ impl Facts {
 }
 
 fn has_calico_chains(rules: &Ruleset) -> bool {
-    rules.tables.iter().any(|table| table.position("cali-INPUT").is_some())
+    rules
+        .tables
+        .iter()
+        .any(|table| table.chain_index("cali-INPUT").is_some())
 }

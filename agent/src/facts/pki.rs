@@ -15,38 +15,31 @@ use super::expected::Expected;
 use super::pki_specs::expected_certificates;
 use super::{Fact, Facts};
 
-use crate::facts::pki_specs::Purpose;
+use crate::facts::pki_specs::CertificateSpec;
 
 const NO_SUCH_FILE: &str = "there is no such file";
 
 /// A certificate file, with its key and its CA.
-//@rename CertificateFile
-pub struct Entry {
-    //@rename spec
-    pub purpose: Purpose,
+pub struct CertificateFile {
+    pub spec: CertificateSpec,
     /// The certificates in the file, the leaf first. The error says why there are none.
     pub chain: Result<Vec<Certificate>, String>,
     /// The certificates in its CA's file. Empty if there is no such file, or it cannot be parsed.
-    //@rename ca_certificates
-    pub authorities: Vec<Certificate>,
+    pub ca_certificates: Vec<Certificate>,
     /// `None` if the host need not have the key, or if the certificate is missing.
-    pub key: Option<Key>,
+    pub key: Option<KeyFile>,
 }
 
 /// What is known about the file of a private key. The private key itself is not kept.
-//@rename KeyFile
-pub struct Key {
+pub struct KeyFile {
     /// The public key, as a DER SubjectPublicKeyInfo. The error says why the file gives none.
-    //@rename public_key
-    pub public: Result<Vec<u8>, String>,
+    pub public_key: Result<Vec<u8>, String>,
     /// `None` if the key is not on the host, as while it is only in the bundle.
-    //@rename permissions
-    pub access: Option<Access>,
+    pub permissions: Option<FilePermissions>,
 }
 
 /// A file's mode, owner and group.
-//@rename FilePermissions
-pub struct Access {
+pub struct FilePermissions {
     pub mode: u32,
     pub owner: String,
     pub group: String,
@@ -56,22 +49,22 @@ pub struct Access {
 ///
 /// A missing certificate is listed only if kubeadm should have created it. The check drift.files reports those that are
 /// part of the bundle.
-pub fn read_certificates(facts: &Facts) -> Fact<Vec<Entry>> {
+pub fn read_certificates(facts: &Facts) -> Fact<Vec<CertificateFile>> {
     let expected = &facts.expected;
     let mut certificates = Vec::new();
     for spec in expected_certificates(expected) {
         if let Some(pem) = read_from_host_or_bundle(expected, &spec.path)? {
-            certificates.push(Entry {
+            certificates.push(CertificateFile {
                 key: read_key(expected, &spec)?,
-                authorities: read_ca_certificates(expected, &spec)?,
+                ca_certificates: read_ca_certificates(expected, &spec)?,
                 chain: Certificate::all_from_pem(&pem).map_err(|error| error.to_string()),
-                purpose: spec,
+                spec: spec,
             });
         } else if kubeadm_should_have_created(expected, &spec) {
-            certificates.push(Entry {
-                purpose: spec,
+            certificates.push(CertificateFile {
+                spec: spec,
                 chain: Err(NO_SUCH_FILE.to_owned()),
-                authorities: Vec::new(),
+                ca_certificates: Vec::new(),
                 key: None,
             });
         }
@@ -94,13 +87,13 @@ pub fn public_key_of(pem: &[u8]) -> Result<Vec<u8>> {
 fn read_from_host_or_bundle(expected: &Expected, path: &str) -> Result<Option<Vec<u8>>> {
     match read_if_present(Path::new(path))? {
         Some(content) => Ok(Some(content)),
-        None => expected.read(path),
+        None => expected.read_file(path),
     }
 }
 
 /// Whether this is a leaf certificate in kubeadm's folder on a joined node, and the node's bundle does not provide it.
-fn kubeadm_should_have_created(expected: &Expected, spec: &Purpose) -> bool {
-    let is_kubeadm_leaf = spec.path.starts_with(KUBERNETES_PKI) && !spec.is_authority;
+fn kubeadm_should_have_created(expected: &Expected, spec: &CertificateSpec) -> bool {
+    let is_kubeadm_leaf = spec.path.starts_with(KUBERNETES_PKI) && !spec.is_ca;
     let is_in_bundle = expected
         .bundle_files()
         .iter()
@@ -108,26 +101,26 @@ fn kubeadm_should_have_created(expected: &Expected, spec: &Purpose) -> bool {
     is_kubeadm_leaf && expected.has_joined() && expected.has_bundle() && !is_in_bundle
 }
 
-fn read_key(expected: &Expected, spec: &Purpose) -> Result<Option<Key>> {
+fn read_key(expected: &Expected, spec: &CertificateSpec) -> Result<Option<KeyFile>> {
     let Some(path) = &spec.key_path else {
         return Ok(None);
     };
     Ok(match read_from_host_or_bundle(expected, path)? {
-        Some(pem) => Some(Key {
-            public: public_key_of(&pem).map_err(|error| error.to_string()),
-            access: read_permissions(path),
+        Some(pem) => Some(KeyFile {
+            public_key: public_key_of(&pem).map_err(|error| error.to_string()),
+            permissions: read_permissions(path),
         }),
         // A CA's key may be kept elsewhere.
-        None if spec.is_authority => None,
-        None => Some(Key {
-            public: Err(NO_SUCH_FILE.to_owned()),
-            access: None,
+        None if spec.is_ca => None,
+        None => Some(KeyFile {
+            public_key: Err(NO_SUCH_FILE.to_owned()),
+            permissions: None,
         }),
     })
 }
 
-fn read_ca_certificates(expected: &Expected, spec: &Purpose) -> Result<Vec<Certificate>> {
-    if let Some(path) = &spec.authority_path
+fn read_ca_certificates(expected: &Expected, spec: &CertificateSpec) -> Result<Vec<Certificate>> {
+    if let Some(path) = &spec.ca_path
         && let Some(pem) = read_from_host_or_bundle(expected, path)?
     {
         return Ok(Certificate::all_from_pem(&pem).unwrap_or_default());
@@ -136,7 +129,7 @@ fn read_ca_certificates(expected: &Expected, spec: &Purpose) -> Result<Vec<Certi
 }
 
 /// Reads a file's permissions. An owner or a group without a name is given by its number.
-fn read_permissions(path: &str) -> Option<Access> {
+fn read_permissions(path: &str) -> Option<FilePermissions> {
     let metadata = Path::new(path).metadata().ok()?;
     let owner = match User::from_uid(metadata.uid().into()) {
         Ok(Some(user)) => user.name,
@@ -146,7 +139,7 @@ fn read_permissions(path: &str) -> Option<Access> {
         Ok(Some(group)) => group.name,
         _ => metadata.gid().to_string(),
     };
-    Some(Access {
+    Some(FilePermissions {
         mode: metadata.mode() & 0o777,
         owner,
         group,

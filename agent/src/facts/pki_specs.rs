@@ -6,40 +6,34 @@ use joinwright_model::net::Host;
 use joinwright_model::paths::{AGENT_PKI, CLUSTER_CA, ETCD_PKI, ETCD_USER, KUBERNETES_PKI};
 
 use super::expected::Expected;
-use crate::kube::kubeadm::KUBELET_CLIENT;
+use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
 
 /// Where a certificate should be, and what it must be valid for.
 #[derive(Debug, Clone, Default)]
-//@rename CertificateSpec
-pub struct Purpose {
+pub struct CertificateSpec {
     pub path: String,
     /// `None` if this host should have only the certificate.
     pub key_path: Option<String>,
     /// The certificate of the CA that must have signed it. `None` for a CA, and if the host need not have the CA.
-    //@rename ca_path
-    pub authority_path: Option<String>,
+    pub ca_path: Option<String>,
     /// Whether it is a CA's certificate, which must be able to sign others.
-    //@rename is_ca
-    pub is_authority: bool,
+    pub is_ca: bool,
     /// The subject alternative names that it must have.
     pub names: Vec<AltName>,
     /// Whether it must be valid for a TLS server.
-    //@rename server_auth
-    pub server: bool,
+    pub server_auth: bool,
     /// Whether it must be valid for a TLS client.
-    //@rename client_auth
-    pub client: bool,
+    pub client_auth: bool,
     /// The user that must be able to read the key, besides root.
-    //@rename key_reader
-    pub reader: Option<&'static str>,
+    pub key_reader: Option<&'static str>,
 }
 
 /// In these constructors, a stem is a path without its `.crt` or `.key`.
-impl Purpose {
+impl CertificateSpec {
     fn ca_without_key(stem: &str) -> Self {
         Self {
             path: format!("{stem}.crt"),
-            is_authority: true,
+            is_ca: true,
             ..Self::default()
         }
     }
@@ -55,15 +49,15 @@ impl Purpose {
         Self {
             path: format!("{stem}.crt"),
             key_path: Some(format!("{stem}.key")),
-            authority_path: Some(format!("{ca_stem}.crt")),
-            client: true,
+            ca_path: Some(format!("{ca_stem}.crt")),
+            client_auth: true,
             ..Self::default()
         }
     }
 
     fn for_client_and_server(stem: &str, ca_stem: &str, names: Vec<AltName>) -> Self {
         Self {
-            server: true,
+            server_auth: true,
             names,
             ..Self::for_client(stem, ca_stem)
         }
@@ -71,14 +65,14 @@ impl Purpose {
 
     fn for_server(stem: &str, ca_stem: &str, names: Vec<AltName>) -> Self {
         Self {
-            client: false,
+            client_auth: false,
             ..Self::for_client_and_server(stem, ca_stem, names)
         }
     }
 }
 
 /// Lists the certificates that this host should have, sorted by path.
-pub fn expected_certificates(expected: &Expected) -> Vec<Purpose> {
+pub fn expected_certificates(expected: &Expected) -> Vec<CertificateSpec> {
     let has_joined_kubelet = expected.has_joined() && expected.roles.runs_kubelet();
     let mut specs = Vec::new();
 
@@ -97,7 +91,7 @@ pub fn expected_certificates(expected: &Expected) -> Vec<Purpose> {
             specs.extend(stacked_etcd_certificates(expected));
         }
     } else if has_joined_kubelet {
-        specs.push(Purpose::ca_without_key(&kubeadm_path("ca")));
+        specs.push(CertificateSpec::ca_without_key(&kubeadm_path("ca")));
     }
     if has_joined_kubelet {
         specs.push(kubelet_client_certificate());
@@ -110,30 +104,30 @@ pub fn expected_certificates(expected: &Expected) -> Vec<Purpose> {
 }
 
 /// The certificates with which agents talk to each other, and the agent's copy of the cluster's CA.
-fn agent_certificates(expected: &Expected) -> Vec<Purpose> {
+fn agent_certificates(expected: &Expected) -> Vec<CertificateSpec> {
     let ca = format!("{AGENT_PKI}/ca");
     vec![
-        Purpose::ca_without_key(&ca),
-        Purpose::for_client_and_server(&format!("{AGENT_PKI}/node"), &ca, node_alt_names(expected)),
-        Purpose::ca_without_key(CLUSTER_CA.trim_end_matches(".crt")),
+        CertificateSpec::ca_without_key(&ca),
+        CertificateSpec::for_client_and_server(&format!("{AGENT_PKI}/node"), &ca, node_alt_names(expected)),
+        CertificateSpec::ca_without_key(CLUSTER_CA.trim_end_matches(".crt")),
     ]
 }
 
 /// The certificates of an etcd member that runs under systemd.
-fn systemd_etcd_certificates(expected: &Expected) -> Vec<Purpose> {
+fn systemd_etcd_certificates(expected: &Expected) -> Vec<CertificateSpec> {
     let ca = format!("{ETCD_PKI}/ca");
-    let mut specs = vec![Purpose::ca_without_key(&ca)];
+    let mut specs = vec![CertificateSpec::ca_without_key(&ca)];
     for name in ["server", "peer"] {
-        specs.push(Purpose {
-            reader: Some(ETCD_USER),
-            ..Purpose::for_client_and_server(&format!("{ETCD_PKI}/{name}"), &ca, node_alt_names(expected))
+        specs.push(CertificateSpec {
+            key_reader: Some(ETCD_USER),
+            ..CertificateSpec::for_client_and_server(&format!("{ETCD_PKI}/{name}"), &ca, node_alt_names(expected))
         });
     }
     specs
 }
 
 /// The certificate with which this host connects to etcd, if it has one.
-fn etcd_client_certificate(expected: &Expected) -> Option<Purpose> {
+fn etcd_client_certificate(expected: &Expected) -> Option<CertificateSpec> {
     let files = &expected.etcd.client;
     // An external etcd may sign its clients' certificates with another CA than its servers'.
     let ca_path = if expected.etcd.mode == EtcdMode::External {
@@ -141,46 +135,46 @@ fn etcd_client_certificate(expected: &Expected) -> Option<Purpose> {
     } else {
         files.ca.as_ref().map(ToString::to_string)
     };
-    Some(Purpose {
+    Some(CertificateSpec {
         path: files.cert.as_ref()?.to_string(),
         key_path: Some(files.key.as_ref()?.to_string()),
-        authority_path: ca_path,
-        client: true,
-        ..Purpose::default()
+        ca_path: ca_path,
+        client_auth: true,
+        ..CertificateSpec::default()
     })
 }
 
-fn control_plane_certificates(expected: &Expected) -> Vec<Purpose> {
+fn control_plane_certificates(expected: &Expected) -> Vec<CertificateSpec> {
     let ca = kubeadm_path("ca");
     let front_proxy_ca = kubeadm_path("front-proxy-ca");
     vec![
-        Purpose::for_server(&kubeadm_path("apiserver"), &ca, api_server_alt_names(expected)),
-        Purpose::ca_with_key(&ca),
-        Purpose::ca_with_key(&front_proxy_ca),
-        Purpose::for_client(&kubeadm_path("apiserver-kubelet-client"), &ca),
-        Purpose::for_client(&kubeadm_path("front-proxy-client"), &front_proxy_ca),
+        CertificateSpec::for_server(&kubeadm_path("apiserver"), &ca, api_server_alt_names(expected)),
+        CertificateSpec::ca_with_key(&ca),
+        CertificateSpec::ca_with_key(&front_proxy_ca),
+        CertificateSpec::for_client(&kubeadm_path("apiserver-kubelet-client"), &ca),
+        CertificateSpec::for_client(&kubeadm_path("front-proxy-client"), &front_proxy_ca),
     ]
 }
 
-fn stacked_etcd_certificates(expected: &Expected) -> Vec<Purpose> {
+fn stacked_etcd_certificates(expected: &Expected) -> Vec<CertificateSpec> {
     let ca = kubeadm_path("etcd/ca");
     vec![
-        Purpose::for_client_and_server(&kubeadm_path("etcd/server"), &ca, node_alt_names(expected)),
-        Purpose::for_client_and_server(&kubeadm_path("etcd/peer"), &ca, node_alt_names(expected)),
-        Purpose::for_client(&kubeadm_path("etcd/healthcheck-client"), &ca),
-        Purpose::for_client(&kubeadm_path("apiserver-etcd-client"), &ca),
-        Purpose::ca_with_key(&ca),
+        CertificateSpec::for_client_and_server(&kubeadm_path("etcd/server"), &ca, node_alt_names(expected)),
+        CertificateSpec::for_client_and_server(&kubeadm_path("etcd/peer"), &ca, node_alt_names(expected)),
+        CertificateSpec::for_client(&kubeadm_path("etcd/healthcheck-client"), &ca),
+        CertificateSpec::for_client(&kubeadm_path("apiserver-etcd-client"), &ca),
+        CertificateSpec::ca_with_key(&ca),
     ]
 }
 
 /// The kubelet's client certificate, which is in one file with its key.
-fn kubelet_client_certificate() -> Purpose {
-    Purpose {
-        path: KUBELET_CLIENT.to_owned(),
-        key_path: Some(KUBELET_CLIENT.to_owned()),
-        authority_path: Some(kubeadm_path("ca.crt")),
-        client: true,
-        ..Purpose::default()
+fn kubelet_client_certificate() -> CertificateSpec {
+    CertificateSpec {
+        path: KUBELET_CLIENT_CERT.to_owned(),
+        key_path: Some(KUBELET_CLIENT_CERT.to_owned()),
+        ca_path: Some(kubeadm_path("ca.crt")),
+        client_auth: true,
+        ..CertificateSpec::default()
     }
 }
 

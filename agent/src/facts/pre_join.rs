@@ -9,13 +9,12 @@ use crate::host::network::https::Credentials;
 use crate::host::network::request_error::RequestError;
 use crate::kube::api::nodes;
 use crate::kube::objects::Node;
-use crate::peer::protocol::{ClusterView, NODES};
+use crate::peer::protocol::{ClusterView, NODES_ROUTE};
 use crate::retry::RetryError;
 
 impl Facts {
     /// Whether the bundle has a bootstrap token.
-    //@rename has_bootstrap_token
-    pub fn has_token(&self) -> bool {
+    pub fn has_bootstrap_token(&self) -> bool {
         self.expected
             .bundle()
             .is_some_and(|bundle| bundle.manifest.file(BOOTSTRAP_TOKEN).is_some())
@@ -24,9 +23,9 @@ impl Facts {
 
 /// Tests whether the API server lets the bootstrap token read a Node, as `kubeadm join` will need to.
 pub fn try_bootstrap_token(facts: &Facts) -> Fact<Result<(), RequestError>> {
-    facts.running_api()?;
+    facts.require_api_server()?;
     let api_client = facts.endpoint_client(token_credentials(facts))?;
-    let node = api_client.call(async |client| nodes::node(client, &facts.expected.name).await)?;
+    let node = api_client.call(async |client| nodes::get_node(client, &facts.expected.name).await)?;
     Ok(node.map(|_| ()))
 }
 
@@ -35,10 +34,10 @@ pub fn try_bootstrap_token(facts: &Facts) -> Fact<Result<(), RequestError>> {
 /// A control plane's agent gives them without a secret that expires. But a cluster that is joined by hand may run no
 /// agents, so the bootstrap token is tried first if the bundle has one.
 pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
-    facts.running_api()?;
+    facts.require_api_server()?;
     let names = node_names_to_look_up(facts);
 
-    if facts.has_token() {
+    if facts.has_bootstrap_token() {
         let api_client = facts.endpoint_client(token_credentials(facts))?;
         if let Ok(view) = api_client.call(async |client| ClusterView::read(client, &names).await)? {
             return Ok(view);
@@ -51,7 +50,7 @@ pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
         Err(RetryError::Transient(reason)) => reason,
         Err(RetryError::Fatal(error)) => format!("{error:#}"),
     };
-    Err(FactError::after(
+    Err(FactError::blocked_by(
         "join.token",
         format!("the Nodes cannot be read: {}", reason.replace("\n  -", ";")),
     ))
@@ -70,7 +69,7 @@ pub fn get_cluster_kubelet_config(facts: &Facts) -> Fact<Kubelet> {
 }
 
 fn token_credentials(facts: &Facts) -> Fact<Credentials> {
-    let token_file = facts.bundled(BOOTSTRAP_TOKEN)?;
+    let token_file = facts.read_required_file(BOOTSTRAP_TOKEN)?;
     Ok(Credentials {
         token: Some(String::from_utf8_lossy(&token_file).trim().to_owned()),
         ..facts.anonymous_credentials()?
@@ -91,6 +90,9 @@ fn node_names_to_look_up(facts: &Facts) -> Vec<String> {
 
 /// Asks the agents on all control planes, and returns the first of their replies.
 fn request_view_from_agents(facts: &Facts, names: &[String]) -> Result<ClusterView, RetryError> {
-    let mut views = facts.expected.control_planes()?.ask::<ClusterView>(NODES, &names)?;
+    let mut views = facts
+        .expected
+        .control_planes()?
+        .request::<ClusterView>(NODES_ROUTE, &names)?;
     Ok(views.swap_remove(0))
 }

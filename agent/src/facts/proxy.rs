@@ -1,7 +1,7 @@
 //! Reads the HTTPS proxy settings that kubeadm, the container runtime and the kubelet get from their environment.
 
 use joinwright_model::systemd::{self, Setting};
-use joinwright_model::text_file::Place;
+use joinwright_model::text_file::FileLocation;
 
 use super::{Fact, Facts};
 use crate::host::files;
@@ -26,13 +26,11 @@ pub enum ProxyUser {
 pub struct Proxy {
     pub user: ProxyUser,
     /// Where `HTTPS_PROXY` is set.
-    pub set_at: Place,
+    pub set_at: FileLocation,
     /// The value of `NO_PROXY`, or an empty string.
-    //@rename no_proxy
-    pub exclusions: String,
+    pub no_proxy: String,
     /// Where `NO_PROXY` is set.
-    //@rename no_proxy_set_at
-    pub exclusions_at: Option<Place>,
+    pub no_proxy_set_at: Option<FileLocation>,
 }
 
 /// Finds the proxy of the agent's environment, and that of each service which is in use.
@@ -45,69 +43,69 @@ pub fn read_proxies(facts: &Facts) -> Fact<Vec<Proxy>> {
     let default_environment = read_systemd_default_environment()?;
     for (name, user) in SERVICES {
         if let Some(unit) = facts.units()?.get(name)
-            && unit.is_in_use()
+            && unit.is_active_or_enabled()
         {
             let variables = [default_environment.clone(), unit.environment()?].concat();
-            proxies.extend(proxy_in(user, &variables));
+            proxies.extend(find_proxy(user, &variables));
         }
     }
     Ok(proxies)
 }
 
 /// Returns the proxy that these environment variables configure, if any.
-//@rename find_proxy
-pub fn proxy_in(user: ProxyUser, variables: &[Setting]) -> Option<Proxy> {
+pub fn find_proxy(user: ProxyUser, variables: &[Setting]) -> Option<Proxy> {
     let https_proxy = find_variable(variables, "HTTPS_PROXY")?;
     let no_proxy = find_variable(variables, "NO_PROXY");
     Some(Proxy {
         user,
-        set_at: https_proxy.place.clone(),
-        exclusions: no_proxy.map(|variable| variable.value.clone()).unwrap_or_default(),
-        exclusions_at: no_proxy.map(|variable| variable.place.clone()),
+        set_at: https_proxy.location.clone(),
+        no_proxy: no_proxy.map(|variable| variable.value.clone()).unwrap_or_default(),
+        no_proxy_set_at: no_proxy.map(|variable| variable.location.clone()),
     })
 }
 
 /// Looks a variable up as Go does: the upper-case name comes first, and an empty value counts as not set.
 fn find_variable<'a>(variables: &'a [Setting], upper_case_name: &str) -> Option<&'a Setting> {
-    let non_empty = |name: &str| systemd::last(variables, "", name).filter(|variable| !variable.value.is_empty());
+    let non_empty =
+        |name: &str| systemd::last_setting(variables, "", name).filter(|variable| !variable.value.is_empty());
     non_empty(upper_case_name).or_else(|| non_empty(&upper_case_name.to_lowercase()))
 }
 
 /// Finds the proxy in this process's environment, or else in /etc/environment.
 fn read_environment_proxy() -> Fact<Option<Proxy>> {
-    let login_variables = systemd::environment_file(&files::text("/etc/environment")?.unwrap_or_default());
+    let login_variables = systemd::parse_environment_file(&files::read_text("/etc/environment")?.unwrap_or_default());
 
     let mut process_variables = Vec::new();
     for (key, value) in std::env::vars_os() {
-        let place = Place::whole("this command's environment");
+        let place = FileLocation::whole_file("this command's environment");
         process_variables.push(new_variable(&key.to_string_lossy(), &value.to_string_lossy(), place));
     }
 
-    let process_proxy = proxy_in(ProxyUser::Environment, &process_variables);
-    Ok(process_proxy.or_else(|| proxy_in(ProxyUser::Environment, &login_variables)))
+    let process_proxy = find_proxy(ProxyUser::Environment, &process_variables);
+    Ok(process_proxy.or_else(|| find_proxy(ProxyUser::Environment, &login_variables)))
 }
 
 /// Reads the variables of systemd's `DefaultEnvironment=`, which every service inherits.
 fn read_systemd_default_environment() -> Fact<Vec<Setting>> {
-    let configs = files::with_drop_ins("systemd/system.conf")?;
-    let settings: Vec<_> = configs.iter().flat_map(systemd::settings).collect();
+    let configs = files::read_with_drop_ins("systemd/system.conf")?;
+    let settings: Vec<_> = configs.iter().flat_map(systemd::parse_settings).collect();
 
     let mut variables = Vec::new();
-    for line in systemd::list(&settings, "Manager", "DefaultEnvironment") {
-        for assignment in systemd::words(&line.value) {
+    for line in systemd::list_settings(&settings, "Manager", "DefaultEnvironment") {
+        for assignment in systemd::split_words(&line.value) {
             if let Some((key, value)) = assignment.split_once('=') {
-                variables.push(new_variable(key, value, line.place.clone()));
+                variables.push(new_variable(key, value, line.location.clone()));
             }
         }
     }
     Ok(variables)
 }
 
-fn new_variable(key: &str, value: &str, place: Place) -> Setting {
+fn new_variable(key: &str, value: &str, place: FileLocation) -> Setting {
     Setting {
         section: String::new(),
         key: key.into(),
         value: value.into(),
-        place,
+        location: place,
     }
 }

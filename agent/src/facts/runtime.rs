@@ -3,40 +3,37 @@
 use joinwright_model::text_file::TextFile;
 
 use super::{Fact, FactError, Facts};
-use crate::host::containerd::{self, Effective};
-use crate::host::cri::{self, Answer, Runtime};
-use crate::host::systemd::flag;
+use crate::host::containerd::{self, EffectiveConfig};
+use crate::host::cri::{self, CriReply, RuntimeInfo};
+use crate::host::systemd::flag_value;
 use crate::host::{answers, block_on, files, program};
 
 /// The sockets at which kubeadm looks for a container runtime.
-//@rename KNOWN_CRI_SOCKETS
-pub const KNOWN_SOCKETS: [&str; 3] = [
+pub const KNOWN_CRI_SOCKETS: [&str; 3] = [
     "/var/run/containerd/containerd.sock",
     "/var/run/crio/crio.sock",
     "/var/run/cri-dockerd.sock",
 ];
 
 /// A container runtime's socket, and the result of querying it.
-//@rename CriSocket
-pub struct Socket {
+pub struct CriSocket {
     pub path: String,
-    //@rename reply
-    pub answer: Answer,
+    pub reply: CriReply,
 }
 
 /// Queries the socket that the kubelet is configured with, or else all that kubeadm knows. Leaves out those that do not
 /// exist.
-pub fn query_cri_sockets(facts: &Facts) -> Fact<Vec<Socket>> {
-    let paths = match &facts.kubelet()?.runtime_socket {
+pub fn query_cri_sockets(facts: &Facts) -> Fact<Vec<CriSocket>> {
+    let paths = match &facts.kubelet_config()?.runtime_socket {
         Some(configured) => vec![configured.as_str()],
-        None => KNOWN_SOCKETS.to_vec(),
+        None => KNOWN_CRI_SOCKETS.to_vec(),
     };
     let mut sockets = Vec::new();
     for path in paths {
         if files::exists(path)? {
-            sockets.push(Socket {
+            sockets.push(CriSocket {
                 path: path.to_owned(),
-                answer: block_on(cri::ask(path))??,
+                reply: block_on(cri::query(path))??,
             });
         }
     }
@@ -45,30 +42,29 @@ pub fn query_cri_sockets(facts: &Facts) -> Fact<Vec<Socket>> {
 
 impl Facts {
     /// Returns the first container runtime that replies. Fails if none does.
-    pub fn runtime(&self) -> Fact<&Runtime> {
+    pub fn runtime(&self) -> Fact<&RuntimeInfo> {
         let sockets = self
-            .sockets()
-            .map_err(|error| FactError::after("runtime.cri", error.reason))?;
+            .cri_sockets()
+            .map_err(|error| FactError::blocked_by("runtime.cri", error.reason))?;
         for socket in sockets {
-            if let Answer::Runtime(runtime) = &socket.answer {
+            if let CriReply::Runtime(runtime) = &socket.reply {
                 return Ok(runtime);
             }
         }
-        Err(FactError::after("runtime.cri", "no container runtime answers"))
+        Err(FactError::blocked_by("runtime.cri", "no container runtime answers"))
     }
 }
 
-impl Runtime {
+impl RuntimeInfo {
     pub fn is_containerd(&self) -> bool {
         self.name == "containerd"
     }
 
     /// Returns the cgroup driver that the runtime uses: the one that it reports over CRI, or else the one in the
     /// configuration with which containerd is running.
-    //@rename cgroup_driver
-    pub fn driver(&self) -> Option<&'static str> {
-        if self.told_driver.is_some() {
-            return self.told_driver;
+    pub fn cgroup_driver(&self) -> Option<&'static str> {
+        if self.reported_cgroup_driver.is_some() {
+            return self.reported_cgroup_driver;
         }
         let section = &self.config["containerd"];
         let default_runtime = section["runtimes"].get(section["defaultRuntimeName"].as_str()?)?;
@@ -78,7 +74,9 @@ impl Runtime {
         if !is_runc {
             return None;
         }
-        Some(containerd::driver(default_runtime["options"]["SystemdCgroup"] == true))
+        Some(containerd::cgroup_driver_name(
+            default_runtime["options"]["SystemdCgroup"] == true,
+        ))
     }
 }
 
@@ -87,12 +85,12 @@ pub struct ContainerdConfig {
     /// Its text is empty if there is no such file.
     pub file: TextFile,
     /// The settings with defaults and imports applied. The error is containerd's own message about the file.
-    pub effective: Result<Effective, String>,
+    pub effective: Result<EffectiveConfig, String>,
 }
 
 /// Reads containerd's configuration. Returns `None` if containerd is not installed.
 pub fn read_containerd_config(facts: &Facts) -> Fact<Option<ContainerdConfig>> {
-    if program::find("containerd").is_none() {
+    if program::find_executable("containerd").is_none() {
         return Ok(None);
     }
 
@@ -100,22 +98,22 @@ pub fn read_containerd_config(facts: &Facts) -> Fact<Option<ContainerdConfig>> {
         Some(unit) => unit.command()?,
         None => Vec::new(),
     };
-    let path = flag(&command, "config")
-        .or(flag(&command, "c"))
-        .unwrap_or(containerd::CONFIG);
-    let file = files::text(path)?;
+    let path = flag_value(&command, "config")
+        .or(flag_value(&command, "c"))
+        .unwrap_or(containerd::CONFIG_PATH);
+    let file = files::read_text(path)?;
     let config_flag: &[&str] = if file.is_some() { &["--config", path] } else { &[] };
     let file = file.unwrap_or(TextFile::new(path, ""));
 
     let effective = match read_effective_config(&file, config_flag) {
         Ok(effective) => Ok(effective),
         // If containerd ran and failed, its message is part of the fact. Any other error makes the fact unknown.
-        Err(error) => Err(error.downcast::<program::Complaint>()?.to_string()),
+        Err(error) => Err(error.downcast::<program::ExitError>()?.to_string()),
     };
     Ok(Some(ContainerdConfig { file, effective }))
 }
 
-fn read_effective_config(file: &TextFile, config_flag: &[&str]) -> anyhow::Result<Effective> {
+fn read_effective_config(file: &TextFile, config_flag: &[&str]) -> anyhow::Result<EffectiveConfig> {
     let dumped = run_config_command("dump", file, config_flag)?;
     // The first releases of containerd 2 use the settings of a file in an older format, but leave them out of the dump.
     if dumped.is_v3 && containerd::is_before_v3(&file.text) {
@@ -126,22 +124,22 @@ fn read_effective_config(file: &TextFile, config_flag: &[&str]) -> anyhow::Resul
 
 /// Runs `containerd config SUBCOMMAND`, and parses its output. The output is cached if the files on which it depends
 /// are known.
-fn run_config_command(subcommand: &str, file: &TextFile, config_flag: &[&str]) -> anyhow::Result<Effective> {
+fn run_config_command(subcommand: &str, file: &TextFile, config_flag: &[&str]) -> anyhow::Result<EffectiveConfig> {
     let arguments = [config_flag, &["config", subcommand]].concat();
     let output = match list_config_files(file) {
-        Some(inputs) => answers::ask("containerd", &arguments, &inputs)?,
-        None => program::ask("containerd", &arguments)?,
+        Some(inputs) => answers::output("containerd", &arguments, &inputs)?,
+        None => program::output("containerd", &arguments)?,
     };
-    Effective::parse(&output)
+    EffectiveConfig::parse(&output)
 }
 
 /// Lists this config file and those that it imports. Returns `None` if the list is not certain, as when an imported
 /// file may import others.
 fn list_config_files(file: &TextFile) -> Option<Vec<String>> {
     let mut paths = vec![file.path.clone()];
-    for pattern in containerd::imports(&file.text)? {
+    for pattern in containerd::import_patterns(&file.text)? {
         for path in glob::glob(&pattern).ok()? {
-            let imported = files::required(path.ok()?.to_str()?).ok()?;
+            let imported = files::read_required(path.ok()?.to_str()?).ok()?;
             if imported.text.contains("imports") {
                 return None;
             }

@@ -5,10 +5,10 @@ use joinwright_model::paths::KUBEADM_SETTINGS;
 use serde_json::Value as Json;
 
 use super::{Fact, Facts};
-use crate::host::network::https::Client;
+use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::api::get_stored_config;
-use crate::kube::kubeadm::{documents, static_pod};
+use crate::kube::kubeadm::{parse_config_documents, read_static_pod};
 
 /// Where in kube-system kubeadm stores one kind of document.
 struct StoredDocument {
@@ -45,38 +45,34 @@ const STATIC_PODS: [(&str, &str); 4] = [
 
 /// kubeadm's configuration, as the bundle, the cluster and this control plane have it.
 #[derive(Default)]
-//@rename ClusterSettings
-pub struct Settings {
+pub struct ClusterSettings {
     /// Each document that both the bundle and the cluster have: first the bundle's, then the cluster's.
     pub documents: Vec<(Json, Json)>,
     /// The static pods that have a manifest on this host.
-    //@rename static_pods
-    pub pods: Vec<Pod>,
+    pub static_pods: Vec<StaticPodCommand>,
 }
 
 /// The command line in the manifest of one of the control plane's static pods.
-//@rename StaticPodCommand
-pub struct Pod {
+pub struct StaticPodCommand {
     pub name: &'static str,
     /// The JSON pointer to this pod's `extraArgs` in a ClusterConfiguration.
-    //@rename extra_args_pointer
-    pub pointer: &'static str,
+    pub extra_args_pointer: &'static str,
     pub command: Vec<String>,
 }
 
-pub fn read_cluster_settings(facts: &Facts) -> Fact<Settings> {
-    let bundled_documents = documents(KUBEADM_SETTINGS, &facts.bundled(KUBEADM_SETTINGS)?)?;
+pub fn read_cluster_settings(facts: &Facts) -> Fact<ClusterSettings> {
+    let bundled_documents = parse_config_documents(KUBEADM_SETTINGS, &facts.read_required_file(KUBEADM_SETTINGS)?)?;
     let document_pairs = facts.read_as_admin("kubeadm's ConfigMaps cannot be read", async |client| {
         pair_with_live_documents(client, &bundled_documents).await
     })?;
-    Ok(Settings {
+    Ok(ClusterSettings {
         documents: document_pairs,
-        pods: read_static_pod_commands()?,
+        static_pods: read_static_pod_commands()?,
     })
 }
 
 async fn pair_with_live_documents(
-    client: &Client,
+    client: &HttpClient,
     bundled_documents: &[Json],
 ) -> Result<Vec<(Json, Json)>, RequestError> {
     let mut pairs = Vec::new();
@@ -90,14 +86,14 @@ async fn pair_with_live_documents(
     Ok(pairs)
 }
 
-fn read_static_pod_commands() -> Fact<Vec<Pod>> {
+fn read_static_pod_commands() -> Fact<Vec<StaticPodCommand>> {
     let mut commands = Vec::new();
     for (name, extra_args_pointer) in STATIC_PODS {
-        if let Some(pod) = static_pod(name)? {
-            commands.push(Pod {
+        if let Some(pod) = read_static_pod(name)? {
+            commands.push(StaticPodCommand {
                 name,
-                pointer: extra_args_pointer,
-                command: pod.words(),
+                extra_args_pointer: extra_args_pointer,
+                command: pod.command_words(),
             });
         }
     }

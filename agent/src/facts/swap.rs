@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::{Fact, Facts};
 use crate::host::files;
@@ -15,28 +15,26 @@ const SWAP_SERVICES: [&str; 3] = ["dphys-swapfile.service", "zram-config.service
 /// The host's swap, at present and after the next boot.
 #[derive(Default)]
 pub struct Swap {
-    pub active: Vec<Area>,
-    pub at_boot: Vec<Source>,
+    pub active: Vec<SwapArea>,
+    pub at_boot: Vec<SwapSource>,
 }
 
 /// A swap device or file that is in use.
-//@rename SwapArea
-pub struct Area {
+pub struct SwapArea {
     pub path: String,
     pub used_bytes: u64,
 }
 
 /// Something that turns swap on at boot.
 #[derive(Debug, PartialEq, Eq)]
-//@rename SwapSource
-pub enum Source {
+pub enum SwapSource {
     /// A line of /etc/fstab.
-    Fstab { place: Place, device: String },
+    Fstab { place: FileLocation, device: String },
     /// A systemd unit, and the file that defines it.
     Unit { name: String, file: String },
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for SwapSource {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fstab { place, device } => write!(formatter, "{place} turns on {device} at boot"),
@@ -45,13 +43,13 @@ impl fmt::Display for Source {
     }
 }
 
-impl Source {
+impl SwapSource {
     fn from_unit(unit: &Unit) -> Self {
         // A generated unit is defined by the file from which it was generated.
-        let file = if unit.source.is_empty() {
+        let file = if unit.source_path.is_empty() {
             unit.files.first().cloned().unwrap_or_default()
         } else {
-            unit.source.clone()
+            unit.source_path.clone()
         };
         Self::Unit {
             name: unit.name.clone(),
@@ -62,13 +60,13 @@ impl Source {
 
 pub fn read_swap(facts: &Facts) -> Fact<Swap> {
     let units = facts.units()?;
-    let proc_swaps = files::text("/proc/swaps")?.unwrap_or_default();
+    let proc_swaps = files::read_text("/proc/swaps")?.unwrap_or_default();
     let active = proc_swaps.text.lines().filter_map(parse_swap_area).collect();
 
     let mut at_boot = Vec::new();
     if !units.is("swap.target", Unit::is_masked) {
         // fstab itself is read, because it may have changed since systemd generated units from it.
-        at_boot.extend(in_fstab(&files::text(FSTAB)?.unwrap_or_default()));
+        at_boot.extend(find_swap_in_fstab(&files::read_text(FSTAB)?.unwrap_or_default()));
         if let Some(swap_target) = units.get("swap.target") {
             at_boot.extend(read_swap_units(swap_target)?);
         }
@@ -77,24 +75,23 @@ pub fn read_swap(facts: &Facts) -> Fact<Swap> {
         if let Some(unit) = units.get(name)
             && unit.is_enabled()
         {
-            at_boot.push(Source::from_unit(unit));
+            at_boot.push(SwapSource::from_unit(unit));
         }
     }
     Ok(Swap { active, at_boot })
 }
 
 /// Returns the lines of an fstab that turn swap on at boot.
-//@rename find_swap_in_fstab
-pub fn in_fstab(fstab: &TextFile) -> Vec<Source> {
+pub fn find_swap_in_fstab(fstab: &TextFile) -> Vec<SwapSource> {
     let mut sources = Vec::new();
-    for (place, line) in fstab.statements() {
+    for (place, line) in fstab.content_lines() {
         let fields: Vec<_> = line.split_whitespace().collect();
         let [device, _mount_point, "swap", rest @ ..] = fields.as_slice() else {
             continue;
         };
         let options = rest.first().copied().unwrap_or_default();
         if !options.split(',').any(|option| option == "noauto") {
-            sources.push(Source::Fstab {
+            sources.push(SwapSource::Fstab {
                 place,
                 device: device.to_string(),
             });
@@ -104,23 +101,23 @@ pub fn in_fstab(fstab: &TextFile) -> Vec<Source> {
 }
 
 /// Reads the .swap units that swap.target pulls in, except those that were generated from fstab.
-fn read_swap_units(swap_target: &Unit) -> Fact<Vec<Source>> {
-    let pulled_in = swap_target.pulls_in.iter().map(String::as_str);
+fn read_swap_units(swap_target: &Unit) -> Fact<Vec<SwapSource>> {
+    let pulled_in = swap_target.dependencies.iter().map(String::as_str);
     let names: Vec<_> = pulled_in.filter(|name| name.ends_with(".swap")).collect();
-    Ok(systemd::units(&names)?
+    Ok(systemd::show_units(&names)?
         .iter()
-        .filter(|unit| unit.load_state == "loaded" && unit.source != FSTAB)
-        .map(Source::from_unit)
+        .filter(|unit| unit.load_state == "loaded" && unit.source_path != FSTAB)
+        .map(SwapSource::from_unit)
         .collect())
 }
 
 /// Parses a line of /proc/swaps. Returns `None` for its heading.
-fn parse_swap_area(line: &str) -> Option<Area> {
+fn parse_swap_area(line: &str) -> Option<SwapArea> {
     let fields: Vec<_> = line.split_whitespace().collect();
     let [path, _type, _size, used_kib, ..] = fields.as_slice() else {
         return None;
     };
-    Some(Area {
+    Some(SwapArea {
         // The kernel writes a space in a path as an octal escape.
         path: path.replace("\\040", " "),
         used_bytes: used_kib.parse::<u64>().ok()? * 1024,

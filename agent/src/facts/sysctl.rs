@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use joinwright_model::kernel::bridge_sysctl;
 use joinwright_model::net::Family;
-use joinwright_model::systemd::{Setting, boolean, last};
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::systemd::{Setting, last_setting, parse_boolean};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::network_managers::Networkd;
 use super::{Fact, FactError, Facts};
-use crate::firewall::system::boot_rules::variable;
+use crate::firewall::system::boot_rules::read_variable;
 use crate::host::files;
-use crate::host::modules::COMMAND_LINE;
-use crate::host::sysctl::{IP_FORWARD, Line, Source, Sources, forwarding_keys, path_of};
+use crate::host::modules::KERNEL_COMMAND_LINE;
+use crate::host::sysctl::{IP_FORWARD, SysctlConfig, SysctlFile, SysctlLine, forwarding_keys, key_path};
 use crate::host::systemd::Unit;
 
 /// The current values of the sysctls, and what sets them at boot.
@@ -22,10 +22,9 @@ pub struct Sysctls {
     pub interface: Option<String>,
     /// Whether each sysctl is on, by its path below /proc/sys. One that the kernel does not have is left out.
     pub live: BTreeMap<String, bool>,
-    pub sources: Sources,
+    pub sources: SysctlConfig,
     /// Why systemd-networkd's settings are missing from `sources`. Only root may read the files that netplan writes.
-    //@rename networkd_error
-    pub unread: Option<FactError>,
+    pub networkd_error: Option<FactError>,
 }
 
 pub fn read_sysctls(facts: &Facts) -> Fact<Sysctls> {
@@ -33,24 +32,23 @@ pub fn read_sysctls(facts: &Facts) -> Fact<Sysctls> {
     Ok(Sysctls {
         live: read_live_values(interface.as_deref())?,
         sources: read_sources(facts, interface.as_deref())?,
-        unread: facts.networkd().err(),
+        networkd_error: facts.networkd().err(),
         interface,
     })
 }
 
 /// Reads the current value of a sysctl, by its path below /proc/sys. Returns `None` if the kernel does not have it.
-//@rename read_live_sysctl
-pub fn live(key: &str) -> anyhow::Result<Option<String>> {
-    files::value(&format!("/proc/sys/{key}"))
+pub fn read_live_sysctl(key: &str) -> anyhow::Result<Option<String>> {
+    files::read_value(&format!("/proc/sys/{key}"))
 }
 
 fn read_live_values(interface: Option<&str>) -> Fact<BTreeMap<String, bool>> {
     let mut values = BTreeMap::new();
     for family in Family::ALL {
         let mut keys = forwarding_keys(*family, interface);
-        keys.push(path_of(bridge_sysctl(*family)));
+        keys.push(key_path(bridge_sysctl(*family)));
         for key in keys {
-            if let Some(value) = live(&key)? {
+            if let Some(value) = read_live_sysctl(&key)? {
                 values.insert(key, value != "0");
             }
         }
@@ -58,53 +56,56 @@ fn read_live_values(interface: Option<&str>) -> Fact<BTreeMap<String, bool>> {
     Ok(values)
 }
 
-fn read_sources(facts: &Facts, interface: Option<&str>) -> Fact<Sources> {
-    let kernel_parameters = facts.command_line()?;
-    let sysctl_d_files = files::merged(&files::search_path("sysctl.d"), ".conf")?;
-    Ok(Sources {
+fn read_sources(facts: &Facts, interface: Option<&str>) -> Fact<SysctlConfig> {
+    let kernel_parameters = facts.kernel_command_line()?;
+    let sysctl_d_files = files::read_drop_ins(&files::search_paths("sysctl.d"), ".conf")?;
+    Ok(SysctlConfig {
         command_line: sysctls_in_kernel_parameters(kernel_parameters),
-        folders: sysctl_d_files.into_iter().map(follow_link).collect(),
+        drop_ins: sysctl_d_files.into_iter().map(follow_link).collect(),
         loader_is_masked: facts.units()?.is("systemd-sysctl.service", Unit::is_masked),
-        sysctl_conf: files::text("/etc/sysctl.conf")?.map(follow_link),
+        sysctl_conf: files::read_text("/etc/sysctl.conf")?.map(follow_link),
         ufw: read_ufw_sysctl_file(facts)?,
         networkd: match facts.networkd() {
             Ok(Some(networkd)) => sysctls_set_by_networkd(networkd, interface),
             _ => Vec::new(),
         },
-        without: Default::default(),
+        ignored_lines: Default::default(),
     })
 }
 
 /// Parses the kernel parameters of the form `sysctl.KEY=VALUE`.
-fn sysctls_in_kernel_parameters(parameters: &[String]) -> Vec<Line> {
+fn sysctls_in_kernel_parameters(parameters: &[String]) -> Vec<SysctlLine> {
     parameters
         .iter()
         .filter_map(|parameter| parameter.strip_prefix("sysctl.").or(parameter.strip_prefix("sysctl/")))
-        .filter_map(|assignment| Line::parse(assignment, Place::whole(COMMAND_LINE)))
+        .filter_map(|assignment| SysctlLine::parse(assignment, FileLocation::whole_file(KERNEL_COMMAND_LINE)))
         .collect()
 }
 
 /// Gives a file that was read through a symbolic link its real path, and notes the link.
-fn follow_link(mut file: TextFile) -> Source {
-    let real_path = files::real_path(&file.path);
+fn follow_link(mut file: TextFile) -> SysctlFile {
+    let real_path = files::resolve_symlink(&file.path);
     if real_path == file.path {
-        return Source { file, via: None };
+        return SysctlFile { file, symlink: None };
     }
     let link = std::mem::replace(&mut file.path, real_path);
-    Source { file, via: Some(link) }
+    SysctlFile {
+        file,
+        symlink: Some(link),
+    }
 }
 
 /// Reads the sysctl file that ufw loads, if ufw starts at boot.
-fn read_ufw_sysctl_file(facts: &Facts) -> Fact<Option<Source>> {
+fn read_ufw_sysctl_file(facts: &Facts) -> Fact<Option<SysctlFile>> {
     if !facts.ufw_starts_at_boot()? {
         return Ok(None);
     }
-    let path = variable("/etc/default/ufw", "IPT_SYSCTL")?;
-    Ok(files::text(&path)?.map(follow_link))
+    let path = read_variable("/etc/default/ufw", "IPT_SYSCTL")?;
+    Ok(files::read_text(&path)?.map(follow_link))
 }
 
 /// Translates systemd-networkd's forwarding settings into the sysctls that they set.
-fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<Line> {
+fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<SysctlLine> {
     let ipv6_forward = &forwarding_keys(Family::V6, None)[0];
     let mut lines = Vec::new();
 
@@ -115,13 +116,13 @@ fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<
         if interface.is_some()
             && let Some(interface_key) = forwarding_keys(Family::V4, interface).last()
         {
-            let settings = &networkd.of_node_interface;
+            let settings = &networkd.node_interface_settings;
             lines.extend(switch_as_sysctl(settings, "IPv4Forwarding", interface_key));
         }
-    } else if let Some(setting) = last(&networkd.of_node_interface, "Network", "IPForward") {
+    } else if let Some(setting) = last_setting(&networkd.node_interface_settings, "Network", "IPForward") {
         // IPForward= turns the global sysctls on, and never turns them off.
         for (family, key) in [("ipv4", IP_FORWARD), ("ipv6", ipv6_forward)] {
-            if setting.value == family || boolean(&setting.value) == Some(true) {
+            if setting.value == family || parse_boolean(&setting.value) == Some(true) {
                 lines.push(sysctl_line(key, true, setting));
             }
         }
@@ -130,17 +131,17 @@ fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<
 }
 
 /// Translates networkd's boolean setting `name` into the sysctl `key`. Returns `None` if it is not set, or is invalid.
-fn switch_as_sysctl(settings: &[Setting], name: &str, key: &str) -> Option<Line> {
-    let setting = last(settings, "Network", name)?;
-    Some(sysctl_line(key, boolean(&setting.value)?, setting))
+fn switch_as_sysctl(settings: &[Setting], name: &str, key: &str) -> Option<SysctlLine> {
+    let setting = last_setting(settings, "Network", name)?;
+    Some(sysctl_line(key, parse_boolean(&setting.value)?, setting))
 }
 
-fn sysctl_line(key: &str, is_on: bool, set_by: &Setting) -> Line {
-    Line {
+fn sysctl_line(key: &str, is_on: bool, set_by: &Setting) -> SysctlLine {
+    SysctlLine {
         key: key.to_owned(),
         value: Some(u8::from(is_on).to_string()),
-        place: set_by.place.clone(),
-        via: None,
+        location: set_by.location.clone(),
+        symlink: None,
         text: format!("{}={}", set_by.key, set_by.value),
     }
 }

@@ -64,6 +64,6 @@ pub fn read_units(facts: &Facts) -> Fact<Units> {
     if facts.expected.etcd.snapshots.is_some() {
         names.extend(SNAPSHOT_UNITS);
     }
-    names.extend(systemd::maybe_in_use(OPTIONAL_UNITS));
-    Ok(Units(systemd::units(&names)?))
+    names.extend(systemd::filter_possibly_used(OPTIONAL_UNITS));
+    Ok(Units(systemd::show_units(&names)?))
 }

@@ -8,9 +8,9 @@ use joinwright_model::paths::{CLUSTER_CA, ETCD_CLIENT_PKI, ETCD_PKI, ETCD_UNIT, 
 use super::expected::Expected;
 use super::pki::public_key_of;
 use super::{Fact, Facts};
-use crate::etcd::local::{self, Local};
+use crate::etcd::local::{self, LocalMember};
 use crate::host::files;
-use crate::kube::kubeadm::{runs_control_plane, static_pod};
+use crate::kube::kubeadm::{read_static_pod, runs_control_plane};
 
 /// The keys that a control plane has in kubeadm's PKI folder, without `.key`.
 const CONTROL_PLANE_KEYS: [&str; 11] = [
@@ -30,20 +30,18 @@ const CONTROL_PLANE_KEYS: [&str; 11] = [
 /// A private key that this host's roles do not need.
 pub struct UnneededKey {
     pub path: String,
-    pub removal: Removal,
+    pub removal: KeyRemoval,
 }
 
 /// Whether an unneeded key is safe to delete, or why it is not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename KeyRemoval
-pub enum Removal {
+pub enum KeyRemoval {
     /// Nothing on this host uses it, and the provisioner's secrets folder has it or can issue another.
     Safe,
     ControlPlaneStillRuns,
     EtcdStillRuns,
     /// It may belong to another cluster, and be the only copy.
-    //@rename MayBelongToOtherCluster
-    NotOurs,
+    MayBelongToOtherCluster,
 }
 
 /// Finds the unneeded keys. Without a bundle the host's roles are not certain, so it finds none.
@@ -65,7 +63,7 @@ pub fn find_unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
     if !api_server_may_use(&etcd_client_key)? {
         candidates.push(UnneededKey {
             path: etcd_client_key,
-            removal: Removal::Safe,
+            removal: KeyRemoval::Safe,
         });
     }
 
@@ -85,12 +83,12 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
     let are_of_this_cluster = expected.roles.runs_kubelet()
         && key_matches_certificate(expected, &kubeadm_key_path("ca"), CLUSTER_CA) != Some(false);
     let control_plane_still_runs = runs_control_plane()?;
-    let has_etcd_unit = local::unit()?.is_some();
+    let has_etcd_unit = local::find_unit()?.is_some();
 
     let mut keys = Vec::new();
     for name in CONTROL_PLANE_KEYS {
         let removal = if control_plane_still_runs {
-            Removal::ControlPlaneStillRuns
+            KeyRemoval::ControlPlaneStillRuns
         } else if name == "etcd/ca" {
             etcd_ca_key_removal(expected, are_of_this_cluster, has_etcd_unit)
         } else if name.contains("etcd")
@@ -100,9 +98,9 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
             // An etcd that was set up by hand often keeps its keys in kubeadm's folder, and so do its clients.
             continue;
         } else if are_of_this_cluster {
-            Removal::Safe
+            KeyRemoval::Safe
         } else {
-            Removal::NotOurs
+            KeyRemoval::MayBelongToOtherCluster
         };
         keys.push(UnneededKey {
             path: kubeadm_key_path(name),
@@ -113,29 +111,33 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
 }
 
 /// Decides whether the key of etcd's CA in kubeadm's folder is safe to delete.
-fn etcd_ca_key_removal(expected: &Expected, other_keys_are_of_this_cluster: bool, has_etcd_unit: bool) -> Removal {
+fn etcd_ca_key_removal(expected: &Expected, other_keys_are_of_this_cluster: bool, has_etcd_unit: bool) -> KeyRemoval {
     if expected.etcd.mode == EtcdMode::External {
-        return Removal::NotOurs;
+        return KeyRemoval::MayBelongToOtherCluster;
     }
     let bundled_ca = format!("{ETCD_CLIENT_PKI}/ca.crt");
     let is_safe = match key_matches_certificate(expected, &kubeadm_key_path("etcd/ca"), &bundled_ca) {
         Some(matches) => matches,
         None => other_keys_are_of_this_cluster && !(has_etcd_unit && etcd_unit_may_use_kubeadm_keys()),
     };
-    if is_safe { Removal::Safe } else { Removal::NotOurs }
+    if is_safe {
+        KeyRemoval::Safe
+    } else {
+        KeyRemoval::MayBelongToOtherCluster
+    }
 }
 
 /// Lists an etcd member's keys, for a host that should not be a member but has the etcd unit that joinwright wrote. The
 /// files may not exist.
 fn former_etcd_member_keys() -> Result<Vec<UnneededKey>> {
-    let has_joinwright_unit = files::text(ETCD_UNIT)?.is_some_and(|unit| unit.text.contains("joinwright"));
+    let has_joinwright_unit = files::read_text(ETCD_UNIT)?.is_some_and(|unit| unit.text.contains("joinwright"));
     if !has_joinwright_unit {
         return Ok(Vec::new());
     }
-    let removal = if local::unit()?.is_some_and(|unit| unit.is_in_use()) {
-        Removal::EtcdStillRuns
+    let removal = if local::find_unit()?.is_some_and(|unit| unit.is_active_or_enabled()) {
+        KeyRemoval::EtcdStillRuns
     } else {
-        Removal::Safe
+        KeyRemoval::Safe
     };
     let keys = ["server", "peer"].map(|name| UnneededKey {
         path: format!("{ETCD_PKI}/{name}.key"),
@@ -150,8 +152,8 @@ fn api_server_may_use(key_path: &str) -> Result<bool> {
     if !runs_control_plane()? {
         return Ok(false);
     }
-    match static_pod("kube-apiserver") {
-        Ok(Some(pod)) => Ok(pod.words().iter().any(|argument| argument.ends_with(key_path))),
+    match read_static_pod("kube-apiserver") {
+        Ok(Some(pod)) => Ok(pod.command_words().iter().any(|argument| argument.ends_with(key_path))),
         _ => Ok(true),
     }
 }
@@ -159,9 +161,9 @@ fn api_server_may_use(key_path: &str) -> Result<bool> {
 /// Whether the etcd unit on this host has its key in kubeadm's folder. If its settings are unreadable, the answer is
 /// yes.
 fn etcd_unit_may_use_kubeadm_keys() -> bool {
-    match Local::of_installed_unit() {
+    match LocalMember::from_installed_unit() {
         Ok(Some(member)) => member
-            .path("key-file")
+            .host_path("key-file")
             .is_some_and(|path| path.starts_with(KUBERNETES_PKI)),
         Ok(None) => false,
         Err(_) => true,
@@ -170,8 +172,8 @@ fn etcd_unit_may_use_kubeadm_keys() -> bool {
 
 /// Whether a key on the host belongs to a certificate in the bundle. Returns `None` if either is missing or unreadable.
 fn key_matches_certificate(expected: &Expected, key_path: &str, certificate_path: &str) -> Option<bool> {
-    let key = files::text(key_path).ok()??;
-    let certificate_pem = expected.read(certificate_path).ok()??;
+    let key = files::read_text(key_path).ok()??;
+    let certificate_pem = expected.read_file(certificate_path).ok()??;
     let certificate = Certificate::from_pem(&certificate_pem).ok()?;
     Some(public_key_of(key.text.as_bytes()).is_ok_and(|public_key| public_key == certificate.public_key))
 }

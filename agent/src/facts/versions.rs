@@ -1,7 +1,7 @@
 //! Reads the installed versions of kubeadm and the kubelet, and decides which Kubernetes version the checks assume.
 
 use anyhow::Context;
-use joinwright_model::versions::{HostNeeds, NEWEST_KUBERNETES_MINOR, Version};
+use joinwright_model::versions::{HostRequirements, NEWEST_KUBERNETES_MINOR, Version};
 
 use super::{Fact, Facts};
 use crate::host::{answers, program};
@@ -16,10 +16,10 @@ pub fn read_kubelet_version(_: &Facts) -> Fact<Option<Version>> {
 
 /// Runs the program `name` to get its version. Returns `None` if it is not installed.
 fn read_version(name: &str, arguments: &[&str]) -> Fact<Option<Version>> {
-    if program::find(name).is_none() {
+    if program::find_executable(name).is_none() {
         return Ok(None);
     }
-    let output = answers::ask(name, arguments, &[])?;
+    let output = answers::output(name, arguments, &[])?;
     let version = Version::find_in(&output).with_context(|| format!("{name} did not print its version"))?;
     Ok(Some(version))
 }
@@ -30,8 +30,7 @@ impl Facts {
     ///
     /// On a joined node the installed kubelet's version comes first, because the cluster may have been upgraded since
     /// the bundle was rendered.
-    //@rename kubernetes_version
-    pub fn release(&self) -> Version {
+    pub fn kubernetes_version(&self) -> Version {
         let known = if self.expected.has_joined() {
             self.installed_version().or(self.expected.version)
         } else {
@@ -41,9 +40,8 @@ impl Facts {
     }
 
     /// Returns what that Kubernetes version requires of a host.
-    //@rename host_requirements
-    pub fn host_needs(&self) -> HostNeeds {
-        HostNeeds::of(self.release())
+    pub fn host_requirements(&self) -> HostRequirements {
+        HostRequirements::for_version(self.kubernetes_version())
     }
 
     fn installed_version(&self) -> Option<Version> {

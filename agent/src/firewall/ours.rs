@@ -6,13 +6,13 @@ use joinwright_model::net::Family;
 
 use super::parse::ipset::Ipsets;
 use super::parse::{iptables, ufw};
-use super::rules::condition::Key;
+use super::rules::condition::PacketField;
 use super::rules::flow::Direction;
-use super::rules::opening::{COMMENT, Opening, Part};
-use super::rules::packets::Spot;
+use super::rules::opening::{AllowRule, AllowRuleKind, RULE_COMMENT};
+use super::rules::packets::RuleRef;
 use super::rules::ranges::Ranges;
-use super::rules::ruleset::{Action, Backend, Origin, Rule, Ruleset, Table};
-use super::rules::site::{Placed, Position, Site};
+use super::rules::ruleset::{Action, Backend, Rule, Ruleset, Table, TableOrigin};
+use super::rules::site::{PlacedRule, RuleLocation, RulePosition};
 
 /// The addresses, protocol and ports that a rule matches, each empty if the rule matches any. Rules are recognised by
 /// these, because ufw and firewalld do not pass joinwright's comment on to the kernel.
@@ -22,19 +22,19 @@ struct MatchedTraffic([Ranges; 5]);
 impl MatchedTraffic {
     fn from_rule(rule: &Rule) -> Self {
         let fields = [
-            Key::Source,
-            Key::Destination,
-            Key::Protocol,
-            Key::SourcePort,
-            Key::DestinationPort,
+            PacketField::Source,
+            PacketField::Destination,
+            PacketField::Protocol,
+            PacketField::SourcePort,
+            PacketField::DestinationPort,
         ];
         Self(fields.map(|field| listed_values_unless_any(rule, field)))
     }
 }
 
 /// The values that `rule` lists for `field`. A list of every address counts as none, because iptables leaves it out.
-fn listed_values_unless_any(rule: &Rule, field: Key) -> Ranges {
-    let values = rule.listed(field);
+fn listed_values_unless_any(rule: &Rule, field: PacketField) -> Ranges {
+    let values = rule.listed_values(field);
     match values.spans() {
         [(0, last)] if *last >= u32::MAX.into() => Ranges::default(),
         _ => values,
@@ -42,12 +42,11 @@ fn listed_values_unless_any(rule: &Rule, field: Key) -> Ranges {
 }
 
 /// The index of the chain in `table` that would hold `placed`. `None` if the rule does not belong in this table.
-//@rename find_chain
-pub fn chain_for(table: &Table, placed: &Placed) -> Option<usize> {
-    let rule = &placed.opening;
-    let is_live_table = table.origin == Origin::Kernel;
-    let is_live_rule = !placed.site.is_for_boot();
-    let is_both_live_and_saved = matches!(placed.site, Site::Ufw { .. });
+pub fn find_chain(table: &Table, placed: &PlacedRule) -> Option<usize> {
+    let rule = &placed.rule;
+    let is_live_table = table.origin == TableOrigin::Kernel;
+    let is_live_rule = !placed.location.is_for_boot();
+    let is_both_live_and_saved = matches!(placed.location, RuleLocation::Ufw { .. });
     if is_live_rule != is_live_table && !is_both_live_and_saved {
         return None;
     }
@@ -55,53 +54,55 @@ pub fn chain_for(table: &Table, placed: &Placed) -> Option<usize> {
         return None;
     }
 
-    match &placed.site {
-        Site::Firewalld { zone, position, .. } if rule.way == Direction::In && rule.part == Part::Requests => {
+    match &placed.location {
+        RuleLocation::Firewalld { zone, position, .. }
+            if rule.direction == Direction::In && rule.kind == AllowRuleKind::Requests =>
+        {
             find_rich_rule_chain(table, zone, position)
         }
-        Site::Ufw { .. } if !matches!(table.origin, Origin::File(_)) => {
-            let prefix = ufw::stem(rule.family);
-            table.position(&format!("{prefix}-user-{}", ufw::way(rule.way)))
+        RuleLocation::Ufw { .. } if !matches!(table.origin, TableOrigin::File(_)) => {
+            let prefix = ufw::chain_prefix(rule.family);
+            table.chain_index(&format!("{prefix}-user-{}", ufw::chain_suffix(rule.direction)))
         }
-        Site::Nftables {
+        RuleLocation::Nftables {
             family,
             table: name,
             chain,
             ..
         } if table.backend == Backend::Nftables && table.family == *family && table.name == *name => {
-            table.position(chain)
+            table.chain_index(chain)
         }
-        Site::Iptables {
+        RuleLocation::Iptables {
             backend,
             table: name,
             chain,
             ..
-        } if table.backend == *backend && table.name == *name => table.position(chain),
+        } if table.backend == *backend && table.name == *name => table.chain_index(chain),
         _ => None,
     }
 }
 
 /// The index of the chain that holds joinwright's rich rules in a firewalld zone.
-fn find_rich_rule_chain(table: &Table, zone: &str, position: &Position) -> Option<usize> {
+fn find_rich_rule_chain(table: &Table, zone: &str, position: &RulePosition) -> Option<usize> {
     // The table that is built from firewalld's files has all of a zone's rules in one chain.
-    let suffix = if table.origin != Origin::Kernel {
+    let suffix = if table.origin != TableOrigin::Kernel {
         "allow"
-    } else if *position == Position::Last {
+    } else if *position == RulePosition::Last {
         "post"
     } else {
         "pre"
     };
     table
-        .position(&format!("filter_IN_{zone}_{suffix}"))
-        .or(table.position(&format!("IN_{zone}_{suffix}")))
+        .chain_index(&format!("filter_IN_{zone}_{suffix}"))
+        .or(table.chain_index(&format!("IN_{zone}_{suffix}")))
 }
 
 /// Whether `rule` has the comment that `placed` was added with. ufw and firewalld list none, so any will do there.
-fn has_expected_comment(rule: &Rule, placed: &Placed) -> bool {
-    match placed.site {
-        Site::Nftables { .. } => rule.comment == Some(placed.opening.nft_comment()),
-        Site::Iptables { .. } => rule.comment.as_deref() == Some(COMMENT),
-        Site::Firewalld { .. } | Site::Ufw { .. } => true,
+fn has_expected_comment(rule: &Rule, placed: &PlacedRule) -> bool {
+    match placed.location {
+        RuleLocation::Nftables { .. } => rule.comment == Some(placed.rule.nft_comment()),
+        RuleLocation::Iptables { .. } => rule.comment.as_deref() == Some(RULE_COMMENT),
+        RuleLocation::Firewalld { .. } | RuleLocation::Ufw { .. } => true,
     }
 }
 
@@ -109,18 +110,18 @@ fn has_expected_comment(rule: &Rule, placed: &Placed) -> bool {
 ///
 /// It also finds the live copies that a boot has loaded from the saved rules, and the copies of live rules that the
 /// administrator has saved to a file.
-pub fn find(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> BTreeMap<Placed, Vec<Spot>> {
+pub fn find(ruleset: &Ruleset, recorded: &BTreeSet<PlacedRule>) -> BTreeMap<PlacedRule, Vec<RuleRef>> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for ((table, chain), expected) in expected_rules_by_chain(ruleset, recorded) {
         for (index, rule) in ruleset.tables[table].chains[chain].rules.iter().enumerate() {
-            if rule.plain_action() != Some(Action::Accept) {
+            if rule.sole_action() != Some(Action::Accept) {
                 continue;
             }
             let Some(candidates) = expected.get(&MatchedTraffic::from_rule(rule)) else {
                 continue;
             };
             for placed in candidates.iter().filter(|placed| has_expected_comment(rule, placed)) {
-                found.entry(placed.clone()).or_default().push(Spot {
+                found.entry(placed.clone()).or_default().push(RuleRef {
                     table,
                     chain,
                     rule: Some(index),
@@ -132,17 +133,20 @@ pub fn find(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> BTreeMap<Placed, 
 }
 
 /// The rules of joinwright's that one chain may hold, by the traffic that they match.
-type ExpectedRules = HashMap<MatchedTraffic, Vec<Placed>>;
+type ExpectedRules = HashMap<MatchedTraffic, Vec<PlacedRule>>;
 
 /// The `recorded` rules and their possible copies, by the indexes of the table and the chain that would hold them.
-fn expected_rules_by_chain(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> BTreeMap<(usize, usize), ExpectedRules> {
-    let live_copies: Vec<_> = recorded.iter().filter_map(Placed::live_twin).collect();
-    let saved_by_joinwright: BTreeSet<_> = live_copies.iter().map(Placed::identity).collect();
+fn expected_rules_by_chain(
+    ruleset: &Ruleset,
+    recorded: &BTreeSet<PlacedRule>,
+) -> BTreeMap<(usize, usize), ExpectedRules> {
+    let live_copies: Vec<_> = recorded.iter().filter_map(PlacedRule::live_copy).collect();
+    let saved_by_joinwright: BTreeSet<_> = live_copies.iter().map(PlacedRule::identity).collect();
 
     let mut by_chain = BTreeMap::<_, ExpectedRules>::new();
     for (table_index, table) in ruleset.tables.iter().enumerate() {
         let saved_by_administrator = match &table.origin {
-            Origin::File(path) => recorded
+            TableOrigin::File(path) => recorded
                 .iter()
                 .filter(|placed| !saved_by_joinwright.contains(&placed.identity()))
                 .filter_map(|placed| placed.saved_copy(path))
@@ -150,8 +154,8 @@ fn expected_rules_by_chain(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> BT
             _ => Vec::new(),
         };
         for placed in recorded.iter().chain(&live_copies).chain(&saved_by_administrator) {
-            if let Some(chain_index) = chain_for(table, placed) {
-                let traffic = MatchedTraffic::from_rule(&placed.opening.as_rule());
+            if let Some(chain_index) = find_chain(table, placed) {
+                let traffic = MatchedTraffic::from_rule(&placed.rule.to_ruleset_rule());
                 let expected = by_chain.entry((table_index, chain_index)).or_default();
                 expected.entry(traffic).or_default().push(placed.clone());
             }
@@ -161,16 +165,15 @@ fn expected_rules_by_chain(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> BT
 }
 
 /// A rule of joinwright's, parsed from a line of `iptables-save`. The same rule can be spelled in several ways.
-//@rename SavedIptablesRule
-pub struct IptablesLine {
+pub struct SavedIptablesRule {
     chain: String,
     traffic: MatchedTraffic,
 }
 
-impl IptablesLine {
+impl SavedIptablesRule {
     /// Returns `None` unless `line` is an accept rule with joinwright's comment.
     pub fn parse(line: &str, family: Family) -> Option<Self> {
-        if !line.contains(COMMENT) {
+        if !line.contains(RULE_COMMENT) {
             return None;
         }
         // The chain follows the first option, such as `-A`. Counters may come before that.
@@ -181,9 +184,16 @@ impl IptablesLine {
 
         // The parser takes whole tables, so the line is wrapped in one.
         let text = format!("*filter\n:{chain} -\n{line}");
-        let tables = iptables::tables(&text, Backend::IptablesNft, &Origin::Kernel, family, &Ipsets::default()).ok()?;
+        let tables = iptables::parse_tables(
+            &text,
+            Backend::IptablesNft,
+            &TableOrigin::Kernel,
+            family,
+            &Ipsets::default(),
+        )
+        .ok()?;
         let rule = tables.first()?.all_rules().next()?;
-        if rule.comment.as_deref() != Some(COMMENT) || rule.plain_action() != Some(Action::Accept) {
+        if rule.comment.as_deref() != Some(RULE_COMMENT) || rule.sole_action() != Some(Action::Accept) {
             return None;
         }
         Some(Self {
@@ -193,25 +203,23 @@ impl IptablesLine {
     }
 
     /// Whether this is `rule`, in `chain`.
-    //@rename is_same_as
-    pub fn is(&self, chain: &str, rule: &Opening) -> bool {
-        self.chain == chain && self.traffic == MatchedTraffic::from_rule(&rule.as_rule())
+    pub fn is_same_as(&self, chain: &str, rule: &AllowRule) -> bool {
+        self.chain == chain && self.traffic == MatchedTraffic::from_rule(&rule.to_ruleset_rule())
     }
 }
 
 impl Ruleset {
     /// Records that joinwright added these rules.
-    //@rename mark_added_by_joinwright
-    pub fn mark_as_ours<'a>(&mut self, rules: impl IntoIterator<Item = &'a Spot>) {
+    pub fn mark_added_by_joinwright<'a>(&mut self, rules: impl IntoIterator<Item = &'a RuleRef>) {
         for rule_ref in rules {
             if let Some(rule) = self.rule_mut(rule_ref) {
-                rule.is_ours = true;
+                rule.added_by_joinwright = true;
             }
         }
     }
 
     /// Makes these rules do nothing. They keep their places, so that every `RuleRef` stays valid.
-    pub fn disable<'a>(&mut self, rules: impl IntoIterator<Item = &'a Spot>) {
+    pub fn disable<'a>(&mut self, rules: impl IntoIterator<Item = &'a RuleRef>) {
         for rule_ref in rules {
             if let Some(rule) = self.rule_mut(rule_ref) {
                 rule.statements.clear();
@@ -220,7 +228,7 @@ impl Ruleset {
     }
 
     /// Returns `None` if `rule_ref` stands for a chain's policy.
-    fn rule_mut(&mut self, rule_ref: &Spot) -> Option<&mut Rule> {
+    fn rule_mut(&mut self, rule_ref: &RuleRef) -> Option<&mut Rule> {
         let index = rule_ref.rule?;
         Some(&mut self.tables[rule_ref.table].chains[rule_ref.chain].rules[index])
     }

@@ -7,15 +7,15 @@ use joinwright_model::net::Family;
 
 use super::parse::ipset::Ipsets;
 use super::parse::{iptables, nft};
-use super::rules::budget::Budget;
-use super::rules::flow::{Direction, Flow, Region};
+use super::rules::budget::StepBudget;
+use super::rules::flow::{Direction, Flow, PacketRanges};
 use super::rules::ranges::Ranges;
-use super::rules::ruleset::{Backend, Origin, Ruleset, TCP};
+use super::rules::ruleset::{Backend, Ruleset, TCP, TableOrigin};
 
 /// Parses the output of `iptables-save` and of `ipset save`.
 pub fn iptables_ruleset(text: &str, saved_ipsets: &str) -> Ruleset {
     let ipsets = Ipsets::parse(saved_ipsets, text);
-    let tables = iptables::tables(text, Backend::IptablesNft, &Origin::Kernel, Family::V4, &ipsets).unwrap();
+    let tables = iptables::parse_tables(text, Backend::IptablesNft, &TableOrigin::Kernel, Family::V4, &ipsets).unwrap();
     Ruleset { tables }
 }
 
@@ -26,12 +26,12 @@ pub fn filter_table(lines: &str) -> Ruleset {
 
 /// Parses the output of `nft --json list` and of `nft --handle list`.
 pub fn nft_ruleset(json: &str, listing: &str) -> Ruleset {
-    let tables = nft::tables(json, listing, &Origin::Kernel).unwrap();
+    let tables = nft::parse_tables(json, listing, &TableOrigin::Kernel).unwrap();
     Ruleset { tables }
 }
 
 fn addresses(subnet: &str) -> Ranges {
-    Ranges::of_nets([subnet.parse::<IpNet>().unwrap()])
+    Ranges::from_subnets([subnet.parse::<IpNet>().unwrap()])
 }
 
 /// A TCP connection from 192.0.2.11 to `port` on this host, 192.0.2.21.
@@ -39,16 +39,16 @@ pub fn inbound_flow(port: u128) -> Flow {
     let client = addresses("192.0.2.11/32");
     let server = addresses("192.0.2.21/32");
     Flow {
-        way: Direction::In,
+        direction: Direction::In,
         family: Family::V4,
         protocol: TCP,
-        region: Region([client, server, Ranges::one(port)]),
+        ranges: PacketRanges([client, server, Ranges::single(port)]),
         client_interface: "eth0".into(),
         server_interface: String::new(),
         bridges: Vec::new(),
         is_translated: false,
         cni_backend: None,
-        ignores: &[],
+        ignored_prefixes: &[],
     }
 }
 
@@ -56,8 +56,8 @@ pub fn inbound_flow(port: u128) -> Flow {
 pub fn flow_between_pods() -> Flow {
     let pods = addresses("10.244.0.0/16");
     Flow {
-        way: Direction::Forward,
-        region: Region([pods.clone(), pods, Ranges::one(80)]),
+        direction: Direction::Forward,
+        ranges: PacketRanges([pods.clone(), pods, Ranges::single(80)]),
         server_interface: "cni0".into(),
         ..inbound_flow(80)
     }
@@ -70,15 +70,15 @@ pub fn pod_address(number: usize) -> String {
 
 /// What happens to `inbound_flow(port)`: `open`, the rule that blocks it, `uncertain: ` and a rule, or the error.
 pub fn inbound_verdict(ruleset: &Ruleset, port: u128) -> String {
-    let result = match ruleset.judge(&inbound_flow(port), &Budget::default()) {
+    let result = match ruleset.evaluate(&inbound_flow(port), &StepBudget::default()) {
         Ok(result) => result,
         Err(error) => return error.to_string(),
     };
     if let Some(stop) = result.blocked.first() {
-        return ruleset.describe(stop);
+        return ruleset.describe_stop(stop);
     }
-    if let Some(stop) = result.unsure.first() {
-        return format!("uncertain: {}", ruleset.locate(stop.doubt.unwrap()));
+    if let Some(stop) = result.uncertain.first() {
+        return format!("uncertain: {}", ruleset.describe_rule(stop.uncertain_rule.unwrap()));
     }
     "open".to_owned()
 }

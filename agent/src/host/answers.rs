@@ -11,7 +11,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use joinwright_common::durable;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use serde::{Deserialize, Serialize};
 
 use super::program;
@@ -37,10 +37,9 @@ struct CachedOutput {
 /// Returns a program's standard output, from the cache if possible.
 ///
 /// The output must depend on nothing but the program, its arguments and `input_files`.
-//@rename output
-pub fn ask(name: &str, arguments: &[&str], input_files: &[String]) -> Result<String> {
-    let Some(executable) = program::find(name).filter(|path| is_real_binary(path)) else {
-        return program::ask(name, arguments);
+pub fn output(name: &str, arguments: &[&str], input_files: &[String]) -> Result<String> {
+    let Some(executable) = program::find_executable(name).filter(|path| is_real_binary(path)) else {
+        return program::output(name, arguments);
     };
     let mut stamps = vec![read_stamp(&executable)];
     for path in input_files {
@@ -54,7 +53,7 @@ pub fn ask(name: &str, arguments: &[&str], input_files: &[String]) -> Result<Str
         return Ok(cached.text.clone());
     }
 
-    let text = program::ask(name, arguments)?;
+    let text = program::output(name, arguments)?;
     let cached = CachedOutput {
         stamps,
         text: text.clone(),
@@ -64,7 +63,7 @@ pub fn ask(name: &str, arguments: &[&str], input_files: &[String]) -> Result<Str
     if is_agent_service() {
         let json = serde_json::to_vec(&*cache)?;
         // A failure is harmless: without the file, `check` only takes longer.
-        let _ = durable::write(Path::new(CACHE_FILE), &json, Mode::PRIVATE, None);
+        let _ = durable::write(Path::new(CACHE_FILE), &json, FileMode::PRIVATE, None);
     }
     Ok(text)
 }
@@ -113,7 +112,7 @@ mod tests {
     fn output_is_cached_until_an_input_file_changes() {
         let folder = tempfile::tempdir().unwrap();
         let input = folder.path().join("config");
-        let random_uuid = || ask("cat", &["/proc/sys/kernel/random/uuid"], &[input.display().to_string()]).unwrap();
+        let random_uuid = || output("cat", &["/proc/sys/kernel/random/uuid"], &[input.display().to_string()]).unwrap();
 
         let first = random_uuid();
         assert_eq!(random_uuid(), first);
@@ -125,7 +124,7 @@ mod tests {
     #[test]
     fn a_script_or_a_launcher_is_not_cached() {
         let folder = tempfile::tempdir().unwrap();
-        let cat = program::find("cat").unwrap();
+        let cat = program::find_executable("cat").unwrap();
 
         let script = folder.path().join("script");
         std::fs::write(&script, "#!/bin/sh\n").unwrap();

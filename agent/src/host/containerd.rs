@@ -6,11 +6,9 @@ use anyhow::{Context, Result, ensure};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
 
 /// The default path of the config file.
-//@rename CONFIG_PATH
-pub const CONFIG: &str = "/etc/containerd/config.toml";
+pub const CONFIG_PATH: &str = "/etc/containerd/config.toml";
 /// The first line of a config file that `bootstrap` has created.
-//@rename GENERATED_HEADER
-pub const HEADER: &str = "# Begun by `joinwright-agent bootstrap`. You may edit it.\n";
+pub const GENERATED_HEADER: &str = "# Begun by `joinwright-agent bootstrap`. You may edit it.\n";
 /// What some releases of containerd import by default.
 const DEFAULT_IMPORT: &str = "/etc/containerd/conf.d/*.toml";
 
@@ -24,18 +22,15 @@ const CRI_PLUGIN_NAMES: [&str; 4] = ["cri", CRI_PLUGIN_V2, RUNTIME_PLUGIN_V3, IM
 const RUNC_SHIM: &str = "io.containerd.runc.v2";
 
 /// Returns the name of the cgroup driver that a value of `SystemdCgroup` selects.
-//@rename cgroup_driver_name
-pub fn driver(systemd_cgroup: bool) -> &'static str {
+pub fn cgroup_driver_name(systemd_cgroup: bool) -> &'static str {
     if systemd_cgroup { "systemd" } else { "cgroupfs" }
 }
 
 /// The settings that containerd would use if it were started now, from `containerd config dump`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-//@rename EffectiveConfig
-pub struct Effective {
+pub struct EffectiveConfig {
     /// The cgroup driver of the default runtime. `None` if that does not use runc's shim, so its options are unknown.
-    //@rename cgroup_driver
-    pub driver: Option<&'static str>,
+    pub cgroup_driver: Option<&'static str>,
     /// The name of the default runtime, usually `runc`.
     pub default_runtime: String,
     pub pause_image: Option<String>,
@@ -50,7 +45,7 @@ pub struct Effective {
     pub is_v3: bool,
 }
 
-impl Effective {
+impl EffectiveConfig {
     /// Parses the output of `containerd config dump`.
     pub fn parse(dump: &str) -> Result<Self> {
         let document: DocumentMut = dump
@@ -77,7 +72,7 @@ impl Effective {
             .or_else(|| find_string(config, &["plugins", CRI_PLUGIN_V2, "sandbox_image"]));
 
         Ok(Self {
-            driver: runtime.and_then(runc_cgroup_driver),
+            cgroup_driver: runtime.and_then(runc_cgroup_driver),
             default_runtime,
             pause_image,
             cri_is_disabled: disabled_plugins(config).any(|name| CRI_PLUGIN_NAMES.contains(&name)),
@@ -92,8 +87,7 @@ impl Effective {
     ///
     /// From containerd 2.1 on, a pull treats a list of folders, such as the default `config_path`, as the name of one
     /// folder. So with version 3, `folder` must be the only one.
-    //@rename uses_registry_folder
-    pub fn reads_registries_in(&self, folder: &str) -> bool {
+    pub fn uses_registry_folder(&self, folder: &str) -> bool {
         let is_listed = self.registry_folders.iter().any(|listed| listed == folder);
         is_listed && (!self.is_v3 || self.registry_folders.len() == 1)
     }
@@ -137,7 +131,7 @@ fn runc_cgroup_driver(runtime: &Item) -> Option<&'static str> {
         return None;
     }
     let systemd_cgroup = find_item(runtime, &["options", "SystemdCgroup"]).and_then(Item::as_bool);
-    Some(driver(systemd_cgroup == Some(true)))
+    Some(cgroup_driver_name(systemd_cgroup == Some(true)))
 }
 
 fn registry_folders(registry: &Item) -> Vec<String> {
@@ -157,8 +151,7 @@ fn has_inline_registries(registry: &Item) -> bool {
 /// Returns the patterns of the files that `config` may import, including the default import of some releases.
 ///
 /// Returns `None` if the config is not valid TOML, or if an import is relative or has `[`, `\` or `**` in it.
-//@rename import_patterns
-pub fn imports(config: &str) -> Option<Vec<String>> {
+pub fn import_patterns(config: &str) -> Option<Vec<String>> {
     let document: DocumentMut = config.parse().ok()?;
     let mut patterns = Vec::new();
     for import in array_values(document.as_item(), "imports") {
@@ -182,14 +175,12 @@ pub fn is_before_v3(config: &str) -> bool {
 ///
 /// The packages' own files do not work: Docker's disables CRI, and Debian's looks for CNI plugins in a folder that no
 /// plugin installs itself in.
-//@rename initial_config
-pub fn first_config(systemd_cgroup: bool) -> Result<String> {
-    with_driver(&format!("{HEADER}version = 2\n"), "runc", systemd_cgroup)
+pub fn initial_config(systemd_cgroup: bool) -> Result<String> {
+    with_cgroup_driver(&format!("{GENERATED_HEADER}version = 2\n"), "runc", systemd_cgroup)
 }
 
 /// Returns `config` with `SystemdCgroup` set for the runtime `runtime_name`.
-//@rename with_cgroup_driver
-pub fn with_driver(config: &str, runtime_name: &str, systemd_cgroup: bool) -> Result<String> {
+pub fn with_cgroup_driver(config: &str, runtime_name: &str, systemd_cgroup: bool) -> Result<String> {
     let mut editor = ConfigEditor::parse(config)?;
     let plugin = runtime_plugin_name(editor.is_v3);
     let runtime = editor.table(&["plugins", plugin, "containerd", "runtimes", runtime_name])?;
@@ -307,27 +298,31 @@ mod tests {
                  SystemdCgroup = {systemd_cgroup} # so\n"
             )
         };
-        assert_eq!(with_driver(&config(false), "runc", true).unwrap(), config(true));
+        assert_eq!(with_cgroup_driver(&config(false), "runc", true).unwrap(), config(true));
     }
 
     #[test]
     fn the_driver_can_be_set_in_files_of_any_layout() {
         let inline = format!("version = 2\nplugins.'{CRI_PLUGIN_V2}'.containerd = {{ snapshotter = 'native' }}\n");
         for config in ["", "version = 3\n", "root = '/x'\n[debug]\nlevel = 'info'\n", &inline] {
-            let edited = with_driver(config, "runc", true).unwrap();
-            assert_eq!(Effective::parse(&edited).unwrap().driver, Some("systemd"), "{edited}");
+            let edited = with_cgroup_driver(config, "runc", true).unwrap();
+            assert_eq!(
+                EffectiveConfig::parse(&edited).unwrap().cgroup_driver,
+                Some("systemd"),
+                "{edited}"
+            );
             assert!(edited.contains("version = "), "{edited}");
         }
     }
 
     #[test]
     fn the_pause_image_and_the_registry_folder_are_set_in_both_versions() {
-        for config in [first_config(true).unwrap().as_str(), "version = 3\n"] {
+        for config in [initial_config(true).unwrap().as_str(), "version = 3\n"] {
             let edited = with_pause_image(config, "a/pause:1").unwrap();
             let edited = with_registry_folder(&edited, "/b/:/c").unwrap();
             assert!(edited.starts_with(config.lines().next().unwrap()), "{edited}");
 
-            let effective = Effective::parse(&edited).unwrap();
+            let effective = EffectiveConfig::parse(&edited).unwrap();
             assert_eq!(effective.pause_image.unwrap(), "a/pause:1");
             assert_eq!(effective.registry_folders, ["/b", "/c"]);
             assert!(!effective.has_inline_registries, "{edited}");
@@ -338,16 +333,16 @@ mod tests {
     fn mirrors_and_tls_settings_count_as_inline_registries() {
         for table in ["mirrors.a", "configs.a.tls"] {
             let dump = format!("[plugins.'{CRI_PLUGIN_V2}'.registry.{table}]");
-            assert!(Effective::parse(&dump).unwrap().has_inline_registries);
+            assert!(EffectiveConfig::parse(&dump).unwrap().has_inline_registries);
         }
     }
 
     #[test]
     fn a_list_of_registry_folders_works_only_before_version_3() {
         let uses_folder_a = |config: &str, config_path: &str| {
-            let config = with_driver(config, "runc", true).unwrap();
+            let config = with_cgroup_driver(config, "runc", true).unwrap();
             let config = with_registry_folder(&config, config_path).unwrap();
-            Effective::parse(&config).unwrap().reads_registries_in("/a")
+            EffectiveConfig::parse(&config).unwrap().uses_registry_folder("/a")
         };
         assert!(uses_folder_a("version = 2", "/a:/b"));
         assert!(uses_folder_a("version = 3", "/a/"));
@@ -369,7 +364,7 @@ mod tests {
             "disabled_plugins = ['cri']\n",
             "not toml",
         ] {
-            assert!(with_driver(config, "runc", true).is_err(), "{config}");
+            assert!(with_cgroup_driver(config, "runc", true).is_err(), "{config}");
         }
     }
 }

@@ -16,60 +16,54 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a container runtime reports about itself.
 #[derive(Debug, Clone, Default)]
-//@rename RuntimeInfo
-pub struct Runtime {
+pub struct RuntimeInfo {
     /// Such as `containerd` or `cri-o`.
     pub name: String,
     pub version: String,
     /// The message of its `RuntimeReady` condition, if that is false.
-    //@rename not_ready_reason
-    pub not_ready: Option<String>,
+    pub not_ready_reason: Option<String>,
     /// The settings that it runs with, from its verbose status.
     pub config: serde_json::Value,
     /// The cgroup driver that it reports to a kubelet. containerd 1 reports none.
-    //@rename reported_cgroup_driver
-    pub told_driver: Option<&'static str>,
+    pub reported_cgroup_driver: Option<&'static str>,
     /// The tags of its images, or `None` if listing them failed or timed out.
     pub images: Option<Vec<String>>,
 }
 
 /// The result of querying a CRI socket.
 #[derive(Debug, Clone)]
-//@rename CriReply
-pub enum Answer {
-    Runtime(Box<Runtime>),
+pub enum CriReply {
+    Runtime(Box<RuntimeInfo>),
     /// The server on the socket speaks gRPC, but has no CRI service.
     NoCri,
     /// The socket is stale, or its server does not answer. The text says why.
-    //@rename Unresponsive
-    Dead(String),
+    Unresponsive(String),
 }
 
 /// Queries the runtime on the Unix socket `socket`.
 ///
 /// An error means that the agent has no permission to open the socket. A fault of the runtime is part of the reply.
-//@rename query
-pub async fn ask(socket: &str) -> Result<Answer> {
+pub async fn query(socket: &str) -> Result<CriReply> {
     let stream = match UnixStream::connect(socket).await {
         Ok(stream) => stream,
         Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!("cannot open {socket}: {error}"),
-        Err(error) => return Ok(Answer::Dead(error.to_string())),
+        Err(error) => return Ok(CriReply::Unresponsive(error.to_string())),
     };
     let Ok(result) = timeout(TIMEOUT, read_runtime_info(stream)).await else {
-        return Ok(Answer::Dead(format!("no answer in {} s", TIMEOUT.as_secs())));
+        return Ok(CriReply::Unresponsive(format!("no answer in {} s", TIMEOUT.as_secs())));
     };
     match result {
         Ok(Some((channel, mut runtime))) => {
             runtime.images = list_images(&channel).await;
-            Ok(Answer::Runtime(Box::new(runtime)))
+            Ok(CriReply::Runtime(Box::new(runtime)))
         }
-        Ok(None) => Ok(Answer::NoCri),
-        Err(error) => Ok(Answer::Dead(format!("{error:#}"))),
+        Ok(None) => Ok(CriReply::NoCri),
+        Err(error) => Ok(CriReply::Unresponsive(format!("{error:#}"))),
     }
 }
 
 /// Opens a gRPC channel, and reads everything but the images. Returns `None` if the server has no CRI service.
-async fn read_runtime_info(stream: UnixStream) -> Result<Option<(Channel, Runtime)>> {
+async fn read_runtime_info(stream: UnixStream) -> Result<Option<(Channel, RuntimeInfo)>> {
     let channel = Channel::open(stream, "http://localhost/runtime.v1").await?;
     let Some(version) = channel.call::<VersionResponse>("RuntimeService/Version", ()).await? else {
         return Ok(None);
@@ -83,12 +77,12 @@ async fn read_runtime_info(stream: UnixStream) -> Result<Option<(Channel, Runtim
         .await?
         .unwrap_or_default();
 
-    let runtime = Runtime {
+    let runtime = RuntimeInfo {
         name: version.runtime_name,
         version: version.runtime_version,
-        not_ready: status.not_ready_reason(),
+        not_ready_reason: status.not_ready_reason(),
         config: status.config().unwrap_or_default(),
-        told_driver: runtime_config.cgroup_driver(),
+        reported_cgroup_driver: runtime_config.cgroup_driver(),
         images: None,
     };
     Ok(Some((channel, runtime)))

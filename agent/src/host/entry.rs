@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::files::{self, if_present};
 use joinwright_common::{durable, sha256_hex};
-use joinwright_model::bundle::{Mode, Owner};
+use joinwright_model::bundle::{FileMode, Owner};
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -28,8 +28,7 @@ pub enum Ownership {
 
 impl Ownership {
     /// Looks up the user and the group that have the name `owner`. Returns `Named` if either cannot be found.
-    //@rename look_up
-    pub fn of(owner: Owner) -> Self {
+    pub fn look_up(owner: Owner) -> Self {
         if owner == Owner::Root {
             return Self::Ids { user: 0, group: 0 };
         }
@@ -45,10 +44,9 @@ impl Ownership {
     }
 
     /// Returns the uid and the gid. A name is looked up again, because the user may have been created in the meantime.
-    //@rename resolve_ids
-    pub fn ids(self) -> Result<(u32, u32)> {
+    pub fn resolve_ids(self) -> Result<(u32, u32)> {
         let resolved = match self {
-            Self::Named(owner) => Self::of(owner),
+            Self::Named(owner) => Self::look_up(owner),
             Self::Ids { .. } => self,
         };
         match resolved {
@@ -60,26 +58,24 @@ impl Ownership {
 
 /// The mode and the owner of a file or a folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-//@rename FileAccess
-pub struct Access {
-    pub mode: Mode,
+pub struct FileAccess {
+    pub mode: FileMode,
     pub owner: Ownership,
 }
 
-impl Access {
+impl FileAccess {
     /// Creates the value for `mode` and `owner`, whose ids are looked up now.
-    pub fn new(mode: Mode, owner: Owner) -> Self {
+    pub fn new(mode: FileMode, owner: Owner) -> Self {
         Self {
             mode,
-            owner: Ownership::of(owner),
+            owner: Ownership::look_up(owner),
         }
     }
 
     /// Returns the mode and the owner of an existing file. The setuid, setgid and sticky bits are left out.
-    //@rename from_metadata
-    pub fn of(metadata: &fs::Metadata) -> Self {
+    pub fn from_metadata(metadata: &fs::Metadata) -> Self {
         Self {
-            mode: Mode(metadata.mode() & 0o777),
+            mode: FileMode(metadata.mode() & 0o777),
             owner: Ownership::Ids {
                 user: metadata.uid(),
                 group: metadata.gid(),
@@ -91,8 +87,7 @@ impl Access {
 /// What is at a path, or should be. It is deliberately not `Debug`, because the content may be a private key.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
-//@rename FileState
-pub enum Entry {
+pub enum FileState {
     Absent,
     Link {
         target: PathBuf,
@@ -100,17 +95,16 @@ pub enum Entry {
     File {
         #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
         content: Vec<u8>,
-        access: Access,
+        access: FileAccess,
     },
 }
 
-impl Entry {
+impl FileState {
     /// Creates a file that root owns and that everyone can read.
-    //@rename world_readable
-    pub fn public(content: impl Into<Vec<u8>>) -> Self {
+    pub fn world_readable(content: impl Into<Vec<u8>>) -> Self {
         Self::File {
             content: content.into(),
-            access: Access::new(Mode::PUBLIC, Owner::Root),
+            access: FileAccess::new(FileMode::PUBLIC, Owner::Root),
         }
     }
 
@@ -131,7 +125,7 @@ impl Entry {
         }
         Ok(Self::File {
             content: files::read(path).with_context(cannot_read)?,
-            access: Access::of(&metadata),
+            access: FileAccess::from_metadata(&metadata),
         })
     }
 
@@ -144,14 +138,13 @@ impl Entry {
     }
 
     /// Returns a file with new content, and the same mode and owner. If this is not a file, it is world-readable.
-    //@rename with_content
-    pub fn edited(&self, content: Vec<u8>) -> Self {
+    pub fn with_content(&self, content: Vec<u8>) -> Self {
         match self {
             Self::File { access, .. } => Self::File {
                 content,
                 access: *access,
             },
-            Self::Absent | Self::Link { .. } => Self::public(content),
+            Self::Absent | Self::Link { .. } => Self::world_readable(content),
         }
     }
 
@@ -168,13 +161,13 @@ impl Entry {
     pub fn write(&self, path: &Path) -> Result<()> {
         let result = match self {
             Self::File { content, access } => {
-                return durable::write(path, content, access.mode, Some(access.owner.ids()?));
+                return durable::write(path, content, access.mode, Some(access.owner.resolve_ids()?));
             }
             Self::Absent => remove_if_present(path),
             Self::Link { target } => replace_with_symlink(path, target),
         };
         result
-            .and_then(|()| durable::sync_folder_of(path))
+            .and_then(|()| durable::sync_parent_folder(path))
             .with_context(|| format!("cannot change {}", path.display()))
     }
 }

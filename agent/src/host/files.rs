@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use joinwright_common::files::{if_present, list, read_if_present};
+use joinwright_common::files::{if_present, list_folder, read_if_present};
 use joinwright_model::text_file::TextFile;
 
 /// The folders under which systemd and similar programs look for configuration, highest priority first.
@@ -13,22 +13,19 @@ const CONFIG_ROOTS: [&str; 5] = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "
 /// Reads a text file, or returns `None` if it does not exist.
 ///
 /// Bytes that are not UTF-8 are replaced, so the text must not be written back.
-//@rename read_text
-pub fn text(path: &str) -> Result<Option<TextFile>> {
+pub fn read_text(path: &str) -> Result<Option<TextFile>> {
     let bytes = read_if_present(Path::new(path))?;
     Ok(bytes.map(|bytes| TextFile::new(path, String::from_utf8_lossy(&bytes))))
 }
 
 /// Reads a file that holds one value, as those in /proc and /sys do, and trims it. Returns `None` if it does not exist.
-//@rename read_value
-pub fn value(path: &str) -> Result<Option<String>> {
-    Ok(text(path)?.map(|file| file.text.trim().to_owned()))
+pub fn read_value(path: &str) -> Result<Option<String>> {
+    Ok(read_text(path)?.map(|file| file.text.trim().to_owned()))
 }
 
 /// Reads a text file that must exist.
-//@rename read_required
-pub fn required(path: &str) -> Result<TextFile> {
-    text(path)?.with_context(|| format!("there is no {path}"))
+pub fn read_required(path: &str) -> Result<TextFile> {
+    read_text(path)?.with_context(|| format!("there is no {path}"))
 }
 
 /// Whether `path` exists. Unlike `Path::exists`, this returns an error if it cannot tell, as when permission is denied.
@@ -38,15 +35,13 @@ pub fn exists(path: &str) -> Result<bool> {
 }
 
 /// Returns the sorted names of a folder's entries. A folder that does not exist counts as empty.
-//@rename list_names
-pub fn names(folder: &str) -> Result<Vec<String>> {
-    let entries = list(Path::new(folder))?;
+pub fn list_names(folder: &str) -> Result<Vec<String>> {
+    let entries = list_folder(Path::new(folder))?;
     Ok(entries.iter().map(|name| name.to_string_lossy().into_owned()).collect())
 }
 
 /// Returns the paths at which systemd and similar programs look for `name`, highest priority first.
-//@rename search_paths
-pub fn search_path(name: &str) -> Vec<String> {
+pub fn search_paths(name: &str) -> Vec<String> {
     CONFIG_ROOTS.iter().map(|root| format!("{root}/{name}")).collect()
 }
 
@@ -54,11 +49,10 @@ pub fn search_path(name: &str) -> Vec<String> {
 ///
 /// If two folders have a file of the same name, the earlier folder's is used. A symlink to /dev/null reads as an empty
 /// file, and so masks the other.
-//@rename read_drop_ins
-pub fn merged(folders: &[String], suffix: &str) -> Result<Vec<TextFile>> {
+pub fn read_drop_ins(folders: &[String], suffix: &str) -> Result<Vec<TextFile>> {
     let mut files_by_name = BTreeMap::new();
     for folder in folders {
-        for name in names(folder)? {
+        for name in list_names(folder)? {
             if !name.ends_with(suffix) || name.starts_with('.') || files_by_name.contains_key(&name) {
                 continue;
             }
@@ -66,7 +60,7 @@ pub fn merged(folders: &[String], suffix: &str) -> Result<Vec<TextFile>> {
             if Path::new(&path).is_dir() {
                 continue;
             }
-            if let Some(file) = text(&path)? {
+            if let Some(file) = read_text(&path)? {
                 files_by_name.insert(name, file);
             }
         }
@@ -75,23 +69,21 @@ pub fn merged(folders: &[String], suffix: &str) -> Result<Vec<TextFile>> {
 }
 
 /// Reads the file `name` from the first search path that has it, followed by the drop-ins in `NAME.d/*.conf`.
-//@rename read_with_drop_ins
-pub fn with_drop_ins(name: &str) -> Result<Vec<TextFile>> {
+pub fn read_with_drop_ins(name: &str) -> Result<Vec<TextFile>> {
     let mut files = Vec::new();
-    for path in search_path(name) {
-        if let Some(main_file) = text(&path)? {
+    for path in search_paths(name) {
+        if let Some(main_file) = read_text(&path)? {
             files.push(main_file);
             break;
         }
     }
-    let drop_in_folders = search_path(&format!("{name}.d"));
-    files.extend(merged(&drop_in_folders, ".conf")?);
+    let drop_in_folders = search_paths(&format!("{name}.d"));
+    files.extend(read_drop_ins(&drop_in_folders, ".conf")?);
     Ok(files)
 }
 
 /// Returns the path that a symlink finally points to. Any other path, and a broken symlink, is returned unchanged.
-//@rename resolve_symlink
-pub fn real_path(path: &str) -> String {
+pub fn resolve_symlink(path: &str) -> String {
     if Path::new(path).is_symlink()
         && let Ok(target) = Path::new(path).canonicalize()
     {

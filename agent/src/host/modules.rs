@@ -1,22 +1,19 @@
 //! Finds the settings that load a kernel module at boot or block it, and looks a module up in the kernel's indexes.
 
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 /// The location that is shown for a setting on the kernel command line, in place of a file's path.
-//@rename KERNEL_COMMAND_LINE
-pub const COMMAND_LINE: &str = "the kernel command line";
+pub const KERNEL_COMMAND_LINE: &str = "the kernel command line";
 
 /// Whether two names of modules or kernel parameters are the same. The kernel treats `-` and `_` in them alike.
-//@rename is_same_name
-pub fn same(first: &str, second: &str) -> bool {
+pub fn is_same_name(first: &str, second: &str) -> bool {
     first.replace('-', "_") == second.replace('-', "_")
 }
 
 /// Finds the setting that loads `module` at boot: in `files`, which are modules-load.d's, or on the command line.
-//@rename find_loading_setting
-pub fn loaded_by(module: &str, files: &[TextFile], command_line: &[String]) -> Option<Place> {
-    for (location, line) in files.iter().flat_map(TextFile::statements) {
-        if same(line, module) {
+pub fn find_loading_setting(module: &str, files: &[TextFile], command_line: &[String]) -> Option<FileLocation> {
+    for (location, line) in files.iter().flat_map(TextFile::content_lines) {
+        if is_same_name(line, module) {
             return Some(location);
         }
     }
@@ -25,9 +22,8 @@ pub fn loaded_by(module: &str, files: &[TextFile], command_line: &[String]) -> O
 
 /// Finds the setting that keeps `module` from loading, both at boot and on demand: in `files`, which are modprobe.d's,
 /// or on the command line.
-//@rename find_blocking_setting
-pub fn blocked_by(module: &str, files: &[TextFile], command_line: &[String]) -> Option<Place> {
-    for (location, line) in files.iter().flat_map(TextFile::statements) {
+pub fn find_blocking_setting(module: &str, files: &[TextFile], command_line: &[String]) -> Option<FileLocation> {
+    for (location, line) in files.iter().flat_map(TextFile::content_lines) {
         if is_blocking_line(line, module) {
             return Some(location);
         }
@@ -39,20 +35,20 @@ pub fn blocked_by(module: &str, files: &[TextFile], command_line: &[String]) -> 
 fn is_blocking_line(line: &str, module: &str) -> bool {
     let words: Vec<_> = line.split_whitespace().collect();
     match words.as_slice() {
-        ["blacklist", name, ..] => same(name, module),
+        ["blacklist", name, ..] => is_same_name(name, module),
         // `install` runs a command instead of loading the module, but that command may load it.
-        ["install", name, ..] => same(name, module) && !line.contains("modprobe") && !line.contains("insmod"),
-        ["alias", name, "off" | "null"] => same(name, module),
+        ["install", name, ..] => is_same_name(name, module) && !line.contains("modprobe") && !line.contains("insmod"),
+        ["alias", name, "off" | "null"] => is_same_name(name, module),
         _ => false,
     }
 }
 
 /// Looks for `module` in the comma-separated values of the kernel parameters `parameter_names`.
-fn find_on_command_line(command_line: &[String], parameter_names: &[&str], module: &str) -> Option<Place> {
+fn find_on_command_line(command_line: &[String], parameter_names: &[&str], module: &str) -> Option<FileLocation> {
     for (parameter, modules) in command_line.iter().filter_map(|word| word.split_once('=')) {
-        let is_relevant = parameter_names.iter().any(|name| same(parameter, name));
-        if is_relevant && modules.split(',').any(|name| same(name, module)) {
-            return Some(Place::whole(COMMAND_LINE));
+        let is_relevant = parameter_names.iter().any(|name| is_same_name(parameter, name));
+        if is_relevant && modules.split(',').any(|name| is_same_name(name, module)) {
+            return Some(FileLocation::whole_file(KERNEL_COMMAND_LINE));
         }
     }
     None
@@ -63,7 +59,7 @@ pub fn is_indexed(module: &str, index: &str) -> bool {
     index
         .lines()
         .filter_map(module_name_in_index_line)
-        .any(|name| same(name, module))
+        .any(|name| is_same_name(name, module))
 }
 
 /// Returns `br_netfilter` for the line `kernel/net/bridge/br_netfilter.ko.xz: DEPENDENCIES`.
@@ -81,7 +77,7 @@ mod tests {
     /// Returns where br_netfilter is blocked, given the modprobe.d file `f` and one kernel parameter.
     fn blocking_location(modprobe_conf: &str, kernel_parameter: &str) -> Option<String> {
         let files = [TextFile::new("f", modprobe_conf)];
-        let location = blocked_by("br_netfilter", &files, &[kernel_parameter.to_owned()])?;
+        let location = find_blocking_setting("br_netfilter", &files, &[kernel_parameter.to_owned()])?;
         Some(location.to_string())
     }
 
@@ -97,7 +93,7 @@ mod tests {
         }
 
         let location = blocking_location("", "modprobe.blacklist=a,br_netfilter");
-        assert_eq!(location.as_deref(), Some(COMMAND_LINE));
+        assert_eq!(location.as_deref(), Some(KERNEL_COMMAND_LINE));
 
         let harmless_lines = "install br_netfilter /sbin/modprobe -i br_netfilter\nblacklist br";
         assert_eq!(blocking_location(harmless_lines, "quiet"), None);

@@ -17,11 +17,9 @@ const MAX_UNIT_NAME_LENGTH: usize = 255;
 /// A line of /etc/fstab or /proc/PID/mounts, which have the same format.
 #[derive(Debug, Clone, Default)]
 pub struct Mount {
-    //@rename mount_point
-    pub point: String,
+    pub mount_point: String,
     /// The type of file system, such as `ext4`.
-    //@rename fs_type
-    pub kind: String,
+    pub fs_type: String,
     pub is_read_only: bool,
 }
 
@@ -32,11 +30,11 @@ impl Mount {
         let fs_type = fields.next()?;
         let options = fields.next().unwrap_or_default();
         Some(Self {
-            point: escaped_mount_point
+            mount_point: escaped_mount_point
                 .replace("\\040", " ")
                 .replace("\\011", "\t")
                 .replace("\\134", "\\"),
-            kind: fs_type.to_owned(),
+            fs_type: fs_type.to_owned(),
             is_read_only: options.split(',').any(|option| option == "ro"),
         })
     }
@@ -44,8 +42,11 @@ impl Mount {
 
 /// Reads /etc/fstab or /proc/PID/mounts. A file that does not exist counts as empty.
 fn read_mount_table(path: &str) -> Result<Vec<Mount>> {
-    let file = files::text(path)?.unwrap_or_default();
-    Ok(file.statements().filter_map(|(_, line)| Mount::parse(line)).collect())
+    let file = files::read_text(path)?.unwrap_or_default();
+    Ok(file
+        .content_lines()
+        .filter_map(|(_, line)| Mount::parse(line))
+        .collect())
 }
 
 /// Resolves the symlinks in the part of `path` that exists, and appends the rest unchanged.
@@ -62,8 +63,7 @@ fn resolve_existing_part(path: &str) -> PathBuf {
 }
 
 /// Returns the mount that contains `path`, which need not exist yet.
-//@rename find_mount
-pub fn holding(path: &str) -> Result<Option<Mount>> {
+pub fn find_mount(path: &str) -> Result<Option<Mount>> {
     let resolved = resolve_existing_part(path);
     // The host's table is preferred, because every mount is read-only in the sandbox of the agent's service.
     let mounts = match read_mount_table(HOST_MOUNTS) {
@@ -72,16 +72,15 @@ pub fn holding(path: &str) -> Result<Option<Mount>> {
     };
     Ok(mounts
         .into_iter()
-        .filter(|mount| resolved.starts_with(&mount.point))
-        .max_by_key(|mount| mount.point.len()))
+        .filter(|mount| resolved.starts_with(&mount.mount_point))
+        .max_by_key(|mount| mount.mount_point.len()))
 }
 
 /// Returns a reason why the files that belong at `path` may not be visible there, or `None` if there is no such reason.
 ///
 /// The reasons are a broken symlink, a folder that the service's sandbox hides, and a disk that is not mounted. In
 /// those cases, an empty or missing folder does not prove that the data is gone.
-//@rename find_missing_disk
-pub fn missing_under(path: &str) -> Result<Option<String>> {
+pub fn find_missing_disk(path: &str) -> Result<Option<String>> {
     let mut ancestors = Path::new(path).ancestors();
     if let Some(link) = ancestors.find(|ancestor| ancestor.is_symlink() && !ancestor.exists()) {
         return Ok(Some(format!("the symlink {} leads nowhere", link.display())));
@@ -89,7 +88,7 @@ pub fn missing_under(path: &str) -> Result<Option<String>> {
 
     let resolved = resolve_existing_part(path);
     let mounts = read_mount_table(PROCESS_MOUNTS)?;
-    let mount_info = files::text("/proc/self/mountinfo")?.unwrap_or_default();
+    let mount_info = files::read_text("/proc/self/mountinfo")?.unwrap_or_default();
     if let Some(folder) = find_folder_hidden_by_sandbox(&mount_info.text, &resolved) {
         return Ok(Some(format!("the sandbox of the agent's systemd unit hides {folder}")));
     }
@@ -102,7 +101,7 @@ pub fn missing_under(path: &str) -> Result<Option<String>> {
     if let Some(mount) = find_fstab_entry(&unmounted_folders)? {
         return Ok(Some(format!(
             "{FSTAB} has a file system for {}, which is not mounted",
-            mount.point
+            mount.mount_point
         )));
     }
     if let Some(unit) = find_mount_unit(&unmounted_folders)? {
@@ -115,7 +114,7 @@ pub fn missing_under(path: &str) -> Result<Option<String>> {
 fn is_mounted(folder: &Path, mounts: &[Mount]) -> bool {
     mounts
         .iter()
-        .any(|mount| Path::new(&mount.point) == folder && mount.kind != "autofs")
+        .any(|mount| Path::new(&mount.mount_point) == folder && mount.fs_type != "autofs")
 }
 
 /// Finds a folder at or above `path` that systemd's sandbox has covered with an empty one.
@@ -135,7 +134,8 @@ fn find_folder_hidden_by_sandbox<'a>(mount_info: &'a str, path: &Path) -> Option
 /// Finds a line of /etc/fstab whose mount point is one of `folders`.
 fn find_fstab_entry(folders: &[&Path]) -> Result<Option<Mount>> {
     for mount in read_mount_table(FSTAB)? {
-        if mount.point.starts_with('/') && folders.contains(&resolve_existing_part(&mount.point).as_path()) {
+        if mount.mount_point.starts_with('/') && folders.contains(&resolve_existing_part(&mount.mount_point).as_path())
+        {
             return Ok(Some(mount));
         }
     }
@@ -154,7 +154,7 @@ fn find_mount_unit(folders: &[&Path]) -> Result<Option<systemd::Unit>> {
         .filter(|name| name.len() <= MAX_UNIT_NAME_LENGTH)
         .collect();
 
-    let mut units = systemd::units(&valid_names)?.into_iter();
+    let mut units = systemd::show_units(&valid_names)?.into_iter();
     Ok(units.find(|unit| !unit.files.is_empty() && !unit.is_masked()))
 }
 
@@ -198,7 +198,7 @@ mod tests {
     fn a_broken_symlink_counts_as_a_missing_disk() {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink("/no/such/disk", folder.path().join("etcd")).unwrap();
-        let reason = missing_under(&format!("{}/etcd/member", folder.path().display())).unwrap();
+        let reason = find_missing_disk(&format!("{}/etcd/member", folder.path().display())).unwrap();
         assert!(reason.unwrap().ends_with("etcd leads nowhere"));
     }
 }

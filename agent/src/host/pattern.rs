@@ -4,8 +4,7 @@
 const MAX_BRACES: usize = 4;
 
 /// Whether `name` matches a shell pattern, in which `*` does not match a slash and `{a,b}` lists alternatives.
-//@rename matches_pattern
-pub fn fits(pattern: &str, name: &str) -> bool {
+pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     match BraceGroup::find(pattern) {
         Some(group) => group.any_alternative_matches(name),
         None => matches_glob(pattern, name),
@@ -38,7 +37,7 @@ impl<'a> BraceGroup<'a> {
     fn any_alternative_matches(&self, name: &str) -> bool {
         self.alternatives
             .split(',')
-            .any(|alternative| fits(&format!("{}{alternative}{}", self.prefix, self.suffix), name))
+            .any(|alternative| matches_pattern(&format!("{}{alternative}{}", self.prefix, self.suffix), name))
     }
 }
 

@@ -26,16 +26,14 @@ const MAX_QUOTED_CHARS: usize = 400;
 /// The error for a program that exited with a code other than 0. A timeout or a signal gives a plain error.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-//@rename ExitError
-pub struct Complaint {
+pub struct ExitError {
     /// The exit code.
     pub code: i32,
     message: String,
 }
 
 /// Finds the executable `name` in `PATH`, or else in [`STANDARD_PATH`].
-//@rename find_executable
-pub fn find(name: &str) -> Option<PathBuf> {
+pub fn find_executable(name: &str) -> Option<PathBuf> {
     let path_variable = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path_variable).chain(std::env::split_paths(STANDARD_PATH));
     folders
@@ -51,20 +49,17 @@ fn is_executable(path: &Path) -> bool {
 }
 
 /// Runs a program that changes nothing, and returns its standard output.
-//@rename output
-pub fn ask(name: &str, arguments: &[&str]) -> Result<String> {
+pub fn output(name: &str, arguments: &[&str]) -> Result<String> {
     output_with_timeout(name, arguments, OUTPUT_TIMEOUT)
 }
 
 /// Like `output`, with a longer timeout. It is for output that grows with the cluster, such as the firewall's rules.
-//@rename large_output
-pub fn list(name: &str, arguments: &[&str]) -> Result<String> {
+pub fn large_output(name: &str, arguments: &[&str]) -> Result<String> {
     output_with_timeout(name, arguments, LARGE_OUTPUT_TIMEOUT)
 }
 
 /// Runs a program that changes the host, and discards its output.
-//@rename run
-pub fn order(name: &str, arguments: &[&str]) -> Result<()> {
+pub fn run(name: &str, arguments: &[&str]) -> Result<()> {
     output_with_timeout(name, arguments, RUN_TIMEOUT)?;
     Ok(())
 }
@@ -72,14 +67,12 @@ pub fn order(name: &str, arguments: &[&str]) -> Result<()> {
 /// Runs a slow program, and calls `on_line` for each line of its standard output and standard error.
 ///
 /// Returns whether the program succeeded, or `None` if it was killed at `deadline`.
-//@rename stream
-pub fn follow(name: &str, arguments: &[&str], deadline: Instant, on_line: impl FnMut(&str)) -> Result<Option<bool>> {
-    follow_with(&[], name, arguments, deadline, on_line)
+pub fn stream(name: &str, arguments: &[&str], deadline: Instant, on_line: impl FnMut(&str)) -> Result<Option<bool>> {
+    stream_with_env(&[], name, arguments, deadline, on_line)
 }
 
 /// Like `stream`, with additional environment variables.
-//@rename stream_with_env
-pub fn follow_with(
+pub fn stream_with_env(
     variables: &[(String, String)],
     name: &str,
     arguments: &[&str],
@@ -114,7 +107,7 @@ pub fn follow_with(
 }
 
 fn build_command(name: &str, arguments: &[&str]) -> Result<Command> {
-    let executable = find(name).with_context(|| format!("{name} is not installed"))?;
+    let executable = find_executable(name).with_context(|| format!("{name} is not installed"))?;
     let mut command = Command::new(executable);
     command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
     Ok(command)
@@ -151,7 +144,7 @@ fn failure_error(label: &str, output: &Output) -> anyhow::Error {
 
     let message = format!("{label} failed ({}): {quote}", output.status);
     match output.status.code() {
-        Some(code) => Complaint { code, message }.into(),
+        Some(code) => ExitError { code, message }.into(),
         None => anyhow!(message),
     }
 }
@@ -164,26 +157,26 @@ mod tests {
     fn a_program_that_hangs_times_out() {
         let error = output_with_timeout("sleep", &["600"], Duration::from_millis(20)).unwrap_err();
         assert!(error.to_string().starts_with("`sleep 600` did not finish"), "{error}");
-        assert!(!error.is::<Complaint>());
+        assert!(!error.is::<ExitError>());
     }
 
     #[test]
     fn lines_are_streamed_until_the_program_exits_or_the_deadline_passes() {
         let mut lines = Vec::new();
         let distant_deadline = Instant::now() + RUN_TIMEOUT;
-        let succeeded = follow("sh", &["-c", "echo a; echo b >&2; exit 1"], distant_deadline, |line| {
+        let succeeded = stream("sh", &["-c", "echo a; echo b >&2; exit 1"], distant_deadline, |line| {
             lines.push(line.to_owned())
         });
         assert_eq!(succeeded.unwrap(), Some(false));
         assert_eq!(lines, ["a", "b"]);
 
-        assert_eq!(follow("sleep", &["600"], Instant::now(), |_| ()).unwrap(), None);
+        assert_eq!(stream("sleep", &["600"], Instant::now(), |_| ()).unwrap(), None);
     }
 
     #[test]
     fn a_failure_quotes_standard_error() {
-        let error = ask("sh", &["-c", "echo no good >&2; exit 3"]).unwrap_err();
+        let error = output("sh", &["-c", "echo no good >&2; exit 3"]).unwrap_err();
         assert_eq!(error.to_string(), "`sh -c` failed (exit status: 3): no good");
-        assert!(error.is::<Complaint>());
+        assert!(error.is::<ExitError>());
     }
 }

@@ -2,13 +2,12 @@
 
 use std::fmt::Display;
 
-use joinwright_common::output::tell;
+use joinwright_common::output::print_stderr;
 use nix::sys::signal::{Signal, raise};
 
 /// Prints a line of progress on standard error, and logs it to the journal.
-//@rename report_progress
-pub fn record(line: &str) {
-    tell(line);
+pub fn report_progress(line: &str) {
+    print_stderr(line);
     log::info!("{line}");
 }
 

@@ -37,8 +37,7 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
 /// Waits briefly for the remaining tasks, before the process exits.
 ///
 /// This lets connections finish their TLS handshakes. A server logs every handshake that is interrupted.
-//@rename wait_for_tasks
-pub fn drain() {
+pub fn wait_for_tasks() {
     let Some(runtime) = RUNTIME.get() else { return };
     let start = Instant::now();
     while runtime.metrics().num_alive_tasks() > 0 && start.elapsed() < EXIT_TIMEOUT {
@@ -52,7 +51,7 @@ mod tests {
 
     /// Runs a program, which calls `block_on` internally.
     fn echo() -> String {
-        program::ask("echo", &["nested"]).unwrap()
+        program::output("echo", &["nested"]).unwrap()
     }
 
     #[test]

@@ -23,16 +23,13 @@ pub struct Unit {
     /// `ActiveState`, such as `active`, `activating` or `failed`.
     pub active_state: String,
     /// `UnitFileState`, such as `enabled` or `disabled`.
-    //@rename unit_file_state
-    pub file_state: String,
+    pub unit_file_state: String,
     /// The path of the unit file, followed by those of its drop-ins.
     pub files: Vec<String>,
     /// The file that a generator created the unit from, such as /etc/fstab. Empty for other units.
-    //@rename source_path
-    pub source: String,
+    pub source_path: String,
     /// The units in its `Wants=` and `Requires=`.
-    //@rename dependencies
-    pub pulls_in: Vec<String>,
+    pub dependencies: Vec<String>,
 }
 
 impl Unit {
@@ -40,7 +37,7 @@ impl Unit {
     fn parse(name: &str, properties: &str) -> Self {
         let property = |key| find_property(properties, key).unwrap_or_default();
         // systemctl quotes the items of a list that contain a backslash, as escaped unit names do.
-        let list_property = |key| systemd::words(property(key));
+        let list_property = |key| systemd::split_words(property(key));
 
         let mut files = Vec::new();
         let unit_file = property("FragmentPath");
@@ -53,10 +50,10 @@ impl Unit {
             name: name.to_owned(),
             load_state: property("LoadState").to_owned(),
             active_state: property("ActiveState").to_owned(),
-            file_state: property("UnitFileState").to_owned(),
+            unit_file_state: property("UnitFileState").to_owned(),
             files,
-            source: property("SourcePath").to_owned(),
-            pulls_in: [list_property("Wants"), list_property("Requires")].concat(),
+            source_path: property("SourcePath").to_owned(),
+            dependencies: [list_property("Wants"), list_property("Requires")].concat(),
         }
     }
 
@@ -73,12 +70,11 @@ impl Unit {
     }
 
     pub fn is_enabled(&self) -> bool {
-        self.file_state == "enabled"
+        self.unit_file_state == "enabled"
     }
 
     /// Whether the unit is running, or will start at the next boot.
-    //@rename is_active_or_enabled
-    pub fn is_in_use(&self) -> bool {
+    pub fn is_active_or_enabled(&self) -> bool {
         self.is_active() || self.is_enabled()
     }
 
@@ -87,25 +83,25 @@ impl Unit {
         let unit_files = read_existing_files(&self.files)?;
         let host_name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
 
-        let mut settings: Vec<_> = unit_files.iter().flat_map(systemd::settings).collect();
+        let mut settings: Vec<_> = unit_files.iter().flat_map(systemd::parse_settings).collect();
         for setting in &mut settings {
-            setting.value = systemd::with_specifiers(&setting.value, &self.name, &host_name);
+            setting.value = systemd::expand_specifiers(&setting.value, &self.name, &host_name);
         }
         Ok(settings)
     }
 
     /// Reads the service's environment variables. If a name occurs twice, the later one is in effect.
     pub fn environment(&self) -> Result<Vec<Setting>> {
-        systemd::variables(&self.settings()?, |environment_file| {
+        systemd::service_environment(&self.settings()?, |environment_file| {
             // A leading `-` only says that the file is optional.
             let pattern = environment_file.value.trim_start_matches('-');
-            read_existing_files(&matching(pattern))
+            read_existing_files(&find_environment_files(pattern))
         })
     }
 
     /// Reads the words of the service's `ExecStart=`, and expands the `$VARIABLE`s in them.
     pub fn command(&self) -> Result<Vec<String>> {
-        let words = systemd::command(&self.settings()?, &self.environment()?);
+        let words = systemd::service_command(&self.settings()?, &self.environment()?);
         Ok(words.into_iter().map(|word| word.text).collect())
     }
 }
@@ -119,7 +115,7 @@ fn find_property<'a>(properties: &'a str, key: &str) -> Option<&'a str> {
 fn read_existing_files(paths: &[String]) -> Result<Vec<TextFile>> {
     let mut existing = Vec::new();
     for path in paths {
-        if let Some(file) = files::text(path)? {
+        if let Some(file) = files::read_text(path)? {
             existing.push(file);
         }
     }
@@ -134,8 +130,7 @@ pub fn is_running() -> bool {
 /// Queries systemd for the units `names`, and returns them in that order.
 ///
 /// A unit that does not exist is returned too, with the load state `not-found`.
-//@rename show_units
-pub fn units(names: &[&str]) -> Result<Vec<Unit>> {
+pub fn show_units(names: &[&str]) -> Result<Vec<Unit>> {
     const PROPERTIES: &str =
         "--property=LoadState,ActiveState,UnitFileState,FragmentPath,DropInPaths,SourcePath,Wants,Requires";
 
@@ -144,7 +139,7 @@ pub fn units(names: &[&str]) -> Result<Vec<Unit>> {
     }
     let mut arguments = vec!["show", PROPERTIES, "--"];
     arguments.extend(names);
-    let output = program::ask("systemctl", &arguments)?;
+    let output = program::output("systemctl", &arguments)?;
 
     // A blank line separates the units.
     let sections = output.split("\n\n").zip(names);
@@ -157,8 +152,7 @@ pub fn units(names: &[&str]) -> Result<Vec<Unit>> {
 ///
 /// This only looks at the symlinks that systemd keeps, and does not run `systemctl`. If they cannot be read, all the
 /// services are returned.
-//@rename filter_possibly_used
-pub fn maybe_in_use<'a>(services: &[&'a str]) -> Vec<&'a str> {
+pub fn filter_possibly_used<'a>(services: &[&'a str]) -> Vec<&'a str> {
     let Ok(linked_names) = list_linked_units(Path::new("/")) else {
         return services.to_vec();
     };
@@ -221,8 +215,7 @@ fn list_configured_units(root: &Path) -> io::Result<BTreeSet<OsString>> {
 /// Returns the existing files that the path or pattern of an `EnvironmentFile=` names.
 ///
 /// If it cannot tell whether a plain path exists, as when permission is denied, the path is returned.
-//@rename find_environment_files
-pub fn matching(pattern: &str) -> Vec<String> {
+pub fn find_environment_files(pattern: &str) -> Vec<String> {
     let pattern = pattern.replace("%%", "%");
     if pattern.contains(['*', '?', '['])
         && let Ok(paths) = glob::glob(&pattern)
@@ -237,9 +230,8 @@ pub fn matching(pattern: &str) -> Vec<String> {
 }
 
 /// Returns the value of the last `--name=value` or `--name value` in a command.
-//@rename flag_value
-pub fn flag<'a>(command: &'a [String], name: &str) -> Option<&'a str> {
-    systemd::flag(command, name).map(|(value, _)| value)
+pub fn flag_value<'a>(command: &'a [String], name: &str) -> Option<&'a str> {
+    systemd::find_flag(command, name).map(|(value, _)| value)
 }
 
 #[cfg(test)]
@@ -248,9 +240,9 @@ mod tests {
 
     #[test]
     fn the_last_flag_with_the_exact_name_is_used() {
-        let command = systemd::words("kubelet --config=a --config b --config-dir=c");
-        assert_eq!(flag(&command, "config"), Some("b"));
-        assert_eq!(flag(&command, "node-ip"), None);
+        let command = systemd::split_words("kubelet --config=a --config b --config-dir=c");
+        assert_eq!(flag_value(&command, "config"), Some("b"));
+        assert_eq!(flag_value(&command, "node-ip"), None);
     }
 
     #[test]
@@ -295,6 +287,6 @@ mod tests {
             "swap.target",
             "Requires=\"dev-disk-by\\\\x2duuid-1.swap\" dev-zram0.swap\nWants=",
         );
-        assert_eq!(unit.pulls_in, ["dev-disk-by\\x2duuid-1.swap", "dev-zram0.swap"]);
+        assert_eq!(unit.dependencies, ["dev-disk-by\\x2duuid-1.swap", "dev-zram0.swap"]);
     }
 }

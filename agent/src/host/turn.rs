@@ -8,8 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::files::{Turn, wait_for_turn};
-use joinwright_model::bundle::Mode;
+use joinwright_common::files::{FileLock, wait_for_lock};
+use joinwright_model::bundle::FileMode;
 
 use super::user::is_root;
 
@@ -17,8 +17,7 @@ const HOST_LOCK: &str = "/run/joinwright.lock";
 const BOOTSTRAP_LOCK: &str = "/run/joinwright-bootstrap.lock";
 
 /// Takes the host lock, which is held for one set of changes, such as an `apply`. A dry run takes no lock.
-//@rename lock_host
-pub fn take(dry_run: bool) -> Result<Option<Turn>> {
+pub fn lock_host(dry_run: bool) -> Result<Option<FileLock>> {
     if dry_run {
         return Ok(None);
     }
@@ -29,14 +28,12 @@ pub fn take(dry_run: bool) -> Result<Option<Turn>> {
 /// Takes the bootstrap lock, which is held for the whole of a `bootstrap` or a `reset`.
 ///
 /// It is a separate lock because `bootstrap` takes and releases the host lock many times.
-//@rename lock_bootstrap
-pub fn take_long() -> Result<Turn> {
+pub fn lock_bootstrap() -> Result<FileLock> {
     acquire(BOOTSTRAP_LOCK, "Run the command with sudo.")
 }
 
 /// Whether a `bootstrap` or a `reset` holds the bootstrap lock.
-//@rename is_bootstrap_locked
-pub fn is_long_taken() -> bool {
+pub fn is_bootstrap_locked() -> bool {
     let Ok(file) = File::open(BOOTSTRAP_LOCK) else {
         return false;
     };
@@ -44,15 +41,15 @@ pub fn is_long_taken() -> bool {
 }
 
 /// Creates the lock file if it is missing, and waits for the lock.
-fn acquire(path: &str, advice_if_not_root: &str) -> Result<Turn> {
+fn acquire(path: &str, advice_if_not_root: &str) -> Result<FileLock> {
     if !is_root() {
         bail!("only root can change the host. {advice_if_not_root}");
     }
     OpenOptions::new()
         .append(true)
         .create(true)
-        .mode(Mode::PRIVATE.0)
+        .mode(FileMode::PRIVATE.0)
         .open(path)
         .with_context(|| format!("cannot create {path}"))?;
-    wait_for_turn(Path::new(path))
+    wait_for_lock(Path::new(path))
 }

@@ -1,7 +1,7 @@
 //! The client for the API server, and every request with which the agent changes something in Kubernetes.
 
 use anyhow::{Result, anyhow};
-use joinwright_common::x509::date;
+use joinwright_common::x509::format_timestamp;
 use joinwright_model::net::Endpoint;
 use joinwright_model::plan::Labels;
 use serde_json::{Value as Json, json};
@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 use super::api::nodes::node_path;
 use super::objects::{Condition, Event, Node, Pod};
 use crate::host::block_on;
-use crate::host::network::https::{Client, Credentials, Reply};
+use crate::host::network::https::{Credentials, HttpClient, HttpResponse};
 use crate::host::network::request_error::RequestError;
 
 /// An API server's address, and the credentials to use there. Each call opens a new connection.
@@ -24,10 +24,10 @@ impl ApiClient {
     /// the network.
     pub fn call<T>(
         &self,
-        requests: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+        requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
     ) -> std::io::Result<Result<T, RequestError>> {
         block_on(async {
-            let connection = Client::connect(&self.endpoint, true, &self.credentials).await?;
+            let connection = HttpClient::connect(&self.endpoint, true, &self.credentials).await?;
             requests(&connection).await
         })
     }
@@ -36,7 +36,7 @@ impl ApiClient {
     pub fn request<T>(
         &self,
         error_prefix: &str,
-        requests: impl AsyncFnOnce(&Client) -> Result<T, RequestError>,
+        requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
     ) -> Result<T> {
         self.call(requests)?.map_err(|error| anyhow!("{error_prefix}: {error}"))
     }
@@ -81,7 +81,7 @@ impl ApiClient {
     pub fn evict_pods(&self, pods: &[Pod]) -> Result<Vec<String>> {
         self.request("its pods cannot be evicted", async |client| {
             let mut refusals = Vec::new();
-            for pod in pods.iter().filter(|pod| !pod.is_ending) {
+            for pod in pods.iter().filter(|pod| !pod.is_terminating) {
                 if let Err(error) = evict_pod(client, pod).await {
                     refusals.push(format!("{pod}: {error}"));
                 }
@@ -92,7 +92,7 @@ impl ApiClient {
 }
 
 /// Evicts the pod if it still exists. Its PodDisruptionBudget may refuse that.
-async fn evict_pod(client: &Client, pod: &Pod) -> Result<(), RequestError> {
+async fn evict_pod(client: &HttpClient, pod: &Pod) -> Result<(), RequestError> {
     let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace, pod.name);
     let eviction = json!({
         "apiVersion": "policy/v1",
@@ -107,9 +107,8 @@ async fn evict_pod(client: &Client, pod: &Pod) -> Result<(), RequestError> {
 }
 
 /// Adds or updates a condition in the Node's status. Its `lastTransitionTime` changes only if its status does.
-//@rename set_node_condition
-pub async fn set_condition(client: &Client, node: &Node, condition: &Condition) -> Result<(), RequestError> {
-    let now = date(OffsetDateTime::now_utc());
+pub async fn set_node_condition(client: &HttpClient, node: &Node, condition: &Condition) -> Result<(), RequestError> {
+    let now = format_timestamp(OffsetDateTime::now_utc());
     let mut entry = json!(condition);
     entry["lastHeartbeatTime"] = json!(now);
     let previous = node.condition(&condition.kind);
@@ -123,8 +122,7 @@ pub async fn set_condition(client: &Client, node: &Node, condition: &Condition) 
 }
 
 /// Creates an Event about the Node. The Event is named after its time, so a retry does not create a second one.
-//@rename create_node_event
-pub async fn record(client: &Client, node_name: &str, event: &Event) -> Result<(), RequestError> {
+pub async fn create_node_event(client: &HttpClient, node_name: &str, event: &Event) -> Result<(), RequestError> {
     let body = json!({
         "metadata": {"name": format!("{node_name}.{:x}", event.time.unix_timestamp_nanos())},
         // The UID is the node's name, as in the kubelet's Events, because `kubectl describe` searches for that.
@@ -133,8 +131,8 @@ pub async fn record(client: &Client, node_name: &str, event: &Event) -> Result<(
         "reason": event.reason,
         "message": event.message,
         "source": {"component": "joinwright-agent", "host": node_name},
-        "firstTimestamp": date(event.time),
-        "lastTimestamp": date(event.time),
+        "firstTimestamp": format_timestamp(event.time),
+        "lastTimestamp": format_timestamp(event.time),
         "count": 1,
     });
     let reply = client.post("/api/v1/namespaces/default/events", &body).await?;
@@ -146,7 +144,7 @@ pub async fn record(client: &Client, node_name: &str, event: &Event) -> Result<(
 }
 
 /// Fails unless the reply has a success status and a JSON body.
-fn require_success(reply: &Reply) -> Result<(), RequestError> {
+fn require_success(reply: &HttpResponse) -> Result<(), RequestError> {
     reply.json::<Json>()?;
     Ok(())
 }

@@ -4,8 +4,7 @@ use joinwright_model::plan::Kubelet;
 
 /// Returns the hard eviction threshold for a signal such as `nodefs.available`, as written in the kubelet's
 /// configuration, or else the kubelet's default. `None` means that the signal is turned off.
-//@rename hard_threshold
-pub fn limit<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str> {
+pub fn hard_threshold<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str> {
     if let Some(thresholds) = &kubelet.eviction_hard {
         // Setting one threshold turns off the defaults of all the others.
         return thresholds.get(signal).map(String::as_str);
@@ -18,8 +17,7 @@ pub fn limit<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str> {
 }
 
 /// Converts a threshold into bytes or inodes. It is a Kubernetes quantity such as `500Mi`, or a percentage of `total`.
-//@rename parse_threshold
-pub fn threshold(text: &str, total: u64) -> Option<u64> {
+pub fn parse_threshold(text: &str, total: u64) -> Option<u64> {
     let unit_start = text.find(|c: char| !c.is_ascii_digit() && c != '.');
     let (number, unit) = text.split_at(unit_start.unwrap_or(text.len()));
     let factor = match unit {

@@ -2,27 +2,24 @@
 
 use anyhow::{Context, Result};
 use joinwright_model::static_pod::StaticPod;
-use joinwright_model::systemd::{environment_file, words};
+use joinwright_model::systemd::{parse_environment_file, split_words};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use crate::host::{files, systemd};
 
 /// The folder of the static pods' manifests.
-//@rename MANIFESTS_DIR
-pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const MANIFESTS_DIR: &str = "/etc/kubernetes/manifests";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 /// The kubelet's current client certificate, with its key.
-//@rename KUBELET_CLIENT_CERT
-pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const KUBELET_CLIENT_CERT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 
 /// Whether a `kubeadm` process is running on this host with one of these subcommands, such as `join`.
-//@rename is_kubeadm_running
-pub fn is_running(subcommands: &[&str]) -> Result<bool> {
-    let entries = files::names("/proc")?;
+pub fn is_kubeadm_running(subcommands: &[&str]) -> Result<bool> {
+    let entries = files::list_names("/proc")?;
     let mut pids = entries.iter().filter(|name| name.parse::<u32>().is_ok());
     Ok(pids.any(|pid| is_kubeadm_process(pid, subcommands)))
 }
@@ -39,8 +36,7 @@ fn is_kubeadm_process(pid: &str, subcommands: &[&str]) -> bool {
 
 /// Parses the YAML documents of a kubeadm config file. The error names `path` and never quotes the content, which may
 /// hold secrets.
-//@rename parse_config_documents
-pub fn documents(path: &str, content: &[u8]) -> Result<Vec<Json>> {
+pub fn parse_config_documents(path: &str, content: &[u8]) -> Result<Vec<Json>> {
     let documents: Option<Vec<Json>> = serde_yaml::Deserializer::from_slice(content)
         .map(|document| Json::deserialize(document).ok())
         .collect();
@@ -49,7 +45,7 @@ pub fn documents(path: &str, content: &[u8]) -> Result<Vec<Json>> {
 
 /// The path of the manifest of a static pod, such as `kube-apiserver`.
 pub fn manifest_path(name: &str) -> String {
-    format!("{MANIFESTS}/{name}.yaml")
+    format!("{MANIFESTS_DIR}/{name}.yaml")
 }
 
 /// Whether kubeadm has set up a control plane on this host. The controller manager's kubeconfig counts too, because the
@@ -59,12 +55,11 @@ pub fn runs_control_plane() -> Result<bool> {
 }
 
 /// Reads the manifest of a static pod, such as `kube-apiserver`. Returns `None` if there is no such manifest.
-//@rename read_static_pod
-pub fn static_pod(name: &str) -> Result<Option<StaticPod>> {
-    let Some(manifest) = files::text(&manifest_path(name))? else {
+pub fn read_static_pod(name: &str) -> Result<Option<StaticPod>> {
+    let Some(manifest) = files::read_text(&manifest_path(name))? else {
         return Ok(None);
     };
-    let pod = StaticPod::read(&manifest, name).map_err(anyhow::Error::msg)?;
+    let pod = StaticPod::parse(&manifest, name).map_err(anyhow::Error::msg)?;
     Ok(Some(pod))
 }
 
@@ -75,6 +70,9 @@ pub fn read_kubelet_command(unit: Option<&systemd::Unit>) -> Result<Vec<String>>
     {
         return unit.command();
     }
-    let variables = environment_file(&files::text(KUBELET_FLAGS)?.unwrap_or_default());
-    Ok(variables.iter().flat_map(|variable| words(&variable.value)).collect())
+    let variables = parse_environment_file(&files::read_text(KUBELET_FLAGS)?.unwrap_or_default());
+    Ok(variables
+        .iter()
+        .flat_map(|variable| split_words(&variable.value))
+        .collect())
 }

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use joinwright_common::files::{folder_of, read};
+use joinwright_common::files::{parent_folder, read};
 use joinwright_common::x509::Certificate;
 use joinwright_model::net::Endpoint;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 use serde_yaml::Value as Yaml;
 
-use super::kubeadm::KUBELET_CLIENT;
+use super::kubeadm::KUBELET_CLIENT_CERT;
 use crate::host::files;
 
 /// The cluster and the user of a kubeconfig's current context.
@@ -25,10 +25,9 @@ impl Kubeconfig {
     /// Reads the kubelet's kubeconfig. Returns `None` if there is no usable one.
     ///
     /// A damaged file is an error if the kubelet has a client certificate, since that shows that the node has joined.
-    //@rename read_for_kubelet
-    pub fn of_kubelet() -> Result<Option<Self>> {
+    pub fn read_for_kubelet() -> Result<Option<Self>> {
         let kubeconfig = Self::read(KUBELET_KUBECONFIG)?;
-        if kubeconfig.is_none() && files::exists(KUBELET_KUBECONFIG)? && files::exists(KUBELET_CLIENT)? {
+        if kubeconfig.is_none() && files::exists(KUBELET_KUBECONFIG)? && files::exists(KUBELET_CLIENT_CERT)? {
             bail!(
                 "this node has joined, and {KUBELET_KUBECONFIG} is damaged. Restore it, or delete it and run \
                  `joinwright-agent reset`"
@@ -39,7 +38,7 @@ impl Kubeconfig {
 
     /// Reads the kubeconfig at `path`. Returns `None` if there is no such file, or if it names no server.
     pub fn read(path: &'static str) -> Result<Option<Self>> {
-        Ok(files::text(path)?.and_then(|file| Self::parse(path, &file.text)))
+        Ok(files::read_text(path)?.and_then(|file| Self::parse(path, &file.text)))
     }
 
     fn parse(path: &'static str, text: &str) -> Option<Self> {
@@ -62,8 +61,7 @@ impl Kubeconfig {
     }
 
     /// Returns the certificates of the cluster's CAs, as PEM.
-    //@rename ca_pem
-    pub fn authority(&self) -> Result<Vec<u8>> {
+    pub fn ca_pem(&self) -> Result<Vec<u8>> {
         self.read_pem(&self.cluster, "certificate-authority")
     }
 
@@ -75,9 +73,8 @@ impl Kubeconfig {
     }
 
     /// Whether one of its CAs has this fingerprint.
-    //@rename trusts_ca
-    pub fn trusts(&self, fingerprint: &str) -> bool {
-        let Ok(pem) = self.authority() else {
+    pub fn trusts_ca(&self, fingerprint: &str) -> bool {
+        let Ok(pem) = self.ca_pem() else {
             return false;
         };
         let certificates = Certificate::all_from_pem(&pem).unwrap_or_default();
@@ -100,7 +97,7 @@ impl Kubeconfig {
         let Some(file_name) = section[key].as_str() else {
             bail!("{} has no {key}", self.path);
         };
-        let path = folder_of(Path::new(self.path)).join(file_name);
+        let path = parent_folder(Path::new(self.path)).join(file_name);
         read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 }

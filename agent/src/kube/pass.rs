@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use joinwright_common::pki::{Authority, Pair, Subject, read_key};
+use joinwright_common::pki::{CertificateAuthority, PemPair, Subject, parse_private_key};
 use joinwright_model::net::Endpoint;
 use joinwright_model::paths::KUBERNETES_PKI;
 use rcgen::PublicKeyData;
@@ -22,23 +22,27 @@ pub fn issue(node_name: &str, public_key: &impl PublicKeyData) -> Result<String>
         common_name: format!("system:node:{node_name}"),
         organization: Some("system:nodes"),
         alt_names: Default::default(),
-        serves: false,
+        is_server: false,
     };
-    read_cluster_ca()?.certify(&subject, public_key, VALIDITY)
+    read_cluster_ca()?.sign_public_key(&subject, public_key, VALIDITY)
 }
 
-fn read_cluster_ca() -> Result<Authority> {
-    let pair = Pair {
-        public: files::required(&format!("{KUBERNETES_PKI}/ca.crt"))?.text.into_bytes(),
-        private: files::required(&format!("{KUBERNETES_PKI}/ca.key"))?.text.into_bytes(),
+fn read_cluster_ca() -> Result<CertificateAuthority> {
+    let pair = PemPair {
+        public: files::read_required(&format!("{KUBERNETES_PKI}/ca.crt"))?
+            .text
+            .into_bytes(),
+        private: files::read_required(&format!("{KUBERNETES_PKI}/ca.key"))?
+            .text
+            .into_bytes(),
     };
-    read_key(&pair.private)
-        .and_then(|key| Authority::new(pair, key))
+    parse_private_key(&pair.private)
+        .and_then(|key| CertificateAuthority::new(pair, key))
         .with_context(|| format!("cannot use {KUBERNETES_PKI}/ca"))
 }
 
 /// Returns the text of a kubeconfig that authenticates to `endpoint` with a join certificate and its key.
-pub fn kubeconfig(endpoint: &Endpoint, ca_pem: &[u8], join_certificate: &Pair) -> String {
+pub fn kubeconfig(endpoint: &Endpoint, ca_pem: &[u8], join_certificate: &PemPair) -> String {
     let cluster = json!({
         "server": format!("https://{endpoint}"),
         "certificate-authority-data": BASE64_STANDARD.encode(ca_pem),

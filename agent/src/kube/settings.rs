@@ -15,8 +15,7 @@ const KEYS_WITHOUT_DEFAULTS: [&str; 3] = ["extraArgs", "extraVolumes", "certSANs
 const IGNORED_KEYS: [&str; 2] = ["apiVersion", "kubernetesVersion"];
 
 /// Returns the paths at which the two documents differ, such as `apiServer.extraArgs.v`.
-//@rename differing_paths
-pub fn differences(bundled: &Json, live: &Json) -> Vec<String> {
+pub fn differing_paths(bundled: &Json, live: &Json) -> Vec<String> {
     let mut paths = Vec::new();
     compare("", bundled, live, &mut paths);
     paths.dedup();
@@ -25,8 +24,7 @@ pub fn differences(bundled: &Json, live: &Json) -> Vec<String> {
 
 /// Returns the name and value of each flag in an `extraArgs`. kubeadm has two forms for it: a map, and a list of
 /// objects with `name` and `value`.
-//@rename parse_extra_args
-pub fn flags(extra_args: &Json) -> BTreeSet<(String, String)> {
+pub fn parse_extra_args(extra_args: &Json) -> BTreeSet<(String, String)> {
     if let Some(map) = extra_args.as_object() {
         return map
             .iter()
@@ -49,7 +47,7 @@ fn unquoted(value: &Json) -> String {
 /// Compares the two values at `path`, and appends the path of each difference to `differing`.
 fn compare(path: &str, bundled: &Json, live: &Json, differing: &mut Vec<String>) {
     if path.ends_with(".extraArgs") {
-        for (name, _) in flags(bundled).symmetric_difference(&flags(live)) {
+        for (name, _) in parse_extra_args(bundled).symmetric_difference(&parse_extra_args(live)) {
             differing.push(child_path(path, name));
         }
     } else if bundled.is_object() || (bundled.is_null() && live.is_object()) {
@@ -93,7 +91,7 @@ fn is_equivalent(bundled: &Json, live: &Json) -> bool {
         && let Some(live_items) = live.as_array()
         && bundled_items.len() == live_items.len()
     {
-        let has_live_match = |item| live_items.iter().any(|other| differences(item, other).is_empty());
+        let has_live_match = |item| live_items.iter().any(|other| differing_paths(item, other).is_empty());
         return bundled_items.iter().all(has_live_match);
     }
 
@@ -141,7 +139,7 @@ mod tests {
                 "extraVolumes": [{"name": "x", "pathType": ""}],
             },
         });
-        assert_eq!(differences(&bundled, &live), Vec::<String>::new());
+        assert_eq!(differing_paths(&bundled, &live), Vec::<String>::new());
     }
 
     #[test]
@@ -154,6 +152,6 @@ mod tests {
             "maxPods",
             "scheduler.extraArgs.old",
         ];
-        assert_eq!(differences(&bundled, &live), expected);
+        assert_eq!(differing_paths(&bundled, &live), expected);
     }
 }

@@ -6,12 +6,12 @@
 use anyhow::anyhow;
 use futures_util::future::join_all;
 use joinwright_model::names::Role;
-use joinwright_model::plan::{Peer, Plan};
+use joinwright_model::plan::{ClusterNode, Plan};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::client::PeerClient;
-use super::tls::Tls;
+use super::tls::AgentTls;
 use crate::host::block_on;
 use crate::host::network::request_error::RequestError;
 use crate::retry::RetryError;
@@ -19,7 +19,7 @@ use crate::retry::RetryError;
 /// A client for the agents of the control planes in this host's bundle.
 pub struct ControlPlanes<'a> {
     pub plan: &'a Plan,
-    pub tls: Tls,
+    pub tls: AgentTls,
     /// Whether to ask this node's own agent too, if this node is a control plane.
     pub includes_this_node: bool,
 }
@@ -29,8 +29,7 @@ impl ControlPlanes<'_> {
     ///
     /// If any control plane refuses (HTTP 403), the error is fatal, whatever the others reply. So a new bundle on one
     /// control plane is enough to revoke a node. If none replies successfully, the error is transient.
-    //@rename request
-    pub fn ask<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<Vec<T>, RetryError> {
+    pub fn request<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<Vec<T>, RetryError> {
         let control_planes = self.nodes_to_ask();
         let requests = control_planes.iter().map(async |peer| {
             let client = PeerClient {
@@ -70,7 +69,7 @@ impl ControlPlanes<'_> {
         Err(RetryError::Transient(reason))
     }
 
-    fn nodes_to_ask(&self) -> Vec<&Peer> {
+    fn nodes_to_ask(&self) -> Vec<&ClusterNode> {
         let mut nodes: Vec<_> = self.plan.peers.iter().collect();
         if self.includes_this_node {
             nodes.push(&self.plan.node);

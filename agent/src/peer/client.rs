@@ -2,20 +2,20 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use joinwright_model::plan::{Peer, Plan};
+use joinwright_model::plan::{ClusterNode, Plan};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::{Connection, PacketSize};
-use super::tls::Tls;
+use super::tls::AgentTls;
 use crate::host::network::request_error::RequestError;
 
 /// Sends requests to the agent of `peer`. The methods that check in and probe the network are in `probing`.
 pub struct PeerClient<'a> {
-    pub tls: &'a Tls,
+    pub tls: &'a AgentTls,
     /// This node's plan.
     pub plan: &'a Plan,
-    pub peer: &'a Peer,
+    pub peer: &'a ClusterNode,
 }
 
 impl PeerClient<'_> {
@@ -39,7 +39,7 @@ impl PeerClient<'_> {
         let connection = Connection::open(self.tls, source, address, packet_size).await?;
 
         let identity = &connection.peer;
-        if self.plan.revoked_agent_keys.contains(&identity.key) {
+        if self.plan.revoked_agent_keys.contains(&identity.key_fingerprint) {
             return Err(RequestError::ServerCertificate("it has been revoked".to_owned()));
         }
         if identity.name != self.peer.name.as_str() {

@@ -16,8 +16,8 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::identity::Identity;
-use super::tls::Tls;
+use super::identity::PeerIdentity;
+use super::tls::AgentTls;
 use crate::host::network::probe;
 use crate::host::network::reachability::CONNECT_TIMEOUT;
 use crate::host::network::request_error::RequestError;
@@ -55,18 +55,18 @@ pub struct Connection {
     io_task: Option<JoinHandle<hyper::Result<()>>>,
     address: SocketAddr,
     /// The identity in the other agent's certificate.
-    pub peer: Identity,
+    pub peer: PeerIdentity,
 }
 
 impl Connection {
     /// Connects to the agent at `address`, from `source` if that is given, and completes the TLS handshake.
     pub async fn open(
-        tls: &Tls,
+        tls: &AgentTls,
         source: Option<IpAddr>,
         address: SocketAddr,
         packet_size: PacketSize,
     ) -> Result<Self, RequestError> {
-        let tcp_stream = probe::open(source, address, packet_size.max_segment_size())
+        let tcp_stream = probe::connect(source, address, packet_size.max_segment_size())
             .await
             .map_err(RequestError::Connection)?;
         let _ = tcp_stream.set_nodelay(true);
@@ -74,10 +74,10 @@ impl Connection {
         let handshake = TlsConnector::from(tls.client.clone()).connect(address.ip().into(), tcp_stream);
         let tls_stream = timeout(CONNECT_TIMEOUT, handshake)
             .await
-            .map_err(|_| RequestError::Silent)?
+            .map_err(|_| RequestError::Timeout)?
             .map_err(tls_error_or_closed)?;
         let (_, session) = tls_stream.get_ref();
-        let Some(peer) = Identity::of(session) else {
+        let Some(peer) = PeerIdentity::from_connection(session) else {
             return Err(RequestError::ServerCertificate("it cannot be read".to_owned()));
         };
 
@@ -103,7 +103,7 @@ impl Connection {
         match timeout(REQUEST_TIMEOUT, self.send(request)).await {
             Ok(Err(RequestError::Closed)) => Err(self.take_tls_error().await.unwrap_or(RequestError::Closed)),
             Ok(result) => result,
-            Err(_elapsed) => Err(RequestError::Silent),
+            Err(_elapsed) => Err(RequestError::Timeout),
         }
     }
 

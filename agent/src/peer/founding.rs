@@ -5,14 +5,13 @@
 
 use joinwright_model::join;
 
-use super::protocol::{Part, Standing};
+use super::protocol::{Membership, MembershipState};
 
 const MAX_VETOES_SHOWN: usize = 3;
 
 /// What is about to be initialised.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename InitTarget
-pub enum Subject {
+pub enum InitTarget {
     /// A new etcd cluster, whose members run under systemd.
     Etcd,
     /// A new Kubernetes cluster, with `kubeadm init`.
@@ -27,43 +26,41 @@ pub struct PeerStateReply {
     /// for a worker that shows signs of belonging to a cluster although its agent does not say.
     pub must_answer: bool,
     /// The node's answer, or why there is none.
-    //@rename membership
-    pub standing: Result<Standing, String>,
+    pub membership: Result<MembershipState, String>,
 }
 
 impl PeerStateReply {
     /// Returns the node's report of an existing cluster, if it has one that forbids initialising `target`.
-    pub fn veto(&self, target: Subject) -> Option<String> {
-        let membership = self.standing.as_ref().ok()?;
+    pub fn veto(&self, target: InitTarget) -> Option<String> {
+        let membership = self.membership.as_ref().ok()?;
         find_veto(&self.node, membership, target)
     }
 
     fn is_initialising_etcd(&self) -> bool {
-        self.standing
+        self.membership
             .as_ref()
-            .is_ok_and(|membership| membership.etcd == Part::Founding)
+            .is_ok_and(|membership| membership.etcd == Membership::Initialising)
     }
 }
 
 /// Returns what in the state of `node` forbids initialising `target`. In the text, "it" is the existing cluster.
-pub fn find_veto(node: &str, membership: &Standing, target: Subject) -> Option<String> {
+pub fn find_veto(node: &str, membership: &MembershipState, target: InitTarget) -> Option<String> {
     match membership.kubernetes {
-        Part::Held => return Some(format!("{node} has joined it")),
-        Part::Founding => return Some(format!("{node} has begun to initialise it")),
-        Part::Empty => {}
+        Membership::Member => return Some(format!("{node} has joined it")),
+        Membership::Initialising => return Some(format!("{node} has begun to initialise it")),
+        Membership::Empty => {}
     }
     // A running etcd is no veto against Kubernetes, because `kubeadm init` needs one.
-    if target == Subject::Etcd && membership.etcd == Part::Held {
+    if target == InitTarget::Etcd && membership.etcd == Membership::Member {
         return Some(format!("{node} holds its etcd data"));
     }
-    membership.hearsay.clone()
+    membership.reported_by_worker.clone()
 }
 
 /// Returns why `target` must not be initialised now, or `None` if it may be.
 ///
 /// `ignore_unanswered` is the flag `--found`. It overrides only missing answers, and never a veto.
-//@rename reason_not_to_init
-pub fn objection(target: Subject, replies: &[PeerStateReply], ignore_unanswered: bool) -> Option<String> {
+pub fn reason_not_to_init(target: InitTarget, replies: &[PeerStateReply], ignore_unanswered: bool) -> Option<String> {
     let vetoes: Vec<_> = replies
         .iter()
         .filter_map(|reply| reply.veto(target))
@@ -85,7 +82,7 @@ pub fn objection(target: Subject, replies: &[PeerStateReply], ignore_unanswered:
         ));
     }
 
-    if target == Subject::Kubernetes
+    if target == InitTarget::Kubernetes
         && let Some(reply) = replies.iter().find(|reply| reply.is_initialising_etcd())
     {
         return Some(format!("etcd on {} has not reached a quorum yet", reply.node));
@@ -98,7 +95,7 @@ fn describe_missing_answers(replies: &[PeerStateReply]) -> Vec<String> {
     let mut descriptions = Vec::new();
     for reply in replies {
         if reply.must_answer
-            && let Err(error) = &reply.standing
+            && let Err(error) = &reply.membership
         {
             descriptions.push(format!("{}: {error}", reply.node));
         }
@@ -119,29 +116,29 @@ mod tests {
         Neither,
     }
 
-    fn membership(kubernetes: Part, etcd: Part) -> Result<Standing, String> {
-        Ok(Standing {
+    fn membership(kubernetes: Membership, etcd: Membership) -> Result<MembershipState, String> {
+        Ok(MembershipState {
             kubernetes,
             etcd,
-            hearsay: None,
+            reported_by_worker: None,
             all_workers_answered: false,
             remembered_veto: None,
         })
     }
 
-    fn no_answer() -> Result<Standing, String> {
+    fn no_answer() -> Result<MembershipState, String> {
         Err("down".to_owned())
     }
 
-    fn control_plane(answer: Result<Standing, String>) -> PeerStateReply {
+    fn control_plane(answer: Result<MembershipState, String>) -> PeerStateReply {
         PeerStateReply {
             node: "n".into(),
             must_answer: true,
-            standing: answer,
+            membership: answer,
         }
     }
 
-    fn worker(answer: Result<Standing, String>) -> PeerStateReply {
+    fn worker(answer: Result<MembershipState, String>) -> PeerStateReply {
         PeerStateReply {
             must_answer: false,
             ..control_plane(answer)
@@ -150,10 +147,10 @@ mod tests {
 
     /// Decides with the replies of an empty control plane and of `other`, without `--found` and then with it.
     fn decide(other: PeerStateReply) -> [Allowed; 2] {
-        let replies = [control_plane(membership(Part::Empty, Part::Empty)), other];
+        let replies = [control_plane(membership(Membership::Empty, Membership::Empty)), other];
         [false, true].map(|ignore_unanswered| {
-            let may_init = |target| objection(target, &replies, ignore_unanswered).is_none();
-            match (may_init(Subject::Etcd), may_init(Subject::Kubernetes)) {
+            let may_init = |target| reason_not_to_init(target, &replies, ignore_unanswered).is_none();
+            match (may_init(InitTarget::Etcd), may_init(InitTarget::Kubernetes)) {
                 (true, true) => Allowed::Both,
                 (true, false) => Allowed::OnlyEtcd,
                 (false, true) => Allowed::OnlyKubernetes,
@@ -174,22 +171,22 @@ mod tests {
 
     #[test]
     fn a_node_that_has_joined_or_begun_kubeadm_init_vetoes_despite_the_flag() {
-        let joined = worker(membership(Part::Held, Part::Empty));
+        let joined = worker(membership(Membership::Member, Membership::Empty));
         assert_eq!(decide(joined), [Allowed::Neither, Allowed::Neither]);
 
-        let initialising = control_plane(membership(Part::Founding, Part::Founding));
+        let initialising = control_plane(membership(Membership::Initialising, Membership::Initialising));
         assert_eq!(decide(initialising), [Allowed::Neither, Allowed::Neither]);
     }
 
     #[test]
     fn kubernetes_waits_for_a_new_etcd_to_reach_a_quorum() {
-        let new_etcd = control_plane(membership(Part::Empty, Part::Founding));
+        let new_etcd = control_plane(membership(Membership::Empty, Membership::Initialising));
         assert_eq!(decide(new_etcd), [Allowed::OnlyEtcd, Allowed::OnlyEtcd]);
     }
 
     #[test]
     fn an_existing_etcd_vetoes_only_a_new_etcd() {
-        let existing_etcd = control_plane(membership(Part::Empty, Part::Held));
+        let existing_etcd = control_plane(membership(Membership::Empty, Membership::Member));
         assert_eq!(
             decide(existing_etcd),
             [Allowed::OnlyKubernetes, Allowed::OnlyKubernetes]
@@ -198,8 +195,8 @@ mod tests {
 
     #[test]
     fn a_workers_report_that_a_control_plane_passes_on_is_a_veto() {
-        let mut answer = membership(Part::Empty, Part::Empty).unwrap();
-        answer.hearsay = Some("w1 has joined it".to_owned());
+        let mut answer = membership(Membership::Empty, Membership::Empty).unwrap();
+        answer.reported_by_worker = Some("w1 has joined it".to_owned());
         assert_eq!(decide(control_plane(Ok(answer))), [Allowed::Neither, Allowed::Neither]);
     }
 }

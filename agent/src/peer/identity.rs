@@ -3,29 +3,26 @@
 use std::net::IpAddr;
 
 use joinwright_common::x509::{AltName, Certificate};
-use joinwright_model::names::{OPERATOR_URI, ROLE_URI, Role, Roles};
+use joinwright_model::names::{OPERATOR_URI, ROLE_URI_PREFIX, Role, Roles};
 use rustls::CommonState;
 
 /// Who is at the other end of a connection, according to a certificate that the agents' CA has signed.
 #[derive(Debug, Clone)]
-//@rename PeerIdentity
-pub struct Identity {
+pub struct PeerIdentity {
     /// The node's name.
     pub name: String,
     pub addresses: Vec<IpAddr>,
     pub roles: Roles,
     /// The fingerprint of the certificate's key, by which it can be revoked.
-    //@rename key_fingerprint
-    pub key: String,
+    pub key_fingerprint: String,
     /// Whether this is the certificate of the operator, who holds the cluster's secrets. The operator is not a node,
     /// and has no roles or addresses.
     pub is_operator: bool,
 }
 
-impl Identity {
+impl PeerIdentity {
     /// Returns the identity of the other end of a verified TLS connection, or `None` if it has no readable certificate.
-    //@rename from_connection
-    pub fn of(connection: &CommonState) -> Option<Self> {
+    pub fn from_connection(connection: &CommonState) -> Option<Self> {
         let der = connection.peer_certificates()?.first()?;
         let certificate = Certificate::from_der(der.to_vec()).ok()?;
 
@@ -40,7 +37,7 @@ impl Identity {
         }
         Some(Self {
             is_operator: certificate.alt_names.contains(&AltName::Uri(OPERATOR_URI.to_owned())),
-            key: certificate.fingerprint(),
+            key_fingerprint: certificate.fingerprint(),
             name: certificate.common_name,
             addresses,
             roles: roles.into_iter().collect(),
@@ -50,5 +47,5 @@ impl Identity {
 
 /// Returns the role that a URI among a certificate's subject alternative names stands for, if it stands for one.
 fn parse_role_uri(uri: &str) -> Option<Role> {
-    uri.strip_prefix(ROLE_URI)?.parse().ok()
+    uri.strip_prefix(ROLE_URI_PREFIX)?.parse().ok()
 }

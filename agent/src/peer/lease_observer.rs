@@ -6,7 +6,7 @@
 use anyhow::{Context, anyhow};
 use joinwright_model::join;
 
-use super::protocol::Claim;
+use super::protocol::GrantReply;
 use crate::retry::RetryError;
 
 /// Watches a Node's lease over the repeated attempts of one request.
@@ -21,14 +21,13 @@ impl LeaseObserver {
     ///
     /// If any says that the name is in use, the error is transient while the lease stays unchanged, and fatal once it
     /// has been renewed.
-    //@rename evaluate_replies
-    pub fn settle<T>(&mut self, node_name: &str, mut replies: Vec<Claim<T>>) -> Result<T, RetryError> {
+    pub fn evaluate_replies<T>(&mut self, node_name: &str, mut replies: Vec<GrantReply<T>>) -> Result<T, RetryError> {
         // The last reply decides, and those that say that the name is in use are sorted last.
-        replies.sort_by_key(|reply| matches!(reply, Claim::Held { .. }));
+        replies.sort_by_key(|reply| matches!(reply, GrantReply::NameInUse { .. }));
         let deciding_reply = replies.pop().context("no control plane has answered")?;
         let (renew_time, addresses) = match deciding_reply {
-            Claim::Granted(value) => return Ok(value),
-            Claim::Held { renewed, addresses } => (renewed, addresses),
+            GrantReply::Granted(value) => return Ok(value),
+            GrantReply::NameInUse { renewed, addresses } => (renewed, addresses),
         };
 
         let first_renew_time = self.first_renew_time.get_or_insert_with(|| renew_time.clone());
@@ -49,8 +48,8 @@ impl LeaseObserver {
 mod tests {
     use super::*;
 
-    fn name_in_use(renew_time: &str) -> Claim<()> {
-        Claim::Held {
+    fn name_in_use(renew_time: &str) -> GrantReply<()> {
+        GrantReply::NameInUse {
             renewed: renew_time.into(),
             addresses: vec![],
         }
@@ -60,15 +59,15 @@ mod tests {
     fn an_unchanged_lease_delays_the_request_and_a_renewed_one_fails_it() {
         let mut observer = LeaseObserver::default();
 
-        let first_attempt = observer.settle("n", vec![name_in_use("1"), Claim::Granted(())]);
+        let first_attempt = observer.evaluate_replies("n", vec![name_in_use("1"), GrantReply::Granted(())]);
         assert!(matches!(first_attempt, Err(RetryError::Transient(_))));
 
-        let unchanged = observer.settle("n", vec![name_in_use("1")]);
+        let unchanged = observer.evaluate_replies("n", vec![name_in_use("1")]);
         assert!(matches!(unchanged, Err(RetryError::Transient(_))));
 
-        let renewed = observer.settle("n", vec![name_in_use("2")]);
+        let renewed = observer.evaluate_replies("n", vec![name_in_use("2")]);
         assert!(matches!(renewed, Err(RetryError::Fatal(_))));
 
-        assert!(observer.settle("n", vec![Claim::Granted(())]).is_ok());
+        assert!(observer.evaluate_replies("n", vec![GrantReply::Granted(())]).is_ok());
     }
 }

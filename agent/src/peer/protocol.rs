@@ -11,81 +11,65 @@ use joinwright_model::plan::Kubelet;
 use joinwright_model::ports::Traffic;
 use serde::{Deserialize, Serialize};
 
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::kube::objects::Node;
 
 /// Checks the caller in. Takes a `HelloRequest`, and returns a `HelloReply`.
-//@rename HELLO_ROUTE
-pub const HELLO: &str = "/v1/hello";
+pub const HELLO_ROUTE: &str = "/v1/hello";
 
 /// Makes the server watch for probes until the connection ends. Takes a `ProbeRequest`, and returns nothing.
-//@rename WATCH_ROUTE
-pub const WATCH: &str = "/v1/watch";
+pub const WATCH_ROUTE: &str = "/v1/watch";
 
 /// Asks what has arrived since `WATCH_ROUTE`. Takes nothing, and returns a list of `SeenProbe`.
-//@rename SEEN_ROUTE
-pub const SEEN: &str = "/v1/seen";
+pub const SEEN_ROUTE: &str = "/v1/seen";
 
 /// Makes the server send probes to the caller. Takes a `ProbeRequest`, and returns a list of `SentProbe`.
-//@rename SEND_ROUTE
-pub const SEND: &str = "/v1/send";
+pub const SEND_ROUTE: &str = "/v1/send";
 
 /// Takes a string, and returns the same string.
-//@rename ECHO_ROUTE
-pub const ECHO: &str = "/v1/echo";
+pub const ECHO_ROUTE: &str = "/v1/echo";
 
 /// Asks what the server's firewall blocks between the two hosts. Takes nothing, and returns a list of `BlockedTraffic`.
-//@rename RULES_ROUTE
-pub const RULES: &str = "/v1/rules";
+pub const RULES_ROUTE: &str = "/v1/rules";
 
 /// Asks which etcd data the server's host has. Takes nothing, and returns an `EtcdDataReport`. Workers may not ask.
-//@rename ETCD_DATA_ROUTE
-pub const ETCD_DATA: &str = "/v1/etcd-data";
+pub const ETCD_DATA_ROUTE: &str = "/v1/etcd-data";
 
 /// Asks whether the server's host belongs to a cluster. Workers may not ask.
 ///
 /// Takes a boolean, which is true if a control plane should also ask its workers. Returns a `MembershipState`.
-//@rename MEMBERSHIP_ROUTE
-pub const STANDING: &str = "/v1/standing";
+pub const MEMBERSHIP_ROUTE: &str = "/v1/standing";
 
 /// Asks a control plane for a join certificate.
 ///
 /// Takes a public key as hex-encoded DER. Returns a `GrantReply` with the certificate in PEM.
-//@rename JOIN_CERTIFICATE_ROUTE
-pub const PASS: &str = "/v1/pass";
+pub const JOIN_CERTIFICATE_ROUTE: &str = "/v1/pass";
 
 /// Asks a control plane to give the caller's Node the labels that the control plane's own bundle has for it.
 ///
 /// Takes nothing, and returns nothing.
-//@rename LABEL_ROUTE
-pub const LABEL: &str = "/v1/label";
+pub const LABEL_ROUTE: &str = "/v1/label";
 
 /// Asks a control plane to delete the caller's Node.
 ///
 /// Takes the caller's machine-id. Returns a `GrantReply` that says whether there was a Node to delete.
-//@rename LEAVE_ROUTE
-pub const LEAVE: &str = "/v1/leave";
+pub const LEAVE_ROUTE: &str = "/v1/leave";
 
 /// Asks a control plane about Nodes. Takes a list of their names, and returns a `ClusterView`.
-//@rename NODES_ROUTE
-pub const NODES: &str = "/v1/nodes";
+pub const NODES_ROUTE: &str = "/v1/nodes";
 
 /// The largest request body that a server accepts.
-//@rename MAX_REQUEST_BYTES
-pub const LARGEST_REQUEST: usize = 64 << 10;
+pub const MAX_REQUEST_BYTES: usize = 64 << 10;
 /// The most probes that a server sends or watches for in one request.
-//@rename MAX_PROBES
-pub const MOST_PROBES: usize = 16;
+pub const MAX_PROBES: usize = 16;
 
 /// The identifiers that should be unique to one host. Agents compare them to find clones.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-//@rename HostIdentifiers
-pub struct Machine {
+pub struct HostIdentifiers {
     /// Identifies one boot of one host. It differs between clones, and changes with each boot.
     #[serde(rename = "boot")]
-    //@rename boot_id
-    pub boot: String,
+    pub boot_id: String,
     pub uptime_ms: u64,
     pub host_name: String,
     pub machine_id: Option<String>,
@@ -97,9 +81,8 @@ pub struct Machine {
 /// What an agent reports about itself when it checks in with another.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-//@rename HelloRequest
-pub struct Hello {
-    pub machine: Machine,
+pub struct HelloRequest {
+    pub machine: HostIdentifiers,
     /// Whether the caller is a `check --wait` that serves in place of the service. It wants the server to keep running
     /// until the caller's checks have probed it.
     pub is_waiting: bool,
@@ -107,19 +90,17 @@ pub struct Hello {
     pub is_check: bool,
     /// What the caller's firewall blocks between the two hosts. It is sent unasked, because that firewall may keep the
     /// server from asking.
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<BlockedTraffic>,
     pub has_joined: bool,
     /// The names of the nodes that the caller probes.
     #[serde(rename = "knows")]
-    //@rename probed_nodes
-    pub knows: Vec<String>,
+    pub probed_nodes: Vec<String>,
 }
 
 /// What an agent replies to a check-in.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-//@rename HelloReply
-pub struct Welcome {
+pub struct HelloReply {
     /// The server's clock.
     pub unix_time_ms: i64,
     /// The settings in the server's bundle that all nodes must agree on.
@@ -130,27 +111,24 @@ pub struct Welcome {
     pub has_joined: bool,
     /// The other hosts that have checked in with one of the caller's identifiers.
     #[serde(rename = "clashes")]
-    //@rename conflicts
-    pub clashes: Vec<Clash>,
+    pub conflicts: Vec<IdentityConflict>,
     /// Whether another host had the caller's node name, and was gone before the caller booted.
     pub is_reinstalled: bool,
     /// The nodes in the server's bundle that have not checked in.
     ///
     /// Only a control plane sends this, and only to a check. Unless the caller has joined, the control plane's bundle
     /// must have the caller and all its `probed_nodes`.
-    pub absent: Option<Absent>,
+    pub absent: Option<AbsentNodes>,
     /// The fingerprints of revoked agent keys. Only a control plane sends any.
     pub revoked_keys: BTreeSet<String>,
     /// The `blocks` that other nodes have sent to the server, by node name. Only a caller on the same host gets any.
     #[serde(rename = "reported")]
-    //@rename reported_blocks
-    pub reported: BTreeMap<String, Vec<Block>>,
+    pub reported_blocks: BTreeMap<String, Vec<BlockedTraffic>>,
 }
 
 /// The nodes that have not checked in with a control plane.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-//@rename AbsentNodes
-pub struct Absent {
+pub struct AbsentNodes {
     pub count: usize,
     /// The names of the first few.
     pub names: Vec<String>,
@@ -158,20 +136,18 @@ pub struct Absent {
 
 /// Another host that has an identifier which only the caller should have.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-//@rename IdentityConflict
-pub struct Clash {
+pub struct IdentityConflict {
     /// The other host's node name.
     pub node: String,
     /// The address from which the other host checked in.
     pub address: IpAddr,
-    pub shared: Vec<Shared>,
+    pub shared: Vec<SharedIdentifier>,
 }
 
 /// A kind of identifier that two hosts have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename SharedIdentifier
-pub enum Shared {
+pub enum SharedIdentifier {
     /// Both have the same node's bundle, and so the same node name.
     Bundle,
     Address,
@@ -193,8 +169,7 @@ pub struct Probe {
 
 /// The probes to send, or to watch for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-//@rename ProbeRequest
-pub struct Trial {
+pub struct ProbeRequest {
     /// Random bytes in each test datagram, by which the receiver recognises it.
     pub nonce: [u8; 16],
     pub probes: Vec<Probe>,
@@ -203,28 +178,24 @@ pub struct Trial {
 /// The sender's report on one probe.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename SentProbe
-pub struct Sent {
+pub struct SentProbe {
     pub probe: Probe,
     /// The source address of the packets.
     pub source: Option<IpAddr>,
     /// The result of the TCP connection attempt, or why nothing could be sent. `None` if packets were sent without
     /// waiting for an answer.
     #[serde(rename = "reach")]
-    //@rename reachability
-    pub reach: Option<Reach>,
+    pub reachability: Option<Reachability>,
     /// The MTU of the path, according to the sender's kernel.
     pub path_mtu: u32,
     /// The size of the largest packet that should get through, in bytes. Datagrams are sent up to this size.
     #[serde(rename = "largest")]
-    //@rename largest_packet
-    pub largest: u32,
+    pub largest_packet: u32,
 }
 
 /// The receiver's report on one probe.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-//@rename SeenProbe
-pub struct Seen {
+pub struct SeenProbe {
     pub probe: Probe,
     /// Why the receiver could not watch for the packets.
     pub error: Option<String>,
@@ -232,26 +203,22 @@ pub struct Seen {
     pub sources: BTreeSet<IpAddr>,
     /// For other protocols: the size of the largest packet that arrived with the nonce, or 0 if none did.
     #[serde(rename = "largest")]
-    //@rename largest_packet
-    pub largest: u32,
+    pub largest_packet: u32,
 }
 
 /// Traffic that a host's own firewall rules block, or may block.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename BlockedTraffic
-pub struct Block {
+pub struct BlockedTraffic {
     pub probe: Probe,
     /// Whether the reporting host is the receiver of the traffic.
     pub is_inbound: bool,
     /// Whether the rule certainly blocks the traffic. Otherwise it only may do so.
     #[serde(rename = "isSure")]
-    //@rename is_certain
-    pub is_sure: bool,
+    pub is_certain: bool,
     /// Whether the block ends when the sender joins. Calico drops tunnel packets from hosts that have not joined.
     #[serde(default, rename = "isUntilJoined")]
-    //@rename ends_when_sender_joins
-    pub is_until_joined: bool,
+    pub ends_when_sender_joins: bool,
     /// A description such as "dropped by ufw rule ...".
     pub rule: String,
 }
@@ -260,16 +227,14 @@ pub struct Block {
 ///
 /// The first three fields have no default, because a missing one would be read as "there is no cluster".
 #[derive(Debug, Clone, Serialize, Deserialize)]
-//@rename MembershipState
-pub struct Standing {
-    pub kubernetes: Part,
+pub struct MembershipState {
+    pub kubernetes: Membership,
     /// Applies to an etcd member that runs under systemd. A stacked member counts as part of `kubernetes`.
-    pub etcd: Part,
+    pub etcd: Membership,
     /// A worker's report of an existing cluster, which this control plane passes on.
     // With `deserialize_with`, serde requires the field although it is an `Option`.
     #[serde(rename = "hearsay", deserialize_with = "Option::deserialize")]
-    //@rename reported_by_worker
-    pub hearsay: Option<String>,
+    pub reported_by_worker: Option<String>,
     /// Whether this control plane has asked every worker of the cluster, and each has answered.
     #[serde(default, rename = "allWorkersAnswered")]
     pub all_workers_answered: bool,
@@ -281,18 +246,15 @@ pub struct Standing {
 /// Whether a host belongs to one cluster, which is either Kubernetes or etcd.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename Membership
-pub enum Part {
+pub enum Membership {
     /// The host has not joined a cluster, and has no cluster's data.
     Empty,
     /// The host has begun to initialise a new cluster, and has not finished.
     #[serde(rename = "founding")]
-    //@rename Initialising
-    Founding,
+    Initialising,
     /// The host has joined a cluster or begun to, or has its data.
     #[serde(rename = "held")]
-    //@rename Member
-    Held,
+    Member,
 }
 
 /// What a node needs to know about the cluster before it has joined. A bootstrap token could read the same.
@@ -307,13 +269,11 @@ pub struct ClusterView {
 /// The reply to a request that is granted only if no running kubelet uses the caller's node name.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename GrantReply
-pub enum Claim<T> {
+pub enum GrantReply<T> {
     Granted(T),
     /// A kubelet used the name a moment ago, and may still be running.
     #[serde(rename = "held")]
-    //@rename NameInUse
-    Held {
+    NameInUse {
         /// The `renewTime` of the Node's lease. If a later reply has another value, the kubelet is still running.
         renewed: String,
         /// The Node's addresses.
@@ -344,7 +304,7 @@ mod tests {
 
     #[test]
     fn check_ins_keep_their_json_names() {
-        assert_round_trip::<Hello>(json!({
+        assert_round_trip::<HelloRequest>(json!({
             "machine": {"boot": "b", "uptimeMs": 1, "hostName": "w1", "machineId": "m", "productUuid": "p", "mac": "a"},
             "isWaiting": true,
             "isCheck": true,
@@ -352,7 +312,7 @@ mod tests {
             "hasJoined": true,
             "knows": ["cp1"],
         }));
-        assert_round_trip::<Welcome>(json!({
+        assert_round_trip::<HelloReply>(json!({
             "unixTimeMs": 1,
             "settings": {"key": "value"},
             "isWaiting": true,
@@ -371,27 +331,29 @@ mod tests {
 
     #[test]
     fn probes_keep_their_json_names() {
-        assert_round_trip::<Trial>(json!({"nonce": vec![7; 16], "probes": [probe()]}));
-        assert_round_trip::<Sent>(
+        assert_round_trip::<ProbeRequest>(json!({"nonce": vec![7; 16], "probes": [probe()]}));
+        assert_round_trip::<SentProbe>(
             json!({"probe": probe(), "source": "192.0.2.21", "reach": "open", "pathMtu": 1500, "largest": 1450}),
         );
-        assert_round_trip::<Seen>(json!({"probe": probe(), "error": "e", "sources": ["192.0.2.21"], "largest": 1450}));
-        assert_round_trip::<Vec<Reach>>(
+        assert_round_trip::<SeenProbe>(
+            json!({"probe": probe(), "error": "e", "sources": ["192.0.2.21"], "largest": 1450}),
+        );
+        assert_round_trip::<Vec<Reachability>>(
             json!(["refused", {"rejected": "192.0.2.1"}, "filtered", "hostDown", "noRoute", {"failed": "e"}]),
         );
     }
 
     #[test]
     fn membership_and_grants_keep_their_json_names() {
-        assert_round_trip::<Vec<Part>>(json!(["empty", "founding", "held"]));
-        assert_round_trip::<Standing>(json!({
+        assert_round_trip::<Vec<Membership>>(json!(["empty", "founding", "held"]));
+        assert_round_trip::<MembershipState>(json!({
             "kubernetes": "empty",
             "etcd": "held",
             "hearsay": "w1 has joined it",
             "allWorkersAnswered": true,
             "rememberedVeto": "w2 has joined it",
         }));
-        assert_round_trip::<Vec<Claim<bool>>>(
+        assert_round_trip::<Vec<GrantReply<bool>>>(
             json!([{"granted": true}, {"held": {"renewed": "t", "addresses": ["192.0.2.21"]}}]),
         );
     }

@@ -17,13 +17,12 @@ use crate::bundle::Bundle;
 /// This agent's TLS settings, as a client and as a server. Both present this node's certificate, and require the other
 /// end to have one from the agents' CA.
 #[derive(Clone)]
-//@rename AgentTls
-pub struct Tls {
+pub struct AgentTls {
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
 }
 
-impl Tls {
+impl AgentTls {
     /// Loads the settings from the bundle's files. An error never quotes the content of a file.
     pub fn load(bundle: &Bundle) -> Result<Self> {
         let pki = AgentPki::read(bundle)?;

@@ -7,38 +7,36 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::durable;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::founding::{PeerStateReply, Subject, find_veto};
-use super::protocol::{Part, Standing};
+use super::founding::{InitTarget, PeerStateReply, find_veto};
+use super::protocol::{Membership, MembershipState};
 use crate::host::stored;
 
 /// The file in which the vetoes are stored.
-//@rename VETOES_FILE
-pub const PATH: &str = "/var/lib/joinwright/vetoes.json";
+pub const VETOES_FILE: &str = "/var/lib/joinwright/vetoes.json";
 const FORMAT: u32 = 1;
 
 /// The reports of an existing cluster that this host has received.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename StoredVetoes
-pub struct Vetoes {
+pub struct StoredVetoes {
     format: u32,
     /// The hash of the cluster's CA, which identifies the cluster that the reports are about.
     ca_hash: String,
     /// The answers that contained a veto, by the name of the node that gave each.
-    reports: BTreeMap<String, Standing>,
+    reports: BTreeMap<String, MembershipState>,
     /// The workers that showed signs of belonging to a cluster, although their agents did not say.
     must_answer: BTreeSet<String>,
 }
 
-impl Vetoes {
+impl StoredVetoes {
     /// Reads the stored vetoes. Those that were stored for a cluster with another CA are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = &plan.kubernetes.ca_hash;
-        match stored::read::<Self>(PATH, FORMAT)? {
+        match stored::read::<Self>(VETOES_FILE, FORMAT)? {
             Some(vetoes) if vetoes.ca_hash == *ca_hash => Ok(vetoes),
             _ => Ok(Self {
                 format: FORMAT,
@@ -65,20 +63,24 @@ impl Vetoes {
         if new_json == old_json {
             return Ok(());
         }
-        durable::write(Path::new(PATH), &new_json, Mode::PUBLIC, None)
+        durable::write(Path::new(VETOES_FILE), &new_json, FileMode::PUBLIC, None)
     }
 
     fn add_reply(&mut self, plan: &Plan, reply: &PeerStateReply) {
-        let Ok(membership) = &reply.standing else {
-            if reply.must_answer && plan.find(&reply.node).is_some_and(|node| node.roles.only_worker()) {
+        let Ok(membership) = &reply.membership else {
+            if reply.must_answer
+                && plan
+                    .find_node(&reply.node)
+                    .is_some_and(|node| node.roles.is_worker_only())
+            {
                 self.must_answer.insert(reply.node.clone());
             }
             return;
         };
 
-        if reply.veto(Subject::Kubernetes).is_some() {
+        if reply.veto(InitTarget::Kubernetes).is_some() {
             self.reports.insert(reply.node.clone(), membership.clone());
-        } else if reply.veto(Subject::Etcd).is_some() {
+        } else if reply.veto(InitTarget::Etcd).is_some() {
             // This report vetoes only a new etcd, so it must not replace an earlier one that also vetoes Kubernetes.
             self.reports
                 .entry(reply.node.clone())
@@ -87,20 +89,19 @@ impl Vetoes {
     }
 
     /// Stores a veto because an API server with this cluster's CA has answered at the control plane endpoint.
-    //@rename record_running_cluster
-    pub fn note_running_cluster(&mut self, plan: &Plan) -> Result<()> {
+    pub fn record_running_cluster(&mut self, plan: &Plan) -> Result<()> {
         // It is stored like a node's answer that passes on a report, which is a veto against both etcd and Kubernetes.
-        let membership = Standing {
-            kubernetes: Part::Empty,
-            etcd: Part::Empty,
-            hearsay: Some(format!("its API server has answered at {}", plan.kubernetes.endpoint)),
+        let membership = MembershipState {
+            kubernetes: Membership::Empty,
+            etcd: Membership::Empty,
+            reported_by_worker: Some(format!("its API server has answered at {}", plan.kubernetes.endpoint)),
             all_workers_answered: false,
             remembered_veto: None,
         };
         let reply = PeerStateReply {
             node: "the endpoint".to_owned(),
             must_answer: false,
-            standing: Ok(membership),
+            membership: Ok(membership),
         };
         self.update(plan, &[reply], false)
     }
@@ -111,7 +112,7 @@ impl Vetoes {
     }
 
     /// Returns the first stored report that forbids initialising `target`.
-    pub fn veto(&self, target: Subject) -> Option<String> {
+    pub fn veto(&self, target: InitTarget) -> Option<String> {
         self.reports
             .iter()
             .find_map(|(node, membership)| find_veto(node, membership, target))
@@ -119,7 +120,6 @@ impl Vetoes {
 }
 
 /// Deletes the stored vetoes. A host that has joined does not need them.
-//@rename delete_file
-pub fn forget() -> Result<()> {
-    durable::remove(Path::new(PATH))
+pub fn delete_file() -> Result<()> {
+    durable::remove(Path::new(VETOES_FILE))
 }

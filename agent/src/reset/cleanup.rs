@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use joinwright_common::durable;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::KUBERNETES_PKI;
 
-use crate::etcd::local::{self, Local};
-use crate::etcd::snapshot::stamp;
+use crate::etcd::local::{self, LocalMember};
+use crate::etcd::snapshot::file_timestamp;
 use crate::facts::expected::Expected;
 use crate::host::{files, program};
 
@@ -40,17 +40,17 @@ pub fn has_managed_etcd_member(expected: &Expected) -> bool {
 ///
 /// `kubeadm reset` empties /etc/kubernetes/pki, where a member that was set up by hand often has those files.
 pub fn ensure_reset_is_safe_for_etcd(expected: &Expected) -> Result<()> {
-    let Some(unit) = local::unit()? else {
+    let Some(unit) = local::find_unit()? else {
         return Ok(());
     };
     let is_managed_unit = has_managed_etcd_member(expected) && expected.etcd.mode == EtcdMode::Systemd;
-    if !unit.is_in_use() || is_managed_unit {
+    if !unit.is_active_or_enabled() || is_managed_unit {
         return Ok(());
     }
 
-    let settings = Local::of_unit(&unit)?;
+    let settings = LocalMember::from_unit(&unit)?;
     for flag in ETCD_TLS_FLAGS {
-        if let Some(path) = settings.path(flag)
+        if let Some(path) = settings.host_path(flag)
             && Path::new(&path).starts_with(KUBERNETES_PKI)
         {
             bail!(
@@ -80,7 +80,7 @@ pub fn run_kubeadm_reset(cri_socket: Option<&str>) -> Result<()> {
 
     let mut lines = Vec::new();
     let deadline = Instant::now() + KUBEADM_RESET_TIMEOUT;
-    let succeeded = program::follow("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
+    let succeeded = program::stream("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
     if succeeded != Some(true) {
         let last_lines = &lines[lines.len().saturating_sub(MAX_QUOTED_LINES)..];
         bail!("`kubeadm reset` failed: {}", last_lines.join(" "));
@@ -90,7 +90,7 @@ pub fn run_kubeadm_reset(cri_socket: Option<&str>) -> Result<()> {
 
 /// Lists the names in etcd's data directory, without the `lost+found` that a mount point has.
 pub fn list_etcd_data(data_dir: &str) -> Result<Vec<String>> {
-    let mut names = files::names(data_dir)?;
+    let mut names = files::list_names(data_dir)?;
     names.retain(|name| name != "lost+found");
     Ok(names)
 }
@@ -104,13 +104,13 @@ pub fn move_stacked_etcd_data_aside(data_dir: &str) -> Result<Option<String>> {
         return Ok(None);
     }
 
-    let destination = format!("{data_dir}.aside-{}", stamp());
-    durable::make_folder(Path::new(&destination), Mode::PRIVATE_FOLDER)?;
+    let destination = format!("{data_dir}.aside-{}", file_timestamp());
+    durable::create_folder(Path::new(&destination), FileMode::PRIVATE_FOLDER)?;
 
     // The data directory may be a separate file system, which `mv` can move files out of and a rename cannot.
     let paths: Vec<_> = names.iter().map(|name| format!("{data_dir}/{name}")).collect();
     let mut arguments = vec!["--target-directory", &destination];
     arguments.extend(paths.iter().map(String::as_str));
-    program::order("mv", &arguments)?;
+    program::run("mv", &arguments)?;
     Ok(Some(destination))
 }

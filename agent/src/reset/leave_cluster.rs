@@ -8,15 +8,15 @@ use joinwright_model::numbered_steps;
 
 use super::cleanup::has_managed_etcd_member;
 use super::plan::{ChangeOutcome, RemovalPlan};
-use crate::etcd::membership::Cluster;
+use crate::etcd::membership::ManagedCluster;
 use crate::etcd::parse_urls;
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
-use crate::etcd::wal::Stored;
+use crate::etcd::wal::StoredIds;
 use crate::facts::Facts;
 use crate::host::program;
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::peer::lease_observer::LeaseObserver;
-use crate::peer::protocol::LEAVE;
+use crate::peer::protocol::LEAVE_ROUTE;
 use crate::retry::{Retry, RetryError};
 
 /// How long to keep asking the control planes to delete the Node.
@@ -26,9 +26,9 @@ const DELETE_NODE_TIMEOUT: Duration = Duration::from_secs(45);
 pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     let expected = &facts.expected;
     let name = &expected.name;
-    let kubelet_node_name = Kubeconfig::of_kubelet()?.and_then(|kubeconfig| kubeconfig.node_name());
+    let kubelet_node_name = Kubeconfig::read_for_kubelet()?.and_then(|kubeconfig| kubeconfig.node_name());
 
-    if let Err(error) = facts.may_talk() {
+    if let Err(error) = facts.ensure_may_send_packets() {
         plan.notes.push(format!(
             "Nothing is changed in the cluster, since this host may not be {name}: {}.",
             error.reason
@@ -64,7 +64,7 @@ pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
 /// Returns whether that member is the last voter. It is then not removed, and the cluster ends with this host.
 fn plan_member_removal(facts: &Facts, plan: &mut RemovalPlan) -> Result<bool> {
     let stored_ids = match facts.etcd_data() {
-        Ok(data) => data.stored,
+        Ok(data) => data.stored_ids,
         Err(error) => return Err(cannot_leave_etcd(facts, &error.into())),
     };
     let (cluster, status) = match read_etcd_status(facts) {
@@ -87,9 +87,9 @@ fn plan_member_removal(facts: &Facts, plan: &mut RemovalPlan) -> Result<bool> {
 }
 
 /// Asks etcd for its members. Fails if it has no quorum, without which no member can be removed.
-fn read_etcd_status(facts: &Facts) -> Result<(Cluster, ClusterStatus)> {
+fn read_etcd_status(facts: &Facts) -> Result<(ManagedCluster, ClusterStatus)> {
     let cluster = facts.expected.etcd_cluster()?;
-    let status = cluster.look()?;
+    let status = cluster.query_status()?;
     ensure!(status.has_quorum(), "etcd has no quorum");
     Ok((cluster, status))
 }
@@ -100,12 +100,16 @@ fn read_etcd_status(facts: &Facts) -> Result<(Cluster, ClusterStatus)> {
 fn find_local_member<'a>(
     facts: &Facts,
     status: &'a ClusterStatus,
-    stored_ids: Option<Stored>,
+    stored_ids: Option<StoredIds>,
 ) -> Option<&'a MemberStatus> {
-    status.seats.iter().find(|listed| {
+    status.member_statuses.iter().find(|listed| {
         let member = &listed.member;
-        let has_its_data = stored_ids.is_some_and(|ids| ids.member == member.id && Some(ids.cluster) == status.cluster);
-        (has_its_data || member.is_learner) && parse_urls(&member.peer_urls).iter().any(|url| facts.is_here(url))
+        let has_its_data =
+            stored_ids.is_some_and(|ids| ids.member == member.id && Some(ids.cluster) == status.cluster_id);
+        (has_its_data || member.is_learner)
+            && parse_urls(&member.peer_urls)
+                .iter()
+                .any(|url| facts.is_on_this_host(url))
     })
 }
 
@@ -119,7 +123,7 @@ fn cannot_leave_etcd(facts: &Facts, cause: &anyhow::Error) -> anyhow::Error {
             format!("On another control plane, run `joinwright-agent node remove {name}`."),
         ],
     );
-    Exit::of(cause).error(format!(
+    Exit::from_error(cause).error(format!(
         "nothing was changed, because this host's etcd member cannot be removed: {cause:#}\n{advice}"
     ))
 }
@@ -128,17 +132,17 @@ fn cannot_leave_etcd(facts: &Facts, cause: &anyhow::Error) -> anyhow::Error {
 ///
 /// If the Node's lease is still renewed after that, another host uses the same name, and the Node stays.
 fn delete_node(facts: &Facts) -> Result<ChangeOutcome> {
-    program::order("systemctl", &["stop", "kubelet.service"])?;
+    program::run("systemctl", &["stop", "kubelet.service"])?;
 
     let name = &facts.expected.name;
-    let machine_id = facts.machine()?.id.clone().unwrap_or_default();
+    let machine_id = facts.machine_ids()?.id.clone().unwrap_or_default();
     let mut lease_observer = LeaseObserver::default();
     let retry = Retry::within(DELETE_NODE_TIMEOUT)
         .every(Duration::from_secs(1))
         .quietly();
     let deleted = retry.run(|| {
-        let replies = facts.expected.control_planes()?.ask(LEAVE, &machine_id)?;
-        lease_observer.settle::<bool>(name, replies)
+        let replies = facts.expected.control_planes()?.request(LEAVE_ROUTE, &machine_id)?;
+        lease_observer.evaluate_replies::<bool>(name, replies)
     });
 
     Ok(match deleted {

@@ -9,7 +9,7 @@ use joinwright_model::join;
 
 use super::plan::RemovalPlan;
 use crate::firewall::system::netfilter;
-use crate::host::network::cni::{CONFIGS, FLANNEL_SUBNET};
+use crate::host::network::cni::{CNI_CONFIG_DIR, FLANNEL_SUBNET_FILE};
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
 use crate::host::{files, program};
@@ -29,11 +29,11 @@ pub fn plan_cleanup(plan: &mut RemovalPlan) -> Result<()> {
         plan.add(description, move || delete_interfaces(&interfaces));
     }
 
-    for table in netfilter::tables().unwrap_or_default() {
+    for table in netfilter::list_tables().unwrap_or_default() {
         if table.name == "kube-proxy" {
             let description = format!("delete the nftables table {} kube-proxy", table.family);
             plan.add(description, move || {
-                program::order("nft", &["delete", "table", table.family, "kube-proxy"])
+                program::run("nft", &["delete", "table", table.family, "kube-proxy"])
             });
         }
     }
@@ -42,13 +42,13 @@ pub fn plan_cleanup(plan: &mut RemovalPlan) -> Result<()> {
 
 /// Lists the CNI plugins' state files, which may not exist, and their configs.
 fn list_cni_files() -> Result<Vec<String>> {
-    let mut paths = vec![FLANNEL_SUBNET.to_owned(), "/var/lib/calico/nodename".to_owned()];
-    for name in files::names(CONFIGS)? {
-        let path = format!("{CONFIGS}/{name}");
+    let mut paths = vec![FLANNEL_SUBNET_FILE.to_owned(), "/var/lib/calico/nodename".to_owned()];
+    for name in files::list_names(CNI_CONFIG_DIR)? {
+        let path = format!("{CNI_CONFIG_DIR}/{name}");
         if !Path::new(&path).is_file() {
             continue;
         }
-        let text = files::required(&path)?.text;
+        let text = files::read_required(&path)?.text;
         if KUBERNETES_CNI_MARKERS.iter().any(|marker| text.contains(marker)) {
             paths.push(path);
         }
@@ -68,7 +68,7 @@ fn list_cni_interfaces() -> Result<Vec<String>> {
 fn delete_interfaces(names: &[String]) -> Result<()> {
     for name in names {
         if list_cni_interfaces()?.contains(name) {
-            program::order("ip", &["link", "delete", name])?;
+            program::run("ip", &["link", "delete", name])?;
         }
     }
     Ok(())

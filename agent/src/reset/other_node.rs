@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use joinwright_common::exit::{Exit, bad_input};
 use joinwright_model::names::{EtcdMode, NodeName};
-use joinwright_model::{closest, count, join, suggest};
+use joinwright_model::{closest_match, did_you_mean_or, join, pluralise};
 
 use super::plan::{ChangeOutcome, RemovalPlan};
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
@@ -38,7 +38,7 @@ pub fn build_plan(facts: &Facts, name: &NodeName, drain_timeout: Option<Duration
         && let Some(timeout) = drain_timeout
     {
         if node.ready {
-            let description = format!("cordon {name}, and evict {}", count(pods.len(), "pod"));
+            let description = format!("cordon {name}, and evict {}", pluralise(pods.len(), "pod"));
             let facts = facts.clone();
             let name = name.clone();
             plan.add_skippable(description, move || drain(&facts, name.as_str(), timeout));
@@ -73,19 +73,19 @@ pub fn build_plan(facts: &Facts, name: &NodeName, drain_timeout: Option<Duration
 fn read_node_and_evictable_pods(facts: &Facts, name: &str) -> Result<(Option<Node>, Vec<Pod>)> {
     let api = facts.admin_client()?;
     let (node, mut pods) = api.request("the Node cannot be read", async |client| {
-        let node = nodes::node(client, name).await?;
-        let pods = pods::on_node(client, name).await?;
+        let node = nodes::get_node(client, name).await?;
+        let pods = pods::list_on_node(client, name).await?;
         Ok((node, pods))
     })?;
 
     // The controller of a static pod is its Node.
-    pods.retain(|pod| !pod.has_ended && !matches!(pod.controller.as_deref(), Some("DaemonSet" | "Node")));
+    pods.retain(|pod| !pod.has_finished && !matches!(pod.controller_kind.as_deref(), Some("DaemonSet" | "Node")));
     Ok((node, pods))
 }
 
 /// Warns of the pods that nothing recreates on another node, and of those that lose data.
 fn add_notes_on_lost_pods(pods: &[Pod], plan: &mut RemovalPlan) {
-    let without_controller = join(pods.iter().filter(|pod| pod.controller.is_none()), ", ");
+    let without_controller = join(pods.iter().filter(|pod| pod.controller_kind.is_none()), ", ");
     if !without_controller.is_empty() {
         plan.notes.push(format!(
             "These pods have no controller, so nothing will start them again: {without_controller}."
@@ -143,13 +143,13 @@ fn plan_member_removal(facts: &Facts, name: &NodeName, node: Option<&Node>, plan
     let expected = &facts.expected;
     let is_worker_in_bundle = expected
         .find_node(name.as_str())
-        .is_some_and(|peer| peer.roles.only_worker());
+        .is_some_and(|peer| peer.roles.is_worker_only());
     if expected.etcd.mode == EtcdMode::External || is_worker_in_bundle {
         return Ok(());
     }
 
     let cluster = expected.etcd_cluster()?;
-    let status = cluster.look()?;
+    let status = cluster.query_status()?;
     if let Some(member) = find_member(facts, &status, name, node) {
         plan.add_member_removal(cluster, &status, member)?;
     }
@@ -165,13 +165,13 @@ fn find_member<'a>(
 ) -> Option<&'a MemberStatus> {
     let etcd = &facts.expected.etcd;
     if let Some(bundle_member) = etcd.members.iter().find(|member| member.node == *name)
-        && let Some(listed) = status.at(&bundle_member.peer_url)
+        && let Some(listed) = status.find_by_peer_url(&bundle_member.peer_url)
     {
         return Some(listed);
     }
 
     let candidates = || {
-        let members = status.seats.iter();
+        let members = status.member_statuses.iter();
         members.filter(|listed| !belongs_to_known_node(facts, &listed.member))
     };
     if let Some(listed) = candidates().find(|listed| listed.member.name == name.as_str()) {
@@ -188,15 +188,17 @@ fn find_member<'a>(
 
 /// Whether the member runs on this host, or is one that the bundle assigns to a node.
 fn belongs_to_known_node(facts: &Facts, member: &Member) -> bool {
-    let is_on_this_host = parse_urls(&member.peer_urls).iter().any(|url| facts.is_here(url));
+    let is_on_this_host = parse_urls(&member.peer_urls)
+        .iter()
+        .any(|url| facts.is_on_this_host(url));
     let bundle_members = &facts.expected.etcd.members;
-    is_on_this_host || bundle_members.iter().any(|known| member.is_at(&known.peer_url))
+    is_on_this_host || bundle_members.iter().any(|known| member.has_peer_url(&known.peer_url))
 }
 
 /// Whether the member runs on the Node's host, judging by its address.
 fn runs_on_node(listed: &MemberStatus, node: &Node) -> bool {
     // If the member answers while the Node is not Ready, another host may have taken over the address.
-    let member_answers = listed.view().is_some();
+    let member_answers = listed.endpoint_status().is_some();
     if member_answers && !node.ready {
         return false;
     }
@@ -212,8 +214,8 @@ fn ensure_node_is_in_bundle(facts: &Facts, name: &NodeName) -> Result<()> {
         return Ok(());
     }
     let node_names: Vec<_> = facts.node_names()?.iter().map(String::as_str).collect();
-    let advice = suggest(
-        closest(name.as_str(), &node_names),
+    let advice = did_you_mean_or(
+        closest_match(name.as_str(), &node_names),
         "`kubectl get nodes` lists the Nodes.",
     );
     Err(bad_input(format!(

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 use joinwright_common::files::if_present;
 
-use crate::etcd::membership::Cluster;
-use crate::etcd::membership::removal::objection;
-use crate::etcd::membership::remove::Remover;
+use crate::etcd::membership::ManagedCluster;
+use crate::etcd::membership::removal::reason_not_to_remove;
+use crate::etcd::membership::remove::MemberRemover;
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::host::files;
 
@@ -67,21 +67,21 @@ impl RemovalPlan {
     /// Adds the removal of an etcd member. Fails if that is not safe for the cluster, or if a member is joining.
     pub(super) fn add_member_removal(
         &mut self,
-        cluster: Cluster,
+        cluster: ManagedCluster,
         status: &ClusterStatus,
         target: &MemberStatus,
     ) -> Result<()> {
-        if let Some(reason) = objection(status, target) {
+        if let Some(reason) = reason_not_to_remove(status, target) {
             bail!("nothing was changed, because {reason}");
         }
         // The user has asked for this member to be removed, so it may well be alive.
         let needs_proof = false;
-        Remover::new(&cluster, needs_proof).refuse_during_a_join(status)?;
+        MemberRemover::new(&cluster, needs_proof).ensure_no_join_in_progress(status)?;
 
         let member = target.member.clone();
         let description = format!("save a snapshot, and remove {} from etcd", member.label_with_urls());
         self.add(description, move || {
-            Remover::new(&cluster, needs_proof).remove(&[member])
+            MemberRemover::new(&cluster, needs_proof).remove(&[member])
         });
         Ok(())
     }

@@ -4,33 +4,33 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::{BOOT_SCRIPT, BOOT_SCRIPT_DONE, ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
 
 use super::plan::RemovalPlan;
 use super::{cleanup, leave_cluster, network};
-use crate::etcd::data_dir::set_aside;
+use crate::etcd::data_dir::move_old_data_aside;
 use crate::etcd::local;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::systemd::{self, AGENT_UNIT};
 use crate::host::{files, program};
-use crate::kube::kubeadm::{KUBELET_CONFIG, is_running};
+use crate::kube::kubeadm::{KUBELET_CONFIG, is_kubeadm_running};
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::pruning;
 
 /// The files in which `bootstrap` keeps its state.
 const BOOTSTRAP_STATE_FILES: [&str; 3] = [
-    crate::state::bootstrap::PATH,
-    crate::peer::vetoes::PATH,
-    crate::state::bootstrap::RESULT,
+    crate::state::bootstrap::IN_PROGRESS_PATH,
+    crate::peer::vetoes::VETOES_FILE,
+    crate::state::bootstrap::RESULT_PATH,
 ];
 
 /// Builds the plan, and changes nothing. With `is_local`, the Node and the etcd member stay in the cluster.
 pub fn build_plan(expected: Expected, is_local: bool) -> Result<RemovalPlan> {
     ensure!(
-        !is_running(&["init", "join"])?,
+        !is_kubeadm_running(&["init", "join"])?,
         "nothing was changed, because kubeadm is running on this host"
     );
     let facts = Facts::new(expected);
@@ -72,24 +72,29 @@ fn plan_disabling_boot_script(expected: &Expected, plan: &mut RemovalPlan) -> Re
         return Ok(());
     }
     let done_marker = format!("{}\n", expected.name);
-    if files::text(BOOT_SCRIPT_DONE)?.is_some_and(|file| file.text == done_marker) {
+    if files::read_text(BOOT_SCRIPT_DONE)?.is_some_and(|file| file.text == done_marker) {
         return Ok(());
     }
 
     plan.add("keep cloud-init from joining this host at its next boot", move || {
-        durable::write(Path::new(BOOT_SCRIPT_DONE), done_marker.as_bytes(), Mode::PUBLIC, None)
+        durable::write(
+            Path::new(BOOT_SCRIPT_DONE),
+            done_marker.as_bytes(),
+            FileMode::PUBLIC,
+            None,
+        )
     });
     Ok(())
 }
 
 /// Stops and disables a systemd unit, if it is in use or is starting.
 fn plan_disabling_unit(name: &'static str, plan: &mut RemovalPlan) -> Result<()> {
-    let needs_disabling = systemd::units(&[name])?
+    let needs_disabling = systemd::show_units(&[name])?
         .iter()
-        .any(|unit| unit.is_in_use() || unit.active_state == "activating");
+        .any(|unit| unit.is_active_or_enabled() || unit.active_state == "activating");
     if needs_disabling {
         plan.add(format!("stop and disable {name}"), move || {
-            program::order("systemctl", &["disable", "--now", name])
+            program::run("systemctl", &["disable", "--now", name])
         });
     }
     Ok(())
@@ -97,10 +102,10 @@ fn plan_disabling_unit(name: &'static str, plan: &mut RemovalPlan) -> Result<()>
 
 /// Whether this host has files from a `kubeadm init` or `kubeadm join`, finished or not.
 fn has_kubeadm_files(facts: &Facts) -> Result<bool> {
-    let has_kubelet_files = Kubeconfig::of_kubelet()?.is_some() || files::exists(KUBELET_CONFIG)?;
+    let has_kubelet_files = Kubeconfig::read_for_kubelet()?.is_some() || files::exists(KUBELET_CONFIG)?;
     // kubeadm writes admin.conf only on a control plane. Anywhere else, it is a copy that someone has put there.
     let has_leftovers = facts
-        .leftovers()?
+        .leftover_files()?
         .iter()
         .any(|path| facts.expected.is_control_plane() || !path.ends_with("admin.conf"));
     Ok(has_kubelet_files || has_leftovers)
@@ -109,13 +114,16 @@ fn has_kubeadm_files(facts: &Facts) -> Result<bool> {
 fn plan_kubeadm_reset(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     cleanup::ensure_reset_is_safe_for_etcd(&facts.expected).context("nothing was changed")?;
 
-    let cri_socket = facts.kubelet().ok().and_then(|kubelet| kubelet.runtime_socket.clone());
+    let cri_socket = facts
+        .kubelet_config()
+        .ok()
+        .and_then(|kubelet| kubelet.runtime_socket.clone());
     let description =
         "run `kubeadm reset`, which stops every pod on this host and empties /etc/kubernetes/pki and /var/lib/kubelet";
     plan.add(description, move || {
         cleanup::run_kubeadm_reset(cri_socket.as_deref())?;
         // An undo log of `apply` may hold a copy of a key that kubeadm has just deleted.
-        pruning::prune();
+        pruning::prune_undo_logs();
         Ok(())
     });
     plan.notes
@@ -125,7 +133,7 @@ fn plan_kubeadm_reset(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
 
 /// Moves etcd's data aside. For a member under systemd, it also stops the unit and deletes the settings of its join.
 fn plan_etcd_cleanup(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
-    let Some(folders) = crate::facts::etcd::own::folders(facts) else {
+    let Some(folders) = crate::facts::etcd::own::expected_data_dirs(facts) else {
         return Ok(());
     };
     let description = format!("move etcd's data in {} aside", folders.data);
@@ -141,7 +149,7 @@ fn plan_etcd_cleanup(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
 
     plan_disabling_unit(local::UNIT, plan)?;
     if files::exists(&format!("{}/member", folders.data))? {
-        plan.add(description, move || set_aside(&folders).map(drop));
+        plan.add(description, move || move_old_data_aside(&folders).map(drop));
     }
     plan.add_file_deletion(ETCD_JOIN_CONF)?;
     plan.add_file_deletion(ETCD_JOIN_DROP_IN)

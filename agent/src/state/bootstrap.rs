@@ -6,32 +6,27 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::durable;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
 use crate::host::stored;
 
 /// The file in which `InProgress` is stored.
-//@rename IN_PROGRESS_PATH
-pub const PATH: &str = "/var/lib/joinwright/bootstrap.json";
+pub const IN_PROGRESS_PATH: &str = "/var/lib/joinwright/bootstrap.json";
 /// The file with the result of the last `bootstrap`.
-//@rename RESULT_PATH
-pub const RESULT: &str = "/var/lib/joinwright/result.json";
+pub const RESULT_PATH: &str = "/var/lib/joinwright/result.json";
 const FORMAT: u32 = 1;
 
 /// How this host becomes part of a Kubernetes or etcd cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-//@rename Operation
-pub enum Begun {
+pub enum Operation {
     /// Initialising a new cluster.
     #[serde(rename = "founding")]
-    //@rename Init
-    Founding,
+    Init,
     /// Joining an existing cluster.
     #[serde(rename = "joining")]
-    //@rename Join
-    Joining,
+    Join,
 }
 
 /// The operations that `bootstrap` has begun and not finished.
@@ -42,16 +37,16 @@ pub struct InProgress {
     /// Identifies the cluster that the operations are for.
     ca_hash: String,
     /// The start of the etcd member that runs under systemd.
-    pub etcd: Option<Begun>,
+    pub etcd: Option<Operation>,
     /// `kubeadm init` or `kubeadm join`.
-    pub kubeadm: Option<Begun>,
+    pub kubeadm: Option<Operation>,
 }
 
 impl InProgress {
     /// Reads the operations in progress for the bundle's cluster. Those for another cluster are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = &plan.kubernetes.ca_hash;
-        match stored::read::<Self>(PATH, FORMAT)? {
+        match stored::read::<Self>(IN_PROGRESS_PATH, FORMAT)? {
             Some(record) if record.ca_hash == *ca_hash => Ok(record),
             _ => Ok(Self {
                 format: FORMAT,
@@ -65,9 +60,14 @@ impl InProgress {
     /// Writes the record, or deletes it if nothing is in progress.
     pub fn save(&self) -> Result<()> {
         if self.etcd.is_none() && self.kubeadm.is_none() {
-            return durable::remove(Path::new(PATH));
+            return durable::remove(Path::new(IN_PROGRESS_PATH));
         }
-        durable::write(Path::new(PATH), &serde_json::to_vec_pretty(self)?, Mode::PUBLIC, None)
+        durable::write(
+            Path::new(IN_PROGRESS_PATH),
+            &serde_json::to_vec_pretty(self)?,
+            FileMode::PUBLIC,
+            None,
+        )
     }
 }
 
@@ -79,7 +79,7 @@ mod tests {
     fn a_record_of_format_1_can_be_read() {
         let json = include_bytes!("../../tests/stored/bootstrap-1.json");
         let record: InProgress = stored::parse(json, FORMAT).unwrap();
-        assert_eq!(record.etcd, Some(Begun::Founding));
-        assert_eq!(record.kubeadm, Some(Begun::Joining));
+        assert_eq!(record.etcd, Some(Operation::Init));
+        assert_eq!(record.kubeadm, Some(Operation::Join));
     }
 }

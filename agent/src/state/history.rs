@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::durable;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use serde::{Deserialize, Serialize};
 
 use super::log::UndoLog;
@@ -54,7 +54,7 @@ pub fn save_data_dir(undo_log: Option<&UndoLog>) -> Result<()> {
         && history.add(undo_log)
     {
         let json = serde_json::to_vec_pretty(&history)?;
-        durable::write(Path::new(PATH), &json, Mode::PUBLIC, None)?;
+        durable::write(Path::new(PATH), &json, FileMode::PUBLIC, None)?;
     }
     Ok(())
 }

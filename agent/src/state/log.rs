@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use joinwright_common::durable;
-use joinwright_model::bundle::{Kind, Mode};
+use joinwright_model::bundle::{FileKind, FileMode};
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::{Bundle, INSTALLED};
-use crate::firewall::rules::site::Placed;
-use crate::host::entry::{Access, Entry};
+use crate::bundle::{Bundle, INSTALLED_MANIFEST};
+use crate::firewall::rules::site::PlacedRule;
+use crate::host::entry::{FileAccess, FileState};
 use crate::host::{files, stored};
 
 pub(super) const FOLDER: &str = "/var/lib/joinwright/undo";
@@ -39,8 +39,8 @@ pub struct UndoLog {
     pub swap_areas: Vec<String>,
     pub added_etcd_user: bool,
     pub restarted_containerd: bool,
-    pub firewall_added: Vec<Placed>,
-    pub firewall_removed: Vec<Placed>,
+    pub firewall_added: Vec<PlacedRule>,
+    pub firewall_removed: Vec<PlacedRule>,
     /// The paths of private keys that this apply, a later one or a reset removed from the host. No copy is kept, so a
     /// rollback cannot restore them.
     pub removed_keys: Vec<String>,
@@ -53,8 +53,8 @@ pub struct UndoLog {
 #[derive(Serialize, Deserialize)]
 pub struct FileRecord {
     pub path: String,
-    pub kind: Kind,
-    pub before: Entry,
+    pub kind: FileKind,
+    pub before: FileState,
     /// The fingerprints of what the apply wrote, with the latest last. A resumed apply may add more.
     pub written: Vec<String>,
 }
@@ -64,7 +64,7 @@ pub struct FileRecord {
 pub struct FolderRecord {
     pub path: String,
     /// The old owner and mode, or `None` if the folder did not exist.
-    pub before: Option<Access>,
+    pub before: Option<FileAccess>,
 }
 
 /// The name of an undo log's file, such as `000007.open.json`. Older logs sort first.
@@ -77,7 +77,7 @@ pub(super) struct UndoLogFile {
 impl UndoLogFile {
     /// Returns the files of all undo logs, with the oldest first.
     pub fn list() -> Result<Vec<Self>> {
-        let names = files::names(FOLDER)?;
+        let names = files::list_names(FOLDER)?;
         let mut log_files: Vec<_> = names.iter().filter_map(|name| Self::parse(name)).collect();
         log_files.sort_unstable();
         Ok(log_files)
@@ -159,13 +159,13 @@ impl UndoLog {
 
     /// Returns the bundle that this log's apply replaced, without the contents of its files.
     pub fn previous_bundle(&self) -> Option<Bundle> {
-        let record = self.files.iter().find(|record| record.path == INSTALLED)?;
-        Bundle::without_files(record.before.content()?).ok()
+        let record = self.files.iter().find(|record| record.path == INSTALLED_MANIFEST)?;
+        Bundle::from_manifest_json(record.before.content()?).ok()
     }
 
     /// Writes the log as an open one.
     pub fn save(&self) -> Result<()> {
-        durable::make_folders(Path::new(FOLDER), Mode::PRIVATE_FOLDER)?;
+        durable::create_folder_with_parents(Path::new(FOLDER), FileMode::PRIVATE_FOLDER)?;
         self.write_to(&self.file.open_path())
     }
 
@@ -175,7 +175,7 @@ impl UndoLog {
     }
 
     fn write_to(&self, path: &Path) -> Result<()> {
-        durable::write(path, &serde_json::to_vec_pretty(self)?, Mode::PRIVATE, None)
+        durable::write(path, &serde_json::to_vec_pretty(self)?, FileMode::PRIVATE, None)
     }
 
     /// Marks the apply as finished.
@@ -194,7 +194,7 @@ impl UndoLog {
 
     /// Deletes an open log, after a rollback's last change.
     pub fn delete(&self) -> Result<()> {
-        Entry::Absent.write(&self.file.open_path())
+        FileState::Absent.write(&self.file.open_path())
     }
 
     /// Deletes the temporary files that an interrupted run had written and not yet renamed into place.
@@ -207,7 +207,7 @@ impl UndoLog {
 
 fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to)
-        .and_then(|()| durable::sync_folder_of(to))
+        .and_then(|()| durable::sync_parent_folder(to))
         .with_context(|| format!("cannot rename {}", from.display()))
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::history;
 use super::log::{FOLDER, FileRecord, UndoLog, UndoLogFile};
-use crate::host::entry::Entry;
+use crate::host::entry::FileState;
 use crate::host::files;
 
 const MAX_CLOSED_LOGS: usize = 10;
@@ -19,8 +19,7 @@ const WORLD_READABLE: u32 = 0o004;
 /// that the host does not have any more.
 ///
 /// A failure is only logged. It is no reason for the command to fail, and the next apply tries again.
-//@rename prune_undo_logs
-pub fn prune() {
+pub fn prune_undo_logs() {
     if let Err(error) = try_prune() {
         log::warn!("cannot delete the old undo logs in {FOLDER}: {error:#}");
     }
@@ -50,7 +49,7 @@ fn try_prune() -> Result<()> {
     for file in &closed_files[..first_kept] {
         let undo_log = file.read().ok().flatten();
         history::save_data_dir(undo_log.as_ref())?;
-        Entry::Absent.write(&file.path())?;
+        FileState::Absent.write(&file.path())?;
     }
     for undo_log in &mut kept_logs {
         forget_removed_keys(undo_log)?;
@@ -89,7 +88,7 @@ fn is_removed_key(record: &FileRecord) -> bool {
     if !record.kind.is_credential() || !has_private_key(record) {
         return false;
     }
-    let was_removed_by_apply = record.written.last() == Some(&Entry::Absent.fingerprint());
+    let was_removed_by_apply = record.written.last() == Some(&FileState::Absent.fingerprint());
     was_removed_by_apply || matches!(files::exists(&record.path), Ok(false))
 }
 
@@ -97,7 +96,7 @@ fn is_removed_key(record: &FileRecord) -> bool {
 ///
 /// kubeadm's config with its token is such a file.
 fn has_secret(record: &FileRecord) -> bool {
-    let was_private = matches!(&record.before, Entry::File { access, .. } if access.mode.0 & WORLD_READABLE == 0);
+    let was_private = matches!(&record.before, FileState::File { access, .. } if access.mode.0 & WORLD_READABLE == 0);
     was_private || has_private_key(record)
 }
 

@@ -10,7 +10,8 @@ mod network;
 mod random;
 
 use joinwright_agent::test_support::{
-    Budget, Direction, Flow, PacketSet, Ranges, Region, Ruleset, Stop, TCP, UDP, block_on, number, read_live_rules,
+    Direction, Flow, PacketRanges, PacketSet, Ranges, Ruleset, StepBudget, StoppedPackets, TCP, UDP, address_to_number,
+    block_on, read_live_rules,
 };
 use joinwright_model::net::HasFamily;
 
@@ -130,10 +131,10 @@ fn random_connection(random: &mut Random, port: u16) -> (Direction, Connection) 
 fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> Prediction {
     let Connection { client, server, .. } = connection;
     let flow = Flow {
-        way: direction,
+        direction: direction,
         family: client.address().family(),
         protocol: if connection.is_tcp { TCP } else { UDP },
-        region: Region([
+        ranges: PacketRanges([
             addresses_around(client),
             addresses_around(server),
             Ranges::between(1, 65535),
@@ -143,20 +144,20 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
         bridges: Vec::new(),
         is_translated: false,
         cni_backend: None,
-        ignores: &[],
+        ignored_prefixes: &[],
     };
-    let budget = Budget::default();
-    let result = ruleset.judge(&flow, &budget).unwrap();
+    let budget = StepBudget::default();
+    let result = ruleset.evaluate(&flow, &budget).unwrap();
 
-    let packet = PacketSet::of(&Region([
-        Ranges::one(number(client.address())),
-        Ranges::one(number(server.address())),
-        Ranges::one(connection.port.into()),
+    let packet = PacketSet::from_ranges(&PacketRanges([
+        Ranges::single(address_to_number(client.address())),
+        Ranges::single(address_to_number(server.address())),
+        Ranges::single(connection.port.into()),
     ]));
     // This also tests that the single rule is found which a message would name.
-    let stops_packet = |stop: &Stop| !stop.by_rule(&packet, &budget).unwrap().is_empty();
+    let stops_packet = |stop: &StoppedPackets| !stop.split_by_rule(&packet, &budget).unwrap().is_empty();
     let is_blocked = result.blocked.iter().any(stops_packet);
-    let is_uncertain = result.unsure.iter().any(stops_packet);
+    let is_uncertain = result.uncertain.iter().any(stops_packet);
     let may_pass = result.passing.overlaps(&packet, &budget).unwrap();
     if is_uncertain {
         return Prediction::Unknown;
@@ -172,9 +173,9 @@ fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> P
 
 /// The firewall's one address, or for any other host, a range of about 200 addresses that includes it.
 fn addresses_around(host: Host) -> Ranges {
-    let address = number(host.address());
+    let address = address_to_number(host.address());
     if host.is_firewall() {
-        return Ranges::one(address);
+        return Ranges::single(address);
     }
-    Ranges::between(number(host.with_number(2).address()), address + 200)
+    Ranges::between(address_to_number(host.with_number(2).address()), address + 200)
 }

@@ -5,5 +5,5 @@ mod redact;
 /// Formats a unified diff.
 mod unified_diff;
 
-pub use redact::{has_bootstrap_token, is_bootstrap_token, showable, sounds_secret};
-pub use unified_diff::{changed_lines, unified};
+pub use redact::{has_bootstrap_token, is_bootstrap_token, is_secret_name, redact_secrets};
+pub use unified_diff::{unified, unified_without_context};

@@ -17,8 +17,7 @@ const SECRET_NAME_SUFFIXES: &[&str] = &[
 /// Returns the text with each secret value and each URL's query replaced by `(hidden)`.
 ///
 /// Returns `None` if nothing may be shown, because the content is binary or has a private key.
-//@rename redact_secrets
-pub fn showable(content: &[u8]) -> Option<String> {
+pub fn redact_secrets(content: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(content);
     if text.contains("PRIVATE KEY") || text.contains('\0') {
         return None;
@@ -32,7 +31,7 @@ pub fn showable(content: &[u8]) -> Option<String> {
         let (key, value) = split_after_separator(line);
         let bare_key = trim_punctuation(key);
         let is_secret = assigns_a_secret(line) || (bare_key == "value" && follows_secret_name) || has_password(line);
-        follows_secret_name = bare_key == "name" && sounds_secret(trim_punctuation(value));
+        follows_secret_name = bare_key == "name" && is_secret_name(trim_punctuation(value));
 
         // A key that only starts a nested map, such as `bootstrapToken:`, has no value to hide.
         let has_value = !value.trim().is_empty() || lines.peek().is_some_and(|next| is_list_item(next));
@@ -101,8 +100,7 @@ fn has_unpaired_quote(text: &str) -> bool {
 }
 
 /// Whether a setting's name suggests that its value is secret.
-//@rename is_secret_name
-pub fn sounds_secret(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
     // etcd's initial cluster token only tells clusters apart, and is not a credential.
     if name.ends_with("clustertoken") {
@@ -115,7 +113,7 @@ pub fn sounds_secret(name: &str) -> bool {
 fn assigns_a_secret(line: &str) -> bool {
     line.split_inclusive([':', '='])
         .filter_map(|part| part.strip_suffix([':', '=']))
-        .any(|before_separator| sounds_secret(last_name_in(before_separator)))
+        .any(|before_separator| is_secret_name(last_name_in(before_separator)))
 }
 
 /// Returns the last sequence of letters, digits, `-` and `_` in the text.
@@ -167,6 +165,6 @@ mod tests {
     #[test]
     fn lines_that_only_mention_a_token_are_shown() {
         let text = "bootstrapToken:\n  apiServerEndpoint: a:6443\nETCD_INITIAL_CLUSTER_TOKEN=\"demo\"\n";
-        assert_eq!(showable(text.as_bytes()).unwrap(), text);
+        assert_eq!(redact_secrets(text.as_bytes()).unwrap(), text);
     }
 }

@@ -2,35 +2,34 @@
 
 use std::time::Duration;
 
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 use similar::TextDiff;
 
-use super::redact::showable;
+use super::redact::redact_secrets;
 
 /// After this time, the diff algorithm settles for a longer diff.
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Returns a unified diff with two lines of context. `old` or `new` is `None` if the file does not exist on that side.
-pub fn unified(label: &str, kind: Kind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
+pub fn unified(label: &str, kind: FileKind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
     format_diff(2, label, kind, old, new)
 }
 
 /// Returns a unified diff without context lines.
 ///
 /// This is for files that joinwright did not write, whose unchanged lines may have secrets that it cannot recognise.
-//@rename unified_without_context
-pub fn changed_lines(label: &str, kind: Kind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
+pub fn unified_without_context(label: &str, kind: FileKind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
     format_diff(0, label, kind, old, new)
 }
 
-fn format_diff(context_lines: usize, label: &str, kind: Kind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
+fn format_diff(context_lines: usize, label: &str, kind: FileKind, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
     let old_label = if old.is_some() { label } else { "/dev/null" };
     let new_label = if new.is_some() { label } else { "/dev/null" };
     let header = format!("--- {old_label}\n+++ {new_label}\n");
 
     if !kind.is_credential()
-        && let Some(old_text) = showable(old.unwrap_or_default())
-        && let Some(new_text) = showable(new.unwrap_or_default())
+        && let Some(old_text) = redact_secrets(old.unwrap_or_default())
+        && let Some(new_text) = redact_secrets(new.unwrap_or_default())
     {
         if old_text == new_text {
             return header + "(only hidden values differ)\n";
@@ -68,7 +67,7 @@ mod tests {
             "Environment=HTTPS_PROXY=http://me:hunter2@proxy:3128\n",
         ] {
             let content = format!("before\n{text}after\n");
-            let diff = unified("f", Kind::Config, None, Some(content.as_bytes()));
+            let diff = unified("f", FileKind::Config, None, Some(content.as_bytes()));
             assert!(!diff.contains("hunter2"), "{diff}");
             assert!(diff.contains("+before\n") && diff.contains("+after\n"), "{diff}");
         }
@@ -76,9 +75,9 @@ mod tests {
 
     #[test]
     fn private_keys_are_hidden_entirely() {
-        assert!(!unified("f", Kind::Key, Some(b"hunter2"), None).contains("hunter2"));
+        assert!(!unified("f", FileKind::Key, Some(b"hunter2"), None).contains("hunter2"));
 
         let pem = b"-----BEGIN EC PRIVATE KEY-----\nhunter2";
-        assert!(!unified("f", Kind::Config, Some(pem), None).contains("hunter2"));
+        assert!(!unified("f", FileKind::Config, Some(pem), None).contains("hunter2"));
     }
 }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 
 use super::crash_test::fail_point;
-use super::folders::{make_folder, missing_folders};
+use super::folders::{create_folder, missing_folders};
 use super::staging::{backup_path, cannot_write, stage, staging_path};
 use super::sync::{MAX_SEPARATE_SYNCS, sync_all};
-use crate::files::{folder_of, if_present};
+use crate::files::{if_present, parent_folder};
 use crate::parallel;
 
 /// A list of file writes and deletions that take effect together or not at all.
@@ -30,13 +30,13 @@ pub struct Batch {
 
 impl Batch {
     /// Stages new content for `path`. Missing parent folders are created at once, with mode 0700.
-    pub fn write(&mut self, path: &Path, content: &[u8], mode: Mode) -> Result<()> {
+    pub fn write(&mut self, path: &Path, content: &[u8], mode: FileMode) -> Result<()> {
         self.write_all(&[(path, content, mode)])
     }
 
     /// Like `write` for each path, content and mode, but on several threads.
-    pub fn write_all(&mut self, files: &[(&Path, &[u8], Mode)]) -> Result<()> {
-        let thread_count = parallel::threads();
+    pub fn write_all(&mut self, files: &[(&Path, &[u8], FileMode)]) -> Result<()> {
+        let thread_count = parallel::thread_count();
         self.create_parent_folders(files.iter().map(|(path, ..)| *path), thread_count)?;
 
         // The steps are recorded before anything is staged, so that `drop` cleans up if staging fails.
@@ -116,13 +116,13 @@ impl Batch {
     ///
     /// These are the files' own folders, and the parent of each newly created folder that leads to one of the files.
     fn folders_to_sync(&self, files: &[&Path]) -> BTreeSet<PathBuf> {
-        let mut folders: BTreeSet<_> = files.iter().map(|file| folder_of(file).to_owned()).collect();
+        let mut folders: BTreeSet<_> = files.iter().map(|file| parent_folder(file).to_owned()).collect();
 
         // With many files, the search would be slow, so every created folder is included.
         let has_many_files = files.len() > MAX_SEPARATE_SYNCS;
         for created in &self.created_folders {
             if has_many_files || files.iter().any(|file| file.starts_with(created)) {
-                folders.insert(folder_of(created).to_owned());
+                folders.insert(parent_folder(created).to_owned());
             }
         }
         folders
@@ -130,7 +130,7 @@ impl Batch {
 
     /// Creates the missing folders above `files`, one depth at a time so that each folder's parent already exists.
     fn create_parent_folders<'a>(&mut self, files: impl Iterator<Item = &'a Path>, thread_count: usize) -> Result<()> {
-        let parents: BTreeSet<_> = files.map(folder_of).collect();
+        let parents: BTreeSet<_> = files.map(parent_folder).collect();
         let mut missing_by_depth: BTreeMap<usize, BTreeSet<&Path>> = BTreeMap::new();
         for folder in parents.into_iter().flat_map(missing_folders) {
             let depth = folder.components().count();
@@ -169,7 +169,7 @@ impl Drop for Batch {
 ///
 /// The folder may exist already, because symbolic links can give one folder two paths in the same batch.
 fn create_private_folder(folder: &Path) -> Result<bool> {
-    let Err(error) = make_folder(folder, Mode::PRIVATE_FOLDER) else {
+    let Err(error) = create_folder(folder, FileMode::PRIVATE_FOLDER) else {
         return Ok(true);
     };
     let error_kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
@@ -270,7 +270,7 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
-    use crate::files::list;
+    use crate::files::list_folder;
 
     /// Creates two files in `folder`, and returns a batch that changes one, removes the other and adds two more.
     fn sample_batch(folder: &Path) -> Batch {
@@ -278,18 +278,20 @@ mod tests {
         fs::write(folder.join("removed"), "old").unwrap();
 
         let mut batch = Batch::default();
-        batch.write(&folder.join("changed"), b"new", Mode::PRIVATE).unwrap();
+        batch.write(&folder.join("changed"), b"new", FileMode::PRIVATE).unwrap();
         batch.barrier();
         batch.remove(&folder.join("removed"));
-        batch.write(&folder.join("sub/added"), b"new", Mode::PUBLIC).unwrap();
-        batch.write(&folder.join("last"), b"new", Mode::PUBLIC).unwrap();
+        batch
+            .write(&folder.join("sub/added"), b"new", FileMode::PUBLIC)
+            .unwrap();
+        batch.write(&folder.join("last"), b"new", FileMode::PUBLIC).unwrap();
         batch
     }
 
-    fn empty_files(paths: &[PathBuf]) -> Vec<(&Path, &[u8], Mode)> {
+    fn empty_files(paths: &[PathBuf]) -> Vec<(&Path, &[u8], FileMode)> {
         paths
             .iter()
-            .map(|path| (path.as_path(), &b""[..], Mode::PUBLIC))
+            .map(|path| (path.as_path(), &b""[..], FileMode::PUBLIC))
             .collect()
     }
 
@@ -299,7 +301,7 @@ mod tests {
         sample_batch(folder.path()).commit().unwrap();
 
         let changed = folder.path().join("changed");
-        assert_eq!(list(folder.path()).unwrap(), ["changed", "last", "sub"]);
+        assert_eq!(list_folder(folder.path()).unwrap(), ["changed", "last", "sub"]);
         assert_eq!(fs::read(&changed).unwrap(), b"new");
         assert_eq!(changed.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
@@ -311,7 +313,7 @@ mod tests {
         fs::remove_file(staging_path(&folder.path().join("last"))).unwrap();
 
         assert!(batch.commit().unwrap_err().to_string().contains("last"));
-        assert_eq!(list(folder.path()).unwrap(), ["changed", "removed"]);
+        assert_eq!(list_folder(folder.path()).unwrap(), ["changed", "removed"]);
         assert_eq!(fs::read(folder.path().join("changed")).unwrap(), b"old");
     }
 
@@ -325,7 +327,7 @@ mod tests {
             let mut batch = Batch::default();
             batch.write_all(&empty_files(&paths)).unwrap();
             batch.commit().unwrap();
-            assert_eq!(list(folder_of(&paths[0])).unwrap(), ["a", "b"]);
+            assert_eq!(list_folder(parent_folder(&paths[0])).unwrap(), ["a", "b"]);
         }
     }
 
@@ -337,13 +339,13 @@ mod tests {
 
         let error = Batch::default().write_all(&empty_files(&paths)).unwrap_err();
         assert!(error.to_string().contains("cannot make the folder"));
-        assert_eq!(list(folder.path()).unwrap(), ["b"]);
+        assert_eq!(list_folder(folder.path()).unwrap(), ["b"]);
     }
 
     #[test]
     fn a_dropped_batch_leaves_nothing_behind() {
         let folder = tempfile::tempdir().unwrap();
         drop(sample_batch(folder.path()));
-        assert_eq!(list(folder.path()).unwrap(), ["changed", "removed"]);
+        assert_eq!(list_folder(folder.path()).unwrap(), ["changed", "removed"]);
     }
 }

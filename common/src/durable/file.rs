@@ -4,16 +4,16 @@ use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 
 use super::staging::{cannot_write, stage, staging_path};
-use super::sync::sync_folder_of;
+use super::sync::sync_parent_folder;
 use crate::files::if_present;
 
 const SELINUX_LABEL_ATTRIBUTE: &str = "security.selinux";
 
 /// Creates or replaces the file at `path`. `owner` is a user id and a group id.
-pub fn write(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32, u32)>) -> Result<()> {
+pub fn write(path: &Path, content: &[u8], mode: FileMode, owner: Option<(u32, u32)>) -> Result<()> {
     let result = stage_and_rename(path, content, mode, owner);
     if result.is_err() {
         let _ = fs::remove_file(staging_path(path));
@@ -21,7 +21,7 @@ pub fn write(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32, u32)>)
     result.with_context(|| cannot_write(path))
 }
 
-fn stage_and_rename(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32, u32)>) -> io::Result<()> {
+fn stage_and_rename(path: &Path, content: &[u8], mode: FileMode, owner: Option<(u32, u32)>) -> io::Result<()> {
     let staged_path = staging_path(path);
     let staged_file = stage(path, content, mode, owner)?;
 
@@ -32,12 +32,12 @@ fn stage_and_rename(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32,
 
     staged_file.sync_all()?;
     fs::rename(&staged_path, path)?;
-    sync_folder_of(path)
+    sync_parent_folder(path)
 }
 
 /// Deletes the file at `path`, if it exists.
 pub fn remove(path: &Path) -> Result<()> {
-    let result = fs::remove_file(path).and_then(|()| sync_folder_of(path));
+    let result = fs::remove_file(path).and_then(|()| sync_parent_folder(path));
     if_present(result).with_context(|| format!("cannot delete {}", path.display()))?;
     Ok(())
 }

@@ -6,13 +6,12 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 
-use super::sync::{cannot_sync, sync_folder_of};
+use super::sync::{cannot_sync, sync_parent_folder};
 
 /// Creates one folder with exactly `mode`. It fails if the folder exists, and it does not sync.
-//@rename create_folder
-pub fn make_folder(folder: &Path, mode: Mode) -> Result<()> {
+pub fn create_folder(folder: &Path, mode: FileMode) -> Result<()> {
     let cannot_create = || format!("cannot make the folder {}", folder.display());
     DirBuilder::new()
         .mode(mode.0)
@@ -23,17 +22,23 @@ pub fn make_folder(folder: &Path, mode: Mode) -> Result<()> {
 }
 
 /// Creates `folder` with `mode` if it is missing, and any missing parents with mode 0755. Each is synced to disk.
-//@rename create_folder_with_parents
-pub fn make_folders(folder: &Path, mode: Mode) -> Result<()> {
+pub fn create_folder_with_parents(folder: &Path, mode: FileMode) -> Result<()> {
     for missing in missing_folders(folder) {
-        make_folder(missing, if missing == folder { mode } else { Mode::PUBLIC_FOLDER })?;
-        sync_folder_of(missing).with_context(|| cannot_sync(missing))?;
+        create_folder(
+            missing,
+            if missing == folder {
+                mode
+            } else {
+                FileMode::PUBLIC_FOLDER
+            },
+        )?;
+        sync_parent_folder(missing).with_context(|| cannot_sync(missing))?;
     }
     Ok(())
 }
 
 /// Sets the permission bits of a file or a folder.
-pub fn set_mode(path: &Path, mode: Mode) -> io::Result<()> {
+pub fn set_mode(path: &Path, mode: FileMode) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode.0))
 }
 

@@ -16,6 +16,6 @@ mod sync;
 pub use batch::Batch;
 pub use crash_test::fail_point;
 pub use file::{remove, write};
-pub use folders::{make_folder, make_folders, missing_folders, set_mode};
+pub use folders::{create_folder, create_folder_with_parents, missing_folders, set_mode};
 pub use staging::{is_temporary, staging_path, temporary_paths};
-pub use sync::sync_folder_of;
+pub use sync::sync_parent_folder;

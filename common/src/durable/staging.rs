@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 
 use crate::files::if_present;
 
@@ -43,7 +43,7 @@ pub fn is_temporary(path: &Path) -> bool {
 /// Writes `content` to the staging path of `path`, without syncing it. `owner` is a user id and a group id.
 ///
 /// The file is private until it has its content and its owner.
-pub(super) fn stage(path: &Path, content: &[u8], mode: Mode, owner: Option<(u32, u32)>) -> io::Result<File> {
+pub(super) fn stage(path: &Path, content: &[u8], mode: FileMode, owner: Option<(u32, u32)>) -> io::Result<File> {
     let staged_path = staging_path(path);
     let mut file = match create_private_file(&staged_path) {
         Ok(file) => file,
@@ -66,7 +66,7 @@ fn create_private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new()
         .write(true)
         .create_new(true)
-        .mode(Mode::PRIVATE.0)
+        .mode(FileMode::PRIVATE.0)
         .open(path)
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::files::folder_of;
+use crate::files::parent_folder;
 use crate::parallel;
 
 /// With more paths than this, it is faster to sync each filesystem once than to sync each path.
@@ -16,9 +16,8 @@ pub(super) const MAX_SEPARATE_SYNCS: usize = 200;
 const SYNC_THREADS: usize = 8;
 
 /// Syncs the folder that contains `path`, which makes the creation, renaming or deletion of `path` durable.
-//@rename sync_parent_folder
-pub fn sync_folder_of(path: &Path) -> io::Result<()> {
-    sync_path(folder_of(path))
+pub fn sync_parent_folder(path: &Path) -> io::Result<()> {
+    sync_path(parent_folder(path))
 }
 
 /// Syncs many files or folders.

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::config::Config;
-use super::problem::{Remark, Topic};
+use super::config::EtcdConfig;
+use super::problem::{ConfigProblem, ProblemTopic};
 use crate::net::EtcdUrl;
 use crate::report::Status::{self, Fail, Warn};
-use crate::systemd::boolean;
-use crate::text_file::Place;
+use crate::systemd::parse_boolean;
+use crate::text_file::FileLocation;
 
 /// The settings whose value is a list of URLs.
 const URL_FLAGS: [&str; 6] = [
@@ -50,17 +50,16 @@ const RISKY_SETTINGS: [RiskySetting; 3] = [
 ];
 
 /// Whether etcd accepts this combination of `heartbeat-interval` and `election-timeout`.
-//@rename is_valid_timing
-pub fn timing_is_allowed(heartbeat_ms: u64, election_timeout_ms: u64) -> bool {
+pub fn is_valid_timing(heartbeat_ms: u64, election_timeout_ms: u64) -> bool {
     heartbeat_ms > 0 && election_timeout_ms / 5 >= heartbeat_ms && election_timeout_ms <= 50_000
 }
 
-impl Config {
+impl EtcdConfig {
     /// Returns the problems that were found while loading the settings, and then the problems in their values.
     ///
     /// `initial-cluster` is only checked if `is_first_start`, because etcd ignores it on later starts.
-    pub fn audit(&self, is_first_start: bool) -> Vec<Remark> {
-        let mut problems = self.remarks.clone();
+    pub fn audit(&self, is_first_start: bool) -> Vec<ConfigProblem> {
+        let mut problems = self.problems.clone();
         problems.extend(self.check_urls());
         problems.extend(self.check_client_urls_are_advertised());
         if is_first_start {
@@ -71,18 +70,18 @@ impl Config {
         problems
     }
 
-    fn check_urls(&self) -> Vec<Remark> {
+    fn check_urls(&self) -> Vec<ConfigProblem> {
         let mut problems = Vec::new();
         for flag in URL_FLAGS {
             let Some(value) = self.get(flag) else { continue };
             for url in self.list(flag) {
-                problems.extend(check_url(flag, url, &value.place));
+                problems.extend(check_url(flag, url, &value.location));
             }
         }
         problems
     }
 
-    fn check_client_urls_are_advertised(&self) -> Option<Remark> {
+    fn check_client_urls_are_advertised(&self) -> Option<ConfigProblem> {
         let listen_urls = self.get("listen-client-urls")?;
         if self.get("advertise-client-urls").is_some() || self.is_partial {
             return None;
@@ -91,17 +90,17 @@ impl Config {
         // etcd enforces this for flags and variables, but not for a config file.
         let status = if self.is_from_file { Warn } else { Fail };
         let summary = "listen-client-urls is set without advertise-client-urls";
-        Some(Remark::new(status, summary, &[&listen_urls.place], "Set both.").with_topic(Topic::Urls))
+        Some(ConfigProblem::new(status, summary, &[&listen_urls.location], "Set both.").with_topic(ProblemTopic::Urls))
     }
 
     /// Checks that `initial-cluster` is well formed, and lists this member with the peer URLs that it advertises.
-    fn check_initial_cluster(&self) -> Option<Remark> {
+    fn check_initial_cluster(&self) -> Option<ConfigProblem> {
         let value = self.get("initial-cluster")?;
         if has_unexpanded_variable(&value.text) {
             return None;
         }
         let failure = |summary: &str, advice: &str| {
-            Remark::new(Fail, summary, &[&value.place], advice).with_topic(Topic::InitialCluster)
+            ConfigProblem::new(Fail, summary, &[&value.location], advice).with_topic(ProblemTopic::InitialCluster)
         };
 
         let name = self.name();
@@ -135,24 +134,24 @@ impl Config {
         ))
     }
 
-    fn check_timing(&self) -> Option<Remark> {
+    fn check_timing(&self) -> Option<ConfigProblem> {
         let mut locations = Vec::new();
         for flag in ["heartbeat-interval", "election-timeout"] {
             match self.get(flag) {
-                Some(value) => locations.push(&value.place),
+                Some(value) => locations.push(&value.location),
                 // The unreadable file may set it.
                 None if self.is_partial => return None,
                 None => {}
             }
         }
 
-        if let Some(heartbeat_ms) = self.heartbeat()
+        if let Some(heartbeat_ms) = self.heartbeat_ms()
             && let Some(election_timeout_ms) = self.election_timeout_ms()
-            && timing_is_allowed(heartbeat_ms, election_timeout_ms)
+            && is_valid_timing(heartbeat_ms, election_timeout_ms)
         {
             return None;
         }
-        Some(Remark::new(
+        Some(ConfigProblem::new(
             Fail,
             "etcd refuses this heartbeat and election timeout",
             &locations,
@@ -160,17 +159,17 @@ impl Config {
         ))
     }
 
-    fn check_risky_settings(&self) -> Vec<Remark> {
+    fn check_risky_settings(&self) -> Vec<ConfigProblem> {
         let mut problems = Vec::new();
         for risk in RISKY_SETTINGS {
             if let Some(value) = self.get(risk.flag)
-                && boolean(&value.text) == Some(risk.risky_value)
+                && parse_boolean(&value.text) == Some(risk.risky_value)
             {
                 let summary = format!("{} is {}: {}", risk.flag, risk.risky_value, risk.consequence);
-                problems.push(Remark::new(
+                problems.push(ConfigProblem::new(
                     risk.status,
                     summary,
-                    &[&value.place],
+                    &[&value.location],
                     "Remove that setting.",
                 ));
             }
@@ -180,14 +179,14 @@ impl Config {
 }
 
 /// Checks one URL in the value of `flag`, which is one of `URL_FLAGS`.
-fn check_url(flag: &str, url: &str, location: &Place) -> Option<Remark> {
+fn check_url(flag: &str, url: &str, location: &FileLocation) -> Option<ConfigProblem> {
     if is_unix_socket(url) || has_unexpanded_variable(url) {
         return None;
     }
     let Some(host) = url_host(url) else {
         let summary = format!("{flag} has a value that is not a valid URL");
         let advice = "Write SCHEME://HOST:PORT, without a path.";
-        return Some(Remark::new(Fail, summary, &[location], advice).with_topic(Topic::Urls));
+        return Some(ConfigProblem::new(Fail, summary, &[location], advice).with_topic(ProblemTopic::Urls));
     };
 
     let host_without_zone = host.split('%').next().unwrap_or_default();
@@ -199,12 +198,14 @@ fn check_url(flag: &str, url: &str, location: &Place) -> Option<Remark> {
 
     if address.is_none() {
         let summary = format!("etcd listens only on an IP address, and {flag} has {host}");
-        return Some(Remark::new(Fail, summary, &[location], "Write the address.").with_topic(Topic::Urls));
+        return Some(
+            ConfigProblem::new(Fail, summary, &[location], "Write the address.").with_topic(ProblemTopic::Urls),
+        );
     }
     if url.starts_with("http:") && flag != "listen-metrics-urls" {
         let summary = format!("etcd listens on {url} without TLS");
         let advice = "Use https, with client certificates.";
-        return Some(Remark::new(Warn, summary, &[location], advice).with_topic(Topic::Tls));
+        return Some(ConfigProblem::new(Warn, summary, &[location], advice).with_topic(ProblemTopic::Tls));
     }
     None
 }

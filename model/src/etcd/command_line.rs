@@ -1,12 +1,12 @@
 //! Extracts etcd's arguments from a command line that may run it through `sh -c`, `exec` or `env`.
 
-use crate::systemd::words;
-use crate::text_file::Located;
+use crate::systemd::split_words;
+use crate::text_file::LocatedText;
 
 /// Returns the arguments that etcd receives.
 ///
 /// Returns `None` if the command runs another program, or if the arguments depend on a shell's expansions.
-pub(super) fn etcd_arguments(command: &[Located]) -> Option<Vec<Located>> {
+pub(super) fn etcd_arguments(command: &[LocatedText]) -> Option<Vec<LocatedText>> {
     let command = match shell_script(command) {
         Some(script) => split_script(script)?,
         None => command.to_vec(),
@@ -21,7 +21,7 @@ pub(super) fn etcd_arguments(command: &[Located]) -> Option<Vec<Located>> {
 }
 
 /// Returns the script of a command such as `sh -c SCRIPT` or `bash -ec SCRIPT`.
-fn shell_script(command: &[Located]) -> Option<&Located> {
+fn shell_script(command: &[LocatedText]) -> Option<&LocatedText> {
     if let [shell, option, script, ..] = command
         && matches!(program_name(shell), "sh" | "bash")
         && option.text.ends_with('c')
@@ -32,10 +32,10 @@ fn shell_script(command: &[Located]) -> Option<&Located> {
 }
 
 /// Splits a script into words. Returns `None` if shell syntax follows `etcd`, since only a shell can evaluate that.
-fn split_script(script: &Located) -> Option<Vec<Located>> {
-    let script_words: Vec<_> = words(&script.text)
+fn split_script(script: &LocatedText) -> Option<Vec<LocatedText>> {
+    let script_words: Vec<_> = split_words(&script.text)
         .into_iter()
-        .map(|text| Located::new(text, &script.place))
+        .map(|text| LocatedText::new(text, &script.location))
         .collect();
 
     let mut etcd_words = script_words.iter().skip_while(|word| program_name(word) != "etcd");
@@ -46,13 +46,13 @@ fn split_script(script: &Located) -> Option<Vec<Located>> {
 }
 
 /// Whether a word before the program can be skipped: `exec`, `env`, or a variable that is not one of etcd's settings.
-fn can_precede_program(word: &Located) -> bool {
+fn can_precede_program(word: &LocatedText) -> bool {
     let is_unrelated_variable = word.text.contains('=') && !word.text.starts_with("ETCD_");
     matches!(program_name(word), "exec" | "env") || is_unrelated_variable
 }
 
 /// Returns a program's name without its folder, and without the prefixes that `ExecStart=` allows.
-fn program_name(word: &Located) -> &str {
+fn program_name(word: &LocatedText) -> &str {
     let path = word.text.trim_start_matches(['-', '+', '!', ':']);
     path.rsplit('/').next().unwrap_or_default()
 }

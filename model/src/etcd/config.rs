@@ -2,56 +2,50 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::problem::Remark;
-use crate::text_file::Located;
+use super::problem::ConfigProblem;
+use crate::text_file::LocatedText;
 
 /// etcd's default for `heartbeat-interval`.
-//@rename DEFAULT_HEARTBEAT_MS
-pub const HEARTBEAT_MS: u64 = 100;
+pub const DEFAULT_HEARTBEAT_MS: u64 = 100;
 /// etcd's default for `election-timeout`.
-//@rename DEFAULT_ELECTION_TIMEOUT_MS
-pub const ELECTION_TIMEOUT_MS: u64 = 1000;
+pub const DEFAULT_ELECTION_TIMEOUT_MS: u64 = 1000;
 
 /// The settings that an etcd member runs with.
 ///
 /// Each setting goes by the name of its flag, even if a variable or the config file sets it.
 #[derive(Debug, Clone, Default)]
-//@rename EtcdConfig
-pub struct Config {
-    pub(super) values: BTreeMap<String, Located>,
+pub struct EtcdConfig {
+    pub(super) values: BTreeMap<String, LocatedText>,
     /// The settings that are given on the command line.
     pub(super) command_line_flags: BTreeSet<String>,
     pub(super) is_from_file: bool,
     /// Whether a file with more settings could not be read. If so, a setting that seems unset may not have its default.
     pub is_partial: bool,
     /// The problems that were found while loading the settings. `audit` also returns the problems in their values.
-    //@rename problems
-    pub remarks: Vec<Remark>,
+    pub problems: Vec<ConfigProblem>,
     /// Mistakes that have no effect, such as a flag that is given twice with the same value. They do not matter on a
     /// running node.
-    //@rename harmless_problems
-    pub slips: Vec<Remark>,
+    pub harmless_problems: Vec<ConfigProblem>,
 }
 
-impl Config {
+impl EtcdConfig {
     /// Whether the settings come from a YAML config file, and not from flags and variables.
     pub fn is_from_file(&self) -> bool {
         self.is_from_file
     }
 
     /// Whether an environment variable for this setting would take effect.
-    //@rename can_set_by_variable
-    pub fn takes_variable(&self, flag: &str) -> bool {
+    pub fn can_set_by_variable(&self, flag: &str) -> bool {
         !self.is_from_file && !self.command_line_flags.contains(flag)
     }
 
     /// Returns every setting that is given, as its flag's name and its value.
-    pub fn settings(&self) -> impl Iterator<Item = (&str, &Located)> {
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &LocatedText)> {
         self.values.iter().map(|(flag, value)| (flag.as_str(), value))
     }
 
     /// Returns a setting's value with its location. An empty value counts as unset.
-    pub fn get(&self, flag: &str) -> Option<&Located> {
+    pub fn get(&self, flag: &str) -> Option<&LocatedText> {
         self.values.get(flag).filter(|value| !value.text.is_empty())
     }
 
@@ -82,14 +76,13 @@ impl Config {
     }
 
     /// Returns the heartbeat interval, or `None` if it is set to something that is not a number.
-    //@rename heartbeat_ms
-    pub fn heartbeat(&self) -> Option<u64> {
-        self.number_or_default("heartbeat-interval", HEARTBEAT_MS)
+    pub fn heartbeat_ms(&self) -> Option<u64> {
+        self.number_or_default("heartbeat-interval", DEFAULT_HEARTBEAT_MS)
     }
 
     /// Returns the election timeout, or `None` if it is set to something that is not a number.
     pub(super) fn election_timeout_ms(&self) -> Option<u64> {
-        self.number_or_default("election-timeout", ELECTION_TIMEOUT_MS)
+        self.number_or_default("election-timeout", DEFAULT_ELECTION_TIMEOUT_MS)
     }
 
     fn number_or_default(&self, flag: &str, default: u64) -> Option<u64> {

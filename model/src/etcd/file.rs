@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::flags::is_boolean_flag;
-use super::problem::Remark;
+use super::problem::ConfigProblem;
 use crate::report::Status;
-use crate::systemd::boolean;
-use crate::text_file::{Located, TextFile};
+use crate::systemd::parse_boolean;
+use crate::text_file::{LocatedText, TextFile};
 use crate::yaml::FlatYaml;
 
 /// The settings that are a plain number of nanoseconds in the config file, but need a unit as flags.
@@ -29,9 +29,9 @@ const DURATION_FLAGS: [&str; 11] = [
 /// The items of a YAML list are joined with commas, as a flag has them.
 pub(super) fn parse_config_file(
     file: &TextFile,
-    problems: &mut Vec<Remark>,
-) -> Result<BTreeMap<String, Located>, String> {
-    let mut values: BTreeMap<String, Located> = BTreeMap::new();
+    problems: &mut Vec<ConfigProblem>,
+) -> Result<BTreeMap<String, LocatedText>, String> {
+    let mut values: BTreeMap<String, LocatedText> = BTreeMap::new();
     for (path, mut value) in FlatYaml::parse(file)?.scalars {
         if matches!(value.text.as_str(), "~" | "null") {
             continue;
@@ -42,7 +42,7 @@ pub(super) fn parse_config_file(
         if list_index == Some(0) && must_be_comma_separated(&flag) {
             let summary = format!("etcd refuses a YAML list for {flag}");
             let advice = "Write the items on one line, separated by commas and without brackets.";
-            problems.push(Remark::new(Status::Fail, summary, &[&value.place], advice));
+            problems.push(ConfigProblem::new(Status::Fail, summary, &[&value.location], advice));
         }
 
         if list_index.is_some_and(|index| index > 0)
@@ -85,7 +85,7 @@ fn to_flag_value(flag: &str, text: String) -> String {
         return text + "ns";
     }
     // The file accepts `yes` and `no`, but a flag does not.
-    match boolean(&text) {
+    match parse_boolean(&text) {
         Some(is_enabled) if is_boolean_flag(flag) => is_enabled.to_string(),
         _ => text,
     }

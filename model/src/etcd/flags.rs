@@ -19,8 +19,7 @@ pub fn known_flags(minor: Option<u32>) -> Vec<&'static str> {
 }
 
 /// Returns the environment variable that sets a flag, such as `ETCD_DATA_DIR` for `data-dir`.
-//@rename variable_for_flag
-pub fn variable_of(flag: &str) -> String {
+pub fn variable_for_flag(flag: &str) -> String {
     format!("ETCD_{}", flag.to_ascii_uppercase().replace('-', "_"))
 }
 

@@ -6,23 +6,22 @@
 use std::collections::BTreeMap;
 
 use super::command_line::etcd_arguments;
-use super::config::Config;
+use super::config::EtcdConfig;
 use super::file::parse_config_file;
 use super::flags::{is_boolean_flag, known_flags};
-use super::problem::{Remark, Topic};
+use super::problem::{ConfigProblem, ProblemTopic};
 use crate::report::Status::{self, Fail, Warn};
-use crate::systemd::{Setting, UNKNOWN};
-use crate::text_file::{Located, Place, TextFile};
+use crate::systemd::{Setting, UNKNOWN_VALUE};
+use crate::text_file::{FileLocation, LocatedText, TextFile};
 use crate::versions::NEWEST_ETCD_MINOR;
-use crate::{closest, suggest};
+use crate::{closest_match, did_you_mean_or};
 
-impl Config {
+impl EtcdConfig {
     /// Loads the settings from a command line and its environment. `minor` is etcd's minor version, if it is known.
     ///
     /// Returns `None` if the command is a wrapper around etcd, because the settings cannot be known then. If the result
     /// has `config-file`, the caller reads that file and passes it to `with_config_file`.
-    //@rename from_command
-    pub fn read(command: &[Located], variables: &[Setting], minor: Option<u32>) -> Option<Self> {
+    pub fn from_command(command: &[LocatedText], variables: &[Setting], minor: Option<u32>) -> Option<Self> {
         let mut config = Self::default();
         config.add_flags(etcd_arguments(command)?, minor);
         config.command_line_flags = config.values.keys().cloned().collect();
@@ -31,38 +30,37 @@ impl Config {
     }
 
     /// Replaces all settings with those in `file`, which is the file that `config-file` names.
-    //@rename with_config_file
-    pub fn with_file(mut self, file: &TextFile) -> Result<Self, String> {
+    pub fn with_config_file(mut self, file: &TextFile) -> Result<Self, String> {
         let mut ignored_locations: Vec<_> = self
             .settings()
             .filter(|(flag, _)| *flag != "config-file")
-            .map(|(_, value)| &value.place)
+            .map(|(_, value)| &value.location)
             .collect();
         ignored_locations.sort();
         ignored_locations.dedup();
         if !ignored_locations.is_empty() {
             let summary = format!("etcd reads only {}, and ignores its flags and variables", file.path);
             let advice = "Move those settings into the config file.";
-            let problem = Remark::new(Warn, summary, &ignored_locations, advice);
-            self.remarks.push(problem);
+            let problem = ConfigProblem::new(Warn, summary, &ignored_locations, advice);
+            self.problems.push(problem);
         }
 
-        self.values = parse_config_file(file, &mut self.remarks)?;
+        self.values = parse_config_file(file, &mut self.problems)?;
         self.is_from_file = true;
         self.is_partial = false;
         Ok(self)
     }
 
     /// Parses etcd's arguments in the way of Go's `flag` package.
-    fn add_flags(&mut self, arguments: Vec<Located>, minor: Option<u32>) {
+    fn add_flags(&mut self, arguments: Vec<LocatedText>, minor: Option<u32>) {
         let known = known_flags(minor);
         let mut arguments = arguments.into_iter();
         while let Some(argument) = arguments.next() {
             let text = argument.text.as_str();
-            let location = &argument.place;
+            let location = &argument.location;
 
             // A name that comes from an unreadable environment file cannot be checked.
-            if text.split('=').next().is_some_and(|name| name.contains(UNKNOWN)) {
+            if text.split('=').next().is_some_and(|name| name.contains(UNKNOWN_VALUE)) {
                 continue;
             }
             let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')) else {
@@ -88,25 +86,25 @@ impl Config {
                 self.add_problem(Fail, &format!("--{name} has no value"), location, "Add it.");
                 continue;
             };
-            if !value.contains(UNKNOWN) {
-                self.set_flag(name, Located::new(value, location));
+            if !value.contains(UNKNOWN_VALUE) {
+                self.set_flag(name, LocatedText::new(value, location));
             }
         }
     }
 
     /// Stores a flag's value, and records a problem if the flag was given before.
-    fn set_flag(&mut self, name: &str, value: Located) {
+    fn set_flag(&mut self, name: &str, value: LocatedText) {
         let Some(earlier) = self.values.insert(name.to_owned(), value.clone()) else {
             return;
         };
 
         let summary = format!("--{name} is given twice, and etcd uses the last value");
-        let locations = [&earlier.place, &value.place];
-        let problem = Remark::new(Warn, summary, &locations, "Keep one.").with_topic(Topic::Repeats);
+        let locations = [&earlier.location, &value.location];
+        let problem = ConfigProblem::new(Warn, summary, &locations, "Keep one.").with_topic(ProblemTopic::Duplicates);
         if earlier.text == value.text {
-            self.slips.push(problem);
+            self.harmless_problems.push(problem);
         } else {
-            self.remarks.push(problem);
+            self.problems.push(problem);
         }
     }
 
@@ -133,23 +131,25 @@ impl Config {
                 // etcd does read ETCD_UNSUPPORTED_ARCH, although it has no such flag.
                 if !is_newer_than_flag_table(minor) && name != "UNSUPPORTED_ARCH" && !variable.value.is_empty() {
                     let advice = advice_for_unknown_flag(&flag, &known);
-                    self.add_problem(Warn, &format!("etcd ignores {key}"), &variable.place, &advice);
+                    self.add_problem(Warn, &format!("etcd ignores {key}"), &variable.location, &advice);
                 }
             } else if let Some(flag_value) = self.values.get(&flag) {
                 if !has_config_file {
                     let summary = format!("etcd exits because {key} is also given as --{flag}");
-                    let locations = [&variable.place, &flag_value.place];
-                    let problem = Remark::new(Fail, summary, &locations, "Keep one of the two.");
-                    self.remarks.push(problem.with_topic(Topic::Repeats));
+                    let locations = [&variable.location, &flag_value.location];
+                    let problem = ConfigProblem::new(Fail, summary, &locations, "Keep one of the two.");
+                    self.problems.push(problem.with_topic(ProblemTopic::Duplicates));
                 }
             } else if !variable.value.is_empty() {
-                self.values.insert(flag, Located::new(&variable.value, &variable.place));
+                self.values
+                    .insert(flag, LocatedText::new(&variable.value, &variable.location));
             }
         }
     }
 
-    fn add_problem(&mut self, status: Status, summary: &str, location: &Place, advice: &str) {
-        self.remarks.push(Remark::new(status, summary, &[location], advice));
+    fn add_problem(&mut self, status: Status, summary: &str, location: &FileLocation, advice: &str) {
+        self.problems
+            .push(ConfigProblem::new(status, summary, &[location], advice));
     }
 }
 
@@ -159,7 +159,7 @@ fn is_newer_than_flag_table(minor: Option<u32>) -> bool {
 }
 
 fn advice_for_unknown_flag(flag: &str, known: &[&str]) -> String {
-    suggest(closest(flag, known), "Remove it.")
+    did_you_mean_or(closest_match(flag, known), "Remove it.")
 }
 
 #[cfg(test)]
@@ -172,10 +172,10 @@ mod tests {
         let rhel_command = r#"/bin/bash -c "GOMAXPROCS=$(nproc) /usr/bin/etcd --name=\"${ETCD_NAME}\"""#;
         let config = load_config(rhel_command, "\nETCD_NAME=m0\nETCD_DATA_DIR=/d").unwrap();
         assert_eq!(
-            describe_problems(&config.remarks),
+            describe_problems(&config.problems),
             ["fail etcd exits because ETCD_NAME is also given as --name @ env:2 unit:2"]
         );
-        assert_eq!(config.get("data-dir").unwrap().place.to_string(), "env:3");
+        assert_eq!(config.get("data-dir").unwrap().location.to_string(), "env:3");
     }
 
     #[test]
@@ -184,7 +184,7 @@ mod tests {
         assert_eq!(config.name(), "m0");
         assert_eq!(config.data_dir(), "/d");
         assert_eq!(config.text("wal-dir"), None);
-        assert_eq!(config.remarks, []);
+        assert_eq!(config.problems, []);
     }
 
     #[test]
@@ -196,19 +196,19 @@ mod tests {
             "warn --name is given twice, and etcd uses the last value @ unit:2 unit:2",
             "warn etcd ignores ETCD_NAMES @ env:1",
         ];
-        assert_eq!(describe_problems(&config.remarks), expected);
+        assert_eq!(describe_problems(&config.problems), expected);
     }
 
     #[test]
     fn a_config_file_replaces_all_flags_and_variables() {
         let config = load_config("etcd --name a", "ETCD_NAME=b\nETCD_CONFIG_FILE=/c").unwrap();
         let file = TextFile::new("/c", "name: c\nwal-dir:\npeer-transport-security:\n  cert-file: /p");
-        let config = config.with_file(&file).unwrap();
+        let config = config.with_config_file(&file).unwrap();
         assert_eq!(config.data_dir(), "c.etcd");
         assert_eq!(config.text("wal-dir"), None);
-        assert_eq!(config.get("peer-cert-file").unwrap().place.line, 4);
+        assert_eq!(config.get("peer-cert-file").unwrap().location.line, 4);
         assert_eq!(
-            describe_problems(&config.remarks),
+            describe_problems(&config.problems),
             ["warn etcd reads only /c, and ignores its flags and variables @ unit:2"]
         );
     }

@@ -18,7 +18,7 @@ mod problem;
 #[cfg(test)]
 mod testing;
 
-pub use audit::timing_is_allowed;
-pub use config::{Config, ELECTION_TIMEOUT_MS, HEARTBEAT_MS};
-pub use flags::{known_flags, variable_of};
-pub use problem::{Remark, Topic};
+pub use audit::is_valid_timing;
+pub use config::{DEFAULT_ELECTION_TIMEOUT_MS, DEFAULT_HEARTBEAT_MS, EtcdConfig};
+pub use flags::{known_flags, variable_for_flag};
+pub use problem::{ConfigProblem, ProblemTopic};

@@ -2,15 +2,17 @@
 
 use std::fmt;
 
-use super::keys::{UNSET, Values, parse_roles_value};
-use super::table::{ADD_ETCD_ROLE_ADVICE, REJOIN_ADVICE, REMOVE_ETCD_ROLE_ADVICE, RefusedChanges, SETTINGS, Setting};
+use super::keys::{ImmutableValues, UNSET, parse_roles_value};
+use super::table::{
+    ADD_ETCD_ROLE_ADVICE, ImmutableSetting, REJOIN_ADVICE, REMOVE_ETCD_ROLE_ADVICE, RefusedChanges, SETTINGS,
+};
 use crate::names::Role;
 use crate::versions::{EtcdVersion, Version};
 
 /// A refused change to an immutable setting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Conflict {
-    pub setting: &'static Setting,
+    pub setting: &'static ImmutableSetting,
     pub old: String,
     pub new: String,
 }
@@ -19,8 +21,7 @@ impl Conflict {
     /// Returns how to make the change safely, which may be a numbered list on several lines.
     ///
     /// The caller replaces the placeholder `NAME` with the node's name.
-    //@rename advice
-    pub fn how(&self) -> &'static str {
+    pub fn advice(&self) -> &'static str {
         if self.setting.refused == RefusedChanges::UnsafeRoleChange
             && let Some(advice) = advice_for_role_change(&self.old, &self.new)
         {
@@ -36,14 +37,13 @@ impl fmt::Display for Conflict {
         let old = self.old.trim_end_matches(" with none");
         let new = self.new.trim_end_matches(" with none");
         let key = self.setting.key;
-        let reason = self.setting.why;
+        let reason = self.setting.reason;
         write!(formatter, "{key} cannot change from {old} to {new}: {reason}")
     }
 }
 
 /// Returns the refused changes, in the order of the table. A setting that is missing on either side is skipped.
-//@rename find_conflicts
-pub fn conflicts(old_values: &Values, new_values: &Values) -> Vec<Conflict> {
+pub fn find_conflicts(old_values: &ImmutableValues, new_values: &ImmutableValues) -> Vec<Conflict> {
     let mut conflicts = Vec::new();
     for setting in SETTINGS {
         if let Some(old) = old_values.get(setting.key)
@@ -60,7 +60,7 @@ pub fn conflicts(old_values: &Values, new_values: &Values) -> Vec<Conflict> {
     conflicts
 }
 
-fn is_refused(setting: &Setting, old: &str, new: &str) -> bool {
+fn is_refused(setting: &ImmutableSetting, old: &str, new: &str) -> bool {
     match setting.refused {
         RefusedChanges::All => old != new,
         RefusedChanges::Removal => old != UNSET && new == UNSET,
@@ -154,13 +154,13 @@ mod tests {
             (ETCD_DATA_DIR, "/a", "/a", false),
             (ETCD_DATA_DIR, "/a", "/b", true),
         ] {
-            let values = |value: &str| Values::from([(key.to_owned(), value.to_owned())]);
+            let values = |value: &str| ImmutableValues::from([(key.to_owned(), value.to_owned())]);
             assert_eq!(
-                !conflicts(&values(old), &values(new)).is_empty(),
+                !find_conflicts(&values(old), &values(new)).is_empty(),
                 is_refused,
                 "{key}: {old} to {new}"
             );
-            assert_eq!(conflicts(&Values::new(), &values(new)), [], "{key}");
+            assert_eq!(find_conflicts(&ImmutableValues::new(), &values(new)), [], "{key}");
         }
     }
 }

@@ -9,8 +9,7 @@ use crate::join;
 use crate::names::Roles;
 
 /// The values of immutable settings, by key. A setting is left out if it does not apply or its value is not known.
-//@rename ImmutableValues
-pub type Values = BTreeMap<String, String>;
+pub type ImmutableValues = BTreeMap<String, String>;
 
 /// The value of a setting that is not in the cluster file and has no default.
 pub const UNSET: &str = "unset";
@@ -35,8 +34,7 @@ pub const MEMORY_MANAGER_POLICY: &str = "kubeletConfiguration.memoryManagerPolic
 pub const STATIC_POD_PATH: &str = "kubeletConfiguration.staticPodPath";
 
 /// Returns the value that kubeadm or etcd uses for a setting if the cluster file does not set it.
-//@rename default_value
-pub fn default_of(key: &str) -> Option<&'static str> {
+pub fn default_value(key: &str) -> Option<&'static str> {
     match key {
         DNS_DOMAIN | CLUSTER_DOMAIN => Some("cluster.local"),
         ETCD_PREFIX => Some("/registry"),

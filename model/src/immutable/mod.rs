@@ -10,7 +10,7 @@ mod keys;
 /// The table: for each setting, which changes are refused, why, and what to do instead.
 mod table;
 
-pub use conflict::{Conflict, conflicts};
+pub use conflict::{Conflict, find_conflicts};
 pub use keys::*;
 pub(crate) use table::is_cluster_wide;
-pub use table::{SETTINGS, Scope, Setting, setting};
+pub use table::{ImmutableSetting, SETTINGS, Scope, find_setting};

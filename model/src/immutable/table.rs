@@ -4,15 +4,13 @@ use super::keys;
 
 /// A setting that cannot be changed freely once a node has joined.
 #[derive(Debug, PartialEq, Eq)]
-//@rename ImmutableSetting
-pub struct Setting {
+pub struct ImmutableSetting {
     /// The setting's path in the cluster file.
     pub key: &'static str,
     pub scope: Scope,
     pub(super) refused: RefusedChanges,
     /// What a change would break, worded to follow a colon in a message.
-    //@rename reason
-    pub why: &'static str,
+    pub reason: &'static str,
     /// How to make the change safely. `NAME` is a placeholder for the node's name.
     pub(super) advice: &'static str,
 }
@@ -43,7 +41,7 @@ pub(super) enum RefusedChanges {
     UnsafeRoleChange,
 }
 
-impl Setting {
+impl ImmutableSetting {
     /// Whether all nodes of a cluster must have the same value.
     pub fn is_cluster_wide(&self) -> bool {
         matches!(self.scope, Scope::Locked | Scope::Cluster)
@@ -56,14 +54,13 @@ impl Setting {
 }
 
 /// Returns the immutable setting with this key, or `None` if the key may change at any time.
-//@rename find_setting
-pub fn setting(key: &str) -> Option<&'static Setting> {
+pub fn find_setting(key: &str) -> Option<&'static ImmutableSetting> {
     SETTINGS.iter().find(|setting| setting.key == key)
 }
 
 /// Whether `key` is an immutable setting that must be the same on all nodes.
 pub(crate) fn is_cluster_wide(key: &str) -> bool {
-    setting(key).is_some_and(Setting::is_cluster_wide)
+    find_setting(key).is_some_and(ImmutableSetting::is_cluster_wide)
 }
 
 // Advice with several steps has the format of `numbered_steps`, which a constant cannot call.
@@ -97,18 +94,18 @@ const UPGRADE_ETCD_ADVICE: &str =
     "Upgrade one minor version at a time. To downgrade, first follow etcd's own downgrade procedure.";
 
 /// Creates the row for a setting that the lock file records.
-const fn locked(key: &'static str, reason: &'static str) -> Setting {
-    Setting {
+const fn locked(key: &'static str, reason: &'static str) -> ImmutableSetting {
+    ImmutableSetting {
         key,
         scope: Scope::Locked,
         refused: RefusedChanges::All,
-        why: reason,
+        reason: reason,
         advice: NEW_CLUSTER_ADVICE,
     }
 }
 
 /// Every immutable setting.
-pub const SETTINGS: &[Setting] = &[
+pub const SETTINGS: &[ImmutableSetting] = &[
     locked("name", "the secrets and every kubeconfig contain the cluster's name"),
     locked("CA", "the cluster's certificates are signed by the existing CA"),
     locked("kubernetes.adopted", "it decides whether any node runs `kubeadm init`"),
@@ -124,138 +121,138 @@ pub const SETTINGS: &[Setting] = &[
         "the API servers would look for the cluster's data in another etcd",
     ),
     locked("etcd.token", "etcd derives its cluster id from the token"),
-    Setting {
+    ImmutableSetting {
         key: "network.cni",
         scope: Scope::Cluster,
         refused: RefusedChanges::All,
-        why: "the running plugin's ports would be closed, and pods on different nodes could not reach each other",
+        reason: "the running plugin's ports would be closed, and pods on different nodes could not reach each other",
         advice: "Undo the edit, or follow the plugin's own migration procedure and run \
                  `joinwright-agent apply --force` with the new bundle on each node.",
     },
-    Setting {
+    ImmutableSetting {
         key: keys::DNS_DOMAIN,
         scope: Scope::Cluster,
         refused: RefusedChanges::All,
-        why: "running pods, the API servers' certificates and service-account tokens use the old domain",
+        reason: "running pods, the API servers' certificates and service-account tokens use the old domain",
         advice: NEW_CLUSTER_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ETCD_PREFIX,
         scope: Scope::Cluster,
         refused: RefusedChanges::All,
-        why: "the API servers would find an empty cluster",
+        reason: "the API servers would find an empty cluster",
         advice: NEW_CLUSTER_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ENCRYPTION,
         scope: Scope::Node,
         refused: RefusedChanges::Removal,
-        why: "the API server could not read the Secrets that are stored encrypted",
+        reason: "the API server could not read the Secrets that are stored encrypted",
         advice: "Undo the edit, or decrypt the Secrets first and then run `joinwright-agent apply --force` on NAME.",
     },
-    Setting {
+    ImmutableSetting {
         key: keys::KUBERNETES_VERSION,
         scope: Scope::Kubelet,
         refused: RefusedChanges::DowngradeOrSkippedMinor,
-        why: "Kubernetes supports neither a downgrade nor skipping a minor version",
+        reason: "Kubernetes supports neither a downgrade nor skipping a minor version",
         advice: "Set the version that is running, a later patch release of it, or the next minor version.",
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ROLES,
         scope: Scope::Node,
         refused: RefusedChanges::UnsafeRoleChange,
-        why: "the node's running components, keys and etcd membership would no longer match its roles",
+        reason: "the node's running components, keys and etcd membership would no longer match its roles",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ADDRESS,
         scope: Scope::Node,
         refused: RefusedChanges::All,
-        why: "the Node, its certificates and its etcd member have the old address",
+        reason: "the Node, its certificates and its etcd member have the old address",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::CGROUP_DRIVER,
         scope: Scope::Kubelet,
         refused: RefusedChanges::All,
-        why: "the kubelet would lose track of the running pods",
+        reason: "the kubelet would lose track of the running pods",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::CLUSTER_DOMAIN,
         scope: Scope::Kubelet,
         refused: RefusedChanges::All,
-        why: "new pods would look up Services in another domain",
+        reason: "new pods would look up Services in another domain",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::CPU_MANAGER_POLICY,
         scope: Scope::Kubelet,
         refused: RefusedChanges::All,
-        why: "the kubelet refuses to start with the old policy's state file",
+        reason: "the kubelet refuses to start with the old policy's state file",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::MEMORY_MANAGER_POLICY,
         scope: Scope::Kubelet,
         refused: RefusedChanges::All,
-        why: "the kubelet refuses to start with the old policy's state file",
+        reason: "the kubelet refuses to start with the old policy's state file",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::STATIC_POD_PATH,
         scope: Scope::Kubelet,
         refused: RefusedChanges::All,
-        why: "the kubelet would stop the control plane's static pods",
+        reason: "the kubelet would stop the control plane's static pods",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ETCD_NAME,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::All,
-        why: "the other etcd members know this member by its old name",
+        reason: "the other etcd members know this member by its old name",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ETCD_DATA_DIR,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::All,
-        why: "etcd would start without its data",
+        reason: "etcd would start without its data",
         advice: MOVE_DATA_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ETCD_WAL_DIR,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::All,
-        why: "etcd would start without its write-ahead log",
+        reason: "etcd would start without its write-ahead log",
         advice: MOVE_WAL_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::STACKED_DATA_DIR,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::All,
-        why: "etcd would start without its data",
+        reason: "etcd would start without its data",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::STACKED_WAL_DIR,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::All,
-        why: "etcd would start without its write-ahead log",
+        reason: "etcd would start without its write-ahead log",
         advice: REJOIN_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::ETCD_VERSION,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::DowngradeOrSkippedMinor,
-        why: "etcd can only read data from its own minor version and the one before",
+        reason: "etcd can only read data from its own minor version and the one before",
         advice: UPGRADE_ETCD_ADVICE,
     },
-    Setting {
+    ImmutableSetting {
         key: keys::STACKED_IMAGE_TAG,
         scope: Scope::EtcdMember,
         refused: RefusedChanges::DowngradeOrSkippedMinor,
-        why: "etcd can only read data from its own minor version and the one before",
+        reason: "etcd can only read data from its own minor version and the one before",
         advice: UPGRADE_ETCD_ADVICE,
     },
 ];

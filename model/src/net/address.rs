@@ -7,15 +7,15 @@ use ipnet::IpNet;
 
 use super::family::HasFamily;
 use crate::names::is_dotted_number;
-use crate::{Invalid, join};
+use crate::{InvalidValue, join};
 
 /// Parses an IP address. Spellings that different programs interpret differently are rejected.
-pub fn parse_address(text: &str) -> Result<IpAddr, Invalid> {
+pub fn parse_address(text: &str) -> Result<IpAddr, InvalidValue> {
     let Ok(address) = text.parse::<IpAddr>() else {
         return Err(explain_bad_address(text));
     };
     if address.to_canonical() != address {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is an IPv4 address written as IPv6",
             format!("Write {}.", address.to_canonical()),
         ));
@@ -24,11 +24,11 @@ pub fn parse_address(text: &str) -> Result<IpAddr, Invalid> {
 }
 
 /// Returns the error for text that is not an IP address, suggesting the address that was probably meant.
-fn explain_bad_address(text: &str) -> Invalid {
+fn explain_bad_address(text: &str) -> InvalidValue {
     if let Some((address, _)) = text.split_once('/')
         && address.parse::<IpAddr>().is_ok()
     {
-        return Invalid::new("this is an address with a prefix length", format!("Write {address}."));
+        return InvalidValue::new("this is an address with a prefix length", format!("Write {address}."));
     }
 
     // Four valid octets can only have been rejected for a leading zero.
@@ -37,34 +37,34 @@ fn explain_bad_address(text: &str) -> Invalid {
         && octets.len() == 4
         && is_dotted_number(text)
     {
-        return Invalid::new(
+        return InvalidValue::new(
             "a leading zero is ambiguous: some programs read it as octal",
             format!("If you mean {}, write that.", join(octets, ".")),
         );
     }
 
-    Invalid::new(
+    InvalidValue::new(
         "this is not an IP address",
         "Write one such as 198.51.100.11 or 2001:db8::11.",
     )
 }
 
 /// Parses a subnet in CIDR notation. The address must be the first one in the subnet.
-pub fn parse_subnet(text: &str) -> Result<IpNet, Invalid> {
+pub fn parse_subnet(text: &str) -> Result<IpNet, InvalidValue> {
     let advice = "Write a subnet such as 10.244.0.0/16 or fd00:10:244::/56.";
     let Some((address, prefix_length)) = text.split_once('/') else {
-        return Err(Invalid::new("the prefix length is missing", advice));
+        return Err(InvalidValue::new("the prefix length is missing", advice));
     };
 
     let address = parse_address(address)?;
     let Some(subnet) = parse_decimal(prefix_length).and_then(|length| IpNet::new(address, length).ok()) else {
         let problem = format!("`{prefix_length}` is not a prefix length for {}", address.family());
-        return Err(Invalid::new(problem, advice));
+        return Err(InvalidValue::new(problem, advice));
     };
 
     if subnet.trunc() != subnet {
         let advice = format!("If you mean {}, write that.", subnet.trunc());
-        return Err(Invalid::new("the address is not the first of its subnet", advice));
+        return Err(InvalidValue::new("the address is not the first of its subnet", advice));
     }
     Ok(subnet)
 }
@@ -77,8 +77,7 @@ pub fn parse_decimal<T: FromStr + ToString>(text: &str) -> Option<T> {
 /// Describes an address at which other hosts cannot reach a host, as in "a loopback address".
 ///
 /// Returns `None` for an ordinary address.
-//@rename describe_unusable_address
-pub fn unusable_because(address: IpAddr) -> Option<&'static str> {
+pub fn describe_unusable_address(address: IpAddr) -> Option<&'static str> {
     match address {
         _ if address.is_loopback() => Some("a loopback address"),
         _ if address.is_unspecified() => Some("the unspecified address"),
@@ -91,8 +90,7 @@ pub fn unusable_because(address: IpAddr) -> Option<&'static str> {
 }
 
 /// Whether two subnets have any address in common.
-//@rename subnets_overlap
-pub fn overlap(first: IpNet, second: IpNet) -> bool {
+pub fn subnets_overlap(first: IpNet, second: IpNet) -> bool {
     first.contains(&second) || second.contains(&first)
 }
 

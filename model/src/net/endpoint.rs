@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::address::{parse_address, parse_decimal};
 use crate::names::{DnsName, is_dotted_number};
-use crate::{Invalid, port_numbers};
+use crate::{InvalidValue, port_numbers};
 
 /// An IP address or a DNS name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,9 +16,9 @@ pub enum Host {
 }
 
 impl FromStr for Host {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         if text.contains(':') || is_dotted_number(text) {
             parse_address(text).map(Self::Address)
         } else {
@@ -45,8 +45,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Creates an endpoint whose host is an IP address.
-    //@rename from_address
-    pub fn at(address: IpAddr, port: u16) -> Self {
+    pub fn from_address(address: IpAddr, port: u16) -> Self {
         Self {
             host: Host::Address(address),
             port,
@@ -70,15 +69,15 @@ impl Endpoint {
     }
 
     /// Parses `HOST:PORT` or `HOST`. An IPv6 address must be in brackets.
-    fn parse(text: &str, default_port: u16) -> Result<Self, Invalid> {
+    fn parse(text: &str, default_port: u16) -> Result<Self, InvalidValue> {
         if text.contains('@') {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "a user name or password is not allowed here",
                 "Write only the host and its port.",
             ));
         }
         if text.parse::<Ipv6Addr>().is_ok() {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "without brackets, the last part of an IPv6 address could be a port",
                 format!("Put the address in brackets, as in [2001:db8::10]:{default_port}."),
             ));
@@ -116,22 +115,22 @@ fn split_host_and_port(text: &str) -> Option<(&str, Option<&str>)> {
     Some((host, Some(port)))
 }
 
-fn parse_port(text: &str) -> Result<u16, Invalid> {
+fn parse_port(text: &str) -> Result<u16, InvalidValue> {
     // Such text is more than a port, and a path or a query may be secret, so the error does not quote it.
     if text.contains([':', '/', '?']) {
         return Err(malformed_endpoint());
     }
     match parse_decimal(text) {
         Some(port) if port != 0 => Ok(port),
-        _ => Err(Invalid::new(
+        _ => Err(InvalidValue::new(
             format!("`{text}` is not a port"),
             "Use a number from 1 to 65535.",
         )),
     }
 }
 
-fn malformed_endpoint() -> Invalid {
-    Invalid::new(
+fn malformed_endpoint() -> InvalidValue {
+    InvalidValue::new(
         "this is not a host and port",
         "Write HOST:PORT, with an IPv6 address in brackets.",
     )
@@ -139,14 +138,14 @@ fn malformed_endpoint() -> Invalid {
 
 /// The default port is the API server's.
 impl FromStr for Endpoint {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         if let Some((_, after_scheme)) = text.split_once("://") {
             // The advice leaves out the login and the query, which may be secret.
             let after_login = after_scheme.rsplit('@').next().unwrap_or_default();
             let host_and_port = after_login.split(['/', '?']).next().unwrap_or_default();
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this is a URL, not a host and port",
                 format!("Write {host_and_port}."),
             ));
@@ -176,7 +175,7 @@ impl EtcdUrl {
     /// Creates the URL `https://ADDRESS:PORT`.
     pub fn https(address: IpAddr, port: u16) -> Self {
         Self {
-            endpoint: Endpoint::at(address, port),
+            endpoint: Endpoint::from_address(address, port),
             tls: true,
         }
     }
@@ -184,11 +183,11 @@ impl EtcdUrl {
 
 /// The default port is etcd's client port.
 impl FromStr for EtcdUrl {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let Some((scheme @ ("http" | "https"), after_scheme)) = text.split_once("://") else {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this is not an etcd URL",
                 "Write one such as https://198.51.100.5:2379.",
             ));

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, join};
+use crate::{InvalidValue, join};
 
 string_enum! {
     /// IPv4 or IPv6.
@@ -40,15 +40,18 @@ impl HasFamily for IpNet {
 pub struct PerFamily<T>(Vec<T>);
 
 impl<T: HasFamily + Copy> TryFrom<Vec<T>> for PerFamily<T> {
-    type Error = Invalid;
+    type Error = InvalidValue;
 
-    fn try_from(values: Vec<T>) -> Result<Self, Invalid> {
+    fn try_from(values: Vec<T>) -> Result<Self, InvalidValue> {
         let advice = "Give one value, or one for IPv4 and one for IPv6.";
         match values.as_slice() {
-            [] => Err(Invalid::new("the list is empty", advice)),
+            [] => Err(InvalidValue::new("the list is empty", advice)),
             [_] => Ok(Self(values)),
             [first, second] if first.family() != second.family() => Ok(Self(values)),
-            _ => Err(Invalid::new("there is more than one value for an IP family", advice)),
+            _ => Err(InvalidValue::new(
+                "there is more than one value for an IP family",
+                advice,
+            )),
         }
     }
 }

@@ -7,6 +7,6 @@ mod endpoint;
 /// IP families, and values that a dual-stack cluster has once for each family.
 mod family;
 
-pub use address::{overlap, parse_address, parse_decimal, parse_subnet, unusable_because};
+pub use address::{describe_unusable_address, parse_address, parse_decimal, parse_subnet, subnets_overlap};
 pub use endpoint::{Endpoint, EtcdUrl, Host};
 pub use family::{Family, HasFamily, PerFamily};

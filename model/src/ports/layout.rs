@@ -1,6 +1,6 @@
 //! Applies the port table to one cluster: which rows it uses, and which hosts and IP families each row concerns.
 
-use super::table::{Group, Port, TABLE, When};
+use super::table::{ClusterPort, HostGroup, PortCondition, TABLE};
 use super::traffic::Traffic;
 use crate::cni::{Cni, CniName, Encapsulation};
 use crate::names::{EtcdMode, Role, Roles};
@@ -8,8 +8,7 @@ use crate::net::Family;
 
 /// The settings that decide which rows of the port table apply to a cluster.
 #[derive(Debug, Clone)]
-//@rename PortLayout
-pub struct Layout {
+pub struct PortLayout {
     pub etcd_mode: EtcdMode,
     pub cni: Cni,
     /// The IP families of the pod subnets, the primary one first.
@@ -20,15 +19,15 @@ pub struct Layout {
     pub agent_port: Option<u16>,
 }
 
-impl Layout {
+impl PortLayout {
     /// Returns the rows that apply to this cluster. The agent's row has the cluster's own `agent.port`.
-    pub fn ports(&self) -> Vec<Port> {
+    pub fn ports(&self) -> Vec<ClusterPort> {
         let mut ports = Vec::new();
         for mut port in TABLE.iter().copied() {
-            if !self.satisfies(port.when) {
+            if !self.satisfies(port.condition) {
                 continue;
             }
-            if port.when == When::Agent
+            if port.condition == PortCondition::Agent
                 && let Some(agent_port) = self.agent_port
             {
                 port.traffic = Traffic::Tcp(agent_port);
@@ -39,29 +38,29 @@ impl Layout {
     }
 
     /// Returns the ports on which a host with these roles listens.
-    pub fn ports_on(&self, roles: &Roles) -> Vec<Port> {
+    pub fn ports_on(&self, roles: &Roles) -> Vec<ClusterPort> {
         let mut ports = self.ports();
-        ports.retain(|port| port.on.includes(roles, self));
+        ports.retain(|port| port.listeners.includes(roles, self));
         ports
     }
 
     /// Returns the ports on which a host with `listener_roles` must accept traffic from a host with `client_roles`.
-    pub fn ports_between(&self, client_roles: &Roles, listener_roles: &Roles) -> Vec<Port> {
+    pub fn ports_between(&self, client_roles: &Roles, listener_roles: &Roles) -> Vec<ClusterPort> {
         let mut ports = self.ports_on(listener_roles);
-        ports.retain(|port| port.from.includes(client_roles, self));
+        ports.retain(|port| port.clients.includes(client_roles, self));
         ports
     }
 
-    fn satisfies(&self, condition: When) -> bool {
+    fn satisfies(&self, condition: PortCondition) -> bool {
         match condition {
-            When::Always => true,
-            When::Agent => self.agent_port.is_some(),
-            When::StackedEtcd => self.etcd_mode == EtcdMode::Stacked,
-            When::KubeProxy => self.kube_proxy,
-            When::CalicoBgp => self.cni.name.is_calico() && self.cni.encapsulation != Encapsulation::Vxlan,
-            When::Plugin(name) => self.uses_plugin(name),
-            When::Tunnel(name, encapsulation) => self.uses_tunnel(name, encapsulation),
-            When::TunnelForFamily(name, encapsulation, family) => {
+            PortCondition::Always => true,
+            PortCondition::Agent => self.agent_port.is_some(),
+            PortCondition::StackedEtcd => self.etcd_mode == EtcdMode::Stacked,
+            PortCondition::KubeProxy => self.kube_proxy,
+            PortCondition::CalicoBgp => self.cni.name.is_calico() && self.cni.encapsulation != Encapsulation::Vxlan,
+            PortCondition::Plugin(name) => self.uses_plugin(name),
+            PortCondition::Tunnel(name, encapsulation) => self.uses_tunnel(name, encapsulation),
+            PortCondition::TunnelForFamily(name, encapsulation, family) => {
                 self.uses_tunnel(name, encapsulation) && self.families.contains(&family)
             }
         }
@@ -81,9 +80,9 @@ impl Layout {
     }
 }
 
-impl Group {
+impl HostGroup {
     /// Whether a host with these roles belongs to the group. `SameHost` has no members, since it is not about roles.
-    pub fn includes(self, roles: &Roles, layout: &Layout) -> bool {
+    pub fn includes(self, roles: &Roles, layout: &PortLayout) -> bool {
         match self {
             Self::ControlPlanes => roles.has(Role::ControlPlane),
             Self::EtcdMembers => match layout.etcd_mode {
@@ -91,26 +90,27 @@ impl Group {
                 EtcdMode::Stacked => roles.has(Role::ControlPlane),
                 EtcdMode::External => false,
             },
-            Self::EtcdClients => !roles.only_worker() || layout.cni.name == CniName::CalicoEtcd,
+            Self::EtcdClients => !roles.is_worker_only() || layout.cni.name == CniName::CalicoEtcd,
             Self::Nodes | Self::NodesAndClients => roles.runs_kubelet(),
-            Self::Everyone => true,
-            Self::Itself => false,
+            Self::AllHosts => true,
+            Self::SameHost => false,
         }
     }
 }
 
-impl Port {
+impl ClusterPort {
     /// Returns the IP families in which this port must be reachable.
     ///
     /// Ports that carry pod traffic are needed in every family. Other servers are only contacted at their primary
     /// address.
-    pub fn families(&self, layout: &Layout) -> Vec<Family> {
-        if let When::TunnelForFamily(_, _, family) = self.when {
+    pub fn families(&self, layout: &PortLayout) -> Vec<Family> {
+        if let PortCondition::TunnelForFamily(_, _, family) = self.condition {
             return vec![family];
         }
 
         let mut families = layout.families.clone();
-        let carries_pod_traffic = self.on == Group::Nodes && matches!(self.from, Group::Nodes | Group::NodesAndClients);
+        let carries_pod_traffic =
+            self.listeners == HostGroup::Nodes && matches!(self.clients, HostGroup::Nodes | HostGroup::NodesAndClients);
         if matches!(self.traffic, Traffic::IpProtocol(_)) {
             // The table's only such row is IP-in-IP, which works over IPv4 alone.
             families.retain(|family| *family == Family::V4);
@@ -128,7 +128,7 @@ mod tests {
 
     /// Lists the ports between two hosts, without the NodePort range.
     fn ports_between(etcd_mode: EtcdMode, cni: CniName, client: &[Role], listener: &[Role]) -> String {
-        let layout = Layout {
+        let layout = PortLayout {
             etcd_mode,
             cni: cni.into(),
             families: vec![Family::V4],

@@ -7,8 +7,8 @@ mod table;
 /// A port, a range of ports or an IP protocol.
 mod traffic;
 
-pub use layout::Layout;
-pub use table::{Group, Port, TABLE, When};
+pub use layout::PortLayout;
+pub use table::{ClusterPort, HostGroup, PortCondition, TABLE};
 pub use traffic::{TCP, Traffic, UDP};
 
 pub use crate::port_numbers::{AGENT, API_SERVER, BGP, ETCD_CLIENT, ETCD_PEER, KUBELET, METRICS};

@@ -7,37 +7,32 @@ use crate::port_numbers::{AGENT, API_SERVER, BGP, ETCD_CLIENT, ETCD_PEER, KUBELE
 
 /// One row of the port table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename ClusterPort
-pub struct Port {
+pub struct ClusterPort {
     pub traffic: Traffic,
     /// What the port is for, as shown in messages and in docs/ports.md.
     pub purpose: &'static str,
     /// The programs that are expected to listen on the port. It is empty if the kernel handles the traffic.
     pub programs: &'static [&'static str],
     /// The hosts that listen on the port.
-    //@rename listeners
-    pub on: Group,
+    pub listeners: HostGroup,
     /// The hosts that connect to the port.
-    //@rename clients
-    pub from: Group,
+    pub clients: HostGroup,
     /// Which clusters use the port.
-    //@rename condition
-    pub when: When,
+    pub condition: PortCondition,
     /// Whether a cluster can come up while the port is blocked.
     pub is_optional: bool,
 }
 
-impl Port {
+impl ClusterPort {
     /// Creates a row for traffic that is not in the table, such as an entry of `firewall.extraPorts`.
-    //@rename custom
-    pub fn other(traffic: Traffic, purpose: &'static str) -> Self {
+    pub fn custom(traffic: Traffic, purpose: &'static str) -> Self {
         Self {
             traffic,
             purpose,
             programs: &[],
-            on: Group::Everyone,
-            from: Group::Everyone,
-            when: When::Always,
+            listeners: HostGroup::AllHosts,
+            clients: HostGroup::AllHosts,
+            condition: PortCondition::Always,
             is_optional: false,
         }
     }
@@ -45,8 +40,7 @@ impl Port {
 
 /// The hosts that listen on a port, or that connect to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename HostGroup
-pub enum Group {
+pub enum HostGroup {
     ControlPlanes,
     EtcdMembers,
     /// Control planes and etcd members. With calico-etcd, it includes the workers too.
@@ -56,14 +50,12 @@ pub enum Group {
     /// Every host that runs a kubelet, and clients outside the cluster.
     NodesAndClients,
     /// Every host in the cluster file.
-    //@rename AllHosts
-    Everyone,
+    AllHosts,
     /// Only the host that listens on the port.
-    //@rename SameHost
-    Itself,
+    SameHost,
 }
 
-impl Group {
+impl HostGroup {
     /// Returns the group's description for docs/ports.md.
     pub fn describe(self) -> &'static str {
         match self {
@@ -72,16 +64,15 @@ impl Group {
             Self::EtcdClients => "control planes and etcd members; every node with calico-etcd",
             Self::Nodes => "Kubernetes nodes",
             Self::NodesAndClients => "Kubernetes nodes and outside clients",
-            Self::Everyone => "every host",
-            Self::Itself => "the host itself",
+            Self::AllHosts => "every host",
+            Self::SameHost => "the host itself",
         }
     }
 }
 
 /// The condition under which a cluster uses a port. `CniName::Calico` also matches calico-etcd.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename PortCondition
-pub enum When {
+pub enum PortCondition {
     Always,
     /// The agent's port is known from a bundle.
     Agent,
@@ -99,7 +90,7 @@ pub enum When {
     TunnelForFamily(CniName, Encapsulation, Family),
 }
 
-impl When {
+impl PortCondition {
     /// Returns the condition's description for docs/ports.md.
     pub fn describe(self) -> String {
         match self {
@@ -117,38 +108,38 @@ impl When {
 
 /// Every port that a cluster may use. `PortLayout::ports` selects the rows that apply to one cluster.
 #[rustfmt::skip]
-pub const TABLE: &[Port] = {
+pub const TABLE: &[ClusterPort] = {
     use CniName::{Calico, Cilium, Flannel};
     use Encapsulation::{Geneve, Ipip, Vxlan, Wireguard};
-    use Group::{ControlPlanes, EtcdClients, EtcdMembers, Everyone, Itself, Nodes, NodesAndClients};
+    use HostGroup::{ControlPlanes, EtcdClients, EtcdMembers, AllHosts, SameHost, Nodes, NodesAndClients};
     use Traffic::{IpProtocol, Tcp, TcpAndUdpRange, Udp};
-    use When::{Agent, Always, CalicoBgp, KubeProxy, Plugin, StackedEtcd, Tunnel, TunnelForFamily};
+    use PortCondition::{Agent, Always, CalicoBgp, KubeProxy, Plugin, StackedEtcd, Tunnel, TunnelForFamily};
 
     const fn row(
         traffic: Traffic,
         purpose: &'static str,
         programs: &'static [&'static str],
-        listeners: Group,
-        clients: Group,
-        condition: When,
-    ) -> Port {
-        Port { traffic, purpose, programs, on: listeners, from: clients, when: condition, is_optional: false }
+        listeners: HostGroup,
+        clients: HostGroup,
+        condition: PortCondition,
+    ) -> ClusterPort {
+        ClusterPort { traffic, purpose, programs, listeners: listeners, clients: clients, condition: condition, is_optional: false }
     }
 
-    const fn optional(port: Port) -> Port {
-        Port { is_optional: true, ..port }
+    const fn optional(port: ClusterPort) -> ClusterPort {
+        ClusterPort { is_optional: true, ..port }
     }
 
     &[
         row(Tcp(API_SERVER), "API server", &["kube-apiserver"], ControlPlanes, NodesAndClients, Always),
         row(Tcp(ETCD_CLIENT), "etcd clients", &["etcd"], EtcdMembers, EtcdClients, Always),
         row(Tcp(ETCD_PEER), "etcd peers", &["etcd"], EtcdMembers, EtcdMembers, Always),
-        row(Tcp(2381), "etcd health", &["etcd"], EtcdMembers, Itself, StackedEtcd),
-        row(Tcp(10257), "controller manager", &["kube-controller-manager"], ControlPlanes, Itself, Always),
-        row(Tcp(10259), "scheduler", &["kube-scheduler"], ControlPlanes, Itself, Always),
+        row(Tcp(2381), "etcd health", &["etcd"], EtcdMembers, SameHost, StackedEtcd),
+        row(Tcp(10257), "controller manager", &["kube-controller-manager"], ControlPlanes, SameHost, Always),
+        row(Tcp(10259), "scheduler", &["kube-scheduler"], ControlPlanes, SameHost, Always),
         row(Tcp(KUBELET), "kubelet", &["kubelet"], Nodes, ControlPlanes, Always),
-        row(Tcp(10248), "kubelet health", &["kubelet"], Nodes, Itself, Always),
-        row(Tcp(10256), "kube-proxy health", &["kube-proxy"], Nodes, Itself, KubeProxy),
+        row(Tcp(10248), "kubelet health", &["kubelet"], Nodes, SameHost, Always),
+        row(Tcp(10256), "kube-proxy health", &["kube-proxy"], Nodes, SameHost, KubeProxy),
         optional(row(TcpAndUdpRange(30000, 32767), "NodePort Services", &[], Nodes, NodesAndClients, Always)),
         row(Udp(8472), "Flannel VXLAN", &[], Nodes, Nodes, Tunnel(Flannel, Vxlan)),
         row(Udp(51820), "Flannel WireGuard", &[], Nodes, Nodes, TunnelForFamily(Flannel, Wireguard, Family::V4)),
@@ -159,6 +150,6 @@ pub const TABLE: &[Port] = {
         row(Udp(8472), "Cilium VXLAN", &[], Nodes, Nodes, Tunnel(Cilium, Vxlan)),
         row(Udp(6081), "Cilium Geneve", &[], Nodes, Nodes, Tunnel(Cilium, Geneve)),
         optional(row(Tcp(4240), "Cilium health", &["cilium-agent", "cilium-health"], Nodes, Nodes, Plugin(Cilium))),
-        row(Tcp(AGENT), "joinwright agent", &["joinwright-agent"], Everyone, Everyone, Agent),
+        row(Tcp(AGENT), "joinwright agent", &["joinwright-agent"], AllHosts, AllHosts, Agent),
     ]
 };

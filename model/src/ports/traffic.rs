@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::net::parse_decimal;
 
 /// The IP protocol number of TCP.
@@ -26,8 +26,7 @@ pub enum Traffic {
 
 impl Traffic {
     /// Creates the traffic for an IP protocol number and, for TCP or UDP, the first and last port.
-    //@rename new
-    pub fn of(protocol: u8, ports: Option<(u16, u16)>) -> Self {
+    pub fn new(protocol: u8, ports: Option<(u16, u16)>) -> Self {
         let Some((first, last)) = ports else {
             return Self::IpProtocol(protocol);
         };
@@ -41,8 +40,7 @@ impl Traffic {
     }
 
     /// Returns the number of each IP protocol in this traffic, with its first and last port if it has ports.
-    //@rename protocols_and_ports
-    pub fn parts(self) -> Vec<(u8, Option<(u16, u16)>)> {
+    pub fn protocols_and_ports(self) -> Vec<(u8, Option<(u16, u16)>)> {
         match self {
             Self::Tcp(port) => vec![(TCP, Some((port, port)))],
             Self::Udp(port) => vec![(UDP, Some((port, port)))],
@@ -68,9 +66,9 @@ impl fmt::Display for Traffic {
 }
 
 impl FromStr for Traffic {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let text = text.trim().to_ascii_lowercase();
         if text == "vrrp" {
             return Ok(Self::IpProtocol(VRRP));
@@ -81,7 +79,7 @@ impl FromStr for Traffic {
             None => parse_ports(&text),
         };
         traffic.ok_or_else(|| {
-            Invalid::new(
+            InvalidValue::new(
                 "this is not a port, a range of ports or an IP protocol",
                 "Write one such as 9100, 53/udp, 8000-8010/tcp, vrrp or `IP protocol 50`.",
             )
@@ -110,8 +108,8 @@ fn parse_ports(text: &str) -> Option<Traffic> {
     }
 
     match protocol.trim() {
-        "tcp" => Some(Traffic::of(TCP, Some((first, last)))),
-        "udp" => Some(Traffic::of(UDP, Some((first, last)))),
+        "tcp" => Some(Traffic::new(TCP, Some((first, last)))),
+        "udp" => Some(Traffic::new(UDP, Some((first, last)))),
         "tcp and udp" => Some(Traffic::TcpAndUdpRange(first, last)),
         _ => None,
     }

@@ -7,8 +7,7 @@ use super::unit::Setting;
 use crate::text_file::TextFile;
 
 /// Returns the variables in an environment file. Lines without `=` or with an invalid name are skipped.
-//@rename parse_environment_file
-pub fn environment_file(file: &TextFile) -> Vec<Setting> {
+pub fn parse_environment_file(file: &TextFile) -> Vec<Setting> {
     let mut scanner = Scanner {
         characters: file.text.chars().peekable(),
         line_number: 1,
@@ -16,7 +15,7 @@ pub fn environment_file(file: &TextFile) -> Vec<Setting> {
     let mut variables = Vec::new();
     loop {
         scanner.take_while(|character| character.is_ascii_whitespace());
-        let location = file.place(scanner.line_number);
+        let location = file.location(scanner.line_number);
         match scanner.characters.peek() {
             None => return variables,
             Some('#' | ';') => {
@@ -152,7 +151,7 @@ mod tests {
             "9 F=a\"b\"",
             "11 G=",
         ];
-        let variables = environment_file(&TextFile::new("f", text));
+        let variables = parse_environment_file(&TextFile::new("f", text));
         assert_eq!(describe_settings(&variables), expected);
     }
 }

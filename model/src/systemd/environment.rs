@@ -1,29 +1,28 @@
 //! Collects a service's environment from `Environment=`, `EnvironmentFile=` and `UnsetEnvironment=`.
 
-use super::env_file::environment_file;
-use super::quoting::words;
-use super::unit::{Setting, list};
+use super::env_file::parse_environment_file;
+use super::quoting::split_words;
+use super::unit::{Setting, list_settings};
 use crate::text_file::TextFile;
 
 /// Returns a service's environment variables. If a name occurs twice, the later one is in effect.
 ///
 /// `read_files` returns the files that one `EnvironmentFile=` line names.
-//@rename service_environment
-pub fn variables<E>(
+pub fn service_environment<E>(
     settings: &[Setting],
     mut read_files: impl FnMut(&Setting) -> Result<Vec<TextFile>, E>,
 ) -> Result<Vec<Setting>, E> {
     let mut variables = inline_variables(settings);
-    for line in list(settings, "Service", "EnvironmentFile") {
+    for line in list_settings(settings, "Service", "EnvironmentFile") {
         for file in read_files(line)? {
-            variables.extend(environment_file(&file));
+            variables.extend(parse_environment_file(&file));
         }
     }
 
     // Each word of `UnsetEnvironment=` is either a name or an exact `NAME=value`.
     let mut unset = Vec::new();
-    for line in list(settings, "Service", "UnsetEnvironment") {
-        unset.extend(words(&line.value));
+    for line in list_settings(settings, "Service", "UnsetEnvironment") {
+        unset.extend(split_words(&line.value));
     }
     variables.retain(|variable| {
         let assignment = format!("{}={}", variable.key, variable.value);
@@ -35,10 +34,10 @@ pub fn variables<E>(
 /// Returns the variables that a service's `Environment=` lines set.
 fn inline_variables(settings: &[Setting]) -> Vec<Setting> {
     let mut variables = Vec::new();
-    for line in list(settings, "Service", "Environment") {
-        for assignment in words(&line.value) {
+    for line in list_settings(settings, "Service", "Environment") {
+        for assignment in split_words(&line.value) {
             if let Some((name, value)) = assignment.split_once('=') {
-                variables.push(Setting::variable(name, value.replace("%%", "%"), &line.place));
+                variables.push(Setting::variable(name, value.replace("%%", "%"), &line.location));
             }
         }
     }
@@ -47,14 +46,14 @@ fn inline_variables(settings: &[Setting]) -> Vec<Setting> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::unit::{describe_settings, settings};
+    use super::super::unit::{describe_settings, parse_settings};
     use super::*;
 
     #[test]
     fn environment_lines_can_be_continued_quoted_and_cleared() {
         let text = "[Unit]\nEnvironment=U=1\n[Service]\nEnvironment=OLD=1\nEnvironment=\n\
                     Environment=\"A=x y\" \\\n# comment\n  B='50%%'\n;Environment=C=1\n";
-        let variables = inline_variables(&settings(&TextFile::new("f", text)));
+        let variables = inline_variables(&parse_settings(&TextFile::new("f", text)));
         assert_eq!(describe_settings(&variables), ["6 A=x y", "6 B=50%"]);
     }
 }

@@ -1,43 +1,40 @@
 //! Expands a service's `ExecStart=` into the command line that systemd would run, and finds flags in a command line.
 
-use super::quoting::words;
-use super::unit::{Setting, last};
+use super::quoting::split_words;
+use super::unit::{Setting, last_setting};
 use crate::join;
-use crate::text_file::Located;
+use crate::text_file::LocatedText;
 
 /// Replaces a variable whose value is not known. It is a NUL, which no real command line can contain.
-//@rename UNKNOWN_VALUE
-pub const UNKNOWN: &str = "\0";
+pub const UNKNOWN_VALUE: &str = "\0";
 
 /// Returns a service's command line, with its variables expanded.
 ///
 /// Words that come from a `$NAME` have the location of that variable. All others have the location of `ExecStart=`.
-//@rename service_command
-pub fn command(settings: &[Setting], variables: &[Setting]) -> Vec<Located> {
+pub fn service_command(settings: &[Setting], variables: &[Setting]) -> Vec<LocatedText> {
     expand_exec_start(settings, variables, "")
 }
 
 /// Like `service_command`, for a service with an unreadable environment file: an unset `${NAME}` becomes
 /// `UNKNOWN_VALUE`.
-//@rename partial_service_command
-pub fn partial_command(settings: &[Setting], variables: &[Setting]) -> Vec<Located> {
-    expand_exec_start(settings, variables, UNKNOWN)
+pub fn partial_service_command(settings: &[Setting], variables: &[Setting]) -> Vec<LocatedText> {
+    expand_exec_start(settings, variables, UNKNOWN_VALUE)
 }
 
-fn expand_exec_start(settings: &[Setting], variables: &[Setting], value_if_unset: &str) -> Vec<Located> {
-    let Some(exec_start) = last(settings, "Service", "ExecStart") else {
+fn expand_exec_start(settings: &[Setting], variables: &[Setting], value_if_unset: &str) -> Vec<LocatedText> {
+    let Some(exec_start) = last_setting(settings, "Service", "ExecStart") else {
         return Vec::new();
     };
 
     let mut command = Vec::new();
-    for word in words(&exec_start.value.replace("%%", "%")) {
+    for word in split_words(&exec_start.value.replace("%%", "%")) {
         if let Some(name) = word.strip_prefix('$')
             && !name.starts_with(['{', '$'])
         {
             // A word that is just `$NAME` becomes zero or more words.
-            if let Some(variable) = last(variables, "", name) {
-                for text in words(&variable.value) {
-                    command.push(Located::new(text, &variable.place));
+            if let Some(variable) = last_setting(variables, "", name) {
+                for text in split_words(&variable.value) {
+                    command.push(LocatedText::new(text, &variable.location));
                 }
             }
         } else {
@@ -45,7 +42,7 @@ fn expand_exec_start(settings: &[Setting], variables: &[Setting], value_if_unset
             let parts = word
                 .split("$$")
                 .map(|part| expand_braced_variables(part, variables, value_if_unset));
-            command.push(Located::new(join(parts, "$"), &exec_start.place));
+            command.push(LocatedText::new(join(parts, "$"), &exec_start.location));
         }
     }
     command
@@ -57,7 +54,7 @@ fn expand_braced_variables(text: &str, variables: &[Setting], value_if_unset: &s
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         if let Some((name, after_variable)) = piece.split_once('}') {
-            expanded += last(variables, "", name).map_or(value_if_unset, |variable| &variable.value);
+            expanded += last_setting(variables, "", name).map_or(value_if_unset, |variable| &variable.value);
             expanded += after_variable;
         } else {
             expanded += "${";
@@ -70,8 +67,7 @@ fn expand_braced_variables(text: &str, variables: &[Setting], value_if_unset: &s
 /// Finds the last `--name=value` or `--name value` in a command line. A single dash is accepted too.
 ///
 /// Returns the value, and the word that has the flag's name.
-//@rename find_flag
-pub fn flag<'a, W: AsRef<str>>(command: &'a [W], name: &str) -> Option<(&'a str, &'a W)> {
+pub fn find_flag<'a, W: AsRef<str>>(command: &'a [W], name: &str) -> Option<(&'a str, &'a W)> {
     for (index, word) in command.iter().enumerate().rev() {
         let text = word.as_ref();
         if !text.starts_with('-') {
@@ -95,18 +91,18 @@ pub fn flag<'a, W: AsRef<str>>(command: &'a [W], name: &str) -> Option<(&'a str,
 
 #[cfg(test)]
 mod tests {
-    use super::super::env_file::environment_file;
-    use super::super::unit::settings;
+    use super::super::env_file::parse_environment_file;
+    use super::super::unit::parse_settings;
     use super::*;
     use crate::text_file::TextFile;
 
     #[test]
     fn variables_are_expanded_as_systemd_does() {
         let unit = TextFile::new("u", "[Service]\nExecStart=x $A --b=${A}! $NONE ${NONE} $$A 5%%");
-        let variables = environment_file(&TextFile::new("e", "A=1 2"));
-        let located_words: Vec<_> = command(&settings(&unit), &variables)
+        let variables = parse_environment_file(&TextFile::new("e", "A=1 2"));
+        let located_words: Vec<_> = service_command(&parse_settings(&unit), &variables)
             .iter()
-            .map(|word| format!("{} {}", word.place, word.text))
+            .map(|word| format!("{} {}", word.location, word.text))
             .collect();
         assert_eq!(
             located_words,

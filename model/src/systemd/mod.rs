@@ -11,8 +11,8 @@ mod quoting;
 /// Parses unit files, and looks up their settings.
 mod unit;
 
-pub use env_file::environment_file;
-pub use environment::variables;
-pub use exec_start::{UNKNOWN, command, flag, partial_command};
-pub use quoting::{environment_value, unit_word, words};
-pub use unit::{Setting, boolean, last, list, settings, with_specifiers};
+pub use env_file::parse_environment_file;
+pub use environment::service_environment;
+pub use exec_start::{UNKNOWN_VALUE, find_flag, partial_service_command, service_command};
+pub use quoting::{quote_environment_value, quote_unit_word, split_words};
+pub use unit::{Setting, expand_specifiers, last_setting, list_settings, parse_boolean, parse_settings};

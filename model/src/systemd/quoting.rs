@@ -1,8 +1,7 @@
 //! systemd's quoting rules: splits a value into words, and quotes text so that systemd reads it back unchanged.
 
 /// Splits text at white space that is outside quotes, and removes the quotes and backslash escapes.
-//@rename split_words
-pub fn words(text: &str) -> Vec<String> {
+pub fn split_words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
     // This is `None` between words. An empty string is a word, as in `""`.
     let mut current_word: Option<String> = None;
@@ -35,8 +34,7 @@ pub fn words(text: &str) -> Vec<String> {
 /// Quotes a value for an environment file.
 ///
 /// A value that needs no quotes gets none, because `docker --env-file` would treat them as part of the value.
-//@rename quote_environment_value
-pub fn environment_value(text: &str) -> String {
+pub fn quote_environment_value(text: &str) -> String {
     if needs_quotes(text) {
         double_quote(text, &['"', '\\', '`', '$'])
     } else {
@@ -45,8 +43,7 @@ pub fn environment_value(text: &str) -> String {
 }
 
 /// Quotes text as one word of a list in a unit file.
-//@rename quote_unit_word
-pub fn unit_word(text: &str) -> String {
+pub fn quote_unit_word(text: &str) -> String {
     if needs_quotes(text) {
         double_quote(&text.replace('%', "%%"), &['"', '\\'])
     } else {

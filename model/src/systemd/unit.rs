@@ -1,7 +1,7 @@
 //! Parses unit files and other INI-style files, and looks up their settings by systemd's rules.
 
 use crate::join;
-use crate::text_file::{Place, TextFile};
+use crate::text_file::{FileLocation, TextFile};
 
 /// One `key=value` assignment: a line of a unit file, or an environment variable.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,18 +10,17 @@ pub struct Setting {
     pub section: String,
     pub key: String,
     pub value: String,
-    //@rename location
-    pub place: Place,
+    pub location: FileLocation,
 }
 
 impl Setting {
     /// Creates an environment variable.
-    pub(crate) fn variable(name: impl Into<String>, value: String, location: &Place) -> Self {
+    pub(crate) fn variable(name: impl Into<String>, value: String, location: &FileLocation) -> Self {
         Self {
             section: String::new(),
             key: name.into(),
             value,
-            place: location.clone(),
+            location: location.clone(),
         }
     }
 
@@ -31,8 +30,7 @@ impl Setting {
 }
 
 /// Parses a unit file, or any other file with `[Section]` headers and `key=value` lines.
-//@rename parse_settings
-pub fn settings(file: &TextFile) -> Vec<Setting> {
+pub fn parse_settings(file: &TextFile) -> Vec<Setting> {
     let text = file.text.trim_start_matches('\u{feff}');
     let numbered_lines = text.lines().map(str::trim_ascii).zip(1..);
     let mut lines = numbered_lines.filter(|(line, _)| !line.starts_with(['#', ';']));
@@ -56,7 +54,7 @@ pub fn settings(file: &TextFile) -> Vec<Setting> {
                 section: section.clone(),
                 key: key.trim_ascii().to_owned(),
                 value: value.trim_ascii().to_owned(),
-                place: file.place(line_number),
+                location: file.location(line_number),
             });
         }
     }
@@ -69,14 +67,12 @@ fn ends_with_unescaped_backslash(line: &str) -> bool {
 }
 
 /// Returns the last assignment to a key. For a key that takes one value, this is the assignment in effect.
-//@rename last_setting
-pub fn last<'a>(settings: &'a [Setting], section: &str, key: &str) -> Option<&'a Setting> {
+pub fn last_setting<'a>(settings: &'a [Setting], section: &str, key: &str) -> Option<&'a Setting> {
     settings.iter().rfind(|setting| setting.has_key(section, key))
 }
 
 /// Returns the assignments in effect for a key that takes a list. Each adds to the list, and an empty one clears it.
-//@rename list_settings
-pub fn list<'a>(settings: &'a [Setting], section: &str, key: &str) -> Vec<&'a Setting> {
+pub fn list_settings<'a>(settings: &'a [Setting], section: &str, key: &str) -> Vec<&'a Setting> {
     let mut in_effect = Vec::new();
     for setting in settings.iter().filter(|setting| setting.has_key(section, key)) {
         if setting.value.is_empty() {
@@ -89,8 +85,7 @@ pub fn list<'a>(settings: &'a [Setting], section: &str, key: &str) -> Vec<&'a Se
 }
 
 /// Parses a boolean in any of the spellings that systemd accepts.
-//@rename parse_boolean
-pub fn boolean(value: &str) -> Option<bool> {
+pub fn parse_boolean(value: &str) -> Option<bool> {
     match value.to_ascii_lowercase().as_str() {
         "1" | "yes" | "y" | "true" | "t" | "on" => Some(true),
         "0" | "no" | "n" | "false" | "f" | "off" => Some(false),
@@ -101,8 +96,7 @@ pub fn boolean(value: &str) -> Option<bool> {
 /// Expands the specifiers for the unit's name and the host's name, such as `%n` and `%H`.
 ///
 /// `%%` is left as it is, because the code that interprets the value unescapes it.
-//@rename expand_specifiers
-pub fn with_specifiers(value: &str, unit: &str, host_name: &str) -> String {
+pub fn expand_specifiers(value: &str, unit: &str, host_name: &str) -> String {
     let unit_without_type = unit.rsplit_once('.').map_or(unit, |(name, _)| name);
     let (prefix, instance) = unit_without_type.split_once('@').unwrap_or((unit_without_type, ""));
     let short_host_name = host_name.split('.').next().unwrap_or_default();
@@ -129,7 +123,7 @@ pub fn with_specifiers(value: &str, unit: &str, host_name: &str) -> String {
 pub(super) fn describe_settings(settings: &[Setting]) -> Vec<String> {
     settings
         .iter()
-        .map(|setting| format!("{} {}={}", setting.place.line, setting.key, setting.value))
+        .map(|setting| format!("{} {}={}", setting.location.line, setting.key, setting.value))
         .collect()
 }
 
@@ -139,6 +133,6 @@ mod tests {
 
     #[test]
     fn specifiers_are_expanded_unless_escaped() {
-        assert_eq!(with_specifiers("/%p/%l/%%H", "etcd.service", "a.b"), "/etcd/a/%%H");
+        assert_eq!(expand_specifiers("/%p/%l/%%H", "etcd.service", "a.b"), "/etcd/a/%%H");
     }
 }

@@ -21,8 +21,7 @@ impl KubeadmApi {
 
 /// The configuration API and the etcd versions that a release of kubeadm accepts.
 #[derive(Debug, Clone, Copy)]
-//@rename KubeadmRelease
-pub struct Kubeadm {
+pub struct KubeadmRelease {
     /// The first version that this row applies to.
     since: Version,
     pub api: KubeadmApi,
@@ -31,11 +30,11 @@ pub struct Kubeadm {
 }
 
 /// Sorted by version. Each row applies until the next one.
-const KUBEADM_RELEASES: &[Kubeadm] = {
+const KUBEADM_RELEASES: &[KubeadmRelease] = {
     use KubeadmApi::{V1beta3, V1beta4};
 
-    const fn row(since: Version, api: KubeadmApi, oldest_etcd: Version) -> Kubeadm {
-        Kubeadm {
+    const fn row(since: Version, api: KubeadmApi, oldest_etcd: Version) -> KubeadmRelease {
+        KubeadmRelease {
             since,
             api,
             oldest_etcd,
@@ -55,10 +54,9 @@ const KUBEADM_RELEASES: &[Kubeadm] = {
     ]
 };
 
-impl Kubeadm {
+impl KubeadmRelease {
     /// Returns the row for a Kubernetes version. A version that is older than the table gets the first row.
-    //@rename for_version
-    pub fn of(kubernetes: Version) -> Self {
+    pub fn for_version(kubernetes: Version) -> Self {
         let row = KUBEADM_RELEASES.iter().rfind(|row| row.since <= kubernetes);
         *row.unwrap_or(&KUBEADM_RELEASES[0])
     }
@@ -74,16 +72,14 @@ impl Kubeadm {
     }
 
     /// Whether kubeadm records the CRI socket in an annotation on the Node, and refuses to upgrade without it.
-    //@rename annotates_cri_socket
-    pub fn annotates_socket(kubeadm: Version) -> bool {
+    pub fn annotates_cri_socket(kubeadm: Version) -> bool {
         kubeadm.minor <= 33
     }
 }
 
 /// What the kubeadm and the kubelet of a Kubernetes version require of a host.
 #[derive(Debug, Clone, Copy)]
-//@rename HostRequirements
-pub struct HostNeeds {
+pub struct HostRequirements {
     /// The first minor version that this row applies to.
     since_minor: u32,
     /// kubeadm's preflight checks fail if one of these programs is missing.
@@ -93,58 +89,56 @@ pub struct HostNeeds {
     /// kubeadm's preflight checks fail on a kernel that is older than this major and minor version.
     pub oldest_kernel: (u32, u32),
     /// kubeadm warns on a kernel that is older than this major and minor version.
-    //@rename recommended_kernel
-    pub advised_kernel: (u32, u32),
+    pub recommended_kernel: (u32, u32),
     /// Whether a host with cgroup v1 gets a warning.
     pub warns_of_cgroup_v1: bool,
     /// Whether a host with cgroup v1 is refused by default.
     pub refuses_cgroup_v1: bool,
     /// Whether the kubelet uses the container runtime's cgroup driver, if the runtime reports one.
-    //@rename uses_runtime_cgroup_driver
-    pub asks_runtime_for_driver: bool,
+    pub uses_runtime_cgroup_driver: bool,
 }
 
 /// Sorted by version. Each row lists what changed since the row before.
-const HOST_REQUIREMENTS: &[HostNeeds] = {
-    let v1_30 = HostNeeds {
+const HOST_REQUIREMENTS: &[HostRequirements] = {
+    let v1_30 = HostRequirements {
         since_minor: 30,
         programs: &["conntrack", "crictl", "ip", "iptables", "mount", "nsenter"],
         optional_programs: &["ebtables", "ethtool", "socat", "tc", "touch"],
         oldest_kernel: (3, 10),
-        advised_kernel: (3, 10),
+        recommended_kernel: (3, 10),
         warns_of_cgroup_v1: false,
         refuses_cgroup_v1: false,
-        asks_runtime_for_driver: false,
+        uses_runtime_cgroup_driver: false,
     };
-    let v1_31 = HostNeeds {
+    let v1_31 = HostRequirements {
         since_minor: 31,
         programs: &["conntrack", "ip", "iptables", "mount", "nsenter"],
         optional_programs: &["crictl", "ethtool", "tc", "touch"],
-        asks_runtime_for_driver: true,
+        uses_runtime_cgroup_driver: true,
         ..v1_30
     };
-    let v1_32 = HostNeeds {
+    let v1_32 = HostRequirements {
         since_minor: 32,
         programs: &["ip", "iptables", "mount", "nsenter"],
         optional_programs: &["ethtool", "tc", "touch"],
         oldest_kernel: (4, 19),
-        advised_kernel: (4, 19),
+        recommended_kernel: (4, 19),
         warns_of_cgroup_v1: true,
         ..v1_31
     };
-    let v1_33 = HostNeeds {
+    let v1_33 = HostRequirements {
         since_minor: 33,
         programs: &["cp", "losetup", "mount"],
         optional_programs: &[],
         ..v1_32
     };
-    let v1_34 = HostNeeds {
+    let v1_34 = HostRequirements {
         since_minor: 34,
         oldest_kernel: (0, 0),
-        advised_kernel: (5, 4),
+        recommended_kernel: (5, 4),
         ..v1_33
     };
-    let v1_35 = HostNeeds {
+    let v1_35 = HostRequirements {
         since_minor: 35,
         refuses_cgroup_v1: true,
         ..v1_34
@@ -152,10 +146,9 @@ const HOST_REQUIREMENTS: &[HostNeeds] = {
     &[v1_30, v1_31, v1_32, v1_33, v1_34, v1_35]
 };
 
-impl HostNeeds {
+impl HostRequirements {
     /// Returns the row for a Kubernetes version. A version that is older than the table gets the first row.
-    //@rename for_version
-    pub fn of(kubernetes: Version) -> Self {
+    pub fn for_version(kubernetes: Version) -> Self {
         let row = HOST_REQUIREMENTS
             .iter()
             .rfind(|row| row.since_minor <= kubernetes.minor);
@@ -169,7 +162,7 @@ mod tests {
 
     #[test]
     fn the_kubeadm_table_distinguishes_patch_releases() {
-        let release = |version: &str| Kubeadm::of(version.parse().unwrap());
+        let release = |version: &str| KubeadmRelease::for_version(version.parse().unwrap());
         assert_eq!(release("1.30.14").api, KubeadmApi::V1beta3);
         assert_eq!(release("1.31.0").api, KubeadmApi::V1beta4);
         assert_eq!(release("1.99.0").api, KubeadmApi::V1beta4);

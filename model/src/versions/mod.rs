@@ -5,5 +5,5 @@ mod kubeadm;
 /// Version numbers, and the range of versions that joinwright supports.
 mod number;
 
-pub use kubeadm::{HostNeeds, Kubeadm, KubeadmApi};
+pub use kubeadm::{HostRequirements, KubeadmApi, KubeadmRelease};
 pub use number::{EtcdVersion, NEWEST_ETCD_MINOR, NEWEST_KUBERNETES_MINOR, OLDEST_KUBERNETES, Version};

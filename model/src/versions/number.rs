@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::InvalidValue;
 use crate::net::parse_decimal;
 
 /// The oldest Kubernetes version that joinwright supports.
@@ -37,16 +37,16 @@ impl Version {
 }
 
 impl FromStr for Version {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match parse_numbers(text).as_deref() {
             Some(&[major, minor, patch]) => Ok(Self { major, minor, patch }),
-            Some(&[major, minor]) => Err(Invalid::new(
+            Some(&[major, minor]) => Err(InvalidValue::new(
                 format!("{major}.{minor} does not say which patch release"),
                 format!("Write all three numbers, such as {major}.{minor}.3."),
             )),
-            _ => Err(Invalid::new(
+            _ => Err(InvalidValue::new(
                 "this is not a version number",
                 "Write three numbers, such as 1.34.3.",
             )),
@@ -75,16 +75,16 @@ impl EtcdVersion {
 }
 
 impl FromStr for EtcdVersion {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match parse_numbers(text).as_deref() {
             Some(&[3, minor]) if minor >= OLDEST_ETCD_MINOR => Ok(Self { minor, patch: None }),
             Some(&[3, minor, patch]) if minor >= OLDEST_ETCD_MINOR => Ok(Self {
                 minor,
                 patch: Some(patch),
             }),
-            _ => Err(Invalid::new(
+            _ => Err(InvalidValue::new(
                 "this is not a supported etcd version",
                 "Use 3.4 or a later 3.x, such as 3.5.30.",
             )),

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use joinwright_common::exit::{Exit, bad_input};
-use joinwright_common::output::{Format, Output, print, versioned};
+use joinwright_common::output::{OutputArgs, OutputFormat, print_stdout, with_schema_version};
 use joinwright_common::report_text::{self, Style};
 use serde_json::json;
 
-use crate::import::collect::{CollectedFiles, collect};
-use crate::import::{Imported, import};
+use crate::import::collect::{CollectedFiles, collect_files};
+use crate::import::{ImportResult, import};
 
 const SUPPORTED_INPUTS: &str = "Ansible inventories, kubeadm's configs, `kubectl get nodes` as JSON or YAML, etcd's \
                                 settings, and folders of files from each host";
@@ -28,35 +28,35 @@ pub struct Arguments {
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let collected = collect(&arguments.paths)?;
-    let Some(Imported { cluster_file, report }) = import(&collected.sources, &collected.unread) else {
+    let collected = collect_files(&arguments.paths)?;
+    let Some(ImportResult { cluster_file, report }) = import(&collected.inputs, &collected.read_errors) else {
         return Err(no_usable_input_error(&collected));
     };
 
-    if arguments.output.format == Format::Json {
+    if arguments.output.format == OutputFormat::Json {
         let json = json!({"clusterFile": cluster_file, "report": report});
-        arguments.output.result(&versioned(json), String::new)?;
+        arguments.output.print_result(&with_schema_version(json), String::new)?;
     } else {
-        print(&cluster_file)?;
+        print_stdout(&cluster_file)?;
         if !report.findings.is_empty() {
-            let text = report_text::findings(&report, "import", arguments.verbose, Style::of_stderr());
+            let text = report_text::format_findings(&report, "import", arguments.verbose, Style::for_stderr());
             // This writes to stderr directly, because the usual helper would escape the colour codes.
             let _ = std::io::stderr().write_all(text.as_bytes());
         }
     }
-    Ok(Exit::of_report(&report, arguments.strict))
+    Ok(Exit::from_report(&report, arguments.strict))
 }
 
 /// Builds the error for an import that can use none of its files. It says why for the first few.
 fn no_usable_input_error(collected: &CollectedFiles) -> anyhow::Error {
-    let mut reasons = collected.unread.clone();
-    for source in &collected.sources {
-        if source.is_named
-            && let Some(reason) = source.why_unused()
+    let mut reasons = collected.read_errors.clone();
+    for source in &collected.inputs {
+        if source.is_named_by_user
+            && let Some(reason) = source.unusable_reason()
         {
             reasons.push(format!("{}: {reason}", source.file.path));
         }

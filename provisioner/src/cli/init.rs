@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use joinwright_common::durable;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, print, versioned};
-use joinwright_model::bundle::Mode;
+use joinwright_common::output::{OutputArgs, print_stdout, with_schema_version};
+use joinwright_model::bundle::FileMode;
 use serde_json::json;
 
 use crate::config::Cluster;
@@ -19,25 +19,25 @@ pub struct Arguments {
     #[arg(default_value = "cluster.yaml")]
     file: PathBuf,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 pub fn run(Arguments { file, output }: &Arguments) -> Result<Exit> {
     if file.as_os_str() == "-" {
-        print(STARTER)?;
-        return Ok(Exit::Fine);
+        print_stdout(STARTER)?;
+        return Ok(Exit::Success);
     }
     let name = file.display().to_string();
     ensure!(
         file.symlink_metadata().is_err(),
         "{name} exists already, and is left as it is. Name another file."
     );
-    durable::write(file, STARTER.as_bytes(), Mode::PUBLIC, None)?;
+    durable::write(file, STARTER.as_bytes(), FileMode::PUBLIC, None)?;
 
     let json = json!({"changed": true, "file": name});
     let text = format!("Wrote {name}. Put your nodes in it, then run `joinwright render {name}`.\n");
-    output.result(&versioned(json), || text)?;
-    Ok(Exit::Fine)
+    output.print_result(&with_schema_version(json), || text)?;
+    Ok(Exit::Success)
 }
 
 /// Whether the nodes still have the example addresses that `init` wrote.

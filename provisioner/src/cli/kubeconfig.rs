@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::exit::Exit;
-use joinwright_common::output::print;
+use joinwright_common::output::print_stdout;
 use joinwright_common::pki::Subject;
 use rcgen::KeyPair;
 use serde_json::json;
@@ -44,7 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         // Unlike system:masters, this group gets its rights through RBAC, where they can be taken away.
         organization: Some("kubeadm:cluster-admins"),
         alt_names: BTreeSet::new(),
-        serves: false,
+        is_server: false,
     };
     let client = ca.issue(&admin, &KeyPair::generate()?, arguments.ttl)?;
 
@@ -64,6 +64,6 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
             "client-key-data": BASE64_STANDARD.encode(&client.private),
         }}],
     });
-    print(&write::document(&serde_yaml::to_value(kubeconfig)?))?;
-    Ok(Exit::Fine)
+    print_stdout(&write::document(&serde_yaml::to_value(kubeconfig)?))?;
+    Ok(Exit::Success)
 }

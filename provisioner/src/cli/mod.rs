@@ -16,7 +16,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use joinwright_common::exit::Exit;
 use joinwright_common::manual;
-use joinwright_common::output::{Output, print};
+use joinwright_common::output::{OutputArgs, print_stdout};
 
 use crate::config;
 
@@ -48,13 +48,13 @@ enum Command {
     /// Print the JSON Schema of the cluster file
     Schema,
     #[command(flatten)]
-    Manual(manual::Command),
+    Manual(manual::ManualCommand),
 }
 
 /// Runs the command, prints its error if it fails, and returns its exit code.
 pub fn main() -> ExitCode {
     // For the commands that have no `--output` flag.
-    let text_output = Output::default();
+    let text_output = OutputArgs::default();
     match Cli::parse().command {
         Command::Init(arguments) => arguments.output.finish(init::run(&arguments)),
         Command::Import(arguments) => arguments.output.finish(import::run(&arguments)),
@@ -70,6 +70,6 @@ pub fn main() -> ExitCode {
 }
 
 fn print_schema() -> Result<Exit> {
-    print(&format!("{:#}\n", config::schema()))?;
-    Ok(Exit::Fine)
+    print_stdout(&format!("{:#}\n", config::schema()))?;
+    Ok(Exit::Success)
 }

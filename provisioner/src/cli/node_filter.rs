@@ -3,7 +3,7 @@
 use anyhow::Result;
 use joinwright_common::exit::bad_input;
 use joinwright_model::names::NodeName;
-use joinwright_model::{Invalid, closest, suggest};
+use joinwright_model::{InvalidValue, closest_match, did_you_mean_or};
 
 use crate::config::Cluster;
 
@@ -22,8 +22,11 @@ impl NodeFilter {
         };
         let known: Vec<_> = cluster.nodes.iter().map(|node| node.peer.name.as_str()).collect();
         let problem = format!("the cluster file has no node `{unknown}`");
-        let advice = suggest(closest(unknown.as_str(), &known), "Use a name from its `nodes` list.");
-        Err(bad_input(Invalid::new(problem, advice)))
+        let advice = did_you_mean_or(
+            closest_match(unknown.as_str(), &known),
+            "Use a name from its `nodes` list.",
+        );
+        Err(bad_input(InvalidValue::new(problem, advice)))
     }
 
     /// Whether `--node` was left out, which selects every node.

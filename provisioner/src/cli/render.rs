@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use joinwright_common::durable::Batch;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, tell, versioned};
-use joinwright_model::bundle::Mode;
-use joinwright_model::count;
+use joinwright_common::output::{OutputArgs, print_stderr, with_schema_version};
+use joinwright_model::bundle::FileMode;
 use joinwright_model::names::NodeName;
+use joinwright_model::pluralise;
 use serde::Serialize;
 
 use super::init::has_example_addresses;
@@ -44,7 +44,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "secrets")]
     no_secrets: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
@@ -90,9 +90,9 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         render.journal.remove()?;
     }
     Ok(if arguments.diff && changed {
-        Exit::Changes
+        Exit::ChangesFound
     } else {
-        Exit::Fine
+        Exit::Success
     })
 }
 
@@ -288,7 +288,7 @@ impl<'a> Render<'a> {
             secrets.store.stage(&mut batch)?;
         }
         if lock_changes {
-            batch.write(&project.lock_path, self.lock.to_text()?.as_bytes(), Mode::PUBLIC)?;
+            batch.write(&project.lock_path, self.lock.to_text()?.as_bytes(), FileMode::PUBLIC)?;
             batch.barrier();
         }
         update.stage(&mut batch)?;
@@ -356,17 +356,17 @@ struct RenderResult<'a> {
 impl RenderResult<'_> {
     /// Prints the result on stdout, and the notes on stderr.
     fn print(&self, arguments: &Arguments, bundle_count: usize) -> Result<()> {
-        arguments
-            .output
-            .result(&versioned(self), || self.to_text(bundle_count, arguments.no_secrets))?;
+        arguments.output.print_result(&with_schema_version(self), || {
+            self.to_text(bundle_count, arguments.no_secrets)
+        })?;
         for note in self.notes {
-            tell(&format!("note: {note}"));
+            print_stderr(&format!("note: {note}"));
         }
         Ok(())
     }
 
     fn to_text(&self, bundle_count: usize, has_placeholders: bool) -> String {
-        let bundles = count(bundle_count, "bundle");
+        let bundles = pluralise(bundle_count, "bundle");
         let folder = &self.output_dir;
         let mut text = if !self.changed {
             format!("No change: {bundles} in {folder}\n")

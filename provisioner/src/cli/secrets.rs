@@ -3,10 +3,10 @@
 use anyhow::Result;
 use joinwright_common::durable::Batch;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, table, tell, versioned};
-use joinwright_common::x509::{Certificate, Lifetime, date};
-use joinwright_model::count;
+use joinwright_common::output::{OutputArgs, format_table, print_stderr, with_schema_version};
+use joinwright_common::x509::{Certificate, ValidityStatus, format_timestamp};
 use joinwright_model::names::NodeName;
+use joinwright_model::pluralise;
 use serde::Serialize;
 use serde_json::json;
 use time::OffsetDateTime;
@@ -30,7 +30,7 @@ pub struct Arguments {
     #[command(flatten)]
     nodes: NodeFilter,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// When one certificate expires.
@@ -42,7 +42,7 @@ struct CertificateExpiry<'a> {
     node: Option<&'a NodeName>,
     not_after: String,
     days_left: i64,
-    status: Lifetime,
+    status: ValidityStatus,
 }
 
 impl<'a> CertificateExpiry<'a> {
@@ -50,9 +50,9 @@ impl<'a> CertificateExpiry<'a> {
         Self {
             name,
             node,
-            not_after: date(certificate.not_after),
+            not_after: format_timestamp(certificate.not_after),
             days_left: (certificate.not_after - now).whole_days(),
-            status: certificate.lifetime_at(now),
+            status: certificate.validity_at(now),
         }
     }
 }
@@ -65,12 +65,12 @@ pub fn status(arguments: &Arguments) -> Result<Exit> {
     let json = json!({"certificates": certificates});
     arguments
         .output
-        .result(&versioned(json), || format_table(&certificates))?;
+        .print_result(&with_schema_version(json), || format_expiry_table(&certificates))?;
 
     let any_expired = certificates
         .iter()
-        .any(|certificate| certificate.status == Lifetime::Expired);
-    Ok(if any_expired { Exit::Failed } else { Exit::Fine })
+        .any(|certificate| certificate.status == ValidityStatus::Expired);
+    Ok(if any_expired { Exit::Failed } else { Exit::Success })
 }
 
 /// Runs `joinwright secrets renew`.
@@ -86,7 +86,7 @@ pub fn renew(arguments: &Arguments) -> Result<Exit> {
     for ca in cas {
         // A certificate never outlives its CA, so the CA may have cut the renewal short.
         if renewed.iter().any(|certificate| certificate.not_after == ca.not_after) {
-            tell(&format!(
+            print_stderr(&format!(
                 "note: {} expires at {}, and so do the certificates that it signs.",
                 ca.name, ca.not_after
             ));
@@ -96,24 +96,24 @@ pub fn renew(arguments: &Arguments) -> Result<Exit> {
     let json = json!({"changed": !renewed.is_empty(), "certificates": renewed});
     let text = format!(
         "Renewed {}. Run `joinwright render`, then deliver the bundles.\n",
-        count(renewed.len(), "certificate")
+        pluralise(renewed.len(), "certificate")
     );
-    arguments.output.result(&versioned(json), || text)?;
-    Ok(Exit::Fine)
+    arguments.output.print_result(&with_schema_version(json), || text)?;
+    Ok(Exit::Success)
 }
 
 /// A note for `render` to print, if any certificate has expired or soon will.
 pub fn expiry_note(secrets: &Secrets) -> Option<String> {
     let expiring = list_expiries(secrets, |_| true)
         .iter()
-        .filter(|certificate| matches!(certificate.status, Lifetime::Expiring | Lifetime::Expired))
+        .filter(|certificate| matches!(certificate.status, ValidityStatus::Expiring | ValidityStatus::Expired))
         .count();
     if expiring == 0 {
         return None;
     }
     Some(format!(
         "Expired, or about to expire: {}. See `joinwright secrets status`, and run `joinwright secrets renew`.",
-        count(expiring, "certificate")
+        pluralise(expiring, "certificate")
     ))
 }
 
@@ -153,7 +153,7 @@ fn list_expiries(secrets: &Secrets, is_selected: impl Fn(&NodeName) -> bool) -> 
     expiries
 }
 
-fn format_table(certificates: &[CertificateExpiry<'_>]) -> String {
+fn format_expiry_table(certificates: &[CertificateExpiry<'_>]) -> String {
     let mut rows = vec![["CERTIFICATE", "NODE", "EXPIRES", "DAYS LEFT", "STATUS"].map(String::from)];
     for certificate in certificates {
         rows.push([
@@ -164,5 +164,5 @@ fn format_table(certificates: &[CertificateExpiry<'_>]) -> String {
             certificate.status.as_str().to_owned(),
         ]);
     }
-    table(&rows)
+    format_table(&rows)
 }

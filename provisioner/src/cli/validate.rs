@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, versioned};
-use joinwright_model::count;
+use joinwright_common::output::{OutputArgs, with_schema_version};
+use joinwright_model::pluralise;
 use serde_json::json;
 
 use crate::config::Cluster;
 use crate::plan::Planner;
 use crate::state::lock::{Lock, RefusedChange, start_over_advice};
 use crate::state::project::{check_for_misnamed_lock, read_cluster_file, resolve_regular_file};
-use crate::yaml::{self, Content, Place, Problems, Value};
+use crate::yaml::{self, Content, Location, Problems, Value};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,7 +22,7 @@ pub struct Arguments {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 pub fn run(Arguments { file, strict, output }: &Arguments) -> Result<Exit> {
@@ -38,7 +38,7 @@ pub fn run(Arguments { file, strict, output }: &Arguments) -> Result<Exit> {
     let name = file.display().to_string();
     let json =
         json!({"file": name, "valid": cluster.is_some(), "errors": problems.errors, "warnings": problems.warnings});
-    output.result(&versioned(json), || {
+    output.print_result(&with_schema_version(json), || {
         problems.describe(&name) + &summary_line(&name, cluster.as_ref(), &problems)
     })?;
 
@@ -47,23 +47,23 @@ pub fn run(Arguments { file, strict, output }: &Arguments) -> Result<Exit> {
     } else if *strict && !problems.warnings.is_empty() {
         Ok(Exit::Failed)
     } else {
-        Ok(Exit::Fine)
+        Ok(Exit::Success)
     }
 }
 
 /// The last line of the output. `cluster` is `None` if the cluster file has errors.
 fn summary_line(file_name: &str, cluster: Option<&Cluster>, problems: &Problems) -> String {
-    let warnings = count(problems.warnings.len(), "warning");
+    let warnings = pluralise(problems.warnings.len(), "warning");
     match cluster {
         Some(cluster) => {
-            let nodes = count(cluster.nodes.len(), "node");
+            let nodes = pluralise(cluster.nodes.len(), "node");
             format!(
                 "{file_name} is valid: {nodes}, {} etcd, {warnings}\n",
                 cluster.etcd.mode()
             )
         }
         None => {
-            let errors = count(problems.errors.len(), "error");
+            let errors = pluralise(problems.errors.len(), "error");
             format!("{file_name} has {errors} and {warnings}\n")
         }
     }
@@ -84,19 +84,19 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         .and_then(|text| yaml::parse(&text, &mut Problems::default()));
     let locate = |key| match &document {
         Some(document) => locate_key(document, key),
-        None => Place::line(1),
+        None => Location::at_line(1),
     };
 
     let Some(lock) = Lock::read(&lock_path)? else {
         if let Err(error) = check_for_misnamed_lock(&lock_path, cluster) {
             let problem = "this cluster has a lock file under another name";
-            problems.error(&locate("name"), problem, error.to_string());
+            problems.add_error(&locate("name"), problem, error.to_string());
         }
         return Ok(());
     };
     for contradiction in lock.contradictions(cluster) {
         let advice = format!("Undo the edit. {}", start_over_advice(&lock_path));
-        problems.error(&locate(contradiction.key), contradiction.message, advice);
+        problems.add_error(&locate(contradiction.key), contradiction.message, advice);
     }
     if !problems.errors.is_empty() {
         return Ok(());
@@ -107,15 +107,15 @@ fn compare_with_lock(cluster: &Cluster, file: &Path, bytes: &[u8], problems: &mu
         .map(|index| planner.plan(index))
         .collect::<Result<Vec<_>>>()?;
     for RefusedChange { key, problem, advice } in lock.refused_changes(plans.iter()) {
-        problems.warn(&locate(key), problem, advice);
+        problems.add_warning(&locate(key), problem, advice);
     }
     Ok(())
 }
 
 /// Finds a dotted key such as `network.podSubnet` in the document, or else the nearest section that encloses it.
-fn locate_key(document: &Value, key: &str) -> Place {
+fn locate_key(document: &Value, key: &str) -> Location {
     let mut value = document;
-    let mut location = Place::line(document.line);
+    let mut location = Location::at_line(document.line);
     for part in key.split('.') {
         let Content::Map(entries) = &value.content else {
             break;
@@ -123,7 +123,7 @@ fn locate_key(document: &Value, key: &str) -> Place {
         let Some(entry) = entries.iter().find(|entry| *entry.key == *part) else {
             break;
         };
-        location = entry.place(&location);
+        location = entry.location(&location);
         value = &entry.value;
     }
     location

@@ -9,10 +9,10 @@ use joinwright_model::names::{ClusterName, EtcdMode, NodeName, Role, Roles};
 use joinwright_model::net::{Endpoint, EtcdUrl};
 use joinwright_model::packages::Packages;
 use joinwright_model::paths::HostPath;
-use joinwright_model::plan::{self, Agent, ExtraPort, Network, Peer, Snapshots};
-use joinwright_model::ports::{FirewallMode, Layout};
+use joinwright_model::plan::{self, Agent, ClusterNode, ExtraPort, Network, Snapshots};
+use joinwright_model::ports::{FirewallMode, PortLayout};
 use joinwright_model::url::Url;
-use joinwright_model::versions::{EtcdVersion, Kubeadm, Version};
+use joinwright_model::versions::{EtcdVersion, KubeadmRelease, Version};
 use serde::Serialize;
 use serde_yaml::Mapping;
 
@@ -52,8 +52,7 @@ pub struct Cluster {
     /// The settings for cloud-init user-data, or `None` if no user-data is rendered.
     pub cloud_init: Option<CloudInit>,
     /// The lifetime of etcd's and the agents' certificates.
-    //@rename certificate_validity
-    pub validity: Duration,
+    pub certificate_validity: Duration,
     /// The lifetime of a new CA.
     pub ca_validity: Duration,
     /// The nodes, sorted by name. At least one is a control plane.
@@ -68,15 +67,13 @@ impl Cluster {
         Some(&self.nodes[index])
     }
 
-    //@rename nodes_with_role
-    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
+    pub fn nodes_with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(move |node| node.peer.roles.has(role))
     }
 
     /// Returns the settings that determine which ports the cluster uses.
-    //@rename port_layout
-    pub fn layout(&self) -> Layout {
-        Layout::new(
+    pub fn port_layout(&self) -> PortLayout {
+        PortLayout::new(
             self.etcd.mode(),
             &self.network,
             self.kubeadm.runs_kube_proxy(),
@@ -99,7 +96,7 @@ impl Cluster {
             "{UPSTREAM_HOST} has no etcd package, and a distribution's package is often older than etcd {}, which \
              kubeadm needs. Unless etcd is already installed on the hosts, add a repository that has it to \
              `packages.repositories`.",
-            Kubeadm::of(self.version).oldest_etcd
+            KubeadmRelease::for_version(self.version).oldest_etcd
         ))
     }
 }
@@ -108,15 +105,14 @@ impl Cluster {
 #[derive(Debug)]
 pub struct Node {
     /// The node's name, addresses and roles.
-    pub peer: Peer,
+    pub peer: ClusterNode,
     pub labels: BTreeMap<LabelKey, LabelValue>,
     /// The taints, sorted. They include kubeadm's control plane taint where it applies.
     pub taints: Vec<Taint>,
     /// The KubeletConfiguration fields that are set for this node only.
     pub kubelet_patch: Mapping,
     /// The etcd member that runs on this node, if any.
-    //@rename etcd_member
-    pub member: Option<EtcdMember>,
+    pub etcd_member: Option<EtcdMember>,
     pub ssh: Ssh,
 }
 
@@ -175,11 +171,9 @@ impl Etcd {
 #[derive(Debug, Clone)]
 pub enum TlsFile {
     /// A file that `render` copies into the bundles. The path is relative to the cluster file.
-    //@rename Bundled
-    Shipped(PathBuf),
+    Bundled(PathBuf),
     /// A file that already exists on the hosts.
-    //@rename OnHosts
-    OnNodes(HostPath),
+    OnHosts(HostPath),
 }
 
 /// The firewall settings of the whole cluster.
@@ -192,14 +186,12 @@ pub struct Firewall {
 
 impl Firewall {
     /// Serialises the extra ports for a digest. The result does not depend on the order of the ports.
-    //@rename extra_ports_json
-    pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+    pub fn extra_ports_json(&self) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec(&self.extra_ports.iter().collect::<BTreeSet<_>>())
     }
 
     /// Returns the firewall settings for a host with these roles.
-    //@rename for_roles
-    pub fn of(&self, host_roles: &Roles) -> plan::Firewall {
+    pub fn for_roles(&self, host_roles: &Roles) -> plan::Firewall {
         let mut ports = BTreeSet::new();
         for (port, roles) in &self.extra_ports {
             if roles.is_empty() || roles.iter().any(|role| host_roles.has(*role)) {
@@ -230,8 +222,7 @@ pub struct Proxy {
     pub http: Option<String>,
     pub https: Option<String>,
     /// The user's entries for NO_PROXY.
-    //@rename no_proxy
-    pub exclusions: Vec<String>,
+    pub no_proxy: Vec<String>,
 }
 
 /// The settings for the nodes' cloud-init user-data.

@@ -7,12 +7,11 @@ use serde_yaml::{Mapping, Value as Yaml};
 ///
 /// Two lists are combined. The only list that both joinwright and the user set is `certSANs`, which needs the names
 /// from both.
-//@rename merge_settings
-pub fn merge(base: &mut Yaml, overrides: &Yaml) {
+pub fn merge_settings(base: &mut Yaml, overrides: &Yaml) {
     match (base, overrides) {
         (Yaml::Mapping(base), Yaml::Mapping(overrides)) => {
             for (key, value) in overrides {
-                merge(base.entry(key.clone()).or_insert(Yaml::Null), value);
+                merge_settings(base.entry(key.clone()).or_insert(Yaml::Null), value);
             }
         }
         (Yaml::Sequence(base), Yaml::Sequence(overrides)) => {
@@ -24,8 +23,7 @@ pub fn merge(base: &mut Yaml, overrides: &Yaml) {
 }
 
 /// Builds an `extraArgs` value from flag names and values: a map for v1beta3, or a list for v1beta4.
-//@rename build_extra_args
-pub fn arguments(api: KubeadmApi, flags: impl IntoIterator<Item = (String, String)>) -> Yaml {
+pub fn build_extra_args(api: KubeadmApi, flags: impl IntoIterator<Item = (String, String)>) -> Yaml {
     let flags = flags
         .into_iter()
         .map(|(name, value)| (Yaml::from(name), Yaml::from(value)));
@@ -39,8 +37,7 @@ pub fn arguments(api: KubeadmApi, flags: impl IntoIterator<Item = (String, Strin
 
 /// Returns the value of a flag in a component's `extraArgs`, which may be a map or a list. If the flag is repeated,
 /// the last value is returned.
-//@rename find_extra_arg
-pub fn extra_arg<'a>(component: &'a Yaml, flag: &str) -> Option<&'a str> {
+pub fn find_extra_arg<'a>(component: &'a Yaml, flag: &str) -> Option<&'a str> {
     match &component["extraArgs"] {
         Yaml::Sequence(list) => list.iter().rfind(|argument| argument["name"] == flag)?["value"].as_str(),
         map => map[flag].as_str(),

@@ -12,7 +12,7 @@ mod upstream_packages;
 mod validate;
 
 pub use cluster::{CloudInit, Cluster, Etcd, Node, TlsFile};
-pub use kubeadm_yaml::{arguments, extra_arg, merge};
+pub use kubeadm_yaml::{build_extra_args, find_extra_arg, merge_settings};
 pub use parsed::schema;
 
 use crate::yaml::Problems;

@@ -2,8 +2,8 @@
 
 use joinwright_model::ports;
 use joinwright_model::report::Status::Fail;
-use joinwright_model::systemd::{self, UNKNOWN};
-use joinwright_model::text_file::{Located, Place};
+use joinwright_model::systemd::{self, UNKNOWN_VALUE};
+use joinwright_model::text_file::{FileLocation, LocatedText};
 
 use super::findings::{Findings, UNSUPPORTED};
 use super::input::InputFile;
@@ -24,7 +24,7 @@ const IMPORTED_FLAG_PREFIXES: [&str; 3] = ["--etcd-", "--advertise-address", "--
 /// Records the API server's host as a control plane, with the service subnet and the etcd endpoints in its flags.
 ///
 /// `place` is where `input` defines the command.
-pub fn read_command(input: &InputFile, command: &[Located], place: &Place, state: &mut ImportState) {
+pub fn read_command(input: &InputFile, command: &[LocatedText], place: &FileLocation, state: &mut ImportState) {
     if let Some((port, flag_place)) = flag_value(command, "secure-port") {
         check_port(port, flag_place, &mut state.findings);
     }
@@ -47,19 +47,19 @@ pub fn read_command(input: &InputFile, command: &[Located], place: &Place, state
     if let Some(flag) = command.iter().find(|word| is_unimported_flag(&word.text)) {
         state
             .cluster
-            .add_fallback(HAS_OTHER_API_SERVER_FLAGS, true, &flag.place);
+            .add_fallback(HAS_OTHER_API_SERVER_FLAGS, true, &flag.location);
     }
 }
 
 /// Fails the import if the API server does not listen on the default port. A cluster file cannot set another.
-pub fn check_port(port: &str, place: &Place, findings: &mut Findings) {
+pub fn check_port(port: &str, place: &FileLocation, findings: &mut Findings) {
     if port != ports::API_SERVER.to_string() {
         let message = format!("the API server's port is not {}", ports::API_SERVER);
         findings.add(UNSUPPORTED, Fail, place, message);
     }
 }
 
-fn record_control_plane(input: &InputFile, command: &[Located], place: &Place, hosts: &mut Hosts) {
+fn record_control_plane(input: &InputFile, command: &[LocatedText], place: &FileLocation, hosts: &mut Hosts) {
     let advertised = flag_value(command, "advertise-address");
     let address = advertised.map(|(address, _)| address);
     let Some(host) = hosts.find_or_add_for_file(input, address.as_slice(), place) else {
@@ -74,12 +74,12 @@ fn record_control_plane(input: &InputFile, command: &[Located], place: &Place, h
 
 /// Returns a flag's value and place. Returns `None` if the flag is absent, or its value uses a variable from a file
 /// that was not imported.
-fn flag_value<'a>(command: &'a [Located], name: &str) -> Option<(&'a str, &'a Place)> {
-    let (value, word) = systemd::flag(command, name)?;
-    if value.contains(UNKNOWN) {
+fn flag_value<'a>(command: &'a [LocatedText], name: &str) -> Option<(&'a str, &'a FileLocation)> {
+    let (value, word) = systemd::find_flag(command, name)?;
+    if value.contains(UNKNOWN_VALUE) {
         return None;
     }
-    Some((value, &word.place))
+    Some((value, &word.location))
 }
 
 fn is_unimported_flag(word: &str) -> bool {

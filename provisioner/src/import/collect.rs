@@ -7,12 +7,12 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use joinwright_common::exit::bad_input;
-use joinwright_common::files::{self, folder_of};
+use joinwright_common::files::{self, parent_folder};
 use joinwright_model::text_file::TextFile;
 
 use super::input::ansible::VARIABLES_FOLDERS;
 use super::input::{FileKind, InputFile};
-use crate::limits::{DEEPEST_NESTING, MOST_IMPORTED_BYTES, MOST_IMPORTED_FILES};
+use crate::limits::{MAX_IMPORTED_BYTES, MAX_IMPORTED_FILES, MAX_NESTING_DEPTH};
 use crate::yaml::decode;
 
 /// A folder that contains one of these is taken to be a copy of a host's root.
@@ -25,11 +25,9 @@ const MAX_NODE_LIST_BYTES: u64 = 256 << 20;
 #[derive(Default)]
 pub struct CollectedFiles {
     /// The loaded files, sorted by path.
-    //@rename inputs
-    pub sources: Vec<InputFile>,
+    pub inputs: Vec<InputFile>,
     /// One message for each file or folder that could not be read.
-    //@rename read_errors
-    pub unread: Vec<String>,
+    pub read_errors: Vec<String>,
     /// The canonical paths seen so far, so that nothing is loaded twice.
     visited: BTreeSet<PathBuf>,
     total_bytes: usize,
@@ -38,21 +36,20 @@ pub struct CollectedFiles {
 /// Loads each of `paths`, and everything below those that are folders.
 ///
 /// It fails if a file in `paths` cannot be read, or if there is too much input. Other errors go into `read_errors`.
-//@rename collect_files
-pub fn collect(paths: &[PathBuf]) -> Result<CollectedFiles> {
+pub fn collect_files(paths: &[PathBuf]) -> Result<CollectedFiles> {
     let mut collected = CollectedFiles::default();
     for path in paths {
         let path = without_leading_dot(path);
         collected.visit(&path, &path)?;
     }
 
-    for folder in variables_folders_beside_inventories(&collected.sources) {
+    for folder in variables_folders_beside_inventories(&collected.inputs) {
         if folder.is_dir() {
             collected.visit(&folder, &folder)?;
         }
     }
 
-    collected.sources.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+    collected.inputs.sort_by(|a, b| a.file.path.cmp(&b.file.path));
     Ok(collected)
 }
 
@@ -88,16 +85,16 @@ impl CollectedFiles {
 
     /// Visits everything in `folder`, except `.git` and links to folders.
     fn visit_folder(&mut self, folder: &Path, argument: &Path) -> Result<()> {
-        if folder.components().count() > argument.components().count() + DEEPEST_NESTING {
-            let error = format!("{}: it is more than {DEEPEST_NESTING} folders deep", folder.display());
-            self.unread.push(error);
+        if folder.components().count() > argument.components().count() + MAX_NESTING_DEPTH {
+            let error = format!("{}: it is more than {MAX_NESTING_DEPTH} folders deep", folder.display());
+            self.read_errors.push(error);
             return Ok(());
         }
 
-        let names = match files::list(folder) {
+        let names = match files::list_folder(folder) {
             Ok(names) => names,
             Err(error) => {
-                self.unread.push(format!("{error:#}"));
+                self.read_errors.push(format!("{error:#}"));
                 return Ok(());
             }
         };
@@ -118,7 +115,7 @@ impl CollectedFiles {
             Err(error) if is_argument => return Err(bad_input(format!("cannot read {}: {error}", path.display()))),
             Err(error) => {
                 if !is_too_large_for_settings(path) {
-                    self.unread.push(format!("{}: {error}", path.display()));
+                    self.read_errors.push(format!("{}: {error}", path.display()));
                 }
                 return Ok(());
             }
@@ -132,11 +129,15 @@ impl CollectedFiles {
 
         let host_root = find_host_root(path, argument);
         let path_below_root = host_root.as_ref().and_then(|root| path.strip_prefix(root).ok());
-        self.sources.push(InputFile {
+        self.inputs.push(InputFile {
             file: TextFile::new(path.display().to_string(), text),
-            folder: host_root.as_deref().unwrap_or(folder_of(path)).display().to_string(),
+            folder: host_root
+                .as_deref()
+                .unwrap_or(parent_folder(path))
+                .display()
+                .to_string(),
             path_on_host: path_below_root.map(|relative| format!("/{}", relative.display())),
-            is_named: is_argument,
+            is_named_by_user: is_argument,
             is_binary,
         });
         Ok(())
@@ -144,12 +145,12 @@ impl CollectedFiles {
 
     /// Fails if too many files or bytes have been loaded.
     fn check_limits(&self, argument: &Path) -> Result<()> {
-        if self.total_bytes > MOST_IMPORTED_BYTES || self.visited.len() > MOST_IMPORTED_FILES {
+        if self.total_bytes > MAX_IMPORTED_BYTES || self.visited.len() > MAX_IMPORTED_FILES {
             return Err(bad_input(format!(
-                "with {}, the input exceeds the limit of {MOST_IMPORTED_FILES} files or {} MiB. \
+                "with {}, the input exceeds the limit of {MAX_IMPORTED_FILES} files or {} MiB. \
                  Name only the configuration files, or the folders that hold them.",
                 argument.display(),
-                MOST_IMPORTED_BYTES >> 20
+                MAX_IMPORTED_BYTES >> 20
             )));
         }
         Ok(())
@@ -168,7 +169,7 @@ fn without_leading_dot(path: &Path) -> PathBuf {
 fn variables_folders_beside_inventories(inputs: &[InputFile]) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for input in inputs {
-        if input.is_named && FileKind::detect(input).is_inventory() {
+        if input.is_named_by_user && FileKind::detect(input).is_inventory() {
             let inventory = Path::new(&input.file.path);
             folders.extend(VARIABLES_FOLDERS.map(|name| inventory.with_file_name(name)));
         }
@@ -182,7 +183,7 @@ fn variables_folders_beside_inventories(inputs: &[InputFile]) -> Vec<PathBuf> {
 /// `etc`, or a path such as `usr/lib/systemd` or `var/lib/kubelet`, marks a root. Below the argument, the first of any
 /// of `TOP_LEVEL_FOLDERS` does.
 fn find_host_root(path: &Path, argument: &Path) -> Option<PathBuf> {
-    let folders: Vec<_> = folder_of(path).components().map(Component::as_os_str).collect();
+    let folders: Vec<_> = parent_folder(path).components().map(Component::as_os_str).collect();
     let is_one_of = |index: usize, names: &[&str]| {
         let folder = folders.get(index).and_then(|folder| folder.to_str());
         folder.is_some_and(|folder| names.contains(&folder))
@@ -229,7 +230,7 @@ fn may_be_node_list(path: &Path) -> bool {
 fn is_too_large_for_settings(path: &Path) -> bool {
     let is_large = path
         .metadata()
-        .is_ok_and(|metadata| metadata.len() > files::LARGEST_FILE);
+        .is_ok_and(|metadata| metadata.len() > files::MAX_FILE_SIZE);
     is_large && !may_be_node_list(path)
 }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use joinwright_common::diff::showable;
+use joinwright_common::diff::redact_secrets;
 use joinwright_model::report::Status::{self, Fail, Skip, Unknown, Warn};
 use joinwright_model::report::{Finding, Phase, Report};
-use joinwright_model::text_file::Place;
+use joinwright_model::text_file::FileLocation;
 
 use super::input::InputFile;
 
@@ -167,23 +167,23 @@ impl Findings {
     }
 
     /// Reports a syntax error, which fails the import.
-    pub fn add_syntax_error(&mut self, place: &Place, message: impl Display) {
+    pub fn add_syntax_error(&mut self, place: &FileLocation, message: impl Display) {
         self.add(SYNTAX, Fail, place, message);
     }
 
     /// Reports that the value of `setting` is a placeholder, which fails the import.
-    pub fn add_placeholder(&mut self, place: &Place, setting: &str) {
+    pub fn add_placeholder(&mut self, place: &FileLocation, setting: &str) {
         self.add(PLACEHOLDER, Fail, place, format!("{setting} is a placeholder"));
     }
 
     /// Warns that a setting or a host does not go into the cluster file.
-    pub fn add_left_out(&mut self, place: &Place, description: impl Display) {
+    pub fn add_left_out(&mut self, place: &FileLocation, description: impl Display) {
         self.add(LEFT_OUT, Warn, place, description);
     }
 
     /// Reports that a file, or a document in it, was not read. This is a warning only if the user named the file.
     pub fn add_skipped_file(&mut self, input: &InputFile, reason: impl Display) {
-        let status = if input.is_named { Warn } else { Skip };
+        let status = if input.is_named_by_user { Warn } else { Skip };
         self.add(SKIPPED_FILE, status, &input.file.path, reason);
     }
 
@@ -198,7 +198,7 @@ fn may_contain_secret(message: &str) -> bool {
     message
         .split(' ')
         .filter(|word| !word.ends_with(':'))
-        .any(|word| showable(word.as_bytes()).as_deref() != Some(word))
+        .any(|word| redact_secrets(word.as_bytes()).as_deref() != Some(word))
 }
 
 #[cfg(test)]

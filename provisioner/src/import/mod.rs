@@ -38,8 +38,7 @@ use state::ImportState;
 const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// The result of an import.
-//@rename ImportResult
-pub struct Imported {
+pub struct ImportResult {
     /// The text of the cluster file.
     pub cluster_file: String,
     /// The problems found in the input files and in the cluster file.
@@ -49,7 +48,7 @@ pub struct Imported {
 /// Builds a cluster file from `inputs`. Returns `None` if none of them is of a kind that `import` reads on its own.
 ///
 /// `read_errors` has one message for each file that could not be read. They are added to the report.
-pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<Imported> {
+pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<ImportResult> {
     let files: Vec<_> = inputs.iter().map(DetectedFile::new).collect();
     if !files.iter().any(|file| file.kind.is_useful_alone()) {
         return None;
@@ -60,7 +59,7 @@ pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<Imported> 
         state.findings.add_read_error(error);
     }
     for file in &files {
-        if file.input.is_named || !file.kind.is_generic() {
+        if file.input.is_named_by_user || !file.kind.is_generic() {
             warn_of_no_break_space(file.input, &mut state.findings);
         }
     }
@@ -78,14 +77,14 @@ pub fn import(inputs: &[InputFile], read_errors: &[String]) -> Option<Imported> 
     report_unused_files(&files, &used_paths, &mut state.findings);
 
     let (cluster_file, report) = cluster_file::build(state);
-    Some(Imported { cluster_file, report })
+    Some(ImportResult { cluster_file, report })
 }
 
 /// Warns of the first no-break space in the file that is not in a quoted string or a comment.
 ///
 /// Text copied from a web page often has them. No program treats one as a space, so a setting is silently lost.
 fn warn_of_no_break_space(input: &InputFile, findings: &mut Findings) {
-    for (place, line) in input.file.statements() {
+    for (place, line) in input.file.content_lines() {
         let unquoted_start = line.split(['"', '\'', '#']).next().unwrap_or_default();
         if unquoted_start.contains(NO_BREAK_SPACE) {
             let message = "this line has a no-break space. Replace it with an ordinary space";
@@ -99,7 +98,7 @@ fn warn_of_no_break_space(input: &InputFile, findings: &mut Findings) {
 fn report_unused_files(files: &[DetectedFile<'_>], used_paths: &BTreeSet<String>, findings: &mut Findings) {
     for DetectedFile { kind, input } in files {
         if kind.is_generic() && !used_paths.contains(&input.file.path) {
-            findings.add_skipped_file(input, input.why_unused().unwrap_or("it was not used"));
+            findings.add_skipped_file(input, input.unusable_reason().unwrap_or("it was not used"));
         }
     }
 }
@@ -119,12 +118,12 @@ pub fn fuzz(bytes: &[u8]) {
             file: TextFile::new(format!("host/{path}"), text),
             folder: "host".into(),
             path_on_host: Some(format!("/{path}")),
-            is_named: false,
+            is_named_by_user: false,
             is_binary: false,
         });
     }
 
-    if let Some(Imported { cluster_file, report }) = import(&inputs, &[]) {
+    if let Some(ImportResult { cluster_file, report }) = import(&inputs, &[]) {
         let (cluster, _) = crate::config::Cluster::read(cluster_file.as_bytes());
         assert!(cluster.is_some() || report.status == Fail, "{cluster_file}");
     }
@@ -153,7 +152,7 @@ mod tests {
     fn fuzz_input(sample: &str) -> String {
         let sample_path = format!("{}/tests/imports/{sample}", env!("CARGO_MANIFEST_DIR"));
         let mut text = String::new();
-        for input in collect::collect(&[sample_path.into()]).unwrap().sources {
+        for input in collect::collect_files(&[sample_path.into()]).unwrap().inputs {
             let path = input.path_on_host.as_ref().unwrap_or(&input.file.path);
             text += &format!("{}\n{}\0", path.trim_start_matches('/'), input.file.text);
         }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 use serde_yaml::Value as Yaml;
 
 use super::findings::Findings;
@@ -15,28 +15,31 @@ pub const UNEXPANDED_TEMPLATE: &str = "this line has a template placeholder. Imp
 #[derive(Clone)]
 pub struct YamlItem {
     value: Rc<Value>,
-    pub place: Place,
+    pub place: FileLocation,
     /// The number of lines in the file before the parsed text. It is not 0 for a document embedded in a ConfigMap.
     line_offset: usize,
 }
 
 /// Returns the documents in `file`, and reports its syntax errors.
 pub fn parse_documents(file: &TextFile, findings: &mut Findings) -> Vec<YamlItem> {
-    parse_documents_at(&file.text, &file.place(0), findings)
+    parse_documents_at(&file.text, &file.location(0), findings)
 }
 
 /// Returns the documents in `text`, which starts in the line after `start`, and reports its syntax errors.
-pub fn parse_documents_at(text: &str, start: &Place, findings: &mut Findings) -> Vec<YamlItem> {
-    let place_in_file = |line: usize| Place {
+pub fn parse_documents_at(text: &str, start: &FileLocation, findings: &mut Findings) -> Vec<YamlItem> {
+    let place_in_file = |line: usize| FileLocation {
         path: start.path.clone(),
         line: start.line + line,
     };
 
     let mut problems = Problems::default();
-    let documents = yaml::parse_foreign(text, &mut problems);
+    let documents = yaml::parse_third_party(text, &mut problems);
     for error in problems.errors {
-        let place = place_in_file(error.place.line);
-        let line = text.lines().nth(error.place.line.saturating_sub(1)).unwrap_or_default();
+        let place = place_in_file(error.location.line);
+        let line = text
+            .lines()
+            .nth(error.location.line.saturating_sub(1))
+            .unwrap_or_default();
         if line.contains("{{") || line.contains("{%") {
             findings.add_syntax_error(&place, UNEXPANDED_TEMPLATE);
         } else {
@@ -122,8 +125,8 @@ impl YamlItem {
             return Yaml::Null;
         }
         match &self.value.content {
-            Content::Text { text, quoted: true } => text.as_str().into(),
-            Content::Text { text, .. } => yaml::unquoted(text),
+            Content::Scalar { text, quoted: true } => text.as_str().into(),
+            Content::Scalar { text, .. } => yaml::infer_scalar(text),
             Content::List(_) => self.items().iter().map(Self::to_yaml).collect(),
             Content::Map(_) => {
                 let entries = self.entries().map(|(key, value)| (key.into(), value.to_yaml()));
@@ -136,7 +139,7 @@ impl YamlItem {
     fn child(&self, value: &Rc<Value>, line: usize) -> Self {
         Self {
             value: value.clone(),
-            place: Place {
+            place: FileLocation {
                 path: self.place.path.clone(),
                 line: self.line_offset + line,
             },

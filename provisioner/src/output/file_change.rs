@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use joinwright_common::diff;
-use joinwright_model::bundle::{Kind, MANIFEST, Manifest, Mode};
+use joinwright_model::bundle::{FileKind, FileMode, MANIFEST_FILE, Manifest};
 
 /// A file that a render creates, replaces or removes.
 pub struct FileChange {
     pub path: PathBuf,
     /// Decides whether a diff may show the content.
-    pub kind: Kind,
-    pub mode: Mode,
+    pub kind: FileKind,
+    pub mode: FileMode,
     /// `None` if the file does not exist yet.
     pub old: Option<Vec<u8>>,
     /// `None` removes the file. It equals `old` if only the permissions are wrong.
@@ -40,7 +40,7 @@ impl FileChange {
         if self.old == self.new {
             return format!("{label}: its mode goes back to {}\n", self.mode);
         }
-        if !self.path.ends_with(MANIFEST) {
+        if !self.path.ends_with(MANIFEST_FILE) {
             return diff::unified(&label, self.kind, self.old.as_deref(), self.new.as_deref());
         }
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::durable::Batch;
-use joinwright_common::files::{list, read_if_present};
-use joinwright_model::bundle::Mode;
+use joinwright_common::files::{list_folder, read_if_present};
+use joinwright_model::bundle::FileMode;
 
 use super::file_change::FileChange;
 use super::layout::{ARCHIVES_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER, SEED_FILES, SEEDS_FOLDER};
@@ -21,11 +21,11 @@ pub fn stage(output_folder: &Path, changes: &[FileChange], batch: &mut Batch) ->
     if read_if_present(&gitignore)?.is_some_and(|rules| rules == IGNORE_ALL.as_bytes()) {
         return Ok(());
     }
-    let holds_nothing_else = list(output_folder)?
+    let holds_nothing_else = list_folder(output_folder)?
         .iter()
         .all(|name| name == NODES_FOLDER || name == INVENTORY_FILE);
     if holds_nothing_else {
-        return batch.write(&gitignore, IGNORE_ALL.as_bytes(), Mode::PUBLIC);
+        return batch.write(&gitignore, IGNORE_ALL.as_bytes(), FileMode::PUBLIC);
     }
 
     let seed_rules = SEED_FILES.map(|name| format!("/*/{name}\n")).concat();
@@ -46,7 +46,7 @@ pub fn stage(output_folder: &Path, changes: &[FileChange], batch: &mut Batch) ->
             content.push(b'\n');
         }
         content.extend_from_slice(rules.as_bytes());
-        batch.write(&gitignore, &content, Mode::PUBLIC)?;
+        batch.write(&gitignore, &content, FileMode::PUBLIC)?;
     }
     Ok(())
 }

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use joinwright_common::durable::Batch;
-use joinwright_common::files::{list, read_if_present};
-use joinwright_model::bundle::{FILES, File, Kind, MANIFEST, Manifest, Mode};
-use joinwright_model::count;
+use joinwright_common::files::{list_folder, read_if_present};
+use joinwright_model::bundle::{FILES_DIR, FileKind, FileMode, MANIFEST_FILE, Manifest, ManifestEntry};
 use joinwright_model::names::{ClusterName, NodeName};
+use joinwright_model::pluralise;
 
 use super::artifacts::{self, Artifact};
 use super::file_change::FileChange;
@@ -58,7 +58,7 @@ impl OutputUpdate {
 
     /// Checks the bundles of nodes that the cluster file does not have. With `remove`, also removes those bundles.
     pub fn check_obsolete_bundles(&mut self, cluster: &Cluster, remove: bool) -> Result<()> {
-        for name in list(&self.folder.join(NODES_FOLDER))? {
+        for name in list_folder(&self.folder.join(NODES_FOLDER))? {
             let Some(node) = name.to_str().and_then(|name| name.parse().ok()) else {
                 continue;
             };
@@ -66,9 +66,9 @@ impl OutputUpdate {
                 continue;
             }
             let folder = self.bundle_folder(&node);
-            if read_if_present(&folder.join(MANIFEST))?.is_some_and(|json| Manifest::parse(&json).is_err()) {
+            if read_if_present(&folder.join(MANIFEST_FILE))?.is_some_and(|json| Manifest::parse(&json).is_err()) {
                 self.notes.push(format!(
-                    "{} belongs to no node of the cluster file, and its {MANIFEST} is damaged. Remove the folder \
+                    "{} belongs to no node of the cluster file, and its {MANIFEST_FILE} is damaged. Remove the folder \
                      yourself: it may hold keys.",
                     folder.display()
                 ));
@@ -124,7 +124,7 @@ impl OutputUpdate {
     /// Adds a node's archive and seed, and removes the archives that earlier renders published for it.
     pub fn add_node_artifacts(&mut self, node: &NodeName, mut artifacts: Vec<Artifact>) -> Result<()> {
         let publish_folder = format!("{PUBLISH_FOLDER}/{node}");
-        for name in list(&self.folder.join(&publish_folder))? {
+        for name in list_folder(&self.folder.join(&publish_folder))? {
             let path = format!("{publish_folder}/{}", name.display());
             if path.ends_with(".tar.gz") && artifacts.iter().all(|artifact| artifact.path != path) {
                 artifacts.push(Artifact::private(path, None));
@@ -143,10 +143,10 @@ impl OutputUpdate {
         let may_replace = read_if_present(&path)?.is_none_or(|old| old.is_empty() || artifacts::is_generated(&old));
         if may_replace {
             // A private artifact holds keys, so a diff must not show it.
-            let kind = if artifact.mode == Mode::PRIVATE {
-                Kind::Key
+            let kind = if artifact.mode == FileMode::PRIVATE {
+                FileKind::Key
             } else {
-                Kind::Config
+                FileKind::Config
             };
             return self.set_file(path, kind, artifact.mode, artifact.content.as_deref());
         }
@@ -177,7 +177,7 @@ impl OutputUpdate {
     /// Reads the node.json of an earlier render. Only the files that it lists count as joinwright's.
     fn read_old_manifest(&self, node: &NodeName) -> Result<Option<Manifest>> {
         let folder = self.bundle_folder(node);
-        let Some(manifest) = read_if_present(&folder.join(MANIFEST))?.and_then(|json| Manifest::parse(&json).ok())
+        let Some(manifest) = read_if_present(&folder.join(MANIFEST_FILE))?.and_then(|json| Manifest::parse(&json).ok())
         else {
             return Ok(None);
         };
@@ -196,17 +196,17 @@ impl OutputUpdate {
     }
 
     fn set_manifest(&mut self, node: &NodeName, content: Option<&[u8]>) -> Result<()> {
-        let path = self.bundle_folder(node).join(MANIFEST);
-        self.set_file(path, Kind::Config, Mode::PUBLIC, content)
+        let path = self.bundle_folder(node).join(MANIFEST_FILE);
+        self.set_file(path, FileKind::Config, FileMode::PUBLIC, content)
     }
 
-    fn set_bundle_file(&mut self, node: &NodeName, file: &File, content: Option<&[u8]>) -> Result<()> {
-        let path = self.bundle_folder(node).join(FILES).join(file.path.relative());
+    fn set_bundle_file(&mut self, node: &NodeName, file: &ManifestEntry, content: Option<&[u8]>) -> Result<()> {
+        let path = self.bundle_folder(node).join(FILES_DIR).join(file.path.relative());
         self.set_file(path, file.kind, file.mode, content)
     }
 
     /// Records a change if the file on disk has other content, or wider permissions. `None` removes the file.
-    fn set_file(&mut self, path: PathBuf, kind: Kind, mode: Mode, content: Option<&[u8]>) -> Result<()> {
+    fn set_file(&mut self, path: PathBuf, kind: FileKind, mode: FileMode, content: Option<&[u8]>) -> Result<()> {
         let old = read_if_present(&path)?;
         if old.as_deref() != content || has_wider_permissions(&path, mode) {
             self.changes.push(FileChange {
@@ -250,7 +250,7 @@ impl OutputUpdate {
             }
         }
         if hidden_files > 0 {
-            let files = count(hidden_files, "file");
+            let files = pluralise(hidden_files, "file");
             text += &format!("Archives and seeds: {files} would change (contents hidden)\n");
         }
         text
@@ -303,7 +303,7 @@ fn key_replacement(old: &Manifest, new: &Manifest) -> Option<&'static str> {
 }
 
 /// Whether the file exists and has a permission bit that `mode` lacks.
-fn has_wider_permissions(path: &Path, mode: Mode) -> bool {
+fn has_wider_permissions(path: &Path, mode: FileMode) -> bool {
     path.metadata()
         .is_ok_and(|metadata| metadata.permissions().mode() & 0o777 & !mode.0 != 0)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use joinwright_common::sha256_hex;
-use joinwright_model::bundle::{self, File, Kind, Manifest, Mode, Owner};
+use joinwright_model::bundle::{self, FileKind, FileMode, Manifest, ManifestEntry, Owner};
 use joinwright_model::names::NodeName;
 use joinwright_model::plan::Plan;
 
@@ -21,7 +21,7 @@ impl Bundle {
     }
 
     /// Yields each file's entry in node.json, with its content.
-    pub fn files(&self) -> impl Iterator<Item = (&File, &[u8])> {
+    pub fn files(&self) -> impl Iterator<Item = (&ManifestEntry, &[u8])> {
         self.manifest.files.iter().zip(self.contents.iter().map(Vec::as_slice))
     }
 
@@ -44,13 +44,20 @@ pub fn manifest_digest(manifest: &Manifest) -> Result<String> {
 
 /// The files of one bundle, each with its content.
 #[derive(Default)]
-pub struct BundleFiles(Vec<(File, Vec<u8>)>);
+pub struct BundleFiles(Vec<(ManifestEntry, Vec<u8>)>);
 
 impl BundleFiles {
     /// Adds a file that is installed at `path` on the host.
-    pub fn add(&mut self, path: &str, kind: Kind, mode: Mode, owner: Owner, content: impl Into<Vec<u8>>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        path: &str,
+        kind: FileKind,
+        mode: FileMode,
+        owner: Owner,
+        content: impl Into<Vec<u8>>,
+    ) -> Result<()> {
         let content = content.into();
-        let file = File {
+        let file = ManifestEntry {
             path: path.parse()?,
             mode,
             owner,
@@ -62,23 +69,23 @@ impl BundleFiles {
     }
 
     /// Adds a file that root owns and everyone may read.
-    pub fn add_public(&mut self, path: &str, kind: Kind, content: impl Into<Vec<u8>>) -> Result<()> {
-        self.add(path, kind, Mode::PUBLIC, Owner::Root, content)
+    pub fn add_public(&mut self, path: &str, kind: FileKind, content: impl Into<Vec<u8>>) -> Result<()> {
+        self.add(path, kind, FileMode::PUBLIC, Owner::Root, content)
     }
 
     /// Adds a file that only root may read.
-    pub fn add_private(&mut self, path: &str, kind: Kind, content: impl Into<Vec<u8>>) -> Result<()> {
-        self.add(path, kind, Mode::PRIVATE, Owner::Root, content)
+    pub fn add_private(&mut self, path: &str, kind: FileKind, content: impl Into<Vec<u8>>) -> Result<()> {
+        self.add(path, kind, FileMode::PRIVATE, Owner::Root, content)
     }
 
     /// Adds a config file that everyone may read.
     pub fn add_config(&mut self, path: &str, content: String) -> Result<()> {
-        self.add_public(path, Kind::Config, content)
+        self.add_public(path, FileKind::Config, content)
     }
 
     /// Adds a config file that only root may read, because it may hold the token or secrets from the cluster file.
     pub fn add_private_config(&mut self, path: &str, content: String) -> Result<()> {
-        self.add_private(path, Kind::Config, content)
+        self.add_private(path, FileKind::Config, content)
     }
 
     /// The content of the file that is installed at `path`, if there is one.
@@ -92,7 +99,7 @@ impl BundleFiles {
         self.0.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
         let (files, contents) = self.0.into_iter().unzip();
         let manifest = Manifest {
-            format: bundle::FORMAT,
+            format: bundle::FORMAT_VERSION,
             generation: 0,
             placeholders: has_placeholders,
             plan,

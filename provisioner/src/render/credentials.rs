@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use joinwright_common::exit::bad_input;
 use joinwright_common::files;
-use joinwright_common::pki::{Pair, read_key};
-use joinwright_common::x509::{Certificate, pem_block};
-use joinwright_model::bundle::{Kind, Mode, Owner};
+use joinwright_common::pki::{PemPair, parse_private_key};
+use joinwright_common::x509::{Certificate, find_pem_block};
+use joinwright_model::bundle::{FileKind, FileMode, Owner};
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::paths::{self, AGENT_PKI, ETCD_CLIENT_PKI, ETCD_PKI, KUBERNETES_PKI};
 use joinwright_model::plan::Plan;
@@ -59,7 +59,7 @@ const ETCD_CLIENT_FOLDER: PkiFolder = PkiFolder {
 pub struct Credentials<'a> {
     /// `None` with `--no-secrets`.
     secrets: Option<&'a Secrets>,
-    placeholder: Pair,
+    placeholder: PemPair,
     has_bootstrap_token: bool,
     external_etcd: ExternalEtcdFiles,
 }
@@ -69,7 +69,7 @@ impl<'a> Credentials<'a> {
     pub fn new(secrets: Option<&'a Secrets>, cluster: &Cluster, project_folder: &Path) -> Result<Self> {
         Ok(Self {
             secrets,
-            placeholder: Pair {
+            placeholder: PemPair {
                 public: PLACEHOLDER.into(),
                 private: PLACEHOLDER.into(),
             },
@@ -101,9 +101,9 @@ impl<'a> Credentials<'a> {
 
         if roles.runs_kubelet() {
             let cluster_ca = self.ca_files(Ca::Cluster)?;
-            files.add_public(paths::CLUSTER_CA, Kind::Authority, cluster_ca.public.clone())?;
+            files.add_public(paths::CLUSTER_CA, FileKind::Authority, cluster_ca.public.clone())?;
             if let Some(token) = self.bootstrap_token() {
-                files.add_private(paths::BOOTSTRAP_TOKEN, Kind::Token, format!("{token}\n"))?;
+                files.add_private(paths::BOOTSTRAP_TOKEN, FileKind::Token, format!("{token}\n"))?;
             }
         }
         if roles.has(Role::ControlPlane) {
@@ -125,25 +125,29 @@ impl<'a> Credentials<'a> {
 
     fn add_pki_folder(&self, folder: &PkiFolder, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
         let ca = self.ca_files(folder.ca)?;
-        files.add_public(&format!("{}/ca.crt", folder.path), Kind::Authority, ca.public.clone())?;
+        files.add_public(
+            &format!("{}/ca.crt", folder.path),
+            FileKind::Authority,
+            ca.public.clone(),
+        )?;
 
         for (name, purpose) in folder.certificates {
-            let Pair { public, private } = self.node_certificate_files(plan, *purpose)?.clone();
+            let PemPair { public, private } = self.node_certificate_files(plan, *purpose)?.clone();
             let cert_path = format!("{}/{name}.crt", folder.path);
             let key_path = format!("{}/{name}.key", folder.path);
-            files.add_public(&cert_path, Kind::Certificate, public)?;
-            files.add(&key_path, Kind::Key, Mode::PRIVATE, folder.key_owner, private)?;
+            files.add_public(&cert_path, FileKind::Certificate, public)?;
+            files.add(&key_path, FileKind::Key, FileMode::PRIVATE, folder.key_owner, private)?;
         }
         Ok(())
     }
 
     /// Adds the CAs and the service-account key, which kubeadm would otherwise copy from a running control plane.
     fn add_control_plane_keys(&self, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
-        let mut add_pair = |name: &str, public_extension: &str, pair: &Pair| {
+        let mut add_pair = |name: &str, public_extension: &str, pair: &PemPair| {
             let public_path = format!("{KUBERNETES_PKI}/{name}.{public_extension}");
             let key_path = format!("{KUBERNETES_PKI}/{name}.key");
-            files.add_public(&public_path, Kind::Authority, pair.public.clone())?;
-            files.add_private(&key_path, Kind::Authority, pair.private.clone())
+            files.add_public(&public_path, FileKind::Authority, pair.public.clone())?;
+            files.add_private(&key_path, FileKind::Authority, pair.private.clone())
         };
         add_pair("sa", "pub", self.service_account_files())?;
 
@@ -157,21 +161,21 @@ impl<'a> Credentials<'a> {
         Ok(())
     }
 
-    fn ca_files(&self, ca: Ca) -> Result<&Pair> {
+    fn ca_files(&self, ca: Ca) -> Result<&PemPair> {
         match self.secrets {
             Some(secrets) => Ok(&secrets.authority(ca)?.files),
             None => Ok(&self.placeholder),
         }
     }
 
-    fn service_account_files(&self) -> &Pair {
+    fn service_account_files(&self) -> &PemPair {
         match self.secrets {
             Some(secrets) => &secrets.service_account,
             None => &self.placeholder,
         }
     }
 
-    fn node_certificate_files(&self, plan: &Plan, purpose: CertificatePurpose) -> Result<&Pair> {
+    fn node_certificate_files(&self, plan: &Plan, purpose: CertificatePurpose) -> Result<&PemPair> {
         let Some(secrets) = self.secrets else {
             return Ok(&self.placeholder);
         };
@@ -206,8 +210,8 @@ impl ExternalEtcdFiles {
             return Ok(Self::default());
         };
         let read = |setting: &str, file: &Option<TlsFile>| match file {
-            Some(TlsFile::Shipped(_)) if use_placeholders => Ok(Some(PLACEHOLDER.into())),
-            Some(TlsFile::Shipped(path)) => read_tls_file(setting, &project_folder.join(path)).map(Some),
+            Some(TlsFile::Bundled(_)) if use_placeholders => Ok(Some(PLACEHOLDER.into())),
+            Some(TlsFile::Bundled(path)) => read_tls_file(setting, &project_folder.join(path)).map(Some),
             _ => Ok(None),
         };
         let files = Self {
@@ -219,7 +223,7 @@ impl ExternalEtcdFiles {
         if !use_placeholders
             && let Some(cert) = &files.cert
             && let Some(key) = &files.key
-            && Certificate::from_pem(cert)?.public_key != read_key(key)?.subject_public_key_info()
+            && Certificate::from_pem(cert)?.public_key != parse_private_key(key)?.subject_public_key_info()
         {
             return Err(bad_input("etcd.keyFile is not the key of etcd.certFile"));
         }
@@ -230,13 +234,13 @@ impl ExternalEtcdFiles {
     fn add_to(&self, plan: &Plan, files: &mut BundleFiles) -> Result<()> {
         let paths = &plan.etcd.client;
         if let (Some(path), Some(ca)) = (&paths.ca, &self.ca) {
-            files.add_public(path.as_str(), Kind::Authority, ca.clone())?;
+            files.add_public(path.as_str(), FileKind::Authority, ca.clone())?;
         }
         if let (Some(path), Some(cert)) = (&paths.cert, &self.cert) {
-            files.add_public(path.as_str(), Kind::Certificate, cert.clone())?;
+            files.add_public(path.as_str(), FileKind::Certificate, cert.clone())?;
         }
         if let (Some(path), Some(key)) = (&paths.key, &self.key) {
-            files.add_private(path.as_str(), Kind::Key, key.clone())?;
+            files.add_private(path.as_str(), FileKind::Key, key.clone())?;
         }
         Ok(())
     }
@@ -254,7 +258,7 @@ fn read_tls_file(setting: &str, path: &Path) -> Result<Vec<u8>> {
 
 fn read_key_file(path: &Path) -> Result<Vec<u8>> {
     let content = files::read(path)?;
-    read_key(&content)?;
+    parse_private_key(&content)?;
     Ok(content)
 }
 
@@ -262,7 +266,7 @@ fn read_certificate_file(path: &Path) -> Result<Vec<u8>> {
     let content = files::read(path)?;
     Certificate::from_pem(&content)?;
     // A certificate is installed for everyone to read.
-    if pem_block(&content, "PRIVATE KEY").is_ok() {
+    if find_pem_block(&content, "PRIVATE KEY").is_ok() {
         bail!("it holds a private key too. Leave only certificates in it");
     }
     Ok(content)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use joinwright_model::packages::Trust;
+use joinwright_model::packages::RepositoryTrust;
 use joinwright_model::plan::Plan;
 use joinwright_model::url::Url;
 use joinwright_model::{join, paths};
@@ -20,14 +20,14 @@ pub(super) fn render(plan: &Plan, cluster: &Cluster, templates: &Templates, file
     let has_proxy = !variables.is_empty();
     if has_proxy {
         let environment = templates.render("proxy.env", &json!({"variables": variables}))?;
-        files.add_private_config(paths::PROXY, environment)?;
+        files.add_private_config(paths::PROXY_ENV, environment)?;
     }
     if !plan.node.roles.runs_kubelet() {
         return Ok(());
     }
 
     if has_proxy {
-        let drop_in = templates.render("proxy.conf", &json!({"file": paths::PROXY}))?;
+        let drop_in = templates.render("proxy.conf", &json!({"file": paths::PROXY_ENV}))?;
         files.add_config(paths::PROXY_DROP_IN, drop_in)?;
     }
     for (registry, urls) in &cluster.registry_mirrors {
@@ -63,7 +63,7 @@ pub fn proxy_variables(plan: &Plan, cluster: &Cluster) -> Vec<(String, String)> 
     if let Some(url) = &proxy.https {
         add("https_proxy", url);
     }
-    add("no_proxy", &no_proxy(plan, cluster, &proxy.exclusions));
+    add("no_proxy", &no_proxy(plan, cluster, &proxy.no_proxy));
     variables
 }
 
@@ -100,7 +100,7 @@ fn download_urls(cluster: &Cluster) -> Vec<&Url> {
     if let Some(packages) = &cluster.packages {
         urls.extend(packages.repositories.iter().map(|repository| &repository.url));
         for repository in &packages.repositories {
-            if let Trust::KeyAt(key_url) = &repository.trust {
+            if let RepositoryTrust::KeyAt(key_url) = &repository.trust {
                 urls.push(key_url);
             }
         }

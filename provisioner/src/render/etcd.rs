@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use joinwright_model::etcd::variable_of;
+use joinwright_model::etcd::variable_for_flag;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::plan::Plan;
 use joinwright_model::{join, paths, ports};
@@ -28,7 +28,7 @@ pub fn render_member(
     let Etcd::Systemd { token, settings, .. } = &cluster.etcd else {
         return Ok(());
     };
-    let Some(member) = plan.own_member() else {
+    let Some(member) = plan.local_etcd_member() else {
         return Ok(());
     };
     let initial_cluster = if member.initial {
@@ -47,7 +47,7 @@ pub fn render_member(
     };
     let settings: Vec<_> = settings
         .iter()
-        .map(|(flag, value)| json!({"variable": variable_of(flag), "value": value}))
+        .map(|(flag, value)| json!({"variable": variable_for_flag(flag), "value": value}))
         .collect();
 
     let values = json!({
@@ -82,7 +82,7 @@ pub fn render_snapshot_units(plan: &Plan, templates: &Templates, files: &mut Bun
         "first": snapshots.interval_seconds.min(MAX_FIRST_SNAPSHOT_DELAY_SECONDS),
         // systemd takes no quotes in a condition, but it does expand `%` specifiers there.
         "condition_path": condition_path.replace('%', "%%"),
-        "spare_folder": paths::SPARE_AGENT_FOLDER,
+        "spare_folder": paths::FALLBACK_AGENT_DIR,
     });
     files.add_config(paths::SNAPSHOT_SERVICE, templates.render("snapshot.service", &values)?)?;
     files.add_config(paths::SNAPSHOT_TIMER, templates.render("snapshot.timer", &values)?)

@@ -1,7 +1,7 @@
 //! Renders the host name, the cluster's block of /etc/hosts, the sysctls and the list of kernel modules.
 
 use anyhow::Result;
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 use joinwright_model::plan::Plan;
 use joinwright_model::{hosts, kernel, paths};
 use serde_json::json;
@@ -17,16 +17,16 @@ pub fn render(plan: &Plan, templates: &Templates, files: &mut BundleFiles) -> Re
     let mut nodes = vec![&plan.node];
     nodes.extend(&plan.peers);
     let values = json!({"begin": hosts::BEGIN, "end": hosts::END, "hosts": nodes});
-    files.add_public(paths::HOSTS, Kind::Block, templates.render("hosts", &values)?)?;
+    files.add_public(paths::HOSTS, FileKind::Block, templates.render("hosts", &values)?)?;
 
     if plan.node.roles.runs_kubelet() {
-        let sysctls = kernel::sysctls(plan.network.cni, &plan.network.pod_subnets.families());
+        let sysctls = kernel::required_sysctls(plan.network.cni, &plan.network.pod_subnets.families());
         let sysctl_conf = templates.render("sysctl.conf", &json!({"keys": sysctls}))?;
-        files.add_config(paths::SYSCTL, sysctl_conf)?;
+        files.add_config(paths::SYSCTL_CONF, sysctl_conf)?;
 
-        let modules = kernel::modules(plan.network.cni);
+        let modules = kernel::required_modules(plan.network.cni);
         let modules_conf = templates.render("modules.conf", &json!({"modules": modules}))?;
-        files.add_config(paths::MODULES, modules_conf)?;
+        files.add_config(paths::MODULES_CONF, modules_conf)?;
     }
     Ok(())
 }

@@ -6,14 +6,14 @@ use anyhow::Result;
 use joinwright_model::labels::Taint;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::plan::{Kubelet, Plan};
-use joinwright_model::versions::{Kubeadm, KubeadmApi};
+use joinwright_model::versions::{KubeadmApi, KubeadmRelease};
 use joinwright_model::{join, paths, ports};
 use serde_json::{Value as Json, json};
 use serde_yaml::{Mapping, Value as Yaml};
 
 use super::bundle::BundleFiles;
 use super::templates::NOTICE;
-use crate::config::{Cluster, Node, arguments, merge};
+use crate::config::{Cluster, Node, build_extra_args, merge_settings};
 use crate::yaml::write;
 
 const KUBELET_API: &str = "kubelet.config.k8s.io/v1beta1";
@@ -35,7 +35,7 @@ pub fn render(plan: &Plan, node: &Node, cluster: &Cluster, token: Option<&str>, 
         node,
         cluster,
         token,
-        api: Kubeadm::of(plan.kubernetes.version).api,
+        api: KubeadmRelease::for_version(plan.kubernetes.version).api,
     };
 
     if documents.has_kubelet_patch() {
@@ -208,7 +208,7 @@ impl KubeadmDocuments<'_> {
 
         // An empty list is written too. Without the key, kubeadm would taint a control plane that is also a worker.
         let taints: Vec<_> = self.plan.taints.iter().map(taint_fields).collect();
-        json!({"name": node.name, "kubeletExtraArgs": arguments(self.api, kubelet_flags), "taints": taints})
+        json!({"name": node.name, "kubeletExtraArgs": build_extra_args(self.api, kubelet_flags), "taints": taints})
     }
 }
 
@@ -227,7 +227,7 @@ fn non_empty(items: &BTreeSet<String>) -> Option<&BTreeSet<String>> {
 /// Writes one YAML document: `fields`, with the cluster file's `overrides` merged over them.
 fn document(api_version: &str, kind: &str, fields: Json, overrides: &Mapping) -> Result<String> {
     let mut body = serde_yaml::to_value(fields)?;
-    merge(&mut body, &Yaml::Mapping(overrides.clone()));
+    merge_settings(&mut body, &Yaml::Mapping(overrides.clone()));
 
     let mut document = Mapping::from_iter([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
     if let Yaml::Mapping(body) = sort_and_drop_nulls(body) {

@@ -36,7 +36,7 @@ pub fn render_bundles(cluster: &Cluster, lock: &Lock, credentials: &Credentials<
 
     let mut bundles = Vec::new();
     for chunk in progress::track_chunks("bundles", cluster.nodes.iter().enumerate()) {
-        let rendered = parallel::map(&chunk, parallel::threads(), |&(index, node)| {
+        let rendered = parallel::map(&chunk, parallel::thread_count(), |&(index, node)| {
             render_bundle(planner.plan(index)?, node, cluster, lock, credentials, &templates)
         })?;
         bundles.extend(rendered);

@@ -1,7 +1,7 @@
 //! Renders the text templates in `templates/`, which are built into the program.
 
 use anyhow::{Context as _, Result};
-use joinwright_model::systemd::{environment_value, unit_word};
+use joinwright_model::systemd::{quote_environment_value, quote_unit_word};
 use tera::{Context, Kwargs, State, Tera};
 
 /// The comment at the top of a generated file. It also marks a file in the output folder as safe to replace.
@@ -21,8 +21,8 @@ impl Templates {
     /// Parses the templates, and registers the filters that quote a value for each file format.
     pub fn new() -> Result<Self> {
         let mut tera = Tera::default();
-        tera.register_filter("env", |text: &str, _: Kwargs, _: &State| environment_value(text));
-        tera.register_filter("unit_word", |text: &str, _: Kwargs, _: &State| unit_word(text));
+        tera.register_filter("env", |text: &str, _: Kwargs, _: &State| quote_environment_value(text));
+        tera.register_filter("unit_word", |text: &str, _: Kwargs, _: &State| quote_unit_word(text));
         tera.register_filter("shell", |text: &str, _: Kwargs, _: &State| shell_quote(text));
 
         let templates = include_templates![

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use joinwright_common::exit::bad_input;
-use joinwright_common::files::{self, Turn, folder_of};
-use joinwright_common::output::tell;
-use joinwright_model::count;
+use joinwright_common::files::{self, FileLock, parent_folder};
+use joinwright_common::output::print_stderr;
+use joinwright_model::pluralise;
 
 use super::lock::Lock;
 use super::secrets::Secrets;
@@ -32,7 +32,7 @@ pub struct Project {
     pub lock: Option<Lock>,
     pub secrets_folder: PathBuf,
     /// Makes other joinwright commands in this folder wait until the project is dropped.
-    _folder_guard: Turn,
+    _folder_guard: FileLock,
 }
 
 impl ProjectArguments {
@@ -53,7 +53,7 @@ impl ProjectArguments {
             )));
         }
         let folder = file.parent().unwrap_or(Path::new("")).to_owned();
-        let folder_guard = files::wait_for_turn(folder_of(&file))?;
+        let folder_guard = files::wait_for_lock(parent_folder(&file))?;
 
         let secrets_folder = match &self.secrets {
             Some(secrets_folder) => secrets_folder.clone(),
@@ -113,12 +113,12 @@ fn load_cluster(file: &Path) -> Result<Cluster> {
         return Err(bad_input(format!(
             "{} has {}:\n{}",
             file.display(),
-            count(problems.errors.len(), "error"),
+            pluralise(problems.errors.len(), "error"),
             description.trim_end()
         )));
     };
     if !description.is_empty() {
-        tell(description.trim_end());
+        print_stderr(description.trim_end());
     }
     Ok(cluster)
 }
@@ -145,7 +145,7 @@ fn is_inside(file: &Path, folder: &Path) -> bool {
 ///
 /// Otherwise a cluster file that was renamed without its lock file would initialise the cluster a second time.
 pub fn check_for_misnamed_lock(expected_path: &Path, cluster: &Cluster) -> Result<()> {
-    for name in files::list(folder_of(expected_path))? {
+    for name in files::list_folder(parent_folder(expected_path))? {
         let path = expected_path.with_file_name(name);
         if path.extension() != expected_path.extension() || !path.is_file() {
             continue;

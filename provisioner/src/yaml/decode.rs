@@ -1,11 +1,11 @@
 //! Converts a file's bytes to text, in any encoding that editors and shells commonly save.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 
 /// Decodes UTF-8 or UTF-16, with or without a byte order mark, and converts all line endings to `\n`.
 ///
 /// The error comes with the number of the line that could not be decoded.
-pub fn decode(bytes: &[u8]) -> Result<String, (usize, Invalid)> {
+pub fn decode(bytes: &[u8]) -> Result<String, (usize, InvalidValue)> {
     let decoded = match bytes {
         // UTF-32 is not supported.
         [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => Err(String::new()),
@@ -28,9 +28,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, (usize, Invalid)> {
 }
 
 /// Returns the line number and the error for an invalid character that follows `valid_prefix`.
-fn encoding_error_after(valid_prefix: &str) -> (usize, Invalid) {
+fn encoding_error_after(valid_prefix: &str) -> (usize, InvalidValue) {
     let line = valid_prefix.matches('\n').count() + 1;
-    let error = Invalid::new("this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.");
+    let error = InvalidValue::new("this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.");
     (line, error)
 }
 

@@ -1,15 +1,14 @@
 //! The placeholder that `import` writes into a cluster file for a value that it could not find.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 
 /// The placeholder. A cluster file is invalid until the user has replaced every one.
-//@rename MISSING_PLACEHOLDER
-pub const MISSING: &str = "<missing>";
+pub const MISSING_PLACEHOLDER: &str = "<missing>";
 
 /// Returns an error if `text` is the placeholder.
-pub fn reject_placeholder(text: &str) -> Result<(), Invalid> {
-    if text == MISSING {
-        return Err(Invalid::new(
+pub fn reject_placeholder(text: &str) -> Result<(), InvalidValue> {
+    if text == MISSING_PLACEHOLDER {
+        return Err(InvalidValue::new(
             "`import` found no value for this",
             "Replace <missing> with the cluster's value.",
         ));

@@ -23,12 +23,12 @@ mod tree;
 pub mod write;
 
 pub use decode::decode;
-pub use missing::MISSING;
-pub use parser::{parse, parse_foreign};
-pub use problem::{Located, Place, Problem, Problems};
+pub use missing::MISSING_PLACEHOLDER;
+pub use parser::{parse, parse_third_party};
+pub use problem::{Located, Location, Problem, Problems};
 pub(crate) use read::impl_scalars;
 pub use read::{Field, FromYaml, List, Map, RawMap, Required, ShortOrLong, Text, read_scalar};
-pub use scalar::{parse_bool, unquoted};
+pub use scalar::{infer_scalar, parse_bool};
 pub(crate) use section::sections;
 pub use section::{SectionKey, read_section, section_schema};
 pub use tree::{Content, MapEntry, Value};

@@ -6,12 +6,12 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, Tag};
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 
 use super::missing::reject_placeholder;
-use super::problem::{Place, Problems};
+use super::problem::{Location, Problems};
 use super::tree::{Content, ExpandedSize, MapEntry, Value};
-use crate::limits::{DEEPEST_NESTING, MAX_EXPANDED_BYTES, MAX_EXPANDED_VALUES};
+use crate::limits::{MAX_EXPANDED_BYTES, MAX_EXPANDED_VALUES, MAX_NESTING_DEPTH};
 
 /// The anchor id that the parser gives to a value without an anchor.
 const NO_ANCHOR: usize = 0;
@@ -33,8 +33,8 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
     };
     let root = builder.build(text, problems)?.pop();
     if root.is_none() {
-        problems.error(
-            &Place::line(1),
+        problems.add_error(
+            &Location::at_line(1),
             "the file is empty",
             "`joinwright init` writes a starter file.",
         );
@@ -45,8 +45,7 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Rc<Value>> {
 /// Parses another program's file, which may have several documents and custom tags.
 ///
 /// Returns the documents, or none after an error that stops the parsing.
-//@rename parse_third_party
-pub fn parse_foreign(text: &str, problems: &mut Problems) -> Vec<Rc<Value>> {
+pub fn parse_third_party(text: &str, problems: &mut Problems) -> Vec<Rc<Value>> {
     // The limits grow with the file, so that they stop runaway aliases but not a long list of Nodes.
     let builder = TreeBuilder {
         is_third_party: true,
@@ -98,12 +97,12 @@ impl TreeBuilder {
                 Ok((event, span)) => {
                     let line = span.start.line();
                     let result = self.handle_event(event, line, problems);
-                    problems.ok_or_report(&Place::line(line), result)?;
+                    problems.ok_or_report(&Location::at_line(line), result)?;
                 }
                 Err(error) => {
                     let line = error.marker().line();
                     let message = format!("this is not valid YAML: {}", error.info());
-                    problems.error(&Place::line(line), message, syntax_advice(text, line));
+                    problems.add_error(&Location::at_line(line), message, syntax_advice(text, line));
                     return None;
                 }
             }
@@ -111,7 +110,7 @@ impl TreeBuilder {
         Some(self.documents)
     }
 
-    fn handle_event(&mut self, event: Event<'_>, line: usize, problems: &mut Problems) -> Result<(), Invalid> {
+    fn handle_event(&mut self, event: Event<'_>, line: usize, problems: &mut Problems) -> Result<(), InvalidValue> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let quoted = self.is_string_tag(tag.as_deref())? || style != ScalarStyle::Plain;
@@ -136,13 +135,13 @@ impl TreeBuilder {
     }
 
     /// Whether the tag makes its value a string. Returns an error for a tag that is not supported.
-    fn is_string_tag(&self, tag: Option<&Tag>) -> Result<bool, Invalid> {
+    fn is_string_tag(&self, tag: Option<&Tag>) -> Result<bool, InvalidValue> {
         let Some(tag) = tag else { return Ok(false) };
         match tag.core_suffix() {
             Some("map" | "seq" | "int" | "float" | "bool" | "null") => Ok(false),
             Some("str") => Ok(true),
             _ if self.is_third_party => Ok(true),
-            _ => Err(Invalid::new(
+            _ => Err(InvalidValue::new(
                 format!("the tag {} is not supported", tag.original()),
                 "Remove the tag, and write the value itself.",
             )),
@@ -156,7 +155,7 @@ impl TreeBuilder {
         line: usize,
         anchor: usize,
         problems: &mut Problems,
-    ) -> Result<(), Invalid> {
+    ) -> Result<(), InvalidValue> {
         let size = ExpandedSize {
             values: 1,
             bytes: text.len(),
@@ -168,7 +167,7 @@ impl TreeBuilder {
         if !self.is_third_party
             && let Err(invalid) = reject_placeholder(&text)
         {
-            let location = Place {
+            let location = Location {
                 line,
                 value: Some(text.clone()),
                 ..self.current_location()
@@ -176,13 +175,13 @@ impl TreeBuilder {
             problems.add_invalid(&location, invalid);
         }
 
-        let content = Content::Text { text, quoted };
+        let content = Content::Scalar { text, quoted };
         self.add_value(Rc::new(Value { line, content, size }), line, anchor)
     }
 
-    fn add_alias(&mut self, anchor: usize, line: usize) -> Result<(), Invalid> {
+    fn add_alias(&mut self, anchor: usize, line: usize) -> Result<(), InvalidValue> {
         let Some(value) = self.anchors.get(&anchor).cloned() else {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this alias refers to a list or map that contains it",
                 "Move the alias out of the list or map that has its anchor.",
             ));
@@ -192,19 +191,19 @@ impl TreeBuilder {
     }
 
     /// Adds `size` to the total, and returns an error if the file is then too large or too deeply nested.
-    fn count_against_limits(&mut self, size: ExpandedSize) -> Result<(), Invalid> {
+    fn count_against_limits(&mut self, size: ExpandedSize) -> Result<(), InvalidValue> {
         self.total_size.values += size.values;
         self.total_size.bytes += size.bytes;
 
-        if self.open_collections.len() + size.depth > DEEPEST_NESTING {
-            return Err(Invalid::new(
-                format!("the nesting exceeds the limit of {DEEPEST_NESTING} levels"),
+        if self.open_collections.len() + size.depth > MAX_NESTING_DEPTH {
+            return Err(InvalidValue::new(
+                format!("the nesting exceeds the limit of {MAX_NESTING_DEPTH} levels"),
                 "Use fewer nested lists and maps.",
             ));
         }
         if self.total_size.values > self.max_values || self.total_size.bytes > self.max_bytes {
             let limit = format!("{} values or {} MiB", self.max_values, self.max_bytes >> 20);
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 format!("with its aliases expanded, the file exceeds the limit of {limit}"),
                 "Look for aliases that repeat other aliases.",
             ));
@@ -213,7 +212,7 @@ impl TreeBuilder {
     }
 
     /// Adds a finished value to the innermost open list or map, or as a document if none is open.
-    fn add_value(&mut self, value: Rc<Value>, line: usize, anchor: usize) -> Result<(), Invalid> {
+    fn add_value(&mut self, value: Rc<Value>, line: usize, anchor: usize) -> Result<(), InvalidValue> {
         if anchor != NO_ANCHOR {
             self.anchors.insert(anchor, value.clone());
         }
@@ -227,7 +226,7 @@ impl TreeBuilder {
             return Ok(());
         }
         if !self.documents.is_empty() && !self.is_third_party {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "a second YAML document begins here",
                 "Keep one cluster in one document.",
             ));
@@ -237,7 +236,7 @@ impl TreeBuilder {
     }
 
     /// Finishes the innermost open list or map.
-    fn close_collection(&mut self, problems: &mut Problems) -> Result<(), Invalid> {
+    fn close_collection(&mut self, problems: &mut Problems) -> Result<(), InvalidValue> {
         let Some(collection) = self.open_collections.pop() else {
             return Ok(());
         };
@@ -259,8 +258,8 @@ impl TreeBuilder {
     }
 
     /// Returns the location of the value that is being built.
-    fn current_location(&self) -> Place {
-        let mut location = Place::default();
+    fn current_location(&self) -> Location {
+        let mut location = Location::default();
         for collection in &self.open_collections {
             location = match collection.children.last() {
                 Some(key) if collection.is_map => location.child(key.value.text().unwrap_or("?"), key.line, None),
@@ -280,11 +279,11 @@ impl TreeBuilder {
 
         for [key, Child { value, .. }] in children.as_chunks().0 {
             let Some(key_text) = key.value.text() else {
-                let location = Place {
+                let location = Location {
                     line: key.line,
                     ..self.current_location()
                 };
-                problems.error(
+                problems.add_error(
                     &location,
                     "a list or map is used as a key",
                     "Quote the value. If it is a {{ placeholder }}, fill it in first.",
@@ -295,7 +294,7 @@ impl TreeBuilder {
             let location = || self.current_location().child(key_text, key.line, value.text());
             if let Some(first_line) = line_by_key.get(key_text) {
                 let message = format!("duplicate key: it is also set on line {first_line}");
-                problems.error(&location(), message, "Keep one of the two.");
+                problems.add_error(&location(), message, "Keep one of the two.");
                 continue;
             }
             line_by_key.insert(key_text, key.line);
@@ -322,7 +321,7 @@ impl TreeBuilder {
 }
 
 /// Returns the entries in the value of a merge key, which must be a map or a list of maps.
-fn entries_to_merge(value: &Rc<Value>, location: impl Fn() -> Place, problems: &mut Problems) -> Vec<MapEntry> {
+fn entries_to_merge(value: &Rc<Value>, location: impl Fn() -> Location, problems: &mut Problems) -> Vec<MapEntry> {
     let maps = match &value.content {
         Content::List(items) => items,
         _ => std::slice::from_ref(value),
@@ -332,7 +331,7 @@ fn entries_to_merge(value: &Rc<Value>, location: impl Fn() -> Place, problems: &
     for map in maps {
         match &map.content {
             Content::Map(map_entries) => entries.extend_from_slice(map_entries),
-            _ => problems.error(
+            _ => problems.add_error(
                 &location(),
                 "only maps can be merged",
                 "Write `<<: *anchor`, with the anchor on a map.",

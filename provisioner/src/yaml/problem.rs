@@ -2,14 +2,13 @@
 
 use std::ops::Deref;
 
-use joinwright_common::diff::showable;
-use joinwright_model::Invalid;
+use joinwright_common::diff::redact_secrets;
+use joinwright_model::InvalidValue;
 use serde::Serialize;
 
 /// The location of a value in a YAML file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-//@rename Location
-pub struct Place {
+pub struct Location {
     pub line: usize,
     /// The path from the top of the document, such as `nodes[2].address`.
     pub key: String,
@@ -17,10 +16,9 @@ pub struct Place {
     pub value: Option<String>,
 }
 
-impl Place {
+impl Location {
     /// Returns a location that has only a line number.
-    //@rename at_line
-    pub fn line(line: usize) -> Self {
+    pub fn at_line(line: usize) -> Self {
         Self {
             line,
             ..Self::default()
@@ -77,7 +75,7 @@ impl Place {
         // Also hide whatever a diff would hide.
         let last_key = self.key.rsplit('.').next().unwrap_or_default();
         let line = format!("{last_key}: {value}");
-        showable(line.as_bytes()) != Some(line)
+        redact_secrets(line.as_bytes()) != Some(line)
     }
 }
 
@@ -93,7 +91,7 @@ fn truncate(text: &str) -> String {
 #[derive(Debug, Clone)]
 pub struct Located<T> {
     pub value: T,
-    pub location: Place,
+    pub location: Location,
 }
 
 impl<T> Deref for Located<T> {
@@ -108,8 +106,7 @@ impl<T> Deref for Located<T> {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Problem {
     #[serde(flatten)]
-    //@rename location
-    pub place: Place,
+    pub location: Location,
     /// What is wrong.
     pub message: String,
     /// What the user should do about it.
@@ -117,9 +114,9 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn new(location: &Place, message: impl Into<String>, advice: impl Into<String>) -> Self {
+    fn new(location: &Location, message: impl Into<String>, advice: impl Into<String>) -> Self {
         Self {
-            place: location.redacted(),
+            location: location.redacted(),
             message: message.into(),
             advice: advice.into(),
         }
@@ -127,7 +124,7 @@ impl Problem {
 
     /// Formats the problem as a compiler would, with the advice on a second line.
     fn format(&self, file_name: &str, severity: &str) -> String {
-        let Place { line, key, value } = &self.place;
+        let Location { line, key, value } = &self.location;
         let subject = match value {
             Some(value) => format!("{key} = {value:?}: "),
             None if key.is_empty() => String::new(),
@@ -152,25 +149,23 @@ impl Problems {
     /// Further errors are dropped, because they would not help the user and only cost memory.
     const MAX_ERRORS: usize = 20_000;
 
-    //@rename add_error
-    pub fn error(&mut self, location: &Place, message: impl Into<String>, advice: impl Into<String>) {
+    pub fn add_error(&mut self, location: &Location, message: impl Into<String>, advice: impl Into<String>) {
         if self.errors.len() < Self::MAX_ERRORS {
             self.errors.push(Problem::new(location, message, advice));
         }
     }
 
-    //@rename add_warning
-    pub fn warn(&mut self, location: &Place, message: impl Into<String>, advice: impl Into<String>) {
+    pub fn add_warning(&mut self, location: &Location, message: impl Into<String>, advice: impl Into<String>) {
         self.warnings.push(Problem::new(location, message, advice));
     }
 
     /// Adds `invalid` as an error.
-    pub fn add_invalid(&mut self, location: &Place, invalid: Invalid) {
-        self.error(location, invalid.problem, invalid.advice);
+    pub fn add_invalid(&mut self, location: &Location, invalid: InvalidValue) {
+        self.add_error(location, invalid.problem, invalid.advice);
     }
 
     /// Returns the value in `result`, or adds its error and returns `None`.
-    pub fn ok_or_report<T>(&mut self, location: &Place, result: Result<T, Invalid>) -> Option<T> {
+    pub fn ok_or_report<T>(&mut self, location: &Location, result: Result<T, InvalidValue>) -> Option<T> {
         result.map_err(|invalid| self.add_invalid(location, invalid)).ok()
     }
 

@@ -4,18 +4,18 @@
 
 use std::rc::Rc;
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use serde_json::{Value as Json, json};
 
 use super::missing::reject_placeholder;
-use super::problem::{Located, Place, Problems};
+use super::problem::{Located, Location, Problems};
 use super::scalar::parse_bool;
 use super::tree::{Content, MapEntry, Value};
 
 /// A type that can be read from a YAML value.
 pub trait FromYaml: Sized {
     /// Reads `value`, which is at `location`. Returns `None` only after adding an error to `problems`.
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self>;
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self>;
 
     /// Returns the JSON Schema of the values that `from_yaml` accepts.
     fn schema() -> Json;
@@ -50,7 +50,7 @@ impl<T> Field<T> {
     }
 
     /// Returns the location of the value, if it is valid.
-    pub fn location(&self) -> Option<&Place> {
+    pub fn location(&self) -> Option<&Location> {
         self.located().map(|located| &located.location)
     }
 
@@ -70,7 +70,7 @@ impl<T> Field<T> {
 
 impl<T: FromYaml> Field<T> {
     /// Reads the value of a key. A key with nothing after the colon counts as absent.
-    pub fn read(value: &Rc<Value>, location: Place, problems: &mut Problems) -> Self {
+    pub fn read(value: &Rc<Value>, location: Location, problems: &mut Problems) -> Self {
         if value.is_null() {
             return Self::Absent;
         }
@@ -108,14 +108,14 @@ impl<T> Field<Map<T>> {
 }
 
 /// Returns the entries of `value`, or reports that it is not a map.
-pub(super) fn expect_map<'a>(value: &'a Value, location: &Place, problems: &mut Problems) -> Option<&'a [MapEntry]> {
+pub(super) fn expect_map<'a>(value: &'a Value, location: &Location, problems: &mut Problems) -> Option<&'a [MapEntry]> {
     if let Content::Map(entries) = &value.content {
         return Some(entries);
     }
     if let Some(text) = value.text() {
         problems.ok_or_report(location, reject_placeholder(text))?;
     }
-    problems.error(
+    problems.add_error(
         location,
         format!("expected a map, found {}", value.type_name()),
         "Write `key: value` lines under it, indented, with a space after each colon.",
@@ -126,12 +126,12 @@ pub(super) fn expect_map<'a>(value: &'a Value, location: &Place, problems: &mut 
 /// Reads a scalar with `parse`. Reports a list, a map, the `<missing>` placeholder, or the error from `parse`.
 pub fn read_scalar<T>(
     value: &Value,
-    location: &Place,
+    location: &Location,
     problems: &mut Problems,
-    parse: impl FnOnce(&str) -> Result<T, Invalid>,
+    parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
 ) -> Option<T> {
     let Some(text) = value.text() else {
-        problems.error(
+        problems.add_error(
             location,
             format!("expected a single value, found {}", value.type_name()),
             "Write one value after the colon. Quote it if it starts with a bracket or contains `: `.",
@@ -148,7 +148,7 @@ macro_rules! impl_scalars {
         impl $crate::yaml::FromYaml for $name {
             fn from_yaml(
                 value: &std::rc::Rc<$crate::yaml::Value>,
-                location: &$crate::yaml::Place,
+                location: &$crate::yaml::Location,
                 problems: &mut $crate::yaml::Problems,
             ) -> Option<Self> {
                 $crate::yaml::read_scalar(value, location, problems, $parse)
@@ -163,9 +163,10 @@ macro_rules! impl_scalars {
 pub(crate) use impl_scalars;
 
 impl FromYaml for bool {
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self> {
         read_scalar(value, location, problems, |text| {
-            parse_bool(text).ok_or_else(|| Invalid::new("this is neither true nor false", "Write `true` or `false`."))
+            parse_bool(text)
+                .ok_or_else(|| InvalidValue::new("this is neither true nor false", "Write `true` or `false`."))
         })
     }
 
@@ -185,10 +186,10 @@ impl Text {
 }
 
 impl FromYaml for Text {
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self> {
         if value.is_null() {
             let advice = "Give a value, or remove the key. For an empty string, write \"\".";
-            problems.error(location, "the value is missing", advice);
+            problems.add_error(location, "the value is missing", advice);
             return None;
         }
         read_scalar(value, location, problems, |text| Ok(Self(text.to_owned())))
@@ -223,7 +224,7 @@ impl<T: Clone> List<T> {
 }
 
 impl<T: FromYaml> FromYaml for List<T> {
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self> {
         let Content::List(yaml_items) = &value.content else {
             let only_item = Located {
                 value: T::from_yaml(value, location, problems)?,
@@ -258,10 +259,10 @@ impl<T: FromYaml> FromYaml for List<T> {
 pub struct Map<T>(pub Vec<(String, Located<T>)>);
 
 impl<T: FromYaml> FromYaml for Map<T> {
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self> {
         let mut entries = Vec::new();
         for entry in expect_map(value, location, problems)? {
-            let location = entry.place(location);
+            let location = entry.location(location);
             if let Some(value) = T::from_yaml(&entry.value, &location, problems) {
                 entries.push((entry.key.to_string(), Located { value, location }));
             }
@@ -282,7 +283,7 @@ pub enum ShortOrLong<Short, Long> {
 }
 
 impl<Short: FromYaml, Long: FromYaml> FromYaml for ShortOrLong<Short, Long> {
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self> {
         match value.content {
             Content::Map(_) => Long::from_yaml(value, location, problems).map(Self::Long),
             _ => Short::from_yaml(value, location, problems).map(Self::Short),
@@ -301,7 +302,7 @@ pub struct RawMap {
 }
 
 impl FromYaml for RawMap {
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self> {
         let entries = expect_map(value, location, problems)?.to_vec();
         Some(Self { entries })
     }

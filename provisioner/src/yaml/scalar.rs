@@ -5,8 +5,7 @@ use serde_yaml::Value as Yaml;
 
 /// Converts an unquoted scalar to a boolean (by YAML 1.1's rules) or to a plain decimal number. Anything else stays a
 /// string.
-//@rename infer_scalar
-pub fn unquoted(text: &str) -> Yaml {
+pub fn infer_scalar(text: &str) -> Yaml {
     if let Some(boolean) = parse_bool(text) {
         return boolean.into();
     }
@@ -56,7 +55,7 @@ mod tests {
             ("inf", "inf".into()),
         ];
         for (text, expected) in cases {
-            assert_eq!(unquoted(text), expected);
+            assert_eq!(infer_scalar(text), expected);
         }
     }
 }

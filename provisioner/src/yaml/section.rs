@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use joinwright_model::{Invalid, closest};
+use joinwright_model::{InvalidValue, closest_match};
 use serde_json::{Value as Json, json};
 
-use super::problem::{Place, Problems};
+use super::problem::{Location, Problems};
 use super::read::expect_map;
 use super::tree::Value;
 
@@ -41,7 +41,7 @@ macro_rules! sections {
         impl $crate::yaml::FromYaml for $name {
             fn from_yaml(
                 value: &std::rc::Rc<$crate::yaml::Value>,
-                location: &$crate::yaml::Place,
+                location: &$crate::yaml::Location,
                 problems: &mut $crate::yaml::Problems,
             ) -> Option<Self> {
                 let mut section = Self::default();
@@ -78,9 +78,9 @@ pub struct SectionKey {
 pub fn read_section(
     keys: &[SectionKey],
     value: &Value,
-    location: &Place,
+    location: &Location,
     problems: &mut Problems,
-    mut set_field: impl FnMut(&str, &Rc<Value>, Place, &mut Problems),
+    mut set_field: impl FnMut(&str, &Rc<Value>, Location, &mut Problems),
 ) -> Option<()> {
     let entries = expect_map(value, location, problems)?;
     let known_names: Vec<_> = keys.iter().map(|key| key.name).collect();
@@ -92,12 +92,15 @@ pub fn read_section(
         let name: &str = &entry.key;
         let is_ignored = is_top_level && name.starts_with(IGNORED_KEY_PREFIX);
         if known_names.contains(&name) {
-            set_field(name, &entry.value, entry.place(location), problems);
+            set_field(name, &entry.value, entry.location(location), problems);
         } else if !is_ignored {
-            if let Some(intended_name) = closest(name, &known_names) {
+            if let Some(intended_name) = closest_match(name, &known_names) {
                 misspelt_names.push(intended_name);
             }
-            problems.add_invalid(&entry.place(location), Invalid::unknown("key", name, &known_names));
+            problems.add_invalid(
+                &entry.location(location),
+                InvalidValue::unknown("key", name, &known_names),
+            );
         }
     }
 
@@ -109,7 +112,7 @@ pub fn read_section(
     for key in keys {
         if key.required && !misspelt_names.contains(&key.name) && !has_value(key.name) {
             let advice = format!("Add `{}`. {}", key.name, key.description.trim());
-            problems.error(&location.missing_child(key.name), "this key is required", advice);
+            problems.add_error(&location.missing_child(key.name), "this key is required", advice);
         }
     }
     Some(())

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::problem::Place;
+use super::problem::Location;
 
 /// A scalar, list or map. An alias shares the `Value` of its anchor.
 #[derive(Debug)]
@@ -16,8 +16,7 @@ pub struct Value {
 #[derive(Debug)]
 pub enum Content {
     /// A single value, such as `1.30` or `"no"`.
-    //@rename Scalar
-    Text {
+    Scalar {
         text: String,
         /// Whether YAML makes it a string regardless of its text: it has quotes, is a block, or has a string tag.
         quoted: bool,
@@ -51,7 +50,7 @@ impl Value {
     /// Returns the text of a scalar, or `None` for a list or a map.
     pub fn text(&self) -> Option<&str> {
         match &self.content {
-            Content::Text { text, .. } => Some(text),
+            Content::Scalar { text, .. } => Some(text),
             _ => None,
         }
     }
@@ -69,8 +68,8 @@ impl Value {
     /// Names the type of the value, for an error message.
     pub(super) fn type_name(&self) -> &'static str {
         match self.content {
-            Content::Text { .. } if self.is_null() => "nothing",
-            Content::Text { .. } => "a single value",
+            Content::Scalar { .. } if self.is_null() => "nothing",
+            Content::Scalar { .. } => "a single value",
             Content::List(_) => "a list",
             Content::Map(_) => "a map",
         }
@@ -78,7 +77,7 @@ impl Value {
 
     fn unquoted_text(&self) -> Option<&str> {
         match &self.content {
-            Content::Text { text, quoted: false } => Some(text),
+            Content::Scalar { text, quoted: false } => Some(text),
             _ => None,
         }
     }
@@ -86,8 +85,7 @@ impl Value {
 
 impl MapEntry {
     /// Returns the location of this entry, given the location of its map.
-    //@rename location
-    pub fn place(&self, map_location: &Place) -> Place {
+    pub fn location(&self, map_location: &Location) -> Location {
         map_location.child(&self.key, self.line, self.value.text())
     }
 }

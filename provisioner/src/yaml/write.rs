@@ -16,12 +16,13 @@ pub fn document(value: &Value) -> String {
 }
 
 /// Formats `value` on one line, such as `{a: [1, 2]}`.
-//@rename flow_style
-pub fn flow(value: &Value) -> String {
+pub fn flow_style(value: &Value) -> String {
     match value {
-        Value::Sequence(list) => format!("[{}]", join(list.iter().map(flow), ", ")),
+        Value::Sequence(list) => format!("[{}]", join(list.iter().map(flow_style), ", ")),
         Value::Mapping(map) => {
-            let entries = map.iter().map(|(key, value)| format!("{}: {}", flow(key), flow(value)));
+            let entries = map
+                .iter()
+                .map(|(key, value)| format!("{}: {}", flow_style(key), flow_style(value)));
             format!("{{{}}}", join(entries, ", "))
         }
         _ => format_scalar(value),

@@ -4,7 +4,7 @@ use std::fs;
 
 use joinwright_model::immutable::{SETTINGS, Scope};
 
-use crate::project::{CLUSTER, Project, edited};
+use crate::project::{CLUSTER, Project, edited_cluster};
 
 const ALL_NODES: &str = "cp1, cp2, cp3, w1";
 const CONTROL_PLANES: &str = "cp1, cp2, cp3";
@@ -37,7 +37,7 @@ impl RefusedEdit {
 
 /// [`CLUSTER`] without the role etcd, so that kubeadm runs etcd on the control planes.
 fn stacked_cluster() -> String {
-    edited(", etcd", "")
+    edited_cluster(", etcd", "")
 }
 
 fn with_etcd(fields: &str) -> String {
@@ -49,7 +49,7 @@ fn with_kubelet(fields: &str) -> String {
 }
 
 fn with_w1_kubelet(fields: &str) -> String {
-    edited("[worker]", &format!("[worker], kubeletConfiguration: {{{fields}}}"))
+    edited_cluster("[worker]", &format!("[worker], kubeletConfiguration: {{{fields}}}"))
 }
 
 fn with_cluster_configuration(cluster_file: &str, fields: &str) -> String {
@@ -69,15 +69,15 @@ fn with_stacked_etcd(fields: &str) -> String {
 fn refused_edits() -> Vec<RefusedEdit> {
     let edit = RefusedEdit::new;
     vec![
-        edit("network.cni", ALL_NODES, edited("podSubnet:", "cni: calico\n  podSubnet:")),
-        edit("kubernetes.version", ALL_NODES, edited("1.34.3", "1.31.0")),
-        edit("kubernetes.version", ALL_NODES, edited("1.34.3", "1.37.0")),
-        edit("address", "w1", edited("100.21", "100.22")),
-        edit("roles", "w1", edited("[worker]", "[control-plane]")),
-        edit("roles", "cp3", edited(".13, roles: [control-plane, etcd]", ".13, roles: [worker]")),
+        edit("network.cni", ALL_NODES, edited_cluster("podSubnet:", "cni: calico\n  podSubnet:")),
+        edit("kubernetes.version", ALL_NODES, edited_cluster("1.34.3", "1.31.0")),
+        edit("kubernetes.version", ALL_NODES, edited_cluster("1.34.3", "1.37.0")),
+        edit("address", "w1", edited_cluster("100.21", "100.22")),
+        edit("roles", "w1", edited_cluster("[worker]", "[control-plane]")),
+        edit("roles", "cp3", edited_cluster(".13, roles: [control-plane, etcd]", ".13, roles: [worker]")),
 
-        edit("etcd.name", "cp3", edited(".13,", ".13, etcd: {name: third},")),
-        edit("etcd.dataDir", "cp3", edited(".13,", ".13, etcd: {dataDir: /srv/etcd},")),
+        edit("etcd.name", "cp3", edited_cluster(".13,", ".13, etcd: {name: third},")),
+        edit("etcd.dataDir", "cp3", edited_cluster(".13,", ".13, etcd: {dataDir: /srv/etcd},")),
         edit("etcd.dataDir", CONTROL_PLANES, with_etcd("dataDir: /srv/etcd")),
         edit("etcd.settings.wal-dir", CONTROL_PLANES, with_etcd("settings: {wal-dir: /srv/wal}")),
         edit("etcd.version", CONTROL_PLANES, with_etcd("version: 3.5"))
@@ -112,7 +112,7 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
         // The lock file alone must be enough, because a teammate's checkout has no bundles.
         fs::remove_dir_all(project.path("out")).unwrap();
 
-        let validate_warnings = project.json("validate cluster.yaml --strict", 1)["warnings"].to_string();
+        let validate_warnings = project.run_json("validate cluster.yaml --strict", 1)["warnings"].to_string();
         for output in [validate_warnings, project.render_notes()] {
             assert!(output.contains(&format!("\"{} will refuse", edit.nodes)), "{output}");
             assert!(output.contains(&format!("{} cannot change", edit.key)), "{output}");
@@ -127,7 +127,7 @@ fn render_and_validate_warn_of_each_setting_that_joined_nodes_refuse() {
 
 #[test]
 fn edits_that_joined_nodes_accept_give_no_warning() {
-    let before = edited(".13,", ".13, etcd: {name: third, dataDir: /srv/etcd},");
+    let before = edited_cluster(".13,", ".13, etcd: {name: third, dataDir: /srv/etcd},");
     let project = Project::rendered(&before);
     let mut after = before
         .replace("1.34.3", "1.35.0")
@@ -153,7 +153,7 @@ fn removing_a_control_plane_advises_node_remove() {
 #[test]
 fn renaming_a_node_gives_a_warning() {
     let project = Project::rendered(CLUSTER);
-    project.write("cluster.yaml", edited("w1", "w9"));
+    project.write("cluster.yaml", edited_cluster("w1", "w9"));
     assert!(project.render_notes().contains("joined as w1 will refuse the new name"));
 }
 
@@ -172,8 +172,8 @@ fn force_new_cluster_is_refused_for_stacked_etcd() {
 #[test]
 fn validate_reports_contradictions_with_the_lock_file() {
     let project = Project::rendered(CLUSTER);
-    project.write("cluster.yaml", edited("10.244", "10.245"));
-    let result = project.json("validate cluster.yaml", 2);
+    project.write("cluster.yaml", edited_cluster("10.244", "10.245"));
+    let result = project.run_json("validate cluster.yaml", 2);
     assert!(result["valid"] == false && result["errors"][0]["line"] == 8, "{result}");
     let message = result["errors"][0]["message"].as_str().unwrap();
     assert!(message.contains("network.podSubnet is locked to 10.244.0.0/16"));
@@ -188,16 +188,16 @@ fn rendering_the_unedited_starter_says_how_to_start_over_and_that_works() {
     let project = Project::new("");
     project.run("init starter.yaml", 0);
     let advice = "delete starter.lock and the rendered bundles";
-    let notes = project.json("render starter.yaml", 0)["notes"].to_string();
+    let notes = project.run_json("render starter.yaml", 0)["notes"].to_string();
     assert!(notes.contains("example addresses") && notes.contains(advice), "{notes}");
 
     let starter = project.read("starter.yaml");
     let customised = starter.replace("198.51.100", "10.1.1").replace("my-cluster", "own");
     project.write("starter.yaml", customised);
-    project.refuses("render starter.yaml", 1, advice);
+    project.assert_refused("render starter.yaml", 1, advice);
 
     fs::remove_file(project.path("starter.lock")).unwrap();
     fs::remove_dir_all(project.path("out")).unwrap();
-    let notes = project.json("render starter.yaml", 0)["notes"].to_string();
+    let notes = project.run_json("render starter.yaml", 0)["notes"].to_string();
     assert!(!notes.contains("example addresses"), "{notes}");
 }

@@ -1,26 +1,26 @@
 //! Tests what is rendered by default, and the keys that change those defaults.
 
-use crate::project::{CLUSTER, Project, edited};
+use crate::project::{CLUSTER, Project, edited_cluster};
 
 #[test]
 fn bundles_contain_a_bootstrap_token_only_if_it_is_enabled() {
-    let default_files = Project::rendered(CLUSTER).tree("out/nodes");
+    let default_files = Project::rendered(CLUSTER).read_tree("out/nodes");
     assert!(
         default_files.keys().all(|path| !path.ends_with("bootstrap-token")),
         "{:?}",
         default_files.keys()
     );
 
-    let project = Project::rendered(&edited("version:", "bootstrapToken: true\n  version:"));
+    let project = Project::rendered(&edited_cluster("version:", "bootstrapToken: true\n  version:"));
     let token = project.read("secrets/demo/bootstrap-token");
-    let join_config = project.file_of("w1", "/etc/kubernetes/kubeadm.yaml");
+    let join_config = project.read_bundle_file("w1", "/etc/kubernetes/kubeadm.yaml");
     assert!(join_config.contains(token.trim()));
-    assert_eq!(project.file_of("w1", "/etc/joinwright/bootstrap-token"), token);
+    assert_eq!(project.read_bundle_file("w1", "/etc/joinwright/bootstrap-token"), token);
 
     // Disabling the token again removes it from every file.
     project.write("cluster.yaml", CLUSTER);
     project.render("");
-    for (path, (_, content)) in project.tree("out/nodes") {
+    for (path, (_, content)) in project.read_tree("out/nodes") {
         assert!(!content.contains(token.trim()), "{path}");
     }
 }
@@ -32,7 +32,7 @@ fn has_snapshot_timer(project: &Project, node: &str) -> bool {
 
 #[test]
 fn etcd_snapshots_are_on_unless_etcd_is_external_or_they_are_disabled() {
-    let stacked = edited(", etcd", "");
+    let stacked = edited_cluster(", etcd", "");
     let external = format!("{stacked}etcd: {{mode: external, endpoints: 'http://198.51.100.5:2379'}}");
     for (cluster_file, expects_timer) in [
         (CLUSTER.to_owned(), true),
@@ -48,8 +48,9 @@ fn etcd_snapshots_are_on_unless_etcd_is_external_or_they_are_disabled() {
 
 #[test]
 fn a_skipped_addon_is_also_disabled_for_upgrades() {
-    let kubeadm_settings =
-        |cluster_file: &str| Project::rendered(cluster_file).file_of("cp2", "/etc/joinwright/kubeadm-settings.yaml");
+    let kubeadm_settings = |cluster_file: &str| {
+        Project::rendered(cluster_file).read_bundle_file("cp2", "/etc/joinwright/kubeadm-settings.yaml")
+    };
 
     let settings = kubeadm_settings(&format!("{CLUSTER}kubeadm: {{skipPhases: [addon]}}"));
     assert!(

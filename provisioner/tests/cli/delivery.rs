@@ -5,7 +5,7 @@ use std::fs;
 use joinwright_common::sha256_hex;
 use serde_json::{Value, json};
 
-use crate::project::{CLUSTER, Project, edited, with_workers};
+use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
 
 const BARE_HOSTS_EXAMPLE: &str = include_str!("../../../examples/bare-hosts.yaml");
 
@@ -22,7 +22,7 @@ fn read_boot_script(project: &Project, node: &str) -> String {
 
 /// The names of the nodes that have a seed, separated by spaces.
 fn nodes_with_seed(project: &Project) -> String {
-    let tree = project.tree("out");
+    let tree = project.read_tree("out");
     let nodes: Vec<_> = tree
         .keys()
         .filter_map(|path| path.strip_prefix("cloud-init/")?.strip_suffix("/user-data"))
@@ -36,7 +36,7 @@ fn sha256_of_file(project: &Project, path: &str) -> String {
 
 #[test]
 fn a_nodes_ssh_settings_override_the_shared_ones() {
-    let mut cluster_file = edited("[worker]", "[worker], ssh: {host: w.example, user: root}");
+    let mut cluster_file = edited_cluster("[worker]", "[worker], ssh: {host: w.example, user: root}");
     cluster_file += "ssh: {user: ops, port: 2222, keyFile: keys/a, jumpHost: b@c}";
     let project = Project::rendered(&cluster_file);
 
@@ -68,11 +68,11 @@ fn a_workers_user_data_fits_aws_in_the_largest_cluster() {
     let settings = format!("ssh:{}", lines.join("\n"));
     let user_data_size = |project: &Project| project.read("out/cloud-init/n00005/user-data").len();
 
-    let large = Project::new(with_workers(9996) + &settings);
+    let large = Project::new(cluster_with_workers(9996) + &settings);
     large.render("--no-secrets --node n00005");
 
     // Generating keys for so many nodes takes long, so the size that keys add is measured in a small cluster.
-    let small = Project::new(with_workers(10) + &settings);
+    let small = Project::new(cluster_with_workers(10) + &settings);
     small.render("--no-secrets");
     let size_without_keys = user_data_size(&small);
     small.render("");
@@ -84,7 +84,7 @@ fn a_workers_user_data_fits_aws_in_the_largest_cluster() {
 
 #[test]
 fn no_seed_holds_a_ca_or_etcd_key_unless_the_cluster_file_allows_it() {
-    let cluster_file = edited(".13, roles: [control-plane, etcd]", ".13, roles: [etcd]");
+    let cluster_file = edited_cluster(".13, roles: [control-plane, etcd]", ".13, roles: [etcd]");
     assert_eq!(nodes_with_seed(&Project::rendered(&cluster_file)), "w1");
     let project = Project::rendered(&format!("{cluster_file}cloudInit: {{embedKeys: true}}"));
     assert_eq!(nodes_with_seed(&project), "cp1 cp2 cp3 w1");
@@ -100,7 +100,7 @@ fn no_seed_holds_a_ca_or_etcd_key_unless_the_cluster_file_allows_it() {
     assert!(!project.path("out/cloud-init/cp1").exists());
 
     // With calico-etcd, a worker has a key for etcd too.
-    let calico = edited("podSubnet:", "cni: calico-etcd\n  podSubnet:") + "etcd: {allowWorkerAccess: true}";
+    let calico = edited_cluster("podSubnet:", "cni: calico-etcd\n  podSubnet:") + "etcd: {allowWorkerAccess: true}";
     assert_eq!(nodes_with_seed(&Project::rendered(&calico)), "");
 }
 
@@ -122,7 +122,7 @@ fn with_a_bundle_url_the_seed_downloads_the_archive_by_its_checksum() {
     // When the bundles change, the new archives replace the published ones.
     project.write("cluster.yaml", with_url + "\nagent: {port: 9999}");
     project.render("");
-    let published = project.tree("out/publish");
+    let published = project.read_tree("out/publish");
     let new_archives = published
         .keys()
         .filter(|path| path.ends_with(".gz") && !path.contains(&sha256));
@@ -156,7 +156,7 @@ fn the_users_cloud_config_is_merged_unchanged() {
 #[test]
 fn files_with_keys_are_private_and_a_users_file_is_never_replaced() {
     let project = Project::rendered(CLUSTER);
-    let tree = project.tree("out");
+    let tree = project.read_tree("out");
     for path in [
         "archives/w1.tar.gz",
         "cloud-init/w1/user-data",
@@ -167,7 +167,7 @@ fn files_with_keys_are_private_and_a_users_file_is_never_replaced() {
     }
 
     project.write("out/inventory.yaml", "mine");
-    project.refuses("render cluster.yaml", 1, "inventory.yaml was not written by joinwright");
+    project.assert_refused("render cluster.yaml", 1, "inventory.yaml was not written by joinwright");
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn the_first_render_notes_that_the_default_repository_has_no_etcd() {
     };
     assert!(has_note(CLUSTER));
     assert!(!has_note(&format!("{CLUSTER}packages: false")));
-    assert!(!has_note(&edited(", etcd", "")));
+    assert!(!has_note(&edited_cluster(", etcd", "")));
     assert!(!has_note(&format!(
         "{CLUSTER}packages: {{repositories: [pkgs.k8s.io, {{deb: 'https://a.example'}}]}}"
     )));
@@ -217,7 +217,7 @@ fn no_proxy_also_lists_download_servers_in_excluded_subnets_by_address() {
         "{CLUSTER}proxy: {{https: 'http://p.example', noProxy: ['*.a.example', 192.0.2.0/24]}}
 packages: {{repositories: [{{deb: 'https://192.0.2.7:8443/deb'}}, {{rpm: 'https://203.0.113.7/rpm'}}]}}"
     ));
-    let environment = project.file_of("w1", "/etc/joinwright/proxy.env");
+    let environment = project.read_bundle_file("w1", "/etc/joinwright/proxy.env");
     assert!(
         environment.contains(",.a.example,192.0.2.0/24,192.0.2.7"),
         "{environment}"

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::project::{CLUSTER, Project, edited, with_workers};
+use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
 
 const W2: &str = "  - {name: w2, address: 198.51.100.22, roles: worker}\n";
 
@@ -77,8 +77,8 @@ fn each_top_level_setting_is_named_by_its_key_with_its_nodes() {
 
 #[test]
 fn settings_in_other_sections_and_in_a_node_are_named() {
-    let in_kubernetes = |setting: &str| edited("  version:", &format!("  {setting}\n  version:"));
-    let in_w1 = |setting: &str| edited("[worker]", &format!("[worker], {setting}"));
+    let in_kubernetes = |setting: &str| edited_cluster("  version:", &format!("  {setting}\n  version:"));
+    let in_w1 = |setting: &str| edited_cluster("[worker]", &format!("[worker], {setting}"));
     for (after, expected) in [
         (
             in_kubernetes("bootstrapToken: true"),
@@ -89,11 +89,11 @@ fn settings_in_other_sections_and_in_a_node_are_named() {
             "kubernetes.extraSANs: cp1, cp2, cp3",
         ),
         (
-            edited("100.0/24]", "100.0/24, 192.0.2.0/24]"),
+            edited_cluster("100.0/24]", "100.0/24, 192.0.2.0/24]"),
             "network.nodeSubnets: all 4 nodes",
         ),
         (
-            edited("podSubnet:", "cni: calico\n  podSubnet:"),
+            edited_cluster("podSubnet:", "cni: calico\n  podSubnet:"),
             "network.cni: flannel -> calico (all 4 nodes)",
         ),
         (in_w1("labels: {disk: ssd}"), "labels: w1"),
@@ -137,8 +137,8 @@ fn an_upgrade_names_the_version_and_nothing_that_follows_from_it() {
     // This upgrade changes the default repositories, kubeadm's API version, and how `extraArgs` is written.
     let kubeadm = "kubeadm: {clusterConfiguration: {apiServer: {extraArgs: {audit-log-maxage: 30}}}}";
     assert_only_settings(
-        &(edited("1.34.3", "1.30.4") + kubeadm),
-        &(edited("1.34.3", "1.31.1") + kubeadm),
+        &(edited_cluster("1.34.3", "1.30.4") + kubeadm),
+        &(edited_cluster("1.34.3", "1.31.1") + kubeadm),
         &["kubernetes.version: 1.30.4 -> 1.31.1 (all 4 nodes)"],
     );
 }
@@ -157,7 +157,7 @@ fn extra_ports_of_one_role_name_only_the_nodes_that_open_them() {
 
 #[test]
 fn added_and_removed_nodes_are_listed_and_the_default_node_subnets_are_not_named() {
-    let before = edited("  nodeSubnets: [198.51.100.0/24]\n", "") + W2;
+    let before = edited_cluster("  nodeSubnets: [198.51.100.0/24]\n", "") + W2;
     let after = before.replace("w1, address: 198.51.100.21", "w3, address: 198.51.100.23");
     let expected = [
         "Settings that change:",
@@ -190,12 +190,15 @@ fn a_change_of_roles_does_not_name_the_settings_that_depend_on_roles() {
 #[test]
 fn etcd_endpoints_are_named_only_for_an_external_etcd() {
     let etcd = "etcd: {mode: external, endpoints: ['https://192.0.2.1:2379'], caFile: /a, certFile: /b, keyFile: /c}";
-    let external = edited(", etcd", "") + etcd;
+    let external = edited_cluster(", etcd", "") + etcd;
     let moved = external.replace("192.0.2.1", "192.0.2.2");
     assert_only_settings(&external, &moved, &["etcd.endpoints: cp1, cp2, cp3"]);
 
     let e1 = "  - {name: e1, address: 198.51.100.31, roles: etcd}\n";
-    let summary = summary_of_edit(CLUSTER, &(edited("podSubnet:", "cni: calico\n  podSubnet:") + e1));
+    let summary = summary_of_edit(
+        CLUSTER,
+        &(edited_cluster("podSubnet:", "cni: calico\n  podSubnet:") + e1),
+    );
     assert!(!summary.concat().contains("etcd.endpoints"), "{summary:#?}");
 }
 
@@ -204,7 +207,7 @@ fn changes_that_no_key_explains_are_listed_by_file_beside_those_that_one_does() 
     let project = Project::rendered(&format!("{CLUSTER}pki: {{validity: 10d}}"));
     project.write(
         "cluster.yaml",
-        edited("1.34.3", "1.34.4") + "ssh: {user: ops}\ncloudInit: {repair: true}",
+        edited_cluster("1.34.3", "1.34.4") + "ssh: {user: ops}\ncloudInit: {repair: true}",
     );
     project.run("secrets renew cluster.yaml --node w1", 0);
     let hand_edited = "out/nodes/cp2/files/etc/joinwright/kubeadm-settings.yaml";
@@ -243,7 +246,10 @@ fn files_that_were_edited_by_hand_name_no_setting() {
 fn without_previous_bundles_the_lock_file_is_compared_and_the_summary_says_so() {
     let project = Project::rendered(CLUSTER);
     fs::remove_dir_all(project.path("out")).unwrap();
-    project.write("cluster.yaml", edited("1.34.3", "1.34.4") + W2 + "agent: {port: 7000}");
+    project.write(
+        "cluster.yaml",
+        edited_cluster("1.34.3", "1.34.4") + W2 + "agent: {port: 7000}",
+    );
 
     let expected = [
         "Settings that change:",
@@ -267,7 +273,10 @@ fn with_node_only_that_nodes_bundle_is_compared() {
     // A worker's bundle has only a digest of these settings.
     assert_eq!(settings_in(&summary(&project, "--node w1")), ["kubeadm: w1"]);
 
-    project.write("cluster.yaml", edited("[worker]", "[worker], labels: {disk: ssd}"));
+    project.write(
+        "cluster.yaml",
+        edited_cluster("[worker]", "[worker], labels: {disk: ssd}"),
+    );
     assert_eq!(
         summary(&project, "--node cp1"),
         ["Other changes, by file:", "  cluster.lock"]
@@ -296,7 +305,7 @@ fn a_changed_password_is_named_by_its_key_and_never_shown() {
 
 #[test]
 fn the_text_shortens_long_lists_of_nodes_and_the_json_does_not() {
-    let before = with_workers(30);
+    let before = cluster_with_workers(30);
     let project = Project::new(&before);
     project.render("--no-secrets");
     project.write(
@@ -307,16 +316,16 @@ fn the_text_shortens_long_lists_of_nodes_and_the_json_does_not() {
     let first_ten: Vec<_> = (0..10).map(|index| format!("n{index:05}")).collect();
     let expected = format!("labels: {} and 20 more", first_ten.join(", "));
     assert_eq!(settings_in(&summary(&project, "--no-secrets")), [expected]);
-    let result = project.json("render cluster.yaml --diff --no-secrets", 4);
+    let result = project.run_json("render cluster.yaml --diff --no-secrets", 4);
     assert_eq!(result["summary"]["settings"][0]["nodes"].as_array().unwrap().len(), 30);
 }
 
 #[test]
 fn the_json_has_the_summary_in_a_field_of_its_own_and_only_with_diff() {
     let project = Project::rendered(CLUSTER);
-    project.write("cluster.yaml", edited("1.34.3", "1.34.4") + W2);
+    project.write("cluster.yaml", edited_cluster("1.34.3", "1.34.4") + W2);
 
-    let result = project.json("render cluster.yaml --diff", 4);
+    let result = project.run_json("render cluster.yaml --diff", 4);
     let old_nodes = ["cp1", "cp2", "cp3", "w1"];
     let expected = json!({
         "settings": [

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::project::{CLUSTER, Project, edited};
+use crate::project::{CLUSTER, Project, edited_cluster};
 
 /// Lines for etcd's YAML file, with the URLs that joinwright would render for a member.
 const RENDERED_URLS: &str =
@@ -69,7 +69,7 @@ fn project_with_samples() -> Project {
 /// successful import and refuses one with `<missing>`.
 #[track_caller]
 fn import(project: &Project, paths: &str, exit_code: i32) -> ImportOutput {
-    let result = project.json(&format!("import {paths}"), exit_code);
+    let result = project.run_json(&format!("import {paths}"), exit_code);
     for secret in ["hunter2", "0123456789abcdef"] {
         assert!(!result.to_string().contains(secret), "{result}");
     }
@@ -254,7 +254,7 @@ fn each_inventory_uses_only_the_variables_beside_it() {
 
 #[test]
 fn importing_rendered_files_gives_back_the_cluster_files_settings() {
-    let cluster_file = edited("[worker]", "[worker], labels: {a: b}") + "etcd: {settings: {max-wals: 9}}";
+    let cluster_file = edited_cluster("[worker]", "[worker], labels: {a: b}") + "etcd: {settings: {max-wals: 9}}";
     let project = Project::rendered(&cluster_file);
     std::fs::remove_file(project.path("cluster.lock")).unwrap();
 
@@ -365,9 +365,9 @@ fn unusable_input_is_refused_without_running_scripts_or_following_links() {
 #[test]
 fn an_adopted_cluster_needs_its_existing_cas_and_no_node_runs_kubeadm_init() {
     let existing_cluster = Project::rendered(CLUSTER);
-    let project = Project::new(edited("version: 1.34.3", "version: 1.34.3\n  adopted: true"));
+    let project = Project::new(edited_cluster("version: 1.34.3", "version: 1.34.3\n  adopted: true"));
     for name in ["ca.crt", "front-proxy-ca.crt", "etcd/ca.crt", "sa.key"] {
-        project.refuses(
+        project.assert_refused(
             "render cluster.yaml",
             1,
             &format!("{name} is missing, and an adopted cluster has its own"),
@@ -380,12 +380,16 @@ fn an_adopted_cluster_needs_its_existing_cas_and_no_node_runs_kubeadm_init() {
 
     let notes = project.render("")["notes"].to_string();
     assert!(!notes.contains("joins an existing etcd"));
-    assert!(project.file_of("cp1", "/etc/etcd/etcd.conf").contains("STATE=existing"));
-    let kubeadm_config = project.file_of("cp1", "/etc/kubernetes/kubeadm.yaml");
+    assert!(
+        project
+            .read_bundle_file("cp1", "/etc/etcd/etcd.conf")
+            .contains("STATE=existing")
+    );
+    let kubeadm_config = project.read_bundle_file("cp1", "/etc/kubernetes/kubeadm.yaml");
     assert!(kubeadm_config.contains("kind: JoinConfiguration"));
 
     project.write("cluster.yaml", CLUSTER);
-    project.refuses("render cluster.yaml", 1, "kubernetes.adopted is locked to true");
+    project.assert_refused("render cluster.yaml", 1, "kubernetes.adopted is locked to true");
 }
 
 #[test]
@@ -679,7 +683,7 @@ fn an_empty_or_binary_file_is_refused_alone_and_skipped_among_others() {
         (b"\x1f\x8b\x08\0", "saved: it is not text"),
     ] {
         project.write("saved", bytes);
-        project.refuses("import saved", 2, message);
+        project.assert_refused("import saved", 2, message);
         import(&project, "saved kubeadm", 0).assert_finding("import.passed-over", &["warn", message]);
     }
 }

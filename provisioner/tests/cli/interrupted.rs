@@ -78,7 +78,7 @@ fn cp1_is_upgraded(project: &Project) -> bool {
 
 /// Lists every file and folder, but not cp2's folder in the secrets: even a complete render leaves that behind, empty.
 fn list_paths(project: &Project) -> Vec<String> {
-    let paths = project.tree("").into_keys();
+    let paths = project.read_tree("").into_keys();
     paths.filter(|path| !path.ends_with("issued/cp2")).collect()
 }
 
@@ -88,12 +88,12 @@ fn a_killed_first_render_is_finished_with_the_cas_that_it_wrote() {
     let expected_report = uninterrupted.render("");
 
     for (fail_point, project) in interrupted_copies(&Project::new(ONE_NODE)) {
-        let mut written_secrets = project.tree("");
+        let mut written_secrets = project.read_tree("");
         written_secrets.retain(|path, _| path.starts_with("secrets/") && !path.contains(".joinwright-"));
 
         assert_eq!(project.render(""), expected_report, "at {fail_point}");
         assert_eq!(list_paths(&project), list_paths(&uninterrupted), "at {fail_point}");
-        let files_after = project.tree("");
+        let files_after = project.read_tree("");
         for (path, file) in written_secrets {
             assert!(files_after[&path] == file, "{path} was replaced at {fail_point}");
         }
@@ -112,7 +112,7 @@ fn a_killed_removal_leaves_no_key_and_names_the_same_nodes() {
     for (fail_point, project) in interrupted_copies(&before) {
         assert_eq!(project.render(""), expected_report, "at {fail_point}");
         assert_eq!(list_paths(&project), list_paths(&uninterrupted), "at {fail_point}");
-        assert!(project.tree("") == uninterrupted.tree(""), "at {fail_point}");
+        assert!(project.read_tree("") == uninterrupted.read_tree(""), "at {fail_point}");
     }
 }
 
@@ -137,7 +137,7 @@ fn the_key_of_a_ca_survives_a_second_kill() {
     // The later fail points are those of any first render, which another test covers.
     for (fail_point, project) in interrupted_copies(&killed).step_by(4).take(20) {
         project.render("");
-        let rendered = project.file_of("cp1", "/etc/kubernetes/pki/ca.crt");
+        let rendered = project.read_bundle_file("cp1", "/etc/kubernetes/pki/ca.crt");
         assert_eq!(rendered, certificate, "at {fail_point}");
     }
 }
@@ -147,12 +147,12 @@ fn the_users_certificate_is_neither_replaced_nor_paired_with_a_leftover_key() {
     let project = killed_before_writing_ca_key();
     let other = Project::rendered(ONE_NODE);
     project.write("secrets/demo/ca.crt", other.read("secrets/demo/ca.crt"));
-    project.refuses("render cluster.yaml", 2, "ca.key is missing");
+    project.assert_refused("render cluster.yaml", 2, "ca.key is missing");
 
     let key = other.read("secrets/demo/ca.key");
     project.write("secrets/demo/ca.key", &key);
     project.render("");
-    assert_eq!(project.file_of("cp1", "/etc/kubernetes/pki/ca.key"), key);
+    assert_eq!(project.read_bundle_file("cp1", "/etc/kubernetes/pki/ca.key"), key);
 }
 
 #[test]
@@ -160,9 +160,12 @@ fn the_changed_nodes_are_named_until_a_render_of_all_nodes_has_finished() {
     let project = interrupted_when(&with_pending_upgrade(), cp1_is_upgraded);
     let both_nodes = json!(["cp1", "cp2"]);
 
-    let files = project.tree("");
-    assert_eq!(project.json("render cluster.yaml --diff", 4)["needApply"], both_nodes);
-    assert!(project.tree("") == files, "--diff wrote something");
+    let files = project.read_tree("");
+    assert_eq!(
+        project.run_json("render cluster.yaml --diff", 4)["needApply"],
+        both_nodes
+    );
+    assert!(project.read_tree("") == files, "--diff wrote something");
 
     project.render("--no-secrets --output-dir review");
     assert_eq!(project.render("--node cp1")["needApply"], both_nodes);
@@ -179,7 +182,7 @@ fn every_outdated_bundle_is_named_after_a_killed_render_with_a_teammates_lock_fi
 
     let project = interrupted_when(&before, cp1_is_upgraded);
     assert_eq!(project.render("")["needApply"], json!(["cp1", "cp2"]));
-    assert!(project.tree("out") == project.tree("teammate"));
+    assert!(project.read_tree("out") == project.read_tree("teammate"));
 }
 
 #[test]

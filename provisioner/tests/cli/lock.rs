@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use serde_json::json;
 
-use crate::project::{CLUSTER, Project, edited};
+use crate::project::{CLUSTER, Project, edited_cluster};
 
 #[test]
 fn a_teammates_checkout_never_creates_a_second_ca() {
@@ -13,7 +13,7 @@ fn a_teammates_checkout_never_creates_a_second_ca() {
     teammate.write("cluster.lock", original.read("cluster.lock"));
     for command in ["render", "kubeconfig", "secrets renew"] {
         let arguments = format!("{command} cluster.yaml");
-        teammate.refuses(&arguments, 1, "this cluster has its secrets already");
+        teammate.assert_refused(&arguments, 1, "this cluster has its secrets already");
     }
 
     let unrelated = Project::rendered(CLUSTER);
@@ -21,45 +21,49 @@ fn a_teammates_checkout_never_creates_a_second_ca() {
         "render cluster.yaml --secrets {}",
         unrelated.path("secrets/demo").display()
     );
-    teammate.refuses(&arguments, 1, "does not belong to this cluster");
+    teammate.assert_refused(&arguments, 1, "does not belong to this cluster");
 
     teammate.render("--no-secrets");
     teammate.render(&format!("--secrets {}", original.path("secrets/demo").display()));
-    assert!(teammate.tree("out") == original.tree("out"));
+    assert!(teammate.read_tree("out") == original.read_tree("out"));
 }
 
 #[test]
 fn changing_a_locked_setting_is_refused() {
     let project = Project::rendered(CLUSTER);
     for (cluster_file, message) in [
-        (edited("api.demo", "new.demo"), "kubernetes.endpoint is locked"),
-        (edited("10.244", "10.245"), "network.podSubnet is locked"),
-        (edited(", etcd", ""), "etcd.mode is locked"),
+        (edited_cluster("api.demo", "new.demo"), "kubernetes.endpoint is locked"),
+        (edited_cluster("10.244", "10.245"), "network.podSubnet is locked"),
+        (edited_cluster(", etcd", ""), "etcd.mode is locked"),
         (
-            edited("version:", "founder: cp2\n  version:"),
+            edited_cluster("version:", "founder: cp2\n  version:"),
             "kubernetes.founder is locked to cp1",
         ),
     ] {
         project.write("cluster.yaml", cluster_file);
-        project.refuses("render cluster.yaml", 1, message);
+        project.assert_refused("render cluster.yaml", 1, message);
     }
 }
 
 #[test]
 fn a_node_that_replaces_the_founder_initialises_neither_kubernetes_nor_etcd() {
     let project = Project::rendered(CLUSTER);
-    let etcd_conf = project.file_of("cp2", "/etc/etcd/etcd.conf");
+    let etcd_conf = project.read_bundle_file("cp2", "/etc/etcd/etcd.conf");
     let etcd_cluster_id = project.read_plan("cp2")["etcd"]["foundingId"].take();
 
-    let cp1_replaced = edited("cp1, address: 198.51.100.11", "cp0, address: 198.51.100.10");
+    let cp1_replaced = edited_cluster("cp1, address: 198.51.100.11", "cp0, address: 198.51.100.10");
     project.write("cluster.yaml", cp1_replaced);
     project.render("");
 
-    for (path, (_, content)) in project.tree("out") {
+    for (path, (_, content)) in project.read_tree("out") {
         assert!(!content.contains("InitConfiguration"), "{path}");
     }
-    assert!(project.file_of("cp0", "/etc/etcd/etcd.conf").contains("STATE=existing"));
-    assert_eq!(project.file_of("cp2", "/etc/etcd/etcd.conf"), etcd_conf);
+    assert!(
+        project
+            .read_bundle_file("cp0", "/etc/etcd/etcd.conf")
+            .contains("STATE=existing")
+    );
+    assert_eq!(project.read_bundle_file("cp2", "/etc/etcd/etcd.conf"), etcd_conf);
     assert_eq!(project.read_plan("cp0")["etcd"]["foundingId"], etcd_cluster_id);
     assert_eq!(
         project.read_plan("cp2")["revokedAgentKeys"].as_array().unwrap().len(),
@@ -79,7 +83,7 @@ fn a_damaged_lock_file_is_not_replaced() {
         (lock.replace("format: 1", "format: 2"), "needs a later joinwright"),
     ] {
         project.write("cluster.lock", content);
-        project.refuses("render cluster.yaml", 2, message);
+        project.assert_refused("render cluster.yaml", 2, message);
     }
 
     // Windows line endings are no damage.
@@ -101,7 +105,7 @@ fn concurrent_first_renders_create_one_ca() {
 fn a_missing_lock_file_or_founder_is_reported() {
     let project = Project::rendered(CLUSTER);
     project.write("renamed.yaml", CLUSTER);
-    project.refuses(
+    project.assert_refused(
         "render renamed.yaml",
         1,
         "cluster.lock is the lock file of cluster demo",
@@ -110,7 +114,7 @@ fn a_missing_lock_file_or_founder_is_reported() {
     fs::remove_file(project.path("cluster.lock")).unwrap();
     assert!(project.render_notes().contains("chooses again which control plane"));
 
-    project.write("cluster.yaml", edited("name: cp1", "name: first"));
+    project.write("cluster.yaml", edited_cluster("name: cp1", "name: first"));
     assert!(project.render_notes().contains("no bundle runs `kubeadm init`"));
 }
 
@@ -118,12 +122,12 @@ fn a_missing_lock_file_or_founder_is_reported() {
 fn keys_in_the_output_are_never_overwritten() {
     let project = Project::rendered(CLUSTER);
     project.write("other/cluster.yaml", CLUSTER);
-    project.refuses(
+    project.assert_refused(
         "render cluster.yaml --no-secrets",
         1,
         "would be replaced by placeholders",
     );
-    project.refuses(
+    project.assert_refused(
         "render other/cluster.yaml --output-dir out",
         1,
         "would be replaced by another CA's",

@@ -27,16 +27,14 @@ nodes:
 
 /// [`CLUSTER`] with every `from` replaced by `to`.
 #[track_caller]
-//@rename edited_cluster
-pub fn edited(from: &str, to: &str) -> String {
+pub fn edited_cluster(from: &str, to: &str) -> String {
     assert!(CLUSTER.contains(from), "{from}");
     CLUSTER.replace(from, to)
 }
 
 /// [`CLUSTER`] with `count` more workers, named n00000, n00001 and so on, and with subnets large enough for them.
-//@rename cluster_with_workers
-pub fn with_workers(count: usize) -> String {
-    let mut cluster_file = edited(
+pub fn cluster_with_workers(count: usize) -> String {
+    let mut cluster_file = edited_cluster(
         "[198.51.100.0/24]\n  podSubnet: 10.244.0.0/16",
         "[198.51.100.0/24, 172.16.0.0/16]\n  podSubnet: 100.64.0.0/10",
     );
@@ -51,8 +49,7 @@ pub fn with_workers(count: usize) -> String {
 pub struct Project(tempfile::TempDir);
 
 /// The mode and the content of each file and folder, by its path. A folder's content is empty.
-//@rename FileTree
-pub type Tree = BTreeMap<String, (u32, String)>;
+pub type FileTree = BTreeMap<String, (u32, String)>;
 
 impl Project {
     /// Creates a project that has only this cluster file.
@@ -70,8 +67,7 @@ impl Project {
     }
 
     /// Copies the project in tests/stored/1, which an earlier release rendered.
-    //@rename from_earlier_release
-    pub fn stored() -> Self {
+    pub fn from_earlier_release() -> Self {
         let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/1/.");
         Self::copy_from(Path::new(stored), "-r")
     }
@@ -110,8 +106,7 @@ impl Project {
 
     /// Reads a file of a node's bundle, by its path on the host.
     #[track_caller]
-    //@rename read_bundle_file
-    pub fn file_of(&self, node: &str, path: &str) -> String {
+    pub fn read_bundle_file(&self, node: &str, path: &str) -> String {
         self.read(&format!("out/nodes/{node}/files{path}"))
     }
 
@@ -123,9 +118,8 @@ impl Project {
     }
 
     /// Reads everything below `folder`. The paths are relative to that folder.
-    //@rename read_tree
-    pub fn tree(&self, folder: &str) -> Tree {
-        let mut tree = Tree::new();
+    pub fn read_tree(&self, folder: &str) -> FileTree {
+        let mut tree = FileTree::new();
         add_to_tree(&self.path(folder), &self.path(folder), &mut tree);
         tree
     }
@@ -145,8 +139,7 @@ impl Project {
 
     /// Runs joinwright with `-o json`, asserts its exit code, and returns its result.
     #[track_caller]
-    //@rename run_json
-    pub fn json(&self, arguments: &str, exit_code: i32) -> Value {
+    pub fn run_json(&self, arguments: &str, exit_code: i32) -> Value {
         let (stdout, _) = self.run(&format!("{arguments} -o json"), exit_code);
         serde_json::from_str(&stdout).unwrap()
     }
@@ -154,7 +147,7 @@ impl Project {
     /// Renders cluster.yaml, asserts success, and returns the JSON result.
     #[track_caller]
     pub fn render(&self, flags: &str) -> Value {
-        self.json(&format!("render cluster.yaml {flags}"), 0)
+        self.run_json(&format!("render cluster.yaml {flags}"), 0)
     }
 
     /// Renders cluster.yaml, and returns the notes as the text of a JSON list.
@@ -165,16 +158,15 @@ impl Project {
 
     /// Runs joinwright, and asserts its exit code, that its stderr has `message`, and that no file changed.
     #[track_caller]
-    //@rename assert_refused
-    pub fn refuses(&self, arguments: &str, exit_code: i32, message: &str) {
-        let before = self.tree("");
+    pub fn assert_refused(&self, arguments: &str, exit_code: i32, message: &str) {
+        let before = self.read_tree("");
         let (_, stderr) = self.run(arguments, exit_code);
         assert!(stderr.contains(message), "{stderr}");
-        assert!(self.tree("") == before, "files changed");
+        assert!(self.read_tree("") == before, "files changed");
     }
 }
 
-fn add_to_tree(root: &Path, folder: &Path, tree: &mut Tree) {
+fn add_to_tree(root: &Path, folder: &Path, tree: &mut FileTree) {
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
         let content = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();

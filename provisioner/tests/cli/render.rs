@@ -4,14 +4,14 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::project::{CLUSTER, Project, edited, with_workers};
+use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
 
 const W2: &str = "  - {name: w2, address: 198.51.100.22, roles: worker}\n";
 
 /// Lists each file of a node's bundle with its mode and, unless it is a placeholder, its content.
 fn list_bundle_files(project: &Project, node: &str) -> String {
     let mut listing = String::new();
-    for (path, (mode, content)) in project.tree(&format!("out/nodes/{node}/files")) {
+    for (path, (mode, content)) in project.read_tree(&format!("out/nodes/{node}/files")) {
         let is_folder = content.is_empty();
         if is_folder {
             continue;
@@ -26,9 +26,9 @@ fn list_bundle_files(project: &Project, node: &str) -> String {
 
 /// The total size of one worker's bundle, in a cluster with this many more workers.
 fn worker_bundle_size(workers: usize) -> usize {
-    let project = Project::new(with_workers(workers));
+    let project = Project::new(cluster_with_workers(workers));
     project.render("--no-secrets --node n00005");
-    let files = project.tree("out/nodes/n00005");
+    let files = project.read_tree("out/nodes/n00005");
     files.values().map(|(_, content)| content.len()).sum()
 }
 
@@ -58,8 +58,8 @@ fn every_example_renders_without_a_warning() {
 #[test]
 fn a_second_render_is_byte_identical_in_any_order_of_nodes() {
     let project = Project::rendered(CLUSTER);
-    let output = project.tree("out");
-    let secrets = project.tree("secrets");
+    let output = project.read_tree("out");
+    let secrets = project.read_tree("secrets");
     let lock = project.read("cluster.lock");
 
     let (settings, nodes) = CLUSTER.split_once("nodes:\n").unwrap();
@@ -72,21 +72,25 @@ fn a_second_render_is_byte_identical_in_any_order_of_nodes() {
 
     fs::remove_dir_all(project.path("out")).unwrap();
     assert_eq!(project.render("")["needApply"], json!([]));
-    assert!(project.tree("out") == output);
-    assert!(project.tree("secrets") == secrets);
+    assert!(project.read_tree("out") == output);
+    assert!(project.read_tree("secrets") == secrets);
     assert_eq!(project.read("cluster.lock"), lock);
 }
 
 #[test]
 fn every_etcd_client_gets_the_same_endpoints() {
-    let cluster_file = edited("podSubnet: 10.244.0.0/16", "cni: calico-etcd") + "etcd: {allowWorkerAccess: true}";
+    let cluster_file =
+        edited_cluster("podSubnet: 10.244.0.0/16", "cni: calico-etcd") + "etcd: {allowWorkerAccess: true}";
     let project = Project::rendered(&cluster_file);
     let endpoints = [11, 12, 13].map(|host| format!("https://198.51.100.{host}:2379"));
     for path in ["/etc/calico/calico.env", "/etc/cni/net.d/10-calico.conflist"] {
-        assert!(project.file_of("w1", path).contains(&endpoints.join(",")), "{path}");
+        assert!(
+            project.read_bundle_file("w1", path).contains(&endpoints.join(",")),
+            "{path}"
+        );
     }
 
-    let kubeadm_config = project.file_of("cp1", "/etc/kubernetes/kubeadm.yaml");
+    let kubeadm_config = project.read_bundle_file("cp1", "/etc/kubernetes/kubeadm.yaml");
     let api_server_endpoints: Vec<_> = kubeadm_config
         .split('"')
         .filter(|word| word.ends_with(":2379"))
@@ -98,7 +102,7 @@ fn every_etcd_client_gets_the_same_endpoints() {
 fn a_workers_bundle_holds_no_more_than_it_needs() {
     assert_eq!(worker_bundle_size(10), worker_bundle_size(500));
 
-    let mut key_files = Project::rendered(CLUSTER).tree("out/nodes/w1/files");
+    let mut key_files = Project::rendered(CLUSTER).read_tree("out/nodes/w1/files");
     key_files.retain(|_, (_, content)| content.contains("PRIVATE KEY"));
     assert_eq!(Vec::from_iter(key_files.keys()), ["etc/joinwright/agent/node.key"]);
 }
@@ -106,12 +110,12 @@ fn a_workers_bundle_holds_no_more_than_it_needs() {
 #[test]
 fn a_failed_render_leaves_the_previous_output_whole() {
     let project = Project::rendered(CLUSTER);
-    project.write("cluster.yaml", edited("[worker]", "[nonsense]"));
-    project.refuses("render cluster.yaml", 2, "unknown role");
+    project.write("cluster.yaml", edited_cluster("[worker]", "[nonsense]"));
+    project.assert_refused("render cluster.yaml", 2, "unknown role");
 
-    project.write("cluster.yaml", edited("1.34.3", "1.34.4") + W2);
+    project.write("cluster.yaml", edited_cluster("1.34.3", "1.34.4") + W2);
     project.write("out/nodes/w2/files/etc", "a file where a folder must go");
-    project.refuses("render cluster.yaml", 1, "out/nodes/w2/files/etc");
+    project.assert_refused("render cluster.yaml", 1, "out/nodes/w2/files/etc");
 }
 
 #[test]
@@ -125,11 +129,11 @@ fn removing_a_node_deletes_its_bundle_and_keeps_the_users_files() {
         project.write(users_file, "mine");
     }
 
-    let without_workers = edited("  - {name: w1, address: 198.51.100.21, roles: [worker]}\n", "");
+    let without_workers = edited_cluster("  - {name: w1, address: 198.51.100.21, roles: [worker]}\n", "");
     project.write("cluster.yaml", without_workers);
     assert_eq!(project.render("")["removed"], json!(["w1", "w2"]));
 
-    let mut other_files = project.tree("out");
+    let mut other_files = project.read_tree("out");
     other_files.retain(|path, (_, content)| !path.contains("cp") && !content.is_empty());
     let expected = [
         ".gitignore",
@@ -146,22 +150,25 @@ fn removing_a_node_deletes_its_bundle_and_keeps_the_users_files() {
 fn diff_names_the_nodes_hides_secrets_and_writes_nothing() {
     let project = Project::rendered(CLUSTER);
     project.run("render cluster.yaml --diff", 0);
-    project.write("cluster.yaml", edited("[worker]", "[worker], labels: {disk: ssd}"));
-    let result = project.json("render cluster.yaml --diff", 4);
+    project.write(
+        "cluster.yaml",
+        edited_cluster("[worker]", "[worker], labels: {disk: ssd}"),
+    );
+    let result = project.run_json("render cluster.yaml --diff", 4);
     assert_eq!(result["needApply"], json!(["w1"]));
     assert!(result["diff"].as_str().unwrap().contains("disk=ssd"));
 
     let cp4 = "  - {name: cp4, address: 198.51.100.14, roles: [control-plane, etcd]}";
     project.write("cluster.yaml", format!("{CLUSTER}{cp4}"));
-    let before = project.tree("");
+    let before = project.read_tree("");
     let (stdout, stderr) = project.run("render cluster.yaml --diff", 4);
-    assert!(project.tree("") == before, "--diff wrote something");
+    assert!(project.read_tree("") == before, "--diff wrote something");
     assert!(
         stdout.contains("+++ nodes/cp4/files/etc/kubernetes/pki/ca.key"),
         "{stdout}"
     );
 
-    for (path, (_, content)) in project.tree("secrets/demo") {
+    for (path, (_, content)) in project.read_tree("secrets/demo") {
         if path.ends_with(".key") || path.ends_with("token") {
             let is_shown = content
                 .lines()
@@ -174,7 +181,7 @@ fn diff_names_the_nodes_hides_secrets_and_writes_nothing() {
 #[test]
 fn one_node_can_be_rendered_into_other_folders() {
     let project = Project::new(CLUSTER);
-    project.refuses("render cluster.yaml --node w2", 2, "Did you mean `w1`?");
+    project.assert_refused("render cluster.yaml --node w2", 2, "Did you mean `w1`?");
     project.render("--node W1 --output-dir there --secrets vault");
     assert!(project.path("there/nodes/w1/node.json").exists() && project.path("vault/ca.key").exists());
     assert!(!project.path("there/nodes/cp1").exists() && !project.path("out").exists());
@@ -212,7 +219,7 @@ fn every_spelling_of_the_agents_settings_reaches_the_bundle() {
 fn a_nodes_kubelet_settings_merge_with_the_clusters_by_key() {
     let for_node = "roles: [worker], kubeletConfiguration: {evictionHard: {memory.available: 1Gi}}";
     let for_cluster = "kubeadm: {kubeletConfiguration: {evictionHard: {nodefs.available: 7%}}}";
-    let project = Project::rendered(&(edited("roles: [worker]", for_node) + for_cluster));
+    let project = Project::rendered(&(edited_cluster("roles: [worker]", for_node) + for_cluster));
     let manifest = project.read("out/nodes/w1/node.json");
     assert!(manifest.contains("1Gi") && manifest.contains("7%"), "{manifest}");
 }

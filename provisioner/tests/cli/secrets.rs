@@ -25,7 +25,7 @@ fn generate_self_signed(is_ca: IsCa) -> (String, String) {
 
 /// The days until w1's certificate expires, according to `secrets status`.
 fn days_left_for_w1(project: &Project) -> i64 {
-    let status = project.json("secrets status cluster.yaml --node w1", 0);
+    let status = project.run_json("secrets status cluster.yaml --node w1", 0);
     let certificates = status["certificates"].as_array().unwrap();
     let certificate = certificates.iter().find(|row| row["node"] == "w1").unwrap();
     certificate["daysLeft"].as_i64().unwrap()
@@ -34,7 +34,7 @@ fn days_left_for_w1(project: &Project) -> i64 {
 #[test]
 fn secrets_are_private_and_ignored_by_git() {
     let project = Project::rendered(CLUSTER);
-    for (path, (mode, content)) in project.tree("secrets") {
+    for (path, (mode, content)) in project.read_tree("secrets") {
         let is_folder = content.is_empty();
         assert_eq!(mode, if is_folder { 0o700 } else { 0o600 }, "{path}");
     }
@@ -42,7 +42,7 @@ fn secrets_are_private_and_ignored_by_git() {
     assert_eq!(project.read("out/.gitignore"), "*\n");
 
     let token = project.read("secrets/demo/bootstrap-token");
-    for (path, (mode, content)) in project.tree("") {
+    for (path, (mode, content)) in project.read_tree("") {
         if content.contains("PRIVATE KEY") || content.contains(token.trim()) {
             assert_eq!(mode & 0o077, 0, "other users have access to {path}");
         }
@@ -54,16 +54,16 @@ fn a_ca_that_the_user_provides_is_used_unchanged() {
     let project = Project::new(CLUSTER);
     let (ca_certificate, ca_key) = generate_self_signed(IsCa::Ca(BasicConstraints::Unconstrained));
     project.write("secrets/demo/etcd/ca.crt", &ca_certificate);
-    project.refuses("render cluster.yaml", 2, "etcd/ca.key is missing");
+    project.assert_refused("render cluster.yaml", 2, "etcd/ca.key is missing");
 
     let (_, unrelated_key) = generate_self_signed(IsCa::NoCa);
     project.write("secrets/demo/etcd/ca.key", unrelated_key);
-    project.refuses("render cluster.yaml", 2, "etcd/ca.");
+    project.assert_refused("render cluster.yaml", 2, "etcd/ca.");
 
     project.write("secrets/demo/etcd/ca.key", ca_key);
     project.render("");
-    assert_eq!(project.file_of("cp2", "/etc/etcd/pki/ca.crt"), ca_certificate);
-    let peer_certificate = parse_certificate(&project.file_of("cp2", "/etc/etcd/pki/peer.crt"));
+    assert_eq!(project.read_bundle_file("cp2", "/etc/etcd/pki/ca.crt"), ca_certificate);
+    let peer_certificate = parse_certificate(&project.read_bundle_file("cp2", "/etc/etcd/pki/peer.crt"));
     assert!(peer_certificate.is_issued_by(&parse_certificate(&ca_certificate)));
 }
 
@@ -73,7 +73,7 @@ fn a_certificate_that_is_not_a_ca_is_refused() {
     let (certificate, key) = generate_self_signed(IsCa::ExplicitNoCa);
     project.write("secrets/demo/ca.crt", certificate);
     project.write("secrets/demo/ca.key", key);
-    project.refuses("render cluster.yaml", 2, "ca.crt");
+    project.assert_refused("render cluster.yaml", 2, "ca.crt");
 }
 
 #[test]
@@ -92,14 +92,14 @@ fn renewing_changes_a_nodes_certificates_and_nothing_else() {
 
 #[test]
 fn secrets_from_before_a_renewal_do_not_undo_it() {
-    let project = Project::stored();
+    let project = Project::from_earlier_release();
     let before_renewal = project.read(W1_AGENT_FILE);
     project.run("secrets renew cluster.yaml", 0);
     project.render("");
     let lock = project.read("cluster.lock");
 
     project.write(W1_AGENT_FILE, &before_renewal);
-    project.refuses("render cluster.yaml", 1, "an old copy");
+    project.assert_refused("render cluster.yaml", 1, "an old copy");
     assert_eq!(project.read("cluster.lock"), lock);
     project.run("secrets renew cluster.yaml --node w1", 0);
     assert_eq!(project.render("")["needApply"], json!(["w1"]));
@@ -116,7 +116,7 @@ fn secrets_from_before_a_renewal_do_not_undo_it() {
 
 #[test]
 fn complete_secrets_are_still_accepted_after_a_render_with_a_copy_that_lacks_a_node() {
-    let project = Project::stored();
+    let project = Project::from_earlier_release();
     let original = project.read(W1_AGENT_FILE);
     std::fs::remove_file(project.path(W1_AGENT_FILE)).unwrap();
     assert!(project.render_notes().contains("w1 was rendered before"));
@@ -128,7 +128,7 @@ fn complete_secrets_are_still_accepted_after_a_render_with_a_copy_that_lacks_a_n
 #[test]
 fn a_kubeconfig_is_valid_for_its_ttl() {
     let project = Project::new(CLUSTER);
-    project.refuses("kubeconfig cluster.yaml", 1, "Run `joinwright render`");
+    project.assert_refused("kubeconfig cluster.yaml", 1, "Run `joinwright render`");
     project.render("");
 
     let (stdout, _) = project.run("kubeconfig cluster.yaml --ttl 2h", 0);

@@ -22,23 +22,23 @@ fn read_stable_lock_fields(project: &Project) -> Value {
 
 #[test]
 fn format_1_opens_and_no_secret_is_replaced() {
-    let project = Project::stored();
-    let secrets_before = project.tree("secrets");
+    let project = Project::from_earlier_release();
+    let secrets_before = project.read_tree("secrets");
     let lock_before = read_stable_lock_fields(&project);
     assert!(!lock_before["revokedAgentKeys"].as_array().unwrap().is_empty());
 
     project.render("");
 
     assert_eq!(read_stable_lock_fields(&project), lock_before);
-    let secrets_after = project.tree("secrets");
+    let secrets_after = project.read_tree("secrets");
     for (path, (_, content_before)) in &secrets_before {
         let (_, content_after) = &secrets_after[path];
         assert!(content_after == content_before, "{path} has changed");
     }
     assert_eq!(
-        project.file_of("cp2", "/etc/kubernetes/pki/ca.key"),
+        project.read_bundle_file("cp2", "/etc/kubernetes/pki/ca.key"),
         project.read("secrets/stored/ca.key")
     );
-    let etcd_conf = project.file_of("cp1", "/etc/etcd/etcd.conf");
+    let etcd_conf = project.read_bundle_file("cp1", "/etc/etcd/etcd.conf");
     assert!(etcd_conf.contains("ETCD_QUOTA_BACKEND_BYTES=4294967296"));
 }

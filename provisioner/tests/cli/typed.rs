@@ -1,19 +1,19 @@
 //! Tests that the different ways to write a cluster file give the same result, and that values are kept as written.
 
-use joinwright_model::systemd::environment_file;
+use joinwright_model::systemd::parse_environment_file;
 use joinwright_model::text_file::TextFile;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde::Deserialize;
 use serde_yaml::Value as Yaml;
 
-use crate::project::{CLUSTER, Project, Tree, edited};
+use crate::project::{CLUSTER, FileTree, Project, edited_cluster};
 
 /// Renders a cluster file without secrets, so that the output is the same each time, and returns the output.
-fn render_without_secrets(cluster_file: impl AsRef<[u8]>) -> Tree {
+fn render_without_secrets(cluster_file: impl AsRef<[u8]>) -> FileTree {
     let project = Project::new(cluster_file);
     project.render("--no-secrets");
-    project.tree("out")
+    project.read_tree("out")
 }
 
 fn parse_documents(text: &str) -> Vec<Yaml> {
@@ -30,7 +30,8 @@ fn cluster_in_utf16(to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 
 /// Returns `CLUSTER` with cp2 taking its roles from cp1 through a merge key.
 fn cluster_with_merge_key() -> String {
-    edited("- {name: cp1", "- &cp {name: cp1").replace("100.12, roles: [control-plane, etcd]", "100.12, <<: *cp")
+    edited_cluster("- {name: cp1", "- &cp {name: cp1")
+        .replace("100.12, roles: [control-plane, etcd]", "100.12, <<: *cp")
 }
 
 /// Returns `CLUSTER` with a leading `---` and the nodes in reverse order.
@@ -48,10 +49,10 @@ fn equivalent_cluster_files_give_the_same_bundles() {
         cluster_in_utf16(u16::to_le_bytes),
         cluster_in_utf16(u16::to_be_bytes),
         cluster_with_merge_key().into(),
-        edited("1.34.3", "v1.34.3").into(),
-        edited("name: w1", "name: W1").into(),
-        edited("control-plane, etcd", "etcd, master").into(),
-        edited("[worker]", "worker").into(),
+        edited_cluster("1.34.3", "v1.34.3").into(),
+        edited_cluster("name: w1", "name: W1").into(),
+        edited_cluster("control-plane, etcd", "etcd, master").into(),
+        edited_cluster("[worker]", "worker").into(),
         cluster_with_reversed_nodes().into(),
     ];
     let expected = render_without_secrets(CLUSTER);
@@ -63,7 +64,10 @@ fn equivalent_cluster_files_give_the_same_bundles() {
 
 #[test]
 fn labels_and_names_are_kept_as_written() {
-    let output = render_without_secrets(edited("name: w1", "labels: {a: 1.10, b: true, c: 007}, name: no"));
+    let output = render_without_secrets(edited_cluster(
+        "name: w1",
+        "labels: {a: 1.10, b: true, c: 007}, name: no",
+    ));
     let (_, config) = &output["nodes/no/files/etc/kubernetes/kubeadm.yaml"];
     assert!(
         config.contains("name: \"no\"") && config.contains("\"a=1.10,b=true,c=007\""),
@@ -95,7 +99,7 @@ proptest! {
         prop_assert_eq!(flag["value"].as_str(), Some(text.as_str()));
 
         let (_, etcd_conf) = &output["nodes/cp1/files/etc/etcd/etcd.conf"];
-        let last_variable = environment_file(&TextFile::new("", etcd_conf)).pop().unwrap();
+        let last_variable = parse_environment_file(&TextFile::new("", etcd_conf)).pop().unwrap();
         prop_assert_eq!(last_variable.value, text.replace('\n', "n").replace('\u{2028}', "u"));
     }
 }
@@ -107,7 +111,7 @@ fn a_single_value_is_read_as_a_list_in_kubeadm_settings() {
             "{CLUSTER}kubeadm: {{clusterConfiguration: {{apiServer: {{certSANs: {cert_sans}}}}}}}"
         ));
         project.render("--no-secrets");
-        project.file_of("cp1", "/etc/kubernetes/kubeadm.yaml")
+        project.read_bundle_file("cp1", "/etc/kubernetes/kubeadm.yaml")
     };
     assert_eq!(render_with_cert_sans("b.example"), render_with_cert_sans("[b.example]"));
 }

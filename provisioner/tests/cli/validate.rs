@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::project::{CLUSTER, Project, edited, with_workers};
+use crate::project::{CLUSTER, Project, cluster_with_workers, edited_cluster};
 
 /// Returns `CLUSTER` with `yaml` appended. `yaml` starts on line 14.
 fn with_appended(yaml: &str) -> String {
@@ -28,8 +28,8 @@ fn warnings(cluster_file: &str) -> Vec<String> {
 #[track_caller]
 fn validate(cluster_file: &str, json_field: &str, exit_code: i32) -> Vec<String> {
     let project = Project::new(cluster_file);
-    let output = project.json("validate cluster.yaml", exit_code);
-    assert_eq!(project.tree("").len(), 1, "validate wrote a file");
+    let output = project.run_json("validate cluster.yaml", exit_code);
+    assert_eq!(project.read_tree("").len(), 1, "validate wrote a file");
     output[json_field]
         .as_array()
         .unwrap()
@@ -72,12 +72,12 @@ fn assert_each_has_one_error(cases: &[(String, &str, &str)]) {
 fn each_mistake_in_the_top_level_keys_or_kubernetes_gives_one_error() {
     #[rustfmt::skip]
     let cases = [
-        (edited("  endpoint: api.demo.example:6443\n", ""),
+        (edited_cluster("  endpoint: api.demo.example:6443\n", ""),
             "3 kubernetes.endpoint=", "3 control planes need one endpoint"),
-        (edited("name: demo", "name: demo\nname: other"), "3 name=", "line 2"),
-        (edited("1.34.3", "1.30"), "4 kubernetes.version=1.30", "1.30 does not say which patch release"),
-        (edited("1.34.3", "1.29.9"), "4 kubernetes.version=1.29.9", "1.30"),
-        (edited("joinwright/v1", "joinwright/v2"), "1 apiVersion=joinwright/v2", "joinwright/v1"),
+        (edited_cluster("name: demo", "name: demo\nname: other"), "3 name=", "line 2"),
+        (edited_cluster("1.34.3", "1.30"), "4 kubernetes.version=1.30", "1.30 does not say which patch release"),
+        (edited_cluster("1.34.3", "1.29.9"), "4 kubernetes.version=1.29.9", "1.30"),
+        (edited_cluster("joinwright/v1", "joinwright/v2"), "1 apiVersion=joinwright/v2", "joinwright/v1"),
     ];
     assert_each_has_one_error(&cases);
 }
@@ -86,14 +86,14 @@ fn each_mistake_in_the_top_level_keys_or_kubernetes_gives_one_error() {
 fn each_mistake_in_nodes_gives_one_error() {
     #[rustfmt::skip]
     let cases = [
-        (edited("name: w1", "name: CP1"), "13 nodes[3].name=CP1", "the same name as nodes[0].name on line 10"),
-        (edited("100.21", "100.11"), "13 nodes[3].address=198.51.100.11", "the same address"),
-        (edited("name: w1", "name: w_1"), "13 nodes[3].name=w_1", "cannot contain '_'"),
-        (edited("100.21", "100.021"), "13 nodes[3].address=198.51.100.021", "If you mean 198.51.100.21"),
-        (edited("control-plane, ", ""), "9 nodes=", "there is no control plane"),
-        (edited("[worker]", "[wroker]"), "13 nodes[3].roles[0]=wroker", "Did you mean `worker`?"),
-        (edited("[worker]", "[worker], etcd: {name: x}"), "13 nodes[3].etcd=", "does not have the role etcd"),
-        (edited("cp1, address", "cp1, etcd: {dataDir: /var/run/etcd}, address"),
+        (edited_cluster("name: w1", "name: CP1"), "13 nodes[3].name=CP1", "the same name as nodes[0].name on line 10"),
+        (edited_cluster("100.21", "100.11"), "13 nodes[3].address=198.51.100.11", "the same address"),
+        (edited_cluster("name: w1", "name: w_1"), "13 nodes[3].name=w_1", "cannot contain '_'"),
+        (edited_cluster("100.21", "100.021"), "13 nodes[3].address=198.51.100.021", "If you mean 198.51.100.21"),
+        (edited_cluster("control-plane, ", ""), "9 nodes=", "there is no control plane"),
+        (edited_cluster("[worker]", "[wroker]"), "13 nodes[3].roles[0]=wroker", "Did you mean `worker`?"),
+        (edited_cluster("[worker]", "[worker], etcd: {name: x}"), "13 nodes[3].etcd=", "does not have the role etcd"),
+        (edited_cluster("cp1, address", "cp1, etcd: {dataDir: /var/run/etcd}, address"),
             "10 nodes[0].etcd.dataDir", "cannot keep its data here"),
     ];
     assert_each_has_one_error(&cases);
@@ -103,12 +103,12 @@ fn each_mistake_in_nodes_gives_one_error() {
 fn each_mistake_in_network_gives_one_error() {
     #[rustfmt::skip]
     let cases = [
-        (edited("10.244.0.0/16", "10.96.0.0/16"), "8 network.podSubnet=10.96.0.0/16", "overlaps network.serviceSubnet"),
-        (edited("  nodeSubnets: [198.51.100.0/24]\n  podSubnet: 10.244", "  podSubnet: 198.51"),
+        (edited_cluster("10.244.0.0/16", "10.96.0.0/16"), "8 network.podSubnet=10.96.0.0/16", "overlaps network.serviceSubnet"),
+        (edited_cluster("  nodeSubnets: [198.51.100.0/24]\n  podSubnet: 10.244", "  podSubnet: 198.51"),
             "7 network.podSubnet", "contains 4 nodes"),
-        (edited("10.244.0.0/16", "10.244.0.0/23"), "8 network.podSubnet=10.244.0.0/23", "Use /22 or larger"),
-        (edited("podSubnet", "podSubnets"), "8 network.podSubnets=", "Did you mean `podSubnet`?"),
-        (edited("podSubnet: 10.244.0.0/16", "cni: calico-etcd"), "8 network.cni=calico-etcd", "allowWorkerAccess"),
+        (edited_cluster("10.244.0.0/16", "10.244.0.0/23"), "8 network.podSubnet=10.244.0.0/23", "Use /22 or larger"),
+        (edited_cluster("podSubnet", "podSubnets"), "8 network.podSubnets=", "Did you mean `podSubnet`?"),
+        (edited_cluster("podSubnet: 10.244.0.0/16", "cni: calico-etcd"), "8 network.cni=calico-etcd", "allowWorkerAccess"),
     ];
     assert_each_has_one_error(&cases);
 }
@@ -206,7 +206,7 @@ fn each_mistake_in_the_host_setup_sections_gives_one_error() {
 
 #[test]
 fn all_errors_are_reported_in_one_run() {
-    let cluster_file = edited("name: w1", "name: w_1")
+    let cluster_file = edited_cluster("name: w1", "name: w_1")
         .replace("1.34.3", "new")
         .replace("100.12", "100.11")
         .replace("podSubnet", "pods");
@@ -219,16 +219,16 @@ fn all_errors_are_reported_in_one_run() {
 fn warnings_fail_validation_only_with_strict() {
     #[rustfmt::skip]
     let cases = [
-        (edited("[worker]", "[worker, etcd]"), "an even number of etcd members"),
-        (edited("api.demo.example", "198.51.100.11"), "cp1's own address"),
-        (edited("api.demo.example", "198.51.100.21"), "no API server listens on port 6443 of w1"),
-        (edited("api.demo.example:6443", "'[2001:db8::1]:6443'"), "no node has an IPv6 address"),
-        (edited("1.34.3", "1.99.0"), "newer than"),
+        (edited_cluster("[worker]", "[worker, etcd]"), "an even number of etcd members"),
+        (edited_cluster("api.demo.example", "198.51.100.11"), "cp1's own address"),
+        (edited_cluster("api.demo.example", "198.51.100.21"), "no API server listens on port 6443 of w1"),
+        (edited_cluster("api.demo.example:6443", "'[2001:db8::1]:6443'"), "no node has an IPv6 address"),
+        (edited_cluster("1.34.3", "1.99.0"), "newer than"),
         (with_appended("cloudInit: {bundleUrl: 'http://a'}"), "cross the network unencrypted"),
         (with_appended("packages: {repositories: {deb: 'https://a', key: none}}"), "run programs as root"),
         (with_appended("kubeadm: {kubeletConfiguration: {maxpods: 9, podsPerCore: 1}}"), "mean `maxPods`?"),
         (with_appended("kubeadm: {kubeProxyConfiguration: {masqueradeAll: true}}"), "its indentation"),
-        (edited("[worker]", "[worker], kubeletConfiguration: {failSwapOff: true}"), "mean `failSwapOn`?"),
+        (edited_cluster("[worker]", "[worker], kubeletConfiguration: {failSwapOff: true}"), "mean `failSwapOn`?"),
     ];
     for (cluster_file, substring) in cases {
         assert_one_problem(&warnings(&cluster_file), "", substring);
@@ -250,7 +250,7 @@ fn file_with_exponential_aliases() -> String {
 #[test]
 fn a_file_that_exceeds_a_limit_is_rejected() {
     for (cluster_file, message) in [
-        (with_workers(9997), "10001 nodes exceed the limit of 10000"),
+        (cluster_with_workers(9997), "10001 nodes exceed the limit of 10000"),
         (format!("{CLUSTER}#{}", "x".repeat(16 << 20)), "limit of 16 MiB"),
         (format!("{CLUSTER}kubeadm: {}", "[".repeat(100_000)), "limit"),
         (file_with_exponential_aliases(), "limit"),
@@ -258,7 +258,7 @@ fn a_file_that_exceeds_a_limit_is_rejected() {
         let (stdout, stderr) = Project::new(cluster_file).run("validate cluster.yaml", 2);
         assert!(stdout.contains(message) || stderr.contains(message), "{stdout}{stderr}");
     }
-    Project::new(with_workers(9996)).run("validate cluster.yaml", 0);
+    Project::new(cluster_with_workers(9996)).run("validate cluster.yaml", 0);
 }
 
 #[test]
@@ -283,14 +283,14 @@ fn a_file_that_is_not_a_cluster_file_gets_a_clear_error() {
 
 #[test]
 fn a_missing_file_gets_a_clear_error() {
-    let output = Project::new("").json("validate missing.yaml", 2);
+    let output = Project::new("").run_json("validate missing.yaml", 2);
     assert!(output["error"].as_str().unwrap().contains("cannot read missing.yaml"));
 }
 
 #[test]
 fn init_writes_a_valid_file_and_never_overwrites_one() {
     let project = Project::new(CLUSTER);
-    project.refuses("init", 1, "exists already");
+    project.assert_refused("init", 1, "exists already");
     project.run("init new.yaml", 0);
     project.run("validate new.yaml --strict", 0);
     assert!(project.read("new.yaml").contains("nodeSubnets"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use joinwright_model::systemd::environment_file;
+use joinwright_model::systemd::parse_environment_file;
 use joinwright_model::text_file::TextFile;
 use joinwright_tests::Lab;
 use proptest::prelude::*;
@@ -42,7 +42,7 @@ fn environment_files_are_read_as_systemd_does() {
             .filter_map(|it| it.split_once('='))
             .filter(|(key, _)| key.len() <= 3 && key.contains('X'))
             .collect();
-        let read = environment_file(&TextFile::new("", text));
+        let read = parse_environment_file(&TextFile::new("", text));
         let ours: BTreeMap<_, _> = read
             .iter()
             .map(|it| (&*it.key, &*it.value))

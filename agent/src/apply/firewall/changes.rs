@@ -3,40 +3,40 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 
 use super::ruleset_edits::identities;
 use crate::apply::change::Change;
-use crate::apply::change_set::Work;
-use crate::firewall::rules::opening::Opening;
-use crate::firewall::rules::site::{Placed, Site};
+use crate::apply::change_set::ChangeSet;
+use crate::firewall::rules::opening::AllowRule;
+use crate::firewall::rules::site::{PlacedRule, RuleLocation};
 use crate::firewall::system::managed_nft_file::MANAGED_NFT_FILE;
 use crate::firewall::system::saved_files::SavedFileEdits;
-use crate::host::entry::Entry;
+use crate::host::entry::FileState;
 
 /// Plans the changes to the nftables and iptables files that are loaded at boot. `resulting` has all the rules that
 /// joinwright will have afterwards.
 pub fn plan_saved_files(
-    added: &BTreeSet<Placed>,
-    removed: &BTreeSet<Placed>,
-    resulting: &BTreeSet<Placed>,
-    change_set: &mut Work,
+    added: &BTreeSet<PlacedRule>,
+    removed: &BTreeSet<PlacedRule>,
+    resulting: &BTreeSet<PlacedRule>,
+    change_set: &mut ChangeSet,
 ) -> Result<()> {
     let edits = SavedFileEdits::new(added, removed, resulting);
     for file in edits.files() {
-        let old = Entry::read(&file.path).context("cannot save the firewall's rules")?;
+        let old = FileState::read(&file.path).context("cannot save the firewall's rules")?;
         if let Some(old_content) = old.content() {
             let new_content = edits.edit(file, old_content);
-            change_set.put(&file.path, Kind::Config, old.edited(new_content))?;
+            change_set.plan_file(&file.path, FileKind::Config, old.with_content(new_content))?;
         }
     }
 
     if edits.has_nftables_files() {
         let managed_file = match edits.managed_nft_file_content() {
-            Some(content) => Entry::public(content),
-            None => Entry::Absent,
+            Some(content) => FileState::world_readable(content),
+            None => FileState::Absent,
         };
-        change_set.put(MANAGED_NFT_FILE, Kind::Config, managed_file)?;
+        change_set.plan_file(MANAGED_NFT_FILE, FileKind::Config, managed_file)?;
     }
     Ok(())
 }
@@ -45,38 +45,37 @@ pub fn plan_saved_files(
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct BatchKey {
     is_removal: bool,
-    location: Site,
+    location: RuleLocation,
     is_new: bool,
 }
 
-impl Work {
+impl ChangeSet {
     /// Plans adding and removing firewall rules, with one change for all that are treated alike at one location.
     ///
     /// `is_new` tells whether joinwright did not have a rule before, in which case a rollback removes it.
-    //@rename add_and_remove_firewall_rules
-    pub(in crate::apply) fn open_and_close<'a>(
+    pub(in crate::apply) fn add_and_remove_firewall_rules<'a>(
         &mut self,
-        to_add: impl Iterator<Item = &'a Placed>,
-        to_remove: impl Iterator<Item = &'a Placed>,
-        is_new: impl Fn(&Placed) -> bool,
+        to_add: impl Iterator<Item = &'a PlacedRule>,
+        to_remove: impl Iterator<Item = &'a PlacedRule>,
+        is_new: impl Fn(&PlacedRule) -> bool,
     ) {
         let to_add: Vec<_> = to_add.collect();
-        let mut batches = BTreeMap::<BatchKey, Vec<Opening>>::new();
+        let mut batches = BTreeMap::<BatchKey, Vec<AllowRule>>::new();
         for &placed in &to_add {
             let key = BatchKey {
                 is_removal: false,
-                location: placed.site.clone(),
+                location: placed.location.clone(),
                 is_new: is_new(placed),
             };
-            batches.entry(key).or_default().push(placed.opening.clone());
+            batches.entry(key).or_default().push(placed.rule.clone());
         }
         for placed in removals_to_run(to_remove, &to_add) {
             let key = BatchKey {
                 is_removal: true,
-                location: placed.site,
+                location: placed.location,
                 is_new: false,
             };
-            batches.entry(key).or_default().push(placed.opening);
+            batches.entry(key).or_default().push(placed.rule);
         }
 
         for (key, rules) in batches {
@@ -93,14 +92,14 @@ impl Work {
 /// The rules of `to_remove`, and the live copies of the saved ones among them, each once.
 ///
 /// A rule that is also in `to_add` is left out, because adding a rule that exists moves it.
-fn removals_to_run<'a>(to_remove: impl Iterator<Item = &'a Placed>, to_add: &[&Placed]) -> Vec<Placed> {
+fn removals_to_run<'a>(to_remove: impl Iterator<Item = &'a PlacedRule>, to_add: &[&PlacedRule]) -> Vec<PlacedRule> {
     let mut handled = identities(to_add.iter().copied());
     let mut removals: Vec<_> = to_remove
         .filter(|placed| !handled.contains(&placed.identity()))
         .cloned()
         .collect();
 
-    let live_copies: Vec<_> = removals.iter().filter_map(Placed::live_twin).collect();
+    let live_copies: Vec<_> = removals.iter().filter_map(PlacedRule::live_copy).collect();
     removals.extend(live_copies);
     removals.retain(|placed| handled.insert(placed.identity()));
     removals

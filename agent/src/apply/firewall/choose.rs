@@ -3,19 +3,19 @@
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
 use joinwright_model::net::HasFamily;
-use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
+use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, HostGroup};
 
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
-use crate::firewall::evaluate::ban::ban_on_pods;
-use crate::firewall::evaluate::naming::Manager;
-use crate::firewall::evaluate::outcome::Stop;
-use crate::firewall::rules::condition::Key;
+use crate::firewall::evaluate::ban::find_ban_on_pods;
+use crate::firewall::evaluate::naming::FirewallManager;
+use crate::firewall::evaluate::outcome::StoppedPackets;
+use crate::firewall::rules::condition::PacketField;
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::opening::{Opening, Part};
+use crate::firewall::rules::opening::{AllowRule, AllowRuleKind};
 use crate::firewall::rules::ranges::Ranges;
-use crate::firewall::rules::ruleset::{Chain, Origin, Ruleset, TCP, Table};
-use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::rules::ruleset::{Chain, Ruleset, TCP, Table, TableOrigin};
+use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::system::insertion_point::{self, InsertionPoint, needs_no_quoting};
 use crate::host::systemd::Unit;
 
@@ -30,32 +30,37 @@ pub enum FirewallFix {
     /// Insert the allow rule at this point of the blocking rule's table.
     InsertRule(InsertionPoint),
     /// Add these rules, which make the pod subnet a source of firewalld's zone `trusted`.
-    TrustPods(Vec<Placed>),
+    TrustPods(Vec<PlacedRule>),
 }
 
 /// Chooses how to add `rule` so that it takes effect before `stop`. `None` if that is left to the administrator.
-pub fn choose_fix(facts: &Facts, ruleset: &Ruleset, stop: &Stop, rule: &Opening) -> Fact<Option<FirewallFix>> {
-    let table = &ruleset.tables[stop.spot.table];
-    let fix = match ruleset.manager(stop) {
-        Manager::Firewalld { zone: Some(zone) } => choose_firewalld_fix(facts, table, zone, stop, rule),
-        Manager::Firewalld { zone: None } => None,
-        Manager::Ufw => insertion_point::in_ufw(table, stop, rule)?.map(FirewallFix::InsertRule),
-        Manager::Nobody if may_edit_unmanaged_table(table, stop) => {
+pub fn choose_fix(
+    facts: &Facts,
+    ruleset: &Ruleset,
+    stop: &StoppedPackets,
+    rule: &AllowRule,
+) -> Fact<Option<FirewallFix>> {
+    let table = &ruleset.tables[stop.stopped_at.table];
+    let fix = match ruleset.manager_of(stop) {
+        FirewallManager::Firewalld { zone: Some(zone) } => choose_firewalld_fix(facts, table, zone, stop, rule),
+        FirewallManager::Firewalld { zone: None } => None,
+        FirewallManager::Ufw => insertion_point::in_ufw(table, stop, rule)?.map(FirewallFix::InsertRule),
+        FirewallManager::Unmanaged if may_edit_unmanaged_table(table, stop) => {
             let point = insertion_point::in_unmanaged_table(table, stop, rule);
             Some(FirewallFix::InsertRule(point))
         }
-        Manager::Nobody => None,
+        FirewallManager::Unmanaged => None,
     };
     Ok(fix)
 }
 
-fn may_edit_unmanaged_table(table: &Table, stop: &Stop) -> bool {
+fn may_edit_unmanaged_table(table: &Table, stop: &StoppedPackets) -> bool {
     // A rule among those that a program generates would be gone the next time that it does so.
-    if is_generated_by_program(table, &table.chains[stop.spot.chain]) {
+    if is_generated_by_program(table, &table.chains[stop.stopped_at.chain]) {
         return false;
     }
     // An accept in a NAT chain would skip the translations that follow it.
-    let base_chain = &table.chains[stop.base];
+    let base_chain = &table.chains[stop.base_chain];
     if base_chain.base.as_ref().is_some_and(|base| base.is_nat) {
         return false;
     }
@@ -67,19 +72,25 @@ fn is_generated_by_program(table: &Table, chain: &Chain) -> bool {
         .iter()
         .any(|prefix| chain.name.starts_with(prefix));
     has_generated_name
-        || table.is_owned
+        || table.is_owned_by_process
         || GENERATED_TABLES.contains(&table.name.as_str())
-        || matches!(table.origin, Origin::UfwFiles | Origin::FirewalldFiles)
+        || matches!(table.origin, TableOrigin::UfwFiles | TableOrigin::FirewalldFiles)
 }
 
-fn choose_firewalld_fix(facts: &Facts, table: &Table, zone: &str, stop: &Stop, rule: &Opening) -> Option<FirewallFix> {
+fn choose_firewalld_fix(
+    facts: &Facts,
+    table: &Table,
+    zone: &str,
+    stop: &StoppedPackets,
+    rule: &AllowRule,
+) -> Option<FirewallFix> {
     let clients = rule.clients?;
-    let firewalld_can_express_rule = rule.for_firewalld(&Position::Last).is_some();
+    let firewalld_can_express_rule = rule.to_firewalld(&RulePosition::Last).is_some();
     if !firewalld_can_express_rule {
         return None;
     }
 
-    if rule.way == Direction::In {
+    if rule.direction == Direction::In {
         insertion_point::in_firewalld_zone(table, zone, stop, rule).map(FirewallFix::InsertRule)
     } else {
         // The only other kind of rule that firewalld can express allows forwarding from the pod subnet.
@@ -91,12 +102,12 @@ fn choose_firewalld_fix(facts: &Facts, table: &Table, zone: &str, stop: &Stop, r
 ///
 /// `None` if the administrator has banned some of the pods, or has put some of them into a zone. A source can be in
 /// only one zone, and their choice takes precedence.
-fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &Opening) -> Option<FirewallFix> {
-    if overlaps_source_of_any_zone(table, pods) || ban_on_pods(table, pods).is_some() {
+fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &AllowRule) -> Option<FirewallFix> {
+    if overlaps_source_of_any_zone(table, pods) || find_ban_on_pods(table, pods).is_some() {
         return None;
     }
 
-    let permanent = table.origin != Origin::Kernel;
+    let permanent = table.origin != TableOrigin::Kernel;
     let mut rules = Vec::new();
     if let Some(etcd_rule) = rule_blocking_pods_from_etcd(&facts.expected, pods) {
         rules.push(in_trusted_zone(etcd_rule, permanent));
@@ -111,13 +122,13 @@ fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &Opening) -> Opti
 
 /// Whether a rule of the administrator's sends packets from some of the `pods` to a zone.
 fn overlaps_source_of_any_zone(table: &Table, pods: IpNet) -> bool {
-    let pod_addresses = Ranges::of_nets([pods]);
+    let pod_addresses = Ranges::from_subnets([pods]);
     table
         .chains
         .iter()
         .filter(|chain| may_select_zone(chain))
         .flat_map(|chain| &chain.rules)
-        .any(|rule| !rule.is_ours && rule.listed(Key::Source).overlaps(&pod_addresses))
+        .any(|rule| !rule.added_by_joinwright && rule.listed_values(PacketField::Source).overlaps(&pod_addresses))
 }
 
 /// Whether `chain` is one of those in which firewalld decides on a packet's zone.
@@ -125,15 +136,15 @@ fn may_select_zone(chain: &Chain) -> bool {
     chain.base.is_some() || chain.name.contains("_ZONES") || chain.name.ends_with("_POLICIES")
 }
 
-fn in_trusted_zone(rule: Opening, permanent: bool) -> Placed {
-    let location = Site::Firewalld {
+fn in_trusted_zone(rule: AllowRule, permanent: bool) -> PlacedRule {
+    let location = RuleLocation::Firewalld {
         zone: "trusted".to_owned(),
         permanent,
-        position: Position::Unchecked,
+        position: RulePosition::Unchecked,
     };
-    Placed {
-        site: location,
-        opening: rule,
+    PlacedRule {
+        location: location,
+        rule: rule,
     }
 }
 
@@ -146,19 +157,19 @@ fn is_firewalld_stopped(facts: &Facts) -> bool {
 /// The rule that blocks `pods` from etcd's ports, which trusting the pods would otherwise open to them.
 ///
 /// `None` if this host runs no etcd, or if the CNI is calico-etcd, whose pods are clients of etcd.
-pub fn rule_blocking_pods_from_etcd(expected: &Expected, pods: IpNet) -> Option<Opening> {
-    let layout = expected.layout();
-    let runs_etcd = Group::EtcdMembers.includes(&expected.roles, &layout);
+pub fn rule_blocking_pods_from_etcd(expected: &Expected, pods: IpNet) -> Option<AllowRule> {
+    let layout = expected.port_layout();
+    let runs_etcd = HostGroup::EtcdMembers.includes(&expected.roles, &layout);
     if !runs_etcd || layout.cni.name == CniName::CalicoEtcd {
         return None;
     }
-    Some(Opening {
-        way: Direction::In,
+    Some(AllowRule {
+        direction: Direction::In,
         family: pods.family(),
         protocol: Some(TCP),
         ports: Some((ETCD_CLIENT, ETCD_PEER)),
         clients: Some(pods),
         servers: None,
-        part: Part::Exception,
+        kind: AllowRuleKind::Exception,
     })
 }

@@ -7,12 +7,12 @@ use super::ruleset_edits::{EditPlanner, RulesetEdits, identities};
 use crate::facts::{Fact, Facts};
 use crate::firewall::ours;
 use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::Placed;
+use crate::firewall::rules::site::PlacedRule;
 
 /// Works out which of joinwright's rules to add and to remove, both live and saved. `recorded` are those that it has.
 ///
 /// On a joined node, an edit that would cut off another node is replaced by a note, unless `force` is set.
-pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<Placed>, force: bool) -> Fact<RulesetEdits> {
+pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<PlacedRule>, force: bool) -> Fact<RulesetEdits> {
     let planner = EditPlanner {
         facts,
         recorded,
@@ -22,12 +22,12 @@ pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<Placed>, forc
 
     let boot_edits = plan_boot_edits(&planner)?;
     let live_copies = live_copies_of_removed_rules(&boot_edits);
-    let live_edits = planner.plan(facts.rules_now()?, &live_copies)?;
+    let live_edits = planner.plan(facts.live_firewall_rules()?, &live_copies)?;
     let mut edits = merge(live_edits, boot_edits);
 
     // An obsolete live rule that is not in the kernel still has to be taken out of the record.
     for placed in recorded {
-        let is_missing = !placed.site.is_for_boot() && !edits.present.contains(placed);
+        let is_missing = !placed.location.is_for_boot() && !edits.present.contains(placed);
         if is_missing && planner.needed.is_obsolete(placed) {
             edits.removed.insert(placed.clone());
         }
@@ -39,7 +39,7 @@ pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<Placed>, forc
 
 /// The edits to the rules for the next boot. If those rules cannot be read, there is only a note.
 fn plan_boot_edits(planner: &EditPlanner<'_>) -> Fact<RulesetEdits> {
-    let boot_rules = match planner.facts.rules_at_boot() {
+    let boot_rules = match planner.facts.boot_firewall_rules() {
         Ok(ruleset) => ruleset,
         Err(error) => {
             let note = format!(
@@ -56,7 +56,7 @@ fn plan_boot_edits(planner: &EditPlanner<'_>) -> Fact<RulesetEdits> {
     let mut edits = planner.plan(boot_rules, &BTreeSet::new())?;
     // A saved rule that was not found is taken out of the record if it is obsolete, or was deleted from its file.
     for placed in planner.recorded {
-        let is_missing = placed.site.is_for_boot() && !edits.present.contains(placed);
+        let is_missing = placed.location.is_for_boot() && !edits.present.contains(placed);
         if is_missing && (planner.needed.is_obsolete(placed) || is_chain_loaded_from_file(placed, boot_rules)) {
             edits.removed.insert(placed.clone());
         }
@@ -65,20 +65,20 @@ fn plan_boot_edits(planner: &EditPlanner<'_>) -> Fact<RulesetEdits> {
 }
 
 /// Whether `placed` was saved in a file, and its chain is still loaded at boot.
-fn is_chain_loaded_from_file(placed: &Placed, boot_rules: &Ruleset) -> bool {
-    placed.site.is_file()
+fn is_chain_loaded_from_file(placed: &PlacedRule, boot_rules: &Ruleset) -> bool {
+    placed.location.is_file()
         && boot_rules
             .tables
             .iter()
-            .any(|table| ours::chain_for(table, placed).is_some())
+            .any(|table| ours::find_chain(table, placed).is_some())
 }
 
 /// The identities of the live rules that are removed as a side effect of `boot_edits`. Removing a saved rule, other
 /// than to move it, also removes the live copy that a boot has made of it.
-fn live_copies_of_removed_rules(boot_edits: &RulesetEdits) -> BTreeSet<Placed> {
+fn live_copies_of_removed_rules(boot_edits: &RulesetEdits) -> BTreeSet<PlacedRule> {
     let removed = identities(&boot_edits.removed);
     let added = identities(&boot_edits.added);
-    removed.difference(&added).filter_map(Placed::live_twin).collect()
+    removed.difference(&added).filter_map(PlacedRule::live_copy).collect()
 }
 
 fn merge(mut first: RulesetEdits, second: RulesetEdits) -> RulesetEdits {

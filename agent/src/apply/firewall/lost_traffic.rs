@@ -5,31 +5,31 @@
 use super::needed_rules::rules_for_requests_and_replies;
 use super::simulation::certain_blocking_rules;
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::evaluate::need::{Need, Obstacle};
-use crate::firewall::evaluate::outcome::packets_of;
-use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::opening::Opening;
+use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
+use crate::firewall::evaluate::outcome::all_stopped_packets;
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
+use crate::firewall::rules::opening::AllowRule;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::Placed;
+use crate::firewall::rules::site::PlacedRule;
 
 /// Traffic between this host and other nodes that an edit would block.
 pub struct LostTraffic {
     /// The rules that would allow the traffic.
-    allow_rules: Vec<Opening>,
+    allow_rules: Vec<AllowRule>,
     /// Tells the user why the edit is not made, and what to do.
     pub note: String,
 }
 
 impl LostTraffic {
-    fn new(traffic: &Need, blocking: &Obstacle, edited: &Ruleset) -> Self {
+    fn new(traffic: &RequiredTraffic, blocking: &BlockingRule, edited: &Ruleset) -> Self {
         let note = format!(
             "Without a rule that joinwright added, {} would be {}. This node has joined, so joinwright's rule stays, \
              and overrides that one. Allow the cluster's addresses before that rule, and run `joinwright-agent apply` \
              again. To block the traffic anyway, pass --force.",
-            traffic.describe(blocking),
-            edited.describe(&blocking.stop)
+            traffic.describe_blocked_part(blocking),
+            edited.describe_stop(&blocking.stop)
         );
         Self {
             allow_rules: rules_for_requests_and_replies(traffic, &blocking.remotes),
@@ -38,15 +38,15 @@ impl LostTraffic {
     }
 
     /// Whether `placed` matches some of this traffic, and so must not be added, moved or removed.
-    pub fn concerns(&self, placed: &Placed) -> bool {
-        self.allow_rules.iter().any(|rule| rule.overlaps(&placed.opening))
+    pub fn concerns(&self, placed: &PlacedRule) -> bool {
+        self.allow_rules.iter().any(|rule| rule.overlaps(&placed.rule))
     }
 }
 
 /// Finds the required traffic of today's nodes that the ruleset `current` lets through, and `edited` blocks.
 pub fn find_lost_traffic(facts: &Facts, current: &Ruleset, edited: &Ruleset) -> Fact<Vec<LostTraffic>> {
     let mut lost = Vec::new();
-    for traffic in facts.needs()? {
+    for traffic in facts.required_traffic()? {
         let blocking_after = certain_blocking_rules(facts, edited, traffic)?;
         if blocking_after.is_empty() {
             continue;
@@ -61,22 +61,25 @@ pub fn find_lost_traffic(facts: &Facts, current: &Ruleset, edited: &Ruleset) -> 
 
 /// Those of the rules `after` the edit that stop packets of a node which none of the rules `before` it stopped.
 fn newly_blocking_nodes<'a>(
-    traffic: &Need,
-    before: &[Obstacle],
-    after: &'a [Obstacle],
-) -> Result<Vec<&'a Obstacle>, TooIntricate> {
-    let budget = Budget::default();
-    let already_blocked = packets_of(before.iter().map(|blocking| &blocking.stop), &budget)?;
+    traffic: &RequiredTraffic,
+    before: &[BlockingRule],
+    after: &'a [BlockingRule],
+) -> Result<Vec<&'a BlockingRule>, RulesetTooComplex> {
+    let budget = StepBudget::default();
+    let already_blocked = all_stopped_packets(before.iter().map(|blocking| &blocking.stop), &budget)?;
     // Without a list of nodes, every address of the traffic is one that is in use.
     let node_packets = if traffic.nodes.is_empty() {
         PacketSet::All
     } else {
-        PacketSet::along(traffic.far_axis(), &Ranges::of_nets(traffic.nodes.iter().copied()))
+        PacketSet::with_values_on(
+            traffic.remote_axis(),
+            &Ranges::from_subnets(traffic.nodes.iter().copied()),
+        )
     };
 
     let mut found = Vec::new();
     for blocking in after {
-        let newly_blocked = blocking.stop.packets.without(&already_blocked, &budget)?;
+        let newly_blocked = blocking.stop.packets.difference(&already_blocked, &budget)?;
         if newly_blocked.overlaps(&node_packets, &budget)? {
             found.push(blocking);
         }

@@ -20,15 +20,15 @@ mod simulation;
 
 use std::collections::BTreeSet;
 
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 use joinwright_model::ports::FirewallMode;
 
-use super::change_set::Work;
+use super::change_set::ChangeSet;
 use crate::facts::{Fact, Facts};
 use crate::firewall::ours;
-use crate::firewall::rules::site::{Placed, Site};
-use crate::firewall::system::ledger::{self, LEDGER};
-use crate::host::entry::Entry;
+use crate::firewall::rules::site::{PlacedRule, RuleLocation};
+use crate::firewall::system::ledger::{self, ADDED_RULES_FILE};
+use crate::host::entry::FileState;
 use changes::plan_saved_files;
 use combined_edits::plan_live_and_boot_edits;
 use ruleset_edits::{RulesetEdits, identities};
@@ -38,7 +38,7 @@ use ruleset_edits::{RulesetEdits, identities};
 ///
 /// `possibly_added` are the rules that an interrupted `apply` may have added. With `force`, a ban takes effect even if
 /// that cuts a joined node off from another node.
-pub fn plan(facts: &Facts, possibly_added: &[Placed], force: bool, change_set: &mut Work) {
+pub fn plan(facts: &Facts, possibly_added: &[PlacedRule], force: bool, change_set: &mut ChangeSet) {
     let mode = facts.expected.plan().map(|plan| plan.firewall.mode);
     if mode == Some(FirewallMode::Open) {
         let earlier_change_count = change_set.changes.len();
@@ -55,7 +55,7 @@ pub fn plan(facts: &Facts, possibly_added: &[Placed], force: bool, change_set: &
     change_set.notes.retain(|note| seen_notes.insert(note.clone()));
 }
 
-fn plan_changes(facts: &Facts, possibly_added: &[Placed], force: bool, change_set: &mut Work) -> Fact<()> {
+fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, change_set: &mut ChangeSet) -> Fact<()> {
     let recorded = read_recorded_rules(facts, possibly_added)?;
     let RulesetEdits {
         added, removed, notes, ..
@@ -63,7 +63,7 @@ fn plan_changes(facts: &Facts, possibly_added: &[Placed], force: bool, change_se
     let resulting = rules_after_edits(&recorded, &added, &removed);
 
     change_set.notes.extend(notes);
-    let has_saved_rule = resulting.iter().any(|placed| placed.site.is_file());
+    let has_saved_rule = resulting.iter().any(|placed| placed.location.is_file());
     if added.iter().any(is_live_nftables_or_iptables_rule) && !has_saved_rule {
         change_set.notes.push(
             "The cluster's traffic is blocked by a firewall rule that no known unit loads at boot, so joinwright's \
@@ -75,43 +75,43 @@ fn plan_changes(facts: &Facts, possibly_added: &[Placed], force: bool, change_se
     plan_saved_files(&added, &removed, &resulting, change_set)?;
 
     let recorded_identities = identities(&recorded);
-    let is_new = |placed: &Placed| !recorded_identities.contains(&placed.identity());
-    change_set.open_and_close(added.iter(), removed.iter(), is_new);
+    let is_new = |placed: &PlacedRule| !recorded_identities.contains(&placed.identity());
+    change_set.add_and_remove_firewall_rules(added.iter(), removed.iter(), is_new);
 
     let new_record = if resulting.is_empty() {
-        Entry::Absent
+        FileState::Absent
     } else {
-        Entry::public(ledger::to_json(&resulting)?)
+        FileState::world_readable(ledger::to_json(&resulting)?)
     };
-    Ok(change_set.put(LEDGER, Kind::Config, new_record)?)
+    Ok(change_set.plan_file(ADDED_RULES_FILE, FileKind::Config, new_record)?)
 }
 
 /// The rules that count as joinwright's: those in its record, the `possibly_added` ones, and the copies of them that
 /// the administrator has saved to a file, as with `iptables-save`.
-fn read_recorded_rules(facts: &Facts, possibly_added: &[Placed]) -> Fact<BTreeSet<Placed>> {
+fn read_recorded_rules(facts: &Facts, possibly_added: &[PlacedRule]) -> Fact<BTreeSet<PlacedRule>> {
     let mut recorded = ledger::read()?;
     recorded.extend(possibly_added.iter().cloned());
-    if let Ok(boot_rules) = facts.rules_at_boot() {
+    if let Ok(boot_rules) = facts.boot_firewall_rules() {
         let found = ours::find(boot_rules, &recorded);
-        recorded.extend(found.into_keys().filter(|placed| placed.site.is_file()));
+        recorded.extend(found.into_keys().filter(|placed| placed.location.is_file()));
     }
     Ok(recorded)
 }
 
 /// The rules that joinwright will have. An added rule replaces a recorded one that differs only in its position.
 fn rules_after_edits(
-    recorded: &BTreeSet<Placed>,
-    added: &BTreeSet<Placed>,
-    removed: &BTreeSet<Placed>,
-) -> BTreeSet<Placed> {
+    recorded: &BTreeSet<PlacedRule>,
+    added: &BTreeSet<PlacedRule>,
+    removed: &BTreeSet<PlacedRule>,
+) -> BTreeSet<PlacedRule> {
     let edited = identities(added.iter().chain(removed));
     let untouched = recorded.iter().filter(|placed| !edited.contains(&placed.identity()));
     untouched.chain(added).cloned().collect()
 }
 
-fn is_live_nftables_or_iptables_rule(placed: &Placed) -> bool {
+fn is_live_nftables_or_iptables_rule(placed: &PlacedRule) -> bool {
     matches!(
-        placed.site,
-        Site::Nftables { file: None, .. } | Site::Iptables { file: None, .. }
+        placed.location,
+        RuleLocation::Nftables { file: None, .. } | RuleLocation::Iptables { file: None, .. }
     )
 }

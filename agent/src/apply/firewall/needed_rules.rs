@@ -7,21 +7,21 @@ use joinwright_model::ports::API_SERVER;
 
 use super::choose::rule_blocking_pods_from_etcd;
 use crate::facts::{Fact, Facts};
-use crate::firewall::evaluate::need::Need;
-use crate::firewall::rules::flow::{Direction, Leg};
-use crate::firewall::rules::opening::Opening;
-use crate::firewall::rules::site::Placed;
+use crate::firewall::evaluate::need::RequiredTraffic;
+use crate::firewall::rules::flow::{Direction, FlowPhase};
+use crate::firewall::rules::opening::AllowRule;
+use crate::firewall::rules::site::PlacedRule;
 
 /// Every rule that the bundle may need on this host, whether or not the firewall blocks that traffic.
 pub struct NeededRules {
-    rules: BTreeSet<Opening>,
+    rules: BTreeSet<AllowRule>,
     api_endpoint_resolves: bool,
 }
 
 impl NeededRules {
     pub fn new(facts: &Facts) -> Fact<Self> {
         let mut rules = BTreeSet::new();
-        for traffic in facts.needs()? {
+        for traffic in facts.required_traffic()? {
             rules.extend(rules_for_requests_and_replies(traffic, &traffic.remotes));
         }
         for &pods in &facts.expected.pod_subnets {
@@ -35,23 +35,24 @@ impl NeededRules {
 
     /// Whether `placed` is not among the needed rules. That is so for a rule for an old address, and also for one that
     /// covers only part of a subnet because the rest is banned. Such a part is worked out again on every run.
-    pub fn is_obsolete(&self, placed: &Placed) -> bool {
-        let rule = &placed.opening;
+    pub fn is_obsolete(&self, placed: &PlacedRule) -> bool {
+        let rule = &placed.rule;
         if self.rules.contains(rule) {
             return false;
         }
         // While the endpoint's name does not resolve, it is not known which of its addresses are still in use.
-        let may_be_for_resolved_address = rule.way == Direction::Out || rule.ports == Some((API_SERVER, API_SERVER));
+        let may_be_for_resolved_address =
+            rule.direction == Direction::Out || rule.ports == Some((API_SERVER, API_SERVER));
         self.api_endpoint_resolves || !may_be_for_resolved_address
     }
 }
 
 /// For each of `remotes`, the rule that allows the requests of `traffic`, and the one that allows its replies.
-pub fn rules_for_requests_and_replies(traffic: &Need, remotes: &[IpNet]) -> Vec<Opening> {
+pub fn rules_for_requests_and_replies(traffic: &RequiredTraffic, remotes: &[IpNet]) -> Vec<AllowRule> {
     let mut rules = Vec::new();
     for &remote in remotes {
-        rules.push(traffic.opening_for(remote, Leg::First));
-        rules.push(traffic.opening_for(remote, Leg::Reply));
+        rules.push(traffic.allow_rule_for(remote, FlowPhase::First));
+        rules.push(traffic.allow_rule_for(remote, FlowPhase::Reply));
     }
     rules
 }

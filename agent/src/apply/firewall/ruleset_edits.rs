@@ -12,24 +12,24 @@ use super::lost_traffic::{LostTraffic, find_lost_traffic};
 use super::needed_rules::NeededRules;
 use super::simulation::Simulation;
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::evaluate::ban::ban_on_pods;
-use crate::firewall::evaluate::need::Need;
+use crate::firewall::evaluate::ban::find_ban_on_pods;
+use crate::firewall::evaluate::need::RequiredTraffic;
 use crate::firewall::ours;
-use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::opening::Opening;
-use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::opening::AllowRule;
+use crate::firewall::rules::packets::RuleRef;
 use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::system::managed_nft_file::rules_whose_include_is_not_last;
 
 /// The edits to joinwright's rules in a ruleset. A rule that is both added and removed is moved.
 #[derive(Default)]
 pub struct RulesetEdits {
-    pub added: BTreeSet<Placed>,
-    pub removed: BTreeSet<Placed>,
+    pub added: BTreeSet<PlacedRule>,
+    pub removed: BTreeSet<PlacedRule>,
     /// The rules of joinwright's that the ruleset has before the edits.
-    pub present: BTreeSet<Placed>,
+    pub present: BTreeSet<PlacedRule>,
     /// The traffic that the edits would cut off from a joined node.
     pub lost_traffic: Vec<LostTraffic>,
     /// What is left to the administrator.
@@ -37,18 +37,18 @@ pub struct RulesetEdits {
 }
 
 /// The rules of joinwright's that a ruleset has, each with the places at which it occurs there.
-type PresentRules = BTreeMap<Placed, Vec<Spot>>;
+type PresentRules = BTreeMap<PlacedRule, Vec<RuleRef>>;
 
 /// The `identity` of each rule, by which rules are compared whatever their position.
-pub fn identities<'a>(rules: impl IntoIterator<Item = &'a Placed>) -> BTreeSet<Placed> {
-    rules.into_iter().map(Placed::identity).collect()
+pub fn identities<'a>(rules: impl IntoIterator<Item = &'a PlacedRule>) -> BTreeSet<PlacedRule> {
+    rules.into_iter().map(PlacedRule::identity).collect()
 }
 
 /// The inputs that are the same for the live ruleset and the one for the next boot.
 pub struct EditPlanner<'a> {
     pub facts: &'a Facts,
     /// The rules that joinwright has added so far.
-    pub recorded: &'a BTreeSet<Placed>,
+    pub recorded: &'a BTreeSet<PlacedRule>,
     pub needed: NeededRules,
     /// Whether to look for traffic that the edits would cut off.
     pub must_keep_nodes_connected: bool,
@@ -56,10 +56,10 @@ pub struct EditPlanner<'a> {
 
 impl EditPlanner<'_> {
     /// Works out the edits to `current`. `removed_elsewhere` has the identities of rules that another change removes.
-    pub fn plan(&self, current: &Ruleset, removed_elsewhere: &BTreeSet<Placed>) -> Fact<RulesetEdits> {
+    pub fn plan(&self, current: &Ruleset, removed_elsewhere: &BTreeSet<PlacedRule>) -> Fact<RulesetEdits> {
         let present = ours::find(current, self.recorded);
         let mut copy = current.clone();
-        copy.mark_as_ours(present.values().flatten());
+        copy.mark_added_by_joinwright(present.values().flatten());
 
         let misplaced = self.find_misplaced(&copy, &present, removed_elsewhere)?;
         let unchecked = select(&present, has_unchecked_position);
@@ -90,7 +90,7 @@ impl EditPlanner<'_> {
         removed.retain(|placed| !untouched.contains(placed));
         // An unchecked rule that bypasses no ban is removed only if an added rule takes its place.
         for old in unchecked {
-            if added.iter().any(|new| new.opening.overlaps(&old.opening)) {
+            if added.iter().any(|new| new.rule.overlaps(&old.rule)) {
                 removed.insert(old);
             }
         }
@@ -117,10 +117,10 @@ impl EditPlanner<'_> {
         &self,
         ruleset: &Ruleset,
         present: &PresentRules,
-        removed_elsewhere: &BTreeSet<Placed>,
-    ) -> Fact<BTreeSet<Placed>> {
+        removed_elsewhere: &BTreeSet<PlacedRule>,
+    ) -> Fact<BTreeSet<PlacedRule>> {
         let mut misplaced = BTreeSet::new();
-        for traffic in self.facts.needs()? {
+        for traffic in self.facts.required_traffic()? {
             misplaced.extend(find_rules_bypassing_bans(traffic, ruleset, present).map_err(FactError::new)?);
         }
         misplaced.extend(select(present, |placed| removed_elsewhere.contains(&placed.identity())));
@@ -129,39 +129,39 @@ impl EditPlanner<'_> {
     }
 }
 
-fn select(present: &PresentRules, predicate: impl Fn(&Placed) -> bool) -> BTreeSet<Placed> {
+fn select(present: &PresentRules, predicate: impl Fn(&PlacedRule) -> bool) -> BTreeSet<PlacedRule> {
     present.keys().filter(|placed| predicate(placed)).cloned().collect()
 }
 
 /// Disables every occurrence of `rules` in `ruleset`.
-fn disable(ruleset: &mut Ruleset, present: &PresentRules, rules: &BTreeSet<Placed>) {
+fn disable(ruleset: &mut Ruleset, present: &PresentRules, rules: &BTreeSet<PlacedRule>) {
     ruleset.disable(rules.iter().flat_map(|placed| &present[placed]));
 }
 
 /// Whether the rule was put first without checking the bans, and could have a better position.
 ///
 /// A rule in ufw could not: ufw appends the administrator's later rules too, so moving it would gain nothing.
-fn has_unchecked_position(placed: &Placed) -> bool {
-    *placed.site.position() == Position::Unchecked && !matches!(placed.site, Site::Ufw { .. })
+fn has_unchecked_position(placed: &PlacedRule) -> bool {
+    *placed.location.position() == RulePosition::Unchecked && !matches!(placed.location, RuleLocation::Ufw { .. })
 }
 
 /// The rules of joinwright's that accept packets of `traffic` which a later rule of the administrator's bans.
 fn find_rules_bypassing_bans(
-    traffic: &Need,
+    traffic: &RequiredTraffic,
     ruleset: &Ruleset,
     present: &PresentRules,
-) -> Result<BTreeSet<Placed>, TooIntricate> {
-    let budget = Budget::default();
+) -> Result<BTreeSet<PlacedRule>, RulesetTooComplex> {
+    let budget = StepBudget::default();
     let mut bypassing = BTreeSet::new();
     for ban in traffic.bypassed_bans(ruleset)? {
         for (placed, occurrences) in present {
-            if !is_rule_for_traffic(&placed.opening, traffic) {
+            if !is_rule_for_traffic(&placed.rule, traffic) {
                 continue;
             }
             let can_bypass_ban = occurrences
                 .iter()
-                .any(|rule_ref| traffic.is_bypassed_in(rule_ref.table, &ban, ruleset));
-            if can_bypass_ban && ban.packets.overlaps(&placed.opening.addresses(), &budget)? {
+                .any(|rule_ref| traffic.can_bypass_ban_from_table(rule_ref.table, &ban, ruleset));
+            if can_bypass_ban && ban.packets.overlaps(&placed.rule.packets_on_any_port(), &budget)? {
                 bypassing.insert(placed.clone());
             }
         }
@@ -170,22 +170,22 @@ fn find_rules_bypassing_bans(
 }
 
 /// Whether `rule` matches some of `traffic`, be it the requests or the replies.
-fn is_rule_for_traffic(rule: &Opening, traffic: &Need) -> bool {
-    rule.overlaps(&Opening {
-        part: rule.part,
-        ..traffic.opening
+fn is_rule_for_traffic(rule: &AllowRule, traffic: &RequiredTraffic) -> bool {
+    rule.overlaps(&AllowRule {
+        kind: rule.kind,
+        ..traffic.rule_template
     })
 }
 
 /// Notes on the bans that do not apply to pods, because joinwright has put the pods into firewalld's zone `trusted`.
-fn notes_on_bans_of_trusted_pods(ruleset: &Ruleset, recorded: &BTreeSet<Placed>) -> Vec<String> {
+fn notes_on_bans_of_trusted_pods(ruleset: &Ruleset, recorded: &BTreeSet<PlacedRule>) -> Vec<String> {
     let mut notes = Vec::new();
     for pods in recorded.iter().filter_map(trusted_pod_subnet) {
         for (table_index, table) in ruleset.tables.iter().enumerate() {
-            let Some((chain_index, rule_index)) = ban_on_pods(table, pods) else {
+            let Some((chain_index, rule_index)) = find_ban_on_pods(table, pods) else {
                 continue;
             };
-            let ban = ruleset.locate(Spot {
+            let ban = ruleset.describe_rule(RuleRef {
                 table: table_index,
                 chain: chain_index,
                 rule: Some(rule_index),
@@ -200,9 +200,9 @@ fn notes_on_bans_of_trusted_pods(ruleset: &Ruleset, recorded: &BTreeSet<Placed>)
 }
 
 /// The pod subnet that `placed` makes a source of a firewalld zone, if it is such a rule.
-fn trusted_pod_subnet(placed: &Placed) -> Option<IpNet> {
-    match placed.site {
-        Site::Firewalld { .. } if placed.opening.way == Direction::Forward => placed.opening.clients,
+fn trusted_pod_subnet(placed: &PlacedRule) -> Option<IpNet> {
+    match placed.location {
+        RuleLocation::Firewalld { .. } if placed.rule.direction == Direction::Forward => placed.rule.clients,
         _ => None,
     }
 }

@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::choose::{FirewallFix, choose_fix};
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::evaluate::naming::Manager;
-use crate::firewall::evaluate::need::{Need, Obstacle};
-use crate::firewall::evaluate::outcome::packets_of;
+use crate::firewall::evaluate::naming::FirewallManager;
+use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
+use crate::firewall::evaluate::outcome::all_stopped_packets;
 use crate::firewall::parse::ufw;
-use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::opening::Opening;
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
+use crate::firewall::rules::opening::AllowRule;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::{Rule, Ruleset};
-use crate::firewall::rules::site::Placed;
+use crate::firewall::rules::site::PlacedRule;
 use crate::firewall::system::insertion_point::InsertionPoint;
 
 /// How many times rules are added for one kind of traffic. Each time gets it past one more rule or policy.
@@ -29,7 +29,7 @@ pub struct Simulation<'a> {
     ruleset: Cow<'a, Ruleset>,
     /// The rules to add, by their identity. If a rule turns out to be needed at an earlier position, that replaces the
     /// position that was chosen first.
-    chosen: BTreeMap<Placed, Placed>,
+    chosen: BTreeMap<PlacedRule, PlacedRule>,
     /// One note for each rule that still blocks some of the traffic.
     pub notes: Vec<String>,
 }
@@ -43,14 +43,14 @@ impl<'a> Simulation<'a> {
             chosen: BTreeMap::new(),
             notes: Vec::new(),
         };
-        for traffic in facts.needs()? {
+        for traffic in facts.required_traffic()? {
             simulation.unblock(traffic)?;
         }
         Ok(simulation)
     }
 
     /// The rules that have to be added to the real firewall.
-    pub fn chosen_rules(&self) -> BTreeSet<Placed> {
+    pub fn chosen_rules(&self) -> BTreeSet<PlacedRule> {
         self.chosen.values().cloned().collect()
     }
 
@@ -60,7 +60,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Adds rules until `traffic` gets through, or until no more can be added. What then still blocks it gets a note.
-    fn unblock(&mut self, traffic: &Need) -> Fact<()> {
+    fn unblock(&mut self, traffic: &RequiredTraffic) -> Fact<()> {
         let mut tried = BTreeSet::new();
         for _ in 0..MAX_FIXES_PER_TRAFFIC {
             let blocking_rules = certain_blocking_rules(self.facts, &self.ruleset, traffic)?;
@@ -79,9 +79,9 @@ impl<'a> Simulation<'a> {
     /// Adds rules for the first of `blocking_rules` that it can, which is never a ban. Returns whether it added any.
     fn fix_first_possible(
         &mut self,
-        traffic: &Need,
-        blocking_rules: &[Obstacle],
-        tried: &mut BTreeSet<Placed>,
+        traffic: &RequiredTraffic,
+        blocking_rules: &[BlockingRule],
+        tried: &mut BTreeSet<PlacedRule>,
     ) -> Fact<bool> {
         for blocking in blocking_rules {
             if !blocking.stop.is_ban && self.fix(traffic, blocking, tried)? {
@@ -92,14 +92,19 @@ impl<'a> Simulation<'a> {
     }
 
     /// Adds rules that get `traffic` past `blocking`, unless they have been `tried`. Returns whether it added any.
-    fn fix(&mut self, traffic: &Need, blocking: &Obstacle, tried: &mut BTreeSet<Placed>) -> Fact<bool> {
+    fn fix(
+        &mut self,
+        traffic: &RequiredTraffic,
+        blocking: &BlockingRule,
+        tried: &mut BTreeSet<PlacedRule>,
+    ) -> Fact<bool> {
         let stop = &blocking.stop;
-        let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<Opening>>::new();
+        let mut rules_by_point = BTreeMap::<InsertionPoint, Vec<AllowRule>>::new();
         let mut fix = None;
         for &remote in &blocking.remotes {
-            let rule = traffic.opening_for(remote, stop.leg);
+            let rule = traffic.allow_rule_for(remote, stop.phase);
             // Choosing a fix reads the saved files. In an unmanaged table, the result is the same for every address.
-            if fix.is_none() || !matches!(self.ruleset.manager(stop), Manager::Nobody) {
+            if fix.is_none() || !matches!(self.ruleset.manager_of(stop), FirewallManager::Unmanaged) {
                 fix = choose_fix(self.facts, &self.ruleset, stop, &rule)?;
             }
 
@@ -107,8 +112,8 @@ impl<'a> Simulation<'a> {
                 Some(FirewallFix::InsertRule(point)) => rules_by_point.entry(point).or_default().push(rule),
                 Some(FirewallFix::TrustPods(rules)) if rules.iter().any(|placed| !tried.contains(placed)) => {
                     // The zone `trusted` accepts everything, which is like an accept at the start of the base chain.
-                    self.chain_rules_mut(stop.spot.table, stop.base)
-                        .insert(0, rule.as_rule());
+                    self.chain_rules_mut(stop.stopped_at.table, stop.base_chain)
+                        .insert(0, rule.to_ruleset_rule());
                     self.record_as_chosen(rules, tried);
                     return Ok(true);
                 }
@@ -129,21 +134,21 @@ impl<'a> Simulation<'a> {
     /// whether it added any.
     fn add_untried_rules(
         &mut self,
-        traffic: &Need,
-        blocking: &Obstacle,
+        traffic: &RequiredTraffic,
+        blocking: &BlockingRule,
         point: &InsertionPoint,
-        rules: Vec<Opening>,
-        tried: &mut BTreeSet<Placed>,
+        rules: Vec<AllowRule>,
+        tried: &mut BTreeSet<PlacedRule>,
     ) -> Fact<bool> {
-        let table = blocking.stop.spot.table;
+        let table = blocking.stop.stopped_at.table;
         let banned = self.banned_packets_let_in_by(&rules, traffic, table, point)?;
         let rules = leave_out_banned_addresses(&rules, &banned, traffic, blocking).map_err(FactError::new)?;
 
         let mut untried = Vec::new();
         for rule in rules {
-            let placed = Placed {
-                site: point.location.clone(),
-                opening: rule,
+            let placed = PlacedRule {
+                location: point.location.clone(),
+                rule: rule,
             };
             if tried.contains(&placed) {
                 // The rule is there and did not help. If it stayed chosen, every `apply` would add it again.
@@ -156,7 +161,7 @@ impl<'a> Simulation<'a> {
             return Ok(false);
         }
 
-        self.insert_rules(table, point, untried.iter().map(|placed| &placed.opening));
+        self.insert_rules(table, point, untried.iter().map(|placed| &placed.rule));
         self.record_as_chosen(untried, tried);
         Ok(true)
     }
@@ -165,16 +170,18 @@ impl<'a> Simulation<'a> {
     /// that out, it inserts them, and takes them out again.
     fn banned_packets_let_in_by(
         &mut self,
-        rules: &[Opening],
-        traffic: &Need,
+        rules: &[AllowRule],
+        traffic: &RequiredTraffic,
         table: usize,
         point: &InsertionPoint,
     ) -> Fact<PacketSet> {
         self.insert_rules(table, point, rules.iter());
 
         // The same port may be required more than once, for different addresses.
-        let all_traffic = self.facts.needs()?;
-        let same_port_traffic = all_traffic.iter().filter(|other| other.opening == traffic.opening);
+        let all_traffic = self.facts.required_traffic()?;
+        let same_port_traffic = all_traffic
+            .iter()
+            .filter(|other| other.rule_template == traffic.rule_template);
         let banned = packets_bypassing_bans(same_port_traffic, &self.ruleset, table).map_err(FactError::new)?;
 
         self.chain_rules_mut(table, point.chain)
@@ -182,16 +189,16 @@ impl<'a> Simulation<'a> {
         Ok(banned)
     }
 
-    fn insert_rules<'r>(&mut self, table: usize, point: &InsertionPoint, rules: impl Iterator<Item = &'r Opening>) {
+    fn insert_rules<'r>(&mut self, table: usize, point: &InsertionPoint, rules: impl Iterator<Item = &'r AllowRule>) {
         self.chain_rules_mut(table, point.chain)
-            .splice(point.index..point.index, rules.map(Opening::as_rule));
+            .splice(point.index..point.index, rules.map(AllowRule::to_ruleset_rule));
     }
 
     fn chain_rules_mut(&mut self, table: usize, chain: usize) -> &mut Vec<Rule> {
         &mut self.ruleset.to_mut().tables[table].chains[chain].rules
     }
 
-    fn record_as_chosen(&mut self, rules: Vec<Placed>, tried: &mut BTreeSet<Placed>) {
+    fn record_as_chosen(&mut self, rules: Vec<PlacedRule>, tried: &mut BTreeSet<PlacedRule>) {
         for placed in rules {
             tried.insert(placed.clone());
             self.chosen.insert(placed.identity(), placed);
@@ -202,48 +209,48 @@ impl<'a> Simulation<'a> {
 /// The rules that block `traffic` for certain.
 ///
 /// The one that blocks the most addresses comes first. Once that is fixed, the others may block too few to matter.
-pub fn certain_blocking_rules(facts: &Facts, ruleset: &Ruleset, traffic: &Need) -> Fact<Vec<Obstacle>> {
+pub fn certain_blocking_rules(facts: &Facts, ruleset: &Ruleset, traffic: &RequiredTraffic) -> Fact<Vec<BlockingRule>> {
     // An administrator who uses ufw expects to find forwarding among its rules, whatever rules the CNI adds.
-    let mut blocking_rules = if ruleset.tables.iter().any(ufw::runs) {
-        traffic.obstacles(ruleset).map_err(FactError::new)?
+    let mut blocking_rules = if ruleset.tables.iter().any(ufw::is_enabled_in) {
+        traffic.blocking_rules(ruleset).map_err(FactError::new)?
     } else {
-        facts.obstacles(traffic, ruleset)?
+        facts.blocking_rules(traffic, ruleset)?
     };
-    blocking_rules.retain(|blocking| blocking.stop.doubt.is_none());
-    blocking_rules.sort_by_key(|blocking| Reverse(blocking.region.0[traffic.far_axis()].size()));
+    blocking_rules.retain(|blocking| blocking.stop.uncertain_rule.is_none());
+    blocking_rules.sort_by_key(|blocking| Reverse(blocking.bounds.0[traffic.remote_axis()].size()));
     Ok(blocking_rules)
 }
 
 /// The packets of `all_traffic` that a rule of joinwright's in `table` accepts before a ban can stop them.
 fn packets_bypassing_bans<'a>(
-    all_traffic: impl Iterator<Item = &'a Need>,
+    all_traffic: impl Iterator<Item = &'a RequiredTraffic>,
     ruleset: &Ruleset,
     table: usize,
-) -> Result<PacketSet, TooIntricate> {
+) -> Result<PacketSet, RulesetTooComplex> {
     let mut bypassed_bans = Vec::new();
     for traffic in all_traffic {
         for ban in traffic.bypassed_bans(ruleset)? {
-            if traffic.is_bypassed_in(table, &ban, ruleset) {
+            if traffic.can_bypass_ban_from_table(table, &ban, ruleset) {
                 bypassed_bans.push(ban);
             }
         }
     }
-    packets_of(&bypassed_bans, &Budget::default())
+    all_stopped_packets(&bypassed_bans, &StepBudget::default())
 }
 
 /// Splits `rules` so that they leave out the addresses of `banned`, and keeps the parts that `blocking` makes
 /// necessary.
 fn leave_out_banned_addresses(
-    rules: &[Opening],
+    rules: &[AllowRule],
     banned: &PacketSet,
-    traffic: &Need,
-    blocking: &Obstacle,
-) -> Result<Vec<Opening>, TooIntricate> {
-    let budget = Budget::default();
+    traffic: &RequiredTraffic,
+    blocking: &BlockingRule,
+) -> Result<Vec<AllowRule>, RulesetTooComplex> {
+    let budget = StepBudget::default();
     let mut necessary_parts = Vec::new();
     for rule in rules {
-        for part in traffic.without_banned(rule, banned, &budget)? {
-            if blocking.stop.packets.overlaps(&part.addresses(), &budget)? {
+        for part in traffic.split_around_bans(rule, banned, &budget)? {
+            if blocking.stop.packets.overlaps(&part.packets_on_any_port(), &budget)? {
                 necessary_parts.push(part);
             }
         }
@@ -251,7 +258,7 @@ fn leave_out_banned_addresses(
     Ok(necessary_parts)
 }
 
-fn note_on_blocked_traffic(traffic: &Need, blocking: &Obstacle, ruleset: &Ruleset) -> String {
+fn note_on_blocked_traffic(traffic: &RequiredTraffic, blocking: &BlockingRule, ruleset: &Ruleset) -> String {
     let advice = if blocking.stop.is_ban {
         "That rule bans an address, so it is left in force. Lift the ban, or allow the cluster's addresses before it."
     } else {
@@ -259,7 +266,7 @@ fn note_on_blocked_traffic(traffic: &Need, blocking: &Obstacle, ruleset: &Rulese
     };
     format!(
         "{} is {}. {advice}",
-        traffic.describe(blocking),
-        ruleset.describe(&blocking.stop)
+        traffic.describe_blocked_part(blocking),
+        ruleset.describe_stop(&blocking.stop)
     )
 }

@@ -2,15 +2,15 @@
 //! restart that brings them and the proxy into effect.
 
 use anyhow::{Result, bail};
-use joinwright_model::bundle::Kind;
-use joinwright_model::paths::{PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS};
+use joinwright_model::bundle::FileKind;
+use joinwright_model::paths::{PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS};
 
 use crate::apply::change::Change;
-use crate::apply::change_set::Work;
-use crate::facts::images::short_name;
+use crate::apply::change_set::ChangeSet;
+use crate::facts::images::image_base_name;
 use crate::facts::{Fact, Facts};
-use crate::host::containerd::{self, Effective};
-use crate::host::entry::Entry;
+use crate::host::containerd::{self, EffectiveConfig};
+use crate::host::entry::FileState;
 use crate::host::files;
 
 const DOCKER_CERTS_FOLDER: &str = "/etc/docker/certs.d";
@@ -50,7 +50,7 @@ impl ConfigEditor<'_> {
 }
 
 /// Plans the edits to containerd's config, and its restart. Without `may_restart`, the restart is left to the user.
-pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut Work) -> Fact<()> {
+pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut ChangeSet) -> Fact<()> {
     // containerd is left alone if another runtime is running. If none is, a stopped containerd is still configured.
     if let Ok(runtime) = facts.runtime()
         && !runtime.is_containerd()
@@ -61,7 +61,7 @@ pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut Work) -> Fact<()>
         }
         return Ok(());
     }
-    let Some(config) = facts.containerd()? else {
+    let Some(config) = facts.containerd_config()? else {
         return Ok(());
     };
     let Ok(effective) = &config.effective else {
@@ -71,8 +71,8 @@ pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut Work) -> Fact<()>
         return Ok(());
     }
 
-    let path = files::real_path(&config.file.path);
-    let config_file = Entry::read(&path)?;
+    let path = files::resolve_symlink(&config.file.path);
+    let config_file = FileState::read(&path)?;
     let old_content = config_file.content().unwrap_or_default();
     let mut editor = ConfigEditor {
         path: &path,
@@ -84,7 +84,7 @@ pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut Work) -> Fact<()>
     let changed_pause_image = edit_pause_image(facts, effective, &mut editor);
     let new_content = editor.content;
     if new_content != old_content {
-        change_set.put(&path, Kind::Config, config_file.edited(new_content))?;
+        change_set.plan_file(&path, FileKind::Config, config_file.with_content(new_content))?;
     }
 
     let changed_proxy = change_set.changes.iter().any(changes_proxy);
@@ -94,7 +94,7 @@ pub fn plan(facts: &Facts, may_restart: bool, change_set: &mut Work) -> Fact<()>
     Ok(())
 }
 
-fn plan_restart(may_restart: bool, change_set: &mut Work) {
+fn plan_restart(may_restart: bool, change_set: &mut ChangeSet) {
     if may_restart {
         change_set.changes.push(Change::RestartContainerd);
     } else {
@@ -107,18 +107,18 @@ fn plan_restart(may_restart: bool, change_set: &mut Work) {
 /// Sets containerd's cgroup driver to the kubelet's. Returns whether containerd is to be restarted for that.
 fn edit_cgroup_driver(
     facts: &Facts,
-    effective: &Effective,
+    effective: &EffectiveConfig,
     may_restart: bool,
     editor: &mut ConfigEditor<'_>,
 ) -> Fact<bool> {
     let runtime = facts.runtime().ok();
-    let wanted_driver = facts.kubelet()?.settings.cgroup_driver.as_str();
-    let running_driver = runtime.and_then(|runtime| runtime.driver());
+    let wanted_driver = facts.kubelet_config()?.settings.cgroup_driver.as_str();
+    let running_driver = runtime.and_then(|runtime| runtime.cgroup_driver());
     let wrong_driver = running_driver.filter(|driver| *driver != wanted_driver);
 
     // A kubelet that asks the runtime for the driver uses the same one, and would lose its running pods if it changed.
-    let runtime_reports_driver = runtime.is_some_and(|runtime| runtime.told_driver.is_some());
-    if !may_restart && runtime_reports_driver && facts.host_needs().asks_runtime_for_driver {
+    let runtime_reports_driver = runtime.is_some_and(|runtime| runtime.reported_cgroup_driver.is_some());
+    if !may_restart && runtime_reports_driver && facts.host_requirements().uses_runtime_cgroup_driver {
         if let Some(wrong_driver) = wrong_driver {
             editor.notes.push(format!(
                 "containerd and the kubelet use the {wrong_driver} cgroup driver. To switch to {wanted_driver}, drain \
@@ -128,9 +128,9 @@ fn edit_cgroup_driver(
         return Ok(false);
     }
 
-    if effective.driver.is_some_and(|driver| driver != wanted_driver) {
+    if effective.cgroup_driver.is_some_and(|driver| driver != wanted_driver) {
         let is_edited = editor.try_edit(&format!("cgroup driver to {wanted_driver}"), |text| {
-            containerd::with_driver(text, &effective.default_runtime, wanted_driver == "systemd")
+            containerd::with_cgroup_driver(text, &effective.default_runtime, wanted_driver == "systemd")
         });
         if !is_edited {
             return Ok(false);
@@ -150,8 +150,8 @@ fn edit_cgroup_driver(
 }
 
 /// Points containerd's `config_path` at the folder of the bundle's registry mirrors. Returns whether it did.
-fn edit_mirrors(facts: &Facts, effective: &Effective, editor: &mut ConfigEditor<'_>) -> bool {
-    if !bundle_has_file_in(facts, REGISTRY_MIRRORS) || effective.reads_registries_in(REGISTRY_MIRRORS) {
+fn edit_mirrors(facts: &Facts, effective: &EffectiveConfig, editor: &mut ConfigEditor<'_>) -> bool {
+    if !bundle_has_file_in(facts, REGISTRY_MIRRORS) || effective.uses_registry_folder(REGISTRY_MIRRORS) {
         return false;
     }
     let setting = format!("config_path to {REGISTRY_MIRRORS}, for the registry mirrors,");
@@ -159,7 +159,7 @@ fn edit_mirrors(facts: &Facts, effective: &Effective, editor: &mut ConfigEditor<
 }
 
 /// Returns the config with the new `config_path`. Fails if the administrator has configured registries in another way.
-fn set_config_path(config_text: &str, effective: &Effective) -> Result<String> {
+fn set_config_path(config_text: &str, effective: &EffectiveConfig) -> Result<String> {
     if !effective.registry_folders.iter().all(|folder| is_replaceable(folder)) {
         bail!("its config_path names another folder");
     }
@@ -174,7 +174,7 @@ fn set_config_path(config_text: &str, effective: &Effective) -> Result<String> {
 /// containerd's default also names Docker's folder, which few hosts have.
 fn is_replaceable(folder: &str) -> bool {
     if folder == DOCKER_CERTS_FOLDER {
-        return files::names(folder).is_ok_and(|names| names.is_empty());
+        return files::list_names(folder).is_ok_and(|names| names.is_empty());
     }
     folder == REGISTRY_MIRRORS
 }
@@ -182,15 +182,15 @@ fn is_replaceable(folder: &str) -> bool {
 /// Sets the pause image to kubeadm's, before the join. Returns whether it did.
 ///
 /// It only edits a config that `bootstrap` created, because any other may name its own image on purpose.
-fn edit_pause_image(facts: &Facts, effective: &Effective, editor: &mut ConfigEditor<'_>) -> bool {
-    let is_created_by_bootstrap = editor.content.starts_with(containerd::HEADER.as_bytes());
+fn edit_pause_image(facts: &Facts, effective: &EffectiveConfig, editor: &mut ConfigEditor<'_>) -> bool {
+    let is_created_by_bootstrap = editor.content.starts_with(containerd::GENERATED_HEADER.as_bytes());
     if facts.expected.has_joined() || !is_created_by_bootstrap {
         return false;
     }
-    let Ok(images) = facts.wanted_images() else {
+    let Ok(images) = facts.required_images() else {
         return false;
     };
-    let Some(pause_image) = images.iter().find(|image| short_name(image) == "pause") else {
+    let Some(pause_image) = images.iter().find(|image| image_base_name(image) == "pause") else {
         return false;
     };
     if effective.pause_image.as_ref() == Some(pause_image) {
@@ -207,7 +207,7 @@ fn changes_proxy(change: &Change) -> bool {
     let Change::File { path, old, new, .. } = change else {
         return false;
     };
-    (path == PROXY || path == PROXY_DROP_IN) && old.content() != new.content()
+    (path == PROXY_ENV || path == PROXY_DROP_IN) && old.content() != new.content()
 }
 
 fn bundle_has_file_in(facts: &Facts, folder: &str) -> bool {

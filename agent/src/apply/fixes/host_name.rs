@@ -1,17 +1,17 @@
 //! Plans to set the host name to the node's name, and to stop cloud-init from changing it back.
 
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 
 use crate::apply::change::Change;
-use crate::apply::change_set::Work;
+use crate::apply::change_set::ChangeSet;
 use crate::facts::{Fact, Facts};
-use crate::host::entry::Entry;
+use crate::host::entry::FileState;
 
 /// The name sorts after the files that images and installers leave in that folder, so that it overrides them.
 const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/zz-joinwright.cfg";
 
 /// Plans the name in the running kernel, and cloud-init's drop-in. /etc/hostname is one of the bundle's files.
-pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let current_name = &facts.host_name()?.live;
     if *current_name != facts.expected.name {
         change_set.changes.push(Change::HostName {
@@ -23,8 +23,8 @@ pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
     if let Some(cloud_init) = facts.cloud_init()?
         && !cloud_init.preserves_name
     {
-        let drop_in = Entry::public("# Written by joinwright.\npreserve_hostname: true\n");
-        change_set.put(CLOUD_INIT_DROP_IN, Kind::Config, drop_in)?;
+        let drop_in = FileState::world_readable("# Written by joinwright.\npreserve_hostname: true\n");
+        change_set.plan_file(CLOUD_INIT_DROP_IN, FileKind::Config, drop_in)?;
     }
     Ok(())
 }

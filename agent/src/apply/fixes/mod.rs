@@ -13,19 +13,24 @@ mod sysctl;
 
 use anyhow::{Result, anyhow};
 
-use super::change_set::Work;
+use super::change_set::ChangeSet;
 use super::join_state::LocalJoinState;
-use super::options::Options;
+use super::options::ApplyOptions;
 use crate::facts::{Fact, Facts};
 
 /// Plans all fixes for the node's roles. Fails if a setting cannot be read.
-pub fn plan(facts: &Facts, join_state: &LocalJoinState, options: Options, change_set: &mut Work) -> Result<()> {
+pub fn plan(
+    facts: &Facts,
+    join_state: &LocalJoinState,
+    options: ApplyOptions,
+    change_set: &mut ChangeSet,
+) -> Result<()> {
     let may_restart_runtime = !join_state.has_kubelet_joined() || options.restart_runtime;
     plan_each_fix(facts, may_restart_runtime, change_set)
         .map_err(|error| anyhow!("{}. Nothing was changed.", error.reason))
 }
 
-fn plan_each_fix(facts: &Facts, may_restart_runtime: bool, change_set: &mut Work) -> Fact<()> {
+fn plan_each_fix(facts: &Facts, may_restart_runtime: bool, change_set: &mut ChangeSet) -> Fact<()> {
     host_name::plan(facts, change_set)?;
     if facts.expected.roles.runs_kubelet() {
         modules::plan(facts, change_set)?;

@@ -1,13 +1,13 @@
 //! Plans to load the kernel modules that the node needs.
 
 use crate::apply::change::Change;
-use crate::apply::change_set::Work;
+use crate::apply::change_set::ChangeSet;
 use crate::facts::kernel_modules::ModuleState;
 use crate::facts::{Fact, Facts};
 
 /// Plans to load each module that is not loaded yet. One that is missing, or that a modprobe rule blocks, gets a note.
-pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
-    for module in facts.modules()? {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+    for module in facts.kernel_modules()? {
         let name = module.name;
         match (module.state, &module.blocked) {
             (ModuleState::Loadable, None) => change_set.changes.push(Change::LoadModule(name)),
@@ -28,12 +28,12 @@ pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::fixture::{place, worker};
-    use crate::facts::kernel_modules::Module;
+    use crate::checks::fixture::{file_line, worker};
+    use crate::facts::kernel_modules::KernelModule;
 
     #[test]
     fn a_blocked_module_is_not_loaded() {
-        let loadable_module = |name, blocked| Module {
+        let loadable_module = |name, blocked| KernelModule {
             name,
             state: ModuleState::Loadable,
             loaded_at_boot: None,
@@ -41,11 +41,11 @@ mod tests {
         };
         let needed_modules = vec![
             loadable_module("overlay", None),
-            loadable_module("vxlan", Some(place("cis.conf", 3))),
+            loadable_module("vxlan", Some(file_line("cis.conf", 3))),
         ];
-        let facts = given!(worker(); modules = needed_modules);
+        let facts = given!(worker(); kernel_modules = needed_modules);
 
-        let mut change_set = Work::default();
+        let mut change_set = ChangeSet::default();
         plan(&facts, &mut change_set).unwrap();
         assert_eq!(
             change_set.summary(),

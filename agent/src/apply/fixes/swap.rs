@@ -1,12 +1,12 @@
 //! Plans to turn swap off, at once and for later boots, unless the kubelet accepts swap.
 
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 
 use crate::apply::change::Change;
-use crate::apply::change_set::Work;
-use crate::facts::swap::{Source, Swap};
+use crate::apply::change_set::ChangeSet;
+use crate::facts::swap::{Swap, SwapSource};
 use crate::facts::{Fact, Facts};
-use crate::host::entry::Entry;
+use crate::host::entry::FileState;
 use crate::host::files;
 use crate::host::mounts::FSTAB;
 
@@ -14,12 +14,12 @@ use crate::host::mounts::FSTAB;
 const OPTIONS_FIELD: usize = 4;
 
 /// Plans to turn swap off, unless the bundle or the kubelet's config has `failSwapOn: false`.
-pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let is_allowed_by_bundle = facts
         .expected
         .plan()
         .is_some_and(|plan| !plan.kubernetes.kubelet.fail_swap_on);
-    if is_allowed_by_bundle || !facts.kubelet()?.settings.fail_swap_on {
+    if is_allowed_by_bundle || !facts.kubelet_config()?.settings.fail_swap_on {
         return Ok(());
     }
 
@@ -29,31 +29,31 @@ pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
 }
 
 /// Plans to mask the swap units, and to add `noauto` to the swap lines in fstab.
-fn plan_off_at_boot(swap: &Swap, change_set: &mut Work) -> Fact<()> {
+fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> Fact<()> {
     let mut fstab_line_numbers = Vec::new();
     for source in &swap.at_boot {
         match source {
-            Source::Fstab { place, .. } => fstab_line_numbers.push(place.line),
-            Source::Unit { name, .. } => {
-                let mask = Entry::Link {
+            SwapSource::Fstab { place, .. } => fstab_line_numbers.push(place.line),
+            SwapSource::Unit { name, .. } => {
+                let mask = FileState::Link {
                     target: "/dev/null".into(),
                 };
-                change_set.put(&format!("/etc/systemd/system/{name}"), Kind::Config, mask)?;
+                change_set.plan_file(&format!("/etc/systemd/system/{name}"), FileKind::Config, mask)?;
             }
         }
     }
 
-    let path = files::real_path(FSTAB);
-    let fstab = Entry::read(&path)?;
+    let path = files::resolve_symlink(FSTAB);
+    let fstab = FileState::read(&path)?;
     if let Some(content) = fstab.content() {
         let new_content = add_noauto(content, &fstab_line_numbers);
-        change_set.put(&path, Kind::Config, fstab.edited(new_content))?;
+        change_set.plan_file(&path, FileKind::Config, fstab.with_content(new_content))?;
     }
     Ok(())
 }
 
 /// Plans `swapoff` for the active areas, if what is swapped out fits into memory with room to spare.
-fn plan_swapoff(swap: &Swap, facts: &Facts, change_set: &mut Work) -> Fact<()> {
+fn plan_swapoff(swap: &Swap, facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let used_bytes: u64 = swap.active.iter().map(|area| area.used_bytes).sum();
     let fits_in_memory = used_bytes == 0 || used_bytes.saturating_mul(2) < facts.resources()?.available_memory;
     if !fits_in_memory {
@@ -109,13 +109,13 @@ mod tests {
     use super::*;
     use crate::checks::fixture::worker;
     use crate::facts::host::Resources;
-    use crate::facts::kubelet::Setup;
-    use crate::facts::swap::Area;
+    use crate::facts::kubelet::KubeletConfig;
+    use crate::facts::swap::SwapArea;
 
     /// Returns what is planned for a host that has 1 GiB of available memory, and `used_mib` in swap.
     fn plan_with_used_swap(used_mib: u64) -> String {
         let areas = Swap {
-            active: vec![Area {
+            active: vec![SwapArea {
                 path: "/swap.img".into(),
                 used_bytes: used_mib << 20,
             }],
@@ -126,9 +126,9 @@ mod tests {
             memory: 4 << 30,
             available_memory: 1 << 30,
         };
-        let facts = given!(worker(); swap = areas, resources = resources, kubelet = Setup::default());
+        let facts = given!(worker(); swap = areas, resources = resources, kubelet_config = KubeletConfig::default());
 
-        let mut change_set = Work::default();
+        let mut change_set = ChangeSet::default();
         plan(&facts, &mut change_set).unwrap();
         change_set.summary()
     }

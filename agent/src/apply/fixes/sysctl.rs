@@ -4,39 +4,39 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use joinwright_model::bundle::Kind;
+use joinwright_model::bundle::FileKind;
 use joinwright_model::kernel::{bridge_sysctl, needs_bridge_netfilter};
 use joinwright_model::net::Family;
-use joinwright_model::paths::SYSCTL;
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::paths::SYSCTL_CONF;
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 use crate::apply::change::Change;
-use crate::apply::change_set::Work;
-use crate::facts::sysctl::live;
+use crate::apply::change_set::ChangeSet;
+use crate::facts::sysctl::read_live_sysctl;
 use crate::facts::{Fact, Facts};
-use crate::host::entry::Entry;
+use crate::host::entry::FileState;
 use crate::host::files;
-use crate::host::sysctl::{Line, Sources, forwarding_keys, path_of};
+use crate::host::sysctl::{SysctlConfig, SysctlLine, forwarding_keys, key_path};
 
 /// The name sorts last, so that no other file overrides its values.
 const ACCEPT_RA_FILE: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
 const COMMENT_PREFIX: &str = "# Turned off by joinwright: ";
 
 /// Plans the edits to the sysctl files, and the values in the running kernel.
-pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
+pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let sysctls = facts.sysctls()?;
     let interface = sysctls.interface.as_deref();
     let keys = required_keys(facts, interface);
 
     // The files are evaluated as they will be once the bundle's own file is installed.
     let mut sources = sysctls.sources.clone();
-    let bundle_file = facts.expected.read(SYSCTL)?.unwrap_or_default();
-    sources.put(TextFile::new(SYSCTL, String::from_utf8_lossy(&bundle_file)));
+    let bundle_file = facts.expected.read_file(SYSCTL_CONF)?.unwrap_or_default();
+    sources.insert_drop_in(TextFile::new(SYSCTL_CONF, String::from_utf8_lossy(&bundle_file)));
     let overriding_lines = find_overriding_lines(sources, &keys, interface, &mut change_set.notes);
     plan_commenting_out(&overriding_lines, change_set)?;
 
     // This comes before forwarding is turned on, so that the host never loses its routes.
-    if facts.expected.families().contains(&Family::V6) {
+    if facts.expected.ip_families().contains(&Family::V6) {
         plan_accept_ra(facts, change_set)?;
     }
     for key in keys {
@@ -52,13 +52,13 @@ pub fn plan(facts: &Facts, change_set: &mut Work) -> Fact<()> {
 
 /// Returns the sysctls that must be on, as paths below /proc/sys.
 fn required_keys(facts: &Facts, interface: Option<&str>) -> Vec<String> {
-    let families = facts.expected.families();
+    let families = facts.expected.ip_families();
     let mut keys: Vec<_> = families
         .iter()
         .flat_map(|family| forwarding_keys(*family, interface))
         .collect();
     if facts.expected.cni.is_some_and(needs_bridge_netfilter) {
-        keys.extend(families.iter().map(|family| path_of(bridge_sysctl(*family))));
+        keys.extend(families.iter().map(|family| key_path(bridge_sysctl(*family))));
     }
     keys
 }
@@ -68,18 +68,18 @@ fn required_keys(facts: &Facts, interface: Option<&str>) -> Vec<String> {
 /// Removing one line may uncover another, so the files are evaluated again after each. A line that is not safe to
 /// remove gets a note instead.
 fn find_overriding_lines(
-    mut sources: Sources,
+    mut sources: SysctlConfig,
     keys: &[String],
     interface: Option<&str>,
     notes: &mut Vec<String>,
-) -> Vec<Line> {
+) -> Vec<SysctlLine> {
     let mut overriding_lines = Vec::new();
     let mut left_alone = BTreeSet::new();
     while let Some(line) = next_overriding_line(&sources, keys, interface, &left_alone) {
         if is_safe_to_comment_out(&line, &sources) {
-            sources.without.insert(line.place.clone());
+            sources.ignored_lines.insert(line.location.clone());
             overriding_lines.push(line);
-        } else if left_alone.insert(line.place.clone()) {
+        } else if left_alone.insert(line.location.clone()) {
             notes.push(format!(
                 "{line}, which joinwright cannot change safely. Change it by hand."
             ));
@@ -95,44 +95,51 @@ fn find_overriding_lines(
 ///
 /// If there is none, returns a line with an invalid value that hides the line which would turn a key on.
 fn next_overriding_line(
-    sources: &Sources,
+    sources: &SysctlConfig,
     keys: &[String],
     interface: Option<&str>,
-    left_alone: &BTreeSet<Place>,
-) -> Option<Line> {
-    for values in [sources.at_boot(interface), sources.after_reload(interface)] {
+    left_alone: &BTreeSet<FileLocation>,
+) -> Option<SysctlLine> {
+    for values in [
+        sources.values_after_boot(interface),
+        sources.values_after_reload(interface),
+    ] {
         for key in keys {
             let value = values.get(key);
-            if !value.on
-                && let Some(line) = value.by
-                && !left_alone.contains(&line.place)
+            if !value.is_on
+                && let Some(line) = value.set_by
+                && !left_alone.contains(&line.location)
             {
                 return Some(line);
             }
         }
     }
-    sources.displacing(keys, interface)
+    sources.find_invalid_override(keys, interface)
 }
 
 /// Whether the line is in a sysctl file, and sets nothing but one kind of sysctl.
-fn is_safe_to_comment_out(line: &Line, sources: &Sources) -> bool {
+fn is_safe_to_comment_out(line: &SysctlLine, sources: &SysctlConfig) -> bool {
     // A setting on the kernel's command line has no line number.
-    let has_line_number = line.place.line > 0;
-    has_line_number && line.sets_one_thing() && !sources.networkd.contains(line)
+    let has_line_number = line.location.line > 0;
+    has_line_number && line.affects_one_setting() && !sources.networkd.contains(line)
 }
 
 /// Plans one edit for each file that has some of `lines`.
-fn plan_commenting_out(lines: &[Line], change_set: &mut Work) -> Fact<()> {
-    let mut lines_by_file: BTreeMap<&String, Vec<&Line>> = BTreeMap::new();
+fn plan_commenting_out(lines: &[SysctlLine], change_set: &mut ChangeSet) -> Fact<()> {
+    let mut lines_by_file: BTreeMap<&String, Vec<&SysctlLine>> = BTreeMap::new();
     for line in lines {
-        lines_by_file.entry(&line.place.path).or_default().push(line);
+        lines_by_file.entry(&line.location.path).or_default().push(line);
     }
 
     for (path, lines) in lines_by_file {
-        let line_numbers: Vec<_> = lines.iter().map(|line| line.place.line).collect();
-        let original = Entry::read(path)?;
+        let line_numbers: Vec<_> = lines.iter().map(|line| line.location.line).collect();
+        let original = FileState::read(path)?;
         let new_content = comment_out(original.content().unwrap_or_default(), &line_numbers);
-        change_set.put(&path_for_edit(lines[0]), Kind::Config, original.edited(new_content))?;
+        change_set.plan_file(
+            &path_for_edit(lines[0]),
+            FileKind::Config,
+            original.with_content(new_content),
+        )?;
     }
     Ok(())
 }
@@ -140,13 +147,13 @@ fn plan_commenting_out(lines: &[Line], change_set: &mut Work) -> Fact<()> {
 /// Returns where to write the edited version of the file that has `line`.
 ///
 /// A file outside /etc belongs to a package and is not edited. A copy with the same name in /etc/sysctl.d overrides it.
-fn path_for_edit(line: &Line) -> String {
-    let path = &line.place.path;
+fn path_for_edit(line: &SysctlLine) -> String {
+    let path = &line.location.path;
     if path.starts_with("/etc/") {
         return path.clone();
     }
     // If the file is read through a symbolic link, the link's name counts.
-    let path_as_read = line.via.as_ref().unwrap_or(path);
+    let path_as_read = line.symlink.as_ref().unwrap_or(path);
     let file_name = path_as_read.rsplit('/').next().unwrap_or_default();
     format!("/etc/sysctl.d/{file_name}")
 }
@@ -166,10 +173,14 @@ fn comment_out(content: &[u8], line_numbers: &[usize]) -> Vec<u8> {
 /// Plans to change `accept_ra` from 1 to 2 on the interfaces that have routes from router advertisements.
 ///
 /// With 1, a host that forwards IPv6 ignores the advertisements, and so loses its default route.
-fn plan_accept_ra(facts: &Facts, change_set: &mut Work) -> Fact<()> {
-    let advertised_routes = facts.links()?.routes.iter().filter(|route| route.advertised);
+fn plan_accept_ra(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
+    let advertised_routes = facts
+        .links()?
+        .routes
+        .iter()
+        .filter(|route| route.is_from_router_advertisement);
     let interfaces: BTreeSet<_> = advertised_routes.map(|route| &route.interface).collect();
-    let mut file_text = match files::text(ACCEPT_RA_FILE)? {
+    let mut file_text = match files::read_text(ACCEPT_RA_FILE)? {
         Some(file) => file.text,
         None => "# Written by joinwright.\n".to_owned(),
     };
@@ -177,7 +188,7 @@ fn plan_accept_ra(facts: &Facts, change_set: &mut Work) -> Fact<()> {
     let mut has_changes = false;
     for interface in interfaces {
         let key = format!("net/ipv6/conf/{interface}/accept_ra");
-        if live(&key)?.as_deref() != Some("1") {
+        if read_live_sysctl(&key)?.as_deref() != Some("1") {
             continue;
         }
         let line = format!("{key} = 2\n");
@@ -195,7 +206,7 @@ fn plan_accept_ra(facts: &Facts, change_set: &mut Work) -> Fact<()> {
         let note = "This host gets IPv6 routes from router advertisements, so accept_ra must stay 2. If \
                     /etc/network/interfaces sets it, as `inet6 dhcp` does implicitly, add `accept_ra 2` there.";
         change_set.notes.push(note.to_owned());
-        change_set.put(ACCEPT_RA_FILE, Kind::Config, Entry::public(file_text))?;
+        change_set.plan_file(ACCEPT_RA_FILE, FileKind::Config, FileState::world_readable(file_text))?;
     }
     Ok(())
 }
@@ -203,24 +214,24 @@ fn plan_accept_ra(facts: &Facts, change_set: &mut Work) -> Fact<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::sysctl::Source;
+    use crate::host::sysctl::SysctlFile;
 
     const BUNDLE_FILE: &str = "net.ipv4.ip_forward = 1";
 
     /// Evaluates files named a, b, c and so on. Returns the locations of the overriding lines, and the notes.
     fn evaluate(file_texts: &[&str]) -> (Vec<String>, Vec<String>) {
-        let mut sources = Sources::default();
+        let mut sources = SysctlConfig::default();
         for (text, name) in file_texts.iter().zip('a'..) {
-            sources.folders.push(Source {
+            sources.drop_ins.push(SysctlFile {
                 file: TextFile::new(name, *text),
-                via: None,
+                symlink: None,
             });
         }
 
         let keys = forwarding_keys(Family::V4, Some("eth0"));
         let mut notes = Vec::new();
         let lines = find_overriding_lines(sources, &keys, Some("eth0"), &mut notes);
-        let locations = lines.iter().map(|line| line.place.to_string()).collect();
+        let locations = lines.iter().map(|line| line.location.to_string()).collect();
         (locations, notes)
     }
 

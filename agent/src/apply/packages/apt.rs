@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use joinwright_model::join;
-use joinwright_model::packages::{Format, Repository, Trust};
+use joinwright_model::packages::{PackageFormat, Repository, RepositoryTrust};
 use joinwright_model::text_file::TextFile;
 
 use super::manager::{FILE_HEADER, PackageManager, write_file};
@@ -31,12 +31,12 @@ const INSTALL_ARGUMENTS: [&str; 10] = [
 pub struct Apt;
 
 impl PackageManager for Apt {
-    fn format(&self) -> Format {
-        Format::Deb
+    fn format(&self) -> PackageFormat {
+        PackageFormat::Deb
     }
 
     fn is_from_package(&self, path: &str) -> bool {
-        program::ask("dpkg-query", &["--search", path]).is_ok()
+        program::output("dpkg-query", &["--search", path]).is_ok()
     }
 
     fn repositories_file(&self) -> &'static str {
@@ -105,9 +105,12 @@ impl PackageManager for Apt {
 
 /// Reads the files that list the host's own repositories, which are all but joinwright's file.
 fn read_host_source_files() -> Result<Vec<TextFile>> {
-    let mut source_files = Vec::from_iter(files::text("/etc/apt/sources.list")?);
+    let mut source_files = Vec::from_iter(files::read_text("/etc/apt/sources.list")?);
     for extension in [".list", ".sources"] {
-        source_files.extend(files::merged(&["/etc/apt/sources.list.d".to_owned()], extension)?);
+        source_files.extend(files::read_drop_ins(
+            &["/etc/apt/sources.list.d".to_owned()],
+            extension,
+        )?);
     }
     source_files.retain(|file| file.path != REPOSITORIES_FILE);
     Ok(source_files)
@@ -142,12 +145,12 @@ fn has_word(entry: &str, wanted: &str) -> bool {
 }
 
 /// Installs the repository's key, if it has one. Returns the options for its `deb` line, with a space after them.
-fn set_up_trust(runner: &CommandRunner, trust: &Trust, repository_number: usize) -> Result<String> {
+fn set_up_trust(runner: &CommandRunner, trust: &RepositoryTrust, repository_number: usize) -> Result<String> {
     let key = match trust {
-        Trust::HostKeys => return Ok(String::new()),
-        Trust::Unsigned => return Ok("[trusted=yes] ".to_owned()),
-        Trust::Key(text) => text.clone().into_bytes(),
-        Trust::KeyAt(url) => {
+        RepositoryTrust::HostKeys => return Ok(String::new()),
+        RepositoryTrust::Unsigned => return Ok("[trusted=yes] ".to_owned()),
+        RepositoryTrust::Key(text) => text.clone().into_bytes(),
+        RepositoryTrust::KeyAt(url) => {
             let folder = tempfile::tempdir()?;
             let download_path = folder.path().join("key").display().to_string();
             let arguments = [RETRIES_OPTION, "download-file", url.as_str(), &download_path];
@@ -173,10 +176,10 @@ mod tests {
     #[test]
     fn a_repository_that_the_host_lists_is_recognised() {
         let repository = Repository {
-            format: Format::Deb,
+            format: PackageFormat::Deb,
             url: "https://a.example/b/".parse().unwrap(),
             suite: vec!["trixie".parse().unwrap()],
-            trust: Trust::HostKeys,
+            trust: RepositoryTrust::HostKeys,
         };
         for (file_text, is_listed) in [
             ("deb [signed-by=/k] https://a.example/b trixie main", true),

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use joinwright_common::files::read_if_present;
-use joinwright_model::packages::{Format, Repository, Trust};
+use joinwright_model::packages::{PackageFormat, Repository, RepositoryTrust};
 
 use super::manager::{FILE_HEADER, PackageManager, write_file};
 use super::requirements::{ChosenPackage, names_to_hold};
 use super::runner::CommandRunner;
-use crate::host::entry::Entry;
+use crate::host::entry::FileState;
 use crate::host::{files, program};
 
 const REPOSITORIES_FILE: &str = "/etc/yum.repos.d/joinwright.repo";
@@ -21,12 +21,12 @@ const COMMON_OPTIONS: [&str; 3] = ["--assumeyes", "--quiet", "--setopt=disable_e
 pub struct Dnf;
 
 impl PackageManager for Dnf {
-    fn format(&self) -> Format {
-        Format::Rpm
+    fn format(&self) -> PackageFormat {
+        PackageFormat::Rpm
     }
 
     fn is_from_package(&self, path: &str) -> bool {
-        program::ask("rpm", &["--query", "--file", path]).is_ok()
+        program::output("rpm", &["--query", "--file", path]).is_ok()
     }
 
     fn repositories_file(&self) -> &'static str {
@@ -74,12 +74,12 @@ fn with_common_options<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
 }
 
 /// Installs the repository's key, if the bundle has its text. Returns the GPG settings for the repository's section.
-fn set_up_trust(trust: &Trust, repository_number: usize) -> Result<String> {
+fn set_up_trust(trust: &RepositoryTrust, repository_number: usize) -> Result<String> {
     Ok(match trust {
-        Trust::HostKeys => "gpgcheck=1".to_owned(),
-        Trust::Unsigned => "gpgcheck=0".to_owned(),
-        Trust::KeyAt(url) => format!("gpgcheck=1\ngpgkey={url}"),
-        Trust::Key(key) => {
+        RepositoryTrust::HostKeys => "gpgcheck=1".to_owned(),
+        RepositoryTrust::Unsigned => "gpgcheck=0".to_owned(),
+        RepositoryTrust::KeyAt(url) => format!("gpgcheck=1\ngpgkey={url}"),
+        RepositoryTrust::Key(key) => {
             let key_path = format!("/etc/pki/rpm-gpg/RPM-GPG-KEY-joinwright-{repository_number}");
             write_file(&key_path, key)?;
             format!("gpgcheck=1\ngpgkey=file://{key_path}")
@@ -91,12 +91,14 @@ fn set_up_trust(trust: &Trust, repository_number: usize) -> Result<String> {
 ///
 /// The file keeps its owner and mode. The edit is in no undo log, so a rollback leaves it, as it leaves the packages.
 fn hold(names: &[&str]) -> Result<()> {
-    let path = files::real_path(DNF_CONF);
+    let path = files::resolve_symlink(DNF_CONF);
     let content = read_if_present(Path::new(&path))?.unwrap_or_default();
     let config = String::from_utf8(content).with_context(|| format!("cannot hold the packages in {path}"))?;
 
     let new_content = add_excludes(&config, names).into_bytes();
-    Entry::read(&path)?.edited(new_content).write(Path::new(&path))
+    FileState::read(&path)?
+        .with_content(new_content)
+        .write(Path::new(&path))
 }
 
 /// Returns dnf.conf with `names` among the excluded packages of its `[main]` section.

@@ -27,8 +27,12 @@ pub fn exists() -> Result<bool> {
 /// Removes the drop-in. With `disables_unit`, it first disables etcd.service, so that the next boot does not start it.
 pub fn remove(disables_unit: bool) -> Result<()> {
     daemon_reload()?;
-    if disables_unit && systemd::units(&["etcd.service"])?.iter().any(systemd::Unit::exists) {
-        program::order("systemctl", &["disable", "etcd.service"])?;
+    if disables_unit
+        && systemd::show_units(&["etcd.service"])?
+            .iter()
+            .any(systemd::Unit::exists)
+    {
+        program::run("systemctl", &["disable", "etcd.service"])?;
         // Without a sync, a power cut could leave the unit enabled and the drop-in removed.
         nix::unistd::sync();
     }
@@ -37,5 +41,5 @@ pub fn remove(disables_unit: bool) -> Result<()> {
 }
 
 fn daemon_reload() -> Result<()> {
-    program::order("systemctl", &["daemon-reload"])
+    program::run("systemctl", &["daemon-reload"])
 }

@@ -3,25 +3,25 @@
 use std::path::Path;
 
 use anyhow::Result;
-use joinwright_model::systemd::environment_file;
+use joinwright_model::systemd::parse_environment_file;
 use joinwright_model::versions::Version;
 
 use super::apt::Apt;
 use super::dnf::Dnf;
 use super::manager::PackageManager;
 use super::requirements::Requirement;
-use crate::facts::runtime::KNOWN_SOCKETS;
+use crate::facts::runtime::KNOWN_CRI_SOCKETS;
 use crate::host::{answers, files, program, systemd};
 
 /// Returns the package manager of the host's distribution, or `None` if the distribution is not supported.
 ///
 /// It goes by os-release and not by the installed programs, because each family can install the other's tools.
 pub fn find_package_manager() -> Result<Option<&'static dyn PackageManager>> {
-    let in_etc = files::text("/etc/os-release")?;
-    let in_usr = files::text("/usr/lib/os-release")?;
+    let in_etc = files::read_text("/etc/os-release")?;
+    let in_usr = files::read_text("/usr/lib/os-release")?;
     let os_release = in_etc.or(in_usr).unwrap_or_default();
 
-    for variable in environment_file(&os_release) {
+    for variable in parse_environment_file(&os_release) {
         if variable.key != "ID" && variable.key != "ID_LIKE" {
             continue;
         }
@@ -41,7 +41,7 @@ pub fn find_package_manager() -> Result<Option<&'static dyn PackageManager>> {
 /// A program that no package installed is not replaced, and neither is a running etcd. The checks report those.
 pub fn needs_installing(requirement: &Requirement, manager: &dyn PackageManager) -> Result<bool> {
     let name = requirement.program;
-    let Some(path) = program::find(name) else {
+    let Some(path) = program::find_executable(name) else {
         return Ok(name != "containerd" || !has_other_runtime());
     };
     if !requirement.restricts_version() {
@@ -63,8 +63,10 @@ pub fn needs_installing(requirement: &Requirement, manager: &dyn PackageManager)
 
 /// Whether the host has CRI-O, cri-dockerd or the socket of any container runtime.
 fn has_other_runtime() -> bool {
-    let has_program = ["crio", "cri-dockerd"].iter().any(|name| program::find(name).is_some());
-    has_program || KNOWN_SOCKETS.iter().any(|path| Path::new(path).exists())
+    let has_program = ["crio", "cri-dockerd"]
+        .iter()
+        .any(|name| program::find_executable(name).is_some());
+    has_program || KNOWN_CRI_SOCKETS.iter().any(|path| Path::new(path).exists())
 }
 
 /// Runs an installed program to get its version.
@@ -75,10 +77,12 @@ fn read_version(name: &str) -> Option<Version> {
         "etcdctl" => &["version"],
         _ => &["--version"],
     };
-    let output = answers::ask(name, arguments, &[]).ok()?;
+    let output = answers::output(name, arguments, &[]).ok()?;
     Version::find_in(&output)
 }
 
 fn is_etcd_running() -> Result<bool> {
-    Ok(systemd::units(&["etcd.service"])?.iter().any(systemd::Unit::is_active))
+    Ok(systemd::show_units(&["etcd.service"])?
+        .iter()
+        .any(systemd::Unit::is_active))
 }

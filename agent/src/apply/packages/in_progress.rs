@@ -20,8 +20,7 @@ const PATH: &str = "/var/lib/joinwright/packages.json";
 const FORMAT: u32 = 1;
 
 /// Describes `give_up` in the list of changes.
-//@rename GIVE_UP_DESCRIPTION
-pub const GIVE_UP: &str = "give up the installation of packages that an earlier run did not finish";
+pub const GIVE_UP_DESCRIPTION: &str = "give up the installation of packages that an earlier run did not finish";
 
 #[derive(Serialize, Deserialize)]
 struct InstallationRecord {
@@ -52,8 +51,7 @@ pub fn clear() -> Result<()> {
 /// Whether an installation has begun and not finished.
 ///
 /// If `Installation::plan` returns `None`, it will never be finished, and the caller should `give_up`.
-//@rename is_in_progress
-pub fn is_begun() -> Result<bool> {
+pub fn is_in_progress() -> Result<bool> {
     files::exists(PATH)
 }
 

@@ -6,11 +6,11 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use joinwright_common::durable;
 use joinwright_common::files::read_if_present;
-use joinwright_common::output::tell;
+use joinwright_common::output::print_stderr;
 use joinwright_model::join;
 use joinwright_model::packages::Packages;
-use joinwright_model::paths::PROXY;
-use joinwright_model::systemd::environment_file;
+use joinwright_model::paths::PROXY_ENV;
+use joinwright_model::systemd::parse_environment_file;
 use joinwright_model::text_file::TextFile;
 
 use super::manager::{PackageManager, write_file};
@@ -92,7 +92,7 @@ impl<'a> Installation<'a> {
         };
         let packages = self.choose_packages_or_restore_repositories(&runner)?;
         let package_list = join(packages.iter().map(|package| package.name_with_version(" ")), ", ");
-        tell(&format!("installing {package_list}"));
+        print_stderr(&format!("installing {package_list}"));
 
         self.prepare()?;
         runner.retry_during_outage(|| self.manager.install_and_hold(&runner, &packages, self.is_resumed))?;
@@ -109,8 +109,8 @@ impl<'a> Installation<'a> {
 
     /// Returns the environment variables for the package manager: the bundle's proxy, and those for unattended use.
     fn environment(&self) -> Vec<(String, String)> {
-        let proxy_text = String::from_utf8_lossy(self.bundle.content(PROXY).unwrap_or_default());
-        let mut environment: Vec<_> = environment_file(&TextFile::new(PROXY, proxy_text))
+        let proxy_text = String::from_utf8_lossy(self.bundle.file_content(PROXY_ENV).unwrap_or_default());
+        let mut environment: Vec<_> = parse_environment_file(&TextFile::new(PROXY_ENV, proxy_text))
             .into_iter()
             .map(|variable| (variable.key, variable.value))
             .collect();
@@ -179,10 +179,13 @@ impl<'a> Installation<'a> {
         in_progress::save(programs.map(str::to_owned).collect())?;
 
         // containerd's package keeps an existing config, so this one is used instead of the package's.
-        if self.installs("containerd") && program::find("containerd").is_none() && !files::exists(containerd::CONFIG)? {
+        if self.installs("containerd")
+            && program::find_executable("containerd").is_none()
+            && !files::exists(containerd::CONFIG_PATH)?
+        {
             let cgroup_driver = &self.bundle.manifest.plan.kubernetes.kubelet.cgroup_driver;
-            let config = containerd::first_config(cgroup_driver == "systemd")?;
-            write_file(containerd::CONFIG, config)?;
+            let config = containerd::initial_config(cgroup_driver == "systemd")?;
+            write_file(containerd::CONFIG_PATH, config)?;
         }
         if self.installs("etcd") {
             etcd_block::create()?;
@@ -195,7 +198,7 @@ impl<'a> Installation<'a> {
         let disables_etcd = etcd_block::exists()?;
         etcd_block::remove(disables_etcd)?;
         if self.installs("containerd") {
-            program::order("systemctl", &["enable", "--now", "containerd.service"])?;
+            program::run("systemctl", &["enable", "--now", "containerd.service"])?;
         }
         in_progress::clear()
     }

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::durable;
-use joinwright_common::files::folder_of;
-use joinwright_model::bundle::Mode;
-use joinwright_model::packages::{Format, Repository};
+use joinwright_common::files::parent_folder;
+use joinwright_model::bundle::FileMode;
+use joinwright_model::packages::{PackageFormat, Repository};
 
 use super::requirements::ChosenPackage;
 use super::runner::CommandRunner;
@@ -17,7 +17,7 @@ pub const FILE_HEADER: &str = "# Written by `joinwright-agent bootstrap`.\n";
 /// A distribution's package manager.
 pub trait PackageManager {
     /// Returns the format of its packages and repositories.
-    fn format(&self) -> Format;
+    fn format(&self) -> PackageFormat;
 
     /// Whether the file at `path` belongs to an installed package.
     fn is_from_package(&self, path: &str) -> bool;
@@ -43,6 +43,6 @@ pub trait PackageManager {
 /// Writes a file that everyone may read, and creates its folder if that is missing.
 pub fn write_file(path: &str, content: impl AsRef<[u8]>) -> Result<()> {
     let path = Path::new(path);
-    durable::make_folders(folder_of(path), Mode::PUBLIC_FOLDER)?;
-    durable::write(path, content.as_ref(), Mode::PUBLIC, None)
+    durable::create_folder_with_parents(parent_folder(path), FileMode::PUBLIC_FOLDER)?;
+    durable::write(path, content.as_ref(), FileMode::PUBLIC, None)
 }

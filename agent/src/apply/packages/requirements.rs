@@ -6,9 +6,9 @@ use std::fmt;
 use anyhow::{Result, bail};
 use joinwright_model::join;
 use joinwright_model::names::Role;
-use joinwright_model::packages::{Packages, Release};
+use joinwright_model::packages::{Packages, VersionPrefix};
 use joinwright_model::plan::Plan;
-use joinwright_model::versions::{Kubeadm, Version};
+use joinwright_model::versions::{KubeadmRelease, Version};
 
 /// How many of a package's versions an error lists, if none of them fits.
 const MAX_LISTED_VERSIONS: usize = 6;
@@ -20,7 +20,7 @@ pub struct Requirement {
     /// The names that distributions give its package, with the preferred one first.
     package_names: &'static [&'static str],
     /// The release to install, such as `1.7` or `1.34.3`.
-    release: Option<Release>,
+    release: Option<VersionPrefix>,
     min_version: Option<Version>,
     /// If set, the node runs without this program. It is only installed along with the named one, if available.
     pub optional_with: Option<&'static str>,
@@ -82,7 +82,7 @@ pub fn for_node(plan: &Plan, settings: &Packages) -> Vec<Requirement> {
         });
     }
     if roles.has(Role::Etcd) {
-        let min_version = Some(Kubeadm::of(plan.kubernetes.version).oldest_etcd);
+        let min_version = Some(KubeadmRelease::for_version(plan.kubernetes.version).oldest_etcd);
         requirements.push(Requirement {
             min_version,
             ..Requirement::new("etcd", &["etcd-server", "etcd"]).with_release(plan.etcd.version)
@@ -122,7 +122,7 @@ impl Requirement {
 
     /// Whether a version of the program, or of its package, fits.
     pub fn is_met_by(&self, version: &str) -> bool {
-        let is_in_release = self.release.as_ref().is_none_or(|release| release.includes(version));
+        let is_in_release = self.release.as_ref().is_none_or(|release| release.matches(version));
         is_in_release && self.min_version.is_none_or(|minimum| is_at_least(version, minimum))
     }
 
@@ -167,7 +167,7 @@ impl fmt::Display for Requirement {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let program = self.program;
         match (&self.release, self.min_version) {
-            (Some(release), Some(minimum)) if release.includes(&minimum.to_string()) => {
+            (Some(release), Some(minimum)) if release.matches(&minimum.to_string()) => {
                 write!(formatter, "{program} {release} ({minimum} or later)")
             }
             (Some(release), _) => write!(formatter, "{program} {release}"),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use joinwright_common::diff::showable;
+use joinwright_common::diff::redact_secrets;
 use joinwright_common::exit::Exit;
 
 use crate::host::program;
@@ -81,8 +81,8 @@ impl CommandRunner {
 
     /// Runs a command, adds its output to `lines`, and returns whether it succeeded. A held lock is a transient error.
     fn run_once(&self, name: &str, arguments: &[&str], lines: &mut Vec<String>) -> Result<bool, RetryError> {
-        let result = program::follow_with(&self.environment, name, arguments, self.deadline, |line| {
-            let line = showable(line.as_bytes()).unwrap_or_default();
+        let result = program::stream_with_env(&self.environment, name, arguments, self.deadline, |line| {
+            let line = redact_secrets(line.as_bytes()).unwrap_or_default();
             if !line.trim().is_empty() {
                 lines.push(line.trim().to_owned());
             }
@@ -148,7 +148,7 @@ fn timeout_error(name: &str, lines: &[String]) -> anyhow::Error {
 
 /// Whether the error is one that `timed_out` made.
 fn is_timeout(error: &anyhow::Error) -> bool {
-    Exit::of(error) == Exit::Undetermined
+    Exit::from_error(error) == Exit::Undetermined
 }
 
 /// Returns the first line that contains one of `phrases`.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use joinwright_common::durable;
-use joinwright_common::pki::Pair;
-use joinwright_model::bundle::Mode;
+use joinwright_common::pki::PemPair;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::paths::CLUSTER_CA;
 use serde_json::json;
 
@@ -22,7 +22,7 @@ const TEMPORARY_FOLDER: &str = "/run/joinwright";
 /// The inner error means that kubeadm failed.
 pub fn run_kubeadm_join(
     bootstrap: &Bootstrap<'_>,
-    join_certificate: &Pair,
+    join_certificate: &PemPair,
     skipped_phases: &[&str],
 ) -> Result<Result<(), KubeadmFailure>> {
     let bundled_config_path = bootstrap.plan().kubernetes.join_config.as_ref();
@@ -34,11 +34,11 @@ pub fn run_kubeadm_join(
     config["discovery"] = json!({"file": {"kubeConfigPath": kubeconfig_path}});
 
     if !files::exists(TEMPORARY_FOLDER)? {
-        durable::make_folder(Path::new(TEMPORARY_FOLDER), Mode::PRIVATE_FOLDER)?;
+        durable::create_folder(Path::new(TEMPORARY_FOLDER), FileMode::PRIVATE_FOLDER)?;
     }
     write_kubeconfig(bootstrap, join_certificate, &kubeconfig_path)?;
     let config_text = config.to_string();
-    durable::write(Path::new(&config_path), config_text.as_bytes(), Mode::PRIVATE, None)?;
+    durable::write(Path::new(&config_path), config_text.as_bytes(), FileMode::PRIVATE, None)?;
 
     let skip_flag = kubeadm::skip_phases_flag(&config, skipped_phases);
     let arguments = ["join", "--config", &config_path, &skip_flag];
@@ -48,11 +48,11 @@ pub fn run_kubeadm_join(
 }
 
 /// Writes a kubeconfig that connects to the cluster's API endpoint with the join certificate.
-pub fn write_kubeconfig(bootstrap: &Bootstrap<'_>, join_certificate: &Pair, path: &str) -> Result<()> {
+pub fn write_kubeconfig(bootstrap: &Bootstrap<'_>, join_certificate: &PemPair, path: &str) -> Result<()> {
     let cluster_ca = bootstrap
         .bundle
-        .content(CLUSTER_CA)
+        .file_content(CLUSTER_CA)
         .context("the bundle lacks the cluster's CA")?;
     let kubeconfig = pass::kubeconfig(&bootstrap.plan().kubernetes.endpoint, cluster_ca, join_certificate);
-    durable::write(Path::new(path), kubeconfig.as_bytes(), Mode::PRIVATE, None)
+    durable::write(Path::new(path), kubeconfig.as_bytes(), FileMode::PRIVATE, None)
 }

@@ -7,8 +7,8 @@ use joinwright_model::report::Phase;
 
 use crate::bootstrap::context::Bootstrap;
 use crate::etcd::Member;
-use crate::etcd::membership::lock::Lock;
-use crate::etcd::membership::remove::Remover;
+use crate::etcd::membership::lock::MembershipLock;
+use crate::etcd::membership::remove::MemberRemover;
 use crate::retry::RetryError;
 
 /// Whether `kubeadm join` adds an etcd member on this host.
@@ -22,27 +22,32 @@ pub fn find_stacked_member(bootstrap: &Bootstrap<'_>) -> Result<Option<Member>, 
     if !join_adds_member(plan) {
         return Ok(None);
     }
-    let Some(bundle_member) = plan.own_member() else {
+    let Some(bundle_member) = plan.local_etcd_member() else {
         return Ok(None);
     };
 
-    let status = bootstrap.pre_join_facts().roster().map_err(|error| error.reason)?;
+    let status = bootstrap
+        .pre_join_facts()
+        .etcd_cluster_status()
+        .map_err(|error| error.reason)?;
     if !status.has_quorum() {
         return Err("etcd has no quorum".to_owned());
     }
-    Ok(status.at(&bundle_member.peer_url).map(|listed| listed.member.clone()))
+    Ok(status
+        .find_by_peer_url(&bundle_member.peer_url)
+        .map(|listed| listed.member.clone()))
 }
 
 /// Takes etcd's membership lock, so that control planes join one at a time.
 ///
 /// Returns `None` for a worker and with an external etcd, where the lock is not needed.
-pub fn take_membership_lock(bootstrap: &Bootstrap<'_>) -> Result<Option<Lock>, RetryError> {
+pub fn take_membership_lock(bootstrap: &Bootstrap<'_>) -> Result<Option<MembershipLock>, RetryError> {
     let plan = bootstrap.plan();
     if !plan.node.roles.has(Role::ControlPlane) || plan.etcd.mode == EtcdMode::External {
         return Ok(None);
     }
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
-    let lock = cluster.turn_to_join().map_err(RetryError::Transient)?;
+    let lock = cluster.try_lock_for_kubeadm_join().map_err(RetryError::Transient)?;
     Ok(Some(lock))
 }
 
@@ -66,7 +71,7 @@ pub fn remove_stale_member(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryErr
 
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
     let needs_proof = true;
-    let removed_members = Remover::new(&cluster, needs_proof)
+    let removed_members = MemberRemover::new(&cluster, needs_proof)
         .remove_if_gone(member.id)?
         .map_err(RetryError::Transient)?;
     for removed in &removed_members {
@@ -86,7 +91,7 @@ pub fn remove_learner(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
 
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
     let needs_proof = false;
-    Remover::new(&cluster, needs_proof)
+    MemberRemover::new(&cluster, needs_proof)
         .remove(std::slice::from_ref(&member))
         .map_err(|error| RetryError::Transient(format!("{error:#}")))?;
     bootstrap.result.changes.push(format!("removed {}", member.label()));

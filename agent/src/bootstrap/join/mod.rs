@@ -10,8 +10,8 @@ mod etcd_member;
 mod recovery;
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::output::tell;
-use joinwright_common::pki::Pair;
+use joinwright_common::output::print_stderr;
+use joinwright_common::pki::PemPair;
 use joinwright_model::report::Phase;
 use rcgen::{KeyPair, PublicKeyData};
 
@@ -21,9 +21,9 @@ use super::kubeadm::KubeadmFailure;
 use crate::checks::Gate;
 use crate::facts::expected::Expected;
 use crate::peer::lease_observer::LeaseObserver;
-use crate::peer::protocol::PASS;
+use crate::peer::protocol::JOIN_CERTIFICATE_ROUTE;
 use crate::retry::RetryError;
-use crate::state::bootstrap::Begun;
+use crate::state::bootstrap::Operation;
 pub use recovery::finish_or_undo;
 
 /// Joins the cluster, and tries once more if kubeadm fails.
@@ -53,7 +53,7 @@ fn join_or_recover(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmFa
         return Ok(Err(failure));
     }
 
-    tell(&failure.to_string());
+    print_stderr(&failure.to_string());
     finish_or_undo(bootstrap).with_context(|| format!("{failure}\nRecovering from that did not succeed either"))?;
     if kubelet_has_certificate()? {
         // The recovery finished the join.
@@ -78,14 +78,14 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
         // Wait until no other control plane is joining, because the checks would only report that join. The lock is
         // released again while they run, so that they do not block a repair of etcd.
         drop(etcd_member::take_membership_lock(bootstrap)?);
-        expected.pass = Some([&*join_certificate.public, &join_certificate.private].concat());
+        expected.join_certificate = Some([&*join_certificate.public, &join_certificate.private].concat());
         gate::check(bootstrap, Gate::Kubeadm, &expected)?;
 
         let membership_lock = etcd_member::take_membership_lock(bootstrap)?;
         Ok((join_certificate, membership_lock))
     })?;
 
-    bootstrap.set_kubeadm_in_progress(Some(Begun::Joining))?;
+    bootstrap.set_kubeadm_in_progress(Some(Operation::Join))?;
     command::run_kubeadm_join(bootstrap, &join_certificate, &[])
 }
 
@@ -97,11 +97,13 @@ fn request_join_certificate(
     expected: &Expected,
     key: &KeyPair,
     lease_observer: &mut LeaseObserver,
-) -> Result<Pair, RetryError> {
+) -> Result<PemPair, RetryError> {
     let public_key = hex::encode(key.subject_public_key_info());
-    let replies = expected.control_planes()?.ask(PASS, &public_key)?;
-    let certificate: String = lease_observer.settle(&expected.name, replies)?;
-    Ok(Pair {
+    let replies = expected
+        .control_planes()?
+        .request(JOIN_CERTIFICATE_ROUTE, &public_key)?;
+    let certificate: String = lease_observer.evaluate_replies(&expected.name, replies)?;
+    Ok(PemPair {
         public: certificate.into(),
         private: key.serialize_pem().into(),
     })

@@ -2,16 +2,16 @@
 
 use anyhow::{Context, Result, bail};
 use joinwright_common::files::if_present;
-use joinwright_common::pki::Pair;
+use joinwright_common::pki::PemPair;
 use joinwright_model::names::Role;
 use joinwright_model::report::Phase;
-use joinwright_model::versions::Kubeadm;
+use joinwright_model::versions::KubeadmRelease;
 use rcgen::KeyPair;
 
 use super::{command, etcd_member};
 use crate::bootstrap::context::{Bootstrap, kubelet_has_certificate};
 use crate::host::{files, program};
-use crate::kube::kubeadm::{BOOTSTRAP_KUBECONFIG, MANIFESTS};
+use crate::kube::kubeadm::{BOOTSTRAP_KUBECONFIG, MANIFESTS_DIR};
 use crate::kube::pass;
 use crate::reset::cleanup;
 use crate::retry::RetryError;
@@ -30,7 +30,7 @@ pub fn finish_or_undo(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
 /// Whether undoing the join would harm the cluster: the kubelet has its certificate, or the etcd member may be a voter.
 fn is_too_late_to_undo(bootstrap: &Bootstrap<'_>) -> Result<bool> {
-    let has_etcd_manifest = files::exists(&format!("{MANIFESTS}/etcd.yaml"))?;
+    let has_etcd_manifest = files::exists(&format!("{MANIFESTS_DIR}/etcd.yaml"))?;
     let may_be_voter = match etcd_member::find_stacked_member(bootstrap) {
         Ok(Some(member)) => !member.is_learner,
         Ok(None) => false,
@@ -62,7 +62,7 @@ fn undo_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
 /// Does what is left of `kubeadm join`.
 fn finish_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
-    program::order("systemctl", &["start", "kubelet.service"])?;
+    program::run("systemctl", &["start", "kubelet.service"])?;
     if bootstrap.plan().node.roles.has(Role::ControlPlane) {
         finish_control_plane_join(bootstrap)?;
     }
@@ -79,20 +79,20 @@ fn finish_control_plane_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     // This host issues its own join certificate. Until its etcd member runs again, the cluster may have no quorum, and
     // then no other control plane can issue one.
     let key = KeyPair::generate()?;
-    let join_certificate = Pair {
+    let join_certificate = PemPair {
         public: pass::issue(bootstrap.plan().node.name.as_str(), &key)?.into(),
         private: key.serialize_pem().into(),
     };
     if !kubelet_has_certificate()? {
         command::write_kubeconfig(bootstrap, &join_certificate, BOOTSTRAP_KUBECONFIG)?;
-        program::order("systemctl", &["restart", "kubelet.service"])?;
+        program::run("systemctl", &["restart", "kubelet.service"])?;
     }
 
     // The membership lock is held until kubeadm has exited.
     let (is_voter, _membership_lock) = bootstrap.retry(|bootstrap| {
         let facts = bootstrap.pre_join_facts();
         facts
-            .running_api()
+            .require_api_server()
             .map_err(|error| RetryError::Transient(error.reason))?;
         let member = etcd_member::find_stacked_member(bootstrap).map_err(RetryError::Transient)?;
         let is_voter = member.is_some_and(|member| !member.is_learner);
@@ -106,7 +106,7 @@ fn finish_control_plane_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         .context("kubeadm is not installed")?;
     let mut skipped_phases = vec!["preflight", "check-etcd", "kubelet-start"];
     if is_voter {
-        skipped_phases.extend_from_slice(Kubeadm::etcd_join_phases(kubeadm_version));
+        skipped_phases.extend_from_slice(KubeadmRelease::etcd_join_phases(kubeadm_version));
     }
 
     if let Err(failure) = command::run_kubeadm_join(bootstrap, &join_certificate, &skipped_phases)? {
@@ -127,11 +127,14 @@ fn require_kubelet_certificate() -> Result<(), RetryError> {
 /// `kubeadm join` does that last, in a phase that cannot be run again.
 fn annotate_cri_socket(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
     let facts = bootstrap.post_join_facts();
-    if !facts.kubeadm_version()?.is_some_and(Kubeadm::annotates_socket) {
+    if !facts
+        .kubeadm_version()?
+        .is_some_and(KubeadmRelease::annotates_cri_socket)
+    {
         return Ok(());
     }
 
-    let socket = facts.sockets()?.first().context("no container runtime answers")?;
+    let socket = facts.cri_sockets()?.first().context("no container runtime answers")?;
     let socket_url = format!("unix://{}", socket.path);
     let client = facts
         .kubelet_client()

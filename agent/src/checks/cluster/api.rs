@@ -2,9 +2,9 @@
 
 use joinwright_model::paths::KUBEADM_REJOIN;
 
-use super::before_init::nothing_to_ask;
+use super::before_init::skip_before_init;
 use crate::checks::prelude::*;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
@@ -22,8 +22,8 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let endpoint = join(&facts.expected.endpoint, "");
-    match facts.api()? {
-        Ok(_) if facts.expected.is_about_to_found() => Ok(cluster_already_exists(facts, &endpoint)),
+    match facts.api_server()? {
+        Ok(_) if facts.expected.is_about_to_init() => Ok(cluster_already_exists(facts, &endpoint)),
         Ok(server) => Ok(Verdict::pass(match server.version {
             Some(version) => format!("Kubernetes {version} answers at {endpoint}"),
             None => format!("Kubernetes answers at {endpoint}"),
@@ -36,7 +36,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 fn cluster_already_exists(facts: &Facts, endpoint: &str) -> Verdict {
     let summary =
         format!("the bundle has this node run `kubeadm init`, but the cluster is already running at {endpoint}");
-    let alternative = if facts.has_token() {
+    let alternative = if facts.has_bootstrap_token() {
         format!(", or `kubeadm join --config {KUBEADM_REJOIN}`")
     } else {
         String::new()
@@ -48,7 +48,7 @@ fn cluster_already_exists(facts: &Facts, endpoint: &str) -> Verdict {
 fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> Fact<Verdict> {
     let evidence = format!("{endpoint}: {error}");
 
-    if let Some(skip) = nothing_to_ask(facts)? {
+    if let Some(skip) = skip_before_init(facts)? {
         let lacks_load_balancer =
             matches!(error, RequestError::Connection(_)) && !facts.endpoint_is_own_api_server()?;
         if !lacks_load_balancer {
@@ -56,34 +56,36 @@ fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> 
         }
         let advice =
             "Start the load balancer before `kubeadm init`, unless it starts with the control plane, as kube-vip does.";
-        return Ok(Verdict::warn("nothing listens at the endpoint yet", advice).because(evidence));
+        return Ok(Verdict::warn("nothing listens at the endpoint yet", advice).with_evidence(evidence));
     }
 
     // The connection was not even tried.
-    if let RequestError::Connection(Reach::Failed(_)) = error {
+    if let RequestError::Connection(Reachability::Failed(_)) = error {
         return Err(FactError::new(evidence));
     }
 
     let may_be_starting = matches!(
         error,
-        RequestError::Closed | RequestError::Silent | RequestError::Connection(_)
+        RequestError::Closed | RequestError::Timeout | RequestError::Connection(_)
     );
-    Ok(failure_with_advice(error).because(evidence).awaited_if(may_be_starting))
+    Ok(failure_with_advice(error)
+        .with_evidence(evidence)
+        .retryable_if(may_be_starting))
 }
 
 /// The failure for a request to the endpoint, with the advice that fits its error.
 fn failure_with_advice(error: &RequestError) -> Verdict {
     let fail = |advice: &str| Verdict::fail("the API server does not answer at the endpoint", advice);
     match error {
-        RequestError::Name(_) => fail("Add the name to DNS.").blocked_by("network.endpoint"),
+        RequestError::Dns(_) => fail("Add the name to DNS.").blocked_by("network.endpoint"),
         RequestError::Connection(reach) if reach.is_blocked() => {
             fail("Open the endpoint's port to this node.").blocked_by("firewall.reachable")
         }
         RequestError::Connection(_) => fail("Start the first control plane, and the load balancer if there is one."),
-        RequestError::Closed | RequestError::Silent => {
+        RequestError::Closed | RequestError::Timeout => {
             fail("Check that the load balancer has a healthy control plane behind it.")
         }
-        RequestError::OtherAuthority => fail("Check that the endpoint leads to this cluster.").blocked_by("join.ca"),
+        RequestError::UnknownCa => fail("Check that the endpoint leads to this cluster.").blocked_by("join.ca"),
         RequestError::Credentials(_) => {
             fail("Restore the cluster's CA certificate on this host.").blocked_by("pki.validity")
         }
@@ -99,17 +101,17 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::expected::Expected;
-    use crate::kube::api::Server;
+    use crate::kube::api::ApiServerInfo;
 
     /// Evaluates the check with an endpoint that is a load balancer on another host.
-    fn check_with(expected: Expected, reply: Result<Server, RequestError>) -> Fact<Verdict> {
+    fn check_with(expected: Expected, reply: Result<ApiServerInfo, RequestError>) -> Fact<Verdict> {
         let interfaces = links(&["eth0 192.0.2.11/24"], &[]);
         let load_balancer = Ok(vec![([192, 0, 2, 10], 6443).into()]);
-        judge(&given!(expected; api = reply, links = interfaces, endpoint_addresses = load_balancer))
+        judge(&given!(expected; api_server = reply, links = interfaces, endpoint_addresses = load_balancer))
     }
 
-    fn running_server() -> Server {
-        Server {
+    fn running_server() -> ApiServerInfo {
+        ApiServerInfo {
             version: "1.34.3".parse().ok(),
             clock_lead: None,
         }
@@ -117,18 +119,18 @@ mod tests {
 
     #[test]
     fn a_worker_and_a_joined_founder_need_the_api_server() {
-        says(
+        assert_verdict(
             check_with(worker(), Ok(running_server())),
             Pass,
             "Kubernetes 1.34.3 answers",
         );
-        says(
+        assert_verdict(
             check_with(worker(), Err(RequestError::Closed)),
             Fail,
             "healthy control plane",
         );
-        says(
-            check_with(joined(founder()), Err(RequestError::Connection(Reach::Refused))),
+        assert_verdict(
+            check_with(joined(founder()), Err(RequestError::Connection(Reachability::Refused))),
             Fail,
             "refused",
         );
@@ -136,23 +138,23 @@ mod tests {
 
     #[test]
     fn before_kubeadm_init_the_founder_expects_a_load_balancer_but_no_cluster() {
-        says(
+        assert_verdict(
             check_with(founder(), Ok(running_server())),
             Warn,
             "Do not run `kubeadm init`",
         );
-        says(
+        assert_verdict(
             check_with(founder(), Err(RequestError::Closed)),
             Skip,
             "there is no cluster yet",
         );
-        says(
-            check_with(founder(), Err(RequestError::Connection(Reach::Refused))),
+        assert_verdict(
+            check_with(founder(), Err(RequestError::Connection(Reachability::Refused))),
             Warn,
             "Start the load balancer",
         );
-        says(
-            check_with(founder(), Err(RequestError::Connection(Reach::Filtered))),
+        assert_verdict(
+            check_with(founder(), Err(RequestError::Connection(Reachability::Filtered))),
             Warn,
             "filtered",
         );

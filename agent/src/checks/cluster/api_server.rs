@@ -1,7 +1,7 @@
 //! Checks that the API server on this control plane is ready, by querying it directly and not through the endpoint.
 
 use crate::checks::prelude::*;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
@@ -16,19 +16,19 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let not_ready = Verdict::fail("this host's API server is not ready", CHECK.fix).awaited();
-    match facts.own_api()? {
+    let not_ready = Verdict::fail("this host's API server is not ready", CHECK.fix).retryable();
+    match facts.local_api_readiness_failures()? {
         Ok(failed_checks) if failed_checks.is_empty() => Ok(Verdict::pass("this host's API server is ready")),
         Ok(failed_checks) if failed_checks.iter().any(|line| line.starts_with("etcd")) => {
-            Ok(not_ready.citing(failed_checks).blocked_by("etcd"))
+            Ok(not_ready.with_evidence_lines(failed_checks).blocked_by("etcd"))
         }
-        Ok(failed_checks) => Ok(not_ready.citing(failed_checks)),
+        Ok(failed_checks) => Ok(not_ready.with_evidence_lines(failed_checks)),
         // These errors do not show whether the API server is ready.
-        Err(error @ (RequestError::Connection(Reach::Failed(_)) | RequestError::Status(401 | 403, _))) => {
+        Err(error @ (RequestError::Connection(Reachability::Failed(_)) | RequestError::Status(401 | 403, _))) => {
             let reason = format!("cannot query this host's API server: {error}");
-            Err(FactError::after("pki.validity", reason))
+            Err(FactError::blocked_by("pki.validity", reason))
         }
-        Err(error) => Ok(not_ready.because(error)),
+        Err(error) => Ok(not_ready.with_evidence(error)),
     }
 }
 
@@ -39,14 +39,14 @@ mod tests {
 
     #[test]
     fn the_readiness_check_that_failed_is_named() {
-        let check_with = |reply| judge(&given!(joined(control_plane()); own_api = reply));
-        says(check_with(Ok(vec![])), Pass, "is ready");
-        says(
+        let check_with = |reply| judge(&given!(joined(control_plane()); local_api_readiness_failures = reply));
+        assert_verdict(check_with(Ok(vec![])), Pass, "is ready");
+        assert_verdict(
             check_with(Ok(vec!["etcd failed: reason withheld".into()])),
             Fail,
             "etcd failed",
         );
-        says(
+        assert_verdict(
             check_with(Err(RequestError::Status(401, "Unauthorized".into()))),
             Unknown,
             "401",

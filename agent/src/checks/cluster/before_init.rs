@@ -1,13 +1,12 @@
 //! Skips the checks that need an API server on the node that has yet to run `kubeadm init`.
 
 use crate::checks::prelude::*;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 /// Returns a skip if this node is about to run `kubeadm init`, and no API server is behind the endpoint yet.
-//@rename skip_before_init
-pub fn nothing_to_ask(facts: &Facts) -> Fact<Option<Verdict>> {
-    if facts.expected.is_about_to_found() && facts.api()?.as_ref().is_err_and(means_no_api_server) {
+pub fn skip_before_init(facts: &Facts) -> Fact<Option<Verdict>> {
+    if facts.expected.is_about_to_init() && facts.api_server()?.as_ref().is_err_and(means_no_api_server) {
         let reason = "there is no cluster yet, since this node has still to run `kubeadm init`";
         return Ok(Some(Verdict::skip(reason)));
     }
@@ -20,7 +19,7 @@ fn means_no_api_server(error: &RequestError) -> bool {
     matches!(
         error,
         RequestError::Closed
-            | RequestError::Silent
-            | RequestError::Connection(Reach::Refused | Reach::HostDown | Reach::Filtered)
+            | RequestError::Timeout
+            | RequestError::Connection(Reachability::Refused | Reachability::HostDown | Reachability::Filtered)
     )
 }

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::host::network::cni::FLANNEL_SUBNET;
+use crate::host::network::cni::FLANNEL_SUBNET_FILE;
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
 
@@ -38,11 +38,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     };
 
     if uses_default_flannel_subnet_file(&config) && !cni_files.has_flannel_subnet {
-        let summary = format!("Flannel has not written {FLANNEL_SUBNET}, so no pod can start");
+        let summary = format!("Flannel has not written {FLANNEL_SUBNET_FILE}, so no pod can start");
         let advice = "Read the log of the kube-flannel pod on this node. Its image may be missing, or the Node may have no \
                       pod subnet.";
-        let verdict = Verdict::fail(summary, advice).because(format!("{path} uses Flannel"));
-        return Ok(verdict.awaited());
+        let verdict = Verdict::fail(summary, advice).with_evidence(format!("{path} uses Flannel"));
+        return Ok(verdict.retryable());
     }
     Ok(Verdict::pass(format!("the container runtime uses {path}")))
 }
@@ -73,7 +73,7 @@ fn check_without_config(facts: &Facts) -> Fact<Verdict> {
             install_advice(&facts.expected),
         )
     };
-    Ok(verdict.awaited())
+    Ok(verdict.retryable())
 }
 
 /// Whether the host has a pod's network interface, which shows that a plugin has run. A tunnel's interface does not
@@ -120,12 +120,12 @@ mod tests {
 
     #[test]
     fn a_missing_config_fails_only_if_a_plugin_has_run() {
-        says(
+        assert_verdict(
             check_with(None, false, &["veth1 fe80::1/64", "lxcbr0 10.0.3.1/24"]),
             Warn,
             "Install flannel, with the pod subnet 10.244.0.0/16",
         );
-        says(
+        assert_verdict(
             check_with(None, false, &["cni0 10.244.0.1/24", "veth1 fe80::1/64"]),
             Fail,
             "has run here",
@@ -135,8 +135,8 @@ mod tests {
     #[test]
     fn a_config_must_be_json_and_flannel_needs_its_subnet_file() {
         let flannel = Some(r#"{"plugins": [{"type": "flannel"}]}"#);
-        says(check_with(flannel, false, &[]), Fail, "/run/flannel/subnet.env");
-        says(check_with(flannel, true, &[]), Pass, "/c");
-        says(check_with(Some("{"), true, &[]), Fail, "not valid JSON");
+        assert_verdict(check_with(flannel, false, &[]), Fail, "/run/flannel/subnet.env");
+        assert_verdict(check_with(flannel, true, &[]), Pass, "/c");
+        assert_verdict(check_with(Some("{"), true, &[]), Fail, "not valid JSON");
     }
 }

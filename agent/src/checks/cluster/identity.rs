@@ -1,6 +1,6 @@
 //! Checks on a worker that the cluster has not been initialised again since the worker joined.
 
-use joinwright_common::x509::date;
+use joinwright_common::x509::format_timestamp;
 
 use crate::checks::prelude::*;
 
@@ -34,15 +34,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let node_is_newer_or_missing = created_at.node.is_none_or(|time| time > joined_at);
     if cluster_is_newer && node_is_newer_or_missing {
         let summary = "the cluster has been replaced by a new one since this node joined";
-        return Ok(Verdict::fail(summary, CHECK.fix).because(format!(
+        return Ok(Verdict::fail(summary, CHECK.fix).with_evidence(format!(
             "the node joined at {}, and the cluster was created at {}",
-            date(joined_at),
-            date(created_at.cluster)
+            format_timestamp(joined_at),
+            format_timestamp(created_at.cluster)
         )));
     }
     Ok(Verdict::pass(format!(
         "the node is in the cluster that was created at {}",
-        date(created_at.cluster)
+        format_timestamp(created_at.cluster)
     )))
 }
 
@@ -66,10 +66,10 @@ mod tests {
 
     #[test]
     fn it_fails_only_if_both_the_cluster_and_the_node_are_newer_than_the_join() {
-        says(check_with(50, Some(101)), Pass, "created at");
+        assert_verdict(check_with(50, Some(101)), Pass, "created at");
         // The first control plane's clock was ahead.
-        says(check_with(500, Some(100)), Pass, "created at");
-        says(check_with(500, Some(600)), Fail, "has been replaced");
-        says(check_with(500, None), Fail, "has been replaced");
+        assert_verdict(check_with(500, Some(100)), Pass, "created at");
+        assert_verdict(check_with(500, Some(600)), Fail, "has been replaced");
+        assert_verdict(check_with(500, None), Fail, "has been replaced");
     }
 }

@@ -1,7 +1,7 @@
 //! Checks the kubelet's /healthz.
 
 use crate::checks::prelude::*;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
@@ -22,10 +22,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     match reply {
         Ok(()) => Ok(Verdict::pass("the kubelet's /healthz is ok")),
         // The connection was not even tried.
-        Err(RequestError::Connection(Reach::Failed(reason))) => Err(FactError::new(reason)),
+        Err(RequestError::Connection(Reachability::Failed(reason))) => Err(FactError::new(reason)),
         Err(error) => Ok(Verdict::fail("the kubelet is not healthy", CHECK.fix)
-            .because(format!("its /healthz: {error}"))
+            .with_evidence(format!("its /healthz: {error}"))
             .blocked_by("runtime")
-            .awaited()),
+            .retryable()),
     }
 }

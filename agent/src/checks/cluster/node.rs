@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
-        return Err(FactError::after(
+        return Err(FactError::blocked_by(
             "identity.unique",
             "the Node cannot be read, or does not exist",
         ));
@@ -32,7 +32,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     for condition in &node.conditions {
         if condition.kind.ends_with("Pressure") && condition.status == "True" {
             let summary = format!("the Node has {}, so the kubelet evicts pods", condition.kind);
-            problems.push(Verdict::warn(summary, "Free some of that resource.").because(&condition.message));
+            problems.push(Verdict::warn(summary, "Free some of that resource.").with_evidence(&condition.message));
         }
     }
     if facts.expected.has_bundle() && !node.addresses.is_empty() {
@@ -42,7 +42,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             }
         }
     }
-    Ok(Verdict::pass(format!("the Node {} is Ready", node.name)).unless(problems))
+    Ok(Verdict::pass(format!("the Node {} is Ready", node.name)).or_worst_of(problems))
 }
 
 /// Reports a Node that is not Ready. Returns a skip if the only reason is that no network plugin is installed.
@@ -60,16 +60,16 @@ fn check_not_ready(facts: &Facts, node: &Node) -> Verdict {
         "cluster.kubelet"
     };
     Verdict::fail(format!("the Node {} is not Ready", node.name), CHECK.fix)
-        .because(format!("{}: {}", ready.reason, ready.message))
+        .with_evidence(format!("{}: {}", ready.reason, ready.message))
         .blocked_by(blocker)
-        .awaited()
+        .retryable()
 }
 
 fn missing_address(node: &Node, bundle_address: IpAddr) -> Verdict {
     let node_addresses = join(&node.addresses, " and ");
     let summary = format!("the Node is at {node_addresses}, but the bundle has {bundle_address}");
     let advice = "Set --node-ip in /var/lib/kubelet/kubeadm-flags.env, and restart the kubelet.";
-    Verdict::fail(summary, advice).blocked_by("identity.unique").awaited()
+    Verdict::fail(summary, advice).blocked_by("identity.unique").retryable()
 }
 
 #[cfg(test)]
@@ -96,8 +96,8 @@ mod tests {
 
     #[test]
     fn a_ready_node_must_have_the_address_in_the_bundle() {
-        says(check_with("", 21), Pass, "is Ready");
-        says(
+        assert_verdict(check_with("", 21), Pass, "is Ready");
+        assert_verdict(
             check_with("", 15),
             Fail,
             "is at 192.0.2.15, but the bundle has 192.0.2.21",
@@ -106,12 +106,12 @@ mod tests {
 
     #[test]
     fn a_node_that_is_not_ready_fails_unless_it_only_waits_for_a_network_plugin() {
-        says(
+        assert_verdict(
             check_with("container runtime network not ready: NetworkReady=false", 21),
             Skip,
             "only waiting",
         );
-        says(
+        assert_verdict(
             check_with("[PLEG is not healthy, container runtime network not ready]", 21),
             Fail,
             "PLEG",

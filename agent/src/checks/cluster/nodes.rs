@@ -40,8 +40,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         ));
     }
 
-    let summary = format!("{}, as in the cluster file", count(in_cluster.len(), "Node"));
-    Ok(Verdict::pass(summary).unless(problems))
+    let summary = format!("{}, as in the cluster file", pluralise(in_cluster.len(), "Node"));
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// The names of the bundle's nodes that run a kubelet, including this one.
@@ -61,7 +61,7 @@ fn kubernetes_nodes_in_bundle(expected: &Expected) -> BTreeSet<&str> {
 fn describe_nodes(names: &[&str], description: &str) -> String {
     let shown = join(names.iter().take(MAX_NAMES_SHOWN), ", ");
     let ellipsis = if names.len() > MAX_NAMES_SHOWN { ", ..." } else { "" };
-    format!("{} {description}: {shown}{ellipsis}", count(names.len(), "Node"))
+    format!("{} {description}: {shown}{ellipsis}", pluralise(names.len(), "Node"))
 }
 
 #[cfg(test)]
@@ -76,11 +76,11 @@ mod tests {
 
     #[test]
     fn missing_nodes_and_unknown_nodes_are_both_reported() {
-        says(check_with_nodes(&["w1", "cp1", "cp2"]), Pass, "3 Nodes");
+        assert_verdict(check_with_nodes(&["w1", "cp1", "cp2"]), Pass, "3 Nodes");
 
         let w1_has_wrong_name = ["cp1", "cp2", "debian"];
-        says(check_with_nodes(&w1_has_wrong_name), Warn, "yet to join: w1");
-        says(
+        assert_verdict(check_with_nodes(&w1_has_wrong_name), Warn, "yet to join: w1");
+        assert_verdict(
             check_with_nodes(&w1_has_wrong_name),
             Warn,
             "not in the cluster file: debian",

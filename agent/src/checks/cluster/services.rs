@@ -1,7 +1,7 @@
 //! Finds Services that have no endpoints although their selector matches pods, and says why.
 
 use crate::checks::prelude::*;
-use crate::kube::api::services::Empty;
+use crate::kube::api::services::ServiceWithoutEndpoints;
 
 pub const CHECK: Check = Check {
     id: "cluster.services",
@@ -20,10 +20,10 @@ pub const CHECK: Check = Check {
 const MAX_SERVICES_SHOWN: usize = 20;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let services = facts.services()?;
+    let services = facts.service_scan()?;
 
     let mut problems: Vec<_> = services
-        .empty
+        .without_endpoints
         .iter()
         .filter_map(check_service)
         .take(MAX_SERVICES_SHOWN)
@@ -38,45 +38,46 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
     let summary = format!(
         "of {} with a selector, each one that matches pods has an endpoint",
-        count(services.all, "Service")
+        pluralise(services.total, "Service")
     );
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// Explains why a Service has no endpoints. Returns `None` if it has no pods, other than finished or terminating ones.
-fn check_service(without_endpoints: &Empty) -> Option<Verdict> {
+fn check_service(without_endpoints: &ServiceWithoutEndpoints) -> Option<Verdict> {
     let service = &without_endpoints.service;
     let pods: Vec<_> = without_endpoints
         .pods
         .iter()
-        .filter(|pod| !pod.has_ended && !pod.is_ending)
+        .filter(|pod| !pod.has_finished && !pod.is_terminating)
         .collect();
     let first_pod = pods.first()?;
-    let ready_pod = pods.iter().find(|pod| pod.why_unready.is_none());
+    let ready_pod = pods.iter().find(|pod| pod.not_ready_reason.is_none());
     let summary = format!("the Service {}/{} has no endpoints", service.namespace, service.name);
 
     let mut verdict = if ready_pod.is_none()
-        && let Some(reason) = &first_pod.why_unready
+        && let Some(reason) = &first_pod.not_ready_reason
     {
         let advice = format!(
             "Run `kubectl describe pod -n {} {}`.",
             first_pod.namespace, first_pod.name
         );
-        Verdict::warn(summary, advice).because(format!(
+        Verdict::warn(summary, advice).with_evidence(format!(
             "its selector matches {}, and none is Ready; as for {first_pod}, {reason}",
-            count(pods.len(), "pod")
+            pluralise(pods.len(), "pod")
         ))
     } else if let Some(pod) = ready_pod
         && let Some(port) = service.port_names.iter().find(|name| !pod.port_names.contains(name))
     {
-        Verdict::warn(summary, "Correct the Service's targetPort.").because(format!("{pod} has no port named {port}"))
+        Verdict::warn(summary, "Correct the Service's targetPort.")
+            .with_evidence(format!("{pod} has no port named {port}"))
     } else {
         Verdict::warn(summary, "If this persists, read the log of kube-controller-manager.")
-            .because("it has Ready pods, which the endpoint controller has not listed")
+            .with_evidence("it has Ready pods, which the endpoint controller has not listed")
     };
 
-    if let Some(other_service) = &without_endpoints.twin {
-        verdict = verdict.because(format!(
+    if let Some(other_service) = &without_endpoints.service_publishing_not_ready {
+        verdict = verdict.with_evidence(format!(
             "{other_service} lists the same pods only because it sets publishNotReadyAddresses"
         ));
     }
@@ -87,7 +88,7 @@ fn check_service(without_endpoints: &Empty) -> Option<Verdict> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::kube::api::services::Services;
+    use crate::kube::api::services::ServiceScan;
     use crate::kube::objects::{Pod, Service};
 
     /// Evaluates the check for one Service without endpoints, whose target port is named `http`.
@@ -96,26 +97,26 @@ mod tests {
             port_names: vec!["http".into()],
             ..Service::default()
         };
-        let all_services = Services {
-            all: 1,
-            empty: vec![Empty {
+        let all_services = ServiceScan {
+            total: 1,
+            without_endpoints: vec![ServiceWithoutEndpoints {
                 service,
                 pods,
-                twin: None,
+                service_publishing_not_ready: None,
             }],
             unexamined: 0,
         };
-        judge(&given!(joined(founder()); services = all_services))
+        judge(&given!(joined(founder()); service_scan = all_services))
     }
 
     #[test]
     fn a_service_without_running_pods_passes_and_a_wrong_port_name_warns() {
         let finished_pod = Pod {
-            has_ended: true,
+            has_finished: true,
             ..Pod::default()
         };
-        says(check_with_pods(vec![]), Pass, "of 1 Service");
-        says(check_with_pods(vec![finished_pod]), Pass, "of 1 Service");
-        says(check_with_pods(vec![Pod::default()]), Warn, "no port named http");
+        assert_verdict(check_with_pods(vec![]), Pass, "of 1 Service");
+        assert_verdict(check_with_pods(vec![finished_pod]), Pass, "of 1 Service");
+        assert_verdict(check_with_pods(vec![Pod::default()]), Warn, "no port named http");
     }
 }

@@ -1,6 +1,6 @@
 //! The kubeadm commands that bring changed settings into effect in a running cluster, as advice for a finding.
 
-use joinwright_model::immutable::{self, Setting};
+use joinwright_model::immutable::{self, ImmutableSetting};
 use joinwright_model::paths::{KUBEADM_PATCHES, KUBEADM_SETTINGS};
 use joinwright_model::{join, numbered_steps};
 use serde_json::Value as Json;
@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 /// Advice for a kubeadm document of this `kind` that differs from the cluster's copy. `bundle_document` is the bundle's
 /// copy, and `changed_paths` are the dotted paths of the settings that differ.
 pub fn rollout_advice(kind: &str, bundle_document: &Json, changed_paths: &[String]) -> String {
-    if let Some(Setting { key, why, .. }) = find_immutable_setting(kind, changed_paths) {
+    if let Some(ImmutableSetting { key, reason: why, .. }) = find_immutable_setting(kind, changed_paths) {
         return format!(
             "Do not roll out {key}: {why}. In the cluster file, set it to the value that the cluster has. Then render, and \
              deliver the new bundles."
@@ -30,7 +30,7 @@ pub fn rollout_advice(kind: &str, bundle_document: &Json, changed_paths: &[Strin
 }
 
 /// Finds a changed setting that cannot be changed once a node has joined.
-fn find_immutable_setting(kind: &str, changed_paths: &[String]) -> Option<&'static Setting> {
+fn find_immutable_setting(kind: &str, changed_paths: &[String]) -> Option<&'static ImmutableSetting> {
     let section = if kind == "KubeletConfiguration" {
         "kubeletConfiguration"
     } else {
@@ -38,7 +38,7 @@ fn find_immutable_setting(kind: &str, changed_paths: &[String]) -> Option<&'stat
     };
     changed_paths
         .iter()
-        .filter_map(|path| immutable::setting(&format!("{section}.{path}")))
+        .filter_map(|path| immutable::find_setting(&format!("{section}.{path}")))
         .find(|setting| setting.refuses_any_change())
 }
 

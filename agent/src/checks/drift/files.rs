@@ -1,13 +1,13 @@
 //! Checks that the files on the host match those in the bundle.
 
-use joinwright_model::bundle::{File, Kind};
+use joinwright_model::bundle::{FileKind, ManifestEntry};
 use joinwright_model::paths::{
-    BOOTSTRAP_TOKEN, CALICO_CNI, HOSTNAME, KUBEADM, KUBEADM_REJOIN, KUBEADM_SETTINGS, MODULES, PROXY, PROXY_DROP_IN,
-    REGISTRY_MIRRORS, SYSCTL,
+    BOOTSTRAP_TOKEN, CALICO_CNI, HOSTNAME, KUBEADM_CONFIG, KUBEADM_REJOIN, KUBEADM_SETTINGS, MODULES_CONF,
+    PROXY_DROP_IN, PROXY_ENV, REGISTRY_MIRRORS, SYSCTL_CONF,
 };
 
 use crate::checks::prelude::*;
-use crate::facts::installed::{Deviation, Difference};
+use crate::facts::installed::{Drift, DriftedFile};
 
 pub const CHECK: Check = Check {
     id: "drift.files",
@@ -23,64 +23,64 @@ pub const CHECK: Check = Check {
 };
 
 /// Other checks test the effect of these files.
-const CHECKED_ELSEWHERE: [&str; 3] = [HOSTNAME, SYSCTL, MODULES];
+const CHECKED_ELSEWHERE: [&str; 3] = [HOSTNAME, SYSCTL_CONF, MODULES_CONF];
 /// A node that has joined runs without these files.
-const NEEDED_TO_JOIN: [&str; 4] = [KUBEADM, KUBEADM_REJOIN, KUBEADM_SETTINGS, BOOTSTRAP_TOKEN];
+const NEEDED_TO_JOIN: [&str; 4] = [KUBEADM_CONFIG, KUBEADM_REJOIN, KUBEADM_SETTINGS, BOOTSTRAP_TOKEN];
 /// These files and directories only affect image pulls.
-const NEEDED_TO_PULL: [&str; 3] = [PROXY, PROXY_DROP_IN, REGISTRY_MIRRORS];
+const NEEDED_TO_PULL: [&str; 3] = [PROXY_ENV, PROXY_DROP_IN, REGISTRY_MIRRORS];
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let has_joined = facts.expected.has_joined();
 
     let mut problems = Vec::new();
-    for difference in facts.installed_files()? {
+    for difference in facts.drifted_files()? {
         if !is_ignored(difference, has_joined) {
             let summary = "the host's files differ from the bundle";
             let verdict = Verdict::fail_or_warn(is_failure(difference, has_joined), summary, CHECK.fix);
-            problems.push(verdict.because(describe(difference)));
+            problems.push(verdict.with_evidence(describe(difference)));
         }
     }
 
-    let files = count(facts.expected.bundle_files().len(), "file");
-    Ok(Verdict::pass(format!("the bundle's {files} are installed")).unless(problems))
+    let files = pluralise(facts.expected.bundle_files().len(), "file");
+    Ok(Verdict::pass(format!("the bundle's {files} are installed")).or_worst_of(problems))
 }
 
 /// Whether a difference is normal, or is left to the pki checks.
-fn is_ignored(Difference { file, deviation }: &Difference, has_joined: bool) -> bool {
+fn is_ignored(DriftedFile { file, drift: deviation }: &DriftedFile, has_joined: bool) -> bool {
     let path = file.path.as_str();
     // Calico writes its own CNI config once it runs.
     if has_joined && path == CALICO_CNI {
         return true;
     }
 
-    let is_leaf_certificate_or_key = matches!(file.kind, Kind::Certificate | Kind::Key);
-    let is_ca_key = file.kind == Kind::Authority && path.ends_with("ca.key");
+    let is_leaf_certificate_or_key = matches!(file.kind, FileKind::Certificate | FileKind::Key);
+    let is_ca_key = file.kind == FileKind::Authority && path.ends_with("ca.key");
     match deviation {
-        Deviation::Missing => false,
-        Deviation::Content => is_leaf_certificate_or_key,
-        Deviation::Mode(_) => is_leaf_certificate_or_key || is_ca_key,
+        Drift::Missing => false,
+        Drift::Content => is_leaf_certificate_or_key,
+        Drift::Mode(_) => is_leaf_certificate_or_key || is_ca_key,
     }
 }
 
 /// Whether a difference is a failure, and not only a warning.
-fn is_failure(Difference { file, deviation }: &Difference, has_joined: bool) -> bool {
-    !matches!(deviation, Deviation::Mode(_)) && is_essential(file, has_joined)
+fn is_failure(DriftedFile { file, drift: deviation }: &DriftedFile, has_joined: bool) -> bool {
+    !matches!(deviation, Drift::Mode(_)) && is_essential(file, has_joined)
 }
 
-fn is_essential(file: &File, has_joined: bool) -> bool {
+fn is_essential(file: &ManifestEntry, has_joined: bool) -> bool {
     let path = file.path.as_str();
-    let is_checked_elsewhere = file.kind == Kind::Block || CHECKED_ELSEWHERE.contains(&path);
+    let is_checked_elsewhere = file.kind == FileKind::Block || CHECKED_ELSEWHERE.contains(&path);
     let was_only_for_join = has_joined && NEEDED_TO_JOIN.contains(&path);
     let is_only_for_pulls = NEEDED_TO_PULL.iter().any(|parent| file.path.is_within(parent));
     !(is_checked_elsewhere || was_only_for_join || is_only_for_pulls)
 }
 
-fn describe(Difference { file, deviation }: &Difference) -> String {
+fn describe(DriftedFile { file, drift: deviation }: &DriftedFile) -> String {
     let path = file.path.as_str();
     match deviation {
-        Deviation::Missing if file.kind == Kind::Block => format!("{path} lacks joinwright's block"),
-        Deviation::Missing => format!("{path} is missing"),
-        Deviation::Content => format!("{path} differs"),
-        Deviation::Mode(mode) => format!("{path} has mode {mode:04o}, not {}", file.mode),
+        Drift::Missing if file.kind == FileKind::Block => format!("{path} lacks joinwright's block"),
+        Drift::Missing => format!("{path} is missing"),
+        Drift::Content => format!("{path} differs"),
+        Drift::Mode(mode) => format!("{path} has mode {mode:04o}, not {}", file.mode),
     }
 }

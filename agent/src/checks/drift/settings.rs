@@ -10,8 +10,8 @@ use serde_json::Value as Json;
 use super::advice::{rewrite_manifests_command, rollout_advice};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::settings::Pod;
-use crate::kube::settings::{differences, flags};
+use crate::facts::settings::StaticPodCommand;
+use crate::kube::settings::{differing_paths, parse_extra_args};
 
 pub const CHECK: Check = Check {
     id: "drift.settings",
@@ -31,7 +31,7 @@ pub const CHECK: Check = Check {
 const ENDPOINT_KEY: &str = "controlPlaneEndpoint";
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let settings = facts.settings()?;
+    let settings = facts.cluster_settings()?;
     let Some((bundle_cluster_config, live_cluster_config)) = settings
         .documents
         .iter()
@@ -49,10 +49,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     for (bundle_document, live_document) in &settings.documents {
         problems.extend(check_document(&facts.expected, bundle_document, live_document));
     }
-    for pod in &settings.pods {
+    for pod in &settings.static_pods {
         problems.extend(check_static_pod(pod, live_cluster_config));
     }
-    Ok(Verdict::pass("the live cluster has the cluster file's settings").unless(problems))
+    Ok(Verdict::pass("the live cluster has the cluster file's settings").or_worst_of(problems))
 }
 
 /// Compares the Kubernetes versions of the two ClusterConfigurations.
@@ -79,7 +79,7 @@ fn check_version(bundle_config: &Json, live_config: &Json) -> Option<Verdict> {
 /// Compares one of kubeadm's documents in the bundle with its copy in the cluster.
 fn check_document(expected: &Expected, bundle_document: &Json, live_document: &Json) -> Option<Verdict> {
     let kind = bundle_document["kind"].as_str()?;
-    let mut changed_paths = differences(bundle_document, live_document);
+    let mut changed_paths = differing_paths(bundle_document, live_document);
     if has_equivalent_endpoint(expected, live_document) {
         changed_paths.retain(|path| path != ENDPOINT_KEY);
     }
@@ -89,7 +89,9 @@ fn check_document(expected: &Expected, bundle_document: &Json, live_document: &J
 
     let advice = rollout_advice(kind, bundle_document, &changed_paths);
     let evidence = changed_paths.iter().map(|path| format!("{kind} differs in {path}"));
-    Some(Verdict::warn("the live cluster's settings differ from the cluster file", advice).citing(evidence))
+    Some(
+        Verdict::warn("the live cluster's settings differ from the cluster file", advice).with_evidence_lines(evidence),
+    )
 }
 
 /// Whether the cluster's endpoint means the same as the bundle's, even if it is written differently.
@@ -110,19 +112,19 @@ fn default_endpoint(expected: &Expected) -> Option<Endpoint> {
         return None;
     }
     let address = expected.addresses.first()?;
-    Some(Endpoint::at(*address, ports::API_SERVER))
+    Some(Endpoint::from_address(*address, ports::API_SERVER))
 }
 
 /// Checks that a static pod on this host has the `extraArgs` of the cluster's ClusterConfiguration.
-fn check_static_pod(pod: &Pod, live_config: &Json) -> Option<Verdict> {
-    let wanted_flags = flags(live_config.pointer(pod.pointer)?);
+fn check_static_pod(pod: &StaticPodCommand, live_config: &Json) -> Option<Verdict> {
+    let wanted_flags = parse_extra_args(live_config.pointer(pod.extra_args_pointer)?);
     let (missing_flag, _) = wanted_flags
         .iter()
         .find(|(flag, value)| !pod.command.contains(&format!("--{flag}={value}")))?;
 
     let summary = format!("this host's {} does not have the cluster's settings", pod.name);
     let advice = format!("On this host, run `{}`.", rewrite_manifests_command());
-    Some(Verdict::warn(summary, advice).because(format!("its manifest differs in --{missing_flag}")))
+    Some(Verdict::warn(summary, advice).with_evidence(format!("its manifest differs in --{missing_flag}")))
 }
 
 #[cfg(test)]
@@ -131,7 +133,7 @@ mod tests {
 
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::settings::Settings;
+    use crate::facts::settings::ClusterSettings;
 
     fn cluster_configuration(version: &str, log_level: &str) -> Json {
         json!({"kind": "ClusterConfiguration", "kubernetesVersion": version, "apiServer": {"extraArgs": {"v": log_level}}})
@@ -141,15 +143,15 @@ mod tests {
     fn check_with(live_version: &str, live_log_level: &str, manifest_flag: &str) -> Fact<Verdict> {
         let bundle_document = cluster_configuration("v1.34.3", "2");
         let live_document = cluster_configuration(live_version, live_log_level);
-        let kubeadm_settings = Settings {
+        let kubeadm_settings = ClusterSettings {
             documents: vec![(bundle_document, live_document)],
-            pods: vec![Pod {
+            static_pods: vec![StaticPodCommand {
                 name: "kube-apiserver",
-                pointer: "/apiServer/extraArgs",
+                extra_args_pointer: "/apiServer/extraArgs",
                 command: vec![manifest_flag.into()],
             }],
         };
-        judge(&given!(joined(founder()); settings = kubeadm_settings))
+        judge(&given!(joined(founder()); cluster_settings = kubeadm_settings))
     }
 
     #[test]
@@ -170,18 +172,18 @@ mod tests {
 
     #[test]
     fn a_changed_setting_is_reported_until_it_is_uploaded_and_in_the_manifest() {
-        says(
+        assert_verdict(
             check_with("v1.34.3", "1", "--v=1"),
             Warn,
             "upload-config kubeadm --config /etc/joinwright/kubeadm-settings.yaml",
         );
-        says(check_with("v1.34.3", "2", "--v=1"), Warn, "its manifest differs in --v");
-        says(check_with("v1.34.3", "2", "--v=2"), Pass, "has the cluster file's");
+        assert_verdict(check_with("v1.34.3", "2", "--v=1"), Warn, "its manifest differs in --v");
+        assert_verdict(check_with("v1.34.3", "2", "--v=2"), Pass, "has the cluster file's");
     }
 
     #[test]
     fn an_upgraded_cluster_only_warns() {
-        says(
+        assert_verdict(
             check_with("v1.35.1", "2", "--v=2"),
             Warn,
             "Set `kubernetes.version` to 1.35.1",

@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let endpoints = facts.etcd_views()?;
+    let endpoints = facts.etcd_endpoint_statuses()?;
 
     // Alarms are cluster-wide, and a member that is cut off from the leader may still report one that has been cleared.
     // So such a member counts only if no member has a leader.
@@ -33,7 +33,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .filter_map(|(_, status)| status.alarms.as_ref())
         .collect();
     if alarm_lists.is_empty() {
-        return Err(FactError::after(
+        return Err(FactError::blocked_by(
             "etcd",
             "etcd's JSON gateway is off, and its /health does not say whether an alarm is raised",
         ));
@@ -41,7 +41,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
     let alarms: BTreeSet<_> = alarm_lists.into_iter().flatten().collect();
     let problems = alarms.into_iter().map(|alarm| alarm_problem(facts, alarm));
-    Ok(Verdict::pass("no alarm is raised").unless(problems))
+    Ok(Verdict::pass("no alarm is raised").or_worst_of(problems))
 }
 
 fn alarm_problem(facts: &Facts, alarm: &Alarm) -> Verdict {
@@ -55,11 +55,11 @@ fn alarm_problem(facts: &Facts, alarm: &Alarm) -> Verdict {
     let Some(member_id) = alarm.member else {
         return verdict;
     };
-    let member = match facts.roster() {
+    let member = match facts.etcd_cluster_status() {
         Ok(cluster) => cluster.label(member_id),
         Err(_) => member_id.to_string(),
     };
-    verdict.because(format!("the alarm is raised for {member}"))
+    verdict.with_evidence(format!("the alarm is raised for {member}"))
 }
 
 fn no_space_advice() -> String {
@@ -94,8 +94,10 @@ mod tests {
     use crate::etcd::samples::*;
 
     fn check_with_alarms(alarms: Option<Vec<Alarm>>) -> Fact<Verdict> {
-        let replies = vec![changed(up(11, &voters(2)), |status| status.alarms = alarms)];
-        judge(&given!(control_plane(); etcd = replies))
+        let replies = vec![edit_status(healthy_reply(11, &voters(2)), |status| {
+            status.alarms = alarms
+        })];
+        judge(&given!(control_plane(); etcd_replies = replies))
     }
 
     #[test]
@@ -104,11 +106,11 @@ mod tests {
             name: "CORRUPT".into(),
             member: Some(Id(12)),
         };
-        says(check_with_alarms(Some(vec![alarm])), Fail, "raised for cp2 (c)");
+        assert_verdict(check_with_alarms(Some(vec![alarm])), Fail, "raised for cp2 (c)");
     }
 
     #[test]
     fn unreadable_alarms_do_not_pass() {
-        says(check_with_alarms(None), Unknown, "gateway is off");
+        assert_verdict(check_with_alarms(None), Unknown, "gateway is off");
     }
 }

@@ -6,8 +6,8 @@ use joinwright_model::net::EtcdUrl;
 
 use super::common::{describe_endpoint, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::view::View;
-use crate::facts::etcd::terms::WINDOW;
+use crate::etcd::view::EndpointStatus;
+use crate::facts::etcd::terms::TERM_WINDOW;
 
 pub const CHECK: Check = Check {
     id: "etcd.churn",
@@ -34,19 +34,19 @@ const MIN_LEADER_CHANGES: f64 = 5.0;
 const WARN_AT_MEAN_INTERVAL: Duration = Duration::from_secs(2 * 3600);
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let endpoints = facts.etcd_views()?;
+    let endpoints = facts.etcd_endpoint_statuses()?;
 
     // What this process has observed over its runs of the checks is more recent than the members' own counters.
-    let rise = facts.term_rise()?;
+    let rise = facts.etcd_term_rise()?;
     let rise_text = format!(
         "the raft term has risen by {} in {}",
         rise.terms,
-        format_roughly(rise.over)
+        format_roughly(rise.period)
     );
     if rise.terms >= WARN_AT_TERM_RISE {
         return Ok(frequent_elections(rise_text));
     }
-    if rise.over >= WINDOW && rise.terms == 0 {
+    if rise.period >= TERM_WINDOW && rise.terms == 0 {
         return Ok(Verdict::pass(rise_text));
     }
 
@@ -58,7 +58,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
                 let line = format!(
                     "{} has seen {} in {}",
                     describe_endpoint(url, status),
-                    count(changes.number as usize, "new leader"),
+                    pluralise(changes.number as usize, "new leader"),
                     format_roughly(changes.uptime)
                 );
                 if changes.are_frequent() {
@@ -74,11 +74,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         Some(term) => format!("elections are rare; the raft term is {term}"),
         None => "elections are rare".to_owned(),
     };
-    Ok(Verdict::pass(summary).citing(evidence).unless(problems))
+    Ok(Verdict::pass(summary)
+        .with_evidence_lines(evidence)
+        .or_worst_of(problems))
 }
 
 fn frequent_elections(evidence: String) -> Verdict {
-    Verdict::warn("etcd keeps electing new leaders", CHECK.fix).because(evidence)
+    Verdict::warn("etcd keeps electing new leaders", CHECK.fix).with_evidence(evidence)
 }
 
 /// The leader changes that one member has seen since it started.
@@ -88,7 +90,7 @@ struct LeaderChanges {
 }
 
 impl LeaderChanges {
-    fn from_metrics(url: &EtcdUrl, status: &View) -> Fact<Self> {
+    fn from_metrics(url: &EtcdUrl, status: &EndpointStatus) -> Fact<Self> {
         let metrics = require_metrics(url, status)?;
         let leaders_seen = metrics.get("etcd_server_leader_changes_seen_total");
         let Some((leaders_seen, uptime)) = leaders_seen.zip(metrics.uptime) else {
@@ -116,10 +118,10 @@ fn format_roughly(duration: Duration) -> String {
     let seconds = duration.as_secs();
     for (unit_seconds, unit) in [(DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")] {
         if seconds >= 2 * unit_seconds {
-            return count((seconds / unit_seconds) as usize, unit);
+            return pluralise((seconds / unit_seconds) as usize, unit);
         }
     }
-    count(seconds as usize, "second")
+    pluralise(seconds as usize, "second")
 }
 
 #[cfg(test)]
@@ -127,45 +129,45 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
-    use crate::facts::etcd::terms::Rise;
+    use crate::facts::etcd::terms::TermRise;
 
-    fn term_rise_of(terms: u64, minutes: u64) -> Rise {
-        Rise {
+    fn term_rise_of(terms: u64, minutes: u64) -> TermRise {
+        TermRise {
             terms,
-            over: Duration::from_secs(minutes * 60),
+            period: Duration::from_secs(minutes * 60),
         }
     }
 
     /// Evaluates the check for one member, which is at raft term 9305.
-    fn check_with(leaders_seen: f64, uptime_days: u64, rise: Rise) -> Fact<Verdict> {
-        let reply = changed(up(11, &voters(1)), |status| status.term = Some(9305));
-        let reply = measured(reply, |metrics| {
+    fn check_with(leaders_seen: f64, uptime_days: u64, rise: TermRise) -> Fact<Verdict> {
+        let reply = edit_status(healthy_reply(11, &voters(1)), |status| status.term = Some(9305));
+        let reply = edit_metrics(reply, |metrics| {
             let counter = "etcd_server_leader_changes_seen_total";
-            metrics.plain.insert(counter.into(), leaders_seen);
+            metrics.unlabelled.insert(counter.into(), leaders_seen);
             metrics.uptime = Some(Duration::from_secs(uptime_days * 24 * 3600));
         });
-        judge(&given!(control_plane(); etcd = vec![reply], term_rise = rise))
+        judge(&given!(control_plane(); etcd_replies = vec![reply], etcd_term_rise = rise))
     }
 
     #[test]
     fn the_rate_of_leader_changes_counts_and_a_high_term_does_not() {
         let first_run = term_rise_of(0, 0);
-        says(
+        assert_verdict(
             check_with(9000.0, 300, first_run),
             Warn,
             "cp1 (b) has seen 8999 new leaders in 300 days",
         );
-        says(check_with(40.0, 300, first_run), Pass, "the raft term is 9305");
-        says(check_with(4.0, 0, first_run), Pass, "rare");
+        assert_verdict(check_with(40.0, 300, first_run), Pass, "the raft term is 9305");
+        assert_verdict(check_with(4.0, 0, first_run), Pass, "rare");
     }
 
     #[test]
     fn an_observed_rise_of_the_term_overrides_the_counters() {
-        says(
+        assert_verdict(
             check_with(40.0, 300, term_rise_of(4, 5)),
             Warn,
             "risen by 4 in 5 minutes",
         );
-        says(check_with(9000.0, 300, term_rise_of(0, 15)), Pass, "risen by 0");
+        assert_verdict(check_with(9000.0, 300, term_rise_of(0, 15)), Pass, "risen by 0");
     }
 }

@@ -7,11 +7,11 @@ use super::common::skip_until_etcd_starts;
 use crate::checks::drift::advice::control_plane_rollout_advice;
 use crate::checks::prelude::*;
 use crate::etcd::roster::ClusterStatus;
-use crate::etcd::view::Answer;
+use crate::etcd::view::EndpointReply;
 use crate::etcd::{Id, Member, parse_urls};
-use crate::facts::etcd::clients::Client;
+use crate::facts::etcd::clients::EtcdClient;
 use crate::facts::expected::Expected;
-use crate::kube::kubeadm::MANIFESTS;
+use crate::kube::kubeadm::MANIFESTS_DIR;
 
 pub const CHECK: Check = Check {
     id: "etcd.clients",
@@ -35,8 +35,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
     let matcher = MemberMatcher {
         facts,
-        cluster: facts.roster()?,
-        replies: facts.etcd()?,
+        cluster: facts.etcd_cluster_status()?,
+        replies: facts.etcd_replies()?,
     };
     let evidence = clients
         .iter()
@@ -45,13 +45,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .iter()
         .filter_map(|client| check_client(facts, &matcher, client));
     Ok(Verdict::pass("no list of endpoints conflicts with etcd's members")
-        .citing(evidence)
-        .unless(problems))
+        .with_evidence_lines(evidence)
+        .or_worst_of(problems))
 }
 
 /// Compares one client's list of endpoints with etcd's members.
-fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &Client) -> Option<Verdict> {
-    let Client { name, place, urls } = client;
+fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &EtcdClient) -> Option<Verdict> {
+    let EtcdClient { name, place, urls } = client;
     if lists_only_local_stacked_member(facts, urls) || !matcher.can_compare(urls) {
         return None;
     }
@@ -86,10 +86,10 @@ fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &Client) -> 
         )
     };
     for url in unknown_urls {
-        verdict = verdict.because(format!("{place} has {url}, which is not a member"));
+        verdict = verdict.with_evidence(format!("{place} has {url}, which is not a member"));
     }
     for member in missing_members {
-        verdict = verdict.because(format!("{place} lacks {}", member.label()));
+        verdict = verdict.with_evidence(format!("{place} lacks {}", member.label()));
     }
     Some(verdict)
 }
@@ -98,14 +98,20 @@ fn check_client(facts: &Facts, matcher: &MemberMatcher<'_>, client: &Client) -> 
 fn lists_only_local_stacked_member(facts: &Facts, urls: &[EtcdUrl]) -> bool {
     facts.expected.etcd.mode == EtcdMode::Stacked
         && !urls.is_empty()
-        && urls.iter().all(|url| url.endpoint.is_loopback() || facts.is_here(url))
+        && urls
+            .iter()
+            .all(|url| url.endpoint.is_loopback() || facts.is_on_this_host(url))
 }
 
-fn advice_for_client(expected: &Expected, client: &Client, voters: &[&Member]) -> String {
+fn advice_for_client(expected: &Expected, client: &EtcdClient, voters: &[&Member]) -> String {
     let bundle_members = &expected.etcd.members;
-    let is_in_bundle = |voter: &&Member| bundle_members.iter().any(|member| voter.serves(&member.client_url));
+    let is_in_bundle = |voter: &&Member| {
+        bundle_members
+            .iter()
+            .any(|member| voter.has_client_url(&member.client_url))
+    };
     // In this case kubeadm can write the correct list into the manifest, from the bundle's settings.
-    if client.place.path.starts_with(MANIFESTS)
+    if client.place.path.starts_with(MANIFESTS_DIR)
         && voters.iter().all(is_in_bundle)
         && expected.etcd.mode == EtcdMode::Systemd
         && expected.has_bundle()
@@ -121,23 +127,23 @@ fn advice_for_client(expected: &Expected, client: &Client, voters: &[&Member]) -
 struct MemberMatcher<'a> {
     facts: &'a Facts,
     cluster: ClusterStatus,
-    replies: &'a [Answer],
+    replies: &'a [EndpointReply],
 }
 
 impl MemberMatcher<'_> {
     /// The member that advertises `url`, or else the one that answered there. Failing both, a loopback URL is taken to
     /// be this host's member.
     fn member_at(&self, url: &EtcdUrl) -> Option<Id> {
-        if let Some(member) = self.cluster.members().find(|member| member.serves(url)) {
+        if let Some(member) = self.cluster.members().find(|member| member.has_client_url(url)) {
             return Some(member.id);
         }
         if let Some(reply) = self.replies.iter().find(|reply| reply.url == *url)
-            && let Ok(status) = &reply.view
+            && let Ok(status) = &reply.status
         {
-            return Some(status.member);
+            return Some(status.member_id);
         }
 
-        let local_member = self.facts.etcd_data().ok()?.stored?.member;
+        let local_member = self.facts.etcd_data().ok()?.stored_ids?.member;
         if url.endpoint.is_loopback() {
             Some(local_member)
         } else {
@@ -164,7 +170,7 @@ impl MemberMatcher<'_> {
         let is_dns_name = url.endpoint.address().is_none();
         (is_dns_name || self.member_at(url).is_some())
             && !url.endpoint.is_loopback()
-            && self.cluster.members().all(|member| !member.serves(url))
+            && self.cluster.members().all(|member| !member.has_client_url(url))
     }
 }
 
@@ -176,26 +182,26 @@ mod tests {
 
     /// Evaluates the check for a client that lists `hosts`. The members are 192.0.2.11 and 192.0.2.12.
     fn check_list(hosts: &[&str]) -> Fact<Verdict> {
-        let client = Client {
+        let client = EtcdClient {
             name: "Calico",
-            place: place("env", 3),
+            place: file_line("env", 3),
             urls: parse_urls(hosts.iter().map(|host| format!("https://{host}:2379"))),
         };
-        let replies = answers(&voters(2), &[11, 12]);
-        judge(&given!(control_plane(); etcd = replies, etcd_clients = vec![client]))
+        let replies = build_replies(&voters(2), &[11, 12]);
+        judge(&given!(control_plane(); etcd_replies = replies, etcd_clients = vec![client]))
     }
 
     #[test]
     fn a_list_of_endpoints_is_compared_with_the_members() {
-        says(check_list(&["192.0.2.11", "192.0.2.12"]), Pass, "env:3 has");
-        says(check_list(&["127.0.0.1"]), Pass, "");
-        says(check_list(&["etcd.example"]), Pass, "");
-        says(check_list(&["192.0.2.11"]), Warn, "env:3 lacks cp2 (c)");
-        says(
+        assert_verdict(check_list(&["192.0.2.11", "192.0.2.12"]), Pass, "env:3 has");
+        assert_verdict(check_list(&["127.0.0.1"]), Pass, "");
+        assert_verdict(check_list(&["etcd.example"]), Pass, "");
+        assert_verdict(check_list(&["192.0.2.11"]), Warn, "env:3 lacks cp2 (c)");
+        assert_verdict(
             check_list(&["192.0.2.11", "192.0.2.12", "192.0.2.99"]),
             Warn,
             "192.0.2.99:2379, which is not a member",
         );
-        says(check_list(&["192.0.2.99"]), Fail, "lists none");
+        assert_verdict(check_list(&["192.0.2.99"]), Fail, "lists none");
     }
 }

@@ -4,7 +4,7 @@ use joinwright_model::numbered_steps;
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
+use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
@@ -22,21 +22,21 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let endpoints = facts.etcd_views()?;
+    let endpoints = facts.etcd_endpoint_statuses()?;
 
-    if let Err(error) = ClusterStatus::of(facts.etcd()?)
-        && let NoClusterStatus::Split(evidence) = &error
+    if let Err(error) = ClusterStatus::from_replies(facts.etcd_replies()?)
+        && let ClusterStatusError::Split(evidence) = &error
     {
-        let mut verdict = Verdict::fail(&error, rejoin_advice()).citing(evidence);
-        if let Some(id) = &facts.expected.etcd.founding_id {
-            verdict = verdict.because(format!("the initial members in the bundle give the cluster id {id}"));
+        let mut verdict = Verdict::fail(&error, rejoin_advice()).with_evidence_lines(evidence);
+        if let Some(id) = &facts.expected.etcd.initial_cluster_id {
+            verdict = verdict.with_evidence(format!("the initial members in the bundle give the cluster id {id}"));
         }
         return Ok(verdict);
     }
 
     let mut cluster_ids = Vec::new();
     for (url, status) in endpoints {
-        let Some(id) = status.cluster else {
+        let Some(id) = status.cluster_id else {
             return Err(FactError::new(format!(
                 "{url} has its JSON gateway off, and its peer port does not report its cluster id"
             )));
@@ -68,17 +68,20 @@ mod tests {
     use crate::etcd::samples::*;
 
     fn check_with_second_id(cluster_id: Option<Id>) -> Fact<Verdict> {
-        let replies = vec![up(11, &[]), changed(up(12, &[]), |status| status.cluster = cluster_id)];
-        judge(&given!(control_plane(); etcd = replies))
+        let replies = vec![
+            healthy_reply(11, &[]),
+            edit_status(healthy_reply(12, &[]), |status| status.cluster_id = cluster_id),
+        ];
+        judge(&given!(control_plane(); etcd_replies = replies))
     }
 
     #[test]
     fn another_cluster_id_fails_and_a_missing_one_is_unknown() {
-        says(
+        assert_verdict(
             check_with_second_id(Some(Id(0xbad))),
             Fail,
             "192.0.2.12:2379 is in cluster bad",
         );
-        says(check_with_second_id(None), Unknown, "does not report its cluster id");
+        assert_verdict(check_with_second_id(None), Unknown, "does not report its cluster id");
     }
 }

@@ -5,18 +5,21 @@ use joinwright_model::net::EtcdUrl;
 
 use crate::checks::prelude::*;
 use crate::etcd::metrics::Metrics;
-use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
-use crate::etcd::view::{Answer, View};
+use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
+use crate::etcd::view::{EndpointReply, EndpointStatus};
 use crate::facts::expected::Expected;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 /// Evaluates a check of the running etcd cluster, or skips it while etcd is down and not yet meant to be up.
 pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> Fact<Verdict>) -> Fact<Verdict> {
     if facts.expected.etcd.endpoints.is_empty() {
-        return Err(FactError::after("host.discovery", "etcd's endpoints are not known"));
+        return Err(FactError::blocked_by(
+            "host.discovery",
+            "etcd's endpoints are not known",
+        ));
     }
-    if may_start_later(&facts.expected) && facts.etcd()?.iter().all(is_down) {
+    if may_start_later(&facts.expected) && facts.etcd_replies()?.iter().all(is_down) {
         return Ok(Verdict::skip("etcd has not been started yet"));
     }
     check(facts)
@@ -26,41 +29,41 @@ pub fn skip_until_etcd_starts(facts: &Facts, check: fn(&Facts) -> Fact<Verdict>)
 /// has not joined.
 fn may_start_later(expected: &Expected) -> bool {
     match expected.etcd.mode {
-        EtcdMode::Stacked => expected.is_about_to_found(),
+        EtcdMode::Stacked => expected.is_about_to_init(),
         EtcdMode::Systemd => expected.has_bundle() && !expected.has_joined() && !expected.roles.runs_kubelet(),
         EtcdMode::External => false,
     }
 }
 
 /// Whether nothing listens at the endpoint, or its host is down.
-fn is_down(reply: &Answer) -> bool {
+fn is_down(reply: &EndpointReply) -> bool {
     matches!(
-        reply.view,
-        Err(RequestError::Connection(Reach::Refused | Reach::HostDown))
+        reply.status,
+        Err(RequestError::Connection(Reachability::Refused | Reachability::HostDown))
     )
 }
 
 /// The cluster's status, or `None` if no endpoint lists the members. It is still an error if no endpoint answers, or
 /// if they belong to different clusters.
 pub fn cluster_status_if_listed(facts: &Facts) -> Fact<Option<ClusterStatus>> {
-    match ClusterStatus::of(facts.etcd()?) {
+    match ClusterStatus::from_replies(facts.etcd_replies()?) {
         Ok(cluster) => Ok(Some(cluster)),
-        Err(NoClusterStatus::Unlisted) => Ok(None),
+        Err(ClusterStatusError::NoMemberList) => Ok(None),
         Err(error) => Err(error.into()),
     }
 }
 
 /// Names the member at an endpoint, for a message: by its name and id if they are known, and otherwise by the URL.
-pub fn describe_endpoint(url: &EtcdUrl, status: &View) -> String {
+pub fn describe_endpoint(url: &EtcdUrl, status: &EndpointStatus) -> String {
     let mut members = status.members.iter().flatten();
-    match members.find(|member| member.id == status.member) {
+    match members.find(|member| member.id == status.member_id) {
         Some(member) => member.label(),
         None => url.to_string(),
     }
 }
 
 /// The metrics of an endpoint, or an error if it does not serve them.
-pub fn require_metrics<'a>(url: &EtcdUrl, status: &'a View) -> Fact<&'a Metrics> {
+pub fn require_metrics<'a>(url: &EtcdUrl, status: &'a EndpointStatus) -> Fact<&'a Metrics> {
     status
         .metrics
         .as_ref()

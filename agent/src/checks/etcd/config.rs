@@ -1,10 +1,10 @@
 //! Checks the settings with which this host's etcd member would start.
 
-use joinwright_model::etcd::Remark;
+use joinwright_model::etcd::ConfigProblem;
 use joinwright_model::paths::ETCD_JOIN_CONF;
 
 use crate::checks::prelude::*;
-use crate::etcd::local::Local;
+use crate::etcd::local::LocalMember;
 use crate::facts::expected::Expected;
 
 pub const CHECK: Check = Check {
@@ -34,7 +34,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let Some(etcd) = facts.etcd_settings()? else {
         return Ok(Verdict::skip("etcd is not set up here yet"));
     };
-    let is_first_start = facts.etcd_data().is_ok_and(|data| data.stored.is_none());
+    let is_first_start = facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none());
 
     let mut problems: Vec<_> = etcd.config.audit(is_first_start).into_iter().map(to_verdict).collect();
     for flag in flags_that_differ_from_bundle(&facts.expected, etcd) {
@@ -45,28 +45,28 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         problems.extend(check_join_override(etcd));
     }
 
-    let mut pass = Verdict::pass(format!("the settings of {} are valid", etcd.source));
+    let mut pass = Verdict::pass(format!("the settings of {} are valid", etcd.source_file));
     for flag in SHOWN_FLAGS {
         if let Some(value) = etcd.config.get(flag) {
-            pass = pass.because(format!("{flag} is {}, from {}", value.text, value.place));
+            pass = pass.with_evidence(format!("{flag} is {}, from {}", value.text, value.location));
         }
     }
-    Ok(pass.unless(problems))
+    Ok(pass.or_worst_of(problems))
 }
 
 /// Converts a problem that the audit of etcd's settings found.
-fn to_verdict(problem: Remark) -> Verdict {
-    let evidence = problem.places.iter().map(|location| format!("see {location}"));
-    Verdict::problem(problem.status, problem.summary, problem.advice).citing(evidence)
+fn to_verdict(problem: ConfigProblem) -> Verdict {
+    let evidence = problem.locations.iter().map(|location| format!("see {location}"));
+    Verdict::problem(problem.status, problem.summary, problem.advice).with_evidence_lines(evidence)
 }
 
-fn flags_that_differ_from_bundle(expected: &Expected, etcd: &Local) -> Vec<&'static str> {
-    let Some(bundle_member) = expected.plan().and_then(|plan| plan.own_member()) else {
+fn flags_that_differ_from_bundle(expected: &Expected, etcd: &LocalMember) -> Vec<&'static str> {
+    let Some(bundle_member) = expected.plan().and_then(|plan| plan.local_etcd_member()) else {
         return Vec::new();
     };
 
     let mut flags = Vec::new();
-    if let Some(folders) = etcd.folders()
+    if let Some(folders) = etcd.data_dirs()
         && let Some(bundle_dir) = &expected.etcd.data_dir
         && bundle_dir.as_str() != folders.data
     {
@@ -83,39 +83,39 @@ fn flags_that_differ_from_bundle(expected: &Expected, etcd: &Local) -> Vec<&'sta
     flags
 }
 
-fn differs_from_bundle(etcd: &Local, flag: &str) -> Verdict {
+fn differs_from_bundle(etcd: &LocalMember, flag: &str) -> Verdict {
     let evidence = match etcd.config.get(flag) {
-        Some(value) => format!("{} sets it to {}", value.place, value.text),
-        None => format!("{} does not set it", etcd.source),
+        Some(value) => format!("{} sets it to {}", value.location, value.text),
+        None => format!("{} does not set it", etcd.source_file),
     };
     let advice = "Undo that setting, or make the same change in the cluster file.";
     Verdict::fail(format!("etcd's {flag} differs from the bundle"), advice)
-        .because(evidence)
+        .with_evidence(evidence)
         .blocked_by("drift.files")
 }
 
 /// Finds a static pod whose data directory is not mounted from the host.
-fn check_data_is_on_host(etcd: &Local) -> Option<Verdict> {
-    if etcd.folders().is_some() {
+fn check_data_is_on_host(etcd: &LocalMember) -> Option<Verdict> {
+    if etcd.data_dirs().is_some() {
         return None;
     }
     let summary = "etcd's data is inside its container, and will be lost with the container";
-    let evidence = format!("{} has no hostPath for {}", etcd.source, etcd.config.data_dir());
-    Some(Verdict::fail(summary, "Mount a hostPath volume at etcd's data directory.").because(evidence))
+    let evidence = format!("{} has no hostPath for {}", etcd.source_file, etcd.config.data_dir());
+    Some(Verdict::fail(summary, "Mount a hostPath volume at etcd's data directory.").with_evidence(evidence))
 }
 
 /// Finds the override of `initial-cluster` that `etcd join` leaves behind. It lists only this member, so that
 /// an etcd which has lost its data does not start.
-fn check_join_override(etcd: &Local) -> Option<Verdict> {
+fn check_join_override(etcd: &LocalMember) -> Option<Verdict> {
     let initial_cluster = etcd.config.get("initial-cluster")?;
     let lists_one_member = !initial_cluster.text.contains(',');
-    if initial_cluster.place.path != ETCD_JOIN_CONF || !lists_one_member {
+    if initial_cluster.location.path != ETCD_JOIN_CONF || !lists_one_member {
         return None;
     }
 
     let summary = "etcd cannot start here, because it has joined a cluster once and has no data";
     let advice =
         format!("Run `joinwright-agent etcd join`. To start a new etcd cluster instead, delete {ETCD_JOIN_CONF}.");
-    let verdict = Verdict::fail(summary, advice).because(format!("see {}", initial_cluster.place));
+    let verdict = Verdict::fail(summary, advice).with_evidence(format!("see {}", initial_cluster.location));
     Some(verdict.blocked_by("etcd.members"))
 }

@@ -3,8 +3,8 @@
 use joinwright_model::numbered_steps;
 
 use crate::checks::prelude::*;
-use crate::etcd::data_report::Holding;
-use crate::facts::etcd::own::Home;
+use crate::etcd::data_report::DataLocation;
+use crate::facts::etcd::own::DataDirStorage;
 use crate::host::mounts::Mount;
 
 pub const CHECK: Check = Check {
@@ -26,45 +26,46 @@ const REMOTE_FILE_SYSTEMS: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "ceph", "
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
-        return Err(FactError::after(
+        return Err(FactError::blocked_by(
             "etcd.config",
             "no systemd unit or static pod says where etcd's data directory is",
         ));
     }
     let data = facts.etcd_data()?;
-    let storage = facts.etcd_home()?;
-    let data_dir = &data.folders.data;
+    let storage = facts.etcd_storage()?;
+    let data_dir = &data.dirs.data;
 
     let mut problems = check_storage(data_dir, storage);
     problems.extend(check_data_in_other_dir(facts));
     problems.extend(check_data_belongs_to_cluster(facts));
 
-    let mut pass = Verdict::pass(match data.stored {
+    let mut pass = Verdict::pass(match data.stored_ids {
         Some(ids) => format!("{data_dir} holds member {} of cluster {}", ids.member, ids.cluster),
         None => format!("{data_dir} holds no data"),
     });
     if let Some(mount) = &storage.mount {
-        pass = pass.because(format!("it is on {}, mounted at {}", mount.kind, mount.point));
+        pass = pass.with_evidence(format!("it is on {}, mounted at {}", mount.fs_type, mount.mount_point));
     }
-    Ok(pass.unless(problems))
+    Ok(pass.or_worst_of(problems))
 }
 
 /// Checks the directory's disk, owner and mode.
-fn check_storage(data_dir: &str, storage: &Home) -> Vec<Verdict> {
+fn check_storage(data_dir: &str, storage: &DataDirStorage) -> Vec<Verdict> {
     if let Some(reason) = &storage.missing_disk {
         let summary = format!("the disk for {data_dir} is missing");
-        return vec![Verdict::fail(summary, "Mount it before etcd starts.").because(reason)];
+        return vec![Verdict::fail(summary, "Mount it before etcd starts.").with_evidence(reason)];
     }
 
     let mut problems = Vec::new();
-    let unwritable_files = &storage.barred;
+    let unwritable_files = &storage.unwritable_paths;
     if !unwritable_files.is_empty() {
         let user = &storage.user;
         let summary = format!("etcd runs as the user {user}, who cannot write its data");
         let evidence = unwritable_files
             .iter()
             .map(|(path, owner)| format!("{path} belongs to {owner}"));
-        problems.push(Verdict::fail(summary, format!("Run `chown -R {user}: {data_dir}`.")).citing(evidence));
+        problems
+            .push(Verdict::fail(summary, format!("Run `chown -R {user}: {data_dir}`.")).with_evidence_lines(evidence));
     }
     if let Some(mode) = storage.mode
         && mode & 0o077 != 0
@@ -81,7 +82,7 @@ fn check_storage(data_dir: &str, storage: &Home) -> Vec<Verdict> {
 }
 
 fn check_file_system(data_dir: &str, mount: &Mount) -> Option<Verdict> {
-    let fs_type = mount.kind.as_str();
+    let fs_type = mount.fs_type.as_str();
     let location = format!("{data_dir} is on {fs_type}");
     let advice = "Put it on a writable local disk.";
 
@@ -97,21 +98,21 @@ fn check_file_system(data_dir: &str, mount: &Mount) -> Option<Verdict> {
     } else {
         return None;
     };
-    Some(verdict.because(format!("the mount point is {}", mount.point)))
+    Some(verdict.with_evidence(format!("the mount point is {}", mount.mount_point)))
 }
 
 /// Finds this member's data in another directory than the one that the bundle names.
 fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
-    let Holding {
+    let DataLocation {
         folder: old_dir,
-        stored: old_ids,
+        stored_ids: old_ids,
     } = facts.misplaced_etcd_data().ok()?.as_ref()?;
     let data = facts.etcd_data().ok()?;
-    let bundle_dir = &data.folders.data;
+    let bundle_dir = &data.dirs.data;
     let key = facts.expected.plan()?.data_dir_key();
     let revert_setting = format!("set {key} to {old_dir} in the cluster file, render, and deliver the new bundles");
 
-    let verdict = if data.stored.is_none() {
+    let verdict = if data.stored_ids.is_none() {
         Verdict::fail(
             format!("etcd's data is in {old_dir}, but the bundle names {bundle_dir}, which has none"),
             format!("Do not start etcd on {bundle_dir}. To use the existing data, {revert_setting}."),
@@ -131,7 +132,7 @@ fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
             numbered_steps(&goal, steps),
         )
     };
-    Some(verdict.because(format!(
+    Some(verdict.with_evidence(format!(
         "{old_dir} holds member {} of cluster {}",
         old_ids.member, old_ids.cluster
     )))
@@ -141,29 +142,31 @@ fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
 /// other checks report the lost quorum.
 fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
     let data = facts.etcd_data().ok()?;
-    let cluster = facts.roster().ok()?;
+    let cluster = facts.etcd_cluster_status().ok()?;
     if !cluster.has_quorum() {
         return None;
     }
-    let stored_ids = data.stored?;
-    let cluster_id = cluster.cluster?;
-    let data_dir = &data.folders.data;
+    let stored_ids = data.stored_ids?;
+    let cluster_id = cluster.cluster_id?;
+    let data_dir = &data.dirs.data;
 
     if stored_ids.cluster != cluster_id {
         let summary = format!("the data in {data_dir} belongs to another etcd cluster");
-        return Some(unusable_data(summary).because(format!(
+        return Some(unusable_data(summary).with_evidence(format!(
             "its write-ahead log is from cluster {}, but the members are in cluster {cluster_id}",
             stored_ids.cluster
         )));
     }
 
-    let is_current_member = cluster.seat(stored_ids.member).is_some();
+    let is_current_member = cluster.find_by_id(stored_ids.member).is_some();
     if is_current_member {
         return None;
     }
 
     // A removed member is never ahead of the cluster that removed it.
-    let is_ahead = facts.etcd_reached().is_ok_and(|index| *index > cluster.committed());
+    let is_ahead = facts
+        .etcd_min_raft_index()
+        .is_ok_and(|index| *index > cluster.committed_index());
     if is_ahead {
         return Some(Verdict::fail(
             format!("the data in {data_dir} is ahead of the running etcd cluster, which does not list this member"),
@@ -172,7 +175,7 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
     }
 
     let summary = format!("the data in {data_dir} belongs to a member that has been removed");
-    Some(unusable_data(summary).because(format!(
+    Some(unusable_data(summary).with_evidence(format!(
         "its write-ahead log is from member {}, which etcd does not list",
         stored_ids.member
     )))

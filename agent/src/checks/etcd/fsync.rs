@@ -4,7 +4,7 @@ use joinwright_model::net::EtcdUrl;
 
 use super::common::{describe_endpoint, format_as_ms, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::view::View;
+use crate::etcd::view::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.fsync",
@@ -28,12 +28,12 @@ const MIN_SLOW_SYNCS: f64 = 3.0;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let is_before_first_start =
-        facts.expected.etcd.data_dir.is_some() && facts.etcd_data().is_ok_and(|data| data.stored.is_none());
+        facts.expected.etcd.data_dir.is_some() && facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none());
     if !is_before_first_start {
         return skip_until_etcd_starts(facts, check_running_members);
     }
 
-    let local_disk = check_local_disk(facts).map_err(|error| FactError::after("etcd.data-dir", error.reason))?;
+    let local_disk = check_local_disk(facts).map_err(|error| FactError::blocked_by("etcd.data-dir", error.reason))?;
 
     // Only results that have advice count as problems. So it does not matter if the other members cannot be reached.
     let mut problems = Vec::new();
@@ -45,16 +45,16 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if local_disk.advice.is_some() {
         problems.push(local_disk.clone());
     }
-    Ok(local_disk.unless(problems))
+    Ok(local_disk.or_worst_of(problems))
 }
 
 fn slow_disk(evidence: String) -> Verdict {
-    Verdict::warn("etcd's disk is slow to sync", CHECK.fix).because(evidence)
+    Verdict::warn("etcd's disk is slow to sync", CHECK.fix).with_evidence(evidence)
 }
 
 /// Times some writes to the disk that this host's member will use.
 fn check_local_disk(facts: &Facts) -> Fact<Verdict> {
-    let times = facts.sync_times()?;
+    let times = facts.etcd_sync_times()?;
     let slow_syncs = times
         .iter()
         .filter(|time| time.as_secs_f64() > SLOW_SYNC_SECONDS)
@@ -62,7 +62,7 @@ fn check_local_disk(facts: &Facts) -> Fact<Verdict> {
     let longest = times.iter().max().map_or(0.0, |time| time.as_secs_f64());
     let measurement = format!(
         "of {} on this host, {slow_syncs} took over {}, and the longest {}",
-        count(times.len(), "test sync"),
+        pluralise(times.len(), "test sync"),
         format_as_ms(SLOW_SYNC_SECONDS),
         format_as_ms(longest)
     );
@@ -79,23 +79,23 @@ fn check_local_disk(facts: &Facts) -> Fact<Verdict> {
 fn check_running_members(facts: &Facts) -> Fact<Verdict> {
     let mut evidence = Vec::new();
     let mut problems = Vec::new();
-    for (url, status) in facts.etcd_views()? {
+    for (url, status) in facts.etcd_endpoint_statuses()? {
         let result = check_member(url, status, &mut evidence);
-        problems.extend(Verdict::of_part(result));
+        problems.extend(Verdict::problem_or_unknown(result));
     }
     Ok(Verdict::pass("the members' disks sync quickly")
-        .citing(evidence)
-        .unless(problems))
+        .with_evidence_lines(evidence)
+        .or_worst_of(problems))
 }
 
 /// Checks one member's fsync histogram, and adds its 99th percentile to `evidence`.
-fn check_member(url: &EtcdUrl, status: &View, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
+fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
     let histogram = &require_metrics(url, status)?.fsync;
-    let Some((p99_lower_bound, p99_upper_bound)) = histogram.quantile(0.99) else {
+    let Some((p99_lower_bound, p99_upper_bound)) = histogram.quantile_bounds(0.99) else {
         return Err(FactError::new(format!("{url} has not measured any fsync")));
     };
     let member = describe_endpoint(url, status);
-    let all_syncs = histogram.samples();
+    let all_syncs = histogram.sample_count();
     evidence.push(format!(
         "on {member}, 99% of {all_syncs} syncs took at most {}",
         format_as_ms(p99_upper_bound)
@@ -122,7 +122,7 @@ mod tests {
     use crate::checks::fixture::*;
     use crate::etcd::metrics::Histogram;
     use crate::etcd::samples::*;
-    use crate::facts::etcd::own::Data;
+    use crate::facts::etcd::own::DataDirContents;
 
     #[test]
     fn more_than_one_percent_of_slow_syncs_warns_but_a_single_one_does_not() {
@@ -132,26 +132,28 @@ mod tests {
                 (0.032, fast_syncs),
                 (f64::INFINITY, all_syncs),
             ]);
-            let reply = measured(up(11, &voters(1)), |metrics| metrics.fsync = histogram);
-            judge(&given!(joined(control_plane()); etcd = vec![reply]))
+            let reply = edit_metrics(healthy_reply(11, &voters(1)), |metrics| metrics.fsync = histogram);
+            judge(&given!(joined(control_plane()); etcd_replies = vec![reply]))
         };
-        says(
+        assert_verdict(
             check_with(980.0, 1000.0),
             Warn,
             "on cp1 (b), 20 of 1000 syncs took over 16 ms",
         );
-        says(check_with(995.0, 1000.0), Pass, "99% of 1000 syncs took at most 16 ms");
-        says(check_with(9.0, 10.0), Pass, "");
+        assert_verdict(check_with(995.0, 1000.0), Pass, "99% of 1000 syncs took at most 16 ms");
+        assert_verdict(check_with(9.0, 10.0), Pass, "");
     }
 
     #[test]
     fn before_the_first_start_the_local_disk_is_timed() {
         let check_with = |times_ms: &[u64]| {
             let times = times_ms.iter().copied().map(Duration::from_millis).collect();
-            judge(&given!(founder(); etcd = vec![refused(11)], etcd_data = Data::default(), sync_times = times))
+            judge(
+                &given!(founder(); etcd_replies = vec![refused_reply(11)], etcd_data = DataDirContents::default(), etcd_sync_times = times),
+            )
         };
-        says(check_with(&[1, 1, 1, 90]), Pass, "the longest 90 ms");
-        says(check_with(&[1, 40, 40, 40]), Warn, "3 took over 16 ms");
-        says(check_with(&[1200]), Warn, "1200 ms");
+        assert_verdict(check_with(&[1, 1, 1, 90]), Pass, "the longest 90 ms");
+        assert_verdict(check_with(&[1, 40, 40, 40]), Warn, "3 took over 16 ms");
+        assert_verdict(check_with(&[1200]), Warn, "1200 ms");
     }
 }

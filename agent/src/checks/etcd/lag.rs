@@ -2,7 +2,7 @@
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::roster::{MOST_LAG, MemberStatus};
+use crate::etcd::roster::{MAX_LAG, MemberStatus};
 
 pub const CHECK: Check = Check {
     id: "etcd.lag",
@@ -17,30 +17,30 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let cluster = facts.roster()?;
+    let cluster = facts.etcd_cluster_status()?;
 
     let mut lags = Vec::new();
     let mut problems = Vec::new();
-    for member_status in &cluster.seats {
+    for member_status in &cluster.member_statuses {
         if let Some(lag) = cluster.lag(member_status) {
             lags.push(lag);
-            if lag > MOST_LAG {
+            if lag > MAX_LAG {
                 problems.push(lag_problem(member_status, lag));
             }
         }
     }
 
     let Some(largest_lag) = lags.iter().max() else {
-        return Err(FactError::after("etcd.reachable", "no member answers"));
+        return Err(FactError::blocked_by("etcd.reachable", "no member answers"));
     };
     let summary = format!("the members that answer are at most {largest_lag} entries behind");
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 fn lag_problem(member_status: &MemberStatus, lag: u64) -> Verdict {
     let summary = format!("{} is {lag} entries behind", member_status.member.label());
     let verdict = Verdict::warn(summary, CHECK.fix);
-    if member_status.view().is_some_and(|status| !status.has_leader) {
+    if member_status.endpoint_status().is_some_and(|status| !status.has_leader) {
         verdict.blocked_by("etcd.leader")
     } else {
         verdict
@@ -52,12 +52,12 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::samples::*;
-    use crate::etcd::view::Answer;
+    use crate::etcd::view::EndpointReply;
 
-    fn reply_at_index(last_octet: u8, index: u64) -> Answer {
-        changed(up(last_octet, &voters(2)), |status| {
-            status.committed = index;
-            status.applied = index;
+    fn reply_at_index(last_octet: u8, index: u64) -> EndpointReply {
+        edit_status(healthy_reply(last_octet, &voters(2)), |status| {
+            status.committed_index = index;
+            status.applied_index = index;
         })
     }
 
@@ -65,9 +65,9 @@ mod tests {
     fn lag_is_counted_from_the_highest_committed_index() {
         let check_with_cp2_at = |index| {
             let replies = vec![reply_at_index(11, 5000), reply_at_index(12, index)];
-            judge(&given!(control_plane(); etcd = replies))
+            judge(&given!(control_plane(); etcd_replies = replies))
         };
-        says(check_with_cp2_at(4000), Pass, "at most 1000");
-        says(check_with_cp2_at(3999), Warn, "cp2 (c) is 1001 entries behind");
+        assert_verdict(check_with_cp2_at(4000), Pass, "at most 1000");
+        assert_verdict(check_with_cp2_at(3999), Warn, "cp2 (c) is 1001 entries behind");
     }
 }

@@ -2,7 +2,7 @@
 
 use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::roster::{ClusterStatus, quorum_of};
+use crate::etcd::roster::{ClusterStatus, quorum_size};
 
 pub const CHECK: Check = Check {
     id: "etcd.leader",
@@ -14,11 +14,11 @@ pub const CHECK: Check = Check {
     fix: "Start the members that are down, and open port 2380 between all members. If most members are permanently lost, \
           restore a snapshot.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::awaited),
+    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::retryable),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let endpoints = facts.etcd_views()?;
+    let endpoints = facts.etcd_endpoint_statuses()?;
     let cluster = cluster_status_if_listed(facts)?;
     let leaderless_evidence: Vec<_> = endpoints
         .iter()
@@ -29,33 +29,36 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if leaderless_evidence.len() == endpoints.len() {
         let mut verdict = Verdict::fail("etcd has no leader, and accepts no writes", CHECK.fix);
         if let Some(cluster) = &cluster {
-            verdict = verdict.because(describe_answering_voters(cluster));
+            verdict = verdict.with_evidence(describe_answering_voters(cluster));
         }
-        return Ok(verdict.citing(leaderless_evidence));
+        return Ok(verdict.with_evidence_lines(leaderless_evidence));
     }
 
     let summary = if let Some(cluster) = &cluster
-        && let Some(leader_id) = cluster.leader
+        && let Some(leader_id) = cluster.leader_id
     {
         format!("{} is the leader", cluster.label(leader_id))
     } else {
         "etcd has a leader".to_owned()
     };
-    Ok(Verdict::pass(summary).unless(leaderless_evidence.into_iter().map(cut_off_member)))
+    Ok(Verdict::pass(summary).or_worst_of(leaderless_evidence.into_iter().map(cut_off_member)))
 }
 
 fn describe_answering_voters(cluster: &ClusterStatus) -> String {
     let voters = cluster.voters().count();
-    let answering = cluster.voters().filter(|voter| voter.view().is_some()).count();
+    let answering = cluster
+        .voters()
+        .filter(|voter| voter.endpoint_status().is_some())
+        .count();
     format!(
         "{answering} of its {voters} voting members answer this host, and a quorum is {}",
-        quorum_of(voters)
+        quorum_size(voters)
     )
 }
 
 fn cut_off_member(evidence: String) -> Verdict {
     let advice = "Open port 2380 between all members.";
-    Verdict::fail("a member is cut off from etcd's leader", advice).because(evidence)
+    Verdict::fail("a member is cut off from etcd's leader", advice).with_evidence(evidence)
 }
 
 #[cfg(test)]
@@ -67,15 +70,19 @@ mod tests {
     #[test]
     fn a_cluster_without_a_leader_is_distinguished_from_one_member_that_is_cut_off() {
         let members = voters(2);
-        let check_with = |replies| judge(&given!(control_plane(); etcd = replies));
-        says(check_with(vec![up(11, &members)]), Pass, "cp1 (b) is the leader");
-        says(
-            check_with(vec![up(11, &members), leaderless(12, &members)]),
+        let check_with = |replies| judge(&given!(control_plane(); etcd_replies = replies));
+        assert_verdict(
+            check_with(vec![healthy_reply(11, &members)]),
+            Pass,
+            "cp1 (b) is the leader",
+        );
+        assert_verdict(
+            check_with(vec![healthy_reply(11, &members), leaderless_reply(12, &members)]),
             Fail,
             "cut off",
         );
-        says(
-            check_with(vec![refused(11), leaderless(12, &members)]),
+        assert_verdict(
+            check_with(vec![refused_reply(11), leaderless_reply(12, &members)]),
             Fail,
             "a quorum is 2",
         );

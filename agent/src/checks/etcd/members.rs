@@ -28,11 +28,11 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let cluster = facts.roster()?;
+    let cluster = facts.etcd_cluster_status()?;
     let bundle_members = &facts.expected.etcd.members;
 
     let mut problems = Vec::new();
-    problems.extend(Verdict::of_part(check_stale_local_member(facts, &cluster)));
+    problems.extend(Verdict::problem_or_unknown(check_stale_local_member(facts, &cluster)));
     problems.extend(check_local_peer_url(facts, &cluster));
     for bundle_member in bundle_members {
         problems.extend(check_bundle_member(&facts.expected, bundle_member, &cluster));
@@ -42,28 +42,31 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     }
 
     let labels = join(cluster.members().map(Member::label), ", ");
-    let summary = format!("{}: {labels}", count(cluster.seats.len(), "member"));
-    Ok(Verdict::pass(summary).unless(problems))
+    let summary = format!("{}: {labels}", pluralise(cluster.member_statuses.len(), "member"));
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// Finds a member that etcd lists at this host's address, although the host does not have its data, as after a
 /// reinstall.
 fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> Fact<Option<Verdict>> {
-    let stopped_local_member = cluster.seats.iter().find(|status| {
-        is_at_this_host(facts, &status.member) && status.member.has_started() && status.view().is_none()
+    let stopped_local_member = cluster.member_statuses.iter().find(|status| {
+        is_at_this_host(facts, &status.member) && status.member.has_started() && status.endpoint_status().is_none()
     });
     let Some(member) = stopped_local_member.map(|status| &status.member) else {
         return Ok(None);
     };
     let label = member.label();
 
-    let data_report = facts.etcd_testimony()?;
-    let has_its_data = data_report.holdings.iter().any(|data| data.stored.member == member.id);
+    let data_report = facts.etcd_data_report()?;
+    let has_its_data = data_report
+        .locations
+        .iter()
+        .any(|data| data.stored_ids.member == member.id);
     if has_its_data {
         return Ok(None);
     }
-    if let Some(reason) = data_report.doubts.first() {
-        return Err(FactError::after(
+    if let Some(reason) = data_report.uncertainties.first() {
+        return Err(FactError::blocked_by(
             "etcd.data-dir",
             format!("cannot tell whether this host has the data of {label}: {reason}"),
         ));
@@ -79,14 +82,18 @@ fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> Fact<Opti
         join(&member.peer_urls, ", "),
         join(&data_report.searched, " or ")
     );
-    Ok(Some(Verdict::fail(summary, advice).because(evidence)))
+    Ok(Some(Verdict::fail(summary, advice).with_evidence(evidence)))
 }
 
 /// Whether the member's peer URL is this host's: by the bundle, or without one by the host's addresses.
 fn is_at_this_host(facts: &Facts, member: &Member) -> bool {
     match facts.expected.plan() {
-        Some(plan) => plan.own_member().is_some_and(|local| member.is_at(&local.peer_url)),
-        None => parse_urls(&member.peer_urls).iter().any(|url| facts.is_here(url)),
+        Some(plan) => plan
+            .local_etcd_member()
+            .is_some_and(|local| member.has_peer_url(&local.peer_url)),
+        None => parse_urls(&member.peer_urls)
+            .iter()
+            .any(|url| facts.is_on_this_host(url)),
     }
 }
 
@@ -95,20 +102,20 @@ fn check_local_peer_url(facts: &Facts, cluster: &ClusterStatus) -> Option<Verdic
     const FLAG: &str = "initial-advertise-peer-urls";
 
     let local_etcd = facts.etcd_settings().ok()?.as_ref()?;
-    let member_id = facts.etcd_data().ok()?.stored?.member;
-    let member = &cluster.seat(member_id)?.member;
+    let member_id = facts.etcd_data().ok()?.stored_ids?.member;
+    let member = &cluster.find_by_id(member_id)?.member;
     let configured = local_etcd.config.get(FLAG)?;
-    if local_etcd.urls(FLAG).iter().all(|url| member.is_at(url)) {
+    if local_etcd.urls(FLAG).iter().all(|url| member.has_peer_url(url)) {
         return None;
     }
 
     let evidence = format!(
         "etcd has {}; {} sets {}",
         join(&member.peer_urls, ", "),
-        configured.place,
+        configured.location,
         configured.text
     );
-    Some(peer_url_differs(member, "its config", &configured.text).because(evidence))
+    Some(peer_url_differs(member, "its config", &configured.text).with_evidence(evidence))
 }
 
 /// The failure for a member whose stored peer URL is not `wanted_url`, which comes from `source`.
@@ -127,7 +134,7 @@ fn check_bundle_member(expected: &Expected, bundle_member: &EtcdMember, cluster:
         name, node, peer_url, ..
     } = bundle_member;
 
-    if let Some(status) = cluster.at(peer_url) {
+    if let Some(status) = cluster.find_by_peer_url(peer_url) {
         let member = &status.member;
         // A member has no name until it has started.
         if !member.has_started() || member.name == *name {
@@ -144,7 +151,7 @@ fn check_bundle_member(expected: &Expected, bundle_member: &EtcdMember, cluster:
 
     if let Some(member) = cluster.members().find(|member| member.name == *name) {
         let evidence = format!("etcd has {}; the bundle has {peer_url}", join(&member.peer_urls, ", "));
-        return Some(peer_url_differs(member, "the bundle", peer_url).because(evidence));
+        return Some(peer_url_differs(member, "the bundle", peer_url).with_evidence(evidence));
     }
 
     let is_this_node = node.as_str() == expected.name;
@@ -173,7 +180,7 @@ fn check_listed_member(member: &Member, bundle_members: &[EtcdMember]) -> Option
     let is_expected = bundle_members.is_empty()
         || bundle_members
             .iter()
-            .any(|bundle_member| member.is_at(&bundle_member.peer_url) || member.name == bundle_member.name);
+            .any(|bundle_member| member.has_peer_url(&bundle_member.peer_url) || member.name == bundle_member.name);
 
     if member.is_learner && !member.has_started() {
         return Some(Verdict::fail_or_warn(
@@ -218,22 +225,22 @@ mod tests {
         let mut members = vec![member("cp1", 11)];
         members.extend(second_member);
         let data_report = EtcdDataReport {
-            doubts: search_error.into_iter().map(Into::into).collect(),
+            uncertainties: search_error.into_iter().map(Into::into).collect(),
             ..EtcdDataReport::default()
         };
-        let replies = vec![up(11, &members), refused(12)];
-        judge(&given!(control_plane(); etcd = replies, etcd_testimony = data_report))
+        let replies = vec![healthy_reply(11, &members), refused_reply(12)];
+        judge(&given!(control_plane(); etcd_replies = replies, etcd_data_report = data_report))
     }
 
     #[test]
     fn a_reinstalled_control_plane_reports_the_id_of_its_stale_member() {
-        says(check_with(None, None), Pass, "1 member: cp1 (b)");
-        says(
+        assert_verdict(check_with(None, None), Pass, "1 member: cp1 (b)");
+        assert_verdict(
             check_with(Some(member("cp2", 12)), None),
             Fail,
             "still lists this host as cp2 (c)",
         );
-        says(
+        assert_verdict(
             check_with(Some(member("cp2", 12)), Some("not mounted")),
             Unknown,
             "not mounted",
@@ -242,16 +249,16 @@ mod tests {
 
     #[test]
     fn a_changed_peer_url_an_unknown_member_and_a_learner_are_reported() {
-        says(
+        assert_verdict(
             check_with(Some(member("cp2", 99)), None),
             Fail,
             "etcd has https://192.0.2.99:2380; the bundle has https://192.0.2.12:2380",
         );
-        says(
+        assert_verdict(
             check_with(Some(member("old", 99)), None),
             Fail,
             "old (63) at https://192.0.2.99:2380, which is not in the bundle",
         );
-        says(check_with(Some(unstarted_learner(12)), None), Warn, "etcd repair");
+        assert_verdict(check_with(Some(unstarted_learner(12)), None), Warn, "etcd repair");
     }
 }

@@ -5,7 +5,7 @@ use joinwright_model::net::EtcdUrl;
 use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
 use crate::etcd::roster::MemberStatus;
-use crate::etcd::view::View;
+use crate::etcd::view::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.quorum",
@@ -17,11 +17,11 @@ pub const CHECK: Check = Check {
           also shows how many more members may fail.",
     fix: "Bring the missing members back, or replace them, before you restart another.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::awaited),
+    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::retryable),
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let endpoints = facts.etcd_views()?;
+    let endpoints = facts.etcd_endpoint_statuses()?;
     let mut problems: Vec<_> = endpoints
         .iter()
         .filter(|(_, status)| !status.is_learner)
@@ -35,27 +35,27 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "{prefix}no endpoint lists the members, so it is not known how many may fail"
         )));
         problems.push(unknown.clone());
-        return Ok(unknown.unless(problems));
+        return Ok(unknown.or_worst_of(problems));
     };
 
     if cluster.voters().any(is_known_to_be_missing) {
-        let verdict = Verdict::warn(cluster.describe_quorum(), CHECK.fix).citing(cluster.troubles());
+        let verdict = Verdict::warn(cluster.describe_quorum(), CHECK.fix).with_evidence_lines(cluster.voter_problems());
         problems.push(verdict.blocked_by("etcd"));
     }
     if !cluster.has_quorum() {
-        problems.push(FactError::after("etcd.leader", cluster.describe_quorum()).into());
+        problems.push(FactError::blocked_by("etcd.leader", cluster.describe_quorum()).into());
     }
     Ok(Verdict::pass(cluster.describe_quorum())
-        .citing(cluster.troubles())
-        .unless(problems))
+        .with_evidence_lines(cluster.voter_problems())
+        .or_worst_of(problems))
 }
 
 /// Reports an endpoint at which the linearizable read failed.
-fn check_linearizable_read(url: &EtcdUrl, status: &View) -> Option<Verdict> {
-    let read_error = status.read_trouble.as_ref()?;
+fn check_linearizable_read(url: &EtcdUrl, status: &EndpointStatus) -> Option<Verdict> {
+    let read_error = status.read_error.as_ref()?;
     let summary = format!("{} serves no linearizable read", describe_endpoint(url, status));
     let advice = "Look at that member's log, its disk and its connection to the leader.";
-    let verdict = Verdict::fail(summary, advice).because(format!("{url}: {read_error}"));
+    let verdict = Verdict::fail(summary, advice).with_evidence(format!("{url}: {read_error}"));
 
     if !status.has_leader {
         return Some(verdict.blocked_by("etcd.leader"));
@@ -68,8 +68,8 @@ fn check_linearizable_read(url: &EtcdUrl, status: &View) -> Option<Verdict> {
 
 /// Whether a voter is known not to be part of the quorum. A started member that this host did not query may be fine.
 fn is_known_to_be_missing(voter: &MemberStatus) -> bool {
-    let was_queried = voter.answer.is_some();
-    !voter.is_live() && (was_queried || !voter.member.has_started())
+    let was_queried = voter.reply.is_some();
+    !voter.is_live_voter() && (was_queried || !voter.member.has_started())
 }
 
 #[cfg(test)]
@@ -82,15 +82,19 @@ mod tests {
     #[test]
     fn only_a_member_that_serves_a_read_counts_towards_the_quorum() {
         let members = voters(3);
-        let check_with = |replies| judge(&given!(control_plane(); etcd = replies));
-        says(check_with(answers(&members, &[11, 12, 13])), Pass, "1 more may fail");
-        says(check_with(answers(&members, &[11, 12])), Warn, "no more may fail");
-        says(check_with(vec![up(11, &members)]), Pass, "others not asked");
+        let check_with = |replies| judge(&given!(control_plane(); etcd_replies = replies));
+        assert_verdict(
+            check_with(build_replies(&members, &[11, 12, 13])),
+            Pass,
+            "1 more may fail",
+        );
+        assert_verdict(check_with(build_replies(&members, &[11, 12])), Warn, "no more may fail");
+        assert_verdict(check_with(vec![healthy_reply(11, &members)]), Pass, "others not asked");
 
-        let read_timed_out = changed(up(11, &members), |status| {
-            status.read_trouble = Some(RequestError::Silent)
+        let read_timed_out = edit_status(healthy_reply(11, &members), |status| {
+            status.read_error = Some(RequestError::Timeout)
         });
-        says(
+        assert_verdict(
             check_with(vec![read_timed_out]),
             Fail,
             "cp1 (b) serves no linearizable read",

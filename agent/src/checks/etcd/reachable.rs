@@ -9,7 +9,7 @@ use crate::checks::prelude::*;
 use crate::etcd::Member;
 use crate::etcd::roster::ClusterStatus;
 use crate::facts::expected::Expected;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
@@ -27,12 +27,12 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let replies = facts.etcd()?;
+    let replies = facts.etcd_replies()?;
 
     let mut problems = Vec::new();
     for reply in replies {
-        if let Ok(status) = &reply.view
-            && let Some(error) = &status.gateway_trouble
+        if let Ok(status) = &reply.status
+            && let Some(error) = &status.gateway_error
         {
             problems.push(gateway_problem(&reply.url, error));
         }
@@ -40,15 +40,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     // The check passes only if each endpoint that failed is a member that has yet to join.
     let mut pass_evidence = Vec::new();
     for reply in replies {
-        if let Err(error) = &reply.view {
+        if let Err(error) = &reply.status {
             problems.extend(check_failed_endpoint(facts, &reply.url, error));
             pass_evidence.push(format!("{} has yet to join", reply.url));
         }
     }
 
-    let answering = replies.iter().filter(|reply| reply.view.is_ok()).count();
-    let summary = format!("{answering} of {} answer", count(replies.len(), "endpoint"));
-    Ok(Verdict::pass(summary).citing(pass_evidence).unless(problems))
+    let answering = replies.iter().filter(|reply| reply.status.is_ok()).count();
+    let summary = format!("{answering} of {} answer", pluralise(replies.len(), "endpoint"));
+    Ok(Verdict::pass(summary)
+        .with_evidence_lines(pass_evidence)
+        .or_worst_of(problems))
 }
 
 fn gateway_problem(url: &EtcdUrl, error: &RequestError) -> Verdict {
@@ -56,7 +58,7 @@ fn gateway_problem(url: &EtcdUrl, error: &RequestError) -> Verdict {
                    change members";
     let advice = "Turn on `enable-grpc-gateway`, and give the server certificate the extended key usage clientAuth. If \
                   etcd's own authentication is on, use etcdctl for these tasks.";
-    Verdict::warn(summary, advice).because(format!("{url}: {error}"))
+    Verdict::warn(summary, advice).with_evidence(format!("{url}: {error}"))
 }
 
 /// An endpoint whose status request failed, and what is known about its member.
@@ -90,7 +92,7 @@ impl FailedEndpoint<'_> {
 /// Reports an endpoint whose status request failed, unless that is expected or etcd.members reports it.
 fn check_failed_endpoint(facts: &Facts, url: &EtcdUrl, error: &RequestError) -> Option<Verdict> {
     let expected = &facts.expected;
-    let cluster = facts.roster().ok();
+    let cluster = facts.etcd_cluster_status().ok();
     let bundle_member = expected.etcd.members.iter().find(|member| member.client_url == *url);
     let listed_member = cluster
         .as_ref()
@@ -106,31 +108,33 @@ fn check_failed_endpoint(facts: &Facts, url: &EtcdUrl, error: &RequestError) -> 
         return None;
     }
     // These errors do not show whether the member is healthy.
-    if let RequestError::Connection(Reach::Failed(_)) | RequestError::Status(404, _) | RequestError::OnlyGrpc = error {
+    if let RequestError::Connection(Reachability::Failed(_)) | RequestError::Status(404, _) | RequestError::OnlyGrpc =
+        error
+    {
         return Some(FactError::new(format!("cannot query {url}: {error}")).into());
     }
 
-    let mut verdict = failure_with_advice(facts, &endpoint).because(format!("{url}: {error}"));
+    let mut verdict = failure_with_advice(facts, &endpoint).with_evidence(format!("{url}: {error}"));
     if let Some(member) = listed_member {
-        verdict = verdict.because(format!("etcd lists it as {}", member.label()));
+        verdict = verdict.with_evidence(format!("etcd lists it as {}", member.label()));
     }
     if let Some(cluster) = &cluster {
-        verdict = verdict.because(cluster.describe_quorum());
+        verdict = verdict.with_evidence(cluster.describe_quorum());
     }
 
     let may_be_starting = matches!(
         error,
-        RequestError::Closed | RequestError::Silent | RequestError::Connection(_)
+        RequestError::Closed | RequestError::Timeout | RequestError::Connection(_)
     );
     let has_quorum = facts
-        .etcd_views()
+        .etcd_endpoint_statuses()
         .is_ok_and(|endpoints| endpoints.iter().any(|(_, status)| status.has_quorum()));
     let can_do_without_member =
         !endpoint.is_this_node(expected) && has_quorum && !next_step_needs_every_member(expected);
     Some(
         verdict
-            .awaited_if(may_be_starting)
-            .peers_fault_if(can_do_without_member),
+            .retryable_if(may_be_starting)
+            .caused_by_peer_if(can_do_without_member),
     )
 }
 
@@ -141,8 +145,10 @@ fn find_listed_member<'a>(
     bundle_member: Option<&EtcdMember>,
 ) -> Option<&'a Member> {
     match bundle_member {
-        Some(bundle_member) => cluster.at(&bundle_member.peer_url).map(|status| &status.member),
-        None => cluster.members().find(|member| member.serves(client_url)),
+        Some(bundle_member) => cluster
+            .find_by_peer_url(&bundle_member.peer_url)
+            .map(|status| &status.member),
+        None => cluster.members().find(|member| member.has_client_url(client_url)),
     }
 }
 
@@ -159,7 +165,7 @@ fn is_left_to_members_check(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> boo
         return true;
     }
     endpoint.is_this_node(&facts.expected)
-        && facts.etcd_data().is_ok_and(|data| data.stored.is_none())
+        && facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none())
         && (member.has_started() || !facts.expected.is_control_plane())
 }
 
@@ -178,10 +184,10 @@ fn failure_with_advice(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> Verdict 
             fail("Do not start etcd until its data directory is correct.").blocked_by("etcd.data-dir")
         }
         RequestError::Connection(_) => fail(&advice_for_stopped_member(&facts.expected, endpoint)),
-        RequestError::Silent | RequestError::Closed => {
+        RequestError::Timeout | RequestError::Closed => {
             fail("A member serves clients only once it has a quorum. Start the other members, and check port 2380.")
         }
-        RequestError::Name(_) => fail("Add the name to DNS."),
+        RequestError::Dns(_) => fail("Add the name to DNS."),
         RequestError::Credentials(_) => {
             fail("Restore this host's etcd client certificate and key.").blocked_by("pki.keys")
         }
@@ -224,7 +230,7 @@ fn advice_for_stopped_member(expected: &Expected, endpoint: &FailedEndpoint<'_>)
 fn next_step_needs_every_member(expected: &Expected) -> bool {
     let will_add_member =
         !expected.has_joined() && expected.is_control_plane() && expected.etcd.mode == EtcdMode::Stacked;
-    expected.is_about_to_found() || will_add_member
+    expected.is_about_to_init() || will_add_member
 }
 
 #[cfg(test)]
@@ -235,26 +241,29 @@ mod tests {
 
     #[test]
     fn only_a_member_that_has_joined_must_answer() {
-        let check_with = |expected, replies| (CHECK.judge)(&given!(expected; etcd = replies));
+        let check_with = |expected, replies| (CHECK.judge)(&given!(expected; etcd_replies = replies));
         let only_cp1 = [member("cp1", 11)];
         let cp1_and_cp2 = [member("cp1", 11), member("cp2", 12)];
-        says(
-            check_with(founder(), vec![refused(11), refused(12)]),
+        assert_verdict(
+            check_with(founder(), vec![refused_reply(11), refused_reply(12)]),
             Skip,
             "not been started",
         );
-        says(
-            check_with(joined(founder()), vec![up(11, &only_cp1), refused(12)]),
+        assert_verdict(
+            check_with(joined(founder()), vec![healthy_reply(11, &only_cp1), refused_reply(12)]),
             Pass,
             "has yet to join",
         );
-        says(
-            check_with(joined(founder()), vec![up(11, &cp1_and_cp2), refused(12)]),
+        assert_verdict(
+            check_with(
+                joined(founder()),
+                vec![healthy_reply(11, &cp1_and_cp2), refused_reply(12)],
+            ),
             Fail,
             "etcd on cp2 does not answer",
         );
-        says(
-            check_with(control_plane(), vec![refused(11), refused(12)]),
+        assert_verdict(
+            check_with(control_plane(), vec![refused_reply(11), refused_reply(12)]),
             Fail,
             "192.0.2.11:2379: refused",
         );

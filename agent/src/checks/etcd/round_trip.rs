@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
 const DEFAULT_HEARTBEAT_MS: u64 = 100;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let cluster = facts.roster()?;
+    let cluster = facts.etcd_cluster_status()?;
     let local_heartbeat_ms = local_heartbeat_ms(facts);
     let heartbeat_seconds = local_heartbeat_ms.unwrap_or(DEFAULT_HEARTBEAT_MS) as f64 / 1000.0;
     let heartbeat = format_as_ms(heartbeat_seconds);
@@ -31,7 +31,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
     let mut medians = Vec::new();
     let mut problems = Vec::new();
-    for (url, status) in facts.etcd_views()? {
+    for (url, status) in facts.etcd_endpoint_statuses()? {
         let metrics = match require_metrics(url, status) {
             Ok(metrics) => metrics,
             Err(error) => {
@@ -40,13 +40,14 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             }
         };
         for (target_id, histogram) in &metrics.round_trips {
-            let is_current_member = cluster.seat(*target_id).is_some();
-            if is_current_member && let Some((median_lower_bound, median_upper_bound)) = histogram.quantile(0.5) {
+            let is_current_member = cluster.find_by_id(*target_id).is_some();
+            if is_current_member && let Some((median_lower_bound, median_upper_bound)) = histogram.quantile_bounds(0.5)
+            {
                 medians.push(median_upper_bound);
                 if median_lower_bound >= heartbeat_seconds {
                     let summary =
                         format!("a round trip between members takes longer than {heartbeat_name} of {heartbeat}");
-                    problems.push(Verdict::warn(summary, CHECK.fix).because(format!(
+                    problems.push(Verdict::warn(summary, CHECK.fix).with_evidence(format!(
                         "from {} to {} it takes over {}",
                         describe_endpoint(url, status),
                         cluster.label(*target_id),
@@ -62,16 +63,16 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "round trips take at most {}; {heartbeat_name} is {heartbeat}",
             format_as_ms(longest)
         )),
-        None if cluster.seats.len() == 1 => Verdict::skip("etcd has only one member"),
+        None if cluster.member_statuses.len() == 1 => Verdict::skip("etcd has only one member"),
         None => Verdict::skip("the members have not measured any round trip yet"),
     };
-    Ok(verdict.unless(problems))
+    Ok(verdict.or_worst_of(problems))
 }
 
 /// The heartbeat interval of this host's member, if the host has a member and its settings can be read.
 fn local_heartbeat_ms(facts: &Facts) -> Option<u64> {
     let local_etcd = facts.etcd_settings().ok()?.as_ref()?;
-    local_etcd.config.heartbeat()
+    local_etcd.config.heartbeat_ms()
 }
 
 #[cfg(test)]
@@ -85,20 +86,20 @@ mod tests {
     /// Evaluates the check for ten round trips from cp1 to `target_id`, of which `fast_trips` are fast.
     fn check_with(target_id: u64, fast_trips: f64) -> Fact<Verdict> {
         let histogram = Histogram(vec![(0.0064, fast_trips), (0.1024, fast_trips), (0.2048, 10.0)]);
-        let reply = measured(up(11, &voters(2)), |metrics| {
+        let reply = edit_metrics(healthy_reply(11, &voters(2)), |metrics| {
             metrics.round_trips = [(Id(target_id), histogram)].into()
         });
-        judge(&given!(control_plane(); etcd = vec![reply]))
+        judge(&given!(control_plane(); etcd_replies = vec![reply]))
     }
 
     #[test]
     fn the_median_round_trip_to_a_current_member_is_compared() {
-        says(check_with(12, 6.0), Pass, "at most 6.4 ms");
-        says(
+        assert_verdict(check_with(12, 6.0), Pass, "at most 6.4 ms");
+        assert_verdict(
             check_with(12, 4.0),
             Warn,
             "from cp1 (b) to cp2 (c) it takes over 102.4 ms",
         );
-        says(check_with(99, 4.0), Skip, "not measured");
+        assert_verdict(check_with(99, 4.0), Skip, "not measured");
     }
 }

@@ -5,7 +5,7 @@ use joinwright_model::net::EtcdUrl;
 
 use super::common::{describe_endpoint, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::view::View;
+use crate::etcd::view::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.size",
@@ -26,17 +26,17 @@ const FAIL_AT_FRACTION: f64 = 0.95;
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut evidence = Vec::new();
     let mut problems = Vec::new();
-    for (url, status) in facts.etcd_views()? {
+    for (url, status) in facts.etcd_endpoint_statuses()? {
         let result = check_member(url, status, &mut evidence);
-        problems.extend(Verdict::of_part(result));
+        problems.extend(Verdict::problem_or_unknown(result));
     }
     Ok(Verdict::pass("every database is under 80% of its quota")
-        .citing(evidence)
-        .unless(problems))
+        .with_evidence_lines(evidence)
+        .or_worst_of(problems))
 }
 
 /// Checks one member's database, and adds its size to `evidence`.
-fn check_member(url: &EtcdUrl, status: &View, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
+fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<String>) -> Fact<Option<Verdict>> {
     let Some(quota_bytes) = require_metrics(url, status)?.get("etcd_server_quota_backend_bytes") else {
         return Err(FactError::new(format!("{url} does not report its quota")));
     };
@@ -50,18 +50,18 @@ fn check_member(url: &EtcdUrl, status: &View, evidence: &mut Vec<String>) -> Fac
     let size_line = format!(
         "{} has {} {quota}, with {} in use",
         describe_endpoint(url, status),
-        HumanBytes(status.size),
-        HumanBytes(status.size_in_use)
+        HumanBytes(status.db_size),
+        HumanBytes(status.db_size_in_use)
     );
     evidence.push(size_line.clone());
 
-    let fraction = status.size as f64 / quota_bytes;
+    let fraction = status.db_size as f64 / quota_bytes;
     if !has_quota || fraction < WARN_AT_FRACTION {
         return Ok(None);
     }
     let summary = "etcd's database is near its quota";
     let verdict = Verdict::fail_or_warn(fraction >= FAIL_AT_FRACTION, summary, CHECK.fix);
-    Ok(Some(verdict.because(size_line).blocked_by("etcd.alarms")))
+    Ok(Some(verdict.with_evidence(size_line).blocked_by("etcd.alarms")))
 }
 
 #[cfg(test)]
@@ -71,19 +71,19 @@ mod tests {
     use crate::etcd::samples::*;
 
     fn check_with(file_bytes: u64, quota_bytes: f64) -> Fact<Verdict> {
-        let reply = changed(up(11, &voters(1)), |status| status.size = file_bytes);
-        let reply = measured(reply, |metrics| {
+        let reply = edit_status(healthy_reply(11, &voters(1)), |status| status.db_size = file_bytes);
+        let reply = edit_metrics(reply, |metrics| {
             let gauge = "etcd_server_quota_backend_bytes";
-            metrics.plain.insert(gauge.into(), quota_bytes);
+            metrics.unlabelled.insert(gauge.into(), quota_bytes);
         });
-        judge(&given!(control_plane(); etcd = vec![reply]))
+        judge(&given!(control_plane(); etcd_replies = vec![reply]))
     }
 
     #[test]
     fn the_size_of_the_file_is_compared_with_the_quota() {
-        says(check_with(79, 100.0), Pass, "79 B of 100 B");
-        says(check_with(80, 100.0), Warn, "defrag");
-        says(check_with(95, 100.0), Fail, "near its quota");
-        says(check_with(95, -1.0), Pass, "no quota");
+        assert_verdict(check_with(79, 100.0), Pass, "79 B of 100 B");
+        assert_verdict(check_with(80, 100.0), Warn, "defrag");
+        assert_verdict(check_with(95, 100.0), Fail, "near its quota");
+        assert_verdict(check_with(95, -1.0), Pass, "no quota");
     }
 }

@@ -39,15 +39,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             format!("Read `journalctl -u {SERVICE}`. To try again, run `systemctl start {SERVICE}`."),
         ));
     }
-    problems.extend(Verdict::of_part(check_overdue(facts, settings)));
+    problems.extend(Verdict::problem_or_unknown(check_overdue(facts, settings)));
 
     let interval = humantime::format_duration(Duration::from_secs(settings.interval_seconds));
     let summary = format!("the timer saves a snapshot every {interval} in {}", settings.dir);
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 fn check_overdue(facts: &Facts, settings: &Snapshots) -> Fact<Option<Verdict>> {
-    let time_without_snapshot = *facts.snapshot_silence()?;
+    let time_without_snapshot = *facts.time_without_snapshot()?;
     if time_without_snapshot <= Duration::from_secs(settings.interval_seconds) + GRACE_PERIOD {
         return Ok(None);
     }
@@ -78,17 +78,17 @@ mod tests {
             name: TIMER.into(),
             load_state: "loaded".into(),
             active_state: "active".into(),
-            file_state: "enabled".into(),
+            unit_file_state: "enabled".into(),
             ..Unit::default()
         };
         let age = Duration::from_secs(minutes * 60);
-        judge(&given!(expected; units = Units(vec![timer]), snapshot_silence = age))
+        judge(&given!(expected; units = Units(vec![timer]), time_without_snapshot = age))
     }
 
     #[test]
     fn an_overdue_snapshot_warns_even_if_the_timer_is_running() {
-        says(check_with_snapshot_age(70), Pass, "every 1h");
-        says(
+        assert_verdict(check_with_snapshot_age(70), Pass, "every 1h");
+        assert_verdict(
             check_with_snapshot_age(80),
             Warn,
             "/s has had no new snapshot for 1h 20m",

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
-use joinwright_model::versions::{Kubeadm, Version};
+use joinwright_model::versions::{KubeadmRelease, Version};
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::view::View;
+use crate::etcd::view::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.version",
@@ -23,9 +23,9 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let endpoints = facts.etcd_views()?;
-    let kubernetes_version = facts.release();
-    let min_version = Kubeadm::of(kubernetes_version).oldest_etcd;
+    let endpoints = facts.etcd_endpoint_statuses()?;
+    let kubernetes_version = facts.kubernetes_version();
+    let min_version = KubeadmRelease::for_version(kubernetes_version).oldest_etcd;
 
     let mut problems = Vec::new();
     // kubeadm chooses the version of a stacked etcd itself.
@@ -33,18 +33,18 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         for (url, status) in &endpoints {
             if Version::find_in(&status.version).is_some_and(|version| version < min_version) {
                 let summary = format!("kubeadm {kubernetes_version} needs etcd {min_version} or later");
-                let verdict = Verdict::fail_or_warn(facts.expected.is_about_to_found(), summary, CHECK.fix);
-                problems.push(verdict.because(describe_version(url, status)));
+                let verdict = Verdict::fail_or_warn(facts.expected.is_about_to_init(), summary, CHECK.fix);
+                problems.push(verdict.with_evidence(describe_version(url, status)));
             }
         }
     }
     problems.extend(check_version_skew(&endpoints));
 
     let versions: BTreeSet<_> = endpoints.iter().map(|(_, status)| &status.version).collect();
-    Ok(Verdict::pass(format!("etcd {}", join(versions, " and "))).unless(problems))
+    Ok(Verdict::pass(format!("etcd {}", join(versions, " and "))).or_worst_of(problems))
 }
 
-fn check_version_skew(endpoints: &[(&EtcdUrl, &View)]) -> Option<Verdict> {
+fn check_version_skew(endpoints: &[(&EtcdUrl, &EndpointStatus)]) -> Option<Verdict> {
     let minor_versions: BTreeSet<_> = endpoints
         .iter()
         .filter_map(|(_, status)| Version::find_in(&status.version))
@@ -57,10 +57,10 @@ fn check_version_skew(endpoints: &[(&EtcdUrl, &View)]) -> Option<Verdict> {
 
     let summary = "the members run different minor versions of etcd";
     let evidence = endpoints.iter().map(|(url, status)| describe_version(url, status));
-    Some(Verdict::fail_or_warn(skew > 1, summary, "Finish the upgrade.").citing(evidence))
+    Some(Verdict::fail_or_warn(skew > 1, summary, "Finish the upgrade.").with_evidence_lines(evidence))
 }
 
-fn describe_version(url: &EtcdUrl, status: &View) -> String {
+fn describe_version(url: &EtcdUrl, status: &EndpointStatus) -> String {
     format!("{url} runs {}", status.version)
 }
 
@@ -72,14 +72,14 @@ mod tests {
 
     /// Evaluates the check for one member at 3.5.30, and one at `version`.
     fn check_with_second_version(version: &str) -> Fact<Verdict> {
-        let second = changed(up(12, &[]), |status| status.version = version.into());
-        judge(&given!(control_plane(); etcd = vec![up(11, &[]), second]))
+        let second = edit_status(healthy_reply(12, &[]), |status| status.version = version.into());
+        judge(&given!(control_plane(); etcd_replies = vec![healthy_reply(11, &[]), second]))
     }
 
     #[test]
     fn skew_is_counted_in_minor_versions() {
-        says(check_with_second_version("3.5.31"), Pass, "3.5.30 and 3.5.31");
-        says(check_with_second_version("3.6.5"), Warn, "12:2379 runs 3.6.5");
-        says(check_with_second_version("3.7.0"), Fail, "different minor");
+        assert_verdict(check_with_second_version("3.5.31"), Pass, "3.5.30 and 3.5.31");
+        assert_verdict(check_with_second_version("3.6.5"), Warn, "12:2379 runs 3.6.5");
+        assert_verdict(check_with_second_version("3.7.0"), Fail, "different minor");
     }
 }

@@ -17,13 +17,13 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let ruleset = facts.rules_now()?;
+    let ruleset = facts.live_firewall_rules()?;
     let legacy_rules = count_rules(ruleset, Backend::IptablesLegacy);
     let nft_rules = count_rules(ruleset, Backend::IptablesNft);
 
     let summary = format!(
         "iptables-legacy has {}, and iptables-nft {nft_rules}",
-        count(legacy_rules, "rule")
+        pluralise(legacy_rules, "rule")
     );
     if legacy_rules > 0 && nft_rules > 0 {
         return Ok(Verdict::warn(summary, CHECK.fix));
@@ -35,10 +35,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 fn count_rules(ruleset: &Ruleset, backend: Backend) -> usize {
     let mut total = 0;
     for table in ruleset.tables.iter().filter(|table| table.backend == backend) {
-        total += table.unread;
+        total += table.omitted_rule_count;
         for chain in &table.chains {
             total += chain.rules.len();
-            if chain.base.as_ref().is_some_and(|base| base.drops) {
+            if chain.base.as_ref().is_some_and(|base| base.policy_drops) {
                 total += 1;
             }
         }

@@ -16,7 +16,7 @@ impl<'a> BootRules<'a> {
         if !facts.can_read_boot_rules()? {
             return Ok(Self::Skipped);
         }
-        match facts.rules_at_boot() {
+        match facts.boot_firewall_rules() {
             Ok(ruleset) => Ok(Self::Read(ruleset)),
             Err(error) => Ok(Self::Unreadable(error)),
         }

@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 
 use joinwright_model::net::HasFamily;
-use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, Group};
+use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, HostGroup};
 
 use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
 use crate::facts::firewall::needs::{FlowBuilder, FlowEnd};
-use crate::firewall::rules::budget::Budget;
-use crate::firewall::rules::flow::{CLIENTS, Direction};
+use crate::firewall::rules::budget::StepBudget;
+use crate::firewall::rules::flow::{CLIENT_AXIS, Direction};
 use crate::firewall::rules::ranges::{self, Ranges};
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
 
@@ -32,13 +32,15 @@ const UNUSED_PORT: u16 = 4;
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let node_address = match expected.plan() {
-        Some(plan) if Group::EtcdMembers.includes(&expected.roles, &expected.layout()) => plan.node.addresses.primary(),
+        Some(plan) if HostGroup::EtcdMembers.includes(&expected.roles, &expected.port_layout()) => {
+            plan.node.addresses.primary()
+        }
         _ => return Ok(Verdict::skip("this host runs no etcd")),
     };
     let outsiders = OutsideClients::new(facts, node_address)?;
 
     let boot_rules = BootRules::read(facts)?;
-    let live_exposure = outsiders.find_exposure(facts.rules_now()?)?;
+    let live_exposure = outsiders.find_exposure(facts.live_firewall_rules()?)?;
     let boot_exposure = match boot_rules.ruleset() {
         Some(ruleset) => outsiders.find_exposure(ruleset)?,
         None => EtcdExposure::Unfiltered,
@@ -60,7 +62,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     } else {
         Verdict::pass("only the cluster's addresses can reach etcd")
     };
-    Ok(verdict.unless(problems))
+    Ok(verdict.or_worst_of(problems))
 }
 
 fn name_ports(ports: &[u16]) -> String {
@@ -92,17 +94,17 @@ struct OutsideClients<'a> {
 impl<'a> OutsideClients<'a> {
     fn new(facts: &'a Facts, node_address: IpAddr) -> Fact<Self> {
         let links = facts.links()?;
-        let Some(local) = links.find(node_address) else {
+        let Some(local) = links.find_address(node_address) else {
             let reason = format!("this host does not have the address {node_address}");
-            return Err(FactError::after("identity.address", reason));
+            return Err(FactError::blocked_by("identity.address", reason));
         };
 
         let family = node_address.family();
         let builder = FlowBuilder::new(&facts.expected, links);
         let peers = facts.expected.peers();
-        let cluster_addresses = Ranges::of_nets(peers.iter().filter_map(|peer| peer.addresses.get(family)));
+        let cluster_addresses = Ranges::from_subnets(peers.iter().filter_map(|peer| peer.addresses.get(family)));
         Ok(Self {
-            addresses: builder.external_addresses(family).without(&cluster_addresses),
+            addresses: builder.external_addresses(family).difference(&cluster_addresses),
             node_address,
             node_interface: &local.interface,
             builder,
@@ -120,14 +122,14 @@ impl<'a> OutsideClients<'a> {
             return Ok(EtcdExposure::Unfiltered);
         }
 
-        let reach_etcd = reach_client_port.or(&reach_peer_port);
+        let reach_etcd = reach_client_port.union(&reach_peer_port);
         let Some(&(lowest_address, _)) = reach_etcd.spans().first() else {
             return Ok(EtcdExposure::Closed);
         };
         let clients = if self.is_majority(&reach_etcd) {
             "everyone".to_owned()
         } else {
-            let example = ranges::address(lowest_address, self.node_address.family());
+            let example = ranges::number_to_address(lowest_address, self.node_address.family());
             format!("addresses outside the cluster, such as {example}")
         };
 
@@ -150,9 +152,9 @@ impl<'a> OutsideClients<'a> {
             FlowEnd::behind(self.node_interface, self.addresses.clone()),
             FlowEnd::local([self.node_address]),
         );
-        let budget = Budget::default();
-        let result = ruleset.judge(&flow, &budget).map_err(FactError::new)?;
-        result.surely_passing(CLIENTS, &budget).map_err(FactError::new)
+        let budget = StepBudget::default();
+        let result = ruleset.evaluate(&flow, &budget).map_err(FactError::new)?;
+        result.certainly_passing(CLIENT_AXIS, &budget).map_err(FactError::new)
     }
 
     /// Whether `addresses` are more than half of all the outside addresses.

@@ -5,11 +5,11 @@ use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::facts::cluster::{Path, Target};
-use crate::facts::peers::Meeting;
-use crate::firewall::evaluate::need::Need;
+use crate::facts::cluster::{PortProbe, ProbeTarget};
+use crate::facts::peers::ProbedPeer;
+use crate::firewall::evaluate::need::RequiredTraffic;
 use crate::firewall::rules::flow::Direction;
-use crate::host::network::reachability::Reach;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 
 pub const CHECK: Check = Check {
@@ -35,14 +35,17 @@ pub const CHECK: Check = Check {
 const OUTBOUND_CHECK: &str = "firewall.outbound";
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let probes = facts.paths()?;
-    let open = probes.iter().filter(|probe| probe.reach == Reach::Open).count();
-    let refused = probes.iter().filter(|probe| probe.reach == Reach::Refused).count();
+    let probes = facts.port_probes()?;
+    let open = probes.iter().filter(|probe| probe.reach == Reachability::Open).count();
+    let refused = probes
+        .iter()
+        .filter(|probe| probe.reach == Reachability::Refused)
+        .count();
     let verdict = match open + refused {
         0 => Verdict::skip("there is no port on another host to connect to"),
         reachable => Verdict::pass(format!(
             "{} can be reached: {open} open, {refused} with nothing listening yet",
-            count(reachable, "port")
+            pluralise(reachable, "port")
         )),
     };
 
@@ -50,15 +53,19 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .iter()
         .filter(|probe| !is_silent_endpoint_before_init(facts, probe))
         .filter_map(|probe| find_problem(facts, probes, probe));
-    Ok(verdict.citing(probes.iter().map(describe_probe)).unless(problems))
+    Ok(verdict
+        .with_evidence_lines(probes.iter().map(describe_probe))
+        .or_worst_of(problems))
 }
 
 /// Before `kubeadm init`, a load balancer has no API server behind it, and may not answer. cluster.api warns of that.
-fn is_silent_endpoint_before_init(facts: &Facts, probe: &Path) -> bool {
-    facts.expected.is_about_to_found() && probe.target == Target::Endpoint && probe.reach == Reach::Filtered
+fn is_silent_endpoint_before_init(facts: &Facts, probe: &PortProbe) -> bool {
+    facts.expected.is_about_to_init()
+        && probe.target == ProbeTarget::ApiEndpoint
+        && probe.reach == Reachability::Filtered
 }
 
-fn describe_probe(probe: &Path) -> String {
+fn describe_probe(probe: &PortProbe) -> String {
     format!(
         "{} on {}, {}: {}",
         probe.purpose, probe.host, probe.address, probe.reach
@@ -66,21 +73,21 @@ fn describe_probe(probe: &Path) -> String {
 }
 
 /// Whether `host` has accepted or refused a connection on any port.
-fn host_answers(probes: &[Path], host: &str) -> bool {
+fn host_answers(probes: &[PortProbe], host: &str) -> bool {
     probes
         .iter()
-        .any(|probe| probe.host == host && matches!(probe.reach, Reach::Open | Reach::Refused))
+        .any(|probe| probe.host == host && matches!(probe.reach, Reachability::Open | Reachability::Refused))
 }
 
 /// Whether a firewall has rejected a connection to any port of `host`.
-fn host_has_rejected_port(probes: &[Path], host: &str) -> bool {
+fn host_has_rejected_port(probes: &[PortProbe], host: &str) -> bool {
     probes
         .iter()
-        .any(|probe| probe.host == host && matches!(probe.reach, Reach::Rejected(_)))
+        .any(|probe| probe.host == host && matches!(probe.reach, Reachability::Rejected(_)))
 }
 
 /// The problem that `probe` shows, if any, with what other facts say about its cause. `probes` are all the results.
-fn find_problem(facts: &Facts, probes: &[Path], probe: &Path) -> Option<Verdict> {
+fn find_problem(facts: &Facts, probes: &[PortProbe], probe: &PortProbe) -> Option<Verdict> {
     let mut problem = problem_from_probes(probes, probe)?;
     problem.blocked_by = check_that_reports_cause(facts, probe);
 
@@ -92,65 +99,69 @@ fn find_problem(facts: &Facts, probes: &[Path], probe: &Path) -> Option<Verdict>
 }
 
 /// The problem that `probe` shows, judged by the probes alone.
-fn problem_from_probes(probes: &[Path], probe: &Path) -> Option<Verdict> {
+fn problem_from_probes(probes: &[PortProbe], probe: &PortProbe) -> Option<Verdict> {
     let host = &probe.host;
     let port = probe.address.port();
     // A client moves on to the endpoint's next address. And cluster.api reports a virtual address that is not up.
-    if probe.target == Target::Endpoint && (probe.reach == Reach::HostDown || host_answers(probes, host)) {
+    if probe.target == ProbeTarget::ApiEndpoint && (probe.reach == Reachability::HostDown || host_answers(probes, host))
+    {
         return None;
     }
 
     let mut problem = match &probe.reach {
-        Reach::Open | Reach::Refused => return None,
-        Reach::HostDown => Verdict::problem(
+        Reachability::Open | Reachability::Refused => return None,
+        Reachability::HostDown => Verdict::problem(
             Status::Unknown,
             format!("{host} is down, so its ports cannot be tested"),
             format!("Start {host}, and check again."),
         ),
-        Reach::Failed(_) => Verdict::problem(
+        Reachability::Failed(_) => Verdict::problem(
             Status::Unknown,
             format!("the connection to {host} could not be attempted"),
             "Check again.",
         ),
-        Reach::NoRoute => Verdict::fail(
+        Reachability::NoRoute => Verdict::fail(
             format!("there is no route to {host}"),
             "Add a route, or correct the address.",
         ),
-        Reach::Filtered if !host_answers(probes, host) && !host_has_rejected_port(probes, host) => Verdict::fail(
-            format!("port {port} on {host} is filtered, or the host is off"),
-            format!("If {host} is running, open {port}/tcp to this node, on {host} or in a firewall in between."),
-        ),
-        Reach::Filtered | Reach::Rejected(_) => Verdict::fail(
+        Reachability::Filtered if !host_answers(probes, host) && !host_has_rejected_port(probes, host) => {
+            Verdict::fail(
+                format!("port {port} on {host} is filtered, or the host is off"),
+                format!("If {host} is running, open {port}/tcp to this node, on {host} or in a firewall in between."),
+            )
+        }
+        Reachability::Filtered | Reachability::Rejected(_) => Verdict::fail(
             format!("port {port} on {host} is filtered"),
             format!("Open {port}/tcp to this node, on {host} or in a firewall in between."),
         ),
     };
-    if probe.target == Target::Worker {
+    if probe.target == ProbeTarget::Worker {
         problem.status = Status::Warn;
     }
 
     // The other host may not have booted yet, or may not have run `apply` yet.
-    let may_go_away = probe.reach != Reach::NoRoute;
-    Some(problem.because(describe_probe(probe)).awaited_if(may_go_away))
+    let may_go_away = probe.reach != Reachability::NoRoute;
+    Some(problem.with_evidence(describe_probe(probe)).retryable_if(may_go_away))
 }
 
 /// Makes a blocked port on a control plane or an etcd member less severe if that host is off, or has not joined yet.
-fn adjust_for_state_of_peer(facts: &Facts, probes: &[Path], probe: &Path, mut problem: Verdict) -> Verdict {
+fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortProbe, mut problem: Verdict) -> Verdict {
     let expected = &facts.expected;
-    if !expected.has_bundle() || probe.target != Target::Server || probe.reach == Reach::NoRoute {
+    if !expected.has_bundle() || probe.target != ProbeTarget::ControlPlaneOrEtcd || probe.reach == Reachability::NoRoute
+    {
         return problem;
     }
     let Some(peer) = expected.find_node(&probe.host) else {
         // It is a member of an external etcd. etcd.reachable decides whether one dead member matters.
-        return problem.peers_fault_if(true);
+        return problem.caused_by_peer_if(true);
     };
     let Some(probed_peer) = probed_peers(facts).iter().find(|probed| probed.peer.name == peer.name) else {
         return problem;
     };
 
-    match &probed_peer.visit {
+    match &probed_peer.result {
         Ok(result) => {
-            if expected.has_joined() && !result.greeting.welcome.has_joined {
+            if expected.has_joined() && !result.hello.reply.has_joined {
                 problem.status = Status::Warn;
             }
             problem
@@ -159,27 +170,27 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[Path], probe: &Path, mut pr
             let is_agent_blocked = matches!(error, RequestError::Connection(reach) if reach.is_blocked());
             // A worker cannot look up the peer's Node. It takes the peer to be possibly new only if the peer's agent is
             // blocked too.
-            if facts.may_be_new(peer) && (expected.is_control_plane() || is_agent_blocked) {
+            if facts.peer_may_be_new(peer) && (expected.is_control_plane() || is_agent_blocked) {
                 problem.status = Status::Unknown;
-                return problem.peers_fault_if(true);
+                return problem.caused_by_peer_if(true);
             }
             let may_be_off = is_agent_blocked && !host_answers(probes, &probe.host);
-            problem.peers_fault_if(may_be_off)
+            problem.caused_by_peer_if(may_be_off)
         }
     }
 }
 
 /// The results of contacting the other nodes' agents. There are none if that fact is unreadable.
-fn probed_peers(facts: &Facts) -> &[Meeting] {
-    match facts.meetings() {
-        Ok(results) => &results.others,
+fn probed_peers(facts: &Facts) -> &[ProbedPeer] {
+    match facts.peer_probes() {
+        Ok(results) => &results.peers,
         Err(_) => &[],
     }
 }
 
 /// The id of another check that reports the same blocked port, and can say more about the cause.
-fn check_that_reports_cause(facts: &Facts, probe: &Path) -> Option<&'static str> {
-    if let Ok(required) = facts.needs()
+fn check_that_reports_cause(facts: &Facts, probe: &PortProbe) -> Option<&'static str> {
+    if let Ok(required) = facts.required_traffic()
         && required.iter().any(|traffic| is_blocked_locally(facts, traffic, probe))
     {
         return Some(OUTBOUND_CHECK);
@@ -191,13 +202,13 @@ fn check_that_reports_cause(facts: &Facts, probe: &Path) -> Option<&'static str>
     let probed_peer = probed_peers(facts)
         .iter()
         .find(|probed| probed.peer.addresses.primary() == probe.address.ip())?;
-    match &probed_peer.visit {
+    match &probed_peer.result {
         Ok(result) => {
             let traffic = Traffic::Tcp(probe.address.port());
             let is_blocked_for_agents_too = result
                 .paths
                 .iter()
-                .any(|path| path.is_outward && path.sent.probe.traffic == traffic && path.state.is_blocked());
+                .any(|path| path.is_outbound && path.sent.probe.traffic == traffic && path.status.is_blocked());
             if is_blocked_for_agents_too {
                 Some("peer.paths")
             } else {
@@ -210,23 +221,23 @@ fn check_that_reports_cause(facts: &Facts, probe: &Path) -> Option<&'static str>
 }
 
 /// Whether `traffic` includes the connection of `probe`, and this host's firewall blocks that for certain.
-fn is_blocked_locally(facts: &Facts, traffic: &Need, probe: &Path) -> bool {
+fn is_blocked_locally(facts: &Facts, traffic: &RequiredTraffic, probe: &PortProbe) -> bool {
     let port = probe.address.port();
     let covers_address = |subnets: &[IpNet]| subnets.iter().any(|subnet| subnet.contains(&probe.address.ip()));
-    let includes_probe = traffic.opening.way == Direction::Out
-        && traffic.opening.ports == Some((port, port))
+    let includes_probe = traffic.rule_template.direction == Direction::Out
+        && traffic.rule_template.ports == Some((port, port))
         && covers_address(&traffic.remotes);
     if !includes_probe {
         return false;
     }
 
-    let Ok(live_rules) = facts.rules_now() else {
+    let Ok(live_rules) = facts.live_firewall_rules() else {
         return false;
     };
-    let blocking_rules = facts.obstacles(traffic, live_rules).unwrap_or_default();
+    let blocking_rules = facts.blocking_rules(traffic, live_rules).unwrap_or_default();
     blocking_rules
         .iter()
-        .any(|blocking| blocking.stop.doubt.is_none() && covers_address(&blocking.remotes))
+        .any(|blocking| blocking.stop.uncertain_rule.is_none() && covers_address(&blocking.remotes))
 }
 
 #[cfg(test)]
@@ -235,10 +246,10 @@ mod tests {
     use crate::checks::fixture::*;
 
     /// Runs the check on a control plane that got these results for the ports of cp1, from 2379 upwards.
-    fn judge_results(target: Target, results: &[Reach]) -> Fact<Verdict> {
+    fn judge_results(target: ProbeTarget, results: &[Reachability]) -> Fact<Verdict> {
         let mut probes = Vec::new();
         for (reach, port) in results.iter().zip(2379..) {
-            probes.push(Path {
+            probes.push(PortProbe {
                 host: "cp1".into(),
                 target,
                 purpose: "etcd",
@@ -246,49 +257,58 @@ mod tests {
                 reach: reach.clone(),
             });
         }
-        judge(&given!(control_plane(); paths = probes))
+        judge(&given!(control_plane(); port_probes = probes))
     }
 
     #[test]
     fn a_load_balancer_that_does_not_answer_is_tolerated_only_before_kubeadm_init() {
         let judge_on = |host| {
-            let probe = Path {
+            let probe = PortProbe {
                 host: "lb".into(),
-                target: Target::Endpoint,
+                target: ProbeTarget::ApiEndpoint,
                 purpose: "",
                 address: ([192, 0, 2, 10], 6443).into(),
-                reach: Reach::Filtered,
+                reach: Reachability::Filtered,
             };
-            judge(&given!(host; paths = vec![probe]))
+            judge(&given!(host; port_probes = vec![probe]))
         };
-        says(judge_on(founder()), Skip, "filtered");
-        says(judge_on(worker()), Fail, "is filtered");
+        assert_verdict(judge_on(founder()), Skip, "filtered");
+        assert_verdict(judge_on(worker()), Fail, "is filtered");
     }
 
     #[test]
     fn a_refused_connection_passes_and_a_filtered_one_does_not() {
-        says(
-            judge_results(Target::Server, &[Reach::Open, Reach::Refused]),
+        assert_verdict(
+            judge_results(
+                ProbeTarget::ControlPlaneOrEtcd,
+                &[Reachability::Open, Reachability::Refused],
+            ),
             Pass,
             "1 open, 1 with nothing listening",
         );
-        says(
-            judge_results(Target::Server, &[Reach::Open, Reach::Filtered]),
+        assert_verdict(
+            judge_results(
+                ProbeTarget::ControlPlaneOrEtcd,
+                &[Reachability::Open, Reachability::Filtered],
+            ),
             Fail,
             "port 2380 on cp1 is filtered\n",
         );
-        says(
-            judge_results(Target::Server, &[Reach::Filtered, Reach::Filtered]),
+        assert_verdict(
+            judge_results(
+                ProbeTarget::ControlPlaneOrEtcd,
+                &[Reachability::Filtered, Reachability::Filtered],
+            ),
             Fail,
             "or the host is off",
         );
-        says(
-            judge_results(Target::Server, &[Reach::HostDown]),
+        assert_verdict(
+            judge_results(ProbeTarget::ControlPlaneOrEtcd, &[Reachability::HostDown]),
             Unknown,
             "cp1 is down",
         );
-        says(
-            judge_results(Target::Worker, &[Reach::Rejected(None)]),
+        assert_verdict(
+            judge_results(ProbeTarget::Worker, &[Reachability::Rejected(None)]),
             Warn,
             "a firewall rejects it",
         );

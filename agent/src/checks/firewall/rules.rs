@@ -7,8 +7,8 @@ use joinwright_model::report::Status;
 
 use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
-use crate::firewall::evaluate::need::{Need, Obstacle};
-use crate::firewall::rules::budget::Budget;
+use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
+use crate::firewall::rules::budget::StepBudget;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
@@ -63,15 +63,15 @@ const AFTER_REBOOT: &str = "after a reboot, ";
 
 /// Checks the required traffic that goes in one of `directions`.
 fn judge(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
-    let required: Vec<&Need> = facts
-        .needs()?
+    let required: Vec<&RequiredTraffic> = facts
+        .required_traffic()?
         .iter()
-        .filter(|traffic| directions.contains(&traffic.opening.way))
+        .filter(|traffic| directions.contains(&traffic.rule_template.direction))
         .collect();
     if required.is_empty() {
         return Ok(Verdict::skip("no such traffic is known for this host"));
     }
-    let live_rules = facts.rules_now()?;
+    let live_rules = facts.live_firewall_rules()?;
     let boot_rules = BootRules::read(facts)?;
 
     let mut blocks = BlocksByRule::default();
@@ -88,14 +88,14 @@ fn judge(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
     }
     problems.extend(ban_warning);
 
-    let live_tables = count(live_rules.tables.len(), "live table");
+    let live_tables = pluralise(live_rules.tables.len(), "live table");
     let summary = if matches!(boot_rules, BootRules::Skipped) {
         format!("no rule in {live_tables} blocks this traffic; only `check` reads the rules for the next boot")
     } else {
         format!("no rule blocks this traffic, in {live_tables} or in the rules for the next boot")
     };
     problems.extend(boot_rules.into_problem());
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// When traffic is blocked.
@@ -130,9 +130,9 @@ struct BlockedTraffic {
 }
 
 impl BlockedTraffic {
-    fn add(&mut self, traffic: &Need, blocking: &Obstacle) {
-        let description = traffic.describe(blocking);
-        let is_essential = !traffic.is_optional && !blocking.spares_the_nodes;
+    fn add(&mut self, traffic: &RequiredTraffic, blocking: &BlockingRule) {
+        let description = traffic.describe_blocked_part(blocking);
+        let is_essential = !traffic.is_optional && !blocking.affects_no_node;
         if is_essential && !self.is_essential {
             self.descriptions.insert(0, description);
         } else {
@@ -157,16 +157,16 @@ impl BlocksByRule {
     fn add_blocks_of(
         &mut self,
         facts: &Facts,
-        traffic: &Need,
+        traffic: &RequiredTraffic,
         live_rules: &Ruleset,
         boot_rules: Option<&Ruleset>,
     ) -> Fact<()> {
-        let blocking_now = facts.obstacles(traffic, live_rules)?;
+        let blocking_now = facts.blocking_rules(traffic, live_rules)?;
         let Some(boot_rules) = boot_rules else {
             self.add(traffic, &blocking_now, live_rules, BlockedWhen::Now);
             return Ok(());
         };
-        let blocking_after_reboot = facts.obstacles(traffic, boot_rules)?;
+        let blocking_after_reboot = facts.blocking_rules(traffic, boot_rules)?;
         let is_blocked_now = blocking_now.iter().any(is_certain);
         let is_blocked_after_reboot = blocking_after_reboot.iter().any(is_certain);
 
@@ -190,7 +190,13 @@ impl BlocksByRule {
         Ok(())
     }
 
-    fn add(&mut self, traffic: &Need, blocking_rules: &[Obstacle], ruleset: &Ruleset, when: BlockedWhen) {
+    fn add(
+        &mut self,
+        traffic: &RequiredTraffic,
+        blocking_rules: &[BlockingRule],
+        ruleset: &Ruleset,
+        when: BlockedWhen,
+    ) {
         for blocking in blocking_rules {
             let rule = ReportedRule {
                 when,
@@ -210,8 +216,8 @@ impl BlocksByRule {
     }
 }
 
-fn is_certain(blocking: &Obstacle) -> bool {
-    blocking.stop.doubt.is_none()
+fn is_certain(blocking: &BlockingRule) -> bool {
+    blocking.stop.uncertain_rule.is_none()
 }
 
 fn has_any_rule(ruleset: &Ruleset) -> bool {
@@ -221,11 +227,14 @@ fn has_any_rule(ruleset: &Ruleset) -> bool {
 
 /// Describes the blocking rule. If another rule, whose effect is not known, may let the packets past, it names that
 /// too.
-fn describe_blocking_rule(ruleset: &Ruleset, blocking: &Obstacle) -> String {
-    let description = ruleset.describe(&blocking.stop);
-    match blocking.stop.doubt {
-        Some(uncertain_rule) if uncertain_rule != blocking.stop.spot => {
-            format!("{description}; that depends on {}", ruleset.locate(uncertain_rule))
+fn describe_blocking_rule(ruleset: &Ruleset, blocking: &BlockingRule) -> String {
+    let description = ruleset.describe_stop(&blocking.stop);
+    match blocking.stop.uncertain_rule {
+        Some(uncertain_rule) if uncertain_rule != blocking.stop.stopped_at => {
+            format!(
+                "{description}; that depends on {}",
+                ruleset.describe_rule(uncertain_rule)
+            )
         }
         _ => description,
     }
@@ -252,7 +261,7 @@ fn problem_for_rule(facts: &Facts, rule: &ReportedRule, blocked: &BlockedTraffic
         let summary = format!("{prefix}{subject} may be {stopped_by}");
         let advice = "Allow the cluster's traffic before that rule, or rely on the check peer.paths, which sends real \
                       packets.";
-        return Verdict::problem(Status::Unknown, summary, advice).citing(evidence);
+        return Verdict::problem(Status::Unknown, summary, advice).with_evidence_lines(evidence);
     }
 
     let verb = if others.is_empty() { "is" } else { "are" };
@@ -264,7 +273,7 @@ fn problem_for_rule(facts: &Facts, rule: &ReportedRule, blocked: &BlockedTraffic
             format!("{subject} {verb} allowed only at runtime, and after a reboot will be {stopped_by}")
         }
     };
-    Verdict::fail_or_warn(blocked.is_essential, summary, advice_for(facts, blocked)).citing(evidence)
+    Verdict::fail_or_warn(blocked.is_essential, summary, advice_for(facts, blocked)).with_evidence_lines(evidence)
 }
 
 fn advice_for(facts: &Facts, blocked: &BlockedTraffic) -> String {
@@ -274,7 +283,9 @@ fn advice_for(facts: &Facts, blocked: &BlockedTraffic) -> String {
             .to_owned();
     }
     match facts.expected.plan().map(|plan| plan.firewall.mode) {
-        Some(FirewallMode::Open) => facts.expected.or_apply("Allow the traffic in that firewall"),
+        Some(FirewallMode::Open) => facts
+            .expected
+            .advise_manual_fix_or_apply("Allow the traffic in that firewall"),
         _ => "Allow the traffic in that firewall, at runtime and permanently.".to_owned(),
     }
 }
@@ -282,7 +293,7 @@ fn advice_for(facts: &Facts, blocked: &BlockedTraffic) -> String {
 /// A warning for the first ban that has no effect because a rule of joinwright's accepts the packets before it.
 fn warn_of_bypassed_ban(
     facts: &Facts,
-    required: &[&Need],
+    required: &[&RequiredTraffic],
     ruleset: &Ruleset,
     summary_prefix: &str,
 ) -> Fact<Option<Verdict>> {
@@ -291,16 +302,16 @@ fn warn_of_bypassed_ban(
         let Some(ban) = bans.first() else { continue };
         // The ban may stand for several rules that were evaluated together. The message names the first that applies.
         let single_rules = ban
-            .by_rule(&PacketSet::All, &Budget::default())
+            .split_by_rule(&PacketSet::All, &StepBudget::default())
             .map_err(FactError::new)?;
         let summary = format!(
             "{summary_prefix}a rule that `apply` added allows {} for a banned address, whose packets should be {}",
             traffic.label,
-            ruleset.describe(single_rules.first().unwrap_or(ban))
+            ruleset.describe_stop(single_rules.first().unwrap_or(ban))
         );
         let advice = facts
             .expected
-            .or_apply("Move the ban before joinwright's rule, in the same chain");
+            .advise_manual_fix_or_apply("Move the ban before joinwright's rule, in the same chain");
         return Ok(Some(Verdict::warn(summary, advice)));
     }
     Ok(None)

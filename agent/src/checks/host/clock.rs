@@ -1,6 +1,6 @@
 //! Checks that the clock is synchronised, and compares it with the cluster's CAs and the API server.
 
-use joinwright_common::x509::date;
+use joinwright_common::x509::format_timestamp;
 use time::{Duration, OffsetDateTime};
 
 use crate::checks::prelude::*;
@@ -29,19 +29,21 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     problems.extend(compare_with_cas(facts, now));
     problems.extend(compare_with_api_server(facts));
-    problems.extend(Verdict::of_part(check_synchronised(facts)));
-    Ok(Verdict::pass("the clock is synchronised").unless(problems).awaited())
+    problems.extend(Verdict::problem_or_unknown(check_synchronised(facts)));
+    Ok(Verdict::pass("the clock is synchronised")
+        .or_worst_of(problems)
+        .retryable())
 }
 
 /// Finds a clock that is earlier than the start date of the newest CA.
 fn compare_with_cas(facts: &Facts, now: OffsetDateTime) -> Option<Verdict> {
     let mut start_dates = Vec::new();
     for file in facts.certificates().ok()? {
-        if file.purpose.is_authority
+        if file.spec.is_ca
             && let Ok(chain) = &file.chain
             && let Some(ca) = chain.first()
         {
-            start_dates.push((ca.not_before, &file.purpose.path));
+            start_dates.push((ca.not_before, &file.spec.path));
         }
     }
     let (start, path) = start_dates.into_iter().max()?;
@@ -50,15 +52,19 @@ fn compare_with_cas(facts: &Facts, now: OffsetDateTime) -> Option<Verdict> {
     }
 
     let summary = format!("the clock is at least {} behind", format_offset(start - now));
-    let evidence = format!("it shows {}, but {path} is valid from {}", date(now), date(start));
-    Some(Verdict::fail(summary, CHECK.fix).because(evidence))
+    let evidence = format!(
+        "it shows {}, but {path} is valid from {}",
+        format_timestamp(now),
+        format_timestamp(start)
+    );
+    Some(Verdict::fail(summary, CHECK.fix).with_evidence(evidence))
 }
 
 fn compare_with_api_server(facts: &Facts) -> Option<Verdict> {
     if facts.expected.endpoint.is_none() || !facts.expected.roles.runs_kubelet() {
         return None;
     }
-    let server_lead = facts.running_api().ok()?.clock_lead?;
+    let server_lead = facts.require_api_server().ok()?.clock_lead?;
     if server_lead.abs() <= WARN_ABOVE_OFFSET {
         return None;
     }
@@ -81,7 +87,7 @@ fn check_synchronised(facts: &Facts) -> Fact<Option<Verdict>> {
         return Ok(None);
     }
     let verdict = Verdict::warn("the clock is not synchronised", CHECK.fix);
-    Ok(Some(verdict.because("timedatectl shows NTPSynchronized=no")))
+    Ok(Some(verdict.with_evidence("timedatectl shows NTPSynchronized=no")))
 }
 
 /// Formats an offset in whole seconds, without its sign.
@@ -95,27 +101,27 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::checks::pki::samples;
-    use crate::kube::api::Server;
+    use crate::kube::api::ApiServerInfo;
 
     fn check_with_server_lead(seconds: i64) -> Fact<Verdict> {
-        let server = Server {
+        let server = ApiServerInfo {
             version: None,
             clock_lead: Some(Duration::seconds(seconds)),
         };
-        judge(&given!(worker(); now = samples::day(1), api = Ok(server), clock_is_synchronised = true))
+        judge(&given!(worker(); now = samples::day(1), api_server = Ok(server), clock_is_synchronised = true))
     }
 
     #[test]
     fn the_offset_from_the_api_server_is_reported() {
-        says(check_with_server_lead(1), Pass, "synchronised");
-        says(check_with_server_lead(-40), Warn, "40s ahead of the API server's");
-        says(check_with_server_lead(7200), Fail, "2h behind the API server's");
+        assert_verdict(check_with_server_lead(1), Pass, "synchronised");
+        assert_verdict(check_with_server_lead(-40), Warn, "40s ahead of the API server's");
+        assert_verdict(check_with_server_lead(7200), Fail, "2h behind the API server's");
     }
 
     #[test]
     fn a_clock_that_is_earlier_than_the_start_of_a_ca_fails() {
         let files = samples::ca_and_leaf();
         let facts = given!(worker(); now = samples::day(-3), certificates = files, clock_is_synchronised = false);
-        says(judge(&facts), Fail, "at least 3days behind");
+        assert_verdict(judge(&facts), Fail, "at least 3days behind");
     }
 }

@@ -20,7 +20,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         let summary = "a control plane needs 2 CPUs, but this host has 1";
         return Ok(Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix));
     }
-    Ok(Verdict::pass(count(cpus, "CPU")))
+    Ok(Verdict::pass(pluralise(cpus, "CPU")))
 }
 
 #[cfg(test)]
@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn only_a_control_plane_needs_two_cpus() {
-        says(check_with_one_cpu(worker()), Pass, "1 CPU");
-        says(check_with_one_cpu(control_plane()), Fail, "needs 2 CPUs");
+        assert_verdict(check_with_one_cpu(worker()), Pass, "1 CPU");
+        assert_verdict(check_with_one_cpu(control_plane()), Fail, "needs 2 CPUs");
     }
 }

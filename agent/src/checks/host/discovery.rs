@@ -38,5 +38,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let roles = join(expected.roles.iter(), " and ");
     let summary = format!("there is no bundle, so {} is checked as {roles}", expected.name);
     let problems = expected.read_errors().iter().map(|error| FactError::new(error).into());
-    Ok(Verdict::pass(summary).citing(evidence).unless(problems))
+    Ok(Verdict::pass(summary)
+        .with_evidence_lines(evidence)
+        .or_worst_of(problems))
 }

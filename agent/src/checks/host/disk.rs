@@ -34,7 +34,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
     let mut problems = Vec::new();
     for disk in disks {
-        if let Some(problem) = Verdict::of_part(check_disk(facts, disk)) {
+        if let Some(problem) = Verdict::problem_or_unknown(check_disk(facts, disk)) {
             problems.push((disk.device, problem));
         }
     }
@@ -47,7 +47,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         fullest.path,
         format_gib(fullest.bytes.free)
     );
-    Ok(Verdict::pass(summary).unless(problems.into_iter().map(|(_, problem)| problem)))
+    Ok(Verdict::pass(summary).or_worst_of(problems.into_iter().map(|(_, problem)| problem)))
 }
 
 fn check_disk(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
@@ -69,22 +69,22 @@ fn check_disk(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
 
 /// Finds a file system that is so full that the kubelet evicts pods.
 fn check_eviction_thresholds(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
-    let Some(file_system) = disk.purpose.eviction_signal() else {
+    let Some(file_system) = disk.purpose.eviction_signal_prefix() else {
         return Ok(None);
     };
-    let kubelet_settings = &facts.kubelet()?.settings;
+    let kubelet_settings = &facts.kubelet_config()?.settings;
 
     for (resource, amount, summary) in [
         ("available", disk.bytes, describe_space(disk)),
         ("inodesFree", disk.inodes, describe_inodes(disk)),
     ] {
         let signal = format!("{file_system}.{resource}");
-        if let Some(limit) = eviction::limit(kubelet_settings, &signal)
+        if let Some(limit) = eviction::hard_threshold(kubelet_settings, &signal)
             && amount.total > 0
-            && eviction::threshold(limit, amount.total).is_some_and(|minimum| amount.free < minimum)
+            && eviction::parse_threshold(limit, amount.total).is_some_and(|minimum| amount.free < minimum)
         {
             let evidence = format!("the kubelet evicts pods below {signal} {limit}");
-            return Ok(Some(Verdict::fail(summary, CHECK.fix).because(evidence)));
+            return Ok(Some(Verdict::fail(summary, CHECK.fix).with_evidence(evidence)));
         }
     }
     Ok(None)
@@ -111,59 +111,59 @@ fn format_gib(bytes: u64) -> String {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::disks::{Amount, DiskUse};
-    use crate::facts::kubelet::Setup;
+    use crate::facts::disks::{Capacity, DiskPurpose};
+    use crate::facts::kubelet::KubeletConfig;
 
     /// A file system of 100 GiB that has no limit on inodes.
-    fn disk(purpose: DiskUse, free_gib: u64) -> Disk {
+    fn disk(purpose: DiskPurpose, free_gib: u64) -> Disk {
         Disk {
             path: "/d".into(),
             purpose,
             device: 1,
-            bytes: Amount {
+            bytes: Capacity {
                 free: free_gib << 30,
                 total: 100 << 30,
             },
-            inodes: Amount { free: 0, total: 0 },
+            inodes: Capacity { free: 0, total: 0 },
         }
     }
 
     fn check_with(disk: Disk, nodefs_available: Option<&str>) -> Fact<Verdict> {
-        let mut setup = Setup::default();
+        let mut setup = KubeletConfig::default();
         setup.settings.eviction_hard = nodefs_available.map(|limit| [("nodefs.available".into(), limit.into())].into());
-        judge(&given!(worker(); disks = vec![disk], kubelet = setup))
+        judge(&given!(worker(); disks = vec![disk], kubelet_config = setup))
     }
 
     #[test]
     fn the_kubelets_default_thresholds_apply() {
-        says(check_with(disk(DiskUse::Kubelet, 12), None), Pass, "12.0 GiB");
-        says(
-            check_with(disk(DiskUse::Images, 12), None),
+        assert_verdict(check_with(disk(DiskPurpose::Kubelet, 12), None), Pass, "12.0 GiB");
+        assert_verdict(
+            check_with(disk(DiskPurpose::Images, 12), None),
             Fail,
             "imagefs.available 15%",
         );
 
-        let mut few_inodes = disk(DiskUse::Kubelet, 50);
-        few_inodes.inodes = Amount {
+        let mut few_inodes = disk(DiskPurpose::Kubelet, 50);
+        few_inodes.inodes = Capacity {
             free: 400,
             total: 10_000,
         };
-        says(check_with(few_inodes, None), Fail, "400 free inodes");
+        assert_verdict(check_with(few_inodes, None), Fail, "400 free inodes");
     }
 
     #[test]
     fn a_configured_threshold_replaces_the_defaults() {
-        says(check_with(disk(DiskUse::Images, 12), Some("5Gi")), Pass, "");
-        says(
-            check_with(disk(DiskUse::Kubelet, 4), Some("4.5Gi")),
+        assert_verdict(check_with(disk(DiskPurpose::Images, 12), Some("5Gi")), Pass, "");
+        assert_verdict(
+            check_with(disk(DiskPurpose::Kubelet, 4), Some("4.5Gi")),
             Fail,
             "nodefs.available 4.5Gi",
         );
-        says(check_with(disk(DiskUse::Kubelet, 4), Some("100%")), Pass, "");
+        assert_verdict(check_with(disk(DiskPurpose::Kubelet, 4), Some("100%")), Pass, "");
     }
 
     #[test]
     fn little_space_for_etcd_is_a_warning() {
-        says(check_with(disk(DiskUse::Etcd, 1), None), Warn, "1.0 GiB free");
+        assert_verdict(check_with(disk(DiskPurpose::Etcd, 1), None), Warn, "1.0 GiB free");
     }
 }

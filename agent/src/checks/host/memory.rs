@@ -43,7 +43,7 @@ mod tests {
 
     #[test]
     fn the_minimum_is_the_same_as_kubeadms() {
-        says(check_with_mib(1700), Pass, "1700 MiB");
-        says(check_with_mib(1699), Fail, "has 1699");
+        assert_verdict(check_with_mib(1700), Pass, "1700 MiB");
+        assert_verdict(check_with_mib(1699), Fail, "has 1699");
     }
 }

@@ -38,14 +38,14 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     }
 
     let summary = format!("found {}", join(required.iter().chain(recommended), ", "));
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 fn required_programs(facts: &Facts) -> Vec<&'static str> {
     let expected = &facts.expected;
     let mut programs = Vec::new();
     if expected.roles.runs_kubelet() {
-        programs.extend(facts.host_needs().programs);
+        programs.extend(facts.host_requirements().programs);
         // Only kubeadm asks for the others, and it is done once the node has joined.
         if expected.has_joined() {
             programs.retain(|name| *name == "mount");
@@ -63,7 +63,7 @@ fn required_programs(facts: &Facts) -> Vec<&'static str> {
 /// The programs that kubeadm only warns about.
 fn recommended_programs(facts: &Facts) -> &'static [&'static str] {
     if facts.expected.roles.runs_kubelet() && !facts.expected.has_joined() {
-        facts.host_needs().optional_programs
+        facts.host_requirements().optional_programs
     } else {
         &[]
     }
@@ -75,17 +75,17 @@ mod tests {
     use crate::checks::fixture::*;
 
     fn check_without_crictl(version: &str) -> Fact<Verdict> {
-        judge(&given!(on_release(version); missing_programs = vec!["crictl", "etcd"]))
+        judge(&given!(worker_with_version(version); missing_programs = vec!["crictl", "etcd"]))
     }
 
     #[test]
     fn the_required_programs_depend_on_the_kubernetes_version() {
-        says(
+        assert_verdict(
             check_without_crictl("1.30.3"),
             Fail,
             "required programs are missing: crictl",
         );
-        says(check_without_crictl("1.31.4"), Warn, "crictl");
-        says(check_without_crictl("1.34.3"), Pass, "losetup");
+        assert_verdict(check_without_crictl("1.31.4"), Warn, "crictl");
+        assert_verdict(check_without_crictl("1.34.3"), Pass, "losetup");
     }
 }

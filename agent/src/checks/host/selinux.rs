@@ -32,12 +32,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     };
     let advice = "Make SELinux permissive, unless it has a policy for the container runtime and the CNI.";
     let evidence = config_line.map(|line| format!("{line} sets SELINUX=enforcing"));
-    Ok(Verdict::warn(summary, advice).citing(evidence))
+    Ok(Verdict::warn(summary, advice).with_evidence_lines(evidence))
 }
 
 /// Whether the kernel command line overrides the mode in /etc/selinux/config.
 fn command_line_sets_permissive(facts: &Facts) -> Fact<bool> {
-    Ok(facts.command_line()?.iter().any(|parameter| parameter == "enforcing=0"))
+    Ok(facts
+        .kernel_command_line()?
+        .iter()
+        .any(|parameter| parameter == "enforcing=0"))
 }
 
 #[cfg(test)]
@@ -49,16 +52,16 @@ mod tests {
     fn check_with(enforcing: Option<bool>, is_enforcing_at_boot: bool) -> Fact<Verdict> {
         let modes = Selinux {
             enforcing,
-            enforcing_at_boot: is_enforcing_at_boot.then(|| place("config", 7)),
+            enforcing_at_boot: is_enforcing_at_boot.then(|| file_line("config", 7)),
         };
-        judge(&given!(worker(); selinux = modes, command_line = vec![]))
+        judge(&given!(worker(); selinux = modes, kernel_command_line = vec![]))
     }
 
     #[test]
     fn the_current_mode_and_the_mode_at_boot_are_checked() {
-        says(check_with(None, true), Pass, "off");
-        says(check_with(Some(false), false), Pass, "permissive");
-        says(check_with(Some(false), true), Warn, "config:7 sets SELINUX=enforcing");
-        says(check_with(Some(true), false), Warn, "is enforcing");
+        assert_verdict(check_with(None, true), Pass, "off");
+        assert_verdict(check_with(Some(false), false), Pass, "permissive");
+        assert_verdict(check_with(Some(false), true), Warn, "config:7 sets SELINUX=enforcing");
+        assert_verdict(check_with(Some(true), false), Warn, "is enforcing");
     }
 }

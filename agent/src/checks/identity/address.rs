@@ -30,29 +30,30 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut locations = Vec::new();
     let mut problems = Vec::new();
     for &address in &expected.addresses {
-        let Some(assigned) = links.find(address) else {
+        let Some(assigned) = links.find_address(address) else {
             problems.push(address_is_missing(&expected.name, address, links));
             continue;
         };
         let interface = &assigned.interface;
         locations.push(format!("{address} is on {interface}"));
 
-        if !assigned.up {
+        if !assigned.is_up {
             let summary = format!("{address} is on {interface}, which is down");
             problems.push(Verdict::fail(summary, format!("Bring {interface} up.")));
-        } else if assigned.duplicate {
+        } else if assigned.is_duplicate {
             let summary = format!("another host on {interface} has {address}, so the kernel has disabled it here");
             problems.push(Verdict::fail(summary, "Give one of the two hosts another address."));
         }
     }
-    Ok(Verdict::pass(locations.join(", and ")).unless(problems))
+    Ok(Verdict::pass(locations.join(", and ")).or_worst_of(problems))
 }
 
 fn address_is_missing(name: &str, address: IpAddr, links: &Links) -> Verdict {
     let summary = format!("this host does not have {name}'s address, {address}");
     let advice = "Check that this is the right host. If it is, correct its address or the cluster's configuration.";
     let host_addresses = links.describe_addresses();
-    Verdict::fail(summary, advice).citing(host_addresses.iter().map(|assigned| format!("it has {assigned}")))
+    Verdict::fail(summary, advice)
+        .with_evidence_lines(host_addresses.iter().map(|assigned| format!("it has {assigned}")))
 }
 
 #[cfg(test)]
@@ -71,20 +72,20 @@ mod tests {
     #[test]
     fn the_address_need_not_be_on_the_default_routes_interface() {
         let facts = given!(worker(); links = two_interfaces());
-        says(judge(&facts), Pass, "192.0.2.21 is on eth1");
+        assert_verdict(judge(&facts), Pass, "192.0.2.21 is on eth1");
     }
 
     #[test]
     fn a_missing_address_is_reported_with_those_that_the_host_has() {
         let facts = given!(founder(); links = two_interfaces());
-        says(judge(&facts), Fail, "it has 192.0.2.21 on eth1");
+        assert_verdict(judge(&facts), Fail, "it has 192.0.2.21 on eth1");
     }
 
     #[test]
     fn a_duplicate_address_fails() {
         let mut interfaces = two_interfaces();
-        interfaces.addresses[1].duplicate = true;
+        interfaces.addresses[1].is_duplicate = true;
         let facts = given!(worker(); links = interfaces);
-        says(judge(&facts), Fail, "another host on eth1");
+        assert_verdict(judge(&facts), Fail, "another host on eth1");
     }
 }

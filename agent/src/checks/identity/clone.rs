@@ -1,9 +1,9 @@
 //! Checks, before the join, that no other Node has this host's machine-id or product UUID.
 
 use super::common::new_machine_id_advice;
-use crate::checks::cluster::before_init::nothing_to_ask;
+use crate::checks::cluster::before_init::skip_before_init;
 use crate::checks::prelude::*;
-use crate::facts::identity::Machine;
+use crate::facts::identity::MachineIds;
 use crate::kube::objects::Node;
 
 pub const CHECK: Check = Check {
@@ -21,10 +21,10 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    if let Some(skip) = nothing_to_ask(facts)? {
+    if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
-    let machine = facts.machine()?;
+    let machine = facts.machine_ids()?;
     let nodes = facts.other_nodes()?;
 
     let problems = nodes
@@ -32,13 +32,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .filter_map(|node| compare_ids(&facts.expected.name, machine, node));
     let summary = format!(
         "this host's ids differ from those of the {} compared",
-        count(nodes.len(), "Node")
+        pluralise(nodes.len(), "Node")
     );
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// Compares the ids of this host, which is called `name`, with those of another Node.
-fn compare_ids(name: &str, machine: &Machine, node: &Node) -> Option<Verdict> {
+fn compare_ids(name: &str, machine: &MachineIds, node: &Node) -> Option<Verdict> {
     let both_hosts = format!("{name} and {} ({})", node.name, join(&node.addresses, ", "));
     if is_same_id(machine.id.as_deref(), &node.machine_id) {
         let summary = format!("{both_hosts} have the same machine-id: one is a clone of the other");
@@ -73,18 +73,18 @@ mod tests {
             system_uuid: system_uuid.into(),
             ..Node::default()
         };
-        let ids = Machine {
+        let ids = MachineIds {
             id: Some("a".into()),
             product_uuid: Some("b".into()),
-            ..Machine::default()
+            ..MachineIds::default()
         };
-        judge(&given!(worker(); machine = ids, other_nodes = vec![node]))
+        judge(&given!(worker(); machine_ids = ids, other_nodes = vec![node]))
     }
 
     #[test]
     fn a_shared_machine_id_fails_and_a_shared_uuid_warns() {
-        says(check_against_node("a", "x"), Fail, "w1 and cp1");
-        says(check_against_node("x", "B"), Warn, "same product UUID");
-        says(check_against_node("x", "y"), Pass, "1 Node");
+        assert_verdict(check_against_node("a", "x"), Fail, "w1 and cp1");
+        assert_verdict(check_against_node("x", "B"), Warn, "same product UUID");
+        assert_verdict(check_against_node("x", "y"), Pass, "1 Node");
     }
 }

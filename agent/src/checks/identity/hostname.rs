@@ -6,7 +6,7 @@ use joinwright_model::paths::HOSTNAME;
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::facts::identity::HostName;
-use crate::host::systemd::flag;
+use crate::host::systemd::flag_value;
 
 pub const CHECK: Check = Check {
     id: "identity.hostname",
@@ -26,7 +26,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let host_name = facts.host_name()?;
 
     // Without a bundle, only the kubelet depends on the host name, and this flag makes it ignore that.
-    if !expected.has_bundle() && expected.has_joined() && flag(&facts.kubelet()?.command, "hostname-override").is_some()
+    if !expected.has_bundle()
+        && expected.has_joined()
+        && flag_value(&facts.kubelet_config()?.command, "hostname-override").is_some()
     {
         let summary = format!("the kubelet takes the name {name} from --hostname-override, so any host name will do");
         return Ok(Verdict::pass(summary));
@@ -42,7 +44,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let summary = format!("the host is called {}, not {name}", host_name.live);
     problems.extend(compare_with_node_name(expected, &host_name.live, summary));
     problems.extend(check_name_at_boot(expected, host_name));
-    Ok(Verdict::pass(format!("the host is called {name}, now and after a reboot")).unless(problems))
+    Ok(Verdict::pass(format!("the host is called {name}, now and after a reboot")).or_worst_of(problems))
 }
 
 fn check_name_at_boot(expected: &Expected, host_name: &HostName) -> Option<Verdict> {
@@ -50,12 +52,12 @@ fn check_name_at_boot(expected: &Expected, host_name: &HostName) -> Option<Verdi
     let Some((line, stored_name)) = &host_name.stored else {
         let summary = format!("the host may not be called {name} after a reboot");
         let evidence = format!("{HOSTNAME} is missing or empty, so the name comes from DHCP or a default");
-        return Some(Verdict::warn(summary, set_name_advice(expected)).because(evidence));
+        return Some(Verdict::warn(summary, set_name_advice(expected)).with_evidence(evidence));
     };
 
     let summary = format!("the host will be called {stored_name} after a reboot, not {name}");
     let problem = compare_with_node_name(expected, stored_name, summary)?;
-    Some(problem.because(format!("{line} says {stored_name}")))
+    Some(problem.with_evidence(format!("{line} says {stored_name}")))
 }
 
 /// Returns a problem with this summary if `host_name` is not the node's name.
@@ -73,7 +75,7 @@ fn compare_with_node_name(expected: &Expected, host_name: &str, summary: String)
 }
 
 fn set_name_advice(expected: &Expected) -> String {
-    expected.or_apply(&format!("Run `hostnamectl set-hostname {}`", expected.name))
+    expected.advise_manual_fix_or_apply(&format!("Run `hostnamectl set-hostname {}`", expected.name))
 }
 
 #[cfg(test)]
@@ -84,7 +86,7 @@ mod tests {
     fn check_with(expected: Expected, live_name: &str, stored_name: Option<&str>) -> Fact<Verdict> {
         let names = HostName {
             live: live_name.into(),
-            stored: stored_name.map(|name| (place(HOSTNAME, 1), name.to_owned())),
+            stored: stored_name.map(|name| (file_line(HOSTNAME, 1), name.to_owned())),
         };
         judge(&given!(expected; host_name = names))
     }
@@ -98,39 +100,39 @@ mod tests {
 
     #[test]
     fn the_live_and_the_stored_name_are_compared_with_the_bundle() {
-        says(check_with(worker(), "w1", Some("w1")), Pass, "w1");
-        says(
+        assert_verdict(check_with(worker(), "w1", Some("w1")), Pass, "w1");
+        assert_verdict(
             check_with(worker(), "debian", Some("w1")),
             Fail,
             "called debian, not w1",
         );
-        says(
+        assert_verdict(
             check_with(worker(), "w1", Some("w1.example.com")),
             Fail,
             "/etc/hostname:1 says w1.example.com",
         );
-        says(check_with(worker(), "W1", Some("W1")), Warn, "called W1");
-        says(check_with(worker(), "w1", None), Warn, "missing or empty");
+        assert_verdict(check_with(worker(), "W1", Some("W1")), Warn, "called W1");
+        assert_verdict(check_with(worker(), "w1", None), Warn, "missing or empty");
     }
 
     #[test]
     fn without_a_bundle_the_name_must_be_valid_and_survive_a_reboot() {
-        says(
+        assert_verdict(
             check_with(node_without_bundle("node-a"), "Node-A", Some("Node-A")),
             Pass,
             "node-a",
         );
-        says(
+        assert_verdict(
             check_with(node_without_bundle("node_a"), "node_a", Some("node_a")),
             Fail,
             "cannot contain '_'",
         );
-        says(
+        assert_verdict(
             check_with(node_without_bundle("localhost"), "localhost", None),
             Fail,
             "every host is called localhost",
         );
-        says(
+        assert_verdict(
             check_with(node_without_bundle("a"), "a", Some("b")),
             Fail,
             "called b after a reboot",

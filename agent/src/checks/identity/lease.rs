@@ -1,7 +1,7 @@
 //! Checks that no second kubelet renews this node's Lease.
 
 use crate::checks::prelude::*;
-use crate::facts::joined::CONFLICT;
+use crate::facts::joined::LEASE_CONFLICT_MESSAGE;
 
 pub const CHECK: Check = Check {
     id: "identity.lease",
@@ -22,17 +22,17 @@ const FAIL_AT_CONFLICTS: usize = 4;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
-    problems.extend(Verdict::of_part(check_holder(facts)));
-    problems.extend(Verdict::of_part(check_conflicts(facts)));
-    Ok(Verdict::pass("the node's lease has no other holder").unless(problems))
+    problems.extend(Verdict::problem_or_unknown(check_holder(facts)));
+    problems.extend(Verdict::problem_or_unknown(check_conflicts(facts)));
+    Ok(Verdict::pass("the node's lease has no other holder").or_worst_of(problems))
 }
 
 fn check_holder(facts: &Facts) -> Fact<Option<Verdict>> {
-    if let Some(lease) = facts.lease()?
+    if let Some(lease) = facts.node_lease()?
         && lease.holder != facts.expected.name
     {
         let evidence = format!("its holder is {:?}", lease.holder);
-        return Ok(Some(lease_is_shared(facts).because(evidence)));
+        return Ok(Some(lease_is_shared(facts).with_evidence(evidence)));
     }
     Ok(None)
 }
@@ -42,8 +42,8 @@ fn check_conflicts(facts: &Facts) -> Fact<Option<Verdict>> {
     if conflicts < FAIL_AT_CONFLICTS {
         return Ok(None);
     }
-    let evidence = format!("the kubelet logged {conflicts} times in two minutes: {CONFLICT}");
-    Ok(Some(lease_is_shared(facts).because(evidence)))
+    let evidence = format!("the kubelet logged {conflicts} times in two minutes: {LEASE_CONFLICT_MESSAGE}");
+    Ok(Some(lease_is_shared(facts).with_evidence(evidence)))
 }
 
 fn lease_is_shared(facts: &Facts) -> Verdict {
@@ -62,13 +62,13 @@ mod tests {
             holder: holder.into(),
             ..Lease::default()
         };
-        judge(&given!(joined(worker()); lease = Some(node_lease), lease_conflicts = conflicts))
+        judge(&given!(joined(worker()); node_lease = Some(node_lease), lease_conflicts = conflicts))
     }
 
     #[test]
     fn many_conflicts_or_another_holder_fail() {
-        says(check_with("w1", 1), Pass, "no other holder");
-        says(check_with("w1", 11), Fail, "logged 11 times");
-        says(check_with("other", 0), Fail, "its holder is \"other\"");
+        assert_verdict(check_with("w1", 1), Pass, "no other holder");
+        assert_verdict(check_with("w1", 11), Fail, "logged 11 times");
+        assert_verdict(check_with("other", 0), Fail, "its holder is \"other\"");
     }
 }

@@ -17,14 +17,15 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let machine = facts.machine()?;
+    let machine = facts.machine_ids()?;
     let id = match validate(machine.id.as_deref()) {
         Ok(id) => id,
         Err(problem) => {
             let advice = new_machine_id_advice(&facts.expected.name);
             let mut verdict = Verdict::fail(format!("{MACHINE_ID} {problem}"), advice);
             if machine.dbus_id.is_some() && machine.dbus_id != machine.id {
-                verdict = verdict.because("/var/lib/dbus/machine-id has a different id, which systemd would copy");
+                verdict =
+                    verdict.with_evidence("/var/lib/dbus/machine-id has a different id, which systemd would copy");
             }
             return Ok(verdict);
         }
@@ -58,23 +59,23 @@ fn validate(id: Option<&str>) -> Result<&str, &'static str> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::identity::Machine;
+    use crate::facts::identity::MachineIds;
 
     fn check_with(id: &str, id_is_transient: bool) -> Fact<Verdict> {
-        let ids = Machine {
+        let ids = MachineIds {
             id: Some(id.into()),
             id_is_transient,
-            ..Machine::default()
+            ..MachineIds::default()
         };
-        judge(&given!(worker(); machine = ids))
+        judge(&given!(worker(); machine_ids = ids))
     }
 
     #[test]
     fn the_finding_says_what_is_wrong_with_the_id() {
-        says(check_with(&"ab".repeat(16), false), Pass, "abababab");
-        says(check_with(&"ab".repeat(16), true), Warn, "not stored");
-        says(check_with("uninitialized", false), Fail, "is empty");
-        says(check_with(&"é".repeat(16), false), Fail, "not 32 hexadecimal digits");
-        says(check_with(&"0".repeat(32), false), Fail, "all zeros");
+        assert_verdict(check_with(&"ab".repeat(16), false), Pass, "abababab");
+        assert_verdict(check_with(&"ab".repeat(16), true), Warn, "not stored");
+        assert_verdict(check_with("uninitialized", false), Fail, "is empty");
+        assert_verdict(check_with(&"é".repeat(16), false), Fail, "not 32 hexadecimal digits");
+        assert_verdict(check_with(&"0".repeat(32), false), Fail, "all zeros");
     }
 }

@@ -26,12 +26,12 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     problems.extend(check_command_line(facts, name)?);
     problems.extend(check_cloud_init(facts, name)?);
-    Ok(Verdict::pass("nothing is configured to rename the host").unless(problems))
+    Ok(Verdict::pass("nothing is configured to rename the host").or_worst_of(problems))
 }
 
 fn check_command_line(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
     // If the parameter is repeated, the last one counts.
-    let mut parameters = facts.command_line()?.iter().rev();
+    let mut parameters = facts.kernel_command_line()?.iter().rev();
     let Some(boot_name) = parameters.find_map(|parameter| parameter.strip_prefix("systemd.hostname=")) else {
         return Ok(None);
     };
@@ -42,7 +42,7 @@ fn check_command_line(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
     let summary = format!("the host will be called {boot_name} after a reboot");
     let advice = "Remove systemd.hostname= from the boot loader's settings.";
     let evidence = format!("the kernel command line has systemd.hostname={boot_name}");
-    Ok(Some(Verdict::fail(summary, advice).because(evidence)))
+    Ok(Some(Verdict::fail(summary, advice).with_evidence(evidence)))
 }
 
 fn check_cloud_init(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
@@ -59,7 +59,7 @@ fn check_cloud_init(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
         "Set `preserve_hostname: true` in the instance's user-data.".to_owned()
     } else {
         let manual_fix = "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d";
-        facts.expected.or_apply(manual_fix)
+        facts.expected.advise_manual_fix_or_apply(manual_fix)
     };
 
     let mut evidence = vec![match setting {
@@ -70,7 +70,7 @@ fn check_cloud_init(facts: &Facts, name: &str) -> Fact<Option<Verdict>> {
         evidence.push(format!("cloud-init last named the host {previous_name}"));
     }
     let verdict = Verdict::warn("cloud-init may rename the host at the next boot", advice);
-    Ok(Some(verdict.citing(evidence)))
+    Ok(Some(verdict.with_evidence_lines(evidence)))
 }
 
 #[cfg(test)]
@@ -86,7 +86,7 @@ mod tests {
             previous_name: Some(previous_name.into()),
             ..CloudInit::from_configs(&configs)
         };
-        judge(&given!(worker(); command_line = vec![], cloud_init = Some(settings)))
+        judge(&given!(worker(); kernel_command_line = vec![], cloud_init = Some(settings)))
     }
 
     #[test]
@@ -94,14 +94,14 @@ mod tests {
         let default = ("cloud.cfg", "# c\npreserve_hostname: false");
         let drop_in = ("pin.cfg", "preserve_hostname: yes");
         let user_data = (CLOUD_USER_DATA, "# c\npreserve_hostname: false");
-        says(
+        assert_verdict(
             check_with(&[default], "template"),
             Warn,
             "cloud.cfg:2 sets preserve_hostname to false",
         );
-        says(check_with(&[default], "w1"), Pass, "");
-        says(check_with(&[default, drop_in], "template"), Pass, "");
-        says(
+        assert_verdict(check_with(&[default], "w1"), Pass, "");
+        assert_verdict(check_with(&[default, drop_in], "template"), Pass, "");
+        assert_verdict(
             check_with(&[drop_in, user_data], "template"),
             Warn,
             "in the instance's user-data",
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn another_name_on_the_kernel_command_line_fails() {
-        let facts = given!(worker(); command_line = vec!["systemd.hostname=pxe".into()], cloud_init = None);
-        says(judge(&facts), Fail, "called pxe after a reboot");
+        let facts = given!(worker(); kernel_command_line = vec!["systemd.hostname=pxe".into()], cloud_init = None);
+        assert_verdict(judge(&facts), Fail, "called pxe after a reboot");
     }
 }

@@ -1,8 +1,8 @@
 //! Checks that the Node with this host's name, if there is one, belongs to this host.
 
-use crate::checks::cluster::before_init::nothing_to_ask;
+use crate::checks::cluster::before_init::skip_before_init;
 use crate::checks::prelude::*;
-use crate::facts::identity::Machine;
+use crate::facts::identity::MachineIds;
 use crate::host::network::links::Links;
 use crate::host::network::request_error::RequestError;
 use crate::kube::objects::Node;
@@ -27,7 +27,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, Nodes can be read only with a bundle"));
     }
-    if let Some(skip) = nothing_to_ask(facts)? {
+    if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
 
@@ -37,7 +37,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             let summary = format!("this host has joined as {name}, but the cluster has no such Node");
             let advice = "If it has only just joined, check again. Otherwise read `journalctl -u kubelet`. If the Node \
                           was deleted, restart the kubelet, which registers it again.";
-            Ok(Verdict::fail(summary, advice).awaited())
+            Ok(Verdict::fail(summary, advice).retryable())
         }
         Ok(None) => Ok(Verdict::pass(format!("the cluster has no Node {name} yet"))),
         Err(error) => {
@@ -47,7 +47,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             } else {
                 "pki.validity"
             };
-            Err(FactError::after(
+            Err(FactError::blocked_by(
                 blocked_by,
                 format!("cannot read the Node {name}: {error}"),
             ))
@@ -57,7 +57,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
 /// Works out which machine has registered `node`, which has this host's name.
 fn check_node_owner(facts: &Facts, node: &Node) -> Fact<Verdict> {
-    let machine = facts.machine()?;
+    let machine = facts.machine_ids()?;
     let links = facts.links()?;
     let name = &node.name;
     let has_joined = facts.expected.has_joined();
@@ -80,16 +80,20 @@ fn check_node_owner(facts: &Facts, node: &Node) -> Fact<Verdict> {
     } else {
         return Ok(Verdict::pass(format!("the Node {name} is this machine")));
     };
-    Ok(problem.because(describe_node(node, has_same_machine_id)))
+    Ok(problem.with_evidence(describe_node(node, has_same_machine_id)))
 }
 
 /// Whether the Node has addresses, and this host has none of them.
 fn has_only_other_addresses(node: &Node, links: &Links) -> bool {
-    !node.addresses.is_empty() && node.addresses.iter().all(|address| links.find(*address).is_none())
+    !node.addresses.is_empty()
+        && node
+            .addresses
+            .iter()
+            .all(|address| links.find_address(*address).is_none())
 }
 
 /// Whether the product UUIDs of both the Node and this host are known, and differ.
-fn has_other_product_uuid(node: &Node, machine: &Machine) -> bool {
+fn has_other_product_uuid(node: &Node, machine: &MachineIds) -> bool {
     let Some(host_uuid) = &machine.product_uuid else {
         return false;
     };
@@ -119,7 +123,7 @@ fn node_is_left_over(node: &Node, has_same_machine_id: bool) -> Verdict {
         "the join would reuse that Node"
     };
     let summary = format!("this host registered the Node {name} before it was {event}, and {consequence}");
-    Verdict::fail_or_warn(node.ready, summary, format!("Run `kubectl delete node {name}`.")).awaited()
+    Verdict::fail_or_warn(node.ready, summary, format!("Run `kubectl delete node {name}`.")).retryable()
 }
 
 fn describe_node(node: &Node, has_same_machine_id: bool) -> String {
@@ -155,39 +159,39 @@ mod tests {
 
     /// Checks a host with the machine-id `host-id` and the product UUID `host-uuid`.
     fn check_with(expected: Expected, node: Node) -> Fact<Verdict> {
-        let ids = Machine {
+        let ids = MachineIds {
             id: Some("host-id".into()),
             product_uuid: Some("host-uuid".into()),
-            ..Machine::default()
+            ..MachineIds::default()
         };
         let interfaces = links(&["eth0 192.0.2.21/24"], &[]);
-        judge(&given!(expected; own_node = Ok(Some(node)), machine = ids, links = interfaces))
+        judge(&given!(expected; own_node = Ok(Some(node)), machine_ids = ids, links = interfaces))
     }
 
     #[test]
     fn a_clone_is_distinguished_from_a_reinstalled_host() {
         let check = |node| check_with(worker(), node);
-        says(
+        assert_verdict(
             check(node(OTHER_ADDRESS, "host-id", "x", false)),
             Fail,
             "this host is a clone",
         );
-        says(
+        assert_verdict(
             check(node(HOST_ADDRESS, "host-id", "x", false)),
             Fail,
             "this host is a clone",
         );
-        says(
+        assert_verdict(
             check(node(OTHER_ADDRESS, "other", "x", false)),
             Fail,
             "belongs to another machine",
         );
-        says(
+        assert_verdict(
             check(node(HOST_ADDRESS, "other", "x", false)),
             Warn,
             "before it was reinstalled",
         );
-        says(
+        assert_verdict(
             check(node(HOST_ADDRESS, "other", "HOST-UUID", true)),
             Fail,
             "while that Node is Ready",
@@ -197,14 +201,14 @@ mod tests {
     #[test]
     fn after_the_join_the_node_must_exist_and_be_this_hosts() {
         let check = |node| check_with(joined(worker()), node);
-        says(
+        assert_verdict(
             check(node(HOST_ADDRESS, "host-id", "HOST-UUID", true)),
             Pass,
             "is this machine",
         );
-        says(check(node(OTHER_ADDRESS, "other", "x", true)), Fail, OTHER_ADDRESS);
+        assert_verdict(check(node(OTHER_ADDRESS, "other", "x", true)), Fail, OTHER_ADDRESS);
 
         let facts = given!(joined(worker()); own_node = Ok(None));
-        says(judge(&facts), Fail, "no such Node");
+        assert_verdict(judge(&facts), Fail, "no such Node");
     }
 }

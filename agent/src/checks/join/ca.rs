@@ -1,6 +1,6 @@
 //! Checks that the server at the API endpoint has a certificate from the cluster's CA.
 
-use crate::checks::cluster::before_init::nothing_to_ask;
+use crate::checks::cluster::before_init::skip_before_init;
 use crate::checks::prelude::*;
 use crate::host::network::request_error::RequestError;
 
@@ -22,21 +22,21 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, only a bundle says which CA to expect"));
     }
-    if let Some(skip) = nothing_to_ask(facts)? {
+    if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
 
-    if let Err(RequestError::OtherAuthority) = facts.api()? {
+    if let Err(RequestError::UnknownCa) = facts.api_server()? {
         let endpoint = join(&expected.endpoint, "");
         let summary = format!("the server at {endpoint} has a certificate from another CA");
         let mut verdict = Verdict::fail(summary, CHECK.fix);
         if let Some(plan) = expected.plan() {
-            verdict = verdict.because(format!("the bundle pins the CA {}", plan.kubernetes.ca_hash));
+            verdict = verdict.with_evidence(format!("the bundle pins the CA {}", plan.kubernetes.ca_hash));
         }
         return Ok(verdict);
     }
 
     // After any other error, the CA is unknown.
-    facts.running_api()?;
+    facts.require_api_server()?;
     Ok(Verdict::pass("the API server's certificate comes from the expected CA"))
 }

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 use joinwright_model::names::EtcdMode;
-use joinwright_model::net::unusable_because;
+use joinwright_model::net::describe_unusable_address;
 use joinwright_model::numbered_steps;
 use joinwright_model::plan::EtcdMember;
 
@@ -11,7 +11,7 @@ use crate::etcd::Member;
 use crate::facts::expected::Expected;
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
-use crate::kube::kubeadm::KUBELET_CLIENT;
+use crate::kube::kubeadm::KUBELET_CLIENT_CERT;
 
 pub const CHECK: Check = Check {
     id: "join.leftovers",
@@ -52,13 +52,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         return Ok(Verdict::skip("the node has joined"));
     }
 
-    let problems = results.into_iter().filter_map(Verdict::of_part);
-    Ok(Verdict::pass("nothing is left from an earlier cluster").unless(problems))
+    let problems = results.into_iter().filter_map(Verdict::problem_or_unknown);
+    Ok(Verdict::pass("nothing is left from an earlier cluster").or_worst_of(problems))
 }
 
 /// Finds the files of an earlier `kubeadm init` or `kubeadm join`.
 fn check_files(facts: &Facts) -> Fact<Option<Verdict>> {
-    let paths = facts.leftovers()?;
+    let paths = facts.leftover_files()?;
     if paths.is_empty() {
         return Ok(None);
     }
@@ -66,14 +66,16 @@ fn check_files(facts: &Facts) -> Fact<Option<Verdict>> {
     let is_failure = paths.iter().any(|path| stops_kubeadm(&facts.expected, path));
     let advice = reset_advice(&facts.expected);
     let verdict = Verdict::fail_or_warn(is_failure, "an earlier join has left files", advice);
-    Ok(Some(verdict.citing(paths.iter().map(|path| format!("{path} exists")))))
+    Ok(Some(verdict.with_evidence_lines(
+        paths.iter().map(|path| format!("{path} exists")),
+    )))
 }
 
 /// Whether a leftover file keeps kubeadm from joining this node.
 fn stops_kubeadm(expected: &Expected, path: &str) -> bool {
     // An administrator may keep a kubeconfig on a worker.
     let is_admin_conf_on_worker = path.ends_with("admin.conf") && !expected.is_control_plane();
-    path != KUBELET_CLIENT && !is_admin_conf_on_worker
+    path != KUBELET_CLIENT_CERT && !is_admin_conf_on_worker
 }
 
 fn reset_advice(expected: &Expected) -> String {
@@ -114,7 +116,7 @@ fn check_interfaces(facts: &Facts) -> Fact<Option<Verdict>> {
         None => format!("{name} exists"),
     });
     let verdict = Verdict::fail_or_warn(is_failure, "an earlier cluster has left network interfaces", advice);
-    Ok(Some(verdict.citing(evidence)))
+    Ok(Some(verdict.with_evidence_lines(evidence)))
 }
 
 /// The interface's first address that is not link-local, or otherwise unusable between hosts.
@@ -122,7 +124,7 @@ fn usable_address(links: &Links, interface: &str) -> Option<IpNet> {
     links
         .addresses
         .iter()
-        .find(|address| address.interface == interface && unusable_because(address.net.addr()).is_none())
+        .find(|address| address.interface == interface && describe_unusable_address(address.net.addr()).is_none())
         .map(|address| address.net)
 }
 
@@ -134,7 +136,7 @@ fn check_stacked_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
     }
 
     if data.entries.iter().all(|name| name == "lost+found") {
-        let is_failure = facts.release().minor <= LAST_MINOR_REFUSING_LOST_AND_FOUND;
+        let is_failure = facts.kubernetes_version().minor <= LAST_MINOR_REFUSING_LOST_AND_FOUND;
         return Ok(Some(Verdict::fail_or_warn(
             is_failure,
             format!("{data_dir} holds only lost+found, which is no data, but kubeadm needs the directory to be empty"),
@@ -142,23 +144,23 @@ fn check_stacked_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
         )));
     }
 
-    let evidence = match data.stored {
+    let evidence = match data.stored_ids {
         Some(ids) => format!("it holds data of the etcd cluster {}", ids.cluster),
         None => format!("it holds {}", join(&data.entries, ", ")),
     };
     let summary = format!("{data_dir} is not empty, but kubeadm needs it to be");
     Ok(Some(
-        Verdict::fail(summary, "Move its contents aside.").because(evidence),
+        Verdict::fail(summary, "Move its contents aside.").with_evidence(evidence),
     ))
 }
 
 /// Checks that the data of a member under systemd is not from another etcd cluster.
 fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict>> {
     let etcd = &facts.expected.etcd;
-    let Some(stored_id) = facts.etcd_data()?.stored.map(|ids| ids.cluster) else {
+    let Some(stored_id) = facts.etcd_data()?.stored_ids.map(|ids| ids.cluster) else {
         return Ok(None);
     };
-    let Some(bundle_id) = &etcd.founding_id else {
+    let Some(bundle_id) = &etcd.initial_cluster_id else {
         return Ok(None);
     };
     if stored_id.to_string() == *bundle_id {
@@ -166,9 +168,9 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
     }
 
     // A restore from a snapshot gives the cluster another id, but keeps the bundle's members.
-    for reply in facts.etcd()? {
-        if let Ok(status) = &reply.view
-            && status.cluster == Some(stored_id)
+    for reply in facts.etcd_replies()? {
+        if let Ok(status) = &reply.status
+            && status.cluster_id == Some(stored_id)
             && let Some(members) = &status.members
             && includes_majority_of(members, &etcd.members)
         {
@@ -179,7 +181,7 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
     let summary = format!("the data directory {data_dir} belongs to another etcd cluster");
     let advice = "Unless the cluster was restored from a snapshot, stop etcd, move that directory aside, and run \
                   `joinwright-agent apply`.";
-    Ok(Some(Verdict::fail(summary, advice).because(format!(
+    Ok(Some(Verdict::fail(summary, advice).with_evidence(format!(
         "its write-ahead log is from cluster {stored_id}, but the initial members in the bundle give the \
          cluster id {bundle_id}"
     ))))
@@ -187,6 +189,10 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
 
 /// Whether more than half of the bundle's members are among those that etcd lists.
 fn includes_majority_of(listed_members: &[Member], bundle_members: &[EtcdMember]) -> bool {
-    let is_listed = |wanted: &&EtcdMember| listed_members.iter().any(|member| member.is_at(&wanted.peer_url));
+    let is_listed = |wanted: &&EtcdMember| {
+        listed_members
+            .iter()
+            .any(|member| member.has_peer_url(&wanted.peer_url))
+    };
     bundle_members.iter().filter(is_listed).count() * 2 > bundle_members.len()
 }

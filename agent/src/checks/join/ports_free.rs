@@ -1,7 +1,7 @@
 //! Checks that no other program listens on a port that this node's components need.
 
 use joinwright_model::names::EtcdMode;
-use joinwright_model::ports::{Group, Port, Traffic, When};
+use joinwright_model::ports::{ClusterPort, HostGroup, PortCondition, Traffic};
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let all_listeners = facts.listeners()?;
-    let mut ports = facts.expected.layout().ports_on(&facts.expected.roles);
+    let mut ports = facts.expected.port_layout().ports_on(&facts.expected.roles);
     ports.retain(|port| matches!(port.traffic, Traffic::Tcp(_) | Traffic::Udp(_)));
 
     let mut problems = Vec::new();
@@ -31,15 +31,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             .iter()
             .filter(|listener| listener.traffic == port.traffic)
             .collect();
-        problems.extend(Verdict::of_part(check_port(facts, port, &listeners)));
+        problems.extend(Verdict::problem_or_unknown(check_port(facts, port, &listeners)));
     }
 
     let port_list = join(ports.iter().map(|port| port.traffic), ", ");
-    Ok(Verdict::pass(format!("no other program holds {port_list}")).unless(problems))
+    Ok(Verdict::pass(format!("no other program holds {port_list}")).or_worst_of(problems))
 }
 
 /// Checks one port. `listeners` are the sockets that listen on it.
-fn check_port(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Option<Verdict>> {
+fn check_port(facts: &Facts, port: &ClusterPort, listeners: &[&Listener]) -> Fact<Option<Verdict>> {
     let expected = &facts.expected;
     let Some(first_listener) = listeners.first() else {
         return Ok(None);
@@ -51,7 +51,7 @@ fn check_port(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Optio
         return Ok(None);
     }
 
-    let holder = match &first_listener.holder {
+    let holder = match &first_listener.process {
         Some(process) => format!("{} (process {})", process.name, process.id),
         // A tunnel's socket belongs to the kernel. If it is left from an earlier cluster, join.leftovers reports it.
         None if port.programs.is_empty() => return Ok(None),
@@ -71,13 +71,13 @@ fn check_port(facts: &Facts, port: &Port, listeners: &[&Listener]) -> Fact<Optio
     let evidence = listeners
         .iter()
         .map(|listener| format!("it listens on {}", listener.address));
-    Ok(Some(Verdict::fail(summary, CHECK.fix).citing(evidence)))
+    Ok(Some(Verdict::fail(summary, CHECK.fix).with_evidence_lines(evidence)))
 }
 
 /// Whether the socket belongs to this node's own component for the port.
-fn is_expected_listener(expected: &Expected, port: &Port, listener: &Listener) -> bool {
+fn is_expected_listener(expected: &Expected, port: &ClusterPort, listener: &Listener) -> bool {
     let is_right_program = listener
-        .holder
+        .process
         .as_ref()
         .is_some_and(|process| port.programs.contains(&process.name.as_str()));
     if !is_right_program || !may_be_running(expected, port) {
@@ -93,10 +93,10 @@ fn is_expected_listener(expected: &Expected, port: &Port, listener: &Listener) -
 }
 
 /// Whether the port's component may already be running. Only the agent and an etcd under systemd start before the join.
-fn may_be_running(expected: &Expected, port: &Port) -> bool {
-    expected.has_joined() || port.when == When::Agent || is_systemd_etcd_port(expected, port)
+fn may_be_running(expected: &Expected, port: &ClusterPort) -> bool {
+    expected.has_joined() || port.condition == PortCondition::Agent || is_systemd_etcd_port(expected, port)
 }
 
-fn is_systemd_etcd_port(expected: &Expected, port: &Port) -> bool {
-    port.on == Group::EtcdMembers && expected.etcd.mode == EtcdMode::Systemd
+fn is_systemd_etcd_port(expected: &Expected, port: &ClusterPort) -> bool {
+    port.listeners == HostGroup::EtcdMembers && expected.etcd.mode == EtcdMode::Systemd
 }

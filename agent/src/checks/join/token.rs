@@ -3,7 +3,7 @@
 use joinwright_model::paths::BOOTSTRAP_TOKEN;
 use joinwright_model::report::Status;
 
-use crate::checks::cluster::before_init::nothing_to_ask;
+use crate::checks::cluster::before_init::skip_before_init;
 use crate::checks::prelude::*;
 use crate::host::network::request_error::RequestError;
 
@@ -23,10 +23,10 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    if let Some(skip) = nothing_to_ask(facts)? {
+    if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
-    if facts.has_token() {
+    if facts.has_bootstrap_token() {
         check_token(facts)
     } else {
         check_control_plane_agents(facts)
@@ -35,15 +35,18 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
 /// Checks that the API server accepts the bundle's bootstrap token.
 fn check_token(facts: &Facts) -> Fact<Verdict> {
-    match facts.token_answer()? {
+    match facts.token_access()? {
         Ok(()) => Ok(Verdict::pass("the cluster accepts the bootstrap token")),
         Err(RequestError::Status(401, _)) => {
             let evidence = format!("the API server answers 401 to the token in {BOOTSTRAP_TOKEN}");
-            Ok(Verdict::fail("the bootstrap token has expired, or was deleted", CHECK.fix).because(evidence))
+            Ok(Verdict::fail("the bootstrap token has expired, or was deleted", CHECK.fix).with_evidence(evidence))
         }
         Err(RequestError::Status(403, message)) => {
             let advice = "If `kubeadm init` has finished, run `kubeadm init phase bootstrap-token` on a control plane.";
-            Ok(Verdict::fail("the bootstrap token lacks the permissions that kubeadm needs", advice).because(message))
+            Ok(
+                Verdict::fail("the bootstrap token lacks the permissions that kubeadm needs", advice)
+                    .with_evidence(message),
+            )
         }
         Err(error) => Err(FactError::new(format!("cannot try the token: {error}"))),
     }
@@ -52,7 +55,7 @@ fn check_token(facts: &Facts) -> Fact<Verdict> {
 /// Checks that the agent of some control plane accepts requests from this node.
 fn check_control_plane_agents(facts: &Facts) -> Fact<Verdict> {
     // If the API server is down, that is the cause to report.
-    facts.running_api()?;
+    facts.require_api_server()?;
 
     let Err(error) = facts.cluster_view() else {
         return Ok(Verdict::pass(
@@ -62,5 +65,5 @@ fn check_control_plane_agents(facts: &Facts) -> Fact<Verdict> {
     let summary = "the bundle has no token, and no control plane that answers has this node in its bundle";
     let advice = "On the control planes, run `joinwright-agent bootstrap` with the latest bundle. To run `kubeadm join` by \
                   hand instead, set `kubernetes.bootstrapToken: true` in the cluster file.";
-    Ok(Verdict::problem(Status::Unknown, summary, advice).because(error.reason))
+    Ok(Verdict::problem(Status::Unknown, summary, advice).with_evidence(error.reason))
 }

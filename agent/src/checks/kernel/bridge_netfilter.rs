@@ -4,7 +4,7 @@ use joinwright_model::kernel::{bridge_sysctl, needs_bridge_netfilter};
 
 use super::sysctls::check_sysctls_are_on;
 use crate::checks::prelude::*;
-use crate::host::sysctl::path_of;
+use crate::host::sysctl::key_path;
 
 pub const CHECK: Check = Check {
     id: "kernel.bridge-netfilter",
@@ -28,19 +28,20 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         return Ok(Verdict::pass(summary));
     }
 
-    let families = expected.families();
-    let keys: Vec<_> = families.iter().map(|family| path_of(bridge_sysctl(*family))).collect();
+    let families = expected.ip_families();
+    let keys: Vec<_> = families.iter().map(|family| key_path(bridge_sysctl(*family))).collect();
 
     // These sysctls exist only while br_netfilter is loaded.
     let live_values = &facts.sysctls()?.live;
     if keys.iter().any(|key| !live_values.contains_key(key)) {
-        let advice = expected.or_apply("Run `modprobe br_netfilter` and list the module in /etc/modules-load.d");
+        let advice = expected
+            .advise_manual_fix_or_apply("Run `modprobe br_netfilter` and list the module in /etc/modules-load.d");
         let verdict = Verdict::fail("bridge netfilter is not loaded, but Flannel needs it", advice);
         return Ok(verdict.blocked_by("kernel.modules"));
     }
 
     let problem = check_sysctls_are_on(facts, "bridge netfilter", &keys)?;
-    Ok(Verdict::pass("bridge netfilter is on, now and after a reboot").unless(problem))
+    Ok(Verdict::pass("bridge netfilter is on, now and after a reboot").or_worst_of(problem))
 }
 
 #[cfg(test)]
@@ -50,12 +51,12 @@ mod tests {
     use crate::facts::sysctl::Sysctls;
 
     fn check_without_the_module(cni: &str) -> Fact<Verdict> {
-        judge(&given!(with_cni(cni); sysctls = Sysctls::default()))
+        judge(&given!(worker_with_cni(cni); sysctls = Sysctls::default()))
     }
 
     #[test]
     fn only_a_cni_with_a_bridge_needs_bridge_netfilter() {
-        says(check_without_the_module("flannel"), Fail, "Flannel needs it");
-        says(check_without_the_module("cilium"), Pass, "does not need");
+        assert_verdict(check_without_the_module("flannel"), Fail, "Flannel needs it");
+        assert_verdict(check_without_the_module("cilium"), Pass, "does not need");
     }
 }

@@ -39,26 +39,26 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
     let version = if is_v1 { 1 } else { 2 };
     let summary = format!("cgroup v{version}, with every controller that the kubelet needs");
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 fn controller_is_off(facts: &Facts, controller: &str) -> Fact<Verdict> {
     let evidence = facts
-        .command_line()?
+        .kernel_command_line()?
         .iter()
         .filter(|parameter| parameter.starts_with("cgroup_disable=") && parameter.contains(controller))
         .map(|parameter| format!("the kernel command line has {parameter}"));
     let advice = format!("Add cgroup_enable={controller} to the kernel command line, and reboot.");
-    Ok(Verdict::fail(format!("the {controller} cgroup controller is off"), advice).citing(evidence))
+    Ok(Verdict::fail(format!("the {controller} cgroup controller is off"), advice).with_evidence_lines(evidence))
 }
 
 fn check_v1_is_supported(facts: &Facts) -> Fact<Option<Verdict>> {
-    let requirements = facts.host_needs();
-    let fail_cgroup_v1 = facts.kubelet()?.settings.fail_cgroup_v1;
+    let requirements = facts.host_requirements();
+    let fail_cgroup_v1 = facts.kubelet_config()?.settings.fail_cgroup_v1;
     let advice = "Add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot.";
 
     if fail_cgroup_v1.unwrap_or(requirements.refuses_cgroup_v1) {
-        let minor = facts.release().minor;
+        let minor = facts.kubernetes_version().minor;
         let summary = format!("the host uses cgroup v1, which the kubelet 1.{minor} refuses");
         return Ok(Some(Verdict::fail(summary, advice)));
     }
@@ -74,32 +74,34 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::kernel::Cgroups;
-    use crate::facts::kubelet::Setup;
+    use crate::facts::kubelet::KubeletConfig;
 
     fn check_with(version: &str, unified: bool, controllers: &str, fail_cgroup_v1: Option<bool>) -> Fact<Verdict> {
-        let mut setup = Setup::default();
+        let mut setup = KubeletConfig::default();
         setup.settings.fail_cgroup_v1 = fail_cgroup_v1;
         let hierarchy = Cgroups {
             unified,
             controllers: controllers.split(' ').map(String::from).collect(),
         };
         let parameters = vec!["cgroup_disable=memory".into()];
-        judge(&given!(on_release(version); cgroups = hierarchy, kubelet = setup, command_line = parameters))
+        judge(
+            &given!(worker_with_version(version); cgroups = hierarchy, kubelet_config = setup, kernel_command_line = parameters),
+        )
     }
 
     #[test]
     fn support_for_v1_depends_on_the_version_and_the_kubelets_setting() {
         let all = "cpu cpuset memory pids cpuacct devices freezer";
-        says(check_with("1.31.4", false, all, None), Pass, "cgroup v1");
-        says(check_with("1.34.3", false, all, None), Warn, "is phasing out");
-        says(check_with("1.35.0", false, all, None), Fail, "refuses");
-        says(check_with("1.35.0", false, all, Some(false)), Warn, "is phasing out");
+        assert_verdict(check_with("1.31.4", false, all, None), Pass, "cgroup v1");
+        assert_verdict(check_with("1.34.3", false, all, None), Warn, "is phasing out");
+        assert_verdict(check_with("1.35.0", false, all, None), Fail, "refuses");
+        assert_verdict(check_with("1.35.0", false, all, Some(false)), Warn, "is phasing out");
     }
 
     #[test]
     fn the_kernel_parameter_that_disables_a_controller_is_named() {
         let check_v2 = |controllers| check_with("1.35.0", true, controllers, None);
-        says(check_v2("cpu cpuset memory pids"), Pass, "cgroup v2");
-        says(check_v2("cpu cpuset pids"), Fail, "has cgroup_disable=memory");
+        assert_verdict(check_v2("cpu cpuset memory pids"), Pass, "cgroup v2");
+        assert_verdict(check_v2("cpu cpuset pids"), Fail, "has cgroup_disable=memory");
     }
 }

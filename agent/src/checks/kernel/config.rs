@@ -63,14 +63,14 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         return Ok(Verdict::pass(format!("{path} has every option that kubeadm requires")));
     }
     let summary = format!("the kernel was built without {}", missing.join(", "));
-    Ok(Verdict::fail(summary, CHECK.fix).because(format!("see {path}")))
+    Ok(Verdict::fail(summary, CHECK.fix).with_evidence(format!("see {path}")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::kernel::{Cgroups, Config};
+    use crate::facts::kernel::{Cgroups, KernelConfig};
 
     /// Checks a host with cgroup v2, whose kernel has the last alternative of each required option, and `extra_option`.
     fn check_with(extra_option: &str) -> Fact<Verdict> {
@@ -78,7 +78,7 @@ mod tests {
             .iter()
             .filter_map(|option| option.rsplit('|').next())
             .chain([extra_option]);
-        let config = Config {
+        let config = KernelConfig {
             path: "/boot/config".into(),
             options: names.map(|name| (name.to_owned(), 'm')).collect(),
         };
@@ -91,12 +91,12 @@ mod tests {
 
     #[test]
     fn a_missing_option_is_named() {
-        says(check_with("CGROUP_BPF"), Pass, "/boot/config");
-        says(check_with("OTHER"), Fail, "without CONFIG_CGROUP_BPF");
+        assert_verdict(check_with("CGROUP_BPF"), Pass, "/boot/config");
+        assert_verdict(check_with("OTHER"), Fail, "without CONFIG_CGROUP_BPF");
     }
 
     #[test]
     fn a_missing_config_is_a_warning() {
-        says(judge(&given!(worker(); kernel_config = None)), Warn, "modprobe configs");
+        assert_verdict(judge(&given!(worker(); kernel_config = None)), Warn, "modprobe configs");
     }
 }

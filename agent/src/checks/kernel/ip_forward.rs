@@ -26,13 +26,13 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let families = facts.expected.families();
+    let families = facts.expected.ip_families();
     let sysctls = facts.sysctls()?;
     let problems = families
         .iter()
         .filter_map(|family| check_family(facts, sysctls, *family));
     let summary = format!("{} forwarding is on, now and after a reboot", join(&families, " and "));
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 fn check_family(facts: &Facts, sysctls: &Sysctls, family: Family) -> Option<Verdict> {
@@ -42,30 +42,30 @@ fn check_family(facts: &Facts, sysctls: &Sysctls, family: Family) -> Option<Verd
         let advice = "Remove ipv6.disable=1 from the kernel command line, and reboot.";
         return Some(Verdict::fail(format!("{family} is disabled in the kernel"), advice));
     }
-    Verdict::of_part(check_sysctls_are_on(facts, &format!("{family} forwarding"), &keys))
+    Verdict::problem_or_unknown(check_sysctls_are_on(facts, &format!("{family} forwarding"), &keys))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::host::sysctl::{Source, Sources};
+    use crate::host::sysctl::{SysctlConfig, SysctlFile};
 
-    fn file_setting_forwarding(path: &str, value: u8) -> Source {
-        Source {
+    fn file_setting_forwarding(path: &str, value: u8) -> SysctlFile {
+        SysctlFile {
             file: TextFile::new(path, format!("net.ipv4.ip_forward = {value}")),
-            via: None,
+            symlink: None,
         }
     }
 
-    fn check_with(is_on_now: bool, sysctl_d: Vec<Source>, sysctl_conf: Option<Source>) -> Fact<Verdict> {
+    fn check_with(is_on_now: bool, sysctl_d: Vec<SysctlFile>, sysctl_conf: Option<SysctlFile>) -> Fact<Verdict> {
         let keys = forwarding_keys(Family::V4, None);
         let host_sysctls = Sysctls {
             live: keys.into_iter().map(|key| (key, is_on_now)).collect(),
-            sources: Sources {
-                folders: sysctl_d,
+            sources: SysctlConfig {
+                drop_ins: sysctl_d,
                 sysctl_conf,
-                ..Sources::default()
+                ..SysctlConfig::default()
             },
             ..Sysctls::default()
         };
@@ -76,18 +76,18 @@ mod tests {
     fn the_live_value_and_the_value_at_boot_are_checked() {
         let on = || file_setting_forwarding("a", 1);
         let off = file_setting_forwarding("b", 0);
-        says(check_with(true, vec![on()], None), Pass, "IPv4 forwarding is on");
-        says(
+        assert_verdict(check_with(true, vec![on()], None), Pass, "IPv4 forwarding is on");
+        assert_verdict(
             check_with(false, vec![on()], None),
             Fail,
             "off now, but will be on after a reboot",
         );
-        says(
+        assert_verdict(
             check_with(true, vec![], None),
             Fail,
             "nothing sets net.ipv4.ip_forward to 1 at boot",
         );
-        says(
+        assert_verdict(
             check_with(true, vec![on(), off], None),
             Fail,
             "b:1 sets net.ipv4.ip_forward = 0 and is read last",
@@ -97,12 +97,12 @@ mod tests {
     #[test]
     fn sysctl_conf_is_read_by_sysctl_system_but_not_at_boot() {
         let sysctl_conf = |value| Some(file_setting_forwarding("sysctl.conf", value));
-        says(
+        assert_verdict(
             check_with(true, vec![], sysctl_conf(1)),
             Fail,
             "nothing reads that file at boot",
         );
-        says(
+        assert_verdict(
             check_with(true, vec![file_setting_forwarding("a", 1)], sysctl_conf(0)),
             Warn,
             "`sysctl --system` would turn it off",

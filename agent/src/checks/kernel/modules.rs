@@ -2,7 +2,7 @@
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::kernel_modules::{Module, ModuleState};
+use crate::facts::kernel_modules::{KernelModule, ModuleState};
 
 pub const CHECK: Check = Check {
     id: "kernel.modules",
@@ -19,15 +19,15 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let modules = facts.modules()?;
+    let modules = facts.kernel_modules()?;
     let summary = join(modules.iter().map(describe_module), ", ");
     let problems = modules
         .iter()
         .filter_map(|module| check_module(&facts.expected, module));
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
-fn describe_module(module: &Module) -> String {
+fn describe_module(module: &KernelModule) -> String {
     match module.state {
         ModuleState::BuiltIn => format!("{} is built in", module.name),
         ModuleState::Loaded => format!("{} is loaded", module.name),
@@ -35,7 +35,7 @@ fn describe_module(module: &Module) -> String {
     }
 }
 
-fn check_module(expected: &Expected, module: &Module) -> Option<Verdict> {
+fn check_module(expected: &Expected, module: &KernelModule) -> Option<Verdict> {
     let name = module.name;
     if module.state == ModuleState::BuiltIn {
         return None;
@@ -52,7 +52,9 @@ fn check_module(expected: &Expected, module: &Module) -> Option<Verdict> {
         } else {
             format!("{name} cannot be loaded")
         };
-        return Some(Verdict::fail(summary, "Remove the rule that blocks it.").because(format!("{rule} blocks it")));
+        return Some(
+            Verdict::fail(summary, "Remove the rule that blocks it.").with_evidence(format!("{rule} blocks it")),
+        );
     }
     if module.state == ModuleState::Unlisted {
         return Some(FactError::new(format!("{name} is not loaded, and the kernel has no index of modules")).into());
@@ -65,16 +67,19 @@ fn check_module(expected: &Expected, module: &Module) -> Option<Verdict> {
     check_loaded_now_and_at_boot(expected, module)
 }
 
-fn check_loaded_now_and_at_boot(expected: &Expected, module: &Module) -> Option<Verdict> {
+fn check_loaded_now_and_at_boot(expected: &Expected, module: &KernelModule) -> Option<Verdict> {
     let name = module.name;
     let load_at_boot = format!("List {name} in a file in /etc/modules-load.d");
     if module.state == ModuleState::Loadable {
-        let advice = expected.or_apply(&format!("{load_at_boot} and run `modprobe {name}`"));
+        let advice = expected.advise_manual_fix_or_apply(&format!("{load_at_boot} and run `modprobe {name}`"));
         return Some(Verdict::fail(format!("{name} is not loaded"), advice));
     }
     if module.loaded_at_boot.is_none() {
         let summary = format!("{name} is loaded now, but nothing loads it at boot");
-        return Some(Verdict::fail(summary, expected.or_apply(&load_at_boot)));
+        return Some(Verdict::fail(
+            summary,
+            expected.advise_manual_fix_or_apply(&load_at_boot),
+        ));
     }
     None
 }
@@ -87,32 +92,32 @@ mod tests {
     use crate::checks::fixture::*;
 
     fn check_with(name: &'static str, state: ModuleState, loads_at_boot: bool, is_blocked: bool) -> Fact<Verdict> {
-        let module = Module {
+        let module = KernelModule {
             name,
             state,
-            loaded_at_boot: loads_at_boot.then(|| place("list", 1)),
-            blocked: is_blocked.then(|| place("cis.conf", 7)),
+            loaded_at_boot: loads_at_boot.then(|| file_line("list", 1)),
+            blocked: is_blocked.then(|| file_line("cis.conf", 7)),
         };
-        judge(&given!(worker(); modules = vec![module]))
+        judge(&given!(worker(); kernel_modules = vec![module]))
     }
 
     #[test]
     fn br_netfilter_must_be_loaded_now_and_at_boot() {
-        says(check_with("br_netfilter", Loaded, true, false), Pass, "is loaded");
-        says(
+        assert_verdict(check_with("br_netfilter", Loaded, true, false), Pass, "is loaded");
+        assert_verdict(
             check_with("br_netfilter", Loaded, false, false),
             Fail,
             "nothing loads it at boot",
         );
-        says(check_with("br_netfilter", Loadable, true, false), Fail, "is not loaded");
-        says(check_with("br_netfilter", BuiltIn, false, true), Pass, "built in");
+        assert_verdict(check_with("br_netfilter", Loadable, true, false), Fail, "is not loaded");
+        assert_verdict(check_with("br_netfilter", BuiltIn, false, true), Pass, "built in");
     }
 
     #[test]
     fn other_modules_only_have_to_be_loadable() {
-        says(check_with("vxlan", Loadable, false, false), Pass, "on demand");
-        says(check_with("overlay", Loaded, true, true), Fail, "cis.conf:7 blocks it");
-        says(check_with("vxlan", Missing, true, false), Fail, "has no module vxlan");
-        says(check_with("vxlan", Unlisted, true, false), Unknown, "no index");
+        assert_verdict(check_with("vxlan", Loadable, false, false), Pass, "on demand");
+        assert_verdict(check_with("overlay", Loaded, true, true), Fail, "cis.conf:7 blocks it");
+        assert_verdict(check_with("vxlan", Missing, true, false), Fail, "has no module vxlan");
+        assert_verdict(check_with("vxlan", Unlisted, true, false), Unknown, "no index");
     }
 }

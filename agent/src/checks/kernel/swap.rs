@@ -4,7 +4,7 @@ use joinwright_model::numbered_steps;
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::swap::{Source, Swap};
+use crate::facts::swap::{Swap, SwapSource};
 
 pub const CHECK: Check = Check {
     id: "kernel.swap",
@@ -25,7 +25,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if swap.active.is_empty() && swap.at_boot.is_empty() {
         return Ok(Verdict::pass("swap is off, now and after a reboot"));
     }
-    if !facts.kubelet()?.settings.fail_swap_on {
+    if !facts.kubelet_config()?.settings.fail_swap_on {
         return Ok(Verdict::pass(
             "the host has swap, and the kubelet is configured to allow it",
         ));
@@ -37,23 +37,23 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         "swap is on, and the kubelet does not start with it"
     };
     Ok(Verdict::fail(summary, turn_off_advice(&facts.expected, swap))
-        .citing(swap.active.iter().map(|area| format!("{} is in use", area.path)))
-        .citing(&swap.at_boot))
+        .with_evidence_lines(swap.active.iter().map(|area| format!("{} is in use", area.path)))
+        .with_evidence_lines(&swap.at_boot))
 }
 
 fn turn_off_advice(expected: &Expected, swap: &Swap) -> String {
     let mut steps = Vec::new();
     for source in &swap.at_boot {
         steps.push(match source {
-            Source::Fstab { place, .. } => format!("Add the option `noauto` at {place}."),
-            Source::Unit { name, .. } => format!("Run `systemctl mask '{name}'`."),
+            SwapSource::Fstab { place, .. } => format!("Add the option `noauto` at {place}."),
+            SwapSource::Unit { name, .. } => format!("Run `systemctl mask '{name}'`."),
         });
     }
     if !swap.active.is_empty() {
         steps.push("Run `swapoff -a`.".to_owned());
     }
 
-    let goal = expected.or_apply(&format!("On {}, turn swap off as follows", expected.name));
+    let goal = expected.advise_manual_fix_or_apply(&format!("On {}, turn swap off as follows", expected.name));
     numbered_steps(&goal, steps)
 }
 
@@ -61,49 +61,49 @@ fn turn_off_advice(expected: &Expected, swap: &Swap) -> String {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::kubelet::Setup;
-    use crate::facts::swap::{Area, in_fstab};
+    use crate::facts::kubelet::KubeletConfig;
+    use crate::facts::swap::{SwapArea, find_swap_in_fstab};
 
     fn swap_in_fstab(text: &str) -> Swap {
         Swap {
             active: vec![],
-            at_boot: in_fstab(&TextFile::new("fstab", text)),
+            at_boot: find_swap_in_fstab(&TextFile::new("fstab", text)),
         }
     }
 
     fn check_with(host_swap: Swap) -> Fact<Verdict> {
-        judge(&given!(worker(); swap = host_swap, kubelet = Setup::default()))
+        judge(&given!(worker(); swap = host_swap, kubelet_config = KubeletConfig::default()))
     }
 
     #[test]
     fn the_fstab_line_that_turns_swap_on_is_named() {
         let none_at_boot = swap_in_fstab("#/a none swap sw\n/b none swap noauto\n/c /swap ext4");
-        says(check_with(none_at_boot), Pass, "swap is off");
+        assert_verdict(check_with(none_at_boot), Pass, "swap is off");
 
         let one_at_boot = swap_in_fstab("\n  UUID=1\tnone\tswap");
-        says(check_with(one_at_boot), Fail, "fstab:2 turns on UUID=1 at boot");
+        assert_verdict(check_with(one_at_boot), Fail, "fstab:2 turns on UUID=1 at boot");
     }
 
     #[test]
     fn the_unit_that_turns_swap_on_is_named() {
         let zram = Swap {
-            active: vec![Area {
+            active: vec![SwapArea {
                 path: "/dev/zram0".into(),
                 used_bytes: 0,
             }],
-            at_boot: vec![Source::Unit {
+            at_boot: vec![SwapSource::Unit {
                 name: "dev-zram0.swap".into(),
                 file: "zram-generator.conf".into(),
             }],
         };
-        says(check_with(zram), Fail, "dev-zram0.swap (zram-generator.conf)");
+        assert_verdict(check_with(zram), Fail, "dev-zram0.swap (zram-generator.conf)");
     }
 
     #[test]
     fn swap_passes_if_the_kubelet_allows_it() {
-        let mut setup = Setup::default();
+        let mut setup = KubeletConfig::default();
         setup.settings.fail_swap_on = false;
-        let facts = given!(worker(); swap = swap_in_fstab("/a none swap"), kubelet = setup);
-        says(judge(&facts), Pass, "allow it");
+        let facts = given!(worker(); swap = swap_in_fstab("/a none swap"), kubelet_config = setup);
+        assert_verdict(judge(&facts), Pass, "allow it");
     }
 }

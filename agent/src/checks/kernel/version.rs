@@ -17,16 +17,16 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let release = facts.kernel_release()?;
-    let requirements = facts.host_needs();
+    let requirements = facts.host_requirements();
     let Some(version) = parse_major_minor(release) else {
         return Err(FactError::new(format!("cannot parse the kernel release `{release}`")));
     };
-    if version >= requirements.advised_kernel {
+    if version >= requirements.recommended_kernel {
         return Ok(Verdict::pass(format!("Linux {release}")));
     }
 
-    let (major, minor) = requirements.advised_kernel;
-    let kubeadm_minor = facts.release().minor;
+    let (major, minor) = requirements.recommended_kernel;
+    let kubeadm_minor = facts.kubernetes_version().minor;
     let summary = format!("Linux {release} is older than the {major}.{minor} that kubeadm 1.{kubeadm_minor} asks for");
     let is_failure = version < requirements.oldest_kernel && !facts.expected.has_joined();
     Ok(Verdict::fail_or_warn(is_failure, summary, CHECK.fix))
@@ -46,13 +46,13 @@ mod tests {
     use crate::checks::fixture::*;
 
     fn check_rhel_8(kubernetes_version: &str) -> Fact<Verdict> {
-        judge(&given!(on_release(kubernetes_version); kernel_release = "4.18.0-553.el8_10.x86_64".into()))
+        judge(&given!(worker_with_version(kubernetes_version); kernel_release = "4.18.0-553.el8_10.x86_64".into()))
     }
 
     #[test]
     fn the_minimum_depends_on_the_kubernetes_version() {
-        says(check_rhel_8("1.31.4"), Pass, "4.18");
-        says(check_rhel_8("1.32.3"), Fail, "4.19");
-        says(check_rhel_8("1.34.3"), Warn, "5.4");
+        assert_verdict(check_rhel_8("1.31.4"), Pass, "4.18");
+        assert_verdict(check_rhel_8("1.32.3"), Fail, "4.19");
+        assert_verdict(check_rhel_8("1.34.3"), Warn, "5.4");
     }
 }

@@ -22,7 +22,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let links = facts.links()?;
     let mut routes = Vec::new();
     let mut problems = Vec::new();
-    for (index, family) in facts.expected.families().into_iter().enumerate() {
+    for (index, family) in facts.expected.ip_families().into_iter().enumerate() {
         match find_route_to_services(&facts.expected, links, family) {
             Some(route) => routes.push(route),
             None => {
@@ -33,12 +33,15 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             }
         }
     }
-    Ok(Verdict::pass(join(routes, ", and ")).unless(problems))
+    Ok(Verdict::pass(join(routes, ", and ")).or_worst_of(problems))
 }
 
 /// Finds the default route of `family`, or else a route that covers its service subnet.
 fn find_route_to_services<'a>(expected: &Expected, links: &'a Links, family: Family) -> Option<&'a Route> {
-    if let Some(route) = links.default_routes().find(|route| route.to.family() == family) {
+    if let Some(route) = links
+        .default_routes()
+        .find(|route| route.destination.family() == family)
+    {
         return Some(route);
     }
     let service_subnet = expected
@@ -48,7 +51,7 @@ fn find_route_to_services<'a>(expected: &Expected, links: &'a Links, family: Fam
     links
         .routes
         .iter()
-        .find(|route| !route.discards && route.to.contains(service_subnet))
+        .find(|route| !route.discards_packets && route.destination.contains(service_subnet))
 }
 
 #[cfg(test)]
@@ -63,11 +66,11 @@ mod tests {
 
     #[test]
     fn a_route_for_the_service_subnet_is_enough() {
-        says(check_with_route("eth0 10.96.0.0/12"), Pass, "10.96.0.0/12 on eth0");
+        assert_verdict(check_with_route("eth0 10.96.0.0/12"), Pass, "10.96.0.0/12 on eth0");
     }
 
     #[test]
     fn a_default_route_of_the_other_family_is_not_enough() {
-        says(check_with_route("eth0 ::/0 fe80::1"), Fail, "no IPv4 default route");
+        assert_verdict(check_with_route("eth0 ::/0 fe80::1"), Fail, "no IPv4 default route");
     }
 }

@@ -1,12 +1,12 @@
 //! Checks that systemd-networkd and NetworkManager leave the CNI's interfaces, routes and routing rules alone.
 
 use joinwright_model::cni::{Cni, CniName, Encapsulation};
-use joinwright_model::systemd::{Setting, boolean, last, list};
+use joinwright_model::systemd::{Setting, last_setting, list_settings, parse_boolean};
 
 use crate::checks::prelude::*;
 use crate::facts::network_managers::Networkd;
 use crate::host::network::cni_links;
-use crate::host::pattern::fits;
+use crate::host::pattern::matches_pattern;
 use crate::host::systemd::Unit;
 
 pub const CHECK: Check = Check {
@@ -26,7 +26,7 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let cni = facts.expected.layout().cni;
+    let cni = facts.expected.port_layout().cni;
     let mut problems = Vec::new();
 
     if let Some(networkd) = facts.networkd()? {
@@ -44,13 +44,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "Disable nm-cloud-setup.service and nm-cloud-setup.timer, and reboot.",
         ));
     }
-    Ok(Verdict::pass("no network manager is configured to interfere with the CNI").unless(problems))
+    Ok(Verdict::pass("no network manager is configured to interfere with the CNI").or_worst_of(problems))
 }
 
 /// Finds the .network files that would make systemd-networkd manage an interface of the CNI.
 fn check_networkd_interfaces(networkd: &Networkd, cni: Cni) -> Vec<Verdict> {
     let mut problems = Vec::new();
-    for (name, kind) in cni_links::made_by(cni.name) {
+    for (name, kind) in cni_links::example_links(cni.name) {
         // systemd-networkd applies only the first file that matches.
         let Some(file) = networkd.networks.iter().find(|file| file_matches(file, name, kind)) else {
             continue;
@@ -59,9 +59,9 @@ fn check_networkd_interfaces(networkd: &Networkd, cni: Cni) -> Vec<Verdict> {
             continue;
         }
 
-        let evidence = match_section(file).map(|line| format!("{} has {}={}", line.place, line.key, line.value));
+        let evidence = match_section(file).map(|line| format!("{} has {}={}", line.location, line.key, line.value));
         let summary = "systemd-networkd will take over the CNI's interfaces";
-        problems.push(Verdict::warn(summary, "Narrow that [Match] section.").citing(evidence));
+        problems.push(Verdict::warn(summary, "Narrow that [Match] section.").with_evidence_lines(evidence));
     }
     problems
 }
@@ -87,10 +87,10 @@ fn key_matches(file: &[Setting], key: &str, name: &str, kind: &str) -> bool {
     };
     let has_matching_pattern = |line: &&Setting| {
         let mut patterns = line.value.trim_start_matches('!').split_whitespace();
-        patterns.any(|pattern| fits(pattern, value))
+        patterns.any(|pattern| matches_pattern(pattern, value))
     };
 
-    let lines = list(file, "Match", key);
+    let lines = list_settings(file, "Match", key);
     let (exclusions, inclusions): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.value.starts_with('!'));
     if exclusions.iter().any(has_matching_pattern) {
         return false;
@@ -100,7 +100,7 @@ fn key_matches(file: &[Setting], key: &str, name: &str, kind: &str) -> bool {
 
 /// Finds the routes and routing rules of the CNI that systemd-networkd would remove.
 fn check_networkd_routing(networkd: &Networkd, cni: Cni, is_encapsulation_known: bool) -> Vec<Verdict> {
-    let manages_node_interface = !networkd.of_node_interface.is_empty();
+    let manages_node_interface = !networkd.node_interface_settings.is_empty();
     if !manages_node_interface {
         return Vec::new();
     }
@@ -121,14 +121,14 @@ fn check_networkd_routing(networkd: &Networkd, cni: Cni, is_encapsulation_known:
 
 /// Checks that networkd.conf turns off `key`, which makes systemd-networkd remove the `objects` of other programs.
 fn check_removal_is_off(networkd: &Networkd, key: &str, objects: &str) -> Option<Verdict> {
-    let evidence = match last(&networkd.global, "Network", key) {
-        Some(setting) if boolean(&setting.value) == Some(false) => return None,
-        Some(setting) => format!("{} turns {key} on", setting.place),
+    let evidence = match last_setting(&networkd.global, "Network", key) {
+        Some(setting) if parse_boolean(&setting.value) == Some(false) => return None,
+        Some(setting) => format!("{} turns {key} on", setting.location),
         None => format!("{key} is on by default"),
     };
     let summary = format!("systemd-networkd will remove the CNI's {objects} when it restarts");
     let advice = format!("Set {key}=no under [Network] in a file in /etc/systemd/networkd.conf.d.");
-    Some(Verdict::warn(summary, advice).because(evidence))
+    Some(Verdict::warn(summary, advice).with_evidence(evidence))
 }
 
 /// Checks that NetworkManager ignores the interfaces of Calico's pods.
@@ -136,14 +136,14 @@ fn check_network_manager(settings: &[Setting], cni: Cni) -> Option<Verdict> {
     if !cni.name.is_calico() {
         return None;
     }
-    let (pod_interface, _) = cni_links::made_by(cni.name).first()?;
+    let (pod_interface, _) = cni_links::example_links(cni.name).first()?;
     for device_list in unmanaged_device_lists(settings) {
         for device in device_list.split([';', ',']) {
             let pattern = device
                 .trim()
                 .trim_start_matches("interface-name:")
                 .trim_start_matches('~');
-            if fits(pattern, pod_interface) {
+            if matches_pattern(pattern, pod_interface) {
                 return None;
             }
         }
@@ -152,7 +152,7 @@ fn check_network_manager(settings: &[Setting], cni: Cni) -> Option<Verdict> {
     let summary = "NetworkManager is not configured to ignore Calico's interfaces";
     let advice = "In a file in /etc/NetworkManager/conf.d, under [keyfile], set \
                   `unmanaged-devices=interface-name:cali*;interface-name:tunl*;interface-name:vxlan*.calico`.";
-    Some(Verdict::warn(summary, advice).because("no unmanaged-devices entry covers cali*"))
+    Some(Verdict::warn(summary, advice).with_evidence("no unmanaged-devices entry covers cali*"))
 }
 
 /// The lists of devices that NetworkManager ignores: `unmanaged-devices`, and the `match-device` of each section that
@@ -177,7 +177,7 @@ fn unmanaged_device_lists(settings: &[Setting]) -> Vec<&str> {
 
 /// The last value of a boolean setting, or `None` if it is not set or is not a boolean.
 fn last_boolean(settings: &[Setting], section: &str, key: &str) -> Option<bool> {
-    boolean(&last(settings, section, key)?.value)
+    parse_boolean(&last_setting(settings, section, key)?.value)
 }
 
 #[cfg(test)]
@@ -187,7 +187,7 @@ mod tests {
     use crate::facts::units::Units;
 
     fn parse(text: &str) -> Vec<Setting> {
-        joinwright_model::systemd::settings(&TextFile::new("f", text))
+        joinwright_model::systemd::parse_settings(&TextFile::new("f", text))
     }
 
     fn check_with_networkd(cni: &str, network_file: &str, networkd_conf: &str) -> Fact<Verdict> {
@@ -195,31 +195,31 @@ mod tests {
             version: 257,
             global: parse(networkd_conf),
             networks: vec![parse(network_file)],
-            of_node_interface: parse(network_file),
+            node_interface_settings: parse(network_file),
         };
-        judge(&given!(with_cni(cni); networkd = Some(config), network_manager = None, units = Units::default()))
+        judge(&given!(worker_with_cni(cni); networkd = Some(config), network_manager = None, units = Units::default()))
     }
 
     fn check_with_network_manager(config: &str) -> Fact<Verdict> {
         let settings = Some(parse(config));
-        judge(&given!(with_cni("calico"); networkd = None, network_manager = settings, units = Units::default()))
+        judge(&given!(worker_with_cni("calico"); networkd = None, network_manager = settings, units = Units::default()))
     }
 
     #[test]
     fn a_match_section_that_covers_the_cnis_interfaces_warns() {
-        says(
+        assert_verdict(
             check_with_networkd("flannel", "[Match]\nType=ether", ""),
             Warn,
             "f:2 has Type=ether",
         );
-        says(check_with_networkd("calico", "[Match]\nName=*", ""), Warn, "take over");
+        assert_verdict(check_with_networkd("calico", "[Match]\nName=*", ""), Warn, "take over");
         for network_file in [
             "[Match]\nType=ether\nKind=!*",
             "[Match]\nName=en* eth*",
             "[Match]\nMACAddress=02:00:00:00:00:01",
             "[Match]\nName=*\n[Link]\nUnmanaged=yes",
         ] {
-            says(check_with_networkd("flannel", network_file, ""), Pass, "");
+            assert_verdict(check_with_networkd("flannel", network_file, ""), Pass, "");
         }
     }
 
@@ -228,12 +228,12 @@ mod tests {
         let check = |networkd_conf| check_with_networkd("cilium", "[Match]\nName=eth0", networkd_conf);
         let keeps_routes = "[Network]\nManageForeignRoutes=no";
         let keeps_both = "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no";
-        says(
+        assert_verdict(
             check(keeps_routes),
             Warn,
             "ManageForeignRoutingPolicyRules is on by default",
         );
-        says(check(keeps_both), Pass, "");
+        assert_verdict(check(keeps_both), Pass, "");
     }
 
     #[test]
@@ -241,8 +241,8 @@ mod tests {
         let overridden = "[keyfile]\nunmanaged-devices=interface-name:cali*\nunmanaged-devices=mac:1";
         let listed = "[keyfile]\nunmanaged-devices=interface-name:tunl*;interface-name:cali*";
         let in_device_section = "[device-calico]\nmatch-device=interface-name:cali*\nmanaged=0";
-        says(check_with_network_manager(overridden), Warn, "cali*");
-        says(check_with_network_manager(listed), Pass, "");
-        says(check_with_network_manager(in_device_section), Pass, "");
+        assert_verdict(check_with_network_manager(overridden), Warn, "cali*");
+        assert_verdict(check_with_network_manager(listed), Pass, "");
+        assert_verdict(check_with_network_manager(in_device_section), Pass, "");
     }
 }

@@ -54,7 +54,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         }
         problems.extend(check_proxy(&facts.expected, proxy));
     }
-    Ok(Verdict::pass("the cluster's known addresses are excluded from each proxy").unless(problems))
+    Ok(Verdict::pass("the cluster's known addresses are excluded from each proxy").or_worst_of(problems))
 }
 
 fn check_proxy(expected: &Expected, proxy: &Proxy) -> Option<Verdict> {
@@ -72,21 +72,21 @@ fn check_proxy(expected: &Expected, proxy: &Proxy) -> Option<Verdict> {
         ProxyUser::Environment => ("kubeadm", false),
     };
     let summary = format!("{program} would send traffic for {missing} to a proxy");
-    let line_to_edit = proxy.exclusions_at.as_ref().unwrap_or(&proxy.set_at);
+    let line_to_edit = proxy.no_proxy_set_at.as_ref().unwrap_or(&proxy.set_at);
     let advice = format!("Add {missing} to NO_PROXY in {}.", line_to_edit.path);
-    let no_proxy_evidence = match &proxy.exclusions_at {
+    let no_proxy_evidence = match &proxy.no_proxy_set_at {
         Some(line) => format!("{line} sets NO_PROXY without it"),
         None => "NO_PROXY is not set".to_owned(),
     };
     let verdict = Verdict::fail_or_warn(is_failure, summary, advice)
-        .because(format!("{} sets HTTPS_PROXY", proxy.set_at))
-        .because(no_proxy_evidence);
+        .with_evidence(format!("{} sets HTTPS_PROXY", proxy.set_at))
+        .with_evidence(no_proxy_evidence);
     Some(verdict)
 }
 
 /// What has to be added to the NO_PROXY that goes with `proxy`.
 fn missing_exclusions(expected: &Expected, proxy: &Proxy) -> Vec<String> {
-    let no_proxy = proxy.exclusions.to_lowercase();
+    let no_proxy = proxy.no_proxy.to_lowercase();
     let entries: Vec<_> = no_proxy.split(',').map(str::trim).collect();
 
     let mut missing = Vec::new();
@@ -168,22 +168,22 @@ fn parse_network(entry: &str) -> Option<IpNet> {
 
 #[cfg(test)]
 mod tests {
-    use joinwright_model::systemd::environment_file;
+    use joinwright_model::systemd::parse_environment_file;
 
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::proxy::proxy_in;
+    use crate::facts::proxy::find_proxy;
 
     fn check_with_variables(expected: Expected, user: ProxyUser, variables: &str) -> Fact<Verdict> {
         let file = TextFile::new("proxy.conf", variables);
-        let proxy = proxy_in(user, &environment_file(&file)).unwrap();
+        let proxy = find_proxy(user, &parse_environment_file(&file)).unwrap();
         judge(&given!(expected; proxies = vec![proxy]))
     }
 
     /// Also asserts that the result does not show the proxy's password.
     fn check_with_no_proxy(cni: &str, user: ProxyUser, no_proxy: &str) -> Fact<Verdict> {
         let variables = format!("https_proxy=http://me:hunter2@proxy:3128\nNO_PROXY={no_proxy}");
-        let result = check_with_variables(with_cni(cni), user, &variables);
+        let result = check_with_variables(worker_with_cni(cni), user, &variables);
         assert!(!format!("{result:?}").contains("hunter2"));
         result
     }
@@ -191,21 +191,21 @@ mod tests {
     #[test]
     fn the_runtime_must_exclude_the_whole_service_subnet() {
         let check = |cni, no_proxy| check_with_no_proxy(cni, ProxyUser::Runtime, no_proxy);
-        says(check("calico", "localhost, 10.0.0.0/8"), Pass, "excluded");
+        assert_verdict(check("calico", "localhost, 10.0.0.0/8"), Pass, "excluded");
         for partial in ["10.96.0.0/16", "10.*", "10.96.0.1"] {
-            says(check("calico", partial), Fail, "proxy.conf:2 sets NO_PROXY without it");
+            assert_verdict(check("calico", partial), Fail, "proxy.conf:2 sets NO_PROXY without it");
         }
-        says(check("flannel", ""), Warn, "Add 10.96.0.0/12 to NO_PROXY in proxy.conf");
+        assert_verdict(check("flannel", ""), Warn, "Add 10.96.0.0/12 to NO_PROXY in proxy.conf");
     }
 
     #[test]
     fn a_list_without_subnets_fails_even_if_the_service_subnet_is_unknown() {
         let expected = Expected {
             service_subnets: vec![],
-            ..with_cni("calico")
+            ..worker_with_cni("calico")
         };
         let result = check_with_variables(expected, ProxyUser::Runtime, "HTTPS_PROXY=p");
-        says(result, Fail, "traffic for the service subnet");
+        assert_verdict(result, Fail, "traffic for the service subnet");
     }
 
     #[test]
@@ -219,10 +219,10 @@ mod tests {
             "*.example",
             "api.example:6443",
         ] {
-            says(check(entry), Pass, "");
+            assert_verdict(check(entry), Pass, "");
         }
         for entry in ["ample", ".api.example", "api.example:443"] {
-            says(check(entry), Fail, "traffic for api.example");
+            assert_verdict(check(entry), Fail, "traffic for api.example");
         }
     }
 }

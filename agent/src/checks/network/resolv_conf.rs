@@ -1,7 +1,7 @@
 //! Checks the resolv.conf that the kubelet gives to pods, and from which CoreDNS takes its upstream servers.
 
 use crate::checks::prelude::*;
-use crate::facts::dns::{NameServer, RESOLVED_UPSTREAM};
+use crate::facts::dns::{NameServer, SYSTEMD_RESOLV_CONF};
 
 pub const CHECK: Check = Check {
     id: "network.resolv-conf",
@@ -29,7 +29,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             return Ok(Verdict::pass("the kubelet is configured to give pods no resolv.conf"));
         }
         let summary = format!("the kubelet's resolv.conf, {path}, does not exist");
-        return Ok(Verdict::fail(summary, CHECK.fix).because(path_origin));
+        return Ok(Verdict::fail(summary, CHECK.fix).with_evidence(path_origin));
     };
     if servers.is_empty() {
         let summary = format!("{path} names no server, and CoreDNS does not start without one");
@@ -40,7 +40,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         .iter()
         .filter_map(|server| check_not_loopback(server, &path_origin));
     let addresses = join(servers.iter().map(|server| server.address), ", ");
-    Ok(Verdict::pass(format!("{path} names {addresses}")).unless(problems))
+    Ok(Verdict::pass(format!("{path} names {addresses}")).or_worst_of(problems))
 }
 
 fn check_not_loopback(server: &NameServer, path_origin: &str) -> Option<Verdict> {
@@ -50,11 +50,11 @@ fn check_not_loopback(server: &NameServer, path_origin: &str) -> Option<Verdict>
 
     let summary = "the kubelet's resolv.conf names a loopback server, so CoreDNS will forward to itself";
     let mut verdict = Verdict::fail(summary, CHECK.fix)
-        .because(format!("{} names {}", server.place, server.address))
-        .because(path_origin);
+        .with_evidence(format!("{} names {}", server.place, server.address))
+        .with_evidence(path_origin);
     if server.address.to_string() == RESOLVED_STUB {
-        verdict = verdict.because(format!(
-            "systemd-resolved lists the real servers in {RESOLVED_UPSTREAM}"
+        verdict = verdict.with_evidence(format!(
+            "systemd-resolved lists the real servers in {SYSTEMD_RESOLV_CONF}"
         ));
     }
     Some(verdict)
@@ -64,13 +64,13 @@ fn check_not_loopback(server: &NameServer, path_origin: &str) -> Option<Verdict>
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::dns::{PodResolver, name_servers_in};
+    use crate::facts::dns::{PodResolver, parse_name_servers};
 
     fn check_with_file(text: Option<&str>) -> Fact<Verdict> {
         let resolv_conf = PodResolver {
             path: "/r".into(),
             chosen_by: "the first node".into(),
-            servers: text.map(|text| name_servers_in(&TextFile::new("/r", text))),
+            servers: text.map(|text| parse_name_servers(&TextFile::new("/r", text))),
         };
         judge(&given!(worker(); pod_resolver = resolv_conf))
     }
@@ -78,15 +78,15 @@ mod tests {
     #[test]
     fn a_loopback_server_fails() {
         let commented_out = "#nameserver ::1\nnameserver fe80::1%eth0";
-        says(check_with_file(Some(commented_out)), Pass, "names fe80::1");
+        assert_verdict(check_with_file(Some(commented_out)), Pass, "names fe80::1");
 
         let with_stub = "nameserver 192.0.2.1\nnameserver\t127.0.0.53 # stub";
-        says(check_with_file(Some(with_stub)), Fail, "/r:2 names 127.0.0.53");
+        assert_verdict(check_with_file(Some(with_stub)), Fail, "/r:2 names 127.0.0.53");
     }
 
     #[test]
     fn the_file_must_exist_and_name_a_server() {
-        says(check_with_file(Some("search lan")), Warn, "no server");
-        says(check_with_file(None), Fail, "comes from the first node");
+        assert_verdict(check_with_file(Some("search lan")), Warn, "no server");
+        assert_verdict(check_with_file(None), Fail, "comes from the first node");
     }
 }

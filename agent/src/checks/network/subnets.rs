@@ -1,7 +1,7 @@
 //! Checks that the pod and service subnets do not overlap the host's networks, routes or name servers.
 
 use ipnet::IpNet;
-use joinwright_model::net::overlap;
+use joinwright_model::net::subnets_overlap;
 
 use crate::checks::prelude::*;
 use crate::host::network::cni_links::is_cni_link;
@@ -33,7 +33,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         problems.extend(find_overlaps(facts, "service subnet", *subnet)?);
     }
     let subnets = join(pod_subnets.iter().chain(service_subnets), " or ");
-    Ok(Verdict::pass(format!("nothing on this host overlaps {subnets}")).unless(problems))
+    Ok(Verdict::pass(format!("nothing on this host overlaps {subnets}")).or_worst_of(problems))
 }
 
 /// Finds everything on this host that overlaps `subnet`, which the messages call `label`.
@@ -46,9 +46,9 @@ fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> Fact<Vec<Verdict>
     let mut reported_networks = Vec::new();
     for address in &links.addresses {
         let network = address.net.trunc();
-        if !belongs_to_cni(&address.interface) && overlap(network, subnet) {
+        if !belongs_to_cni(&address.interface) && subnets_overlap(network, subnet) {
             let evidence = format!("{} has {}", address.interface, address.net);
-            problems.push(Verdict::fail(summary("a network"), CHECK.fix).because(evidence));
+            problems.push(Verdict::fail(summary("a network"), CHECK.fix).with_evidence(evidence));
             reported_networks.push(network);
         }
     }
@@ -57,13 +57,13 @@ fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> Fact<Vec<Verdict>
     if !has_joined {
         for route in &links.routes {
             // VPNs replace the default route with two /1 routes.
-            let is_default = route.to.prefix_len() <= 1;
-            if is_default || belongs_to_cni(&route.interface) || reported_networks.contains(&route.to) {
+            let is_default = route.destination.prefix_len() <= 1;
+            if is_default || belongs_to_cni(&route.interface) || reported_networks.contains(&route.destination) {
                 continue;
             }
-            if overlap(route.to, subnet) {
-                let verdict = Verdict::fail_or_warn(subnet.contains(&route.to), summary("a route"), CHECK.fix);
-                problems.push(verdict.because(format!("there is a route to {route}")));
+            if subnets_overlap(route.destination, subnet) {
+                let verdict = Verdict::fail_or_warn(subnet.contains(&route.destination), summary("a route"), CHECK.fix);
+                problems.push(verdict.with_evidence(format!("there is a route to {route}")));
             }
         }
     }
@@ -72,7 +72,7 @@ fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> Fact<Vec<Verdict>
         if subnet.contains(&server.address) {
             // A host that has joined may use the cluster's DNS on purpose.
             let verdict = Verdict::fail_or_warn(!has_joined, summary("a name server"), CHECK.fix);
-            problems.push(verdict.because(format!("{} names {}", server.place, server.address)));
+            problems.push(verdict.with_evidence(format!("{} names {}", server.place, server.address)));
         }
     }
     Ok(problems)
@@ -87,39 +87,39 @@ fn belongs_to_cni(interface: &str) -> bool {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::dns::name_servers_in;
+    use crate::facts::dns::parse_name_servers;
     use crate::facts::expected::Expected;
 
     fn check_with(expected: Expected, addresses: &[&str], routes: &[&str], resolv_conf: &str) -> Fact<Verdict> {
         let interfaces = links(addresses, routes);
-        let servers = name_servers_in(&TextFile::new("resolv.conf", resolv_conf));
+        let servers = parse_name_servers(&TextFile::new("resolv.conf", resolv_conf));
         judge(&given!(expected; links = interfaces, name_servers = servers))
     }
 
     #[test]
     fn an_overlapping_network_fails() {
         let check = |address| check_with(worker(), &[address], &[], "");
-        says(check("docker0 10.244.9.1/24"), Fail, "docker0 has 10.244.9.1/24");
-        says(check("eth1 10.0.0.5/8"), Fail, "service subnet 10.96.0.0/12");
+        assert_verdict(check("docker0 10.244.9.1/24"), Fail, "docker0 has 10.244.9.1/24");
+        assert_verdict(check("eth1 10.0.0.5/8"), Fail, "service subnet 10.96.0.0/12");
     }
 
     #[test]
     fn a_route_inside_a_subnet_fails_and_a_wider_route_warns() {
         let check = |route| check_with(worker(), &[], &[route], "");
-        says(check("tun0 10.244.8.0/22"), Fail, "route to 10.244.8.0/22 on tun0");
-        says(check("eth0 10.0.0.0/8 192.0.2.1"), Warn, "10.0.0.0/8 via 192.0.2.1");
+        assert_verdict(check("tun0 10.244.8.0/22"), Fail, "route to 10.244.8.0/22 on tun0");
+        assert_verdict(check("eth0 10.0.0.0/8 192.0.2.1"), Warn, "10.0.0.0/8 via 192.0.2.1");
     }
 
     #[test]
     fn a_name_server_inside_a_subnet_fails() {
         let result = check_with(worker(), &[], &["tun0 0.0.0.0/1"], "nameserver 10.100.0.2");
-        says(result, Fail, "resolv.conf:1 names 10.100.0.2");
+        assert_verdict(result, Fail, "resolv.conf:1 names 10.100.0.2");
     }
 
     #[test]
     fn the_cnis_addresses_and_routes_pass_after_the_join() {
         let routes = ["eth0 10.244.2.0/24 192.0.2.9"];
         let result = check_with(joined(worker()), &["cni0 10.244.1.1/24"], &routes, "");
-        says(result, Pass, "");
+        assert_verdict(result, Pass, "");
     }
 }

@@ -1,14 +1,14 @@
 //! Checks that the agents of the other nodes answer, and explains why one does not.
 
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::facts::peers::Meetings;
-use crate::host::network::reachability::Reach;
+use crate::facts::peers::PeerProbes;
+use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
-use crate::peer::protocol::Block;
+use crate::peer::protocol::BlockedTraffic;
 
 pub const CHECK: Check = Check {
     id: "peer.agents",
@@ -26,42 +26,42 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let probes = facts.meetings()?;
+    let probes = facts.peer_probes()?;
 
     let mut problems = Vec::new();
-    for peer_probe in &probes.others {
+    for peer_probe in &probes.peers {
         let peer = &peer_probe.peer;
-        match &peer_probe.visit {
-            Ok(result) if is_revoked(probes, &result.greeting.key) => problems.push(revoked_peer(peer)),
+        match &peer_probe.result {
+            Ok(result) if is_revoked(probes, &result.hello.key_fingerprint) => problems.push(revoked_peer(peer)),
             Ok(_) => {}
             Err(error) => problems.push(explain_failed_probe(facts, probes, peer, error)),
         }
     }
 
-    let names = join(probes.others.iter().map(|peer_probe| &peer_probe.peer.name), ", ");
-    Ok(Verdict::pass(format!("the agents of {names} answer")).unless(problems))
+    let names = join(probes.peers.iter().map(|peer_probe| &peer_probe.peer.name), ", ");
+    Ok(Verdict::pass(format!("the agents of {names} answer")).or_worst_of(problems))
 }
 
 /// Whether any peer that answered lists this key as revoked.
-fn is_revoked(probes: &Meetings, key_fingerprint: &str) -> bool {
+fn is_revoked(probes: &PeerProbes, key_fingerprint: &str) -> bool {
     probes
-        .others
+        .peers
         .iter()
-        .filter_map(|peer_probe| peer_probe.visit.as_ref().ok())
-        .any(|result| result.greeting.welcome.revoked_keys.contains(key_fingerprint))
+        .filter_map(|peer_probe| peer_probe.result.as_ref().ok())
+        .any(|result| result.hello.reply.revoked_keys.contains(key_fingerprint))
 }
 
-fn revoked_peer(peer: &Peer) -> Verdict {
+fn revoked_peer(peer: &ClusterNode) -> Verdict {
     let name = &peer.name;
     let advice = format!("Deliver the latest bundles to this host and to {name}.");
-    Verdict::fail(format!("{name}'s certificate has been revoked"), advice).peers_fault_if(true)
+    Verdict::fail(format!("{name}'s certificate has been revoked"), advice).caused_by_peer_if(true)
 }
 
 fn agent_port(facts: &Facts) -> u16 {
-    facts.expected.layout().agent_port.unwrap_or_default()
+    facts.expected.port_layout().agent_port.unwrap_or_default()
 }
 
-fn explain_failed_probe(facts: &Facts, probes: &Meetings, peer: &Peer, error: &RequestError) -> Verdict {
+fn explain_failed_probe(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, error: &RequestError) -> Verdict {
     let name = &peer.name;
     let port = agent_port(facts);
     match error {
@@ -70,34 +70,34 @@ fn explain_failed_probe(facts: &Facts, probes: &Meetings, peer: &Peer, error: &R
             format!("{name} says that this host's certificate has been revoked"),
             "Deliver this node's latest bundle to this host.",
         ),
-        RequestError::OtherAuthority | RequestError::ServerCertificate(_) | RequestError::NotTls => {
+        RequestError::UnknownCa | RequestError::ServerCertificate(_) | RequestError::NotTls => {
             let summary = format!("the server on port {port} of {name} is not its agent: {error}");
-            Verdict::fail(summary, format!("Deliver the latest bundle to {name}.")).peers_fault_if(true)
+            Verdict::fail(summary, format!("Deliver the latest bundle to {name}.")).caused_by_peer_if(true)
         }
         RequestError::ClientCertificate(_) => {
             let summary = format!("{name}'s agent does not accept this host: {error}");
             let advice = "Compare the clocks of both hosts, and deliver the latest bundles to them.";
             // This counts as the peer's problem, because the pki checks fail if this host's certificate is at fault.
-            Verdict::fail(summary, advice).blocked_by("pki").peers_fault_if(true)
+            Verdict::fail(summary, advice).blocked_by("pki").caused_by_peer_if(true)
         }
         _ => {
             let advice = "On that node, run `joinwright-agent bootstrap`, or if it has joined, `systemctl enable --now \
                           joinwright-agent`.";
             Verdict::problem(Status::Unknown, format!("{name}'s agent is not up"), advice)
-                .because(format!("{}, port {port}: {error}", peer.addresses.primary()))
+                .with_evidence(format!("{}, port {port}: {error}", peer.addresses.primary()))
         }
     }
 }
 
 /// Explains why the connection to a peer's agent is blocked. It names the firewall rule if either host has found one.
-fn explain_blocked_port(facts: &Facts, probes: &Meetings, peer: &Peer, reach: &Reach) -> Verdict {
+fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, reach: &Reachability) -> Verdict {
     let name = &peer.name;
     let port = agent_port(facts);
     let advice = format!(
         "Open {port}/tcp to this node. On {name}, `joinwright-agent check` names the firewall rules that block it."
     );
 
-    if let Ok(local_blocks) = facts.blocks_towards(peer)
+    if let Ok(local_blocks) = facts.firewall_blocks_for_peer(peer)
         && let Some(block) = local_blocks
             .iter()
             .find(|block| !block.is_inbound && certainly_blocks_port(block, port))
@@ -107,14 +107,14 @@ fn explain_blocked_port(facts: &Facts, probes: &Meetings, peer: &Peer, reach: &R
     }
 
     let summary = format!("the agent's port {port} on {name} is {reach}");
-    let has_route = *reach != Reach::NoRoute;
+    let has_route = *reach != Reachability::NoRoute;
     let verdict = if let Some(verdict) = check_rules_reported_by_peer(probes, peer, port) {
         verdict
-    } else if *reach == Reach::Filtered {
+    } else if *reach == Reachability::Filtered {
         // A host that is off gives no answer either, if it is behind a router.
         let summary = format!("{name} is off, or its agent's port {port} is filtered");
         Verdict::problem(Status::Unknown, summary, advice)
-    } else if has_route && facts.may_be_new(peer) {
+    } else if has_route && facts.peer_may_be_new(peer) {
         let advice =
             format!("If {name} is new, run `joinwright-agent bootstrap` there, which opens the port. {advice}");
         Verdict::problem(Status::Unknown, summary, advice)
@@ -122,15 +122,15 @@ fn explain_blocked_port(facts: &Facts, probes: &Meetings, peer: &Peer, reach: &R
         Verdict::fail(summary, advice)
     };
     // This need not stop `bootstrap`: a step that needs that agent waits for it itself.
-    verdict.peers_fault_if(has_route)
+    verdict.caused_by_peer_if(has_route)
 }
 
 /// Finds a firewall rule on the peer that blocks its agent's port. The peer cannot be asked, but it reports its rules
 /// when it connects to this node's agent.
-fn check_rules_reported_by_peer(probes: &Meetings, peer: &Peer, port: u16) -> Option<Verdict> {
+fn check_rules_reported_by_peer(probes: &PeerProbes, peer: &ClusterNode, port: u16) -> Option<Verdict> {
     let name = &peer.name;
-    let local_agent_reply = &probes.own.as_ref()?.welcome;
-    let peer_blocks = local_agent_reply.reported.get(name.as_str())?;
+    let local_agent_reply = &probes.local_agent.as_ref()?.reply;
+    let peer_blocks = local_agent_reply.reported_blocks.get(name.as_str())?;
     let agent_port_block = peer_blocks
         .iter()
         .find(|block| block.is_inbound && certainly_blocks_port(block, port))?;
@@ -140,9 +140,9 @@ fn check_rules_reported_by_peer(probes: &Meetings, peer: &Peer, port: u16) -> Op
         .iter()
         .filter(|block| block.is_inbound && block.probe.traffic != Traffic::Tcp(port))
         .map(|block| format!("on {name}, {} is {}", block.probe.traffic, block.rule));
-    Some(Verdict::fail(summary, format!("Allow it on {name}.")).citing(other_blocked_ports))
+    Some(Verdict::fail(summary, format!("Allow it on {name}.")).with_evidence_lines(other_blocked_ports))
 }
 
-fn certainly_blocks_port(block: &Block, tcp_port: u16) -> bool {
-    block.is_sure && block.probe.traffic == Traffic::Tcp(tcp_port)
+fn certainly_blocks_port(block: &BlockedTraffic, tcp_port: u16) -> bool {
+    block.is_certain && block.probe.traffic == Traffic::Tcp(tcp_port)
 }

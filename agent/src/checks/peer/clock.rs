@@ -1,11 +1,11 @@
 //! Compares this host's clock with the clocks of its peers.
 
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use time::Duration;
 
 use super::common::check_each_peer;
 use crate::checks::prelude::*;
-use crate::peer::visit::Visit;
+use crate::peer::visit::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.clock",
@@ -33,8 +33,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     )
 }
 
-fn check_clock(facts: &Facts, peer: &Peer, result: &Visit) -> Option<Verdict> {
-    let peer_is_ahead_by = result.greeting.clock_lead;
+fn check_clock(facts: &Facts, peer: &ClusterNode, result: &ProbeResult) -> Option<Verdict> {
+    let peer_is_ahead_by = result.hello.clock_offset;
     let difference = peer_is_ahead_by.abs();
     if difference <= WARN_ABOVE {
         return None;
@@ -51,8 +51,8 @@ fn check_clock(facts: &Facts, peer: &Peer, result: &Visit) -> Option<Verdict> {
     // No node depends on a worker's clock. A worker need not agree with a peer that has not joined either: before its
     // own join, it is compared again with a control plane that has.
     let can_do_without_peer =
-        peer.roles.only_worker() || (facts.expected.roles.only_worker() && !result.greeting.welcome.has_joined);
-    Some(Verdict::fail_or_warn(difference > FAIL_ABOVE, summary, CHECK.fix).peers_fault_if(can_do_without_peer))
+        peer.roles.is_worker_only() || (facts.expected.roles.is_worker_only() && !result.hello.reply.has_joined);
+    Some(Verdict::fail_or_warn(difference > FAIL_ABOVE, summary, CHECK.fix).caused_by_peer_if(can_do_without_peer))
 }
 
 #[cfg(test)]
@@ -63,14 +63,14 @@ mod tests {
 
     fn check_with_peer_ahead_by(milliseconds: i64) -> Fact<Verdict> {
         judge(&facts_after_probe(|result| {
-            result.greeting.clock_lead = Duration::milliseconds(milliseconds)
+            result.hello.clock_offset = Duration::milliseconds(milliseconds)
         }))
     }
 
     #[test]
     fn the_difference_and_its_direction_are_reported() {
-        says(check_with_peer_ahead_by(900), Pass, "");
-        says(check_with_peer_ahead_by(2500), Warn, "2.5 s behind cp1's");
-        says(check_with_peer_ahead_by(-90_000), Fail, "90.0 s ahead of cp1's");
+        assert_verdict(check_with_peer_ahead_by(900), Pass, "");
+        assert_verdict(check_with_peer_ahead_by(2500), Warn, "2.5 s behind cp1's");
+        assert_verdict(check_with_peer_ahead_by(-90_000), Fail, "90.0 s ahead of cp1's");
     }
 }

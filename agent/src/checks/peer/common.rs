@@ -1,11 +1,11 @@
 //! Helpers that the peer checks share.
 
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::peer::visit::{Path, Visit};
+use crate::peer::visit::{PathResult, ProbeResult};
 
 /// Runs `find_problems` on the result of probing each peer, and merges the problems into one verdict.
 ///
@@ -15,21 +15,22 @@ pub fn check_each_peer(
     facts: &Facts,
     activity: &str,
     pass_prefix: &str,
-    find_problems: impl Fn(&Peer, &Visit) -> Vec<Verdict>,
+    find_problems: impl Fn(&ClusterNode, &ProbeResult) -> Vec<Verdict>,
 ) -> Fact<Verdict> {
-    let peer_probes = &facts.meetings()?.others;
+    let peer_probes = &facts.peer_probes()?.peers;
 
     let mut problems = Vec::new();
     for peer_probe in peer_probes {
         let peer = &peer_probe.peer;
-        let Ok(result) = &peer_probe.visit else {
-            problems.push(FactError::after("peer.agents", format!("{activity} needs {}'s agent", peer.name)).into());
+        let Ok(result) = &peer_probe.result else {
+            problems
+                .push(FactError::blocked_by("peer.agents", format!("{activity} needs {}'s agent", peer.name)).into());
             continue;
         };
 
         // A joined node only warns about a peer that has not joined. That peer's own `bootstrap` finds the same
         // problem, and stops.
-        let only_warns = facts.expected.has_joined() && !result.greeting.welcome.has_joined;
+        let only_warns = facts.expected.has_joined() && !result.hello.reply.has_joined;
         for mut problem in find_problems(peer, result) {
             if only_warns && problem.status == Status::Fail {
                 problem.status = Status::Warn;
@@ -38,13 +39,13 @@ pub fn check_each_peer(
         }
     }
 
-    let summary = format!("{pass_prefix} {}", count(peer_probes.len(), "peer"));
-    Ok(Verdict::pass(summary).unless(problems))
+    let summary = format!("{pass_prefix} {}", pluralise(peer_probes.len(), "peer"));
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// The names of the node that sent the packets on `path`, and of the node that they were sent to.
-pub fn sender_and_receiver<'a>(expected: &'a Expected, peer: &'a Peer, path: &Path) -> (&'a str, &'a str) {
-    if path.is_outward {
+pub fn sender_and_receiver<'a>(expected: &'a Expected, peer: &'a ClusterNode, path: &PathResult) -> (&'a str, &'a str) {
+    if path.is_outbound {
         (&expected.name, peer.name.as_str())
     } else {
         (peer.name.as_str(), &expected.name)

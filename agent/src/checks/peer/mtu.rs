@@ -1,11 +1,11 @@
 //! Checks that full-size packets pass between this node and its peers.
 
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 
 use super::common::{check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::peer::visit::{Path, State, Visit};
+use crate::peer::visit::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
     id: "peer.mtu",
@@ -30,7 +30,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     )
 }
 
-fn check_peer(expected: &Expected, peer: &Peer, result: &Visit) -> Vec<Verdict> {
+fn check_peer(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> Vec<Verdict> {
     let mut problems = Vec::new();
     for path in &result.paths {
         problems.extend(check_path(expected, peer, path));
@@ -40,22 +40,22 @@ fn check_peer(expected: &Expected, peer: &Peer, result: &Visit) -> Vec<Verdict> 
 }
 
 /// Checks that a path carries the sender's full-size packets, and the largest packets of the CNI's tunnel.
-fn check_path(expected: &Expected, peer: &Peer, path: &Path) -> Option<Verdict> {
+fn check_path(expected: &Expected, peer: &ClusterNode, path: &PathResult) -> Option<Verdict> {
     let (sender, receiver) = sender_and_receiver(expected, peer, path);
     let sent = &path.sent;
 
-    match &path.state {
-        State::Mtu(largest_received) => {
+    match &path.status {
+        PathStatus::Mtu(largest_received) => {
             let summary = format!(
                 "the path from {sender} to {receiver} does not carry {sender}'s MTU: full-size packets are lost"
             );
-            Some(Verdict::fail(summary, CHECK.fix).because(format!(
+            Some(Verdict::fail(summary, CHECK.fix).with_evidence(format!(
                 "on {}, packets of {largest_received} bytes arrive, and those of {} do not",
-                sent.probe.traffic, sent.largest
+                sent.probe.traffic, sent.largest_packet
             )))
         }
-        State::Open => {
-            let tunnel_packet_size = expected.cni?.largest_packet(sent.probe.family)?;
+        PathStatus::Open => {
+            let tunnel_packet_size = expected.cni?.required_node_mtu(sent.probe.family)?;
             let path_mtu = sent.path_mtu;
             if tunnel_packet_size <= path_mtu {
                 return None;
@@ -74,8 +74,8 @@ fn check_path(expected: &Expected, peer: &Peer, path: &Path) -> Option<Verdict> 
 }
 
 /// Checks that TCP works with full-size packets on the connection between the two agents.
-fn check_tcp(expected: &Expected, peer: &Peer, result: &Visit) -> Option<Verdict> {
-    match &result.carries_full_tcp {
+fn check_tcp(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> Option<Verdict> {
+    match &result.full_size_tcp_works {
         Ok(true) => None,
         Ok(false) => {
             let summary = format!(
@@ -83,7 +83,7 @@ fn check_tcp(expected: &Expected, peer: &Peer, result: &Visit) -> Option<Verdict
                 expected.name, peer.name
             );
             let evidence = "TCP works with small packets, and hangs with full-size ones";
-            Some(Verdict::fail(summary, CHECK.fix).because(evidence))
+            Some(Verdict::fail(summary, CHECK.fix).with_evidence(evidence))
         }
         Err(error) => {
             let reason = format!("full-size packets to {} were not tried: {error}", peer.name);

@@ -2,15 +2,15 @@
 
 use std::net::IpAddr;
 
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::Status;
 
 use super::common::{check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::host::network::reachability::Reach;
-use crate::peer::protocol::{Block, Probe};
-use crate::peer::visit::{Path, State, Visit};
+use crate::host::network::reachability::Reachability;
+use crate::peer::protocol::{BlockedTraffic, Probe};
+use crate::peer::visit::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
     id: "peer.paths",
@@ -40,9 +40,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Checks one path: one port, in one direction.
-fn check_path(facts: &Facts, peer: &Peer, result: &Visit, path: &Path) -> Option<Verdict> {
+fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &PathResult) -> Option<Verdict> {
     let probe = path.sent.probe;
-    let ports = facts.expected.layout().ports();
+    let ports = facts.expected.port_layout().ports();
     let port = ports.iter().find(|port| port.traffic == probe.traffic)?;
     let (sender, receiver) = sender_and_receiver(&facts.expected, peer, path);
     let description = format!(
@@ -50,29 +50,31 @@ fn check_path(facts: &Facts, peer: &Peer, result: &Visit, path: &Path) -> Option
         probe.traffic, port.purpose, probe.family
     );
 
-    let observation = match &path.state {
+    let observation = match &path.status {
         // peer.mtu reports a path on which only small packets arrive.
-        State::Open | State::Mtu(_) => return None,
-        State::Untried(reason) => return Some(FactError::new(format!("{description} was not tried: {reason}")).into()),
-        State::Refused => format!("refused: a reset came back, and {receiver} never saw the connection"),
-        State::Filtered(Reach::Filtered) => "filtered: nothing arrived".to_owned(),
-        State::Filtered(reach) => reach.to_string(),
-        State::RepliesLost => format!("filtered: it arrived, and {receiver}'s answer did not"),
+        PathStatus::Open | PathStatus::Mtu(_) => return None,
+        PathStatus::NotTested(reason) => {
+            return Some(FactError::new(format!("{description} was not tried: {reason}")).into());
+        }
+        PathStatus::Refused => format!("refused: a reset came back, and {receiver} never saw the connection"),
+        PathStatus::Filtered(Reachability::Filtered) => "filtered: nothing arrived".to_owned(),
+        PathStatus::Filtered(reach) => reach.to_string(),
+        PathStatus::RepliesLost => format!("filtered: it arrived, and {receiver}'s answer did not"),
     };
 
     let blocked_path = BlockedPath {
         expected: &facts.expected,
         peer,
-        peer_has_joined: result.greeting.welcome.has_joined,
+        peer_has_joined: result.hello.reply.has_joined,
         path,
         description,
         status: if port.is_optional { Status::Warn } else { Status::Fail },
-        local_rules: match facts.blocks_towards(peer) {
-            Ok(blocks) => RuleEffect::find(&blocks, probe, !path.is_outward),
+        local_rules: match facts.firewall_blocks_for_peer(peer) {
+            Ok(blocks) => RuleEffect::find(&blocks, probe, !path.is_outbound),
             Err(error) => RuleEffect::Unreadable(error.reason),
         },
         peer_rules: match &result.blocks {
-            Ok(blocks) => RuleEffect::find(blocks, probe, path.is_outward),
+            Ok(blocks) => RuleEffect::find(blocks, probe, path.is_outbound),
             Err(error) => RuleEffect::Unreadable(error.to_string()),
         },
     };
@@ -80,22 +82,22 @@ fn check_path(facts: &Facts, peer: &Peer, result: &Visit, path: &Path) -> Option
         return None;
     }
     let evidence = format!("{} from {sender} to {receiver}: {observation}", probe.traffic);
-    Some(blocked_path.explain().because(evidence))
+    Some(blocked_path.explain().with_evidence(evidence))
 }
 
 /// What one host's firewall rules do to the packets of a path.
 enum RuleEffect {
     Allowed,
     /// A rule blocks them, or may do so.
-    Blocked(Block),
+    Blocked(BlockedTraffic),
     /// The rules could not be read, for this reason.
     Unreadable(String),
 }
 
 impl RuleEffect {
     /// Looks for `probe` in the traffic that a host blocks. `is_inbound` says whether that host is the receiver.
-    fn find(blocks: &[Block], probe: Probe, is_inbound: bool) -> Self {
-        let is_match = |block: &&Block| block.probe == probe && block.is_inbound == is_inbound;
+    fn find(blocks: &[BlockedTraffic], probe: Probe, is_inbound: bool) -> Self {
+        let is_match = |block: &&BlockedTraffic| block.probe == probe && block.is_inbound == is_inbound;
         match blocks.iter().find(is_match) {
             Some(block) => Self::Blocked(block.clone()),
             None => Self::Allowed,
@@ -105,7 +107,7 @@ impl RuleEffect {
     /// The description of a rule that certainly blocks the packets, such as "dropped by ufw rule ...".
     fn certain_block(&self) -> Option<&str> {
         match self {
-            Self::Blocked(block) if block.is_sure => Some(&block.rule),
+            Self::Blocked(block) if block.is_certain => Some(&block.rule),
             _ => None,
         }
     }
@@ -122,9 +124,9 @@ impl RuleEffect {
 /// A path on which the test packets did not get through, and what is known about the hosts at its ends.
 struct BlockedPath<'a> {
     expected: &'a Expected,
-    peer: &'a Peer,
+    peer: &'a ClusterNode,
     peer_has_joined: bool,
-    path: &'a Path,
+    path: &'a PathResult,
     /// For example, "10250/tcp (kubelet) over IPv4 from cp1 to w1".
     description: String,
     /// The status to report: a warning if a cluster can form without the port, and otherwise a failure.
@@ -137,8 +139,8 @@ impl BlockedPath<'_> {
     /// Whether the receiver drops the packets only because the sender has not joined yet, as Calico does.
     fn is_normal_until_sender_joins(&self) -> bool {
         let drops_until_join =
-            |rules: &RuleEffect| matches!(rules, RuleEffect::Blocked(block) if block.is_until_joined);
-        if self.path.is_outward {
+            |rules: &RuleEffect| matches!(rules, RuleEffect::Blocked(block) if block.ends_when_sender_joins);
+        if self.path.is_outbound {
             !self.expected.has_joined() && drops_until_join(&self.peer_rules)
         } else {
             !self.peer_has_joined && drops_until_join(&self.local_rules)
@@ -148,7 +150,7 @@ impl BlockedPath<'_> {
     /// Reports the most specific cause that is known.
     fn explain(&self) -> Verdict {
         if let Some(rule) = self.local_rules.certain_block() {
-            let firewall_check = if self.path.is_outward {
+            let firewall_check = if self.path.is_outbound {
                 "firewall.outbound"
             } else {
                 "firewall.inbound"
@@ -158,10 +160,10 @@ impl BlockedPath<'_> {
                 .blocked_by(firewall_check);
         }
         if let Some(rule) = self.peer_rules.certain_block() {
-            let is_new_worker = !self.peer_has_joined && self.peer.roles.only_worker();
+            let is_new_worker = !self.peer_has_joined && self.peer.roles.is_worker_only();
             return self
                 .blocked_on_host(self.peer.name.as_str(), rule)
-                .peers_fault_if(is_new_worker);
+                .caused_by_peer_if(is_new_worker);
         }
         // The rules were evaluated for the sender's node address, so they say nothing about packets from another one.
         if let Some(source) = self.unexpected_source_address() {
@@ -181,7 +183,7 @@ impl BlockedPath<'_> {
     /// The source address of the packets, if it is not one of the sender's node addresses.
     fn unexpected_source_address(&self) -> Option<IpAddr> {
         let source = self.path.sent.source?;
-        let is_node_address = if self.path.is_outward {
+        let is_node_address = if self.path.is_outbound {
             self.expected.addresses.contains(&source)
         } else {
             self.peer.addresses.iter().any(|address| address == source)
@@ -216,8 +218,8 @@ impl BlockedPath<'_> {
             format!("{} is blocked by {cause}", self.description),
             advice,
         )
-        .because(self.local_rules.describe(&self.expected.name))
-        .because(self.peer_rules.describe(self.peer.name.as_str()))
+        .with_evidence(self.local_rules.describe(&self.expected.name))
+        .with_evidence(self.peer_rules.describe(self.peer.name.as_str()))
     }
 }
 
@@ -229,23 +231,23 @@ mod tests {
     use crate::host::network::request_error::RequestError;
 
     /// Evaluates the check when nothing arrived at cp1. `peer_blocks` is cp1's reply about its firewall rules.
-    fn check_with_lost_packets(peer_blocks: Result<Vec<Block>, RequestError>) -> Fact<Verdict> {
+    fn check_with_lost_packets(peer_blocks: Result<Vec<BlockedTraffic>, RequestError>) -> Fact<Verdict> {
         judge(&facts_after_probe(|result| {
-            result.paths[0].state = State::Filtered(Reach::Filtered);
+            result.paths[0].status = PathStatus::Filtered(Reachability::Filtered);
             result.blocks = peer_blocks;
         }))
     }
 
     #[test]
     fn the_network_is_named_as_the_cause_only_if_both_hosts_allow_the_traffic() {
-        says(judge(&facts_after_probe(|_| ())), Pass, "1 peer");
-        says(
+        assert_verdict(judge(&facts_after_probe(|_| ())), Pass, "1 peer");
+        assert_verdict(
             check_with_lost_packets(Ok(vec![])),
             Fail,
             "from w1 to cp1 is blocked by something between the hosts",
         );
-        says(
-            check_with_lost_packets(Err(RequestError::Silent)),
+        assert_verdict(
+            check_with_lost_packets(Err(RequestError::Timeout)),
             Fail,
             "one of the hosts, or something between them",
         );

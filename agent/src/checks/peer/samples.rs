@@ -5,51 +5,51 @@ use joinwright_model::ports::Traffic;
 
 use crate::checks::fixture::{links, worker};
 use crate::facts::Facts;
-use crate::facts::peers::{Meeting, Meetings};
-use crate::peer::protocol::{Probe, Sent};
-use crate::peer::visit::{Greeting, Path, State, Visit};
+use crate::facts::peers::{PeerProbes, ProbedPeer};
+use crate::peer::protocol::{Probe, SentProbe};
+use crate::peer::visit::{HelloResult, PathResult, PathStatus, ProbeResult};
 
 /// The facts of w1, which has no firewall, after it has probed cp1. The result has no problem until `change` edits it.
-pub fn facts_after_probe(change: impl FnOnce(&mut Visit)) -> Facts {
+pub fn facts_after_probe(change: impl FnOnce(&mut ProbeResult)) -> Facts {
     let mut result = successful_result();
     change(&mut result);
 
-    let cp1 = Meeting {
+    let cp1 = ProbedPeer {
         peer: worker().peers()[0].clone(),
-        visit: Ok(result),
+        result: Ok(result),
     };
-    let probes = Meetings {
-        others: vec![cp1],
-        own: None,
+    let probes = PeerProbes {
+        peers: vec![cp1],
+        local_agent: None,
     };
     let interfaces = links(&["eth0 192.0.2.21/24"], &[]);
-    given!(worker(); meetings = probes, rules_now = Default::default(), links = interfaces)
+    given!(worker(); peer_probes = probes, live_firewall_rules = Default::default(), links = interfaces)
 }
 
 /// A result with one open path: Flannel's VXLAN port, from w1 to cp1.
-fn successful_result() -> Visit {
-    let sent = Sent {
+fn successful_result() -> ProbeResult {
+    let sent = SentProbe {
         probe: Probe {
             traffic: Traffic::Udp(8472),
             family: Family::V4,
         },
         source: None,
-        reach: None,
+        reachability: None,
         path_mtu: 1500,
-        largest: 1500,
+        largest_packet: 1500,
     };
-    Visit {
-        greeting: Greeting {
-            welcome: Default::default(),
-            key: String::new(),
-            clock_lead: time::Duration::ZERO,
+    ProbeResult {
+        hello: HelloResult {
+            reply: Default::default(),
+            key_fingerprint: String::new(),
+            clock_offset: time::Duration::ZERO,
         },
-        paths: vec![Path {
-            is_outward: true,
+        paths: vec![PathResult {
+            is_outbound: true,
             sent,
-            state: State::Open,
+            status: PathStatus::Open,
         }],
-        carries_full_tcp: Ok(true),
+        full_size_tcp_works: Ok(true),
         blocks: Ok(Vec::new()),
     }
 }

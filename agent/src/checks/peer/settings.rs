@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use joinwright_model::immutable::{self, Setting};
-use joinwright_model::plan::{Peer, Plan};
+use joinwright_model::immutable::{self, ImmutableSetting};
+use joinwright_model::plan::{ClusterNode, Plan};
 
 use super::common::check_each_peer;
 use crate::checks::prelude::*;
-use crate::peer::visit::Visit;
+use crate::peer::visit::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.settings",
@@ -35,29 +35,29 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 fn compare_settings(
     facts: &Facts,
     local_settings: &BTreeMap<String, String>,
-    peer: &Peer,
-    result: &Visit,
+    peer: &ClusterNode,
+    result: &ProbeResult,
 ) -> Vec<Verdict> {
     // A node that is joining has to agree with the control planes and etcd members. A node that has joined can go on,
     // because it has refused any change to an immutable setting.
-    let can_do_without_peer = facts.expected.has_joined() || peer.roles.only_worker();
+    let can_do_without_peer = facts.expected.has_joined() || peer.roles.is_worker_only();
 
     let mut problems = Vec::new();
     for (key, local_value) in local_settings {
-        if let Some(peer_value) = result.greeting.welcome.settings.get(key)
+        if let Some(peer_value) = result.hello.reply.settings.get(key)
             && peer_value != local_value
         {
             // It is normal for the other settings to differ while a change is being delivered.
-            let must_agree = immutable::setting(key).is_some_and(Setting::is_cluster_wide);
+            let must_agree = immutable::find_setting(key).is_some_and(ImmutableSetting::is_cluster_wide);
             let summary = describe_difference(key, local_value, peer, peer_value);
-            problems.push(Verdict::fail_or_warn(must_agree, summary, CHECK.fix).peers_fault_if(can_do_without_peer));
+            problems.push(Verdict::fail_or_warn(must_agree, summary, CHECK.fix).caused_by_peer_if(can_do_without_peer));
         }
     }
     problems
 }
 
 /// Says how a setting differs. It cannot say which bundle is older, as agents do not send the bundle's generation.
-fn describe_difference(key: &str, local_value: &str, peer: &Peer, peer_value: &str) -> String {
+fn describe_difference(key: &str, local_value: &str, peer: &ClusterNode, peer_value: &str) -> String {
     let peer_name = &peer.name;
     if !is_digest(local_value) && !is_digest(peer_value) {
         return format!("{key} is {local_value} here, and {peer_value} on {peer_name}");
@@ -85,14 +85,14 @@ mod tests {
 
     fn check_with_peer_setting(key: &str, value: &str) -> Fact<Verdict> {
         judge(&facts_after_probe(|result| {
-            result.greeting.welcome.settings.insert(key.into(), value.into());
+            result.hello.reply.settings.insert(key.into(), value.into());
         }))
     }
 
     #[test]
     fn a_differing_setting_is_shown_with_both_values() {
-        says(check_with_peer_setting("kubernetes.version", "1.34.3"), Pass, "1 peer");
-        says(
+        assert_verdict(check_with_peer_setting("kubernetes.version", "1.34.3"), Pass, "1 peer");
+        assert_verdict(
             check_with_peer_setting("kubernetes.version", "1.34.4"),
             Warn,
             "kubernetes.version is 1.34.3 here, and 1.34.4 on cp1",

@@ -6,7 +6,7 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::peer::protocol::{Clash, Shared, Welcome};
+use crate::peer::protocol::{HelloReply, IdentityConflict, SharedIdentifier};
 
 pub const CHECK: Check = Check {
     id: "peer.unique",
@@ -26,25 +26,25 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
-    let probes = facts.meetings()?;
+    let probes = facts.peer_probes()?;
 
-    let mut replies: Vec<&Welcome> = probes
-        .others
+    let mut replies: Vec<&HelloReply> = probes
+        .peers
         .iter()
-        .filter_map(|peer_probe| peer_probe.visit.as_ref().ok())
-        .map(|result| &result.greeting.welcome)
+        .filter_map(|peer_probe| peer_probe.result.as_ref().ok())
+        .map(|result| &result.hello.reply)
         .collect();
     // Only a control plane's bundle lists every node.
     let has_probed_every_node =
         expected.is_control_plane() && expected.has_bundle() && replies.len() == expected.peers().len();
-    if let Some(local_agent) = &probes.own {
-        replies.push(&local_agent.welcome);
+    if let Some(local_agent) = &probes.local_agent {
+        replies.push(&local_agent.reply);
     }
 
     // Several agents may report the same conflict.
     let conflicts: BTreeMap<_, _> = replies
         .iter()
-        .flat_map(|reply| &reply.clashes)
+        .flat_map(|reply| &reply.conflicts)
         .map(|conflict| ((&conflict.node, &conflict.shared), conflict))
         .collect();
     let mut problems: Vec<_> = conflicts
@@ -57,13 +57,13 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
 
     let mut pass = Verdict::pass("no node whose agent has reported is a clone of this one");
     if replies.iter().any(|reply| reply.is_reinstalled) {
-        pass = pass.because("this host was reinstalled: the machine that had its name was gone before it booted");
+        pass = pass.with_evidence("this host was reinstalled: the machine that had its name was gone before it booted");
     }
-    Ok(pass.unless(problems))
+    Ok(pass.or_worst_of(problems))
 }
 
 /// Reports another machine that has some of this host's identifiers.
-fn conflict_problem(expected: &Expected, conflict: &Clash) -> Verdict {
+fn conflict_problem(expected: &Expected, conflict: &IdentityConflict) -> Verdict {
     let other_machine = if conflict.node == expected.name {
         "another running machine"
     } else {
@@ -80,41 +80,41 @@ fn conflict_problem(expected: &Expected, conflict: &Clash) -> Verdict {
 
     match identifiers.as_slice() {
         // Some mainboards all ship with the same UUID, and Kubernetes runs on them.
-        [Shared::ProductUuid] => Verdict::warn(summary, advice),
-        [Shared::HostName] => Verdict::fail(summary, advice).blocked_by("identity.hostname"),
+        [SharedIdentifier::ProductUuid] => Verdict::warn(summary, advice),
+        [SharedIdentifier::HostName] => Verdict::fail(summary, advice).blocked_by("identity.hostname"),
         _ => Verdict::fail(summary, advice),
     }
 }
 
-fn identifier_name(identifier: Shared) -> &'static str {
+fn identifier_name(identifier: SharedIdentifier) -> &'static str {
     match identifier {
-        Shared::Bundle => "bundle",
-        Shared::Address => "address",
-        Shared::HostName => "host name",
-        Shared::MachineId => "machine-id",
-        Shared::Mac => "MAC",
-        Shared::ProductUuid => "product UUID",
-        Shared::Other => "identity",
+        SharedIdentifier::Bundle => "bundle",
+        SharedIdentifier::Address => "address",
+        SharedIdentifier::HostName => "host name",
+        SharedIdentifier::MachineId => "machine-id",
+        SharedIdentifier::Mac => "MAC",
+        SharedIdentifier::ProductUuid => "product UUID",
+        SharedIdentifier::Other => "identity",
     }
 }
 
-fn advice_for_identifier(identifier: Shared) -> &'static str {
+fn advice_for_identifier(identifier: SharedIdentifier) -> &'static str {
     match identifier {
-        Shared::Bundle => "Turn one machine off, or give it a node of its own in the cluster file.",
-        Shared::Address => "Give each machine its own address.",
-        Shared::HostName => "Run `joinwright-agent apply` on each machine, with its own bundle.",
-        Shared::MachineId => {
+        SharedIdentifier::Bundle => "Turn one machine off, or give it a node of its own in the cluster file.",
+        SharedIdentifier::Address => "Give each machine its own address.",
+        SharedIdentifier::HostName => "Run `joinwright-agent apply` on each machine, with its own bundle.",
+        SharedIdentifier::MachineId => {
             "On the clone, remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot."
         }
-        Shared::Mac => "Give the clone its own MAC in the hypervisor.",
-        Shared::ProductUuid => "Give the clone its own UUID in the hypervisor.",
-        Shared::Other => "Look at the report of the other machine.",
+        SharedIdentifier::Mac => "Give the clone its own MAC in the hypervisor.",
+        SharedIdentifier::ProductUuid => "Give the clone its own UUID in the hypervisor.",
+        SharedIdentifier::Other => "Look at the report of the other machine.",
     }
 }
 
 /// Gives an `unknown` unless a control plane has compared this host with every node. After the join, the nodes that
 /// have not reported to that control plane are ignored.
-fn check_all_nodes_were_compared(expected: &Expected, replies: &[&Welcome]) -> Option<Verdict> {
+fn check_all_nodes_were_compared(expected: &Expected, replies: &[&HelloReply]) -> Option<Verdict> {
     // Each control plane lists the nodes that have not reported to it. The shortest list counts.
     let Some(unreported) = replies
         .iter()
@@ -123,7 +123,7 @@ fn check_all_nodes_were_compared(expected: &Expected, replies: &[&Welcome]) -> O
     else {
         let reason =
             "comparing this host with every node needs the agent of a control plane that has its current bundle";
-        return Some(FactError::after("peer.agents", reason).into());
+        return Some(FactError::blocked_by("peer.agents", reason).into());
     };
     if unreported.count == 0 || expected.has_joined() {
         return None;
@@ -132,7 +132,7 @@ fn check_all_nodes_were_compared(expected: &Expected, replies: &[&Welcome]) -> O
     let is_list_truncated = unreported.count > unreported.names.len();
     let summary = format!(
         "this host has not been compared with {}: {}{}",
-        count(unreported.count, "node"),
+        pluralise(unreported.count, "node"),
         unreported.names.join(", "),
         if is_list_truncated { ", ..." } else { "" }
     );

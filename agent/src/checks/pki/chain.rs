@@ -4,7 +4,7 @@ use joinwright_common::x509::Certificate;
 
 use super::common::{check_each_certificate, reissue_advice};
 use crate::checks::prelude::*;
-use crate::facts::pki::Entry;
+use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.chain",
@@ -24,17 +24,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     })
 }
 
-fn check_signature(facts: &Facts, file: &Entry, certificate: &Certificate) -> Option<Verdict> {
-    let ca_path = file.purpose.authority_path.as_ref()?;
-    if file.authorities.is_empty() {
+fn check_signature(facts: &Facts, file: &CertificateFile, certificate: &Certificate) -> Option<Verdict> {
+    let ca_path = file.spec.ca_path.as_ref()?;
+    if file.ca_certificates.is_empty() {
         return Some(ca_is_unavailable(facts, ca_path).into());
     }
 
     let intermediates = &file.chain.as_ref().ok()?[1..];
-    if has_path_to_ca(certificate, intermediates, &file.authorities) {
+    if has_path_to_ca(certificate, intermediates, &file.ca_certificates) {
         return None;
     }
-    let summary = format!("{} was not signed by {ca_path}", file.purpose.path);
+    let summary = format!("{} was not signed by {ca_path}", file.spec.path);
     Some(Verdict::fail(summary, reissue_advice(file)))
 }
 
@@ -42,11 +42,11 @@ fn check_signature(facts: &Facts, file: &Entry, certificate: &Certificate) -> Op
 fn ca_is_unavailable(facts: &Facts, ca_path: &str) -> FactError {
     let exists = facts
         .certificates()
-        .is_ok_and(|files| files.iter().any(|file| file.purpose.path == ca_path));
+        .is_ok_and(|files| files.iter().any(|file| file.spec.path == ca_path));
     if exists {
-        FactError::after("pki.validity", format!("{ca_path} is unusable"))
+        FactError::blocked_by("pki.validity", format!("{ca_path} is unusable"))
     } else {
-        FactError::after("drift.files", format!("{ca_path} is missing"))
+        FactError::blocked_by("drift.files", format!("{ca_path} is missing"))
     }
 }
 
@@ -77,20 +77,20 @@ mod tests {
 
     #[test]
     fn another_ca_with_the_same_name_is_not_accepted() {
-        let facts = worker_with_leaf(|leaf| leaf.authorities = new_leaf().authorities);
-        says(judge(&facts), Fail, "leaf.crt was not signed by ca.crt");
+        let facts = worker_with_leaf(|leaf| leaf.ca_certificates = new_leaf().ca_certificates);
+        assert_verdict(judge(&facts), Fail, "leaf.crt was not signed by ca.crt");
     }
 
     #[test]
     fn any_of_the_cas_in_a_file_is_accepted() {
-        let other_ca = new_leaf().authorities.remove(0);
-        let facts = worker_with_leaf(|leaf| leaf.authorities.insert(0, other_ca));
-        says(judge(&facts), Pass, "");
+        let other_ca = new_leaf().ca_certificates.remove(0);
+        let facts = worker_with_leaf(|leaf| leaf.ca_certificates.insert(0, other_ca));
+        assert_verdict(judge(&facts), Pass, "");
     }
 
     #[test]
     fn the_status_is_unknown_without_the_ca() {
-        let facts = worker_with_leaf(|leaf| leaf.authorities.clear());
-        says(judge(&facts), Unknown, "ca.crt is");
+        let facts = worker_with_leaf(|leaf| leaf.ca_certificates.clear());
+        assert_verdict(judge(&facts), Unknown, "ca.crt is");
     }
 }

@@ -4,7 +4,7 @@ use joinwright_common::x509::Certificate;
 use joinwright_model::numbered_steps;
 
 use crate::checks::prelude::*;
-use crate::facts::pki::Entry;
+use crate::facts::pki::CertificateFile;
 
 /// Runs `check` on the first certificate of each file. If it finds no problem, the summary ends with `pass_summary`.
 ///
@@ -12,7 +12,7 @@ use crate::facts::pki::Entry;
 pub fn check_each_certificate(
     facts: &Facts,
     pass_summary: &str,
-    check: impl Fn(&Entry, &Certificate) -> Option<Verdict>,
+    check: impl Fn(&CertificateFile, &Certificate) -> Option<Verdict>,
 ) -> Fact<Verdict> {
     let files = facts.certificates()?;
     if files.is_empty() {
@@ -27,24 +27,24 @@ pub fn check_each_certificate(
             problems.extend(check(file, certificate));
         }
     }
-    let summary = format!("{}: {pass_summary}", count(checked, "certificate"));
-    Ok(Verdict::pass(summary).unless(problems))
+    let summary = format!("{}: {pass_summary}", pluralise(checked, "certificate"));
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// The file's own certificate, which comes before any intermediate CAs.
-pub fn first_certificate(file: &Entry) -> Option<&Certificate> {
+pub fn first_certificate(file: &CertificateFile) -> Option<&Certificate> {
     file.chain.as_ref().ok()?.first()
 }
 
 /// Whether this is the kubelet's certificate, which the kubelet requests and renews itself.
-pub fn is_kubelet_certificate(file: &Entry) -> bool {
-    file.purpose.path.starts_with("/var/lib/kubelet")
+pub fn is_kubelet_certificate(file: &CertificateFile) -> bool {
+    file.spec.path.starts_with("/var/lib/kubelet")
 }
 
 /// How to replace a certificate, which depends on who issued it.
-pub fn reissue_advice(file: &Entry) -> String {
-    let path = &file.purpose.path;
-    if file.purpose.is_authority {
+pub fn reissue_advice(file: &CertificateFile) -> String {
+    let path = &file.spec.path;
+    if file.spec.is_ca {
         return "Restore the CA from the cluster's secrets, or from a backup.".to_owned();
     }
     if let Some(name) = kubeadm_certificate_name(path) {

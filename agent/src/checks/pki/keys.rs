@@ -4,7 +4,7 @@ use joinwright_common::x509::Certificate;
 
 use super::common::check_each_certificate;
 use crate::checks::prelude::*;
-use crate::facts::pki::Entry;
+use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.keys",
@@ -21,11 +21,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "each key on this host matches", check_key)
 }
 
-fn check_key(file: &Entry, certificate: &Certificate) -> Option<Verdict> {
-    let key_path = file.purpose.key_path.as_ref()?;
-    let summary = match &file.key.as_ref()?.public {
+fn check_key(file: &CertificateFile, certificate: &Certificate) -> Option<Verdict> {
+    let key_path = file.spec.key_path.as_ref()?;
+    let summary = match &file.key.as_ref()?.public_key {
         Ok(public_key) if *public_key == certificate.public_key => return None,
-        Ok(_) => format!("{key_path} is not the key of {}", file.purpose.path),
+        Ok(_) => format!("{key_path} is not the key of {}", file.spec.path),
         Err(reason) => format!("{key_path} is unusable: {reason}"),
     };
     Some(Verdict::fail(summary, CHECK.fix))
@@ -39,9 +39,9 @@ mod tests {
 
     #[test]
     fn the_key_of_another_certificate_fails() {
-        says(judge(&worker_with_leaf(|_| ())), Pass, "");
+        assert_verdict(judge(&worker_with_leaf(|_| ())), Pass, "");
 
         let facts = worker_with_leaf(|leaf| leaf.key = new_leaf().key);
-        says(judge(&facts), Fail, "leaf.key is not the key of leaf.crt");
+        assert_verdict(judge(&facts), Fail, "leaf.key is not the key of leaf.crt");
     }
 }

@@ -3,7 +3,7 @@
 use super::common::check_each_certificate;
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::pki::{Access, Entry};
+use crate::facts::pki::{CertificateFile, FilePermissions};
 
 pub const CHECK: Check = Check {
     id: "pki.modes",
@@ -27,10 +27,10 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     })
 }
 
-fn check_key_access(expected: &Expected, file: &Entry) -> Option<Verdict> {
-    let path = file.purpose.key_path.as_ref()?;
-    let access = file.key.as_ref()?.access.as_ref()?;
-    let reader = file.purpose.reader;
+fn check_key_access(expected: &Expected, file: &CertificateFile) -> Option<Verdict> {
+    let path = file.spec.key_path.as_ref()?;
+    let access = file.key.as_ref()?.permissions.as_ref()?;
+    let reader = file.spec.key_reader;
     let chmod_advice = format!("Run `chmod 600 {path}`.");
 
     let problem = if access.mode & OTHERS_READ_OR_WRITE != 0 {
@@ -38,26 +38,26 @@ fn check_key_access(expected: &Expected, file: &Entry) -> Option<Verdict> {
     } else if let Some(user) = reader
         && !is_readable_by(access, user)
     {
-        let advice = expected.or_apply(&format!("Run `chown {user} {path}`"));
+        let advice = expected.advise_manual_fix_or_apply(&format!("Run `chown {user} {path}`"));
         Verdict::fail(format!("the user {user} cannot read {path}"), advice)
     } else if is_open_to_other_group(access, reader) {
         Verdict::warn(format!("{path} is open to the group {}", access.group), chmod_advice)
     } else {
         return None;
     };
-    Some(problem.because(format!(
+    Some(problem.with_evidence(format!(
         "it belongs to {}:{}, with mode {:04o}",
         access.owner, access.group, access.mode
     )))
 }
 
 /// Whether `user` owns the file, or can read it through the group of the same name.
-fn is_readable_by(access: &Access, user: &str) -> bool {
+fn is_readable_by(access: &FilePermissions, user: &str) -> bool {
     access.owner == user || (access.group == user && access.mode & GROUP_READ != 0)
 }
 
 /// Whether a group has access that is neither root's nor that of `reader`, the user who needs the key.
-fn is_open_to_other_group(access: &Access, reader: Option<&str>) -> bool {
+fn is_open_to_other_group(access: &FilePermissions, reader: Option<&str>) -> bool {
     access.mode & GROUP_READ_OR_WRITE != 0 && access.group != "root" && reader != Some(&access.group)
 }
 
@@ -70,8 +70,8 @@ mod tests {
     /// Checks a key that root owns.
     fn check_with(mode: u32, group: &str, reader: Option<&'static str>) -> Fact<Verdict> {
         judge(&worker_with_leaf(|leaf| {
-            leaf.purpose.reader = reader;
-            leaf.key.as_mut().unwrap().access = Some(Access {
+            leaf.spec.key_reader = reader;
+            leaf.key.as_mut().unwrap().permissions = Some(FilePermissions {
                 mode,
                 owner: "root".into(),
                 group: group.into(),
@@ -81,9 +81,9 @@ mod tests {
 
     #[test]
     fn too_much_and_too_little_access_both_fail() {
-        says(check_with(0o600, "root", None), Pass, "");
-        says(check_with(0o644, "root", None), Fail, "mode 0644");
-        says(
+        assert_verdict(check_with(0o600, "root", None), Pass, "");
+        assert_verdict(check_with(0o644, "root", None), Fail, "mode 0644");
+        assert_verdict(
             check_with(0o600, "root", Some("etcd")),
             Fail,
             "the user etcd cannot read leaf.key",
@@ -92,8 +92,8 @@ mod tests {
 
     #[test]
     fn a_key_may_be_shared_with_the_group_of_the_user_that_needs_it() {
-        says(check_with(0o640, "etcd", Some("etcd")), Pass, "");
-        says(check_with(0o640, "root", Some("etcd")), Fail, "cannot read");
-        says(check_with(0o640, "users", None), Warn, "open to the group users");
+        assert_verdict(check_with(0o640, "etcd", Some("etcd")), Pass, "");
+        assert_verdict(check_with(0o640, "root", Some("etcd")), Fail, "cannot read");
+        assert_verdict(check_with(0o640, "users", None), Warn, "open to the group users");
     }
 }

@@ -4,7 +4,7 @@ use joinwright_common::x509::{AltName, Certificate};
 
 use super::common::{check_each_certificate, reissue_advice};
 use crate::checks::prelude::*;
-use crate::facts::pki::Entry;
+use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.names",
@@ -23,17 +23,17 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "each has the names that it needs", check_names)
 }
 
-fn check_names(file: &Entry, certificate: &Certificate) -> Option<Verdict> {
+fn check_names(file: &CertificateFile, certificate: &Certificate) -> Option<Verdict> {
     let alt_names = &certificate.alt_names;
     let is_covered = |required: &AltName| alt_names.iter().any(|alt_name| covers(alt_name, required));
-    let missing: Vec<_> = file.purpose.names.iter().filter(|name| !is_covered(name)).collect();
+    let missing: Vec<_> = file.spec.names.iter().filter(|name| !is_covered(name)).collect();
     if missing.is_empty() {
         return None;
     }
 
-    let summary = format!("{} is not valid for {}", file.purpose.path, join(missing, ", "));
+    let summary = format!("{} is not valid for {}", file.spec.path, join(missing, ", "));
     let evidence = format!("it names {}", join(alt_names, ", "));
-    Some(Verdict::fail(summary, reissue_advice(file)).because(evidence))
+    Some(Verdict::fail(summary, reissue_advice(file)).with_evidence(evidence))
 }
 
 /// Whether a certificate with `alt_name` is valid for `required`. A wildcard matches exactly one label.
@@ -56,10 +56,10 @@ mod tests {
 
     #[test]
     fn a_missing_name_is_reported_with_those_that_the_certificate_has() {
-        says(judge(&worker_with_leaf(|_| ())), Pass, "");
+        assert_verdict(judge(&worker_with_leaf(|_| ())), Pass, "");
 
-        let facts = worker_with_leaf(|leaf| leaf.purpose.names.push(AltName::Dns("api.example".into())));
-        says(
+        let facts = worker_with_leaf(|leaf| leaf.spec.names.push(AltName::Dns("api.example".into())));
+        assert_verdict(
             judge(&facts),
             Fail,
             "leaf.crt is not valid for api.example\nit names 192.0.2.21",

@@ -6,8 +6,8 @@ use time::{Duration, OffsetDateTime};
 
 use crate::checks::fixture::worker;
 use crate::facts::Facts;
-use crate::facts::pki::{Access, Entry, Key, public_key_of};
-use crate::facts::pki_specs::Purpose;
+use crate::facts::pki::{CertificateFile, FilePermissions, KeyFile, public_key_of};
+use crate::facts::pki_specs::CertificateSpec;
 
 const ADDRESS: &str = "192.0.2.21";
 
@@ -18,7 +18,7 @@ pub fn day(number: i64) -> OffsetDateTime {
 
 /// Generates ca.crt, and leaf.crt, which that CA has signed. The leaf is a server certificate for 192.0.2.21, and is
 /// valid for 365 days.
-pub fn ca_and_leaf() -> Vec<Entry> {
+pub fn ca_and_leaf() -> Vec<CertificateFile> {
     let mut ca_params = params_valid_for(3650);
     ca_params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let ca_key = KeyPair::generate().unwrap();
@@ -30,39 +30,39 @@ pub fn ca_and_leaf() -> Vec<Entry> {
     let issuer = Issuer::from_params(&ca_params, &ca_key);
     let leaf = parse(&leaf_params.signed_by(&leaf_key, &issuer).unwrap());
 
-    let ca_file = Entry {
-        purpose: Purpose {
+    let ca_file = CertificateFile {
+        spec: CertificateSpec {
             path: "ca.crt".into(),
-            is_authority: true,
-            ..Purpose::default()
+            is_ca: true,
+            ..CertificateSpec::default()
         },
         chain: Ok(ca.clone()),
-        authorities: vec![],
+        ca_certificates: vec![],
         key: None,
     };
-    let leaf_file = Entry {
-        purpose: Purpose {
+    let leaf_file = CertificateFile {
+        spec: CertificateSpec {
             path: "leaf.crt".into(),
             key_path: Some("leaf.key".into()),
-            authority_path: Some("ca.crt".into()),
+            ca_path: Some("ca.crt".into()),
             names: vec![AltName::Address(ADDRESS.parse().unwrap())],
-            server: true,
-            ..Purpose::default()
+            server_auth: true,
+            ..CertificateSpec::default()
         },
         chain: Ok(leaf),
-        authorities: ca,
+        ca_certificates: ca,
         key: Some(key_file_of_root(&leaf_key)),
     };
     vec![ca_file, leaf_file]
 }
 
 /// Generates a leaf that has a key and a CA of its own.
-pub fn new_leaf() -> Entry {
+pub fn new_leaf() -> CertificateFile {
     ca_and_leaf().remove(1)
 }
 
 /// The facts, on day 1, of a worker that has a CA and a leaf. `change` edits the leaf.
-pub fn worker_with_leaf(change: impl FnOnce(&mut Entry)) -> Facts {
+pub fn worker_with_leaf(change: impl FnOnce(&mut CertificateFile)) -> Facts {
     let mut files = ca_and_leaf();
     change(&mut files[1]);
     given!(worker(); certificates = files, now = day(1))
@@ -80,10 +80,10 @@ fn parse(certificate: &rcgen::Certificate) -> Vec<Certificate> {
 }
 
 /// A key file that only root can read.
-fn key_file_of_root(key: &KeyPair) -> Key {
-    Key {
-        public: Ok(public_key_of(key.serialize_pem().as_bytes()).unwrap()),
-        access: Some(Access {
+fn key_file_of_root(key: &KeyPair) -> KeyFile {
+    KeyFile {
+        public_key: Ok(public_key_of(key.serialize_pem().as_bytes()).unwrap()),
+        permissions: Some(FilePermissions {
             mode: 0o600,
             owner: "root".into(),
             group: "root".into(),

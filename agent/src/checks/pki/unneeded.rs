@@ -3,7 +3,7 @@
 use joinwright_model::numbered_steps;
 
 use crate::checks::prelude::*;
-use crate::facts::unneeded_keys::Removal;
+use crate::facts::unneeded_keys::KeyRemoval;
 
 pub const CHECK: Check = Check {
     id: "pki.unneeded",
@@ -23,16 +23,16 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     for key in facts.unneeded_keys()? {
         let summary = format!("this host has keys that it does not need as {roles}");
         let advice = removal_advice(&facts.expected.name, key.removal);
-        problems.push(Verdict::fail(summary, advice).because(&key.path));
+        problems.push(Verdict::fail(summary, advice).with_evidence(&key.path));
     }
-    Ok(Verdict::pass(format!("this host has only the keys that it needs as {roles}")).unless(problems))
+    Ok(Verdict::pass(format!("this host has only the keys that it needs as {roles}")).or_worst_of(problems))
 }
 
 /// How to remove a key from this host, which is called `name`.
-fn removal_advice(name: &str, removal: Removal) -> String {
+fn removal_advice(name: &str, removal: KeyRemoval) -> String {
     match removal {
-        Removal::Safe => CHECK.fix.to_owned(),
-        Removal::EtcdStillRuns => numbered_steps(
+        KeyRemoval::Safe => CHECK.fix.to_owned(),
+        KeyRemoval::EtcdStillRuns => numbered_steps(
             &format!("{name} still runs etcd. To remove its member and its keys:"),
             [
                 format!("On another etcd member, run `joinwright-agent etcd remove {name}`."),
@@ -40,13 +40,15 @@ fn removal_advice(name: &str, removal: Removal) -> String {
                 format!("On {name}, run `joinwright-agent apply`."),
             ],
         ),
-        Removal::ControlPlaneStillRuns => numbered_steps(
+        KeyRemoval::ControlPlaneStillRuns => numbered_steps(
             &format!("{name} still runs a control plane. Give it that role again in the cluster file, or remove it:"),
             [
                 format!("On another control plane, run `joinwright-agent node remove {name}`."),
                 format!("On {name}, run `joinwright-agent reset`."),
             ],
         ),
-        Removal::NotOurs => "Make sure that you have a copy of the keys elsewhere, and then delete them.".to_owned(),
+        KeyRemoval::MayBelongToOtherCluster => {
+            "Make sure that you have a copy of the keys elsewhere, and then delete them.".to_owned()
+        }
     }
 }

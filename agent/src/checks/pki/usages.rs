@@ -4,7 +4,7 @@ use joinwright_common::x509::Certificate;
 
 use super::common::{check_each_certificate, reissue_advice};
 use crate::checks::prelude::*;
-use crate::facts::pki::Entry;
+use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.usages",
@@ -22,16 +22,16 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "each has the usages that it needs", check_usages)
 }
 
-fn check_usages(file: &Entry, certificate: &Certificate) -> Option<Verdict> {
-    let purpose = &file.purpose;
+fn check_usages(file: &CertificateFile, certificate: &Certificate) -> Option<Verdict> {
+    let purpose = &file.spec;
     let mut missing = Vec::new();
-    if purpose.is_authority && !certificate.may_sign_certificates {
+    if purpose.is_ca && !certificate.may_sign_certificates {
         missing.push("signing certificates");
     }
-    if purpose.server && !certificate.for_servers {
+    if purpose.server_auth && !certificate.allows_server_auth {
         missing.push("server authentication");
     }
-    if purpose.client && !certificate.for_clients {
+    if purpose.client_auth && !certificate.allows_client_auth {
         missing.push("client authentication");
     }
     if missing.is_empty() {
@@ -50,16 +50,16 @@ mod tests {
 
     #[test]
     fn a_server_certificate_cannot_be_used_as_a_client_or_a_ca() {
-        says(judge(&worker_with_leaf(|_| ())), Pass, "");
+        assert_verdict(judge(&worker_with_leaf(|_| ())), Pass, "");
 
-        let as_client = worker_with_leaf(|leaf| leaf.purpose.client = true);
-        says(
+        let as_client = worker_with_leaf(|leaf| leaf.spec.client_auth = true);
+        assert_verdict(
             judge(&as_client),
             Fail,
             "leaf.crt cannot be used for client authentication",
         );
 
-        let as_ca = worker_with_leaf(|leaf| leaf.purpose.is_authority = true);
-        says(judge(&as_ca), Fail, "cannot be used for signing certificates");
+        let as_ca = worker_with_leaf(|leaf| leaf.spec.is_ca = true);
+        assert_verdict(judge(&as_ca), Fail, "cannot be used for signing certificates");
     }
 }

@@ -1,11 +1,11 @@
 //! Checks that each certificate can be parsed, and is within its validity period.
 
-use joinwright_common::x509::{Certificate, Lifetime, date};
+use joinwright_common::x509::{Certificate, ValidityStatus, format_timestamp};
 use time::OffsetDateTime;
 
 use super::common::{check_each_certificate, first_certificate, is_kubelet_certificate, reissue_advice};
 use crate::checks::prelude::*;
-use crate::facts::pki::Entry;
+use crate::facts::pki::CertificateFile;
 
 pub const CHECK: Check = Check {
     id: "pki.validity",
@@ -31,7 +31,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     for file in files {
         if let Err(reason) = &file.chain {
-            let summary = format!("{} is unusable: {reason}", file.purpose.path);
+            let summary = format!("{} is unusable: {reason}", file.spec.path);
             problems.push(Verdict::fail(summary, reissue_advice(file)));
         }
     }
@@ -39,36 +39,41 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if dates_verdict.advice.is_some() {
         problems.push(dates_verdict.clone());
     }
-    Ok(dates_verdict.unless(problems))
+    Ok(dates_verdict.or_worst_of(problems))
 }
 
-fn is_ca_that_starts_after(file: &Entry, time: OffsetDateTime) -> bool {
-    file.purpose.is_authority && first_certificate(file).is_some_and(|ca| ca.not_before > time)
+fn is_ca_that_starts_after(file: &CertificateFile, time: OffsetDateTime) -> bool {
+    file.spec.is_ca && first_certificate(file).is_some_and(|ca| ca.not_before > time)
 }
 
-fn check_dates(file: &Entry, certificate: &Certificate, now: OffsetDateTime, is_clock_behind: bool) -> Option<Verdict> {
-    let path = &file.purpose.path;
-    let end = date(certificate.not_after);
-    match certificate.lifetime_at(now) {
-        Lifetime::Valid => None,
+fn check_dates(
+    file: &CertificateFile,
+    certificate: &Certificate,
+    now: OffsetDateTime,
+    is_clock_behind: bool,
+) -> Option<Verdict> {
+    let path = &file.spec.path;
+    let end = format_timestamp(certificate.not_after);
+    match certificate.validity_at(now) {
+        ValidityStatus::Valid => None,
         // The kubelet renews its certificate when between a third and a tenth of the lifetime is left.
-        Lifetime::Expiring if is_kubelet_certificate(file) && has_over_a_tenth_left(certificate, now) => None,
-        Lifetime::Expiring => {
+        ValidityStatus::Expiring if is_kubelet_certificate(file) && has_over_a_tenth_left(certificate, now) => None,
+        ValidityStatus::Expiring => {
             let verdict = Verdict::warn("certificates are about to expire", renewal_advice(file));
-            Some(verdict.because(format!("{path} expires at {end}")))
+            Some(verdict.with_evidence(format!("{path} expires at {end}")))
         }
-        Lifetime::Expired => {
+        ValidityStatus::Expired => {
             let verdict = Verdict::fail("certificates have expired", renewal_advice(file));
-            Some(verdict.because(format!("{path} expired at {end}")))
+            Some(verdict.with_evidence(format!("{path} expired at {end}")))
         }
-        Lifetime::NotYetValid => {
+        ValidityStatus::NotYetValid => {
             let advice = "Correct the clock on this host, or on the machine that issued the certificates.";
-            let start = date(certificate.not_before);
+            let start = format_timestamp(certificate.not_before);
             let evidence = format!(
                 "{path} is valid from {start}, but this host's clock shows {}",
-                date(now)
+                format_timestamp(now)
             );
-            let mut verdict = Verdict::fail("certificates are not valid yet", advice).because(evidence);
+            let mut verdict = Verdict::fail("certificates are not valid yet", advice).with_evidence(evidence);
             if is_clock_behind {
                 verdict = verdict.blocked_by("host.clock");
             }
@@ -83,10 +88,10 @@ fn has_over_a_tenth_left(certificate: &Certificate, now: OffsetDateTime) -> bool
     remaining * 10 > lifetime
 }
 
-fn renewal_advice(file: &Entry) -> String {
-    if file.purpose.is_authority {
+fn renewal_advice(file: &CertificateFile) -> String {
+    if file.spec.is_ca {
         "A CA cannot be renewed in place: issue it again with the same key, or build a new cluster.".to_owned()
-    } else if file.purpose.path.starts_with("/etc/kubernetes") {
+    } else if file.spec.path.starts_with("/etc/kubernetes") {
         "Run `kubeadm certs renew all`, and restart the control plane's pods.".to_owned()
     } else {
         reissue_advice(file)
@@ -105,15 +110,15 @@ mod tests {
 
     #[test]
     fn the_status_depends_on_the_date() {
-        says(check_on_day(-1), Fail, "leaf.crt is valid from 2030-01-01");
-        says(check_on_day(300), Pass, "2 certificates");
-        says(check_on_day(340), Warn, "leaf.crt expires at 2031-01-01");
-        says(check_on_day(366), Fail, "leaf.crt expired at 2031-01-01");
+        assert_verdict(check_on_day(-1), Fail, "leaf.crt is valid from 2030-01-01");
+        assert_verdict(check_on_day(300), Pass, "2 certificates");
+        assert_verdict(check_on_day(340), Warn, "leaf.crt expires at 2031-01-01");
+        assert_verdict(check_on_day(366), Fail, "leaf.crt expired at 2031-01-01");
     }
 
     #[test]
     fn a_file_without_a_certificate_fails() {
         let facts = worker_with_leaf(|leaf| leaf.chain = Err("it is empty".into()));
-        says(judge(&facts), Fail, "leaf.crt is unusable: it is empty");
+        assert_verdict(judge(&facts), Fail, "leaf.crt is unusable: it is empty");
     }
 }

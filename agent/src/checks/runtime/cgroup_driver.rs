@@ -21,10 +21,10 @@ pub const CHECK: Check = Check {
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
     let runtime = facts.runtime()?;
-    let kubelet = facts.kubelet()?;
+    let kubelet = facts.kubelet_config()?;
     let name = &runtime.name;
     let kubelet_driver = kubelet.settings.cgroup_driver.as_str();
-    let Some(live_driver) = runtime.driver() else {
+    let Some(live_driver) = runtime.cgroup_driver() else {
         return Err(FactError::new(format!(
             "{name} does not report which cgroup driver it uses"
         )));
@@ -37,7 +37,8 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         )));
     }
 
-    let kubelet_adopts_driver = runtime.told_driver.is_some() && facts.host_needs().asks_runtime_for_driver;
+    let kubelet_adopts_driver =
+        runtime.reported_cgroup_driver.is_some() && facts.host_requirements().uses_runtime_cgroup_driver;
     let current_state = format!("{name} uses the {live_driver} cgroup driver");
     let summary = if live_driver == kubelet_driver {
         format!("{current_state} now, but will use {driver_after_restart} after a restart")
@@ -54,25 +55,25 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         )),
         Some(containerd) if driver_after_restart == kubelet_driver => {
             let evidence = format!("{} has changed since containerd started", containerd.file.path);
-            problem("Restart containerd.").because(evidence)
+            problem("Restart containerd.").with_evidence(evidence)
         }
         Some(containerd) => {
             let setting = format!("SystemdCgroup={}", kubelet_driver == "systemd");
             let manual_fix = format!("Set {setting} in runc's options and restart containerd");
             let evidence = explain_wrong_driver(containerd, &setting, driver_after_restart);
-            problem(&facts.expected.or_apply(&manual_fix)).because(evidence)
+            problem(&facts.expected.advise_manual_fix_or_apply(&manual_fix)).with_evidence(evidence)
         }
     };
-    Ok(verdict.because(format!("the kubelet's driver comes from {}", kubelet.source)))
+    Ok(verdict.with_evidence(format!("the kubelet's driver comes from {}", kubelet.source)))
 }
 
 fn configured_driver(containerd: &ContainerdConfig) -> Option<&'static str> {
-    containerd.effective.as_ref().ok()?.driver
+    containerd.effective.as_ref().ok()?.cgroup_driver
 }
 
 /// Says why containerd's config selects `driver`. `required_setting` is the line that it needs, without spaces.
 fn explain_wrong_driver(containerd: &ContainerdConfig, required_setting: &str, driver: &str) -> String {
-    for (line, text) in containerd.file.statements() {
+    for (line, text) in containerd.file.content_lines() {
         if text.replace([' ', '\t'], "").starts_with(required_setting) {
             return format!(
                 "{line} has {required_setting}, but containerd ignores it: check its section, `version` and `imports`"
@@ -81,7 +82,7 @@ fn explain_wrong_driver(containerd: &ContainerdConfig, required_setting: &str, d
     }
 
     // The line number is 0 if the file does not have the key.
-    let location = containerd.file.place_of("SystemdCgroup");
+    let location = containerd.file.location_of("SystemdCgroup");
     if location.line > 0 {
         format!("{location} selects {driver}")
     } else {
@@ -93,31 +94,33 @@ fn explain_wrong_driver(containerd: &ContainerdConfig, required_setting: &str, d
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::kubelet::Setup;
-    use crate::facts::runtime::Socket;
-    use crate::host::cri::{Answer, Runtime};
+    use crate::facts::kubelet::KubeletConfig;
+    use crate::facts::runtime::CriSocket;
+    use crate::host::cri::{CriReply, RuntimeInfo};
 
     fn check_with_cri_o(kubernetes_version: &str, driver: &'static str) -> Fact<Verdict> {
-        let runtime = Runtime {
+        let runtime = RuntimeInfo {
             name: "cri-o".into(),
-            told_driver: Some(driver),
-            ..Runtime::default()
+            reported_cgroup_driver: Some(driver),
+            ..RuntimeInfo::default()
         };
-        let socket = Socket {
+        let socket = CriSocket {
             path: String::new(),
-            answer: Answer::Runtime(Box::new(runtime)),
+            reply: CriReply::Runtime(Box::new(runtime)),
         };
-        judge(&given!(on_release(kubernetes_version); sockets = vec![socket], kubelet = Setup::default()))
+        judge(
+            &given!(worker_with_version(kubernetes_version); cri_sockets = vec![socket], kubelet_config = KubeletConfig::default()),
+        )
     }
 
     #[test]
     fn from_1_31_the_kubelet_adopts_the_driver_that_the_runtime_reports() {
-        says(check_with_cri_o("1.30.3", "systemd"), Pass, "both use systemd");
-        says(
+        assert_verdict(check_with_cri_o("1.30.3", "systemd"), Pass, "both use systemd");
+        assert_verdict(
             check_with_cri_o("1.30.3", "cgroupfs"),
             Fail,
             "cri-o uses the cgroupfs cgroup driver, but the kubelet uses systemd",
         );
-        says(check_with_cri_o("1.31.4", "cgroupfs"), Warn, "will adopt it");
+        assert_verdict(check_with_cri_o("1.31.4", "cgroupfs"), Warn, "will adopt it");
     }
 }

@@ -2,12 +2,12 @@
 
 use crate::checks::prelude::*;
 use crate::facts::runtime::ContainerdConfig;
-use crate::host::cri::Runtime;
+use crate::host::cri::RuntimeInfo;
 
 /// containerd's configuration, which is read only if `runtime` is containerd.
-pub fn config_if_containerd<'a>(facts: &'a Facts, runtime: &Runtime) -> Fact<Option<&'a ContainerdConfig>> {
+pub fn config_if_containerd<'a>(facts: &'a Facts, runtime: &RuntimeInfo) -> Fact<Option<&'a ContainerdConfig>> {
     if !runtime.is_containerd() {
         return Ok(None);
     }
-    Ok(facts.containerd()?.as_ref())
+    Ok(facts.containerd_config()?.as_ref())
 }

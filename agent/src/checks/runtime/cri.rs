@@ -2,8 +2,8 @@
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::facts::runtime::{KNOWN_SOCKETS, Socket};
-use crate::host::cri::{Answer, Runtime};
+use crate::facts::runtime::{CriSocket, KNOWN_CRI_SOCKETS};
+use crate::host::cri::{CriReply, RuntimeInfo};
 
 pub const CHECK: Check = Check {
     id: "runtime.cri",
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
 };
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let sockets = facts.sockets()?;
+    let sockets = facts.cri_sockets()?;
     let Ok(runtime) = facts.runtime() else {
         return no_runtime_answers(facts, sockets);
     };
@@ -30,20 +30,20 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     if runtime.is_containerd() {
         problems.extend(check_containerd(facts, runtime)?);
     }
-    if let Some(reason) = &runtime.not_ready {
+    if let Some(reason) = &runtime.not_ready_reason {
         let summary = format!("{name_and_version} is not ready: {reason}");
         problems.push(Verdict::fail(summary, "Read the runtime's journal."));
     }
     problems.extend(check_only_one_answers(&facts.expected, sockets));
-    Ok(Verdict::pass(format!("{name_and_version} answers CRI requests")).unless(problems))
+    Ok(Verdict::pass(format!("{name_and_version} answers CRI requests")).or_worst_of(problems))
 }
 
 /// The failure for a host on which no runtime answers, with everything that may explain it.
-fn no_runtime_answers(facts: &Facts, sockets: &[Socket]) -> Fact<Verdict> {
+fn no_runtime_answers(facts: &Facts, sockets: &[CriSocket]) -> Fact<Verdict> {
     let units = facts.units()?;
     let runtime_unit = units.get("containerd.service").or_else(|| units.get("crio.service"));
     let config_problem = find_containerd_config_problem(facts)?;
-    let configured_socket = facts.kubelet()?.runtime_socket.as_ref();
+    let configured_socket = facts.kubelet_config()?.runtime_socket.as_ref();
 
     let advice = if config_problem.is_some() {
         "Correct containerd's config, and restart containerd.".to_owned()
@@ -63,29 +63,31 @@ fn no_runtime_answers(facts: &Facts, sockets: &[Socket]) -> Fact<Verdict> {
         evidence.push(format!("{} is {}", unit.name, unit.active_state));
     }
     for socket in sockets {
-        evidence.push(match &socket.answer {
-            Answer::Dead(reason) => format!("{} does not answer: {reason}", socket.path),
+        evidence.push(match &socket.reply {
+            CriReply::Unresponsive(reason) => format!("{} does not answer: {reason}", socket.path),
             _ => format!("{} answers, but has no CRI service", socket.path),
         });
     }
     if sockets.is_empty() {
-        let paths = configured_socket.cloned().unwrap_or_else(|| KNOWN_SOCKETS.join(", "));
+        let paths = configured_socket
+            .cloned()
+            .unwrap_or_else(|| KNOWN_CRI_SOCKETS.join(", "));
         evidence.push(format!("there is no socket at {paths}"));
     }
 
     let is_starting = runtime_unit.is_some_and(|unit| unit.active_state == "activating");
     let verdict = Verdict::fail("no container runtime answers CRI requests", advice);
-    Ok(verdict.citing(evidence).awaited_if(is_starting))
+    Ok(verdict.with_evidence_lines(evidence).retryable_if(is_starting))
 }
 
 /// Finds what in containerd's config would keep it from serving CRI at its next start.
 fn find_containerd_config_problem(facts: &Facts) -> Fact<Option<String>> {
-    let Some(containerd) = facts.containerd()? else {
+    let Some(containerd) = facts.containerd_config()? else {
         return Ok(None);
     };
     match &containerd.effective {
         Ok(config) if config.cri_is_disabled => {
-            let line = containerd.file.place_of("disabled_plugins");
+            let line = containerd.file.location_of("disabled_plugins");
             Ok(Some(format!("{line} disables the CRI plugin")))
         }
         Ok(_) => Ok(None),
@@ -96,14 +98,14 @@ fn find_containerd_config_problem(facts: &Facts) -> Fact<Option<String>> {
     }
 }
 
-fn check_starts_at_boot(facts: &Facts, runtime: &Runtime) -> Fact<Option<Verdict>> {
+fn check_starts_at_boot(facts: &Facts, runtime: &RuntimeInfo) -> Fact<Option<Verdict>> {
     let unit_name = match runtime.name.as_str() {
         "containerd" => "containerd.service",
         "cri-o" => "crio.service",
         _ => return Ok(None),
     };
     if let Some(unit) = facts.units()?.get(unit_name)
-        && (unit.file_state == "disabled" || unit.is_masked())
+        && (unit.unit_file_state == "disabled" || unit.is_masked())
     {
         // This is only a warning, because Docker's unit or the kubelet's may start it as a dependency.
         let summary = format!("{unit_name} is not enabled, and may not start at boot");
@@ -116,16 +118,16 @@ fn check_starts_at_boot(facts: &Facts, runtime: &Runtime) -> Fact<Option<Verdict
 }
 
 /// Finds the problems that a running containerd will have later: at its next start, or with newer Kubernetes versions.
-fn check_containerd(facts: &Facts, runtime: &Runtime) -> Fact<Vec<Verdict>> {
+fn check_containerd(facts: &Facts, runtime: &RuntimeInfo) -> Fact<Vec<Verdict>> {
     let mut problems = Vec::new();
     if let Some(config_problem) = find_containerd_config_problem(facts)? {
         let summary = "containerd answers CRI requests now, but will not after a restart";
-        problems.push(Verdict::fail(summary, "Correct containerd's config.").because(config_problem));
+        problems.push(Verdict::fail(summary, "Correct containerd's config.").with_evidence(config_problem));
     }
 
     // Only containerd 2 reports its cgroup driver.
-    let is_containerd_1 = runtime.told_driver.is_none();
-    if facts.release().minor >= 35 && is_containerd_1 {
+    let is_containerd_1 = runtime.reported_cgroup_driver.is_none();
+    if facts.kubernetes_version().minor >= 35 && is_containerd_1 {
         let summary = format!("Kubernetes is ending its support for containerd {}", runtime.version);
         problems.push(Verdict::warn(summary, "Upgrade to containerd 2."));
     }
@@ -133,10 +135,10 @@ fn check_containerd(facts: &Facts, runtime: &Runtime) -> Fact<Vec<Verdict>> {
 }
 
 /// Checks, before the join, that kubeadm does not have to choose between runtimes.
-fn check_only_one_answers(expected: &Expected, sockets: &[Socket]) -> Option<Verdict> {
+fn check_only_one_answers(expected: &Expected, sockets: &[CriSocket]) -> Option<Verdict> {
     let answering: Vec<_> = sockets
         .iter()
-        .filter(|socket| !matches!(socket.answer, Answer::Dead(_)))
+        .filter(|socket| !matches!(socket.reply, CriReply::Unresponsive(_)))
         .collect();
     if answering.len() <= 1 || expected.has_joined() {
         return None;
@@ -149,7 +151,7 @@ fn check_only_one_answers(expected: &Expected, sockets: &[Socket]) -> Option<Ver
     } else {
         Verdict::warn(summary, "Pass --cri-socket to kubeadm.")
     };
-    Some(verdict.citing(answering.iter().map(|socket| format!("{} answers", socket.path))))
+    Some(verdict.with_evidence_lines(answering.iter().map(|socket| format!("{} answers", socket.path))))
 }
 
 #[cfg(test)]
@@ -159,25 +161,29 @@ mod tests {
     use crate::facts::units::Units;
 
     /// Checks a host that runs CRI-O, and also has a socket of containerd.
-    fn check_with(containerd_answer: Answer) -> Fact<Verdict> {
-        let containerd = Socket {
+    fn check_with(containerd_answer: CriReply) -> Fact<Verdict> {
+        let containerd = CriSocket {
             path: "containerd.sock".into(),
-            answer: containerd_answer,
+            reply: containerd_answer,
         };
-        let cri_o = Socket {
+        let cri_o = CriSocket {
             path: "crio.sock".into(),
-            answer: Answer::Runtime(Box::new(Runtime {
+            reply: CriReply::Runtime(Box::new(RuntimeInfo {
                 name: "cri-o".into(),
                 version: "1.34.1".into(),
-                ..Runtime::default()
+                ..RuntimeInfo::default()
             })),
         };
-        judge(&given!(worker(); sockets = vec![containerd, cri_o], units = Units::default()))
+        judge(&given!(worker(); cri_sockets = vec![containerd, cri_o], units = Units::default()))
     }
 
     #[test]
     fn cri_o_passes_unless_containerd_runs_too() {
-        says(check_with(Answer::Dead("stale".into())), Pass, "cri-o 1.34.1 answers");
-        says(check_with(Answer::NoCri), Fail, "containerd.sock answers");
+        assert_verdict(
+            check_with(CriReply::Unresponsive("stale".into())),
+            Pass,
+            "cri-o 1.34.1 answers",
+        );
+        assert_verdict(check_with(CriReply::NoCri), Fail, "containerd.sock answers");
     }
 }

@@ -1,7 +1,7 @@
 //! Reports which of kubeadm's images are on this host, and warns about those that are here under another name.
 
 use crate::checks::prelude::*;
-use crate::facts::images::short_name;
+use crate::facts::images::image_base_name;
 
 pub const CHECK: Check = Check {
     id: "runtime.images",
@@ -21,7 +21,7 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     let Some(local_images) = &facts.runtime()?.images else {
         return Err(FactError::new("the container runtime did not list its images"));
     };
-    let required_images = facts.wanted_images()?;
+    let required_images = facts.required_images()?;
 
     let mut missing = Vec::new();
     let mut problems = Vec::new();
@@ -37,9 +37,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     }
 
     let present = required_images.len() - missing.len();
-    let summary = format!("{present} of {} are present", count(required_images.len(), "image"));
+    let summary = format!("{present} of {} are present", pluralise(required_images.len(), "image"));
     let evidence = missing.iter().map(|image| format!("kubeadm will pull {image}"));
-    Ok(Verdict::pass(summary).citing(evidence).unless(problems))
+    Ok(Verdict::pass(summary)
+        .with_evidence_lines(evidence)
+        .or_worst_of(problems))
 }
 
 /// Whether the `local` image counts as the `required` one.
@@ -48,18 +50,18 @@ fn satisfies(local: &str, required: &str) -> bool {
         return true;
     }
     // The cluster may be configured with other tags of these two.
-    let accepts_any_tag = matches!(short_name(required), "etcd" | "coredns");
-    accepts_any_tag && short_name(local) == short_name(required) && repository(local) == repository(required)
+    let accepts_any_tag = matches!(image_base_name(required), "etcd" | "coredns");
+    accepts_any_tag && image_base_name(local) == image_base_name(required) && repository(local) == repository(required)
 }
 
 /// Finds a local image that differs from the `required` one only in its repository.
 fn check_not_in_other_repository(required: &str, local_images: &[String]) -> Option<Verdict> {
     let local = local_images
         .iter()
-        .find(|local| short_name(local) == short_name(required) && tag(local) == tag(required))?;
+        .find(|local| image_base_name(local) == image_base_name(required) && tag(local) == tag(required))?;
     let summary = "this host has images from another repository, so kubeadm will pull them again";
     let evidence = format!("kubeadm asks for {required}, but this host has {local}");
-    Some(Verdict::warn(summary, CHECK.fix).because(evidence))
+    Some(Verdict::warn(summary, CHECK.fix).with_evidence(evidence))
 }
 
 fn repository(image: &str) -> Option<&str> {
@@ -74,34 +76,34 @@ fn tag(image: &str) -> Option<&str> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::runtime::Socket;
-    use crate::host::cri::{Answer, Runtime};
+    use crate::facts::runtime::CriSocket;
+    use crate::host::cri::{CriReply, RuntimeInfo};
 
     const REQUIRED: &str = "registry.k8s.io/kube-proxy:v1.34.3";
 
     fn check_with_image(image: &str) -> Fact<Verdict> {
-        let runtime = Runtime {
+        let runtime = RuntimeInfo {
             images: Some(vec![image.into()]),
-            ..Runtime::default()
+            ..RuntimeInfo::default()
         };
-        let socket = Socket {
+        let socket = CriSocket {
             path: String::new(),
-            answer: Answer::Runtime(Box::new(runtime)),
+            reply: CriReply::Runtime(Box::new(runtime)),
         };
-        judge(&given!(worker(); sockets = vec![socket], wanted_images = vec![REQUIRED.into()]))
+        judge(&given!(worker(); cri_sockets = vec![socket], required_images = vec![REQUIRED.into()]))
     }
 
     #[test]
     fn a_missing_image_passes_and_is_listed() {
-        says(check_with_image(REQUIRED), Pass, "1 of 1");
+        assert_verdict(check_with_image(REQUIRED), Pass, "1 of 1");
 
         let result = check_with_image("registry.k8s.io/kube-proxy:v1.33.0");
-        says(result, Pass, "will pull registry.k8s.io/kube-proxy:v1.34.3");
+        assert_verdict(result, Pass, "will pull registry.k8s.io/kube-proxy:v1.34.3");
     }
 
     #[test]
     fn an_image_from_a_mirror_warns() {
         let result = check_with_image("mirror.example:5000/k8s/kube-proxy:v1.34.3");
-        says(result, Warn, "this host has mirror.example:5000");
+        assert_verdict(result, Warn, "this host has mirror.example:5000");
     }
 }

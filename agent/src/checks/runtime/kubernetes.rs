@@ -1,7 +1,7 @@
 //! Checks that kubeadm and the kubelet are installed, and that kubelet.service is set up for kubeadm.
 
 use crate::checks::prelude::*;
-use crate::host::systemd::{Unit, flag};
+use crate::host::systemd::{Unit, flag_value};
 
 pub const CHECK: Check = Check {
     id: "runtime.kubernetes",
@@ -31,9 +31,9 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "Install the package kubelet.",
         ));
     } else {
-        problems.extend(Verdict::of_part(check_kubelet_unit(facts)));
+        problems.extend(Verdict::problem_or_unknown(check_kubelet_unit(facts)));
     }
-    Ok(Verdict::pass("kubeadm and the kubelet are installed, and the kubelet is enabled").unless(problems))
+    Ok(Verdict::pass("kubeadm and the kubelet are installed, and the kubelet is enabled").or_worst_of(problems))
 }
 
 /// Finds the first problem with kubelet.service.
@@ -53,29 +53,29 @@ fn check_kubelet_unit(facts: &Facts) -> Fact<Option<Verdict>> {
         let advice = "Run `systemctl unmask kubelet`, and enable it.";
         return Ok(Some(Verdict::fail("kubelet.service is masked", advice)));
     }
-    if matches!(unit.file_state.as_str(), "disabled" | "enabled-runtime" | "linked") {
+    if matches!(unit.unit_file_state.as_str(), "disabled" | "enabled-runtime" | "linked") {
         let summary = "kubelet.service is not enabled, and will not start after a reboot";
         return Ok(Some(Verdict::fail(summary, "Run `systemctl enable kubelet`.")));
     }
     if facts.expected.has_joined() && !unit.is_active() {
         let summary = format!("kubelet.service is {}", unit.active_state);
         let verdict = Verdict::fail(summary, "Read `journalctl -u kubelet`, and start the kubelet.");
-        return Ok(Some(verdict.awaited_if(unit.active_state == "activating")));
+        return Ok(Some(verdict.retryable_if(unit.active_state == "activating")));
     }
     check_kubeadm_drop_in(facts, unit)
 }
 
 /// Checks that the unit passes `--kubeconfig`, which kubeadm's drop-in adds.
 fn check_kubeadm_drop_in(facts: &Facts, unit: &Unit) -> Fact<Option<Verdict>> {
-    let command = &facts.kubelet()?.command;
+    let command = &facts.kubelet_config()?.command;
     // A wrapper script may add the flags itself.
     let runs_kubelet_directly = command.first().is_some_and(|program| program.ends_with("/kubelet"));
-    if !runs_kubelet_directly || flag(command, "kubeconfig").is_some() {
+    if !runs_kubelet_directly || flag_value(command, "kubeconfig").is_some() {
         return Ok(None);
     }
 
     let summary = "kubelet.service does not pass kubeadm's kubeconfig to the kubelet";
     let advice = "Install kubeadm's drop-in, 10-kubeadm.conf.";
     let evidence = format!("the unit consists of {}", join(&unit.files, ", "));
-    Ok(Some(Verdict::fail(summary, advice).because(evidence)))
+    Ok(Some(Verdict::fail(summary, advice).with_evidence(evidence)))
 }

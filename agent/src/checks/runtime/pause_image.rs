@@ -2,9 +2,9 @@
 
 use super::common::config_if_containerd;
 use crate::checks::prelude::*;
-use crate::facts::images::short_name;
+use crate::facts::images::image_base_name;
 use crate::facts::runtime::ContainerdConfig;
-use crate::host::cri::Runtime;
+use crate::host::cri::RuntimeInfo;
 
 pub const CHECK: Check = Check {
     id: "runtime.pause-image",
@@ -28,7 +28,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
             "{name} does not report which pause image it uses"
         )));
     };
-    let Some(kubeadm_image) = facts.wanted_images()?.iter().find(|image| short_name(image) == "pause") else {
+    let Some(kubeadm_image) = facts
+        .required_images()?
+        .iter()
+        .find(|image| image_base_name(image) == "pause")
+    else {
         return Err(FactError::new("kubeadm lists no pause image"));
     };
 
@@ -43,11 +47,11 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
     }
 
     let summary = format!("{name} uses {runtime_image}, but kubeadm pulls {kubeadm_image}");
-    Ok(Verdict::warn(summary, CHECK.fix).citing(describe_image(runtime, containerd, runtime_image)))
+    Ok(Verdict::warn(summary, CHECK.fix).with_evidence_lines(describe_image(runtime, containerd, runtime_image)))
 }
 
 /// The pause image that the runtime reports, or else the one in containerd's config.
-fn find_pause_image<'a>(runtime: &'a Runtime, containerd: Option<&'a ContainerdConfig>) -> Option<&'a str> {
+fn find_pause_image<'a>(runtime: &'a RuntimeInfo, containerd: Option<&'a ContainerdConfig>) -> Option<&'a str> {
     match runtime.config["sandboxImage"].as_str() {
         Some(image) if !image.is_empty() => Some(image),
         _ => containerd?.effective.as_ref().ok()?.pause_image.as_deref(),
@@ -59,11 +63,11 @@ fn without_repository(image: &str) -> &str {
 }
 
 /// Says where the pause image is configured, and whether the host has it, as far as these are known.
-fn describe_image(runtime: &Runtime, containerd: Option<&ContainerdConfig>, image: &str) -> Vec<String> {
+fn describe_image(runtime: &RuntimeInfo, containerd: Option<&ContainerdConfig>, image: &str) -> Vec<String> {
     let mut evidence = Vec::new();
     if let Some(containerd) = containerd {
         // The line number is 0 if the file does not have the key.
-        let location = containerd.file.place_of("sandbox");
+        let location = containerd.file.location_of("sandbox");
         if location.line > 0 {
             evidence.push(format!("see {location}"));
         }

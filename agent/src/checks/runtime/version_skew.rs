@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
 const MAX_KUBELET_LAG: u32 = 3;
 
 fn judge(facts: &Facts) -> Fact<Verdict> {
-    let not_installed = || FactError::after("runtime.kubernetes", "kubeadm or the kubelet is not installed");
+    let not_installed = || FactError::blocked_by("runtime.kubernetes", "kubeadm or the kubelet is not installed");
     let kubelet = facts.kubelet_version()?.ok_or_else(not_installed)?;
     // kubeadm's version matters only for the join.
     let kubeadm = if facts.expected.has_joined() {
@@ -53,14 +53,14 @@ fn judge(facts: &Facts) -> Fact<Verdict> {
         }
         None => format!("the kubelet {kubelet} is compatible with {source}'s {cluster}"),
     };
-    Ok(Verdict::pass(summary).unless(problems))
+    Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
 /// Returns the cluster's version from the best source that is available, and that source's name for messages.
 fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> Fact<(Version, &'static str)> {
     let expected = &facts.expected;
     if expected.endpoint.is_some()
-        && let Ok(server) = facts.running_api()
+        && let Ok(server) = facts.require_api_server()
         && let Some(version) = server.version
     {
         return Ok((version, "the live cluster"));
@@ -72,7 +72,7 @@ fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> Fact<(Versio
     }
     match kubeadm {
         Some(version) => Ok((version, "kubeadm")),
-        None => Err(FactError::after(
+        None => Err(FactError::blocked_by(
             "cluster.api",
             "the API server does not report its version",
         )),
@@ -84,29 +84,29 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::facts::expected::Expected;
-    use crate::kube::api::Server;
+    use crate::kube::api::ApiServerInfo;
 
     fn check_with(expected: Expected, kubeadm: &str, kubelet: &str, api_server: Option<&str>) -> Fact<Verdict> {
-        let server = Server {
+        let server = ApiServerInfo {
             version: api_server.map(|version| version.parse().unwrap()),
             clock_lead: None,
         };
         judge(&given!(expected;
             kubeadm_version = kubeadm.parse().ok(),
             kubelet_version = kubelet.parse().ok(),
-            api = Ok(server),
+            api_server = Ok(server),
         ))
     }
 
     #[test]
     fn the_bundles_version_counts_until_the_cluster_answers() {
-        says(
+        assert_verdict(
             check_with(worker(), "1.34.0", "1.31.9", None),
             Pass,
             "the bundle's 1.34.3",
         );
-        says(check_with(worker(), "1.34.3", "1.30.0", None), Fail, "too far behind");
-        says(
+        assert_verdict(check_with(worker(), "1.34.3", "1.30.0", None), Fail, "too far behind");
+        assert_verdict(
             check_with(worker(), "1.34.3", "1.34.3", Some("1.33.4")),
             Fail,
             "kubeadm is 1.34.3, but the live cluster's version is 1.33.4",
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn after_the_join_only_the_kubelet_is_checked() {
         let check_kubelet = |version| check_with(joined(worker()), "1.36.0", version, Some("1.35.2"));
-        says(check_kubelet("1.35.0"), Pass, "1.35.2");
-        says(check_kubelet("1.36.0"), Fail, "newer than");
+        assert_verdict(check_kubelet("1.35.0"), Pass, "1.35.2");
+        assert_verdict(check_kubelet("1.36.0"), Fail, "newer than");
     }
 }

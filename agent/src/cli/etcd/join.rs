@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, versioned};
+use joinwright_common::output::{OutputArgs, with_schema_version};
 use serde_json::json;
 
-use crate::cli::duration::duration;
+use crate::cli::duration::parse_duration;
 use crate::cli::log;
 use crate::etcd::Id;
-use crate::etcd::membership::join::Join;
-use crate::facts::expected::Access;
+use crate::etcd::membership::join::MemberJoin;
+use crate::facts::expected::EtcdConnectionArgs;
 use crate::host::turn;
 
 #[derive(clap::Args)]
@@ -20,38 +20,42 @@ pub struct Arguments {
     #[arg(long)]
     repair: bool,
     /// Give up waiting after this long; running it again resumes
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "5m")]
     timeout: Duration,
     /// Show the steps, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
     #[command(flatten)]
-    access: Access,
+    access: EtcdConnectionArgs,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    log::to_journal();
-    let _host_lock = turn::take(arguments.dry_run)?;
-    let cluster = arguments.access.expected()?.etcd_cluster()?;
-    let mut join = Join::new(&cluster, arguments.repair)?;
+    log::log_to_journal();
+    let _host_lock = turn::lock_host(arguments.dry_run)?;
+    let cluster = arguments.access.to_expected()?.etcd_cluster()?;
+    let mut join = MemberJoin::new(&cluster, arguments.repair)?;
 
     if arguments.dry_run {
         let changes = join.dry_run()?;
         print_result(&arguments.output, None, &changes)?;
-        return Ok(if changes.is_empty() { Exit::Fine } else { Exit::Changes });
+        return Ok(if changes.is_empty() {
+            Exit::Success
+        } else {
+            Exit::ChangesFound
+        });
     }
 
     let member_id = join.run(arguments.timeout)?;
     print_result(&arguments.output, Some(member_id), &join.changes)?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 /// Prints the result as text or JSON. In a dry run, `member_id` is `None` and `changes` are those that would be made.
-fn print_result(output: &Output, member_id: Option<Id>, changes: &[String]) -> Result<()> {
+fn print_result(output: &OutputArgs, member_id: Option<Id>, changes: &[String]) -> Result<()> {
     let json = json!({"changed": !changes.is_empty(), "changes": changes, "member": member_id});
-    output.result(&versioned(json), || format_text(member_id, changes))
+    output.print_result(&with_schema_version(json), || format_text(member_id, changes))
 }
 
 fn format_text(member_id: Option<Id>, changes: &[String]) -> String {

@@ -3,24 +3,24 @@
 
 use anyhow::{Result, bail};
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{tell, versioned};
+use joinwright_common::output::{print_stderr, with_schema_version};
 use serde::Serialize;
 
-use crate::cli::confirm::{Consent, confirm};
+use crate::cli::confirm::{ConfirmationFlags, confirm};
 use crate::cli::log;
-use crate::etcd::membership::removal::objection;
-use crate::etcd::membership::remove::Remover;
+use crate::etcd::membership::removal::reason_not_to_remove;
+use crate::etcd::membership::remove::MemberRemover;
 use crate::etcd::roster::{ClusterStatus, bullet_list};
 use crate::etcd::snapshot::SavedSnapshot;
 use crate::etcd::{Id, Member};
-use crate::facts::expected::Access;
+use crate::facts::expected::EtcdConnectionArgs;
 
 #[derive(clap::Args)]
 pub struct RemovalOptions {
     #[command(flatten)]
-    pub consent: Consent,
+    pub consent: ConfirmationFlags,
     #[command(flatten)]
-    pub access: Access,
+    pub access: EtcdConnectionArgs,
 }
 
 /// The members that a command is about to remove, and those that do not answer but stay.
@@ -89,7 +89,7 @@ pub fn require_quorum(status: &ClusterStatus) -> Result<()> {
     if status.has_quorum() {
         return Ok(());
     }
-    let problems = bullet_list(status.troubles());
+    let problems = bullet_list(status.voter_problems());
     bail!("nothing was changed, because etcd has no quorum. Bring members back, or else restore a snapshot{problems}")
 }
 
@@ -97,8 +97,8 @@ pub fn require_quorum(status: &ClusterStatus) -> Result<()> {
 pub fn execute_plan(
     plan: RemovalPlan,
     status: &ClusterStatus,
-    mut remover: Remover<'_>,
-    consent: &Consent,
+    mut remover: MemberRemover<'_>,
+    consent: &ConfirmationFlags,
 ) -> Result<Exit> {
     let members: Vec<Member> = plan.to_remove.iter().map(|entry| entry.member.clone()).collect();
     let has_removals = !members.is_empty();
@@ -108,14 +108,14 @@ pub fn execute_plan(
     let mut removed = plan.to_remove;
     let mut result = Ok(());
     if has_removals {
-        remover.refuse_during_a_join(status)?;
+        remover.ensure_no_join_in_progress(status)?;
         if !consent.dry_run {
             let entries = format_entries("Will remove", &removed);
             confirm(
                 &format!("{entries}{quorum_afterwards}A verified snapshot is taken first."),
                 consent.yes,
             )?;
-            log::to_journal();
+            log::log_to_journal();
             result = remover.remove(&members);
             removed.retain(|entry| remover.removed.contains(&entry.member));
         }
@@ -132,13 +132,13 @@ pub fn execute_plan(
         Err(error) if output.removed.is_empty() => return Err(error),
         // A member that was removed is reported even if a later removal failed.
         Err(error) => {
-            tell(&format!("error: {error:#}"));
+            print_stderr(&format!("error: {error:#}"));
             output.error = Some(format!("{error:#}"));
-            Exit::of(&error)
+            Exit::from_error(&error)
         }
-        Ok(()) if consent.dry_run && has_removals => Exit::Changes,
+        Ok(()) if consent.dry_run && has_removals => Exit::ChangesFound,
         Ok(()) if output.left.iter().any(|entry| entry.state != MemberState::Alive) => Exit::Failed,
-        Ok(()) => Exit::Fine,
+        Ok(()) => Exit::Success,
     };
 
     let summary = if !has_removals {
@@ -149,7 +149,7 @@ pub fn execute_plan(
         format_removed(&output.removed)
     };
     let text = format_entries("Leaving", &output.left) + &summary;
-    consent.output.result(&versioned(&output), || text)?;
+    consent.output.print_result(&with_schema_version(&output), || text)?;
     Ok(exit)
 }
 
@@ -157,12 +157,12 @@ pub fn execute_plan(
 fn simulate_removals(status: &ClusterStatus, members: &[Member]) -> Result<ClusterStatus> {
     let mut remaining = status.clone();
     for member in members {
-        if let Some(target) = remaining.seat(member.id)
-            && let Some(reason) = objection(&remaining, target)
+        if let Some(target) = remaining.find_by_id(member.id)
+            && let Some(reason) = reason_not_to_remove(&remaining, target)
         {
             bail!("nothing was changed, because {reason}");
         }
-        remaining.seats.retain(|other| other.member.id != member.id);
+        remaining.member_statuses.retain(|other| other.member.id != member.id);
     }
     Ok(remaining)
 }

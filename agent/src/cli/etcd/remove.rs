@@ -5,7 +5,7 @@ use joinwright_common::exit::{Exit, bad_input};
 use joinwright_model::join;
 
 use super::removal_plan::{MemberEntry, MemberState, RemovalOptions, RemovalPlan, execute_plan, require_quorum};
-use crate::etcd::membership::remove::Remover;
+use crate::etcd::membership::remove::MemberRemover;
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::{Id, Member};
 
@@ -19,8 +19,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let cluster = arguments.options.access.expected()?.etcd_cluster()?;
-    let status = cluster.look()?;
+    let cluster = arguments.options.access.to_expected()?.etcd_cluster()?;
+    let status = cluster.query_status()?;
     require_quorum(&status)?;
 
     let target = find_member(&status, &arguments.member)?;
@@ -30,14 +30,14 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     };
 
     let needs_proof = false;
-    let remover = Remover::new(&cluster, needs_proof);
+    let remover = MemberRemover::new(&cluster, needs_proof);
     execute_plan(plan, &status, remover, &arguments.options.consent)
 }
 
 /// Describes the member's state, and what its removal leaves for the user to do.
 fn plan_entry(target: &MemberStatus) -> MemberEntry {
     let advice = "Its data stays on its host. Stop etcd there, and take the node out of the cluster file.".to_owned();
-    if target.view().is_some() {
+    if target.endpoint_status().is_some() {
         let warning = "it is alive; its etcd will stop, and so will any API server that uses only this member";
         return MemberEntry::new(
             &target.member,
@@ -46,14 +46,14 @@ fn plan_entry(target: &MemberStatus) -> MemberEntry {
             Some(advice),
         );
     }
-    let problem = target.trouble().unwrap_or_default();
+    let problem = target.describe_problem().unwrap_or_default();
     MemberEntry::new(&target.member, MemberState::LooksGone, vec![problem], Some(advice))
 }
 
 /// Finds the one member with this name or complete id. Fails if the text is one member's name and another's id.
 fn find_member<'a>(status: &'a ClusterStatus, name_or_id: &str) -> Result<&'a MemberStatus> {
     let matching: Vec<&MemberStatus> = status
-        .seats
+        .member_statuses
         .iter()
         .filter(|candidate| has_name_or_id(&candidate.member, name_or_id))
         .collect();
@@ -94,7 +94,7 @@ mod tests {
             member("cp3", 0xd1),
             unstarted_learner(14),
         ];
-        let status = roster(&members, &[11]);
+        let status = build_cluster_status(&members, &[11]);
         match find_member(&status, name_or_id) {
             Ok(found) => Ok(found.member.id.0),
             Err(error) => Err(error.to_string()),

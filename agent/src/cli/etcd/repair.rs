@@ -6,12 +6,12 @@ use joinwright_common::exit::Exit;
 use super::removal_plan::{MemberEntry, MemberState, RemovalOptions, RemovalPlan, execute_plan, require_quorum};
 use crate::etcd::Member;
 use crate::etcd::membership::liveness::Liveness;
-use crate::etcd::membership::remove::Remover;
+use crate::etcd::membership::remove::MemberRemover;
 
 pub fn run(options: &RemovalOptions) -> Result<Exit> {
-    let cluster = options.access.expected()?.etcd_cluster()?;
+    let cluster = options.access.to_expected()?.etcd_cluster()?;
     let needs_proof = true;
-    let mut remover = Remover::new(&cluster, needs_proof);
+    let mut remover = MemberRemover::new(&cluster, needs_proof);
 
     let assessment = remover.assess(|_| true)?;
     require_quorum(&assessment.status)?;

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, tell, versioned};
-use joinwright_model::count;
+use joinwright_common::output::{OutputArgs, print_stderr, with_schema_version};
 use joinwright_model::net::EtcdUrl;
+use joinwright_model::pluralise;
 use serde::Serialize;
 
-use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
+use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
 use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
-use crate::etcd::view::View;
+use crate::etcd::view::EndpointStatus;
 use crate::facts::Facts;
-use crate::facts::expected::Access;
+use crate::facts::expected::EtcdConnectionArgs;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,9 +25,9 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     keep: Option<u16>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
     #[command(flatten)]
-    access: Access,
+    access: EtcdConnectionArgs,
 }
 
 /// The command's JSON output.
@@ -41,11 +41,11 @@ struct SnapshotOutput {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let facts = Facts::new(arguments.access.expected()?);
-    let replies = facts.etcd()?;
+    let facts = Facts::new(arguments.access.to_expected()?);
+    let replies = facts.etcd_replies()?;
 
     // If the endpoints belong to different clusters, only the one on this host is used.
-    let is_split = matches!(ClusterStatus::of(replies), Err(NoClusterStatus::Split(_)));
+    let is_split = matches!(ClusterStatus::from_replies(replies), Err(ClusterStatusError::Split(_)));
     let mut usable_replies = replies.as_slice();
     if is_split && let Some(local_reply) = replies.iter().find(|reply| facts.is_local_endpoint(&reply.url)) {
         usable_replies = std::slice::from_ref(local_reply);
@@ -59,13 +59,13 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         // A routine snapshot must not fill the disk until the kubelet evicts pods. One that rescues the data may.
         series.reserved_bytes = facts.eviction_threshold(&series.folder);
     } else {
-        tell(
+        print_stderr(
             "warning: no quorum is confirmed, so the snapshot may lack the latest writes, and no older snapshot is \
              deleted",
         );
     }
     if is_split {
-        tell(
+        print_stderr(
             "warning: the endpoints belong to different etcd clusters. The snapshot is of this host's cluster, and no \
              older snapshot is deleted",
         );
@@ -74,10 +74,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         series.keep = u16::MAX;
     }
 
-    tell(&format!(
+    print_stderr(&format!(
         "reading {} from {}",
-        HumanBytes(endpoint.size),
-        status.label(endpoint.member)
+        HumanBytes(endpoint.db_size),
+        status.label(endpoint.member_id)
     ));
     let snapshot = series.save(url, endpoint, &facts.etcd_credentials()?)?;
 
@@ -87,32 +87,32 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         has_quorum,
         snapshot,
     };
-    arguments.output.result(&versioned(output), || text)?;
-    Ok(Exit::Fine)
+    arguments.output.print_result(&with_schema_version(output), || text)?;
+    Ok(Exit::Success)
 }
 
 /// Picks the endpoint to download from.
 ///
 /// Every member of a quorum is up to date, so this host's is preferred. Without a quorum, the one furthest ahead is.
-fn choose_endpoint<'a>(facts: &Facts, status: &'a ClusterStatus) -> Result<(&'a EtcdUrl, &'a View)> {
+fn choose_endpoint<'a>(facts: &Facts, status: &'a ClusterStatus) -> Result<(&'a EtcdUrl, &'a EndpointStatus)> {
     status
-        .seats
+        .member_statuses
         .iter()
-        .filter_map(|member| member.url().zip(member.view()))
-        .filter(|(_, endpoint)| endpoint.gateway_trouble.is_none() && !is_corrupt(endpoint))
+        .filter_map(|member| member.url().zip(member.endpoint_status()))
+        .filter(|(_, endpoint)| endpoint.gateway_error.is_none() && !is_corrupt(endpoint))
         .max_by_key(|(url, endpoint)| {
             let is_local_in_quorum = endpoint.has_quorum() && facts.is_local_endpoint(url);
-            (endpoint.has_quorum(), is_local_in_quorum, endpoint.applied)
+            (endpoint.has_quorum(), is_local_in_quorum, endpoint.applied_index)
         })
         .context("no member can give a snapshot: each one's JSON gateway is off, or it is corrupt")
 }
 
 /// Whether etcd has raised the CORRUPT alarm for the member behind this endpoint.
-fn is_corrupt(endpoint: &View) -> bool {
+fn is_corrupt(endpoint: &EndpointStatus) -> bool {
     let alarms = endpoint.alarms.as_deref().unwrap_or_default();
     alarms
         .iter()
-        .any(|alarm| alarm.name == "CORRUPT" && alarm.member == Some(endpoint.member))
+        .any(|alarm| alarm.name == "CORRUPT" && alarm.member == Some(endpoint.member_id))
 }
 
 /// Returns this node's regular snapshots, with `--dir` and `--keep` overriding the cluster file.
@@ -134,7 +134,7 @@ fn format_text(snapshot: &SavedSnapshot) -> String {
         HumanBytes(snapshot.bytes)
     );
     if !snapshot.deleted.is_empty() {
-        text += &format!(" Deleted {}.", count(snapshot.deleted.len(), "older snapshot"));
+        text += &format!(" Deleted {}.", pluralise(snapshot.deleted.len(), "older snapshot"));
     }
     text + "\n"
 }

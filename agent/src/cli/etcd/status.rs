@@ -3,19 +3,19 @@
 use anyhow::Result;
 use indicatif::HumanBytes;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Format, Output, print, printable, table};
+use joinwright_common::output::{OutputArgs, OutputFormat, escape_control_characters, format_table, print_stdout};
 use joinwright_common::report_text::{self, Style};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::report::Report;
 use serde::Serialize;
 
 use crate::checks;
-use crate::checks::survey::survey;
+use crate::checks::survey::run_checks;
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
-use crate::etcd::view::{Answer, View};
+use crate::etcd::view::{EndpointReply, EndpointStatus};
 use crate::etcd::{Id, Member};
 use crate::facts::Facts;
-use crate::facts::expected::Access;
+use crate::facts::expected::EtcdConnectionArgs;
 
 const COLUMNS: [&str; 9] = [
     "ID",
@@ -35,9 +35,9 @@ pub struct Arguments {
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
     #[command(flatten)]
-    access: Access,
+    access: EtcdConnectionArgs,
 }
 
 /// The command's JSON output. What is not known is null.
@@ -72,40 +72,40 @@ struct MemberRow {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let facts = Facts::new(arguments.access.expected()?);
+    let facts = Facts::new(arguments.access.to_expected()?);
     let etcd_checks: Vec<_> = checks::all().filter(|check| check.family() == "etcd").collect();
-    let report = survey(&facts, &etcd_checks);
+    let report = run_checks(&facts, &etcd_checks);
 
-    let cluster = facts.roster().ok();
+    let cluster = facts.etcd_cluster_status().ok();
     let cluster = cluster.as_ref();
     let members = match cluster {
-        Some(cluster) => cluster.seats.clone(),
+        Some(cluster) => cluster.member_statuses.clone(),
         None => members_behind_endpoints(&facts),
     };
     let rows: Vec<_> = members.iter().map(|member| member_row(member, cluster)).collect();
 
     match arguments.output.format {
-        Format::Json => {
+        OutputFormat::Json => {
             let output = StatusOutput {
                 report: &report,
-                cluster_id: cluster.and_then(|cluster| cluster.cluster),
+                cluster_id: cluster.and_then(|cluster| cluster.cluster_id),
                 has_quorum: cluster.map(ClusterStatus::has_quorum),
-                may_fail: cluster.map(ClusterStatus::may_fail),
+                may_fail: cluster.map(ClusterStatus::failure_tolerance),
                 members: &rows,
             };
-            arguments.output.result(&output, String::new)?;
+            arguments.output.print_result(&output, String::new)?;
         }
-        Format::Text => {
-            let findings = report_text::render(&report, arguments.verbose, Style::of_stdout());
-            print(&(format_members(&rows, cluster) + &findings))?;
+        OutputFormat::Text => {
+            let findings = report_text::format_report(&report, arguments.verbose, Style::for_stdout());
+            print_stdout(&(format_members(&rows, cluster) + &findings))?;
         }
     }
-    Ok(Exit::of_report(&report, false))
+    Ok(Exit::from_report(&report, false))
 }
 
 /// Returns one member for each endpoint that answered, for when the endpoints give no common member list.
 fn members_behind_endpoints(facts: &Facts) -> Vec<MemberStatus> {
-    let endpoints = facts.etcd_views().unwrap_or_default();
+    let endpoints = facts.etcd_endpoint_statuses().unwrap_or_default();
     endpoints
         .into_iter()
         .map(|(url, endpoint)| member_behind_endpoint(url, endpoint))
@@ -113,12 +113,12 @@ fn members_behind_endpoints(facts: &Facts) -> Vec<MemberStatus> {
 }
 
 /// Describes an endpoint's member from that endpoint's own member list, or else from its status alone.
-fn member_behind_endpoint(url: &EtcdUrl, endpoint: &View) -> MemberStatus {
+fn member_behind_endpoint(url: &EtcdUrl, endpoint: &EndpointStatus) -> MemberStatus {
     let listed_members = endpoint.members.as_deref().unwrap_or_default();
-    let member = match listed_members.iter().find(|member| member.id == endpoint.member) {
+    let member = match listed_members.iter().find(|member| member.id == endpoint.member_id) {
         Some(member) => member.clone(),
         None => Member {
-            id: endpoint.member,
+            id: endpoint.member_id,
             client_urls: vec![url.to_string()],
             is_learner: endpoint.is_learner,
             ..Member::default()
@@ -126,16 +126,16 @@ fn member_behind_endpoint(url: &EtcdUrl, endpoint: &View) -> MemberStatus {
     };
     MemberStatus {
         member,
-        answer: Some(Answer {
+        reply: Some(EndpointReply {
             url: url.clone(),
-            view: Ok(endpoint.clone()),
+            status: Ok(endpoint.clone()),
         }),
     }
 }
 
 fn member_row(status: &MemberStatus, cluster: Option<&ClusterStatus>) -> MemberRow {
     let member = &status.member;
-    let endpoint = status.view();
+    let endpoint = status.endpoint_status();
     MemberRow {
         id: member.id,
         name: member.name.clone(),
@@ -146,14 +146,14 @@ fn member_row(status: &MemberStatus, cluster: Option<&ClusterStatus>) -> MemberR
         version: endpoint.map(|endpoint| endpoint.version.clone()),
         term: endpoint.and_then(|endpoint| endpoint.term),
         lag: cluster.and_then(|cluster| cluster.lag(status)),
-        bytes: endpoint.map(|endpoint| endpoint.size),
+        bytes: endpoint.map(|endpoint| endpoint.db_size),
     }
 }
 
 fn role_name(status: &MemberStatus, cluster: Option<&ClusterStatus>) -> &'static str {
     let leader_id = match cluster {
-        Some(cluster) => cluster.leader,
-        None => status.view().and_then(|endpoint| endpoint.leader),
+        Some(cluster) => cluster.leader_id,
+        None => status.endpoint_status().and_then(|endpoint| endpoint.leader_id),
     };
     if status.member.is_learner {
         "learner"
@@ -165,13 +165,13 @@ fn role_name(status: &MemberStatus, cluster: Option<&ClusterStatus>) -> &'static
 }
 
 fn state_name(status: &MemberStatus) -> &'static str {
-    match status.view() {
+    match status.endpoint_status() {
         Some(endpoint) if endpoint.has_quorum() => "live",
         // A learner serves no linearizable read, so knowing a leader is enough.
         Some(endpoint) if status.member.is_learner && endpoint.has_leader => "live",
         Some(_) => "no-quorum",
         None if !status.member.has_started() => "unstarted",
-        None if status.answer.is_some() => "silent",
+        None if status.reply.is_some() => "silent",
         None => "not-asked",
     }
 }
@@ -184,16 +184,16 @@ fn format_members(rows: &[MemberRow], cluster: Option<&ClusterStatus>) -> String
 
     let mut lines = vec![COLUMNS.map(str::to_owned)];
     lines.extend(rows.iter().map(format_cells));
-    let mut text = table(&lines);
+    let mut text = format_table(&lines);
 
     if let Some(cluster) = cluster {
         text += &format!(
             "Cluster {}: {}.\n",
-            optional_cell(cluster.cluster),
+            optional_cell(cluster.cluster_id),
             cluster.describe_quorum()
         );
     }
-    printable(&format!("{text}\n"))
+    escape_control_characters(&format!("{text}\n"))
 }
 
 fn format_cells(row: &MemberRow) -> [String; COLUMNS.len()] {

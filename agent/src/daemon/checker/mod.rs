@@ -47,7 +47,7 @@ fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCac
     loop {
         let started_at = Instant::now();
         // No checks run while `bootstrap` joins the node, as they would report what it is about to create as missing.
-        let is_joining = !scheduler.has_seen_node_joined() && turn::is_long_taken();
+        let is_joining = !scheduler.has_seen_node_joined() && turn::is_bootstrap_locked();
         let period = if is_joining {
             reports.pause();
             scheduler.reset();
@@ -129,7 +129,7 @@ fn log_status_change(change: &StatusChange) {
 /// It is random so that nodes drift apart. It is below 100% so that a fault shows within one interval, even though a
 /// check that gets worse is run a second time first.
 fn with_jitter(interval: Duration) -> Duration {
-    let random_byte = joinwright_common::pki::random::<1>().map_or(0, |[byte]| byte);
+    let random_byte = joinwright_common::pki::random_bytes::<1>().map_or(0, |[byte]| byte);
     let up_to_a_tenth = f64::from(random_byte) / 2550.0;
     interval.mul_f64(0.85 + up_to_a_tenth)
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use joinwright_common::output::printable;
+use joinwright_common::output::escape_control_characters;
 use joinwright_model::report::{Finding, Report, Status};
 use time::OffsetDateTime;
 
@@ -112,10 +112,10 @@ impl PublisherState {
         let api = facts.kubelet_client().map_err(|error| error.reason)?;
         let result = api.call(async |client| {
             if let Some(condition) = &condition {
-                client::set_condition(client, node, condition).await?;
+                client::set_node_condition(client, node, condition).await?;
             }
             while let Some(event) = self.pending_events.front() {
-                client::record(client, &node.name, event).await?;
+                client::create_node_event(client, &node.name, event).await?;
                 self.pending_events.pop_front();
             }
             Ok::<_, RequestError>(())
@@ -183,7 +183,7 @@ pub fn format_on_one_line(finding: &Finding) -> String {
     if let Some(advice) = &finding.advice {
         line += &format!(". {advice}");
     }
-    printable(&line).replace('\n', "\\n")
+    escape_control_characters(&line).replace('\n', "\\n")
 }
 
 fn truncate_message(text: &str) -> String {

@@ -4,7 +4,7 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use joinwright_model::report::{Latest, Report};
+use joinwright_model::report::{LatestReport, Report};
 
 use super::command::CheckerCommand;
 use crate::bundle::Bundle;
@@ -117,18 +117,18 @@ impl ReportCache {
     }
 
     /// Builds the reply to `joinwright status`. `bundle` is the one in use, which may be newer than the report's.
-    pub fn latest_report(&self, bundle: &Bundle) -> Latest {
+    pub fn latest_report(&self, bundle: &Bundle) -> LatestReport {
         let (last_run, run_count) = self.last_run_and_count();
         let generation = bundle.manifest.generation;
-        let mut latest = Latest {
+        let mut latest = LatestReport {
             node: bundle.manifest.plan.node.name.to_string(),
             generation,
             report: None,
             age_seconds: 0,
             slow_checks_age_seconds: None,
             is_stale: false,
-            round: Some(run_count),
-            fresh_round: None,
+            run_number: Some(run_count),
+            fresh_run_number: None,
         };
 
         if let Some(run) = last_run {

@@ -10,11 +10,11 @@ use joinwright_model::report::{Phase, Report, Status};
 use super::command::CheckerConfig;
 use super::damping::severity;
 use crate::bundle::Bundle;
-use crate::checks::survey::{Verdicts, report, verdicts};
+use crate::checks::survey::{Verdicts, build_report, evaluate_checks};
 use crate::checks::{self, Check, Schedule};
 use crate::facts::expected::Expected;
 use crate::facts::units::Units;
-use crate::facts::{Facts, Memory};
+use crate::facts::{CrossRunState, Facts};
 
 /// One in this many runs is a full run.
 const FULL_RUN_EVERY: u64 = 10;
@@ -27,7 +27,7 @@ pub struct Scheduler {
     /// The configured time between runs.
     pub interval: Duration,
     /// What the facts keep from one run to the next, such as which servers are down.
-    fact_memory: Memory,
+    fact_memory: CrossRunState,
     /// The number of runs since the start, or since the phase last changed.
     run_count: u64,
     /// The start of the last run that included every check.
@@ -46,7 +46,7 @@ impl Scheduler {
         Self {
             bundle: config.bundle,
             interval: config.interval,
-            fact_memory: Memory::of_service(config.interval),
+            fact_memory: CrossRunState::for_service(config.interval),
             run_count: 0,
             full_run_started_at: Instant::now(),
             phase: None,
@@ -67,7 +67,7 @@ impl Scheduler {
     /// Makes the next run start afresh, as a full run that knows no earlier verdicts.
     pub fn reset(&mut self) {
         self.phase = None;
-        self.fact_memory = Memory::of_service(self.interval);
+        self.fact_memory = CrossRunState::for_service(self.interval);
     }
 
     /// Runs the checks that are due. Returns the facts that were read, and a report with each check's latest verdict.
@@ -84,7 +84,7 @@ impl Scheduler {
         let is_full_run = is_full_run_requested || self.run_count.is_multiple_of(FULL_RUN_EVERY);
         if is_full_run {
             // Ask even the servers that were down, so that no finding is older than the age that `status` shows.
-            self.fact_memory.end_pauses();
+            self.fact_memory.end_backoff_pauses();
             self.full_run_started_at = Instant::now();
         }
 
@@ -99,18 +99,18 @@ impl Scheduler {
             std::thread::sleep((self.interval / 30).min(MAX_RECHECK_DELAY));
             facts = self.new_facts();
             let mut rechecks = all_checks.clone();
-            rechecks.retain(|check| check.is_among(&recheck_ids));
-            new_verdicts.extend(verdicts(&facts, &rechecks));
+            rechecks.retain(|check| check.matches_any(&recheck_ids));
+            new_verdicts.extend(evaluate_checks(&facts, &rechecks));
         }
 
         self.last_verdicts = self.latest_verdicts(&all_checks, &new_verdicts);
         self.run_count += 1;
-        let report = report(&facts.expected, &self.last_verdicts);
+        let report = build_report(&facts.expected, &self.last_verdicts);
         (facts, report)
     }
 
     fn new_facts(&self) -> Facts {
-        Facts::new(Expected::from_bundle(self.bundle.clone(), None)).remembering(&self.fact_memory)
+        Facts::new(Expected::from_bundle(self.bundle.clone(), None)).with_cross_run_state(&self.fact_memory)
     }
 
     /// Returns the check's last status. A check that was skipped, or has not run yet, counts as passed.
@@ -146,7 +146,7 @@ impl Scheduler {
             let _ = facts.cells.units.set(Ok(units));
         }
 
-        let new_verdicts = verdicts(facts, checks);
+        let new_verdicts = evaluate_checks(facts, checks);
         self.cached_units = facts.units().ok().cloned();
         new_verdicts
     }

@@ -4,20 +4,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use joinwright_model::plan::{Peer, Plan};
+use joinwright_model::plan::{ClusterNode, Plan};
 
 use super::refusal::Refusal;
 use super::state::ServerState;
 use crate::bundle::Bundle;
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
-use crate::peer::identity::Identity;
-use crate::peer::tls::Tls;
+use crate::peer::identity::PeerIdentity;
+use crate::peer::tls::AgentTls;
 
 /// The server for one bundle. A new bundle gets a new server, which takes over the same [`ServerState`].
 pub struct AgentServer {
     pub(super) bundle: Bundle,
-    pub(super) tls: Tls,
+    pub(super) tls: AgentTls,
     pub(super) state: ServerState,
     /// Held while the firewall's rules are read. They may be large, so only one task reads them at a time.
     pub(super) firewall_read_lock: tokio::sync::Mutex<()>,
@@ -26,7 +26,7 @@ pub struct AgentServer {
 impl AgentServer {
     /// Loads the certificates, and brings the revoked keys in `state` up to date with `bundle`.
     pub fn new(bundle: Bundle, state: &ServerState) -> Result<Arc<Self>> {
-        let tls = Tls::load(&bundle).context("cannot start the agent's server")?;
+        let tls = AgentTls::load(&bundle).context("cannot start the agent's server")?;
         let server = Self {
             bundle,
             tls,
@@ -39,7 +39,7 @@ impl AgentServer {
             .revoked_keys_by_source
             .retain(|source, _| server.is_in_bundle(source));
         let plan = server.plan();
-        if !plan.node.roles.only_worker() {
+        if !plan.node.roles.is_worker_only() {
             server.set_revoked_keys(&plan.node, plan.revoked_agent_keys.iter().cloned().collect());
         }
         Ok(Arc::new(server))
@@ -51,25 +51,30 @@ impl AgentServer {
 
     /// Whether this host's bundle has a node with this name.
     pub(super) fn is_in_bundle(&self, node_name: &str) -> bool {
-        self.plan().find(node_name).is_some()
+        self.plan().find_node(node_name).is_some()
     }
 
     /// Stores the keys that the bundle of `source` revokes, and forgets the hosts that checked in with one of them.
     ///
     /// The new list replaces that node's earlier one, so that a rollback on that node also undoes a revocation.
-    pub(super) fn set_revoked_keys(&self, source: &Peer, keys: BTreeSet<String>) {
+    pub(super) fn set_revoked_keys(&self, source: &ClusterNode, keys: BTreeSet<String>) {
         let mut state = self.state.lock();
-        state.registry.retain(|host| !keys.contains(&host.identity.key));
+        state
+            .registry
+            .retain(|host| !keys.contains(&host.identity.key_fingerprint));
         state.revoked_keys_by_source.insert(source.name.to_string(), keys);
     }
 
     /// Refuses a caller whose key is revoked.
     ///
     /// Until a worker has learnt which keys are revoked, it only serves the operator and the nodes in its own bundle.
-    pub(super) fn authorise(&self, caller: &Identity) -> Result<(), Refusal> {
+    pub(super) fn authorise(&self, caller: &PeerIdentity) -> Result<(), Refusal> {
         let state = self.state.lock();
         let revocation_lists = &state.revoked_keys_by_source;
-        if revocation_lists.values().any(|keys| keys.contains(&caller.key)) {
+        if revocation_lists
+            .values()
+            .any(|keys| keys.contains(&caller.key_fingerprint))
+        {
             return Err(Refusal::forbidden("this certificate has been revoked"));
         }
         if revocation_lists.is_empty() && !caller.is_operator && !self.is_in_bundle(&caller.name) {

@@ -5,16 +5,16 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use joinwright_common::pki::random;
+use joinwright_common::pki::random_bytes;
 use joinwright_model::names::Role;
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 
 use super::agent::AgentServer;
 use super::state::ServerMode;
-use crate::facts::peers::partners;
+use crate::facts::peers::sample_peers;
 use crate::facts::{Fact, Facts};
 use crate::peer::client::PeerClient;
-use crate::peer::protocol::{Clash, Hello};
+use crate::peer::protocol::{HelloRequest, IdentityConflict};
 
 const INTERVAL_BEFORE_JOIN: Duration = Duration::from_secs(15);
 const INTERVAL_AFTER_JOIN: Duration = Duration::from_secs(60);
@@ -27,18 +27,18 @@ const MAX_WORKER_PEERS: usize = 3;
 /// The result of a check-in that succeeded.
 struct CheckedIn {
     /// The other hosts that, according to the peer, have one of this host's ids.
-    conflicts: Vec<Clash>,
+    conflicts: Vec<IdentityConflict>,
     /// Whether this node has joined.
     has_joined: bool,
 }
 
 /// Keeps checking in with each of this node's peers. It only returns if there are none.
 pub async fn check_in_forever(server: &AgentServer) {
-    let peers = partners(server.plan(), MAX_WORKER_PEERS);
+    let peers = sample_peers(server.plan(), MAX_WORKER_PEERS);
     join_all(peers.into_iter().map(|peer| keep_checking_in_with(server, peer))).await;
 }
 
-async fn keep_checking_in_with(server: &AgentServer, peer: &Peer) {
+async fn keep_checking_in_with(server: &AgentServer, peer: &ClusterNode) {
     let mut retry_pause = BASE_RETRY_PAUSE;
     let mut known_conflicts = Vec::new();
     loop {
@@ -63,7 +63,7 @@ async fn keep_checking_in_with(server: &AgentServer, peer: &Peer) {
 }
 
 /// Checks in with one peer. Returns `None` if this host cannot be read, or the request fails.
-async fn check_in_once(server: &AgentServer, peer: &Peer) -> Option<CheckedIn> {
+async fn check_in_once(server: &AgentServer, peer: &ClusterNode) -> Option<CheckedIn> {
     let mode = server.state.mode;
     let recipient = peer.clone();
     let firewall_read_lock = server.firewall_read_lock.lock().await;
@@ -78,39 +78,39 @@ async fn check_in_once(server: &AgentServer, peer: &Peer) -> Option<CheckedIn> {
         plan: server.plan(),
         peer,
     };
-    let (_, response) = client.greet(&request).await.ok()?;
-    let reply = response.welcome;
+    let (_, response) = client.send_hello(&request).await.ok()?;
+    let reply = response.reply;
 
     if peer.roles.has(Role::ControlPlane) {
         server.set_revoked_keys(peer, reply.revoked_keys);
     }
     Some(CheckedIn {
-        conflicts: reply.clashes,
+        conflicts: reply.conflicts,
         has_joined,
     })
 }
 
 /// Builds a check-in. Fails if this host lacks the bundle's address, as the bundle may then be another host's.
-fn build_request(facts: &Facts, recipient: &Peer, mode: ServerMode) -> Fact<Hello> {
-    facts.may_talk()?;
+fn build_request(facts: &Facts, recipient: &ClusterNode, mode: ServerMode) -> Fact<HelloRequest> {
+    facts.ensure_may_send_packets()?;
 
     // Once kube-proxy runs, the firewall has too many rules to read at every check-in.
     let has_many_rules = facts.expected.has_joined() && facts.expected.roles.runs_kubelet();
     let blocked_traffic = if has_many_rules {
         Vec::new()
     } else {
-        facts.blocks_towards(recipient).unwrap_or_default()
+        facts.firewall_blocks_for_peer(recipient).unwrap_or_default()
     };
 
-    Ok(Hello {
-        machine: facts.as_machine()?,
+    Ok(HelloRequest {
+        machine: facts.machine_identity()?,
         is_waiting: mode == ServerMode::Temporary,
         blocks: blocked_traffic,
-        ..Hello::default()
+        ..HelloRequest::default()
     })
 }
 
-fn log_new_conflicts(reporter: &Peer, conflicts: &[Clash], known_conflicts: &[Clash]) {
+fn log_new_conflicts(reporter: &ClusterNode, conflicts: &[IdentityConflict], known_conflicts: &[IdentityConflict]) {
     for conflict in conflicts {
         if !known_conflicts.contains(conflict) {
             log::warn!(
@@ -126,6 +126,6 @@ fn log_new_conflicts(reporter: &Peer, conflicts: &[Clash], known_conflicts: &[Cl
 
 /// Shortens `pause` by up to a quarter at random, so that nodes which booted together do not keep checking in together.
 fn with_jitter(pause: Duration) -> Duration {
-    let up_to_a_quarter = random().map_or(0.0, |[byte]| f64::from(byte) / 1024.0);
+    let up_to_a_quarter = random_bytes().map_or(0.0, |[byte]| f64::from(byte) / 1024.0);
     pause.mul_f64(1.0 - up_to_a_quarter)
 }

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use joinwright_model::join;
-use joinwright_model::plan::{Peer, Plan};
+use joinwright_model::plan::{ClusterNode, Plan};
 use rcgen::SubjectPublicKeyInfo;
 
 use super::leases::LeaseTracker;
@@ -17,8 +17,8 @@ use crate::kube::api::nodes;
 use crate::kube::client::ApiClient;
 use crate::kube::objects::{Lease, Node};
 use crate::kube::pass;
-use crate::peer::identity::Identity;
-use crate::peer::protocol::{Claim, ClusterView};
+use crate::peer::identity::PeerIdentity;
+use crate::peer::protocol::{ClusterView, GrantReply};
 use crate::state::bootstrap::InProgress;
 
 /// How many Nodes one request may ask for. No node compares itself with this many others.
@@ -40,15 +40,15 @@ impl ObservedNode {
         match self.node.condition("Ready").map(|ready| ready.status.as_str()) {
             Some("True") => true,
             // The node controller has already waited for the lease to expire, so one missed renewal is enough.
-            Some("Unknown") => self.unrenewed_for < self.lease.longest_renewal_gap(),
+            Some("Unknown") => self.unrenewed_for < self.lease.max_renewal_interval(),
             _ => self.unrenewed_for < self.lease.duration,
         }
     }
 
     /// Builds the reply that tells the caller that its node name may still be in use.
-    fn into_name_in_use_reply<T>(self) -> Claim<T> {
-        Claim::Held {
-            renewed: self.lease.renewed,
+    fn into_name_in_use_reply<T>(self) -> GrantReply<T> {
+        GrantReply::NameInUse {
+            renewed: self.lease.renew_time,
             addresses: self.node.addresses,
         }
     }
@@ -57,7 +57,11 @@ impl ObservedNode {
 /// Returns the caller's node in this host's bundle, if the caller may make these requests and this host can serve them.
 ///
 /// The request must come from an address in the caller's certificate, and that certificate must match the bundle.
-pub fn authorise<'a>(facts: &'a Facts, caller: &Identity, caller_address: IpAddr) -> Result<&'a Peer, Refusal> {
+pub fn authorise<'a>(
+    facts: &'a Facts,
+    caller: &PeerIdentity,
+    caller_address: IpAddr,
+) -> Result<&'a ClusterNode, Refusal> {
     let expected = &facts.expected;
     let name = &caller.name;
     let plan = match expected.plan() {
@@ -84,9 +88,9 @@ pub fn authorise<'a>(facts: &'a Facts, caller: &Identity, caller_address: IpAddr
 }
 
 /// Returns the node that has the name, the roles and the addresses in the caller's certificate.
-fn find_caller_in_bundle<'a>(plan: &'a Plan, caller: &Identity) -> Result<&'a Peer, Refusal> {
+fn find_caller_in_bundle<'a>(plan: &'a Plan, caller: &PeerIdentity) -> Result<&'a ClusterNode, Refusal> {
     let name = &caller.name;
-    let Some(peer) = plan.find(name) else {
+    let Some(peer) = plan.find_node(name) else {
         return Err(Refusal::unavailable(format!(
             "{name} is not in this control plane's bundle. Deliver the latest bundle there"
         )));
@@ -104,10 +108,10 @@ fn find_caller_in_bundle<'a>(plan: &'a Plan, caller: &Identity) -> Result<&'a Pe
 /// Issues a join certificate for a public key in hex-encoded DER, unless a kubelet may still use the node's name.
 pub fn issue_join_certificate(
     facts: &Facts,
-    peer: &Peer,
+    peer: &ClusterNode,
     public_key: &str,
     leases: &LeaseTracker,
-) -> Result<Claim<String>, Refusal> {
+) -> Result<GrantReply<String>, Refusal> {
     let public_key =
         parse_public_key(public_key).ok_or_else(|| Refusal::bad_request("the request is not a public key"))?;
 
@@ -120,7 +124,7 @@ pub fn issue_join_certificate(
     let certificate =
         pass::issue(peer.name.as_str(), &public_key).map_err(|error| Refusal::unavailable(format!("{error:#}")))?;
     log::info!("issued a join certificate to {}", peer.name);
-    Ok(Claim::Granted(certificate))
+    Ok(GrantReply::Granted(certificate))
 }
 
 fn parse_public_key(hex_der: &str) -> Option<SubjectPublicKeyInfo> {
@@ -151,7 +155,7 @@ pub fn read_nodes(facts: &Facts, requested_names: BTreeSet<String>) -> Result<Cl
 ///
 /// They come from this host's bundle and never from the request, or a node could choose labels that its kubelet is
 /// not allowed to set.
-pub fn label_node(facts: &Facts, peer: &Peer) -> Result<(), Refusal> {
+pub fn label_node(facts: &Facts, peer: &ClusterNode) -> Result<(), Refusal> {
     let node = match read_node_and_lease(facts, peer)? {
         Some((node, _)) if has_address_of(&node, peer) => node,
         _ => {
@@ -164,7 +168,7 @@ pub fn label_node(facts: &Facts, peer: &Peer) -> Result<(), Refusal> {
     };
 
     let wanted_labels = facts.expected.plan().map(|plan| plan.labels_of(peer));
-    let missing_labels = node.lacking(wanted_labels.unwrap_or_default());
+    let missing_labels = node.missing_labels(wanted_labels.unwrap_or_default());
     if !missing_labels.is_empty() {
         admin_client(facts)?
             .label_node(&node.name, &missing_labels)
@@ -179,12 +183,12 @@ pub fn label_node(facts: &Facts, peer: &Peer) -> Result<(), Refusal> {
 /// A granted reply says whether there was a Node to delete.
 pub fn delete_node(
     facts: &Facts,
-    peer: &Peer,
+    peer: &ClusterNode,
     machine_id: &str,
     leases: &LeaseTracker,
-) -> Result<Claim<bool>, Refusal> {
+) -> Result<GrantReply<bool>, Refusal> {
     let Some(observed) = observe_node(facts, peer, leases)? else {
-        return Ok(Claim::Granted(false));
+        return Ok(GrantReply::Granted(false));
     };
 
     let node = &observed.node;
@@ -195,17 +199,17 @@ pub fn delete_node(
             join(&node.addresses, " and ")
         )));
     }
-    if observed.unrenewed_for < observed.lease.longest_renewal_gap() {
+    if observed.unrenewed_for < observed.lease.max_renewal_interval() {
         return Ok(observed.into_name_in_use_reply());
     }
 
     admin_client(facts)?.delete_node(node).map_err(Refusal::unavailable)?;
     log::info!("deleted the Node {}, whose host is leaving the cluster", peer.name);
-    Ok(Claim::Granted(true))
+    Ok(GrantReply::Granted(true))
 }
 
 /// Reads the peer's Node and lease, and records the lease in `leases`. Returns `None` if there is no such Node.
-fn observe_node(facts: &Facts, peer: &Peer, leases: &LeaseTracker) -> Result<Option<ObservedNode>, Refusal> {
+fn observe_node(facts: &Facts, peer: &ClusterNode, leases: &LeaseTracker) -> Result<Option<ObservedNode>, Refusal> {
     let name = peer.name.as_str();
     let found = read_node_and_lease(facts, peer).inspect_err(|_| leases.forget(name))?;
     let Some((node, lease)) = found else {
@@ -219,20 +223,20 @@ fn observe_node(facts: &Facts, peer: &Peer, leases: &LeaseTracker) -> Result<Opt
     }))
 }
 
-fn read_node_and_lease(facts: &Facts, peer: &Peer) -> Result<Option<(Node, Lease)>, Refusal> {
+fn read_node_and_lease(facts: &Facts, peer: &ClusterNode) -> Result<Option<(Node, Lease)>, Refusal> {
     let name = peer.name.as_str();
     let found = admin_client(facts)?.request(API_REQUEST_FAILED, async |client| {
-        let Some(node) = nodes::node(client, name).await? else {
+        let Some(node) = nodes::get_node(client, name).await? else {
             return Ok(None);
         };
-        let lease = nodes::lease(client, name).await?.unwrap_or_default();
+        let lease = nodes::get_lease(client, name).await?.unwrap_or_default();
         Ok(Some((node, lease)))
     });
     found.map_err(Refusal::unavailable)
 }
 
 /// Whether the Node has the primary address that the bundle has for `peer`.
-fn has_address_of(node: &Node, peer: &Peer) -> bool {
+fn has_address_of(node: &Node, peer: &ClusterNode) -> bool {
     node.addresses.contains(&peer.addresses.primary())
 }
 

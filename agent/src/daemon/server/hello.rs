@@ -15,8 +15,8 @@ use super::agent::AgentServer;
 use super::refusal::Refusal;
 use super::registry::{PeerRegistry, RegisteredHost};
 use super::state::{LocalHostSnapshot, ServerMode};
-use crate::peer::identity::Identity;
-use crate::peer::protocol::{Absent, Block, Hello, Welcome};
+use crate::peer::identity::PeerIdentity;
+use crate::peer::protocol::{AbsentNodes, BlockedTraffic, HelloReply, HelloRequest};
 
 /// For how long routine check-ins reuse what was read from this host. There may be hundreds of them in a second.
 const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
@@ -28,20 +28,20 @@ const MAX_HOSTS_WITH_BLOCKED_TRAFFIC: usize = 64;
 /// Registers the caller, and builds the reply.
 pub async fn answer(
     server: &AgentServer,
-    caller: &Identity,
+    caller: &PeerIdentity,
     caller_address: IpAddr,
-    request: Hello,
-) -> Result<Welcome, Refusal> {
+    request: HelloRequest,
+) -> Result<HelloReply, Refusal> {
     let plan = server.plan();
     let local_host = match recent_snapshot(server) {
         Some(snapshot) if !request.is_check => snapshot,
         _ => register_local_host(server).await?,
     };
     let is_control_plane = plan.node.roles.has(Role::ControlPlane);
-    let is_from_this_host = request.machine.boot == local_host.boot_id;
+    let is_from_this_host = request.machine.boot_id == local_host.boot_id;
     // If this bundle lacks a node that the caller knows, it is outdated, and its list of absent nodes may be wrong.
     let knows_callers_nodes =
-        request.knows.iter().all(|name| server.is_in_bundle(name)) && server.is_in_bundle(&caller.name);
+        request.probed_nodes.iter().all(|name| server.is_in_bundle(name)) && server.is_in_bundle(&caller.name);
 
     let mut state = server.state.lock();
     let check_in = state.registry.check_in(RegisteredHost {
@@ -55,16 +55,16 @@ pub async fn answer(
         state.waiting_peers.insert(caller.name.clone());
     }
 
-    let mut reply = Welcome {
+    let mut reply = HelloReply {
         unix_time_ms: (OffsetDateTime::now_utc().unix_timestamp_nanos() / 1_000_000) as i64,
         settings: plan.shared_settings(),
         is_waiting: server.state.mode == ServerMode::Temporary,
         has_joined: local_host.has_joined,
-        clashes: check_in.conflicts,
+        conflicts: check_in.conflicts,
         is_reinstalled: check_in.is_reinstalled,
         absent: None,
         revoked_keys: BTreeSet::new(),
-        reported: BTreeMap::new(),
+        reported_blocks: BTreeMap::new(),
     };
     if is_control_plane {
         reply.revoked_keys = plan.revoked_agent_keys.iter().cloned().collect();
@@ -73,7 +73,7 @@ pub async fn answer(
         }
     }
     if is_from_this_host {
-        reply.reported = blocked_traffic_by_node(&state.registry);
+        reply.reported_blocks = blocked_traffic_by_node(&state.registry);
     }
     Ok(reply)
 }
@@ -86,20 +86,20 @@ fn recent_snapshot(server: &AgentServer) -> Option<LocalHostSnapshot> {
 /// Reads this host's ids and adds it to its own registry, so that callers are compared with this host too.
 async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, Refusal> {
     let (machine, has_joined) = server
-        .read_host(|facts| Ok((facts.as_machine()?, facts.expected.has_joined())))
+        .read_host(|facts| Ok((facts.machine_identity()?, facts.expected.has_joined())))
         .await?;
     let snapshot = LocalHostSnapshot {
         read_at: Instant::now(),
-        boot_id: machine.boot.clone(),
+        boot_id: machine.boot_id.clone(),
         has_joined,
     };
 
     let node = &server.plan().node;
-    let identity = Identity {
+    let identity = PeerIdentity {
         name: node.name.to_string(),
         addresses: node.addresses.iter().collect(),
         roles: node.roles.clone(),
-        key: String::new(),
+        key_fingerprint: String::new(),
         is_operator: false,
     };
 
@@ -116,20 +116,20 @@ async fn register_local_host(server: &AgentServer) -> Result<LocalHostSnapshot, 
 }
 
 /// Counts the nodes in the bundle that have not checked in here, and names the first few.
-fn find_absent_nodes(plan: &Plan, registry: &PeerRegistry) -> Absent {
+fn find_absent_nodes(plan: &Plan, registry: &PeerRegistry) -> AbsentNodes {
     let absent_names = plan
         .peers
         .iter()
         .map(|peer| peer.name.as_str())
         .filter(|name| !registry.contains(name));
-    Absent {
+    AbsentNodes {
         count: absent_names.clone().count(),
         names: absent_names.take(MAX_ABSENT_NAMES).map(str::to_owned).collect(),
     }
 }
 
 /// Returns the traffic that other nodes have reported as blocked by their own firewalls.
-fn blocked_traffic_by_node(registry: &PeerRegistry) -> BTreeMap<String, Vec<Block>> {
+fn blocked_traffic_by_node(registry: &PeerRegistry) -> BTreeMap<String, Vec<BlockedTraffic>> {
     registry
         .hosts()
         .filter(|host| !host.blocked_traffic.is_empty())

@@ -28,19 +28,19 @@ impl LeaseTracker {
 
     /// Records the lease as read at `now`, and returns for how long it is known not to have been renewed.
     pub fn observe(&self, node_name: &str, lease: &Lease, now: Instant) -> Duration {
-        if lease.renewed.is_empty() {
+        if lease.renew_time.is_empty() {
             return Duration::MAX;
         }
 
         let mut renewals = self.lock();
         if let Some(last) = renewals.get(node_name)
-            && last.renew_time == lease.renewed
+            && last.renew_time == lease.renew_time
         {
             return now.saturating_duration_since(last.first_seen_at);
         }
 
         let renewal = LastRenewal {
-            renew_time: lease.renewed.clone(),
+            renew_time: lease.renew_time.clone(),
             first_seen_at: now,
         };
         renewals.insert(node_name.to_owned(), renewal);
@@ -63,7 +63,7 @@ mod tests {
         let start = Instant::now();
         let seconds_unrenewed = |node_name: &str, renew_time: &str, second: u64| {
             let lease = Lease {
-                renewed: renew_time.into(),
+                renew_time: renew_time.into(),
                 ..Lease::default()
             };
             let now = start + Duration::from_secs(second);

@@ -14,18 +14,18 @@ use tokio_rustls::TlsAcceptor;
 
 use super::agent::AgentServer;
 use super::routes::Connection;
-use crate::host::network::accept::{self, Limits, Progress};
+use crate::host::network::accept::{self, ConnectionLimits, ConnectionProgress};
 use crate::host::network::links::Links;
-use crate::peer::identity::Identity;
+use crate::peer::identity::PeerIdentity;
 
 const BIND_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a connection may last. When it ends, so does any packet capture that the caller has requested.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
-const CONNECTION_LIMITS: Limits = Limits {
+const CONNECTION_LIMITS: ConnectionLimits = ConnectionLimits {
     total: 128,
     per_address: 16,
-    first_byte: HANDSHAKE_TIMEOUT,
+    first_byte_timeout: HANDSHAKE_TIMEOUT,
 };
 const MAX_REQUEST_HEAD_BYTES: usize = 16 << 10;
 
@@ -54,7 +54,7 @@ async fn bind(server: &AgentServer) -> Result<TcpListener> {
 
     // With ip_nonlocal_bind, binding would succeed even if the bundle were meant for another host.
     Links::read()?
-        .find(address.ip())
+        .find_address(address.ip())
         .with_context(|| format!("this host lacks the bundle's address {}", address.ip()))?;
     let listener = TcpListener::bind(address)
         .await
@@ -79,7 +79,7 @@ async fn serve_connection(
     server: Arc<AgentServer>,
     stream: TcpStream,
     caller_address: IpAddr,
-    progress: Arc<Progress>,
+    progress: Arc<ConnectionProgress>,
 ) {
     if stream.set_nodelay(true).is_err() {
         return;
@@ -89,7 +89,7 @@ async fn serve_connection(
         return;
     };
     let (_, tls_session) = stream.get_ref();
-    let Some(caller) = Identity::of(tls_session) else {
+    let Some(caller) = PeerIdentity::from_connection(tls_session) else {
         return;
     };
 

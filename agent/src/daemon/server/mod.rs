@@ -45,8 +45,7 @@ pub async fn serve(server: Arc<AgentServer>, after_first_bind_attempt: impl FnOn
 /// Runs a server on a background thread until the program ends. While the service has the port, that server only waits.
 ///
 /// Returns `None` if it cannot be started, for example because the agent's key is unreadable.
-//@rename start_temporary_server
-pub fn stand_in(bundle: Bundle) -> Option<ServerState> {
+pub fn start_temporary_server(bundle: Bundle) -> Option<ServerState> {
     let state = ServerState::new(ServerMode::Temporary);
     let server = AgentServer::new(bundle, &state).ok()?;
 

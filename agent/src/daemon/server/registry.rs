@@ -10,8 +10,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::peer::identity::Identity;
-use crate::peer::protocol::{Block, Clash, Machine, Shared};
+use crate::peer::identity::PeerIdentity;
+use crate::peer::protocol::{BlockedTraffic, HostIdentifiers, IdentityConflict, SharedIdentifier};
 
 /// A host that has not checked in for this long, which is several check-in intervals, counts as gone.
 const EXPIRY: Duration = Duration::from_secs(300);
@@ -28,12 +28,12 @@ const MAX_CANDIDATES_PER_ID: usize = 4 * MAX_CONFLICTS;
 /// A host, as it described itself at its last check-in.
 pub struct RegisteredHost {
     /// The node that its certificate names.
-    pub identity: Identity,
-    pub machine: Machine,
+    pub identity: PeerIdentity,
+    pub machine: HostIdentifiers,
     /// The address from which the check-in came.
     pub address: IpAddr,
     /// The required traffic between that host and this one that its firewall blocks.
-    pub blocked_traffic: Vec<Block>,
+    pub blocked_traffic: Vec<BlockedTraffic>,
     /// The time of the check-in. It may count from any fixed point, but must never run backwards.
     pub checked_in_at: Duration,
 }
@@ -41,7 +41,7 @@ pub struct RegisteredHost {
 /// What the registry found out about a host that checked in.
 pub struct CheckInResult {
     /// The other hosts with which it shares something that must be unique.
-    pub conflicts: Vec<Clash>,
+    pub conflicts: Vec<IdentityConflict>,
     /// Whether, since its last boot, it has taken over its node name from a host with another machine-id.
     pub is_reinstalled: bool,
 }
@@ -63,7 +63,7 @@ impl RegisteredHost {
     /// Returns a hash of each value that `supersedes` or `shared_ids` compares.
     fn id_hashes(&self) -> Vec<u64> {
         let machine = &self.machine;
-        let mut ids = vec![&self.identity.name, &machine.boot, &machine.host_name];
+        let mut ids = vec![&self.identity.name, &machine.boot_id, &machine.host_name];
         for optional_id in [&machine.machine_id, &machine.mac, &machine.product_uuid] {
             if let Some(id) = optional_id
                 && !id.is_empty()
@@ -80,7 +80,7 @@ impl RegisteredHost {
 
     /// Whether `earlier` could be a check-in of this same host, perhaps before a reboot, a reinstall or a renaming.
     fn supersedes(&self, earlier: &Self) -> bool {
-        let is_same_boot = self.machine.boot == earlier.machine.boot;
+        let is_same_boot = self.machine.boot_id == earlier.machine.boot_id;
         let shares_name_or_address = self.identity.name == earlier.identity.name || self.shares_address_with(earlier);
         // If this host was already up at the time of the earlier check-in, two hosts were running at once.
         let uptime = Duration::from_millis(self.machine.uptime_ms);
@@ -91,7 +91,7 @@ impl RegisteredHost {
     /// Whether this host has replaced `earlier`, and has booted with another machine-id.
     fn is_reinstall_of(&self, earlier: &Self) -> bool {
         self.supersedes(earlier)
-            && earlier.machine.boot != self.machine.boot
+            && earlier.machine.boot_id != self.machine.boot_id
             && earlier.machine.machine_id != self.machine.machine_id
     }
 
@@ -103,25 +103,25 @@ impl RegisteredHost {
     }
 
     /// Lists what the two hosts share, of the things that must be unique.
-    fn shared_ids(&self, other: &Self) -> Vec<Shared> {
+    fn shared_ids(&self, other: &Self) -> Vec<SharedIdentifier> {
         let mut shared = Vec::new();
         if self.identity.name == other.identity.name {
-            shared.push(Shared::Bundle);
+            shared.push(SharedIdentifier::Bundle);
         }
         if self.shares_address_with(other) {
-            shared.push(Shared::Address);
+            shared.push(SharedIdentifier::Address);
         }
         if self.machine.host_name.eq_ignore_ascii_case(&other.machine.host_name) {
-            shared.push(Shared::HostName);
+            shared.push(SharedIdentifier::HostName);
         }
         if is_same_id(&self.machine.machine_id, &other.machine.machine_id) {
-            shared.push(Shared::MachineId);
+            shared.push(SharedIdentifier::MachineId);
         }
         if is_same_id(&self.machine.mac, &other.machine.mac) {
-            shared.push(Shared::Mac);
+            shared.push(SharedIdentifier::Mac);
         }
         if is_same_id(&self.machine.product_uuid, &other.machine.product_uuid) {
-            shared.push(Shared::ProductUuid);
+            shared.push(SharedIdentifier::ProductUuid);
         }
         shared
     }
@@ -191,7 +191,7 @@ impl PeerRegistry {
     /// Returns whether the host was reinstalled. That is remembered for as long as its current boot lasts.
     fn detect_reinstall(&mut self, host: &RegisteredHost) -> bool {
         let name = &host.identity.name;
-        let boot_id = &host.machine.boot;
+        let boot_id = &host.machine.boot_id;
         if self
             .hosts_named(name)
             .iter()
@@ -224,13 +224,13 @@ impl PeerRegistry {
     }
 
     /// Compares `host` with the hosts that are registered under these names.
-    fn find_conflicts(&self, host: &RegisteredHost, candidate_names: &BTreeSet<Arc<str>>) -> Vec<Clash> {
+    fn find_conflicts(&self, host: &RegisteredHost, candidate_names: &BTreeSet<Arc<str>>) -> Vec<IdentityConflict> {
         let mut conflicts = Vec::new();
         for name in candidate_names {
             for other in self.hosts_named(name) {
                 let shared = host.shared_ids(other);
                 if !shared.is_empty() {
-                    conflicts.push(Clash {
+                    conflicts.push(IdentityConflict {
                         node: other.identity.name.clone(),
                         address: other.address,
                         shared,
@@ -240,7 +240,7 @@ impl PeerRegistry {
         }
 
         // Some mainboards all have the same product UUID. Such conflicts go last, so that they cannot hide a clone.
-        conflicts.sort_by_key(|conflict| conflict.shared == [Shared::ProductUuid]);
+        conflicts.sort_by_key(|conflict| conflict.shared == [SharedIdentifier::ProductUuid]);
         conflicts.truncate(MAX_CONFLICTS);
         conflicts
     }
@@ -273,18 +273,18 @@ mod tests {
     fn host(number: u8, boot_id: &str, machine_id: &str, uptime: Range<u64>) -> RegisteredHost {
         let name = format!("n{number}");
         let address = IpAddr::from([192, 0, 2, number]);
-        let machine = Machine {
-            boot: boot_id.into(),
+        let machine = HostIdentifiers {
+            boot_id: boot_id.into(),
             uptime_ms: (uptime.end - uptime.start) * 1000,
             host_name: name.clone(),
             machine_id: Some(machine_id.into()),
-            ..Machine::default()
+            ..HostIdentifiers::default()
         };
-        let identity = Identity {
+        let identity = PeerIdentity {
             name,
             addresses: vec![address],
             roles: [].into_iter().collect(),
-            key: String::new(),
+            key_fingerprint: String::new(),
             is_operator: false,
         };
         RegisteredHost {
@@ -297,7 +297,7 @@ mod tests {
     }
 
     /// Checks the host in, and returns what it shares with each host that it conflicts with.
-    fn check_in(registry: &mut PeerRegistry, host: RegisteredHost) -> Vec<Shared> {
+    fn check_in(registry: &mut PeerRegistry, host: RegisteredHost) -> Vec<SharedIdentifier> {
         let conflicts = registry.check_in(host).conflicts;
         conflicts.into_iter().flat_map(|conflict| conflict.shared).collect()
     }
@@ -306,8 +306,14 @@ mod tests {
     fn both_clones_get_a_conflict_until_one_is_fixed() {
         let mut registry = PeerRegistry::default();
         assert_eq!(check_in(&mut registry, host(1, "a", "x", 0..10)), []);
-        assert_eq!(check_in(&mut registry, host(2, "b", "X", 15..20)), [Shared::MachineId]);
-        assert_eq!(check_in(&mut registry, host(1, "a", "x", 0..30)), [Shared::MachineId]);
+        assert_eq!(
+            check_in(&mut registry, host(2, "b", "X", 15..20)),
+            [SharedIdentifier::MachineId]
+        );
+        assert_eq!(
+            check_in(&mut registry, host(1, "a", "x", 0..30)),
+            [SharedIdentifier::MachineId]
+        );
 
         // The second host reboots with a new machine-id.
         assert_eq!(check_in(&mut registry, host(2, "c", "y", 35..40)), []);
@@ -324,7 +330,7 @@ mod tests {
             let is_clone = result
                 .conflicts
                 .iter()
-                .any(|conflict| conflict.shared.contains(&Shared::Bundle));
+                .any(|conflict| conflict.shared.contains(&SharedIdentifier::Bundle));
             (is_clone, result.is_reinstalled)
         };
         assert_eq!(classify(host(1, "b", "x", 5..20)), (true, false));
@@ -373,7 +379,7 @@ mod tests {
             host.machine.product_uuid = Some("u".into());
             last_shared = check_in(&mut registry, host);
         }
-        assert!(last_shared.contains(&Shared::MachineId), "{last_shared:?}");
+        assert!(last_shared.contains(&SharedIdentifier::MachineId), "{last_shared:?}");
     }
 
     #[test]
@@ -387,7 +393,7 @@ mod tests {
         registry.check_in(with_hardware_ids(host(1, "a", "x", 0..10)));
         assert_eq!(
             check_in(&mut registry, with_hardware_ids(host(2, "b", "y", 0..10))),
-            [Shared::Mac, Shared::ProductUuid]
+            [SharedIdentifier::Mac, SharedIdentifier::ProductUuid]
         );
     }
 }

@@ -9,7 +9,7 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use joinwright_model::names::{Role, Roles};
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use joinwright_model::report;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -19,15 +19,16 @@ use super::agent::AgentServer;
 use super::refusal::Refusal;
 use super::{control_plane, hello};
 use crate::facts::Facts;
-use crate::facts::etcd::testimony::testimony;
-use crate::peer::founding::Subject;
-use crate::peer::identity::Identity;
+use crate::facts::etcd::testimony::search_for_etcd_data;
+use crate::peer::founding::InitTarget;
+use crate::peer::identity::PeerIdentity;
 use crate::peer::protocol::{
-    self, Block, Hello, LARGEST_REQUEST, MOST_PROBES, Part, Seen, Sent, Standing, Trial, Welcome,
+    self, BlockedTraffic, HelloReply, HelloRequest, MAX_PROBES, MAX_REQUEST_BYTES, Membership, MembershipState,
+    ProbeRequest, SeenProbe, SentProbe,
 };
 use crate::peer::standing;
-use crate::peer::visit::{probes, send_all};
-use crate::peer::wire::Watcher;
+use crate::peer::visit::{probes_between, send_probes};
+use crate::peer::wire::PacketWatcher;
 
 /// The size limit for a check-in. It is lower than for other requests, because a check-in is kept for minutes, for each
 /// of up to thousands of nodes.
@@ -37,16 +38,16 @@ const MAX_HELLO_BYTES: usize = 16 << 10;
 pub struct Connection {
     server: Arc<AgentServer>,
     /// Who the caller is, according to its certificate.
-    caller: Identity,
+    caller: PeerIdentity,
     caller_address: IpAddr,
     /// The packet captures that the caller has requested. They end with the connection.
-    probe_watchers: Mutex<Vec<Watcher>>,
+    probe_watchers: Mutex<Vec<PacketWatcher>>,
     /// Whether the caller's checks will have all that they need from this agent once the connection ends.
     is_caller_satisfied: AtomicBool,
 }
 
 impl Connection {
-    pub fn new(server: Arc<AgentServer>, caller: Identity, caller_address: IpAddr) -> Self {
+    pub fn new(server: Arc<AgentServer>, caller: PeerIdentity, caller_address: IpAddr) -> Self {
         Self {
             server,
             caller,
@@ -90,7 +91,8 @@ impl Connection {
                 "only the operator may ask for the report, and the operator may ask for nothing else",
             ));
         }
-        if matches!(route, protocol::ETCD_DATA | protocol::STANDING) && self.caller.roles.only_worker() {
+        if matches!(route, protocol::ETCD_DATA_ROUTE | protocol::MEMBERSHIP_ROUTE) && self.caller.roles.is_worker_only()
+        {
             return Err(Refusal::forbidden(
                 "a worker may not ask about this host's etcd data or cluster membership",
             ));
@@ -101,18 +103,18 @@ impl Connection {
     async fn dispatch(&self, route: &str, body: &[u8]) -> Result<Vec<u8>, Refusal> {
         match route {
             report::ROUTE => to_json(&self.latest_report(body)?),
-            protocol::HELLO => to_json(&self.answer_hello(parse(body)?).await?),
-            protocol::ECHO => to_json(&parse::<String>(body)?),
-            protocol::WATCH => {
+            protocol::HELLO_ROUTE => to_json(&self.answer_hello(parse(body)?).await?),
+            protocol::ECHO_ROUTE => to_json(&parse::<String>(body)?),
+            protocol::WATCH_ROUTE => {
                 self.watch_for_probes(parse(body)?).await;
                 to_json(&())
             }
-            protocol::SEEN => to_json(&self.received_probes().await),
-            protocol::SEND => to_json(&self.send_probes(parse(body)?).await),
-            protocol::RULES => to_json(&self.traffic_blocked_for_caller().await?),
-            protocol::STANDING => to_json(&self.membership_state(parse(body)?).await?),
-            protocol::ETCD_DATA => to_json(&self.server.read_host(testimony).await?),
-            protocol::PASS => {
+            protocol::SEEN_ROUTE => to_json(&self.received_probes().await),
+            protocol::SEND_ROUTE => to_json(&self.send_probes(parse(body)?).await),
+            protocol::RULES_ROUTE => to_json(&self.traffic_blocked_for_caller().await?),
+            protocol::MEMBERSHIP_ROUTE => to_json(&self.membership_state(parse(body)?).await?),
+            protocol::ETCD_DATA_ROUTE => to_json(&self.server.read_host(search_for_etcd_data).await?),
+            protocol::JOIN_CERTIFICATE_ROUTE => {
                 let public_key: String = parse(body)?;
                 let leases = self.server.state.leases.clone();
                 self.serve_as_control_plane(move |facts, peer| {
@@ -120,13 +122,13 @@ impl Connection {
                 })
                 .await
             }
-            protocol::NODES => {
+            protocol::NODES_ROUTE => {
                 let names = parse(body)?;
                 self.serve_as_control_plane(move |facts, _| control_plane::read_nodes(facts, names))
                     .await
             }
-            protocol::LABEL => self.serve_as_control_plane(control_plane::label_node).await,
-            protocol::LEAVE => {
+            protocol::LABEL_ROUTE => self.serve_as_control_plane(control_plane::label_node).await,
+            protocol::LEAVE_ROUTE => {
                 let machine_id: String = parse(body)?;
                 let leases = self.server.state.leases.clone();
                 self.serve_as_control_plane(move |facts, peer| {
@@ -139,9 +141,9 @@ impl Connection {
     }
 
     /// Returns the latest report of the checks, and starts a full run if the request asks for a fresh one.
-    fn latest_report(&self, body: &[u8]) -> Result<report::Latest, Refusal> {
+    fn latest_report(&self, body: &[u8]) -> Result<report::LatestReport, Refusal> {
         let reports = &self.server.state.reports;
-        let query: Option<report::Query> = if body.is_empty() { None } else { parse(body)? };
+        let query: Option<report::ReportRequest> = if body.is_empty() { None } else { parse(body)? };
         let requested_run_number = if query.is_some_and(|query| query.fresh) {
             reports.request_full_run()
         } else {
@@ -149,11 +151,11 @@ impl Connection {
         };
 
         let mut latest = reports.latest_report(&self.server.bundle);
-        latest.fresh_round = requested_run_number;
+        latest.fresh_run_number = requested_run_number;
         Ok(latest)
     }
 
-    async fn answer_hello(&self, request: Hello) -> Result<Welcome, Refusal> {
+    async fn answer_hello(&self, request: HelloRequest) -> Result<HelloReply, Refusal> {
         let is_from_a_check = request.is_check;
         let reply = hello::answer(&self.server, &self.caller, self.caller_address, request).await?;
 
@@ -165,46 +167,51 @@ impl Connection {
     }
 
     /// Starts to capture the probes that the caller is about to send, in place of any earlier capture.
-    async fn watch_for_probes(&self, request: Trial) {
+    async fn watch_for_probes(&self, request: ProbeRequest) {
         let request = self.keep_allowed_probes(request, &self.caller.roles, &self.server.plan().node.roles);
         let watchers = request
             .probes
             .iter()
-            .map(|probe| Watcher::start(*probe, request.nonce))
+            .map(|probe| PacketWatcher::start(*probe, request.nonce))
             .collect();
         *self.probe_watchers.lock().await = watchers;
     }
 
     /// Returns what has arrived of the probes that are being captured.
-    async fn received_probes(&self) -> Vec<Seen> {
+    async fn received_probes(&self) -> Vec<SeenProbe> {
         let mut watchers = self.probe_watchers.lock().await;
-        watchers.iter_mut().map(Watcher::seen).collect()
+        watchers.iter_mut().map(PacketWatcher::report).collect()
     }
 
     /// Sends probes to the addresses in the caller's certificate.
-    async fn send_probes(&self, request: Trial) -> Vec<Sent> {
+    async fn send_probes(&self, request: ProbeRequest) -> Vec<SentProbe> {
         let plan = self.server.plan();
         let request = self.keep_allowed_probes(request, &plan.node.roles, &self.caller.roles);
-        send_all(&request, &self.caller.addresses, plan).await
+        send_probes(&request, &self.caller.addresses, plan).await
     }
 
     /// Keeps only the probes for traffic that the cluster needs between nodes with these roles, and each only once.
-    fn keep_allowed_probes(&self, mut request: Trial, sender_roles: &Roles, receiver_roles: &Roles) -> Trial {
-        let allowed = probes(&self.server.plan().layout(), sender_roles, receiver_roles);
+    fn keep_allowed_probes(
+        &self,
+        mut request: ProbeRequest,
+        sender_roles: &Roles,
+        receiver_roles: &Roles,
+    ) -> ProbeRequest {
+        let allowed = probes_between(&self.server.plan().port_layout(), sender_roles, receiver_roles);
         request.probes = allowed
             .into_iter()
             .filter(|probe| request.probes.contains(probe))
-            .take(MOST_PROBES)
+            .take(MAX_PROBES)
             .collect();
         request
     }
 
     /// Returns the required traffic between this host and the caller that this host's firewall blocks.
-    async fn traffic_blocked_for_caller(&self) -> Result<Vec<Block>, Refusal> {
+    async fn traffic_blocked_for_caller(&self) -> Result<Vec<BlockedTraffic>, Refusal> {
         let _firewall_read_lock = self.server.firewall_read_lock.lock().await;
         let caller = self.caller.clone();
         self.server
-            .read_host(move |facts| facts.blocks(&caller.roles, &caller.addresses))
+            .read_host(move |facts| facts.firewall_blocks_for(&caller.roles, &caller.addresses))
             .await
     }
 
@@ -212,13 +219,13 @@ impl Connection {
     ///
     /// With `includes_workers`, a control plane that is in no cluster also asks the workers. It does so for a caller
     /// that only runs etcd, whose bundle does not list them all.
-    async fn membership_state(&self, includes_workers: bool) -> Result<Standing, Refusal> {
+    async fn membership_state(&self, includes_workers: bool) -> Result<MembershipState, Refusal> {
         let plan = self.server.plan();
-        let mut state = self.server.read_host(Facts::standing).await?;
+        let mut state = self.server.read_host(Facts::membership_state).await?;
 
-        if includes_workers && state.kubernetes == Part::Empty && plan.node.roles.has(Role::ControlPlane) {
-            let worker_replies = standing::of_workers(&self.server.tls, plan).await;
-            state.hearsay = worker_replies.iter().find_map(|reply| reply.veto(Subject::Etcd));
+        if includes_workers && state.kubernetes == Membership::Empty && plan.node.roles.has(Role::ControlPlane) {
+            let worker_replies = standing::ask_workers(&self.server.tls, plan).await;
+            state.reported_by_worker = worker_replies.iter().find_map(|reply| reply.veto(InitTarget::Etcd));
             state.all_workers_answered = standing::all_workers_answered(plan, &worker_replies);
         }
         Ok(state)
@@ -227,7 +234,7 @@ impl Connection {
     /// Runs `handler` with the caller's node from this host's bundle, if the caller may use a control plane's routes.
     async fn serve_as_control_plane<Reply: Serialize + Send + 'static>(
         &self,
-        handler: impl FnOnce(&Facts, &Peer) -> Result<Reply, Refusal> + Send + 'static,
+        handler: impl FnOnce(&Facts, &ClusterNode) -> Result<Reply, Refusal> + Send + 'static,
     ) -> Result<Vec<u8>, Refusal> {
         let caller = self.caller.clone();
         let caller_address = self.caller_address;
@@ -252,10 +259,10 @@ impl Drop for Connection {
 
 /// Reads a request's body, up to the route's size limit.
 async fn read_body(route: &str, body: Incoming) -> Result<Bytes, Refusal> {
-    let max_bytes = if route == protocol::HELLO {
+    let max_bytes = if route == protocol::HELLO_ROUTE {
         MAX_HELLO_BYTES
     } else {
-        LARGEST_REQUEST
+        MAX_REQUEST_BYTES
     };
     match Limited::new(body, max_bytes).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),

@@ -75,8 +75,7 @@ impl ServerState {
     /// Blocks until each peer that runs `check --wait` has got what it needs from this server, or until a timeout.
     ///
     /// `more_waiting_peers` are such peers that this host's own checks have found.
-    //@rename wait_until_peers_are_served
-    pub fn linger(&self, more_waiting_peers: Vec<String>) {
+    pub fn wait_until_peers_are_served(&self, more_waiting_peers: Vec<String>) {
         let started_at = Instant::now();
         self.lock().waiting_peers.extend(more_waiting_peers);
         while self.is_needed_by_a_peer() && started_at.elapsed() < WAITING_PEERS_TIMEOUT {

@@ -4,20 +4,20 @@ use anyhow::{Result, bail};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::plan::Etcd;
 
-use super::lock::{Lock, LockHolder, LockPurpose};
+use super::lock::{LockHolder, LockPurpose, MembershipLock};
 use crate::bundle::Bundle;
 use crate::etcd::Member;
 use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::gateway::Gateway;
 use crate::etcd::query::query_endpoints;
 use crate::etcd::roster::ClusterStatus;
-use crate::etcd::view::Answer;
+use crate::etcd::view::EndpointReply;
 use crate::host::network::https::Credentials;
 
 /// Gives the current state of the cluster and of this host. Nothing is cached between calls.
 pub trait ClusterObserver {
     /// Queries each etcd endpoint for its status.
-    fn query_endpoints(&self) -> Result<Vec<Answer>>;
+    fn query_endpoints(&self) -> Result<Vec<EndpointReply>>;
 
     /// Asks the agent on the member's host which etcd data that host has. The error says why there is no report.
     fn request_data_report(&self, member: &Member) -> Result<EtcdDataReport, String>;
@@ -27,8 +27,7 @@ pub trait ClusterObserver {
 }
 
 /// An etcd cluster whose members this host may change. An external etcd is never one.
-//@rename ManagedCluster
-pub struct Cluster {
+pub struct ManagedCluster {
     /// The name of this host's node.
     pub node_name: String,
     /// The etcd settings from the bundle, or from the host's files if there is no bundle.
@@ -38,14 +37,15 @@ pub struct Cluster {
     pub observer: Box<dyn ClusterObserver>,
 }
 
-impl Cluster {
+impl ManagedCluster {
     /// Queries every endpoint, which takes seconds if one does not answer. Fails if a voter's JSON gateway is unusable.
-    //@rename query_status
-    pub fn look(&self) -> Result<ClusterStatus> {
+    pub fn query_status(&self) -> Result<ClusterStatus> {
         let replies = self.observer.query_endpoints()?;
         let status = ClusterStatus::from_replies_or_explain(&replies)?;
 
-        let gateway_error = status.voters().find_map(|voter| voter.view()?.gateway_trouble.as_ref());
+        let gateway_error = status
+            .voters()
+            .find_map(|voter| voter.endpoint_status()?.gateway_error.as_ref());
         if let Some(error) = gateway_error {
             bail!("etcd's JSON gateway is off or refuses this host ({error}). Use etcdctl to change etcd's members");
         }
@@ -58,8 +58,12 @@ impl Cluster {
     pub(super) fn refresh_status(&self, earlier: &ClusterStatus) -> Result<ClusterStatus> {
         let mut answering_urls = Vec::new();
         let mut failed_replies = Vec::new();
-        for reply in earlier.seats.iter().filter_map(|member| member.answer.as_ref()) {
-            if reply.view.is_ok() {
+        for reply in earlier
+            .member_statuses
+            .iter()
+            .filter_map(|member| member.reply.as_ref())
+        {
+            if reply.status.is_ok() {
                 answering_urls.push(reply.url.clone());
             } else {
                 failed_replies.push(reply.clone());
@@ -69,7 +73,7 @@ impl Cluster {
         let mut replies = query_endpoints(&answering_urls, &self.credentials)?;
         replies.extend(failed_replies);
         let status = ClusterStatus::from_replies_or_explain(&replies)?;
-        if status.cluster != earlier.cluster {
+        if status.cluster_id != earlier.cluster_id {
             bail!("etcd's endpoints report a different cluster id than a moment ago");
         }
         Ok(status)
@@ -81,12 +85,16 @@ impl Cluster {
     }
 
     /// Tries once to take the membership lock for this node. The inner error is the lock's current holder.
-    pub(super) fn try_lock(&self, status: &ClusterStatus, purpose: LockPurpose) -> Result<Result<Lock, LockHolder>> {
-        Lock::try_acquire(self.gateway(status), &LockHolder::new(&self.node_name, purpose))
+    pub(super) fn try_lock(
+        &self,
+        status: &ClusterStatus,
+        purpose: LockPurpose,
+    ) -> Result<Result<MembershipLock, LockHolder>> {
+        MembershipLock::try_acquire(self.gateway(status), &LockHolder::new(&self.node_name, purpose))
     }
 
     /// Tries once to take the membership lock for a join. The error is the reason to wait.
-    pub(super) fn try_lock_for_join(&self, status: &ClusterStatus) -> Result<Lock, String> {
+    pub(super) fn try_lock_for_join(&self, status: &ClusterStatus) -> Result<MembershipLock, String> {
         match self.try_lock(status, LockPurpose::Join) {
             Ok(Ok(lock)) => Ok(lock),
             Ok(Err(holder)) => Err(holder.to_string()),
@@ -95,16 +103,14 @@ impl Cluster {
     }
 
     /// Tries once to take the membership lock for a join that kubeadm makes. The error is the reason to wait.
-    //@rename try_lock_for_kubeadm_join
-    pub fn turn_to_join(&self) -> Result<Lock, String> {
-        let status = self.look().map_err(|error| format!("{error:#}"))?;
+    pub fn try_lock_for_kubeadm_join(&self) -> Result<MembershipLock, String> {
+        let status = self.query_status().map_err(|error| format!("{error:#}"))?;
         self.try_lock_for_join(&status)
     }
 }
 
 /// Whether Kubernetes has stored anything in this etcd, under its default prefix.
-//@rename has_kubernetes_data
-pub fn holds_kubernetes(replies: &[Answer], credentials: &Credentials) -> Result<bool> {
+pub fn has_kubernetes_data(replies: &[EndpointReply], credentials: &Credentials) -> Result<bool> {
     let status = ClusterStatus::from_replies_or_explain(replies)?;
     let namespace = Gateway::new(&status, credentials).get("/registry/namespaces/kube-system")?;
     Ok(namespace.is_some())

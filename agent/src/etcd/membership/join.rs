@@ -8,15 +8,15 @@ use anyhow::{Result, anyhow, bail, ensure};
 use joinwright_common::exit::Exit;
 use joinwright_model::names::EtcdMode;
 
-use super::cluster::Cluster;
+use super::cluster::ManagedCluster;
 use super::join_decision::{JoinStep, JoiningHost};
-use super::lock::Lock;
-use super::remove::Remover;
+use super::lock::MembershipLock;
+use super::remove::MemberRemover;
 use super::unit::EtcdUnit;
 use crate::etcd::Id;
-use crate::etcd::data_dir::set_aside;
+use crate::etcd::data_dir::move_old_data_aside;
 use crate::etcd::roster::{ClusterStatus, bullet_list};
-use crate::host::progress::{fail_point, record};
+use crate::host::progress::{fail_point, report_progress};
 use crate::retry::{Retry, RetryError};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -25,13 +25,12 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_STEPS_IN_A_ROW: usize = 14;
 
 /// One run of a join.
-//@rename MemberJoin
-pub struct Join<'a> {
-    cluster: &'a Cluster,
+pub struct MemberJoin<'a> {
+    cluster: &'a ManagedCluster,
     pub unit: EtcdUnit,
     /// Whether `--repair` was given, which allows the removal of this host's stale member.
     may_repair: bool,
-    lock: Option<Lock>,
+    lock: Option<MembershipLock>,
     /// A line for each change made so far.
     pub changes: Vec<String>,
 }
@@ -46,9 +45,9 @@ enum StepResult {
     Done(Id),
 }
 
-impl<'a> Join<'a> {
+impl<'a> MemberJoin<'a> {
     /// Prepares a join, and changes nothing. Fails if this host's etcd.service is not fit for one.
-    pub fn new(cluster: &'a Cluster, may_repair: bool) -> Result<Self> {
+    pub fn new(cluster: &'a ManagedCluster, may_repair: bool) -> Result<Self> {
         let has_systemd_member = cluster.etcd.mode == EtcdMode::Systemd && cluster.etcd.data_dir.is_some();
         ensure!(
             has_systemd_member || cluster.bundle.is_none(),
@@ -65,12 +64,12 @@ impl<'a> Join<'a> {
 
     /// Lists the changes that `run` would make from the current state.
     pub fn dry_run(&self) -> Result<Vec<String>> {
-        let status = self.cluster.look()?;
+        let status = self.cluster.query_status()?;
         let host = self.unit.read_state()?;
         let step = host.next_step(&status);
 
         let mut changes = Vec::new();
-        let mut listed_member = status.at(&host.peer_url);
+        let mut listed_member = status.find_by_peer_url(&host.peer_url);
         match &step {
             JoinStep::Refuse(reason) => bail!("{reason}"),
             JoinStep::WaitForCluster(reason) => {
@@ -134,7 +133,7 @@ impl<'a> Join<'a> {
     /// Reads the current state, and takes one step.
     fn advance(&mut self) -> Result<StepResult> {
         // `next_step` needs the cluster to be read before the host.
-        let status = match self.cluster.look() {
+        let status = match self.cluster.query_status() {
             Ok(status) => status,
             Err(error) => return Ok(StepResult::Wait(format!("{error:#}"))),
         };
@@ -179,7 +178,7 @@ impl<'a> Join<'a> {
                 self.record_change("set etcd to start as a member of the existing cluster".to_owned())
             }
             JoinStep::StartEtcd => {
-                self.unit.start()?;
+                self.unit.enable_and_start()?;
                 self.record_change("enabled and started etcd".to_owned())
             }
             JoinStep::Promote(id) => self.promote(status, id),
@@ -205,7 +204,7 @@ impl<'a> Join<'a> {
         self.require_repair_flag(status, id)?;
 
         let needs_proof = true;
-        let removed = match Remover::new(self.cluster, needs_proof).remove_if_gone(id)? {
+        let removed = match MemberRemover::new(self.cluster, needs_proof).remove_if_gone(id)? {
             Ok(removed) => removed,
             Err(reason) => return Ok(StepResult::Wait(reason)),
         };
@@ -223,7 +222,7 @@ impl<'a> Join<'a> {
         self.unit.set_initial_cluster(&host.self_only_initial_cluster())?;
         self.unit.stop()?;
 
-        let new_paths = set_aside(&self.unit.dirs)?;
+        let new_paths = move_old_data_aside(&self.unit.dirs)?;
         let change = if new_paths.is_empty() {
             "stopped etcd".to_owned()
         } else {
@@ -238,7 +237,7 @@ impl<'a> Join<'a> {
             Err(error) => {
                 // A dead voter can be the cause, and whoever removes it needs the lock.
                 self.lock = None;
-                let problems = bullet_list(status.troubles());
+                let problems = bullet_list(status.voter_problems());
                 StepResult::Wait(format!("etcd does not accept a new member yet: {error}{problems}"))
             }
         }
@@ -253,7 +252,7 @@ impl<'a> Join<'a> {
 
     /// Prints and logs a change that has been made, and adds it to `changes`.
     fn record_change(&mut self, change: String) -> StepResult {
-        record(&change);
+        report_progress(&change);
         self.changes.push(change);
         fail_point(self.changes.len());
         StepResult::Continue
@@ -266,7 +265,7 @@ impl<'a> Join<'a> {
 /// that waits for the cluster must not block the change for which it waits.
 fn needs_lock(step: &JoinStep, status: &ClusterStatus, host: &JoiningHost) -> bool {
     let is_voter = status
-        .at(&host.peer_url)
+        .find_by_peer_url(&host.peer_url)
         .is_some_and(|listed| !listed.member.is_learner);
     let cannot_proceed = matches!(
         step,

@@ -6,8 +6,8 @@
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::numbered_steps;
 
-use crate::etcd::roster::{ClusterStatus, MOST_LAG, MemberStatus};
-use crate::etcd::wal::Stored;
+use crate::etcd::roster::{ClusterStatus, MAX_LAG, MemberStatus};
+use crate::etcd::wal::StoredIds;
 use crate::etcd::{Id, Member};
 
 /// The state of etcd on the host that joins.
@@ -16,7 +16,7 @@ pub struct JoiningHost {
     pub member_name: String,
     pub peer_url: EtcdUrl,
     /// The ids in the host's write-ahead log, or `None` if it has none.
-    pub stored_ids: Option<Stored>,
+    pub stored_ids: Option<StoredIds>,
     /// A raft index that the host's data has reached at least.
     pub min_raft_index: u64,
     /// Whether etcd has left any files, even if only from a failed start.
@@ -67,7 +67,7 @@ impl JoiningHost {
         if let Some(reason) = self.reason_to_refuse(cluster) {
             return JoinStep::Refuse(reason);
         }
-        match cluster.at(&self.peer_url) {
+        match cluster.find_by_peer_url(&self.peer_url) {
             None => self.next_step_when_unlisted(cluster),
             Some(listed) => self.next_step_when_listed(cluster, listed),
         }
@@ -87,7 +87,7 @@ impl JoiningHost {
     fn full_initial_cluster(&self, cluster: &ClusterStatus) -> String {
         let mut entries = Vec::new();
         for member in cluster.members() {
-            let name = if member.is_at(&self.peer_url) {
+            let name = if member.has_peer_url(&self.peer_url) {
                 self.member_name.clone()
             } else {
                 member.id.to_string()
@@ -99,7 +99,7 @@ impl JoiningHost {
 
     /// Returns the member whose data this host has, if that data is from `cluster`.
     fn stored_member_of(&self, cluster: &ClusterStatus) -> Option<Id> {
-        let ids = self.stored_ids.filter(|ids| Some(ids.cluster) == cluster.cluster)?;
+        let ids = self.stored_ids.filter(|ids| Some(ids.cluster) == cluster.cluster_id)?;
         Some(ids.member)
     }
 
@@ -119,8 +119,8 @@ impl JoiningHost {
         }
 
         // A member that was removed is unlisted too, but it has stopped and is behind the cluster.
-        let is_unlisted = stored_member.is_some_and(|id| cluster.seat(id).is_none());
-        if is_unlisted && (self.is_serving || self.min_raft_index > cluster.committed()) {
+        let is_unlisted = stored_member.is_some_and(|id| cluster.find_by_id(id).is_none());
+        if is_unlisted && (self.is_serving || self.min_raft_index > cluster.committed_index()) {
             return Some(
                 "the cluster does not list this host's member, but that member is still serving or has newer data. \
                  The cluster may be a new, empty one, and this host may have the real data: see `joinwright-agent \
@@ -130,7 +130,7 @@ impl JoiningHost {
         }
 
         // The cluster may list this host's member, or its name, under another peer URL.
-        for member in cluster.members().filter(|member| !member.is_at(&self.peer_url)) {
+        for member in cluster.members().filter(|member| !member.has_peer_url(&self.peer_url)) {
             if Some(member.id) == stored_member {
                 return Some(format!(
                     "this host has the data of {}. If that member has moved here, run `etcdctl member update {} \
@@ -188,14 +188,14 @@ impl JoiningHost {
             return JoinStep::StartEtcd;
         }
 
-        let Some(endpoint) = listed.view() else {
+        let Some(endpoint) = listed.endpoint_status() else {
             return JoinStep::WaitForMember(describe_missing_reply(member));
         };
-        let has_caught_up = endpoint.has_leader && cluster.lag(listed).is_some_and(|lag| lag <= MOST_LAG);
+        let has_caught_up = endpoint.has_leader && cluster.lag(listed).is_some_and(|lag| lag <= MAX_LAG);
         if member.is_learner && has_caught_up {
             return JoinStep::Promote(member.id);
         }
-        if !listed.is_live() {
+        if !listed.is_live_voter() {
             return JoinStep::WaitForMember("this host's member has not caught up yet".to_owned());
         }
 
@@ -247,7 +247,7 @@ mod tests {
 
     fn stopped_host(cluster_id: u64, member_id: u64) -> JoiningHost {
         JoiningHost {
-            stored_ids: Some(Stored {
+            stored_ids: Some(StoredIds {
                 cluster: Id(cluster_id),
                 member: Id(member_id),
             }),
@@ -266,11 +266,11 @@ mod tests {
     }
 
     fn only_cp1() -> ClusterStatus {
-        roster(&voters(1), &[11])
+        build_cluster_status(&voters(1), &[11])
     }
 
     fn cp1_and(other: Member, live_ids: &[u8]) -> ClusterStatus {
-        roster(&[member("cp1", 11), other], live_ids)
+        build_cluster_status(&[member("cp1", 11), other], live_ids)
     }
 
     #[track_caller]
@@ -303,15 +303,15 @@ mod tests {
         let mut cluster = cp1_and(learner, &[11, 12]);
         assert_eq!(host.next_step(&cluster), JoinStep::Promote(Id(12)));
 
-        let leader_reply = cluster.seats[0].answer.as_mut().unwrap();
-        leader_reply.view.as_mut().unwrap().committed = 5000;
+        let leader_reply = cluster.member_statuses[0].reply.as_mut().unwrap();
+        leader_reply.status.as_mut().unwrap().committed_index = 5000;
         assert!(matches!(host.next_step(&cluster), JoinStep::WaitForMember(_)));
     }
 
     #[test]
     fn a_voter_is_done_once_it_cannot_start_without_its_data() {
         let mut host = running_host(THIS_CLUSTER, 12);
-        let cluster = roster(&voters(2), &[11, 12]);
+        let cluster = build_cluster_status(&voters(2), &[11, 12]);
         assert_eq!(host.next_step(&cluster), JoinStep::PreventEmptyStart);
 
         host.initial_cluster = Some(host.self_only_initial_cluster());
@@ -346,7 +346,7 @@ mod tests {
 
     #[test]
     fn a_member_whose_host_has_lost_its_data_is_stale() {
-        let cluster = roster(&voters(3), &[11, 13]);
+        let cluster = build_cluster_status(&voters(3), &[11, 13]);
         assert_eq!(empty_host().next_step(&cluster), JoinStep::RemoveStaleMember(Id(12)));
     }
 

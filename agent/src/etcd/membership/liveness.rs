@@ -49,16 +49,16 @@ impl SamplePair {
         observed_for: Duration,
     ) -> Liveness {
         let id = target.member.id;
-        let mut evidence = Vec::from_iter(target.trouble());
+        let mut evidence = Vec::from_iter(target.describe_problem());
 
-        if target.view().is_some() || has_answered(&self.earlier, id) {
+        if target.endpoint_status().is_some() || has_answered(&self.earlier, id) {
             return Liveness::Alive(evidence);
         }
         if let Some(voter) = self.find_voter_receiving_from(id) {
             evidence.push(format!("{} still receives raft messages from it", voter.member.label()));
             return Liveness::Alive(evidence);
         }
-        if self.later.leader == Some(id) {
+        if self.later.leader_id == Some(id) {
             evidence.push("the other members report it as their leader".to_owned());
             return Liveness::Alive(evidence);
         }
@@ -73,9 +73,9 @@ impl SamplePair {
 
     /// Whether `voter` received raft messages from `sender` between the samples. `None` if its metrics are missing.
     fn has_received(&self, voter: Id, sender: Id) -> Option<bool> {
-        let before = self.earlier.seat(voter)?.view()?.metrics.as_ref()?;
-        let after = self.later.seat(voter)?.view()?.metrics.as_ref()?;
-        Some(before.received.get(&sender) != after.received.get(&sender))
+        let before = self.earlier.find_by_id(voter)?.endpoint_status()?.metrics.as_ref()?;
+        let after = self.later.find_by_id(voter)?.endpoint_status()?.metrics.as_ref()?;
+        Some(before.received_bytes.get(&sender) != after.received_bytes.get(&sender))
     }
 
     fn find_voter_receiving_from(&self, sender: Id) -> Option<&MemberStatus> {
@@ -86,7 +86,7 @@ impl SamplePair {
 
     /// Returns why the samples do not prove that `target` is cut off from every voter, or `None` if they do.
     fn reason_samples_are_inconclusive(&self, target: Id) -> Option<String> {
-        let has_stable_leader = self.later.leader.is_some() && self.later.leader == self.earlier.leader;
+        let has_stable_leader = self.later.leader_id.is_some() && self.later.leader_id == self.earlier.leader_id;
         if !has_stable_leader {
             return Some("the leader has just changed".to_owned());
         }
@@ -96,7 +96,7 @@ impl SamplePair {
             // A voter with no sign of life is as dead as the target, so its metrics are not needed.
             if id != target && self.shows_sign_of_life(id) && self.has_received(id, target).is_none() {
                 let problem = voter
-                    .trouble()
+                    .describe_problem()
                     .unwrap_or_else(|| format!("{} did not return its metrics", voter.member.label()));
                 return Some(format!(
                     "not every voter can report whether it is still connected: {problem}"
@@ -108,14 +108,16 @@ impl SamplePair {
 
     /// Whether a voter is the leader, sends raft messages, or answers this host.
     fn shows_sign_of_life(&self, voter: Id) -> bool {
-        self.later.leader == Some(voter)
+        self.later.leader_id == Some(voter)
             || self.find_voter_receiving_from(voter).is_some()
             || has_answered(&self.later, voter)
     }
 }
 
 fn has_answered(sample: &ClusterStatus, id: Id) -> bool {
-    sample.seat(id).is_some_and(|member| member.view().is_some())
+    sample
+        .find_by_id(id)
+        .is_some_and(|member| member.endpoint_status().is_some())
 }
 
 /// Decides about a member from which no voter receives messages, by what its host reports. Adds to `evidence`.
@@ -131,9 +133,9 @@ fn liveness_from_report(
             return Liveness::Joining(evidence);
         }
         if let Some(location) = report
-            .holdings
+            .locations
             .iter()
-            .find(|location| location.stored.member == member.id)
+            .find(|location| location.stored_ids.member == member.id)
         {
             evidence.push(format!("its host still holds its data, in {}", location.folder));
             return Liveness::LooksGone(evidence);
@@ -147,7 +149,7 @@ fn liveness_from_report(
 
     let reason_unproven = match report {
         Err(error) => format!("cannot ask its host whether it still has the data: {error}"),
-        Ok(report) => match report.doubts.first() {
+        Ok(report) => match report.uncertainties.first() {
             Some(uncertainty) => format!("its host cannot tell whether it still has the data: {uncertainty}"),
             None => {
                 evidence.push(format!(
@@ -175,21 +177,21 @@ fn liveness_from_report(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::data_report::Holding;
+    use crate::etcd::data_report::DataLocation;
     use crate::etcd::samples::*;
-    use crate::etcd::wal::Stored;
+    use crate::etcd::wal::StoredIds;
 
     type ReportResult = Result<EtcdDataReport, String>;
 
     /// Builds two samples, between which the leader receives raft messages from `sender_ids`.
     fn sample_pair(members: &[Member], live_ids: &[u8], sender_ids: &[u8]) -> SamplePair {
-        let mut replies = answers(members, live_ids);
-        replies[0] = measured(replies[0].clone(), |metrics| {
-            metrics.received = sender_ids.iter().map(|id| (Id((*id).into()), 1.0)).collect();
+        let mut replies = build_replies(members, live_ids);
+        replies[0] = edit_metrics(replies[0].clone(), |metrics| {
+            metrics.received_bytes = sender_ids.iter().map(|id| (Id((*id).into()), 1.0)).collect();
         });
         SamplePair {
-            earlier: roster(members, live_ids),
-            later: ClusterStatus::of(&replies).unwrap(),
+            earlier: build_cluster_status(members, live_ids),
+            later: ClusterStatus::from_replies(&replies).unwrap(),
         }
     }
 
@@ -204,7 +206,7 @@ mod tests {
     }
 
     fn decide(pair: &SamplePair, id: u64, report: ReportResult, observed_seconds: u64) -> Liveness {
-        let target = pair.later.seat(Id(id)).unwrap();
+        let target = pair.later.find_by_id(Id(id)).unwrap();
         pair.liveness(target, &report, Duration::from_secs(observed_seconds))
     }
 
@@ -217,15 +219,15 @@ mod tests {
     }
 
     fn data_of(member_id: u64) -> ReportResult {
-        let location = Holding {
+        let location = DataLocation {
             folder: "/d".into(),
-            stored: Stored {
+            stored_ids: StoredIds {
                 cluster: Id(0xc1),
                 member: Id(member_id),
             },
         };
         Ok(EtcdDataReport {
-            holdings: vec![location],
+            locations: vec![location],
             ..EtcdDataReport::default()
         })
     }
@@ -235,7 +237,7 @@ mod tests {
         let pair = sample_pair(&voters(3), &[11, 12], &[12]);
         let given = |report| decide(&pair, 13, report, 999);
         let unmounted = EtcdDataReport {
-            doubts: vec!["not mounted".into()],
+            uncertainties: vec!["not mounted".into()],
             ..EtcdDataReport::default()
         };
         let joining = EtcdDataReport {

@@ -61,15 +61,14 @@ impl fmt::Display for LockHolder {
 }
 
 /// The membership lock, held by this process. A thread renews its lease until it is dropped.
-//@rename MembershipLock
-pub struct Lock {
+pub struct MembershipLock {
     gateway: Gateway,
     lease: Arc<LeaseId>,
     /// Nothing is sent on this channel. Dropping it stops the thread that renews the lease.
     _stop_renewals: mpsc::Sender<()>,
 }
 
-impl Lock {
+impl MembershipLock {
     /// Tries once to take the lock for `holder`. The inner error is whoever holds it instead.
     pub fn try_acquire(gateway: Gateway, holder: &LockHolder) -> Result<Result<Self, LockHolder>> {
         if let Some(current_holder) = LockHolder::read(&gateway)? {
@@ -105,7 +104,7 @@ impl Lock {
     }
 }
 
-impl Drop for Lock {
+impl Drop for MembershipLock {
     fn drop(&mut self) {
         // If this fails, the lease expires by itself.
         let _ = self.gateway.revoke_lease(&self.lease);

@@ -23,4 +23,4 @@ pub mod remove;
 /// Inspects, configures and starts etcd.service on the host that joins.
 pub mod unit;
 
-pub use cluster::{Cluster, ClusterObserver, holds_kubernetes};
+pub use cluster::{ClusterObserver, ManagedCluster, has_kubernetes_data};

@@ -1,23 +1,22 @@
 //! Decides whether an etcd cluster can safely lose a member right now.
 
-use joinwright_model::count;
+use joinwright_model::pluralise;
 
 use crate::etcd::Id;
-use crate::etcd::roster::{ClusterStatus, MemberStatus, bullet_list, quorum_of};
+use crate::etcd::roster::{ClusterStatus, MemberStatus, bullet_list, quorum_size};
 
 /// Returns why `target` must not be removed now, or `None` if it may be.
 ///
 /// Every removal needs a quorum. That of a voter also needs that no join is in progress, and that a majority of the
 /// remaining voters is live.
-//@rename reason_not_to_remove
-pub fn objection(cluster: &ClusterStatus, target: &MemberStatus) -> Option<String> {
+pub fn reason_not_to_remove(cluster: &ClusterStatus, target: &MemberStatus) -> Option<String> {
     if !cluster.has_quorum() {
-        return Some(format!("etcd has no quorum{}", bullet_list(cluster.troubles())));
+        return Some(format!("etcd has no quorum{}", bullet_list(cluster.voter_problems())));
     }
     if target.member.is_learner {
         return None;
     }
-    if let Some(learner) = cluster.seats.iter().find(|member| may_be_joining(member)) {
+    if let Some(learner) = cluster.member_statuses.iter().find(|member| may_be_joining(member)) {
         let label = learner.member.label_with_urls();
         return Some(format!("a join is in progress: {label} is a learner"));
     }
@@ -27,14 +26,14 @@ pub fn objection(cluster: &ClusterStatus, target: &MemberStatus) -> Option<Strin
         return Some(format!("{} is the last voter", target.member.label()));
     }
 
-    let needed_count = quorum_of(remaining.len());
-    let live_count = remaining.iter().filter(|voter| voter.is_live()).count();
+    let needed_count = quorum_size(remaining.len());
+    let live_count = remaining.iter().filter(|voter| voter.is_live_voter()).count();
     if live_count < needed_count {
         return Some(format!(
             "the rest would have no quorum: {} would remain, with {live_count} known to be live and {needed_count} \
              needed{}",
-            count(remaining.len(), "voter"),
-            bullet_list(remaining.iter().filter_map(|voter| voter.trouble()))
+            pluralise(remaining.len(), "voter"),
+            bullet_list(remaining.iter().filter_map(|voter| voter.describe_problem()))
         ));
     }
     None
@@ -42,8 +41,8 @@ pub fn objection(cluster: &ClusterStatus, target: &MemberStatus) -> Option<Strin
 
 /// Whether a member is a learner that is not known to be dead.
 fn may_be_joining(status: &MemberStatus) -> bool {
-    let was_queried = status.answer.is_some();
-    let is_dead = status.member.has_started() && was_queried && status.view().is_none();
+    let was_queried = status.reply.is_some();
+    let is_dead = status.member.has_started() && was_queried && status.endpoint_status().is_none();
     status.member.is_learner && !is_dead
 }
 
@@ -62,13 +61,17 @@ mod tests {
     fn a_learner_blocks_the_removal_of_a_voter_and_can_itself_be_removed() {
         let mut members = voters(3);
         members.push(unstarted_learner(99));
-        let cluster = roster(&members, &[11, 12, 13]);
+        let cluster = build_cluster_status(&members, &[11, 12, 13]);
 
-        let voter = cluster.seat(Id(13)).unwrap();
-        assert!(objection(&cluster, voter).unwrap().contains("a join is in progress"));
+        let voter = cluster.find_by_id(Id(13)).unwrap();
+        assert!(
+            reason_not_to_remove(&cluster, voter)
+                .unwrap()
+                .contains("a join is in progress")
+        );
 
-        let learner = cluster.seat(Id(99)).unwrap();
-        assert_eq!(objection(&cluster, learner), None);
+        let learner = cluster.find_by_id(Id(99)).unwrap();
+        assert_eq!(reason_not_to_remove(&cluster, learner), None);
     }
 
     /// Whether the voter at `target_index` may be removed from a cluster with one voter for each entry of `is_live`.
@@ -78,8 +81,8 @@ mod tests {
             .filter(|(_, live)| **live)
             .map(|(id, _)| id)
             .collect();
-        let cluster = roster(&voters(is_live.len() as u8), &live_ids);
-        objection(&cluster, &cluster.seats[target_index]).is_none()
+        let cluster = build_cluster_status(&voters(is_live.len() as u8), &live_ids);
+        reason_not_to_remove(&cluster, &cluster.member_statuses[target_index]).is_none()
     }
 
     proptest! {

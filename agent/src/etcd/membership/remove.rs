@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use joinwright_common::exit::Exit;
-use joinwright_common::output::tell;
+use joinwright_common::output::print_stderr;
 
-use super::cluster::Cluster;
+use super::cluster::ManagedCluster;
 use super::liveness::{LEARNER_GRACE_PERIOD, Liveness, SamplePair};
-use super::lock::{Lock, LockHolder, LockPurpose};
-use super::removal::objection;
+use super::lock::{LockHolder, LockPurpose, MembershipLock};
+use super::removal::reason_not_to_remove;
 use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
 use crate::etcd::{Id, Member};
-use crate::host::progress::record;
+use crate::host::progress::report_progress;
 use crate::retry::{Retry, RetryError};
 
 /// The delay between the two samples that show whether a member still sends traffic. A member without a leader calls
@@ -31,9 +31,8 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(20);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Assesses and removes members of one cluster.
-//@rename MemberRemover
-pub struct Remover<'a> {
-    cluster: &'a Cluster,
+pub struct MemberRemover<'a> {
+    cluster: &'a ManagedCluster,
     /// Whether a member is removed only if it is provably gone.
     needs_proof: bool,
     /// When each member was first seen not to answer. A learner's grace period counts from then.
@@ -51,9 +50,9 @@ pub struct Assessment {
     pub unresponsive: Vec<(Member, Liveness)>,
 }
 
-impl<'a> Remover<'a> {
+impl<'a> MemberRemover<'a> {
     /// With `needs_proof`, only members that are provably gone are removed. Without it, live ones are too.
-    pub fn new(cluster: &'a Cluster, needs_proof: bool) -> Self {
+    pub fn new(cluster: &'a ManagedCluster, needs_proof: bool) -> Self {
         Self {
             cluster,
             needs_proof,
@@ -78,7 +77,7 @@ impl<'a> Remover<'a> {
 
             if !has_announced_wait {
                 let seconds = LEARNER_GRACE_PERIOD.as_secs();
-                tell(&format!(
+                print_stderr(&format!(
                     "waiting up to {seconds} s for {} to start",
                     learner.label_with_urls()
                 ));
@@ -89,11 +88,11 @@ impl<'a> Remover<'a> {
 
     /// Takes two samples of the cluster. Between them, it asks the unresponsive members' hosts what data they have.
     fn assess_once(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
-        let earlier = self.cluster.look()?;
+        let earlier = self.cluster.query_status()?;
         let mut candidates: Vec<&Member> = earlier
-            .seats
+            .member_statuses
             .iter()
-            .filter(|status| status.view().is_none() && is_selected(&status.member))
+            .filter(|status| status.endpoint_status().is_none() && is_selected(&status.member))
             .map(|status| &status.member)
             .collect();
         // Learners sort first.
@@ -116,7 +115,7 @@ impl<'a> Remover<'a> {
 
         let mut unresponsive = Vec::new();
         for (id, report) in reports {
-            let Some(target) = samples.later.seat(id) else {
+            let Some(target) = samples.later.find_by_id(id) else {
                 continue;
             };
             let observed_for = self.unresponsive_since.entry(id).or_insert(start).elapsed();
@@ -129,8 +128,7 @@ impl<'a> Remover<'a> {
     }
 
     /// Fails if a join holds the membership lock.
-    //@rename ensure_no_join_in_progress
-    pub fn refuse_during_a_join(&self, status: &ClusterStatus) -> Result<()> {
+    pub fn ensure_no_join_in_progress(&self, status: &ClusterStatus) -> Result<()> {
         match LockHolder::read(&self.cluster.gateway(status))? {
             Some(holder) if holder.is_joining => bail!("a join is in progress: {holder}"),
             _ => Ok(()),
@@ -169,7 +167,7 @@ impl<'a> Remover<'a> {
                 return Err(error.context(describe_failure(member, was_requested)));
             }
             if was_requested {
-                record(&format!("removed {} from etcd", member.label_with_urls()));
+                report_progress(&format!("removed {} from etcd", member.label_with_urls()));
                 self.removed.push(member.clone());
             }
         }
@@ -177,9 +175,9 @@ impl<'a> Remover<'a> {
     }
 
     /// Takes the membership lock. Waits if another removal holds it, and fails at once if a join does.
-    fn wait_for_lock(&self) -> Result<Lock> {
+    fn wait_for_lock(&self) -> Result<MembershipLock> {
         let result = Retry::within(LOCK_TIMEOUT).every(RETRY_INTERVAL).run(|| {
-            let status = self.cluster.look()?;
+            let status = self.cluster.query_status()?;
             match self.cluster.try_lock(&status, LockPurpose::Removal)? {
                 Ok(lock) => Ok(lock),
                 Err(holder) if holder.is_joining => Err(anyhow!("a join is in progress: {holder}").into()),
@@ -192,7 +190,7 @@ impl<'a> Remover<'a> {
         })
     }
 
-    fn remove_with_retries(&mut self, member: &Member, lock: &Lock, was_requested: &mut bool) -> Result<()> {
+    fn remove_with_retries(&mut self, member: &Member, lock: &MembershipLock, was_requested: &mut bool) -> Result<()> {
         let result = Retry::after_first_failure(REMOVAL_TIMEOUT)
             .every(RETRY_INTERVAL)
             .quietly()
@@ -204,9 +202,14 @@ impl<'a> Remover<'a> {
     }
 
     /// Makes one attempt to remove a member. Sets `was_requested` just before it sends the request to etcd.
-    fn try_to_remove(&mut self, member: &Member, lock: &Lock, was_requested: &mut bool) -> Result<(), RetryError> {
+    fn try_to_remove(
+        &mut self,
+        member: &Member,
+        lock: &MembershipLock,
+        was_requested: &mut bool,
+    ) -> Result<(), RetryError> {
         let status = self.verify_removal_is_safe(member.id)?;
-        let Some(target) = status.seat(member.id) else {
+        let Some(target) = status.find_by_id(member.id) else {
             return Ok(());
         };
 
@@ -215,7 +218,7 @@ impl<'a> Remover<'a> {
             // A snapshot takes time, in which the cluster may have changed.
             return self.try_to_remove(member, lock, was_requested);
         }
-        if status.leader == Some(member.id) {
+        if status.leader_id == Some(member.id) {
             let reason_to_retry = self.transfer_leadership(&status, target)?;
             return Err(RetryError::Transient(reason_to_retry));
         }
@@ -233,14 +236,14 @@ impl<'a> Remover<'a> {
         let Assessment { status, unresponsive } = if self.needs_proof {
             self.assess(|member| member.id == id)?
         } else {
-            let earlier = self.cluster.look()?;
+            let earlier = self.cluster.query_status()?;
             Assessment {
                 status: self.cluster.refresh_status(&earlier)?,
                 unresponsive: Vec::new(),
             }
         };
 
-        let Some(target) = status.seat(id) else {
+        let Some(target) = status.find_by_id(id) else {
             // Without a quorum, the member list may be out of date.
             if !status.has_quorum() {
                 return Err(RetryError::Transient("etcd has no quorum".to_owned()));
@@ -253,7 +256,7 @@ impl<'a> Remover<'a> {
         } else {
             None
         };
-        match objection(&status, target).or(missing_proof) {
+        match reason_not_to_remove(&status, target).or(missing_proof) {
             Some(reason) => Err(RetryError::Transient(reason)),
             None => Ok(status),
         }
@@ -262,14 +265,14 @@ impl<'a> Remover<'a> {
     /// Saves a snapshot from the live voter that has applied the most entries.
     fn save_snapshot(&mut self, status: &ClusterStatus) -> Result<()> {
         let (url, endpoint) = status
-            .live()
-            .filter_map(|voter| voter.url().zip(voter.view()))
-            .max_by_key(|(_, endpoint)| endpoint.applied)
+            .live_voters()
+            .filter_map(|voter| voter.url().zip(voter.endpoint_status()))
+            .max_by_key(|(_, endpoint)| endpoint.applied_index)
             .context("there is no live voter to take a snapshot from")?;
 
         let series = SnapshotSeries::new(&self.cluster.etcd, &self.cluster.node_name, "before-removal");
         let snapshot = series.save(url, endpoint, &self.cluster.credentials)?;
-        tell(&format!("saved and verified {}", snapshot.path.display()));
+        print_stderr(&format!("saved and verified {}", snapshot.path.display()));
         self.snapshot = Some(snapshot);
         Ok(())
     }
@@ -280,7 +283,7 @@ impl<'a> Remover<'a> {
     /// Returns the error to show if this turns out to be the last attempt.
     fn transfer_leadership(&self, status: &ClusterStatus, leader: &MemberStatus) -> Result<String> {
         let successor = status
-            .live()
+            .live_voters()
             .filter(|voter| voter.member.id != leader.member.id)
             .min_by_key(|voter| status.lag(voter))
             .context("no other live voter can become the leader")?;
@@ -288,7 +291,7 @@ impl<'a> Remover<'a> {
         let leader_label = leader.member.label();
         match self.cluster.gateway(status).transfer_leadership(successor.member.id) {
             Ok(()) => {
-                record(&format!("transferred leadership to {}", successor.member.label()));
+                report_progress(&format!("transferred leadership to {}", successor.member.label()));
                 Ok(format!("{leader_label} keeps becoming the leader again"))
             }
             Err(error) => Ok(format!("{leader_label} does not transfer its leadership: {error}")),
@@ -304,7 +307,7 @@ fn reason_proof_is_missing(target: &MemberStatus, liveness: Option<&Liveness>) -
     let reason = match liveness {
         Some(Liveness::Gone(_)) => return Ok(None),
         Some(Liveness::LooksGone(evidence) | Liveness::Joining(evidence)) => evidence.join("; "),
-        None if target.view().is_none() => "its state cannot be determined".to_owned(),
+        None if target.endpoint_status().is_none() => "its state cannot be determined".to_owned(),
         _ => bail!("{label} is alive after all"),
     };
     Ok(Some(format!("{label} is no longer provably gone: {reason}")))

@@ -4,18 +4,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use joinwright_common::durable;
-use joinwright_common::files::folder_of;
-use joinwright_model::bundle::Mode;
+use joinwright_common::files::parent_folder;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::join;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{ETCD_JOIN_CONF, ETCD_JOIN_DROP_IN};
 use joinwright_model::report::Status;
-use joinwright_model::systemd::{environment_file, environment_value, last};
+use joinwright_model::systemd::{last_setting, parse_environment_file, quote_environment_value};
 
-use super::cluster::Cluster;
+use super::cluster::ManagedCluster;
 use super::join_decision::JoiningHost;
-use crate::etcd::data_dir::{Folders, list_old_data};
-use crate::etcd::local::{self, Local, UNIT};
+use crate::etcd::data_dir::{DataDirs, list_old_data};
+use crate::etcd::local::{self, LocalMember, UNIT};
 use crate::host::systemd::Unit;
 use crate::host::{files, mounts, program};
 
@@ -23,20 +23,20 @@ use crate::host::{files, mounts, program};
 pub struct EtcdUnit {
     member_name: String,
     peer_url: EtcdUrl,
-    pub dirs: Folders,
+    pub dirs: DataDirs,
 }
 
 impl EtcdUnit {
     /// Reads the unit's settings. Refuses any with which the join would add a learner that cannot start.
-    pub fn read(cluster: &Cluster) -> Result<Self> {
-        let unit = local::unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?;
-        let member = Local::of_unit(&unit)?;
+    pub fn read(cluster: &ManagedCluster) -> Result<Self> {
+        let unit = local::find_unit()?.context("there is no etcd.service. Run `joinwright-agent apply` first")?;
+        let member = LocalMember::from_unit(&unit)?;
         validate_settings(&member)?;
         let peer_url = validated_peer_url(&member, cluster)?;
 
-        let dirs = member.folders().context("cannot determine etcd's data directory")?;
-        for dir in [&dirs.data, &dirs.log] {
-            if let Some(reason) = mounts::missing_under(dir)? {
+        let dirs = member.data_dirs().context("cannot determine etcd's data directory")?;
+        for dir in [&dirs.data, &dirs.wal] {
+            if let Some(reason) = mounts::find_missing_disk(dir)? {
                 bail!("etcd's disk is missing: {reason}");
             }
         }
@@ -50,15 +50,15 @@ impl EtcdUnit {
 
     /// Reads the current state of the unit and of its data.
     pub fn read_state(&self) -> Result<JoiningHost> {
-        let unit = local::unit()?.context("etcd.service no longer exists")?;
+        let unit = local::find_unit()?.context("etcd.service no longer exists")?;
         let initial_cluster = read_initial_cluster_override(&unit)?;
-        let needs_enabling = ["disabled", "enabled-runtime"].contains(&unit.file_state.as_str());
+        let needs_enabling = ["disabled", "enabled-runtime"].contains(&unit.unit_file_state.as_str());
 
         Ok(JoiningHost {
             member_name: self.member_name.clone(),
             peer_url: self.peer_url.clone(),
-            stored_ids: self.dirs.stored()?,
-            min_raft_index: self.dirs.reached()?,
+            stored_ids: self.dirs.read_stored_ids()?,
+            min_raft_index: self.dirs.raft_index_lower_bound()?,
             has_data_files: !list_old_data(&self.dirs)?.is_empty(),
             is_started: unit.is_active() || unit.active_state == "activating",
             is_serving: unit.is_active(),
@@ -73,54 +73,53 @@ impl EtcdUnit {
     pub fn set_initial_cluster(&self, initial_cluster: &str) -> Result<()> {
         let variables = format!(
             "ETCD_INITIAL_CLUSTER_STATE=existing\nETCD_INITIAL_CLUSTER={}\n",
-            environment_value(initial_cluster)
+            quote_environment_value(initial_cluster)
         );
         write_with_header(ETCD_JOIN_CONF, &variables)?;
 
         let drop_in = format!("[Service]\nEnvironmentFile=-{ETCD_JOIN_CONF}\n");
         write_with_header(ETCD_JOIN_DROP_IN, &drop_in)?;
 
-        program::order("systemctl", &["daemon-reload"])
+        program::run("systemctl", &["daemon-reload"])
     }
 
     /// Enables and starts etcd, without waiting until it is ready.
-    //@rename enable_and_start
-    pub fn start(&self) -> Result<()> {
-        program::order("systemctl", &["enable", "--now", "--no-block", UNIT])
+    pub fn enable_and_start(&self) -> Result<()> {
+        program::run("systemctl", &["enable", "--now", "--no-block", UNIT])
     }
 
     pub fn stop(&self) -> Result<()> {
-        program::order("systemctl", &["stop", UNIT])
+        program::run("systemctl", &["stop", UNIT])
     }
 }
 
 /// Refuses settings with which etcd does not start, or whose initial cluster cannot be overridden.
-fn validate_settings(member: &Local) -> Result<()> {
+fn validate_settings(member: &LocalMember) -> Result<()> {
     let config = &member.config;
     let problems = config.audit(false);
     if let Some(failure) = problems.iter().find(|problem| problem.status == Status::Fail) {
-        let places = join(&failure.places, " and ");
+        let places = join(&failure.locations, " and ");
         bail!("{}, at {places}. {}", failure.summary, failure.advice);
     }
 
     ensure!(
-        config.takes_variable("initial-cluster") && config.takes_variable("initial-cluster-state"),
+        config.can_set_by_variable("initial-cluster") && config.can_set_by_variable("initial-cluster-state"),
         "{} sets etcd's initial cluster with a flag or a config file, which a join cannot override. Set it with \
          environment variables",
-        member.source
+        member.source_file
     );
     Ok(())
 }
 
 /// Returns the member's one peer URL, unless it contradicts the bundle or this host's addresses.
-fn validated_peer_url(member: &Local, cluster: &Cluster) -> Result<EtcdUrl> {
+fn validated_peer_url(member: &LocalMember, cluster: &ManagedCluster) -> Result<EtcdUrl> {
     let urls = member.urls("initial-advertise-peer-urls");
     let [peer_url] = urls.as_slice() else {
         bail!("etcd's initial-advertise-peer-urls must have exactly one URL");
     };
 
     if let Some(bundle) = &cluster.bundle {
-        let bundle_member = bundle.manifest.plan.own_member();
+        let bundle_member = bundle.manifest.plan.local_etcd_member();
         ensure!(
             bundle_member.is_some_and(|expected| expected.peer_url == *peer_url),
             "etcd's peer URL is {peer_url}, which is not the one in the bundle. Run `joinwright-agent apply`"
@@ -137,19 +136,19 @@ fn validated_peer_url(member: &Local, cluster: &Cluster) -> Result<EtcdUrl> {
 
 /// Reads the value that `set_initial_cluster` wrote. Returns `None` unless systemd has loaded the drop-in too.
 fn read_initial_cluster_override(unit: &Unit) -> Result<Option<String>> {
-    let join_conf = files::text(ETCD_JOIN_CONF)?.unwrap_or_default();
+    let join_conf = files::read_text(ETCD_JOIN_CONF)?.unwrap_or_default();
     let has_drop_in = unit.files.iter().any(|file| file == ETCD_JOIN_DROP_IN);
     if !has_drop_in {
         return Ok(None);
     }
 
-    let variables = environment_file(&join_conf);
-    Ok(last(&variables, "", "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()))
+    let variables = parse_environment_file(&join_conf);
+    Ok(last_setting(&variables, "", "ETCD_INITIAL_CLUSTER").map(|variable| variable.value.clone()))
 }
 
 fn write_with_header(path: &str, content: &str) -> Result<()> {
     let path = Path::new(path);
     let text = format!("# Written by `joinwright-agent etcd join`.\n{content}");
-    durable::make_folders(folder_of(path), Mode::PUBLIC_FOLDER)?;
-    durable::write(path, text.as_bytes(), Mode::PUBLIC, None)
+    durable::create_folder_with_parents(parent_folder(path), FileMode::PUBLIC_FOLDER)?;
+    durable::write(path, text.as_bytes(), FileMode::PUBLIC, None)
 }

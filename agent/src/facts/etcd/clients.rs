@@ -2,28 +2,27 @@
 
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::CALICO_ENV;
-use joinwright_model::systemd::{self, environment_file, last};
-use joinwright_model::text_file::{Located, Place};
+use joinwright_model::systemd::{self, last_setting, parse_environment_file};
+use joinwright_model::text_file::{FileLocation, LocatedText};
 use serde_json::Value as Json;
 
 use crate::etcd::parse_urls;
 use crate::facts::{Fact, Facts};
 use crate::host::files;
 use crate::host::network::cni;
-use crate::kube::kubeadm::static_pod;
+use crate::kube::kubeadm::read_static_pod;
 
 /// A program that connects to etcd, and the endpoints that it is configured with.
-//@rename EtcdClient
-pub struct Client {
+pub struct EtcdClient {
     /// The program's name, for messages.
     pub name: &'static str,
     /// The file and line that list the endpoints.
-    pub place: Place,
+    pub place: FileLocation,
     pub urls: Vec<EtcdUrl>,
 }
 
-impl Client {
-    fn new(name: &'static str, place: Place, comma_separated_urls: &str) -> Self {
+impl EtcdClient {
+    fn new(name: &'static str, place: FileLocation, comma_separated_urls: &str) -> Self {
         Self {
             name,
             place,
@@ -33,17 +32,16 @@ impl Client {
 }
 
 /// Finds every etcd client that is configured on this host.
-//@rename find_clients
-pub fn clients(facts: &Facts) -> Fact<Vec<Client>> {
+pub fn find_clients(facts: &Facts) -> Fact<Vec<EtcdClient>> {
     let mut found = Vec::new();
 
-    if let Some(pod) = static_pod("kube-apiserver")? {
+    if let Some(pod) = read_static_pod("kube-apiserver")? {
         found.extend(api_server_client(&pod.command));
     }
     if let Some(unit) = facts.units()?.get("kube-apiserver.service")
-        && unit.is_in_use()
+        && unit.is_active_or_enabled()
     {
-        let command = systemd::command(&unit.settings()?, &unit.environment()?);
+        let command = systemd::service_command(&unit.settings()?, &unit.environment()?);
         found.extend(api_server_client(&command));
     }
 
@@ -53,21 +51,21 @@ pub fn clients(facts: &Facts) -> Fact<Vec<Client>> {
 }
 
 /// Reads `--etcd-servers` from an API server's command line.
-fn api_server_client(command: &[Located]) -> Option<Client> {
-    let (urls, argument) = systemd::flag(command, "etcd-servers")?;
-    Some(Client::new("the API server", argument.place.clone(), urls))
+fn api_server_client(command: &[LocatedText]) -> Option<EtcdClient> {
+    let (urls, argument) = systemd::find_flag(command, "etcd-servers")?;
+    Some(EtcdClient::new("the API server", argument.location.clone(), urls))
 }
 
 /// Reads `ETCD_ENDPOINTS` from Calico's environment file.
-fn calico_node_client() -> Fact<Option<Client>> {
-    let variables = environment_file(&files::text(CALICO_ENV)?.unwrap_or_default());
-    let endpoints = last(&variables, "", "ETCD_ENDPOINTS").filter(|variable| !variable.value.is_empty());
-    Ok(endpoints.map(|variable| Client::new("Calico", variable.place.clone(), &variable.value)))
+fn calico_node_client() -> Fact<Option<EtcdClient>> {
+    let variables = parse_environment_file(&files::read_text(CALICO_ENV)?.unwrap_or_default());
+    let endpoints = last_setting(&variables, "", "ETCD_ENDPOINTS").filter(|variable| !variable.value.is_empty());
+    Ok(endpoints.map(|variable| EtcdClient::new("Calico", variable.location.clone(), &variable.value)))
 }
 
 /// Reads `etcd_endpoints` from the CNI config, which is either a list of plugins or a single plugin.
-fn calico_plugin_clients() -> Fact<Vec<Client>> {
-    let Some(file) = cni::config()? else {
+fn calico_plugin_clients() -> Fact<Vec<EtcdClient>> {
+    let Some(file) = cni::read_active_config()? else {
         return Ok(Vec::new());
     };
     let config: Json = serde_json::from_str(&file.text).unwrap_or_default();
@@ -78,9 +76,9 @@ fn calico_plugin_clients() -> Fact<Vec<Client>> {
         if let Some(urls) = plugin["etcd_endpoints"].as_str()
             && !urls.is_empty()
         {
-            found.push(Client::new(
+            found.push(EtcdClient::new(
                 "Calico's CNI plugin",
-                file.place_of("etcd_endpoints"),
+                file.location_of("etcd_endpoints"),
                 urls,
             ));
         }

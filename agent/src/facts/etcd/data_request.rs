@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 
-use super::testimony::testimony;
+use super::testimony::search_for_etcd_data;
 use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
@@ -19,8 +19,8 @@ use crate::peer::protocol;
 pub fn request_data_report(facts: &Facts, member: &Member) -> Result<EtcdDataReport, String> {
     let addresses = resolve_peer_addresses(member)?;
     let links = facts.links().map_err(|error| error.reason)?;
-    if addresses.iter().all(|address| links.find(*address).is_some()) {
-        return testimony(facts).map_err(|error| error.reason);
+    if addresses.iter().all(|address| links.find_address(*address).is_some()) {
+        return search_for_etcd_data(facts).map_err(|error| error.reason);
     }
 
     let plan = facts.expected.plan().ok_or(
@@ -35,11 +35,11 @@ pub fn request_data_report(facts: &Facts, member: &Member) -> Result<EtcdDataRep
 
     let tls = facts.expected.agent_tls().map_err(|error| format!("{error:#}"))?;
     let client = PeerClient { tls: &tls, plan, peer };
-    let reply = block_on(client.call(protocol::ETCD_DATA, &())).map_err(|error| error.to_string())?;
+    let reply = block_on(client.call(protocol::ETCD_DATA_ROUTE, &())).map_err(|error| error.to_string())?;
     reply.map_err(|error| format!("the agent of {} at {}: {error}", peer.name, peer.addresses.primary()))
 }
 
-fn has_all_addresses(node: &Peer, addresses: &[IpAddr]) -> bool {
+fn has_all_addresses(node: &ClusterNode, addresses: &[IpAddr]) -> bool {
     addresses
         .iter()
         .all(|wanted| node.addresses.iter().any(|address| address == *wanted))

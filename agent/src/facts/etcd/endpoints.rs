@@ -5,8 +5,8 @@ use joinwright_model::paths::HostPath;
 
 use crate::etcd::parse_urls;
 use crate::etcd::query::query_endpoints;
-use crate::etcd::roster::{ClusterStatus, NoClusterStatus};
-use crate::etcd::view::{Answer, View, successful_replies};
+use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
+use crate::etcd::view::{EndpointReply, EndpointStatus, successful_replies};
 use crate::facts::{Fact, FactError, Facts};
 use crate::host::network::https::Credentials;
 
@@ -14,17 +14,16 @@ use crate::host::network::https::Credentials;
 const MAX_MEMBERS: usize = 64;
 
 /// Returns the reply of each endpoint. While none answers, the service backs off and reuses the last result.
-//@rename endpoint_replies
-pub fn answers(facts: &Facts) -> Fact<Vec<Answer>> {
-    facts.memory.etcd.ask(
-        facts.memory.interval,
+pub fn endpoint_replies(facts: &Facts) -> Fact<Vec<EndpointReply>> {
+    facts.cross_run.etcd_backoff.query_unless_paused(
+        facts.cross_run.service_interval,
         |replies| successful_replies(replies).is_empty(),
         || query_all_members(facts),
     )
 }
 
-fn query_all_members(facts: &Facts) -> Fact<Vec<Answer>> {
-    facts.may_talk()?;
+fn query_all_members(facts: &Facts) -> Fact<Vec<EndpointReply>> {
+    facts.ensure_may_send_packets()?;
     let credentials = facts.etcd_credentials()?;
     let mut replies = query_endpoints(&facts.expected.etcd.endpoints, &credentials)?;
 
@@ -37,7 +36,7 @@ fn query_all_members(facts: &Facts) -> Fact<Vec<Answer>> {
 ///
 /// The agent contacts only addresses from the bundle or from the host's own configuration. The member list that this
 /// host's member has stored counts as such configuration, and the list of any other member does not.
-fn discover_endpoints(facts: &Facts, replies: &[Answer]) -> Vec<EtcdUrl> {
+fn discover_endpoints(facts: &Facts, replies: &[EndpointReply]) -> Vec<EtcdUrl> {
     if facts.expected.has_bundle() {
         return Vec::new();
     }
@@ -49,8 +48,8 @@ fn discover_endpoints(facts: &Facts, replies: &[Answer]) -> Vec<EtcdUrl> {
 
     let mut urls = Vec::new();
     for member in members.iter().take(MAX_MEMBERS) {
-        let has_answered = answering.iter().any(|(_, status)| status.member == member.id);
-        let was_queried = replies.iter().any(|reply| member.serves(&reply.url));
+        let has_answered = answering.iter().any(|(_, status)| status.member_id == member.id);
+        let was_queried = replies.iter().any(|reply| member.has_client_url(&reply.url));
         if !has_answered && !was_queried {
             let client_urls = parse_urls(&member.client_urls);
             urls.extend(client_urls.into_iter().find(|url| !url.endpoint.is_loopback()));
@@ -59,13 +58,13 @@ fn discover_endpoints(facts: &Facts, replies: &[Answer]) -> Vec<EtcdUrl> {
     urls
 }
 
-impl From<NoClusterStatus> for FactError {
-    fn from(error: NoClusterStatus) -> Self {
+impl From<ClusterStatusError> for FactError {
+    fn from(error: ClusterStatusError) -> Self {
         let reporting_check = match error {
-            NoClusterStatus::Split(_) => "etcd.cluster-id",
-            NoClusterStatus::Silent | NoClusterStatus::Unlisted => "etcd.reachable",
+            ClusterStatusError::Split(_) => "etcd.cluster-id",
+            ClusterStatusError::NoReply | ClusterStatusError::NoMemberList => "etcd.reachable",
         };
-        Self::after(reporting_check, error)
+        Self::blocked_by(reporting_check, error)
     }
 }
 
@@ -73,7 +72,11 @@ impl Facts {
     /// Reads the CA, the client certificate and the key with which this host connects to etcd.
     pub fn etcd_credentials(&self) -> Fact<Credentials> {
         let etcd = &self.expected.etcd;
-        let read = |path: &Option<HostPath>| path.as_ref().map(|path| self.bundled(path.as_str())).transpose();
+        let read = |path: &Option<HostPath>| {
+            path.as_ref()
+                .map(|path| self.read_required_file(path.as_str()))
+                .transpose()
+        };
         let certificate = read(&etcd.client.cert)?;
         let key = read(&etcd.client.key)?;
         let ca = read(&etcd.client.ca)?;
@@ -84,8 +87,8 @@ impl Facts {
             ));
         }
         Ok(Credentials {
-            authority: ca,
-            identity: certificate
+            ca_pem: ca,
+            client_pem: certificate
                 .zip(key)
                 .map(|(certificate, key)| [certificate, key].join(&b'\n')),
             token: None,
@@ -93,32 +96,29 @@ impl Facts {
     }
 
     /// Whether the URL has an IP address that only this host has. A loopback address does not count.
-    //@rename is_on_this_host
-    pub fn is_here(&self, url: &EtcdUrl) -> bool {
+    pub fn is_on_this_host(&self, url: &EtcdUrl) -> bool {
         let Some(address) = url.endpoint.address() else {
             return false;
         };
-        !address.is_loopback() && self.links().is_ok_and(|links| links.find(address).is_some())
+        !address.is_loopback() && self.links().is_ok_and(|links| links.find_address(address).is_some())
     }
 
     /// Whether a connection to the URL stays on this host: it has a loopback address, or one of this host's.
     pub fn is_local_endpoint(&self, url: &EtcdUrl) -> bool {
-        url.endpoint.is_loopback() || self.is_here(url)
+        url.endpoint.is_loopback() || self.is_on_this_host(url)
     }
 
     /// Returns the URL and the status of each endpoint that answered. Fails if none did.
-    //@rename etcd_endpoint_statuses
-    pub fn etcd_views(&self) -> Fact<Vec<(&EtcdUrl, &View)>> {
-        let statuses = successful_replies(self.etcd()?);
+    pub fn etcd_endpoint_statuses(&self) -> Fact<Vec<(&EtcdUrl, &EndpointStatus)>> {
+        let statuses = successful_replies(self.etcd_replies()?);
         if statuses.is_empty() {
-            return Err(NoClusterStatus::Silent.into());
+            return Err(ClusterStatusError::NoReply.into());
         }
         Ok(statuses)
     }
 
     /// Returns the status of the etcd cluster as a whole.
-    //@rename etcd_cluster_status
-    pub fn roster(&self) -> Fact<ClusterStatus> {
-        Ok(ClusterStatus::of(self.etcd()?)?)
+    pub fn etcd_cluster_status(&self) -> Fact<ClusterStatus> {
+        Ok(ClusterStatus::from_replies(self.etcd_replies()?)?)
     }
 }

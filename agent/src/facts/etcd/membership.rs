@@ -7,20 +7,20 @@ use joinwright_model::net::EtcdUrl;
 use super::data_request::request_data_report;
 use crate::etcd::Member;
 use crate::etcd::data_report::EtcdDataReport;
-use crate::etcd::membership::{Cluster, ClusterObserver};
-use crate::etcd::view::Answer;
+use crate::etcd::membership::{ClusterObserver, ManagedCluster};
+use crate::etcd::view::EndpointReply;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 
 impl Expected {
     /// Returns this host's etcd cluster, for a change of its members. Fails if etcd is external.
-    pub fn etcd_cluster(&self) -> Result<Cluster> {
+    pub fn etcd_cluster(&self) -> Result<ManagedCluster> {
         if self.etcd.mode == EtcdMode::External {
             bail!(
                 "this host's etcd is external, so joinwright does not change its members. Ask whoever runs that etcd"
             );
         }
-        Ok(Cluster {
+        Ok(ManagedCluster {
             node_name: self.name.clone(),
             etcd: self.etcd.clone(),
             bundle: self.bundle().cloned(),
@@ -32,8 +32,8 @@ impl Expected {
 
 /// Each call creates new `Facts`, because `Facts` caches what it has read.
 impl ClusterObserver for Expected {
-    fn query_endpoints(&self) -> Result<Vec<Answer>> {
-        Ok(Facts::new(self.clone()).etcd()?.clone())
+    fn query_endpoints(&self) -> Result<Vec<EndpointReply>> {
+        Ok(Facts::new(self.clone()).etcd_replies()?.clone())
     }
 
     fn request_data_report(&self, member: &Member) -> Result<EtcdDataReport, String> {
@@ -41,6 +41,6 @@ impl ClusterObserver for Expected {
     }
 
     fn is_on_this_host(&self, url: &EtcdUrl) -> bool {
-        Facts::new(self.clone()).is_here(url)
+        Facts::new(self.clone()).is_on_this_host(url)
     }
 }

@@ -22,4 +22,4 @@ pub mod terms;
 //@rename data_search
 pub mod testimony;
 
-pub use endpoints::answers;
+pub use endpoints::endpoint_replies;

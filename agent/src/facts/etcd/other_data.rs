@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 use super::known_dirs::{DEFAULT_DATA_DIRS, earlier_data_dirs};
-use crate::etcd::data_dir::Folders;
-use crate::etcd::data_report::Holding;
+use crate::etcd::data_dir::DataDirs;
+use crate::etcd::data_report::DataLocation;
 use crate::facts::{Fact, Facts};
 
 /// Returns the first other directory that has this cluster's data, as after a change of `etcd.dataDir`.
-//@rename find_misplaced_data
-pub fn misplaced(facts: &Facts) -> Fact<Option<Holding>> {
+pub fn find_misplaced_data(facts: &Facts) -> Fact<Option<DataLocation>> {
     let current = facts.etcd_data()?;
     let Some(plan) = facts.expected.plan() else {
         return Ok(None);
@@ -18,26 +17,26 @@ pub fn misplaced(facts: &Facts) -> Fact<Option<Holding>> {
 
     let used_dirs = dirs_used_by_this_cluster(facts);
     for dir in used_dirs.iter().map(String::as_str).chain(DEFAULT_DATA_DIRS) {
-        if is_same_data_dir(dir, &current.folders.data) {
+        if is_same_data_dir(dir, &current.dirs.data) {
             continue;
         }
         // A directory that cannot be read is no evidence either way.
-        let Ok(Some(ids)) = Folders::within(dir).stored() else {
+        let Ok(Some(ids)) = DataDirs::with_default_wal(dir).read_stored_ids() else {
             continue;
         };
 
-        let status_with_quorum = facts.roster().ok().filter(|status| status.has_quorum());
-        let is_from_this_cluster = if let Some(current_ids) = current.stored {
+        let status_with_quorum = facts.etcd_cluster_status().ok().filter(|status| status.has_quorum());
+        let is_from_this_cluster = if let Some(current_ids) = current.stored_ids {
             ids == current_ids
         } else if let Some(status) = status_with_quorum {
-            status.cluster == Some(ids.cluster) && status.seat(ids.member).is_some()
+            status.cluster_id == Some(ids.cluster) && status.find_by_id(ids.member).is_some()
         } else {
-            plan.etcd.founding_id == Some(ids.cluster.to_string()) || used_dirs.contains(dir)
+            plan.etcd.initial_cluster_id == Some(ids.cluster.to_string()) || used_dirs.contains(dir)
         };
         if is_from_this_cluster {
-            return Ok(Some(Holding {
+            return Ok(Some(DataLocation {
                 folder: dir.to_owned(),
-                stored: ids,
+                stored_ids: ids,
             }));
         }
     }
@@ -46,7 +45,10 @@ pub fn misplaced(facts: &Facts) -> Fact<Option<Holding>> {
 
 /// Returns the data directories of earlier bundles and, on a joined node, the one in etcd's current settings.
 fn dirs_used_by_this_cluster(facts: &Facts) -> BTreeSet<String> {
-    let configured_dirs = facts.etcd_settings().ok().and_then(|member| member.as_ref()?.folders());
+    let configured_dirs = facts
+        .etcd_settings()
+        .ok()
+        .and_then(|member| member.as_ref()?.data_dirs());
     let mut dirs = earlier_data_dirs(facts);
 
     // Before a join, the unit may be the one from etcd's package, whose data is not this cluster's.

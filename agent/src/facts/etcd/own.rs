@@ -12,10 +12,10 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::SNAPSHOT_TIMER;
 use nix::unistd::{Uid, User};
 
-use crate::etcd::data_dir::Folders;
-use crate::etcd::local::{Local, Runner};
+use crate::etcd::data_dir::DataDirs;
+use crate::etcd::local::{LocalMember, Supervisor};
 use crate::etcd::snapshot::SnapshotSeries;
-use crate::etcd::wal::Stored;
+use crate::etcd::wal::StoredIds;
 use crate::facts::{Fact, FactError, Facts};
 use crate::host::files;
 use crate::host::mounts::{self, Mount};
@@ -28,39 +28,33 @@ const DISK_TEST_WRITE_BYTES: usize = 2300;
 
 /// What the member's data directory contains.
 #[derive(Default)]
-//@rename DataDirContents
-pub struct Data {
-    //@rename dirs
-    pub folders: Folders,
+pub struct DataDirContents {
+    pub dirs: DataDirs,
     /// The names of the files and directories in the data directory.
     pub entries: Vec<String>,
     /// The ids in the write-ahead log, or `None` if there is no data.
-    //@rename stored_ids
-    pub stored: Option<Stored>,
+    pub stored_ids: Option<StoredIds>,
 }
 
 /// The permissions of the member's data directory, and the disk that it is on.
 #[derive(Default)]
-//@rename DataDirStorage
-pub struct Home {
+pub struct DataDirStorage {
     /// The directory's permission bits, or `None` if it does not exist.
     pub mode: Option<u32>,
     /// The user that etcd runs as.
     pub user: String,
     /// Each path that etcd has to write and may not, with the name of its owner.
-    //@rename unwritable_paths
-    pub barred: Vec<(String, String)>,
+    pub unwritable_paths: Vec<(String, String)>,
     pub mount: Option<Mount>,
     /// Says which disk for the data or the write-ahead log is missing, if one is.
     pub missing_disk: Option<String>,
 }
 
 /// Reads the member's settings. Returns `None` if etcd is external, or its unit or static pod is not installed yet.
-//@rename read_settings
-pub fn settings(facts: &Facts) -> Fact<Option<Local>> {
+pub fn read_settings(facts: &Facts) -> Fact<Option<LocalMember>> {
     Ok(match facts.expected.etcd.mode {
-        EtcdMode::Stacked => Local::of_pod()?,
-        EtcdMode::Systemd => Local::of_installed_unit()?,
+        EtcdMode::Stacked => LocalMember::from_static_pod()?,
+        EtcdMode::Systemd => LocalMember::from_installed_unit()?,
         EtcdMode::External => None,
     })
 }
@@ -68,33 +62,33 @@ pub fn settings(facts: &Facts) -> Fact<Option<Local>> {
 /// Returns the expected data directory and its WAL directory, or `None` if this host is not expected to have one.
 ///
 /// If etcd's settings name another data directory, they are ignored here. The check etcd.config reports that.
-//@rename expected_data_dirs
-pub fn folders(facts: &Facts) -> Option<Folders> {
+pub fn expected_data_dirs(facts: &Facts) -> Option<DataDirs> {
     let data_dir = facts.expected.etcd.data_dir.as_ref()?.as_str();
-    let configured_dirs = facts.etcd_settings().ok().and_then(|member| member.as_ref()?.folders());
+    let configured_dirs = facts
+        .etcd_settings()
+        .ok()
+        .and_then(|member| member.as_ref()?.data_dirs());
     match configured_dirs {
         Some(dirs) if dirs.data == data_dir => Some(dirs),
-        _ => Some(Folders::within(data_dir)),
+        _ => Some(DataDirs::with_default_wal(data_dir)),
     }
 }
 
 /// Reads the expected data directory. The result is empty if this host is not expected to have one.
-//@rename read_data_dir
-pub fn data(facts: &Facts) -> Fact<Data> {
-    let Some(dirs) = folders(facts) else {
-        return Ok(Data::default());
+pub fn read_data_dir(facts: &Facts) -> Fact<DataDirContents> {
+    let Some(dirs) = expected_data_dirs(facts) else {
+        return Ok(DataDirContents::default());
     };
-    Ok(Data {
-        entries: files::names(&dirs.data)?,
-        stored: dirs.stored()?,
-        folders: dirs,
+    Ok(DataDirContents {
+        entries: files::list_names(&dirs.data)?,
+        stored_ids: dirs.read_stored_ids()?,
+        dirs: dirs,
     })
 }
 
 /// Reads the data directory's permissions, and finds its disk.
-//@rename read_storage
-pub fn home(facts: &Facts) -> Fact<Home> {
-    let dirs = &facts.etcd_data()?.folders;
+pub fn read_storage(facts: &Facts) -> Fact<DataDirStorage> {
+    let dirs = &facts.etcd_data()?.dirs;
     let user = etcd_user_name(facts);
     let account = User::from_name(&user).map_err(FactError::new)?;
 
@@ -103,16 +97,16 @@ pub fn home(facts: &Facts) -> Fact<Home> {
         Some(account) if !account.uid.is_root() => find_unwritable_paths(dirs, &account)?,
         _ => Vec::new(),
     };
-    let mount = mounts::holding(&dirs.data)?;
-    let missing_disk = match mounts::missing_under(&dirs.data)? {
+    let mount = mounts::find_mount(&dirs.data)?;
+    let missing_disk = match mounts::find_missing_disk(&dirs.data)? {
         Some(reason) => Some(reason),
-        None => mounts::missing_under(&dirs.log)?,
+        None => mounts::find_missing_disk(&dirs.wal)?,
     };
 
-    Ok(Home {
+    Ok(DataDirStorage {
         mode: metadata.map(|metadata| metadata.mode() & 0o777),
         user,
-        barred: unwritable,
+        unwritable_paths: unwritable,
         mount,
         missing_disk,
     })
@@ -121,7 +115,7 @@ pub fn home(facts: &Facts) -> Fact<Home> {
 /// Returns the `User=` of etcd's unit, or root if there is no readable unit.
 fn etcd_user_name(facts: &Facts) -> String {
     if let Ok(Some(member)) = facts.etcd_settings()
-        && let Runner::Unit { user, .. } = &member.runner
+        && let Supervisor::Unit { user, .. } = &member.supervisor
     {
         return user.clone();
     }
@@ -129,13 +123,13 @@ fn etcd_user_name(facts: &Facts) -> String {
 }
 
 /// Returns each existing path that etcd has to write and `user` may not, with the name of its owner.
-fn find_unwritable_paths(dirs: &Folders, user: &User) -> Result<Vec<(String, String)>> {
+fn find_unwritable_paths(dirs: &DataDirs, user: &User) -> Result<Vec<(String, String)>> {
     let mut paths = vec![
         dirs.data.clone(),
         format!("{}/member", dirs.data),
         format!("{}/member/snap", dirs.data),
         format!("{}/member/snap/db", dirs.data),
-        dirs.log.clone(),
+        dirs.wal.clone(),
     ];
     paths.extend(dirs.newest_wal_file()?);
 
@@ -166,9 +160,8 @@ fn may_write(user: &User, file: &Metadata) -> bool {
 }
 
 /// Tests the disk of the write-ahead log with small appends like etcd's. Returns how long each sync took.
-//@rename measure_sync_times
-pub fn sync_times(facts: &Facts) -> Fact<Vec<Duration>> {
-    let wal_dir = Path::new(&facts.etcd_data()?.folders.log);
+pub fn measure_sync_times(facts: &Facts) -> Fact<Vec<Duration>> {
+    let wal_dir = Path::new(&facts.etcd_data()?.dirs.wal);
     let existing_dir = wal_dir.ancestors().find(|dir| dir.is_dir()).unwrap_or(Path::new("/"));
     let times = time_synced_appends(existing_dir)
         .with_context(|| format!("cannot time writes in {}", existing_dir.display()))?;
@@ -192,21 +185,20 @@ fn time_synced_appends(dir: &Path) -> std::io::Result<Vec<Duration>> {
 /// Returns for how long the snapshot timer could have saved a snapshot, and has not.
 ///
 /// That is the time since the latest of these: the newest snapshot, a change of the timer's unit file, and the boot.
-//@rename time_without_snapshot
-pub fn snapshot_silence(facts: &Facts) -> Fact<Duration> {
+pub fn time_without_snapshot(facts: &Facts) -> Fact<Duration> {
     let etcd = &facts.expected.etcd;
     let settings = etcd.snapshots.as_ref().context("no snapshots are scheduled")?;
     let series = SnapshotSeries::new(etcd, &facts.expected.name, "etcd");
 
     let mut paths = Vec::new();
-    for name in files::names(settings.dir.as_str())? {
+    for name in files::list_names(settings.dir.as_str())? {
         if series.includes(&name) {
             paths.push(format!("{}/{name}", settings.dir));
         }
     }
     paths.push(SNAPSHOT_TIMER.to_owned());
 
-    let uptime = Duration::from_millis(facts.as_machine()?.uptime_ms);
+    let uptime = Duration::from_millis(facts.machine_identity()?.uptime_ms);
     let ages = paths.iter().filter_map(|path| file_age(path));
     Ok(ages.fold(uptime, Duration::min))
 }

@@ -7,13 +7,11 @@ use std::time::{Duration, Instant};
 use crate::facts::{Fact, Facts};
 
 /// How far back the rise of the term is measured.
-//@rename TERM_WINDOW
-pub const WINDOW: Duration = Duration::from_secs(15 * 60);
+pub const TERM_WINDOW: Duration = Duration::from_secs(15 * 60);
 
 /// The recent samples of the term, oldest first. Clones share the same samples.
 #[derive(Clone, Default)]
-//@rename TermHistory
-pub struct Memory(Arc<Mutex<VecDeque<TermSample>>>);
+pub struct TermHistory(Arc<Mutex<VecDeque<TermSample>>>);
 
 struct TermSample {
     time: Instant,
@@ -22,16 +20,14 @@ struct TermSample {
 
 /// By how much the term has risen, and in what time. Both are zero at the first sample.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-//@rename TermRise
-pub struct Rise {
+pub struct TermRise {
     pub terms: u64,
-    //@rename period
-    pub over: Duration,
+    pub period: Duration,
 }
 
-impl Memory {
+impl TermHistory {
     /// Adds a sample, and returns the rise since the oldest sample that is kept.
-    fn record(&self, now: Instant, term: u64) -> Rise {
+    fn record(&self, now: Instant, term: u64) -> TermRise {
         let mut samples = self.0.lock().unwrap_or_else(PoisonError::into_inner);
 
         // The term falls only when the cluster is restored. The samples from before that no longer count.
@@ -39,16 +35,16 @@ impl Memory {
         samples.push_back(TermSample { time: now, term });
 
         // One sample from before the window stays, so that the rise covers the whole window.
-        while samples.get(1).is_some_and(|second| now - second.time >= WINDOW) {
+        while samples.get(1).is_some_and(|second| now - second.time >= TERM_WINDOW) {
             samples.pop_front();
         }
 
         match samples.front() {
-            Some(oldest) => Rise {
+            Some(oldest) => TermRise {
                 terms: term - oldest.term,
-                over: now - oldest.time,
+                period: now - oldest.time,
             },
-            None => Rise::default(),
+            None => TermRise::default(),
         }
     }
 }
@@ -56,17 +52,16 @@ impl Memory {
 /// Samples the current term, and returns its recent rise.
 ///
 /// Only members that have a leader count, because one that is cut off may raise its own term for ever.
-//@rename measure_term_rise
-pub fn rise(facts: &Facts) -> Fact<Rise> {
+pub fn measure_term_rise(facts: &Facts) -> Fact<TermRise> {
     let highest_term = facts
-        .etcd_views()?
+        .etcd_endpoint_statuses()?
         .into_iter()
         .filter(|(_, status)| status.has_leader)
         .filter_map(|(_, status)| status.term)
         .max();
     Ok(match highest_term {
-        Some(term) => facts.memory.terms.record(Instant::now(), term),
-        None => Rise::default(),
+        Some(term) => facts.cross_run.etcd_terms.record(Instant::now(), term),
+        None => TermRise::default(),
     })
 }
 
@@ -76,7 +71,7 @@ mod tests {
 
     #[test]
     fn elections_stop_counting_after_the_window_or_a_restore() {
-        let history = Memory::default();
+        let history = TermHistory::default();
         let start = Instant::now();
         let rise_at = |minute: u64, term| history.record(start + Duration::from_secs(minute * 60), term).terms;
 

@@ -9,18 +9,17 @@ use anyhow::Result;
 use joinwright_model::paths::KUBELET_KUBECONFIG;
 
 use super::known_dirs::{DEFAULT_DATA_DIRS, earlier_data_dirs};
-use crate::etcd::data_dir::Folders;
-use crate::etcd::data_report::{EtcdDataReport, Holding};
-use crate::etcd::local::{self, Local};
+use crate::etcd::data_dir::DataDirs;
+use crate::etcd::data_report::{DataLocation, EtcdDataReport};
+use crate::etcd::local::{self, LocalMember};
 use crate::facts::{Fact, Facts};
 use crate::host::{files, mounts, program, systemd};
 use crate::kube::kubeadm;
 
 /// Searches the configured data directories, the default ones, and those of earlier bundles.
-//@rename search_for_etcd_data
-pub fn testimony(facts: &Facts) -> Fact<EtcdDataReport> {
+pub fn search_for_etcd_data(facts: &Facts) -> Fact<EtcdDataReport> {
     let mut report = EtcdDataReport {
-        is_joining: kubeadm::is_running(&["join"])?,
+        is_joining: kubeadm::is_kubeadm_running(&["join"])?,
         ..EtcdDataReport::default()
     };
 
@@ -29,12 +28,16 @@ pub fn testimony(facts: &Facts) -> Fact<EtcdDataReport> {
     report.searched.push("the usual places".to_owned());
     report.searched.dedup();
 
-    dirs_to_search.extend(DEFAULT_DATA_DIRS.map(Folders::within));
-    dirs_to_search.extend(earlier_data_dirs(facts).iter().map(|dir| Folders::within(dir)));
+    dirs_to_search.extend(DEFAULT_DATA_DIRS.map(DataDirs::with_default_wal));
+    dirs_to_search.extend(
+        earlier_data_dirs(facts)
+            .iter()
+            .map(|dir| DataDirs::with_default_wal(dir)),
+    );
 
     for dirs in &dirs_to_search {
         if let Err(error) = search_dirs(dirs, &mut report) {
-            report.doubts.push(format!("{error:#}"));
+            report.uncertainties.push(format!("{error:#}"));
         }
     }
     Ok(report)
@@ -43,37 +46,37 @@ pub fn testimony(facts: &Facts) -> Fact<EtcdDataReport> {
 /// Returns the expected data directory, and those that etcd's unit and static pod name.
 ///
 /// Adds an uncertainty to `report` for each reason why the host may have another.
-fn configured_dirs(facts: &Facts, report: &mut EtcdDataReport) -> Result<BTreeSet<Folders>> {
+fn configured_dirs(facts: &Facts, report: &mut EtcdDataReport) -> Result<BTreeSet<DataDirs>> {
     let mut dirs = BTreeSet::new();
     if let Some(data_dir) = &facts.expected.etcd.data_dir {
-        dirs.insert(Folders::within(data_dir.as_str()));
+        dirs.insert(DataDirs::with_default_wal(data_dir.as_str()));
     }
 
-    let local_members = [Local::of_installed_unit(), Local::of_pod()];
+    let local_members = [LocalMember::from_installed_unit(), LocalMember::from_static_pod()];
     if !facts.expected.has_bundle() {
         let has_settings = local_members.iter().any(|member| matches!(member, Ok(Some(_))));
-        report.doubts.extend(find_sign_of_unknown_member(has_settings)?);
+        report.uncertainties.extend(find_sign_of_unknown_member(has_settings)?);
     }
 
     for local_member in local_members {
         match local_member {
-            Ok(Some(member)) => dirs.extend(member.folders()),
+            Ok(Some(member)) => dirs.extend(member.data_dirs()),
             Ok(None) => {}
-            Err(error) => report.doubts.push(format!("{error:#}")),
+            Err(error) => report.uncertainties.push(format!("{error:#}")),
         }
     }
     Ok(dirs)
 }
 
 /// Adds to `report` the data in one data directory, or that its disk is missing.
-fn search_dirs(dirs: &Folders, report: &mut EtcdDataReport) -> Result<()> {
+fn search_dirs(dirs: &DataDirs, report: &mut EtcdDataReport) -> Result<()> {
     // The mounts are read first. A disk that is mounted between the two reads is then reported as missing, or searched.
-    report.doubts.extend(mounts::missing_under(&dirs.log)?);
+    report.uncertainties.extend(mounts::find_missing_disk(&dirs.wal)?);
 
-    if let Some(ids) = dirs.stored()? {
-        report.holdings.push(Holding {
+    if let Some(ids) = dirs.read_stored_ids()? {
+        report.locations.push(DataLocation {
             folder: dirs.data.clone(),
-            stored: ids,
+            stored_ids: ids,
         });
     }
     Ok(())
@@ -99,7 +102,7 @@ fn find_unsupported_etcd_unit() -> Result<Option<String>> {
         return Ok(None);
     }
 
-    let listing = program::ask("systemctl", &["list-unit-files", "--no-legend", "--type=service"])?;
+    let listing = program::output("systemctl", &["list-unit-files", "--no-legend", "--type=service"])?;
     for line in listing.lines() {
         let columns: Vec<_> = line.split_whitespace().collect();
         let [name, state, ..] = columns[..] else {

@@ -6,23 +6,22 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use joinwright_common::files::read_if_present;
-use joinwright_model::bundle::File;
+use joinwright_model::bundle::ManifestEntry;
 use joinwright_model::cni::{Cni, CniName};
 use joinwright_model::names::{Role, Roles};
 use joinwright_model::net::{Endpoint, Family, HasFamily};
-use joinwright_model::plan::{Etcd, Peer, Plan};
-use joinwright_model::ports::Layout;
+use joinwright_model::plan::{ClusterNode, Etcd, Plan};
+use joinwright_model::ports::PortLayout;
 use joinwright_model::report::Phase;
 use joinwright_model::versions::Version;
 
 use crate::bundle::Bundle;
 use crate::peer::claim::ControlPlanes;
-use crate::peer::tls::Tls;
+use crate::peer::tls::AgentTls;
 
 /// Where the agent has learnt what this host should be.
 #[derive(Clone)]
-//@rename ExpectedOrigin
-pub enum Origin {
+pub enum ExpectedOrigin {
     Bundle(Bundle),
     /// There is no bundle, so the host's own files were read.
     HostFiles {
@@ -34,7 +33,7 @@ pub enum Origin {
 /// What this host should be. Without a bundle, whatever the host's files do not say is empty or `None`.
 #[derive(Clone)]
 pub struct Expected {
-    pub origin: Origin,
+    pub origin: ExpectedOrigin,
     /// Whether the node has joined.
     pub phase: Phase,
     /// The node's name.
@@ -53,15 +52,14 @@ pub struct Expected {
     /// Whether the cluster is known to exist. Then even the founder joins it, rather than run `kubeadm init`.
     pub cluster_exists: bool,
     /// A join certificate and its key, as PEM. Before the join, they are used in place of the bootstrap token.
-    //@rename join_certificate
-    pub pass: Option<Vec<u8>>,
+    pub join_certificate: Option<Vec<u8>>,
 }
 
 impl Expected {
     pub fn bundle(&self) -> Option<&Bundle> {
         match &self.origin {
-            Origin::Bundle(bundle) => Some(bundle),
-            Origin::HostFiles { .. } => None,
+            ExpectedOrigin::Bundle(bundle) => Some(bundle),
+            ExpectedOrigin::HostFiles { .. } => None,
         }
     }
 
@@ -82,24 +80,24 @@ impl Expected {
     /// Returns the errors from reading the host's own files. Empty with a bundle.
     pub fn read_errors(&self) -> &[String] {
         match &self.origin {
-            Origin::Bundle(_) => &[],
-            Origin::HostFiles { read_errors } => read_errors,
+            ExpectedOrigin::Bundle(_) => &[],
+            ExpectedOrigin::HostFiles { read_errors } => read_errors,
         }
     }
 
     /// Returns the files that the bundle installs. Empty without a bundle.
-    pub fn bundle_files(&self) -> &[File] {
+    pub fn bundle_files(&self) -> &[ManifestEntry] {
         self.bundle().map_or(&[], |bundle| &bundle.manifest.files)
     }
 
     /// Returns the other nodes in the bundle. Empty without a bundle.
-    pub fn peers(&self) -> &[Peer] {
+    pub fn peers(&self) -> &[ClusterNode] {
         self.plan().map_or(&[], |plan| &plan.peers)
     }
 
     /// Finds the node of this name in the bundle. It may be this node.
-    pub fn find_node(&self, name: &str) -> Option<&Peer> {
-        self.plan()?.find(name)
+    pub fn find_node(&self, name: &str) -> Option<&ClusterNode> {
+        self.plan()?.find_node(name)
     }
 
     /// Returns the reason for which the cluster file waives a check, if it does.
@@ -108,8 +106,8 @@ impl Expected {
     }
 
     /// Loads the certificates with which this agent talks to the others.
-    pub fn agent_tls(&self) -> Result<Tls> {
-        Tls::load(self.bundle().context("there is no bundle")?)
+    pub fn agent_tls(&self) -> Result<AgentTls> {
+        AgentTls::load(self.bundle().context("there is no bundle")?)
     }
 
     /// Makes a client for the agents on the control planes.
@@ -130,15 +128,13 @@ impl Expected {
     }
 
     /// Whether this node's next step is `kubeadm init`.
-    //@rename is_about_to_init
-    pub fn is_about_to_found(&self) -> bool {
+    pub fn is_about_to_init(&self) -> bool {
         !self.has_joined() && !self.cluster_exists && self.plan().is_some_and(Plan::is_founder)
     }
 
     /// Returns the cluster's IP families: those of the pod subnets, else of the node's addresses, else of the API
     /// endpoint. If none of these is known, it is IPv4.
-    //@rename ip_families
-    pub fn families(&self) -> Vec<Family> {
+    pub fn ip_families(&self) -> Vec<Family> {
         if !self.pod_subnets.is_empty() {
             return self.pod_subnets.iter().map(HasFamily::family).collect();
         }
@@ -152,20 +148,18 @@ impl Expected {
     }
 
     /// Returns the settings that decide which ports the cluster uses.
-    //@rename port_layout
-    pub fn layout(&self) -> Layout {
-        Layout {
+    pub fn port_layout(&self) -> PortLayout {
+        PortLayout {
             etcd_mode: self.etcd.mode,
             cni: self.cni.unwrap_or(CniName::None.into()),
-            families: self.families(),
+            families: self.ip_families(),
             kube_proxy: self.plan().is_some_and(|plan| plan.kubernetes.kube_proxy),
             agent_port: self.plan().map(|plan| plan.agent.port),
         }
     }
 
     /// Reads a file as the bundle has it or, if there is no bundle, from the host. Returns `None` if it is missing.
-    //@rename read_file
-    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+    pub fn read_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
         match self.bundle() {
             Some(bundle) => bundle.read_file(path),
             None => read_if_present(Path::new(path)),
@@ -174,8 +168,7 @@ impl Expected {
 
     /// Returns the advice for a problem that `apply` fixes. `manual_fix` is a sentence without its full stop, to which
     /// `apply` is added as an alternative if there is a bundle.
-    //@rename advise_manual_fix_or_apply
-    pub fn or_apply(&self, manual_fix: &str) -> String {
+    pub fn advise_manual_fix_or_apply(&self, manual_fix: &str) -> String {
         if self.has_bundle() {
             format!("{manual_fix}, or run `joinwright-agent apply`.")
         } else {

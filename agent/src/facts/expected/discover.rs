@@ -13,19 +13,18 @@ use joinwright_model::report::Phase;
 use joinwright_model::static_pod::StaticPod;
 use joinwright_model::versions::Version;
 
-use super::description::{Expected, Origin};
+use super::description::{Expected, ExpectedOrigin};
 use super::discover_etcd;
 use crate::host::files;
 use crate::host::network::cni;
-use crate::host::systemd::{self, flag};
-use crate::kube::kubeadm::{manifest_path, read_kubelet_command, static_pod};
+use crate::host::systemd::{self, flag_value};
+use crate::kube::kubeadm::{manifest_path, read_kubelet_command, read_static_pod};
 use crate::kube::kubeconfig::Kubeconfig;
 
 /// Flags that describe a host without a bundle. They override what its files say.
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Without a bundle")]
-//@rename DiscoveryHints
-pub struct Hints {
+pub struct DiscoveryHints {
     /// What this host is, or is to become: control-plane, worker or etcd; may be repeated
     #[arg(long = "role", value_name = "ROLE", value_delimiter = ',', conflicts_with = "bundle")]
     roles: Vec<Role>,
@@ -37,10 +36,9 @@ pub struct Hints {
     endpoint: Option<Endpoint>,
 }
 
-impl Hints {
+impl DiscoveryHints {
     /// Makes hints that give only the host's roles.
-    //@rename with_roles
-    pub fn of_roles(roles: Vec<Role>) -> Self {
+    pub fn with_roles(roles: Vec<Role>) -> Self {
         Self {
             roles,
             ..Self::default()
@@ -57,43 +55,43 @@ impl Expected {
     /// Uses `hints` and the host's own files. If no `phase` is given, the files decide whether the node has joined.
     ///
     /// A file that cannot be read is skipped, and its error is kept in [`Self::read_errors`].
-    pub fn discover(hints: &Hints, phase: Option<Phase>) -> Self {
+    pub fn discover(hints: &DiscoveryHints, phase: Option<Phase>) -> Self {
         let mut errors = ReadErrors::default();
 
-        let kubeconfig = Kubeconfig::of_kubelet();
+        let kubeconfig = Kubeconfig::read_for_kubelet();
         let phase = phase.unwrap_or(detect_phase(&kubeconfig));
         let mut kubeconfig = errors.or_default(kubeconfig);
-        let mut api_server = errors.or_default(static_pod("kube-apiserver"));
-        let mut controller_manager = errors.or_default(static_pod("kube-controller-manager"));
+        let mut api_server = errors.or_default(read_static_pod("kube-apiserver"));
+        let mut controller_manager = errors.or_default(read_static_pod("kube-controller-manager"));
         if phase != Phase::PostJoin {
             // Before the join, these files can only be left over from an earlier one.
             kubeconfig = None;
             api_server = None;
             controller_manager = None;
         }
-        let api_command = api_server.as_ref().map(StaticPod::words).unwrap_or_default();
+        let api_command = api_server.as_ref().map(StaticPod::command_words).unwrap_or_default();
         let kubelet_command = errors.or_default(read_installed_kubelet_command());
 
         let mut roles = initial_roles(hints);
         let etcd = discover_etcd_and_its_role(phase, api_server.as_ref(), &mut roles);
         let pod_subnets = match &controller_manager {
-            Some(pod) => parse_list(flag(&pod.words(), "cluster-cidr")),
-            None => errors.or_default(cni::flannel_subnets()),
+            Some(pod) => parse_list(flag_value(&pod.command_words(), "cluster-cidr")),
+            None => errors.or_default(cni::read_flannel_subnets()),
         };
         let cni = match hints.cni {
             Some(name) => Some(Cni::from(name)),
-            None => errors.or_default(cni::installed()),
+            None => errors.or_default(cni::detect_plugin()),
         };
 
         Self {
-            origin: Origin::HostFiles { read_errors: errors.0 },
+            origin: ExpectedOrigin::HostFiles { read_errors: errors.0 },
             phase,
             name: node_name(kubeconfig.as_ref()),
             addresses: node_addresses(&kubelet_command, &api_command),
             roles: roles.into_iter().collect(),
             cni,
             pod_subnets,
-            service_subnets: parse_list(flag(&api_command, "service-cluster-ip-range")),
+            service_subnets: parse_list(flag_value(&api_command, "service-cluster-ip-range")),
             version: api_server.as_ref().and_then(image_version),
             endpoint: hints
                 .endpoint
@@ -101,7 +99,7 @@ impl Expected {
                 .or(kubeconfig.map(|kubeconfig| kubeconfig.server)),
             etcd,
             cluster_exists: false,
-            pass: None,
+            join_certificate: None,
         }
     }
 }
@@ -133,11 +131,11 @@ fn read_installed_kubelet_command() -> Result<Vec<String>> {
     if !systemd::is_running() {
         return read_kubelet_command(None);
     }
-    read_kubelet_command(systemd::units(&["kubelet.service"])?.first())
+    read_kubelet_command(systemd::show_units(&["kubelet.service"])?.first())
 }
 
 /// Returns the roles in `hints`. Without any, a host is a control plane if it has the API server's manifest.
-fn initial_roles(hints: &Hints) -> Vec<Role> {
+fn initial_roles(hints: &DiscoveryHints) -> Vec<Role> {
     if !hints.roles.is_empty() {
         hints.roles.clone()
     } else if has_manifest("kube-apiserver") {
@@ -157,7 +155,7 @@ fn discover_etcd_and_its_role(phase: Phase, api_server: Option<&StaticPod>, role
         EtcdMode::Stacked
     };
     let has_stacked_member = mode == EtcdMode::Stacked && roles.contains(&Role::ControlPlane);
-    let api_command = api_server.map(StaticPod::words).unwrap_or_default();
+    let api_command = api_server.map(StaticPod::command_words).unwrap_or_default();
     let etcd = discover_etcd::from_api_server_flags(&api_command, mode, has_stacked_member);
 
     if api_server.is_none() && mode != EtcdMode::Systemd {
@@ -192,7 +190,7 @@ fn node_name(kubeconfig: Option<&Kubeconfig>) -> String {
 }
 
 fn node_addresses(kubelet_command: &[String], api_command: &[String]) -> Vec<IpAddr> {
-    let flag_value = flag(kubelet_command, "node-ip").or(flag(api_command, "advertise-address"));
+    let flag_value = flag_value(kubelet_command, "node-ip").or(flag_value(api_command, "advertise-address"));
     let mut addresses: Vec<IpAddr> = parse_list(flag_value);
     addresses.retain(|address| !address.is_unspecified());
     addresses

@@ -6,10 +6,10 @@ use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::{HostPath, KUBERNETES_PKI};
 use joinwright_model::plan::{Etcd, TlsFiles};
 
-use crate::etcd::local::{self, Local, Runner};
+use crate::etcd::local::{self, LocalMember, Supervisor};
 use crate::etcd::parse_urls;
 use crate::host::files;
-use crate::host::systemd::flag;
+use crate::host::systemd::flag_value;
 
 const KUBEADM_DATA_DIR: &str = "/var/lib/etcd";
 /// etcd's default for `--advertise-client-urls`.
@@ -18,7 +18,7 @@ const DEFAULT_CLIENT_URL: &str = "http://localhost:2379";
 /// Takes etcd's endpoints and the client's files from the API server's command line, which is empty on a host without
 /// an API server.
 pub fn from_api_server_flags(command: &[String], mode: EtcdMode, has_stacked_member: bool) -> Etcd {
-    let path_flag = |name| flag(command, name)?.parse().ok();
+    let path_flag = |name| flag_value(command, name)?.parse().ok();
     let data_dir = if has_stacked_member {
         KUBEADM_DATA_DIR.parse().ok()
     } else {
@@ -27,7 +27,7 @@ pub fn from_api_server_flags(command: &[String], mode: EtcdMode, has_stacked_mem
     Etcd {
         mode,
         version: None,
-        endpoints: parse_urls(flag(command, "etcd-servers").unwrap_or_default().split(',')),
+        endpoints: parse_urls(flag_value(command, "etcd-servers").unwrap_or_default().split(',')),
         members: Vec::new(),
         client: TlsFiles {
             ca: path_flag("etcd-cafile"),
@@ -35,25 +35,25 @@ pub fn from_api_server_flags(command: &[String], mode: EtcdMode, has_stacked_mem
             key: path_flag("etcd-keyfile"),
         },
         data_dir,
-        founding_id: None,
+        initial_cluster_id: None,
         snapshots: None,
     }
 }
 
 /// Finds the etcd member on this host: a static pod, or else a systemd unit. A unit that is neither active nor enabled
 /// does not count, since etcd's package installs one.
-pub fn find_local_member() -> Result<Option<Local>> {
-    if let Some(member) = Local::of_pod()? {
+pub fn find_local_member() -> Result<Option<LocalMember>> {
+    if let Some(member) = LocalMember::from_static_pod()? {
         return Ok(Some(member));
     }
-    match local::unit()? {
-        Some(unit) if unit.is_in_use() => Ok(Some(Local::of_unit(&unit)?)),
+    match local::find_unit()? {
+        Some(unit) if unit.is_active_or_enabled() => Ok(Some(LocalMember::from_unit(&unit)?)),
         _ => Ok(None),
     }
 }
 
 /// Whether a client on this host with these endpoints uses the local member's cluster. A static pod always counts.
-pub fn is_behind_endpoints(member: &Local, endpoints: &[EtcdUrl]) -> bool {
+pub fn is_behind_endpoints(member: &LocalMember, endpoints: &[EtcdUrl]) -> bool {
     if is_static_pod(member) {
         return true;
     }
@@ -65,13 +65,13 @@ pub fn is_behind_endpoints(member: &Local, endpoints: &[EtcdUrl]) -> bool {
 
 /// Takes the mode and the data directory from the local member. If no endpoints are known, it uses the member's client
 /// URLs too, with the member's own certificate as the client certificate.
-pub fn with_local_member(mut etcd: Etcd, member: &Local) -> Etcd {
+pub fn with_local_member(mut etcd: Etcd, member: &LocalMember) -> Etcd {
     etcd.mode = if is_static_pod(member) {
         EtcdMode::Stacked
     } else {
         EtcdMode::Systemd
     };
-    etcd.data_dir = member.folders().and_then(|folders| folders.data.parse().ok());
+    etcd.data_dir = member.data_dirs().and_then(|folders| folders.data.parse().ok());
 
     if etcd.endpoints.is_empty() {
         let client_urls = member
@@ -80,7 +80,7 @@ pub fn with_local_member(mut etcd: Etcd, member: &Local) -> Etcd {
             .unwrap_or(DEFAULT_CLIENT_URL);
         etcd.endpoints = parse_urls(client_urls.split(','));
 
-        let path_setting = |name| member.path(name)?.parse().ok();
+        let path_setting = |name| member.host_path(name)?.parse().ok();
         etcd.client = TlsFiles {
             ca: path_setting("trusted-ca-file"),
             cert: path_setting("cert-file"),
@@ -90,8 +90,8 @@ pub fn with_local_member(mut etcd: Etcd, member: &Local) -> Etcd {
     etcd
 }
 
-fn is_static_pod(member: &Local) -> bool {
-    matches!(member.runner, Runner::Pod(_))
+fn is_static_pod(member: &LocalMember) -> bool {
+    matches!(member.supervisor, Supervisor::Pod(_))
 }
 
 /// Finds kubeadm's CA and health check certificate for etcd, which even a failed `kubeadm join` leaves behind.

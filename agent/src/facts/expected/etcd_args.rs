@@ -4,20 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use joinwright_common::exit::bad_input;
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 use joinwright_model::plan::Etcd;
 
-use super::description::{Expected, Origin};
+use super::description::{Expected, ExpectedOrigin};
 use super::discover_etcd::{find_kubeadm_client_files, find_local_member, with_local_member};
 use crate::bundle::Bundle;
 
 /// How the `etcd` commands find their cluster.
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Finding etcd")]
-//@rename EtcdConnectionArgs
-pub struct Access {
+pub struct EtcdConnectionArgs {
     /// The node's bundle [default: the installed one; without one, the host's own files are read]
     #[arg(long, value_name = "DIR")]
     bundle: Option<PathBuf>,
@@ -35,11 +34,10 @@ pub struct Access {
     key: Option<HostPath>,
 }
 
-impl Access {
+impl EtcdConnectionArgs {
     /// Works out what this host should be, with these flags applied to its etcd settings. Fails if that gives no etcd
     /// endpoint.
-    //@rename to_expected
-    pub fn expected(&self) -> Result<Expected> {
+    pub fn to_expected(&self) -> Result<Expected> {
         let mut expected = match &self.bundle {
             Some(path) => Expected::from_bundle(Bundle::open(path)?, None),
             None => Expected::of_this_host()?,
@@ -79,7 +77,7 @@ fn fall_back_to_local_etcd_files(expected: &mut Expected) {
         Ok(Some(member)) => expected.etcd = with_local_member(expected.etcd.clone(), &member),
         Ok(None) => expected.etcd.client = find_kubeadm_client_files(),
         Err(error) => {
-            if let Origin::HostFiles { read_errors } = &mut expected.origin {
+            if let ExpectedOrigin::HostFiles { read_errors } = &mut expected.origin {
                 read_errors.push(format!("{error:#}"));
             }
         }
@@ -102,5 +100,5 @@ fn parse_existing_path(text: &str) -> Result<HostPath, String> {
     let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
     path.to_string_lossy()
         .parse()
-        .map_err(|invalid: Invalid| invalid.problem)
+        .map_err(|invalid: InvalidValue| invalid.problem)
 }

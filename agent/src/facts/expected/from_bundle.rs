@@ -4,18 +4,18 @@ use anyhow::Result;
 use joinwright_model::plan::Plan;
 use joinwright_model::report::Phase;
 
-use super::description::{Expected, Origin};
-use super::discover::Hints;
+use super::description::{Expected, ExpectedOrigin};
+use super::discover::DiscoveryHints;
 use crate::bundle::Bundle;
-use crate::etcd::local::stored_in;
+use crate::etcd::local::read_stored_ids_in;
 use crate::kube::kubeconfig::Kubeconfig;
 
 impl Expected {
     /// Uses the installed bundle or, if there is none, the host's own files.
     pub fn of_this_host() -> Result<Self> {
-        Ok(match Bundle::installed()? {
+        Ok(match Bundle::read_installed()? {
             Some(bundle) => Self::from_bundle(bundle, None),
-            None => Self::discover(&Hints::default(), None),
+            None => Self::discover(&DiscoveryHints::default(), None),
         })
     }
 
@@ -39,8 +39,8 @@ impl Expected {
             endpoint: Some(plan.kubernetes.endpoint.clone()),
             etcd: plan.etcd.clone(),
             cluster_exists: false,
-            pass: None,
-            origin: Origin::Bundle(bundle),
+            join_certificate: None,
+            origin: ExpectedOrigin::Bundle(bundle),
         }
     }
 }
@@ -50,8 +50,8 @@ impl Expected {
 /// A file that cannot be read counts as joined, since most likely a join has put it there.
 fn has_joined(plan: &Plan) -> bool {
     if plan.node.roles.runs_kubelet() {
-        return match Kubeconfig::of_kubelet() {
-            Ok(Some(kubeconfig)) => kubeconfig.trusts(&plan.kubernetes.ca_hash),
+        return match Kubeconfig::read_for_kubelet() {
+            Ok(Some(kubeconfig)) => kubeconfig.trusts_ca(&plan.kubernetes.ca_hash),
             Ok(None) => false,
             Err(_) => true,
         };
@@ -59,7 +59,7 @@ fn has_joined(plan: &Plan) -> bool {
     let Some(data_dir) = &plan.etcd.data_dir else {
         return false;
     };
-    match stored_in(data_dir.as_str()) {
+    match read_stored_ids_in(data_dir.as_str()) {
         Ok(data) => data.is_some(),
         Err(_) => true,
     }

@@ -14,6 +14,6 @@ mod from_bundle;
 
 pub use description::Expected;
 #[cfg(test)]
-pub use description::Origin;
-pub use discover::Hints;
-pub use etcd_args::Access;
+pub use description::ExpectedOrigin;
+pub use discover::DiscoveryHints;
+pub use etcd_args::EtcdConnectionArgs;

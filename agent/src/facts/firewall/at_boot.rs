@@ -13,7 +13,7 @@ impl Facts {
     /// Whether this process can read the rules for the next boot. Reading the file of nftables.service takes a network
     /// namespace, which the sandbox of the agent's service does not let it create.
     pub fn can_read_boot_rules(&self) -> Fact<bool> {
-        if !self.is_the_services() {
+        if !self.is_read_by_service() {
             return Ok(true);
         }
         Ok(!self.units()?.is("nftables.service", Unit::is_enabled))
@@ -26,8 +26,7 @@ impl Facts {
 }
 
 /// Reads the rules of every firewall that is enabled, and marks those that joinwright added.
-//@rename read_rules
-pub fn rules(facts: &Facts) -> Fact<Ruleset> {
+pub fn read_rules(facts: &Facts) -> Fact<Ruleset> {
     let units = facts.units()?;
     let iptables_backend = || require_iptables_backend(facts);
     let mut tables = Vec::new();

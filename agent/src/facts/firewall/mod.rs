@@ -13,32 +13,31 @@ pub mod now;
 use joinwright_model::cni::CniName;
 
 use super::{Fact, FactError, Facts};
-use crate::firewall::evaluate::need::{Need, Obstacle};
+use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::ruleset::{Backend, Origin, Ruleset};
+use crate::firewall::rules::ruleset::{Backend, Ruleset, TableOrigin};
 use crate::host::network::cni;
 
 impl Facts {
     /// The rules of `ruleset` that block `traffic`, or may block it. It takes into account the accept rules that the
     /// CNI will add to iptables' FORWARD chain.
-    //@rename blocking_rules
-    pub fn obstacles(&self, traffic: &Need, ruleset: &Ruleset) -> Fact<Vec<Obstacle>> {
+    pub fn blocking_rules(&self, traffic: &RequiredTraffic, ruleset: &Ruleset) -> Fact<Vec<BlockingRule>> {
         let mut traffic = traffic.clone();
         let has_iptables_tables = ruleset.tables.iter().any(|table| table.backend != Backend::Nftables);
-        if traffic.opening.way == Direction::Forward && has_iptables_tables {
+        if traffic.rule_template.direction == Direction::Forward && has_iptables_tables {
             let cni_backend = self.backend_with_unseen_cni_rules(ruleset)?;
             for flow in &mut traffic.flows {
                 flow.cni_backend = cni_backend;
             }
         }
-        traffic.obstacles(ruleset).map_err(FactError::new)
+        traffic.blocking_rules(ruleset).map_err(FactError::new)
     }
 
     /// The iptables backend in which the CNI accepts forwarded packets, by rules that `ruleset` does not show. `None`
     /// if there is no CNI, or if its rules are in `ruleset`.
     fn backend_with_unseen_cni_rules(&self, ruleset: &Ruleset) -> Fact<Option<Backend>> {
         let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
-        let is_live = ruleset.tables.iter().all(|table| table.origin == Origin::Kernel);
+        let is_live = ruleset.tables.iter().all(|table| table.origin == TableOrigin::Kernel);
         // Calico's accept rule depends on marks that are set in chains which the evaluation skips.
         let shows_cni_rules = is_live && !cni.is_calico() && *self.cni_has_started()?;
 
@@ -52,5 +51,5 @@ impl Facts {
 
 /// Whether the node has joined, and a CNI has installed its configuration there.
 pub fn cni_has_started(facts: &Facts) -> Fact<bool> {
-    Ok(facts.expected.has_joined() && cni::installed()?.is_some())
+    Ok(facts.expected.has_joined() && cni::detect_plugin()?.is_some())
 }

@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use joinwright_model::net::HasFamily;
 
 use super::firewalld_chains::{is_input_chain_of_untrusted_zone, zone_input_chain, zone_name};
-use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::condition::{Condition, Expression, ICMP, Key};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
+use crate::firewall::rules::condition::{Condition, Expression, ICMP, PacketField};
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table};
 
@@ -18,7 +18,7 @@ use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table
 const MAX_LOG_RULES: usize = 8;
 
 /// Whether sending an address to `chain` bans it. It does not if the chain allows some ports, as most zones do.
-pub fn is_blocklist(table: &Table, chain: usize, budget: &Budget) -> Result<bool, TooIntricate> {
+pub fn is_blocklist(table: &Table, chain: usize, budget: &StepBudget) -> Result<bool, RulesetTooComplex> {
     let mut start = chain;
     if let Some(zone) = zone_name(table, chain) {
         if zone == "drop" || zone == "block" {
@@ -37,11 +37,11 @@ pub fn is_blocklist(table: &Table, chain: usize, budget: &Budget) -> Result<bool
 }
 
 fn accepts_pings(rule: &Rule) -> bool {
-    rule.plain_action() == Some(Action::Accept) && rule.listed(Key::Protocol).contains(ICMP)
+    rule.sole_action() == Some(Action::Accept) && rule.listed_values(PacketField::Protocol).contains(ICMP)
 }
 
 /// Whether a rule of the administrator's accepts a port, in the chain `start` or in any chain that it leads to.
-fn allows_some_port(table: &Table, start: usize, budget: &Budget) -> Result<bool, TooIntricate> {
+fn allows_some_port(table: &Table, start: usize, budget: &StepBudget) -> Result<bool, RulesetTooComplex> {
     let mut pending = vec![start];
     let mut visited = HashSet::new();
     while let Some(chain) = pending.pop() {
@@ -50,7 +50,7 @@ fn allows_some_port(table: &Table, start: usize, budget: &Budget) -> Result<bool
         }
         let rules = &table.chains[chain].rules;
         budget.spend(rules.len())?;
-        for rule in rules.iter().filter(|rule| !rule.is_ours) {
+        for rule in rules.iter().filter(|rule| !rule.added_by_joinwright) {
             for (map_key, action) in final_actions(rule) {
                 match action {
                     Action::Accept if rule.conditions().chain(map_key).any(tests_port) => return Ok(true),
@@ -75,15 +75,14 @@ fn final_actions(rule: &Rule) -> Vec<(Option<&Condition>, Action)> {
 /// Whether `condition` lists destination ports.
 fn tests_port(condition: &Condition) -> bool {
     match condition {
-        Condition::In(Expression::Field(Key::DestinationPort), _) => true,
+        Condition::In(Expression::Field(PacketField::DestinationPort), _) => true,
         Condition::All(parts) | Condition::Any(parts) => parts.iter().any(tests_port),
         _ => false,
     }
 }
 
 /// How many rules of `table` send packets to `chain`.
-//@rename count_jumps_to
-pub fn count_callers(table: &Table, chain: usize) -> usize {
+pub fn count_jumps_to(table: &Table, chain: usize) -> usize {
     let statements = table.all_rules().flat_map(|rule| &rule.statements);
     statements.filter(|statement| jumps_to(statement, chain)).count()
 }
@@ -100,7 +99,7 @@ fn jumps_to(statement: &Statement, chain: usize) -> bool {
 /// How `chain` stops packets, if it does nothing but log them and then drop or reject them all. A zone does not count.
 pub fn unconditional_stop(table: &Table, chain: usize) -> Option<StopReason> {
     let mut first_rules = table.chains[chain].rules.iter().take(MAX_LOG_RULES);
-    let rule = first_rules.find(|rule| !rule.does_nothing())?;
+    let rule = first_rules.find(|rule| !rule.has_no_effect())?;
     let [Statement::Verdict(Action::Stop(reason))] = rule.statements[..] else {
         return None;
     };
@@ -119,16 +118,15 @@ pub fn is_zone_target(table: &Table, chain: usize, zone_chain: Option<usize>) ->
 
 /// Finds a rich rule that bans some of the `pods` in a firewalld zone other than `trusted`. Returns the indexes of its
 /// chain and of the rule.
-//@rename find_ban_on_pods
-pub fn ban_on_pods(table: &Table, pods: IpNet) -> Option<(usize, usize)> {
-    let pod_addresses = Ranges::of_nets([pods]);
-    let all_addresses = Ranges::everyone(pods.family());
+pub fn find_ban_on_pods(table: &Table, pods: IpNet) -> Option<(usize, usize)> {
+    let pod_addresses = Ranges::from_subnets([pods]);
+    let all_addresses = Ranges::all_addresses(pods.family());
     for (chain_index, chain) in table.chains.iter().enumerate() {
         if !is_input_chain_of_untrusted_zone(&chain.name) {
             continue;
         }
         for (rule_index, rule) in chain.rules.iter().enumerate() {
-            let sources = rule.listed(Key::Source);
+            let sources = rule.listed_values(PacketField::Source);
             if drops_or_rejects(rule) && sources.overlaps(&pod_addresses) && !sources.is_superset(&all_addresses) {
                 return Some((chain_index, rule_index));
             }
@@ -139,7 +137,7 @@ pub fn ban_on_pods(table: &Table, pods: IpNet) -> Option<(usize, usize)> {
 
 fn drops_or_rejects(rule: &Rule) -> bool {
     matches!(
-        rule.plain_action(),
+        rule.sole_action(),
         Some(Action::Stop(StopReason::Dropped | StopReason::Rejected))
     )
 }
@@ -164,7 +162,7 @@ mod tests {
             ("-A INPUT -s 0.0.0.0/0 -j DROP", false),
             ("-A INPUT -i eth0 -d 192.0.2.21 -p tcp --dport 80 -j DROP", false),
         ] {
-            let result = filter_table(lines).judge(&inbound_flow(80), &Budget::default());
+            let result = filter_table(lines).evaluate(&inbound_flow(80), &StepBudget::default());
             assert_eq!(result.unwrap().blocked[0].is_ban, is_ban, "{lines}");
         }
     }

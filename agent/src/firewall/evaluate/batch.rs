@@ -7,10 +7,10 @@ use super::ban::{is_zone_target, unconditional_stop};
 use super::matcher::Matcher;
 use super::outcome::BatchedRule;
 use super::packet_group::PacketGroup;
-use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::condition::Condition;
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::packets::RuleRef;
 use crate::firewall::rules::ruleset::{Action, StopReason, Table};
 
 /// What the rules of a batch do with a packet. It is the same whichever of them matches first.
@@ -26,7 +26,7 @@ pub enum BatchEffect {
 
 /// A rule that has nothing but conditions and an action, or one entry of a verdict map. Only these can join a batch.
 pub struct SimpleRule<C> {
-    pub rule_ref: Spot,
+    pub rule_ref: RuleRef,
     /// An iterator over the conditions.
     pub conditions: C,
     pub action: Action,
@@ -86,7 +86,7 @@ impl Batch {
         table: &Table,
         matcher: &Matcher<'_>,
         groups: &[PacketGroup],
-    ) -> Result<bool, TooIntricate> {
+    ) -> Result<bool, RulesetTooComplex> {
         let mut matches_by_group = Vec::new();
         for group in groups {
             let matches = matcher.match_all(rule.conditions.clone(), group)?;
@@ -114,7 +114,7 @@ impl Batch {
 }
 
 /// The packets that match any of `rules`.
-pub fn matched_by_any(rules: &[BatchedRule], budget: &Budget) -> Result<PacketSet, TooIntricate> {
+pub fn matched_by_any(rules: &[BatchedRule], budget: &StepBudget) -> Result<PacketSet, RulesetTooComplex> {
     let sets: Vec<_> = rules.iter().map(|rule| rule.matches.clone()).collect();
     PacketSet::union_all(&sets, budget)
 }
@@ -149,12 +149,14 @@ mod tests {
             let logging_chain = ":logged -\n-A logged -j LOG\n-A logged -j DROP";
             let ruleset = filter_table(&format!("{logging_chain}\n{}", bans.join("\n")));
 
-            let result = ruleset.judge(&flow_between_pods(), &Budget::default()).expect(example);
+            let result = ruleset
+                .evaluate(&flow_between_pods(), &StepBudget::default())
+                .expect(example);
 
             assert!(!result.blocked.is_empty(), "{example}");
             assert!(result.blocked.iter().all(|stop| stop.is_ban), "{example}");
             assert!(!result.passing.is_empty(), "{example}");
-            assert!(result.unsure.is_empty(), "{example}");
+            assert!(result.uncertain.is_empty(), "{example}");
         }
     }
 }

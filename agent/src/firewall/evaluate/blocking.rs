@@ -2,9 +2,9 @@
 
 use ipnet::IpNet;
 
-use super::need::{Need, Obstacle};
-use super::outcome::{Stop, packets_of};
-use crate::firewall::rules::budget::{Budget, TooIntricate};
+use super::need::{BlockingRule, RequiredTraffic};
+use super::outcome::{StoppedPackets, all_stopped_packets};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::Ruleset;
@@ -14,10 +14,9 @@ const MAX_BLOCKING_RULES: usize = 32;
 /// This many addresses count as a large part of a subnet, however large the subnet is.
 const LARGE_ADDRESS_COUNT: u128 = 128;
 
-impl Need {
+impl RequiredTraffic {
     /// The rules that block this traffic. Those whose stop has an `uncertain_rule` may or may not block it.
-    //@rename blocking_rules
-    pub fn obstacles(&self, ruleset: &Ruleset) -> Result<Vec<Obstacle>, TooIntricate> {
+    pub fn blocking_rules(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         if self.remotes.is_empty() {
             self.rule_blocking_everyone(ruleset)
         } else {
@@ -27,46 +26,50 @@ impl Need {
 
     /// For traffic whose other hosts are not known. Returns nothing if any address gets through for certain, and
     /// otherwise the one rule that stops the most addresses.
-    fn rule_blocking_everyone(&self, ruleset: &Ruleset) -> Result<Vec<Obstacle>, TooIntricate> {
-        let axis = self.far_axis();
+    fn rule_blocking_everyone(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
+        let axis = self.remote_axis();
         let mut blocked = Vec::new();
         let mut uncertain = Vec::new();
         for flow in &self.flows {
-            let budget = &Budget::default();
-            let result = ruleset.judge(flow, budget)?;
-            if !result.surely_passing(axis, budget)?.is_empty() {
+            let budget = &StepBudget::default();
+            let result = ruleset.evaluate(flow, budget)?;
+            if !result.certainly_passing(axis, budget)?.is_empty() {
                 return Ok(Vec::new());
             }
             blocked.extend(result.blocked);
-            uncertain.extend(result.unsure);
+            uncertain.extend(result.uncertain);
         }
 
         // If some packets may get through, it is not certain that everyone is blocked.
         let stops = if uncertain.is_empty() { blocked } else { uncertain };
-        let Some(widest) = stops.iter().max_by_key(|stop| stop.packets.values(axis).size()) else {
+        let Some(widest) = stops.iter().max_by_key(|stop| stop.packets.values_on(axis).size()) else {
             return Ok(Vec::new());
         };
-        let Some(stop) = widest.by_rule(&PacketSet::All, &Budget::default())?.into_iter().next() else {
+        let Some(stop) = widest
+            .split_by_rule(&PacketSet::All, &StepBudget::default())?
+            .into_iter()
+            .next()
+        else {
             return Ok(Vec::new());
         };
-        Ok(vec![Obstacle {
-            region: stop.packets.bounds(),
+        Ok(vec![BlockingRule {
+            bounds: stop.packets.bounds(),
             stop,
             remotes: Vec::new(),
-            spares_the_nodes: false,
+            affects_no_node: false,
         }])
     }
 
     /// For traffic whose other hosts are known. Returns the bans, then the defaults, and then the uncertain rules.
-    fn rules_blocking_remotes(&self, ruleset: &Ruleset) -> Result<Vec<Obstacle>, TooIntricate> {
+    fn rules_blocking_remotes(&self, ruleset: &Ruleset) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
         let mut blocked = Vec::new();
         let mut uncertain = Vec::new();
         for flow in &self.flows {
-            let budget = &Budget::default();
-            let result = ruleset.judge(flow, budget)?;
+            let budget = &StepBudget::default();
+            let result = ruleset.evaluate(flow, budget)?;
             blocked.extend(self.reveal_hidden_bans(result.blocked, flow, ruleset, budget)?);
             if !self.is_optional {
-                uncertain.extend(result.unsure);
+                uncertain.extend(result.uncertain);
             }
         }
 
@@ -81,11 +84,11 @@ impl Need {
     }
 
     /// Removes from `stops` the clients that are only kept from reaching a few pods.
-    fn ignore_blocks_of_few_pods(&self, mut stops: Vec<Stop>) -> Vec<Stop> {
-        let Some(pod_subnet) = self.pods else {
+    fn ignore_blocks_of_few_pods(&self, mut stops: Vec<StoppedPackets>) -> Vec<StoppedPackets> {
+        let Some(pod_subnet) = self.pod_subnet else {
             return stops;
         };
-        let pods = Ranges::of_nets([pod_subnet]);
+        let pods = Ranges::from_subnets([pod_subnet]);
         let is_significant = |servers: &Ranges| !pods.is_superset(servers) || covers_large_part(servers, &pods);
         for stop in &mut stops {
             stop.packets = stop.packets.filter_clients(is_significant);
@@ -95,22 +98,22 @@ impl Need {
     }
 
     /// The rules behind `stops` that matter, each one once. Rules that stop a node come first.
-    fn select_significant(&self, stops: Vec<Stop>) -> Result<Vec<Obstacle>, TooIntricate> {
-        let budget = &Budget::default();
-        let axis = self.far_axis();
-        let nodes = Ranges::of_nets(self.nodes.iter().copied());
-        let stopped_addresses = packets_of(&stops, budget)?.values(axis);
+    fn select_significant(&self, stops: Vec<StoppedPackets>) -> Result<Vec<BlockingRule>, RulesetTooComplex> {
+        let budget = &StepBudget::default();
+        let axis = self.remote_axis();
+        let nodes = Ranges::from_subnets(self.nodes.iter().copied());
+        let stopped_addresses = all_stopped_packets(&stops, budget)?.values_on(axis);
 
         let mut blocked_remotes = self.remotes.clone();
         blocked_remotes.retain(|remote| is_significantly_blocked(*remote, &stopped_addresses, &nodes));
-        let remote_addresses = Ranges::of_nets(blocked_remotes.iter().copied());
+        let remote_addresses = Ranges::from_subnets(blocked_remotes.iter().copied());
         let node_addresses = remote_addresses.intersection(&nodes);
 
         let mut stops_by_rule = Vec::new();
         for addresses in [node_addresses, remote_addresses] {
-            let relevant = PacketSet::along(axis, &addresses);
+            let relevant = PacketSet::with_values_on(axis, &addresses);
             for stop in &stops {
-                for single_rule_stop in stop.by_rule(&relevant, budget)? {
+                for single_rule_stop in stop.split_by_rule(&relevant, budget)? {
                     merge_by_rule(&mut stops_by_rule, single_rule_stop, budget)?;
                 }
             }
@@ -120,17 +123,17 @@ impl Need {
         Ok(stops_by_rule.into_iter().map(to_blocking_rule).collect())
     }
 
-    fn to_blocking_rule(&self, stop: Stop, blocked_remotes: &[IpNet], nodes: &Ranges) -> Obstacle {
+    fn to_blocking_rule(&self, stop: StoppedPackets, blocked_remotes: &[IpNet], nodes: &Ranges) -> BlockingRule {
         let bounds = stop.packets.bounds();
-        let stopped_addresses = &bounds.0[self.far_axis()];
+        let stopped_addresses = &bounds.0[self.remote_axis()];
         let mut remotes = blocked_remotes.to_vec();
-        remotes.retain(|remote| Ranges::of_nets([*remote]).overlaps(stopped_addresses));
+        remotes.retain(|remote| Ranges::from_subnets([*remote]).overlaps(stopped_addresses));
         let affects_no_node = !nodes.is_empty() && !stopped_addresses.overlaps(nodes);
-        Obstacle {
+        BlockingRule {
             stop,
-            region: bounds,
+            bounds: bounds,
             remotes,
-            spares_the_nodes: affects_no_node,
+            affects_no_node: affects_no_node,
         }
     }
 }
@@ -143,15 +146,21 @@ fn covers_large_part(addresses: &Ranges, whole: &Ranges) -> bool {
 
 /// Whether `stopped_addresses` has a node in `remote`, or a large part of `remote`.
 fn is_significantly_blocked(remote: IpNet, stopped_addresses: &Ranges, nodes: &Ranges) -> bool {
-    let remote = Ranges::of_nets([remote]);
+    let remote = Ranges::from_subnets([remote]);
     remote.intersection(stopped_addresses).overlaps(nodes) || covers_large_part(stopped_addresses, &remote)
 }
 
 /// Adds the packets of `stop` to the entry for the same rule, phase and zone, or else to a new entry if there is room.
-fn merge_by_rule(stops: &mut Vec<Stop>, stop: Stop, budget: &Budget) -> Result<(), TooIntricate> {
-    let is_same_rule = |other: &Stop| other.spot == stop.spot && other.leg == stop.leg && other.zone == stop.zone;
+fn merge_by_rule(
+    stops: &mut Vec<StoppedPackets>,
+    stop: StoppedPackets,
+    budget: &StepBudget,
+) -> Result<(), RulesetTooComplex> {
+    let is_same_rule = |other: &StoppedPackets| {
+        other.stopped_at == stop.stopped_at && other.phase == stop.phase && other.zone_chain == stop.zone_chain
+    };
     if let Some(existing) = stops.iter_mut().find(|other| is_same_rule(other)) {
-        existing.packets = existing.packets.or(&stop.packets, budget)?;
+        existing.packets = existing.packets.union(&stop.packets, budget)?;
     } else if stops.len() < MAX_BLOCKING_RULES {
         stops.push(stop);
     }

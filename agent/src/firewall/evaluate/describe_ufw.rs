@@ -2,7 +2,7 @@
 //! or one of ufw's files.
 
 use joinwright_model::net::Family;
-use joinwright_model::systemd::words as split_words;
+use joinwright_model::systemd::split_words;
 
 use crate::firewall::parse::iptables::options::{RuleOption, find_option, parse_options};
 use crate::firewall::parse::ufw;
@@ -35,7 +35,7 @@ pub fn describe_ufw_rule(base_chain: &str, chain: &str, rule: Option<&str>) -> S
     } else {
         Family::V4
     };
-    format!("ufw's {}", ufw::path(file, family))
+    format!("ufw's {}", ufw::rules_path(file, family))
 }
 
 fn describe_default_policy(base_chain: &str) -> String {

@@ -21,7 +21,7 @@ pub fn zone_name(table: &Table, chain: usize) -> Option<&str> {
     if name.starts_with("policy_") || name == "allow-host-ipv6" {
         return None;
     }
-    let has_allow_chain = table.position(&format!("{chain_name}_allow")).is_some();
+    let has_allow_chain = table.chain_index(&format!("{chain_name}_allow")).is_some();
     if has_allow_chain { Some(name) } else { None }
 }
 
@@ -37,8 +37,8 @@ pub fn policy_name(chain_name: &str) -> Option<&str> {
 /// The index of the chain at which `zone` starts to filter incoming packets.
 pub fn zone_input_chain(table: &Table, zone: &str) -> Option<usize> {
     table
-        .position(&format!("filter_IN_{zone}"))
-        .or(table.position(&format!("IN_{zone}")))
+        .chain_index(&format!("filter_IN_{zone}"))
+        .or(table.chain_index(&format!("IN_{zone}")))
 }
 
 /// Whether a chain filters incoming packets for a zone other than `trusted`.

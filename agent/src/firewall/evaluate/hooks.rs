@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use std::mem;
 
 use super::matcher::Matcher;
-use super::outcome::{Outcome, Stop};
+use super::outcome::{FlowResult, StoppedPackets};
 use super::packet_group::{PacketGroup, merge_into};
 use super::traversal::{EvaluationMode, Traversal};
-use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::flow::{Direction, Flow, HookPoint, Leg};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
+use crate::firewall::rules::flow::{Direction, Flow, FlowPhase, HookPoint};
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::ruleset::{Base, Hook, Ruleset, Table};
+use crate::firewall::rules::ruleset::{BaseChain, Hook, Ruleset, Table};
 use crate::host::pattern;
 
 /// The priority at which the kernel runs connection tracking, on the prerouting and output hooks.
@@ -23,15 +23,14 @@ const MASQUERADE_MARK: u128 = 0x4000;
 
 impl Ruleset {
     /// Works out what the kernel would do with each packet of `flow`.
-    //@rename evaluate
-    pub fn judge(&self, flow: &Flow, budget: &Budget) -> Result<Outcome, TooIntricate> {
+    pub fn evaluate(&self, flow: &Flow, budget: &StepBudget) -> Result<FlowResult, RulesetTooComplex> {
         let evaluation = Evaluation::run(self, flow, EvaluationMode::LikeKernel, budget)?;
-        Outcome::new(evaluation.passing, evaluation.stops, budget)
+        FlowResult::new(evaluation.passing, evaluation.stops, budget)
     }
 
     /// Finds where the administrator's bans would stop `flow`, if no default dropped it first and no rule of
     /// joinwright's accepted it first.
-    pub(super) fn find_bans(&self, flow: &Flow, budget: &Budget) -> Result<Vec<Stop>, TooIntricate> {
+    pub(super) fn find_bans(&self, flow: &Flow, budget: &StepBudget) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
         let mut stops = Evaluation::run(self, flow, EvaluationMode::FindBans, budget)?.stops;
         stops.retain(|stop| stop.is_ban);
         Ok(stops)
@@ -42,7 +41,7 @@ impl Ruleset {
 struct AttachedChain<'a> {
     table_index: usize,
     chain_index: usize,
-    base: &'a Base,
+    base: &'a BaseChain,
 }
 
 /// The state of one flow on its way through a ruleset.
@@ -50,11 +49,11 @@ struct Evaluation<'a> {
     ruleset: &'a Ruleset,
     flow: &'a Flow,
     mode: EvaluationMode,
-    budget: &'a Budget,
+    budget: &'a StepBudget,
     /// The packets that have got through every chain so far.
     passing: Vec<PacketGroup>,
     /// Where the other packets were stopped.
-    stops: Vec<Stop>,
+    stops: Vec<StoppedPackets>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -63,14 +62,14 @@ impl<'a> Evaluation<'a> {
         ruleset: &'a Ruleset,
         flow: &'a Flow,
         mode: EvaluationMode,
-        budget: &'a Budget,
-    ) -> Result<Self, TooIntricate> {
+        budget: &'a StepBudget,
+    ) -> Result<Self, RulesetTooComplex> {
         let mut evaluation = Self {
             ruleset,
             flow,
             mode,
             budget,
-            passing: vec![PacketGroup::new(PacketSet::of(&flow.region))],
+            passing: vec![PacketGroup::new(PacketSet::from_ranges(&flow.ranges))],
             stops: Vec::new(),
         };
         for &phase in flow.phases() {
@@ -81,8 +80,8 @@ impl<'a> Evaluation<'a> {
     }
 
     /// Each phase is a new packet, which keeps only what belongs to the connection.
-    fn reset_packet_marks(&mut self, phase: Leg) {
-        let is_marked_by_kube_proxy = self.flow.is_translated && phase == Leg::First;
+    fn reset_packet_marks(&mut self, phase: FlowPhase) {
+        let is_marked_by_kube_proxy = self.flow.is_translated && phase == FlowPhase::First;
         for PacketGroup { marks, .. } in &mut self.passing {
             marks.was_untracked |= marks.is_untracked;
             marks.is_untracked = false;
@@ -90,7 +89,7 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    fn run_phase(&mut self, phase: Leg) -> Result<(), TooIntricate> {
+    fn run_phase(&mut self, phase: FlowPhase) -> Result<(), RulesetTooComplex> {
         let mut tracked_on_earlier_hook = false;
         for hook_point in self.flow.path(phase) {
             for chain in self.chains_at(hook_point, phase) {
@@ -112,11 +111,11 @@ impl<'a> Evaluation<'a> {
         Ok(())
     }
 
-    fn run_base_chain(&mut self, chain: &AttachedChain<'_>, matcher: Matcher<'_>) -> Result<(), TooIntricate> {
+    fn run_base_chain(&mut self, chain: &AttachedChain<'_>, matcher: Matcher<'_>) -> Result<(), RulesetTooComplex> {
         let table = &self.ruleset.tables[chain.table_index];
         let cni_will_accept =
             chain.base.hook == Hook::Forward && table.name == "filter" && self.flow.cni_backend == Some(table.backend);
-        let policy_drops = chain.base.drops && !cni_will_accept && self.mode == EvaluationMode::LikeKernel;
+        let policy_drops = chain.base.policy_drops && !cni_will_accept && self.mode == EvaluationMode::LikeKernel;
 
         // Untracked packets skip NAT chains.
         let (skipping, entering) = mem::take(&mut self.passing)
@@ -142,7 +141,7 @@ impl<'a> Evaluation<'a> {
     }
 
     /// The base chains that a packet passes at `hook_point`, in the order in which the kernel runs them.
-    fn chains_at(&self, hook_point: HookPoint<'_>, phase: Leg) -> Vec<AttachedChain<'a>> {
+    fn chains_at(&self, hook_point: HookPoint<'_>, phase: FlowPhase) -> Vec<AttachedChain<'a>> {
         let mut chains = Vec::new();
         for (table_index, table) in self.ruleset.tables.iter().enumerate() {
             if !table.handles_family(self.flow.family) || self.flow.skips(&table.name) {
@@ -170,7 +169,7 @@ impl<'a> Evaluation<'a> {
     }
 
     /// Whether the kernel runs the chain with the settings `base` for the packet of `phase` at `hook_point`.
-    fn chain_runs(&self, table: &Table, base: &Base, hook_point: HookPoint<'_>, phase: Leg) -> bool {
+    fn chain_runs(&self, table: &Table, base: &BaseChain, hook_point: HookPoint<'_>, phase: FlowPhase) -> bool {
         if base.hook != hook_point.hook {
             return false;
         }
@@ -180,8 +179,8 @@ impl<'a> Evaluation<'a> {
             hook if table.family == "bridge" => hook != Hook::Forward && self.is_on_bridge(hook_point),
             _ if base.is_nat => {
                 // NAT chains see only a connection's first packet. Over loopback, they see it only on its way out.
-                let is_looped_back = self.flow.way == Direction::Loopback && !hook_point.in_interface.is_empty();
-                phase == Leg::First && !is_looped_back
+                let is_looped_back = self.flow.direction == Direction::Loopback && !hook_point.in_interface.is_empty();
+                phase == FlowPhase::First && !is_looped_back
             }
             _ => true,
         }
@@ -194,12 +193,14 @@ impl<'a> Evaluation<'a> {
 }
 
 /// Whether an ingress or egress chain is attached to `interface`.
-fn is_attached_to(base: &Base, interface: &str) -> bool {
-    base.devices.iter().any(|device| pattern::fits(device, interface))
+fn is_attached_to(base: &BaseChain, interface: &str) -> bool {
+    base.devices
+        .iter()
+        .any(|device| pattern::matches_pattern(device, interface))
 }
 
 /// The priority at which a chain really runs. The kernel runs all the NAT chains of a hook at one fixed priority.
-fn effective_priority(base: &Base) -> i64 {
+fn effective_priority(base: &BaseChain) -> i64 {
     if !base.is_nat {
         return base.priority;
     }
@@ -210,7 +211,7 @@ fn effective_priority(base: &Base) -> i64 {
 }
 
 /// Whether a chain runs after connection tracking, going by its hook and its priority.
-fn runs_after_conntrack(base: &Base) -> bool {
+fn runs_after_conntrack(base: &BaseChain) -> bool {
     match base.hook {
         Hook::Ingress => false,
         Hook::Prerouting | Hook::Output => effective_priority(base) > CONNTRACK_PRIORITY,

@@ -3,11 +3,15 @@
 use joinwright_model::net::Family;
 
 use super::packet_group::{Marks, PacketGroup};
-use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, Key, address_type, conntrack_state};
-use crate::firewall::rules::flow::{CLIENT_PORT, CLIENTS, Direction, Flow, HookPoint, Leg, PORTS, SERVERS};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
+use crate::firewall::rules::condition::{
+    Condition, Expression, InterfaceSide, PacketField, address_type, conntrack_state,
+};
+use crate::firewall::rules::flow::{
+    CLIENT_AXIS, CLIENT_PORT, Direction, Flow, FlowPhase, HookPoint, PORT_AXIS, SERVER_AXIS,
+};
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::packets::RuleRef;
 use crate::firewall::rules::ranges::{Ranges, last_address};
 use crate::firewall::rules::ruleset::{TCP, UDP};
 
@@ -67,7 +71,7 @@ enum Endpoint {
 /// Matches conditions against the packets of one flow in one base chain.
 pub struct Matcher<'a> {
     pub flow: &'a Flow,
-    pub phase: Leg,
+    pub phase: FlowPhase,
     pub hook_point: HookPoint<'a>,
     /// Whether connection tracking has run before this chain.
     pub is_past_conntrack: bool,
@@ -75,7 +79,7 @@ pub struct Matcher<'a> {
     pub knows_interfaces: bool,
     /// Whether a set that rules add to is assumed to hold only what it holds now.
     pub assumes_static_sets: bool,
-    pub budget: &'a Budget,
+    pub budget: &'a StepBudget,
 }
 
 impl Matcher<'_> {
@@ -83,7 +87,7 @@ impl Matcher<'_> {
     pub fn fixed_value(&self, expression: &Expression, group: &PacketGroup) -> Option<u128> {
         match self.value_of(expression, group) {
             ExpressionValue::Fixed(number) => Some(number),
-            ExpressionValue::Axis(axis) => self.flow.region.0[axis].single_value(),
+            ExpressionValue::Axis(axis) => self.flow.ranges.0[axis].single_value(),
             ExpressionValue::Unknown => None,
         }
     }
@@ -104,36 +108,36 @@ impl Matcher<'_> {
         }
     }
 
-    fn field_value(&self, field: Key, marks: &Marks) -> ExpressionValue {
+    fn field_value(&self, field: PacketField, marks: &Marks) -> ExpressionValue {
         use ExpressionValue::{Axis, Fixed, Unknown};
 
         let flow = self.flow;
-        let is_reply = self.phase == Leg::Reply;
+        let is_reply = self.phase == FlowPhase::Reply;
         let source = if is_reply { Endpoint::Server } else { Endpoint::Client };
         let destination = if is_reply { Endpoint::Client } else { Endpoint::Server };
         match field {
-            Key::IpVersion => Fixed(if flow.family == Family::V4 { 4 } else { 6 }),
-            Key::Protocol => Fixed(flow.protocol.into()),
-            Key::Source => Axis(if is_reply { SERVERS } else { CLIENTS }),
-            Key::Destination => Axis(if is_reply { CLIENTS } else { SERVERS }),
-            Key::SourcePort => self.port_of(source),
-            Key::DestinationPort => self.port_of(destination),
-            Key::SourceType => Fixed(self.address_type_of(source)),
-            Key::DestinationType => Fixed(self.address_type_of(destination)),
-            Key::TcpFlags => Fixed(match self.phase {
-                Leg::First => TCP_SYN,
-                Leg::Reply => TCP_SYN | TCP_ACK,
-                Leg::Later => TCP_ACK,
+            PacketField::IpVersion => Fixed(if flow.family == Family::V4 { 4 } else { 6 }),
+            PacketField::Protocol => Fixed(flow.protocol.into()),
+            PacketField::Source => Axis(if is_reply { SERVER_AXIS } else { CLIENT_AXIS }),
+            PacketField::Destination => Axis(if is_reply { CLIENT_AXIS } else { SERVER_AXIS }),
+            PacketField::SourcePort => self.port_of(source),
+            PacketField::DestinationPort => self.port_of(destination),
+            PacketField::SourceType => Fixed(self.address_type_of(source)),
+            PacketField::DestinationType => Fixed(self.address_type_of(destination)),
+            PacketField::TcpFlags => Fixed(match self.phase {
+                FlowPhase::First => TCP_SYN,
+                FlowPhase::Reply => TCP_SYN | TCP_ACK,
+                FlowPhase::Later => TCP_ACK,
             }),
-            Key::Mark => marks.packet.map_or(Unknown, Fixed),
-            Key::ConnectionState => self.connection_state(marks).map_or(Unknown, Fixed),
-            Key::ConnectionMark => marks.connection.map_or(Unknown, Fixed),
-            Key::IsTranslated => Fixed(flow.is_translated.into()),
-            Key::IsReply => Fixed(is_reply.into()),
-            Key::OriginalSource => Axis(CLIENTS),
-            Key::OriginalDestination | Key::OriginalDestinationPort if flow.is_translated => Unknown,
-            Key::OriginalDestination => Axis(SERVERS),
-            Key::OriginalDestinationPort => self.port_of(Endpoint::Server),
+            PacketField::Mark => marks.packet.map_or(Unknown, Fixed),
+            PacketField::ConnectionState => self.connection_state(marks).map_or(Unknown, Fixed),
+            PacketField::ConnectionMark => marks.connection.map_or(Unknown, Fixed),
+            PacketField::IsTranslated => Fixed(flow.is_translated.into()),
+            PacketField::IsReply => Fixed(is_reply.into()),
+            PacketField::OriginalSource => Axis(CLIENT_AXIS),
+            PacketField::OriginalDestination | PacketField::OriginalDestinationPort if flow.is_translated => Unknown,
+            PacketField::OriginalDestination => Axis(SERVER_AXIS),
+            PacketField::OriginalDestinationPort => self.port_of(Endpoint::Server),
         }
     }
 
@@ -143,14 +147,14 @@ impl Matcher<'_> {
         }
         match endpoint {
             Endpoint::Client => ExpressionValue::Fixed(CLIENT_PORT),
-            Endpoint::Server => ExpressionValue::Axis(PORTS),
+            Endpoint::Server => ExpressionValue::Axis(PORT_AXIS),
         }
     }
 
     fn address_type_of(&self, endpoint: Endpoint) -> u128 {
         let is_this_host = match endpoint {
-            Endpoint::Client => matches!(self.flow.way, Direction::Out | Direction::Loopback),
-            Endpoint::Server => matches!(self.flow.way, Direction::In | Direction::Loopback),
+            Endpoint::Client => matches!(self.flow.direction, Direction::Out | Direction::Loopback),
+            Endpoint::Server => matches!(self.flow.direction, Direction::In | Direction::Loopback),
         };
         if is_this_host {
             address_type::LOCAL
@@ -167,7 +171,7 @@ impl Matcher<'_> {
             Some(conntrack_state::INVALID)
         } else if marks.was_untracked {
             None
-        } else if self.phase == Leg::First {
+        } else if self.phase == FlowPhase::First {
             Some(conntrack_state::NEW)
         } else {
             Some(conntrack_state::ESTABLISHED)
@@ -237,7 +241,7 @@ impl Matcher<'_> {
         match self.value_of(expression, group) {
             ExpressionValue::Fixed(number) => Some(values.contains(number)),
             ExpressionValue::Axis(axis) => {
-                let flow_values = &self.flow.region.0[axis];
+                let flow_values = &self.flow.ranges.0[axis];
                 if !values.overlaps(flow_values) {
                     Some(false)
                 } else if values.is_superset(flow_values) {
@@ -255,7 +259,7 @@ impl Matcher<'_> {
         &self,
         conditions: impl IntoIterator<Item = &'c Condition>,
         group: &PacketGroup,
-    ) -> Result<Matches, TooIntricate> {
+    ) -> Result<Matches, RulesetTooComplex> {
         let mut all = Matches::exactly(PacketSet::All);
         for condition in conditions {
             let next = self.match_one(condition, group)?;
@@ -268,7 +272,7 @@ impl Matcher<'_> {
     }
 
     /// The packets that match at least one of `conditions`.
-    fn match_any(&self, conditions: &[Condition], group: &PacketGroup) -> Result<Matches, TooIntricate> {
+    fn match_any(&self, conditions: &[Condition], group: &PacketGroup) -> Result<Matches, RulesetTooComplex> {
         let mut certain_sets = Vec::new();
         let mut possible_sets = Vec::new();
         for condition in conditions {
@@ -288,22 +292,22 @@ impl Matcher<'_> {
         let mut any = Matches::exactly(PacketSet::union_all(&certain_sets, self.budget)?);
         if !possible_sets.is_empty() {
             let possible = PacketSet::union_all(&possible_sets, self.budget)?;
-            any.possible = Some(possible.or(&any.certain, self.budget)?);
+            any.possible = Some(possible.union(&any.certain, self.budget)?);
         }
         Ok(any)
     }
 
     /// The packets that do not match `condition`.
-    fn match_not(&self, condition: &Condition, group: &PacketGroup) -> Result<Matches, TooIntricate> {
+    fn match_not(&self, condition: &Condition, group: &PacketGroup) -> Result<Matches, RulesetTooComplex> {
         let inner = self.match_one(condition, group)?;
-        let mut opposite = Matches::exactly(PacketSet::All.without(inner.upper_bound(), self.budget)?);
+        let mut opposite = Matches::exactly(PacketSet::All.difference(inner.upper_bound(), self.budget)?);
         if inner.possible.is_some() {
-            opposite.possible = Some(PacketSet::All.without(&inner.certain, self.budget)?);
+            opposite.possible = Some(PacketSet::All.difference(&inner.certain, self.budget)?);
         }
         Ok(opposite)
     }
 
-    fn match_one(&self, condition: &Condition, group: &PacketGroup) -> Result<Matches, TooIntricate> {
+    fn match_one(&self, condition: &Condition, group: &PacketGroup) -> Result<Matches, RulesetTooComplex> {
         self.budget.spend(1)?;
         if let Some(answer) = self.uniform_answer(condition, group) {
             return Ok(Matches::exactly(if answer { PacketSet::All } else { PacketSet::Empty }));
@@ -314,7 +318,7 @@ impl Matcher<'_> {
             Condition::Not(inner) => self.match_not(inner, group),
             Condition::In(expression, values) if let ExpressionValue::Axis(axis) = self.value_of(expression, group) => {
                 self.budget.spend(values.spans().len())?;
-                Ok(Matches::exactly(PacketSet::along(axis, values)))
+                Ok(Matches::exactly(PacketSet::with_values_on(axis, values)))
             }
             _ => Ok(Matches::UNKNOWN),
         }
@@ -326,8 +330,8 @@ impl Matcher<'_> {
         &self,
         group: &PacketGroup,
         conditions: impl IntoIterator<Item = &'c Condition>,
-        rule: Spot,
-    ) -> Result<SplitGroup, TooIntricate> {
+        rule: RuleRef,
+    ) -> Result<SplitGroup, RulesetTooComplex> {
         let matches = self.match_all(conditions, group)?;
         let matched = group.packets.intersection(&matches.certain, self.budget)?;
         if matched.is_empty() && matches.possible.is_none() {
@@ -337,14 +341,14 @@ impl Matcher<'_> {
             });
         }
 
-        let unmatched = group.packets.without(matches.upper_bound(), self.budget)?;
+        let unmatched = group.packets.difference(matches.upper_bound(), self.budget)?;
         let mut split = SplitGroup {
             matched: vec![group.with_packets(matched)],
             unmatched: vec![group.with_packets(unmatched)],
         };
         if let Some(possible) = &matches.possible {
             let possible = group.packets.intersection(possible, self.budget)?;
-            let mut uncertain = group.with_packets(possible.without(&matches.certain, self.budget)?);
+            let mut uncertain = group.with_packets(possible.difference(&matches.certain, self.budget)?);
             uncertain.uncertain_rule = Some(rule);
             split.matched.push(uncertain.clone());
             split.unmatched.push(uncertain);
@@ -375,8 +379,10 @@ impl Matcher<'_> {
             return operands.iter().any(|operand| self.reads_remote_address(operand, group));
         }
         match self.value_of(expression, group) {
-            ExpressionValue::Axis(PORTS) | ExpressionValue::Fixed(_) | ExpressionValue::Unknown => false,
-            ExpressionValue::Axis(axis) => self.flow.way == Direction::Forward || axis == self.flow.way.far_axis(),
+            ExpressionValue::Axis(PORT_AXIS) | ExpressionValue::Fixed(_) | ExpressionValue::Unknown => false,
+            ExpressionValue::Axis(axis) => {
+                self.flow.direction == Direction::Forward || axis == self.flow.direction.remote_axis()
+            }
         }
     }
 }

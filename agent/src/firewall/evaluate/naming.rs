@@ -2,54 +2,50 @@
 
 use super::describe_ufw::describe_ufw_rule;
 use super::firewalld_chains::{policy_name, zone_name};
-use super::outcome::Stop;
+use super::outcome::StoppedPackets;
 use crate::firewall::parse::ufw;
-use crate::firewall::rules::packets::Spot;
-use crate::firewall::rules::ruleset::{Backend, Chain, Origin, Ruleset, StopReason, Table};
+use crate::firewall::rules::packets::RuleRef;
+use crate::firewall::rules::ruleset::{Backend, Chain, Ruleset, StopReason, Table, TableOrigin};
 
 /// How many characters of a rule are quoted. A rule can hold a long set.
 const MAX_QUOTED_CHARACTERS: usize = 200;
 
 /// The program that manages a rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename FirewallManager
-pub enum Manager<'a> {
+pub enum FirewallManager<'a> {
     Firewalld {
         /// `None` if the rule belongs to a policy, or is one of firewalld's built-in rules.
         zone: Option<&'a str>,
     },
     Ufw,
     /// The rule was made with nft or iptables directly.
-    //@rename Unmanaged
-    Nobody,
+    Unmanaged,
 }
 
 impl Ruleset {
     /// The program that manages the rule at which `stop` happens.
-    //@rename manager_of
-    pub fn manager(&self, stop: &Stop) -> Manager<'_> {
-        let table = &self.tables[stop.spot.table];
-        let chain_name = &table.chains[stop.spot.chain].name;
+    pub fn manager_of(&self, stop: &StoppedPackets) -> FirewallManager<'_> {
+        let table = &self.tables[stop.stopped_at.table];
+        let chain_name = &table.chains[stop.stopped_at.chain].name;
 
-        let zone = stop.zone.and_then(|zone_chain| zone_name(table, zone_chain));
+        let zone = stop.zone_chain.and_then(|zone_chain| zone_name(table, zone_chain));
         if table.name == "firewalld" || zone.is_some() {
             let is_in_policy = chain_name.contains("_policy_");
-            return Manager::Firewalld {
+            return FirewallManager::Firewalld {
                 zone: if is_in_policy { None } else { zone },
             };
         }
 
         // ufw also sets the policies of the built-in chains.
-        let may_be_from_ufw = chain_name.starts_with("ufw") || stop.spot.rule.is_none();
-        if may_be_from_ufw && ufw::runs(table) && !matches!(table.origin, Origin::File(_)) {
-            return Manager::Ufw;
+        let may_be_from_ufw = chain_name.starts_with("ufw") || stop.stopped_at.rule.is_none();
+        if may_be_from_ufw && ufw::is_enabled_in(table) && !matches!(table.origin, TableOrigin::File(_)) {
+            return FirewallManager::Ufw;
         }
-        Manager::Nobody
+        FirewallManager::Unmanaged
     }
 
     /// Names the table, the chain and the rule, as in "nftables table inet filter, chain input, policy drop".
-    //@rename describe_rule
-    pub fn locate(&self, rule_ref: Spot) -> String {
+    pub fn describe_rule(&self, rule_ref: RuleRef) -> String {
         let table = &self.tables[rule_ref.table];
         let chain = &table.chains[rule_ref.chain];
         let chain_text = describe_chain(table, chain);
@@ -58,20 +54,19 @@ impl Ruleset {
             None => "policy drop".to_owned(),
         };
         match &table.origin {
-            Origin::File(path) => format!("{chain_text}, {rule_text}, from {path}"),
+            TableOrigin::File(path) => format!("{chain_text}, {rule_text}, from {path}"),
             _ => format!("{chain_text}, {rule_text}"),
         }
     }
 
     /// Says how and by what packets are stopped, as in "rejected by firewalld zone public (nftables table ...)".
-    //@rename describe_stop
-    pub fn describe(&self, stop: &Stop) -> String {
+    pub fn describe_stop(&self, stop: &StoppedPackets) -> String {
         let verb = match stop.reason {
             StopReason::Dropped => "dropped",
             StopReason::Rejected => "rejected",
             StopReason::Diverted => "diverted",
         };
-        let rule = self.locate(stop.spot);
+        let rule = self.describe_rule(stop.stopped_at);
         match self.describe_in_managers_terms(stop) {
             Some(setting) => format!("{verb} by {setting} ({rule})"),
             None => format!("{verb} by {rule}"),
@@ -79,20 +74,24 @@ impl Ruleset {
     }
 
     /// Names the part of firewalld or ufw that causes `stop`. `None` if neither manages the rule.
-    fn describe_in_managers_terms(&self, stop: &Stop) -> Option<String> {
-        let table = &self.tables[stop.spot.table];
-        let chain = &table.chains[stop.spot.chain];
-        match self.manager(stop) {
-            Manager::Firewalld { zone: Some(zone) } => Some(format!("firewalld zone {zone}")),
-            Manager::Firewalld { zone: None } => match policy_name(&chain.name) {
+    fn describe_in_managers_terms(&self, stop: &StoppedPackets) -> Option<String> {
+        let table = &self.tables[stop.stopped_at.table];
+        let chain = &table.chains[stop.stopped_at.chain];
+        match self.manager_of(stop) {
+            FirewallManager::Firewalld { zone: Some(zone) } => Some(format!("firewalld zone {zone}")),
+            FirewallManager::Firewalld { zone: None } => match policy_name(&chain.name) {
                 Some(policy) => Some(format!("firewalld policy {policy}")),
                 None => Some("firewalld".to_owned()),
             },
-            Manager::Ufw => {
-                let rule_text = stop.spot.rule.map(|index| chain.rules[index].text.as_str());
-                Some(describe_ufw_rule(&table.chains[stop.base].name, &chain.name, rule_text))
+            FirewallManager::Ufw => {
+                let rule_text = stop.stopped_at.rule.map(|index| chain.rules[index].text.as_str());
+                Some(describe_ufw_rule(
+                    &table.chains[stop.base_chain].name,
+                    &chain.name,
+                    rule_text,
+                ))
             }
-            Manager::Nobody => None,
+            FirewallManager::Unmanaged => None,
         }
     }
 }
@@ -102,7 +101,7 @@ fn describe_chain(table: &Table, chain: &Chain) -> String {
         // For IPv6, this turns `iptables-nft` into `ip6tables-nft`.
         let program = table.backend.name().replace("ip", &table.family);
         format!("{program} table {}, chain {}", table.name, chain.name)
-    } else if table.origin == Origin::FirewalldFiles {
+    } else if table.origin == TableOrigin::FirewalldFiles {
         "firewalld's permanent settings".to_owned()
     } else {
         format!("nftables table {} {}, chain {}", table.family, table.name, chain.name)
@@ -111,11 +110,11 @@ fn describe_chain(table: &Table, chain: &Chain) -> String {
 
 fn describe_rule_in_chain(table: &Table, chain: &Chain, index: usize) -> String {
     let rule = &chain.rules[index];
-    if table.origin == Origin::FirewalldFiles {
+    if table.origin == TableOrigin::FirewalldFiles {
         return rule.text.clone();
     }
     let number = match rule.handle {
-        Some(handle) if table.origin == Origin::Kernel => format!("handle {handle}"),
+        Some(handle) if table.origin == TableOrigin::Kernel => format!("handle {handle}"),
         _ => format!("rule {}", index + 1),
     };
     if rule.text.is_empty() {

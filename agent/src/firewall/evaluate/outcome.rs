@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::packet_group::PacketGroup;
-use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::flow::Leg;
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
+use crate::firewall::rules::flow::FlowPhase;
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::packets::RuleRef;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::StopReason;
 
@@ -15,30 +15,23 @@ const MAX_REPORTED_RULES: usize = 8;
 
 /// Packets of a flow that are dropped, rejected or diverted, and where that happens.
 #[derive(Debug, Clone)]
-//@rename StoppedPackets
-pub struct Stop {
+pub struct StoppedPackets {
     pub packets: PacketSet,
     /// Which packet of each connection is stopped.
-    //@rename phase
-    pub leg: Leg,
+    pub phase: FlowPhase,
     pub reason: StopReason,
     /// The rule or the policy that stops them.
-    //@rename stopped_at
-    pub spot: Spot,
+    pub stopped_at: RuleRef,
     /// The rules that stop them, if several were evaluated together. `stopped_at` and `reason` are the first one's.
     pub batch: Option<Rc<[BatchedRule]>>,
     /// The index of the base chain that they came through.
-    //@rename base_chain
-    pub base: usize,
+    pub base_chain: usize,
     /// The jumps that led from the base chain to the rule. For a policy, the `goto` or `return` that led to it, if any.
-    //@rename jumps
-    pub via: Vec<Spot>,
+    pub jumps: Vec<RuleRef>,
     /// The index of the chain of their firewalld zone.
-    //@rename zone_chain
-    pub zone: Option<usize>,
+    pub zone_chain: Option<usize>,
     /// A rule whose effect is not known, and because of which they may get through after all.
-    //@rename uncertain_rule
-    pub doubt: Option<Spot>,
+    pub uncertain_rule: Option<RuleRef>,
     /// Whether they were selected by the other host's address.
     pub is_ban: bool,
     /// Whether a rule of joinwright's accepts them before they get here. Only the search for bans finds such packets.
@@ -48,13 +41,13 @@ pub struct Stop {
 /// One of several consecutive rules that do the same to different packets.
 #[derive(Debug, Clone)]
 pub struct BatchedRule {
-    pub rule_ref: Spot,
+    pub rule_ref: RuleRef,
     pub reason: StopReason,
     /// Every packet that the rule matches, including those that an earlier rule has already taken.
     pub matches: PacketSet,
 }
 
-impl Stop {
+impl StoppedPackets {
     /// Other packets that are stopped in the same way.
     pub fn with_packets(&self, packets: PacketSet) -> Self {
         Self {
@@ -65,8 +58,7 @@ impl Stop {
 
     /// Splits a batch into its single rules, and returns the first few that stop any of the `relevant` packets.
     /// Without a batch, there is at most one such rule.
-    //@rename split_by_rule
-    pub fn by_rule(&self, relevant: &PacketSet, budget: &Budget) -> Result<Vec<Self>, TooIntricate> {
+    pub fn split_by_rule(&self, relevant: &PacketSet, budget: &StepBudget) -> Result<Vec<Self>, RulesetTooComplex> {
         let mut remaining = self.packets.intersection(relevant, budget)?;
         if remaining.is_empty() {
             return Ok(Vec::new());
@@ -81,7 +73,7 @@ impl Stop {
                 break;
             }
             if remaining.overlaps(&rule.matches, budget)? {
-                remaining = remaining.without(&rule.matches, budget)?;
+                remaining = remaining.difference(&rule.matches, budget)?;
                 stops.push(self.narrow_to_rule(rule, budget)?);
             }
         }
@@ -89,53 +81,57 @@ impl Stop {
     }
 
     /// The packets that one rule of the batch stops.
-    fn narrow_to_rule(&self, rule: &BatchedRule, budget: &Budget) -> Result<Self, TooIntricate> {
+    fn narrow_to_rule(&self, rule: &BatchedRule, budget: &StepBudget) -> Result<Self, RulesetTooComplex> {
         let mut stop = self.with_packets(self.packets.intersection(&rule.matches, budget)?);
-        stop.spot = rule.rule_ref;
+        stop.stopped_at = rule.rule_ref;
         stop.reason = rule.reason;
         stop.batch = None;
         if self.is_at_uncertain_rule() {
-            stop.doubt = Some(rule.rule_ref);
+            stop.uncertain_rule = Some(rule.rule_ref);
         }
         Ok(stop)
     }
 
     /// Whether the rule that stops the packets is itself the one whose effect is not known.
     fn is_at_uncertain_rule(&self) -> bool {
-        self.doubt == Some(self.spot)
+        self.uncertain_rule == Some(self.stopped_at)
     }
 }
 
 /// The packets of all of `stops` together.
-//@rename all_stopped_packets
-pub fn packets_of<'a>(stops: impl IntoIterator<Item = &'a Stop>, budget: &Budget) -> Result<PacketSet, TooIntricate> {
+pub fn all_stopped_packets<'a>(
+    stops: impl IntoIterator<Item = &'a StoppedPackets>,
+    budget: &StepBudget,
+) -> Result<PacketSet, RulesetTooComplex> {
     let sets: Vec<_> = stops.into_iter().map(|stop| stop.packets.clone()).collect();
     PacketSet::union_all(&sets, budget)
 }
 
 /// What a ruleset does with the packets of one flow.
 #[derive(Debug, Clone, Default)]
-//@rename FlowResult
-pub struct Outcome {
+pub struct FlowResult {
     /// The packets that may get through. Those that are not also in `uncertain` do so for certain.
     pub passing: PacketSet,
     /// The packets that are dropped or rejected for certain.
-    pub blocked: Vec<Stop>,
+    pub blocked: Vec<StoppedPackets>,
     /// The packets that are diverted, or that are dropped or rejected in only some of the possible cases.
-    //@rename uncertain
-    pub unsure: Vec<Stop>,
+    pub uncertain: Vec<StoppedPackets>,
 }
 
 /// Packets that are not dropped or rejected in at least one of the possible cases.
 struct NotBlocked {
     packets: PacketSet,
-    uncertain_rule: Option<Spot>,
+    uncertain_rule: Option<RuleRef>,
 }
 
-impl Outcome {
+impl FlowResult {
     /// Sorts `stops` into certain and uncertain ones. Where a rule may or may not match, both cases were followed, so a
     /// packet can be both in `passing` and in `stops`. It is blocked for certain only if no case lets it through.
-    pub(super) fn new(passing: Vec<PacketGroup>, stops: Vec<Stop>, budget: &Budget) -> Result<Self, TooIntricate> {
+    pub(super) fn new(
+        passing: Vec<PacketGroup>,
+        stops: Vec<StoppedPackets>,
+        budget: &StepBudget,
+    ) -> Result<Self, RulesetTooComplex> {
         let mut result = Self::default();
         let mut not_blocked = Vec::new();
         for group in &passing {
@@ -148,16 +144,16 @@ impl Outcome {
         let (diverted, mut dropped): (Vec<_>, Vec<_>) =
             stops.into_iter().partition(|stop| stop.reason == StopReason::Diverted);
         for mut stop in diverted {
-            stop.doubt = Some(stop.spot);
+            stop.uncertain_rule = Some(stop.stopped_at);
             not_blocked.push(NotBlocked {
                 packets: stop.packets.clone(),
-                uncertain_rule: stop.doubt,
+                uncertain_rule: stop.uncertain_rule,
             });
-            result.unsure.push(stop);
+            result.uncertain.push(stop);
         }
 
         // Of two rules that stop the same packets, the one that does so for certain is reported first.
-        dropped.sort_by_key(Stop::is_at_uncertain_rule);
+        dropped.sort_by_key(StoppedPackets::is_at_uncertain_rule);
         for stop in dropped {
             result.add_dropped(stop, &not_blocked, budget)?;
         }
@@ -168,30 +164,37 @@ impl Outcome {
     }
 
     /// Adds packets that are dropped or rejected: to `uncertain` if they are also `not_blocked`, or else to `blocked`.
-    fn add_dropped(&mut self, mut stop: Stop, not_blocked: &[NotBlocked], budget: &Budget) -> Result<(), TooIntricate> {
+    fn add_dropped(
+        &mut self,
+        mut stop: StoppedPackets,
+        not_blocked: &[NotBlocked],
+        budget: &StepBudget,
+    ) -> Result<(), RulesetTooComplex> {
         budget.spend(not_blocked.len())?;
         for other_case in not_blocked {
             let in_both = stop.packets.intersection(&other_case.packets, budget)?;
             if in_both.is_empty() {
                 continue;
             }
-            stop.packets = stop.packets.without(&in_both, budget)?;
+            stop.packets = stop.packets.difference(&in_both, budget)?;
             let mut uncertain = stop.with_packets(in_both);
-            uncertain.doubt = stop.doubt.or(other_case.uncertain_rule).or(Some(stop.spot));
-            self.unsure.push(uncertain);
+            uncertain.uncertain_rule = stop
+                .uncertain_rule
+                .or(other_case.uncertain_rule)
+                .or(Some(stop.stopped_at));
+            self.uncertain.push(uncertain);
         }
         if !stop.packets.is_empty() {
-            stop.doubt = None;
+            stop.uncertain_rule = None;
             self.blocked.push(stop);
         }
         Ok(())
     }
 
     /// The clients or the servers, depending on `axis`, that have passing packets and no uncertain ones.
-    //@rename certainly_passing
-    pub fn surely_passing(&self, axis: usize, budget: &Budget) -> Result<Ranges, TooIntricate> {
-        let uncertain = packets_of(&self.unsure, budget)?.values(axis);
-        Ok(self.passing.values(axis).without(&uncertain))
+    pub fn certainly_passing(&self, axis: usize, budget: &StepBudget) -> Result<Ranges, RulesetTooComplex> {
+        let uncertain = all_stopped_packets(&self.uncertain, budget)?.values_on(axis);
+        Ok(self.passing.values_on(axis).difference(&uncertain))
     }
 }
 

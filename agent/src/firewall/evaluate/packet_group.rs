@@ -1,8 +1,8 @@
 //! Packets on their way through the rules, in groups that the rules have treated alike so far.
 
-use crate::firewall::rules::budget::{Budget, TooIntricate};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::packets::RuleRef;
 
 /// The marks that rules have put on packets, and whether they have exempted them from connection tracking.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct PacketGroup {
     pub packets: PacketSet,
     pub marks: Marks,
     /// The last rule on their way that may or may not have matched them.
-    pub uncertain_rule: Option<Spot>,
+    pub uncertain_rule: Option<RuleRef>,
     /// The index of the last chain of a firewalld zone that they entered.
     pub zone_chain: Option<usize>,
     /// Whether a rule of joinwright's has accepted them in the current base chain. Only the search for bans sets this,
@@ -65,15 +65,15 @@ impl PacketGroup {
 pub fn merge_into(
     groups: &mut Vec<PacketGroup>,
     new_groups: impl IntoIterator<Item = PacketGroup>,
-    budget: &Budget,
-) -> Result<(), TooIntricate> {
+    budget: &StepBudget,
+) -> Result<(), RulesetTooComplex> {
     for new_group in new_groups {
         if new_group.packets.is_empty() {
             continue;
         }
         budget.spend(groups.len())?;
         match groups.iter_mut().find(|group| group.can_merge_with(&new_group)) {
-            Some(group) => *group = new_group.with_packets(group.packets.or(&new_group.packets, budget)?),
+            Some(group) => *group = new_group.with_packets(group.packets.union(&new_group.packets, budget)?),
             None => groups.push(new_group),
         }
     }

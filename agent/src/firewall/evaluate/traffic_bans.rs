@@ -1,11 +1,11 @@
 //! Finds the administrator's bans on required traffic, and keeps joinwright's rules from bypassing them.
 
-use super::need::Need;
-use super::outcome::{BatchedRule, Stop, packets_of};
-use crate::firewall::rules::budget::{Budget, TooIntricate};
-use crate::firewall::rules::condition::Key;
-use crate::firewall::rules::flow::{CLIENTS, Direction, Flow, PORTS, SERVERS};
-use crate::firewall::rules::opening::Opening;
+use super::need::RequiredTraffic;
+use super::outcome::{BatchedRule, StoppedPackets, all_stopped_packets};
+use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
+use crate::firewall::rules::condition::PacketField;
+use crate::firewall::rules::flow::{CLIENT_AXIS, Direction, Flow, PORT_AXIS, SERVER_AXIS};
+use crate::firewall::rules::opening::AllowRule;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Hook, Ruleset};
@@ -17,26 +17,26 @@ const CLUSTER_CHAIN_PREFIXES: &[&str] = &["KUBE-", "kube-proxy", "cali-"];
 /// Building a `PacketSet` costs about as much as this many steps of the budget.
 const STEPS_PER_PACKET_SET: usize = 20;
 
-impl Need {
+impl RequiredTraffic {
     /// Where a default drops packets that a later rule also bans, attributes them to the ban. That is the rule to
     /// report, because opening the port would not let them in.
     pub(super) fn reveal_hidden_bans(
         &self,
-        mut blocked: Vec<Stop>,
+        mut blocked: Vec<StoppedPackets>,
         flow: &Flow,
         ruleset: &Ruleset,
-        budget: &Budget,
-    ) -> Result<Vec<Stop>, TooIntricate> {
+        budget: &StepBudget,
+    ) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
         if blocked.iter().all(|stop| stop.is_ban) {
             return Ok(blocked);
         }
-        let dropped_by_default = packets_of(blocked.iter().filter(|stop| !stop.is_ban), budget)?;
+        let dropped_by_default = all_stopped_packets(blocked.iter().filter(|stop| !stop.is_ban), budget)?;
         let mut bans = self.bans_on_flow(flow, ruleset, budget)?;
-        bans.retain(|ban| ban.doubt.is_none());
-        let banned = packets_of(&bans, budget)?;
+        bans.retain(|ban| ban.uncertain_rule.is_none());
+        let banned = all_stopped_packets(&bans, budget)?;
 
         for stop in blocked.iter_mut().filter(|stop| !stop.is_ban) {
-            stop.packets = stop.packets.without(&banned, budget)?;
+            stop.packets = stop.packets.difference(&banned, budget)?;
         }
         for mut ban in bans {
             ban.packets = ban.packets.intersection(&dropped_by_default, budget)?;
@@ -47,14 +47,14 @@ impl Need {
     }
 
     /// The bans that have no effect on this traffic, because a rule of joinwright's accepts it first.
-    pub fn bypassed_bans(&self, ruleset: &Ruleset) -> Result<Vec<Stop>, TooIntricate> {
+    pub fn bypassed_bans(&self, ruleset: &Ruleset) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
         let mut bypassed = Vec::new();
-        if !ruleset.all_rules().any(|rule| rule.is_ours) {
+        if !ruleset.all_rules().any(|rule| rule.added_by_joinwright) {
             return Ok(bypassed);
         }
         for flow in &self.flows {
             let flow = self.widen_to_allow_rule(flow);
-            let bans = self.bans_on_flow(&flow, ruleset, &Budget::default())?;
+            let bans = self.bans_on_flow(&flow, ruleset, &StepBudget::default())?;
             bypassed.extend(bans.into_iter().filter(|ban| ban.is_bypassed));
         }
         Ok(bypassed)
@@ -64,45 +64,44 @@ impl Need {
     /// traffic, while the rule covers every port, and often every destination.
     fn widen_to_allow_rule(&self, flow: &Flow) -> Flow {
         let mut flow = flow.clone();
-        if flow.way == Direction::Forward {
-            flow.region.0[PORTS] = Ranges::between(1, u16::MAX.into());
-            if self.opening.servers.is_none() {
-                flow.region.0[SERVERS] = Ranges::everyone(flow.family);
+        if flow.direction == Direction::Forward {
+            flow.ranges.0[PORT_AXIS] = Ranges::between(1, u16::MAX.into());
+            if self.rule_template.servers.is_none() {
+                flow.ranges.0[SERVER_AXIS] = Ranges::all_addresses(flow.family);
             }
         }
         flow
     }
 
     /// Whether a rule of joinwright's for this traffic, in the table with the index `table`, could bypass `ban`.
-    //@rename can_bypass_ban_from_table
-    pub fn is_bypassed_in(&self, table: usize, ban: &Stop, ruleset: &Ruleset) -> bool {
-        ban.spot.table == table || (self.opening.way == Direction::Forward && is_on_input_hook(ban, ruleset))
+    pub fn can_bypass_ban_from_table(&self, table: usize, ban: &StoppedPackets, ruleset: &Ruleset) -> bool {
+        ban.stopped_at.table == table
+            || (self.rule_template.direction == Direction::Forward && is_on_input_hook(ban, ruleset))
     }
 
     /// Splits `rule` into rules that leave out the addresses of `banned`.
     ///
     /// If that takes too many rules, they only cover today's nodes. If that still takes too many, there are none.
-    //@rename split_around_bans
-    pub fn without_banned(
+    pub fn split_around_bans(
         &self,
-        rule: &Opening,
+        rule: &AllowRule,
         banned: &PacketSet,
-        budget: &Budget,
-    ) -> Result<Vec<Opening>, TooIntricate> {
-        let banned = banned.intersection(&rule.addresses(), budget)?;
+        budget: &StepBudget,
+    ) -> Result<Vec<AllowRule>, RulesetTooComplex> {
+        let banned = banned.intersection(&rule.packets_on_any_port(), budget)?;
         if banned.is_empty() {
             return Ok(vec![rule.clone()]);
         }
 
         // The rules are only split by address, so an address that is banned from any port is left out altogether.
-        let axis = self.far_axis();
-        let excluded = if rule.way == Direction::Forward {
+        let axis = self.remote_axis();
+        let excluded = if rule.direction == Direction::Forward {
             widen_to_all_ports(&banned, budget)?
         } else {
-            PacketSet::along(axis, &banned.values(axis))
+            PacketSet::with_values_on(axis, &banned.values_on(axis))
         };
-        let allowed = rule.addresses().without(&excluded, budget)?;
-        let nodes = PacketSet::along(axis, &Ranges::of_nets(self.nodes.iter().copied()));
+        let allowed = rule.packets_on_any_port().difference(&excluded, budget)?;
+        let nodes = PacketSet::with_values_on(axis, &Ranges::from_subnets(self.nodes.iter().copied()));
         let allowed_nodes = allowed.intersection(&nodes, budget)?;
 
         for packets in [allowed, allowed_nodes] {
@@ -118,11 +117,17 @@ impl Need {
     ///
     /// A connection to a node port is forwarded, and so never meets a ban in an input chain. Such a ban is meant to
     /// stop it all the same, so it counts as a ban on the forwarded flow.
-    fn bans_on_flow(&self, flow: &Flow, ruleset: &Ruleset, budget: &Budget) -> Result<Vec<Stop>, TooIntricate> {
+    fn bans_on_flow(
+        &self,
+        flow: &Flow,
+        ruleset: &Ruleset,
+        budget: &StepBudget,
+    ) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
         let mut bans = find_administrators_bans(flow, ruleset, budget)?;
         for node_port_flow in &self.node_port_flows {
             if node_port_flow.protocol == flow.protocol {
-                let not_banned = PacketSet::of(&flow.region).without(&packets_of(&bans, budget)?, budget)?;
+                let not_banned =
+                    PacketSet::from_ranges(&flow.ranges).difference(&all_stopped_packets(&bans, budget)?, budget)?;
                 bans.extend(self.carry_over_node_port_bans(node_port_flow, &not_banned, ruleset, budget)?);
             }
         }
@@ -136,15 +141,17 @@ impl Need {
         node_port_flow: &Flow,
         forwarded: &PacketSet,
         ruleset: &Ruleset,
-        budget: &Budget,
-    ) -> Result<Vec<Stop>, TooIntricate> {
+        budget: &StepBudget,
+    ) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
         let mut input_bans = find_administrators_bans(node_port_flow, ruleset, budget)?;
-        input_bans.retain(|ban| ban.doubt.is_none() && is_on_input_hook(ban, ruleset));
+        input_bans.retain(|ban| ban.uncertain_rule.is_none() && is_on_input_hook(ban, ruleset));
 
         // A forwarded packet does not show which node port it came to, so only a ban from all of them carries over.
-        let still_open = PacketSet::of(&node_port_flow.region).without(&packets_of(&input_bans, budget)?, budget)?;
-        let of_fully_banned_clients = forwarded.without(&all_packets_of_clients_in(&still_open), budget)?;
-        let allowed_by_joinwright = PacketSet::along(CLIENTS, &self.clients_forwarded_by_joinwright(ruleset));
+        let still_open = PacketSet::from_ranges(&node_port_flow.ranges)
+            .difference(&all_stopped_packets(&input_bans, budget)?, budget)?;
+        let of_fully_banned_clients = forwarded.difference(&all_packets_of_clients_in(&still_open), budget)?;
+        let allowed_by_joinwright =
+            PacketSet::with_values_on(CLIENT_AXIS, &self.clients_forwarded_by_joinwright(ruleset));
 
         let mut bans = Vec::new();
         for mut ban in input_bans {
@@ -152,13 +159,13 @@ impl Need {
             if let Some(batch) = &mut ban.batch {
                 *batch = batch.iter().map(widen_to_clients).collect();
             }
-            bans.push(Stop {
+            bans.push(StoppedPackets {
                 is_bypassed: true,
                 ..ban.with_packets(packets.intersection(&allowed_by_joinwright, budget)?)
             });
-            bans.push(Stop {
+            bans.push(StoppedPackets {
                 is_bypassed: false,
-                ..ban.with_packets(packets.without(&allowed_by_joinwright, budget)?)
+                ..ban.with_packets(packets.difference(&allowed_by_joinwright, budget)?)
             });
         }
         Ok(bans)
@@ -166,11 +173,11 @@ impl Need {
 
     /// The clients whose packets joinwright's rules allow to be forwarded to the pods.
     fn clients_forwarded_by_joinwright(&self, ruleset: &Ruleset) -> Ranges {
-        let pods = Ranges::of_nets(self.pods);
+        let pods = Ranges::from_subnets(self.pod_subnet);
         let mut clients = Vec::new();
         for rule in ruleset.all_rules() {
-            if rule.is_ours && rule.listed(Key::Destination).overlaps(&pods) {
-                clients.extend_from_slice(rule.listed(Key::Source).spans());
+            if rule.added_by_joinwright && rule.listed_values(PacketField::Destination).overlaps(&pods) {
+                clients.extend_from_slice(rule.listed_values(PacketField::Source).spans());
             }
         }
         clients.into_iter().collect()
@@ -178,22 +185,26 @@ impl Need {
 }
 
 /// The bans on `flow` outside the chains of kube-proxy and Calico.
-fn find_administrators_bans(flow: &Flow, ruleset: &Ruleset, budget: &Budget) -> Result<Vec<Stop>, TooIntricate> {
+fn find_administrators_bans(
+    flow: &Flow,
+    ruleset: &Ruleset,
+    budget: &StepBudget,
+) -> Result<Vec<StoppedPackets>, RulesetTooComplex> {
     let flow = Flow {
-        ignores: CLUSTER_CHAIN_PREFIXES,
+        ignored_prefixes: CLUSTER_CHAIN_PREFIXES,
         ..flow.clone()
     };
     ruleset.find_bans(&flow, budget)
 }
 
-fn is_on_input_hook(ban: &Stop, ruleset: &Ruleset) -> bool {
-    let base_chain = &ruleset.tables[ban.spot.table].chains[ban.base];
+fn is_on_input_hook(ban: &StoppedPackets, ruleset: &Ruleset) -> bool {
+    let base_chain = &ruleset.tables[ban.stopped_at.table].chains[ban.base_chain];
     base_chain.base.as_ref().is_some_and(|base| base.hook == Hook::Input)
 }
 
 /// Every packet, to any server and port, from a client that has a packet in `packets`.
 fn all_packets_of_clients_in(packets: &PacketSet) -> PacketSet {
-    PacketSet::along(CLIENTS, &packets.values(CLIENTS))
+    PacketSet::with_values_on(CLIENT_AXIS, &packets.values_on(CLIENT_AXIS))
 }
 
 /// The same rule, as if it matched its clients whatever the server and the port.
@@ -205,11 +216,11 @@ fn widen_to_clients(rule: &BatchedRule) -> BatchedRule {
 }
 
 /// Every packet, on any port, between a client and a server that have a packet in `packets`.
-fn widen_to_all_ports(packets: &PacketSet, budget: &Budget) -> Result<PacketSet, TooIntricate> {
+fn widen_to_all_ports(packets: &PacketSet, budget: &StepBudget) -> Result<PacketSet, RulesetTooComplex> {
     let mut pairs = Vec::new();
     for pair in packets.address_pairs() {
         budget.spend(STEPS_PER_PACKET_SET)?;
-        pairs.push(PacketSet::of(&pair));
+        pairs.push(PacketSet::from_ranges(&pair));
     }
     PacketSet::union_all(&pairs, budget)
 }

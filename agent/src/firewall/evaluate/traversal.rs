@@ -7,11 +7,11 @@ use super::ban::{is_blocklist, is_zone_target};
 use super::batch::{Batch, BatchEffect, SimpleRule, matched_by_any};
 use super::firewalld_chains::zone_name;
 use super::matcher::Matcher;
-use super::outcome::Stop;
+use super::outcome::StoppedPackets;
 use super::packet_group::{PacketGroup, Undecided, are_unchanged, merge_into};
-use crate::firewall::rules::budget::TooIntricate;
+use crate::firewall::rules::budget::RulesetTooComplex;
 use crate::firewall::rules::condition::Condition;
-use crate::firewall::rules::packets::Spot;
+use crate::firewall::rules::packets::RuleRef;
 use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table};
 
 /// How deep jumps may nest. A file of rules can hold a loop, which the kernel would refuse to load.
@@ -30,7 +30,7 @@ pub enum EvaluationMode {
 /// A rule that has matched some packets.
 #[derive(Clone, Copy)]
 struct MatchedRule {
-    rule_ref: Spot,
+    rule_ref: RuleRef,
     /// Whether it selected them by the other host's address.
     by_remote_address: bool,
 }
@@ -43,12 +43,12 @@ pub struct Traversal<'a> {
     matcher: Matcher<'a>,
     mode: EvaluationMode,
     /// Receives the packets that are dropped, rejected or diverted.
-    stops: &'a mut Vec<Stop>,
+    stops: &'a mut Vec<StoppedPackets>,
     accepted: Vec<PacketGroup>,
     /// Packets that left the base chain before its end and so go to its policy, each with the rule at which they left.
-    left_early: Vec<(Spot, PacketGroup)>,
+    left_early: Vec<(RuleRef, PacketGroup)>,
     /// The jumps that led to the current chain.
-    jumps: Vec<Spot>,
+    jumps: Vec<RuleRef>,
     /// Whether one of those jumps bans the packets' address.
     is_within_ban: bool,
     /// The answer of `is_blocklist` for each chain that it was asked about.
@@ -62,7 +62,7 @@ impl<'a> Traversal<'a> {
         base_chain: usize,
         matcher: Matcher<'a>,
         mode: EvaluationMode,
-        stops: &'a mut Vec<Stop>,
+        stops: &'a mut Vec<StoppedPackets>,
     ) -> Self {
         Self {
             table,
@@ -80,7 +80,7 @@ impl<'a> Traversal<'a> {
     }
 
     /// Passes `groups` through the base chain and its policy. Returns the packets that are accepted.
-    pub fn run(mut self, groups: Vec<PacketGroup>, policy_drops: bool) -> Result<Vec<PacketGroup>, TooIntricate> {
+    pub fn run(mut self, groups: Vec<PacketGroup>, policy_drops: bool) -> Result<Vec<PacketGroup>, RulesetTooComplex> {
         let reached_end = self.run_chain(self.base_chain, groups)?;
         for (left_at, group) in mem::take(&mut self.left_early) {
             self.apply_policy(group, vec![left_at], policy_drops);
@@ -92,46 +92,46 @@ impl<'a> Traversal<'a> {
     }
 
     /// Accepts or drops `group`. `jumps` has the `goto` or `return` that led to the policy, if one did.
-    fn apply_policy(&mut self, group: PacketGroup, jumps: Vec<Spot>, policy_drops: bool) {
+    fn apply_policy(&mut self, group: PacketGroup, jumps: Vec<RuleRef>, policy_drops: bool) {
         if !policy_drops {
             self.accepted.push(group);
             return;
         }
-        let policy = Spot {
+        let policy = RuleRef {
             table: self.table_index,
             chain: self.base_chain,
             rule: None,
         };
         let mut stop = self.new_stop(group, StopReason::Dropped, policy);
-        stop.via = jumps;
+        stop.jumps = jumps;
         self.stops.push(stop);
     }
 
     /// Describes `group` as stopped at `rule_ref`, by something that is not a ban.
-    fn new_stop(&self, group: PacketGroup, reason: StopReason, rule_ref: Spot) -> Stop {
-        Stop {
+    fn new_stop(&self, group: PacketGroup, reason: StopReason, rule_ref: RuleRef) -> StoppedPackets {
+        StoppedPackets {
             packets: group.packets,
-            leg: self.matcher.phase,
+            phase: self.matcher.phase,
             reason,
-            spot: rule_ref,
+            stopped_at: rule_ref,
             batch: None,
-            base: self.base_chain,
-            via: self.jumps.clone(),
-            zone: group.zone_chain,
-            doubt: group.uncertain_rule,
+            base_chain: self.base_chain,
+            jumps: self.jumps.clone(),
+            zone_chain: group.zone_chain,
+            uncertain_rule: group.uncertain_rule,
             is_ban: false,
             is_bypassed: group.accepted_by_joinwright,
         }
     }
 
     /// Passes `groups` through the rules of `chain`. Returns the packets that come back from it without a verdict.
-    fn run_chain(&mut self, chain: usize, mut groups: Vec<PacketGroup>) -> Result<Vec<PacketGroup>, TooIntricate> {
+    fn run_chain(&mut self, chain: usize, mut groups: Vec<PacketGroup>) -> Result<Vec<PacketGroup>, RulesetTooComplex> {
         let table = self.table;
         if self.matcher.flow.skips(&table.chains[chain].name) {
             return Ok(groups);
         }
         if self.jumps.len() > MAX_JUMP_DEPTH {
-            return Err(TooIntricate);
+            return Err(RulesetTooComplex);
         }
         if zone_name(table, chain).is_some() {
             for group in &mut groups {
@@ -145,7 +145,7 @@ impl<'a> Traversal<'a> {
             if undecided.continuing.is_empty() {
                 break;
             }
-            let rule_ref = Spot {
+            let rule_ref = RuleRef {
                 table: self.table_index,
                 chain,
                 rule: Some(index),
@@ -162,17 +162,17 @@ impl<'a> Traversal<'a> {
     fn batch_or_run_rule(
         &mut self,
         rule: &Rule,
-        rule_ref: Spot,
+        rule_ref: RuleRef,
         batch: &mut Batch,
         undecided: &mut Undecided,
-    ) -> Result<(), TooIntricate> {
+    ) -> Result<(), RulesetTooComplex> {
         let budget = self.matcher.budget;
         budget.spend(undecided.continuing.len())?;
-        if rule.does_nothing() || self.matcher.matches_nothing(rule.conditions(), &undecided.continuing) {
+        if rule.has_no_effect() || self.matcher.matches_nothing(rule.conditions(), &undecided.continuing) {
             return Ok(());
         }
 
-        if let Some(action) = rule.plain_action() {
+        if let Some(action) = rule.sole_action() {
             let simple_rule = SimpleRule {
                 rule_ref,
                 conditions: rule.conditions(),
@@ -195,10 +195,10 @@ impl<'a> Traversal<'a> {
     /// Sends `groups` back to the calling chain or, if the current chain is the base chain, to its policy.
     fn leave_chain(
         &mut self,
-        left_at: Spot,
+        left_at: RuleRef,
         groups: Vec<PacketGroup>,
         undecided: &mut Undecided,
-    ) -> Result<(), TooIntricate> {
+    ) -> Result<(), RulesetTooComplex> {
         if self.jumps.is_empty() {
             self.left_early.extend(groups.into_iter().map(|group| (left_at, group)));
             return Ok(());
@@ -207,9 +207,9 @@ impl<'a> Traversal<'a> {
     }
 
     /// Whether packets that this rule accepts are followed further, to see whether the rule bypasses a ban.
-    fn continues_after_accept(&self, rule_ref: Spot) -> bool {
+    fn continues_after_accept(&self, rule_ref: RuleRef) -> bool {
         let rules = &self.table.chains[rule_ref.chain].rules;
-        self.mode == EvaluationMode::FindBans && rule_ref.rule.is_some_and(|index| rules[index].is_ours)
+        self.mode == EvaluationMode::FindBans && rule_ref.rule.is_some_and(|index| rules[index].added_by_joinwright)
     }
 
     /// Adds `rule` to the batch, after flushing a batch that has another effect. Returns false if the rule has to be
@@ -219,7 +219,7 @@ impl<'a> Traversal<'a> {
         rule: &SimpleRule<impl Iterator<Item = &'c Condition> + Clone>,
         batch: &mut Batch,
         undecided: &mut Undecided,
-    ) -> Result<bool, TooIntricate> {
+    ) -> Result<bool, RulesetTooComplex> {
         let effect = match rule.batch_effect(self.table, &self.matcher, &undecided.continuing) {
             Some(BatchEffect::Accept) if self.continues_after_accept(rule.rule_ref) => BatchEffect::NoteAccepted,
             Some(effect) => effect,
@@ -232,7 +232,7 @@ impl<'a> Traversal<'a> {
     }
 
     /// Applies the batch's effect to the packets that its rules match, and empties the batch.
-    fn flush_batch(&mut self, batch: &mut Batch, undecided: &mut Undecided) -> Result<(), TooIntricate> {
+    fn flush_batch(&mut self, batch: &mut Batch, undecided: &mut Undecided) -> Result<(), RulesetTooComplex> {
         let batch = mem::take(batch);
         let Some(effect) = batch.effect else {
             return Ok(());
@@ -246,7 +246,7 @@ impl<'a> Traversal<'a> {
                 merge_into(&mut undecided.continuing, [group], budget)?;
                 continue;
             }
-            let unmatched = group.with_packets(group.packets.without(&matches, budget)?);
+            let unmatched = group.with_packets(group.packets.difference(&matches, budget)?);
             merge_into(&mut undecided.continuing, [unmatched], budget)?;
 
             // Some packets matched, so there is at least one rule.
@@ -270,7 +270,7 @@ impl<'a> Traversal<'a> {
     }
 
     /// Passes `group` through one rule.
-    fn run_rule(&mut self, rule: &Rule, rule_ref: Spot, group: PacketGroup) -> Result<Undecided, TooIntricate> {
+    fn run_rule(&mut self, rule: &Rule, rule_ref: RuleRef, group: PacketGroup) -> Result<Undecided, RulesetTooComplex> {
         let decided_before = self.decided_count();
         let by_remote_address = rule
             .conditions()
@@ -314,7 +314,7 @@ impl<'a> Traversal<'a> {
         mut group: PacketGroup,
         within_rule: &mut Vec<PacketGroup>,
         after_rule: &mut Undecided,
-    ) -> Result<(), TooIntricate> {
+    ) -> Result<(), RulesetTooComplex> {
         let matcher = &self.matcher;
         match statement {
             Statement::Match(condition) => {
@@ -351,7 +351,7 @@ impl<'a> Traversal<'a> {
         rule: MatchedRule,
         group: PacketGroup,
         after_rule: &mut Undecided,
-    ) -> Result<(), TooIntricate> {
+    ) -> Result<(), RulesetTooComplex> {
         let budget = self.matcher.budget;
         budget.spend(entries.len())?;
 
@@ -398,7 +398,7 @@ impl<'a> Traversal<'a> {
         rule: MatchedRule,
         mut group: PacketGroup,
         after_rule: &mut Undecided,
-    ) -> Result<(), TooIntricate> {
+    ) -> Result<(), RulesetTooComplex> {
         let budget = self.matcher.budget;
         match action {
             Action::Accept if self.continues_after_accept(rule.rule_ref) => {
@@ -432,7 +432,7 @@ impl<'a> Traversal<'a> {
         rule: MatchedRule,
         group: PacketGroup,
         after_rule: &mut Undecided,
-    ) -> Result<(), TooIntricate> {
+    ) -> Result<(), RulesetTooComplex> {
         let is_at_zone_target = is_zone_target(self.table, rule.rule_ref.chain, group.zone_chain);
         let is_ban = if self.is_within_ban {
             true
@@ -458,7 +458,7 @@ impl<'a> Traversal<'a> {
         chain: usize,
         rule: MatchedRule,
         group: PacketGroup,
-    ) -> Result<Vec<PacketGroup>, TooIntricate> {
+    ) -> Result<Vec<PacketGroup>, RulesetTooComplex> {
         let was_within_ban = self.is_within_ban;
         self.is_within_ban = was_within_ban || (rule.by_remote_address && self.is_blocklist(chain)?);
         self.jumps.push(rule.rule_ref);
@@ -471,7 +471,7 @@ impl<'a> Traversal<'a> {
     }
 
     /// Whether sending an address to `chain` bans it. The answer is cached.
-    fn is_blocklist(&mut self, chain: usize) -> Result<bool, TooIntricate> {
+    fn is_blocklist(&mut self, chain: usize) -> Result<bool, RulesetTooComplex> {
         if let Some(cached) = self.blocklist_cache.get(&chain) {
             return Ok(*cached);
         }

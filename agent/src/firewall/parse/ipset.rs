@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::values::{PROTOCOLS, parse_address_span, parse_number, parse_number_or_name};
-use crate::firewall::rules::condition::{Condition, Key};
+use crate::firewall::rules::condition::{Condition, PacketField};
 
 /// The host's ipsets, by name.
 #[derive(Debug, Default)]
@@ -84,7 +84,11 @@ fn match_any_value(data_type: &str, side: &str, values: &[&str]) -> Condition {
     let is_source = side == "src";
     match data_type {
         "ip" | "net" => {
-            let field = if is_source { Key::Source } else { Key::Destination };
+            let field = if is_source {
+                PacketField::Source
+            } else {
+                PacketField::Destination
+            };
             match values.iter().map(|value| parse_address_span(value)).collect() {
                 Some(addresses) => field.within(addresses),
                 None => Condition::Unknown,
@@ -92,9 +96,9 @@ fn match_any_value(data_type: &str, side: &str, values: &[&str]) -> Condition {
         }
         "port" => {
             let field = if is_source {
-                Key::SourcePort
+                PacketField::SourcePort
             } else {
-                Key::DestinationPort
+                PacketField::DestinationPort
             };
             Condition::Any(values.iter().map(|value| match_port(field, value)).collect())
         }
@@ -103,10 +107,10 @@ fn match_any_value(data_type: &str, side: &str, values: &[&str]) -> Condition {
 }
 
 /// Matches a value such as `80` or `tcp:80`.
-fn match_port(field: Key, value: &str) -> Condition {
+fn match_port(field: PacketField, value: &str) -> Condition {
     let (protocol, port) = value.split_once(':').unwrap_or(("", value));
     let has_protocol = match parse_number_or_name(protocol, PROTOCOLS) {
-        Some(protocol) => Key::Protocol.equals(protocol),
+        Some(protocol) => PacketField::Protocol.equals(protocol),
         None => Condition::Always(true),
     };
     let has_port = match parse_number(port) {

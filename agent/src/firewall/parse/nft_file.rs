@@ -1,7 +1,7 @@
 //! Works out which lines of an nftables file are the rules of which chain, so that a rule of joinwright's can be put
 //! between them. It follows only braces, quotes and comments, and does not parse the rules.
 
-use crate::firewall::rules::opening::COMMENT;
+use crate::firewall::rules::opening::RULE_COMMENT;
 
 /// The first words of the statements in a chain's block that are settings of the chain, not rules.
 const SETTING_KEYWORDS: &[&str] = &["type", "policy", "comment", "flags", "devices", "define"];
@@ -19,11 +19,10 @@ pub struct Line<'a> {
 }
 
 /// If `line` is a rule of joinwright's, returns its comment, such as `joinwright 0123456789ab`.
-//@rename joinwright_comment
-pub fn our_comment(line: &[u8]) -> Option<&str> {
+pub fn joinwright_comment(line: &[u8]) -> Option<&str> {
     let line = str::from_utf8(line).ok()?.trim_end();
     let (_, comment) = line.strip_suffix('"')?.rsplit_once(" accept comment \"")?;
-    let digest = comment.strip_prefix(COMMENT)?.strip_prefix(' ')?;
+    let digest = comment.strip_prefix(RULE_COMMENT)?.strip_prefix(' ')?;
     if digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         Some(comment)
     } else {
@@ -32,8 +31,7 @@ pub fn our_comment(line: &[u8]) -> Option<&str> {
 }
 
 /// The path or pattern in each `include` that starts a line of `text`.
-//@rename include_patterns
-pub fn includes(text: &str) -> impl Iterator<Item = &str> {
+pub fn include_patterns(text: &str) -> impl Iterator<Item = &str> {
     text.lines().filter_map(include_pattern)
 }
 
@@ -43,8 +41,7 @@ fn include_pattern(line: &str) -> Option<&str> {
 }
 
 /// Splits `content` into lines, and finds the chain of each.
-//@rename parse_lines
-pub fn lines(content: &[u8]) -> Vec<Line<'_>> {
+pub fn parse_lines(content: &[u8]) -> Vec<Line<'_>> {
     // The text before each brace that is still open, outermost first.
     let mut block_headers = Vec::new();
     let mut is_in_quotes = false;
@@ -111,17 +108,16 @@ fn enclosing_chain(block_headers: &[String]) -> Option<String> {
 
 /// The first line of each of the administrator's rules in `chain`, such as `inet filter input`. Returns `None` unless
 /// every rule of the chain starts its own line in this file.
-//@rename administrators_rules
-pub fn rules_of<'a>(content: &'a [u8], chain: &str) -> Option<Vec<&'a [u8]>> {
+pub fn administrators_rules<'a>(content: &'a [u8], chain: &str) -> Option<Vec<&'a [u8]>> {
     let mut rules = Vec::new();
-    for line in lines(content) {
+    for line in parse_lines(content) {
         if line.chain.as_deref() != Some(chain) {
             continue;
         }
         let statements = line.code.split(';');
         let first_words: Vec<_> = statements.filter_map(|text| text.split_whitespace().next()).collect();
         let has_only_settings = first_words.iter().all(|word| SETTING_KEYWORDS.contains(word));
-        if has_only_settings || our_comment(line.text).is_some() {
+        if has_only_settings || joinwright_comment(line.text).is_some() {
             continue;
         }
         if first_words.len() > 1 || first_words == ["include"] {
@@ -160,16 +156,16 @@ tcp dport 1 accept comment "joinwright 0123456789ab"
     #[test]
     fn the_administrators_rules_are_found_by_their_first_lines() {
         let expected: [&[u8]; 3] = [b"ip saddr {", b"log prefix \"} # \" \\", b"reject;"];
-        assert_eq!(rules_of(FILE.as_bytes(), "inet f in").unwrap(), expected);
+        assert_eq!(administrators_rules(FILE.as_bytes(), "inet f in").unwrap(), expected);
     }
 
     #[test]
     fn a_chain_with_two_rules_on_one_line_has_no_list_of_lines() {
-        assert_eq!(rules_of(FILE.as_bytes(), "inet f out"), None);
+        assert_eq!(administrators_rules(FILE.as_bytes(), "inet f out"), None);
     }
 
     #[test]
     fn a_malformed_file_has_no_rules() {
-        assert_eq!(rules_of(b"}}\xff{\"\n", "inet f in"), Some(Vec::new()));
+        assert_eq!(administrators_rules(b"}}\xff{\"\n", "inet f in"), Some(Vec::new()));
     }
 }

@@ -6,23 +6,19 @@ use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::Table;
 
 /// The directions that ufw has chains and a default policy for, as they end the names of those chains.
-//@rename DIRECTIONS
-pub const WAYS: [&str; 3] = ["input", "output", "forward"];
+pub const DIRECTIONS: [&str; 3] = ["input", "output", "forward"];
 
 /// The rules, in `iptables-restore` form, with which ufw shuts IPv6 off when it has `IPV6=no`.
-//@rename RULES_WITH_IPV6_OFF
-pub const WITHOUT_IPV6: &str =
+pub const RULES_WITH_IPV6_OFF: &str =
     "*filter\n:INPUT DROP\n:FORWARD DROP\n:OUTPUT DROP\n-A INPUT -i lo -j ACCEPT\n-A OUTPUT -o lo -j ACCEPT\n";
 
 /// How the names of ufw's chains for `family` start.
-//@rename chain_prefix
-pub fn stem(family: Family) -> &'static str {
+pub fn chain_prefix(family: Family) -> &'static str {
     if family == Family::V4 { "ufw" } else { "ufw6" }
 }
 
 /// How the names of ufw's chains for `direction` end.
-//@rename chain_suffix
-pub fn way(direction: Direction) -> &'static str {
+pub fn chain_suffix(direction: Direction) -> &'static str {
     match direction {
         Direction::In | Direction::Loopback => "input",
         Direction::Out => "output",
@@ -31,16 +27,14 @@ pub fn way(direction: Direction) -> &'static str {
 }
 
 /// The path of one of ufw's files of rules. `name` is `before`, `after` or `user`.
-//@rename rules_path
-pub fn path(name: &str, family: Family) -> String {
+pub fn rules_path(name: &str, family: Family) -> String {
     let suffix = if family == Family::V4 { "" } else { "6" };
     format!("/etc/ufw/{name}{suffix}.rules")
 }
 
 /// Whether an enabled ufw has its rules in `table`. A disabled ufw leaves some empty chains behind, but not these.
-//@rename is_enabled_in
-pub fn runs(table: &Table) -> bool {
-    table.position("ufw-user-input").is_some() || table.position("ufw6-user-input").is_some()
+pub fn is_enabled_in(table: &Table) -> bool {
+    table.chain_index("ufw-user-input").is_some() || table.chain_index("ufw6-user-input").is_some()
 }
 
 /// The rules that ufw loads at boot, in `iptables-restore` form.
@@ -48,11 +42,11 @@ pub fn runs(table: &Table) -> bool {
 /// `policies` are the default policies, in the order of `DIRECTIONS`. `files` are the texts of the before, after and
 /// user rules.
 pub fn boot_rules(family: Family, policies: &[String; 3], files: &[String; 3]) -> String {
-    let prefix = stem(family);
+    let prefix = chain_prefix(family);
     // ufw adds its own chains and jumps around the rules from its files.
     let mut before_files = format!("*filter\n:{prefix}-logging-deny -\n:{prefix}-logging-allow -\n");
     let mut after_files = "*filter\n".to_owned();
-    for (direction, policy) in WAYS.iter().zip(policies) {
+    for (direction, policy) in DIRECTIONS.iter().zip(policies) {
         let built_in_chain = direction.to_uppercase();
         before_files += &format!(":{prefix}-user-{direction} -\n");
         before_files += &format!("-A {prefix}-skip-to-policy-{direction} -j {policy}\n");

@@ -108,7 +108,7 @@ pub fn parse_addresses(text: &str) -> Option<AddressRange> {
     let last: IpAddr = last.parse().ok()?;
     Some(AddressRange {
         family: first.family(),
-        span: (ranges::number(first), ranges::number(last)),
+        span: (ranges::address_to_number(first), ranges::address_to_number(last)),
     })
 }
 

@@ -12,22 +12,24 @@ const MAX_STEPS: usize = 10_000_000;
      many ranges, or jump in a loop",
     MAX_STEPS / 1_000_000
 )]
-//@rename RulesetTooComplex
-pub struct TooIntricate;
+pub struct RulesetTooComplex;
 
 /// Counts the steps that an evaluation has taken.
 #[derive(Default)]
-//@rename StepBudget
-pub struct Budget {
+pub struct StepBudget {
     spent: Cell<usize>,
 }
 
-impl Budget {
+impl StepBudget {
     /// Adds `steps` to the count, and fails if that takes it over the limit.
-    pub fn spend(&self, steps: usize) -> Result<(), TooIntricate> {
+    pub fn spend(&self, steps: usize) -> Result<(), RulesetTooComplex> {
         let spent = self.spent.get().saturating_add(steps);
         self.spent.set(spent);
-        if spent > MAX_STEPS { Err(TooIntricate) } else { Ok(()) }
+        if spent > MAX_STEPS {
+            Err(RulesetTooComplex)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -46,7 +48,7 @@ mod tests {
             lines += &format!("-A FORWARD -s {source} -d {destination} -j {target}\n");
         }
 
-        let result = filter_table(&lines).judge(&flow_between_pods(), &Budget::default());
+        let result = filter_table(&lines).evaluate(&flow_between_pods(), &StepBudget::default());
 
         let error = result.err().unwrap();
         assert!(error.to_string().contains("over 10 million steps"), "{error}");

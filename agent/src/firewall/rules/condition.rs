@@ -56,7 +56,7 @@ pub enum InterfaceSide {
 /// A number that a rule compares, or stores in a mark.
 #[derive(Debug, Clone)]
 pub enum Expression {
-    Field(Key),
+    Field(PacketField),
     Number(u128),
     /// The operation `&`, `|` or `^`, and its two operands.
     Bitwise(fn(u128, u128) -> u128, Box<[Expression; 2]>),
@@ -66,8 +66,7 @@ pub enum Expression {
 
 /// A property of a packet, or of its connection, that rules can read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename PacketField
-pub enum Key {
+pub enum PacketField {
     /// 4 or 6.
     IpVersion,
     Protocol,
@@ -107,12 +106,13 @@ impl Condition {
     /// Matches the packets of one address family.
     pub fn is_family(family: Family) -> Self {
         let version: u8 = if family == Family::V4 { 4 } else { 6 };
-        Key::IpVersion.equals(version)
+        PacketField::IpVersion.equals(version)
     }
 
     /// Matches the packets that belong to a tracked connection.
     pub fn is_tracked() -> Self {
-        Expression::Field(Key::ConnectionState).has_any_bit_of(conntrack_state::NEW | conntrack_state::ESTABLISHED)
+        Expression::Field(PacketField::ConnectionState)
+            .has_any_bit_of(conntrack_state::NEW | conntrack_state::ESTABLISHED)
     }
 
     /// Matches an interface by name. A `pattern` that ends in `wildcard` matches every name that starts with the rest.
@@ -138,7 +138,7 @@ impl Expression {
 
     /// The condition `self == number`.
     pub fn equals(self, number: u128) -> Condition {
-        self.within(Ranges::one(number))
+        self.within(Ranges::single(number))
     }
 
     /// The condition that the expression has one of `values`.
@@ -152,7 +152,7 @@ impl Expression {
     }
 }
 
-impl Key {
+impl PacketField {
     /// The condition that this field has the value `number`.
     pub fn equals(self, number: impl Into<u128>) -> Condition {
         Expression::Field(self).equals(number.into())

@@ -23,37 +23,30 @@ pub enum Direction {
 
 impl Direction {
     /// The axis that has the other host's address. A forwarded packet has two other hosts, and this gives the client.
-    //@rename remote_axis
-    pub fn far_axis(self) -> usize {
-        if self == Self::Out { SERVERS } else { CLIENTS }
+    pub fn remote_axis(self) -> usize {
+        if self == Self::Out { SERVER_AXIS } else { CLIENT_AXIS }
     }
 }
 
 /// Client addresses, server addresses and server ports, in that order. It stands for every combination of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
-//@rename PacketRanges
-pub struct Region(pub [Ranges; 3]);
+pub struct PacketRanges(pub [Ranges; 3]);
 
 /// The index of the client addresses in a `PacketRanges`, and their level in a `PacketSet`.
-//@rename CLIENT_AXIS
-pub const CLIENTS: usize = 0;
+pub const CLIENT_AXIS: usize = 0;
 /// The same for the server addresses.
-//@rename SERVER_AXIS
-pub const SERVERS: usize = 1;
+pub const SERVER_AXIS: usize = 1;
 /// The same for the server ports.
-//@rename PORT_AXIS
-pub const PORTS: usize = 2;
+pub const PORT_AXIS: usize = 2;
 
 /// Connections that take the same path through the host, and so can be evaluated together.
 #[derive(Debug, Clone)]
 pub struct Flow {
-    //@rename direction
-    pub way: Direction,
+    pub direction: Direction,
     pub family: Family,
     /// The IP protocol number.
     pub protocol: u8,
-    //@rename ranges
-    pub region: Region,
+    pub ranges: PacketRanges,
     /// The interface that leads to the clients. It is empty if this host is the client.
     pub client_interface: String,
     /// The interface that leads to the servers. It is empty if this host is the server.
@@ -65,14 +58,12 @@ pub struct Flow {
     /// The backend to whose FORWARD chain the CNI will add its own accept rules. That chain's policy is ignored.
     pub cni_backend: Option<Backend>,
     /// Tables and chains whose names start with one of these are skipped.
-    //@rename ignored_prefixes
-    pub ignores: &'static [&'static str],
+    pub ignored_prefixes: &'static [&'static str],
 }
 
 /// One of the packets that are evaluated for a connection. For TCP, these are the three of the handshake.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-//@rename FlowPhase
-pub enum Leg {
+pub enum FlowPhase {
     /// The client's first packet.
     First,
     /// The server's reply.
@@ -115,24 +106,24 @@ fn forward_path<'a>(in_interface: &'a str, out_interface: &'a str) -> Vec<HookPo
 
 impl Flow {
     /// The packets to evaluate. Anything but TCP goes one way only: each end of a tunnel sends to the other's port.
-    pub fn phases(&self) -> &'static [Leg] {
+    pub fn phases(&self) -> &'static [FlowPhase] {
         if self.protocol == TCP {
-            &[Leg::First, Leg::Reply, Leg::Later]
+            &[FlowPhase::First, FlowPhase::Reply, FlowPhase::Later]
         } else {
-            &[Leg::First]
+            &[FlowPhase::First]
         }
     }
 
     /// The hooks that the packet of `phase` passes on this host, in order.
-    pub fn path(&self, phase: Leg) -> Vec<HookPoint<'_>> {
-        let is_reply = phase == Leg::Reply;
+    pub fn path(&self, phase: FlowPhase) -> Vec<HookPoint<'_>> {
+        let is_reply = phase == FlowPhase::Reply;
         let mut in_interface = self.client_interface.as_str();
         let mut out_interface = self.server_interface.as_str();
         if is_reply {
             std::mem::swap(&mut in_interface, &mut out_interface);
         }
 
-        match self.way {
+        match self.direction {
             Direction::In if is_reply => send_path(out_interface),
             Direction::In => receive_path(in_interface),
             Direction::Out if is_reply => receive_path(in_interface),
@@ -149,6 +140,6 @@ impl Flow {
 
     /// Whether the evaluation skips the table or chain with this name.
     pub fn skips(&self, name: &str) -> bool {
-        self.ignores.iter().any(|prefix| name.starts_with(prefix))
+        self.ignored_prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 }

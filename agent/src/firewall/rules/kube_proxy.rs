@@ -28,7 +28,7 @@ mod tests {
         let ruleset = iptables_ruleset(text, "");
 
         assert_eq!(ruleset.tables[0].chains.len(), 1);
-        assert_eq!(ruleset.tables[0].unread, 1);
+        assert_eq!(ruleset.tables[0].omitted_rule_count, 1);
         let verdict = inbound_verdict(&ruleset, 80);
         assert!(verdict.starts_with("uncertain: iptables-nft table nat, chain PREROUTING, rule 1"));
         assert_eq!(inbound_verdict(&ruleset, 22), "open");

@@ -3,29 +3,26 @@
 use std::fmt;
 
 use ipnet::IpNet;
-use joinwright_model::net::{Family, overlap};
+use joinwright_model::net::{Family, subnets_overlap};
 use serde::{Deserialize, Serialize};
 
-use super::condition::{Condition, Key, conntrack_state};
-use super::flow::{Direction, Region};
+use super::condition::{Condition, PacketField, conntrack_state};
+use super::flow::{Direction, PacketRanges};
 use super::packet_set::PacketSet;
 use super::ranges::Ranges;
 use super::ruleset::{Action, Rule, Statement, TCP, UDP};
 
 /// The comment that marks joinwright's rules, wherever a rule can have one.
-//@rename RULE_COMMENT
-pub const COMMENT: &str = "joinwright";
+pub const RULE_COMMENT: &str = "joinwright";
 
 /// The traffic that a rule of joinwright's allows. A field that is `None` matches anything.
 ///
 /// It is stored on hosts, so a new field needs a default.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename AllowRule
-pub struct Opening {
+pub struct AllowRule {
     #[serde(rename = "way")]
-    //@rename direction
-    pub way: Direction,
+    pub direction: Direction,
     pub family: Family,
     /// The IP protocol number.
     pub protocol: Option<u8>,
@@ -34,15 +31,13 @@ pub struct Opening {
     pub clients: Option<IpNet>,
     pub servers: Option<IpNet>,
     #[serde(rename = "part")]
-    //@rename kind
-    pub part: Part,
+    pub kind: AllowRuleKind,
 }
 
 /// What an `AllowRule` does with the traffic between its clients and servers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename AllowRuleKind
-pub enum Part {
+pub enum AllowRuleKind {
     /// Rejects traffic that a wider rule of joinwright's would let through. Only firewalld needs this.
     Exception,
     /// Accepts the packets from the clients to the servers.
@@ -72,31 +67,30 @@ fn port_ranges_overlap((left_first, left_last): (u16, u16), (right_first, right_
     left_first <= right_last && right_first <= left_last
 }
 
-impl Opening {
+impl AllowRule {
     /// Whether the two rules are of the same kind, and match some of the same packets.
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.way == other.way
+        self.direction == other.direction
             && self.family == other.family
-            && self.part == other.part
+            && self.kind == other.kind
             && fields_overlap(self.protocol, other.protocol, |left, right| left == right)
             && fields_overlap(self.ports, other.ports, port_ranges_overlap)
-            && fields_overlap(self.clients, other.clients, overlap)
-            && fields_overlap(self.servers, other.servers, overlap)
+            && fields_overlap(self.clients, other.clients, subnets_overlap)
+            && fields_overlap(self.servers, other.servers, subnets_overlap)
     }
 
     /// The packets between the rule's clients and its servers, on any port.
-    //@rename packets_on_any_port
-    pub fn addresses(&self) -> PacketSet {
+    pub fn packets_on_any_port(&self) -> PacketSet {
         let clients = self.subnet_to_addresses(self.clients);
         let servers = self.subnet_to_addresses(self.servers);
         let any_port = Ranges::between(0, u128::MAX);
-        PacketSet::of(&Region([clients, servers, any_port]))
+        PacketSet::from_ranges(&PacketRanges([clients, servers, any_port]))
     }
 
     fn subnet_to_addresses(&self, subnet: Option<IpNet>) -> Ranges {
         match subnet {
-            Some(subnet) => Ranges::of_nets([subnet]),
-            None => Ranges::everyone(self.family),
+            Some(subnet) => Ranges::from_subnets([subnet]),
+            None => Ranges::all_addresses(self.family),
         }
     }
 
@@ -109,13 +103,15 @@ impl Opening {
     /// Copies of this rule, one for each pair of a client subnet and a server subnet, that together cover the addresses
     /// of `packets`. They are made lazily, because there can be very many.
     pub fn copies_covering(&self, packets: &PacketSet) -> impl Iterator<Item = Self> {
-        packets.address_pairs().flat_map(move |Region([clients, servers, _])| {
-            let client_subnets = self.addresses_to_subnets(&clients);
-            let server_subnets = self.addresses_to_subnets(&servers);
-            client_subnets
-                .into_iter()
-                .flat_map(move |client_subnet| self.copies_for_client(client_subnet, server_subnets.clone()))
-        })
+        packets
+            .address_pairs()
+            .flat_map(move |PacketRanges([clients, servers, _])| {
+                let client_subnets = self.addresses_to_subnets(&clients);
+                let server_subnets = self.addresses_to_subnets(&servers);
+                client_subnets
+                    .into_iter()
+                    .flat_map(move |client_subnet| self.copies_for_client(client_subnet, server_subnets.clone()))
+            })
     }
 
     fn copies_for_client(
@@ -132,7 +128,7 @@ impl Opening {
 
     /// Whether the rule matches replies, in which the servers' address and port are the source.
     pub(super) fn is_for_replies(&self) -> bool {
-        self.part == Part::Replies
+        self.kind == AllowRuleKind::Replies
     }
 
     /// The source of the packets that the rule matches.
@@ -173,47 +169,46 @@ impl Opening {
     }
 
     /// Converts it to a rule of a `Ruleset`, so that its effect can be evaluated before it is added to the firewall.
-    //@rename to_ruleset_rule
-    pub fn as_rule(&self) -> Rule {
+    pub fn to_ruleset_rule(&self) -> Rule {
         let mut conditions = vec![Condition::is_family(self.family)];
         if let Some(source) = self.source() {
-            conditions.push(Key::Source.within(Ranges::of_nets([source])));
+            conditions.push(PacketField::Source.within(Ranges::from_subnets([source])));
         }
         if let Some(destination) = self.destination() {
-            conditions.push(Key::Destination.within(Ranges::of_nets([destination])));
+            conditions.push(PacketField::Destination.within(Ranges::from_subnets([destination])));
         }
         if let Some(protocol) = self.protocol {
-            conditions.push(Key::Protocol.equals(protocol));
+            conditions.push(PacketField::Protocol.equals(protocol));
         }
         if let Some((first, last)) = self.ports {
             let field = if self.is_for_replies() {
-                Key::SourcePort
+                PacketField::SourcePort
             } else {
-                Key::DestinationPort
+                PacketField::DestinationPort
             };
             conditions.push(field.within(Ranges::between(first.into(), last.into())));
         }
         if self.is_for_replies() {
-            conditions.push(Key::ConnectionState.equals(conntrack_state::ESTABLISHED));
+            conditions.push(PacketField::ConnectionState.equals(conntrack_state::ESTABLISHED));
         }
 
         let mut statements: Vec<_> = conditions.into_iter().map(Statement::Match).collect();
         statements.push(Statement::Verdict(Action::Accept));
         Rule {
             statements,
-            is_ours: true,
+            added_by_joinwright: true,
             ..Rule::default()
         }
     }
 }
 
 /// Names the traffic for messages, as in `replies to 10250/tcp from 192.0.2.11`.
-impl fmt::Display for Opening {
+impl fmt::Display for AllowRule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.part {
-            Part::Exception => write!(formatter, "a rule that blocks ")?,
-            Part::Requests => {}
-            Part::Replies => write!(formatter, "replies to ")?,
+        match self.kind {
+            AllowRuleKind::Exception => write!(formatter, "a rule that blocks ")?,
+            AllowRuleKind::Requests => {}
+            AllowRuleKind::Replies => write!(formatter, "replies to ")?,
         }
         match (self.format_ports('-'), self.protocol_name()) {
             (Some(ports), Some(protocol)) => write!(formatter, "{ports}/{protocol}")?,

@@ -7,8 +7,8 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::budget::{Budget, TooIntricate};
-use super::flow::Region;
+use super::budget::{RulesetTooComplex, StepBudget};
+use super::flow::PacketRanges;
 use super::ranges::{Ranges, Span};
 
 /// How many branches one operation may create. This bounds its memory at about 50 MB.
@@ -46,8 +46,7 @@ impl Branch {
 
 impl PacketSet {
     /// Every combination of the clients, servers and ports in `ranges`.
-    //@rename from_ranges
-    pub fn of(ranges: &Region) -> Self {
+    pub fn from_ranges(ranges: &PacketRanges) -> Self {
         let mut set = Self::All;
         for values in ranges.0.iter().rev() {
             set = set.nest_under(values.spans());
@@ -56,8 +55,7 @@ impl PacketSet {
     }
 
     /// Every packet that has one of `values` on `axis`.
-    //@rename with_values_on
-    pub fn along(axis: usize, values: &Ranges) -> Self {
+    pub fn with_values_on(axis: usize, values: &Ranges) -> Self {
         let mut set = Self::All.nest_under(values.spans());
         for _ in 0..axis {
             set = set.nest_under(&[(0, u128::MAX)]);
@@ -91,42 +89,39 @@ impl PacketSet {
     }
 
     /// The packets that are in both sets.
-    pub fn intersection(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
+    pub fn intersection(&self, other: &Self, budget: &StepBudget) -> Result<Self, RulesetTooComplex> {
         Merger::new(SetOperation::Intersection, budget).merge(self, other)
     }
 
     /// The packets that are in either set.
-    //@rename union
-    pub fn or(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
+    pub fn union(&self, other: &Self, budget: &StepBudget) -> Result<Self, RulesetTooComplex> {
         Merger::new(SetOperation::Union, budget).merge(self, other)
     }
 
     /// The packets that are in this set and not in `other`.
-    //@rename difference
-    pub fn without(&self, other: &Self, budget: &Budget) -> Result<Self, TooIntricate> {
+    pub fn difference(&self, other: &Self, budget: &StepBudget) -> Result<Self, RulesetTooComplex> {
         Merger::new(SetOperation::Difference, budget).merge(self, other)
     }
 
     /// Whether the two sets share a packet.
-    pub fn overlaps(&self, other: &Self, budget: &Budget) -> Result<bool, TooIntricate> {
+    pub fn overlaps(&self, other: &Self, budget: &StepBudget) -> Result<bool, RulesetTooComplex> {
         Ok(!self.intersection(other, budget)?.is_empty())
     }
 
     /// The packets that are in any of `sets`. It joins them by halves, because one by one would take quadratic time.
-    pub fn union_all(sets: &[Self], budget: &Budget) -> Result<Self, TooIntricate> {
+    pub fn union_all(sets: &[Self], budget: &StepBudget) -> Result<Self, RulesetTooComplex> {
         match sets {
             [] => Ok(Self::Empty),
             [only] => Ok(only.clone()),
             _ => {
                 let (left, right) = sets.split_at(sets.len() / 2);
-                Self::union_all(left, budget)?.or(&Self::union_all(right, budget)?, budget)
+                Self::union_all(left, budget)?.union(&Self::union_all(right, budget)?, budget)
             }
         }
     }
 
     /// The values that the set's packets have on `axis`.
-    //@rename values_on
-    pub fn values(&self, axis: usize) -> Ranges {
+    pub fn values_on(&self, axis: usize) -> Ranges {
         let mut spans = Vec::new();
         self.collect_spans(axis, &mut HashSet::new(), &mut spans);
         spans.into_iter().collect()
@@ -153,8 +148,8 @@ impl PacketSet {
     }
 
     /// The smallest ranges of clients, servers and ports that hold the whole set.
-    pub fn bounds(&self) -> Region {
-        Region(std::array::from_fn(|axis| self.values(axis)))
+    pub fn bounds(&self) -> PacketRanges {
+        PacketRanges(std::array::from_fn(|axis| self.values_on(axis)))
     }
 
     /// Keeps the packets of each client for whose servers `keep` returns true.
@@ -166,7 +161,7 @@ impl PacketSet {
         let mut kept = Vec::new();
         for client in clients.iter() {
             // Below a client, the servers are on the top axis.
-            let decide = || keep(&client.below.values(0));
+            let decide = || keep(&client.below.values_on(0));
             let is_kept = match &client.below {
                 Self::Branches(servers) if servers.len() > MAX_UNCACHED_BRANCHES => {
                     *cache.entry(servers.as_ptr()).or_insert_with(decide)
@@ -181,10 +176,10 @@ impl PacketSet {
     }
 
     /// Each range of clients paired with each of its ranges of servers, on every port.
-    pub fn address_pairs(&self) -> impl Iterator<Item = Region> {
+    pub fn address_pairs(&self) -> impl Iterator<Item = PacketRanges> {
         self.top_branches().into_iter().flat_map(|client| {
             client.below.top_branches().into_iter().map(move |server| {
-                Region([
+                PacketRanges([
                     Ranges::between(client.first, client.last),
                     Ranges::between(server.first, server.last),
                     Ranges::between(0, u128::MAX),
@@ -231,14 +226,14 @@ enum SetOperation {
 /// Carries out one set operation on two trees.
 struct Merger<'a> {
     operation: SetOperation,
-    budget: &'a Budget,
+    budget: &'a StepBudget,
     branches_created: usize,
     /// Results by the memory addresses of their two inputs, so that shared subtrees are merged once.
     cache: HashMap<(*const Branch, *const Branch), PacketSet>,
 }
 
 impl<'a> Merger<'a> {
-    fn new(operation: SetOperation, budget: &'a Budget) -> Self {
+    fn new(operation: SetOperation, budget: &'a StepBudget) -> Self {
         Self {
             operation,
             budget,
@@ -247,7 +242,7 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn merge(&mut self, left: &PacketSet, right: &PacketSet) -> Result<PacketSet, TooIntricate> {
+    fn merge(&mut self, left: &PacketSet, right: &PacketSet) -> Result<PacketSet, RulesetTooComplex> {
         use PacketSet::{All, Branches, Empty};
 
         if let (Branches(left), Branches(right)) = (left, right) {
@@ -271,7 +266,7 @@ impl<'a> Merger<'a> {
         })
     }
 
-    fn merge_with_cache(&mut self, left: &[Branch], right: &[Branch]) -> Result<PacketSet, TooIntricate> {
+    fn merge_with_cache(&mut self, left: &[Branch], right: &[Branch]) -> Result<PacketSet, RulesetTooComplex> {
         if left.len().max(right.len()) <= MAX_UNCACHED_BRANCHES {
             return self.merge_branches(left, right);
         }
@@ -285,7 +280,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Sweeps over one axis from its lowest value to its highest, in stretches within which neither side changes.
-    fn merge_branches(&mut self, mut left: &[Branch], mut right: &[Branch]) -> Result<PacketSet, TooIntricate> {
+    fn merge_branches(&mut self, mut left: &[Branch], mut right: &[Branch]) -> Result<PacketSet, RulesetTooComplex> {
         let mut merged = Vec::new();
         let mut next_value = Some(0);
         while let Some(first) = next_value {
@@ -311,7 +306,7 @@ impl<'a> Merger<'a> {
 
         self.branches_created += merged.len();
         if self.branches_created > MAX_BRANCHES {
-            return Err(TooIntricate);
+            return Err(RulesetTooComplex);
         }
         Ok(PacketSet::from_branches(merged))
     }
@@ -368,13 +363,13 @@ mod tests {
         prop::collection::vec(prop::array::uniform3((0..WIDTH, 0..5_u128)), 0..12)
     }
 
-    fn cuboids_to_ranges(cuboids: &[Cuboid], base: u128) -> Vec<Region> {
+    fn cuboids_to_ranges(cuboids: &[Cuboid], base: u128) -> Vec<PacketRanges> {
         let values = |(first, more): (u128, u128)| Ranges::between(base + first, base + (first + more).min(WIDTH - 1));
-        cuboids.iter().map(|cuboid| Region(cuboid.map(values))).collect()
+        cuboids.iter().map(|cuboid| PacketRanges(cuboid.map(values))).collect()
     }
 
-    fn build_set(all_ranges: &[Region], budget: &Budget) -> PacketSet {
-        let sets: Vec<_> = all_ranges.iter().map(PacketSet::of).collect();
+    fn build_set(all_ranges: &[PacketRanges], budget: &StepBudget) -> PacketSet {
+        let sets: Vec<_> = all_ranges.iter().map(PacketSet::from_ranges).collect();
         PacketSet::union_all(&sets, budget).unwrap()
     }
 
@@ -383,8 +378,9 @@ mod tests {
         offsets.map(move |offsets| offsets.map(|offset| base + offset))
     }
 
-    fn packets_in_ranges(all_ranges: &[Region], base: u128) -> BTreeSet<Packet> {
-        let is_within = |ranges: &Region, packet: &Packet| (0..3).all(|axis| ranges.0[axis].contains(packet[axis]));
+    fn packets_in_ranges(all_ranges: &[PacketRanges], base: u128) -> BTreeSet<Packet> {
+        let is_within =
+            |ranges: &PacketRanges, packet: &Packet| (0..3).all(|axis| ranges.0[axis].contains(packet[axis]));
         all_packets(base)
             .filter(|packet| all_ranges.iter().any(|ranges| is_within(ranges, packet)))
             .collect()
@@ -400,7 +396,7 @@ mod tests {
         }
     }
 
-    fn packets_in_set(set: Result<PacketSet, TooIntricate>, base: u128) -> BTreeSet<Packet> {
+    fn packets_in_set(set: Result<PacketSet, RulesetTooComplex>, base: u128) -> BTreeSet<Packet> {
         let set = set.unwrap();
         all_packets(base).filter(|packet| contains(&set, packet)).collect()
     }
@@ -423,8 +419,8 @@ mod tests {
         }
     }
 
-    fn assert_operations_agree(left_ranges: &[Region], right_ranges: &[Region], base: u128) {
-        let budget = &Budget::default();
+    fn assert_operations_agree(left_ranges: &[PacketRanges], right_ranges: &[PacketRanges], base: u128) {
+        let budget = &StepBudget::default();
         let left = build_set(left_ranges, budget);
         let right = build_set(right_ranges, budget);
         let left_packets = packets_in_ranges(left_ranges, base);
@@ -435,15 +431,15 @@ mod tests {
             &left_packets & &right_packets
         );
         assert_eq!(
-            packets_in_set(left.or(&right, budget), base),
+            packets_in_set(left.union(&right, budget), base),
             &left_packets | &right_packets
         );
         assert_eq!(
-            packets_in_set(left.without(&right, budget), base),
+            packets_in_set(left.difference(&right, budget), base),
             &left_packets - &right_packets
         );
 
-        let complement = PacketSet::All.without(&left, budget);
+        let complement = PacketSet::All.difference(&left, budget);
         assert_eq!(
             packets_in_set(complement, base),
             &all_packets(base).collect() - &left_packets
@@ -451,7 +447,7 @@ mod tests {
 
         for axis in 0..3 {
             let expected: Ranges = left_packets.iter().map(|packet| (packet[axis], packet[axis])).collect();
-            assert_eq!(left.values(axis), expected);
+            assert_eq!(left.values_on(axis), expected);
         }
     }
 }

@@ -2,8 +2,7 @@
 
 /// The indexes that lead to a rule in a `Ruleset`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-//@rename RuleRef
-pub struct Spot {
+pub struct RuleRef {
     pub table: usize,
     pub chain: usize,
     /// `None` stands for the chain's policy.

@@ -14,8 +14,7 @@ pub type Span = (u128, u128);
 pub struct Ranges(Vec<Span>);
 
 /// The number that stands for `address` in a `Ranges`.
-//@rename address_to_number
-pub fn number(address: IpAddr) -> u128 {
+pub fn address_to_number(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(v4) => v4.to_bits().into(),
         IpAddr::V6(v6) => v6.to_bits(),
@@ -23,8 +22,7 @@ pub fn number(address: IpAddr) -> u128 {
 }
 
 /// The address of `family` that `number` stands for.
-//@rename number_to_address
-pub fn address(number: u128, family: Family) -> IpAddr {
+pub fn number_to_address(number: u128, family: Family) -> IpAddr {
     match family {
         Family::V4 => Ipv4Addr::from_bits(number as u32).into(),
         Family::V6 => Ipv6Addr::from_bits(number).into(),
@@ -41,7 +39,10 @@ pub fn last_address(family: Family) -> u128 {
 
 /// The first and the last address of `subnet`.
 pub fn subnet_span(subnet: IpNet) -> Span {
-    (number(subnet.network()), number(subnet.broadcast()))
+    (
+        address_to_number(subnet.network()),
+        address_to_number(subnet.broadcast()),
+    )
 }
 
 /// A number whose lowest `host_bits` bits are set.
@@ -60,7 +61,7 @@ fn split_into_subnets((first, last): Span, family: Family) -> impl Iterator<Item
         let max_host_bits = start.trailing_zeros().min(address_bits);
         let host_bits = (0..=max_host_bits).rfind(|bits| start | host_mask(*bits) <= last)?;
         next_start = (start | host_mask(host_bits)).checked_add(1);
-        IpNet::new(address(start, family), (address_bits - host_bits) as u8).ok()
+        IpNet::new(number_to_address(start, family), (address_bits - host_bits) as u8).ok()
     })
 }
 
@@ -82,8 +83,7 @@ impl FromIterator<Span> for Ranges {
 
 impl Ranges {
     /// The set that holds only `value`.
-    //@rename single
-    pub fn one(value: u128) -> Self {
+    pub fn single(value: u128) -> Self {
         Self::between(value, value)
     }
 
@@ -93,14 +93,12 @@ impl Ranges {
     }
 
     /// The addresses of these subnets. A single address counts as a subnet.
-    //@rename from_subnets
-    pub fn of_nets(subnets: impl IntoIterator<Item = impl Into<IpNet>>) -> Self {
+    pub fn from_subnets(subnets: impl IntoIterator<Item = impl Into<IpNet>>) -> Self {
         subnets.into_iter().map(|subnet| subnet_span(subnet.into())).collect()
     }
 
     /// Every address of `family`.
-    //@rename all_addresses
-    pub fn everyone(family: Family) -> Self {
+    pub fn all_addresses(family: Family) -> Self {
         Self::between(0, last_address(family))
     }
 
@@ -183,14 +181,12 @@ impl Ranges {
     }
 
     /// The numbers that are in either set.
-    //@rename union
-    pub fn or(&self, other: &Self) -> Self {
+    pub fn union(&self, other: &Self) -> Self {
         self.0.iter().chain(&other.0).copied().collect()
     }
 
     /// The numbers that are in this set and not in `other`.
-    //@rename difference
-    pub fn without(&self, other: &Self) -> Self {
+    pub fn difference(&self, other: &Self) -> Self {
         let mut remaining = Vec::new();
         for &(first, last) in &self.0 {
             // This becomes `None` after a hole that ends at the largest number.
@@ -261,9 +257,9 @@ mod tests {
         let right_bits = spans_to_bits(right_spans);
 
         assert_eq!(left.intersection(&right), bits_to_ranges(left_bits & right_bits, base));
-        assert_eq!(left.or(&right), bits_to_ranges(left_bits | right_bits, base));
-        assert_eq!(left.without(&right), bits_to_ranges(left_bits & !right_bits, base));
-        assert_eq!(Ranges::of_nets(left.subnets(Family::V6)), left);
+        assert_eq!(left.union(&right), bits_to_ranges(left_bits | right_bits, base));
+        assert_eq!(left.difference(&right), bits_to_ranges(left_bits & !right_bits, base));
+        assert_eq!(Ranges::from_subnets(left.subnets(Family::V6)), left);
         assert_eq!(left.overlaps(&right), left_bits & right_bits != 0);
         assert_eq!(left.is_superset(&right), right_bits & !left_bits == 0);
         assert_eq!(left.size(), u128::from(left_bits.count_ones()));

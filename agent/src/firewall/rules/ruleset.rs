@@ -6,7 +6,7 @@ use joinwright_model::net::Family;
 pub use joinwright_model::ports::{TCP, UDP};
 use serde::{Deserialize, Serialize};
 
-use super::condition::{Condition, Expression, Key};
+use super::condition::{Condition, Expression, PacketField};
 use super::ranges::Ranges;
 
 /// All of a host's firewall rules: either those in the kernel, or those that the next boot will load.
@@ -43,8 +43,7 @@ impl Backend {
 
 /// Where a table was read from. Only a table from the kernel is live; the others are what the next boot will load.
 #[derive(Debug, Clone, PartialEq, Eq)]
-//@rename TableOrigin
-pub enum Origin {
+pub enum TableOrigin {
     Kernel,
     /// The path of a file that a systemd unit loads at boot.
     File(String),
@@ -56,45 +55,42 @@ pub enum Origin {
 #[derive(Debug, Clone)]
 pub struct Table {
     pub backend: Backend,
-    pub origin: Origin,
+    pub origin: TableOrigin,
     /// The family by nft's name for it: `ip`, `ip6`, `inet`, `netdev` or `bridge`.
     pub family: String,
     pub name: String,
     /// Whether the table has nftables' flag `owner`, with which only the process that created it may change it.
-    //@rename is_owned_by_process
-    pub is_owned: bool,
+    pub is_owned_by_process: bool,
     pub chains: Vec<Chain>,
     /// How many iptables rules are missing from `chains` because they are in kube-proxy's chains for single Services.
-    //@rename omitted_rule_count
-    pub unread: usize,
+    pub omitted_rule_count: usize,
     /// The index in `chains` for each chain's name.
     chain_indexes: HashMap<String, usize>,
 }
 
 impl Table {
     /// A table without chains.
-    pub fn new(backend: Backend, origin: Origin, family: &str, name: &str) -> Self {
+    pub fn new(backend: Backend, origin: TableOrigin, family: &str, name: &str) -> Self {
         Self {
             backend,
             origin,
             family: family.to_owned(),
             name: name.to_owned(),
-            is_owned: false,
+            is_owned_by_process: false,
             chains: Vec::new(),
-            unread: 0,
+            omitted_rule_count: 0,
             chain_indexes: HashMap::new(),
         }
     }
 
     /// The index in `chains` of the chain with this name.
-    //@rename chain_index
-    pub fn position(&self, name: &str) -> Option<usize> {
+    pub fn chain_index(&self, name: &str) -> Option<usize> {
         self.chain_indexes.get(name).copied()
     }
 
     /// Adds an empty chain with this name unless the table has one. Returns its index in `chains`.
     pub fn ensure_chain(&mut self, name: &str) -> usize {
-        if let Some(index) = self.position(name) {
+        if let Some(index) = self.chain_index(name) {
             return index;
         }
         let index = self.chains.len();
@@ -126,21 +122,19 @@ impl Table {
 pub struct Chain {
     pub name: String,
     /// `None` for a regular chain, which packets only enter by a jump or a goto.
-    pub base: Option<Base>,
+    pub base: Option<BaseChain>,
     pub rules: Vec<Rule>,
 }
 
 /// The settings of a base chain, which is one that the kernel runs from a hook.
 #[derive(Debug, Clone)]
-//@rename BaseChain
-pub struct Base {
+pub struct BaseChain {
     pub hook: Hook,
     /// Of the chains on one hook, the one with the lowest priority runs first.
     pub priority: i64,
     pub is_nat: bool,
     /// Whether the policy is to drop, not to accept.
-    //@rename policy_drops
-    pub drops: bool,
+    pub policy_drops: bool,
     /// The names or patterns of the devices that an ingress or egress chain is attached to.
     pub devices: Vec<String>,
 }
@@ -184,8 +178,7 @@ pub struct Rule {
     /// What the rule does, in order. Counters and logging are left out.
     pub statements: Vec<Statement>,
     /// Whether `apply` added the rule.
-    //@rename added_by_joinwright
-    pub is_ours: bool,
+    pub added_by_joinwright: bool,
 }
 
 impl Rule {
@@ -203,8 +196,7 @@ impl Rule {
     }
 
     /// The rule's action, if the rule consists of nothing but conditions and that action.
-    //@rename sole_action
-    pub fn plain_action(&self) -> Option<Action> {
+    pub fn sole_action(&self) -> Option<Action> {
         match self.statements_after_conditions() {
             [Statement::Verdict(action)] => Some(*action),
             _ => None,
@@ -212,14 +204,12 @@ impl Rule {
     }
 
     /// Whether the rule leaves every packet as it is, as one that only counts or logs does.
-    //@rename has_no_effect
-    pub fn does_nothing(&self) -> bool {
+    pub fn has_no_effect(&self) -> bool {
         self.statements_after_conditions().is_empty()
     }
 
     /// The rule's text without the values of its counters, which keep changing.
-    //@rename text_without_counters
-    pub fn stable_text(&self) -> String {
+    pub fn text_without_counters(&self) -> String {
         let mut kept = Vec::new();
         let mut previous = "";
         for word in self.text.split(' ') {
@@ -232,8 +222,7 @@ impl Rule {
     }
 
     /// The values that the rule's conditions list for `field`. Negated conditions are left out.
-    //@rename listed_values
-    pub fn listed(&self, field: Key) -> Ranges {
+    pub fn listed_values(&self, field: PacketField) -> Ranges {
         let mut spans = Vec::new();
         let mut pending: Vec<_> = self.conditions().collect();
         while let Some(condition) = pending.pop() {

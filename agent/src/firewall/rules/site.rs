@@ -7,14 +7,13 @@ use joinwright_model::net::Family;
 use serde::{Deserialize, Serialize};
 
 use super::flow::Direction;
-use super::opening::Opening;
+use super::opening::AllowRule;
 use super::ruleset::Backend;
 
 /// Where a rule of joinwright's is among the administrator's. The later it is, the more of their bans come before it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename RulePosition
-pub enum Position {
+pub enum RulePosition {
     /// The position was chosen without checking the administrator's bans. Such a rule is first, and `apply` moves it.
     #[default]
     Unchecked,
@@ -27,19 +26,18 @@ pub enum Position {
 /// The part of a firewall that holds a rule of joinwright's.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "manager", rename_all = "camelCase")]
-//@rename RuleLocation
-pub enum Site {
+pub enum RuleLocation {
     Firewalld {
         zone: String,
         /// Whether the rule is in the permanent configuration, not the runtime one.
         permanent: bool,
         #[serde(default)]
-        position: Position,
+        position: RulePosition,
     },
     /// A rule of ufw's is both live and saved.
     Ufw {
         #[serde(default)]
-        position: Position,
+        position: RulePosition,
     },
     Nftables {
         family: String,
@@ -48,7 +46,7 @@ pub enum Site {
         /// The file in which the rule is saved for the next boot. `None` for a live rule.
         file: Option<String>,
         #[serde(default)]
-        position: Position,
+        position: RulePosition,
     },
     Iptables {
         backend: Backend,
@@ -58,34 +56,32 @@ pub enum Site {
         /// The file in which the rule is saved for the next boot. `None` for a live rule.
         file: Option<String>,
         #[serde(default)]
-        position: Position,
+        position: RulePosition,
     },
 }
 
 /// A rule of joinwright's, and where it is.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-//@rename PlacedRule
-pub struct Placed {
+pub struct PlacedRule {
     #[serde(rename = "site")]
-    //@rename location
-    pub site: Site,
+    pub location: RuleLocation,
     #[serde(rename = "opening")]
-    //@rename rule
-    pub opening: Opening,
+    pub rule: AllowRule,
 }
 
-impl Placed {
+impl PlacedRule {
     /// The live rule that a boot or a reload makes of this saved rule. `None` if this rule is live itself.
     ///
     /// It is also `None` for a source of a firewalld zone, which is how forwarding is allowed there. A source has no
     /// mark of joinwright's, so the live one may be the administrator's.
-    //@rename live_copy
-    pub fn live_twin(&self) -> Option<Self> {
+    pub fn live_copy(&self) -> Option<Self> {
         let mut copy = self.clone();
-        match &mut copy.site {
-            Site::Nftables { file, .. } | Site::Iptables { file, .. } => *file = None,
-            Site::Firewalld { permanent, .. } if self.opening.way != Direction::Forward => *permanent = false,
-            Site::Firewalld { .. } | Site::Ufw { .. } => {}
+        match &mut copy.location {
+            RuleLocation::Nftables { file, .. } | RuleLocation::Iptables { file, .. } => *file = None,
+            RuleLocation::Firewalld { permanent, .. } if self.rule.direction != Direction::Forward => {
+                *permanent = false
+            }
+            RuleLocation::Firewalld { .. } | RuleLocation::Ufw { .. } => {}
         }
         if copy == *self { None } else { Some(copy) }
     }
@@ -93,8 +89,8 @@ impl Placed {
     /// The saved rule that `iptables-save` or `nft list ruleset` makes of this live rule, in the file at `path`.
     pub fn saved_copy(&self, path: &str) -> Option<Self> {
         let mut copy = self.clone();
-        match &mut copy.site {
-            Site::Nftables { file, .. } | Site::Iptables { file, .. } if file.is_none() => {
+        match &mut copy.location {
+            RuleLocation::Nftables { file, .. } | RuleLocation::Iptables { file, .. } if file.is_none() => {
                 *file = Some(path.to_owned());
                 Some(copy)
             }
@@ -106,22 +102,22 @@ impl Placed {
     /// It is the rule without its position.
     pub fn identity(&self) -> Self {
         let mut identity = self.clone();
-        match &mut identity.site {
+        match &mut identity.location {
             // A rich rule's priority is part of its text, so firewalld can tell the last position from the first.
-            Site::Firewalld {
-                position: Position::Last,
+            RuleLocation::Firewalld {
+                position: RulePosition::Last,
                 ..
             } => {}
-            Site::Firewalld { position, .. }
-            | Site::Ufw { position }
-            | Site::Nftables { position, .. }
-            | Site::Iptables { position, .. } => *position = Position::Unchecked,
+            RuleLocation::Firewalld { position, .. }
+            | RuleLocation::Ufw { position }
+            | RuleLocation::Nftables { position, .. }
+            | RuleLocation::Iptables { position, .. } => *position = RulePosition::Unchecked,
         }
         identity
     }
 }
 
-impl Site {
+impl RuleLocation {
     /// The nftables or iptables file in which the rule is saved.
     pub fn file(&self) -> Option<&str> {
         match self {
@@ -140,7 +136,7 @@ impl Site {
         self.is_file() || matches!(self, Self::Firewalld { permanent: true, .. })
     }
 
-    pub fn position(&self) -> &Position {
+    pub fn position(&self) -> &RulePosition {
         match self {
             Self::Firewalld { position, .. }
             | Self::Ufw { position }
@@ -150,7 +146,7 @@ impl Site {
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for RuleLocation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(file) = self.file() {
             write!(formatter, "{file}, for ")?;

@@ -7,16 +7,15 @@ use joinwright_common::sha256_hex;
 use joinwright_model::net::Family;
 
 use super::flow::Direction;
-use super::opening::{COMMENT, Opening, Part, format_subnet};
-use super::site::Position;
+use super::opening::{AllowRule, AllowRuleKind, RULE_COMMENT, format_subnet};
+use super::site::RulePosition;
 
 /// How many hexadecimal digits of a digest go into the comment of an nftables rule.
 const COMMENT_DIGEST_LENGTH: usize = 12;
 
-impl Opening {
+impl AllowRule {
     /// The rule in nft's syntax, without its table and chain.
-    //@rename to_nft
-    pub fn for_nft(&self) -> String {
+    pub fn to_nft(&self) -> String {
         format!("{} accept comment \"{}\"", self.nft_matches(), self.nft_comment())
     }
 
@@ -24,7 +23,7 @@ impl Opening {
     /// shows which of joinwright's rules a handle belongs to.
     pub fn nft_comment(&self) -> String {
         let digest = sha256_hex(self.nft_matches().as_bytes());
-        format!("{COMMENT} {}", &digest[..COMMENT_DIGEST_LENGTH])
+        format!("{RULE_COMMENT} {}", &digest[..COMMENT_DIGEST_LENGTH])
     }
 
     fn nft_matches(&self) -> String {
@@ -54,8 +53,7 @@ impl Opening {
     }
 
     /// The arguments for iptables that follow the chain's name.
-    //@rename to_iptables
-    pub fn for_iptables(&self) -> String {
+    pub fn to_iptables(&self) -> String {
         let mut arguments = Vec::new();
         if let Some(source) = self.source() {
             arguments.push(format!("-s {source}"));
@@ -72,15 +70,14 @@ impl Opening {
         if self.is_for_replies() {
             arguments.push("-m conntrack --ctstate ESTABLISHED".to_owned());
         }
-        arguments.push(format!("-m comment --comment {COMMENT} -j ACCEPT"));
+        arguments.push(format!("-m comment --comment {RULE_COMMENT} -j ACCEPT"));
         arguments.join(" ")
     }
 
     /// The arguments that follow `ufw allow`, or `None` if ufw cannot express the rule. ufw knows few protocols, and
     /// lets replies through by itself.
-    //@rename to_ufw
-    pub fn for_ufw(&self) -> Option<String> {
-        if self.part != Part::Requests || self.way == Direction::Loopback {
+    pub fn to_ufw(&self) -> Option<String> {
+        if self.kind != AllowRuleKind::Requests || self.direction == Direction::Loopback {
             return None;
         }
         if self.protocol.is_some() != self.ports.is_some() {
@@ -88,7 +85,7 @@ impl Opening {
         }
 
         let mut arguments = Vec::new();
-        if self.way == Direction::Out {
+        if self.direction == Direction::Out {
             arguments.push("out".to_owned());
         }
         if let Some(protocol) = self.protocol_name() {
@@ -99,7 +96,7 @@ impl Opening {
         if let Some(ports) = self.format_ports(':') {
             arguments.push(format!("port {ports}"));
         }
-        arguments.push(format!("comment {COMMENT}"));
+        arguments.push(format!("comment {RULE_COMMENT}"));
         Some(arguments.join(" "))
     }
 
@@ -110,8 +107,7 @@ impl Opening {
 
     /// Whether the administrator has a ufw rule for exactly the same traffic. If this rule were added, ufw would change
     /// that one. `user_rules` is the text of ufw's file of user rules.
-    //@rename conflicts_with_ufw_rule
-    pub fn has_namesake_in_ufw(&self, user_rules: &str) -> bool {
+    pub fn conflicts_with_ufw_rule(&self, user_rules: &str) -> bool {
         self.ufw_tuples(user_rules).any(|tuple| !has_joinwright_comment(tuple))
     }
 
@@ -130,13 +126,12 @@ impl Opening {
     }
 
     /// The option for `firewall-cmd`, without its `--add-` or `--remove-`. `None` if firewalld cannot express the rule.
-    //@rename to_firewalld
-    pub fn for_firewalld(&self, position: &Position) -> Option<String> {
+    pub fn to_firewalld(&self, position: &RulePosition) -> Option<String> {
         if self.servers.is_some() || self.is_for_replies() {
             return None;
         }
         let source = self.clients?;
-        match self.way {
+        match self.direction {
             Direction::In => self.firewalld_rich_rule(source, position),
             // A zone's rules do not cover forwarding, and a new policy needs a reload. The only way left is to make the
             // clients a source of the zone `trusted`.
@@ -145,8 +140,8 @@ impl Opening {
         }
     }
 
-    fn firewalld_rich_rule(&self, source: IpNet, position: &Position) -> Option<String> {
-        let priority = if *position == Position::Last {
+    fn firewalld_rich_rule(&self, source: IpNet, position: &RulePosition) -> Option<String> {
+        let priority = if *position == RulePosition::Last {
             i16::MAX
         } else {
             i16::MIN
@@ -158,7 +153,7 @@ impl Opening {
             Some(ports) => format!("port port={ports} protocol={protocol}"),
             None => format!("protocol value={protocol}"),
         };
-        let action = if self.part == Part::Exception {
+        let action = if self.kind == AllowRuleKind::Exception {
             "reject"
         } else {
             "accept"
@@ -175,5 +170,5 @@ fn format_subnet_or(subnet: Option<IpNet>, default: &str) -> String {
 
 /// Whether a `### tuple` line of ufw's ends in joinwright's comment, which ufw stores in hexadecimal.
 fn has_joinwright_comment(tuple: &str) -> bool {
-    tuple.ends_with(&format!("comment={}", hex::encode(COMMENT)))
+    tuple.ends_with(&format!("comment={}", hex::encode(RULE_COMMENT)))
 }

@@ -3,14 +3,14 @@
 
 use anyhow::{Context, Result};
 use joinwright_model::net::Family;
-use joinwright_model::systemd::{environment_file, last};
+use joinwright_model::systemd::{last_setting, parse_environment_file};
 use joinwright_model::text_file::TextFile;
 
 use super::iptables::parse_with_ipsets;
 use crate::firewall::parse::{firewalld, nft, ufw};
-use crate::firewall::rules::ruleset::{Backend, Origin, Table};
+use crate::firewall::rules::ruleset::{Backend, Table, TableOrigin};
 use crate::host::network::cni_links::is_cni_link;
-use crate::host::systemd::{Unit, flag};
+use crate::host::systemd::{Unit, flag_value};
 use crate::host::{files, program};
 
 /// How many of the host's interfaces are imitated in the namespace in which an nftables file is loaded.
@@ -22,10 +22,9 @@ const UFW_DEFAULTS: &str = "/etc/default/ufw";
 const FIREWALLD_CONF: &str = "/etc/firewalld/firewalld.conf";
 
 /// Reads one variable from a file of `KEY=value` lines. It is empty if the file or the variable does not exist.
-//@rename read_variable
-pub fn variable(path: &str, key: &str) -> Result<String> {
-    let variables = environment_file(&files::text(path)?.unwrap_or_default());
-    match last(&variables, "", key) {
+pub fn read_variable(path: &str, key: &str) -> Result<String> {
+    let variables = parse_environment_file(&files::read_text(path)?.unwrap_or_default());
+    match last_setting(&variables, "", key) {
         Some(variable) => Ok(variable.value.clone()),
         None => Ok(String::new()),
     }
@@ -40,7 +39,7 @@ nft --file "$file" >/dev/null; nft --json --numeric-protocol list ruleset; nft -
 /// The path of the file that nftables.service loads.
 pub fn find_nftables_file(nftables_service: &Unit) -> Result<String> {
     let command = nftables_service.command()?;
-    if let Some(path) = flag(&command, "f").or(flag(&command, "file")) {
+    if let Some(path) = flag_value(&command, "f").or(flag_value(&command, "file")) {
         return Ok(path.to_owned());
     }
     // As in `nft 'flush ruleset; include "/etc/nftables.conf"'`.
@@ -57,13 +56,13 @@ pub fn read_nftables_file(path: &str, host_interfaces: &[String]) -> Result<Vec<
         .or_else(|_| load_in_new_namespace(path, &interfaces_to_imitate(host_interfaces)))
         .with_context(|| format!("cannot load {path} into a temporary network namespace to read its rules"))?;
     let (json, text) = output.split_once('\n').unwrap_or_default();
-    nft::tables(json, text, &Origin::File(path.to_owned()))
+    nft::parse_tables(json, text, &TableOrigin::File(path.to_owned()))
 }
 
 fn load_in_new_namespace(path: &str, interfaces: &[&str]) -> Result<String> {
     let mut arguments = vec!["--net", "sh", "-c", LOAD_AND_LIST_SCRIPT, "sh", path];
     arguments.extend(interfaces);
-    program::ask("unshare", &arguments)
+    program::output("unshare", &arguments)
 }
 
 /// The host's interfaces, without the loopback interface and those of containers and of the CNI.
@@ -112,8 +111,8 @@ impl SavedIptables {
     /// Reads the tables from the first of the paths that exists. `iptables_backend` is called only if one does.
     pub fn read(&self, iptables_backend: impl Fn() -> Result<Backend>) -> Result<Vec<Table>> {
         for path in self.paths {
-            if let Some(file) = files::text(path)? {
-                let origin = Origin::File(file.path.clone());
+            if let Some(file) = files::read_text(path)? {
+                let origin = TableOrigin::File(file.path.clone());
                 return parse_with_ipsets(&file.text, iptables_backend()?, &origin, self.family)
                     .with_context(|| format!("cannot read {}", file.path));
             }
@@ -124,26 +123,27 @@ impl SavedIptables {
 
 /// Whether `ufw enable` has been run. Without that, ufw.service loads no rules.
 pub fn is_ufw_enabled() -> Result<bool> {
-    Ok(variable("/etc/ufw/ufw.conf", "ENABLED")?.eq_ignore_ascii_case("yes"))
+    Ok(read_variable("/etc/ufw/ufw.conf", "ENABLED")?.eq_ignore_ascii_case("yes"))
 }
 
 /// Reads the tables that ufw will load for `family`.
 pub fn read_ufw(backend: Backend, family: Family) -> Result<Vec<Table>> {
-    if family == Family::V6 && !variable(UFW_DEFAULTS, "IPV6")?.eq_ignore_ascii_case("yes") {
-        return parse_with_ipsets(ufw::WITHOUT_IPV6, backend, &Origin::UfwFiles, family);
+    if family == Family::V6 && !read_variable(UFW_DEFAULTS, "IPV6")?.eq_ignore_ascii_case("yes") {
+        return parse_with_ipsets(ufw::RULES_WITH_IPV6_OFF, backend, &TableOrigin::UfwFiles, family);
     }
 
-    let [input, output, forward] = ufw::WAYS.map(read_ufw_default_policy);
+    let [input, output, forward] = ufw::DIRECTIONS.map(read_ufw_default_policy);
     let policies = [input?, output?, forward?];
-    let [before, after, user] = ["before", "after", "user"].map(|name| files::required(&ufw::path(name, family)));
+    let [before, after, user] =
+        ["before", "after", "user"].map(|name| files::read_required(&ufw::rules_path(name, family)));
     let rule_files = [before?.text, after?.text, user?.text];
 
     let rules = ufw::boot_rules(family, &policies, &rule_files);
-    parse_with_ipsets(&rules, backend, &Origin::UfwFiles, family).context("cannot read ufw's rules")
+    parse_with_ipsets(&rules, backend, &TableOrigin::UfwFiles, family).context("cannot read ufw's rules")
 }
 
 fn read_ufw_default_policy(direction: &str) -> Result<String> {
-    variable(UFW_DEFAULTS, &format!("DEFAULT_{}_POLICY", direction.to_uppercase()))
+    read_variable(UFW_DEFAULTS, &format!("DEFAULT_{}_POLICY", direction.to_uppercase()))
 }
 
 /// Reads the tables that firewalld will make of its permanent configuration.
@@ -155,31 +155,31 @@ pub fn read_firewalld(
     iptables_backend: impl Fn() -> Result<Backend>,
 ) -> Result<Vec<Table>> {
     let config = read_firewalld_config(runs_with_network_manager)?;
-    let Some(direct_xml) = files::text("/etc/firewalld/direct.xml")? else {
-        return Ok(vec![firewalld::table(&config, None)?]);
+    let Some(direct_xml) = files::read_text("/etc/firewalld/direct.xml")? else {
+        return Ok(vec![firewalld::build_table(&config, None)?]);
     };
 
     // With its iptables backend, firewalld puts its zones into the same `filter` table as the direct rules.
-    let shares_filter_table = variable(FIREWALLD_CONF, "FirewallBackend")? == "iptables";
+    let shares_filter_table = read_variable(FIREWALLD_CONF, "FirewallBackend")? == "iptables";
     let mut tables = Vec::new();
     for &family in Family::ALL {
         let direct_rules = format!("*filter\n{}", firewalld::direct_rules(&direct_xml, family)?);
-        for table in parse_with_ipsets(&direct_rules, iptables_backend()?, &Origin::FirewalldFiles, family)? {
+        for table in parse_with_ipsets(&direct_rules, iptables_backend()?, &TableOrigin::FirewalldFiles, family)? {
             if shares_filter_table && table.name == "filter" {
-                tables.push(firewalld::table(&config, Some(table))?);
+                tables.push(firewalld::build_table(&config, Some(table))?);
             } else {
                 tables.push(table);
             }
         }
     }
     if !shares_filter_table {
-        tables.push(firewalld::table(&config, None)?);
+        tables.push(firewalld::build_table(&config, None)?);
     }
     Ok(tables)
 }
 
-fn read_firewalld_config(runs_with_network_manager: bool) -> Result<firewalld::Settings<'static>> {
-    let mut default_zone = variable(FIREWALLD_CONF, "DefaultZone")?;
+fn read_firewalld_config(runs_with_network_manager: bool) -> Result<firewalld::PermanentConfig<'static>> {
+    let mut default_zone = read_variable(FIREWALLD_CONF, "DefaultZone")?;
     if default_zone.is_empty() {
         default_zone = "public".to_owned();
     }
@@ -190,12 +190,12 @@ fn read_firewalld_config(runs_with_network_manager: bool) -> Result<firewalld::S
     } else {
         Vec::new()
     };
-    Ok(firewalld::Settings {
+    Ok(firewalld::PermanentConfig {
         default_zone,
         zones,
         policies,
-        bindings: network_manager_zones,
-        definition: &read_firewalld_definition,
+        network_manager_zones: network_manager_zones,
+        read_definition: &read_firewalld_definition,
     })
 }
 
@@ -205,13 +205,13 @@ fn firewalld_directories(kind: &str) -> [String; 2] {
 }
 
 fn read_firewalld_files(kind: &str) -> Result<Vec<TextFile>> {
-    files::merged(&firewalld_directories(kind), ".xml")
+    files::read_drop_ins(&firewalld_directories(kind), ".xml")
 }
 
 /// The XML that defines a service or an ipset. `kind` is `services` or `ipsets`.
 fn read_firewalld_definition(kind: &str, name: &str) -> Option<String> {
     for directory in firewalld_directories(kind) {
-        if let Ok(Some(file)) = files::text(&format!("{directory}/{name}.xml")) {
+        if let Ok(Some(file)) = files::read_text(&format!("{directory}/{name}.xml")) {
             return Some(file.text);
         }
     }
@@ -221,7 +221,7 @@ fn read_firewalld_definition(kind: &str, name: &str) -> Option<String> {
 /// Each interface that has a permanent zone, with that zone. firewalld's files may not have them: NetworkManager keeps
 /// an interface's zone in its own files, and passes it to firewalld at each start.
 fn read_network_manager_zones() -> Result<Vec<(String, String)>> {
-    let active_zones = program::ask("firewall-cmd", &["--get-active-zones"])?;
+    let active_zones = program::output("firewall-cmd", &["--get-active-zones"])?;
     let interfaces = active_zones
         .lines()
         .filter_map(|line| line.trim().strip_prefix("interfaces:"))
@@ -231,7 +231,7 @@ fn read_network_manager_zones() -> Result<Vec<(String, String)>> {
     let mut zones = Vec::new();
     for interface in interfaces.take(MAX_ZONE_LOOKUPS) {
         // The runtime zone may have been set by hand, so this asks for the permanent one. It fails if there is none.
-        if let Ok(zone) = program::ask("firewall-cmd", &["--permanent", "--get-zone-of-interface", interface]) {
+        if let Ok(zone) = program::output("firewall-cmd", &["--permanent", "--get-zone-of-interface", interface]) {
             zones.push((interface.to_owned(), zone.trim().to_owned()));
         }
     }

@@ -10,12 +10,12 @@ use anyhow::{Context, Result};
 use super::iptables::{default_program, program_name};
 use super::live_rules::list_nft_table;
 use super::netfilter;
-use crate::firewall::ours::IptablesLine;
+use crate::firewall::ours::SavedIptablesRule;
 use crate::firewall::parse::{nft, ufw};
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::opening::{COMMENT, Opening};
-use crate::firewall::rules::ruleset::{Origin, Rule};
-use crate::firewall::rules::site::{Position, Site};
+use crate::firewall::rules::opening::{AllowRule, RULE_COMMENT};
+use crate::firewall::rules::ruleset::{Rule, TableOrigin};
+use crate::firewall::rules::site::{RuleLocation, RulePosition};
 use crate::host::{files, program, systemd};
 
 /// The errors with which firewalld says that the rule, the source or the zone to remove does not exist.
@@ -29,10 +29,9 @@ enum RuleEdit {
     Remove,
 }
 
-impl Site {
+impl RuleLocation {
     /// Adds `rules` at this location, or removes them from it if `remove` is true.
-    //@rename add_or_remove_rules
-    pub fn change(&self, rules: &[Opening], remove: bool) -> Result<()> {
+    pub fn add_or_remove_rules(&self, rules: &[AllowRule], remove: bool) -> Result<()> {
         // A rule in a file needs no command. Writing the file is a change of its own.
         if self.is_file() {
             return Ok(());
@@ -64,10 +63,10 @@ fn edit_firewalld_zone(
     zone: &str,
     permanent: bool,
     edit: RuleEdit,
-    rules: &[Opening],
-    position: &Position,
+    rules: &[AllowRule],
+    position: &RulePosition,
 ) -> Result<()> {
-    let units = systemd::units(&["firewalld.service"])?;
+    let units = systemd::show_units(&["firewalld.service"])?;
     let is_running = units.iter().any(systemd::Unit::is_active);
     if !is_running && !permanent {
         return Ok(());
@@ -80,7 +79,7 @@ fn edit_firewalld_zone(
 
     // firewalld takes only one kind of option in a command. The rich rules are added first and removed last, so that a
     // source is never trusted without the rules that limit it.
-    let (sources, rich_rules): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.way == Direction::Forward);
+    let (sources, rich_rules): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.direction == Direction::Forward);
     let batches = match edit {
         RuleEdit::Add => [rich_rules, sources],
         RuleEdit::Remove => [sources, rich_rules],
@@ -93,7 +92,7 @@ fn edit_firewalld_zone(
             arguments.push("--permanent".to_owned());
         }
         arguments.push(format!("--zone={zone}"));
-        for option in batch.iter().filter_map(|rule| rule.for_firewalld(position)) {
+        for option in batch.iter().filter_map(|rule| rule.to_firewalld(position)) {
             arguments.push(format!("--{verb}-{option}"));
         }
 
@@ -112,21 +111,21 @@ fn is_firewalld_not_found_error(error: &anyhow::Error) -> bool {
 
 fn run_with_arguments(program: &str, arguments: &[String]) -> Result<()> {
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-    program::order(program, &arguments)
+    program::run(program, &arguments)
 }
 
-fn edit_ufw_rule(edit: RuleEdit, rule: &Opening, position: &Position) -> Result<()> {
-    let user_rules = files::required(&ufw::path("user", rule.family))?.text;
+fn edit_ufw_rule(edit: RuleEdit, rule: &AllowRule, position: &RulePosition) -> Result<()> {
+    let user_rules = files::read_required(&ufw::rules_path("user", rule.family))?.text;
     let rule_text = rule
-        .for_ufw()
+        .to_ufw()
         .with_context(|| format!("ufw cannot express a rule for {rule}"))?;
-    let run_with_verb = |verb| run_ufw(verb, rule.way, &rule_text);
+    let run_with_verb = |verb| run_ufw(verb, rule.direction, &rule_text);
     if edit == RuleEdit::Remove {
         return run_with_verb("delete");
     }
 
     // Without a verb, ufw appends the rule.
-    let add_verb = if *position == Position::Last { "" } else { "prepend" };
+    let add_verb = if *position == RulePosition::Last { "" } else { "prepend" };
     if !rule.is_in_ufw(&user_rules) {
         return run_with_verb(add_verb);
     }
@@ -145,16 +144,22 @@ fn run_ufw(verb: &str, direction: Direction, rule_text: &str) -> Result<()> {
     let route = if direction == Direction::Forward { "route" } else { "" };
     let command = format!("{route} {verb} allow {rule_text}");
     let arguments: Vec<_> = command.split_whitespace().collect();
-    program::order("ufw", &arguments)
+    program::run("ufw", &arguments)
 }
 
 /// Appends or deletes a temporary copy of `rule`, in the chain that ufw runs before its user rules.
-fn edit_temporary_rule(option: &str, rule: &Opening) -> Result<()> {
-    let chain = format!("{}-before-{}", ufw::stem(rule.family), ufw::way(rule.way));
-    let rule_text = rule.for_iptables().replace(COMMENT, &format!("{COMMENT}-temporary"));
+fn edit_temporary_rule(option: &str, rule: &AllowRule) -> Result<()> {
+    let chain = format!(
+        "{}-before-{}",
+        ufw::chain_prefix(rule.family),
+        ufw::chain_suffix(rule.direction)
+    );
+    let rule_text = rule
+        .to_iptables()
+        .replace(RULE_COMMENT, &format!("{RULE_COMMENT}-temporary"));
     let mut arguments = vec!["--wait", option, &chain];
     arguments.extend(rule_text.split(' '));
-    program::order(default_program(rule.family), &arguments)
+    program::run(default_program(rule.family), &arguments)
 }
 
 /// A chain of nftables in the kernel.
@@ -167,9 +172,9 @@ struct NftChain<'a> {
 impl NftChain<'_> {
     /// Deletes every copy of `rules`, and inserts them again if they are to be added. That is one transaction, so a
     /// rule that moves is never missing.
-    fn edit(&self, edit: RuleEdit, rules: &[Opening], position: &Position) -> Result<()> {
+    fn edit(&self, edit: RuleEdit, rules: &[AllowRule], position: &RulePosition) -> Result<()> {
         let Self { family, table, chain } = *self;
-        let kernel_tables = netfilter::tables()?;
+        let kernel_tables = netfilter::list_tables()?;
         let table_exists = kernel_tables
             .iter()
             .any(|listed| listed.family == family && listed.name == table);
@@ -179,7 +184,7 @@ impl NftChain<'_> {
         let existing_rules = self.read_rules()?;
 
         let mut commands = Vec::new();
-        let comments: BTreeSet<_> = rules.iter().map(Opening::nft_comment).collect();
+        let comments: BTreeSet<_> = rules.iter().map(AllowRule::nft_comment).collect();
         for existing in &existing_rules {
             let is_copy = existing
                 .comment
@@ -192,7 +197,7 @@ impl NftChain<'_> {
         if edit == RuleEdit::Add {
             let add_command = self.command_to_add_at(position, &existing_rules);
             for rule in rules {
-                commands.push(format!("{add_command} {};", rule.for_nft()));
+                commands.push(format!("{add_command} {};", rule.to_nft()));
             }
         }
 
@@ -205,7 +210,7 @@ impl NftChain<'_> {
     fn read_rules(&self) -> Result<Vec<Rule>> {
         let json = list_nft_table("--json", self.family, self.table)?;
         let text = list_nft_table("--handle", self.family, self.table)?;
-        let tables = nft::tables(&json, &text, &Origin::Kernel)?;
+        let tables = nft::parse_tables(&json, &text, &TableOrigin::Kernel)?;
         let rules = tables
             .into_iter()
             .flat_map(|table| table.chains)
@@ -215,21 +220,21 @@ impl NftChain<'_> {
     }
 
     /// The start of the nft command that adds a rule at `position`.
-    fn command_to_add_at(&self, position: &Position, existing_rules: &[Rule]) -> String {
+    fn command_to_add_at(&self, position: &RulePosition, existing_rules: &[Rule]) -> String {
         let Self { family, table, chain } = *self;
         let prepend = format!("insert rule {family} {table} {chain}");
         let append = format!("add rule {family} {table} {chain}");
         match position {
-            Position::Unchecked | Position::First => prepend,
-            Position::Before(text) => {
-                let next_rule = existing_rules.iter().find(|rule| rule.stable_text() == *text);
+            RulePosition::Unchecked | RulePosition::First => prepend,
+            RulePosition::Before(text) => {
+                let next_rule = existing_rules.iter().find(|rule| rule.text_without_counters() == *text);
                 match next_rule.and_then(|rule| rule.handle) {
                     Some(handle) => format!("insert rule {family} {table} {chain} position {handle}"),
                     // That rule is gone. At the end of the chain, the new rule cannot bypass a ban.
                     None => append,
                 }
             }
-            Position::Last => append,
+            RulePosition::Last => append,
         }
     }
 }
@@ -242,15 +247,15 @@ struct IptablesChain<'a> {
 }
 
 impl IptablesChain<'_> {
-    fn edit(&self, edit: RuleEdit, rules: &[Opening], position: &Position) -> Result<()> {
+    fn edit(&self, edit: RuleEdit, rules: &[AllowRule], position: &RulePosition) -> Result<()> {
         // By the time of a rollback, the firewall may have been turned off.
-        let chain_exists = was_found(program::order(self.program, &self.list_arguments()))?;
+        let chain_exists = was_found(program::run(self.program, &self.list_arguments()))?;
         if !chain_exists {
             return Ok(());
         }
 
         for rule in rules {
-            let listing = program::list(self.program, &self.list_arguments())?;
+            let listing = program::large_output(self.program, &self.list_arguments())?;
             match edit {
                 RuleEdit::Add => self.add_or_move(rule, position, &listing)?,
                 RuleEdit::Remove => self.delete_all_copies(rule)?,
@@ -264,13 +269,13 @@ impl IptablesChain<'_> {
     }
 
     /// Puts `rule` at `position`, and deletes its old copies. `listing` is the chain as iptables lists it.
-    fn add_or_move(&self, rule: &Opening, position: &Position, listing: &str) -> Result<()> {
+    fn add_or_move(&self, rule: &AllowRule, position: &RulePosition, listing: &str) -> Result<()> {
         let lines: Vec<_> = listing.lines().filter(|line| line.starts_with("-A ")).collect();
         let index = match position {
-            Position::Unchecked | Position::First => Some(0),
+            RulePosition::Unchecked | RulePosition::First => Some(0),
             // If that rule is gone, the new one goes to the end of the chain, where it cannot bypass a ban.
-            Position::Before(text) => lines.iter().position(|line| line.trim() == text),
-            Position::Last => None,
+            RulePosition::Before(text) => lines.iter().position(|line| line.trim() == text),
+            RulePosition::Last => None,
         };
 
         let earlier_lines = &lines[..index.unwrap_or(lines.len())];
@@ -288,19 +293,19 @@ impl IptablesChain<'_> {
         Ok(())
     }
 
-    fn is_copy(&self, line: &str, rule: &Opening) -> bool {
-        IptablesLine::parse(line, rule.family).is_some_and(|listed| listed.is(self.chain, rule))
+    fn is_copy(&self, line: &str, rule: &AllowRule) -> bool {
+        SavedIptablesRule::parse(line, rule.family).is_some_and(|listed| listed.is_same_as(self.chain, rule))
     }
 
     /// Inserts `rule` at `index`, which counts from 0. `None` appends it.
-    fn insert(&self, rule: &Opening, index: Option<usize>) -> Result<()> {
+    fn insert(&self, rule: &AllowRule, index: Option<usize>) -> Result<()> {
         match index {
             Some(index) => self.run(&["--insert", self.chain, &(index + 1).to_string()], rule),
             None => self.run(&["--append", self.chain], rule),
         }
     }
 
-    fn delete_all_copies(&self, rule: &Opening) -> Result<()> {
+    fn delete_all_copies(&self, rule: &AllowRule) -> Result<()> {
         while was_found(self.run(&["--check", self.chain], rule))? {
             self.run(&["--delete", self.chain], rule)?;
         }
@@ -308,12 +313,12 @@ impl IptablesChain<'_> {
     }
 
     /// Runs `iptables --wait -t TABLE COMMAND RULE`.
-    fn run(&self, command: &[&str], rule: &Opening) -> Result<()> {
-        let rule_text = rule.for_iptables();
+    fn run(&self, command: &[&str], rule: &AllowRule) -> Result<()> {
+        let rule_text = rule.to_iptables();
         let mut arguments = vec!["--wait", "-t", self.table];
         arguments.extend(command);
         arguments.extend(rule_text.split(' '));
-        program::order(self.program, &arguments)
+        program::run(self.program, &arguments)
     }
 }
 
@@ -323,7 +328,7 @@ impl IptablesChain<'_> {
 /// a command that did not finish: they say nothing about the rule, and stay errors.
 fn was_found(result: Result<()>) -> Result<bool> {
     let Err(error) = result else { return Ok(true) };
-    match error.downcast_ref::<program::Complaint>() {
+    match error.downcast_ref::<program::ExitError>() {
         Some(exit) if exit.code != IPTABLES_LOCK_BUSY => Ok(false),
         _ => Err(error),
     }

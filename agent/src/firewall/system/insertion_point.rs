@@ -5,21 +5,21 @@
 use anyhow::Result;
 
 use super::nft_includes::file_and_includes;
-use crate::firewall::evaluate::ban::{count_callers, is_zone_target};
-use crate::firewall::evaluate::outcome::Stop;
+use crate::firewall::evaluate::ban::{count_jumps_to, is_zone_target};
+use crate::firewall::evaluate::outcome::StoppedPackets;
 use crate::firewall::ours;
 use crate::firewall::parse::{nft_file, ufw};
-use crate::firewall::rules::opening::Opening;
-use crate::firewall::rules::packets::Spot;
-use crate::firewall::rules::ruleset::{Action, Backend, Chain, Origin, Rule, Table};
-use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::rules::opening::AllowRule;
+use crate::firewall::rules::packets::RuleRef;
+use crate::firewall::rules::ruleset::{Action, Backend, Chain, Rule, Table, TableOrigin};
+use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 use crate::host::files;
 
 /// Where to insert a rule, both on the host and in the parsed table.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InsertionPoint {
     /// The place on the host.
-    pub location: Site,
+    pub location: RuleLocation,
     /// The index of the chain in the parsed table.
     pub chain: usize,
     /// The index that the new rule gets in that chain.
@@ -29,15 +29,15 @@ pub struct InsertionPoint {
 /// The place for `rule` as a rich rule of the firewalld zone that causes `stop`.
 ///
 /// If the zone's target stops the packets, the rule goes last. If another rule of the zone does, it goes first.
-pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &Stop, rule: &Opening) -> Option<InsertionPoint> {
-    let position = if is_zone_target(table, stop.spot.chain, stop.zone) {
-        Position::Last
+pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &StoppedPackets, rule: &AllowRule) -> Option<InsertionPoint> {
+    let position = if is_zone_target(table, stop.stopped_at.chain, stop.zone_chain) {
+        RulePosition::Last
     } else {
-        Position::First
+        RulePosition::First
     };
-    let location = Site::Firewalld {
+    let location = RuleLocation::Firewalld {
         zone: zone.to_owned(),
-        permanent: table.origin != Origin::Kernel,
+        permanent: table.origin != TableOrigin::Kernel,
         position,
     };
     at_start_or_end_of_chain(table, location, rule)
@@ -46,34 +46,38 @@ pub fn in_firewalld_zone(table: &Table, zone: &str, stop: &Stop, rule: &Opening)
 /// The place for `rule` when ufw causes `stop`.
 ///
 /// It is among ufw's user rules where that is possible, and otherwise in ufw's `before.rules` or `after.rules`.
-pub fn in_ufw(table: &Table, stop: &Stop, rule: &Opening) -> Result<Option<InsertionPoint>> {
-    let user_rules = files::required(&ufw::path("user", rule.family))?.text;
-    let blocking_chain = &table.chains[stop.spot.chain].name;
+pub fn in_ufw(table: &Table, stop: &StoppedPackets, rule: &AllowRule) -> Result<Option<InsertionPoint>> {
+    let user_rules = files::read_required(&ufw::rules_path("user", rule.family))?.text;
+    let blocking_chain = &table.chains[stop.stopped_at.chain].name;
     let is_blocked_before_user_rules = blocking_chain.contains("-before-") || blocking_chain.ends_with("-not-local");
     let position = if is_blocked_before_user_rules || blocking_chain.contains("-user-") {
-        Position::First
+        RulePosition::First
     } else {
-        Position::Last
+        RulePosition::Last
     };
 
     let can_be_user_rule =
-        rule.for_ufw().is_some() && !is_blocked_before_user_rules && !rule.has_namesake_in_ufw(&user_rules);
+        rule.to_ufw().is_some() && !is_blocked_before_user_rules && !rule.conflicts_with_ufw_rule(&user_rules);
     if can_be_user_rule {
-        return Ok(at_start_or_end_of_chain(table, Site::Ufw { position }, rule));
+        return Ok(at_start_or_end_of_chain(table, RuleLocation::Ufw { position }, rule));
     }
 
-    let before_or_after = if position == Position::Last { "after" } else { "before" };
-    let direction = table.chains[stop.base].name.to_lowercase();
-    let file = if table.origin == Origin::Kernel {
+    let before_or_after = if position == RulePosition::Last {
+        "after"
+    } else {
+        "before"
+    };
+    let direction = table.chains[stop.base_chain].name.to_lowercase();
+    let file = if table.origin == TableOrigin::Kernel {
         None
     } else {
-        Some(ufw::path(before_or_after, rule.family))
+        Some(ufw::rules_path(before_or_after, rule.family))
     };
-    let location = Site::Iptables {
+    let location = RuleLocation::Iptables {
         backend: table.backend,
         family: rule.family,
         table: table.name.clone(),
-        chain: format!("{}-{before_or_after}-{direction}", ufw::stem(rule.family)),
+        chain: format!("{}-{before_or_after}-{direction}", ufw::chain_prefix(rule.family)),
         file,
         position,
     };
@@ -81,13 +85,13 @@ pub fn in_ufw(table: &Table, stop: &Stop, rule: &Opening) -> Result<Option<Inser
 }
 
 /// The insertion point for a location whose position is `First` or `Last`. `None` if `table` has no chain for it.
-fn at_start_or_end_of_chain(table: &Table, location: Site, rule: &Opening) -> Option<InsertionPoint> {
-    let placed = Placed {
-        site: location.clone(),
-        opening: rule.clone(),
+fn at_start_or_end_of_chain(table: &Table, location: RuleLocation, rule: &AllowRule) -> Option<InsertionPoint> {
+    let placed = PlacedRule {
+        location: location.clone(),
+        rule: rule.clone(),
     };
-    let chain = ours::chain_for(table, &placed)?;
-    let index = if *location.position() == Position::Last {
+    let chain = ours::find_chain(table, &placed)?;
+    let index = if *location.position() == RulePosition::Last {
         table.chains[chain].rules.len()
     } else {
         0
@@ -99,7 +103,7 @@ fn at_start_or_end_of_chain(table: &Table, location: Site, rule: &Opening) -> Op
 struct PlaceInChain {
     chain: usize,
     index: usize,
-    position: Position,
+    position: RulePosition,
     /// The file to save the rule in. `None` for a live table.
     file: Option<String>,
 }
@@ -108,24 +112,24 @@ struct PlaceInChain {
 ///
 /// At best it is just before the rule that causes `stop`, in that rule's own chain. Failing that, it is before one of
 /// the jumps that lead there, or else at the start or the end of the base chain.
-pub fn in_unmanaged_table(table: &Table, stop: &Stop, rule: &Opening) -> InsertionPoint {
+pub fn in_unmanaged_table(table: &Table, stop: &StoppedPackets, rule: &AllowRule) -> InsertionPoint {
     let candidates = rules_to_insert_before(table, stop);
     let place = candidates
         .iter()
         .rev()
         .find_map(|candidate| place_before(table, candidate))
-        .unwrap_or_else(|| fallback_place(table, stop.base, &candidates[0]));
+        .unwrap_or_else(|| fallback_place(table, stop.base_chain, &candidates[0]));
 
     let chain_name = table.chains[place.chain].name.clone();
     let location = match table.backend {
-        Backend::Nftables => Site::Nftables {
+        Backend::Nftables => RuleLocation::Nftables {
             family: table.family.clone(),
             table: table.name.clone(),
             chain: chain_name,
             file: place.file,
             position: place.position,
         },
-        backend => Site::Iptables {
+        backend => RuleLocation::Iptables {
             backend,
             family: rule.family,
             table: table.name.clone(),
@@ -143,11 +147,11 @@ pub fn in_unmanaged_table(table: &Table, stop: &Stop, rule: &Opening) -> Inserti
 
 /// The rules on the stopped packets' path that a new rule could be inserted before, starting in the base chain. There
 /// is always at least one, which may be the base chain's policy.
-fn rules_to_insert_before(table: &Table, stop: &Stop) -> Vec<Spot> {
-    let mut path = stop.via.clone();
-    let is_stopped_by_rule = stop.spot.rule.is_some();
+fn rules_to_insert_before(table: &Table, stop: &StoppedPackets) -> Vec<RuleRef> {
+    let mut path = stop.jumps.clone();
+    let is_stopped_by_rule = stop.stopped_at.rule.is_some();
     if is_stopped_by_rule || path.is_empty() {
-        path.push(stop.spot);
+        path.push(stop.stopped_at);
     }
 
     let usable_subchains = path[1..]
@@ -167,7 +171,7 @@ fn may_add_rules_to(table: &Table, chain: usize) -> bool {
     let name = &table.chains[chain].name;
     let is_managed_by_docker = name.starts_with("DOCKER") && name != "DOCKER-USER";
     // An accept in a chain that several rules jump to would also let in what the other rules send there.
-    count_callers(table, chain) == 1 && needs_no_quoting(name) && !is_managed_by_docker
+    count_jumps_to(table, chain) == 1 && needs_no_quoting(name) && !is_managed_by_docker
 }
 
 /// Whether the name of a table or a chain can go into a command or a file as it is.
@@ -177,18 +181,20 @@ pub fn needs_no_quoting(name: &str) -> bool {
 }
 
 /// Whether an earlier rule of the same chain may be a ban, or is a rule of joinwright's.
-fn follows_possible_ban(table: &Table, rule_ref: &Spot) -> bool {
+fn follows_possible_ban(table: &Table, rule_ref: &RuleRef) -> bool {
     let earlier_rules = &table.chains[rule_ref.chain].rules[..rule_ref.rule.unwrap_or(0)];
-    earlier_rules.iter().any(|rule| rule.is_ours || may_be_ban(rule))
+    earlier_rules
+        .iter()
+        .any(|rule| rule.added_by_joinwright || may_be_ban(rule))
 }
 
 fn may_be_ban(rule: &Rule) -> bool {
-    !rule.does_nothing() && rule.plain_action() != Some(Action::Accept)
+    !rule.has_no_effect() && rule.sole_action() != Some(Action::Accept)
 }
 
 /// The place just before a rule or a policy, and if possible also before the rules that log what it drops. `None` if
 /// there is no rule at that place that can be found again by its text.
-fn place_before(table: &Table, rule_ref: &Spot) -> Option<PlaceInChain> {
+fn place_before(table: &Table, rule_ref: &RuleRef) -> Option<PlaceInChain> {
     let chain = &table.chains[rule_ref.chain];
     if let Some(index) = first_log_rule_before(chain, rule_ref.rule)
         && let Some(place) = place_before_index(table, rule_ref.chain, index)
@@ -204,10 +210,10 @@ fn first_log_rule_before(chain: &Chain, index: Option<usize>) -> Option<usize> {
     let earlier_rules = &chain.rules[..index.unwrap_or(chain.rules.len())];
     let mut first_log_rule = None;
     for (earlier_index, rule) in earlier_rules.iter().enumerate().rev() {
-        if rule.is_ours {
+        if rule.added_by_joinwright {
             continue;
         }
-        if !rule.does_nothing() {
+        if !rule.has_no_effect() {
             break;
         }
         first_log_rule = Some(earlier_index);
@@ -221,7 +227,7 @@ fn place_before_index(table: &Table, chain_index: usize, index: usize) -> Option
     let chain = &table.chains[chain_index];
     let (text, file) = match &table.origin {
         _ if table.backend != Backend::Nftables => (unique_iptables_text(chain, index)?, source_file(table)),
-        Origin::File(main_file) => file_and_includes(main_file).into_iter().find_map(|path| {
+        TableOrigin::File(main_file) => file_and_includes(main_file).into_iter().find_map(|path| {
             let line = unique_line_in_nft_file(&path, table, chain, index)?;
             Some((line, Some(path)))
         })?,
@@ -230,7 +236,7 @@ fn place_before_index(table: &Table, chain_index: usize, index: usize) -> Option
     Some(PlaceInChain {
         chain: chain_index,
         index,
-        position: Position::Before(text),
+        position: RulePosition::Before(text),
         file,
     })
 }
@@ -250,8 +256,11 @@ fn unique_iptables_text(chain: &Chain, index: usize) -> Option<String> {
 
 /// The text of the live nftables rule at `index`, unless an earlier rule has the same.
 fn unique_nft_text(chain: &Chain, index: usize) -> Option<String> {
-    let text = chain.rules[index].stable_text();
-    if chain.rules[..index].iter().any(|earlier| earlier.stable_text() == text) {
+    let text = chain.rules[index].text_without_counters();
+    if chain.rules[..index]
+        .iter()
+        .any(|earlier| earlier.text_without_counters() == text)
+    {
         return None;
     }
     Some(text)
@@ -261,9 +270,9 @@ fn unique_nft_text(chain: &Chain, index: usize) -> Option<String> {
 ///
 /// Rules are matched to lines by counting, so the file must have one line for each of the administrator's rules.
 fn unique_line_in_nft_file(path: &str, table: &Table, chain: &Chain, index: usize) -> Option<String> {
-    let file = files::required(path).ok()?;
+    let file = files::read_required(path).ok()?;
     let full_chain_name = format!("{} {} {}", table.family, table.name, chain.name);
-    let lines = nft_file::rules_of(file.text.as_bytes(), &full_chain_name)?;
+    let lines = nft_file::administrators_rules(file.text.as_bytes(), &full_chain_name)?;
     if lines.len() != count_administrators_rules(&chain.rules) {
         return None;
     }
@@ -277,15 +286,15 @@ fn unique_line_in_nft_file(path: &str, table: &Table, chain: &Chain, index: usiz
 }
 
 fn count_administrators_rules(rules: &[Rule]) -> usize {
-    rules.iter().filter(|rule| !rule.is_ours).count()
+    rules.iter().filter(|rule| !rule.added_by_joinwright).count()
 }
 
 /// The place to use when no rule can be found again by its text. `first_step` is the rule or the policy in the base
 /// chain that the new rule has to precede.
-fn fallback_place(table: &Table, base_chain: usize, first_step: &Spot) -> PlaceInChain {
+fn fallback_place(table: &Table, base_chain: usize, first_step: &RuleRef) -> PlaceInChain {
     let (index, position) = match first_step.rule {
-        Some(_) => (0, Position::First),
-        None => (table.chains[base_chain].rules.len(), Position::Last),
+        Some(_) => (0, RulePosition::First),
+        None => (table.chains[base_chain].rules.len(), RulePosition::Last),
     };
     PlaceInChain {
         chain: base_chain,
@@ -298,7 +307,7 @@ fn fallback_place(table: &Table, base_chain: usize, first_step: &Spot) -> PlaceI
 /// The nftables or iptables file that `table` was read from.
 fn source_file(table: &Table) -> Option<String> {
     match &table.origin {
-        Origin::File(path) => Some(path.clone()),
+        TableOrigin::File(path) => Some(path.clone()),
         _ => None,
     }
 }

@@ -6,12 +6,12 @@ use joinwright_model::net::Family;
 
 use crate::firewall::parse;
 use crate::firewall::parse::ipset::Ipsets;
-use crate::firewall::rules::ruleset::{Backend, Origin, Table};
+use crate::firewall::rules::ruleset::{Backend, Table, TableOrigin};
 use crate::host::program;
 
 /// The backend that the plain `iptables` command uses. `None` if that command cannot be run.
 pub fn default_backend() -> Option<Backend> {
-    let version = program::ask("iptables", &["--version"]).ok()?;
+    let version = program::output("iptables", &["--version"]).ok()?;
     if version.contains("nf_tables") {
         Some(Backend::IptablesNft)
     } else {
@@ -31,7 +31,7 @@ pub(super) fn default_program(family: Family) -> &'static str {
 pub(super) fn program_name(backend: Backend, family: Family, suffix: &str) -> Result<String> {
     let default_name = default_program(family);
     let backend_specific_name = backend.name().replace("iptables", default_name) + suffix;
-    if program::find(&backend_specific_name).is_some() {
+    if program::find_executable(&backend_specific_name).is_some() {
         return Ok(backend_specific_name);
     }
     if default_backend() == Some(backend) {
@@ -46,12 +46,17 @@ pub(super) fn program_name(backend: Backend, family: Family, suffix: &str) -> Re
 /// Parses rules in the format of `iptables-save`, and reads the ipsets that they refer to from the kernel.
 ///
 /// It is not an error if the ipsets cannot be read. Only the effect of the rules that use them is then unknown.
-pub(super) fn parse_with_ipsets(text: &str, backend: Backend, origin: &Origin, family: Family) -> Result<Vec<Table>> {
+pub(super) fn parse_with_ipsets(
+    text: &str,
+    backend: Backend,
+    origin: &TableOrigin,
+    family: Family,
+) -> Result<Vec<Table>> {
     let saved_ipsets = if text.contains("--match-set") {
-        program::ask("ipset", &["save"]).unwrap_or_default()
+        program::output("ipset", &["save"]).unwrap_or_default()
     } else {
         String::new()
     };
     let ipsets = Ipsets::parse(&saved_ipsets, text);
-    parse::iptables::tables(text, backend, origin, family, &ipsets)
+    parse::iptables::parse_tables(text, backend, origin, family, &ipsets)
 }

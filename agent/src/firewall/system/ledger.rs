@@ -7,28 +7,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::firewall::ours;
 use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::Placed;
+use crate::firewall::rules::site::PlacedRule;
 use crate::host::stored;
 
 /// The file that holds the record.
-//@rename ADDED_RULES_FILE
-pub const LEDGER: &str = "/var/lib/joinwright/firewall.json";
+pub const ADDED_RULES_FILE: &str = "/var/lib/joinwright/firewall.json";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct AddedRulesFile {
     format: u32,
-    rules: BTreeSet<Placed>,
+    rules: BTreeSet<PlacedRule>,
 }
 
 /// Reads the recorded rules. There are none if the file does not exist.
-pub fn read() -> Result<BTreeSet<Placed>> {
-    let file = stored::read::<AddedRulesFile>(LEDGER, FORMAT)?;
+pub fn read() -> Result<BTreeSet<PlacedRule>> {
+    let file = stored::read::<AddedRulesFile>(ADDED_RULES_FILE, FORMAT)?;
     Ok(file.map(|file| file.rules).unwrap_or_default())
 }
 
 /// The content of a file that records `rules`.
-pub fn to_json(rules: &BTreeSet<Placed>) -> Result<Vec<u8>> {
+pub fn to_json(rules: &BTreeSet<PlacedRule>) -> Result<Vec<u8>> {
     let file = AddedRulesFile {
         format: FORMAT,
         rules: rules.clone(),
@@ -40,7 +39,7 @@ pub fn to_json(rules: &BTreeSet<Placed>) -> Result<Vec<u8>> {
 pub fn mark_recorded_rules(ruleset: &mut Ruleset) {
     let recorded = read().unwrap_or_default();
     let found = ours::find(ruleset, &recorded);
-    ruleset.mark_as_ours(found.values().flatten());
+    ruleset.mark_added_by_joinwright(found.values().flatten());
 }
 
 #[cfg(test)]
@@ -54,7 +53,7 @@ mod tests {
         let descriptions: Vec<_> = file
             .rules
             .iter()
-            .map(|placed| format!("{}: {}", placed.site, placed.opening))
+            .map(|placed| format!("{}: {}", placed.location, placed.rule))
             .collect();
         let expected = [
             "firewalld's permanent zone trusted: a rule that blocks 2379-2380/tcp from 10.244.0.0/16",

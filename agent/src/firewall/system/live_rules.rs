@@ -10,14 +10,14 @@ use super::iptables::{parse_with_ipsets, program_name};
 use super::netfilter::{self, KernelTable};
 use crate::firewall::parse::nft;
 use crate::firewall::rules::kube_proxy;
-use crate::firewall::rules::ruleset::{Backend, Chain, Hook, Origin, Ruleset, Table};
+use crate::firewall::rules::ruleset::{Backend, Chain, Hook, Ruleset, Table, TableOrigin};
 use crate::host::{files, program};
 
 const IPTABLES_TABLE_NAMES: &[&str] = &["filter", "mangle", "nat", "raw", "security"];
 
 /// Reads every table that packets pass through.
 pub fn read_live_rules() -> Result<Ruleset> {
-    let mut kernel_tables = netfilter::tables().context("cannot read the firewall's rules")?;
+    let mut kernel_tables = netfilter::list_tables().context("cannot read the firewall's rules")?;
     kernel_tables.retain(|table| !table.is_dormant);
 
     let mut tables = Vec::new();
@@ -52,7 +52,7 @@ pub fn read_live_rules() -> Result<Ruleset> {
 /// Whether iptables-legacy has any table. This reads /proc, because running the program would load its kernel modules.
 fn has_legacy_tables(family: Family) -> Result<bool> {
     let path = format!("/proc/thread-self/net/{}_tables_names", nft_family(family));
-    Ok(files::value(&path)?.is_some_and(|names| !names.is_empty()))
+    Ok(files::read_value(&path)?.is_some_and(|names| !names.is_empty()))
 }
 
 fn nft_family(family: Family) -> &'static str {
@@ -68,8 +68,8 @@ fn may_be_iptables_table(table: &KernelTable, family: Family) -> bool {
 
 /// Returns the tables of one backend and family, and the output that they were parsed from.
 fn run_iptables_save(backend: Backend, family: Family) -> Result<(Vec<Table>, String)> {
-    let output = program::list(&program_name(backend, family, "-save")?, &[])?;
-    let tables = parse_with_ipsets(&output, backend, &Origin::Kernel, family)?;
+    let output = program::large_output(&program_name(backend, family, "-save")?, &[])?;
+    let tables = parse_with_ipsets(&output, backend, &TableOrigin::Kernel, family)?;
     Ok((tables, output))
 }
 
@@ -117,7 +117,7 @@ impl IptablesNftTables {
 /// Takes the base chains that `iptables_table` has too off their hooks in `nft_table`, so that none is evaluated twice.
 fn detach_duplicate_base_chains(nft_table: &mut Table, iptables_table: &Table) {
     for chain in &mut nft_table.chains {
-        if let Some(index) = iptables_table.position(&chain.name)
+        if let Some(index) = iptables_table.chain_index(&chain.name)
             && iptables_table.chains[index].base.is_some()
         {
             chain.base = None;
@@ -134,17 +134,17 @@ fn read_with_nft(kernel_table: &KernelTable) -> Result<Vec<Table>> {
         )
     };
     let (json, text) = list_as_json_and_text(kernel_table).with_context(error_context)?;
-    let mut tables = nft::tables(&json, &text, &Origin::Kernel)?;
+    let mut tables = nft::parse_tables(&json, &text, &TableOrigin::Kernel)?;
 
     // The text may be the older of the two listings, and lack what was added in between.
     let mut chains = tables.iter().flat_map(|table| &table.chains);
     if !text.is_empty() && chains.any(is_partly_missing_from_text) {
         let newer_text = list_as_text(kernel_table).with_context(error_context)?;
-        tables = nft::tables(&json, &newer_text, &Origin::Kernel)?;
+        tables = nft::parse_tables(&json, &newer_text, &TableOrigin::Kernel)?;
     }
 
     for table in &mut tables {
-        table.is_owned = kernel_table.is_owned_by_process;
+        table.is_owned_by_process = kernel_table.is_owned_by_process;
     }
     Ok(tables)
 }
@@ -171,7 +171,7 @@ fn list_as_text(table: &KernelTable) -> Result<String> {
 
 /// Runs `nft list table`. `format_flag` is `--json`, or `--handle` for text.
 pub(super) fn list_nft_table(format_flag: &str, family: &str, name: &str) -> Result<String> {
-    program::list(
+    program::large_output(
         "nft",
         &[format_flag, "--numeric-protocol", "list", "table", family, name],
     )

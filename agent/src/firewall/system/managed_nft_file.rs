@@ -7,26 +7,26 @@ use std::collections::BTreeSet;
 
 use super::nft_includes::file_and_includes;
 use super::saved_lines::{NftRuleId, ends_with_include, find_nft_rules};
-use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 use crate::host::files;
 
 pub const MANAGED_NFT_FILE: &str = "/etc/joinwright/nftables/open.nft";
 
 /// Whether `placed` is of the kind that is saved in joinwright's own file.
-pub(super) fn can_hold(placed: &Placed) -> bool {
-    matches!(placed.site, Site::Nftables { .. })
-        && placed.site.is_file()
-        && !matches!(placed.site.position(), Position::Before(_))
+pub(super) fn can_hold(placed: &PlacedRule) -> bool {
+    matches!(placed.location, RuleLocation::Nftables { .. })
+        && placed.location.is_file()
+        && !matches!(placed.location.position(), RulePosition::Before(_))
 }
 
 /// Those of `rules` that joinwright's own file has to load. That leaves out any that are in the administrator's files
 /// already, as happens when they save the output of `nft list ruleset`.
-pub(super) fn select_rules_to_load<'a>(rules: impl Iterator<Item = &'a Placed>) -> Vec<&'a Placed> {
+pub(super) fn select_rules_to_load<'a>(rules: impl Iterator<Item = &'a PlacedRule>) -> Vec<&'a PlacedRule> {
     let mut rules: Vec<_> = rules.filter(|placed| can_hold(placed)).collect();
 
     let mut saved_by_administrator = BTreeSet::new();
     for path in including_files(&rules).into_iter().flat_map(file_and_includes) {
-        if let Ok(file) = files::required(&path) {
+        if let Ok(file) = files::read_required(&path) {
             saved_by_administrator.extend(find_nft_rules(file.text.as_bytes()));
         }
     }
@@ -36,47 +36,51 @@ pub(super) fn select_rules_to_load<'a>(rules: impl Iterator<Item = &'a Placed>) 
 }
 
 /// The administrator's files that have to include joinwright's, for `rules` to be loaded.
-fn including_files<'a>(rules: &[&'a Placed]) -> BTreeSet<&'a str> {
-    rules.iter().filter_map(|placed| placed.site.file()).collect()
+fn including_files<'a>(rules: &[&'a PlacedRule]) -> BTreeSet<&'a str> {
+    rules.iter().filter_map(|placed| placed.location.file()).collect()
 }
 
 /// Those of `rules` that joinwright's own file loads, where the administrator has added statements after its include.
 /// The include has to go last again, which moves these rules.
-pub fn rules_whose_include_is_not_last<'a>(rules: impl Iterator<Item = &'a Placed>) -> BTreeSet<Placed> {
+pub fn rules_whose_include_is_not_last<'a>(rules: impl Iterator<Item = &'a PlacedRule>) -> BTreeSet<PlacedRule> {
     let rules = select_rules_to_load(rules);
     let mut extended_files = including_files(&rules);
-    extended_files.retain(|path| files::required(path).is_ok_and(|file| !ends_with_include(file.text.as_bytes())));
+    extended_files.retain(|path| files::read_required(path).is_ok_and(|file| !ends_with_include(file.text.as_bytes())));
 
     rules
         .into_iter()
-        .filter(|placed| placed.site.file().is_some_and(|path| extended_files.contains(path)))
+        .filter(|placed| placed.location.file().is_some_and(|path| extended_files.contains(path)))
         .cloned()
         .collect()
 }
 
 /// The content of the file for `rules`, which must be sorted.
-pub(super) fn render(rules: &[&Placed]) -> String {
+pub(super) fn render(rules: &[&PlacedRule]) -> String {
     let mut text = "# Written by joinwright.\n".to_owned();
     let mut previous_location = None;
     for placed in rules {
-        let Site::Nftables {
+        let RuleLocation::Nftables {
             family,
             table,
             chain,
             position,
             ..
-        } = &placed.site
+        } = &placed.location
         else {
             continue;
         };
 
         // Declaring a table and a chain that exist changes nothing. If they are ever renamed, the file still loads.
-        if previous_location != Some(&placed.site) {
+        if previous_location != Some(&placed.location) {
             text += &format!("add table {family} {table}\nadd chain {family} {table} {chain}\n");
-            previous_location = Some(&placed.site);
+            previous_location = Some(&placed.location);
         }
-        let verb = if *position == Position::Last { "add" } else { "insert" };
-        text += &format!("{verb} rule {family} {table} {chain} {}\n", placed.opening.for_nft());
+        let verb = if *position == RulePosition::Last {
+            "add"
+        } else {
+            "insert"
+        };
+        text += &format!("{verb} rule {family} {table} {chain} {}\n", placed.rule.to_nft());
     }
     text
 }

@@ -46,8 +46,7 @@ pub struct KernelTable {
 }
 
 /// Lists the kernel's nftables tables, in the order in which they were created.
-//@rename list_tables
-pub fn tables() -> io::Result<Vec<KernelTable>> {
+pub fn list_tables() -> io::Result<Vec<KernelTable>> {
     let table_messages = match request_dump(NFT_MSG_GETTABLE) {
         Ok(messages) => messages,
         Err(error) => match error.raw_os_error().map(Errno::from_raw) {

@@ -16,8 +16,10 @@ pub fn file_and_includes(main_file: &str) -> Vec<String> {
     let mut next_to_read = 0;
     while let Some(path) = paths.get(next_to_read).cloned() {
         next_to_read += 1;
-        let Ok(file) = files::required(&path) else { continue };
-        for pattern in nft_file::includes(&file.text) {
+        let Ok(file) = files::read_required(&path) else {
+            continue;
+        };
+        for pattern in nft_file::include_patterns(&file.text) {
             for included in resolve_include(&path, pattern) {
                 if paths.len() < MAX_FILES && !contains_same_file(&paths, &included) {
                     paths.push(included);
@@ -30,8 +32,8 @@ pub fn file_and_includes(main_file: &str) -> Vec<String> {
 
 /// Whether one of `paths` leads to the same file as `path`, once symbolic links are followed.
 fn contains_same_file(paths: &[String], path: &str) -> bool {
-    let real_path = files::real_path(path);
-    paths.iter().any(|other| files::real_path(other) == real_path)
+    let real_path = files::resolve_symlink(path);
+    paths.iter().any(|other| files::resolve_symlink(other) == real_path)
 }
 
 /// The files that `include "PATTERN"` stands for in `including_file`.

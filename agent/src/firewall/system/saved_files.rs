@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use super::managed_nft_file::{self, MANAGED_NFT_FILE};
 use super::nft_includes::file_and_includes;
 use super::saved_lines::{self, FileSyntax, LineInsertion, NftRuleId, SavedLine};
-use crate::firewall::ours::IptablesLine;
-use crate::firewall::rules::site::{Placed, Site};
+use crate::firewall::ours::SavedIptablesRule;
+use crate::firewall::rules::site::{PlacedRule, RuleLocation};
 use crate::host::files;
 
 /// A file of the administrator's that may have lines of joinwright's.
@@ -20,11 +20,11 @@ pub struct SavedFile {
 
 impl SavedFile {
     /// Whether this is the file that the location of `placed` names.
-    fn is_location_of(&self, placed: &Placed) -> bool {
+    fn is_location_of(&self, placed: &PlacedRule) -> bool {
         placed
-            .site
+            .location
             .file()
-            .is_some_and(|path| files::real_path(path) == self.path)
+            .is_some_and(|path| files::resolve_symlink(path) == self.path)
     }
 }
 
@@ -33,19 +33,26 @@ impl SavedFile {
 /// Only the lines of those rules are touched. Any other rule of joinwright's stays where it is, because that is the
 /// position in which it was checked against the bans.
 pub struct SavedFileEdits<'a> {
-    added: &'a BTreeSet<Placed>,
+    added: &'a BTreeSet<PlacedRule>,
     /// The saved rules that are added, moved or removed. Their present lines are deleted.
-    changed: Vec<&'a Placed>,
+    changed: Vec<&'a PlacedRule>,
     changed_nft_ids: BTreeSet<NftRuleId>,
     /// The rules that joinwright's own nftables file will have, sorted.
-    managed_file_rules: Vec<&'a Placed>,
+    managed_file_rules: Vec<&'a PlacedRule>,
     files: BTreeSet<SavedFile>,
 }
 
 impl<'a> SavedFileEdits<'a> {
     /// `resulting` has all the rules that joinwright will have afterwards, including the `added` ones.
-    pub fn new(added: &'a BTreeSet<Placed>, removed: &'a BTreeSet<Placed>, resulting: &'a BTreeSet<Placed>) -> Self {
-        let changed: Vec<_> = added.union(removed).filter(|placed| placed.site.is_file()).collect();
+    pub fn new(
+        added: &'a BTreeSet<PlacedRule>,
+        removed: &'a BTreeSet<PlacedRule>,
+        resulting: &'a BTreeSet<PlacedRule>,
+    ) -> Self {
+        let changed: Vec<_> = added
+            .union(removed)
+            .filter(|placed| placed.location.is_file())
+            .collect();
         let changed_nft_ids = changed.iter().copied().filter_map(NftRuleId::from_rule).collect();
 
         let mut managed_file_rules = managed_nft_file::select_rules_to_load(resulting.difference(added));
@@ -97,7 +104,7 @@ impl<'a> SavedFileEdits<'a> {
         }
     }
 
-    fn rules_added_to(&self, file: &SavedFile) -> impl Iterator<Item = &'a Placed> {
+    fn rules_added_to(&self, file: &SavedFile) -> impl Iterator<Item = &'a PlacedRule> {
         self.added.iter().filter(|placed| file.is_location_of(placed))
     }
 
@@ -125,12 +132,12 @@ impl<'a> SavedFileEdits<'a> {
 }
 
 /// The files that `rules` are saved in, and the nftables files that those include, other than joinwright's own.
-fn find_saved_files<'a>(rules: impl Iterator<Item = &'a Placed>) -> BTreeSet<SavedFile> {
+fn find_saved_files<'a>(rules: impl Iterator<Item = &'a PlacedRule>) -> BTreeSet<SavedFile> {
     let mut named_files = BTreeSet::new();
     for placed in rules {
-        let Some(path) = placed.site.file() else { continue };
-        let syntax = match placed.site {
-            Site::Nftables { .. } => FileSyntax::Nftables,
+        let Some(path) = placed.location.file() else { continue };
+        let syntax = match placed.location {
+            RuleLocation::Nftables { .. } => FileSyntax::Nftables,
             _ => FileSyntax::Iptables,
         };
         named_files.insert((path, syntax));
@@ -142,7 +149,7 @@ fn find_saved_files<'a>(rules: impl Iterator<Item = &'a Placed>) -> BTreeSet<Sav
             FileSyntax::Nftables => file_and_includes(named_path),
             FileSyntax::Iptables => vec![named_path.to_owned()],
         };
-        for path in paths.iter().map(|path| files::real_path(path)) {
+        for path in paths.iter().map(|path| files::resolve_symlink(path)) {
             if path != MANAGED_NFT_FILE {
                 saved_files.insert(SavedFile { path, syntax });
             }
@@ -152,15 +159,15 @@ fn find_saved_files<'a>(rules: impl Iterator<Item = &'a Placed>) -> BTreeSet<Sav
 }
 
 /// Whether `line` is one of `rules`. They are all saved in the same iptables file, and so have the same family.
-fn is_iptables_line_of_any(line: &SavedLine<'_>, rules: &[&Placed]) -> bool {
+fn is_iptables_line_of_any(line: &SavedLine<'_>, rules: &[&PlacedRule]) -> bool {
     let Some(first_rule) = rules.first() else { return false };
     let text = String::from_utf8_lossy(line.text);
-    let Some(saved_rule) = IptablesLine::parse(&text, first_rule.opening.family) else {
+    let Some(saved_rule) = SavedIptablesRule::parse(&text, first_rule.rule.family) else {
         return false;
     };
-    rules.iter().any(|placed| match &placed.site {
-        Site::Iptables { table, chain, .. } => {
-            line.section.as_ref() == Some(table) && saved_rule.is(chain, &placed.opening)
+    rules.iter().any(|placed| match &placed.location {
+        RuleLocation::Iptables { table, chain, .. } => {
+            line.section.as_ref() == Some(table) && saved_rule.is_same_as(chain, &placed.rule)
         }
         _ => false,
     })

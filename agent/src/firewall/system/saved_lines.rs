@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::firewall::parse::nft_file::{self, our_comment};
-use crate::firewall::rules::opening::COMMENT;
-use crate::firewall::rules::site::{Placed, Position, Site};
+use crate::firewall::parse::nft_file::{self, joinwright_comment};
+use crate::firewall::rules::opening::RULE_COMMENT;
+use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 
 /// The line by which the administrator's nftables file includes joinwright's. It has a pattern, because nft would load
 /// no rules at all if a file that is included by its exact name were missing.
@@ -36,7 +36,7 @@ fn parse_lines(content: &[u8], syntax: FileSyntax) -> Vec<SavedLine<'_>> {
     let mut lines = Vec::new();
     match syntax {
         FileSyntax::Nftables => {
-            for line in nft_file::lines(content) {
+            for line in nft_file::parse_lines(content) {
                 lines.push(SavedLine {
                     section: line.chain,
                     text: line.text,
@@ -69,31 +69,31 @@ pub(super) struct LineInsertion {
 
 impl LineInsertion {
     /// The insertion that saves `placed`. `None` if it does not go into a file of the administrator's.
-    pub fn for_rule(placed: &Placed) -> Option<Self> {
-        match &placed.site {
-            Site::Nftables {
+    pub fn for_rule(placed: &PlacedRule) -> Option<Self> {
+        match &placed.location {
+            RuleLocation::Nftables {
                 family,
                 table,
                 chain,
-                position: Position::Before(next_line),
+                position: RulePosition::Before(next_line),
                 ..
             } => Some(Self {
                 section: format!("{family} {table} {chain}"),
                 next_line: next_line.as_bytes().to_vec(),
-                rule_text: placed.opening.for_nft().into_bytes(),
+                rule_text: placed.rule.to_nft().into_bytes(),
             }),
-            Site::Iptables {
+            RuleLocation::Iptables {
                 table, chain, position, ..
             } => {
                 let (option, next_line) = match position {
-                    Position::Before(next_line) => ("-A", next_line.as_bytes()),
-                    Position::Last => ("-A", COMMIT_LINE),
-                    Position::Unchecked | Position::First => ("-I", COMMIT_LINE),
+                    RulePosition::Before(next_line) => ("-A", next_line.as_bytes()),
+                    RulePosition::Last => ("-A", COMMIT_LINE),
+                    RulePosition::Unchecked | RulePosition::First => ("-I", COMMIT_LINE),
                 };
                 Some(Self {
                     section: table.clone(),
                     next_line: next_line.to_vec(),
-                    rule_text: format!("{option} {chain} {}", placed.opening.for_iptables()).into_bytes(),
+                    rule_text: format!("{option} {chain} {}", placed.rule.to_iptables()).into_bytes(),
                 })
             }
             _ => None,
@@ -148,21 +148,21 @@ impl NftRuleId {
     pub fn from_line(line: &SavedLine<'_>) -> Option<Self> {
         Some(Self {
             chain: line.section.clone()?,
-            comment: our_comment(line.text)?.to_owned(),
+            comment: joinwright_comment(line.text)?.to_owned(),
         })
     }
 
     /// Returns `None` unless `placed` is an nftables rule.
-    pub fn from_rule(placed: &Placed) -> Option<Self> {
-        let Site::Nftables {
+    pub fn from_rule(placed: &PlacedRule) -> Option<Self> {
+        let RuleLocation::Nftables {
             family, table, chain, ..
-        } = &placed.site
+        } = &placed.location
         else {
             return None;
         };
         Some(Self {
             chain: format!("{family} {table} {chain}"),
-            comment: placed.opening.nft_comment(),
+            comment: placed.rule.nft_comment(),
         })
     }
 }
@@ -211,8 +211,7 @@ pub(super) fn put_include_last(content: &[u8]) -> Vec<u8> {
 
 /// Returns the `current` content of a firewall's file, with joinwright's lines as they were in its `old` content. A
 /// rollback uses this to keep the administrator's later edits. `None` if neither content has a line of joinwright's.
-//@rename restore_joinwright_lines
-pub fn with_our_old_lines(current: &[u8], old: &[u8]) -> Option<Vec<u8>> {
+pub fn restore_joinwright_lines(current: &[u8], old: &[u8]) -> Option<Vec<u8>> {
     let all_lines = || split_lines(current).chain(split_lines(old));
 
     if all_lines().any(|line| is_include_line(line) || is_joinwright_nft_rule(line)) {
@@ -234,11 +233,11 @@ pub fn with_our_old_lines(current: &[u8], old: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn is_joinwright_nft_rule(line: &[u8]) -> bool {
-    our_comment(line).is_some()
+    joinwright_comment(line).is_some()
 }
 
 fn is_joinwright_iptables_rule(line: &[u8]) -> bool {
-    let ending = format!("--comment {COMMENT} -j ACCEPT");
+    let ending = format!("--comment {RULE_COMMENT} -j ACCEPT");
     line.trim_ascii().ends_with(ending.as_bytes())
 }
 

@@ -20,24 +20,21 @@ const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(500);
 
 /// The limits on a server's open connections.
 #[derive(Clone, Copy)]
-//@rename ConnectionLimits
-pub struct Limits {
+pub struct ConnectionLimits {
     pub total: usize,
     pub per_address: usize,
     /// How long a client may take to send its first byte.
-    //@rename first_byte_timeout
-    pub first_byte: Duration,
+    pub first_byte_timeout: Duration,
 }
 
 /// How far a connection has got. It decides which connection is closed first to make room.
 #[derive(Default)]
-//@rename ConnectionProgress
-pub struct Progress {
+pub struct ConnectionProgress {
     has_sent_data: AtomicBool,
     is_authenticated: AtomicBool,
 }
 
-impl Progress {
+impl ConnectionProgress {
     /// Marks the client as authenticated, so that its connection is never closed to make room.
     pub fn set_authenticated(&self) {
         self.is_authenticated.store(true, Ordering::Relaxed);
@@ -47,7 +44,7 @@ impl Progress {
 struct Connection {
     address: IpAddr,
     accepted_at: Instant,
-    progress: Arc<Progress>,
+    progress: Arc<ConnectionProgress>,
     /// Aborting this task closes the connection.
     task: AbortHandle,
 }
@@ -74,7 +71,7 @@ impl ConnectionPool {
     /// Makes room for a new connection from `address`, and waits if no connection can be evicted yet.
     ///
     /// Returns false if `address` has reached its own limit, and all its connections are authenticated.
-    async fn make_room(&mut self, address: IpAddr, limits: Limits) -> bool {
+    async fn make_room(&mut self, address: IpAddr, limits: ConnectionLimits) -> bool {
         let has_same_address = |connection: &Connection| connection.address == address;
         let is_old_enough = |connection: &Connection| connection.accepted_at.elapsed() >= MIN_AGE_TO_EVICT;
         loop {
@@ -123,8 +120,8 @@ impl ConnectionPool {
 /// Dropping the returned future closes all the connections.
 pub async fn serve<F: Future<Output: Send> + Send + 'static>(
     listener: TcpListener,
-    limits: Limits,
-    handler: impl FnOnce(TcpStream, IpAddr, Arc<Progress>) -> F + Clone + Send + 'static,
+    limits: ConnectionLimits,
+    handler: impl FnOnce(TcpStream, IpAddr, Arc<ConnectionProgress>) -> F + Clone + Send + 'static,
 ) {
     let mut pool = ConnectionPool::default();
     loop {
@@ -139,11 +136,11 @@ pub async fn serve<F: Future<Output: Send> + Send + 'static>(
         }
         pool.wait_for_evicted_tasks().await;
 
-        let progress = Arc::new(Progress::default());
+        let progress = Arc::new(ConnectionProgress::default());
         let task_progress = progress.clone();
         let handler = handler.clone();
         let task = pool.tasks.spawn(async move {
-            if timeout(limits.first_byte, stream.readable()).await.is_ok() {
+            if timeout(limits.first_byte_timeout, stream.readable()).await.is_ok() {
                 task_progress.has_sent_data.store(true, Ordering::Relaxed);
                 handler(stream, address, task_progress).await;
             }
@@ -167,15 +164,15 @@ mod tests {
     use crate::host::block_on;
     use crate::host::network::probe;
 
-    const LIMITS: Limits = Limits {
+    const LIMITS: ConnectionLimits = ConnectionLimits {
         total: 4,
         per_address: 2,
-        first_byte: Duration::from_secs(3600),
+        first_byte_timeout: Duration::from_secs(3600),
     };
     /// The byte with which a client authenticates to the echo server.
     const PASSWORD: u8 = b'a';
 
-    async fn echo(mut stream: TcpStream, _: IpAddr, progress: Arc<Progress>) -> std::io::Result<()> {
+    async fn echo(mut stream: TcpStream, _: IpAddr, progress: Arc<ConnectionProgress>) -> std::io::Result<()> {
         loop {
             let byte = stream.read_u8().await?;
             if byte == PASSWORD {
@@ -201,7 +198,7 @@ mod tests {
     /// Connects from the address 127.0.0.`last_octet`.
     async fn connect_from(last_octet: u8, server: SocketAddr) -> TcpStream {
         let source = IpAddr::from([127, 0, 0, last_octet]);
-        probe::open(Some(source), server, None).await.unwrap()
+        probe::connect(Some(source), server, None).await.unwrap()
     }
 
     async fn is_echoed(stream: &mut TcpStream, byte: u8) -> bool {

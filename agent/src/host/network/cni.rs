@@ -3,17 +3,15 @@
 use anyhow::Result;
 use ipnet::IpNet;
 use joinwright_model::cni::{Cni, CniName, Encapsulation};
-use joinwright_model::systemd::{environment_file, last};
+use joinwright_model::systemd::{last_setting, parse_environment_file};
 use joinwright_model::text_file::TextFile;
 
 use crate::host::files;
 
 /// The folder in which the container runtime looks for CNI configs.
-//@rename CNI_CONFIG_DIR
-pub const CONFIGS: &str = "/etc/cni/net.d";
+pub const CNI_CONFIG_DIR: &str = "/etc/cni/net.d";
 /// The file to which flannel writes the pod subnets when it starts.
-//@rename FLANNEL_SUBNET_FILE
-pub const FLANNEL_SUBNET: &str = "/run/flannel/subnet.env";
+pub const FLANNEL_SUBNET_FILE: &str = "/run/flannel/subnet.env";
 
 const CONFIG_EXTENSIONS: [&str; 3] = [".conf", ".conflist", ".json"];
 
@@ -25,11 +23,10 @@ const PLUGIN_MARKERS: [(&str, CniName); 3] = [
 ];
 
 /// Reads the CNI config that the container runtime uses, which is the first by name.
-//@rename read_active_config
-pub fn config() -> Result<Option<TextFile>> {
-    for name in files::names(CONFIGS)? {
+pub fn read_active_config() -> Result<Option<TextFile>> {
+    for name in files::list_names(CNI_CONFIG_DIR)? {
         if CONFIG_EXTENSIONS.iter().any(|extension| name.ends_with(extension)) {
-            let file = files::required(&format!("{CONFIGS}/{name}"))?;
+            let file = files::read_required(&format!("{CNI_CONFIG_DIR}/{name}"))?;
             return Ok(Some(file));
         }
     }
@@ -37,9 +34,8 @@ pub fn config() -> Result<Option<TextFile>> {
 }
 
 /// Detects the plugin from the active CNI config. Returns `None` if there is no config, or the plugin is not known.
-//@rename detect_plugin
-pub fn installed() -> Result<Option<Cni>> {
-    let Some(file) = config()? else {
+pub fn detect_plugin() -> Result<Option<Cni>> {
+    let Some(file) = read_active_config()? else {
         return Ok(None);
     };
     for (marker, name) in PLUGIN_MARKERS {
@@ -56,14 +52,13 @@ pub fn installed() -> Result<Option<Cni>> {
 }
 
 /// Reads the cluster's pod subnets from flannel's file. Returns none if flannel has not started.
-//@rename read_flannel_subnets
-pub fn flannel_subnets() -> Result<Vec<IpNet>> {
-    let file = files::text(FLANNEL_SUBNET)?.unwrap_or_default();
-    let variables = environment_file(&file);
+pub fn read_flannel_subnets() -> Result<Vec<IpNet>> {
+    let file = files::read_text(FLANNEL_SUBNET_FILE)?.unwrap_or_default();
+    let variables = parse_environment_file(&file);
 
     let mut subnets = Vec::new();
     for name in ["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"] {
-        if let Some(variable) = last(&variables, "", name)
+        if let Some(variable) = last_setting(&variables, "", name)
             && let Ok(subnet) = variable.value.parse()
         {
             subnets.push(subnet);

@@ -3,7 +3,7 @@
 use joinwright_model::cni::{Cni, CniName, Encapsulation};
 use joinwright_model::net::Family;
 
-use crate::host::pattern::fits;
+use crate::host::pattern::matches_pattern;
 
 /// Shell patterns for those names. `tunl0` is not among them, because the kernel's ipip module creates it by itself.
 const CNI_LINK_PATTERNS: &[&str] = &[
@@ -30,19 +30,18 @@ const TUNNEL_PATTERNS: &[&str] = &["flannel.*", "flannel-wg", "vxlan.calico", "t
 
 /// Whether a CNI plugin or kube-proxy creates interfaces with this name.
 pub fn is_cni_link(name: &str) -> bool {
-    CNI_LINK_PATTERNS.iter().any(|pattern| fits(pattern, name))
+    CNI_LINK_PATTERNS.iter().any(|pattern| matches_pattern(pattern, name))
 }
 
 /// Whether an interface with this name is a CNI plugin's tunnel to other nodes.
 pub fn is_tunnel(name: &str) -> bool {
-    TUNNEL_PATTERNS.iter().any(|pattern| fits(pattern, name))
+    TUNNEL_PATTERNS.iter().any(|pattern| matches_pattern(pattern, name))
 }
 
 /// Returns the tunnel interface through which pod traffic leaves for other nodes.
 ///
 /// Returns `None` if the traffic is not encapsulated, and so leaves through the node's own interface.
-//@rename tunnel_name
-pub fn tunnel(cni: Cni, family: Family) -> Option<&'static str> {
+pub fn tunnel_name(cni: Cni, family: Family) -> Option<&'static str> {
     let (ipv4_name, ipv6_name) = match (cni.name, cni.encapsulation) {
         (_, Encapsulation::None) => (None, None),
         (_, Encapsulation::Ipip) => (Some("tunl0"), None),
@@ -58,8 +57,7 @@ pub fn tunnel(cni: Cni, family: Family) -> Option<&'static str> {
 }
 
 /// Returns an example of each kind of interface that a plugin creates, as its name and its link type.
-//@rename example_links
-pub fn made_by(cni: CniName) -> &'static [(&'static str, &'static str)] {
+pub fn example_links(cni: CniName) -> &'static [(&'static str, &'static str)] {
     match cni {
         CniName::Flannel => &[("veth1a2b3c4d", "veth"), ("cni0", "bridge"), ("flannel.1", "vxlan")],
         CniName::Calico | CniName::CalicoEtcd => &[

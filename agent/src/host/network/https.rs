@@ -18,7 +18,7 @@ use time::format_description::well_known::Rfc2822;
 use tokio::time::timeout;
 
 use super::probe;
-use super::reachability::Reach;
+use super::reachability::Reachability;
 use super::request_error::{RequestError, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -34,18 +34,15 @@ const MAX_QUOTED_CHARS: usize = 200;
 #[derive(Clone, Default)]
 pub struct Credentials {
     /// The CA certificates. Without them the server is not verified, so no client certificate or token is sent to it.
-    //@rename ca_pem
-    pub authority: Option<Vec<u8>>,
+    pub ca_pem: Option<Vec<u8>>,
     /// The client certificate and its private key.
-    //@rename client_pem
-    pub identity: Option<Vec<u8>>,
+    pub client_pem: Option<Vec<u8>>,
     /// A bearer token.
     pub token: Option<String>,
 }
 
 /// An HTTP client for one server.
-//@rename HttpClient
-pub struct Client {
+pub struct HttpClient {
     inner: reqwest::Client,
     /// The address that all requests go to: the first of the endpoint's addresses that accepted a connection.
     pub address: SocketAddr,
@@ -53,17 +50,17 @@ pub struct Client {
     token: Option<String>,
 }
 
-impl Client {
+impl HttpClient {
     /// Finds an address at which `endpoint` accepts connections, and creates a client for it.
     ///
     /// The TLS handshake happens with the first request, so that is where certificate errors appear.
     pub async fn connect(endpoint: &Endpoint, use_tls: bool, credentials: &Credentials) -> Result<Self, RequestError> {
-        let mut builder = new_builder(credentials.authority.as_deref())?;
+        let mut builder = new_builder(credentials.ca_pem.as_deref())?;
 
         // Only a verified server gets the client certificate and the token.
         let mut token = None;
-        if use_tls && credentials.authority.is_some() {
-            if let Some(pem) = &credentials.identity {
+        if use_tls && credentials.ca_pem.is_some() {
+            if let Some(pem) = &credentials.client_pem {
                 builder = builder.identity(reqwest::Identity::from_pem(pem).map_err(credentials_error)?);
             }
             token = credentials.token.clone();
@@ -80,19 +77,18 @@ impl Client {
         })
     }
 
-    pub async fn get(&self, path: &str) -> Result<Reply, RequestError> {
+    pub async fn get(&self, path: &str) -> Result<HttpResponse, RequestError> {
         self.send(self.request(Method::GET, path)).await
     }
 
     /// Sends a GET request whose `Accept` header is `media_type`.
-    //@rename get_with_accept
-    pub async fn get_as(&self, media_type: &str, path: &str) -> Result<Reply, RequestError> {
+    pub async fn get_with_accept(&self, media_type: &str, path: &str) -> Result<HttpResponse, RequestError> {
         let request = self.request(Method::GET, path).header(ACCEPT, media_type);
         self.send(request).await
     }
 
     /// Sends `body` as a Kubernetes strategic merge patch.
-    pub async fn patch(&self, path: &str, body: &Json) -> Result<Reply, RequestError> {
+    pub async fn patch(&self, path: &str, body: &Json) -> Result<HttpResponse, RequestError> {
         let request = self
             .request(Method::PATCH, path)
             .body(body.to_string())
@@ -100,17 +96,21 @@ impl Client {
         self.send(request).await
     }
 
-    pub async fn delete(&self, path: &str, body: &Json) -> Result<Reply, RequestError> {
+    pub async fn delete(&self, path: &str, body: &Json) -> Result<HttpResponse, RequestError> {
         self.send(self.request(Method::DELETE, path).json(body)).await
     }
 
-    pub async fn post(&self, path: &str, body: &Json) -> Result<Reply, RequestError> {
+    pub async fn post(&self, path: &str, body: &Json) -> Result<HttpResponse, RequestError> {
         self.send(self.request(Method::POST, path).json(body)).await
     }
 
     /// Sends a POST request with `timeout` in place of the default one.
-    //@rename post_with_timeout
-    pub async fn post_within(&self, timeout: Duration, path: &str, body: &Json) -> Result<Reply, RequestError> {
+    pub async fn post_with_timeout(
+        &self,
+        timeout: Duration,
+        path: &str,
+        body: &Json,
+    ) -> Result<HttpResponse, RequestError> {
         let request = self.request(Method::POST, path).json(body).timeout(timeout);
         self.send(request).await
     }
@@ -118,8 +118,7 @@ impl Client {
     /// Posts an empty JSON object, without the token, and passes each chunk of the reply to `on_chunk`.
     ///
     /// The reply may have any size and take any time, but it fails if no data arrives for `idle_timeout`.
-    //@rename post_streaming
-    pub async fn stream(
+    pub async fn post_streaming(
         &self,
         path: &str,
         idle_timeout: Duration,
@@ -128,7 +127,7 @@ impl Client {
         let request = self.request(Method::POST, path).body("{}").timeout(UNLIMITED_TIMEOUT);
         let mut response = wait_for_data(idle_timeout, request.send()).await?;
         if response.status() != 200 {
-            let error_reply = wait_for_data(idle_timeout, Reply::read(response)).await?;
+            let error_reply = wait_for_data(idle_timeout, HttpResponse::read(response)).await?;
             return Ok(error_reply.json()?);
         }
         while let Some(chunk) = wait_for_data(idle_timeout, response.chunk()).await? {
@@ -141,13 +140,13 @@ impl Client {
         self.inner.request(method, format!("{}{path}", self.base_url))
     }
 
-    async fn send(&self, mut request: RequestBuilder) -> Result<Reply, RequestError> {
+    async fn send(&self, mut request: RequestBuilder) -> Result<HttpResponse, RequestError> {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
         // The request runs in its own task, so that a caller that gives up does not interrupt the TLS handshake. The
         // server would log that.
-        let task = tokio::spawn(async { Reply::read(request.send().await?).await });
+        let task = tokio::spawn(async { HttpResponse::read(request.send().await?).await });
         task.await.map_err(|error| RequestError::Other(error.to_string()))?
     }
 }
@@ -174,9 +173,9 @@ fn new_builder(ca_pem: Option<&[u8]>) -> Result<ClientBuilder, RequestError> {
 
 /// Probes all of the endpoint's addresses at once, and returns the first that accepts a connection.
 async fn find_open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestError> {
-    let addresses = probe::resolve(endpoint).await.map_err(RequestError::Name)?;
+    let addresses = probe::resolve(endpoint).await.map_err(RequestError::Dns)?;
     if addresses.is_empty() {
-        return Err(RequestError::Name("it has no address".to_owned()));
+        return Err(RequestError::Dns("it has no address".to_owned()));
     }
     let probes = addresses.into_iter().map(|address| Box::pin(require_open(address)));
     let (address, _unfinished_probes) = select_ok(probes).await?;
@@ -185,7 +184,7 @@ async fn find_open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestErr
 
 async fn require_open(address: SocketAddr) -> Result<SocketAddr, RequestError> {
     match probe::probe(address).await {
-        Reach::Open => Ok(address),
+        Reachability::Open => Ok(address),
         not_open => Err(RequestError::Connection(not_open)),
     }
 }
@@ -211,7 +210,7 @@ impl From<reqwest::Error> for RequestError {
         if let Some(tls_error) = Self::from_tls_error(&error) {
             tls_error
         } else if error.is_timeout() {
-            Self::Silent
+            Self::Timeout
         } else if error.is_connect() || error.is_request() {
             Self::Closed
         } else {
@@ -221,17 +220,15 @@ impl From<reqwest::Error> for RequestError {
 }
 
 /// A complete HTTP response, with any status.
-//@rename HttpResponse
-pub struct Reply {
+pub struct HttpResponse {
     pub status: u16,
     /// How far the server's clock is ahead of this host's. It comes from the `Date` header, so it is exact to a second.
-    //@rename clock_offset
-    pub clock_lead: Option<time::Duration>,
+    pub clock_offset: Option<time::Duration>,
     headers: HeaderMap,
     body: Vec<u8>,
 }
 
-impl Reply {
+impl HttpResponse {
     /// Reads the whole body, up to [`MAX_REPLY_BYTES`].
     async fn read(mut response: reqwest::Response) -> Result<Self, RequestError> {
         let server_time = parse_date_header(response.headers());
@@ -247,7 +244,7 @@ impl Reply {
         }
         Ok(Self {
             status: response.status().as_u16(),
-            clock_lead: clock_offset,
+            clock_offset: clock_offset,
             headers: std::mem::take(response.headers_mut()),
             body,
         })
@@ -294,7 +291,7 @@ mod tests {
     /// Sends a GET request to a plain TCP server, which replies with `raw_reply`. The client has a token, but no CA.
     ///
     /// Returns the client's result, and the request that the server received.
-    fn get_from_fake_server(use_tls: bool, raw_reply: &'static str) -> (Result<Reply, RequestError>, String) {
+    fn get_from_fake_server(use_tls: bool, raw_reply: &'static str) -> (Result<HttpResponse, RequestError>, String) {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let server = std::thread::spawn(move || {
@@ -309,8 +306,8 @@ mod tests {
             token: Some("secret-token".to_owned()),
             ..Credentials::default()
         };
-        let endpoint = Endpoint::at(address.ip(), address.port());
-        let client = block_on(Client::connect(&endpoint, use_tls, &credentials))
+        let endpoint = Endpoint::from_address(address.ip(), address.port());
+        let client = block_on(HttpClient::connect(&endpoint, use_tls, &credentials))
             .unwrap()
             .unwrap();
         let result = block_on(client.get("/")).unwrap();
@@ -335,6 +332,6 @@ mod tests {
 
         let response = result.unwrap();
         assert_eq!(response.status, 302);
-        assert!(response.clock_lead.unwrap() < time::Duration::days(-365 * 20));
+        assert!(response.clock_offset.unwrap() < time::Duration::days(-365 * 20));
     }
 }

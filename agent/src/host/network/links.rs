@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use joinwright_model::net::unusable_because;
+use joinwright_model::net::describe_unusable_address;
 use nix::ifaddrs::{self, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
@@ -31,49 +31,42 @@ pub struct Links {
     pub bridges: Vec<String>,
     /// The MAC address of each interface that has one, in hex without colons, by the interface's name.
     pub macs: BTreeMap<String, String>,
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<InterfaceAddress>,
     pub routes: Vec<Route>,
 }
 
 /// An IP address of one of the host's interfaces.
 #[derive(Debug, Clone)]
-//@rename InterfaceAddress
-pub struct Address {
+pub struct InterfaceAddress {
     pub interface: String,
     /// The address, with its prefix length.
     pub net: IpNet,
     /// Whether the interface is up.
-    //@rename is_up
-    pub up: bool,
+    pub is_up: bool,
     /// Whether IPv6 duplicate address detection found that another host uses the address.
-    //@rename is_duplicate
-    pub duplicate: bool,
+    pub is_duplicate: bool,
 }
 
 /// An entry of the kernel's routing table.
 #[derive(Debug, Clone)]
 pub struct Route {
-    //@rename destination
-    pub to: IpNet,
-    //@rename gateway
-    pub via: Option<IpAddr>,
+    pub destination: IpNet,
+    pub gateway: Option<IpAddr>,
     pub interface: String,
     /// Whether this is a blackhole or unreachable route.
-    //@rename discards_packets
-    pub discards: bool,
+    pub discards_packets: bool,
     /// Whether the kernel learnt the route from an IPv6 router advertisement.
-    //@rename is_from_router_advertisement
-    pub advertised: bool,
+    pub is_from_router_advertisement: bool,
 }
 
 impl fmt::Display for Route {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.discards {
-            return write!(formatter, "{} (discarded)", self.to);
+        if self.discards_packets {
+            return write!(formatter, "{} (discarded)", self.destination);
         }
-        match self.via {
-            Some(gateway) => write!(formatter, "{} via {gateway} on {}", self.to, self.interface),
-            None => write!(formatter, "{} on {}", self.to, self.interface),
+        match self.gateway {
+            Some(gateway) => write!(formatter, "{} via {gateway} on {}", self.destination, self.interface),
+            None => write!(formatter, "{} on {}", self.destination, self.interface),
         }
     }
 }
@@ -108,11 +101,11 @@ impl Links {
         let interface = entry.interface_name.split(':').next().unwrap_or_default();
 
         if let Some(net) = address_with_prefix(entry) {
-            self.addresses.push(Address {
+            self.addresses.push(InterfaceAddress {
                 interface: interface.to_owned(),
                 net,
-                up: entry.flags.contains(InterfaceFlags::IFF_UP),
-                duplicate: duplicate_addresses.contains(&net.addr()),
+                is_up: entry.flags.contains(InterfaceFlags::IFF_UP),
+                is_duplicate: duplicate_addresses.contains(&net.addr()),
             });
         }
         if let Some(mac) = mac_address(entry) {
@@ -122,8 +115,7 @@ impl Links {
     }
 
     /// Finds `address` among the host's addresses.
-    //@rename find_address
-    pub fn find(&self, address: IpAddr) -> Option<&Address> {
+    pub fn find_address(&self, address: IpAddr) -> Option<&InterfaceAddress> {
         self.addresses.iter().find(|local| local.net.addr() == address)
     }
 
@@ -131,7 +123,7 @@ impl Links {
     pub fn describe_addresses(&self) -> Vec<String> {
         self.addresses
             .iter()
-            .filter(|address| unusable_because(address.net.addr()).is_none())
+            .filter(|address| describe_unusable_address(address.net.addr()).is_none())
             .take(MAX_DESCRIBED_ADDRESSES)
             .map(|address| format!("{} on {}", address.net.addr(), address.interface))
             .collect()
@@ -143,15 +135,15 @@ impl Links {
             .iter()
             // Of equally specific routes, the first counts, and `max_by_key` returns the last.
             .rev()
-            .filter(|route| !route.discards && route.to.contains(&address))
-            .max_by_key(|route| route.to.prefix_len())
+            .filter(|route| !route.discards_packets && route.destination.contains(&address))
+            .max_by_key(|route| route.destination.prefix_len())
     }
 
     /// Returns the default routes of both IP families, ignoring routes that discard packets.
     pub fn default_routes(&self) -> impl Iterator<Item = &Route> {
         self.routes
             .iter()
-            .filter(|route| route.to.prefix_len() == 0 && !route.discards)
+            .filter(|route| route.destination.prefix_len() == 0 && !route.discards_packets)
     }
 }
 
@@ -183,7 +175,7 @@ fn mac_address(entry: &ifaddrs::InterfaceAddress) -> Option<[u8; 6]> {
 
 /// Reads a file in /proc/net, and returns what `parse_line` accepts. A file that does not exist counts as empty.
 fn read_proc_table<T>(path: &str, parse_line: fn(&str) -> Option<T>) -> Result<Vec<T>> {
-    let file = files::text(path)?.unwrap_or_default();
+    let file = files::read_text(path)?.unwrap_or_default();
     Ok(file.text.lines().filter_map(parse_line).collect())
 }
 
@@ -209,11 +201,11 @@ fn parse_ipv4_route(line: &str) -> Option<Route> {
     let netmask = parse_hex_ipv4(netmask)?;
     let gateway = parse_hex_ipv4(gateway).filter(|gateway| !gateway.is_unspecified());
     Some(Route {
-        to: IpNet::with_netmask(destination.into(), netmask.into()).ok()?,
-        via: gateway.map(IpAddr::from),
+        destination: IpNet::with_netmask(destination.into(), netmask.into()).ok()?,
+        gateway: gateway.map(IpAddr::from),
         interface: interface.to_owned(),
-        discards: interface == "*" || parse_hex(flags)? & RTF_REJECT != 0,
-        advertised: false,
+        discards_packets: interface == "*" || parse_hex(flags)? & RTF_REJECT != 0,
+        is_from_router_advertisement: false,
     })
 }
 
@@ -231,11 +223,11 @@ fn parse_ipv6_route(line: &str) -> Option<Route> {
     let prefix_length = u8::try_from(parse_hex(prefix_length)?).ok()?;
     let gateway = parse_hex_ipv6(gateway).filter(|gateway| !gateway.is_unspecified());
     Some(Route {
-        to: IpNet::new(destination.into(), prefix_length).ok()?,
-        via: gateway.map(IpAddr::from),
+        destination: IpNet::new(destination.into(), prefix_length).ok()?,
+        gateway: gateway.map(IpAddr::from),
         interface: interface.to_owned(),
-        discards: interface == "lo" || flags & RTF_REJECT != 0,
-        advertised: flags & RTF_ADDRCONF != 0,
+        discards_packets: interface == "lo" || flags & RTF_REJECT != 0,
+        is_from_router_advertisement: flags & RTF_ADDRCONF != 0,
     })
 }
 
@@ -272,6 +264,6 @@ mod tests {
         let default_routes: Vec<_> = links.default_routes().collect();
         assert_eq!(default_routes.len(), 1);
         assert_eq!(default_routes[0].to_string(), "::/0 via fe80::1 on eth0");
-        assert!(default_routes[0].advertised);
+        assert!(default_routes[0].is_from_router_advertisement);
     }
 }

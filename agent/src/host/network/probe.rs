@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::timeout;
 
-use super::reachability::{CONNECT_TIMEOUT, Reach};
+use super::reachability::{CONNECT_TIMEOUT, Reachability};
 
 const DNS_TIMEOUT: Duration = Duration::from_secs(6);
 const MAX_RESOLVED_ADDRESSES: usize = 8;
@@ -46,23 +46,23 @@ pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, String> {
 ///
 /// A reset is sent in place of the handshake's last ACK, so the program on the port never sees the connection. A TLS
 /// server would log every connection that closes without sending anything.
-pub async fn probe(target: SocketAddr) -> Reach {
+pub async fn probe(target: SocketAddr) -> Reachability {
     // The probe gets its own thread, so that other tasks cannot delay the reset.
     match tokio::task::spawn_blocking(move || connect_and_reset(target)).await {
         Ok(Ok(reachability)) => reachability,
-        Ok(Err(error)) => Reach::Failed(error.to_string()),
-        Err(task_error) => Reach::Failed(io::Error::from(task_error).to_string()),
+        Ok(Err(error)) => Reachability::Failed(error.to_string()),
+        Err(task_error) => Reachability::Failed(io::Error::from(task_error).to_string()),
     }
 }
 
-fn connect_and_reset(target: SocketAddr) -> io::Result<Reach> {
+fn connect_and_reset(target: SocketAddr) -> io::Result<Reachability> {
     let socket = new_socket(target)?;
     // Without quick ACKs, Linux delays the handshake's last ACK by 200 ms, to send it with the first data.
     socket.set_tcp_quickack(false)?;
     // With a linger time of zero, closing the socket sends a reset.
     socket.set_linger(Some(Duration::ZERO))?;
     match socket.connect_timeout(&target.into(), CONNECT_TIMEOUT) {
-        Ok(()) => Ok(Reach::Open),
+        Ok(()) => Ok(Reachability::Open),
         Err(error) => Ok(classify_failure(&socket, target, &error)),
     }
 }
@@ -70,13 +70,12 @@ fn connect_and_reset(target: SocketAddr) -> io::Result<Reach> {
 /// Opens a TCP connection to `target`, from the address `source` if one is given.
 ///
 /// `max_segment_size` (the MSS) limits how much data both ends put in one packet.
-//@rename connect
-pub async fn open(
+pub async fn connect(
     source: Option<IpAddr>,
     target: SocketAddr,
     max_segment_size: Option<u32>,
-) -> Result<TcpStream, Reach> {
-    let local_failure = |error: io::Error| Reach::Failed(error.to_string());
+) -> Result<TcpStream, Reachability> {
+    let local_failure = |error: io::Error| Reachability::Failed(error.to_string());
     let socket = new_nonblocking_socket(source, target, max_segment_size).map_err(local_failure)?;
     // tokio gets a clone, because the socket's error queue is still needed after a failure.
     let tokio_socket = TcpSocket::from_std_stream(socket.try_clone().map_err(local_failure)?.into());
@@ -118,19 +117,19 @@ fn new_socket(target: SocketAddr) -> io::Result<Socket> {
 }
 
 /// Works out why connecting `socket` failed: from the ICMP error if one came back, and otherwise from `error`.
-fn classify_failure(socket: &Socket, target: SocketAddr, error: &io::Error) -> Reach {
+fn classify_failure(socket: &Socket, target: SocketAddr, error: &io::Error) -> Reachability {
     if let Some(icmp_error) = IcmpUnreachable::read(socket) {
         return icmp_error.classify(target.ip());
     }
     if error.kind() == io::ErrorKind::TimedOut {
-        return Reach::Filtered;
+        return Reachability::Filtered;
     }
     match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::ECONNREFUSED) => Reach::Refused,
-        Some(Errno::EHOSTUNREACH) => Reach::HostDown,
-        Some(Errno::ENETUNREACH | Errno::EINVAL | Errno::EADDRNOTAVAIL) => Reach::NoRoute,
-        Some(Errno::EACCES | Errno::EPERM) => Reach::Rejected(None),
-        _ => Reach::Failed(error.to_string()),
+        Some(Errno::ECONNREFUSED) => Reachability::Refused,
+        Some(Errno::EHOSTUNREACH) => Reachability::HostDown,
+        Some(Errno::ENETUNREACH | Errno::EINVAL | Errno::EADDRNOTAVAIL) => Reachability::NoRoute,
+        Some(Errno::EACCES | Errno::EPERM) => Reachability::Rejected(None),
+        _ => Reachability::Failed(error.to_string()),
     }
 }
 
@@ -168,12 +167,12 @@ impl IcmpUnreachable {
         }
     }
 
-    fn classify(&self, target: IpAddr) -> Reach {
+    fn classify(&self, target: IpAddr) -> Reachability {
         // If the target itself sent the error, it is up, and its firewall rejected the connection.
         if self.is_host_unreachable && self.sender != Some(target) {
-            Reach::HostDown
+            Reachability::HostDown
         } else {
-            Reach::Rejected(self.sender)
+            Reachability::Rejected(self.sender)
         }
     }
 }
@@ -186,13 +185,16 @@ mod tests {
     #[test]
     fn a_port_with_a_listener_is_open_and_one_without_is_refused() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        assert_eq!(block_on(probe(listener.local_addr().unwrap())).unwrap(), Reach::Open);
+        assert_eq!(
+            block_on(probe(listener.local_addr().unwrap())).unwrap(),
+            Reachability::Open
+        );
 
         let bound_only = TcpSocket::new_v4().unwrap();
         bound_only.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         assert_eq!(
             block_on(probe(bound_only.local_addr().unwrap())).unwrap(),
-            Reach::Refused
+            Reachability::Refused
         );
     }
 
@@ -200,7 +202,7 @@ mod tests {
     fn the_program_on_the_port_never_sees_a_probe() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        assert_eq!(block_on(probe(address)).unwrap(), Reach::Open);
+        assert_eq!(block_on(probe(address)).unwrap(), Reachability::Open);
 
         let client = std::net::TcpStream::connect(address).unwrap();
         let (_, first_accepted) = listener.accept().unwrap();

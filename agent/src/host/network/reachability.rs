@@ -14,8 +14,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// The result of a TCP connection attempt. Agents send it to each other, so its JSON must not change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-//@rename Reachability
-pub enum Reach {
+pub enum Reachability {
     /// The port accepted the connection.
     Open,
     /// A TCP reset came back: the path is open, but nothing listens on the port.
@@ -32,14 +31,14 @@ pub enum Reach {
     Failed(String),
 }
 
-impl Reach {
+impl Reachability {
     /// Whether a firewall or a missing route stops the connection.
     pub fn is_blocked(&self) -> bool {
         matches!(self, Self::Rejected(_) | Self::Filtered | Self::NoRoute)
     }
 }
 
-impl fmt::Display for Reach {
+impl fmt::Display for Reachability {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Open => write!(formatter, "open"),

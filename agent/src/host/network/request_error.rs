@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use rustls::CertificateError;
 
-use super::reachability::Reach;
+use super::reachability::Reachability;
 
 /// Why a request got no usable reply.
 ///
@@ -13,15 +13,13 @@ use super::reachability::Reach;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RequestError {
     /// The server's name does not resolve, for this reason.
-    //@rename Dns
-    Name(String),
+    Dns(String),
     /// No TCP connection could be opened.
-    Connection(Reach),
+    Connection(Reachability),
     /// This host's certificate, key or CA file is unusable, for this reason.
     Credentials(String),
     /// The server's certificate is not signed by the expected CA.
-    //@rename UnknownCa
-    OtherAuthority,
+    UnknownCa,
     /// This host refuses the server's certificate for another reason, such as its names or its dates.
     ServerCertificate(String),
     /// The server refuses this host's certificate, with this TLS alert.
@@ -35,8 +33,7 @@ pub enum RequestError {
     /// The server accepted the connection, and closed it without a reply.
     Closed,
     /// The server accepted the connection, and did not reply in time.
-    //@rename Timeout
-    Silent,
+    Timeout,
     /// The server replied with this HTTP error status and message.
     Status(u16, String),
     Other(String),
@@ -52,7 +49,7 @@ impl RequestError {
     pub fn from_tls_error(error: &(dyn Error + 'static)) -> Option<Self> {
         let tls_error = error_chain(error).find_map(|cause| cause.downcast_ref::<rustls::Error>())?;
         let request_error = match tls_error {
-            rustls::Error::InvalidCertificate(reason) if is_from_other_ca(reason) => Self::OtherAuthority,
+            rustls::Error::InvalidCertificate(reason) if is_from_other_ca(reason) => Self::UnknownCa,
             rustls::Error::InvalidCertificate(reason) => Self::ServerCertificate(reason.to_string()),
             rustls::Error::AlertReceived(alert) => Self::ClientCertificate(format!("{alert:?}")),
             rustls::Error::InvalidMessage(_) => Self::NotTls,
@@ -75,10 +72,10 @@ fn is_from_other_ca(error: &CertificateError) -> bool {
 impl fmt::Display for RequestError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Name(reason) => write!(formatter, "its name does not resolve: {reason}"),
+            Self::Dns(reason) => write!(formatter, "its name does not resolve: {reason}"),
             Self::Connection(reachability) => reachability.fmt(formatter),
             Self::Credentials(reason) => write!(formatter, "this host's certificate or key is unusable: {reason}"),
-            Self::OtherAuthority => write!(formatter, "its certificate comes from another CA"),
+            Self::UnknownCa => write!(formatter, "its certificate comes from another CA"),
             Self::ServerCertificate(reason) => write!(formatter, "its certificate is refused: {reason}"),
             Self::ClientCertificate(alert) => write!(formatter, "it refuses this host's certificate ({alert})"),
             Self::NotTls => write!(formatter, "the server on that port does not speak TLS"),
@@ -88,7 +85,7 @@ impl fmt::Display for RequestError {
                 "etcd serves only gRPC on that port, as it does when listen-client-http-urls is set"
             ),
             Self::Closed => write!(formatter, "it accepts the connection and closes it"),
-            Self::Silent => write!(formatter, "it accepts the connection and does not answer in time"),
+            Self::Timeout => write!(formatter, "it accepts the connection and does not answer in time"),
             Self::Status(code, message) => write!(formatter, "it answers HTTP {code}: {message}"),
             Self::Other(reason) => formatter.write_str(reason),
         }

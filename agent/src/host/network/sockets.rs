@@ -23,8 +23,7 @@ pub struct Listener {
     pub traffic: Traffic,
     pub address: SocketAddr,
     /// The owner. `None` if that is the kernel, or a process that the agent has no permission to inspect.
-    //@rename process
-    pub holder: Option<Process>,
+    pub process: Option<Process>,
     /// What a symlink in /proc/PID/fd points to if it is this socket: `socket:[INODE]`.
     fd_target: String,
 }
@@ -37,8 +36,7 @@ pub struct Process {
 }
 
 /// Finds the sockets that listen on any of `ports`.
-//@rename find_listeners
-pub fn listeners(ports: &[Traffic]) -> Result<Vec<Listener>> {
+pub fn find_listeners(ports: &[Traffic]) -> Result<Vec<Listener>> {
     let mut found = Vec::new();
     for table in ["tcp", "tcp6", "udp", "udp6"] {
         found.extend(read_socket_table(table, ports)?);
@@ -84,7 +82,7 @@ fn read_socket_table(table: &str, ports: &[Traffic]) -> Result<Vec<Listener>> {
             found.push(Listener {
                 traffic,
                 address,
-                holder: None,
+                process: None,
                 fd_target: format!("socket:[{inode}]"),
             });
         }
@@ -113,18 +111,18 @@ fn parse_socket_address(field: &str) -> Option<SocketAddr> {
 
 /// Finds the process of each listener, by searching the open files of all processes.
 fn fill_in_processes(listeners: &mut [Listener]) -> Result<()> {
-    for name in files::names("/proc")? {
+    for name in files::list_names("/proc")? {
         let Ok(id) = name.parse::<u32>() else { continue };
-        if listeners.iter().all(|listener| listener.holder.is_some()) {
+        if listeners.iter().all(|listener| listener.process.is_some()) {
             break;
         }
         for fd_target in list_open_files(id) {
             let matching_listener = listeners
                 .iter_mut()
-                .find(|listener| listener.holder.is_none() && fd_target.as_os_str() == listener.fd_target.as_str());
+                .find(|listener| listener.process.is_none() && fd_target.as_os_str() == listener.fd_target.as_str());
             if let Some(listener) = matching_listener {
                 let name = read_process_name(id).unwrap_or_default();
-                listener.holder = Some(Process { id, name });
+                listener.process = Some(Process { id, name });
             }
         }
     }
@@ -148,7 +146,7 @@ fn list_open_files(process_id: u32) -> Vec<PathBuf> {
 ///
 /// The arguments are left out, because they may contain secrets.
 fn read_process_name(process_id: u32) -> Option<String> {
-    let command_line = files::value(&format!("/proc/{process_id}/cmdline")).ok()??;
+    let command_line = files::read_value(&format!("/proc/{process_id}/cmdline")).ok()??;
     let executable = command_line.split(['\0', ' ']).next()?;
     executable.rsplit('/').next().map(str::to_owned)
 }
@@ -162,9 +160,9 @@ mod tests {
         let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = socket.local_addr().unwrap();
 
-        let found = listeners(&[Traffic::Tcp(address.port())]).unwrap();
+        let found = find_listeners(&[Traffic::Tcp(address.port())]).unwrap();
         let listener = found.iter().find(|listener| listener.address == address).unwrap();
-        let process = listener.holder.as_ref().unwrap();
+        let process = listener.process.as_ref().unwrap();
         assert!(process.name.starts_with("joinwright_agent"), "{listener:?}");
     }
 }

@@ -2,34 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
-use super::line::Line;
+use super::line::SysctlLine;
 use super::values::SysctlValues;
 
 /// A file of sysctl settings.
 #[derive(Debug, Clone, Default)]
-//@rename SysctlFile
-pub struct Source {
+pub struct SysctlFile {
     pub file: TextFile,
     /// The symlink through which the loader reads the file, if there is one.
-    //@rename symlink
-    pub via: Option<String>,
+    pub symlink: Option<String>,
 }
 
-impl Source {
+impl SysctlFile {
     /// Returns the name by which the loader sorts the file. For a symlink, that is the link's name.
-    //@rename file_name
-    pub fn name(&self) -> &str {
-        let path = self.via.as_deref().unwrap_or(&self.file.path);
+    pub fn file_name(&self) -> &str {
+        let path = self.symlink.as_deref().unwrap_or(&self.file.path);
         path.rsplit('/').next().unwrap_or_default()
     }
 
-    fn parse_lines(&self) -> Vec<Line> {
+    fn parse_lines(&self) -> Vec<SysctlLine> {
         let mut lines = Vec::new();
-        for (location, text) in self.file.statements() {
-            if let Some(mut line) = Line::parse(text, location) {
-                line.via = self.via.clone();
+        for (location, text) in self.file.content_lines() {
+            if let Some(mut line) = SysctlLine::parse(text, location) {
+                line.symlink = self.symlink.clone();
                 lines.push(line);
             }
         }
@@ -39,30 +36,26 @@ impl Source {
 
 /// Everything that sets sysctls on a host, in the order in which it takes effect.
 #[derive(Debug, Clone, Default)]
-//@rename SysctlConfig
-pub struct Sources {
+pub struct SysctlConfig {
     /// The `sysctl.*` parameters on the kernel command line.
-    pub command_line: Vec<Line>,
+    pub command_line: Vec<SysctlLine>,
     /// The files of all the sysctl.d folders, merged and sorted by name.
-    //@rename drop_ins
-    pub folders: Vec<Source>,
+    pub drop_ins: Vec<SysctlFile>,
     /// Whether systemd-sysctl.service, which loads sysctl.d at boot, is masked.
     pub loader_is_masked: bool,
     /// /etc/sysctl.conf. `sysctl --system` reads it, but a boot does so only through a symlink in sysctl.d.
-    pub sysctl_conf: Option<Source>,
+    pub sysctl_conf: Option<SysctlFile>,
     /// ufw's sysctl.conf, if ufw starts at boot.
-    pub ufw: Option<Source>,
+    pub ufw: Option<SysctlFile>,
     /// The forwarding settings of systemd-networkd, converted to sysctl lines.
-    pub networkd: Vec<Line>,
+    pub networkd: Vec<SysctlLine>,
     /// Lines to treat as commented out, to predict what commenting them out would do.
-    //@rename ignored_lines
-    pub without: BTreeSet<Place>,
+    pub ignored_lines: BTreeSet<FileLocation>,
 }
 
-impl Sources {
+impl SysctlConfig {
     /// Predicts the values after a boot. `interface` is the node's interface, whose IPv4 forwarding is modelled too.
-    //@rename values_after_boot
-    pub fn at_boot(&self, interface: Option<&str>) -> SysctlValues {
+    pub fn values_after_boot(&self, interface: Option<&str>) -> SysctlValues {
         let systemd_lines = self.lines_written_by_systemd();
         let mut values = SysctlValues::kernel_defaults(interface);
 
@@ -80,10 +73,9 @@ impl Sources {
     }
 
     /// Predicts the values after a boot that is followed by `sysctl --system`.
-    //@rename values_after_reload
-    pub fn after_reload(&self, interface: Option<&str>) -> SysctlValues {
-        let reloaded_files = self.folders.iter().chain(&self.sysctl_conf);
-        let mut values = self.at_boot(interface);
+    pub fn values_after_reload(&self, interface: Option<&str>) -> SysctlValues {
+        let reloaded_files = self.drop_ins.iter().chain(&self.sysctl_conf);
+        let mut values = self.values_after_boot(interface);
         values.load_as_procps(&self.lines_in(reloaded_files));
         values
     }
@@ -91,46 +83,45 @@ impl Sources {
     /// Finds a line with a value that the kernel rejects, for one of `keys` that is off after a boot.
     ///
     /// systemd-sysctl writes only the last value of each key, so such a line cancels an earlier, valid one.
-    //@rename find_invalid_override
-    pub fn displacing(&self, keys: &[String], interface: Option<&str>) -> Option<Line> {
-        let boot_values = self.at_boot(interface);
+    pub fn find_invalid_override(&self, keys: &[String], interface: Option<&str>) -> Option<SysctlLine> {
+        let boot_values = self.values_after_boot(interface);
         self.lines_written_by_systemd()
             .into_iter()
-            .find(|line| keys.contains(&line.key) && !boot_values.get(&line.key).on && line.number().is_none())
+            .find(|line| keys.contains(&line.key) && !boot_values.get(&line.key).is_on && line.number().is_none())
     }
 
     /// Finds the line of /etc/sysctl.conf that would turn `key` on, if that file were read at boot.
-    //@rename find_enabling_line_in_sysctl_conf
-    pub fn unread_at_boot(&self, key: &str) -> Option<Line> {
+    pub fn find_enabling_line_in_sysctl_conf(&self, key: &str) -> Option<SysctlLine> {
         let mut values = SysctlValues::kernel_defaults(None);
         values.load(&self.lines_in(&self.sysctl_conf));
         let value = values.get(key);
-        if value.on { value.by } else { None }
+        if value.is_on { value.set_by } else { None }
     }
 
     /// Adds a file to sysctl.d, in place of any file of the same name.
-    //@rename insert_drop_in
-    pub fn put(&mut self, file: TextFile) {
-        self.folders.retain(|existing| existing.name() != file.name());
-        self.folders.push(Source { file, via: None });
-        self.folders.sort_by(|first, second| first.name().cmp(second.name()));
+    pub fn insert_drop_in(&mut self, file: TextFile) {
+        self.drop_ins
+            .retain(|existing| existing.file_name() != file.file_name());
+        self.drop_ins.push(SysctlFile { file, symlink: None });
+        self.drop_ins
+            .sort_by(|first, second| first.file_name().cmp(second.file_name()));
     }
 
     /// Returns the lines of `files` in order, without the ignored ones.
-    fn lines_in<'a>(&self, files: impl IntoIterator<Item = &'a Source>) -> Vec<Line> {
+    fn lines_in<'a>(&self, files: impl IntoIterator<Item = &'a SysctlFile>) -> Vec<SysctlLine> {
         files
             .into_iter()
-            .flat_map(Source::parse_lines)
-            .filter(|line| !self.without.contains(&line.place))
+            .flat_map(SysctlFile::parse_lines)
+            .filter(|line| !self.ignored_lines.contains(&line.location))
             .collect()
     }
 
     /// Returns the lines of sysctl.d in the order in which systemd-sysctl writes them.
     ///
     /// It writes each key once, at the position where its value last changed. Repeating a value does not move it.
-    fn lines_written_by_systemd(&self) -> Vec<Line> {
-        let mut lines: Vec<Line> = Vec::new();
-        for line in self.lines_in(&self.folders) {
+    fn lines_written_by_systemd(&self) -> Vec<SysctlLine> {
+        let mut lines: Vec<SysctlLine> = Vec::new();
+        for line in self.lines_in(&self.drop_ins) {
             match lines.iter().position(|earlier| earlier.key == line.key) {
                 Some(index) if lines[index].value == line.value => lines[index] = line,
                 Some(index) => {
@@ -150,20 +141,20 @@ mod tests {
     use crate::host::sysctl::IP_FORWARD;
 
     /// Builds a configuration whose sysctl.d has files with these texts, named `a`, `b` and so on.
-    fn config_with(texts: &[&str]) -> Sources {
-        let mut config = Sources::default();
+    fn config_with(texts: &[&str]) -> SysctlConfig {
+        let mut config = SysctlConfig::default();
         for (text, name) in texts.iter().zip('a'..) {
             let file = TextFile::new(name, *text);
-            config.folders.push(Source { file, via: None });
+            config.drop_ins.push(SysctlFile { file, symlink: None });
         }
         config
     }
 
     /// Returns whether `key` is on after a boot, and the location of the line that set it (empty for the default).
     fn boot_value(texts: &[&str], key: &str) -> (bool, String) {
-        let value = config_with(texts).at_boot(Some("eth0.7")).get(key);
-        let location = value.by.map(|line| line.place.to_string());
-        (value.on, location.unwrap_or_default())
+        let value = config_with(texts).values_after_boot(Some("eth0.7")).get(key);
+        let location = value.set_by.map(|line| line.location.to_string());
+        (value.is_on, location.unwrap_or_default())
     }
 
     #[test]
@@ -198,7 +189,7 @@ mod tests {
             "net.ipv4.ip_forward = 1",
         ];
         assert_eq!(boot_value(&texts, IP_FORWARD), (false, "b:1".into()));
-        assert!(config_with(&texts).after_reload(None).get(IP_FORWARD).on);
+        assert!(config_with(&texts).values_after_reload(None).get(IP_FORWARD).is_on);
     }
 
     #[test]

@@ -33,8 +33,7 @@ pub fn forwarding_keys(family: Family, interface: Option<&str>) -> Vec<String> {
 ///
 /// If the first separator is a dot, dots and slashes are swapped. So `net.ipv4.conf.eth0/100.forwarding` is a setting
 /// of the interface `eth0.100`.
-//@rename key_path
-pub fn path_of(name: &str) -> String {
+pub fn key_path(name: &str) -> String {
     let first_separator = name.chars().find(|character| matches!(character, '.' | '/'));
     let path = if first_separator == Some('.') {
         swap_dots_and_slashes(name)
@@ -46,8 +45,7 @@ pub fn path_of(name: &str) -> String {
 }
 
 /// Converts a path below /proc/sys to the usual name with dots, such as `net.ipv4.ip_forward`.
-//@rename dotted_name
-pub fn dotted(path: &str) -> String {
+pub fn dotted_name(path: &str) -> String {
     swap_dots_and_slashes(path)
 }
 

@@ -2,30 +2,27 @@
 
 use std::fmt;
 
-use joinwright_model::text_file::Place;
+use joinwright_model::text_file::FileLocation;
 
-use super::keys::path_of;
+use super::keys::key_path;
 
 /// One sysctl setting, and where it comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]
-//@rename SysctlLine
-pub struct Line {
+pub struct SysctlLine {
     /// The path below /proc/sys. It may be a shell pattern.
     pub key: String,
     /// `None` for a line of the form `-key`, which sets nothing and only excludes the key from patterns.
     pub value: Option<String>,
-    //@rename location
-    pub place: Place,
+    pub location: FileLocation,
     /// The symlink through which the loader reads the file, if there is one.
-    //@rename symlink
-    pub via: Option<String>,
+    pub symlink: Option<String>,
     /// The setting with its key spelled as in the file, for messages.
     pub text: String,
 }
 
-impl Line {
+impl SysctlLine {
     /// Parses `key = value`, `-key = value` (for which the loader ignores errors) or `-key`.
-    pub fn parse(text: &str, location: Place) -> Option<Self> {
+    pub fn parse(text: &str, location: FileLocation) -> Option<Self> {
         let setting = text.strip_prefix('-').unwrap_or(text);
         let (name, value) = match setting.split_once('=') {
             Some((name, value)) => (name.trim_ascii(), Some(value.trim_ascii())),
@@ -33,10 +30,10 @@ impl Line {
             None => return None,
         };
         Some(Self {
-            key: path_of(name),
+            key: key_path(name),
             value: value.map(str::to_owned),
-            place: location,
-            via: None,
+            location: location,
+            symlink: None,
             text: format!("{name} = {}", value.unwrap_or_default()),
         })
     }
@@ -59,8 +56,7 @@ impl Line {
     /// Whether the line sets only one kind of value, so that commenting it out affects no other setting.
     ///
     /// That allows a pattern for the interface, but not for the IP family or for the setting's own name.
-    //@rename affects_one_setting
-    pub fn sets_one_thing(&self) -> bool {
+    pub fn affects_one_setting(&self) -> bool {
         const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
         let setting_name = self.key.rsplit('/').next().unwrap_or_default();
@@ -69,11 +65,11 @@ impl Line {
     }
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for SysctlLine {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.via {
-            Some(symlink) => write!(formatter, "{} (linked as {symlink}) sets {}", self.place, self.text),
-            None => write!(formatter, "{} sets {}", self.place, self.text),
+        match &self.symlink {
+            Some(symlink) => write!(formatter, "{} (linked as {symlink}) sets {}", self.location, self.text),
+            None => write!(formatter, "{} sets {}", self.location, self.text),
         }
     }
 }

@@ -12,7 +12,7 @@ mod line;
 /// A model of the kernel's values, and of what writing a line does to them.
 mod values;
 
-pub use config::{Source, Sources};
-pub use keys::{IP_FORWARD, dotted, forwarding_keys, path_of};
-pub use line::Line;
+pub use config::{SysctlConfig, SysctlFile};
+pub use keys::{IP_FORWARD, dotted_name, forwarding_keys, key_path};
+pub use line::SysctlLine;
 pub use values::SysctlValues;

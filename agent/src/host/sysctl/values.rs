@@ -5,25 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use joinwright_model::kernel::bridge_sysctl;
 use joinwright_model::net::Family;
 
-use super::keys::{IP_FORWARD, IPV4_ALL_FORWARDING, IPV6_ALL_FORWARDING, forwarding_keys, path_of};
-use super::line::Line;
-use crate::host::pattern::fits;
+use super::keys::{IP_FORWARD, IPV4_ALL_FORWARDING, IPV6_ALL_FORWARDING, forwarding_keys, key_path};
+use super::line::SysctlLine;
+use crate::host::pattern::matches_pattern;
 
 /// Whether a sysctl is on, and which line is responsible for that.
 #[derive(Debug, Clone, PartialEq, Eq)]
-//@rename SysctlValue
-pub struct Value {
-    //@rename is_on
-    pub on: bool,
+pub struct SysctlValue {
+    pub is_on: bool,
     /// The line that set the value last, or `None` if it has the kernel's default.
-    //@rename set_by
-    pub by: Option<Line>,
+    pub set_by: Option<SysctlLine>,
 }
 
 /// The values of the forwarding and bridge sysctls. Lines for any other key are ignored.
 #[derive(Debug, Clone)]
 pub struct SysctlValues {
-    by_key: BTreeMap<String, Value>,
+    by_key: BTreeMap<String, SysctlValue>,
 }
 
 impl SysctlValues {
@@ -32,25 +29,40 @@ impl SysctlValues {
         let mut by_key = BTreeMap::new();
         for &family in Family::ALL {
             for key in forwarding_keys(family, interface) {
-                by_key.insert(key, Value { on: false, by: None });
+                by_key.insert(
+                    key,
+                    SysctlValue {
+                        is_on: false,
+                        set_by: None,
+                    },
+                );
             }
-            by_key.insert(path_of(bridge_sysctl(family)), Value { on: true, by: None });
+            by_key.insert(
+                key_path(bridge_sysctl(family)),
+                SysctlValue {
+                    is_on: true,
+                    set_by: None,
+                },
+            );
         }
         Self { by_key }
     }
 
     /// Returns the value of `key`. A key that is not modelled is off.
-    pub fn get(&self, key: &str) -> Value {
-        self.by_key.get(key).cloned().unwrap_or(Value { on: false, by: None })
+    pub fn get(&self, key: &str) -> SysctlValue {
+        self.by_key.get(key).cloned().unwrap_or(SysctlValue {
+            is_on: false,
+            set_by: None,
+        })
     }
 
     /// Writes `lines` as systemd-sysctl does. A pattern skips every key that one of the lines names explicitly.
-    pub(super) fn load(&mut self, lines: &[Line]) {
+    pub(super) fn load(&mut self, lines: &[SysctlLine]) {
         self.load_with_prefix(lines, "");
     }
 
     /// Like `load`, but writes only the keys that start with `prefix`, as `systemd-sysctl --prefix` does.
-    pub(super) fn load_with_prefix(&mut self, lines: &[Line], prefix: &str) {
+    pub(super) fn load_with_prefix(&mut self, lines: &[SysctlLine], prefix: &str) {
         let explicit_keys = lines.iter().map(|line| line.key.as_str()).collect();
         self.write_lines(lines, prefix, &explicit_keys);
     }
@@ -58,7 +70,7 @@ impl SysctlValues {
     /// Writes `lines` as procps's `sysctl` does.
     ///
     /// It compares keys as they are spelled, so a key with an extra separator is not excluded from patterns.
-    pub(super) fn load_as_procps(&mut self, lines: &[Line]) {
+    pub(super) fn load_as_procps(&mut self, lines: &[SysctlLine]) {
         let explicit_keys = lines
             .iter()
             .filter(|line| !line.has_extra_separators())
@@ -68,7 +80,7 @@ impl SysctlValues {
     }
 
     /// Writes each line to the keys below `prefix` that it matches. Patterns do not match `explicit_keys`.
-    fn write_lines(&mut self, lines: &[Line], prefix: &str, explicit_keys: &BTreeSet<&str>) {
+    fn write_lines(&mut self, lines: &[SysctlLine], prefix: &str, explicit_keys: &BTreeSet<&str>) {
         let mut keys: Vec<_> = self.by_key.keys().cloned().collect();
         keys.push(IPV4_ALL_FORWARDING.to_owned());
         keys.retain(|key| key.starts_with(prefix));
@@ -76,7 +88,7 @@ impl SysctlValues {
         for line in lines {
             for key in &keys {
                 let is_match = if line.is_pattern() {
-                    !explicit_keys.contains(key.as_str()) && fits(&line.key, key)
+                    !explicit_keys.contains(key.as_str()) && matches_pattern(&line.key, key)
                 } else {
                     *key == line.key
                 };
@@ -88,11 +100,11 @@ impl SysctlValues {
     }
 
     /// Writes the value of `line` to `key`. A value that the kernel would reject changes nothing.
-    fn write(&mut self, key: &str, line: &Line) {
+    fn write(&mut self, key: &str, line: &SysctlLine) {
         let key = if key == IPV4_ALL_FORWARDING { IP_FORWARD } else { key };
         let Some(new_number) = line.number() else { return };
         let Some(old_value) = self.by_key.get(key) else { return };
-        let old_number = old_value.by.as_ref().and_then(Line::number).unwrap_or(0);
+        let old_number = old_value.set_by.as_ref().and_then(SysctlLine::number).unwrap_or(0);
 
         // The kernel copies a global value to every interface: for IPv4 when it changes, and for IPv6 on every write.
         let copied_to_prefix = match key {
@@ -102,9 +114,9 @@ impl SysctlValues {
         };
         for (other_key, value) in &mut self.by_key {
             if other_key == key || copied_to_prefix.is_some_and(|prefix| other_key.starts_with(prefix)) {
-                *value = Value {
-                    on: new_number != 0,
-                    by: Some(line.clone()),
+                *value = SysctlValue {
+                    is_on: new_number != 0,
+                    set_by: Some(line.clone()),
                 };
             }
         }

@@ -4,12 +4,12 @@ use joinwright_model::plan::Kubelet;
 use serde_json::Value as Json;
 
 use super::request::get_object;
-use crate::host::network::https::Client;
+use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 
 /// Gets the YAML document under `key` in the ConfigMap `name`. Returns `None` if there is no such ConfigMap, and an
 /// empty document if it has no such key.
-pub async fn get_stored_config(client: &Client, name: &str, key: &str) -> Result<Option<Json>, RequestError> {
+pub async fn get_stored_config(client: &HttpClient, name: &str, key: &str) -> Result<Option<Json>, RequestError> {
     let path = format!("/api/v1/namespaces/kube-system/configmaps/{name}");
     let Some(config_map) = get_object(client, &path).await? else {
         return Ok(None);
@@ -23,8 +23,7 @@ pub async fn get_stored_config(client: &Client, name: &str, key: &str) -> Result
 }
 
 /// Gets the kubelet configuration that kubeadm gives to every joining node.
-//@rename get_kubelet_config
-pub async fn shared_kubelet(client: &Client) -> Result<Kubelet, RequestError> {
+pub async fn get_kubelet_config(client: &HttpClient) -> Result<Kubelet, RequestError> {
     let Some(document) = get_stored_config(client, "kubelet-config", "kubelet").await? else {
         return Err(RequestError::Other("it has no ConfigMap kubelet-config".to_owned()));
     };

@@ -5,7 +5,7 @@ use time::format_description::well_known::Rfc3339;
 
 use super::nodes::node_path;
 use super::request::get_object;
-use crate::host::network::https::Client;
+use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::json::string;
 
@@ -24,7 +24,7 @@ pub struct CreationTimes {
 ///
 /// The cluster's age is taken from two objects that are created with it, and that a kubelet may read. Either may have
 /// been deleted and created again since, so the older one counts.
-pub async fn get_creation_times(client: &Client, node_name: &str) -> Result<CreationTimes, RequestError> {
+pub async fn get_creation_times(client: &HttpClient, node_name: &str) -> Result<CreationTimes, RequestError> {
     let service_created = get_creation_time(client, KUBERNETES_SERVICE).await?;
     let config_map_created = get_creation_time(client, KUBEADM_CONFIG_MAP).await.unwrap_or(None);
     let Some(cluster) = service_created.into_iter().chain(config_map_created).min() else {
@@ -34,7 +34,7 @@ pub async fn get_creation_times(client: &Client, node_name: &str) -> Result<Crea
     Ok(CreationTimes { cluster, node })
 }
 
-async fn get_creation_time(client: &Client, path: &str) -> Result<Option<OffsetDateTime>, RequestError> {
+async fn get_creation_time(client: &HttpClient, path: &str) -> Result<Option<OffsetDateTime>, RequestError> {
     let Some(object) = get_object(client, path).await? else {
         return Ok(None);
     };

@@ -3,13 +3,12 @@
 use joinwright_model::versions::Version;
 use serde::Deserialize;
 
-use crate::host::network::https::Client;
+use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 
 /// What the API server's reply to `/version` shows.
 #[derive(Debug, Clone)]
-//@rename ApiServerInfo
-pub struct Server {
+pub struct ApiServerInfo {
     /// `None` if the server gives its version only to authorised callers.
     pub version: Option<Version>,
     /// How far the server's clock is ahead of this host's. `None` if the reply has no date.
@@ -23,20 +22,20 @@ struct VersionReply {
 }
 
 /// Requests `/version`. A refusal with 401 or 403 is no error, since it shows that the server is running.
-pub async fn get_server_info(client: &Client) -> Result<Server, RequestError> {
+pub async fn get_server_info(client: &HttpClient) -> Result<ApiServerInfo, RequestError> {
     let reply = client.get("/version").await?;
     let version = match reply.status {
         401 | 403 => None,
         _ => Version::find_in(&reply.json::<VersionReply>()?.git_version),
     };
-    Ok(Server {
+    Ok(ApiServerInfo {
         version,
-        clock_lead: reply.clock_lead,
+        clock_lead: reply.clock_offset,
     })
 }
 
 /// Requests `/readyz`, and returns the line of each check that fails there. The list is empty if the server is ready.
-pub async fn get_failed_readiness_checks(client: &Client) -> Result<Vec<String>, RequestError> {
+pub async fn get_failed_readiness_checks(client: &HttpClient) -> Result<Vec<String>, RequestError> {
     let reply = client.get("/readyz").await?;
     let failed_checks: Vec<_> = reply
         .text()

@@ -15,6 +15,6 @@ mod request;
 /// The search for Services without endpoints.
 pub mod services;
 
-pub use config_maps::{get_stored_config, shared_kubelet};
+pub use config_maps::{get_kubelet_config, get_stored_config};
 pub use creation_times::{CreationTimes, get_creation_times};
-pub use health::{Server, get_failed_readiness_checks, get_server_info};
+pub use health::{ApiServerInfo, get_failed_readiness_checks, get_server_info};

@@ -1,7 +1,7 @@
 //! Reads Nodes and their Leases.
 
 use super::request::{get_object, list_table_rows};
-use crate::host::network::https::Client;
+use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::json::string;
 
@@ -13,21 +13,19 @@ pub fn node_path(name: &str) -> String {
 }
 
 /// Gets the Node `name`. Returns `None` if it does not exist.
-//@rename get_node
-pub async fn node(client: &Client, name: &str) -> Result<Option<Node>, RequestError> {
+pub async fn get_node(client: &HttpClient, name: &str) -> Result<Option<Node>, RequestError> {
     let object = get_object(client, &node_path(name)).await?;
     Ok(object.map(|object| Node::from_json(name, &object)))
 }
 
 /// Lists the names of all Nodes. It asks for a table, which is a hundredth of the size of the Nodes themselves.
-pub async fn list_names(client: &Client) -> Result<Vec<String>, RequestError> {
+pub async fn list_names(client: &HttpClient) -> Result<Vec<String>, RequestError> {
     let path = "/api/v1/nodes?includeObject=None&";
     list_table_rows(client, path, |row| Some(string(&row["cells"][0]))).await
 }
 
 /// Gets the Lease of the Node `name`. Returns `None` if it does not exist.
-//@rename get_lease
-pub async fn lease(client: &Client, name: &str) -> Result<Option<Lease>, RequestError> {
+pub async fn get_lease(client: &HttpClient, name: &str) -> Result<Option<Lease>, RequestError> {
     let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}");
     let object = get_object(client, &path).await?;
     Ok(object.as_ref().map(Lease::from_json))

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::host::network::https::Client;
+use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::json::{elements, string};
 
@@ -11,7 +11,7 @@ const OBJECTS_PER_PAGE: usize = 50;
 const TABLE_ROWS_PER_PAGE: usize = 10 * OBJECTS_PER_PAGE;
 
 /// Gets the object at `path`. Returns `None` if it does not exist.
-pub async fn get_object(client: &Client, path: &str) -> Result<Option<Json>, RequestError> {
+pub async fn get_object(client: &HttpClient, path: &str) -> Result<Option<Json>, RequestError> {
     let reply = client.get(path).await?;
     if reply.status == 404 {
         return Ok(None);
@@ -21,7 +21,7 @@ pub async fn get_object(client: &Client, path: &str) -> Result<Option<Json>, Req
 
 /// Lists the objects at `path`, and returns what `parse` makes of each. `path` must end in `?` or `&`.
 pub async fn list_objects<T>(
-    client: &Client,
+    client: &HttpClient,
     path: &str,
     parse: impl Fn(&Json) -> Option<T>,
 ) -> Result<Vec<T>, RequestError> {
@@ -30,7 +30,7 @@ pub async fn list_objects<T>(
 
 /// Like [`list_objects`], but asks for a table, as `kubectl get` does, and passes its rows to `parse`.
 pub async fn list_table_rows<T>(
-    client: &Client,
+    client: &HttpClient,
     path: &str,
     parse: impl Fn(&Json) -> Option<T>,
 ) -> Result<Vec<T>, RequestError> {
@@ -39,7 +39,7 @@ pub async fn list_table_rows<T>(
 }
 
 async fn list_all_pages<T>(
-    client: &Client,
+    client: &HttpClient,
     media_type: &str,
     page_size: usize,
     path: &str,
@@ -49,7 +49,7 @@ async fn list_all_pages<T>(
     let mut continue_token = String::new();
     loop {
         let page_path = format!("{path}limit={page_size}&continue={continue_token}");
-        let page: Json = client.get_as(media_type, &page_path).await?.json()?;
+        let page: Json = client.get_with_accept(media_type, &page_path).await?.json()?;
         let entries = elements(&page["items"]).chain(elements(&page["rows"]));
         parsed.extend(entries.filter_map(&parse));
 

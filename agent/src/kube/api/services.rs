@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::pods;
 use super::request::list_objects;
-use crate::host::network::https::Client;
+use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::json::{elements, string};
 use crate::kube::objects::Pod;
@@ -18,27 +18,22 @@ const MAX_EXAMINED_SERVICES: usize = 200;
 
 /// The result of searching the cluster for Services without endpoints.
 #[derive(Debug, Clone, Default)]
-//@rename ServiceScan
-pub struct Services {
+pub struct ServiceScan {
     /// The number of Services that have a selector.
-    //@rename total
-    pub all: usize,
-    //@rename without_endpoints
-    pub empty: Vec<Empty>,
+    pub total: usize,
+    pub without_endpoints: Vec<ServiceWithoutEndpoints>,
     /// The number of further Services without endpoints, beyond `MAX_EXAMINED_SERVICES`.
     pub unexamined: usize,
 }
 
 /// A Service without a ready endpoint.
 #[derive(Debug, Clone, Default)]
-//@rename ServiceWithoutEndpoints
-pub struct Empty {
+pub struct ServiceWithoutEndpoints {
     pub service: Service,
     /// The pods that its selector matches.
     pub pods: Vec<Pod>,
     /// The name of another Service that has endpoints for the same pods, because it sets `publishNotReadyAddresses`.
-    //@rename service_publishing_not_ready
-    pub twin: Option<String>,
+    pub service_publishing_not_ready: Option<String>,
 }
 
 /// An EndpointSlice with at least one ready endpoint.
@@ -66,7 +61,7 @@ impl ReadySlice {
 }
 
 /// Lists all Services and EndpointSlices, and looks up the pods of each Service that has no ready endpoint.
-pub async fn scan(client: &Client) -> Result<Services, RequestError> {
+pub async fn scan(client: &HttpClient) -> Result<ServiceScan, RequestError> {
     let services = list_objects(client, "/api/v1/services?", Service::from_json).await?;
     let slices_path = "/apis/discovery.k8s.io/v1/endpointslices?";
     let slices = BTreeSet::from_iter(list_objects(client, slices_path, ReadySlice::from_json).await?);
@@ -77,16 +72,16 @@ pub async fn scan(client: &Client) -> Result<Services, RequestError> {
         let publishing_not_ready = services.iter().find(|other| {
             other.publishes_not_ready_addresses && other.selects_same_pods_as(service) && has_endpoints(other, &slices)
         });
-        examined.push(Empty {
+        examined.push(ServiceWithoutEndpoints {
             service: service.clone(),
             pods: pods::list_by_selector(client, &service.namespace, &service.selector).await?,
-            twin: publishing_not_ready.map(|other| other.name.clone()),
+            service_publishing_not_ready: publishing_not_ready.map(|other| other.name.clone()),
         });
     }
 
-    Ok(Services {
-        all: services.len(),
-        empty: examined,
+    Ok(ServiceScan {
+        total: services.len(),
+        without_endpoints: examined,
         unexamined: without_endpoints.count(),
     })
 }

@@ -67,8 +67,7 @@ impl Node {
     }
 
     /// Returns those of the `wanted` labels that the Node does not have, or has with another value.
-    //@rename missing_labels
-    pub fn lacking(&self, mut wanted: Labels) -> Labels {
+    pub fn missing_labels(&self, mut wanted: Labels) -> Labels {
         wanted.retain(|key, value| self.labels.get(key.as_str()).map(String::as_str) != Some(value.as_str()));
         wanted
     }
@@ -91,8 +90,7 @@ pub struct Lease {
     pub holder: String,
     /// When it was last renewed, by its holder's clock. That clock may be wrong, so only a change of this value means
     /// anything.
-    //@rename renew_time
-    pub renewed: String,
+    pub renew_time: String,
     /// How long one renewal lasts.
     pub duration: Duration,
 }
@@ -103,15 +101,14 @@ impl Lease {
         let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or_default();
         Self {
             holder: string(&spec["holderIdentity"]),
-            renewed: string(&spec["renewTime"]),
+            renew_time: string(&spec["renewTime"]),
             duration: Duration::from_secs(seconds.clamp(MIN_LEASE_SECONDS, MAX_LEASE_SECONDS)),
         }
     }
 
     /// The time within which a running kubelet renews the Lease. It renews after a quarter of the duration, and this
     /// adds a margin of 50%.
-    //@rename max_renewal_interval
-    pub fn longest_renewal_gap(&self) -> Duration {
+    pub fn max_renewal_interval(&self) -> Duration {
         self.duration * 3 / 8
     }
 }

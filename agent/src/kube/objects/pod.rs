@@ -13,19 +13,15 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     /// The kind of its controller, such as `DaemonSet`. For a static pod it is `Node`.
-    //@rename controller_kind
-    pub controller: Option<String>,
+    pub controller_kind: Option<String>,
     /// Whether its phase is `Succeeded` or `Failed`.
-    //@rename has_finished
-    pub has_ended: bool,
+    pub has_finished: bool,
     /// Whether it is being deleted.
-    //@rename is_terminating
-    pub is_ending: bool,
+    pub is_terminating: bool,
     /// Whether it has an `emptyDir` volume.
     pub has_local_data: bool,
     /// Why it is not Ready, as a clause. `None` if it is Ready.
-    //@rename not_ready_reason
-    pub why_unready: Option<String>,
+    pub not_ready_reason: Option<String>,
     /// The names of its containers' ports.
     pub port_names: Vec<String>,
 }
@@ -50,11 +46,11 @@ impl Pod {
             namespace: string(&metadata["namespace"]),
             name: string(&metadata["name"]),
             uid: string(&metadata["uid"]),
-            controller: controller.map(|owner| string(&owner["kind"])),
-            has_ended: status["phase"] == "Succeeded" || status["phase"] == "Failed",
-            is_ending: metadata["deletionTimestamp"].is_string(),
+            controller_kind: controller.map(|owner| string(&owner["kind"])),
+            has_finished: status["phase"] == "Succeeded" || status["phase"] == "Failed",
+            is_terminating: metadata["deletionTimestamp"].is_string(),
             has_local_data: elements(&spec["volumes"]).any(|volume| volume["emptyDir"].is_object()),
-            why_unready: explain_not_ready(status),
+            not_ready_reason: explain_not_ready(status),
             port_names: ports.map(|port| string(&port["name"])).collect(),
         }
     }

@@ -9,5 +9,5 @@ mod result;
 /// The steps of probing a peer.
 mod run;
 
-pub use probe_list::{probes, send_all};
-pub use result::{Greeting, Path, State, Visit};
+pub use probe_list::{probes_between, send_probes};
+pub use result::{HelloResult, PathResult, PathStatus, ProbeResult};

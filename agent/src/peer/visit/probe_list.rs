@@ -6,16 +6,15 @@ use futures_util::future::join_all;
 use joinwright_model::names::Roles;
 use joinwright_model::net::HasFamily;
 use joinwright_model::plan::Plan;
-use joinwright_model::ports::{Layout, Traffic};
+use joinwright_model::ports::{PortLayout, Traffic};
 
-use crate::peer::protocol::{Probe, Sent, Trial};
+use crate::peer::protocol::{Probe, ProbeRequest, SentProbe};
 use crate::peer::wire::{ProbeAddresses, send_probe};
 
 /// Returns a probe for each port or IP protocol, and each IP family, that must be open from one node to another.
 ///
 /// Ranges of ports are not probed. They are checked only by evaluating the firewall rules.
-//@rename probes_between
-pub fn probes(layout: &Layout, sender_roles: &Roles, receiver_roles: &Roles) -> Vec<Probe> {
+pub fn probes_between(layout: &PortLayout, sender_roles: &Roles, receiver_roles: &Roles) -> Vec<Probe> {
     let mut list = Vec::new();
     for port in layout.ports_between(sender_roles, receiver_roles) {
         let traffic = port.traffic;
@@ -30,8 +29,7 @@ pub fn probes(layout: &Layout, sender_roles: &Roles, receiver_roles: &Roles) -> 
 }
 
 /// Sends all the probes of `request` at once. One is left out if either node has no address in its IP family.
-//@rename send_probes
-pub async fn send_all(request: &Trial, receiver_addresses: &[IpAddr], plan: &Plan) -> Vec<Sent> {
+pub async fn send_probes(request: &ProbeRequest, receiver_addresses: &[IpAddr], plan: &Plan) -> Vec<SentProbe> {
     let mut sends = Vec::new();
     for &probe in &request.probes {
         let receiver_address = receiver_addresses

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use time::OffsetDateTime;
 use tokio::time::{sleep, timeout};
 
-use super::probe_list::{probes, send_all};
-use super::result::{Greeting, Path, State, Visit};
-use crate::host::network::reachability::{CONNECT_TIMEOUT, Reach};
+use super::probe_list::{probes_between, send_probes};
+use super::result::{HelloResult, PathResult, PathStatus, ProbeResult};
+use crate::host::network::reachability::{CONNECT_TIMEOUT, Reachability};
 use crate::host::network::request_error::RequestError;
 use crate::peer::client::PeerClient;
 use crate::peer::connection::{Connection, PacketSize};
-use crate::peer::protocol::{self, Hello, Probe, Seen, Sent, Trial, Welcome};
-use crate::peer::wire::Watcher;
+use crate::peer::protocol::{self, HelloReply, HelloRequest, Probe, ProbeRequest, SeenProbe, SentProbe};
+use crate::peer::wire::PacketWatcher;
 
 /// The pause before each attempt. Attempts after the first resend only the probes whose packets were lost.
 const ATTEMPT_PAUSES_MS: [u64; 6] = [0, 20, 100, 300, 800, 1500];
@@ -27,85 +27,83 @@ const ECHO_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_add(Duration::from_sec
 
 impl PeerClient<'_> {
     /// Checks in with the peer, and tests every path between the two hosts.
-    //@rename probe
-    pub async fn visit(&self, hello: &Hello) -> Result<Visit, RequestError> {
-        let (mut connection, hello_result) = self.greet(hello).await?;
+    pub async fn probe(&self, hello: &HelloRequest) -> Result<ProbeResult, RequestError> {
+        let (mut connection, hello_result) = self.send_hello(hello).await?;
         let (paths, full_size_tcp_result) =
             tokio::join!(self.test_both_directions(&mut connection), self.test_full_size_tcp());
         let paths = paths?;
 
-        let blocks = if paths.iter().any(|path| path.state.is_blocked()) {
-            connection.call(protocol::RULES, &()).await
+        let blocks = if paths.iter().any(|path| path.status.is_blocked()) {
+            connection.call(protocol::RULES_ROUTE, &()).await
         } else {
             Ok(Vec::new())
         };
-        Ok(Visit {
-            greeting: hello_result,
+        Ok(ProbeResult {
+            hello: hello_result,
             paths,
-            carries_full_tcp: full_size_tcp_result,
+            full_size_tcp_works: full_size_tcp_result,
             blocks,
         })
     }
 
     /// Checks in with the peer and compares the two clocks. Also returns the connection, for further requests.
-    //@rename send_hello
-    pub async fn greet(&self, hello: &Hello) -> Result<(Connection, Greeting), RequestError> {
+    pub async fn send_hello(&self, hello: &HelloRequest) -> Result<(Connection, HelloResult), RequestError> {
         let mut connection = self.connect(None, PacketSize::Small).await?;
         let sent_at = OffsetDateTime::now_utc();
-        let reply: Welcome = connection.call(protocol::HELLO, hello).await?;
+        let reply: HelloReply = connection.call(protocol::HELLO_ROUTE, hello).await?;
         let received_at = OffsetDateTime::now_utc();
 
         // The peer read its clock at some moment of the round trip, so only a time outside that span is an offset.
         let peer_time = OffsetDateTime::UNIX_EPOCH.saturating_add(time::Duration::milliseconds(reply.unix_time_ms));
         let nearest_local_time = peer_time.max(sent_at).min(received_at);
 
-        let result = Greeting {
-            welcome: reply,
-            key: connection.peer.key.clone(),
-            clock_lead: peer_time - nearest_local_time,
+        let result = HelloResult {
+            reply: reply,
+            key_fingerprint: connection.peer.key_fingerprint.clone(),
+            clock_offset: peer_time - nearest_local_time,
         };
         Ok((connection, result))
     }
 
-    async fn test_both_directions(&self, connection: &mut Connection) -> Result<Vec<Path>, RequestError> {
+    async fn test_both_directions(&self, connection: &mut Connection) -> Result<Vec<PathResult>, RequestError> {
         let mut paths = self.test_outbound(connection).await?;
         paths.extend(self.test_inbound(connection).await?);
         Ok(paths)
     }
 
     /// Tests the paths to the peer: this host sends, and the peer watches.
-    async fn test_outbound(&self, connection: &mut Connection) -> Result<Vec<Path>, RequestError> {
-        let request = Trial {
+    async fn test_outbound(&self, connection: &mut Connection) -> Result<Vec<PathResult>, RequestError> {
+        let request = ProbeRequest {
             nonce: new_nonce()?,
-            probes: probes(&self.plan.layout(), &self.plan.node.roles, &self.peer.roles),
+            probes: probes_between(&self.plan.port_layout(), &self.plan.node.roles, &self.peer.roles),
         };
-        connection.call::<()>(protocol::WATCH, &request).await?;
+        connection.call::<()>(protocol::WATCH_ROUTE, &request).await?;
 
         let peer_addresses: Vec<IpAddr> = self.peer.addresses.iter().collect();
         let mut attempts = ProbeAttempts::outbound(request);
         while let Some(request) = attempts.wait_for_next().await {
-            let sent = send_all(request, &peer_addresses, self.plan).await;
-            let seen: Vec<Seen> = connection.call(protocol::SEEN, &()).await?;
+            let sent = send_probes(request, &peer_addresses, self.plan).await;
+            let seen: Vec<SeenProbe> = connection.call(protocol::SEEN_ROUTE, &()).await?;
             attempts.add_reports(&sent, &seen);
         }
         Ok(attempts.paths)
     }
 
     /// Tests the paths from the peer: the peer sends, and this host watches.
-    async fn test_inbound(&self, connection: &mut Connection) -> Result<Vec<Path>, RequestError> {
-        let request = Trial {
+    async fn test_inbound(&self, connection: &mut Connection) -> Result<Vec<PathResult>, RequestError> {
+        let request = ProbeRequest {
             nonce: new_nonce()?,
-            probes: probes(&self.plan.layout(), &self.peer.roles, &self.plan.node.roles),
+            probes: probes_between(&self.plan.port_layout(), &self.peer.roles, &self.plan.node.roles),
         };
         let mut watchers = Vec::new();
         for &probe in &request.probes {
-            watchers.push(Watcher::start(probe, request.nonce));
+            watchers.push(PacketWatcher::start(probe, request.nonce));
         }
 
         let mut attempts = ProbeAttempts::inbound(request);
         while let Some(request) = attempts.wait_for_next().await {
-            let sent: Vec<Sent> = connection.call(protocol::SEND, request).await?;
-            let seen: Vec<Seen> = watchers.iter_mut().map(Watcher::seen).collect();
+            let sent: Vec<SentProbe> = connection.call(protocol::SEND_ROUTE, request).await?;
+            let seen: Vec<SeenProbe> = watchers.iter_mut().map(PacketWatcher::report).collect();
             attempts.add_reports(&sent, &seen);
         }
         Ok(attempts.paths)
@@ -115,7 +113,7 @@ impl PeerClient<'_> {
     async fn test_full_size_tcp(&self) -> Result<bool, RequestError> {
         match self.echo(PacketSize::Full).await {
             Ok(()) => Ok(true),
-            Err(RequestError::Silent) => {
+            Err(RequestError::Timeout) => {
                 // The timeout is due to the packets' size only if the same request succeeds with small packets.
                 self.echo(PacketSize::Small).await?;
                 Ok(false)
@@ -130,12 +128,12 @@ impl PeerClient<'_> {
         let text = hex_nonce.repeat(ECHO_BYTES / hex_nonce.len());
         let request = async {
             let mut connection = self.connect(None, packet_size).await?;
-            connection.call::<String>(protocol::ECHO, &text).await
+            connection.call::<String>(protocol::ECHO_ROUTE, &text).await
         };
 
         let reply = timeout(ECHO_TIMEOUT, request)
             .await
-            .unwrap_or(Err(RequestError::Silent))?;
+            .unwrap_or(Err(RequestError::Timeout))?;
         if reply != text {
             return Err(RequestError::Other("it did not echo the text that was sent".to_owned()));
         }
@@ -147,15 +145,15 @@ impl PeerClient<'_> {
 struct ProbeAttempts {
     is_outbound: bool,
     /// The probes for the next attempt.
-    pending: Trial,
+    pending: ProbeRequest,
     /// The latest result of each probe.
-    paths: Vec<Path>,
+    paths: Vec<PathResult>,
     attempts_made: usize,
     started_at: Instant,
 }
 
 impl ProbeAttempts {
-    fn outbound(request: Trial) -> Self {
+    fn outbound(request: ProbeRequest) -> Self {
         Self {
             is_outbound: true,
             pending: request,
@@ -165,7 +163,7 @@ impl ProbeAttempts {
         }
     }
 
-    fn inbound(request: Trial) -> Self {
+    fn inbound(request: ProbeRequest) -> Self {
         Self {
             is_outbound: false,
             ..Self::outbound(request)
@@ -173,7 +171,7 @@ impl ProbeAttempts {
     }
 
     /// Pauses before the next attempt, and returns the probes to send in it. Returns `None` if there is to be no more.
-    async fn wait_for_next(&mut self) -> Option<&Trial> {
+    async fn wait_for_next(&mut self) -> Option<&ProbeRequest> {
         let pause_ms = *ATTEMPT_PAUSES_MS.get(self.attempts_made)?;
         let is_out_of_time = self.attempts_made >= MIN_ATTEMPTS && self.started_at.elapsed() > CONNECT_TIMEOUT;
         if self.pending.probes.is_empty() || is_out_of_time {
@@ -185,7 +183,7 @@ impl ProbeAttempts {
     }
 
     /// Replaces the results of the probes that were just sent, and keeps those whose packets were lost pending.
-    fn add_reports(&mut self, sender_reports: &[Sent], receiver_reports: &[Seen]) {
+    fn add_reports(&mut self, sender_reports: &[SentProbe], receiver_reports: &[SeenProbe]) {
         self.paths
             .retain(|path| !self.pending.probes.contains(&path.sent.probe));
         for &probe in &self.pending.probes {
@@ -194,9 +192,9 @@ impl ProbeAttempts {
                 None => unsent_report(probe),
             };
             let seen = receiver_reports.iter().find(|seen| seen.probe == probe);
-            self.paths.push(Path {
-                is_outward: self.is_outbound,
-                state: State::from_reports(&sent, seen),
+            self.paths.push(PathResult {
+                is_outbound: self.is_outbound,
+                status: PathStatus::from_reports(&sent, seen),
                 sent,
             });
         }
@@ -207,23 +205,23 @@ impl ProbeAttempts {
 }
 
 /// Whether packets were lost that nothing has resent. In a TCP connection attempt, the kernel has done that already.
-fn needs_resending(path: &Path) -> bool {
-    path.sent.reach.is_none() && matches!(path.state, State::Filtered(_) | State::Mtu(_))
+fn needs_resending(path: &PathResult) -> bool {
+    path.sent.reachability.is_none() && matches!(path.status, PathStatus::Filtered(_) | PathStatus::Mtu(_))
 }
 
 /// Returns the report for a probe that the sender left out.
-fn unsent_report(probe: Probe) -> Sent {
-    Sent {
+fn unsent_report(probe: Probe) -> SentProbe {
+    SentProbe {
         probe,
         source: None,
-        reach: Some(Reach::Failed(
+        reachability: Some(Reachability::Failed(
             "the other node's bundle does not have this port".to_owned(),
         )),
         path_mtu: 0,
-        largest: 0,
+        largest_packet: 0,
     }
 }
 
 fn new_nonce() -> Result<[u8; 16], RequestError> {
-    joinwright_common::pki::random().map_err(|error| RequestError::Other(error.to_string()))
+    joinwright_common::pki::random_bytes().map_err(|error| RequestError::Other(error.to_string()))
 }

@@ -8,4 +8,4 @@ mod socket;
 mod watcher;
 
 pub use sender::{ProbeAddresses, send_probe};
-pub use watcher::Watcher;
+pub use watcher::PacketWatcher;

@@ -10,8 +10,8 @@ use socket2::{Socket, Type};
 
 use super::socket::{DROP_PACKET, PAYLOAD_PREFIX, UDP_HEADER_BYTES, ip_header_bytes, open_raw_socket, socket_domain};
 use crate::host::network::probe;
-use crate::host::network::reachability::Reach;
-use crate::peer::protocol::{Probe, Sent};
+use crate::host::network::reachability::Reachability;
+use crate::peer::protocol::{Probe, SentProbe};
 
 /// The sizes of the datagrams that are sent before the largest one. They show roughly where a path's size limit is.
 const SMALLER_PACKET_SIZES: [u32; 8] = [128, 576, 1280, 1400, 1450, 1500, 4000, 8900];
@@ -31,33 +31,33 @@ pub struct ProbeAddresses {
 /// Like the real traffic, tunnel and BGP packets come from the node's address, and other TCP connections from the
 /// address that the kernel chooses. Tunnel packets are as large as the path's MTU, unless the cluster file limits the
 /// pods' MTU.
-pub async fn send_probe(probe: Probe, addresses: ProbeAddresses, nonce: &[u8; 16], cni: Cni) -> Sent {
-    let mut sent = Sent {
+pub async fn send_probe(probe: Probe, addresses: ProbeAddresses, nonce: &[u8; 16], cni: Cni) -> SentProbe {
+    let mut sent = SentProbe {
         probe,
         source: Some(addresses.source),
-        reach: None,
+        reachability: None,
         path_mtu: 0,
-        largest: 0,
+        largest_packet: 0,
     };
     let Ok(route) = look_up_route(addresses.destination, probe.family) else {
-        sent.reach = Some(Reach::NoRoute);
+        sent.reachability = Some(Reachability::NoRoute);
         return sent;
     };
     sent.path_mtu = route.mtu;
-    sent.largest = cni.largest_packet(probe.family).unwrap_or(route.mtu).min(route.mtu);
+    sent.largest_packet = cni.required_node_mtu(probe.family).unwrap_or(route.mtu).min(route.mtu);
 
     let result = match probe.traffic {
         // A completed connection would restart a running BGP session.
         Traffic::Tcp(BGP) => send_syn_only(probe.family, addresses, BGP),
         Traffic::Tcp(port) => {
             sent.source = Some(route.source);
-            sent.reach = Some(probe::probe(SocketAddr::new(addresses.destination, port)).await);
+            sent.reachability = Some(probe::probe(SocketAddr::new(addresses.destination, port)).await);
             return sent;
         }
-        _ => send_datagrams(probe, addresses, nonce, sent.largest),
+        _ => send_datagrams(probe, addresses, nonce, sent.largest_packet),
     };
     if let Err(error) = result {
-        sent.reach = Some(Reach::Failed(error.to_string()));
+        sent.reachability = Some(Reachability::Failed(error.to_string()));
     }
     sent
 }

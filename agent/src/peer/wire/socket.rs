@@ -35,7 +35,7 @@ pub fn socket_domain(family: Family) -> Domain {
 
 /// Returns the probe's IP protocol number and, for TCP and UDP, its port.
 pub fn protocol_and_port(probe: Probe) -> (u8, Option<u16>) {
-    match probe.traffic.parts().first() {
+    match probe.traffic.protocols_and_ports().first() {
         Some(&(protocol, Some((first_port, _)))) => (protocol, Some(first_port)),
         Some(&(protocol, None)) => (protocol, None),
         None => (0, None),

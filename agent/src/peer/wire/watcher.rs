@@ -14,7 +14,7 @@ use socket2::SockFilter;
 use super::socket::{
     DROP_PACKET, KEEP_PACKET, PAYLOAD_PREFIX, UDP_HEADER_BYTES, ip_header_bytes, open_raw_socket, protocol_and_port,
 };
-use crate::peer::protocol::{Probe, Seen};
+use crate::peer::protocol::{Probe, SeenProbe};
 
 /// The most TCP source addresses that are reported.
 const MAX_SOURCES: usize = 32;
@@ -25,22 +25,21 @@ const MAX_PACKET_BYTES: usize = 1 << 16;
 const NONCE_SEARCH_BYTES: usize = 128;
 
 /// Collects the packets of one probe, from its creation until it is dropped.
-//@rename PacketWatcher
-pub struct Watcher {
+pub struct PacketWatcher {
     /// The raw socket, or `None` if it could not be opened. It is held as a `UdpSocket` for that type's `recv_from`.
     socket: Option<UdpSocket>,
     nonce: [u8; 16],
-    seen: Seen,
+    seen: SeenProbe,
 }
 
-impl Watcher {
+impl PacketWatcher {
     /// Starts watching. If that fails, the reports carry the error.
     pub fn start(probe: Probe, nonce: [u8; 16]) -> Self {
-        let mut seen = Seen {
+        let mut seen = SeenProbe {
             probe,
             error: None,
             sources: BTreeSet::new(),
-            largest: 0,
+            largest_packet: 0,
         };
         let socket = match open_filtered_socket(probe, &nonce) {
             Ok(socket) => Some(socket),
@@ -53,8 +52,7 @@ impl Watcher {
     }
 
     /// Reads the packets that are waiting, without blocking, and reports all that has arrived since the start.
-    //@rename report
-    pub fn seen(&mut self) -> Seen {
+    pub fn report(&mut self) -> SeenProbe {
         let mut buffer = vec![0; MAX_PACKET_BYTES];
         for _ in 0..MAX_PACKETS_PER_REPORT {
             let Some(socket) = &self.socket else { break };
@@ -79,7 +77,7 @@ impl Watcher {
                 Family::V4 => packet.len() as u32,
                 Family::V6 => packet.len() as u32 + ip_header_bytes(Family::V6),
             };
-            self.seen.largest = self.seen.largest.max(size);
+            self.seen.largest_packet = self.seen.largest_packet.max(size);
         }
     }
 }

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;
-use joinwright_common::output::{Output, tell, versioned};
-use joinwright_model::count;
-use joinwright_model::plan::Peer;
-use joinwright_model::report::{Query, Status};
+use joinwright_common::output::{OutputArgs, print_stderr, with_schema_version};
+use joinwright_model::plan::ClusterNode;
+use joinwright_model::pluralise;
+use joinwright_model::report::{ReportRequest, Status};
 use serde_json::json;
 
 use super::node_filter::NodeFilter;
@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_timeout)]
     timeout: Duration,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// Parses a duration such as `5s`, or a bare number of seconds.
@@ -65,12 +65,12 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     note_unrendered_changes(&project, &lock, &mut secrets);
 
     let port = project.cluster.agent.port;
-    let mut nodes: Vec<Peer> = project.cluster.nodes.iter().map(|node| node.peer.clone()).collect();
+    let mut nodes: Vec<ClusterNode> = project.cluster.nodes.iter().map(|node| node.peer.clone()).collect();
     nodes.retain(|node| arguments.nodes.includes(&node.name));
     // An open project makes other commands wait, and they should not have to wait for the network.
     drop(project);
 
-    let query = Query { fresh: arguments.fresh };
+    let query = ReportRequest { fresh: arguments.fresh };
     let replies = agent_client::fetch_reports(&nodes, port, secrets.authority(Ca::Agent)?, arguments.timeout, &query)?;
     let statuses: Vec<_> = nodes
         .iter()
@@ -83,14 +83,14 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     let json = json!({"status": worst_status, "nodes": statuses, "problems": problems});
     arguments
         .output
-        .result(&versioned(json), || text::format_status(&statuses, &problems))?;
+        .print_result(&with_schema_version(json), || text::format_status(&statuses, &problems))?;
     if !arguments.fresh {
         note_old_findings(&statuses);
     }
     Ok(match worst_status {
         Status::Fail => Exit::Failed,
         Status::Unknown => Exit::Undetermined,
-        _ => Exit::Fine,
+        _ => Exit::Success,
     })
 }
 
@@ -98,8 +98,11 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 fn note_unrendered_changes(project: &Project, lock: &Lock, secrets: &mut Secrets) {
     match count_unrendered_bundles(project, lock, secrets) {
         Ok(0) => {}
-        Ok(bundles) => tell(&format!("note: a render would change {}.", count(bundles, "bundle"))),
-        Err(error) => tell(&format!(
+        Ok(bundles) => print_stderr(&format!(
+            "note: a render would change {}.",
+            pluralise(bundles, "bundle")
+        )),
+        Err(error) => print_stderr(&format!(
             "note: the cluster file has changes that are not rendered yet: {error:#}."
         )),
     }
@@ -129,7 +132,7 @@ fn note_old_findings(statuses: &[NodeStatus]) {
     if let Some(seconds) = oldest
         && seconds >= OLD_REPORT_SECONDS
     {
-        tell(&format!(
+        print_stderr(&format!(
             "note: some of these findings are {seconds} s old. --fresh runs every check now."
         ));
     }

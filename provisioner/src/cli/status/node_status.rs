@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::net::IpAddr;
 
 use joinwright_model::names::{NodeName, Roles};
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::{Report, Status};
 use serde::{Serialize, Serializer};
 
@@ -32,7 +32,7 @@ pub struct NodeStatus {
 
 impl NodeStatus {
     /// `rendered_generation` is the generation that the lock file has for this node's bundle.
-    pub fn new(node: &Peer, rendered_generation: u64, reply: Result<AgentReply, String>) -> Self {
+    pub fn new(node: &ClusterNode, rendered_generation: u64, reply: Result<AgentReply, String>) -> Self {
         let mut status = Self {
             name: node.name.clone(),
             address: node.addresses.primary(),

@@ -1,6 +1,6 @@
 //! Formats the result of `joinwright status` for a terminal: a table of the nodes, and then each problem.
 
-use joinwright_common::output::table;
+use joinwright_common::output::format_table;
 use joinwright_common::report_text::Style;
 use joinwright_model::join;
 
@@ -20,7 +20,7 @@ pub fn format_status(statuses: &[NodeStatus], problems: &[SharedProblem]) -> Str
     let mut rows = vec![["NODE", "ADDRESS", "ROLES", "PHASE", "STATUS", "BUNDLE", "CHECKED"].map(String::from)];
     rows.extend(statuses.iter().map(table_row));
 
-    let mut text = table(&rows);
+    let mut text = format_table(&rows);
     for problem in problems {
         text += "\n";
         text += &format_problem(problem);

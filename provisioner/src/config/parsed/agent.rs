@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use joinwright_model::net::parse_decimal;
 use joinwright_model::url::Url;
-use joinwright_model::{Invalid, plan};
+use joinwright_model::{InvalidValue, plan};
 
 use crate::yaml::{Field, List, Map, Required, Text, impl_scalars, parse_bool, sections};
 
@@ -75,11 +75,11 @@ impl_scalars! {
     Architecture: parse_architecture => {"enum": ARCHITECTURES.map(|(spelling, _)| spelling)};
 }
 
-fn parse_agent_port(text: &str) -> Result<AgentPort, Invalid> {
+fn parse_agent_port(text: &str) -> Result<AgentPort, InvalidValue> {
     // Lower ports need a privilege. Higher ports are NodePorts, or the kernel's ephemeral ports.
     match parse_decimal(text) {
         Some(port @ 1024..=29999) => Ok(AgentPort(port)),
-        _ => Err(Invalid::new(
+        _ => Err(InvalidValue::new(
             "the agent cannot use this port",
             "Use a number from 1024 to 29999.",
         )),
@@ -87,14 +87,14 @@ fn parse_agent_port(text: &str) -> Result<AgentPort, Invalid> {
 }
 
 /// Parses a duration, or a number of seconds without a unit.
-fn parse_check_interval(text: &str) -> Result<CheckInterval, Invalid> {
+fn parse_check_interval(text: &str) -> Result<CheckInterval, InvalidValue> {
     let duration = match parse_decimal(text) {
         Some(seconds) => Some(Duration::from_secs(seconds)),
         None => humantime::parse_duration(text).ok(),
     };
     match duration {
         Some(duration) if (5..=3600).contains(&duration.as_secs()) => Ok(CheckInterval(duration)),
-        _ => Err(Invalid::new(
+        _ => Err(InvalidValue::new(
             "this is not a duration from 5s to 1h",
             "Write one such as 30s or 5m.",
         )),
@@ -105,7 +105,7 @@ const METRICS_ADVICE: &str =
     "Write a port to listen on loopback, 0.0.0.0:PORT or [::]:PORT to listen on every address, or false.";
 
 /// Parses a boolean, `PORT` or `HOST:PORT`.
-fn parse_metrics_address(text: &str) -> Result<MetricsAddress, Invalid> {
+fn parse_metrics_address(text: &str) -> Result<MetricsAddress, InvalidValue> {
     match parse_bool(text) {
         Some(false) => return Ok(MetricsAddress(None)),
         Some(true) => return Ok(MetricsAddress(plan::Agent::default().metrics)),
@@ -115,28 +115,28 @@ fn parse_metrics_address(text: &str) -> Result<MetricsAddress, Invalid> {
     let (host, port) = match text.rsplit_once(':') {
         Some(host_and_port) => host_and_port,
         None if text.bytes().all(|byte| byte.is_ascii_digit()) => ("localhost", text),
-        None => return Err(Invalid::new("this is not a port", METRICS_ADVICE)),
+        None => return Err(InvalidValue::new("this is not a port", METRICS_ADVICE)),
     };
     let address = SocketAddr::new(parse_metrics_host(host)?, parse_agent_port(port)?.0);
     Ok(MetricsAddress(Some(address)))
 }
 
 /// Parses a loopback or unspecified address. The setting applies to every host, so no other address can work.
-fn parse_metrics_host(host: &str) -> Result<IpAddr, Invalid> {
+fn parse_metrics_host(host: &str) -> Result<IpAddr, InvalidValue> {
     match host {
         "" => Ok(Ipv4Addr::UNSPECIFIED.into()),
         "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
         _ => match host.trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(address) if address.is_loopback() || address.is_unspecified() => Ok(address),
-            _ => Err(Invalid::new("not every host has this address", METRICS_ADVICE)),
+            _ => Err(InvalidValue::new("not every host has this address", METRICS_ADVICE)),
         },
     }
 }
 
-fn parse_sha256(text: &str) -> Result<Sha256, Invalid> {
+fn parse_sha256(text: &str) -> Result<Sha256, InvalidValue> {
     let digits = text.strip_prefix("sha256:").unwrap_or(text);
     if digits.len() != 64 || !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is not a SHA-256",
             "Write the 64 hex digits that `sha256sum` prints.",
         ));
@@ -144,12 +144,12 @@ fn parse_sha256(text: &str) -> Result<Sha256, Invalid> {
     Ok(Sha256(digits.to_ascii_lowercase()))
 }
 
-fn parse_architecture(text: &str) -> Result<Architecture, Invalid> {
+fn parse_architecture(text: &str) -> Result<Architecture, InvalidValue> {
     for (spelling, uname_name) in ARCHITECTURES {
         if spelling.eq_ignore_ascii_case(text) {
             return Ok(Architecture(uname_name));
         }
     }
     let spellings = ARCHITECTURES.map(|(spelling, _)| spelling);
-    Err(Invalid::unknown("architecture", text, &spellings))
+    Err(InvalidValue::unknown("architecture", text, &spellings))
 }

@@ -1,6 +1,6 @@
 //! The `etcd` section of the cluster file, at the top level and in a node.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::{EtcdUrl, parse_decimal};
 use joinwright_model::paths::HostPath;
@@ -73,16 +73,16 @@ impl_scalars! {
     TlsFile: parse_tls_file => {"type": "string"};
 }
 
-fn parse_initial_cluster_token(text: &str) -> Result<InitialClusterToken, Invalid> {
+fn parse_initial_cluster_token(text: &str) -> Result<InitialClusterToken, InvalidValue> {
     check_environment_value(text)?;
     Ok(InitialClusterToken(text.to_owned()))
 }
 
-fn parse_member_name(text: &str) -> Result<MemberName, Invalid> {
+fn parse_member_name(text: &str) -> Result<MemberName, InvalidValue> {
     // etcd parses --initial-cluster as a URL query, in which most punctuation has a special meaning.
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     if text.is_empty() || text.len() > 253 || !text.chars().all(is_allowed) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is not a valid name for an etcd member",
             "Use up to 253 letters, digits, `.`, `_` and `-`.",
         ));
@@ -90,42 +90,42 @@ fn parse_member_name(text: &str) -> Result<MemberName, Invalid> {
     Ok(MemberName(text.to_owned()))
 }
 
-fn parse_snapshot_count(text: &str) -> Result<SnapshotCount, Invalid> {
+fn parse_snapshot_count(text: &str) -> Result<SnapshotCount, InvalidValue> {
     match parse_decimal(text) {
         Some(count @ 1..=10_000) => Ok(SnapshotCount(count)),
-        _ => Err(Invalid::new(
+        _ => Err(InvalidValue::new(
             "this is not a number from 1 to 10000",
             "Write one such as 7.",
         )),
     }
 }
 
-fn parse_tls_file(text: &str) -> Result<TlsFile, Invalid> {
+fn parse_tls_file(text: &str) -> Result<TlsFile, InvalidValue> {
     if text.starts_with('/') {
-        return text.parse().map(TlsFile::OnNodes);
+        return text.parse().map(TlsFile::OnHosts);
     }
     if text.is_empty() || text.contains(char::is_control) {
-        return Err(Invalid::new("this is not a path", "Write the path of a file."));
+        return Err(InvalidValue::new("this is not a path", "Write the path of a file."));
     }
-    Ok(TlsFile::Shipped(text.into()))
+    Ok(TlsFile::Bundled(text.into()))
 }
 
 /// Checks that systemd can pass `text` to etcd in an environment variable, and that etcd treats the variable as set.
-pub fn check_environment_value(text: &str) -> Result<(), Invalid> {
+pub fn check_environment_value(text: &str) -> Result<(), InvalidValue> {
     if text.is_empty() {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "etcd treats an empty value as unset",
             "Give a value, or remove the key.",
         ));
     }
     if let Some(character) = text.chars().find(|c| is_rejected_by_systemd(*c)) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             format!("systemd cannot pass {character:?} to etcd"),
             "Remove that character.",
         ));
     }
     if text.len() > 32 << 10 {
-        return Err(Invalid::new("the value is longer than 32 KiB", "Shorten it."));
+        return Err(InvalidValue::new("the value is longer than 32 KiB", "Shorten it."));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The top level of the cluster file: its keys, its parser and its JSON Schema.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::names::ClusterName;
 use joinwright_model::url::Url;
 use serde_json::json;
@@ -16,7 +16,9 @@ use super::packages::Packages;
 use super::pki::Pki;
 use super::proxy::{Proxy, ProxyUrl};
 use super::ssh::Ssh;
-use crate::yaml::{self, Field, FromYaml, List, Map, Place, Problems, Required, ShortOrLong, impl_scalars, sections};
+use crate::yaml::{
+    self, Field, FromYaml, List, Location, Map, Problems, Required, ShortOrLong, impl_scalars, sections,
+};
 
 const API_VERSION: &str = "joinwright/v1";
 
@@ -61,12 +63,12 @@ pub fn parse(bytes: &[u8], problems: &mut Problems) -> Option<ClusterFile> {
     let text = match yaml::decode(bytes) {
         Ok(text) => text,
         Err((line, invalid)) => {
-            problems.add_invalid(&Place::line(line), invalid);
+            problems.add_invalid(&Location::at_line(line), invalid);
             return None;
         }
     };
     let root = yaml::parse(&text, problems)?;
-    ClusterFile::from_yaml(&root, &Place::line(root.line), problems)
+    ClusterFile::from_yaml(&root, &Location::at_line(root.line), problems)
 }
 
 /// Returns the JSON Schema of the cluster file.
@@ -86,9 +88,9 @@ impl_scalars! {
     ApiVersion: parse_api_version => {"const": API_VERSION};
 }
 
-fn parse_api_version(text: &str) -> Result<ApiVersion, Invalid> {
+fn parse_api_version(text: &str) -> Result<ApiVersion, InvalidValue> {
     if text != API_VERSION {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this version of joinwright does not support this format",
             format!("Write `{API_VERSION}`. A cluster file in a newer format needs a newer joinwright."),
         ));

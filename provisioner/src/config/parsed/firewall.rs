@@ -1,7 +1,7 @@
 //! The `firewall` section of the cluster file.
 
 use ipnet::IpNet;
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::names::Role;
 use joinwright_model::net::{parse_address, parse_subnet};
 use joinwright_model::ports::{FirewallMode, Traffic};
@@ -37,7 +37,7 @@ impl_scalars! {
     SourceSubnet: parse_source_subnet => {"type": "string"};
 }
 
-fn parse_source_subnet(text: &str) -> Result<SourceSubnet, Invalid> {
+fn parse_source_subnet(text: &str) -> Result<SourceSubnet, InvalidValue> {
     let subnet = if text.contains('/') {
         parse_subnet(text)?
     } else {

@@ -1,6 +1,6 @@
 //! The `kubernetes` and `kubeadm` sections of the cluster file.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::names::{DnsName, NodeName};
 use joinwright_model::net::{Endpoint, Host};
 use joinwright_model::versions::Version;
@@ -53,13 +53,13 @@ impl_scalars! {
     SubjectAltName: parse_subject_alt_name => {"type": "string"};
 }
 
-fn parse_image_repository(text: &str) -> Result<ImageRepository, Invalid> {
+fn parse_image_repository(text: &str) -> Result<ImageRepository, InvalidValue> {
     let repository = text.trim_end_matches('/');
     let mut parts = repository.split('/');
     let registry = parts.next().unwrap_or_default();
 
     if registry.parse::<Endpoint>().is_err() || !parts.all(is_image_path_component) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is not an image repository",
             "Write a registry and a lower-case path, with no scheme or tag, such as mirror.example:5000/k8s.",
         ));
@@ -72,7 +72,7 @@ fn is_image_path_component(text: &str) -> bool {
     !text.is_empty() && text.chars().all(is_allowed)
 }
 
-fn parse_subject_alt_name(text: &str) -> Result<SubjectAltName, Invalid> {
+fn parse_subject_alt_name(text: &str) -> Result<SubjectAltName, InvalidValue> {
     let name = match text.strip_prefix("*.") {
         Some(domain) => format!("*.{}", domain.parse::<DnsName>()?),
         None => text.parse::<Host>()?.to_string(),

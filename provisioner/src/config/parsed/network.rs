@@ -1,7 +1,7 @@
 //! The `network` section of the cluster file.
 
 use ipnet::IpNet;
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::cni::{CniName, Encapsulation};
 use joinwright_model::net::parse_decimal;
 
@@ -39,9 +39,12 @@ impl_scalars! {
     Mtu: parse_mtu => {"type": "integer", "minimum": 576, "maximum": 65535};
 }
 
-fn parse_mtu(text: &str) -> Result<Mtu, Invalid> {
+fn parse_mtu(text: &str) -> Result<Mtu, InvalidValue> {
     match parse_decimal(text) {
         Some(mtu @ 576..) => Ok(Mtu(mtu)),
-        _ => Err(Invalid::new("this is not an MTU", "Use a number from 576 to 65535.")),
+        _ => Err(InvalidValue::new(
+            "this is not an MTU",
+            "Use a number from 576 to 65535.",
+        )),
     }
 }

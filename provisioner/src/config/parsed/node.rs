@@ -8,7 +8,7 @@ use joinwright_model::names::{NodeName, Role};
 
 use super::etcd::NodeEtcd;
 use super::ssh::Ssh;
-use crate::yaml::{Field, FromYaml, List, Map, Place, Problems, RawMap, Required, ShortOrLong, Value, sections};
+use crate::yaml::{Field, FromYaml, List, Location, Map, Problems, RawMap, Required, ShortOrLong, Value, sections};
 
 sections! {
     /// An item of `nodes`.
@@ -47,7 +47,7 @@ sections! {
 pub struct NodeLabelValue(pub LabelValue);
 
 impl FromYaml for NodeLabelValue {
-    fn from_yaml(value: &Rc<Value>, location: &Place, problems: &mut Problems) -> Option<Self> {
+    fn from_yaml(value: &Rc<Value>, location: &Location, problems: &mut Problems) -> Option<Self> {
         // The word `null` is a valid label value, and is kept as written.
         let is_word_null = value.text().is_some_and(|text| text.eq_ignore_ascii_case("null"));
         if value.is_null() && !is_word_null {

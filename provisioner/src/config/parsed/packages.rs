@@ -1,7 +1,7 @@
 //! The `packages` section of the cluster file.
 
-use joinwright_model::Invalid;
-use joinwright_model::packages::{Release, Trust, Word};
+use joinwright_model::InvalidValue;
+use joinwright_model::packages::{RepositoryTrust, SuiteOrComponent, VersionPrefix};
 use joinwright_model::url::Url;
 
 use crate::config::upstream_packages::UPSTREAM_HOST;
@@ -14,7 +14,7 @@ sections! {
         "repositories" repositories: Field<List<ShortOrLong<UpstreamRepository, Repository>>>,
         /// The release of containerd, such as 1.7 or 1.7.24. Default: the installed release, or else the one that the
         /// repositories offer.
-        "containerd" containerd: Field<Release>,
+        "containerd" containerd: Field<VersionPrefix>,
     }
 
     /// The long form of an item of `packages.repositories`.
@@ -24,12 +24,12 @@ sections! {
         /// The URL of a dnf repository.
         "rpm" rpm: Field<Url>,
         /// With deb: the suite. Default: no suite, for a flat repository.
-        "suite" suite: Field<Word>,
+        "suite" suite: Field<SuiteOrComponent>,
         /// With a suite: its components. Default: main.
-        "components" components: Field<List<Word>>,
+        "components" components: Field<List<SuiteOrComponent>>,
         /// The signing key: a public key in ASCII armour, its https or file URL, or none for an unsigned repository.
         /// Default: the keys that the host already trusts.
-        "key" key: Field<Trust>,
+        "key" key: Field<RepositoryTrust>,
     }
 }
 
@@ -39,14 +39,14 @@ pub struct UpstreamRepository;
 
 impl_scalars! {
     UpstreamRepository: parse_upstream_repository => {"const": UPSTREAM_HOST};
-    Release: str::parse => {"type": ["string", "number"]};
-    Word: str::parse => {"type": ["string", "number"]};
-    Trust: parse_signing_key => {"type": "string"};
+    VersionPrefix: str::parse => {"type": ["string", "number"]};
+    SuiteOrComponent: str::parse => {"type": ["string", "number"]};
+    RepositoryTrust: parse_signing_key => {"type": "string"};
 }
 
-fn parse_upstream_repository(text: &str) -> Result<UpstreamRepository, Invalid> {
+fn parse_upstream_repository(text: &str) -> Result<UpstreamRepository, InvalidValue> {
     if !text.eq_ignore_ascii_case(UPSTREAM_HOST) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is not a repository",
             format!("Write {{deb: URL}}, {{rpm: URL}} or {UPSTREAM_HOST}."),
         ));
@@ -54,7 +54,7 @@ fn parse_upstream_repository(text: &str) -> Result<UpstreamRepository, Invalid> 
     Ok(UpstreamRepository)
 }
 
-fn parse_signing_key(text: &str) -> Result<Trust, Invalid> {
+fn parse_signing_key(text: &str) -> Result<RepositoryTrust, InvalidValue> {
     const ARMOUR_HEADER: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----\n";
     const ARMOUR_FOOTER: &str = "-----END PGP PUBLIC KEY BLOCK-----";
     const ADVICE: &str = "Give the public key itself after `key: |`, or an https URL.";
@@ -62,15 +62,18 @@ fn parse_signing_key(text: &str) -> Result<Trust, Invalid> {
     let text = text.trim();
     if let Ok(url) = text.parse::<Url>() {
         if url.scheme() == "http" {
-            return Err(Invalid::new("a key downloaded over http cannot be trusted", ADVICE));
+            return Err(InvalidValue::new(
+                "a key downloaded over http cannot be trusted",
+                ADVICE,
+            ));
         }
-        return Ok(Trust::KeyAt(url));
+        return Ok(RepositoryTrust::KeyAt(url));
     }
     if text.eq_ignore_ascii_case("none") {
-        return Ok(Trust::Unsigned);
+        return Ok(RepositoryTrust::Unsigned);
     }
     if text.starts_with(ARMOUR_HEADER) && text.ends_with(ARMOUR_FOOTER) {
-        return Ok(Trust::Key(format!("{text}\n")));
+        return Ok(RepositoryTrust::Key(format!("{text}\n")));
     }
-    Err(Invalid::new("this is neither a public key nor a URL", ADVICE))
+    Err(InvalidValue::new("this is neither a public key nor a URL", ADVICE))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 
 use crate::yaml::{Field, impl_scalars, sections};
 
@@ -24,14 +24,17 @@ impl_scalars! {
     Validity: parse_validity => {"type": "string"};
 }
 
-fn parse_validity(text: &str) -> Result<Validity, Invalid> {
+fn parse_validity(text: &str) -> Result<Validity, InvalidValue> {
     const MIN_SECONDS: u64 = 3600;
     const MAX_SECONDS: u64 = 36_525 * 24 * 3600;
 
     let advice = "Write a duration from 1h to 100y, such as 8760h, 365d or 10y. `m` means minutes.";
     match humantime::parse_duration(text) {
         Ok(duration) if (MIN_SECONDS..=MAX_SECONDS).contains(&duration.as_secs()) => Ok(Validity(duration)),
-        Ok(_) => Err(Invalid::new("this is too short or too long for a certificate", advice)),
-        Err(_) => Err(Invalid::new("this is not a duration", advice)),
+        Ok(_) => Err(InvalidValue::new(
+            "this is too short or too long for a certificate",
+            advice,
+        )),
+        Err(_) => Err(InvalidValue::new("this is not a duration", advice)),
     }
 }

@@ -1,6 +1,6 @@
 //! The `proxy` section of the cluster file.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::url::Url;
 
 use crate::yaml::{Field, List, impl_scalars, sections};
@@ -30,13 +30,13 @@ impl_scalars! {
     NoProxyEntries: parse_no_proxy_entries => {"type": "string"};
 }
 
-fn parse_proxy_url(text: &str) -> Result<ProxyUrl, Invalid> {
+fn parse_proxy_url(text: &str) -> Result<ProxyUrl, InvalidValue> {
     let (scheme, after_scheme) = text.split_once("://").unwrap_or(("", text));
     let (credentials, host) = after_scheme.rsplit_once('@').unwrap_or(("", after_scheme));
 
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._~%:!$&*+,;=()".contains(c);
     if !credentials.chars().all(is_allowed) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "the user name or password has a character that is not allowed in a URL",
             "Percent-encode the character, such as %40 for @.",
         ));
@@ -48,18 +48,18 @@ fn parse_proxy_url(text: &str) -> Result<ProxyUrl, Invalid> {
             let after_scheme = after_scheme.trim_end_matches('/');
             Ok(ProxyUrl(format!("{}://{after_scheme}", url.scheme())))
         }
-        _ => Err(Invalid::new(
+        _ => Err(InvalidValue::new(
             "this is not a proxy's URL",
             "Write one such as http://proxy.example:3128.",
         )),
     }
 }
 
-fn parse_no_proxy_entries(text: &str) -> Result<NoProxyEntries, Invalid> {
+fn parse_no_proxy_entries(text: &str) -> Result<NoProxyEntries, InvalidValue> {
     let mut entries = Vec::new();
     for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
         if !is_no_proxy_entry(entry) {
-            return Err(Invalid::new(
+            return Err(InvalidValue::new(
                 "this is not a valid entry for NO_PROXY",
                 "Write a name, a domain such as .example.org, an address or a subnet.",
             ));

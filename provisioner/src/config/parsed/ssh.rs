@@ -1,6 +1,6 @@
 //! The `ssh` section of the cluster file, at the top level and in a node.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::net::{Endpoint, Host, parse_decimal};
 
 use crate::yaml::{Field, impl_scalars, sections};
@@ -46,13 +46,13 @@ impl_scalars! {
     JumpHost: parse_jump_host => {"type": "string"};
 }
 
-fn parse_host(text: &str) -> Result<SshHost, Invalid> {
+fn parse_host(text: &str) -> Result<SshHost, InvalidValue> {
     Ok(SshHost(text.parse::<Host>()?.to_string()))
 }
 
-fn parse_user(text: &str) -> Result<SshUser, Invalid> {
+fn parse_user(text: &str) -> Result<SshUser, InvalidValue> {
     if !is_user_name(text) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is not a user name",
             "Use letters, digits and `._-@`.",
         ));
@@ -65,18 +65,18 @@ fn is_user_name(text: &str) -> bool {
     !text.is_empty() && !text.starts_with('-') && text.chars().all(is_allowed)
 }
 
-fn parse_port(text: &str) -> Result<SshPort, Invalid> {
+fn parse_port(text: &str) -> Result<SshPort, InvalidValue> {
     match parse_decimal(text) {
         Some(port @ 1..) => Ok(SshPort(port)),
-        _ => Err(Invalid::new("this is not a port", "Use a number from 1 to 65535.")),
+        _ => Err(InvalidValue::new("this is not a port", "Use a number from 1 to 65535.")),
     }
 }
 
-fn parse_key_file(text: &str) -> Result<KeyFile, Invalid> {
+fn parse_key_file(text: &str) -> Result<KeyFile, InvalidValue> {
     let has_forbidden_character = text.contains(|c: char| c.is_control() || c == '"');
     let is_key_itself = text.contains("PRIVATE KEY");
     if text.is_empty() || has_forbidden_character || is_key_itself {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is not a path that ssh accepts",
             "Write the path of the key file, such as ~/.ssh/id_ed25519.",
         ));
@@ -84,9 +84,9 @@ fn parse_key_file(text: &str) -> Result<KeyFile, Invalid> {
     Ok(KeyFile(text.to_owned()))
 }
 
-fn parse_jump_host(text: &str) -> Result<JumpHost, Invalid> {
+fn parse_jump_host(text: &str) -> Result<JumpHost, InvalidValue> {
     if !text.split(',').all(is_jump_hop) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "this is not a valid jump host",
             "Write [USER@]HOST[:PORT]. Separate several jump hosts with commas.",
         ));

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::cni::{CniName, Encapsulation};
 use joinwright_model::labels::{LabelKey, LabelValue, Taint, TaintEffect};
 use joinwright_model::names::{ClusterName, EtcdMode, NodeName, Role};
@@ -55,10 +55,10 @@ impl_scalars! {
 #[derive(Debug)]
 pub struct Interval(pub Duration);
 
-fn parse_interval(text: &str) -> Result<Interval, Invalid> {
+fn parse_interval(text: &str) -> Result<Interval, InvalidValue> {
     match humantime::parse_duration(text) {
         Ok(duration) if (60..=30 * 24 * 3600).contains(&duration.as_secs()) => Ok(Interval(duration)),
-        _ => Err(Invalid::new(
+        _ => Err(InvalidValue::new(
             "this is not a duration from 1m to 30d",
             "Write one such as 30m, 6h or 1d.",
         )),

@@ -1,16 +1,16 @@
 //! Validates the `agent` section.
 
 use joinwright_model::plan::Agent;
-use joinwright_model::ports::{self, When};
+use joinwright_model::ports::{self, PortCondition};
 use joinwright_model::report::check_ids;
 use joinwright_model::url::Url;
-use joinwright_model::{Invalid, closest, suggest};
+use joinwright_model::{InvalidValue, closest_match, did_you_mean_or};
 
 use super::duplicates::report_duplicates;
 use super::firewall::includes_tcp_port;
 use crate::config::cluster::AgentSource;
 use crate::config::parsed;
-use crate::yaml::{Located, Place, Problems};
+use crate::yaml::{Located, Location, Problems};
 
 const MAX_WAIVER_REASON_BYTES: usize = 500;
 
@@ -32,7 +32,7 @@ pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Age
     if let Some(location) = section.metrics.location().or(section.port.location())
         && agent.metrics.is_some_and(|address| address.port() == agent.port)
     {
-        problems.error(
+        problems.add_error(
             location,
             "agent.port and agent.metrics use the same port",
             "Change one of them.",
@@ -52,30 +52,30 @@ pub fn validate(section: Option<&parsed::Agent>, problems: &mut Problems) -> Age
 }
 
 /// Reports a port that Kubernetes, etcd or a network plugin may use.
-fn check_port_is_free(port: u16, location: &Place, problems: &mut Problems) {
+fn check_port_is_free(port: u16, location: &Location, problems: &mut Problems) {
     let conflict = ports::TABLE
         .iter()
-        .find(|row| row.when != When::Agent && includes_tcp_port(row.traffic, port));
+        .find(|row| row.condition != PortCondition::Agent && includes_tcp_port(row.traffic, port));
     if let Some(row) = conflict {
         let message = format!("this port is reserved for the {}", row.purpose);
-        problems.error(location, message, "Choose another port.");
+        problems.add_error(location, message, "Choose another port.");
     }
 }
 
 /// Returns the check's id in its usual spelling, and the trimmed reason.
-fn validate_waiver(check_id: &str, reason: &str) -> Result<(String, String), Invalid> {
+fn validate_waiver(check_id: &str, reason: &str) -> Result<(String, String), InvalidValue> {
     let known_ids: Vec<_> = check_ids().collect();
     let Some(known_id) = known_ids.iter().find(|id| id.eq_ignore_ascii_case(check_id)) else {
-        let advice = suggest(
-            closest(check_id, &known_ids),
+        let advice = did_you_mean_or(
+            closest_match(check_id, &known_ids),
             "`joinwright-agent explain` lists the checks.",
         );
-        return Err(Invalid::new("there is no check with this id", advice));
+        return Err(InvalidValue::new("there is no check with this id", advice));
     };
 
     let reason = reason.trim();
     if reason.is_empty() || reason.len() > MAX_WAIVER_REASON_BYTES {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             format!("a waiver needs a reason of up to {MAX_WAIVER_REASON_BYTES} bytes"),
             "Say briefly why you accept this check's findings.",
         ));
@@ -116,7 +116,7 @@ fn check_source_url(url: &Located<Url>, problems: &mut Problems) {
     const ARCHIVE_EXTENSIONS: [&str; 6] = [".gz", ".tgz", ".deb", ".rpm", ".zip", ".xz"];
     let path = url.path();
     if ARCHIVE_EXTENSIONS.iter().any(|extension| path.ends_with(extension)) {
-        problems.error(
+        problems.add_error(
             &url.location,
             "this is an archive or a package, and not the program itself",
             "Use the URL of the release's joinwright-agent-VERSION-linux-ARCH, which has no file extension.",

@@ -1,6 +1,6 @@
 //! Validates the `cloudInit` section.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::url::Url;
 use serde_yaml::{Mapping, Value as Yaml};
 
@@ -30,13 +30,13 @@ pub fn validate(setting: Option<&ShortOrLong<bool, parsed::CloudInit>>, problems
 
 fn check_bundle_url(url: &Located<Url>, problems: &mut Problems) {
     if url.path().ends_with(".gz") {
-        problems.error(
+        problems.add_error(
             &url.location,
             "this is the URL of one archive, but each node needs its own",
             "Use the URL at which you serve the folder out/publish.",
         );
     } else if url.scheme() == "http" {
-        problems.warn(
+        problems.add_warning(
             &url.location,
             "the private keys in the bundles would cross the network unencrypted",
             "Use https.",
@@ -52,7 +52,7 @@ fn validate_cloud_config(field: &Field<RawMap>, problems: &mut Problems) -> Mapp
     for entry in map.entries.iter().filter(|entry| !entry.value.is_null()) {
         let value = to_yaml(&entry.value);
         if let Err(invalid) = check_cloud_config_key(&entry.key, &value) {
-            problems.add_invalid(&entry.place(&map.location), invalid);
+            problems.add_invalid(&entry.location(&map.location), invalid);
             continue;
         }
         config.insert(Yaml::from(&*entry.key), value);
@@ -61,21 +61,22 @@ fn validate_cloud_config(field: &Field<RawMap>, problems: &mut Problems) -> Mapp
 }
 
 /// Rejects a top-level key of the user's cloud-config that conflicts with what joinwright sets up.
-fn check_cloud_config_key(key: &str, value: &Yaml) -> Result<(), Invalid> {
+fn check_cloud_config_key(key: &str, value: &Yaml) -> Result<(), InvalidValue> {
     match key {
         "hostname" | "fqdn" | "preserve_hostname" | "prefer_fqdn_over_hostname" | "create_hostname_file" => {
-            Err(Invalid::new(
+            Err(InvalidValue::new(
                 "the host name must stay the same as the node's name, so joinwright sets it",
                 "Remove this key.",
             ))
         }
-        "manage_etc_hosts" if *value != false => Err(Invalid::new(
+        "manage_etc_hosts" if *value != false => Err(InvalidValue::new(
             "cloud-init would remove the cluster's names from /etc/hosts at each boot",
             "Remove this key.",
         )),
-        "write_files" if !value.is_sequence() => {
-            Err(Invalid::new("expected a list of files", "Start each file with a dash."))
-        }
+        "write_files" if !value.is_sequence() => Err(InvalidValue::new(
+            "expected a list of files",
+            "Start each file with a dash.",
+        )),
         _ => Ok(()),
     }
 }
@@ -86,8 +87,8 @@ fn to_yaml(value: &Value) -> Yaml {
         return Yaml::Null;
     }
     match &value.content {
-        Content::Text { text, quoted: true } => text.as_str().into(),
-        Content::Text { text, quoted: false } => match yaml::unquoted(text) {
+        Content::Scalar { text, quoted: true } => text.as_str().into(),
+        Content::Scalar { text, quoted: false } => match yaml::infer_scalar(text) {
             // In cloud-config, a number such as 1.10 is a version, which must not become 1.1.
             scalar if scalar.is_f64() => text.as_str().into(),
             scalar => scalar,

@@ -1,6 +1,6 @@
 //! Decides which folders on a host are suitable for etcd's data and snapshots.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::paths::HostPath;
 
 /// The default data directory of etcd under systemd. It differs from kubeadm's, because a plain `kubeadm reset` empties
@@ -46,9 +46,9 @@ pub fn is_unsuitable_for_data(path: &HostPath) -> bool {
 }
 
 /// Returns an error if `path` is unsuitable as etcd's data directory.
-pub fn check_data_dir(path: &HostPath) -> Result<(), Invalid> {
+pub fn check_data_dir(path: &HostPath) -> Result<(), InvalidValue> {
     if is_unsuitable_for_data(path) {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "etcd cannot keep its data here, because this folder is read-only, temporary or shared",
             format!("Use a dedicated folder, such as {DEFAULT_SYSTEMD_DATA_DIR}."),
         ));

@@ -40,7 +40,7 @@ fn check_extra_port_limit(items: &[ExtraPortItem], problems: &mut Problems) {
     if count > MAX_EXTRA_PORTS
         && let Some(last_item) = items.last()
     {
-        problems.error(
+        problems.add_error(
             &last_item.location,
             format!("the extra ports exceed the limit of {MAX_EXTRA_PORTS}, counting each item of `from` as one port"),
             "Combine ports into ranges, and addresses into subnets.",
@@ -65,7 +65,7 @@ fn validate_extra_port(item: &ExtraPortItem, problems: &mut Problems) -> Option<
     let is_open_to_subnet = sources.is_empty() || sources.iter().any(|net| net.prefix_len() < net.max_prefix_len());
     let includes_etcd = includes_tcp_port(traffic, ETCD_CLIENT) || includes_tcp_port(traffic, ETCD_PEER);
     if includes_etcd && is_open_to_subnet {
-        problems.error(
+        problems.add_error(
             &item.location,
             "this includes an etcd port, which may be opened to single addresses only",
             "List the addresses under `from`, without any subnet.",
@@ -83,7 +83,7 @@ fn validate_extra_port(item: &ExtraPortItem, problems: &mut Problems) -> Option<
 pub fn includes_tcp_port(traffic: Traffic, port: u16) -> bool {
     let contains_port = |(first, last)| (first..=last).contains(&port);
     traffic
-        .parts()
+        .protocols_and_ports()
         .iter()
         .any(|(protocol, range)| *protocol == TCP && range.is_some_and(contains_port))
 }

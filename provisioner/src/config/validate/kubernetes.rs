@@ -3,25 +3,25 @@
 use std::net::IpAddr;
 
 use joinwright_model::names::Role;
-use joinwright_model::net::{Endpoint, HasFamily, Host, unusable_because};
+use joinwright_model::net::{Endpoint, HasFamily, Host, describe_unusable_address};
 use joinwright_model::plan::Network;
 use joinwright_model::ports;
 use joinwright_model::versions::{NEWEST_KUBERNETES_MINOR, OLDEST_KUBERNETES, Version};
 
 use super::node_entries::{NodeEntries, NodeEntry};
 use crate::config::parsed;
-use crate::yaml::{Located, Place, Problems};
+use crate::yaml::{Located, Location, Problems};
 
 /// Returns the Kubernetes version, if it is supported. A version that is newer than joinwright only gets a warning.
 pub fn validate_version(section: Option<&parsed::Kubernetes>, problems: &mut Problems) -> Option<Version> {
     let version = section?.version.located()?;
     if version.value < OLDEST_KUBERNETES || version.major != 1 {
         let advice = format!("Use Kubernetes 1.{} or a later 1.x.", OLDEST_KUBERNETES.minor);
-        problems.error(&version.location, "this Kubernetes version is not supported", advice);
+        problems.add_error(&version.location, "this Kubernetes version is not supported", advice);
         return None;
     }
     if version.minor > NEWEST_KUBERNETES_MINOR {
-        problems.warn(
+        problems.add_warning(
             &version.location,
             format!("this is newer than 1.{NEWEST_KUBERNETES_MINOR}, the newest minor version that joinwright knows"),
             format!(
@@ -40,7 +40,7 @@ pub fn check_founder(section: Option<&parsed::Kubernetes>, nodes: &NodeEntries<'
         return;
     };
     if section.adopted.is_true() {
-        problems.error(
+        problems.add_error(
             &founder.location,
             "an adopted cluster is already initialised, so no node runs `kubeadm init`",
             "Remove this key.",
@@ -55,7 +55,7 @@ pub fn check_founder(section: Option<&parsed::Kubernetes>, nodes: &NodeEntries<'
     }
     let mut control_planes = nodes.with_role(Role::ControlPlane);
     if !control_planes.any(|node| node.name() == founder.as_str()) {
-        problems.error(
+        problems.add_error(
             &founder.location,
             "no control plane has this name",
             "Name the control plane that runs `kubeadm init`. If it has left the cluster, remove this key: the lock \
@@ -79,7 +79,7 @@ pub fn validate_endpoint(
 
     let control_plane_count = nodes.count_with_role(Role::ControlPlane);
     if control_plane_count > 1 && section.endpoint.is_absent() {
-        problems.error(
+        problems.add_error(
             &section.location.missing_child("endpoint"),
             format!("{control_plane_count} control planes need one endpoint in front of them"),
             "Set it to your load balancer or virtual address, as HOST:PORT.",
@@ -89,7 +89,7 @@ pub fn validate_endpoint(
     let control_plane = nodes.with_role(Role::ControlPlane).next()?;
     let primary_family = network?.service_subnets.primary().family();
     let address = control_plane.addresses.as_ref()?.get(primary_family)?;
-    Some(Endpoint::at(address, ports::API_SERVER))
+    Some(Endpoint::from_address(address, ports::API_SERVER))
 }
 
 fn check_endpoint(
@@ -102,7 +102,7 @@ fn check_endpoint(
         check_endpoint_address(address, &endpoint.location, network, problems);
     }
     if endpoint.is_loopback() && nodes.all.len() > 1 {
-        problems.warn(
+        problems.add_warning(
             &endpoint.location,
             "this is a loopback address, so each node would connect to itself",
             "It works only if every node runs a proxy to the API servers.",
@@ -119,26 +119,26 @@ fn check_endpoint(
 }
 
 /// Checks that a node can reach the endpoint's IP address before it has joined.
-fn check_endpoint_address(address: IpAddr, location: &Place, network: Option<&Network>, problems: &mut Problems) {
+fn check_endpoint_address(address: IpAddr, location: &Location, network: Option<&Network>, problems: &mut Problems) {
     let advice = "Use a name or address that every node can reach before it has joined.";
 
     if let Some(network) = network {
         let mut cluster_subnets = network.pod_subnets.iter().chain(network.service_subnets.iter());
         if let Some(subnet) = cluster_subnets.find(|subnet| subnet.contains(&address)) {
             let message = format!("this address is inside the pod or service subnet {subnet}");
-            problems.error(location, message, advice);
+            problems.add_error(location, message, advice);
         }
         if network.pod_subnets.get(address.family()).is_none() {
             let message = format!("no node has an {} address in the cluster file", address.family());
-            problems.warn(location, message, advice);
+            problems.add_warning(location, message, advice);
         }
     }
 
     // Loopback is allowed, because a proxy on every node is a known way to balance the load.
     if !address.is_loopback()
-        && let Some(address_type) = unusable_because(address)
+        && let Some(address_type) = describe_unusable_address(address)
     {
-        problems.error(location, format!("this is {address_type}"), advice);
+        problems.add_error(location, format!("this is {address_type}"), advice);
     }
 }
 
@@ -153,13 +153,13 @@ fn check_endpoint_on_node(
     let is_api_server = node.has_role(Role::ControlPlane) && endpoint.port == ports::API_SERVER;
 
     if node.roles.is_some() && !is_api_server {
-        problems.warn(
+        problems.add_warning(
             &endpoint.location,
             format!("no API server listens on port {} of {name}", endpoint.port),
             "It works only if you run a load balancer on that port.",
         );
     } else if nodes.count_with_role(Role::ControlPlane) > 1 {
-        problems.warn(
+        problems.add_warning(
             &endpoint.location,
             format!("this is {name}'s own address, so the other control planes cannot take over if {name} fails"),
             "Use a load balancer, a virtual address, or a DNS name that you can move.",

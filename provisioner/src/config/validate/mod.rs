@@ -100,7 +100,7 @@ pub fn validate(file: &ClusterFile, problems: &mut Problems) -> Option<Cluster> 
         proxy,
         registry_mirrors,
         cloud_init,
-        validity: certificate_validity.map_or(DEFAULT_CERTIFICATE_VALIDITY, |validity| validity.0),
+        certificate_validity: certificate_validity.map_or(DEFAULT_CERTIFICATE_VALIDITY, |validity| validity.0),
         ca_validity: ca_validity.map_or(DEFAULT_CA_VALIDITY, |validity| validity.0),
         nodes: nodes?,
         kubeadm,

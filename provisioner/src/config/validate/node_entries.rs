@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use joinwright_model::names::{Role, Roles};
-use joinwright_model::net::{PerFamily, unusable_because};
+use joinwright_model::net::{PerFamily, describe_unusable_address};
 
 use super::duplicates::report_duplicates;
 use crate::config::parsed;
-use crate::limits::{MAX_CONTROL_PLANES_OR_ETCD_NODES, MOST_NODES};
-use crate::yaml::{Field, List, Located, Place, Problems};
+use crate::limits::{MAX_CONTROL_PLANES_OR_ETCD_NODES, MAX_NODES};
+use crate::yaml::{Field, List, Located, Location, Problems};
 
 /// One item of `nodes`, which may be only partly valid.
 pub struct NodeEntry<'a> {
@@ -54,7 +54,7 @@ pub struct NodeEntries<'a> {
     /// The entries, in the order of the cluster file.
     pub all: Vec<NodeEntry<'a>>,
     /// The location of the key `nodes`.
-    pub location: Place,
+    pub location: Location,
     /// False if some node's roles could not be read. A count of the nodes with a role may then be too low.
     pub all_roles_known: bool,
     index_by_address: HashMap<IpAddr, usize>,
@@ -66,9 +66,9 @@ impl<'a> NodeEntries<'a> {
         let Some(list) = nodes.located() else {
             return Self::default();
         };
-        if list.items.len() > MOST_NODES {
-            let message = format!("{} nodes exceed the limit of {MOST_NODES}", list.items.len());
-            problems.error(&list.location, message, "Split them into several clusters.");
+        if list.items.len() > MAX_NODES {
+            let message = format!("{} nodes exceed the limit of {MAX_NODES}", list.items.len());
+            problems.add_error(&list.location, message, "Split them into several clusters.");
             return Self::default();
         }
 
@@ -135,7 +135,7 @@ impl<'a> NodeEntries<'a> {
 
     fn check_role_counts(&self, problems: &mut Problems) {
         if self.all_roles_known && self.count_with_role(Role::ControlPlane) == 0 {
-            problems.error(
+            problems.add_error(
                 &self.location,
                 "there is no control plane",
                 "Give a node the role `control-plane`.",
@@ -144,7 +144,7 @@ impl<'a> NodeEntries<'a> {
         for role in [Role::ControlPlane, Role::Etcd] {
             let count = self.count_with_role(role);
             if count > MAX_CONTROL_PLANES_OR_ETCD_NODES {
-                problems.error(
+                problems.add_error(
                     &self.location,
                     format!(
                         "{count} nodes with the role {role} exceed the limit of {MAX_CONTROL_PLANES_OR_ETCD_NODES}"
@@ -168,8 +168,8 @@ fn parse_address_with_optional_port(text: &str) -> Option<IpAddr> {
 /// Checks that other nodes can reach each address, and that there is at most one per IP family.
 fn validate_addresses(node: &parsed::Node, problems: &mut Problems) -> Option<PerFamily<IpAddr>> {
     for address in node.address.items() {
-        if let Some(address_type) = unusable_because(address.value) {
-            problems.error(
+        if let Some(address_type) = describe_unusable_address(address.value) {
+            problems.add_error(
                 &address.location,
                 format!("this is {address_type}"),
                 "Use the address at which the other nodes reach this node.",
@@ -183,7 +183,7 @@ fn validate_addresses(node: &parsed::Node, problems: &mut Problems) -> Option<Pe
 fn validate_roles(node: &parsed::Node, problems: &mut Problems) -> Option<Roles> {
     let list = node.roles.complete_list()?;
     if list.items.is_empty() {
-        problems.error(
+        problems.add_error(
             &list.location,
             "the node has no role",
             "Give it one or more of control-plane, etcd and worker.",
@@ -195,9 +195,9 @@ fn validate_roles(node: &parsed::Node, problems: &mut Problems) -> Option<Roles>
 
 /// Reports the settings that cannot apply to a node that runs only etcd, and so has no kubelet.
 fn reject_kubelet_settings(node: &parsed::Node, problems: &mut Problems) {
-    let mut reject = |location: Option<&Place>| {
+    let mut reject = |location: Option<&Location>| {
         if let Some(location) = location {
-            problems.error(
+            problems.add_error(
                 location,
                 "this needs a kubelet, but the node has only the role etcd",
                 "Remove this key, or add the role `worker`.",

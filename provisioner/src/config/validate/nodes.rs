@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use joinwright_model::labels::{LabelKey, LabelValue, Taint};
 use joinwright_model::names::{EtcdMode, Role};
-use joinwright_model::plan::{Network, Peer};
+use joinwright_model::plan::{ClusterNode, Network};
 
 use super::duplicates::report_duplicates;
 use super::node_entries::{NodeEntries, NodeEntry};
@@ -34,7 +34,7 @@ pub fn validate(
                 labels,
                 taints,
                 kubelet_patch,
-                member: etcd::member_on(entry, file.etcd.get(), etcd_mode, kubeadm_settings),
+                etcd_member: etcd::member_on(entry, file.etcd.get(), etcd_mode, kubeadm_settings),
                 ssh: ssh::merge(entry.parsed.ssh.get(), file.ssh.get()),
             });
         }
@@ -48,9 +48,9 @@ pub fn validate(
 }
 
 /// Returns the node's name, roles and addresses. The address in the cluster's primary IP family comes first.
-fn to_peer(entry: &NodeEntry<'_>, network: Option<&Network>) -> Option<Peer> {
+fn to_peer(entry: &NodeEntry<'_>, network: Option<&Network>) -> Option<ClusterNode> {
     let primary_family = *network?.service_subnets.families().first()?;
-    Some(Peer {
+    Some(ClusterNode {
         name: entry.parsed.name.get()?.clone(),
         addresses: entry.addresses.clone()?.with_primary(primary_family),
         roles: entry.roles.clone()?,
@@ -64,7 +64,7 @@ fn validate_labels(node: &parsed::Node, problems: &mut Problems) -> BTreeMap<Lab
             continue;
         };
         if key.as_str() == "kubernetes.io/hostname" {
-            problems.error(&value.location, "this label comes from the node's name", "Remove it.");
+            problems.add_error(&value.location, "this label comes from the node's name", "Remove it.");
         }
         labels.insert(key, value.0.clone());
     }
@@ -90,7 +90,7 @@ fn validate_taints(entry: &NodeEntry<'_>, problems: &mut Problems) -> Vec<Taint>
         if let Some(list) = field.located()
             && list.is_written_empty()
         {
-            problems.warn(
+            problems.add_warning(
                 &list.location,
                 "an empty list does not remove the control plane's taint",
                 "To run workloads on this node, add the role `worker`.",

@@ -1,12 +1,12 @@
 //! Validates the `packages` section.
 
-use joinwright_model::packages::{Format, Packages, Repository, Trust, Word};
+use joinwright_model::packages::{PackageFormat, Packages, Repository, RepositoryTrust, SuiteOrComponent};
 use joinwright_model::versions::Version;
 
 use super::duplicates::report_duplicates;
 use crate::config::parsed::{self, UpstreamRepository};
 use crate::config::upstream_packages::upstream_repositories;
-use crate::yaml::{Place, Problems, ShortOrLong};
+use crate::yaml::{Location, Problems, ShortOrLong};
 
 /// Returns where `bootstrap` gets missing packages, or `None` for `packages: false`.
 pub fn validate(
@@ -63,18 +63,18 @@ fn validate_repositories(
 }
 
 /// Returns the format, URL and suite. Two repositories that share all three are the same.
-fn identity(repository: &Repository) -> (Format, &str, Option<&Word>) {
+fn identity(repository: &Repository) -> (PackageFormat, &str, Option<&SuiteOrComponent>) {
     let url = repository.url.as_str().trim_end_matches('/');
     (repository.format, url, repository.suite.first())
 }
 
 fn validate_repository(
     repository: &parsed::Repository,
-    location: &Place,
+    location: &Location,
     problems: &mut Problems,
 ) -> Option<Repository> {
     if repository.deb.is_set() == repository.rpm.is_set() {
-        problems.error(
+        problems.add_error(
             location,
             "a repository needs exactly one URL",
             "Set either `deb` or `rpm`.",
@@ -82,16 +82,16 @@ fn validate_repository(
         return None;
     }
     let format = if repository.deb.is_set() {
-        Format::Deb
+        PackageFormat::Deb
     } else {
-        Format::Rpm
+        PackageFormat::Rpm
     };
     let suite = validate_suite_and_components(repository, format, problems);
 
     if let Some(key) = repository.key.located()
-        && key.value == Trust::Unsigned
+        && key.value == RepositoryTrust::Unsigned
     {
-        problems.warn(
+        problems.add_warning(
             &key.location,
             "without a signing key, anyone who can impersonate this repository can run programs as root on the hosts",
             "Sign the repository, and set `key` to its public key.",
@@ -102,26 +102,26 @@ fn validate_repository(
         format,
         url: repository.deb.get().or(repository.rpm.get())?.clone(),
         suite,
-        trust: repository.key.get().cloned().unwrap_or(Trust::HostKeys),
+        trust: repository.key.get().cloned().unwrap_or(RepositoryTrust::HostKeys),
     })
 }
 
 /// Returns the words that follow the URL in apt's sources: the suite, and then its components.
 fn validate_suite_and_components(
     repository: &parsed::Repository,
-    format: Format,
+    format: PackageFormat,
     problems: &mut Problems,
-) -> Vec<Word> {
+) -> Vec<SuiteOrComponent> {
     let parsed::Repository { suite, components, .. } = repository;
     // For apt, a suite that ends with a slash is the path of a flat repository.
     let is_flat = suite.get().is_none_or(|suite| suite.as_str().ends_with('/'));
 
-    if format == Format::Rpm {
+    if format == PackageFormat::Rpm {
         if let Some(location) = suite.location().or(components.location()) {
-            problems.error(location, "only apt has suites and components", "Remove this key.");
+            problems.add_error(location, "only apt has suites and components", "Remove this key.");
         }
     } else if is_flat && let Some(location) = components.location() {
-        problems.error(
+        problems.add_error(
             location,
             "a flat repository has no components",
             "Remove them, or set `suite`.",
@@ -131,7 +131,7 @@ fn validate_suite_and_components(
     let mut words = Vec::from_iter(suite.get().cloned());
     words.extend(components.items().iter().map(|component| component.value.clone()));
     if !is_flat && components.items().is_empty() {
-        words.extend("main".parse::<Word>().ok());
+        words.extend("main".parse::<SuiteOrComponent>().ok());
     }
     words
 }

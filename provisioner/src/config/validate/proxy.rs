@@ -13,15 +13,15 @@ pub fn validate(field: &Field<ShortOrLong<ProxyUrl, parsed::Proxy>>, problems: &
             return Some(Proxy {
                 http: Some(url.clone()),
                 https: Some(url.clone()),
-                exclusions: Vec::new(),
+                no_proxy: Vec::new(),
             });
         }
     };
 
     if section.http.is_absent() && section.https.is_absent() {
-        problems.error(&proxy.location, "no proxy URL is set", "Set `http`, `https` or both.");
+        problems.add_error(&proxy.location, "no proxy URL is set", "Set `http`, `https` or both.");
     } else if section.https.is_absent() {
-        problems.warn(
+        problems.add_warning(
             &proxy.location,
             "no proxy is set for https, which images and most packages use",
             "Set `https` too.",
@@ -32,6 +32,6 @@ pub fn validate(field: &Field<ShortOrLong<ProxyUrl, parsed::Proxy>>, problems: &
     Some(Proxy {
         http: section.http.get().map(|url| url.0.clone()),
         https: section.https.get().map(|url| url.0.clone()),
-        exclusions: no_proxy.collect(),
+        no_proxy: no_proxy.collect(),
     })
 }

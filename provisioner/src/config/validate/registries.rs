@@ -21,7 +21,7 @@ pub fn validate(field: &Field<Map<List<Url>>>, problems: &mut Problems) -> BTree
     for (key, urls) in entries {
         let registry = registry_name(key);
         if registry != DEFAULT_REGISTRY && !is_registry_host(&registry) {
-            problems.error(
+            problems.add_error(
                 &urls.location,
                 "this key is not a registry",
                 format!("Write the host from an image's name, such as docker.io, or {DEFAULT_REGISTRY}."),
@@ -49,7 +49,7 @@ fn is_registry_host(name: &str) -> bool {
 
 fn check_mirror_urls(urls: &Located<List<Url>>, problems: &mut Problems) {
     if urls.is_written_empty() {
-        problems.error(
+        problems.add_error(
             &urls.location,
             "the list of mirrors is empty",
             "Add a mirror, or remove the key.",
@@ -61,7 +61,7 @@ fn check_mirror_urls(urls: &Located<List<Url>>, problems: &mut Problems) {
 
     for url in &urls.items {
         if url.scheme() == "file" || url.as_str().contains('?') {
-            problems.error(
+            problems.add_error(
                 &url.location,
                 "this is not a registry's URL",
                 "Write one such as https://mirror.example.",

@@ -7,7 +7,7 @@ use crate::yaml::Problems;
 /// Reports `ssh.host` at the top level, where it would apply to every node.
 pub fn check_top_level(section: Option<&parsed::Ssh>, problems: &mut Problems) {
     if let Some(location) = section.and_then(|section| section.host.location()) {
-        problems.error(
+        problems.add_error(
             location,
             "Ansible would connect to this one host for every node",
             "Move it to a node's own `ssh`.",

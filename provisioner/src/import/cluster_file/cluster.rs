@@ -5,7 +5,7 @@ use joinwright_model::cni::CniName;
 use joinwright_model::names::ClusterName;
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_model::text_file::Place;
+use joinwright_model::text_file::FileLocation;
 use joinwright_model::versions::Version;
 use serde_yaml::Value as Yaml;
 
@@ -13,7 +13,7 @@ use super::settings::Settings;
 use crate::import::findings::{ASSUMED, Findings, KUBEADM_CONFIG};
 use crate::import::state::Hosts;
 use crate::import::state::keys::{HAS_CLUSTER_CONFIGURATION, HAS_OTHER_API_SERVER_FLAGS, IS_ETCD_MEMBER, USES_V1BETA3};
-use crate::limits::MOST_NODES_WITHOUT_SUBNETS;
+use crate::limits::MAX_NODES_WITHOUT_SUBNETS;
 
 /// The first minor release whose kubeadm refuses v1beta3.
 const V1BETA3_REMOVED_IN: u32 = 37;
@@ -102,7 +102,7 @@ pub fn complete(cluster: &mut Settings, nodes: &[Settings], findings: &mut Findi
     complete_cni(cluster, findings);
 
     // With this many nodes, `validate` requires their subnets.
-    if nodes.len() > MOST_NODES_WITHOUT_SUBNETS {
+    if nodes.len() > MAX_NODES_WITHOUT_SUBNETS {
         cluster.require("network.nodeSubnets", "the subnets that the nodes are in", findings);
     }
     if nodes.is_empty() {
@@ -168,7 +168,7 @@ fn complete_cni(cluster: &mut Settings, findings: &mut Findings) {
 }
 
 /// Removes a setting, and returns the file and line that it came from.
-fn remove_and_locate(cluster: &mut Settings, dotted_key: &str) -> Option<Place> {
+fn remove_and_locate(cluster: &mut Settings, dotted_key: &str) -> Option<FileLocation> {
     cluster.remove(dotted_key)?.place
 }
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_model::text_file::Place;
+use joinwright_model::text_file::FileLocation;
 use serde_yaml::Value as Yaml;
 
 use crate::import::findings::{ASSUMED, Findings, MISSING};
 use crate::import::state::Candidate;
 use crate::import::state::keys::{Key, parse_key};
-use crate::yaml::MISSING as MISSING_MARKER;
+use crate::yaml::MISSING_PLACEHOLDER as MISSING_MARKER;
 
 /// All settings of the cluster file.
 pub struct Draft {
@@ -46,7 +46,7 @@ impl Draft {
 pub struct Setting {
     pub value: Yaml,
     /// The file and line that the value came from. It is `None` for a value that `import` filled in.
-    pub place: Option<Place>,
+    pub place: Option<FileLocation>,
     /// A comment to write after the value.
     pub comment: Option<String>,
 }

@@ -2,8 +2,8 @@
 
 use super::settings::{Draft, DraftPart, Setting};
 use crate::import::state::keys::Key;
-use crate::yaml::MISSING as MISSING_MARKER;
-use crate::yaml::write::flow;
+use crate::yaml::MISSING_PLACEHOLDER as MISSING_MARKER;
+use crate::yaml::write::flow_style;
 
 /// The order of keys within any map. Keys that are not listed follow in alphabetical order.
 const KEY_ORDER: [&str; 12] = [
@@ -81,7 +81,7 @@ impl ClusterFileText {
                     DraftPart::Node(_) => "    ",
                 };
                 let indent = "  ".repeat(depth);
-                let name = flow(&key[depth].as_str().into());
+                let name = flow_style(&key[depth].as_str().into());
                 let line = if depth == value_depth {
                     format!("{margin}{indent}{name}: {}", format_value(setting))
                 } else {
@@ -124,7 +124,7 @@ fn format_value(setting: &Setting) -> String {
     let value = if setting.is_missing() {
         MISSING_MARKER.to_owned()
     } else {
-        flow(&setting.value)
+        flow_style(&setting.value)
     };
     match &setting.comment {
         Some(comment) => format!("{value}  # {comment}"),

@@ -58,7 +58,7 @@ fn remove_refused_settings(
 ) -> bool {
     let mut has_removed = false;
     for error in errors {
-        let Some(LineKey { part, key }) = output.key_in_line(error.place.line) else {
+        let Some(LineKey { part, key }) = output.key_in_line(error.location.line) else {
             continue;
         };
         if !key.iter().any(|name| OPTIONAL_KEY_PARTS.contains(&name.as_str())) {
@@ -101,7 +101,7 @@ fn is_unknown_kubeadm_field(key: &Key, error: &Problem) -> bool {
 
 /// Reports a problem at the input line that its setting came from, or else at its line in the cluster file.
 fn report_problem(problem: &Problem, status: Status, draft: &Draft, output: &ClusterFileText, findings: &mut Findings) {
-    let line_key = output.key_in_line(problem.place.line);
+    let line_key = output.key_in_line(problem.location.line);
     let setting = line_key.and_then(|LineKey { part, key }| draft.part(*part).by_key.get(key));
     // Each `<missing>` has been reported already.
     if setting.is_some_and(Setting::is_missing) {
@@ -110,8 +110,8 @@ fn report_problem(problem: &Problem, status: Status, draft: &Draft, output: &Clu
 
     let place = match setting {
         Some(Setting { place: Some(place), .. }) => place.to_string(),
-        _ => format!("line {} of the cluster file", problem.place.line),
+        _ => format!("line {} of the cluster file", problem.location.line),
     };
-    let message = format!("for {}, {}. {}", problem.place.key, problem.message, problem.advice);
+    let message = format!("for {}, {}. {}", problem.location.key, problem.message, problem.advice);
     findings.add(INVALID, status, place, message);
 }

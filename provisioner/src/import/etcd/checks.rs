@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use joinwright_model::etcd::{Remark, Topic};
+use joinwright_model::etcd::{ConfigProblem, ProblemTopic};
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::report::Status::{Fail, Warn};
 use joinwright_model::{join, ports};
@@ -21,17 +21,20 @@ pub fn check_settings(member: &EtcdMember, findings: &mut Findings) {
     if !member.is_static_pod() {
         for (flag, value) in member.config.settings() {
             if is_placeholder(&value.text) {
-                findings.add_placeholder(&value.place, flag);
-                placeholder_places.push(&value.place);
+                findings.add_placeholder(&value.location, flag);
+                placeholder_places.push(&value.location);
             }
         }
     }
 
     // Check the settings as for a first start, which is the only time that etcd reads `initial-cluster`.
     let mut problems = member.config.audit(true);
-    problems.extend(member.config.slips.iter().cloned());
+    problems.extend(member.config.harmless_problems.iter().cloned());
     for problem in problems {
-        let is_about_placeholder = problem.places.iter().any(|place| placeholder_places.contains(&place));
+        let is_about_placeholder = problem
+            .locations
+            .iter()
+            .any(|place| placeholder_places.contains(&place));
         if !is_about_placeholder {
             report_problem(member, problem, findings);
         }
@@ -39,17 +42,17 @@ pub fn check_settings(member: &EtcdMember, findings: &mut Findings) {
 }
 
 /// Adds a problem in the member's settings to the finding for its topic.
-fn report_problem(member: &EtcdMember, mut problem: Remark, findings: &mut Findings) {
+fn report_problem(member: &EtcdMember, mut problem: ConfigProblem, findings: &mut Findings) {
     let finding_type = match problem.topic {
-        Topic::InitialCluster => ETCD_INITIAL_CLUSTER,
-        Topic::Urls => ETCD_URLS,
-        Topic::Tls => ETCD_TLS,
-        Topic::Repeats => ETCD_REPEATS,
-        Topic::Other => ETCD_CONFIG,
+        ProblemTopic::InitialCluster => ETCD_INITIAL_CLUSTER,
+        ProblemTopic::Urls => ETCD_URLS,
+        ProblemTopic::Tls => ETCD_TLS,
+        ProblemTopic::Duplicates => ETCD_REPEATS,
+        ProblemTopic::Other => ETCD_CONFIG,
     };
 
     let mut message = problem.summary;
-    if problem.topic == Topic::Other {
+    if problem.topic == ProblemTopic::Other {
         // Only a static pod names its release of etcd. For other members, say which release was assumed.
         if !member.is_static_pod() {
             message += &format!(" (assuming etcd 3.{DEFAULT_ETCD_MINOR})");
@@ -58,8 +61,8 @@ fn report_problem(member: &EtcdMember, mut problem: Remark, findings: &mut Findi
         message += &format!(". {}", problem.advice);
     }
 
-    problem.places.dedup();
-    findings.add(finding_type, problem.status, join(&problem.places, ", "), message);
+    problem.locations.dedup();
+    findings.add(finding_type, problem.status, join(&problem.locations, ", "), message);
 }
 
 /// Reports the members whose `initial-cluster` differs from the most common one.
@@ -105,7 +108,7 @@ pub fn compare_custom_settings(members: &[EtcdMember], findings: &mut Findings) 
     for (flag, value) in all_settings {
         for member in &members {
             if member.config.get(flag).is_none() {
-                let message = format!("this etcd member does not set {flag}, but {} does", value.place);
+                let message = format!("this etcd member does not set {flag}, but {} does", value.location);
                 findings.add(DISAGREEMENT, Warn, &member.input.file.path, message);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_model::{count, join};
+use joinwright_model::{join, pluralise};
 
 use super::urls::host_in_url;
 use crate::import::findings::{ETCD_CLIENTS, PLACEHOLDER};
@@ -52,7 +52,7 @@ pub fn check_endpoints(client: &EtcdClient, member_hosts: &BTreeSet<HostIndex>, 
             "{} lists {} of the {}, and lacks {}",
             client.name,
             listed_members.len(),
-            count(member_hosts.len(), "member"),
+            pluralise(member_hosts.len(), "member"),
             join(unlisted, ", ")
         );
         findings.add(ETCD_CLIENTS, Fail, &client.place, message);

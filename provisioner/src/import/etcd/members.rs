@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use joinwright_model::text_file::Located;
+use joinwright_model::text_file::LocatedText;
 
 use super::urls::{CLIENT_URLS, PEER_URLS, host_in_url};
 use crate::import::state::keys::{IS_CONTROL_PLANE, IS_ETCD_MEMBER};
@@ -90,7 +90,7 @@ fn record_name_and_data_dir(member: &EtcdMember, host_values: &mut Candidates) {
 fn record_token(member: &EtcdMember, cluster: &mut Candidates) {
     let has_unit = matches!(member.launcher, EtcdLauncher::SystemdUnit { .. });
     if let Some(token) = member.config.get(TOKEN_FLAG) {
-        cluster.add("etcd.token", token.text.as_str(), &token.place);
+        cluster.add("etcd.token", token.text.as_str(), &token.location);
     } else if has_unit && let Err(note) = member.ensure_known(TOKEN_FLAG) {
         cluster.add_missing_note("etcd.token", &note);
     } else {
@@ -104,7 +104,7 @@ fn record_token(member: &EtcdMember, cluster: &mut Candidates) {
 /// and values that contain one of `host_aliases`.
 fn record_custom_settings(member: &EtcdMember, host_aliases: &[&str], state: &mut ImportState) {
     let ImportState { cluster, findings, .. } = state;
-    for (flag, Located { text, place }) in member.custom_settings() {
+    for (flag, LocatedText { text, location: place }) in member.custom_settings() {
         if RENDERED_TLS_FLAGS.contains(&flag.trim_start_matches("peer-")) {
             findings.add_left_out(
                 place,

@@ -13,16 +13,14 @@ pub struct InputFile {
     /// The file's absolute path on its host, if it is in a host folder.
     pub path_on_host: Option<String>,
     /// Whether the user named the file itself on the command line, and not a folder that contains it.
-    //@rename is_named_by_user
-    pub is_named: bool,
+    pub is_named_by_user: bool,
     /// Whether the file is not text. If so, the text of `file` is empty.
     pub is_binary: bool,
 }
 
 impl InputFile {
     /// Returns why no reader can use the file, if it is binary, empty or a script.
-    //@rename unusable_reason
-    pub fn why_unused(&self) -> Option<&'static str> {
+    pub fn unusable_reason(&self) -> Option<&'static str> {
         if self.is_binary {
             Some("it is not text. If it is an archive, unpack it")
         } else if self.file.text.trim().is_empty() {

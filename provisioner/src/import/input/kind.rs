@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use joinwright_model::etcd::variable_of;
+use joinwright_model::etcd::variable_for_flag;
 use joinwright_model::text_file::TextFile;
 
 use super::ansible::{VariablesScope, role_of_group};
@@ -155,7 +155,7 @@ pub fn is_variable_assignment(line: &str) -> bool {
 ///
 /// A fence or a `//` comment is a syntax error, but it is left to the file's reader to report that.
 fn first_content_line(file: &TextFile) -> &str {
-    file.statements()
+    file.content_lines()
         .map(|(_, line)| line)
         .find(|line| !line.starts_with("```") && !line.starts_with("//"))
         .unwrap_or_default()
@@ -163,12 +163,12 @@ fn first_content_line(file: &TextFile) -> &str {
 
 fn is_ignored(input: &InputFile) -> bool {
     let has_ignored_suffix = IGNORED_SUFFIXES.iter().any(|suffix| input.file.path.ends_with(suffix));
-    input.is_script() || (has_ignored_suffix && !input.is_named)
+    input.is_script() || (has_ignored_suffix && !input.is_named_by_user)
 }
 
 fn is_hostname_file(input: &InputFile) -> bool {
     input.path_on_host.as_deref() == Some("/etc/hostname")
-        || (input.file.name() == "hostname" && input.file.statements().count() == 1)
+        || (input.file.file_name() == "hostname" && input.file.content_lines().count() == 1)
 }
 
 fn has_cni_keys(file: &TextFile) -> bool {
@@ -185,7 +185,7 @@ fn is_ini_section_with_role(line: &str) -> bool {
 }
 
 fn is_etcd_environment(file: &TextFile) -> bool {
-    let sets_flag = |flag: &&str| sets_variable(file, &variable_of(flag));
+    let sets_flag = |flag: &&str| sets_variable(file, &variable_for_flag(flag));
     ETCD_MEMBER_FLAGS.iter().any(sets_flag) || sets_variable(file, "ETCD_NAME")
 }
 
@@ -216,7 +216,7 @@ fn starts_with_ip_address(line: &str) -> bool {
 
 /// Whether any line that is not blank or a comment satisfies `matches`.
 fn has_line(file: &TextFile, matches: impl Fn(&str) -> bool) -> bool {
-    file.statements().any(|(_, line)| matches(line))
+    file.content_lines().any(|(_, line)| matches(line))
 }
 
 /// Whether the file has `key` at any depth, written as in YAML or as in JSON.

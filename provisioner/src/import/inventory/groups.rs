@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use joinwright_model::text_file::{Located, Place};
+use joinwright_model::text_file::{FileLocation, LocatedText};
 
 use super::ranges::{self, ExpandedPattern};
 use crate::import::input::ansible::VariablesScope;
-use crate::limits::{DEEPEST_NESTING, MOST_NODES};
+use crate::limits::{MAX_NESTING_DEPTH, MAX_NODES};
 
 /// The group that contains every host and every other group.
 const ALL: &str = "all";
@@ -15,7 +15,7 @@ const ALL: &str = "all";
 const GROUP_PRIORITY: &str = "ansible_group_priority";
 
 /// Variables by name. A value inside a map has a dotted name, such as `loadbalancer_apiserver.port`.
-pub type Variables = BTreeMap<String, Located>;
+pub type Variables = BTreeMap<String, LocatedText>;
 
 /// The variables from the files in `group_vars` and `host_vars`.
 pub type VariablesByScope<'a> = BTreeMap<VariablesScope<'a>, Variables>;
@@ -37,7 +37,7 @@ struct Group {
 /// A host as the inventory files list it.
 struct InventoryHost {
     /// Where the host is first listed.
-    place: Place,
+    place: FileLocation,
     /// The groups that list the host directly.
     groups: BTreeSet<String>,
     /// The variables that the inventory file itself sets for the host.
@@ -47,7 +47,7 @@ struct InventoryHost {
 /// A host with all its groups, direct or not, and the variables that apply to it.
 pub struct ResolvedHost<'a> {
     pub name: &'a str,
-    pub place: &'a Place,
+    pub place: &'a FileLocation,
     pub groups: Vec<&'a str>,
     pub variables: Variables,
 }
@@ -76,12 +76,12 @@ impl Inventory {
         pattern: &str,
         group: &str,
         variables: &Variables,
-        place: &Place,
+        place: &FileLocation,
     ) -> Result<(), String> {
         let ExpandedPattern { names, port } = ranges::expand(pattern)?;
         let new_hosts = names.iter().filter(|name| !self.hosts.contains_key(*name)).count();
-        if self.hosts.len() + new_hosts > MOST_NODES {
-            return Err(format!("the inventory exceeds the limit of {MOST_NODES} hosts"));
+        if self.hosts.len() + new_hosts > MAX_NODES {
+            return Err(format!("the inventory exceeds the limit of {MAX_NODES} hosts"));
         }
 
         for name in names {
@@ -191,7 +191,7 @@ impl Inventory {
     fn group_depths(&self) -> HashMap<&str, usize> {
         let mut depths = HashMap::from([(ALL, 0)]);
         // Each pass gets at least one more level of nesting right.
-        for _ in 0..DEEPEST_NESTING {
+        for _ in 0..MAX_NESTING_DEPTH {
             for (name, group) in self.groups.iter().filter(|(name, _)| *name != ALL) {
                 let depth_of = |parent: &String| depths.get(parent.as_str()).copied().unwrap_or(1);
                 let deepest_parent = group.parents.iter().map(depth_of).max().unwrap_or(0);
@@ -203,12 +203,12 @@ impl Inventory {
 }
 
 impl InventoryHost {
-    fn new(ssh_port: Option<&str>, place: &Place) -> Self {
+    fn new(ssh_port: Option<&str>, place: &FileLocation) -> Self {
         let mut variables = Variables::new();
         if let Some(port) = ssh_port {
-            let value = Located {
+            let value = LocatedText {
                 text: port.to_owned(),
-                place: place.clone(),
+                location: place.clone(),
             };
             variables.insert("ansible_port".to_owned(), value);
         }

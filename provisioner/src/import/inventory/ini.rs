@@ -1,6 +1,6 @@
 //! Parses an Ansible inventory in INI format.
 
-use joinwright_model::text_file::{Located, Place, TextFile};
+use joinwright_model::text_file::{FileLocation, LocatedText, TextFile};
 
 use super::groups::{Inventory, Variables};
 use crate::import::findings::Findings;
@@ -35,7 +35,7 @@ pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings)
         group: "ungrouped",
         content: "hosts",
     };
-    for (place, line) in file.statements() {
+    for (place, line) in file.content_lines() {
         if let Some(header) = SectionHeader::parse(line) {
             if !header.is_valid() {
                 let message = "a section header must be [GROUP], [GROUP:vars] or [GROUP:children]";
@@ -49,7 +49,12 @@ pub fn read(file: &TextFile, inventory: &mut Inventory, findings: &mut Findings)
 }
 
 /// Reads one line in `section`.
-fn read_line(line: &str, place: &Place, section: &SectionHeader<'_>, inventory: &mut Inventory) -> Result<(), String> {
+fn read_line(
+    line: &str,
+    place: &FileLocation,
+    section: &SectionHeader<'_>,
+    inventory: &mut Inventory,
+) -> Result<(), String> {
     match section.content {
         "hosts" => {
             let (pattern, variables) = parse_host_line(line, place)?;
@@ -67,7 +72,7 @@ fn read_line(line: &str, place: &Place, section: &SectionHeader<'_>, inventory: 
 }
 
 /// Splits a line such as `w[1:3] ansible_user=ops` into its host pattern and its variables.
-fn parse_host_line(line: &str, place: &Place) -> Result<(String, Variables), &'static str> {
+fn parse_host_line(line: &str, place: &FileLocation) -> Result<(String, Variables), &'static str> {
     let mut words = shlex::split(line).ok_or("a quote is not closed")?.into_iter();
     let pattern = words.next().unwrap_or_default();
     let variables: Option<Variables> = words.map(|word| parse_variable(&word, place)).collect();
@@ -79,16 +84,16 @@ fn parse_host_line(line: &str, place: &Place) -> Result<(String, Variables), &'s
 }
 
 /// Parses `NAME=VALUE`.
-fn parse_variable(assignment: &str, place: &Place) -> Option<(String, Located)> {
+fn parse_variable(assignment: &str, place: &FileLocation) -> Option<(String, LocatedText)> {
     let (name, value) = assignment.split_once('=')?;
     let name = name.trim();
     if !name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)) {
         return None;
     }
 
-    let value = Located {
+    let value = LocatedText {
         text: parse_value(value.trim()).to_owned(),
-        place: place.clone(),
+        location: place.clone(),
     };
     Some((name.to_owned(), value))
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use joinwright_model::text_file::{Located, Place};
+use joinwright_model::text_file::{FileLocation, LocatedText};
 use joinwright_model::versions::Version;
 
 use super::groups::{ResolvedHost, Variables};
@@ -52,22 +52,22 @@ pub fn read_host(mut entry: ResolvedHost<'_>, matched_hosts: &mut BTreeSet<HostI
 
     record_cluster_variables(&mut entry.variables, &mut state.cluster);
     for (name, value) in &entry.variables {
-        state.findings.add_left_out(&value.place, name);
+        state.findings.add_left_out(&value.location, name);
     }
 }
 
 /// The variables that describe one node.
 struct NodeVariables {
-    ssh_host: Option<Located>,
+    ssh_host: Option<LocatedText>,
     /// The IPv4 address at which the other nodes reach this one.
-    ip: Option<Located>,
+    ip: Option<LocatedText>,
     /// The IPv6 address at which the other nodes reach this one.
-    ip6: Option<Located>,
-    ssh_user: Option<Located>,
-    ssh_port: Option<Located>,
-    ssh_key_file: Option<Located>,
-    etcd_member_name: Option<Located>,
-    etcd_data_dir: Option<Located>,
+    ip6: Option<LocatedText>,
+    ssh_user: Option<LocatedText>,
+    ssh_port: Option<LocatedText>,
+    ssh_key_file: Option<LocatedText>,
+    etcd_member_name: Option<LocatedText>,
+    etcd_data_dir: Option<LocatedText>,
 }
 
 impl NodeVariables {
@@ -121,11 +121,11 @@ impl NodeVariables {
     /// Records the node's addresses and SSH settings, and its etcd settings if it is a member.
     fn record(&self, host: HostIndex, is_etcd_member: bool, hosts: &mut Hosts) {
         if let Some(first_address) = self.ip.as_ref().or(self.ip6.as_ref()) {
-            hosts.add_node_addresses(host, &self.addresses(), &first_address.place);
+            hosts.add_node_addresses(host, &self.addresses(), &first_address.location);
         }
 
-        let mut record_if_set = |key: &str, variable: &Option<Located>| {
-            if let Some(Located { text, place }) = variable {
+        let mut record_if_set = |key: &str, variable: &Option<LocatedText>| {
+            if let Some(LocatedText { text, location: place }) = variable {
                 hosts.add_value(host, key, text.as_str(), place);
             }
         };
@@ -143,7 +143,7 @@ impl NodeVariables {
 /// Removes a variable under all its `names`, and returns the value of the last name that is set.
 ///
 /// Returns `None` if the value is empty or a placeholder, and reports a placeholder.
-fn take_node_variable(variables: &mut Variables, names: &[&str], findings: &mut Findings) -> Option<Located> {
+fn take_node_variable(variables: &mut Variables, names: &[&str], findings: &mut Findings) -> Option<LocatedText> {
     let mut last_set = None;
     for &name in names {
         if let Some(value) = variables.remove(name) {
@@ -153,7 +153,7 @@ fn take_node_variable(variables: &mut Variables, names: &[&str], findings: &mut 
 
     let (name, value) = last_set?;
     if is_placeholder(&value.text) {
-        findings.add_placeholder(&value.place, name);
+        findings.add_placeholder(&value.location, name);
         return None;
     }
     if value.text.is_empty() { None } else { Some(value) }
@@ -189,7 +189,7 @@ fn find_or_add_host(
     host
 }
 
-fn record_roles(host: HostIndex, roles: &[GroupRole], place: &Place, hosts: &mut Hosts) {
+fn record_roles(host: HostIndex, roles: &[GroupRole], place: &FileLocation, hosts: &mut Hosts) {
     hosts.add_value(host, IS_CONTROL_PLANE, roles.contains(&GroupRole::ControlPlane), place);
     hosts.add_fallback(host, IS_WORKER, roles.contains(&GroupRole::Worker), place);
     if roles.contains(&GroupRole::Etcd) {
@@ -199,24 +199,24 @@ fn record_roles(host: HostIndex, roles: &[GroupRole], place: &Place, hosts: &mut
 
 /// Records Kubespray's cluster-wide variables, and removes them from `variables`.
 fn record_cluster_variables(variables: &mut Variables, cluster: &mut Candidates) {
-    if let Some(Located { text, place }) = take_non_empty(variables, "kube_version") {
+    if let Some(LocatedText { text, location: place }) = take_non_empty(variables, "kube_version") {
         let version = Version::find_in(&text).map_or(text, |version| version.to_string());
         cluster.add("kubernetes.version", version, &place);
     }
     for (name, key) in SUBNET_VARIABLES {
-        if let Some(Located { text, place }) = take_non_empty(variables, name) {
+        if let Some(LocatedText { text, location: place }) = take_non_empty(variables, name) {
             cluster.add_subnets(key, &text, &place);
         }
     }
     for (name, key) in COPIED_VARIABLES {
-        if let Some(Located { text, place }) = take_non_empty(variables, name) {
+        if let Some(LocatedText { text, location: place }) = take_non_empty(variables, name) {
             cluster.add(key, text, &place);
         }
     }
-    if let Some(Located { text, place }) = take_non_empty(variables, "cluster_name") {
+    if let Some(LocatedText { text, location: place }) = take_non_empty(variables, "cluster_name") {
         cluster.add_fallback("name", text, &place);
     }
-    if let Some(Located { text, place }) = take_non_empty(variables, "etcd_deployment_type")
+    if let Some(LocatedText { text, location: place }) = take_non_empty(variables, "etcd_deployment_type")
         && text == "kubeadm"
     {
         cluster.add("etcd.mode", "stacked", &place);
@@ -237,10 +237,10 @@ fn record_load_balancer(variables: &mut Variables, cluster: &mut Candidates) {
         Some(port) => format!("{}:{}", host.text, port.text),
         None => host.text,
     };
-    cluster.add_fallback_endpoint(&endpoint, &host.place);
+    cluster.add_fallback_endpoint(&endpoint, &host.location);
 }
 
 /// Removes a variable, and returns its value unless that is empty.
-fn take_non_empty(variables: &mut Variables, name: &str) -> Option<Located> {
+fn take_non_empty(variables: &mut Variables, name: &str) -> Option<LocatedText> {
     variables.remove(name).filter(|value| !value.text.is_empty())
 }

@@ -60,7 +60,7 @@ pub fn read(files: &[DetectedFile<'_>], state: &mut ImportState) {
 
 /// Returns an inventory's path without its file name.
 fn folder_of_inventory(file: &TextFile) -> &str {
-    file.path.strip_suffix(file.name()).unwrap_or_default()
+    file.path.strip_suffix(file.file_name()).unwrap_or_default()
 }
 
 /// Returns the part of the file's path before `group_vars` or `host_vars`.
@@ -113,12 +113,12 @@ fn read_variables_files<'a>(
     for file in files {
         let Some(scope) = VariablesScope::from_path(&file.path).filter(|scope| inventory.contains(*scope)) else {
             let description = "the whole file, because no inventory beside it has that group or host";
-            findings.add_left_out(&file.place(0), description);
+            findings.add_left_out(&file.location(0), description);
             continue;
         };
         if file.text.starts_with("$ANSIBLE_VAULT") {
             findings.add_left_out(
-                &file.place(0),
+                &file.location(0),
                 "the whole file, because it is encrypted with Ansible Vault",
             );
             continue;

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::limits::MOST_NODES;
+use crate::limits::MAX_NODES;
 
 /// The longest name that DNS allows.
 const MAX_HOST_NAME_LENGTH: usize = 253;
@@ -63,8 +63,8 @@ fn expand_ranges(hosts: &str) -> Result<Vec<String>, String> {
     for part in parts {
         let (range, suffix) = part.split_once(']').ok_or(INVALID_RANGE)?;
         let values = range_values(range).ok_or(INVALID_RANGE)?;
-        if names.len() * values.len() > MOST_NODES {
-            return Err(format!("this range exceeds the limit of {MOST_NODES} hosts"));
+        if names.len() * values.len() > MAX_NODES {
+            return Err(format!("this range exceeds the limit of {MAX_NODES} hosts"));
         }
 
         let mut longer_names = Vec::new();
@@ -114,7 +114,7 @@ fn number_range(first: &str, last: &str, step: usize) -> Option<Vec<String>> {
 
     let start: u64 = if first.is_empty() { 0 } else { first.parse().ok()? };
     let end: u64 = last.parse().ok()?;
-    let numbers = (start..=end).step_by(step).take(MOST_NODES + 1);
+    let numbers = (start..=end).step_by(step).take(MAX_NODES + 1);
     Some(numbers.map(|number| format!("{number:0width$}")).collect())
 }
 

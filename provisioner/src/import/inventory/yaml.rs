@@ -1,6 +1,6 @@
 //! Parses an Ansible inventory in YAML format, and maps of variables such as those in `group_vars`.
 
-use joinwright_model::text_file::{Located, TextFile};
+use joinwright_model::text_file::{LocatedText, TextFile};
 
 use super::groups::{Inventory, Variables};
 use crate::import::findings::Findings;
@@ -33,10 +33,10 @@ pub fn read_variables(map: &YamlItem) -> Variables {
     variables
 }
 
-fn located_text(item: &YamlItem) -> Located {
-    Located {
+fn located_text(item: &YamlItem) -> LocatedText {
+    LocatedText {
         text: item.text().to_owned(),
-        place: item.place.clone(),
+        location: item.place.clone(),
     }
 }
 

@@ -8,7 +8,7 @@ use serde_yaml::Value as Yaml;
 
 use crate::import::state::keys::{Key, parse_key};
 use crate::import::yaml_item::YamlItem;
-use crate::yaml::write::flow;
+use crate::yaml::write::flow_style;
 
 /// kubeadm's defaults, one in each line: the kinds of document, the setting's path, and its value or `*` for any.
 const KUBEADM_DEFAULTS: &str = include_str!("kubeadm-defaults.txt");
@@ -113,7 +113,7 @@ fn is_default(kind: &str, setting: &FlatSetting) -> bool {
         return true;
     }
 
-    let value = flow(&setting.value);
+    let value = flow_style(&setting.value);
     if UNSET_VALUES.contains(&value.as_str()) {
         return true;
     }

@@ -1,6 +1,6 @@
 //! Reads Node objects, as printed by `kubectl get nodes -o yaml` or `-o json`.
 
-use joinwright_model::text_file::Place;
+use joinwright_model::text_file::FileLocation;
 use joinwright_model::versions::Version;
 
 use crate::import::state::keys::{IS_CONTROL_PLANE, IS_WORKER};
@@ -99,7 +99,7 @@ fn record_internal_addresses(host: HostIndex, node: &YamlItem, hosts: &mut Hosts
 }
 
 /// Records a label of the host, unless it is one that every node with its roles gets anyway.
-pub fn record_label(name: &str, value: &str, place: &Place, host: &mut Host) {
+pub fn record_label(name: &str, value: &str, place: &FileLocation, host: &mut Host) {
     if !AUTOMATIC_LABELS.contains(&name) && !CONTROL_PLANE_KEYS.contains(&name) {
         host.values.add_at(vec!["labels".into(), name.into()], value, place);
     }

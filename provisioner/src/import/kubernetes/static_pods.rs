@@ -1,8 +1,8 @@
 //! Reads the static pod manifests of a control plane: etcd, the API server and the controller manager.
 
-use joinwright_model::etcd::Config;
+use joinwright_model::etcd::EtcdConfig;
 use joinwright_model::static_pod::StaticPod;
-use joinwright_model::systemd::flag;
+use joinwright_model::systemd::find_flag;
 use joinwright_model::versions::Version;
 
 use crate::import::api_server;
@@ -17,12 +17,12 @@ pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
     } else if let Some(pod) = pod_running(input, "kube-apiserver") {
         api_server::read_command(input, &pod.command, &document.place, state);
         if let Some(version) = image_version(&pod) {
-            let place = input.file.place_of("image:");
+            let place = input.file.location_of("image:");
             state.cluster.add("kubernetes.version", version.to_string(), &place);
         }
     } else if let Some(pod) = pod_running(input, "kube-controller-manager") {
-        if let Some((subnets, word)) = flag(&pod.command, "cluster-cidr") {
-            state.cluster.add_subnets("network.podSubnet", subnets, &word.place);
+        if let Some((subnets, word)) = find_flag(&pod.command, "cluster-cidr") {
+            state.cluster.add_subnets("network.podSubnet", subnets, &word.location);
         }
     } else if pod_running(input, "kube-scheduler").is_none() {
         state
@@ -33,7 +33,7 @@ pub fn read(input: &InputFile, document: &YamlItem, state: &mut ImportState) {
 
 /// Returns the pod in `input`, if its command runs `program`.
 fn pod_running(input: &InputFile, program: &str) -> Option<StaticPod> {
-    let pod = StaticPod::read(&input.file, program).ok()?;
+    let pod = StaticPod::parse(&input.file, program).ok()?;
     let executable_name = pod.command.first()?.text.rsplit('/').next()?;
     if executable_name == program { Some(pod) } else { None }
 }
@@ -46,11 +46,11 @@ fn image_version(pod: &StaticPod) -> Option<Version> {
 
 fn read_etcd(input: &InputFile, pod: &StaticPod, state: &mut ImportState) {
     let minor = image_version(pod).map_or(DEFAULT_ETCD_MINOR, |version| version.minor);
-    let Some(config) = Config::read(&pod.command, &pod.variables, Some(minor)) else {
+    let Some(config) = EtcdConfig::from_command(&pod.command, &pod.variables, Some(minor)) else {
         return;
     };
 
-    let host_data_dir = pod.on_host(&config.data_dir());
+    let host_data_dir = pod.to_host_path(&config.data_dir());
     state.etcd_members.push(EtcdMember {
         config,
         input: input.clone(),

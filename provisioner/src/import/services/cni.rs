@@ -15,7 +15,7 @@ pub fn read_config(file: &TextFile, state: &mut ImportState) {
     let mut uses_etcd = false;
     for urls in string_values(file, "etcd_endpoints") {
         if !urls.is_empty() {
-            let place = file.place_of("etcd_endpoints");
+            let place = file.location_of("etcd_endpoints");
             state
                 .etcd_clients
                 .push(EtcdClient::new("Calico's CNI plugin", urls, &place));
@@ -28,17 +28,19 @@ pub fn read_config(file: &TextFile, state: &mut ImportState) {
         .iter()
         .find_map(|plugin_type| cni_name(plugin_type, uses_etcd))
     {
-        state.cluster.add("network.cni.name", name, &file.place_of("\"type\""));
+        state
+            .cluster
+            .add("network.cni.name", name, &file.location_of("\"type\""));
     }
 }
 
 /// Reads the etcd endpoints in an environment file such as `calico.env`.
 pub fn read_calico_environment(file: &TextFile, state: &mut ImportState) {
     let variables = environment::read_variables(file, &mut state.findings);
-    if let Some(endpoints) = systemd::last(&variables, "", "ETCD_ENDPOINTS")
+    if let Some(endpoints) = systemd::last_setting(&variables, "", "ETCD_ENDPOINTS")
         && !endpoints.value.is_empty()
     {
-        let client = EtcdClient::new("Calico", &endpoints.value, &endpoints.place);
+        let client = EtcdClient::new("Calico", &endpoints.value, &endpoints.location);
         state.etcd_clients.push(client);
     }
 }
@@ -49,7 +51,7 @@ fn check_json_syntax(file: &TextFile, findings: &mut Findings) {
     };
 
     let last_line = file.text.lines().count();
-    let place = file.place(error.line().min(last_line));
+    let place = file.location(error.line().min(last_line));
     if error.is_eof() {
         findings.add_syntax_error(&place, "the file ends before its closing brace");
     } else {

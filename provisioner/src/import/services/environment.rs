@@ -13,7 +13,7 @@ const MIN_VARIABLE_NAME_LENGTH: usize = 4;
 
 /// Returns the variables that the file sets, after closing any open quotes.
 pub fn read_variables(file: &TextFile, findings: &mut Findings) -> Vec<Setting> {
-    systemd::environment_file(&close_open_quotes(file, findings))
+    systemd::parse_environment_file(&close_open_quotes(file, findings))
 }
 
 /// Reports each value whose quote is never closed, and returns the file with those quotes closed.
@@ -34,7 +34,7 @@ pub fn close_open_quotes(file: &TextFile, findings: &mut Findings) -> TextFile {
                 _ => SYNTAX,
             };
             let message = format!("{name} has no closing quote, so the next line becomes part of its value");
-            findings.add(finding_type, Fail, file.place(index + 1), message);
+            findings.add(finding_type, Fail, file.location(index + 1), message);
             repaired.push(quote);
         }
         repaired_lines.push(repaired);

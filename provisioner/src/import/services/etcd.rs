@@ -1,11 +1,11 @@
 //! Reads an etcd member that is not a static pod: from its systemd service, or from its environment file or YAML file
 //! alone.
 
-use joinwright_model::etcd::Config;
+use joinwright_model::etcd::EtcdConfig;
 use joinwright_model::paths::ETCD_USER;
 use joinwright_model::report::Status::{Unknown, Warn};
 use joinwright_model::systemd::{self, Setting};
-use joinwright_model::text_file::Located;
+use joinwright_model::text_file::LocatedText;
 
 use super::environment;
 use super::lookup::FileLookup;
@@ -28,7 +28,7 @@ pub fn read_service(service: &Service<'_>, lookup: &mut FileLookup<'_>, state: &
         check_user(service, &mut state.findings);
     }
 
-    let mut config = Config::read(&service.command, &service.variables, Some(DEFAULT_ETCD_MINOR));
+    let mut config = EtcdConfig::from_command(&service.command, &service.variables, Some(DEFAULT_ETCD_MINOR));
     if config.is_none() && is_etcd_unit {
         let message = if service.command.is_empty() {
             "no imported file has etcd's ExecStart=, so only its environment variables were read"
@@ -63,7 +63,7 @@ pub fn read_yaml_file(input: &InputFile, lookup: &mut FileLookup<'_>, state: &mu
     // This is the path by which `lookup` finds the file again. It treats a path on a host as a glob pattern.
     let path = match &input.path_on_host {
         Some(path_on_host) => glob::Pattern::escape(path_on_host),
-        None => input.file.name().to_owned(),
+        None => input.file.file_name().to_owned(),
     };
     if let Some(config) = config_of_direct_start(input, &["--config-file", &path], &[]) {
         add_member(input, config, EtcdLauncher::Unknown, lookup, state);
@@ -79,9 +79,9 @@ fn is_configured(service: &Service<'_>) -> bool {
 
 /// Warns if the service does not run as the user that the rendered unit has.
 fn check_user(service: &Service<'_>, findings: &mut Findings) {
-    let place = match systemd::last(&service.settings, "Service", "User") {
+    let place = match systemd::last_setting(&service.settings, "Service", "User") {
         Some(user) if user.value == ETCD_USER => return,
-        Some(user) => user.place.clone(),
+        Some(user) => user.location.clone(),
         // Without a command, only drop-ins were imported, and the unit itself may set the user.
         None if service.command.is_empty() => return,
         None => service.command_place(),
@@ -91,20 +91,20 @@ fn check_user(service: &Service<'_>, findings: &mut Findings) {
 }
 
 /// Returns the configuration that etcd would have if it were started directly, with `arguments` and `variables`.
-fn config_of_direct_start(input: &InputFile, arguments: &[&str], variables: &[Setting]) -> Option<Config> {
-    let word = |text: &str| Located {
+fn config_of_direct_start(input: &InputFile, arguments: &[&str], variables: &[Setting]) -> Option<EtcdConfig> {
+    let word = |text: &str| LocatedText {
         text: text.to_owned(),
-        place: input.file.place(0),
+        location: input.file.location(0),
     };
     let mut command = vec![word("etcd")];
     command.extend(arguments.iter().map(|argument| word(argument)));
-    Config::read(&command, variables, Some(DEFAULT_ETCD_MINOR))
+    EtcdConfig::from_command(&command, variables, Some(DEFAULT_ETCD_MINOR))
 }
 
 /// Adds a member to `state`. If it has a `--config-file` that cannot be read, that is reported instead.
 fn add_member(
     input: &InputFile,
-    mut config: Config,
+    mut config: EtcdConfig,
     launcher: EtcdLauncher,
     lookup: &mut FileLookup<'_>,
     state: &mut ImportState,
@@ -129,10 +129,10 @@ fn add_member(
 /// Returns `None`, and adds a finding, if the file was not imported or cannot be parsed.
 fn apply_config_file(
     input: &InputFile,
-    config: Config,
+    config: EtcdConfig,
     lookup: &mut FileLookup<'_>,
     findings: &mut Findings,
-) -> Option<Config> {
+) -> Option<EtcdConfig> {
     let Some(path) = config.get("config-file") else {
         return Some(config);
     };
@@ -140,20 +140,20 @@ fn apply_config_file(
         findings.add(
             UNREADABLE,
             Unknown,
-            &path.place,
+            &path.location,
             lookup.explain_not_found(input, &path.text),
         );
         return None;
     };
     lookup.mark_used(config_file);
 
-    match config.with_file(&config_file.file) {
+    match config.with_config_file(&config_file.file) {
         Ok(config) => Some(config),
         Err(error) => {
             // `parse_documents` explains a YAML syntax error better, so `error` is used only if the file parses.
             let documents = parse_documents(&config_file.file, findings);
             if !documents.is_empty() {
-                findings.add_syntax_error(&config_file.file.place(0), error);
+                findings.add_syntax_error(&config_file.file.location(0), error);
             }
             None
         }

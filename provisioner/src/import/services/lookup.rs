@@ -25,7 +25,7 @@ impl<'a> FileLookup<'a> {
         for &DetectedFile { kind, input } in files {
             let folder = owning_folder(input);
             lookup.by_folder.entry(folder).or_default().push(input);
-            lookup.by_name.entry(input.file.name()).or_default().push(input);
+            lookup.by_name.entry(input.file.file_name()).or_default().push(input);
             if input.path_on_host.is_some() || kind == FileKind::Hostname {
                 lookup.host_folders.insert(folder);
             }
@@ -86,7 +86,7 @@ impl<'a> FileLookup<'a> {
             {
                 pattern.as_ref().is_some_and(|pattern| pattern.matches(path_on_host))
             } else {
-                input.file.name() == file_name(path)
+                input.file.file_name() == file_name(path)
             };
             if is_match {
                 found.push(input);
@@ -99,7 +99,7 @@ impl<'a> FileLookup<'a> {
     /// name. Otherwise the file probably belongs to another host's copy of the referrer.
     fn find_in_other_folder(&self, referrer: &InputFile, path: &str) -> Option<&'a InputFile> {
         let input = nearest(referrer, &self.possible_matches(referrer, path))?;
-        let nearest_referrer = nearest(input, self.files_named(referrer.file.name()))?;
+        let nearest_referrer = nearest(input, self.files_named(referrer.file.file_name()))?;
         if nearest_referrer.file.path == referrer.file.path {
             Some(input)
         } else {
@@ -121,7 +121,7 @@ impl<'a> FileLookup<'a> {
             false
         } else if first_has_host || second_has_host {
             // A loose file is paired with a host's file only if the user named both.
-            first.is_named && second.is_named
+            first.is_named_by_user && second.is_named_by_user
         } else {
             true
         }

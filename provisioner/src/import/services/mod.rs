@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use joinwright_model::report::Status::Fail;
 use joinwright_model::systemd;
-use joinwright_model::text_file::Located;
+use joinwright_model::text_file::LocatedText;
 
 use super::api_server;
 use super::findings::{ETCD_COUPLING, Findings};
@@ -69,7 +69,7 @@ fn check_dependency_on_etcd(service: &Service<'_>, findings: &mut Findings) {
         let is_hard_dependency = HARD_DEPENDENCIES.contains(&setting.key.as_str());
         if is_hard_dependency && setting.value.split(' ').any(|unit| unit.starts_with("etcd")) {
             let line = format!("{}={}", setting.key, setting.value);
-            findings.add(ETCD_COUPLING, Fail, &setting.place, line);
+            findings.add(ETCD_COUPLING, Fail, &setting.location, line);
         }
     }
 }
@@ -95,10 +95,10 @@ fn read_standalone_file(file: DetectedFile<'_>, lookup: &mut FileLookup<'_>, sta
 fn read_api_server_environment(input: &InputFile, state: &mut ImportState) {
     let mut command = Vec::new();
     for variable in environment::read_variables(&input.file, &mut state.findings) {
-        for text in systemd::words(&variable.value) {
-            let place = variable.place.clone();
-            command.push(Located { text, place });
+        for text in systemd::split_words(&variable.value) {
+            let place = variable.location.clone();
+            command.push(LocatedText { text, location: place });
         }
     }
-    api_server::read_command(input, &command, &input.file.place_of("--etcd-servers"), state);
+    api_server::read_command(input, &command, &input.file.location_of("--etcd-servers"), state);
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use joinwright_model::report::Status::Unknown;
-use joinwright_model::systemd::{self, Setting, UNKNOWN};
-use joinwright_model::text_file::{Located, Place};
+use joinwright_model::systemd::{self, Setting, UNKNOWN_VALUE};
+use joinwright_model::text_file::{FileLocation, LocatedText};
 
 use super::environment::close_open_quotes;
 use super::lookup::FileLookup;
@@ -21,7 +21,7 @@ pub struct Service<'a> {
     /// The environment variables, from `Environment=` and `EnvironmentFile=`.
     pub variables: Vec<Setting>,
     /// The words of `ExecStart=`, with variables expanded. `UNKNOWN` stands for one that a missing file may set.
-    pub command: Vec<Located>,
+    pub command: Vec<LocatedText>,
     /// The files that were not imported: environment files, or the unit itself if there are only drop-ins.
     pub missing_files: Vec<String>,
     /// `None` if it is not known.
@@ -37,10 +37,10 @@ impl Service<'_> {
     }
 
     /// Returns the line with `ExecStart=`, or else the file as a whole.
-    pub fn command_place(&self) -> Place {
-        match systemd::last(&self.settings, "Service", "ExecStart") {
-            Some(exec_start) => exec_start.place.clone(),
-            None => self.input.file.place(0),
+    pub fn command_place(&self) -> FileLocation {
+        match systemd::last_setting(&self.settings, "Service", "ExecStart") {
+            Some(exec_start) => exec_start.location.clone(),
+            None => self.input.file.location(0),
         }
     }
 }
@@ -74,8 +74,8 @@ fn group_by_unit<'a>(folder_files: &[DetectedFile<'a>]) -> BTreeMap<&'a str, Uni
     let mut units: BTreeMap<&str, UnitFiles<'_>> = BTreeMap::new();
     for input in files_of_kind(folder_files, FileKind::SystemdUnit) {
         let (unit_name, key) = match unit_of_drop_in(&input.file.path) {
-            Some(unit_name) => (unit_name, input.file.name()),
-            None => (input.file.name(), UNIT_FILE),
+            Some(unit_name) => (unit_name, input.file.file_name()),
+            None => (input.file.file_name(), UNIT_FILE),
         };
         let kept = units.entry(unit_name).or_default().entry(key).or_insert(input);
         if precedence(input) > precedence(kept) {
@@ -112,16 +112,16 @@ fn load_service<'a>(
 ) -> Option<Service<'a>> {
     let input = *unit_files.values().next()?;
     let settings = read_settings(unit_name, unit_files, hostname);
-    let exec_start = systemd::last(&settings, "Service", "ExecStart").map_or("", |setting| &setting.value);
+    let exec_start = systemd::last_setting(&settings, "Service", "ExecStart").map_or("", |setting| &setting.value);
     if !mentions_etcd_or_api_server(unit_name) && !mentions_etcd_or_api_server(exec_start) {
         return None;
     }
 
     let environment = load_environment(input, &settings, lookup, findings);
     let command = if environment.missing.is_empty() {
-        systemd::command(&settings, &environment.variables)
+        systemd::service_command(&settings, &environment.variables)
     } else {
-        systemd::partial_command(&settings, &environment.variables)
+        systemd::partial_service_command(&settings, &environment.variables)
     };
     report_missing_files(input, &environment.missing, &command, lookup, findings);
 
@@ -149,10 +149,10 @@ fn load_service<'a>(
 fn read_settings(unit_name: &str, unit_files: &UnitFiles<'_>, hostname: &str) -> Vec<Setting> {
     let mut settings: Vec<_> = unit_files
         .values()
-        .flat_map(|input| systemd::settings(&input.file))
+        .flat_map(|input| systemd::parse_settings(&input.file))
         .collect();
     for setting in &mut settings {
-        setting.value = systemd::with_specifiers(&setting.value, unit_name, hostname);
+        setting.value = systemd::expand_specifiers(&setting.value, unit_name, hostname);
     }
     settings
 }
@@ -175,7 +175,7 @@ fn load_environment(
     findings: &mut Findings,
 ) -> ServiceEnvironment {
     let mut missing = Vec::new();
-    let Ok(variables) = systemd::variables(settings, |line| {
+    let Ok(variables) = systemd::service_environment(settings, |line| {
         let mut files = Vec::new();
         for input in lookup.find(unit, path_in(line)) {
             lookup.mark_used(input);
@@ -195,13 +195,13 @@ fn load_environment(
 fn report_missing_files(
     unit: &InputFile,
     missing: &[Setting],
-    command: &[Located],
+    command: &[LocatedText],
     lookup: &FileLookup<'_>,
     findings: &mut Findings,
 ) {
     let has_no_arguments = command.len() < 2;
-    let has_unknown_variable = command.iter().any(|word| word.text.contains(UNKNOWN));
-    let needs_optional_files = (has_no_arguments && unit.is_named) || has_unknown_variable;
+    let has_unknown_variable = command.iter().any(|word| word.text.contains(UNKNOWN_VALUE));
+    let needs_optional_files = (has_no_arguments && unit.is_named_by_user) || has_unknown_variable;
 
     for line in missing {
         let is_optional = line.value.starts_with('-');
@@ -209,7 +209,7 @@ fn report_missing_files(
             findings.add(
                 UNREADABLE,
                 Unknown,
-                &line.place,
+                &line.location,
                 lookup.explain_not_found(unit, path_in(line)),
             );
         }
@@ -218,7 +218,7 @@ fn report_missing_files(
 
 /// Returns the service's working directory, if it is known.
 fn working_directory(settings: &[Setting], has_unit_file: bool) -> Option<String> {
-    let directory = match systemd::last(settings, "Service", "WorkingDirectory") {
+    let directory = match systemd::last_setting(settings, "Service", "WorkingDirectory") {
         Some(setting) if !setting.value.is_empty() => path_in(setting),
         // This is systemd's default. It can be assumed only if the unit file was imported.
         _ if has_unit_file => "/",

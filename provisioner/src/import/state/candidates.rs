@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use joinwright_model::join;
 use joinwright_model::net::Endpoint;
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_model::text_file::Place;
+use joinwright_model::text_file::FileLocation;
 use serde_yaml::Value as Yaml;
 
 use super::keys::{Key, parse_key};
 use super::unusable_values::{contains_placeholder, may_be_secret};
 use crate::import::findings::{DISAGREEMENT, Findings};
-use crate::yaml::write::flow;
+use crate::yaml::write::flow_style;
 
 /// How many places a finding lists for one value that was not chosen.
 const MAX_LISTED_PLACES: usize = 5;
@@ -21,7 +21,7 @@ const MAX_LISTED_PLACES: usize = 5;
 #[derive(Debug, Clone)]
 pub struct Candidate {
     pub value: Yaml,
-    pub place: Place,
+    pub place: FileLocation,
     /// A fallback is a default or an indirect sign. It is used only if all candidates for its key are fallbacks.
     pub is_fallback: bool,
 }
@@ -36,12 +36,12 @@ pub struct Candidates {
 
 impl Candidates {
     /// Records the value that the file at `place` gives for a key such as `etcd.token`.
-    pub fn add(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+    pub fn add(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
         self.add_at(parse_key(dotted_key), value, place);
     }
 
     /// Like `add`, for a key whose parts may contain dots, as a label's name does.
-    pub fn add_at(&mut self, key: Key, value: impl Into<Yaml>, place: &Place) {
+    pub fn add_at(&mut self, key: Key, value: impl Into<Yaml>, place: &FileLocation) {
         self.by_key.entry(key).or_default().push(Candidate {
             value: value.into(),
             place: place.clone(),
@@ -50,7 +50,7 @@ impl Candidates {
     }
 
     /// Records a value that is used only if `add` gives none for the key.
-    pub fn add_fallback(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+    pub fn add_fallback(&mut self, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
         self.by_key.entry(parse_key(dotted_key)).or_default().push(Candidate {
             value: value.into(),
             place: place.clone(),
@@ -59,18 +59,18 @@ impl Candidates {
     }
 
     /// Records comma-separated subnets as a list.
-    pub fn add_subnets(&mut self, dotted_key: &str, subnets: &str, place: &Place) {
+    pub fn add_subnets(&mut self, dotted_key: &str, subnets: &str, place: &FileLocation) {
         let subnets: Vec<_> = subnets.split(',').map(str::trim).collect();
         self.add(dotted_key, subnets, place);
     }
 
     /// Records `kubernetes.endpoint` with its port, so that `api.example` and `api.example:6443` are the same value.
-    pub fn add_endpoint(&mut self, endpoint: &str, place: &Place) {
+    pub fn add_endpoint(&mut self, endpoint: &str, place: &FileLocation) {
         self.add("kubernetes.endpoint", with_default_port(endpoint), place);
     }
 
     /// Like `add_endpoint`, but records a fallback.
-    pub fn add_fallback_endpoint(&mut self, endpoint: &str, place: &Place) {
+    pub fn add_fallback_endpoint(&mut self, endpoint: &str, place: &FileLocation) {
         self.add_fallback("kubernetes.endpoint", with_default_port(endpoint), place);
     }
 
@@ -203,7 +203,7 @@ struct ValueGroup {
 fn group_by_value(candidates: Vec<Candidate>) -> Vec<ValueGroup> {
     let mut by_value = BTreeMap::new();
     for (position, candidate) in candidates.into_iter().enumerate() {
-        let value_text = flow(&candidate.value);
+        let value_text = flow_style(&candidate.value);
         let group = by_value.entry(value_text.clone()).or_insert(ValueGroup {
             value_text,
             first_position: position,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use joinwright_model::net::unusable_because;
+use joinwright_model::net::describe_unusable_address;
 use joinwright_model::report::Status::Fail;
-use joinwright_model::text_file::{Place, TextFile};
+use joinwright_model::text_file::{FileLocation, TextFile};
 
 use crate::import::findings::{DISAGREEMENT, Findings};
 
@@ -19,7 +19,7 @@ enum IpFamily {
 #[derive(Clone)]
 pub struct ResolvedAddress {
     pub address: IpAddr,
-    pub place: Place,
+    pub place: FileLocation,
 }
 
 /// The entries of all imported copies of `/etc/hosts`.
@@ -32,13 +32,13 @@ pub struct EtcHosts {
 impl EtcHosts {
     /// Adds the entries of one file, except those for addresses that no node can have, such as loopback.
     pub fn read(&mut self, file: &TextFile, findings: &mut Findings) {
-        for (place, line) in file.statements() {
+        for (place, line) in file.content_lines() {
             let without_comment = line.split('#').next().unwrap_or_default();
             let mut words = without_comment.split_whitespace();
             let Ok(address) = words.next().unwrap_or_default().parse() else {
                 continue;
             };
-            if unusable_because(address).is_some() {
+            if describe_unusable_address(address).is_some() {
                 continue;
             }
 
@@ -51,7 +51,7 @@ impl EtcHosts {
     }
 
     /// Adds one name, and reports a disagreement if another file gave it a different address.
-    fn add(&mut self, name: &str, address: IpAddr, place: &Place, findings: &mut Findings) {
+    fn add(&mut self, name: &str, address: IpAddr, place: &FileLocation, findings: &mut Findings) {
         let family = if address.is_ipv6() { IpFamily::V6 } else { IpFamily::V4 };
         let first = self
             .addresses

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use joinwright_model::etcd::{Config, variable_of};
-use joinwright_model::systemd::boolean;
-use joinwright_model::text_file::{Located, Place};
+use joinwright_model::etcd::{EtcdConfig, variable_for_flag};
+use joinwright_model::systemd::parse_boolean;
+use joinwright_model::text_file::{FileLocation, LocatedText};
 
 use crate::import::input::InputFile;
 
@@ -39,7 +39,7 @@ const FIXED_BOOLEAN_FLAGS: [(&str, bool); 7] = [
 
 /// An etcd member whose configuration was imported.
 pub struct EtcdMember {
-    pub config: Config,
+    pub config: EtcdConfig,
     /// The static pod, unit or configuration file that the member was found in.
     pub input: InputFile,
     pub launcher: EtcdLauncher,
@@ -67,12 +67,12 @@ pub struct EtcdClient {
     /// What messages call the program, such as "the API server".
     pub name: &'static str,
     pub urls: Vec<String>,
-    pub place: Place,
+    pub place: FileLocation,
 }
 
 impl EtcdClient {
     /// Creates a client from a comma-separated list of URLs.
-    pub fn new(name: &'static str, urls: &str, place: &Place) -> Self {
+    pub fn new(name: &'static str, urls: &str, place: &FileLocation) -> Self {
         Self {
             name,
             urls: urls.split(',').map(|url| url.trim().to_owned()).collect(),
@@ -105,7 +105,7 @@ impl EtcdMember {
         if self.config.get(flag).is_none()
             && let Some(files) = self.describe_missing_files()
         {
-            let variable = variable_of(flag);
+            let variable = variable_for_flag(flag);
             return Err(format!("etcd's {variable}; look in {files}, which was not imported"));
         }
         Ok(())
@@ -147,17 +147,17 @@ impl EtcdMember {
     }
 
     /// Returns the flags, with their values, that a rendered member would lack unless the cluster file sets them.
-    pub fn custom_settings(&self) -> impl Iterator<Item = (&str, &Located)> {
+    pub fn custom_settings(&self) -> impl Iterator<Item = (&str, &LocatedText)> {
         self.config
             .settings()
             .filter(|(flag, value)| !value.text.is_empty() && !is_rendered_anyway(flag, &value.text))
     }
 
     /// Returns the line that sets `flag`, or else the member's file as a whole.
-    pub fn place_of(&self, flag: &str) -> Place {
+    pub fn place_of(&self, flag: &str) -> FileLocation {
         match self.config.get(flag) {
-            Some(value) => value.place.clone(),
-            None => self.input.file.place(0),
+            Some(value) => value.location.clone(),
+            None => self.input.file.location(0),
         }
     }
 
@@ -174,6 +174,6 @@ impl EtcdMember {
 
 /// Whether the rendered etcd.conf covers this setting without an entry in `etcd.settings`.
 fn is_rendered_anyway(flag: &str, value: &str) -> bool {
-    let has_fixed_value = boolean(value).is_some_and(|is_on| FIXED_BOOLEAN_FLAGS.contains(&(flag, is_on)));
+    let has_fixed_value = parse_boolean(value).is_some_and(|is_on| FIXED_BOOLEAN_FLAGS.contains(&(flag, is_on)));
     RENDERED_FLAGS.contains(&flag) || has_fixed_value
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use joinwright_model::text_file::{Located, Place};
+use joinwright_model::text_file::{FileLocation, LocatedText};
 use serde_yaml::Value as Yaml;
 
 use super::candidates::Candidates;
@@ -24,7 +24,7 @@ pub struct Host {
     /// The values that the files give for the node's keys.
     pub values: Candidates,
     /// Where the host was first mentioned.
-    pub place: Place,
+    pub place: FileLocation,
     /// Whether a Node object for the host was imported.
     pub has_node_object: bool,
     pub guesses: Vec<Guess>,
@@ -58,7 +58,7 @@ pub struct Hosts {
     by_folder: HashMap<String, HostIndex>,
     etc_hosts: EtcHosts,
     /// The name in each imported `hostname` file, by its folder.
-    hostname_by_folder: HashMap<String, Located>,
+    hostname_by_folder: HashMap<String, LocatedText>,
 }
 
 impl Hosts {
@@ -69,10 +69,10 @@ impl Hosts {
 
     /// Reads a copy of `/etc/hostname`, which names the host that the other files in its folder come from.
     pub fn read_hostname_file(&mut self, input: &InputFile) {
-        if let Some((place, name)) = input.file.statements().next() {
+        if let Some((place, name)) = input.file.content_lines().next() {
             let text = name.to_owned();
             self.hostname_by_folder
-                .insert(input.folder.clone(), Located { text, place });
+                .insert(input.folder.clone(), LocatedText { text, location: place });
         }
     }
 
@@ -96,7 +96,7 @@ impl Hosts {
     }
 
     /// Adds a host about which nothing is known yet.
-    pub fn add(&mut self, place: &Place) -> HostIndex {
+    pub fn add(&mut self, place: &FileLocation) -> HostIndex {
         self.all.push(Host {
             place: place.clone(),
             ..Host::default()
@@ -105,7 +105,7 @@ impl Hosts {
     }
 
     /// Returns the host with this name or address, and adds it if there is none.
-    pub fn find_or_add(&mut self, alias: &str, place: &Place) -> HostIndex {
+    pub fn find_or_add(&mut self, alias: &str, place: &FileLocation) -> HostIndex {
         let index = self.find(alias).unwrap_or_else(|| self.add(place));
         self.add_alias(index, alias, place);
         index
@@ -115,7 +115,12 @@ impl Hosts {
     ///
     /// `aliases` are the names and addresses that the file gives for its own host. The host is identified by the
     /// `hostname` file in the same folder, by `aliases`, or as a last resort by the name of the host's folder.
-    pub fn find_or_add_for_file(&mut self, input: &InputFile, aliases: &[&str], place: &Place) -> Option<HostIndex> {
+    pub fn find_or_add_for_file(
+        &mut self,
+        input: &InputFile,
+        aliases: &[&str],
+        place: &FileLocation,
+    ) -> Option<HostIndex> {
         let hostname = self.hostname_by_folder.get(&input.folder).cloned();
         let is_in_host_folder = input.path_on_host.is_some() || hostname.is_some();
         let folder_name = if is_in_host_folder {
@@ -142,7 +147,7 @@ impl Hosts {
         };
 
         if let Some(hostname) = &hostname {
-            self.add_alias(index, &hostname.text, &hostname.place);
+            self.add_alias(index, &hostname.text, &hostname.location);
         }
         for alias in aliases {
             self.add_alias(index, alias, place);
@@ -154,7 +159,7 @@ impl Hosts {
                 key: "name",
                 explanation: "assumed from the name of the folder with this host's files",
             });
-            self.add_alias(index, folder_name, &Place::whole(&input.folder));
+            self.add_alias(index, folder_name, &FileLocation::whole_file(&input.folder));
         }
         if is_in_host_folder {
             self.by_folder.insert(input.folder.clone(), index);
@@ -165,7 +170,7 @@ impl Hosts {
     /// Records a name or address by which a file refers to a host, and its counterpart from `/etc/hosts`.
     ///
     /// `find` then knows the host by them. The host's first name and first address also become fallback values.
-    pub fn add_alias(&mut self, index: HostIndex, alias: &str, place: &Place) {
+    pub fn add_alias(&mut self, index: HostIndex, alias: &str, place: &FileLocation) {
         if let Ok(address) = alias.parse() {
             self.add_address_alias(index, address, place);
             if !self.all[index].values.contains("name")
@@ -181,14 +186,14 @@ impl Hosts {
         }
     }
 
-    fn add_address_alias(&mut self, index: HostIndex, address: IpAddr, place: &Place) {
+    fn add_address_alias(&mut self, index: HostIndex, address: IpAddr, place: &FileLocation) {
         if !self.all[index].values.contains("address") {
             self.add_fallback(index, "address", address.to_string(), place);
         }
         self.by_address.entry(address).or_insert(index);
     }
 
-    fn add_name_alias(&mut self, index: HostIndex, name: String, place: &Place) {
+    fn add_name_alias(&mut self, index: HostIndex, name: String, place: &FileLocation) {
         if !self.all[index].values.contains("name") {
             self.add_fallback(index, "name", name.clone(), place);
         }
@@ -201,7 +206,7 @@ impl Hosts {
     /// Records the address at which the other nodes reach a host, or both addresses of a dual-stack host.
     ///
     /// The second address has a key of its own, so that a file which gives only the first is no disagreement.
-    pub fn add_node_addresses(&mut self, index: HostIndex, addresses: &[&str], place: &Place) {
+    pub fn add_node_addresses(&mut self, index: HostIndex, addresses: &[&str], place: &FileLocation) {
         for (&text, key) in addresses.iter().zip(["address", SECOND_ADDRESS]) {
             if let Ok(address) = text.parse::<IpAddr>() {
                 self.by_address.entry(address).or_insert(index);
@@ -213,12 +218,12 @@ impl Hosts {
     }
 
     /// Records the value that the file at `place` gives for one of a host's keys.
-    pub fn add_value(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+    pub fn add_value(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
         self.all[index].values.add(dotted_key, value, place);
     }
 
     /// Records a value that is used only if `add_value` gives none for the key.
-    pub fn add_fallback(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &Place) {
+    pub fn add_fallback(&mut self, index: HostIndex, dotted_key: &str, value: impl Into<Yaml>, place: &FileLocation) {
         self.all[index].values.add_fallback(dotted_key, value, place);
     }
 

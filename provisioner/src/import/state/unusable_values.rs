@@ -1,6 +1,6 @@
 //! Detects values that must not be copied into the cluster file: placeholders, and anything that may be a secret.
 
-use joinwright_common::diff::{showable, sounds_secret};
+use joinwright_common::diff::{is_secret_name, redact_secrets};
 use serde_yaml::Value as Yaml;
 
 use super::keys::Key;
@@ -47,12 +47,12 @@ fn lists_secret_argument(value: &Yaml) -> bool {
         return false;
     };
     let mut names = arguments.iter().filter_map(|argument| argument["name"].as_str());
-    names.any(sounds_secret)
+    names.any(is_secret_name)
 }
 
 fn has_secret_name(key: &Key) -> bool {
     // etcd's cluster token is a label, not a credential.
-    *key != ["etcd", "token"] && key.last().is_some_and(|name| sounds_secret(name))
+    *key != ["etcd", "token"] && key.last().is_some_and(|name| is_secret_name(name))
 }
 
 fn is_boolean(value: &Yaml) -> bool {
@@ -61,7 +61,7 @@ fn is_boolean(value: &Yaml) -> bool {
 
 /// Whether `text` would be redacted in a diff, or is a URL with a query, which often holds a signature.
 fn looks_like_secret(text: &str) -> bool {
-    let is_redacted = showable(text.as_bytes()).as_deref() != Some(text);
+    let is_redacted = redact_secrets(text.as_bytes()).as_deref() != Some(text);
     is_redacted || (text.contains("://") && text.contains('?'))
 }
 

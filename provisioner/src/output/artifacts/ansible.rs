@@ -22,16 +22,16 @@ pub fn render_inventory(cluster: &Cluster, project_folder: &Path) -> Result<Stri
         hosts.insert(node.peer.name.as_str().into(), host_variables(node, project_folder)?);
     }
 
-    let etcd_nodes = cluster.nodes.iter().filter(|node| node.member.is_some());
+    let etcd_nodes = cluster.nodes.iter().filter(|node| node.etcd_member.is_some());
     let kubernetes_groups = mapping([("kube_control_plane", mapping([])), ("kube_node", mapping([]))]);
     let groups = mapping([
         (
             "joinwright",
             mapping([("hosts", hosts.into()), ("vars", shared_variables)]),
         ),
-        ("kube_control_plane", group(cluster.with_role(Role::ControlPlane))),
+        ("kube_control_plane", group(cluster.nodes_with_role(Role::ControlPlane))),
         ("etcd", group(etcd_nodes)),
-        ("kube_node", group(cluster.with_role(Role::Worker))),
+        ("kube_node", group(cluster.nodes_with_role(Role::Worker))),
         ("k8s_cluster", mapping([("children", kubernetes_groups)])),
     ]);
     Ok(format!("# {NOTICE}\n{}", write::document(&groups)))
@@ -54,7 +54,7 @@ fn host_variables(node: &Node, project_folder: &Path) -> Result<Value> {
         None => None,
     };
     let ssh_arguments = ssh.jump_host.as_ref().map(|host| format!("-o ProxyJump={host}"));
-    let etcd_member_name = node.member.as_ref().map(|member| member.name.as_str());
+    let etcd_member_name = node.etcd_member.as_ref().map(|member| member.name.as_str());
 
     Ok(mapping([
         ("ansible_host", literal_text(Some(host))),

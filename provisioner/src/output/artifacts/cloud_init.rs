@@ -66,7 +66,7 @@ fn render_boot_script(
     let archive_url = settings
         .bundle_url
         .as_ref()
-        .map(|folder| folder.of_file(&published_archive_path(&plan.node.name, archive)));
+        .map(|folder| folder.join_file(&published_archive_path(&plan.node.name, archive)));
 
     let values = json!({
         "node": plan.node.name,

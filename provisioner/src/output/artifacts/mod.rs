@@ -9,10 +9,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use joinwright_common::{archive, parallel};
-use joinwright_model::bundle::{FILES, File, Kind, MANIFEST, Mode};
-use joinwright_model::count;
+use joinwright_model::bundle::{FILES_DIR, FileKind, FileMode, MANIFEST_FILE, ManifestEntry};
 use joinwright_model::names::NodeName;
 use joinwright_model::paths::AGENT_PKI;
+use joinwright_model::pluralise;
 
 use super::layout::{
     ARCHIVES_FOLDER, INVENTORY_FILE, PUBLISH_FOLDER, SEED_FILES, SEEDS_FOLDER, published_archive_path,
@@ -29,7 +29,7 @@ const MAX_AWS_USER_DATA_BYTES: usize = 16 << 10;
 pub struct Artifact {
     /// Relative to the output folder.
     pub path: String,
-    pub mode: Mode,
+    pub mode: FileMode,
     /// `None` if the file must not exist.
     pub content: Option<Vec<u8>>,
 }
@@ -39,7 +39,7 @@ impl Artifact {
     pub fn private(path: String, content: Option<Vec<u8>>) -> Self {
         Self {
             path,
-            mode: Mode::PRIVATE,
+            mode: FileMode::PRIVATE,
             content,
         }
     }
@@ -77,14 +77,14 @@ impl<'a> ArtifactBuilder<'a> {
         let inventory = ansible::render_inventory(self.cluster, project_folder)?;
         Ok(Artifact {
             path: INVENTORY_FILE.to_owned(),
-            mode: Mode::PUBLIC,
+            mode: FileMode::PUBLIC,
             content: Some(inventory.into_bytes()),
         })
     }
 
     /// Builds each bundle's archive and seed, in parallel. The result is in the order of `bundles`.
     pub fn build_for_nodes(&mut self, bundles: &[Bundle]) -> Result<Vec<Vec<Artifact>>> {
-        let built = parallel::map(bundles, parallel::threads(), |bundle| self.build_for_node(bundle))?;
+        let built = parallel::map(bundles, parallel::thread_count(), |bundle| self.build_for_node(bundle))?;
         for (bundle, node) in bundles.iter().zip(&built) {
             if self.seed_would_expose_keys(bundle) {
                 self.nodes_without_seed.push(bundle.node_name().clone());
@@ -148,7 +148,7 @@ impl<'a> ArtifactBuilder<'a> {
             notes.push(format!(
                 "The user-data of {}, such as {first}, exceeds AWS's limit of 16 KB. Compress it with gzip, or set \
                  `cloudInit.bundleUrl`.",
-                count(self.oversized_nodes.len(), "node")
+                pluralise(self.oversized_nodes.len(), "node")
             ));
         }
         notes
@@ -183,17 +183,21 @@ fn archive_and_seed(node: &NodeName, archive: Option<Vec<u8>>, seed: Option<Seed
 fn pack_archive(bundle: &Bundle) -> Result<Vec<u8>> {
     let node = bundle.node_name();
     let manifest_json = bundle.manifest_json()?;
-    let mut entries = vec![(format!("{node}/{MANIFEST}"), Mode::PUBLIC, manifest_json.as_bytes())];
+    let mut entries = vec![(
+        format!("{node}/{MANIFEST_FILE}"),
+        FileMode::PUBLIC,
+        manifest_json.as_bytes(),
+    )];
     for (file, content) in bundle.files() {
-        entries.push((format!("{node}/{FILES}{}", file.path), file.mode, content));
+        entries.push((format!("{node}/{FILES_DIR}{}", file.path), file.mode, content));
     }
     archive::pack(NOTICE, entries)
 }
 
-fn is_ca_or_etcd_key(file: &File) -> bool {
+fn is_ca_or_etcd_key(file: &ManifestEntry) -> bool {
     match file.kind {
-        Kind::Authority => file.mode == Mode::PRIVATE,
-        Kind::Key => !file.path.is_within(AGENT_PKI),
+        FileKind::Authority => file.mode == FileMode::PRIVATE,
+        FileKind::Key => !file.path.is_within(AGENT_PKI),
         _ => false,
     }
 }

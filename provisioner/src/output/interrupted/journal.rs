@@ -10,7 +10,7 @@ use anyhow::Result;
 use joinwright_common::durable::{self, Batch};
 use joinwright_common::exit::bad_input;
 use joinwright_common::files::read_if_present;
-use joinwright_model::bundle::Mode;
+use joinwright_model::bundle::FileMode;
 use joinwright_model::names::NodeName;
 use serde::{Deserialize, Serialize};
 
@@ -115,7 +115,7 @@ impl Journal {
         } else {
             &self.path_in_output
         };
-        batch.write(path, &serde_json::to_vec(report)?, Mode::PUBLIC)?;
+        batch.write(path, &serde_json::to_vec(report)?, FileMode::PUBLIC)?;
         batch.barrier();
         Ok(())
     }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use joinwright_common::durable::{fail_point, is_temporary, staging_path, temporary_paths};
-use joinwright_common::files::{folder_of, if_present, list, read_if_present};
+use joinwright_common::files::{if_present, list_folder, parent_folder, read_if_present};
 use joinwright_common::{parallel, sha256_hex};
-use joinwright_model::bundle::{FILES, MANIFEST, Manifest};
+use joinwright_model::bundle::{FILES_DIR, MANIFEST_FILE, Manifest};
 
 use super::journal::Journal;
 use crate::output::layout::{ARCHIVES_FOLDER, INVENTORY_FILE, NODES_FOLDER, PUBLISH_FOLDER, SEEDS_FOLDER};
@@ -31,7 +31,7 @@ impl Leftovers {
         for name in [NODES_FOLDER, ARCHIVES_FOLDER, SEEDS_FOLDER, PUBLISH_FOLDER] {
             let folder = output_folder.join(name);
             let subfolders = found.search_folder(&folder)?;
-            for nested in parallel::map(&subfolders, parallel::threads(), |subfolder| {
+            for nested in parallel::map(&subfolders, parallel::thread_count(), |subfolder| {
                 Self::find_in_tree(subfolder)
             })? {
                 found.append(nested);
@@ -49,7 +49,7 @@ impl Leftovers {
         self.search_folder(secrets_folder)?;
         self.search_folder(&secrets_folder.join("etcd"))?;
         let issued_folder = secrets_folder.join(ISSUED_FOLDER);
-        for node in list(&issued_folder)? {
+        for node in list_folder(&issued_folder)? {
             self.search_folder(&issued_folder.join(node))?;
         }
         self.add_temporary_files_of(&project.lock_path);
@@ -75,7 +75,7 @@ impl Leftovers {
     /// Adds the temporary files that are directly in `folder`. Returns its subfolders, without following symlinks.
     fn search_folder(&mut self, folder: &Path) -> Result<Vec<PathBuf>> {
         let entries = read_folder(folder).with_context(|| format!("cannot list {}", folder.display()))?;
-        let staged_manifest = staging_path(&folder.join(MANIFEST));
+        let staged_manifest = staging_path(&folder.join(MANIFEST_FILE));
         let mut subfolders = Vec::new();
         for entry in entries {
             let path = entry.path();
@@ -93,16 +93,16 @@ impl Leftovers {
 
     /// Adds the files that a killed render put in a bundle before it could install the node.json that lists them.
     fn add_unlisted_bundle_files(&mut self, staged_manifest: &Path) -> Result<()> {
-        let bundle_folder = folder_of(staged_manifest);
+        let bundle_folder = parent_folder(staged_manifest);
         let Some(staged) = read_manifest(staged_manifest)? else {
             return Ok(());
         };
-        let current = read_manifest(&bundle_folder.join(MANIFEST))?;
+        let current = read_manifest(&bundle_folder.join(MANIFEST_FILE))?;
         for file in &staged.files {
             let is_listed = current
                 .as_ref()
                 .is_some_and(|manifest| manifest.file(file.path.as_str()).is_some());
-            let path = bundle_folder.join(FILES).join(file.path.relative());
+            let path = bundle_folder.join(FILES_DIR).join(file.path.relative());
             if !is_listed && read_if_present(&path)?.is_some_and(|content| sha256_hex(&content) == file.sha256) {
                 self.files.push(path);
             }

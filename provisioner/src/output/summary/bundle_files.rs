@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use joinwright_common::sha256_hex;
-use joinwright_model::bundle::{MANIFEST, Manifest};
+use joinwright_model::bundle::{MANIFEST_FILE, Manifest};
 use joinwright_model::{immutable, paths};
 
 use super::kubeadm_files::KubeadmComparison;
@@ -45,7 +45,7 @@ pub fn trace(
         entries.filter(|file| !changed_files.contains_key(file.path.as_str()))
     });
     if !old_entries.eq(new_entries) {
-        changes.add_file(MANIFEST);
+        changes.add_file(MANIFEST_FILE);
     }
 }
 
@@ -71,7 +71,7 @@ impl FileComparison<'_> {
         if self.old_plan_files.content_of(path).is_some() || self.new_plan_files.content_of(path).is_some() {
             return self.old_plan_files.content_of(path) == change.old.as_deref();
         }
-        if path == paths::PROXY {
+        if path == paths::PROXY_ENV {
             return self.trace_proxy(change, changes);
         }
         if path == paths::ETCD_CONF {
@@ -88,12 +88,14 @@ impl FileComparison<'_> {
             token_setting_changed: self.token_setting_changed(),
         };
         match path {
-            paths::PROXY_DROP_IN => self.is_added_or_removed(paths::PROXY),
+            paths::PROXY_DROP_IN => self.is_added_or_removed(paths::PROXY_ENV),
             paths::BOOTSTRAP_TOKEN if kubeadm.token_setting_changed => {
                 changes.add_setting("kubernetes.bootstrapToken");
                 true
             }
-            paths::KUBEADM | paths::KUBEADM_REJOIN | paths::KUBEADM_SETTINGS => kubeadm.trace_config(change, changes),
+            paths::KUBEADM_CONFIG | paths::KUBEADM_REJOIN | paths::KUBEADM_SETTINGS => {
+                kubeadm.trace_config(change, changes)
+            }
             _ if path.starts_with(paths::KUBEADM_PATCHES) => kubeadm.trace_kubelet_patch(change, changes),
             _ => trace_registry_mirrors(path, change, changes),
         }

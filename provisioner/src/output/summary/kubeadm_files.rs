@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use joinwright_model::plan::Plan;
-use joinwright_model::versions::Kubeadm;
+use joinwright_model::versions::KubeadmRelease;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -120,7 +120,8 @@ impl KubeadmComparison<'_> {
     }
 
     fn api_version_changed(&self) -> bool {
-        Kubeadm::of(self.old.kubernetes.version).api != Kubeadm::of(self.new.kubernetes.version).api
+        KubeadmRelease::for_version(self.old.kubernetes.version).api
+            != KubeadmRelease::for_version(self.new.kubernetes.version).api
     }
 }
 

@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use joinwright_common::sha256_hex;
-use joinwright_model::bundle::{MANIFEST, Manifest};
+use joinwright_model::bundle::{MANIFEST_FILE, Manifest};
 use joinwright_model::immutable;
 use joinwright_model::names::NodeName;
 use joinwright_model::plan::Plan;
@@ -82,7 +82,7 @@ fn find_added_nodes(update: &OutputUpdate, cluster: &Cluster, previous_lock: Opt
     for node in &cluster.nodes {
         let name = &node.peer.name;
         let is_in_lock = previous_lock.is_some_and(|lock| lock.nodes.contains_key(name));
-        if !is_in_lock && !update.bundle_folder(name).join(MANIFEST).exists() {
+        if !is_in_lock && !update.bundle_folder(name).join(MANIFEST_FILE).exists() {
             added.insert(name.clone());
         }
     }
@@ -128,7 +128,7 @@ fn compare_bundles(
     plan::trace(&old.plan, &new.plan, node_list_changed, changes);
     if changes.is_empty() {
         // node.json differs in something else, such as its generation or its permissions.
-        changes.add_file(MANIFEST);
+        changes.add_file(MANIFEST_FILE);
     }
 
     // The archives are copies of the bundle, so they are expected to change with it. A seed holds more than that.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use joinwright_model::bundle::{FILES, MANIFEST};
+use joinwright_model::bundle::{FILES_DIR, MANIFEST_FILE};
 use joinwright_model::names::NodeName;
 
 use crate::output::file_change::FileChange;
@@ -46,8 +46,8 @@ impl<'a> ChangedFiles<'a> {
     fn add_to_node(&mut self, path: &str, change: &'a FileChange) -> Option<()> {
         let parts: Vec<&str> = path.splitn(4, '/').collect();
         match parts[..] {
-            [NODES_FOLDER, node, MANIFEST] => self.files_of(node)?.manifest = Some(change),
-            [NODES_FOLDER, node, FILES, host_path] => {
+            [NODES_FOLDER, node, MANIFEST_FILE] => self.files_of(node)?.manifest = Some(change),
+            [NODES_FOLDER, node, FILES_DIR, host_path] => {
                 self.files_of(node)?
                     .bundle_files
                     .insert(format!("/{host_path}"), change);

@@ -3,12 +3,12 @@
 //! Each difference that is traced is copied from the new plan into a copy of the old one. If the two still differ at
 //! the end, node.json is listed as a changed file. So a field that this module does not know is never overlooked.
 
-use joinwright_model::bundle::MANIFEST;
+use joinwright_model::bundle::MANIFEST_FILE;
 use joinwright_model::cni::Cni;
 use joinwright_model::immutable;
 use joinwright_model::names::{EtcdMode, Role};
 use joinwright_model::plan::{EtcdMember, Plan};
-use joinwright_model::versions::{Kubeadm, Version};
+use joinwright_model::versions::{KubeadmRelease, Version};
 
 use super::node_changes::{NodeChanges, changed_digest};
 
@@ -45,7 +45,7 @@ pub fn trace(old: &Plan, new: &Plan, node_list_changed: bool, changes: &mut Node
     comparison.trace_digests();
 
     if comparison.updated != *new {
-        changes.add_file(MANIFEST);
+        changes.add_file(MANIFEST_FILE);
     }
 }
 
@@ -123,7 +123,7 @@ impl PlanComparison<'_> {
         if self.old.firewall.extra_ports == *new_ports {
             if digest_changed {
                 self.changes
-                    .add_file(&format!("{MANIFEST} (only its digest of {EXTRA_PORTS})"));
+                    .add_file(&format!("{MANIFEST_FILE} (only its digest of {EXTRA_PORTS})"));
             }
         } else if digest_changed || same_roles {
             self.changes
@@ -191,7 +191,7 @@ impl PlanComparison<'_> {
     fn trace_role_dependent_settings(&mut self) {
         let changes = &mut *self.changes;
         changes.trace("taints", &mut self.updated.taints, &self.new.taints);
-        if let (Some(old), Some(new)) = (self.old.own_member(), self.new.own_member())
+        if let (Some(old), Some(new)) = (self.old.local_etcd_member(), self.new.local_etcd_member())
             && old.name != new.name
         {
             changes.add_setting_with_values(immutable::ETCD_NAME, &old.name, &new.name);
@@ -242,7 +242,8 @@ impl PlanComparison<'_> {
         }
 
         // This digest also changes with kubeadm's API version, which decides how `extraArgs` is written.
-        let same_api = Kubeadm::of(old.kubernetes.version).api == Kubeadm::of(new.kubernetes.version).api;
+        let same_api = KubeadmRelease::for_version(old.kubernetes.version).api
+            == KubeadmRelease::for_version(new.kubernetes.version).api;
         if changed_digest(CLUSTER_CONFIGURATION, old, new).is_some()
             && same_api
             && !changes.has_setting_under(CLUSTER_CONFIGURATION)

@@ -63,7 +63,7 @@ impl Lock {
         if self.etcd.mode != EtcdMode::Systemd || is_being_adopted {
             return;
         }
-        for node in cluster.with_role(Role::Etcd) {
+        for node in cluster.nodes_with_role(Role::Etcd) {
             if !self.has_identical_node(&node.peer)
                 && let Some(InitialMember { name, peer_url, .. }) = member_on(node)
                 && !self.is_initial_etcd_member(&name, &peer_url)
@@ -79,12 +79,12 @@ impl Lock {
 
 /// The members that the cluster file runs under systemd.
 pub(super) fn systemd_members(cluster: &Cluster) -> Vec<InitialMember> {
-    cluster.with_role(Role::Etcd).filter_map(member_on).collect()
+    cluster.nodes_with_role(Role::Etcd).filter_map(member_on).collect()
 }
 
 fn member_on(node: &Node) -> Option<InitialMember> {
     Some(InitialMember {
-        name: node.member.as_ref()?.name.clone(),
+        name: node.etcd_member.as_ref()?.name.clone(),
         peer_url: EtcdUrl::https(node.peer.addresses.primary(), ports::ETCD_PEER),
         left: false,
     })

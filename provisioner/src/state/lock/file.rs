@@ -8,11 +8,11 @@ use anyhow::Result;
 use ipnet::IpNet;
 use joinwright_common::exit::bad_input;
 use joinwright_common::files::read_if_present;
-use joinwright_model::immutable::Values;
+use joinwright_model::immutable::ImmutableValues;
 use joinwright_model::join;
 use joinwright_model::names::{ClusterName, EtcdMode, NodeName};
 use joinwright_model::net::{Endpoint, EtcdUrl, PerFamily};
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use serde::{Deserialize, Serialize};
 
 use crate::yaml::{self, Problems, write};
@@ -40,7 +40,7 @@ pub struct Lock {
     pub revoked_agent_keys: BTreeSet<String>,
     /// The last render's values of the immutable settings, which cannot be changed once a node has joined.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) settings: Values,
+    pub(super) settings: ImmutableValues,
     pub nodes: BTreeMap<NodeName, NodeRecord>,
 }
 
@@ -81,12 +81,12 @@ pub struct NodeRecord {
     pub issued: String,
     /// The node's immutable settings, where they differ from [`Lock::settings`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) settings: Values,
+    pub(super) settings: ImmutableValues,
 }
 
 impl NodeRecord {
     /// The value of `identity` for this node.
-    pub(super) fn identity_of(node: &Peer) -> String {
+    pub(super) fn identity_of(node: &ClusterNode) -> String {
         format!("{} at {}", join(node.roles.iter(), ","), node.addresses)
     }
 
@@ -126,7 +126,7 @@ impl Lock {
         let mut problems = Problems::default();
         yaml::parse(&text, &mut problems);
         if let Some(first) = problems.errors.first() {
-            return Err(damaged(format!("line {}: {}", first.place.line, first.message)));
+            return Err(damaged(format!("line {}: {}", first.location.line, first.message)));
         }
 
         let FormatOnly { format } = serde_yaml::from_str(&text).map_err(damaged)?;
@@ -142,7 +142,7 @@ impl Lock {
     }
 
     /// Whether the last render had this node, with the same roles and addresses.
-    pub(super) fn has_identical_node(&self, node: &Peer) -> bool {
+    pub(super) fn has_identical_node(&self, node: &ClusterNode) -> bool {
         self.nodes
             .get(&node.name)
             .is_some_and(|record| record.identity == NodeRecord::identity_of(node))

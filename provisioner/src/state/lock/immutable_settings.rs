@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use joinwright_model::immutable::{self, Scope, Values};
+use joinwright_model::immutable::{self, ImmutableValues, Scope};
 use joinwright_model::names::{NodeName, Role};
 use joinwright_model::numbered_steps;
 use joinwright_model::plan::Plan;
@@ -42,7 +42,7 @@ impl Lock {
     pub fn record_immutable_settings<'a>(&mut self, plans: impl Iterator<Item = &'a Plan>) {
         self.settings.clear();
         for plan in plans {
-            let mut overrides = Values::new();
+            let mut overrides = ImmutableValues::new();
             for (key, value) in plan.immutable_values() {
                 if is_recorded_elsewhere(&key) {
                     continue;
@@ -62,7 +62,7 @@ impl Lock {
     }
 
     /// The node's immutable settings at the last render. `None` if that render did not have the node.
-    pub fn immutable_settings_of(&self, name: &NodeName) -> Option<Values> {
+    pub fn immutable_settings_of(&self, name: &NodeName) -> Option<ImmutableValues> {
         let record = self.nodes.get(name)?;
         let (roles, addresses) = record.roles_and_addresses()?;
 
@@ -90,11 +90,11 @@ impl Lock {
                 added_nodes_by_address.insert(plan.node.addresses.to_string(), name);
                 continue;
             };
-            for conflict in immutable::conflicts(&old_values, &plan.immutable_values()) {
+            for conflict in immutable::find_conflicts(&old_values, &plan.immutable_values()) {
                 let change = SettingChange {
                     key: conflict.setting.key,
                     description: conflict.to_string(),
-                    advice: conflict.how().to_owned(),
+                    advice: conflict.advice().to_owned(),
                 };
                 nodes_by_change.entry(change).or_default().push(name);
             }
@@ -121,7 +121,7 @@ impl Lock {
 
 /// Whether the lock file has a field of its own for this setting.
 fn is_recorded_elsewhere(key: &str) -> bool {
-    let is_locked = immutable::setting(key).is_some_and(|setting| setting.scope == Scope::Locked);
+    let is_locked = immutable::find_setting(key).is_some_and(|setting| setting.scope == Scope::Locked);
     is_locked || key == immutable::ROLES || key == immutable::ADDRESS
 }
 

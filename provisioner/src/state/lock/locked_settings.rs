@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use joinwright_model::immutable::{self, Conflict, Values};
+use joinwright_model::immutable::{self, Conflict, ImmutableValues};
 use joinwright_model::names::{NodeName, Role};
 
 use super::etcd_members::systemd_members;
@@ -50,7 +50,7 @@ impl Lock {
                 initial_members,
             },
             revoked_agent_keys: BTreeSet::new(),
-            settings: Values::new(),
+            settings: ImmutableValues::new(),
             nodes: BTreeMap::new(),
         }
     }
@@ -79,11 +79,11 @@ impl Lock {
         }
 
         let mut contradictions = Vec::new();
-        for Conflict { setting, old, new } in immutable::conflicts(&self.locked_values(), &requested) {
+        for Conflict { setting, old, new } in immutable::find_conflicts(&self.locked_values(), &requested) {
             let key = setting.key;
             let message = format!(
                 "{key} is locked to {old}, and the cluster file gives {new}: {}",
-                setting.why
+                setting.reason
             );
             contradictions.push(Contradiction { key, message });
         }
@@ -91,9 +91,9 @@ impl Lock {
     }
 
     /// The locked settings, by their keys in the cluster file.
-    fn locked_values(&self) -> Values {
+    fn locked_values(&self) -> ImmutableValues {
         let founder = self.founder.as_ref().map_or("nobody", NodeName::as_str);
-        let mut values = Values::from([
+        let mut values = ImmutableValues::from([
             ("name".to_owned(), self.cluster.to_string()),
             ("kubernetes.adopted".to_owned(), self.founder.is_none().to_string()),
             (FOUNDER_KEY.to_owned(), founder.to_owned()),
@@ -105,7 +105,7 @@ impl Lock {
         // A lock file may hold the placeholder that `import` writes for an unknown value. No valid cluster file can
         // have that value, so it is not compared.
         if let Some(token) = &self.etcd.token
-            && token != yaml::MISSING
+            && token != yaml::MISSING_PLACEHOLDER
         {
             values.insert("etcd.token".to_owned(), token.clone());
         }
@@ -118,7 +118,7 @@ fn choose_founder(cluster: &Cluster) -> Option<NodeName> {
     if cluster.founder.is_some() {
         return cluster.founder.clone();
     }
-    let first = cluster.with_role(Role::ControlPlane).next()?;
+    let first = cluster.nodes_with_role(Role::ControlPlane).next()?;
     Some(first.peer.name.clone())
 }
 

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use joinwright_common::diff::is_bootstrap_token;
-use joinwright_common::pki::{self, Authority, Pair, read_key};
-use joinwright_common::x509::{Certificate, fingerprint, pem_block};
+use joinwright_common::pki::{self, CertificateAuthority, PemPair, parse_private_key};
+use joinwright_common::x509::{Certificate, find_pem_block, fingerprint};
 use rcgen::{KeyPair, PublicKeyData};
 
 use super::ca::Ca;
@@ -35,37 +35,38 @@ pub struct SecretLoader<'a> {
 
 impl SecretLoader<'_> {
     /// Loads a CA's certificate and key, or creates them.
-    pub fn load_ca(&mut self, ca: Ca) -> Result<Authority> {
+    pub fn load_ca(&mut self, ca: Ca) -> Result<CertificateAuthority> {
         let cert_file = format!("{}.crt", ca.file_stem());
         let key_file = format!("{}.key", ca.file_stem());
         let files = match (self.store.read(&cert_file)?, self.store.read(&key_file)?) {
-            (Some(public), Some(private)) => Pair { public, private },
+            (Some(public), Some(private)) => PemPair { public, private },
             (Some(public), None) => {
                 // A render that was killed between writing the two files has left the key in a temporary file.
                 let Some(private) = self.store.recover_staged(&key_file, |key| is_key_of(&public, key))? else {
                     let problem = format!("{key_file} is missing, and joinwright needs it to sign certificates");
                     return Err(self.store.file_error(&cert_file, problem));
                 };
-                Pair { public, private }
+                PemPair { public, private }
             }
             (None, Some(_)) => return Err(self.store.file_error(&key_file, format!("{cert_file} is missing"))),
             (None, None) => {
                 self.check_may_create(&cert_file)?;
-                let files = Authority::make(ca.common_name(), self.cluster.ca_validity)?;
+                let files = CertificateAuthority::generate(ca.common_name(), self.cluster.ca_validity)?;
                 self.store.write(&cert_file, files.public.clone());
                 self.store.write(&key_file, files.private.clone());
                 files
             }
         };
 
-        let key = read_key(&files.private).map_err(|error| self.store.file_error(&key_file, error))?;
-        let authority = Authority::new(files, key).map_err(|error| self.store.file_error(&cert_file, error))?;
+        let key = parse_private_key(&files.private).map_err(|error| self.store.file_error(&key_file, error))?;
+        let authority =
+            CertificateAuthority::new(files, key).map_err(|error| self.store.file_error(&cert_file, error))?;
         self.check_and_record_fingerprint(ca.file_stem(), &cert_file, authority.certificate.fingerprint())?;
         Ok(authority)
     }
 
     /// Loads the key pair that signs service-account tokens, or creates it.
-    pub fn load_service_account_key(&mut self) -> Result<Pair> {
+    pub fn load_service_account_key(&mut self) -> Result<PemPair> {
         let stored_public = self.store.read(SERVICE_ACCOUNT_PUBLIC_FILE)?;
         let private = match self.store.read(SERVICE_ACCOUNT_KEY_FILE)? {
             Some(private) => private,
@@ -80,7 +81,8 @@ impl SecretLoader<'_> {
                 private
             }
         };
-        let key = read_key(&private).map_err(|error| self.store.file_error(SERVICE_ACCOUNT_KEY_FILE, error))?;
+        let key =
+            parse_private_key(&private).map_err(|error| self.store.file_error(SERVICE_ACCOUNT_KEY_FILE, error))?;
 
         let public = match stored_public {
             Some(public) => public,
@@ -95,7 +97,7 @@ impl SecretLoader<'_> {
 
         let key_fingerprint = fingerprint(&key.subject_public_key_info());
         self.check_and_record_fingerprint(SERVICE_ACCOUNT, SERVICE_ACCOUNT_KEY_FILE, key_fingerprint)?;
-        Ok(Pair { public, private })
+        Ok(PemPair { public, private })
     }
 
     /// Loads the token for `kubeadm join`, or creates it.
@@ -156,11 +158,11 @@ impl SecretLoader<'_> {
 
 /// Checks that `public_pem` holds the public half of `key`, and no private key.
 fn check_service_account_public_key(public_pem: &[u8], key: &KeyPair) -> Result<()> {
-    if pem_block(public_pem, "PRIVATE KEY").is_ok() {
+    if find_pem_block(public_pem, "PRIVATE KEY").is_ok() {
         bail!("it holds a private key, and would be installed readable by every user of a control plane");
     }
     let matches =
-        pem_block(public_pem, "PUBLIC KEY").is_ok_and(|block| block.contents() == key.subject_public_key_info());
+        find_pem_block(public_pem, "PUBLIC KEY").is_ok_and(|block| block.contents() == key.subject_public_key_info());
     if !matches {
         bail!("it is not the public key of {SERVICE_ACCOUNT_KEY_FILE}. Remove it, and render again to recreate it");
     }
@@ -168,7 +170,7 @@ fn check_service_account_public_key(public_pem: &[u8], key: &KeyPair) -> Result<
 }
 
 fn is_key_of(certificate_pem: &[u8], key_pem: &[u8]) -> bool {
-    match (Certificate::from_pem(certificate_pem), read_key(key_pem)) {
+    match (Certificate::from_pem(certificate_pem), parse_private_key(key_pem)) {
         (Ok(certificate), Ok(key)) => certificate.public_key == key.subject_public_key_info(),
         _ => false,
     }
@@ -179,7 +181,7 @@ fn generate_bootstrap_token() -> Result<String> {
     const ID_LENGTH: usize = 6;
     const SECRET_LENGTH: usize = 16;
 
-    let characters: String = pki::random::<128>()?
+    let characters: String = pki::random_bytes::<128>()?
         .into_iter()
         // Bytes from 252 up, past the last whole multiple of 36, would favour the first characters.
         .filter(|byte| *byte < 252)

@@ -16,10 +16,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::pki::{Authority, Pair, read_key};
-use joinwright_common::x509::date;
+use joinwright_common::pki::{CertificateAuthority, PemPair, parse_private_key};
+use joinwright_common::x509::format_timestamp;
 use joinwright_model::names::{EtcdMode, NodeName};
-use joinwright_model::plan::Peer;
+use joinwright_model::plan::ClusterNode;
 use rcgen::KeyPair;
 use time::OffsetDateTime;
 
@@ -34,8 +34,8 @@ use store::SecretStore;
 /// A cluster's secrets. Changes stay in memory until `store` is written.
 pub struct Secrets {
     pub store: SecretStore,
-    pub authorities: BTreeMap<Ca, Authority>,
-    pub service_account: Pair,
+    pub authorities: BTreeMap<Ca, CertificateAuthority>,
+    pub service_account: PemPair,
     pub bootstrap_token: String,
     /// Fingerprints of the CAs and the service-account key, as the lock file records them.
     pub fingerprints: BTreeMap<String, String>,
@@ -76,7 +76,7 @@ impl Secrets {
     }
 
     /// Returns one of the CAs. A cluster with an external etcd has no etcd CA.
-    pub fn authority(&self, ca: Ca) -> Result<&Authority> {
+    pub fn authority(&self, ca: Ca) -> Result<&CertificateAuthority> {
         self.authorities
             .get(&ca)
             .with_context(|| format!("this cluster has no {}", ca.file_stem()))
@@ -159,9 +159,9 @@ impl Secrets {
             return Ok(());
         };
         // The dates are in RFC 3339, so they can be compared as text.
-        let issued = date(agent.certificate.not_before);
+        let issued = format_timestamp(agent.certificate.not_before);
         // A recorded date in the future comes from a wrong clock, and must not block the renewal that fixes it.
-        if !was_missing && issued < record.issued && record.issued <= date(OffsetDateTime::now_utc()) {
+        if !was_missing && issued < record.issued && record.issued <= format_timestamp(OffsetDateTime::now_utc()) {
             bail!(
                 "{} is older than the certificate that was last rendered, from {}, so these secrets are an old copy. \
                  Get the current ones, or run `joinwright secrets renew`.",
@@ -195,7 +195,7 @@ impl Secrets {
             if is_selected(&node.name)
                 && let Some(current) = self.node_certificate(&node.name, purpose)
             {
-                let key = read_key(&current.files.private)?;
+                let key = parse_private_key(&current.files.private)?;
                 self.issue(node, purpose, &key, cluster)?;
             }
         }
@@ -203,9 +203,15 @@ impl Secrets {
     }
 
     /// Issues and stores one certificate for `key`.
-    fn issue(&mut self, node: &Peer, purpose: CertificatePurpose, key: &KeyPair, cluster: &Cluster) -> Result<()> {
+    fn issue(
+        &mut self,
+        node: &ClusterNode,
+        purpose: CertificatePurpose,
+        key: &KeyPair,
+        cluster: &Cluster,
+    ) -> Result<()> {
         let issuer = self.authority(purpose.issuer())?;
-        let files = issuer.issue(&purpose.subject(node), key, cluster.validity)?;
+        let files = issuer.issue(&purpose.subject(node), key, cluster.certificate_validity)?;
         let content = [files.public.as_slice(), &files.private].concat();
         self.store.write(&purpose.file(node.name.as_str()), content);
         self.node_certificates
@@ -215,7 +221,7 @@ impl Secrets {
 }
 
 /// Yields every certificate that the cluster's nodes need, and shows the progress.
-fn needed_certificates(cluster: &Cluster) -> impl Iterator<Item = (&Peer, CertificatePurpose)> {
+fn needed_certificates(cluster: &Cluster) -> impl Iterator<Item = (&ClusterNode, CertificatePurpose)> {
     progress::track("certificates", cluster.nodes.iter())
         .flat_map(|node| CertificatePurpose::ALL.map(|purpose| (&node.peer, purpose)))
         .filter(|(node, purpose)| purpose.is_needed_by(node, cluster))

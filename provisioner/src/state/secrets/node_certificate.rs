@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Result, ensure};
-use joinwright_common::pki::{Pair, Subject, read_key};
-use joinwright_common::x509::{AltName, Certificate, pem_block};
-use joinwright_model::names::{EtcdMode, ROLE_URI, Role};
-use joinwright_model::plan::Peer;
-use joinwright_model::ports::Group;
+use joinwright_common::pki::{PemPair, Subject, parse_private_key};
+use joinwright_common::x509::{AltName, Certificate, find_pem_block};
+use joinwright_model::names::{EtcdMode, ROLE_URI_PREFIX, Role};
+use joinwright_model::plan::ClusterNode;
+use joinwright_model::ports::HostGroup;
 use rcgen::PublicKeyData;
 
 use super::ca::Ca;
@@ -48,18 +48,19 @@ impl CertificatePurpose {
         if self == Self::Agent { Ca::Agent } else { Ca::Etcd }
     }
 
-    pub(super) fn is_needed_by(self, node: &Peer, cluster: &Cluster) -> bool {
+    pub(super) fn is_needed_by(self, node: &ClusterNode, cluster: &Cluster) -> bool {
         match self {
             Self::Agent => true,
             Self::EtcdClient => {
-                cluster.etcd.mode() != EtcdMode::External && Group::EtcdClients.includes(&node.roles, &cluster.layout())
+                cluster.etcd.mode() != EtcdMode::External
+                    && HostGroup::EtcdClients.includes(&node.roles, &cluster.port_layout())
             }
             Self::EtcdServer | Self::EtcdPeer => node.roles.has(Role::Etcd),
         }
     }
 
     /// The names that the certificate must state for this node.
-    pub(super) fn subject(self, node: &Peer) -> Subject {
+    pub(super) fn subject(self, node: &ClusterNode) -> Subject {
         let is_server = self != Self::EtcdClient;
         let mut alt_names = BTreeSet::new();
         if is_server {
@@ -67,7 +68,11 @@ impl CertificatePurpose {
             alt_names.extend(node.addresses.iter().map(AltName::Address));
         }
         match self {
-            Self::Agent => alt_names.extend(node.roles.iter().map(|role| AltName::Uri(format!("{ROLE_URI}{role}")))),
+            Self::Agent => alt_names.extend(
+                node.roles
+                    .iter()
+                    .map(|role| AltName::Uri(format!("{ROLE_URI_PREFIX}{role}"))),
+            ),
             Self::EtcdServer | Self::EtcdPeer => alt_names.extend([
                 AltName::Dns("localhost".to_owned()),
                 AltName::Address(Ipv4Addr::LOCALHOST.into()),
@@ -79,7 +84,7 @@ impl CertificatePurpose {
             common_name: node.name.to_string(),
             organization: None,
             alt_names,
-            serves: is_server,
+            is_server: is_server,
         }
     }
 }
@@ -87,24 +92,24 @@ impl CertificatePurpose {
 /// One of a node's certificates, with its key.
 pub struct NodeCertificate {
     /// The certificate and the key, in PEM.
-    pub files: Pair,
+    pub files: PemPair,
     /// The certificate, parsed.
     pub certificate: Certificate,
 }
 
 impl NodeCertificate {
-    pub(super) fn new(files: Pair) -> Result<Self> {
+    pub(super) fn new(files: PemPair) -> Result<Self> {
         let certificate = Certificate::from_pem(&files.public)?;
         Ok(Self { files, certificate })
     }
 
     /// Parses a file of the secrets folder, and checks that its key belongs to its certificate.
     pub(super) fn parse(stored: &[u8]) -> Result<Self> {
-        let parsed = Self::new(Pair {
+        let parsed = Self::new(PemPair {
             public: extract_pem_block(stored, "CERTIFICATE")?,
             private: extract_pem_block(stored, "PRIVATE KEY")?,
         })?;
-        let key = read_key(&parsed.files.private)?;
+        let key = parse_private_key(&parsed.files.private)?;
         ensure!(
             key.subject_public_key_info() == parsed.certificate.public_key,
             "its key does not belong to its certificate"
@@ -115,7 +120,7 @@ impl NodeCertificate {
 
 /// Returns the block with this label as a PEM file of its own, with Unix line endings.
 fn extract_pem_block(text: &[u8], label: &str) -> Result<Vec<u8>> {
-    let block = pem_block(text, label)?;
+    let block = find_pem_block(text, label)?;
     let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     Ok(pem::encode_config(&block, config).into_bytes())
 }

@@ -10,10 +10,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use joinwright_common::durable::{Batch, set_mode, staging_path, sync_folder_of};
+use joinwright_common::durable::{Batch, set_mode, staging_path, sync_parent_folder};
 use joinwright_common::exit::bad_input;
-use joinwright_common::files::{list, read_if_present};
-use joinwright_model::bundle::Mode;
+use joinwright_common::files::{list_folder, read_if_present};
+use joinwright_model::bundle::FileMode;
 use joinwright_model::names::ClusterName;
 use serde::{Deserialize, Serialize};
 
@@ -113,7 +113,7 @@ impl SecretStore {
     pub fn rename_recovered_files(&self) -> Result<()> {
         for path in &self.recovered_files {
             fs::rename(staging_path(path), path)
-                .and_then(|()| sync_folder_of(path))
+                .and_then(|()| sync_parent_folder(path))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
@@ -121,7 +121,7 @@ impl SecretStore {
 
     /// Lists the names in a subfolder on disk.
     pub fn list(&self, subfolder: &str) -> Result<Vec<String>> {
-        let names = list(&self.path(subfolder))?;
+        let names = list_folder(&self.path(subfolder))?;
         Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
     }
 
@@ -154,7 +154,7 @@ impl SecretStore {
         let mut removals = Vec::new();
         for (path, content) in &self.pending_changes {
             match content {
-                Some(content) => writes.push((path.as_path(), content.as_slice(), Mode::PRIVATE)),
+                Some(content) => writes.push((path.as_path(), content.as_slice(), FileMode::PRIVATE)),
                 None => removals.push(path),
             }
         }
@@ -182,9 +182,9 @@ impl SecretStore {
                 continue;
             }
             let mode = if metadata.is_dir() {
-                Mode::PRIVATE_FOLDER
+                FileMode::PRIVATE_FOLDER
             } else {
-                Mode::PRIVATE
+                FileMode::PRIVATE
             };
             set_mode(path, mode).with_context(|| format!("cannot make {} private", path.display()))?;
         }

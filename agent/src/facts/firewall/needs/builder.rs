@@ -6,13 +6,13 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
-use joinwright_model::net::{Family, HasFamily, unusable_because};
-use joinwright_model::ports::{Group, Layout, Port, Traffic, When};
+use joinwright_model::net::{Family, HasFamily, describe_unusable_address};
+use joinwright_model::ports::{ClusterPort, HostGroup, PortCondition, PortLayout, Traffic};
 
 use crate::facts::expected::Expected;
-use crate::firewall::evaluate::need::Need;
-use crate::firewall::rules::flow::{Direction, Flow, Region};
-use crate::firewall::rules::opening::{Opening, Part};
+use crate::firewall::evaluate::need::RequiredTraffic;
+use crate::firewall::rules::flow::{Direction, Flow, PacketRanges};
+use crate::firewall::rules::opening::{AllowRule, AllowRuleKind};
 use crate::firewall::rules::ranges::Ranges;
 use crate::host::network::cni_links::{self, is_cni_link};
 use crate::host::network::links::Links;
@@ -84,7 +84,7 @@ impl FlowEnd {
 
     /// Addresses of this host.
     pub fn local(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
-        Self::behind("", Ranges::of_nets(addresses))
+        Self::behind("", Ranges::from_subnets(addresses))
     }
 }
 
@@ -92,9 +92,9 @@ impl FlowEnd {
 pub struct FlowBuilder<'a> {
     pub(super) expected: &'a Expected,
     pub(super) links: &'a Links,
-    pub(super) layout: Layout,
+    pub(super) layout: PortLayout,
     /// The traffic that has been added so far.
-    pub(super) required: Vec<Need>,
+    pub(super) required: Vec<RequiredTraffic>,
 }
 
 impl<'a> FlowBuilder<'a> {
@@ -102,13 +102,13 @@ impl<'a> FlowBuilder<'a> {
         Self {
             expected,
             links,
-            layout: expected.layout(),
+            layout: expected.port_layout(),
             required: Vec::new(),
         }
     }
 
     /// Returns the traffic that has been added.
-    pub fn finish(self) -> Vec<Need> {
+    pub fn finish(self) -> Vec<RequiredTraffic> {
         self.required
     }
 
@@ -116,7 +116,7 @@ impl<'a> FlowBuilder<'a> {
     ///
     /// It adds nothing if `remote` has no other host of this family. But without a bundle, an empty `remote` means that
     /// the other hosts are not known, and the traffic is then added for any address.
-    pub(super) fn add_port(&mut self, direction: Direction, port: &Port, family: Family, mut remote: Remote) {
+    pub(super) fn add_port(&mut self, direction: Direction, port: &ClusterPort, family: Family, mut remote: Remote) {
         let is_remote_unknown = remote.subnets.is_empty() && !self.expected.has_bundle();
         remote.retain_family(family);
         if direction != Direction::Loopback {
@@ -127,32 +127,32 @@ impl<'a> FlowBuilder<'a> {
             return;
         }
 
-        for (protocol, ports) in port.traffic.parts() {
+        for (protocol, ports) in port.traffic.protocols_and_ports() {
             let mut flows = self.flows_with_remote(direction, family, (protocol, ports), &remote.subnets);
-            if matches!(port.when, When::Tunnel(CniName::Calico, _)) {
+            if matches!(port.condition, PortCondition::Tunnel(CniName::Calico, _)) {
                 for flow in &mut flows {
-                    flow.ignores = CALICO_CHAIN_PREFIXES;
+                    flow.ignored_prefixes = CALICO_CHAIN_PREFIXES;
                 }
             }
 
-            let mut label = format!("{} ({})", Traffic::of(protocol, ports), port.purpose);
+            let mut label = format!("{} ({})", Traffic::new(protocol, ports), port.purpose);
             if direction == Direction::Loopback {
                 label += " from this host to itself";
             }
-            self.required.push(Need {
+            self.required.push(RequiredTraffic {
                 label,
-                opening: Opening {
-                    way: direction,
+                rule_template: AllowRule {
+                    direction: direction,
                     family,
                     protocol: Some(protocol),
                     ports,
                     clients: None,
                     servers: None,
-                    part: Part::Requests,
+                    kind: AllowRuleKind::Requests,
                 },
                 remotes: remote.subnets.clone(),
                 nodes: remote.nodes.clone(),
-                pods: None,
+                pod_subnet: None,
                 flows,
                 node_port_flows: Vec::new(),
                 is_optional: port.is_optional,
@@ -171,7 +171,7 @@ impl<'a> FlowBuilder<'a> {
         let mut flows = Vec::new();
         if direction == Direction::Loopback {
             for &address in remote_subnets {
-                let end = FlowEnd::behind("lo", Ranges::of_nets([address]));
+                let end = FlowEnd::behind("lo", Ranges::from_subnets([address]));
                 flows.push(self.build_flow(direction, family, traffic, end.clone(), end));
             }
             return flows;
@@ -211,16 +211,16 @@ impl<'a> FlowBuilder<'a> {
         let host_bridges = self.links.bridges.iter().filter(|name| !is_cni_link(name));
 
         Flow {
-            way: direction,
+            direction: direction,
             family,
             protocol,
-            region: Region([clients.addresses, servers.addresses, server_ports]),
+            ranges: PacketRanges([clients.addresses, servers.addresses, server_ports]),
             client_interface: clients.interface,
             server_interface: servers.interface,
             bridges: host_bridges.cloned().collect(),
             is_translated: false,
             cni_backend: None,
-            ignores: skipped_prefixes,
+            ignored_prefixes: skipped_prefixes,
         }
     }
 
@@ -228,7 +228,7 @@ impl<'a> FlowBuilder<'a> {
     ///
     /// Control planes and etcd members are given by their single addresses. A group that includes the workers is given
     /// by the node subnets.
-    pub(super) fn hosts_in(&self, group: Group) -> Remote {
+    pub(super) fn hosts_in(&self, group: HostGroup) -> Remote {
         let Some(plan) = self.expected.plan() else {
             return Remote::default();
         };
@@ -237,7 +237,10 @@ impl<'a> FlowBuilder<'a> {
             .iter()
             .filter(|peer| group.includes(&peer.roles, &self.layout))
             .flat_map(|peer| peer.addresses.iter());
-        if !matches!(group, Group::Nodes | Group::NodesAndClients | Group::Everyone) {
+        if !matches!(
+            group,
+            HostGroup::Nodes | HostGroup::NodesAndClients | HostGroup::AllHosts
+        ) {
             return Remote::from_addresses(peer_addresses);
         }
 
@@ -262,7 +265,8 @@ impl<'a> FlowBuilder<'a> {
         if addresses.is_empty() {
             for candidate in &self.links.addresses {
                 let address = candidate.net.addr();
-                if candidate.up && !is_cni_link(&candidate.interface) && unusable_because(address).is_none() {
+                if candidate.is_up && !is_cni_link(&candidate.interface) && describe_unusable_address(address).is_none()
+                {
                     addresses.push(address);
                 }
             }
@@ -280,7 +284,7 @@ impl<'a> FlowBuilder<'a> {
         excluded.extend(self.pod_subnet(family));
         excluded.extend(self.links.addresses.iter().map(|local| IpNet::from(local.net.addr())));
         excluded.retain(|subnet| subnet.family() == family);
-        Ranges::everyone(family).without(&Ranges::of_nets(excluded))
+        Ranges::all_addresses(family).difference(&Ranges::from_subnets(excluded))
     }
 
     pub(super) fn pod_subnet(&self, family: Family) -> Option<IpNet> {
@@ -290,7 +294,7 @@ impl<'a> FlowBuilder<'a> {
 
     /// The interface that leads to this host's pods: the CNI's bridge, or else an example of one pod's interface.
     pub(super) fn pod_interface(&self) -> &'static str {
-        let cni_interfaces = cni_links::made_by(self.layout.cni.name);
+        let cni_interfaces = cni_links::example_links(self.layout.cni.name);
         let bridge = cni_interfaces.iter().find(|(_, kind)| *kind == "bridge");
         match bridge.or(cni_interfaces.first()) {
             Some((name, _)) => name,
@@ -305,7 +309,7 @@ impl<'a> FlowBuilder<'a> {
         let local_addresses = self.local_addresses(family);
         let node_interfaces: Vec<&str> = local_addresses
             .iter()
-            .filter_map(|address| self.links.find(*address))
+            .filter_map(|address| self.links.find_address(*address))
             .map(|local| local.interface.as_str())
             .collect();
 
@@ -318,7 +322,7 @@ impl<'a> FlowBuilder<'a> {
         }
 
         let primary_interface = node_interfaces.first().copied();
-        let local_ranges = Ranges::of_nets(local_addresses.iter().copied());
+        let local_ranges = Ranges::from_subnets(local_addresses.iter().copied());
         for &subnet in subnets {
             let interface = if self.pod_subnet(family) == Some(subnet) {
                 Some(self.pod_interface())
@@ -329,12 +333,12 @@ impl<'a> FlowBuilder<'a> {
                 route.map(|route| route.interface.as_str()).or(primary_interface)
             };
 
-            let addresses = Ranges::of_nets([subnet]).without(&local_ranges);
+            let addresses = Ranges::from_subnets([subnet]).difference(&local_ranges);
             if let Some(interface) = interface
                 && !addresses.is_empty()
             {
                 let group = groups.entry(interface.to_owned()).or_default();
-                *group = group.or(&addresses);
+                *group = group.union(&addresses);
             }
         }
         groups

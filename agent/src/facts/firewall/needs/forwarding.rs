@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
 use joinwright_model::net::{Family, HasFamily};
-use joinwright_model::ports::{Group, TCP, Traffic, UDP};
+use joinwright_model::ports::{HostGroup, TCP, Traffic, UDP};
 
 use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, Remote};
-use crate::firewall::evaluate::need::Need;
+use crate::firewall::evaluate::need::RequiredTraffic;
 use crate::firewall::rules::flow::{Direction, Flow};
-use crate::firewall::rules::opening::{Opening, Part};
+use crate::firewall::rules::opening::{AllowRule, AllowRuleKind};
 use crate::firewall::rules::ranges::Ranges;
 use crate::host::network::cni_links;
 
@@ -37,7 +37,7 @@ impl FlowBuilder<'_> {
     /// ports are taken from it.
     pub(super) fn add_forwarding(&mut self, pods: IpNet) {
         let family = pods.family();
-        let mut nodes = self.hosts_in(Group::Nodes);
+        let mut nodes = self.hosts_in(HostGroup::Nodes);
         nodes.retain_family(family);
         let nodes_by_interface = self.group_by_interface(family, &nodes.subnets);
         let Some(uplink) = self.find_uplink(family, &nodes_by_interface) else {
@@ -45,8 +45,8 @@ impl FlowBuilder<'_> {
         };
         let tunnel = self.find_tunnel(family);
 
-        let local_pods = FlowEnd::behind(self.pod_interface(), Ranges::of_nets([pods]));
-        let remote_pods = FlowEnd::behind(tunnel.as_ref().unwrap_or(&uplink), Ranges::of_nets([pods]));
+        let local_pods = FlowEnd::behind(self.pod_interface(), Ranges::from_subnets([pods]));
+        let remote_pods = FlowEnd::behind(tunnel.as_ref().unwrap_or(&uplink), Ranges::from_subnets([pods]));
         let between_pods = [
             ForwardedPath::new(&local_pods, &remote_pods),
             ForwardedPath::new(&remote_pods, &local_pods),
@@ -54,8 +54,8 @@ impl FlowBuilder<'_> {
         self.add_traffic_from_pods("between pods", pods, &between_pods);
 
         let mut to_nodes = Vec::new();
-        let local_addresses = Ranges::of_nets(self.local_addresses(family));
-        let other_nodes = Ranges::of_nets(nodes.nodes.iter().copied()).without(&local_addresses);
+        let local_addresses = Ranges::from_subnets(self.local_addresses(family));
+        let other_nodes = Ranges::from_subnets(nodes.nodes.iter().copied()).difference(&local_addresses);
         if !other_nodes.is_empty() {
             to_nodes.push(ForwardedPath::new(&local_pods, &FlowEnd::behind(&uplink, other_nodes)));
         }
@@ -94,7 +94,7 @@ impl FlowBuilder<'_> {
 
     /// The interface of the CNI's tunnel to the other nodes. Without a bundle, any tunnel that the host has counts.
     fn find_tunnel(&self, family: Family) -> Option<String> {
-        if let Some(tunnel) = cni_links::tunnel(self.layout.cni, family) {
+        if let Some(tunnel) = cni_links::tunnel_name(self.layout.cni, family) {
             return Some(tunnel.to_owned());
         }
         if self.expected.has_bundle() {
@@ -110,22 +110,22 @@ impl FlowBuilder<'_> {
     }
 
     /// Traffic along `paths` that is allowed by a rule for everything from the pod subnet.
-    fn traffic_from_pods(&self, description: &str, pods: IpNet, paths: &[ForwardedPath]) -> Need {
+    fn traffic_from_pods(&self, description: &str, pods: IpNet, paths: &[ForwardedPath]) -> RequiredTraffic {
         let family = pods.family();
-        Need {
+        RequiredTraffic {
             label: format!("{family} traffic {description}"),
-            opening: Opening {
-                way: Direction::Forward,
+            rule_template: AllowRule {
+                direction: Direction::Forward,
                 family,
                 protocol: None,
                 ports: None,
                 clients: None,
                 servers: None,
-                part: Part::Requests,
+                kind: AllowRuleKind::Requests,
             },
             remotes: vec![pods],
             nodes: Vec::new(),
-            pods: Some(pods),
+            pod_subnet: Some(pods),
             flows: self.example_flows(family, paths),
             node_port_flows: Vec::new(),
             is_optional: false,
@@ -133,9 +133,15 @@ impl FlowBuilder<'_> {
     }
 
     /// Traffic along `paths` that is allowed by rules from the subnets of `nodes` to the pod subnet.
-    fn traffic_to_pods(&self, description: &str, pods: IpNet, nodes: &Remote, paths: &[ForwardedPath]) -> Need {
+    fn traffic_to_pods(
+        &self,
+        description: &str,
+        pods: IpNet,
+        nodes: &Remote,
+        paths: &[ForwardedPath],
+    ) -> RequiredTraffic {
         let mut traffic = self.traffic_from_pods(description, pods, paths);
-        traffic.opening.servers = Some(pods);
+        traffic.rule_template.servers = Some(pods);
         traffic.remotes = nodes.subnets.clone();
         traffic.nodes = nodes.nodes.clone();
         traffic.node_port_flows = self.node_port_flows(pods.family());
@@ -165,8 +171,8 @@ impl FlowBuilder<'_> {
 
         let mut flows = Vec::new();
         for traffic in &self.required {
-            let rule = &traffic.opening;
-            if rule.way == Direction::In && rule.family == family && rule.ports == Some(node_port_range) {
+            let rule = &traffic.rule_template;
+            if rule.direction == Direction::In && rule.family == family && rule.ports == Some(node_port_range) {
                 flows.extend(traffic.flows.iter().cloned());
             }
         }

@@ -10,28 +10,27 @@ mod ports;
 use std::net::SocketAddr;
 
 use joinwright_model::names::Role;
-use joinwright_model::net::unusable_because;
+use joinwright_model::net::describe_unusable_address;
 
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::evaluate::need::Need;
+use crate::firewall::evaluate::need::RequiredTraffic;
 use crate::host::block_on;
 use crate::host::network::probe;
 pub use builder::{FlowBuilder, FlowEnd};
 
 /// Lists all the traffic that the cluster requires on this host.
-//@rename list_required_traffic
-pub fn needs(facts: &Facts) -> Fact<Vec<Need>> {
+pub fn list_required_traffic(facts: &Facts) -> Fact<Vec<RequiredTraffic>> {
     let expected = &facts.expected;
     let links = facts.links()?;
     if expected.has_bundle()
         && let Some(missing) = expected
             .addresses
             .iter()
-            .find(|address| links.find(**address).is_none())
+            .find(|address| links.find_address(**address).is_none())
     {
         let reason = format!("this host does not have the address {missing}");
-        return Err(FactError::after("identity.address", reason));
+        return Err(FactError::blocked_by("identity.address", reason));
     }
 
     let api_addresses = api_endpoint_addresses(facts);
@@ -63,7 +62,7 @@ fn api_endpoint_addresses(facts: &Facts) -> Vec<SocketAddr> {
         return Vec::new();
     }
     let mut addresses = resolved.clone();
-    addresses.retain(|address| unusable_because(address.ip()).is_none());
+    addresses.retain(|address| describe_unusable_address(address.ip()).is_none());
     addresses
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use ipnet::IpNet;
 use joinwright_model::names::Roles;
 use joinwright_model::net::{Family, HasFamily};
-use joinwright_model::ports::{API_SERVER, Group, Port, Traffic};
+use joinwright_model::ports::{API_SERVER, ClusterPort, HostGroup, Traffic};
 
 use super::builder::{FlowBuilder, Remote};
 use crate::firewall::rules::flow::Direction;
@@ -15,23 +15,23 @@ impl FlowBuilder<'_> {
     pub(super) fn add_port_table(&mut self, api_endpoint_addresses: &[SocketAddr]) {
         let roles = &self.expected.roles;
         for port in self.layout.ports() {
-            let listens_here = port.on.includes(roles, &self.layout);
-            let needs_inbound = listens_here && port.from != Group::Itself;
+            let listens_here = port.listeners.includes(roles, &self.layout);
+            let needs_inbound = listens_here && port.clients != HostGroup::SameHost;
             // Without a bundle, the only ports that are known to be on other hosts are those that every node has.
-            let needs_outbound = port.from.includes(roles, &self.layout)
+            let needs_outbound = port.clients.includes(roles, &self.layout)
                 && !port.is_optional
-                && (self.expected.has_bundle() || port.on == Group::Nodes);
+                && (self.expected.has_bundle() || port.listeners == HostGroup::Nodes);
             for family in port.families(&self.layout) {
                 if needs_inbound {
-                    self.add_port(Direction::In, &port, family, self.hosts_in(port.from));
+                    self.add_port(Direction::In, &port, family, self.hosts_in(port.clients));
                 }
                 if needs_outbound {
-                    self.add_port(Direction::Out, &port, family, self.hosts_in(port.on));
+                    self.add_port(Direction::Out, &port, family, self.hosts_in(port.listeners));
                 }
             }
 
             let has_local_clients =
-                matches!(port.traffic, Traffic::Tcp(_)) && !port.is_optional && port.from != Group::Nodes;
+                matches!(port.traffic, Traffic::Tcp(_)) && !port.is_optional && port.clients != HostGroup::Nodes;
             if listens_here && has_local_clients {
                 self.add_loopback(&port);
             }
@@ -43,9 +43,9 @@ impl FlowBuilder<'_> {
 
     /// Adds this host's connections to one of its own ports. They go to the node's address, or to localhost if no other
     /// host uses the port.
-    fn add_loopback(&mut self, port: &Port) {
+    fn add_loopback(&mut self, port: &ClusterPort) {
         let address = match self.expected.addresses.first() {
-            Some(&node_address) if port.from != Group::Itself => node_address,
+            Some(&node_address) if port.clients != HostGroup::SameHost => node_address,
             _ => IpAddr::from(Ipv4Addr::LOCALHOST),
         };
         let remote = Remote::from_addresses([address]);
@@ -54,11 +54,11 @@ impl FlowBuilder<'_> {
 
     /// Adds the API server's clients that are not nodes. A load balancer connects from the endpoint's address, and pods
     /// connect through the `kubernetes` Service.
-    fn add_other_api_server_clients(&mut self, port: &Port, api_endpoint_addresses: &[SocketAddr]) {
+    fn add_other_api_server_clients(&mut self, port: &ClusterPort, api_endpoint_addresses: &[SocketAddr]) {
         let primary_family = self.layout.families[0];
         let mut clients = Vec::new();
         if self.expected.has_bundle() {
-            let node_subnets = self.hosts_in(port.from).subnets;
+            let node_subnets = self.hosts_in(port.clients).subnets;
             for address in api_endpoint_addresses.iter().map(SocketAddr::ip) {
                 if !node_subnets.iter().any(|subnet| subnet.contains(&address)) {
                     clients.push(IpNet::from(address));
@@ -75,7 +75,7 @@ impl FlowBuilder<'_> {
     /// Adds this host's TCP connections to `servers`. `purpose` names them in messages.
     pub(super) fn add_connections_to(&mut self, servers: &[SocketAddr], purpose: &'static str) {
         for server in servers {
-            let port = Port::other(Traffic::Tcp(server.port()), purpose);
+            let port = ClusterPort::custom(Traffic::Tcp(server.port()), purpose);
             let remote = Remote::from_addresses([server.ip()]);
             self.add_port(Direction::Out, &port, server.ip().family(), remote);
         }
@@ -86,14 +86,14 @@ impl FlowBuilder<'_> {
     pub(super) fn add_extra_ports(&mut self) {
         let Some(plan) = self.expected.plan() else { return };
         for extra_port in &plan.firewall.extra_ports {
-            let port = Port::other(extra_port.traffic, "firewall.extraPorts");
+            let port = ClusterPort::custom(extra_port.traffic, "firewall.extraPorts");
             for &family in Family::ALL {
                 if self.local_addresses(family).is_empty() {
                     continue;
                 }
                 let mut sources = extra_port.from.clone();
                 if sources.is_empty() {
-                    sources = self.hosts_in(Group::Everyone).subnets;
+                    sources = self.hosts_in(HostGroup::AllHosts).subnets;
                     sources.extend(self.pod_subnet(family));
                 }
                 self.add_port(Direction::In, &port, family, Remote::from_subnets(sources));
@@ -102,8 +102,7 @@ impl FlowBuilder<'_> {
     }
 
     /// Adds the traffic in one direction between this host and one other, which has these roles and addresses.
-    //@rename add_traffic_with_peer
-    pub fn between(&mut self, direction: Direction, peer_roles: &Roles, peer_addresses: &[IpAddr]) {
+    pub fn add_traffic_with_peer(&mut self, direction: Direction, peer_roles: &Roles, peer_addresses: &[IpAddr]) {
         let local_roles = &self.expected.roles;
         let ports = if direction == Direction::In {
             self.layout.ports_between(peer_roles, local_roles)

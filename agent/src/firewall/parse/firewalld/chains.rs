@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 
-use super::config::{Settings, ZoneOrPolicy, children, number_attribute};
+use super::config::{PermanentConfig, ZoneOrPolicy, children, number_attribute};
 use super::elements::{PrioritisedRule, match_address_element, new_rule, parse_action, parse_rules};
-use crate::firewall::rules::condition::{Condition, Expression, ICMP, InterfaceSide, Key, conntrack_state};
-use crate::firewall::rules::ruleset::{Action, Backend, Base, Hook, Origin, Rule, Table};
+use crate::firewall::rules::condition::{Condition, Expression, ICMP, InterfaceSide, PacketField, conntrack_state};
+use crate::firewall::rules::ruleset::{Action, Backend, BaseChain, Hook, Rule, Table, TableOrigin};
 
 /// The priority of firewalld's base chains.
 const BASE_CHAIN_PRIORITY: i64 = 10;
@@ -32,8 +32,7 @@ const FILTER_HOOKS: [FilterHook; 3] = [
 ///
 /// With the iptables backend, the zones share a table with the direct rules, and come after them. Pass that table as
 /// `shared_table`.
-//@rename build_table
-pub fn table(config: &Settings<'_>, shared_table: Option<Table>) -> Result<Table> {
+pub fn build_table(config: &PermanentConfig<'_>, shared_table: Option<Table>) -> Result<Table> {
     let zones: Vec<_> = config.zones.iter().map(ZoneOrPolicy::parse).collect::<Result<_>>()?;
     let policies: Vec<_> = config.policies.iter().map(ZoneOrPolicy::parse).collect::<Result<_>>()?;
     let default_zone = zones
@@ -41,7 +40,7 @@ pub fn table(config: &Settings<'_>, shared_table: Option<Table>) -> Result<Table
         .position(|zone| zone.name == config.default_zone)
         .with_context(|| format!("firewalld's default zone, {}, does not exist", config.default_zone))?;
 
-    let own_table = || Table::new(Backend::Nftables, Origin::FirewalldFiles, "inet", "firewalld");
+    let own_table = || Table::new(Backend::Nftables, TableOrigin::FirewalldFiles, "inet", "firewalld");
     let mut builder = TableBuilder {
         config,
         zones: &zones,
@@ -66,7 +65,7 @@ struct ZoneBinding {
 }
 
 struct TableBuilder<'a> {
-    config: &'a Settings<'a>,
+    config: &'a PermanentConfig<'a>,
     zones: &'a [ZoneOrPolicy<'a>],
     policies: &'a [ZoneOrPolicy<'a>],
     /// The index in `zones` of the zone for packets that no binding matches.
@@ -90,11 +89,11 @@ impl TableBuilder<'_> {
         // Any rules that the chain has by now are direct rules, which go between these two parts.
         chain.rules.insert(0, built_in_accept_rule(filter_hook.hook));
         chain.rules.extend(dispatch);
-        chain.base = Some(Base {
+        chain.base = Some(BaseChain {
             hook: filter_hook.hook,
             priority: BASE_CHAIN_PRIORITY,
             is_nat: false,
-            drops: false,
+            policy_drops: false,
             devices: Vec::new(),
         });
     }
@@ -115,7 +114,7 @@ impl TableBuilder<'_> {
     fn ensure_zone_chain(&mut self, filter_hook: FilterHook, zone_index: usize) -> usize {
         let zone = &self.zones[zone_index];
         let chain_name = format!("{}_{}", filter_hook.prefix, zone.name);
-        if let Some(existing) = self.table.position(&chain_name) {
+        if let Some(existing) = self.table.chain_index(&chain_name) {
             return existing;
         }
 
@@ -138,7 +137,7 @@ impl TableBuilder<'_> {
 
         let target = zone.root().attribute("target").unwrap_or("default");
         if is_input && target == "default" {
-            rules.push(new_rule("", Key::Protocol.equals(ICMP), Action::Accept));
+            rules.push(new_rule("", PacketField::Protocol.equals(ICMP), Action::Accept));
         }
         let text = format!("nothing in {} allows it", zone.path);
         rules.push(new_rule(text, Condition::Always(true), parse_action(target)));
@@ -205,8 +204,8 @@ impl TableBuilder<'_> {
     /// What decides the zone that a packet comes from (`In`) or goes to (`Out`), in the order that firewalld tries.
     fn zone_bindings(&self, side: InterfaceSide) -> Vec<ZoneBinding> {
         let (address_field, priority_attribute) = match side {
-            InterfaceSide::In => (Key::Source, "ingress-priority"),
-            InterfaceSide::Out => (Key::Destination, "egress-priority"),
+            InterfaceSide::In => (PacketField::Source, "ingress-priority"),
+            InterfaceSide::Out => (PacketField::Destination, "egress-priority"),
         };
         let mut bindings = Vec::new();
         for (zone_index, zone) in self.zones.iter().enumerate() {
@@ -237,7 +236,7 @@ impl TableBuilder<'_> {
     fn interfaces_of<'s>(&'s self, zone: &'s ZoneOrPolicy<'_>) -> Vec<&'s str> {
         let listed = children(zone.root(), "interface");
         let mut interfaces: Vec<_> = listed.filter_map(|element| element.attribute("name")).collect();
-        for (interface, zone_name) in &self.config.bindings {
+        for (interface, zone_name) in &self.config.network_manager_zones {
             if zone_name == zone.name && !self.zones.iter().any(|other| other.lists("interface", interface)) {
                 interfaces.push(interface);
             }
@@ -261,8 +260,8 @@ fn built_in_accept_rule(hook: Hook) -> Rule {
         InterfaceSide::In
     };
     let accepted = vec![
-        Expression::Field(Key::ConnectionState).has_any_bit_of(conntrack_state::ESTABLISHED),
-        Key::IsTranslated.equals(true),
+        Expression::Field(PacketField::ConnectionState).has_any_bit_of(conntrack_state::ESTABLISHED),
+        PacketField::IsTranslated.equals(true),
         Condition::interface(side, "lo", '+'),
     ];
     new_rule("", Condition::Any(accepted), Action::Accept)
@@ -288,17 +287,17 @@ mod tests {
     use crate::firewall::test_fixtures::inbound_verdict;
 
     fn ssh_verdict(network_manager_zones: Vec<(String, String)>) -> String {
-        let config = Settings {
+        let config = PermanentConfig {
             default_zone: "public".into(),
             zones: vec![
                 TextFile::new("public.xml", "<zone/>"),
                 TextFile::new("trusted.xml", "<zone target='ACCEPT'/>"),
             ],
             policies: Vec::new(),
-            bindings: network_manager_zones,
-            definition: &|_, _| None,
+            network_manager_zones: network_manager_zones,
+            read_definition: &|_, _| None,
         };
-        let tables = vec![table(&config, None).unwrap()];
+        let tables = vec![build_table(&config, None).unwrap()];
         inbound_verdict(&Ruleset { tables }, 22)
     }
 

@@ -5,19 +5,16 @@ use joinwright_model::text_file::TextFile;
 use roxmltree::{Document, Node};
 
 /// The files and options from which firewalld makes its rules when it starts.
-//@rename PermanentConfig
-pub struct Settings<'a> {
+pub struct PermanentConfig<'a> {
     pub default_zone: String,
     /// Sorted by file name.
     pub zones: Vec<TextFile>,
     /// Sorted by file name.
     pub policies: Vec<TextFile>,
     /// The interfaces that NetworkManager has put in a zone, each with the name of that zone.
-    //@rename network_manager_zones
-    pub bindings: Vec<(String, String)>,
+    pub network_manager_zones: Vec<(String, String)>,
     /// Takes `services` or `ipsets` and a name, and returns the XML that defines that service or ipset.
-    //@rename read_definition
-    pub definition: &'a dyn Fn(&str, &str) -> Option<String>,
+    pub read_definition: &'a dyn Fn(&str, &str) -> Option<String>,
 }
 
 /// The parsed file of a zone or a policy. The two have much the same elements.

@@ -3,9 +3,9 @@
 use joinwright_model::net::Family;
 use roxmltree::{Document, Node};
 
-use super::config::{Settings, ZoneOrPolicy, children, number_attribute};
+use super::config::{PermanentConfig, ZoneOrPolicy, children, number_attribute};
 use crate::firewall::parse::values::{PROTOCOLS, parse_addresses, parse_number_or_name, parse_ports};
-use crate::firewall::rules::condition::{Condition, Key};
+use crate::firewall::rules::condition::{Condition, PacketField};
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason};
 
@@ -40,18 +40,22 @@ pub fn parse_action(name: &str) -> Action {
 }
 
 /// The rules that the elements of a zone or a policy stand for, in the order in which firewalld runs them.
-pub fn parse_rules(config: &Settings<'_>, file: &ZoneOrPolicy<'_>) -> Vec<Rule> {
+pub fn parse_rules(config: &PermanentConfig<'_>, file: &ZoneOrPolicy<'_>) -> Vec<Rule> {
     let elements = file.root().children();
     let mut rules: Vec<_> = elements
         .filter_map(|element| parse_element(config, file, element))
         .collect();
     // At the same priority, rules that deny come before those that accept.
-    rules.sort_by_key(|entry| (entry.priority, entry.rule.plain_action() == Some(Action::Accept)));
+    rules.sort_by_key(|entry| (entry.priority, entry.rule.sole_action() == Some(Action::Accept)));
     rules.into_iter().map(|entry| entry.rule).collect()
 }
 
 /// Returns `None` if `element` decides about no packets.
-fn parse_element(config: &Settings<'_>, file: &ZoneOrPolicy<'_>, element: Node<'_, '_>) -> Option<PrioritisedRule> {
+fn parse_element(
+    config: &PermanentConfig<'_>,
+    file: &ZoneOrPolicy<'_>,
+    element: Node<'_, '_>,
+) -> Option<PrioritisedRule> {
     if element.has_tag_name("rule") {
         return parse_rich_rule(config, file, element);
     }
@@ -71,7 +75,11 @@ fn parse_element(config: &Settings<'_>, file: &ZoneOrPolicy<'_>, element: Node<'
 }
 
 /// Returns `None` for a rich rule that has no action, such as one that only logs.
-fn parse_rich_rule(config: &Settings<'_>, file: &ZoneOrPolicy<'_>, element: Node<'_, '_>) -> Option<PrioritisedRule> {
+fn parse_rich_rule(
+    config: &PermanentConfig<'_>,
+    file: &ZoneOrPolicy<'_>,
+    element: Node<'_, '_>,
+) -> Option<PrioritisedRule> {
     let action_element = element
         .children()
         .find(|child| ACTION_TAGS.contains(&child.tag_name().name()))?;
@@ -81,10 +89,10 @@ fn parse_rich_rule(config: &Settings<'_>, file: &ZoneOrPolicy<'_>, element: Node
         conditions.push(Condition::is_family(family));
     }
     for source in children(element, "source") {
-        conditions.push(match_address_element(config, Key::Source, source));
+        conditions.push(match_address_element(config, PacketField::Source, source));
     }
     for destination in children(element, "destination") {
-        conditions.push(match_address_element(config, Key::Destination, destination));
+        conditions.push(match_address_element(config, PacketField::Destination, destination));
     }
     conditions.extend(element.children().filter_map(|child| match_traffic(config, child, 0)));
     for _limit in children(action_element, "limit") {
@@ -103,7 +111,7 @@ fn parse_rich_rule(config: &Settings<'_>, file: &ZoneOrPolicy<'_>, element: Node
 }
 
 /// Matches the packets whose `field` has an address that a `<source>` or `<destination>` element names.
-pub fn match_address_element(config: &Settings<'_>, field: Key, element: Node<'_, '_>) -> Condition {
+pub fn match_address_element(config: &PermanentConfig<'_>, field: PacketField, element: Node<'_, '_>) -> Condition {
     let address = element.attribute("address");
     let ipset_in_address = address.and_then(|address| address.strip_prefix("ipset:"));
     let condition = if let Some(ipset) = element.attribute("ipset").or(ipset_in_address) {
@@ -119,8 +127,8 @@ pub fn match_address_element(config: &Settings<'_>, field: Key, element: Node<'_
 }
 
 /// Returns `None` if the ipset's file is missing or malformed.
-fn match_ipset(config: &Settings<'_>, field: Key, name: &str) -> Option<Condition> {
-    let xml = (config.definition)("ipsets", name)?;
+fn match_ipset(config: &PermanentConfig<'_>, field: PacketField, name: &str) -> Option<Condition> {
+    let xml = (config.read_definition)("ipsets", name)?;
     let document = Document::parse(&xml).ok()?;
     let entries = children(document.root_element(), "entry");
     let addresses: Vec<_> = entries.filter_map(|entry| entry.text()).map(str::trim).collect();
@@ -128,7 +136,7 @@ fn match_ipset(config: &Settings<'_>, field: Key, name: &str) -> Option<Conditio
 }
 
 /// Matches the packets whose `field` is in one of `texts`, which are addresses or subnets of either family.
-fn match_addresses(field: Key, texts: &[&str]) -> Condition {
+fn match_addresses(field: PacketField, texts: &[&str]) -> Condition {
     let parsed: Option<Vec<_>> = texts.iter().map(|text| parse_addresses(text)).collect();
     let Some(address_ranges) = parsed else {
         return Condition::Unknown;
@@ -148,10 +156,10 @@ fn match_addresses(field: Key, texts: &[&str]) -> Condition {
 
 /// Matches the traffic that an element such as `<port>` or `<service>` names. Returns `None` for any other element.
 /// `depth` is the number of services that `element` is within.
-fn match_traffic(config: &Settings<'_>, element: Node<'_, '_>, depth: usize) -> Option<Condition> {
+fn match_traffic(config: &PermanentConfig<'_>, element: Node<'_, '_>, depth: usize) -> Option<Condition> {
     Some(match element.tag_name().name() {
-        "port" | "forward-port" => match_port(Key::DestinationPort, element),
-        "source-port" => match_port(Key::SourcePort, element),
+        "port" | "forward-port" => match_port(PacketField::DestinationPort, element),
+        "source-port" => match_port(PacketField::SourcePort, element),
         "protocol" => match_protocol(element.attribute("value")),
         // These decide about none of the packets that are evaluated.
         "icmp-block" | "icmp-type" | "masquerade" | "tcp-mss-clamp" => Condition::Always(false),
@@ -162,12 +170,12 @@ fn match_traffic(config: &Settings<'_>, element: Node<'_, '_>, depth: usize) -> 
 
 fn match_protocol(name: Option<&str>) -> Condition {
     match name.and_then(|name| parse_number_or_name(name, PROTOCOLS)) {
-        Some(number) => Key::Protocol.equals(number),
+        Some(number) => PacketField::Protocol.equals(number),
         None => Condition::Unknown,
     }
 }
 
-fn match_port(field: Key, element: Node<'_, '_>) -> Condition {
+fn match_port(field: PacketField, element: Node<'_, '_>) -> Condition {
     let has_port = match element.attribute("port").and_then(|text| parse_ports(text, '-')) {
         Some((first, last)) => field.within(Ranges::between(first, last)),
         None => Condition::Unknown,
@@ -176,12 +184,12 @@ fn match_port(field: Key, element: Node<'_, '_>) -> Condition {
 }
 
 /// Matches the service that `reference` names. Returns `None` if its file is missing, malformed or included too deep.
-fn match_service(config: &Settings<'_>, reference: Node<'_, '_>, depth: usize) -> Option<Condition> {
+fn match_service(config: &PermanentConfig<'_>, reference: Node<'_, '_>, depth: usize) -> Option<Condition> {
     if depth > MAX_INCLUDE_DEPTH {
         return None;
     }
     let name = reference.attribute("name").or(reference.attribute("service"))?;
-    let xml = (config.definition)("services", name)?;
+    let xml = (config.read_definition)("services", name)?;
     let document = Document::parse(&xml).ok()?;
     let service = document.root_element();
 
@@ -193,7 +201,7 @@ fn match_service(config: &Settings<'_>, reference: Node<'_, '_>, depth: usize) -
     let has_destination = if destinations.is_empty() {
         Condition::Always(true)
     } else {
-        match_addresses(Key::Destination, &destinations)
+        match_addresses(PacketField::Destination, &destinations)
     };
     let traffic = service
         .children()

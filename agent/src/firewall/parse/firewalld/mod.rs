@@ -9,6 +9,6 @@ mod direct;
 /// Turns the elements of a zone or policy into rules.
 mod elements;
 
-pub use chains::table;
-pub use config::Settings;
+pub use chains::build_table;
+pub use config::PermanentConfig;
 pub use direct::direct_rules;

@@ -2,7 +2,7 @@
 
 use super::options::{RuleOption, find_option};
 use crate::firewall::parse::values::parse_number;
-use crate::firewall::rules::condition::{Expression, Key};
+use crate::firewall::rules::condition::{Expression, PacketField};
 use crate::firewall::rules::ruleset::Statement;
 
 /// The mask that covers all of a mark's 32 bits.
@@ -30,14 +30,18 @@ impl MaskedMark {
 }
 
 /// Parses the `options` of a target that sets `field`: MARK for the packet's mark, or CONNMARK for the connection's.
-pub fn parse_mark_target(field: Key, options: &[RuleOption<'_>]) -> Statement {
+pub fn parse_mark_target(field: PacketField, options: &[RuleOption<'_>]) -> Statement {
     if find_option(options, "--restore-mark").is_some() {
-        let restored = Expression::Field(Key::ConnectionMark).masked(find_mask(options, "--ctmask"));
-        return Statement::SetMark(clear_and_flip(Key::Mark, find_mask(options, "--nfmask"), restored));
+        let restored = Expression::Field(PacketField::ConnectionMark).masked(find_mask(options, "--ctmask"));
+        return Statement::SetMark(clear_and_flip(
+            PacketField::Mark,
+            find_mask(options, "--nfmask"),
+            restored,
+        ));
     }
 
     let new_mark = if find_option(options, "--save-mark").is_some() {
-        let saved = Expression::Field(Key::Mark).masked(find_mask(options, "--nfmask"));
+        let saved = Expression::Field(PacketField::Mark).masked(find_mask(options, "--nfmask"));
         clear_and_flip(field, find_mask(options, "--ctmask"), saved)
     } else if let Some(mark) = find_mark(options, "--set-xmark") {
         clear_and_flip(field, mark.mask, Expression::Number(mark.value))
@@ -46,7 +50,7 @@ pub fn parse_mark_target(field: Key, options: &[RuleOption<'_>]) -> Statement {
     } else {
         Expression::Unknown
     };
-    if field == Key::Mark {
+    if field == PacketField::Mark {
         Statement::SetMark(new_mark)
     } else {
         Statement::SetConnectionMark(new_mark)
@@ -54,7 +58,7 @@ pub fn parse_mark_target(field: Key, options: &[RuleOption<'_>]) -> Statement {
 }
 
 /// The expression `(field & !cleared) ^ flipped`, which is how the kernel computes every new mark.
-fn clear_and_flip(field: Key, cleared: u128, flipped: Expression) -> Expression {
+fn clear_and_flip(field: PacketField, cleared: u128, flipped: Expression) -> Expression {
     let kept = Expression::Field(field).masked(!cleared);
     Expression::bitwise(|left, right| left ^ right, kept, flipped)
 }

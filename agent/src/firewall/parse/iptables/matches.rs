@@ -7,7 +7,7 @@ use crate::firewall::parse::values::{
     ADDRESS_TYPES, CONNTRACK_STATES, PROTOCOLS, TCP_FLAGS, parse_address_span, parse_flags, parse_number_or_name,
     parse_ports,
 };
-use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, Key};
+use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, PacketField};
 use crate::firewall::rules::ranges::Ranges;
 
 /// Match modules that test nothing by themselves. Only their options do.
@@ -31,28 +31,38 @@ pub fn parse_match(
     let value = option.value();
     let condition = match option.name {
         "-p" if value == "all" || value == "0" => Condition::Always(true),
-        "-p" => Key::Protocol.equals(parse_number_or_name(value, PROTOCOLS)?),
-        "-s" => Key::Source.within(parse_address_list(value)?),
-        "-d" => Key::Destination.within(parse_address_list(value)?),
+        "-p" => PacketField::Protocol.equals(parse_number_or_name(value, PROTOCOLS)?),
+        "-s" => PacketField::Source.within(parse_address_list(value)?),
+        "-d" => PacketField::Destination.within(parse_address_list(value)?),
         "-i" => Condition::interface(InterfaceSide::In, value, '+'),
         "-o" => Condition::interface(InterfaceSide::Out, value, '+'),
-        "--sport" => Key::SourcePort.within(parse_port_list(value)?),
-        "--dport" => Key::DestinationPort.within(parse_port_list(value)?),
+        "--sport" => PacketField::SourcePort.within(parse_port_list(value)?),
+        "--dport" => PacketField::DestinationPort.within(parse_port_list(value)?),
         "--ports" => Condition::Any(vec![
-            Key::SourcePort.within(parse_port_list(value)?),
-            Key::DestinationPort.within(parse_port_list(value)?),
+            PacketField::SourcePort.within(parse_port_list(value)?),
+            PacketField::DestinationPort.within(parse_port_list(value)?),
         ]),
         "--syn" => match_tcp_flags("FIN,SYN,RST,ACK", "SYN")?,
         "--tcp-flags" => match_tcp_flags(value, option.values.get(1)?)?,
         "--ctstate" => Condition::Any(value.split(',').map(match_conntrack_state).collect::<Option<_>>()?),
-        "--ctdir" => return if_tracked(option, Key::IsReply.equals(value == "REPLY")),
-        "--ctorigsrc" => return if_tracked(option, Key::OriginalSource.within(parse_address_list(value)?)),
-        "--ctorigdst" => return if_tracked(option, Key::OriginalDestination.within(parse_address_list(value)?)),
-        "--ctorigdstport" => return if_tracked(option, Key::OriginalDestinationPort.within(parse_port_list(value)?)),
-        "--mark" if module == "connmark" => return if_tracked(option, match_mark(Key::ConnectionMark, value)?),
-        "--mark" => match_mark(Key::Mark, value)?,
-        "--src-type" => Key::SourceType.within(parse_address_types(value)?),
-        "--dst-type" => Key::DestinationType.within(parse_address_types(value)?),
+        "--ctdir" => return if_tracked(option, PacketField::IsReply.equals(value == "REPLY")),
+        "--ctorigsrc" => return if_tracked(option, PacketField::OriginalSource.within(parse_address_list(value)?)),
+        "--ctorigdst" => {
+            return if_tracked(
+                option,
+                PacketField::OriginalDestination.within(parse_address_list(value)?),
+            );
+        }
+        "--ctorigdstport" => {
+            return if_tracked(
+                option,
+                PacketField::OriginalDestinationPort.within(parse_port_list(value)?),
+            );
+        }
+        "--mark" if module == "connmark" => return if_tracked(option, match_mark(PacketField::ConnectionMark, value)?),
+        "--mark" => match_mark(PacketField::Mark, value)?,
+        "--src-type" => PacketField::SourceType.within(parse_address_types(value)?),
+        "--dst-type" => PacketField::DestinationType.within(parse_address_types(value)?),
         "--pkt-type" => Condition::Always(value == "unicast" || value == "host"),
         "--match-set" => ipsets.to_condition(value, option.values.get(1)?),
         // No evaluated packet uses IPsec, is a fragment, stays on one bridge, or has an extension header.
@@ -96,18 +106,22 @@ fn parse_address_types(list: &str) -> Option<Ranges> {
 fn match_tcp_flags(examined: &str, expected: &str) -> Option<Condition> {
     let examined = parse_flags(examined, TCP_FLAGS)?;
     let expected = parse_flags(expected, TCP_FLAGS)?;
-    Some(Expression::Field(Key::TcpFlags).masked(examined).equals(expected))
+    Some(
+        Expression::Field(PacketField::TcpFlags)
+            .masked(examined)
+            .equals(expected),
+    )
 }
 
 fn match_conntrack_state(name: &str) -> Option<Condition> {
     Some(match name {
-        "DNAT" => Condition::All(vec![Condition::is_tracked(), Key::IsTranslated.equals(true)]),
+        "DNAT" => Condition::All(vec![Condition::is_tracked(), PacketField::IsTranslated.equals(true)]),
         "SNAT" => Condition::Unknown,
-        _ => Key::ConnectionState.equals(parse_number_or_name(name, CONNTRACK_STATES)?),
+        _ => PacketField::ConnectionState.equals(parse_number_or_name(name, CONNTRACK_STATES)?),
     })
 }
 
-fn match_mark(field: Key, text: &str) -> Option<Condition> {
+fn match_mark(field: PacketField, text: &str) -> Option<Condition> {
     let mark = MaskedMark::parse(text)?;
     Some(Expression::Field(field).masked(mark.mask).equals(mark.value))
 }

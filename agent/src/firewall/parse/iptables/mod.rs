@@ -11,19 +11,24 @@ mod rule;
 
 use anyhow::{Result, bail};
 use joinwright_model::net::Family;
-use joinwright_model::systemd::words as split_words;
+use joinwright_model::systemd::split_words;
 
 use super::ipset::Ipsets;
 use crate::firewall::rules::kube_proxy::is_service_chain;
-use crate::firewall::rules::ruleset::{Backend, Base, Hook, Origin, Table};
+use crate::firewall::rules::ruleset::{Backend, BaseChain, Hook, Table, TableOrigin};
 use rule::parse_rule;
 
 /// How many characters of a line an error quotes.
 const MAX_QUOTED_CHARACTERS: usize = 200;
 
 /// Parses the tables in `text`. A table that occurs twice is added to, as with `iptables-restore --noflush`.
-//@rename parse_tables
-pub fn tables(text: &str, backend: Backend, origin: &Origin, family: Family, ipsets: &Ipsets) -> Result<Vec<Table>> {
+pub fn parse_tables(
+    text: &str,
+    backend: Backend,
+    origin: &TableOrigin,
+    family: Family,
+    ipsets: &Ipsets,
+) -> Result<Vec<Table>> {
     let table_family = if family == Family::V4 { "ip" } else { "ip6" };
     let mut tables = Vec::<Table>::new();
     let mut current_table = None;
@@ -56,7 +61,7 @@ fn apply_line(table: &mut Table, line: &str, ipsets: &Ipsets) -> Option<()> {
         && is_service_chain(&table.name, from_chain_name)
     {
         if line.starts_with("-A ") {
-            table.unread += 1;
+            table.omitted_rule_count += 1;
         }
         return Some(());
     }
@@ -77,7 +82,7 @@ fn apply_line(table: &mut Table, line: &str, ipsets: &Ipsets) -> Option<()> {
                 && let Some(policy) = arguments.get(1)
                 && policy != "-"
             {
-                base.drops = policy == "DROP";
+                base.policy_drops = policy == "DROP";
             }
         }
         "-F" | "--flush" => flush(table, arguments.first()),
@@ -135,11 +140,11 @@ fn declare_chain(table: &mut Table, name: &str) -> usize {
     if let Some(hook) = built_in_hook(name)
         && table.chains[index].base.is_none()
     {
-        table.chains[index].base = Some(Base {
+        table.chains[index].base = Some(BaseChain {
             hook,
             priority: built_in_priority(&table.name, hook),
             is_nat: table.name == "nat",
-            drops: false,
+            policy_drops: false,
             devices: Vec::new(),
         });
     }

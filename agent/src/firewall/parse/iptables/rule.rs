@@ -4,7 +4,7 @@ use super::marks::parse_mark_target;
 use super::matches::parse_match;
 use super::options::{RuleOption, find_option, parse_options};
 use crate::firewall::parse::ipset::Ipsets;
-use crate::firewall::rules::condition::{Condition, Key};
+use crate::firewall::rules::condition::{Condition, PacketField};
 use crate::firewall::rules::kube_proxy::is_service_chain;
 use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table};
 
@@ -59,7 +59,7 @@ fn parse_target(table: &Table, target: &RuleOption<'_>, options: &[RuleOption<'_
     if is_service_chain(&table.name, name) {
         return verdict(Action::Stop(StopReason::Diverted));
     }
-    if let Some(chain) = table.position(name) {
+    if let Some(chain) = table.chain_index(name) {
         return verdict(if target.name == "-g" {
             Action::Goto(chain)
         } else {
@@ -72,10 +72,10 @@ fn parse_target(table: &Table, target: &RuleOption<'_>, options: &[RuleOption<'_
         "DROP" => verdict(Action::Stop(StopReason::Dropped)),
         "REJECT" => verdict(Action::Stop(StopReason::Rejected)),
         "RETURN" => verdict(Action::Return),
-        "MARK" => vec![parse_mark_target(Key::Mark, options)],
+        "MARK" => vec![parse_mark_target(PacketField::Mark, options)],
         "CONNMARK" => vec![
             Statement::Match(Condition::is_tracked()),
-            parse_mark_target(Key::ConnectionMark, options),
+            parse_mark_target(PacketField::ConnectionMark, options),
         ],
         _ if name == "NOTRACK" || find_option(options, "--notrack").is_some() => vec![Statement::NoTrack],
         _ if TARGETS_WITHOUT_EFFECT.contains(&name) => Vec::new(),

@@ -51,7 +51,7 @@ pub fn parse_constant(json: &Json, names: NamedNumbers) -> Option<u128> {
                 return Some(number);
             }
             let address: IpAddr = word.parse().ok()?;
-            Some(ranges::number(address))
+            Some(ranges::address_to_number(address))
         }
         Json::Array(flags) => {
             let mut bits = 0;

@@ -16,7 +16,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
-use crate::firewall::rules::ruleset::{Backend, Base, Hook, Origin, Rule, Table};
+use crate::firewall::rules::ruleset::{Backend, BaseChain, Hook, Rule, Table, TableOrigin};
 use document::{NftDocument, NftRule};
 use json::{has_flag, list_items, text};
 use listing::{RuleTexts, find_devices, find_rule_texts};
@@ -28,8 +28,7 @@ const NOT_A_RULESET: &str = "nft printed something that is not a ruleset in JSON
 ///
 /// `listing` is the same rules as `nft --handle list` prints them, and provides each rule's text. It may be empty for a
 /// table without ingress or egress chains.
-//@rename parse_tables
-pub fn tables(json: &str, listing: &str, origin: &Origin) -> Result<Vec<Table>> {
+pub fn parse_tables(json: &str, listing: &str, origin: &TableOrigin) -> Result<Vec<Table>> {
     let document = NftDocument::parse(json).context(NOT_A_RULESET)?;
     let rule_texts = find_rule_texts(listing);
 
@@ -70,7 +69,7 @@ fn add_chains(table: &mut Table, document: &NftDocument<'_>, listing: &str) {
 }
 
 /// Returns `None` if `chain` is a regular chain.
-fn parse_base_chain(chain: &Json, table: &Table, listing: &str) -> Option<Base> {
+fn parse_base_chain(chain: &Json, table: &Table, listing: &str) -> Option<BaseChain> {
     let hook = Hook::from_name(chain["hook"].as_str()?)?;
     let devices = match list_items(&chain["dev"]) {
         [] if matches!(hook, Hook::Ingress | Hook::Egress) => {
@@ -78,11 +77,11 @@ fn parse_base_chain(chain: &Json, table: &Table, listing: &str) -> Option<Base> 
         }
         names => names.iter().map(|name| text(name).to_owned()).collect(),
     };
-    Some(Base {
+    Some(BaseChain {
         hook,
         priority: chain["prio"].as_i64()?,
         is_nat: chain["type"] == "nat",
-        drops: chain["policy"] == "drop",
+        policy_drops: chain["policy"] == "drop",
         devices,
     })
 }
@@ -115,7 +114,7 @@ fn add_rules(table: &mut Table, document: &NftDocument<'_>, rule_texts: &RuleTex
             handle: rule.handle,
             comment: rule.comment.clone(),
             statements,
-            is_ours: false,
+            added_by_joinwright: false,
         });
     }
     Ok(())

@@ -10,7 +10,7 @@ use super::json::{has_flag, list_items, parse_constant, parse_span, tag_and_body
 use crate::firewall::parse::values::{
     ADDRESS_TYPES, CONNTRACK_STATES, NamedNumbers, PROTOCOLS, TCP_FLAGS, parse_number_or_name,
 };
-use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, Key};
+use crate::firewall::rules::condition::{Condition, Expression, InterfaceSide, PacketField};
 use crate::firewall::rules::ruleset::{TCP, Table};
 
 /// The values of `meta nfproto`, as IP versions.
@@ -45,11 +45,11 @@ impl Operand {
         Self::Numeric(Expression::Number(number), &[])
     }
 
-    fn field(field: Key) -> Self {
+    fn field(field: PacketField) -> Self {
         Self::field_with_names(field, &[])
     }
 
-    fn field_with_names(field: Key, names: NamedNumbers) -> Self {
+    fn field_with_names(field: PacketField, names: NamedNumbers) -> Self {
         Self::Numeric(Expression::Field(field), names)
     }
 
@@ -112,7 +112,7 @@ pub fn parse_operand(json: &Json, table: &Table, implied: &mut Vec<Condition>) -
             Operand::Concatenation(parts.collect())
         }
         "tcp option" => {
-            implied.push(Key::Protocol.equals(TCP));
+            implied.push(PacketField::Protocol.equals(TCP));
             Operand::UNKNOWN
         }
         // No evaluated packet has an extension header. So reading a field of one fails, and `exists` is false.
@@ -171,7 +171,7 @@ pub fn imply_header(header: &str, implied: &mut Vec<Condition>) {
     if header != "ip"
         && let Some(protocol) = parse_number_or_name(header, PROTOCOLS)
     {
-        implied.push(Key::Protocol.equals(protocol));
+        implied.push(PacketField::Protocol.equals(protocol));
     }
 }
 
@@ -179,13 +179,13 @@ pub fn imply_header(header: &str, implied: &mut Vec<Condition>) {
 fn parse_payload(header: &str, field: &str, implied: &mut Vec<Condition>) -> Operand {
     imply_header(header, implied);
     match (header, field) {
-        ("ip" | "ip6", "saddr") => Operand::field(Key::Source),
-        ("ip" | "ip6", "daddr") => Operand::field(Key::Destination),
-        ("ip", "protocol") | ("ip6", "nexthdr") => Operand::field_with_names(Key::Protocol, PROTOCOLS),
-        (_, "sport") => Operand::field(Key::SourcePort),
-        (_, "dport") => Operand::field(Key::DestinationPort),
-        ("tcp", "flags") => Operand::field_with_names(Key::TcpFlags, TCP_FLAGS),
-        ("ether", "type") => Operand::field_with_names(Key::IpVersion, ETHER_TYPES),
+        ("ip" | "ip6", "saddr") => Operand::field(PacketField::Source),
+        ("ip" | "ip6", "daddr") => Operand::field(PacketField::Destination),
+        ("ip", "protocol") | ("ip6", "nexthdr") => Operand::field_with_names(PacketField::Protocol, PROTOCOLS),
+        (_, "sport") => Operand::field(PacketField::SourcePort),
+        (_, "dport") => Operand::field(PacketField::DestinationPort),
+        ("tcp", "flags") => Operand::field_with_names(PacketField::TcpFlags, TCP_FLAGS),
+        ("ether", "type") => Operand::field_with_names(PacketField::IpVersion, ETHER_TYPES),
         _ => Operand::UNKNOWN,
     }
 }
@@ -196,10 +196,10 @@ fn parse_meta(key: &str, table: &Table) -> Operand {
     match key {
         "iif" | "iifname" => Operand::Interface(InterfaceSide::In),
         "oif" | "oifname" => Operand::Interface(InterfaceSide::Out),
-        "l4proto" => Operand::field_with_names(Key::Protocol, PROTOCOLS),
-        "nfproto" if is_ip_table => Operand::field_with_names(Key::IpVersion, NETFILTER_PROTOCOLS),
-        "protocol" => Operand::field_with_names(Key::IpVersion, ETHER_TYPES),
-        "mark" => Operand::field(Key::Mark),
+        "l4proto" => Operand::field_with_names(PacketField::Protocol, PROTOCOLS),
+        "nfproto" if is_ip_table => Operand::field_with_names(PacketField::IpVersion, NETFILTER_PROTOCOLS),
+        "protocol" => Operand::field_with_names(PacketField::IpVersion, ETHER_TYPES),
+        "mark" => Operand::field(PacketField::Mark),
         "pkttype" => Operand::Numeric(Expression::Number(0), PACKET_TYPES),
         _ => Operand::UNKNOWN,
     }
@@ -209,7 +209,7 @@ fn parse_meta(key: &str, table: &Table) -> Operand {
 fn parse_conntrack(body: &Json, implied: &mut Vec<Condition>) -> Operand {
     let key = text(&body["key"]);
     if key == "state" {
-        return Operand::field_with_names(Key::ConnectionState, CONNTRACK_STATES);
+        return Operand::field_with_names(PacketField::ConnectionState, CONNTRACK_STATES);
     }
 
     implied.push(Condition::is_tracked());
@@ -217,13 +217,13 @@ fn parse_conntrack(body: &Json, implied: &mut Vec<Condition>) -> Operand {
     imply_header(header, implied);
     let is_original = body["dir"] == "original";
     match field {
-        "status" => Operand::field_with_names(Key::IsTranslated, CONNTRACK_STATUSES),
-        "mark" => Operand::field(Key::ConnectionMark),
-        "direction" => Operand::field_with_names(Key::IsReply, CONNTRACK_DIRECTIONS),
-        "protocol" => Operand::field_with_names(Key::Protocol, PROTOCOLS),
-        "saddr" if is_original && !header.is_empty() => Operand::field(Key::OriginalSource),
-        "daddr" if is_original && !header.is_empty() => Operand::field(Key::OriginalDestination),
-        "proto-dst" if is_original => Operand::field(Key::OriginalDestinationPort),
+        "status" => Operand::field_with_names(PacketField::IsTranslated, CONNTRACK_STATUSES),
+        "mark" => Operand::field(PacketField::ConnectionMark),
+        "direction" => Operand::field_with_names(PacketField::IsReply, CONNTRACK_DIRECTIONS),
+        "protocol" => Operand::field_with_names(PacketField::Protocol, PROTOCOLS),
+        "saddr" if is_original && !header.is_empty() => Operand::field(PacketField::OriginalSource),
+        "daddr" if is_original && !header.is_empty() => Operand::field(PacketField::OriginalDestination),
+        "proto-dst" if is_original => Operand::field(PacketField::OriginalDestinationPort),
         _ => Operand::UNKNOWN,
     }
 }
@@ -232,8 +232,8 @@ fn parse_conntrack(body: &Json, implied: &mut Vec<Condition>) -> Operand {
 fn parse_route_lookup(body: &Json) -> Operand {
     let is_for_source = has_flag(&body["flags"], "saddr");
     match text(&body["result"]) {
-        "type" if is_for_source => Operand::field_with_names(Key::SourceType, ADDRESS_TYPES),
-        "type" => Operand::field_with_names(Key::DestinationType, ADDRESS_TYPES),
+        "type" if is_for_source => Operand::field_with_names(PacketField::SourceType, ADDRESS_TYPES),
+        "type" => Operand::field_with_names(PacketField::DestinationType, ADDRESS_TYPES),
         // Every evaluated packet arrives on the interface that leads back to its source, so such a route exists.
         "oif" | "check" if is_for_source => Operand::constant(1),
         _ => Operand::UNKNOWN,

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use super::json::{element_value, list_items, parse_constant, parse_span, tag_and_body, text};
 use super::operand::{Operand, imply_header, parse_expression, parse_operand};
 use crate::firewall::parse::values::NamedNumbers;
-use crate::firewall::rules::condition::{Condition, Expression, Key};
+use crate::firewall::rules::condition::{Condition, Expression, PacketField};
 use crate::firewall::rules::kube_proxy::is_service_chain;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Action, Statement, StopReason, TCP, Table};
@@ -166,8 +166,10 @@ impl StatementParser<'_> {
             return None;
         };
         Some(match field {
-            Key::Mark => Statement::SetMark(parse_expression(&body["value"], self.table, implied)),
-            Key::ConnectionMark => Statement::SetConnectionMark(parse_expression(&body["value"], self.table, implied)),
+            PacketField::Mark => Statement::SetMark(parse_expression(&body["value"], self.table, implied)),
+            PacketField::ConnectionMark => {
+                Statement::SetConnectionMark(parse_expression(&body["value"], self.table, implied))
+            }
             // It rewrites the packet, such as its address or its port.
             _ => DIVERT,
         })
@@ -188,7 +190,7 @@ impl StatementParser<'_> {
 /// Parses `reject`. Its type of reply limits the packets that it applies to.
 fn parse_reject(body: &Json, implied: &mut Vec<Condition>) -> Statement {
     match text(&body["type"]) {
-        "tcp reset" => implied.push(Key::Protocol.equals(TCP)),
+        "tcp reset" => implied.push(PacketField::Protocol.equals(TCP)),
         "icmp" => implied.push(Condition::is_family(Family::V4)),
         "icmpv6" => implied.push(Condition::is_family(Family::V6)),
         _ => {}

@@ -22,7 +22,7 @@ pub fn validate(section: &Located<parsed::Etcd>, problems: &mut Problems) -> Opt
 
 fn check_required_keys(section: &Located<parsed::Etcd>, problems: &mut Problems) {
     let mut report_missing = |key: &str, message: &str| {
-        problems.error(&section.location.missing_child(key), message, format!("Add `{key}`."));
+        problems.add_error(&section.location.missing_child(key), message, format!("Add `{key}`."));
     };
 
     if section.endpoints.is_absent() || section.endpoints.get().is_some_and(|list| list.is_written_empty()) {
@@ -47,13 +47,13 @@ fn check_endpoints(section: &parsed::Etcd, problems: &mut Problems) {
     let uses_tls = uses_tls(section);
     for http_url in urls.iter().filter(|url| !url.tls) {
         if uses_tls {
-            problems.error(
+            problems.add_error(
                 &http_url.location,
                 "plain HTTP cannot be mixed with TLS",
                 "Use https for every member.",
             );
         } else {
-            problems.warn(
+            problems.add_warning(
                 &http_url.location,
                 "without TLS, anyone who can reach this can read every Secret",
                 "Use https.",

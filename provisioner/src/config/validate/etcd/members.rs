@@ -8,7 +8,7 @@ use crate::config::parsed;
 use crate::config::validate::data_dir::{DEFAULT_SYSTEMD_DATA_DIR, KUBEADM_DATA_DIR, check_data_dir};
 use crate::config::validate::duplicates::report_duplicates;
 use crate::config::validate::node_entries::{NodeEntries, NodeEntry};
-use crate::yaml::{Located, Place, Problems};
+use crate::yaml::{Located, Location, Problems};
 
 /// Returns the etcd member that runs on `node`, if any.
 pub fn member_on(
@@ -32,7 +32,7 @@ pub fn member_on(
 }
 
 /// Returns the node's `etcd.name`, or else its `name`, with the location of that value.
-fn member_name<'a>(node: &NodeEntry<'a>) -> Option<(&'a str, &'a Place)> {
+fn member_name<'a>(node: &NodeEntry<'a>) -> Option<(&'a str, &'a Location)> {
     if let Some(name) = node.parsed.etcd.get().and_then(|etcd| etcd.name.located()) {
         return Some((&name.0, &name.location));
     }
@@ -70,7 +70,7 @@ fn check_etcd_role(node: &NodeEntry<'_>, mode: EtcdMode, problems: &mut Problems
         && mode != EtcdMode::Systemd
         && let Some(location) = node.parsed.roles.location()
     {
-        problems.error(
+        problems.add_error(
             location,
             format!("the role etcd is for a member that runs under systemd, but etcd.mode is {mode}"),
             "Remove the role, or set `etcd.mode: systemd`.",
@@ -79,7 +79,7 @@ fn check_etcd_role(node: &NodeEntry<'_>, mode: EtcdMode, problems: &mut Problems
     if !roles.has(Role::Etcd)
         && let Some(location) = node.parsed.etcd.location()
     {
-        problems.error(
+        problems.add_error(
             location,
             "the node does not have the role etcd",
             "Remove this key, or add the role.",
@@ -113,7 +113,7 @@ fn check_member_count(section: &parsed::Etcd, mode: EtcdMode, nodes: &NodeEntrie
         && mode == EtcdMode::Systemd
         && let Some(location) = section.mode.location()
     {
-        problems.error(
+        problems.add_error(
             location,
             "no node has the role etcd",
             "Give the role to one, three or five nodes.",
@@ -124,7 +124,7 @@ fn check_member_count(section: &parsed::Etcd, mode: EtcdMode, nodes: &NodeEntrie
             "an even number of etcd members: {count} members tolerate no more failures than {}",
             count - 1
         );
-        problems.warn(&nodes.location, message, "Add or remove one member.");
+        problems.add_warning(&nodes.location, message, "Add or remove one member.");
     }
 }
 
@@ -139,7 +139,7 @@ pub fn check_data_dirs(section: &parsed::Etcd, nodes: &NodeEntries<'_>, problems
         if let Err(invalid) = check_data_dir(path) {
             problems.add_invalid(&path.location, invalid);
         } else if runs_kubelet && path.is_within(KUBEADM_DATA_DIR) {
-            problems.warn(
+            problems.add_warning(
                 &path.location,
                 format!("a plain `kubeadm reset` empties {KUBEADM_DATA_DIR}, even while etcd is running"),
                 "Use another folder, or always run `kubeadm reset` with `--skip-phases remove-etcd-member`.",

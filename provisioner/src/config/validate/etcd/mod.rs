@@ -19,7 +19,7 @@ use joinwright_model::versions::{self, EtcdVersion, NEWEST_ETCD_MINOR, Version};
 use super::node_entries::NodeEntries;
 use crate::config::cluster::Etcd;
 use crate::config::parsed::{self, ClusterFile};
-use crate::yaml::{Located, Place, Problems, ShortOrLong};
+use crate::yaml::{Located, Location, Problems, ShortOrLong};
 
 /// Returns `etcd.mode`, or its default. Returns `None` if the mode depends on a value that is invalid.
 pub fn mode(file: &ClusterFile, nodes: &NodeEntries<'_>) -> Option<EtcdMode> {
@@ -88,7 +88,7 @@ fn check_worker_access(file: &ClusterFile, section: &parsed::Etcd, problems: &mu
         return;
     }
     if let Some((CniName::CalicoEtcd, location)) = cni_name(file) {
-        problems.error(
+        problems.add_error(
             location,
             "this gives every worker an etcd credential, with which it can read every Secret",
             "Use `calico`, which needs none, or accept that with `etcd.allowWorkerAccess: true`.",
@@ -97,7 +97,7 @@ fn check_worker_access(file: &ClusterFile, section: &parsed::Etcd, problems: &mu
 }
 
 /// Returns the network plugin that the cluster file names, and the location of the name.
-fn cni_name(file: &ClusterFile) -> Option<(CniName, &Place)> {
+fn cni_name(file: &ClusterFile) -> Option<(CniName, &Location)> {
     let cni = file.network.get()?.cni.located()?;
     match &cni.value {
         ShortOrLong::Short(name) => Some((*name, &cni.location)),
@@ -106,12 +106,12 @@ fn cni_name(file: &ClusterFile) -> Option<(CniName, &Place)> {
 }
 
 fn check_keys_belong_to_mode(section: &parsed::Etcd, mode: EtcdMode, problems: &mut Problems) {
-    let mut require_mode = |required_mode: EtcdMode, location: Option<&Place>, advice: &str| {
+    let mut require_mode = |required_mode: EtcdMode, location: Option<&Location>, advice: &str| {
         if mode != required_mode
             && let Some(location) = location
         {
             let message = format!("this is for etcd mode {required_mode}, but the mode is {mode}");
-            problems.error(location, message, advice);
+            problems.add_error(location, message, advice);
         }
     };
 
@@ -132,7 +132,7 @@ fn check_keys_belong_to_mode(section: &parsed::Etcd, mode: EtcdMode, problems: &
 /// Warns about an etcd version that is newer than joinwright, or too old for kubeadm.
 fn check_version(version: &Located<EtcdVersion>, kubernetes_version: Option<Version>, problems: &mut Problems) {
     if version.minor > NEWEST_ETCD_MINOR {
-        problems.warn(
+        problems.add_warning(
             &version.location,
             format!("this is newer than 3.{NEWEST_ETCD_MINOR}, the newest etcd that joinwright knows"),
             format!("etcd's files are rendered as for 3.{NEWEST_ETCD_MINOR}. Check etcd's log when it first starts."),
@@ -142,9 +142,9 @@ fn check_version(version: &Located<EtcdVersion>, kubernetes_version: Option<Vers
     let Some(kubernetes_version) = kubernetes_version else {
         return;
     };
-    let oldest = versions::Kubeadm::of(kubernetes_version).oldest_etcd;
+    let oldest = versions::KubeadmRelease::for_version(kubernetes_version).oldest_etcd;
     if version.is_older_than(oldest) {
-        problems.warn(
+        problems.add_warning(
             &version.location,
             format!("`kubeadm init` {kubernetes_version} refuses an etcd older than {oldest}"),
             format!("Use etcd {oldest} or later."),

@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use joinwright_model::etcd::{ELECTION_TIMEOUT_MS, HEARTBEAT_MS, known_flags, timing_is_allowed};
+use joinwright_model::etcd::{DEFAULT_ELECTION_TIMEOUT_MS, DEFAULT_HEARTBEAT_MS, is_valid_timing, known_flags};
 use joinwright_model::net::{EtcdUrl, parse_decimal};
 use joinwright_model::versions::{EtcdVersion, NEWEST_ETCD_MINOR};
-use joinwright_model::{Invalid, closest, suggest};
+use joinwright_model::{InvalidValue, closest_match, did_you_mean_or};
 
 use crate::config::parsed::check_environment_value;
 use crate::config::validate::duplicates::report_duplicates;
@@ -77,9 +77,9 @@ fn flag_name(key: &str) -> String {
 }
 
 /// Checks that the flag is not reserved, and that this version of etcd has it.
-fn check_flag(flag: &str, version: Option<EtcdVersion>) -> Result<(), Invalid> {
+fn check_flag(flag: &str, version: Option<EtcdVersion>) -> Result<(), InvalidValue> {
     if let Some((_, advice)) = RESERVED_FLAGS.iter().find(|(flags, _)| flags.contains(&flag)) {
-        return Err(Invalid::new("this contradicts the rendered etcd.conf", *advice));
+        return Err(InvalidValue::new("this contradicts the rendered etcd.conf", *advice));
     }
 
     // An etcd that is newer than joinwright may have any flag.
@@ -97,7 +97,7 @@ fn check_flag(flag: &str, version: Option<EtcdVersion>) -> Result<(), Invalid> {
         Some(minor) => format!("etcd 3.{minor} has no such setting"),
         None => "etcd has no such setting".to_owned(),
     };
-    Err(Invalid::new(message, unknown_flag_advice(flag, &known)))
+    Err(InvalidValue::new(message, unknown_flag_advice(flag, &known)))
 }
 
 /// Suggests the known flag that the user probably meant.
@@ -111,15 +111,15 @@ fn unknown_flag_advice(flag: &str, known: &[&str]) -> String {
     } else if known.contains(&experimental_name.as_str()) {
         Some(experimental_name.as_str())
     } else {
-        closest(flag, known)
+        closest_match(flag, known)
     };
-    suggest(suggestion, "See `etcd --help`.")
+    did_you_mean_or(suggestion, "See `etcd --help`.")
 }
 
-fn check_value(flag: &str, value: &str, nodes: &NodeEntries<'_>) -> Result<(), Invalid> {
+fn check_value(flag: &str, value: &str, nodes: &NodeEntries<'_>) -> Result<(), InvalidValue> {
     check_environment_value(value)?;
     if INTEGER_FLAGS.contains(&flag) && parse_decimal::<u64>(value).is_none() {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             "etcd does not start unless this is a plain number",
             "Write only digits, with no unit.",
         ));
@@ -131,18 +131,21 @@ fn check_value(flag: &str, value: &str, nodes: &NodeEntries<'_>) -> Result<(), I
 }
 
 /// Checks that every member can listen on each URL in a comma-separated list.
-fn check_metrics_urls(urls: &str, nodes: &NodeEntries<'_>) -> Result<(), Invalid> {
+fn check_metrics_urls(urls: &str, nodes: &NodeEntries<'_>) -> Result<(), InvalidValue> {
     let advice = "Use an address that every member has, such as http://127.0.0.1:2381 or http://0.0.0.0:2381.";
     for url in urls.split(',') {
         let endpoint = url.parse::<EtcdUrl>()?.endpoint;
         let has_explicit_port = url.ends_with(&format!(":{}", endpoint.port));
         if endpoint.address().is_none() || !has_explicit_port {
-            return Err(Invalid::new("etcd listens only on an IP address with a port", advice));
+            return Err(InvalidValue::new(
+                "etcd listens only on an IP address with a port",
+                advice,
+            ));
         }
     }
     if let Some(node) = nodes.find_by_address_in(urls) {
         let message = format!("this is {}'s address, but the setting is for every member", node.name());
-        return Err(Invalid::new(message, advice));
+        return Err(InvalidValue::new(message, advice));
     }
     Ok(())
 }
@@ -155,11 +158,11 @@ fn check_timing(settings: &BTreeMap<String, &Located<Text>>, problems: &mut Prob
         return;
     };
 
-    if let Some(heartbeat_ms) = milliseconds_or(heartbeat, HEARTBEAT_MS)
-        && let Some(election_ms) = milliseconds_or(election, ELECTION_TIMEOUT_MS)
-        && !timing_is_allowed(heartbeat_ms, election_ms)
+    if let Some(heartbeat_ms) = milliseconds_or(heartbeat, DEFAULT_HEARTBEAT_MS)
+        && let Some(election_ms) = milliseconds_or(election, DEFAULT_ELECTION_TIMEOUT_MS)
+        && !is_valid_timing(heartbeat_ms, election_ms)
     {
-        problems.error(
+        problems.add_error(
             &reported_setting.location,
             format!(
                 "etcd does not start with a heartbeat of {heartbeat_ms} ms and an election timeout of {election_ms} ms"

@@ -31,7 +31,7 @@ pub fn validate_snapshots(
             check_dir(dir, nodes, problems);
             dir.value.clone()
         }
-        None => paths::SNAPSHOTS.parse().ok()?,
+        None => paths::SNAPSHOT_DIR.parse().ok()?,
     };
     let interval = section.interval.get();
     Some(Snapshots {
@@ -42,7 +42,7 @@ pub fn validate_snapshots(
 }
 
 fn check_dir(dir: &Located<HostPath>, nodes: &[Node], problems: &mut Problems) {
-    let mut members = nodes.iter().filter_map(|node| node.member.as_ref());
+    let mut members = nodes.iter().filter_map(|node| node.etcd_member.as_ref());
     let message = if is_unsuitable_for_data(dir) {
         "snapshots cannot be kept here, because this folder is read-only, temporary or shared"
     } else if members.any(|member| dir.is_within(member.data_dir.as_str())) {
@@ -50,6 +50,6 @@ fn check_dir(dir: &Located<HostPath>, nodes: &[Node], problems: &mut Problems) {
     } else {
         return;
     };
-    let advice = format!("Use a dedicated folder, such as {}.", paths::SNAPSHOTS);
-    problems.error(&dir.location, message, advice);
+    let advice = format!("Use a dedicated folder, such as {}.", paths::SNAPSHOT_DIR);
+    problems.add_error(&dir.location, message, advice);
 }

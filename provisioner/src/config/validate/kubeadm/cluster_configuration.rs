@@ -1,6 +1,6 @@
 //! Checks the settings in the user's ClusterConfiguration against the cluster's etcd mode and kubeadm version.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::HostPath;
 use joinwright_model::versions::{self, KubeadmApi, NEWEST_KUBERNETES_MINOR, Version};
@@ -47,12 +47,15 @@ pub fn check_setting(
     setting: &UserSetting,
     version: Option<Version>,
     etcd_mode: Option<EtcdMode>,
-) -> Result<(), Invalid> {
+) -> Result<(), InvalidValue> {
     check_stacked_etcd_setting(setting, etcd_mode)?;
 
     let is_section = fields_in(&setting.path).is_some();
     if is_section && !setting.value.is_mapping() {
-        return Err(Invalid::new("expected a map", "Write `key: value` lines under it."));
+        return Err(InvalidValue::new(
+            "expected a map",
+            "Write `key: value` lines under it.",
+        ));
     }
 
     // A kubeadm that is newer than joinwright may have any field.
@@ -65,15 +68,15 @@ pub fn check_setting(
 }
 
 /// Checks the settings under `etcd.local`, which configure stacked etcd.
-fn check_stacked_etcd_setting(setting: &UserSetting, etcd_mode: Option<EtcdMode>) -> Result<(), Invalid> {
+fn check_stacked_etcd_setting(setting: &UserSetting, etcd_mode: Option<EtcdMode>) -> Result<(), InvalidValue> {
     let text = setting.text.as_deref();
     let force_new_cluster_error =
-        || Invalid::new("every member would split off into a cluster of its own", "Remove it.");
+        || InvalidValue::new("every member would split off into a cluster of its own", "Remove it.");
 
     match setting.path.as_str() {
         "etcd.local" => match etcd_mode {
             None | Some(EtcdMode::Stacked) => Ok(()),
-            Some(mode) => Err(Invalid::new(
+            Some(mode) => Err(InvalidValue::new(
                 format!("this is for stacked etcd, but etcd.mode is {mode}"),
                 "Use the top-level `etcd`.",
             )),
@@ -86,7 +89,7 @@ fn check_stacked_etcd_setting(setting: &UserSetting, etcd_mode: Option<EtcdMode>
 }
 
 /// Checks that this version of kubeadm has the field. Only the sections in `FIELDS_BY_SECTION` are checked.
-fn check_field_exists(path: &str, version: Version) -> Result<(), Invalid> {
+fn check_field_exists(path: &str, version: Version) -> Result<(), InvalidValue> {
     let (section, name) = path.rsplit_once('.').unwrap_or(("", path));
     let Some(fields) = fields_in(section) else {
         return Ok(());
@@ -94,14 +97,14 @@ fn check_field_exists(path: &str, version: Version) -> Result<(), Invalid> {
 
     // `import` recognises these errors by the words "unknown key" and "no longer has".
     if !fields.contains(&name) {
-        return Err(Invalid::unknown("key", name, fields));
+        return Err(InvalidValue::unknown("key", name, fields));
     }
-    match versions::Kubeadm::of(version).api {
-        KubeadmApi::V1beta3 if ADDED_IN_V1BETA4.contains(&(section, name)) => Err(Invalid::new(
+    match versions::KubeadmRelease::for_version(version).api {
+        KubeadmApi::V1beta3 if ADDED_IN_V1BETA4.contains(&(section, name)) => Err(InvalidValue::new(
             format!("kubeadm {version} lacks this field"),
             "Remove it, or use Kubernetes 1.31 or later.",
         )),
-        KubeadmApi::V1beta4 if REMOVED_IN_V1BETA4.contains(&(section, name)) => Err(Invalid::new(
+        KubeadmApi::V1beta4 if REMOVED_IN_V1BETA4.contains(&(section, name)) => Err(InvalidValue::new(
             format!("kubeadm {version} no longer has this field"),
             "Remove it.",
         )),

@@ -1,6 +1,6 @@
 //! Warns about unknown top-level keys in the user's KubeletConfiguration and KubeProxyConfiguration.
 
-use joinwright_model::{closest, suggest};
+use joinwright_model::{closest_match, did_you_mean_or};
 
 use crate::yaml::{Field, Problems, RawMap};
 
@@ -55,10 +55,13 @@ pub fn warn_about_unknown_keys(field: &Field<RawMap>, known_keys: &[&str], probl
         if known_keys.contains(&key) || key == "apiVersion" || key == "kind" {
             continue;
         }
-        problems.warn(
-            &entry.place(&document.location),
+        problems.add_warning(
+            &entry.location(&document.location),
             "unknown key, which has no effect unless a newer Kubernetes has it",
-            suggest(closest(key, known_keys), "Check its spelling and its indentation."),
+            did_you_mean_or(
+                closest_match(key, known_keys),
+                "Check its spelling and its indentation.",
+            ),
         );
     }
 }

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::versions::KubeadmApi;
 use serde_yaml::{Mapping, Value as Yaml};
 
-use crate::config::kubeadm_yaml::arguments;
+use crate::config::kubeadm_yaml::build_extra_args;
 use crate::config::validate::duplicates::report_duplicates;
 use crate::yaml::{
-    self, Content, FromYaml, List, Located, Map, MapEntry, Place, Problems, RawMap, Required, Text, Value, sections,
+    self, Content, FromYaml, List, Located, Location, Map, MapEntry, Problems, RawMap, Required, Text, Value, sections,
 };
 
 /// Fields in which every scalar is a string, even if it looks like a number: `cpu: 1`, `imageTag: 1.10`.
@@ -43,7 +43,7 @@ pub struct UserSetting {
     /// The dotted path from the top of the document, with `[]` for an item of a list. A flag has a path such as
     /// `apiServer.extraArgs.NAME`, whether `extraArgs` is a map or a list.
     pub path: String,
-    pub location: Place,
+    pub location: Location,
     /// The value as written, if it is a scalar.
     pub text: Option<String>,
     /// The value that kubeadm will see.
@@ -81,13 +81,13 @@ struct Converter<'a> {
 
 impl Converter<'_> {
     /// Converts any value. With `force_strings`, the value is inside one of the `STRING_FIELDS`.
-    fn convert_value(&mut self, value: &Value, path: &str, location: &Place, force_strings: bool) -> Yaml {
+    fn convert_value(&mut self, value: &Value, path: &str, location: &Location, force_strings: bool) -> Yaml {
         if value.is_null() {
             return Yaml::Null;
         }
         match &value.content {
-            Content::Text { text, quoted } if *quoted || force_strings => text.as_str().into(),
-            Content::Text { text, .. } => {
+            Content::Scalar { text, quoted } if *quoted || force_strings => text.as_str().into(),
+            Content::Scalar { text, .. } => {
                 let scalar = infer_unambiguous_scalar(text);
                 self.problems.ok_or_report(location, scalar).unwrap_or_default()
             }
@@ -96,7 +96,7 @@ impl Converter<'_> {
         }
     }
 
-    fn convert_list(&mut self, items: &[Rc<Value>], path: &str, location: &Place, force_strings: bool) -> Vec<Yaml> {
+    fn convert_list(&mut self, items: &[Rc<Value>], path: &str, location: &Location, force_strings: bool) -> Vec<Yaml> {
         let item_path = format!("{path}[]");
         let mut list = Vec::new();
         for (index, item) in items.iter().enumerate() {
@@ -106,7 +106,7 @@ impl Converter<'_> {
         list
     }
 
-    fn convert_map(&mut self, entries: &[MapEntry], path: &str, location: &Place, force_strings: bool) -> Mapping {
+    fn convert_map(&mut self, entries: &[MapEntry], path: &str, location: &Location, force_strings: bool) -> Mapping {
         let mut entries: Vec<_> = entries.iter().filter(|entry| !entry.value.is_null()).collect();
         entries.sort_by_key(|entry| &entry.key);
 
@@ -119,9 +119,15 @@ impl Converter<'_> {
     }
 
     /// Converts the value of one key in a map, and records it as a setting.
-    fn convert_entry(&mut self, entry: &MapEntry, map_path: &str, map_location: &Place, force_strings: bool) -> Yaml {
+    fn convert_entry(
+        &mut self,
+        entry: &MapEntry,
+        map_path: &str,
+        map_location: &Location,
+        force_strings: bool,
+    ) -> Yaml {
         let key: &str = &entry.key;
-        let location = entry.place(map_location);
+        let location = entry.location(map_location);
         let path = if map_path.is_empty() {
             key.to_owned()
         } else {
@@ -151,12 +157,12 @@ impl Converter<'_> {
     ///
     /// It accepts both v1beta3's map and v1beta4's list, so that a cluster file still works after the upgrade from
     /// Kubernetes 1.30 to 1.31.
-    fn convert_extra_args(&mut self, extra_args: &Rc<Value>, path: &str, location: &Place) -> Yaml {
+    fn convert_extra_args(&mut self, extra_args: &Rc<Value>, path: &str, location: &Location) -> Yaml {
         let mut flags = read_flags(extra_args, location, self.problems).unwrap_or_default();
         for (name, value) in &mut flags {
             *name = name.trim_start_matches('-').to_owned();
             if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace()) {
-                self.problems.error(
+                self.problems.add_error(
                     &value.location,
                     "the name of a flag cannot be empty, or contain `=` or a space",
                     "Write the flag's name and its value separately.",
@@ -178,14 +184,14 @@ impl Converter<'_> {
         }
 
         let flags = flags.into_iter().map(|(name, value)| (name, value.as_str().to_owned()));
-        arguments(self.api, flags)
+        build_extra_args(self.api, flags)
     }
 }
 
 /// Reads the names and values of the flags in `extraArgs`, which may be a map or a list.
 fn read_flags(
     extra_args: &Rc<Value>,
-    location: &Place,
+    location: &Location,
     problems: &mut Problems,
 ) -> Option<Vec<(String, Located<Text>)>> {
     if !matches!(extra_args.content, Content::List(_)) {
@@ -205,9 +211,9 @@ fn read_flags(
 }
 
 /// Infers the type of an unquoted scalar, but rejects yes, no, on and off, which only YAML 1.1 reads as booleans.
-fn infer_unambiguous_scalar(text: &str) -> Result<Yaml, Invalid> {
-    match yaml::unquoted(text) {
-        Yaml::Bool(boolean) if !text.eq_ignore_ascii_case(&boolean.to_string()) => Err(Invalid::new(
+fn infer_unambiguous_scalar(text: &str) -> Result<Yaml, InvalidValue> {
+    match yaml::infer_scalar(text) {
+        Yaml::Bool(boolean) if !text.eq_ignore_ascii_case(&boolean.to_string()) => Err(InvalidValue::new(
             "some YAML parsers read this as a boolean, and others as a string",
             "Write `true` or `false`, or put it in quotes.",
         )),

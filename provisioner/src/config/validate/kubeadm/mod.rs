@@ -12,7 +12,7 @@ mod phases;
 /// The fields that the user may not set.
 mod reserved;
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::versions::{self, KubeadmApi, Version};
 use serde_yaml::Mapping;
@@ -35,7 +35,9 @@ pub fn validate(
 ) -> KubeadmSettings {
     let mut settings = KubeadmSettings::default();
     let Some(section) = section else { return settings };
-    let api = version.map_or(KubeadmApi::V1beta4, |version| versions::Kubeadm::of(version).api);
+    let api = version.map_or(KubeadmApi::V1beta4, |version| {
+        versions::KubeadmRelease::for_version(version).api
+    });
 
     settings.cluster = validate_document(&section.cluster_configuration, api, problems, |setting| {
         check_not_reserved(&setting.path, RESERVED_CLUSTER_FIELDS)?;
@@ -70,7 +72,7 @@ fn validate_document(
     field: &Field<RawMap>,
     api: KubeadmApi,
     problems: &mut Problems,
-    check_setting: impl Fn(&UserSetting) -> Result<(), Invalid>,
+    check_setting: impl Fn(&UserSetting) -> Result<(), InvalidValue>,
 ) -> Mapping {
     let Some(document) = field.located() else {
         return Mapping::new();
@@ -85,7 +87,7 @@ fn validate_document(
 }
 
 /// Rejects a shared setting that binds, listens on or advertises one node's address, which the other nodes do not have.
-fn check_not_bound_to_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -> Result<(), Invalid> {
+fn check_not_bound_to_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -> Result<(), InvalidValue> {
     let key = setting.path.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
     let is_local_address = key == "address" || ["bind", "listen", "advertise"].iter().any(|word| key.contains(word));
 
@@ -93,7 +95,7 @@ fn check_not_bound_to_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -
         && let Some(text) = &setting.text
         && let Some(node) = nodes.find_by_address_in(text)
     {
-        return Err(Invalid::new(
+        return Err(InvalidValue::new(
             format!("this is {}'s address, but the setting is for every node", node.name()),
             "Use 0.0.0.0 or 127.0.0.1. A kubelet setting can also go under that node's kubeletConfiguration.",
         ));
@@ -102,7 +104,7 @@ fn check_not_bound_to_one_node(setting: &UserSetting, nodes: &NodeEntries<'_>) -
 }
 
 /// Rejects reserved fields, and checks the values of the fields that are copied into node.json for the agent's checks.
-fn check_kubelet_setting(setting: &UserSetting) -> Result<(), Invalid> {
+fn check_kubelet_setting(setting: &UserSetting) -> Result<(), InvalidValue> {
     check_not_reserved(&setting.path, RESERVED_KUBELET_FIELDS)?;
 
     let value = &setting.value;
@@ -115,11 +117,11 @@ fn check_kubelet_setting(setting: &UserSetting) -> Result<(), Invalid> {
         path if path.starts_with("evictionHard.") && !value.is_string() => "Write a size or a percentage.",
         _ => return Ok(()),
     };
-    Err(Invalid::new("the kubelet does not start with this value", advice))
+    Err(InvalidValue::new("the kubelet does not start with this value", advice))
 }
 
 /// Rejects reserved fields and an unknown mode. kubeadm accepts any mode, but kube-proxy then fails to start.
-fn check_kube_proxy_setting(setting: &UserSetting) -> Result<(), Invalid> {
+fn check_kube_proxy_setting(setting: &UserSetting) -> Result<(), InvalidValue> {
     const MODES: &[&str] = &["iptables", "ipvs", "nftables"];
 
     check_not_reserved(&setting.path, RESERVED_KUBE_PROXY_FIELDS)?;
@@ -128,7 +130,7 @@ fn check_kube_proxy_setting(setting: &UserSetting) -> Result<(), Invalid> {
         && !mode.is_empty()
         && !MODES.contains(&mode)
     {
-        return Err(Invalid::unknown("kube-proxy mode", mode, MODES));
+        return Err(InvalidValue::unknown("kube-proxy mode", mode, MODES));
     }
     Ok(())
 }

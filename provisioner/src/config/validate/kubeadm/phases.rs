@@ -1,6 +1,6 @@
 //! Validates `kubeadm.skipPhases`, and assigns each phase to `kubeadm init`, `kubeadm join` or both.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 use joinwright_model::versions::Version;
 
 use crate::config::cluster::KubeadmSettings;
@@ -54,14 +54,17 @@ pub fn add_skipped_phase(
     }
     if !is_init_phase && !is_join_phase {
         let all_phases = [INIT_PHASES, JOIN_PHASES].concat();
-        problems.add_invalid(&phase.location, Invalid::unknown("kubeadm phase", name, &all_phases));
+        problems.add_invalid(
+            &phase.location,
+            InvalidValue::unknown("kubeadm phase", name, &all_phases),
+        );
     }
 
     if let Some(version) = version
         && let Some((_, first_minor)) = NEWER_PHASES.iter().find(|(newer_phase, _)| *newer_phase == name)
         && version.minor < *first_minor
     {
-        problems.error(
+        problems.add_error(
             &phase.location,
             format!("kubeadm {version} lacks this phase"),
             format!("Remove it, or use Kubernetes 1.{first_minor} or later."),

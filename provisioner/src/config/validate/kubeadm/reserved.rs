@@ -1,6 +1,6 @@
 //! The fields of kubeadm's documents that the user may not set, because joinwright renders them or relies on them.
 
-use joinwright_model::Invalid;
+use joinwright_model::InvalidValue;
 
 /// Groups of field paths, each with advice on what to do instead of setting them.
 pub type ReservedFields = &'static [(&'static [&'static str], &'static str)];
@@ -59,9 +59,9 @@ pub const RESERVED_KUBE_PROXY_FIELDS: ReservedFields = &[
 ];
 
 /// Returns an error if `path` is one of the reserved fields.
-pub fn check_not_reserved(path: &str, reserved: ReservedFields) -> Result<(), Invalid> {
+pub fn check_not_reserved(path: &str, reserved: ReservedFields) -> Result<(), InvalidValue> {
     match reserved.iter().find(|(paths, _)| paths.contains(&path)) {
-        Some((_, advice)) => Err(Invalid::new("this would contradict the rendered config", *advice)),
+        Some((_, advice)) => Err(InvalidValue::new("this would contradict the rendered config", *advice)),
         None => Ok(()),
     }
 }

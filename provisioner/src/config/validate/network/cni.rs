@@ -31,7 +31,7 @@ pub fn validate(
     if let Some(mtu) = section.mtu.located() {
         if mtu.0 < MIN_IPV6_MTU && families.contains(&Family::V6) {
             let message = format!("IPv6 needs an MTU of at least {MIN_IPV6_MTU}");
-            problems.error(&mtu.location, message, "Raise the MTU.");
+            problems.add_error(&mtu.location, message, "Raise the MTU.");
         }
         cni.mtu = Some(mtu.0);
     }
@@ -58,7 +58,7 @@ fn check_encapsulation(
     supported.retain(|candidate| works_with_families(*candidate, families));
 
     if !supported.contains(&encapsulation.value) {
-        problems.error(
+        problems.add_error(
             &encapsulation.location,
             format!("{plugin} cannot use this with {}", join(families, " and ")),
             format!("Use one of: {}.", join(supported, ", ")),

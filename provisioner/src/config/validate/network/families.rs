@@ -27,7 +27,7 @@ pub fn validate(section: &parsed::Network, nodes: &NodeEntries<'_>, problems: &m
             join(&services.value, " and ")
         );
         let advice = "Give podSubnet and serviceSubnet the same IP families.";
-        problems.error(&pods.location, message, advice);
+        problems.add_error(&pods.location, message, advice);
     }
 
     let families = match service_families.or(pod_families) {
@@ -84,7 +84,7 @@ fn check_node_families(cluster_families: &[Family], nodes: &NodeEntries<'_>, pro
                 join(cluster_families, " and ")
             );
             let advice = "Give every node, podSubnet and serviceSubnet the same IP families.";
-            problems.error(location, message, advice);
+            problems.add_error(location, message, advice);
         }
     }
 }

@@ -14,7 +14,7 @@ use serde_yaml::Mapping;
 
 use super::node_entries::NodeEntries;
 use crate::config::parsed;
-use crate::yaml::{Field, List, Located, Place, Problems};
+use crate::yaml::{Field, List, Located, Location, Problems};
 
 /// The default subnets of one key, for IPv4 and IPv6.
 struct DefaultSubnets {
@@ -81,7 +81,7 @@ pub fn validate(
 fn empty_section(nodes: &NodeEntries<'_>) -> Located<parsed::Network> {
     Located {
         value: parsed::Network::default(),
-        location: Place {
+        location: Location {
             line: nodes.location.line,
             key: "network".to_owned(),
             value: None,
@@ -94,7 +94,7 @@ fn subnets_or_defaults(
     field: &Field<List<IpNet>>,
     defaults: &DefaultSubnets,
     families: &[Family],
-    section_location: &Place,
+    section_location: &Location,
 ) -> Vec<Located<IpNet>> {
     if field.is_set() {
         return field.items().to_vec();

@@ -3,23 +3,23 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use joinwright_model::count;
-use joinwright_model::net::{Family, HasFamily, overlap};
+use joinwright_model::net::{Family, HasFamily, subnets_overlap};
+use joinwright_model::pluralise;
 use serde_yaml::Mapping;
 
-use crate::config::kubeadm_yaml::extra_arg;
+use crate::config::kubeadm_yaml::find_extra_arg;
 use crate::config::parsed;
 use crate::config::validate::node_entries::NodeEntries;
-use crate::limits::{MAX_NODE_SUBNETS, MOST_NODES_WITHOUT_SUBNETS};
+use crate::limits::{MAX_NODE_SUBNETS, MAX_NODES_WITHOUT_SUBNETS};
 use crate::yaml::{Located, Problems};
 
 /// Reports each of `subnets` that overlaps one of `other_subnets`.
 pub fn check_no_overlap(subnets: &[Located<IpNet>], other_subnets: &[Located<IpNet>], problems: &mut Problems) {
     for subnet in subnets {
         for other in other_subnets {
-            if overlap(subnet.value, other.value) {
+            if subnets_overlap(subnet.value, other.value) {
                 let message = format!("this subnet overlaps {}, which is {}", other.location.key, other.value);
-                problems.error(&subnet.location, message, "Choose subnets that share no address.");
+                problems.add_error(&subnet.location, message, "Choose subnets that share no address.");
             }
         }
     }
@@ -38,9 +38,12 @@ pub fn check_contains_no_node(subnet: &Located<IpNet>, nodes: &NodeEntries<'_>, 
 
     if let Some((node, address)) = contained.first() {
         let example = format!("{} at {}, line {}", node.name(), address.value, address.location.line);
-        problems.error(
+        problems.add_error(
             &subnet.location,
-            format!("this subnet contains {} ({example})", count(contained.len(), "node")),
+            format!(
+                "this subnet contains {} ({example})",
+                pluralise(contained.len(), "node")
+            ),
             "Choose a subnet that no host uses. Otherwise, traffic to these nodes is routed wrongly.",
         );
     }
@@ -68,7 +71,7 @@ pub fn check_pod_subnet_size(
         None => 0,
         Some(block_bits @ ..=MAX_BLOCK_BITS) => 1_usize << block_bits,
         Some(_) => {
-            problems.error(
+            problems.add_error(
                 &subnet.location,
                 format!("this subnet is too large: Kubernetes splits it into at most 65536 blocks of /{mask_size}"),
                 format!("Use /{} or smaller, {alternative}.", mask_size - MAX_BLOCK_BITS),
@@ -87,10 +90,10 @@ pub fn check_pod_subnet_size(
         let needed_prefix_len = u32::from(mask_size).saturating_sub(kubelet_count.next_power_of_two().ilog2());
         let message = format!(
             "this subnet is too small: each node takes a /{mask_size}, so it has room for {}, not {kubelet_count}",
-            count(block_count, "node")
+            pluralise(block_count, "node")
         );
         let advice = format!("Use /{needed_prefix_len} or larger, {alternative}.");
-        problems.error(&subnet.location, message, advice);
+        problems.add_error(&subnet.location, message, advice);
     }
 }
 
@@ -115,7 +118,7 @@ fn mask_size_flag(family: Family) -> &'static str {
 }
 
 fn controller_manager_flag<'a>(cluster_configuration: &'a Mapping, flag: &str) -> Option<&'a str> {
-    extra_arg(cluster_configuration.get("controllerManager")?, flag)
+    find_extra_arg(cluster_configuration.get("controllerManager")?, flag)
 }
 
 /// Checks kubeadm's limits on the size of a service subnet.
@@ -133,7 +136,7 @@ pub fn check_service_subnet_size(subnet: &Located<IpNet>, problems: &mut Problem
             address_bits - MIN_HOST_BITS
         );
         let message = "kubeadm refuses a service subnet of this size";
-        problems.error(&subnet.location, message, advice);
+        problems.add_error(&subnet.location, message, advice);
     }
 }
 
@@ -145,10 +148,10 @@ pub fn validate_node_subnets(
     problems: &mut Problems,
 ) -> Vec<IpNet> {
     if section.node_subnets.is_absent() {
-        if nodes.all.len() > MOST_NODES_WITHOUT_SUBNETS {
-            problems.error(
+        if nodes.all.len() > MAX_NODES_WITHOUT_SUBNETS {
+            problems.add_error(
                 &section.location.missing_child("nodeSubnets"),
-                format!("this key is required with more than {MOST_NODES_WITHOUT_SUBNETS} nodes"),
+                format!("this key is required with more than {MAX_NODES_WITHOUT_SUBNETS} nodes"),
                 "List the subnets that contain the nodes' addresses.",
             );
         }
@@ -162,14 +165,14 @@ pub fn validate_node_subnets(
     let subnets = BTreeSet::from_iter(list.values());
     if subnets.len() > MAX_NODE_SUBNETS {
         let message = format!("the list exceeds the limit of {MAX_NODE_SUBNETS} subnets");
-        problems.error(&list.location, message, "Use wider subnets.");
+        problems.add_error(&list.location, message, "Use wider subnets.");
         return Vec::new();
     }
 
     let line = list.location.line;
     for address in nodes.addresses() {
         if !subnets.iter().any(|subnet| subnet.contains(&address.value)) {
-            problems.error(
+            problems.add_error(
                 &address.location,
                 format!("this address is outside network.nodeSubnets on line {line}"),
                 "Correct the address, or add its subnet to network.nodeSubnets.",
