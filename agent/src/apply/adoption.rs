@@ -20,7 +20,7 @@ use nix::unistd::User;
 use crate::bundle::Bundle;
 use crate::etcd::local::{self, LocalMember};
 use crate::host::systemd::Unit;
-use crate::host::{files, program};
+use crate::host::{exec, files};
 
 /// The settings with which a drop-in would change how the bundle's unit runs etcd.
 const OVERRIDING_SETTINGS: [&str; 4] = ["ExecStart", "Environment", "EnvironmentFile", "User"];
@@ -176,7 +176,7 @@ fn find_program_problem(unit: &Unit) -> Result<Option<String>> {
         return Ok(None);
     };
 
-    let program_in_path = program::STANDARD_PATH
+    let program_in_path = exec::STANDARD_PATH
         .split(':')
         .find_map(|folder| Path::new(folder).join("etcd").canonicalize().ok());
     if program_in_path == Path::new(current_program).canonicalize().ok() {

@@ -9,10 +9,10 @@ use joinwright_model::paths::ETCD_USER;
 
 use crate::bundle::INSTALLED_MANIFEST;
 use crate::etcd::snapshot::TIMER;
-use crate::firewall::rules::opening::{AllowRule, AllowRuleKind};
-use crate::firewall::rules::site::RuleLocation;
-use crate::firewall::system::ledger::ADDED_RULES_FILE;
-use crate::host::entry::{FileAccess, FileState};
+use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
+use crate::firewall::rules::placement::RuleLocation;
+use crate::firewall::system::added_rules::ADDED_RULES_FILE;
+use crate::host::file_state::{FileAccess, FileState};
 use crate::host::mounts::FSTAB;
 use crate::host::sysctl::dotted_name;
 

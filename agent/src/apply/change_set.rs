@@ -8,7 +8,7 @@ use joinwright_common::files::parent_folder;
 use joinwright_model::bundle::{FileKind, FileMode, Owner};
 
 use super::change::Change;
-use crate::host::entry::{FileAccess, FileState};
+use crate::host::file_state::{FileAccess, FileState};
 use crate::host::systemd;
 
 /// The changes that an apply or a rollback makes, and its notes for the user.

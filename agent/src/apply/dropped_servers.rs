@@ -11,8 +11,8 @@ use joinwright_model::ports::API_SERVER;
 
 use crate::facts::Facts;
 use crate::host::block_on;
-use crate::host::network::probe::probe;
 use crate::host::network::reachability::Reachability;
+use crate::host::network::tcp::probe;
 use crate::peer::protocol::{ClusterView, NODES_ROUTE};
 
 /// Returns a reason to refuse for each running server that is in `old_plan` and not in `plan`.

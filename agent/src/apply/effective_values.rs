@@ -6,7 +6,7 @@ use joinwright_model::versions::Version;
 
 use crate::etcd::local::Supervisor;
 use crate::facts::Facts;
-use crate::host::answers;
+use crate::host::exec_cache;
 use crate::host::systemd::flag_value;
 use crate::kube::kubeadm::read_static_pod;
 
@@ -90,7 +90,7 @@ fn add_etcd_values(facts: &Facts, values: &mut ImmutableValues) {
         }
     } else {
         insert(values, immutable::ETCD_WAL_DIR, wal_dir);
-        if let Ok(output) = answers::output("etcd", &["--version"], &[])
+        if let Ok(output) = exec_cache::output("etcd", &["--version"], &[])
             && let Some(version) = Version::find_in(&output)
         {
             insert(values, immutable::ETCD_VERSION, version);

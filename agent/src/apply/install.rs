@@ -15,7 +15,7 @@ use super::join_state::LocalJoinState;
 use super::options::ApplyOptions;
 use super::{certificates, obsolete_files};
 use crate::bundle::{Bundle, INSTALLED_MANIFEST};
-use crate::host::entry::{FileAccess, FileState, Ownership};
+use crate::host::file_state::{FileAccess, FileState, Ownership};
 use crate::host::files;
 
 /// Plans to install the files of `bundle`, and to remove those that only `installed` has.

@@ -52,14 +52,14 @@ pub use options::ApplyOptions;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
-use crate::host::turn;
-use crate::state::log::UndoLog;
+use crate::host::locks;
 use crate::state::pruning;
+use crate::state::undo_log::UndoLog;
 
 /// Makes the host agree with `bundle`. Returns the changes that it made, or would make in a dry run.
 pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     guard::ensure_bundle_is_for_this_host(&bundle.manifest.plan)?;
-    let _lock = turn::lock_host(options.dry_run)?;
+    let _lock = locks::lock_host(options.dry_run)?;
     // An installed bundle that cannot be read is ignored, because `apply` is the way to replace it.
     let installed = Bundle::read_installed().ok().flatten();
     let join_state = LocalJoinState::read(&bundle.manifest.plan)?;
@@ -120,7 +120,7 @@ fn record_and_perform(changes: &[Change], undo_log: &mut UndoLog) -> Result<()> 
 
 /// Undoes the last apply that changed something. Returns the changes that it made, or would make in a dry run.
 pub fn rollback(options: ApplyOptions) -> Result<ChangeSet> {
-    let _lock = turn::lock_host(options.dry_run)?;
+    let _lock = locks::lock_host(options.dry_run)?;
     let mut change_set = ChangeSet::default();
     let Some(mut undo_log) = UndoLog::latest()? else {
         return Ok(change_set);

@@ -15,7 +15,7 @@ use super::snapshot_timer;
 use crate::bundle::Bundle;
 use crate::facts::Facts;
 use crate::facts::unneeded_keys::KeyRemoval;
-use crate::host::entry::FileState;
+use crate::host::file_state::FileState;
 
 /// Files and folders that a joined node keeps running without.
 const NON_ESSENTIAL_PATHS: [&str; 5] = [

@@ -14,8 +14,8 @@ use nix::unistd::{Group, User, sethostname};
 
 use super::change::Change;
 use crate::etcd::snapshot::TIMER;
-use crate::host::entry::FileAccess;
-use crate::host::program;
+use crate::host::exec;
+use crate::host::file_state::FileAccess;
 use crate::host::progress::fail_point;
 use crate::host::sysctl::dotted_name;
 
@@ -38,24 +38,24 @@ fn perform(change: &Change) -> Result<()> {
         Change::File { path, new, .. } => new.write(Path::new(path)),
         Change::CopyAgent { path, content } => write_executable(Path::new(path), content),
         Change::RemoveFolder(path) => remove_folder_if_empty(path),
-        Change::DaemonReload => program::run("systemctl", &["daemon-reload"]),
-        Change::LoadModule(name) => program::run("modprobe", &[name]),
+        Change::DaemonReload => exec::run("systemctl", &["daemon-reload"]),
+        Change::LoadModule(name) => exec::run("modprobe", &[name]),
         Change::Sysctl { key, value } => set_sysctl(key, value),
         Change::HostName { new, .. } => sethostname(new).context("cannot set the host name"),
-        Change::Swap { path, on: true } => program::run("swapon", &[path]),
-        Change::Swap { path, on: false } => program::run("swapoff", &[path]),
+        Change::Swap { path, on: true } => exec::run("swapon", &[path]),
+        Change::Swap { path, on: false } => exec::run("swapoff", &[path]),
         Change::Firewall {
             site, openings, closes, ..
         } => site.add_or_remove_rules(openings, *closes),
         Change::RestartContainerd => restart_containerd(),
-        Change::SnapshotTimer { on: true } => program::run("systemctl", &["start", TIMER]),
-        Change::SnapshotTimer { on: false } => program::run("systemctl", &["stop", TIMER]),
+        Change::SnapshotTimer { on: true } => exec::run("systemctl", &["start", TIMER]),
+        Change::SnapshotTimer { on: false } => exec::run("systemctl", &["stop", TIMER]),
     }
 }
 
 fn add_etcd_user() -> Result<()> {
     if Group::from_name(ETCD_USER)?.is_none() {
-        program::run("groupadd", &["--system", ETCD_USER])?;
+        exec::run("groupadd", &["--system", ETCD_USER])?;
     }
     if User::from_name(ETCD_USER)?.is_none() {
         let arguments = [
@@ -67,17 +67,17 @@ fn add_etcd_user() -> Result<()> {
             "--shell=/usr/sbin/nologin",
             ETCD_USER,
         ];
-        program::run("useradd", &arguments)?;
+        exec::run("useradd", &arguments)?;
     }
     Ok(())
 }
 
 fn remove_etcd_user() -> Result<()> {
     if User::from_name(ETCD_USER)?.is_some() {
-        program::run("userdel", &[ETCD_USER])?;
+        exec::run("userdel", &[ETCD_USER])?;
     }
     if Group::from_name(ETCD_USER)?.is_some() {
-        program::run("groupdel", &[ETCD_USER])?;
+        exec::run("groupdel", &[ETCD_USER])?;
     }
     Ok(())
 }
@@ -117,9 +117,9 @@ fn set_sysctl(key: &str, value: &str) -> Result<()> {
 
 /// Restarts containerd, and also a joined kubelet, which asks the runtime for its cgroup driver only when it starts.
 fn restart_containerd() -> Result<()> {
-    program::run("systemctl", &["try-restart", "containerd.service"])?;
+    exec::run("systemctl", &["try-restart", "containerd.service"])?;
     if Path::new(KUBELET_KUBECONFIG).exists() {
-        program::run("systemctl", &["try-restart", "kubelet.service"])?;
+        exec::run("systemctl", &["try-restart", "kubelet.service"])?;
     }
     Ok(())
 }

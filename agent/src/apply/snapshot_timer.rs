@@ -11,7 +11,7 @@ use super::change::Change;
 use super::change_set::ChangeSet;
 use super::options::ApplyOptions;
 use crate::etcd::snapshot::TIMER;
-use crate::host::entry::FileState;
+use crate::host::file_state::FileState;
 use crate::host::{files, systemd};
 
 /// The link that `systemctl enable` would create. It is planned as a file, so that it is undone like any other.

@@ -14,12 +14,12 @@ use super::join_state::LocalJoinState;
 use super::obsolete_files;
 use crate::bundle::{Bundle, INSTALLED_MANIFEST};
 use crate::facts::sysctl::read_live_sysctl;
-use crate::firewall::system::ledger::ADDED_RULES_FILE;
+use crate::firewall::system::added_rules::ADDED_RULES_FILE;
 use crate::firewall::system::saved_lines::restore_joinwright_lines;
-use crate::host::entry::{FileAccess, FileState};
+use crate::host::file_state::{FileAccess, FileState};
 use crate::host::files;
 use crate::kube::kubeconfig::Kubeconfig;
-use crate::state::log::{FileRecord, UndoLog};
+use crate::state::undo_log::{FileRecord, UndoLog};
 
 /// How many changes the refusal for a joined node names. It only counts the others.
 const MAX_NAMED_CHANGES: usize = 3;

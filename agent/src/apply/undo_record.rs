@@ -10,11 +10,11 @@ use nix::unistd::User;
 
 use super::change::Change;
 use crate::facts::sysctl::read_live_sysctl;
-use crate::firewall::rules::site::PlacedRule;
-use crate::host::entry::{FileAccess, FileState};
+use crate::firewall::rules::placement::PlacedRule;
+use crate::host::file_state::{FileAccess, FileState};
 use crate::host::files;
 use crate::host::sysctl::IP_FORWARD;
-use crate::state::log::{FileRecord, FolderRecord, UndoLog};
+use crate::state::undo_log::{FileRecord, FolderRecord, UndoLog};
 
 const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
 

@@ -8,9 +8,9 @@ use super::context::Bootstrap;
 use super::result::Stage;
 use super::{gate, init_guard};
 use crate::checks::Gate;
-use crate::etcd::membership::join::MemberJoin;
+use crate::etcd::membership::join_executor::MemberJoin;
 use crate::host::progress::fail_point;
-use crate::peer::founding::InitTarget;
+use crate::peer::init_decision::InitTarget;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
 

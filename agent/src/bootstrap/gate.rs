@@ -8,7 +8,7 @@ use joinwright_model::join;
 use joinwright_model::report::{Finding, Report, Status};
 
 use super::context::Bootstrap;
-use crate::checks::survey::{Verdicts, build_report, evaluate_checks};
+use crate::checks::runner::{Verdicts, build_report, evaluate_checks};
 use crate::checks::{self, Gate};
 use crate::facts::Facts;
 use crate::facts::expected::Expected;

@@ -14,7 +14,7 @@ use crate::host::files;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 use crate::kube::kubeadm::MANIFESTS_DIR;
-use crate::peer::founding::InitTarget;
+use crate::peer::init_decision::InitTarget;
 use crate::peer::vetoes::StoredVetoes;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;

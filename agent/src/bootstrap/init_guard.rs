@@ -18,8 +18,8 @@ use crate::etcd::membership;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::block_on;
-use crate::peer::founding::{InitTarget, PeerStateReply, reason_not_to_init};
-use crate::peer::standing;
+use crate::peer::init_decision::{InitTarget, PeerStateReply, reason_not_to_init};
+use crate::peer::membership_query;
 use crate::peer::vetoes::StoredVetoes;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
@@ -37,9 +37,9 @@ pub fn require_no_existing_cluster(
     let plan = bootstrap.plan();
     let ignores_unreachable_nodes = bootstrap.options.ignores_unreachable_nodes;
 
-    let mut replies = block_on(standing::ask_all(&facts.expected.agent_tls()?, plan))?;
+    let mut replies = block_on(membership_query::ask_all(&facts.expected.agent_tls()?, plan))?;
     let mut vetoes = StoredVetoes::read(plan)?;
-    let all_answered = standing::all_answered(plan, &replies);
+    let all_answered = membership_query::all_answered(plan, &replies);
     vetoes.update(plan, &replies, all_answered)?;
     for reply in &mut replies {
         reply.must_answer |= vetoes.must_answer(&reply.node);

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 
 use super::kubeadm_files;
 use crate::bundle::Bundle;
-use crate::host::program;
+use crate::host::exec;
 use crate::host::progress::fail_point;
 use crate::kube::kubeadm::parse_config_documents;
 use crate::retry::timed_out;
@@ -61,7 +61,7 @@ pub fn skip_phases_flag(config: &Json, extra_phases: &[&str]) -> String {
 /// The inner error means that kubeadm failed. The outer one means that it could not be run, or ran past `deadline`.
 pub fn run(arguments: &[&str], deadline: Instant) -> Result<Result<(), KubeadmFailure>> {
     let mut output = KubeadmOutput::new();
-    let succeeded = program::stream("kubeadm", arguments, deadline, |line| output.add_line(line))?;
+    let succeeded = exec::stream("kubeadm", arguments, deadline, |line| output.add_line(line))?;
     kubeadm_files::sync_to_disk();
 
     let command = format!("`kubeadm {}`", arguments[0]);

@@ -9,7 +9,7 @@ use joinwright_model::paths::AGENT_PROGRAMS;
 
 use super::context::Bootstrap;
 use crate::host::systemd::AGENT_UNIT;
-use crate::host::{files, program, systemd};
+use crate::host::{exec, files, systemd};
 
 const UNIT_FILE: &str = "/etc/systemd/system/joinwright-agent.service";
 /// Marks a unit file that `bootstrap` wrote. A package that is installed later looks for it, and takes that unit over.
@@ -49,13 +49,13 @@ impl ServiceChange {
             Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, FileMode(0o755), None),
             Self::WriteUnit(text) => {
                 durable::write(Path::new(UNIT_FILE), text.as_bytes(), FileMode::PUBLIC, None)?;
-                program::run("systemctl", &["daemon-reload"])
+                exec::run("systemctl", &["daemon-reload"])
             }
             Self::StartAgent => {
-                program::run("systemctl", &["enable", AGENT_UNIT])?;
-                program::run("systemctl", &["restart", AGENT_UNIT])
+                exec::run("systemctl", &["enable", AGENT_UNIT])?;
+                exec::run("systemctl", &["restart", AGENT_UNIT])
             }
-            Self::EnableKubelet => program::run("systemctl", &["enable", "kubelet.service"]),
+            Self::EnableKubelet => exec::run("systemctl", &["enable", "kubelet.service"]),
         }
     }
 }

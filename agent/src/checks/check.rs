@@ -23,7 +23,7 @@ pub struct Check {
     /// The check is skipped unless all of these are met.
     pub preconditions: &'static [Precondition],
     /// Evaluates the check. An error means that a fact could not be read, and gives the status `unknown`.
-    pub judge: fn(&Facts) -> Fact<Verdict>,
+    pub evaluate: fn(&Facts) -> Fact<Verdict>,
 }
 
 impl Check {

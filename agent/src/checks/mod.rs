@@ -10,8 +10,7 @@ mod check;
 /// The imports that every check needs.
 mod prelude;
 /// Runs checks, and builds their report.
-//@rename runner
-pub mod survey;
+pub mod runner;
 /// The result of one check.
 mod verdict;
 
@@ -109,7 +108,7 @@ mod tests {
         for expected in hosts {
             let facts = Facts::for_test(expected);
             for check in all().filter(|check| check.skip_reason(&facts.expected).is_none()) {
-                let status = (check.judge)(&facts).map_or(Status::Unknown, |verdict| verdict.status);
+                let status = (check.evaluate)(&facts).map_or(Status::Unknown, |verdict| verdict.status);
                 assert!(
                     matches!(status, Status::Unknown | Status::Skip),
                     "{} gives {status}",

@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         restart_runtime: arguments.restart_runtime,
         is_part_of_bootstrap: false,
     };
-    super::log::log_to_journal();
+    super::logging::log_to_journal();
 
     let change_set = apply::apply(Bundle::open(&arguments.bundle)?, options)?;
     let no_change_reason = "the host agrees with the bundle";

@@ -13,7 +13,7 @@ use super::change_report;
 use crate::bootstrap::{self, Bootstrap, BootstrapResult, Options};
 use crate::bundle::Bundle;
 use crate::cli::duration::parse_duration;
-use crate::host::turn;
+use crate::host::locks;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,9 +47,9 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     }
 
     // The lock comes first, because until it is held, the result file may belong to another run.
-    let _lock = turn::lock_bootstrap()?;
+    let _lock = locks::lock_bootstrap()?;
     let mut result = BootstrapResult::start();
-    super::log::log_to_journal();
+    super::logging::log_to_journal();
 
     let run_error = open_and_run(&arguments.bundle, options, &mut result).err();
     let exit = result.finish(run_error.as_ref());

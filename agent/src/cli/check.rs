@@ -11,7 +11,7 @@ use joinwright_model::join;
 use joinwright_model::report::{Phase, Report, Status};
 
 use crate::bundle::{Bundle, INSTALLED_MANIFEST};
-use crate::checks::survey::run_checks;
+use crate::checks::runner::run_checks;
 use crate::checks::{self, Check, Selector};
 use crate::cli::duration::parse_duration;
 use crate::daemon::server;

@@ -17,13 +17,13 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::checks;
-use crate::checks::survey::run_checks;
+use crate::checks::runner::run_checks;
 use crate::cli::duration::parse_duration;
 use crate::diagnose::{Diagnosis, KnownMessage, Occurrences, Scanner, journal, pod_logs, stream};
 use crate::etcd::local;
 use crate::facts::Facts;
 use crate::facts::expected::{DiscoveryHints, Expected};
-use crate::host::program;
+use crate::host::exec;
 
 const DEFAULT_SINCE: Duration = Duration::from_secs(3600);
 
@@ -139,7 +139,7 @@ fn run_related_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
     }
 
     let expected = read_expected_with_etcd_role()?;
-    let is_installed = |name: &str| program::find_executable(name).is_some();
+    let is_installed = |name: &str| exec::find_executable(name).is_some();
     let is_node = expected.has_bundle() || ["kubelet", "kubeadm", "etcd"].into_iter().any(is_installed);
     if !is_node {
         return Ok(None);

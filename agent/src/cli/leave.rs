@@ -13,8 +13,8 @@ use super::confirm::{ConfirmationFlags, confirm};
 use crate::cli::duration::parse_duration;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
+use crate::host::locks;
 use crate::host::progress::report_progress;
-use crate::host::turn;
 use crate::reset::{ChangeOutcome, PlannedChange, RemovalPlan, other_node, this_node};
 
 #[derive(clap::Subcommand)]
@@ -79,9 +79,9 @@ pub fn run_reset(arguments: &ResetArguments) -> Result<Exit> {
     let _bootstrap_lock = if is_dry_run {
         None
     } else {
-        Some(turn::lock_bootstrap()?)
+        Some(locks::lock_bootstrap()?)
     };
-    let _host_lock = turn::lock_host(is_dry_run)?;
+    let _host_lock = locks::lock_host(is_dry_run)?;
 
     let expected = Expected::of_this_host()?;
     if let Some(node) = &arguments.node
@@ -112,7 +112,7 @@ fn confirm_and_run(plan: RemovalPlan, consent: &ConfirmationFlags) -> Result<Exi
         confirm(&plan_text, consent.yes)?;
         result.printed_notes = result.notes.len();
 
-        super::log::log_to_journal();
+        super::logging::log_to_journal();
         perform_changes(plan.changes, &mut result);
     }
 

@@ -21,8 +21,7 @@ pub mod explain;
 /// The commands `node remove` and `reset`.
 pub mod leave;
 /// Sends log messages to the journal or the terminal.
-//@rename logging
-pub mod log;
+pub mod logging;
 /// The command `rollback`.
 pub mod rollback;
 /// The command `run`, which is the systemd service.
@@ -75,7 +74,7 @@ enum Command {
 /// Runs the command that the program's arguments name, and returns the exit code.
 pub fn main() -> ExitCode {
     let exit_code = run_command(Cli::parse().command);
-    crate::host::runtime::wait_for_tasks();
+    crate::host::async_runtime::wait_for_tasks();
     exit_code
 }
 

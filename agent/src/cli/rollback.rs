@@ -26,7 +26,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         force: arguments.force,
         ..ApplyOptions::default()
     };
-    super::log::log_to_journal();
+    super::logging::log_to_journal();
 
     let change_set = apply::rollback(options)?;
     let no_change_reason = "there is nothing to undo";

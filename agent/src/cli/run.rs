@@ -21,7 +21,7 @@ pub struct Arguments {
 
 /// Runs the service until it is told to stop.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    super::log::log_to_journal_or_stderr();
+    super::logging::log_to_journal_or_stderr();
     let options = daemon::Options {
         bundle_path: arguments.bundle.clone(),
         interval: arguments.interval,

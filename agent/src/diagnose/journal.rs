@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::scanner::Scanner;
-use crate::host::program;
+use crate::host::exec;
 
 /// The systemd units whose journal is read.
 pub const UNITS: [&str; 4] = ["kubelet", "containerd", "crio", "etcd"];
@@ -21,7 +21,7 @@ pub fn scan(scanner: &mut Scanner, max_age: Duration) -> Result<()> {
 
     // If journalctl fails, its last line says why.
     let mut last_line = String::new();
-    let succeeded = program::stream("journalctl", &arguments, Instant::now() + TIMEOUT, |line| {
+    let succeeded = exec::stream("journalctl", &arguments, Instant::now() + TIMEOUT, |line| {
         scanner.scan_line(line.as_bytes());
         line.clone_into(&mut last_line);
     })?;

@@ -7,9 +7,9 @@ use futures_util::future::select_ok;
 use joinwright_model::net::EtcdUrl;
 use serde_json::{Value as Json, json};
 
+use super::cluster_status::ClusterStatus;
 use super::gateway_json::to_base64;
 use super::id::Id;
-use super::roster::ClusterStatus;
 use crate::host::block_on;
 use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;

@@ -16,8 +16,8 @@ use tokio::time::timeout;
 
 use crate::host::network::grpc::Channel;
 use crate::host::network::https::Credentials;
-use crate::host::network::probe;
 use crate::host::network::request_error::RequestError;
+use crate::host::network::tcp;
 
 /// The time allowed for connecting, and for each request.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -79,7 +79,7 @@ impl GrpcClient {
         let base_url = format!("https://{endpoint}/etcdserverpb");
 
         let open_channel = async {
-            let tcp_stream = probe::connect(None, address, None).await.ok()?;
+            let tcp_stream = tcp::connect(None, address, None).await.ok()?;
             tcp_stream.set_nodelay(true).ok()?;
             let tls_stream = connector.connect(server_name, tcp_stream).await.ok()?;
             Channel::open(tls_stream, &base_url).await.ok()

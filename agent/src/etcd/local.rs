@@ -15,7 +15,7 @@ use super::data_dir::DataDirs;
 use super::member::parse_urls;
 use super::wal::StoredIds;
 use crate::host::systemd::{self, Unit};
-use crate::host::{answers, files};
+use crate::host::{exec_cache, files};
 use crate::kube::kubeadm::{MANIFESTS_DIR, read_static_pod};
 
 /// The name of etcd's systemd unit.
@@ -201,6 +201,6 @@ fn installed_minor_version(command: &[LocatedText]) -> Option<u32> {
     if program != "etcd" && !program.ends_with("/etcd") {
         return None;
     }
-    let output = answers::output(program, &["--version"], &[]).ok()?;
+    let output = exec_cache::output(program, &["--version"], &[]).ok()?;
     Version::find_in(&output).map(|version| version.minor)
 }

@@ -1,9 +1,16 @@
 //! Everything about etcd: its types, the clients that query and change it, and the member that this host runs.
 
+/// The status of the cluster, worked out from the endpoints' replies.
+pub mod cluster_status;
 /// Reads a member's data directory, and moves old data aside.
 pub mod data_dir;
 /// A host's report of the etcd data that it has.
 pub mod data_report;
+/// The status that one endpoint reports.
+pub mod endpoint_status;
+/// Members and replies for tests.
+#[cfg(test)]
+pub mod fixtures;
 /// The client for etcd's JSON gateway: membership changes, leases and keys.
 mod gateway;
 /// How the JSON gateway encodes numbers and bytes.
@@ -24,20 +31,10 @@ pub mod metrics;
 pub mod query;
 /// Queries an endpoint without the JSON gateway.
 mod query_http;
-/// The status of the cluster, worked out from the endpoints' replies.
-//@rename cluster_status
-pub mod roster;
-/// Members and replies for tests.
-#[cfg(test)]
-//@rename fixtures
-pub mod samples;
 /// Saves snapshots, and deletes old ones.
 pub mod snapshot;
 /// Decodes and verifies a snapshot as it arrives.
 mod snapshot_decoder;
-/// The status that one endpoint reports.
-//@rename endpoint_status
-pub mod view;
 /// Parses the start of a write-ahead log.
 pub mod wal;
 

@@ -8,12 +8,12 @@ use joinwright_model::net::EtcdUrl;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::endpoint_status::{Alarm, EndpointReply, EndpointStatus, known_read_error};
 use super::gateway_json::{deserialize_decimal_id, deserialize_u64, to_base64};
 use super::grpc_client::{GrpcClient, StatusResponse};
 use super::id::Id;
 use super::member::Member;
 use super::query_http::{fetch_members_from_peer_port, fetch_metrics, query_without_gateway};
-use super::view::{Alarm, EndpointReply, EndpointStatus, known_read_error};
 use crate::host::block_on;
 use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;

@@ -6,10 +6,10 @@ use joinwright_model::ports::ETCD_PEER;
 use serde_json::Value as Json;
 use time::OffsetDateTime;
 
+use super::endpoint_status::{Alarm, EndpointStatus, known_read_error};
 use super::id::Id;
 use super::member::Member;
 use super::metrics::Metrics;
-use super::view::{Alarm, EndpointStatus, known_read_error};
 use crate::host::network::https::{Credentials, HttpClient};
 use crate::host::network::request_error::RequestError;
 

@@ -17,9 +17,9 @@ use joinwright_model::plan::{Etcd, Snapshots};
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use super::endpoint_status::EndpointStatus;
 use super::id::Id;
 use super::snapshot_decoder::{SnapshotDecoder, VerifiedSnapshot};
-use super::view::EndpointStatus;
 use crate::host::block_on;
 use crate::host::network::https::{Credentials, HttpClient};
 

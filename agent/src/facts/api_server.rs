@@ -7,14 +7,14 @@ use joinwright_model::ports::API_SERVER;
 
 use super::{Fact, FactError, Facts};
 use crate::host::block_on;
-use crate::host::network::probe;
 use crate::host::network::request_error::RequestError;
+use crate::host::network::tcp;
 use crate::kube::api::{self, ApiServerInfo, nodes};
 use crate::kube::objects::Node;
 
 /// Resolves the API endpoint. The inner error says why its name does not resolve.
 pub fn resolve_endpoint(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>> {
-    Ok(block_on(probe::resolve(facts.api_endpoint()?))?)
+    Ok(block_on(tcp::resolve(facts.api_endpoint()?))?)
 }
 
 /// Asks the API endpoint for its version, anonymously. The service backs off while that fails.

@@ -4,7 +4,7 @@ use joinwright_model::text_file::{FileLocation, TextFile};
 use serde_yaml::Value as Yaml;
 
 use super::{Fact, Facts};
-use crate::host::{files, program};
+use crate::host::{exec, files};
 
 /// cloud-init's copy of the cloud-config in the instance's user data.
 pub const CLOUD_USER_DATA: &str = "/var/lib/cloud/instance/cloud-config.txt";
@@ -54,7 +54,7 @@ pub fn read_cloud_init(facts: &Facts) -> Fact<Option<CloudInit>> {
         .iter()
         .any(|word| word == "cloud-init=disabled");
     if is_disabled_by_kernel
-        || program::find_executable("cloud-init").is_none()
+        || exec::find_executable("cloud-init").is_none()
         || files::exists("/etc/cloud/cloud-init.disabled")?
     {
         return Ok(None);

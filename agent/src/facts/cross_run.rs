@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::backoff::Backoff;
 use super::etcd::terms;
-use super::peers::LastProbeResults;
+use super::peer_probes::LastProbeResults;
 use super::timeout::PendingReads;
-use crate::etcd::view;
+use crate::etcd::endpoint_status;
 use crate::host::network::request_error::RequestError;
 use crate::kube::api;
 
@@ -19,7 +19,7 @@ pub struct CrossRunState {
     /// The time between the service's runs. `None` in a command.
     pub(super) service_interval: Option<Duration>,
     pub(super) api_backoff: Backoff<Result<api::ApiServerInfo, RequestError>>,
-    pub(super) etcd_backoff: Backoff<Vec<view::EndpointReply>>,
+    pub(super) etcd_backoff: Backoff<Vec<endpoint_status::EndpointReply>>,
     pub(super) pending_reads: PendingReads,
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 
 use super::{Fact, Facts};
-use crate::host::program;
+use crate::host::exec;
 use crate::kube::eviction;
 
 /// A folder that a component writes to, with the usage of the file system that holds it.
@@ -68,7 +68,7 @@ fn image_folder(facts: &Facts) -> &str {
     {
         return root;
     }
-    if program::find_executable("crio").is_some() {
+    if exec::find_executable("crio").is_some() {
         "/var/lib/containers"
     } else {
         "/var/lib/containerd"

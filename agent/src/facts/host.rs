@@ -5,7 +5,7 @@ use joinwright_model::text_file::FileLocation;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::{Fact, FactError, Facts};
-use crate::host::{files, program, systemd};
+use crate::host::{exec, files, systemd};
 
 /// The host's CPUs and memory.
 pub struct Resources {
@@ -35,7 +35,7 @@ pub fn read_resources(_: &Facts) -> Fact<Resources> {
 pub fn find_missing_programs(facts: &Facts) -> Fact<Vec<&'static str>> {
     let requirements = facts.host_requirements();
     let mut programs = [requirements.programs, requirements.optional_programs, &["etcd"]].concat();
-    programs.retain(|name| program::find_executable(name).is_none());
+    programs.retain(|name| exec::find_executable(name).is_none());
     Ok(programs)
 }
 
@@ -46,7 +46,7 @@ pub fn is_clock_synchronised(_: &Facts) -> Fact<bool> {
             "systemd is not running, so timedatectl cannot say whether the clock is synchronised",
         ));
     }
-    let output = program::output("timedatectl", &["show", "--value", "--property=NTPSynchronized"])?;
+    let output = exec::output("timedatectl", &["show", "--value", "--property=NTPSynchronized"])?;
     Ok(output.trim() == "yes")
 }
 

@@ -10,7 +10,7 @@ use joinwright_model::paths;
 use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::{Fact, Facts};
-use crate::host::network::probe;
+use crate::host::network::tcp;
 use crate::host::{block_on, files};
 use crate::peer::protocol;
 
@@ -70,7 +70,7 @@ fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<Resolve
         host: Host::Name(dns_name),
         port: 0,
     };
-    let addresses = block_on(probe::resolve(&endpoint))?.unwrap_or_default();
+    let addresses = block_on(tcp::resolve(&endpoint))?.unwrap_or_default();
     Ok(addresses.iter().map(|address| (address.ip(), None)).collect())
 }
 

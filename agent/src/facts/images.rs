@@ -4,7 +4,7 @@ use joinwright_model::names::EtcdMode;
 
 use super::expected::Expected;
 use super::{Fact, FactError, Facts};
-use crate::host::answers;
+use crate::host::exec_cache;
 
 /// Asks kubeadm for its images, and keeps those that this node will run.
 pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
@@ -23,7 +23,7 @@ pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
         arguments.push(repository_flag);
     }
 
-    let output = answers::output("kubeadm", &arguments, &[])
+    let output = exec_cache::output("kubeadm", &arguments, &[])
         .map_err(|error| FactError::blocked_by("runtime.version-skew", error))?;
     let required = output.lines().filter(|image| is_required(image, expected));
     Ok(required.map(str::to_owned).collect())

@@ -6,7 +6,7 @@ use joinwright_model::text_file::{FileLocation, TextFile};
 
 use super::{Fact, Facts};
 use crate::host::systemd::Unit;
-use crate::host::{files, modules};
+use crate::host::{files, kernel_modules};
 
 /// A kernel module that the node needs.
 pub struct KernelModule {
@@ -60,8 +60,8 @@ pub fn read_required_modules(facts: &Facts) -> Fact<Vec<KernelModule>> {
         required.push(KernelModule {
             name,
             state,
-            loaded_at_boot: modules::find_loading_setting(name, &boot_lists, command_line),
-            blocked: modules::find_blocking_setting(name, &modprobe_configs, command_line),
+            loaded_at_boot: kernel_modules::find_loading_setting(name, &boot_lists, command_line),
+            blocked: kernel_modules::find_blocking_setting(name, &modprobe_configs, command_line),
         });
     }
     Ok(required)
@@ -71,11 +71,11 @@ fn read_state(facts: &Facts, module: &str, indexes: &ModuleIndexes) -> Fact<Modu
     if files::exists(&format!("/sys/module/{module}/initstate"))? {
         return Ok(ModuleState::Loaded);
     }
-    if is_in_running_kernel(module)? || modules::is_indexed(module, &indexes.built_in.text) {
+    if is_in_running_kernel(module)? || kernel_modules::is_indexed(module, &indexes.built_in.text) {
         return Ok(ModuleState::BuiltIn);
     }
     Ok(match &indexes.installed {
-        Some(index) if modules::is_indexed(module, &index.text) => ModuleState::Loadable,
+        Some(index) if kernel_modules::is_indexed(module, &index.text) => ModuleState::Loadable,
         Some(_) => ModuleState::Missing,
         None => state_from_kernel_config(facts, module),
     })

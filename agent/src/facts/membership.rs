@@ -8,7 +8,7 @@ use super::expected::Expected;
 use super::{Fact, FactError, Facts};
 use crate::etcd::local;
 use crate::host::mounts;
-use crate::peer::founding::InitTarget;
+use crate::peer::init_decision::InitTarget;
 use crate::peer::protocol::{Membership, MembershipState};
 use crate::peer::vetoes::StoredVetoes;
 use crate::state::bootstrap::{InProgress, Operation};

@@ -7,8 +7,7 @@ mod api_clients;
 mod api_server;
 mod backoff;
 pub mod cloud_init;
-//@rename port_probes
-pub mod cluster;
+pub mod cluster_settings;
 mod cross_run;
 pub mod disks;
 pub mod dns;
@@ -19,10 +18,7 @@ pub mod firewall;
 pub mod host;
 pub mod identity;
 pub mod images;
-//@rename installed_files
-pub mod installed;
-//@rename post_join
-pub mod joined;
+pub mod installed_files;
 pub mod kernel;
 pub mod kernel_modules;
 pub mod kubelet;
@@ -30,15 +26,14 @@ mod membership;
 pub mod network;
 pub mod network_managers;
 mod peer_blocks;
-//@rename peer_probes
-pub mod peers;
+pub mod peer_probes;
 pub mod pki;
 pub mod pki_specs;
+pub mod port_probes;
+pub mod post_join;
 mod pre_join;
 pub mod proxy;
 pub mod runtime;
-//@rename cluster_settings
-pub mod settings;
 pub mod swap;
 pub mod sysctl;
 mod timeout;
@@ -56,8 +51,8 @@ use joinwright_model::versions::Version;
 use time::OffsetDateTime;
 
 use crate::etcd::data_report::{DataLocation, EtcdDataReport};
-use crate::etcd::{local, view};
-use crate::firewall::evaluate::need::RequiredTraffic;
+use crate::etcd::{endpoint_status, local};
+use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::ruleset::{Backend, Ruleset};
 use crate::firewall::system::iptables;
 use crate::host::network::links::Links;
@@ -150,13 +145,13 @@ facts! {
     iptables_backend: Option<Backend> = |_| Ok(iptables::default_backend()),
     cni_has_started: bool = firewall::cni_has_started,
     /// The firewall rules that are in the kernel.
-    live_firewall_rules: Ruleset = firewall::now::read_rules,
+    live_firewall_rules: Ruleset = firewall::live::read_rules,
     /// The firewall rules that will be loaded at the next boot.
-    boot_firewall_rules: Ruleset = firewall::at_boot::read_rules,
+    boot_firewall_rules: Ruleset = firewall::boot::read_rules,
     /// The traffic that this host's firewall must allow.
-    required_traffic: Vec<RequiredTraffic> = firewall::needs::list_required_traffic,
+    required_traffic: Vec<RequiredTraffic> = firewall::required_traffic::list_required_traffic,
     /// The results of contacting the other nodes' agents, and of probing the ports between them and this host.
-    peer_probes: peers::PeerProbes = peers::probe_peers,
+    peer_probes: peer_probes::PeerProbes = peer_probes::probe_peers,
     /// The name servers that the host itself uses.
     name_servers: Vec<dns::NameServer> = dns::read_host_name_servers,
     /// The resolv.conf that the kubelet gives to pods.
@@ -186,16 +181,16 @@ facts! {
     /// The private keys on this host that its roles do not need.
     unneeded_keys: Vec<unneeded_keys::UnneededKey> = unneeded_keys::find_unneeded_keys,
     /// The bundle's files that are missing or different on the host.
-    drifted_files: Vec<installed::DriftedFile> = installed::find_drifted_files,
+    drifted_files: Vec<installed_files::DriftedFile> = installed_files::find_drifted_files,
     /// The paths of the files that an earlier join has left behind.
-    leftover_files: Vec<String> = installed::find_leftover_files,
+    leftover_files: Vec<String> = installed_files::find_leftover_files,
 
     // The cluster. Where a fact is itself a `Result`, its error is the failure of a request or of a DNS lookup.
 
     /// The addresses to which the API endpoint resolves.
     endpoint_addresses: Result<Vec<SocketAddr>, String> = api_server::resolve_endpoint,
     /// The result of connecting to each TCP port that this node must reach.
-    port_probes: Vec<cluster::PortProbe> = cluster::probe_required_ports,
+    port_probes: Vec<port_probes::PortProbe> = port_probes::probe_required_ports,
     /// The reply of the API server behind the API endpoint.
     api_server: Result<api::ApiServerInfo, RequestError> = api_server::query_api_server,
     /// This node's Node. `None` if the cluster has no Node of that name.
@@ -214,47 +209,47 @@ facts! {
     // The node and the cluster after the join.
 
     /// When this node joined. `None` if the kubelet has no certificate that shows it.
-    join_time: Option<OffsetDateTime> = joined::read_join_time,
+    join_time: Option<OffsetDateTime> = post_join::read_join_time,
     /// When the cluster and this node's Node were created.
-    creation_times: api::CreationTimes = joined::get_creation_times,
+    creation_times: api::CreationTimes = post_join::get_creation_times,
     /// The Lease of this node's Node.
-    node_lease: Option<Lease> = joined::get_node_lease,
+    node_lease: Option<Lease> = post_join::get_node_lease,
     /// How often, in the last two minutes, the kubelet found that someone else had renewed its Lease.
-    lease_conflicts: usize = joined::count_lease_conflicts,
+    lease_conflicts: usize = post_join::count_lease_conflicts,
     /// The reply to the kubelet's `/healthz`. `None` if it serves none.
-    kubelet_health: Option<Result<(), RequestError>> = joined::query_kubelet_health,
+    kubelet_health: Option<Result<(), RequestError>> = post_join::query_kubelet_health,
     /// The readiness checks that fail in this control plane's own API server.
-    local_api_readiness_failures: Result<Vec<String>, RequestError> = joined::query_local_api_readiness,
-    cni_files: joined::CniFiles = joined::read_cni_files,
+    local_api_readiness_failures: Result<Vec<String>, RequestError> = post_join::query_local_api_readiness,
+    cni_files: post_join::CniFiles = post_join::read_cni_files,
     /// The names of all Nodes. Only a control plane can read this.
-    node_names: Vec<String> = joined::list_node_names,
+    node_names: Vec<String> = post_join::list_node_names,
     /// The Services that have no endpoints. Only a control plane can read this.
-    service_scan: api::services::ServiceScan = joined::scan_services,
+    service_scan: api::services::ServiceScan = post_join::scan_services,
     /// kubeadm's configuration in the bundle, in the cluster and in the manifests. Only a control plane can read this.
-    cluster_settings: settings::ClusterSettings = settings::read_cluster_settings,
+    cluster_settings: cluster_settings::ClusterSettings = cluster_settings::read_cluster_settings,
 
     // etcd.
 
     /// The reply of each etcd endpoint.
-    etcd_replies: Vec<view::EndpointReply> = etcd::endpoint_replies,
+    etcd_replies: Vec<endpoint_status::EndpointReply> = etcd::endpoint_replies,
     /// How much the raft term has risen over the recent runs of the checks.
     etcd_term_rise: etcd::terms::TermRise = etcd::terms::measure_term_rise,
     /// The settings of the etcd member on this host. `None` if none is installed.
-    etcd_settings: Option<local::LocalMember> = etcd::own::read_settings,
+    etcd_settings: Option<local::LocalMember> = etcd::local_member::read_settings,
     /// What is in the expected data directory.
-    etcd_data: etcd::own::DataDirContents = etcd::own::read_data_dir,
+    etcd_data: etcd::local_member::DataDirContents = etcd::local_member::read_data_dir,
     /// This cluster's etcd data in a directory that the bundle does not name.
-    misplaced_etcd_data: Option<DataLocation> = etcd::other_data::find_misplaced_data,
+    misplaced_etcd_data: Option<DataLocation> = etcd::misplaced_data::find_misplaced_data,
     /// A lower bound for the raft index that the data on this host has reached.
     etcd_min_raft_index: u64 = |facts| Ok(facts.etcd_data()?.dirs.raft_index_lower_bound()?),
     /// For how long the snapshot timer could have saved a snapshot, and has not.
-    time_without_snapshot: Duration = etcd::own::time_without_snapshot,
+    time_without_snapshot: Duration = etcd::local_member::time_without_snapshot,
     /// All etcd data that this host holds, and every reason to doubt that the list is complete.
-    etcd_data_report: EtcdDataReport = etcd::testimony::search_for_etcd_data,
+    etcd_data_report: EtcdDataReport = etcd::data_search::search_for_etcd_data,
     /// The data directory's permissions and mount.
-    etcd_storage: etcd::own::DataDirStorage = etcd::own::read_storage,
+    etcd_storage: etcd::local_member::DataDirStorage = etcd::local_member::read_storage,
     /// How long each of a series of small synced writes took on etcd's disk.
-    etcd_sync_times: Vec<Duration> = etcd::own::measure_sync_times,
+    etcd_sync_times: Vec<Duration> = etcd::local_member::measure_sync_times,
     /// The programs on this host that are configured with a list of etcd endpoints.
     etcd_clients: Vec<etcd::clients::EtcdClient> = etcd::clients::find_clients,
 }

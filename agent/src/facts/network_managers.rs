@@ -4,7 +4,7 @@ use joinwright_model::systemd::{self, Setting};
 
 use super::{Fact, Facts};
 use crate::host::systemd::Unit;
-use crate::host::{answers, files};
+use crate::host::{exec_cache, files};
 
 /// systemd-networkd's configuration.
 #[derive(Default)]
@@ -60,7 +60,7 @@ fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
 
 fn read_systemd_version() -> Fact<u32> {
     // The output starts like "systemd 257 (257.5-2)".
-    let output = answers::output("systemctl", &["--version"], &[])?;
+    let output = exec_cache::output("systemctl", &["--version"], &[])?;
     let number = output.split_whitespace().nth(1).unwrap_or_default();
     Ok(number.parse().unwrap_or(0))
 }

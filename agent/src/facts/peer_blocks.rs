@@ -8,9 +8,9 @@ use joinwright_model::names::Roles;
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::ports::Traffic;
 
-use super::firewall::needs::FlowBuilder;
+use super::firewall::required_traffic::FlowBuilder;
 use super::{Fact, Facts};
-use crate::firewall::evaluate::need::RequiredTraffic;
+use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::{Ruleset, TCP};
 use crate::peer::protocol::{BlockedTraffic, Probe};

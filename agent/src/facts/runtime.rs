@@ -6,7 +6,7 @@ use super::{Fact, FactError, Facts};
 use crate::host::containerd::{self, EffectiveConfig};
 use crate::host::cri::{self, CriReply, RuntimeInfo};
 use crate::host::systemd::flag_value;
-use crate::host::{answers, block_on, files, program};
+use crate::host::{block_on, exec, exec_cache, files};
 
 /// The sockets at which kubeadm looks for a container runtime.
 pub const KNOWN_CRI_SOCKETS: [&str; 3] = [
@@ -90,7 +90,7 @@ pub struct ContainerdConfig {
 
 /// Reads containerd's configuration. Returns `None` if containerd is not installed.
 pub fn read_containerd_config(facts: &Facts) -> Fact<Option<ContainerdConfig>> {
-    if program::find_executable("containerd").is_none() {
+    if exec::find_executable("containerd").is_none() {
         return Ok(None);
     }
 
@@ -108,7 +108,7 @@ pub fn read_containerd_config(facts: &Facts) -> Fact<Option<ContainerdConfig>> {
     let effective = match read_effective_config(&file, config_flag) {
         Ok(effective) => Ok(effective),
         // If containerd ran and failed, its message is part of the fact. Any other error makes the fact unknown.
-        Err(error) => Err(error.downcast::<program::ExitError>()?.to_string()),
+        Err(error) => Err(error.downcast::<exec::ExitError>()?.to_string()),
     };
     Ok(Some(ContainerdConfig { file, effective }))
 }
@@ -127,8 +127,8 @@ fn read_effective_config(file: &TextFile, config_flag: &[&str]) -> anyhow::Resul
 fn run_config_command(subcommand: &str, file: &TextFile, config_flag: &[&str]) -> anyhow::Result<EffectiveConfig> {
     let arguments = [config_flag, &["config", subcommand]].concat();
     let output = match list_config_files(file) {
-        Some(inputs) => answers::output("containerd", &arguments, &inputs)?,
-        None => program::output("containerd", &arguments)?,
+        Some(inputs) => exec_cache::output("containerd", &arguments, &inputs)?,
+        None => exec::output("containerd", &arguments)?,
     };
     EffectiveConfig::parse(&output)
 }

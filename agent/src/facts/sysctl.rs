@@ -11,7 +11,7 @@ use super::network_managers::Networkd;
 use super::{Fact, FactError, Facts};
 use crate::firewall::system::boot_rules::read_variable;
 use crate::host::files;
-use crate::host::modules::KERNEL_COMMAND_LINE;
+use crate::host::kernel_modules::KERNEL_COMMAND_LINE;
 use crate::host::sysctl::{IP_FORWARD, SysctlConfig, SysctlFile, SysctlLine, forwarding_keys, key_path};
 use crate::host::systemd::Unit;
 

@@ -4,7 +4,7 @@ use anyhow::Context;
 use joinwright_model::versions::{HostRequirements, NEWEST_KUBERNETES_MINOR, Version};
 
 use super::{Fact, Facts};
-use crate::host::{answers, program};
+use crate::host::{exec, exec_cache};
 
 pub fn read_kubeadm_version(_: &Facts) -> Fact<Option<Version>> {
     read_version("kubeadm", &["version", "--output=short"])
@@ -16,10 +16,10 @@ pub fn read_kubelet_version(_: &Facts) -> Fact<Option<Version>> {
 
 /// Runs the program `name` to get its version. Returns `None` if it is not installed.
 fn read_version(name: &str, arguments: &[&str]) -> Fact<Option<Version>> {
-    if program::find_executable(name).is_none() {
+    if exec::find_executable(name).is_none() {
         return Ok(None);
     }
-    let output = answers::output(name, arguments, &[])?;
+    let output = exec_cache::output(name, arguments, &[])?;
     let version = Version::find_in(&output).with_context(|| format!("{name} did not print its version"))?;
     Ok(Some(version))
 }

@@ -9,8 +9,7 @@
 /// Works out what a ruleset does with traffic.
 pub mod evaluate;
 /// Finds the rules that joinwright added among all those of a ruleset.
-//@rename joinwright_rules
-pub mod ours;
+pub mod joinwright_rules;
 /// Parses each firewall's own format.
 pub mod parse;
 /// The types for rules, traffic and sets of packets.

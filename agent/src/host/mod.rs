@@ -2,47 +2,40 @@
 //!
 //! These modules read and act. Deciding whether something is a problem is left to their callers.
 
-/// Caches the output of slow programs until their files change.
-//@rename exec_cache
-pub mod answers;
+/// The process's one tokio runtime.
+pub mod async_runtime;
 /// Parses and edits containerd's config.toml.
 pub mod containerd;
 /// Queries the container runtime over CRI.
 pub mod cri;
+/// Runs other programs, with a timeout.
+pub mod exec;
+/// Caches the output of slow programs until their files change.
+pub mod exec_cache;
 /// The state of one path (absent, symlink or file), which can be read, stored and written back.
-//@rename file_state
-pub mod entry;
+pub mod file_state;
 /// Reads configuration files and their drop-ins.
 pub mod files;
 /// Finds the settings that load or block a kernel module.
-//@rename kernel_modules
-pub mod modules;
+pub mod kernel_modules;
+/// The file locks that let only one command change the host at a time.
+pub mod locks;
 /// Finds the file system of a path, and disks that are not mounted.
 pub mod mounts;
 /// Interfaces, routes and sockets, and the agent's HTTP, gRPC and TCP connections.
 pub mod network;
 /// Matches shell patterns.
 pub mod pattern;
-/// Runs other programs, with a timeout.
-//@rename exec
-pub mod program;
 /// Reports the steps of a long command.
 pub mod progress;
-/// The process's one tokio runtime.
-//@rename async_runtime
-pub mod runtime;
-/// Reads the agent's versioned JSON files.
-//@rename versioned_json
-pub mod stored;
 /// Predicts the values that sysctls have after a boot or a reload.
 pub mod sysctl;
 /// Queries systemd's units.
 pub mod systemd;
-/// The file locks that let only one command change the host at a time.
-//@rename locks
-pub mod turn;
 /// The user that the agent runs as.
 mod user;
+/// Reads the agent's versioned JSON files.
+pub mod versioned_json;
 
-pub use runtime::block_on;
+pub use async_runtime::block_on;
 pub use user::is_root;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use joinwright_model::systemd::{self, Setting};
 use joinwright_model::text_file::TextFile;
 
-use super::{files, program};
+use super::{exec, files};
 
 /// The unit of the agent's own service.
 pub const AGENT_UNIT: &str = "joinwright-agent.service";
@@ -139,7 +139,7 @@ pub fn show_units(names: &[&str]) -> Result<Vec<Unit>> {
     }
     let mut arguments = vec!["show", PROPERTIES, "--"];
     arguments.extend(names);
-    let output = program::output("systemctl", &arguments)?;
+    let output = exec::output("systemctl", &arguments)?;
 
     // A blank line separates the units.
     let sections = output.split("\n\n").zip(names);

@@ -4,8 +4,12 @@
 pub mod api;
 /// The client for the API server, and every request that changes something there.
 pub mod client;
+/// Compares kubeadm's configuration in the bundle with the cluster's.
+pub mod config_diff;
 /// The kubelet's thresholds for evicting pods.
 pub mod eviction;
+/// The short-lived certificate with which a node joins.
+pub mod join_certificate;
 /// Shortcuts for reading untyped JSON.
 mod json;
 /// The files that kubeadm writes on this host, and its running processes.
@@ -14,9 +18,3 @@ pub mod kubeadm;
 pub mod kubeconfig;
 /// The parts of Nodes, pods and Services that the agent uses.
 pub mod objects;
-/// The short-lived certificate with which a node joins.
-//@rename join_certificate
-pub mod pass;
-/// Compares kubeadm's configuration in the bundle with the cluster's.
-//@rename config_diff
-pub mod settings;

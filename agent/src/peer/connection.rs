@@ -18,9 +18,9 @@ use tokio_rustls::TlsConnector;
 
 use super::identity::PeerIdentity;
 use super::tls::AgentTls;
-use crate::host::network::probe;
 use crate::host::network::reachability::CONNECT_TIMEOUT;
 use crate::host::network::request_error::RequestError;
+use crate::host::network::tcp;
 
 /// The time limit for one request. It is longer than the TCP probes that a request may ask the server to make.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -66,7 +66,7 @@ impl Connection {
         address: SocketAddr,
         packet_size: PacketSize,
     ) -> Result<Self, RequestError> {
-        let tcp_stream = probe::connect(source, address, packet_size.max_segment_size())
+        let tcp_stream = tcp::connect(source, address, packet_size.max_segment_size())
             .await
             .map_err(RequestError::Connection)?;
         let _ = tcp_stream.set_nodelay(true);

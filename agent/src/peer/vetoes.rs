@@ -11,9 +11,9 @@ use joinwright_model::bundle::FileMode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::founding::{InitTarget, PeerStateReply, find_veto};
+use super::init_decision::{InitTarget, PeerStateReply, find_veto};
 use super::protocol::{Membership, MembershipState};
-use crate::host::stored;
+use crate::host::versioned_json;
 
 /// The file in which the vetoes are stored.
 pub const VETOES_FILE: &str = "/var/lib/joinwright/vetoes.json";
@@ -36,7 +36,7 @@ impl StoredVetoes {
     /// Reads the stored vetoes. Those that were stored for a cluster with another CA are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = &plan.kubernetes.ca_hash;
-        match stored::read::<Self>(VETOES_FILE, FORMAT)? {
+        match versioned_json::read::<Self>(VETOES_FILE, FORMAT)? {
             Some(vetoes) if vetoes.ca_hash == *ca_hash => Ok(vetoes),
             _ => Ok(Self {
                 format: FORMAT,

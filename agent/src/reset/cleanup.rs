@@ -12,7 +12,7 @@ use joinwright_model::paths::KUBERNETES_PKI;
 use crate::etcd::local::{self, LocalMember};
 use crate::etcd::snapshot::file_timestamp;
 use crate::facts::expected::Expected;
-use crate::host::{files, program};
+use crate::host::{exec, files};
 
 /// This is long because each pod gets its grace period.
 const KUBEADM_RESET_TIMEOUT: Duration = Duration::from_secs(600);
@@ -80,7 +80,7 @@ pub fn run_kubeadm_reset(cri_socket: Option<&str>) -> Result<()> {
 
     let mut lines = Vec::new();
     let deadline = Instant::now() + KUBEADM_RESET_TIMEOUT;
-    let succeeded = program::stream("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
+    let succeeded = exec::stream("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
     if succeeded != Some(true) {
         let last_lines = &lines[lines.len().saturating_sub(MAX_QUOTED_LINES)..];
         bail!("`kubeadm reset` failed: {}", last_lines.join(" "));
@@ -111,6 +111,6 @@ pub fn move_stacked_etcd_data_aside(data_dir: &str) -> Result<Option<String>> {
     let paths: Vec<_> = names.iter().map(|name| format!("{data_dir}/{name}")).collect();
     let mut arguments = vec!["--target-directory", &destination];
     arguments.extend(paths.iter().map(String::as_str));
-    program::run("mv", &arguments)?;
+    exec::run("mv", &arguments)?;
     Ok(Some(destination))
 }

@@ -8,12 +8,12 @@ use joinwright_model::numbered_steps;
 
 use super::cleanup::has_managed_etcd_member;
 use super::plan::{ChangeOutcome, RemovalPlan};
+use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
 use crate::etcd::membership::ManagedCluster;
 use crate::etcd::parse_urls;
-use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::wal::StoredIds;
 use crate::facts::Facts;
-use crate::host::program;
+use crate::host::exec;
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::peer::lease_observer::LeaseObserver;
 use crate::peer::protocol::LEAVE_ROUTE;
@@ -132,7 +132,7 @@ fn cannot_leave_etcd(facts: &Facts, cause: &anyhow::Error) -> anyhow::Error {
 ///
 /// If the Node's lease is still renewed after that, another host uses the same name, and the Node stays.
 fn delete_node(facts: &Facts) -> Result<ChangeOutcome> {
-    program::run("systemctl", &["stop", "kubelet.service"])?;
+    exec::run("systemctl", &["stop", "kubelet.service"])?;
 
     let name = &facts.expected.name;
     let machine_id = facts.machine_ids()?.id.clone().unwrap_or_default();

@@ -9,10 +9,10 @@ use joinwright_model::join;
 
 use super::plan::RemovalPlan;
 use crate::firewall::system::netfilter;
-use crate::host::network::cni::{CNI_CONFIG_DIR, FLANNEL_SUBNET_FILE};
+use crate::host::network::cni_files::{CNI_CONFIG_DIR, FLANNEL_SUBNET_FILE};
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
-use crate::host::{files, program};
+use crate::host::{exec, files};
 
 /// A CNI config that contains one of these belongs to Kubernetes. Others in the same folder may be Podman's.
 const KUBERNETES_CNI_MARKERS: [&str; 4] = ["flannel", "calico", "cilium", "\"cni0\""];
@@ -33,7 +33,7 @@ pub fn plan_cleanup(plan: &mut RemovalPlan) -> Result<()> {
         if table.name == "kube-proxy" {
             let description = format!("delete the nftables table {} kube-proxy", table.family);
             plan.add(description, move || {
-                program::run("nft", &["delete", "table", table.family, "kube-proxy"])
+                exec::run("nft", &["delete", "table", table.family, "kube-proxy"])
             });
         }
     }
@@ -68,7 +68,7 @@ fn list_cni_interfaces() -> Result<Vec<String>> {
 fn delete_interfaces(names: &[String]) -> Result<()> {
     for name in names {
         if list_cni_interfaces()?.contains(name) {
-            program::run("ip", &["link", "delete", name])?;
+            exec::run("ip", &["link", "delete", name])?;
         }
     }
     Ok(())

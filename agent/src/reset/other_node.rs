@@ -10,7 +10,7 @@ use joinwright_model::names::{EtcdMode, NodeName};
 use joinwright_model::{closest_match, did_you_mean_or, join, pluralise};
 
 use super::plan::{ChangeOutcome, RemovalPlan};
-use crate::etcd::roster::{ClusterStatus, MemberStatus};
+use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
 use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
 use crate::kube::api::{nodes, pods};

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, bail};
 use joinwright_common::files::if_present;
 
+use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
 use crate::etcd::membership::ManagedCluster;
-use crate::etcd::membership::removal::reason_not_to_remove;
-use crate::etcd::membership::remove::MemberRemover;
-use crate::etcd::roster::{ClusterStatus, MemberStatus};
+use crate::etcd::membership::removal_decision::reason_not_to_remove;
+use crate::etcd::membership::removal_executor::MemberRemover;
 use crate::host::files;
 
 /// The changes that take a node out of its cluster.

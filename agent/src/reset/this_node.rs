@@ -15,7 +15,7 @@ use crate::etcd::local;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 use crate::host::systemd::{self, AGENT_UNIT};
-use crate::host::{files, program};
+use crate::host::{exec, files};
 use crate::kube::kubeadm::{KUBELET_CONFIG, is_kubeadm_running};
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::pruning;
@@ -94,7 +94,7 @@ fn plan_disabling_unit(name: &'static str, plan: &mut RemovalPlan) -> Result<()>
         .any(|unit| unit.is_active_or_enabled() || unit.active_state == "activating");
     if needs_disabling {
         plan.add(format!("stop and disable {name}"), move || {
-            program::run("systemctl", &["disable", "--now", name])
+            exec::run("systemctl", &["disable", "--now", name])
         });
     }
     Ok(())
@@ -133,7 +133,7 @@ fn plan_kubeadm_reset(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
 
 /// Moves etcd's data aside. For a member under systemd, it also stops the unit and deletes the settings of its join.
 fn plan_etcd_cleanup(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
-    let Some(folders) = crate::facts::etcd::own::expected_data_dirs(facts) else {
+    let Some(folders) = crate::facts::etcd::local_member::expected_data_dirs(facts) else {
         return Ok(());
     };
     let description = format!("move etcd's data in {} aside", folders.data);

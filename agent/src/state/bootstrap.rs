@@ -10,7 +10,7 @@ use joinwright_model::bundle::FileMode;
 use joinwright_model::plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use crate::host::stored;
+use crate::host::versioned_json;
 
 /// The file in which `InProgress` is stored.
 pub const IN_PROGRESS_PATH: &str = "/var/lib/joinwright/bootstrap.json";
@@ -46,7 +46,7 @@ impl InProgress {
     /// Reads the operations in progress for the bundle's cluster. Those for another cluster are ignored.
     pub fn read(plan: &Plan) -> Result<Self> {
         let ca_hash = &plan.kubernetes.ca_hash;
-        match stored::read::<Self>(IN_PROGRESS_PATH, FORMAT)? {
+        match versioned_json::read::<Self>(IN_PROGRESS_PATH, FORMAT)? {
             Some(record) if record.ca_hash == *ca_hash => Ok(record),
             _ => Ok(Self {
                 format: FORMAT,
@@ -78,7 +78,7 @@ mod tests {
     #[test]
     fn a_record_of_format_1_can_be_read() {
         let json = include_bytes!("../../tests/stored/bootstrap-1.json");
-        let record: InProgress = stored::parse(json, FORMAT).unwrap();
+        let record: InProgress = versioned_json::parse(json, FORMAT).unwrap();
         assert_eq!(record.etcd, Some(Operation::Init));
         assert_eq!(record.kubeadm, Some(Operation::Join));
     }

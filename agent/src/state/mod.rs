@@ -3,10 +3,8 @@
 /// Which steps of `bootstrap` have begun and not finished.
 pub mod bootstrap;
 /// The etcd data directories of the bundles that were installed earlier.
-//@rename data_dir_history
-pub mod history;
-/// The undo logs, which `rollback` reads.
-//@rename undo_log
-pub mod log;
+pub mod data_dir_history;
 /// Deletes old undo logs, and the secrets in them.
 pub mod pruning;
+/// The undo logs, which `rollback` reads.
+pub mod undo_log;

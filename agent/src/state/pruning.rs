@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::history;
-use super::log::{FOLDER, FileRecord, UndoLog, UndoLogFile};
-use crate::host::entry::FileState;
+use super::data_dir_history;
+use super::undo_log::{FOLDER, FileRecord, UndoLog, UndoLogFile};
+use crate::host::file_state::FileState;
 use crate::host::files;
 
 const MAX_CLOSED_LOGS: usize = 10;
@@ -48,7 +48,7 @@ fn try_prune() -> Result<()> {
 
     for file in &closed_files[..first_kept] {
         let undo_log = file.read().ok().flatten();
-        history::save_data_dir(undo_log.as_ref())?;
+        data_dir_history::save_data_dir(undo_log.as_ref())?;
         FileState::Absent.write(&file.path())?;
     }
     for undo_log in &mut kept_logs {

@@ -8,11 +8,11 @@ use joinwright_model::bundle::FileKind;
 use super::ruleset_edits::identities;
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
-use crate::firewall::rules::opening::AllowRule;
-use crate::firewall::rules::site::{PlacedRule, RuleLocation};
+use crate::firewall::rules::allow_rule::AllowRule;
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation};
 use crate::firewall::system::managed_nft_file::MANAGED_NFT_FILE;
 use crate::firewall::system::saved_files::SavedFileEdits;
-use crate::host::entry::FileState;
+use crate::host::file_state::FileState;
 
 /// Plans the changes to the nftables and iptables files that are loaded at boot. `resulting` has all the rules that
 /// joinwright will have afterwards.

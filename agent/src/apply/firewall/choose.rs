@@ -8,14 +8,14 @@ use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, HostGroup};
 use crate::facts::expected::Expected;
 use crate::facts::{Fact, Facts};
 use crate::firewall::evaluate::ban::find_ban_on_pods;
-use crate::firewall::evaluate::naming::FirewallManager;
-use crate::firewall::evaluate::outcome::StoppedPackets;
+use crate::firewall::evaluate::describe::FirewallManager;
+use crate::firewall::evaluate::flow_result::StoppedPackets;
+use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
 use crate::firewall::rules::condition::PacketField;
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::opening::{AllowRule, AllowRuleKind};
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Chain, Ruleset, TCP, Table, TableOrigin};
-use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::system::insertion_point::{self, InsertionPoint, needs_no_quoting};
 use crate::host::systemd::Unit;
 

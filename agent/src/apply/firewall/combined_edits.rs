@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::needed_rules::NeededRules;
 use super::ruleset_edits::{EditPlanner, RulesetEdits, identities};
 use crate::facts::{Fact, Facts};
-use crate::firewall::ours;
+use crate::firewall::joinwright_rules;
+use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::PlacedRule;
 
 /// Works out which of joinwright's rules to add and to remove, both live and saved. `recorded` are those that it has.
 ///
@@ -70,7 +70,7 @@ fn is_chain_loaded_from_file(placed: &PlacedRule, boot_rules: &Ruleset) -> bool 
         && boot_rules
             .tables
             .iter()
-            .any(|table| ours::find_chain(table, placed).is_some())
+            .any(|table| joinwright_rules::find_chain(table, placed).is_some())
 }
 
 /// The identities of the live rules that are removed as a side effect of `boot_edits`. Removing a saved rule, other

@@ -5,14 +5,14 @@
 use super::needed_rules::rules_for_requests_and_replies;
 use super::simulation::certain_blocking_rules;
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
-use crate::firewall::evaluate::outcome::all_stopped_packets;
+use crate::firewall::evaluate::flow_result::all_stopped_packets;
+use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
+use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
-use crate::firewall::rules::opening::AllowRule;
 use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::PlacedRule;
 
 /// Traffic between this host and other nodes that an edit would block.
 pub struct LostTraffic {

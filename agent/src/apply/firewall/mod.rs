@@ -25,10 +25,10 @@ use joinwright_model::ports::FirewallMode;
 
 use super::change_set::ChangeSet;
 use crate::facts::{Fact, Facts};
-use crate::firewall::ours;
-use crate::firewall::rules::site::{PlacedRule, RuleLocation};
-use crate::firewall::system::ledger::{self, ADDED_RULES_FILE};
-use crate::host::entry::FileState;
+use crate::firewall::joinwright_rules;
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation};
+use crate::firewall::system::added_rules::{self, ADDED_RULES_FILE};
+use crate::host::file_state::FileState;
 use changes::plan_saved_files;
 use combined_edits::plan_live_and_boot_edits;
 use ruleset_edits::{RulesetEdits, identities};
@@ -81,7 +81,7 @@ fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, chang
     let new_record = if resulting.is_empty() {
         FileState::Absent
     } else {
-        FileState::world_readable(ledger::to_json(&resulting)?)
+        FileState::world_readable(added_rules::to_json(&resulting)?)
     };
     Ok(change_set.plan_file(ADDED_RULES_FILE, FileKind::Config, new_record)?)
 }
@@ -89,10 +89,10 @@ fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, chang
 /// The rules that count as joinwright's: those in its record, the `possibly_added` ones, and the copies of them that
 /// the administrator has saved to a file, as with `iptables-save`.
 fn read_recorded_rules(facts: &Facts, possibly_added: &[PlacedRule]) -> Fact<BTreeSet<PlacedRule>> {
-    let mut recorded = ledger::read()?;
+    let mut recorded = added_rules::read()?;
     recorded.extend(possibly_added.iter().cloned());
     if let Ok(boot_rules) = facts.boot_firewall_rules() {
-        let found = ours::find(boot_rules, &recorded);
+        let found = joinwright_rules::find(boot_rules, &recorded);
         recorded.extend(found.into_keys().filter(|placed| placed.location.is_file()));
     }
     Ok(recorded)

@@ -7,10 +7,10 @@ use joinwright_model::ports::API_SERVER;
 
 use super::choose::rule_blocking_pods_from_etcd;
 use crate::facts::{Fact, Facts};
-use crate::firewall::evaluate::need::RequiredTraffic;
+use crate::firewall::evaluate::required_traffic::RequiredTraffic;
+use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::flow::{Direction, FlowPhase};
-use crate::firewall::rules::opening::AllowRule;
-use crate::firewall::rules::site::PlacedRule;
+use crate::firewall::rules::placement::PlacedRule;
 
 /// Every rule that the bundle may need on this host, whether or not the firewall blocks that traffic.
 pub struct NeededRules {

@@ -13,14 +13,14 @@ use super::needed_rules::NeededRules;
 use super::simulation::Simulation;
 use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::evaluate::ban::find_ban_on_pods;
-use crate::firewall::evaluate::need::RequiredTraffic;
-use crate::firewall::ours;
+use crate::firewall::evaluate::required_traffic::RequiredTraffic;
+use crate::firewall::joinwright_rules;
+use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::opening::AllowRule;
-use crate::firewall::rules::packets::RuleRef;
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
+use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::Ruleset;
-use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 use crate::firewall::system::managed_nft_file::rules_whose_include_is_not_last;
 
 /// The edits to joinwright's rules in a ruleset. A rule that is both added and removed is moved.
@@ -57,7 +57,7 @@ pub struct EditPlanner<'a> {
 impl EditPlanner<'_> {
     /// Works out the edits to `current`. `removed_elsewhere` has the identities of rules that another change removes.
     pub fn plan(&self, current: &Ruleset, removed_elsewhere: &BTreeSet<PlacedRule>) -> Fact<RulesetEdits> {
-        let present = ours::find(current, self.recorded);
+        let present = joinwright_rules::find(current, self.recorded);
         let mut copy = current.clone();
         copy.mark_added_by_joinwright(present.values().flatten());
 

@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::choose::{FirewallFix, choose_fix};
 use crate::facts::{Fact, FactError, Facts};
-use crate::firewall::evaluate::naming::FirewallManager;
-use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
-use crate::firewall::evaluate::outcome::all_stopped_packets;
+use crate::firewall::evaluate::describe::FirewallManager;
+use crate::firewall::evaluate::flow_result::all_stopped_packets;
+use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::parse::ufw;
+use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
-use crate::firewall::rules::opening::AllowRule;
 use crate::firewall::rules::packet_set::PacketSet;
+use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ruleset::{Rule, Ruleset};
-use crate::firewall::rules::site::PlacedRule;
 use crate::firewall::system::insertion_point::InsertionPoint;
 
 /// How many times rules are added for one kind of traffic. Each time gets it past one more rule or policy.

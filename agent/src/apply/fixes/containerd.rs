@@ -10,7 +10,7 @@ use crate::apply::change_set::ChangeSet;
 use crate::facts::images::image_base_name;
 use crate::facts::{Fact, Facts};
 use crate::host::containerd::{self, EffectiveConfig};
-use crate::host::entry::FileState;
+use crate::host::file_state::FileState;
 use crate::host::files;
 
 const DOCKER_CERTS_FOLDER: &str = "/etc/docker/certs.d";

@@ -5,7 +5,7 @@ use joinwright_model::bundle::FileKind;
 use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::facts::{Fact, Facts};
-use crate::host::entry::FileState;
+use crate::host::file_state::FileState;
 
 /// The name sorts after the files that images and installers leave in that folder, so that it overrides them.
 const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/zz-joinwright.cfg";

@@ -6,7 +6,7 @@ use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::facts::swap::{Swap, SwapSource};
 use crate::facts::{Fact, Facts};
-use crate::host::entry::FileState;
+use crate::host::file_state::FileState;
 use crate::host::files;
 use crate::host::mounts::FSTAB;
 

@@ -14,7 +14,7 @@ use crate::apply::change::Change;
 use crate::apply::change_set::ChangeSet;
 use crate::facts::sysctl::read_live_sysctl;
 use crate::facts::{Fact, Facts};
-use crate::host::entry::FileState;
+use crate::host::file_state::FileState;
 use crate::host::files;
 use crate::host::sysctl::{SysctlConfig, SysctlLine, forwarding_keys, key_path};
 

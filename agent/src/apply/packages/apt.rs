@@ -10,7 +10,7 @@ use joinwright_model::text_file::TextFile;
 use super::manager::{FILE_HEADER, PackageManager, write_file};
 use super::requirements::{ChosenPackage, names_to_hold};
 use super::runner::CommandRunner;
-use crate::host::{files, program};
+use crate::host::{exec, files};
 
 const REPOSITORIES_FILE: &str = "/etc/apt/sources.list.d/joinwright.list";
 const RETRIES_OPTION: &str = "--option=Acquire::Retries=3";
@@ -36,7 +36,7 @@ impl PackageManager for Apt {
     }
 
     fn is_from_package(&self, path: &str) -> bool {
-        program::output("dpkg-query", &["--search", path]).is_ok()
+        exec::output("dpkg-query", &["--search", path]).is_ok()
     }
 
     fn repositories_file(&self) -> &'static str {

@@ -9,8 +9,8 @@ use joinwright_model::packages::{PackageFormat, Repository, RepositoryTrust};
 use super::manager::{FILE_HEADER, PackageManager, write_file};
 use super::requirements::{ChosenPackage, names_to_hold};
 use super::runner::CommandRunner;
-use crate::host::entry::FileState;
-use crate::host::{files, program};
+use crate::host::file_state::FileState;
+use crate::host::{exec, files};
 
 const REPOSITORIES_FILE: &str = "/etc/yum.repos.d/joinwright.repo";
 const DNF_CONF: &str = "/etc/dnf/dnf.conf";
@@ -26,7 +26,7 @@ impl PackageManager for Dnf {
     }
 
     fn is_from_package(&self, path: &str) -> bool {
-        program::output("rpm", &["--query", "--file", path]).is_ok()
+        exec::output("rpm", &["--query", "--file", path]).is_ok()
     }
 
     fn repositories_file(&self) -> &'static str {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use joinwright_common::durable;
 
 use super::manager::{FILE_HEADER, write_file};
-use crate::host::{files, program, systemd};
+use crate::host::{exec, files, systemd};
 
 const DROP_IN: &str = "/etc/systemd/system/etcd.service.d/joinwright-installing.conf";
 
@@ -32,7 +32,7 @@ pub fn remove(disables_unit: bool) -> Result<()> {
             .iter()
             .any(systemd::Unit::exists)
     {
-        program::run("systemctl", &["disable", "etcd.service"])?;
+        exec::run("systemctl", &["disable", "etcd.service"])?;
         // Without a sync, a power cut could leave the unit enabled and the drop-in removed.
         nix::unistd::sync();
     }
@@ -41,5 +41,5 @@ pub fn remove(disables_unit: bool) -> Result<()> {
 }
 
 fn daemon_reload() -> Result<()> {
-    program::run("systemctl", &["daemon-reload"])
+    exec::run("systemctl", &["daemon-reload"])
 }

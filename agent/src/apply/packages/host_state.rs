@@ -11,7 +11,7 @@ use super::dnf::Dnf;
 use super::manager::PackageManager;
 use super::requirements::Requirement;
 use crate::facts::runtime::KNOWN_CRI_SOCKETS;
-use crate::host::{answers, files, program, systemd};
+use crate::host::{exec, exec_cache, files, systemd};
 
 /// Returns the package manager of the host's distribution, or `None` if the distribution is not supported.
 ///
@@ -41,7 +41,7 @@ pub fn find_package_manager() -> Result<Option<&'static dyn PackageManager>> {
 /// A program that no package installed is not replaced, and neither is a running etcd. The checks report those.
 pub fn needs_installing(requirement: &Requirement, manager: &dyn PackageManager) -> Result<bool> {
     let name = requirement.program;
-    let Some(path) = program::find_executable(name) else {
+    let Some(path) = exec::find_executable(name) else {
         return Ok(name != "containerd" || !has_other_runtime());
     };
     if !requirement.restricts_version() {
@@ -65,7 +65,7 @@ pub fn needs_installing(requirement: &Requirement, manager: &dyn PackageManager)
 fn has_other_runtime() -> bool {
     let has_program = ["crio", "cri-dockerd"]
         .iter()
-        .any(|name| program::find_executable(name).is_some());
+        .any(|name| exec::find_executable(name).is_some());
     has_program || KNOWN_CRI_SOCKETS.iter().any(|path| Path::new(path).exists())
 }
 
@@ -77,7 +77,7 @@ fn read_version(name: &str) -> Option<Version> {
         "etcdctl" => &["version"],
         _ => &["--version"],
     };
-    let output = answers::output(name, arguments, &[]).ok()?;
+    let output = exec_cache::output(name, arguments, &[]).ok()?;
     Version::find_in(&output)
 }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::etcd_block;
 use super::manager::write_file;
 use crate::apply::join_state::LocalJoinState;
-use crate::host::{files, stored};
+use crate::host::{files, versioned_json};
 
 const PATH: &str = "/var/lib/joinwright/packages.json";
 const FORMAT: u32 = 1;
@@ -30,7 +30,7 @@ struct InstallationRecord {
 
 /// Returns the programs whose installation was interrupted, or `None` if no installation is in progress.
 pub fn read_programs() -> Result<Option<BTreeSet<String>>> {
-    let record = stored::read::<InstallationRecord>(PATH, FORMAT)?;
+    let record = versioned_json::read::<InstallationRecord>(PATH, FORMAT)?;
     Ok(record.map(|record| record.programs))
 }
 
@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn a_record_of_format_1_can_be_read() {
         let json = include_bytes!("../../../tests/stored/packages-1.json");
-        let record: InstallationRecord = stored::parse(json, FORMAT).unwrap();
+        let record: InstallationRecord = versioned_json::parse(json, FORMAT).unwrap();
         assert!(record.programs.contains("etcd"));
     }
 }

@@ -20,7 +20,7 @@ use super::{etcd_block, host_state, in_progress};
 use crate::apply::join_state::LocalJoinState;
 use crate::bundle::Bundle;
 use crate::host::progress::fail_point;
-use crate::host::{containerd, files, program};
+use crate::host::{containerd, exec, files};
 
 /// A planned installation of packages.
 pub struct Installation<'a> {
@@ -116,7 +116,7 @@ impl<'a> Installation<'a> {
             .collect();
 
         let inherited_path = std::env::var("PATH").unwrap_or("/usr/bin".into());
-        let search_path = format!("{inherited_path}:{}", program::STANDARD_PATH);
+        let search_path = format!("{inherited_path}:{}", exec::STANDARD_PATH);
         for (name, value) in [
             ("LC_ALL", "C"),
             ("DEBIAN_FRONTEND", "noninteractive"),
@@ -180,7 +180,7 @@ impl<'a> Installation<'a> {
 
         // containerd's package keeps an existing config, so this one is used instead of the package's.
         if self.installs("containerd")
-            && program::find_executable("containerd").is_none()
+            && exec::find_executable("containerd").is_none()
             && !files::exists(containerd::CONFIG_PATH)?
         {
             let cgroup_driver = &self.bundle.manifest.plan.kubernetes.kubelet.cgroup_driver;
@@ -198,7 +198,7 @@ impl<'a> Installation<'a> {
         let disables_etcd = etcd_block::exists()?;
         etcd_block::remove(disables_etcd)?;
         if self.installs("containerd") {
-            program::run("systemctl", &["enable", "--now", "containerd.service"])?;
+            exec::run("systemctl", &["enable", "--now", "containerd.service"])?;
         }
         in_progress::clear()
     }

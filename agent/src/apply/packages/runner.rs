@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use joinwright_common::diff::redact_secrets;
 use joinwright_common::exit::Exit;
 
-use crate::host::program;
+use crate::host::exec;
 use crate::retry::{Retry, RetryError, timed_out};
 
 /// How many lines of a command's output an error quotes.
@@ -81,7 +81,7 @@ impl CommandRunner {
 
     /// Runs a command, adds its output to `lines`, and returns whether it succeeded. A held lock is a transient error.
     fn run_once(&self, name: &str, arguments: &[&str], lines: &mut Vec<String>) -> Result<bool, RetryError> {
-        let result = program::stream_with_env(&self.environment, name, arguments, self.deadline, |line| {
+        let result = exec::stream_with_env(&self.environment, name, arguments, self.deadline, |line| {
             let line = redact_secrets(line.as_bytes()).unwrap_or_default();
             if !line.trim().is_empty() {
                 lines.push(line.trim().to_owned());

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::bootstrap::context::Bootstrap;
 use crate::bootstrap::kubeadm::{self, KubeadmFailure};
 use crate::host::files;
-use crate::kube::pass;
+use crate::kube::join_certificate;
 
 /// Holds the join certificate's key while kubeadm runs. The folder is in memory, and only root can read it.
 const TEMPORARY_FOLDER: &str = "/run/joinwright";
@@ -53,6 +53,6 @@ pub fn write_kubeconfig(bootstrap: &Bootstrap<'_>, join_certificate: &PemPair, p
         .bundle
         .file_content(CLUSTER_CA)
         .context("the bundle lacks the cluster's CA")?;
-    let kubeconfig = pass::kubeconfig(&bootstrap.plan().kubernetes.endpoint, cluster_ca, join_certificate);
+    let kubeconfig = join_certificate::kubeconfig(&bootstrap.plan().kubernetes.endpoint, cluster_ca, join_certificate);
     durable::write(Path::new(path), kubeconfig.as_bytes(), FileMode::PRIVATE, None)
 }

@@ -8,7 +8,7 @@ use joinwright_model::report::Phase;
 use crate::bootstrap::context::Bootstrap;
 use crate::etcd::Member;
 use crate::etcd::membership::lock::MembershipLock;
-use crate::etcd::membership::remove::MemberRemover;
+use crate::etcd::membership::removal_executor::MemberRemover;
 use crate::retry::RetryError;
 
 /// Whether `kubeadm join` adds an etcd member on this host.

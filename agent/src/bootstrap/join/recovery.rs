@@ -10,9 +10,9 @@ use rcgen::KeyPair;
 
 use super::{command, etcd_member};
 use crate::bootstrap::context::{Bootstrap, kubelet_has_certificate};
-use crate::host::{files, program};
+use crate::host::{exec, files};
+use crate::kube::join_certificate;
 use crate::kube::kubeadm::{BOOTSTRAP_KUBECONFIG, MANIFESTS_DIR};
-use crate::kube::pass;
 use crate::reset::cleanup;
 use crate::retry::RetryError;
 
@@ -62,7 +62,7 @@ fn undo_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
 /// Does what is left of `kubeadm join`.
 fn finish_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
-    program::run("systemctl", &["start", "kubelet.service"])?;
+    exec::run("systemctl", &["start", "kubelet.service"])?;
     if bootstrap.plan().node.roles.has(Role::ControlPlane) {
         finish_control_plane_join(bootstrap)?;
     }
@@ -80,12 +80,12 @@ fn finish_control_plane_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     // then no other control plane can issue one.
     let key = KeyPair::generate()?;
     let join_certificate = PemPair {
-        public: pass::issue(bootstrap.plan().node.name.as_str(), &key)?.into(),
+        public: join_certificate::issue(bootstrap.plan().node.name.as_str(), &key)?.into(),
         private: key.serialize_pem().into(),
     };
     if !kubelet_has_certificate()? {
         command::write_kubeconfig(bootstrap, &join_certificate, BOOTSTRAP_KUBECONFIG)?;
-        program::run("systemctl", &["restart", "kubelet.service"])?;
+        exec::run("systemctl", &["restart", "kubelet.service"])?;
     }
 
     // The membership lock is held until kubeadm has exited.

@@ -17,10 +17,10 @@ pub const CHECK: Check = Check {
     fix: "Start the first control plane and the load balancer. A load balancer that accepts a connection and closes it has \
           no healthy backend.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoint = join(&facts.expected.endpoint, "");
     match facts.api_server()? {
         Ok(_) if facts.expected.is_about_to_init() => Ok(cluster_already_exists(facts, &endpoint)),
@@ -107,7 +107,7 @@ mod tests {
     fn check_with(expected: Expected, reply: Result<ApiServerInfo, RequestError>) -> Fact<Verdict> {
         let interfaces = links(&["eth0 192.0.2.11/24"], &[]);
         let load_balancer = Ok(vec![([192, 0, 2, 10], 6443).into()]);
-        judge(&given!(expected; api_server = reply, links = interfaces, endpoint_addresses = load_balancer))
+        evaluate(&given!(expected; api_server = reply, links = interfaces, endpoint_addresses = load_balancer))
     }
 
     fn running_server() -> ApiServerInfo {

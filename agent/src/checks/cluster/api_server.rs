@@ -12,10 +12,10 @@ pub const CHECK: Check = Check {
     why: "The load balancer hides an API server that is down, so the first sign is the outage when the last one fails.",
     fix: "Read the API server's log, in /var/log/pods/kube-system_kube-apiserver-*.",
     preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let not_ready = Verdict::fail("this host's API server is not ready", CHECK.fix).retryable();
     match facts.local_api_readiness_failures()? {
         Ok(failed_checks) if failed_checks.is_empty() => Ok(Verdict::pass("this host's API server is ready")),
@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn the_readiness_check_that_failed_is_named() {
-        let check_with = |reply| judge(&given!(joined(control_plane()); local_api_readiness_failures = reply));
+        let check_with = |reply| evaluate(&given!(joined(control_plane()); local_api_readiness_failures = reply));
         assert_verdict(check_with(Ok(vec![])), Pass, "is ready");
         assert_verdict(
             check_with(Ok(vec!["etcd failed: reason withheld".into()])),

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::host::network::cni::FLANNEL_SUBNET_FILE;
+use crate::host::network::cni_files::FLANNEL_SUBNET_FILE;
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
 
@@ -20,10 +20,10 @@ pub const CHECK: Check = Check {
     fix: "Install the plugin. If it is installed, read the log of its pod on this node; the pod may be unable to pull its \
           image.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let cni_files = facts.cni_files()?;
     let Some(config_file) = &cni_files.config else {
         return check_without_config(facts);
@@ -107,7 +107,7 @@ fn install_advice(expected: &Expected) -> String {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::joined::CniFiles;
+    use crate::facts::post_join::CniFiles;
 
     fn check_with(config: Option<&str>, has_flannel_subnet: bool, addresses: &[&str]) -> Fact<Verdict> {
         let files = CniFiles {
@@ -115,7 +115,7 @@ mod tests {
             has_flannel_subnet,
         };
         let interfaces = links(addresses, &[]);
-        judge(&given!(joined(worker()); cni_files = files, links = interfaces))
+        evaluate(&given!(joined(worker()); cni_files = files, links = interfaces))
     }
 
     #[test]

@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
     fix: "To get the old cluster back, stop the kubelets, and restore etcd from a snapshot. To stay in the new one, run \
           `joinwright-agent reset` and then `joinwright-agent bootstrap` on this host.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     // On the control plane that ran `kubeadm init`, the kubelet's first certificate is always older than the cluster.
     if facts.expected.is_control_plane() {
         return Ok(Verdict::skip("on a control plane, the etcd checks show this"));
@@ -61,7 +61,7 @@ mod tests {
             cluster: at(cluster_created_at),
             node: node_created_at.map(at),
         };
-        judge(&given!(joined(worker()); join_time = Some(at(100)), creation_times = times))
+        evaluate(&given!(joined(worker()); join_time = Some(at(100)), creation_times = times))
     }
 
     #[test]

@@ -12,10 +12,10 @@ pub const CHECK: Check = Check {
     why: "A kubelet that restarts in a loop, or whose work has stalled, still counts as active to systemd.",
     fix: "Read `journalctl -u kubelet`.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Some(reply) = facts.kubelet_health()? else {
         return Ok(Verdict::skip("the kubelet serves no /healthz, as its healthzPort is 0"));
     };

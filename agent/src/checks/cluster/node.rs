@@ -14,10 +14,10 @@ pub const CHECK: Check = Check {
           that of a NAT adapter, `kubectl logs` and pod traffic go to the wrong address.",
     fix: "For details, see `kubectl describe node NAME` and `journalctl -u kubelet`.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Ok(Some(node)) = facts.own_node()? else {
         return Err(FactError::blocked_by(
             "identity.unique",
@@ -76,7 +76,7 @@ fn missing_address(node: &Node, bundle_address: IpAddr) -> Verdict {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::joined::CniFiles;
+    use crate::facts::post_join::CniFiles;
     use crate::kube::objects::Condition;
 
     /// Evaluates the check on w1, which has no CNI config. The Node is Ready if `not_ready_message` is empty.
@@ -91,7 +91,7 @@ mod tests {
             addresses: vec![[192, 0, 2, last_octet].into()],
             ..Node::default()
         };
-        judge(&given!(joined(worker()); own_node = Ok(Some(node)), cni_files = CniFiles::default()))
+        evaluate(&given!(joined(worker()); own_node = Ok(Some(node)), cni_files = CniFiles::default()))
     }
 
     #[test]

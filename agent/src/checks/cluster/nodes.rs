@@ -15,12 +15,12 @@ pub const CHECK: Check = Check {
     fix: "Run `joinwright-agent bootstrap` on the hosts that have not joined. Add the other Nodes to the cluster file, or \
           run `joinwright-agent node remove NAME`.",
     preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
-    judge,
+    evaluate,
 };
 
 const MAX_NAMES_SHOWN: usize = 20;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let in_cluster: BTreeSet<_> = facts.node_names()?.iter().map(String::as_str).collect();
     let in_bundle = kubernetes_nodes_in_bundle(&facts.expected);
 
@@ -71,7 +71,7 @@ mod tests {
 
     fn check_with_nodes(names: &[&str]) -> Fact<Verdict> {
         let names = names.iter().map(ToString::to_string).collect();
-        judge(&given!(joined(founder()); node_names = names))
+        evaluate(&given!(joined(founder()); node_names = names))
     }
 
     #[test]

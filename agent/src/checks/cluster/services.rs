@@ -14,12 +14,12 @@ pub const CHECK: Check = Check {
           is misleading. The agent's systemd service does not run this check, since it reads every Service.",
     fix: "Run `kubectl describe` on the pod that the finding names.",
     preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
-    judge,
+    evaluate,
 };
 
 const MAX_SERVICES_SHOWN: usize = 20;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let services = facts.service_scan()?;
 
     let mut problems: Vec<_> = services
@@ -106,7 +106,7 @@ mod tests {
             }],
             unexamined: 0,
         };
-        judge(&given!(joined(founder()); service_scan = all_services))
+        evaluate(&given!(joined(founder()); service_scan = all_services))
     }
 
     #[test]

@@ -7,7 +7,7 @@ use joinwright_model::paths::{
 };
 
 use crate::checks::prelude::*;
-use crate::facts::installed::{Drift, DriftedFile};
+use crate::facts::installed_files::{Drift, DriftedFile};
 
 pub const CHECK: Check = Check {
     id: "drift.files",
@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
           replaced certificate is left to the pki checks.",
     fix: "Run `joinwright-agent apply`. To keep a change, make it in the cluster file and render again.",
     preconditions: &[Precondition::Bundle],
-    judge,
+    evaluate,
 };
 
 /// Other checks test the effect of these files.
@@ -29,7 +29,7 @@ const NEEDED_TO_JOIN: [&str; 4] = [KUBEADM_CONFIG, KUBEADM_REJOIN, KUBEADM_SETTI
 /// These files and directories only affect image pulls.
 const NEEDED_TO_PULL: [&str; 3] = [PROXY_ENV, PROXY_DROP_IN, REGISTRY_MIRRORS];
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let has_joined = facts.expected.has_joined();
 
     let mut problems = Vec::new();

@@ -9,9 +9,9 @@ use serde_json::Value as Json;
 
 use super::advice::{rewrite_manifests_command, rollout_advice};
 use crate::checks::prelude::*;
+use crate::facts::cluster_settings::StaticPodCommand;
 use crate::facts::expected::Expected;
-use crate::facts::settings::StaticPodCommand;
-use crate::kube::settings::{differing_paths, parse_extra_args};
+use crate::kube::config_diff::{differing_paths, parse_extra_args};
 
 pub const CHECK: Check = Check {
     id: "drift.settings",
@@ -25,12 +25,12 @@ pub const CHECK: Check = Check {
     fix: "Run the commands that the finding gives. After `kubeadm upgrade`, set `kubernetes.version` in the cluster file, \
           render, and deliver the new bundles.",
     preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
-    judge,
+    evaluate,
 };
 
 const ENDPOINT_KEY: &str = "controlPlaneEndpoint";
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let settings = facts.cluster_settings()?;
     let Some((bundle_cluster_config, live_cluster_config)) = settings
         .documents
@@ -133,7 +133,7 @@ mod tests {
 
     use super::*;
     use crate::checks::fixture::*;
-    use crate::facts::settings::ClusterSettings;
+    use crate::facts::cluster_settings::ClusterSettings;
 
     fn cluster_configuration(version: &str, log_level: &str) -> Json {
         json!({"kind": "ClusterConfiguration", "kubernetesVersion": version, "apiServer": {"extraArgs": {"v": log_level}}})
@@ -151,7 +151,7 @@ mod tests {
                 command: vec![manifest_flag.into()],
             }],
         };
-        judge(&given!(joined(founder()); cluster_settings = kubeadm_settings))
+        evaluate(&given!(joined(founder()); cluster_settings = kubeadm_settings))
     }
 
     #[test]

@@ -6,7 +6,7 @@ use joinwright_model::numbered_steps;
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::view::Alarm;
+use crate::etcd::endpoint_status::Alarm;
 
 pub const CHECK: Check = Check {
     id: "etcd.alarms",
@@ -18,10 +18,10 @@ pub const CHECK: Check = Check {
     fix: "For NOSPACE: compact, defragment each member, and run `etcdctl alarm disarm`. For CORRUPT: replace the member \
           that the finding names, and disarm the alarm.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     // Alarms are cluster-wide, and a member that is cut off from the leader may still report one that has been cleared.
@@ -91,13 +91,13 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::Id;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     fn check_with_alarms(alarms: Option<Vec<Alarm>>) -> Fact<Verdict> {
         let replies = vec![edit_status(healthy_reply(11, &voters(2)), |status| {
             status.alarms = alarms
         })];
-        judge(&given!(control_plane(); etcd_replies = replies))
+        evaluate(&given!(control_plane(); etcd_replies = replies))
     }
 
     #[test]

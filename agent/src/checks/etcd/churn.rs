@@ -6,7 +6,7 @@ use joinwright_model::net::EtcdUrl;
 
 use super::common::{describe_endpoint, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::view::EndpointStatus;
+use crate::etcd::endpoint_status::EndpointStatus;
 use crate::facts::etcd::terms::TERM_WINDOW;
 
 pub const CHECK: Check = Check {
@@ -22,7 +22,7 @@ pub const CHECK: Check = Check {
     fix: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), too little CPU, and an \
           election timeout that is too short for these.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
 /// The rise of the raft term within `WINDOW` at which the check warns. A rolling restart of three members stays below.
@@ -33,7 +33,7 @@ const MIN_LEADER_CHANGES: f64 = 5.0;
 /// The check warns if the leader changes at least this often, on average.
 const WARN_AT_MEAN_INTERVAL: Duration = Duration::from_secs(2 * 3600);
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     // What this process has observed over its runs of the checks is more recent than the members' own counters.
@@ -128,7 +128,7 @@ fn format_roughly(duration: Duration) -> String {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
     use crate::facts::etcd::terms::TermRise;
 
     fn term_rise_of(terms: u64, minutes: u64) -> TermRise {
@@ -146,7 +146,7 @@ mod tests {
             metrics.unlabelled.insert(counter.into(), leaders_seen);
             metrics.uptime = Some(Duration::from_secs(uptime_days * 24 * 3600));
         });
-        judge(&given!(control_plane(); etcd_replies = vec![reply], etcd_term_rise = rise))
+        evaluate(&given!(control_plane(); etcd_replies = vec![reply], etcd_term_rise = rise))
     }
 
     #[test]

@@ -6,8 +6,8 @@ use joinwright_model::net::EtcdUrl;
 use super::common::skip_until_etcd_starts;
 use crate::checks::drift::advice::control_plane_rollout_advice;
 use crate::checks::prelude::*;
-use crate::etcd::roster::ClusterStatus;
-use crate::etcd::view::EndpointReply;
+use crate::etcd::cluster_status::ClusterStatus;
+use crate::etcd::endpoint_status::EndpointReply;
 use crate::etcd::{Id, Member, parse_urls};
 use crate::facts::etcd::clients::EtcdClient;
 use crate::facts::expected::Expected;
@@ -24,10 +24,10 @@ pub const CHECK: Check = Check {
     fix: "Edit the line that the finding names. For the API server, also edit the kubeadm-config ConfigMap, because \
           `kubeadm upgrade` writes the manifest again from it.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let clients = facts.etcd_clients()?;
     if clients.is_empty() {
         return Ok(Verdict::skip("nothing on this host lists etcd's endpoints"));
@@ -178,7 +178,7 @@ impl MemberMatcher<'_> {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     /// Evaluates the check for a client that lists `hosts`. The members are 192.0.2.11 and 192.0.2.12.
     fn check_list(hosts: &[&str]) -> Fact<Verdict> {
@@ -188,7 +188,7 @@ mod tests {
             urls: parse_urls(hosts.iter().map(|host| format!("https://{host}:2379"))),
         };
         let replies = build_replies(&voters(2), &[11, 12]);
-        judge(&given!(control_plane(); etcd_replies = replies, etcd_clients = vec![client]))
+        evaluate(&given!(control_plane(); etcd_replies = replies, etcd_clients = vec![client]))
     }
 
     #[test]

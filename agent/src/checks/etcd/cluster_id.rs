@@ -4,7 +4,7 @@ use joinwright_model::numbered_steps;
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
+use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
 
 pub const CHECK: Check = Check {
     id: "etcd.cluster-id",
@@ -18,10 +18,10 @@ pub const CHECK: Check = Check {
           that member, stop etcd and move its data aside. Then run `joinwright-agent etcd join --repair` there, or for a \
           stacked member run `kubeadm reset` and join the node again.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
     if let Err(error) = ClusterStatus::from_replies(facts.etcd_replies()?)
@@ -65,14 +65,14 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::Id;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     fn check_with_second_id(cluster_id: Option<Id>) -> Fact<Verdict> {
         let replies = vec![
             healthy_reply(11, &[]),
             edit_status(healthy_reply(12, &[]), |status| status.cluster_id = cluster_id),
         ];
-        judge(&given!(control_plane(); etcd_replies = replies))
+        evaluate(&given!(control_plane(); etcd_replies = replies))
     }
 
     #[test]

@@ -4,9 +4,9 @@ use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
 
 use crate::checks::prelude::*;
+use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
+use crate::etcd::endpoint_status::{EndpointReply, EndpointStatus};
 use crate::etcd::metrics::Metrics;
-use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
-use crate::etcd::view::{EndpointReply, EndpointStatus};
 use crate::facts::expected::Expected;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;

@@ -19,7 +19,7 @@ pub const CHECK: Check = Check {
     fix: "Edit the line that the finding names. A running etcd keeps its old settings, so restart the members, one \
           at a time.",
     preconditions: &[Precondition::EtcdMember],
-    judge,
+    evaluate,
 };
 
 /// The settings that a passing check shows as evidence.
@@ -30,7 +30,7 @@ const SHOWN_FLAGS: [&str; 4] = [
     "advertise-client-urls",
 ];
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Some(etcd) = facts.etcd_settings()? else {
         return Ok(Verdict::skip("etcd is not set up here yet"));
     };

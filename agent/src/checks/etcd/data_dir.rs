@@ -4,7 +4,7 @@ use joinwright_model::numbered_steps;
 
 use crate::checks::prelude::*;
 use crate::etcd::data_report::DataLocation;
-use crate::facts::etcd::own::DataDirStorage;
+use crate::facts::etcd::local_member::DataDirStorage;
 use crate::host::mounts::Mount;
 
 pub const CHECK: Check = Check {
@@ -18,13 +18,13 @@ pub const CHECK: Check = Check {
     fix: "Correct the owner with `chown -R` and the mode with `chmod 700`, and mount the disk. `joinwright-agent etcd join` \
           moves old data aside.",
     preconditions: &[Precondition::EtcdMember],
-    judge,
+    evaluate,
 };
 
 /// The types of network and shared file systems, apart from FUSE.
 const REMOTE_FILE_SYSTEMS: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "vboxsf"];
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
         return Err(FactError::blocked_by(
             "etcd.config",

@@ -4,7 +4,7 @@ use joinwright_model::net::EtcdUrl;
 
 use super::common::{describe_endpoint, format_as_ms, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::view::EndpointStatus;
+use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.fsync",
@@ -18,7 +18,7 @@ pub const CHECK: Check = Check {
           small writes to an unnamed temporary file, for at most a second.",
     fix: "Give etcd an SSD of its own, or a cloud volume with more IOPS.",
     preconditions: &[Precondition::Etcd],
-    judge,
+    evaluate,
 };
 
 /// A sync that takes longer than this is slow.
@@ -26,7 +26,7 @@ const SLOW_SYNC_SECONDS: f64 = 0.016;
 /// Fewer slow syncs cause no warning. Among few samples, a single one would already be more than 1%.
 const MIN_SLOW_SYNCS: f64 = 3.0;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let is_before_first_start =
         facts.expected.etcd.data_dir.is_some() && facts.etcd_data().is_ok_and(|data| data.stored_ids.is_none());
     if !is_before_first_start {
@@ -120,9 +120,9 @@ mod tests {
 
     use super::*;
     use crate::checks::fixture::*;
+    use crate::etcd::fixtures::*;
     use crate::etcd::metrics::Histogram;
-    use crate::etcd::samples::*;
-    use crate::facts::etcd::own::DataDirContents;
+    use crate::facts::etcd::local_member::DataDirContents;
 
     #[test]
     fn more_than_one_percent_of_slow_syncs_warns_but_a_single_one_does_not() {
@@ -133,7 +133,7 @@ mod tests {
                 (f64::INFINITY, all_syncs),
             ]);
             let reply = edit_metrics(healthy_reply(11, &voters(1)), |metrics| metrics.fsync = histogram);
-            judge(&given!(joined(control_plane()); etcd_replies = vec![reply]))
+            evaluate(&given!(joined(control_plane()); etcd_replies = vec![reply]))
         };
         assert_verdict(
             check_with(980.0, 1000.0),
@@ -148,7 +148,7 @@ mod tests {
     fn before_the_first_start_the_local_disk_is_timed() {
         let check_with = |times_ms: &[u64]| {
             let times = times_ms.iter().copied().map(Duration::from_millis).collect();
-            judge(
+            evaluate(
                 &given!(founder(); etcd_replies = vec![refused_reply(11)], etcd_data = DataDirContents::default(), etcd_sync_times = times),
             )
         };

@@ -2,7 +2,7 @@
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::roster::{MAX_LAG, MemberStatus};
+use crate::etcd::cluster_status::{MAX_LAG, MemberStatus};
 
 pub const CHECK: Check = Check {
     id: "etcd.lag",
@@ -13,10 +13,10 @@ pub const CHECK: Check = Check {
           also be slow to take over if another member failed.",
     fix: "If the member has just started, wait. Otherwise look at its disk, its CPU and its connection to the leader.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let cluster = facts.etcd_cluster_status()?;
 
     let mut lags = Vec::new();
@@ -51,8 +51,8 @@ fn lag_problem(member_status: &MemberStatus, lag: u64) -> Verdict {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
-    use crate::etcd::view::EndpointReply;
+    use crate::etcd::endpoint_status::EndpointReply;
+    use crate::etcd::fixtures::*;
 
     fn reply_at_index(last_octet: u8, index: u64) -> EndpointReply {
         edit_status(healthy_reply(last_octet, &voters(2)), |status| {
@@ -65,7 +65,7 @@ mod tests {
     fn lag_is_counted_from_the_highest_committed_index() {
         let check_with_cp2_at = |index| {
             let replies = vec![reply_at_index(11, 5000), reply_at_index(12, index)];
-            judge(&given!(control_plane(); etcd_replies = replies))
+            evaluate(&given!(control_plane(); etcd_replies = replies))
         };
         assert_verdict(check_with_cp2_at(4000), Pass, "at most 1000");
         assert_verdict(check_with_cp2_at(3999), Warn, "cp2 (c) is 1001 entries behind");

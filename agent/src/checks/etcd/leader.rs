@@ -2,7 +2,7 @@
 
 use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::roster::{ClusterStatus, quorum_size};
+use crate::etcd::cluster_status::{ClusterStatus, quorum_size};
 
 pub const CHECK: Check = Check {
     id: "etcd.leader",
@@ -14,10 +14,10 @@ pub const CHECK: Check = Check {
     fix: "Start the members that are down, and open port 2380 between all members. If most members are permanently lost, \
           restore a snapshot.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::retryable),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
     let cluster = cluster_status_if_listed(facts)?;
     let leaderless_evidence: Vec<_> = endpoints
@@ -65,12 +65,12 @@ fn cut_off_member(evidence: String) -> Verdict {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     #[test]
     fn a_cluster_without_a_leader_is_distinguished_from_one_member_that_is_cut_off() {
         let members = voters(2);
-        let check_with = |replies| judge(&given!(control_plane(); etcd_replies = replies));
+        let check_with = |replies| evaluate(&given!(control_plane(); etcd_replies = replies));
         assert_verdict(
             check_with(vec![healthy_reply(11, &members)]),
             Pass,

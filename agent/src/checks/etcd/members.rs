@@ -7,7 +7,7 @@ use joinwright_model::plan::EtcdMember;
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::roster::ClusterStatus;
+use crate::etcd::cluster_status::ClusterStatus;
 use crate::etcd::{Member, parse_urls};
 use crate::facts::expected::Expected;
 
@@ -24,10 +24,10 @@ pub const CHECK: Check = Check {
           removes any member. Then join the host again: with `joinwright-agent etcd join` if etcd runs under systemd, or \
           with kubeadm if it is stacked.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let cluster = facts.etcd_cluster_status()?;
     let bundle_members = &facts.expected.etcd.members;
 
@@ -218,7 +218,7 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::data_report::EtcdDataReport;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     /// Evaluates the check on cp2, where no etcd data is found. etcd lists cp1 and `second_member`.
     fn check_with(second_member: Option<Member>, search_error: Option<&str>) -> Fact<Verdict> {
@@ -229,7 +229,7 @@ mod tests {
             ..EtcdDataReport::default()
         };
         let replies = vec![healthy_reply(11, &members), refused_reply(12)];
-        judge(&given!(control_plane(); etcd_replies = replies, etcd_data_report = data_report))
+        evaluate(&given!(control_plane(); etcd_replies = replies, etcd_data_report = data_report))
     }
 
     #[test]

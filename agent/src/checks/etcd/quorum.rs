@@ -4,8 +4,8 @@ use joinwright_model::net::EtcdUrl;
 
 use super::common::{cluster_status_if_listed, describe_endpoint, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::roster::MemberStatus;
-use crate::etcd::view::EndpointStatus;
+use crate::etcd::cluster_status::MemberStatus;
+use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.quorum",
@@ -17,10 +17,10 @@ pub const CHECK: Check = Check {
           also shows how many more members may fail.",
     fix: "Bring the missing members back, or replace them, before you restart another.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge).map(Verdict::retryable),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate).map(Verdict::retryable),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
     let mut problems: Vec<_> = endpoints
         .iter()
@@ -76,13 +76,13 @@ fn is_known_to_be_missing(voter: &MemberStatus) -> bool {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
     use crate::host::network::request_error::RequestError;
 
     #[test]
     fn only_a_member_that_serves_a_read_counts_towards_the_quorum() {
         let members = voters(3);
-        let check_with = |replies| judge(&given!(control_plane(); etcd_replies = replies));
+        let check_with = |replies| evaluate(&given!(control_plane(); etcd_replies = replies));
         assert_verdict(
             check_with(build_replies(&members, &[11, 12, 13])),
             Pass,

@@ -7,7 +7,7 @@ use joinwright_model::plan::EtcdMember;
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
 use crate::etcd::Member;
-use crate::etcd::roster::ClusterStatus;
+use crate::etcd::cluster_status::ClusterStatus;
 use crate::facts::expected::Expected;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
@@ -23,10 +23,10 @@ pub const CHECK: Check = Check {
     fix: "On the member that the finding names, read `journalctl -u etcd`, or the log of the etcd pod. A member serves \
           clients only once it has a quorum, so start the initial members together.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let replies = facts.etcd_replies()?;
 
     let mut problems = Vec::new();
@@ -237,11 +237,11 @@ fn next_step_needs_every_member(expected: &Expected) -> bool {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     #[test]
     fn only_a_member_that_has_joined_must_answer() {
-        let check_with = |expected, replies| (CHECK.judge)(&given!(expected; etcd_replies = replies));
+        let check_with = |expected, replies| (CHECK.evaluate)(&given!(expected; etcd_replies = replies));
         let only_cp1 = [member("cp1", 11)];
         let cp1_and_cp2 = [member("cp1", 11), member("cp2", 12)];
         assert_verdict(

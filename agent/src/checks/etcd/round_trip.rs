@@ -14,12 +14,12 @@ pub const CHECK: Check = Check {
     fix: "Move the members closer together, or raise `heartbeat-interval` and `election-timeout` to the same values on all \
           of them.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
 const DEFAULT_HEARTBEAT_MS: u64 = 100;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let cluster = facts.etcd_cluster_status()?;
     let local_heartbeat_ms = local_heartbeat_ms(facts);
     let heartbeat_seconds = local_heartbeat_ms.unwrap_or(DEFAULT_HEARTBEAT_MS) as f64 / 1000.0;
@@ -80,8 +80,8 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
     use crate::etcd::Id;
+    use crate::etcd::fixtures::*;
     use crate::etcd::metrics::Histogram;
-    use crate::etcd::samples::*;
 
     /// Evaluates the check for ten round trips from cp1 to `target_id`, of which `fast_trips` are fast.
     fn check_with(target_id: u64, fast_trips: f64) -> Fact<Verdict> {
@@ -89,7 +89,7 @@ mod tests {
         let reply = edit_metrics(healthy_reply(11, &voters(2)), |metrics| {
             metrics.round_trips = [(Id(target_id), histogram)].into()
         });
-        judge(&given!(control_plane(); etcd_replies = vec![reply]))
+        evaluate(&given!(control_plane(); etcd_replies = vec![reply]))
     }
 
     #[test]

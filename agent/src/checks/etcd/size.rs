@@ -5,7 +5,7 @@ use joinwright_model::net::EtcdUrl;
 
 use super::common::{describe_endpoint, require_metrics, skip_until_etcd_starts};
 use crate::checks::prelude::*;
-use crate::etcd::view::EndpointStatus;
+use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.size",
@@ -17,13 +17,13 @@ pub const CHECK: Check = Check {
     fix: "Run `etcdctl defrag` on one member at a time. If most of the file is in use, delete objects or raise \
           `quota-backend-bytes`, to at most 8 GiB.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
 const WARN_AT_FRACTION: f64 = 0.8;
 const FAIL_AT_FRACTION: f64 = 0.95;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let mut evidence = Vec::new();
     let mut problems = Vec::new();
     for (url, status) in facts.etcd_endpoint_statuses()? {
@@ -68,7 +68,7 @@ fn check_member(url: &EtcdUrl, status: &EndpointStatus, evidence: &mut Vec<Strin
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     fn check_with(file_bytes: u64, quota_bytes: f64) -> Fact<Verdict> {
         let reply = edit_status(healthy_reply(11, &voters(1)), |status| status.db_size = file_bytes);
@@ -76,7 +76,7 @@ mod tests {
             let gauge = "etcd_server_quota_backend_bytes";
             metrics.unlabelled.insert(gauge.into(), quota_bytes);
         });
-        judge(&given!(control_plane(); etcd_replies = vec![reply]))
+        evaluate(&given!(control_plane(); etcd_replies = vec![reply]))
     }
 
     #[test]

@@ -16,13 +16,13 @@ pub const CHECK: Check = Check {
     why: "Without this check, nobody notices that backups have stopped until one is needed.",
     fix: "`joinwright-agent apply` starts the timer. `journalctl -u joinwright-etcd-snapshot` says why a snapshot failed.",
     preconditions: &[Precondition::Bundle],
-    judge,
+    evaluate,
 };
 
 /// How late a snapshot may be, since a large one takes time to write.
 const GRACE_PERIOD: Duration = Duration::from_secs(15 * 60);
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Some(settings) = &facts.expected.etcd.snapshots else {
         return Ok(Verdict::skip("this host is not configured to take snapshots"));
     };
@@ -82,7 +82,7 @@ mod tests {
             ..Unit::default()
         };
         let age = Duration::from_secs(minutes * 60);
-        judge(&given!(expected; units = Units(vec![timer]), time_without_snapshot = age))
+        evaluate(&given!(expected; units = Units(vec![timer]), time_without_snapshot = age))
     }
 
     #[test]

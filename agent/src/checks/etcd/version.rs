@@ -8,7 +8,7 @@ use joinwright_model::versions::{KubeadmRelease, Version};
 
 use super::common::skip_until_etcd_starts;
 use crate::checks::prelude::*;
-use crate::etcd::view::EndpointStatus;
+use crate::etcd::endpoint_status::EndpointStatus;
 
 pub const CHECK: Check = Check {
     id: "etcd.version",
@@ -19,10 +19,10 @@ pub const CHECK: Check = Check {
           distributions ship older versions. Members may differ by one minor version, and only during an upgrade.",
     fix: "Upgrade etcd, one minor version and one member at a time.",
     preconditions: &[Precondition::Etcd],
-    judge: |facts| skip_until_etcd_starts(facts, judge),
+    evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
     let kubernetes_version = facts.kubernetes_version();
     let min_version = KubeadmRelease::for_version(kubernetes_version).oldest_etcd;
@@ -68,12 +68,12 @@ fn describe_version(url: &EtcdUrl, status: &EndpointStatus) -> String {
 mod tests {
     use super::*;
     use crate::checks::fixture::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     /// Evaluates the check for one member at 3.5.30, and one at `version`.
     fn check_with_second_version(version: &str) -> Fact<Verdict> {
         let second = edit_status(healthy_reply(12, &[]), |status| status.version = version.into());
-        judge(&given!(control_plane(); etcd_replies = vec![healthy_reply(11, &[]), second]))
+        evaluate(&given!(control_plane(); etcd_replies = vec![healthy_reply(11, &[]), second]))
     }
 
     #[test]

@@ -13,10 +13,10 @@ pub const CHECK: Check = Check {
     fix: "`iptables --version` shows the host's default backend. Find the program that adds rules to the other one, \
           switch it to the default backend, and reboot.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let ruleset = facts.live_firewall_rules()?;
     let legacy_rules = count_rules(ruleset, Backend::IptablesLegacy);
     let nft_rules = count_rules(ruleset, Backend::IptablesNft);

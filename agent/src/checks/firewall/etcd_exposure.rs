@@ -7,7 +7,7 @@ use joinwright_model::ports::{ETCD_CLIENT, ETCD_PEER, HostGroup};
 
 use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
-use crate::facts::firewall::needs::{FlowBuilder, FlowEnd};
+use crate::facts::firewall::required_traffic::{FlowBuilder, FlowEnd};
 use crate::firewall::rules::budget::StepBudget;
 use crate::firewall::rules::flow::{CLIENT_AXIS, Direction};
 use crate::firewall::rules::ranges::{self, Ranges};
@@ -23,13 +23,13 @@ pub const CHECK: Check = Check {
     fix: "Restrict the rule that opens ports 2379 and 2380 to the addresses of the cluster's hosts. `apply` does not \
           do that, because it never removes a rule that it did not add.",
     preconditions: &[Precondition::Bundle],
-    judge,
+    evaluate,
 };
 
 /// A port that no service uses, so that only a host which filters nothing lets it in from everywhere.
 const UNUSED_PORT: u16 = 4;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let node_address = match expected.plan() {
         Some(plan) if HostGroup::EtcdMembers.includes(&expected.roles, &expected.port_layout()) => {

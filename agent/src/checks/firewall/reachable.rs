@@ -5,9 +5,9 @@ use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::facts::cluster::{PortProbe, ProbeTarget};
-use crate::facts::peers::ProbedPeer;
-use crate::firewall::evaluate::need::RequiredTraffic;
+use crate::facts::peer_probes::ProbedPeer;
+use crate::facts::port_probes::{PortProbe, ProbeTarget};
+use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::flow::Direction;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
@@ -28,13 +28,13 @@ pub const CHECK: Check = Check {
     fix: "Open the port to this node's address, on the other host or in any firewall between the two. docs/ports.md \
           lists the ports.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
 /// The check that reports it if this host's own firewall blocks a connection.
 const OUTBOUND_CHECK: &str = "firewall.outbound";
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let probes = facts.port_probes()?;
     let open = probes.iter().filter(|probe| probe.reach == Reachability::Open).count();
     let refused = probes
@@ -257,7 +257,7 @@ mod tests {
                 reach: reach.clone(),
             });
         }
-        judge(&given!(control_plane(); port_probes = probes))
+        evaluate(&given!(control_plane(); port_probes = probes))
     }
 
     #[test]
@@ -270,7 +270,7 @@ mod tests {
                 address: ([192, 0, 2, 10], 6443).into(),
                 reach: Reachability::Filtered,
             };
-            judge(&given!(host; port_probes = vec![probe]))
+            evaluate(&given!(host; port_probes = vec![probe]))
         };
         assert_verdict(judge_on(founder()), Skip, "filtered");
         assert_verdict(judge_on(worker()), Fail, "is filtered");

@@ -7,7 +7,7 @@ use joinwright_model::report::Status;
 
 use super::boot_rules::BootRules;
 use crate::checks::prelude::*;
-use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
+use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::rules::budget::StepBudget;
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::packet_set::PacketSet;
@@ -30,7 +30,7 @@ pub const INBOUND: Check = Check {
           a ban, and so lets the banned address in.",
     fix: FIX,
     preconditions: &[],
-    judge: |facts| judge(facts, &[Direction::In, Direction::Loopback]),
+    evaluate: |facts| evaluate(facts, &[Direction::In, Direction::Loopback]),
 };
 
 pub const OUTBOUND: Check = Check {
@@ -42,7 +42,7 @@ pub const OUTBOUND: Check = Check {
           and to an external etcd.",
     fix: FIX,
     preconditions: &[],
-    judge: |facts| judge(facts, &[Direction::Out]),
+    evaluate: |facts| evaluate(facts, &[Direction::Out]),
 };
 
 pub const FORWARD: Check = Check {
@@ -55,14 +55,14 @@ pub const FORWARD: Check = Check {
           rules there. Network policies are not checked.",
     fix: FIX,
     preconditions: &[Precondition::Kubelet],
-    judge: |facts| judge(facts, &[Direction::Forward]),
+    evaluate: |facts| evaluate(facts, &[Direction::Forward]),
 };
 
 /// Starts a summary that is only about the rules for the next boot.
 const AFTER_REBOOT: &str = "after a reboot, ";
 
 /// Checks the required traffic that goes in one of `directions`.
-fn judge(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
+fn evaluate(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
     let required: Vec<&RequiredTraffic> = facts
         .required_traffic()?
         .iter()

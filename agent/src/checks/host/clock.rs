@@ -14,7 +14,7 @@ pub const CHECK: Check = Check {
           compares the clock with the start dates of the cluster's CAs, and with the API server's clock.",
     fix: "Run chrony or systemd-timesyncd, and let it step the clock.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
 /// A smaller offset cannot be measured, because an HTTP date has whole seconds and the request takes time.
@@ -22,7 +22,7 @@ const WARN_ABOVE_OFFSET: Duration = Duration::seconds(10);
 /// The cluster backdates the certificates that it signs by this much.
 const FAIL_ABOVE_OFFSET: Duration = Duration::minutes(5);
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let now = *facts.now()?;
 
     // The two comparisons ignore a fact that cannot be read, because other checks report that.
@@ -108,7 +108,7 @@ mod tests {
             version: None,
             clock_lead: Some(Duration::seconds(seconds)),
         };
-        judge(&given!(worker(); now = samples::day(1), api_server = Ok(server), clock_is_synchronised = true))
+        evaluate(&given!(worker(); now = samples::day(1), api_server = Ok(server), clock_is_synchronised = true))
     }
 
     #[test]
@@ -122,6 +122,6 @@ mod tests {
     fn a_clock_that_is_earlier_than_the_start_of_a_ca_fails() {
         let files = samples::ca_and_leaf();
         let facts = given!(worker(); now = samples::day(-3), certificates = files, clock_is_synchronised = false);
-        assert_verdict(judge(&facts), Fail, "at least 3days behind");
+        assert_verdict(evaluate(&facts), Fail, "at least 3days behind");
     }
 }

@@ -10,10 +10,10 @@ pub const CHECK: Check = Check {
     why: "kubeadm refuses to set up a control plane with only one CPU.",
     fix: "Give the host another CPU.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let cpus = facts.resources()?.cpus;
     if expected.is_control_plane() && cpus < 2 {
@@ -36,7 +36,7 @@ mod tests {
             memory: 0,
             available_memory: 0,
         };
-        judge(&given!(expected; resources = one_cpu))
+        evaluate(&given!(expected; resources = one_cpu))
     }
 
     #[test]

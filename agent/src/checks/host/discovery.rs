@@ -12,10 +12,10 @@ pub const CHECK: Check = Check {
     fix: "Run the agent as root. A host that has not joined has few of these files, so pass --role, --cni and \
           --endpoint.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     if let Some(bundle) = expected.bundle() {
         return Ok(Verdict::skip(format!(

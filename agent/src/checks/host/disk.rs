@@ -17,7 +17,7 @@ pub const CHECK: Check = Check {
     fix: "Free some space, or grow the file system. On a very large disk, set `evictionHard` to a size instead of a \
           percentage.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
 /// Enough for a node's own images, or for etcd's default quota.
@@ -26,7 +26,7 @@ const WARN_BELOW_BYTES: u64 = 2 << 30;
 const FAIL_BELOW_BYTES: u64 = 128_000_000;
 const FAIL_BELOW_INODES: u64 = 100;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let disks = facts.disks()?;
     let Some(fullest) = disks.iter().min_by_key(|disk| disk.bytes.free) else {
         return Ok(Verdict::skip("no data directory of the kubelet or of etcd is known"));
@@ -131,7 +131,7 @@ mod tests {
     fn check_with(disk: Disk, nodefs_available: Option<&str>) -> Fact<Verdict> {
         let mut setup = KubeletConfig::default();
         setup.settings.eviction_hard = nodefs_available.map(|limit| [("nodefs.available".into(), limit.into())].into());
-        judge(&given!(worker(); disks = vec![disk], kubelet_config = setup))
+        evaluate(&given!(worker(); disks = vec![disk], kubelet_config = setup))
     }
 
     #[test]

@@ -10,12 +10,12 @@ pub const CHECK: Check = Check {
     why: "kubeadm refuses to set up a control plane with less memory.",
     fix: "Give the host at least 2 GiB of memory.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
 const MIN_CONTROL_PLANE_MIB: u64 = 1700;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let mib = facts.resources()?.memory >> 20;
     if expected.is_control_plane() && mib < MIN_CONTROL_PLANE_MIB {
@@ -38,7 +38,7 @@ mod tests {
             memory: mib << 20,
             available_memory: 0,
         };
-        judge(&given!(control_plane(); resources = host_resources))
+        evaluate(&given!(control_plane(); resources = host_resources))
     }
 
     #[test]

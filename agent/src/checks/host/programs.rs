@@ -13,10 +13,10 @@ pub const CHECK: Check = Check {
           rendered etcd.service needs the program `etcd`.",
     fix: "Install the packages that provide these programs.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let missing = facts.missing_programs()?;
     let required = required_programs(facts);
     let recommended = recommended_programs(facts);
@@ -75,7 +75,7 @@ mod tests {
     use crate::checks::fixture::*;
 
     fn check_without_crictl(version: &str) -> Fact<Verdict> {
-        judge(&given!(worker_with_version(version); missing_programs = vec!["crictl", "etcd"]))
+        evaluate(&given!(worker_with_version(version); missing_programs = vec!["crictl", "etcd"]))
     }
 
     #[test]

@@ -13,10 +13,10 @@ pub const CHECK: Check = Check {
     fix: "Run `setenforce 0`, and set SELINUX=permissive in /etc/selinux/config. To keep enforcing mode, install \
           container-selinux and skip this check. `apply` does not change the mode.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let selinux = facts.selinux()?;
     let Some(is_enforcing) = selinux.enforcing else {
         return Ok(Verdict::pass("SELinux is off"));
@@ -54,7 +54,7 @@ mod tests {
             enforcing,
             enforcing_at_boot: is_enforcing_at_boot.then(|| file_line("config", 7)),
         };
-        judge(&given!(worker(); selinux = modes, kernel_command_line = vec![]))
+        evaluate(&given!(worker(); selinux = modes, kernel_command_line = vec![]))
     }
 
     #[test]

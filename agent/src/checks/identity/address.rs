@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
           host's.",
     fix: "Give the host that address, or correct the cluster file and render again. `apply` does not change addresses.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let links = facts.links()?;
     if expected.addresses.is_empty() {
@@ -72,13 +72,13 @@ mod tests {
     #[test]
     fn the_address_need_not_be_on_the_default_routes_interface() {
         let facts = given!(worker(); links = two_interfaces());
-        assert_verdict(judge(&facts), Pass, "192.0.2.21 is on eth1");
+        assert_verdict(evaluate(&facts), Pass, "192.0.2.21 is on eth1");
     }
 
     #[test]
     fn a_missing_address_is_reported_with_those_that_the_host_has() {
         let facts = given!(founder(); links = two_interfaces());
-        assert_verdict(judge(&facts), Fail, "it has 192.0.2.21 on eth1");
+        assert_verdict(evaluate(&facts), Fail, "it has 192.0.2.21 on eth1");
     }
 
     #[test]
@@ -86,6 +86,6 @@ mod tests {
         let mut interfaces = two_interfaces();
         interfaces.addresses[1].is_duplicate = true;
         let facts = given!(worker(); links = interfaces);
-        assert_verdict(judge(&facts), Fail, "another host on eth1");
+        assert_verdict(evaluate(&facts), Fail, "another host on eth1");
     }
 }

@@ -17,10 +17,10 @@ pub const CHECK: Check = Check {
     fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a \
           product UUID in the hypervisor.",
     preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
@@ -78,7 +78,7 @@ mod tests {
             product_uuid: Some("b".into()),
             ..MachineIds::default()
         };
-        judge(&given!(worker(); machine_ids = ids, other_nodes = vec![node]))
+        evaluate(&given!(worker(); machine_ids = ids, other_nodes = vec![node]))
     }
 
     #[test]

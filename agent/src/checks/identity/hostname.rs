@@ -17,10 +17,10 @@ pub const CHECK: Check = Check {
           only. A host that boots with another name can no longer use its Node.",
     fix: "`apply` sets the current host name and /etc/hostname. To do it by hand, run `hostnamectl set-hostname NAME`.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let name = &expected.name;
     let host_name = facts.host_name()?;
@@ -88,7 +88,7 @@ mod tests {
             live: live_name.into(),
             stored: stored_name.map(|name| (file_line(HOSTNAME, 1), name.to_owned())),
         };
-        judge(&given!(expected; host_name = names))
+        evaluate(&given!(expected; host_name = names))
     }
 
     fn node_without_bundle(name: &str) -> Expected {

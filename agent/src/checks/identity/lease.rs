@@ -1,7 +1,7 @@
 //! Checks that no second kubelet renews this node's Lease.
 
 use crate::checks::prelude::*;
-use crate::facts::joined::LEASE_CONFLICT_MESSAGE;
+use crate::facts::post_join::LEASE_CONFLICT_MESSAGE;
 
 pub const CHECK: Check = Check {
     id: "identity.lease",
@@ -14,13 +14,13 @@ pub const CHECK: Check = Check {
     fix: "Find the second host, and run `joinwright-agent reset` on it. The Node's address alternates between those of \
           the two hosts.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
-    judge,
+    evaluate,
 };
 
 /// Two kubelets conflict at nearly every renewal, which is every 10 s. A slow API server causes only the odd conflict.
 const FAIL_AT_CONFLICTS: usize = 4;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     problems.extend(Verdict::problem_or_unknown(check_holder(facts)));
     problems.extend(Verdict::problem_or_unknown(check_conflicts(facts)));
@@ -62,7 +62,7 @@ mod tests {
             holder: holder.into(),
             ..Lease::default()
         };
-        judge(&given!(joined(worker()); node_lease = Some(node_lease), lease_conflicts = conflicts))
+        evaluate(&given!(joined(worker()); node_lease = Some(node_lease), lease_conflicts = conflicts))
     }
 
     #[test]

@@ -13,10 +13,10 @@ pub const CHECK: Check = Check {
           systemd derives the MAC addresses of tunnel interfaces and the DHCP client id from it.",
     fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let machine = facts.machine_ids()?;
     let id = match validate(machine.id.as_deref()) {
         Ok(id) => id,
@@ -67,7 +67,7 @@ mod tests {
             id_is_transient,
             ..MachineIds::default()
         };
-        judge(&given!(worker(); machine_ids = ids))
+        evaluate(&given!(worker(); machine_ids = ids))
     }
 
     #[test]

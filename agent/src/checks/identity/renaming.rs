@@ -13,10 +13,10 @@ pub const CHECK: Check = Check {
     fix: "Put `preserve_hostname: true` in a file in /etc/cloud/cloud.cfg.d, as `apply` does. A setting in the \
           instance's user-data or on the kernel command line has to be changed there.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let name = if facts.expected.has_bundle() {
         &facts.expected.name
     } else {
@@ -86,7 +86,7 @@ mod tests {
             previous_name: Some(previous_name.into()),
             ..CloudInit::from_configs(&configs)
         };
-        judge(&given!(worker(); kernel_command_line = vec![], cloud_init = Some(settings)))
+        evaluate(&given!(worker(); kernel_command_line = vec![], cloud_init = Some(settings)))
     }
 
     #[test]
@@ -111,6 +111,6 @@ mod tests {
     #[test]
     fn another_name_on_the_kernel_command_line_fails() {
         let facts = given!(worker(); kernel_command_line = vec!["systemd.hostname=pxe".into()], cloud_init = None);
-        assert_verdict(judge(&facts), Fail, "called pxe after a reboot");
+        assert_verdict(evaluate(&facts), Fail, "called pxe after a reboot");
     }
 }

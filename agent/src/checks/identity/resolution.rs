@@ -16,10 +16,10 @@ pub const CHECK: Check = Check {
     fix: "Correct or remove the line of /etc/hosts that the finding names. `apply` keeps the node's name in its own \
           block of that file, and does not change the other lines.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let resolution = facts.name_resolution()?;
     let links = facts.links()?;
@@ -107,7 +107,7 @@ mod tests {
             localhost: find_in_hosts_file(&hosts_file, "localhost"),
         };
         let interfaces = links(&["eth0 192.0.2.21/24"], &[]);
-        judge(&given!(worker(); name_resolution = answers, links = interfaces, cloud_init = None))
+        evaluate(&given!(worker(); name_resolution = answers, links = interfaces, cloud_init = None))
     }
 
     #[test]

@@ -18,10 +18,10 @@ pub const CHECK: Check = Check {
     fix: "Give a clone its own name, address and machine-id. After a reinstall, `bootstrap` takes over the old Node. \
           To join by hand in place of a machine that is gone for good, first run `kubectl delete node NAME`.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let name = &expected.name;
     if !expected.has_bundle() && !expected.has_joined() {
@@ -165,7 +165,7 @@ mod tests {
             ..MachineIds::default()
         };
         let interfaces = links(&["eth0 192.0.2.21/24"], &[]);
-        judge(&given!(expected; own_node = Ok(Some(node)), machine_ids = ids, links = interfaces))
+        evaluate(&given!(expected; own_node = Ok(Some(node)), machine_ids = ids, links = interfaces))
     }
 
     #[test]
@@ -209,6 +209,6 @@ mod tests {
         assert_verdict(check(node(OTHER_ADDRESS, "other", "x", true)), Fail, OTHER_ADDRESS);
 
         let facts = given!(joined(worker()); own_node = Ok(None));
-        assert_verdict(judge(&facts), Fail, "no such Node");
+        assert_verdict(evaluate(&facts), Fail, "no such Node");
     }
 }

@@ -14,10 +14,10 @@ pub const CHECK: Check = Check {
     fix: "Correct the endpoint, or render with the live cluster's CAs. If `kubeadm init` ran without the bundle's files, it \
           made CAs of its own.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     if !expected.has_bundle() && !expected.has_joined() {
         return Ok(Verdict::skip("before the join, only a bundle says which CA to expect"));

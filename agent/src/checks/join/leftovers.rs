@@ -25,7 +25,7 @@ pub const CHECK: Check = Check {
           `joinwright-agent apply`, because the reset removes the CAs. Delete interfaces with `ip link delete`. Move etcd's \
           data aside. `joinwright-agent apply` removes none of these leftovers itself.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
 const MAX_INTERFACES_SHOWN: usize = 10;
@@ -33,7 +33,7 @@ const MAX_INTERFACES_SHOWN: usize = 10;
 /// have not been tried, so for them the check only warns.
 const LAST_MINOR_REFUSING_LOST_AND_FOUND: u32 = 34;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
 
     let mut results = Vec::new();

@@ -17,10 +17,10 @@ pub const CHECK: Check = Check {
           a load balancer on 6443, and an etcd that started when its package was installed.",
     fix: "Stop and disable the program that holds the port, or move it to another port.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let all_listeners = facts.listeners()?;
     let mut ports = facts.expected.port_layout().ports_on(&facts.expected.roles);
     ports.retain(|port| matches!(port.traffic, Traffic::Tcp(_) | Traffic::Udp(_)));

@@ -19,10 +19,10 @@ pub const CHECK: Check = Check {
     fix: "`joinwright-agent bootstrap` needs no token. To run kubeadm by hand: on a control plane, run `kubeadm token \
           create \"$(cat /etc/joinwright/bootstrap-token)\"`. That makes the bundles' token valid for another 24 hours.",
     preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }

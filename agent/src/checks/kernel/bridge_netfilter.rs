@@ -16,10 +16,10 @@ pub const CHECK: Check = Check {
           only. kubeadm does not check this. Calico and Cilium use no bridge.",
     fix: "`apply` loads br_netfilter, persists the sysctls, and comments out the lines that override them.",
     preconditions: &[Precondition::Kubelet, Precondition::Cni],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     if let Some(cni) = expected.cni
         && !needs_bridge_netfilter(cni)
@@ -51,7 +51,7 @@ mod tests {
     use crate::facts::sysctl::Sysctls;
 
     fn check_without_the_module(cni: &str) -> Fact<Verdict> {
-        judge(&given!(worker_with_cni(cni); sysctls = Sysctls::default()))
+        evaluate(&given!(worker_with_cni(cni); sysctls = Sysctls::default()))
     }
 
     #[test]

@@ -13,13 +13,13 @@ pub const CHECK: Check = Check {
     fix: "Change the kernel command line, and reboot. `cgroup_enable=NAME` turns a controller on, and \
           `systemd.unified_cgroup_hierarchy=1` selects cgroup v2.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
 const REQUIRED_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 const ALSO_REQUIRED_WITH_V1: [&str; 3] = ["cpuacct", "devices", "freezer"];
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let cgroups = facts.cgroups()?;
     let is_v1 = !cgroups.unified;
 
@@ -84,7 +84,7 @@ mod tests {
             controllers: controllers.split(' ').map(String::from).collect(),
         };
         let parameters = vec!["cgroup_disable=memory".into()];
-        judge(
+        evaluate(
             &given!(worker_with_version(version); cgroups = hierarchy, kubelet_config = setup, kernel_command_line = parameters),
         )
     }

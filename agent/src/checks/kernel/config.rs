@@ -12,7 +12,7 @@ pub const CHECK: Check = Check {
           and of some VPS providers do not.",
     fix: "Boot a kernel that has the options.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
-    judge,
+    evaluate,
 };
 
 /// The names of the options, without `CONFIG_`. A `|` separates alternatives, of which one is enough.
@@ -37,7 +37,7 @@ const REQUIRED_OPTIONS: &[&str] = &[
 const CGROUP_V1_OPTIONS: &[&str] = &["CGROUP_CPUACCT", "CGROUP_DEVICE", "CGROUP_FREEZER"];
 const CGROUP_V2_OPTIONS: &[&str] = &["CGROUP_BPF"];
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Some(config) = facts.kernel_config()? else {
         return Ok(Verdict::warn(
             "the kernel's build options are neither in /proc/config.gz nor in /boot",
@@ -86,7 +86,7 @@ mod tests {
             unified: true,
             controllers: vec![],
         };
-        judge(&given!(worker(); kernel_config = Some(config), cgroups = v2))
+        evaluate(&given!(worker(); kernel_config = Some(config), cgroups = v2))
     }
 
     #[test]
@@ -97,6 +97,10 @@ mod tests {
 
     #[test]
     fn a_missing_config_is_a_warning() {
-        assert_verdict(judge(&given!(worker(); kernel_config = None)), Warn, "modprobe configs");
+        assert_verdict(
+            evaluate(&given!(worker(); kernel_config = None)),
+            Warn,
+            "modprobe configs",
+        );
     }
 }

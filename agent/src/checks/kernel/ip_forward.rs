@@ -22,10 +22,10 @@ pub const CHECK: Check = Check {
           advertisements, `apply` makes sure that it still accepts them. It does not edit the kernel command line or \
           systemd-networkd's files.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let families = facts.expected.ip_families();
     let sysctls = facts.sysctls()?;
     let problems = families
@@ -69,7 +69,7 @@ mod tests {
             },
             ..Sysctls::default()
         };
-        judge(&given!(worker(); sysctls = host_sysctls))
+        evaluate(&given!(worker(); sysctls = host_sysctls))
     }
 
     #[test]

@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
           because that is the administrator's policy. A missing module usually means that the kernel was upgraded \
           without a reboot.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let modules = facts.kernel_modules()?;
     let summary = join(modules.iter().map(describe_module), ", ");
     let problems = modules
@@ -98,7 +98,7 @@ mod tests {
             loaded_at_boot: loads_at_boot.then(|| file_line("list", 1)),
             blocked: is_blocked.then(|| file_line("cis.conf", 7)),
         };
-        judge(&given!(worker(); kernel_modules = vec![module]))
+        evaluate(&given!(worker(); kernel_modules = vec![module]))
     }
 
     #[test]

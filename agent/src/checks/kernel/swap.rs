@@ -17,10 +17,10 @@ pub const CHECK: Check = Check {
     fix: "`apply` adds `noauto` to the line in /etc/fstab, or masks the unit. It also turns swap off, if what is \
           swapped out fits in memory. To keep swap, set `failSwapOn: false` in the kubelet's configuration.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let swap = facts.swap()?;
     if swap.active.is_empty() && swap.at_boot.is_empty() {
         return Ok(Verdict::pass("swap is off, now and after a reboot"));
@@ -72,7 +72,7 @@ mod tests {
     }
 
     fn check_with(host_swap: Swap) -> Fact<Verdict> {
-        judge(&given!(worker(); swap = host_swap, kubelet_config = KubeletConfig::default()))
+        evaluate(&given!(worker(); swap = host_swap, kubelet_config = KubeletConfig::default()))
     }
 
     #[test]
@@ -104,6 +104,6 @@ mod tests {
         let mut setup = KubeletConfig::default();
         setup.settings.fail_swap_on = false;
         let facts = given!(worker(); swap = swap_in_fstab("/a none swap"), kubelet_config = setup);
-        assert_verdict(judge(&facts), Pass, "allow it");
+        assert_verdict(evaluate(&facts), Pass, "allow it");
     }
 }

@@ -12,10 +12,10 @@ pub const CHECK: Check = Check {
     fix: "Upgrade the kernel. If its vendor still maintains it, you can instead pass \
           `--ignore-preflight-errors=SystemVerification` to kubeadm.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let release = facts.kernel_release()?;
     let requirements = facts.host_requirements();
     let Some(version) = parse_major_minor(release) else {
@@ -46,7 +46,7 @@ mod tests {
     use crate::checks::fixture::*;
 
     fn check_rhel_8(kubernetes_version: &str) -> Fact<Verdict> {
-        judge(&given!(worker_with_version(kubernetes_version); kernel_release = "4.18.0-553.el8_10.x86_64".into()))
+        evaluate(&given!(worker_with_version(kubernetes_version); kernel_release = "4.18.0-553.el8_10.x86_64".into()))
     }
 
     #[test]

@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
           CNI's pods cannot reach the API server through its Service, even on a network that needs no gateway.",
     fix: "Add a default route, or a route for the service subnet. Its gateway need not exist.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let links = facts.links()?;
     let mut routes = Vec::new();
     let mut problems = Vec::new();
@@ -61,7 +61,7 @@ mod tests {
 
     fn check_with_route(route: &str) -> Fact<Verdict> {
         let interfaces = links(&[], &[route]);
-        judge(&given!(worker(); links = interfaces))
+        evaluate(&given!(worker(); links = interfaces))
     }
 
     #[test]

@@ -10,10 +10,10 @@ pub const CHECK: Check = Check {
     why: "kubeadm and the kubelet reach the cluster only by this name.",
     fix: "Add the name to DNS, or to /etc/hosts outside joinwright's block.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     match facts.endpoint_addresses()? {
         Ok(addresses) => Ok(Verdict::pass(format!("the endpoint is at {}", join(addresses, ", ")))),
         Err(reason) => Ok(does_not_resolve(facts, reason)),

@@ -22,10 +22,10 @@ pub const CHECK: Check = Check {
           ManageForeignRoutingPolicyRules=no in networkd.conf. For NetworkManager, list the CNI's interfaces under \
           `unmanaged-devices`.",
     preconditions: &[Precondition::Kubelet, Precondition::Cni],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let cni = facts.expected.port_layout().cni;
     let mut problems = Vec::new();
 
@@ -197,12 +197,16 @@ mod tests {
             networks: vec![parse(network_file)],
             node_interface_settings: parse(network_file),
         };
-        judge(&given!(worker_with_cni(cni); networkd = Some(config), network_manager = None, units = Units::default()))
+        evaluate(
+            &given!(worker_with_cni(cni); networkd = Some(config), network_manager = None, units = Units::default()),
+        )
     }
 
     fn check_with_network_manager(config: &str) -> Fact<Verdict> {
         let settings = Some(parse(config));
-        judge(&given!(worker_with_cni("calico"); networkd = None, network_manager = settings, units = Units::default()))
+        evaluate(
+            &given!(worker_with_cni("calico"); networkd = None, network_manager = settings, units = Units::default()),
+        )
     }
 
     #[test]

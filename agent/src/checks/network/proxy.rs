@@ -21,7 +21,7 @@ pub const CHECK: Check = Check {
           a password.",
     fix: "Add what the finding names to NO_PROXY, in the place that sets the proxy, and restart that service.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
 /// A part of the cluster that must be reached without the proxy.
@@ -40,7 +40,7 @@ impl fmt::Display for Destination<'_> {
     }
 }
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let proxies = facts.proxies()?;
     if proxies.is_empty() {
         return Ok(Verdict::pass("no proxy is set"));
@@ -177,7 +177,7 @@ mod tests {
     fn check_with_variables(expected: Expected, user: ProxyUser, variables: &str) -> Fact<Verdict> {
         let file = TextFile::new("proxy.conf", variables);
         let proxy = find_proxy(user, &parse_environment_file(&file)).unwrap();
-        judge(&given!(expected; proxies = vec![proxy]))
+        evaluate(&given!(expected; proxies = vec![proxy]))
     }
 
     /// Also asserts that the result does not show the proxy's password.

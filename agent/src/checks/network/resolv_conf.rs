@@ -13,13 +13,13 @@ pub const CHECK: Check = Check {
           to itself, and crashes.",
     fix: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real DNS servers.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
 /// The address of systemd-resolved's stub resolver.
 const RESOLVED_STUB: &str = "127.0.0.53";
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let resolv_conf = facts.pod_resolver()?;
     let path = &resolv_conf.path;
     let path_origin = format!("the path comes from {}", resolv_conf.chosen_by);
@@ -72,7 +72,7 @@ mod tests {
             chosen_by: "the first node".into(),
             servers: text.map(|text| parse_name_servers(&TextFile::new("/r", text))),
         };
-        judge(&given!(worker(); pod_resolver = resolv_conf))
+        evaluate(&given!(worker(); pod_resolver = resolv_conf))
     }
 
     #[test]

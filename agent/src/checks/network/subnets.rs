@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
           server, a VPN or Docker's bridge, becomes unreachable from the node or from its pods.",
     fix: "Choose other subnets before the cluster is initialised, or give whatever overlaps them other addresses.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let pod_subnets = &facts.expected.pod_subnets;
     let service_subnets = &facts.expected.service_subnets;
     if pod_subnets.is_empty() && service_subnets.is_empty() {
@@ -93,7 +93,7 @@ mod tests {
     fn check_with(expected: Expected, addresses: &[&str], routes: &[&str], resolv_conf: &str) -> Fact<Verdict> {
         let interfaces = links(addresses, routes);
         let servers = parse_name_servers(&TextFile::new("resolv.conf", resolv_conf));
-        judge(&given!(expected; links = interfaces, name_servers = servers))
+        evaluate(&given!(expected; links = interfaces, name_servers = servers))
     }
 
     #[test]

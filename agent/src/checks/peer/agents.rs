@@ -5,7 +5,7 @@ use joinwright_model::ports::Traffic;
 use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
-use crate::facts::peers::PeerProbes;
+use crate::facts::peer_probes::PeerProbes;
 use crate::host::network::reachability::Reachability;
 use crate::host::network::request_error::RequestError;
 use crate::peer::protocol::BlockedTraffic;
@@ -22,10 +22,10 @@ pub const CHECK: Check = Check {
           joinwright-agent`, or `joinwright-agent check --wait 5m`, which answers other agents while it waits. If you run no \
           agents, add `--skip peer`.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let probes = facts.peer_probes()?;
 
     let mut problems = Vec::new();

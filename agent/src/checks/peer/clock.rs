@@ -5,7 +5,7 @@ use time::Duration;
 
 use super::common::check_each_peer;
 use crate::checks::prelude::*;
-use crate::peer::visit::ProbeResult;
+use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.clock",
@@ -16,7 +16,7 @@ pub const CHECK: Check = Check {
           difference is over one second, as etcd does, and fails if it is over one minute.",
     fix: "Run chrony or systemd-timesyncd on both hosts, with the same time servers.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
-    judge,
+    evaluate,
 };
 
 /// etcd logs warnings above this difference.
@@ -24,7 +24,7 @@ const WARN_ABOVE: Duration = Duration::seconds(1);
 /// The cluster backdates the certificates that it signs by five minutes, but leases and tokens are affected sooner.
 const FAIL_ABOVE: Duration = Duration::minutes(1);
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_peer(
         facts,
         "comparing clocks",
@@ -62,7 +62,7 @@ mod tests {
     use crate::checks::peer::samples::facts_after_probe;
 
     fn check_with_peer_ahead_by(milliseconds: i64) -> Fact<Verdict> {
-        judge(&facts_after_probe(|result| {
+        evaluate(&facts_after_probe(|result| {
             result.hello.clock_offset = Duration::milliseconds(milliseconds)
         }))
     }

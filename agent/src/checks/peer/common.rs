@@ -5,7 +5,7 @@ use joinwright_model::report::Status;
 
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::peer::visit::{PathResult, ProbeResult};
+use crate::peer::probing::{PathResult, ProbeResult};
 
 /// Runs `find_problems` on the result of probing each peer, and merges the problems into one verdict.
 ///

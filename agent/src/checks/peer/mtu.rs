@@ -5,7 +5,7 @@ use joinwright_model::plan::ClusterNode;
 use super::common::{check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
-use crate::peer::visit::{PathResult, PathStatus, ProbeResult};
+use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
     id: "peer.mtu",
@@ -18,10 +18,10 @@ pub const CHECK: Check = Check {
     fix: "Give the interfaces the MTU that the network between them carries, or raise that network's MTU. Let ICMP's \
           \"fragmentation needed\" and \"packet too big\" through.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_peer(
         facts,
         "sending full-size packets",

@@ -9,8 +9,8 @@ use super::common::{check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::host::network::reachability::Reachability;
+use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
 use crate::peer::protocol::{BlockedTraffic, Probe};
-use crate::peer::visit::{PathResult, PathStatus, ProbeResult};
 
 pub const CHECK: Check = Check {
     id: "peer.paths",
@@ -24,10 +24,10 @@ pub const CHECK: Check = Check {
           confirmed after the join.",
     fix: "Open the port where the finding says that it is blocked. docs/ports.md lists the ports.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_peer(
         facts,
         "sending packets",
@@ -232,7 +232,7 @@ mod tests {
 
     /// Evaluates the check when nothing arrived at cp1. `peer_blocks` is cp1's reply about its firewall rules.
     fn check_with_lost_packets(peer_blocks: Result<Vec<BlockedTraffic>, RequestError>) -> Fact<Verdict> {
-        judge(&facts_after_probe(|result| {
+        evaluate(&facts_after_probe(|result| {
             result.paths[0].status = PathStatus::Filtered(Reachability::Filtered);
             result.blocks = peer_blocks;
         }))
@@ -240,7 +240,7 @@ mod tests {
 
     #[test]
     fn the_network_is_named_as_the_cause_only_if_both_hosts_allow_the_traffic() {
-        assert_verdict(judge(&facts_after_probe(|_| ())), Pass, "1 peer");
+        assert_verdict(evaluate(&facts_after_probe(|_| ())), Pass, "1 peer");
         assert_verdict(
             check_with_lost_packets(Ok(vec![])),
             Fail,

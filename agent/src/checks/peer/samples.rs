@@ -5,9 +5,9 @@ use joinwright_model::ports::Traffic;
 
 use crate::checks::fixture::{links, worker};
 use crate::facts::Facts;
-use crate::facts::peers::{PeerProbes, ProbedPeer};
+use crate::facts::peer_probes::{PeerProbes, ProbedPeer};
+use crate::peer::probing::{HelloResult, PathResult, PathStatus, ProbeResult};
 use crate::peer::protocol::{Probe, SentProbe};
-use crate::peer::visit::{HelloResult, PathResult, PathStatus, ProbeResult};
 
 /// The facts of w1, which has no firewall, after it has probed cp1. The result has no problem until `change` edits it.
 pub fn facts_after_probe(change: impl FnOnce(&mut ProbeResult)) -> Facts {

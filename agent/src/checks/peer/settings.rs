@@ -7,7 +7,7 @@ use joinwright_model::plan::{ClusterNode, Plan};
 
 use super::common::check_each_peer;
 use crate::checks::prelude::*;
-use crate::peer::visit::ProbeResult;
+use crate::peer::probing::ProbeResult;
 
 pub const CHECK: Check = Check {
     id: "peer.settings",
@@ -18,10 +18,10 @@ pub const CHECK: Check = Check {
           CNI or other etcd timings. The list of nodes is not compared, so adding a node does not affect this check.",
     fix: "Render all bundles from one cluster file, and deliver each node's bundle to its host.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let local_settings = facts.expected.plan().map(Plan::shared_settings).unwrap_or_default();
     check_each_peer(
         facts,
@@ -84,7 +84,7 @@ mod tests {
     use crate::checks::peer::samples::facts_after_probe;
 
     fn check_with_peer_setting(key: &str, value: &str) -> Fact<Verdict> {
-        judge(&facts_after_probe(|result| {
+        evaluate(&facts_after_probe(|result| {
             result.hello.reply.settings.insert(key.into(), value.into());
         }))
     }

@@ -21,10 +21,10 @@ pub const CHECK: Check = Check {
     fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a MAC \
           or product UUID in the hypervisor. A machine that has been turned off is forgotten after five minutes.",
     preconditions: &[Precondition::Bundle, Precondition::Peers],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let probes = facts.peer_probes()?;
 

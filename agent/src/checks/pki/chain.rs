@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
           kubeadm stops when it finds them, and etcd's members refuse each other.",
     fix: "Issue the certificate again from this cluster's CA.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "each is signed by its CA", |file, certificate| {
         check_signature(facts, file, certificate)
     })
@@ -78,19 +78,19 @@ mod tests {
     #[test]
     fn another_ca_with_the_same_name_is_not_accepted() {
         let facts = worker_with_leaf(|leaf| leaf.ca_certificates = new_leaf().ca_certificates);
-        assert_verdict(judge(&facts), Fail, "leaf.crt was not signed by ca.crt");
+        assert_verdict(evaluate(&facts), Fail, "leaf.crt was not signed by ca.crt");
     }
 
     #[test]
     fn any_of_the_cas_in_a_file_is_accepted() {
         let other_ca = new_leaf().ca_certificates.remove(0);
         let facts = worker_with_leaf(|leaf| leaf.ca_certificates.insert(0, other_ca));
-        assert_verdict(judge(&facts), Pass, "");
+        assert_verdict(evaluate(&facts), Pass, "");
     }
 
     #[test]
     fn the_status_is_unknown_without_the_ca() {
         let facts = worker_with_leaf(|leaf| leaf.ca_certificates.clear());
-        assert_verdict(judge(&facts), Unknown, "ca.crt is");
+        assert_verdict(evaluate(&facts), Unknown, "ca.crt is");
     }
 }

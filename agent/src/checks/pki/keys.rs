@@ -14,10 +14,10 @@ pub const CHECK: Check = Check {
     why: "If a certificate is replaced without its key, the server keeps running, but fails at its next restart.",
     fix: "Restore the matching certificate and key. If they come from the bundle, run `joinwright-agent apply`.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "each key on this host matches", check_key)
 }
 
@@ -39,9 +39,9 @@ mod tests {
 
     #[test]
     fn the_key_of_another_certificate_fails() {
-        assert_verdict(judge(&worker_with_leaf(|_| ())), Pass, "");
+        assert_verdict(evaluate(&worker_with_leaf(|_| ())), Pass, "");
 
         let facts = worker_with_leaf(|leaf| leaf.key = new_leaf().key);
-        assert_verdict(judge(&facts), Fail, "leaf.key is not the key of leaf.crt");
+        assert_verdict(evaluate(&facts), Fail, "leaf.key is not the key of leaf.crt");
     }
 }

@@ -14,14 +14,14 @@ pub const CHECK: Check = Check {
           and does not start if only root can read its keys.",
     fix: "Use chmod and chown. For the bundle's files, `apply` does this.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
 const OTHERS_READ_OR_WRITE: u32 = 0o006;
 const GROUP_READ_OR_WRITE: u32 = 0o060;
 const GROUP_READ: u32 = 0o040;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "no key is open to other users", |file, _| {
         check_key_access(&facts.expected, file)
     })
@@ -69,7 +69,7 @@ mod tests {
 
     /// Checks a key that root owns.
     fn check_with(mode: u32, group: &str, reader: Option<&'static str>) -> Fact<Verdict> {
-        judge(&worker_with_leaf(|leaf| {
+        evaluate(&worker_with_leaf(|leaf| {
             leaf.spec.key_reader = reader;
             leaf.key.as_mut().unwrap().permissions = Some(FilePermissions {
                 mode,

@@ -16,10 +16,10 @@ pub const CHECK: Check = Check {
           old certificate is left in place.",
     fix: "Issue the certificate again.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "each has the names that it needs", check_names)
 }
 
@@ -56,11 +56,11 @@ mod tests {
 
     #[test]
     fn a_missing_name_is_reported_with_those_that_the_certificate_has() {
-        assert_verdict(judge(&worker_with_leaf(|_| ())), Pass, "");
+        assert_verdict(evaluate(&worker_with_leaf(|_| ())), Pass, "");
 
         let facts = worker_with_leaf(|leaf| leaf.spec.names.push(AltName::Dns("api.example".into())));
         assert_verdict(
-            judge(&facts),
+            evaluate(&facts),
             Fail,
             "leaf.crt is not valid for api.example\nit names 192.0.2.21",
         );

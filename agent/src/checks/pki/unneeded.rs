@@ -14,10 +14,10 @@ pub const CHECK: Check = Check {
           left behind when a node loses a role, or when someone copies /etc/kubernetes/pki to every host.",
     fix: "Run `joinwright-agent apply` with the node's bundle. It deletes the keys, and keeps no copy for a rollback.",
     preconditions: &[Precondition::Bundle],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let roles = join(facts.expected.roles.iter(), " and ");
     let mut problems = Vec::new();
     for key in facts.unneeded_keys()? {

@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
           members refuse each other, and the JSON gateway fails although /health answers.",
     fix: "Issue the certificate again, for both server and client authentication if it needs both.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     check_each_certificate(facts, "each has the usages that it needs", check_usages)
 }
 
@@ -50,16 +50,16 @@ mod tests {
 
     #[test]
     fn a_server_certificate_cannot_be_used_as_a_client_or_a_ca() {
-        assert_verdict(judge(&worker_with_leaf(|_| ())), Pass, "");
+        assert_verdict(evaluate(&worker_with_leaf(|_| ())), Pass, "");
 
         let as_client = worker_with_leaf(|leaf| leaf.spec.client_auth = true);
         assert_verdict(
-            judge(&as_client),
+            evaluate(&as_client),
             Fail,
             "leaf.crt cannot be used for client authentication",
         );
 
         let as_ca = worker_with_leaf(|leaf| leaf.spec.is_ca = true);
-        assert_verdict(judge(&as_ca), Fail, "cannot be used for signing certificates");
+        assert_verdict(evaluate(&as_ca), Fail, "cannot be used for signing certificates");
     }
 }

@@ -17,10 +17,10 @@ pub const CHECK: Check = Check {
     fix: "For kubeadm's certificates, run `kubeadm certs renew all` and restart the control plane's pods. For the \
           bundle's, run `joinwright secrets renew` and `joinwright render`, and then deliver the new bundles.",
     preconditions: &[],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let now = *facts.now()?;
     let files = facts.certificates()?;
     let is_clock_behind = files.iter().any(|file| is_ca_that_starts_after(file, now));
@@ -105,7 +105,7 @@ mod tests {
     use crate::checks::fixture::*;
 
     fn check_on_day(number: i64) -> Fact<Verdict> {
-        judge(&given!(worker(); certificates = ca_and_leaf(), now = day(number)))
+        evaluate(&given!(worker(); certificates = ca_and_leaf(), now = day(number)))
     }
 
     #[test]
@@ -119,6 +119,6 @@ mod tests {
     #[test]
     fn a_file_without_a_certificate_fails() {
         let facts = worker_with_leaf(|leaf| leaf.chain = Err("it is empty".into()));
-        assert_verdict(judge(&facts), Fail, "leaf.crt is unusable: it is empty");
+        assert_verdict(evaluate(&facts), Fail, "leaf.crt is unusable: it is empty");
     }
 }

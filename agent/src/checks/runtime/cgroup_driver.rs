@@ -16,10 +16,10 @@ pub const CHECK: Check = Check {
     fix: "`apply` sets SystemdCgroup in containerd's config.toml, and restarts containerd if the node has not joined. \
           For CRI-O, set `cgroup_manager`.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let runtime = facts.runtime()?;
     let kubelet = facts.kubelet_config()?;
     let name = &runtime.name;
@@ -108,7 +108,7 @@ mod tests {
             path: String::new(),
             reply: CriReply::Runtime(Box::new(runtime)),
         };
-        judge(
+        evaluate(
             &given!(worker_with_version(kubernetes_version); cri_sockets = vec![socket], kubelet_config = KubeletConfig::default()),
         )
     }

@@ -15,10 +15,10 @@ pub const CHECK: Check = Check {
     fix: "Install containerd or CRI-O, remove `cri` from containerd's `disabled_plugins`, and start the runtime with \
           `systemctl enable --now`.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let sockets = facts.cri_sockets()?;
     let Ok(runtime) = facts.runtime() else {
         return no_runtime_answers(facts, sockets);
@@ -174,7 +174,7 @@ mod tests {
                 ..RuntimeInfo::default()
             })),
         };
-        judge(&given!(worker(); cri_sockets = vec![containerd, cri_o], units = Units::default()))
+        evaluate(&given!(worker(); cri_sockets = vec![containerd, cri_o], units = Units::default()))
     }
 
     #[test]

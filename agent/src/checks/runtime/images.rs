@@ -14,10 +14,10 @@ pub const CHECK: Check = Check {
           `kubeadm config images pull`.",
     fix: "Set `kubernetes.imageRepository` to the mirror, or tag the images with the names that kubeadm asks for.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Some(local_images) = &facts.runtime()?.images else {
         return Err(FactError::new("the container runtime did not list its images"));
     };
@@ -90,7 +90,7 @@ mod tests {
             path: String::new(),
             reply: CriReply::Runtime(Box::new(runtime)),
         };
-        judge(&given!(worker(); cri_sockets = vec![socket], required_images = vec![REQUIRED.into()]))
+        evaluate(&given!(worker(); cri_sockets = vec![socket], required_images = vec![REQUIRED.into()]))
     }
 
     #[test]

@@ -12,10 +12,10 @@ pub const CHECK: Check = Check {
           kubeadm's drop-in, the kubelet never reads the files that kubeadm writes for it.",
     fix: "Install both packages, and run `systemctl enable kubelet`.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     if facts.kubeadm_version()?.is_none() {
         let is_failure = !facts.expected.has_joined();

@@ -16,10 +16,10 @@ pub const CHECK: Check = Check {
     fix: "Set `sandbox_image` in containerd 1's config.toml, `pinned_images.sandbox` in containerd 2's, or \
           `pause_image` for CRI-O, and restart the runtime.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
-    judge,
+    evaluate,
 };
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let runtime = facts.runtime()?;
     let name = &runtime.name;
     let containerd = config_if_containerd(facts, runtime)?;

@@ -14,13 +14,13 @@ pub const CHECK: Check = Check {
           the live cluster, or with the bundle until the cluster answers.",
     fix: "Install the cluster's version of kubeadm and the kubelet, and hold the packages.",
     preconditions: &[Precondition::Kubelet],
-    judge,
+    evaluate,
 };
 
 /// How many minor versions the kubelet may be behind the API server.
 const MAX_KUBELET_LAG: u32 = 3;
 
-fn judge(facts: &Facts) -> Fact<Verdict> {
+fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let not_installed = || FactError::blocked_by("runtime.kubernetes", "kubeadm or the kubelet is not installed");
     let kubelet = facts.kubelet_version()?.ok_or_else(not_installed)?;
     // kubeadm's version matters only for the join.
@@ -91,7 +91,7 @@ mod tests {
             version: api_server.map(|version| version.parse().unwrap()),
             clock_lead: None,
         };
-        judge(&given!(expected;
+        evaluate(&given!(expected;
             kubeadm_version = kubeadm.parse().ok(),
             kubelet_version = kubelet.parse().ok(),
             api_server = Ok(server),

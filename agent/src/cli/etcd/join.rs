@@ -8,11 +8,11 @@ use joinwright_common::output::{OutputArgs, with_schema_version};
 use serde_json::json;
 
 use crate::cli::duration::parse_duration;
-use crate::cli::log;
+use crate::cli::logging;
 use crate::etcd::Id;
-use crate::etcd::membership::join::MemberJoin;
+use crate::etcd::membership::join_executor::MemberJoin;
 use crate::facts::expected::EtcdConnectionArgs;
-use crate::host::turn;
+use crate::host::locks;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,8 +32,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    log::log_to_journal();
-    let _host_lock = turn::lock_host(arguments.dry_run)?;
+    logging::log_to_journal();
+    let _host_lock = locks::lock_host(arguments.dry_run)?;
     let cluster = arguments.access.to_expected()?.etcd_cluster()?;
     let mut join = MemberJoin::new(&cluster, arguments.repair)?;
 

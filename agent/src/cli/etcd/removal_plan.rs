@@ -7,10 +7,10 @@ use joinwright_common::output::{print_stderr, with_schema_version};
 use serde::Serialize;
 
 use crate::cli::confirm::{ConfirmationFlags, confirm};
-use crate::cli::log;
-use crate::etcd::membership::removal::reason_not_to_remove;
-use crate::etcd::membership::remove::MemberRemover;
-use crate::etcd::roster::{ClusterStatus, bullet_list};
+use crate::cli::logging;
+use crate::etcd::cluster_status::{ClusterStatus, bullet_list};
+use crate::etcd::membership::removal_decision::reason_not_to_remove;
+use crate::etcd::membership::removal_executor::MemberRemover;
 use crate::etcd::snapshot::SavedSnapshot;
 use crate::etcd::{Id, Member};
 use crate::facts::expected::EtcdConnectionArgs;
@@ -115,7 +115,7 @@ pub fn execute_plan(
                 &format!("{entries}{quorum_afterwards}A verified snapshot is taken first."),
                 consent.yes,
             )?;
-            log::log_to_journal();
+            logging::log_to_journal();
             result = remover.remove(&members);
             removed.retain(|entry| remover.removed.contains(&entry.member));
         }

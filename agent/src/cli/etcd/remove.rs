@@ -5,8 +5,8 @@ use joinwright_common::exit::{Exit, bad_input};
 use joinwright_model::join;
 
 use super::removal_plan::{MemberEntry, MemberState, RemovalOptions, RemovalPlan, execute_plan, require_quorum};
-use crate::etcd::membership::remove::MemberRemover;
-use crate::etcd::roster::{ClusterStatus, MemberStatus};
+use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
+use crate::etcd::membership::removal_executor::MemberRemover;
 use crate::etcd::{Id, Member};
 
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ fn has_name_or_id(member: &Member, name_or_id: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     /// Looks a member up in a cluster where "b" is both a name and, in hex, the id of cp1.
     fn find_id(name_or_id: &str) -> Result<u64, String> {

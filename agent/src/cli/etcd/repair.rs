@@ -6,7 +6,7 @@ use joinwright_common::exit::Exit;
 use super::removal_plan::{MemberEntry, MemberState, RemovalOptions, RemovalPlan, execute_plan, require_quorum};
 use crate::etcd::Member;
 use crate::etcd::membership::liveness::Liveness;
-use crate::etcd::membership::remove::MemberRemover;
+use crate::etcd::membership::removal_executor::MemberRemover;
 
 pub fn run(options: &RemovalOptions) -> Result<Exit> {
     let cluster = options.access.to_expected()?.etcd_cluster()?;

@@ -10,9 +10,9 @@ use joinwright_model::net::EtcdUrl;
 use joinwright_model::pluralise;
 use serde::Serialize;
 
-use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
+use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
+use crate::etcd::endpoint_status::EndpointStatus;
 use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
-use crate::etcd::view::EndpointStatus;
 use crate::facts::Facts;
 use crate::facts::expected::EtcdConnectionArgs;
 

@@ -10,9 +10,9 @@ use joinwright_model::report::Report;
 use serde::Serialize;
 
 use crate::checks;
-use crate::checks::survey::run_checks;
-use crate::etcd::roster::{ClusterStatus, MemberStatus};
-use crate::etcd::view::{EndpointReply, EndpointStatus};
+use crate::checks::runner::run_checks;
+use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
+use crate::etcd::endpoint_status::{EndpointReply, EndpointStatus};
 use crate::etcd::{Id, Member};
 use crate::facts::Facts;
 use crate::facts::expected::EtcdConnectionArgs;

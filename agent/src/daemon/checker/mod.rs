@@ -17,7 +17,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use joinwright_model::report::{Report, Status};
 
-use crate::host::turn;
+use crate::host::locks;
 pub use command::{CheckerCommand, CheckerConfig};
 use damping::{Damper, StatusChange};
 pub use publish::Publisher;
@@ -47,7 +47,7 @@ fn run_checks_in_a_loop(commands: &Receiver<CheckerCommand>, reports: &ReportCac
     loop {
         let started_at = Instant::now();
         // No checks run while `bootstrap` joins the node, as they would report what it is about to create as missing.
-        let is_joining = !scheduler.has_seen_node_joined() && turn::is_bootstrap_locked();
+        let is_joining = !scheduler.has_seen_node_joined() && locks::is_bootstrap_locked();
         let period = if is_joining {
             reports.pause();
             scheduler.reset();

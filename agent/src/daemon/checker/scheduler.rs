@@ -10,7 +10,7 @@ use joinwright_model::report::{Phase, Report, Status};
 use super::command::CheckerConfig;
 use super::damping::severity;
 use crate::bundle::Bundle;
-use crate::checks::survey::{Verdicts, build_report, evaluate_checks};
+use crate::checks::runner::{Verdicts, build_report, evaluate_checks};
 use crate::checks::{self, Check, Schedule};
 use crate::facts::expected::Expected;
 use crate::facts::units::Units;

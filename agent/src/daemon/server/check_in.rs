@@ -11,7 +11,7 @@ use joinwright_model::plan::ClusterNode;
 
 use super::agent::AgentServer;
 use super::state::ServerMode;
-use crate::facts::peers::sample_peers;
+use crate::facts::peer_probes::sample_peers;
 use crate::facts::{Fact, Facts};
 use crate::peer::client::PeerClient;
 use crate::peer::protocol::{HelloRequest, IdentityConflict};

@@ -15,8 +15,8 @@ use super::refusal::Refusal;
 use crate::facts::Facts;
 use crate::kube::api::nodes;
 use crate::kube::client::ApiClient;
+use crate::kube::join_certificate;
 use crate::kube::objects::{Lease, Node};
-use crate::kube::pass;
 use crate::peer::identity::PeerIdentity;
 use crate::peer::protocol::{ClusterView, GrantReply};
 use crate::state::bootstrap::InProgress;
@@ -121,8 +121,8 @@ pub fn issue_join_certificate(
         return Ok(observed.into_name_in_use_reply());
     }
 
-    let certificate =
-        pass::issue(peer.name.as_str(), &public_key).map_err(|error| Refusal::unavailable(format!("{error:#}")))?;
+    let certificate = join_certificate::issue(peer.name.as_str(), &public_key)
+        .map_err(|error| Refusal::unavailable(format!("{error:#}")))?;
     log::info!("issued a join certificate to {}", peer.name);
     Ok(GrantReply::Granted(certificate))
 }

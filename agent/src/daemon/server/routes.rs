@@ -19,16 +19,16 @@ use super::agent::AgentServer;
 use super::refusal::Refusal;
 use super::{control_plane, hello};
 use crate::facts::Facts;
-use crate::facts::etcd::testimony::search_for_etcd_data;
-use crate::peer::founding::InitTarget;
+use crate::facts::etcd::data_search::search_for_etcd_data;
 use crate::peer::identity::PeerIdentity;
+use crate::peer::init_decision::InitTarget;
+use crate::peer::membership_query;
+use crate::peer::packets::PacketWatcher;
+use crate::peer::probing::{probes_between, send_probes};
 use crate::peer::protocol::{
     self, BlockedTraffic, HelloReply, HelloRequest, MAX_PROBES, MAX_REQUEST_BYTES, Membership, MembershipState,
     ProbeRequest, SeenProbe, SentProbe,
 };
-use crate::peer::standing;
-use crate::peer::visit::{probes_between, send_probes};
-use crate::peer::wire::PacketWatcher;
 
 /// The size limit for a check-in. It is lower than for other requests, because a check-in is kept for minutes, for each
 /// of up to thousands of nodes.
@@ -224,9 +224,9 @@ impl Connection {
         let mut state = self.server.read_host(Facts::membership_state).await?;
 
         if includes_workers && state.kubernetes == Membership::Empty && plan.node.roles.has(Role::ControlPlane) {
-            let worker_replies = standing::ask_workers(&self.server.tls, plan).await;
+            let worker_replies = membership_query::ask_workers(&self.server.tls, plan).await;
             state.reported_by_worker = worker_replies.iter().find_map(|reply| reply.veto(InitTarget::Etcd));
-            state.all_workers_answered = standing::all_workers_answered(plan, &worker_replies);
+            state.all_workers_answered = membership_query::all_workers_answered(plan, &worker_replies);
         }
         Ok(state)
     }

@@ -7,11 +7,11 @@ use joinwright_model::plan::Etcd;
 use super::lock::{LockHolder, LockPurpose, MembershipLock};
 use crate::bundle::Bundle;
 use crate::etcd::Member;
+use crate::etcd::cluster_status::ClusterStatus;
 use crate::etcd::data_report::EtcdDataReport;
+use crate::etcd::endpoint_status::EndpointReply;
 use crate::etcd::gateway::Gateway;
 use crate::etcd::query::query_endpoints;
-use crate::etcd::roster::ClusterStatus;
-use crate::etcd::view::EndpointReply;
 use crate::host::network::https::Credentials;
 
 /// Gives the current state of the cluster and of this host. Nothing is cached between calls.

@@ -6,7 +6,7 @@
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::numbered_steps;
 
-use crate::etcd::roster::{ClusterStatus, MAX_LAG, MemberStatus};
+use crate::etcd::cluster_status::{ClusterStatus, MAX_LAG, MemberStatus};
 use crate::etcd::wal::StoredIds;
 use crate::etcd::{Id, Member};
 
@@ -224,7 +224,7 @@ fn describe_missing_reply(member: &Member) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
 
     /// The id of the cluster that the fixtures build.
     const THIS_CLUSTER: u64 = 0xc1;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use joinwright_model::join;
 
+use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
 use crate::etcd::data_report::EtcdDataReport;
-use crate::etcd::roster::{ClusterStatus, MemberStatus};
 use crate::etcd::{Id, Member};
 
 /// How long a learner gets to start, if its host gives no conclusive report.
@@ -178,7 +178,7 @@ fn liveness_from_report(
 mod tests {
     use super::*;
     use crate::etcd::data_report::DataLocation;
-    use crate::etcd::samples::*;
+    use crate::etcd::fixtures::*;
     use crate::etcd::wal::StoredIds;
 
     type ReportResult = Result<EtcdDataReport, String>;

@@ -5,21 +5,18 @@
 
 /// The cluster whose members are changed, and how to query it.
 mod cluster;
-/// Joins this host's member to the cluster.
-//@rename join_executor
-pub mod join;
 /// Decides the next step of a join.
 mod join_decision;
+/// Joins this host's member to the cluster.
+pub mod join_executor;
 /// Decides whether a member that does not answer is gone.
 pub mod liveness;
 /// The lock that allows one membership change at a time.
 pub mod lock;
 /// Decides whether the cluster can do without a member.
-//@rename removal_decision
-pub mod removal;
+pub mod removal_decision;
 /// Removes members.
-//@rename removal_executor
-pub mod remove;
+pub mod removal_executor;
 /// Inspects, configures and starts etcd.service on the host that joins.
 pub mod unit;
 

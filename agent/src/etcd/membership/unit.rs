@@ -17,7 +17,7 @@ use super::join_decision::JoiningHost;
 use crate::etcd::data_dir::{DataDirs, list_old_data};
 use crate::etcd::local::{self, LocalMember, UNIT};
 use crate::host::systemd::Unit;
-use crate::host::{files, mounts, program};
+use crate::host::{exec, files, mounts};
 
 /// This host's etcd.service, whose settings have been found fit for a join.
 pub struct EtcdUnit {
@@ -80,16 +80,16 @@ impl EtcdUnit {
         let drop_in = format!("[Service]\nEnvironmentFile=-{ETCD_JOIN_CONF}\n");
         write_with_header(ETCD_JOIN_DROP_IN, &drop_in)?;
 
-        program::run("systemctl", &["daemon-reload"])
+        exec::run("systemctl", &["daemon-reload"])
     }
 
     /// Enables and starts etcd, without waiting until it is ready.
     pub fn enable_and_start(&self) -> Result<()> {
-        program::run("systemctl", &["enable", "--now", "--no-block", UNIT])
+        exec::run("systemctl", &["enable", "--now", "--no-block", UNIT])
     }
 
     pub fn stop(&self) -> Result<()> {
-        program::run("systemctl", &["stop", UNIT])
+        exec::run("systemctl", &["stop", UNIT])
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use crate::etcd::parse_urls;
 use crate::facts::{Fact, Facts};
 use crate::host::files;
-use crate::host::network::cni;
+use crate::host::network::cni_files;
 use crate::kube::kubeadm::read_static_pod;
 
 /// A program that connects to etcd, and the endpoints that it is configured with.
@@ -65,7 +65,7 @@ fn calico_node_client() -> Fact<Option<EtcdClient>> {
 
 /// Reads `etcd_endpoints` from the CNI config, which is either a list of plugins or a single plugin.
 fn calico_plugin_clients() -> Fact<Vec<EtcdClient>> {
-    let Some(file) = cni::read_active_config()? else {
+    let Some(file) = cni_files::read_active_config()? else {
         return Ok(Vec::new());
     };
     let config: Json = serde_json::from_str(&file.text).unwrap_or_default();

@@ -4,12 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use joinwright_model::plan::ClusterNode;
 
-use super::testimony::search_for_etcd_data;
+use super::data_search::search_for_etcd_data;
 use crate::etcd::data_report::EtcdDataReport;
 use crate::etcd::{Member, parse_urls};
 use crate::facts::Facts;
 use crate::host::block_on;
-use crate::host::network::probe;
+use crate::host::network::tcp;
 use crate::peer::client::PeerClient;
 use crate::peer::protocol;
 
@@ -50,7 +50,7 @@ fn resolve_peer_addresses(member: &Member) -> Result<Vec<IpAddr>, String> {
     let urls = parse_urls(&member.peer_urls);
     let mut addresses = Vec::new();
     for url in &urls {
-        let resolved = block_on(probe::resolve(&url.endpoint))
+        let resolved = block_on(tcp::resolve(&url.endpoint))
             .map_err(|error| error.to_string())?
             .map_err(|reason| format!("{url} does not resolve: {reason}"))?;
         addresses.extend(resolved.iter().map(SocketAddr::ip));

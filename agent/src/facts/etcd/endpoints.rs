@@ -3,10 +3,10 @@
 use joinwright_model::net::EtcdUrl;
 use joinwright_model::paths::HostPath;
 
+use crate::etcd::cluster_status::{ClusterStatus, ClusterStatusError};
+use crate::etcd::endpoint_status::{EndpointReply, EndpointStatus, successful_replies};
 use crate::etcd::parse_urls;
 use crate::etcd::query::query_endpoints;
-use crate::etcd::roster::{ClusterStatus, ClusterStatusError};
-use crate::etcd::view::{EndpointReply, EndpointStatus, successful_replies};
 use crate::facts::{Fact, FactError, Facts};
 use crate::host::network::https::Credentials;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::facts::Facts;
-use crate::state::history;
+use crate::state::data_dir_history;
 
 /// The default data directories of kubeadm, joinwright, Debian and RHEL, in that order.
 pub const DEFAULT_DATA_DIRS: [&str; 4] = [
@@ -16,7 +16,7 @@ pub const DEFAULT_DATA_DIRS: [&str; 4] = [
 /// Returns the data directories that this cluster's earlier bundles named on this host. Empty without a bundle.
 pub fn earlier_data_dirs(facts: &Facts) -> BTreeSet<String> {
     match facts.expected.plan() {
-        Some(plan) => history::earlier_data_dirs(&plan.kubernetes.ca_hash),
+        Some(plan) => data_dir_history::earlier_data_dirs(&plan.kubernetes.ca_hash),
         None => BTreeSet::new(),
     }
 }

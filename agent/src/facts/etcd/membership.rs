@@ -7,8 +7,8 @@ use joinwright_model::net::EtcdUrl;
 use super::data_request::request_data_report;
 use crate::etcd::Member;
 use crate::etcd::data_report::EtcdDataReport;
+use crate::etcd::endpoint_status::EndpointReply;
 use crate::etcd::membership::{ClusterObserver, ManagedCluster};
-use crate::etcd::view::EndpointReply;
 use crate::facts::Facts;
 use crate::facts::expected::Expected;
 

@@ -4,22 +4,19 @@
 pub mod clients;
 /// Gets the data report of the host on which a member runs.
 mod data_request;
+/// Searches this host for etcd data, and reports what it finds.
+pub mod data_search;
 /// The replies of etcd's endpoints.
 mod endpoints;
 /// Directories in which etcd data may lie besides the configured one.
 mod known_dirs;
+/// The settings, data, disk and snapshots of this host's member.
+pub mod local_member;
 /// Connects `etcd::membership` to these facts.
 mod membership;
 /// Finds this cluster's data outside the bundle's data directory.
-//@rename misplaced_data
-pub mod other_data;
-/// The settings, data, disk and snapshots of this host's member.
-//@rename local_member
-pub mod own;
+pub mod misplaced_data;
 /// How fast the raft term rises.
 pub mod terms;
-/// Searches this host for etcd data, and reports what it finds.
-//@rename data_search
-pub mod testimony;
 
 pub use endpoints::endpoint_replies;

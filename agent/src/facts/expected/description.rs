@@ -16,7 +16,7 @@ use joinwright_model::report::Phase;
 use joinwright_model::versions::Version;
 
 use crate::bundle::Bundle;
-use crate::peer::claim::ControlPlanes;
+use crate::peer::control_planes::ControlPlanes;
 use crate::peer::tls::AgentTls;
 
 /// Where the agent has learnt what this host should be.

@@ -16,7 +16,7 @@ use joinwright_model::versions::Version;
 use super::description::{Expected, ExpectedOrigin};
 use super::discover_etcd;
 use crate::host::files;
-use crate::host::network::cni;
+use crate::host::network::cni_files;
 use crate::host::systemd::{self, flag_value};
 use crate::kube::kubeadm::{manifest_path, read_kubelet_command, read_static_pod};
 use crate::kube::kubeconfig::Kubeconfig;
@@ -76,11 +76,11 @@ impl Expected {
         let etcd = discover_etcd_and_its_role(phase, api_server.as_ref(), &mut roles);
         let pod_subnets = match &controller_manager {
             Some(pod) => parse_list(flag_value(&pod.command_words(), "cluster-cidr")),
-            None => errors.or_default(cni::read_flannel_subnets()),
+            None => errors.or_default(cni_files::read_flannel_subnets()),
         };
         let cni = match hints.cni {
             Some(name) => Some(Cni::from(name)),
-            None => errors.or_default(cni::detect_plugin()),
+            None => errors.or_default(cni_files::detect_plugin()),
         };
 
         Self {

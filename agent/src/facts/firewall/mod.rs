@@ -1,22 +1,19 @@
 //! Facts about the host's firewall: its rules, the traffic that the cluster requires, and which rules block that.
 
 /// The rules that the next boot will load.
-//@rename boot
-pub mod at_boot;
-/// The traffic that the firewall has to let through.
-//@rename required_traffic
-pub mod needs;
+pub mod boot;
 /// The rules that are in the kernel.
-//@rename live
-pub mod now;
+pub mod live;
+/// The traffic that the firewall has to let through.
+pub mod required_traffic;
 
 use joinwright_model::cni::CniName;
 
 use super::{Fact, FactError, Facts};
-use crate::firewall::evaluate::need::{BlockingRule, RequiredTraffic};
+use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::ruleset::{Backend, Ruleset, TableOrigin};
-use crate::host::network::cni;
+use crate::host::network::cni_files;
 
 impl Facts {
     /// The rules of `ruleset` that block `traffic`, or may block it. It takes into account the accept rules that the
@@ -51,5 +48,5 @@ impl Facts {
 
 /// Whether the node has joined, and a CNI has installed its configuration there.
 pub fn cni_has_started(facts: &Facts) -> Fact<bool> {
-    Ok(facts.expected.has_joined() && cni::detect_plugin()?.is_some())
+    Ok(facts.expected.has_joined() && cni_files::detect_plugin()?.is_some())
 }

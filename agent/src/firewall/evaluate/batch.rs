@@ -4,13 +4,13 @@
 //! rules match, and then takes all of that out at once.
 
 use super::ban::{is_zone_target, unconditional_stop};
+use super::flow_result::BatchedRule;
 use super::matcher::Matcher;
-use super::outcome::BatchedRule;
 use super::packet_group::PacketGroup;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::condition::Condition;
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::RuleRef;
+use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::{Action, StopReason, Table};
 
 /// What the rules of a batch do with a packet. It is the same whichever of them matches first.

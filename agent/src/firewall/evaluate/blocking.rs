@@ -2,8 +2,8 @@
 
 use ipnet::IpNet;
 
-use super::need::{BlockingRule, RequiredTraffic};
-use super::outcome::{StoppedPackets, all_stopped_packets};
+use super::flow_result::{StoppedPackets, all_stopped_packets};
+use super::required_traffic::{BlockingRule, RequiredTraffic};
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;

@@ -4,8 +4,8 @@
 use std::cmp::Reverse;
 use std::mem;
 
+use super::flow_result::{FlowResult, StoppedPackets};
 use super::matcher::Matcher;
-use super::outcome::{FlowResult, StoppedPackets};
 use super::packet_group::{PacketGroup, merge_into};
 use super::traversal::{EvaluationMode, Traversal};
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};

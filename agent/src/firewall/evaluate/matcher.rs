@@ -11,8 +11,8 @@ use crate::firewall::rules::flow::{
     CLIENT_AXIS, CLIENT_PORT, Direction, Flow, FlowPhase, HookPoint, PORT_AXIS, SERVER_AXIS,
 };
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::RuleRef;
 use crate::firewall::rules::ranges::{Ranges, last_address};
+use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::{TCP, UDP};
 
 const TCP_SYN: u128 = 0x02;

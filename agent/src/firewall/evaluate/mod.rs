@@ -9,25 +9,22 @@ pub mod ban;
 mod batch;
 /// Finds the rules that block required traffic.
 mod blocking;
+/// Describes a rule for messages.
+pub mod describe;
 /// Describes a rule of ufw's by the command or file that made it.
 mod describe_ufw;
 /// Recognises firewalld's zones and policies by the names of their chains.
 mod firewalld_chains;
+/// The result of evaluating a flow.
+pub mod flow_result;
 /// Passes a flow through every base chain on its path. An evaluation starts here.
 mod hooks;
 /// Works out which packets match a condition.
 mod matcher;
-/// Describes a rule for messages.
-//@rename describe
-pub mod naming;
-/// Traffic that the cluster requires.
-//@rename required_traffic
-pub mod need;
-/// The result of evaluating a flow.
-//@rename flow_result
-pub mod outcome;
 /// Packets that the rules have treated alike so far.
 mod packet_group;
+/// Traffic that the cluster requires.
+pub mod required_traffic;
 /// Finds the bans on required traffic, and keeps joinwright's rules from bypassing them.
 mod traffic_bans;
 /// Passes packets through one base chain.

@@ -2,7 +2,7 @@
 
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::packet_set::PacketSet;
-use crate::firewall::rules::packets::RuleRef;
+use crate::firewall::rules::rule_ref::RuleRef;
 
 /// The marks that rules have put on packets, and whether they have exempted them from connection tracking.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,11 +1,11 @@
 //! Finds the administrator's bans on required traffic, and keeps joinwright's rules from bypassing them.
 
-use super::need::RequiredTraffic;
-use super::outcome::{BatchedRule, StoppedPackets, all_stopped_packets};
+use super::flow_result::{BatchedRule, StoppedPackets, all_stopped_packets};
+use super::required_traffic::RequiredTraffic;
+use crate::firewall::rules::allow_rule::AllowRule;
 use crate::firewall::rules::budget::{RulesetTooComplex, StepBudget};
 use crate::firewall::rules::condition::PacketField;
 use crate::firewall::rules::flow::{CLIENT_AXIS, Direction, Flow, PORT_AXIS, SERVER_AXIS};
-use crate::firewall::rules::opening::AllowRule;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ranges::Ranges;
 use crate::firewall::rules::ruleset::{Hook, Ruleset};

@@ -6,12 +6,12 @@ use std::mem;
 use super::ban::{is_blocklist, is_zone_target};
 use super::batch::{Batch, BatchEffect, SimpleRule, matched_by_any};
 use super::firewalld_chains::zone_name;
+use super::flow_result::StoppedPackets;
 use super::matcher::Matcher;
-use super::outcome::StoppedPackets;
 use super::packet_group::{PacketGroup, Undecided, are_unchanged, merge_into};
 use crate::firewall::rules::budget::RulesetTooComplex;
 use crate::firewall::rules::condition::Condition;
-use crate::firewall::rules::packets::RuleRef;
+use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::{Action, Rule, Statement, StopReason, Table};
 
 /// How deep jumps may nest. A file of rules can hold a loop, which the kernel would refuse to load.

@@ -6,9 +6,9 @@ use ipnet::IpNet;
 use joinwright_common::sha256_hex;
 use joinwright_model::net::Family;
 
+use super::allow_rule::{AllowRule, AllowRuleKind, RULE_COMMENT, format_subnet};
 use super::flow::Direction;
-use super::opening::{AllowRule, AllowRuleKind, RULE_COMMENT, format_subnet};
-use super::site::RulePosition;
+use super::placement::RulePosition;
 
 /// How many hexadecimal digits of a digest go into the comment of an nftables rule.
 const COMMENT_DIGEST_LENGTH: usize = 12;

@@ -11,7 +11,7 @@ use crate::firewall::parse::{firewalld, nft, ufw};
 use crate::firewall::rules::ruleset::{Backend, Table, TableOrigin};
 use crate::host::network::cni_links::is_cni_link;
 use crate::host::systemd::{Unit, flag_value};
-use crate::host::{files, program};
+use crate::host::{exec, files};
 
 /// How many of the host's interfaces are imitated in the namespace in which an nftables file is loaded.
 const MAX_IMITATED_INTERFACES: usize = 64;
@@ -62,7 +62,7 @@ pub fn read_nftables_file(path: &str, host_interfaces: &[String]) -> Result<Vec<
 fn load_in_new_namespace(path: &str, interfaces: &[&str]) -> Result<String> {
     let mut arguments = vec!["--net", "sh", "-c", LOAD_AND_LIST_SCRIPT, "sh", path];
     arguments.extend(interfaces);
-    program::output("unshare", &arguments)
+    exec::output("unshare", &arguments)
 }
 
 /// The host's interfaces, without the loopback interface and those of containers and of the CNI.
@@ -221,7 +221,7 @@ fn read_firewalld_definition(kind: &str, name: &str) -> Option<String> {
 /// Each interface that has a permanent zone, with that zone. firewalld's files may not have them: NetworkManager keeps
 /// an interface's zone in its own files, and passes it to firewalld at each start.
 fn read_network_manager_zones() -> Result<Vec<(String, String)>> {
-    let active_zones = program::output("firewall-cmd", &["--get-active-zones"])?;
+    let active_zones = exec::output("firewall-cmd", &["--get-active-zones"])?;
     let interfaces = active_zones
         .lines()
         .filter_map(|line| line.trim().strip_prefix("interfaces:"))
@@ -231,7 +231,7 @@ fn read_network_manager_zones() -> Result<Vec<(String, String)>> {
     let mut zones = Vec::new();
     for interface in interfaces.take(MAX_ZONE_LOOKUPS) {
         // The runtime zone may have been set by hand, so this asks for the permanent one. It fails if there is none.
-        if let Ok(zone) = program::output("firewall-cmd", &["--permanent", "--get-zone-of-interface", interface]) {
+        if let Ok(zone) = exec::output("firewall-cmd", &["--permanent", "--get-zone-of-interface", interface]) {
             zones.push((interface.to_owned(), zone.trim().to_owned()));
         }
     }

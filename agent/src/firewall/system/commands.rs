@@ -10,13 +10,13 @@ use anyhow::{Context, Result};
 use super::iptables::{default_program, program_name};
 use super::live_rules::list_nft_table;
 use super::netfilter;
-use crate::firewall::ours::SavedIptablesRule;
+use crate::firewall::joinwright_rules::SavedIptablesRule;
 use crate::firewall::parse::{nft, ufw};
+use crate::firewall::rules::allow_rule::{AllowRule, RULE_COMMENT};
 use crate::firewall::rules::flow::Direction;
-use crate::firewall::rules::opening::{AllowRule, RULE_COMMENT};
+use crate::firewall::rules::placement::{RuleLocation, RulePosition};
 use crate::firewall::rules::ruleset::{Rule, TableOrigin};
-use crate::firewall::rules::site::{RuleLocation, RulePosition};
-use crate::host::{files, program, systemd};
+use crate::host::{exec, files, systemd};
 
 /// The errors with which firewalld says that the rule, the source or the zone to remove does not exist.
 const FIREWALLD_NOT_FOUND_ERRORS: [&str; 3] = ["NOT_ENABLED", "UNKNOWN_SOURCE", "INVALID_ZONE"];
@@ -111,7 +111,7 @@ fn is_firewalld_not_found_error(error: &anyhow::Error) -> bool {
 
 fn run_with_arguments(program: &str, arguments: &[String]) -> Result<()> {
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-    program::run(program, &arguments)
+    exec::run(program, &arguments)
 }
 
 fn edit_ufw_rule(edit: RuleEdit, rule: &AllowRule, position: &RulePosition) -> Result<()> {
@@ -144,7 +144,7 @@ fn run_ufw(verb: &str, direction: Direction, rule_text: &str) -> Result<()> {
     let route = if direction == Direction::Forward { "route" } else { "" };
     let command = format!("{route} {verb} allow {rule_text}");
     let arguments: Vec<_> = command.split_whitespace().collect();
-    program::run("ufw", &arguments)
+    exec::run("ufw", &arguments)
 }
 
 /// Appends or deletes a temporary copy of `rule`, in the chain that ufw runs before its user rules.
@@ -159,7 +159,7 @@ fn edit_temporary_rule(option: &str, rule: &AllowRule) -> Result<()> {
         .replace(RULE_COMMENT, &format!("{RULE_COMMENT}-temporary"));
     let mut arguments = vec!["--wait", option, &chain];
     arguments.extend(rule_text.split(' '));
-    program::run(default_program(rule.family), &arguments)
+    exec::run(default_program(rule.family), &arguments)
 }
 
 /// A chain of nftables in the kernel.
@@ -249,13 +249,13 @@ struct IptablesChain<'a> {
 impl IptablesChain<'_> {
     fn edit(&self, edit: RuleEdit, rules: &[AllowRule], position: &RulePosition) -> Result<()> {
         // By the time of a rollback, the firewall may have been turned off.
-        let chain_exists = was_found(program::run(self.program, &self.list_arguments()))?;
+        let chain_exists = was_found(exec::run(self.program, &self.list_arguments()))?;
         if !chain_exists {
             return Ok(());
         }
 
         for rule in rules {
-            let listing = program::large_output(self.program, &self.list_arguments())?;
+            let listing = exec::large_output(self.program, &self.list_arguments())?;
             match edit {
                 RuleEdit::Add => self.add_or_move(rule, position, &listing)?,
                 RuleEdit::Remove => self.delete_all_copies(rule)?,
@@ -318,7 +318,7 @@ impl IptablesChain<'_> {
         let mut arguments = vec!["--wait", "-t", self.table];
         arguments.extend(command);
         arguments.extend(rule_text.split(' '));
-        program::run(self.program, &arguments)
+        exec::run(self.program, &arguments)
     }
 }
 
@@ -328,7 +328,7 @@ impl IptablesChain<'_> {
 /// a command that did not finish: they say nothing about the rule, and stay errors.
 fn was_found(result: Result<()>) -> Result<bool> {
     let Err(error) = result else { return Ok(true) };
-    match error.downcast_ref::<program::ExitError>() {
+    match error.downcast_ref::<exec::ExitError>() {
         Some(exit) if exit.code != IPTABLES_LOCK_BUSY => Ok(false),
         _ => Err(error),
     }

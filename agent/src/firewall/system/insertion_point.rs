@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::nft_includes::file_and_includes;
 use crate::firewall::evaluate::ban::{count_jumps_to, is_zone_target};
-use crate::firewall::evaluate::outcome::StoppedPackets;
-use crate::firewall::ours;
+use crate::firewall::evaluate::flow_result::StoppedPackets;
+use crate::firewall::joinwright_rules;
 use crate::firewall::parse::{nft_file, ufw};
-use crate::firewall::rules::opening::AllowRule;
-use crate::firewall::rules::packets::RuleRef;
+use crate::firewall::rules::allow_rule::AllowRule;
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
+use crate::firewall::rules::rule_ref::RuleRef;
 use crate::firewall::rules::ruleset::{Action, Backend, Chain, Rule, Table, TableOrigin};
-use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
 use crate::host::files;
 
 /// Where to insert a rule, both on the host and in the parsed table.
@@ -90,7 +90,7 @@ fn at_start_or_end_of_chain(table: &Table, location: RuleLocation, rule: &AllowR
         location: location.clone(),
         rule: rule.clone(),
     };
-    let chain = ours::find_chain(table, &placed)?;
+    let chain = joinwright_rules::find_chain(table, &placed)?;
     let index = if *location.position() == RulePosition::Last {
         table.chains[chain].rules.len()
     } else {

@@ -7,11 +7,11 @@ use joinwright_model::net::Family;
 use crate::firewall::parse;
 use crate::firewall::parse::ipset::Ipsets;
 use crate::firewall::rules::ruleset::{Backend, Table, TableOrigin};
-use crate::host::program;
+use crate::host::exec;
 
 /// The backend that the plain `iptables` command uses. `None` if that command cannot be run.
 pub fn default_backend() -> Option<Backend> {
-    let version = program::output("iptables", &["--version"]).ok()?;
+    let version = exec::output("iptables", &["--version"]).ok()?;
     if version.contains("nf_tables") {
         Some(Backend::IptablesNft)
     } else {
@@ -31,7 +31,7 @@ pub(super) fn default_program(family: Family) -> &'static str {
 pub(super) fn program_name(backend: Backend, family: Family, suffix: &str) -> Result<String> {
     let default_name = default_program(family);
     let backend_specific_name = backend.name().replace("iptables", default_name) + suffix;
-    if program::find_executable(&backend_specific_name).is_some() {
+    if exec::find_executable(&backend_specific_name).is_some() {
         return Ok(backend_specific_name);
     }
     if default_backend() == Some(backend) {
@@ -53,7 +53,7 @@ pub(super) fn parse_with_ipsets(
     family: Family,
 ) -> Result<Vec<Table>> {
     let saved_ipsets = if text.contains("--match-set") {
-        program::output("ipset", &["save"]).unwrap_or_default()
+        exec::output("ipset", &["save"]).unwrap_or_default()
     } else {
         String::new()
     };

@@ -11,7 +11,7 @@ use super::netfilter::{self, KernelTable};
 use crate::firewall::parse::nft;
 use crate::firewall::rules::kube_proxy;
 use crate::firewall::rules::ruleset::{Backend, Chain, Hook, Ruleset, Table, TableOrigin};
-use crate::host::{files, program};
+use crate::host::{exec, files};
 
 const IPTABLES_TABLE_NAMES: &[&str] = &["filter", "mangle", "nat", "raw", "security"];
 
@@ -68,7 +68,7 @@ fn may_be_iptables_table(table: &KernelTable, family: Family) -> bool {
 
 /// Returns the tables of one backend and family, and the output that they were parsed from.
 fn run_iptables_save(backend: Backend, family: Family) -> Result<(Vec<Table>, String)> {
-    let output = program::large_output(&program_name(backend, family, "-save")?, &[])?;
+    let output = exec::large_output(&program_name(backend, family, "-save")?, &[])?;
     let tables = parse_with_ipsets(&output, backend, &TableOrigin::Kernel, family)?;
     Ok((tables, output))
 }
@@ -171,7 +171,7 @@ fn list_as_text(table: &KernelTable) -> Result<String> {
 
 /// Runs `nft list table`. `format_flag` is `--json`, or `--handle` for text.
 pub(super) fn list_nft_table(format_flag: &str, family: &str, name: &str) -> Result<String> {
-    program::large_output(
+    exec::large_output(
         "nft",
         &[format_flag, "--numeric-protocol", "list", "table", family, name],
     )

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::nft_includes::file_and_includes;
 use super::saved_lines::{NftRuleId, ends_with_include, find_nft_rules};
-use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 use crate::host::files;
 
 pub const MANAGED_NFT_FILE: &str = "/etc/joinwright/nftables/open.nft";

@@ -1,5 +1,7 @@
 //! Reads and changes the firewall of this host, and records the rules that joinwright added to it.
 
+/// The record of the rules that joinwright added.
+pub mod added_rules;
 /// Reads the rules that each firewall will load at the next boot.
 pub mod boot_rules;
 /// Adds and removes joinwright's rules by running the firewall's own commands.
@@ -8,9 +10,6 @@ mod commands;
 pub mod insertion_point;
 /// Finds the iptables programs of each backend, and parses their rules.
 pub mod iptables;
-/// The record of the rules that joinwright added.
-//@rename added_rules
-pub mod ledger;
 /// Reads the rules that are in the kernel.
 pub mod live_rules;
 /// joinwright's own nftables file, which the administrator's file includes.

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use super::managed_nft_file::{self, MANAGED_NFT_FILE};
 use super::nft_includes::file_and_includes;
 use super::saved_lines::{self, FileSyntax, LineInsertion, NftRuleId, SavedLine};
-use crate::firewall::ours::SavedIptablesRule;
-use crate::firewall::rules::site::{PlacedRule, RuleLocation};
+use crate::firewall::joinwright_rules::SavedIptablesRule;
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation};
 use crate::host::files;
 
 /// A file of the administrator's that may have lines of joinwright's.

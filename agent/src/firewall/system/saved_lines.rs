@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use crate::firewall::parse::nft_file::{self, joinwright_comment};
-use crate::firewall::rules::opening::RULE_COMMENT;
-use crate::firewall::rules::site::{PlacedRule, RuleLocation, RulePosition};
+use crate::firewall::rules::allow_rule::RULE_COMMENT;
+use crate::firewall::rules::placement::{PlacedRule, RuleLocation, RulePosition};
 
 /// The line by which the administrator's nftables file includes joinwright's. It has a pattern, because nft would load
 /// no rules at all if a file that is included by its exact name were missing.

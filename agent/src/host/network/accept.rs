@@ -162,7 +162,7 @@ mod tests {
 
     use super::*;
     use crate::host::block_on;
-    use crate::host::network::probe;
+    use crate::host::network::tcp;
 
     const LIMITS: ConnectionLimits = ConnectionLimits {
         total: 4,
@@ -198,7 +198,7 @@ mod tests {
     /// Connects from the address 127.0.0.`last_octet`.
     async fn connect_from(last_octet: u8, server: SocketAddr) -> TcpStream {
         let source = IpAddr::from([127, 0, 0, last_octet]);
-        probe::connect(Some(source), server, None).await.unwrap()
+        tcp::connect(Some(source), server, None).await.unwrap()
     }
 
     async fn is_echoed(stream: &mut TcpStream, byte: u8) -> bool {

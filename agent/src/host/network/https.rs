@@ -17,9 +17,9 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
 use tokio::time::timeout;
 
-use super::probe;
 use super::reachability::Reachability;
 use super::request_error::{RequestError, root_cause};
+use super::tcp;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// Overrides [`TIMEOUT`] for a download that may take any time.
@@ -173,7 +173,7 @@ fn new_builder(ca_pem: Option<&[u8]>) -> Result<ClientBuilder, RequestError> {
 
 /// Probes all of the endpoint's addresses at once, and returns the first that accepts a connection.
 async fn find_open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestError> {
-    let addresses = probe::resolve(endpoint).await.map_err(RequestError::Dns)?;
+    let addresses = tcp::resolve(endpoint).await.map_err(RequestError::Dns)?;
     if addresses.is_empty() {
         return Err(RequestError::Dns("it has no address".to_owned()));
     }
@@ -183,7 +183,7 @@ async fn find_open_address(endpoint: &Endpoint) -> Result<SocketAddr, RequestErr
 }
 
 async fn require_open(address: SocketAddr) -> Result<SocketAddr, RequestError> {
-    match probe::probe(address).await {
+    match tcp::probe(address).await {
         Reachability::Open => Ok(address),
         not_open => Err(RequestError::Connection(not_open)),
     }

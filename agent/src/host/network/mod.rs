@@ -3,8 +3,7 @@
 /// Accepts TCP connections, within limits.
 pub mod accept;
 /// Reads the files that the CNI plugin keeps on the host.
-//@rename cni_files
-pub mod cni;
+pub mod cni_files;
 /// The names of the interfaces that CNI plugins and kube-proxy create.
 pub mod cni_links;
 /// A minimal gRPC client.
@@ -13,12 +12,11 @@ pub mod grpc;
 pub mod https;
 /// The host's interfaces, addresses and routes.
 pub mod links;
-/// Resolves names, probes TCP ports and opens TCP connections.
-//@rename tcp
-pub mod probe;
 /// The result of a TCP connection attempt.
 pub mod reachability;
 /// The ways in which a request can fail.
 pub mod request_error;
 /// Finds the sockets that listen on given ports, and their processes.
 pub mod sockets;
+/// Resolves names, probes TCP ports and opens TCP connections.
+pub mod tcp;

@@ -1,0 +1,324 @@
+//! Removes etcd members: those that are provably gone, or one that the user names.
+//!
+//! A removal takes the membership lock, and saves a snapshot. Just before each request to etcd, it queries the cluster
+//! again and repeats the decisions of `liveness` and `removal_decision`.
+
+use std::collections::BTreeMap;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use joinwright_common::exit::Exit;
+use joinwright_common::output::print_stderr;
+
+use super::cluster::ManagedCluster;
+use super::liveness::{LEARNER_GRACE_PERIOD, Liveness, SamplePair};
+use super::lock::{LockHolder, LockPurpose, MembershipLock};
+use super::removal_decision::reason_not_to_remove;
+use crate::etcd::cluster_status::{ClusterStatus, MemberStatus};
+use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
+use crate::etcd::{Id, Member};
+use crate::host::progress::report_progress;
+use crate::retry::{Retry, RetryError};
+
+/// The delay between the two samples that show whether a member still sends traffic. A member without a leader calls
+/// an election within this time, which is twice etcd's default election timeout.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a removal is retried. etcd itself refuses a change until the members have been connected for 5 s.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long to wait for another removal to release the lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// Assesses and removes members of one cluster.
+pub struct MemberRemover<'a> {
+    cluster: &'a ManagedCluster,
+    /// Whether a member is removed only if it is provably gone.
+    needs_proof: bool,
+    /// When each member was first seen not to answer. A learner's grace period counts from then.
+    unresponsive_since: BTreeMap<Id, Instant>,
+    /// The snapshot that was saved before the first removal.
+    pub snapshot: Option<SavedSnapshot>,
+    /// The members that have been removed so far.
+    pub removed: Vec<Member>,
+}
+
+/// A cluster's status, and the conclusions about members that do not answer.
+pub struct Assessment {
+    pub status: ClusterStatus,
+    /// Learners come first. The list is empty if the cluster had no quorum to begin with.
+    pub unresponsive: Vec<(Member, Liveness)>,
+}
+
+impl<'a> MemberRemover<'a> {
+    /// With `needs_proof`, only members that are provably gone are removed. Without it, live ones are too.
+    pub fn new(cluster: &'a ManagedCluster, needs_proof: bool) -> Self {
+        Self {
+            cluster,
+            needs_proof,
+            unresponsive_since: BTreeMap::new(),
+            snapshot: None,
+            removed: Vec::new(),
+        }
+    }
+
+    /// Assesses each member that does not answer and passes `is_selected`. Waits out the grace period of any learner.
+    pub fn assess(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
+        let mut has_announced_wait = false;
+        loop {
+            let assessment = self.assess_once(&is_selected)?;
+            let in_grace_period = assessment
+                .unresponsive
+                .iter()
+                .find(|(_, liveness)| *liveness == Liveness::InGracePeriod);
+            let Some((learner, _)) = in_grace_period else {
+                return Ok(assessment);
+            };
+
+            if !has_announced_wait {
+                let seconds = LEARNER_GRACE_PERIOD.as_secs();
+                print_stderr(&format!(
+                    "waiting up to {seconds} s for {} to start",
+                    learner.label_with_urls()
+                ));
+                has_announced_wait = true;
+            }
+        }
+    }
+
+    /// Takes two samples of the cluster. Between them, it asks the unresponsive members' hosts what data they have.
+    fn assess_once(&mut self, is_selected: impl Fn(&Member) -> bool) -> Result<Assessment> {
+        let earlier = self.cluster.query_status()?;
+        let mut candidates: Vec<&Member> = earlier
+            .member_statuses
+            .iter()
+            .filter(|status| status.endpoint_status().is_none() && is_selected(&status.member))
+            .map(|status| &status.member)
+            .collect();
+        // Learners sort first.
+        candidates.sort_by_key(|member| !member.is_learner);
+        if candidates.is_empty() || !earlier.has_quorum() {
+            return Ok(Assessment {
+                status: earlier,
+                unresponsive: Vec::new(),
+            });
+        }
+
+        let start = Instant::now();
+        let mut reports = Vec::new();
+        for member in candidates {
+            reports.push((member.id, self.cluster.observer.request_data_report(member)));
+        }
+        sleep(SAMPLE_INTERVAL.saturating_sub(start.elapsed()));
+        let later = self.cluster.refresh_status(&earlier)?;
+        let samples = SamplePair { earlier, later };
+
+        let mut unresponsive = Vec::new();
+        for (id, report) in reports {
+            let Some(target) = samples.later.find_by_id(id) else {
+                continue;
+            };
+            let observed_for = self.unresponsive_since.entry(id).or_insert(start).elapsed();
+            unresponsive.push((target.member.clone(), samples.liveness(target, &report, observed_for)));
+        }
+        Ok(Assessment {
+            status: samples.later,
+            unresponsive,
+        })
+    }
+
+    /// Fails if a join holds the membership lock.
+    pub fn ensure_no_join_in_progress(&self, status: &ClusterStatus) -> Result<()> {
+        match LockHolder::read(&self.cluster.gateway(status))? {
+            Some(holder) if holder.is_joining => bail!("a join is in progress: {holder}"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes a member if it is provably gone, for a caller that retries. The inner error is the reason to wait.
+    pub fn remove_if_gone(mut self, id: Id) -> Result<Result<Vec<Member>, String>> {
+        let mut assessment = self.assess(|member| member.id == id)?;
+        Ok(match assessment.unresponsive.pop() {
+            Some((member, Liveness::Gone(_))) => match self.remove(&[member]) {
+                Ok(()) => Ok(self.removed),
+                // A retry may succeed: a refusal changes nothing, and another host's join or repair will end.
+                Err(error) => Err(format!("{error:#}")),
+            },
+            Some((member, Liveness::Alive(evidence) | Liveness::Joining(evidence) | Liveness::LooksGone(evidence))) => {
+                Err(format!(
+                    "{} is not provably gone: {}",
+                    member.label(),
+                    evidence.join("; ")
+                ))
+            }
+            Some((_, Liveness::InGracePeriod)) | None => Err(format!(
+                "{} still answers, or its state cannot be determined",
+                assessment.status.label(id)
+            )),
+        })
+    }
+
+    /// Removes members one at a time, under the lock and after one snapshot. Skips any that is already removed.
+    pub fn remove(&mut self, members: &[Member]) -> Result<()> {
+        let lock = self.wait_for_lock().context("nothing was removed")?;
+        for member in members {
+            let mut was_requested = false;
+            if let Err(error) = self.remove_with_retries(member, &lock, &mut was_requested) {
+                return Err(error.context(describe_failure(member, was_requested)));
+            }
+            if was_requested {
+                report_progress(&format!("removed {} from etcd", member.label_with_urls()));
+                self.removed.push(member.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the membership lock. Waits if another removal holds it, and fails at once if a join does.
+    fn wait_for_lock(&self) -> Result<MembershipLock> {
+        let result = Retry::within(LOCK_TIMEOUT).every(RETRY_INTERVAL).run(|| {
+            let status = self.cluster.query_status()?;
+            match self.cluster.try_lock(&status, LockPurpose::Removal)? {
+                Ok(lock) => Ok(lock),
+                Err(holder) if holder.is_joining => Err(anyhow!("a join is in progress: {holder}").into()),
+                Err(holder) => Err(RetryError::Transient(holder.to_string())),
+            }
+        });
+        result.map_err(|error| match error {
+            RetryError::Transient(reason) => Exit::Undetermined.error(format!("{reason}. Try again")),
+            RetryError::Fatal(error) => error,
+        })
+    }
+
+    fn remove_with_retries(&mut self, member: &Member, lock: &MembershipLock, was_requested: &mut bool) -> Result<()> {
+        let result = Retry::after_first_failure(REMOVAL_TIMEOUT)
+            .every(RETRY_INTERVAL)
+            .quietly()
+            .run(|| self.try_to_remove(member, lock, was_requested));
+        result.map_err(|error| match error {
+            RetryError::Transient(reason) => anyhow!(reason),
+            RetryError::Fatal(error) => error,
+        })
+    }
+
+    /// Makes one attempt to remove a member. Sets `was_requested` just before it sends the request to etcd.
+    fn try_to_remove(
+        &mut self,
+        member: &Member,
+        lock: &MembershipLock,
+        was_requested: &mut bool,
+    ) -> Result<(), RetryError> {
+        let status = self.verify_removal_is_safe(member.id)?;
+        let Some(target) = status.find_by_id(member.id) else {
+            return Ok(());
+        };
+
+        if self.snapshot.is_none() {
+            self.save_snapshot(&status)?;
+            // A snapshot takes time, in which the cluster may have changed.
+            return self.try_to_remove(member, lock, was_requested);
+        }
+        if status.leader_id == Some(member.id) {
+            let reason_to_retry = self.transfer_leadership(&status, target)?;
+            return Err(RetryError::Transient(reason_to_retry));
+        }
+        if !lock.is_held()? {
+            return Err(anyhow!("the membership lock has expired").into());
+        }
+
+        *was_requested = true;
+        let result = self.cluster.gateway(&status).remove_member(member.id);
+        result.map_err(|error| RetryError::Transient(format!("etcd does not accept the removal: {error}")))
+    }
+
+    /// Queries the cluster again, and returns its status if the member may be removed or is no longer listed.
+    fn verify_removal_is_safe(&mut self, id: Id) -> Result<ClusterStatus, RetryError> {
+        let Assessment { status, unresponsive } = if self.needs_proof {
+            self.assess(|member| member.id == id)?
+        } else {
+            let earlier = self.cluster.query_status()?;
+            Assessment {
+                status: self.cluster.refresh_status(&earlier)?,
+                unresponsive: Vec::new(),
+            }
+        };
+
+        let Some(target) = status.find_by_id(id) else {
+            // Without a quorum, the member list may be out of date.
+            if !status.has_quorum() {
+                return Err(RetryError::Transient("etcd has no quorum".to_owned()));
+            }
+            return Ok(status);
+        };
+
+        let missing_proof = if self.needs_proof {
+            reason_proof_is_missing(target, unresponsive.first().map(|(_, liveness)| liveness))?
+        } else {
+            None
+        };
+        match reason_not_to_remove(&status, target).or(missing_proof) {
+            Some(reason) => Err(RetryError::Transient(reason)),
+            None => Ok(status),
+        }
+    }
+
+    /// Saves a snapshot from the live voter that has applied the most entries.
+    fn save_snapshot(&mut self, status: &ClusterStatus) -> Result<()> {
+        let (url, endpoint) = status
+            .live_voters()
+            .filter_map(|voter| voter.url().zip(voter.endpoint_status()))
+            .max_by_key(|(_, endpoint)| endpoint.applied_index)
+            .context("there is no live voter to take a snapshot from")?;
+
+        let series = SnapshotSeries::new(&self.cluster.etcd, &self.cluster.node_name, "before-removal");
+        let snapshot = series.save(url, endpoint, &self.cluster.credentials)?;
+        print_stderr(&format!("saved and verified {}", snapshot.path.display()));
+        self.snapshot = Some(snapshot);
+        Ok(())
+    }
+
+    /// Asks the leader, which is to be removed, to make the live voter with the least lag the leader.
+    ///
+    /// The reads of the next attempt then prove that the remaining voters reach each other without the old leader.
+    /// Returns the error to show if this turns out to be the last attempt.
+    fn transfer_leadership(&self, status: &ClusterStatus, leader: &MemberStatus) -> Result<String> {
+        let successor = status
+            .live_voters()
+            .filter(|voter| voter.member.id != leader.member.id)
+            .min_by_key(|voter| status.lag(voter))
+            .context("no other live voter can become the leader")?;
+
+        let leader_label = leader.member.label();
+        match self.cluster.gateway(status).transfer_leadership(successor.member.id) {
+            Ok(()) => {
+                report_progress(&format!("transferred leadership to {}", successor.member.label()));
+                Ok(format!("{leader_label} keeps becoming the leader again"))
+            }
+            Err(error) => Ok(format!("{leader_label} does not transfer its leadership: {error}")),
+        }
+    }
+}
+
+/// Returns why a member that was provably gone no longer is, or `None` if it still is. Fails if the member is alive.
+///
+/// `liveness` is `None` if the member was not assessed, because it answered or there was no quorum.
+fn reason_proof_is_missing(target: &MemberStatus, liveness: Option<&Liveness>) -> Result<Option<String>> {
+    let label = target.member.label();
+    let reason = match liveness {
+        Some(Liveness::Gone(_)) => return Ok(None),
+        Some(Liveness::LooksGone(evidence) | Liveness::Joining(evidence)) => evidence.join("; "),
+        None if target.endpoint_status().is_none() => "its state cannot be determined".to_owned(),
+        _ => bail!("{label} is alive after all"),
+    };
+    Ok(Some(format!("{label} is no longer provably gone: {reason}")))
+}
+
+/// Says how far a failed removal came. A request that was sent may have taken effect despite the error.
+fn describe_failure(member: &Member, was_requested: bool) -> String {
+    let label = member.label();
+    if was_requested {
+        format!("the removal of {label} is not confirmed; `joinwright-agent etcd status` shows the current members")
+    } else {
+        format!("{label} was not removed")
+    }
+}

@@ -1,0 +1,181 @@
+//! Adds the required traffic that this host forwards to and from its pods.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use joinwright_model::cni::CniName;
+use joinwright_model::net::{Family, HasFamily};
+use joinwright_model::ports::{HostGroup, TCP, Traffic, UDP};
+
+use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, Remote};
+use crate::firewall::evaluate::required_traffic::RequiredTraffic;
+use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
+use crate::firewall::rules::flow::{Direction, Flow};
+use crate::firewall::rules::ranges::Ranges;
+use crate::host::network::cni_links;
+
+/// The examples by which pod traffic is evaluated: a port that stands for whatever pods serve, and DNS.
+const EXAMPLE_POD_TRAFFIC: [ProtocolAndPorts; 2] = [(TCP, Some((8080, 8080))), (UDP, Some((53, 53)))];
+
+/// Two ends between which this host forwards packets.
+struct ForwardedPath {
+    clients: FlowEnd,
+    servers: FlowEnd,
+}
+
+impl ForwardedPath {
+    fn new(clients: &FlowEnd, servers: &FlowEnd) -> Self {
+        Self {
+            clients: clients.clone(),
+            servers: servers.clone(),
+        }
+    }
+}
+
+impl FlowBuilder<'_> {
+    /// Adds the forwarded traffic of one pod subnet. The port table must have been added, because the flows to the node
+    /// ports are taken from it.
+    pub(super) fn add_forwarding(&mut self, pods: IpNet) {
+        let family = pods.family();
+        let mut nodes = self.hosts_in(HostGroup::Nodes);
+        nodes.retain_family(family);
+        let nodes_by_interface = self.group_by_interface(family, &nodes.subnets);
+        let Some(uplink) = self.find_uplink(family, &nodes_by_interface) else {
+            return;
+        };
+        let tunnel = self.find_tunnel(family);
+
+        let local_pods = FlowEnd::behind(self.pod_interface(), Ranges::from_subnets([pods]));
+        let remote_pods = FlowEnd::behind(tunnel.as_ref().unwrap_or(&uplink), Ranges::from_subnets([pods]));
+        let between_pods = [
+            ForwardedPath::new(&local_pods, &remote_pods),
+            ForwardedPath::new(&remote_pods, &local_pods),
+        ];
+        self.add_traffic_from_pods("between pods", pods, &between_pods);
+
+        let mut to_nodes = Vec::new();
+        let local_addresses = Ranges::from_subnets(self.local_addresses(family));
+        let other_nodes = Ranges::from_subnets(nodes.nodes.iter().copied()).difference(&local_addresses);
+        if !other_nodes.is_empty() {
+            to_nodes.push(ForwardedPath::new(&local_pods, &FlowEnd::behind(&uplink, other_nodes)));
+        }
+        self.add_traffic_from_pods("from pods to other nodes", pods, &to_nodes);
+
+        if nodes.subnets.is_empty() {
+            return;
+        }
+        let mut from_nodes = Vec::new();
+        for (interface, addresses) in nodes_by_interface {
+            from_nodes.push(ForwardedPath::new(&FlowEnd::behind(&interface, addresses), &local_pods));
+        }
+
+        if self.layout.kube_proxy {
+            let mut traffic = self.traffic_to_pods("to pods through node ports", pods, &nodes, &from_nodes);
+            traffic.is_optional = true;
+            for flow in &mut traffic.flows {
+                flow.is_translated = true;
+            }
+            self.required.push(traffic);
+        }
+        // Through a tunnel, a node connects from an address in the pod subnet, which counts as traffic between pods.
+        if tunnel.is_none() && self.layout.cni.name != CniName::None {
+            let traffic = self.traffic_to_pods("from other nodes to pods", pods, &nodes, &from_nodes);
+            self.required.push(traffic);
+        }
+    }
+
+    /// An interface that leads to other nodes, or failing that, one that has an address of this node.
+    fn find_uplink(&self, family: Family, nodes_by_interface: &BTreeMap<String, Ranges>) -> Option<String> {
+        match nodes_by_interface.keys().next() {
+            Some(interface) => Some(interface.clone()),
+            None => self.group_by_interface(family, &[]).into_keys().next(),
+        }
+    }
+
+    /// The interface of the CNI's tunnel to the other nodes. Without a bundle, any tunnel that the host has counts.
+    fn find_tunnel(&self, family: Family) -> Option<String> {
+        if let Some(tunnel) = cni_links::tunnel_name(self.layout.cni, family) {
+            return Some(tunnel.to_owned());
+        }
+        if self.expected.has_bundle() {
+            return None;
+        }
+        let mut interfaces = self.links.interfaces.iter();
+        interfaces.find(|name| cni_links::is_tunnel(name)).cloned()
+    }
+
+    fn add_traffic_from_pods(&mut self, description: &str, pods: IpNet, paths: &[ForwardedPath]) {
+        let traffic = self.traffic_from_pods(description, pods, paths);
+        self.required.push(traffic);
+    }
+
+    /// Traffic along `paths` that is allowed by a rule for everything from the pod subnet.
+    fn traffic_from_pods(&self, description: &str, pods: IpNet, paths: &[ForwardedPath]) -> RequiredTraffic {
+        let family = pods.family();
+        RequiredTraffic {
+            label: format!("{family} traffic {description}"),
+            rule_template: AllowRule {
+                direction: Direction::Forward,
+                family,
+                protocol: None,
+                ports: None,
+                clients: None,
+                servers: None,
+                kind: AllowRuleKind::Requests,
+            },
+            remotes: vec![pods],
+            nodes: Vec::new(),
+            pod_subnet: Some(pods),
+            flows: self.example_flows(family, paths),
+            node_port_flows: Vec::new(),
+            is_optional: false,
+        }
+    }
+
+    /// Traffic along `paths` that is allowed by rules from the subnets of `nodes` to the pod subnet.
+    fn traffic_to_pods(
+        &self,
+        description: &str,
+        pods: IpNet,
+        nodes: &Remote,
+        paths: &[ForwardedPath],
+    ) -> RequiredTraffic {
+        let mut traffic = self.traffic_from_pods(description, pods, paths);
+        traffic.rule_template.servers = Some(pods);
+        traffic.remotes = nodes.subnets.clone();
+        traffic.nodes = nodes.nodes.clone();
+        traffic.node_port_flows = self.node_port_flows(pods.family());
+        traffic
+    }
+
+    /// One flow for each example of pod traffic along each of `paths`.
+    fn example_flows(&self, family: Family, paths: &[ForwardedPath]) -> Vec<Flow> {
+        let mut flows = Vec::new();
+        for traffic in EXAMPLE_POD_TRAFFIC {
+            for ForwardedPath { clients, servers } in paths {
+                flows.push(self.build_flow(Direction::Forward, family, traffic, clients.clone(), servers.clone()));
+            }
+        }
+        flows
+    }
+
+    /// The flows to this host's node ports, among the traffic that has been added so far.
+    fn node_port_flows(&self, family: Family) -> Vec<Flow> {
+        let node_port_range = self.layout.ports().into_iter().find_map(|port| match port.traffic {
+            Traffic::TcpAndUdpRange(first, last) => Some((first, last)),
+            _ => None,
+        });
+        let Some(node_port_range) = node_port_range else {
+            return Vec::new();
+        };
+
+        let mut flows = Vec::new();
+        for traffic in &self.required {
+            let rule = &traffic.rule_template;
+            if rule.direction == Direction::In && rule.family == family && rule.ports == Some(node_port_range) {
+                flows.extend(traffic.flows.iter().cloned());
+            }
+        }
+        flows
+    }
+}

@@ -1,0 +1,134 @@
+//! Traffic that the cluster requires the firewall to let through, and how messages name the part that is blocked.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use joinwright_model::join;
+
+use super::flow_result::StoppedPackets;
+use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
+use crate::firewall::rules::flow::{CLIENT_AXIS, Direction, Flow, FlowPhase, PORT_AXIS, PacketRanges};
+use crate::firewall::rules::ranges::{self, Ranges};
+
+/// How many addresses a message lists before it counts the rest. If only one is left, that is listed too.
+const MAX_LISTED_ADDRESSES: usize = 3;
+
+/// One kind of traffic that must get through this host's firewall, such as the connections to its kubelet.
+#[derive(Debug, Clone)]
+pub struct RequiredTraffic {
+    /// Its name in messages, such as `10250/tcp (kubelet)`.
+    pub label: String,
+    /// The rule that would allow it, without the other hosts' addresses.
+    pub rule_template: AllowRule,
+    /// The other hosts' addresses. If they are not known, this is empty, and any one address that gets through will do.
+    pub remotes: Vec<IpNet>,
+    /// If `remotes` are subnets with room for more nodes: the addresses of the nodes that are in them today.
+    pub nodes: Vec<IpAddr>,
+    /// For forwarded traffic, the pod subnet. A rule about only a few of its pods does not count as blocking.
+    pub pod_subnet: Option<IpNet>,
+    /// The flows that make up the traffic.
+    pub flows: Vec<Flow>,
+    /// For traffic that is forwarded to pods: the same clients' connections to this host's node ports. A client that is
+    /// banned from those is not to be forwarded either.
+    pub node_port_flows: Vec<Flow>,
+    /// Whether a cluster can form without it.
+    pub is_optional: bool,
+}
+
+/// A rule or a policy that blocks part of some required traffic, or may block it.
+#[derive(Debug, Clone)]
+pub struct BlockingRule {
+    /// The rule, and the packets that it stops.
+    pub stop: StoppedPackets,
+    /// The smallest ranges that hold those packets.
+    pub bounds: PacketRanges,
+    /// Those of the traffic's `remotes` that it affects.
+    pub remotes: Vec<IpNet>,
+    /// Whether it only affects addresses that no node has yet.
+    pub affects_no_node: bool,
+}
+
+impl RequiredTraffic {
+    /// The axis that has the other hosts' addresses.
+    pub fn remote_axis(&self) -> usize {
+        self.rule_template.direction.remote_axis()
+    }
+
+    /// The rule that allows the packets of `phase` between this host and `remote`.
+    pub fn allow_rule_for(&self, remote: IpNet, phase: FlowPhase) -> AllowRule {
+        let mut rule = self.rule_template.clone();
+        rule.kind = if phase == FlowPhase::Reply {
+            AllowRuleKind::Replies
+        } else {
+            AllowRuleKind::Requests
+        };
+        if self.remote_axis() == CLIENT_AXIS {
+            rule.clients = Some(remote);
+        } else {
+            rule.servers = Some(remote);
+        }
+        rule
+    }
+
+    /// Names the part of the traffic that `blocking` stops, as in `10250/tcp (kubelet) from 198.51.100.11`.
+    pub fn describe_blocked_part(&self, blocking: &BlockingRule) -> String {
+        let traffic = self.describe_packets(blocking);
+        let remotes = self.list_blocked_remotes(blocking);
+        if remotes.is_empty() {
+            return traffic;
+        }
+        match self.rule_template.direction {
+            Direction::In => format!("{traffic} from {}", join(remotes, ", ")),
+            Direction::Out => format!("{traffic} to {}", join(remotes, ", ")),
+            Direction::Forward | Direction::Loopback => traffic,
+        }
+    }
+
+    /// The label, narrowed to the phase or the single port that is blocked.
+    fn describe_packets(&self, blocking: &BlockingRule) -> String {
+        let label = &self.label;
+        let is_port_range = self.rule_template.ports.is_some_and(|(first, last)| first != last);
+        match blocking.stop.phase {
+            FlowPhase::Reply => format!("the reply to {label}"),
+            FlowPhase::Later => format!("all but the first packet of {label}"),
+            FlowPhase::First => match blocking.bounds.0[PORT_AXIS].single_value() {
+                Some(port) if is_port_range => format!("port {port} of {label}"),
+                _ => label.clone(),
+            },
+        }
+    }
+
+    fn list_blocked_remotes(&self, blocking: &BlockingRule) -> Vec<String> {
+        let blocked = &blocking.bounds.0[self.remote_axis()];
+        let mut names = Vec::new();
+        for subnet in &blocking.remotes {
+            names.extend(self.name_blocked_addresses(*subnet, blocked));
+        }
+        if names.len() > MAX_LISTED_ADDRESSES + 1 {
+            let unlisted = names.split_off(MAX_LISTED_ADDRESSES);
+            names.push(format!("{} more", unlisted.len()));
+        }
+        names
+    }
+
+    /// Names what is `blocked` of `subnet`: the whole subnet, the nodes in it, or just "part of" it.
+    fn name_blocked_addresses(&self, subnet: IpNet, blocked: &Ranges) -> Vec<String> {
+        if subnet.prefix_len() == subnet.max_prefix_len() {
+            return vec![subnet.addr().to_string()];
+        }
+        let (blocked_nodes, other_nodes): (Vec<&IpAddr>, Vec<&IpAddr>) = self
+            .nodes
+            .iter()
+            .filter(|node| subnet.contains(*node))
+            .partition(|node| blocked.contains(ranges::address_to_number(**node)));
+        let is_mostly_blocked = blocked.size() >= Ranges::from_subnets([subnet]).size() / 2;
+
+        if is_mostly_blocked && other_nodes.is_empty() {
+            vec![subnet.to_string()]
+        } else if blocked_nodes.is_empty() {
+            vec![format!("part of {subnet}")]
+        } else {
+            blocked_nodes.iter().map(ToString::to_string).collect()
+        }
+    }
+}
