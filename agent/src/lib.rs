@@ -1,24 +1,56 @@
-//! Installs a node's bundle, and checks that the host can join its cluster.
+//! Installs a node's bundle, joins the node to its cluster, and checks the host before and after the join.
 //!
 //! The stable interfaces are the commands and the stored formats.
+//!
+//! Each layer uses only the layers below it:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Commands | `cli` |
+//! | Procedures and the service | `bootstrap`, `daemon`, `reset` |
+//! | Changing the host, and reading logs | `apply`, `diagnose` |
+//! | Checks | `checks` |
+//! | What is so, and what should be | `facts` |
+//! | The other nodes' agents | `peer` |
+//! | The agent's own records | `state` |
+//! | The systems that make up a cluster | `etcd`, `firewall`, `kube` |
+//! | Basics | `bundle`, `retry`, `host` |
+//!
+//! To follow a join from start to end, begin in `bootstrap/stages.rs`. For a short check, see `checks/kernel/swap.rs`.
 
+/// The checks, one in each file. It is declared first, so that other modules' tests can use its macro `given!`.
 #[macro_use]
 mod checks;
 
+/// Makes the host's files, settings, packages and firewall agree with a bundle, and can undo that.
 mod apply;
+/// Takes a host from a bundle to a joined node: `apply`, then etcd, then kubeadm.
 mod bootstrap;
+/// Loads and verifies a bundle.
 mod bundle;
+/// The command line, with one module for each command.
 mod cli;
+/// The systemd service: it repeats the checks, serves their results, and answers the other agents.
 mod daemon;
+/// Finds known failures in the logs of kubeadm, the kubelet, etcd and the container runtime.
 mod diagnose;
+/// Queries etcd, changes its membership, and reads its data directory and snapshots.
 mod etcd;
+/// Read-only information about this host and its cluster.
 mod facts;
+/// Parses and evaluates firewall rules, and runs the firewall's commands.
 mod firewall;
+/// The operating system: files, programs, systemd, the network and the container runtime.
 mod host;
+/// The Kubernetes API, kubeconfigs, and kubeadm's files.
 mod kube;
+/// The protocol that agents speak to each other, and its client.
 mod peer;
+/// Takes a node out of its cluster, for `reset` and `remove`.
 mod reset;
+/// The retry loop.
 mod retry;
+/// What the agent stores in /var/lib/joinwright, such as the undo log.
 mod state;
 
 pub use cli::main;

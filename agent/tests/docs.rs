@@ -32,7 +32,7 @@ fn the_page_of_checks_is_what_explain_says() {
         let [id, title, why, mend, runs] =
             ["id", "title", "why", "mend", "runs"].map(|key| check[key].as_str().unwrap());
         writeln!(index, "| [{id}](#{}) | {title} |", id.replace('.', "")).unwrap();
-        let paragraphs = format!("{title}. It runs {runs}.\n\n{why}\n\n**To mend:** {mend}");
+        let paragraphs = format!("{title}. It runs {runs}.\n\n{why}\n\n**To fix:** {mend}");
         let options = textwrap::Options::new(120)
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);

@@ -1,4 +1,15 @@
 //! The checks. Each one compares the facts about this host with what is expected, and does no I/O of its own.
+//!
+//! To add a check, write a file with a `CHECK` in its family's folder, and name the file in that family's `checks!`.
+
+/// Declares a family's checks, in the order of the report. Each name is a module that defines a `CHECK`.
+macro_rules! checks {
+    ($($module:ident),+ $(,)?) => {
+        $(mod $module;)+
+
+        pub const CHECKS: &[super::Check] = &[$($module::CHECK),+];
+    };
+}
 
 /// Fake hosts for unit tests. It is declared first, so that the families can use its macro.
 #[cfg(test)]

@@ -129,7 +129,7 @@ impl ClusterStatus {
         Ok(Self {
             cluster_id: statuses.iter().find_map(|status| status.cluster_id),
             leader_id: statuses.iter().find_map(|status| status.leader_id),
-            member_statuses: member_statuses,
+            member_statuses,
         })
     }
 

@@ -86,8 +86,8 @@ impl LocalMember {
             format!("{source_file} starts etcd through another program, so its settings cannot be read")
         })?;
         let member = Self {
-            source_file: source_file,
-            supervisor: supervisor,
+            source_file,
+            supervisor,
             config,
         };
 

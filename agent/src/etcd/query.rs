@@ -168,7 +168,7 @@ async fn complete_status(
         db_size: raw.db_size,
         db_size_in_use: raw.db_size_in_use,
         alarms: Some(raw.errors.iter().filter_map(|error| Alarm::parse(error)).collect()),
-        read_error: read_error,
+        read_error,
         members,
         metrics,
         gateway_error: None,

@@ -54,7 +54,7 @@ pub async fn query_without_gateway(
     let peer_port = peer_port.filter(|list| list.members.iter().any(|member| member.id == member_id));
 
     Some(EndpointStatus {
-        member_id: member_id,
+        member_id,
         cluster_id: peer_port.as_ref().map(|list| list.cluster_id),
         version,
         is_learner,

@@ -92,7 +92,7 @@ fn read_static_pod_commands() -> Fact<Vec<StaticPodCommand>> {
         if let Some(pod) = read_static_pod(name)? {
             commands.push(StaticPodCommand {
                 name,
-                extra_args_pointer: extra_args_pointer,
+                extra_args_pointer,
                 command: pod.command_words(),
             });
         }

@@ -40,7 +40,7 @@ pub fn find_drifted_files(facts: &Facts) -> Fact<Vec<DriftedFile>> {
         if let Some(drift) = file_drift(file, plan)? {
             drifted.push(DriftedFile {
                 file: file.clone(),
-                drift: drift,
+                drift,
             });
         }
     }

@@ -67,7 +67,7 @@ pub fn read_kubelet_config(facts: &Facts) -> Fact<KubeletConfig> {
         runtime_socket,
         root_dir: flag_value(&command, "root-dir").unwrap_or(DEFAULT_ROOT_DIR).to_owned(),
         healthz_endpoint: healthz_endpoint(&command, &merged_file),
-        merged_file: merged_file,
+        merged_file,
         command,
     })
 }

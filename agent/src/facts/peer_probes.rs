@@ -121,7 +121,7 @@ async fn probe_peer(facts: &Facts, client: PeerClient<'_>, hello: HelloRequest, 
     }
     ProbedPeer {
         peer: client.peer.clone(),
-        result: result,
+        result,
     }
 }
 

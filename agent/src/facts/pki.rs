@@ -58,11 +58,11 @@ pub fn read_certificates(facts: &Facts) -> Fact<Vec<CertificateFile>> {
                 key: read_key(expected, &spec)?,
                 ca_certificates: read_ca_certificates(expected, &spec)?,
                 chain: Certificate::all_from_pem(&pem).map_err(|error| error.to_string()),
-                spec: spec,
+                spec,
             });
         } else if kubeadm_should_have_created(expected, &spec) {
             certificates.push(CertificateFile {
-                spec: spec,
+                spec,
                 chain: Err(NO_SUCH_FILE.to_owned()),
                 ca_certificates: Vec::new(),
                 key: None,

@@ -138,7 +138,7 @@ fn etcd_client_certificate(expected: &Expected) -> Option<CertificateSpec> {
     Some(CertificateSpec {
         path: files.cert.as_ref()?.to_string(),
         key_path: Some(files.key.as_ref()?.to_string()),
-        ca_path: ca_path,
+        ca_path,
         client_auth: true,
         ..CertificateSpec::default()
     })

@@ -131,7 +131,7 @@ fn random_connection(random: &mut Random, port: u16) -> (Direction, Connection) 
 fn predict(ruleset: &Ruleset, direction: Direction, connection: Connection) -> Prediction {
     let Connection { client, server, .. } = connection;
     let flow = Flow {
-        direction: direction,
+        direction,
         family: client.address().family(),
         protocol: if connection.is_tcp { TCP } else { UDP },
         ranges: PacketRanges([

@@ -99,7 +99,7 @@ const fn locked(key: &'static str, reason: &'static str) -> ImmutableSetting {
         key,
         scope: Scope::Locked,
         refused: RefusedChanges::All,
-        reason: reason,
+        reason,
         advice: NEW_CLUSTER_ADVICE,
     }
 }

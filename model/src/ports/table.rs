@@ -123,7 +123,7 @@ pub const TABLE: &[ClusterPort] = {
         clients: HostGroup,
         condition: PortCondition,
     ) -> ClusterPort {
-        ClusterPort { traffic, purpose, programs, listeners: listeners, clients: clients, condition: condition, is_optional: false }
+        ClusterPort { traffic, purpose, programs, listeners, clients, condition, is_optional: false }
     }
 
     const fn optional(port: ClusterPort) -> ClusterPort {

@@ -142,10 +142,7 @@ fn in_trusted_zone(rule: AllowRule, permanent: bool) -> PlacedRule {
         permanent,
         position: RulePosition::Unchecked,
     };
-    PlacedRule {
-        location: location,
-        rule: rule,
-    }
+    PlacedRule { location, rule }
 }
 
 fn is_firewalld_stopped(facts: &Facts) -> bool {

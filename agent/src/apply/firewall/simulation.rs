@@ -148,7 +148,7 @@ impl<'a> Simulation<'a> {
         for rule in rules {
             let placed = PlacedRule {
                 location: point.location.clone(),
-                rule: rule,
+                rule,
             };
             if tried.contains(&placed) {
                 // The rule is there and did not help. If it stayed chosen, every `apply` would add it again.

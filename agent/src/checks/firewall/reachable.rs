@@ -246,7 +246,7 @@ mod tests {
     use crate::checks::fixture::*;
 
     /// Runs the check on a control plane that got these results for the ports of cp1, from 2379 upwards.
-    fn judge_results(target: ProbeTarget, results: &[Reachability]) -> Fact<Verdict> {
+    fn evaluate_results(target: ProbeTarget, results: &[Reachability]) -> Fact<Verdict> {
         let mut probes = Vec::new();
         for (reach, port) in results.iter().zip(2379..) {
             probes.push(PortProbe {
@@ -262,7 +262,7 @@ mod tests {
 
     #[test]
     fn a_load_balancer_that_does_not_answer_is_tolerated_only_before_kubeadm_init() {
-        let judge_on = |host| {
+        let evaluate_on = |host| {
             let probe = PortProbe {
                 host: "lb".into(),
                 target: ProbeTarget::ApiEndpoint,
@@ -272,14 +272,14 @@ mod tests {
             };
             evaluate(&given!(host; port_probes = vec![probe]))
         };
-        assert_verdict(judge_on(founder()), Skip, "filtered");
-        assert_verdict(judge_on(worker()), Fail, "is filtered");
+        assert_verdict(evaluate_on(founder()), Skip, "filtered");
+        assert_verdict(evaluate_on(worker()), Fail, "is filtered");
     }
 
     #[test]
     fn a_refused_connection_passes_and_a_filtered_one_does_not() {
         assert_verdict(
-            judge_results(
+            evaluate_results(
                 ProbeTarget::ControlPlaneOrEtcd,
                 &[Reachability::Open, Reachability::Refused],
             ),
@@ -287,7 +287,7 @@ mod tests {
             "1 open, 1 with nothing listening",
         );
         assert_verdict(
-            judge_results(
+            evaluate_results(
                 ProbeTarget::ControlPlaneOrEtcd,
                 &[Reachability::Open, Reachability::Filtered],
             ),
@@ -295,7 +295,7 @@ mod tests {
             "port 2380 on cp1 is filtered\n",
         );
         assert_verdict(
-            judge_results(
+            evaluate_results(
                 ProbeTarget::ControlPlaneOrEtcd,
                 &[Reachability::Filtered, Reachability::Filtered],
             ),
@@ -303,12 +303,12 @@ mod tests {
             "or the host is off",
         );
         assert_verdict(
-            judge_results(ProbeTarget::ControlPlaneOrEtcd, &[Reachability::HostDown]),
+            evaluate_results(ProbeTarget::ControlPlaneOrEtcd, &[Reachability::HostDown]),
             Unknown,
             "cp1 is down",
         );
         assert_verdict(
-            judge_results(ProbeTarget::Worker, &[Reachability::Rejected(None)]),
+            evaluate_results(ProbeTarget::Worker, &[Reachability::Rejected(None)]),
             Warn,
             "a firewall rejects it",
         );

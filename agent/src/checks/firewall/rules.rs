@@ -1,4 +1,4 @@
-//! Three checks that the host's firewall rules let the required traffic through: inbound, outbound and forwarded.
+//! Finds the firewall rules that block required traffic, for the inbound, outbound and forward checks.
 
 use std::collections::BTreeMap;
 
@@ -13,56 +13,15 @@ use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
 
-const FIX: &str = "`apply` allows the traffic for the cluster's addresses, in the firewall that the host uses, both \
-                   live and for the next boot. It never overrides a rule that bans an address. docs/firewall.md says \
-                   which rules it adds, and what it cannot open.";
-
-pub const INBOUND: Check = Check {
-    id: "firewall.inbound",
-    gates: Gate::FROM_HOST,
-    schedule: Schedule::Slow,
-    title: "The host's firewall lets the cluster in, now and after a reboot",
-    why: "For each port that the node's roles use, the check evaluates the packets from every address that needs it, \
-          and the replies, against every table and chain of nftables, iptables-nft and iptables-legacy. An accept in \
-          one table does not undo a drop in another. It does the same with the rules that firewalld, ufw, \
-          nftables.service and saved iptables files will load at boot. Without a bundle the other nodes are not known, \
-          so a port fails only if it is closed to everyone. The check warns if a rule that `apply` added comes before \
-          a ban, and so lets the banned address in.",
-    fix: FIX,
-    preconditions: &[],
-    evaluate: |facts| evaluate(facts, &[Direction::In, Direction::Loopback]),
-};
-
-pub const OUTBOUND: Check = Check {
-    id: "firewall.outbound",
-    gates: Gate::FROM_HOST,
-    schedule: Schedule::Slow,
-    title: "The host's firewall lets it reach the cluster, now and after a reboot",
-    why: "This works like firewall.inbound, for this host's connections to the other nodes' ports, to the API endpoint \
-          and to an external etcd.",
-    fix: FIX,
-    preconditions: &[],
-    evaluate: |facts| evaluate(facts, &[Direction::Out]),
-};
-
-pub const FORWARD: Check = Check {
-    id: "firewall.forward",
-    gates: Gate::FROM_HOST,
-    schedule: Schedule::Slow,
-    title: "The host's firewall forwards pod traffic, now and after a reboot",
-    why: "Even with every port open, a forward chain can reject what pods send. A plain DROP policy on iptables' \
-          FORWARD chain, as Docker sets it, does not count, because Flannel, Calico and Cilium add their own accept \
-          rules there. Network policies are not checked.",
-    fix: FIX,
-    preconditions: &[Precondition::Kubelet],
-    evaluate: |facts| evaluate(facts, &[Direction::Forward]),
-};
+pub const FIX: &str = "`apply` allows the traffic for the cluster's addresses, in the firewall that the host uses, both \
+                       live and for the next boot. It never overrides a rule that bans an address. docs/firewall.md says \
+                       which rules it adds, and what it cannot open.";
 
 /// Starts a summary that is only about the rules for the next boot.
 const AFTER_REBOOT: &str = "after a reboot, ";
 
 /// Checks the required traffic that goes in one of `directions`.
-fn evaluate(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
+pub fn check_required_traffic(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
     let required: Vec<&RequiredTraffic> = facts
         .required_traffic()?
         .iter()

@@ -82,7 +82,7 @@ pub fn read_data_dir(facts: &Facts) -> Fact<DataDirContents> {
     Ok(DataDirContents {
         entries: files::list_names(&dirs.data)?,
         stored_ids: dirs.read_stored_ids()?,
-        dirs: dirs,
+        dirs,
     })
 }
 

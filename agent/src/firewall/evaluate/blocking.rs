@@ -131,9 +131,9 @@ impl RequiredTraffic {
         let affects_no_node = !nodes.is_empty() && !stopped_addresses.overlaps(nodes);
         BlockingRule {
             stop,
-            bounds: bounds,
+            bounds,
             remotes,
-            affects_no_node: affects_no_node,
+            affects_no_node,
         }
     }
 }

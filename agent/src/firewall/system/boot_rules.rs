@@ -194,7 +194,7 @@ fn read_firewalld_config(runs_with_network_manager: bool) -> Result<firewalld::P
         default_zone,
         zones,
         policies,
-        network_manager_zones: network_manager_zones,
+        network_manager_zones,
         read_definition: &read_firewalld_definition,
     })
 }

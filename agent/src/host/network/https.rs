@@ -244,7 +244,7 @@ impl HttpResponse {
         }
         Ok(Self {
             status: response.status().as_u16(),
-            clock_offset: clock_offset,
+            clock_offset,
             headers: std::mem::take(response.headers_mut()),
             body,
         })

@@ -32,7 +32,7 @@ impl SysctlLine {
         Some(Self {
             key: key_path(name),
             value: value.map(str::to_owned),
-            location: location,
+            location,
             symlink: None,
             text: format!("{name} = {}", value.unwrap_or_default()),
         })

@@ -58,7 +58,7 @@ impl PeerClient<'_> {
         let nearest_local_time = peer_time.max(sent_at).min(received_at);
 
         let result = HelloResult {
-            reply: reply,
+            reply,
             key_fingerprint: connection.peer.key_fingerprint.clone(),
             clock_offset: peer_time - nearest_local_time,
         };

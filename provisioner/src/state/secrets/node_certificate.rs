@@ -84,7 +84,7 @@ impl CertificatePurpose {
             common_name: node.name.to_string(),
             organization: None,
             alt_names,
-            is_server: is_server,
+            is_server,
         }
     }
 }

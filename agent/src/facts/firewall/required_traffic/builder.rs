@@ -142,7 +142,7 @@ impl<'a> FlowBuilder<'a> {
             self.required.push(RequiredTraffic {
                 label,
                 rule_template: AllowRule {
-                    direction: direction,
+                    direction,
                     family,
                     protocol: Some(protocol),
                     ports,
@@ -211,7 +211,7 @@ impl<'a> FlowBuilder<'a> {
         let host_bridges = self.links.bridges.iter().filter(|name| !is_cni_link(name));
 
         Flow {
-            direction: direction,
+            direction,
             family,
             protocol,
             ranges: PacketRanges([clients.addresses, servers.addresses, server_ports]),

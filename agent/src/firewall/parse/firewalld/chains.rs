@@ -294,7 +294,7 @@ mod tests {
                 TextFile::new("trusted.xml", "<zone target='ACCEPT'/>"),
             ],
             policies: Vec::new(),
-            network_manager_zones: network_manager_zones,
+            network_manager_zones,
             read_definition: &|_, _| None,
         };
         let tables = vec![build_table(&config, None).unwrap()];

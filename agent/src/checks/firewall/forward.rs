@@ -1,0 +1,18 @@
+//! Checks that the host's firewall forwards the pods' traffic.
+
+use super::rules::{FIX, check_required_traffic};
+use crate::checks::prelude::*;
+use crate::firewall::rules::flow::Direction;
+
+pub const CHECK: Check = Check {
+    id: "firewall.forward",
+    gates: Gate::FROM_HOST,
+    schedule: Schedule::Slow,
+    title: "The host's firewall forwards pod traffic, now and after a reboot",
+    why: "Even with every port open, a forward chain can reject what pods send. A plain DROP policy on iptables' \
+          FORWARD chain, as Docker sets it, does not count, because Flannel, Calico and Cilium add their own accept \
+          rules there. Network policies are not checked.",
+    fix: FIX,
+    preconditions: &[Precondition::Kubelet],
+    evaluate: |facts| check_required_traffic(facts, &[Direction::Forward]),
+};
