@@ -59,7 +59,7 @@ fn kubelet_refusal(plan: &Plan, join_state: &LocalJoinState) -> Option<String> {
     if !kubeconfig.trusts_ca(&plan.kubernetes.ca_hash) {
         return Some(format!(
             "{KUBELET_KUBECONFIG} shows that this host has joined another cluster, at {}; to leave that cluster, run \
-             `kubeadm reset` on this host",
+             `kubeadm reset` on this host, with `--skip-phases=remove-etcd-member` if etcd runs under systemd",
             kubeconfig.server
         ));
     }

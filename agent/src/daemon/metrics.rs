@@ -125,7 +125,7 @@ fn format_metrics(reports: &ReportCache, generation: u64) -> String {
     );
     metrics.add_metric(
         "rounds_total",
-        "Rounds of checks since the service started.",
+        "Runs of the checks since the service started.",
         run_count as f64,
     );
     if let Some(last_run) = &last_run {
@@ -146,18 +146,18 @@ fn add_run_metrics(metrics: &mut MetricsText, run: &CompletedRun) {
     metrics.add_metric("joined", "Whether the node has joined.", f64::from(has_joined));
     metrics.add_metric(
         "interval_seconds",
-        "The set time between rounds.",
+        "The configured time between two runs of the checks.",
         run.interval.as_secs_f64(),
     );
     metrics.add_metric(
         "last_round_duration_seconds",
-        "How long the last round took.",
+        "How long the last run of the checks took.",
         run.duration.as_secs_f64(),
     );
     let ended_at = run.ended_at.duration_since(UNIX_EPOCH).unwrap_or_default();
     metrics.add_metric(
         "last_round_timestamp_seconds",
-        "When the last round ended.",
+        "When the last run of the checks ended.",
         ended_at.as_secs() as f64,
     );
 }

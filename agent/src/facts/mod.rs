@@ -148,6 +148,8 @@ facts! {
     live_firewall_rules: Ruleset = firewall::live::read_rules,
     /// The firewall rules that will be loaded at the next boot.
     boot_firewall_rules: Ruleset = firewall::boot::read_rules,
+    /// The addresses of an external etcd, to which this host's firewall must allow connections.
+    external_etcd: firewall::required_traffic::ExternalEtcd = firewall::required_traffic::resolve_external_etcd,
     /// The traffic that this host's firewall must allow.
     required_traffic: Vec<RequiredTraffic> = firewall::required_traffic::list_required_traffic,
     /// The results of contacting the other nodes' agents, and of probing the ports between them and this host.

@@ -16,6 +16,7 @@ use crate::firewall::rules::placement::PlacedRule;
 pub struct NeededRules {
     rules: BTreeSet<AllowRule>,
     api_endpoint_resolves: bool,
+    external_etcd_resolves: bool,
 }
 
 impl NeededRules {
@@ -30,6 +31,7 @@ impl NeededRules {
         Ok(Self {
             rules,
             api_endpoint_resolves: facts.endpoint_addresses().is_ok_and(Result::is_ok),
+            external_etcd_resolves: !facts.external_etcd()?.has_unresolved_name,
         })
     }
 
@@ -40,10 +42,17 @@ impl NeededRules {
         if self.rules.contains(rule) {
             return false;
         }
-        // While the endpoint's name does not resolve, it is not known which of its addresses are still in use.
-        let may_be_for_resolved_address =
-            rule.direction == Direction::Out || rule.ports == Some((API_SERVER, API_SERVER));
-        self.api_endpoint_resolves || !may_be_for_resolved_address
+        !self.may_be_for_unresolved_name(rule)
+    }
+
+    /// While a name does not resolve, it is not known which of its addresses are still in use.
+    fn may_be_for_unresolved_name(&self, rule: &AllowRule) -> bool {
+        let is_outbound = rule.direction == Direction::Out;
+        let is_for_api_server = rule.ports == Some((API_SERVER, API_SERVER));
+        if !self.api_endpoint_resolves && (is_outbound || is_for_api_server) {
+            return true;
+        }
+        !self.external_etcd_resolves && is_outbound
     }
 }
 

@@ -66,14 +66,20 @@ impl<'a> Simulation<'a> {
             let blocking_rules = certain_blocking_rules(self.facts, &self.ruleset, traffic)?;
             let has_added_rules = self.fix_first_possible(traffic, &blocking_rules, &mut tried)?;
             if !has_added_rules {
-                for blocking in &blocking_rules {
-                    self.notes
-                        .push(note_on_blocked_traffic(traffic, blocking, &self.ruleset));
-                }
-                break;
+                self.add_notes(traffic, &blocking_rules);
+                return Ok(());
             }
         }
+        let blocking_rules = certain_blocking_rules(self.facts, &self.ruleset, traffic)?;
+        self.add_notes(traffic, &blocking_rules);
         Ok(())
+    }
+
+    fn add_notes(&mut self, traffic: &RequiredTraffic, blocking_rules: &[BlockingRule]) {
+        for blocking in blocking_rules {
+            let note = note_on_blocked_traffic(traffic, blocking, &self.ruleset);
+            self.notes.push(note);
+        }
     }
 
     /// Adds rules for the first of `blocking_rules` that it can, which is never a ban. Returns whether it added any.

@@ -1,5 +1,6 @@
 //! Reads the facts about this host's etcd member: its settings, its data, its disk and its snapshots.
 
+use std::ffi::CString;
 use std::fs::Metadata;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result};
 use joinwright_common::files::if_present;
 use joinwright_model::names::EtcdMode;
 use joinwright_model::paths::SNAPSHOT_TIMER;
-use nix::unistd::{Uid, User};
+use nix::unistd::{Gid, Uid, User, getgrouplist};
 
 use crate::etcd::data_dir::DataDirs;
 use crate::etcd::local::{LocalMember, Supervisor};
@@ -133,11 +134,12 @@ fn find_unwritable_paths(dirs: &DataDirs, user: &User) -> Result<Vec<(String, St
     ];
     paths.extend(dirs.newest_wal_file()?);
 
+    let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
     let mut unwritable = Vec::new();
     for path in paths {
         let metadata = if_present(Path::new(&path).metadata()).with_context(|| format!("cannot inspect {path}"))?;
         if let Some(metadata) = metadata
-            && !may_write(user, &metadata)
+            && !may_write(user, &groups, &metadata)
         {
             let owner = User::from_uid(Uid::from_raw(metadata.uid()))?;
             let owner_name = owner.map_or(metadata.uid().to_string(), |owner| owner.name);
@@ -147,11 +149,11 @@ fn find_unwritable_paths(dirs: &DataDirs, user: &User) -> Result<Vec<(String, St
     Ok(unwritable)
 }
 
-/// Whether a file's mode lets `user` write it, as its owner, through the user's primary group, or as anyone else.
-fn may_write(user: &User, file: &Metadata) -> bool {
+/// Whether a file's mode lets `user` write it, as its owner, through one of its `groups`, or as anyone else.
+fn may_write(user: &User, groups: &[Gid], file: &Metadata) -> bool {
     let write_bit = if file.uid() == user.uid.as_raw() {
         0o200
-    } else if file.gid() == user.gid.as_raw() {
+    } else if groups.contains(&Gid::from_raw(file.gid())) {
         0o020
     } else {
         0o002

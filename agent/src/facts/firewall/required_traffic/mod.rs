@@ -12,7 +12,6 @@ use std::net::SocketAddr;
 use joinwright_model::names::Role;
 use joinwright_model::net::describe_unusable_address;
 
-use crate::facts::expected::Expected;
 use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::host::block_on;
@@ -34,12 +33,12 @@ pub fn list_required_traffic(facts: &Facts) -> Fact<Vec<RequiredTraffic>> {
     }
 
     let api_addresses = api_endpoint_addresses(facts);
-    let etcd_addresses = resolve_external_etcd(expected)?;
+    let external_etcd = facts.external_etcd()?;
 
     let mut builder = FlowBuilder::new(expected, links);
     builder.add_port_table(&api_addresses);
     builder.add_connections_to(&api_addresses, "API endpoint");
-    builder.add_connections_to(&etcd_addresses, "etcd clients");
+    builder.add_connections_to(&external_etcd.addresses, "etcd clients");
     builder.add_extra_ports();
     if expected.roles.runs_kubelet() {
         for &pods in &expected.pod_subnets {
@@ -66,18 +65,27 @@ fn api_endpoint_addresses(facts: &Facts) -> Vec<SocketAddr> {
     addresses
 }
 
-/// The addresses of the etcd that this control plane uses, if its members are not hosts of the cluster. A name that
-/// does not resolve is left out.
-fn resolve_external_etcd(expected: &Expected) -> Fact<Vec<SocketAddr>> {
-    let mut addresses = Vec::new();
+/// The etcd that this control plane uses, if its members are not hosts of the cluster.
+#[derive(Default)]
+pub struct ExternalEtcd {
+    pub addresses: Vec<SocketAddr>,
+    /// Whether a member is missing from `addresses`, because its name does not resolve.
+    pub has_unresolved_name: bool,
+}
+
+/// Looks up the addresses of an external etcd's members. There are none if this host uses no external etcd.
+pub fn resolve_external_etcd(facts: &Facts) -> Fact<ExternalEtcd> {
+    let expected = &facts.expected;
+    let mut etcd = ExternalEtcd::default();
     if !expected.etcd.members.is_empty() || !expected.roles.has(Role::ControlPlane) {
-        return Ok(addresses);
+        return Ok(etcd);
     }
     for url in &expected.etcd.endpoints {
-        if let Ok(resolved) = block_on(tcp::resolve(&url.endpoint))? {
-            addresses.extend(resolved);
+        match block_on(tcp::resolve(&url.endpoint))? {
+            Ok(resolved) => etcd.addresses.extend(resolved),
+            Err(_) => etcd.has_unresolved_name = true,
         }
     }
-    addresses.retain(|address| !address.ip().is_loopback());
-    Ok(addresses)
+    etcd.addresses.retain(|address| !address.ip().is_loopback());
+    Ok(etcd)
 }
