@@ -1,4 +1,4 @@
-//! One switch, the hosts on it, and a folder that they share.
+//! One lab: a network switch, the hosts on it, and a directory that they share. The script tests/lab/lab does the work.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -8,164 +8,182 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::{Host, Ran};
 
+/// A network of simulated hosts, apart from that of every other test. Dropping it removes the hosts and their files.
 pub struct Lab {
-    folder: PathBuf,
-    /// Clears the lab when its standard input closes: on drop, or when this process dies.
-    keeper: Child,
+    /// Holds the hosts' disks and the shared directory.
+    directory: PathBuf,
+    /// Removes the lab when its standard input closes, which happens on drop, and also when the test's process dies.
+    cleanup_process: Child,
 }
 
+/// Returns the root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// Such as target/debug.
-fn profile_folder() -> PathBuf {
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
-}
-
-fn programs() -> PathBuf {
-    std::env::var_os("JOINWRIGHT_PROGRAMS").map_or_else(profile_folder, |folder| repository().join(folder))
-}
-
-/// The folder outside the checkout in which the lab and other downloads are kept.
+/// Returns the directory outside the checkout in which the lab's build and other downloads are kept.
 pub fn cache() -> PathBuf {
-    let folder = std::env::var_os("JOINWRIGHT_CACHE");
-    folder.expect("JOINWRIGHT_CACHE is not set: use tests/run").into()
+    let directory = std::env::var_os("JOINWRIGHT_CACHE");
+    directory.expect("JOINWRIGHT_CACHE is not set: use tests/run").into()
 }
 
-pub(crate) fn lab_build() -> PathBuf {
+/// Returns the directory that holds the lab's root file systems, images and programs.
+pub(crate) fn lab_build_directory() -> PathBuf {
     cache().join("lab")
 }
 
+/// Returns the directory with the `joinwright` and `joinwright-agent` that are tested.
+fn programs_directory() -> PathBuf {
+    if let Some(directory) = std::env::var_os("JOINWRIGHT_PROGRAMS") {
+        return repository().join(directory);
+    }
+    // A test program is at a path such as target/debug/deps/NAME, and the two programs are then in target/debug.
+    let test_program = std::env::current_exe().unwrap();
+    test_program.ancestors().nth(2).unwrap().to_owned()
+}
+
+/// Returns the command that runs tests/lab/lab for the lab in `directory`.
+fn lab_script(directory: &Path) -> Command {
+    let mut command = Command::new(repository().join("tests/lab/lab"));
+    command.arg(directory);
+    command
+}
+
 impl Default for Lab {
+    /// Creates a lab that has no hosts yet.
     fn default() -> Self {
-        static MADE: AtomicUsize = AtomicUsize::new(0);
-        assert!(
-            lab_build().join("stamps/unpack_images").exists(),
-            "the lab is not built: use tests/run"
-        );
-        let folder = lab_build().join(format!(
-            "runs/{}-{}",
-            std::process::id(),
-            MADE.fetch_add(1, Ordering::Relaxed)
-        ));
-        let mut keeper = Command::new(repository().join("tests/lab/lab"));
-        // In a group of its own, so that Ctrl-C does not reach it.
-        let keeper = keeper
-            .arg(&folder)
+        static NEXT_LAB_NUMBER: AtomicUsize = AtomicUsize::new(0);
+
+        let is_built = lab_build_directory().join("stamps/unpack_images").exists();
+        assert!(is_built, "the lab is not built: use tests/run");
+
+        let lab_number = NEXT_LAB_NUMBER.fetch_add(1, Ordering::Relaxed);
+        let directory = lab_build_directory().join(format!("runs/{}-{lab_number}", std::process::id()));
+
+        // It gets a process group of its own, so that Ctrl-C does not reach it.
+        let cleanup_process = lab_script(&directory)
             .arg("keep")
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .spawn()
             .unwrap();
-        let lab = Self { folder, keeper };
-        fs::create_dir_all(lab.share().join("bin")).unwrap();
-        for name in ["joinwright", "joinwright-agent"] {
-            let (from, to) = (programs().join(name), lab.share().join("bin").join(name));
-            fs::hard_link(&from, &to)
-                .or_else(|_| fs::copy(&from, &to).map(drop))
-                .expect("the programs are not built: use tests/run");
-        }
-        lab.write(
-            "joinwright-agent.service",
-            include_str!("../../systemd/joinwright-agent.service"),
-        );
+
+        let lab = Self {
+            directory,
+            cleanup_process,
+        };
+        lab.share_programs();
         lab
     }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        drop(self.keeper.stdin.take());
-        let _ = self.keeper.wait();
+        drop(self.cleanup_process.stdin.take());
+        let _ = self.cleanup_process.wait();
     }
 }
 
 impl Lab {
-    /// A lab with this cluster file rendered.
+    /// Creates a lab, and renders this cluster file in it.
+    //@rename with_cluster_file
     pub fn rendering(cluster_file: &str) -> Self {
         let lab = Self::default();
         lab.render(cluster_file);
         lab
     }
 
-    /// Makes the network a routed one: hosts reach each other through the switch's router, which drops what it cannot
-    /// deliver. So a host that is off is silent, where on one link it is reported as down. Call it before any host boots.
-    pub fn route_between_hosts(&self) {
-        self.control("lab route".to_owned(), &["route"]).exits(0);
+    /// Puts both programs and the agent's systemd unit into the shared directory.
+    fn share_programs(&self) {
+        let bin = self.share().join("bin");
+        fs::create_dir_all(&bin).unwrap();
+        for name in ["joinwright", "joinwright-agent"] {
+            let source = programs_directory().join(name);
+            let target = bin.join(name);
+            if fs::hard_link(&source, &target).is_err() {
+                fs::copy(&source, &target).expect("the programs are not built: use tests/run");
+            }
+        }
+
+        let unit = include_str!("../../systemd/joinwright-agent.service");
+        self.write("joinwright-agent.service", unit);
     }
 
-    /// Runs a shell script on the switch, whose port for a host is `v-HOST`.
+    /// Makes the hosts reach each other through a router on the switch. Call it before any host boots.
+    ///
+    /// The router silently drops what it cannot deliver. So a connection to a host that is off times out, whereas on
+    /// one link it fails with "No route to host".
+    pub fn route_between_hosts(&self) {
+        self.run_lab_script("lab route".to_owned(), &["route"]).exits(0);
+    }
+
+    /// Runs a shell script on the switch. There, the port that leads to a host is the interface `v-HOST`.
     #[track_caller]
     pub fn on_switch(&self, script: &str) {
-        self.control(format!("on the switch: {script}"), &["switch", "sh", "-ec", script])
-            .exits(0);
+        let label = format!("on the switch: {script}");
+        self.run_lab_script(label, &["switch", "sh", "-ec", script]).exits(0);
     }
 
-    /// Every host sees this folder, read-only, as /lab/share.
+    /// Returns the shared directory, which every host sees read-only as /lab/share.
     pub fn share(&self) -> PathBuf {
-        self.folder.join("share")
+        self.directory.join("share")
     }
 
+    /// Writes a file in the shared directory, and creates its parent directories.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.share().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
     }
 
-    /// A program of the lab's build, such as `kubernetes/1.30.3/kubeadm`.
+    /// Returns the full path of a program in the lab's build, such as `kubernetes/1.30.3/kubeadm`.
     pub fn program(path: &str) -> PathBuf {
-        lab_build().join("programs").join(path)
+        lab_build_directory().join("programs").join(path)
     }
 
-    /// Runs a program that touches nothing but the shared folder.
+    /// Runs a program in the shared directory. It runs on the real machine, so it must touch no other files.
     pub fn run(&self, program: impl AsRef<Path>, arguments: &[&str]) -> Ran {
-        let label = format!("{} {}", program.as_ref().display(), arguments.join(" "));
-        Ran::of(
-            label,
-            Command::new(program.as_ref()).args(arguments).current_dir(self.share()),
-        )
+        let program = program.as_ref();
+        let label = format!("{} {}", program.display(), arguments.join(" "));
+        Ran::capture(label, Command::new(program).args(arguments).current_dir(self.share()))
     }
 
+    /// Runs `joinwright` in the shared directory.
     pub fn joinwright(&self, arguments: &[&str]) -> Ran {
-        self.run(programs().join("joinwright"), arguments)
+        self.run(programs_directory().join("joinwright"), arguments)
     }
 
+    /// Writes cluster.yaml in the shared directory, and renders it. The hosts find their bundles in /lab/share/out.
     #[track_caller]
     pub fn render(&self, cluster_file: &str) {
         self.write("cluster.yaml", cluster_file);
         self.joinwright(&["render", "cluster.yaml"]).exits(0);
     }
 
-    pub(crate) fn control(&self, label: String, arguments: &[&str]) -> Ran {
-        Ran::of(
-            label,
-            Command::new(repository().join("tests/lab/lab"))
-                .arg(&self.folder)
-                .args(arguments),
-        )
+    /// Runs tests/lab/lab for this lab. `label` names the command in messages.
+    pub(crate) fn run_lab_script(&self, label: String, arguments: &[&str]) -> Ran {
+        Ran::capture(label, lab_script(&self.directory).args(arguments))
     }
 
-    /// A newly installed host at 10.77.0.`number` and fd00:77::`number`. It calls itself `debian`.
+    /// Boots a newly installed host at 10.77.0.`number` and fd00:77::`number`.
+    ///
+    /// It has containerd and the Kubernetes programs. Its host name is `debian`, whatever `name` is.
     pub fn boot(&self, name: &str, number: u8) -> Host<'_> {
-        let host = Host {
-            lab: self,
-            name: name.to_owned(),
-            number,
-        };
+        let host = self.host(name, number);
         host.reinstall();
         host
     }
 
-    /// The same, with nothing of Kubernetes: only sshd, sudo, cloud-init without a seed, apt and dnf.
+    /// Boots a host that has nothing of Kubernetes: only sshd, sudo, cloud-init without a seed, apt and dnf.
     pub fn boot_bare(&self, name: &str, number: u8) -> Host<'_> {
-        self.control(format!("lab up {name}"), &["up", name, &number.to_string(), "bare"])
+        let label = format!("lab up {name}");
+        self.run_lab_script(label, &["up", name, &number.to_string(), "bare"])
             .exits(0);
         self.host(name, number)
     }
 
-    /// A host that is running already.
+    /// Returns a handle for a host, without booting it.
     pub fn host(&self, name: &str, number: u8) -> Host<'_> {
         Host {
             lab: self,

@@ -1,20 +1,37 @@
-//! The lab, as the scenarios use it. See docs/testing.md.
+//! The library with which the scenarios and the benchmarks drive the lab. See docs/testing.md.
+//!
+//! The lab simulates Linux hosts on one machine, each in its own namespaces and with its own systemd. A test creates a
+//! [`Lab`], renders a cluster file in it, boots [`Host`]s, and runs commands on them.
 
-mod checked;
+/// Runs `joinwright-agent` on a host.
+mod agent;
+/// Asserts on the report of `joinwright-agent check`.
+mod check_run;
+/// Sets up a cluster: the cluster file, the load balancer and kubeadm.
 mod cluster;
+/// Runs a command, and asserts on its output.
+mod command;
+/// Writes to etcd in the background, to prove that no write is lost.
+mod etcd_writer;
+/// Enables a host's firewall, and probes its ports.
+mod firewall;
 pub mod five_nodes;
+/// Boots a host, and runs scripts on it.
 mod host;
+/// Creates the lab and its shared directory.
 mod lab;
-mod ran;
-mod writer;
+/// Sets up a pod network, and tests it with pods.
+mod pod_network;
 
-pub use checked::{Checked, FORMING, MACHINE};
+pub use check_run::{Checked, FORMING, MACHINE};
 pub use cluster::{ENDPOINT, KUBERNETES, cluster_file, with_token};
+pub use command::Ran;
+pub use etcd_writer::Writer;
 pub use host::Host;
 pub use lab::{Lab, cache, repository};
-pub use ran::Ran;
-pub use writer::Writer;
 
+/// Calls `work` for each item on a thread of its own, and returns the results in the order of the items.
+//@rename in_parallel
 pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
@@ -29,13 +46,17 @@ mod tests {
     fn every_test_program_is_in_a_part() {
         let mut cargo = std::process::Command::new(env!("CARGO"));
         cargo.args(["metadata", "--no-deps", "--format-version=1"]);
-        let metadata = crate::Ran::of("cargo metadata".to_owned(), &mut cargo).json();
-        let words: Vec<_> = include_str!("../parts").split_whitespace().collect();
+        let metadata = crate::Ran::capture("cargo metadata".to_owned(), &mut cargo).json();
+        let words_of_parts: Vec<_> = include_str!("../parts").split_whitespace().collect();
+
         for package in metadata["packages"].as_array().unwrap() {
             for target in package["targets"].as_array().unwrap() {
+                if target["kind"][0] != "test" {
+                    continue;
+                }
                 let name = target["name"].as_str().unwrap();
-                let is_listed = words.windows(2).any(|pair| pair == ["--test", name]);
-                assert!(is_listed || target["kind"][0] != "test", "add {name} to tests/parts");
+                let is_listed = words_of_parts.windows(2).any(|pair| pair == ["--test", name]);
+                assert!(is_listed, "add {name} to tests/parts");
             }
         }
     }

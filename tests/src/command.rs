@@ -1,24 +1,27 @@
-//! What a command did, and assertions on it.
+//! The output of a command, and assertions on it.
 
 use std::fmt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-/// Prints how long a step took, if that was long. `tests/run -- --show-output` shows these lines.
+/// A step that takes longer than this is reported as slow.
+const SLOW_STEP: Duration = Duration::from_secs(3);
+
+/// Prints how long a step took, if it was slow. `tests/run -- --show-output` shows these lines.
 pub(crate) fn report_if_slow(start: Instant, step: &str) {
     let elapsed = start.elapsed();
-    if elapsed > Duration::from_secs(3) {
-        eprintln!(
-            "{:5.0} s  {}",
-            elapsed.as_secs_f64(),
-            step.lines().next().unwrap_or_default()
-        );
+    if elapsed > SLOW_STEP {
+        let first_line = step.lines().next().unwrap_or_default();
+        eprintln!("{:5.0} s  {first_line}", elapsed.as_secs_f64());
     }
 }
 
+/// The exit code and the output of a command that has ended.
+//@rename CommandOutput
 pub struct Ran {
+    /// Names the command in the message of a failed assertion.
     pub command: String,
-    /// `None` if a signal ended it.
+    /// The exit code, or `None` if a signal ended the command.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -35,29 +38,37 @@ impl fmt::Display for Ran {
 }
 
 impl Ran {
-    pub(crate) fn of(label: String, command: &mut Command) -> Self {
+    /// Runs `command` without input, and waits for it to end. `label` names it in messages.
+    pub(crate) fn capture(label: String, command: &mut Command) -> Self {
         let start = Instant::now();
         let output = command
             .stdin(Stdio::null())
             .output()
             .unwrap_or_else(|error| panic!("cannot run {label}: {error}"));
         report_if_slow(start, &label);
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+
         Self {
             command: label,
             code: output.status.code(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
         }
     }
 
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.code == Some(0)
+    }
+
+    /// Asserts the exit code.
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{self}");
         self
     }
 
+    /// Asserts that the standard output or the standard error contains `text`.
     #[track_caller]
+    //@rename prints
     pub fn says(self, text: &str) -> Self {
         assert!(
             self.stdout.contains(text) || self.stderr.contains(text),
@@ -66,6 +77,7 @@ impl Ran {
         self
     }
 
+    /// Parses the standard output as JSON.
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self}"))

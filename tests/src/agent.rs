@@ -1,0 +1,105 @@
+//! Runs the commands of `joinwright-agent` on a host, and reads what the agent reports.
+
+use crate::host::WAIT_TIMEOUT;
+use crate::{Checked, Host, Ran};
+
+impl Host<'_> {
+    /// Returns the path, on the host, of the bundle that was last rendered for it.
+    pub fn bundle(&self) -> String {
+        format!("/lab/share/out/nodes/{}", self.name)
+    }
+
+    /// Runs `joinwright-agent` with these arguments, which the shell splits.
+    pub fn agent(&self, arguments: &str) -> Ran {
+        self.run(&format!("joinwright-agent {arguments}"))
+    }
+
+    /// Applies this host's bundle, and returns whether that changed anything.
+    #[track_caller]
+    pub fn apply(&self) -> bool {
+        let output = self.agent(&format!("apply {} -o json", self.bundle())).exits(0);
+        output.json()["changed"].as_bool().unwrap()
+    }
+
+    /// Runs `joinwright-agent bootstrap` on this host's bundle, with these further arguments.
+    pub fn bootstrap(&self, arguments: &str) -> Ran {
+        self.agent(&format!("bootstrap {} {arguments}", self.bundle()))
+    }
+
+    /// Returns the result.json that the last `bootstrap` wrote.
+    //@rename bootstrap_result
+    pub fn result(&self) -> serde_json::Value {
+        self.run("cat /var/lib/joinwright/result.json").json()
+    }
+
+    /// Installs the agent's service, and starts it.
+    #[track_caller]
+    //@rename start_service
+    pub fn serve(&self) {
+        self.sh("cp /lab/share/bin/joinwright-agent /usr/local/bin/
+                 cp /lab/share/joinwright-agent.service /etc/systemd/system/
+                 systemctl enable --now joinwright-agent");
+    }
+
+    /// Waits until the service exports the metric `joinwright_NAME`, and returns its value.
+    pub fn metric(&self, name: &str) -> f64 {
+        let script = format!(r"curl -fsS localhost:10291/metrics | grep -oP '^joinwright_{name} \K.*'");
+        self.wait_until(&script).parse().unwrap()
+    }
+
+    /// Runs `joinwright-agent check` with these arguments.
+    #[track_caller]
+    pub fn check(&self, arguments: &str) -> Checked {
+        self.check_with("", arguments)
+    }
+
+    /// Runs `joinwright-agent check` through a wrapper command, such as `env A=1` or `setpriv`.
+    #[track_caller]
+    pub fn check_with(&self, wrapper: &str, arguments: &str) -> Checked {
+        let output = self.run(&format!("{wrapper} joinwright-agent check -o json {arguments}"));
+        Checked::parse(&output, arguments)
+    }
+
+    /// Runs `joinwright-agent check --wait`, for a host or a cluster that needs some time to become healthy.
+    #[track_caller]
+    pub fn check_when_settled(&self) -> Checked {
+        self.check_when_settled_with("")
+    }
+
+    /// Runs `joinwright-agent check --wait` with these further arguments.
+    #[track_caller]
+    pub fn check_when_settled_with(&self, arguments: &str) -> Checked {
+        self.check(&format!("--wait {}s {arguments}", WAIT_TIMEOUT.as_secs()))
+    }
+
+    /// Waits until `check` fails.
+    ///
+    /// It waits for the exit code 1, because `! joinwright-agent check` would also succeed if the command broke.
+    #[track_caller]
+    //@rename wait_until_check_fails
+    pub fn wait_until_it_fails(&self, check: &str) {
+        self.wait_until(&format!(
+            "(joinwright-agent check --only {check} || echo exit $?) | grep -x 'exit 1'"
+        ));
+    }
+
+    /// Asserts that `diagnose` recognises each of the messages `ids` in what `script` prints. The script may fail.
+    #[track_caller]
+    //@rename assert_diagnosed
+    pub fn logs(&self, script: &str, ids: &[&str]) {
+        let end_of_log = self.sh(&format!(
+            "({script}) >/run/log.txt 2>&1 </dev/null || true
+             tail -n 30 /run/log.txt"
+        ));
+
+        let diagnosis = self.agent("diagnose /run/log.txt --no-check -o json").json();
+        let mut recognised_ids = Vec::new();
+        if let Some(messages) = diagnosis["messages"].as_array() {
+            recognised_ids.extend(messages.iter().filter_map(|message| message["id"].as_str()));
+        }
+        assert!(
+            ids.iter().all(|id| recognised_ids.contains(id)),
+            "expected {ids:?}: {diagnosis:#}\n{end_of_log}"
+        );
+    }
+}
