@@ -1,27 +1,34 @@
-//! A full check of a healthy worker before its join, beside kubeadm's preflight.
+//! Measures a full `check` of a healthy worker before it joins, and compares it with kubeadm's preflight.
 
 use joinwright_tests::{Host, MACHINE};
 
-use crate::cluster::{Cluster, PREFLIGHT};
-use crate::cost::medians;
+use crate::cluster::{Cluster, KUBEADM_PREFLIGHT};
+use crate::cost::median_costs;
+use crate::service::wait_for_first_run;
 
-fn compare(host: &Host<'_>, setting: &str) {
-    host.check_when_settled().allowing(MACHINE).is_clean();
-    let [ours, theirs] = medians(host, 15, "", ["joinwright-agent check", PREFLIGHT]);
-    let (speed, memory) = (theirs.seconds / ours.seconds, 100.0 * ours.megabytes / theirs.megabytes);
-    println!(
-        "{setting}: {speed:.1} times faster, in {memory:.0}% of the memory\n  check: {ours}\n  preflight: {theirs}"
-    );
-}
+const RUNS: usize = 15;
 
 pub fn measure(cluster: &Cluster<'_>) {
-    let host = cluster.fresh_spare();
+    let host = cluster.reinstall_spare();
     host.apply();
-    compare(host, "alone");
+    compare_with_preflight(host, "without the service");
+
     host.serve();
-    host.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
-    compare(host, "beside its service");
+    wait_for_first_run(host);
+    compare_with_preflight(host, "with the service");
+
     host.turn_on("firewalld");
     host.apply();
-    compare(host, "beside its service, with firewalld");
+    compare_with_preflight(host, "with the service and firewalld");
+}
+
+fn compare_with_preflight(host: &Host<'_>, label: &str) {
+    host.check_when_settled().allowing(MACHINE).is_clean();
+
+    let [check, preflight] = median_costs(host, RUNS, "", ["joinwright-agent check", KUBEADM_PREFLIGHT]);
+    let speedup = preflight.seconds / check.seconds;
+    let memory_percent = 100.0 * check.megabytes / preflight.megabytes;
+    println!("{label}: {speedup:.1} times as fast, in {memory_percent:.0}% of the memory");
+    println!("  check: {check}");
+    println!("  preflight: {preflight}");
 }

@@ -1,60 +1,91 @@
-//! One control plane's agent, while 5,000 nodes check in. curl plays each, with its own certificate and address.
+//! Measures one control plane's agent while the workers of a cluster of 5,000 nodes check in with it.
+//!
+//! curl simulates the workers, each with its own certificate and address.
 
 use std::time::Instant;
 
-use joinwright_tests::Lab;
+use joinwright_tests::{Host, Lab};
 use serde_json::json;
 
 use crate::cost::{cpu_seconds, footprint};
-use crate::render::{address_of, cluster_of};
+use crate::render::{CONTROL_PLANES, large_cluster_file, worker_address};
+use crate::service::{AGENT_UNIT, wait_for_first_run};
 
 const NODES: usize = 5000;
-const AGENT: &str = "joinwright-agent";
-/// A joined node's pause between check-ins, less the mean of its jitter.
-const INTERVAL_SECONDS: f64 = 52.5;
+const WORKERS: usize = NODES - CONTROL_PLANES;
+const REQUESTS_PER_CURL: usize = 100;
 
-fn request(worker: usize) -> String {
-    // The last two are clones, so that the answers show every caller being compared.
-    let (name, id) = (format!("n{worker}"), worker.min(NODES - 2));
-    let hello = json!({"machine": {
-        "boot": format!("b{worker:031}"), "uptimeMs": 3_600_000, "hostName": name, "machineId": format!("{id:032}"),
-        "productUuid": format!("{worker:036}"), "mac": format!("02:00:00:00:{:02x}:{:02x}", worker >> 8, worker & 255),
-    }});
-    let pki = format!("/lab/share/out/nodes/{name}/files/etc/joinwright/agent");
-    format!(
-        "url https://10.77.0.11:10290/v1/hello\ninterface {}\ncacert {pki}/ca.crt\ncert {pki}/node.crt\nkey {pki}/node.key
-data {hello}\nheader Connection:close\nfail\n",
-        address_of(worker)
-    )
-}
+/// The mean time between two check-ins of a joined node: 60 s, shortened at random by up to a quarter.
+const CHECK_IN_INTERVAL_SECONDS: f64 = 52.5;
 
 pub fn measure() {
-    let lab = Lab::rendering(&cluster_of(NODES));
-    let requests: Vec<_> = (3..NODES).map(request).collect();
-    for (batch, requests) in requests.chunks(100).enumerate() {
-        lab.write(&format!("requests/{batch}"), requests.join("next\n"));
+    let lab = Lab::rendering(&large_cluster_file(NODES));
+    let requests: Vec<_> = (CONTROL_PLANES..NODES).map(check_in_request).collect();
+    for (index, batch) in requests.chunks(REQUESTS_PER_CURL).enumerate() {
+        lab.write(&format!("requests/{index}"), batch.join("next\n"));
     }
+
+    // The route makes every worker's address local, so that curl can send from it.
     let host = lab.boot("cp1", 11);
     host.sh("ip route add local 172.16.0.0/16 dev lo");
     host.apply();
     host.serve();
-    host.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
-    println!("before: {}", footprint(&host, AGENT));
-    for (pass, clones) in [("first", 1), ("second", 2)] {
-        let (start, before) = (Instant::now(), cpu_seconds(&host, AGENT));
-        let answers = host.sh(
-            "for batch in /lab/share/requests/*; do curl -sS -Z --parallel-immediate --parallel-max 32 -K $batch; done",
-        );
-        let (took, used) = (start.elapsed().as_secs_f64(), cpu_seconds(&host, AGENT) - before);
-        assert_eq!(
-            ["unixTimeMs", "machineId"].map(|word| answers.matches(word).count()),
-            [requests.len(), clones]
-        );
-        println!(
-            "{pass} check-in of {} workers: {took:.1} s, {used:.2} s of CPU, or {:.1}% of a core at their own pace; {}",
-            requests.len(),
-            100.0 * used / INTERVAL_SECONDS,
-            footprint(&host, AGENT)
-        );
-    }
+    wait_for_first_run(&host);
+    println!("before: {}", footprint(&host, AGENT_UNIT));
+
+    // The first time, only the later of the two clones can be told of the other. The second time, both are.
+    check_in_all_workers(&host, "first", 1);
+    check_in_all_workers(&host, "second", 2);
+}
+
+/// Returns the part of a curl config file that sends one worker's check-in.
+fn check_in_request(worker: usize) -> String {
+    let name = format!("n{worker}");
+    // The last two workers share a machine id. The replies then prove that the agent compares every caller.
+    let machine_id = worker.min(NODES - 2);
+    let body = json!({"machine": {
+        "boot": format!("b{worker:031}"),
+        "uptimeMs": 3_600_000,
+        "hostName": name,
+        "machineId": format!("{machine_id:032}"),
+        "productUuid": format!("{worker:036}"),
+        "mac": format!("02:00:00:00:{:02x}:{:02x}", worker >> 8, worker & 255),
+    }});
+
+    let address = worker_address(worker);
+    let pki = format!("/lab/share/out/nodes/{name}/files/etc/joinwright/agent");
+    format!(
+        "url https://10.77.0.11:10290/v1/hello
+interface {address}
+cacert {pki}/ca.crt
+cert {pki}/node.crt
+key {pki}/node.key
+data {body}
+header Connection:close
+fail
+"
+    )
+}
+
+/// Sends every worker's check-in, asserts that each is answered and how many replies report a clone, and prints the
+/// cost.
+fn check_in_all_workers(host: &Host<'_>, label: &str, expected_clone_reports: usize) {
+    let start = Instant::now();
+    let cpu_before = cpu_seconds(host, AGENT_UNIT);
+    let replies = host.sh("for batch in /lab/share/requests/*; do
+                             curl -sS -Z --parallel-immediate --parallel-max 32 -K $batch
+                           done");
+    let seconds = start.elapsed().as_secs_f64();
+    let cpu_used = cpu_seconds(host, AGENT_UNIT) - cpu_before;
+
+    // Every reply has the agent's time, but only one that reports a clone names what the two hosts share.
+    assert_eq!(replies.matches("unixTimeMs").count(), WORKERS);
+    assert_eq!(replies.matches("machineId").count(), expected_clone_reports);
+
+    let core_percent = 100.0 * cpu_used / CHECK_IN_INTERVAL_SECONDS;
+    println!(
+        "{label} check-in of {WORKERS} workers: {seconds:.1} s, {cpu_used:.2} s of CPU, or {core_percent:.1}% of a \
+         core at the rate of real workers; {}",
+        footprint(host, AGENT_UNIT)
+    );
 }

@@ -1,6 +1,9 @@
-//! A control plane and a worker, with a second worker in the plan.
+//! The cluster that several benchmarks share: a control plane, a worker, and a spare worker that has not joined.
 
 use joinwright_tests::{Host, Lab, at_once, cluster_file, with_token};
+
+/// Runs only kubeadm's preflight checks, with which the agent's checks are compared.
+pub const KUBEADM_PREFLIGHT: &str = "kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml";
 
 const NODES: [(&str, u8, &str); 3] = [
     ("cp1", 11, "roles: control-plane"),
@@ -9,21 +12,25 @@ const NODES: [(&str, u8, &str); 3] = [
 ];
 
 pub struct Cluster<'a> {
+    /// The load balancer, which also has kubectl.
     pub admin: Host<'a>,
+    /// The control plane cp1 and the worker w1.
     pub joined: [Host<'a>; 2],
+    /// The worker s1, which the benchmarks reinstall as often as they need.
     spare: Host<'a>,
 }
 
-pub fn lab() -> Lab {
+/// Creates a lab in which the cluster's bundles are rendered.
+pub fn create_lab() -> Lab {
     Lab::rendering(&with_token(&cluster_file(&NODES)))
 }
 
 impl<'a> Cluster<'a> {
-    pub fn form(lab: &'a Lab) -> Self {
-        let (admin, [cp1, w1, spare]) = (
-            lab.balancer(&[11]),
-            NODES.map(|(name, number, _)| lab.boot(name, number)),
-        );
+    /// Boots all hosts, bootstraps cp1 and w1, and gives those two a pod network.
+    pub fn bootstrap(lab: &'a Lab) -> Self {
+        let admin = lab.balancer(&[11]);
+        let [cp1, w1, spare] = NODES.map(|(name, number, _)| lab.boot(name, number));
+
         let joined = [cp1, w1];
         at_once(&joined, |host| {
             host.import_images();
@@ -33,13 +40,11 @@ impl<'a> Cluster<'a> {
         Self { admin, joined, spare }
     }
 
-    /// The second worker, newly installed, with its images and no Node.
-    pub fn fresh_spare(&self) -> &Host<'a> {
+    /// Reinstalls the spare worker, deletes its Node, and returns it with its container images in place.
+    pub fn reinstall_spare(&self) -> &Host<'a> {
         self.spare.reinstall();
         self.admin.sh("kubectl delete --ignore-not-found node s1");
         self.spare.import_images();
         &self.spare
     }
 }
-
-pub const PREFLIGHT: &str = "kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml";

@@ -1,18 +1,23 @@
-//! What a command or a running process costs.
+//! Measures the time, CPU and memory that a command or a running service uses.
 
 use std::fmt;
 
 use joinwright_tests::Host;
 
-/// Where `tests/bench` has unpacked GNU time and the node exporter.
-pub const PEERS: &str = "/lab/programs/peers/usr/bin";
+/// The directory in which a host sees GNU time and the node exporter. `tests/bench` unpacks them there.
+pub const TOOLS: &str = "/lab/programs/peers/usr/bin";
 
+/// The unit of the CPU times in /proc/PID/stat.
+const CLOCK_TICKS_PER_SECOND: f64 = 100.0;
+
+/// What one run of a command uses.
 #[derive(Clone, Copy)]
 pub struct Cost {
+    /// The wall-clock time.
     pub seconds: f64,
-    /// With the child processes.
+    /// The CPU time, including that of child processes.
     pub cpu_seconds: f64,
-    /// The peak of the largest process.
+    /// The peak memory of the largest process.
     pub megabytes: f64,
 }
 
@@ -26,9 +31,10 @@ impl fmt::Display for Cost {
     }
 }
 
-pub fn numbers<const N: usize>(text: &str) -> [f64; N] {
-    let all: Vec<f64> = text.split_whitespace().map(|word| word.parse().expect(text)).collect();
-    all.try_into().expect(text)
+/// Parses exactly `N` numbers that are separated by white space.
+pub fn parse_numbers<const N: usize>(text: &str) -> [f64; N] {
+    let numbers: Vec<f64> = text.split_whitespace().map(|word| word.parse().expect(text)).collect();
+    numbers.try_into().expect(text)
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -37,52 +43,69 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Runs `before`, and then measures `command`, which must succeed.
-fn once(host: &Host<'_>, before: &str, command: &str) -> Cost {
-    let [start, end, user, system, kibibytes] = numbers(&host.sh(&format!(
-        "{before}
-         start=$EPOCHREALTIME; {PEERS}/time -f '%U %S %M' -o /run/cost {command} >/run/printed || {{ cat /run/printed; exit 1; }}
+fn to_megabytes(kibibytes: f64) -> f64 {
+    kibibytes * 1024.0 / 1e6
+}
+
+/// Runs the script `setup`, and then measures `command`, which must succeed.
+fn measure_once(host: &Host<'_>, setup: &str, command: &str) -> Cost {
+    let output = host.sh(&format!(
+        "{setup}
+         start=$EPOCHREALTIME
+         {TOOLS}/time -f '%U %S %M' -o /run/cost {command} >/run/printed || {{ cat /run/printed; exit 1; }}
          echo $start $EPOCHREALTIME $(</run/cost)"
-    )));
+    ));
+    let [start, end, user_seconds, system_seconds, kibibytes] = parse_numbers(&output);
     Cost {
         seconds: end - start,
-        cpu_seconds: user + system,
-        megabytes: kibibytes * 1024.0 / 1e6,
+        cpu_seconds: user_seconds + system_seconds,
+        megabytes: to_megabytes(kibibytes),
     }
 }
 
-/// The commands take turns, so that the machine's moods fall on all alike.
-pub fn medians<const N: usize>(host: &Host<'_>, runs: usize, before: &str, commands: [&str; N]) -> [Cost; N] {
-    let all: Vec<_> = (0..runs)
-        .map(|_| commands.map(|command| once(host, before, command)))
-        .collect();
-    std::array::from_fn(|index| {
-        let of = |part: fn(&Cost) -> f64| median(all.iter().map(|run| part(&run[index])));
-        Cost {
-            seconds: of(|it| it.seconds),
-            cpu_seconds: of(|it| it.cpu_seconds),
-            megabytes: of(|it| it.megabytes),
+/// Measures each command `runs` times, each time after the script `setup`, and returns the median cost of each.
+///
+/// The commands take turns, so that changes in the machine's load affect them all alike.
+pub fn median_costs<const N: usize>(host: &Host<'_>, runs: usize, setup: &str, commands: [&str; N]) -> [Cost; N] {
+    let mut costs_by_command = commands.map(|_| Vec::new());
+    for _ in 0..runs {
+        for (command, costs) in commands.iter().zip(&mut costs_by_command) {
+            costs.push(measure_once(host, setup, command));
         }
+    }
+
+    costs_by_command.map(|costs| Cost {
+        seconds: median(costs.iter().map(|cost| cost.seconds)),
+        cpu_seconds: median(costs.iter().map(|cost| cost.cpu_seconds)),
+        megabytes: median(costs.iter().map(|cost| cost.megabytes)),
     })
 }
 
-fn process_of(unit: &str) -> String {
+/// Returns a shell expression for the directory in /proc of a unit's main process.
+fn proc_directory(unit: &str) -> String {
     format!("/proc/$(systemctl show --value -p MainPID {unit})")
 }
 
-/// With the child processes that it has waited for, which is all of them.
+/// Returns the CPU time that a unit's main process has used so far.
+///
+/// That includes the child processes that it has waited for, and the measured services wait for all of theirs.
 pub fn cpu_seconds(host: &Host<'_>, unit: &str) -> f64 {
-    numbers::<4>(&host.sh(&format!("cut -d' ' -f14-17 {}/stat", process_of(unit))))
-        .iter()
-        .sum::<f64>()
-        / 100.0
+    // The fields 14 to 17 are utime, stime, cutime and cstime.
+    let fields = host.sh(&format!("cut -d' ' -f14-17 {}/stat", proc_directory(unit)));
+    let ticks: f64 = parse_numbers::<4>(&fields).iter().sum();
+    ticks / CLOCK_TICKS_PER_SECOND
 }
 
+/// Describes the memory, the threads and the file descriptors of a unit's main process.
 pub fn footprint(host: &Host<'_>, unit: &str) -> String {
-    let process = process_of(unit);
-    let [peak, now, threads, descriptors] = numbers(&host.sh(&format!(
-        "awk '/^(VmHWM|VmRSS|Threads)/ {{print $2}}' {process}/status; ls {process}/fd | wc -l"
-    )));
-    let [now, peak] = [now, peak].map(|kibibytes| kibibytes * 1024.0 / 1e6);
-    format!("{now:.1} MB resident, {peak:.1} at its peak, {threads} threads, {descriptors} descriptors")
+    let process = proc_directory(unit);
+    let output = host.sh(&format!(
+        "awk '/^(VmHWM|VmRSS|Threads)/ {{print $2}}' {process}/status
+         ls {process}/fd | wc -l"
+    ));
+    let [peak_kibibytes, resident_kibibytes, threads, descriptors] = parse_numbers(&output);
+
+    let resident = to_megabytes(resident_kibibytes);
+    let peak = to_megabytes(peak_kibibytes);
+    format!("{resident:.1} MB resident, {peak:.1} at its peak, {threads} threads, {descriptors} descriptors")
 }

@@ -1,136 +1,227 @@
-//! Judging a firewall that has 50,000 of kube-proxy's rules, or 20,000 bans, beside listing them.
+//! Measures the firewall checks on 50,000 rules like kube-proxy's, or on 20,000 bans, and compares that with only
+//! listing the rules.
 
 use joinwright_tests::{Lab, cluster_file};
 
-use crate::cost::medians;
+use crate::cost::median_costs;
 
-const RULES: usize = 50_000;
+const KUBE_PROXY_RULES: usize = 50_000;
 const BANS: usize = 20_000;
+const RUNS: usize = 5;
 
-/// A Service's name and address, and its two pods'.
-fn services(rules_of_each: usize) -> impl Iterator<Item = (String, String, [String; 2])> {
-    (0..RULES.div_ceil(rules_of_each)).map(|n| {
-        let [own, first, second] =
-            ["10.96", "10.244", "10.245"].map(|net| format!("{net}.{}.{}", n / 250, n % 250 + 1));
-        (format!("{n:016}"), own, [first, second])
-    })
+const CHECK_FIREWALL: &str = "joinwright-agent check --only firewall --skip firewall.reachable";
+
+/// A firewall's commands for loading a file of rules, and for listing all rules.
+struct Backend {
+    load: &'static str,
+    list: &'static str,
 }
 
-fn for_iptables() -> String {
-    let mut chains = "*nat\n:KUBE-SERVICES -\n:KUBE-MARK-MASQ -\n".to_owned();
-    let mut rules =
-        "-A PREROUTING -j KUBE-SERVICES\n-A OUTPUT -j KUBE-SERVICES\n-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000\n"
-            .to_owned();
-    for (name, address, pods) in services(8) {
-        let comment = format!("-m comment --comment \"default/web-{name}:http cluster IP\"");
-        let to = format!("-d {address}/32 -p tcp {comment} -m tcp --dport 80");
-        chains += &format!(":KUBE-SVC-{name} -\n");
-        rules += &format!(
-            "-A KUBE-SERVICES {to} -j KUBE-SVC-{name}\n-A KUBE-SVC-{name} ! -s 10.244.0.0/15 {to} -j KUBE-MARK-MASQ\n"
-        );
-        for (index, (pod, share)) in pods
-            .iter()
-            .zip(["-m statistic --mode random --probability 0.5", ""])
-            .enumerate()
-        {
-            let chain = format!("KUBE-SEP-{index}{name}");
-            chains += &format!(":{chain} -\n");
-            rules += &format!(
-                "-A KUBE-SVC-{name} {comment} {share} -j {chain}\n-A {chain} -s {pod}/32 {comment} -j KUBE-MARK-MASQ
--A {chain} -p tcp {comment} -m tcp -j DNAT --to-destination {pod}:8080\n"
-            );
-        }
-    }
-    chains + &rules + "COMMIT\n"
-}
+const IPTABLES: Backend = Backend {
+    load: "iptables-restore -n",
+    list: "iptables-save",
+};
 
-fn for_nftables() -> String {
-    let mut text = "table ip kube-proxy {\nchain mark-for-masquerade { meta mark set mark or 0x4000; }\n".to_owned();
-    let mut elements = Vec::new();
-    for (name, address, pods) in services(6) {
-        let [first, second] = pods.map(|pod| {
-            let chain = format!("endpoint-{name}-default/web/tcp/http__{pod}/8080");
-            text += &format!(
-                "chain {chain} {{ ip saddr {pod} jump mark-for-masquerade; meta l4proto tcp dnat to {pod}:8080; }}\n"
-            );
-            chain
-        });
-        let chain = format!("service-{name}-default/web/tcp/http");
-        text += &format!(
-            "chain {chain} {{ ip daddr {address} tcp dport 80 ip saddr != 10.244.0.0/15 jump mark-for-masquerade
-               numgen random mod 2 vmap {{ 0 : goto {first}, 1 : goto {second} }}; }}\n"
-        );
-        elements.push(format!("{address} . tcp . 80 : goto {chain}"));
-    }
-    text + &format!(
-        "map service-ips {{ type ipv4_addr . inet_proto . inet_service : verdict; elements = {{ {} }}; }}
-         chain services {{ ip daddr . meta l4proto . th dport vmap @service-ips; }}
-         chain nat-prerouting {{ type nat hook prerouting priority dstnat; jump services; }}
-         chain nat-output {{ type nat hook output priority -100; jump services; }}\n}}\n",
-        elements.join(", ")
-    )
-}
-
-/// The source of each ban, and for a pair its destination. All are in subnets that the check judges.
-fn bans(in_pairs: bool) -> impl Iterator<Item = (String, Option<String>)> {
-    (0..BANS).map(move |i| {
-        let source = |net: &str| format!("{net}.{}.{}", i / 120 + 1, i % 120 * 2 + 1);
-        match in_pairs {
-            true => (
-                source("10.244"),
-                Some(format!("10.244.{}.{}", i * 7 % 250, i * 13 % 250 + 1)),
-            ),
-            false => (source("10.77"), None),
-        }
-    })
-}
-
-fn bans_for_iptables(in_pairs: bool) -> String {
-    let rule = |(source, destination)| match destination {
-        Some(destination) => format!("-I FORWARD -s {source} -d {destination} -j DROP\n"),
-        None => format!("-I INPUT -s {source} -j DROP\n"),
-    };
-    format!("*filter\n{}COMMIT\n", bans(in_pairs).map(rule).collect::<String>())
-}
-
-fn bans_for_nftables(in_pairs: bool) -> String {
-    let rule = |(source, destination)| match destination {
-        Some(destination) => format!("ip saddr {source} ip daddr {destination} drop\n"),
-        None => format!("ip saddr {source} drop\n"),
-    };
-    let hook = if in_pairs { "forward" } else { "input" };
-    let rules: String = bans(in_pairs).map(rule).collect();
-    format!("table ip bans {{\nchain bans {{\ntype filter hook {hook} priority -5\n{rules}}}\n}}\n")
-}
+const NFTABLES: Backend = Backend {
+    load: "nft -f",
+    list: "nft list ruleset",
+};
 
 pub fn measure() {
     let file = cluster_file(&[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")]);
-    let with_subnet = file.replace("cni: flannel", "nodeSubnets: 10.77.0.0/16");
-    let iptables = ("iptables-restore -n", "iptables-save");
-    let nft = ("nft -f", "nft list ruleset");
-    for (name, file, rules, (load, list)) in [
-        ("kube-proxy's rules", &file, for_iptables(), iptables),
-        ("kube-proxy's rules", &file, for_nftables(), nft),
-        ("address pairs", &with_subnet, bans_for_iptables(true), iptables),
-        ("address pairs", &with_subnet, bans_for_nftables(true), nft),
-        ("single bans", &with_subnet, bans_for_iptables(false), iptables),
-        ("single bans", &with_subnet, bans_for_nftables(false), nft),
+    compare_with_listing("kube-proxy's rules", &file, &IPTABLES, &kube_proxy_iptables_rules());
+    compare_with_listing("kube-proxy's rules", &file, &NFTABLES, &kube_proxy_nftables_rules());
+
+    // With this node subnet, every ban concerns traffic that the checks have to evaluate.
+    let file = file.replace("cni: flannel", "nodeSubnets: 10.77.0.0/16");
+    for (label, kind) in [
+        ("bans by source and destination", BanKind::SourceAndDestination),
+        ("bans by source", BanKind::Source),
     ] {
-        let lab = Lab::rendering(file);
-        lab.write("rules", rules);
-        let host = lab.boot("w1", 21);
-        host.turn_on("iptables");
-        host.apply();
-        host.sh(&format!("{load} /lab/share/rules"));
-        let [ours, theirs] = medians(
-            &host,
-            5,
-            "",
-            ["joinwright-agent check --only firewall --skip firewall.reachable", list],
-        );
-        println!(
-            "{name}: {:.1} times as long as `{list}`\n  check: {ours}\n  listing: {theirs}",
-            ours.seconds / theirs.seconds
-        );
+        compare_with_listing(label, &file, &IPTABLES, &iptables_bans(kind));
+        compare_with_listing(label, &file, &NFTABLES, &nftables_bans(kind));
     }
+}
+
+/// Loads `rules` on a new worker whose firewall rejects by default, and prints what checking and listing them cost.
+fn compare_with_listing(label: &str, cluster_file: &str, backend: &Backend, rules: &str) {
+    let Backend { load, list } = backend;
+    let lab = Lab::rendering(cluster_file);
+    lab.write("rules", rules);
+
+    let host = lab.boot("w1", 21);
+    host.turn_on("iptables");
+    host.apply();
+    host.sh(&format!("{load} /lab/share/rules"));
+
+    let [check, listing] = median_costs(&host, RUNS, "", [CHECK_FIREWALL, list]);
+    let ratio = check.seconds / listing.seconds;
+    println!("{label}: {ratio:.1} times as long as `{list}`");
+    println!("  check: {check}");
+    println!("  listing: {listing}");
+}
+
+/// A Kubernetes Service with two pods.
+struct Service {
+    name: String,
+    cluster_ip: String,
+    pod_ips: [String; 2],
+}
+
+/// Returns as many Services as it takes for kube-proxy to write `KUBE_PROXY_RULES` rules.
+fn services(rules_per_service: usize) -> impl Iterator<Item = Service> {
+    let count = KUBE_PROXY_RULES.div_ceil(rules_per_service);
+    (0..count).map(|index| {
+        let address_in = |prefix: &str| format!("{prefix}.{}.{}", index / 250, index % 250 + 1);
+        Service {
+            name: format!("{index:016}"),
+            cluster_ip: address_in("10.96"),
+            pod_ips: [address_in("10.244"), address_in("10.245")],
+        }
+    })
+}
+
+/// Returns rules like those of kube-proxy in iptables mode, as input for iptables-restore.
+fn kube_proxy_iptables_rules() -> String {
+    let mut chains = String::from(":KUBE-SERVICES -\n:KUBE-MARK-MASQ -\n");
+    let mut rules = String::new();
+    rules += "-A PREROUTING -j KUBE-SERVICES\n";
+    rules += "-A OUTPUT -j KUBE-SERVICES\n";
+    rules += "-A KUBE-MARK-MASQ -j MARK --or-mark 0x4000\n";
+
+    for service in services(8) {
+        let name = &service.name;
+        let comment = format!("-m comment --comment \"default/web-{name}:http cluster IP\"");
+        let to_service = format!("-d {}/32 -p tcp {comment} -m tcp --dport 80", service.cluster_ip);
+        let service_chain = format!("KUBE-SVC-{name}");
+        chains += &format!(":{service_chain} -\n");
+        rules += &format!("-A KUBE-SERVICES {to_service} -j {service_chain}\n");
+        rules += &format!("-A {service_chain} ! -s 10.244.0.0/15 {to_service} -j KUBE-MARK-MASQ\n");
+
+        for (index, pod_ip) in service.pod_ips.iter().enumerate() {
+            // The first pod gets half of the connections, and the second gets the rest.
+            let selection = if index == 0 {
+                "-m statistic --mode random --probability 0.5"
+            } else {
+                ""
+            };
+            let pod_chain = format!("KUBE-SEP-{index}{name}");
+            chains += &format!(":{pod_chain} -\n");
+            rules += &format!("-A {service_chain} {comment} {selection} -j {pod_chain}\n");
+            rules += &format!("-A {pod_chain} -s {pod_ip}/32 {comment} -j KUBE-MARK-MASQ\n");
+            rules += &format!("-A {pod_chain} -p tcp {comment} -m tcp -j DNAT --to-destination {pod_ip}:8080\n");
+        }
+    }
+    format!("*nat\n{chains}{rules}COMMIT\n")
+}
+
+/// Returns rules like those of kube-proxy in nftables mode, as input for `nft -f`.
+fn kube_proxy_nftables_rules() -> String {
+    let mut chains = String::new();
+    let mut map_elements = Vec::new();
+
+    for service in services(6) {
+        let name = &service.name;
+        let cluster_ip = &service.cluster_ip;
+        let pod_chain = |pod_ip: &str| format!("endpoint-{name}-default/web/tcp/http__{pod_ip}/8080");
+        for pod_ip in &service.pod_ips {
+            chains += &format!(
+                "chain {} {{
+                   ip saddr {pod_ip} jump mark-for-masquerade
+                   meta l4proto tcp dnat to {pod_ip}:8080
+                 }}\n",
+                pod_chain(pod_ip)
+            );
+        }
+
+        let service_chain = format!("service-{name}-default/web/tcp/http");
+        let first_pod_chain = pod_chain(&service.pod_ips[0]);
+        let second_pod_chain = pod_chain(&service.pod_ips[1]);
+        chains += &format!(
+            "chain {service_chain} {{
+               ip daddr {cluster_ip} tcp dport 80 ip saddr != 10.244.0.0/15 jump mark-for-masquerade
+               numgen random mod 2 vmap {{ 0 : goto {first_pod_chain}, 1 : goto {second_pod_chain} }}
+             }}\n"
+        );
+        map_elements.push(format!("{cluster_ip} . tcp . 80 : goto {service_chain}"));
+    }
+
+    let map_elements = map_elements.join(", ");
+    format!(
+        "table ip kube-proxy {{
+           chain mark-for-masquerade {{ meta mark set mark or 0x4000; }}
+           {chains}
+           map service-ips {{ type ipv4_addr . inet_proto . inet_service : verdict; elements = {{ {map_elements} }}; }}
+           chain services {{ ip daddr . meta l4proto . th dport vmap @service-ips; }}
+           chain nat-prerouting {{ type nat hook prerouting priority dstnat; jump services; }}
+           chain nat-output {{ type nat hook output priority -100; jump services; }}
+         }}\n"
+    )
+}
+
+#[derive(Clone, Copy)]
+enum BanKind {
+    /// Drops incoming traffic from one address in the node subnet.
+    Source,
+    /// Drops forwarded traffic between two addresses in the pod subnet.
+    SourceAndDestination,
+}
+
+/// A rule that drops traffic.
+struct Ban {
+    source: String,
+    destination: Option<String>,
+}
+
+fn bans(kind: BanKind) -> impl Iterator<Item = Ban> {
+    (0..BANS).map(move |index| {
+        // Only every second address is banned, so that no two sources merge into a range.
+        let source_in = |prefix: &str| format!("{prefix}.{}.{}", index / 120 + 1, index % 120 * 2 + 1);
+        match kind {
+            BanKind::Source => Ban {
+                source: source_in("10.77"),
+                destination: None,
+            },
+            BanKind::SourceAndDestination => Ban {
+                source: source_in("10.244"),
+                destination: Some(format!("10.244.{}.{}", index * 7 % 250, index * 13 % 250 + 1)),
+            },
+        }
+    })
+}
+
+/// Returns the bans as input for iptables-restore.
+fn iptables_bans(kind: BanKind) -> String {
+    let mut rules = String::new();
+    for Ban { source, destination } in bans(kind) {
+        rules += &match destination {
+            Some(destination) => format!("-I FORWARD -s {source} -d {destination} -j DROP\n"),
+            None => format!("-I INPUT -s {source} -j DROP\n"),
+        };
+    }
+    format!("*filter\n{rules}COMMIT\n")
+}
+
+/// Returns the bans as input for `nft -f`.
+fn nftables_bans(kind: BanKind) -> String {
+    let mut rules = String::new();
+    for Ban { source, destination } in bans(kind) {
+        rules += &match destination {
+            Some(destination) => format!("ip saddr {source} ip daddr {destination} drop\n"),
+            None => format!("ip saddr {source} drop\n"),
+        };
+    }
+
+    let hook = match kind {
+        BanKind::Source => "input",
+        BanKind::SourceAndDestination => "forward",
+    };
+    format!(
+        "table ip bans {{
+           chain bans {{
+             type filter hook {hook} priority -5
+             {rules}
+           }}
+         }}\n"
+    )
 }

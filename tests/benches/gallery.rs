@@ -1,62 +1,129 @@
-//! Which faults of the gallery `check` names before the join, and which kubeadm's preflight does.
+//! Counts which faults of the gallery `check` detects before the join, and which of them kubeadm's preflight detects.
+//!
+//! The gallery is the list of faults that the tests inject, in tests/scenarios/stacked/faults.rs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use joinwright_model::join;
+use joinwright_tests::{Host, Ran};
 
-use crate::cluster::{Cluster, PREFLIGHT};
+use crate::cluster::{Cluster, KUBEADM_PREFLIGHT};
 
+const PREFLIGHT_TIMEOUT_SECONDS: u32 = 15;
+
+/// The exit code of `timeout` when the time has run out.
+const TIMED_OUT: i32 = 124;
+
+struct Fault {
+    name: &'static str,
+    /// Breaks something on the host.
+    script: &'static str,
+    /// The checks that report the fault. The first is the one that is meant for it.
+    check_ids: &'static [&'static str],
+}
+
+/// Turns the gallery's rows into the constant `FAULTS`. The tests have their own version of this macro.
 macro_rules! gallery {
-    ($($name:ident: $fault:literal => $status:ident $ids:tt $cause:tt $apply:ident;)+) => {
-        const FAULTS: &[(&str, &str, &[&str])] = &[$((stringify!($name), $fault, &$ids)),+];
+    ($($name:ident: $script:literal => $status:ident $ids:tt $cause:tt $apply:ident;)+) => {
+        const FAULTS: &[Fault] = &[$(Fault { name: stringify!($name), script: $script, check_ids: &$ids }),+];
     };
 }
 
 include!("../scenarios/stacked/faults.rs");
 
-/// Its errors and warnings. Most have a tag, but some are only logged, such as a runtime that does not answer.
-fn complaints(output: &str) -> BTreeSet<String> {
-    let complaint = |line: &str| match line.trim() {
-        tagged if tagged.starts_with("[ERROR ") || tagged.starts_with("[WARNING ") => Some(tagged.to_owned()),
-        logged => Some(logged.split_once(" checks.go:")?.1.split_once("] ")?.1.to_owned()),
-    };
-    output.lines().filter_map(complaint).collect()
+/// The counts for one family of checks.
+#[derive(Default)]
+struct Totals {
+    faults: usize,
+    detected_by_check: usize,
+    detected_by_preflight: usize,
 }
 
 pub fn measure(cluster: &Cluster<'_>) {
-    let host = cluster.fresh_spare();
+    let host = cluster.reinstall_spare();
     host.apply();
-    let preflight = || host.run(&format!("timeout 15 {PREFLIGHT} 2>&1"));
-    let (when_healthy, mut totals) = (complaints(&preflight().stdout), BTreeMap::<_, [usize; 3]>::new());
-    println!("On the healthy host, preflight says: {}\n", join(&when_healthy, ", "));
-    println!("| Fault | `check` | Preflight |\n|---|---|---|");
-    for (name, fault, ids) in FAULTS {
-        cluster.fresh_spare().apply();
-        host.suffer(fault, &cluster.joined[0]);
-        let ours = host
-            .check("--skip peer")
-            .problems()
-            .find(|it| it.id == ids[0])
-            .map(|it| format!("{} {}", it.status, it.id));
-        let ran = preflight();
-        let theirs = &complaints(&ran.stdout) - &when_healthy;
-        let [all, named, reported] = totals.entry(ids[0].split('.').next().unwrap()).or_default();
-        *all += 1;
-        *named += usize::from(ours.is_some());
-        *reported += usize::from(!theirs.is_empty());
-        let theirs = match ran.code {
-            Some(124) if theirs.is_empty() => "(no end in 15 s)".to_owned(),
-            Some(code @ 1..) if theirs.is_empty() => format!("(exits with {code})"),
-            _ => join(theirs, ", "),
-        };
+    let healthy_messages = preflight_messages(&run_preflight(host));
+    println!(
+        "On the healthy host, preflight says: {}\n",
+        join(&healthy_messages, ", ")
+    );
+
+    println!("| Fault | `check` | Preflight |");
+    println!("|---|---|---|");
+    let mut totals_by_family = BTreeMap::<&str, Totals>::new();
+    for fault in FAULTS {
+        cluster.reinstall_spare().apply();
+        host.suffer(fault.script, &cluster.joined[0]);
+
+        let check_id = fault.check_ids[0];
+        let problem = problem_reported_by(host, check_id);
+        let preflight = run_preflight(host);
+        let new_messages = &preflight_messages(&preflight) - &healthy_messages;
+
+        let family = check_id.split('.').next().unwrap();
+        let totals = totals_by_family.entry(family).or_default();
+        totals.faults += 1;
+        totals.detected_by_check += usize::from(problem.is_some());
+        totals.detected_by_preflight += usize::from(!new_messages.is_empty());
+
+        let name = fault.name.replace('_', " ");
+        let check_cell = problem.unwrap_or_default();
+        let preflight_cell = describe_preflight(&preflight, &new_messages);
+        println!("| {name} | {check_cell} | {preflight_cell:.100} |");
+    }
+
+    print_totals(&totals_by_family);
+}
+
+/// Runs `check`, and returns the status and the id of the check `check_id` if that reports a problem.
+fn problem_reported_by(host: &Host<'_>, check_id: &str) -> Option<String> {
+    let run = host.check("--skip peer");
+    let finding = run.problems().find(|finding| finding.id == check_id)?;
+    Some(format!("{} {}", finding.status, finding.id))
+}
+
+fn run_preflight(host: &Host<'_>) -> Ran {
+    host.run(&format!("timeout {PREFLIGHT_TIMEOUT_SECONDS} {KUBEADM_PREFLIGHT} 2>&1"))
+}
+
+/// Returns the errors and warnings in the output of kubeadm's preflight.
+fn preflight_messages(preflight: &Ran) -> BTreeSet<String> {
+    let messages = preflight.stdout.lines().filter_map(preflight_message);
+    messages.map(str::to_owned).collect()
+}
+
+/// Returns the error or warning on this line of preflight's output, if there is one.
+fn preflight_message(line: &str) -> Option<&str> {
+    let line = line.trim();
+    if line.starts_with("[ERROR ") || line.starts_with("[WARNING ") {
+        return Some(line);
+    }
+
+    // Some problems, such as a runtime that does not answer, are only logged, as `W0101 ... checks.go:123] MESSAGE`.
+    let (_, after_file_name) = line.split_once(" checks.go:")?;
+    let (_, message) = after_file_name.split_once("] ")?;
+    Some(message)
+}
+
+/// Returns the messages that a fault caused, or else how preflight failed, if it did.
+fn describe_preflight(preflight: &Ran, new_messages: &BTreeSet<String>) -> String {
+    if !new_messages.is_empty() {
+        return join(new_messages, ", ");
+    }
+    match preflight.code {
+        Some(TIMED_OUT) => format!("(no end in {PREFLIGHT_TIMEOUT_SECONDS} s)"),
+        Some(code @ 1..) => format!("(exits with {code})"),
+        _ => String::new(),
+    }
+}
+
+fn print_totals(totals_by_family: &BTreeMap<&str, Totals>) {
+    println!("\n| Family | Faults | `check` | Preflight |");
+    println!("|---|---|---|---|");
+    for (family, totals) in totals_by_family {
         println!(
-            "| {} | {} | {theirs:.100} |",
-            name.replace('_', " "),
-            ours.unwrap_or_default()
+            "| `{family}` | {} | {} | {} |",
+            totals.faults, totals.detected_by_check, totals.detected_by_preflight
         );
     }
-    println!("\n| Family | Faults | `check` | Preflight |\n|---|---|---|---|");
-    totals
-        .iter()
-        .for_each(|(family, counts)| println!("| `{family}` | {} |", join(counts, " | ")));
 }

@@ -1,40 +1,46 @@
-//! From the command's start until the worker's Node is registered.
+//! Measures how long `bootstrap` and `kubeadm join` take, from their start until the worker's Node is registered.
 
 use joinwright_tests::Host;
 
 use crate::cluster::Cluster;
-use crate::cost::{median, numbers};
+use crate::cost::{median, parse_numbers};
 
-fn until_registered(admin: &Host<'_>, host: &Host<'_>, command: &str) -> f64 {
-    let watch = "read -rn1 < <(exec kubectl get --raw '/api/v1/nodes?watch=1&fieldSelector=metadata.name=s1')
-                 echo $EPOCHREALTIME; kill $!";
-    std::thread::scope(|scope| {
-        let registered = scope.spawn(|| admin.sh(watch));
-        let start = host.sh(&format!("echo $EPOCHREALTIME; {command} >&2"));
-        // The hosts share one clock.
-        let [start, end] = numbers(&format!("{start} {}", registered.join().unwrap()));
-        end - start
-    })
-}
+const RUNS: usize = 5;
+
+const KUBEADM_JOIN: &str = "kubeadm join --config /etc/kubernetes/kubeadm.yaml";
+
+/// Waits for the first byte of a watch on the spare worker's Node, prints the time, and ends the watch.
+const PRINT_TIME_OF_REGISTRATION: &str =
+    "read -rn1 < <(exec kubectl get --raw '/api/v1/nodes?watch=1&fieldSelector=metadata.name=s1')
+     echo $EPOCHREALTIME
+     kill $!";
 
 pub fn measure(cluster: &Cluster<'_>) {
-    let runs = [(); 5].map(|()| {
-        let host = cluster.fresh_spare();
-        let ours = until_registered(
-            &cluster.admin,
-            host,
-            &format!("joinwright-agent bootstrap {}", host.bundle()),
-        );
-        cluster.fresh_spare().apply();
-        (
-            ours,
-            until_registered(
-                &cluster.admin,
-                host,
-                "kubeadm join --config /etc/kubernetes/kubeadm.yaml",
-            ),
-        )
-    });
-    let (ours, theirs) = (median(runs.map(|it| it.0)), median(runs.map(|it| it.1)));
-    println!("bootstrap: {ours:.2} s\nkubeadm join: {theirs:.2} s\neach run: {runs:.2?}");
+    let mut bootstrap_seconds = Vec::new();
+    let mut kubeadm_seconds = Vec::new();
+    for _ in 0..RUNS {
+        let host = cluster.reinstall_spare();
+        let bootstrap = format!("joinwright-agent bootstrap {}", host.bundle());
+        bootstrap_seconds.push(seconds_until_registered(&cluster.admin, host, &bootstrap));
+
+        // kubeadm needs a prepared host, and the time for preparing it is not counted.
+        cluster.reinstall_spare().apply();
+        kubeadm_seconds.push(seconds_until_registered(&cluster.admin, host, KUBEADM_JOIN));
+    }
+
+    for (label, seconds) in [("bootstrap", bootstrap_seconds), ("kubeadm join", kubeadm_seconds)] {
+        let median_seconds = median(seconds.iter().copied());
+        println!("{label}: {median_seconds:.2} s, the median of {seconds:.2?}");
+    }
+}
+
+/// Runs `command` on `host`, and returns the time from its start until `admin` sees the Node.
+fn seconds_until_registered(admin: &Host<'_>, host: &Host<'_>, command: &str) -> f64 {
+    std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| admin.sh(PRINT_TIME_OF_REGISTRATION));
+        let [start] = parse_numbers(&host.sh(&format!("echo $EPOCHREALTIME; {command} >&2")));
+        let [end] = parse_numbers(&watcher.join().unwrap());
+        // The two times can be compared, because the lab's hosts share one clock.
+        end - start
+    })
 }

@@ -1,4 +1,5 @@
-//! Our programs beside their peers. `tests/bench` runs this, and docs/performance.md has the figures.
+//! Benchmarks joinwright's programs against comparable tools. `tests/bench` runs this, and docs/performance.md has the
+//! figures.
 
 mod check;
 mod check_ins;
@@ -15,39 +16,46 @@ use std::process::ExitCode;
 
 use cluster::Cluster;
 
-enum Bench {
-    Alone(fn()),
+enum Benchmark {
+    /// Sets up a lab of its own.
+    Standalone(fn()),
+    /// Runs in the one cluster that these benchmarks share.
     InCluster(fn(&Cluster<'_>)),
 }
 
-const ALL: [(&str, Bench); 8] = [
-    ("render", Bench::Alone(render::measure)),
-    ("firewall", Bench::Alone(firewall::measure)),
-    ("check-ins", Bench::Alone(check_ins::measure)),
-    ("check", Bench::InCluster(check::measure)),
-    ("join", Bench::InCluster(join::measure)),
-    ("gallery", Bench::InCluster(gallery::measure)),
-    ("service", Bench::InCluster(service::at_rest)),
-    ("soak", Bench::InCluster(service::soak)),
+const BENCHMARKS: [(&str, Benchmark); 8] = [
+    ("render", Benchmark::Standalone(render::measure)),
+    ("firewall", Benchmark::Standalone(firewall::measure)),
+    ("check-ins", Benchmark::Standalone(check_ins::measure)),
+    ("check", Benchmark::InCluster(check::measure)),
+    ("join", Benchmark::InCluster(join::measure)),
+    ("gallery", Benchmark::InCluster(gallery::measure)),
+    ("service", Benchmark::InCluster(service::measure_steady_state)),
+    ("soak", Benchmark::InCluster(service::measure_memory_growth)),
 ];
 
 fn main() -> ExitCode {
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let names = ALL.map(|(name, _)| name);
-    if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
+    // `cargo bench` adds `--bench` to the arguments.
+    let selected: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    if let Some(unknown) = selected.iter().find(|word| !names.contains(&word.as_str())) {
         eprintln!("there is no benchmark `{unknown}`. There are: {}", names.join(", "));
         return ExitCode::from(2);
     }
-    let lab = LazyCell::new(cluster::lab);
-    let cluster = LazyCell::new(|| Cluster::form(&lab));
-    for (name, bench) in ALL
-        .iter()
-        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
-    {
+
+    // The cluster is set up only if a selected benchmark needs it.
+    let lab = LazyCell::new(cluster::create_lab);
+    let cluster = LazyCell::new(|| Cluster::bootstrap(&lab));
+
+    for (name, benchmark) in BENCHMARKS {
+        let is_selected = selected.is_empty() || selected.iter().any(|word| word == name);
+        if !is_selected {
+            continue;
+        }
         println!("\n== {name}");
-        match bench {
-            Bench::Alone(measure) => measure(),
-            Bench::InCluster(measure) => measure(&cluster),
+        match benchmark {
+            Benchmark::Standalone(measure) => measure(),
+            Benchmark::InCluster(measure) => measure(&cluster),
         }
     }
     ExitCode::SUCCESS

@@ -1,78 +1,93 @@
-//! A first render, keys included: beside Ansible's `template`, and at ten times the nodes.
+//! Measures the first `render` of a cluster, which also makes the keys. It compares that with Ansible's `template`
+//! module, and shows how the cost grows with the number of nodes.
 
-use joinwright_tests::Lab;
+use joinwright_tests::{Host, Lab};
 
-use crate::cost::{medians, numbers};
+use crate::cost::{Cost, median_costs, parse_numbers};
 
-const AFRESH: &str = "rm -rf /root/work; cp -r /lab/share/work /root/; cd /root/work; sync";
+/// The number of control planes in a large cluster. The workers are numbered from here on.
+pub const CONTROL_PLANES: usize = 3;
 
-const PLAYBOOK: &str = "
+/// Gives a run a working directory that holds only the input files.
+const RESET_WORK_DIRECTORY: &str = "rm -rf /root/work; cp -r /lab/share/work /root/; cd /root/work; sync";
+
+/// Writes five small files for each host.
+const ANSIBLE_PLAYBOOK: &str = "
 - hosts: all
   gather_facts: false
   tasks:
     - template: {src: node.j2, dest: '/root/work/{{ inventory_hostname }}-{{ item }}'}
       loop: [hostname, hosts, sysctl.conf, etcd.conf, kubeadm.yaml]
 ";
+const ANSIBLE_TEMPLATE: &str = "{{ inventory_hostname }}: {{ groups.all | join(',') }}\n";
+const ANSIBLE_INVENTORY: &str = "n[1:20] ansible_connection=local ansible_python_interpreter=/usr/bin/python3\n";
 
-/// Three control planes with etcd, in the lab's subnet, and workers in 172.16.0.0/16.
-pub fn cluster_of(nodes: usize) -> String {
-    let server = |n| format!("  - {{name: cp{n}, address: 10.77.0.1{n}, roles: [control-plane, etcd]}}\n");
-    let worker = |n| format!("  - {{name: n{n}, address: {}, roles: worker}}\n", address_of(n));
-    let head = "apiVersion: joinwright/v1\nname: large\nkubernetes: {version: 1.34.3, endpoint: 10.77.0.10}
-network: {nodeSubnets: [10.77.0.0/24, 172.16.0.0/16], podSubnet: 100.64.0.0/10}\nnodes:\n";
-    [head.to_owned()]
-        .into_iter()
-        .chain((1..=3).map(server))
-        .chain((3..nodes).map(worker))
-        .collect()
+const LARGE_CLUSTER_SETTINGS: &str = "apiVersion: joinwright/v1
+name: large
+kubernetes: {version: 1.34.3, endpoint: 10.77.0.10}
+network: {nodeSubnets: [10.77.0.0/24, 172.16.0.0/16], podSubnet: 100.64.0.0/10}
+";
+
+/// Returns a cluster file with `nodes` nodes: control planes with etcd in the lab's subnet, and workers in
+/// 172.16.0.0/16.
+pub fn large_cluster_file(nodes: usize) -> String {
+    let mut file = format!("{LARGE_CLUSTER_SETTINGS}nodes:\n");
+    for number in 1..=CONTROL_PLANES {
+        file += &format!("  - {{name: cp{number}, address: 10.77.0.1{number}, roles: [control-plane, etcd]}}\n");
+    }
+    for worker in CONTROL_PLANES..nodes {
+        let address = worker_address(worker);
+        file += &format!("  - {{name: n{worker}, address: {address}, roles: worker}}\n");
+    }
+    file
 }
 
-pub fn address_of(worker: usize) -> String {
+pub fn worker_address(worker: usize) -> String {
     format!("172.16.{}.{}", worker / 250, worker % 250 + 1)
 }
 
 pub fn measure() {
     let lab = Lab::default();
-    // With the agent's source, it renders cloud-init's seeds too.
-    let source = format!(
-        "agent: {{source: {{url: 'https://files.example/agent', sha256: {}}}}}\n",
-        "a".repeat(64)
-    );
-    [20, 500, 5000]
-        .iter()
-        .for_each(|nodes| lab.write(&format!("work/{nodes}.yaml"), cluster_of(*nodes) + &source));
-    lab.write("work/playbook.yaml", PLAYBOOK);
-    lab.write(
-        "work/node.j2",
-        "{{ inventory_hostname }}: {{ groups.all | join(',') }}\n",
-    );
-    lab.write(
-        "work/hosts",
-        "n[1:20] ansible_connection=local ansible_python_interpreter=/usr/bin/python3\n",
-    );
+    write_input_files(&lab);
     let host = lab.boot("any", 11);
 
-    let [theirs] = medians(
-        &host,
-        1,
-        AFRESH,
-        ["env LC_ALL=C.UTF-8 ansible-playbook -i hosts playbook.yaml"],
-    );
-    let [ours] = medians(&host, 15, AFRESH, ["joinwright render 20.yaml"]);
-    println!(
-        "20 nodes: {:.0} times faster\n  render: {ours}\n  Ansible: {theirs}",
-        theirs.seconds / ours.seconds
-    );
+    compare_with_ansible(&host);
 
-    let [(few, few_bytes), (many, many_bytes)] = [500, 5000].map(|nodes| {
-        let [cost] = medians(&host, 3, AFRESH, [&format!("joinwright render {nodes}.yaml")]);
-        let [bytes] = numbers(&host.sh("cd /root/work; find out secrets -type f -exec cat {} + | wc -c"));
-        println!("{nodes} nodes: {cost}, {:.1} MB written", bytes / 1e6);
-        (cost, bytes)
-    });
-    println!(
-        "  {:.1} times the time, {:.1} times the bytes",
-        many.seconds / few.seconds,
-        many_bytes / few_bytes
-    );
+    let (cost_of_500, bytes_of_500) = measure_large_cluster(&host, 500);
+    let (cost_of_5000, bytes_of_5000) = measure_large_cluster(&host, 5000);
+    let time_ratio = cost_of_5000.seconds / cost_of_500.seconds;
+    let bytes_ratio = bytes_of_5000 / bytes_of_500;
+    println!("  {time_ratio:.1} times the time, {bytes_ratio:.1} times the bytes");
+}
+
+fn write_input_files(lab: &Lab) {
+    // With a source for the agent, `render` also writes the cloud-init seeds.
+    let sha256 = "a".repeat(64);
+    let agent_source = format!("agent: {{source: {{url: 'https://files.example/agent', sha256: {sha256}}}}}\n");
+    for nodes in [20, 500, 5000] {
+        lab.write(&format!("work/{nodes}.yaml"), large_cluster_file(nodes) + &agent_source);
+    }
+
+    lab.write("work/playbook.yaml", ANSIBLE_PLAYBOOK);
+    lab.write("work/node.j2", ANSIBLE_TEMPLATE);
+    lab.write("work/hosts", ANSIBLE_INVENTORY);
+}
+
+fn compare_with_ansible(host: &Host<'_>) {
+    let run_playbook = "env LC_ALL=C.UTF-8 ansible-playbook -i hosts playbook.yaml";
+    let [ansible] = median_costs(host, 1, RESET_WORK_DIRECTORY, [run_playbook]);
+    let [render] = median_costs(host, 15, RESET_WORK_DIRECTORY, ["joinwright render 20.yaml"]);
+
+    println!("20 nodes: {:.0} times as fast", ansible.seconds / render.seconds);
+    println!("  render: {render}");
+    println!("  Ansible: {ansible}");
+}
+
+/// Prints and returns the cost of rendering `nodes` nodes, and the number of bytes written.
+fn measure_large_cluster(host: &Host<'_>, nodes: usize) -> (Cost, f64) {
+    let render = format!("joinwright render {nodes}.yaml");
+    let [cost] = median_costs(host, 3, RESET_WORK_DIRECTORY, [&render]);
+    let [bytes] = parse_numbers(&host.sh("cd /root/work; find out secrets -type f -exec cat {} + | wc -c"));
+    println!("{nodes} nodes: {cost}, {:.1} MB written", bytes / 1e6);
+    (cost, bytes)
 }

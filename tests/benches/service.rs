@@ -1,70 +1,85 @@
-//! The service's steady state, on a control plane and a worker, beside the node exporter.
+//! Measures the agent's service on a control plane and on a worker: its steady state, compared with Prometheus' node
+//! exporter, and whether its memory grows over many runs of the checks.
 
 use std::time::{Duration, Instant};
 
 use joinwright_tests::{Host, MACHINE, at_once};
 
 use crate::cluster::Cluster;
-use crate::cost::{PEERS, cpu_seconds, footprint};
+use crate::cost::{TOOLS, cpu_seconds, footprint};
 
-/// One whole cycle, since some checks run in every tenth round.
-const CYCLE: f64 = 10.0;
-const MANY: f64 = 2000.0;
-const AGENT: &str = "joinwright-agent";
+pub const AGENT_UNIT: &str = "joinwright-agent";
+const EXPORTER_UNIT: &str = "exporter";
 
-fn after_rounds(host: &Host<'_>, rounds: f64) {
-    while host.metric("rounds_total") < rounds {
-        std::thread::sleep(Duration::from_secs(5));
+/// How many runs of the checks the steady state is measured over. Every tenth run includes the slow checks.
+const STEADY_STATE_RUNS: u32 = 10;
+
+/// After how many runs of the checks the memory is sampled.
+const MEMORY_SAMPLES_AFTER_RUNS: [u32; 5] = [100, 500, 1000, 1500, 2000];
+
+/// Each poll costs the service some CPU time, so it polls rarely.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Waits until the service has run the checks once.
+pub fn wait_for_first_run(host: &Host<'_>) {
+    host.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
+}
+
+/// Waits, without a timeout, until the service has run the checks `runs` times since it started.
+fn wait_for_runs(host: &Host<'_>, runs: u32) {
+    while host.metric("rounds_total") < f64::from(runs) {
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
-pub fn at_rest(cluster: &Cluster<'_>) {
-    // Until every planned node has joined, the others have something to wait for.
-    let spare = cluster.fresh_spare();
+pub fn measure_steady_state(cluster: &Cluster<'_>) {
+    // The spare worker joins first, because the checks are not clean until every node of the cluster file has joined.
+    let spare = cluster.reinstall_spare();
     spare.bootstrap("").exits(0);
-    cluster
-        .admin
-        .connect_pods(&[&cluster.joined[0], &cluster.joined[1], spare]);
-    at_once(&cluster.joined, |host| {
-        host.check_when_settled().allowing(MACHINE).is_clean();
-        host.sh(&format!(
-            "systemctl restart {AGENT}; systemd-run -u exporter {PEERS}/prometheus-node-exporter --web.listen-address 127.0.0.1:9100"
-        ));
-        after_rounds(host, 1.0);
-        let (start, units) = (
-            Instant::now(),
-            [AGENT, "exporter"].map(|unit| (unit, cpu_seconds(host, unit))),
-        );
-        for round in 1..=CYCLE as u8 {
-            host.wait_until("curl -fsS -o /dev/null localhost:9100/metrics");
-            after_rounds(host, 1.0 + f64::from(round));
-        }
-        for (unit, before) in units {
-            let share = 100.0 * (cpu_seconds(host, unit) - before) / start.elapsed().as_secs_f64();
-            println!(
-                "{}, {unit}: {share:.3}% of a core, {}",
-                host.name,
-                footprint(host, unit)
-            );
-        }
-    });
+    let [cp1, w1] = &cluster.joined;
+    cluster.admin.connect_pods(&[cp1, w1, spare]);
+
+    at_once(&cluster.joined, compare_with_node_exporter);
 }
 
-pub fn soak(cluster: &Cluster<'_>) {
+fn compare_with_node_exporter(host: &Host<'_>) {
+    host.check_when_settled().allowing(MACHINE).is_clean();
+    host.sh(&format!(
+        "systemctl restart {AGENT_UNIT}
+         systemd-run -u {EXPORTER_UNIT} {TOOLS}/prometheus-node-exporter --web.listen-address 127.0.0.1:9100"
+    ));
+    wait_for_runs(host, 1);
+
+    let start = Instant::now();
+    let cpu_before_by_unit = [AGENT_UNIT, EXPORTER_UNIT].map(|unit| (unit, cpu_seconds(host, unit)));
+
+    // The exporter is scraped once for each run of the checks.
+    for run in 1..=STEADY_STATE_RUNS {
+        host.wait_until("curl -fsS -o /dev/null localhost:9100/metrics");
+        wait_for_runs(host, 1 + run);
+    }
+
+    for (unit, cpu_before) in cpu_before_by_unit {
+        let cpu_used = cpu_seconds(host, unit) - cpu_before;
+        let core_percent = 100.0 * cpu_used / start.elapsed().as_secs_f64();
+        let footprint = footprint(host, unit);
+        println!("{}, {unit}: {core_percent:.3}% of a core, {footprint}", host.name);
+    }
+}
+
+/// Makes the service run the checks every 100 ms, and prints its memory from time to time.
+pub fn measure_memory_growth(cluster: &Cluster<'_>) {
     at_once(&cluster.joined, |host| {
         host.sh(
             r"printf '%s\n' [Service] ExecStart= 'ExecStart=joinwright-agent run --interval 100ms' |
-                    install -D -m 644 /dev/stdin /etc/systemd/system/joinwright-agent.service.d/fast.conf
-                  systemctl daemon-reload; systemctl restart joinwright-agent",
+                install -D -m 644 /dev/stdin /etc/systemd/system/joinwright-agent.service.d/fast.conf
+              systemctl daemon-reload
+              systemctl restart joinwright-agent",
         );
-        for share in [0.05, 0.25, 0.5, 0.75, 1.0] {
-            after_rounds(host, MANY * share);
-            println!(
-                "{}, after {} rounds: {}",
-                host.name,
-                MANY * share,
-                footprint(host, AGENT)
-            );
+
+        for runs in MEMORY_SAMPLES_AFTER_RUNS {
+            wait_for_runs(host, runs);
+            println!("{}, after {runs} runs: {}", host.name, footprint(host, AGENT_UNIT));
         }
     });
 }
