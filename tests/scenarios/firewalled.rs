@@ -1,69 +1,95 @@
-//! A cluster forms with a firewall on every host, and survives a reboot.
+//! Tests that a cluster forms with a firewall on every host, and still works after a reboot.
 
 use joinwright_model::report::Status::Fail;
 use joinwright_tests::{Host, Lab, MACHINE, cluster_file, with_token};
 
-fn a_cluster_forms_behind(firewalls: [&str; 3]) {
+const FIREWALLS: [&str; 3] = ["firewalld", "ufw", "nftables"];
+
+#[test]
+fn a_cluster_forms_with_a_different_firewall_on_each_host() {
+    form_cluster_and_reboot(FIREWALLS);
+}
+
+#[cfg(feature = "full")]
+#[test]
+fn a_cluster_forms_with_the_same_firewall_on_every_host() {
+    for firewall in FIREWALLS {
+        form_cluster_and_reboot([firewall; 3]);
+    }
+}
+
+/// Runs the scenario with these firewalls on cp1, w1 and w2.
+fn form_cluster_and_reboot(firewalls: [&str; 3]) {
     let nodes = [
         ("cp1", 11, "roles: control-plane"),
         ("w1", 21, "roles: worker"),
         ("w2", 22, "roles: worker"),
     ];
     let lab = Lab::rendering(&with_token(&cluster_file(&nodes)));
-    let (admin, stranger) = (lab.balancer(&[11]), lab.boot("stranger", 99));
+    let admin = lab.balancer(&[11]);
+    let outsider = lab.boot("outsider", 99);
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
     let [cp1, w1, w2] = &hosts;
-    let only_ssh_is_open_to_strangers = |host: &Host<'_>| {
-        assert_eq!(
-            [22, 10250].map(|port| stranger.reaches(host, port)),
-            [true, false],
-            "{}",
-            host.name
-        );
-    };
+
     for (host, firewall) in hosts.iter().zip(firewalls) {
         host.turn_on(firewall);
-        only_ssh_is_open_to_strangers(host);
-        let rule = match firewall {
-            "firewalld" => "rejected by firewalld zone public",
-            "ufw" => "dropped by ufw's default policy for incoming traffic",
-            _ => "dropped by nftables table inet filter, chain input, policy drop",
-        };
-        host.check(&format!("--bundle {} --only firewall.inbound", host.bundle()))
-            .finds("firewall.inbound", Fail, &[rule]);
+        assert_reaches_ssh_but_not_the_kubelet(&outsider, host);
+        assert_check_names_the_blocking_rule(host, firewall);
         assert!(host.apply());
         assert!(!host.apply());
         host.serve();
     }
+
     cp1.found("");
     w1.join("");
     w2.join("");
-    for is_after_a_reboot in [false, true] {
-        if is_after_a_reboot {
-            hosts.iter().for_each(Host::reboot);
-        }
-        admin.connect_pods(&hosts.each_ref());
-        for (from, to) in [(w1, cp1), (cp1, w2), (w2, w1)] {
-            admin.assert_pods_talk(from, to);
-        }
-        for host in &hosts {
-            host.check_when_settled().allowing(MACHINE).is_clean();
-            only_ssh_is_open_to_strangers(host);
-            assert!(!host.apply());
-        }
+    assert_cluster_works(&hosts, &admin, &outsider);
+
+    for host in &hosts {
+        host.reboot();
     }
-    w1.agent("rollback").exits(1).says("this host has joined");
+    assert_cluster_works(&hosts, &admin, &outsider);
+
+    // A rollback would close the ports again, so a joined node refuses it.
+    w1.agent("rollback")
+        .exits(1)
+        .says("this host has joined, and the rollback would");
 }
 
-#[test]
-fn with_one_host_of_each() {
-    a_cluster_forms_behind(["firewalld", "ufw", "nftables"]);
+#[track_caller]
+fn assert_reaches_ssh_but_not_the_kubelet(outsider: &Host<'_>, host: &Host<'_>) {
+    assert!(outsider.reaches(host, 22), "SSH is closed on {}", host.name);
+    assert!(
+        !outsider.reaches(host, 10250),
+        "the kubelet's port is open on {}",
+        host.name
+    );
 }
 
-#[cfg(feature = "full")]
-#[test]
-fn with_the_same_on_every_host() {
-    ["firewalld", "ufw", "nftables"]
-        .into_iter()
-        .for_each(|firewall| a_cluster_forms_behind([firewall; 3]));
+/// Asserts that, before `apply`, `check` names the default of `firewall` that blocks the cluster's traffic.
+fn assert_check_names_the_blocking_rule(host: &Host<'_>, firewall: &str) {
+    let blocking_rule = match firewall {
+        "firewalld" => "rejected by firewalld zone public",
+        "ufw" => "dropped by ufw's default policy for incoming traffic",
+        "nftables" => "dropped by nftables table inet filter, chain input, policy drop",
+        other => panic!("the scenario does not cover {other}"),
+    };
+    let arguments = format!("--bundle {} --only firewall.inbound", host.bundle());
+    host.check(&arguments).finds("firewall.inbound", Fail, &[blocking_rule]);
+}
+
+/// Sets up the pod network. Asserts that pods reach each other across the nodes, that `check` and `apply` find nothing
+/// to do, and that the firewalls still keep out a host that is not a node.
+fn assert_cluster_works(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host<'_>) {
+    let [cp1, w1, w2] = hosts;
+    admin.connect_pods(&hosts.each_ref());
+    admin.assert_pods_talk(w1, cp1);
+    admin.assert_pods_talk(cp1, w2);
+    admin.assert_pods_talk(w2, w1);
+
+    for host in hosts {
+        host.check_when_settled().allowing(MACHINE).is_clean();
+        assert_reaches_ssh_but_not_the_kubelet(outsider, host);
+        assert!(!host.apply());
+    }
 }

@@ -1,192 +1,237 @@
-//! Our rules keep their meaning in chains as people lay them out, and through their later edits and saves.
+//! Tests that joinwright's rules stay correct however the administrator lays out, edits or saves the firewall's rules.
 
 use joinwright_model::report::Status::Warn;
 use joinwright_tests::Host;
 
-use crate::firewall_bans::{RULES, add_pod, assert_holds, ban, boot, lab};
+use crate::firewall_common::{
+    API_SERVER_PORT, BANNED_ADDRESS, IPTABLES_FILE, NODE_PORT, RULE_CHECKS, add_pod_behind_node_port, assert_ban_holds,
+    ban, boot_cp1_and_clients, edit_and_load_iptables_file, lab_with_node_subnet, run_apply,
+};
 
-const SAVED: &str = "/etc/sysconfig/iptables";
-
-/// Starts nftables with these chains, in a file that the main one includes, as on RHEL.
-fn load_nft(host: &Host<'_>, chains: &str) {
-    host.lab.write(
-        "main.nft",
-        format!("table inet filter {{\nset banned {{ type ipv4_addr; }}\n{chains}\n}}\n"),
-    );
+/// Starts nftables with `chains` and an empty set named `banned`. As on RHEL, they are in a file that nftables.conf
+/// includes.
+fn start_nftables_with(host: &Host<'_>, chains: &str) {
+    let table = format!("table inet filter {{\nset banned {{ type ipv4_addr; }}\n{chains}\n}}\n");
+    host.lab.write("main.nft", table);
     host.sh(r#"install -D /lab/share/main.nft /etc/nftables/main.nft
-               printf 'flush ruleset\ninclude "/etc/nftables/*.nft"\n' >/etc/nftables.conf; systemctl enable --now nftables"#);
+               printf 'flush ruleset\ninclude "/etc/nftables/*.nft"\n' >/etc/nftables.conf
+               systemctl enable --now nftables"#);
 }
 
-fn input(policy: &str, rules: &str) -> String {
-    format!(
-        "chain input {{\ntype filter hook input priority 0; policy {policy};\nct state established accept\niif lo accept\n{rules}\n}}"
-    )
+/// Returns the text of an nftables chain, with each rule on a line of its own.
+fn chain(name: &str, rules: &[&str]) -> String {
+    format!("chain {name} {{\n{}\n}}", rules.join("\n"))
+}
+
+/// Returns an input chain that accepts established connections and loopback traffic, and then has `rules`.
+fn input_chain(policy: &str, rules: &[&str]) -> String {
+    let hook = format!("type filter hook input priority 0; policy {policy};");
+    let mut lines = vec![hook.as_str(), "ct state established accept", "iif lo accept"];
+    lines.extend(rules);
+    chain("input", &lines)
 }
 
 #[test]
-fn a_set_that_is_filled_after_boot_holds_in_an_included_file_and_in_a_chain_of_its_own() {
-    let rules = "ip saddr @banned drop\ntcp dport 22 accept\nreject";
-    for chains in [
-        input("accept", rules),
-        format!("chain wan {{\n{rules}\n}}\n{}", input("accept", "iif eth0 jump wan")),
-    ] {
-        let lab = lab();
-        let [cp1, banned, w1] = boot(&lab);
-        load_nft(&cp1, &chains);
-        let before = cp1.sh("cat /etc/nftables.conf /etc/nftables/main.nft");
-        cp1.apply();
-        for _ in ["live", "as loaded at boot"] {
-            cp1.sh("nft add element inet filter banned { 10.77.0.66 }");
-            assert_eq!(
-                [&banned, &w1].map(|from| from.reaches(&cp1, 6443)),
-                [false, true],
-                "{chains}"
-            );
-            assert!(!cp1.apply());
-            cp1.reboot();
-        }
-        cp1.agent("rollback").exits(0);
-        assert_eq!(cp1.sh("cat /etc/nftables.conf /etc/nftables/main.nft"), before);
+fn an_address_added_to_a_banned_set_later_stays_out_with_an_included_file_and_with_a_jump() {
+    let rules = ["ip saddr @banned drop", "tcp dport 22 accept", "reject"];
+    assert_later_entry_in_banned_set_holds(&input_chain("accept", &rules));
+
+    let wan = chain("wan", &rules);
+    let input = input_chain("accept", &["iif eth0 jump wan"]);
+    assert_later_entry_in_banned_set_holds(&format!("{wan}\n{input}"));
+}
+
+/// Applies the bundle to a new host with these nftables chains. Asserts that adding an address to the set `banned`
+/// then takes effect at once, and that a rollback restores the files.
+fn assert_later_entry_in_banned_set_holds(chains: &str) {
+    let lab = lab_with_node_subnet();
+    let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
+    start_nftables_with(&cp1, chains);
+    let read_files = || cp1.sh("cat /etc/nftables.conf /etc/nftables/main.nft");
+    let original_files = read_files();
+    cp1.apply();
+
+    for ruleset in ["as `apply` left it", "as loaded at boot"] {
+        cp1.sh("nft add element inet filter banned { 10.77.0.66 }");
+        assert!(!banned.reaches(&cp1, API_SERVER_PORT), "{ruleset}: {chains}");
+        assert!(w1.reaches(&cp1, API_SERVER_PORT), "{ruleset}: {chains}");
+        assert!(!cp1.apply(), "{ruleset}: {chains}");
+        cp1.reboot();
     }
+
+    cp1.agent("rollback").exits(0);
+    assert_eq!(read_files(), original_files);
 }
 
 #[test]
 fn a_port_is_opened_for_packets_that_reach_the_policy_by_a_goto() {
-    let lab = lab();
-    let [cp1, banned, w1] = boot(&lab);
-    load_nft(
-        &cp1,
-        &format!(
-            "chain wan {{\nip saddr 10.77.0.66 drop\n}}\n{}",
-            input("drop", "iif eth0 goto wan")
-        ),
-    );
+    let lab = lab_with_node_subnet();
+    let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
+    let wan = chain("wan", &["ip saddr 10.77.0.66 drop"]);
+    let input = input_chain("drop", &["iif eth0 goto wan"]);
+    start_nftables_with(&cp1, &format!("{wan}\n{input}"));
+
     cp1.apply();
-    assert_holds(&cp1, &banned, &w1);
+    assert_ban_holds(&cp1, &banned, &w1);
 }
 
 #[test]
-fn a_ban_that_is_written_after_our_include_holds() {
-    let lab = lab();
-    let [cp1, banned, w1] = boot(&lab);
-    load_nft(&cp1, &input("accept", "counter; reject"));
+fn a_ban_that_is_written_after_joinwrights_include_holds() {
+    let lab = lab_with_node_subnet();
+    let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
+    start_nftables_with(&cp1, &input_chain("accept", &["counter; reject"]));
     cp1.apply();
+
     cp1.sh(
-        "echo 'insert rule inet filter input ip saddr 10.77.0.66 drop' >>/etc/nftables.conf; nft -f /etc/nftables.conf",
+        "echo 'insert rule inet filter input ip saddr 10.77.0.66 drop' >>/etc/nftables.conf
+            nft -f /etc/nftables.conf",
     );
     cp1.apply();
-    assert_holds(&cp1, &banned, &w1);
+    assert_ban_holds(&cp1, &banned, &w1);
 }
 
 #[test]
-fn rules_that_the_owner_has_saved_with_ours_stay_in_their_order() {
-    let lab = lab();
-    let [cp1, banned, w1] = boot(&lab);
+fn rules_that_the_administrator_saves_together_with_joinwrights_keep_their_order() {
+    let lab = lab_with_node_subnet();
+    let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
     cp1.turn_on("iptables");
+
+    // With a DROP policy in place of the final reject, `apply` appends its rules to the chain.
     cp1.sh(&format!(
-        "sed -i -e '/INPUT -j REJECT/d' -e '/^.filter/a :INPUT DROP' {SAVED}"
+        "sed -i -e '/INPUT -j REJECT/d' -e '/^.filter/a :INPUT DROP' {IPTABLES_FILE}"
     ));
-    ban(&cp1, "iptables", "10.77.0.66");
+    ban(&cp1, "iptables", BANNED_ADDRESS);
     cp1.apply();
-    cp1.sh(&format!("iptables -A INPUT -j REJECT; iptables-save >{SAVED}"));
+
+    // The administrator appends a reject, and saves all the live rules.
+    cp1.sh(&format!(
+        "iptables -A INPUT -j REJECT
+         iptables-save >{IPTABLES_FILE}"
+    ));
     assert!(!cp1.apply());
-    assert_holds(&cp1, &banned, &w1);
+    assert_ban_holds(&cp1, &banned, &w1);
 }
 
 #[test]
-fn live_rules_of_ours_that_the_owner_saves_later_are_taken_as_ours() {
-    let lab = lab();
-    let [cp1, banned, w1] = boot(&lab);
+fn joinwrights_live_rules_still_count_as_its_own_after_the_administrator_saves_them() {
+    let lab = lab_with_node_subnet();
+    let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
     cp1.turn_on("iptables");
+
+    // No unit loads rules at boot, so `apply` adds only live rules.
     cp1.sh("systemctl disable iptables");
     cp1.apply();
+
+    // The administrator appends a ban, saves most of the rules, and enables the unit. To make the ban take effect,
+    // `apply` has to change the saved copies too.
     cp1.sh(&format!(
-        "iptables -A INPUT -s 10.77.0.66 -j DROP; iptables-save | grep -v 'dport 8472' >{SAVED}; systemctl enable iptables"
+        "iptables -A INPUT -s 10.77.0.66 -j DROP
+         iptables-save | grep -v 'dport 8472' >{IPTABLES_FILE}
+         systemctl enable iptables"
     ));
     cp1.apply();
-    assert_holds(&cp1, &banned, &w1);
+    assert_ban_holds(&cp1, &banned, &w1);
 }
 
 #[test]
 fn a_firewalld_zone_without_ports_is_a_ban_only_if_its_target_says_so() {
-    let lab = lab();
-    let [cp1, banned, w1] = boot(&lab);
-    cp1.sh("zone() { firewall-offline-cmd --new-zone $1; firewall-offline-cmd --zone $1 --add-source $2; }
-            zone cluster 10.77.0.0/26; zone abusers 10.77.0.66; firewall-offline-cmd --zone abusers --set-target %%REJECT%%");
+    let lab = lab_with_node_subnet();
+    let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
+    cp1.sh("firewall-offline-cmd --new-zone cluster
+            firewall-offline-cmd --zone cluster --add-source 10.77.0.0/26
+            firewall-offline-cmd --new-zone abusers
+            firewall-offline-cmd --zone abusers --add-source 10.77.0.66
+            firewall-offline-cmd --zone abusers --set-target %%REJECT%%");
     cp1.turn_on("firewalld");
+
     cp1.apply();
-    assert_holds(&cp1, &banned, &w1);
+    assert_ban_holds(&cp1, &banned, &w1);
 }
 
 #[test]
-fn a_joined_node_is_cut_off_from_another_only_by_force() {
-    let lab = lab();
-    let [cp1, _, w1] = boot(&lab);
+fn a_joined_node_is_cut_off_from_another_only_with_force() {
+    let lab = lab_with_node_subnet();
+    let [cp1, _, w1] = boot_cp1_and_clients(&lab);
     cp1.turn_on("iptables");
     cp1.apply();
-    cp1.sh(&format!(
-        r#"sed -i '/COMMIT/i -A INPUT -i eth0 -s 10.0.0.0/8 -j DROP' {SAVED}; iptables-restore {SAVED}
-           echo 'clusters: [{{cluster: {{server: "https://a", certificate-authority: /etc/joinwright/cluster-ca.crt}}}}]' \
-             >/etc/kubernetes/kubelet.conf"#
-    ));
-    cp1.agent(&format!("apply {}", cp1.bundle()))
+
+    // A ban that covers w1 comes after joinwright's rules. `apply` keeps the rules, and `check` warns.
+    edit_and_load_iptables_file(&cp1, "/COMMIT/i -A INPUT -i eth0 -s 10.0.0.0/8 -j DROP");
+    pretend_to_have_joined(&cp1);
+    run_apply(&cp1, "")
         .exits(0)
-        .says("This node has joined, so ours stays");
-    cp1.check(RULES).finds("firewall.inbound", Warn, &["-s 10.0.0.0/8"]);
-    assert!(w1.reaches(&cp1, 6443));
+        .says("This node has joined, so joinwright's rule stays");
+    cp1.check(RULE_CHECKS)
+        .finds("firewall.inbound", Warn, &["-s 10.0.0.0/8"]);
+    assert!(w1.reaches(&cp1, API_SERVER_PORT));
     cp1.reboot();
-    assert!(w1.reaches(&cp1, 6443));
-    cp1.agent(&format!("apply {} --force", cp1.bundle())).exits(0);
-    assert!(!w1.reaches(&cp1, 6443));
+    assert!(w1.reaches(&cp1, API_SERVER_PORT));
+
+    run_apply(&cp1, "--force").exits(0);
+    assert!(!w1.reaches(&cp1, API_SERVER_PORT));
+}
+
+/// Writes a kubelet.conf that trusts the cluster's CA, from which the agent concludes that the node has joined.
+fn pretend_to_have_joined(host: &Host<'_>) {
+    let cluster = r#"{server: "https://a", certificate-authority: /etc/joinwright/cluster-ca.crt}"#;
+    host.sh(&format!(
+        "echo 'clusters: [{{cluster: {cluster}}}]' >/etc/kubernetes/kubelet.conf"
+    ));
 }
 
 #[test]
-fn a_port_stays_open_while_its_rule_moves_behind_a_ban() {
+fn a_port_stays_open_while_its_rule_is_moved_after_a_ban() {
     for firewall in ["ufw", "iptables"] {
-        let lab = lab();
-        let [cp1, banned, w1] = boot(&lab);
+        let lab = lab_with_node_subnet();
+        let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
         cp1.turn_on(firewall);
         cp1.apply();
-        cp1.sh(&match firewall {
-            "ufw" => "ufw deny from 10.77.0.66".to_owned(),
-            _ => {
-                format!("sed -i '/INPUT -j REJECT/i -A INPUT -s 10.77.0.66 -j DROP' {SAVED}; iptables-restore {SAVED}")
-            }
-        });
-        // After each of the agent's commands, this notes whether any rule lets the nodes in.
-        cp1.lab.write(
-            "spy",
-            format!(
-                "#!/bin/sh\n/usr/sbin/{firewall} \"$@\"; code=$?\n\
-                 iptables-save | grep -c '10.77.0.0/24.*dport 6443.*ACCEPT' >>/run/counts; exit $code\n"
-            ),
-        );
-        let program = if firewall == "ufw" { "ufw" } else { "iptables-nft" };
-        cp1.sh(&format!(
-            "install -D /lab/share/spy /run/spy/{program}; PATH=/run/spy:$PATH joinwright-agent apply {}",
-            cp1.bundle()
-        ));
-        assert_eq!(cp1.sh("sort -u /run/counts | xargs"), "1 2", "{firewall}");
-        assert_holds(&cp1, &banned, &w1);
+
+        // Either way, the ban comes after joinwright's rules.
+        if firewall == "ufw" {
+            ban(&cp1, firewall, BANNED_ADDRESS);
+        } else {
+            edit_and_load_iptables_file(&cp1, "/INPUT -j REJECT/i -A INPUT -s 10.77.0.66 -j DROP");
+        }
+
+        // The new rule is added before the old one is removed, so the count is never 0.
+        let rule_counts = apply_and_count_api_server_rules(&cp1, firewall);
+        assert_eq!(rule_counts, "1 2", "{firewall}");
+        assert_ban_holds(&cp1, &banned, &w1);
     }
+}
+
+/// Runs `apply` with a wrapper around the firewall's program. After each command, the wrapper counts the rules that
+/// let the nodes reach the API server. Returns the different counts, sorted and separated by spaces.
+fn apply_and_count_api_server_rules(host: &Host<'_>, firewall: &str) -> String {
+    let wrapper = format!(
+        r#"#!/bin/sh
+/usr/sbin/{firewall} "$@"
+code=$?
+iptables-save | grep -c '10.77.0.0/24.*dport 6443.*ACCEPT' >>/run/counts
+exit $code
+"#
+    );
+    host.lab.write("wrapper", wrapper);
+
+    let program = if firewall == "ufw" { "ufw" } else { "iptables-nft" };
+    host.sh(&format!(
+        "install -D /lab/share/wrapper /run/wrappers/{program}
+         PATH=/run/wrappers:$PATH joinwright-agent apply {}",
+        host.bundle()
+    ));
+    host.sh("sort -u /run/counts | xargs")
 }
 
 #[test]
 fn a_ban_on_one_node_port_leaves_the_others_forwarded() {
-    let lab = lab();
-    let [cp1, _, w1] = boot(&lab);
-    let forward = "chain forward {\ntype filter hook forward priority 0; policy drop;\n}";
-    load_nft(
-        &cp1,
-        &format!(
-            "{forward}\n{}",
-            input("drop", "tcp dport 30081 ip saddr != 192.0.2.7 drop")
-        ),
-    );
+    let lab = lab_with_node_subnet();
+    let [cp1, _, w1] = boot_cp1_and_clients(&lab);
+    let forward = chain("forward", &["type filter hook forward priority 0; policy drop;"]);
+    let input = input_chain("drop", &["tcp dport 30081 ip saddr != 192.0.2.7 drop"]);
+    start_nftables_with(&cp1, &format!("{forward}\n{input}"));
+
     cp1.apply();
-    add_pod(&cp1);
-    cp1.sh("nft 'table ip service { chain in { type nat hook prerouting priority -100; tcp dport 30080 dnat to 10.244.0.2:80; }; }'
-            systemd-run ip netns exec pod socat TCP-LISTEN:80,fork /dev/null");
-    cp1.wait_until("ip netns exec pod ss -Hltn sport = 80 | grep -q .");
-    assert!(w1.reaches(&cp1, 30080));
+    add_pod_behind_node_port(&cp1);
+    assert!(w1.reaches(&cp1, NODE_PORT));
 }

@@ -1,90 +1,138 @@
-//! `apply` and `rollback` through each firewall.
+//! Tests that `apply` opens the required ports in firewalld, ufw, nftables and iptables, and that `rollback` undoes it.
 
 use joinwright_model::report::Status::{Fail, Pass, Warn};
 use joinwright_tests::{Host, Lab};
 
+use crate::firewall_common::{
+    API_SERVER_PORT, RULE_CHECKS, check_rules_with_bundle, cluster_file_with_node_subnet, run_apply,
+};
 use crate::{lab, two_nodes};
 
-const RULES: &str = "--only firewall --skip firewall.reachable";
+const SSH_PORT: u16 = 22;
+const ETCD_CLIENT_PORT: u16 = 2379;
+const KUBELET_PORT: u16 = 10250;
+const AGENT_PORT: u16 = 10290;
 
-/// The live rules and the saved ones, without counters. firewalld keeps the empty chains of a zone that was once used.
-fn rules(host: &Host<'_>) -> String {
-    host.sh("nft --stateless list ruleset 2>/dev/null | grep -E 'accept|drop|reject' | sort; iptables-save | grep '^-' || true
+/// The port that `cluster_file_with_extra_port` opens to the host `outsider`.
+const EXTRA_PORT: u16 = 9100;
+
+/// Returns the live rules and the saved ones of every firewall, without counters.
+///
+/// Of the live nftables ruleset it keeps only the lines with a verdict, because firewalld keeps the empty chains of a
+/// zone that was once used.
+fn dump_rules(host: &Host<'_>) -> String {
+    host.sh(
+        "nft --stateless list ruleset 2>/dev/null | grep -E 'accept|drop|reject' | sort
+             iptables-save | grep '^-' || true
              cat /etc/nftables.conf /etc/ufw/{before,user,after}.rules /etc/sysconfig/iptables 2>/dev/null || true
-             firewall-offline-cmd --list-all-zones")
+             firewall-offline-cmd --list-all-zones",
+    )
 }
 
-fn opens_and_takes_back(firewall: &str) {
-    let file =
-        |nodes: &str| nodes.replace("flannel", "calico") + "firewall: {extraPorts: [{port: 9100, from: 10.77.0.99}]}";
-    let lab = Lab::rendering(&file(&two_nodes()));
-    let [cp1, w1, stranger] = [("cp1", 11), ("w1", 21), ("stranger", 99)].map(|(name, number)| lab.boot(name, number));
-    cp1.turn_on(firewall);
-    // As a CNI's would be, and gone after a reload.
-    cp1.sh("iptables -t mangle -A FORWARD -m comment --comment canary");
-    let before = rules(&cp1);
-    cp1.agent(&format!("apply {} --dry-run", cp1.bundle()))
-        .exits(4)
-        .says("6443/tcp from 10.77.0.21");
-    assert_eq!(rules(&cp1), before);
+/// Boots cp1, whose firewall is tested, and two clients: w1, and `outsider` at 10.77.0.99, which is not a node.
+fn boot_nodes_and_outsider(lab: &Lab) -> [Host<'_>; 3] {
+    [lab.boot("cp1", 11), lab.boot("w1", 21), lab.boot("outsider", 99)]
+}
 
-    let steps = cp1.agent(&format!("apply {} --dry-run -o json", cp1.bundle())).json()["changes"]
-        .as_array()
-        .unwrap()
-        .len();
-    // After the rules, and before the record of them.
-    cp1.run(&format!(
-        "JOINWRIGHT_FAIL_AT={} joinwright-agent apply {}",
-        steps - 2,
-        cp1.bundle()
-    ));
+/// Returns a cluster file with Calico, w1 at `w1_address`, and one port in `firewall.extraPorts`.
+fn cluster_file_with_extra_port(w1_address: &str) -> String {
+    let nodes = two_nodes()
+        .replace("10.77.0.21", w1_address)
+        .replace("flannel", "calico");
+    format!("{nodes}firewall: {{extraPorts: [{{port: {EXTRA_PORT}, from: 10.77.0.99}}]}}")
+}
+
+#[test]
+fn firewalld_is_opened_and_rolled_back() {
+    open_and_roll_back("firewalld");
+}
+
+#[test]
+fn ufw_is_opened_and_rolled_back() {
+    open_and_roll_back("ufw");
+}
+
+#[test]
+fn nftables_is_opened_and_rolled_back() {
+    open_and_roll_back("nftables");
+}
+
+#[test]
+fn saved_iptables_rules_are_opened_and_rolled_back() {
+    open_and_roll_back("iptables");
+}
+
+fn open_and_roll_back(firewall: &str) {
+    let lab = Lab::rendering(&cluster_file_with_extra_port("10.77.0.21"));
+    let [cp1, w1, outsider] = boot_nodes_and_outsider(&lab);
+    cp1.turn_on(firewall);
+    // This rule stands for a CNI's, which would be lost if `apply` reloaded the firewall.
+    cp1.sh("iptables -t mangle -A FORWARD -m comment --comment canary");
+    let original_rules = dump_rules(&cp1);
+
+    // A dry run lists the ports to open, and changes nothing.
+    run_apply(&cp1, "--dry-run").exits(4).says("6443/tcp from 10.77.0.21");
+    assert_eq!(dump_rules(&cp1), original_rules);
+
+    // The next `apply` finishes an interrupted one, without a reload.
+    interrupt_apply_before_it_records_its_rules(&cp1);
     assert!(cp1.apply());
     assert!(!cp1.apply());
-    cp1.check(RULES).finds("firewall.etcd-exposure", Pass, &[]).is_clean();
+    cp1.check(RULE_CHECKS)
+        .finds("firewall.etcd-exposure", Pass, &[])
+        .is_clean();
     cp1.sh("iptables-save -t mangle | grep canary");
-    assert_eq!([6443, 2379].map(|port| w1.reaches(&cp1, port)), [true, false]);
-    assert_eq!(
-        [22, 9100, 6443].map(|port| stranger.reaches(&cp1, port)),
-        [true, true, false]
-    );
-    let opened = rules(&cp1);
+    assert_each_client_reaches_only_its_ports(&cp1, &w1, &outsider);
 
-    lab.render(&file(&two_nodes().replace("10.77.0.21", "10.77.0.22")));
-    cp1.agent(&format!("apply {}", cp1.bundle()))
-        .exits(0)
-        .says("stop allowing");
-    assert!(!w1.reaches(&cp1, 6443) && !rules(&cp1).contains("10.77.0.21"));
-    cp1.agent("rollback").exits(0);
-    assert!(w1.reaches(&cp1, 6443));
-    assert_eq!(rules(&cp1).len(), opened.len());
-    cp1.agent("rollback").exits(0);
-    assert_eq!(rules(&cp1), before);
+    change_w1s_address_and_roll_back(&cp1, &w1);
 
-    lab.render(&file(&two_nodes()));
+    // A second rollback undoes the first `apply`.
+    cp1.agent("rollback").exits(0);
+    assert_eq!(dump_rules(&cp1), original_rules);
+
+    // The rules of a new `apply` survive a reboot.
+    lab.render(&cluster_file_with_extra_port("10.77.0.21"));
     cp1.apply();
     cp1.reboot();
-    cp1.check(RULES).is_clean();
-    assert!(w1.reaches(&cp1, 6443) && !cp1.apply());
+    cp1.check(RULE_CHECKS).is_clean();
+    assert!(w1.reaches(&cp1, API_SERVER_PORT));
+    assert!(!cp1.apply());
 }
 
-#[test]
-fn firewalld() {
-    opens_and_takes_back("firewalld");
+/// Runs an `apply` that is killed after it has added the firewall's rules, and before it writes firewall.json.
+fn interrupt_apply_before_it_records_its_rules(host: &Host<'_>) {
+    let dry_run = run_apply(host, "--dry-run -o json").json();
+    let change_count = dry_run["changes"].as_array().unwrap().len();
+    host.run(&format!(
+        "JOINWRIGHT_FAIL_AT={} joinwright-agent apply {}",
+        change_count - 2,
+        host.bundle()
+    ));
 }
 
-#[test]
-fn ufw() {
-    opens_and_takes_back("ufw");
+fn assert_each_client_reaches_only_its_ports(cp1: &Host<'_>, w1: &Host<'_>, outsider: &Host<'_>) {
+    assert!(w1.reaches(cp1, API_SERVER_PORT));
+    assert!(!w1.reaches(cp1, ETCD_CLIENT_PORT));
+
+    assert!(outsider.reaches(cp1, SSH_PORT));
+    assert!(outsider.reaches(cp1, EXTRA_PORT));
+    assert!(!outsider.reaches(cp1, API_SERVER_PORT));
 }
 
-#[test]
-fn nftables() {
-    opens_and_takes_back("nftables");
-}
+/// Gives w1 another address in the cluster file. `apply` must remove the rules for the old address, and a rollback
+/// must bring them back.
+fn change_w1s_address_and_roll_back(cp1: &Host<'_>, w1: &Host<'_>) {
+    let rules_before = dump_rules(cp1);
 
-#[test]
-fn saved_iptables_rules() {
-    opens_and_takes_back("iptables");
+    cp1.lab.render(&cluster_file_with_extra_port("10.77.0.22"));
+    run_apply(cp1, "").exits(0).says("stop allowing");
+    assert!(!w1.reaches(cp1, API_SERVER_PORT));
+    assert!(!dump_rules(cp1).contains("10.77.0.21"));
+
+    cp1.agent("rollback").exits(0);
+    assert!(w1.reaches(cp1, API_SERVER_PORT));
+    // Only the lengths are compared, because the rules may come back in another order.
+    assert_eq!(dump_rules(cp1).len(), rules_before.len());
 }
 
 #[test]
@@ -92,100 +140,120 @@ fn check_mode_leaves_the_firewall_alone() {
     let lab = Lab::rendering(&(two_nodes() + "firewall: {mode: check}"));
     let host = lab.boot("w1", 21);
     host.turn_on("nftables");
-    let before = rules(&host);
+    let original_rules = dump_rules(&host);
+
     host.apply();
-    assert_eq!(rules(&host), before);
-    host.check(RULES).finds(
+    assert_eq!(dump_rules(&host), original_rules);
+    host.check(RULE_CHECKS).finds(
         "firewall.inbound",
         Fail,
-        &["Allow it there, at runtime and permanently."],
+        &["Allow the traffic in that firewall, at runtime and permanently."],
     );
 }
 
 #[test]
-fn a_narrower_subnet_takes_over_from_the_wide_one() {
-    let file = |subnet: &str| two_nodes().replace("cni: flannel", &format!("nodeSubnets: {subnet}"));
-    let lab = Lab::rendering(&file("10.77.0.0/24"));
-    let [cp1, w1, stranger] = [("cp1", 11), ("w1", 21), ("stranger", 99)].map(|(name, number)| lab.boot(name, number));
+fn a_narrower_node_subnet_replaces_the_rules_for_the_wider_one() {
+    let lab = Lab::rendering(&cluster_file_with_node_subnet("10.77.0.0/24"));
+    let [cp1, w1, outsider] = boot_nodes_and_outsider(&lab);
     cp1.turn_on("nftables");
+
     cp1.apply();
-    assert_eq!(
-        [&w1, &stranger].map(|host| [6443, 2379].map(|port| host.reaches(&cp1, port))),
-        [[true, false]; 2]
-    );
-    lab.render(&file("10.77.0.0/27"));
+    for client in [&w1, &outsider] {
+        assert!(client.reaches(&cp1, API_SERVER_PORT), "{}", client.name);
+        assert!(!client.reaches(&cp1, ETCD_CLIENT_PORT), "{}", client.name);
+    }
+
+    lab.render(&cluster_file_with_node_subnet("10.77.0.0/27"));
     cp1.apply();
-    assert_eq!([&w1, &stranger].map(|host| host.reaches(&cp1, 6443)), [true, false]);
-    cp1.check(RULES).is_clean();
+    assert!(w1.reaches(&cp1, API_SERVER_PORT));
+    assert!(!outsider.reaches(&cp1, API_SERVER_PORT));
+    cp1.check(RULE_CHECKS).is_clean();
 }
 
 #[test]
-fn every_chain_that_drops_is_opened_replies_and_loopback_too() {
+fn every_chain_that_drops_is_opened_also_for_replies_and_loopback() {
     let lab = lab();
-    let (cp1, w1) = (lab.boot("cp1", 11), lab.boot("w1", 21));
-    let chain = |hook| format!("chain {hook} {{ type filter hook {hook} priority 0; policy drop; }};");
+    let cp1 = lab.boot("cp1", 11);
+    let w1 = lab.boot("w1", 21);
+
+    // Four chains drop everything, even replies, and none of them is saved.
+    let dropping_chain = |hook| format!("chain {hook} {{ type filter hook {hook} priority 0; policy drop; }};");
+    let input = dropping_chain("input");
+    let output = dropping_chain("output");
+    let prerouting = dropping_chain("prerouting");
     w1.sh(&format!(
-        "nft 'table inet one {{ {} {} }}; table ip two {{ {} }}'; iptables-legacy -P INPUT DROP",
-        chain("input"),
-        chain("output"),
-        chain("prerouting")
+        "nft 'table inet one {{ {input} {output} }}; table ip two {{ {prerouting} }}'
+         iptables-legacy -P INPUT DROP"
     ));
-    w1.agent(&format!("apply {}", w1.bundle()))
+
+    run_apply(&w1, "")
         .exits(0)
         .says("replies to 10250/tcp")
         .says("no known unit loads at boot");
-    w1.check(RULES).is_clean();
-    assert!(cp1.reaches(&w1, 10250) && w1.reaches(&cp1, 6443) && !cp1.reaches(&w1, 22) && !w1.apply());
+    w1.check(RULE_CHECKS).is_clean();
+    assert!(cp1.reaches(&w1, KUBELET_PORT));
+    assert!(w1.reaches(&cp1, API_SERVER_PORT));
+    assert!(!cp1.reaches(&w1, SSH_PORT));
+    assert!(!w1.apply());
+
+    // When a new rule closes a port before joinwright's rule, `apply` moves its rule and leaves no second copy.
     w1.sh("nft insert rule inet one input tcp dport 10250 drop");
-    assert!(w1.apply() && cp1.reaches(&w1, 10250));
-    assert_eq!(
-        w1.sh("nft list chain inet one input | grep -c '10.77.0.11 tcp dport 10250 accept'"),
-        "1"
-    );
+    assert!(w1.apply());
+    assert!(cp1.reaches(&w1, KUBELET_PORT));
+    let copies = w1.sh("nft list chain inet one input | grep -c '10.77.0.11 tcp dport 10250 accept'");
+    assert_eq!(copies, "1");
 }
 
 #[test]
-fn a_users_own_ufw_rules_stay() {
+fn the_administrators_ufw_rules_are_kept() {
     let lab = lab();
-    let (cp1, w1) = (lab.boot("cp1", 11), lab.boot("w1", 21));
+    let cp1 = lab.boot("cp1", 11);
+    let w1 = lab.boot("w1", 21);
     w1.turn_on("ufw");
-    w1.sh("ufw deny 8472/udp; ufw reject proto tcp from 10.77.0.11 to any port 10250");
-    let (bundle, before) = (format!("--bundle {} {RULES}", w1.bundle()), rules(&w1));
-    let cited = [
-        "ufw rule `deny 8472/udp`",
-        "ufw rule `reject from 10.77.0.11 to any port 10250 proto tcp`",
-    ];
-    w1.check(&bundle).finds("firewall.inbound", Fail, &cited);
+    w1.sh("ufw deny 8472/udp
+           ufw reject proto tcp from 10.77.0.11 to any port 10250");
+    let original_rules = dump_rules(&w1);
+
+    // `check` quotes both rules in ufw's own syntax.
+    let closed_port = "ufw rule `deny 8472/udp`";
+    let ban_of_cp1 = "ufw rule `reject from 10.77.0.11 to any port 10250 proto tcp`";
+    check_rules_with_bundle(&w1).finds("firewall.inbound", Fail, &[closed_port, ban_of_cp1]);
+
+    // `apply` opens the port that is closed to everyone, and leaves the ban in force.
     w1.apply();
-    let left = w1
-        .check(RULES)
-        .finds("firewall.inbound", Fail, &cited[1..])
+    let problems = w1
+        .check(RULE_CHECKS)
+        .finds("firewall.inbound", Fail, &[ban_of_cp1])
         .only(&["firewall.inbound"])
         .to_string();
-    assert!(
-        !left.contains("8472") && !cp1.reaches(&w1, 10250) && cp1.reaches(&w1, 10290),
-        "{left}"
-    );
-    assert_eq!(w1.sh("ufw status | grep -c 'DENY\\|REJECT'"), "3");
+    assert!(!problems.contains("8472"), "{problems}");
+    assert!(!cp1.reaches(&w1, KUBELET_PORT), "{problems}");
+    assert!(cp1.reaches(&w1, AGENT_PORT), "{problems}");
+
+    // Both rules are still there. ufw lists the first one twice, for IPv4 and for IPv6.
+    assert_eq!(w1.sh(r"ufw status | grep -c 'DENY\|REJECT'"), "3");
+
     w1.agent("rollback").exits(0);
-    assert_eq!(rules(&w1), before);
+    assert_eq!(dump_rules(&w1), original_rules);
 }
 
 #[test]
-fn what_cannot_be_opened_is_said_and_left() {
+fn a_firewalld_policy_that_blocks_traffic_is_reported_and_left_alone() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
     host.sh("firewall-offline-cmd --new-policy strict
-             for option in --add-{ingress-zone=ANY,egress-zone=HOST,port=2379/tcp} --set-target=DROP; do
-               firewall-offline-cmd --policy strict $option
-             done");
+             firewall-offline-cmd --policy strict --add-ingress-zone=ANY
+             firewall-offline-cmd --policy strict --add-egress-zone=HOST
+             firewall-offline-cmd --policy strict --add-port=2379/tcp
+             firewall-offline-cmd --policy strict --set-target=DROP");
     host.turn_on("firewalld");
-    host.agent(&format!("apply {}", host.bundle()))
+
+    run_apply(&host, "")
         .exits(0)
         .says("dropped by firewalld policy strict")
         .says("Allow it by hand");
     assert!(!host.apply());
-    host.check(RULES)
+    host.check(RULE_CHECKS)
         .finds("firewall.inbound", Fail, &["firewalld policy strict"])
         .finds("firewall.etcd-exposure", Warn, &["2379 is open to everyone"]);
 }
@@ -194,44 +262,55 @@ fn what_cannot_be_opened_is_said_and_left() {
 fn rollback_keeps_later_edits_and_removes_rules_that_a_boot_loaded() {
     let lab = lab();
     let host = lab.boot("w1", 21);
+
+    // Three firewalls are enabled. firewalld does not run yet, so `apply` can change only its permanent settings.
     host.turn_on("iptables");
-    host.sh("echo 'table ip mangle { chain INPUT { type filter hook input priority mangle; policy drop; }; }' >/etc/nftables.conf
-             systemctl enable --now nftables; systemctl enable firewalld");
+    let table = "table ip mangle { chain INPUT { type filter hook input priority mangle; policy drop; }; }";
+    host.sh(&format!(
+        "echo '{table}' >/etc/nftables.conf
+         systemctl enable --now nftables
+         systemctl enable firewalld"
+    ));
     host.apply();
+
+    // The live rules now come from the saved ones, and the administrator edits two files.
     host.reboot();
-    host.sh("systemctl start firewalld; echo '# mine' | tee -a /etc/nftables.conf /etc/sysconfig/iptables");
-    assert!(rules(&host).contains("10.77.0.11"));
+    host.sh("systemctl start firewalld
+             echo '# mine' | tee -a /etc/nftables.conf /etc/sysconfig/iptables");
+    assert!(dump_rules(&host).contains("10.77.0.11"));
+
     host.agent("rollback").exits(0);
-    let left = rules(&host);
-    assert!(
-        !left.contains("10.77.0.11") && !left.contains("10.244") && left.matches("# mine").count() == 2,
-        "{left}"
-    );
+    let remaining = dump_rules(&host);
+    assert!(!remaining.contains("10.77.0.11"), "{remaining}");
+    assert!(!remaining.contains("10.244"), "{remaining}");
+    assert_eq!(remaining.matches("# mine").count(), 2, "{remaining}");
 }
 
 #[test]
-fn pods_stay_in_a_zone_that_the_user_gave_them() {
+fn pods_stay_in_the_firewalld_zone_that_the_administrator_chose() {
     let lab = lab();
     let host = lab.boot("w1", 21);
+    // This source includes the pod subnet.
     host.sh("firewall-offline-cmd --zone work --add-source 10.128.0.0/9");
     host.turn_on("firewalld");
-    host.agent(&format!("apply {}", host.bundle()))
+
+    run_apply(&host, "")
         .exits(0)
         .says("rejected by firewalld zone work")
         .says("Allow it by hand");
-    assert_eq!(
-        host.sh("firewall-cmd --zone trusted --list-sources; firewall-cmd --permanent --zone trusted --list-sources"),
-        ""
-    );
+    let trusted_sources = host.sh("firewall-cmd --zone trusted --list-sources
+                                   firewall-cmd --permanent --zone trusted --list-sources");
+    assert_eq!(trusted_sources, "");
 }
 
 #[test]
-fn pods_are_not_trusted_past_a_ban_on_some_of_them() {
+fn pods_are_not_put_into_the_trusted_zone_if_some_of_them_are_banned() {
     let lab = lab();
     let host = lab.boot("w1", 21);
     host.sh("firewall-offline-cmd --add-rich-rule 'rule family=ipv4 source address=10.244.3.0/24 drop'");
     host.turn_on("firewalld");
-    host.agent(&format!("apply {}", host.bundle()))
+
+    run_apply(&host, "")
         .exits(0)
         .says("between pods")
         .says("Allow it by hand");

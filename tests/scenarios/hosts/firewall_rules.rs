@@ -1,74 +1,161 @@
-//! Rules that the real programs wrote, as `check` reads them.
+//! Tests that `check` correctly reads and evaluates the rules that the real firewall programs write.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown, Warn};
-use joinwright_tests::{Checked, Host, Lab};
+use joinwright_tests::{Host, Lab};
 
+use crate::firewall_common::{check_rules_with_bundle, lab_with_node_subnet};
 use crate::{lab, two_nodes};
-
-fn judged(host: &Host<'_>) -> Checked {
-    host.check(&format!(
-        "--bundle {} --only firewall --skip firewall.reachable",
-        host.bundle()
-    ))
-}
 
 #[test]
 fn a_firewalld_port_that_is_only_runtime_or_only_permanent_fails() {
     let lab = lab();
     let host = lab.boot("w1", 21);
     host.turn_on("firewalld");
-    host.sh("for when in '' --permanent; do firewall-cmd $when --add-port={10290,30000-32767}/tcp --add-port=30000-32767/udp; done
-             firewall-cmd --add-port 10250/tcp; firewall-cmd --permanent --add-port 8472/udp");
-    judged(&host).finds(
+    host.sh(
+        "other_ports='--add-port=10290/tcp --add-port=30000-32767/tcp --add-port=30000-32767/udp'
+             firewall-cmd $other_ports
+             firewall-cmd --permanent $other_ports
+             firewall-cmd --add-port 10250/tcp
+             firewall-cmd --permanent --add-port 8472/udp",
+    );
+
+    check_rules_with_bundle(&host).finds(
         "firewall.inbound",
         Fail,
         &[
-            "10250/tcp (kubelet) from 10.77.0.11 is allowed only at runtime, and after a reboot will be rejected by firewalld zone public",
+            "10250/tcp (kubelet) from 10.77.0.11 is allowed only at runtime, and after a reboot will be rejected by \
+             firewalld zone public",
             "8472/udp (Flannel VXLAN) from 10.77.0.11 is rejected by firewalld zone public",
             "only the permanent rules allow it",
         ],
     );
 }
 
-/// After a reload the two must agree, so any finding about one alone is a fault in our reading of the settings.
+/// Each change builds on those before it.
 #[test]
-fn firewallds_permanent_settings_are_read_as_it_reads_them() {
+fn firewallds_permanent_settings_are_read_as_firewalld_reads_them() {
     let lab = lab();
     let host = lab.boot("w1", 21);
     host.turn_on("firewalld");
-    let rich = |rule: &str| format!("--add-rich-rule 'rule {rule}'");
-    let policy = |options: &str| format!("--new-policy p; for option in {options}; do set_ --policy p $option; done");
-    let kubelet = "10250/tcp (kubelet)";
-    for (setting, traffic, is_open) in [
-        ("--add-service kube-worker".to_owned(), kubelet, true),
-        (rich("family=ipv4 source address=10.77.0.11 port port=10250 protocol=tcp reject"), kubelet, false),
-        (rich("priority=-5 family=ipv4 source not address=10.9.0.0/16 service name=kubelet accept"), kubelet, true),
-        ("--zone drop --add-interface eth0".to_owned(), kubelet, false),
-        ("--new-ipset nodes --type hash:net; set_ --ipset nodes --add-entry 10.77.0.0/24; set_ --zone trusted --add-source ipset:nodes".into(), kubelet, true),
-        ("--zone drop --set-ingress-priority -1".to_owned(), kubelet, false),
-        (policy("--add-{ingress-zone=drop,egress-zone=HOST,port=10250/tcp}"), kubelet, true),
-        ("--direct --add-rule ipv4 filter INPUT 0 -p tcp --dport 10250 -j DROP".to_owned(), kubelet, false),
-        ("--direct --add-passthrough ipv4 -t nat -A POSTROUTING -s 10.8.0.0/24 -j MASQUERADE".to_owned(), kubelet, false),
-        ("--zone drop --remove-interface eth0; set_ --add-interface cni0; set_ --add-interface flannel.1".into(), "between pods", true),
-        ("--remove-forward".to_owned(), "between pods", false),
-        (policy("--add-{ingress,egress}-zone=public --set-target=ACCEPT").replace(" p", " q"), "between pods", true),
-        (policy("--add-{ingress-zone=HOST,egress-zone=ANY} --set-target=REJECT").replace(" p", " r"), "6443/tcp (API server) to", false),
-    ] {
-        host.sh(&format!("set_() {{ firewall-cmd --permanent \"$@\"; }}; set_ {setting}; firewall-cmd --reload"));
-        let said = judged(&host).to_string();
-        assert!(said.contains(traffic) != is_open && !said.contains("only") && !said.contains("unknown"), "{setting}: {said}");
-    }
+
+    change_whether_firewalld_allows_the_kubelet(&host);
+    change_whether_firewalld_forwards_between_pods(&host);
+
+    assert_firewalld_blocks(
+        &host,
+        "6443/tcp (API server) to",
+        &[
+            "--new-policy r",
+            "--policy r --add-ingress-zone=HOST",
+            "--policy r --add-egress-zone=ANY",
+            "--policy r --set-target=REJECT",
+        ],
+    );
 }
 
-#[test]
-fn dockers_rules_are_no_obstacle_until_someone_adds_to_them() {
-    let lab = Lab::rendering(
-        &two_nodes()
-            .replace("10.77.0.11", "[10.77.0.11, 'fd00:77::11']")
-            .replace("10.77.0.21", "[10.77.0.21, 'fd00:77::21']"),
+/// Opens and closes the kubelet's port with a service, rich rules, zones, an ipset, a policy and direct rules.
+fn change_whether_firewalld_allows_the_kubelet(host: &Host<'_>) {
+    let kubelet = "10250/tcp (kubelet)";
+    assert_firewalld_allows(host, kubelet, &["--add-service kube-worker"]);
+
+    let reject = "rule family=ipv4 source address=10.77.0.11 port port=10250 protocol=tcp reject";
+    assert_firewalld_blocks(host, kubelet, &[&format!("--add-rich-rule '{reject}'")]);
+
+    let earlier_accept = "rule priority=-5 family=ipv4 source not address=10.9.0.0/16 service name=kubelet accept";
+    assert_firewalld_allows(host, kubelet, &[&format!("--add-rich-rule '{earlier_accept}'")]);
+
+    assert_firewalld_blocks(host, kubelet, &["--zone drop --add-interface eth0"]);
+
+    // A zone's sources take precedence over another zone's interfaces, unless that zone has a lower priority number.
+    assert_firewalld_allows(
+        host,
+        kubelet,
+        &[
+            "--new-ipset nodes --type hash:net",
+            "--ipset nodes --add-entry 10.77.0.0/24",
+            "--zone trusted --add-source ipset:nodes",
+        ],
     );
-    let host = lab.boot("cp1", 11);
-    host.sh("iptables-restore <<END
+    assert_firewalld_blocks(host, kubelet, &["--zone drop --set-ingress-priority -1"]);
+
+    assert_firewalld_allows(
+        host,
+        kubelet,
+        &[
+            "--new-policy p",
+            "--policy p --add-ingress-zone=drop",
+            "--policy p --add-egress-zone=HOST",
+            "--policy p --add-port=10250/tcp",
+        ],
+    );
+
+    let direct_drop = "--direct --add-rule ipv4 filter INPUT 0 -p tcp --dport 10250 -j DROP";
+    assert_firewalld_blocks(host, kubelet, &[direct_drop]);
+
+    // An unrelated passthrough rule does not make the result unknown.
+    let passthrough = "--direct --add-passthrough ipv4 -t nat -A POSTROUTING -s 10.8.0.0/24 -j MASQUERADE";
+    assert_firewalld_blocks(host, kubelet, &[passthrough]);
+}
+
+/// Allows and blocks forwarding between the CNI's interfaces, with their zone's `forward` setting and with a policy.
+fn change_whether_firewalld_forwards_between_pods(host: &Host<'_>) {
+    let pods = "between pods";
+    assert_firewalld_allows(
+        host,
+        pods,
+        &[
+            "--zone drop --remove-interface eth0",
+            "--add-interface cni0",
+            "--add-interface flannel.1",
+        ],
+    );
+    assert_firewalld_blocks(host, pods, &["--remove-forward"]);
+    assert_firewalld_allows(
+        host,
+        pods,
+        &[
+            "--new-policy q",
+            "--policy q --add-ingress-zone=public",
+            "--policy q --add-egress-zone=public",
+            "--policy q --set-target=ACCEPT",
+        ],
+    );
+}
+
+/// Makes `changes` in firewalld, and asserts that `check` then reports no problem with `traffic`.
+#[track_caller]
+fn assert_firewalld_allows(host: &Host<'_>, traffic: &str, changes: &[&str]) {
+    let problems = change_firewalld_and_check(host, changes);
+    assert!(!problems.contains(traffic), "{changes:?}: {problems}");
+}
+
+/// Makes `changes` in firewalld, and asserts that `check` then reports `traffic` as blocked.
+#[track_caller]
+fn assert_firewalld_blocks(host: &Host<'_>, traffic: &str, changes: &[&str]) {
+    let problems = change_firewalld_and_check(host, changes);
+    assert!(problems.contains(traffic), "{changes:?}: {problems}");
+}
+
+/// Runs `firewall-cmd --permanent` with each of `changes`, reloads, and returns the problems that `check` reports.
+#[track_caller]
+fn change_firewalld_and_check(host: &Host<'_>, changes: &[&str]) -> String {
+    let mut script = String::new();
+    for change in changes {
+        script += &format!("firewall-cmd --permanent {change}\n");
+    }
+    script += "firewall-cmd --reload";
+    host.sh(&script);
+
+    // After a reload, the live rules agree with the permanent settings. So "allowed only at runtime" or "only the
+    // permanent rules allow it" would mean that the agent misreads the settings.
+    let problems = check_rules_with_bundle(host).to_string();
+    assert!(!problems.contains("only"), "{changes:?}: {problems}");
+    assert!(!problems.contains("unknown"), "{changes:?}: {problems}");
+    problems
+}
+
+/// The iptables rules of Docker, with one container that publishes port 8080.
+const DOCKER_RULES: &str = "\
 *raw
 -A PREROUTING -d 172.17.0.2/32 ! -i docker0 -j DROP
 COMMIT
@@ -95,16 +182,27 @@ COMMIT
 -A DOCKER -i docker0 -j RETURN
 -A DOCKER ! -i docker0 -p tcp -m tcp --dport 8080 -j DNAT --to-destination 172.17.0.2:80
 COMMIT
-END");
-    judged(&host)
+";
+
+#[test]
+fn dockers_rules_block_nothing_until_someone_adds_to_them() {
+    let dual_stack = two_nodes()
+        .replace("10.77.0.11", "[10.77.0.11, 'fd00:77::11']")
+        .replace("10.77.0.21", "[10.77.0.21, 'fd00:77::21']");
+    let lab = Lab::rendering(&dual_stack);
+    let host = lab.boot("cp1", 11);
+
+    host.sh(&format!("iptables-restore <<END\n{DOCKER_RULES}END"));
+    check_rules_with_bundle(&host)
         .finds("firewall.forward", Pass, &[])
         .finds("firewall.etcd-exposure", Skip, &["filters nothing"])
         .is_clean();
-    host.sh(
-        "iptables -A DOCKER-USER -i eth0 -j DROP; iptables -t nat -A DOCKER -p tcp --dport 6443 -j DNAT --to 172.17.0.3
-             ip6tables-legacy -A INPUT -p udp --dport 8472 -j DROP",
-    );
-    judged(&host)
+
+    // These rules block forwarding, redirect the API server's port to a container, and drop VXLAN over IPv6.
+    host.sh("iptables -A DOCKER-USER -i eth0 -j DROP
+             iptables -t nat -A DOCKER -p tcp --dport 6443 -j DNAT --to 172.17.0.3
+             ip6tables-legacy -A INPUT -p udp --dport 8472 -j DROP");
+    check_rules_with_bundle(&host)
         .finds(
             "firewall.forward",
             Fail,
@@ -125,36 +223,48 @@ END");
 }
 
 #[test]
-fn a_table_that_iptables_cannot_read_whole_is_read_with_nft() {
+fn a_table_that_iptables_cannot_fully_list_is_read_with_nft() {
     let lab = lab();
     let host = lab.boot("w1", 21);
+
+    // nft adds a chain to iptables' own table, and the drop in it is found.
     host.sh("iptables -A INPUT -m conntrack --ctstate INVALID -j DROP
              nft 'table ip filter { chain own { type filter hook input priority 5; tcp dport 10250 drop; }; }'");
-    judged(&host)
+    check_rules_with_bundle(&host)
         .finds("firewall.inbound", Fail, &["table ip filter, chain own"])
         .only(&["firewall.inbound"]);
-    host.sh("nft flush ruleset; nft 'table ip filter { chain INPUT { type filter hook input priority 0; tcp dport { 23, 25 } drop; }; }'
+
+    // Neither a harmless rule that iptables cannot list, nor a dormant table, is a problem.
+    host.sh("nft flush ruleset
+             nft 'table ip filter { chain INPUT { type filter hook input priority 0; tcp dport { 23, 25 } drop; }; }'
              nft 'table inet asleep { flags dormant; chain in { type filter hook input priority 0; policy drop; }; }'");
-    judged(&host).is_clean();
+    check_rules_with_bundle(&host).is_clean();
+
+    // Without nft, those rules cannot be read.
     host.sh("rm /usr/sbin/nft");
-    judged(&host).finds("firewall.inbound", Unknown, &["nft is not installed"]);
+    check_rules_with_bundle(&host).finds("firewall.inbound", Unknown, &["nft is not installed"]);
 }
+
+/// A wrapper around nft. The agent lists a table as text and as JSON at the same time. The wrapper lets the text
+/// listing finish, adds a chain that drops the kubelet's port, and only then runs the JSON listing.
+const NFT_THAT_ADDS_A_RULE_BETWEEN_LISTINGS: &str = r#"#!/bin/bash
+[[ $1 == --json ]] && until [[ -e /run/added ]]; do sleep 0.05; done
+/usr/sbin/nft "$@" || exit
+[[ -e /run/added ]] && exit
+chain='chain in { type filter hook ingress device eth0 priority 0; tcp dport 10250 drop; }'
+/usr/sbin/nft "table netdev edge { $chain; }"
+touch /run/added
+"#;
 
 #[test]
 fn a_rule_added_between_the_two_listings_of_its_table_is_found_and_quoted() {
     let lab = lab();
     let host = lab.boot("w1", 21);
-    host.sh(r#"nft add table netdev edge
-cat >/usr/local/bin/nft <<'END'
-#!/bin/bash
-[[ $1 == --json ]] && until [[ -e /run/added ]]; do sleep 0.05; done
-/usr/sbin/nft "$@" || exit
-[[ -e /run/added ]] && exit
-/usr/sbin/nft 'table netdev edge { chain in { type filter hook ingress device eth0 priority 0; tcp dport 10250 drop; }; }'
-touch /run/added
-END
-chmod +x /usr/local/bin/nft"#);
-    judged(&host).finds(
+    lab.write("nft", NFT_THAT_ADDS_A_RULE_BETWEEN_LISTINGS);
+    host.sh("nft add table netdev edge
+             install /lab/share/nft /usr/local/bin/nft");
+
+    check_rules_with_bundle(&host).finds(
         "firewall.inbound",
         Fail,
         &["table netdev edge, chain in", "tcp dport 10250 drop"],
@@ -162,16 +272,20 @@ chmod +x /usr/local/bin/nft"#);
 }
 
 #[test]
-fn a_ban_matters_only_if_it_hits_a_node() {
-    let lab = Lab::rendering(&two_nodes().replace("cni: flannel", "nodeSubnets: 10.77.0.0/24"));
+fn a_ban_fails_the_check_only_if_it_covers_a_node() {
+    let lab = lab_with_node_subnet();
     let host = lab.boot("cp1", 11);
-    let banning = |addresses: &str| {
-        host.sh(&format!("nft flush ruleset; nft 'table inet f {{ chain in {{ type filter hook input priority 0; ip saddr {addresses} drop; }}; }}'"));
-        judged(&host)
+    let check_with_ban_of = |addresses: &str| {
+        host.sh(&format!(
+            "nft flush ruleset
+             nft 'table inet f {{ chain in {{ type filter hook input priority 0; ip saddr {addresses} drop; }}; }}'"
+        ));
+        check_rules_with_bundle(&host)
     };
-    banning("{ 10.77.0.66, 10.77.0.200-10.77.0.210 }").is_clean();
-    banning("10.77.0.128/25").finds("firewall.inbound", Warn, &["from part of 10.77.0.0/24"]);
-    banning("10.77.0.21").finds("firewall.inbound", Fail, &["6443/tcp (API server) from 10.77.0.21"]);
+
+    check_with_ban_of("{ 10.77.0.66, 10.77.0.200-10.77.0.210 }").is_clean();
+    check_with_ban_of("10.77.0.128/25").finds("firewall.inbound", Warn, &["from part of 10.77.0.0/24"]);
+    check_with_ban_of("10.77.0.21").finds("firewall.inbound", Fail, &["6443/tcp (API server) from 10.77.0.21"]);
 }
 
 #[test]
@@ -179,23 +293,34 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
     host.turn_on("ufw");
-    // These two need the other nodes' addresses.
-    let need_a_bundle = ["firewall.etcd-exposure", "firewall.reachable"];
-    let doctor = || {
+    // These two checks need the other nodes' addresses.
+    let checks_that_need_a_bundle = ["firewall.etcd-exposure", "firewall.reachable"];
+    let check_without_bundle = || {
         host.check("--role worker --cni flannel --only firewall")
-            .allowing(&need_a_bundle)
+            .allowing(&checks_that_need_a_bundle)
     };
-    doctor()
+
+    check_without_bundle()
         .finds(
             "firewall.inbound",
             Fail,
             &["10250/tcp (kubelet)", "ufw's default policy"],
         )
         .only(&["firewall.inbound"]);
+
+    // Any allowed subnet may be that of the nodes.
     host.sh("ufw allow from 192.0.2.0/24");
-    doctor().is_clean();
-    host.sh("sed -i s/ENABLED=yes/ENABLED=no/ /etc/ufw/ufw.conf; echo 'table inet broken {' >/etc/nftables.conf; systemctl enable nftables");
-    doctor().finds("firewall.inbound", Unknown, &["cannot try out /etc/nftables.conf"]);
+    check_without_bundle().is_clean();
+
+    // If the rules for the next boot cannot be read, the result is unknown.
+    host.sh("sed -i s/ENABLED=yes/ENABLED=no/ /etc/ufw/ufw.conf
+             echo 'table inet broken {' >/etc/nftables.conf
+             systemctl enable nftables");
+    check_without_bundle().finds(
+        "firewall.inbound",
+        Unknown,
+        &["cannot load /etc/nftables.conf into a temporary network namespace"],
+    );
 }
 
 #[test]
@@ -207,15 +332,18 @@ fn on_firewallds_iptables_backend_a_direct_accept_is_final() {
              firewall-offline-cmd --direct --add-rule ipv4 filter FORWARD 0 -j ACCEPT",
     );
     host.turn_on("firewalld");
-    judged(&host)
+
+    // The direct rule allows forwarding, so only inbound traffic is blocked.
+    check_rules_with_bundle(&host)
         .finds(
             "firewall.inbound",
             Fail,
             &["firewalld zone public", "now and after a reboot"],
         )
         .only(&["firewall.inbound"]);
+
     host.apply();
-    judged(&host).is_clean();
+    check_rules_with_bundle(&host).is_clean();
 }
 
 #[test]
@@ -223,36 +351,42 @@ fn a_zone_that_network_manager_does_not_store_is_lost_at_boot() {
     let lab = lab();
     let host = lab.boot("w1", 21);
     host.turn_on("firewalld");
-    host.sh("systemd-run --unit NetworkManager sleep infinity; firewall-cmd --zone trusted --change-interface eth0");
-    judged(&host).finds("firewall.inbound", Fail, &["allowed only at runtime"]);
+    // A unit with this name makes the agent believe that NetworkManager is running.
+    host.sh("systemd-run --unit NetworkManager sleep infinity
+             firewall-cmd --zone trusted --change-interface eth0");
+
+    check_rules_with_bundle(&host).finds("firewall.inbound", Fail, &["allowed only at runtime"]);
 }
 
 #[test]
-fn twenty_thousand_address_pairs_are_judged_and_the_ban_of_a_node_among_as_many_is_named() {
+fn among_forty_thousand_rules_the_one_that_bans_a_node_is_named() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    let pair = |i| {
-        format!(
-            "-s 10.244.{}.{} -d 10.244.{}.{}",
-            i / 120,
-            i % 120 * 2 + 1,
-            i * 7 % 250,
-            i * 13 % 250 + 1
-        )
-    };
-    let ban = |i| {
-        if i == 15_000 {
-            "10.77.0.21".to_owned()
-        } else {
-            format!("10.1.{}.{}", i / 120, i % 120 * 2)
-        }
-    };
-    let rules = (0..20_000).map(|i| format!("-A FORWARD {} -j DROP\n-A INPUT -s {} -j DROP\n", pair(i), ban(i)));
-    lab.write("rules", format!("*filter\n{}COMMIT\n", rules.collect::<String>()));
+    lab.write("rules", large_iptables_ruleset());
     host.sh("iptables-restore /lab/share/rules");
-    judged(&host)
+
+    check_rules_with_bundle(&host)
         .finds("firewall.forward", Pass, &[])
         .finds("firewall.inbound", Fail, &["rule 15001 `-A INPUT -s 10.77.0.21/32"])
         .finds("firewall.outbound", Fail, &["the reply to", "rule 15001"])
         .only(&["firewall.inbound", "firewall.outbound"]);
+}
+
+/// Returns 20,000 FORWARD rules that each drop the traffic from one pod to another, and 20,000 INPUT rules that each
+/// ban one address. INPUT's rule 15001 bans w1.
+fn large_iptables_ruleset() -> String {
+    let mut rules = String::new();
+    for index in 0..20_000 {
+        let source_pod = format!("10.244.{}.{}", index / 120, index % 120 * 2 + 1);
+        let destination_pod = format!("10.244.{}.{}", index * 7 % 250, index * 13 % 250 + 1);
+        rules += &format!("-A FORWARD -s {source_pod} -d {destination_pod} -j DROP\n");
+
+        let banned_address = if index == 15_000 {
+            "10.77.0.21".to_owned()
+        } else {
+            format!("10.1.{}.{}", index / 120, index % 120 * 2)
+        };
+        rules += &format!("-A INPUT -s {banned_address} -j DROP\n");
+    }
+    format!("*filter\n{rules}COMMIT\n")
 }

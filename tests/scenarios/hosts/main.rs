@@ -1,8 +1,9 @@
-//! Scenarios that need hosts, and no Kubernetes cluster.
+//! Tests the agent on lab hosts that form no Kubernetes cluster.
 
 mod alerts;
 mod apply;
 mod firewall_bans;
+mod firewall_common;
 mod firewall_edits;
 mod firewall_managers;
 mod firewall_rules;
@@ -17,22 +18,29 @@ mod undo_logs;
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
-/// cp1 at .11, which runs etcd too, and w1 at .21.
+/// Returns a cluster file with the control plane cp1 at 10.77.0.11, which also runs etcd, and the worker w1 at
+/// 10.77.0.21.
+//@rename two_node_cluster_file
 fn two_nodes() -> String {
     cluster_file(&[("cp1", 11, "roles: [control-plane, etcd]"), ("w1", 21, "roles: worker")])
 }
 
+/// Makes a lab in which the bundles of cp1 and w1 are rendered. No host is booted yet.
+//@rename two_node_lab
 fn lab() -> Lab {
     Lab::rendering(&two_nodes())
 }
 
-/// Both of `two_nodes`, applied, with their services running and known to each other.
+/// Boots cp1 and w1, applies their bundles and starts their agents. Returns once w1's peer checks pass.
+//@rename boot_with_agents
 fn serving(lab: &Lab) -> [Host<'_>; 2] {
-    let hosts = [lab.boot("cp1", 11), lab.boot("w1", 21)];
-    for host in &hosts {
+    let cp1 = lab.boot("cp1", 11);
+    let w1 = lab.boot("w1", 21);
+    for host in [&cp1, &w1] {
         host.apply();
         host.serve();
     }
-    hosts[1].check("--only peer --wait 60s").is_clean();
-    hosts
+
+    w1.check("--only peer --wait 60s").is_clean();
+    [cp1, w1]
 }
