@@ -1,51 +1,62 @@
-//! Clusters on someone else's etcd.
+//! Tests Kubernetes clusters on an external etcd, which their cluster file does not manage.
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::{Host, Lab, MACHINE, at_once, cluster_file, with_token};
+use joinwright_tests::{Host, Lab, MACHINE, Ran, at_once, cluster_file, with_token};
 
-/// Starts that etcd, and gives the cluster file of these nodes on it.
-fn on_their_etcd(lab: &Lab, nodes: &[(&str, u8, &str)]) -> String {
-    lab.write(
-        "theirs/cluster.yaml",
-        cluster_file(&[("store", 5, "roles: etcd"), ("unused", 99, "roles: control-plane")]),
-    );
+/// Starts an etcd on the host `store`, from a cluster file of its own in the folder `theirs`.
+fn start_external_etcd(lab: &Lab) {
+    // The control plane never boots. Its bundle supplies the client certificate.
+    let nodes = [("store", 5, "roles: etcd"), ("unused", 99, "roles: control-plane")];
+    lab.write("theirs/cluster.yaml", cluster_file(&nodes));
     lab.joinwright(&["render", "theirs/cluster.yaml"]).exits(0);
-    lab.boot("store", 5)
-        .sh("joinwright-agent apply /lab/share/theirs/out/nodes/store; systemctl start etcd");
 
-    let (pki, file) = ("theirs/out/nodes/unused/files/etc/joinwright/etcd", cluster_file(nodes));
-    let file = Vec::from_iter(file.lines().filter(|line| !line.contains("clusterConfiguration"))).join("\n");
+    let store = lab.boot("store", 5);
+    store.sh("joinwright-agent apply /lab/share/theirs/out/nodes/store; systemctl start etcd");
+}
+
+/// Returns a cluster file in which these nodes use the etcd of `start_external_etcd`.
+fn file_with_external_etcd(nodes: &[(&str, u8, &str)]) -> String {
+    // The line with `clusterConfiguration` sets the image of a stacked etcd.
+    let stacked_file = cluster_file(nodes);
+    let lines: Vec<_> = stacked_file
+        .lines()
+        .filter(|line| !line.contains("clusterConfiguration"))
+        .collect();
+
+    let pki = "theirs/out/nodes/unused/files/etc/joinwright/etcd";
     format!(
-        "{file}\netcd: {{mode: external, endpoints: 'https://10.77.0.5:2379', caFile: {pki}/ca.crt, certFile: {pki}/client.crt, keyFile: {pki}/client.key}}"
+        "{}\netcd: {{mode: external, endpoints: 'https://10.77.0.5:2379', \
+         caFile: {pki}/ca.crt, certFile: {pki}/client.crt, keyFile: {pki}/client.key}}",
+        lines.join("\n")
     )
 }
 
 #[test]
 fn a_dual_stack_cluster_forms_on_an_external_etcd() {
     let lab = Lab::default();
-    let mut file = on_their_etcd(
-        &lab,
-        &[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")],
-    );
+    start_external_etcd(&lab);
+    let mut file = file_with_external_etcd(&[("cp1", 11, "roles: control-plane"), ("w1", 21, "roles: worker")]);
     for number in [11, 21] {
-        file = file.replace(
-            &format!("10.77.0.{number}"),
-            &format!("[10.77.0.{number}, 'fd00:77::{number}']"),
-        );
+        let ipv4 = format!("10.77.0.{number}");
+        file = file.replace(&ipv4, &format!("[{ipv4}, 'fd00:77::{number}']"));
     }
     lab.render(&with_token(&file));
-    let (admin, cp1, w1) = (lab.balancer(&[11]), lab.boot("cp1", 11), lab.boot("w1", 21));
-    assert!(cp1.apply() && w1.apply());
+
+    let admin = lab.balancer(&[11]);
+    let cp1 = lab.boot("cp1", 11);
+    let w1 = lab.boot("w1", 21);
+    assert!(cp1.apply());
+    assert!(w1.apply());
     cp1.serve();
     w1.serve();
+
     cp1.found("");
     w1.join("");
     admin.connect_pods(&[&cp1, &w1]);
     admin.assert_pods_talk(&cp1, &w1);
-    assert_eq!(
-        admin.sh("kubectl get node w1 -o 'jsonpath={.status.addresses[*].address}'"),
-        "10.77.0.21 fd00:77::21 w1"
-    );
+
+    let addresses = admin.sh("kubectl get node w1 -o 'jsonpath={.status.addresses[*].address}'");
+    assert_eq!(addresses, "10.77.0.21 fd00:77::21 w1");
     cp1.check("")
         .allowing(MACHINE)
         .is_clean()
@@ -61,33 +72,44 @@ fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
         ("cp2", 12, "roles: control-plane"),
         ("w1", 21, "roles: worker"),
     ];
-    lab.render(&on_their_etcd(&lab, &nodes));
-    let (admin, hosts) = (
-        lab.balancer(&[11, 12]),
-        nodes.map(|(name, number, _)| lab.boot(name, number)),
-    );
-    let join = |host: &Host<'_>| {
-        host.import_images();
-        host.bootstrap("").exits(0)
-    };
-    let members = || lab.host("store", 5).sh(&Host::etcdctl(&[5], "member list"));
-    let cluster_id = || admin.wait_until("kubectl get namespace kube-system -o 'jsonpath={.metadata.uid}'");
-    let first_members = members();
-    at_once(&hosts, |host| drop(join(host)));
-    let ([cp1, cp2, w1], first_id) = (&hosts, cluster_id());
+    start_external_etcd(&lab);
+    lab.render(&file_with_external_etcd(&nodes));
+    let admin = lab.balancer(&[11, 12]);
+    let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
+    let [cp1, cp2, w1] = &hosts;
 
-    // The reinstalled founder joins, since the cluster lives on in that etcd.
+    let members_before = external_etcd_members(&lab);
+    at_once(&hosts, import_images_and_bootstrap);
+    let uid_before = cluster_uid(&admin);
+
+    // The reinstalled founder must join, because the cluster still exists in the external etcd.
     cp1.reinstall();
-    join(cp1).says("kubeadm join");
+    import_images_and_bootstrap(cp1).says("kubeadm join");
     admin.connect_pods(&hosts.each_ref());
     admin.assert_pods_talk(cp1, w1);
-    hosts
-        .iter()
-        .for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
+    for host in &hosts {
+        host.check_when_settled().allowing(MACHINE).is_clean();
+    }
 
+    // Removing a control plane changes neither etcd's members nor the cluster's identity.
     cp1.agent("node remove cp2 --yes")
         .exits(0)
         .says("done: delete the Node cp2");
     cp2.agent("reset --yes").exits(0);
-    assert_eq!((members(), cluster_id()), (first_members, first_id));
+    assert_eq!(external_etcd_members(&lab), members_before);
+    assert_eq!(cluster_uid(&admin), uid_before);
+}
+
+fn import_images_and_bootstrap(host: &Host<'_>) -> Ran {
+    host.import_images();
+    host.bootstrap("").exits(0)
+}
+
+fn external_etcd_members(lab: &Lab) -> String {
+    lab.host("store", 5).sh(&Host::etcdctl(&[5], "member list"))
+}
+
+/// Returns the UID of the namespace kube-system, which differs in a cluster that was initialised anew.
+fn cluster_uid(admin: &Host<'_>) -> String {
+    admin.wait_until("kubectl get namespace kube-system -o 'jsonpath={.metadata.uid}'")
 }

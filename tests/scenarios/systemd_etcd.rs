@@ -1,47 +1,36 @@
-//! Three control planes with etcd under systemd, and a worker, on nothing but rendered files.
+//! Tests three control planes with etcd under systemd, and a worker.
+//!
+//! The cluster is formed without `bootstrap`: etcd and kubeadm are run by hand, on nothing but the rendered files.
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Skip};
 use joinwright_tests::{Host, Lab, MACHINE, Writer, cluster_file, with_token};
 
+/// The host numbers of the control planes, each of which runs an etcd member.
 const MEMBERS: [u8; 3] = [11, 12, 13];
 
 #[test]
 fn a_cluster_forms_and_outlives_any_one_member() {
-    let server = "roles: [control-plane, etcd]";
+    let control_plane = "roles: [control-plane, etcd]";
+    let with_max_pods = format!("{control_plane}, kubeletConfiguration: {{maxPods: 42}}");
     let worker = "roles: worker, labels: {disk: 1.10}, taints: ['slow=true:PreferNoSchedule']";
-    let first = format!("{server}, kubeletConfiguration: {{maxPods: 42}}");
-    let lab = Lab::rendering(&with_token(&cluster_file(&[
-        ("cp1", 11, &first),
-        ("cp2", 12, server),
-        ("cp3", 13, server),
+    let nodes = [
+        ("cp1", 11, with_max_pods.as_str()),
+        ("cp2", 12, control_plane),
+        ("cp3", 13, control_plane),
         ("w1", 21, worker),
-    ])));
+    ];
+    let lab = Lab::rendering(&with_token(&cluster_file(&nodes)));
     let admin = lab.balancer(&MEMBERS);
-    let [cp1, cp2, cp3, w1] =
-        [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21)].map(|(name, number)| lab.boot(name, number));
-    let servers = [&cp1, &cp2, &cp3];
-    // With the default route on another interface, anything that is not pinned would take that one's address.
-    w1.sh(
-        "ip link add nat type veth peer name nat-out; ip addr add 10.0.2.15/24 dev nat
-           ip link set nat up; ip link set nat-out up; ip route replace default via 10.0.2.2",
-    );
+    let [cp1, cp2, cp3, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
+    move_default_route_to_another_interface(&w1);
+
     for host in [&cp1, &cp2, &cp3, &w1] {
         assert!(host.apply());
         assert!(!host.apply(), "a second apply changed {}", host.name);
         host.serve();
     }
-
-    cp1.check("--only peer --wait 60s").is_clean();
-    cp1.check("")
-        .finds("etcd.reachable", Fail, &["refused", "systemctl enable --now"])
-        .allowing(MACHINE)
-        .only(&["etcd.reachable"]);
-    for host in servers {
-        host.sh("systemctl enable --now --no-block etcd");
-    }
-    let health = cp1.wait_until(&Host::etcdctl(&MEMBERS, "endpoint health 2>&1"));
-    assert_eq!(health.matches("is healthy").count(), 3, "{health}");
+    etcd_starts_as_the_check_advises([&cp1, &cp2, &cp3]);
 
     cp1.found("");
     cp2.join("");
@@ -50,14 +39,7 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     admin.connect_pods(&[&cp1, &cp2, &cp3, &w1]);
     admin.assert_pods_talk(&w1, &cp2);
 
-    let of_w1 = "{.status.addresses[0].address} {.metadata.labels.disk} {.spec.taints[*].key} {.status.capacity.pods}";
-    admin.wait_until(&format!(
-        "test \"$(kubectl get node w1 -o 'jsonpath={of_w1}')\" = '10.77.0.21 1.10 slow 110'"
-    ));
-    assert_eq!(
-        admin.sh("kubectl get node cp1 -o 'jsonpath={.status.capacity.pods}'"),
-        "42"
-    );
+    each_node_has_its_own_settings(&admin);
     let checked = w1
         .check("")
         .finds("etcd.reachable", Skip, &[])
@@ -65,63 +47,114 @@ fn a_cluster_forms_and_outlives_any_one_member() {
     assert_eq!(checked.report.phase, Phase::PostJoin);
     assert!(!cp2.apply(), "applying to a joined node changed it");
 
-    for (stopped, witness) in [(&cp1, &cp2), (&cp2, &cp3), (&cp3, &cp1)] {
-        stopped.sh("systemctl stop etcd");
-        // Through the API server beside the stopped member, which must not depend on it.
-        admin.wait_until(&format!(
-            "kubectl --server https://{}:6443 --request-timeout 20s create configmap without-{}-$SRANDOM",
-            stopped.address(),
-            stopped.name
-        ));
-        witness.wait_until("joinwright-agent check --only etcd.leader");
-        let cause = format!("https://{}:2379: refused", stopped.address());
-        witness
-            .check("--only etcd,firewall")
-            .finds("etcd.reachable", Fail, &[&format!("etcd on {}", stopped.name), &cause])
-            .allowing(MACHINE)
-            .only(&["etcd.reachable"]);
-        stopped.sh("systemctl start etcd");
-        witness.check_when_settled().allowing(MACHINE).is_clean();
+    for (stopped, observer) in [(&cp1, &cp2), (&cp2, &cp3), (&cp3, &cp1)] {
+        the_cluster_works_while_a_member_is_stopped(&admin, stopped, observer);
     }
-
     blocked_ports_are_told_from_closed_ones(&cp1, &cp2);
-    a_reset_spares_etcd(&cp3);
+    kubeadm_reset_leaves_etcd_working(&cp3);
     a_reinstalled_member_comes_back(&admin, &cp1, &cp3);
 }
 
-fn blocked_ports_are_told_from_closed_ones(from: &Host<'_>, to: &Host<'_>) {
+/// Adds an interface with the default route. A component whose address the bundle does not set would use that one.
+fn move_default_route_to_another_interface(host: &Host<'_>) {
+    host.sh("ip link add nat type veth peer name nat-out
+             ip addr add 10.0.2.15/24 dev nat
+             ip link set nat up
+             ip link set nat-out up
+             ip route replace default via 10.0.2.2");
+}
+
+/// After `apply`, the only problem must be that etcd is not running. The advised command must fix that.
+fn etcd_starts_as_the_check_advises(control_planes: [&Host<'_>; 3]) {
+    let cp1 = control_planes[0];
+    cp1.check("--only peer --wait 60s").is_clean();
+    cp1.check("")
+        .finds("etcd.reachable", Fail, &["refused", "systemctl enable --now"])
+        .allowing(MACHINE)
+        .only(&["etcd.reachable"]);
+
+    for host in control_planes {
+        host.sh("systemctl enable --now --no-block etcd");
+    }
+    let health = cp1.wait_until(&Host::etcdctl(&MEMBERS, "endpoint health 2>&1"));
+    assert_eq!(health.matches("is healthy").count(), 3, "{health}");
+}
+
+/// w1 must have its address, label and taint from the cluster file, and only cp1 may have `maxPods: 42`.
+fn each_node_has_its_own_settings(admin: &Host<'_>) {
+    let fields = "{.status.addresses[0].address} {.metadata.labels.disk} {.spec.taints[*].key} {.status.capacity.pods}";
+    admin.wait_until(&format!(
+        "test \"$(kubectl get node w1 -o 'jsonpath={fields}')\" = '10.77.0.21 1.10 slow 110'"
+    ));
+
+    let max_pods = admin.sh("kubectl get node cp1 -o 'jsonpath={.status.capacity.pods}'");
+    assert_eq!(max_pods, "42");
+}
+
+/// Stops one member and starts it again. Meanwhile writes must succeed, and `observer` must name the member.
+fn the_cluster_works_while_a_member_is_stopped(admin: &Host<'_>, stopped: &Host<'_>, observer: &Host<'_>) {
+    let name = &stopped.name;
+    let address = stopped.address();
+    stopped.sh("systemctl stop etcd");
+
+    // This write goes through the API server on the same host, which must not depend on its local member.
+    admin.wait_until(&format!(
+        "kubectl --server https://{address}:6443 --request-timeout 20s create configmap without-{name}-$SRANDOM"
+    ));
+
+    observer.wait_until("joinwright-agent check --only etcd.leader");
+    let cause = format!("https://{address}:2379: refused");
+    observer
+        .check("--only etcd,firewall")
+        .finds("etcd.reachable", Fail, &[&format!("etcd on {name}"), &cause])
+        .allowing(MACHINE)
+        .only(&["etcd.reachable"]);
+
+    stopped.sh("systemctl start etcd");
+    observer.check_when_settled().allowing(MACHINE).is_clean();
+}
+
+/// Blocks cp1's connections to etcd on cp2. The checks must blame the firewall, and not etcd.
+fn blocked_ports_are_told_from_closed_ones(cp1: &Host<'_>, cp2: &Host<'_>) {
     for (action, cause) in [
         ("drop", "filtered: no answer"),
         ("reject", "a firewall at 10.77.0.12 rejects it"),
     ] {
-        let rule = format!("ip saddr {} tcp dport 2379 tcp flags syn {action}", from.address());
-        to.sh(&format!(
+        let rule = format!("ip saddr {} tcp dport 2379 tcp flags syn {action}", cp1.address());
+        cp2.sh(&format!(
             "nft 'table inet fault {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}'"
         ));
-        from.check("--skip peer")
+
+        cp1.check("--skip peer")
             .finds("firewall.reachable", Fail, &["port 2379 on cp2 is filtered", cause])
             .finds("etcd.reachable", Skip, &["firewall.reachable"])
             .allowing(MACHINE)
             .only(&["firewall.reachable"]);
-        from.check("")
+
+        // With the help of cp2's agent, the finding also names the rule.
+        cp1.check("")
             .finds("peer.paths", Fail, &["table inet fault, chain input", "on cp2"])
             .allowing(MACHINE)
             .only(&["peer.paths"]);
-        to.sh("nft delete table inet fault");
+
+        cp2.sh("nft delete table inet fault");
     }
 }
 
-fn a_reset_spares_etcd(host: &Host<'_>) {
+/// Runs `kubeadm reset`, which empties /etc/kubernetes/pki. etcd must still start, and `apply` must restore the files.
+fn kubeadm_reset_leaves_etcd_working(host: &Host<'_>) {
     host.sh("kubeadm reset --force --skip-phases=remove-etcd-member; systemctl restart etcd");
     host.wait_until(&Host::etcdctl(&[host.number], "endpoint health"));
     host.check("--only drift,etcd")
         .finds("drift.files", Fail, &["/etc/kubernetes/pki/ca.key is missing"])
         .allowing(MACHINE)
         .only(&["drift.files"]);
+
     assert!(host.apply());
     host.check("--only drift,etcd").allowing(MACHINE).is_clean();
 }
 
+/// Reinstalls `host`, and joins it to etcd and Kubernetes again. No write from `survivor` may be lost meanwhile.
 fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: &Host<'_>) {
     let writer = Writer::start(survivor, &MEMBERS);
     host.reinstall();
@@ -132,6 +165,7 @@ fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: 
         .finds("etcd.members", Fail, &["no longer has that member's data"])
         .allowing(MACHINE)
         .only(&["etcd.members"]);
+
     host.agent("etcd repair --yes")
         .exits(0)
         .says(&format!("Removed {}", host.name));

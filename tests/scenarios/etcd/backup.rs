@@ -1,62 +1,83 @@
-//! Snapshots, their timer, and the manual's procedure for a lost quorum.
+//! Tests snapshots, their timer, and the procedure in docs/etcd.md for restoring after a lost quorum.
 
 use joinwright_model::report::Status::{Pass, Warn};
-use joinwright_tests::{Host, Lab, MACHINE, Writer};
+use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once, cluster_file};
 
-use crate::rig::*;
+use crate::setup::*;
 
-const SNAPSHOTS: &str = "/var/lib/joinwright/snapshots";
+const SNAPSHOT_DIR: &str = "/var/lib/joinwright/snapshots";
+const TIMER: &str = "joinwright-etcd-snapshot.timer";
 
-/// The shell blocks under the manual's heading on restoring.
-fn procedure() -> Vec<&'static str> {
-    let section = include_str!("../../../docs/etcd.md")
-        .split("\n## ")
-        .find(|section| section.starts_with("Restoring"))
-        .unwrap();
-    section
-        .split("```sh\n")
-        .skip(1)
-        .map(|block| block.split("```").next().unwrap())
-        .collect()
+/// The shell blocks of the restore procedure. Each ends with a line break.
+struct RestoreProcedure {
+    save_snapshot: &'static str,
+    stop_etcd: &'static str,
+    /// Sets `$snapshot`, so it must run in the same shell as `restore`.
+    choose_snapshot: &'static str,
+    restore: &'static str,
+    join: &'static str,
+}
+
+impl RestoreProcedure {
+    /// Reads the blocks from docs/etcd.md, so that the tests run exactly what a user is told to run.
+    fn from_docs() -> Self {
+        let section = include_str!("../../../docs/etcd.md")
+            .split("\n## ")
+            .find(|section| section.starts_with("Restoring"))
+            .unwrap();
+        let blocks: Vec<_> = section
+            .split("```sh\n")
+            .skip(1)
+            .map(|block| block.split("```").next().unwrap())
+            .collect();
+
+        let [save_snapshot, stop_etcd, choose_snapshot, restore, join] = blocks[..] else {
+            panic!("the restore procedure in docs/etcd.md no longer has five shell blocks")
+        };
+        Self {
+            save_snapshot,
+            stop_etcd,
+            choose_snapshot,
+            restore,
+            join,
+        }
+    }
+
+    fn restore_newest_snapshot(&self, host: &Host<'_>) {
+        host.sh(&format!("{}{}", self.choose_snapshot, self.restore));
+    }
 }
 
 #[test]
-fn the_manuals_procedure_restores_every_key_after_a_lost_quorum() {
-    let lab = Lab::rendering(&file(3));
-    let [e1, e2, e3] = founded(&lab, "current");
+fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
+    let lab = Lab::rendering(&file_with_members(3));
+    let [e1, e2, e3] = start_cluster(&lab, "current");
     let writer = Writer::start(&e1, &[1]);
-    let big = |key: &str| format!("head -c 1000000 /dev/urandom | {}", ctl(&e1, &format!("put {key}")));
-    e1.sh(&format!("for key in 1 2 3 4 5 6 7 8; do {}; done", big("/big/$key")));
-    let saved = [(); 3].map(|()| e1.agent("etcd snapshot --keep 2 -o json").exits(0).json());
-    assert_eq!(saved[2]["deleted"][0], saved[0]["path"]);
-    assert_eq!(
-        e1.sh(&format!("cd {SNAPSHOTS}; stat -c %a . $(ls -A)")),
-        "700\n600\n600"
-    );
-    let hash = e1.sh(&format!("head -c -32 {} | sha256sum", saved[2]["path"]));
-    assert!(hash.starts_with(saved[2]["databaseSha256"].as_str().unwrap()));
-    e1.run("script -qec 'joinwright-agent etcd snapshot --dir here' /dev/null")
-        .exits(0)
-        .says("Saved and verified /here/");
-    writer.assert_nothing_is_lost();
-    let everything = |host: &Host<'_>| host.wait_until(&ctl(host, "get --prefix / | sha256sum"));
-    let before = everything(&e1);
+    let put = etcdctl(&e1, "put /big/$key");
+    e1.sh(&format!(
+        "for key in 1 2 3 4 5 6 7 8; do head -c 1000000 /dev/urandom | {put}; done"
+    ));
 
+    snapshots_are_private_verified_and_pruned(&e1);
+    writer.assert_nothing_is_lost();
+    let hash_before = hash_of_all_keys(&e1);
+
+    // With e2 off and e3 wiped, there is no quorum, so `repair` cannot help.
     e2.cut_power();
-    let e3 = member(&lab, e3.number, "current");
+    let e3 = install_member(&lab, e3.number, "current");
     e1.agent("etcd repair --yes").exits(1).says("no quorum");
-    let [save, stop, choose, restore, join] = procedure()[..] else {
-        panic!("the procedure has other steps")
-    };
-    e1.run(save).exits(0).says("no quorum is confirmed");
+
+    let procedure = RestoreProcedure::from_docs();
+    e1.run(procedure.save_snapshot).exits(0).says("no quorum is confirmed");
     e2.reboot();
     for host in [&e1, &e2, &e3] {
-        host.sh(stop);
+        host.sh(procedure.stop_etcd);
     }
-    e1.sh(&format!("{choose}{restore}"));
-    at_once(&[&e2, &e3], |host| host.sh(join));
+    procedure.restore_newest_snapshot(&e1);
+    at_once(&[&e2, &e3], |host| host.sh(procedure.join));
+
     for host in [&e1, &e2, &e3] {
-        assert_eq!(everything(host), before);
+        assert_eq!(hash_of_all_keys(host), hash_before);
         host.check("--skip peer")
             .finds("etcd.quorum", Pass, &["3 of 3"])
             .allowing(MACHINE)
@@ -64,48 +85,90 @@ fn the_manuals_procedure_restores_every_key_after_a_lost_quorum() {
     }
 }
 
+/// Takes three snapshots with `--keep 2`, and then one on a terminal, into a relative folder.
+fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
+    let take_snapshot = || host.agent("etcd snapshot --keep 2 -o json").exits(0).json();
+    let oldest = take_snapshot();
+    take_snapshot();
+    let newest = take_snapshot();
+    assert_eq!(newest["deleted"][0], oldest["path"]);
+
+    let modes = host.sh(&format!("cd {SNAPSHOT_DIR}; stat -c %a . $(ls -A)"));
+    assert_eq!(modes, "700\n600\n600");
+
+    // The last 32 bytes of a snapshot are the hash that etcd appends to the database.
+    let hash = host.sh(&format!("head -c -32 {} | sha256sum", newest["path"]));
+    assert!(hash.starts_with(newest["databaseSha256"].as_str().unwrap()));
+
+    host.run("script -qec 'joinwright-agent etcd snapshot --dir here' /dev/null")
+        .exits(0)
+        .says("Saved and verified /here/");
+}
+
+/// Returns a hash of every key and value, as this host's member serves them.
+fn hash_of_all_keys(host: &Host<'_>) -> String {
+    host.wait_until(&etcdctl(host, "get --prefix / | sha256sum"))
+}
+
 #[test]
 fn etcd_3_4_restores_its_snapshot() {
-    let lab = Lab::rendering(&file(1));
-    let [e1] = founded(&lab, "3.4");
-    e1.sh(&ctl(&e1, "put key kept"));
+    let lab = Lab::rendering(&file_with_members(1));
+    let [e1] = start_cluster(&lab, "3.4");
+    e1.sh(&etcdctl(&e1, "put key kept"));
     e1.agent("etcd snapshot").exits(0);
-    let [_, stop, choose, restore, _] = procedure()[..] else {
-        panic!("the procedure has other steps")
-    };
-    e1.sh(&format!("{}; {stop} rm /usr/bin/etcdutl", ctl(&e1, "del key")));
-    // As a person's shell would run it: a restore that fails must not go on to start an empty etcd.
-    e1.sh(&format!("set +e; snapshot=/no/such\n{restore} test -d {DATA}/member"));
+
+    // etcd 3.4 comes without etcdutl, so the procedure has to fall back on etcdctl.
+    let procedure = RestoreProcedure::from_docs();
+    let delete_key = etcdctl(&e1, "del key");
+    e1.sh(&format!("{delete_key}; {} rm /usr/bin/etcdutl", procedure.stop_etcd));
+
+    // An interactive shell goes on after an error. Even there, a failed restore must not start an empty etcd.
+    e1.sh(&format!(
+        "set +e; snapshot=/no/such\n{} test -d {DATA_DIR}/member",
+        procedure.restore
+    ));
     assert_eq!(e1.state_of_unit("etcd"), "inactive");
-    e1.sh(&format!("{choose}{restore}"));
-    assert_eq!(e1.wait_until(&ctl(&e1, "get key --print-value-only")), "kept");
+
+    procedure.restore_newest_snapshot(&e1);
+    assert_eq!(e1.wait_until(&etcdctl(&e1, "get key --print-value-only")), "kept");
+}
+
+fn is_timer_active(host: &Host<'_>) -> bool {
+    host.run(&format!("systemctl is-active {TIMER}")).code == Some(0)
 }
 
 #[test]
 fn the_cluster_file_turns_the_timer_on_and_off() {
-    let (timer, folder) = ("joinwright-etcd-snapshot.timer", "/srv/50% a b");
-    let without = format!("{}etcd: {{snapshots: false}}", file(1));
-    let lab = Lab::rendering(&without);
-    let [e1] = founded(&lab, "current");
-    let (before, is_on) = (e1.state(), || {
-        e1.run(&format!("systemctl is-active {timer}")).code == Some(0)
-    });
-    lab.render(&format!(
-        "{}etcd: {{snapshots: {{interval: 1m, keep: 1, dir: '{folder}'}}}}",
-        file(1)
-    ));
-    assert!(e1.apply() && !e1.apply() && is_on());
-    e1.agent("rollback").exits(0);
-    assert_eq!((e1.state(), is_on()), (before.clone(), false));
+    // The percent sign and the spaces must be escaped in a systemd unit.
+    let folder = "/srv/50% a b";
+    let file = file_with_members(1);
+    let with_snapshots = format!("{file}etcd: {{snapshots: {{interval: 1m, keep: 1, dir: '{folder}'}}}}");
+    let without_snapshots = format!("{file}etcd: {{snapshots: false}}");
 
+    let lab = Lab::rendering(&without_snapshots);
+    let [e1] = start_cluster(&lab, "current");
+    let state_before = e1.state();
+
+    // `apply` starts the timer, and `rollback` undoes that.
+    lab.render(&with_snapshots);
+    assert!(e1.apply());
+    assert!(!e1.apply());
+    assert!(is_timer_active(&e1));
+    e1.agent("rollback").exits(0);
+    assert_eq!(e1.state(), state_before);
+    assert!(!is_timer_active(&e1));
+
+    // A snapshot that fails is reported.
     e1.apply();
     e1.sh("ln -s /bin/false /usr/local/bin/joinwright-agent");
     e1.run("systemctl start joinwright-etcd-snapshot").exits(1);
     e1.check("--only etcd.snapshots")
         .finds("etcd.snapshots", Warn, &["the last snapshot failed"]);
+
+    // After a reboot, the timer saves a snapshot by itself, and only the newest is kept.
     e1.sh("ln -sf /lab/share/bin/joinwright-agent /usr/local/bin/");
     e1.reboot();
-    assert_eq!(e1.sh(&format!("systemd-analyze verify {timer} 2>&1")), "");
+    assert_eq!(e1.sh(&format!("systemd-analyze verify {TIMER} 2>&1")), "");
     e1.wait_until(&format!("ls '{folder}'/etcd-e1-*.db"));
     e1.sh("systemctl start joinwright-etcd-snapshot");
     assert_eq!(e1.sh(&format!("ls -A '{folder}' | wc -l")), "1");
@@ -114,31 +177,37 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
         .allowing(MACHINE)
         .is_clean();
 
-    lab.render(&without);
-    assert!(e1.apply() && !is_on());
+    // Turning snapshots off removes the units.
+    lab.render(&without_snapshots);
+    assert!(e1.apply());
+    assert!(!is_timer_active(&e1));
     assert_eq!(e1.sh("find /etc/systemd -name 'joinwright-etcd-*'"), "");
 }
 
 #[test]
-fn snapshots_are_taken_unasked_once_there_is_data_and_never_make_the_kubelet_evict() {
-    let nodes = [("e1", 1, "roles: [control-plane, etcd]")];
-    let lab = Lab::rendering(&joinwright_tests::cluster_file(&nodes));
+fn snapshots_are_taken_by_default_once_there_is_data_and_never_make_the_kubelet_evict() {
+    let file = cluster_file(&[("e1", 1, "roles: [control-plane, etcd]")]);
+    let lab = Lab::rendering(&file);
     // Only `apply` has run here, and the agent is not installed.
-    let e1 = member(&lab, 1, "current");
+    let e1 = install_member(&lab, 1, "current");
     // On most hosts, and unlike in the lab, the snapshots share a file system with the kubelet.
-    e1.sh("mkdir -m 700 /var/lib/kubelet/shared; mount --bind --mkdir /var/lib/kubelet/shared /var/lib/joinwright/snapshots");
-    let take = "systemctl start joinwright-etcd-snapshot.service";
-    let snapshots = || e1.sh("find /var/lib/joinwright -name 'etcd-e1-*.db' | wc -l");
-    assert_eq!(e1.state_of_unit("joinwright-etcd-snapshot.timer"), "active");
-    e1.sh(take);
-    start(&[&e1]);
-    e1.sh(take);
-    assert_eq!(snapshots(), "1");
+    e1.sh("mkdir -m 700 /var/lib/kubelet/shared
+           mount --bind --mkdir /var/lib/kubelet/shared /var/lib/joinwright/snapshots");
+    let take_snapshot = "systemctl start joinwright-etcd-snapshot.service";
+    let count_snapshots = || e1.sh("find /var/lib/joinwright -name 'etcd-e1-*.db' | wc -l");
+
+    // Before etcd has data, the service succeeds and saves nothing.
+    assert_eq!(e1.state_of_unit(TIMER), "active");
+    e1.sh(take_snapshot);
+    start_etcd(&[&e1]);
+    e1.sh(take_snapshot);
+    assert_eq!(count_snapshots(), "1");
     e1.check("--only etcd.snapshots").is_clean();
 
-    lab.render(&joinwright_tests::cluster_file(&nodes).replace("nodefs.available: 100Mi", "nodefs.available: 99.99%"));
+    // With this eviction threshold, there is no room for another snapshot.
+    lab.render(&file.replace("nodefs.available: 100Mi", "nodefs.available: 99.99%"));
     e1.apply();
-    e1.run(take).exits(1);
-    assert_eq!(snapshots(), "1");
+    e1.run(take_snapshot).exits(1);
+    assert_eq!(count_snapshots(), "1");
     e1.wait_until("journalctl -u joinwright-etcd-snapshot | grep 'are free there'");
 }

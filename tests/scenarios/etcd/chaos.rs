@@ -1,175 +1,237 @@
-//! Two changes of membership at once, among seeded faults.
+//! Tests that two simultaneous membership changes, amid random faults, lose no live member, quorum or write.
+//!
+//! Each seed gives one scenario on a cluster of five. The scenario shuffles the hosts, and a host's position in that
+//! order decides its part: the first may lose its data, the next two may suffer a fault, and the last two run
+//! `etcd repair` or `etcd remove`.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use joinwright_tests::{Host, Lab, Writer};
+use joinwright_tests::{Host, Lab, Ran, Writer, at_once};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::rig::*;
+use crate::setup::*;
+
+/// The position of the first of the two hosts that run a command.
+const FIRST_COMMAND_HOST: usize = 3;
+
+/// How many of the five members may be down while the rest keep a quorum.
+const MAX_MEMBERS_DOWN: usize = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fault {
     Kill,
     Pause,
-    /// From the other members.
+    /// The host drops the packets of all other members.
     Isolate,
-    /// From the first asker only.
+    /// The host drops only the packets of the first host that runs a command.
     Hide,
     PowerOff,
     Reboot,
 }
 
-#[derive(Debug, Clone)]
-struct Run {
-    /// The first may lose its data, the faults strike those after it, and the last two ask.
-    order: Vec<usize>,
-    loses_data: bool,
-    /// Each with its delay in milliseconds. Before an explicit removal they are all in place.
-    faults: Vec<(Fault, u64)>,
-    /// The members that the askers remove on purpose; else both repair.
-    removes: Option<[usize; 2]>,
-}
-
-fn run_of(seed: u64) -> Run {
-    use Fault::*;
-    let fault = (
-        prop::sample::select(&[Kill, Pause, Isolate, Hide, PowerOff, Reboot][..]),
-        prop_oneof![Just(0), 0..9000u64],
-    );
-    let strategy = (
-        Just((0..5).collect::<Vec<_>>()).prop_shuffle(),
-        prop::bool::weighted(0.7),
-        prop::collection::vec(fault, 1..=2),
-        prop::option::weighted(0.25, [0..5usize, 0..5]),
-    );
-    let mut runner = TestRunner::new(Config {
-        rng_seed: RngSeed::Fixed(seed),
-        ..Config::default()
-    });
-    let (order, loses_data, faults, removes) = strategy.new_tree(&mut runner).unwrap().current();
-    Run {
-        order,
-        loses_data,
-        faults,
-        removes,
-    }
-}
-
-fn strike(fault: Fault, host: &Host<'_>, hosts: &[&Host<'_>]) {
-    match fault {
-        Fault::Kill => drop(host.sh("systemctl kill -s KILL etcd; systemctl stop etcd")),
-        Fault::Pause => drop(host.sh("systemctl kill -s STOP etcd")),
-        Fault::Isolate => hosts
-            .iter()
-            .filter(|other| other.name != host.name)
-            .for_each(|other| cut(host, other)),
-        Fault::Hide => cut(host, hosts[3]),
-        Fault::PowerOff => host.cut_power(),
-        Fault::Reboot => host.reboot(),
-    }
-}
-
-fn heal(fault: Fault, host: &Host<'_>) {
-    match fault {
-        Fault::Kill | Fault::Reboot => {}
-        Fault::Pause => drop(host.sh("systemctl kill -s CONT etcd")),
-        Fault::Isolate | Fault::Hide => mend(host),
-        Fault::PowerOff => host.reboot(),
-    }
-}
-
-/// Returns how many members were removed.
-fn play(seed: u64, all: &[Host<'_>; 5], writer: &Writer<'_>) -> usize {
-    let run = run_of(seed);
-    let (hosts, before): (Vec<_>, _) = (run.order.iter().map(|index| &all[*index]).collect(), members(&all[0]));
-    if run.loses_data {
-        hosts[0].sh(&format!("systemctl disable --now etcd; rm -r {DATA}/*"));
-    }
-    let faults: Vec<_> = run.faults.iter().zip(&hosts[1..]).collect();
-    let outcomes = std::thread::scope(|scope| {
-        for ((fault, delay), host) in &faults {
-            if run.removes.is_some() || *delay == 0 {
-                strike(*fault, host, &hosts);
-            } else {
-                scope.spawn(|| {
-                    std::thread::sleep(Duration::from_millis(*delay));
-                    strike(*fault, host, &hosts);
-                });
+impl Fault {
+    /// Causes the fault on `host`. `hosts` are all five, in the scenario's order.
+    fn inject(self, host: &Host<'_>, hosts: &[&Host<'_>]) {
+        match self {
+            Self::Kill => {
+                host.sh("systemctl kill -s KILL etcd; systemctl stop etcd");
             }
+            Self::Pause => {
+                host.sh("systemctl kill -s STOP etcd");
+            }
+            Self::Isolate => {
+                for other in hosts.iter().filter(|other| other.name != host.name) {
+                    drop_packets_from(host, other);
+                }
+            }
+            Self::Hide => drop_packets_from(host, hosts[FIRST_COMMAND_HOST]),
+            Self::PowerOff => host.cut_power(),
+            Self::Reboot => host.reboot(),
         }
-        at_once(&[0, 1], |asker| {
-            let command = run.removes.map_or("repair".to_owned(), |targets| {
-                format!("remove {}", hosts[targets[*asker]].name)
-            });
-            hosts[3 + asker].agent(&format!("etcd {command} --yes -o json"))
-        })
-    });
-    let story = format!("seed {seed}: {run:?}\n{}", joinwright_model::join(&outcomes, "\n"));
-    eprintln!("{story}");
-    assert!(outcomes.iter().all(|ran| matches!(ran.code, Some(0..=3))), "{story}");
+    }
 
-    // With every fault still in place: if the faults alone have left a quorum, it must be there now.
-    let down = run
-        .faults
-        .iter()
-        .filter(|(fault, _)| ![Fault::Hide, Fault::Reboot].contains(fault))
-        .count();
-    if down + usize::from(run.loses_data) <= 2 {
+    /// Ends the fault, except that it does not start an etcd that was killed.
+    fn undo(self, host: &Host<'_>) {
+        match self {
+            Self::Kill | Self::Reboot => {}
+            Self::Pause => {
+                host.sh("systemctl kill -s CONT etcd");
+            }
+            Self::Isolate | Self::Hide => unblock_input(host),
+            Self::PowerOff => host.reboot(),
+        }
+    }
+
+    /// Whether the member stays out of the quorum until the fault is undone.
+    fn keeps_member_down(self) -> bool {
+        !matches!(self, Self::Hide | Self::Reboot)
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Scenario {
+    /// For each position, the index of the host that takes it.
+    order: Vec<usize>,
+    /// Whether the first host loses its data.
+    loses_data: bool,
+    /// The faults of the second and third host, each with its delay in milliseconds.
+    faults: Vec<(Fault, u64)>,
+    /// The positions of the members that the two commands remove by name. If `None`, both commands are `etcd repair`.
+    removals: Option<[usize; 2]>,
+}
+
+impl Scenario {
+    fn from_seed(seed: u64) -> Self {
+        use Fault::*;
+        let fault = prop::sample::select(&[Kill, Pause, Isolate, Hide, PowerOff, Reboot][..]);
+        let delay = prop_oneof![Just(0), 0..9000u64];
+
+        let order = Just((0..5).collect::<Vec<_>>()).prop_shuffle();
+        let loses_data = prop::bool::weighted(0.7);
+        let faults = prop::collection::vec((fault, delay), 1..=2);
+        let removals = prop::option::weighted(0.25, [0..5usize, 0..5]);
+        let strategy = (order, loses_data, faults, removals).prop_map(|(order, loses_data, faults, removals)| Self {
+            order,
+            loses_data,
+            faults,
+            removals,
+        });
+
+        let mut runner = TestRunner::new(Config {
+            rng_seed: RngSeed::Fixed(seed),
+            ..Config::default()
+        });
+        strategy.new_tree(&mut runner).unwrap().current()
+    }
+
+    /// Injects the faults, runs the two commands at once, and returns what each did.
+    fn run_commands_amid_faults(&self, hosts: &[&Host<'_>]) -> Vec<Ran> {
+        std::thread::scope(|scope| {
+            for (&(fault, delay), host) in self.faults.iter().zip(&hosts[1..]) {
+                // A removal by name starts only once every fault is in place.
+                if self.removals.is_some() || delay == 0 {
+                    fault.inject(host, hosts);
+                } else {
+                    scope.spawn(move || {
+                        std::thread::sleep(Duration::from_millis(delay));
+                        fault.inject(host, hosts);
+                    });
+                }
+            }
+
+            at_once(&[0, 1], |&index| {
+                let command = match self.removals {
+                    Some(targets) => format!("remove {}", hosts[targets[index]].name),
+                    None => "repair".to_owned(),
+                };
+                hosts[FIRST_COMMAND_HOST + index].agent(&format!("etcd {command} --yes -o json"))
+            })
+        })
+    }
+
+    /// Undoes every fault, and starts etcd on every host but the first.
+    fn undo_faults(&self, hosts: &[&Host<'_>]) {
+        for ((fault, _), host) in self.faults.iter().zip(&hosts[1..]) {
+            fault.undo(host);
+        }
+        for host in &hosts[1..] {
+            host.sh("systemctl start --no-block etcd");
+        }
+    }
+
+    /// Whether the faults and the data loss alone leave a quorum.
+    fn leaves_quorum(&self) -> bool {
+        let down = self.faults.iter().filter(|(fault, _)| fault.keeps_member_down());
+        down.count() + usize::from(self.loses_data) <= MAX_MEMBERS_DOWN
+    }
+
+    /// Returns the positions of the members that the commands are allowed to remove.
+    fn removable_positions(&self) -> Vec<usize> {
+        match self.removals {
+            Some(targets) => targets.to_vec(),
+            None if self.loses_data => vec![0],
+            None => Vec::new(),
+        }
+    }
+}
+
+/// Runs one seed's scenario, brings the cluster back to five members, and returns how many members were removed.
+fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &Writer<'_>) -> usize {
+    let scenario = Scenario::from_seed(seed);
+    let hosts: Vec<_> = scenario.order.iter().map(|&index| &all_hosts[index]).collect();
+    let members_before = list_members(&all_hosts[0]);
+    if scenario.loses_data {
+        hosts[0].sh(&format!("systemctl disable --now etcd; rm -r {DATA_DIR}/*"));
+    }
+
+    // A command may succeed or refuse, but it must not crash.
+    let outcomes = scenario.run_commands_amid_faults(&hosts);
+    let log = format!("seed {seed}: {scenario:?}\n{}", joinwright_model::join(&outcomes, "\n"));
+    eprintln!("{log}");
+    assert!(outcomes.iter().all(|ran| matches!(ran.code, Some(0..=3))), "{log}");
+
+    // Every fault is still in place. If the faults alone leave a quorum, the commands must not have destroyed it.
+    if scenario.leaves_quorum() {
         writer.goes_on();
     }
-    faults.iter().for_each(|((fault, _), host)| heal(*fault, host));
-    hosts[1..]
-        .iter()
-        .for_each(|host| drop(host.sh("systemctl start --no-block etcd")));
+    scenario.undo_faults(&hosts);
     writer.goes_on();
 
-    let may_go: Vec<_> = run
-        .removes
-        .map_or(Vec::from_iter(run.loses_data.then_some(0)), Vec::from);
-    let stayer = (1..5).find(|index| !may_go.contains(index)).unwrap();
-    let after = members(hosts[stayer]);
-    let removed: Vec<_> = before.iter().filter(|member| !after.contains(member)).collect();
-    assert!(
-        removed
-            .iter()
-            .all(|(name, _)| may_go.iter().any(|index| hosts[*index].name == *name)),
-        "{removed:?} after {story}"
-    );
-    // The one without data goes first, since an older etcd takes no member while a voter is down.
+    let removable = scenario.removable_positions();
+    let survivor = (1..5).find(|position| !removable.contains(position)).unwrap();
+    let members_after = list_members(hosts[survivor]);
+    let removed: Vec<_> = members_before
+        .iter()
+        .filter(|member| !members_after.contains(member))
+        .collect();
+    for member in &removed {
+        let is_removable = removable.iter().any(|&position| hosts[position].name == member.name);
+        assert!(is_removable, "{removed:?} after {log}");
+    }
+
+    // The host without data joins first, because an older etcd adds no member while a voter is down.
     for host in &hosts {
         host.agent("etcd join --repair").exits(0);
     }
-    assert_eq!(names(&all[0]), "e1 e2 e3 e4 e5");
+    assert_eq!(member_names(&all_hosts[0]), "e1 e2 e3 e4 e5");
     removed.len()
 }
 
-fn survives(release: &str, seeds: std::ops::Range<u64>) {
-    let lab = Lab::rendering(&file(5));
-    let hosts = founded::<5>(&lab, release);
-    hosts.iter().for_each(Host::serve);
-    let client = client(&lab);
-    let writer = Writer::start(&client, &ALL);
-    let removed: usize = seeds.clone().map(|seed| play(seed, &hosts, &writer)).sum();
+/// Runs the scenarios of these seeds one after another on one cluster, while a client keeps writing.
+fn assert_cluster_survives(release: &str, seeds: Range<u64>) {
+    let lab = Lab::rendering(&file_with_members(5));
+    let hosts = start_cluster::<5>(&lab, release);
+    for host in &hosts {
+        host.serve();
+    }
+    let client = install_client(&lab);
+    let writer = Writer::start(&client, &ALL_MEMBERS);
+
+    let removed: usize = seeds.clone().map(|seed| run_scenario(seed, &hosts, &writer)).sum();
+
     let writes = writer.assert_nothing_is_lost();
     eprintln!("etcd {release}, seeds {seeds:?}: {removed} members removed, {writes} writes acknowledged");
-    assert!(removed > 0, "refusing everything would pass too");
+    assert!(removed > 0, "no member was removed, so these seeds prove nothing");
 }
 
 #[test]
 fn no_live_member_and_no_quorum_is_lost() {
-    survives("current", 0..3);
+    assert_cluster_survives("current", 0..3);
 }
 
 #[cfg(feature = "full")]
 #[test]
 fn many_more_seeds_on_the_current_etcd() {
-    at_once(&[3..20, 20..38], |seeds| survives("current", seeds.clone()));
+    at_once(&[3..20, 20..38], |seeds| {
+        assert_cluster_survives("current", seeds.clone())
+    });
 }
 
 #[cfg(feature = "full")]
 #[test]
 fn many_more_seeds_on_etcd_3_4() {
-    at_once(&[38..49, 49..60], |seeds| survives("3.4", seeds.clone()));
+    at_once(&[38..49, 49..60], |seeds| assert_cluster_survives("3.4", seeds.clone()));
 }

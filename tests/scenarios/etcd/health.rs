@@ -1,47 +1,64 @@
-//! What `check` and `etcd status` make of a running cluster.
+//! Tests what `check` and `etcd status` report about a running cluster.
 
 use joinwright_model::report::Status::{Fail, Pass, Unknown, Warn};
 use joinwright_tests::{Host, Lab, MACHINE, Writer};
 
-use crate::rig::*;
+use crate::setup::*;
 
 #[test]
 fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
-    let lab = Lab::rendering(&file(3));
-    let hosts = founded::<3>(&lab, "current");
-    let (e1, client) = (&hosts[0], client(&lab));
+    let lab = Lab::rendering(&file_with_members(3));
+    let hosts = start_cluster::<3>(&lab, "current");
+    let e1 = &hosts[0];
+    let client = install_client(&lab);
     let writer = Writer::start(&client, &[1, 2, 3]);
-    let shown = e1.agent("etcd status").exits(0).says("1 more may fail").says("leader");
-    for (name, id) in members(e1) {
-        assert!(
-            shown
-                .stdout
-                .lines()
-                .any(|line| line.split_whitespace().take(2).eq([&id, &name])),
-            "{shown}"
-        );
-    }
+    status_lists_every_member(e1);
+
     for host in hosts.iter().cycle().take(24) {
-        move_lead(host, &[1, 2, 3]);
+        make_leader(host, &[1, 2, 3]);
     }
     e1.check("--only etcd")
         .finds("etcd.churn", Warn, &["new leaders in", "etcd.fsync", "etcd.round-trip"]);
     e1.agent("explain etcd.churn").exits(0).says("`pick_first` are routine");
 
-    // The counters start afresh, and the term stays.
-    hosts.iter().for_each(|host| drop(host.sh("systemctl stop etcd")));
-    start(&hosts.each_ref());
+    // A restart resets each member's count of leader changes, but the raft term stays high.
+    for host in &hosts {
+        host.sh("systemctl stop etcd");
+    }
+    start_etcd(&hosts.each_ref());
     writer.assert_nothing_is_lost();
     e1.check("--only etcd --wait 60s")
         .finds("etcd.churn", Pass, &["elections are rare"])
         .allowing(MACHINE)
         .is_clean();
-    assert!(status(e1)["members"][0]["term"].as_u64().unwrap() > 20);
+    assert!(etcd_status(e1)["members"][0]["term"].as_u64().unwrap() > 20);
 
-    cut(&hosts[2], e1);
-    cut(&hosts[2], &hosts[1]);
+    a_member_that_is_cut_off_is_named(&hosts, &client);
+}
+
+/// `etcd status` must have a row for each member, which starts with its id and name.
+fn status_lists_every_member(host: &Host<'_>) {
+    let status = host
+        .agent("etcd status")
+        .exits(0)
+        .says("1 more may fail")
+        .says("leader");
+
+    for Member { name, id } in list_members(host) {
+        let mut rows = status.stdout.lines();
+        let has_row = rows.any(|row| row.split_whitespace().take(2).eq([&id, &name]));
+        assert!(has_row, "{status}");
+    }
+}
+
+/// Cuts e3 off from the other members, while the client still reaches all three.
+fn a_member_that_is_cut_off_is_named([e1, e2, e3]: &[Host<'_>; 3], client: &Host<'_>) {
+    drop_packets_from(e3, e1);
+    drop_packets_from(e3, e2);
     client.wait_until_it_fails("etcd.leader");
-    members(e1);
+    // If e3 was the leader, this waits until the others have elected a new one.
+    list_members(e1);
+
     client
         .check("--only etcd")
         .finds("etcd.leader", Fail, &["cut off", "e3 ("])
@@ -58,98 +75,104 @@ fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
 fn a_full_database_is_named_and_the_advice_clears_it() {
     let lab = Lab::rendering(&format!(
         "{}etcd: {{settings: {{quota-backend-bytes: 4000000}}}}",
-        file(1)
+        file_with_members(1)
     ));
-    let [e1] = founded(&lab, "current");
-    let put = format!("head -c 100000 /dev/zero | tr '\\0' x | {}", ctl(&e1, "put big"));
+    let [e1] = start_cluster(&lab, "current");
+    let put_100_kb = format!("head -c 100000 /dev/zero | tr '\\0' x | {}", etcdctl(&e1, "put big"));
+
+    // The warning comes while etcd still accepts writes.
     e1.sh(&format!(
-        "while joinwright-agent check --only etcd.size --strict; do {put}; done"
+        "while joinwright-agent check --only etcd.size --strict; do {put_100_kb}; done"
     ));
     e1.check("--only etcd")
         .finds("etcd.size", Warn, &["of 3.81 MiB"])
         .allowing(MACHINE)
         .only(&["etcd.size"]);
-    e1.sh(&format!("while {put}; do :; done"));
-    let revision = format!(
-        "$({} | grep -oP 'revision\":\\K[0-9]+')",
-        ctl(&e1, "endpoint status -w json")
-    );
-    e1.sh(&format!(
-        "{}; {}",
-        ctl(&e1, &format!("compact --physical {revision}")),
-        ctl(&e1, "defrag")
-    ));
+
+    // Filling the database raises the alarm, and freeing space does not clear it.
+    e1.sh(&format!("while {put_100_kb}; do :; done"));
+    let endpoint_status = etcdctl(&e1, "endpoint status -w json");
+    let revision = format!("$({endpoint_status} | grep -oP 'revision\":\\K[0-9]+')");
+    let compact = etcdctl(&e1, &format!("compact --physical {revision}"));
+    let defragment = etcdctl(&e1, "defrag");
+    e1.sh(&format!("{compact}; {defragment}"));
     e1.check("--only etcd")
         .finds("etcd.alarms", Fail, &["NOSPACE", "raised for e1", "alarm disarm"])
         .allowing(MACHINE)
         .only(&["etcd.alarms"]);
     e1.agent("etcd snapshot").exits(0);
-    e1.sh(&ctl(&e1, "alarm disarm"));
+
+    e1.sh(&etcdctl(&e1, "alarm disarm"));
     e1.check("--only etcd").allowing(MACHINE).is_clean();
 }
 
-fn without_the_gateway(release: &str) {
-    let lab = Lab::rendering(&file(2));
-    let hosts = [1, 2].map(|number| member(&lab, number, release));
-    hosts
-        .iter()
-        .for_each(|host| drop(host.sh("echo ETCD_ENABLE_GRPC_GATEWAY=false >>/etc/etcd/etcd.conf")));
-    start(&hosts.each_ref());
+#[test]
+fn without_the_json_gateway_the_checks_use_etcds_other_endpoints() {
+    assert_checks_work_without_the_gateway("3.4");
+    assert_checks_work_without_the_gateway("current");
+}
+
+fn assert_checks_work_without_the_gateway(release: &str) {
+    let lab = Lab::rendering(&file_with_members(2));
+    let hosts = [1, 2].map(|number| install_member(&lab, number, release));
+    for host in &hosts {
+        host.sh("echo ETCD_ENABLE_GRPC_GATEWAY=false >>/etc/etcd/etcd.conf");
+    }
+    start_etcd(&hosts.each_ref());
     let [e1, e2] = &hosts;
+
+    // The checks still find the quorum and the members, but the commands that need the gateway refuse to run.
     e1.check("--only etcd --skip etcd.version --wait 60s")
         .finds("etcd.reachable", Warn, &["gateway is off"])
         .finds("etcd.quorum", Pass, &["2 of 2"])
-        .finds("etcd.members", Pass, &[&id_of(e1, e2)])
+        .finds("etcd.members", Pass, &[&member_id(e1, e2)])
         .allowing(MACHINE)
         .only(&["etcd.reachable"]);
-    assert!(status(e1)["members"][1]["term"].is_null());
+    assert!(etcd_status(e1)["members"][1]["term"].is_null());
     e1.agent("etcd remove e2 --yes").exits(1).says("gateway is off");
     e1.agent("etcd snapshot").exits(1).says("gateway is off");
 
-    let client = client(&lab);
+    // A client that cannot reach the peer port has no way left to list the members.
+    let client = install_client(&lab);
     for host in &hosts {
-        host.sh("nft 'table inet cut { chain input { type filter hook input priority 0; ip saddr 10.77.0.11 tcp dport 2380 reject; }; }'");
+        block_input(host, 0, "ip saddr 10.77.0.11 tcp dport 2380 reject");
     }
     client
         .check("--only etcd")
         .finds("etcd.leader", Pass, &[])
         .finds("etcd.members", Unknown, &["gateway is off"]);
-    // kubeadm refuses 3.4, which is a failure beside the unknowns.
-    client
-        .agent("etcd status")
-        .exits(if release == "3.4" { 1 } else { 3 })
-        .says(&id_of(e1, e2));
+
+    // Unknown results give exit code 3. kubeadm refuses etcd 3.4, so there a check also fails, which gives 1.
+    let exit_code = if release == "3.4" { 1 } else { 3 };
+    client.agent("etcd status").exits(exit_code).says(&member_id(e1, e2));
 }
 
 #[test]
-fn without_the_gateway_the_other_endpoints_tell_what_they_can() {
-    without_the_gateway("3.4");
-    without_the_gateway("current");
-}
-
-#[test]
-fn each_reason_why_an_endpoint_is_out_of_reach_has_its_words() {
-    let lab = Lab::rendering(&file(1));
-    let [e1] = founded(&lab, "current");
+fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
+    let lab = Lab::rendering(&file_with_members(1));
+    let [e1] = start_cluster(&lab, "current");
+    // This adds a second etcd without TLS, and a name for e1 that is not in its certificate.
     e1.sh(
         "systemd-run -p Type=notify etcd --data-dir /root/plain --listen-peer-urls http://127.0.0.1:3380 \
              --listen-client-urls http://127.0.0.1:3379 --advertise-client-urls http://127.0.0.1:3379
            echo 10.77.0.1 alias.lab.test >>/etc/hosts",
     );
-    let agent = "/etc/joinwright/agent";
+
+    // The agent's own certificates come from a CA that etcd does not use.
+    let agent_pki = "/etc/joinwright/agent";
     for (arguments, cause) in [
         ("--endpoints https://nowhere.invalid:2379", "does not resolve"),
         ("--endpoints https://10.77.0.1:2479", "refused"),
         ("--endpoints https://alias.lab.test:2379", "not valid for name"),
         ("--endpoints https://127.0.0.1:3379", "does not speak TLS"),
         ("--endpoints http://10.77.0.1:2379", "speaks only TLS"),
-        (&format!("--cacert {agent}/ca.crt"), "comes from another CA"),
+        (&format!("--cacert {agent_pki}/ca.crt"), "comes from another CA"),
         (
-            &format!("--cert {agent}/node.crt --key {agent}/node.key"),
+            &format!("--cert {agent_pki}/node.crt --key {agent_pki}/node.key"),
             "refuses this host's certificate",
         ),
         (
-            &format!("--cert {agent}/node.crt --key /etc/hosts"),
+            &format!("--cert {agent_pki}/node.crt --key /etc/hosts"),
             "certificate or key is unusable",
         ),
     ] {
@@ -159,6 +182,8 @@ fn each_reason_why_an_endpoint_is_out_of_reach_has_its_words() {
             .says(cause);
     }
     e1.agent("etcd status --cacert /no/such").exits(2).says("No such file");
+
+    // With this setting, the client port serves only gRPC.
     e1.sh("echo ETCD_LISTEN_CLIENT_HTTP_URLS=https://10.77.0.1:2479 >>/etc/etcd/etcd.conf; systemctl restart etcd");
     e1.check("--only etcd.reachable")
         .finds("etcd.reachable", Unknown, &["listen-client-http-urls"]);
@@ -166,54 +191,78 @@ fn each_reason_why_an_endpoint_is_out_of_reach_has_its_words() {
 
 #[test]
 fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
-    let lab = Lab::rendering(&file(3));
-    let [e1, _e2, e3] = founded(&lab, "current");
+    let lab = Lab::rendering(&file_with_members(3));
+    let [e1, _e2, e3] = start_cluster(&lab, "current");
+
     e1.sh("rm /var/lib/joinwright/node.json");
-    assert_eq!(status(&e1)["mayFail"], 1);
+    assert_eq!(etcd_status(&e1)["mayFail"], 1);
     e1.check("--role etcd --only etcd")
         .finds("etcd.config", Pass, &["name is e1, from /etc/etcd/etcd.conf:2"])
         .allowing(MACHINE)
         .allowing(&["etcd.snapshots"])
         .is_clean();
 
-    e1.sh(&format!("mkdir -p /etc/calico; echo ETCD_ENDPOINTS=https://10.77.0.1:2379,https://10.77.0.2:2379 >/etc/calico/calico.env
-                    sed -i '/ADVERTISE_PEER/s/2380/2390/' /etc/etcd/etcd.conf; chmod 755 {DATA}; chown root {DATA}/member/snap/db"));
+    mistakes_are_found_without_a_bundle(&e1);
+    a_data_directory_on_tmpfs_fails(&e3);
+    lost_data_is_repaired_without_a_bundle(&e3, &e1);
+
+    // A host with neither a bundle nor a member has to be given the endpoints.
+    lab.boot("bare", 12).agent("etcd status").exits(2).says("--endpoints");
+}
+
+/// Gives e1 a client that lacks an endpoint, a wrong peer URL, and data with a wrong mode and owner.
+fn mistakes_are_found_without_a_bundle(e1: &Host<'_>) {
+    e1.sh(&format!(
+        "mkdir -p /etc/calico
+         echo ETCD_ENDPOINTS=https://10.77.0.1:2379,https://10.77.0.2:2379 >/etc/calico/calico.env
+         sed -i '/ADVERTISE_PEER/s/2380/2390/' /etc/etcd/etcd.conf
+         chmod 755 {DATA_DIR}
+         chown root {DATA_DIR}/member/snap/db"
+    ));
+
+    let peer_urls = ["etcd has https://10.77.0.1:2380", "sets https://10.77.0.1:2390"];
     e1.check("--role etcd --only etcd")
         .finds("etcd.clients", Warn, &["/etc/calico/calico.env:1 lacks e3"])
-        .finds(
-            "etcd.members",
-            Fail,
-            &["etcd has https://10.77.0.1:2380", "sets https://10.77.0.1:2390"],
-        )
+        .finds("etcd.members", Fail, &peer_urls)
         .finds("etcd.data-dir", Fail, &["snap/db belongs to root", "mode 0755"])
         .allowing(MACHINE)
         .allowing(&["etcd.snapshots"])
         .only(&["etcd.clients", "etcd.members", "etcd.data-dir"]);
+}
 
-    e3.sh(&format!(
-        "systemctl stop etcd; mount -t tmpfs -o mode=700,uid=$(id -u etcd) none {DATA}"
+/// Stops etcd and mounts a tmpfs over its data. The tmpfs stays mounted.
+fn a_data_directory_on_tmpfs_fails(host: &Host<'_>) {
+    host.sh(&format!(
+        "systemctl stop etcd; mount -t tmpfs -o mode=700,uid=$(id -u etcd) none {DATA_DIR}"
     ));
-    e3.check("--only etcd.data-dir")
+    host.check("--only etcd.data-dir")
         .finds("etcd.data-dir", Fail, &["tmpfs"]);
+}
+
+/// Deletes e3's data and bundle. The repair must work only on e3, and only once e3 can prove that the data is gone.
+fn lost_data_is_repaired_without_a_bundle(e3: &Host<'_>, e1: &Host<'_>) {
     e3.sh(&format!(
-        "umount {DATA}; rm -r {DATA}/member /var/lib/joinwright/node.json"
+        "umount {DATA_DIR}; rm -r {DATA_DIR}/member /var/lib/joinwright/node.json"
     ));
     e1.agent("etcd repair --yes")
         .exits(1)
         .says("has no bundle, so it cannot contact other agents");
+
+    // Every remaining voter has to confirm that it no longer hears from e3.
     e3.agent("etcd repair --yes --endpoints https://10.77.0.1:2379")
         .exits(1)
         .says("not among the endpoints");
+
+    // A second etcd unit might have the data.
+    let endpoints = "https://10.77.0.1:2379,https://10.77.0.2:2379";
     e3.sh("touch /etc/systemd/system/etcd-main.service");
-    e3.agent("etcd repair --yes --endpoints https://10.77.0.1:2379,https://10.77.0.2:2379")
+    e3.agent(&format!("etcd repair --yes --endpoints {endpoints}"))
         .exits(1)
         .says("etcd-main.service may keep its data anywhere");
     e3.sh("rm /etc/systemd/system/etcd-main.service");
-    e3.agent("etcd join --repair --endpoints https://10.77.0.1:2379,https://10.77.0.2:2379")
+
+    e3.agent(&format!("etcd join --repair --endpoints {endpoints}"))
         .exits(0);
-    assert_eq!(
-        e3.sh(&Host::etcdctl(&[3], "member list | grep -c 'started.*false'")),
-        "3"
-    );
-    lab.boot("bare", 12).agent("etcd status").exits(2).says("--endpoints");
+    let started_voters = e3.sh(&etcdctl(e3, "member list | grep -c 'started.*false'"));
+    assert_eq!(started_voters, "3");
 }

@@ -1,44 +1,38 @@
-//! `etcd join` and `etcd remove`.
+//! Tests `etcd join` and `etcd remove`.
 
 use joinwright_model::report::Status::{Fail, Pass};
-use joinwright_tests::{Host, Lab, MACHINE, Writer};
+use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once};
 
-use crate::rig::*;
+use crate::setup::*;
 
-fn grows_and_shrinks(release: &str) {
-    let lab = Lab::rendering(&file(1));
-    let mut hosts = Vec::from(founded::<1>(&lab, release));
-    let client = client(&lab);
-    let writer = Writer::start(&client, &ALL);
-    for size in [3, 5] {
-        lab.render(&file(size));
-        hosts.iter().for_each(|host| assert!(host.apply()));
-        let new = [size - 1, size].map(|number| member(&lab, number, release));
-        new[0]
-            .agent("etcd join --dry-run")
-            .exits(4)
-            .says("as a learner")
-            .says("promote");
-        at_once(&new, |host| {
-            drop(host.agent("etcd join").exits(0).says("as a learner").says("promoted"))
-        });
-        hosts.extend(new);
-        let status = status(&hosts[0]);
-        assert_eq!(status["mayFail"], size / 2, "{status}");
+#[test]
+fn a_cluster_grows_to_five_and_shrinks_again() {
+    assert_cluster_grows_and_shrinks("current");
+}
+
+#[cfg(feature = "full")]
+#[test]
+fn a_cluster_of_3_4_grows_to_five_and_shrinks_again() {
+    assert_cluster_grows_and_shrinks("3.4");
+}
+
+/// Takes a cluster from one member to three, five, one and two, while a client keeps writing.
+fn assert_cluster_grows_and_shrinks(release: &str) {
+    let lab = Lab::rendering(&file_with_members(1));
+    let mut hosts = Vec::from(start_cluster::<1>(&lab, release));
+    let client = install_client(&lab);
+    let writer = Writer::start(&client, &ALL_MEMBERS);
+
+    for _ in 0..2 {
+        add_two_members_at_once(&lab, &mut hosts, release);
         writer.goes_on();
     }
     let [e1, e2, e3, e4, e5] = &hosts[..] else {
         unreachable!()
     };
-    assert_eq!(e5.agent("etcd join -o json").exits(0).json()["changed"], false);
-    assert!(!e5.apply());
-    e5.reboot();
-    e5.check("--only etcd,drift --skip etcd.version --wait 120s")
-        .finds("etcd.quorum", Pass, &["2 more may fail"])
-        .allowing(MACHINE)
-        .is_clean();
+    a_new_member_needs_no_further_change_and_survives_a_reboot(e5);
 
-    // With two of five down, a third must stay.
+    // With two of five members down, a live one must stay, but a stopped one may go.
     for host in [e4, e5] {
         host.sh("systemctl stop etcd");
     }
@@ -46,60 +40,92 @@ fn grows_and_shrinks(release: &str) {
     e1.agent("etcd remove e3 --yes")
         .exits(1)
         .says("the rest would have no quorum");
-    e1.agent(&format!("etcd remove {} --yes", id_of(e1, e5)))
+    e1.agent(&format!("etcd remove {} --yes", member_id(e1, e5)))
         .exits(0)
         .says("Removed e5");
-    start(&[e4]);
-    move_lead(e1, &[1, 2, 3, 4]);
+    start_etcd(&[e4]);
+
+    the_leader_hands_over_before_it_removes_itself(e1);
+
+    // Each command queries etcd again once it holds the lock, so neither acts on an outdated member list.
+    at_once(&["e3", "e4"], |name| {
+        e2.agent(&format!("etcd remove {name} --yes")).exits(0);
+    });
+    assert_eq!(member_names(e2), "e2");
+    e2.agent("etcd remove e2 --yes").exits(1).says("the last voter");
+
+    a_removed_member_joins_again_and_keeps_its_old_data(e3);
+    writer.assert_nothing_is_lost();
+}
+
+/// Adds two members to the cluster file and to `hosts`, and runs `etcd join` on both at the same time.
+fn add_two_members_at_once<'a>(lab: &'a Lab, hosts: &mut Vec<Host<'a>>, release: &str) {
+    let size = hosts.len() as u8 + 2;
+    lab.render(&file_with_members(size));
+    for host in hosts.iter() {
+        assert!(host.apply());
+    }
+
+    let new_hosts = [size - 1, size].map(|number| install_member(lab, number, release));
+    new_hosts[0]
+        .agent("etcd join --dry-run")
+        .exits(4)
+        .says("as a learner")
+        .says("promote");
+    at_once(&new_hosts, |host| {
+        host.agent("etcd join").exits(0).says("as a learner").says("promoted");
+    });
+    hosts.extend(new_hosts);
+
+    let status = etcd_status(&hosts[0]);
+    assert_eq!(status["mayFail"], size / 2, "{status}");
+}
+
+fn a_new_member_needs_no_further_change_and_survives_a_reboot(host: &Host<'_>) {
+    assert_eq!(host.agent("etcd join -o json").exits(0).json()["changed"], false);
+    assert!(!host.apply());
+
+    host.reboot();
+    host.check("--only etcd,drift --skip etcd.version --wait 120s")
+        .finds("etcd.quorum", Pass, &["2 more may fail"])
+        .allowing(MACHINE)
+        .is_clean();
+}
+
+fn the_leader_hands_over_before_it_removes_itself(e1: &Host<'_>) {
+    make_leader(e1, &[1, 2, 3, 4]);
     e1.agent("etcd remove e1 --yes")
         .exits(0)
         .says("transferred leadership")
         .says("Removed e1");
     e1.check("--only etcd.data-dir")
         .finds("etcd.data-dir", Fail, &["a member that has been removed"]);
-    // Each looks again under the lock, so neither acts on what the other has changed.
-    at_once(&["e3", "e4"], |name| {
-        drop(e2.agent(&format!("etcd remove {name} --yes")).exits(0))
-    });
-    assert_eq!(names(e2), "e2");
-    e2.agent("etcd remove e2 --yes").exits(1).says("the last voter");
+}
 
+fn a_removed_member_joins_again_and_keeps_its_old_data(e3: &Host<'_>) {
+    // etcd exits when it learns that it was removed.
     e3.wait_until("systemctl show --value -p ActiveState etcd | grep -vx active");
+
     e3.agent("etcd join").exits(0).says("moved the old data");
-    assert!(e3.sh(&format!("ls {DATA}/member.aside-*/wal")).contains(".wal"));
-    assert_eq!(names(e3), "e2 e3");
-    writer.assert_nothing_is_lost();
-}
-
-#[test]
-fn a_cluster_grows_to_five_and_shrinks_again() {
-    grows_and_shrinks("current");
-}
-
-#[cfg(feature = "full")]
-#[test]
-fn a_cluster_of_3_4_grows_to_five_and_shrinks_again() {
-    grows_and_shrinks("3.4");
+    assert!(e3.sh(&format!("ls {DATA_DIR}/member.aside-*/wal")).contains(".wal"));
+    assert_eq!(member_names(e3), "e2 e3");
 }
 
 #[test]
 fn a_join_that_loses_power_after_each_step_resumes() {
-    let lab = Lab::rendering(&file(1));
-    let [e1] = founded(&lab, "3.4");
-    lab.render(&file(2));
-    let e2 = member(&lab, 2, "3.4");
+    let lab = Lab::rendering(&file_with_members(1));
+    let [e1] = start_cluster(&lab, "3.4");
+    lab.render(&file_with_members(2));
+    let e2 = install_member(&lab, 2, "3.4");
     let writer = Writer::start(&e1, &[1]);
-    // What Debian's package does on install.
+    // On installation, Debian's package starts an etcd with default settings, which leaves data behind as this does.
     e2.sh(&format!(
-        "systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir {DATA}; systemctl stop packaged"
+        "systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir {DATA_DIR}
+         systemctl stop packaged"
     ));
-    let mut said = String::new();
-    while !said.contains("This host is") && !said.contains("No change") {
-        let ran = e2.run("JOINWRIGHT_FAIL_AT=1 joinwright-agent etcd join");
-        assert!(ran.code != Some(1) && ran.code != Some(3), "{ran}");
-        said += &format!("{ran}");
-        e2.reboot();
-    }
+
+    // Over all the attempts, each step must be taken exactly once.
+    let output = join_with_a_reboot_after_each_step(&e2);
     for step in [
         "moved the old data",
         "as a learner",
@@ -108,51 +134,88 @@ fn a_join_that_loses_power_after_each_step_resumes() {
         "promoted",
         "without its data",
     ] {
-        assert_eq!(said.matches(step).count(), 1, "{step}: {said}");
+        assert_eq!(output.matches(step).count(), 1, "{step}: {output}");
     }
-    assert_eq!(names(&e2), "e1 e2");
+    assert_eq!(member_names(&e2), "e1 e2");
     writer.assert_nothing_is_lost();
 
-    // Emptied, it must neither found a cluster nor vote with no memory.
-    e2.sh(&format!("systemctl stop etcd; mv {DATA}/member {DATA}/lost"));
-    e2.run("systemctl start etcd").exits(1);
-    e2.sh(&format!("test ! -e {DATA}/member/wal"));
-    e2.check("--only etcd.config")
+    a_member_that_lost_its_data_does_not_start(&e2);
+}
+
+/// Repeats `etcd join` until it is complete, and returns the output of all attempts.
+fn join_with_a_reboot_after_each_step(host: &Host<'_>) -> String {
+    let mut output = String::new();
+    while !output.contains("This host is the voting member") && !output.contains("No change") {
+        // JOINWRIGHT_FAIL_AT=1 ends the agent after its first change. It must not refuse (1) or time out (3).
+        let ran = host.run("JOINWRIGHT_FAIL_AT=1 joinwright-agent etcd join");
+        assert!(!matches!(ran.code, Some(1 | 3)), "{ran}");
+        output += &ran.to_string();
+        host.reboot();
+    }
+    output
+}
+
+/// Takes the data from one of two members. It must neither initialise a new cluster, nor vote without its raft log.
+fn a_member_that_lost_its_data_does_not_start(host: &Host<'_>) {
+    host.sh(&format!("systemctl stop etcd; mv {DATA_DIR}/member {DATA_DIR}/lost"));
+    host.run("systemctl start etcd").exits(1);
+    host.sh(&format!("test ! -e {DATA_DIR}/member/wal"));
+
+    host.check("--only etcd.config")
         .finds("etcd.config", Fail, &["has joined a cluster once"]);
-    e2.agent("etcd join --repair --timeout 1s").exits(3).says("no quorum");
+    host.agent("etcd join --repair --timeout 1s").exits(3).says("no quorum");
 }
 
 #[test]
-fn a_join_never_founds_and_leaves_no_learner_that_cannot_start() {
-    let lab = Lab::rendering(&file(1));
-    let e1 = member(&lab, 1, "current");
+fn a_join_never_initialises_a_cluster_and_leaves_no_learner_that_cannot_start() {
+    let lab = Lab::rendering(&file_with_members(1));
+    let e1 = install_member(&lab, 1, "current");
+
+    // There is no cluster to join yet, and the join does not start one.
     e1.agent("etcd join --timeout 1s")
         .exits(3)
         .says("no etcd endpoint answers");
-    assert_eq!(e1.sh(&format!("ls {DATA}")), "");
-    start(&[&e1]);
-    lab.render(&file(2));
-    let e2 = member(&lab, 2, "current");
-    e2.sh("echo ETCD_ELECTION_TIMEOUT=5 >>/etc/etcd/etcd.conf");
-    e2.agent("etcd join")
+    assert_eq!(e1.sh(&format!("ls {DATA_DIR}")), "");
+    start_etcd(&[&e1]);
+
+    lab.render(&file_with_members(2));
+    let e2 = install_member(&lab, 2, "current");
+    a_host_joins_only_once_its_etcd_can_start(&e2, &e1);
+
+    lab.render(&file_with_members(3));
+    let e3 = install_member(&lab, 3, "current");
+    e3.agent("etcd join").exits(0);
+
+    two_clusters_with_the_same_id_are_told_apart(&lab, &e3);
+    e2.cut_power();
+    the_last_member_with_data_does_not_join_the_empty_cluster(&e3);
+}
+
+/// Tries to join with an invalid setting, and then with a missing disk. Neither attempt may add a learner.
+fn a_host_joins_only_once_its_etcd_can_start(host: &Host<'_>, member: &Host<'_>) {
+    host.sh("echo ETCD_ELECTION_TIMEOUT=5 >>/etc/etcd/etcd.conf");
+    host.agent("etcd join")
         .exits(1)
         .says("election timeout")
         .says("/etc/etcd/etcd.conf:");
-    e2.apply();
-    e2.sh(&format!("echo '/dev/none {DATA} ext4 nofail' >>/etc/fstab"));
-    e2.agent("etcd join").exits(1).says("not mounted");
-    assert_eq!(e1.sh(&Host::etcdctl(&[1], "member list | wc -l")), "1");
+    host.apply();
 
-    // A founder alone has nobody to tell it that the cluster exists, and gives the second one the same id.
-    e2.sh("sed -i '$d' /etc/fstab");
-    e2.agent("etcd join").exits(0);
-    lab.render(&file(3));
-    let e3 = member(&lab, 3, "current");
-    e3.agent("etcd join").exits(0);
-    let e1 = member(&lab, 1, "current");
-    e1.sh("nft 'table inet cut { chain input { type filter hook input priority 0; tcp dport 2380 drop; }; }'");
-    start(&[&e1]);
-    assert_eq!(names(&e3), "e1 e2 e3");
+    host.sh(&format!("echo '/dev/none {DATA_DIR} ext4 nofail' >>/etc/fstab"));
+    host.agent("etcd join").exits(1).says("not mounted");
+    assert_eq!(member.sh(&etcdctl(member, "member list | wc -l")), "1");
+
+    host.sh("sed -i '$d' /etc/fstab");
+    host.agent("etcd join").exits(0);
+}
+
+/// Reinstalls e1 and starts its etcd by hand. e1 was the only initial member, so it asks no peer whether the cluster
+/// exists, and initialises a second one with the same id.
+fn two_clusters_with_the_same_id_are_told_apart(lab: &Lab, e3: &Host<'_>) {
+    let e1 = install_member(lab, 1, "current");
+    block_input(&e1, 0, "tcp dport 2380 drop");
+    start_etcd(&[&e1]);
+    assert_eq!(member_names(e3), "e1 e2 e3");
+
     e3.check("--only etcd.cluster-id")
         .finds("etcd.cluster-id", Fail, &["of 1 member", "of 3 members"]);
     e3.agent("etcd remove e1 --yes")
@@ -162,14 +225,15 @@ fn a_join_never_founds_and_leaves_no_learner_that_cannot_start() {
         .exits(0)
         .says("no older snapshot is deleted")
         .says("from e3");
+}
 
-    // Left without a quorum, the last holder of the real data must not give it up for the empty cluster.
-    e2.cut_power();
-    e3.wait_until(&format!("! {}", ctl(&e3, "--command-timeout 2s get none")));
-    let ran = e3.agent("etcd join --timeout 1s");
-    assert!(
-        matches!(ran.code, Some(1 | 3)) && e3.sh(&format!("ls {DATA}")) == "member",
-        "{ran}"
-    );
-    e3.sh("systemctl is-active etcd");
+/// The host has lost its quorum, while the empty cluster on e1 has one. A join must leave its data and etcd alone.
+fn the_last_member_with_data_does_not_join_the_empty_cluster(host: &Host<'_>) {
+    let read = etcdctl(host, "--command-timeout 2s get none");
+    host.wait_until(&format!("! {read}"));
+
+    let ran = host.agent("etcd join --timeout 1s");
+    assert!(matches!(ran.code, Some(1 | 3)), "{ran}");
+    assert_eq!(host.sh(&format!("ls {DATA_DIR}")), "member", "{ran}");
+    host.sh("systemctl is-active etcd");
 }

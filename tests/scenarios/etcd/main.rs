@@ -1,12 +1,12 @@
-//! etcd on hosts of its own, with no Kubernetes.
+//! Tests etcd under systemd, on hosts of its own and without Kubernetes.
 
 mod backup;
 mod chaos;
-mod edits;
-mod founding;
+mod cluster_file_edits;
+mod first_start;
 mod health;
 mod joining;
 mod repair;
-mod rig;
 mod service;
 mod settings;
+mod setup;

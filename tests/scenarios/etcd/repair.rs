@@ -1,145 +1,197 @@
-//! `etcd repair`: what it removes, and above all what it leaves.
+//! Tests which members `etcd repair` removes, and above all which it keeps.
 
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_tests::{Host, Lab, MACHINE, Writer};
+use joinwright_tests::{Host, Lab, MACHINE, Ran, Writer, at_once, cluster_file};
 
-use crate::rig::*;
+use crate::setup::*;
 
+/// Runs `etcd repair`, and asserts that it removes nothing, and reports the member that it keeps in this state.
 #[track_caller]
-fn leaves(asker: &Host<'_>, state: &str, evidence: &str) {
-    let ran = asker
-        .agent("etcd repair --yes -o json")
-        .exits(if state == "alive" { 0 } else { 1 })
-        .says(evidence);
-    let outcome = ran.json();
-    assert!(
-        outcome["changed"] == false && outcome["left"][0]["state"] == state,
-        "{ran}"
-    );
+fn assert_repair_keeps_member(host: &Host<'_>, state: &str, evidence: &str) {
+    let exit_code = if state == "alive" { 0 } else { 1 };
+    let ran = host.agent("etcd repair --yes -o json").exits(exit_code).says(evidence);
+
+    let result = ran.json();
+    assert_eq!(result["changed"], false, "{ran}");
+    assert_eq!(result["left"][0]["state"], state, "{ran}");
+}
+
+/// Runs `etcd repair` on a terminal, and gives this answer to its prompt.
+fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> Ran {
+    host.run(&format!(
+        "echo {answer} | script -qec 'joinwright-agent etcd repair' /dev/null"
+    ))
 }
 
 #[test]
-fn a_member_is_removed_only_on_the_word_of_its_host() {
-    let lab = Lab::rendering(&file(3));
-    let [e1, e2, e3] = founded(&lab, "current");
-    let (writer, id) = (Writer::start(&e2, &[2]), id_of(&e1, &e3));
+fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
+    let lab = Lab::rendering(&file_with_members(3));
+    let [e1, e2, e3] = start_cluster(&lab, "current");
+    let writer = Writer::start(&e2, &[2]);
+    let e3_id = member_id(&e1, &e3);
     e3.serve();
     e1.agent("etcd repair").exits(0).says("No change");
-    move_lead(&e2, &[1, 2, 3]);
-    cut(&e1, &e3);
-    leaves(&e1, "alive", "e2 (");
-    mend(&e1);
 
-    e3.sh("systemctl disable --now etcd");
-    leaves(&e1, "looks-gone", &format!("still holds its data, in {DATA}"));
-    e3.sh(&format!("mv {DATA} /home/etcd; ln -s /home/etcd {DATA}"));
-    leaves(&e1, "looks-gone", "still holds its data");
-    // As during a boot, before the disk is there.
-    e3.sh(&format!(
-        "rm {DATA}; mv /home/etcd /disk; install -d -o etcd -m 700 {DATA}; echo '/disk {DATA} none bind,noauto' >>/etc/fstab"
-    ));
-    leaves(&e1, "looks-gone", "which is not mounted");
-    leaves(&e3, "looks-gone", "which is not mounted");
-    e3.check("--only etcd")
-        .finds("etcd.data-dir", Fail, &["disk", "is missing"])
-        .allowing(MACHINE)
-        .only(&["etcd.data-dir"]);
+    // e1 cannot reach e3, but the leader e2 still hears from it.
+    make_leader(&e2, &[1, 2, 3]);
+    drop_packets_from(&e1, &e3);
+    assert_repair_keeps_member(&e1, "alive", "e2 (");
+    unblock_input(&e1);
+
+    a_stopped_member_that_may_have_its_data_is_kept(&e3, &e1);
+
+    // A host that is off can report nothing, so only a removal by name is offered.
     e3.cut_power();
-    leaves(&e1, "looks-gone", &format!("etcd remove {id}"));
+    assert_repair_keeps_member(&e1, "looks-gone", &format!("etcd remove {e3_id}"));
 
-    let e3 = member(&lab, 3, "current");
+    // After a reinstall the data is gone, but e1 can learn that only from e3's agent, which does not run yet.
+    let e3 = install_member(&lab, 3, "current");
     e3.check("--skip peer")
-        .finds("etcd.members", Fail, &[&format!("e3 ({id})"), "etcd join --repair"])
+        .finds("etcd.members", Fail, &[&format!("e3 ({e3_id})"), "etcd join --repair"])
         .allowing(MACHINE)
         .only(&["etcd.members"]);
     e3.agent("etcd join").exits(1).says("--repair");
-    leaves(&e1, "looks-gone", "the agent of e3");
+    assert_repair_keeps_member(&e1, "looks-gone", "the agent of e3");
+
     e3.serve();
+    a_removal_needs_confirmation(&e1);
+    a_removal_needs_a_snapshot(&e1, &e3_id);
+
+    e3.agent("etcd join").exits(0);
+    e1.check("--only etcd").allowing(MACHINE).is_clean();
+    writer.assert_nothing_is_lost();
+}
+
+/// Stops etcd. Its data is first in place, then behind a symlink, and then on a disk that is not mounted.
+fn a_stopped_member_that_may_have_its_data_is_kept(stopped: &Host<'_>, healthy: &Host<'_>) {
+    stopped.sh("systemctl disable --now etcd");
+    assert_repair_keeps_member(healthy, "looks-gone", &format!("still holds its data, in {DATA_DIR}"));
+
+    stopped.sh(&format!("mv {DATA_DIR} /home/etcd; ln -s /home/etcd {DATA_DIR}"));
+    assert_repair_keeps_member(healthy, "looks-gone", "still holds its data");
+
+    // A host looks like this during a boot, before the disk is mounted.
+    stopped.sh(&format!(
+        "rm {DATA_DIR}
+         mv /home/etcd /disk
+         install -d -o etcd -m 700 {DATA_DIR}
+         echo '/disk {DATA_DIR} none bind,noauto' >>/etc/fstab"
+    ));
+    assert_repair_keeps_member(healthy, "looks-gone", "which is not mounted");
+    assert_repair_keeps_member(stopped, "looks-gone", "which is not mounted");
+    stopped
+        .check("--only etcd")
+        .finds("etcd.data-dir", Fail, &["disk", "is missing"])
+        .allowing(MACHINE)
+        .only(&["etcd.data-dir"]);
+}
+
+/// e3 is provably gone. Nothing may change in a dry run, without a terminal, or if the user answers no.
+fn a_removal_needs_confirmation(e1: &Host<'_>) {
     e1.agent("etcd repair --dry-run")
         .exits(4)
         .says("Would remove e3")
         .says("reports no data for it");
     e1.agent("etcd repair").exits(2).says("--yes");
-    let answer = |word: &str| {
-        e1.run(&format!(
-            "echo {word} | script -qec 'joinwright-agent etcd repair' /dev/null"
-        ))
-    };
-    answer("n").exits(1).says("Go ahead?").says("nothing was changed");
-    assert_eq!(
-        (
-            names(&e1).as_str(),
-            e1.sh("ls /var/lib/joinwright").contains("snapshots")
-        ),
-        ("e1 e2 e3", false)
-    );
+    repair_on_a_terminal(e1, "n")
+        .exits(1)
+        .says("Go ahead?")
+        .says("nothing was changed");
 
+    assert_eq!(member_names(e1), "e1 e2 e3");
+    assert!(!e1.sh("ls /var/lib/joinwright").contains("snapshots"));
+}
+
+/// The removal of e3 fails while there is no room for a snapshot, and succeeds once there is.
+fn a_removal_needs_a_snapshot(e1: &Host<'_>, e3_id: &str) {
     e1.sh("mount -m -t tmpfs -o size=8k none /var/lib/joinwright/snapshots");
     e1.agent("etcd repair --yes")
         .exits(1)
         .says("was not removed")
         .says("cannot save a snapshot");
     e1.sh("umount /var/lib/joinwright/snapshots");
-    answer("y")
+
+    repair_on_a_terminal(e1, "y")
         .exits(0)
         .says("saved and verified")
-        .says(&format!("Removed e3 ({id})"));
-    assert_eq!(
-        e1.sh("etcdutl snapshot status /var/lib/joinwright/snapshots/before-removal-e1-*.db 2>/dev/null | wc -l"),
-        "1"
-    );
-    e3.agent("etcd join").exits(0);
-    e1.check("--only etcd").allowing(MACHINE).is_clean();
-    writer.assert_nothing_is_lost();
+        .says(&format!("Removed e3 ({e3_id})"));
+    let snapshot = "/var/lib/joinwright/snapshots/before-removal-e1-*.db";
+    let status_lines = e1.sh(&format!("etcdutl snapshot status {snapshot} 2>/dev/null | wc -l"));
+    assert_eq!(status_lines, "1");
 }
 
 #[test]
 fn nothing_is_removed_during_a_join_or_without_a_quorum() {
-    let lab = Lab::rendering(&file(3));
-    let [e1, e2, e3] = founded(&lab, "3.4");
-    e3.sh(&format!("systemctl stop etcd; rm -r {DATA}/member"));
-    e1.wait_until(&ctl(
-        &e1,
-        r#"put /joinwright/membership-lock '{"node": "e9", "isJoining": true}'"#,
-    ));
-    for command in ["repair", "remove e3"] {
-        e3.agent(&format!("etcd {command} --yes"))
-            .exits(1)
-            .says("a join is in progress: e9");
-    }
-    e1.sh(&ctl(&e1, "del /joinwright/membership-lock"));
-    e3.sh("systemd-run --unit joining bash -c 'exec -a kubeadm bash -c \"sleep infinity; :\" join'");
-    e3.wait_until("pgrep -f '^kubeadm .* join$'");
-    e3.agent("etcd repair --yes").exits(1).says("`kubeadm join` is running");
-    e3.sh("systemctl stop joining");
+    let lab = Lab::rendering(&file_with_members(3));
+    let [e1, e2, e3] = start_cluster(&lab, "3.4");
+    e3.sh(&format!("systemctl stop etcd; rm -r {DATA_DIR}/member"));
 
+    nothing_is_removed_while_a_join_holds_the_lock(&e1, &e3);
+    nothing_is_removed_while_kubeadm_joins(&e3);
+
+    // With e2 stopped too, there is no quorum.
     e2.sh("systemctl stop etcd");
-    for command in ["repair", "remove e3"] {
-        e3.agent(&format!("etcd {command} --yes")).exits(1).says("no quorum");
-    }
-    start(&[&e2]);
-    assert_eq!(names(&e1), "e1 e2 e3");
+    assert_repair_and_remove_refuse(&e3, "no quorum");
+    start_etcd(&[&e2]);
+    assert_eq!(member_names(&e1), "e1 e2 e3");
+
     e3.agent("etcd remove nobody --yes").exits(2).says("It has e1 (");
 
-    // Both find the same member gone, and only one may remove it.
-    e3.serve();
-    let changed = at_once(&[&e1, &e3], |host| {
-        host.agent("etcd repair --yes -o json").exits(0).json()["changed"] == true
-    });
-    assert_eq!(
-        (changed.iter().filter(|changed| **changed).count(), names(&e1).as_str()),
-        (1, "e1 e2")
-    );
+    only_one_of_two_simultaneous_repairs_removes_the_member(&e1, &e3);
+    an_abandoned_learner_blocks_changes_until_it_is_repaired(&e1, &e3);
+}
 
-    // A learner at an address where no agent answers.
-    let add = ctl(&e1, "member add ghost --learner --peer-urls https://10.77.0.99:2380");
-    e1.wait_until(&format!("{} | grep 10.77.0.99 || {add}", ctl(&e1, "member list")));
+/// Asserts that e3 can remove its own member neither with `etcd repair` nor with `etcd remove`.
+#[track_caller]
+fn assert_repair_and_remove_refuse(e3: &Host<'_>, reason: &str) {
+    for command in ["repair", "remove e3"] {
+        e3.agent(&format!("etcd {command} --yes")).exits(1).says(reason);
+    }
+}
+
+/// Takes the membership lock in the name of a node e9 that is joining.
+fn nothing_is_removed_while_a_join_holds_the_lock(e1: &Host<'_>, e3: &Host<'_>) {
+    let take_lock = r#"put /joinwright/membership-lock '{"node": "e9", "isJoining": true}'"#;
+    e1.wait_until(&etcdctl(e1, take_lock));
+    assert_repair_and_remove_refuse(e3, "a join is in progress: e9");
+    e1.sh(&etcdctl(e1, "del /joinwright/membership-lock"));
+}
+
+/// Starts a process that looks like `kubeadm join` on the host that has lost its data.
+fn nothing_is_removed_while_kubeadm_joins(host: &Host<'_>) {
+    host.sh("systemd-run --unit joining bash -c 'exec -a kubeadm bash -c \"sleep infinity; :\" join'");
+    host.wait_until("pgrep -f '^kubeadm .* join$'");
+    host.agent("etcd repair --yes")
+        .exits(1)
+        .says("`kubeadm join` is running");
+    host.sh("systemctl stop joining");
+}
+
+/// Both hosts find that e3 is gone, and both commands succeed.
+fn only_one_of_two_simultaneous_repairs_removes_the_member(e1: &Host<'_>, e3: &Host<'_>) {
+    e3.serve();
+    let results = at_once(&[e1, e3], |host| {
+        host.agent("etcd repair --yes -o json").exits(0).json()
+    });
+
+    let removals = results.iter().filter(|result| result["changed"] == true).count();
+    assert_eq!(removals, 1);
+    assert_eq!(member_names(e1), "e1 e2");
+}
+
+/// Adds a learner at an address where no agent answers. e3 can join only after `etcd repair` has removed it.
+fn an_abandoned_learner_blocks_changes_until_it_is_repaired(e1: &Host<'_>, e3: &Host<'_>) {
+    let list = etcdctl(e1, "member list");
+    let add_learner = etcdctl(e1, "member add ghost --learner --peer-urls https://10.77.0.99:2380");
+    e1.wait_until(&format!("{list} | grep 10.77.0.99 || {add_learner}"));
+
     e1.check("--only etcd.members")
         .finds("etcd.members", Fail, &["a learner that has not started", "etcd repair"]);
     e1.agent("etcd remove e2 --yes").exits(1).says("a join is in progress");
     e3.agent("etcd join --timeout 1s")
         .exits(3)
         .says("only one member can join at a time");
+
     e1.agent("etcd repair --yes").exits(0).says("did not start within 30 s");
     e1.check("--only etcd.members").finds(
         "etcd.members",
@@ -147,26 +199,29 @@ fn nothing_is_removed_during_a_join_or_without_a_quorum() {
         &["e3 is in the bundle, but is not a member", "etcd join"],
     );
     e3.agent("etcd join").exits(0);
-    assert_eq!(names(&e3), "e1 e2 e3");
+    assert_eq!(member_names(e3), "e1 e2 e3");
 }
 
 #[test]
 fn an_external_etcd_is_shown_and_saved_but_never_changed() {
-    let lab = Lab::rendering(&file(1));
-    let [e1] = founded(&lab, "current");
+    let lab = Lab::rendering(&file_with_members(1));
+    let [e1] = start_cluster(&lab, "current");
+
+    // A second cluster, in the folder `user`, has e1 as its external etcd.
     for name in ["ca.crt", "client.crt", "client.key"] {
-        lab.write(
-            &format!("user/{name}"),
-            e1.sh(&format!("cat /etc/joinwright/etcd/{name}")),
-        );
+        let content = e1.sh(&format!("cat /etc/joinwright/etcd/{name}"));
+        lab.write(&format!("user/{name}"), content);
     }
-    let external = "etcd: {mode: external, endpoints: 'https://10.77.0.1:2379', caFile: ca.crt, certFile: client.crt, keyFile: client.key}";
-    let file = joinwright_tests::cluster_file(&[("cp1", 11, "roles: control-plane, labels: {etcd: far}")]);
+    // The word `etcd` in the label keeps `cluster_file` from adding the settings of a stacked etcd.
+    let file = cluster_file(&[("cp1", 11, "roles: control-plane, labels: {etcd: far}")]);
+    let external = "etcd: {mode: external, endpoints: 'https://10.77.0.1:2379', \
+                    caFile: ca.crt, certFile: client.crt, keyFile: client.key}";
     lab.write("user/cluster.yaml", file + external);
     lab.joinwright(&["render", "user/cluster.yaml"]).exits(0);
     let cp1 = lab.boot("cp1", 11);
     cp1.agent("apply /lab/share/user/out/nodes/cp1").exits(0);
-    cp1.agent("etcd status").exits(0).says(&id_of(&e1, &e1));
+
+    cp1.agent("etcd status").exits(0).says(&member_id(&e1, &e1));
     cp1.agent("etcd snapshot").exits(0);
     for command in ["repair --yes", "remove e1 --yes", "join"] {
         cp1.agent(&format!("etcd {command}")).exits(1).says("external");
