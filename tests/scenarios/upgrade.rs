@@ -1,19 +1,97 @@
-//! A cluster that the last release set up takes this one's agent, and then its bundles.
+//! Tests that a cluster which the last release set up can be upgraded: first its agents, and then its bundles.
 
 use std::process::Command;
 
 use joinwright_model::report::Status::Pass;
 use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once, cluster_file, repository};
 
+/// The commit of the last release.
 const LAST_RELEASE: &str = "04044a3";
 
-/// Builds its programs from the repository's history, once, and puts them in /lab/share/released.
+/// The things that an upgrade must leave as they are.
+#[derive(Debug, PartialEq)]
+struct ClusterState {
+    /// For each host, the PIDs and names of the cluster's processes. The agent is not among them.
+    processes: Vec<String>,
+    secret_checksums: String,
+    node_and_namespace_uids: String,
+}
+
+impl ClusterState {
+    fn read(admin: &Host<'_>, hosts: &[Host<'_>]) -> Self {
+        let processes = hosts
+            .iter()
+            .map(|host| host.sh("ps -eo pid,comm | grep -E ' (kube.*|etcd|containerd|pause)$'"))
+            .collect();
+        let checksums = admin
+            .lab
+            .run("sh", &["-c", "find secrets -type f | sort | xargs sha256sum"]);
+        Self {
+            processes,
+            secret_checksums: checksums.exits(0).stdout,
+            node_and_namespace_uids: admin.sh("kubectl get nodes,namespaces -o 'jsonpath={..metadata.uid}'"),
+        }
+    }
+}
+
+#[test]
+fn an_upgrade_restarts_nothing_and_loses_nothing() {
+    set_up_and_upgrade("roles: [control-plane, etcd]");
+    set_up_and_upgrade("roles: control-plane");
+}
+
+/// Sets up three control planes and a worker with the last release, and upgrades them while a client writes to etcd.
+fn set_up_and_upgrade(control_plane_roles: &str) {
+    let nodes = [
+        ("cp1", 11, control_plane_roles),
+        ("cp2", 12, control_plane_roles),
+        ("cp3", 13, control_plane_roles),
+        ("w1", 21, "roles: worker"),
+    ];
+    let lab = Lab::default();
+    let file = cluster_file(&nodes);
+    build_last_release(&lab);
+    lab.write("cluster.yaml", &file);
+    lab.run(lab.share().join("released/joinwright"), &["render", "cluster.yaml"])
+        .exits(0);
+
+    let admin = lab.balancer(&[11, 12, 13]);
+    let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
+    let [cp1, cp2, _, w1] = &hosts;
+    w1.turn_on("nftables");
+    cp2.turn_on("firewalld");
+    at_once(&hosts, bootstrap_with_last_release);
+    admin.connect_pods(&hosts.each_ref());
+    admin.assert_pods_talk(w1, cp2);
+
+    let state_before = ClusterState::read(&admin, &hosts);
+    let writer = Writer::start(cp1, &[11, 12, 13]);
+
+    an_old_agent_gives_no_fresh_report(&admin);
+    upgrade_agents(&hosts);
+    a_setting_that_old_bundles_lack_is_still_immutable(w1, &file);
+    upgrade_bundles(&lab, &hosts);
+    a_snapshot_can_be_taken(cp1);
+
+    writer.assert_nothing_is_lost();
+    assert_eq!(ClusterState::read(&admin, &hosts), state_before);
+    admin.assert_pods_talk(w1, cp2);
+}
+
+/// Builds the last release's programs from the repository's history, and copies them to /lab/share/released.
+/// The build is cached.
 fn build_last_release(lab: &Lab) {
     let script = format!(
-        "folder=\"$JOINWRIGHT_CACHE/releases/{LAST_RELEASE}\"
-         if [ ! -d \"$folder\" ]; then mkdir -p \"$folder.new\"; git archive {LAST_RELEASE} | tar -xC \"$folder.new\"; mv \"$folder.new\" \"$folder\"; fi
-         cd \"$folder\"; cargo build --locked --workspace --bins --target-dir target
-         mkdir \"$1\"; cp target/debug/joinwright target/debug/joinwright-agent \"$1\""
+        r#"folder="$JOINWRIGHT_CACHE/releases/{LAST_RELEASE}"
+           if [ ! -d "$folder" ]; then
+             mkdir -p "$folder.new"
+             git archive {LAST_RELEASE} | tar -xC "$folder.new"
+             mv "$folder.new" "$folder"
+           fi
+           cd "$folder"
+           cargo build --locked --workspace --bins --target-dir target
+           mkdir "$1"
+           cp target/debug/joinwright target/debug/joinwright-agent "$1""#
     );
     let mut build = Command::new("sh");
     build
@@ -23,101 +101,73 @@ fn build_last_release(lab: &Lab) {
     assert!(build.status().unwrap().success());
 }
 
-/// The processes of everything but the agent.
-fn running(host: &Host<'_>) -> String {
-    host.sh("ps -eo pid,comm | grep -E ' (kube.*|etcd|containerd|pause)$'")
+fn bootstrap_with_last_release(host: &Host<'_>) {
+    host.import_images();
+    host.sh(&format!(
+        "/lab/share/released/joinwright-agent bootstrap {}",
+        host.bundle()
+    ));
 }
 
-fn a_cluster_is_upgraded(server: &str) {
-    let nodes = [
-        ("cp1", 11, server),
-        ("cp2", 12, server),
-        ("cp3", 13, server),
-        ("w1", 21, "roles: worker"),
-    ];
-    let lab = Lab::default();
-    build_last_release(&lab);
-    lab.write("cluster.yaml", cluster_file(&nodes));
-    lab.run(lab.share().join("released/joinwright"), &["render", "cluster.yaml"])
-        .exits(0);
-    let admin = lab.balancer(&[11, 12, 13]);
-    let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
-    let [cp1, cp2, _, w1] = &hosts;
-    w1.turn_on("nftables");
-    cp2.turn_on("firewalld");
-    at_once(&hosts, |host| {
-        host.import_images();
-        host.sh(&format!(
-            "/lab/share/released/joinwright-agent bootstrap {}",
-            host.bundle()
-        ));
-    });
-    admin.connect_pods(&hosts.each_ref());
-    admin.assert_pods_talk(w1, cp2);
-    let secrets = || {
-        lab.run("sh", &["-c", "find secrets -type f | sort | xargs sha256sum"])
-            .exits(0)
-            .stdout
-    };
-    let objects = || admin.sh("kubectl get nodes,namespaces -o 'jsonpath={..metadata.uid}'");
-    let before = (hosts.each_ref().map(running), secrets(), objects());
-    let writer = Writer::start(cp1, &[11, 12, 13]);
-
+/// The last release does not support `status --fresh`, so its report is shown as stale.
+fn an_old_agent_gives_no_fresh_report(admin: &Host<'_>) {
     let status = admin
         .run("joinwright status /lab/share/cluster.yaml --fresh --node cp1 -o json")
         .exits(3)
         .json();
-    assert_eq!(
-        status["nodes"][0]["status"], "stale",
-        "an old agent cannot be asked for a fresh report"
-    );
+    assert_eq!(status["nodes"][0]["status"], "stale", "{status}");
+}
 
-    // One at a time, so that each new agent meets old ones.
-    for host in &hosts {
+/// Runs the new agent's `bootstrap` with the old bundles. It goes host by host, so that new agents talk to old ones.
+fn upgrade_agents(hosts: &[Host<'_>]) {
+    for host in hosts {
         host.bootstrap("").exits(0);
+        // The service now runs the new program.
         host.sh("cmp /proc/$(systemctl show --value -p MainPID joinwright-agent)/exe /lab/share/bin/joinwright-agent");
     }
-    hosts
-        .iter()
-        .for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
+    for host in hosts {
+        host.check_when_settled().allowing(MACHINE).is_clean();
+    }
+}
 
-    // The installed bundles do not record this setting, so the hosts have to look it up.
+/// The installed bundle does not record `cpuManagerPolicy`, so the agent has to read it from the host to refuse a change.
+fn a_setting_that_old_bundles_lack_is_still_immutable(w1: &Host<'_>, file: &str) {
+    let lab = w1.lab;
+    let edited_file = file.replace("{evictionHard", "{cpuManagerPolicy: static, evictionHard");
     lab.run("sh", &["-ec", "mkdir edit; cp -r secrets cluster.lock edit"])
         .exits(0);
-    lab.write(
-        "edit/cluster.yaml",
-        cluster_file(&nodes).replace("{evictionHard", "{cpuManagerPolicy: static, evictionHard"),
-    );
+    lab.write("edit/cluster.yaml", edited_file);
     lab.joinwright(&["render", "edit/cluster.yaml"]).exits(0);
+
     w1.agent("apply /lab/share/edit/out/nodes/w1")
         .exits(1)
         .says("cpuManagerPolicy cannot change from none to static");
+}
 
+/// Renders the same cluster file with this release, and delivers the bundles. Files that only the last release made go.
+fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
     let rendered = lab.joinwright(&["render", "cluster.yaml"]).exits(0);
     assert!(!rendered.stderr.contains("will refuse"), "{rendered}");
     lab.run("test", &["!", "-e", "out/cloud-init/cp1"]).exits(0);
-    for host in &hosts {
+
+    for host in hosts {
         host.bootstrap("").exits(0);
         host.sh("test ! -e /etc/joinwright/bootstrap-token");
     }
-    for host in &hosts {
-        // kubeadm's stored settings may lack `dns.disabled` until they are uploaded.
+
+    for host in hosts {
+        // The cluster's copy of kubeadm's settings may lack `dns.disabled` until the new ones are uploaded.
         host.check_when_settled()
             .allowing(MACHINE)
             .allowing(&["drift.settings"])
             .is_clean();
-        assert_eq!(host.bootstrap("-o json").exits(0).json()["changed"], false);
+        let second_run = host.bootstrap("-o json").exits(0).json();
+        assert_eq!(second_run["changed"], false);
     }
-    cp1.sh("systemctl start joinwright-etcd-snapshot.service; ls /var/lib/joinwright/snapshots/*.db");
-    cp1.check("--only etcd.snapshots").finds("etcd.snapshots", Pass, &[]);
-
-    writer.assert_nothing_is_lost();
-    assert_eq!((hosts.each_ref().map(running), secrets(), objects()), before);
-    admin.assert_pods_talk(w1, cp2);
 }
 
-#[test]
-fn nothing_is_restarted_or_lost() {
-    a_cluster_is_upgraded("roles: [control-plane, etcd]");
-    a_cluster_is_upgraded("roles: control-plane");
+fn a_snapshot_can_be_taken(cp1: &Host<'_>) {
+    cp1.sh("systemctl start joinwright-etcd-snapshot.service
+            ls /var/lib/joinwright/snapshots/*.db");
+    cp1.check("--only etcd.snapshots").finds("etcd.snapshots", Pass, &[]);
 }

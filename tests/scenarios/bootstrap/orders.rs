@@ -1,38 +1,39 @@
-//! The other ways to start five hosts. The part `five-nodes` starts them together, on stacked etcd.
+//! Tests that five hosts form a cluster in other orders of starting, with either kind of etcd, and behind firewalls.
+//!
+//! The `five_nodes` tests cover the usual case, in which the hosts start together and etcd is stacked.
 
+use joinwright_tests::five_nodes::{STACKED, assert_formed, boot, cluster_id, file, fresh};
 use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once};
 
-use joinwright_tests::five_nodes::*;
+use crate::WITH_SYSTEMD_ETCD;
 
-const SYSTEMD: &str = "roles: [control-plane, etcd]";
-
-fn form(server: &str, start: fn(&[Host<'_>; 5]), then: fn(&Host<'_>, &[Host<'_>; 5])) {
-    let lab = Lab::rendering(&file(server, &[]));
-    let (admin, hosts) = (lab.balancer(&[11, 12, 13]), boot(&lab));
+/// Boots a load balancer and five hosts, bootstraps the hosts with `start`, and asserts that they form a cluster.
+/// Returns the load balancer, which has kubectl, and the hosts.
+fn form_cluster(lab: &Lab, start: fn(&[Host<'_>; 5])) -> (Host<'_>, [Host<'_>; 5]) {
+    let admin = lab.balancer(&[11, 12, 13]);
+    let hosts = boot(lab);
     start(&hosts);
     assert_formed(&admin, &hosts);
-    then(&admin, &hosts);
+    (admin, hosts)
 }
 
-fn together(hosts: &[Host<'_>; 5]) {
-    at_once(hosts, |host| drop(host.bootstrap("").exits(0)));
+fn start_together(hosts: &[Host<'_>; 5]) {
+    at_once(hosts, |host| host.bootstrap("").exits(0));
 }
 
-fn behind_firewalls(hosts: &[Host<'_>; 5]) {
-    for (host, firewall) in hosts
-        .iter()
-        .zip(["firewalld", "ufw", "nftables", "iptables", "firewalld"])
-    {
+fn start_behind_firewalls(hosts: &[Host<'_>; 5]) {
+    let firewalls = ["firewalld", "ufw", "nftables", "iptables", "firewalld"];
+    for (host, firewall) in hosts.iter().zip(firewalls) {
         host.turn_on(firewall);
     }
-    together(hosts);
+    start_together(hosts);
 }
 
-/// Each starts once the one before is seen to wait.
-fn in_reverse(hosts: &[Host<'_>; 5]) {
+/// Starts with the last worker, and ends with the founder. Each host starts once the one before it is waiting.
+fn start_in_reverse(hosts: &[Host<'_>; 5]) {
     std::thread::scope(|scope| {
         for host in hosts.iter().rev() {
-            scope.spawn(|| drop(host.bootstrap("").exits(0)));
+            scope.spawn(|| host.bootstrap("").exits(0));
             if host.name != "cp1" {
                 host.wait_until("journalctl -t joinwright-agent | grep 'waiting (' >/dev/null");
             }
@@ -41,48 +42,63 @@ fn in_reverse(hosts: &[Host<'_>; 5]) {
 }
 
 #[test]
-fn systemd_etcd_together_and_then_the_founder_is_wiped() {
-    form(SYSTEMD, together, |admin, [cp1, cp2, cp3, ..]| {
-        let (id, writer) = (cluster_id(admin), Writer::start(cp2, &[12, 13]));
-        fresh(cp1.lab, "cp1", 11).bootstrap("").exits(1).says("--repair");
-        cp1.bootstrap("--repair")
-            .exits(0)
-            .says("as a learner")
-            .says("kubeadm join");
-        cp3.agent("reset --yes")
-            .exits(0)
-            .says("from etcd")
-            .says("done: delete the Node cp3");
-        cp3.bootstrap("").exits(0);
-        cp3.cut_power();
-        cp1.agent("node remove cp3 --yes")
-            .exits(0)
-            .says("from etcd")
-            .says("done: delete the Node cp3");
-        writer.assert_nothing_is_lost();
-        assert_eq!(cluster_id(admin), id);
-    });
+fn with_systemd_etcd_control_planes_are_replaced_without_losing_a_write() {
+    let lab = Lab::rendering(&file(WITH_SYSTEMD_ETCD, &[]));
+    let (admin, hosts) = form_cluster(&lab, start_together);
+    let [cp1, cp2, cp3, ..] = &hosts;
+    let original_id = cluster_id(&admin);
+    let writer = Writer::start(cp2, &[12, 13]);
+
+    // The founder is reinstalled. It joins again once --repair has removed its old etcd member.
+    fresh(&lab, "cp1", 11).bootstrap("").exits(1).says("--repair");
+    cp1.bootstrap("--repair")
+        .exits(0)
+        .says("as a learner")
+        .says("kubeadm join");
+
+    // cp3 leaves by itself, and joins again.
+    cp3.agent("reset --yes")
+        .exits(0)
+        .says("from etcd")
+        .says("done: delete the Node cp3");
+    cp3.bootstrap("").exits(0);
+
+    // cp3 dies, and another control plane removes it.
+    cp3.cut_power();
+    cp1.agent("node remove cp3 --yes")
+        .exits(0)
+        .says("from etcd")
+        .says("done: delete the Node cp3");
+
+    writer.assert_nothing_is_lost();
+    assert_eq!(cluster_id(&admin), original_id);
 }
 
 #[test]
-fn systemd_etcd_in_reverse() {
-    form(SYSTEMD, in_reverse, |_, _| ());
+fn with_systemd_etcd_hosts_may_start_in_reverse() {
+    let lab = Lab::rendering(&file(WITH_SYSTEMD_ETCD, &[]));
+    form_cluster(&lab, start_in_reverse);
 }
 
 #[test]
-fn stacked_in_reverse() {
-    form(STACKED, in_reverse, |_, _| ());
+fn with_stacked_etcd_hosts_may_start_in_reverse() {
+    let lab = Lab::rendering(&file(STACKED, &[]));
+    form_cluster(&lab, start_in_reverse);
 }
 
 #[test]
-fn either_etcd_behind_firewalls() {
-    for server in [SYSTEMD, STACKED] {
-        form(server, behind_firewalls, |admin, hosts| {
-            let stranger = admin.lab.boot("stranger", 99);
-            assert_eq!([22, 2379].map(|port| stranger.reaches(&hosts[1], port)), [true, false]);
-            hosts
-                .iter()
-                .for_each(|host| drop(host.check_when_settled().allowing(MACHINE).is_clean()));
-        });
+fn a_cluster_forms_behind_firewalls_and_etcd_stays_closed_to_other_hosts() {
+    for control_plane_roles in [WITH_SYSTEMD_ETCD, STACKED] {
+        let lab = Lab::rendering(&file(control_plane_roles, &[]));
+        let (_, hosts) = form_cluster(&lab, start_behind_firewalls);
+
+        let cp2 = &hosts[1];
+        let outsider = lab.boot("outsider", 99);
+        assert!(outsider.reaches(cp2, 22), "SSH should stay open");
+        assert!(!outsider.reaches(cp2, 2379), "etcd should stay closed");
+
+        for host in &hosts {
+            host.check_when_settled().allowing(MACHINE).is_clean();
+        }
     }
 }

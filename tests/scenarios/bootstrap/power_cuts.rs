@@ -1,38 +1,46 @@
-//! The power goes at each stage, and at kubeadm's phases, which are in brackets.
+//! Tests that `bootstrap` resumes after a power cut at each of its stages, and at kubeadm's phases.
 
 use joinwright_model::report::Status::Pass;
+use joinwright_tests::five_nodes::{STACKED, WORKER, fresh};
 use joinwright_tests::{Host, Lab, MACHINE, cluster_file};
 
-use joinwright_tests::five_nodes::*;
+use crate::{WITH_SYSTEMD_ETCD, bootstrap_command_killed_at};
 
-fn survives(host: &Host<'_>, points: &str) {
-    for point in points.split(' ') {
-        let ran = host.run(&format!(
-            "JOINWRIGHT_FAIL_AT='{point}' joinwright-agent bootstrap {}; exit",
-            host.bundle()
-        ));
+/// Cuts the power at each of the space-separated `steps` in turn, and asserts that `bootstrap` then finishes.
+/// A step in brackets is a phase of kubeadm.
+fn bootstrap_with_power_cuts(host: &Host<'_>, steps: &str) {
+    for step in steps.split(' ') {
+        let command = bootstrap_command_killed_at(host, step);
+        let ran = host.run(&format!("{command}; exit"));
         host.reboot();
-        assert!(!matches!(ran.code, Some(0..=3)), "it never came to {point}: {ran}");
+
+        let ended_by_itself = matches!(ran.code, Some(0..=3));
+        assert!(!ended_by_itself, "bootstrap never reached {step}: {ran}");
         assert_eq!(host.result()["outcome"], "unfinished");
-        if point == "[kubeconfig]" {
-            // A real cut also loses what was not synced.
-            host.sh(": >/etc/kubernetes/pki/apiserver.key; : >/etc/kubernetes/admin.conf");
+
+        if step == "[kubeconfig]" {
+            // A real power cut also loses the content of files that were not synced.
+            host.sh(": >/etc/kubernetes/pki/apiserver.key
+                     : >/etc/kubernetes/admin.conf");
         }
     }
     host.bootstrap("").exits(0);
 }
 
-fn with_servers(server: &str, work: fn(&[Host<'_>; 3])) {
-    let nodes = [("cp1", 11, server), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
+/// Boots cp1, cp2 and w1, has `bootstrap_all` join them, and asserts that the cluster works.
+fn assert_cluster_forms(cp1_roles: &str, bootstrap_all: fn(&[Host<'_>; 3])) {
+    let nodes = [("cp1", 11, cp1_roles), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
     let lab = Lab::rendering(&cluster_file(&nodes));
-    let (admin, hosts) = (
-        lab.balancer(&[11, 12]),
-        nodes.map(|(name, number, _)| fresh(&lab, name, number)),
-    );
-    hosts[1].bootstrap("--timeout 0").exits(3);
-    work(&hosts);
+    let admin = lab.balancer(&[11, 12]);
+    let hosts = nodes.map(|(name, number, _)| fresh(&lab, name, number));
+    let [_, cp2, w1] = &hosts;
+
+    // This starts cp2's agent, which has to answer before cp1 initialises the cluster.
+    cp2.bootstrap("--timeout 0").exits(3);
+    bootstrap_all(&hosts);
+
     admin.connect_pods(&hosts.each_ref());
-    admin.assert_pods_talk(&hosts[2], &hosts[1]);
+    admin.assert_pods_talk(w1, cp2);
     for host in &hosts {
         host.check_when_settled()
             .finds("cluster.node", Pass, &[])
@@ -42,17 +50,18 @@ fn with_servers(server: &str, work: fn(&[Host<'_>; 3])) {
 }
 
 #[test]
-fn on_stacked_etcd() {
-    with_servers(STACKED, |[cp1, cp2, w1]| {
-        survives(
+fn bootstrap_resumes_with_stacked_etcd() {
+    assert_cluster_forms(STACKED, |[cp1, cp2, w1]| {
+        bootstrap_with_power_cuts(
             cp1,
-            "apply service host kubeadm [preflight] [certs] [kubeconfig] [kubelet-start] [kubelet-check] [upload-config] [bootstrap-token] [addons] verify",
+            "apply service host kubeadm [preflight] [certs] [kubeconfig] [kubelet-start] [kubelet-check] \
+             [upload-config] [bootstrap-token] [addons] verify",
         );
-        survives(
+        bootstrap_with_power_cuts(
             cp2,
             "[preflight] [certs] [check-etcd] [kubelet-start] [etcd] [kubelet-check] [mark-control-plane] verify",
         );
-        survives(
+        bootstrap_with_power_cuts(
             w1,
             "apply service host kubeadm [preflight] [kubelet-start] [kubelet-check] verify",
         );
@@ -61,10 +70,10 @@ fn on_stacked_etcd() {
 }
 
 #[test]
-fn on_systemd_etcd() {
-    with_servers("roles: [control-plane, etcd]", |[cp1, cp2, w1]| {
-        survives(cp1, "etcd etcd-started kubeadm [upload-config]");
-        survives(cp2, "[kubelet-start] [mark-control-plane]");
+fn bootstrap_resumes_with_systemd_etcd() {
+    assert_cluster_forms(WITH_SYSTEMD_ETCD, |[cp1, cp2, w1]| {
+        bootstrap_with_power_cuts(cp1, "etcd etcd-started kubeadm [upload-config]");
+        bootstrap_with_power_cuts(cp2, "[kubelet-start] [mark-control-plane]");
         w1.bootstrap("").exits(0);
     });
 }

@@ -1,62 +1,89 @@
-//! What stops `bootstrap` before it changes the cluster.
+//! Tests the cases in which `bootstrap` or `reset` stops before it can do harm.
 
-use joinwright_tests::five_nodes::*;
-use joinwright_tests::{Lab, cluster_file};
+use joinwright_tests::five_nodes::{STACKED, WORKER, pretend_to_have_joined};
+use joinwright_tests::{Host, Lab, cluster_file};
+
+use crate::{assert_no_etcd_data, bootstrap_command_killed_at};
+
+/// Asserts how result.json says that the host's last `bootstrap` ended, and in which stage.
+#[track_caller]
+fn assert_result(host: &Host<'_>, outcome: &str, exit_code: i32, stage: &str) {
+    let result = host.result();
+    assert_eq!(result["outcome"], outcome, "{result}");
+    assert_eq!(result["exitCode"], exit_code, "{result}");
+    assert_eq!(result["stage"], stage, "{result}");
+}
 
 #[test]
-fn what_waiting_cannot_mend_stops_it_before_kubeadm() {
+fn unsafe_or_impossible_bootstraps_stop_and_say_why() {
     let lab = Lab::rendering(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
     let w1 = lab.boot("w1", 21);
-    let ends = |arguments: &str, code, outcome: &str, stage: &str, cause: &str| {
-        w1.agent(&format!("bootstrap {arguments}")).exits(code).says(cause);
-        let result = w1.result();
-        assert!(
-            result["outcome"] == outcome && result["exitCode"] == code && result["stage"] == stage,
-            "{result}"
-        );
-    };
-    ends("/no/such", 2, "failed", "bundle", "no node.json");
-    ends("/lab/share/out/nodes/cp1", 1, "failed", "apply", "This host is w1");
-    w1.sh("mkdir -p /etc/kubernetes; touch /etc/kubernetes/kubelet.conf");
-    ends(&w1.bundle(), 1, "failed", "host", "join.leftovers");
-    w1.sh("rm /etc/kubernetes/kubelet.conf");
-    ends(
-        &format!("{} --timeout 1s", w1.bundle()),
-        3,
-        "timed-out",
-        "kubeadm",
-        "cp1's agent: down",
-    );
-    w1.sh("test ! -e /var/lib/kubelet/config.yaml");
+    a_worker_stops_before_kubeadm(&w1);
 
-    // The only control plane has no peer to wait for, but a worker may have joined without an agent.
     let cp1 = lab.boot("cp1", 11);
-    w1.sh("systemctl stop joinwright-agent; systemd-run --unit listener socat TCP-LISTEN:10250,fork /dev/null");
+    a_running_kubelet_holds_up_init(&cp1, &w1);
+    an_interrupted_init_does_not_resume_beside_another_cluster(&cp1, &w1);
+}
+
+/// Each fault stops `bootstrap` in a later stage than the one before.
+fn a_worker_stops_before_kubeadm(w1: &Host<'_>) {
+    // The bundle does not exist.
+    w1.agent("bootstrap /no/such").exits(2).says("no node.json");
+    assert_result(w1, "failed", 2, "bundle");
+
+    // The bundle is another node's.
+    w1.agent("bootstrap /lab/share/out/nodes/cp1")
+        .exits(1)
+        .says("This host is w1");
+    assert_result(w1, "failed", 1, "apply");
+
+    // An earlier join has left a file behind.
+    w1.sh("mkdir -p /etc/kubernetes
+           touch /etc/kubernetes/kubelet.conf");
+    w1.bootstrap("").exits(1).says("join.leftovers");
+    assert_result(w1, "failed", 1, "host");
+    w1.sh("rm /etc/kubernetes/kubelet.conf");
+
+    // The control plane is off. That may change, so `bootstrap` waits until its timeout.
+    w1.bootstrap("--timeout 1s").exits(3).says("cp1's agent: down");
+    assert_result(w1, "timed-out", 3, "kubeadm");
+    w1.sh("test ! -e /var/lib/kubelet/config.yaml");
+}
+
+/// w1 has no agent, but listens on the kubelet's port. It may have joined a cluster, so cp1 waits.
+fn a_running_kubelet_holds_up_init(cp1: &Host<'_>, w1: &Host<'_>) {
+    w1.sh("systemctl stop joinwright-agent
+           systemd-run --unit listener socat TCP-LISTEN:10250,fork /dev/null");
     w1.wait_until("ss -Hltn sport = 10250 | grep .");
     cp1.bootstrap("--timeout 1s").exits(3).says("its kubelet is running");
 
-    // Cut off early in `kubeadm init`, it finds that a cluster has been founded meanwhile.
-    w1.sh("systemctl stop listener; systemctl start joinwright-agent");
-    lab.balancer(&[11]);
+    w1.sh("systemctl stop listener
+           systemctl start joinwright-agent");
+}
+
+/// cp1 is killed early in `kubeadm init`, and w1 joins another cluster meanwhile. cp1 must not resume.
+fn an_interrupted_init_does_not_resume_beside_another_cluster(cp1: &Host<'_>, w1: &Host<'_>) {
+    cp1.lab.balancer(&[11]);
     cp1.import_images();
-    cp1.run(&format!(
-        "JOINWRIGHT_FAIL_AT=[etcd] joinwright-agent bootstrap {}",
-        cp1.bundle()
-    ))
-    .says("[kubeconfig]");
-    pretend_to_have_joined(&w1);
+    cp1.run(&bootstrap_command_killed_at(cp1, "[etcd]"))
+        .says("[kubeconfig]");
+    pretend_to_have_joined(w1);
+
+    // pgrep exits with 1 once kubeadm has ended.
     cp1.wait_until("(pgrep -x kubeadm || echo exit $?) | grep -x 'exit 1'");
     cp1.bootstrap("--timeout 1s --found")
         .exits(3)
         .says("w1 has joined it")
         .says("reset --local");
+
+    // With etcd data on the host, `reset` needs --local, and it keeps the data.
     cp1.sh("install -D /dev/null /var/lib/etcd/member/wal/0-0.wal");
     cp1.agent("reset --yes").exits(1).says("--local");
     cp1.agent("reset --local --yes").exits(0).says("move etcd's data");
 }
 
 #[test]
-fn etcd_is_founded_only_on_everyones_word() {
+fn etcd_is_initialised_only_if_every_node_reports_that_it_is_empty() {
     let nodes = [
         ("e1", 1, "roles: etcd"),
         ("e2", 2, "roles: etcd"),
@@ -65,41 +92,53 @@ fn etcd_is_founded_only_on_everyones_word() {
     ];
     let lab = Lab::rendering(&cluster_file(&nodes));
     let [e1, e2, cp1, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
+
+    // No other agent runs yet.
     e1.bootstrap("--timeout 1s")
         .exits(3)
         .says("cannot tell whether a cluster exists")
         .says("--found");
+
+    // A worker has joined. The bundle of an etcd-only host lists no workers, so e1 has to learn this from cp1.
     for host in [&e2, &cp1, &w1] {
         host.apply();
         host.serve();
     }
-    // A worker that has joined, and that a host with only etcd does not know of.
     pretend_to_have_joined(&w1);
     e1.bootstrap("--timeout 1s --found")
         .exits(3)
-        .says("the cluster exists")
+        .says("the cluster already exists")
         .says("w1 has joined it");
-    assert_eq!(e1.sh("ls /var/lib/etcd-data"), "");
-    w1.sh("rm /etc/kubernetes/kubelet.conf");
+    assert_no_etcd_data(&e1);
 
+    // Every node is empty. e1 starts etcd, and times out because it has no quorum until e2 starts too.
+    w1.sh("rm /etc/kubernetes/kubelet.conf");
     e1.bootstrap("--timeout 1s").exits(3).says("started etcd");
     e2.bootstrap("").exits(0);
     e1.bootstrap("").exits(0);
+
+    // A reinstalled member does not start a new etcd cluster, even with --found.
     e2.reinstall();
     e2.bootstrap("--timeout 1s --found").exits(3);
-    assert_eq!(e2.sh("ls /var/lib/etcd-data"), "");
+    assert_no_etcd_data(&e2);
 }
 
 #[test]
-fn reset_leaves_what_is_not_kubeadms() {
+fn reset_deletes_nothing_that_other_software_uses() {
     let lab = Lab::default();
     let host = lab.boot("other", 1);
+
+    // kubeadm has never run here, so the bridge belongs to something else.
     host.sh("ip link add cni0 type bridge");
     host.agent("reset --yes").exits(0).says("No change");
 
+    // kubeadm has run, but a systemd etcd keeps its key in a folder that `kubeadm reset` would empty.
     host.sh(r"install -D /dev/null /var/lib/kubelet/config.yaml
-              printf '%s\n' [Service] 'ExecStart=etcd --key-file /etc/kubernetes/pki/etcd/server.key' [Install] WantedBy=basic.target \
-                >/etc/systemd/system/etcd.service; systemctl enable etcd");
+              printf '%s\n' \
+                [Service] 'ExecStart=etcd --key-file /etc/kubernetes/pki/etcd/server.key' \
+                [Install] WantedBy=basic.target \
+                >/etc/systemd/system/etcd.service
+              systemctl enable etcd");
     host.agent("reset --yes")
         .exits(1)
         .says("etcd.service uses /etc/kubernetes/pki/etcd/server.key");

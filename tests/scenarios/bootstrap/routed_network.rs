@@ -1,98 +1,133 @@
-//! On a routed network a dead node is silent, and must hold up no other.
+//! Tests `bootstrap` on a routed network, where connections to a dead node time out instead of failing at once.
+//!
+//! The same cluster then serves to test the advice for a changed kubelet setting.
 
 use joinwright_model::report::Status::{Pass, Warn};
-use joinwright_tests::five_nodes::*;
+use joinwright_tests::five_nodes::{apply, fresh};
 use joinwright_tests::{FORMING, Host, Lab, MACHINE, at_once, cluster_file};
 
+use crate::WITH_SYSTEMD_ETCD;
+
+/// Asserts that the report of the host's last `bootstrap` has a warning that contains `text`.
 #[track_caller]
-fn assert_warned(host: &Host<'_>, text: &str) {
-    let findings = host.result()["report"]["findings"].as_array().unwrap().clone();
-    let is_warning = |finding: &serde_json::Value| finding["status"] == "warn" && finding.to_string().contains(text);
-    assert!(findings.iter().any(is_warning), "{}", host.result());
+fn assert_bootstrap_warned(host: &Host<'_>, text: &str) {
+    let result = host.result();
+    let findings = result["report"]["findings"].as_array().unwrap();
+    let has_warning = findings
+        .iter()
+        .any(|finding| finding["status"] == "warn" && finding.to_string().contains(text));
+    assert!(has_warning, "{result}");
 }
 
 #[test]
-fn on_a_routed_network_only_the_load_balancer_is_waited_for() {
-    let server = "roles: [control-plane, etcd]";
-    let with_own_setting = "roles: worker, kubeletConfiguration: {maxPods: 42}";
+fn bootstrap_waits_for_the_load_balancer_but_not_for_a_dead_peer() {
     let nodes = [
-        ("cp1", 11, server),
-        ("cp2", 12, server),
-        ("cp3", 13, server),
-        ("w1", 21, with_own_setting),
+        ("cp1", 11, WITH_SYSTEMD_ETCD),
+        ("cp2", 12, WITH_SYSTEMD_ETCD),
+        ("cp3", 13, WITH_SYSTEMD_ETCD),
+        ("w1", 21, "roles: worker, kubeletConfiguration: {maxPods: 42}"),
     ];
-    let lab = Lab::rendering(&cluster_file(&nodes));
+    let file = cluster_file(&nodes);
+    let lab = Lab::rendering(&file);
     lab.route_between_hosts();
     let admin = lab.balancer(&[11, 12, 13]);
     let hosts = nodes.map(|(name, number, _)| fresh(&lab, name, number));
-    let [cp1, cp2, cp3, w1] = &hosts;
 
+    init_waits_for_the_load_balancer(&admin, &hosts[..3]);
+    a_dead_control_plane_is_only_a_warning(&admin, &hosts);
+    a_stopped_etcd_member_holds_up_only_its_own_host(&hosts);
+    following_the_advice_loses_no_setting(&lab, &hosts, &file);
+    the_uploaded_settings_keep_coredns_disabled(&hosts[0]);
+}
+
+/// The control planes start while the load balancer is stopped. cp1 says so before it runs kubeadm.
+fn init_waits_for_the_load_balancer(admin: &Host<'_>, control_planes: &[Host<'_>]) {
+    let cp1 = &control_planes[0];
     admin.sh("systemctl stop haproxy");
+
     std::thread::scope(|scope| {
-        let servers = scope.spawn(|| at_once(&hosts[..3], |host| host.bootstrap("")));
-        let first = cp1.wait_until(
+        let bootstraps = scope.spawn(|| at_once(control_planes, |host| host.bootstrap("")));
+
+        // 141 means that journalctl got SIGPIPE, because grep stopped at its first match.
+        let first_match = cp1.wait_until(
             "journalctl -t joinwright-agent -o cat | grep -m1 -E 'Start the load balancer|^kubeadm:' || test $? = 141",
         );
         admin.sh("systemctl start haproxy");
-        assert!(first.contains("nothing listens at the endpoint"), "{first}");
-        servers.join().unwrap().into_iter().for_each(|ran| drop(ran.exits(0)));
-    });
+        assert!(first_match.contains("nothing listens at the endpoint"), "{first_match}");
 
+        for ran in bootstraps.join().unwrap() {
+            ran.exits(0);
+        }
+    });
+}
+
+/// While cp3 is off, w1 joins and cp1 runs `bootstrap` again. Both succeed, and warn about cp3.
+fn a_dead_control_plane_is_only_a_warning(admin: &Host<'_>, hosts: &[Host<'_>; 4]) {
+    let [cp1, _, cp3, w1] = hosts;
     cp3.cut_power();
-    assert!(
-        cp1.run("socat /dev/null TCP:10.77.0.13:22,connect-timeout=4")
-            .exits(1)
-            .stderr
-            .contains("timed out")
-    );
+
+    // This confirms that the network really gives no answer for cp3.
+    let connection = cp1.run("socat /dev/null TCP:10.77.0.13:22,connect-timeout=4").exits(1);
+    assert!(connection.stderr.contains("timed out"), "{connection}");
+
     admin.wait_until("kubectl get node cp1");
     w1.bootstrap("--timeout 4m").exits(0);
-    assert_warned(w1, "cp3");
+    assert_bootstrap_warned(w1, "cp3");
     cp1.bootstrap("--timeout 1m").exits(0);
-    assert_warned(cp1, "cp3");
+    assert_bootstrap_warned(cp1, "cp3");
 
     cp3.reboot();
     cp1.wait_until("joinwright-agent etcd status | grep '3 of 3 voters live'");
+}
+
+/// While etcd is stopped on cp2, cp1 only warns. cp2 waits, because it needs its own member.
+fn a_stopped_etcd_member_holds_up_only_its_own_host(hosts: &[Host<'_>; 4]) {
+    let [cp1, cp2, ..] = hosts;
     cp2.sh("systemctl stop etcd");
+
     cp1.bootstrap("--timeout 1m").exits(0);
-    assert_warned(cp1, "etcd on cp2 does not answer");
-    // Its own member is something that the step needs.
+    assert_bootstrap_warned(cp1, "etcd on cp2 does not answer");
     cp2.bootstrap("--timeout 1s")
         .exits(3)
         .says("etcd on cp2 does not answer");
-    cp2.sh("systemctl start etcd");
 
-    following_the_advice_loses_no_setting(&lab, &hosts, &cluster_file(&nodes));
+    cp2.sh("systemctl start etcd");
 }
 
+/// A kubelet setting changes for all nodes. The advised commands roll it out, and w1 keeps its own `maxPods`.
 fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file: &str) {
     let [cp1, _, _, w1] = hosts;
     lab.render(&file.replace("imageGCHighThresholdPercent: 100", "imageGCHighThresholdPercent: 99"));
     at_once(hosts, apply);
+
     let checked = cp1
         .check("--only drift.settings")
         .finds("drift.settings", Warn, &["imageGCHighThresholdPercent"]);
-    let advice = checked.finding("drift.settings").advice.clone().unwrap();
-    let [upload, on_each_node] = advice.split('`').skip(1).step_by(2).collect::<Vec<_>>()[..] else {
-        panic!("{advice}")
+    let advice = checked.finding("drift.settings").advice.as_ref().unwrap();
+    let quoted_commands: Vec<_> = advice.split('`').skip(1).step_by(2).collect();
+    let [upload_settings, update_node] = quoted_commands[..] else {
+        panic!("expected two commands in: {advice}")
     };
-    cp1.sh(upload);
-    for (host, max_pods) in [(cp1, None), (w1, Some("maxPods: 42"))] {
-        host.sh(on_each_node);
+
+    cp1.sh(upload_settings);
+    for (host, expected_max_pods) in [(cp1, None), (w1, Some("maxPods: 42"))] {
+        host.sh(update_node);
         let config = host.sh("cat /var/lib/kubelet/config.yaml");
         assert!(config.contains("imageGCHighThresholdPercent: 99"), "{config}");
-        assert_eq!(config.lines().find(|line| line.starts_with("maxPods")), max_pods);
+        let max_pods = config.lines().find(|line| line.starts_with("maxPods"));
+        assert_eq!(max_pods, expected_max_pods);
     }
+}
 
-    // What `kubeadm upgrade` does last, by the settings that the advice uploads.
+/// The cluster file skips CoreDNS. With the bundle's settings uploaded, `kubeadm upgrade` does not install it either.
+fn the_uploaded_settings_keep_coredns_disabled(cp1: &Host<'_>) {
     cp1.sh(
         "kubeadm init phase upload-config kubeadm --config /etc/joinwright/kubeadm-settings.yaml
-            kubeadm upgrade node phase addon coredns",
+         kubeadm upgrade node phase addon coredns",
     );
-    assert_eq!(
-        cp1.sh("kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get deployments -o name"),
-        ""
-    );
+    let deployments = cp1.sh("kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get deployments -o name");
+    assert_eq!(deployments, "");
+
     cp1.check_when_settled()
         .finds("drift.settings", Pass, &[])
         .allowing(MACHINE)

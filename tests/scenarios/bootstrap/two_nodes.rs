@@ -1,104 +1,125 @@
-//! The service beside a real kubelet and API server, on a cluster of one control plane and one worker.
+//! Tests the agent's service beside a real kubelet and API server, on a shared cluster of two nodes.
 
 use std::sync::{LazyLock, Mutex, PoisonError};
 
+use joinwright_tests::five_nodes::{STACKED, WORKER, fresh};
 use joinwright_tests::{Host, Lab, at_once, cluster_file};
 
-use joinwright_tests::five_nodes::{STACKED, WORKER, fresh};
+/// Held by the test that is using the cluster.
+static CLUSTER_LOCK: Mutex<()> = Mutex::new(());
 
-static TURN: Mutex<()> = Mutex::new(());
+/// The cluster, which the first test to need it sets up.
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
     let lab = Lab::rendering(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
     lab.balancer(&[11]);
-    at_once(&[fresh(&lab, "cp1", 11), fresh(&lab, "w1", 21)], |host| {
-        drop(host.bootstrap("").exits(0))
-    });
+    let hosts = [fresh(&lab, "cp1", 11), fresh(&lab, "w1", 21)];
+    at_once(&hosts, |host| host.bootstrap("").exits(0));
     lab
 });
 
-/// Runs `test` with a host that has kubectl, cp1 and w1. It must leave the cluster whole.
+/// Prints the status and reason of the condition that w1's agent sets on its Node.
+const PRINT_CONDITION: &str = r#"kubectl get node w1 \
+    -o 'jsonpath={range .status.conditions[?(@.type=="JoinwrightProblem")]}{.status} {.reason}{end}'"#;
+
+/// Prints the failed TLS handshakes that the kubelet, containerd and the pods have logged.
+const PRINT_FAILED_HANDSHAKES: &str = "{ journalctl -q -u kubelet -u containerd; cat /var/log/pods/*/*/*.log; } |
+    grep -E 'TLS handshake error|rejected connection|ignoring common name' || true";
+
+/// Asks cp1's agent to delete this host's Node, as `reset` does.
+const REQUEST_NODE_DELETION: &str = r#"pki=/etc/joinwright/agent
+    curl -fsS --cacert $pki/ca.crt --cert $pki/node.crt --key $pki/node.key \
+      -d "\"$(cat /etc/machine-id)\"" https://10.77.0.11:10290/v1/leave"#;
+
+/// Runs `test` with three hosts: one that has kubectl, then cp1 and w1. The test must leave the cluster working.
 fn with_cluster(test: impl FnOnce(&Host<'_>, &Host<'_>, &Host<'_>)) {
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = CLUSTER_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     test(&LAB.host("lb", 10), &LAB.host("cp1", 11), &LAB.host("w1", 21));
 }
 
-fn date_lease(admin: &Host<'_>, date: &str) {
+/// Sets the time at which w1's lease was last renewed.
+fn set_lease_renew_time(admin: &Host<'_>, time: &str) {
     admin.sh(&format!(
-        r#"kubectl -n kube-node-lease patch lease w1 -p '{{"spec": {{"renewTime": "{date}.000000Z"}}}}'"#
+        r#"kubectl -n kube-node-lease patch lease w1 -p '{{"spec": {{"renewTime": "{time}.000000Z"}}}}'"#
     ));
+}
+
+/// Returns the host's log lines about failed handshakes that cp1 or w1 may have caused.
+fn failed_handshakes_from_nodes(host: &Host<'_>) -> Vec<String> {
+    let markers = [
+        "from 10.77.0.11:",
+        "from 10.77.0.21:",
+        r#"addr":"10.77.0.11:"#,
+        "common name",
+    ];
+    host.sh(PRINT_FAILED_HANDSHAKES)
+        .lines()
+        .filter(|line| markers.iter().any(|marker| line.contains(marker)))
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Sends plain text from `admin` to a TLS port of `host`, and waits until that failure is logged. This shows that the
+/// log records failed handshakes, and that it is up to date.
+fn wait_until_log_is_current(admin: &Host<'_>, host: &Host<'_>, port: u16) {
+    let count_failures =
+        format!("{{ {PRINT_FAILED_HANDSHAKES}; }} | grep -cE '10.77.0.10:.*does not look like a TLS' || true");
+    let count_before = host.sh(&count_failures);
+    admin.sh(&format!(
+        "echo 'no TLS at all' | socat -u - TCP:{}:{port}",
+        host.address()
+    ));
+    host.wait_until(&format!("test $({count_failures}) -gt {count_before}"));
 }
 
 #[test]
 fn a_clean_stop_makes_the_condition_unknown() {
     with_cluster(|admin, _, w1| {
-        let condition = r#"kubectl get node w1 -o 'jsonpath={range .status.conditions[?(@.type=="JoinwrightProblem")]}{.status} {.reason}{end}'"#;
-        admin.wait_until(&format!("{condition} | grep Check"));
+        // The reasons that a running agent gives all start with "Check".
+        let agent_is_reporting = format!("{PRINT_CONDITION} | grep Check");
+        admin.wait_until(&agent_is_reporting);
+
         w1.sh("systemctl stop joinwright-agent");
-        let stopped = admin.sh(condition);
-        let result = w1.sh("systemctl show --value -p Result joinwright-agent");
+        let condition = admin.sh(PRINT_CONDITION);
+        let unit_result = w1.sh("systemctl show --value -p Result joinwright-agent");
         w1.sh("systemctl start joinwright-agent");
-        assert_eq!(stopped, "Unknown AgentStopped");
-        assert_eq!(result, "success");
-        admin.wait_until(&format!("{condition} | grep Check"));
+
+        assert_eq!(condition, "Unknown AgentStopped");
+        assert_eq!(unit_result, "success");
+        admin.wait_until(&agent_is_reporting);
     });
 }
 
 #[test]
 fn checks_leave_no_failed_handshake_in_any_components_log() {
     with_cluster(|admin, cp1, w1| {
-        let failures = "{ journalctl -q -u kubelet -u containerd; cat /var/log/pods/*/*/*.log; } |
-                        grep -E 'TLS handshake error|rejected connection|ignoring common name' || true";
-        let from_nodes = |host: &Host<'_>| -> Vec<String> {
-            let is_from_a_node = |line: &&str| {
-                [
-                    "from 10.77.0.11:",
-                    "from 10.77.0.21:",
-                    r#"addr":"10.77.0.11:"#,
-                    "common name",
-                ]
-                .iter()
-                .any(|it| line.contains(it))
-            };
-            host.sh(failures)
-                .lines()
-                .filter(is_from_a_node)
-                .map(str::to_owned)
-                .collect()
-        };
         w1.wait_until("ss -Hltn sport = 10250 | grep .");
-        let before = [from_nodes(cp1), from_nodes(w1)];
+        let failures_before = [cp1, w1].map(failed_handshakes_from_nodes);
+
         for _ in 0..3 {
             cp1.check("");
             w1.check("");
         }
 
-        // A stranger's connections are logged, and after all of ours. The API server logs none by default.
-        for (host, port) in [(cp1, 2379), (w1, 10250)] {
-            let logged = format!("{{ {failures}; }} | grep -cE '10.77.0.10:.*does not look like a TLS' || true");
-            let earlier = host.sh(&logged);
-            admin.sh(&format!(
-                "echo 'no TLS at all' | socat -u - TCP:{}:{port}",
-                host.address()
-            ));
-            host.wait_until(&format!("test $({logged}) -gt {earlier}"));
-        }
-        assert_eq!([from_nodes(cp1), from_nodes(w1)], before);
+        // These are the ports of etcd and the kubelet. The API server logs no failed handshakes by default.
+        wait_until_log_is_current(admin, cp1, 2379);
+        wait_until_log_is_current(admin, w1, 10250);
+        assert_eq!([cp1, w1].map(failed_handshakes_from_nodes), failures_before);
     });
 }
 
 #[test]
 fn a_lease_that_is_renewed_with_old_dates_keeps_the_node() {
     with_cluster(|admin, _, w1| {
+        // The test renews the lease in place of the kubelet, like a kubelet whose clock is years behind.
         w1.sh("systemctl stop kubelet");
-        let leave = r#"pki=/etc/joinwright/agent
-                       curl -fsS --cacert $pki/ca.crt --cert $pki/node.crt --key $pki/node.key \
-                         -d "\"$(cat /etc/machine-id)\"" https://10.77.0.11:10290/v1/leave"#;
-        let answers = ["2001-01-01T00:00:00", "2001-01-01T00:00:10"].map(|date| {
-            date_lease(admin, date);
-            w1.sh(leave)
+        let replies = ["2001-01-01T00:00:00", "2001-01-01T00:00:10"].map(|time| {
+            set_lease_renew_time(admin, time);
+            w1.sh(REQUEST_NODE_DELETION)
         });
         w1.sh("systemctl start kubelet");
-        assert!(answers.iter().all(|answer| answer.contains("held")), "{answers:?}");
+
+        // "held" is the protocol's reply for a node name that is in use.
+        assert!(replies.iter().all(|reply| reply.contains("held")), "{replies:?}");
         admin.sh("kubectl get node w1");
     });
 }
@@ -107,7 +128,8 @@ fn a_lease_that_is_renewed_with_old_dates_keeps_the_node() {
 fn a_host_that_died_with_a_fast_clock_can_rejoin() {
     with_cluster(|admin, _, w1| {
         w1.cut_power();
-        date_lease(admin, "2999-01-01T00:00:00");
+        set_lease_renew_time(admin, "2999-01-01T00:00:00");
+
         fresh(w1.lab, "w1", 21)
             .bootstrap("--timeout 3m")
             .exits(0)

@@ -1,35 +1,47 @@
-//! A node that is new holds up no other.
+//! Tests that a new node which does not answer yet holds up no other node.
 
-use joinwright_tests::at_once;
+use joinwright_tests::five_nodes::{STACKED, WORKER, file};
+use joinwright_tests::{Host, Ran, at_once};
 
-use crate::formation::*;
+use crate::shared_cluster::{Cluster, original_file};
 
 #[test]
 fn a_new_host_behind_its_firewall_holds_up_no_delivery() {
-    let cluster = cluster();
+    let cluster = Cluster::lock();
     for (name, roles) in [("w3", WORKER), ("cp4", STACKED)] {
-        let new = cluster.lab.boot(name, 24);
-        new.turn_on("firewalld");
+        // The cluster file gains a node whose host is up, but has no agent yet and lets in only SSH.
+        let new_host = cluster.lab.boot(name, 24);
+        new_host.turn_on("firewalld");
         cluster.lab.render(&file(STACKED, &[(name, 24, roles)]));
-        let delivered = at_once(&cluster.hosts, |host| host.bootstrap("--timeout 1s"));
-        // The service publishes what this finds.
-        let checked = at_once(&cluster.hosts, |host| host.check("--only peer,firewall,etcd"));
-        new.cut_power();
-        cluster.adopt(&file(STACKED, &[]));
-        let on_cp1 = &delivered[0];
-        let changes: Vec<String> = serde_json::from_value(cluster.hosts[0].result()["changes"].clone()).unwrap();
-        assert!(changes.iter().any(|change| change.contains("node.json")), "{on_cp1}");
-        for change in &changes {
-            assert!(on_cp1.stderr.lines().any(|line| line.trim() == change), "{on_cp1}");
-        }
-        let closing_line = on_cp1.stdout.lines().last().unwrap_or_default();
-        assert!(
-            closing_line.starts_with(&format!("Made {} change", changes.len())),
-            "{on_cp1}"
-        );
-        for (ran, checked) in delivered.into_iter().zip(checked) {
+        let bootstraps = at_once(&cluster.hosts, |host| host.bootstrap("--timeout 1s"));
+        let checks = at_once(&cluster.hosts, |host| host.check("--only peer,firewall,etcd"));
+
+        // The cluster is restored before the assertions, so that a failure does not spoil the other tests.
+        new_host.cut_power();
+        cluster.render_and_apply(&original_file());
+
+        assert_changes_were_printed(&cluster.hosts[0], &bootstraps[0]);
+        for ran in bootstraps {
             ran.exits(0);
+        }
+        // Exit code 3 means that some result is unknown, and none has failed. The service publishes the same results.
+        for checked in checks {
             assert_eq!(checked.code, Some(3), "{checked}");
         }
     }
+}
+
+/// Asserts that the host's last `bootstrap` installed a new bundle, and printed and counted each change in result.json.
+#[track_caller]
+fn assert_changes_were_printed(host: &Host<'_>, bootstrap: &Ran) {
+    let changes: Vec<String> = serde_json::from_value(host.result()["changes"].clone()).unwrap();
+    assert!(changes.iter().any(|change| change.contains("node.json")), "{bootstrap}");
+    for change in &changes {
+        let is_printed = bootstrap.stderr.lines().any(|line| line.trim() == change);
+        assert!(is_printed, "{bootstrap}");
+    }
+
+    let closing_line = bootstrap.stdout.lines().last().unwrap_or_default();
+    let expected_start = format!("Made {} change", changes.len());
+    assert!(closing_line.starts_with(&expected_start), "{bootstrap}");
 }

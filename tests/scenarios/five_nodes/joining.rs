@@ -1,46 +1,63 @@
-//! Hosts that come to a running cluster, and those that must not.
+//! Tests `bootstrap` against a running cluster: on joined nodes, a reinstalled host, a new worker, and a clone.
 
 use joinwright_model::report::Status::{Fail, Pass};
+use joinwright_tests::five_nodes::{STACKED, WORKER, cluster_id, file, fresh};
 use joinwright_tests::{Host, MACHINE, Writer};
 
-use crate::formation::*;
+use crate::shared_cluster::{Cluster, original_file};
 
 #[test]
 fn a_second_run_changes_nothing() {
-    let cluster = cluster();
-    for host in [&cluster.hosts[0], &cluster.hosts[3]] {
-        let services = || host.sh("systemctl show -p MainPID kubelet joinwright-agent");
-        let before = (host.state(), services());
-        let printed = host.bootstrap("-o json").exits(0).json();
-        assert!(printed["changed"] == false && printed == host.result(), "{printed}");
-        let ran = host.bootstrap("").exits(0);
-        let closing_line = format!("No change: {} already agreed with its bundle.", host.name);
-        assert_eq!(ran.stdout.lines().last(), Some(closing_line.as_str()), "{ran}");
-        assert!(!ran.stderr.lines().any(|line| line.starts_with("made ")), "{ran}");
-        assert!(!ran.stdout.contains("cluster.cni"), "{ran}");
-        assert_eq!((host.state(), services()), before);
-    }
-    cluster.hosts[0]
-        .check_when_settled()
+    let cluster = Cluster::lock();
+    let [cp1, _, _, w1, _] = &cluster.hosts;
+    assert_bootstrap_changes_nothing(cp1);
+    assert_bootstrap_changes_nothing(w1);
+
+    cp1.check_when_settled()
         .finds("cluster.nodes", Pass, &["5 Nodes"])
         .finds("cluster.cni", Pass, &[])
         .allowing(MACHINE)
         .is_clean();
 }
 
+/// Asserts that `bootstrap` changes and restarts nothing, and says so both in JSON and in text.
+fn assert_bootstrap_changes_nothing(host: &Host<'_>) {
+    let print_pids = "systemctl show -p MainPID kubelet joinwright-agent";
+    let state_before = host.state();
+    let pids_before = host.sh(print_pids);
+
+    let json = host.bootstrap("-o json").exits(0).json();
+    assert_eq!(json["changed"], false, "{json}");
+    assert_eq!(json, host.result());
+
+    let ran = host.bootstrap("").exits(0);
+    let closing_line = format!("No change: {} already agreed with its bundle.", host.name);
+    assert_eq!(ran.stdout.lines().last(), Some(closing_line.as_str()), "{ran}");
+    assert!(!ran.stderr.lines().any(|line| line.starts_with("made ")), "{ran}");
+    assert!(!ran.stdout.contains("cluster.cni"), "{ran}");
+
+    assert_eq!(host.state(), state_before);
+    assert_eq!(host.sh(print_pids), pids_before);
+}
+
 #[test]
 fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
-    let cluster = cluster();
-    let (admin, [cp1, cp2, ..]) = (&cluster.admin, &cluster.hosts);
-    let (id, writer) = (cluster_id(admin), Writer::start(cp2, &[12, 13]));
+    let cluster = Cluster::lock();
+    let admin = &cluster.admin;
+    let [cp1, cp2, ..] = &cluster.hosts;
+    let original_id = cluster_id(admin);
+    let writer = Writer::start(cp2, &[12, 13]);
     fresh(cluster.lab, "cp1", 11);
+
+    // While cp1 is unplugged from the switch, it does not initialise a new cluster.
     cluster.lab.on_switch("ip link set v-cp1 nomaster");
     cp1.sh("ip neigh flush all");
-    let ran = cp1.bootstrap("--timeout 1s");
+    let while_unplugged = cp1.bootstrap("--timeout 1s");
     cluster.lab.on_switch("ip link set v-cp1 master br0");
-    ran.exits(3).says("cannot tell whether a cluster exists");
+    while_unplugged.exits(3).says("cannot tell whether a cluster exists");
     cp1.sh("test ! -e /etc/kubernetes/manifests/etcd.yaml");
 
+    // Plugged in again, it joins once --repair has removed its old etcd member.
     cp1.bootstrap("")
         .exits(1)
         .says("etcd still lists this host as cp1 (")
@@ -49,9 +66,10 @@ fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
         .exits(0)
         .says("removed cp1 (")
         .says("kubeadm join");
+
     writer.assert_nothing_is_lost();
     admin.connect_pods(&cluster.hosts.each_ref());
-    assert_eq!(cluster_id(admin), id);
+    assert_eq!(cluster_id(admin), original_id);
     cp1.check_when_settled()
         .finds("etcd.quorum", Pass, &["3 of 3"])
         .allowing(MACHINE)
@@ -59,139 +77,221 @@ fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
 }
 
 #[test]
-fn a_late_worker_needs_no_token_until_it_is_removed() {
-    let cluster = cluster();
-    let (admin, cp1) = (&cluster.admin, &cluster.hosts[0]);
-    // The one that `kubeadm init` cannot be kept from making has expired, and is deleted.
-    admin.wait_until("tokens=$(kubectl -n kube-system get secrets -o name); test -z \"$tokens\"");
-    cluster.lab.render(&file(STACKED, &[("w3", 23, WORKER)]));
+fn a_late_worker_joins_without_a_token_and_cannot_rejoin_once_removed() {
+    let cluster = Cluster::lock();
+    let [cp1, ..] = &cluster.hosts;
+
+    // `kubeadm init` always creates a bootstrap token. This waits until it has expired and is deleted.
+    cluster.admin.wait_until(
+        r#"tokens=$(kubectl -n kube-system get secrets -o name)
+           test -z "$tokens""#,
+    );
+
+    let w3 = add_w3_to_the_cluster_file(&cluster);
+    a_copied_machine_id_is_found_without_a_token(&w3, cp1);
+    a_failed_join_leaves_nothing_behind(&w3);
+    the_join_uses_no_token(&cluster, &w3);
+    a_removed_worker_cannot_rejoin(&cluster, &w3);
+    w3.cut_power();
+}
+
+/// Adds and boots w3, and returns it. It cannot join until the control planes have their new bundles.
+fn add_w3_to_the_cluster_file(cluster: &Cluster) -> Host<'static> {
+    let file_with_w3 = file(STACKED, &[("w3", 23, WORKER)]);
+    cluster.lab.render(&file_with_w3);
     let w3 = fresh(cluster.lab, "w3", 23);
-    // The kernel would call from another address.
-    w3.sh("ip addr add 10.77.0.123/32 dev eth0; ip route change 10.77.0.0/24 dev eth0 src 10.77.0.123");
+
+    // The route prefers a second address, so the agent has to choose its bundle's address as the source by itself.
+    w3.sh("ip addr add 10.77.0.123/32 dev eth0
+           ip route change 10.77.0.0/24 dev eth0 src 10.77.0.123");
     w3.bootstrap("--timeout 1s")
         .exits(3)
         .says("w3 is not in this control plane's bundle");
-    cluster.adopt(&file(STACKED, &[("w3", 23, WORKER)]));
-    let without_a_token = "--only join.token,identity.clone,identity.unique";
-    w3.check_when_settled_with(without_a_token)
+
+    cluster.render_and_apply(&file_with_w3);
+    w3
+}
+
+/// Before it joins, and without a token, w3 can compare its machine-id with those of the cluster's Nodes.
+fn a_copied_machine_id_is_found_without_a_token(w3: &Host<'_>, cp1: &Host<'_>) {
+    let selected_checks = "--only join.token,identity.clone,identity.unique";
+    w3.check_when_settled_with(selected_checks)
         .finds("identity.clone", Pass, &["5 Nodes"])
         .is_clean();
+
     let own_id = w3.sh("cat /etc/machine-id");
-    w3.sh(&format!("echo {} >/etc/machine-id", cp1.sh("cat /etc/machine-id")));
-    w3.check(without_a_token)
+    let copied_id = cp1.sh("cat /etc/machine-id");
+    w3.sh(&format!("echo {copied_id} >/etc/machine-id"));
+    w3.check(selected_checks)
         .finds("identity.clone", Fail, &["w3 and cp1", "machine-id"])
         .only(&["identity.clone"]);
     w3.sh(&format!("echo {own_id} >/etc/machine-id"));
+}
 
-    // The real kubeadm, which writes its files and then cannot start the kubelet.
-    w3.sh(r#"printf '%s\n' '#!/bin/sh' 'test $1 = join || exec /usr/bin/kubeadm "$@"' \
-               '/usr/bin/kubeadm "$@" --skip-phases=kubelet-wait-bootstrap; exit 1' | install /dev/stdin /usr/local/bin/kubeadm
-             mv /usr/bin/kubelet /root/; printf '#!/bin/sh\nexec /root/kubelet --version' | install /dev/stdin /usr/bin/kubelet"#);
+/// The real `kubeadm join` writes its files, but the kubelet does not start. `bootstrap` then removes those files.
+fn a_failed_join_leaves_nothing_behind(w3: &Host<'_>) {
+    // The wrapper makes kubeadm fail at once, where it would wait minutes for the kubelet.
+    w3.sh(r#"printf '%s\n' \
+               '#!/bin/sh' \
+               'test $1 = join || exec /usr/bin/kubeadm "$@"' \
+               '/usr/bin/kubeadm "$@" --skip-phases=kubelet-wait-bootstrap; exit 1' |
+               install /dev/stdin /usr/local/bin/kubeadm
+             mv /usr/bin/kubelet /root/
+             printf '#!/bin/sh\nexec /root/kubelet --version' | install /dev/stdin /usr/bin/kubelet"#);
+
     w3.bootstrap("")
         .exits(1)
         .says("`kubeadm join` failed")
         .says("Nothing of the join is left");
     w3.check("--only join.leftovers,drift.files").is_clean();
-    w3.sh("rm /usr/local/bin/kubeadm; mv /root/kubelet /usr/bin/");
 
-    w3.bootstrap("").exits(0);
-    let token = cluster.lab.run("cat", &["secrets/lab/bootstrap-token"]).exits(0).stdout;
-    for host in [&w3, cp1] {
-        host.run(&format!(
-            "grep -rF {} /etc/joinwright /etc/kubernetes /var/lib/joinwright",
-            token.trim()
-        ))
-        .exits(1);
-    }
-    admin.sh("kubectl get node w3");
-    let requesters = admin.sh("kubectl get csr -o 'jsonpath={..spec.username}'");
-    assert!(
-        requesters.contains("system:node:w3") && !requesters.contains("system:bootstrap"),
-        "{requesters}"
-    );
-
-    w3.agent("reset").exits(2).says("--yes");
-    w3.agent("reset --yes").exits(0).says("done: delete the Node w3");
-    admin.wait_until("node=$(kubectl get node w3 --ignore-not-found); test -z \"$node\"");
-    assert_eq!(w3.agent("reset -o json").exits(0).json()["changed"], false);
-    cluster.lab.run("cp", &["-r", "out/nodes/w3", "stolen"]).exits(0);
-    cluster.adopt(&file(STACKED, &[]));
-    w3.agent("bootstrap /lab/share/stolen").exits(1).says("revoked");
-    w3.cut_power();
+    w3.sh("rm /usr/local/bin/kubeadm
+           mv /root/kubelet /usr/bin/");
 }
 
-fn join_as(host: &Host<'_>, original: &Host<'_>) {
-    let files =
-        original.sh("tar -cz /etc/{kubernetes,machine-id} /var/lib/kubelet/{pki,*.yaml} 2>/dev/null | base64 -w0");
-    host.sh(&format!(
-        "systemctl stop kubelet; hostname {}; echo {files} | base64 -d | tar -xzC /; systemctl start kubelet",
-        original.name
-    ));
+/// w3 joins with a join certificate. The bootstrap token is on neither host, and no request was made with a token.
+fn the_join_uses_no_token(cluster: &Cluster, w3: &Host<'_>) {
+    let [cp1, ..] = &cluster.hosts;
+    w3.bootstrap("").exits(0);
+
+    let token = cluster.lab.run("cat", &["secrets/lab/bootstrap-token"]).exits(0).stdout;
+    let find_token = format!(
+        "grep -rF {} /etc/joinwright /etc/kubernetes /var/lib/joinwright",
+        token.trim()
+    );
+    w3.run(&find_token).exits(1);
+    cp1.run(&find_token).exits(1);
+
+    cluster.admin.sh("kubectl get node w3");
+    let requesters = cluster.admin.sh("kubectl get csr -o 'jsonpath={..spec.username}'");
+    assert!(requesters.contains("system:node:w3"), "{requesters}");
+    assert!(!requesters.contains("system:bootstrap"), "{requesters}");
+}
+
+/// w3 is reset and deleted from the cluster file. That revokes the certificate in its old bundle.
+fn a_removed_worker_cannot_rejoin(cluster: &Cluster, w3: &Host<'_>) {
+    w3.agent("reset").exits(2).says("--yes");
+    w3.agent("reset --yes").exits(0).says("done: delete the Node w3");
+    cluster.admin.wait_until(
+        r#"node=$(kubectl get node w3 --ignore-not-found)
+           test -z "$node""#,
+    );
+    let second_reset = w3.agent("reset -o json").exits(0).json();
+    assert_eq!(second_reset["changed"], false);
+
+    cluster.lab.run("cp", &["-r", "out/nodes/w3", "old-bundle"]).exits(0);
+    cluster.render_and_apply(&original_file());
+    w3.agent("bootstrap /lab/share/old-bundle").exits(1).says("revoked");
 }
 
 #[test]
 fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
-    let cluster = cluster();
-    let (admin, w2, clone) = (&cluster.admin, &cluster.hosts[4], fresh(cluster.lab, "clone", 32));
+    let cluster = Cluster::lock();
+    let [.., w2] = &cluster.hosts;
+
+    let clone = fresh(cluster.lab, "clone", 32);
+    a_clone_at_another_address_is_refused(&clone, w2);
+    a_clone_at_the_originals_address_is_refused(&cluster, &clone, w2);
+
+    let clone = fresh(cluster.lab, "clone", 32);
+    a_clone_with_a_running_kubelet_is_reported(&cluster.admin, &clone, w2);
+
+    // Without these restarts, the next test would wait minutes for the agents to forget the clone.
+    w2.sh("journalctl --rotate --vacuum-time=1ms
+           systemctl restart kubelet");
+    for host in &cluster.hosts {
+        host.sh("systemctl restart joinwright-agent");
+    }
+    w2.check_when_settled().allowing(MACHINE).is_clean();
+}
+
+/// The clone has w2's bundle, but not its address. Its own agent refuses the bundle, and cp1's refuses its requests.
+fn a_clone_at_another_address_is_refused(clone: &Host<'_>, w2: &Host<'_>) {
     clone
         .agent(&format!("bootstrap {}", w2.bundle()))
         .exits(1)
         .says("the bundle is for w2 at 10.77.0.22");
-    let call = |route: &str| {
-        let pki = format!("{}/files/etc/joinwright/agent", w2.bundle());
-        clone.sh(&format!("curl -sS --cacert {pki}/ca.crt --cert {pki}/node.crt --key {pki}/node.key -d '\"\"' https://10.77.0.11:10290/v1/{route}"))
+
+    let pki = format!("{}/files/etc/joinwright/agent", w2.bundle());
+    let post_to_cp1 = |route: &str| {
+        clone.sh(&format!(
+            r#"curl -sS --cacert {pki}/ca.crt --cert {pki}/node.crt --key {pki}/node.key \
+                 -d '""' https://10.77.0.11:10290{route}"#
+        ))
     };
+
+    // This route issues join certificates.
     assert_eq!(
-        call("pass"),
+        post_to_cp1("/v1/pass"),
         "the bundle of w2 is for 10.77.0.22, but the request comes from 10.77.0.32"
     );
-    assert!(call("report").contains("the operator may"));
+    let reply = post_to_cp1("/v1/report");
+    assert!(reply.contains("the operator may"), "{reply}");
+}
 
-    // The original goes on at another address, and the clone has the bundle's.
-    let move_to = |host: &Host<'_>, number: u8| {
-        host.sh(&format!(
-            "ip -4 addr flush eth0; ip addr add 10.77.0.{number}/24 dev eth0; ip route add default via 10.77.0.254"
-        ));
-        cluster
-            .hosts
-            .iter()
-            .chain([admin])
-            .for_each(|other| drop(other.sh("ip neigh flush dev eth0")));
-    };
+/// The clone takes over w2's address, while w2's kubelet keeps running at another. The clone does not get w2's name.
+fn a_clone_at_the_originals_address_is_refused(cluster: &Cluster, clone: &Host<'_>, w2: &Host<'_>) {
     w2.sh("systemctl stop joinwright-agent");
-    move_to(w2, 33);
-    move_to(&clone, 22);
+    change_address(cluster, w2, "10.77.0.33");
+    change_address(cluster, clone, "10.77.0.22");
     w2.sh("systemctl restart kubelet");
-    let ran = clone.agent(&format!("bootstrap {}", w2.bundle()));
-    let is_untouched = clone.run("test ! -e /var/lib/kubelet/config.yaml").code == Some(0);
-    clone.cut_power();
-    move_to(w2, 22);
-    w2.sh("systemctl restart kubelet joinwright-agent");
-    admin.connect_pods(&cluster.hosts.each_ref());
-    let is_named = ["a live machine holds the name w2", "another running machine"]
-        .iter()
-        .any(|text| ran.stderr.contains(text));
-    assert!(ran.code == Some(1) && is_named && is_untouched, "{ran}");
 
-    let (clone, node) = (fresh(cluster.lab, "clone", 32), || {
-        admin.sh("kubectl get node w2 -o 'jsonpath={.metadata.uid}'")
-    });
-    let before = node();
-    join_as(&clone, w2);
+    let ran = clone.agent(&format!("bootstrap {}", w2.bundle()));
+    let has_no_kubelet_config = clone.run("test ! -e /var/lib/kubelet/config.yaml").code == Some(0);
+
+    // The cluster is restored before the assertions, so that a failure does not spoil the other tests.
+    clone.cut_power();
+    change_address(cluster, w2, "10.77.0.22");
+    w2.sh("systemctl restart kubelet joinwright-agent");
+    cluster.admin.connect_pods(&cluster.hosts.each_ref());
+
+    // Either w2's lease or the check `peer.unique` may be the first to show the clone.
+    let ran = ran.exits(1);
+    let found_by_lease = ran.stderr.contains("a running kubelet already uses the node name w2");
+    let found_by_peer_check = ran.stderr.contains("another running machine");
+    assert!(found_by_lease || found_by_peer_check, "{ran}");
+    assert!(has_no_kubelet_config, "{ran}");
+}
+
+/// Replaces the host's IPv4 address, and makes the cluster's hosts forget the MAC addresses that they have learnt.
+fn change_address(cluster: &Cluster, host: &Host<'_>, address: &str) {
+    host.sh(&format!(
+        "ip -4 addr flush eth0
+         ip addr add {address}/24 dev eth0
+         ip route add default via 10.77.0.254"
+    ));
+    for neighbour in cluster.hosts.iter().chain([&cluster.admin]) {
+        neighbour.sh("ip neigh flush dev eth0");
+    }
+}
+
+/// The clone runs a kubelet as w2, without `bootstrap`. w2 reports that, and resetting the clone leaves w2's Node.
+fn a_clone_with_a_running_kubelet_is_reported(admin: &Host<'_>, clone: &Host<'_>, w2: &Host<'_>) {
+    let print_node_uid = "kubectl get node w2 -o 'jsonpath={.metadata.uid}'";
+    let original_uid = admin.sh(print_node_uid);
+
+    start_kubelet_as_copy_of(clone, w2);
     w2.wait_until_it_fails("identity.lease");
     w2.check("--only identity.lease")
         .finds("identity.lease", Fail, &["something else renews the lease of w2"]);
     w2.logs("journalctl -u kubelet", &["identity.shared-lease"]);
+
     clone.agent("reset --yes").exits(0).says("The Node w2 stays");
     clone.sh("test ! -e /etc/kubernetes/kubelet.conf");
     assert_eq!(clone.state_of_unit("kubelet"), "inactive");
     clone.cut_power();
-    assert_eq!(node(), before);
-    // Or the next test would wait minutes for the clone to be forgotten.
-    w2.sh("journalctl --rotate --vacuum-time=1ms; systemctl restart kubelet");
-    cluster
-        .hosts
-        .iter()
-        .for_each(|host| drop(host.sh("systemctl restart joinwright-agent")));
-    w2.check_when_settled().allowing(MACHINE).is_clean();
+    assert_eq!(admin.sh(print_node_uid), original_uid);
+}
+
+/// Starts the clone's kubelet with the original's host name, machine-id and credentials, as a copied VM would.
+fn start_kubelet_as_copy_of(clone: &Host<'_>, original: &Host<'_>) {
+    let archive =
+        original.sh("tar -cz /etc/{kubernetes,machine-id} /var/lib/kubelet/{pki,*.yaml} 2>/dev/null | base64 -w0");
+    clone.sh(&format!(
+        "systemctl stop kubelet
+         hostname {}
+         echo {archive} | base64 -d | tar -xzC /
+         systemctl start kubelet",
+        original.name
+    ));
 }

@@ -1,25 +1,44 @@
-//! `node remove` and `reset`.
+//! Tests `node remove` and `reset` on a running cluster.
 
-use joinwright_tests::Writer;
+use joinwright_tests::{Host, Writer};
 
-use crate::formation::*;
+use crate::shared_cluster::Cluster;
 
 #[test]
 fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {
-    let cluster = cluster();
-    let (admin, [cp1, _, cp3, w1, _]) = (&cluster.admin, &cluster.hosts);
+    let cluster = Cluster::lock();
+    let admin = &cluster.admin;
+    let [cp1, _, cp3, w1, _] = &cluster.hosts;
+    the_wrong_host_or_name_is_refused(cp1, w1);
+    a_disruption_budget_stops_the_drain(admin, cp1);
+
+    let writer = Writer::start(cp1, &[11, 12]);
+    remove_cp3(cp1);
+    reset_removed_host(cp3);
+    cp3.bootstrap("").exits(0);
+    writer.assert_nothing_is_lost();
+
+    admin.connect_pods(&cluster.hosts.each_ref());
+}
+
+/// `node remove` has to run on a control plane, and to name another node that exists.
+fn the_wrong_host_or_name_is_refused(cp1: &Host<'_>, w1: &Host<'_>) {
     w1.agent("node remove cp3 --yes").exits(1).says("not a control plane");
     cp1.agent("node remove cp1 --yes").exits(1).says("cp1 is this host");
     cp1.agent("node remove cp9 --yes")
         .exits(2)
         .says("no Node and no etcd member");
+}
 
-    let spec = r#"{"spec": {"nodeName": "cp3", "terminationGracePeriodSeconds": 0}}"#;
+/// cp3 runs a pod that may not be evicted. The dry run lists the pod, and the removal times out and leaves it.
+fn a_disruption_budget_stops_the_drain(admin: &Host<'_>, cp1: &Host<'_>) {
+    let overrides = r#"{"spec": {"nodeName": "cp3", "terminationGracePeriodSeconds": 0}}"#;
     admin.sh(&format!(
-        "kubectl run guarded --image registry.k8s.io/pause:3.10.1 --overrides '{spec}'
+        "kubectl run guarded --image registry.k8s.io/pause:3.10.1 --overrides '{overrides}'
          kubectl create poddisruptionbudget guarded --selector run=guarded --min-available 1"
     ));
     admin.wait_until("kubectl wait --for=condition=Ready pod/guarded");
+
     cp1.agent("node remove cp3 --dry-run")
         .exits(4)
         .says("evict 1 pod")
@@ -28,19 +47,25 @@ fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {
     cp1.agent("node remove cp3 --yes --timeout 0")
         .exits(3)
         .says("disruption budget");
-    admin.sh("kubectl get pod guarded; kubectl delete poddisruptionbudget guarded");
 
-    let writer = Writer::start(cp1, &[11, 12]);
+    admin.sh("kubectl get pod guarded
+              kubectl delete poddisruptionbudget guarded");
+}
+
+/// Removes cp3's Node and etcd member. A second run finds nothing left to do.
+fn remove_cp3(cp1: &Host<'_>) {
     cp1.agent("node remove cp3 --yes")
         .exits(0)
         .says("done: delete the Node cp3");
-    // The removed member takes a moment to end, and its kubelet starts it again.
+
+    // The removed member takes a moment to exit, and its kubelet starts it again.
     cp1.wait_until("joinwright-agent etcd status | grep '2 of 2 voters'");
     cp1.agent("node remove cp3").exits(0).says("No change");
-    cp3.agent("reset --yes").exits(0).says("delete the interfaces");
-    cp3.sh("ls /var/lib/etcd.aside-*/member/wal");
-    cp3.run("ip link show flannel.1").exits(1).says("does not exist");
-    cp3.bootstrap("").exits(0);
-    writer.assert_nothing_is_lost();
-    admin.connect_pods(&cluster.hosts.each_ref());
+}
+
+/// `reset` moves etcd's data aside, and deletes the pod network's interfaces.
+fn reset_removed_host(host: &Host<'_>) {
+    host.agent("reset --yes").exits(0).says("delete the interfaces");
+    host.sh("ls /var/lib/etcd.aside-*/member/wal");
+    host.run("ip link show flannel.1").exits(1).says("does not exist");
 }

@@ -1,8 +1,8 @@
-//! One cluster of five nodes, made by `bootstrap` alone. The tests take turns on it.
+//! Tests on one shared cluster of three control planes and two workers, which `bootstrap` sets up by itself.
 
 mod absent_peers;
 mod edits;
-mod formation;
 mod joining;
 mod leaving;
 mod service;
+mod shared_cluster;

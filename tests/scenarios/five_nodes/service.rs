@@ -1,175 +1,243 @@
-//! What the service, `check` and `status` show of a joined cluster.
+//! Tests what the agent's service, `check` and `joinwright status` report about a running cluster.
 
 use joinwright_model::report::Report;
 use joinwright_model::report::Status::{Pass, Skip, Warn};
+use joinwright_tests::five_nodes::apply;
 use joinwright_tests::{Host, MACHINE, Ran};
 
-use crate::formation::*;
+use crate::shared_cluster::{Cluster, original_file};
 
-fn status(admin: &Host<'_>, arguments: &str) -> Ran {
+/// The checks whose result depends on the machine's load, so that two runs may disagree.
+const LOAD_DEPENDENT_CHECKS: [&str; 3] = ["etcd.fsync", "etcd.round-trip", "etcd.churn"];
+
+/// How many checks only `check` runs, and the service never does: `cluster.services` and `join.ports-free`.
+const COMMAND_ONLY_CHECK_COUNT: usize = 2;
+
+/// A pod that never becomes ready, and two Services for it. Only `twin` lists pods that are not ready.
+const UNREADY_POD_AND_SERVICES: &str = "\
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  ports: [{port: 80}]
+  selector: {app: web}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: twin}
+spec:
+  ports: [{port: 80}]
+  selector: {app: web}
+  clusterIP: None
+  publishNotReadyAddresses: true
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: web, labels: {app: web}}
+spec:
+  nodeName: w1
+  terminationGracePeriodSeconds: 0
+  containers:
+    - name: app
+      image: registry.k8s.io/pause:3.10.1
+      readinessProbe: {tcpSocket: {port: 80}}
+";
+
+fn run_status(admin: &Host<'_>, arguments: &str) -> Ran {
     admin.run(&format!("joinwright status /lab/share/cluster.yaml {arguments}"))
 }
 
-fn wait_for_more_rounds_than(host: &Host<'_>, rounds: f64) {
+/// Returns how many runs of the checks the service has finished.
+fn finished_runs(host: &Host<'_>) -> f64 {
+    host.metric("rounds_total")
+}
+
+/// Waits until the service has finished more than `count` runs of the checks.
+fn wait_for_more_runs_than(host: &Host<'_>, count: f64) {
     host.wait_until(&format!(
-        "test $(curl -fsS localhost:10291/metrics | grep -oP '^joinwright_rounds_total \\K.*') -gt {rounds}"
+        "test $(curl -fsS localhost:10291/metrics | grep -oP '^joinwright_rounds_total \\K.*') -gt {count}"
     ));
 }
 
-/// Has the service make a whole round now.
-fn reload(host: &Host<'_>) {
-    // Its first one may have begun long before.
-    wait_for_more_rounds_than(host, 0.0);
-    let rounds = host.metric("rounds_total");
+/// Makes the service run all its checks now, and waits until it has.
+fn rerun_service_checks(host: &Host<'_>) {
+    // The first run may have begun long ago, so it must not be taken for the new one.
+    wait_for_more_runs_than(host, 0.0);
+    let runs_before = finished_runs(host);
     host.sh("systemctl reload joinwright-agent");
-    wait_for_more_rounds_than(host, rounds);
+    wait_for_more_runs_than(host, runs_before);
+}
+
+/// Whether some line of `text` contains all of `words`.
+fn has_line(text: &str, words: &[&str]) -> bool {
+    text.lines().any(|line| words.iter().all(|word| line.contains(word)))
+}
+
+#[track_caller]
+fn assert_has_line(text: &str, words: &[&str]) {
+    assert!(has_line(text, words), "no line with {words:?} in:\n{text}");
 }
 
 #[test]
-fn forwarding_that_is_turned_off_shows_everywhere_in_the_next_round() {
-    let cluster = cluster();
-    let (admin, w1) = (&cluster.admin, &cluster.hosts[3]);
-    cluster.adopt(&(file(STACKED, &[]) + "agent: {interval: 10s}"));
+fn forwarding_that_is_turned_off_shows_everywhere_after_the_next_run() {
+    let cluster = Cluster::lock();
+    let [.., w1, _] = &cluster.hosts;
+    cluster.render_and_apply(&(original_file() + "agent: {interval: 10s}"));
     w1.wait_until("curl -fsS localhost:10291/metrics | grep -x 'joinwright_interval_seconds 10'");
-    let logged = |status: &str| {
-        w1.sh(&format!(
+
+    turning_forwarding_off_is_reported(&cluster.admin, w1);
+    turning_forwarding_on_clears_the_report(&cluster.admin, w1);
+
+    // The journal has one line for each change of status, however many runs there were.
+    for status in ["fail", "pass"] {
+        let logged = w1.sh(&format!(
             "journalctl -q -o cat CHECK_ID=kernel.ip-forward CHECK_STATUS={status}"
-        ))
-    };
-    // The round that is running may have looked already, so the one after it must show it.
-    let after = |script: &str| {
-        w1.sh(script);
-        wait_for_more_rounds_than(w1, w1.metric("rounds_total") + 1.0);
-        admin.sh("kubectl describe node w1")
-    };
+        ));
+        assert_eq!(logged.lines().count(), 1, "{status}: {logged}");
+    }
 
-    let described = after("sysctl net.ipv4.ip_forward=0");
-    let has_line = |text: &str, words: &[&str]| text.lines().any(|line| words.iter().all(|word| line.contains(word)));
-    assert!(
-        has_line(
-            &described,
-            &["JoinwrightProblem", "True", "kernel.ip-forward: IPv4 forwarding"]
-        ),
-        "{described}"
-    );
-    assert!(
-        has_line(&described, &["Warning", "CheckFailed", "kernel.ip-forward"]),
-        "{described}"
-    );
-    assert_eq!(
-        w1.metric(r#"check_status{check="kernel.ip-forward",status="fail"}"#),
-        1.0
-    );
-    assert!(w1.sh("curl -sS localhost:10291/healthz").contains("kernel.ip-forward"));
-    status(admin, "").exits(1).says("FAIL kernel.ip-forward on w1");
-    assert_eq!(w1.sh("sysctl -n net.ipv4.ip_forward"), "0");
-
-    let described = after("sysctl net.ipv4.ip_forward=1");
-    assert!(
-        has_line(&described, &["JoinwrightProblem"]) && !has_line(&described, &["JoinwrightProblem", "ip-forward"]),
-        "{described}"
-    );
-    assert!(
-        has_line(&described, &["Normal", "CheckPassed", "kernel.ip-forward"]),
-        "{described}"
-    );
-    assert_eq!(
-        w1.metric(r#"check_status{check="kernel.ip-forward",status="pass"}"#),
-        1.0
-    );
-    assert_eq!(
-        [logged("fail"), logged("pass")].map(|lines| lines.lines().count()),
-        [1, 1]
-    );
     w1.sh("curl -fsS localhost:10291/metrics | promtool check metrics");
-    cluster.adopt(&file(STACKED, &[]));
+    cluster.render_and_apply(&original_file());
+}
+
+/// Sets `net.ipv4.ip_forward`, and waits until the service must have seen it.
+fn set_forwarding(host: &Host<'_>, value: u8) {
+    host.sh(&format!("sysctl net.ipv4.ip_forward={value}"));
+    // The current run may have read the old value already, so this waits for the one after it.
+    wait_for_more_runs_than(host, finished_runs(host) + 1.0);
+}
+
+/// The failure shows in the Node's condition and events, the metrics, /healthz and `status`.
+fn turning_forwarding_off_is_reported(admin: &Host<'_>, w1: &Host<'_>) {
+    set_forwarding(w1, 0);
+
+    let node = admin.sh("kubectl describe node w1");
+    assert_has_line(
+        &node,
+        &["JoinwrightProblem", "True", "kernel.ip-forward: IPv4 forwarding"],
+    );
+    assert_has_line(&node, &["Warning", "CheckFailed", "kernel.ip-forward"]);
+
+    let failing = w1.metric(r#"check_status{check="kernel.ip-forward",status="fail"}"#);
+    assert_eq!(failing, 1.0);
+    let health = w1.sh("curl -sS localhost:10291/healthz");
+    assert!(health.contains("kernel.ip-forward"), "{health}");
+    run_status(admin, "").exits(1).says("FAIL kernel.ip-forward on w1");
+
+    // The service only reports, and fixes nothing.
+    assert_eq!(w1.sh("sysctl -n net.ipv4.ip_forward"), "0");
+}
+
+/// The Node's condition no longer names the check, and an event and the metrics say that it passes.
+fn turning_forwarding_on_clears_the_report(admin: &Host<'_>, w1: &Host<'_>) {
+    set_forwarding(w1, 1);
+
+    let node = admin.sh("kubectl describe node w1");
+    assert_has_line(&node, &["JoinwrightProblem"]);
+    assert!(!has_line(&node, &["JoinwrightProblem", "ip-forward"]), "{node}");
+    assert_has_line(&node, &["Normal", "CheckPassed", "kernel.ip-forward"]);
+
+    let passing = w1.metric(r#"check_status{check="kernel.ip-forward",status="pass"}"#);
+    assert_eq!(passing, 1.0);
 }
 
 #[test]
-fn the_sandbox_hides_nothing_and_the_services_death_disturbs_nothing() {
-    let cluster = cluster();
-    for host in [&cluster.hosts[1], &cluster.hosts[3]] {
-        let others = || host.sh("systemctl show -p MainPID kubelet containerd; pgrep -x 'etcd|kube-apiserver' || true");
-        let (before, own) = (others(), host.sh("systemctl show --value -p MainPID joinwright-agent"));
-        host.sh("systemctl kill -s KILL joinwright-agent");
-        host.wait_until(&format!("systemctl is-active joinwright-agent && test $(systemctl show --value -p MainPID joinwright-agent) != {own}"));
-        assert_eq!(others(), before);
+fn the_service_can_be_killed_safely_and_its_sandbox_changes_no_result() {
+    let cluster = Cluster::lock();
+    let [_, cp2, _, w1, _] = &cluster.hosts;
+    for host in [cp2, w1] {
+        killing_the_service_restarts_nothing_else(host);
+        the_service_agrees_with_the_check_command(&cluster.admin, host);
+    }
+}
 
-        let checked = host.check_when_settled().allowing(MACHINE).is_clean();
-        reload(host);
-        let shown = status(&cluster.admin, &format!("--node {} -o json", host.name)).json();
-        let report: Report = serde_json::from_value(shown["nodes"][0]["report"].clone()).unwrap();
-        let load = ["etcd.fsync", "etcd.round-trip", "etcd.churn"];
-        for finding in report
-            .findings
-            .iter()
-            .filter(|finding| !load.contains(&finding.id.as_str()))
-        {
+/// systemd restarts the killed service, and the cluster's processes keep their PIDs.
+fn killing_the_service_restarts_nothing_else(host: &Host<'_>) {
+    let print_cluster_pids = "systemctl show -p MainPID kubelet containerd; pgrep -x 'etcd|kube-apiserver' || true";
+    let print_agent_pid = "systemctl show --value -p MainPID joinwright-agent";
+    let cluster_pids = host.sh(print_cluster_pids);
+    let old_agent_pid = host.sh(print_agent_pid);
+
+    host.sh("systemctl kill -s KILL joinwright-agent");
+    host.wait_until(&format!(
+        "systemctl is-active joinwright-agent && test $({print_agent_pid}) != {old_agent_pid}"
+    ));
+    assert_eq!(host.sh(print_cluster_pids), cluster_pids);
+}
+
+/// The service runs in a systemd sandbox, and `check` does not. Each check must have the same status in both.
+fn the_service_agrees_with_the_check_command(admin: &Host<'_>, host: &Host<'_>) {
+    let checked = host.check_when_settled().allowing(MACHINE).is_clean();
+    rerun_service_checks(host);
+    let status = run_status(admin, &format!("--node {} -o json", host.name)).json();
+    let service_report: Report = serde_json::from_value(status["nodes"][0]["report"].clone()).unwrap();
+
+    for finding in &service_report.findings {
+        if !LOAD_DEPENDENT_CHECKS.contains(&finding.id.as_str()) {
             assert_eq!(finding.status, checked.finding(&finding.id).status, "{finding:?}");
         }
-        assert_eq!(report.findings.len() + 2, checked.report.findings.len());
     }
+    assert_eq!(
+        service_report.findings.len() + COMMAND_ONLY_CHECK_COUNT,
+        checked.report.findings.len()
+    );
 }
 
 #[test]
 fn a_service_without_endpoints_is_explained() {
-    let cluster = cluster();
-    let ports = "ports: [{port: 80}], selector: {app: web}";
-    let objects = format!(
-        "{{apiVersion: v1, kind: Service, metadata: {{name: web}}, spec: {{{ports}}}}}\n---\n\
-         {{apiVersion: v1, kind: Service, metadata: {{name: twin}}, spec: {{{ports}, clusterIP: None, publishNotReadyAddresses: true}}}}\n---\n\
-         {{apiVersion: v1, kind: Pod, metadata: {{name: web, labels: {{app: web}}}}, spec: {{nodeName: w1, terminationGracePeriodSeconds: 0, \
-           containers: [{{name: app, image: 'registry.k8s.io/pause:3.10.1', readinessProbe: {{tcpSocket: {{port: 80}}}}}}]}}}}"
-    );
-    cluster.lab.write("web.yaml", format!("---\n{objects}"));
-    cluster.admin.sh("kubectl create -f /lab/share/web.yaml");
-    cluster
-        .admin
-        .wait_until("kubectl get endpointslices | grep '^twin.*10.244' && kubectl get pod web | grep Running");
-    let checked = cluster.hosts[1].check("--only cluster.services");
-    cluster.admin.sh("kubectl delete -f /lab/share/web.yaml");
-    let causes = [
+    let cluster = Cluster::lock();
+    let admin = &cluster.admin;
+    let [_, cp2, ..] = &cluster.hosts;
+
+    cluster.lab.write("web.yaml", UNREADY_POD_AND_SERVICES);
+    admin.sh("kubectl create -f /lab/share/web.yaml");
+    admin.wait_until("kubectl get endpointslices | grep '^twin.*10.244' && kubectl get pod web | grep Running");
+    let checked = cp2.check("--only cluster.services");
+    admin.sh("kubectl delete -f /lab/share/web.yaml");
+
+    let explanations = [
         "default/web has no endpoints",
         "readiness probe",
         "twin lists the same pods",
         "publishNotReadyAddresses",
     ];
-    checked.finds("cluster.services", Warn, &causes);
-    cluster.hosts[1]
-        .check("--only cluster.services --strict --wait 60s")
+    checked.finds("cluster.services", Warn, &explanations);
+
+    cp2.check("--only cluster.services --strict --wait 60s")
         .finds("cluster.services", Pass, &[]);
 }
 
 #[test]
-fn a_changed_setting_is_named_and_the_advice_brings_it_in() {
-    let cluster = cluster();
-    let (admin, [_, cp2, _, w1, _], plain) = (&cluster.admin, &cluster.hosts, file(STACKED, &[]));
-    let changed = plain.replace("kubeletConfiguration: {", "kubeletConfiguration: {syncFrequency: 2m, ");
-    cluster
-        .lab
-        .render(&(changed + "agent: {waive: {peer.settings: rolling out}}"));
+fn a_changed_setting_is_named_and_the_advice_rolls_it_out() {
+    let cluster = Cluster::lock();
+    let [_, cp2, _, w1, _] = &cluster.hosts;
+
+    // A kubelet setting changes, and only cp2 gets its new bundle.
+    let edited_file = original_file().replace("kubeletConfiguration: {", "kubeletConfiguration: {syncFrequency: 2m, ");
+    let waiver = "agent: {waive: {peer.settings: rolling out}}";
+    cluster.lab.render(&(edited_file + waiver));
     apply(cp2);
+
+    // `status` names the nodes whose bundle is outdated, and the node whose agent does not answer.
     w1.sh("systemctl stop joinwright-agent");
-    let shown = status(admin, "");
+    let status = run_status(&cluster.admin, "");
     w1.sh("systemctl start joinwright-agent");
-    shown
+    status
         .says("unreachable")
         .says("UNKNOWN agent on w1")
         .says("WARN bundle on cp1, cp3, w2");
     cp2.check("--only peer.settings")
         .finds("peer.settings", Skip, &["waived: rolling out"]);
 
+    // The first command in the advice uploads the setting, after which the cluster agrees with cp2's bundle.
     let checked = cp2
         .check("--only drift.settings")
         .finds("drift.settings", Warn, &["differs in syncFrequency"]);
-    cp2.sh(checked
-        .finding("drift.settings")
-        .advice
-        .as_ref()
-        .unwrap()
-        .split('`')
-        .nth(1)
-        .unwrap());
+    let advice = checked.finding("drift.settings").advice.as_ref().unwrap();
+    let first_command = advice.split('`').nth(1).unwrap();
+    cp2.sh(first_command);
     cp2.check("--only drift.settings").finds("drift.settings", Pass, &[]);
-    cluster.adopt(&plain);
+
+    cluster.render_and_apply(&original_file());
 }
