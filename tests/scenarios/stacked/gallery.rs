@@ -1,65 +1,81 @@
-//! The fault gallery: one real fault at a time on a worker that is about to join.
+//! The fault gallery: tests `check` and `apply` against one real fault at a time, on a worker that is about to join.
+//!
+//! Each row of faults.rs becomes one test.
 
 use joinwright_model::report::Status::{self, Fail, Warn};
-use joinwright_tests::MACHINE;
+use joinwright_tests::{Host, MACHINE};
 
-use crate::formation;
+use crate::cluster;
 
 /// What `apply` does about a fault.
-enum Apply {
-    Mends,
-    /// The host stays as it is, and the finding too.
-    Advises,
+enum ApplyEffect {
+    /// It fixes the fault, and the fix survives a reboot.
+    Fixes,
+    /// It changes nothing, so the administrator has to follow the check's advice.
+    ChangesNothing,
 }
-use Apply::{Advises, Mends};
+use ApplyEffect::{ChangesNothing, Fixes};
 
-/// The first id is the check that names the cause; any other may report as well, and no further one.
-fn exhibit(fault: &str, ids: &[&str], status: Status, cause: &[&str], apply: Apply) {
-    let cluster = formation::shared();
+/// Runs `fault_script` on a healthy spare worker, and asserts what `check` reports and what `apply` then does.
+///
+/// Exactly the checks in `check_ids` must report a problem. The first must have `status`, and contain all of `texts`.
+fn test_fault(fault_script: &str, check_ids: &[&str], status: Status, texts: &[&str], effect: ApplyEffect) {
+    let cluster = cluster::shared();
     let host = cluster.spare();
     host.apply();
-    host.suffer(fault, &cluster.cp1);
+
+    host.suffer(fault_script, &cluster.cp1);
     host.check("--skip peer")
-        .finds(ids[0], status, cause)
+        .finds(check_ids[0], status, texts)
         .allowing(MACHINE)
-        .only(ids);
-    let before = host.state();
-    match apply {
-        Mends => {
+        .only(check_ids);
+
+    let state_before = host.state();
+    match effect {
+        Fixes => {
             assert!(host.apply());
-            host.check("--skip peer").allowing(MACHINE).is_clean();
+            assert_checks_pass(&host);
+
             host.reboot();
-            host.check("--skip peer").allowing(MACHINE).is_clean();
+            assert_checks_pass(&host);
             assert!(!host.apply());
         }
-        Advises => {
+        ChangesNothing => {
             assert!(!host.apply());
-            assert_eq!(host.state(), before);
+            assert_eq!(host.state(), state_before);
         }
     }
 }
 
+#[track_caller]
+fn assert_checks_pass(host: &Host<'_>) {
+    host.check("--skip peer").allowing(MACHINE).is_clean();
+}
+
+/// Turns each row of faults.rs into a test.
 macro_rules! gallery {
-    ($($name:ident: $fault:literal => $status:ident $ids:tt $cause:tt $apply:ident;)+) => {$(
+    ($($name:ident: $script:literal => $status:ident $check_ids:tt $texts:tt $effect:ident;)+) => {$(
         #[test]
         fn $name() {
-            exhibit($fault, &$ids, $status, &$cause, $apply);
+            test_fault($script, &$check_ids, $status, &$texts, $effect);
         }
     )+};
 }
 
 #[test]
-fn a_healthy_host_is_clean_and_kubeadm_agrees() {
-    let cluster = formation::shared();
+fn a_healthy_host_passes_the_checks_and_kubeadms_preflight() {
+    let cluster = cluster::shared();
     let host = cluster.spare();
     host.apply();
-    host.check("--skip peer").allowing(MACHINE).is_clean();
+    assert_checks_pass(&host);
+
     host.sh(
         "for image in pause kube-proxy; do ctr -n k8s.io images import /lab/images/$image.tar; done
-             kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml",
+         kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml",
     );
+
     host.reboot();
-    host.check("--skip peer").allowing(MACHINE).is_clean();
+    assert_checks_pass(&host);
 }
 
 include!("faults.rs");

@@ -1,42 +1,43 @@
-//! Faults that involve the cluster itself.
+//! Tests faults that involve the live cluster, such as a cloned node, an expired token or a stale etcd member.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Warn};
-use joinwright_tests::{Host, MACHINE, Writer};
+use joinwright_tests::{Host, KUBERNETES, Lab, MACHINE, Writer};
 
-use crate::formation::{self, CONTROL_PLANES};
+use crate::cluster::{self, CONTROL_PLANES};
 
-/// Renders `file` beside the cluster's own, with its secrets or with new ones, and returns a node's bundle.
-fn other_bundle<Guard>(
-    cluster: &formation::Cluster<Guard>,
-    folder: &str,
-    file: &str,
-    same_secrets: bool,
-    node: &str,
-) -> String {
-    cluster.lab.write(&format!("{folder}/cluster.yaml"), file);
-    if same_secrets {
-        cluster
-            .lab
-            .run("cp", &["-r", "secrets", "cluster.lock", folder])
-            .exits(0);
+/// A shell word that expands to the bundle's bootstrap token.
+const TOKEN: &str = "\"$(cat /etc/joinwright/bootstrap-token)\"";
+
+/// Which secrets a second cluster file is rendered with.
+#[derive(PartialEq)]
+enum Secrets {
+    /// Those of the live cluster.
+    Same,
+    New,
+}
+
+/// Renders a second cluster file in `folder`, and returns the path of the bundle for `node`.
+fn render_other_bundle(lab: &Lab, folder: &str, cluster_file: &str, secrets: Secrets, node: &str) -> String {
+    let path = format!("{folder}/cluster.yaml");
+    lab.write(&path, cluster_file);
+    if secrets == Secrets::Same {
+        lab.run("cp", &["-r", "secrets", "cluster.lock", folder]).exits(0);
     }
-    cluster
-        .lab
-        .joinwright(&["render", &format!("{folder}/cluster.yaml")])
-        .exits(0);
+    lab.joinwright(&["render", &path]).exits(0);
     format!("/lab/share/{folder}/out/nodes/{node}")
 }
 
 #[test]
 fn a_clone_is_stopped_before_it_joins_under_the_same_name() {
-    let cluster = formation::shared();
+    let cluster = cluster::shared();
     let clone = cluster.spare();
-    let file = formation::file()
+
+    // The spare gets a bundle that calls it w1, while the real w1 is still running.
+    let file = cluster::file()
         .replace(&clone.address(), "10.77.0.99")
         .replace("10.77.0.21", &clone.address());
-    clone
-        .agent(&format!("apply {}", other_bundle(&cluster, "clone", &file, true, "w1")))
-        .exits(0);
+    let bundle = render_other_bundle(cluster.lab, "clone", &file, Secrets::Same, "w1");
+    clone.agent(&format!("apply {bundle}")).exits(0);
     clone
         .check("--skip peer")
         .finds(
@@ -46,10 +47,10 @@ fn a_clone_is_stopped_before_it_joins_under_the_same_name() {
         )
         .allowing(MACHINE)
         .only(&["identity.unique"]);
-    clone.sh(&format!(
-        "echo {} >/etc/machine-id",
-        cluster.w1.sh("cat /etc/machine-id")
-    ));
+
+    // Once it has w1's machine-id too, the check calls it a clone.
+    let machine_id = cluster.w1.sh("cat /etc/machine-id");
+    clone.sh(&format!("echo {machine_id} >/etc/machine-id"));
     clone
         .check("--skip peer")
         .finds("identity.unique", Fail, &["this host is a clone"])
@@ -58,29 +59,31 @@ fn a_clone_is_stopped_before_it_joins_under_the_same_name() {
 }
 
 #[test]
-fn a_clone_of_a_joined_node_is_told_so_without_a_bundle() {
-    let cluster = formation::shared();
+fn a_clone_of_a_joined_node_is_detected_without_a_bundle() {
+    let cluster = cluster::shared();
     let clone = cluster.spare();
-    let files = cluster.w1.sh(
+
+    let archive = cluster.w1.sh(
         "tar -cz /etc/{kubernetes,machine-id,hostname} /var/lib/kubelet/{pki,config.yaml} 2>/dev/null | base64 -w0",
     );
     clone.sh(&format!(
-        "systemctl stop kubelet; hostname w1; echo {files} | base64 -d | tar -xzC /"
+        "systemctl stop kubelet
+         hostname w1
+         echo {archive} | base64 -d | tar -xzC /"
     ));
+
     clone
         .check("--only identity.unique")
         .finds("identity.unique", Fail, &["this host is a clone", "10.77.0.21"]);
 }
 
 #[test]
-fn a_bundle_with_another_ca_is_told_so() {
-    let cluster = formation::shared();
+fn a_bundle_with_another_ca_is_reported() {
+    let cluster = cluster::shared();
     let host = cluster.spare();
-    host.agent(&format!(
-        "apply {}",
-        other_bundle(&cluster, "other", &formation::file(), false, &host.name)
-    ))
-    .exits(0);
+    let bundle = render_other_bundle(cluster.lab, "other", &cluster::file(), Secrets::New, &host.name);
+    host.agent(&format!("apply {bundle}")).exits(0);
+
     host.check("--skip peer")
         .finds("join.ca", Fail, &["from another CA"])
         .finds("join.token", Skip, &["join.ca"])
@@ -89,11 +92,17 @@ fn a_bundle_with_another_ca_is_told_so() {
 }
 
 #[test]
-fn a_joiner_a_minor_version_ahead_fails() {
-    let cluster = formation::shared();
+fn a_kubelet_a_minor_version_ahead_of_the_cluster_fails() {
+    let cluster = cluster::shared();
     let host = cluster.spare();
     host.apply();
-    host.sh("systemctl stop kubelet; rm /usr/bin/kubelet; printf '#!/bin/sh\necho Kubernetes v1.35.0' >/usr/bin/kubelet; chmod +x /usr/bin/kubelet");
+
+    // Replace the kubelet with a script that only prints a version.
+    host.sh(r"systemctl stop kubelet
+              rm /usr/bin/kubelet
+              printf '#!/bin/sh\necho Kubernetes v1.35.0' >/usr/bin/kubelet
+              chmod +x /usr/bin/kubelet");
+
     host.check("--skip peer")
         .finds(
             "runtime.version-skew",
@@ -105,45 +114,49 @@ fn a_joiner_a_minor_version_ahead_fails() {
 }
 
 #[test]
-fn an_expired_token_is_named_and_the_advice_revives_it() {
-    let cluster = formation::alone();
+fn an_expired_token_is_reported_and_the_advised_command_restores_it() {
+    let cluster = cluster::exclusive();
     let host = cluster.spare();
     host.apply();
-    let token = "\"$(cat /etc/joinwright/bootstrap-token)\"";
-    cluster.cp1.sh(&format!("kubeadm token delete {token}"));
-    // Each API server remembers a good token for a while.
-    let until_all_answer = |status: u16| {
-        for number in CONTROL_PLANES {
-            let ask = format!(
-                "curl -sk -o /dev/null -w '%{{http_code}}' --oauth2-bearer {token} https://10.77.0.{number}:6443/api"
-            );
-            host.wait_until(&format!("test $({ask}) = {status}"));
-        }
-    };
-    until_all_answer(401);
-    let advice = format!("kubeadm token create {token}");
+
+    cluster.cp1.sh(&format!("kubeadm token delete {TOKEN}"));
+    wait_until_token_gets_status(&host, 401);
+    let advised_command = format!("kubeadm token create {TOKEN}");
     host.check("--skip peer")
-        .finds("join.token", Fail, &["has expired", &advice])
+        .finds("join.token", Fail, &["has expired", &advised_command])
         .allowing(MACHINE)
         .only(&["join.token"]);
-    cluster.cp1.sh(&advice);
-    until_all_answer(200);
+
+    cluster.cp1.sh(&advised_command);
+    wait_until_token_gets_status(&host, 200);
     host.check_when_settled_with("--skip peer").allowing(MACHINE).is_clean();
 }
 
+/// Waits until every API server answers the bootstrap token with this HTTP status. Each caches a valid token briefly.
+fn wait_until_token_gets_status(host: &Host<'_>, status: u16) {
+    for number in CONTROL_PLANES {
+        let url = format!("https://10.77.0.{number}:6443/api");
+        let print_status = format!("curl -sk -o /dev/null -w '%{{http_code}}' --oauth2-bearer {TOKEN} {url}");
+        host.wait_until(&format!("test $({print_status}) = {status}"));
+    }
+}
+
 #[test]
-fn the_first_nodes_resolv_conf_is_looked_for_on_a_joiner() {
-    let cluster = formation::alone();
+fn a_joining_node_must_have_the_resolv_conf_that_the_cluster_names() {
+    let cluster = cluster::exclusive();
     let host = cluster.spare();
     host.apply();
-    let edit = |script: &str| {
+    let edit_kubelet_config = |sed_script: &str| {
         cluster.admin.sh(&format!(
-            "kubectl -n kube-system get cm kubelet-config -o yaml | sed '{script}' | kubectl replace -f -"
+            "kubectl -n kube-system get cm kubelet-config -o yaml | sed '{sed_script}' | kubectl replace -f -"
         ))
     };
-    edit(r"s|^    kind: Kubelet.*|&\n    resolvConf: /run/systemd/resolve/resolv.conf|");
+
+    // The edit is undone before the assertions, so that a failure does not affect other tests.
+    edit_kubelet_config(r"s|^    kind: Kubelet.*|&\n    resolvConf: /run/systemd/resolve/resolv.conf|");
     let checked = host.check("--skip peer");
-    edit("/resolvConf/d");
+    edit_kubelet_config("/resolvConf/d");
+
     checked
         .finds(
             "network.resolv-conf",
@@ -156,24 +169,47 @@ fn the_first_nodes_resolv_conf_is_looked_for_on_a_joiner() {
 
 #[test]
 fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
-    let cluster = formation::alone();
-    let (cp1, cp3) = (&cluster.cp1, cluster.lab.host("cp3", 13));
-    let id = cp1.sh(&format!(
-        "{} | grep cp3 | cut -d, -f1",
-        Host::etcdctl(&[11], "member list")
-    ));
-    let id = id.trim_start_matches('0');
+    let cluster = cluster::exclusive();
+    let cp1 = &cluster.cp1;
+    let cp3 = cluster.lab.host("cp3", 13);
+    let member_id = etcd_member_id(cp1, "cp3");
     let writer = Writer::start(cp1, &CONTROL_PLANES);
+
+    // The reinstalled host finds its old Node, which the administrator then deletes.
     cp3.reinstall();
     cp3.apply();
     cp3.check("--only identity.unique")
         .finds("identity.unique", Fail, &["before it was reinstalled"]);
     cluster.admin.wait_until("kubectl delete --ignore-not-found node cp3");
 
+    // cp3 may have been etcd's leader, so wait until there is one again.
     cp3.check_with("", "--only etcd.leader --wait 60s").is_clean();
+    assert_stale_member_is_reported(cp1, &cp3, &member_id);
 
+    // `etcd join` is not for stacked members. `etcd repair` removes the stale one, so that kubeadm can join the node.
+    cp3.agent("etcd join").exits(1).says("kubeadm join");
+    cp3.agent("etcd repair --yes")
+        .exits(0)
+        .says(&format!("Removed cp3 ({member_id})"));
+    cp3.join("--skip peer");
+    writer.assert_nothing_is_lost();
+
+    // Other tests need the pod network, which the reinstall removed from cp3.
+    let cp2 = cluster.lab.host("cp2", 12);
+    cluster.admin.connect_pods(&[cp1, &cp2, &cp3, &cluster.w1]);
+}
+
+/// Returns the id of the etcd member called `name`, without leading zeros, as the agent prints it.
+fn etcd_member_id(cp1: &Host<'_>, name: &str) -> String {
+    let list_members = Host::etcdctl(&[11], "member list");
+    let id = cp1.sh(&format!("{list_members} | grep {name} | cut -d, -f1"));
+    id.trim_start_matches('0').to_owned()
+}
+
+/// Asserts that the checks on both hosts, and `diagnose` on etcd's log, report cp3's member, which has lost its data.
+fn assert_stale_member_is_reported(cp1: &Host<'_>, cp3: &Host<'_>, member_id: &str) {
     cp3.check("--skip peer")
-        .finds("etcd.members", Fail, &[&format!("cp3 ({id})"), "etcd repair"])
+        .finds("etcd.members", Fail, &[&format!("cp3 ({member_id})"), "etcd repair"])
         .finds("firewall.reachable", Pass, &[])
         .allowing(MACHINE)
         .only(&["etcd.members"]);
@@ -183,24 +219,14 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
         .allowing(&["cluster.nodes"])
         .only(&["etcd.reachable"]);
 
-    let complaints = format!("grep -h '{id}' /var/log/pods/*_etcd-*/*/*.log");
-    cp1.wait_until(&format!("{complaints} | grep prober"));
-    cp1.logs(&complaints, &["etcd.peer-down"]);
-
-    cp3.agent("etcd join").exits(1).says("kubeadm join");
-    cp3.agent("etcd repair --yes")
-        .exits(0)
-        .says(&format!("Removed cp3 ({id})"));
-    cp3.join("--skip peer");
-    writer.assert_nothing_is_lost();
-    cluster
-        .admin
-        .connect_pods(&[cp1, &cluster.lab.host("cp2", 12), &cp3, &cluster.w1]);
+    let print_log_lines = format!("grep -h '{member_id}' /var/log/pods/*_etcd-*/*/*.log");
+    cp1.wait_until(&format!("{print_log_lines} | grep prober"));
+    cp1.logs(&print_log_lines, &["etcd.peer-down"]);
 }
 
 #[test]
-fn the_founder_is_warned_off_founding_again() {
-    let cluster = formation::shared();
+fn the_founder_is_warned_not_to_initialise_a_running_cluster() {
+    let cluster = cluster::shared();
     cluster
         .cp1
         .check("--phase pre-join --only cluster")
@@ -208,19 +234,22 @@ fn the_founder_is_warned_off_founding_again() {
 }
 
 #[test]
-fn kube_proxys_iptables_rules_are_followed() {
-    let cluster = formation::alone();
+fn the_firewall_checks_pass_with_kube_proxys_iptables_rules() {
+    let cluster = cluster::exclusive();
     let host = cluster.spare();
     host.apply();
+
+    // kube-proxy writes a REJECT rule for a Service without endpoints, and `statistic` rules for one with several.
     cluster
         .admin
         .sh("kubectl create service nodeport nobody-home --tcp 80 --node-port 30080");
     host.sh(&format!(
-        "systemd-run /lab/programs/kubernetes/{}/kube-proxy --kubeconfig /lab/share/kubeconfig --hostname-override w1 \
-           --proxy-mode iptables --cluster-cidr 10.244.0.0/16 --conntrack-max-per-core 0",
-        joinwright_tests::KUBERNETES
+        "systemd-run /lab/programs/kubernetes/{KUBERNETES}/kube-proxy --kubeconfig /lab/share/kubeconfig \
+           --hostname-override w1 --proxy-mode iptables --cluster-cidr 10.244.0.0/16 --conntrack-max-per-core 0"
     ));
     host.wait_until("iptables-save | grep 'dport 30080.*REJECT' && iptables-save | grep statistic");
+
+    // The Service is deleted before the assertions, so that a failure does not affect other tests.
     let checked = host.check("--only firewall");
     cluster.admin.sh("kubectl delete service nobody-home");
     checked.finds("firewall.forward", Pass, &[]).is_clean();

@@ -1,15 +1,18 @@
-//! Nodes that have joined.
+//! Tests the agent on nodes that have joined, and on hosts where it has no bundle or does not run as root.
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Unknown};
-use joinwright_tests::MACHINE;
+use joinwright_tests::{Checked, Host, Lab, MACHINE};
 
-use crate::formation;
+use crate::cluster;
 
-/// Runs the command that follows as if no bundle had ever been applied.
+/// A prefix that runs a command as if no bundle had ever been applied.
 const WITHOUT_BUNDLE: &str = "unshare -m sh -c 'mount -t tmpfs tmpfs /var/lib/joinwright && exec \"$@\"' -";
-/// These compare the host with its bundle.
-const NEED_A_BUNDLE: &[&str] = &[
+/// A prefix that runs a command as the user nobody.
+const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
+/// The checks that compare the host with its bundle, and so are skipped without one.
+const CHECKS_THAT_NEED_A_BUNDLE: &[&str] = &[
     "cluster.nodes",
     "drift",
     "etcd.snapshots",
@@ -18,75 +21,73 @@ const NEED_A_BUNDLE: &[&str] = &[
     "join.token",
     "pki.unneeded",
 ];
-/// The lab's pod network is none that the agent knows.
-const NEED_THE_CNI: &[&str] = &["kernel.bridge-netfilter", "network.manager"];
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+/// The checks that depend on the CNI. Without a bundle, the agent does not recognise the lab's pod network.
+const CHECKS_THAT_NEED_THE_CNI: &[&str] = &["kernel.bridge-netfilter", "network.manager"];
 
 #[test]
-fn pods_talk_across_nodes_under_kubeadms_own_cas() {
-    let cluster = formation::alone();
-    assert!(
-        cluster
-            .cp1
-            .sh("head -1 /etc/kubernetes/pki/ca.key")
-            .contains("RSA PRIVATE KEY")
-    );
+fn pods_reach_each_other_in_a_cluster_with_kubeadms_own_cas() {
+    let cluster = cluster::exclusive();
+
+    // This header shows that kubeadm generated the key.
+    let key_header = cluster.cp1.sh("head -1 /etc/kubernetes/pki/ca.key");
+    assert!(key_header.contains("RSA PRIVATE KEY"));
+
     cluster.admin.assert_pods_talk(&cluster.w1, &cluster.cp1);
 }
 
 #[test]
-fn without_a_bundle_the_host_shows_what_it_is() {
-    let cluster = formation::shared();
-    let allowed = [MACHINE, NEED_A_BUNDLE, NEED_THE_CNI].concat();
-    let checked = cluster
-        .cp1
+fn without_a_bundle_the_agent_discovers_a_joined_nodes_settings() {
+    let cluster = cluster::shared();
+    let allowed = [MACHINE, CHECKS_THAT_NEED_A_BUNDLE, CHECKS_THAT_NEED_THE_CNI].concat();
+
+    // On a control plane, the agent finds the role and etcd, so the etcd commands work too.
+    let cp1 = &cluster.cp1;
+    let checked = cp1
         .check_with(WITHOUT_BUNDLE, "--skip peer")
         .allowing(&allowed)
-        .is_clean();
-    let checked = checked
+        .is_clean()
         .finds("host.discovery", Pass, &["control-plane", "https://127.0.0.1:2379"])
         .finds("etcd.members", Pass, &["3 members"]);
     assert_eq!(checked.report.phase, Phase::PostJoin);
-    cluster
-        .cp1
-        .run(&format!("{WITHOUT_BUNDLE} joinwright-agent etcd status"))
+
+    let etcd_command = format!("{WITHOUT_BUNDLE} joinwright-agent etcd");
+    cp1.run(&format!("{etcd_command} status"))
         .exits(0)
         .says("3 of 3 voters live");
-    cluster
-        .cp1
-        .run(&format!(
-            "{WITHOUT_BUNDLE} joinwright-agent etcd snapshot --dir /root/snapshots"
-        ))
+    cp1.run(&format!("{etcd_command} snapshot --dir /root/snapshots"))
         .exits(0);
-    cluster
-        .w1
-        .agent("etcd status")
-        .exits(2)
-        .says("cannot find an etcd endpoint");
-    // Only a control plane's manifests name the subnets.
-    let worker = cluster
-        .w1
-        .check_with(WITHOUT_BUNDLE, "--skip peer")
+
+    // On a worker, it finds the role and the API endpoint, but no etcd.
+    let w1 = &cluster.w1;
+    w1.agent("etcd status").exits(2).says("cannot find an etcd endpoint");
+    w1.check_with(WITHOUT_BUNDLE, "--skip peer")
         .allowing(&allowed)
+        // Only a control plane's manifests name the subnets.
         .allowing(&["network.subnets"])
-        .is_clean();
-    worker
-        .finds("host.discovery", Pass, &["w1 is judged as worker", "api.lab.test:6443"])
+        .is_clean()
+        .finds(
+            "host.discovery",
+            Pass,
+            &["w1 is checked as worker", "api.lab.test:6443"],
+        )
         .finds("identity.unique", Pass, &[]);
 }
 
 #[test]
-fn without_a_bundle_flags_say_what_the_host_is_to_become() {
-    let cluster = formation::shared();
+fn without_a_bundle_flags_give_a_new_hosts_role_cni_and_endpoint() {
+    let cluster = cluster::shared();
     let host = cluster.spare();
-    host.sh("echo 127.0.0.1 localhost >/etc/hosts; echo 10.77.0.10 api.lab.test >>/etc/hosts; echo \"$(hostname -I | cut -d' ' -f1) debian\" >>/etc/hosts");
+    host.sh(r#"echo 127.0.0.1 localhost >/etc/hosts
+               echo 10.77.0.10 api.lab.test >>/etc/hosts
+               echo "$(hostname -I | cut -d' ' -f1) debian" >>/etc/hosts"#);
+
     host.check("--role master --cni flannel --endpoint api.lab.test")
         .finds("kernel.ip-forward", Fail, &["now and after a reboot"])
         .finds("runtime.version-skew", Pass, &["the live cluster's 1.34.3"])
         .finds("join.ports-free", Pass, &["6443/tcp", "8472/udp"])
         .allowing(MACHINE)
-        .allowing(NEED_A_BUNDLE)
-        // Before the join, only a bundle gives the host an address, certificates and a way into the cluster.
+        .allowing(CHECKS_THAT_NEED_A_BUNDLE)
+        // Before the join, only a bundle gives the host an address, certificates and access to the cluster.
         .allowing(&[
             "identity.address",
             "identity.unique",
@@ -99,57 +100,57 @@ fn without_a_bundle_flags_say_what_the_host_is_to_become() {
 }
 
 #[test]
-fn without_root_nothing_fails_and_the_gaps_are_named() {
-    let cluster = formation::shared();
+fn without_root_checks_that_lack_access_are_unknown_and_none_fails() {
+    let cluster = cluster::shared();
     for prefix in [AS_NOBODY.to_owned(), format!("{WITHOUT_BUNDLE} {AS_NOBODY}")] {
         let checked = cluster
             .cp1
             .check_with(&prefix, "--skip peer")
-            .finds("kernel.ip-forward", Pass, &[]);
-        let checked = checked
+            .finds("kernel.ip-forward", Pass, &[])
             .finds("runtime.cri", Unknown, &["Permission denied", "Run it as root"])
             .allowing(MACHINE);
-        assert!(
-            checked.code == Some(3) && checked.problems().all(|finding| finding.status == Unknown),
-            "{checked}"
-        );
+        assert_eq!(checked.code, Some(3), "{checked}");
+        assert!(checked.problems().all(|finding| finding.status == Unknown), "{checked}");
     }
 }
 
 #[test]
-fn a_joined_nodes_lost_or_damaged_files_are_named() {
-    let cluster = formation::shared();
-    let seeing = |change: &str| {
-        let script = format!(
-            "cp -a /etc/kubernetes /run/copy; mount --bind /run/copy /etc/kubernetes; cd /etc/kubernetes; {change}"
-        );
-        let checked = cluster
-            .cp1
-            .check_with(&format!("unshare -m sh -ec '{script}; exec \"$@\"' -"), "--skip peer");
-        cluster.cp1.sh("rm -r /run/copy");
-        checked
-    };
-    seeing("rm pki/apiserver.crt").finds(
+fn a_joined_nodes_missing_or_damaged_files_are_reported() {
+    let cluster = cluster::shared();
+
+    check_with_changed_files(&cluster.cp1, "rm pki/apiserver.crt").finds(
         "pki.validity",
         Fail,
         &["apiserver.crt is unusable: there is no such file"],
     );
-    let checked = seeing(": >kubelet.conf");
-    assert!(
-        checked.report.phase == Phase::PostJoin && checked.to_string().contains("kubelet.conf is damaged"),
-        "{checked}"
+
+    let checked = check_with_changed_files(&cluster.cp1, ": >kubelet.conf");
+    assert_eq!(checked.report.phase, Phase::PostJoin, "{checked}");
+    assert!(checked.to_string().contains("kubelet.conf is damaged"), "{checked}");
+}
+
+/// Runs the checks on a private copy of /etc/kubernetes, after running the shell command `change` in that copy.
+fn check_with_changed_files(host: &Host<'_>, change: &str) -> Checked {
+    let prefix = format!(
+        r#"unshare -m sh -ec '
+             cp -a /etc/kubernetes /run/copy
+             mount --bind /run/copy /etc/kubernetes
+             cd /etc/kubernetes
+             {change}
+             exec "$@"' -"#
     );
+    let checked = host.check_with(&prefix, "--skip peer");
+    host.sh("rm -r /run/copy");
+    checked
 }
 
 #[test]
 fn a_proxy_in_the_environment_is_never_used() {
-    let cluster = formation::shared();
+    let cluster = cluster::shared();
+    let with_dead_proxy = "env HTTPS_PROXY=http://127.0.0.1:9 ALL_PROXY=http://127.0.0.1:9";
     cluster
         .cp1
-        .check_with(
-            "env HTTPS_PROXY=http://127.0.0.1:9 ALL_PROXY=http://127.0.0.1:9",
-            "--skip peer",
-        )
+        .check_with(with_dead_proxy, "--skip peer")
         .allowing(MACHINE)
         // The spare nodes never join.
         .allowing(&["cluster.nodes"])
@@ -158,17 +159,23 @@ fn a_proxy_in_the_environment_is_never_used() {
 
 #[test]
 fn a_joined_node_is_left_running() {
-    let cluster = formation::alone();
-    let (lab, w1) = (cluster.lab, &cluster.w1);
-    let before = w1.state();
-    w1.agent("rollback").exits(1).says("this host has joined");
+    let cluster = cluster::exclusive();
+    let w1 = &cluster.w1;
 
-    lab.write("foreign/cluster.yaml", formation::file());
-    lab.write(
-        "renamed/cluster.yaml",
-        formation::file().replace("name: w1", "name: w9"),
-    );
+    let state_before = w1.state();
+    w1.agent("rollback").exits(1).says("this host has joined");
+    assert_bundles_for_another_cluster_or_name_are_refused(cluster.lab, w1);
+    assert_eq!(w1.state(), state_before);
+
+    assert_containerd_is_restarted_only_on_request(w1);
+}
+
+fn assert_bundles_for_another_cluster_or_name_are_refused(lab: &Lab, w1: &Host<'_>) {
+    // `foreign` gets new secrets, which makes it another cluster. `renamed` keeps the secrets, and calls w1 w9.
+    lab.write("foreign/cluster.yaml", cluster::file());
+    lab.write("renamed/cluster.yaml", cluster::file().replace("name: w1", "name: w9"));
     lab.run("cp", &["-r", "secrets", "cluster.lock", "renamed"]).exits(0);
+
     for (folder, node, reason) in [
         ("foreign", "w1", "has joined another cluster"),
         ("renamed", "w9", "would rename it to w9"),
@@ -178,15 +185,22 @@ fn a_joined_node_is_left_running() {
             .exits(1)
             .says(reason);
     }
-    assert_eq!(w1.state(), before);
+}
 
-    let runtime = || w1.sh("systemctl show --value -p MainPID containerd");
-    w1.sh("sed -i 's/SystemdCgroup = true/SystemdCgroup = false/' /etc/containerd/config.toml; systemctl restart containerd");
-    let wrong = runtime();
+/// Gives containerd the wrong cgroup driver, and asserts that `apply` restarts it only with `--restart-runtime`.
+fn assert_containerd_is_restarted_only_on_request(w1: &Host<'_>) {
+    let containerd_pid = || w1.sh("systemctl show --value -p MainPID containerd");
+    w1.sh(
+        "sed -i 's/SystemdCgroup = true/SystemdCgroup = false/' /etc/containerd/config.toml
+         systemctl restart containerd",
+    );
+    let pid_before = containerd_pid();
+
     w1.agent(&format!("apply {}", w1.bundle()))
         .exits(0)
         .says("--restart-runtime");
-    assert_eq!(runtime(), wrong);
+    assert_eq!(containerd_pid(), pid_before);
+
     w1.agent(&format!("apply {} --restart-runtime", w1.bundle()))
         .exits(0)
         .says("restart containerd");

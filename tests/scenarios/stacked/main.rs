@@ -1,6 +1,6 @@
-//! One cluster with stacked etcd and kubeadm's own CAs, and the faults that need a live cluster around them.
+//! Tests faults that need a live cluster. They share one cluster, with stacked etcd and CAs that kubeadm generated.
 
-mod formation;
+mod cluster;
 mod gallery;
 mod incidents;
 mod joined;
