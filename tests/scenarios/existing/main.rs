@@ -1,5 +1,9 @@
-//! Clusters that were built by hand: their files, their logs, and adopting them.
+//! Tests joinwright on what it did not set up: reading the files and logs of other tools, and adopting a cluster.
 
-mod adoption;
-mod logs;
-mod readers;
+mod diagnose;
+mod environment_files;
+mod etcd_member;
+mod helpers;
+mod inventories;
+#[cfg(feature = "full")]
+mod kubeadm_cluster;
