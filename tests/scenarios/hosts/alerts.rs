@@ -1,4 +1,4 @@
-//! The alert rules for Prometheus.
+//! Tests the alert rules for Prometheus with `promtool`.
 
 use joinwright_tests::Lab;
 
@@ -7,6 +7,9 @@ fn the_alert_rules_pass_their_tests() {
     let lab = Lab::default();
     lab.write("alerts.yaml", include_str!("../../../prometheus/alerts.yaml"));
     lab.write("alerts.test.yaml", include_str!("../../../prometheus/alerts.test.yaml"));
-    lab.boot("any", 1)
-        .sh("cd /lab/share; promtool check rules alerts.yaml; promtool test rules alerts.test.yaml");
+
+    let host = lab.boot("any", 1);
+    host.sh("cd /lab/share
+             promtool check rules alerts.yaml
+             promtool test rules alerts.test.yaml");
 }

@@ -1,193 +1,285 @@
+//! Tests what `apply` installs, keeps and removes, and which bundles the agent refuses.
+
+use std::time::{Duration, Instant};
+
 use joinwright_model::report::Status::{Fail, Skip};
-use joinwright_tests::Lab;
+use joinwright_tests::{Host, Lab};
 
 use crate::{lab, two_nodes};
 
 #[test]
-fn it_installs_the_bundle_and_keeps_what_is_not_ours() {
+fn apply_installs_the_bundle_and_keeps_the_administrators_lines() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    host.sh(r"printf '10.9.9.9 caf\xe9 # no newline' >>/etc/hosts; chmod 640 /etc/hosts; cp /etc/hosts /root/hosts; umask 077");
+    // The administrator's /etc/hosts is not UTF-8, has no final newline, and has an unusual mode.
+    host.sh(r"printf '10.9.9.9 caf\xe9 # no newline' >>/etc/hosts
+              chmod 640 /etc/hosts
+              cp /etc/hosts /root/hosts");
+
+    // A strict umask must not affect the modes of the installed files.
     host.sh(&format!("umask 077; joinwright-agent apply {}", host.bundle()));
-    host.sh("cmp -n $(stat -c %s /root/hosts) /root/hosts /etc/hosts; grep -ax '10.77.0.21 w1' /etc/hosts");
-    let access = host.sh(
+
+    // /etc/hosts starts with its old content, and lists the other node.
+    host.sh("cmp -n $(stat -c %s /root/hosts) /root/hosts /etc/hosts
+             grep -ax '10.77.0.21 w1' /etc/hosts");
+    let owners_and_modes = host.sh(
         "stat -c '%U %a' /etc/hosts /etc/etcd/pki /etc/etcd/pki/peer.key /var/lib/etcd-data /var/lib/joinwright/undo",
     );
-    assert_eq!(access, "root 640\nroot 755\netcd 600\netcd 700\nroot 700");
-    assert_eq!(
-        host.sh("hostname; sysctl -n net.ipv4.ip_forward; systemctl is-active etcd || true"),
-        "cp1\n1\ninactive"
-    );
+    assert_eq!(owners_and_modes, "root 640\nroot 755\netcd 600\netcd 700\nroot 700");
+
+    // The live values are set, but etcd is not started.
+    let live_values = host.sh("hostname; sysctl -n net.ipv4.ip_forward; systemctl is-active etcd || true");
+    assert_eq!(live_values, "cp1\n1\ninactive");
     host.wait_until("journalctl -t joinwright-agent | grep 'rename the host from debian to cp1'");
 
-    let (state, written) = (host.state(), || {
-        host.sh("find /etc /var/lib/joinwright -type f -printf '%p %i %C@\\n' | sort")
-    });
-    let before = written();
-    assert!(!host.apply());
-    assert_eq!((host.state(), written()), (state, before));
+    assert_another_apply_writes_nothing(&host);
+}
+
+/// Asserts that another `apply` changes nothing, and does not even rewrite a file with the same content.
+fn assert_another_apply_writes_nothing(host: &Host<'_>) {
+    let inodes_and_change_times = || host.sh(r"find /etc /var/lib/joinwright -type f -printf '%p %i %C@\n' | sort");
+    let state_before = host.state();
+    let files_before = inodes_and_change_times();
+
+    let has_changed = host.apply();
+
+    assert!(!has_changed);
+    assert_eq!(host.state(), state_before);
+    assert_eq!(inodes_and_change_times(), files_before);
 }
 
 #[test]
 fn a_dry_run_shows_the_diff_without_secrets_and_changes_nothing() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    let before = host.state();
-    let ran = host
-        .agent(&format!("apply {} --dry-run", host.bundle()))
+    let state_before = host.state();
+    let dry_run_command = format!("apply {} --dry-run", host.bundle());
+
+    // Exit code 4 means that there is something to change.
+    let dry_run = host
+        .agent(&dry_run_command)
         .exits(4)
         .says("-debian\n+cp1")
         .says("set net.ipv4.ip_forward to 1");
-    for secret in host
-        .sh("cd /lab/share/secrets/lab; cat bootstrap-token; sed -sn 2p *.key")
-        .lines()
-    {
-        assert!(!ran.stdout.contains(secret), "a secret is shown");
+
+    // These are the token, and the first line of base64 of each key.
+    let secrets = host.sh("cd /lab/share/secrets/lab; cat bootstrap-token; sed -sn 2p *.key");
+    for secret in secrets.lines() {
+        assert!(!dry_run.stdout.contains(secret), "a secret is shown");
     }
-    assert_eq!(host.state(), before);
+    assert_eq!(host.state(), state_before);
     host.sh("test ! -e /var/lib/joinwright");
+
     host.apply();
-    host.agent(&format!("apply {} --dry-run", host.bundle())).exits(0);
+    host.agent(&dry_run_command).exits(0);
 }
 
+/// A way to make w1's bundle unusable, and how `apply` refuses the result.
+struct BadBundle {
+    /// A command that is run in a copy of the bundle.
+    damage: &'static str,
+    exit_code: i32,
+    message: &'static str,
+}
+
+const BAD_BUNDLES: &[BadBundle] = &[
+    BadBundle {
+        damage: "echo >>files/etc/hostname",
+        exit_code: 2,
+        message: "files/etc/hostname does not match its checksum",
+    },
+    BadBundle {
+        damage: "rm files/etc/hosts",
+        exit_code: 2,
+        message: "files/etc/hosts is missing",
+    },
+    BadBundle {
+        damage: "truncate -s 500 node.json",
+        exit_code: 2,
+        message: "it is damaged",
+    },
+    BadBundle {
+        damage: r#"sed -i 's|"/etc/hostname|"/etc/../../x|' node.json"#,
+        exit_code: 2,
+        message: "does not name something below the root",
+    },
+    BadBundle {
+        damage: r#"sed -i 's|"/etc/hostname|"etc/x|' node.json"#,
+        exit_code: 2,
+        message: "not absolute",
+    },
+    BadBundle {
+        damage: r#"sed -i 's|"format": 1|"format": 2|' node.json"#,
+        exit_code: 2,
+        message: "it has format 2",
+    },
+    BadBundle {
+        damage: "cp -r /lab/share/preview/nodes/w1/. .",
+        exit_code: 2,
+        message: "--no-secrets",
+    },
+    BadBundle {
+        damage: "cp -r /lab/share/out/nodes/cp1/. .",
+        exit_code: 1,
+        message: "This host is w1: use that bundle",
+    },
+];
+
 #[test]
-fn a_bundle_that_is_damaged_or_for_another_host_changes_nothing() {
+fn a_bad_bundle_or_a_broken_hosts_file_is_refused_and_changes_nothing() {
     let lab = lab();
     lab.joinwright(&["render", "cluster.yaml", "--no-secrets", "--output-dir", "preview"])
         .exits(0);
     let host = lab.boot("w1", 21);
-    let before = host.state();
-    for (damage, code, message) in [
-        (
-            "echo >>files/etc/hostname",
-            2,
-            "files/etc/hostname does not match its checksum",
-        ),
-        ("rm files/etc/hosts", 2, "files/etc/hosts is missing"),
-        ("truncate -s 500 node.json", 2, "it is damaged"),
-        (
-            "sed -i 's|\"/etc/hostname|\"/etc/../../x|' node.json",
-            2,
-            "does not name something below the root",
-        ),
-        ("sed -i 's|\"/etc/hostname|\"etc/x|' node.json", 2, "not absolute"),
-        (
-            "sed -i 's|\"format\": 1|\"format\": 2|' node.json",
-            2,
-            "it has format 2",
-        ),
-        ("cp -r /lab/share/preview/nodes/w1/. .", 2, "--no-secrets"),
-        (
-            "cp -r /lab/share/out/nodes/cp1/. .",
-            1,
-            "This host is w1: use that bundle",
-        ),
-    ] {
-        let script = format!(
-            "rm -rf /root/b; cp -r {} /root/b; cd /root/b; {damage}; joinwright-agent apply . --force",
-            host.bundle()
-        );
-        host.run(&script).exits(code).says(message);
-    }
-    assert_eq!(host.state(), before);
 
+    assert_bad_bundles_are_refused(&host);
+    assert_unclosed_hosts_block_is_refused(&host);
+}
+
+/// Applies each of `BAD_BUNDLES`, and expects a refusal even with `--force`.
+fn assert_bad_bundles_are_refused(host: &Host<'_>) {
+    let bundle = host.bundle();
+    let state_before = host.state();
+
+    for bad_bundle in BAD_BUNDLES {
+        let damage = bad_bundle.damage;
+        let script = format!(
+            "rm -rf /root/b
+             cp -r {bundle} /root/b
+             cd /root/b
+             {damage}
+             joinwright-agent apply . --force"
+        );
+        host.run(&script).exits(bad_bundle.exit_code).says(bad_bundle.message);
+    }
+
+    assert_eq!(host.state(), state_before);
+}
+
+/// Starts joinwright's block in /etc/hosts without ending it, and expects `apply` to refuse a good bundle.
+fn assert_unclosed_hosts_block_is_refused(host: &Host<'_>) {
     host.sh("echo '# BEGIN joinwright' >>/etc/hosts");
-    let before = host.state();
+    let state_before = host.state();
+
     host.agent(&format!("apply {}", host.bundle()))
         .exits(1)
         .says("block has no END marker");
-    assert_eq!(host.state(), before);
+
+    assert_eq!(host.state(), state_before);
 }
 
 #[test]
-fn another_hosts_bundle_makes_check_send_nothing() {
+fn check_sends_no_packets_with_another_hosts_bundle() {
     let lab = lab();
     let host = lab.boot("stranger", 77);
-    host.sh("nft 'table inet watch { chain out { type filter hook output priority 0; meta l4proto { tcp, udp } counter; }; }'");
+    // This rule counts the TCP and UDP packets that the host sends.
+    host.sh("nft 'table inet watch { chain out { \
+               type filter hook output priority 0; \
+               meta l4proto { tcp, udp } counter; \
+             }; }'");
+
     host.check("--bundle /lab/share/out/nodes/cp1")
         .finds("identity.address", Fail, &["10.77.0.11", "it has 10.77.0.77 on eth0"])
         .finds("etcd.reachable", Skip, &["identity.address"]);
+
+    // With this setting, the kernel would let the agent bind cp1's address.
     host.sh("sysctl -w net.ipv4.ip_nonlocal_bind=1");
     host.agent("check --bundle /lab/share/out/nodes/cp1 --only peer --wait 1s")
         .exits(3);
+
     host.run("nft list table inet watch").says("counter packets 0 ");
 }
 
 #[test]
-fn a_newer_certificate_stays_and_an_older_bundle_is_refused() {
+fn an_older_bundle_is_refused_and_never_replaces_a_newer_certificate() {
+    // The first bundle has certificates that expire soon, and the second has renewed ones.
     let lab = Lab::rendering(&(two_nodes() + "pki: {validity: 10d}"));
     let host = lab.boot("w1", 21);
-    host.sh(&format!("cp -r {} /root/old", host.bundle()));
+    let bundle = host.bundle();
+    host.sh(&format!("cp -r {bundle} /root/old"));
     lab.write("cluster.yaml", two_nodes());
     lab.joinwright(&["secrets", "renew", "cluster.yaml"]).exits(0);
     lab.render(&two_nodes());
     host.apply();
+
     host.agent("apply /root/old")
         .exits(1)
         .says("(generation 1) is older than the installed one (generation 2)");
+
     host.agent("apply /root/old --force")
         .exits(0)
         .says("node.crt is newer than the bundle's");
-    host.sh(&format!(
-        "cmp {{{}/files,}}/etc/joinwright/agent/node.crt",
-        host.bundle()
-    ));
+    let certificate = "/etc/joinwright/agent/node.crt";
+    host.sh(&format!("cmp {bundle}/files{certificate} {certificate}"));
 }
 
 #[test]
-fn files_that_left_the_bundle_go() {
-    let lab =
-        Lab::rendering(&two_nodes().replace("roles: worker", "roles: worker, kubeletConfiguration: {maxPods: 9}"));
+fn a_file_that_is_no_longer_in_the_bundle_is_removed() {
+    let with_patch = two_nodes().replace("roles: worker", "roles: worker, kubeletConfiguration: {maxPods: 9}");
+    let lab = Lab::rendering(&with_patch);
     let host = lab.boot("w1", 21);
     host.apply();
     assert_eq!(host.sh("ls /etc/joinwright/patches"), "kubeletconfiguration+merge.yaml");
+
     lab.render(&two_nodes());
     host.apply();
     assert_eq!(host.sh("ls /etc/joinwright/patches"), "");
 }
 
 #[test]
-fn the_credentials_of_an_etcd_that_has_become_external_stay() {
+fn the_credentials_of_an_etcd_that_has_become_external_are_kept() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
     host.apply();
-    let etcd = "etcd: {mode: external, endpoints: ['https://10.77.0.11:2379'], caFile: /etc/etcd/pki/ca.crt,
-                       certFile: /etc/etcd/pki/peer.crt, keyFile: /etc/etcd/pki/peer.key}";
+
+    // The external etcd's settings name three of the files that the first bundle installed.
+    let external_etcd = "etcd: {mode: external, endpoints: ['https://10.77.0.11:2379'], caFile: /etc/etcd/pki/ca.crt,
+                                certFile: /etc/etcd/pki/peer.crt, keyFile: /etc/etcd/pki/peer.key}";
+    let without_etcd_role = two_nodes().replace("[control-plane, etcd]", "control-plane");
+    // The lock file would refuse another etcd mode.
     lab.run("rm", &["cluster.lock"]).exits(0);
-    lab.render(&(two_nodes().replace("[control-plane, etcd]", "control-plane") + etcd));
+    lab.render(&(without_etcd_role + external_etcd));
     host.agent(&format!("apply {} --force", host.bundle())).exits(0);
+
     assert_eq!(host.sh("echo $(ls /etc/etcd/pki)"), "ca.crt peer.crt peer.key");
+}
+
+/// Sends one router advertisement: ICMPv6 type 134, with a hop limit of 64 and a router lifetime of 1800 s.
+const SEND_ROUTER_ADVERTISEMENT: &str = r"printf '\x86\0\0\0\x40\0\x07\x08\0\0\0\0\0\0\0\0' |
+    socat -u - 'IP6-SENDTO:[ff02::1%eth0]:58,setsockopt-int=41:18:255'";
+
+/// Deletes the host's default IPv6 route, and asserts that it learns a new one from the router's advertisements.
+fn assert_learns_default_route(host: &Host<'_>, router: &Host<'_>) {
+    host.sh("ip -6 route flush default");
+
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !host.sh("ip -6 route show default").contains("proto ra") {
+        assert!(
+            Instant::now() < deadline,
+            "no route was learnt: {}",
+            router.run(SEND_ROUTER_ADVERTISEMENT)
+        );
+        router.run(SEND_ROUTER_ADVERTISEMENT);
+    }
 }
 
 #[test]
 fn ipv6_forwarding_keeps_the_route_from_router_advertisements() {
-    let lab = Lab::rendering(
-        &two_nodes()
-            .replace("10.77.0.11", "'fd00:77::11'")
-            .replace("10.77.0.21", "'fd00:77::21'"),
-    );
-    let (host, router) = (lab.boot("w1", 21), lab.boot("router", 1));
-    // Type 134, a hop limit of 64, and a router lifetime of 1800 s.
-    let advertise = r"printf '\x86\0\0\0\x40\0\x07\x08\0\0\0\0\0\0\0\0' | socat -u - 'IP6-SENDTO:[ff02::1%eth0]:58,setsockopt-int=41:18:255'";
-    let learns_route = || {
-        host.sh("ip -6 route flush default");
-        let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
-        while !host.sh("ip -6 route show default").contains("proto ra") {
-            assert!(
-                std::time::Instant::now() < deadline,
-                "no route was learnt: {}",
-                router.run(advertise)
-            );
-            router.run(advertise);
-        }
-    };
-    learns_route();
+    let ipv6_only = two_nodes()
+        .replace("10.77.0.11", "'fd00:77::11'")
+        .replace("10.77.0.21", "'fd00:77::21'");
+    let lab = Lab::rendering(&ipv6_only);
+    let host = lab.boot("w1", 21);
+    let router = lab.boot("router", 1);
+    assert_learns_default_route(&host, &router);
+
+    // By default, the kernel drops such a route when forwarding is turned on.
     host.apply();
-    assert_eq!(
-        host.sh("sysctl -n net.ipv6.conf.all.forwarding; ip -6 route show default | grep -c 'proto ra'"),
-        "1\n1"
-    );
+    let forwarding_and_route_count = host.sh("sysctl -n net.ipv6.conf.all.forwarding
+                                              ip -6 route show default | grep -c 'proto ra'");
+    assert_eq!(forwarding_and_route_count, "1\n1");
+
     host.reboot();
     host.check("--only kernel.ip-forward").is_clean();
-    learns_route();
+    assert_learns_default_route(&host, &router);
 }

@@ -1,41 +1,53 @@
-//! What the agent's port gives to whom.
+//! Tests which callers the agent's port answers, and the limits on what they can ask for.
 
 use joinwright_model::report::Status::Fail;
 use joinwright_tests::{Host, Lab, Ran, cluster_file};
+use serde_json::json;
 
 use crate::{lab, serving, two_nodes};
 
-/// Posts with the certificate in this bundle, and prints the answer and then its status.
-fn post(host: &Host<'_>, bundle: &str, to: u8, route: &str, body: &str) -> Ran {
+/// Returns curl's options for authenticating with the agent's certificate in `bundle`.
+fn client_certificate_options(bundle: &str) -> String {
     let pki = format!("{bundle}/files/etc/joinwright/agent");
-    let identity = if bundle.is_empty() {
-        String::new()
-    } else {
-        format!("--cert {pki}/node.crt --key {pki}/node.key")
-    };
+    format!("--cert {pki}/node.crt --key {pki}/node.key")
+}
+
+/// Posts `body` to cp1's agent, with the certificate in `bundle` if there is one.
+///
+/// The output is the reply, a space, and the HTTP status. The status is 000 if there was no reply.
+fn post_to_cp1(host: &Host<'_>, bundle: Option<&str>, route: &str, body: &str) -> Ran {
+    let certificate = bundle.map(client_certificate_options).unwrap_or_default();
     host.run(&format!(
-        "curl -sk -w ' %{{http_code}}' {identity} -d {body} https://10.77.0.{to}:10290{route}"
+        "curl -sk -w ' %{{http_code}}' {certificate} -d {body} https://10.77.0.11:10290{route}"
     ))
 }
 
 #[test]
-fn only_a_certificate_from_our_ca_gets_an_answer() {
+fn only_a_certificate_from_the_clusters_ca_gets_an_answer() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
+    // The same cluster file gets new CAs when it is rendered in another folder.
     lab.write("other/cluster.yaml", two_nodes());
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
-    let other = "/lab/share/other/out/nodes/w1";
-    for bundle in ["", other] {
-        assert_eq!(post(&w1, bundle, 11, "/v1/rules", "null").stdout, " 000");
-    }
-    assert_eq!(post(&w1, &w1.bundle(), 11, "/v1/rules", "null").stdout, "[] 200");
-    w1.check(&format!("--bundle {other} --only peer"))
+    let other_bundle = "/lab/share/other/out/nodes/w1";
+
+    let ask_with = |bundle: Option<&str>| post_to_cp1(&w1, bundle, "/v1/rules", "null").stdout;
+    assert_eq!(ask_with(None), " 000");
+    assert_eq!(ask_with(Some(other_bundle)), " 000");
+    assert_eq!(ask_with(Some(&w1.bundle())), "[] 200");
+
+    w1.check(&format!("--bundle {other_bundle} --only peer"))
         .finds("peer.agents", Fail, &["comes from another CA"])
         .only(&["peer.agents"]);
 
-    let status = cp1.sh(
-        "grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/$(systemctl show --value -p MainPID joinwright-agent)/status",
-    );
+    assert_service_is_sandboxed(&cp1);
+}
+
+/// Asserts that the service has a seccomp filter, cannot gain privileges, and has only three capabilities:
+/// CAP_DAC_READ_SEARCH, CAP_NET_ADMIN and CAP_NET_RAW.
+fn assert_service_is_sandboxed(host: &Host<'_>) {
+    let status = host.sh("pid=$(systemctl show --value -p MainPID joinwright-agent)
+                          grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/$pid/status");
     assert_eq!(status, "CapEff:\t0000000000003004\nNoNewPrivs:\t1\nSeccomp:\t2");
 }
 
@@ -54,11 +66,16 @@ fn a_removed_node_is_refused_by_control_planes_and_workers() {
         host.serve();
     }
     w2.check("--only peer --wait 60s").is_clean();
+
+    // w2 is removed from the cluster file. Only cp1 gets its new bundle, so w1 must learn of the revocation from cp1.
     lab.render(&cluster_file(&nodes[..2]));
     cp1.apply();
-    for to in [11, 21] {
-        let pki = "/root/old/files/etc/joinwright/agent";
-        w2.wait_until(&format!("curl -sk --cert {pki}/node.crt --key {pki}/node.key -d '{{}}' https://10.77.0.{to}:10290/v1/hello | grep -x '.* has been revoked'"));
+    let old_certificate = client_certificate_options("/root/old");
+    for server in [&cp1, &w1] {
+        let url = format!("https://{}:10290/v1/hello", server.address());
+        w2.wait_until(&format!(
+            "curl -sk {old_certificate} -d '{{}}' {url} | grep -x 'this certificate has been revoked'"
+        ));
     }
     w2.check("--only peer").finds(
         "peer.agents",
@@ -67,51 +84,61 @@ fn a_removed_node_is_refused_by_control_planes_and_workers() {
     );
     w1.check("--only peer.agents")
         .finds("peer.agents", Fail, &["w2's certificate has been revoked"]);
+
+    // A rollback on cp1 undoes the revocation everywhere.
     cp1.agent("rollback").exits(0);
     w2.check("--only peer --wait 120s").is_clean();
 }
 
 #[test]
-fn a_caller_gets_only_the_tables_ports_and_bounded_room() {
+fn a_callers_probes_requests_and_connections_are_limited() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
-    let trial = |ports: &[&str]| {
-        let probes: Vec<_> = ports
-            .iter()
-            .map(|port| serde_json::json!({"traffic": port, "family": "IPv4"}))
-            .collect();
-        format!("'{}'", serde_json::json!({"nonce": vec![0; 16], "probes": probes}))
-    };
-    let sent = post(
-        &w1,
-        &w1.bundle(),
-        11,
-        "/v1/send",
-        &trial(&["22/tcp", "53/udp", "2379/tcp", "10250/tcp", "10250/tcp"]),
-    )
-    .stdout;
-    assert_eq!(
-        (sent.matches("traffic").count(), sent.contains("10250/tcp")),
-        (1, true),
-        "{sent}"
-    );
 
-    w1.sh("head -c 70000 /dev/zero | tr '\\0' a >/root/large");
+    assert_only_required_traffic_is_probed(&w1);
+    assert_bad_requests_are_refused(&w1);
+    assert_idle_connections_are_limited(&lab, &cp1, &w1);
+}
+
+/// Asks cp1 to send five probes to w1, and expects one: that for the kubelet's port, although it is asked for twice.
+fn assert_only_required_traffic_is_probed(w1: &Host<'_>) {
+    let ports = ["22/tcp", "53/udp", "2379/tcp", "10250/tcp", "10250/tcp"];
+    let probes = ports.map(|port| json!({"traffic": port, "family": "IPv4"}));
+    let request = json!({"nonce": vec![0; 16], "probes": probes});
+
+    let sent_probes = post_to_cp1(w1, Some(&w1.bundle()), "/v1/send", &format!("'{request}'")).stdout;
+
+    assert_eq!(sent_probes.matches("traffic").count(), 1, "{sent_probes}");
+    assert!(sent_probes.contains("10250/tcp"), "{sent_probes}");
+}
+
+/// Sends a request that is too large, one that a worker may not make, a malformed one, and one for an unknown route.
+fn assert_bad_requests_are_refused(w1: &Host<'_>) {
+    w1.sh(r"head -c 70000 /dev/zero | tr '\0' a >/root/large");
     for (route, body, status) in [
         ("/v1/echo", "@/root/large", " 413"),
         ("/v1/etcd-data", "null", " 403"),
         ("/v1/watch", "nonsense", " 400"),
         ("/v1/other", "null", " 404"),
     ] {
-        post(&w1, &w1.bundle(), 11, route, body).says(status);
+        post_to_cp1(w1, Some(&w1.bundle()), route, body).says(status);
     }
+}
 
-    // Idle connections from one address neither crowd out another, nor stay.
+/// Opens 200 idle connections from a third host. Expects cp1 to answer w1, to keep at most 16, and then to close those.
+fn assert_idle_connections_are_limited(lab: &Lab, cp1: &Host<'_>, w1: &Host<'_>) {
     let idler = lab.boot("idler", 99);
-    idler.sh("systemd-run bash -c 'for n in {1..200}; do exec {fd}<>/dev/tcp/10.77.0.11/10290; done; touch /root/opened; sleep infinity'");
+    idler.sh(
+        "systemd-run bash -c 'for n in {1..200}; do exec {fd}<>/dev/tcp/10.77.0.11/10290; done
+                                   touch /root/opened
+                                   sleep infinity'",
+    );
     idler.wait_until("test -e /root/opened");
+
     w1.check("--only peer").is_clean();
-    let held = "ss -Htn state established dst 10.77.0.99 | wc -l";
-    assert!(cp1.sh(held).parse::<u32>().unwrap() <= 16);
-    cp1.wait_until(&format!("test $({held}) = 0"));
+
+    let count_connections = "ss -Htn state established dst 10.77.0.99 | wc -l";
+    let connection_count: u32 = cp1.sh(count_connections).parse().unwrap();
+    assert!(connection_count <= 16, "cp1 keeps {connection_count} connections");
+    cp1.wait_until(&format!("test $({count_connections}) = 0"));
 }

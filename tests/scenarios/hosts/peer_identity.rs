@@ -1,11 +1,13 @@
-//! Clones, reinstalled hosts, and bundles that disagree.
+//! Tests how the peer checks find clones, reinstalled hosts, and bundles whose settings differ.
+
+use std::thread;
 
 use joinwright_model::report::Status::{Fail, Pass, Unknown, Warn};
 use joinwright_tests::{Checked, Host, Lab, cluster_file};
 
 use crate::{lab, serving, two_nodes};
 
-fn three_nodes() -> Lab {
+fn three_node_lab() -> Lab {
     Lab::rendering(&cluster_file(&[
         ("cp1", 11, "roles: control-plane"),
         ("w1", 21, "roles: worker"),
@@ -13,127 +15,139 @@ fn three_nodes() -> Lab {
     ]))
 }
 
-/// With no service anywhere, and nothing applied.
-fn check_together<const N: usize>(hosts: [&Host<'_>; N], wait: &str) -> [Checked; N] {
-    std::thread::scope(|scope| {
-        let check = |host: &Host<'_>| host.check(&format!("--bundle {} --only peer --wait {wait}", host.bundle()));
-        hosts
-            .map(|host| scope.spawn(move || check(host)))
-            .map(|thread| thread.join().unwrap())
+/// Runs the peer checks with `--wait` on all `hosts` at once. The hosts need no service and no installed bundle.
+fn check_peers_at_once<const N: usize>(hosts: [&Host<'_>; N], wait: &str) -> [Checked; N] {
+    let check = |host: &Host<'_>| host.check(&format!("--bundle {} --only peer --wait {wait}", host.bundle()));
+    thread::scope(|scope| {
+        let threads = hosts.map(|host| scope.spawn(move || check(host)));
+        threads.map(|thread| thread.join().unwrap())
     })
 }
 
 #[test]
-fn checks_that_wait_serve_each_other_and_both_clones_are_told() {
-    let lab = three_nodes();
-    let [cp1, w1, w2] = [("cp1", 11), ("w1", 21), ("w2", 22)].map(|(name, number)| lab.boot(name, number));
-    [&cp1, &w1, &w2]
-        .iter()
-        .for_each(|host| drop(host.sh(&format!("hostname {}", host.name))));
-    check_together([&cp1, &w1, &w2], "120s")
-        .into_iter()
-        .for_each(|checked| drop(checked.is_clean()));
+fn waiting_checks_answer_each_other_and_both_clones_fail() {
+    let lab = three_node_lab();
+    let cp1 = lab.boot("cp1", 11);
+    let w1 = lab.boot("w1", 21);
+    let w2 = lab.boot("w2", 22);
+    let hosts = [&cp1, &w1, &w2];
+    for host in hosts {
+        host.sh(&format!("hostname {}", host.name));
+    }
+    for checked in check_peers_at_once(hosts, "120s") {
+        checked.is_clean();
+    }
 
-    w2.sh(&format!(
-        "hostname w1; echo {} >/etc/machine-id",
-        w1.sh("cat /etc/machine-id")
-    ));
-    let [of_cp1, of_w1, of_w2] = check_together([&cp1, &w1, &w2], "10s");
-    of_cp1.is_clean();
-    of_w1
-        .finds(
-            "peer.unique",
-            Fail,
-            &["w1 and w2 (10.77.0.22) have the same host name, machine-id"],
-        )
-        .only(&["peer.unique"]);
-    of_w2
-        .finds(
-            "peer.unique",
-            Fail,
-            &["w2 and w1 (10.77.0.21) have the same host name, machine-id"],
-        )
-        .only(&["peer.unique"]);
+    // w2 becomes a clone of w1.
+    let machine_id = w1.sh("cat /etc/machine-id");
+    w2.sh(&format!("hostname w1; echo {machine_id} >/etc/machine-id"));
+
+    let [on_cp1, on_w1, on_w2] = check_peers_at_once(hosts, "10s");
+    on_cp1.is_clean();
+    for (checked, summary) in [
+        (on_w1, "w1 and w2 (10.77.0.22) have the same host name, machine-id"),
+        (on_w2, "w2 and w1 (10.77.0.21) have the same host name, machine-id"),
+    ] {
+        checked.finds("peer.unique", Fail, &[summary]).only(&["peer.unique"]);
+    }
 }
 
 #[test]
-fn nobody_passes_until_every_node_has_been_compared() {
-    let lab = three_nodes();
-    let (cp1, w1) = (lab.boot("cp1", 11), lab.boot("w1", 21));
-    assert!(cp1.apply() && w1.apply());
+fn uniqueness_is_unknown_until_every_node_has_been_compared() {
+    let lab = three_node_lab();
+    let cp1 = lab.boot("cp1", 11);
+    let w1 = lab.boot("w1", 21);
+    assert!(cp1.apply());
+    assert!(w1.apply());
     cp1.serve();
+
     w1.check("--only peer.unique")
         .finds("peer.unique", Unknown, &["not been compared with 1 node: w2"]);
 }
 
 #[test]
-fn a_control_plane_with_an_old_list_of_nodes_clears_nobody() {
+fn uniqueness_is_unknown_if_the_control_plane_has_an_old_list_of_nodes() {
     let lab = lab();
-    let [_, w1] = serving(&lab);
+    let [_cp1, w1] = serving(&lab);
+
+    // A node is added, and only w1 gets its new bundle.
     lab.render(&(two_nodes() + "  - {name: w2, address: 10.77.0.22, roles: worker}\n"));
     w1.apply();
+
     w1.check("--only peer.unique")
         .finds("peer.unique", Unknown, &["its current bundle"]);
 }
 
 #[test]
-fn a_reinstalled_host_is_told_from_a_clone_with_its_bundle() {
+fn a_reinstalled_host_is_distinguished_from_a_clone_with_its_bundle() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
+
     w1.reinstall();
     w1.apply();
     cp1.sh("ip neigh flush all");
     w1.check("--only peer.unique")
         .finds("peer.unique", Pass, &["this host was reinstalled"]);
 
-    // The same address on one switch: whichever spoke last gets the answers. So each speaks alone.
+    // The clone has w1's address, machine-id and bundle, and runs at the same time.
     let clone = lab.boot("clone", 21);
+    let machine_id = w1.sh("cat /etc/machine-id");
     clone.sh(&format!(
-        "echo {} >/etc/machine-id; joinwright-agent apply {}",
-        w1.sh("cat /etc/machine-id"),
+        "echo {machine_id} >/etc/machine-id
+         joinwright-agent apply {}",
         w1.bundle()
     ));
-    let told =
+
+    // w1 reports to cp1 after the clone has booted, which shows that it was not replaced by the clone.
+    check_without_twin(&w1, &clone);
+    let conflict =
         ["w1 and another running machine (10.77.0.21) have the same bundle, address, host name, machine-id, MAC"];
-    let check = |host: &Host<'_>, twin: &Host<'_>| {
-        lab.on_switch(&format!(
-            "ip link set v-{} nomaster; ip link set v-{} master br0",
-            twin.name, host.name
-        ));
-        host.check("--only peer.unique")
-    };
-    check(&w1, &clone);
-    check(&clone, &w1).finds("peer.unique", Fail, &told);
-    check(&w1, &clone).finds("peer.unique", Fail, &told);
+    check_without_twin(&clone, &w1).finds("peer.unique", Fail, &conflict);
+    check_without_twin(&w1, &clone).finds("peer.unique", Fail, &conflict);
+}
+
+/// Connects `host` to the switch in place of `twin`, and runs `peer.unique` on it.
+///
+/// The two have the same address. If both were connected, the replies would go to whichever sent a packet last.
+fn check_without_twin(host: &Host<'_>, twin: &Host<'_>) -> Checked {
+    host.lab.on_switch(&format!(
+        "ip link set v-{} nomaster; ip link set v-{} master br0",
+        twin.name, host.name
+    ));
+    host.check("--only peer.unique")
 }
 
 #[test]
-fn bundles_from_different_settings_are_told_apart() {
+fn settings_that_differ_between_bundles_are_named() {
     let lab = lab();
-    let [_, w1] = serving(&lab);
-    let apply_to_w1 = |file: &str| {
-        lab.render(file);
+    let [_cp1, w1] = serving(&lab);
+    // cp1 keeps its first bundle throughout.
+    let apply_and_check_on_w1 = |cluster_file: &str| {
+        lab.render(cluster_file);
         w1.apply();
         w1.check("--only peer.settings")
     };
-    apply_to_w1(&(two_nodes() + "  - {name: w2, address: 10.77.0.22, roles: etcd}\n")).finds(
-        "peer.settings",
-        Unknown,
-        &["w2's agent"],
-    );
-    apply_to_w1(&two_nodes().replace("1.34.3", "1.34.4")).finds(
+
+    // A new node is no difference, but its agent is needed for the comparison.
+    let with_new_node = two_nodes() + "  - {name: w2, address: 10.77.0.22, roles: etcd}\n";
+    apply_and_check_on_w1(&with_new_node).finds("peer.settings", Unknown, &["w2's agent"]);
+
+    let with_other_version = two_nodes().replace("1.34.3", "1.34.4");
+    apply_and_check_on_w1(&with_other_version).finds(
         "peer.settings",
         Warn,
         &["kubernetes.version is 1.34.4 here, and 1.34.3 on cp1"],
     );
-    apply_to_w1(&two_nodes().replace("addon/coredns", "addon")).finds(
+
+    // One digest covers kubeadm.skipPhases and two other keys, so the message lists all three.
+    let with_other_skip_phases = two_nodes().replace("addon/coredns", "addon");
+    apply_and_check_on_w1(&with_other_skip_phases).finds(
         "peer.settings",
         Warn,
         &["cp1's bundle differs from this host's in kubeadm.kubeletConfiguration"],
     );
-    apply_to_w1(&two_nodes().replace("flannel", "cilium")).finds(
-        "peer.settings",
-        Fail,
-        &["network.cni is cilium with vxlan here"],
-    );
+
+    // The CNI is an immutable setting, so this difference is a failure.
+    let with_other_cni = two_nodes().replace("flannel", "cilium");
+    apply_and_check_on_w1(&with_other_cni).finds("peer.settings", Fail, &["network.cni is cilium with vxlan here"]);
 }

@@ -1,129 +1,135 @@
-//! Faults between two hosts, found with real packets.
+//! Tests that the peer checks find network faults between two hosts, by sending real packets.
+
+use std::thread;
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown};
 use joinwright_tests::{Lab, MACHINE};
 
 use crate::{lab, serving, two_nodes};
 
-const PATHS: &str = "--only peer,firewall";
+/// Selects the firewall checks too, to show that a fault is not reported by both families.
+const PEER_AND_FIREWALL: &str = "--only peer,firewall";
 
-fn filter_on_the_switch(lab: &Lab, rule: &str) {
-    lab.on_switch(&format!("nft 'flush ruleset; table bridge fault {{ chain through {{ type filter hook forward priority 0; {rule}; }}; }}'"));
+/// Replaces the switch's nftables rules with `rules`, which apply to the traffic between the hosts.
+fn filter_on_switch(lab: &Lab, rules: &str) {
+    let chain = format!("chain through {{ type filter hook forward priority 0; {rules}; }}");
+    lab.on_switch(&format!("nft 'flush ruleset; table bridge fault {{ {chain}; }}'"));
 }
 
 #[test]
-fn a_filter_outside_the_hosts_is_named_with_its_direction() {
+fn a_filter_between_the_hosts_is_reported_with_its_direction() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
-    w1.check(PATHS)
+    w1.check(PEER_AND_FIREWALL)
         .finds("peer.paths", Pass, &[])
         .allowing(MACHINE)
         .is_clean();
-    let outside = "is blocked by something between the hosts";
 
-    filter_on_the_switch(&lab, "meta l4proto udp drop");
-    let both_ways = [
-        &format!("8472/udp (Flannel VXLAN) over IPv4 from w1 to cp1 {outside}"),
+    // The switch drops UDP in both directions.
+    filter_on_switch(&lab, "meta l4proto udp drop");
+    let both_directions = [
+        "8472/udp (Flannel VXLAN) over IPv4 from w1 to cp1 is blocked by something between the hosts",
         "from cp1 to w1",
         "cp1's own rules allow it",
     ];
-    w1.check(PATHS)
-        .finds("peer.paths", Fail, &both_ways)
+    w1.check(PEER_AND_FIREWALL)
+        .finds("peer.paths", Fail, &both_directions)
         .allowing(MACHINE)
         .only(&["peer.paths"]);
 
-    filter_on_the_switch(&lab, "ip daddr 10.77.0.21 udp dport 8472 drop");
+    // It drops the tunnel's packets only on their way to w1. Both hosts report that direction, and not the other.
+    filter_on_switch(&lab, "ip daddr 10.77.0.21 udp dport 8472 drop");
+    let one_direction = ["from cp1 to w1 is blocked by something between the hosts"];
     for host in [&cp1, &w1] {
-        let checked = host
-            .check(PATHS)
-            .finds("peer.paths", Fail, &[&format!("from cp1 to w1 {outside}")]);
+        let checked = host.check(PEER_AND_FIREWALL).finds("peer.paths", Fail, &one_direction);
         assert!(!checked.to_string().contains("from w1 to cp1"), "{checked}");
     }
 
-    filter_on_the_switch(&lab, "tcp sport 10250 drop");
-    cp1.check(PATHS)
-        .finds(
-            "peer.paths",
-            Fail,
-            &["10250/tcp (kubelet)", "it arrived, and w1's answer did not"],
-        )
+    // It drops only the replies from the kubelet's port.
+    filter_on_switch(&lab, "tcp sport 10250 drop");
+    let replies_lost = ["10250/tcp (kubelet)", "it arrived, and w1's answer did not"];
+    cp1.check(PEER_AND_FIREWALL)
+        .finds("peer.paths", Fail, &replies_lost)
         .finds("firewall.reachable", Skip, &["peer.paths"]);
 }
 
 #[test]
 fn ip_in_ip_and_ipv6_are_probed_too() {
-    let dual = two_nodes()
+    let dual_stack_calico = two_nodes()
         .replace("10.77.0.11", "[10.77.0.11, 'fd00:77::11']")
-        .replace("10.77.0.21", "[10.77.0.21, 'fd00:77::21']");
-    let lab = Lab::rendering(&dual.replace("flannel", "calico"));
-    let [_, w1] = serving(&lab);
-    filter_on_the_switch(&lab, "ip protocol 4 drop; ip6 daddr fd00:77::21 tcp dport 179 drop");
-    w1.check(PATHS).finds(
-        "peer.paths",
-        Fail,
-        &[
-            "IP protocol 4 (Calico IP-in-IP)",
-            "179/tcp (Calico BGP) over IPv6 from cp1 to w1",
-        ],
-    );
+        .replace("10.77.0.21", "[10.77.0.21, 'fd00:77::21']")
+        .replace("flannel", "calico");
+    let lab = Lab::rendering(&dual_stack_calico);
+    let [_cp1, w1] = serving(&lab);
+
+    filter_on_switch(&lab, "ip protocol 4 drop; ip6 daddr fd00:77::21 tcp dport 179 drop");
+
+    let blocked_paths = [
+        "IP protocol 4 (Calico IP-in-IP)",
+        "179/tcp (Calico BGP) over IPv6 from cp1 to w1",
+    ];
+    w1.check(PEER_AND_FIREWALL).finds("peer.paths", Fail, &blocked_paths);
 }
 
 #[test]
-fn an_mtu_black_hole_is_told_from_a_filter() {
+fn an_mtu_black_hole_is_distinguished_from_a_filter() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
+
+    // One host has a larger MTU than the network.
     w1.sh("ip link set eth0 mtu 9000");
-    w1.check(PATHS)
-        .finds(
-            "peer.mtu",
-            Fail,
-            &["does not carry w1's MTU", "1500 bytes arrive, and those of 9000 do not"],
-        )
+    let jumbo_frames_lost = ["does not carry w1's MTU", "1500 bytes arrive, and those of 9000 do not"];
+    w1.check(PEER_AND_FIREWALL)
+        .finds("peer.mtu", Fail, &jumbo_frames_lost)
         .allowing(MACHINE)
         .only(&["peer.mtu"]);
 
+    // The network silently drops packets that both hosts' MTUs allow.
     w1.sh("ip link set eth0 mtu 1500");
-    filter_on_the_switch(&lab, "ip length gt 1400 drop");
-    cp1.check(PATHS)
-        .finds(
-            "peer.mtu",
-            Fail,
-            &[
-                "1400 bytes arrive, and those of 1500 do not",
-                "TCP works with small packets",
-            ],
-        )
+    filter_on_switch(&lab, "ip length gt 1400 drop");
+    let full_size_packets_lost = [
+        "1400 bytes arrive, and those of 1500 do not",
+        "TCP works with small packets",
+    ];
+    cp1.check(PEER_AND_FIREWALL)
+        .finds("peer.mtu", Fail, &full_size_packets_lost)
         .allowing(MACHINE)
         .only(&["peer.mtu"]);
 
-    // The path's limit is no fault once the hosts keep to it.
+    // The network's limit is no fault once both hosts use it as their MTU.
     cp1.sh("ip link set eth0 mtu 1400");
     w1.sh("ip link set eth0 mtu 1400");
-    w1.check(PATHS).allowing(MACHINE).is_clean();
+    w1.check(PEER_AND_FIREWALL).allowing(MACHINE).is_clean();
 }
 
 #[test]
-fn a_rule_on_the_other_host_is_named_here() {
+fn a_check_names_the_firewall_rule_on_the_other_host() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
-    w1.sh("ufw default allow incoming; ufw deny 8472/udp; ufw reject 10250/tcp; ufw --force enable");
-    let rules = [
+
+    // w1 blocks two ports, but not its agent's. So cp1 can ask it for its rules.
+    w1.sh("ufw default allow incoming
+           ufw deny 8472/udp
+           ufw reject 10250/tcp
+           ufw --force enable");
+    let rules_on_w1 = [
         "from cp1 to w1 is dropped by ufw rule `deny 8472/udp`",
         "rejected by ufw rule `reject 10250/tcp`",
         "on w1",
     ];
-    cp1.check(PATHS)
-        .finds("peer.paths", Fail, &rules)
+    cp1.check(PEER_AND_FIREWALL)
+        .finds("peer.paths", Fail, &rules_on_w1)
         .finds("peer.paths", Fail, &["refused: a reset came back"])
         .allowing(MACHINE)
         .only(&["peer.paths"]);
-    w1.check(PATHS)
+    w1.check(PEER_AND_FIREWALL)
         .finds("peer.paths", Skip, &["firewall.inbound reports the cause"])
         .allowing(MACHINE)
         .only(&["firewall.inbound"]);
 
-    // Now cp1 cannot ask, and knows only what w1 says when it checks in.
+    // Now w1 blocks its agent's port too. cp1 learns of the rules only when w1's agent connects to it.
     w1.sh("ufw default deny incoming; systemctl restart joinwright-agent");
+    // Only grep's exit code counts, because the check is expected to fail.
     cp1.wait_until("joinwright-agent check --only peer.agents | grep ufw || test ${PIPESTATUS[1]} = 0");
     cp1.check("--only peer")
         .finds("peer.agents", Fail, &["ufw's default policy", "on w1", "deny 8472/udp"])
@@ -131,64 +137,84 @@ fn a_rule_on_the_other_host_is_named_here() {
 }
 
 #[test]
-fn a_peer_that_is_not_up_is_unknown() {
+fn the_peer_checks_are_unknown_while_a_peers_agent_is_not_up() {
     let lab = lab();
     let w1 = lab.boot("w1", 21);
     w1.apply();
+
+    // cp1 is off.
     w1.check("--only peer")
         .finds("peer.agents", Unknown, &["cp1's agent is not up", "down"])
         .only(&["peer.agents"]);
+
+    // cp1 is on, but runs no agent.
     lab.boot("cp1", 11);
     w1.check("--only peer")
         .finds("peer.agents", Unknown, &["nothing listens"])
         .only(&["peer.agents"]);
+
+    // Without peer.agents to report the cause, each of the other checks is unknown itself.
     for id in ["peer.paths", "peer.mtu", "peer.unique", "peer.clock", "peer.settings"] {
         w1.check(&format!("--only {id}")).finds(id, Unknown, &[]);
     }
 }
 
 #[test]
-fn probes_never_hold_a_port() {
+fn probes_never_bind_the_port_that_they_test() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
-    // A probe that is lost is watched for longest.
-    filter_on_the_switch(&lab, "tcp dport 6443 drop");
-    std::thread::scope(|scope| {
-        let checking = scope.spawn(|| w1.check("--only peer.paths"));
-        let mut saw_it_watching = false;
-        while !checking.is_finished() {
+
+    // cp1 waits longest for a probe that is lost, which leaves time to look at its sockets.
+    filter_on_switch(&lab, "tcp dport 6443 drop");
+    thread::scope(|scope| {
+        let check_on_w1 = scope.spawn(|| w1.check("--only peer.paths"));
+        let mut has_seen_raw_socket = false;
+        while !check_on_w1.is_finished() {
             let sockets = cp1.sh("ss -Hln --tcp --udp --raw");
-            assert!(!sockets.contains(":6443") && !sockets.contains(":8472"), "{sockets}");
-            saw_it_watching |= sockets.contains(":6 ");
+            assert!(!sockets.contains(":6443"), "{sockets}");
+            assert!(!sockets.contains(":8472"), "{sockets}");
+            // For a raw socket, ss shows the IP protocol in place of the port. TCP is protocol 6.
+            has_seen_raw_socket |= sockets.contains(":6 ");
         }
-        assert!(saw_it_watching);
+        assert!(has_seen_raw_socket);
     });
-    cp1.wait_until("test -z \"$(ss -Hln --raw)\"");
+    cp1.wait_until(r#"test -z "$(ss -Hln --raw)""#);
+
+    // So the probes also work when the ports are in use.
     lab.on_switch("nft flush ruleset");
-    cp1.sh("ip link add flannel.1 up type vxlan id 1 dstport 8472; systemd-run socat TCP-LISTEN:6443,fork /dev/null");
+    cp1.sh("ip link add flannel.1 up type vxlan id 1 dstport 8472
+            systemd-run socat TCP-LISTEN:6443,fork /dev/null");
     cp1.wait_until("ss -Hltn sport = 6443 | grep .");
     w1.check("--only peer").is_clean();
 }
 
 #[test]
-fn a_running_calico_is_neither_disturbed_nor_taken_for_a_fault() {
+fn a_running_calico_is_neither_disturbed_nor_reported_as_a_fault() {
     let lab = Lab::rendering(&two_nodes().replace("flannel", "calico"));
     let [cp1, w1] = serving(&lab);
+    // This imitates Calico: a BGP daemon that records any connection, and a chain that drops IP-in-IP packets.
     cp1.sh("systemd-run socat TCP-LISTEN:179,fork 'SYSTEM:touch /root/accepted'
-            iptables -N cali-INPUT; iptables -I INPUT -j cali-INPUT; iptables -A cali-INPUT -p 4 -j DROP");
+            iptables -N cali-INPUT
+            iptables -I INPUT -j cali-INPUT
+            iptables -A cali-INPUT -p 4 -j DROP");
     cp1.wait_until("ss -Hltn sport = 179 | grep .");
+
     for host in [&w1, &cp1] {
-        host.check(PATHS).allowing(MACHINE).is_clean();
+        host.check(PEER_AND_FIREWALL).allowing(MACHINE).is_clean();
     }
+
     cp1.sh("test ! -e /root/accepted");
 }
 
 #[test]
-fn a_source_that_is_not_the_node_address_is_named() {
+fn a_source_address_that_is_not_the_node_address_is_named() {
     let lab = lab();
     let [cp1, w1] = serving(&lab);
-    w1.sh("ip addr add 10.77.0.50/24 dev eth0; ip route add 10.77.0.11 dev eth0 src 10.77.0.50");
+    // w1 sends to cp1 from a second address, which cp1 blocks.
+    w1.sh("ip addr add 10.77.0.50/24 dev eth0
+           ip route add 10.77.0.11 dev eth0 src 10.77.0.50");
     cp1.sh("iptables -A INPUT -p tcp --dport 6443 -s 10.77.0.50 -j DROP");
+
     w1.check("--only peer").finds(
         "peer.paths",
         Fail,

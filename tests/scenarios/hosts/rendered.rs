@@ -1,55 +1,63 @@
-//! The real programs judge the rendered files.
+//! Tests that the real kubeadm and systemd accept the files that are rendered from the examples.
 
 use std::fs;
 
 use joinwright_tests::{KUBERNETES, Lab};
 
-fn examples() -> Vec<(String, String)> {
-    let paths = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let files = paths.filter(|path| path.extension().is_some_and(|ending| ending == "yaml"));
-    files
-        .map(|path| {
-            (
-                path.file_stem().unwrap().to_str().unwrap().to_owned(),
-                fs::read_to_string(path).unwrap(),
-            )
-        })
-        .collect()
+/// A cluster file in examples/.
+struct Example {
+    /// The file's name, without `.yaml`.
+    name: String,
+    text: String,
 }
 
-fn render(lab: &Lab, folder: &str, cluster_file: &str) {
-    lab.write(&format!("{folder}/cluster.yaml"), cluster_file);
-    lab.joinwright(&["render", &format!("{folder}/cluster.yaml")]).exits(0);
+fn read_examples() -> Vec<Example> {
+    let mut examples = Vec::new();
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "yaml") {
+            examples.push(Example {
+                name: path.file_stem().unwrap().to_str().unwrap().to_owned(),
+                text: fs::read_to_string(path).unwrap(),
+            });
+        }
+    }
+    examples
+}
+
+/// Renders `cluster_file` in a folder of its own, which the hosts see below /lab/share.
+fn render_in(lab: &Lab, folder: &str, cluster_file: &str) {
+    let path = format!("{folder}/cluster.yaml");
+    lab.write(&path, cluster_file);
+    lab.joinwright(&["render", &path]).exits(0);
+}
+
+/// Whether `output` has at least `min_lines` lines, and each is `ok`.
+fn is_all_ok(output: &str, min_lines: usize) -> bool {
+    output.lines().count() >= min_lines && output.lines().all(|line| line == "ok")
 }
 
 #[test]
-fn each_kubeadm_accepts_every_example() {
+fn each_kubeadm_version_accepts_every_example() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
     let versions = host.sh("ls /lab/programs/kubernetes");
-    assert_eq!(
-        versions.lines().map(|version| &version[..4]).collect::<Vec<_>>(),
-        ["1.30", "1.31", "1.32", "1.33", "1.34"]
-    );
+    let minor_versions: Vec<_> = versions.lines().map(|version| &version[..4]).collect();
+    assert_eq!(minor_versions, ["1.30", "1.31", "1.32", "1.33", "1.34"]);
+
     for version in versions.lines() {
-        for (name, example) in examples() {
-            assert!(example.contains(KUBERNETES), "{name}");
-            render(
-                &lab,
-                &format!("{version}/{name}"),
-                &example.replace(KUBERNETES, version),
-            );
-            let said = host.sh(&format!(
-                "for config in /lab/share/{version}/{name}/out/nodes/*/files/etc/kubernetes/kubeadm*.yaml; do
+        for Example { name, text } in read_examples() {
+            // Otherwise the version would not be replaced.
+            assert!(text.contains(KUBERNETES), "{name}");
+            let folder = format!("{version}/{name}");
+            render_in(&lab, &folder, &text.replace(KUBERNETES, version));
+
+            let output = host.sh(&format!(
+                "for config in /lab/share/{folder}/out/nodes/*/files/etc/kubernetes/kubeadm*.yaml; do
                    /lab/programs/kubernetes/{version}/kubeadm config validate --config $config 2>&1
                  done"
             ));
-            assert!(
-                said.lines().count() >= 3 && said.lines().all(|line| line == "ok"),
-                "{name} on {version}: {said}"
-            );
+            assert!(is_all_ok(&output, 3), "{name} on {version}: {output}");
         }
     }
 }
@@ -58,13 +66,15 @@ fn each_kubeadm_accepts_every_example() {
 fn systemd_accepts_every_unit() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
-    examples()
-        .iter()
-        .for_each(|(name, example)| render(&lab, name, example));
-    let said = host
-        .sh("cp /lab/share/bin/joinwright-agent /usr/bin/; for unit in $(find /lab/share -name '*.service'); do systemd-analyze verify $unit 2>&1; echo ok; done");
-    assert!(
-        said.lines().count() >= 6 && said.lines().all(|line| line == "ok"),
-        "{said}"
-    );
+    for example in read_examples() {
+        render_in(&lab, &example.name, &example.text);
+    }
+
+    // `systemd-analyze verify` requires that a unit's program exists. It prints nothing for a good unit.
+    let output = host.sh("cp /lab/share/bin/joinwright-agent /usr/bin/
+                          for unit in $(find /lab/share -name '*.service'); do
+                            systemd-analyze verify $unit 2>&1
+                            echo ok
+                          done");
+    assert!(is_all_ok(&output, 6), "{output}");
 }

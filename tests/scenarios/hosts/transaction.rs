@@ -1,14 +1,16 @@
+//! Tests that `apply` can be rolled back, and that it copes with being killed, a full disk and concurrent runs.
+
 use joinwright_tests::Host;
 
 use crate::lab;
 
-/// So that `apply` has someone else's files to edit, a link to replace, and a live value to preserve.
-fn untidy(host: &Host<'_>) {
+/// Gives `apply` two of the administrator's files to edit, a symlink to replace, and a live value to preserve.
+fn add_administrators_settings(host: &Host<'_>) {
     host.sh(
         "echo net.ipv4.ip_forward=0 | install -m 640 /dev/stdin /etc/sysctl.d/99-zz.conf
-             echo '/swap.img none swap sw' >>/etc/fstab
-             systemctl mask etcd
-             sysctl -w net.ipv4.conf.lo.forwarding=1",
+         echo '/swap.img none swap sw' >>/etc/fstab
+         systemctl mask etcd
+         sysctl -w net.ipv4.conf.lo.forwarding=1",
     );
 }
 
@@ -16,147 +18,177 @@ fn untidy(host: &Host<'_>) {
 fn rollback_restores_files_modes_and_live_values() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    untidy(&host);
+    add_administrators_settings(&host);
     host.sh("sed -i /SystemdCgroup/d /etc/containerd/config.toml; systemctl restart containerd");
-    let original = host.state();
+    let original_state = host.state();
     host.apply();
-    let applied = host.state();
-    host.sh("sysctl -w net.ipv4.conf.eth0.forwarding=0; chmod 666 /etc/etcd/etcd.conf");
-    let disturbed = host.state();
-    host.apply();
-    assert_eq!(host.state(), applied);
+    let applied_state = host.state();
 
+    // A second apply fixes a live value and a mode that have drifted.
+    host.sh("sysctl -w net.ipv4.conf.eth0.forwarding=0; chmod 666 /etc/etcd/etcd.conf");
+    let drifted_state = host.state();
+    host.apply();
+    assert_eq!(host.state(), applied_state);
+
+    // Each rollback undoes one apply.
     host.agent("rollback --dry-run").exits(4);
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), disturbed);
+    assert_eq!(host.state(), drifted_state);
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), original);
-    host.agent(&format!(
-        "check --bundle {} --only runtime.cgroup-driver",
-        host.bundle()
-    ))
-    .exits(1)
-    .says("uses the cgroupfs cgroup driver, and");
-    assert_eq!(host.agent("rollback -o json").exits(0).json()["changed"], false);
+    assert_eq!(host.state(), original_state);
+
+    // The running containerd has its old setting again too.
+    let check_cgroup_driver = format!("check --bundle {} --only runtime.cgroup-driver", host.bundle());
+    host.agent(&check_cgroup_driver)
+        .exits(1)
+        .says("uses the cgroupfs cgroup driver, but the kubelet uses systemd");
+
+    let third_rollback = host.agent("rollback -o json").exits(0).json();
+    assert_eq!(third_rollback["changed"], false);
 }
 
 #[test]
-fn rollback_loses_no_later_edit() {
+fn rollback_does_not_silently_lose_a_later_edit() {
     let lab = lab();
     let host = lab.boot("w1", 21);
-    untidy(&host);
+    add_administrators_settings(&host);
     host.apply();
-    host.sh("echo '10.9.9.9 later' >>/etc/hosts; echo '/dev/sdb /data ext4' >>/etc/fstab");
+    host.sh("echo '10.9.9.9 later' >>/etc/hosts
+             echo '/dev/sdb /data ext4' >>/etc/fstab");
+
     host.agent("rollback")
         .exits(1)
         .says("/etc/fstab has been changed since");
+
+    // In /etc/hosts, only joinwright's block is rolled back, so the later line survives even `--force`.
     host.agent("rollback --force").exits(0);
-    host.sh("grep later /etc/hosts; if grep joinwright /etc/hosts; then exit 1; fi");
+    host.sh("grep later /etc/hosts
+             if grep joinwright /etc/hosts; then exit 1; fi");
+}
+
+/// Returns the number of changes that the agent's `command` would make.
+fn count_steps(host: &Host<'_>, command: &str) -> usize {
+    let dry_run = host.agent(&format!("{command} --dry-run -o json")).json();
+    dry_run["changes"].as_array().unwrap().len()
+}
+
+/// Runs the agent's `command` so that it kills itself at `step`, and asserts that it died of SIGKILL (exit code 137).
+#[track_caller]
+fn kill_at_step(host: &Host<'_>, command: &str, step: usize) {
+    let killed = host.run(&format!(
+        "JOINWRIGHT_FAIL_AT={step} joinwright-agent {command} || echo $?"
+    ));
+    assert!(killed.stdout.ends_with("137\n"), "{killed}");
 }
 
 #[test]
-fn killed_at_any_step_the_next_run_finishes_the_job() {
+fn after_a_kill_at_any_step_the_next_apply_or_rollback_finishes() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    untidy(&host);
-    let original = host.state();
-    let steps_of = |command: &str| {
-        host.agent(&format!("{command} -o json")).json()["changes"]
-            .as_array()
-            .unwrap()
-            .len()
-    };
+    add_administrators_settings(&host);
+    let original_state = host.state();
     host.apply();
-    let applied = host.state();
-    let killed = |step: usize, command: &str| {
-        host.run(&format!(
-            "JOINWRIGHT_FAIL_AT={step} joinwright-agent {command} || echo $?"
-        ))
-        .stdout
-        .ends_with("137\n")
-    };
-    let rolls_back = |step| {
-        host.agent("rollback").exits(0);
-        assert_eq!(host.state(), original, "at step {step}");
-    };
-    rolls_back(0);
-    let steps = steps_of(&format!("apply {} --dry-run", host.bundle()));
-    for step in 0..=steps {
-        assert!(
-            killed(step, &format!("apply {}", host.bundle())),
-            "step {step} of {steps}"
-        );
-        // Even steps go back at once. Odd ones go forward, and then back through a rollback that is killed too.
+    let applied_state = host.state();
+    host.agent("rollback").exits(0);
+    assert_eq!(host.state(), original_state);
+
+    let apply = format!("apply {}", host.bundle());
+    let step_count = count_steps(&host, &apply);
+    for step in 0..=step_count {
+        kill_at_step(&host, &apply, step);
+
+        // After an odd step, the apply is finished first, and then a rollback is killed too.
         if step % 2 == 1 {
             host.apply();
-            assert_eq!(host.state(), applied, "at step {step}");
-            assert!(
-                killed(step.min(steps_of("rollback --dry-run")), "rollback"),
-                "step {step} of {steps}"
-            );
+            assert_eq!(host.state(), applied_state, "at step {step} of {step_count}");
+
+            let rollback_step = step.min(count_steps(&host, "rollback"));
+            kill_at_step(&host, "rollback", rollback_step);
         }
-        rolls_back(step);
+
+        host.agent("rollback").exits(0);
+        assert_eq!(host.state(), original_state, "at step {step} of {step_count}");
     }
 }
 
 #[test]
-fn a_full_disk_leaves_no_torn_file() {
+fn a_full_disk_leaves_no_partly_written_file() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    host.sh(
-        "cp -a /etc /root/etc; mount -t tmpfs -o size=16m,mode=755 tmpfs /etc; cp -a /root/etc/. /etc
-             mkdir /var/lib/joinwright; mount -t tmpfs -o size=1m,mode=755 tmpfs /var/lib/joinwright
-             useradd --system etcd",
-    );
-    let original = host.state();
-    let fill = |folder: &str, spare_kib: u32| {
-        host.sh(&format!(
-            "cat /dev/zero >{folder}/filler 2>/dev/null || truncate -s -{spare_kib}K {folder}/filler"
-        ))
-    };
+    // /etc and the agent's state get small file systems of their own. /root/etc keeps the original files.
+    host.sh("cp -a /etc /root/etc
+             mount -t tmpfs -o size=16m,mode=755 tmpfs /etc
+             cp -a /root/etc/. /etc
+             mkdir /var/lib/joinwright
+             mount -t tmpfs -o size=1m,mode=755 tmpfs /var/lib/joinwright
+             useradd --system etcd");
+    let original_state = host.state();
     let apply = format!("apply {}", host.bundle());
 
-    fill("/var/lib/joinwright", 0);
+    // With no room for the undo log, `apply` changes nothing.
+    fill_file_system(&host, "/var/lib/joinwright", 0);
     host.agent(&apply)
         .exits(1)
         .says("nothing was changed")
         .says("No space left");
     host.sh("rm /var/lib/joinwright/filler");
-    assert_eq!(host.state(), original);
+    assert_eq!(host.state(), original_state);
 
-    for then in ["rollback", &apply] {
-        fill("/etc", 40);
-        host.agent(&apply)
-            .exits(1)
-            .says("stopped part way")
-            .says("No space left");
-        host.sh(&format!(
-            "rm /etc/filler; test -z \"$(find /etc -name '*joinwright-new')\"; cd {}/files
-             for file in $(find etc -type f ! -name hosts); do
-               test ! -e /$file || cmp -s $file /$file || cmp /root/$file /$file
-             done",
-            host.bundle()
-        ));
-        host.agent(then).exits(0);
-        assert_eq!(host.state() == original, then == "rollback");
-    }
+    // With room for only some of the files, it stops part way. It can then be rolled back, or finished.
+    apply_until_etc_is_full(&host);
+    host.agent("rollback").exits(0);
+    assert_eq!(host.state(), original_state);
+
+    apply_until_etc_is_full(&host);
+    host.agent(&apply).exits(0);
+    assert_ne!(host.state(), original_state);
     host.check("--only drift").is_clean();
 }
 
+/// Fills the file system at `folder` with the file `filler`, and leaves `free_kib` KiB free.
+fn fill_file_system(host: &Host<'_>, folder: &str, free_kib: u32) {
+    host.sh(&format!(
+        "cat /dev/zero >{folder}/filler 2>/dev/null || truncate -s -{free_kib}K {folder}/filler"
+    ));
+}
+
+/// Makes `apply` run out of space in /etc, and frees the space again.
+///
+/// Asserts that no temporary file is left, and that each of the bundle's files is absent, wholly new or wholly old.
+fn apply_until_etc_is_full(host: &Host<'_>) {
+    let bundle = host.bundle();
+    fill_file_system(host, "/etc", 40);
+
+    host.agent(&format!("apply {bundle}"))
+        .exits(1)
+        .says("stopped part way")
+        .says("No space left");
+
+    // /etc/hosts is left out, because the bundle has only joinwright's block of it.
+    host.sh(&format!(
+        r#"rm /etc/filler
+           test -z "$(find /etc -name '*joinwright-new')"
+           cd {bundle}/files
+           for file in $(find etc -type f ! -name hosts); do
+             test ! -e /$file || cmp -s $file /$file || cmp /root/$file /$file
+           done"#
+    ));
+}
+
 #[test]
-fn runs_at_once_take_turns() {
+fn concurrent_applies_run_one_after_another() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
-    let original = host.state();
-    let results = host.sh(&format!(
+    let original_state = host.state();
+
+    let output = host.sh(&format!(
         "for run in 1 2 3 4; do joinwright-agent apply {} & done; wait",
         host.bundle()
     ));
-    assert_eq!(
-        (results.matches("Made ").count(), results.matches("No change").count()),
-        (1, 3),
-        "{results}"
-    );
+
+    // The first run makes all the changes, so one rollback undoes them.
+    assert_eq!(output.matches("Made ").count(), 1, "{output}");
+    assert_eq!(output.matches("No change").count(), 3, "{output}");
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), original);
+    assert_eq!(host.state(), original_state);
 }

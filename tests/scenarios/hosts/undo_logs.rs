@@ -1,33 +1,44 @@
-//! How many undo logs a host keeps, and for how long they keep keys.
+//! Tests how many undo logs a host keeps, and for how long they keep copies of keys.
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
 use crate::lab;
 
-const UNDO: &str = "/var/lib/joinwright/undo";
+const UNDO_FOLDER: &str = "/var/lib/joinwright/undo";
 
-fn log_count(host: &Host<'_>) -> usize {
-    host.sh(&format!("ls {UNDO}")).lines().count()
+fn undo_log_count(host: &Host<'_>) -> usize {
+    host.sh(&format!("ls {UNDO_FOLDER}")).lines().count()
 }
 
-/// A log holds a file's content in base64.
-fn is_in_a_log(host: &Host<'_>, base64: &str) -> bool {
-    host.sh(&format!("find {UNDO} -type f -exec cat {{}} +"))
-        .contains(base64)
+/// Whether any undo log has a copy of a file. The content is given in base64, which is how the logs store it.
+fn is_in_an_undo_log(host: &Host<'_>, base64_content: &str) -> bool {
+    let all_logs = host.sh(&format!("find {UNDO_FOLDER} -type f -exec cat {{}} +"));
+    all_logs.contains(base64_content)
+}
+
+/// Backdates the undo logs, and runs an `apply` that changes nothing but deletes the expired ones.
+fn prune_after_days(host: &Host<'_>, days: u32) {
+    host.sh(&format!("touch -d '{days} days ago' {UNDO_FOLDER}/*"));
+    let has_changed = host.apply();
+    assert!(!has_changed);
 }
 
 #[test]
 fn only_the_last_ten_applies_can_be_undone() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
+    // Each edit gives the next apply something to change.
     for number in 0..13 {
         assert!(host.apply());
         host.sh(&format!("echo '# {number}' >>/etc/etcd/etcd.conf"));
     }
-    assert_eq!(log_count(&host), 10);
+    assert_eq!(undo_log_count(&host), 10);
+
     for _ in 0..10 {
         host.agent("rollback --force").exits(0);
     }
+
+    // The host is as it was before the fourth apply.
     assert_eq!(host.sh("tail -n 1 /etc/etcd/etcd.conf"), "# 2");
     host.agent("rollback").exits(0).says("nothing to undo");
 }
@@ -37,37 +48,43 @@ fn a_replaced_key_is_kept_for_a_week() {
     let lab = lab();
     let host = lab.boot("cp1", 11);
     host.apply();
+
+    // The second apply replaces a key, and the third replaces a file that is not secret.
     host.sh("cp /etc/etcd/pki/server.key /etc/etcd/pki/peer.key");
-    let key = host.sh("base64 -w0 /etc/etcd/pki/peer.key");
+    let replaced_key = host.sh("base64 -w0 /etc/etcd/pki/peer.key");
     assert!(host.apply());
     host.sh("echo '# edited' >>/etc/etcd/etcd.conf");
     assert!(host.apply());
 
-    host.sh(&format!("touch -d '6 days ago' {UNDO}/*"));
-    assert!(!host.apply());
-    assert!(is_in_a_log(&host, &key));
-    host.sh(&format!("touch -d '8 days ago' {UNDO}/*"));
-    assert!(!host.apply());
-    assert!(!is_in_a_log(&host, &key));
-    // The later log holds no secret.
+    prune_after_days(&host, 6);
+    assert!(is_in_an_undo_log(&host, &replaced_key));
+    prune_after_days(&host, 8);
+    assert!(!is_in_an_undo_log(&host, &replaced_key));
+
+    // The third apply can still be undone, because its log has no secret.
     host.agent("rollback").exits(0);
     assert_eq!(host.sh("tail -n 1 /etc/etcd/etcd.conf"), "# edited");
 }
 
 #[test]
-fn a_key_that_apply_takes_off_the_host_is_not_kept() {
-    let file = |roles| cluster_file(&[("cp1", 11, "roles: control-plane"), ("n2", 12, roles)]);
-    let lab = Lab::rendering(&file("roles: control-plane"));
+fn a_key_that_apply_removes_from_the_host_is_not_kept() {
+    let with_n2_as = |roles| cluster_file(&[("cp1", 11, "roles: control-plane"), ("n2", 12, roles)]);
+    let lab = Lab::rendering(&with_n2_as("roles: control-plane"));
     let host = lab.boot("n2", 12);
     host.apply();
-    let key = host.sh("base64 -w0 /etc/kubernetes/pki/ca.key");
-    // The log of this repair holds the key too.
+    let ca_key = host.sh("base64 -w0 /etc/kubernetes/pki/ca.key");
+
+    // Fixing the key's mode puts a copy of the key into an undo log.
     host.sh("chmod 644 /etc/kubernetes/pki/ca.key");
-    assert!(host.apply() && is_in_a_log(&host, &key));
-    lab.render(&file("roles: worker"));
+    assert!(host.apply());
+    assert!(is_in_an_undo_log(&host, &ca_key));
+
+    // A worker must not have the CA's key, not even in an earlier log.
+    lab.render(&with_n2_as("roles: worker"));
     host.apply();
     host.sh("test ! -e /etc/kubernetes/pki/ca.key");
-    assert!(!is_in_a_log(&host, &key));
+    assert!(!is_in_an_undo_log(&host, &ca_key));
+
     host.agent("rollback")
         .exits(1)
         .says("/etc/kubernetes/pki/ca.key was removed, and no copy was kept");
