@@ -1,69 +1,93 @@
-//! Real cloud-init, short of a cluster.
+//! Tests the rendered seeds with real cloud-init. No node joins here; `clusters.rs` tests that.
+
+use joinwright_tests::Host;
 
 use crate::site::*;
 
 #[test]
 fn a_failure_shows_in_the_status_and_the_next_boot_tries_again() {
     let site = Site::new();
-    let own = format!(
+    // `no`, `0640` and `{{ x }}` change their meaning if they are quoted wrongly, or are treated as a template.
+    let cloud_init = format!(
         "cloudInit:
-  bundleUrl: {DEPOT}/share/published
+  bundleUrl: {FILE_SERVER}/share/published
   config:
     ssh_pwauth: no
     users: [{{name: ops, lock_passwd: true}}]
     write_files: [{{path: /etc/mine, permissions: 0640, content: \"no: {{{{ x }}}}\\n\"}}]
 "
     );
-    let file = site.file(&[("cp1", 11, SERVER), ("w1.example", 21, WORKER)]);
-    site.lab.render(&format!(
-        "{}packages: false\n{own}",
-        &file[..file.find("packages:").unwrap()]
-    ));
-    site.lab
-        .run(
-            "sh",
-            &["-ec", "cp -r out/publish published; echo other | tee published/*/*"],
-        )
-        .exits(0);
-    site.open();
+    // With `packages: false`, every bootstrap fails for lack of kubeadm, so each boot has to try again.
+    let file = site.cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1.example", 21, WORKER)]);
+    let file = with_packages(&file, "false");
+    site.lab.render(&format!("{file}\n{cloud_init}"));
+
+    let publish_corrupt_bundles = "cp -r out/publish published; echo other | tee published/*/*";
+    site.lab.run("sh", &["-ec", publish_corrupt_bundles]).exits(0);
+    site.boot_workstation();
     let w1 = site.lab.boot_bare("w1.example", 21);
-    seed(&w1, "true");
-    let fails = |cause: &str| {
-        w1.run("cloud-init status --wait --long").exits(1).says("joinwright");
-        let log = w1.run("cat /var/log/cloud-init*.log").says(cause);
-        assert_no_secret(&site.lab, &log.stdout);
-    };
-    fails(".tar.gz does not have the SHA-256");
+
+    a_corrupt_bundle_is_refused_and_the_administrators_config_is_applied(&w1);
+    the_next_boot_fetches_the_bundle_again(&w1);
+    the_seed_works_as_vendor_data_and_keeps_the_hostname(&w1);
+    no_boot_tries_again_after_a_reset(&w1);
+}
+
+/// Waits for cloud-init, and asserts that it has failed, that its log gives `cause`, and that the log holds no secret.
+#[track_caller]
+fn assert_cloud_init_fails(host: &Host<'_>, cause: &str) {
+    host.run("cloud-init status --wait --long").exits(1).says("joinwright");
+    let log = host.run("cat /var/log/cloud-init*.log").says(cause);
+    assert_no_secret(host.lab, &log.stdout);
+}
+
+fn a_corrupt_bundle_is_refused_and_the_administrators_config_is_applied(w1: &Host<'_>) {
+    reboot_with_seed(w1);
+    assert_cloud_init_fails(w1, ".tar.gz does not have the SHA-256");
     assert_eq!(
         w1.sh("hostname; id -un ops; stat -c %a /etc/mine; cat /etc/mine"),
         "w1.example\nops\n640\nno: {{ x }}"
     );
+}
 
-    site.lab
+/// With the right bundle published, `bootstrap` runs. It installs the agent, and no download is left on the host.
+fn the_next_boot_fetches_the_bundle_again(w1: &Host<'_>) {
+    w1.lab
         .run("cp", &["-r", "out/publish/w1.example", "published/"])
         .exits(0);
     w1.reboot();
-    fails("kubeadm is not installed");
-    assert_eq!(w1.sh("cmp /usr/local/bin/joinwright-agent /lab/share/agent; find /run /usr/local -name '*joinwright-??????' -o -name 'bundle*'"), "");
+    assert_cloud_init_fails(w1, "kubeadm is not installed");
 
-    // As when Proxmox makes a new seed, with the VM's name.
-    w1.sh("cd /var/lib/cloud/seed/nocloud; mv vendor-data.mime vendor-data; rm -r /var/lib/cloud/scripts/per-boot/* /var/lib/joinwright/result.json
-           echo '{instance-id: other, local-hostname: vm}' >meta-data
-           printf '#cloud-config\nhostname: vm\nwrite_files: [{path: /etc/theirs}]\n' >user-data");
+    let leftovers = w1.sh("cmp /usr/local/bin/joinwright-agent /lab/share/agent
+         find /run /usr/local -name '*joinwright-??????' -o -name 'bundle*'");
+    assert_eq!(leftovers, "");
+}
+
+/// Replaces the seed as Proxmox does: with a new instance id, and with its own user-data that names the host `vm`.
+fn the_seed_works_as_vendor_data_and_keeps_the_hostname(w1: &Host<'_>) {
+    w1.sh(r"cd /var/lib/cloud/seed/nocloud
+          mv vendor-data.mime vendor-data
+          rm -r /var/lib/cloud/scripts/per-boot/* /var/lib/joinwright/result.json
+          echo '{instance-id: other, local-hostname: vm}' >meta-data
+          printf '#cloud-config\nhostname: vm\nwrite_files: [{path: /etc/theirs}]\n' >user-data");
     w1.reboot();
-    fails("kubeadm is not installed");
+
+    assert_cloud_init_fails(w1, "kubeadm is not installed");
     assert_eq!(w1.result()["changes"].to_string(), "[]");
     assert_eq!(
         w1.sh("cloud-init schema --system >&2; hostname; cat /etc/hostname"),
         "w1.example\nw1.example"
     );
+}
 
+fn no_boot_tries_again_after_a_reset(w1: &Host<'_>) {
     w1.agent("reset --yes --node cp1")
         .exits(1)
         .says("this host is w1.example, not cp1");
     w1.agent("reset --yes --node w1.example")
         .exits(0)
         .says("keep cloud-init from joining");
+
     w1.reboot();
     w1.sh("cloud-init status --wait; test ! -e /var/lib/joinwright/result.json");
 }

@@ -1,152 +1,203 @@
-//! Bare hosts to a cluster, by each route.
+//! Tests that Ansible and cloud-init each turn bare hosts into a cluster, and then add and remove nodes.
 
 use joinwright_tests::{Host, at_once};
 
 use crate::site::*;
 
-fn nodes(server: &str) -> Vec<(&'static str, u8, &str)> {
-    vec![
-        ("cp1", 11, server),
-        ("cp2", 12, server),
-        ("cp3", 13, server),
+/// Returns three control planes with these roles, and two workers. The cluster starts without the last, w2.
+fn five_nodes(control_plane_roles: &str) -> [Node<'_>; 5] {
+    [
+        ("cp1", 11, control_plane_roles),
+        ("cp2", 12, control_plane_roles),
+        ("cp3", 13, control_plane_roles),
         ("w1", 21, WORKER),
         ("w2", 22, WORKER),
     ]
 }
 
-fn names(admin: &Host<'_>) -> String {
-    admin.wait_until("kubectl get nodes -o 'jsonpath={..metadata.name}'")
+/// Returns the names of the cluster's Nodes, separated by spaces.
+fn node_names(workstation: &Host<'_>) -> String {
+    workstation.wait_until("kubectl get nodes -o 'jsonpath={..metadata.name}'")
 }
 
 #[test]
 fn ansible_forms_grows_and_shrinks_a_cluster() {
-    let (site, mut nodes) = (Site::new(), nodes(SERVER));
-    site.lab.render(&site.file(&nodes[..4]));
-    let admin = site.open();
-    serve_images(&admin, "*");
-    let hosts: Vec<_> = nodes
-        .iter()
-        .map(|(name, number, _)| with_ssh(&admin, name, *number))
-        .collect();
+    let site = Site::new();
+    let nodes = five_nodes(CONTROL_PLANE_WITH_ETCD);
+    let file_without_w2 = site.cluster_file(&nodes[..4]);
+    site.lab.render(&file_without_w2);
+    let workstation = site.boot_workstation();
+    start_registry(&workstation, "*");
+    let [cp1, cp2, cp3, w1, w2] = nodes.map(|(name, number, _)| boot_with_ssh(&workstation, name, number));
 
-    // With fewer forks than the founding needs hosts.
-    let played = play(&admin, "bootstrap --forks 2 --diff -vvv")
+    one_playbook_run_forms_the_cluster(&workstation);
+    workstation.connect_pods(&[&cp1, &cp2, &cp3, &w1]);
+    workstation.assert_pods_talk(&w1, &cp2);
+    // A worker must hold neither a CA's key nor another node's bundle.
+    assert_eq!(w1.sh("find / -xdev -name 'ca.key' -o -name 'cp1.tar.gz'"), "");
+
+    further_playbook_runs_change_nothing(&workstation);
+    a_joined_node_keeps_its_packages_and_processes(&workstation, &w1, &file_without_w2);
+
+    // Add w2.
+    site.lab.render(&site.cluster_file(&nodes));
+    run_playbook(&workstation, "bootstrap").exits(0);
+    assert_eq!(node_names(&workstation), "cp1 cp2 cp3 w1 w2");
+
+    // Remove cp1 and w2, first from the cluster and then from the cluster file.
+    a_dry_run_does_not_remove_cp1(&workstation);
+    the_running_cp1_is_removed_and_reset(&workstation, &cp1);
+    the_dead_w2_is_removed(&workstation, &w2);
+    site.lab.render(&site.cluster_file(&nodes[1..4]));
+    run_playbook(&workstation, "bootstrap").exits(0);
+    assert_eq!(node_names(&workstation), "cp2 cp3 w1");
+    cp2.agent("etcd status").says("2 of 2 voters live");
+
+    installing_and_purging_the_agents_package_leaves_cp2_running(&workstation, &cp2);
+}
+
+/// Ansible gets only two forks, although more hosts than that must run `bootstrap` at once to initialise the cluster.
+fn one_playbook_run_forms_the_cluster(workstation: &Host<'_>) {
+    let playbook = run_playbook(workstation, "bootstrap --forks 2 --diff -vvv")
         .exits(0)
         .says("Install flannel");
-    assert_eq!(
-        (changed(&played), names(&admin).as_str()),
-        (vec!["cp1", "cp2", "cp3", "w1"], "cp1 cp2 cp3 w1")
-    );
-    assert_no_secret(&site.lab, &played.to_string());
-    admin.connect_pods(&hosts[..4].iter().collect::<Vec<_>>());
-    admin.assert_pods_talk(&hosts[3], &hosts[1]);
-    assert_eq!(hosts[3].sh("find / -xdev -name 'ca.key' -o -name 'cp1.tar.gz'"), "");
-    for again in ["bootstrap", "bootstrap --check", "check"] {
-        let played = play(&admin, again).exits(0);
-        assert!(changed(&played).is_empty(), "{played}");
-    }
-
-    // A joined node's packages and containerd are left alone, whatever the file says.
-    let running = || hosts[3].sh("systemctl show -p MainPID containerd kubelet; dpkg -l containerd kubelet");
-    let before = running();
-    site.lab.render(
-        &site
-            .file(&nodes[..4])
-            .replace("containerd: 1.7", "containerd: 2")
-            .replace("proxy: ", "x-proxy: "),
-    );
-    play(&admin, "bootstrap --limit w1 -e joinwright_timeout=1s").says("systemctl restart containerd");
-    assert_eq!(running(), before);
-
-    site.lab.render(&site.file(&nodes));
-    play(&admin, "bootstrap").exits(0);
-    assert_eq!(names(&admin), "cp1 cp2 cp3 w1 w2");
-
-    assert_eq!(
-        changed(
-            &play(&admin, "remove_node -e joinwright_remove=cp1 --check --diff")
-                .exits(0)
-                .says("* delete the Node cp1")
-        ),
-        ["cp1"]
-    );
-    assert_eq!(names(&admin), "cp1 cp2 cp3 w1 w2");
-    play(&admin, "remove_node -e joinwright_remove=cp1 --limit cp1").exits(0);
-    assert!(changed(&play(&admin, "remove_node -e joinwright_remove=cp1").exits(0)).is_empty());
-    hosts[0].sh("test ! -e /etc/kubernetes/kubelet.conf");
-    hosts[0].run("pgrep -x etcd").exits(1);
-    hosts[4].cut_power();
-    play(&admin, "remove_node -e joinwright_remove=w2 -e joinwright_drain=false")
-        .exits(0)
-        .says("If the host is alive");
-    nodes.retain(|(name, ..)| !["cp1", "w2"].contains(name));
-    site.lab.render(&site.file(&nodes));
-    play(&admin, "bootstrap").exits(0);
-    assert_eq!(names(&admin), "cp2 cp3 w1");
-    hosts[1].agent("etcd status").says("2 of 2 voters live");
-
-    crate::release::build(&site.lab);
-    let running = || hosts[1].sh("systemctl show -p MainPID containerd kubelet etcd; pgrep -x kube-apiserver");
-    let before = running();
-    hosts[1].sh("dpkg -i /lab/share/dist/joinwright-agent_*; systemctl is-active joinwright-agent; dpkg --purge joinwright-agent");
-    assert_eq!(running(), before);
-    hosts[1].reboot();
-    admin.wait_until("kubectl --server https://10.77.0.12:6443 get --raw /readyz");
+    assert_eq!(changed_hosts(&playbook), ["cp1", "cp2", "cp3", "w1"]);
+    assert_eq!(node_names(workstation), "cp1 cp2 cp3 w1");
+    assert_no_secret(workstation.lab, &playbook.to_string());
 }
+
+fn further_playbook_runs_change_nothing(workstation: &Host<'_>) {
+    for arguments in ["bootstrap", "bootstrap --check", "check"] {
+        let playbook = run_playbook(workstation, arguments).exits(0);
+        assert!(changed_hosts(&playbook).is_empty(), "{playbook}");
+    }
+}
+
+/// Delivers a bundle with another containerd release and no proxy. The restart is left to the administrator.
+fn a_joined_node_keeps_its_packages_and_processes(workstation: &Host<'_>, w1: &Host<'_>, file: &str) {
+    let show_pids_and_packages = "systemctl show -p MainPID containerd kubelet; dpkg -l containerd kubelet";
+    let before = w1.sh(show_pids_and_packages);
+
+    let changed_file = file
+        .replace("containerd: 1.7", "containerd: 2")
+        .replace("proxy: ", "x-proxy: ");
+    workstation.lab.render(&changed_file);
+    run_playbook(workstation, "bootstrap --limit w1 -e joinwright_timeout=1s").says("systemctl restart containerd");
+
+    assert_eq!(w1.sh(show_pids_and_packages), before);
+}
+
+fn a_dry_run_does_not_remove_cp1(workstation: &Host<'_>) {
+    let playbook = run_playbook(workstation, "remove_node -e joinwright_remove=cp1 --check --diff")
+        .exits(0)
+        .says("* delete the Node cp1");
+    assert_eq!(changed_hosts(&playbook), ["cp1"]);
+    assert_eq!(node_names(workstation), "cp1 cp2 cp3 w1 w2");
+}
+
+/// The removal works although `--limit` names no other control plane, and a second removal changes nothing.
+fn the_running_cp1_is_removed_and_reset(workstation: &Host<'_>, cp1: &Host<'_>) {
+    run_playbook(workstation, "remove_node -e joinwright_remove=cp1 --limit cp1").exits(0);
+    let second_removal = run_playbook(workstation, "remove_node -e joinwright_remove=cp1").exits(0);
+    assert!(changed_hosts(&second_removal).is_empty());
+
+    cp1.sh("test ! -e /etc/kubernetes/kubelet.conf");
+    cp1.run("pgrep -x etcd").exits(1);
+}
+
+fn the_dead_w2_is_removed(workstation: &Host<'_>, w2: &Host<'_>) {
+    w2.cut_power();
+    run_playbook(
+        workstation,
+        "remove_node -e joinwright_remove=w2 -e joinwright_drain=false",
+    )
+    .exits(0)
+    .says("If the host is alive");
+}
+
+/// No Kubernetes component restarts, and without the agent the API server still comes back after a reboot.
+fn installing_and_purging_the_agents_package_leaves_cp2_running(workstation: &Host<'_>, cp2: &Host<'_>) {
+    crate::release::build_packages(workstation.lab);
+    let show_pids = "systemctl show -p MainPID containerd kubelet etcd; pgrep -x kube-apiserver";
+    let before = cp2.sh(show_pids);
+
+    cp2.sh("dpkg -i /lab/share/dist/joinwright-agent_*
+         systemctl is-active joinwright-agent
+         dpkg --purge joinwright-agent");
+    assert_eq!(cp2.sh(show_pids), before);
+
+    cp2.reboot();
+    workstation.wait_until("kubectl --server https://10.77.0.12:6443 get --raw /readyz");
+}
+
+/// Edits a seed to look like Proxmox's, which has its own user-data and takes joinwright's part as vendor-data.
+const MAKE_PROXMOX_SEED: &str = r"mv vendor-data.mime vendor-data
+    printf '#cloud-config\nhostname: vm\nmanage_etc_hosts: true\nfqdn: vm.lab\n' >user-data";
 
 #[test]
 fn cloud_init_forms_grows_and_shrinks_a_cluster() {
-    let (site, nodes) = (Site::new(), nodes("roles: control-plane"));
-    site.lab
-        .render(&(site.file(&nodes[..4]) + "cloudInit: {embedKeys: true}"));
-    let admin = site.open();
-    serve_images(&admin, "*");
-    let hosts: Vec<_> = nodes
-        .iter()
-        .map(|(name, number, _)| site.lab.boot_bare(name, *number))
-        .collect();
-    let is_done = |host: &Host<'_>| {
-        host.wait_until("test -e /run/cloud-init/result.json");
-        host.sh("cloud-init status --wait --long || { tail -n 60 /var/log/cloud-init-output.log; exit 1; }");
-    };
-    // As Proxmox writes it.
-    let as_vendor_data = r"mv vendor-data.mime vendor-data; printf '#cloud-config\nhostname: vm\nmanage_etc_hosts: true\nfqdn: vm.lab\n' >user-data";
-    at_once(&hosts[..4], |host| {
-        seed(host, if host.name == "w1" { as_vendor_data } else { "true" })
-    });
-    hosts[..4].iter().for_each(is_done);
-    assert_eq!(names(&admin), "cp1 cp2 cp3 w1");
-    admin.connect_pods(&hosts[..4].iter().collect::<Vec<_>>());
-    admin.assert_pods_talk(&hosts[3], &hosts[1]);
-    assert_no_secret(&site.lab, &hosts[0].sh("cat /var/log/cloud-init*.log"));
+    let site = Site::new();
+    let nodes = five_nodes("roles: control-plane");
+    let file_without_w2 = site.cluster_file(&nodes[..4]) + "cloudInit: {embedKeys: true}";
+    site.lab.render(&file_without_w2);
+    let workstation = site.boot_workstation();
+    start_registry(&workstation, "*");
+    let hosts = nodes.map(|(name, number, _)| site.lab.boot_bare(name, number));
+    let [cp1, cp2, cp3, w1, w2] = &hosts;
+    let first_hosts = &hosts[..4];
 
-    for host in [&hosts[1], &hosts[3]] {
-        let result = host.result();
-        host.sh("echo '{instance-id: other, local-hostname: vm}' >/var/lib/cloud/seed/nocloud/meta-data");
-        host.reboot();
-        is_done(host);
-        assert_eq!((host.sh("hostname"), host.result()), (host.name.clone(), result));
-        let checked = host.check("--only identity,drift,cluster.node --wait 120s");
-        // Proxmox's user-data has cloud-init rewrite /etc/hosts.
-        let warned: &[&str] = if host.name == "w1" {
-            &["drift.files", "identity.resolution"]
+    // Form the cluster from seeds that hold the bundles.
+    at_once(first_hosts, |host| {
+        if host.name == "w1" {
+            reboot_with_edited_seed(host, MAKE_PROXMOX_SEED);
         } else {
-            &[]
-        };
-        assert_eq!(checked.only(warned).code, Some(0));
+            reboot_with_seed(host);
+        }
+    });
+    for host in first_hosts {
+        wait_for_cloud_init(host);
     }
+    assert_eq!(node_names(&workstation), "cp1 cp2 cp3 w1");
+    workstation.connect_pods(&[cp1, cp2, cp3, w1]);
+    workstation.assert_pods_talk(w1, cp2);
+    assert_no_secret(&site.lab, &cp1.sh("cat /var/log/cloud-init*.log"));
 
-    // The new worker waits until the control planes have their new bundles.
-    site.lab
-        .render(&(site.file(&nodes) + &format!("cloudInit: {{bundleUrl: '{DEPOT}/share/out/publish'}}")));
-    seed(&hosts[4], "true");
-    hosts[4].wait_until("grep 'w2 is not in this control plane.s bundle' /var/log/cloud-init-output.log");
-    at_once(&hosts[..4], Host::apply);
-    is_done(&hosts[4]);
+    a_new_instance_id_does_not_repeat_the_bootstrap(cp2, &[]);
+    // Proxmox's user-data makes cloud-init rewrite /etc/hosts.
+    a_new_instance_id_does_not_repeat_the_bootstrap(w1, &["drift.files", "identity.resolution"]);
 
-    hosts[0].agent("node remove cp3 --yes").exits(0);
-    hosts[2].agent("reset --yes").exits(0);
-    hosts[2].reboot();
-    is_done(&hosts[2]);
-    assert_eq!(names(&admin), "cp1 cp2 w1 w2");
+    // Add w2, from a seed that fetches its bundle. It waits until the control planes have their new bundles.
+    let cloud_init = format!("cloudInit: {{bundleUrl: '{FILE_SERVER}/share/out/publish'}}");
+    site.lab.render(&(site.cluster_file(&nodes) + &cloud_init));
+    reboot_with_seed(w2);
+    w2.wait_until("grep 'w2 is not in this control plane.s bundle' /var/log/cloud-init-output.log");
+    at_once(first_hosts, Host::apply);
+    wait_for_cloud_init(w2);
+
+    // Remove cp3. Its seed must not join it again at the next boot.
+    cp1.agent("node remove cp3 --yes").exits(0);
+    cp3.agent("reset --yes").exits(0);
+    cp3.reboot();
+    wait_for_cloud_init(cp3);
+    assert_eq!(node_names(&workstation), "cp1 cp2 w1 w2");
+}
+
+/// Waits until cloud-init has finished, and asserts that it has succeeded.
+#[track_caller]
+fn wait_for_cloud_init(host: &Host<'_>) {
+    host.wait_until("test -e /run/cloud-init/result.json");
+    host.sh("cloud-init status --wait --long || { tail -n 60 /var/log/cloud-init-output.log; exit 1; }");
+}
+
+/// Reboots a joined host with a new instance id and hostname in its seed. It must keep its name and stay healthy.
+fn a_new_instance_id_does_not_repeat_the_bootstrap(host: &Host<'_>, expected_warnings: &[&str]) {
+    let first_result = host.result();
+    host.sh("echo '{instance-id: other, local-hostname: vm}' >/var/lib/cloud/seed/nocloud/meta-data");
+    host.reboot();
+    wait_for_cloud_init(host);
+
+    assert_eq!(host.sh("hostname"), host.name);
+    assert_eq!(host.result(), first_result);
+    let checked = host.check("--only identity,drift,cluster.node --wait 120s");
+    assert_eq!(checked.only(expected_warnings).code, Some(0));
 }

@@ -1,9 +1,15 @@
-//! From bare hosts to a cluster: the packages, Ansible, cloud-init, and our own release.
+//! Tests the ways in which joinwright reaches a bare host: one with an operating system and nothing of Kubernetes.
 
+/// The Ansible collection, up to the point where a node would join.
 mod ansible;
+/// The cloud-init seeds, up to the point where a node would join.
 mod cloud_init;
+/// Whole clusters, set up with Ansible and with cloud-init.
 #[cfg(feature = "full")]
 mod clusters;
+/// How `bootstrap` installs containerd, Kubernetes and etcd with apt and dnf.
 mod packages;
+/// joinwright's own packages and archives.
 mod release;
+/// The servers that a bare host needs, and the helpers that the tests share.
 mod site;

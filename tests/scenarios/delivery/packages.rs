@@ -1,170 +1,213 @@
-//! `bootstrap` on a bare host, up to its first check.
+//! Tests how `bootstrap` installs containerd, Kubernetes and etcd on a bare host. No node joins here.
 
 use joinwright_model::report::Status::Pass;
 use joinwright_tests::{Host, KUBERNETES, Ran};
 
 use crate::site::*;
 
-/// It is killed there.
-fn bootstrap_until(host: &Host<'_>, step: &str) -> Ran {
+/// A Kubernetes version that the lab's repositories do not have.
+const MISSING_VERSION: &str = "1.34.2";
+const MISSING_VERSION_ERROR: &str = "no repository offers kubeadm 1.34.2, only 1.34.99-1.1, 1.34.3-1.1";
+
+/// Runs `bootstrap`, and has it killed when it reaches the stage or fail point with this name.
+#[track_caller]
+fn bootstrap_killed_at(host: &Host<'_>, fail_point: &str) -> Ran {
     let archive = format!("/lab/share/out/archives/{}.tar.gz", host.name);
-    host.run(&format!(
-        "JOINWRIGHT_FAIL_AT={step} joinwright-agent bootstrap {archive} || exit $?"
-    ))
-    .exits(137)
+    // `|| exit $?` turns the death by SIGKILL into an exit code.
+    let script = format!("JOINWRIGHT_FAIL_AT={fail_point} joinwright-agent bootstrap {archive} || exit $?");
+    host.run(&script).exits(137)
 }
 
 #[test]
 fn apt_installs_and_holds_the_planned_versions_and_no_etcd_starts() {
     let site = Site::new();
-    site.lab.render(&site.file(&[("cp1", 11, SERVER)]));
-    serve_images(&site.open(), "kube-apiserver");
+    let file = site.cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD)]);
+    site.lab.render(&file);
+    let workstation = site.boot_workstation();
+    start_registry(&workstation, "kube-apiserver");
     let cp1 = site.lab.boot_bare("cp1", 11);
     cp1.bootstrap("--dry-run")
         .exits(4)
         .says(&format!("install containerd 1.7, kubeadm {KUBERNETES}"));
 
-    let first = bootstrap_until(&cp1, "packages-installed");
+    // Interrupt the installation just after apt has finished.
+    let interrupted_run = bootstrap_killed_at(&cp1, "packages-installed");
     cp1.reboot();
-    cp1.sh("mkdir /root/kept; cp -a --parents /etc/systemd/system /var/lib/joinwright /root/kept");
-    let file = site.file(&[("cp1", 11, SERVER)]);
-    site.lab
-        .render(&format!("{}packages: false", &file[..file.find("packages:").unwrap()]));
-    bootstrap_until(&cp1, "apply").says("give up the installation");
-    assert_eq!(cp1.sh("find /etc/systemd/system /var/lib/joinwright -name '*installing*' -o -name packages.json; systemctl is-enabled etcd || true"), "disabled");
-    cp1.sh("cp -a /root/kept/. /; systemctl daemon-reload");
+    turning_packages_off_gives_up_the_installation(&cp1, &file);
+
+    // Resume it with the original cluster file.
     site.lab.render(&file);
-    let second = bootstrap_until(&cp1, "host");
+    let resumed_run = bootstrap_killed_at(&cp1, "host");
     cp1.reboot();
+    the_packages_are_held_against_upgrades(&cp1);
+    etcd_and_nftables_are_installed_but_disabled(&cp1);
+    let logs = cp1.sh("journalctl; cat /var/lib/joinwright/*.json");
+    assert_no_secret(&site.lab, &format!("{interrupted_run}{resumed_run}{logs}"));
+
+    containerd_pulls_from_the_mirror_through_the_proxy(&cp1);
+    let remaining_changes = &cp1.bootstrap("--dry-run -o json").json()["changes"];
+    assert_eq!(
+        remaining_changes,
+        &serde_json::json!(["join the cluster as control-plane and etcd"])
+    );
+
+    a_kubelet_of_another_version_is_replaced(&cp1);
+}
+
+/// Bootstraps with `packages: false` after an interrupted installation, and then restores the interrupted state.
+fn turning_packages_off_gives_up_the_installation(cp1: &Host<'_>, file: &str) {
+    cp1.sh("mkdir /root/kept; cp -a --parents /etc/systemd/system /var/lib/joinwright /root/kept");
+
+    cp1.lab.render(&with_packages(file, "false"));
+    bootstrap_killed_at(cp1, "apply").says("give up the installation");
+    let leftovers_and_etcd_state = cp1.sh(
+        "find /etc/systemd/system /var/lib/joinwright -name '*installing*' -o -name packages.json
+         systemctl is-enabled etcd || true",
+    );
+    assert_eq!(leftovers_and_etcd_state, "disabled");
+
+    cp1.sh("cp -a /root/kept/. /; systemctl daemon-reload");
+}
+
+/// The repository also has newer Kubernetes packages, which `apt-get upgrade` must not install.
+fn the_packages_are_held_against_upgrades(cp1: &Host<'_>) {
     assert_eq!(
         cp1.sh("apt-mark showhold | xargs"),
         "containerd etcd-client etcd-server kubeadm kubectl kubelet"
     );
-    assert_eq!(
-        cp1.sh("set -a; . /etc/joinwright/proxy.env; apt-get upgrade -qqy >/dev/null; kubeadm version -o short"),
-        format!("v{KUBERNETES}")
-    );
-    assert_eq!(
-        cp1.sh("find /var/lib/etcd* -name member; systemctl is-enabled etcd || true"),
-        "disabled"
-    );
-    assert_eq!(
-        cp1.sh("nft list tables >/dev/null; systemctl show --value -p UnitFileState nftables"),
-        "disabled"
-    );
-    assert_no_secret(
-        &site.lab,
-        &format!(
-            "{first}{second}{}",
-            cp1.sh("journalctl; cat /var/lib/joinwright/*.json")
-        ),
-    );
+    let version_after_upgrade = cp1.sh("set -a; . /etc/joinwright/proxy.env
+         apt-get upgrade -qqy >/dev/null
+         kubeadm version -o short");
+    assert_eq!(version_after_upgrade, format!("v{KUBERNETES}"));
+}
 
-    let checked = cp1
-        .check("--only runtime,network.proxy,drift.files --wait 60s")
-        .is_clean();
-    checked
+/// Left to itself, Debian's etcd package starts a cluster of one member, whose data would block the real cluster.
+fn etcd_and_nftables_are_installed_but_disabled(cp1: &Host<'_>) {
+    let etcd_data_and_state = cp1.sh("find /var/lib/etcd* -name member; systemctl is-enabled etcd || true");
+    assert_eq!(etcd_data_and_state, "disabled");
+
+    let nftables_state = cp1.sh("nft list tables >/dev/null; systemctl show --value -p UnitFileState nftables");
+    assert_eq!(nftables_state, "disabled");
+}
+
+fn containerd_pulls_from_the_mirror_through_the_proxy(cp1: &Host<'_>) {
+    cp1.check("--only runtime,network.proxy,drift.files --wait 60s")
+        .is_clean()
         .finds("runtime.pause-image", Pass, &["pause:3.10.1"])
         .finds("network.proxy", Pass, &["excluded"]);
-    // Nothing else is in the mirror.
+
+    // The mirror has only this image, so the command's exit code is not checked.
     cp1.run(&format!("kubeadm config images pull --kubernetes-version {KUBERNETES}"))
         .says("Pulled registry.k8s.io/kube-apiserver");
-    assert_eq!(
-        cp1.bootstrap("--dry-run -o json").json()["changes"],
-        serde_json::json!(["join the cluster as control-plane and etcd"])
-    );
+}
 
-    cp1.sh(
-        r"dpkg -i /lab/repository/deb/kubelet_*.99-*; echo /usr/bin/kubelet >>/var/lib/dpkg/info/kubelet.list
-             printf '#!/bin/sh\necho v1.34.99' | install /dev/stdin /usr/bin/kubelet",
-    );
-    bootstrap_until(&cp1, "host").says(&format!("installed kubelet {KUBERNETES}"));
+fn a_kubelet_of_another_version_is_replaced(cp1: &Host<'_>) {
+    // The newer package is empty, so give it a kubelet that only prints its version.
+    cp1.sh(r"dpkg -i /lab/repository/deb/kubelet_*.99-*
+          echo /usr/bin/kubelet >>/var/lib/dpkg/info/kubelet.list
+          printf '#!/bin/sh\necho v1.34.99' | install /dev/stdin /usr/bin/kubelet");
+    bootstrap_killed_at(cp1, "host").says(&format!("installed kubelet {KUBERNETES}"));
 }
 
 #[test]
-fn what_cannot_be_installed_is_named_and_leaves_nothing() {
+fn a_failed_installation_names_its_cause_and_leaves_nothing_behind() {
     let site = Site::new();
-    let file = site.file(&[("cp1", 11, SERVER), ("w1", 21, WORKER)]);
+    let file = site.cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1", 21, WORKER)]);
     site.lab.render(&file);
-    let admin = site.open();
+    let workstation = site.boot_workstation();
     let w1 = site.lab.boot_bare("w1", 21);
-    let fails = |file: &str, cause: &str| {
-        site.lab.render(file);
-        // apt would go on with the lists of the attempt before.
-        w1.sh("rm -rf /var/lib/apt/lists/*");
-        assert_no_secret(
-            &site.lab,
-            &w1.bootstrap("--timeout 60s").exits(1).says(cause).to_string(),
-        );
-        assert_eq!(
-            w1.sh("find /etc/apt/sources.list.d -type f; command -v containerd || true"),
-            ""
-        );
-    };
-    fails(
-        &file.replace(KUBERNETES, "1.34.2"),
-        "no repository offers kubeadm 1.34.2, only 1.34.99-1.1, 1.34.3-1.1",
-    );
+
+    let with_missing_version = file.replace(KUBERNETES, MISSING_VERSION);
+    assert_bootstrap_fails_cleanly(&w1, &with_missing_version, MISSING_VERSION_ERROR);
     assert_eq!(w1.result()["stage"], "packages");
-    fails(
-        &file.replace("/repository/deb", "/typo"),
-        "does not have a Release file",
-    );
-    let start = file.find("packages:").unwrap();
-    let with_key = |key: &str| {
-        format!(
-            "{}packages: {{repositories: {{deb: '{DEPOT}/repository/deb', key: '{key}'}}}}",
-            &file[..start]
-        )
-    };
-    fails(
-        &with_key("file:///usr/share/keyrings/debian-archive-keyring.gpg"),
-        "is not signed",
-    );
-    fails(&with_key("file:///none"), "cannot fetch the key file:///none");
+
+    let with_wrong_url = file.replace("/repository/deb", "/typo");
+    assert_bootstrap_fails_cleanly(&w1, &with_wrong_url, "does not have a Release file");
+
+    let with_wrong_key = with_repository_key(&file, "file:///usr/share/keyrings/debian-archive-keyring.gpg");
+    assert_bootstrap_fails_cleanly(&w1, &with_wrong_key, "is not signed");
+
+    let with_missing_key = with_repository_key(&file, "file:///none");
+    assert_bootstrap_fails_cleanly(&w1, &with_missing_key, "cannot fetch the key file:///none");
+
+    // Another node's bundle is refused before anything is installed.
     w1.agent("bootstrap /lab/share/out/nodes/cp1")
         .exits(1)
         .says("This host is w1");
-    fails(
-        &format!("{}packages: false", &file[..start]),
-        "kubeadm is not installed",
-    );
+    assert_bootstrap_fails_cleanly(&w1, &with_packages(&file, "false"), "kubeadm is not installed");
 
-    site.lab.render(&with_key("file:///lab/repository/key.asc"));
-    admin.sh("systemctl stop proxy");
+    let with_right_key = with_repository_key(&file, "file:///lab/repository/key.asc");
+    site.lab.render(&with_right_key);
+    bootstrap_waits_for_an_unreachable_repository(&workstation, &w1);
+}
+
+/// Changes the cluster file to use only the lab's apt repository, with the signing key at this URL.
+fn with_repository_key(file: &str, key_url: &str) -> String {
+    let packages = format!("{{repositories: {{deb: '{FILE_SERVER}/repository/deb', key: '{key_url}'}}}}");
+    with_packages(file, &packages)
+}
+
+/// Renders the file, and asserts that `bootstrap` fails with `cause` and leaves no repository and no containerd.
+#[track_caller]
+fn assert_bootstrap_fails_cleanly(host: &Host<'_>, file: &str, cause: &str) {
+    host.lab.render(file);
+    // Otherwise apt would use the package lists of the previous attempt.
+    host.sh("rm -rf /var/lib/apt/lists/*");
+
+    let bootstrap = host.bootstrap("--timeout 60s").exits(1).says(cause);
+    assert_no_secret(host.lab, &bootstrap.to_string());
+    let leftovers = host.sh("find /etc/apt/sources.list.d -type f; command -v containerd || true");
+    assert_eq!(leftovers, "");
+}
+
+/// While the proxy is down, one `bootstrap` times out. A second one continues as soon as the proxy is back.
+fn bootstrap_waits_for_an_unreachable_repository(workstation: &Host<'_>, w1: &Host<'_>) {
+    workstation.sh("systemctl stop proxy");
     w1.bootstrap("--timeout 25s")
         .exits(3)
         .says("left), because a repository is out of reach");
-    w1.sh("systemd-run -u waiting -E JOINWRIGHT_FAIL_AT=host $(command -v joinwright-agent) bootstrap /lab/share/out/nodes/w1");
+
+    w1.sh("agent=$(command -v joinwright-agent)
+         systemd-run -u waiting -E JOINWRIGHT_FAIL_AT=host $agent bootstrap /lab/share/out/nodes/w1");
     w1.wait_until("journalctl -u waiting | grep 'out of reach'");
-    start_proxy(&admin);
+    start_proxy(workstation);
+
+    // The unit fails because it is killed at the stage `host`, which comes after the installation.
     w1.wait_until("systemctl is-failed waiting");
     assert_eq!(w1.sh("apt-mark showhold | xargs"), "containerd kubeadm kubelet");
 }
 
-/// Debian's dnf and rpm, on a host that calls itself one of the RHEL family.
 #[test]
 fn dnf_installs_and_holds_the_planned_versions() {
     let site = Site::new();
-    let file = site.file(&[("cp1", 11, SERVER), ("w1", 21, WORKER)]);
-    site.lab.render(&file.replace(KUBERNETES, "1.34.2"));
-    site.open();
+    let file = site.cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1", 21, WORKER)]);
+    site.lab.render(&file.replace(KUBERNETES, MISSING_VERSION));
+    site.boot_workstation();
     let w1 = site.lab.boot_bare("w1", 21);
-    w1.sh(r#"rm /etc/os-release; printf '%s\n' 'ID="rocky"' 'ID_LIKE="rhel centos fedora"' >/etc/os-release
-             mkdir -p /etc/dnf/vars /etc/rpm; echo 9 >/etc/dnf/vars/releasever; echo '%_dbpath /var/lib/rpm' >/etc/rpm/macros
-             printf '[main]\nexclude=kubelet\n' >/etc/dnf/dnf.conf"#);
-    w1.bootstrap("")
-        .exits(1)
-        .says("no repository offers kubeadm 1.34.2, only 1.34.99-1.1, 1.34.3-1.1");
+    imitate_rocky_linux(&w1);
+    w1.bootstrap("").exits(1).says(MISSING_VERSION_ERROR);
+
     site.lab.render(&file);
-    bootstrap_until(&w1, "host");
-    let installed = w1.sh(
-        "set -a; . /etc/joinwright/proxy.env; dnf -qy upgrade >/dev/null; rpm -q --qf '%{version} ' kubeadm kubelet",
-    );
-    assert_eq!(installed, format!("{KUBERNETES} {KUBERNETES}"));
+    bootstrap_killed_at(&w1, "host");
+
+    // The repository also has newer Kubernetes packages, which `dnf upgrade` must not install.
+    let versions_after_upgrade = w1.sh("set -a; . /etc/joinwright/proxy.env
+         dnf -qy upgrade >/dev/null
+         rpm -q --qf '%{version} ' kubeadm kubelet");
+    assert_eq!(versions_after_upgrade, format!("{KUBERNETES} {KUBERNETES}"));
     assert_eq!(
         w1.sh("cat /etc/dnf/dnf.conf"),
         "[main]\nexclude=kubelet containerd.io kubeadm"
     );
     w1.check("--only runtime --wait 60s").is_clean();
+}
+
+/// Makes a Debian host call itself Rocky Linux, and sets up Debian's dnf and rpm. dnf already excludes the kubelet.
+fn imitate_rocky_linux(host: &Host<'_>) {
+    host.sh(r#"rm /etc/os-release
+           printf '%s\n' 'ID="rocky"' 'ID_LIKE="rhel centos fedora"' >/etc/os-release
+           mkdir -p /etc/dnf/vars /etc/rpm
+           echo 9 >/etc/dnf/vars/releasever
+           echo '%_dbpath /var/lib/rpm' >/etc/rpm/macros
+           printf '[main]\nexclude=kubelet\n' >/etc/dnf/dnf.conf"#);
 }

@@ -1,76 +1,115 @@
-//! What packaging/build makes.
+//! Tests joinwright's own packages and archives, which packaging/build makes.
 
-use joinwright_tests::{Lab, cluster_file, repository};
+use joinwright_tests::{Host, Lab, cluster_file, repository};
 
-use crate::site::{SERVER, WORKER};
+use crate::site::{CONTROL_PLANE_WITH_ETCD, WORKER};
 
-/// From this test run's programs, into the shared folder's dist.
-pub fn build(lab: &Lab) {
-    let script = "mkdir small; for name in joinwright joinwright-agent; do strip -o small/$name bin/$name; done";
-    lab.run("sh", &["-ec", script]).exits(0);
-    lab.run(repository().join("packaging/build"), &["--programs", "small", "dist"])
-        .exits(0);
+/// Packages the binaries of this test run. The hosts find the result in /lab/share/dist.
+pub fn build_packages(lab: &Lab) {
+    let strip_binaries = "mkdir stripped
+                          for name in joinwright joinwright-agent; do strip -o stripped/$name bin/$name; done";
+    lab.run("sh", &["-ec", strip_binaries]).exits(0);
+    lab.run(
+        repository().join("packaging/build"),
+        &["--programs", "stripped", "dist"],
+    )
+    .exits(0);
 }
 
 #[test]
-fn the_packages_run_the_service_and_leave_the_nodes_files() {
-    let lab = Lab::rendering(
-        &cluster_file(&[("cp1", 11, SERVER), ("w1", 21, WORKER)]).replace("nodes:", "packages: false\nnodes:"),
-    );
-    build(&lab);
+fn the_packages_run_the_service_and_removing_them_keeps_the_nodes_files() {
+    let file = cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1", 21, WORKER)]);
+    let lab = Lab::rendering(&file.replace("nodes:", "packages: false\nnodes:"));
+    build_packages(&lab);
     let w1 = lab.boot_bare("w1", 21);
-    w1.sh("cd /lab/share/dist; sha256sum -c SHA256SUMS; tar -C /tmp -xf joinwright-agent-*.tar.gz; /tmp/joinwright-agent-*/bin/* -V");
+    the_checksums_match_and_the_archived_agent_runs(&w1);
+
+    // The service is enabled, but does not start until a bundle is installed.
     w1.sh("dpkg -i /lab/share/dist/*.deb; systemctl is-enabled joinwright-agent");
     assert_eq!(w1.state_of_unit("joinwright-agent"), "inactive");
-    w1.sh("cd /usr/share; zgrep -q repair man/man1/joinwright-agent-bootstrap.1.gz; zgrep -q diff man/man1/joinwright-render.1.gz
-           . bash-completion/completions/joinwright-agent; complete -p joinwright-agent
-           test -f ansible/collections/ansible_collections/joinwright/kubeadm/playbooks/bootstrap.yml");
-    // The filesystem package owns the others, and rpm refuses a second owner.
-    let owned = w1.sh("rpm -qlp /lab/share/dist/*.rpm");
-    assert!(
-        owned.contains("/usr/bin/joinwright-agent") && owned.lines().all(|path| path.contains("joinwright")),
-        "{owned}"
-    );
+    the_man_pages_completions_and_collection_are_installed(&w1);
+    the_rpms_own_only_joinwrights_paths(&w1);
+
     w1.apply();
     w1.reboot();
-    let program = "readlink /proc/$(systemctl show --value -p MainPID joinwright-agent)/exe";
-    let serves = || {
-        w1.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
-        assert_eq!(w1.sh(program), "/usr/bin/joinwright-agent");
-    };
-    serves();
-    for (remove, install) in [
-        ("dpkg -r", "rpm --nodeps -i /lab/share/dist/joinwright-agent-*.rpm"),
-        ("rpm -e", "dpkg -i /lab/share/dist/joinwright-agent_*"),
-    ] {
-        w1.sh(&format!("{remove} joinwright-agent"));
-        assert_eq!(w1.state_of_unit("joinwright-agent"), "inactive");
-        w1.check("--only drift.files").is_clean();
-        // In between, `bootstrap` installs a copy, from which the package takes over.
-        w1.run(&format!(
-            "JOINWRIGHT_FAIL_AT=host joinwright-agent bootstrap {}",
-            w1.bundle()
-        ));
-        assert_eq!(w1.sh(program), "/usr/local/bin/joinwright-agent");
-        w1.sh(install);
-        serves();
-    }
+    assert_packaged_agent_runs(&w1);
+
+    reinstall_agent(&w1, "dpkg -r", "rpm --nodeps -i /lab/share/dist/joinwright-agent-*.rpm");
+    reinstall_agent(&w1, "rpm -e", "dpkg -i /lab/share/dist/joinwright-agent_*");
+}
+
+fn the_checksums_match_and_the_archived_agent_runs(host: &Host<'_>) {
+    host.sh("cd /lab/share/dist
+         sha256sum -c SHA256SUMS
+         tar -C /tmp -xf joinwright-agent-*.tar.gz
+         /tmp/joinwright-agent-*/bin/* -V");
+}
+
+fn the_man_pages_completions_and_collection_are_installed(host: &Host<'_>) {
+    host.sh("cd /usr/share
+         zgrep -q repair man/man1/joinwright-agent-bootstrap.1.gz
+         zgrep -q diff man/man1/joinwright-render.1.gz
+         . bash-completion/completions/joinwright-agent
+         complete -p joinwright-agent
+         test -f ansible/collections/ansible_collections/joinwright/kubeadm/playbooks/bootstrap.yml");
+}
+
+/// The package `filesystem` owns folders such as /usr/bin, and rpm refuses a second owner.
+fn the_rpms_own_only_joinwrights_paths(host: &Host<'_>) {
+    let paths = host.sh("rpm -qlp /lab/share/dist/*.rpm");
+    assert!(paths.contains("/usr/bin/joinwright-agent"), "{paths}");
+    assert!(paths.lines().all(|path| path.contains("joinwright")), "{paths}");
+}
+
+/// Removes the agent's package, lets `bootstrap` install its own copy of the agent, and installs a package again.
+///
+/// The removal must keep the node's files, and the new package must take the service over from the copy.
+fn reinstall_agent(host: &Host<'_>, remove_command: &str, install_command: &str) {
+    host.sh(&format!("{remove_command} joinwright-agent"));
+    assert_eq!(host.state_of_unit("joinwright-agent"), "inactive");
+    host.check("--only drift.files").is_clean();
+
+    let bundle = host.bundle();
+    host.run(&format!("JOINWRIGHT_FAIL_AT=host joinwright-agent bootstrap {bundle}"));
+    assert_eq!(service_binary(host), "/usr/local/bin/joinwright-agent");
+
+    host.sh(install_command);
+    assert_packaged_agent_runs(host);
+}
+
+/// Waits until the service has finished a run of the checks, and asserts that it runs the package's binary.
+#[track_caller]
+fn assert_packaged_agent_runs(host: &Host<'_>) {
+    host.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
+    assert_eq!(service_binary(host), "/usr/bin/joinwright-agent");
+}
+
+/// Returns the path of the binary that the agent's service is running.
+fn service_binary(host: &Host<'_>) -> String {
+    host.sh("readlink /proc/$(systemctl show --value -p MainPID joinwright-agent)/exe")
 }
 
 #[cfg(feature = "full")]
 #[test]
 fn the_release_needs_only_an_old_glibc_and_cargo_installs_from_git() {
     let lab = Lab::default();
-    // It fails if a program needs a later glibc, or another library.
+    // The script fails if a binary needs a newer glibc, or any other library.
     lab.run(repository().join("packaging/build"), &["dist"]).exits(0);
-    let install = "cargo install --locked --debug --root installed --target-dir \"$JOINWRIGHT_CACHE/installing\" --git \"file://$1\" joinwright joinwright-agent";
-    lab.run("sh", &["-ec", install, "sh", repository().to_str().unwrap()])
+
+    let cargo_install = r#"cargo install --locked --debug --root installed --target-dir "$JOINWRIGHT_CACHE/installing" \
+                             --git "file://$1" joinwright joinwright-agent"#;
+    lab.run("sh", &["-ec", cargo_install, "sh", repository().to_str().unwrap()])
         .exits(0);
+
+    // Both cargo's binaries and the packages' can render a new cluster file, and check a host against it.
     let host = lab.boot_bare("any", 11);
-    for programs in ["/lab/share/installed/bin", "/usr/bin"] {
+    for folder in ["/lab/share/installed/bin", "/usr/bin"] {
         host.sh(&format!(
-            "dpkg -i /lab/share/dist/*.deb; cd $(mktemp -d); {programs}/joinwright init; {programs}/joinwright render cluster.yaml
-             {programs}/joinwright-agent check --bundle out/archives/w1.tar.gz --only host.cpus,kernel.version"
+            "dpkg -i /lab/share/dist/*.deb
+             cd $(mktemp -d)
+             {folder}/joinwright init
+             {folder}/joinwright render cluster.yaml
+             {folder}/joinwright-agent check --bundle out/archives/w1.tar.gz --only host.cpus,kernel.version"
         ));
     }
 }
