@@ -1,5 +1,6 @@
 ---
-- name: Make the hosts a cluster, or bring them in line with their bundles
+# Delivers each host's bundle, and runs `joinwright-agent bootstrap` there.
+- name: Join the hosts to the cluster, or update them from their bundles
   hosts: joinwright
   gather_facts: false
   become: true

@@ -1,4 +1,5 @@
 ---
+# Runs `joinwright-agent check` on each host, and changes nothing.
 - name: Check the hosts
   hosts: joinwright
   gather_facts: false

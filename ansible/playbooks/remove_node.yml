@@ -1,4 +1,5 @@
 ---
+# Removes the node that `joinwright_remove` names from the cluster, and resets its host.
 - name: Take a node out of the cluster
   hosts: joinwright
   gather_facts: false

@@ -1,40 +1,42 @@
-"""The documentation of the action of this name."""
+"""Documents the `agent` action for ansible-doc. The code is in plugins/action/agent.py."""
 
 DOCUMENTATION = """
 module: agent
 short_description: Run joinwright-agent on a host
 description:
-  - Runs the agent in a transient systemd unit, which outlives a broken connection. The host needs no Python.
+  - Runs the agent in a transient systemd unit, which survives a broken connection. The host needs no Python.
   - In check mode, a command that would change the host runs with C(--dry-run).
 author:
   - The joinwright authors
 options:
   command:
-    description: What to run.
+    description: The agent's subcommand to run.
     type: str
     choices: [bootstrap, check, node remove, reset]
   arguments:
-    description: Its further arguments.
+    description: More arguments for the subcommand.
     type: list
     elements: str
     default: []
   bundle:
-    description: This host's archive on the controller, for C(bootstrap) and C(check).
+    description: The path on the controller of this host's C(.tar.gz) bundle, for C(bootstrap) and C(check).
     type: path
   program:
-    description: The agent's program on the controller. Without this and O(sources), the host's own is run.
+    description:
+      - The path on the controller of the agent's binary. It takes precedence over O(sources).
+      - If neither is set, the agent that is installed on the host is run.
     type: path
   sources:
-    description: Where the controller fetches the program, each with C(url), C(sha256) and perhaps C(arch).
+    description: Where the controller downloads the binary. Each entry has C(url), C(sha256) and optionally C(arch).
     type: list
     elements: dict
     default: []
   wait:
-    description: If false, only starts the command, and returns RV(job).
+    description: If false, the task only starts the command, and returns RV(job).
     type: bool
     default: true
   job:
-    description: In place of O(command), waits for one that was started, and returns its result.
+    description: The RV(job) of an earlier task. Set it instead of O(command) to wait for that task's result.
     type: str
 """
 
@@ -47,21 +49,21 @@ EXAMPLES = """
 
 RETURN = """
 job:
-  description: What to wait for.
+  description: The id of the running command, to pass to O(job) in a later task.
   returned: if O(wait) is false
   type: str
 exit_code:
   description: The agent's exit code.
-  returned: when it has ended
+  returned: when the command has ended
   type: int
 changes:
-  description: What it has changed, or would.
-  returned: when it has ended
+  description: What the command has changed, or in check mode would change.
+  returned: when the command has ended
   type: list
   elements: str
 findings:
   description: The checks that fail, warn or are unknown, as in the agent's report.
-  returned: when it has ended
+  returned: when the command has ended
   type: list
   elements: dict
 """

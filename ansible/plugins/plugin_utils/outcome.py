@@ -1,16 +1,74 @@
-"""From what the agent has printed to a task's result."""
+"""Turns the agent's JSON output into the result of an Ansible task."""
 
 from __future__ import annotations
 
 import json
 from typing import Any
 
-from .job import Ended
+from .job import JobOutput
 
-FINE, WOULD_CHANGE = 0, 4
+EXIT_SUCCESS = 0
+# A dry run has found changes to make.
+EXIT_CHANGES_FOUND = 4
+
+# What one check has found, as in the agent's report.
+Finding = dict[str, Any]
 
 
-def _parse(text: str) -> dict[str, Any]:
+def to_task_result(output: JobOutput, host: str) -> tuple[dict[str, Any], list[str]]:
+    """Returns the task's result, and the warnings to show beside it."""
+    agent_result = _parse_json_object(output.stdout)
+    # `bootstrap` nests the report of its checks, whereas `check` prints only the report.
+    report = agent_result.get("report") or agent_result
+    problems = [finding for finding in report.get("findings", []) if finding["status"] not in ("pass", "skip")]
+
+    result = {
+        "exit_code": output.exit_code,
+        "changed": bool(agent_result.get("changed")),
+        "changes": agent_result.get("changes", []),
+        "findings": problems,
+    }
+    if result["changed"]:
+        diff = agent_result.get("diff") or _parse_json_object(output.dry_run_stdout).get("diff", "")
+        change_list = "".join(f"* {change}\n" for change in result["changes"])
+        result["diff"] = {"prepared": _escape_unprintable(diff + change_list)}
+
+    causes: list[Finding] = []
+    if not agent_result or output.exit_code not in (EXIT_SUCCESS, EXIT_CHANGES_FOUND):
+        causes = _causes_of_failure(agent_result, problems)
+        lines = [f"{host}: {_failure_summary(agent_result, output)}", *map(_format_finding, causes)]
+        result.update(failed=True, msg=_escape_unprintable("\n".join(lines)))
+
+    warnings = [_format_finding(finding) for finding in problems if finding not in causes]
+    warnings += agent_result.get("notes", [])
+    return result, [_escape_unprintable(f"{host}: {warning}") for warning in warnings]
+
+
+def _causes_of_failure(agent_result: dict[str, Any], problems: list[Finding]) -> list[Finding]:
+    """Returns the findings that explain why the agent has failed."""
+    failed_or_unknown = [finding for finding in problems if finding["status"] != "warn"]
+    if failed_or_unknown or agent_result.get("error"):
+        return failed_or_unknown
+    # Only warnings are left, which fail a `check --strict`.
+    return problems
+
+
+def _failure_summary(agent_result: dict[str, Any], output: JobOutput) -> str:
+    if not agent_result:
+        return f"the agent exited with {output.exit_code}: {output.stderr_tail}"
+    return agent_result.get("error") or "its checks do not pass"
+
+
+def _format_finding(finding: Finding) -> str:
+    lines = [f"{finding['status'].upper()} {finding['id']}: {finding['summary']}"]
+    lines += [f"  - {evidence}" for evidence in finding.get("evidence", [])]
+    if finding.get("advice"):
+        lines.append(f"  > {finding['advice']}")
+    return "\n".join(lines)
+
+
+def _parse_json_object(text: str) -> dict[str, Any]:
+    """Parses a JSON object. Returns an empty one if the text is anything else."""
     try:
         parsed = json.loads(text)
     except ValueError:
@@ -18,39 +76,6 @@ def _parse(text: str) -> dict[str, Any]:
     return parsed if isinstance(parsed, dict) else {}
 
 
-def _printable(text: str) -> str:
-    """A peer's words must not drive the terminal."""
-    return "".join(it if it.isprintable() or it == "\n" else repr(it)[1:-1] for it in text)
-
-
-def _describe(finding: dict[str, Any]) -> str:
-    lines = [f"{finding['status'].upper()} {finding['id']}: {finding['summary']}"]
-    lines += [f"  - {line}" for line in finding.get("evidence", [])]
-    lines += [f"  > {finding['advice']}"] if finding.get("advice") else []
-    return "\n".join(lines)
-
-
-def of(ended: Ended, host: str) -> tuple[dict[str, Any], list[str]]:
-    """The result, and the warnings to show beside it."""
-    said = _parse(ended.output)
-    report = said.get("report") or said
-    findings = [it for it in report.get("findings", []) if it["status"] not in ("pass", "skip")]
-    result = {
-        "exit_code": ended.code,
-        "changed": bool(said.get("changed")),
-        "changes": said.get("changes", []),
-        "findings": findings,
-    }
-    if result["changed"]:
-        diff = said.get("diff") or _parse(ended.forecast).get("diff", "")
-        result["diff"] = {"prepared": _printable(diff + "".join(f"* {it}\n" for it in result["changes"]))}
-
-    failed = not said or ended.code not in (FINE, WOULD_CHANGE)
-    causes = [it for it in findings if failed and it["status"] != "warn"]
-    if failed:
-        causes = causes or ([] if said.get("error") else findings)
-        fallback = "its checks do not pass" if said else f"the agent exited with {ended.code}: {ended.log}"
-        lines = [f"{host}: {said.get('error') or fallback}", *map(_describe, causes)]
-        result.update(failed=True, msg=_printable("\n".join(lines)))
-    warnings = [_describe(it) for it in findings if it not in causes] + said.get("notes", [])
-    return result, [_printable(f"{host}: {it}") for it in warnings]
+def _escape_unprintable(text: str) -> str:
+    """Escapes control characters other than newlines, so that text from a peer cannot control the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)

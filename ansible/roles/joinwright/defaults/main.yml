@@ -1,23 +1,28 @@
 ---
-# The host's own bundle, on the controller.
+# The role's variables, with their defaults.
+
+# The path of the host's bundle on the controller.
 joinwright_bundle: "{{ inventory_dir }}/archives/{{ inventory_hostname }}.tar.gz"
-# The agent's program on the controller. It wins over the sources, which the inventory takes from `agent.source`.
+# The path of the agent's binary on the controller. If it is set, joinwright_agent_sources is ignored.
 joinwright_agent_file: ""
+# Where the controller downloads the agent. The rendered inventory sets this from `agent.source` in the cluster file.
 joinwright_agent_sources: []
 
-# The flags of `joinwright-agent bootstrap`.
+# For `joinwright-agent bootstrap`: its flags --timeout, --repair and --found.
 joinwright_timeout: 20m
 joinwright_repair: false
 joinwright_found: false
 
-# The flags of `joinwright-agent check`.
+# For `joinwright-agent check`: its flags --wait, --strict, --only and --skip.
 joinwright_check_wait: 10s
 joinwright_check_strict: false
 joinwright_check_only: []
 joinwright_check_skip: []
 
-# The node to take out, and the control planes from the first reachable of which that is done.
+# The name of the node to remove.
 joinwright_remove: ""
+# The control planes that may run `joinwright-agent node remove`. The first that has joined and is reachable does.
 joinwright_remove_from: "{{ groups['kube_control_plane'] | select('in', groups['joinwright']) | list }}"
+# Whether to evict the node's pods first, and how long that may take.
 joinwright_drain: true
 joinwright_drain_timeout: 5m

@@ -1,5 +1,6 @@
 ---
-# Before the join, the checks that wait answer each other.
+# Runs `joinwright-agent check` on each host. The checks start on all hosts before Ansible waits for any of them,
+# because before the join, a host answers its peers' network tests only while its own `check --wait` runs.
 - name: Start the checks
   joinwright.kubeadm.agent:
     command: check

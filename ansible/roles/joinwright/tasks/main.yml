@@ -1,5 +1,6 @@
 ---
-# Nodes wait for each other, so all must have started before any takes up one of the forks.
+# Runs `joinwright-agent bootstrap` on each host. It starts on all hosts before Ansible waits for any of them, because
+# the nodes wait for each other, and Ansible may have fewer forks than there are hosts.
 - name: Deliver the bundle and start the bootstrap
   joinwright.kubeadm.agent:
     command: bootstrap

@@ -1,5 +1,6 @@
 ---
-# One host acts for all, so that --limit changes nothing, and no reset follows a removal that has failed.
+# Removes a node from the cluster, and resets its host. The play's first host runs all tasks, and delegates them. So the
+# result does not depend on --limit, and a removal that fails is never followed by the reset.
 - name: Take the node out
   when: inventory_hostname == ansible_play_hosts_all[0]
   vars:
@@ -14,7 +15,7 @@
         fail_msg: Name the node with `-e joinwright_remove=NAME`.
         quiet: true
 
-    # One that was removed before may still be in the inventory.
+    # A control plane that was removed earlier may still be in the inventory, so look for its API server's manifest.
     - name: Look for another control plane
       ansible.builtin.raw: test -e /etc/kubernetes/manifests/kube-apiserver.yaml
       loop: "{{ [joinwright_remove_from] | flatten | reject('eq', joinwright_leaving) | list }}"
@@ -25,7 +26,7 @@
       failed_when: false
       register: joinwright_probes
 
-    - name: Require one that can be reached
+    - name: Require a control plane that can be reached
       ansible.builtin.assert:
         that: joinwright_survivors | length > 0
         fail_msg: No other control plane that has joined can be reached.
@@ -40,10 +41,10 @@
       delegate_to: "{{ joinwright_survivors | first | default(inventory_hostname) }}"
       register: joinwright_result
 
-    - name: Clear the host, if it can be reached
+    - name: Reset the host, if it can be reached
       joinwright.kubeadm.agent:
         command: reset
-        # Its address may be another machine's by now.
+        # The address may belong to another host by now. With --node, the agent refuses to reset that one.
         arguments: ["--node={{ joinwright_leaving }}"]
       delegate_to: "{{ joinwright_leaving or inventory_hostname }}"
       ignore_unreachable: true
