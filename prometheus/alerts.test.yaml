@@ -1,3 +1,4 @@
+# Tests the rules in alerts.yaml. Run it with `promtool test rules alerts.test.yaml`.
 rule_files: [alerts.yaml]
 tests:
   - name: a failing check alerts after five minutes, and the alert ends with the failure

@@ -1,9 +1,10 @@
 #!/bin/bash
-# Part of `build`: the image of a host with nothing of Kubernetes, and the package repositories that it installs from.
+# Builds the root file system of a bare host, which has nothing of Kubernetes, and the package repositories that such a
+# host installs from. `build` sources this file.
 BARE=$CACHE/bare
 BARE_PACKAGES=$COMMON,openssh-server,sudo,cloud-init,dnf,rpm,init-system-helpers,adduser
 REPOSITORY=$CACHE/repository
-# Newer than the planned release, and empty, so that a test fails if it is chosen.
+# The version of empty packages that are newer than the cluster's version. A test fails if the agent installs them.
 DECOY=${KUBERNETES%.*}.99
 
 install_bare_debian() {
@@ -13,7 +14,7 @@ install_bare_debian() {
   quieten "$BARE"
 }
 
-# Packs the folder $3 as the release $2 of the package $1, in both formats. The optional $4 is what the .deb needs.
+# Packs the folder $3 as version $2 of the package $1, as an .rpm and a .deb. The optional $4 is the .deb's Depends.
 pack() {
   local spec=$CACHE/staging/package.spec
   printf '%s\n' "Name: $1" "Version: $2" 'Release: 1.1' 'Summary: For the lab' 'License: Apache-2.0' 'AutoReqProv: no' \
@@ -22,6 +23,7 @@ pack() {
   cp -al "$3" "$3.rpm"
   rpmbuild --quiet -bb --buildroot "$3.rpm" --define "_topdir $CACHE/staging" --define "_rpmdir $REPOSITORY/rpm" \
     --define '_binary_payload w0.ufdio' --define '_build_id_links none' "$spec"
+  # apt gets Debian's own containerd package instead.
   [[ $1 != containerd.io ]] || return 0
   mkdir "$3/DEBIAN"
   printf '%s\n' "Package: $1" "Version: $2-1.1" "Architecture: $(dpkg --print-architecture)" 'Maintainer: joinwright' \
@@ -29,6 +31,7 @@ pack() {
   dpkg-deb -Znone --build "$3" "$REPOSITORY/deb" >/dev/null
 }
 
+# Creates a key in the GnuPG home $1, and signs the apt repository and each .rpm with it.
 sign_repository() {
   local gpg=(gpg --quiet --batch --homedir "$1") package
   "${gpg[@]}" --passphrase '' --quick-generate-key lab rsa3072 sign never
@@ -39,7 +42,8 @@ sign_repository() {
   done
 }
 
-# containerd and etcd are Debian's own packages, with their scripts. Kubernetes' are laid out as its makers' are.
+# Builds the apt and dnf repositories. The .debs of containerd and etcd are Debian's own, with their maintainer scripts.
+# The Kubernetes packages are built here, with the same layout as upstream's.
 make_repository() {
   local staging=$CACHE/staging name keys
   rm -rf "$staging" "$REPOSITORY"
