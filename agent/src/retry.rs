@@ -28,7 +28,7 @@ impl RetryError {
     /// Converts the result of [`Retry::run`] into the error of a command that can be run again to resume.
     pub fn into_resumable_error(self) -> anyhow::Error {
         match self {
-            Self::Transient(reason) => timed_out(&format!("It was waiting, because {reason}")),
+            Self::Transient(reason) => timed_out(&format!("It was still waiting because {reason}")),
             Self::Fatal(error) => error,
         }
     }
@@ -36,7 +36,7 @@ impl RetryError {
 
 /// The error of a command that ran out of time. `progress` is a sentence on how far it came.
 pub fn timed_out(progress: &str) -> anyhow::Error {
-    Exit::Undetermined.error(format!("the time is up, and running it again resumes. {progress}"))
+    Exit::Undetermined.error(format!("the command timed out; run it again to resume. {progress}"))
 }
 
 enum Limit {

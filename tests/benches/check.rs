@@ -1,6 +1,6 @@
 //! Measures a full `check` of a healthy worker before it joins, and compares it with kubeadm's preflight.
 
-use joinwright_tests::{Host, MACHINE};
+use joinwright_tests::{Host, MACHINE_DEPENDENT_CHECKS};
 
 use crate::cluster::{Cluster, KUBEADM_PREFLIGHT};
 use crate::cost::median_costs;
@@ -13,17 +13,19 @@ pub fn measure(cluster: &Cluster<'_>) {
     host.apply();
     compare_with_preflight(host, "without the service");
 
-    host.serve();
+    host.start_service();
     wait_for_first_run(host);
     compare_with_preflight(host, "with the service");
 
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
     host.apply();
     compare_with_preflight(host, "with the service and firewalld");
 }
 
 fn compare_with_preflight(host: &Host<'_>, label: &str) {
-    host.check_when_settled().allowing(MACHINE).is_clean();
+    host.check_when_settled()
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 
     let [check, preflight] = median_costs(host, RUNS, "", ["joinwright-agent check", KUBEADM_PREFLIGHT]);
     let speedup = preflight.seconds / check.seconds;

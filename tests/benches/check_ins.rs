@@ -19,7 +19,7 @@ const REQUESTS_PER_CURL: usize = 100;
 const CHECK_IN_INTERVAL_SECONDS: f64 = 52.5;
 
 pub fn measure() {
-    let lab = Lab::rendering(&large_cluster_file(NODES));
+    let lab = Lab::with_cluster_file(&large_cluster_file(NODES));
     let requests: Vec<_> = (CONTROL_PLANES..NODES).map(check_in_request).collect();
     for (index, batch) in requests.chunks(REQUESTS_PER_CURL).enumerate() {
         lab.write(&format!("requests/{index}"), batch.join("next\n"));
@@ -29,7 +29,7 @@ pub fn measure() {
     let host = lab.boot("cp1", 11);
     host.sh("ip route add local 172.16.0.0/16 dev lo");
     host.apply();
-    host.serve();
+    host.start_service();
     wait_for_first_run(&host);
     println!("before: {}", footprint(&host, AGENT_UNIT));
 

@@ -1,6 +1,6 @@
 //! The cluster that several benchmarks share: a control plane, a worker, and a spare worker that has not joined.
 
-use joinwright_tests::{Host, Lab, at_once, cluster_file, with_token};
+use joinwright_tests::{Host, Lab, cluster_file, in_parallel, with_bootstrap_token};
 
 /// Runs only kubeadm's preflight checks, with which the agent's checks are compared.
 pub const KUBEADM_PREFLIGHT: &str = "kubeadm join phase preflight --config /etc/kubernetes/kubeadm.yaml";
@@ -22,17 +22,17 @@ pub struct Cluster<'a> {
 
 /// Creates a lab in which the cluster's bundles are rendered.
 pub fn create_lab() -> Lab {
-    Lab::rendering(&with_token(&cluster_file(&NODES)))
+    Lab::with_cluster_file(&with_bootstrap_token(&cluster_file(&NODES)))
 }
 
 impl<'a> Cluster<'a> {
     /// Boots all hosts, bootstraps cp1 and w1, and gives those two a pod network.
     pub fn bootstrap(lab: &'a Lab) -> Self {
-        let admin = lab.balancer(&[11]);
+        let admin = lab.boot_load_balancer(&[11]);
         let [cp1, w1, spare] = NODES.map(|(name, number, _)| lab.boot(name, number));
 
         let joined = [cp1, w1];
-        at_once(&joined, |host| {
+        in_parallel(&joined, |host| {
             host.import_images();
             host.bootstrap("").exits(0);
         });

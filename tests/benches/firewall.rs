@@ -46,11 +46,11 @@ pub fn measure() {
 /// Loads `rules` on a new worker whose firewall rejects by default, and prints what checking and listing them cost.
 fn compare_with_listing(label: &str, cluster_file: &str, backend: &Backend, rules: &str) {
     let Backend { load, list } = backend;
-    let lab = Lab::rendering(cluster_file);
+    let lab = Lab::with_cluster_file(cluster_file);
     lab.write("rules", rules);
 
     let host = lab.boot("w1", 21);
-    host.turn_on("iptables");
+    host.enable_firewall("iptables");
     host.apply();
     host.sh(&format!("{load} /lab/share/rules"));
 

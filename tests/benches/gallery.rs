@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use joinwright_model::join;
-use joinwright_tests::{Host, Ran};
+use joinwright_tests::{CommandOutput, Host};
 
 use crate::cluster::{Cluster, KUBEADM_PREFLIGHT};
 
@@ -53,7 +53,7 @@ pub fn measure(cluster: &Cluster<'_>) {
     let mut totals_by_family = BTreeMap::<&str, Totals>::new();
     for fault in FAULTS {
         cluster.reinstall_spare().apply();
-        host.suffer(fault.script, &cluster.joined[0]);
+        host.inject_fault(fault.script, &cluster.joined[0]);
 
         let check_id = fault.check_ids[0];
         let problem = problem_reported_by(host, check_id);
@@ -82,12 +82,12 @@ fn problem_reported_by(host: &Host<'_>, check_id: &str) -> Option<String> {
     Some(format!("{} {}", finding.status, finding.id))
 }
 
-fn run_preflight(host: &Host<'_>) -> Ran {
+fn run_preflight(host: &Host<'_>) -> CommandOutput {
     host.run(&format!("timeout {PREFLIGHT_TIMEOUT_SECONDS} {KUBEADM_PREFLIGHT} 2>&1"))
 }
 
 /// Returns the errors and warnings in the output of kubeadm's preflight.
-fn preflight_messages(preflight: &Ran) -> BTreeSet<String> {
+fn preflight_messages(preflight: &CommandOutput) -> BTreeSet<String> {
     let messages = preflight.stdout.lines().filter_map(preflight_message);
     messages.map(str::to_owned).collect()
 }
@@ -106,7 +106,7 @@ fn preflight_message(line: &str) -> Option<&str> {
 }
 
 /// Returns the messages that a fault caused, or else how preflight failed, if it did.
-fn describe_preflight(preflight: &Ran, new_messages: &BTreeSet<String>) -> String {
+fn describe_preflight(preflight: &CommandOutput, new_messages: &BTreeSet<String>) -> String {
     if !new_messages.is_empty() {
         return join(new_messages, ", ");
     }

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use joinwright_tests::{Host, MACHINE, at_once};
+use joinwright_tests::{Host, MACHINE_DEPENDENT_CHECKS, in_parallel};
 
 use crate::cluster::Cluster;
 use crate::cost::{TOOLS, cpu_seconds, footprint};
@@ -39,11 +39,13 @@ pub fn measure_steady_state(cluster: &Cluster<'_>) {
     let [cp1, w1] = &cluster.joined;
     cluster.admin.connect_pods(&[cp1, w1, spare]);
 
-    at_once(&cluster.joined, compare_with_node_exporter);
+    in_parallel(&cluster.joined, compare_with_node_exporter);
 }
 
 fn compare_with_node_exporter(host: &Host<'_>) {
-    host.check_when_settled().allowing(MACHINE).is_clean();
+    host.check_when_settled()
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
     host.sh(&format!(
         "systemctl restart {AGENT_UNIT}
          systemd-run -u {EXPORTER_UNIT} {TOOLS}/prometheus-node-exporter --web.listen-address 127.0.0.1:9100"
@@ -69,7 +71,7 @@ fn compare_with_node_exporter(host: &Host<'_>) {
 
 /// Makes the service run the checks every 100 ms, and prints its memory from time to time.
 pub fn measure_memory_growth(cluster: &Cluster<'_>) {
-    at_once(&cluster.joined, |host| {
+    in_parallel(&cluster.joined, |host| {
         host.sh(
             r"printf '%s\n' [Service] ExecStart= 'ExecStart=joinwright-agent run --interval 100ms' |
                 install -D -m 644 /dev/stdin /etc/systemd/system/joinwright-agent.service.d/fast.conf

@@ -87,7 +87,7 @@ fn expected_problems(number: usize) -> Vec<String> {
 
 #[test]
 fn only_the_two_clones_among_a_hundred_nodes_report_a_problem() {
-    let lab = Lab::rendering(&large_cluster_file());
+    let lab = Lab::with_cluster_file(&large_cluster_file());
     let host = lab.boot("host", 2);
 
     let reports = host.sh(&format!(

@@ -1,7 +1,9 @@
 //! Tests Kubernetes clusters on an external etcd, which their cluster file does not manage.
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::{Host, Lab, MACHINE, Ran, at_once, cluster_file, with_token};
+use joinwright_tests::{
+    CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel, with_bootstrap_token,
+};
 
 /// Starts an etcd on the host `store`, from a cluster file of its own in the folder `theirs`.
 fn start_external_etcd(lab: &Lab) {
@@ -40,28 +42,28 @@ fn a_dual_stack_cluster_forms_on_an_external_etcd() {
         let ipv4 = format!("10.77.0.{number}");
         file = file.replace(&ipv4, &format!("[{ipv4}, 'fd00:77::{number}']"));
     }
-    lab.render(&with_token(&file));
+    lab.render(&with_bootstrap_token(&file));
 
-    let admin = lab.balancer(&[11]);
+    let admin = lab.boot_load_balancer(&[11]);
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
     assert!(cp1.apply());
     assert!(w1.apply());
-    cp1.serve();
-    w1.serve();
+    cp1.start_service();
+    w1.start_service();
 
-    cp1.found("");
-    w1.join("");
+    cp1.kubeadm_init("");
+    w1.kubeadm_join("");
     admin.connect_pods(&[&cp1, &w1]);
     admin.assert_pods_talk(&cp1, &w1);
 
     let addresses = admin.sh("kubectl get node w1 -o 'jsonpath={.status.addresses[*].address}'");
     assert_eq!(addresses, "10.77.0.21 fd00:77::21 w1");
     cp1.check("")
-        .allowing(MACHINE)
-        .is_clean()
-        .finds("kernel.ip-forward", Pass, &["IPv4 and IPv6"])
-        .finds("etcd.leader", Pass, &["store"]);
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean()
+        .assert_finding("kernel.ip-forward", Pass, &["IPv4 and IPv6"])
+        .assert_finding("etcd.leader", Pass, &["store"]);
 }
 
 #[test]
@@ -74,39 +76,41 @@ fn bootstrap_forms_a_cluster_and_never_changes_the_members() {
     ];
     start_external_etcd(&lab);
     lab.render(&file_with_external_etcd(&nodes));
-    let admin = lab.balancer(&[11, 12]);
+    let admin = lab.boot_load_balancer(&[11, 12]);
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
     let [cp1, cp2, w1] = &hosts;
 
     let members_before = external_etcd_members(&lab);
-    at_once(&hosts, import_images_and_bootstrap);
+    in_parallel(&hosts, import_images_and_bootstrap);
     let uid_before = cluster_uid(&admin);
 
     // The reinstalled founder must join, because the cluster still exists in the external etcd.
     cp1.reinstall();
-    import_images_and_bootstrap(cp1).says("kubeadm join");
+    import_images_and_bootstrap(cp1).prints("kubeadm join");
     admin.connect_pods(&hosts.each_ref());
     admin.assert_pods_talk(cp1, w1);
     for host in &hosts {
-        host.check_when_settled().allowing(MACHINE).is_clean();
+        host.check_when_settled()
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
     }
 
     // Removing a control plane changes neither etcd's members nor the cluster's identity.
     cp1.agent("node remove cp2 --yes")
         .exits(0)
-        .says("done: delete the Node cp2");
+        .prints("done: delete the Node cp2");
     cp2.agent("reset --yes").exits(0);
     assert_eq!(external_etcd_members(&lab), members_before);
     assert_eq!(cluster_uid(&admin), uid_before);
 }
 
-fn import_images_and_bootstrap(host: &Host<'_>) -> Ran {
+fn import_images_and_bootstrap(host: &Host<'_>) -> CommandOutput {
     host.import_images();
     host.bootstrap("").exits(0)
 }
 
 fn external_etcd_members(lab: &Lab) -> String {
-    lab.host("store", 5).sh(&Host::etcdctl(&[5], "member list"))
+    lab.host("store", 5).sh(&Host::etcdctl_command(&[5], "member list"))
 }
 
 /// Returns the UID of the namespace kube-system, which differs in a cluster that was initialised anew.

@@ -1,7 +1,7 @@
 //! Tests that a cluster forms with a firewall on every host, and still works after a reboot.
 
 use joinwright_model::report::Status::Fail;
-use joinwright_tests::{Host, Lab, MACHINE, cluster_file, with_token};
+use joinwright_tests::{Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, with_bootstrap_token};
 
 const FIREWALLS: [&str; 3] = ["firewalld", "ufw", "nftables"];
 
@@ -25,24 +25,24 @@ fn form_cluster_and_reboot(firewalls: [&str; 3]) {
         ("w1", 21, "roles: worker"),
         ("w2", 22, "roles: worker"),
     ];
-    let lab = Lab::rendering(&with_token(&cluster_file(&nodes)));
-    let admin = lab.balancer(&[11]);
+    let lab = Lab::with_cluster_file(&with_bootstrap_token(&cluster_file(&nodes)));
+    let admin = lab.boot_load_balancer(&[11]);
     let outsider = lab.boot("outsider", 99);
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
     let [cp1, w1, w2] = &hosts;
 
     for (host, firewall) in hosts.iter().zip(firewalls) {
-        host.turn_on(firewall);
+        host.enable_firewall(firewall);
         assert_reaches_ssh_but_not_the_kubelet(&outsider, host);
         assert_check_names_the_blocking_rule(host, firewall);
         assert!(host.apply());
         assert!(!host.apply());
-        host.serve();
+        host.start_service();
     }
 
-    cp1.found("");
-    w1.join("");
-    w2.join("");
+    cp1.kubeadm_init("");
+    w1.kubeadm_join("");
+    w2.kubeadm_join("");
     assert_cluster_works(&hosts, &admin, &outsider);
 
     for host in &hosts {
@@ -53,7 +53,7 @@ fn form_cluster_and_reboot(firewalls: [&str; 3]) {
     // A rollback would close the ports again, so a joined node refuses it.
     w1.agent("rollback")
         .exits(1)
-        .says("this host has joined, and the rollback would");
+        .prints("this host has joined, and the rollback would");
 }
 
 #[track_caller]
@@ -75,7 +75,8 @@ fn assert_check_names_the_blocking_rule(host: &Host<'_>, firewall: &str) {
         other => panic!("the scenario does not cover {other}"),
     };
     let arguments = format!("--bundle {} --only firewall.inbound", host.bundle());
-    host.check(&arguments).finds("firewall.inbound", Fail, &[blocking_rule]);
+    host.check(&arguments)
+        .assert_finding("firewall.inbound", Fail, &[blocking_rule]);
 }
 
 /// Sets up the pod network. Asserts that pods reach each other across the nodes, that `check` and `apply` find nothing
@@ -88,7 +89,9 @@ fn assert_cluster_works(hosts: &[Host<'_>; 3], admin: &Host<'_>, outsider: &Host
     admin.assert_pods_talk(w2, w1);
 
     for host in hosts {
-        host.check_when_settled().allowing(MACHINE).is_clean();
+        host.check_when_settled()
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
         assert_reaches_ssh_but_not_the_kubelet(outsider, host);
         assert!(!host.apply());
     }

@@ -4,7 +4,7 @@
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Skip};
-use joinwright_tests::{Host, Lab, MACHINE, Writer, cluster_file, with_token};
+use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, with_bootstrap_token};
 
 /// The host numbers of the control planes, each of which runs an etcd member.
 const MEMBERS: [u8; 3] = [11, 12, 13];
@@ -20,30 +20,31 @@ fn a_cluster_forms_and_outlives_any_one_member() {
         ("cp3", 13, control_plane),
         ("w1", 21, worker),
     ];
-    let lab = Lab::rendering(&with_token(&cluster_file(&nodes)));
-    let admin = lab.balancer(&MEMBERS);
+    let lab = Lab::with_cluster_file(&with_bootstrap_token(&cluster_file(&nodes)));
+    let admin = lab.boot_load_balancer(&MEMBERS);
     let [cp1, cp2, cp3, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
     move_default_route_to_another_interface(&w1);
 
     for host in [&cp1, &cp2, &cp3, &w1] {
         assert!(host.apply());
         assert!(!host.apply(), "a second apply changed {}", host.name);
-        host.serve();
+        host.start_service();
     }
     etcd_starts_as_the_check_advises([&cp1, &cp2, &cp3]);
 
-    cp1.found("");
-    cp2.join("");
-    cp3.join("");
-    w1.join("");
+    cp1.kubeadm_init("");
+    cp2.kubeadm_join("");
+    cp3.kubeadm_join("");
+    w1.kubeadm_join("");
     admin.connect_pods(&[&cp1, &cp2, &cp3, &w1]);
     admin.assert_pods_talk(&w1, &cp2);
 
     each_node_has_its_own_settings(&admin);
-    let checked = w1
-        .check("")
-        .finds("etcd.reachable", Skip, &[])
-        .finds("identity.unique", Pass, &["is this machine"]);
+    let checked = w1.check("").assert_finding("etcd.reachable", Skip, &[]).assert_finding(
+        "identity.unique",
+        Pass,
+        &["is this machine"],
+    );
     assert_eq!(checked.report.phase, Phase::PostJoin);
     assert!(!cp2.apply(), "applying to a joined node changed it");
 
@@ -67,16 +68,16 @@ fn move_default_route_to_another_interface(host: &Host<'_>) {
 /// After `apply`, the only problem must be that etcd is not running. The advised command must fix that.
 fn etcd_starts_as_the_check_advises(control_planes: [&Host<'_>; 3]) {
     let cp1 = control_planes[0];
-    cp1.check("--only peer --wait 60s").is_clean();
+    cp1.check("--only peer --wait 60s").assert_clean();
     cp1.check("")
-        .finds("etcd.reachable", Fail, &["refused", "systemctl enable --now"])
-        .allowing(MACHINE)
-        .only(&["etcd.reachable"]);
+        .assert_finding("etcd.reachable", Fail, &["refused", "systemctl enable --now"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.reachable"]);
 
     for host in control_planes {
         host.sh("systemctl enable --now --no-block etcd");
     }
-    let health = cp1.wait_until(&Host::etcdctl(&MEMBERS, "endpoint health 2>&1"));
+    let health = cp1.wait_until(&Host::etcdctl_command(&MEMBERS, "endpoint health 2>&1"));
     assert_eq!(health.matches("is healthy").count(), 3, "{health}");
 }
 
@@ -106,12 +107,15 @@ fn the_cluster_works_while_a_member_is_stopped(admin: &Host<'_>, stopped: &Host<
     let cause = format!("https://{address}:2379: refused");
     observer
         .check("--only etcd,firewall")
-        .finds("etcd.reachable", Fail, &[&format!("etcd on {name}"), &cause])
-        .allowing(MACHINE)
-        .only(&["etcd.reachable"]);
+        .assert_finding("etcd.reachable", Fail, &[&format!("etcd on {name}"), &cause])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.reachable"]);
 
     stopped.sh("systemctl start etcd");
-    observer.check_when_settled().allowing(MACHINE).is_clean();
+    observer
+        .check_when_settled()
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 /// Blocks cp1's connections to etcd on cp2. The checks must blame the firewall, and not etcd.
@@ -126,16 +130,16 @@ fn blocked_ports_are_told_from_closed_ones(cp1: &Host<'_>, cp2: &Host<'_>) {
         ));
 
         cp1.check("--skip peer")
-            .finds("firewall.reachable", Fail, &["port 2379 on cp2 is filtered", cause])
-            .finds("etcd.reachable", Skip, &["firewall.reachable"])
-            .allowing(MACHINE)
-            .only(&["firewall.reachable"]);
+            .assert_finding("firewall.reachable", Fail, &["port 2379 on cp2 is filtered", cause])
+            .assert_finding("etcd.reachable", Skip, &["firewall.reachable"])
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_only_problems(&["firewall.reachable"]);
 
         // With the help of cp2's agent, the finding also names the rule.
         cp1.check("")
-            .finds("peer.paths", Fail, &["table inet fault, chain input", "on cp2"])
-            .allowing(MACHINE)
-            .only(&["peer.paths"]);
+            .assert_finding("peer.paths", Fail, &["table inet fault, chain input", "on cp2"])
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_only_problems(&["peer.paths"]);
 
         cp2.sh("nft delete table inet fault");
     }
@@ -144,32 +148,34 @@ fn blocked_ports_are_told_from_closed_ones(cp1: &Host<'_>, cp2: &Host<'_>) {
 /// Runs `kubeadm reset`, which empties /etc/kubernetes/pki. etcd must still start, and `apply` must restore the files.
 fn kubeadm_reset_leaves_etcd_working(host: &Host<'_>) {
     host.sh("kubeadm reset --force --skip-phases=remove-etcd-member; systemctl restart etcd");
-    host.wait_until(&Host::etcdctl(&[host.number], "endpoint health"));
+    host.wait_until(&Host::etcdctl_command(&[host.number], "endpoint health"));
     host.check("--only drift,etcd")
-        .finds("drift.files", Fail, &["/etc/kubernetes/pki/ca.key is missing"])
-        .allowing(MACHINE)
-        .only(&["drift.files"]);
+        .assert_finding("drift.files", Fail, &["/etc/kubernetes/pki/ca.key is missing"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["drift.files"]);
 
     assert!(host.apply());
-    host.check("--only drift,etcd").allowing(MACHINE).is_clean();
+    host.check("--only drift,etcd")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 /// Reinstalls `host`, and joins it to etcd and Kubernetes again. No write from `survivor` may be lost meanwhile.
 fn a_reinstalled_member_comes_back(admin: &Host<'_>, survivor: &Host<'_>, host: &Host<'_>) {
-    let writer = Writer::start(survivor, &MEMBERS);
+    let writer = EtcdWriter::start(survivor, &MEMBERS);
     host.reinstall();
     host.apply();
-    host.serve();
+    host.start_service();
     admin.wait_until(&format!("kubectl delete --ignore-not-found node {}", host.name));
     host.check("--only etcd")
-        .finds("etcd.members", Fail, &["no longer has that member's data"])
-        .allowing(MACHINE)
-        .only(&["etcd.members"]);
+        .assert_finding("etcd.members", Fail, &["no longer has that member's data"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.members"]);
 
     host.agent("etcd repair --yes")
         .exits(0)
-        .says(&format!("Removed {}", host.name));
+        .prints(&format!("Removed {}", host.name));
     host.agent("etcd join").exits(0);
-    host.join("");
+    host.kubeadm_join("");
     writer.assert_nothing_is_lost();
 }

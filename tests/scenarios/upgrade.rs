@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once, cluster_file, repository};
+use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel, repository};
 
 /// The commit of the last release.
 const LAST_RELEASE: &str = "04044a3";
@@ -55,17 +55,17 @@ fn set_up_and_upgrade(control_plane_roles: &str) {
     lab.run(lab.share().join("released/joinwright"), &["render", "cluster.yaml"])
         .exits(0);
 
-    let admin = lab.balancer(&[11, 12, 13]);
+    let admin = lab.boot_load_balancer(&[11, 12, 13]);
     let hosts = nodes.map(|(name, number, _)| lab.boot(name, number));
     let [cp1, cp2, _, w1] = &hosts;
-    w1.turn_on("nftables");
-    cp2.turn_on("firewalld");
-    at_once(&hosts, bootstrap_with_last_release);
+    w1.enable_firewall("nftables");
+    cp2.enable_firewall("firewalld");
+    in_parallel(&hosts, bootstrap_with_last_release);
     admin.connect_pods(&hosts.each_ref());
     admin.assert_pods_talk(w1, cp2);
 
     let state_before = ClusterState::read(&admin, &hosts);
-    let writer = Writer::start(cp1, &[11, 12, 13]);
+    let writer = EtcdWriter::start(cp1, &[11, 12, 13]);
 
     an_old_agent_gives_no_fresh_report(&admin);
     upgrade_agents(&hosts);
@@ -126,7 +126,9 @@ fn upgrade_agents(hosts: &[Host<'_>]) {
         host.sh("cmp /proc/$(systemctl show --value -p MainPID joinwright-agent)/exe /lab/share/bin/joinwright-agent");
     }
     for host in hosts {
-        host.check_when_settled().allowing(MACHINE).is_clean();
+        host.check_when_settled()
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
     }
 }
 
@@ -141,7 +143,7 @@ fn a_setting_that_old_bundles_lack_is_still_immutable(w1: &Host<'_>, file: &str)
 
     w1.agent("apply /lab/share/edit/out/nodes/w1")
         .exits(1)
-        .says("cpuManagerPolicy cannot change from none to static");
+        .prints("cpuManagerPolicy cannot change from none to static");
 }
 
 /// Renders the same cluster file with this release, and delivers the bundles. Files that only the last release made go.
@@ -158,9 +160,9 @@ fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
     for host in hosts {
         // The cluster's copy of kubeadm's settings may lack `dns.disabled` until the new ones are uploaded.
         host.check_when_settled()
-            .allowing(MACHINE)
+            .allowing(MACHINE_DEPENDENT_CHECKS)
             .allowing(&["drift.settings"])
-            .is_clean();
+            .assert_clean();
         let second_run = host.bootstrap("-o json").exits(0).json();
         assert_eq!(second_run["changed"], false);
     }
@@ -169,5 +171,6 @@ fn upgrade_bundles(lab: &Lab, hosts: &[Host<'_>]) {
 fn a_snapshot_can_be_taken(cp1: &Host<'_>) {
     cp1.sh("systemctl start joinwright-etcd-snapshot.service
             ls /var/lib/joinwright/snapshots/*.db");
-    cp1.check("--only etcd.snapshots").finds("etcd.snapshots", Pass, &[]);
+    cp1.check("--only etcd.snapshots")
+        .assert_finding("etcd.snapshots", Pass, &[]);
 }

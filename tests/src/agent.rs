@@ -1,7 +1,7 @@
 //! Runs the commands of `joinwright-agent` on a host, and reads what the agent reports.
 
 use crate::host::WAIT_TIMEOUT;
-use crate::{Checked, Host, Ran};
+use crate::{CheckRun, CommandOutput, Host};
 
 impl Host<'_> {
     /// Returns the path, on the host, of the bundle that was last rendered for it.
@@ -10,7 +10,7 @@ impl Host<'_> {
     }
 
     /// Runs `joinwright-agent` with these arguments, which the shell splits.
-    pub fn agent(&self, arguments: &str) -> Ran {
+    pub fn agent(&self, arguments: &str) -> CommandOutput {
         self.run(&format!("joinwright-agent {arguments}"))
     }
 
@@ -22,20 +22,18 @@ impl Host<'_> {
     }
 
     /// Runs `joinwright-agent bootstrap` on this host's bundle, with these further arguments.
-    pub fn bootstrap(&self, arguments: &str) -> Ran {
+    pub fn bootstrap(&self, arguments: &str) -> CommandOutput {
         self.agent(&format!("bootstrap {} {arguments}", self.bundle()))
     }
 
     /// Returns the result.json that the last `bootstrap` wrote.
-    //@rename bootstrap_result
-    pub fn result(&self) -> serde_json::Value {
+    pub fn bootstrap_result(&self) -> serde_json::Value {
         self.run("cat /var/lib/joinwright/result.json").json()
     }
 
     /// Installs the agent's service, and starts it.
     #[track_caller]
-    //@rename start_service
-    pub fn serve(&self) {
+    pub fn start_service(&self) {
         self.sh("cp /lab/share/bin/joinwright-agent /usr/local/bin/
                  cp /lab/share/joinwright-agent.service /etc/systemd/system/
                  systemctl enable --now joinwright-agent");
@@ -49,26 +47,26 @@ impl Host<'_> {
 
     /// Runs `joinwright-agent check` with these arguments.
     #[track_caller]
-    pub fn check(&self, arguments: &str) -> Checked {
+    pub fn check(&self, arguments: &str) -> CheckRun {
         self.check_with("", arguments)
     }
 
     /// Runs `joinwright-agent check` through a wrapper command, such as `env A=1` or `setpriv`.
     #[track_caller]
-    pub fn check_with(&self, wrapper: &str, arguments: &str) -> Checked {
+    pub fn check_with(&self, wrapper: &str, arguments: &str) -> CheckRun {
         let output = self.run(&format!("{wrapper} joinwright-agent check -o json {arguments}"));
-        Checked::parse(&output, arguments)
+        CheckRun::parse(&output, arguments)
     }
 
     /// Runs `joinwright-agent check --wait`, for a host or a cluster that needs some time to become healthy.
     #[track_caller]
-    pub fn check_when_settled(&self) -> Checked {
+    pub fn check_when_settled(&self) -> CheckRun {
         self.check_when_settled_with("")
     }
 
     /// Runs `joinwright-agent check --wait` with these further arguments.
     #[track_caller]
-    pub fn check_when_settled_with(&self, arguments: &str) -> Checked {
+    pub fn check_when_settled_with(&self, arguments: &str) -> CheckRun {
         self.check(&format!("--wait {}s {arguments}", WAIT_TIMEOUT.as_secs()))
     }
 
@@ -76,8 +74,7 @@ impl Host<'_> {
     ///
     /// It waits for the exit code 1, because `! joinwright-agent check` would also succeed if the command broke.
     #[track_caller]
-    //@rename wait_until_check_fails
-    pub fn wait_until_it_fails(&self, check: &str) {
+    pub fn wait_until_check_fails(&self, check: &str) {
         self.wait_until(&format!(
             "(joinwright-agent check --only {check} || echo exit $?) | grep -x 'exit 1'"
         ));
@@ -85,8 +82,7 @@ impl Host<'_> {
 
     /// Asserts that `diagnose` recognises each of the messages `ids` in what `script` prints. The script may fail.
     #[track_caller]
-    //@rename assert_diagnosed
-    pub fn logs(&self, script: &str, ids: &[&str]) {
+    pub fn assert_diagnosed(&self, script: &str, ids: &[&str]) {
         let end_of_log = self.sh(&format!(
             "({script}) >/run/log.txt 2>&1 </dev/null || true
              tail -n 30 /run/log.txt"

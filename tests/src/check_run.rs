@@ -4,12 +4,11 @@ use std::fmt;
 
 use joinwright_model::report::{Finding, Report, Status};
 
-use crate::Ran;
+use crate::CommandOutput;
 
 /// The checks whose result depends on the machine that runs the lab, and on its load. They may rightly warn, or have
 /// no measurement yet.
-//@rename MACHINE_DEPENDENT_CHECKS
-pub const MACHINE: &[&str] = &[
+pub const MACHINE_DEPENDENT_CHECKS: &[&str] = &[
     "kernel.cgroups",
     "kernel.version",
     "host.clock",
@@ -19,8 +18,7 @@ pub const MACHINE: &[&str] = &[
 ];
 
 /// The checks that warn, or are skipped, until every node of the cluster file has joined and has a pod network.
-//@rename INCOMPLETE_CLUSTER_CHECKS
-pub const FORMING: &[&str] = &["cluster.cni", "cluster.node", "cluster.nodes"];
+pub const INCOMPLETE_CLUSTER_CHECKS: &[&str] = &["cluster.cni", "cluster.node", "cluster.nodes"];
 
 /// The reasons for which a clean report may skip a check, in the agent's exact words. Each says that the check does
 /// not apply to this host's roles, or does not apply yet or any more.
@@ -46,8 +44,7 @@ const DOES_NOT_APPLY: &[&str] = &[
 /// The exit code and the report of one run of `joinwright-agent check`.
 ///
 /// A *family* is all checks whose ids have the same first part, such as `etcd`.
-//@rename CheckRun
-pub struct Checked {
+pub struct CheckRun {
     /// The exit code, or `None` if a signal ended the command.
     pub code: Option<i32>,
     pub report: Report,
@@ -57,7 +54,7 @@ pub struct Checked {
     allowed: Vec<&'static str>,
 }
 
-impl fmt::Display for Checked {
+impl fmt::Display for CheckRun {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Report { node, phase, .. } = &self.report;
         writeln!(formatter, "{node}, {phase}: exit {:?}", self.code)?;
@@ -68,10 +65,10 @@ impl fmt::Display for Checked {
     }
 }
 
-impl Checked {
+impl CheckRun {
     /// Parses the output of `joinwright-agent check -o json`, which was run with `arguments`.
     #[track_caller]
-    pub(crate) fn parse(output: &Ran, arguments: &str) -> Self {
+    pub(crate) fn parse(output: &CommandOutput, arguments: &str) -> Self {
         let report = serde_json::from_value(output.json()).unwrap_or_else(|error| panic!("{error}: {output}"));
         let value_of_only = arguments.split(' ').skip_while(|word| *word != "--only").nth(1);
         let selected = match value_of_only {
@@ -112,8 +109,7 @@ impl Checked {
 
     /// Asserts the status of one finding, and that its summary, evidence or advice contains each of `texts`.
     #[track_caller]
-    //@rename assert_finding
-    pub fn finds(self, id: &str, status: Status, texts: &[&str]) -> Self {
+    pub fn assert_finding(self, id: &str, status: Status, texts: &[&str]) -> Self {
         let finding = self.finding(id);
         let description = describe(finding);
         let has_all_texts = texts.iter().all(|text| description.contains(text));
@@ -127,8 +123,7 @@ impl Checked {
     /// Asserts that exactly the checks `ids` report a problem, that every check which applies has run, and that the
     /// exit code agrees with the report.
     #[track_caller]
-    //@rename assert_only_problems
-    pub fn only(self, ids: &[&str]) -> Self {
+    pub fn assert_only_problems(self, ids: &[&str]) -> Self {
         let mut actual_ids: Vec<_> = self.problems().map(|finding| finding.id.as_str()).collect();
         let mut expected_ids = ids.to_vec();
         actual_ids.sort_unstable();
@@ -149,9 +144,8 @@ impl Checked {
 
     /// Asserts that no check reports a problem, that every check which applies has run, and that the exit code agrees.
     #[track_caller]
-    //@rename assert_clean
-    pub fn is_clean(self) -> Self {
-        self.only(&[])
+    pub fn assert_clean(self) -> Self {
+        self.assert_only_problems(&[])
     }
 
     fn is_allowed(&self, finding: &Finding) -> bool {

@@ -4,11 +4,10 @@
 use std::fs;
 
 use crate::lab::lab_build_directory;
-use crate::{FORMING, Host, Lab, MACHINE};
+use crate::{Host, INCOMPLETE_CLUSTER_CHECKS, Lab, MACHINE_DEPENDENT_CHECKS};
 
 /// The version of Kubernetes that the lab's hosts have installed.
-//@rename KUBERNETES_VERSION
-pub const KUBERNETES: &str = "1.34.3";
+pub const KUBERNETES_VERSION: &str = "1.34.3";
 
 /// The API endpoint of the lab's clusters, at which the load balancer listens.
 pub const ENDPOINT: &str = "api.lab.test:6443";
@@ -48,7 +47,7 @@ pub fn cluster_file(nodes: &[(&str, u8, &str)]) -> String {
     let mut file = format!(
         "apiVersion: joinwright/v1
 name: lab
-kubernetes: {{version: {KUBERNETES}, endpoint: {ENDPOINT}}}
+kubernetes: {{version: {KUBERNETES_VERSION}, endpoint: {ENDPOINT}}}
 network: {{cni: flannel}}
 kubeadm:
   skipPhases: [addon/coredns]
@@ -72,8 +71,7 @@ kubeadm:
 }
 
 /// Adds `bootstrapToken: true` to a cluster file, for hosts that run `kubeadm join` by hand.
-//@rename with_bootstrap_token
-pub fn with_token(cluster_file: &str) -> String {
+pub fn with_bootstrap_token(cluster_file: &str) -> String {
     cluster_file.replace("kubernetes: {", "kubernetes: {bootstrapToken: true, ")
 }
 
@@ -81,8 +79,7 @@ impl Lab {
     /// Boots a host that runs HAProxy at the API endpoint, in front of the control planes with these host numbers.
     ///
     /// The host also gets the administrator's kubeconfig, so tests run kubectl on it.
-    //@rename boot_load_balancer
-    pub fn balancer(&self, control_planes: &[u8]) -> Host<'_> {
+    pub fn boot_load_balancer(&self, control_planes: &[u8]) -> Host<'_> {
         let host = self.boot("lb", 10);
 
         let mut config = HAPROXY_CONFIG.to_owned();
@@ -119,34 +116,33 @@ impl Host<'_> {
     /// Before and after, it asserts that `joinwright-agent check` with `check_flags` is clean.
     #[track_caller]
     pub fn kubeadm(&self, command: &str, config: &str, check_flags: &str) {
-        self.check_when_settled_with(check_flags).allowing(MACHINE).is_clean();
+        self.check_when_settled_with(check_flags)
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
 
         self.import_images();
         self.sh(&format!("kubeadm {command} --config /etc/kubernetes/{config}"));
 
         self.check_when_settled_with(check_flags)
-            .allowing(MACHINE)
-            .allowing(FORMING)
-            .is_clean();
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .allowing(INCOMPLETE_CLUSTER_CHECKS)
+            .assert_clean();
     }
 
     /// Runs `kubeadm init` by hand. Before and after, `check` with `check_flags` must be clean.
     #[track_caller]
-    //@rename kubeadm_init
-    pub fn found(&self, check_flags: &str) {
+    pub fn kubeadm_init(&self, check_flags: &str) {
         self.kubeadm("init", "kubeadm.yaml", check_flags);
     }
 
     /// Runs `kubeadm join` by hand. Before and after, `check` with `check_flags` must be clean.
     #[track_caller]
-    //@rename kubeadm_join
-    pub fn join(&self, check_flags: &str) {
+    pub fn kubeadm_join(&self, check_flags: &str) {
         self.kubeadm("join", "kubeadm.yaml", check_flags);
     }
 
     /// Returns an etcdctl command line for the members with these host numbers, with the bundle's client certificate.
-    //@rename etcdctl_command
-    pub fn etcdctl(members: &[u8], arguments: &str) -> String {
+    pub fn etcdctl_command(members: &[u8], arguments: &str) -> String {
         let urls = members.iter().map(|number| format!("https://10.77.0.{number}:2379"));
         let endpoints = joinwright_model::join(urls, ",");
         let pki = "/etc/joinwright/etcd";

@@ -17,8 +17,7 @@ pub(crate) fn report_if_slow(start: Instant, step: &str) {
 }
 
 /// The exit code and the output of a command that has ended.
-//@rename CommandOutput
-pub struct Ran {
+pub struct CommandOutput {
     /// Names the command in the message of a failed assertion.
     pub command: String,
     /// The exit code, or `None` if a signal ended the command.
@@ -27,7 +26,7 @@ pub struct Ran {
     pub stderr: String,
 }
 
-impl fmt::Display for Ran {
+impl fmt::Display for CommandOutput {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             formatter,
@@ -37,7 +36,7 @@ impl fmt::Display for Ran {
     }
 }
 
-impl Ran {
+impl CommandOutput {
     /// Runs `command` without input, and waits for it to end. `label` names it in messages.
     pub(crate) fn capture(label: String, command: &mut Command) -> Self {
         let start = Instant::now();
@@ -68,8 +67,7 @@ impl Ran {
 
     /// Asserts that the standard output or the standard error contains `text`.
     #[track_caller]
-    //@rename prints
-    pub fn says(self, text: &str) -> Self {
+    pub fn prints(self, text: &str) -> Self {
         assert!(
             self.stdout.contains(text) || self.stderr.contains(text),
             "no {text:?} in: {self}"

@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use crate::Host;
 
 /// A systemd unit on a host that puts numbered keys into etcd, and records the numbers that etcd acknowledged.
-//@rename EtcdWriter
-pub struct Writer<'a> {
+pub struct EtcdWriter<'a> {
     host: &'a Host<'a>,
     /// The host numbers of the etcd members.
     members: Vec<u8>,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> EtcdWriter<'a> {
     /// Starts writing from `host`, and waits until a write is acknowledged.
     ///
     /// `members` are host numbers. Each write goes to the next of them, whether that member is up or not.
     pub fn start(host: &'a Host<'a>, members: &[u8]) -> Self {
         // The host number 0 is a placeholder for the script's loop variable.
-        let put = Host::etcdctl(&[0], "--command-timeout 500ms put /written/$key x").replace(".0:", ".$member:");
+        let put =
+            Host::etcdctl_command(&[0], "--command-timeout 500ms put /written/$key x").replace(".0:", ".$member:");
         let member_list = joinwright_model::join(members, " ");
         let script = format!(
             "while :; do
@@ -39,14 +39,13 @@ impl<'a> Writer<'a> {
             host,
             members: members.to_vec(),
         };
-        writer.goes_on();
+        writer.wait_for_write();
         writer
     }
 
     /// Waits until etcd acknowledges a write that began after this call.
     #[track_caller]
-    //@rename wait_for_write
-    pub fn goes_on(&self) {
+    pub fn wait_for_write(&self) {
         let count_before = self.host.sh("wc -l </root/acknowledged");
         // One write may be under way already, so it takes two more.
         self.host.wait_until(&format!(
@@ -57,10 +56,10 @@ impl<'a> Writer<'a> {
     /// Stops writing, asserts that etcd holds every acknowledged write, and returns how many there were.
     #[track_caller]
     pub fn assert_nothing_is_lost(self) -> usize {
-        self.goes_on();
+        self.wait_for_write();
         let acknowledged = self.host.sh("systemctl stop writer; cat /root/acknowledged");
 
-        let list_keys = Host::etcdctl(&self.members, "get --prefix --keys-only /written/");
+        let list_keys = Host::etcdctl_command(&self.members, "get --prefix --keys-only /written/");
         let keys = self.host.wait_until(&list_keys);
         let stored: BTreeSet<_> = keys.lines().filter_map(|key| key.strip_prefix("/written/")).collect();
 

@@ -44,8 +44,7 @@ systemctl enable --now iptables";
 impl Host<'_> {
     /// Turns on `firewalld`, `ufw`, `nftables` or `iptables`, now and at boot, with only SSH open.
     #[track_caller]
-    //@rename enable_firewall
-    pub fn turn_on(&self, firewall: &str) {
+    pub fn enable_firewall(&self, firewall: &str) {
         let script = match firewall {
             "firewalld" => ENABLE_FIREWALLD,
             "ufw" => ENABLE_UFW,

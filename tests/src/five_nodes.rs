@@ -2,7 +2,7 @@
 
 use joinwright_model::report::Status::Warn;
 
-use crate::{FORMING, Host, Lab, cluster_file};
+use crate::{Host, INCOMPLETE_CLUSTER_CHECKS, Lab, cluster_file};
 
 /// The roles of a control plane on which kubeadm runs etcd as a static pod, as YAML for the cluster file.
 pub const STACKED: &str = "roles: control-plane";
@@ -11,14 +11,12 @@ pub const STACKED: &str = "roles: control-plane";
 pub const WORKER: &str = "roles: worker";
 
 /// The name and the host number of each of the five nodes.
-//@rename FIVE_NODES
-pub const NAMES: [(&str, u8); 5] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21), ("w2", 22)];
+pub const FIVE_NODES: [(&str, u8); 5] = [("cp1", 11), ("cp2", 12), ("cp3", 13), ("w1", 21), ("w2", 22)];
 
 /// Returns the cluster file of the five nodes, followed by `extra_nodes`. The worker w1 has two labels.
-//@rename five_node_cluster_file
-pub fn file(control_plane_roles: &str, extra_nodes: &[(&str, u8, &str)]) -> String {
+pub fn five_node_cluster_file(control_plane_roles: &str, extra_nodes: &[(&str, u8, &str)]) -> String {
     let mut nodes = Vec::new();
-    for (name, number) in NAMES {
+    for (name, number) in FIVE_NODES {
         let other_keys = match name {
             "w1" => "roles: worker, labels: {disk: ssd, node-restriction.kubernetes.io/zone: a}",
             "w2" => WORKER,
@@ -31,17 +29,15 @@ pub fn file(control_plane_roles: &str, extra_nodes: &[(&str, u8, &str)]) -> Stri
 }
 
 /// Boots a newly installed host that has the container images for its role.
-//@rename boot_with_images
-pub fn fresh<'a>(lab: &'a Lab, name: &str, number: u8) -> Host<'a> {
+pub fn boot_with_images<'a>(lab: &'a Lab, name: &str, number: u8) -> Host<'a> {
     let host = lab.boot(name, number);
     host.import_images();
     host
 }
 
 /// Boots the five nodes' hosts, newly installed and with their container images.
-//@rename boot_five_nodes
-pub fn boot(lab: &Lab) -> [Host<'_>; 5] {
-    NAMES.map(|(name, number)| fresh(lab, name, number))
+pub fn boot_five_nodes(lab: &Lab) -> [Host<'_>; 5] {
+    FIVE_NODES.map(|(name, number)| boot_with_images(lab, name, number))
 }
 
 /// Returns the UID of the namespace kube-system, which changes only if the cluster is initialised again.
@@ -60,9 +56,9 @@ pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
 
     // All that is still missing is the CNI.
     w1.check("--only cluster")
-        .finds("cluster.cni", Warn, &["Install flannel"])
-        .allowing(FORMING)
-        .is_clean();
+        .assert_finding("cluster.cni", Warn, &["Install flannel"])
+        .allowing(INCOMPLETE_CLUSTER_CHECKS)
+        .assert_clean();
     assert_nodes_have_their_labels(admin);
 
     admin.connect_pods(&hosts.each_ref());
@@ -72,7 +68,7 @@ pub fn assert_formed(admin: &Host<'_>, hosts: &[Host<'_>; 5]) {
 
 /// Asserts that the host has joined, that it ran `kubeadm init` only if it is cp1, and that its service runs.
 fn assert_has_bootstrapped(host: &Host<'_>) {
-    let result = host.result();
+    let result = host.bootstrap_result();
     assert_eq!(result["outcome"], "joined", "{result}");
     assert_eq!(result["exitCode"], 0, "{result}");
     assert_eq!(result["changed"], true, "{result}");
@@ -95,8 +91,7 @@ fn assert_nodes_have_their_labels(admin: &Host<'_>) {
 }
 
 /// Applies the host's bundle, and waits until the service has loaded it, which happens a moment after `apply` ends.
-//@rename apply_and_wait_for_service
-pub fn apply(host: &Host<'_>) {
+pub fn apply_and_wait_for_service(host: &Host<'_>) {
     host.apply();
     let manifest = host.run("cat /var/lib/joinwright/node.json").json();
     let generation = &manifest["generation"];

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::cluster::ENDPOINT_HOSTS_LINE;
 use crate::command::report_if_slow;
-use crate::{Lab, Ran};
+use crate::{CommandOutput, Lab};
 
 /// How long a test waits for a condition. Only a failing test waits this long.
 pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -56,7 +56,7 @@ impl Host<'_> {
     }
 
     /// Runs a bash script as root. The script stops at the first command that fails.
-    pub fn run(&self, script: &str) -> Ran {
+    pub fn run(&self, script: &str) -> CommandOutput {
         let label = format!("on {}: {script}", self.name);
         let seconds = SCRIPT_TIMEOUT.as_secs().to_string();
         self.lab.run_lab_script(
@@ -109,8 +109,7 @@ impl Host<'_> {
     /// - `$CONFIG`, the path of containerd's config;
     /// - `put FILE TEXT`, which appends a line to a file, and creates its directory. `TEXT` is a format for `printf`.
     #[track_caller]
-    //@rename inject_fault
-    pub fn suffer(&self, fault: &str, cp1: &Self) {
+    pub fn inject_fault(&self, fault: &str, cp1: &Self) {
         let name = &self.name;
         let cp1_machine_id = cp1.sh("cat /etc/machine-id");
         self.sh(&format!(
@@ -128,8 +127,7 @@ impl Host<'_> {
     /// Lists every file, link, directory and live setting that `apply` might touch, one on each line.
     ///
     /// Tests compare two such lists to prove that a command changed nothing, or that everything was restored.
-    //@rename dump_state
-    pub fn state(&self) -> String {
+    pub fn dump_state(&self) -> String {
         // The list leaves out all of /var/lib but etcd's data, and the lock and the backups that tools such as useradd
         // leave behind. It also leaves out the pods' interfaces, which come and go by themselves.
         self.sh(r#"

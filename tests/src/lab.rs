@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{Host, Ran};
+use crate::{CommandOutput, Host};
 
 /// A network of simulated hosts, apart from that of every other test. Dropping it removes the hosts and their files.
 pub struct Lab {
@@ -87,8 +87,7 @@ impl Drop for Lab {
 
 impl Lab {
     /// Creates a lab, and renders this cluster file in it.
-    //@rename with_cluster_file
-    pub fn rendering(cluster_file: &str) -> Self {
+    pub fn with_cluster_file(cluster_file: &str) -> Self {
         let lab = Self::default();
         lab.render(cluster_file);
         lab
@@ -143,14 +142,14 @@ impl Lab {
     }
 
     /// Runs a program in the shared directory. It runs on the real machine, so it must touch no other files.
-    pub fn run(&self, program: impl AsRef<Path>, arguments: &[&str]) -> Ran {
+    pub fn run(&self, program: impl AsRef<Path>, arguments: &[&str]) -> CommandOutput {
         let program = program.as_ref();
         let label = format!("{} {}", program.display(), arguments.join(" "));
-        Ran::capture(label, Command::new(program).args(arguments).current_dir(self.share()))
+        CommandOutput::capture(label, Command::new(program).args(arguments).current_dir(self.share()))
     }
 
     /// Runs `joinwright` in the shared directory.
-    pub fn joinwright(&self, arguments: &[&str]) -> Ran {
+    pub fn joinwright(&self, arguments: &[&str]) -> CommandOutput {
         self.run(programs_directory().join("joinwright"), arguments)
     }
 
@@ -162,8 +161,8 @@ impl Lab {
     }
 
     /// Runs tests/lab/lab for this lab. `label` names the command in messages.
-    pub(crate) fn run_lab_script(&self, label: String, arguments: &[&str]) -> Ran {
-        Ran::capture(label, lab_script(&self.directory).args(arguments))
+    pub(crate) fn run_lab_script(&self, label: String, arguments: &[&str]) -> CommandOutput {
+        CommandOutput::capture(label, lab_script(&self.directory).args(arguments))
     }
 
     /// Boots a newly installed host at 10.77.0.`number` and fd00:77::`number`.

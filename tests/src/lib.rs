@@ -23,16 +23,15 @@ mod lab;
 /// Sets up a pod network, and tests it with pods.
 mod pod_network;
 
-pub use check_run::{Checked, FORMING, MACHINE};
-pub use cluster::{ENDPOINT, KUBERNETES, cluster_file, with_token};
-pub use command::Ran;
-pub use etcd_writer::Writer;
+pub use check_run::{CheckRun, INCOMPLETE_CLUSTER_CHECKS, MACHINE_DEPENDENT_CHECKS};
+pub use cluster::{ENDPOINT, KUBERNETES_VERSION, cluster_file, with_bootstrap_token};
+pub use command::CommandOutput;
+pub use etcd_writer::EtcdWriter;
 pub use host::Host;
 pub use lab::{Lab, cache, repository};
 
 /// Calls `work` for each item on a thread of its own, and returns the results in the order of the items.
-//@rename in_parallel
-pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
@@ -46,7 +45,7 @@ mod tests {
     fn every_test_program_is_in_a_part() {
         let mut cargo = std::process::Command::new(env!("CARGO"));
         cargo.args(["metadata", "--no-deps", "--format-version=1"]);
-        let metadata = crate::Ran::capture("cargo metadata".to_owned(), &mut cargo).json();
+        let metadata = crate::CommandOutput::capture("cargo metadata".to_owned(), &mut cargo).json();
         let words_of_parts: Vec<_> = include_str!("../parts").split_whitespace().collect();
 
         for package in metadata["packages"].as_array().unwrap() {

@@ -3,8 +3,8 @@
 //! A node's report that it has joined a cluster is a veto against initialising a new one.
 
 use joinwright_model::report::Status::{Fail, Pass};
-use joinwright_tests::five_nodes::{WORKER, fresh, pretend_to_have_joined};
-use joinwright_tests::{ENDPOINT, Host, Lab, at_once, cluster_file};
+use joinwright_tests::five_nodes::{WORKER, boot_with_images, pretend_to_have_joined};
+use joinwright_tests::{ENDPOINT, Host, Lab, cluster_file, in_parallel};
 
 use crate::{WITH_SYSTEMD_ETCD, assert_no_etcd_data, bootstrap_command_killed_at};
 
@@ -17,15 +17,15 @@ fn two_node_cluster_file() -> String {
 /// Starts the worker's agent, and makes it report that it has joined a cluster.
 fn start_vetoing_agent(worker: &Host<'_>) {
     worker.apply();
-    worker.serve();
+    worker.start_service();
     pretend_to_have_joined(worker);
 }
 
 #[test]
 fn a_veto_outlasts_the_node_that_made_it() {
-    let lab = Lab::rendering(&two_node_cluster_file());
-    let cp1 = fresh(&lab, "cp1", 11);
-    let w1 = fresh(&lab, "w1", 21);
+    let lab = Lab::with_cluster_file(&two_node_cluster_file());
+    let cp1 = boot_with_images(&lab, "cp1", 11);
+    let w1 = boot_with_images(&lab, "w1", 21);
     start_vetoing_agent(&w1);
 
     // w1 is switched off while cp1's `bootstrap` is waiting because of it. cp1 keeps waiting.
@@ -42,14 +42,14 @@ fn a_veto_outlasts_the_node_that_made_it() {
     cp1.reboot();
     cp1.bootstrap("--timeout 1s --found")
         .exits(3)
-        .says("w1 has joined it")
-        .says("reset --local");
+        .prints("w1 has joined it")
+        .prints("reset --local");
     assert_no_etcd_data(&cp1);
 
     // `reset` deletes the veto. Within a day of the first render, cp1 then goes ahead without --found.
     cp1.agent("reset --local --yes").exits(0);
     cp1.run(&bootstrap_command_killed_at(&cp1, "etcd-started"))
-        .says("started etcd");
+        .prints("started etcd");
 }
 
 #[test]
@@ -59,23 +59,23 @@ fn a_veto_that_one_control_plane_has_seen_holds_for_the_others() {
         ("cp2", 12, WITH_SYSTEMD_ETCD),
         ("w1", 21, WORKER),
     ];
-    let lab = Lab::rendering(&cluster_file(&nodes));
+    let lab = Lab::with_cluster_file(&cluster_file(&nodes));
     let [cp1, cp2, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
     start_vetoing_agent(&w1);
 
     // Only cp2 hears from w1, and it passes the veto on to cp1.
-    cp2.bootstrap("--timeout 1s").exits(3).says("w1 has joined it");
+    cp2.bootstrap("--timeout 1s").exits(3).prints("w1 has joined it");
     w1.cut_power();
     cp1.bootstrap("--timeout 1s")
         .exits(3)
-        .says("w1 has joined it, as was reported earlier to cp2");
+        .prints("w1 has joined it, as was reported earlier to cp2");
     assert_no_etcd_data(&cp1);
 
     // Once every node reports that it is empty, the old cluster is known to be gone.
     w1.reinstall();
     w1.apply();
-    w1.serve();
-    cp1.bootstrap("--timeout 1s").exits(3).says("started etcd");
+    w1.start_service();
+    cp1.bootstrap("--timeout 1s").exits(3).prints("started etcd");
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn after_the_first_day_init_waits_for_another_node_and_a_replaced_cluster_is_not
     let w1 = lab.boot("w1", 21);
     backdate_first_render(&cp1);
     lab.render(&two_node_cluster_file());
-    at_once(&[&cp1, &w1], |host| {
+    in_parallel(&[&cp1, &w1], |host| {
         host.import_images();
         host.bootstrap("").exits(0);
     });
@@ -93,20 +93,20 @@ fn after_the_first_day_init_waits_for_another_node_and_a_replaced_cluster_is_not
 
     // cp1 is reinstalled while w1 is off, so no node can tell it whether a cluster exists.
     w1.cut_power();
-    let cp1 = fresh(&lab, "cp1", 11);
+    let cp1 = boot_with_images(&lab, "cp1", 11);
     cp1.bootstrap("--timeout 1s")
         .exits(3)
-        .says("no other node answers")
-        .says("--found");
+        .prints("no other node answers")
+        .prints("--found");
     assert_no_etcd_data(&cp1);
 
     // --found initialises a new cluster all the same. w1 notices that when it comes back.
     cp1.bootstrap("--found").exits(0);
     w1.reboot();
     cp1.wait_until("kubectl --kubeconfig /etc/kubernetes/admin.conf get node w1");
-    in_original_cluster.finds("cluster.identity", Pass, &[]);
+    in_original_cluster.assert_finding("cluster.identity", Pass, &[]);
     w1.check("--only cluster.identity")
-        .finds("cluster.identity", Fail, &["has been replaced"]);
+        .assert_finding("cluster.identity", Fail, &["has been replaced"]);
 }
 
 /// Makes the first render seem two days old, with OpenSSL on `host`. The agent takes that date from the agents' CA.

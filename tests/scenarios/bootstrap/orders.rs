@@ -2,29 +2,31 @@
 //!
 //! The `five_nodes` tests cover the usual case, in which the hosts start together and etcd is stacked.
 
-use joinwright_tests::five_nodes::{STACKED, assert_formed, boot, cluster_id, file, fresh};
-use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once};
+use joinwright_tests::five_nodes::{
+    STACKED, assert_formed, boot_five_nodes, boot_with_images, cluster_id, five_node_cluster_file,
+};
+use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, in_parallel};
 
 use crate::WITH_SYSTEMD_ETCD;
 
 /// Boots a load balancer and five hosts, bootstraps the hosts with `start`, and asserts that they form a cluster.
 /// Returns the load balancer, which has kubectl, and the hosts.
 fn form_cluster(lab: &Lab, start: fn(&[Host<'_>; 5])) -> (Host<'_>, [Host<'_>; 5]) {
-    let admin = lab.balancer(&[11, 12, 13]);
-    let hosts = boot(lab);
+    let admin = lab.boot_load_balancer(&[11, 12, 13]);
+    let hosts = boot_five_nodes(lab);
     start(&hosts);
     assert_formed(&admin, &hosts);
     (admin, hosts)
 }
 
 fn start_together(hosts: &[Host<'_>; 5]) {
-    at_once(hosts, |host| host.bootstrap("").exits(0));
+    in_parallel(hosts, |host| host.bootstrap("").exits(0));
 }
 
 fn start_behind_firewalls(hosts: &[Host<'_>; 5]) {
     let firewalls = ["firewalld", "ufw", "nftables", "iptables", "firewalld"];
     for (host, firewall) in hosts.iter().zip(firewalls) {
-        host.turn_on(firewall);
+        host.enable_firewall(firewall);
     }
     start_together(hosts);
 }
@@ -43,32 +45,35 @@ fn start_in_reverse(hosts: &[Host<'_>; 5]) {
 
 #[test]
 fn with_systemd_etcd_control_planes_are_replaced_without_losing_a_write() {
-    let lab = Lab::rendering(&file(WITH_SYSTEMD_ETCD, &[]));
+    let lab = Lab::with_cluster_file(&five_node_cluster_file(WITH_SYSTEMD_ETCD, &[]));
     let (admin, hosts) = form_cluster(&lab, start_together);
     let [cp1, cp2, cp3, ..] = &hosts;
     let original_id = cluster_id(&admin);
-    let writer = Writer::start(cp2, &[12, 13]);
+    let writer = EtcdWriter::start(cp2, &[12, 13]);
 
     // The founder is reinstalled. It joins again once --repair has removed its old etcd member.
-    fresh(&lab, "cp1", 11).bootstrap("").exits(1).says("--repair");
+    boot_with_images(&lab, "cp1", 11)
+        .bootstrap("")
+        .exits(1)
+        .prints("--repair");
     cp1.bootstrap("--repair")
         .exits(0)
-        .says("as a learner")
-        .says("kubeadm join");
+        .prints("as a learner")
+        .prints("kubeadm join");
 
     // cp3 leaves by itself, and joins again.
     cp3.agent("reset --yes")
         .exits(0)
-        .says("from etcd")
-        .says("done: delete the Node cp3");
+        .prints("from etcd")
+        .prints("done: delete the Node cp3");
     cp3.bootstrap("").exits(0);
 
     // cp3 dies, and another control plane removes it.
     cp3.cut_power();
     cp1.agent("node remove cp3 --yes")
         .exits(0)
-        .says("from etcd")
-        .says("done: delete the Node cp3");
+        .prints("from etcd")
+        .prints("done: delete the Node cp3");
 
     writer.assert_nothing_is_lost();
     assert_eq!(cluster_id(&admin), original_id);
@@ -76,20 +81,20 @@ fn with_systemd_etcd_control_planes_are_replaced_without_losing_a_write() {
 
 #[test]
 fn with_systemd_etcd_hosts_may_start_in_reverse() {
-    let lab = Lab::rendering(&file(WITH_SYSTEMD_ETCD, &[]));
+    let lab = Lab::with_cluster_file(&five_node_cluster_file(WITH_SYSTEMD_ETCD, &[]));
     form_cluster(&lab, start_in_reverse);
 }
 
 #[test]
 fn with_stacked_etcd_hosts_may_start_in_reverse() {
-    let lab = Lab::rendering(&file(STACKED, &[]));
+    let lab = Lab::with_cluster_file(&five_node_cluster_file(STACKED, &[]));
     form_cluster(&lab, start_in_reverse);
 }
 
 #[test]
 fn a_cluster_forms_behind_firewalls_and_etcd_stays_closed_to_other_hosts() {
     for control_plane_roles in [WITH_SYSTEMD_ETCD, STACKED] {
-        let lab = Lab::rendering(&file(control_plane_roles, &[]));
+        let lab = Lab::with_cluster_file(&five_node_cluster_file(control_plane_roles, &[]));
         let (_, hosts) = form_cluster(&lab, start_behind_firewalls);
 
         let cp2 = &hosts[1];
@@ -98,7 +103,9 @@ fn a_cluster_forms_behind_firewalls_and_etcd_stays_closed_to_other_hosts() {
         assert!(!outsider.reaches(cp2, 2379), "etcd should stay closed");
 
         for host in &hosts {
-            host.check_when_settled().allowing(MACHINE).is_clean();
+            host.check_when_settled()
+                .allowing(MACHINE_DEPENDENT_CHECKS)
+                .assert_clean();
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Tests that `bootstrap` resumes after a power cut at each of its stages, and at kubeadm's phases.
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::five_nodes::{STACKED, WORKER, fresh};
-use joinwright_tests::{Host, Lab, MACHINE, cluster_file};
+use joinwright_tests::five_nodes::{STACKED, WORKER, boot_with_images};
+use joinwright_tests::{Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file};
 
 use crate::{WITH_SYSTEMD_ETCD, bootstrap_command_killed_at};
 
@@ -16,7 +16,7 @@ fn bootstrap_with_power_cuts(host: &Host<'_>, steps: &str) {
 
         let ended_by_itself = matches!(ran.code, Some(0..=3));
         assert!(!ended_by_itself, "bootstrap never reached {step}: {ran}");
-        assert_eq!(host.result()["outcome"], "unfinished");
+        assert_eq!(host.bootstrap_result()["outcome"], "unfinished");
 
         if step == "[kubeconfig]" {
             // A real power cut also loses the content of files that were not synced.
@@ -30,9 +30,9 @@ fn bootstrap_with_power_cuts(host: &Host<'_>, steps: &str) {
 /// Boots cp1, cp2 and w1, has `bootstrap_all` join them, and asserts that the cluster works.
 fn assert_cluster_forms(cp1_roles: &str, bootstrap_all: fn(&[Host<'_>; 3])) {
     let nodes = [("cp1", 11, cp1_roles), ("cp2", 12, STACKED), ("w1", 21, WORKER)];
-    let lab = Lab::rendering(&cluster_file(&nodes));
-    let admin = lab.balancer(&[11, 12]);
-    let hosts = nodes.map(|(name, number, _)| fresh(&lab, name, number));
+    let lab = Lab::with_cluster_file(&cluster_file(&nodes));
+    let admin = lab.boot_load_balancer(&[11, 12]);
+    let hosts = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
     let [_, cp2, w1] = &hosts;
 
     // This starts cp2's agent, which has to answer before cp1 initialises the cluster.
@@ -43,9 +43,9 @@ fn assert_cluster_forms(cp1_roles: &str, bootstrap_all: fn(&[Host<'_>; 3])) {
     admin.assert_pods_talk(w1, cp2);
     for host in &hosts {
         host.check_when_settled()
-            .finds("cluster.node", Pass, &[])
-            .allowing(MACHINE)
-            .is_clean();
+            .assert_finding("cluster.node", Pass, &[])
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
     }
 }
 

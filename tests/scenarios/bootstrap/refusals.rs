@@ -8,7 +8,7 @@ use crate::{assert_no_etcd_data, bootstrap_command_killed_at};
 /// Asserts how result.json says that the host's last `bootstrap` ended, and in which stage.
 #[track_caller]
 fn assert_result(host: &Host<'_>, outcome: &str, exit_code: i32, stage: &str) {
-    let result = host.result();
+    let result = host.bootstrap_result();
     assert_eq!(result["outcome"], outcome, "{result}");
     assert_eq!(result["exitCode"], exit_code, "{result}");
     assert_eq!(result["stage"], stage, "{result}");
@@ -16,7 +16,7 @@ fn assert_result(host: &Host<'_>, outcome: &str, exit_code: i32, stage: &str) {
 
 #[test]
 fn unsafe_or_impossible_bootstraps_stop_and_say_why() {
-    let lab = Lab::rendering(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
+    let lab = Lab::with_cluster_file(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
     let w1 = lab.boot("w1", 21);
     a_worker_stops_before_kubeadm(&w1);
 
@@ -28,24 +28,24 @@ fn unsafe_or_impossible_bootstraps_stop_and_say_why() {
 /// Each fault stops `bootstrap` in a later stage than the one before.
 fn a_worker_stops_before_kubeadm(w1: &Host<'_>) {
     // The bundle does not exist.
-    w1.agent("bootstrap /no/such").exits(2).says("no node.json");
+    w1.agent("bootstrap /no/such").exits(2).prints("no node.json");
     assert_result(w1, "failed", 2, "bundle");
 
     // The bundle is another node's.
     w1.agent("bootstrap /lab/share/out/nodes/cp1")
         .exits(1)
-        .says("This host is w1");
+        .prints("This host is w1");
     assert_result(w1, "failed", 1, "apply");
 
     // An earlier join has left a file behind.
     w1.sh("mkdir -p /etc/kubernetes
            touch /etc/kubernetes/kubelet.conf");
-    w1.bootstrap("").exits(1).says("join.leftovers");
+    w1.bootstrap("").exits(1).prints("join.leftovers");
     assert_result(w1, "failed", 1, "host");
     w1.sh("rm /etc/kubernetes/kubelet.conf");
 
     // The control plane is off. That may change, so `bootstrap` waits until its timeout.
-    w1.bootstrap("--timeout 1s").exits(3).says("cp1's agent: down");
+    w1.bootstrap("--timeout 1s").exits(3).prints("cp1's agent: down");
     assert_result(w1, "timed-out", 3, "kubeadm");
     w1.sh("test ! -e /var/lib/kubelet/config.yaml");
 }
@@ -55,7 +55,7 @@ fn a_running_kubelet_holds_up_init(cp1: &Host<'_>, w1: &Host<'_>) {
     w1.sh("systemctl stop joinwright-agent
            systemd-run --unit listener socat TCP-LISTEN:10250,fork /dev/null");
     w1.wait_until("ss -Hltn sport = 10250 | grep .");
-    cp1.bootstrap("--timeout 1s").exits(3).says("its kubelet is running");
+    cp1.bootstrap("--timeout 1s").exits(3).prints("its kubelet is running");
 
     w1.sh("systemctl stop listener
            systemctl start joinwright-agent");
@@ -63,23 +63,23 @@ fn a_running_kubelet_holds_up_init(cp1: &Host<'_>, w1: &Host<'_>) {
 
 /// cp1 is killed early in `kubeadm init`, and w1 joins another cluster meanwhile. cp1 must not resume.
 fn an_interrupted_init_does_not_resume_beside_another_cluster(cp1: &Host<'_>, w1: &Host<'_>) {
-    cp1.lab.balancer(&[11]);
+    cp1.lab.boot_load_balancer(&[11]);
     cp1.import_images();
     cp1.run(&bootstrap_command_killed_at(cp1, "[etcd]"))
-        .says("[kubeconfig]");
+        .prints("[kubeconfig]");
     pretend_to_have_joined(w1);
 
     // pgrep exits with 1 once kubeadm has ended.
     cp1.wait_until("(pgrep -x kubeadm || echo exit $?) | grep -x 'exit 1'");
     cp1.bootstrap("--timeout 1s --found")
         .exits(3)
-        .says("w1 has joined it")
-        .says("reset --local");
+        .prints("w1 has joined it")
+        .prints("reset --local");
 
     // With etcd data on the host, `reset` needs --local, and it keeps the data.
     cp1.sh("install -D /dev/null /var/lib/etcd/member/wal/0-0.wal");
-    cp1.agent("reset --yes").exits(1).says("--local");
-    cp1.agent("reset --local --yes").exits(0).says("move etcd's data");
+    cp1.agent("reset --yes").exits(1).prints("--local");
+    cp1.agent("reset --local --yes").exits(0).prints("move etcd's data");
 }
 
 #[test]
@@ -90,30 +90,30 @@ fn etcd_is_initialised_only_if_every_node_reports_that_it_is_empty() {
         ("cp1", 11, STACKED),
         ("w1", 21, WORKER),
     ];
-    let lab = Lab::rendering(&cluster_file(&nodes));
+    let lab = Lab::with_cluster_file(&cluster_file(&nodes));
     let [e1, e2, cp1, w1] = nodes.map(|(name, number, _)| lab.boot(name, number));
 
     // No other agent runs yet.
     e1.bootstrap("--timeout 1s")
         .exits(3)
-        .says("cannot tell whether a cluster exists")
-        .says("--found");
+        .prints("cannot tell whether a cluster exists")
+        .prints("--found");
 
     // A worker has joined. The bundle of an etcd-only host lists no workers, so e1 has to learn this from cp1.
     for host in [&e2, &cp1, &w1] {
         host.apply();
-        host.serve();
+        host.start_service();
     }
     pretend_to_have_joined(&w1);
     e1.bootstrap("--timeout 1s --found")
         .exits(3)
-        .says("the cluster already exists")
-        .says("w1 has joined it");
+        .prints("the cluster already exists")
+        .prints("w1 has joined it");
     assert_no_etcd_data(&e1);
 
     // Every node is empty. e1 starts etcd, and times out because it has no quorum until e2 starts too.
     w1.sh("rm /etc/kubernetes/kubelet.conf");
-    e1.bootstrap("--timeout 1s").exits(3).says("started etcd");
+    e1.bootstrap("--timeout 1s").exits(3).prints("started etcd");
     e2.bootstrap("").exits(0);
     e1.bootstrap("").exits(0);
 
@@ -130,7 +130,7 @@ fn reset_deletes_nothing_that_other_software_uses() {
 
     // kubeadm has never run here, so the bridge belongs to something else.
     host.sh("ip link add cni0 type bridge");
-    host.agent("reset --yes").exits(0).says("No change");
+    host.agent("reset --yes").exits(0).prints("No change");
 
     // kubeadm has run, but a systemd etcd keeps its key in a folder that `kubeadm reset` would empty.
     host.sh(r"install -D /dev/null /var/lib/kubelet/config.yaml
@@ -141,6 +141,6 @@ fn reset_deletes_nothing_that_other_software_uses() {
               systemctl enable etcd");
     host.agent("reset --yes")
         .exits(1)
-        .says("etcd.service uses /etc/kubernetes/pki/etcd/server.key");
+        .prints("etcd.service uses /etc/kubernetes/pki/etcd/server.key");
     host.sh("ip link show cni0");
 }

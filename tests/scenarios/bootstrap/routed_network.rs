@@ -3,15 +3,15 @@
 //! The same cluster then serves to test the advice for a changed kubelet setting.
 
 use joinwright_model::report::Status::{Pass, Warn};
-use joinwright_tests::five_nodes::{apply, fresh};
-use joinwright_tests::{FORMING, Host, Lab, MACHINE, at_once, cluster_file};
+use joinwright_tests::five_nodes::{apply_and_wait_for_service, boot_with_images};
+use joinwright_tests::{Host, INCOMPLETE_CLUSTER_CHECKS, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel};
 
 use crate::WITH_SYSTEMD_ETCD;
 
 /// Asserts that the report of the host's last `bootstrap` has a warning that contains `text`.
 #[track_caller]
 fn assert_bootstrap_warned(host: &Host<'_>, text: &str) {
-    let result = host.result();
+    let result = host.bootstrap_result();
     let findings = result["report"]["findings"].as_array().unwrap();
     let has_warning = findings
         .iter()
@@ -28,10 +28,10 @@ fn bootstrap_waits_for_the_load_balancer_but_not_for_a_dead_peer() {
         ("w1", 21, "roles: worker, kubeletConfiguration: {maxPods: 42}"),
     ];
     let file = cluster_file(&nodes);
-    let lab = Lab::rendering(&file);
+    let lab = Lab::with_cluster_file(&file);
     lab.route_between_hosts();
-    let admin = lab.balancer(&[11, 12, 13]);
-    let hosts = nodes.map(|(name, number, _)| fresh(&lab, name, number));
+    let admin = lab.boot_load_balancer(&[11, 12, 13]);
+    let hosts = nodes.map(|(name, number, _)| boot_with_images(&lab, name, number));
 
     init_waits_for_the_load_balancer(&admin, &hosts[..3]);
     a_dead_control_plane_is_only_a_warning(&admin, &hosts);
@@ -46,7 +46,7 @@ fn init_waits_for_the_load_balancer(admin: &Host<'_>, control_planes: &[Host<'_>
     admin.sh("systemctl stop haproxy");
 
     std::thread::scope(|scope| {
-        let bootstraps = scope.spawn(|| at_once(control_planes, |host| host.bootstrap("")));
+        let bootstraps = scope.spawn(|| in_parallel(control_planes, |host| host.bootstrap("")));
 
         // 141 means that journalctl got SIGPIPE, because grep stopped at its first match.
         let first_match = cp1.wait_until(
@@ -89,7 +89,7 @@ fn a_stopped_etcd_member_holds_up_only_its_own_host(hosts: &[Host<'_>; 4]) {
     assert_bootstrap_warned(cp1, "etcd on cp2 does not answer");
     cp2.bootstrap("--timeout 1s")
         .exits(3)
-        .says("etcd on cp2 does not answer");
+        .prints("etcd on cp2 does not answer");
 
     cp2.sh("systemctl start etcd");
 }
@@ -98,11 +98,11 @@ fn a_stopped_etcd_member_holds_up_only_its_own_host(hosts: &[Host<'_>; 4]) {
 fn following_the_advice_loses_no_setting(lab: &Lab, hosts: &[Host<'_>; 4], file: &str) {
     let [cp1, _, _, w1] = hosts;
     lab.render(&file.replace("imageGCHighThresholdPercent: 100", "imageGCHighThresholdPercent: 99"));
-    at_once(hosts, apply);
+    in_parallel(hosts, apply_and_wait_for_service);
 
-    let checked = cp1
-        .check("--only drift.settings")
-        .finds("drift.settings", Warn, &["imageGCHighThresholdPercent"]);
+    let checked =
+        cp1.check("--only drift.settings")
+            .assert_finding("drift.settings", Warn, &["imageGCHighThresholdPercent"]);
     let advice = checked.finding("drift.settings").advice.as_ref().unwrap();
     let quoted_commands: Vec<_> = advice.split('`').skip(1).step_by(2).collect();
     let [upload_settings, update_node] = quoted_commands[..] else {
@@ -129,8 +129,8 @@ fn the_uploaded_settings_keep_coredns_disabled(cp1: &Host<'_>) {
     assert_eq!(deployments, "");
 
     cp1.check_when_settled()
-        .finds("drift.settings", Pass, &[])
-        .allowing(MACHINE)
-        .allowing(FORMING)
-        .is_clean();
+        .assert_finding("drift.settings", Pass, &[])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .allowing(INCOMPLETE_CLUSTER_CHECKS)
+        .assert_clean();
 }

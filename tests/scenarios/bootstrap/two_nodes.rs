@@ -2,18 +2,18 @@
 
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use joinwright_tests::five_nodes::{STACKED, WORKER, fresh};
-use joinwright_tests::{Host, Lab, at_once, cluster_file};
+use joinwright_tests::five_nodes::{STACKED, WORKER, boot_with_images};
+use joinwright_tests::{Host, Lab, cluster_file, in_parallel};
 
 /// Held by the test that is using the cluster.
 static CLUSTER_LOCK: Mutex<()> = Mutex::new(());
 
 /// The cluster, which the first test to need it sets up.
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
-    let lab = Lab::rendering(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
-    lab.balancer(&[11]);
-    let hosts = [fresh(&lab, "cp1", 11), fresh(&lab, "w1", 21)];
-    at_once(&hosts, |host| host.bootstrap("").exits(0));
+    let lab = Lab::with_cluster_file(&cluster_file(&[("cp1", 11, STACKED), ("w1", 21, WORKER)]));
+    lab.boot_load_balancer(&[11]);
+    let hosts = [boot_with_images(&lab, "cp1", 11), boot_with_images(&lab, "w1", 21)];
+    in_parallel(&hosts, |host| host.bootstrap("").exits(0));
     lab
 });
 
@@ -130,9 +130,9 @@ fn a_host_that_died_with_a_fast_clock_can_rejoin() {
         w1.cut_power();
         set_lease_renew_time(admin, "2999-01-01T00:00:00");
 
-        fresh(w1.lab, "w1", 21)
+        boot_with_images(w1.lab, "w1", 21)
             .bootstrap("--timeout 3m")
             .exits(0)
-            .says("kubeadm join");
+            .prints("kubeadm join");
     });
 }

@@ -51,7 +51,7 @@ fn set_up_jump_to_w1(workstation: &Host<'_>) {
 
 /// Returns the host's state, and any file that the collection has uploaded and not removed.
 fn state_with_uploads(host: &Host<'_>) -> String {
-    host.state() + &host.sh("find /usr/local /run /home -mindepth 1 -path '*joinwright*' -o -name bundle")
+    host.dump_state() + &host.sh("find /usr/local /run /home -mindepth 1 -path '*joinwright*' -o -name bundle")
 }
 
 fn the_inventory_groups_the_nodes_by_role(workstation: &Host<'_>) {
@@ -67,8 +67,8 @@ fn the_inventory_groups_the_nodes_by_role(workstation: &Host<'_>) {
 fn a_dry_run_shows_the_changes_and_no_secret(workstation: &Host<'_>) {
     let playbook = run_playbook(workstation, "bootstrap --check --diff --limit cp1,w1 -vvv")
         .exits(0)
-        .says("+ETCD_NAME=")
-        .says("* install containerd");
+        .prints("+ETCD_NAME=")
+        .prints("* install containerd");
     assert_eq!(changed_hosts(&playbook), ["cp1", "w1"]);
     assert_no_secret(workstation.lab, &playbook.to_string());
 }
@@ -77,13 +77,13 @@ fn a_failed_check_is_shown_and_is_not_a_change(workstation: &Host<'_>) {
     let arguments = "check --limit w1 -e joinwright_check_only=runtime.kubernetes -e joinwright_check_wait=0";
     let playbook = run_playbook(workstation, arguments)
         .exits(2)
-        .says("\nFAIL runtime.kubernetes: kubeadm is not installed");
+        .prints("\nFAIL runtime.kubernetes: kubeadm is not installed");
     assert!(changed_hosts(&playbook).is_empty());
 }
 
 fn another_nodes_bundle_is_refused(workstation: &Host<'_>) {
     let arguments = "bootstrap --limit w1 -e joinwright_bundle=/lab/share/out/archives/cp1.tar.gz";
-    run_playbook(workstation, arguments).exits(2).says("This host is w1");
+    run_playbook(workstation, arguments).exits(2).prints("This host is w1");
 }
 
 fn an_agent_with_the_wrong_checksum_is_refused(workstation: &Host<'_>, file: &str) {
@@ -91,7 +91,7 @@ fn an_agent_with_the_wrong_checksum_is_refused(workstation: &Host<'_>, file: &st
     workstation.lab.render(&with_wrong_agent_url);
     run_playbook(workstation, "bootstrap --limit w1")
         .exits(2)
-        .says("does not have the SHA-256");
+        .prints("does not have the SHA-256");
 }
 
 /// With `packages: false`, `bootstrap` installs the agent and sets the hostname, and then fails for lack of kubeadm.
@@ -99,8 +99,8 @@ fn a_failed_bootstrap_gives_advice_and_removes_its_uploads(workstation: &Host<'_
     workstation.lab.render(&with_packages(file, "false"));
     let playbook = run_playbook(workstation, "bootstrap --limit w1 -vvv")
         .exits(2)
-        .says("\nFAIL runtime.kubernetes")
-        .says("> Install the package");
+        .prints("\nFAIL runtime.kubernetes")
+        .prints("> Install the package");
 
     let journal = w1.sh("journalctl");
     assert_no_secret(workstation.lab, &format!("{playbook}{journal}"));

@@ -36,8 +36,10 @@ fn a_failure_shows_in_the_status_and_the_next_boot_tries_again() {
 /// Waits for cloud-init, and asserts that it has failed, that its log gives `cause`, and that the log holds no secret.
 #[track_caller]
 fn assert_cloud_init_fails(host: &Host<'_>, cause: &str) {
-    host.run("cloud-init status --wait --long").exits(1).says("joinwright");
-    let log = host.run("cat /var/log/cloud-init*.log").says(cause);
+    host.run("cloud-init status --wait --long")
+        .exits(1)
+        .prints("joinwright");
+    let log = host.run("cat /var/log/cloud-init*.log").prints(cause);
     assert_no_secret(host.lab, &log.stdout);
 }
 
@@ -73,7 +75,7 @@ fn the_seed_works_as_vendor_data_and_keeps_the_hostname(w1: &Host<'_>) {
     w1.reboot();
 
     assert_cloud_init_fails(w1, "kubeadm is not installed");
-    assert_eq!(w1.result()["changes"].to_string(), "[]");
+    assert_eq!(w1.bootstrap_result()["changes"].to_string(), "[]");
     assert_eq!(
         w1.sh("cloud-init schema --system >&2; hostname; cat /etc/hostname"),
         "w1.example\nw1.example"
@@ -83,10 +85,10 @@ fn the_seed_works_as_vendor_data_and_keeps_the_hostname(w1: &Host<'_>) {
 fn no_boot_tries_again_after_a_reset(w1: &Host<'_>) {
     w1.agent("reset --yes --node cp1")
         .exits(1)
-        .says("this host is w1.example, not cp1");
+        .prints("this host is w1.example, not cp1");
     w1.agent("reset --yes --node w1.example")
         .exits(0)
-        .says("keep cloud-init from joining");
+        .prints("keep cloud-init from joining");
 
     w1.reboot();
     w1.sh("cloud-init status --wait; test ! -e /var/lib/joinwright/result.json");

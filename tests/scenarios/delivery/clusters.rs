@@ -1,6 +1,6 @@
 //! Tests that Ansible and cloud-init each turn bare hosts into a cluster, and then add and remove nodes.
 
-use joinwright_tests::{Host, at_once};
+use joinwright_tests::{Host, in_parallel};
 
 use crate::site::*;
 
@@ -51,7 +51,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
     site.lab.render(&site.cluster_file(&nodes[1..4]));
     run_playbook(&workstation, "bootstrap").exits(0);
     assert_eq!(node_names(&workstation), "cp2 cp3 w1");
-    cp2.agent("etcd status").says("2 of 2 voters live");
+    cp2.agent("etcd status").prints("2 of 2 voters live");
 
     installing_and_purging_the_agents_package_leaves_cp2_running(&workstation, &cp2);
 }
@@ -60,7 +60,7 @@ fn ansible_forms_grows_and_shrinks_a_cluster() {
 fn one_playbook_run_forms_the_cluster(workstation: &Host<'_>) {
     let playbook = run_playbook(workstation, "bootstrap --forks 2 --diff -vvv")
         .exits(0)
-        .says("Install flannel");
+        .prints("Install flannel");
     assert_eq!(changed_hosts(&playbook), ["cp1", "cp2", "cp3", "w1"]);
     assert_eq!(node_names(workstation), "cp1 cp2 cp3 w1");
     assert_no_secret(workstation.lab, &playbook.to_string());
@@ -82,7 +82,7 @@ fn a_joined_node_keeps_its_packages_and_processes(workstation: &Host<'_>, w1: &H
         .replace("containerd: 1.7", "containerd: 2")
         .replace("proxy: ", "x-proxy: ");
     workstation.lab.render(&changed_file);
-    run_playbook(workstation, "bootstrap --limit w1 -e joinwright_timeout=1s").says("systemctl restart containerd");
+    run_playbook(workstation, "bootstrap --limit w1 -e joinwright_timeout=1s").prints("systemctl restart containerd");
 
     assert_eq!(w1.sh(show_pids_and_packages), before);
 }
@@ -90,7 +90,7 @@ fn a_joined_node_keeps_its_packages_and_processes(workstation: &Host<'_>, w1: &H
 fn a_dry_run_does_not_remove_cp1(workstation: &Host<'_>) {
     let playbook = run_playbook(workstation, "remove_node -e joinwright_remove=cp1 --check --diff")
         .exits(0)
-        .says("* delete the Node cp1");
+        .prints("* delete the Node cp1");
     assert_eq!(changed_hosts(&playbook), ["cp1"]);
     assert_eq!(node_names(workstation), "cp1 cp2 cp3 w1 w2");
 }
@@ -112,7 +112,7 @@ fn the_dead_w2_is_removed(workstation: &Host<'_>, w2: &Host<'_>) {
         "remove_node -e joinwright_remove=w2 -e joinwright_drain=false",
     )
     .exits(0)
-    .says("If the host is alive");
+    .prints("If the host is alive");
 }
 
 /// No Kubernetes component restarts, and without the agent the API server still comes back after a reboot.
@@ -147,7 +147,7 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     let first_hosts = &hosts[..4];
 
     // Form the cluster from seeds that hold the bundles.
-    at_once(first_hosts, |host| {
+    in_parallel(first_hosts, |host| {
         if host.name == "w1" {
             reboot_with_edited_seed(host, MAKE_PROXMOX_SEED);
         } else {
@@ -171,7 +171,7 @@ fn cloud_init_forms_grows_and_shrinks_a_cluster() {
     site.lab.render(&(site.cluster_file(&nodes) + &cloud_init));
     reboot_with_seed(w2);
     w2.wait_until("grep 'w2 is not in this control plane.s bundle' /var/log/cloud-init-output.log");
-    at_once(first_hosts, Host::apply);
+    in_parallel(first_hosts, Host::apply);
     wait_for_cloud_init(w2);
 
     // Remove cp3. Its seed must not join it again at the next boot.
@@ -191,13 +191,13 @@ fn wait_for_cloud_init(host: &Host<'_>) {
 
 /// Reboots a joined host with a new instance id and hostname in its seed. It must keep its name and stay healthy.
 fn a_new_instance_id_does_not_repeat_the_bootstrap(host: &Host<'_>, expected_warnings: &[&str]) {
-    let first_result = host.result();
+    let first_result = host.bootstrap_result();
     host.sh("echo '{instance-id: other, local-hostname: vm}' >/var/lib/cloud/seed/nocloud/meta-data");
     host.reboot();
     wait_for_cloud_init(host);
 
     assert_eq!(host.sh("hostname"), host.name);
-    assert_eq!(host.result(), first_result);
+    assert_eq!(host.bootstrap_result(), first_result);
     let checked = host.check("--only identity,drift,cluster.node --wait 120s");
-    assert_eq!(checked.only(expected_warnings).code, Some(0));
+    assert_eq!(checked.assert_only_problems(expected_warnings).code, Some(0));
 }

@@ -1,7 +1,7 @@
 //! Tests how `bootstrap` installs containerd, Kubernetes and etcd on a bare host. No node joins here.
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::{Host, KUBERNETES, Ran};
+use joinwright_tests::{CommandOutput, Host, KUBERNETES_VERSION};
 
 use crate::site::*;
 
@@ -11,7 +11,7 @@ const MISSING_VERSION_ERROR: &str = "no repository offers kubeadm 1.34.2, only 1
 
 /// Runs `bootstrap`, and has it killed when it reaches the stage or fail point with this name.
 #[track_caller]
-fn bootstrap_killed_at(host: &Host<'_>, fail_point: &str) -> Ran {
+fn bootstrap_killed_at(host: &Host<'_>, fail_point: &str) -> CommandOutput {
     let archive = format!("/lab/share/out/archives/{}.tar.gz", host.name);
     // `|| exit $?` turns the death by SIGKILL into an exit code.
     let script = format!("JOINWRIGHT_FAIL_AT={fail_point} joinwright-agent bootstrap {archive} || exit $?");
@@ -28,7 +28,7 @@ fn apt_installs_and_holds_the_planned_versions_and_no_etcd_starts() {
     let cp1 = site.lab.boot_bare("cp1", 11);
     cp1.bootstrap("--dry-run")
         .exits(4)
-        .says(&format!("install containerd 1.7, kubeadm {KUBERNETES}"));
+        .prints(&format!("install containerd 1.7, kubeadm {KUBERNETES_VERSION}"));
 
     // Interrupt the installation just after apt has finished.
     let interrupted_run = bootstrap_killed_at(&cp1, "packages-installed");
@@ -59,7 +59,7 @@ fn turning_packages_off_gives_up_the_installation(cp1: &Host<'_>, file: &str) {
     cp1.sh("mkdir /root/kept; cp -a --parents /etc/systemd/system /var/lib/joinwright /root/kept");
 
     cp1.lab.render(&with_packages(file, "false"));
-    bootstrap_killed_at(cp1, "apply").says("give up the installation");
+    bootstrap_killed_at(cp1, "apply").prints("give up the installation");
     let leftovers_and_etcd_state = cp1.sh(
         "find /etc/systemd/system /var/lib/joinwright -name '*installing*' -o -name packages.json
          systemctl is-enabled etcd || true",
@@ -78,7 +78,7 @@ fn the_packages_are_held_against_upgrades(cp1: &Host<'_>) {
     let version_after_upgrade = cp1.sh("set -a; . /etc/joinwright/proxy.env
          apt-get upgrade -qqy >/dev/null
          kubeadm version -o short");
-    assert_eq!(version_after_upgrade, format!("v{KUBERNETES}"));
+    assert_eq!(version_after_upgrade, format!("v{KUBERNETES_VERSION}"));
 }
 
 /// Left to itself, Debian's etcd package starts a cluster of one member, whose data would block the real cluster.
@@ -92,13 +92,15 @@ fn etcd_and_nftables_are_installed_but_disabled(cp1: &Host<'_>) {
 
 fn containerd_pulls_from_the_mirror_through_the_proxy(cp1: &Host<'_>) {
     cp1.check("--only runtime,network.proxy,drift.files --wait 60s")
-        .is_clean()
-        .finds("runtime.pause-image", Pass, &["pause:3.10.1"])
-        .finds("network.proxy", Pass, &["excluded"]);
+        .assert_clean()
+        .assert_finding("runtime.pause-image", Pass, &["pause:3.10.1"])
+        .assert_finding("network.proxy", Pass, &["excluded"]);
 
     // The mirror has only this image, so the command's exit code is not checked.
-    cp1.run(&format!("kubeadm config images pull --kubernetes-version {KUBERNETES}"))
-        .says("Pulled registry.k8s.io/kube-apiserver");
+    cp1.run(&format!(
+        "kubeadm config images pull --kubernetes-version {KUBERNETES_VERSION}"
+    ))
+    .prints("Pulled registry.k8s.io/kube-apiserver");
 }
 
 fn a_kubelet_of_another_version_is_replaced(cp1: &Host<'_>) {
@@ -106,7 +108,7 @@ fn a_kubelet_of_another_version_is_replaced(cp1: &Host<'_>) {
     cp1.sh(r"dpkg -i /lab/repository/deb/kubelet_*.99-*
           echo /usr/bin/kubelet >>/var/lib/dpkg/info/kubelet.list
           printf '#!/bin/sh\necho v1.34.99' | install /dev/stdin /usr/bin/kubelet");
-    bootstrap_killed_at(cp1, "host").says(&format!("installed kubelet {KUBERNETES}"));
+    bootstrap_killed_at(cp1, "host").prints(&format!("installed kubelet {KUBERNETES_VERSION}"));
 }
 
 #[test]
@@ -117,9 +119,9 @@ fn a_failed_installation_names_its_cause_and_leaves_nothing_behind() {
     let workstation = site.boot_workstation();
     let w1 = site.lab.boot_bare("w1", 21);
 
-    let with_missing_version = file.replace(KUBERNETES, MISSING_VERSION);
+    let with_missing_version = file.replace(KUBERNETES_VERSION, MISSING_VERSION);
     assert_bootstrap_fails_cleanly(&w1, &with_missing_version, MISSING_VERSION_ERROR);
-    assert_eq!(w1.result()["stage"], "packages");
+    assert_eq!(w1.bootstrap_result()["stage"], "packages");
 
     let with_wrong_url = file.replace("/repository/deb", "/typo");
     assert_bootstrap_fails_cleanly(&w1, &with_wrong_url, "does not have a Release file");
@@ -133,7 +135,7 @@ fn a_failed_installation_names_its_cause_and_leaves_nothing_behind() {
     // Another node's bundle is refused before anything is installed.
     w1.agent("bootstrap /lab/share/out/nodes/cp1")
         .exits(1)
-        .says("This host is w1");
+        .prints("This host is w1");
     assert_bootstrap_fails_cleanly(&w1, &with_packages(&file, "false"), "kubeadm is not installed");
 
     let with_right_key = with_repository_key(&file, "file:///lab/repository/key.asc");
@@ -154,7 +156,7 @@ fn assert_bootstrap_fails_cleanly(host: &Host<'_>, file: &str, cause: &str) {
     // Otherwise apt would use the package lists of the previous attempt.
     host.sh("rm -rf /var/lib/apt/lists/*");
 
-    let bootstrap = host.bootstrap("--timeout 60s").exits(1).says(cause);
+    let bootstrap = host.bootstrap("--timeout 60s").exits(1).prints(cause);
     assert_no_secret(host.lab, &bootstrap.to_string());
     let leftovers = host.sh("find /etc/apt/sources.list.d -type f; command -v containerd || true");
     assert_eq!(leftovers, "");
@@ -165,7 +167,7 @@ fn bootstrap_waits_for_an_unreachable_repository(workstation: &Host<'_>, w1: &Ho
     workstation.sh("systemctl stop proxy");
     w1.bootstrap("--timeout 25s")
         .exits(3)
-        .says("left), because a repository is out of reach");
+        .prints("left), because a repository is out of reach");
 
     w1.sh("agent=$(command -v joinwright-agent)
          systemd-run -u waiting -E JOINWRIGHT_FAIL_AT=host $agent bootstrap /lab/share/out/nodes/w1");
@@ -181,11 +183,11 @@ fn bootstrap_waits_for_an_unreachable_repository(workstation: &Host<'_>, w1: &Ho
 fn dnf_installs_and_holds_the_planned_versions() {
     let site = Site::new();
     let file = site.cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1", 21, WORKER)]);
-    site.lab.render(&file.replace(KUBERNETES, MISSING_VERSION));
+    site.lab.render(&file.replace(KUBERNETES_VERSION, MISSING_VERSION));
     site.boot_workstation();
     let w1 = site.lab.boot_bare("w1", 21);
     imitate_rocky_linux(&w1);
-    w1.bootstrap("").exits(1).says(MISSING_VERSION_ERROR);
+    w1.bootstrap("").exits(1).prints(MISSING_VERSION_ERROR);
 
     site.lab.render(&file);
     bootstrap_killed_at(&w1, "host");
@@ -194,12 +196,15 @@ fn dnf_installs_and_holds_the_planned_versions() {
     let versions_after_upgrade = w1.sh("set -a; . /etc/joinwright/proxy.env
          dnf -qy upgrade >/dev/null
          rpm -q --qf '%{version} ' kubeadm kubelet");
-    assert_eq!(versions_after_upgrade, format!("{KUBERNETES} {KUBERNETES}"));
+    assert_eq!(
+        versions_after_upgrade,
+        format!("{KUBERNETES_VERSION} {KUBERNETES_VERSION}")
+    );
     assert_eq!(
         w1.sh("cat /etc/dnf/dnf.conf"),
         "[main]\nexclude=kubelet containerd.io kubeadm"
     );
-    w1.check("--only runtime --wait 60s").is_clean();
+    w1.check("--only runtime --wait 60s").assert_clean();
 }
 
 /// Makes a Debian host call itself Rocky Linux, and sets up Debian's dnf and rpm. dnf already excludes the kubelet.

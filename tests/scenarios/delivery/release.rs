@@ -19,7 +19,7 @@ pub fn build_packages(lab: &Lab) {
 #[test]
 fn the_packages_run_the_service_and_removing_them_keeps_the_nodes_files() {
     let file = cluster_file(&[("cp1", 11, CONTROL_PLANE_WITH_ETCD), ("w1", 21, WORKER)]);
-    let lab = Lab::rendering(&file.replace("nodes:", "packages: false\nnodes:"));
+    let lab = Lab::with_cluster_file(&file.replace("nodes:", "packages: false\nnodes:"));
     build_packages(&lab);
     let w1 = lab.boot_bare("w1", 21);
     the_checksums_match_and_the_archived_agent_runs(&w1);
@@ -67,7 +67,7 @@ fn the_rpms_own_only_joinwrights_paths(host: &Host<'_>) {
 fn reinstall_agent(host: &Host<'_>, remove_command: &str, install_command: &str) {
     host.sh(&format!("{remove_command} joinwright-agent"));
     assert_eq!(host.state_of_unit("joinwright-agent"), "inactive");
-    host.check("--only drift.files").is_clean();
+    host.check("--only drift.files").assert_clean();
 
     let bundle = host.bundle();
     host.run(&format!("JOINWRIGHT_FAIL_AT=host joinwright-agent bootstrap {bundle}"));

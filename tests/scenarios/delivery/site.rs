@@ -3,7 +3,7 @@
 //! One host, the administrator's workstation, is also the package repository, the image registry, the proxy and the
 //! load balancer.
 
-use joinwright_tests::{ENDPOINT, Host, Lab, Ran, cluster_file, repository};
+use joinwright_tests::{CommandOutput, ENDPOINT, Host, Lab, cluster_file, repository};
 
 pub const CONTROL_PLANE_WITH_ETCD: &str = "roles: [control-plane, etcd]";
 pub const WORKER: &str = "roles: worker";
@@ -55,7 +55,7 @@ packages:
     ///
     /// Call it after the first render, because its kubectl needs the cluster's CA.
     pub fn boot_workstation(&self) -> Host<'_> {
-        let workstation = self.lab.balancer(&[11, 12, 13]);
+        let workstation = self.lab.boot_load_balancer(&[11, 12, 13]);
 
         let collection = repository().join("ansible");
         self.lab.run("cp", &["-r", collection.to_str().unwrap(), "."]).exits(0);
@@ -125,7 +125,7 @@ pub fn boot_with_ssh<'a>(workstation: &Host<'a>, name: &str, number: u8) -> Host
 }
 
 /// Runs one of the collection's playbooks. The first call installs the collection.
-pub fn run_playbook(workstation: &Host<'_>, name_and_arguments: &str) -> Ran {
+pub fn run_playbook(workstation: &Host<'_>, name_and_arguments: &str) -> CommandOutput {
     workstation.run(&format!(
         "export LC_ALL=C.UTF-8
          test -d /root/.ansible/collections || ansible-galaxy collection install --offline /lab/share/ansible
@@ -134,7 +134,7 @@ pub fn run_playbook(workstation: &Host<'_>, name_and_arguments: &str) -> Ran {
 }
 
 /// Returns the hosts that a playbook's recap shows as changed.
-pub fn changed_hosts(playbook: &Ran) -> Vec<&str> {
+pub fn changed_hosts(playbook: &CommandOutput) -> Vec<&str> {
     let recap_lines = playbook.stdout.lines().filter(|line| line.contains(": ok="));
     recap_lines
         .filter(|line| !line.contains("changed=0"))

@@ -1,7 +1,7 @@
 //! Tests snapshots, their timer, and the procedure in docs/etcd.md for restoring after a lost quorum.
 
 use joinwright_model::report::Status::{Pass, Warn};
-use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once, cluster_file};
+use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel};
 
 use crate::setup::*;
 
@@ -50,9 +50,9 @@ impl RestoreProcedure {
 
 #[test]
 fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = start_cluster(&lab, "current");
-    let writer = Writer::start(&e1, &[1]);
+    let writer = EtcdWriter::start(&e1, &[1]);
     let put = etcdctl(&e1, "put /big/$key");
     e1.sh(&format!(
         "for key in 1 2 3 4 5 6 7 8; do head -c 1000000 /dev/urandom | {put}; done"
@@ -65,23 +65,25 @@ fn the_documented_procedure_restores_every_key_after_a_lost_quorum() {
     // With e2 off and e3 wiped, there is no quorum, so `repair` cannot help.
     e2.cut_power();
     let e3 = install_member(&lab, e3.number, "current");
-    e1.agent("etcd repair --yes").exits(1).says("no quorum");
+    e1.agent("etcd repair --yes").exits(1).prints("no quorum");
 
     let procedure = RestoreProcedure::from_docs();
-    e1.run(procedure.save_snapshot).exits(0).says("no quorum is confirmed");
+    e1.run(procedure.save_snapshot)
+        .exits(0)
+        .prints("no quorum is confirmed");
     e2.reboot();
     for host in [&e1, &e2, &e3] {
         host.sh(procedure.stop_etcd);
     }
     procedure.restore_newest_snapshot(&e1);
-    at_once(&[&e2, &e3], |host| host.sh(procedure.join));
+    in_parallel(&[&e2, &e3], |host| host.sh(procedure.join));
 
     for host in [&e1, &e2, &e3] {
         assert_eq!(hash_of_all_keys(host), hash_before);
         host.check("--skip peer")
-            .finds("etcd.quorum", Pass, &["3 of 3"])
-            .allowing(MACHINE)
-            .is_clean();
+            .assert_finding("etcd.quorum", Pass, &["3 of 3"])
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
     }
 }
 
@@ -102,7 +104,7 @@ fn snapshots_are_private_verified_and_pruned(host: &Host<'_>) {
 
     host.run("script -qec 'joinwright-agent etcd snapshot --dir here' /dev/null")
         .exits(0)
-        .says("Saved and verified /here/");
+        .prints("Saved and verified /here/");
 }
 
 /// Returns a hash of every key and value, as this host's member serves them.
@@ -112,7 +114,7 @@ fn hash_of_all_keys(host: &Host<'_>) -> String {
 
 #[test]
 fn etcd_3_4_restores_its_snapshot() {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let [e1] = start_cluster(&lab, "3.4");
     e1.sh(&etcdctl(&e1, "put key kept"));
     e1.agent("etcd snapshot").exits(0);
@@ -145,9 +147,9 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     let with_snapshots = format!("{file}etcd: {{snapshots: {{interval: 1m, keep: 1, dir: '{folder}'}}}}");
     let without_snapshots = format!("{file}etcd: {{snapshots: false}}");
 
-    let lab = Lab::rendering(&without_snapshots);
+    let lab = Lab::with_cluster_file(&without_snapshots);
     let [e1] = start_cluster(&lab, "current");
-    let state_before = e1.state();
+    let state_before = e1.dump_state();
 
     // `apply` starts the timer, and `rollback` undoes that.
     lab.render(&with_snapshots);
@@ -155,7 +157,7 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     assert!(!e1.apply());
     assert!(is_timer_active(&e1));
     e1.agent("rollback").exits(0);
-    assert_eq!(e1.state(), state_before);
+    assert_eq!(e1.dump_state(), state_before);
     assert!(!is_timer_active(&e1));
 
     // A snapshot that fails is reported.
@@ -163,7 +165,7 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     e1.sh("ln -s /bin/false /usr/local/bin/joinwright-agent");
     e1.run("systemctl start joinwright-etcd-snapshot").exits(1);
     e1.check("--only etcd.snapshots")
-        .finds("etcd.snapshots", Warn, &["the last snapshot failed"]);
+        .assert_finding("etcd.snapshots", Warn, &["the last snapshot failed"]);
 
     // After a reboot, the timer saves a snapshot by itself, and only the newest is kept.
     e1.sh("ln -sf /lab/share/bin/joinwright-agent /usr/local/bin/");
@@ -173,9 +175,9 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
     e1.sh("systemctl start joinwright-etcd-snapshot");
     assert_eq!(e1.sh(&format!("ls -A '{folder}' | wc -l")), "1");
     e1.check("--skip peer,firewall.reachable")
-        .finds("etcd.snapshots", Pass, &["every 1m"])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("etcd.snapshots", Pass, &["every 1m"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 
     // Turning snapshots off removes the units.
     lab.render(&without_snapshots);
@@ -187,7 +189,7 @@ fn the_cluster_file_turns_the_timer_on_and_off() {
 #[test]
 fn snapshots_are_taken_by_default_once_there_is_data_and_never_make_the_kubelet_evict() {
     let file = cluster_file(&[("e1", 1, "roles: [control-plane, etcd]")]);
-    let lab = Lab::rendering(&file);
+    let lab = Lab::with_cluster_file(&file);
     // Only `apply` has run here, and the agent is not installed.
     let e1 = install_member(&lab, 1, "current");
     // On most hosts, and unlike in the lab, the snapshots share a file system with the kubelet.
@@ -202,7 +204,7 @@ fn snapshots_are_taken_by_default_once_there_is_data_and_never_make_the_kubelet_
     start_etcd(&[&e1]);
     e1.sh(take_snapshot);
     assert_eq!(count_snapshots(), "1");
-    e1.check("--only etcd.snapshots").is_clean();
+    e1.check("--only etcd.snapshots").assert_clean();
 
     // With this eviction threshold, there is no room for another snapshot.
     lab.render(&file.replace("nodefs.available: 100Mi", "nodefs.available: 99.99%"));

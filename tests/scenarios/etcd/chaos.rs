@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use joinwright_tests::{Host, Lab, Ran, Writer, at_once};
+use joinwright_tests::{CommandOutput, EtcdWriter, Host, Lab, in_parallel};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -108,7 +108,7 @@ impl Scenario {
     }
 
     /// Injects the faults, runs the two commands at once, and returns what each did.
-    fn run_commands_amid_faults(&self, hosts: &[&Host<'_>]) -> Vec<Ran> {
+    fn run_commands_amid_faults(&self, hosts: &[&Host<'_>]) -> Vec<CommandOutput> {
         std::thread::scope(|scope| {
             for (&(fault, delay), host) in self.faults.iter().zip(&hosts[1..]) {
                 // A removal by name starts only once every fault is in place.
@@ -122,7 +122,7 @@ impl Scenario {
                 }
             }
 
-            at_once(&[0, 1], |&index| {
+            in_parallel(&[0, 1], |&index| {
                 let command = match self.removals {
                     Some(targets) => format!("remove {}", hosts[targets[index]].name),
                     None => "repair".to_owned(),
@@ -159,7 +159,7 @@ impl Scenario {
 }
 
 /// Runs one seed's scenario, brings the cluster back to five members, and returns how many members were removed.
-fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &Writer<'_>) -> usize {
+fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &EtcdWriter<'_>) -> usize {
     let scenario = Scenario::from_seed(seed);
     let hosts: Vec<_> = scenario.order.iter().map(|&index| &all_hosts[index]).collect();
     let members_before = list_members(&all_hosts[0]);
@@ -175,10 +175,10 @@ fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &Writer<'_>) -> us
 
     // Every fault is still in place. If the faults alone leave a quorum, the commands must not have destroyed it.
     if scenario.leaves_quorum() {
-        writer.goes_on();
+        writer.wait_for_write();
     }
     scenario.undo_faults(&hosts);
-    writer.goes_on();
+    writer.wait_for_write();
 
     let removable = scenario.removable_positions();
     let survivor = (1..5).find(|position| !removable.contains(position)).unwrap();
@@ -202,13 +202,13 @@ fn run_scenario(seed: u64, all_hosts: &[Host<'_>; 5], writer: &Writer<'_>) -> us
 
 /// Runs the scenarios of these seeds one after another on one cluster, while a client keeps writing.
 fn assert_cluster_survives(release: &str, seeds: Range<u64>) {
-    let lab = Lab::rendering(&file_with_members(5));
+    let lab = Lab::with_cluster_file(&file_with_members(5));
     let hosts = start_cluster::<5>(&lab, release);
     for host in &hosts {
-        host.serve();
+        host.start_service();
     }
     let client = install_client(&lab);
-    let writer = Writer::start(&client, &ALL_MEMBERS);
+    let writer = EtcdWriter::start(&client, &ALL_MEMBERS);
 
     let removed: usize = seeds.clone().map(|seed| run_scenario(seed, &hosts, &writer)).sum();
 
@@ -225,7 +225,7 @@ fn no_live_member_and_no_quorum_is_lost() {
 #[cfg(feature = "full")]
 #[test]
 fn many_more_seeds_on_the_current_etcd() {
-    at_once(&[3..20, 20..38], |seeds| {
+    in_parallel(&[3..20, 20..38], |seeds| {
         assert_cluster_survives("current", seeds.clone())
     });
 }
@@ -233,5 +233,5 @@ fn many_more_seeds_on_the_current_etcd() {
 #[cfg(feature = "full")]
 #[test]
 fn many_more_seeds_on_etcd_3_4() {
-    at_once(&[38..49, 49..60], |seeds| assert_cluster_survives("3.4", seeds.clone()));
+    in_parallel(&[38..49, 49..60], |seeds| assert_cluster_survives("3.4", seeds.clone()));
 }

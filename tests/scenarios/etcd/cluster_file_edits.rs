@@ -1,7 +1,7 @@
 //! Tests that the agent refuses edits of the cluster file that would take etcd down.
 
 use joinwright_model::report::Status::Fail;
-use joinwright_tests::{Host, Lab, MACHINE, Ran};
+use joinwright_tests::{CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::setup::*;
 
@@ -11,7 +11,7 @@ fn file_with_data_dir(folder: &str) -> String {
 }
 
 /// Runs `apply` on this host's bundle. Unlike `Host::apply`, it may fail.
-fn try_apply(host: &Host<'_>, flags: &str) -> Ran {
+fn try_apply(host: &Host<'_>, flags: &str) -> CommandOutput {
     host.agent(&format!("apply {} {flags}", host.bundle()))
 }
 
@@ -23,12 +23,12 @@ fn write_test_key(host: &Host<'_>) {
 #[track_caller]
 fn assert_original_data_is_in_use(host: &Host<'_>) {
     assert_eq!(host.wait_until(&etcdctl(host, "get kept --print-value-only")), "yes");
-    host.check("--only etcd.data-dir,etcd.config").is_clean();
+    host.check("--only etcd.data-dir,etcd.config").assert_clean();
 }
 
 #[test]
 fn another_data_directory_is_refused_until_the_data_is_there() {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let [e1] = start_cluster(&lab, "current");
     write_test_key(&e1);
     lab.render(&file_with_data_dir("/srv/etcd"));
@@ -37,27 +37,27 @@ fn another_data_directory_is_refused_until_the_data_is_there() {
     let config_before = e1.sh("cat /etc/etcd/etcd.conf");
     e1.bootstrap("--timeout 1s")
         .exits(1)
-        .says("etcd.dataDir cannot change from /var/lib/etcd-data to /srv/etcd");
-    try_apply(&e1, "--dry-run").exits(1).says("move the data first");
+        .prints("etcd.dataDir cannot change from /var/lib/etcd-data to /srv/etcd");
+    try_apply(&e1, "--dry-run").exits(1).prints("move the data first");
     assert_eq!(e1.sh("systemctl stop etcd; cat /etc/etcd/etcd.conf"), config_before);
 
     // It is also refused while etcd is stopped.
-    let state_before = e1.state();
-    try_apply(&e1, "").exits(1).says("nothing was changed");
-    assert_eq!(e1.state(), state_before);
+    let state_before = e1.dump_state();
+    try_apply(&e1, "").exits(1).prints("nothing was changed");
+    assert_eq!(e1.dump_state(), state_before);
     e1.sh("test ! -e /srv/etcd");
 
     // Once the data has moved, the change is accepted, and going back is refused.
     e1.sh(&format!("mv {DATA_DIR} /srv/etcd"));
     assert!(e1.apply());
-    e1.agent("rollback").exits(1).says("nothing was changed");
+    e1.agent("rollback").exits(1).prints("nothing was changed");
     e1.reboot();
     assert_original_data_is_in_use(&e1);
 }
 
 #[test]
 fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is() {
-    let lab = Lab::rendering(&file_with_data_dir("/opt/first"));
+    let lab = Lab::with_cluster_file(&file_with_data_dir("/opt/first"));
     let [e1] = start_cluster(&lab, "current");
     write_test_key(&e1);
     lab.render(&file_with_data_dir("/srv/etcd"));
@@ -71,13 +71,13 @@ fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is(
     e1.sh("test ! -e /var/lib/joinwright/undo/000002.json");
     let advice = "set etcd.dataDir to /opt/first";
     e1.check("--only etcd")
-        .finds("etcd.data-dir", Fail, &["etcd's data is in /opt/first", advice]);
-    e1.bootstrap("--timeout 1s --found").exits(1).says("/opt/first");
+        .assert_finding("etcd.data-dir", Fail, &["etcd's data is in /opt/first", advice]);
+    e1.bootstrap("--timeout 1s --found").exits(1).prints("/opt/first");
     assert_eq!(e1.sh("ls /srv/etcd"), "");
 
     // If etcd is started anyway, it is empty, but has the same cluster id and member id.
     start_etcd(&[&e1]);
-    e1.agent("etcd status").exits(1).says("earlier data is in /opt/first");
+    e1.agent("etcd status").exits(1).prints("earlier data is in /opt/first");
 
     // Following the advice brings the data back.
     e1.sh("systemctl stop etcd; mv /srv/etcd/member /srv/etcd/empty");
@@ -89,29 +89,29 @@ fn after_a_forced_change_of_the_data_directory_the_agent_says_where_the_data_is(
 
 #[test]
 fn a_live_voter_is_dropped_only_after_its_removal() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = start_cluster(&lab, "current");
-    e1.turn_on("nftables");
+    e1.enable_firewall("nftables");
     e1.apply();
-    let state_before = e1.state();
+    let state_before = e1.dump_state();
 
     // A bundle without e2 and e3 is refused, so the firewall stays open to them.
     lab.render(&file_with_members(1));
     try_apply(&e1, "")
         .exits(1)
-        .says("drops e2")
-        .says("drops e3")
-        .says("joinwright-agent node remove e3");
-    assert_eq!(e1.state(), state_before);
+        .prints("drops e2")
+        .prints("drops e3")
+        .prints("joinwright-agent node remove e3");
+    assert_eq!(e1.dump_state(), state_before);
     assert!(e2.reaches(&e1, 2380));
 
     // Making e3 a worker is refused, both on e3 and on another member.
     lab.render(&file_with_members(3).replace("10.77.0.3, roles: etcd", "10.77.0.3, roles: worker"));
     try_apply(&e3, "")
         .exits(1)
-        .says("roles cannot change from etcd to worker")
-        .says("etcd remove e3");
-    try_apply(&e1, "").exits(1).says("drops e3");
+        .prints("roles cannot change from etcd to worker")
+        .prints("etcd remove e3");
+    try_apply(&e1, "").exits(1).prints("drops e3");
 
     // Once e3 is removed, every host accepts its bundle, and e3 no longer has etcd's keys.
     e1.wait_until("joinwright-agent etcd remove e3 --yes");
@@ -121,5 +121,7 @@ fn a_live_voter_is_dropped_only_after_its_removal() {
     }
     let keys = e3.sh("find /etc/etcd /etc/joinwright -name '*.key'");
     assert_eq!(keys, "/etc/joinwright/agent/node.key");
-    e1.check("--only etcd --wait 60s").allowing(MACHINE).is_clean();
+    e1.check("--only etcd --wait 60s")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }

@@ -1,7 +1,7 @@
 //! Tests the first start of an etcd cluster, and the mistakes that are common around it.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Warn};
-use joinwright_tests::{Host, KUBERNETES, Lab, MACHINE, cluster_file};
+use joinwright_tests::{Host, KUBERNETES_VERSION, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file};
 
 use crate::setup::*;
 
@@ -11,17 +11,17 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
     let special = r#"a "b" $HOME %n 'c' \ #d"#;
     let token = serde_json::json!(format!("{special}\nnext"));
     let data_dir = serde_json::json!(format!("/srv/{special}"));
-    let lab = Lab::rendering(&format!(
+    let lab = Lab::with_cluster_file(&format!(
         "{}etcd: {{version: 3.4, token: {token}, dataDir: {data_dir}}}",
         file_with_members(3)
     ));
 
     let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, "3.4"));
     e1.check("--skip peer")
-        .finds("etcd.reachable", Skip, &["not been started"])
-        .finds("kernel.swap", Skip, &["no kubelet"])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("etcd.reachable", Skip, &["not been started"])
+        .assert_finding("kernel.swap", Skip, &["no kubelet"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
     assert_eq!(e1.sh("systemd-analyze verify etcd.service 2>&1"), "");
 
     start_etcd(&[&e1, &e2, &e3]);
@@ -31,15 +31,15 @@ fn etcd_3_4_starts_with_special_characters_in_its_settings_and_survives_a_reboot
     e1.reboot();
     let id_in_bundle = e1.sh("grep foundingId /var/lib/joinwright/node.json | cut -d'\"' -f4");
     e1.check_when_settled_with("--skip peer")
-        .finds("etcd.cluster-id", Pass, &[&id_in_bundle])
-        .finds("etcd.version", Warn, &["runs 3.4"])
-        .allowing(MACHINE)
-        .only(&["etcd.version"]);
+        .assert_finding("etcd.cluster-id", Pass, &[&id_in_bundle])
+        .assert_finding("etcd.version", Warn, &["runs 3.4"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.version"]);
 }
 
 #[test]
 fn each_way_in_which_a_member_goes_wrong_is_named() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = [1, 2, 3].map(|number| install_member(&lab, number, "current"));
     // On installation, Debian's package starts an etcd with default settings, as this does.
     e3.sh("systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir /var/lib/etcd-data");
@@ -52,21 +52,21 @@ fn each_way_in_which_a_member_goes_wrong_is_named() {
 
     // With e3 empty and e2 off, e1 is alone.
     e2.cut_power();
-    e1.wait_until_it_fails("etcd.leader");
+    e1.wait_until_check_fails("etcd.leader");
     e1.check("--only etcd.leader")
-        .finds("etcd.leader", Fail, &["no leader", "a quorum is 2"]);
+        .assert_finding("etcd.leader", Fail, &["no leader", "a quorum is 2"]);
 }
 
 /// e3 runs the package's etcd. That is reported at each stage, and e3 joins once the package's data is moved aside.
 fn data_of_another_cluster_is_named(e3: &Host<'_>, healthy: &Host<'_>) {
     e3.check("--only join")
-        .finds("join.ports-free", Fail, &["etcd (process", "127.0.0.1:2379"])
-        .finds("join.leftovers", Fail, &["belongs to another etcd cluster"]);
+        .assert_finding("join.ports-free", Fail, &["etcd (process", "127.0.0.1:2379"])
+        .assert_finding("join.leftovers", Fail, &["belongs to another etcd cluster"]);
 
     e3.sh("systemctl stop packaged; rm /var/lib/joinwright/node.json");
     e3.agent(&format!("apply {}", e3.bundle()))
         .exits(1)
-        .says("holds the data of another etcd cluster");
+        .prints("holds the data of another etcd cluster");
 
     // cdf818194e3a8c32 is the cluster id of every etcd that starts with default settings.
     e3.agent(&format!("apply {} --force", e3.bundle())).exits(0);
@@ -74,32 +74,32 @@ fn data_of_another_cluster_is_named(e3: &Host<'_>, healthy: &Host<'_>) {
     let evidence = "10.77.0.3:2379 is in cluster cdf818194e3a8c32";
     healthy
         .check("--skip peer")
-        .finds("etcd.cluster-id", Fail, &[evidence])
-        .allowing(MACHINE)
-        .only(&["etcd.cluster-id"]);
+        .assert_finding("etcd.cluster-id", Fail, &[evidence])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.cluster-id"]);
 
     e3.sh("systemctl stop etcd; mv /var/lib/etcd-data /var/lib/aside");
     e3.apply();
     start_etcd(&[e3]);
     healthy
         .check_when_settled_with("--skip peer")
-        .allowing(MACHINE)
-        .is_clean();
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 /// Edits etcd.conf and the owner of a key. `apply` must fix the files and leave etcd running.
 fn edited_files_are_named_and_fixed_without_a_restart(host: &Host<'_>) {
     host.sh("sed -i s/TOKEN=.*/TOKEN=typo/ /etc/etcd/etcd.conf; chown root /etc/etcd/pki/peer.key");
     host.check("--skip peer")
-        .finds("drift.files", Fail, &["/etc/etcd/etcd.conf differs"])
-        .finds("pki.modes", Fail, &["etcd cannot read"])
-        .allowing(MACHINE)
-        .only(&["drift.files", "pki.modes"]);
+        .assert_finding("drift.files", Fail, &["/etc/etcd/etcd.conf differs"])
+        .assert_finding("pki.modes", Fail, &["etcd cannot read"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["drift.files", "pki.modes"]);
 
     let pid_before = host.sh("pidof etcd");
     host.agent(&format!("apply {}", host.bundle()))
         .exits(0)
-        .says("keeps its old settings until it restarts");
+        .prints("keeps its old settings until it restarts");
     assert_eq!(host.sh("pidof etcd"), pid_before);
 }
 
@@ -109,9 +109,14 @@ fn a_bundle_with_another_ca_is_refused(lab: &Lab, e3: &Host<'_>) {
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
 
     let bundle = "/lab/share/other/out/nodes/e3";
-    e3.agent(&format!("apply {bundle}")).exits(1).says("different keys for");
-    e3.check(&format!("--bundle {bundle} --only etcd"))
-        .finds("etcd.reachable", Fail, &["comes from another CA"]);
+    e3.agent(&format!("apply {bundle}"))
+        .exits(1)
+        .prints("different keys for");
+    e3.check(&format!("--bundle {bundle} --only etcd")).assert_finding(
+        "etcd.reachable",
+        Fail,
+        &["comes from another CA"],
+    );
 }
 
 /// Reinstalls a host whose member etcd still lists.
@@ -121,9 +126,9 @@ fn lost_data_is_named(host: &Host<'_>) {
 
     let advice = "etcd join --repair";
     host.check("--skip peer")
-        .finds("etcd.members", Fail, &["no longer has that member's data", advice])
-        .allowing(MACHINE)
-        .only(&["etcd.members"]);
+        .assert_finding("etcd.members", Fail, &["no longer has that member's data", advice])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.members"]);
 }
 
 #[test]
@@ -135,7 +140,7 @@ fn lost_and_found_in_the_data_directory_fails_only_if_that_version_of_kubeadm_re
     let bundle = host.bundle();
 
     for version in host.sh("ls /lab/programs/kubernetes").lines() {
-        lab.render(&file.replace(KUBERNETES, version));
+        lab.render(&file.replace(KUBERNETES_VERSION, version));
 
         // The bundle is not applied, so the preflight always fails on ip_forward. That shows that it has run.
         let kubeadm = format!("/lab/programs/kubernetes/{version}/kubeadm");
@@ -143,7 +148,7 @@ fn lost_and_found_in_the_data_directory_fails_only_if_that_version_of_kubeadm_re
         let preflight = host
             .run(&format!("{kubeadm} init phase preflight --config {config}"))
             .exits(1)
-            .says("ip_forward");
+            .prints("ip_forward");
         let checked = host.check(&format!("--bundle {bundle} --only join.leftovers"));
 
         let agent_refuses = checked.problems().count() == 1;
@@ -153,6 +158,9 @@ fn lost_and_found_in_the_data_directory_fails_only_if_that_version_of_kubeadm_re
 
     // Any other file is a leftover.
     host.sh("touch /var/lib/etcd/notes");
-    host.check("--role control-plane --only join.leftovers")
-        .finds("join.leftovers", Fail, &["lost+found, notes"]);
+    host.check("--role control-plane --only join.leftovers").assert_finding(
+        "join.leftovers",
+        Fail,
+        &["lost+found, notes"],
+    );
 }

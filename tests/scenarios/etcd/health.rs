@@ -1,25 +1,27 @@
 //! Tests what `check` and `etcd status` report about a running cluster.
 
 use joinwright_model::report::Status::{Fail, Pass, Unknown, Warn};
-use joinwright_tests::{Host, Lab, MACHINE, Writer};
+use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::setup::*;
 
 #[test]
 fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let hosts = start_cluster::<3>(&lab, "current");
     let e1 = &hosts[0];
     let client = install_client(&lab);
-    let writer = Writer::start(&client, &[1, 2, 3]);
+    let writer = EtcdWriter::start(&client, &[1, 2, 3]);
     status_lists_every_member(e1);
 
     for host in hosts.iter().cycle().take(24) {
         make_leader(host, &[1, 2, 3]);
     }
     e1.check("--only etcd")
-        .finds("etcd.churn", Warn, &["new leaders in", "etcd.fsync", "etcd.round-trip"]);
-    e1.agent("explain etcd.churn").exits(0).says("`pick_first` are routine");
+        .assert_finding("etcd.churn", Warn, &["new leaders in", "etcd.fsync", "etcd.round-trip"]);
+    e1.agent("explain etcd.churn")
+        .exits(0)
+        .prints("`pick_first` are routine");
 
     // A restart resets each member's count of leader changes, but the raft term stays high.
     for host in &hosts {
@@ -28,9 +30,9 @@ fn forced_elections_are_churn_and_a_high_term_alone_is_not() {
     start_etcd(&hosts.each_ref());
     writer.assert_nothing_is_lost();
     e1.check("--only etcd --wait 60s")
-        .finds("etcd.churn", Pass, &["elections are rare"])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("etcd.churn", Pass, &["elections are rare"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
     assert!(etcd_status(e1)["members"][0]["term"].as_u64().unwrap() > 20);
 
     a_member_that_is_cut_off_is_named(&hosts, &client);
@@ -41,8 +43,8 @@ fn status_lists_every_member(host: &Host<'_>) {
     let status = host
         .agent("etcd status")
         .exits(0)
-        .says("1 more may fail")
-        .says("leader");
+        .prints("1 more may fail")
+        .prints("leader");
 
     for Member { name, id } in list_members(host) {
         let mut rows = status.stdout.lines();
@@ -55,16 +57,16 @@ fn status_lists_every_member(host: &Host<'_>) {
 fn a_member_that_is_cut_off_is_named([e1, e2, e3]: &[Host<'_>; 3], client: &Host<'_>) {
     drop_packets_from(e3, e1);
     drop_packets_from(e3, e2);
-    client.wait_until_it_fails("etcd.leader");
+    client.wait_until_check_fails("etcd.leader");
     // If e3 was the leader, this waits until the others have elected a new one.
     list_members(e1);
 
     client
         .check("--only etcd")
-        .finds("etcd.leader", Fail, &["cut off", "e3 ("])
-        .allowing(MACHINE)
-        .only(&["etcd.leader"]);
-    client.check("--only etcd.quorum").finds(
+        .assert_finding("etcd.leader", Fail, &["cut off", "e3 ("])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.leader"]);
+    client.check("--only etcd.quorum").assert_finding(
         "etcd.quorum",
         Fail,
         &["serves no linearizable read", "no more may fail"],
@@ -73,7 +75,7 @@ fn a_member_that_is_cut_off_is_named([e1, e2, e3]: &[Host<'_>; 3], client: &Host
 
 #[test]
 fn a_full_database_is_named_and_the_advice_clears_it() {
-    let lab = Lab::rendering(&format!(
+    let lab = Lab::with_cluster_file(&format!(
         "{}etcd: {{settings: {{quota-backend-bytes: 4000000}}}}",
         file_with_members(1)
     ));
@@ -85,9 +87,9 @@ fn a_full_database_is_named_and_the_advice_clears_it() {
         "while joinwright-agent check --only etcd.size --strict; do {put_100_kb}; done"
     ));
     e1.check("--only etcd")
-        .finds("etcd.size", Warn, &["of 3.81 MiB"])
-        .allowing(MACHINE)
-        .only(&["etcd.size"]);
+        .assert_finding("etcd.size", Warn, &["of 3.81 MiB"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.size"]);
 
     // Filling the database raises the alarm, and freeing space does not clear it.
     e1.sh(&format!("while {put_100_kb}; do :; done"));
@@ -97,13 +99,15 @@ fn a_full_database_is_named_and_the_advice_clears_it() {
     let defragment = etcdctl(&e1, "defrag");
     e1.sh(&format!("{compact}; {defragment}"));
     e1.check("--only etcd")
-        .finds("etcd.alarms", Fail, &["NOSPACE", "raised for e1", "alarm disarm"])
-        .allowing(MACHINE)
-        .only(&["etcd.alarms"]);
+        .assert_finding("etcd.alarms", Fail, &["NOSPACE", "raised for e1", "alarm disarm"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.alarms"]);
     e1.agent("etcd snapshot").exits(0);
 
     e1.sh(&etcdctl(&e1, "alarm disarm"));
-    e1.check("--only etcd").allowing(MACHINE).is_clean();
+    e1.check("--only etcd")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 #[test]
@@ -113,7 +117,7 @@ fn without_the_json_gateway_the_checks_use_etcds_other_endpoints() {
 }
 
 fn assert_checks_work_without_the_gateway(release: &str) {
-    let lab = Lab::rendering(&file_with_members(2));
+    let lab = Lab::with_cluster_file(&file_with_members(2));
     let hosts = [1, 2].map(|number| install_member(&lab, number, release));
     for host in &hosts {
         host.sh("echo ETCD_ENABLE_GRPC_GATEWAY=false >>/etc/etcd/etcd.conf");
@@ -123,14 +127,14 @@ fn assert_checks_work_without_the_gateway(release: &str) {
 
     // The checks still find the quorum and the members, but the commands that need the gateway refuse to run.
     e1.check("--only etcd --skip etcd.version --wait 60s")
-        .finds("etcd.reachable", Warn, &["gateway is off"])
-        .finds("etcd.quorum", Pass, &["2 of 2"])
-        .finds("etcd.members", Pass, &[&member_id(e1, e2)])
-        .allowing(MACHINE)
-        .only(&["etcd.reachable"]);
+        .assert_finding("etcd.reachable", Warn, &["gateway is off"])
+        .assert_finding("etcd.quorum", Pass, &["2 of 2"])
+        .assert_finding("etcd.members", Pass, &[&member_id(e1, e2)])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.reachable"]);
     assert!(etcd_status(e1)["members"][1]["term"].is_null());
-    e1.agent("etcd remove e2 --yes").exits(1).says("gateway is off");
-    e1.agent("etcd snapshot").exits(1).says("gateway is off");
+    e1.agent("etcd remove e2 --yes").exits(1).prints("gateway is off");
+    e1.agent("etcd snapshot").exits(1).prints("gateway is off");
 
     // A client that cannot reach the peer port has no way left to list the members.
     let client = install_client(&lab);
@@ -139,17 +143,17 @@ fn assert_checks_work_without_the_gateway(release: &str) {
     }
     client
         .check("--only etcd")
-        .finds("etcd.leader", Pass, &[])
-        .finds("etcd.members", Unknown, &["gateway is off"]);
+        .assert_finding("etcd.leader", Pass, &[])
+        .assert_finding("etcd.members", Unknown, &["gateway is off"]);
 
     // Unknown results give exit code 3. kubeadm refuses etcd 3.4, so there a check also fails, which gives 1.
     let exit_code = if release == "3.4" { 1 } else { 3 };
-    client.agent("etcd status").exits(exit_code).says(&member_id(e1, e2));
+    client.agent("etcd status").exits(exit_code).prints(&member_id(e1, e2));
 }
 
 #[test]
 fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let [e1] = start_cluster(&lab, "current");
     // This adds a second etcd without TLS, and a name for e1 that is not in its certificate.
     e1.sh(
@@ -178,36 +182,38 @@ fn each_reason_why_an_endpoint_is_unreachable_has_its_own_message() {
     ] {
         e1.agent(&format!("etcd status {arguments}"))
             .exits(1)
-            .says("FAIL etcd.reachable")
-            .says(cause);
+            .prints("FAIL etcd.reachable")
+            .prints(cause);
     }
-    e1.agent("etcd status --cacert /no/such").exits(2).says("No such file");
+    e1.agent("etcd status --cacert /no/such")
+        .exits(2)
+        .prints("No such file");
 
     // With this setting, the client port serves only gRPC.
     e1.sh("echo ETCD_LISTEN_CLIENT_HTTP_URLS=https://10.77.0.1:2479 >>/etc/etcd/etcd.conf; systemctl restart etcd");
     e1.check("--only etcd.reachable")
-        .finds("etcd.reachable", Unknown, &["listen-client-http-urls"]);
+        .assert_finding("etcd.reachable", Unknown, &["listen-client-http-urls"]);
 }
 
 #[test]
 fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, _e2, e3] = start_cluster(&lab, "current");
 
     e1.sh("rm /var/lib/joinwright/node.json");
     assert_eq!(etcd_status(&e1)["mayFail"], 1);
     e1.check("--role etcd --only etcd")
-        .finds("etcd.config", Pass, &["name is e1, from /etc/etcd/etcd.conf:2"])
-        .allowing(MACHINE)
+        .assert_finding("etcd.config", Pass, &["name is e1, from /etc/etcd/etcd.conf:2"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
         .allowing(&["etcd.snapshots"])
-        .is_clean();
+        .assert_clean();
 
     mistakes_are_found_without_a_bundle(&e1);
     a_data_directory_on_tmpfs_fails(&e3);
     lost_data_is_repaired_without_a_bundle(&e3, &e1);
 
     // A host with neither a bundle nor a member has to be given the endpoints.
-    lab.boot("bare", 12).agent("etcd status").exits(2).says("--endpoints");
+    lab.boot("bare", 12).agent("etcd status").exits(2).prints("--endpoints");
 }
 
 /// Gives e1 a client that lacks an endpoint, a wrong peer URL, and data with a wrong mode and owner.
@@ -222,12 +228,12 @@ fn mistakes_are_found_without_a_bundle(e1: &Host<'_>) {
 
     let peer_urls = ["etcd has https://10.77.0.1:2380", "sets https://10.77.0.1:2390"];
     e1.check("--role etcd --only etcd")
-        .finds("etcd.clients", Warn, &["/etc/calico/calico.env:1 lacks e3"])
-        .finds("etcd.members", Fail, &peer_urls)
-        .finds("etcd.data-dir", Fail, &["snap/db belongs to root", "mode 0755"])
-        .allowing(MACHINE)
+        .assert_finding("etcd.clients", Warn, &["/etc/calico/calico.env:1 lacks e3"])
+        .assert_finding("etcd.members", Fail, &peer_urls)
+        .assert_finding("etcd.data-dir", Fail, &["snap/db belongs to root", "mode 0755"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
         .allowing(&["etcd.snapshots"])
-        .only(&["etcd.clients", "etcd.members", "etcd.data-dir"]);
+        .assert_only_problems(&["etcd.clients", "etcd.members", "etcd.data-dir"]);
 }
 
 /// Stops etcd and mounts a tmpfs over its data. The tmpfs stays mounted.
@@ -236,7 +242,7 @@ fn a_data_directory_on_tmpfs_fails(host: &Host<'_>) {
         "systemctl stop etcd; mount -t tmpfs -o mode=700,uid=$(id -u etcd) none {DATA_DIR}"
     ));
     host.check("--only etcd.data-dir")
-        .finds("etcd.data-dir", Fail, &["tmpfs"]);
+        .assert_finding("etcd.data-dir", Fail, &["tmpfs"]);
 }
 
 /// Deletes e3's data and bundle. The repair must work only on e3, and only once e3 can prove that the data is gone.
@@ -246,19 +252,19 @@ fn lost_data_is_repaired_without_a_bundle(e3: &Host<'_>, e1: &Host<'_>) {
     ));
     e1.agent("etcd repair --yes")
         .exits(1)
-        .says("has no bundle, so it cannot contact other agents");
+        .prints("has no bundle, so it cannot contact other agents");
 
     // Every remaining voter has to confirm that it no longer hears from e3.
     e3.agent("etcd repair --yes --endpoints https://10.77.0.1:2379")
         .exits(1)
-        .says("not among the endpoints");
+        .prints("not among the endpoints");
 
     // A second etcd unit might have the data.
     let endpoints = "https://10.77.0.1:2379,https://10.77.0.2:2379";
     e3.sh("touch /etc/systemd/system/etcd-main.service");
     e3.agent(&format!("etcd repair --yes --endpoints {endpoints}"))
         .exits(1)
-        .says("etcd-main.service may keep its data anywhere");
+        .prints("etcd-main.service may keep its data anywhere");
     e3.sh("rm /etc/systemd/system/etcd-main.service");
 
     e3.agent(&format!("etcd join --repair --endpoints {endpoints}"))

@@ -1,7 +1,7 @@
 //! Tests `etcd join` and `etcd remove`.
 
 use joinwright_model::report::Status::{Fail, Pass};
-use joinwright_tests::{Host, Lab, MACHINE, Writer, at_once};
+use joinwright_tests::{EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, in_parallel};
 
 use crate::setup::*;
 
@@ -18,14 +18,14 @@ fn a_cluster_of_3_4_grows_to_five_and_shrinks_again() {
 
 /// Takes a cluster from one member to three, five, one and two, while a client keeps writing.
 fn assert_cluster_grows_and_shrinks(release: &str) {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let mut hosts = Vec::from(start_cluster::<1>(&lab, release));
     let client = install_client(&lab);
-    let writer = Writer::start(&client, &ALL_MEMBERS);
+    let writer = EtcdWriter::start(&client, &ALL_MEMBERS);
 
     for _ in 0..2 {
         add_two_members_at_once(&lab, &mut hosts, release);
-        writer.goes_on();
+        writer.wait_for_write();
     }
     let [e1, e2, e3, e4, e5] = &hosts[..] else {
         unreachable!()
@@ -36,23 +36,23 @@ fn assert_cluster_grows_and_shrinks(release: &str) {
     for host in [e4, e5] {
         host.sh("systemctl stop etcd");
     }
-    writer.goes_on();
+    writer.wait_for_write();
     e1.agent("etcd remove e3 --yes")
         .exits(1)
-        .says("the rest would have no quorum");
+        .prints("the rest would have no quorum");
     e1.agent(&format!("etcd remove {} --yes", member_id(e1, e5)))
         .exits(0)
-        .says("Removed e5");
+        .prints("Removed e5");
     start_etcd(&[e4]);
 
     the_leader_hands_over_before_it_removes_itself(e1);
 
     // Each command queries etcd again once it holds the lock, so neither acts on an outdated member list.
-    at_once(&["e3", "e4"], |name| {
+    in_parallel(&["e3", "e4"], |name| {
         e2.agent(&format!("etcd remove {name} --yes")).exits(0);
     });
     assert_eq!(member_names(e2), "e2");
-    e2.agent("etcd remove e2 --yes").exits(1).says("the last voter");
+    e2.agent("etcd remove e2 --yes").exits(1).prints("the last voter");
 
     a_removed_member_joins_again_and_keeps_its_old_data(e3);
     writer.assert_nothing_is_lost();
@@ -70,10 +70,13 @@ fn add_two_members_at_once<'a>(lab: &'a Lab, hosts: &mut Vec<Host<'a>>, release:
     new_hosts[0]
         .agent("etcd join --dry-run")
         .exits(4)
-        .says("as a learner")
-        .says("promote");
-    at_once(&new_hosts, |host| {
-        host.agent("etcd join").exits(0).says("as a learner").says("promoted");
+        .prints("as a learner")
+        .prints("promote");
+    in_parallel(&new_hosts, |host| {
+        host.agent("etcd join")
+            .exits(0)
+            .prints("as a learner")
+            .prints("promoted");
     });
     hosts.extend(new_hosts);
 
@@ -87,37 +90,37 @@ fn a_new_member_needs_no_further_change_and_survives_a_reboot(host: &Host<'_>) {
 
     host.reboot();
     host.check("--only etcd,drift --skip etcd.version --wait 120s")
-        .finds("etcd.quorum", Pass, &["2 more may fail"])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("etcd.quorum", Pass, &["2 more may fail"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 fn the_leader_hands_over_before_it_removes_itself(e1: &Host<'_>) {
     make_leader(e1, &[1, 2, 3, 4]);
     e1.agent("etcd remove e1 --yes")
         .exits(0)
-        .says("transferred leadership")
-        .says("Removed e1");
+        .prints("transferred leadership")
+        .prints("Removed e1");
     e1.check("--only etcd.data-dir")
-        .finds("etcd.data-dir", Fail, &["a member that has been removed"]);
+        .assert_finding("etcd.data-dir", Fail, &["a member that has been removed"]);
 }
 
 fn a_removed_member_joins_again_and_keeps_its_old_data(e3: &Host<'_>) {
     // etcd exits when it learns that it was removed.
     e3.wait_until("systemctl show --value -p ActiveState etcd | grep -vx active");
 
-    e3.agent("etcd join").exits(0).says("moved the old data");
+    e3.agent("etcd join").exits(0).prints("moved the old data");
     assert!(e3.sh(&format!("ls {DATA_DIR}/member.aside-*/wal")).contains(".wal"));
     assert_eq!(member_names(e3), "e2 e3");
 }
 
 #[test]
 fn a_join_that_loses_power_after_each_step_resumes() {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let [e1] = start_cluster(&lab, "3.4");
     lab.render(&file_with_members(2));
     let e2 = install_member(&lab, 2, "3.4");
-    let writer = Writer::start(&e1, &[1]);
+    let writer = EtcdWriter::start(&e1, &[1]);
     // On installation, Debian's package starts an etcd with default settings, which leaves data behind as this does.
     e2.sh(&format!(
         "systemd-run --unit packaged -p Type=notify -p User=etcd etcd --data-dir {DATA_DIR}
@@ -162,19 +165,21 @@ fn a_member_that_lost_its_data_does_not_start(host: &Host<'_>) {
     host.sh(&format!("test ! -e {DATA_DIR}/member/wal"));
 
     host.check("--only etcd.config")
-        .finds("etcd.config", Fail, &["has joined a cluster once"]);
-    host.agent("etcd join --repair --timeout 1s").exits(3).says("no quorum");
+        .assert_finding("etcd.config", Fail, &["has joined a cluster once"]);
+    host.agent("etcd join --repair --timeout 1s")
+        .exits(3)
+        .prints("no quorum");
 }
 
 #[test]
 fn a_join_never_initialises_a_cluster_and_leaves_no_learner_that_cannot_start() {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let e1 = install_member(&lab, 1, "current");
 
     // There is no cluster to join yet, and the join does not start one.
     e1.agent("etcd join --timeout 1s")
         .exits(3)
-        .says("no etcd endpoint answers");
+        .prints("no etcd endpoint answers");
     assert_eq!(e1.sh(&format!("ls {DATA_DIR}")), "");
     start_etcd(&[&e1]);
 
@@ -196,12 +201,12 @@ fn a_host_joins_only_once_its_etcd_can_start(host: &Host<'_>, member: &Host<'_>)
     host.sh("echo ETCD_ELECTION_TIMEOUT=5 >>/etc/etcd/etcd.conf");
     host.agent("etcd join")
         .exits(1)
-        .says("election timeout")
-        .says("/etc/etcd/etcd.conf:");
+        .prints("election timeout")
+        .prints("/etc/etcd/etcd.conf:");
     host.apply();
 
     host.sh(&format!("echo '/dev/none {DATA_DIR} ext4 nofail' >>/etc/fstab"));
-    host.agent("etcd join").exits(1).says("not mounted");
+    host.agent("etcd join").exits(1).prints("not mounted");
     assert_eq!(member.sh(&etcdctl(member, "member list | wc -l")), "1");
 
     host.sh("sed -i '$d' /etc/fstab");
@@ -217,14 +222,14 @@ fn two_clusters_with_the_same_id_are_told_apart(lab: &Lab, e3: &Host<'_>) {
     assert_eq!(member_names(e3), "e1 e2 e3");
 
     e3.check("--only etcd.cluster-id")
-        .finds("etcd.cluster-id", Fail, &["of 1 member", "of 3 members"]);
+        .assert_finding("etcd.cluster-id", Fail, &["of 1 member", "of 3 members"]);
     e3.agent("etcd remove e1 --yes")
         .exits(1)
-        .says("different etcd clusters");
+        .prints("different etcd clusters");
     e3.agent("etcd snapshot")
         .exits(0)
-        .says("no older snapshot is deleted")
-        .says("from e3");
+        .prints("no older snapshot is deleted")
+        .prints("from e3");
 }
 
 /// The host has lost its quorum, while the empty cluster on e1 has one. A join must leave its data and etcd alone.

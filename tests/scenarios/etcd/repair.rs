@@ -1,7 +1,7 @@
 //! Tests which members `etcd repair` removes, and above all which it keeps.
 
 use joinwright_model::report::Status::{Fail, Warn};
-use joinwright_tests::{Host, Lab, MACHINE, Ran, Writer, at_once, cluster_file};
+use joinwright_tests::{CommandOutput, EtcdWriter, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel};
 
 use crate::setup::*;
 
@@ -9,7 +9,10 @@ use crate::setup::*;
 #[track_caller]
 fn assert_repair_keeps_member(host: &Host<'_>, state: &str, evidence: &str) {
     let exit_code = if state == "alive" { 0 } else { 1 };
-    let ran = host.agent("etcd repair --yes -o json").exits(exit_code).says(evidence);
+    let ran = host
+        .agent("etcd repair --yes -o json")
+        .exits(exit_code)
+        .prints(evidence);
 
     let result = ran.json();
     assert_eq!(result["changed"], false, "{ran}");
@@ -17,7 +20,7 @@ fn assert_repair_keeps_member(host: &Host<'_>, state: &str, evidence: &str) {
 }
 
 /// Runs `etcd repair` on a terminal, and gives this answer to its prompt.
-fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> Ran {
+fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> CommandOutput {
     host.run(&format!(
         "echo {answer} | script -qec 'joinwright-agent etcd repair' /dev/null"
     ))
@@ -25,12 +28,12 @@ fn repair_on_a_terminal(host: &Host<'_>, answer: &str) -> Ran {
 
 #[test]
 fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = start_cluster(&lab, "current");
-    let writer = Writer::start(&e2, &[2]);
+    let writer = EtcdWriter::start(&e2, &[2]);
     let e3_id = member_id(&e1, &e3);
-    e3.serve();
-    e1.agent("etcd repair").exits(0).says("No change");
+    e3.start_service();
+    e1.agent("etcd repair").exits(0).prints("No change");
 
     // e1 cannot reach e3, but the leader e2 still hears from it.
     make_leader(&e2, &[1, 2, 3]);
@@ -47,18 +50,20 @@ fn a_member_is_removed_only_if_its_own_host_reports_that_the_data_is_gone() {
     // After a reinstall the data is gone, but e1 can learn that only from e3's agent, which does not run yet.
     let e3 = install_member(&lab, 3, "current");
     e3.check("--skip peer")
-        .finds("etcd.members", Fail, &[&format!("e3 ({e3_id})"), "etcd join --repair"])
-        .allowing(MACHINE)
-        .only(&["etcd.members"]);
-    e3.agent("etcd join").exits(1).says("--repair");
+        .assert_finding("etcd.members", Fail, &[&format!("e3 ({e3_id})"), "etcd join --repair"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.members"]);
+    e3.agent("etcd join").exits(1).prints("--repair");
     assert_repair_keeps_member(&e1, "looks-gone", "the agent of e3");
 
-    e3.serve();
+    e3.start_service();
     a_removal_needs_confirmation(&e1);
     a_removal_needs_a_snapshot(&e1, &e3_id);
 
     e3.agent("etcd join").exits(0);
-    e1.check("--only etcd").allowing(MACHINE).is_clean();
+    e1.check("--only etcd")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
     writer.assert_nothing_is_lost();
 }
 
@@ -81,22 +86,22 @@ fn a_stopped_member_that_may_have_its_data_is_kept(stopped: &Host<'_>, healthy: 
     assert_repair_keeps_member(stopped, "looks-gone", "which is not mounted");
     stopped
         .check("--only etcd")
-        .finds("etcd.data-dir", Fail, &["disk", "is missing"])
-        .allowing(MACHINE)
-        .only(&["etcd.data-dir"]);
+        .assert_finding("etcd.data-dir", Fail, &["disk", "is missing"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.data-dir"]);
 }
 
 /// e3 is provably gone. Nothing may change in a dry run, without a terminal, or if the user answers no.
 fn a_removal_needs_confirmation(e1: &Host<'_>) {
     e1.agent("etcd repair --dry-run")
         .exits(4)
-        .says("Would remove e3")
-        .says("reports no data for it");
-    e1.agent("etcd repair").exits(2).says("--yes");
+        .prints("Would remove e3")
+        .prints("reports no data for it");
+    e1.agent("etcd repair").exits(2).prints("--yes");
     repair_on_a_terminal(e1, "n")
         .exits(1)
-        .says("Go ahead?")
-        .says("nothing was changed");
+        .prints("Go ahead?")
+        .prints("nothing was changed");
 
     assert_eq!(member_names(e1), "e1 e2 e3");
     assert!(!e1.sh("ls /var/lib/joinwright").contains("snapshots"));
@@ -107,14 +112,14 @@ fn a_removal_needs_a_snapshot(e1: &Host<'_>, e3_id: &str) {
     e1.sh("mount -m -t tmpfs -o size=8k none /var/lib/joinwright/snapshots");
     e1.agent("etcd repair --yes")
         .exits(1)
-        .says("was not removed")
-        .says("cannot save a snapshot");
+        .prints("was not removed")
+        .prints("cannot save a snapshot");
     e1.sh("umount /var/lib/joinwright/snapshots");
 
     repair_on_a_terminal(e1, "y")
         .exits(0)
-        .says("saved and verified")
-        .says(&format!("Removed e3 ({e3_id})"));
+        .prints("saved and verified")
+        .prints(&format!("Removed e3 ({e3_id})"));
     let snapshot = "/var/lib/joinwright/snapshots/before-removal-e1-*.db";
     let status_lines = e1.sh(&format!("etcdutl snapshot status {snapshot} 2>/dev/null | wc -l"));
     assert_eq!(status_lines, "1");
@@ -122,7 +127,7 @@ fn a_removal_needs_a_snapshot(e1: &Host<'_>, e3_id: &str) {
 
 #[test]
 fn nothing_is_removed_during_a_join_or_without_a_quorum() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, e2, e3] = start_cluster(&lab, "3.4");
     e3.sh(&format!("systemctl stop etcd; rm -r {DATA_DIR}/member"));
 
@@ -135,7 +140,7 @@ fn nothing_is_removed_during_a_join_or_without_a_quorum() {
     start_etcd(&[&e2]);
     assert_eq!(member_names(&e1), "e1 e2 e3");
 
-    e3.agent("etcd remove nobody --yes").exits(2).says("It has e1 (");
+    e3.agent("etcd remove nobody --yes").exits(2).prints("It has e1 (");
 
     only_one_of_two_simultaneous_repairs_removes_the_member(&e1, &e3);
     an_abandoned_learner_blocks_changes_until_it_is_repaired(&e1, &e3);
@@ -145,7 +150,7 @@ fn nothing_is_removed_during_a_join_or_without_a_quorum() {
 #[track_caller]
 fn assert_repair_and_remove_refuse(e3: &Host<'_>, reason: &str) {
     for command in ["repair", "remove e3"] {
-        e3.agent(&format!("etcd {command} --yes")).exits(1).says(reason);
+        e3.agent(&format!("etcd {command} --yes")).exits(1).prints(reason);
     }
 }
 
@@ -163,14 +168,14 @@ fn nothing_is_removed_while_kubeadm_joins(host: &Host<'_>) {
     host.wait_until("pgrep -f '^kubeadm .* join$'");
     host.agent("etcd repair --yes")
         .exits(1)
-        .says("`kubeadm join` is running");
+        .prints("`kubeadm join` is running");
     host.sh("systemctl stop joining");
 }
 
 /// Both hosts find that e3 is gone, and both commands succeed.
 fn only_one_of_two_simultaneous_repairs_removes_the_member(e1: &Host<'_>, e3: &Host<'_>) {
-    e3.serve();
-    let results = at_once(&[e1, e3], |host| {
+    e3.start_service();
+    let results = in_parallel(&[e1, e3], |host| {
         host.agent("etcd repair --yes -o json").exits(0).json()
     });
 
@@ -185,15 +190,22 @@ fn an_abandoned_learner_blocks_changes_until_it_is_repaired(e1: &Host<'_>, e3: &
     let add_learner = etcdctl(e1, "member add ghost --learner --peer-urls https://10.77.0.99:2380");
     e1.wait_until(&format!("{list} | grep 10.77.0.99 || {add_learner}"));
 
-    e1.check("--only etcd.members")
-        .finds("etcd.members", Fail, &["a learner that has not started", "etcd repair"]);
-    e1.agent("etcd remove e2 --yes").exits(1).says("a join is in progress");
+    e1.check("--only etcd.members").assert_finding(
+        "etcd.members",
+        Fail,
+        &["a learner that has not started", "etcd repair"],
+    );
+    e1.agent("etcd remove e2 --yes")
+        .exits(1)
+        .prints("a join is in progress");
     e3.agent("etcd join --timeout 1s")
         .exits(3)
-        .says("only one member can join at a time");
+        .prints("only one member can join at a time");
 
-    e1.agent("etcd repair --yes").exits(0).says("did not start within 30 s");
-    e1.check("--only etcd.members").finds(
+    e1.agent("etcd repair --yes")
+        .exits(0)
+        .prints("did not start within 30 s");
+    e1.check("--only etcd.members").assert_finding(
         "etcd.members",
         Warn,
         &["e3 is in the bundle, but is not a member", "etcd join"],
@@ -204,7 +216,7 @@ fn an_abandoned_learner_blocks_changes_until_it_is_repaired(e1: &Host<'_>, e3: &
 
 #[test]
 fn an_external_etcd_is_shown_and_saved_but_never_changed() {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let [e1] = start_cluster(&lab, "current");
 
     // A second cluster, in the folder `user`, has e1 as its external etcd.
@@ -221,9 +233,9 @@ fn an_external_etcd_is_shown_and_saved_but_never_changed() {
     let cp1 = lab.boot("cp1", 11);
     cp1.agent("apply /lab/share/user/out/nodes/cp1").exits(0);
 
-    cp1.agent("etcd status").exits(0).says(&member_id(&e1, &e1));
+    cp1.agent("etcd status").exits(0).prints(&member_id(&e1, &e1));
     cp1.agent("etcd snapshot").exits(0);
     for command in ["repair --yes", "remove e1 --yes", "join"] {
-        cp1.agent(&format!("etcd {command}")).exits(1).says("external");
+        cp1.agent(&format!("etcd {command}")).exits(1).prints("external");
     }
 }

@@ -1,21 +1,21 @@
 //! Tests the agent's service on etcd members, and what `joinwright status` gets from it.
 
 use joinwright_model::report::Status::Pass;
-use joinwright_tests::{Host, Lab, Ran};
+use joinwright_tests::{CommandOutput, Host, Lab};
 
 use crate::setup::*;
 
 /// Runs `joinwright status` on this host, which stands in for the workstation.
-fn joinwright_status(workstation: &Host<'_>, arguments: &str) -> Ran {
+fn joinwright_status(workstation: &Host<'_>, arguments: &str) -> CommandOutput {
     workstation.run(&format!("joinwright status /lab/share/cluster.yaml {arguments}"))
 }
 
 #[test]
 fn the_service_starts_on_a_member_that_lost_its_data_and_reports_the_loss() {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let [e1, _e2, e3] = start_cluster(&lab, "current");
     let old_id = member_id(&e1, &e3);
-    e3.serve();
+    e3.start_service();
 
     // The service starts although etcd cannot, and reports the loss in its metrics and to e1.
     e3.sh(&format!(
@@ -35,10 +35,10 @@ fn the_service_starts_on_a_member_that_lost_its_data_and_reports_the_loss() {
 #[test]
 fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
     // With this interval, the service runs the checks by itself only once, while the key's mode is wrong.
-    let lab = Lab::rendering(&(file_with_members(3) + "agent: {interval: 1h}"));
+    let lab = Lab::with_cluster_file(&(file_with_members(3) + "agent: {interval: 1h}"));
     let [e1, e2, e3] = start_cluster(&lab, "current");
     e1.sh("chmod 644 /etc/etcd/pki/peer.key");
-    e1.serve();
+    e1.start_service();
     e1.wait_until("curl -fsS localhost:10291/metrics | grep -x 'joinwright_rounds_total 1'");
 
     // After that run, the mode is fixed and the quorum is lost.
@@ -47,16 +47,16 @@ fn a_fresh_status_shows_a_lost_quorum_and_drops_a_fixed_failure() {
         host.sh("systemctl stop etcd");
     }
     // Until its election timeout ends, e1 still reports a leader, and a different check would name the loss.
-    e1.wait_until_it_fails("etcd.leader");
+    e1.wait_until_check_fails("etcd.leader");
 
-    let cached = joinwright_status(&e2, "--node e1").says(" s ago").says("pki.modes");
+    let cached = joinwright_status(&e2, "--node e1").prints(" s ago").prints("pki.modes");
     assert!(!cached.stdout.contains("etcd.leader"), "{cached}");
     assert!(!cached.stdout.contains("etcd.quorum"), "{cached}");
 
     let fresh = joinwright_status(&e2, "--node e1 --fresh")
         .exits(1)
-        .says("FAIL etcd.leader on e1")
-        .says("1 of its 3 voting members answer this host, and a quorum is 2");
+        .prints("FAIL etcd.leader on e1")
+        .prints("1 of its 3 voting members answer this host, and a quorum is 2");
     assert!(!fresh.stdout.contains("pki.modes"), "{fresh}");
     assert_eq!(e1.metric("rounds_total"), 2.0);
 
@@ -72,17 +72,17 @@ fn checks_leave_no_warning_in_etcds_log() {
 }
 
 fn assert_checks_are_not_logged(release: &str) {
-    let lab = Lab::rendering(&file_with_members(3));
+    let lab = Lab::with_cluster_file(&file_with_members(3));
     let hosts = start_cluster::<3>(&lab, release);
     let [e1, e2, _] = &hosts;
     let cursor = e1.sh("journalctl -u etcd -n 1 -o export | grep -aoP '^__CURSOR=\\K.*'");
 
     for host in &hosts {
-        host.serve();
+        host.start_service();
     }
     for _ in 0..5 {
         e2.check("--only etcd,firewall.reachable,peer.paths")
-            .finds("etcd.quorum", Pass, &["3 of 3"]);
+            .assert_finding("etcd.quorum", Pass, &["3 of 3"]);
         e2.agent("etcd status").exits(0);
     }
 

@@ -121,7 +121,7 @@ fn a_setting_fails_exactly_if_etcd_does_not_start_with_it() {
 }
 
 fn assert_check_agrees_with_etcd(release: &str) {
-    let lab = Lab::rendering(&file_with_members(1));
+    let lab = Lab::with_cluster_file(&file_with_members(1));
     let e1 = install_member(&lab, 1, release);
     // Without the bundle, a difference from it is no failure. Without `Restart=always`, a failed start is final.
     e1.sh("rm /var/lib/joinwright/node.json
@@ -137,7 +137,7 @@ fn assert_check_agrees_with_etcd(release: &str) {
         assert_eq!(has_started, case.error_at.is_none(), "{label}");
 
         if let Some(location) = case.error_at {
-            checked.finds("etcd.config", Fail, &[location]);
+            checked.assert_finding("etcd.config", Fail, &[location]);
         } else {
             assert!(checked.report.status <= Warn, "{label}: {checked}");
             assert_agent_finds_the_data(&e1);
@@ -162,6 +162,9 @@ fn install_case(lab: &Lab, host: &Host<'_>, case: &Case) {
 /// Asserts that the agent names the folder in which etcd has really put its data.
 fn assert_agent_finds_the_data(host: &Host<'_>) {
     let folder = host.sh(&format!("dirname $(find {DATA_DIR} -name member)"));
-    host.check("--role etcd --only etcd.data-dir")
-        .finds("etcd.data-dir", Pass, &[&format!("{folder} holds member")]);
+    host.check("--role etcd --only etcd.data-dir").assert_finding(
+        "etcd.data-dir",
+        Pass,
+        &[&format!("{folder} holds member")],
+    );
 }

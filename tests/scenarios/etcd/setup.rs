@@ -60,7 +60,7 @@ pub fn install_client(lab: &Lab) -> Host<'_> {
 
 /// Returns an etcdctl command whose only endpoint is this host's member.
 pub fn etcdctl(host: &Host<'_>, arguments: &str) -> String {
-    Host::etcdctl(&[host.number], arguments)
+    Host::etcdctl_command(&[host.number], arguments)
 }
 
 /// An entry of `etcdctl member list`.
@@ -108,7 +108,7 @@ pub fn etcd_status(host: &Host<'_>) -> Json {
 /// Makes this host's member the leader. The present leader must be among the host numbers in `endpoints`.
 pub fn make_leader(host: &Host<'_>, endpoints: &[u8]) {
     let id = member_id(host, host);
-    host.wait_until(&Host::etcdctl(endpoints, &format!("move-leader {id}")));
+    host.wait_until(&Host::etcdctl_command(endpoints, &format!("move-leader {id}")));
 }
 
 /// Adds a firewall rule for the packets that arrive at this host. It stays until `unblock_input` or a reboot.

@@ -28,18 +28,18 @@ fn etcds_errors_are_recognised() {
 }
 
 fn assert_startup_errors_are_recognised(host: &Host<'_>) {
-    host.logs("etcd --listen-peer-urls http://alpha:2380", &["etcd.listens-on-a-name"]);
-    host.logs("ETCD_NAME=a etcd --name a", &["etcd.set-twice"]);
-    host.logs(
+    host.assert_diagnosed("etcd --listen-peer-urls http://alpha:2380", &["etcd.listens-on-a-name"]);
+    host.assert_diagnosed("ETCD_NAME=a etcd --name a", &["etcd.set-twice"]);
+    host.assert_diagnosed(
         "etcd --name a --initial-cluster b=http://localhost:2380",
         &["etcd.initial-cluster"],
     );
-    host.logs("setpriv --reuid 99 etcd --data-dir /root", &["etcd.data-access"]);
+    host.assert_diagnosed("setpriv --reuid 99 etcd --data-dir /root", &["etcd.data-access"]);
 
     // The member b never starts.
     let one_of_two = "--name a --initial-cluster a=http://localhost:2380,b=http://localhost:3380";
-    host.logs(&etcd_until_it_logs("prober detected", one_of_two), &["etcd.peer-down"]);
-    host.logs(&etcd_until_it_logs("new election", one_of_two), &["etcd.elections"]);
+    host.assert_diagnosed(&etcd_until_it_logs("prober detected", one_of_two), &["etcd.peer-down"]);
+    host.assert_diagnosed(&etcd_until_it_logs("new election", one_of_two), &["etcd.elections"]);
 }
 
 fn assert_errors_with_a_running_member_are_recognised(host: &Host<'_>) {
@@ -48,25 +48,25 @@ fn assert_errors_with_a_running_member_are_recognised(host: &Host<'_>) {
            --quota-backend-bytes 100000",
     );
     host.wait_until("etcdctl put a b");
-    host.logs("etcd", &["join.port-taken"]);
+    host.assert_diagnosed("etcd", &["join.port-taken"]);
 
     // A second member tries to join, although nobody has added it to the cluster.
     let second_member = "--name two \
                          --listen-client-urls http://localhost:3379 --advertise-client-urls http://localhost:3379 \
                          --listen-peer-urls http://localhost:3380 --initial-advertise-peer-urls http://localhost:3380 \
                          --initial-cluster one=http://localhost:2380,two=http://localhost:3380";
-    host.logs(&etcd_until_it_logs("mismatch", second_member), &["etcd.other-cluster"]);
+    host.assert_diagnosed(&etcd_until_it_logs("mismatch", second_member), &["etcd.other-cluster"]);
     let as_existing = format!("{second_member} --initial-cluster-state existing");
-    host.logs(&etcd_until_it_logs("validating", &as_existing), &["etcd.peer-url"]);
+    host.assert_diagnosed(&etcd_until_it_logs("validating", &as_existing), &["etcd.peer-url"]);
 
     // etcd allows only one learner.
-    host.logs(
+    host.assert_diagnosed(
         "for n in 4 5; do etcdctl member add l$n --learner --peer-urls http://localhost:${n}380; done",
         &["etcd.learner"],
     );
 
     // Write until the member's small quota is used up.
-    host.logs("while etcdctl put a $(seq -s, 9999); do :; done", &["etcd.no-space"]);
+    host.assert_diagnosed("while etcdctl put a $(seq -s, 9999); do :; done", &["etcd.no-space"]);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn errors_of_kubeadm_the_kubelet_and_kubectl_are_recognised() {
              touch /etc/kubernetes/kubelet.conf
              systemd-run busybox httpd -f -p 10250");
     host.wait_until("ss -ltn | grep 10250");
-    host.logs(
+    host.assert_diagnosed(
         "HTTPS_PROXY=http://10.77.0.21:1 kubeadm join phase preflight 10.77.0.21:6443 \
            --token abcdef.0123456789abcdef --discovery-token-unsafe-skip-ca-verification",
         &[
@@ -94,28 +94,28 @@ fn errors_of_kubeadm_the_kubelet_and_kubectl_are_recognised() {
         ],
     );
 
-    host.logs(
+    host.assert_diagnosed(
         "kubelet --config /var/lib/kubelet/config.yaml --max-pods 9",
         &["join.not-yet", "kubelet.deprecated-flag"],
     );
 
     // The first address is this host, where no API server listens. No host in the lab has the second.
-    host.logs(
+    host.assert_diagnosed(
         "kubectl --server https://10.77.0.21:6443 --token x get nodes",
         &["cluster.api-down"],
     );
-    host.logs(
+    host.assert_diagnosed(
         "kubectl --server https://10.77.0.99:6443 --token x get --raw /",
         &["firewall.blocked"],
     );
 
     // The lab has no image registry, and this host has no CNI config.
     host.sh("systemctl start containerd");
-    host.logs(
+    host.assert_diagnosed(
         "kubeadm config images pull --kubernetes-version 1.34.3",
         &["runtime.pull"],
     );
-    host.logs("journalctl -u containerd", &["cni.not-installed"]);
+    host.assert_diagnosed("journalctl -u containerd", &["cni.not-installed"]);
 }
 
 #[test]
@@ -134,13 +134,14 @@ fn without_a_file_the_hosts_logs_are_read_and_a_check_confirms_the_error() {
     host.wait_until("journalctl -u etcd | grep shadowed");
     host.agent("diagnose")
         .exits(1)
-        .says("CONFIRMED etcd.set-twice")
-        .says("/etc/systemd/system/etcd.service:2");
+        .prints("CONFIRMED etcd.set-twice")
+        .prints("/etc/systemd/system/etcd.service:2");
 
     // Once the unit is fixed, the journal still has the error, but the check no longer confirms it.
     host.sh("sed -i /Environment/d /etc/systemd/system/etcd.service
              systemctl daemon-reload");
-    host.run(": | joinwright-agent diagnose").says("NOT NOW etcd.set-twice");
+    host.run(": | joinwright-agent diagnose")
+        .prints("NOT NOW etcd.set-twice");
 
     // The logs of static pods are read too.
     host.sh("mkdir -p /var/log/pods/kube-system_etcd-alpha_1/etcd
@@ -149,12 +150,12 @@ fn without_a_file_the_hosts_logs_are_read_and_a_check_confirms_the_error() {
              chmod 700 /var/log/pods");
     host.agent("diagnose --since 1h --no-check")
         .exits(3)
-        .says("etcd.slow-disk");
+        .prints("etcd.slow-disk");
 
     // A user other than root can read neither, and is told that the journal is the problem.
     host.run("setpriv --reuid 99 --regid 99 --clear-groups joinwright-agent diagnose --since 1h")
         .exits(3)
-        .says("journal");
+        .prints("journal");
 }
 
 #[cfg(feature = "full")]

@@ -1,6 +1,6 @@
 //! Tests adopting an etcd member that was set up by hand under systemd.
 
-use joinwright_tests::{Host, Lab, MACHINE, Ran, cluster_file};
+use joinwright_tests::{CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file};
 
 use crate::helpers::copy_from_host;
 
@@ -42,7 +42,7 @@ fn an_existing_member_is_adopted_only_if_it_would_work_after_a_restart() {
     lab.render(&imported_file);
     apply_bundle(&host)
         .exits(1)
-        .says("/srv/etcd does not belong to the user etcd");
+        .prints("/srv/etcd does not belong to the user etcd");
     host.sh("id etcd || useradd -r etcd
              chown -R etcd: /srv/etcd");
 
@@ -50,7 +50,7 @@ fn an_existing_member_is_adopted_only_if_it_would_work_after_a_restart() {
     assert_member_is_adopted_and_survives_a_restart(&host);
 }
 
-fn apply_bundle(host: &Host<'_>) -> Ran {
+fn apply_bundle(host: &Host<'_>) -> CommandOutput {
     host.agent(&format!("apply {}", host.bundle()))
 }
 
@@ -74,10 +74,10 @@ fn assert_tls_errors_are_diagnosed(host: &Host<'_>) {
         "etcdctl --endpoints https://10.77.0.11:2379 --command-timeout 1s get a &>/run/refused.txt \
          || grep authority /run/refused.txt",
     );
-    host.logs("cat /run/refused.txt", &["pki.other-ca"]);
+    host.assert_diagnosed("cat /run/refused.txt", &["pki.other-ca"]);
 
     host.wait_until("journalctl -u etcd | grep 'rejected.*certificate'");
-    host.logs("journalctl -u etcd", &["etcd.client-certificate"]);
+    host.assert_diagnosed("journalctl -u etcd", &["etcd.client-certificate"]);
 }
 
 /// Runs `joinwright import` on the member's files, copies in the existing secrets, and returns the cluster file.
@@ -91,7 +91,7 @@ fn import_member(lab: &Lab, host: &Host<'_>) -> String {
     let imported = lab
         .joinwright(&["import", "e1", kubeadm_settings])
         .exits(1)
-        .says("there is no control plane");
+        .prints("there is no control plane");
 
     lab.run("sh", &["-ec", "cp -r theirs/secrets .; rm -r secrets/lab/issued"])
         .exits(0);
@@ -105,10 +105,10 @@ fn assert_other_data_dir_or_name_is_refused(lab: &Lab, host: &Host<'_>, imported
     lab.render(&imported_file.replace("/srv/etcd", "/srv/other"));
     apply_bundle(host)
         .exits(1)
-        .says("etcd.dataDir cannot change from /srv/etcd");
+        .prints("etcd.dataDir cannot change from /srv/etcd");
 
     lab.render(&imported_file.replace("name: old", "name: new"));
-    apply_bundle(host).exits(1).says("its name is old");
+    apply_bundle(host).exits(1).prints("its name is old");
 }
 
 /// Gives the member a client port and a program that the bundle would not keep, and asserts that `apply` refuses.
@@ -119,8 +119,8 @@ fn assert_other_port_and_program_are_refused(host: &Host<'_>) {
              sed -i s,=etcd,=/opt/etcd, /etc/systemd/system/etcd.service");
     apply_bundle(host)
         .exits(1)
-        .says("no longer serve its clients at https://10.77.0.11:4001")
-        .says("it runs /opt/etcd");
+        .prints("no longer serve its clients at https://10.77.0.11:4001")
+        .prints("it runs /opt/etcd");
 
     // Restore the original files.
     host.sh("cp /root/etcd.env /etc/
@@ -132,12 +132,17 @@ fn assert_member_is_adopted_and_survives_a_restart(host: &Host<'_>) {
     let pid_before = host.sh("pgrep -x etcd");
     apply_bundle(host)
         .exits(0)
-        .says("etcd keeps its old settings until it restarts");
+        .prints("etcd keeps its old settings until it restarts");
     assert_eq!(host.sh("pgrep -x etcd"), pid_before);
 
     host.sh("grep -x ETCD_MAX_WALS=9 /etc/etcd/etcd.conf
              grep TOKEN=office /etc/etcd/etcd.conf
              systemctl restart etcd");
-    assert_eq!(host.sh(&Host::etcdctl(&[11], "get kept --print-value-only")), "yes");
-    host.check("--only etcd --wait 60s").allowing(MACHINE).is_clean();
+    assert_eq!(
+        host.sh(&Host::etcdctl_command(&[11], "get kept --print-value-only")),
+        "yes"
+    );
+    host.check("--only etcd --wait 60s")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }

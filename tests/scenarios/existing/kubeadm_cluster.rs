@@ -1,6 +1,6 @@
 //! Tests adopting a cluster that was built with plain kubeadm, and `diagnose` on the errors that need such a cluster.
 
-use joinwright_tests::{Host, KUBERNETES, Lab, MACHINE};
+use joinwright_tests::{Host, KUBERNETES_VERSION, Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::helpers::copy_from_host;
 
@@ -81,7 +81,7 @@ fn kubeadm_config() -> String {
     format!(
         "apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-kubernetesVersion: v{KUBERNETES}
+kubernetesVersion: v{KUBERNETES_VERSION}
 networking: {{podSubnet: 10.244.0.0/16}}
 apiServer: {{extraArgs: [{{name: audit-log-maxage, value: '30'}}]}}
 etcd: {{local: {{imageTag: {etcd_version}-0}}}}
@@ -110,7 +110,7 @@ fn init_and_join_by_hand(cp1: &Host<'_>, w1: &Host<'_>) -> String {
 
     // Until there is a pod network, the kubelet logs an error that `diagnose` must recognise.
     w1.wait_until("journalctl -u kubelet | grep 'network not ready'");
-    w1.logs("journalctl -u kubelet", &["cni.not-installed"]);
+    w1.assert_diagnosed("journalctl -u kubelet", &["cni.not-installed"]);
 
     cp1.connect_pods(&[cp1, w1]);
     cp1.sh("kubectl label node w1 disk=ssd
@@ -121,13 +121,13 @@ fn init_and_join_by_hand(cp1: &Host<'_>, w1: &Host<'_>) -> String {
 /// Asserts that `diagnose` recognises the error for a Service without endpoints, and the election in etcd's log.
 fn assert_control_plane_errors_are_diagnosed(cp1: &Host<'_>) {
     cp1.sh("kubectl create service clusterip web --tcp 80");
-    cp1.logs(
+    cp1.assert_diagnosed(
         "kubectl get --raw /api/v1/namespaces/default/services/web:80/proxy/",
         &["cluster.no-endpoints"],
     );
     cp1.sh("kubectl delete service web");
 
-    cp1.logs("cat /var/log/pods/*_etcd-*/*/*.log", &["etcd.elections"]);
+    cp1.assert_diagnosed("cat /var/log/pods/*_etcd-*/*/*.log", &["etcd.elections"]);
 }
 
 /// Runs `joinwright import` on the cluster's objects and the hosts' files, and returns the cluster file.
@@ -160,7 +160,7 @@ fn render_with_the_clusters_secrets(lab: &Lab, cp1: &Host<'_>, cluster_file: &st
     lab.write("cluster.yaml", cluster_file);
     lab.joinwright(&["render", "cluster.yaml"])
         .exits(1)
-        .says("an adopted cluster has its own");
+        .prints("an adopted cluster has its own");
 
     copy_from_host(
         cp1,
@@ -186,19 +186,21 @@ fn list_pods(cp1: &Host<'_>) -> String {
 /// Applies each host's bundle after a dry run, and starts the service. The checks and `bootstrap` must then succeed.
 fn apply_bundles_and_check(hosts: [&Host<'_>; 2]) {
     for host in hosts {
-        let state_before = host.state();
+        let state_before = host.dump_state();
         host.agent(&format!("apply {} --dry-run", host.bundle()))
             .exits(4)
-            .says("99-joinwright.conf");
-        assert_eq!(host.state(), state_before);
+            .prints("99-joinwright.conf");
+        assert_eq!(host.dump_state(), state_before);
 
         host.apply();
-        host.serve();
+        host.start_service();
     }
 
     for host in hosts {
         host.wait_until("curl -fsS localhost:10291/metrics | grep '^joinwright_rounds_total [1-9]'");
-        host.check_when_settled().allowing(MACHINE).is_clean();
+        host.check_when_settled()
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
         host.bootstrap("").exits(0);
     }
 }
@@ -208,18 +210,18 @@ fn assert_join_errors_are_diagnosed(lab: &Lab, w2: &Host<'_>, join_command: &str
     w2.sh("sysctl net.ipv4.ip_forward=1");
 
     lab.write("join.yaml", JOIN_CONFIG_WITH_WRONG_TOKEN);
-    w2.logs("kubeadm join --config /lab/share/join.yaml", &["join.token"]);
+    w2.assert_diagnosed("kubeadm join --config /lab/share/join.yaml", &["join.token"]);
 
     let join_without_hash = join_command.split(" --discovery-token-ca").next().unwrap();
     let wrong_hash = "0".repeat(64);
-    w2.logs(
+    w2.assert_diagnosed(
         &format!("{join_without_hash} --discovery-token-ca-cert-hash sha256:{wrong_hash}"),
         &["pki.other-ca"],
     );
 
-    w2.logs(&format!("{join_command} --node-name w1"), &["identity.name-taken"]);
+    w2.assert_diagnosed(&format!("{join_command} --node-name w1"), &["identity.name-taken"]);
 
-    w2.logs(
+    w2.assert_diagnosed(
         "kubectl --kubeconfig <(joinwright kubeconfig /lab/share/cluster.yaml) --tls-server-name other get nodes",
         &["pki.name"],
     );

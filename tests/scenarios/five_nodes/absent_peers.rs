@@ -1,7 +1,7 @@
 //! Tests that a new node which does not answer yet holds up no other node.
 
-use joinwright_tests::five_nodes::{STACKED, WORKER, file};
-use joinwright_tests::{Host, Ran, at_once};
+use joinwright_tests::five_nodes::{STACKED, WORKER, five_node_cluster_file};
+use joinwright_tests::{CommandOutput, Host, in_parallel};
 
 use crate::shared_cluster::{Cluster, original_file};
 
@@ -11,10 +11,12 @@ fn a_new_host_behind_its_firewall_holds_up_no_delivery() {
     for (name, roles) in [("w3", WORKER), ("cp4", STACKED)] {
         // The cluster file gains a node whose host is up, but has no agent yet and lets in only SSH.
         let new_host = cluster.lab.boot(name, 24);
-        new_host.turn_on("firewalld");
-        cluster.lab.render(&file(STACKED, &[(name, 24, roles)]));
-        let bootstraps = at_once(&cluster.hosts, |host| host.bootstrap("--timeout 1s"));
-        let checks = at_once(&cluster.hosts, |host| host.check("--only peer,firewall,etcd"));
+        new_host.enable_firewall("firewalld");
+        cluster
+            .lab
+            .render(&five_node_cluster_file(STACKED, &[(name, 24, roles)]));
+        let bootstraps = in_parallel(&cluster.hosts, |host| host.bootstrap("--timeout 1s"));
+        let checks = in_parallel(&cluster.hosts, |host| host.check("--only peer,firewall,etcd"));
 
         // The cluster is restored before the assertions, so that a failure does not spoil the other tests.
         new_host.cut_power();
@@ -33,8 +35,8 @@ fn a_new_host_behind_its_firewall_holds_up_no_delivery() {
 
 /// Asserts that the host's last `bootstrap` installed a new bundle, and printed and counted each change in result.json.
 #[track_caller]
-fn assert_changes_were_printed(host: &Host<'_>, bootstrap: &Ran) {
-    let changes: Vec<String> = serde_json::from_value(host.result()["changes"].clone()).unwrap();
+fn assert_changes_were_printed(host: &Host<'_>, bootstrap: &CommandOutput) {
+    let changes: Vec<String> = serde_json::from_value(host.bootstrap_result()["changes"].clone()).unwrap();
     assert!(changes.iter().any(|change| change.contains("node.json")), "{bootstrap}");
     for change in &changes {
         let is_printed = bootstrap.stderr.lines().any(|line| line.trim() == change);

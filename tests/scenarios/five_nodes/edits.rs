@@ -1,7 +1,7 @@
 //! Tests that joined nodes refuse edits of the cluster file that change an immutable setting, or drop a live node.
 
 use joinwright_model::report::Status::{Fail, Pass, Warn};
-use joinwright_tests::{Host, Lab, MACHINE, Ran};
+use joinwright_tests::{CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::shared_cluster::{Cluster, original_file};
 
@@ -14,7 +14,7 @@ fn edited_file(from: &str, to: &str) -> String {
 }
 
 /// Renders `file` in the folder `edit`, which leaves the cluster's own bundles and lock file as they are.
-fn render_edit(lab: &Lab, file: &str) -> Ran {
+fn render_edit(lab: &Lab, file: &str) -> CommandOutput {
     let copy_project = "rm -rf edit; mkdir edit; cp -r secrets cluster.lock edit";
     lab.run("sh", &["-ec", copy_project]).exits(0);
     lab.write("edit/cluster.yaml", file);
@@ -29,20 +29,20 @@ fn edited_bundle(host: &Host<'_>) -> String {
 /// Asserts that `bootstrap` refuses the edited bundle, prints each of `texts`, and changes nothing on the host.
 #[track_caller]
 fn assert_edit_is_refused(host: &Host<'_>, texts: &[&str]) {
-    let state_before = host.state();
+    let state_before = host.dump_state();
     let mut ran = host
         .agent(&format!("bootstrap {} --timeout 1s", edited_bundle(host)))
         .exits(1)
-        .says("nothing was changed");
+        .prints("nothing was changed");
     for text in texts {
-        ran = ran.says(text);
+        ran = ran.prints(text);
     }
-    assert_eq!(host.state(), state_before);
+    assert_eq!(host.dump_state(), state_before);
 }
 
 /// Undoes an edit that the host has applied, as a user would: restores the cluster file, renders, and applies.
 /// Returns that `apply`, which has to succeed without --force.
-fn undo_edit(host: &Host<'_>) -> Ran {
+fn undo_edit(host: &Host<'_>) -> CommandOutput {
     let lab = host.lab;
     let unedited_file = lab.run("cat", &["cluster.yaml"]).exits(0).stdout;
     lab.write("edit/cluster.yaml", unedited_file);
@@ -79,8 +79,8 @@ fn another_data_directory_for_stacked_etcd_is_refused() {
     let checked = cp2.check("--only etcd.data-dir,drift.settings");
     undo_edit(cp2);
     checked
-        .finds("etcd.data-dir", Fail, &["etcd's data is in /var/lib/etcd,"])
-        .finds("drift.settings", Warn, &["Do not roll out"]);
+        .assert_finding("etcd.data-dir", Fail, &["etcd's data is in /var/lib/etcd,"])
+        .assert_finding("drift.settings", Warn, &["Do not roll out"]);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_worker_is_not_promoted_and_keeps_no_key_of_a_control_plane() {
 /// w2 is forced to apply a control plane's bundle. Once the edit is undone, no copy of the CA's key is left.
 fn undoing_a_forced_promotion_removes_the_keys(w2: &Host<'_>) {
     w2.agent(&format!("apply {} --force", edited_bundle(w2))).exits(0);
-    undo_edit(w2).says("remove /etc/kubernetes/pki/ca.key");
+    undo_edit(w2).prints("remove /etc/kubernetes/pki/ca.key");
     assert_has_only_the_agents_key(w2);
 
     // The undo logs store files in base64.
@@ -140,7 +140,7 @@ fn apply_removes_keys_that_were_copied_by_hand(cp1: &Host<'_>, w2: &Host<'_>) {
     let archive = cp1.sh("tar -czC /etc/kubernetes pki | base64 -w0");
     w2.sh(&format!("echo {archive} | base64 -d | tar -xzC /etc/kubernetes"));
     w2.check("--only pki")
-        .finds("pki.unneeded", Fail, &["pki/ca.key", "etcd/peer.key"]);
+        .assert_finding("pki.unneeded", Fail, &["pki/ca.key", "etcd/peer.key"]);
 
     let has_changed = w2.apply();
     assert!(has_changed);
@@ -148,9 +148,9 @@ fn apply_removes_keys_that_were_copied_by_hand(cp1: &Host<'_>, w2: &Host<'_>) {
 
     w2.sh("find /etc/kubernetes/pki -type f ! -path '*/pki/ca.crt' -delete");
     w2.check_when_settled()
-        .finds("pki.unneeded", Pass, &[])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("pki.unneeded", Pass, &[])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn another_cni_address_or_distant_version_is_warned_of_and_refused() {
     let cluster = Cluster::lock();
     let [.., w1, _] = &cluster.hosts;
     let assert_warned_of_and_refused = |from: &str, to: &str, message: &str| {
-        render_edit(cluster.lab, &edited_file(from, to)).says(message);
+        render_edit(cluster.lab, &edited_file(from, to)).prints(message);
         assert_edit_is_refused(w1, &[message]);
     };
 

@@ -1,8 +1,8 @@
 //! Tests `bootstrap` against a running cluster: on joined nodes, a reinstalled host, a new worker, and a clone.
 
 use joinwright_model::report::Status::{Fail, Pass};
-use joinwright_tests::five_nodes::{STACKED, WORKER, cluster_id, file, fresh};
-use joinwright_tests::{Host, MACHINE, Writer};
+use joinwright_tests::five_nodes::{STACKED, WORKER, boot_with_images, cluster_id, five_node_cluster_file};
+use joinwright_tests::{EtcdWriter, Host, MACHINE_DEPENDENT_CHECKS};
 
 use crate::shared_cluster::{Cluster, original_file};
 
@@ -14,21 +14,21 @@ fn a_second_run_changes_nothing() {
     assert_bootstrap_changes_nothing(w1);
 
     cp1.check_when_settled()
-        .finds("cluster.nodes", Pass, &["5 Nodes"])
-        .finds("cluster.cni", Pass, &[])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("cluster.nodes", Pass, &["5 Nodes"])
+        .assert_finding("cluster.cni", Pass, &[])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 /// Asserts that `bootstrap` changes and restarts nothing, and says so both in JSON and in text.
 fn assert_bootstrap_changes_nothing(host: &Host<'_>) {
     let print_pids = "systemctl show -p MainPID kubelet joinwright-agent";
-    let state_before = host.state();
+    let state_before = host.dump_state();
     let pids_before = host.sh(print_pids);
 
     let json = host.bootstrap("-o json").exits(0).json();
     assert_eq!(json["changed"], false, "{json}");
-    assert_eq!(json, host.result());
+    assert_eq!(json, host.bootstrap_result());
 
     let ran = host.bootstrap("").exits(0);
     let closing_line = format!("No change: {} already agreed with its bundle.", host.name);
@@ -36,7 +36,7 @@ fn assert_bootstrap_changes_nothing(host: &Host<'_>) {
     assert!(!ran.stderr.lines().any(|line| line.starts_with("made ")), "{ran}");
     assert!(!ran.stdout.contains("cluster.cni"), "{ran}");
 
-    assert_eq!(host.state(), state_before);
+    assert_eq!(host.dump_state(), state_before);
     assert_eq!(host.sh(print_pids), pids_before);
 }
 
@@ -46,34 +46,34 @@ fn a_reinstalled_founder_comes_back_into_the_same_cluster() {
     let admin = &cluster.admin;
     let [cp1, cp2, ..] = &cluster.hosts;
     let original_id = cluster_id(admin);
-    let writer = Writer::start(cp2, &[12, 13]);
-    fresh(cluster.lab, "cp1", 11);
+    let writer = EtcdWriter::start(cp2, &[12, 13]);
+    boot_with_images(cluster.lab, "cp1", 11);
 
     // While cp1 is unplugged from the switch, it does not initialise a new cluster.
     cluster.lab.on_switch("ip link set v-cp1 nomaster");
     cp1.sh("ip neigh flush all");
     let while_unplugged = cp1.bootstrap("--timeout 1s");
     cluster.lab.on_switch("ip link set v-cp1 master br0");
-    while_unplugged.exits(3).says("cannot tell whether a cluster exists");
+    while_unplugged.exits(3).prints("cannot tell whether a cluster exists");
     cp1.sh("test ! -e /etc/kubernetes/manifests/etcd.yaml");
 
     // Plugged in again, it joins once --repair has removed its old etcd member.
     cp1.bootstrap("")
         .exits(1)
-        .says("etcd still lists this host as cp1 (")
-        .says("--repair");
+        .prints("etcd still lists this host as cp1 (")
+        .prints("--repair");
     cp1.bootstrap("--repair")
         .exits(0)
-        .says("removed cp1 (")
-        .says("kubeadm join");
+        .prints("removed cp1 (")
+        .prints("kubeadm join");
 
     writer.assert_nothing_is_lost();
     admin.connect_pods(&cluster.hosts.each_ref());
     assert_eq!(cluster_id(admin), original_id);
     cp1.check_when_settled()
-        .finds("etcd.quorum", Pass, &["3 of 3"])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("etcd.quorum", Pass, &["3 of 3"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 #[test]
@@ -97,16 +97,16 @@ fn a_late_worker_joins_without_a_token_and_cannot_rejoin_once_removed() {
 
 /// Adds and boots w3, and returns it. It cannot join until the control planes have their new bundles.
 fn add_w3_to_the_cluster_file(cluster: &Cluster) -> Host<'static> {
-    let file_with_w3 = file(STACKED, &[("w3", 23, WORKER)]);
+    let file_with_w3 = five_node_cluster_file(STACKED, &[("w3", 23, WORKER)]);
     cluster.lab.render(&file_with_w3);
-    let w3 = fresh(cluster.lab, "w3", 23);
+    let w3 = boot_with_images(cluster.lab, "w3", 23);
 
     // The route prefers a second address, so the agent has to choose its bundle's address as the source by itself.
     w3.sh("ip addr add 10.77.0.123/32 dev eth0
            ip route change 10.77.0.0/24 dev eth0 src 10.77.0.123");
     w3.bootstrap("--timeout 1s")
         .exits(3)
-        .says("w3 is not in this control plane's bundle");
+        .prints("w3 is not in this control plane's bundle");
 
     cluster.render_and_apply(&file_with_w3);
     w3
@@ -116,15 +116,15 @@ fn add_w3_to_the_cluster_file(cluster: &Cluster) -> Host<'static> {
 fn a_copied_machine_id_is_found_without_a_token(w3: &Host<'_>, cp1: &Host<'_>) {
     let selected_checks = "--only join.token,identity.clone,identity.unique";
     w3.check_when_settled_with(selected_checks)
-        .finds("identity.clone", Pass, &["5 Nodes"])
-        .is_clean();
+        .assert_finding("identity.clone", Pass, &["5 Nodes"])
+        .assert_clean();
 
     let own_id = w3.sh("cat /etc/machine-id");
     let copied_id = cp1.sh("cat /etc/machine-id");
     w3.sh(&format!("echo {copied_id} >/etc/machine-id"));
     w3.check(selected_checks)
-        .finds("identity.clone", Fail, &["w3 and cp1", "machine-id"])
-        .only(&["identity.clone"]);
+        .assert_finding("identity.clone", Fail, &["w3 and cp1", "machine-id"])
+        .assert_only_problems(&["identity.clone"]);
     w3.sh(&format!("echo {own_id} >/etc/machine-id"));
 }
 
@@ -141,9 +141,9 @@ fn a_failed_join_leaves_nothing_behind(w3: &Host<'_>) {
 
     w3.bootstrap("")
         .exits(1)
-        .says("`kubeadm join` failed")
-        .says("Nothing of the join is left");
-    w3.check("--only join.leftovers,drift.files").is_clean();
+        .prints("`kubeadm join` failed")
+        .prints("Nothing of the join is left");
+    w3.check("--only join.leftovers,drift.files").assert_clean();
 
     w3.sh("rm /usr/local/bin/kubeadm
            mv /root/kubelet /usr/bin/");
@@ -170,8 +170,8 @@ fn the_join_uses_no_token(cluster: &Cluster, w3: &Host<'_>) {
 
 /// w3 is reset and deleted from the cluster file. That revokes the certificate in its old bundle.
 fn a_removed_worker_cannot_rejoin(cluster: &Cluster, w3: &Host<'_>) {
-    w3.agent("reset").exits(2).says("--yes");
-    w3.agent("reset --yes").exits(0).says("done: delete the Node w3");
+    w3.agent("reset").exits(2).prints("--yes");
+    w3.agent("reset --yes").exits(0).prints("done: delete the Node w3");
     cluster.admin.wait_until(
         r#"node=$(kubectl get node w3 --ignore-not-found)
            test -z "$node""#,
@@ -181,7 +181,7 @@ fn a_removed_worker_cannot_rejoin(cluster: &Cluster, w3: &Host<'_>) {
 
     cluster.lab.run("cp", &["-r", "out/nodes/w3", "old-bundle"]).exits(0);
     cluster.render_and_apply(&original_file());
-    w3.agent("bootstrap /lab/share/old-bundle").exits(1).says("revoked");
+    w3.agent("bootstrap /lab/share/old-bundle").exits(1).prints("revoked");
 }
 
 #[test]
@@ -189,11 +189,11 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
     let cluster = Cluster::lock();
     let [.., w2] = &cluster.hosts;
 
-    let clone = fresh(cluster.lab, "clone", 32);
+    let clone = boot_with_images(cluster.lab, "clone", 32);
     a_clone_at_another_address_is_refused(&clone, w2);
     a_clone_at_the_originals_address_is_refused(&cluster, &clone, w2);
 
-    let clone = fresh(cluster.lab, "clone", 32);
+    let clone = boot_with_images(cluster.lab, "clone", 32);
     a_clone_with_a_running_kubelet_is_reported(&cluster.admin, &clone, w2);
 
     // Without these restarts, the next test would wait minutes for the agents to forget the clone.
@@ -202,7 +202,9 @@ fn a_clone_is_stopped_before_the_join_and_reported_after_it() {
     for host in &cluster.hosts {
         host.sh("systemctl restart joinwright-agent");
     }
-    w2.check_when_settled().allowing(MACHINE).is_clean();
+    w2.check_when_settled()
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 /// The clone has w2's bundle, but not its address. Its own agent refuses the bundle, and cp1's refuses its requests.
@@ -210,7 +212,7 @@ fn a_clone_at_another_address_is_refused(clone: &Host<'_>, w2: &Host<'_>) {
     clone
         .agent(&format!("bootstrap {}", w2.bundle()))
         .exits(1)
-        .says("the bundle is for w2 at 10.77.0.22");
+        .prints("the bundle is for w2 at 10.77.0.22");
 
     let pki = format!("{}/files/etc/joinwright/agent", w2.bundle());
     let post_to_cp1 = |route: &str| {
@@ -271,12 +273,15 @@ fn a_clone_with_a_running_kubelet_is_reported(admin: &Host<'_>, clone: &Host<'_>
     let original_uid = admin.sh(print_node_uid);
 
     start_kubelet_as_copy_of(clone, w2);
-    w2.wait_until_it_fails("identity.lease");
-    w2.check("--only identity.lease")
-        .finds("identity.lease", Fail, &["something else renews the lease of w2"]);
-    w2.logs("journalctl -u kubelet", &["identity.shared-lease"]);
+    w2.wait_until_check_fails("identity.lease");
+    w2.check("--only identity.lease").assert_finding(
+        "identity.lease",
+        Fail,
+        &["something else renews the lease of w2"],
+    );
+    w2.assert_diagnosed("journalctl -u kubelet", &["identity.shared-lease"]);
 
-    clone.agent("reset --yes").exits(0).says("The Node w2 stays");
+    clone.agent("reset --yes").exits(0).prints("The Node w2 stays");
     clone.sh("test ! -e /etc/kubernetes/kubelet.conf");
     assert_eq!(clone.state_of_unit("kubelet"), "inactive");
     clone.cut_power();

@@ -1,6 +1,6 @@
 //! Tests `node remove` and `reset` on a running cluster.
 
-use joinwright_tests::{Host, Writer};
+use joinwright_tests::{EtcdWriter, Host};
 
 use crate::shared_cluster::Cluster;
 
@@ -12,7 +12,7 @@ fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {
     the_wrong_host_or_name_is_refused(cp1, w1);
     a_disruption_budget_stops_the_drain(admin, cp1);
 
-    let writer = Writer::start(cp1, &[11, 12]);
+    let writer = EtcdWriter::start(cp1, &[11, 12]);
     remove_cp3(cp1);
     reset_removed_host(cp3);
     cp3.bootstrap("").exits(0);
@@ -23,11 +23,11 @@ fn a_live_control_plane_is_drained_removed_and_reset_and_comes_back() {
 
 /// `node remove` has to run on a control plane, and to name another node that exists.
 fn the_wrong_host_or_name_is_refused(cp1: &Host<'_>, w1: &Host<'_>) {
-    w1.agent("node remove cp3 --yes").exits(1).says("not a control plane");
-    cp1.agent("node remove cp1 --yes").exits(1).says("cp1 is this host");
+    w1.agent("node remove cp3 --yes").exits(1).prints("not a control plane");
+    cp1.agent("node remove cp1 --yes").exits(1).prints("cp1 is this host");
     cp1.agent("node remove cp9 --yes")
         .exits(2)
-        .says("no Node and no etcd member");
+        .prints("no Node and no etcd member");
 }
 
 /// cp3 runs a pod that may not be evicted. The dry run lists the pod, and the removal times out and leaves it.
@@ -41,12 +41,12 @@ fn a_disruption_budget_stops_the_drain(admin: &Host<'_>, cp1: &Host<'_>) {
 
     cp1.agent("node remove cp3 --dry-run")
         .exits(4)
-        .says("evict 1 pod")
-        .says("remove cp3 (")
-        .says("default/guarded");
+        .prints("evict 1 pod")
+        .prints("remove cp3 (")
+        .prints("default/guarded");
     cp1.agent("node remove cp3 --yes --timeout 0")
         .exits(3)
-        .says("disruption budget");
+        .prints("disruption budget");
 
     admin.sh("kubectl get pod guarded
               kubectl delete poddisruptionbudget guarded");
@@ -56,16 +56,16 @@ fn a_disruption_budget_stops_the_drain(admin: &Host<'_>, cp1: &Host<'_>) {
 fn remove_cp3(cp1: &Host<'_>) {
     cp1.agent("node remove cp3 --yes")
         .exits(0)
-        .says("done: delete the Node cp3");
+        .prints("done: delete the Node cp3");
 
     // The removed member takes a moment to exit, and its kubelet starts it again.
     cp1.wait_until("joinwright-agent etcd status | grep '2 of 2 voters'");
-    cp1.agent("node remove cp3").exits(0).says("No change");
+    cp1.agent("node remove cp3").exits(0).prints("No change");
 }
 
 /// `reset` moves etcd's data aside, and deletes the pod network's interfaces.
 fn reset_removed_host(host: &Host<'_>) {
-    host.agent("reset --yes").exits(0).says("delete the interfaces");
+    host.agent("reset --yes").exits(0).prints("delete the interfaces");
     host.sh("ls /var/lib/etcd.aside-*/member/wal");
-    host.run("ip link show flannel.1").exits(1).says("does not exist");
+    host.run("ip link show flannel.1").exits(1).prints("does not exist");
 }

@@ -2,8 +2,8 @@
 
 use joinwright_model::report::Report;
 use joinwright_model::report::Status::{Pass, Skip, Warn};
-use joinwright_tests::five_nodes::apply;
-use joinwright_tests::{Host, MACHINE, Ran};
+use joinwright_tests::five_nodes::apply_and_wait_for_service;
+use joinwright_tests::{CommandOutput, Host, MACHINE_DEPENDENT_CHECKS};
 
 use crate::shared_cluster::{Cluster, original_file};
 
@@ -44,7 +44,7 @@ spec:
       readinessProbe: {tcpSocket: {port: 80}}
 ";
 
-fn run_status(admin: &Host<'_>, arguments: &str) -> Ran {
+fn run_status(admin: &Host<'_>, arguments: &str) -> CommandOutput {
     admin.run(&format!("joinwright status /lab/share/cluster.yaml {arguments}"))
 }
 
@@ -123,7 +123,7 @@ fn turning_forwarding_off_is_reported(admin: &Host<'_>, w1: &Host<'_>) {
     assert_eq!(failing, 1.0);
     let health = w1.sh("curl -sS localhost:10291/healthz");
     assert!(health.contains("kernel.ip-forward"), "{health}");
-    run_status(admin, "").exits(1).says("FAIL kernel.ip-forward on w1");
+    run_status(admin, "").exits(1).prints("FAIL kernel.ip-forward on w1");
 
     // The service only reports, and fixes nothing.
     assert_eq!(w1.sh("sysctl -n net.ipv4.ip_forward"), "0");
@@ -168,7 +168,10 @@ fn killing_the_service_restarts_nothing_else(host: &Host<'_>) {
 
 /// The service runs in a systemd sandbox, and `check` does not. Each check must have the same status in both.
 fn the_service_agrees_with_the_check_command(admin: &Host<'_>, host: &Host<'_>) {
-    let checked = host.check_when_settled().allowing(MACHINE).is_clean();
+    let checked = host
+        .check_when_settled()
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
     rerun_service_checks(host);
     let status = run_status(admin, &format!("--node {} -o json", host.name)).json();
     let service_report: Report = serde_json::from_value(status["nodes"][0]["report"].clone()).unwrap();
@@ -202,10 +205,10 @@ fn a_service_without_endpoints_is_explained() {
         "twin lists the same pods",
         "publishNotReadyAddresses",
     ];
-    checked.finds("cluster.services", Warn, &explanations);
+    checked.assert_finding("cluster.services", Warn, &explanations);
 
     cp2.check("--only cluster.services --strict --wait 60s")
-        .finds("cluster.services", Pass, &[]);
+        .assert_finding("cluster.services", Pass, &[]);
 }
 
 #[test]
@@ -217,27 +220,28 @@ fn a_changed_setting_is_named_and_the_advice_rolls_it_out() {
     let edited_file = original_file().replace("kubeletConfiguration: {", "kubeletConfiguration: {syncFrequency: 2m, ");
     let waiver = "agent: {waive: {peer.settings: rolling out}}";
     cluster.lab.render(&(edited_file + waiver));
-    apply(cp2);
+    apply_and_wait_for_service(cp2);
 
     // `status` names the nodes whose bundle is outdated, and the node whose agent does not answer.
     w1.sh("systemctl stop joinwright-agent");
     let status = run_status(&cluster.admin, "");
     w1.sh("systemctl start joinwright-agent");
     status
-        .says("unreachable")
-        .says("UNKNOWN agent on w1")
-        .says("WARN bundle on cp1, cp3, w2");
+        .prints("unreachable")
+        .prints("UNKNOWN agent on w1")
+        .prints("WARN bundle on cp1, cp3, w2");
     cp2.check("--only peer.settings")
-        .finds("peer.settings", Skip, &["waived: rolling out"]);
+        .assert_finding("peer.settings", Skip, &["waived: rolling out"]);
 
     // The first command in the advice uploads the setting, after which the cluster agrees with cp2's bundle.
-    let checked = cp2
-        .check("--only drift.settings")
-        .finds("drift.settings", Warn, &["differs in syncFrequency"]);
+    let checked =
+        cp2.check("--only drift.settings")
+            .assert_finding("drift.settings", Warn, &["differs in syncFrequency"]);
     let advice = checked.finding("drift.settings").advice.as_ref().unwrap();
     let first_command = advice.split('`').nth(1).unwrap();
     cp2.sh(first_command);
-    cp2.check("--only drift.settings").finds("drift.settings", Pass, &[]);
+    cp2.check("--only drift.settings")
+        .assert_finding("drift.settings", Pass, &[]);
 
     cluster.render_and_apply(&original_file());
 }

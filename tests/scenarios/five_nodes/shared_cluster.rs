@@ -2,22 +2,24 @@
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use joinwright_tests::five_nodes::{NAMES, STACKED, apply, assert_formed, boot, file};
-use joinwright_tests::{Host, Lab, at_once};
+use joinwright_tests::five_nodes::{
+    FIVE_NODES, STACKED, apply_and_wait_for_service, assert_formed, boot_five_nodes, five_node_cluster_file,
+};
+use joinwright_tests::{Host, Lab, in_parallel};
 
 /// Held by the test that is using the cluster.
 static CLUSTER_LOCK: Mutex<()> = Mutex::new(());
 
 /// The cluster, which the first test to need it sets up. All five hosts run `bootstrap` at the same time.
 static LAB: LazyLock<Lab> = LazyLock::new(|| {
-    let lab = Lab::rendering(&original_file());
-    let admin = lab.balancer(&[11, 12, 13]);
-    let hosts = boot(&lab);
-    at_once(&hosts, |host| {
+    let lab = Lab::with_cluster_file(&original_file());
+    let admin = lab.boot_load_balancer(&[11, 12, 13]);
+    let hosts = boot_five_nodes(&lab);
+    in_parallel(&hosts, |host| {
         host.bootstrap("")
             .exits(0)
-            .says(" has joined.")
-            .says("with the pod subnet 10.244.0.0/16");
+            .prints(" has joined.")
+            .prints("with the pod subnet 10.244.0.0/16");
     });
     assert_formed(&admin, &hosts);
     lab
@@ -25,7 +27,7 @@ static LAB: LazyLock<Lab> = LazyLock::new(|| {
 
 /// Returns the cluster file with which the cluster is set up.
 pub fn original_file() -> String {
-    file(STACKED, &[])
+    five_node_cluster_file(STACKED, &[])
 }
 
 /// One test's exclusive use of the cluster.
@@ -45,7 +47,7 @@ impl Cluster {
         Self {
             lab: &LAB,
             admin: LAB.host("lb", 10),
-            hosts: NAMES.map(|(name, number)| LAB.host(name, number)),
+            hosts: FIVE_NODES.map(|(name, number)| LAB.host(name, number)),
             _guard: guard,
         }
     }
@@ -53,6 +55,6 @@ impl Cluster {
     /// Renders a cluster file, and applies the new bundles on the five hosts.
     pub fn render_and_apply(&self, cluster_file: &str) {
         self.lab.render(cluster_file);
-        at_once(&self.hosts, apply);
+        in_parallel(&self.hosts, apply_and_wait_for_service);
     }
 }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use joinwright_model::report::Status::{Fail, Skip};
 use joinwright_tests::{Host, Lab};
 
-use crate::{lab, two_nodes};
+use crate::{two_node_cluster_file, two_node_lab};
 
 #[test]
 fn apply_installs_the_bundle_and_keeps_the_administrators_lines() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     // The administrator's /etc/hosts is not UTF-8, has no final newline, and has an unusual mode.
     host.sh(r"printf '10.9.9.9 caf\xe9 # no newline' >>/etc/hosts
@@ -38,36 +38,36 @@ fn apply_installs_the_bundle_and_keeps_the_administrators_lines() {
 /// Asserts that another `apply` changes nothing, and does not even rewrite a file with the same content.
 fn assert_another_apply_writes_nothing(host: &Host<'_>) {
     let inodes_and_change_times = || host.sh(r"find /etc /var/lib/joinwright -type f -printf '%p %i %C@\n' | sort");
-    let state_before = host.state();
+    let state_before = host.dump_state();
     let files_before = inodes_and_change_times();
 
     let has_changed = host.apply();
 
     assert!(!has_changed);
-    assert_eq!(host.state(), state_before);
+    assert_eq!(host.dump_state(), state_before);
     assert_eq!(inodes_and_change_times(), files_before);
 }
 
 #[test]
 fn a_dry_run_shows_the_diff_without_secrets_and_changes_nothing() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
-    let state_before = host.state();
+    let state_before = host.dump_state();
     let dry_run_command = format!("apply {} --dry-run", host.bundle());
 
     // Exit code 4 means that there is something to change.
     let dry_run = host
         .agent(&dry_run_command)
         .exits(4)
-        .says("-debian\n+cp1")
-        .says("set net.ipv4.ip_forward to 1");
+        .prints("-debian\n+cp1")
+        .prints("set net.ipv4.ip_forward to 1");
 
     // These are the token, and the first line of base64 of each key.
     let secrets = host.sh("cd /lab/share/secrets/lab; cat bootstrap-token; sed -sn 2p *.key");
     for secret in secrets.lines() {
         assert!(!dry_run.stdout.contains(secret), "a secret is shown");
     }
-    assert_eq!(host.state(), state_before);
+    assert_eq!(host.dump_state(), state_before);
     host.sh("test ! -e /var/lib/joinwright");
 
     host.apply();
@@ -127,7 +127,7 @@ const BAD_BUNDLES: &[BadBundle] = &[
 
 #[test]
 fn a_bad_bundle_or_a_broken_hosts_file_is_refused_and_changes_nothing() {
-    let lab = lab();
+    let lab = two_node_lab();
     lab.joinwright(&["render", "cluster.yaml", "--no-secrets", "--output-dir", "preview"])
         .exits(0);
     let host = lab.boot("w1", 21);
@@ -139,7 +139,7 @@ fn a_bad_bundle_or_a_broken_hosts_file_is_refused_and_changes_nothing() {
 /// Applies each of `BAD_BUNDLES`, and expects a refusal even with `--force`.
 fn assert_bad_bundles_are_refused(host: &Host<'_>) {
     let bundle = host.bundle();
-    let state_before = host.state();
+    let state_before = host.dump_state();
 
     for bad_bundle in BAD_BUNDLES {
         let damage = bad_bundle.damage;
@@ -150,27 +150,27 @@ fn assert_bad_bundles_are_refused(host: &Host<'_>) {
              {damage}
              joinwright-agent apply . --force"
         );
-        host.run(&script).exits(bad_bundle.exit_code).says(bad_bundle.message);
+        host.run(&script).exits(bad_bundle.exit_code).prints(bad_bundle.message);
     }
 
-    assert_eq!(host.state(), state_before);
+    assert_eq!(host.dump_state(), state_before);
 }
 
 /// Starts joinwright's block in /etc/hosts without ending it, and expects `apply` to refuse a good bundle.
 fn assert_unclosed_hosts_block_is_refused(host: &Host<'_>) {
     host.sh("echo '# BEGIN joinwright' >>/etc/hosts");
-    let state_before = host.state();
+    let state_before = host.dump_state();
 
     host.agent(&format!("apply {}", host.bundle()))
         .exits(1)
-        .says("block has no END marker");
+        .prints("block has no END marker");
 
-    assert_eq!(host.state(), state_before);
+    assert_eq!(host.dump_state(), state_before);
 }
 
 #[test]
 fn check_sends_no_packets_with_another_hosts_bundle() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("stranger", 77);
     // This rule counts the TCP and UDP packets that the host sends.
     host.sh("nft 'table inet watch { chain out { \
@@ -179,63 +179,64 @@ fn check_sends_no_packets_with_another_hosts_bundle() {
              }; }'");
 
     host.check("--bundle /lab/share/out/nodes/cp1")
-        .finds("identity.address", Fail, &["10.77.0.11", "it has 10.77.0.77 on eth0"])
-        .finds("etcd.reachable", Skip, &["identity.address"]);
+        .assert_finding("identity.address", Fail, &["10.77.0.11", "it has 10.77.0.77 on eth0"])
+        .assert_finding("etcd.reachable", Skip, &["identity.address"]);
 
     // With this setting, the kernel would let the agent bind cp1's address.
     host.sh("sysctl -w net.ipv4.ip_nonlocal_bind=1");
     host.agent("check --bundle /lab/share/out/nodes/cp1 --only peer --wait 1s")
         .exits(3);
 
-    host.run("nft list table inet watch").says("counter packets 0 ");
+    host.run("nft list table inet watch").prints("counter packets 0 ");
 }
 
 #[test]
 fn an_older_bundle_is_refused_and_never_replaces_a_newer_certificate() {
     // The first bundle has certificates that expire soon, and the second has renewed ones.
-    let lab = Lab::rendering(&(two_nodes() + "pki: {validity: 10d}"));
+    let lab = Lab::with_cluster_file(&(two_node_cluster_file() + "pki: {validity: 10d}"));
     let host = lab.boot("w1", 21);
     let bundle = host.bundle();
     host.sh(&format!("cp -r {bundle} /root/old"));
-    lab.write("cluster.yaml", two_nodes());
+    lab.write("cluster.yaml", two_node_cluster_file());
     lab.joinwright(&["secrets", "renew", "cluster.yaml"]).exits(0);
-    lab.render(&two_nodes());
+    lab.render(&two_node_cluster_file());
     host.apply();
 
     host.agent("apply /root/old")
         .exits(1)
-        .says("(generation 1) is older than the installed one (generation 2)");
+        .prints("(generation 1) is older than the installed one (generation 2)");
 
     host.agent("apply /root/old --force")
         .exits(0)
-        .says("node.crt is newer than the bundle's");
+        .prints("node.crt is newer than the bundle's");
     let certificate = "/etc/joinwright/agent/node.crt";
     host.sh(&format!("cmp {bundle}/files{certificate} {certificate}"));
 }
 
 #[test]
 fn a_file_that_is_no_longer_in_the_bundle_is_removed() {
-    let with_patch = two_nodes().replace("roles: worker", "roles: worker, kubeletConfiguration: {maxPods: 9}");
-    let lab = Lab::rendering(&with_patch);
+    let with_patch =
+        two_node_cluster_file().replace("roles: worker", "roles: worker, kubeletConfiguration: {maxPods: 9}");
+    let lab = Lab::with_cluster_file(&with_patch);
     let host = lab.boot("w1", 21);
     host.apply();
     assert_eq!(host.sh("ls /etc/joinwright/patches"), "kubeletconfiguration+merge.yaml");
 
-    lab.render(&two_nodes());
+    lab.render(&two_node_cluster_file());
     host.apply();
     assert_eq!(host.sh("ls /etc/joinwright/patches"), "");
 }
 
 #[test]
 fn the_credentials_of_an_etcd_that_has_become_external_are_kept() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     host.apply();
 
     // The external etcd's settings name three of the files that the first bundle installed.
     let external_etcd = "etcd: {mode: external, endpoints: ['https://10.77.0.11:2379'], caFile: /etc/etcd/pki/ca.crt,
                                 certFile: /etc/etcd/pki/peer.crt, keyFile: /etc/etcd/pki/peer.key}";
-    let without_etcd_role = two_nodes().replace("[control-plane, etcd]", "control-plane");
+    let without_etcd_role = two_node_cluster_file().replace("[control-plane, etcd]", "control-plane");
     // The lock file would refuse another etcd mode.
     lab.run("rm", &["cluster.lock"]).exits(0);
     lab.render(&(without_etcd_role + external_etcd));
@@ -265,10 +266,10 @@ fn assert_learns_default_route(host: &Host<'_>, router: &Host<'_>) {
 
 #[test]
 fn ipv6_forwarding_keeps_the_route_from_router_advertisements() {
-    let ipv6_only = two_nodes()
+    let ipv6_only = two_node_cluster_file()
         .replace("10.77.0.11", "'fd00:77::11'")
         .replace("10.77.0.21", "'fd00:77::21'");
-    let lab = Lab::rendering(&ipv6_only);
+    let lab = Lab::with_cluster_file(&ipv6_only);
     let host = lab.boot("w1", 21);
     let router = lab.boot("router", 1);
     assert_learns_default_route(&host, &router);
@@ -280,6 +281,6 @@ fn ipv6_forwarding_keeps_the_route_from_router_advertisements() {
     assert_eq!(forwarding_and_route_count, "1\n1");
 
     host.reboot();
-    host.check("--only kernel.ip-forward").is_clean();
+    host.check("--only kernel.ip-forward").assert_clean();
     assert_learns_default_route(&host, &router);
 }

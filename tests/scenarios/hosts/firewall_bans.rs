@@ -31,7 +31,7 @@ test_with_each_firewall!(firewalld, ufw, nftables, iptables);
 fn a_ban_holds(firewall: &str) {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on(firewall);
+    cp1.enable_firewall(firewall);
 
     // A ban from before `apply` keeps its address out.
     ban(&cp1, firewall, BANNED_ADDRESS);
@@ -41,7 +41,7 @@ fn a_ban_holds(firewall: &str) {
     // A later ban takes effect at once, except in ufw, which appends it after joinwright's rules.
     ban(&cp1, firewall, "10.77.0.21");
     if firewall == "ufw" {
-        cp1.check(RULE_CHECKS).finds(
+        cp1.check(RULE_CHECKS).assert_finding(
             "firewall.inbound",
             Warn,
             &["a rule that `apply` added", "deny from 10.77.0.21"],
@@ -51,10 +51,10 @@ fn a_ban_holds(firewall: &str) {
     }
 
     // `apply` leaves that ban in force although it covers a node, and `check` reports it.
-    run_apply(&cp1, "").exits(0).says("That rule bans an address");
+    run_apply(&cp1, "").exits(0).prints("That rule bans an address");
     assert!(!w1.reaches(&cp1, API_SERVER_PORT));
     assert!(!cp1.apply());
-    cp1.check(RULE_CHECKS).finds(
+    cp1.check(RULE_CHECKS).assert_finding(
         "firewall.inbound",
         Fail,
         &["6443/tcp (API server) from 10.77.0.21", "Lift the ban"],
@@ -65,7 +65,7 @@ fn a_ban_holds(firewall: &str) {
 fn a_joinwright_rule_before_a_ban_is_moved(firewall: &str) {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on(firewall);
+    cp1.enable_firewall(firewall);
     ban(&cp1, firewall, BANNED_ADDRESS);
 
     lab.write("firewall.json", record_of_old_rule(firewall).to_string());
@@ -154,7 +154,7 @@ fn locations_of_old_rule(firewall: &str) -> Vec<Value> {
 fn an_address_banned_after_the_final_reject_is_left_out_until_the_ban_is_lifted() {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on("iptables");
+    cp1.enable_firewall("iptables");
 
     // joinwright's rules have to go before the reject, and so before the ban. They leave out its address.
     edit_and_load_iptables_file(&cp1, "/COMMIT/i -A INPUT -s 10.77.0.66 -j DROP");
@@ -167,7 +167,7 @@ fn an_address_banned_after_the_final_reject_is_left_out_until_the_ban_is_lifted(
     assert!(banned.reaches(&cp1, API_SERVER_PORT));
     assert!(!w1.reaches(&cp1, API_SERVER_PORT));
     cp1.check(RULE_CHECKS)
-        .finds("firewall.inbound", Fail, &["-s 10.77.0.21/32 -j DROP", "Lift the ban"]);
+        .assert_finding("firewall.inbound", Fail, &["-s 10.77.0.21/32 -j DROP", "Lift the ban"]);
 
     // Without a ban, one rule covers the whole subnet again.
     edit_and_load_iptables_file(&cp1, "/10.77.0.21 -j DROP/d");
@@ -180,7 +180,7 @@ fn an_address_banned_after_the_final_reject_is_left_out_until_the_ban_is_lifted(
 fn a_ban_after_a_ufw_rule_that_closes_the_port_holds() {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on("ufw");
+    cp1.enable_firewall("ufw");
     cp1.sh("ufw deny 6443/tcp
             ufw deny from 10.77.0.66");
 
@@ -194,7 +194,7 @@ fn a_source_of_firewallds_block_zone_stays_out_while_another_zone_is_opened() {
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
     cp1.sh("firewall-offline-cmd --zone block --add-source 10.77.0.66
             firewall-offline-cmd --zone internal --add-source 10.77.0.21");
-    cp1.turn_on("firewalld");
+    cp1.enable_firewall("firewalld");
 
     cp1.apply();
     assert_ban_holds(&cp1, &banned, &w1);
@@ -231,7 +231,7 @@ fn an_address_added_to_a_banned_set_later_stays_out_of_a_chain_that_ends_with_a_
 
         // joinwright's rules also come before the counter, so that it does not count accepted packets as rejected.
         cp1.sh("nft list chain inet filter input | grep 'packets 0 .*about to be rejected'");
-        cp1.check(RULE_CHECKS).is_clean();
+        cp1.check(RULE_CHECKS).assert_clean();
         assert!(!cp1.apply(), "{ruleset}");
         cp1.reboot();
     }
@@ -265,12 +265,12 @@ fn a_ban_holds_in_a_chain_that_is_written_on_one_line() {
 fn pods_do_not_reach_an_address_that_the_forward_chain_bans() {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on("iptables");
+    cp1.enable_firewall("iptables");
     edit_and_load_iptables_file(&cp1, "/COMMIT/i -A FORWARD -d 10.77.0.66 -j DROP");
 
     cp1.apply();
     assert!(!cp1.apply());
-    cp1.check(RULE_CHECKS).is_clean();
+    cp1.check(RULE_CHECKS).assert_clean();
 
     add_pod(&cp1);
     assert!(pod_reaches(&cp1, &w1));
@@ -299,12 +299,12 @@ fn an_address_that_the_input_chain_bans_does_not_reach_a_pod_through_a_node_port
     for firewall in ["nftables", "iptables"] {
         let lab = lab_with_node_subnet();
         let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-        cp1.turn_on(firewall);
+        cp1.enable_firewall(firewall);
         cp1.apply();
 
         // joinwright's rule in the forward chain bypasses a later ban, until the next `apply`.
         ban(&cp1, firewall, BANNED_ADDRESS);
-        cp1.check(RULE_CHECKS).finds(
+        cp1.check(RULE_CHECKS).assert_finding(
             "firewall.forward",
             Warn,
             &["to pods through node ports", BANNED_ADDRESS],

@@ -1,8 +1,8 @@
 //! Set-up steps and assertions that the firewall tests share.
 
-use joinwright_tests::{Checked, Host, Lab, Ran};
+use joinwright_tests::{CheckRun, CommandOutput, Host, Lab};
 
-use crate::two_nodes;
+use crate::two_node_cluster_file;
 
 /// The arguments of `check` that select the checks which read the firewall's rules. `firewall.reachable` is left out,
 /// because it connects to the other node, which many tests do not boot.
@@ -21,12 +21,12 @@ pub const NODE_PORT: u16 = 30080;
 
 /// Returns the cluster file of cp1 and w1 with `network.nodeSubnets`, so that `apply` opens ports to all of `subnet`.
 pub fn cluster_file_with_node_subnet(subnet: &str) -> String {
-    two_nodes().replace("cni: flannel", &format!("nodeSubnets: {subnet}"))
+    two_node_cluster_file().replace("cni: flannel", &format!("nodeSubnets: {subnet}"))
 }
 
 /// Makes a lab whose node subnet includes every lab host, so that only a ban keeps one out.
 pub fn lab_with_node_subnet() -> Lab {
-    Lab::rendering(&cluster_file_with_node_subnet("10.77.0.0/24"))
+    Lab::with_cluster_file(&cluster_file_with_node_subnet("10.77.0.0/24"))
 }
 
 /// Boots cp1, whose firewall is tested, and two clients: `banned`, and w1.
@@ -35,13 +35,13 @@ pub fn boot_cp1_and_clients(lab: &Lab) -> [Host<'_>; 3] {
 }
 
 /// Runs `apply` with the host's bundle and `options`, for a test that looks at its output or exit code.
-pub fn run_apply(host: &Host<'_>, options: &str) -> Ran {
+pub fn run_apply(host: &Host<'_>, options: &str) -> CommandOutput {
     host.agent(&format!("apply {} {options}", host.bundle()))
 }
 
 /// Checks the firewall's rules against the host's bundle, which need not have been applied.
 #[track_caller]
-pub fn check_rules_with_bundle(host: &Host<'_>) -> Checked {
+pub fn check_rules_with_bundle(host: &Host<'_>) -> CheckRun {
     host.check(&format!("--bundle {} {RULE_CHECKS}", host.bundle()))
 }
 
@@ -89,7 +89,7 @@ pub fn assert_ban_holds(host: &Host<'_>, banned: &Host<'_>, allowed: &Host<'_>) 
 
 #[track_caller]
 fn assert_ban_holds_now(host: &Host<'_>, banned: &Host<'_>, allowed: &Host<'_>, when: &str) {
-    host.check(RULE_CHECKS).is_clean();
+    host.check(RULE_CHECKS).assert_clean();
     for port in [API_SERVER_PORT, NODE_PORT] {
         assert!(
             !banned.reaches(host, port),

@@ -94,7 +94,7 @@ fn a_ban_that_is_written_after_joinwrights_include_holds() {
 fn rules_that_the_administrator_saves_together_with_joinwrights_keep_their_order() {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on("iptables");
+    cp1.enable_firewall("iptables");
 
     // With a DROP policy in place of the final reject, `apply` appends its rules to the chain.
     cp1.sh(&format!(
@@ -116,7 +116,7 @@ fn rules_that_the_administrator_saves_together_with_joinwrights_keep_their_order
 fn joinwrights_live_rules_still_count_as_its_own_after_the_administrator_saves_them() {
     let lab = lab_with_node_subnet();
     let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on("iptables");
+    cp1.enable_firewall("iptables");
 
     // No unit loads rules at boot, so `apply` adds only live rules.
     cp1.sh("systemctl disable iptables");
@@ -142,7 +142,7 @@ fn a_firewalld_zone_without_ports_is_a_ban_only_if_its_target_says_so() {
             firewall-offline-cmd --new-zone abusers
             firewall-offline-cmd --zone abusers --add-source 10.77.0.66
             firewall-offline-cmd --zone abusers --set-target %%REJECT%%");
-    cp1.turn_on("firewalld");
+    cp1.enable_firewall("firewalld");
 
     cp1.apply();
     assert_ban_holds(&cp1, &banned, &w1);
@@ -152,7 +152,7 @@ fn a_firewalld_zone_without_ports_is_a_ban_only_if_its_target_says_so() {
 fn a_joined_node_is_cut_off_from_another_only_with_force() {
     let lab = lab_with_node_subnet();
     let [cp1, _, w1] = boot_cp1_and_clients(&lab);
-    cp1.turn_on("iptables");
+    cp1.enable_firewall("iptables");
     cp1.apply();
 
     // A ban that covers w1 comes after joinwright's rules. `apply` keeps the rules, and `check` warns.
@@ -160,9 +160,9 @@ fn a_joined_node_is_cut_off_from_another_only_with_force() {
     pretend_to_have_joined(&cp1);
     run_apply(&cp1, "")
         .exits(0)
-        .says("This node has joined, so joinwright's rule stays");
+        .prints("This node has joined, so joinwright's rule stays");
     cp1.check(RULE_CHECKS)
-        .finds("firewall.inbound", Warn, &["-s 10.0.0.0/8"]);
+        .assert_finding("firewall.inbound", Warn, &["-s 10.0.0.0/8"]);
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
     cp1.reboot();
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
@@ -184,7 +184,7 @@ fn a_port_stays_open_while_its_rule_is_moved_after_a_ban() {
     for firewall in ["ufw", "iptables"] {
         let lab = lab_with_node_subnet();
         let [cp1, banned, w1] = boot_cp1_and_clients(&lab);
-        cp1.turn_on(firewall);
+        cp1.enable_firewall(firewall);
         cp1.apply();
 
         // Either way, the ban comes after joinwright's rules.

@@ -6,7 +6,7 @@ use joinwright_tests::{Host, Lab};
 use crate::firewall_common::{
     API_SERVER_PORT, RULE_CHECKS, check_rules_with_bundle, cluster_file_with_node_subnet, run_apply,
 };
-use crate::{lab, two_nodes};
+use crate::{two_node_cluster_file, two_node_lab};
 
 const SSH_PORT: u16 = 22;
 const ETCD_CLIENT_PORT: u16 = 2379;
@@ -36,7 +36,7 @@ fn boot_nodes_and_outsider(lab: &Lab) -> [Host<'_>; 3] {
 
 /// Returns a cluster file with Calico, w1 at `w1_address`, and one port in `firewall.extraPorts`.
 fn cluster_file_with_extra_port(w1_address: &str) -> String {
-    let nodes = two_nodes()
+    let nodes = two_node_cluster_file()
         .replace("10.77.0.21", w1_address)
         .replace("flannel", "calico");
     format!("{nodes}firewall: {{extraPorts: [{{port: {EXTRA_PORT}, from: 10.77.0.99}}]}}")
@@ -63,15 +63,15 @@ fn saved_iptables_rules_are_opened_and_rolled_back() {
 }
 
 fn open_and_roll_back(firewall: &str) {
-    let lab = Lab::rendering(&cluster_file_with_extra_port("10.77.0.21"));
+    let lab = Lab::with_cluster_file(&cluster_file_with_extra_port("10.77.0.21"));
     let [cp1, w1, outsider] = boot_nodes_and_outsider(&lab);
-    cp1.turn_on(firewall);
+    cp1.enable_firewall(firewall);
     // This rule stands for a CNI's, which would be lost if `apply` reloaded the firewall.
     cp1.sh("iptables -t mangle -A FORWARD -m comment --comment canary");
     let original_rules = dump_rules(&cp1);
 
     // A dry run lists the ports to open, and changes nothing.
-    run_apply(&cp1, "--dry-run").exits(4).says("6443/tcp from 10.77.0.21");
+    run_apply(&cp1, "--dry-run").exits(4).prints("6443/tcp from 10.77.0.21");
     assert_eq!(dump_rules(&cp1), original_rules);
 
     // The next `apply` finishes an interrupted one, without a reload.
@@ -79,8 +79,8 @@ fn open_and_roll_back(firewall: &str) {
     assert!(cp1.apply());
     assert!(!cp1.apply());
     cp1.check(RULE_CHECKS)
-        .finds("firewall.etcd-exposure", Pass, &[])
-        .is_clean();
+        .assert_finding("firewall.etcd-exposure", Pass, &[])
+        .assert_clean();
     cp1.sh("iptables-save -t mangle | grep canary");
     assert_each_client_reaches_only_its_ports(&cp1, &w1, &outsider);
 
@@ -94,7 +94,7 @@ fn open_and_roll_back(firewall: &str) {
     lab.render(&cluster_file_with_extra_port("10.77.0.21"));
     cp1.apply();
     cp1.reboot();
-    cp1.check(RULE_CHECKS).is_clean();
+    cp1.check(RULE_CHECKS).assert_clean();
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
     assert!(!cp1.apply());
 }
@@ -125,7 +125,7 @@ fn change_w1s_address_and_roll_back(cp1: &Host<'_>, w1: &Host<'_>) {
     let rules_before = dump_rules(cp1);
 
     cp1.lab.render(&cluster_file_with_extra_port("10.77.0.22"));
-    run_apply(cp1, "").exits(0).says("stop allowing");
+    run_apply(cp1, "").exits(0).prints("stop allowing");
     assert!(!w1.reaches(cp1, API_SERVER_PORT));
     assert!(!dump_rules(cp1).contains("10.77.0.21"));
 
@@ -137,14 +137,14 @@ fn change_w1s_address_and_roll_back(cp1: &Host<'_>, w1: &Host<'_>) {
 
 #[test]
 fn check_mode_leaves_the_firewall_alone() {
-    let lab = Lab::rendering(&(two_nodes() + "firewall: {mode: check}"));
+    let lab = Lab::with_cluster_file(&(two_node_cluster_file() + "firewall: {mode: check}"));
     let host = lab.boot("w1", 21);
-    host.turn_on("nftables");
+    host.enable_firewall("nftables");
     let original_rules = dump_rules(&host);
 
     host.apply();
     assert_eq!(dump_rules(&host), original_rules);
-    host.check(RULE_CHECKS).finds(
+    host.check(RULE_CHECKS).assert_finding(
         "firewall.inbound",
         Fail,
         &["Allow the traffic in that firewall, at runtime and permanently."],
@@ -153,9 +153,9 @@ fn check_mode_leaves_the_firewall_alone() {
 
 #[test]
 fn a_narrower_node_subnet_replaces_the_rules_for_the_wider_one() {
-    let lab = Lab::rendering(&cluster_file_with_node_subnet("10.77.0.0/24"));
+    let lab = Lab::with_cluster_file(&cluster_file_with_node_subnet("10.77.0.0/24"));
     let [cp1, w1, outsider] = boot_nodes_and_outsider(&lab);
-    cp1.turn_on("nftables");
+    cp1.enable_firewall("nftables");
 
     cp1.apply();
     for client in [&w1, &outsider] {
@@ -167,12 +167,12 @@ fn a_narrower_node_subnet_replaces_the_rules_for_the_wider_one() {
     cp1.apply();
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
     assert!(!outsider.reaches(&cp1, API_SERVER_PORT));
-    cp1.check(RULE_CHECKS).is_clean();
+    cp1.check(RULE_CHECKS).assert_clean();
 }
 
 #[test]
 fn every_chain_that_drops_is_opened_also_for_replies_and_loopback() {
-    let lab = lab();
+    let lab = two_node_lab();
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
 
@@ -188,9 +188,9 @@ fn every_chain_that_drops_is_opened_also_for_replies_and_loopback() {
 
     run_apply(&w1, "")
         .exits(0)
-        .says("replies to 10250/tcp")
-        .says("no known unit loads at boot");
-    w1.check(RULE_CHECKS).is_clean();
+        .prints("replies to 10250/tcp")
+        .prints("no known unit loads at boot");
+    w1.check(RULE_CHECKS).assert_clean();
     assert!(cp1.reaches(&w1, KUBELET_PORT));
     assert!(w1.reaches(&cp1, API_SERVER_PORT));
     assert!(!cp1.reaches(&w1, SSH_PORT));
@@ -206,10 +206,10 @@ fn every_chain_that_drops_is_opened_also_for_replies_and_loopback() {
 
 #[test]
 fn the_administrators_ufw_rules_are_kept() {
-    let lab = lab();
+    let lab = two_node_lab();
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
-    w1.turn_on("ufw");
+    w1.enable_firewall("ufw");
     w1.sh("ufw deny 8472/udp
            ufw reject proto tcp from 10.77.0.11 to any port 10250");
     let original_rules = dump_rules(&w1);
@@ -217,14 +217,14 @@ fn the_administrators_ufw_rules_are_kept() {
     // `check` quotes both rules in ufw's own syntax.
     let closed_port = "ufw rule `deny 8472/udp`";
     let ban_of_cp1 = "ufw rule `reject from 10.77.0.11 to any port 10250 proto tcp`";
-    check_rules_with_bundle(&w1).finds("firewall.inbound", Fail, &[closed_port, ban_of_cp1]);
+    check_rules_with_bundle(&w1).assert_finding("firewall.inbound", Fail, &[closed_port, ban_of_cp1]);
 
     // `apply` opens the port that is closed to everyone, and leaves the ban in force.
     w1.apply();
     let problems = w1
         .check(RULE_CHECKS)
-        .finds("firewall.inbound", Fail, &[ban_of_cp1])
-        .only(&["firewall.inbound"])
+        .assert_finding("firewall.inbound", Fail, &[ban_of_cp1])
+        .assert_only_problems(&["firewall.inbound"])
         .to_string();
     assert!(!problems.contains("8472"), "{problems}");
     assert!(!cp1.reaches(&w1, KUBELET_PORT), "{problems}");
@@ -239,32 +239,32 @@ fn the_administrators_ufw_rules_are_kept() {
 
 #[test]
 fn a_firewalld_policy_that_blocks_traffic_is_reported_and_left_alone() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     host.sh("firewall-offline-cmd --new-policy strict
              firewall-offline-cmd --policy strict --add-ingress-zone=ANY
              firewall-offline-cmd --policy strict --add-egress-zone=HOST
              firewall-offline-cmd --policy strict --add-port=2379/tcp
              firewall-offline-cmd --policy strict --set-target=DROP");
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
 
     run_apply(&host, "")
         .exits(0)
-        .says("dropped by firewalld policy strict")
-        .says("Allow it by hand");
+        .prints("dropped by firewalld policy strict")
+        .prints("Allow it by hand");
     assert!(!host.apply());
     host.check(RULE_CHECKS)
-        .finds("firewall.inbound", Fail, &["firewalld policy strict"])
-        .finds("firewall.etcd-exposure", Warn, &["2379 is open to everyone"]);
+        .assert_finding("firewall.inbound", Fail, &["firewalld policy strict"])
+        .assert_finding("firewall.etcd-exposure", Warn, &["2379 is open to everyone"]);
 }
 
 #[test]
 fn rollback_keeps_later_edits_and_removes_rules_that_a_boot_loaded() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
 
     // Three firewalls are enabled. firewalld does not run yet, so `apply` can change only its permanent settings.
-    host.turn_on("iptables");
+    host.enable_firewall("iptables");
     let table = "table ip mangle { chain INPUT { type filter hook input priority mangle; policy drop; }; }";
     host.sh(&format!(
         "echo '{table}' >/etc/nftables.conf
@@ -288,16 +288,16 @@ fn rollback_keeps_later_edits_and_removes_rules_that_a_boot_loaded() {
 
 #[test]
 fn pods_stay_in_the_firewalld_zone_that_the_administrator_chose() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
     // This source includes the pod subnet.
     host.sh("firewall-offline-cmd --zone work --add-source 10.128.0.0/9");
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
 
     run_apply(&host, "")
         .exits(0)
-        .says("rejected by firewalld zone work")
-        .says("Allow it by hand");
+        .prints("rejected by firewalld zone work")
+        .prints("Allow it by hand");
     let trusted_sources = host.sh("firewall-cmd --zone trusted --list-sources
                                    firewall-cmd --permanent --zone trusted --list-sources");
     assert_eq!(trusted_sources, "");
@@ -305,14 +305,14 @@ fn pods_stay_in_the_firewalld_zone_that_the_administrator_chose() {
 
 #[test]
 fn pods_are_not_put_into_the_trusted_zone_if_some_of_them_are_banned() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
     host.sh("firewall-offline-cmd --add-rich-rule 'rule family=ipv4 source address=10.244.3.0/24 drop'");
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
 
     run_apply(&host, "")
         .exits(0)
-        .says("between pods")
-        .says("Allow it by hand");
+        .prints("between pods")
+        .prints("Allow it by hand");
     assert_eq!(host.sh("firewall-cmd --zone trusted --list-sources"), "");
 }

@@ -4,13 +4,13 @@ use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown, Warn};
 use joinwright_tests::{Host, Lab};
 
 use crate::firewall_common::{check_rules_with_bundle, lab_with_node_subnet};
-use crate::{lab, two_nodes};
+use crate::{two_node_cluster_file, two_node_lab};
 
 #[test]
 fn a_firewalld_port_that_is_only_runtime_or_only_permanent_fails() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
     host.sh(
         "other_ports='--add-port=10290/tcp --add-port=30000-32767/tcp --add-port=30000-32767/udp'
              firewall-cmd $other_ports
@@ -19,7 +19,7 @@ fn a_firewalld_port_that_is_only_runtime_or_only_permanent_fails() {
              firewall-cmd --permanent --add-port 8472/udp",
     );
 
-    check_rules_with_bundle(&host).finds(
+    check_rules_with_bundle(&host).assert_finding(
         "firewall.inbound",
         Fail,
         &[
@@ -34,9 +34,9 @@ fn a_firewalld_port_that_is_only_runtime_or_only_permanent_fails() {
 /// Each change builds on those before it.
 #[test]
 fn firewallds_permanent_settings_are_read_as_firewalld_reads_them() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
 
     change_whether_firewalld_allows_the_kubelet(&host);
     change_whether_firewalld_forwards_between_pods(&host);
@@ -186,24 +186,24 @@ COMMIT
 
 #[test]
 fn dockers_rules_block_nothing_until_someone_adds_to_them() {
-    let dual_stack = two_nodes()
+    let dual_stack = two_node_cluster_file()
         .replace("10.77.0.11", "[10.77.0.11, 'fd00:77::11']")
         .replace("10.77.0.21", "[10.77.0.21, 'fd00:77::21']");
-    let lab = Lab::rendering(&dual_stack);
+    let lab = Lab::with_cluster_file(&dual_stack);
     let host = lab.boot("cp1", 11);
 
     host.sh(&format!("iptables-restore <<END\n{DOCKER_RULES}END"));
     check_rules_with_bundle(&host)
-        .finds("firewall.forward", Pass, &[])
-        .finds("firewall.etcd-exposure", Skip, &["filters nothing"])
-        .is_clean();
+        .assert_finding("firewall.forward", Pass, &[])
+        .assert_finding("firewall.etcd-exposure", Skip, &["filters nothing"])
+        .assert_clean();
 
     // These rules block forwarding, redirect the API server's port to a container, and drop VXLAN over IPv6.
     host.sh("iptables -A DOCKER-USER -i eth0 -j DROP
              iptables -t nat -A DOCKER -p tcp --dport 6443 -j DNAT --to 172.17.0.3
              ip6tables-legacy -A INPUT -p udp --dport 8472 -j DROP");
     check_rules_with_bundle(&host)
-        .finds(
+        .assert_finding(
             "firewall.forward",
             Fail,
             &[
@@ -212,7 +212,7 @@ fn dockers_rules_block_nothing_until_someone_adds_to_them() {
                 "chain DOCKER-USER, rule 1",
             ],
         )
-        .finds(
+        .assert_finding(
             "firewall.inbound",
             Fail,
             &[
@@ -224,25 +224,25 @@ fn dockers_rules_block_nothing_until_someone_adds_to_them() {
 
 #[test]
 fn a_table_that_iptables_cannot_fully_list_is_read_with_nft() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
 
     // nft adds a chain to iptables' own table, and the drop in it is found.
     host.sh("iptables -A INPUT -m conntrack --ctstate INVALID -j DROP
              nft 'table ip filter { chain own { type filter hook input priority 5; tcp dport 10250 drop; }; }'");
     check_rules_with_bundle(&host)
-        .finds("firewall.inbound", Fail, &["table ip filter, chain own"])
-        .only(&["firewall.inbound"]);
+        .assert_finding("firewall.inbound", Fail, &["table ip filter, chain own"])
+        .assert_only_problems(&["firewall.inbound"]);
 
     // Neither a harmless rule that iptables cannot list, nor a dormant table, is a problem.
     host.sh("nft flush ruleset
              nft 'table ip filter { chain INPUT { type filter hook input priority 0; tcp dport { 23, 25 } drop; }; }'
              nft 'table inet asleep { flags dormant; chain in { type filter hook input priority 0; policy drop; }; }'");
-    check_rules_with_bundle(&host).is_clean();
+    check_rules_with_bundle(&host).assert_clean();
 
     // Without nft, those rules cannot be read.
     host.sh("rm /usr/sbin/nft");
-    check_rules_with_bundle(&host).finds("firewall.inbound", Unknown, &["nft is not installed"]);
+    check_rules_with_bundle(&host).assert_finding("firewall.inbound", Unknown, &["nft is not installed"]);
 }
 
 /// A wrapper around nft. The agent lists a table as text and as JSON at the same time. The wrapper lets the text
@@ -258,13 +258,13 @@ touch /run/added
 
 #[test]
 fn a_rule_added_between_the_two_listings_of_its_table_is_found_and_quoted() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
     lab.write("nft", NFT_THAT_ADDS_A_RULE_BETWEEN_LISTINGS);
     host.sh("nft add table netdev edge
              install /lab/share/nft /usr/local/bin/nft");
 
-    check_rules_with_bundle(&host).finds(
+    check_rules_with_bundle(&host).assert_finding(
         "firewall.inbound",
         Fail,
         &["table netdev edge, chain in", "tcp dport 10250 drop"],
@@ -283,16 +283,20 @@ fn a_ban_fails_the_check_only_if_it_covers_a_node() {
         check_rules_with_bundle(&host)
     };
 
-    check_with_ban_of("{ 10.77.0.66, 10.77.0.200-10.77.0.210 }").is_clean();
-    check_with_ban_of("10.77.0.128/25").finds("firewall.inbound", Warn, &["from part of 10.77.0.0/24"]);
-    check_with_ban_of("10.77.0.21").finds("firewall.inbound", Fail, &["6443/tcp (API server) from 10.77.0.21"]);
+    check_with_ban_of("{ 10.77.0.66, 10.77.0.200-10.77.0.210 }").assert_clean();
+    check_with_ban_of("10.77.0.128/25").assert_finding("firewall.inbound", Warn, &["from part of 10.77.0.0/24"]);
+    check_with_ban_of("10.77.0.21").assert_finding(
+        "firewall.inbound",
+        Fail,
+        &["6443/tcp (API server) from 10.77.0.21"],
+    );
 }
 
 #[test]
 fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
     let lab = Lab::default();
     let host = lab.boot("host", 2);
-    host.turn_on("ufw");
+    host.enable_firewall("ufw");
     // These two checks need the other nodes' addresses.
     let checks_that_need_a_bundle = ["firewall.etcd-exposure", "firewall.reachable"];
     let check_without_bundle = || {
@@ -301,22 +305,22 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
     };
 
     check_without_bundle()
-        .finds(
+        .assert_finding(
             "firewall.inbound",
             Fail,
             &["10250/tcp (kubelet)", "ufw's default policy"],
         )
-        .only(&["firewall.inbound"]);
+        .assert_only_problems(&["firewall.inbound"]);
 
     // Any allowed subnet may be that of the nodes.
     host.sh("ufw allow from 192.0.2.0/24");
-    check_without_bundle().is_clean();
+    check_without_bundle().assert_clean();
 
     // If the rules for the next boot cannot be read, the result is unknown.
     host.sh("sed -i s/ENABLED=yes/ENABLED=no/ /etc/ufw/ufw.conf
              echo 'table inet broken {' >/etc/nftables.conf
              systemctl enable nftables");
-    check_without_bundle().finds(
+    check_without_bundle().assert_finding(
         "firewall.inbound",
         Unknown,
         &["cannot load /etc/nftables.conf into a temporary network namespace"],
@@ -325,51 +329,51 @@ fn without_a_bundle_a_port_fails_only_if_it_is_closed_to_everyone() {
 
 #[test]
 fn on_firewallds_iptables_backend_a_direct_accept_is_final() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
     host.sh(
         "sed -i s/^FirewallBackend=.*/FirewallBackend=iptables/ /etc/firewalld/firewalld.conf
              firewall-offline-cmd --direct --add-rule ipv4 filter FORWARD 0 -j ACCEPT",
     );
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
 
     // The direct rule allows forwarding, so only inbound traffic is blocked.
     check_rules_with_bundle(&host)
-        .finds(
+        .assert_finding(
             "firewall.inbound",
             Fail,
             &["firewalld zone public", "now and after a reboot"],
         )
-        .only(&["firewall.inbound"]);
+        .assert_only_problems(&["firewall.inbound"]);
 
     host.apply();
-    check_rules_with_bundle(&host).is_clean();
+    check_rules_with_bundle(&host).assert_clean();
 }
 
 #[test]
 fn a_zone_that_network_manager_does_not_store_is_lost_at_boot() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
-    host.turn_on("firewalld");
+    host.enable_firewall("firewalld");
     // A unit with this name makes the agent believe that NetworkManager is running.
     host.sh("systemd-run --unit NetworkManager sleep infinity
              firewall-cmd --zone trusted --change-interface eth0");
 
-    check_rules_with_bundle(&host).finds("firewall.inbound", Fail, &["allowed only at runtime"]);
+    check_rules_with_bundle(&host).assert_finding("firewall.inbound", Fail, &["allowed only at runtime"]);
 }
 
 #[test]
 fn among_forty_thousand_rules_the_one_that_bans_a_node_is_named() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     lab.write("rules", large_iptables_ruleset());
     host.sh("iptables-restore /lab/share/rules");
 
     check_rules_with_bundle(&host)
-        .finds("firewall.forward", Pass, &[])
-        .finds("firewall.inbound", Fail, &["rule 15001 `-A INPUT -s 10.77.0.21/32"])
-        .finds("firewall.outbound", Fail, &["the reply to", "rule 15001"])
-        .only(&["firewall.inbound", "firewall.outbound"]);
+        .assert_finding("firewall.forward", Pass, &[])
+        .assert_finding("firewall.inbound", Fail, &["rule 15001 `-A INPUT -s 10.77.0.21/32"])
+        .assert_finding("firewall.outbound", Fail, &["the reply to", "rule 15001"])
+        .assert_only_problems(&["firewall.inbound", "firewall.outbound"]);
 }
 
 /// Returns 20,000 FORWARD rules that each drop the traffic from one pod to another, and 20,000 INPUT rules that each

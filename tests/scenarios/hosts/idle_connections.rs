@@ -2,7 +2,7 @@
 
 use joinwright_tests::{Host, Lab};
 
-use crate::{serving, two_nodes};
+use crate::{boot_with_agents, two_node_cluster_file};
 
 /// Keeps `count` idle connections open from `host` to a port of cp1. Each one that cp1 closes is opened again.
 fn hold_idle_connections(host: &Host<'_>, port: u16, count: usize) {
@@ -16,8 +16,8 @@ fn hold_idle_connections(host: &Host<'_>, port: u16, count: usize) {
 
 #[test]
 fn the_metrics_port_answers_despite_idle_connections() {
-    let lab = Lab::rendering(&(two_nodes() + "agent: {metrics: '0.0.0.0:10291'}"));
-    let [cp1, w1] = serving(&lab);
+    let lab = Lab::with_cluster_file(&(two_node_cluster_file() + "agent: {metrics: '0.0.0.0:10291'}"));
+    let [cp1, w1] = boot_with_agents(&lab);
     hold_idle_connections(&w1, 10291, 70);
     cp1.wait_until("test $(ss -Htn state established sport = 10291 | wc -l) -ge 70");
 
@@ -31,8 +31,8 @@ fn the_metrics_port_answers_despite_idle_connections() {
 
 #[test]
 fn the_agent_port_answers_despite_idle_connections() {
-    let lab = Lab::rendering(&two_nodes());
-    let [_cp1, w1] = serving(&lab);
+    let lab = Lab::with_cluster_file(&two_node_cluster_file());
+    let [_cp1, w1] = boot_with_agents(&lab);
 
     // This is one script, because the connections stay open only as long as its shell runs.
     w1.sh(r#"pki=/etc/joinwright/agent

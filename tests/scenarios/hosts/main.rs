@@ -20,27 +20,24 @@ use joinwright_tests::{Host, Lab, cluster_file};
 
 /// Returns a cluster file with the control plane cp1 at 10.77.0.11, which also runs etcd, and the worker w1 at
 /// 10.77.0.21.
-//@rename two_node_cluster_file
-fn two_nodes() -> String {
+fn two_node_cluster_file() -> String {
     cluster_file(&[("cp1", 11, "roles: [control-plane, etcd]"), ("w1", 21, "roles: worker")])
 }
 
 /// Makes a lab in which the bundles of cp1 and w1 are rendered. No host is booted yet.
-//@rename two_node_lab
-fn lab() -> Lab {
-    Lab::rendering(&two_nodes())
+fn two_node_lab() -> Lab {
+    Lab::with_cluster_file(&two_node_cluster_file())
 }
 
 /// Boots cp1 and w1, applies their bundles and starts their agents. Returns once w1's peer checks pass.
-//@rename boot_with_agents
-fn serving(lab: &Lab) -> [Host<'_>; 2] {
+fn boot_with_agents(lab: &Lab) -> [Host<'_>; 2] {
     let cp1 = lab.boot("cp1", 11);
     let w1 = lab.boot("w1", 21);
     for host in [&cp1, &w1] {
         host.apply();
-        host.serve();
+        host.start_service();
     }
 
-    w1.check("--only peer --wait 60s").is_clean();
+    w1.check("--only peer --wait 60s").assert_clean();
     [cp1, w1]
 }

@@ -1,10 +1,10 @@
 //! Tests which callers the agent's port answers, and the limits on what they can ask for.
 
 use joinwright_model::report::Status::Fail;
-use joinwright_tests::{Host, Lab, Ran, cluster_file};
+use joinwright_tests::{CommandOutput, Host, Lab, cluster_file};
 use serde_json::json;
 
-use crate::{lab, serving, two_nodes};
+use crate::{boot_with_agents, two_node_cluster_file, two_node_lab};
 
 /// Returns curl's options for authenticating with the agent's certificate in `bundle`.
 fn client_certificate_options(bundle: &str) -> String {
@@ -15,7 +15,7 @@ fn client_certificate_options(bundle: &str) -> String {
 /// Posts `body` to cp1's agent, with the certificate in `bundle` if there is one.
 ///
 /// The output is the reply, a space, and the HTTP status. The status is 000 if there was no reply.
-fn post_to_cp1(host: &Host<'_>, bundle: Option<&str>, route: &str, body: &str) -> Ran {
+fn post_to_cp1(host: &Host<'_>, bundle: Option<&str>, route: &str, body: &str) -> CommandOutput {
     let certificate = bundle.map(client_certificate_options).unwrap_or_default();
     host.run(&format!(
         "curl -sk -w ' %{{http_code}}' {certificate} -d {body} https://10.77.0.11:10290{route}"
@@ -24,10 +24,10 @@ fn post_to_cp1(host: &Host<'_>, bundle: Option<&str>, route: &str, body: &str) -
 
 #[test]
 fn only_a_certificate_from_the_clusters_ca_gets_an_answer() {
-    let lab = lab();
-    let [cp1, w1] = serving(&lab);
+    let lab = two_node_lab();
+    let [cp1, w1] = boot_with_agents(&lab);
     // The same cluster file gets new CAs when it is rendered in another folder.
-    lab.write("other/cluster.yaml", two_nodes());
+    lab.write("other/cluster.yaml", two_node_cluster_file());
     lab.joinwright(&["render", "other/cluster.yaml"]).exits(0);
     let other_bundle = "/lab/share/other/out/nodes/w1";
 
@@ -37,8 +37,8 @@ fn only_a_certificate_from_the_clusters_ca_gets_an_answer() {
     assert_eq!(ask_with(Some(&w1.bundle())), "[] 200");
 
     w1.check(&format!("--bundle {other_bundle} --only peer"))
-        .finds("peer.agents", Fail, &["comes from another CA"])
-        .only(&["peer.agents"]);
+        .assert_finding("peer.agents", Fail, &["comes from another CA"])
+        .assert_only_problems(&["peer.agents"]);
 
     assert_service_is_sandboxed(&cp1);
 }
@@ -58,14 +58,14 @@ fn a_removed_node_is_refused_by_control_planes_and_workers() {
         ("w1", 21, "roles: worker"),
         ("w2", 22, "roles: worker"),
     ];
-    let lab = Lab::rendering(&cluster_file(&nodes));
+    let lab = Lab::with_cluster_file(&cluster_file(&nodes));
     let [cp1, w1, w2] = nodes.map(|(name, number, _)| lab.boot(name, number));
     w2.sh(&format!("cp -r {} /root/old", w2.bundle()));
     for host in [&cp1, &w1, &w2] {
         host.apply();
-        host.serve();
+        host.start_service();
     }
-    w2.check("--only peer --wait 60s").is_clean();
+    w2.check("--only peer --wait 60s").assert_clean();
 
     // w2 is removed from the cluster file. Only cp1 gets its new bundle, so w1 must learn of the revocation from cp1.
     lab.render(&cluster_file(&nodes[..2]));
@@ -77,23 +77,23 @@ fn a_removed_node_is_refused_by_control_planes_and_workers() {
             "curl -sk {old_certificate} -d '{{}}' {url} | grep -x 'this certificate has been revoked'"
         ));
     }
-    w2.check("--only peer").finds(
+    w2.check("--only peer").assert_finding(
         "peer.agents",
         Fail,
         &["cp1 says that this host's certificate has been revoked"],
     );
     w1.check("--only peer.agents")
-        .finds("peer.agents", Fail, &["w2's certificate has been revoked"]);
+        .assert_finding("peer.agents", Fail, &["w2's certificate has been revoked"]);
 
     // A rollback on cp1 undoes the revocation everywhere.
     cp1.agent("rollback").exits(0);
-    w2.check("--only peer --wait 120s").is_clean();
+    w2.check("--only peer --wait 120s").assert_clean();
 }
 
 #[test]
 fn a_callers_probes_requests_and_connections_are_limited() {
-    let lab = lab();
-    let [cp1, w1] = serving(&lab);
+    let lab = two_node_lab();
+    let [cp1, w1] = boot_with_agents(&lab);
 
     assert_only_required_traffic_is_probed(&w1);
     assert_bad_requests_are_refused(&w1);
@@ -121,7 +121,7 @@ fn assert_bad_requests_are_refused(w1: &Host<'_>) {
         ("/v1/watch", "nonsense", " 400"),
         ("/v1/other", "null", " 404"),
     ] {
-        post_to_cp1(w1, Some(&w1.bundle()), route, body).says(status);
+        post_to_cp1(w1, Some(&w1.bundle()), route, body).prints(status);
     }
 }
 
@@ -135,7 +135,7 @@ fn assert_idle_connections_are_limited(lab: &Lab, cp1: &Host<'_>, w1: &Host<'_>)
     );
     idler.wait_until("test -e /root/opened");
 
-    w1.check("--only peer").is_clean();
+    w1.check("--only peer").assert_clean();
 
     let count_connections = "ss -Htn state established dst 10.77.0.99 | wc -l";
     let connection_count: u32 = cp1.sh(count_connections).parse().unwrap();

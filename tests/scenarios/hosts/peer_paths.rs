@@ -3,9 +3,9 @@
 use std::thread;
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Unknown};
-use joinwright_tests::{Lab, MACHINE};
+use joinwright_tests::{Lab, MACHINE_DEPENDENT_CHECKS};
 
-use crate::{lab, serving, two_nodes};
+use crate::{boot_with_agents, two_node_cluster_file, two_node_lab};
 
 /// Selects the firewall checks too, to show that a fault is not reported by both families.
 const PEER_AND_FIREWALL: &str = "--only peer,firewall";
@@ -18,12 +18,12 @@ fn filter_on_switch(lab: &Lab, rules: &str) {
 
 #[test]
 fn a_filter_between_the_hosts_is_reported_with_its_direction() {
-    let lab = lab();
-    let [cp1, w1] = serving(&lab);
+    let lab = two_node_lab();
+    let [cp1, w1] = boot_with_agents(&lab);
     w1.check(PEER_AND_FIREWALL)
-        .finds("peer.paths", Pass, &[])
-        .allowing(MACHINE)
-        .is_clean();
+        .assert_finding("peer.paths", Pass, &[])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 
     // The switch drops UDP in both directions.
     filter_on_switch(&lab, "meta l4proto udp drop");
@@ -33,15 +33,17 @@ fn a_filter_between_the_hosts_is_reported_with_its_direction() {
         "cp1's own rules allow it",
     ];
     w1.check(PEER_AND_FIREWALL)
-        .finds("peer.paths", Fail, &both_directions)
-        .allowing(MACHINE)
-        .only(&["peer.paths"]);
+        .assert_finding("peer.paths", Fail, &both_directions)
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["peer.paths"]);
 
     // It drops the tunnel's packets only on their way to w1. Both hosts report that direction, and not the other.
     filter_on_switch(&lab, "ip daddr 10.77.0.21 udp dport 8472 drop");
     let one_direction = ["from cp1 to w1 is blocked by something between the hosts"];
     for host in [&cp1, &w1] {
-        let checked = host.check(PEER_AND_FIREWALL).finds("peer.paths", Fail, &one_direction);
+        let checked = host
+            .check(PEER_AND_FIREWALL)
+            .assert_finding("peer.paths", Fail, &one_direction);
         assert!(!checked.to_string().contains("from w1 to cp1"), "{checked}");
     }
 
@@ -49,18 +51,18 @@ fn a_filter_between_the_hosts_is_reported_with_its_direction() {
     filter_on_switch(&lab, "tcp sport 10250 drop");
     let replies_lost = ["10250/tcp (kubelet)", "it arrived, and w1's answer did not"];
     cp1.check(PEER_AND_FIREWALL)
-        .finds("peer.paths", Fail, &replies_lost)
-        .finds("firewall.reachable", Skip, &["peer.paths"]);
+        .assert_finding("peer.paths", Fail, &replies_lost)
+        .assert_finding("firewall.reachable", Skip, &["peer.paths"]);
 }
 
 #[test]
 fn ip_in_ip_and_ipv6_are_probed_too() {
-    let dual_stack_calico = two_nodes()
+    let dual_stack_calico = two_node_cluster_file()
         .replace("10.77.0.11", "[10.77.0.11, 'fd00:77::11']")
         .replace("10.77.0.21", "[10.77.0.21, 'fd00:77::21']")
         .replace("flannel", "calico");
-    let lab = Lab::rendering(&dual_stack_calico);
-    let [_cp1, w1] = serving(&lab);
+    let lab = Lab::with_cluster_file(&dual_stack_calico);
+    let [_cp1, w1] = boot_with_agents(&lab);
 
     filter_on_switch(&lab, "ip protocol 4 drop; ip6 daddr fd00:77::21 tcp dport 179 drop");
 
@@ -68,21 +70,22 @@ fn ip_in_ip_and_ipv6_are_probed_too() {
         "IP protocol 4 (Calico IP-in-IP)",
         "179/tcp (Calico BGP) over IPv6 from cp1 to w1",
     ];
-    w1.check(PEER_AND_FIREWALL).finds("peer.paths", Fail, &blocked_paths);
+    w1.check(PEER_AND_FIREWALL)
+        .assert_finding("peer.paths", Fail, &blocked_paths);
 }
 
 #[test]
 fn an_mtu_black_hole_is_distinguished_from_a_filter() {
-    let lab = lab();
-    let [cp1, w1] = serving(&lab);
+    let lab = two_node_lab();
+    let [cp1, w1] = boot_with_agents(&lab);
 
     // One host has a larger MTU than the network.
     w1.sh("ip link set eth0 mtu 9000");
     let jumbo_frames_lost = ["does not carry w1's MTU", "1500 bytes arrive, and those of 9000 do not"];
     w1.check(PEER_AND_FIREWALL)
-        .finds("peer.mtu", Fail, &jumbo_frames_lost)
-        .allowing(MACHINE)
-        .only(&["peer.mtu"]);
+        .assert_finding("peer.mtu", Fail, &jumbo_frames_lost)
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["peer.mtu"]);
 
     // The network silently drops packets that both hosts' MTUs allow.
     w1.sh("ip link set eth0 mtu 1500");
@@ -92,20 +95,22 @@ fn an_mtu_black_hole_is_distinguished_from_a_filter() {
         "TCP works with small packets",
     ];
     cp1.check(PEER_AND_FIREWALL)
-        .finds("peer.mtu", Fail, &full_size_packets_lost)
-        .allowing(MACHINE)
-        .only(&["peer.mtu"]);
+        .assert_finding("peer.mtu", Fail, &full_size_packets_lost)
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["peer.mtu"]);
 
     // The network's limit is no fault once both hosts use it as their MTU.
     cp1.sh("ip link set eth0 mtu 1400");
     w1.sh("ip link set eth0 mtu 1400");
-    w1.check(PEER_AND_FIREWALL).allowing(MACHINE).is_clean();
+    w1.check(PEER_AND_FIREWALL)
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 #[test]
 fn a_check_names_the_firewall_rule_on_the_other_host() {
-    let lab = lab();
-    let [cp1, w1] = serving(&lab);
+    let lab = two_node_lab();
+    let [cp1, w1] = boot_with_agents(&lab);
 
     // w1 blocks two ports, but not its agent's. So cp1 can ask it for its rules.
     w1.sh("ufw default allow incoming
@@ -118,51 +123,51 @@ fn a_check_names_the_firewall_rule_on_the_other_host() {
         "on w1",
     ];
     cp1.check(PEER_AND_FIREWALL)
-        .finds("peer.paths", Fail, &rules_on_w1)
-        .finds("peer.paths", Fail, &["refused: a reset came back"])
-        .allowing(MACHINE)
-        .only(&["peer.paths"]);
+        .assert_finding("peer.paths", Fail, &rules_on_w1)
+        .assert_finding("peer.paths", Fail, &["refused: a reset came back"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["peer.paths"]);
     w1.check(PEER_AND_FIREWALL)
-        .finds("peer.paths", Skip, &["firewall.inbound reports the cause"])
-        .allowing(MACHINE)
-        .only(&["firewall.inbound"]);
+        .assert_finding("peer.paths", Skip, &["firewall.inbound reports the cause"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["firewall.inbound"]);
 
     // Now w1 blocks its agent's port too. cp1 learns of the rules only when w1's agent connects to it.
     w1.sh("ufw default deny incoming; systemctl restart joinwright-agent");
     // Only grep's exit code counts, because the check is expected to fail.
     cp1.wait_until("joinwright-agent check --only peer.agents | grep ufw || test ${PIPESTATUS[1]} = 0");
     cp1.check("--only peer")
-        .finds("peer.agents", Fail, &["ufw's default policy", "on w1", "deny 8472/udp"])
-        .only(&["peer.agents"]);
+        .assert_finding("peer.agents", Fail, &["ufw's default policy", "on w1", "deny 8472/udp"])
+        .assert_only_problems(&["peer.agents"]);
 }
 
 #[test]
 fn the_peer_checks_are_unknown_while_a_peers_agent_is_not_up() {
-    let lab = lab();
+    let lab = two_node_lab();
     let w1 = lab.boot("w1", 21);
     w1.apply();
 
     // cp1 is off.
     w1.check("--only peer")
-        .finds("peer.agents", Unknown, &["cp1's agent is not up", "down"])
-        .only(&["peer.agents"]);
+        .assert_finding("peer.agents", Unknown, &["cp1's agent is not up", "down"])
+        .assert_only_problems(&["peer.agents"]);
 
     // cp1 is on, but runs no agent.
     lab.boot("cp1", 11);
     w1.check("--only peer")
-        .finds("peer.agents", Unknown, &["nothing listens"])
-        .only(&["peer.agents"]);
+        .assert_finding("peer.agents", Unknown, &["nothing listens"])
+        .assert_only_problems(&["peer.agents"]);
 
     // Without peer.agents to report the cause, each of the other checks is unknown itself.
     for id in ["peer.paths", "peer.mtu", "peer.unique", "peer.clock", "peer.settings"] {
-        w1.check(&format!("--only {id}")).finds(id, Unknown, &[]);
+        w1.check(&format!("--only {id}")).assert_finding(id, Unknown, &[]);
     }
 }
 
 #[test]
 fn probes_never_bind_the_port_that_they_test() {
-    let lab = lab();
-    let [cp1, w1] = serving(&lab);
+    let lab = two_node_lab();
+    let [cp1, w1] = boot_with_agents(&lab);
 
     // cp1 waits longest for a probe that is lost, which leaves time to look at its sockets.
     filter_on_switch(&lab, "tcp dport 6443 drop");
@@ -185,13 +190,13 @@ fn probes_never_bind_the_port_that_they_test() {
     cp1.sh("ip link add flannel.1 up type vxlan id 1 dstport 8472
             systemd-run socat TCP-LISTEN:6443,fork /dev/null");
     cp1.wait_until("ss -Hltn sport = 6443 | grep .");
-    w1.check("--only peer").is_clean();
+    w1.check("--only peer").assert_clean();
 }
 
 #[test]
 fn a_running_calico_is_neither_disturbed_nor_reported_as_a_fault() {
-    let lab = Lab::rendering(&two_nodes().replace("flannel", "calico"));
-    let [cp1, w1] = serving(&lab);
+    let lab = Lab::with_cluster_file(&two_node_cluster_file().replace("flannel", "calico"));
+    let [cp1, w1] = boot_with_agents(&lab);
     // This imitates Calico: a BGP daemon that records any connection, and a chain that drops IP-in-IP packets.
     cp1.sh("systemd-run socat TCP-LISTEN:179,fork 'SYSTEM:touch /root/accepted'
             iptables -N cali-INPUT
@@ -200,7 +205,9 @@ fn a_running_calico_is_neither_disturbed_nor_reported_as_a_fault() {
     cp1.wait_until("ss -Hltn sport = 179 | grep .");
 
     for host in [&w1, &cp1] {
-        host.check(PEER_AND_FIREWALL).allowing(MACHINE).is_clean();
+        host.check(PEER_AND_FIREWALL)
+            .allowing(MACHINE_DEPENDENT_CHECKS)
+            .assert_clean();
     }
 
     cp1.sh("test ! -e /root/accepted");
@@ -208,14 +215,14 @@ fn a_running_calico_is_neither_disturbed_nor_reported_as_a_fault() {
 
 #[test]
 fn a_source_address_that_is_not_the_node_address_is_named() {
-    let lab = lab();
-    let [cp1, w1] = serving(&lab);
+    let lab = two_node_lab();
+    let [cp1, w1] = boot_with_agents(&lab);
     // w1 sends to cp1 from a second address, which cp1 blocks.
     w1.sh("ip addr add 10.77.0.50/24 dev eth0
            ip route add 10.77.0.11 dev eth0 src 10.77.0.50");
     cp1.sh("iptables -A INPUT -p tcp --dport 6443 -s 10.77.0.50 -j DROP");
 
-    w1.check("--only peer").finds(
+    w1.check("--only peer").assert_finding(
         "peer.paths",
         Fail,
         &["w1 sends it from 10.77.0.50, which is not its node address"],

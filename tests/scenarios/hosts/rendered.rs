@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use joinwright_tests::{KUBERNETES, Lab};
+use joinwright_tests::{KUBERNETES_VERSION, Lab};
 
 /// A cluster file in examples/.
 struct Example {
@@ -48,9 +48,9 @@ fn each_kubeadm_version_accepts_every_example() {
     for version in versions.lines() {
         for Example { name, text } in read_examples() {
             // Otherwise the version would not be replaced.
-            assert!(text.contains(KUBERNETES), "{name}");
+            assert!(text.contains(KUBERNETES_VERSION), "{name}");
             let folder = format!("{version}/{name}");
-            render_in(&lab, &folder, &text.replace(KUBERNETES, version));
+            render_in(&lab, &folder, &text.replace(KUBERNETES_VERSION, version));
 
             let output = host.sh(&format!(
                 "for config in /lab/share/{folder}/out/nodes/*/files/etc/kubernetes/kubeadm*.yaml; do

@@ -2,7 +2,7 @@
 
 use joinwright_tests::Host;
 
-use crate::lab;
+use crate::two_node_lab;
 
 /// Gives `apply` two of the administrator's files to edit, a symlink to replace, and a live value to preserve.
 fn add_administrators_settings(host: &Host<'_>) {
@@ -16,32 +16,32 @@ fn add_administrators_settings(host: &Host<'_>) {
 
 #[test]
 fn rollback_restores_files_modes_and_live_values() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     add_administrators_settings(&host);
     host.sh("sed -i /SystemdCgroup/d /etc/containerd/config.toml; systemctl restart containerd");
-    let original_state = host.state();
+    let original_state = host.dump_state();
     host.apply();
-    let applied_state = host.state();
+    let applied_state = host.dump_state();
 
     // A second apply fixes a live value and a mode that have drifted.
     host.sh("sysctl -w net.ipv4.conf.eth0.forwarding=0; chmod 666 /etc/etcd/etcd.conf");
-    let drifted_state = host.state();
+    let drifted_state = host.dump_state();
     host.apply();
-    assert_eq!(host.state(), applied_state);
+    assert_eq!(host.dump_state(), applied_state);
 
     // Each rollback undoes one apply.
     host.agent("rollback --dry-run").exits(4);
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), drifted_state);
+    assert_eq!(host.dump_state(), drifted_state);
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), original_state);
+    assert_eq!(host.dump_state(), original_state);
 
     // The running containerd has its old setting again too.
     let check_cgroup_driver = format!("check --bundle {} --only runtime.cgroup-driver", host.bundle());
     host.agent(&check_cgroup_driver)
         .exits(1)
-        .says("uses the cgroupfs cgroup driver, but the kubelet uses systemd");
+        .prints("uses the cgroupfs cgroup driver, but the kubelet uses systemd");
 
     let third_rollback = host.agent("rollback -o json").exits(0).json();
     assert_eq!(third_rollback["changed"], false);
@@ -49,7 +49,7 @@ fn rollback_restores_files_modes_and_live_values() {
 
 #[test]
 fn rollback_does_not_silently_lose_a_later_edit() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("w1", 21);
     add_administrators_settings(&host);
     host.apply();
@@ -58,7 +58,7 @@ fn rollback_does_not_silently_lose_a_later_edit() {
 
     host.agent("rollback")
         .exits(1)
-        .says("/etc/fstab has been changed since");
+        .prints("/etc/fstab has been changed since");
 
     // In /etc/hosts, only joinwright's block is rolled back, so the later line survives even `--force`.
     host.agent("rollback --force").exits(0);
@@ -83,14 +83,14 @@ fn kill_at_step(host: &Host<'_>, command: &str, step: usize) {
 
 #[test]
 fn after_a_kill_at_any_step_the_next_apply_or_rollback_finishes() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     add_administrators_settings(&host);
-    let original_state = host.state();
+    let original_state = host.dump_state();
     host.apply();
-    let applied_state = host.state();
+    let applied_state = host.dump_state();
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), original_state);
+    assert_eq!(host.dump_state(), original_state);
 
     let apply = format!("apply {}", host.bundle());
     let step_count = count_steps(&host, &apply);
@@ -100,20 +100,20 @@ fn after_a_kill_at_any_step_the_next_apply_or_rollback_finishes() {
         // After an odd step, the apply is finished first, and then a rollback is killed too.
         if step % 2 == 1 {
             host.apply();
-            assert_eq!(host.state(), applied_state, "at step {step} of {step_count}");
+            assert_eq!(host.dump_state(), applied_state, "at step {step} of {step_count}");
 
             let rollback_step = step.min(count_steps(&host, "rollback"));
             kill_at_step(&host, "rollback", rollback_step);
         }
 
         host.agent("rollback").exits(0);
-        assert_eq!(host.state(), original_state, "at step {step} of {step_count}");
+        assert_eq!(host.dump_state(), original_state, "at step {step} of {step_count}");
     }
 }
 
 #[test]
 fn a_full_disk_leaves_no_partly_written_file() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     // /etc and the agent's state get small file systems of their own. /root/etc keeps the original files.
     host.sh("cp -a /etc /root/etc
@@ -122,27 +122,27 @@ fn a_full_disk_leaves_no_partly_written_file() {
              mkdir /var/lib/joinwright
              mount -t tmpfs -o size=1m,mode=755 tmpfs /var/lib/joinwright
              useradd --system etcd");
-    let original_state = host.state();
+    let original_state = host.dump_state();
     let apply = format!("apply {}", host.bundle());
 
     // With no room for the undo log, `apply` changes nothing.
     fill_file_system(&host, "/var/lib/joinwright", 0);
     host.agent(&apply)
         .exits(1)
-        .says("nothing was changed")
-        .says("No space left");
+        .prints("nothing was changed")
+        .prints("No space left");
     host.sh("rm /var/lib/joinwright/filler");
-    assert_eq!(host.state(), original_state);
+    assert_eq!(host.dump_state(), original_state);
 
     // With room for only some of the files, it stops part way. It can then be rolled back, or finished.
     apply_until_etc_is_full(&host);
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), original_state);
+    assert_eq!(host.dump_state(), original_state);
 
     apply_until_etc_is_full(&host);
     host.agent(&apply).exits(0);
-    assert_ne!(host.state(), original_state);
-    host.check("--only drift").is_clean();
+    assert_ne!(host.dump_state(), original_state);
+    host.check("--only drift").assert_clean();
 }
 
 /// Fills the file system at `folder` with the file `filler`, and leaves `free_kib` KiB free.
@@ -161,8 +161,8 @@ fn apply_until_etc_is_full(host: &Host<'_>) {
 
     host.agent(&format!("apply {bundle}"))
         .exits(1)
-        .says("stopped part way")
-        .says("No space left");
+        .prints("stopped part way")
+        .prints("No space left");
 
     // /etc/hosts is left out, because the bundle has only joinwright's block of it.
     host.sh(&format!(
@@ -177,9 +177,9 @@ fn apply_until_etc_is_full(host: &Host<'_>) {
 
 #[test]
 fn concurrent_applies_run_one_after_another() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
-    let original_state = host.state();
+    let original_state = host.dump_state();
 
     let output = host.sh(&format!(
         "for run in 1 2 3 4; do joinwright-agent apply {} & done; wait",
@@ -190,5 +190,5 @@ fn concurrent_applies_run_one_after_another() {
     assert_eq!(output.matches("Made ").count(), 1, "{output}");
     assert_eq!(output.matches("No change").count(), 3, "{output}");
     host.agent("rollback").exits(0);
-    assert_eq!(host.state(), original_state);
+    assert_eq!(host.dump_state(), original_state);
 }

@@ -2,7 +2,7 @@
 
 use joinwright_tests::{Host, Lab, cluster_file};
 
-use crate::lab;
+use crate::two_node_lab;
 
 const UNDO_FOLDER: &str = "/var/lib/joinwright/undo";
 
@@ -25,7 +25,7 @@ fn prune_after_days(host: &Host<'_>, days: u32) {
 
 #[test]
 fn only_the_last_ten_applies_can_be_undone() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     // Each edit gives the next apply something to change.
     for number in 0..13 {
@@ -40,12 +40,12 @@ fn only_the_last_ten_applies_can_be_undone() {
 
     // The host is as it was before the fourth apply.
     assert_eq!(host.sh("tail -n 1 /etc/etcd/etcd.conf"), "# 2");
-    host.agent("rollback").exits(0).says("nothing to undo");
+    host.agent("rollback").exits(0).prints("nothing to undo");
 }
 
 #[test]
 fn a_replaced_key_is_kept_for_a_week() {
-    let lab = lab();
+    let lab = two_node_lab();
     let host = lab.boot("cp1", 11);
     host.apply();
 
@@ -69,7 +69,7 @@ fn a_replaced_key_is_kept_for_a_week() {
 #[test]
 fn a_key_that_apply_removes_from_the_host_is_not_kept() {
     let with_n2_as = |roles| cluster_file(&[("cp1", 11, "roles: control-plane"), ("n2", 12, roles)]);
-    let lab = Lab::rendering(&with_n2_as("roles: control-plane"));
+    let lab = Lab::with_cluster_file(&with_n2_as("roles: control-plane"));
     let host = lab.boot("n2", 12);
     host.apply();
     let ca_key = host.sh("base64 -w0 /etc/kubernetes/pki/ca.key");
@@ -87,5 +87,5 @@ fn a_key_that_apply_removes_from_the_host_is_not_kept() {
 
     host.agent("rollback")
         .exits(1)
-        .says("/etc/kubernetes/pki/ca.key was removed, and no copy was kept");
+        .prints("/etc/kubernetes/pki/ca.key was removed, and no copy was kept");
 }

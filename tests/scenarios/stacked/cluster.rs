@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::{Condvar, LazyLock, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use joinwright_tests::{Host, KUBERNETES, Lab, cluster_file, with_token};
+use joinwright_tests::{Host, KUBERNETES_VERSION, Lab, cluster_file, with_bootstrap_token};
 
 /// A host's name and its number, which is the last byte of its address.
 type HostId = (&'static str, u8);
@@ -31,7 +31,7 @@ pub fn file() -> String {
         };
         nodes.push((name, number, roles));
     }
-    with_token(&cluster_file(&nodes))
+    with_bootstrap_token(&cluster_file(&nodes))
 }
 
 /// Boots the hosts, and builds the cluster by running kubeadm on the rendered configs.
@@ -40,7 +40,7 @@ fn build_cluster() -> Lab {
     generate_secrets_with_kubeadm(&lab);
     lab.render(&file());
 
-    let admin = lab.balancer(&CONTROL_PLANES);
+    let admin = lab.boot_load_balancer(&CONTROL_PLANES);
     let nodes = JOINED_HOSTS.map(|(name, number)| lab.boot(name, number));
     for (name, number) in SPARE_HOSTS {
         lab.boot(name, number);
@@ -49,9 +49,9 @@ fn build_cluster() -> Lab {
     for node in &nodes {
         assert!(node.apply());
         if node.name == "cp1" {
-            node.found("--skip peer");
+            node.kubeadm_init("--skip peer");
         } else {
-            node.join("--skip peer");
+            node.kubeadm_join("--skip peer");
         }
     }
     admin.connect_pods(&nodes.each_ref());
@@ -60,12 +60,12 @@ fn build_cluster() -> Lab {
 
 /// Has kubeadm write the CAs and the service account key to the secrets folder, so that `render` uses those.
 fn generate_secrets_with_kubeadm(lab: &Lab) {
-    let kubeadm = Lab::program(&format!("kubernetes/{KUBERNETES}/kubeadm"));
+    let kubeadm = Lab::program(&format!("kubernetes/{KUBERNETES_VERSION}/kubeadm"));
     let secrets = lab.share().join("secrets/lab").display().to_string();
     for phase in ["ca", "front-proxy-ca", "etcd-ca", "sa"] {
         let mut arguments = vec!["init", "phase", "certs", phase, "--cert-dir", &secrets];
         if phase != "sa" {
-            arguments.extend(["--kubernetes-version", KUBERNETES]);
+            arguments.extend(["--kubernetes-version", KUBERNETES_VERSION]);
         }
         lab.run(&kubeadm, &arguments).exits(0);
     }

@@ -3,7 +3,7 @@
 //! Each row of faults.rs becomes one test.
 
 use joinwright_model::report::Status::{self, Fail, Warn};
-use joinwright_tests::{Host, MACHINE};
+use joinwright_tests::{Host, MACHINE_DEPENDENT_CHECKS};
 
 use crate::cluster;
 
@@ -24,13 +24,13 @@ fn test_fault(fault_script: &str, check_ids: &[&str], status: Status, texts: &[&
     let host = cluster.spare();
     host.apply();
 
-    host.suffer(fault_script, &cluster.cp1);
+    host.inject_fault(fault_script, &cluster.cp1);
     host.check("--skip peer")
-        .finds(check_ids[0], status, texts)
-        .allowing(MACHINE)
-        .only(check_ids);
+        .assert_finding(check_ids[0], status, texts)
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(check_ids);
 
-    let state_before = host.state();
+    let state_before = host.dump_state();
     match effect {
         Fixes => {
             assert!(host.apply());
@@ -42,14 +42,16 @@ fn test_fault(fault_script: &str, check_ids: &[&str], status: Status, texts: &[&
         }
         ChangesNothing => {
             assert!(!host.apply());
-            assert_eq!(host.state(), state_before);
+            assert_eq!(host.dump_state(), state_before);
         }
     }
 }
 
 #[track_caller]
 fn assert_checks_pass(host: &Host<'_>) {
-    host.check("--skip peer").allowing(MACHINE).is_clean();
+    host.check("--skip peer")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 /// Turns each row of faults.rs into a test.

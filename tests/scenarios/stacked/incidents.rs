@@ -1,7 +1,7 @@
 //! Tests faults that involve the live cluster, such as a cloned node, an expired token or a stale etcd member.
 
 use joinwright_model::report::Status::{Fail, Pass, Skip, Warn};
-use joinwright_tests::{Host, KUBERNETES, Lab, MACHINE, Writer};
+use joinwright_tests::{EtcdWriter, Host, KUBERNETES_VERSION, Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::cluster::{self, CONTROL_PLANES};
 
@@ -40,22 +40,22 @@ fn a_clone_is_stopped_before_it_joins_under_the_same_name() {
     clone.agent(&format!("apply {bundle}")).exits(0);
     clone
         .check("--skip peer")
-        .finds(
+        .assert_finding(
             "identity.unique",
             Fail,
             &["belongs to another machine", "10.77.0.21", "another machine-id"],
         )
-        .allowing(MACHINE)
-        .only(&["identity.unique"]);
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["identity.unique"]);
 
     // Once it has w1's machine-id too, the check calls it a clone.
     let machine_id = cluster.w1.sh("cat /etc/machine-id");
     clone.sh(&format!("echo {machine_id} >/etc/machine-id"));
     clone
         .check("--skip peer")
-        .finds("identity.unique", Fail, &["this host is a clone"])
-        .allowing(MACHINE)
-        .only(&["identity.unique"]);
+        .assert_finding("identity.unique", Fail, &["this host is a clone"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["identity.unique"]);
 }
 
 #[test]
@@ -72,9 +72,11 @@ fn a_clone_of_a_joined_node_is_detected_without_a_bundle() {
          echo {archive} | base64 -d | tar -xzC /"
     ));
 
-    clone
-        .check("--only identity.unique")
-        .finds("identity.unique", Fail, &["this host is a clone", "10.77.0.21"]);
+    clone.check("--only identity.unique").assert_finding(
+        "identity.unique",
+        Fail,
+        &["this host is a clone", "10.77.0.21"],
+    );
 }
 
 #[test]
@@ -85,10 +87,10 @@ fn a_bundle_with_another_ca_is_reported() {
     host.agent(&format!("apply {bundle}")).exits(0);
 
     host.check("--skip peer")
-        .finds("join.ca", Fail, &["from another CA"])
-        .finds("join.token", Skip, &["join.ca"])
-        .allowing(MACHINE)
-        .only(&["join.ca"]);
+        .assert_finding("join.ca", Fail, &["from another CA"])
+        .assert_finding("join.token", Skip, &["join.ca"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["join.ca"]);
 }
 
 #[test]
@@ -104,13 +106,13 @@ fn a_kubelet_a_minor_version_ahead_of_the_cluster_fails() {
               chmod +x /usr/bin/kubelet");
 
     host.check("--skip peer")
-        .finds(
+        .assert_finding(
             "runtime.version-skew",
             Fail,
             &["1.35.0, which is newer than the live cluster's 1.34.3"],
         )
-        .allowing(MACHINE)
-        .only(&["runtime.version-skew"]);
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["runtime.version-skew"]);
 }
 
 #[test]
@@ -123,13 +125,15 @@ fn an_expired_token_is_reported_and_the_advised_command_restores_it() {
     wait_until_token_gets_status(&host, 401);
     let advised_command = format!("kubeadm token create {TOKEN}");
     host.check("--skip peer")
-        .finds("join.token", Fail, &["has expired", &advised_command])
-        .allowing(MACHINE)
-        .only(&["join.token"]);
+        .assert_finding("join.token", Fail, &["has expired", &advised_command])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["join.token"]);
 
     cluster.cp1.sh(&advised_command);
     wait_until_token_gets_status(&host, 200);
-    host.check_when_settled_with("--skip peer").allowing(MACHINE).is_clean();
+    host.check_when_settled_with("--skip peer")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }
 
 /// Waits until every API server answers the bootstrap token with this HTTP status. Each caches a valid token briefly.
@@ -158,13 +162,13 @@ fn a_joining_node_must_have_the_resolv_conf_that_the_cluster_names() {
     edit_kubelet_config("/resolvConf/d");
 
     checked
-        .finds(
+        .assert_finding(
             "network.resolv-conf",
             Fail,
             &["/run/systemd/resolve/resolv.conf, does not exist", "kubelet-config"],
         )
-        .allowing(MACHINE)
-        .only(&["network.resolv-conf"]);
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["network.resolv-conf"]);
 }
 
 #[test]
@@ -173,25 +177,25 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
     let cp1 = &cluster.cp1;
     let cp3 = cluster.lab.host("cp3", 13);
     let member_id = etcd_member_id(cp1, "cp3");
-    let writer = Writer::start(cp1, &CONTROL_PLANES);
+    let writer = EtcdWriter::start(cp1, &CONTROL_PLANES);
 
     // The reinstalled host finds its old Node, which the administrator then deletes.
     cp3.reinstall();
     cp3.apply();
     cp3.check("--only identity.unique")
-        .finds("identity.unique", Fail, &["before it was reinstalled"]);
+        .assert_finding("identity.unique", Fail, &["before it was reinstalled"]);
     cluster.admin.wait_until("kubectl delete --ignore-not-found node cp3");
 
     // cp3 may have been etcd's leader, so wait until there is one again.
-    cp3.check_with("", "--only etcd.leader --wait 60s").is_clean();
+    cp3.check_with("", "--only etcd.leader --wait 60s").assert_clean();
     assert_stale_member_is_reported(cp1, &cp3, &member_id);
 
     // `etcd join` is not for stacked members. `etcd repair` removes the stale one, so that kubeadm can join the node.
-    cp3.agent("etcd join").exits(1).says("kubeadm join");
+    cp3.agent("etcd join").exits(1).prints("kubeadm join");
     cp3.agent("etcd repair --yes")
         .exits(0)
-        .says(&format!("Removed cp3 ({member_id})"));
-    cp3.join("--skip peer");
+        .prints(&format!("Removed cp3 ({member_id})"));
+    cp3.kubeadm_join("--skip peer");
     writer.assert_nothing_is_lost();
 
     // Other tests need the pod network, which the reinstall removed from cp3.
@@ -201,7 +205,7 @@ fn a_reinstalled_control_plane_repairs_its_stale_member_and_joins() {
 
 /// Returns the id of the etcd member called `name`, without leading zeros, as the agent prints it.
 fn etcd_member_id(cp1: &Host<'_>, name: &str) -> String {
-    let list_members = Host::etcdctl(&[11], "member list");
+    let list_members = Host::etcdctl_command(&[11], "member list");
     let id = cp1.sh(&format!("{list_members} | grep {name} | cut -d, -f1"));
     id.trim_start_matches('0').to_owned()
 }
@@ -209,28 +213,29 @@ fn etcd_member_id(cp1: &Host<'_>, name: &str) -> String {
 /// Asserts that the checks on both hosts, and `diagnose` on etcd's log, report cp3's member, which has lost its data.
 fn assert_stale_member_is_reported(cp1: &Host<'_>, cp3: &Host<'_>, member_id: &str) {
     cp3.check("--skip peer")
-        .finds("etcd.members", Fail, &[&format!("cp3 ({member_id})"), "etcd repair"])
-        .finds("firewall.reachable", Pass, &[])
-        .allowing(MACHINE)
-        .only(&["etcd.members"]);
+        .assert_finding("etcd.members", Fail, &[&format!("cp3 ({member_id})"), "etcd repair"])
+        .assert_finding("firewall.reachable", Pass, &[])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_only_problems(&["etcd.members"]);
     cp1.check("--skip peer")
-        .finds("etcd.reachable", Fail, &["etcd on cp3 does not answer"])
-        .allowing(MACHINE)
+        .assert_finding("etcd.reachable", Fail, &["etcd on cp3 does not answer"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
         .allowing(&["cluster.nodes"])
-        .only(&["etcd.reachable"]);
+        .assert_only_problems(&["etcd.reachable"]);
 
     let print_log_lines = format!("grep -h '{member_id}' /var/log/pods/*_etcd-*/*/*.log");
     cp1.wait_until(&format!("{print_log_lines} | grep prober"));
-    cp1.logs(&print_log_lines, &["etcd.peer-down"]);
+    cp1.assert_diagnosed(&print_log_lines, &["etcd.peer-down"]);
 }
 
 #[test]
 fn the_founder_is_warned_not_to_initialise_a_running_cluster() {
     let cluster = cluster::shared();
-    cluster
-        .cp1
-        .check("--phase pre-join --only cluster")
-        .finds("cluster.api", Warn, &["Do not run `kubeadm init`"]);
+    cluster.cp1.check("--phase pre-join --only cluster").assert_finding(
+        "cluster.api",
+        Warn,
+        &["Do not run `kubeadm init`"],
+    );
 }
 
 #[test]
@@ -244,7 +249,7 @@ fn the_firewall_checks_pass_with_kube_proxys_iptables_rules() {
         .admin
         .sh("kubectl create service nodeport nobody-home --tcp 80 --node-port 30080");
     host.sh(&format!(
-        "systemd-run /lab/programs/kubernetes/{KUBERNETES}/kube-proxy --kubeconfig /lab/share/kubeconfig \
+        "systemd-run /lab/programs/kubernetes/{KUBERNETES_VERSION}/kube-proxy --kubeconfig /lab/share/kubeconfig \
            --hostname-override w1 --proxy-mode iptables --cluster-cidr 10.244.0.0/16 --conntrack-max-per-core 0"
     ));
     host.wait_until("iptables-save | grep 'dport 30080.*REJECT' && iptables-save | grep statistic");
@@ -252,5 +257,5 @@ fn the_firewall_checks_pass_with_kube_proxys_iptables_rules() {
     // The Service is deleted before the assertions, so that a failure does not affect other tests.
     let checked = host.check("--only firewall");
     cluster.admin.sh("kubectl delete service nobody-home");
-    checked.finds("firewall.forward", Pass, &[]).is_clean();
+    checked.assert_finding("firewall.forward", Pass, &[]).assert_clean();
 }

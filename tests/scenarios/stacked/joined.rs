@@ -2,7 +2,7 @@
 
 use joinwright_model::report::Phase;
 use joinwright_model::report::Status::{Fail, Pass, Unknown};
-use joinwright_tests::{Checked, Host, Lab, MACHINE};
+use joinwright_tests::{CheckRun, Host, Lab, MACHINE_DEPENDENT_CHECKS};
 
 use crate::cluster;
 
@@ -38,39 +38,44 @@ fn pods_reach_each_other_in_a_cluster_with_kubeadms_own_cas() {
 #[test]
 fn without_a_bundle_the_agent_discovers_a_joined_nodes_settings() {
     let cluster = cluster::shared();
-    let allowed = [MACHINE, CHECKS_THAT_NEED_A_BUNDLE, CHECKS_THAT_NEED_THE_CNI].concat();
+    let allowed = [
+        MACHINE_DEPENDENT_CHECKS,
+        CHECKS_THAT_NEED_A_BUNDLE,
+        CHECKS_THAT_NEED_THE_CNI,
+    ]
+    .concat();
 
     // On a control plane, the agent finds the role and etcd, so the etcd commands work too.
     let cp1 = &cluster.cp1;
     let checked = cp1
         .check_with(WITHOUT_BUNDLE, "--skip peer")
         .allowing(&allowed)
-        .is_clean()
-        .finds("host.discovery", Pass, &["control-plane", "https://127.0.0.1:2379"])
-        .finds("etcd.members", Pass, &["3 members"]);
+        .assert_clean()
+        .assert_finding("host.discovery", Pass, &["control-plane", "https://127.0.0.1:2379"])
+        .assert_finding("etcd.members", Pass, &["3 members"]);
     assert_eq!(checked.report.phase, Phase::PostJoin);
 
     let etcd_command = format!("{WITHOUT_BUNDLE} joinwright-agent etcd");
     cp1.run(&format!("{etcd_command} status"))
         .exits(0)
-        .says("3 of 3 voters live");
+        .prints("3 of 3 voters live");
     cp1.run(&format!("{etcd_command} snapshot --dir /root/snapshots"))
         .exits(0);
 
     // On a worker, it finds the role and the API endpoint, but no etcd.
     let w1 = &cluster.w1;
-    w1.agent("etcd status").exits(2).says("cannot find an etcd endpoint");
+    w1.agent("etcd status").exits(2).prints("cannot find an etcd endpoint");
     w1.check_with(WITHOUT_BUNDLE, "--skip peer")
         .allowing(&allowed)
         // Only a control plane's manifests name the subnets.
         .allowing(&["network.subnets"])
-        .is_clean()
-        .finds(
+        .assert_clean()
+        .assert_finding(
             "host.discovery",
             Pass,
             &["w1 is checked as worker", "api.lab.test:6443"],
         )
-        .finds("identity.unique", Pass, &[]);
+        .assert_finding("identity.unique", Pass, &[]);
 }
 
 #[test]
@@ -82,10 +87,10 @@ fn without_a_bundle_flags_give_a_new_hosts_role_cni_and_endpoint() {
                echo "$(hostname -I | cut -d' ' -f1) debian" >>/etc/hosts"#);
 
     host.check("--role master --cni flannel --endpoint api.lab.test")
-        .finds("kernel.ip-forward", Fail, &["now and after a reboot"])
-        .finds("runtime.version-skew", Pass, &["the live cluster's 1.34.3"])
-        .finds("join.ports-free", Pass, &["6443/tcp", "8472/udp"])
-        .allowing(MACHINE)
+        .assert_finding("kernel.ip-forward", Fail, &["now and after a reboot"])
+        .assert_finding("runtime.version-skew", Pass, &["the live cluster's 1.34.3"])
+        .assert_finding("join.ports-free", Pass, &["6443/tcp", "8472/udp"])
+        .allowing(MACHINE_DEPENDENT_CHECKS)
         .allowing(CHECKS_THAT_NEED_A_BUNDLE)
         // Before the join, only a bundle gives the host an address, certificates and access to the cluster.
         .allowing(&[
@@ -96,7 +101,7 @@ fn without_a_bundle_flags_give_a_new_hosts_role_cni_and_endpoint() {
             "peer",
             "pki",
         ])
-        .only(&["kernel.ip-forward"]);
+        .assert_only_problems(&["kernel.ip-forward"]);
 }
 
 #[test]
@@ -106,9 +111,9 @@ fn without_root_checks_that_lack_access_are_unknown_and_none_fails() {
         let checked = cluster
             .cp1
             .check_with(&prefix, "--skip peer")
-            .finds("kernel.ip-forward", Pass, &[])
-            .finds("runtime.cri", Unknown, &["Permission denied", "Run it as root"])
-            .allowing(MACHINE);
+            .assert_finding("kernel.ip-forward", Pass, &[])
+            .assert_finding("runtime.cri", Unknown, &["Permission denied", "Run it as root"])
+            .allowing(MACHINE_DEPENDENT_CHECKS);
         assert_eq!(checked.code, Some(3), "{checked}");
         assert!(checked.problems().all(|finding| finding.status == Unknown), "{checked}");
     }
@@ -118,7 +123,7 @@ fn without_root_checks_that_lack_access_are_unknown_and_none_fails() {
 fn a_joined_nodes_missing_or_damaged_files_are_reported() {
     let cluster = cluster::shared();
 
-    check_with_changed_files(&cluster.cp1, "rm pki/apiserver.crt").finds(
+    check_with_changed_files(&cluster.cp1, "rm pki/apiserver.crt").assert_finding(
         "pki.validity",
         Fail,
         &["apiserver.crt is unusable: there is no such file"],
@@ -130,7 +135,7 @@ fn a_joined_nodes_missing_or_damaged_files_are_reported() {
 }
 
 /// Runs the checks on a private copy of /etc/kubernetes, after running the shell command `change` in that copy.
-fn check_with_changed_files(host: &Host<'_>, change: &str) -> Checked {
+fn check_with_changed_files(host: &Host<'_>, change: &str) -> CheckRun {
     let prefix = format!(
         r#"unshare -m sh -ec '
              cp -a /etc/kubernetes /run/copy
@@ -151,10 +156,10 @@ fn a_proxy_in_the_environment_is_never_used() {
     cluster
         .cp1
         .check_with(with_dead_proxy, "--skip peer")
-        .allowing(MACHINE)
+        .allowing(MACHINE_DEPENDENT_CHECKS)
         // The spare nodes never join.
         .allowing(&["cluster.nodes"])
-        .is_clean();
+        .assert_clean();
 }
 
 #[test]
@@ -162,10 +167,10 @@ fn a_joined_node_is_left_running() {
     let cluster = cluster::exclusive();
     let w1 = &cluster.w1;
 
-    let state_before = w1.state();
-    w1.agent("rollback").exits(1).says("this host has joined");
+    let state_before = w1.dump_state();
+    w1.agent("rollback").exits(1).prints("this host has joined");
     assert_bundles_for_another_cluster_or_name_are_refused(cluster.lab, w1);
-    assert_eq!(w1.state(), state_before);
+    assert_eq!(w1.dump_state(), state_before);
 
     assert_containerd_is_restarted_only_on_request(w1);
 }
@@ -183,7 +188,7 @@ fn assert_bundles_for_another_cluster_or_name_are_refused(lab: &Lab, w1: &Host<'
         lab.joinwright(&["render", &format!("{folder}/cluster.yaml")]).exits(0);
         w1.agent(&format!("apply /lab/share/{folder}/out/nodes/{node}"))
             .exits(1)
-            .says(reason);
+            .prints(reason);
     }
 }
 
@@ -198,11 +203,13 @@ fn assert_containerd_is_restarted_only_on_request(w1: &Host<'_>) {
 
     w1.agent(&format!("apply {}", w1.bundle()))
         .exits(0)
-        .says("--restart-runtime");
+        .prints("--restart-runtime");
     assert_eq!(containerd_pid(), pid_before);
 
     w1.agent(&format!("apply {} --restart-runtime", w1.bundle()))
         .exits(0)
-        .says("restart containerd");
-    w1.check_when_settled_with("--skip peer").allowing(MACHINE).is_clean();
+        .prints("restart containerd");
+    w1.check_when_settled_with("--skip peer")
+        .allowing(MACHINE_DEPENDENT_CHECKS)
+        .assert_clean();
 }

@@ -193,7 +193,7 @@ fn check_listed_member(member: &Member, bundle_members: &[EtcdMember]) -> Option
         return Some(Verdict::fail(
             format!("etcd has {label}, which is not in the bundle"),
             format!(
-                "If it is permanently gone, run {remove_command}. If it is new, deliver the latest bundle to this host."
+                "If it is gone for good, run {remove_command}. If it is new, deliver the latest bundle to this host."
             ),
         ));
     }
