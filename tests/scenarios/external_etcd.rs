@@ -3,6 +3,7 @@
 use joinwright_model::report::Status::Pass;
 use joinwright_tests::{
     CommandOutput, Host, Lab, MACHINE_DEPENDENT_CHECKS, cluster_file, in_parallel, with_bootstrap_token,
+    with_external_etcd,
 };
 
 /// Starts an etcd on the host `store`, from a cluster file of its own in the folder `theirs`.
@@ -18,19 +19,8 @@ fn start_external_etcd(lab: &Lab) {
 
 /// Returns a cluster file in which these nodes use the etcd of `start_external_etcd`.
 fn file_with_external_etcd(nodes: &[(&str, u8, &str)]) -> String {
-    // The line with `clusterConfiguration` sets the image of a stacked etcd.
-    let stacked_file = cluster_file(nodes);
-    let lines: Vec<_> = stacked_file
-        .lines()
-        .filter(|line| !line.contains("clusterConfiguration"))
-        .collect();
-
     let pki = "theirs/out/nodes/unused/files/etc/joinwright/etcd";
-    format!(
-        "{}\netcd: {{mode: external, endpoints: 'https://10.77.0.5:2379', \
-         caFile: {pki}/ca.crt, certFile: {pki}/client.crt, keyFile: {pki}/client.key}}",
-        lines.join("\n")
-    )
+    with_external_etcd(&cluster_file(nodes), "https://10.77.0.5:2379", pki)
 }
 
 #[test]

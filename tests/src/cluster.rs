@@ -75,6 +75,21 @@ pub fn with_bootstrap_token(cluster_file: &str) -> String {
     cluster_file.replace("kubernetes: {", "kubernetes: {bootstrapToken: true, ")
 }
 
+/// Returns the same cluster file with an external etcd at `url`. The folder `pki` holds ca.crt, client.crt and
+/// client.key.
+pub fn with_external_etcd(cluster_file: &str, url: &str, pki: &str) -> String {
+    // The line with `clusterConfiguration` sets the image of a stacked etcd.
+    let lines: Vec<_> = cluster_file
+        .lines()
+        .filter(|line| !line.contains("clusterConfiguration"))
+        .collect();
+    format!(
+        "{}\netcd: {{mode: external, endpoints: '{url}', \
+         caFile: {pki}/ca.crt, certFile: {pki}/client.crt, keyFile: {pki}/client.key}}",
+        lines.join("\n")
+    )
+}
+
 impl Lab {
     /// Boots a host that runs HAProxy at the API endpoint, in front of the control planes with these host numbers.
     ///

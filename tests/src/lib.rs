@@ -24,7 +24,7 @@ mod lab;
 mod pod_network;
 
 pub use check_run::{CheckRun, INCOMPLETE_CLUSTER_CHECKS, MACHINE_DEPENDENT_CHECKS};
-pub use cluster::{ENDPOINT, KUBERNETES_VERSION, cluster_file, with_bootstrap_token};
+pub use cluster::{ENDPOINT, KUBERNETES_VERSION, cluster_file, with_bootstrap_token, with_external_etcd};
 pub use command::CommandOutput;
 pub use etcd_writer::EtcdWriter;
 pub use host::Host;

@@ -209,6 +209,7 @@ fn a_host_without_a_bundle_finds_the_cluster_through_its_own_member() {
         .assert_clean();
 
     mistakes_are_found_without_a_bundle(&e1);
+    a_supplementary_group_may_own_the_data(&e1);
     a_data_directory_on_tmpfs_fails(&e3);
     lost_data_is_repaired_without_a_bundle(&e3, &e1);
 
@@ -234,6 +235,19 @@ fn mistakes_are_found_without_a_bundle(e1: &Host<'_>) {
         .allowing(MACHINE_DEPENDENT_CHECKS)
         .allowing(&["etcd.snapshots"])
         .assert_only_problems(&["etcd.clients", "etcd.members", "etcd.data-dir"]);
+}
+
+/// The database belongs to root, but etcd's user can write it through a group that is not its primary one.
+fn a_supplementary_group_may_own_the_data(e1: &Host<'_>) {
+    let database = format!("{DATA_DIR}/member/snap/db");
+    e1.sh(&format!(
+        "chmod 700 {DATA_DIR}
+         usermod --append --groups backup etcd
+         chown root:backup {database}
+         chmod 660 {database}
+         runuser -u etcd -- test -w {database}"
+    ));
+    e1.check("--role etcd --only etcd.data-dir").assert_clean();
 }
 
 /// Stops etcd and mounts a tmpfs over its data. The tmpfs stays mounted.

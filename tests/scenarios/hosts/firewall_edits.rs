@@ -1,7 +1,7 @@
 //! Tests that joinwright's rules stay correct however the administrator lays out, edits or saves the firewall's rules.
 
 use joinwright_model::report::Status::Warn;
-use joinwright_tests::Host;
+use joinwright_tests::{Host, Lab, cluster_file, with_external_etcd};
 
 use crate::firewall_common::{
     API_SERVER_PORT, BANNED_ADDRESS, IPTABLES_FILE, NODE_PORT, RULE_CHECKS, add_pod_behind_node_port, assert_ban_holds,
@@ -234,4 +234,30 @@ fn a_ban_on_one_node_port_leaves_the_others_forwarded() {
     cp1.apply();
     add_pod_behind_node_port(&cp1);
     assert!(w1.reaches(&cp1, NODE_PORT));
+}
+
+#[test]
+fn an_external_etcd_stays_reachable_while_its_name_does_not_resolve() {
+    let file = cluster_file(&[("cp1", 11, "roles: control-plane")]);
+    let lab = Lab::with_cluster_file(&with_external_etcd(
+        &file,
+        "https://etcd.lab.test:2379",
+        "/etc/ssl/etcd",
+    ));
+    let cp1 = lab.boot("cp1", 11);
+    let etcd = lab.boot("etcd", 5);
+    cp1.sh("echo '10.77.0.5 etcd.lab.test' >>/etc/hosts
+            nft 'table inet filter { chain output { type filter hook output priority filter; policy drop; }; }'");
+    assert!(!cp1.reaches(&etcd, 2379));
+    cp1.apply();
+    assert!(cp1.reaches(&etcd, 2379));
+
+    cp1.sh("sed -i /etcd.lab.test/d /etc/hosts");
+    cp1.apply();
+    assert!(cp1.reaches(&etcd, 2379));
+
+    // Once the name has another address, the rule for the old one goes.
+    cp1.sh("echo '10.77.0.6 etcd.lab.test' >>/etc/hosts");
+    cp1.apply();
+    assert!(!cp1.reaches(&etcd, 2379));
 }
