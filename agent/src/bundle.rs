@@ -1,4 +1,7 @@
-//! Reads a node's bundle: either a whole one from a folder or an archive, or the manifest of the installed one.
+//! Reads a node's bundle: the manifest and the files that the provisioner rendered for that node.
+//!
+//! A new bundle is read in full, from a folder or an archive. For the bundle that is already installed, only the
+//! manifest is read.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -27,7 +30,8 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// Reads and verifies the bundle at `path`, which is a folder, the node.json in that folder, or an archive.
+    /// Reads and verifies the bundle at `path`, which is a folder or an archive. The path of a folder's node.json also
+    /// works.
     ///
     /// Every file is read into memory, so that the bytes that were verified are the ones that get installed.
     pub fn open(path: &Path) -> Result<Self> {
@@ -103,7 +107,9 @@ impl Bundle {
         })
     }
 
-    /// Returns the bundle's content for `path`, or else the host's file. For the installed bundle, it is the host's.
+    /// Returns the bundle's content for `path`, or reads the host's file if the bundle has none.
+    ///
+    /// The installed bundle holds no contents, so it always reads the host's file.
     pub fn read_file(&self, path: &str) -> Result<Option<Vec<u8>>> {
         match self.file_content(path) {
             Some(content) => Ok(Some(content.to_vec())),

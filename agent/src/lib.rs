@@ -1,5 +1,7 @@
 //! Installs a node's bundle, joins the node to its cluster, and checks the host before and after the join.
 //!
+//! A *bundle* is the set of files that the provisioner, `joinwright`, renders for one node.
+//!
 //! The stable interfaces are the commands and the stored formats.
 //!
 //! Each layer uses only the layers below it:
@@ -10,7 +12,7 @@
 //! | Procedures and the service | `bootstrap`, `daemon`, `reset` |
 //! | Changing the host, and reading logs | `apply`, `diagnose` |
 //! | Checks | `checks` |
-//! | What is so, and what should be | `facts` |
+//! | The actual and the expected state | `facts` |
 //! | The other nodes' agents | `peer` |
 //! | The agent's own records | `state` |
 //! | The systems that make up a cluster | `etcd`, `firewall`, `kube` |
@@ -46,7 +48,7 @@ mod host;
 mod kube;
 /// The protocol that agents speak to each other, and its client.
 mod peer;
-/// Takes a node out of its cluster, for `reset` and `remove`.
+/// Takes a node out of its cluster, for `reset` and `node remove`.
 mod reset;
 /// The retry loop.
 mod retry;
@@ -69,6 +71,7 @@ pub mod test_support {
     pub use crate::host::block_on;
 }
 
+/// Scans `bytes` as a log. This is the entry point for the fuzzer.
 #[cfg(fuzzing)]
 pub fn fuzz_log(bytes: &[u8]) {
     if let Ok(mut scanner) = diagnose::Scanner::new() {

@@ -34,17 +34,20 @@ impl RetryError {
     }
 }
 
-/// The error of a command that ran out of time. `progress` is a sentence on how far it came.
+/// The error of a command that ran out of time. `progress` is a sentence that says how far the command got.
 pub fn timed_out(progress: &str) -> anyhow::Error {
     Exit::Undetermined.error(format!("the command timed out; run it again to resume. {progress}"))
 }
 
+/// When a `Retry` gives up.
 enum Limit {
     Deadline(Instant),
     AfterFirstFailure(Duration),
 }
 
-/// When to try again, and when to give up. By default the pause doubles, and each new reason for waiting is printed.
+/// A retry loop's settings: when to try again, and when to give up.
+///
+/// By default, the pause doubles after each attempt, up to `MAX_PAUSE`, and each new reason for waiting is printed.
 pub struct Retry {
     limit: Limit,
     pause: Duration,
@@ -91,7 +94,8 @@ impl Retry {
         Self { is_quiet: true, ..self }
     }
 
-    /// Runs the attempts. A `Transient` error means that the time ran out, and has the last attempt's reason.
+    /// Calls `attempt` until it succeeds or fails fatally. If the time runs out first, it returns the last attempt's
+    /// `Transient` error.
     pub fn run<T>(self, mut attempt: impl FnMut() -> Result<T, RetryError>) -> Result<T, RetryError> {
         let mut result = attempt();
         let deadline = match self.limit {
@@ -110,8 +114,8 @@ impl Retry {
                 .as_ref()
                 .is_some_and(|(printed, time)| printed == reason && time.elapsed() <= REMINDER_INTERVAL);
             if !self.is_quiet && !was_just_printed {
-                let whole_seconds = humantime::format_duration(Duration::from_secs(time_left.as_secs()));
-                report_progress(&format!("waiting ({whole_seconds} left), because {reason}"));
+                let time_left_text = humantime::format_duration(Duration::from_secs(time_left.as_secs()));
+                report_progress(&format!("waiting ({time_left_text} left), because {reason}"));
                 last_printed = Some((reason.clone(), Instant::now()));
             }
             std::thread::sleep(pause.min(time_left));

@@ -27,7 +27,8 @@ const OVERRIDING_SETTINGS: [&str; 4] = ["ExecStart", "Environment", "Environment
 
 /// Returns the reasons why this host's existing etcd member may not work with the bundle. `--force` overrides them.
 ///
-/// There are none unless the cluster is adopted, and this bundle is the first to give the host the role `etcd`.
+/// This applies only when the cluster was adopted (set up without joinwright), and this is the first bundle to give the
+/// host the role `etcd`. `installed` is the bundle that was last applied here.
 pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>) -> Result<Vec<String>> {
     let plan = &bundle.manifest.plan;
     // Only a cluster that joinwright initialises has a founder, the control plane that runs `kubeadm init`.
@@ -77,9 +78,13 @@ fn find_name_and_dir_problems(bundle: &Bundle, member: &LocalMember) -> Vec<Stri
     let conf_text = String::from_utf8_lossy(bundle.file_content(ETCD_CONF).unwrap_or_default());
     let bundle_variables = parse_environment_file(&TextFile::new(ETCD_CONF, conf_text));
 
+    // An environment file has no sections.
+    let no_section = "";
+
     let mut problems = Vec::new();
     let mut compare = |label: &str, variable: &str, current_value: Option<&str>| {
-        let bundle_value = systemd::last_setting(&bundle_variables, "", variable).map(|setting| setting.value.as_str());
+        let bundle_value =
+            systemd::last_setting(&bundle_variables, no_section, variable).map(|setting| setting.value.as_str());
         if current_value != bundle_value {
             problems.push(format!(
                 "its {label} is {}, but the bundle has {}",
@@ -95,6 +100,7 @@ fn find_name_and_dir_problems(bundle: &Bundle, member: &LocalMember) -> Vec<Stri
     problems
 }
 
+/// Reports a member whose advertised peer URLs are not exactly the one in the bundle.
 fn find_peer_url_problem(plan: &Plan, member: &LocalMember) -> Option<String> {
     let bundle_member = plan.etcd.members.iter().find(|listed| listed.node == plan.node.name)?;
     let peer_url = &bundle_member.peer_url;
@@ -114,7 +120,8 @@ fn find_client_url_problem(plan: &Plan, member: &LocalMember) -> Option<String> 
     Some(format!("it would no longer serve its clients at {lost_url}"))
 }
 
-/// Whether the URL has TLS, etcd's usual client port, and this node's address or name or a local one.
+/// Whether etcd would still serve `url` with the bundle's configuration: it must use TLS and port 2379, and point at
+/// this host.
 fn is_served_with_bundle(url: &EtcdUrl, plan: &Plan) -> bool {
     let is_this_host = match url.endpoint.address() {
         Some(address) => address.is_loopback() || address.is_unspecified() || address == plan.node.addresses.primary(),
@@ -152,7 +159,7 @@ fn read_certificate(member: &LocalMember, flag: &str) -> Result<Option<Certifica
     Ok(pem.and_then(|pem| Certificate::from_pem(&pem).ok()))
 }
 
-/// Reports the member's data if the user `etcd` does not own it, judged by the WAL directory.
+/// Reports data that the user `etcd` does not own. Only the WAL directory's owner is checked.
 fn find_owner_problem(member: &LocalMember) -> Result<Option<String>> {
     let Some(dirs) = member.data_dirs() else {
         return Ok(None);

@@ -64,7 +64,7 @@ fn is_renewed_certificate(bundle: &Bundle, path: &Path) -> bool {
         && on_host.common_name == in_bundle.common_name
         && parse_bundle_certificate(bundle, &path.with_file_name("ca.crt")).is_some_and(|ca| on_host.is_issued_by(&ca));
     let is_usable = on_host.is_valid_at(OffsetDateTime::now_utc()) && is_key_for(&path.with_extension("key"), &on_host);
-    // Of two certificates with the same start, the one that expires later counts as newer.
+    // If both became valid at the same time, the certificate that expires later counts as newer.
     let is_newer = (on_host.not_before, on_host.not_after) > (in_bundle.not_before, in_bundle.not_after);
     is_equivalent && is_usable && is_newer
 }

@@ -33,7 +33,7 @@ pub enum Change {
         old: FileState,
         new: FileState,
     },
-    /// Installs a copy of the agent for the snapshot timer. A rollback leaves it, as it leaves packages.
+    /// Installs a copy of the agent for the snapshot timer. A rollback does not remove the copy.
     CopyAgent { path: String, content: Vec<u8> },
     /// Removes a folder if it is empty.
     RemoveFolder(String),
@@ -51,12 +51,12 @@ pub enum Change {
     Swap { path: String, on: bool },
     /// Adds or removes some of joinwright's firewall rules.
     Firewall {
-        /// Where the rules are.
-        site: RuleLocation,
-        openings: Vec<AllowRule>,
+        /// The part of the firewall that holds the rules, such as a firewalld zone or an nftables chain.
+        location: RuleLocation,
+        rules: Vec<AllowRule>,
         /// Whether the rules are removed. Otherwise they are added.
-        closes: bool,
-        /// Whether joinwright did not have these rules before, so that a rollback removes them.
+        removes: bool,
+        /// Whether the added rules are new, and not just reinserted. A rollback removes only new ones.
         is_new: bool,
     },
     /// Restarts containerd, and the kubelet if it has joined.
@@ -67,7 +67,8 @@ pub enum Change {
 
 /// When a change is made. The stages run in the order of this list.
 ///
-/// Files come before the values in the running kernel, so that a reboot half way through finishes the job.
+/// Files come before the values in the running kernel, so that if the host reboots half way through, it loads those
+/// values from the files.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ChangeStage {
     /// Adds the etcd user, and stops the snapshot timer.
@@ -102,10 +103,10 @@ impl Change {
             Self::RemoveFolder(_) => ChangeStage::RemoveFolders,
             Self::RemoveEtcdUser | Self::DaemonReload => ChangeStage::AfterFiles,
             Self::LoadModule(_) => ChangeStage::Modules,
-            Self::Sysctl { .. } | Self::HostName { .. } | Self::Swap { .. } | Self::Firewall { closes: false, .. } => {
+            Self::Sysctl { .. } | Self::HostName { .. } | Self::Swap { .. } | Self::Firewall { removes: false, .. } => {
                 ChangeStage::LiveValues
             }
-            Self::Firewall { closes: true, .. } | Self::RestartContainerd | Self::SnapshotTimer { on: true } => {
+            Self::Firewall { removes: true, .. } | Self::RestartContainerd | Self::SnapshotTimer { on: true } => {
                 ChangeStage::AfterLiveValues
             }
         }
@@ -146,13 +147,13 @@ impl fmt::Display for Change {
             Self::Swap { path, on: true } => write!(formatter, "turn on the swap area {path}"),
             Self::Swap { path, on: false } => write!(formatter, "turn off the swap area {path}"),
             Self::Firewall {
-                site,
-                openings,
-                closes,
+                location,
+                rules,
+                removes,
                 is_new,
             } => {
-                let actions = describe_firewall_actions(openings, *closes, *is_new);
-                write!(formatter, "in {site}, {actions}")
+                let actions = describe_firewall_actions(rules, *removes, *is_new);
+                write!(formatter, "in {location}, {actions}")
             }
             Self::RestartContainerd => write!(formatter, "restart containerd, and the kubelet if it has joined"),
             Self::SnapshotTimer { on: true } => write!(formatter, "start {TIMER}"),
@@ -173,19 +174,18 @@ fn describe_file_change(path: &str, old: &FileState, new: &FileState) -> String 
     }
 }
 
-/// Describes what happens to the rules that block traffic, and then to those that allow it.
-fn describe_firewall_actions(openings: &[AllowRule], closes: bool, is_new: bool) -> String {
-    let (blocking, allowing): (Vec<_>, Vec<_>) = openings
-        .iter()
-        .partition(|opening| opening.kind == AllowRuleKind::Exception);
+/// Describes a firewall change, with the blocking rules first. An `Exception` is an `AllowRule` that blocks part of
+/// what a wider rule allows.
+fn describe_firewall_actions(rules: &[AllowRule], removes: bool, is_new: bool) -> String {
+    let (blocking, allowing): (Vec<_>, Vec<_>) = rules.iter().partition(|rule| rule.kind == AllowRuleKind::Exception);
 
     let mut actions = Vec::new();
     if !blocking.is_empty() {
-        let verb = if closes { "remove" } else { "add" };
+        let verb = if removes { "remove" } else { "add" };
         actions.push(format!("{verb} {}", join(blocking, "; ")));
     }
     if !allowing.is_empty() {
-        let verb = if closes {
+        let verb = if removes {
             "stop allowing"
         } else if is_new {
             "allow"

@@ -67,7 +67,8 @@ impl ChangeSet {
 
     /// Adds `systemctl daemon-reload` if it is needed, and sorts the changes into the order in which they are made.
     ///
-    /// A resumed run always reloads, because the run before it may have been interrupted before its reload.
+    /// `is_resumed` means that an earlier run was interrupted. That run may have missed its reload, so one is always
+    /// added.
     pub(super) fn finish_planning(&mut self, is_resumed: bool) {
         if systemd::is_running() && (is_resumed || self.changes.iter().any(Change::needs_daemon_reload)) {
             self.changes.push(Change::DaemonReload);

@@ -1,6 +1,7 @@
 //! Finds the etcd members and control planes that a new bundle drops although they still run.
 //!
-//! Such a bundle is refused, because applying it would close this host's ports to them.
+//! A bundle drops a server if the installed bundle lists it and the new one does not. Such a bundle is refused, because
+//! applying it would close this host's ports to them.
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -17,7 +18,7 @@ use crate::peer::protocol::{ClusterView, NODES_ROUTE};
 
 /// Returns a reason to refuse for each running server that is in `old_plan` and not in `plan`.
 ///
-/// The first line of each is the problem, and the other lines are advice.
+/// In each reason, the first line is the problem, and the other lines are advice.
 pub fn find_refusals(plan: &Plan, old_plan: &Plan, facts: &Facts) -> Result<Vec<String>> {
     let live_members = find_dropped_live_members(plan, old_plan, facts);
     let mut refusals: Vec<_> = live_members.iter().copied().map(etcd_member_refusal).collect();
@@ -79,7 +80,7 @@ fn is_live(member: &EtcdMember, facts: &Facts) -> bool {
     }
 }
 
-/// Returns the other control planes that the bundle leaves out, or has without that role or at another address.
+/// Returns the other control planes in `old_plan` that `plan` does not list as control planes at the same address.
 fn find_dropped_control_planes<'a>(plan: &Plan, old_plan: &'a Plan) -> Vec<&'a ClusterNode> {
     old_plan
         .peers
@@ -97,6 +98,7 @@ fn is_still_a_control_plane(old_peer: &ClusterNode, plan: &Plan) -> bool {
 
 /// Whether the cluster may still have a Node with this name.
 fn may_still_have_node_object(name: &str, facts: &Facts) -> bool {
+    // A worker asks the control planes' agents instead of listing the Nodes itself.
     if facts.expected.roles.is_worker_only() {
         return is_reported_by_a_control_plane(name, facts);
     }
@@ -107,7 +109,8 @@ fn may_still_have_node_object(name: &str, facts: &Facts) -> bool {
     }
 }
 
-/// Asks the control planes' agents for the Node. One that has applied the same change does not report it.
+/// Whether any control plane's agent reports a Node with this name. An agent whose own bundle has already dropped the
+/// node does not report it.
 fn is_reported_by_a_control_plane(name: &str, facts: &Facts) -> bool {
     let Ok(control_planes) = facts.expected.control_planes() else {
         return false;

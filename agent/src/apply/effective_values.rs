@@ -1,4 +1,6 @@
-//! Reads the values of the immutable settings that are in effect on this host: in the kubelet, the API server and etcd.
+//! Reads the current values of the immutable settings from this host's kubelet, API server and etcd.
+//!
+//! A setting is immutable if it cannot simply be changed once the node has joined, such as the cluster's DNS domain.
 
 use joinwright_model::immutable::{self, ImmutableValues, UNSET};
 use joinwright_model::names::EtcdMode;
@@ -10,7 +12,7 @@ use crate::host::exec_cache;
 use crate::host::systemd::flag_value;
 use crate::kube::kubeadm::read_static_pod;
 
-/// Immutable settings, and the fields of the kubelet's config that have their values.
+/// Pairs of an immutable setting and the field of the kubelet's config that holds its value.
 const KUBELET_FIELDS: [(&str, &str); 5] = [
     (immutable::DNS_DOMAIN, "clusterDomain"),
     (immutable::CLUSTER_DOMAIN, "clusterDomain"),
@@ -19,7 +21,7 @@ const KUBELET_FIELDS: [(&str, &str); 5] = [
     (immutable::STATIC_POD_PATH, "staticPodPath"),
 ];
 
-/// Immutable settings, and the flags of the API server that have their values.
+/// Pairs of an immutable setting and the API server's flag that holds its value.
 const API_SERVER_FLAGS: [(&str, &str); 2] = [
     (immutable::ETCD_PREFIX, "etcd-prefix"),
     (immutable::ENCRYPTION, "encryption-provider-config"),
@@ -42,8 +44,8 @@ fn add_kubelet_values(facts: &Facts, values: &mut ImmutableValues) {
         return;
     }
 
-    // Only a cluster that joinwright initialised has a founder. In an adopted cluster, `--node-ip` may have only one of
-    // the node's addresses.
+    // The founder is the control plane on which joinwright runs `kubeadm init`. A cluster without a founder was set up
+    // by other means, so its `--node-ip` may list only one of the node's addresses and is not compared.
     let is_initialised_by_joinwright = facts
         .expected
         .plan()
@@ -90,7 +92,8 @@ fn add_etcd_values(facts: &Facts, values: &mut ImmutableValues) {
         }
     } else {
         insert(values, immutable::ETCD_WAL_DIR, wal_dir);
-        if let Ok(output) = exec_cache::output("etcd", &["--version"], &[])
+        let no_input_files = &[];
+        if let Ok(output) = exec_cache::output("etcd", &["--version"], no_input_files)
             && let Some(version) = Version::find_in(&output)
         {
             insert(values, immutable::ETCD_VERSION, version);

@@ -53,7 +53,8 @@ pub fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &L
     refusals
 }
 
-/// Returns a reason to refuse if the kubelet has joined another cluster, or this one under another name.
+/// Returns a reason to refuse if the kubelet has joined another cluster, or has joined the bundle's cluster under
+/// another name.
 fn kubelet_refusal(plan: &Plan, join_state: &LocalJoinState) -> Option<String> {
     let kubeconfig = join_state.kubeconfig.as_ref()?;
     if !kubeconfig.trusts_ca(&plan.kubernetes.ca_hash) {
@@ -95,6 +96,8 @@ fn etcd_data_refusal(plan: &Plan) -> Option<String> {
 }
 
 /// Returns a reason to refuse if `installed` is a newer bundle for the same node.
+///
+/// A bundle's generation is a counter that rises with each render that changes the bundle.
 fn older_bundle_refusal(bundle: &Bundle, installed: &Bundle) -> Option<String> {
     let is_same_node = installed.manifest.plan.node.name == bundle.manifest.plan.node.name;
     let generation = bundle.manifest.generation;

@@ -1,5 +1,8 @@
-//! Refuses a bundle that a joined node cannot take: one that changes an immutable setting, or that drops a running
-//! etcd member or control plane.
+//! Refuses a bundle that a joined node cannot take: one that changes an immutable setting, or that drops a running etcd
+//! member or control plane.
+//!
+//! A setting is *immutable* if it cannot simply be changed once the node has joined, such as the cluster's DNS domain.
+//! `joinwright_model::immutable` lists them.
 
 use anyhow::{Result, bail};
 use joinwright_model::immutable::{self, Conflict, ImmutableValues, Scope};
@@ -17,7 +20,8 @@ use crate::facts::expected::Expected;
 use crate::host::mounts;
 use crate::kube::kubeadm::runs_control_plane;
 
-/// Fails if `bundle` has a change that this node cannot take. With `--force`, returns a note for each instead.
+/// Fails if `bundle` has a change that this node cannot take. With `--force`, returns a note for each such change
+/// instead.
 ///
 /// `installed` is the last bundle that was applied on this host. It is ignored if it is for another cluster.
 pub fn refuse_unsafe_changes(
@@ -51,12 +55,13 @@ fn format_as_list(refusals: &[String]) -> String {
     list
 }
 
-/// Returns the reasons to refuse. The first line of each is the problem, and the other lines are advice.
+/// Returns the reasons to refuse. In each, the first line is the problem, and the other lines are advice.
 fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &LocalJoinState) -> Result<Vec<String>> {
     let plan = &bundle.manifest.plan;
     let ca_hash = &plan.kubernetes.ca_hash;
     let installed = installed.filter(|installed| installed.manifest.plan.kubernetes.ca_hash == *ca_hash);
     let old_plan = installed.map(|installed| &installed.manifest.plan);
+    // The host is inspected with the settings that it runs with now, which are the installed bundle's.
     let facts = Facts::new(Expected::from_bundle(installed.unwrap_or(bundle).clone(), None));
     let is_kubelet_in_cluster = join_state
         .kubeconfig
@@ -79,8 +84,8 @@ fn find_refusals(bundle: &Bundle, installed: Option<&Bundle>, join_state: &Local
 /// Returns the changes to immutable settings that are refused.
 ///
 /// Only the settings that the bundle changes are considered, and their new values are compared with those in effect on
-/// the host. So a bad edit in an earlier bundle can be undone, and a change that was made properly by hand can be
-/// recorded.
+/// the host. So a bundle may undo an earlier edit that never took effect, or catch up with a change that the
+/// administrator made by hand.
 fn find_conflicts(
     plan: &Plan,
     old_plan: Option<&Plan>,
@@ -125,12 +130,13 @@ fn find_changed_values(plan: &Plan, old_values: Option<&ImmutableValues>) -> Imm
             Some(old_value) => old_value != new_value,
             None => immutable::default_value(key) != Some(new_value),
         }),
-        // On a host with no bundle yet, any other difference is drift that this bundle does not cause.
+        // On a host with no bundle yet, only the roles and etcd's data directory are compared. Any other difference was
+        // there before, and is not caused by this bundle.
         None => changed_values.retain(|key, _| key == immutable::ROLES || key == plan.data_dir_key()),
     }
 
-    // A worker's kubelet may lag behind the control planes by several minor versions. So a worker's version is only
-    // compared with its kubelet's if the step from the installed bundle's version is itself refused.
+    // A worker's kubelet may lag several minor versions behind the bundle. So on a worker, accept the new version if it
+    // is an allowed step from the installed bundle's. Only otherwise is it compared with the kubelet's.
     if !plan.node.roles.has(Role::ControlPlane) {
         let is_version_step_refused = old_values.is_some_and(|old_values| {
             immutable::find_conflicts(old_values, &changed_values)
@@ -199,7 +205,7 @@ fn find_member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
             }
             return Ok(Some(data_dir));
         }
-        // So may an old directory whose disk is not mounted.
+        // An old directory may also have data if its disk is not mounted.
         let is_new_dir = Some(&data_dir) == new_dir.as_ref();
         if !is_new_dir && mounts::find_missing_disk(&data_dir)?.is_some() {
             return Ok(Some(data_dir));
@@ -208,7 +214,7 @@ fn find_member_data_dir(plan: &Plan, facts: &Facts) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// Whether the etcd cluster that the data belongs to has a quorum, and does not list the data's member.
+/// Whether the member with these ids has been removed: its etcd cluster has a quorum, and does not list it.
 fn is_removed_from_etcd(stored_ids: &StoredIds, facts: &Facts) -> bool {
     let Ok(status) = facts.etcd_cluster_status() else {
         return false;

@@ -18,7 +18,7 @@ use crate::bundle::{Bundle, INSTALLED_MANIFEST};
 use crate::host::file_state::{FileAccess, FileState, Ownership};
 use crate::host::files;
 
-/// Plans to install the files of `bundle`, and to remove those that only `installed` has.
+/// Plans to install the files of `bundle`, and to remove those that only the previous bundle, `installed`, has.
 ///
 /// Returns the reasons to refuse, which `--force` overrides.
 pub fn plan(
@@ -32,15 +32,16 @@ pub fn plan(
     if roles.has(Role::Etcd) {
         plan_etcd_user_and_data_dir(bundle, change_set)?;
     }
-    // The folder exists even if it is empty, so that the same kubeadm command with --patches works on every node.
+    // The folder is created even if it stays empty, so that the same kubeadm command with --patches works on every
+    // node.
     if roles.runs_kubelet() {
         change_set.plan_folders(Path::new(KUBEADM_PATCHES));
     }
 
     let replaced_ca_files = plan_bundle_files(bundle, join_state, change_set)?;
     if let Some(installed) = installed {
-        let keeps_files_in_use = join_state.has_joined() && !options.force;
-        obsolete_files::plan_dropped_files(bundle, installed, keeps_files_in_use, change_set)?;
+        let keep_files_in_use = join_state.has_joined() && !options.force;
+        obsolete_files::plan_dropped_files(bundle, installed, keep_files_in_use, change_set)?;
     }
     if join_state.holds_etcd_data && change_set.changes.iter().any(needs_etcd_restart) {
         let note = "etcd keeps its old settings until it restarts. Restart one member at a time.";
@@ -62,9 +63,11 @@ pub fn plan(
     Ok(refusals)
 }
 
-/// Plans the user that etcd runs as, and its data directory. A directory that has data only gets a note.
+/// Plans the user that etcd runs as, and its data directory. If the directory has data and the wrong owner or mode, it
+/// is left alone, and the user gets a note.
 fn plan_etcd_user_and_data_dir(bundle: &Bundle, change_set: &mut ChangeSet) -> Result<()> {
     let wanted_access = FileAccess::new(FileMode::PRIVATE_FOLDER, Owner::Etcd);
+    // An owner stays `Named` if it has no uid and gid on this host yet.
     let is_user_missing = matches!(wanted_access.owner, Ownership::Named(_));
     if is_user_missing {
         change_set.changes.push(Change::AddEtcdUser);
@@ -146,7 +149,7 @@ fn note_newer_file(file: &ManifestEntry, change_set: &mut ChangeSet) {
     }
 }
 
-/// Plans joinwright's block in a file that is shared with the administrator, such as /etc/hosts.
+/// Plans to update joinwright's marked block of lines in a shared file, such as /etc/hosts. The other lines are kept.
 fn plan_block(path: &str, bundle_content: &[u8], change_set: &mut ChangeSet) -> Result<()> {
     let block = find_block(bundle_content)?.with_context(|| format!("the bundle's {path} has no joinwright block"))?;
     let real_path = files::resolve_symlink(path);

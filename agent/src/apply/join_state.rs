@@ -10,7 +10,7 @@ use crate::kube::kubeconfig::Kubeconfig;
 pub struct LocalJoinState {
     /// The kubelet's kubeconfig, which exists once the kubelet has joined.
     pub kubeconfig: Option<Kubeconfig>,
-    /// Whether the bundle's etcd data directory has data, or cannot be read and so may have.
+    /// Whether the bundle's etcd data directory has data. An unreadable directory counts as having data.
     pub holds_etcd_data: bool,
 }
 

@@ -11,9 +11,9 @@ mod certificates;
 pub mod change;
 /// The changes and notes that planning collects.
 pub mod change_set;
-/// Finds the running etcd members and control planes that a bundle drops.
+/// Finds the running etcd members and control planes that a new bundle leaves out.
 mod dropped_servers;
-/// Reads the values of the immutable settings that are in effect on the host.
+/// Reads the host's current values of the settings that are fixed once it has joined.
 mod effective_values;
 /// Plans the firewall rules.
 mod firewall;
@@ -21,7 +21,7 @@ mod firewall;
 mod fixes;
 /// Refuses a bundle that is for another host or cluster, or is older than the installed one.
 mod guard;
-/// Refuses a bundle that changes an immutable setting.
+/// Refuses a bundle that changes an immutable setting: one that is fixed once the node has joined.
 mod immutable;
 /// Plans the installation of the bundle's files.
 mod install;
@@ -79,7 +79,8 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     obsolete_files::plan_unneeded_keys(&facts, &mut change_set)?;
     fixes::plan(&facts, &join_state, options, &mut change_set)?;
     firewall::plan(&facts, &undo_log.firewall_added, options.force, &mut change_set);
-    snapshot_timer::plan(facts.expected.etcd.snapshots.is_some(), options, &mut change_set)?;
+    let wants_snapshots = facts.expected.etcd.snapshots.is_some();
+    snapshot_timer::plan(wants_snapshots, options, &mut change_set)?;
     plan_missed_containerd_restart(&undo_log, &join_state, &mut change_set);
     change_set.finish_planning(undo_log.is_unfinished());
 
@@ -93,7 +94,7 @@ pub fn apply(bundle: Bundle, options: ApplyOptions) -> Result<ChangeSet> {
     Ok(change_set)
 }
 
-/// Plans the restart of containerd again if an interrupted apply had planned it, and the kubelet has not joined.
+/// Plans a restart of containerd that an interrupted apply may have missed, unless the kubelet has joined.
 ///
 /// That apply may have written containerd's new settings already, and then nothing else shows that a restart is due.
 fn plan_missed_containerd_restart(undo_log: &UndoLog, join_state: &LocalJoinState, change_set: &mut ChangeSet) {
@@ -107,7 +108,7 @@ fn plan_missed_containerd_restart(undo_log: &UndoLog, join_state: &LocalJoinStat
     }
 }
 
-/// Saves how to undo all of `changes`, then makes them, and then closes the undo log.
+/// Saves how to undo all of `changes`, then makes them, and then marks the undo log as finished.
 fn record_and_perform(changes: &[Change], undo_log: &mut UndoLog) -> Result<()> {
     for change in changes {
         undo_record::record(undo_log, change)?;

@@ -17,7 +17,7 @@ use crate::facts::Facts;
 use crate::facts::unneeded_keys::KeyRemoval;
 use crate::host::file_state::FileState;
 
-/// Files and folders that a joined node keeps running without.
+/// Files and folders that a joined node does not need in order to keep running.
 const NON_ESSENTIAL_PATHS: [&str; 5] = [
     BOOTSTRAP_TOKEN,
     KUBEADM_PATCHES,
@@ -34,13 +34,14 @@ pub fn is_non_essential(path: &str) -> bool {
     is_listed || snapshot_timer::is_timer_file(path)
 }
 
-/// Plans to remove the files that `installed` has and `bundle` does not use.
+/// Plans to remove the files of the previous bundle, `installed`, that `bundle` does not use.
 ///
-/// A file that someone has edited only gets a note. With `keeps_files_in_use`, so does any that the node may be using.
+/// A file that someone has edited is kept, with a note for the user. With `keep_files_in_use`, any file that the node
+/// may be using is kept too.
 pub fn plan_dropped_files(
     bundle: &Bundle,
     installed: &Bundle,
-    keeps_files_in_use: bool,
+    keep_files_in_use: bool,
     change_set: &mut ChangeSet,
 ) -> Result<()> {
     for file in &installed.manifest.files {
@@ -56,7 +57,7 @@ pub fn plan_dropped_files(
             change_set.notes.push(format!(
                 "{path} is no longer in the bundle. It is kept, because someone has changed it."
             ));
-        } else if keeps_files_in_use && !is_non_essential(path) {
+        } else if keep_files_in_use && !is_non_essential(path) {
             change_set.notes.push(format!(
                 "{path} is no longer in the bundle. It is kept, because the node may be using it."
             ));
@@ -67,7 +68,8 @@ pub fn plan_dropped_files(
     Ok(())
 }
 
-/// Whether the bundle contains the file or refers to it. It refers to an external etcd's credentials by path only.
+/// Whether the bundle contains the file or refers to it. A bundle may name an external etcd's credentials by path,
+/// without containing them.
 fn is_used_by(bundle: &Bundle, file: &ManifestEntry) -> bool {
     if bundle.manifest.file(file.path.as_str()).is_some() {
         return true;

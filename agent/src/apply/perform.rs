@@ -22,6 +22,7 @@ use crate::host::sysctl::dotted_name;
 /// Makes the changes in order, and logs each. Stops at the first that fails.
 pub fn perform_all(changes: &[Change]) -> Result<()> {
     for (index, change) in changes.iter().enumerate() {
+        // Tests can kill the process at a fail point, to simulate a power cut.
         fail_point(index);
         perform(change)?;
         log::info!("{change}");
@@ -45,8 +46,11 @@ fn perform(change: &Change) -> Result<()> {
         Change::Swap { path, on: true } => exec::run("swapon", &[path]),
         Change::Swap { path, on: false } => exec::run("swapoff", &[path]),
         Change::Firewall {
-            site, openings, closes, ..
-        } => site.add_or_remove_rules(openings, *closes),
+            location,
+            rules,
+            removes,
+            ..
+        } => location.add_or_remove_rules(rules, *removes),
         Change::RestartContainerd => restart_containerd(),
         Change::SnapshotTimer { on: true } => exec::run("systemctl", &["start", TIMER]),
         Change::SnapshotTimer { on: false } => exec::run("systemctl", &["stop", TIMER]),

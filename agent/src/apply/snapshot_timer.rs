@@ -1,4 +1,4 @@
-//! Plans the changes that enable and start, or disable and stop, the systemd timer for etcd's snapshots.
+//! Plans the changes that turn the systemd timer for etcd's snapshots on or off.
 
 use std::fs;
 use std::path::Path;
@@ -14,7 +14,8 @@ use crate::etcd::snapshot::TIMER;
 use crate::host::file_state::FileState;
 use crate::host::{files, systemd};
 
-/// The link that `systemctl enable` would create. It is planned as a file, so that it is undone like any other.
+/// The link that `systemctl enable` would create. It is planned as a file, so that `rollback` undoes it like any other
+/// file.
 const ENABLE_LINK: &str = "/etc/systemd/system/timers.target.wants/joinwright-etcd-snapshot.timer";
 
 /// Whether this is one of the timer's files. The node does not depend on them, so they may be removed at any time.
@@ -33,6 +34,7 @@ pub fn plan(is_wanted: bool, options: ApplyOptions, change_set: &mut ChangeSet) 
     };
     change_set.plan_file(ENABLE_LINK, FileKind::Config, link)?;
 
+    // `bootstrap` installs the agent itself, so it needs no copy.
     if is_wanted && !options.is_part_of_bootstrap {
         plan_agent_copy(change_set)?;
     }
@@ -41,7 +43,7 @@ pub fn plan(is_wanted: bool, options: ApplyOptions, change_set: &mut ChangeSet) 
 
 /// Plans a copy of this program for the timer to run, unless the agent is installed.
 ///
-/// It is not installed if someone runs `apply` from a download folder.
+/// The copy is needed when someone runs `apply` straight from a download folder.
 fn plan_agent_copy(change_set: &mut ChangeSet) -> Result<()> {
     if AGENT_PROGRAMS.iter().any(|path| Path::new(path).exists()) {
         return Ok(());

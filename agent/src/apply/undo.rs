@@ -21,7 +21,7 @@ use crate::host::files;
 use crate::kube::kubeconfig::Kubeconfig;
 use crate::state::undo_log::{FileRecord, UndoLog};
 
-/// How many changes the refusal for a joined node names. It only counts the others.
+/// How many unsafe changes to name when refusing a rollback on a joined node. The rest are only counted.
 const MAX_NAMED_CHANGES: usize = 3;
 
 /// Plans to undo what `undo_log` records. Returns the reasons to refuse, which `--force` overrides.
@@ -38,6 +38,7 @@ pub fn plan(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<Vec<String
 
     let rules_to_restore = undo_log.firewall_removed.iter();
     let rules_to_remove = undo_log.firewall_added.iter();
+    // A rollback only puts back rules that joinwright had before, so none is new.
     let is_new = |_: &_| false;
     change_set.add_and_remove_firewall_rules(rules_to_restore, rules_to_remove, is_new);
 
@@ -84,7 +85,7 @@ fn plan_files(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<Vec<Stri
     Ok(refusals)
 }
 
-/// Returns the file without the apply's changes, or `None` if those cannot be separated from someone's later edit.
+/// Returns the file with the apply's changes undone, or `None` if that would also undo someone's later edit.
 fn restore_without_losing_edits(record: &FileRecord, current: &FileState) -> Option<FileState> {
     let fingerprint = current.fingerprint();
     let is_unedited = record.written.contains(&fingerprint) || fingerprint == record.before.fingerprint();
@@ -92,7 +93,7 @@ fn restore_without_losing_edits(record: &FileRecord, current: &FileState) -> Opt
         return Some(record.before.clone());
     }
 
-    // If joinwright only owns a block or some firewall rules in the file, it restores those and keeps the rest.
+    // In a shared file, such as /etc/hosts or a saved firewall, restore only joinwright's lines and keep the rest.
     let current_content = current.content()?;
     let old_content = record.before.content().unwrap_or_default();
     let restored_content = if record.kind == FileKind::Block {
@@ -136,7 +137,10 @@ fn plan_folders(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<()> {
     Ok(())
 }
 
-/// Plans to restore all recorded sysctls if any differs, because setting a global value changes those after it.
+/// Plans to restore all recorded sysctls if any of them differs.
+///
+/// Restoring only those that differ is not enough, because setting a global value also overwrites the per-interface
+/// values.
 fn plan_sysctls(undo_log: &UndoLog, change_set: &mut ChangeSet) -> Result<()> {
     let mut any_differs = false;
     for (key, old_value) in &undo_log.sysctls {
@@ -205,11 +209,11 @@ fn joined_node_refusal(changes: &[Change]) -> Option<String> {
     Some(format!("this host has joined, and the rollback would {list}"))
 }
 
-/// Whether a joined node keeps working after this change, also after a reboot.
+/// Whether a joined node keeps working after this change, even across a reboot.
 fn is_safe_on_joined_node(change: &Change) -> bool {
     match change {
         Change::File { path, kind, new, .. } => is_safe_file_change(path, *kind, new),
-        Change::RemoveFolder(_) | Change::Firewall { closes: false, .. } => true,
+        Change::RemoveFolder(_) | Change::Firewall { removes: false, .. } => true,
         _ => false,
     }
 }

@@ -1,7 +1,7 @@
 //! Records in the undo log how to undo each change.
 //!
-//! The first record of a file, folder or setting is kept. When an interrupted apply is resumed, a second record would
-//! describe the half-finished state, and not the state before the apply.
+//! The old state of a file, folder or setting is recorded only once. If a resumed apply recorded it again, the log
+//! would hold the half-finished state instead of the original.
 
 use anyhow::Result;
 use joinwright_model::bundle::FileKind;
@@ -30,17 +30,17 @@ pub fn record(undo_log: &mut UndoLog, change: &Change) -> Result<()> {
         Change::RestartContainerd => undo_log.restarted_containerd = true,
         // A rule that is only reinserted was there before the apply, so there is nothing to undo.
         Change::Firewall {
-            site,
-            openings,
-            closes,
+            location,
+            rules,
+            removes,
             is_new,
-        } if *closes || *is_new => {
-            for opening in openings {
-                let rule = PlacedRule {
-                    location: site.clone(),
-                    rule: opening.clone(),
+        } if *removes || *is_new => {
+            for rule in rules {
+                let placed = PlacedRule {
+                    location: location.clone(),
+                    rule: rule.clone(),
                 };
-                record_firewall_rule(undo_log, rule, *closes);
+                record_firewall_rule(undo_log, placed, *removes);
             }
         }
         _ => {}
@@ -48,6 +48,7 @@ pub fn record(undo_log: &mut UndoLog, change: &Change) -> Result<()> {
     Ok(())
 }
 
+/// Records the file's old state, and a fingerprint of the new one, by which `rollback` detects later edits.
 fn record_file(undo_log: &mut UndoLog, path: &str, kind: FileKind, old: &FileState, new: &FileState) {
     let fingerprint = new.fingerprint();
     match undo_log.files.iter_mut().find(|record| record.path == path) {

@@ -39,6 +39,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let options = Options {
         deadline: Instant::now() + arguments.timeout,
+        // `--found` means "found a new cluster", and is not the past tense of "find".
         ignores_unreachable_nodes: arguments.found,
         may_repair: arguments.repair,
     };
@@ -46,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         return print_dry_run(arguments, options);
     }
 
-    // The lock comes first, because until it is held, the result file may belong to another run.
+    // Take the lock first, so that this run cannot overwrite the result file of another that is still going.
     let _lock = locks::lock_bootstrap()?;
     let mut result = BootstrapResult::start();
     super::logging::log_to_journal();
@@ -80,12 +81,13 @@ fn print_dry_run(arguments: &Arguments, options: Options) -> Result<Exit> {
     let bundle = Bundle::open(&arguments.bundle)?;
     let mut unused_result = BootstrapResult::start();
     let dry_run = bootstrap::dry_run(&Bootstrap::new(bundle, options, &mut unused_result)?)?;
+    let no_change_reason = "this node already agrees with its bundle";
     change_report::print_changes(
         &dry_run.changes,
         &dry_run.notes,
         Some(dry_run.diff),
         arguments.output,
-        "this node already agrees with its bundle",
+        no_change_reason,
     )
 }
 

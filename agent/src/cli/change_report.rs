@@ -1,4 +1,4 @@
-//! Prints the changes that `apply` or `rollback` made, or that they or `bootstrap` would make in a dry run.
+//! Prints the changes that `apply` or `rollback` made, or would make in a dry run. `bootstrap --dry-run` uses it too.
 
 use anyhow::Result;
 use joinwright_common::exit::Exit;

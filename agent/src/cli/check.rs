@@ -57,7 +57,8 @@ impl Arguments {
         is_included && !is_skipped
     }
 
-    /// Returns what the host should be like: by `given_bundle`, else by the installed bundle, else by its own files.
+    /// Returns the settings to check the host against. They come from `given_bundle`, or else from the installed
+    /// bundle. With neither, they are read from the host's own files.
     fn read_expected(&self, given_bundle: Option<&Bundle>) -> Result<Expected> {
         let bundle = match given_bundle {
             Some(bundle) => Some(bundle.clone()),
@@ -85,7 +86,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
     }
     let given_bundle = arguments.bundle.as_deref().map(Bundle::open).transpose()?;
 
-    // The peer checks need an agent on both hosts. So while it waits, this command serves in place of the service.
+    // The peer checks need an agent that replies on both hosts. With `--wait`, this command replies to the other nodes
+    // itself, in place of the systemd service.
     let mut temporary_server = None;
     let has_peer_checks = selected.iter().any(|check| check.family() == "peer");
     if arguments.wait.is_some() && has_peer_checks {
@@ -93,8 +95,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         temporary_server = expected.bundle().cloned().and_then(server::start_temporary_server);
     }
 
-    let memory = CrossRunState::default();
-    let report = check_until_passing(arguments, given_bundle.as_ref(), &selected, &memory)?;
+    let cross_run_state = CrossRunState::default();
+    let report = check_until_passing(arguments, given_bundle.as_ref(), &selected, &cross_run_state)?;
     match arguments.output.format {
         OutputFormat::Json => arguments.output.print_result(&report, String::new)?,
         OutputFormat::Text => print_stdout(&report_text::format_report(
@@ -106,7 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 
     // Other nodes may still need this host's replies to finish their own checks.
     if let Some(server) = temporary_server {
-        server.wait_until_peers_are_served(memory.last_probe_results.waiting_peers());
+        server.wait_until_peers_are_served(cross_run_state.last_probe_results.waiting_peers());
     }
     Ok(Exit::from_report(&report, arguments.strict))
 }
@@ -116,11 +118,11 @@ fn check_until_passing(
     arguments: &Arguments,
     given_bundle: Option<&Bundle>,
     checks: &[&'static Check],
-    memory: &CrossRunState,
+    cross_run_state: &CrossRunState,
 ) -> Result<Report> {
     let mut last_report = None;
     let result = Retry::within(arguments.wait.unwrap_or_default()).run(|| {
-        let facts = Facts::new(arguments.read_expected(given_bundle)?).with_cross_run_state(memory);
+        let facts = Facts::new(arguments.read_expected(given_bundle)?).with_cross_run_state(cross_run_state);
         let report = last_report.insert(run_checks(&facts, checks));
         if Exit::from_report(report, arguments.strict) == Exit::Success {
             return Ok(());

@@ -41,7 +41,7 @@ pub struct Arguments {
     pub output: OutputArgs,
 }
 
-/// Scans the log, runs the checks that its messages name, and prints both results.
+/// Scans the log, runs the checks that would confirm the causes of its messages, and prints both results.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     let diagnosis = scan_log(arguments)?;
     let report = if arguments.no_check {
@@ -130,9 +130,10 @@ fn is_stdin_a_file_or_pipe() -> bool {
     metadata.is_ok_and(|stdin| stdin.is_file() || stdin.file_type().is_fifo())
 }
 
-/// Runs the checks that the log's messages name. Returns `None` if they name none, or if this host is not a node.
+/// Runs the checks that would confirm the causes of the log's messages. Returns `None` if there are no such checks, or
+/// if this host is not a node.
 fn run_related_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
-    let is_related = |id: &str| diagnosis.messages.iter().any(|message| names_check(message, id));
+    let is_related = |id: &str| diagnosis.messages.iter().any(|message| is_related_check(message, id));
     let related_checks: Vec<_> = checks::all().filter(|check| is_related(check.id)).collect();
     if related_checks.is_empty() {
         return Ok(None);
@@ -147,13 +148,15 @@ fn run_related_checks(diagnosis: &Diagnosis) -> Result<Option<Report>> {
     Ok(Some(run_checks(&Facts::new(expected), &related_checks)))
 }
 
-fn names_check(message: &KnownMessage, check_id: &str) -> bool {
+/// Whether the check is one of those that would confirm the cause of `message`.
+fn is_related_check(message: &KnownMessage, check_id: &str) -> bool {
     message.signature.checks.iter().any(|id| id == check_id)
 }
 
 /// Reads what is expected of this host, and adds the etcd role if the host runs etcd.service.
 ///
-/// Without a bundle, that role is not detected on a host that has no API server. `check` has `--role` for this.
+/// Without a bundle, that role is not detected on a host that has no API server. Unlike `check`, this command has no
+/// `--role` with which the user could name it.
 fn read_expected_with_etcd_role() -> Result<Expected> {
     let expected = Expected::of_this_host()?;
     if expected.has_bundle() || expected.is_control_plane() {
@@ -195,6 +198,7 @@ impl MessageVerdict {
         }
         let findings = related_findings(message, report);
         let statuses: Vec<_> = findings.iter().map(|finding| finding.status).collect();
+        // Statuses sort by severity, so a maximum of `Pass` means that some checks passed and the rest were skipped.
         if statuses.contains(&Status::Fail) || statuses.contains(&Status::Warn) {
             Self::Confirmed
         } else if statuses.into_iter().max() == Some(Status::Pass) {
@@ -215,7 +219,7 @@ impl MessageVerdict {
     }
 }
 
-/// The findings of the checks that `message` names.
+/// Returns the findings of the checks that are related to `message`.
 fn related_findings<'a>(message: &KnownMessage, report: Option<&'a Report>) -> Vec<&'a Finding> {
     let Some(report) = report else {
         return Vec::new();
@@ -223,7 +227,7 @@ fn related_findings<'a>(message: &KnownMessage, report: Option<&'a Report>) -> V
     report
         .findings
         .iter()
-        .filter(|finding| names_check(message, &finding.id))
+        .filter(|finding| is_related_check(message, &finding.id))
         .collect()
 }
 
@@ -266,7 +270,8 @@ fn format_diagnosis(diagnosis: &Diagnosis, report: Option<&Report>, style: Style
     );
     if let Some(report) = report {
         text.push('\n');
-        text += &report_text::format_report(report, false, style);
+        let verbose = false;
+        text += &report_text::format_report(report, verbose, style);
     }
     text
 }

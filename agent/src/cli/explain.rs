@@ -37,7 +37,7 @@ fn to_json(check: &Check) -> Value {
         "id": check.id,
         "title": check.title,
         "why": check.why,
-        // Scripts rely on this field's name.
+        // The fix is under the key `mend`, because scripts rely on that name.
         "mend": check.fix,
         "runs": describe_when_it_runs(check),
     })
@@ -53,7 +53,8 @@ fn format_titles(checks: &[&Check]) -> String {
 
 fn format_in_full(check: &Check) -> String {
     let style = Style::for_stdout();
-    let mut text = style.paragraph("", &format!("{}: {}", check.id, check.title));
+    let no_label = "";
+    let mut text = style.paragraph(no_label, &format!("{}: {}", check.id, check.title));
     text += "\n";
     text += &style.paragraph("Why:  ", check.why);
     // The fix may be a numbered list, whose steps each keep their own line.

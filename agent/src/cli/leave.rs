@@ -34,7 +34,7 @@ pub struct RemoveArguments {
     #[arg(long)]
     no_drain: bool,
     #[command(flatten)]
-    pub consent: ConfirmationFlags,
+    pub confirmation: ConfirmationFlags,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub struct ResetArguments {
     #[arg(long, value_name = "NAME")]
     node: Option<NodeName>,
     #[command(flatten)]
-    pub consent: ConfirmationFlags,
+    pub confirmation: ConfirmationFlags,
 }
 
 /// What a command did, or in a dry run would do.
@@ -54,8 +54,8 @@ pub struct ResetArguments {
 struct RemovalResult {
     changes: Vec<String>,
     notes: Vec<String>,
-    /// How many of the first notes were already printed with the plan.
-    printed_notes: usize,
+    /// How many notes, from the start of `notes`, were already printed with the plan.
+    printed_note_count: usize,
     /// The error that stopped the plan part way.
     error: Option<anyhow::Error>,
 }
@@ -69,13 +69,13 @@ pub fn run_node_remove(arguments: &RemoveArguments) -> Result<Exit> {
     };
     let facts = Facts::new(Expected::of_this_host()?);
     let plan = other_node::build_plan(&facts, &arguments.name, drain_timeout)?;
-    confirm_and_run(plan, &arguments.consent)
+    confirm_and_run(plan, &arguments.confirmation)
 }
 
 /// Runs `reset`.
 pub fn run_reset(arguments: &ResetArguments) -> Result<Exit> {
     // The first lock keeps `bootstrap` out, and the second keeps `apply` out. A dry run takes neither.
-    let is_dry_run = arguments.consent.dry_run;
+    let is_dry_run = arguments.confirmation.dry_run;
     let _bootstrap_lock = if is_dry_run {
         None
     } else {
@@ -94,32 +94,32 @@ pub fn run_reset(arguments: &ResetArguments) -> Result<Exit> {
     }
 
     let plan = this_node::build_plan(expected, arguments.local)?;
-    confirm_and_run(plan, &arguments.consent)
+    confirm_and_run(plan, &arguments.confirmation)
 }
 
 /// Shows the plan, carries it out if the user agrees, and prints the result. A dry run only shows it.
-fn confirm_and_run(plan: RemovalPlan, consent: &ConfirmationFlags) -> Result<Exit> {
+fn confirm_and_run(plan: RemovalPlan, confirmation: &ConfirmationFlags) -> Result<Exit> {
     let descriptions: Vec<_> = plan.changes.iter().map(|change| change.description.clone()).collect();
     let mut result = RemovalResult {
         notes: plan.notes,
         ..RemovalResult::default()
     };
 
-    if consent.dry_run {
+    if confirmation.dry_run {
         result.changes = descriptions;
     } else if !plan.changes.is_empty() {
         let plan_text = format!("Will:\n{}{}", format_list(&descriptions), result.notes.join("\n"));
-        confirm(&plan_text, consent.yes)?;
-        result.printed_notes = result.notes.len();
+        confirm(&plan_text, confirmation.yes)?;
+        result.printed_note_count = result.notes.len();
 
         super::logging::log_to_journal();
         perform_changes(plan.changes, &mut result);
     }
 
-    print_result(&result, consent.dry_run, consent.output)?;
+    print_result(&result, confirmation.dry_run, confirmation.output)?;
     Ok(match &result.error {
         Some(error) => Exit::from_error(error),
-        None if consent.dry_run && !result.changes.is_empty() => Exit::ChangesFound,
+        None if confirmation.dry_run && !result.changes.is_empty() => Exit::ChangesFound,
         None => Exit::Success,
     })
 }
@@ -153,7 +153,7 @@ fn print_result(result: &RemovalResult, is_dry_run: bool, output: OutputArgs) ->
     }
     output.print_result(&with_schema_version(json), || format_result(result, is_dry_run))?;
 
-    for note in &result.notes[result.printed_notes..] {
+    for note in &result.notes[result.printed_note_count..] {
         print_stderr(&format!("note: {note}"));
     }
     if let Some(error) = &result.error {

@@ -82,9 +82,9 @@ fn run_command(command: Command) -> ExitCode {
     match command {
         Command::Bootstrap(arguments) => arguments.output.finish(bootstrap::run(&arguments)),
         Command::Node(leave::NodeCommand::Remove(arguments)) => {
-            arguments.consent.output.finish(leave::run_node_remove(&arguments))
+            arguments.confirmation.output.finish(leave::run_node_remove(&arguments))
         }
-        Command::Reset(arguments) => arguments.consent.output.finish(leave::run_reset(&arguments)),
+        Command::Reset(arguments) => arguments.confirmation.output.finish(leave::run_reset(&arguments)),
         Command::Check(arguments) => arguments.output.finish(check::run(&arguments)),
         Command::Apply(arguments) => arguments.output.finish(apply::run(&arguments)),
         Command::Rollback(arguments) => arguments.output.finish(rollback::run(&arguments)),

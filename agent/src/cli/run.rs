@@ -26,6 +26,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         bundle_path: arguments.bundle.clone(),
         interval: arguments.interval,
     };
+    // The first `?` is for starting the async runtime, and the second for the service itself.
     block_on(daemon::run(&options))??;
     Ok(Exit::Success)
 }

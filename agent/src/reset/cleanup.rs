@@ -14,7 +14,7 @@ use crate::etcd::snapshot::file_timestamp;
 use crate::facts::expected::Expected;
 use crate::host::{exec, files};
 
-/// This is long because each pod gets its grace period.
+/// The timeout is long because each pod gets its termination grace period.
 const KUBEADM_RESET_TIMEOUT: Duration = Duration::from_secs(600);
 /// How many of kubeadm's last lines an error message quotes.
 const MAX_QUOTED_LINES: usize = 4;
@@ -31,7 +31,8 @@ const ETCD_TLS_FLAGS: [&str; 6] = [
 
 /// Whether this host has an etcd member that joinwright may remove and stop.
 ///
-/// A member under systemd only counts if there is a bundle. Without one, it belongs to the administrator.
+/// A member under systemd only counts if there is a bundle. Without a bundle, joinwright did not set it up, and leaves
+/// it alone.
 pub fn has_managed_etcd_member(expected: &Expected) -> bool {
     expected.etcd.data_dir.is_some() && (expected.etcd.mode == EtcdMode::Stacked || expected.has_bundle())
 }
@@ -81,6 +82,7 @@ pub fn run_kubeadm_reset(cri_socket: Option<&str>) -> Result<()> {
     let mut lines = Vec::new();
     let deadline = Instant::now() + KUBEADM_RESET_TIMEOUT;
     let succeeded = exec::stream("kubeadm", &arguments, deadline, |line| lines.push(line.to_owned()))?;
+    // `None` means that kubeadm was killed at the deadline.
     if succeeded != Some(true) {
         let last_lines = &lines[lines.len().saturating_sub(MAX_QUOTED_LINES)..];
         bail!("`kubeadm reset` failed: {}", last_lines.join(" "));
@@ -95,7 +97,8 @@ pub fn list_etcd_data(data_dir: &str) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Moves the contents of a stacked member's data directory to a new folder beside it, since kubeadm needs it empty.
+/// Moves the contents of a stacked member's data directory to a new folder beside it, since kubeadm needs the directory
+/// empty.
 ///
 /// Returns the new folder, or `None` if there was nothing to move.
 pub fn move_stacked_etcd_data_aside(data_dir: &str) -> Result<Option<String>> {
@@ -107,7 +110,7 @@ pub fn move_stacked_etcd_data_aside(data_dir: &str) -> Result<Option<String>> {
     let destination = format!("{data_dir}.aside-{}", file_timestamp());
     durable::create_folder(Path::new(&destination), FileMode::PRIVATE_FOLDER)?;
 
-    // The data directory may be a separate file system, which `mv` can move files out of and a rename cannot.
+    // Use `mv`, because the data directory may be a separate file system, and a rename cannot cross file systems.
     let paths: Vec<_> = names.iter().map(|name| format!("{data_dir}/{name}")).collect();
     let mut arguments = vec!["--target-directory", &destination];
     arguments.extend(paths.iter().map(String::as_str));

@@ -28,6 +28,7 @@ pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     let name = &expected.name;
     let kubelet_node_name = Kubeconfig::read_for_kubelet()?.and_then(|kubeconfig| kubeconfig.node_name());
 
+    // This fails if the host does not have the node's address, as on a clone.
     if let Err(error) = facts.ensure_may_send_packets() {
         plan.notes.push(format!(
             "Nothing is changed in the cluster, since this host may not be {name}: {}.",
@@ -61,7 +62,8 @@ pub fn plan_leaving(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
 
 /// Adds the removal of this host's etcd member to `plan`, if etcd lists one.
 ///
-/// Returns whether that member is the last voter. It is then not removed, and the cluster ends with this host.
+/// Returns whether that member is the last voter. The last voter cannot be removed, and resetting its host ends the
+/// cluster.
 fn plan_member_removal(facts: &Facts, plan: &mut RemovalPlan) -> Result<bool> {
     let stored_ids = match facts.etcd_data() {
         Ok(data) => data.stored_ids,
@@ -94,9 +96,10 @@ fn read_etcd_status(facts: &Facts) -> Result<(ManagedCluster, ClusterStatus)> {
     Ok((cluster, status))
 }
 
-/// Finds the member that has this host's address, and either is a learner or has the ids in this host's etcd data.
+/// Finds this host's etcd member. It must have this host's address. A voter must also match the ids in this host's etcd
+/// data.
 ///
-/// The data alone is not enough, because a clone has the original's data. It does not have the original's address.
+/// The data alone is not enough, because a cloned host has the original's data, though not its address.
 fn find_local_member<'a>(
     facts: &Facts,
     status: &'a ClusterStatus,
@@ -130,7 +133,8 @@ fn cannot_leave_etcd(facts: &Facts, cause: &anyhow::Error) -> anyhow::Error {
 
 /// Stops the kubelet, and asks the control planes' agents to delete the Node.
 ///
-/// If the Node's lease is still renewed after that, another host uses the same name, and the Node stays.
+/// If the Node's lease is still being renewed after the kubelet has stopped, another host uses the same name, and the
+/// Node stays.
 fn delete_node(facts: &Facts) -> Result<ChangeOutcome> {
     exec::run("systemctl", &["stop", "kubelet.service"])?;
 

@@ -14,7 +14,8 @@ use crate::host::network::cni_links::is_cni_link;
 use crate::host::network::links::Links;
 use crate::host::{exec, files};
 
-/// A CNI config that contains one of these belongs to Kubernetes. Others in the same folder may be Podman's.
+/// A CNI config that contains one of these strings belongs to Kubernetes. Other configs in the same folder may be
+/// Podman's.
 const KUBERNETES_CNI_MARKERS: [&str; 4] = ["flannel", "calico", "cilium", "\"cni0\""];
 
 /// Adds the deletions to `plan`.
@@ -40,7 +41,7 @@ pub fn plan_cleanup(plan: &mut RemovalPlan) -> Result<()> {
     Ok(())
 }
 
-/// Lists the CNI plugins' state files, which may not exist, and their configs.
+/// Lists the CNI plugins' state files and configs. The state files are listed even if they do not exist.
 fn list_cni_files() -> Result<Vec<String>> {
     let mut paths = vec![FLANNEL_SUBNET_FILE.to_owned(), "/var/lib/calico/nodename".to_owned()];
     for name in files::list_names(CNI_CONFIG_DIR)? {

@@ -78,7 +78,7 @@ fn read_node_and_evictable_pods(facts: &Facts, name: &str) -> Result<(Option<Nod
         Ok((node, pods))
     })?;
 
-    // The controller of a static pod is its Node.
+    // A static pod has the controller kind "Node".
     pods.retain(|pod| !pod.has_finished && !matches!(pod.controller_kind.as_deref(), Some("DaemonSet" | "Node")));
     Ok((node, pods))
 }
@@ -104,7 +104,8 @@ fn drain(facts: &Facts, name: &str, timeout: Duration) -> Result<ChangeOutcome> 
     facts.admin_client()?.cordon_node(name)?;
     let retry = Retry::within(timeout).every(Duration::from_secs(1));
 
-    // Only the pods that exist now are evicted. One that tolerates the cordon may be recreated on the same node.
+    // Only the pods that exist now are evicted. A pod that tolerates the cordon may be recreated on the same node, and
+    // the drain would never end.
     let (_, original_pods) = read_node_and_evictable_pods(facts, name)?;
     let original_uids: Vec<_> = original_pods.into_iter().map(|pod| pod.uid).collect();
 
@@ -156,7 +157,8 @@ fn plan_member_removal(facts: &Facts, name: &NodeName, node: Option<&Node>, plan
     Ok(())
 }
 
-/// Finds the node's etcd member: by its peer URL in the bundle, or else by its name, or else by the Node's address.
+/// Finds the node's etcd member. It tries the peer URL in the bundle first, then the node's name, and then the Node's
+/// address.
 fn find_member<'a>(
     facts: &Facts,
     status: &'a ClusterStatus,
@@ -178,7 +180,8 @@ fn find_member<'a>(
         return Some(listed);
     }
 
-    // A stacked member has its node's name. One with another name belongs to a later node at the same address.
+    // A stacked member always has its node's name. So a member that only matches by address belongs to another node,
+    // which has reused that address.
     if etcd.mode == EtcdMode::Stacked {
         return None;
     }
@@ -208,7 +211,8 @@ fn runs_on_node(listed: &MemberStatus, node: &Node) -> bool {
         .any(|address| node.addresses.contains(&address))
 }
 
-/// Fails if the bundle has no such node. If there is also nothing to remove, the name is probably mistyped.
+/// Fails if the bundle has no such node. It is called when there is nothing to remove, so an unknown name is probably a
+/// typo.
 fn ensure_node_is_in_bundle(facts: &Facts, name: &NodeName) -> Result<()> {
     if facts.expected.find_node(name.as_str()).is_some() {
         return Ok(());

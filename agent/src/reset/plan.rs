@@ -74,7 +74,7 @@ impl RemovalPlan {
         if let Some(reason) = reason_not_to_remove(status, target) {
             bail!("nothing was changed, because {reason}");
         }
-        // The user has asked for this member to be removed, so it may well be alive.
+        // The user has asked for this member to be removed, so no proof is needed that it is gone.
         let needs_proof = false;
         MemberRemover::new(&cluster, needs_proof).ensure_no_join_in_progress(status)?;
 

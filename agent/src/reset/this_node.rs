@@ -54,7 +54,8 @@ pub fn build_plan(expected: Expected, is_local: bool) -> Result<RemovalPlan> {
         plan_etcd_cleanup(&facts, &mut plan)?;
     }
 
-    // On any other host, the CNI's files and interfaces belong to something else, such as k3s.
+    // Clean up the network only on a kubeadm node. Elsewhere, the CNI's files and interfaces belong to something else,
+    // such as k3s.
     let has_kubelet_in_bundle = expected.has_bundle() && expected.roles.runs_kubelet();
     if needs_kubeadm_reset || has_kubelet_in_bundle {
         network::plan_cleanup(&mut plan)?;
@@ -66,7 +67,8 @@ pub fn build_plan(expected: Expected, is_local: bool) -> Result<RemovalPlan> {
     Ok(plan)
 }
 
-/// Marks cloud-init's boot script as done. Until it is, it runs `bootstrap` at every boot.
+/// Plans to mark cloud-init's boot script as done. Otherwise the script would run `bootstrap` at the next boot, and
+/// join the host again.
 fn plan_disabling_boot_script(expected: &Expected, plan: &mut RemovalPlan) -> Result<()> {
     if !expected.has_bundle() || !files::exists(BOOT_SCRIPT)? {
         return Ok(());
@@ -87,7 +89,7 @@ fn plan_disabling_boot_script(expected: &Expected, plan: &mut RemovalPlan) -> Re
     Ok(())
 }
 
-/// Stops and disables a systemd unit, if it is in use or is starting.
+/// Plans to stop and disable a systemd unit, if it is enabled, running or starting.
 fn plan_disabling_unit(name: &'static str, plan: &mut RemovalPlan) -> Result<()> {
     let needs_disabling = systemd::show_units(&[name])?
         .iter()
@@ -131,25 +133,26 @@ fn plan_kubeadm_reset(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
     Ok(())
 }
 
-/// Moves etcd's data aside. For a member under systemd, it also stops the unit and deletes the settings of its join.
+/// Plans to move etcd's data aside. For a member under systemd, it also plans to stop the unit, and to delete the
+/// settings that were written for its join.
 fn plan_etcd_cleanup(facts: &Facts, plan: &mut RemovalPlan) -> Result<()> {
-    let Some(folders) = crate::facts::etcd::local_member::expected_data_dirs(facts) else {
+    let Some(data_dirs) = crate::facts::etcd::local_member::expected_data_dirs(facts) else {
         return Ok(());
     };
-    let description = format!("move etcd's data in {} aside", folders.data);
+    let description = format!("move etcd's data in {} aside", data_dirs.data);
 
     if facts.expected.etcd.mode == EtcdMode::Stacked {
-        if !cleanup::list_etcd_data(&folders.data)?.is_empty() {
+        if !cleanup::list_etcd_data(&data_dirs.data)?.is_empty() {
             plan.add(description, move || {
-                cleanup::move_stacked_etcd_data_aside(&folders.data).map(drop)
+                cleanup::move_stacked_etcd_data_aside(&data_dirs.data).map(drop)
             });
         }
         return Ok(());
     }
 
     plan_disabling_unit(local::UNIT, plan)?;
-    if files::exists(&format!("{}/member", folders.data))? {
-        plan.add(description, move || move_old_data_aside(&folders).map(drop));
+    if files::exists(&format!("{}/member", data_dirs.data))? {
+        plan.add(description, move || move_old_data_aside(&data_dirs).map(drop));
     }
     plan.add_file_deletion(ETCD_JOIN_CONF)?;
     plan.add_file_deletion(ETCD_JOIN_DROP_IN)

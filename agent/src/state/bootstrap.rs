@@ -1,6 +1,7 @@
 //! Records which steps of `bootstrap` have begun on this host and not finished.
 //!
-//! Only this record lets `bootstrap` tell what its own interrupted run left behind from what someone else set up.
+//! Without this record, `bootstrap` could not distinguish the leftovers of its own interrupted run from someone else's
+//! setup.
 
 use std::path::Path;
 
@@ -36,9 +37,9 @@ pub struct InProgress {
     format: u32,
     /// Identifies the cluster that the operations are for.
     ca_hash: String,
-    /// The start of the etcd member that runs under systemd.
+    /// Set while `bootstrap` is starting the etcd member that runs under systemd.
     pub etcd: Option<Operation>,
-    /// `kubeadm init` or `kubeadm join`.
+    /// Set while `kubeadm init` or `kubeadm join` has begun and not finished.
     pub kubeadm: Option<Operation>,
 }
 

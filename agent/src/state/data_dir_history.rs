@@ -1,6 +1,7 @@
 //! Remembers the etcd data directories of the bundles that were installed earlier, which may still have etcd's data.
 //!
-//! The undo logs contain those bundles. Before a log is deleted, its bundle's directory is saved in a separate file.
+//! Each undo log, which `apply` writes for `rollback`, has the manifest of the bundle that was replaced. Before a log
+//! is deleted, that bundle's data directory is saved in a separate file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -33,7 +34,7 @@ impl DataDirHistory {
         }))
     }
 
-    /// Adds the data directory of the bundle that the log's apply replaced. Returns whether it was new.
+    /// Adds the data directory of the bundle that the log's apply replaced. Returns whether the directory was new.
     fn add(&mut self, undo_log: &UndoLog) -> bool {
         let Some(bundle) = undo_log.previous_bundle() else {
             return false;

@@ -1,4 +1,7 @@
 //! Deletes old undo logs, so that they neither pile up nor keep copies of secrets for long.
+//!
+//! An undo log has the old contents of the files that one `apply` changed. It is *closed* once that apply has finished.
+//! Only closed logs are pruned.
 
 use std::time::{Duration, SystemTime};
 
@@ -15,8 +18,8 @@ const MAX_SECRET_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// The bit of a file's mode that lets everyone read it.
 const WORLD_READABLE: u32 = 0o004;
 
-/// Deletes the closed logs that are too many or have kept a secret for too long. From the others, it removes the keys
-/// that the host does not have any more.
+/// Deletes all but the newest `MAX_CLOSED_LOGS` closed logs, and any that has kept a secret for too long. The remaining
+/// logs lose their copies of private keys that the host does not have any more.
 ///
 /// A failure is only logged. It is no reason for the command to fail, and the next apply tries again.
 pub fn prune_undo_logs() {
@@ -29,7 +32,7 @@ fn try_prune() -> Result<()> {
     let mut closed_files = UndoLogFile::list()?;
     closed_files.retain(|file| !file.is_open);
 
-    // Logs are rolled back newest first, so all logs before a deleted one are useless and are deleted too.
+    // Logs are rolled back newest first, so deleting a log makes all older logs useless. They are deleted too.
     let mut first_kept = closed_files.len().saturating_sub(MAX_CLOSED_LOGS);
     let mut kept_logs = Vec::new();
     for (index, &file) in closed_files.iter().enumerate().skip(first_kept) {
@@ -59,7 +62,7 @@ fn try_prune() -> Result<()> {
 
 /// Whether the log was written more than `MAX_SECRET_AGE` ago.
 ///
-/// A date that far in the future counts too, or a clock that was wrong once would keep the file for good.
+/// A date that far in the future also counts. Otherwise a log that was written under a wrong clock might never expire.
 fn is_too_old_for_secrets(file: UndoLogFile) -> Result<bool> {
     let modified = file.path().metadata()?.modified()?;
     let distance = match SystemTime::now().duration_since(modified) {
@@ -94,7 +97,7 @@ fn is_removed_key(record: &FileRecord) -> bool {
 
 /// Whether the record has a copy of a private key, or of a file that not everyone may read.
 ///
-/// kubeadm's config with its token is such a file.
+/// The second case covers kubeadm's config, which may have a token.
 fn has_secret(record: &FileRecord) -> bool {
     let was_private = matches!(&record.before, FileState::File { access, .. } if access.mode.0 & WORLD_READABLE == 0);
     was_private || has_private_key(record)

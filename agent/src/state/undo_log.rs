@@ -1,8 +1,8 @@
 //! The undo logs, which record the state of the host before each apply that changed something.
 //!
 //! A log is written before the apply's first change. It is *open* while an apply or a rollback is under way or was
-//! interrupted, and *closed* once the apply has finished. That state is in the file's name, because a rename also works
-//! on a full disk.
+//! interrupted, and *closed* once the apply has finished. The file's name says which, so that a log can be closed or
+//! reopened even on a full disk.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ const FORMAT: u32 = 1;
 const OPEN_SUFFIX: &str = ".open.json";
 const CLOSED_SUFFIX: &str = ".json";
 
-/// The state before one apply of everything that it changed.
+/// The previous state of everything that one apply changed.
 ///
 /// A new field needs a default, so that older logs can still be read.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct UndoLog {
     format: u32,
     pub files: Vec<FileRecord>,
     pub folders: Vec<FolderRecord>,
-    /// Keys and their old values, in the order in which to restore them.
+    /// The sysctls' keys and their old values, in the order in which to restore them.
     pub sysctls: Vec<(String, String)>,
     /// The old host name, if the apply changed it.
     pub host_name: Option<String>,
@@ -41,8 +41,8 @@ pub struct UndoLog {
     pub restarted_containerd: bool,
     pub firewall_added: Vec<PlacedRule>,
     pub firewall_removed: Vec<PlacedRule>,
-    /// The paths of private keys that this apply, a later one or a reset removed from the host. No copy is kept, so a
-    /// rollback cannot restore them.
+    /// The paths of private keys that have been removed from the host, by this apply or afterwards. Their copies were
+    /// deleted from this log, so a rollback cannot restore them.
     pub removed_keys: Vec<String>,
     /// The file that the log was read from. For a new log, only the number is meaningful.
     #[serde(skip)]
@@ -55,7 +55,8 @@ pub struct FileRecord {
     pub path: String,
     pub kind: FileKind,
     pub before: FileState,
-    /// The fingerprints of what the apply wrote, with the latest last. A resumed apply may add more.
+    /// The fingerprints of what the apply wrote, oldest first, by which a rollback detects later edits. There may be
+    /// several if the apply was resumed.
     pub written: Vec<String>,
 }
 
@@ -138,7 +139,7 @@ impl UndoLog {
 
     /// Returns the log for the next apply: the open log of an interrupted run, or else a new one that is not saved yet.
     ///
-    /// An interrupted run's log is continued, because only it has the original state.
+    /// An interrupted run's log is continued, because no other log has the host's state from before that run.
     pub fn resume_or_create() -> Result<Self> {
         let number = match UndoLogFile::newest()? {
             Some(newest) if newest.is_open => return Self::latest()?.context("the undo log has disappeared"),

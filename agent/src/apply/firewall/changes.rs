@@ -44,15 +44,15 @@ pub fn plan_saved_files(
 /// What the rules of one `Change` have in common. The changes are sorted by it, so additions come before removals.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct BatchKey {
-    is_removal: bool,
+    removes: bool,
     location: RuleLocation,
     is_new: bool,
 }
 
 impl ChangeSet {
-    /// Plans adding and removing firewall rules, with one change for all that are treated alike at one location.
+    /// Plans adding and removing firewall rules, in batches: rules with the same `BatchKey` share one `Change`.
     ///
-    /// `is_new` tells whether joinwright did not have a rule before, in which case a rollback removes it.
+    /// `is_new` says whether an added rule is new, and not just reinserted. A rollback removes only new rules.
     pub(in crate::apply) fn add_and_remove_firewall_rules<'a>(
         &mut self,
         to_add: impl Iterator<Item = &'a PlacedRule>,
@@ -63,7 +63,7 @@ impl ChangeSet {
         let mut batches = BTreeMap::<BatchKey, Vec<AllowRule>>::new();
         for &placed in &to_add {
             let key = BatchKey {
-                is_removal: false,
+                removes: false,
                 location: placed.location.clone(),
                 is_new: is_new(placed),
             };
@@ -71,7 +71,7 @@ impl ChangeSet {
         }
         for placed in removals_to_run(to_remove, &to_add) {
             let key = BatchKey {
-                is_removal: true,
+                removes: true,
                 location: placed.location,
                 is_new: false,
             };
@@ -80,16 +80,17 @@ impl ChangeSet {
 
         for (key, rules) in batches {
             self.changes.push(Change::Firewall {
-                site: key.location,
-                openings: rules,
-                closes: key.is_removal,
+                location: key.location,
+                rules,
+                removes: key.removes,
                 is_new: key.is_new,
             });
         }
     }
 }
 
-/// The rules of `to_remove`, and the live copies of the saved ones among them, each once.
+/// Returns the rules to remove, without duplicates. For a rule that is saved for the next boot, this includes its copy
+/// in the running firewall.
 ///
 /// A rule that is also in `to_add` is left out, because adding a rule that exists moves it.
 fn removals_to_run<'a>(to_remove: impl Iterator<Item = &'a PlacedRule>, to_add: &[&PlacedRule]) -> Vec<PlacedRule> {

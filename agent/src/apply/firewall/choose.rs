@@ -1,4 +1,7 @@
 //! Chooses how to get traffic past one blocking rule, depending on the program that manages that rule.
+//!
+//! A *ban* is a rule of the administrator's that blocks a host by its address. A table is *unmanaged* if it was made
+//! with nft or iptables directly, and not through firewalld or ufw.
 
 use ipnet::IpNet;
 use joinwright_model::cni::CniName;
@@ -19,7 +22,7 @@ use crate::firewall::rules::ruleset::{Chain, Ruleset, TCP, Table, TableOrigin};
 use crate::firewall::system::insertion_point::{self, InsertionPoint, needs_no_quoting};
 use crate::host::systemd::Unit;
 
-/// How the names of the chains of kube-proxy, Calico and Cilium start.
+/// The prefixes of the chains that kube-proxy, Calico and Cilium generate.
 const GENERATED_CHAIN_PREFIXES: [&str; 3] = ["KUBE-", "cali-", "CILIUM_"];
 /// The nftables tables of kube-proxy and Calico.
 const GENERATED_TABLES: [&str; 2] = ["kube-proxy", "calico"];
@@ -33,7 +36,9 @@ pub enum FirewallFix {
     TrustPods(Vec<PlacedRule>),
 }
 
-/// Chooses how to add `rule` so that it takes effect before `stop`. `None` if that is left to the administrator.
+/// Chooses how to add `rule` so that it takes effect before the rule or policy that blocks the packets in `stop`.
+///
+/// Returns `None` if joinwright cannot add it, and the administrator has to.
 pub fn choose_fix(
     facts: &Facts,
     ruleset: &Ruleset,
@@ -55,7 +60,7 @@ pub fn choose_fix(
 }
 
 fn may_edit_unmanaged_table(table: &Table, stop: &StoppedPackets) -> bool {
-    // A rule among those that a program generates would be gone the next time that it does so.
+    // A program that generates the chain would wipe joinwright's rule when it next regenerates it.
     if is_generated_by_program(table, &table.chains[stop.stopped_at.chain]) {
         return false;
     }
@@ -98,10 +103,11 @@ fn choose_firewalld_fix(
     }
 }
 
-/// The rules that make `pods` a source of firewalld's zone `trusted`, which is how `rule` is expressed there.
+/// Returns the fix that adds `pods` as a source to firewalld's zone `trusted`. That is firewalld's way to express
+/// `rule`, which allows forwarding from the pods.
 ///
 /// `None` if the administrator has banned some of the pods, or has put some of them into a zone. A source can be in
-/// only one zone, and their choice takes precedence.
+/// only one zone, and the administrator's choice takes precedence.
 fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &AllowRule) -> Option<FirewallFix> {
     if overlaps_source_of_any_zone(table, pods) || find_ban_on_pods(table, pods).is_some() {
         return None;
@@ -113,9 +119,11 @@ fn trust_pods(facts: &Facts, table: &Table, pods: IpNet, rule: &AllowRule) -> Op
         rules.push(in_trusted_zone(etcd_rule, permanent));
     }
     rules.push(in_trusted_zone(rule.clone(), permanent));
-    // Once firewalld starts, it makes a runtime source of the permanent one. That has to be recorded as joinwright's.
+    // When firewalld starts, it copies the permanent source into its runtime configuration. Record that copy as
+    // joinwright's too.
     if permanent && is_firewalld_stopped(facts) {
-        rules.push(in_trusted_zone(rule.clone(), false));
+        let copy_is_permanent = false;
+        rules.push(in_trusted_zone(rule.clone(), copy_is_permanent));
     }
     Some(FirewallFix::TrustPods(rules))
 }

@@ -1,4 +1,7 @@
-//! Combines the edits to the live firewall rules with those to the rules for the next boot.
+//! Plans the edits to both of the host's rulesets, and combines them.
+//!
+//! The *live* rules are in force now. The *saved* rules are those that the next boot loads. A rule of joinwright's is
+//! *obsolete* if the bundle does not need it any more.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +12,9 @@ use crate::firewall::joinwright_rules;
 use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ruleset::Ruleset;
 
-/// Works out which of joinwright's rules to add and to remove, both live and saved. `recorded` are those that it has.
+/// Works out which of joinwright's rules to add and to remove, both live and saved.
+///
+/// `recorded` is joinwright's record of the rules that it has added so far.
 ///
 /// On a joined node, an edit that would cut off another node is replaced by a note, unless `force` is set.
 pub fn plan_live_and_boot_edits(facts: &Facts, recorded: &BTreeSet<PlacedRule>, force: bool) -> Fact<RulesetEdits> {
@@ -53,7 +58,8 @@ fn plan_boot_edits(planner: &EditPlanner<'_>) -> Fact<RulesetEdits> {
         }
     };
 
-    let mut edits = planner.plan(boot_rules, &BTreeSet::new())?;
+    let removed_elsewhere = BTreeSet::new();
+    let mut edits = planner.plan(boot_rules, &removed_elsewhere)?;
     // A saved rule that was not found is taken out of the record if it is obsolete, or was deleted from its file.
     for placed in planner.recorded {
         let is_missing = placed.location.is_for_boot() && !edits.present.contains(placed);
@@ -73,8 +79,9 @@ fn is_chain_loaded_from_file(placed: &PlacedRule, boot_rules: &Ruleset) -> bool 
             .any(|table| joinwright_rules::find_chain(table, placed).is_some())
 }
 
-/// The identities of the live rules that are removed as a side effect of `boot_edits`. Removing a saved rule, other
-/// than to move it, also removes the live copy that a boot has made of it.
+/// Returns the live rules that `boot_edits` remove as a side effect, without their positions.
+///
+/// Removing a saved rule also removes its live copy, unless the saved rule is only being moved.
 fn live_copies_of_removed_rules(boot_edits: &RulesetEdits) -> BTreeSet<PlacedRule> {
     let removed = identities(&boot_edits.removed);
     let added = identities(&boot_edits.added);
@@ -90,11 +97,13 @@ fn merge(mut first: RulesetEdits, second: RulesetEdits) -> RulesetEdits {
     first
 }
 
-/// Leaves every rule as it is, both live and saved, that concerns traffic which either ruleset would lose.
+/// Cancels the edits that would block traffic to or from another node, and adds a note for that traffic.
+///
+/// If either ruleset would block it, the rules that match it stay unchanged in both.
 fn cancel_edits_that_lose_traffic(edits: &mut RulesetEdits) {
     for lost in std::mem::take(&mut edits.lost_traffic) {
-        edits.added.retain(|placed| !lost.concerns(placed));
-        edits.removed.retain(|placed| !lost.concerns(placed));
+        edits.added.retain(|placed| !lost.is_matched_by(placed));
+        edits.removed.retain(|placed| !lost.is_matched_by(placed));
         edits.notes.push(lost.note);
     }
 }

@@ -3,7 +3,7 @@
 //! On a joined node, `apply` must not close a port that another node reaches.
 
 use super::needed_rules::rules_for_requests_and_replies;
-use super::simulation::certain_blocking_rules;
+use super::simulation::definitely_blocking_rules;
 use crate::facts::{Fact, FactError, Facts};
 use crate::firewall::evaluate::flow_result::all_stopped_packets;
 use crate::firewall::evaluate::required_traffic::{BlockingRule, RequiredTraffic};
@@ -38,36 +38,38 @@ impl LostTraffic {
     }
 
     /// Whether `placed` matches some of this traffic, and so must not be added, moved or removed.
-    pub fn concerns(&self, placed: &PlacedRule) -> bool {
+    pub fn is_matched_by(&self, placed: &PlacedRule) -> bool {
         self.allow_rules.iter().any(|rule| rule.overlaps(&placed.rule))
     }
 }
 
-/// Finds the required traffic of today's nodes that the ruleset `current` lets through, and `edited` blocks.
+/// Finds the traffic with existing nodes that the ruleset `current` lets through and the ruleset `edited` blocks.
 pub fn find_lost_traffic(facts: &Facts, current: &Ruleset, edited: &Ruleset) -> Fact<Vec<LostTraffic>> {
     let mut lost = Vec::new();
     for traffic in facts.required_traffic()? {
-        let blocking_after = certain_blocking_rules(facts, edited, traffic)?;
+        let blocking_after = definitely_blocking_rules(facts, edited, traffic)?;
         if blocking_after.is_empty() {
             continue;
         }
-        let blocking_before = certain_blocking_rules(facts, current, traffic)?;
-        for blocking in newly_blocking_nodes(traffic, &blocking_before, &blocking_after).map_err(FactError::new)? {
+        let blocking_before = definitely_blocking_rules(facts, current, traffic)?;
+        for blocking in newly_blocking_rules(traffic, &blocking_before, &blocking_after).map_err(FactError::new)? {
             lost.push(LostTraffic::new(traffic, blocking, edited));
         }
     }
     Ok(lost)
 }
 
-/// Those of the rules `after` the edit that stop packets of a node which none of the rules `before` it stopped.
-fn newly_blocking_nodes<'a>(
+/// Returns the rules in `after` that block a node's packets for the first time.
+///
+/// `before` and `after` are the rules that block `traffic` before and after the edit.
+fn newly_blocking_rules<'a>(
     traffic: &RequiredTraffic,
     before: &[BlockingRule],
     after: &'a [BlockingRule],
 ) -> Result<Vec<&'a BlockingRule>, RulesetTooComplex> {
     let budget = StepBudget::default();
     let already_blocked = all_stopped_packets(before.iter().map(|blocking| &blocking.stop), &budget)?;
-    // Without a list of nodes, every address of the traffic is one that is in use.
+    // If the traffic lists no nodes, all of its addresses count as in use.
     let node_packets = if traffic.nodes.is_empty() {
         PacketSet::All
     } else {

@@ -1,7 +1,8 @@
 //! Plans the firewall changes that let the cluster's traffic through, in whichever firewall blocks it.
 //!
-//! The live rules and the rules for the next boot are both changed. Only what a default closes is opened: an address
-//! that the administrator bans stays banned. And a joined node keeps every port open that another node reaches today.
+//! The live rules and the rules for the next boot are both changed. joinwright only opens what a default deny blocks.
+//! It does not override a *ban*: a rule of the administrator's that blocks a host by its address. On a joined node, it
+//! never closes a port that another node reaches today.
 
 /// Turns added and removed rules into `Change`s.
 mod changes;
@@ -86,8 +87,9 @@ fn plan_changes(facts: &Facts, possibly_added: &[PlacedRule], force: bool, chang
     Ok(change_set.plan_file(ADDED_RULES_FILE, FileKind::Config, new_record)?)
 }
 
-/// The rules that count as joinwright's: those in its record, the `possibly_added` ones, and the copies of them that
-/// the administrator has saved to a file, as with `iptables-save`.
+/// Returns the rules that count as joinwright's: those in its record, and those in `possibly_added`.
+///
+/// If the administrator has saved any of them to a file, as with `iptables-save`, the saved copies count too.
 fn read_recorded_rules(facts: &Facts, possibly_added: &[PlacedRule]) -> Fact<BTreeSet<PlacedRule>> {
     let mut recorded = added_rules::read()?;
     recorded.extend(possibly_added.iter().cloned());

@@ -20,6 +20,7 @@ pub struct NeededRules {
 }
 
 impl NeededRules {
+    /// Works out the rules from the traffic that the bundle requires.
     pub fn new(facts: &Facts) -> Fact<Self> {
         let mut rules = BTreeSet::new();
         for traffic in facts.required_traffic()? {
@@ -35,8 +36,10 @@ impl NeededRules {
         })
     }
 
-    /// Whether `placed` is not among the needed rules. That is so for a rule for an old address, and also for one that
-    /// covers only part of a subnet because the rest is banned. Such a part is worked out again on every run.
+    /// Whether the bundle does not need `placed` any more, for example because it is for an old address.
+    ///
+    /// A rule that covers only part of a subnet, because the administrator blocks the rest, also counts as obsolete.
+    /// Every run works out such rules afresh.
     pub fn is_obsolete(&self, placed: &PlacedRule) -> bool {
         let rule = &placed.rule;
         if self.rules.contains(rule) {
@@ -45,7 +48,9 @@ impl NeededRules {
         !self.may_be_for_unresolved_name(rule)
     }
 
-    /// While a name does not resolve, it is not known which of its addresses are still in use.
+    /// Whether `rule` may be for the API endpoint or an external etcd whose DNS name does not resolve now.
+    ///
+    /// Such a rule is kept, because its address may still be in use.
     fn may_be_for_unresolved_name(&self, rule: &AllowRule) -> bool {
         let is_outbound = rule.direction == Direction::Out;
         let is_for_api_server = rule.ports == Some((API_SERVER, API_SERVER));

@@ -3,6 +3,10 @@
 //!
 //! Rules that are obsolete or in the wrong place are disabled in a copy of the ruleset. A simulation on that copy then
 //! shows which rules have to be added.
+//!
+//! A rule is *obsolete* if the bundle does not need it any more. A *ban* is a rule of the administrator's that blocks a
+//! host by its address, and joinwright's rules must not bypass it. A rule is *unchecked* if it was put first without a
+//! search for bans.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,23 +32,23 @@ use crate::firewall::system::managed_nft_file::rules_whose_include_is_not_last;
 pub struct RulesetEdits {
     pub added: BTreeSet<PlacedRule>,
     pub removed: BTreeSet<PlacedRule>,
-    /// The rules of joinwright's that the ruleset has before the edits.
+    /// Which of joinwright's rules are in the ruleset before the edits.
     pub present: BTreeSet<PlacedRule>,
     /// The traffic that the edits would cut off from a joined node.
     pub lost_traffic: Vec<LostTraffic>,
-    /// What is left to the administrator.
+    /// Notes on what the administrator has to do by hand.
     pub notes: Vec<String>,
 }
 
-/// The rules of joinwright's that a ruleset has, each with the places at which it occurs there.
+/// Maps each of joinwright's rules to its occurrences in a ruleset.
 type PresentRules = BTreeMap<PlacedRule, Vec<RuleRef>>;
 
-/// The `identity` of each rule, by which rules are compared whatever their position.
+/// Returns each rule's identity: the rule without its position, so that a moved rule compares equal.
 pub fn identities<'a>(rules: impl IntoIterator<Item = &'a PlacedRule>) -> BTreeSet<PlacedRule> {
     rules.into_iter().map(PlacedRule::identity).collect()
 }
 
-/// The inputs that are the same for the live ruleset and the one for the next boot.
+/// Plans the edits to a ruleset. It holds the inputs that the live ruleset and the next boot's have in common.
 pub struct EditPlanner<'a> {
     pub facts: &'a Facts,
     /// The rules that joinwright has added so far.
@@ -67,8 +71,8 @@ impl EditPlanner<'_> {
             self.recorded.contains(placed) && self.needed.is_obsolete(placed)
         });
 
-        // An obsolete rule may be chosen again below, as one for part of a subnet often is. This first simulation shows
-        // which rules are needed even while the obsolete ones are in force, and so are not doing their job today.
+        // First simulate with the obsolete rules still in force. If that chooses one of them again, the rule does not
+        // work where it is now.
         disable(&mut copy, &present, &misplaced);
         disable(&mut copy, &present, &unchecked);
         let needed_despite_obsolete = if obsolete.is_empty() {
@@ -77,6 +81,7 @@ impl EditPlanner<'_> {
             Simulation::run(self.facts, &copy)?.chosen_rules()
         };
 
+        // Then simulate without them. This often chooses an obsolete rule again, such as one for part of a subnet.
         disable(&mut copy, &present, &obsolete);
         let simulation = Simulation::run(self.facts, &copy)?;
         let chosen = simulation.chosen_rules();
@@ -111,8 +116,7 @@ impl EditPlanner<'_> {
         })
     }
 
-    /// The rules that will not stay where they are: those that bypass a ban, those that another change removes, and
-    /// those that move with the include of joinwright's own nftables file.
+    /// Returns the rules that cannot stay where they are, such as those that bypass a ban.
     fn find_misplaced(
         &self,
         ruleset: &Ruleset,
@@ -124,6 +128,7 @@ impl EditPlanner<'_> {
             misplaced.extend(find_rules_bypassing_bans(traffic, ruleset, present).map_err(FactError::new)?);
         }
         misplaced.extend(select(present, |placed| removed_elsewhere.contains(&placed.identity())));
+        // The `include` of joinwright's nftables file has to come last. Moving it there moves that file's rules.
         misplaced.extend(rules_whose_include_is_not_last(present.keys()));
         Ok(misplaced)
     }
@@ -140,12 +145,12 @@ fn disable(ruleset: &mut Ruleset, present: &PresentRules, rules: &BTreeSet<Place
 
 /// Whether the rule was put first without checking the bans, and could have a better position.
 ///
-/// A rule in ufw could not: ufw appends the administrator's later rules too, so moving it would gain nothing.
+/// Moving a rule in ufw would gain nothing, because ufw appends the administrator's later rules after it anyway.
 fn has_unchecked_position(placed: &PlacedRule) -> bool {
     *placed.location.position() == RulePosition::Unchecked && !matches!(placed.location, RuleLocation::Ufw { .. })
 }
 
-/// The rules of joinwright's that accept packets of `traffic` which a later rule of the administrator's bans.
+/// Returns joinwright's rules that accept some of `traffic` before a ban can block it.
 fn find_rules_bypassing_bans(
     traffic: &RequiredTraffic,
     ruleset: &Ruleset,
@@ -169,7 +174,7 @@ fn find_rules_bypassing_bans(
     Ok(bypassing)
 }
 
-/// Whether `rule` matches some of `traffic`, be it the requests or the replies.
+/// Whether `rule` matches some of `traffic`, either the requests or the replies.
 fn is_rule_for_traffic(rule: &AllowRule, traffic: &RequiredTraffic) -> bool {
     rule.overlaps(&AllowRule {
         kind: rule.kind,
@@ -199,7 +204,7 @@ fn notes_on_bans_of_trusted_pods(ruleset: &Ruleset, recorded: &BTreeSet<PlacedRu
     notes
 }
 
-/// The pod subnet that `placed` makes a source of a firewalld zone, if it is such a rule.
+/// Returns the pod subnet, if `placed` is the rule that adds that subnet to firewalld's zone `trusted`.
 fn trusted_pod_subnet(placed: &PlacedRule) -> Option<IpNet> {
     match placed.location {
         RuleLocation::Firewalld { .. } if placed.rule.direction == Direction::Forward => placed.rule.clients,

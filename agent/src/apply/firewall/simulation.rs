@@ -1,6 +1,7 @@
 //! Finds the rules to add by adding them to a copy of the ruleset, until the required traffic gets through.
 //!
 //! The copy is evaluated again after each addition, because packets that get past one chain may be stopped by the next.
+//! No added rule may bypass a *ban*: a rule of the administrator's that blocks a host by its address.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -19,16 +20,16 @@ use crate::firewall::rules::placement::PlacedRule;
 use crate::firewall::rules::ruleset::{Rule, Ruleset};
 use crate::firewall::system::insertion_point::InsertionPoint;
 
-/// How many times rules are added for one kind of traffic. Each time gets it past one more rule or policy.
+/// The most fixes to try for one kind of traffic. Each fix gets the traffic past one more rule or policy.
 const MAX_FIXES_PER_TRAFFIC: usize = 64;
 
 /// A copy of a ruleset, with the rules added that let the required traffic through.
 pub struct Simulation<'a> {
     facts: &'a Facts,
-    /// It is only copied once a rule is added.
+    /// The ruleset stays borrowed until the first rule is added.
     ruleset: Cow<'a, Ruleset>,
-    /// The rules to add, by their identity. If a rule turns out to be needed at an earlier position, that replaces the
-    /// position that was chosen first.
+    /// The rules to add, keyed by the rule without its position. So if a rule turns out to be needed earlier in its
+    /// chain, the new position replaces the old.
     chosen: BTreeMap<PlacedRule, PlacedRule>,
     /// One note for each rule that still blocks some of the traffic.
     pub notes: Vec<String>,
@@ -63,14 +64,14 @@ impl<'a> Simulation<'a> {
     fn unblock(&mut self, traffic: &RequiredTraffic) -> Fact<()> {
         let mut tried = BTreeSet::new();
         for _ in 0..MAX_FIXES_PER_TRAFFIC {
-            let blocking_rules = certain_blocking_rules(self.facts, &self.ruleset, traffic)?;
+            let blocking_rules = definitely_blocking_rules(self.facts, &self.ruleset, traffic)?;
             let has_added_rules = self.fix_first_possible(traffic, &blocking_rules, &mut tried)?;
             if !has_added_rules {
                 self.add_notes(traffic, &blocking_rules);
                 return Ok(());
             }
         }
-        let blocking_rules = certain_blocking_rules(self.facts, &self.ruleset, traffic)?;
+        let blocking_rules = definitely_blocking_rules(self.facts, &self.ruleset, traffic)?;
         self.add_notes(traffic, &blocking_rules);
         Ok(())
     }
@@ -82,7 +83,8 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// Adds rules for the first of `blocking_rules` that it can, which is never a ban. Returns whether it added any.
+    /// Gets `traffic` past the first of `blocking_rules` that can be fixed, skipping bans. Returns whether it added any
+    /// rule.
     fn fix_first_possible(
         &mut self,
         traffic: &RequiredTraffic,
@@ -109,7 +111,8 @@ impl<'a> Simulation<'a> {
         let mut fix = None;
         for &remote in &blocking.remotes {
             let rule = traffic.allow_rule_for(remote, stop.phase);
-            // Choosing a fix reads the saved files. In an unmanaged table, the result is the same for every address.
+            // Choosing a fix reads the saved files. Without firewalld or ufw, the fix is the same for every address, so
+            // it is reused.
             if fix.is_none() || !matches!(self.ruleset.manager_of(stop), FirewallManager::Unmanaged) {
                 fix = choose_fix(self.facts, &self.ruleset, stop, &rule)?;
             }
@@ -127,7 +130,7 @@ impl<'a> Simulation<'a> {
             }
         }
 
-        // Only one point is used, because inserting rules there makes the indexes of the other points out of date.
+        // Stop after one insertion point, because inserting rules shifts the indexes of the other points.
         for (point, rules) in rules_by_point {
             if self.add_untried_rules(traffic, blocking, &point, rules, tried)? {
                 return Ok(true);
@@ -172,8 +175,8 @@ impl<'a> Simulation<'a> {
         Ok(true)
     }
 
-    /// The banned packets that joinwright's rules in `table` would let in, if `rules` were inserted at `point`. To find
-    /// that out, it inserts them, and takes them out again.
+    /// Returns the banned packets that joinwright's rules in `table` would let in, if `rules` were inserted at `point`.
+    /// The rules are inserted for this test, and then removed again.
     fn banned_packets_let_in_by(
         &mut self,
         rules: &[AllowRule],
@@ -212,18 +215,24 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// The rules that block `traffic` for certain.
+/// Returns the rules that definitely block `traffic`, without those that only may block it.
 ///
-/// The one that blocks the most addresses comes first. Once that is fixed, the others may block too few to matter.
-pub fn certain_blocking_rules(facts: &Facts, ruleset: &Ruleset, traffic: &RequiredTraffic) -> Fact<Vec<BlockingRule>> {
-    // An administrator who uses ufw expects to find forwarding among its rules, whatever rules the CNI adds.
+/// The rule that blocks the most addresses comes first. Once it is fixed, the others may block too few to matter.
+pub fn definitely_blocking_rules(
+    facts: &Facts,
+    ruleset: &Ruleset,
+    traffic: &RequiredTraffic,
+) -> Fact<Vec<BlockingRule>> {
+    // Only `Facts::blocking_rules` allows for the accept rules that the CNI will add. With ufw they are ignored,
+    // because its administrator expects to see forwarding allowed in ufw itself.
     let mut blocking_rules = if ruleset.tables.iter().any(ufw::is_enabled_in) {
         traffic.blocking_rules(ruleset).map_err(FactError::new)?
     } else {
         facts.blocking_rules(traffic, ruleset)?
     };
     blocking_rules.retain(|blocking| blocking.stop.uncertain_rule.is_none());
-    blocking_rules.sort_by_key(|blocking| Reverse(blocking.bounds.0[traffic.remote_axis()].size()));
+    let blocked_address_count = |blocking: &BlockingRule| blocking.bounds.0[traffic.remote_axis()].size();
+    blocking_rules.sort_by_key(|blocking| Reverse(blocked_address_count(blocking)));
     Ok(blocking_rules)
 }
 
@@ -244,8 +253,8 @@ fn packets_bypassing_bans<'a>(
     all_stopped_packets(&bypassed_bans, &StepBudget::default())
 }
 
-/// Splits `rules` so that they leave out the addresses of `banned`, and keeps the parts that `blocking` makes
-/// necessary.
+/// Splits `rules` so that they leave out the addresses of `banned`, and keeps only the parts that match packets which
+/// `blocking` stops.
 fn leave_out_banned_addresses(
     rules: &[AllowRule],
     banned: &PacketSet,

@@ -1,5 +1,5 @@
 //! Plans the edits to containerd's config (the cgroup driver, the registry mirrors and the pause image), and the
-//! restart that brings them and the proxy into effect.
+//! restart that those edits or a change of the HTTP proxy need.
 
 use anyhow::{Result, bail};
 use joinwright_model::bundle::FileKind;
@@ -26,7 +26,7 @@ struct ConfigEditor<'a> {
 impl ConfigEditor<'_> {
     /// Runs `edit` on the content, and returns whether that changed it.
     ///
-    /// If not, a note asks the user to make the change. `setting` completes "Set containerd's ... by hand".
+    /// If nothing changed, a note asks the user to make the change. `setting` completes "Set containerd's ... by hand".
     fn try_edit(&mut self, setting: &str, edit: impl FnOnce(&str) -> Result<String>) -> bool {
         let edited = match std::str::from_utf8(&self.content) {
             Ok(text) => edit(text),
@@ -116,7 +116,8 @@ fn edit_cgroup_driver(
     let running_driver = runtime.and_then(|runtime| runtime.cgroup_driver());
     let wrong_driver = running_driver.filter(|driver| *driver != wanted_driver);
 
-    // A kubelet that asks the runtime for the driver uses the same one, and would lose its running pods if it changed.
+    // If the kubelet takes its driver from the runtime, the two already agree, and a change of driver would cost the
+    // node its running pods.
     let runtime_reports_driver = runtime.is_some_and(|runtime| runtime.reported_cgroup_driver.is_some());
     if !may_restart && runtime_reports_driver && facts.host_requirements().uses_runtime_cgroup_driver {
         if let Some(wrong_driver) = wrong_driver {
@@ -169,9 +170,9 @@ fn set_config_path(config_text: &str, effective: &EffectiveConfig) -> Result<Str
     containerd::with_registry_folder(config_text, REGISTRY_MIRRORS)
 }
 
-/// Whether nothing is lost if the bundle's folder replaces this one in `config_path`.
+/// Whether the bundle's folder can replace `folder` in `config_path` without losing any registry's settings.
 ///
-/// containerd's default also names Docker's folder, which few hosts have.
+/// containerd's default `config_path` also names Docker's folder, which few hosts have.
 fn is_replaceable(folder: &str) -> bool {
     if folder == DOCKER_CERTS_FOLDER {
         return files::list_names(folder).is_ok_and(|names| names.is_empty());

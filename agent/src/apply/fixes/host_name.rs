@@ -7,10 +7,13 @@ use crate::apply::change_set::ChangeSet;
 use crate::facts::{Fact, Facts};
 use crate::host::file_state::FileState;
 
-/// The name sorts after the files that images and installers leave in that folder, so that it overrides them.
+/// The drop-in that stops cloud-init from setting the host name. Its name sorts after the files that images and
+/// installers leave in that folder, so that it overrides them.
 const CLOUD_INIT_DROP_IN: &str = "/etc/cloud/cloud.cfg.d/zz-joinwright.cfg";
 
-/// Plans the name in the running kernel, and cloud-init's drop-in. /etc/hostname is one of the bundle's files.
+/// Plans to set the running kernel's host name, and to write cloud-init's drop-in.
+///
+/// /etc/hostname is not planned here, because it is one of the bundle's files.
 pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let current_name = &facts.host_name()?.live;
     if *current_name != facts.expected.name {

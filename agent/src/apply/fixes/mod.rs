@@ -1,4 +1,6 @@
-//! Plans the fixes that make the host's own settings agree with the bundle. What is not safe to fix gets a note.
+//! Plans the fixes that make the host's own settings agree with the bundle.
+//!
+//! If a setting cannot be fixed safely, the user gets a note instead.
 
 /// containerd's cgroup driver, registry mirrors, proxy and pause image.
 mod containerd;

@@ -5,7 +5,9 @@ use crate::apply::change_set::ChangeSet;
 use crate::facts::kernel_modules::ModuleState;
 use crate::facts::{Fact, Facts};
 
-/// Plans to load each module that is not loaded yet. One that is missing, or that a modprobe rule blocks, gets a note.
+/// Plans to load each module that is not loaded yet.
+///
+/// If a module is missing or a modprobe rule blocks it, the user gets a note instead.
 pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     for module in facts.kernel_modules()? {
         let name = module.name;

@@ -1,4 +1,4 @@
-//! Plans to turn swap off, at once and for later boots, unless the kubelet accepts swap.
+//! Plans to turn swap off, both now and for later boots, unless the kubelet accepts swap.
 
 use joinwright_model::bundle::FileKind;
 
@@ -12,6 +12,9 @@ use crate::host::mounts::FSTAB;
 
 /// The mount options are the fourth field of a line in fstab.
 const OPTIONS_FIELD: usize = 4;
+/// `swapoff` runs only if the available memory is more than this many times what is swapped out.
+const MEMORY_SAFETY_FACTOR: u64 = 2;
+const BYTES_PER_MIB: u64 = 1 << 20;
 
 /// Plans to turn swap off, unless the bundle or the kubelet's config has `failSwapOn: false`.
 pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
@@ -55,11 +58,12 @@ fn plan_off_at_boot(swap: &Swap, change_set: &mut ChangeSet) -> Fact<()> {
 /// Plans `swapoff` for the active areas, if what is swapped out fits into memory with room to spare.
 fn plan_swapoff(swap: &Swap, facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let used_bytes: u64 = swap.active.iter().map(|area| area.used_bytes).sum();
-    let fits_in_memory = used_bytes == 0 || used_bytes.saturating_mul(2) < facts.resources()?.available_memory;
+    let fits_in_memory =
+        used_bytes == 0 || used_bytes.saturating_mul(MEMORY_SAFETY_FACTOR) < facts.resources()?.available_memory;
     if !fits_in_memory {
         change_set.notes.push(format!(
             "Swap stays on until the next boot: there is too little free memory for the {} MiB that are swapped out.",
-            used_bytes >> 20
+            used_bytes / BYTES_PER_MIB
         ));
         return Ok(());
     }
@@ -117,7 +121,7 @@ mod tests {
         let areas = Swap {
             active: vec![SwapArea {
                 path: "/swap.img".into(),
-                used_bytes: used_mib << 20,
+                used_bytes: used_mib * BYTES_PER_MIB,
             }],
             at_boot: vec![],
         };

@@ -18,7 +18,7 @@ use crate::host::file_state::FileState;
 use crate::host::files;
 use crate::host::sysctl::{SysctlConfig, SysctlLine, forwarding_keys, key_path};
 
-/// The name sorts last, so that no other file overrides its values.
+/// The file that sets `accept_ra` at boot. Its name sorts last, so that no other file overrides it.
 const ACCEPT_RA_FILE: &str = "/etc/sysctl.d/zz-joinwright-ra.conf";
 const COMMENT_PREFIX: &str = "# Turned off by joinwright: ";
 
@@ -35,7 +35,7 @@ pub fn plan(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let overriding_lines = find_overriding_lines(sources, &keys, interface, &mut change_set.notes);
     plan_commenting_out(&overriding_lines, change_set)?;
 
-    // This comes before forwarding is turned on, so that the host never loses its routes.
+    // Set `accept_ra` before turning on forwarding, or the host would lose the routes from router advertisements.
     if facts.expected.ip_families().contains(&Family::V6) {
         plan_accept_ra(facts, change_set)?;
     }
@@ -93,7 +93,7 @@ fn find_overriding_lines(
 
 /// Returns a line that turns one of `keys` off and is not in `left_alone`.
 ///
-/// If there is none, returns a line with an invalid value that hides the line which would turn a key on.
+/// Failing that, it returns a line that overrides a key with an invalid value, so that the key is never turned on.
 fn next_overriding_line(
     sources: &SysctlConfig,
     keys: &[String],
@@ -117,7 +117,8 @@ fn next_overriding_line(
     sources.find_invalid_override(keys, interface)
 }
 
-/// Whether the line is in a sysctl file, and sets nothing but one kind of sysctl.
+/// Whether the line can be commented out without side effects. It must be in a sysctl file, not in systemd-networkd's
+/// config, and have no wildcard that matches other settings.
 fn is_safe_to_comment_out(line: &SysctlLine, sources: &SysctlConfig) -> bool {
     // A setting on the kernel's command line has no line number.
     let has_line_number = line.location.line > 0;
@@ -146,7 +147,8 @@ fn plan_commenting_out(lines: &[SysctlLine], change_set: &mut ChangeSet) -> Fact
 
 /// Returns where to write the edited version of the file that has `line`.
 ///
-/// A file outside /etc belongs to a package and is not edited. A copy with the same name in /etc/sysctl.d overrides it.
+/// A file outside /etc belongs to a package, so the edited version goes to /etc/sysctl.d. There it overrides the
+/// original, because it has the same name.
 fn path_for_edit(line: &SysctlLine) -> String {
     let path = &line.location.path;
     if path.starts_with("/etc/") {
@@ -172,7 +174,8 @@ fn comment_out(content: &[u8], line_numbers: &[usize]) -> Vec<u8> {
 
 /// Plans to change `accept_ra` from 1 to 2 on the interfaces that have routes from router advertisements.
 ///
-/// With 1, a host that forwards IPv6 ignores the advertisements, and so loses its default route.
+/// With 1, a host that forwards IPv6 ignores the advertisements, and so loses its default route. With 2, it still
+/// accepts them.
 fn plan_accept_ra(facts: &Facts, change_set: &mut ChangeSet) -> Fact<()> {
     let advertised_routes = facts
         .links()?

@@ -44,7 +44,8 @@ impl PackageManager for Apt {
     }
 
     fn add_repositories(&self, runner: &CommandRunner, repositories: &[&Repository]) -> Result<()> {
-        // A repository that the host lists already is left out, because apt stops working if one has two keys.
+        // A repository that the host lists already is left out, because apt stops working if a repository is listed
+        // with two different keys.
         let host_files = read_host_source_files()?;
         let new_repositories = repositories
             .iter()
@@ -73,7 +74,7 @@ impl PackageManager for Apt {
         let mut versions = Vec::new();
         for line in runner.run("apt-cache", &["madison", name])? {
             let columns: Vec<_> = line.split('|').map(str::trim).collect();
-            // The origin of a source package ends with "Sources".
+            // Skip source packages, whose origin ends with "Sources".
             if let [package, version, origin] = columns[..]
                 && package == name
                 && origin.ends_with("Packages")
@@ -103,7 +104,7 @@ impl PackageManager for Apt {
     }
 }
 
-/// Reads the files that list the host's own repositories, which are all but joinwright's file.
+/// Reads all of apt's source files except joinwright's.
 fn read_host_source_files() -> Result<Vec<TextFile>> {
     let mut source_files = Vec::from_iter(files::read_text("/etc/apt/sources.list")?);
     for extension in [".list", ".sources"] {

@@ -14,7 +14,8 @@ use crate::host::{exec, files};
 
 const REPOSITORIES_FILE: &str = "/etc/yum.repos.d/joinwright.repo";
 const DNF_CONF: &str = "/etc/dnf/dnf.conf";
-/// The options of every dnf command. The last makes it ignore all holds: `all` is for dnf 4, and `*` for dnf 5.
+/// The options of every dnf command. The last makes dnf ignore the excludes with which `hold` pins packages: `all` is
+/// for dnf 4, and `*` for dnf 5.
 const COMMON_OPTIONS: [&str; 3] = ["--assumeyes", "--quiet", "--setopt=disable_excludes=all,*"];
 
 /// The package manager of the RHEL family and Fedora.
@@ -49,7 +50,7 @@ impl PackageManager for Dnf {
     }
 
     fn available_versions(&self, runner: &CommandRunner, name: &str) -> Result<Vec<String>> {
-        // The prefix tells the versions from anything else that dnf prints.
+        // The prefix "offer" distinguishes the versions from anything else that dnf prints.
         let arguments = with_common_options(&["repoquery", "--available", "--queryformat=offer %{evr}\\n", name]);
         let lines = runner.run("dnf", &arguments)?;
         Ok(lines
@@ -87,9 +88,10 @@ fn set_up_trust(trust: &RepositoryTrust, repository_number: usize) -> Result<Str
     })
 }
 
-/// Holds packages by excluding them in dnf.conf, because dnf's own way needs a plugin that the host may lack.
+/// Holds packages at their version by excluding them in dnf.conf. `dnf versionlock` needs a plugin that the host may
+/// lack.
 ///
-/// The file keeps its owner and mode. The edit is in no undo log, so a rollback leaves it, as it leaves the packages.
+/// The file keeps its owner and mode. `rollback` undoes neither this edit nor the installation.
 fn hold(names: &[&str]) -> Result<()> {
     let path = files::resolve_symlink(DNF_CONF);
     let content = read_if_present(Path::new(&path))?.unwrap_or_default();

@@ -1,4 +1,4 @@
-//! A systemd drop-in that stops etcd from starting while its package is installed.
+//! A systemd drop-in that stops etcd from starting during the installation of its package.
 //!
 //! The package would otherwise start a new etcd cluster with one member. The drop-in also works if the host reboots
 //! half way through the installation.
@@ -24,10 +24,10 @@ pub fn exists() -> Result<bool> {
     files::exists(DROP_IN)
 }
 
-/// Removes the drop-in. With `disables_unit`, it first disables etcd.service, so that the next boot does not start it.
-pub fn remove(disables_unit: bool) -> Result<()> {
+/// Removes the drop-in. With `disable_unit`, it first disables etcd.service, so that the next boot does not start it.
+pub fn remove(disable_unit: bool) -> Result<()> {
     daemon_reload()?;
-    if disables_unit
+    if disable_unit
         && systemd::show_units(&["etcd.service"])?
             .iter()
             .any(systemd::Unit::exists)

@@ -15,7 +15,8 @@ use crate::host::{exec, exec_cache, files, systemd};
 
 /// Returns the package manager of the host's distribution, or `None` if the distribution is not supported.
 ///
-/// It goes by os-release and not by the installed programs, because each family can install the other's tools.
+/// It goes by os-release and not by the installed programs, because a Debian host can have dnf, and a RHEL host can
+/// have apt.
 pub fn find_package_manager() -> Result<Option<&'static dyn PackageManager>> {
     let in_etc = files::read_text("/etc/os-release")?;
     let in_usr = files::read_text("/usr/lib/os-release")?;
@@ -38,10 +39,12 @@ pub fn find_package_manager() -> Result<Option<&'static dyn PackageManager>> {
 
 /// Whether the program is missing, or has the wrong version and may be replaced.
 ///
-/// A program that no package installed is not replaced, and neither is a running etcd. The checks report those.
+/// A program that did not come from a package is never replaced, and neither is a running etcd. The checks report their
+/// wrong versions instead.
 pub fn needs_installing(requirement: &Requirement, manager: &dyn PackageManager) -> Result<bool> {
     let name = requirement.program;
     let Some(path) = exec::find_executable(name) else {
+        // containerd is not needed if the host has another container runtime.
         return Ok(name != "containerd" || !has_other_runtime());
     };
     if !requirement.restricts_version() {
@@ -77,7 +80,8 @@ fn read_version(name: &str) -> Option<Version> {
         "etcdctl" => &["version"],
         _ => &["--version"],
     };
-    let output = exec_cache::output(name, arguments, &[]).ok()?;
+    let no_input_files = &[];
+    let output = exec_cache::output(name, arguments, no_input_files).ok()?;
     Version::find_in(&output)
 }
 

@@ -50,15 +50,18 @@ pub fn clear() -> Result<()> {
 
 /// Whether an installation has begun and not finished.
 ///
-/// If `Installation::plan` returns `None`, it will never be finished, and the caller should `give_up`.
+/// If so and `Installation::plan` returns `None`, nothing will finish the installation, so call `give_up`.
 pub fn is_in_progress() -> Result<bool> {
     files::exists(PATH)
 }
 
-/// Cleans up after an installation that will not be finished. On a host that has joined, etcd's unit is not disabled.
+/// Cleans up after an installation that will not be finished.
+///
+/// It removes the drop-in that kept a new etcd package from starting. If that drop-in was there and the host has not
+/// joined, it also disables etcd.service.
 pub fn give_up(plan: &Plan) -> Result<()> {
-    let disables_unit = etcd_block::exists()? && !LocalJoinState::read(plan)?.has_joined();
-    etcd_block::remove(disables_unit)?;
+    let disable_unit = etcd_block::exists()? && !LocalJoinState::read(plan)?.has_joined();
+    etcd_block::remove(disable_unit)?;
     clear()
 }
 

@@ -37,8 +37,8 @@ pub struct Installation<'a> {
 impl<'a> Installation<'a> {
     /// Finds the programs to install, without changing anything.
     ///
-    /// Returns `None` if there are none, the cluster file has `packages: false`, the distribution is not supported, or
-    /// the host has joined.
+    /// Returns `None` if there is nothing to install. That is always so on a joined host, on an unsupported
+    /// distribution, and with `packages: false` in the cluster file.
     pub fn plan(bundle: &'a Bundle) -> Result<Option<Self>> {
         let plan = &bundle.manifest.plan;
         let Some(manager) = host_state::find_package_manager()? else {
@@ -96,6 +96,7 @@ impl<'a> Installation<'a> {
 
         self.prepare()?;
         runner.retry_during_outage(|| self.manager.install_and_hold(&runner, &packages, self.is_resumed))?;
+        // Tests can kill the process here, to simulate a power cut.
         fail_point("packages-installed");
         self.finish()?;
         Ok(format!("installed {package_list}"))
@@ -129,8 +130,8 @@ impl<'a> Installation<'a> {
         environment
     }
 
-    /// Adds the bundle's repositories and chooses the packages. If that fails, it restores the file of repositories,
-    /// because an unusable repository would break the host's own updates.
+    /// Adds the bundle's repositories and chooses the packages. If that fails, it restores the file that lists the
+    /// repositories, because an unusable repository would break the host's own updates.
     fn choose_packages_or_restore_repositories(&self, runner: &CommandRunner) -> Result<Vec<ChosenPackage>> {
         let path = self.manager.repositories_file();
         let old_content = read_if_present(Path::new(path))?;
@@ -195,8 +196,9 @@ impl<'a> Installation<'a> {
 
     /// Leaves a newly installed etcd disabled, starts containerd, and records that the installation has finished.
     fn finish(&self) -> Result<()> {
-        let disables_etcd = etcd_block::exists()?;
-        etcd_block::remove(disables_etcd)?;
+        // `prepare` only blocks etcd.service if etcd is being installed.
+        let was_etcd_blocked = etcd_block::exists()?;
+        etcd_block::remove(was_etcd_blocked)?;
         if self.installs("containerd") {
             exec::run("systemctl", &["enable", "--now", "containerd.service"])?;
         }

@@ -10,7 +10,7 @@ use joinwright_model::packages::{Packages, VersionPrefix};
 use joinwright_model::plan::Plan;
 use joinwright_model::versions::{KubeadmRelease, Version};
 
-/// How many of a package's versions an error lists, if none of them fits.
+/// How many of a package's versions to list in the error when none of them fits.
 const MAX_LISTED_VERSIONS: usize = 6;
 
 /// A program that a node needs, and the versions of it that fit.
@@ -22,7 +22,8 @@ pub struct Requirement {
     /// The release to install, such as `1.7` or `1.34.3`.
     release: Option<VersionPrefix>,
     min_version: Option<Version>,
-    /// If set, the node runs without this program. It is only installed along with the named one, if available.
+    /// Marks the program as optional. It is installed only together with the program named here, and only if a
+    /// repository offers it.
     pub optional_with: Option<&'static str>,
     /// Whether the package is held, so that the host's own updates do not upgrade it.
     is_held: bool,
@@ -126,7 +127,8 @@ impl Requirement {
         is_in_release && self.min_version.is_none_or(|minimum| is_at_least(version, minimum))
     }
 
-    /// Chooses the newest version that fits, of the first package that has one. It skips pre-releases.
+    /// Tries `package_names` in order, and chooses the newest fitting version of the first package that has any. It
+    /// skips pre-releases.
     ///
     /// If none fits, it returns `None` for an optional program, and fails for any other.
     pub fn choose_package(

@@ -11,8 +11,10 @@ use crate::retry::{Retry, RetryError, timed_out};
 
 /// How many lines of a command's output an error quotes.
 const MAX_QUOTED_LINES: usize = 8;
+/// How many characters of each line an error quotes.
+const MAX_QUOTED_LINE_LENGTH: usize = 500;
 
-/// Parts of the messages with which apt and dnf report a server that may answer later.
+/// Parts of the messages with which apt and dnf report a server that is down, perhaps only for a moment.
 const OUTAGE_MESSAGES: [&str; 15] = [
     // apt:
     "Could not connect",
@@ -42,7 +44,7 @@ const LOCK_RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub struct CommandRunner {
     /// Additional environment variables, such as the cluster's proxy.
     pub environment: Vec<(String, String)>,
-    /// The deadline of `bootstrap`. A command that is still running then is killed.
+    /// The deadline of `bootstrap`. A command that runs past it is killed.
     pub deadline: Instant,
 }
 
@@ -119,7 +121,7 @@ impl CommandRunner {
         match result {
             Ok(value) => Ok(value),
             Err(RetryError::Fatal(error)) if !is_timeout(&error) => Err(error),
-            // The time is up. Even if that cut an attempt short, the outage before it is the cause to report.
+            // The time is up. Report the last outage as the cause, even if the deadline interrupted a later attempt.
             Err(error) => match last_outage {
                 Some(outage) => Err(RetryError::Transient(outage).into_resumable_error()),
                 None => Err(error.into_resumable_error()),
@@ -138,7 +140,7 @@ pub fn format_last_lines(lines: &[String]) -> String {
     let first_quoted = lines.len().saturating_sub(MAX_QUOTED_LINES);
     lines[first_quoted..]
         .iter()
-        .map(|line| format!("\n  {line:.500}"))
+        .map(|line| format!("\n  {line:.length$}", length = MAX_QUOTED_LINE_LENGTH))
         .collect()
 }
 

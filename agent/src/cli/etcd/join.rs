@@ -28,13 +28,14 @@ pub struct Arguments {
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
-    access: EtcdConnectionArgs,
+    connection: EtcdConnectionArgs,
 }
 
+/// Joins the member, or only lists the steps in a dry run, and prints the result.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
     logging::log_to_journal();
     let _host_lock = locks::lock_host(arguments.dry_run)?;
-    let cluster = arguments.access.to_expected()?.etcd_cluster()?;
+    let cluster = arguments.connection.to_expected()?.etcd_cluster()?;
     let mut join = MemberJoin::new(&cluster, arguments.repair)?;
 
     if arguments.dry_run {

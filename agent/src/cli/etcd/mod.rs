@@ -34,8 +34,8 @@ pub fn run(command: &Command) -> ExitCode {
     match command {
         Command::Status(arguments) => arguments.output.finish(status::run(arguments)),
         Command::Snapshot(arguments) => arguments.output.finish(snapshot::run(arguments)),
-        Command::Repair(options) => options.consent.output.finish(repair::run(options)),
-        Command::Remove(arguments) => arguments.options.consent.output.finish(remove::run(arguments)),
+        Command::Repair(options) => options.confirmation.output.finish(repair::run(options)),
+        Command::Remove(arguments) => arguments.options.confirmation.output.finish(remove::run(arguments)),
         Command::Join(arguments) => arguments.output.finish(join::run(arguments)),
     }
 }

@@ -18,12 +18,12 @@ use crate::facts::expected::EtcdConnectionArgs;
 #[derive(clap::Args)]
 pub struct RemovalOptions {
     #[command(flatten)]
-    pub consent: ConfirmationFlags,
+    pub confirmation: ConfirmationFlags,
     #[command(flatten)]
-    pub access: EtcdConnectionArgs,
+    pub connection: EtcdConnectionArgs,
 }
 
-/// The members that a command is about to remove, and those that do not answer but stay.
+/// The members that a command is about to remove, and the unresponsive members that it will keep.
 #[derive(Default)]
 pub struct RemovalPlan {
     pub to_remove: Vec<MemberEntry>,
@@ -35,9 +35,9 @@ pub struct RemovalPlan {
 #[serde(rename_all = "kebab-case")]
 pub enum MemberState {
     Alive,
-    /// It does not answer, but is not provably gone.
+    /// It does not answer, but may come back.
     LooksGone,
-    /// It is provably gone.
+    /// It is provably gone: for example, its host's agent reports that it has no data, and no voter reaches it.
     Gone,
 }
 
@@ -76,7 +76,7 @@ struct RemovalOutput {
     changed: bool,
     /// The members that were removed, or that would be in a dry run.
     removed: Vec<MemberEntry>,
-    /// The members that do not answer, and stay.
+    /// The unresponsive members that were kept.
     left: Vec<MemberEntry>,
     snapshot: Option<SavedSnapshot>,
     /// The error that stopped the command after it had removed some members.
@@ -98,7 +98,7 @@ pub fn execute_plan(
     plan: RemovalPlan,
     status: &ClusterStatus,
     mut remover: MemberRemover<'_>,
-    consent: &ConfirmationFlags,
+    confirmation: &ConfirmationFlags,
 ) -> Result<Exit> {
     let members: Vec<Member> = plan.to_remove.iter().map(|entry| entry.member.clone()).collect();
     let has_removals = !members.is_empty();
@@ -109,11 +109,11 @@ pub fn execute_plan(
     let mut result = Ok(());
     if has_removals {
         remover.ensure_no_join_in_progress(status)?;
-        if !consent.dry_run {
+        if !confirmation.dry_run {
             let entries = format_entries("Will remove", &removed);
             confirm(
                 &format!("{entries}{quorum_afterwards}A verified snapshot is taken first."),
-                consent.yes,
+                confirmation.yes,
             )?;
             logging::log_to_journal();
             result = remover.remove(&members);
@@ -136,20 +136,23 @@ pub fn execute_plan(
             output.error = Some(format!("{error:#}"));
             Exit::from_error(&error)
         }
-        Ok(()) if consent.dry_run && has_removals => Exit::ChangesFound,
+        Ok(()) if confirmation.dry_run && has_removals => Exit::ChangesFound,
+        // A member that looks gone is still in etcd, so the cluster is not repaired.
         Ok(()) if output.left.iter().any(|entry| entry.state != MemberState::Alive) => Exit::Failed,
         Ok(()) => Exit::Success,
     };
 
     let summary = if !has_removals {
         "No change: no member is provably gone.\n".to_owned()
-    } else if consent.dry_run {
+    } else if confirmation.dry_run {
         format_entries("Would remove", &output.removed) + &quorum_afterwards
     } else {
         format_removed(&output.removed)
     };
     let text = format_entries("Leaving", &output.left) + &summary;
-    consent.output.print_result(&with_schema_version(&output), || text)?;
+    confirmation
+        .output
+        .print_result(&with_schema_version(&output), || text)?;
     Ok(exit)
 }
 
@@ -182,7 +185,8 @@ fn format_entries(action: &str, entries: &[MemberEntry]) -> String {
     text
 }
 
-/// Formats the result of removals that were carried out. There are none if another command got there first.
+/// Formats the result of removals that were carried out. `entries` is empty if another command removed the members
+/// first.
 fn format_removed(entries: &[MemberEntry]) -> String {
     if entries.is_empty() {
         return "No change: another command has already made the removal.\n".to_owned();

@@ -18,8 +18,9 @@ pub struct Arguments {
     pub options: RemovalOptions,
 }
 
+/// Finds the member, asks for confirmation, and removes it.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let cluster = arguments.options.access.to_expected()?.etcd_cluster()?;
+    let cluster = arguments.options.connection.to_expected()?.etcd_cluster()?;
     let status = cluster.query_status()?;
     require_quorum(&status)?;
 
@@ -29,9 +30,10 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         to_keep: Vec::new(),
     };
 
+    // The user has named this member, so no proof is needed that it is gone.
     let needs_proof = false;
     let remover = MemberRemover::new(&cluster, needs_proof);
-    execute_plan(plan, &status, remover, &arguments.options.consent)
+    execute_plan(plan, &status, remover, &arguments.options.confirmation)
 }
 
 /// Describes the member's state, and what its removal leaves for the user to do.

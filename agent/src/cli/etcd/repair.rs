@@ -1,4 +1,7 @@
 //! `etcd repair`: removes the members that are provably gone, and reports the others that do not answer.
+//!
+//! A member is *provably gone* if its own host's agent reports that it has no data, and no voting member reaches it. A
+//! learner that does not start in time is removed too.
 
 use anyhow::{Result, bail};
 use joinwright_common::exit::Exit;
@@ -8,16 +11,18 @@ use crate::etcd::Member;
 use crate::etcd::membership::liveness::Liveness;
 use crate::etcd::membership::removal_executor::MemberRemover;
 
+/// Assesses the members that do not answer, asks for confirmation, and removes those that are gone.
 pub fn run(options: &RemovalOptions) -> Result<Exit> {
-    let cluster = options.access.to_expected()?.etcd_cluster()?;
+    let cluster = options.connection.to_expected()?.etcd_cluster()?;
     let needs_proof = true;
     let mut remover = MemberRemover::new(&cluster, needs_proof);
 
-    let assessment = remover.assess(|_| true)?;
+    let every_member = |_: &Member| true;
+    let assessment = remover.assess(every_member)?;
     require_quorum(&assessment.status)?;
 
     let plan = plan_repair(assessment.unresponsive)?;
-    execute_plan(plan, &assessment.status, remover, &options.consent)
+    execute_plan(plan, &assessment.status, remover, &options.confirmation)
 }
 
 /// Sorts the members that do not answer into those to remove and those to keep. Fails if one of them is joining.
@@ -51,7 +56,8 @@ fn plan_repair(unresponsive: Vec<(Member, Liveness)>) -> Result<RemovalPlan> {
                     evidence.join("; ")
                 );
             }
-            // `assess` returns only after every grace period has ended.
+            // This is a learner that still has time to start. It cannot occur here, because `assess` waits until that
+            // time is up.
             Liveness::InGracePeriod => {}
         }
     }

@@ -16,6 +16,9 @@ use crate::etcd::snapshot::{SavedSnapshot, SnapshotSeries};
 use crate::facts::Facts;
 use crate::facts::expected::EtcdConnectionArgs;
 
+/// A number of snapshots to keep that is high enough for none to be deleted.
+const KEEP_ALL: u16 = u16::MAX;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The folder to save it in [default: the cluster file's, or /var/lib/joinwright/snapshots]
@@ -27,7 +30,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
-    access: EtcdConnectionArgs,
+    connection: EtcdConnectionArgs,
 }
 
 /// The command's JSON output.
@@ -40,11 +43,12 @@ struct SnapshotOutput {
     snapshot: SavedSnapshot,
 }
 
+/// Saves the snapshot, and prints where it is.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let facts = Facts::new(arguments.access.to_expected()?);
+    let facts = Facts::new(arguments.connection.to_expected()?);
     let replies = facts.etcd_replies()?;
 
-    // If the endpoints belong to different clusters, only the one on this host is used.
+    // If the endpoints belong to different clusters, only the endpoint on this host is used.
     let is_split = matches!(ClusterStatus::from_replies(replies), Err(ClusterStatusError::Split(_)));
     let mut usable_replies = replies.as_slice();
     if is_split && let Some(local_reply) = replies.iter().find(|reply| facts.is_local_endpoint(&reply.url)) {
@@ -56,7 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 
     let mut series = series_from_arguments(&facts, arguments)?;
     if has_quorum {
-        // A routine snapshot must not fill the disk until the kubelet evicts pods. One that rescues the data may.
+        // Leave enough free space that the kubelet evicts no pods. Without a quorum, rescuing the data matters more.
         series.reserved_bytes = facts.eviction_threshold(&series.folder);
     } else {
         print_stderr(
@@ -71,7 +75,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
         );
     }
     if is_split || !has_quorum {
-        series.keep = u16::MAX;
+        series.keep = KEEP_ALL;
     }
 
     print_stderr(&format!(
@@ -93,7 +97,8 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
 
 /// Picks the endpoint to download from.
 ///
-/// Every member of a quorum is up to date, so this host's is preferred. Without a quorum, the one furthest ahead is.
+/// Every member of a quorum is up to date, so this host's member is preferred. Without a quorum, it picks the member
+/// that has applied the most raft entries.
 fn choose_endpoint<'a>(facts: &Facts, status: &'a ClusterStatus) -> Result<(&'a EtcdUrl, &'a EndpointStatus)> {
     status
         .member_statuses
@@ -115,13 +120,16 @@ fn is_corrupt(endpoint: &EndpointStatus) -> bool {
         .any(|alarm| alarm.name == "CORRUPT" && alarm.member == Some(endpoint.member_id))
 }
 
-/// Returns this node's regular snapshots, with `--dir` and `--keep` overriding the cluster file.
+/// Returns where this node's regular snapshots go, and how many are kept. `--dir` and `--keep` override the cluster
+/// file.
 fn series_from_arguments(facts: &Facts, arguments: &Arguments) -> Result<SnapshotSeries> {
-    let mut series = SnapshotSeries::new(&facts.expected.etcd, &facts.expected.name, "etcd");
+    let purpose = "etcd";
+    let mut series = SnapshotSeries::new(&facts.expected.etcd, &facts.expected.name, purpose);
     if let Some(keep) = arguments.keep {
         series.keep = keep;
     }
     if let Some(dir) = &arguments.dir {
+        // Collecting the components drops any trailing slash.
         series.folder = std::path::absolute(dir)?.components().collect();
     }
     Ok(series)

@@ -37,7 +37,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
-    access: EtcdConnectionArgs,
+    connection: EtcdConnectionArgs,
 }
 
 /// The command's JSON output. What is not known is null.
@@ -71,8 +71,9 @@ struct MemberRow {
     bytes: Option<u64>,
 }
 
+/// Runs the etcd checks, and prints the members and the report.
 pub fn run(arguments: &Arguments) -> Result<Exit> {
-    let facts = Facts::new(arguments.access.to_expected()?);
+    let facts = Facts::new(arguments.connection.to_expected()?);
     let etcd_checks: Vec<_> = checks::all().filter(|check| check.family() == "etcd").collect();
     let report = run_checks(&facts, &etcd_checks);
 
@@ -100,10 +101,11 @@ pub fn run(arguments: &Arguments) -> Result<Exit> {
             print_stdout(&(format_members(&rows, cluster) + &findings))?;
         }
     }
-    Ok(Exit::from_report(&report, false))
+    let fail_on_warnings = false;
+    Ok(Exit::from_report(&report, fail_on_warnings))
 }
 
-/// Returns one member for each endpoint that answered, for when the endpoints give no common member list.
+/// Returns one member for each endpoint that answered, as a fallback for when the endpoints give no common member list.
 fn members_behind_endpoints(facts: &Facts) -> Vec<MemberStatus> {
     let endpoints = facts.etcd_endpoint_statuses().unwrap_or_default();
     endpoints
@@ -176,7 +178,7 @@ fn state_name(status: &MemberStatus) -> &'static str {
     }
 }
 
-/// Formats the table of members, and a line on the quorum. Returns nothing if there are no members to show.
+/// Formats the table of members, and a line on the quorum. Returns an empty string if there are no members to show.
 fn format_members(rows: &[MemberRow], cluster: Option<&ClusterStatus>) -> String {
     if rows.is_empty() {
         return String::new();
