@@ -10,19 +10,20 @@ use crate::facts::{Fact, Facts};
 pub struct Check {
     /// The family, a dot and a name, such as `etcd.quorum`.
     pub id: &'static str,
-    /// The stages of `bootstrap` that wait for this check, or stop if it fails.
+    /// The points at which `bootstrap` runs this check. If it fails there, `bootstrap` waits or stops.
     pub gates: &'static [Gate],
-    /// How often the service runs it.
+    /// How often the agent's systemd service runs the check.
     pub schedule: Schedule,
-    /// What is true when it passes, in one line.
+    /// What is true when the check passes, in one line.
     pub title: &'static str,
     /// What goes wrong otherwise, and how the check finds out.
     pub why: &'static str,
-    /// How to fix a failure. Many checks give this as the advice of their finding too.
+    /// How to fix a failure. Many checks also use this text as the advice in their verdict.
     pub fix: &'static str,
     /// The check is skipped unless all of these are met.
     pub preconditions: &'static [Precondition],
-    /// Evaluates the check. An error means that a fact could not be read, and gives the status `unknown`.
+    /// Evaluates the check against what has been read from the host and the cluster. `Fact` is a `Result`: an error
+    /// means that something could not be read, and gives the status `unknown`.
     pub evaluate: fn(&Facts) -> Fact<Verdict>,
 }
 
@@ -62,39 +63,41 @@ pub enum Gate {
     Host,
     /// Before this host's etcd member starts as part of a new cluster.
     EtcdInit,
-    /// Before this host's etcd member joins a cluster. The join checks etcd's settings itself, as it overrides some.
+    /// Before this host's etcd member joins a running cluster. etcd.config does not run here: the join overrides some
+    /// of etcd's settings, and checks them itself.
     EtcdJoin,
     /// Before `kubeadm init` or `kubeadm join`.
     Kubeadm,
-    /// After the join.
+    /// After the node has joined the Kubernetes cluster.
     Joined,
 }
 
 impl Gate {
-    /// The gates of a check that needs no running cluster.
+    /// `Host`, and the later gates that are not about etcd. For a check that needs no running cluster.
     pub const FROM_HOST: &[Self] = &[Self::Host, Self::Kubeadm, Self::Joined];
-    /// The gates of a check that queries etcd or the API server.
+    /// `Kubeadm` and the gate after it. For a check that queries etcd or the API server.
     pub const FROM_KUBEADM: &[Self] = &[Self::Kubeadm, Self::Joined];
 }
 
-/// How often the service runs a check.
+/// How often the agent's systemd service runs a check. The service starts a run of checks at a fixed interval.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {
-    /// At every interval.
+    /// In every run.
     Frequent,
-    /// At every interval, but not before the node has joined.
+    /// In every run, but not before the node has joined.
     FrequentOnceJoined,
-    /// At every tenth interval, or at every one while it fails. For checks that start programs, probe other hosts or
+    /// In every tenth run, or in every run while the check fails. For checks that start programs, probe other hosts or
     /// verify keys.
     Slow,
-    /// Like `Slow`, but a warning is checked at each of the first ten intervals, while other nodes may be joining.
+    /// Like `Slow`, but during the first ten runs a warning is also checked again in every run. Other nodes may still
+    /// be joining then, so the warning may soon clear.
     SlowOnceSettled,
     /// The service does not run it. Commands such as `check` still do.
     Never,
 }
 
 impl Schedule {
-    /// Whether the service normally runs the check only at every tenth interval.
+    /// Whether the service normally runs the check only in every tenth run.
     pub fn is_slow(self) -> bool {
         matches!(self, Self::Slow | Self::SlowOnceSettled)
     }
@@ -134,8 +137,8 @@ impl Precondition {
 
     /// Why a check with this precondition is skipped, or `None` if the precondition is met.
     ///
-    /// A value that may only be missing because a file is unreadable is no reason to skip. The check then runs, and
-    /// reports `unknown`.
+    /// Without a bundle, the endpoints come from files on the host. If such a file is unreadable, a missing endpoint is
+    /// no reason to skip: the check runs, and reports `unknown`.
     fn skip_reason(self, expected: &Expected) -> Option<&'static str> {
         let all_files_read = expected.read_errors().is_empty();
         match self {

@@ -12,7 +12,8 @@ use crate::facts::Fact;
 use crate::facts::expected::{Expected, ExpectedOrigin};
 use crate::host::network::links::{InterfaceAddress, Links, Route};
 
-/// Builds the `Facts` of a fake host: `given!(worker(); swap = ..., links = ...)`. Every other fact is unreadable.
+/// Builds the `Facts` of a fake host: `given!(worker(); swap = ..., links = ...)`. Each `name = value` sets one fact.
+/// Reading any other fact gives an error.
 macro_rules! given {
     ($expected:expr $(; $($name:ident = $value:expr),+ $(,)?)?) => {{
         let facts = $crate::facts::Facts::for_test($expected);
@@ -30,7 +31,7 @@ fn etcd_member_json(name: &str, last_octet: u8) -> Json {
     json!({"name": name, "node": name, "peerUrl": url(2380), "clientUrl": url(2379), "initial": name == "cp1"})
 }
 
-/// What is expected of one node of a cluster of cp1, cp2 and w1, before that node has joined.
+/// The expected state of the node `name` before it has joined. The cluster has the nodes cp1, cp2 and w1.
 fn expected_of_node(name: &str) -> Expected {
     let nodes = [
         node_json("cp1", 11, "control-plane"),
@@ -115,7 +116,7 @@ pub fn worker_with_version(version: &str) -> Expected {
     }
 }
 
-/// A line of a file.
+/// The location `path:line`.
 pub fn file_line(path: &str, line: usize) -> FileLocation {
     FileLocation {
         path: path.to_owned(),

@@ -1,6 +1,8 @@
-//! The checks. Each one compares the facts about this host with what is expected, and does no I/O of its own.
+//! The checks. Each one compares what has been read from the host or the cluster (`Facts`) with what is expected, and
+//! does no I/O of its own.
 //!
-//! To add a check, write a file with a `CHECK` in its family's folder, and name the file in that family's `checks!`.
+//! Checks are grouped in families, one folder each: `kernel.swap` is in the family `kernel`. To add a check, write a
+//! file with a `CHECK` in its family's folder, and name the file in that family's `checks!`.
 
 /// Declares a family's checks, in the order of the report. Each name is a module that defines a `CHECK`.
 macro_rules! checks {
@@ -88,7 +90,7 @@ impl std::str::FromStr for Selector {
     }
 }
 
-/// Finds the id that was meant by a name without its family, such as `kernel.swap` for `swap`.
+/// Finds the full id for a name that lacks its family, such as `kernel.swap` for `swap`.
 fn find_id_by_short_name(short_name: &str) -> Option<&'static str> {
     let suffix = format!(".{short_name}");
     all().map(|check| check.id).find(|id| id.ends_with(&suffix))

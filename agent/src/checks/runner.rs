@@ -65,7 +65,8 @@ impl<'scope> Evaluation<'scope> {
     }
 }
 
-/// Builds a report with one finding for each verdict, in the same order. It applies the cluster file's waivers.
+/// Builds a report with one finding for each verdict, in the same order. A problem is shown as skipped if the cluster
+/// file waives its check, in `agent.waive`.
 pub fn build_report(expected: &Expected, results: &[CheckResult]) -> Report {
     let after_waivers: Vec<_> = results
         .iter()
@@ -103,10 +104,10 @@ fn build_findings(results: &[CheckResult]) -> Vec<Finding> {
 }
 
 /// Follows `blocked_by` from `verdict`, and returns the id of the check at the end of the chain. Returns `None` if
-/// nothing blocks `verdict`, or if the chain is a circle.
+/// nothing blocks `verdict`, or if the chain is a cycle.
 fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'static str> {
     let mut blocker = find_blocker(results, verdict)?;
-    // A chain that is longer than the list of results is a circle.
+    // A chain that is longer than the list of results is a cycle.
     for _ in 0..results.len() {
         let (blocker_id, blocker_verdict) = blocker;
         match find_blocker(results, blocker_verdict) {
@@ -117,10 +118,10 @@ fn find_root_cause(results: &[CheckResult], verdict: &Verdict) -> Option<&'stati
     None
 }
 
-/// Finds the check that `verdict.blocked_by` names, by its id or by its family.
+/// Finds the check that `verdict.blocked_by` names as the cause, by its id or by its family.
 ///
-/// That check counts only if it was run, is unknown or has failed, and is at least as severe as `verdict`. So no
-/// selection of checks can hide a problem.
+/// That check counts only if it was run, and its own status is at least `unknown` and at least as severe as that of
+/// `verdict`. So a problem is never skipped in favour of a milder finding, or of one that is not in the report.
 fn find_blocker<'a>(results: &'a [CheckResult], verdict: &Verdict) -> Option<&'a CheckResult> {
     let id_or_family = verdict.blocked_by?;
     let min_status = verdict.status.max(Status::Unknown);
@@ -191,7 +192,7 @@ mod tests {
         let cause_only_warns = [("a", Verdict::warn("odd", "Look.")), ("b", blocked_by("a"))];
         assert_eq!(finding_lines(&cause_only_warns)[1], "unknown unreadable");
 
-        let circle = [("a", blocked_by("b")), ("b", blocked_by("a"))];
-        assert_eq!(finding_lines(&circle), ["unknown unreadable", "unknown unreadable"]);
+        let cycle = [("a", blocked_by("b")), ("b", blocked_by("a"))];
+        assert_eq!(finding_lines(&cycle), ["unknown unreadable", "unknown unreadable"]);
     }
 }

@@ -10,18 +10,20 @@ use crate::facts::{Fact, FactError};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
     pub status: Status,
-    /// What is so, in one line.
+    /// What the check found, in one line.
     pub summary: String,
     /// The observations that the summary is based on, one line each.
     pub evidence: Vec<String>,
     /// What to do about a problem.
     pub advice: Option<String>,
-    /// The id or the family of another check that would report the cause of this problem. If it does, the report shows
-    /// this check as skipped.
+    /// The id of another check that would report the cause of this problem, or a family of checks such as `etcd`. If
+    /// that check does report a problem, the report shows this one as skipped.
     pub blocked_by: Option<&'static str>,
-    /// The cause may only be that something is not up yet, so `bootstrap` waits instead of stopping.
+    /// Whether the problem may go away by itself, as when a component is still starting. `bootstrap` then waits instead
+    /// of stopping.
     pub is_retryable: bool,
-    /// Another node is dead, new or outdated, and this one can do without it. So `bootstrap` warns, and goes on.
+    /// Whether the cause is another node that is dead, new or outdated, and that this node can do without. `bootstrap`
+    /// then warns, and goes on.
     pub is_caused_by_peer: bool,
 }
 
@@ -123,19 +125,22 @@ impl Verdict {
     /// evidence and advice.
     pub fn or_worst_of(self, problems: impl IntoIterator<Item = Self>) -> Self {
         let mut problems: Vec<_> = problems.into_iter().collect();
-        // Among problems of one status, prefer one that no other check reports, and then one that no peer causes.
+        // Put the worst problem first, as it gives the summary. Among problems of one status, prefer those that no
+        // other check reports, and then those that no peer causes.
         problems
             .sort_by_key(|problem| Reverse((problem.status, problem.blocked_by.is_none(), !problem.is_caused_by_peer)));
         problems.into_iter().reduce(Self::merge).unwrap_or(self)
     }
 
-    /// Merges `other`, which is no worse than `self`, into it.
+    /// Merges `other` into `self`. `other` must not be the more severe of the two.
     fn merge(mut self, other: Self) -> Self {
-        // A blocked verdict may be skipped, which must not hide a problem that has another cause.
+        // The report may skip a verdict that has `blocked_by`. That must not hide `other`, which no other check
+        // reports.
         if other.blocked_by.is_none() {
             self.blocked_by = None;
         }
-        // A failure on this host keeps `bootstrap` from going on. It waits only if all such failures are retryable.
+        // A failure that no peer causes keeps `bootstrap` from going on. `bootstrap` waits only if all such failures
+        // are retryable, so `self.is_retryable` is ignored if a peer causes `self`.
         if other.status == Status::Fail && !other.is_caused_by_peer {
             self.is_retryable = other.is_retryable && (self.is_retryable || self.is_caused_by_peer);
             self.is_caused_by_peer = false;
@@ -150,14 +155,14 @@ impl Verdict {
         self.with_evidence_lines(other.evidence)
     }
 
-    /// Appends to the advice, unless it has that text already.
+    /// Appends `addition` to the advice, unless the advice already contains it.
     fn append_advice(&mut self, addition: String) {
         let Some(advice) = &mut self.advice else {
             self.advice = Some(addition);
             return;
         };
         if !advice.contains(&addition) {
-            // What follows a numbered list must not read as part of its last step.
+            // Advice of several lines is a numbered list. Start a new line, so as not to extend its last step.
             let separator = if advice.contains('\n') { '\n' } else { ' ' };
             advice.push(separator);
             advice.push_str(&addition);

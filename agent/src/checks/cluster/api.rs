@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "The API server answers at the endpoint",
-    why: "Every join goes through the endpoint. For the founder, the control plane that runs `kubeadm init`, it is the other \
-          way round: an answer means that the cluster already exists, and `kubeadm init` would create a second one.",
+    why: "Every join goes through the endpoint. The control plane that is about to run `kubeadm init` expects no \
+          answer there. An answer means that the cluster already exists, and `kubeadm init` would create a second one.",
     fix: "Start the first control plane and the load balancer. A load balancer that accepts a connection and closes it has \
           no healthy backend.",
     preconditions: &[Precondition::Kubelet, Precondition::Endpoint],
@@ -21,7 +21,12 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
-    let endpoint = join(&facts.expected.endpoint, "");
+    let endpoint = facts
+        .expected
+        .endpoint
+        .as_ref()
+        .map(ToString::to_string)
+        .unwrap_or_default();
     match facts.api_server()? {
         Ok(_) if facts.expected.is_about_to_init() => Ok(cluster_already_exists(facts, &endpoint)),
         Ok(server) => Ok(Verdict::pass(match server.version {
@@ -32,7 +37,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     }
 }
 
-/// The warning for a founder that has not joined although the cluster is running, as after a reinstall.
+/// The warning for a node that is about to run `kubeadm init` although the cluster is running, as after a reinstall.
 fn cluster_already_exists(facts: &Facts, endpoint: &str) -> Verdict {
     let summary =
         format!("the bundle has this node run `kubeadm init`, but the cluster is already running at {endpoint}");
@@ -45,9 +50,11 @@ fn cluster_already_exists(facts: &Facts, endpoint: &str) -> Verdict {
     Verdict::warn(summary, advice)
 }
 
+/// Evaluates the check when the request to the endpoint has failed.
 fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> Fact<Verdict> {
     let evidence = format!("{endpoint}: {error}");
 
+    // Before `kubeadm init`, no API server can answer. But a load balancer should already accept connections.
     if let Some(skip) = skip_before_init(facts)? {
         let lacks_load_balancer =
             matches!(error, RequestError::Connection(_)) && !facts.endpoint_is_own_api_server()?;
@@ -59,7 +66,7 @@ fn check_failed_request(facts: &Facts, endpoint: &str, error: &RequestError) -> 
         return Ok(Verdict::warn("nothing listens at the endpoint yet", advice).with_evidence(evidence));
     }
 
-    // The connection was not even tried.
+    // The attempt to connect failed on this host, which says nothing about the API server.
     if let RequestError::Connection(Reachability::Failed(_)) = error {
         return Err(FactError::new(evidence));
     }

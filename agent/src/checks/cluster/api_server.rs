@@ -9,7 +9,8 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "This control plane's own API server is ready",
-    why: "The load balancer hides an API server that is down, so the first sign is the outage when the last one fails.",
+    why: "The load balancer hides an API server that is down. Without this check, nobody notices until the last API \
+          server fails too.",
     fix: "Read the API server's log, in /var/log/pods/kube-system_kube-apiserver-*.",
     preconditions: &[Precondition::ControlPlane, Precondition::PostJoin],
     evaluate,
@@ -17,6 +18,7 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let not_ready = Verdict::fail("this host's API server is not ready", CHECK.fix).retryable();
+    // The reply lists those checks of the API server's own /readyz that fail.
     match facts.local_api_readiness_failures()? {
         Ok(failed_checks) if failed_checks.is_empty() => Ok(Verdict::pass("this host's API server is ready")),
         Ok(failed_checks) if failed_checks.iter().any(|line| line.starts_with("etcd")) => {

@@ -1,4 +1,4 @@
-//! Skips the checks that need an API server on the node that has yet to run `kubeadm init`.
+//! Skips checks that need an API server while there is none, because this node has yet to run `kubeadm init`.
 
 use crate::checks::prelude::*;
 use crate::host::network::reachability::Reachability;
@@ -13,8 +13,8 @@ pub fn skip_before_init(facts: &Facts) -> Fact<Option<Verdict>> {
     Ok(None)
 }
 
-/// Whether an endpoint can give this error while no API server is behind it. `Filtered` counts, because some clouds'
-/// load balancers then drop the packets.
+/// Whether this error is normal for an endpoint that has no API server behind it. That includes `Filtered` (no answer),
+/// because some clouds' load balancers drop packets while they have no backend.
 fn means_no_api_server(error: &RequestError) -> bool {
     matches!(
         error,

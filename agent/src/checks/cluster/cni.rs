@@ -47,11 +47,12 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(Verdict::pass(format!("the container runtime uses {path}")))
 }
 
-/// A CNI config is either one plugin's, or has a list of `plugins`.
+/// Whether a CNI config uses Flannel with its default subnet file. The config is either a single plugin's, or has a
+/// list of `plugins`.
 fn uses_default_flannel_subnet_file(config: &Json) -> bool {
-    let is_match = |plugin: &Json| plugin["type"] == "flannel" && plugin["subnetFile"].is_null();
+    let is_default_flannel = |plugin: &Json| plugin["type"] == "flannel" && plugin["subnetFile"].is_null();
     let plugin_list = config["plugins"].as_array();
-    is_match(config) || plugin_list.is_some_and(|plugins| plugins.iter().any(is_match))
+    is_default_flannel(config) || plugin_list.is_some_and(|plugins| plugins.iter().any(is_default_flannel))
 }
 
 /// Evaluates the check when /etc/cni/net.d has no config.
@@ -79,6 +80,7 @@ fn check_without_config(facts: &Facts) -> Fact<Verdict> {
 /// Whether the host has a pod's network interface, which shows that a plugin has run. A tunnel's interface does not
 /// count, as it may be left from an earlier cluster.
 fn has_pod_interface(links: &Links) -> bool {
+    // Other programs create veth interfaces too, so they count only beside Flannel's bridge.
     let has_cni_bridge = links.addresses.iter().any(|address| address.interface == "cni0");
     links.interfaces.iter().any(|name| {
         let may_be_calico_or_cilium = name.starts_with("cal") || name.starts_with("lxc");

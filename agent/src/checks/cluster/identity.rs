@@ -30,6 +30,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     };
 
     let created_at = facts.creation_times()?;
+    // The cluster's time alone proves nothing, since the first control plane's clock may have been ahead.
     let cluster_is_newer = created_at.cluster > joined_at;
     let node_is_newer_or_missing = created_at.node.is_none_or(|time| time > joined_at);
     if cluster_is_newer && node_is_newer_or_missing {

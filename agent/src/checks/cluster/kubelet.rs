@@ -21,7 +21,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     };
     match reply {
         Ok(()) => Ok(Verdict::pass("the kubelet's /healthz is ok")),
-        // The connection was not even tried.
+        // The attempt to connect failed on this host, which says nothing about the kubelet.
         Err(RequestError::Connection(Reachability::Failed(reason))) => Err(FactError::new(reason)),
         Err(error) => Ok(Verdict::fail("the kubelet is not healthy", CHECK.fix)
             .with_evidence(format!("its /healthz: {error}"))

@@ -48,7 +48,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 /// Reports a Node that is not Ready. Returns a skip if the only reason is that no network plugin is installed.
 fn check_not_ready(facts: &Facts, node: &Node) -> Verdict {
     let ready = node.condition("Ready").cloned().unwrap_or_default();
-    // The kubelet puts several reasons in brackets, so this matches only if the network is the only one.
+    // If there are several reasons, the kubelet's message starts with "[". So this matches only if the network is the
+    // sole reason.
     let only_network_is_missing = ready.message.starts_with("container runtime network not ready");
     if only_network_is_missing && facts.cni_files().is_ok_and(|files| files.config.is_none()) {
         return Verdict::skip("the Node is only waiting for its network plugin, which cluster.cni reports");

@@ -11,7 +11,7 @@ pub const CHECK: Check = Check {
     schedule: Schedule::SlowOnceSettled,
     title: "The cluster's Nodes match the cluster file",
     why: "If a Node is not in the cluster file, joinwright's firewall rules do not let it through, and nothing checks \
-          whether it is a clone. It may also be a host that joined under the wrong name.",
+          whether it is a clone. Such a Node may also be a host that joined under the wrong name.",
     fix: "Run `joinwright-agent bootstrap` on the hosts that have not joined. Add the other Nodes to the cluster file, or \
           run `joinwright-agent node remove NAME`.",
     preconditions: &[Precondition::ControlPlane, Precondition::Bundle, Precondition::PostJoin],
@@ -57,7 +57,7 @@ fn kubernetes_nodes_in_bundle(expected: &Expected) -> BTreeSet<&str> {
         .collect()
 }
 
-/// For example, "2 Nodes yet to join: w1, w2".
+/// Counts and lists Nodes for a summary, as in "2 Nodes yet to join: w1, w2".
 fn describe_nodes(names: &[&str], description: &str) -> String {
     let shown = join(names.iter().take(MAX_NAMES_SHOWN), ", ");
     let ellipsis = if names.len() > MAX_NAMES_SHOWN { ", ..." } else { "" };

@@ -6,7 +6,7 @@ use crate::kube::api::services::ServiceWithoutEndpoints;
 pub const CHECK: Check = Check {
     id: "cluster.services",
     gates: &[Gate::Kubeadm],
-    // It reads every Service, which is too much work to repeat.
+    // The check reads every Service, which is too much work to repeat.
     schedule: Schedule::Never,
     title: "Each Service whose selector matches pods has an endpoint",
     why: "A Service without endpoints refuses connections, even though its selector looks right. Its pods are not Ready, or \

@@ -5,12 +5,14 @@ use joinwright_model::paths::{KUBEADM_PATCHES, KUBEADM_SETTINGS};
 use joinwright_model::{join, numbered_steps};
 use serde_json::Value as Json;
 
-/// Advice for a kubeadm document of this `kind` that differs from the cluster's copy. `bundle_document` is the bundle's
-/// copy, and `changed_paths` are the dotted paths of the settings that differ.
+/// Says how to roll out the changes in one kubeadm document, whose `kind` is, for example, ClusterConfiguration.
+///
+/// `bundle_document` is the bundle's copy of the document. `changed_paths` are the dotted paths of the settings in
+/// which the cluster's copy differs.
 pub fn rollout_advice(kind: &str, bundle_document: &Json, changed_paths: &[String]) -> String {
-    if let Some(ImmutableSetting { key, reason: why, .. }) = find_immutable_setting(kind, changed_paths) {
+    if let Some(ImmutableSetting { key, reason, .. }) = find_immutable_setting(kind, changed_paths) {
         return format!(
-            "Do not roll out {key}: {why}. In the cluster file, set it to the value that the cluster has. Then render, and \
+            "Do not roll out {key}: {reason}. In the cluster file, set it to the value that the cluster has. Then render, and \
              deliver the new bundles."
         );
     }
@@ -31,6 +33,7 @@ pub fn rollout_advice(kind: &str, bundle_document: &Json, changed_paths: &[Strin
 
 /// Finds a changed setting that cannot be changed once a node has joined.
 fn find_immutable_setting(kind: &str, changed_paths: &[String]) -> Option<&'static ImmutableSetting> {
+    // Immutable settings are looked up by their key in the cluster file.
     let section = if kind == "KubeletConfiguration" {
         "kubeletConfiguration"
     } else {

@@ -33,11 +33,11 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let has_joined = facts.expected.has_joined();
 
     let mut problems = Vec::new();
-    for difference in facts.drifted_files()? {
-        if !is_ignored(difference, has_joined) {
+    for drifted_file in facts.drifted_files()? {
+        if !is_ignored(drifted_file, has_joined) {
             let summary = "the host's files differ from the bundle";
-            let verdict = Verdict::fail_or_warn(is_failure(difference, has_joined), summary, CHECK.fix);
-            problems.push(verdict.with_evidence(describe(difference)));
+            let verdict = Verdict::fail_or_warn(is_failure(drifted_file, has_joined), summary, CHECK.fix);
+            problems.push(verdict.with_evidence(describe(drifted_file)));
         }
     }
 
@@ -46,7 +46,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Whether a difference is normal, or is left to the pki checks.
-fn is_ignored(DriftedFile { file, drift: deviation }: &DriftedFile, has_joined: bool) -> bool {
+fn is_ignored(DriftedFile { file, drift }: &DriftedFile, has_joined: bool) -> bool {
     let path = file.path.as_str();
     // Calico writes its own CNI config once it runs.
     if has_joined && path == CALICO_CNI {
@@ -55,7 +55,7 @@ fn is_ignored(DriftedFile { file, drift: deviation }: &DriftedFile, has_joined: 
 
     let is_leaf_certificate_or_key = matches!(file.kind, FileKind::Certificate | FileKind::Key);
     let is_ca_key = file.kind == FileKind::Authority && path.ends_with("ca.key");
-    match deviation {
+    match drift {
         Drift::Missing => false,
         Drift::Content => is_leaf_certificate_or_key,
         Drift::Mode(_) => is_leaf_certificate_or_key || is_ca_key,
@@ -63,21 +63,23 @@ fn is_ignored(DriftedFile { file, drift: deviation }: &DriftedFile, has_joined: 
 }
 
 /// Whether a difference is a failure, and not only a warning.
-fn is_failure(DriftedFile { file, drift: deviation }: &DriftedFile, has_joined: bool) -> bool {
-    !matches!(deviation, Drift::Mode(_)) && is_essential(file, has_joined)
+fn is_failure(DriftedFile { file, drift }: &DriftedFile, has_joined: bool) -> bool {
+    !matches!(drift, Drift::Mode(_)) && is_essential(file, has_joined)
 }
 
+/// Whether a missing or changed `file` is a failure: the node cannot work without it, and no other check covers it.
 fn is_essential(file: &ManifestEntry, has_joined: bool) -> bool {
     let path = file.path.as_str();
+    // A `Block` is joinwright's marked section in a shared file, such as /etc/hosts.
     let is_checked_elsewhere = file.kind == FileKind::Block || CHECKED_ELSEWHERE.contains(&path);
     let was_only_for_join = has_joined && NEEDED_TO_JOIN.contains(&path);
     let is_only_for_pulls = NEEDED_TO_PULL.iter().any(|parent| file.path.is_within(parent));
     !(is_checked_elsewhere || was_only_for_join || is_only_for_pulls)
 }
 
-fn describe(DriftedFile { file, drift: deviation }: &DriftedFile) -> String {
+fn describe(DriftedFile { file, drift }: &DriftedFile) -> String {
     let path = file.path.as_str();
-    match deviation {
+    match drift {
         Drift::Missing if file.kind == FileKind::Block => format!("{path} lacks joinwright's block"),
         Drift::Missing => format!("{path} is missing"),
         Drift::Content => format!("{path} differs"),

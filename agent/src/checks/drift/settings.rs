@@ -1,4 +1,5 @@
-//! Compares kubeadm's settings in the bundle with those in the cluster, and those with this host's static pods.
+//! Compares kubeadm's settings in the bundle with the cluster's ConfigMaps. Also checks that this host's static pods
+//! have the flags that the ConfigMaps set.
 
 use joinwright_model::names::Role;
 use joinwright_model::net::Endpoint;
@@ -96,8 +97,8 @@ fn check_document(expected: &Expected, bundle_document: &Json, live_document: &J
 
 /// Whether the cluster's endpoint means the same as the bundle's, even if it is written differently.
 ///
-/// A cluster that joinwright did not create may leave out the port. With one control plane it may leave out the whole
-/// endpoint, which is then that control plane's address.
+/// A cluster that joinwright did not create may leave out the port. If it has only one control plane, it may also leave
+/// out the whole endpoint, and use that control plane's address.
 fn has_equivalent_endpoint(expected: &Expected, live_config: &Json) -> bool {
     let live_endpoint = match live_config[ENDPOINT_KEY].as_str() {
         Some(text) if !text.is_empty() => text.parse().ok(),

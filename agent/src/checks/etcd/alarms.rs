@@ -24,8 +24,8 @@ pub const CHECK: Check = Check {
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
-    // Alarms are cluster-wide, and a member that is cut off from the leader may still report one that has been cleared.
-    // So such a member counts only if no member has a leader.
+    // Alarms are cluster-wide, but a member that is cut off from the leader may still report an alarm that has been
+    // cleared. So ignore the members without a leader, unless that is all of them.
     let any_has_leader = endpoints.iter().any(|(_, status)| status.has_leader);
     let alarm_lists: Vec<_> = endpoints
         .iter()

@@ -14,21 +14,23 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd's leader rarely changes",
-    why: "Each election stalls writes. A high raft term only shows that there were many elections at some time, so this \
-          check uses their rate. It warns if a member has seen five or more leader changes since it started, at an average \
-          of at least one every two hours. When the checks run repeatedly, as in the service, it also warns if the term \
-          rises by four within 15 minutes, and passes after 15 minutes without an election. The API server's log lines \
-          about `passthrough` and `pick_first` are routine, and do not indicate elections.",
+    why: "Each election stalls writes. A high raft term only shows that there were many elections at some time, so \
+          this check uses their rate. It warns if a member has seen five or more leader changes since it started, at \
+          an average of at least one every two hours. When the checks run repeatedly, as in the agent's service, it \
+          also watches the term. A rise of four within 15 minutes is a warning. After 15 minutes without an election \
+          the check passes, whatever happened earlier. The API server's log lines about `passthrough` and `pick_first` \
+          are routine, and do not indicate elections.",
     fix: "The usual causes are a slow disk (etcd.fsync), a long round trip (etcd.round-trip), too little CPU, and an \
           election timeout that is too short for these.",
     preconditions: &[Precondition::Etcd],
     evaluate: |facts| skip_until_etcd_starts(facts, evaluate),
 };
 
-/// The rise of the raft term within `WINDOW` at which the check warns. A rolling restart of three members stays below.
+/// The check warns if the raft term rises this much within `TERM_WINDOW`. A rolling restart of three members causes a
+/// smaller rise.
 const WARN_AT_TERM_RISE: u64 = 4;
-/// The number of leader changes since a member's start from which their rate counts. A rolling restart of three
-/// members stays below.
+/// The check ignores the rate of leader changes until a member has seen this many. A rolling restart of three members
+/// causes fewer.
 const MIN_LEADER_CHANGES: f64 = 5.0;
 /// The check warns if the leader changes at least this often, on average.
 const WARN_AT_MEAN_INTERVAL: Duration = Duration::from_secs(2 * 3600);
@@ -36,7 +38,8 @@ const WARN_AT_MEAN_INTERVAL: Duration = Duration::from_secs(2 * 3600);
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let endpoints = facts.etcd_endpoint_statuses()?;
 
-    // What this process has observed over its runs of the checks is more recent than the members' own counters.
+    // Look first at how the raft term has risen over this process's runs of the checks. That shows the present state,
+    // whereas a member's counter covers its whole uptime.
     let rise = facts.etcd_term_rise()?;
     let rise_text = format!(
         "the raft term has risen by {} in {}",
@@ -58,7 +61,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
                 let line = format!(
                     "{} has seen {} in {}",
                     describe_endpoint(url, status),
-                    pluralise(changes.number as usize, "new leader"),
+                    pluralise(changes.count as usize, "new leader"),
                     format_roughly(changes.uptime)
                 );
                 if changes.are_frequent() {
@@ -85,7 +88,7 @@ fn frequent_elections(evidence: String) -> Verdict {
 
 /// The leader changes that one member has seen since it started.
 struct LeaderChanges {
-    number: f64,
+    count: f64,
     uptime: Duration,
 }
 
@@ -99,13 +102,13 @@ impl LeaderChanges {
             )));
         };
         // The counter includes the first leader that the member saw, which was no change.
-        let number = (leaders_seen - 1.0).max(0.0);
-        Ok(Self { number, uptime })
+        let count = (leaders_seen - 1.0).max(0.0);
+        Ok(Self { count, uptime })
     }
 
     fn are_frequent(&self) -> bool {
-        self.number >= MIN_LEADER_CHANGES
-            && self.uptime.as_secs_f64() / self.number <= WARN_AT_MEAN_INTERVAL.as_secs_f64()
+        self.count >= MIN_LEADER_CHANGES
+            && self.uptime.as_secs_f64() / self.count <= WARN_AT_MEAN_INTERVAL.as_secs_f64()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Checks that the etcd endpoints with which the API server and Calico are configured match etcd's members.
+//! Checks that the API server and Calico are configured with the endpoints of etcd's current members.
 
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
@@ -18,9 +18,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Slow,
     title: "The API server and Calico list etcd's current members",
-    why: "Each has its own list of etcd endpoints, which nothing updates when members are added or removed. A client whose \
-          list is incomplete can lose its connection while etcd still has a quorum. With stacked etcd, it is correct for \
-          an API server to list only the member on its own host.",
+    why: "Each of these clients has its own list of etcd endpoints, which nothing updates when members are added or \
+          removed. A client whose list is incomplete can lose its connection while etcd still has a quorum. With \
+          stacked etcd, it is correct for an API server to list only the member on its own host.",
     fix: "Edit the line that the finding names. For the API server, also edit the kubeadm-config ConfigMap, because \
           `kubeadm upgrade` writes the manifest again from it.",
     preconditions: &[Precondition::Etcd],
@@ -110,7 +110,8 @@ fn advice_for_client(expected: &Expected, client: &EtcdClient, voters: &[&Member
             .iter()
             .any(|member| voter.has_client_url(&member.client_url))
     };
-    // In this case kubeadm can write the correct list into the manifest, from the bundle's settings.
+    // If the client is the API server's static pod and the bundle has every voter, kubeadm can write the correct list
+    // into the manifest.
     if client.place.path.starts_with(MANIFESTS_DIR)
         && voters.iter().all(is_in_bundle)
         && expected.etcd.mode == EtcdMode::Systemd
@@ -131,8 +132,8 @@ struct MemberMatcher<'a> {
 }
 
 impl MemberMatcher<'_> {
-    /// The member that advertises `url`, or else the one that answered there. Failing both, a loopback URL is taken to
-    /// be this host's member.
+    /// Finds the member at `url`. It tries, in order: the member that advertises the URL, the member that answered
+    /// there, and for a loopback URL this host's member.
     fn member_at(&self, url: &EtcdUrl) -> Option<Id> {
         if let Some(member) = self.cluster.members().find(|member| member.has_client_url(url)) {
             return Some(member.id);
@@ -151,7 +152,8 @@ impl MemberMatcher<'_> {
         }
     }
 
-    /// Whether `urls` can be compared with the members. They cannot if either side uses other names for the same hosts.
+    /// Whether `urls` can be compared with the members. That is impossible if the client and etcd may use different
+    /// names or addresses for the same host.
     fn can_compare(&self, urls: &[EtcdUrl]) -> bool {
         if urls.iter().any(|url| self.may_be_alias(url)) {
             return false;
@@ -164,8 +166,8 @@ impl MemberMatcher<'_> {
         !members_use_dns_names || urls.iter().all(|url| self.member_at(url).is_some())
     }
 
-    /// Whether `url` may stand for any member, or for a load balancer in front of all of them. No member advertises
-    /// such a URL, and it is either a DNS name or an address at which a member answered.
+    /// Whether `url` may be another name for a member, or a load balancer in front of the members. No member advertises
+    /// such a URL. It is a DNS name, or an address at which a member answered.
     fn may_be_alias(&self, url: &EtcdUrl) -> bool {
         let is_dns_name = url.endpoint.address().is_none();
         (is_dns_name || self.member_at(url).is_some())

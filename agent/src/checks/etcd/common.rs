@@ -43,8 +43,8 @@ fn is_down(reply: &EndpointReply) -> bool {
     )
 }
 
-/// The cluster's status, or `None` if no endpoint lists the members. It is still an error if no endpoint answers, or
-/// if they belong to different clusters.
+/// The cluster's status, or `None` if no endpoint lists the members. Returns an error if no endpoint answers, or if the
+/// endpoints belong to different clusters.
 pub fn cluster_status_if_listed(facts: &Facts) -> Fact<Option<ClusterStatus>> {
     match ClusterStatus::from_replies(facts.etcd_replies()?) {
         Ok(cluster) => Ok(Some(cluster)),
@@ -72,5 +72,6 @@ pub fn require_metrics<'a>(url: &EtcdUrl, status: &'a EndpointStatus) -> Fact<&'
 
 /// Formats a time that is given in seconds as milliseconds, with at most one decimal.
 pub fn format_as_ms(seconds: f64) -> String {
-    format!("{} ms", (seconds * 10_000.0).round() / 10.0)
+    let tenths_of_ms = (seconds * 10_000.0).round();
+    format!("{} ms", tenths_of_ms / 10.0)
 }

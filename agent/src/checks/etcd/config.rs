@@ -54,7 +54,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(pass.or_worst_of(problems))
 }
 
-/// Converts a problem that the audit of etcd's settings found.
+/// Converts a problem that `audit` found in etcd's settings into a verdict.
 fn to_verdict(problem: ConfigProblem) -> Verdict {
     let evidence = problem.locations.iter().map(|location| format!("see {location}"));
     Verdict::problem(problem.status, problem.summary, problem.advice).with_evidence_lines(evidence)
@@ -66,9 +66,9 @@ fn flags_that_differ_from_bundle(expected: &Expected, etcd: &LocalMember) -> Vec
     };
 
     let mut flags = Vec::new();
-    if let Some(folders) = etcd.data_dirs()
+    if let Some(dirs) = etcd.data_dirs()
         && let Some(bundle_dir) = &expected.etcd.data_dir
-        && bundle_dir.as_str() != folders.data
+        && bundle_dir.as_str() != dirs.data
     {
         flags.push("data-dir");
     }
@@ -104,8 +104,8 @@ fn check_data_is_on_host(etcd: &LocalMember) -> Option<Verdict> {
     Some(Verdict::fail(summary, "Mount a hostPath volume at etcd's data directory.").with_evidence(evidence))
 }
 
-/// Finds the override of `initial-cluster` that `etcd join` leaves behind. It lists only this member, so that
-/// an etcd which has lost its data does not start.
+/// Reports a member without data that still has the `initial-cluster` which `joinwright-agent etcd join` leaves behind.
+/// That value lists only this member, on purpose: it keeps an etcd that has lost its data from starting.
 fn check_join_override(etcd: &LocalMember) -> Option<Verdict> {
     let initial_cluster = etcd.config.get("initial-cluster")?;
     let lists_one_member = !initial_cluster.text.contains(',');

@@ -21,8 +21,10 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-/// The types of network and shared file systems, apart from FUSE.
+/// The types of network and shared file systems. FUSE is matched separately, by its prefix.
 const REMOTE_FILE_SYSTEMS: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "vboxsf"];
+
+const GROUP_OR_OTHERS_ACCESS: u32 = 0o077;
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     if facts.expected.etcd.data_dir.is_none() {
@@ -68,7 +70,7 @@ fn check_storage(data_dir: &str, storage: &DataDirStorage) -> Vec<Verdict> {
             .push(Verdict::fail(summary, format!("Run `chown -R {user}: {data_dir}`.")).with_evidence_lines(evidence));
     }
     if let Some(mode) = storage.mode
-        && mode & 0o077 != 0
+        && mode & GROUP_OR_OTHERS_ACCESS != 0
     {
         problems.push(Verdict::warn(
             format!("{data_dir} has mode {mode:04o}, although it holds every Secret of the cluster"),
@@ -101,7 +103,7 @@ fn check_file_system(data_dir: &str, mount: &Mount) -> Option<Verdict> {
     Some(verdict.with_evidence(format!("the mount point is {}", mount.mount_point)))
 }
 
-/// Finds this member's data in another directory than the one that the bundle names.
+/// Reports this member's data if it is in a directory other than the one that the bundle names.
 fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
     let DataLocation {
         folder: old_dir,
@@ -138,8 +140,8 @@ fn check_data_in_other_dir(facts: &Facts) -> Option<Verdict> {
     )))
 }
 
-/// Checks that the data is that of a current member of the running cluster. Without a quorum that cannot be decided;
-/// other checks report the lost quorum.
+/// Checks that the data belongs to a current member of the running cluster. That cannot be decided without a quorum,
+/// and other checks report a lost quorum.
 fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
     let data = facts.etcd_data().ok()?;
     let cluster = facts.etcd_cluster_status().ok()?;
@@ -163,7 +165,8 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
         return None;
     }
 
-    // A removed member is never ahead of the cluster that removed it.
+    // A removed member is never ahead of the cluster that removed it. So if this data is ahead, the running cluster has
+    // lost data, and this copy must be kept.
     let is_ahead = facts
         .etcd_min_raft_index()
         .is_ok_and(|index| *index > cluster.committed_index());
@@ -181,7 +184,7 @@ fn check_data_belongs_to_cluster(facts: &Facts) -> Option<Verdict> {
     )))
 }
 
-/// The failure for data with which this host cannot be a member of the running cluster.
+/// The failure for data that keeps this host out of the running cluster.
 fn unusable_data(summary: String) -> Verdict {
     let advice = "If etcd runs under systemd, run `joinwright-agent etcd join` on this host, which stops etcd and moves the \
                   data aside. For a stacked member, run `kubeadm reset` on this host, and then join it again.";

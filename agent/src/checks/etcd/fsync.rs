@@ -9,13 +9,13 @@ use crate::etcd::endpoint_status::EndpointStatus;
 pub const CHECK: Check = Check {
     id: "etcd.fsync",
     gates: Gate::FROM_KUBEADM,
-    // Before the join it writes to the disk, which the service's sandbox forbids.
+    // Before the join the check writes to the disk, which the sandbox of the agent's service forbids.
     schedule: Schedule::FrequentOnceJoined,
     title: "The disk syncs etcd's write-ahead log fast enough",
-    why: "Every write waits for an fsync, and a leader that waits misses its heartbeats. etcd recommends that 99% of syncs \
-          take under 10 ms. This check warns above 16 ms, which is the next bucket of etcd's own histogram. That histogram \
-          covers the time since each member started. Before this host's member first starts, the check times up to 100 \
-          small writes to an unnamed temporary file, for at most a second.",
+    why: "Every write waits for an fsync, and a leader that waits misses its heartbeats. etcd recommends that 99% of \
+          syncs take under 10 ms. This check warns above 16 ms, because etcd's own histogram has no bucket boundary at \
+          10 ms. That histogram covers the time since each member started. Before this host's member first starts, the \
+          check times up to 100 small writes to an unnamed temporary file, for at most a second.",
     fix: "Give etcd an SSD of its own, or a cloud volume with more IOPS.",
     preconditions: &[Precondition::Etcd],
     evaluate,
@@ -23,7 +23,7 @@ pub const CHECK: Check = Check {
 
 /// A sync that takes longer than this is slow.
 const SLOW_SYNC_SECONDS: f64 = 0.016;
-/// Fewer slow syncs cause no warning. Among few samples, a single one would already be more than 1%.
+/// The number of slow syncs that a warning needs. Without a minimum, one slow sync among a few would exceed 1%.
 const MIN_SLOW_SYNCS: f64 = 3.0;
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
@@ -35,7 +35,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
     let local_disk = check_local_disk(facts).map_err(|error| FactError::blocked_by("etcd.data-dir", error.reason))?;
 
-    // Only results that have advice count as problems. So it does not matter if the other members cannot be reached.
+    // A verdict has advice if it found a slow disk. One that is only `unknown`, as when the other members cannot be
+    // reached, has none and is ignored.
     let mut problems = Vec::new();
     if let Ok(other_members) = check_running_members(facts)
         && other_members.advice.is_some()
@@ -67,7 +68,7 @@ fn check_local_disk(facts: &Facts) -> Fact<Verdict> {
         format_as_ms(longest)
     );
 
-    // A very slow disk completes fewer than `MIN_SLOW_SYNCS` syncs in the time that is allowed.
+    // Also warn if every sync was slow: a very slow disk completes fewer than `MIN_SLOW_SYNCS` before the test ends.
     if slow_syncs as f64 >= MIN_SLOW_SYNCS.min(times.len() as f64) {
         Ok(slow_disk(measurement))
     } else {

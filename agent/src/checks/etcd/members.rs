@@ -16,10 +16,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd's members match the bundle, and all have started",
-    why: "Deleting a Node does not remove its etcd member, and the dead member still counts towards the size of the quorum. \
-          When the host comes back without its data, kubeadm waits two minutes and then reports an error about the host's \
-          own address. A leftover learner blocks every join. etcd also keeps a member's first peer URL, even if the \
-          member's config changes.",
+    why: "Deleting a Node does not remove its etcd member, and the dead member still counts towards the size of the \
+          quorum. When the member's host comes back without its data, kubeadm waits two minutes and then reports an \
+          error about the host's own address. A leftover learner blocks every join. etcd also keeps a member's first \
+          peer URL, even if the member's config changes.",
     fix: "`joinwright-agent etcd repair` removes a member whose data is provably gone, and `joinwright-agent etcd remove` \
           removes any member. Then join the host again: with `joinwright-agent etcd join` if etcd runs under systemd, or \
           with kubeadm if it is stacked.",
@@ -46,8 +46,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
-/// Finds a member that etcd lists at this host's address, although the host does not have its data, as after a
-/// reinstall.
+/// Reports a member that etcd still lists at this host's address, although the host has lost that member's data. This
+/// happens after a reinstall.
 fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> Fact<Option<Verdict>> {
     let stopped_local_member = cluster.member_statuses.iter().find(|status| {
         is_at_this_host(facts, &status.member) && status.member.has_started() && status.endpoint_status().is_none()
@@ -85,7 +85,8 @@ fn check_stale_local_member(facts: &Facts, cluster: &ClusterStatus) -> Fact<Opti
     Ok(Some(Verdict::fail(summary, advice).with_evidence(evidence)))
 }
 
-/// Whether the member's peer URL is this host's: by the bundle, or without one by the host's addresses.
+/// Whether the member's peer URL is this host's. The bundle says which URL that is. Without a bundle, the URL is
+/// compared with the host's addresses.
 fn is_at_this_host(facts: &Facts, member: &Member) -> bool {
     match facts.expected.plan() {
         Some(plan) => plan
@@ -118,7 +119,8 @@ fn check_local_peer_url(facts: &Facts, cluster: &ClusterStatus) -> Option<Verdic
     Some(peer_url_differs(member, "its config", &configured.text).with_evidence(evidence))
 }
 
-/// The failure for a member whose stored peer URL is not `wanted_url`, which comes from `source`.
+/// The failure for a member whose stored peer URL is not `wanted_url`. `source` says where that URL comes from, such as
+/// "the bundle".
 fn peer_url_differs(member: &Member, source: &str, wanted_url: impl Display) -> Verdict {
     let label = member.label();
     let id = member.id;
@@ -176,7 +178,7 @@ fn check_bundle_member(expected: &Expected, bundle_member: &EtcdMember, cluster:
 fn check_listed_member(member: &Member, bundle_members: &[EtcdMember]) -> Option<Verdict> {
     let label = member.label_with_urls();
     let remove_command = format!("`joinwright-agent etcd remove {}`", member.id);
-    // The list is empty without a bundle, and for an external etcd. Then there is nothing to compare with.
+    // `bundle_members` is empty without a bundle, and for an external etcd. Then every member counts as expected.
     let is_expected = bundle_members.is_empty()
         || bundle_members
             .iter()

@@ -34,6 +34,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         let unknown = Verdict::from(FactError::new(format!(
             "{prefix}no endpoint lists the members, so it is not known how many may fail"
         )));
+        // Add it to the problems too, so that a failed read does not hide it.
         problems.push(unknown.clone());
         return Ok(unknown.or_worst_of(problems));
     };
@@ -66,7 +67,8 @@ fn check_linearizable_read(url: &EtcdUrl, status: &EndpointStatus) -> Option<Ver
     Some(verdict)
 }
 
-/// Whether a voter is known not to be part of the quorum. A started member that this host did not query may be fine.
+/// Whether a voting member is known to be outside the quorum. A member that has started, but that this host did not
+/// query, may be healthy and so does not count.
 fn is_known_to_be_missing(voter: &MemberStatus) -> bool {
     let was_queried = voter.reply.is_some();
     !voter.is_live_voter() && (was_queried || !voter.member.has_started())

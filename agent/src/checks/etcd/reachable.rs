@@ -1,4 +1,4 @@
-//! Checks that every etcd endpoint answers this host, and advises by the kind of error if one does not.
+//! Checks that every etcd endpoint answers this host. For an endpoint that does not, the advice depends on the error.
 
 use joinwright_model::names::EtcdMode;
 use joinwright_model::net::EtcdUrl;
@@ -17,9 +17,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "Every etcd endpoint answers, over mutual TLS",
-    why: "The API server keeps working with one dead member, so the first sign is the outage when a second one fails. This \
-          check requests each endpoint's status, with this host's client certificate. It ignores a member that is in the \
-          bundle but has not joined yet.",
+    why: "The API server keeps working with one dead member, so nobody notices until a second member fails and causes \
+          an outage. This check requests each endpoint's status, with this host's client certificate. It ignores a \
+          member that is in the bundle but has not joined yet.",
     fix: "On the member that the finding names, read `journalctl -u etcd`, or the log of the etcd pod. A member serves \
           clients only once it has a quorum, so start the initial members together.",
     preconditions: &[Precondition::Etcd],
@@ -37,7 +37,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
             problems.push(gateway_problem(&reply.url, error));
         }
     }
-    // The check passes only if each endpoint that failed is a member that has yet to join.
+    // This evidence is shown only on a pass. Then each endpoint that failed is a member that has yet to join.
     let mut pass_evidence = Vec::new();
     for reply in replies {
         if let Err(error) = &reply.status {
@@ -152,8 +152,10 @@ fn find_listed_member<'a>(
     }
 }
 
-/// Whether the connection failed for a reason that etcd.members reports: the bundle's member has yet to join, or it is
-/// this host's member and the host does not have its data. The caller must have etcd's list of members.
+/// Whether the connection failed for a reason that the check etcd.members reports. There are two: the bundle's member
+/// has yet to join, or the member is this host's and the host does not have its data.
+///
+/// Call this only if etcd's list of members is known, since a member that is not listed counts as not joined.
 fn is_left_to_members_check(facts: &Facts, endpoint: &FailedEndpoint<'_>) -> bool {
     if endpoint.bundle_member.is_none() || !matches!(endpoint.error, RequestError::Connection(_)) {
         return false;

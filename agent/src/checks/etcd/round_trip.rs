@@ -18,6 +18,7 @@ pub const CHECK: Check = Check {
 };
 
 const DEFAULT_HEARTBEAT_MS: u64 = 100;
+const MEDIAN: f64 = 0.5;
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let cluster = facts.etcd_cluster_status()?;
@@ -40,8 +41,10 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
             }
         };
         for (target_id, histogram) in &metrics.round_trips {
+            // The metrics may still have the histogram of a member that was removed.
             let is_current_member = cluster.find_by_id(*target_id).is_some();
-            if is_current_member && let Some((median_lower_bound, median_upper_bound)) = histogram.quantile_bounds(0.5)
+            if is_current_member
+                && let Some((median_lower_bound, median_upper_bound)) = histogram.quantile_bounds(MEDIAN)
             {
                 medians.push(median_upper_bound);
                 if median_lower_bound >= heartbeat_seconds {

@@ -20,7 +20,7 @@ pub const CHECK: Check = Check {
 };
 
 /// How late a snapshot may be, since a large one takes time to write.
-const GRACE_PERIOD: Duration = Duration::from_secs(15 * 60);
+const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Some(settings) = &facts.expected.etcd.snapshots else {
@@ -48,7 +48,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
 fn check_overdue(facts: &Facts, settings: &Snapshots) -> Fact<Option<Verdict>> {
     let time_without_snapshot = *facts.time_without_snapshot()?;
-    if time_without_snapshot <= Duration::from_secs(settings.interval_seconds) + GRACE_PERIOD {
+    if time_without_snapshot <= Duration::from_secs(settings.interval_seconds) + MAX_DELAY {
         return Ok(None);
     }
     let whole_minutes = Duration::from_secs(time_without_snapshot.as_secs() / 60 * 60);

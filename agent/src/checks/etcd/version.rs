@@ -15,7 +15,7 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_KUBEADM,
     schedule: Schedule::Frequent,
     title: "etcd is new enough for kubeadm, and all members run the same minor version",
-    why: "`kubeadm init` and `kubeadm upgrade` require a minimum version of an etcd that they do not run themselves, and \
+    why: "`kubeadm init` and `kubeadm upgrade` require a minimum etcd version unless etcd is stacked, and \
           distributions ship older versions. Members may differ by one minor version, and only during an upgrade.",
     fix: "Upgrade etcd, one minor version and one member at a time.",
     preconditions: &[Precondition::Etcd],

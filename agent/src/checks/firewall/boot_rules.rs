@@ -1,4 +1,5 @@
-//! The firewall rules for the next boot, for checks that still evaluate the live rules if these cannot be read.
+//! Reads the firewall rules that the host will load at its next boot. A failure to read them is kept as a value, so
+//! that a check can still evaluate the live rules.
 
 use crate::checks::prelude::*;
 use crate::firewall::rules::ruleset::Ruleset;
@@ -7,7 +8,8 @@ use crate::firewall::rules::ruleset::Ruleset;
 pub enum BootRules<'a> {
     Read(&'a Ruleset),
     Unreadable(FactError),
-    /// The agent's service cannot read them on this host. That is no problem: `check` evaluates them.
+    /// The sandbox of the agent's service keeps it from reading them on this host. That is not reported as a problem,
+    /// because the command `joinwright-agent check` can read them.
     Skipped,
 }
 

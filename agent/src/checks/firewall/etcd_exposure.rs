@@ -26,7 +26,7 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-/// A port that no service uses, so that only a host which filters nothing lets it in from everywhere.
+/// A port that no service uses. If it is open to outsiders too, the host does not filter by port.
 const UNUSED_PORT: u16 = 4;
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
@@ -49,10 +49,10 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let mut problems = Vec::new();
     if let EtcdExposure::Open { ports, clients } = &live_exposure {
         let verb = if ports.len() == 1 { "is" } else { "are" };
-        let summary = format!("{} {verb} open to {clients}", name_ports(ports));
+        let summary = format!("{} {verb} open to {clients}", describe_ports(ports));
         problems.push(Verdict::warn(summary, CHECK.fix));
     } else if let EtcdExposure::Open { ports, clients } = &boot_exposure {
-        let summary = format!("after a reboot, {} will be open to {clients}", name_ports(ports));
+        let summary = format!("after a reboot, {} will be open to {clients}", describe_ports(ports));
         problems.push(Verdict::warn(summary, CHECK.fix));
     }
     problems.extend(boot_rules.into_problem());
@@ -65,7 +65,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(verdict.or_worst_of(problems))
 }
 
-fn name_ports(ports: &[u16]) -> String {
+fn describe_ports(ports: &[u16]) -> String {
     let noun = if ports.len() == 1 { "port" } else { "ports" };
     format!("etcd's {noun} {}", join(ports, " and "))
 }
@@ -94,7 +94,7 @@ struct OutsideClients<'a> {
 impl<'a> OutsideClients<'a> {
     fn new(facts: &'a Facts, node_address: IpAddr) -> Fact<Self> {
         let links = facts.links()?;
-        let Some(local) = links.find_address(node_address) else {
+        let Some(assigned) = links.find_address(node_address) else {
             let reason = format!("this host does not have the address {node_address}");
             return Err(FactError::blocked_by("identity.address", reason));
         };
@@ -106,27 +106,28 @@ impl<'a> OutsideClients<'a> {
         Ok(Self {
             addresses: builder.external_addresses(family).difference(&cluster_addresses),
             node_address,
-            node_interface: &local.interface,
+            node_interface: &assigned.interface,
             builder,
         })
     }
 
     fn find_exposure(&self, ruleset: &Ruleset) -> Fact<EtcdExposure> {
-        let reach_client_port = self.allowed_to_connect(ruleset, ETCD_CLIENT)?;
-        let reach_peer_port = self.allowed_to_connect(ruleset, ETCD_PEER)?;
-        let reach_unused_port = self.allowed_to_connect(ruleset, UNUSED_PORT)?;
+        let allowed_on_client_port = self.allowed_to_connect(ruleset, ETCD_CLIENT)?;
+        let allowed_on_peer_port = self.allowed_to_connect(ruleset, ETCD_PEER)?;
+        let allowed_on_unused_port = self.allowed_to_connect(ruleset, UNUSED_PORT)?;
 
-        // Banning a few addresses from every port does not count as filtering.
-        let treats_ports_alike = reach_client_port == reach_unused_port && reach_peer_port == reach_unused_port;
-        if treats_ports_alike && self.is_majority(&reach_unused_port) {
+        // A host that only blocks a few addresses, on every port, still counts as unfiltered.
+        let treats_ports_alike =
+            allowed_on_client_port == allowed_on_unused_port && allowed_on_peer_port == allowed_on_unused_port;
+        if treats_ports_alike && self.is_majority(&allowed_on_unused_port) {
             return Ok(EtcdExposure::Unfiltered);
         }
 
-        let reach_etcd = reach_client_port.union(&reach_peer_port);
-        let Some(&(lowest_address, _)) = reach_etcd.spans().first() else {
+        let allowed_on_either_port = allowed_on_client_port.union(&allowed_on_peer_port);
+        let Some(&(lowest_address, _)) = allowed_on_either_port.spans().first() else {
             return Ok(EtcdExposure::Closed);
         };
-        let clients = if self.is_majority(&reach_etcd) {
+        let clients = if self.is_majority(&allowed_on_either_port) {
             "everyone".to_owned()
         } else {
             let example = ranges::number_to_address(lowest_address, self.node_address.family());
@@ -134,10 +135,10 @@ impl<'a> OutsideClients<'a> {
         };
 
         let mut ports = Vec::new();
-        if !reach_client_port.is_empty() {
+        if !allowed_on_client_port.is_empty() {
             ports.push(ETCD_CLIENT);
         }
-        if !reach_peer_port.is_empty() {
+        if !allowed_on_peer_port.is_empty() {
             ports.push(ETCD_PEER);
         }
         Ok(EtcdExposure::Open { ports, clients })
@@ -145,10 +146,11 @@ impl<'a> OutsideClients<'a> {
 
     /// The outside addresses that `ruleset` certainly lets connect to a TCP port of this node.
     fn allowed_to_connect(&self, ruleset: &Ruleset, port: u16) -> Fact<Ranges> {
+        let port_range = (port, port);
         let flow = self.builder.build_flow(
             Direction::In,
             self.node_address.family(),
-            (TCP, Some((port, port))),
+            (TCP, Some(port_range)),
             FlowEnd::behind(self.node_interface, self.addresses.clone()),
             FlowEnd::local([self.node_address]),
         );

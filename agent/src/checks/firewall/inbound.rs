@@ -9,12 +9,12 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The host's firewall lets the cluster in, now and after a reboot",
-    why: "For each port that the node's roles use, the check evaluates the packets from every address that needs it, \
-          and the replies, against every table and chain of nftables, iptables-nft and iptables-legacy. An accept in \
-          one table does not undo a drop in another. It does the same with the rules that firewalld, ufw, \
-          nftables.service and saved iptables files will load at boot. Without a bundle the other nodes are not known, \
-          so a port fails only if it is closed to everyone. The check warns if a rule that `apply` added comes before \
-          a ban, and so lets the banned address in.",
+    why: "For each port that the node's roles use, the check works out whether the firewall lets in the hosts that \
+          need the port, and lets the replies out. It evaluates every table and chain of nftables, iptables-nft and \
+          iptables-legacy, because an accept in one table does not undo a drop in another. It also evaluates the rules \
+          that firewalld, ufw, nftables.service and saved iptables files will load at boot. Without a bundle the other \
+          nodes are not known, so a port fails only if it is closed to everyone. The check also warns if a rule that \
+          `apply` added lets in an address that a later rule bans.",
     fix: FIX,
     preconditions: &[],
     evaluate: |facts| check_required_traffic(facts, &[Direction::In, Direction::Loopback]),

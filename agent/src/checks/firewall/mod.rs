@@ -1,4 +1,4 @@
-//! The host's firewall rules, and whether other hosts' ports can be reached from it.
+//! Checks of the host's firewall rules, and of whether this host can reach the ports of other hosts.
 
 mod boot_rules;
 mod rules;

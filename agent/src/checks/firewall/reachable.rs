@@ -18,20 +18,20 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "The cluster's TCP ports can be reached from here",
     why: "A blocked port otherwise shows only minutes later, as a timeout somewhere else. The check connects to each \
-          TCP port that this node needs on another host, according to the port table. A refused connection counts as \
+          TCP port that this node needs on another host, as docs/ports.md lists them. A refused connection counts as \
           reachable, because the other host answered. No answer, or an ICMP error, means a firewall. A firewall that \
           answers with a TCP reset looks like a refused connection. Unlike peer.paths, the check needs no agent on the \
-          other host. A control plane tries up to 64 workers, and only warns about them, because no worker keeps it \
-          from joining. On a joined node, a blocked port on a control plane or etcd member that has not joined yet is \
-          only a warning, or `unknown` if the node cannot tell whether that host has joined. A host that answers on no \
-          port may be off, so `bootstrap` warns about it and goes on.",
+          other host. A control plane tries up to 64 workers, and only warns about them, because it can join without \
+          them. Once this node has joined, it only warns about a control plane or etcd member that has not. If it \
+          cannot tell whether that host has joined, the result is `unknown`. A host that answers on no port may be \
+          off, so `bootstrap` warns about it and goes on.",
     fix: "Open the port to this node's address, on the other host or in any firewall between the two. docs/ports.md \
           lists the ports.",
     preconditions: &[],
     evaluate,
 };
 
-/// The check that reports it if this host's own firewall blocks a connection.
+/// The id of the check that reports connections which this host's own firewall blocks.
 const OUTBOUND_CHECK: &str = "firewall.outbound";
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
@@ -58,7 +58,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         .or_worst_of(problems))
 }
 
-/// Before `kubeadm init`, a load balancer has no API server behind it, and may not answer. cluster.api warns of that.
+/// Whether `probe` got no answer from the API endpoint before `kubeadm init`. A load balancer has no API server behind
+/// it then, and may stay silent. The check cluster.api warns of that.
 fn is_silent_endpoint_before_init(facts: &Facts, probe: &PortProbe) -> bool {
     facts.expected.is_about_to_init()
         && probe.target == ProbeTarget::ApiEndpoint
@@ -86,7 +87,8 @@ fn host_has_rejected_port(probes: &[PortProbe], host: &str) -> bool {
         .any(|probe| probe.host == host && matches!(probe.reach, Reachability::Rejected(_)))
 }
 
-/// The problem that `probe` shows, if any, with what other facts say about its cause. `probes` are all the results.
+/// The problem that `probe` shows, if any, adjusted for what else is known about its cause. `probes` has the results
+/// for all ports.
 fn find_problem(facts: &Facts, probes: &[PortProbe], probe: &PortProbe) -> Option<Verdict> {
     let mut problem = problem_from_probes(probes, probe)?;
     problem.blocked_by = check_that_reports_cause(facts, probe);
@@ -102,7 +104,8 @@ fn find_problem(facts: &Facts, probes: &[PortProbe], probe: &PortProbe) -> Optio
 fn problem_from_probes(probes: &[PortProbe], probe: &PortProbe) -> Option<Verdict> {
     let host = &probe.host;
     let port = probe.address.port();
-    // A client moves on to the endpoint's next address. And cluster.api reports a virtual address that is not up.
+    // Two cases are no problem at the API endpoint. If another of its addresses answers, clients use that one. If it is
+    // a virtual IP that is not up, cluster.api reports that.
     if probe.target == ProbeTarget::ApiEndpoint && (probe.reach == Reachability::HostDown || host_answers(probes, host))
     {
         return None;
@@ -152,7 +155,8 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortPro
         return problem;
     }
     let Some(peer) = expected.find_node(&probe.host) else {
-        // It is a member of an external etcd. etcd.reachable decides whether one dead member matters.
+        // A host that is not in the bundle is a member of an external etcd. The check etcd.reachable decides whether
+        // one dead member matters.
         return problem.caused_by_peer_if(true);
     };
     let Some(probed_peer) = probed_peers(facts).iter().find(|probed| probed.peer.name == peer.name) else {
@@ -168,8 +172,8 @@ fn adjust_for_state_of_peer(facts: &Facts, probes: &[PortProbe], probe: &PortPro
         }
         Err(error) => {
             let is_agent_blocked = matches!(error, RequestError::Connection(reach) if reach.is_blocked());
-            // A worker cannot look up the peer's Node. It takes the peer to be possibly new only if the peer's agent is
-            // blocked too.
+            // A new peer keeps its ports closed until `apply` has run there. A control plane can look for the peer's
+            // Node. A worker cannot, so it assumes a new peer only if the port of the peer's agent is blocked too.
             if facts.peer_may_be_new(peer) && (expected.is_control_plane() || is_agent_blocked) {
                 problem.status = Status::Unknown;
                 return problem.caused_by_peer_if(true);

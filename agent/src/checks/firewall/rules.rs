@@ -1,4 +1,7 @@
 //! Finds the firewall rules that block required traffic, for the inbound, outbound and forward checks.
+//!
+//! It evaluates both the live rules and those that the host will load at its next boot. A "ban" is a rule that blocks
+//! packets because of the other host's address.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +16,15 @@ use crate::firewall::rules::flow::Direction;
 use crate::firewall::rules::packet_set::PacketSet;
 use crate::firewall::rules::ruleset::Ruleset;
 
+/// The `fix` text of all three checks.
 pub const FIX: &str = "`apply` allows the traffic for the cluster's addresses, in the firewall that the host uses, both \
                        live and for the next boot. It never overrides a rule that bans an address. docs/firewall.md says \
                        which rules it adds, and what it cannot open.";
 
 /// Starts a summary that is only about the rules for the next boot.
 const AFTER_REBOOT: &str = "after a reboot, ";
+/// A summary about the live rules has no prefix.
+const NO_PREFIX: &str = "";
 
 /// Checks the required traffic that goes in one of `directions`.
 pub fn check_required_traffic(facts: &Facts, directions: &[Direction]) -> Fact<Verdict> {
@@ -33,13 +39,13 @@ pub fn check_required_traffic(facts: &Facts, directions: &[Direction]) -> Fact<V
     let live_rules = facts.live_firewall_rules()?;
     let boot_rules = BootRules::read(facts)?;
 
-    let mut blocks = BlocksByRule::default();
+    let mut blocked_traffic = BlockedTrafficByRule::default();
     for traffic in &required {
-        blocks.add_blocks_of(facts, traffic, live_rules, boot_rules.ruleset())?;
+        blocked_traffic.add_rules_blocking(facts, traffic, live_rules, boot_rules.ruleset())?;
     }
-    let mut problems = blocks.to_problems(facts);
+    let mut problems = blocked_traffic.to_problems(facts);
 
-    let mut ban_warning = warn_of_bypassed_ban(facts, &required, live_rules, "")?;
+    let mut ban_warning = warn_of_bypassed_ban(facts, &required, live_rules, NO_PREFIX)?;
     if ban_warning.is_none()
         && let Some(ruleset) = boot_rules.ruleset()
     {
@@ -61,8 +67,8 @@ pub fn check_required_traffic(facts: &Facts, directions: &[Direction]) -> Fact<V
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum BlockedWhen {
     NowAndAfterReboot,
-    /// It is blocked now, and nothing is known about the next boot: no known unit loads any rules then, or the rules
-    /// were not read.
+    /// It is blocked now, and nothing is known about the next boot. Either the rules for the next boot were not read,
+    /// or no known systemd unit loads any.
     Now,
     /// It is blocked now, and the rules for the next boot allow it.
     OnlyNow,
@@ -73,6 +79,7 @@ enum BlockedWhen {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct ReportedRule {
     when: BlockedWhen,
+    /// False if the result depends on a rule whose effect is not known.
     is_certain: bool,
     /// Says how and by what the traffic is stopped, as in "dropped by ...".
     description: String,
@@ -81,10 +88,11 @@ struct ReportedRule {
 /// All the traffic that one rule blocks.
 #[derive(Default)]
 struct BlockedTraffic {
-    /// One description for each kind of traffic. If any kind is essential, the first one is.
+    /// One description for each kind of traffic. An essential kind comes first, if there is one.
     descriptions: Vec<String>,
-    /// Whether today's nodes need some of it for the cluster to work.
+    /// Whether the cluster's current nodes cannot work without some of this traffic.
     is_essential: bool,
+    /// Whether the rule is a ban.
     is_banned: bool,
 }
 
@@ -104,16 +112,18 @@ impl BlockedTraffic {
 
 /// The blocked traffic, grouped by the rule that blocks it.
 #[derive(Default)]
-struct BlocksByRule {
+struct BlockedTrafficByRule {
     /// The rules in the order in which they were found.
     rules: Vec<ReportedRule>,
     traffic: BTreeMap<ReportedRule, BlockedTraffic>,
 }
 
-impl BlocksByRule {
-    /// Adds the live rules that block `traffic`. It adds those for the next boot instead if there are no such live
-    /// rules, or if only the rules for the next boot block it for certain.
-    fn add_blocks_of(
+impl BlockedTrafficByRule {
+    /// Records the rules that block `traffic`.
+    ///
+    /// These are normally the live rules. The rules for the next boot are recorded instead in two cases: no live rule
+    /// blocks the traffic, or only the rules for the next boot block it for certain.
+    fn add_rules_blocking(
         &mut self,
         facts: &Facts,
         traffic: &RequiredTraffic,
@@ -184,7 +194,7 @@ fn has_any_rule(ruleset: &Ruleset) -> bool {
     chains.any(|chain| !chain.rules.is_empty())
 }
 
-/// Describes the blocking rule. If another rule, whose effect is not known, may let the packets past, it names that
+/// Describes the blocking rule. If a rule whose effect is not known may let the packets through, that rule is named
 /// too.
 fn describe_blocking_rule(ruleset: &Ruleset, blocking: &BlockingRule) -> String {
     let description = ruleset.describe_stop(&blocking.stop);
@@ -215,7 +225,7 @@ fn problem_for_rule(facts: &Facts, rule: &ReportedRule, blocked: &BlockedTraffic
         let prefix = if rule.when == BlockedWhen::OnlyAfterReboot {
             AFTER_REBOOT
         } else {
-            ""
+            NO_PREFIX
         };
         let summary = format!("{prefix}{subject} may be {stopped_by}");
         let advice = "Allow the cluster's traffic before that rule, or rely on the check peer.paths, which sends real \
@@ -249,7 +259,7 @@ fn advice_for(facts: &Facts, blocked: &BlockedTraffic) -> String {
     }
 }
 
-/// A warning for the first ban that has no effect because a rule of joinwright's accepts the packets before it.
+/// Warns of the first ban that has no effect because a rule that `apply` added accepts the packets earlier.
 fn warn_of_bypassed_ban(
     facts: &Facts,
     required: &[&RequiredTraffic],

@@ -17,15 +17,16 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
-/// A smaller offset cannot be measured, because an HTTP date has whole seconds and the request takes time.
+/// The API server's time comes from an HTTP Date header. That has only whole seconds and takes time to arrive, so a
+/// smaller offset cannot be measured.
 const WARN_ABOVE_OFFSET: Duration = Duration::seconds(10);
-/// The cluster backdates the certificates that it signs by this much.
+/// The cluster backdates the certificates that it signs by this much. With a larger offset, they may not be valid yet.
 const FAIL_ABOVE_OFFSET: Duration = Duration::minutes(5);
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let now = *facts.now()?;
 
-    // The two comparisons ignore a fact that cannot be read, because other checks report that.
+    // The two comparisons find nothing if the CAs or the API server cannot be read, because other checks report that.
     let mut problems = Vec::new();
     problems.extend(compare_with_cas(facts, now));
     problems.extend(compare_with_api_server(facts));
@@ -64,21 +65,21 @@ fn compare_with_api_server(facts: &Facts) -> Option<Verdict> {
     if facts.expected.endpoint.is_none() || !facts.expected.roles.runs_kubelet() {
         return None;
     }
-    let server_lead = facts.require_api_server().ok()?.clock_lead?;
-    if server_lead.abs() <= WARN_ABOVE_OFFSET {
+    let server_ahead_by = facts.require_api_server().ok()?.clock_lead?;
+    if server_ahead_by.abs() <= WARN_ABOVE_OFFSET {
         return None;
     }
 
-    let direction = if server_lead.is_positive() {
+    let direction = if server_ahead_by.is_positive() {
         "behind"
     } else {
         "ahead of"
     };
     let summary = format!(
         "the clock is {} {direction} the API server's",
-        format_offset(server_lead)
+        format_offset(server_ahead_by)
     );
-    let is_failure = server_lead.abs() > FAIL_ABOVE_OFFSET;
+    let is_failure = server_ahead_by.abs() > FAIL_ABOVE_OFFSET;
     Some(Verdict::fail_or_warn(is_failure, summary, CHECK.fix))
 }
 
@@ -103,7 +104,7 @@ mod tests {
     use crate::checks::pki::samples;
     use crate::kube::api::ApiServerInfo;
 
-    fn check_with_server_lead(seconds: i64) -> Fact<Verdict> {
+    fn check_with_server_ahead_by(seconds: i64) -> Fact<Verdict> {
         let server = ApiServerInfo {
             version: None,
             clock_lead: Some(Duration::seconds(seconds)),
@@ -113,9 +114,9 @@ mod tests {
 
     #[test]
     fn the_offset_from_the_api_server_is_reported() {
-        assert_verdict(check_with_server_lead(1), Pass, "synchronised");
-        assert_verdict(check_with_server_lead(-40), Warn, "40s ahead of the API server's");
-        assert_verdict(check_with_server_lead(7200), Fail, "2h behind the API server's");
+        assert_verdict(check_with_server_ahead_by(1), Pass, "synchronised");
+        assert_verdict(check_with_server_ahead_by(-40), Warn, "40s ahead of the API server's");
+        assert_verdict(check_with_server_ahead_by(7200), Fail, "2h behind the API server's");
     }
 
     #[test]

@@ -13,10 +13,12 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
+const MIN_CONTROL_PLANE_CPUS: usize = 2;
+
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let expected = &facts.expected;
     let cpus = facts.resources()?.cpus;
-    if expected.is_control_plane() && cpus < 2 {
+    if expected.is_control_plane() && cpus < MIN_CONTROL_PLANE_CPUS {
         let summary = "a control plane needs 2 CPUs, but this host has 1";
         return Ok(Verdict::fail_or_warn(!expected.has_joined(), summary, CHECK.fix));
     }

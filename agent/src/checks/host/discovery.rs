@@ -1,4 +1,4 @@
-//! Reports the node's settings as they were read from the host's files, which is done when there is no bundle.
+//! Shows the node's settings that the agent read from the host's files because there is no bundle.
 
 use crate::checks::prelude::*;
 

@@ -20,8 +20,9 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
+const GIB: u64 = 1 << 30;
 /// Enough for a node's own images, or for etcd's default quota.
-const WARN_BELOW_BYTES: u64 = 2 << 30;
+const WARN_BELOW_BYTES: u64 = 2 * GIB;
 /// etcd allocates two log files of 64 MB when it starts.
 const FAIL_BELOW_BYTES: u64 = 128_000_000;
 const FAIL_BELOW_INODES: u64 = 100;
@@ -69,7 +70,7 @@ fn check_disk(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
 
 /// Finds a file system that is so full that the kubelet evicts pods.
 fn check_eviction_thresholds(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>> {
-    let Some(file_system) = disk.purpose.eviction_signal_prefix() else {
+    let Some(signal_prefix) = disk.purpose.eviction_signal_prefix() else {
         return Ok(None);
     };
     let kubelet_settings = &facts.kubelet_config()?.settings;
@@ -78,7 +79,8 @@ fn check_eviction_thresholds(facts: &Facts, disk: &Disk) -> Fact<Option<Verdict>
         ("available", disk.bytes, describe_space(disk)),
         ("inodesFree", disk.inodes, describe_inodes(disk)),
     ] {
-        let signal = format!("{file_system}.{resource}");
+        // The kubelet's name for the threshold, such as `nodefs.available`.
+        let signal = format!("{signal_prefix}.{resource}");
         if let Some(limit) = eviction::hard_threshold(kubelet_settings, &signal)
             && amount.total > 0
             && eviction::parse_threshold(limit, amount.total).is_some_and(|minimum| amount.free < minimum)
@@ -104,7 +106,7 @@ fn describe_inodes(disk: &Disk) -> String {
 }
 
 fn format_gib(bytes: u64) -> String {
-    format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
+    format!("{:.1} GiB", bytes as f64 / GIB as f64)
 }
 
 #[cfg(test)]
@@ -121,17 +123,18 @@ mod tests {
             purpose,
             device: 1,
             bytes: Capacity {
-                free: free_gib << 30,
-                total: 100 << 30,
+                free: free_gib * GIB,
+                total: 100 * GIB,
             },
             inodes: Capacity { free: 0, total: 0 },
         }
     }
 
     fn check_with(disk: Disk, nodefs_available: Option<&str>) -> Fact<Verdict> {
-        let mut setup = KubeletConfig::default();
-        setup.settings.eviction_hard = nodefs_available.map(|limit| [("nodefs.available".into(), limit.into())].into());
-        evaluate(&given!(worker(); disks = vec![disk], kubelet_config = setup))
+        let mut kubelet = KubeletConfig::default();
+        kubelet.settings.eviction_hard =
+            nodefs_available.map(|limit| [("nodefs.available".into(), limit.into())].into());
+        evaluate(&given!(worker(); disks = vec![disk], kubelet_config = kubelet))
     }
 
     #[test]

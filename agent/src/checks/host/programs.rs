@@ -46,7 +46,7 @@ fn required_programs(facts: &Facts) -> Vec<&'static str> {
     let mut programs = Vec::new();
     if expected.roles.runs_kubelet() {
         programs.extend(facts.host_requirements().programs);
-        // Only kubeadm asks for the others, and it is done once the node has joined.
+        // After the join only the kubelet's need for `mount` remains. The other programs are for kubeadm.
         if expected.has_joined() {
             programs.retain(|name| *name == "mount");
         }

@@ -21,17 +21,17 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let Some(is_enforcing) = selinux.enforcing else {
         return Ok(Verdict::pass("SELinux is off"));
     };
-    let config_line = selinux.enforcing_at_boot.as_ref();
+    let enforcing_config_line = selinux.enforcing_at_boot.as_ref();
 
     let summary = if is_enforcing {
         "SELinux is enforcing"
-    } else if config_line.is_some() && !command_line_sets_permissive(facts)? {
+    } else if enforcing_config_line.is_some() && !command_line_sets_permissive(facts)? {
         "SELinux is permissive now, but will be enforcing after a reboot"
     } else {
         return Ok(Verdict::pass("SELinux is permissive"));
     };
     let advice = "Make SELinux permissive, unless it has a policy for the container runtime and the CNI.";
-    let evidence = config_line.map(|line| format!("{line} sets SELINUX=enforcing"));
+    let evidence = enforcing_config_line.map(|line| format!("{line} sets SELINUX=enforcing"));
     Ok(Verdict::warn(summary, advice).with_evidence_lines(evidence))
 }
 

@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The node's addresses are on this host's interfaces",
     why: "etcd's URLs, the certificates, the kubelet's node-ip and the advertise address all contain the node's \
-          address. The agent sends no packets unless the host has that address, because the bundle may be another \
-          host's.",
+          address. If the host lacks that address, the bundle may be meant for another host, so the agent sends no \
+          packets.",
     fix: "Give the host that address, or correct the cluster file and render again. `apply` does not change addresses.",
     preconditions: &[],
     evaluate,

@@ -13,7 +13,8 @@ pub const CHECK: Check = Check {
     title: "No other Node has this host's machine-id or product UUID",
     why: "Hosts that are cloned from an image with a machine-id get the same MAC address on their tunnel interfaces, \
           and pod traffic between them is lost. This check compares the host with the Nodes that its bundle names: \
-          every control plane, and also a worker's neighbours or, on a control plane, up to 64 workers.",
+          every control plane, and some workers. A control plane compares itself with up to 64 workers, and a worker \
+          with the few in its bundle.",
     fix: "Remove /etc/machine-id and /var/lib/dbus/machine-id, run `systemd-machine-id-setup`, and reboot. Change a \
           product UUID in the hypervisor.",
     preconditions: &[Precondition::Kubelet, Precondition::Bundle, Precondition::PreJoin],
@@ -24,12 +25,12 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     if let Some(skip) = skip_before_init(facts)? {
         return Ok(skip);
     }
-    let machine = facts.machine_ids()?;
+    let host_ids = facts.machine_ids()?;
     let nodes = facts.other_nodes()?;
 
     let problems = nodes
         .iter()
-        .filter_map(|node| compare_ids(&facts.expected.name, machine, node));
+        .filter_map(|node| compare_ids(&facts.expected.name, host_ids, node));
     let summary = format!(
         "this host's ids differ from those of the {} compared",
         pluralise(nodes.len(), "Node")
@@ -38,14 +39,14 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 /// Compares the ids of this host, which is called `name`, with those of another Node.
-fn compare_ids(name: &str, machine: &MachineIds, node: &Node) -> Option<Verdict> {
+fn compare_ids(name: &str, host_ids: &MachineIds, node: &Node) -> Option<Verdict> {
     let both_hosts = format!("{name} and {} ({})", node.name, join(&node.addresses, ", "));
-    if is_same_id(machine.id.as_deref(), &node.machine_id) {
+    if is_same_id(host_ids.id.as_deref(), &node.machine_id) {
         let summary = format!("{both_hosts} have the same machine-id: one is a clone of the other");
         return Some(Verdict::fail(summary, new_machine_id_advice(name)));
     }
     // This is only a warning, because all mainboards of some models have the same UUID, and Kubernetes runs on them.
-    if is_same_id(machine.product_uuid.as_deref(), &node.system_uuid) {
+    if is_same_id(host_ids.product_uuid.as_deref(), &node.system_uuid) {
         let summary = format!("{both_hosts} have the same product UUID");
         return Some(Verdict::warn(
             summary,
@@ -65,7 +66,8 @@ mod tests {
     use super::*;
     use crate::checks::fixture::*;
 
-    /// Checks a host with the machine-id `a` and the product UUID `b` against a Node with these.
+    /// Evaluates the check on a host with the machine-id `a` and the product UUID `b`. The arguments are the ids of the
+    /// other Node.
     fn check_against_node(machine_id: &str, system_uuid: &str) -> Fact<Verdict> {
         let node = Node {
             name: "cp1".into(),

@@ -25,7 +25,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let name = &expected.name;
     let host_name = facts.host_name()?;
 
-    // Without a bundle, only the kubelet depends on the host name, and this flag makes it ignore that.
+    // Without a bundle, the host name matters only to the kubelet, and a kubelet with --hostname-override ignores it.
     if !expected.has_bundle()
         && expected.has_joined()
         && flag_value(&facts.kubelet_config()?.command, "hostname-override").is_some()

@@ -9,15 +9,16 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "Only this host's kubelet renews the node's lease",
     why: "Two kubelets with the same name both renew one lease, so the Node looks alive even if one of them dies. The \
-          lease does not show which one wrote it, but each kubelet logs a conflict when the other has. This check \
-          counts those conflicts in the last two minutes of the kubelet's journal.",
+          lease does not show which kubelet wrote it, but each kubelet logs a conflict if the other has written it in \
+          between. This check counts those conflicts in the last two minutes of the kubelet's journal.",
     fix: "Find the second host, and run `joinwright-agent reset` on it. The Node's address alternates between those of \
           the two hosts.",
     preconditions: &[Precondition::Kubelet, Precondition::PostJoin, Precondition::Endpoint],
     evaluate,
 };
 
-/// Two kubelets conflict at nearly every renewal, which is every 10 s. A slow API server causes only the odd conflict.
+/// The check fails at this many conflicts in two minutes. Two kubelets conflict at nearly every renewal, which is every
+/// 10 s. A slow API server causes only an occasional conflict.
 const FAIL_AT_CONFLICTS: usize = 4;
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {

@@ -17,13 +17,13 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
-    let machine = facts.machine_ids()?;
-    let id = match validate(machine.id.as_deref()) {
+    let host_ids = facts.machine_ids()?;
+    let id = match validate(host_ids.id.as_deref()) {
         Ok(id) => id,
         Err(problem) => {
             let advice = new_machine_id_advice(&facts.expected.name);
             let mut verdict = Verdict::fail(format!("{MACHINE_ID} {problem}"), advice);
-            if machine.dbus_id.is_some() && machine.dbus_id != machine.id {
+            if host_ids.dbus_id.is_some() && host_ids.dbus_id != host_ids.id {
                 verdict =
                     verdict.with_evidence("/var/lib/dbus/machine-id has a different id, which systemd would copy");
             }
@@ -31,7 +31,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         }
     };
 
-    if machine.id_is_transient {
+    if host_ids.id_is_transient {
         let summary = format!("{MACHINE_ID} is not stored on disk, and will change at the next boot");
         return Ok(Verdict::warn(summary, "Run `systemd-machine-id-setup --commit`."));
     }

@@ -1,4 +1,4 @@
-//! Checks of this host's name, addresses and machine-id, and that no other host has the same.
+//! Checks that this host's name, addresses and machine-id are correct, and that no other host shares them.
 
 mod common;
 

@@ -17,6 +17,7 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
+    // The name that the host must keep.
     let name = if facts.expected.has_bundle() {
         &facts.expected.name
     } else {
@@ -91,16 +92,16 @@ mod tests {
 
     #[test]
     fn the_last_setting_of_cloud_init_counts() {
-        let default = ("cloud.cfg", "# c\npreserve_hostname: false");
+        let cloud_cfg = ("cloud.cfg", "# c\npreserve_hostname: false");
         let drop_in = ("pin.cfg", "preserve_hostname: yes");
         let user_data = (CLOUD_USER_DATA, "# c\npreserve_hostname: false");
         assert_verdict(
-            check_with(&[default], "template"),
+            check_with(&[cloud_cfg], "template"),
             Warn,
             "cloud.cfg:2 sets preserve_hostname to false",
         );
-        assert_verdict(check_with(&[default], "w1"), Pass, "");
-        assert_verdict(check_with(&[default, drop_in], "template"), Pass, "");
+        assert_verdict(check_with(&[cloud_cfg], "w1"), Pass, "");
+        assert_verdict(check_with(&[cloud_cfg, drop_in], "template"), Pass, "");
         assert_verdict(
             check_with(&[drop_in, user_data], "template"),
             Warn,

@@ -57,15 +57,16 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
 /// Works out which machine has registered `node`, which has this host's name.
 fn check_node_owner(facts: &Facts, node: &Node) -> Fact<Verdict> {
-    let machine = facts.machine_ids()?;
+    let host_ids = facts.machine_ids()?;
     let links = facts.links()?;
     let name = &node.name;
     let has_joined = facts.expected.has_joined();
-    let has_same_machine_id = machine.id.as_ref() == Some(&node.machine_id);
+    let has_same_machine_id = host_ids.id.as_ref() == Some(&node.machine_id);
 
-    // Before the join, a Node at this host's address whose ids both differ is taken to be from before a reinstall.
+    // Another product UUID normally means another machine. The exception is a Node at this host's address whose
+    // machine-id differs too: before the join, that is taken to be left from before a reinstall.
     let is_another_machine = has_only_other_addresses(node, links)
-        || (has_other_product_uuid(node, machine) && (has_same_machine_id || has_joined));
+        || (has_other_product_uuid(node, host_ids) && (has_same_machine_id || has_joined));
 
     let problem = if is_another_machine {
         name_is_taken(name, has_same_machine_id)
@@ -93,8 +94,8 @@ fn has_only_other_addresses(node: &Node, links: &Links) -> bool {
 }
 
 /// Whether the product UUIDs of both the Node and this host are known, and differ.
-fn has_other_product_uuid(node: &Node, machine: &MachineIds) -> bool {
-    let Some(host_uuid) = &machine.product_uuid else {
+fn has_other_product_uuid(node: &Node, host_ids: &MachineIds) -> bool {
+    let Some(host_uuid) = &host_ids.product_uuid else {
         return false;
     };
     // A kubelet that finds no product UUID reports the machine-id in its place.

@@ -27,7 +27,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     }
 
     if let Err(RequestError::UnknownCa) = facts.api_server()? {
-        let endpoint = join(&expected.endpoint, "");
+        let endpoint = expected.endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
         let summary = format!("the server at {endpoint} has a certificate from another CA");
         let mut verdict = Verdict::fail(summary, CHECK.fix);
         if let Some(plan) = expected.plan() {
@@ -36,7 +36,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         return Ok(verdict);
     }
 
-    // After any other error, the CA is unknown.
+    // Any other error says nothing about the CA, so it gives the status `unknown`.
     facts.require_api_server()?;
     Ok(Verdict::pass("the API server's certificate comes from the expected CA"))
 }

@@ -18,9 +18,10 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "Nothing is left from an earlier cluster",
-    why: "kubeadm refuses to join if the files of an earlier join exist. `kubeadm reset` leaves the CNI's interfaces, whose \
-          old addresses keep pods from starting. etcd trusts its data directory over its config, so the data of another \
-          cluster keeps the member out of this one. Installing etcd's package may have started such a cluster.",
+    why: "kubeadm refuses to join if the files of an earlier join exist. `kubeadm reset` leaves the CNI's interfaces, \
+          whose old addresses keep pods from starting. etcd trusts its data directory over its config, so the data of \
+          another cluster keeps the member out of this one. Installing etcd's package can leave such data, because it \
+          may start a cluster of its own.",
     fix: "Run `kubeadm reset`; if etcd runs under systemd, add `--skip-phases=remove-etcd-member`. Then run \
           `joinwright-agent apply`, because the reset removes the CAs. Delete interfaces with `ip link delete`. Move etcd's \
           data aside. `joinwright-agent apply` removes none of these leftovers itself.",
@@ -119,7 +120,7 @@ fn check_interfaces(facts: &Facts) -> Fact<Option<Verdict>> {
     Ok(Some(verdict.with_evidence_lines(evidence)))
 }
 
-/// The interface's first address that is not link-local, or otherwise unusable between hosts.
+/// The interface's first address that other hosts could use. A link-local address, for example, does not count.
 fn usable_address(links: &Links, interface: &str) -> Option<IpNet> {
     links
         .addresses
@@ -167,7 +168,8 @@ fn check_systemd_etcd_data(facts: &Facts, data_dir: &str) -> Fact<Option<Verdict
         return Ok(None);
     }
 
-    // A restore from a snapshot gives the cluster another id, but keeps the bundle's members.
+    // Another id is also normal after a restore from a snapshot. Accept it if a running cluster has that id, and most
+    // of the bundle's members.
     for reply in facts.etcd_replies()? {
         if let Ok(status) = &reply.status
             && status.cluster_id == Some(stored_id)

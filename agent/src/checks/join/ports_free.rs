@@ -10,7 +10,7 @@ use crate::host::network::sockets::Listener;
 pub const CHECK: Check = Check {
     id: "join.ports-free",
     gates: Gate::FROM_HOST,
-    // It reads every process, which the service's sandbox forbids.
+    // The check inspects every process, which the sandbox of the agent's service forbids.
     schedule: Schedule::Never,
     title: "The ports of the node's roles are free, or held by the right program",
     why: "A component whose port is taken restarts for ever. Typical causes are an earlier cluster's pods, k3s or MicroK8s, \
@@ -87,7 +87,8 @@ fn is_expected_listener(expected: &Expected, port: &ClusterPort, listener: &List
         return true;
     }
 
-    // An etcd that its package started has the right name too, but listens only on localhost.
+    // Installing etcd's package may start an etcd with default settings. Its process has the right name too, but it
+    // listens only on localhost.
     let address = listener.address.ip();
     expected.addresses.is_empty() || address.is_unspecified() || expected.addresses.contains(&address)
 }

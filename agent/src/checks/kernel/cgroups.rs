@@ -57,6 +57,7 @@ fn check_v1_is_supported(facts: &Facts) -> Fact<Option<Verdict>> {
     let fail_cgroup_v1 = facts.kubelet_config()?.settings.fail_cgroup_v1;
     let advice = "Add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot.";
 
+    // The kubelet's `failCgroupV1` setting overrides the default of its version.
     if fail_cgroup_v1.unwrap_or(requirements.refuses_cgroup_v1) {
         let minor = facts.kubernetes_version().minor;
         let summary = format!("the host uses cgroup v1, which the kubelet 1.{minor} refuses");
@@ -77,15 +78,15 @@ mod tests {
     use crate::facts::kubelet::KubeletConfig;
 
     fn check_with(version: &str, unified: bool, controllers: &str, fail_cgroup_v1: Option<bool>) -> Fact<Verdict> {
-        let mut setup = KubeletConfig::default();
-        setup.settings.fail_cgroup_v1 = fail_cgroup_v1;
+        let mut kubelet = KubeletConfig::default();
+        kubelet.settings.fail_cgroup_v1 = fail_cgroup_v1;
         let hierarchy = Cgroups {
             unified,
             controllers: controllers.split(' ').map(String::from).collect(),
         };
         let parameters = vec!["cgroup_disable=memory".into()];
         evaluate(
-            &given!(worker_with_version(version); cgroups = hierarchy, kubelet_config = setup, kernel_command_line = parameters),
+            &given!(worker_with_version(version); cgroups = hierarchy, kubelet_config = kubelet, kernel_command_line = parameters),
         )
     }
 

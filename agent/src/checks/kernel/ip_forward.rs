@@ -12,11 +12,11 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Frequent,
     title: "The host forwards packets, now and after a reboot",
-    why: "Without forwarding, pods reach nothing beyond their node, not even DNS. Forwarding is often on only because \
-          Docker or a person turned it on, or a file that is read later turns it off again. So this check works out \
-          the value at boot from the kernel command line, sysctl.d as systemd-sysctl and udev apply it, ufw and \
-          systemd-networkd. It checks the global value and the default for new interfaces. For IPv4 it also checks the \
-          node's interface; with IPv6, an interface's own value does not stop forwarding.",
+    why: "Without forwarding, pods reach nothing beyond their node, not even DNS. Forwarding often does not survive a \
+          reboot: Docker or a person turned it on at runtime, or one sysctl file overrides another. So this check \
+          works out the value at boot from the kernel command line, sysctl.d as systemd-sysctl and udev apply it, ufw \
+          and systemd-networkd. It checks the global value and the default for new interfaces. For IPv4 it also checks \
+          the node's interface; with IPv6, an interface's own value does not stop forwarding.",
     fix: "`apply` installs a file in /etc/sysctl.d, comments out the lines that override it, and sets the live values. \
           If such a line is in a file outside /etc, it edits a copy in /etc. If the host gets IPv6 routes from router \
           advertisements, `apply` makes sure that it still accepts them. It does not edit the kernel command line or \
@@ -38,6 +38,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 fn check_family(facts: &Facts, sysctls: &Sysctls, family: Family) -> Option<Verdict> {
     let keys = forwarding_keys(family, sysctls.interface.as_deref());
     let global_key = &keys[0];
+    // Only IPv6 can be disabled, which removes its sysctls.
     if !sysctls.live.contains_key(global_key) {
         let advice = "Remove ipv6.disable=1 from the kernel command line, and reboot.";
         return Some(Verdict::fail(format!("{family} is disabled in the kernel"), advice));

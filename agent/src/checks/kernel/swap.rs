@@ -101,9 +101,9 @@ mod tests {
 
     #[test]
     fn swap_passes_if_the_kubelet_allows_it() {
-        let mut setup = KubeletConfig::default();
-        setup.settings.fail_swap_on = false;
-        let facts = given!(worker(); swap = swap_in_fstab("/a none swap"), kubelet_config = setup);
+        let mut kubelet = KubeletConfig::default();
+        kubelet.settings.fail_swap_on = false;
+        let facts = given!(worker(); swap = swap_in_fstab("/a none swap"), kubelet_config = kubelet);
         assert_verdict(evaluate(&facts), Pass, "allow it");
     }
 }

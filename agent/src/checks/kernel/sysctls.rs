@@ -1,5 +1,5 @@
-//! Finds sysctls that are off, or will be, and the line that causes it. `kernel.ip-forward` and
-//! `kernel.bridge-netfilter` share this.
+//! Finds sysctls that are off, now or after a reboot, and the config line that is the cause. The checks
+//! `kernel.ip-forward` and `kernel.bridge-netfilter` both use this.
 
 use crate::checks::prelude::*;
 use crate::facts::sysctl::Sysctls;
@@ -8,7 +8,7 @@ use crate::host::sysctl::{SysctlValues, dotted_name};
 /// Checks that all `keys` are on: now, after a reboot, and after `sysctl --system`.
 ///
 /// `feature` names the keys in messages, such as "IPv4 forwarding". Only the first key that is off is reported, because
-/// the later ones follow its value and would have the same cause.
+/// the later keys normally inherit its value.
 pub fn check_sysctls_are_on(facts: &Facts, feature: &str, keys: &[String]) -> Fact<Option<Verdict>> {
     let sysctls = facts.sysctls()?;
     let interface = sysctls.interface.as_deref();

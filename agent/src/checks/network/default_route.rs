@@ -26,7 +26,7 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
         match find_route_to_services(&facts.expected, links, family) {
             Some(route) => routes.push(route),
             None => {
-                // The API server's Service has an address only in the first family.
+                // The API server's Service has an address only in the cluster's first IP family.
                 let is_failure = index == 0;
                 let summary = format!("there is no {family} default route");
                 problems.push(Verdict::fail_or_warn(is_failure, summary, CHECK.fix));

@@ -76,7 +76,7 @@ fn file_matches(file: &[Setting], name: &str, kind: &str) -> bool {
     !keys.is_empty() && keys.iter().all(|key| key_matches(file, key, name, kind))
 }
 
-/// Whether one key of a [Match] section matches the interface. A key that is not handled here is assumed not to.
+/// Whether one key of a [Match] section matches the interface. An unknown key is assumed not to match.
 fn key_matches(file: &[Setting], key: &str, name: &str, kind: &str) -> bool {
     let value = match key {
         "Name" => name,
@@ -105,6 +105,7 @@ fn check_networkd_routing(networkd: &Networkd, cni: Cni, is_encapsulation_known:
         return Vec::new();
     }
     let is_cilium = cni.name == CniName::Cilium;
+    // Without a tunnel, the CNI routes pod traffic over the node's own interface.
     let has_routes_on_node_interface =
         is_encapsulation_known && cni.name != CniName::None && cni.encapsulation == Encapsulation::None;
 
@@ -119,14 +120,15 @@ fn check_networkd_routing(networkd: &Networkd, cni: Cni, is_encapsulation_known:
     problems
 }
 
-/// Checks that networkd.conf turns off `key`, which makes systemd-networkd remove the `objects` of other programs.
-fn check_removal_is_off(networkd: &Networkd, key: &str, objects: &str) -> Option<Verdict> {
+/// Checks that networkd.conf turns `key` off. While it is on, systemd-networkd removes the routes or routing rules of
+/// other programs. `removed_objects` says which of the two, for the message.
+fn check_removal_is_off(networkd: &Networkd, key: &str, removed_objects: &str) -> Option<Verdict> {
     let evidence = match last_setting(&networkd.global, "Network", key) {
         Some(setting) if parse_boolean(&setting.value) == Some(false) => return None,
         Some(setting) => format!("{} turns {key} on", setting.location),
         None => format!("{key} is on by default"),
     };
-    let summary = format!("systemd-networkd will remove the CNI's {objects} when it restarts");
+    let summary = format!("systemd-networkd will remove the CNI's {removed_objects} when it restarts");
     let advice = format!("Set {key}=no under [Network] in a file in /etc/systemd/networkd.conf.d.");
     Some(Verdict::warn(summary, advice).with_evidence(evidence))
 }

@@ -48,7 +48,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
     let mut problems = Vec::new();
     for proxy in proxies {
-        // The environment matters only to kubeadm, which is done once the node has joined.
+        // The agent's own environment matters only because kubeadm inherits it, and kubeadm is done once the node has
+        // joined.
         if proxy.user == ProxyUser::Environment && facts.expected.has_joined() {
             continue;
         }
@@ -63,6 +64,7 @@ fn check_proxy(expected: &Expected, proxy: &Proxy) -> Option<Verdict> {
         return None;
     }
 
+    // CNI plugins inherit the runtime's environment, and Calico's plugin must reach the API server.
     let (program, is_failure) = match proxy.user {
         ProxyUser::Kubelet => ("the kubelet", true),
         ProxyUser::Runtime => (
@@ -150,7 +152,8 @@ fn covers_endpoint(entry: &str, endpoint: &Endpoint) -> bool {
     }
 }
 
-/// `example` covers that name and its subdomains. `.example` and `*.example` cover only the subdomains.
+/// Whether a NO_PROXY entry covers a DNS name. `example` covers that name and its subdomains. `.example` and
+/// `*.example` cover only the subdomains.
 fn covers_name(entry: &str, name: &str) -> bool {
     match entry.strip_prefix("*.").or(entry.strip_prefix('.')) {
         Some(domain) => name.ends_with(&format!(".{domain}")),
@@ -180,7 +183,7 @@ mod tests {
         evaluate(&given!(expected; proxies = vec![proxy]))
     }
 
-    /// Also asserts that the result does not show the proxy's password.
+    /// Evaluates the check with this NO_PROXY, and asserts that the result does not show the proxy's password.
     fn check_with_no_proxy(cni: &str, user: ProxyUser, no_proxy: &str) -> Fact<Verdict> {
         let variables = format!("https_proxy=http://me:hunter2@proxy:3128\nNO_PROXY={no_proxy}");
         let result = check_with_variables(worker_with_cni(cni), user, &variables);

@@ -9,8 +9,8 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Frequent,
     title: "The kubelet's resolv.conf exists, and will not make CoreDNS loop",
     why: "The kubelet starts no pod if the file is missing, which can happen when a joining node inherits the first \
-          node's path. CoreDNS forwards queries to the servers in the file. With a loopback address there, it forwards \
-          to itself, and crashes.",
+          node's `resolvConf` path. CoreDNS forwards queries to the servers in the file. With a loopback address \
+          there, it forwards to itself, and crashes.",
     fix: "Set `resolvConf` in this node's `kubeletConfiguration` to a file that names the real DNS servers.",
     preconditions: &[Precondition::Kubelet],
     evaluate,

@@ -57,11 +57,12 @@ fn find_overlaps(facts: &Facts, label: &str, subnet: IpNet) -> Fact<Vec<Verdict>
     if !has_joined {
         for route in &links.routes {
             // VPNs replace the default route with two /1 routes.
-            let is_default = route.destination.prefix_len() <= 1;
-            if is_default || belongs_to_cni(&route.interface) || reported_networks.contains(&route.destination) {
+            let is_default_route = route.destination.prefix_len() <= 1;
+            if is_default_route || belongs_to_cni(&route.interface) || reported_networks.contains(&route.destination) {
                 continue;
             }
             if subnets_overlap(route.destination, subnet) {
+                // A route that is wider than the subnet only warns, since just a part of it becomes unreachable.
                 let verdict = Verdict::fail_or_warn(subnet.contains(&route.destination), summary("a route"), CHECK.fix);
                 problems.push(verdict.with_evidence(format!("there is a route to {route}")));
             }

@@ -15,9 +15,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The other nodes' agents answer",
-    why: "The other peer checks need an agent on the other node. A node probes every control plane and etcd member, and up \
-          to three neighbouring workers; a control plane probes up to eight workers. If an agent is not up, the result is \
-          unknown, never a pass.",
+    why: "The other peer checks need an agent on the other node. Every node probes all control planes and etcd \
+          members. A worker also probes up to three other workers, and a control plane up to eight workers. If an \
+          agent is not up, the result is unknown, never a pass.",
     fix: "On the node that the finding names, run `joinwright-agent bootstrap`, or `systemctl enable --now \
           joinwright-agent`, or `joinwright-agent check --wait 5m`, which answers other agents while it waits. If you run no \
           agents, add `--skip peer`.",
@@ -97,12 +97,12 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
         "Open {port}/tcp to this node. On {name}, `joinwright-agent check` names the firewall rules that block it."
     );
 
-    if let Ok(local_blocks) = facts.firewall_blocks_for_peer(peer)
-        && let Some(block) = local_blocks
+    if let Ok(blocked_locally) = facts.firewall_blocks_for_peer(peer)
+        && let Some(blocked) = blocked_locally
             .iter()
-            .find(|block| !block.is_inbound && certainly_blocks_port(block, port))
+            .find(|blocked| !blocked.is_inbound && certainly_blocks_port(blocked, port))
     {
-        let summary = format!("the agent's port {port} on {name} is {}, on this host", block.rule);
+        let summary = format!("the agent's port {port} on {name} is {}, on this host", blocked.rule);
         return Verdict::fail(summary, advice).blocked_by("firewall.outbound");
     }
 
@@ -111,7 +111,7 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
     let verdict = if let Some(verdict) = check_rules_reported_by_peer(probes, peer, port) {
         verdict
     } else if *reach == Reachability::Filtered {
-        // A host that is off gives no answer either, if it is behind a router.
+        // No answer need not mean a firewall: a host that is off and behind a router looks the same.
         let summary = format!("{name} is off, or its agent's port {port} is filtered");
         Verdict::problem(Status::Unknown, summary, advice)
     } else if has_route && facts.peer_may_be_new(peer) {
@@ -121,28 +121,29 @@ fn explain_blocked_port(facts: &Facts, probes: &PeerProbes, peer: &ClusterNode, 
     } else {
         Verdict::fail(summary, advice)
     };
-    // This need not stop `bootstrap`: a step that needs that agent waits for it itself.
+    // A blocked agent need not stop `bootstrap`, because any step that needs the agent waits for it. A missing route
+    // does stop `bootstrap`.
     verdict.caused_by_peer_if(has_route)
 }
 
-/// Finds a firewall rule on the peer that blocks its agent's port. The peer cannot be asked, but it reports its rules
-/// when it connects to this node's agent.
+/// Finds a firewall rule on the peer that blocks its agent's port. This node cannot connect to ask, but the peer
+/// reports what its firewall blocks whenever it connects to this node's agent.
 fn check_rules_reported_by_peer(probes: &PeerProbes, peer: &ClusterNode, port: u16) -> Option<Verdict> {
     let name = &peer.name;
     let local_agent_reply = &probes.local_agent.as_ref()?.reply;
-    let peer_blocks = local_agent_reply.reported_blocks.get(name.as_str())?;
-    let agent_port_block = peer_blocks
+    let blocked_on_peer = local_agent_reply.reported_blocks.get(name.as_str())?;
+    let blocked_agent_port = blocked_on_peer
         .iter()
-        .find(|block| block.is_inbound && certainly_blocks_port(block, port))?;
+        .find(|blocked| blocked.is_inbound && certainly_blocks_port(blocked, port))?;
 
-    let summary = format!("the agent's port {port} is {}, on {name}", agent_port_block.rule);
-    let other_blocked_ports = peer_blocks
+    let summary = format!("the agent's port {port} is {}, on {name}", blocked_agent_port.rule);
+    let other_blocked_ports = blocked_on_peer
         .iter()
-        .filter(|block| block.is_inbound && block.probe.traffic != Traffic::Tcp(port))
-        .map(|block| format!("on {name}, {} is {}", block.probe.traffic, block.rule));
+        .filter(|blocked| blocked.is_inbound && blocked.probe.traffic != Traffic::Tcp(port))
+        .map(|blocked| format!("on {name}, {} is {}", blocked.probe.traffic, blocked.rule));
     Some(Verdict::fail(summary, format!("Allow it on {name}.")).with_evidence_lines(other_blocked_ports))
 }
 
-fn certainly_blocks_port(block: &BlockedTraffic, tcp_port: u16) -> bool {
-    block.is_certain && block.probe.traffic == Traffic::Tcp(tcp_port)
+fn certainly_blocks_port(blocked: &BlockedTraffic, tcp_port: u16) -> bool {
+    blocked.is_certain && blocked.probe.traffic == Traffic::Tcp(tcp_port)
 }

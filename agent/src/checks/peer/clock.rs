@@ -3,7 +3,7 @@
 use joinwright_model::plan::ClusterNode;
 use time::Duration;
 
-use super::common::check_each_peer;
+use super::common::{Wording, check_each_peer};
 use crate::checks::prelude::*;
 use crate::peer::probing::ProbeResult;
 
@@ -25,12 +25,13 @@ const WARN_ABOVE: Duration = Duration::seconds(1);
 const FAIL_ABOVE: Duration = Duration::minutes(1);
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
-    check_each_peer(
-        facts,
-        "comparing clocks",
-        "the clock is within a second of that of",
-        |peer, result| Vec::from_iter(check_clock(facts, peer, result)),
-    )
+    let wording = Wording {
+        activity: "comparing clocks",
+        pass_prefix: "the clock is within a second of that of",
+    };
+    check_each_peer(facts, wording, |peer, result| {
+        Vec::from_iter(check_clock(facts, peer, result))
+    })
 }
 
 fn check_clock(facts: &Facts, peer: &ClusterNode, result: &ProbeResult) -> Option<Verdict> {
@@ -48,8 +49,8 @@ fn check_clock(facts: &Facts, peer: &ClusterNode, result: &ProbeResult) -> Optio
     let seconds = difference.as_seconds_f64();
     let summary = format!("the clock is {seconds:.1} s {direction} {}'s", peer.name);
 
-    // No node depends on a worker's clock. A worker need not agree with a peer that has not joined either: before its
-    // own join, it is compared again with a control plane that has.
+    // `bootstrap` can go on in two cases. If the peer is a worker, no node depends on its clock. If this node is a
+    // worker and the peer has not joined, this clock is compared again before the join, with a joined control plane.
     let can_do_without_peer =
         peer.roles.is_worker_only() || (facts.expected.roles.is_worker_only() && !result.hello.reply.has_joined);
     Some(Verdict::fail_or_warn(difference > FAIL_ABOVE, summary, CHECK.fix).caused_by_peer_if(can_do_without_peer))

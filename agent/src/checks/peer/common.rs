@@ -7,14 +7,19 @@ use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::peer::probing::{PathResult, ProbeResult};
 
-/// Runs `find_problems` on the result of probing each peer, and merges the problems into one verdict.
-///
-/// A peer whose agent could not be probed gives an `unknown`. `activity` names what the check does, for the message
-/// "{activity} needs w1's agent". `pass_prefix` starts the summary of a pass: "{pass_prefix} 3 peers".
+/// The parts of the messages of [`check_each_peer`] that differ between checks.
+pub struct Wording {
+    /// What the check does, for the message "{activity} needs w1's agent".
+    pub activity: &'static str,
+    /// The start of the summary of a pass: "{pass_prefix} 3 peers".
+    pub pass_prefix: &'static str,
+}
+
+/// Runs `find_problems` on the result of probing each peer, and merges the problems into one verdict. A peer whose
+/// agent could not be probed gives the status `unknown`.
 pub fn check_each_peer(
     facts: &Facts,
-    activity: &str,
-    pass_prefix: &str,
+    Wording { activity, pass_prefix }: Wording,
     find_problems: impl Fn(&ClusterNode, &ProbeResult) -> Vec<Verdict>,
 ) -> Fact<Verdict> {
     let peer_probes = &facts.peer_probes()?.peers;

@@ -2,7 +2,7 @@
 
 use joinwright_model::plan::ClusterNode;
 
-use super::common::{check_each_peer, sender_and_receiver};
+use super::common::{Wording, check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::peer::probing::{PathResult, PathStatus, ProbeResult};
@@ -22,12 +22,11 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
-    check_each_peer(
-        facts,
-        "sending full-size packets",
-        "full-size packets pass, to and from",
-        |peer, result| check_peer(&facts.expected, peer, result),
-    )
+    let wording = Wording {
+        activity: "sending full-size packets",
+        pass_prefix: "full-size packets pass, to and from",
+    };
+    check_each_peer(facts, wording, |peer, result| check_peer(&facts.expected, peer, result))
 }
 
 fn check_peer(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> Vec<Verdict> {
@@ -39,7 +38,8 @@ fn check_peer(expected: &Expected, peer: &ClusterNode, result: &ProbeResult) -> 
     problems
 }
 
-/// Checks that a path carries the sender's full-size packets, and the largest packets of the CNI's tunnel.
+/// Checks that a path (one port, in one direction) carries the sender's full-size packets, and the largest packets of
+/// the CNI's tunnel.
 fn check_path(expected: &Expected, peer: &ClusterNode, path: &PathResult) -> Option<Verdict> {
     let (sender, receiver) = sender_and_receiver(expected, peer, path);
     let sent = &path.sent;

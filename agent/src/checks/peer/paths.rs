@@ -1,11 +1,12 @@
-//! Checks that test packets pass between this node and its peers on each required port, and says what blocks them.
+//! Checks that test packets pass between this node and its peers on each required port, and says what blocks them. A
+//! "path" is one port, in one direction, between this node and one peer.
 
 use std::net::IpAddr;
 
 use joinwright_model::plan::ClusterNode;
 use joinwright_model::report::Status;
 
-use super::common::{check_each_peer, sender_and_receiver};
+use super::common::{Wording, check_each_peer, sender_and_receiver};
 use crate::checks::prelude::*;
 use crate::facts::expected::Expected;
 use crate::host::network::reachability::Reachability;
@@ -28,18 +29,17 @@ pub const CHECK: Check = Check {
 };
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
-    check_each_peer(
-        facts,
-        "sending packets",
-        "every path is open, to and from",
-        |peer, result| {
-            let paths = result.paths.iter();
-            paths.filter_map(|path| check_path(facts, peer, result, path)).collect()
-        },
-    )
+    let wording = Wording {
+        activity: "sending packets",
+        pass_prefix: "every path is open, to and from",
+    };
+    check_each_peer(facts, wording, |peer, result| {
+        let paths = result.paths.iter();
+        paths.filter_map(|path| check_path(facts, peer, result, path)).collect()
+    })
 }
 
-/// Checks one path: one port, in one direction.
+/// Checks one path, and explains it if it is blocked.
 fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &PathResult) -> Option<Verdict> {
     let probe = path.sent.probe;
     let ports = facts.expected.port_layout().ports();
@@ -70,11 +70,11 @@ fn check_path(facts: &Facts, peer: &ClusterNode, result: &ProbeResult, path: &Pa
         description,
         status: if port.is_optional { Status::Warn } else { Status::Fail },
         local_rules: match facts.firewall_blocks_for_peer(peer) {
-            Ok(blocks) => RuleEffect::find(&blocks, probe, !path.is_outbound),
+            Ok(blocked_traffic) => RuleEffect::find(&blocked_traffic, probe, !path.is_outbound),
             Err(error) => RuleEffect::Unreadable(error.reason),
         },
         peer_rules: match &result.blocks {
-            Ok(blocks) => RuleEffect::find(blocks, probe, path.is_outbound),
+            Ok(blocked_traffic) => RuleEffect::find(blocked_traffic, probe, path.is_outbound),
             Err(error) => RuleEffect::Unreadable(error.to_string()),
         },
     };
@@ -96,18 +96,18 @@ enum RuleEffect {
 
 impl RuleEffect {
     /// Looks for `probe` in the traffic that a host blocks. `is_inbound` says whether that host is the receiver.
-    fn find(blocks: &[BlockedTraffic], probe: Probe, is_inbound: bool) -> Self {
-        let is_match = |block: &&BlockedTraffic| block.probe == probe && block.is_inbound == is_inbound;
-        match blocks.iter().find(is_match) {
-            Some(block) => Self::Blocked(block.clone()),
+    fn find(blocked_traffic: &[BlockedTraffic], probe: Probe, is_inbound: bool) -> Self {
+        let is_match = |blocked: &&BlockedTraffic| blocked.probe == probe && blocked.is_inbound == is_inbound;
+        match blocked_traffic.iter().find(is_match) {
+            Some(blocked) => Self::Blocked(blocked.clone()),
             None => Self::Allowed,
         }
     }
 
     /// The description of a rule that certainly blocks the packets, such as "dropped by ufw rule ...".
-    fn certain_block(&self) -> Option<&str> {
+    fn certainly_blocking_rule(&self) -> Option<&str> {
         match self {
-            Self::Blocked(block) if block.is_certain => Some(&block.rule),
+            Self::Blocked(blocked) if blocked.is_certain => Some(&blocked.rule),
             _ => None,
         }
     }
@@ -115,7 +115,7 @@ impl RuleEffect {
     fn describe(&self, host: &str) -> String {
         match self {
             Self::Allowed => format!("{host}'s own rules allow it"),
-            Self::Blocked(block) => format!("on {host} it may be {}", block.rule),
+            Self::Blocked(blocked) => format!("on {host} it may be {}", blocked.rule),
             Self::Unreadable(reason) => format!("{host}'s rules could not be read: {reason}"),
         }
     }
@@ -139,7 +139,7 @@ impl BlockedPath<'_> {
     /// Whether the receiver drops the packets only because the sender has not joined yet, as Calico does.
     fn is_normal_until_sender_joins(&self) -> bool {
         let drops_until_join =
-            |rules: &RuleEffect| matches!(rules, RuleEffect::Blocked(block) if block.ends_when_sender_joins);
+            |rules: &RuleEffect| matches!(rules, RuleEffect::Blocked(blocked) if blocked.ends_when_sender_joins);
         if self.path.is_outbound {
             !self.expected.has_joined() && drops_until_join(&self.peer_rules)
         } else {
@@ -149,7 +149,7 @@ impl BlockedPath<'_> {
 
     /// Reports the most specific cause that is known.
     fn explain(&self) -> Verdict {
-        if let Some(rule) = self.local_rules.certain_block() {
+        if let Some(rule) = self.local_rules.certainly_blocking_rule() {
             let firewall_check = if self.path.is_outbound {
                 "firewall.outbound"
             } else {
@@ -159,7 +159,7 @@ impl BlockedPath<'_> {
                 .blocked_on_host(&self.expected.name, rule)
                 .blocked_by(firewall_check);
         }
-        if let Some(rule) = self.peer_rules.certain_block() {
+        if let Some(rule) = self.peer_rules.certainly_blocking_rule() {
             let is_new_worker = !self.peer_has_joined && self.peer.roles.is_worker_only();
             return self
                 .blocked_on_host(self.peer.name.as_str(), rule)
@@ -230,11 +230,11 @@ mod tests {
     use crate::checks::peer::samples::facts_after_probe;
     use crate::host::network::request_error::RequestError;
 
-    /// Evaluates the check when nothing arrived at cp1. `peer_blocks` is cp1's reply about its firewall rules.
-    fn check_with_lost_packets(peer_blocks: Result<Vec<BlockedTraffic>, RequestError>) -> Fact<Verdict> {
+    /// Evaluates the check when nothing arrived at cp1. `blocked_on_peer` is cp1's reply about its firewall rules.
+    fn check_with_lost_packets(blocked_on_peer: Result<Vec<BlockedTraffic>, RequestError>) -> Fact<Verdict> {
         evaluate(&facts_after_probe(|result| {
             result.paths[0].status = PathStatus::Filtered(Reachability::Filtered);
-            result.blocks = peer_blocks;
+            result.blocks = blocked_on_peer;
         }))
     }
 

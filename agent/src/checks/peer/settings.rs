@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use joinwright_model::immutable::{self, ImmutableSetting};
 use joinwright_model::plan::{ClusterNode, Plan};
 
-use super::common::check_each_peer;
+use super::common::{Wording, check_each_peer};
 use crate::checks::prelude::*;
 use crate::peer::probing::ProbeResult;
 
@@ -23,12 +23,13 @@ pub const CHECK: Check = Check {
 
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let local_settings = facts.expected.plan().map(Plan::shared_settings).unwrap_or_default();
-    check_each_peer(
-        facts,
-        "comparing settings",
-        "the settings match those of",
-        |peer, result| compare_settings(facts, &local_settings, peer, result),
-    )
+    let wording = Wording {
+        activity: "comparing settings",
+        pass_prefix: "the settings match those of",
+    };
+    check_each_peer(facts, wording, |peer, result| {
+        compare_settings(facts, &local_settings, peer, result)
+    })
 }
 
 /// Reports each setting that both bundles have, with different values.
@@ -38,8 +39,8 @@ fn compare_settings(
     peer: &ClusterNode,
     result: &ProbeResult,
 ) -> Vec<Verdict> {
-    // A node that is joining has to agree with the control planes and etcd members. A node that has joined can go on,
-    // because it has refused any change to an immutable setting.
+    // A node that is joining has to agree with the control planes and etcd members. A joined node can go on whatever
+    // its peers have, because it refuses any bundle that changes an immutable setting.
     let can_do_without_peer = facts.expected.has_joined() || peer.roles.is_worker_only();
 
     let mut problems = Vec::new();
@@ -47,7 +48,8 @@ fn compare_settings(
         if let Some(peer_value) = result.hello.reply.settings.get(key)
             && peer_value != local_value
         {
-            // It is normal for the other settings to differ while a change is being delivered.
+            // Only an immutable, cluster-wide setting must agree. Other settings differ while new bundles are being
+            // delivered.
             let must_agree = immutable::find_setting(key).is_some_and(ImmutableSetting::is_cluster_wide);
             let summary = describe_difference(key, local_value, peer, peer_value);
             problems.push(Verdict::fail_or_warn(must_agree, summary, CHECK.fix).caused_by_peer_if(can_do_without_peer));
@@ -56,7 +58,7 @@ fn compare_settings(
     problems
 }
 
-/// Says how a setting differs. It cannot say which bundle is older, as agents do not send the bundle's generation.
+/// Says how a setting differs. It cannot say which bundle is older, because the agents do not exchange that.
 fn describe_difference(key: &str, local_value: &str, peer: &ClusterNode, peer_value: &str) -> String {
     let peer_name = &peer.name;
     if !is_digest(local_value) && !is_digest(peer_value) {
@@ -72,7 +74,7 @@ fn describe_difference(key: &str, local_value: &str, peer: &ClusterNode, peer_va
     format!("{peer_name}'s bundle differs from this host's in {setting}")
 }
 
-/// Whether a value is a digest, which would tell the reader nothing. Large or secret settings are compared that way.
+/// Whether a value is a digest, which is not worth showing. The agents send large or secret settings as digests.
 fn is_digest(value: &str) -> bool {
     value.starts_with("digest ") || value.starts_with("sha256:")
 }

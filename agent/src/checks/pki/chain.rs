@@ -1,4 +1,4 @@
-//! Checks that each certificate is signed by the CA that this host has for it.
+//! Checks that each certificate is signed by its CA, using the CA certificate on this host.
 
 use joinwright_common::x509::Certificate;
 

@@ -29,36 +29,39 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 
 fn check_key_access(expected: &Expected, file: &CertificateFile) -> Option<Verdict> {
     let path = file.spec.key_path.as_ref()?;
-    let access = file.key.as_ref()?.permissions.as_ref()?;
+    let permissions = file.key.as_ref()?.permissions.as_ref()?;
     let reader = file.spec.key_reader;
     let chmod_advice = format!("Run `chmod 600 {path}`.");
 
-    let problem = if access.mode & OTHERS_READ_OR_WRITE != 0 {
+    let problem = if permissions.mode & OTHERS_READ_OR_WRITE != 0 {
         Verdict::fail(format!("{path} is open to every user"), chmod_advice)
     } else if let Some(user) = reader
-        && !is_readable_by(access, user)
+        && !is_readable_by(permissions, user)
     {
         let advice = expected.advise_manual_fix_or_apply(&format!("Run `chown {user} {path}`"));
         Verdict::fail(format!("the user {user} cannot read {path}"), advice)
-    } else if is_open_to_other_group(access, reader) {
-        Verdict::warn(format!("{path} is open to the group {}", access.group), chmod_advice)
+    } else if is_open_to_other_group(permissions, reader) {
+        Verdict::warn(
+            format!("{path} is open to the group {}", permissions.group),
+            chmod_advice,
+        )
     } else {
         return None;
     };
     Some(problem.with_evidence(format!(
         "it belongs to {}:{}, with mode {:04o}",
-        access.owner, access.group, access.mode
+        permissions.owner, permissions.group, permissions.mode
     )))
 }
 
 /// Whether `user` owns the file, or can read it through the group of the same name.
-fn is_readable_by(access: &FilePermissions, user: &str) -> bool {
-    access.owner == user || (access.group == user && access.mode & GROUP_READ != 0)
+fn is_readable_by(permissions: &FilePermissions, user: &str) -> bool {
+    permissions.owner == user || (permissions.group == user && permissions.mode & GROUP_READ != 0)
 }
 
-/// Whether a group has access that is neither root's nor that of `reader`, the user who needs the key.
-fn is_open_to_other_group(access: &FilePermissions, reader: Option<&str>) -> bool {
-    access.mode & GROUP_READ_OR_WRITE != 0 && access.group != "root" && reader != Some(&access.group)
+/// Whether the key is open to a group other than `root` and the group of `reader`, the user who needs the key.
+fn is_open_to_other_group(permissions: &FilePermissions, reader: Option<&str>) -> bool {
+    permissions.mode & GROUP_READ_OR_WRITE != 0 && permissions.group != "root" && reader != Some(&permissions.group)
 }
 
 #[cfg(test)]

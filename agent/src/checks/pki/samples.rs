@@ -51,12 +51,12 @@ pub fn ca_and_leaf() -> Vec<CertificateFile> {
         },
         chain: Ok(leaf),
         ca_certificates: ca,
-        key: Some(key_file_of_root(&leaf_key)),
+        key: Some(root_only_key_file(&leaf_key)),
     };
     vec![ca_file, leaf_file]
 }
 
-/// Generates a leaf that has a key and a CA of its own.
+/// Generates another leaf certificate, with a new key and signed by a new CA.
 pub fn new_leaf() -> CertificateFile {
     ca_and_leaf().remove(1)
 }
@@ -80,7 +80,7 @@ fn parse(certificate: &rcgen::Certificate) -> Vec<Certificate> {
 }
 
 /// A key file that only root can read.
-fn key_file_of_root(key: &KeyPair) -> KeyFile {
+fn root_only_key_file(key: &KeyPair) -> KeyFile {
     KeyFile {
         public_key: Ok(public_key_of(key.serialize_pem().as_bytes()).unwrap()),
         permissions: Some(FilePermissions {

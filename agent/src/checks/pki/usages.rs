@@ -11,8 +11,8 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Each certificate has the key usages that it needs",
-    why: "etcd also uses its server and peer certificates as a client. If they allow only server authentication, the \
-          members refuse each other, and the JSON gateway fails although /health answers.",
+    why: "etcd also presents its server and peer certificates when it acts as a client. If they allow only server \
+          authentication, the members refuse each other, and the JSON gateway fails although /health answers.",
     fix: "Issue the certificate again, for both server and client authentication if it needs both.",
     preconditions: &[],
     evaluate,
@@ -23,22 +23,22 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
 }
 
 fn check_usages(file: &CertificateFile, certificate: &Certificate) -> Option<Verdict> {
-    let purpose = &file.spec;
+    let spec = &file.spec;
     let mut missing = Vec::new();
-    if purpose.is_ca && !certificate.may_sign_certificates {
+    if spec.is_ca && !certificate.may_sign_certificates {
         missing.push("signing certificates");
     }
-    if purpose.server_auth && !certificate.allows_server_auth {
+    if spec.server_auth && !certificate.allows_server_auth {
         missing.push("server authentication");
     }
-    if purpose.client_auth && !certificate.allows_client_auth {
+    if spec.client_auth && !certificate.allows_client_auth {
         missing.push("client authentication");
     }
     if missing.is_empty() {
         return None;
     }
 
-    let summary = format!("{} cannot be used for {}", purpose.path, missing.join(" or "));
+    let summary = format!("{} cannot be used for {}", spec.path, missing.join(" or "));
     Some(Verdict::fail(summary, reissue_advice(file)))
 }
 

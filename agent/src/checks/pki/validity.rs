@@ -12,8 +12,8 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "Every certificate is readable, is already valid, and has not expired",
-    why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops all at once. This \
-          check warns 30 days before a certificate expires.",
+    why: "kubeadm's certificates last a year, and a cluster that is not upgraded in that time stops working when they \
+          expire. This check warns 30 days before a certificate expires.",
     fix: "For kubeadm's certificates, run `kubeadm certs renew all` and restart the control plane's pods. For the \
           bundle's, run `joinwright secrets renew` and `joinwright render`, and then deliver the new bundles.",
     preconditions: &[],
@@ -35,7 +35,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
             problems.push(Verdict::fail(summary, reissue_advice(file)));
         }
     }
-    // Only a problem has advice. Without this, an unusable file would hide a problem with the dates.
+    // `or_worst_of` drops `dates_verdict` if there are `problems`. So add it to them if it is a problem itself, which
+    // is the case if it has advice.
     if dates_verdict.advice.is_some() {
         problems.push(dates_verdict.clone());
     }
@@ -56,7 +57,8 @@ fn check_dates(
     let end = format_timestamp(certificate.not_after);
     match certificate.validity_at(now) {
         ValidityStatus::Valid => None,
-        // The kubelet renews its certificate when between a third and a tenth of the lifetime is left.
+        // The kubelet renews its own certificate, at the latest when a tenth of the lifetime is left. So do not warn
+        // earlier.
         ValidityStatus::Expiring if is_kubelet_certificate(file) && has_over_a_tenth_left(certificate, now) => None,
         ValidityStatus::Expiring => {
             let verdict = Verdict::warn("certificates are about to expire", renewal_advice(file));

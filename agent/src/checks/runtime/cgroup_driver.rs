@@ -10,9 +10,9 @@ pub const CHECK: Check = Check {
     schedule: Schedule::Slow,
     title: "The container runtime and the kubelet use the same cgroup driver, now and after a restart",
     why: "With different drivers the join succeeds, but pods restart every few minutes. This check reads the setting \
-          that is in effect, because containerd ignores `SystemdCgroup = true` in the wrong section, or in a file \
-          without `version = 2`. From 1.31, the kubelet adopts the runtime's driver if the runtime reports it, as \
-          containerd 2 and CRI-O do.",
+          that is in effect, because containerd ignores `SystemdCgroup = true` if it is in the wrong section, or if \
+          the file lacks `version = 2`. From 1.31, the kubelet adopts the runtime's driver if the runtime reports it, \
+          as containerd 2 and CRI-O do.",
     fix: "`apply` sets SystemdCgroup in containerd's config.toml, and restarts containerd if the node has not joined. \
           For CRI-O, set `cgroup_manager`.",
     preconditions: &[Precondition::Kubelet],

@@ -18,6 +18,9 @@ pub const CHECK: Check = Check {
     evaluate,
 };
 
+/// From this minor version of Kubernetes, the check warns that support for containerd 1 is ending.
+const FIRST_MINOR_WARNING_OF_CONTAINERD_1: u32 = 35;
+
 fn evaluate(facts: &Facts) -> Fact<Verdict> {
     let sockets = facts.cri_sockets()?;
     let Ok(runtime) = facts.runtime() else {
@@ -127,7 +130,7 @@ fn check_containerd(facts: &Facts, runtime: &RuntimeInfo) -> Fact<Vec<Verdict>> 
 
     // Only containerd 2 reports its cgroup driver.
     let is_containerd_1 = runtime.reported_cgroup_driver.is_none();
-    if facts.kubernetes_version().minor >= 35 && is_containerd_1 {
+    if facts.kubernetes_version().minor >= FIRST_MINOR_WARNING_OF_CONTAINERD_1 && is_containerd_1 {
         let summary = format!("Kubernetes is ending its support for containerd {}", runtime.version);
         problems.push(Verdict::warn(summary, "Upgrade to containerd 2."));
     }
@@ -161,10 +164,10 @@ mod tests {
     use crate::facts::units::Units;
 
     /// Checks a host that runs CRI-O, and also has a socket of containerd.
-    fn check_with(containerd_answer: CriReply) -> Fact<Verdict> {
+    fn check_with(containerd_reply: CriReply) -> Fact<Verdict> {
         let containerd = CriSocket {
             path: "containerd.sock".into(),
-            reply: containerd_answer,
+            reply: containerd_reply,
         };
         let cri_o = CriSocket {
             path: "crio.sock".into(),

@@ -8,10 +8,9 @@ pub const CHECK: Check = Check {
     gates: Gate::FROM_HOST,
     schedule: Schedule::Slow,
     title: "The images that this node needs are present, or will come from the configured repository",
-    why: "kubeadm does not use images that were pulled by hand from a mirror, unless it is configured with that \
-          repository. It looks for its own names, and pulls the images again. This check does not contact the \
-          registry, because the agent talks only to its cluster. To test the registry, run \
-          `kubeadm config images pull`.",
+    why: "kubeadm looks for images by their full names. So it pulls images again that were pulled by hand from a \
+          mirror, unless it is configured with the mirror's repository. This check does not contact the registry, \
+          because the agent talks only to its cluster. To test the registry, run `kubeadm config images pull`.",
     fix: "Set `kubernetes.imageRepository` to the mirror, or tag the images with the names that kubeadm asks for.",
     preconditions: &[Precondition::Kubelet, Precondition::PreJoin],
     evaluate,

@@ -56,7 +56,8 @@ fn evaluate(facts: &Facts) -> Fact<Verdict> {
     Ok(Verdict::pass(summary).or_worst_of(problems))
 }
 
-/// Returns the cluster's version from the best source that is available, and that source's name for messages.
+/// Returns the cluster's version, and the name of its source for messages. It prefers the API server's version. Before
+/// the join, it falls back on the bundle's and then on kubeadm's.
 fn find_cluster_version(facts: &Facts, kubeadm: Option<Version>) -> Fact<(Version, &'static str)> {
     let expected = &facts.expected;
     if expected.endpoint.is_some()
