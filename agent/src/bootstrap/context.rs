@@ -24,7 +24,8 @@ use crate::state::bootstrap::{InProgress, Operation};
 pub struct Options {
     /// When to stop waiting and give up.
     pub deadline: Instant,
-    /// `--found`: initialise the cluster even if other nodes do not answer. It never overrides a veto.
+    /// `--found`: initialise the cluster even if other nodes do not answer. A report of an existing cluster still
+    /// prevents that.
     pub ignores_unreachable_nodes: bool,
     /// `--repair`: on a reinstalled host, remove the etcd member that the earlier installation left.
     pub may_repair: bool,
@@ -34,9 +35,9 @@ pub struct Options {
 pub struct Bootstrap<'a> {
     pub(super) bundle: Bundle,
     pub(super) options: Options,
-    /// The etcd and kubeadm operations that were started on this host and have not finished. It is kept on disk.
+    /// The etcd and kubeadm operations that were started on this host and have not finished, as stored on disk.
     pub(super) in_progress: InProgress,
-    /// The caller owns the result, so that it can report it even if the run fails.
+    /// What the run has done so far. The caller owns this, so that it can be reported even if the run fails.
     pub(super) result: &'a mut BootstrapResult,
 }
 
@@ -60,24 +61,25 @@ impl<'a> Bootstrap<'a> {
         &self.bundle.manifest.plan
     }
 
-    /// Returns what the bundle expects of this host in `phase`, whether or not the host has joined.
+    /// Returns what the bundle expects of this host, on the assumption that the host is in `phase`.
     pub(super) fn expected(&self, phase: Phase) -> Expected {
         Expected::from_bundle(self.bundle.clone(), Some(phase))
     }
 
-    /// Returns facts with nothing cached, which treat this host as one that has not joined yet.
+    /// Returns a new reader of this host's state, with nothing cached. It assumes that the host has not joined.
     pub(super) fn pre_join_facts(&self) -> Facts {
         Facts::new(self.expected(Phase::PreJoin))
     }
 
-    /// Returns facts with nothing cached, which treat this host as one that has joined.
+    /// Returns a new reader of this host's state, with nothing cached. It assumes that the host has joined.
     pub(super) fn post_join_facts(&self) -> Facts {
         Facts::new(self.expected(Phase::PostJoin))
     }
 
     /// Whether this host has joined the bundle's cluster, with no etcd or kubeadm operation left unfinished.
     pub(super) fn is_fully_joined(&self) -> Result<bool> {
-        let has_joined = Expected::from_bundle(self.bundle.clone(), None).has_joined();
+        let assumed_phase = None;
+        let has_joined = Expected::from_bundle(self.bundle.clone(), assumed_phase).has_joined();
         if self.in_progress.etcd.is_some() || self.in_progress.kubeadm.is_some() || !has_joined {
             return Ok(false);
         }
@@ -132,7 +134,7 @@ impl<'a> Bootstrap<'a> {
             print_stderr(&format!("made {}:", pluralise(applied.changes.len(), "change")));
         }
         for change in &applied.changes {
-            // A change's description names a file, and never quotes its content.
+            // This cannot print a secret: a change's description names a file, and never quotes its content.
             print_stderr(&format!("  {change}"));
             self.result.changes.push(change.to_string());
         }

@@ -14,7 +14,7 @@ use crate::peer::init_decision::InitTarget;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
 
-/// Starts the member, and waits until it votes. Does nothing if this host has no member under systemd.
+/// Starts the member, and waits until it is a voting member. Does nothing if this host has no member under systemd.
 pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     let plan = bootstrap.plan();
     if plan.etcd.mode != EtcdMode::Systemd || !plan.node.roles.has(Role::Etcd) {
@@ -43,10 +43,10 @@ pub fn start_member(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         fail_point("etcd-started");
     }
 
-    // An initial member needs this step too, to wait until it votes.
-    let joined = join.run(bootstrap.time_left());
+    // A member of a new cluster has nothing to join. For such a member, this only waits until it votes.
+    let join_result = join.run(bootstrap.time_left());
     bootstrap.result.changes.append(&mut join.changes);
-    joined?;
+    join_result?;
 
     bootstrap.in_progress.etcd = None;
     bootstrap.in_progress.save()

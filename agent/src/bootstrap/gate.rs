@@ -1,6 +1,7 @@
-//! Runs the checks that must pass before a stage goes on, and decides whether to go on, wait or stop.
+//! Runs the checks at a gate, which is a point that `bootstrap` passes only if those checks do. Decides whether to go
+//! on, wait or stop.
 //!
-//! Only failures count, not warnings or unknowns. A failure that another node causes becomes a warning, so that one
+//! Only the status `Fail` counts. A failure that another node causes becomes a warning, so that one
 //! dead, new or outdated node never holds up this one.
 
 use anyhow::anyhow;
@@ -39,22 +40,25 @@ impl Failures {
 
 /// Runs the checks of `gate`, and returns `Ok` if none fails.
 ///
-/// The error is fatal only if the same check has a fatal failure twice in a row, because the other hosts are changing
-/// at the same time. Any other failure gives a transient error.
+/// The error is fatal only if the same check has a fatal failure twice in a row. A single failure may be chance, since
+/// other hosts are being set up at the same time. Every other failure gives a transient error.
 pub fn check(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) -> Result<(), RetryError> {
-    let first = run_checks(bootstrap, gate, expected);
-    if first.fatal.is_empty() {
-        return wait_if_any(&first);
+    let first_run = run_checks(bootstrap, gate, expected);
+    if first_run.fatal.is_empty() {
+        return require_no_failures(&first_run);
     }
 
-    let second = run_checks(bootstrap, gate, expected);
-    if second.fatal.iter().any(|finding| first.is_fatal(&finding.id)) {
-        return Err(RetryError::Fatal(anyhow!("a check fails: {}", describe(&second.fatal))));
+    let second_run = run_checks(bootstrap, gate, expected);
+    if second_run.fatal.iter().any(|finding| first_run.is_fatal(&finding.id)) {
+        return Err(RetryError::Fatal(anyhow!(
+            "a check fails: {}",
+            describe(&second_run.fatal)
+        )));
     }
-    wait_if_any(&second)
+    require_no_failures(&second_run)
 }
 
-fn wait_if_any(failures: &Failures) -> Result<(), RetryError> {
+fn require_no_failures(failures: &Failures) -> Result<(), RetryError> {
     if failures.is_empty() {
         return Ok(());
     }
@@ -73,8 +77,8 @@ fn run_checks(bootstrap: &mut Bootstrap<'_>, gate: Gate, expected: &Expected) ->
 
 /// Returns the failures that other nodes do not cause.
 ///
-/// A report skips a failed check if a check that it depends on fails too. So the verdicts that other nodes cause are
-/// left out before the report is made, or one of them could hide a failure of this node.
+/// The verdicts that other nodes cause are removed before the report is built. Otherwise they could hide a failure of
+/// this node, because a report marks a failed check as skipped if a check that it depends on fails too.
 fn find_failures(expected: &Expected, verdicts: &Verdicts) -> Failures {
     let mut local_verdicts = verdicts.clone();
     local_verdicts.retain(|(_, verdict)| !verdict.is_caused_by_peer);

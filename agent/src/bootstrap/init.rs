@@ -47,7 +47,7 @@ pub fn should_run(bootstrap: &mut Bootstrap<'_>) -> Result<bool> {
     })
 }
 
-/// Returns a transient error while nothing listens at the API endpoint. `wait_start` is when that was first seen.
+/// Returns a transient error while nothing listens at the API endpoint. `wait_start` records when the wait began.
 ///
 /// `kubeadm init` reaches its own API server through the endpoint, and fails late if nothing forwards the connection.
 fn require_load_balancer(
@@ -62,10 +62,11 @@ fn require_load_balancer(
         return Ok(());
     };
 
-    // A static pod may be the load balancer, such as kube-vip or HAProxy. The kubelet starts it with the API server.
+    // A static pod may be the load balancer, such as kube-vip or HAProxy. It starts only during `kubeadm init`.
     let has_static_pod = files::list_names(MANIFESTS_DIR)?
         .iter()
         .any(|name| !name.starts_with('.'));
+    // The cluster file can waive a check, which means that its failure is accepted.
     let is_waived = bootstrap.plan().agent.waive.contains_key("cluster.api");
     let has_timed_out = wait_start.get_or_insert_with(Instant::now).elapsed() > LOAD_BALANCER_TIMEOUT;
     if has_static_pod || is_waived || has_timed_out || facts.endpoint_is_own_api_server()? {
@@ -80,7 +81,7 @@ fn require_load_balancer(
     )))
 }
 
-/// Runs `kubeadm init`, without `skipped_phases` and without the phases that the bundle's config skips.
+/// Runs `kubeadm init`. It skips `skipped_phases`, as well as the `skipPhases` in the bundle's config.
 pub fn run(bootstrap: &mut Bootstrap<'_>, skipped_phases: &[&str]) -> Result<()> {
     let config_path = bootstrap.plan().kubernetes.init_config.clone();
     let config_path = config_path.context("the bundle has no config for `kubeadm init`")?;
@@ -119,8 +120,8 @@ pub fn resume(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         return bootstrap.set_kubeadm_in_progress(None);
     }
 
-    // This host issues no join certificate until its `kubeadm init` has finished. So if any node has joined, it has
-    // joined another cluster, which was initialised in the meantime.
+    // Make sure that no other cluster was initialised in the meantime. A node that has joined must belong to another
+    // cluster, because this host lets no node join until its `kubeadm init` has finished.
     bootstrap.retry(|bootstrap| {
         let facts = bootstrap.pre_join_facts();
         match init_guard::require_no_existing_cluster(bootstrap, &facts, InitTarget::Kubernetes) {
@@ -131,5 +132,7 @@ pub fn resume(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
             other => other,
         }
     })?;
-    run(bootstrap, &["preflight"])
+    // The preflight checks would fail on the files that the first run wrote.
+    let skipped_phases = ["preflight"];
+    run(bootstrap, &skipped_phases)
 }

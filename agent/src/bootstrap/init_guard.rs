@@ -1,8 +1,9 @@
 //! Makes sure that no cluster exists before this host runs `kubeadm init` or starts a new etcd cluster.
 //!
 //! Otherwise a reinstalled control plane that cannot reach its cluster would create a second one. So every other
-//! control plane and etcd member must report that it is empty. A report of an earlier cluster, from any node, is a
-//! veto, which is remembered on disk. `--found` overrides missing replies, and never a veto.
+//! control plane and etcd member must report that it belongs to no cluster. If any node reports an existing cluster,
+//! that report is a veto, and is remembered on disk. The flag `--found` lets this host go on without the missing
+//! replies, but never against a veto.
 
 use std::time::Duration;
 
@@ -24,15 +25,15 @@ use crate::peer::vetoes::StoredVetoes;
 use crate::retry::RetryError;
 use crate::state::bootstrap::Operation;
 
-/// For how long after the first render a cluster is assumed to be new if no other node answers. After that, a host
-/// that reaches no other node may well be a reinstalled one.
+/// If no other node answers, the cluster is assumed to be new for this long after its first bundles were rendered.
+/// After that, a host that reaches no other node may well be a reinstalled one.
 const MAX_NEW_CLUSTER_AGE: Duration = Duration::from_secs(24 * 3600);
 
-/// Asks the other nodes' agents, and returns `Ok` if their replies allow `subject` to be initialised.
+/// Asks the other nodes' agents, and returns `Ok` if their replies allow `target` to be initialised.
 pub fn require_no_existing_cluster(
     bootstrap: &Bootstrap<'_>,
     facts: &Facts,
-    subject: InitTarget,
+    target: InitTarget,
 ) -> Result<(), RetryError> {
     let plan = bootstrap.plan();
     let ignores_unreachable_nodes = bootstrap.options.ignores_unreachable_nodes;
@@ -41,6 +42,7 @@ pub fn require_no_existing_cluster(
     let mut vetoes = StoredVetoes::read(plan)?;
     let all_answered = membership_query::all_answered(plan, &replies);
     vetoes.update(plan, &replies, all_answered)?;
+    // A worker need not answer, unless it has shown signs of belonging to a cluster.
     for reply in &mut replies {
         reply.must_answer |= vetoes.must_answer(&reply.node);
     }
@@ -52,20 +54,22 @@ pub fn require_no_existing_cluster(
         replies.push(reply_for_this_host(bootstrap)?);
     }
 
-    // A current veto is reported below instead. Earlier vetoes stop counting once every node has answered.
-    let has_current_veto = replies.iter().any(|reply| reply.veto(subject).is_some());
+    // A remembered veto counts only while some node does not answer. A veto in the current replies takes precedence,
+    // and `reason_not_to_init` reports it.
+    let has_current_veto = replies.iter().any(|reply| reply.veto(target).is_some());
     if !has_current_veto
         && !all_answered
-        && let Some(reason) = describe_remembered_veto(subject, &vetoes, &replies)
+        && let Some(reason) = describe_remembered_veto(target, &vetoes, &replies)
     {
         return Err(RetryError::Transient(reason));
     }
 
-    if let Some(reason) = reason_not_to_init(subject, &replies, ignores_unreachable_nodes) {
+    if let Some(reason) = reason_not_to_init(target, &replies, ignores_unreachable_nodes) {
         return Err(RetryError::Transient(reason));
     }
 
-    // With one control plane and no other etcd member, no node has to answer, so none may have confirmed anything.
+    // If this is the only control plane and etcd member, the tests above pass without any reply. Then only the
+    // cluster's age shows whether it is new.
     if no_peer_answered && !is_resuming_init && !ignores_unreachable_nodes {
         require_recent_first_render(bootstrap)?;
     }
@@ -74,7 +78,8 @@ pub fn require_no_existing_cluster(
 
 /// Returns this host's own state, in the form of another node's reply.
 fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<PeerStateReply, RetryError> {
-    let facts = Facts::new(Expected::from_bundle(bootstrap.bundle.clone(), None));
+    let assumed_phase = None;
+    let facts = Facts::new(Expected::from_bundle(bootstrap.bundle.clone(), assumed_phase));
     let state = facts.membership_state()?;
     Ok(PeerStateReply {
         node: "this host".to_owned(),
@@ -84,7 +89,7 @@ fn reply_for_this_host(bootstrap: &Bootstrap<'_>) -> Result<PeerStateReply, Retr
 }
 
 /// Describes a veto that this host remembers or, failing that, one that another node remembers.
-fn describe_remembered_veto(subject: InitTarget, vetoes: &StoredVetoes, replies: &[PeerStateReply]) -> Option<String> {
+fn describe_remembered_veto(target: InitTarget, vetoes: &StoredVetoes, replies: &[PeerStateReply]) -> Option<String> {
     let describe = |host: &str, veto: &str| {
         format!(
             "the cluster already exists, but this host cannot reach it: {veto}, as was reported earlier to {host}. No \
@@ -93,7 +98,7 @@ fn describe_remembered_veto(subject: InitTarget, vetoes: &StoredVetoes, replies:
         )
     };
 
-    if let Some(veto) = vetoes.veto(subject) {
+    if let Some(veto) = vetoes.veto(target) {
         return Some(describe("this host", &veto));
     }
     for reply in replies {
@@ -126,10 +131,11 @@ fn first_render_time(bootstrap: &Bootstrap<'_>) -> Result<OffsetDateTime> {
         .bundle
         .file_content(&format!("{AGENT_PKI}/ca.crt"))
         .context("the bundle lacks the agents' CA")?;
+    // A certificate is valid from `BACKDATING` before its creation.
     Ok(Certificate::from_pem(pem)?.not_before + BACKDATING)
 }
 
-/// Returns `Ok` if etcd holds no Kubernetes cluster. It may hold one even if every control plane was reinstalled.
+/// Returns `Ok` if etcd holds no Kubernetes cluster. A cluster's data can outlive all of its control planes.
 pub fn require_no_cluster_in_etcd(bootstrap: &Bootstrap<'_>, facts: &Facts) -> Result<(), RetryError> {
     let holds_cluster = if bootstrap.plan().etcd.mode == EtcdMode::Stacked {
         // A stacked member only runs as part of a Kubernetes cluster.

@@ -19,7 +19,7 @@ use crate::retry::timed_out;
 
 /// How many of kubeadm's last lines an error message quotes.
 const MAX_QUOTED_LINES: usize = 12;
-/// How many characters of each line it quotes.
+/// How many characters of each line an error message quotes.
 const MAX_QUOTED_LINE_LENGTH: usize = 500;
 
 /// kubeadm ran, and exited with an error.
@@ -46,7 +46,8 @@ pub fn read_config(bundle: &Bundle, path: &str) -> Result<Json> {
         .with_context(|| format!("{path} is empty"))
 }
 
-/// Builds the `--skip-phases` flag for `extra_phases`. It repeats the config's `skipPhases`, which the flag replaces.
+/// Builds the `--skip-phases` flag for `extra_phases`. It includes the config's `skipPhases`, because the flag
+/// overrides that list.
 pub fn skip_phases_flag(config: &Json, extra_phases: &[&str]) -> String {
     let mut phases = Vec::new();
     if let Some(configured) = config["skipPhases"].as_array() {

@@ -77,8 +77,7 @@ fn find_incomplete() -> Result<Vec<String>> {
     for name in LEAF_CERTIFICATES {
         let certificate = format!("{KUBERNETES_PKI}/{name}.crt");
         let key = format!("{KUBERNETES_PKI}/{name}.key");
-        let is_pair_complete = is_complete(&certificate, |pem| Certificate::from_pem(pem).is_ok())?
-            && is_complete(&key, |pem| public_key_of(pem).is_ok())?;
+        let is_pair_complete = is_complete(&certificate, is_certificate)? && is_complete(&key, is_private_key)?;
         if !is_pair_complete {
             incomplete.extend([certificate, key]);
         }
@@ -99,9 +98,17 @@ fn is_complete(path: &str, is_valid: fn(&[u8]) -> bool) -> Result<bool> {
     Ok(content.is_some_and(|content| is_valid(&content)))
 }
 
-/// Whether a kubeconfig parses and has a user, which is its last section.
+fn is_certificate(pem: &[u8]) -> bool {
+    Certificate::from_pem(pem).is_ok()
+}
+
+fn is_private_key(pem: &[u8]) -> bool {
+    public_key_of(pem).is_ok()
+}
+
+/// Whether a kubeconfig parses and has a user. `users` is the last section, so a truncated file lacks it.
 fn kubeconfig_has_user(text: &[u8]) -> bool {
-    let Ok(parsed) = parse_config_documents("", text) else {
+    let Ok(parsed) = parse_config_documents("kubeconfig", text) else {
         return false;
     };
     parsed.iter().any(|document| document["users"][0]["user"].is_object())

@@ -1,6 +1,6 @@
 //! Gives this host's Node the labels that the bundle has for it.
 //!
-//! A kubelet may only set some labels on its own Node. The control planes' agents are asked to set the others.
+//! Kubernetes lets a kubelet set only certain labels. The control planes' agents are asked to set the others.
 
 use joinwright_model::join;
 use joinwright_model::plan::Labels;
@@ -52,7 +52,8 @@ fn read_missing_labels(bootstrap: &Bootstrap<'_>) -> Result<Labels, RetryError> 
     }
 }
 
-/// Has the control planes set the labels that a kubelet may not set, and sets the rest with the kubelet's credentials.
+/// Sets the labels. Those that a kubelet may set are set with its credentials, and the others through the control
+/// planes' agents.
 fn set_labels(bootstrap: &Bootstrap<'_>, labels: &Labels) -> Result<(), RetryError> {
     let facts = bootstrap.post_join_facts();
 

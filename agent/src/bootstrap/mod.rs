@@ -1,4 +1,4 @@
-//! The `bootstrap` procedure, which takes a host from a bundle to a joined node.
+//! The `bootstrap` procedure, which sets up a host from its bundle and joins it to the cluster.
 //!
 //! Each stage starts by reading the host's state, so a run can be interrupted at any point and the next one resumes.
 

@@ -129,7 +129,7 @@ impl BootstrapResult {
         }))
     }
 
-    /// Writes result.json. If that fails, it deletes the file, so that an earlier run's success is not taken for this
+    /// Writes result.json. If that fails, it deletes the file, so that no one mistakes an earlier result for this
     /// run's. Deleting works even on a full disk.
     pub fn save(&self) -> Result<()> {
         let written = self.write_file();

@@ -12,7 +12,8 @@ use crate::host::systemd::AGENT_UNIT;
 use crate::host::{exec, files, systemd};
 
 const UNIT_FILE: &str = "/etc/systemd/system/joinwright-agent.service";
-/// Marks a unit file that `bootstrap` wrote. A package that is installed later looks for it, and takes that unit over.
+/// Marks a unit file that `bootstrap` wrote. If the agent's package is installed later, it takes over a unit with this
+/// mark.
 const UNIT_HEADER: &str = "# Written by `joinwright-agent bootstrap`. Put changes in a drop-in.\n";
 const UNIT_BODY: &str = include_str!("../../../systemd/joinwright-agent.service");
 
@@ -21,11 +22,13 @@ const COPIED_PROGRAM: &str = AGENT_PROGRAMS[0];
 /// Where a package installs the program.
 const PACKAGED_PROGRAM: &str = AGENT_PROGRAMS[1];
 
+const EXECUTABLE_MODE: FileMode = FileMode(0o755);
+
 /// One change that the `service` stage makes.
 pub enum ServiceChange {
-    /// Installs the program, which has this content.
+    /// Installs these bytes as the agent's program.
     InstallProgram(Vec<u8>),
-    /// Writes the unit file, which has this text.
+    /// Writes this text to the unit file.
     WriteUnit(String),
     /// Enables the agent's service, and starts or restarts it.
     StartAgent,
@@ -46,7 +49,7 @@ impl ServiceChange {
     /// Makes the change.
     pub fn perform(&self) -> Result<()> {
         match self {
-            Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, FileMode(0o755), None),
+            Self::InstallProgram(content) => durable::write(Path::new(COPIED_PROGRAM), content, EXECUTABLE_MODE, None),
             Self::WriteUnit(text) => {
                 durable::write(Path::new(UNIT_FILE), text.as_bytes(), FileMode::PUBLIC, None)?;
                 exec::run("systemctl", &["daemon-reload"])
@@ -103,7 +106,7 @@ pub fn plan_changes(bootstrap: &Bootstrap<'_>) -> Result<Vec<ServiceChange>> {
 
 /// Returns the content of the running program, if the installed copy is missing or has to be updated.
 ///
-/// An existing copy is only replaced if `bootstrap` also manages the unit. Otherwise someone else has installed it.
+/// An existing copy is replaced only if `bootstrap` also manages the unit. If not, someone else installed that copy.
 fn program_to_install(manages_unit: bool) -> Result<Option<Vec<u8>>> {
     let is_managed_elsewhere = if files::exists(COPIED_PROGRAM)? {
         !manages_unit || Path::new(COPIED_PROGRAM).is_symlink()

@@ -45,7 +45,7 @@ pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     } else {
         init_or_join(bootstrap)?;
     }
-    // Reports of an earlier cluster only matter to a host that might still initialise a new one.
+    // A veto is a stored report that a cluster exists. It only matters to a host that might still initialise one.
     vetoes::delete_file()?;
 
     bootstrap.enter_stage(Stage::Verify)?;
@@ -149,19 +149,21 @@ fn init_or_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
     bootstrap.enter_stage(Stage::Kubeadm)?;
     if init::should_run(bootstrap)? {
-        init::run(bootstrap, &[])
+        let skipped_phases = [];
+        init::run(bootstrap, &skipped_phases)
     } else {
         join::run(bootstrap)
     }
 }
 
-/// Labels the Node and runs the final checks. The checks run even if labelling fails, and their fatal error wins.
+/// Labels the Node and runs the final checks. The checks run even if labelling fails. A fatal error from the checks is
+/// returned in preference to an error from labelling.
 fn label_and_verify(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
-    let labelled = labels::add_missing(bootstrap);
-    let checked = gate::check(bootstrap, Gate::Joined, &bootstrap.expected(Phase::PostJoin));
-    if matches!(checked, Err(RetryError::Fatal(_))) {
-        return checked;
+    let label_result = labels::add_missing(bootstrap);
+    let check_result = gate::check(bootstrap, Gate::Joined, &bootstrap.expected(Phase::PostJoin));
+    if matches!(check_result, Err(RetryError::Fatal(_))) {
+        return check_result;
     }
-    labelled?;
-    checked
+    label_result?;
+    check_result
 }

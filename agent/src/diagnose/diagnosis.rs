@@ -10,13 +10,14 @@ use super::signatures::Signature;
 pub struct Diagnosis {
     /// The number of lines that were read.
     pub lines: u64,
-    /// In the order in which they first appear, since a cause comes before its effects. Harmless ones come last.
+    /// The known messages, in the order in which they first appear, since a cause comes before its effects. Harmless
+    /// messages come last.
     pub messages: Vec<KnownMessage>,
-    /// The lines that are marked as errors, but match no signature.
+    /// The lines that are marked as errors, but are not a known message.
     pub unknown_errors: Occurrences,
 }
 
-/// A signature, and the lines that match it.
+/// A known message that was found: its signature (how to recognise it, and what it means) and the matching lines.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct KnownMessage {

@@ -7,7 +7,7 @@ pub const MAX_EXCERPT_CHARS: usize = 400;
 /// Returns the part of `line` around the byte at `offset`, or a placeholder if the line may contain a secret.
 pub fn excerpt(line: &[u8], offset: usize) -> String {
     let text = String::from_utf8_lossy(line);
-    // This looks at the whole line, because the cut could separate a secret from its name.
+    // Test the whole line, because the excerpt could include a secret without the name by which it is recognised.
     if may_contain_secret(&text) {
         return "(hidden, since the line may hold a secret)".to_owned();
     }

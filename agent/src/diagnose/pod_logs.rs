@@ -12,8 +12,8 @@ use time::format_description::well_known::Rfc3339;
 
 use super::scanner::Scanner;
 
-/// The kubelet keeps each log at NAMESPACE_POD_UID/CONTAINER/RESTART.log below this directory. It appends a date to
-/// the name when it rotates one.
+/// The kubelet keeps each log at NAMESPACE_POD_UID/CONTAINER/RESTART.log below this directory. A rotated log has a date
+/// appended to its name.
 pub const LOG_DIR: &str = "/var/log/pods";
 /// Each of these has a pod called COMPONENT-NODE, with a container called COMPONENT.
 const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
@@ -54,7 +54,7 @@ fn component_of(pod_dir_name: &str) -> Option<&'static str> {
         .find(|component| pod_dir_name.starts_with(&format!("kube-system_{component}-")))
 }
 
-/// The kubelet compresses the older rotated files.
+/// Whether this is a log in plain text. The kubelet compresses the older rotated logs, by way of a .tmp file.
 fn is_uncompressed_log(path: &Path) -> bool {
     path.is_file()
         && path
@@ -76,7 +76,7 @@ fn scan_file(scanner: &mut Scanner, path: &Path, since: SystemTime) -> io::Resul
     Ok(())
 }
 
-/// Compares `time` with the timestamp that the container runtime puts at the start of each line.
+/// Whether the line was written before `time`, according to the timestamp that the container runtime puts first.
 fn is_older_than(line: &[u8], time: SystemTime) -> bool {
     let first_word = line.split(|byte| *byte == b' ').next().unwrap_or_default();
     OffsetDateTime::parse(&String::from_utf8_lossy(first_word), &Rfc3339).is_ok_and(|timestamp| timestamp < time)

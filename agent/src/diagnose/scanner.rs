@@ -1,4 +1,5 @@
-//! Splits a log into lines, and matches each against the signatures. Its memory use does not grow with the log.
+//! Splits a log into lines, and matches each against the signatures: the phrases that identify a known message. Memory
+//! use does not grow with the log.
 
 use std::io::{self, BufRead};
 
@@ -9,7 +10,7 @@ use super::diagnosis::{Diagnosis, KnownMessage, Occurrences};
 use super::excerpt::excerpt;
 use super::signatures::{self, Signature};
 
-/// A longer line is searched in several windows of about this size.
+/// A line that is longer than this is searched in several parts, called windows, of about this size.
 const WINDOW_BYTES: usize = 64 << 10;
 /// The windows of one line overlap by this much, so that no phrase is split between two.
 const OVERLAP_BYTES: usize = 4 << 10;
@@ -42,9 +43,9 @@ pub struct Scanner {
     finished_lines: u64,
     /// The current line as far as it has been read, or only the latest part of a very long one.
     window: Vec<u8>,
-    /// An earlier window of the current line has matched a signature.
+    /// Whether an earlier window of the current line has matched a signature.
     line_has_matched: bool,
-    /// The last line ending was a CR. An LF or CR directly after it belongs to the same line ending.
+    /// Whether the last line ending was a CR. An LF or CR directly after it belongs to the same line ending.
     is_after_cr: bool,
 }
 
@@ -96,7 +97,8 @@ impl Scanner {
         }
     }
 
-    /// Scans `bytes` up to and including the first CR or LF, or all of them. Returns how many it has used.
+    /// Scans `bytes` up to and including the first CR or LF, or to the end if there is none. Returns the number of
+    /// bytes scanned.
     fn scan_up_to_line_ending(&mut self, bytes: &[u8]) -> usize {
         let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else {
             self.append_to_line(bytes);
@@ -200,7 +202,8 @@ fn find_all_phrases(phrases: &[Finder<'_>], text: &[u8]) -> Option<usize> {
 
 /// Finds klog's header for an error or a fatal error: `E` or `F`, the date and the hour, as in `E1225 19:`.
 fn find_klog_error(text: &[u8]) -> Option<usize> {
-    memchr::memchr2_iter(b'E', b'F', text).find(|offset| match text.get(offset + 1..offset + 9) {
+    let length = "E1225 19:".len();
+    memchr::memchr2_iter(b'E', b'F', text).find(|offset| match text.get(offset + 1..offset + length) {
         Some([date @ .., b' ', _, _, b':']) => date.iter().all(u8::is_ascii_digit),
         _ => false,
     })
@@ -251,7 +254,7 @@ mod tests {
         lines.map(|line| line.split_once(' ').unwrap()).collect()
     }
 
-    /// Also asserts that the scanner's memory stays bounded.
+    /// Scans `log`, and asserts that the scanner's memory stays bounded.
     fn scan(log: impl BufRead) -> Diagnosis {
         let mut scanner = Scanner::new().unwrap();
         scanner.read(log).unwrap();
@@ -300,6 +303,7 @@ mod tests {
         #[test]
         fn a_message_is_found_whatever_surrounds_it(
             (id, message) in prop::sample::select(sample_lines()),
+            // The bytes start above CR, so that the noise has no line endings and no NULs.
             noise in prop::collection::vec(14u8..=255, 0..200),
             padding in prop_oneof![
                 0..9usize,

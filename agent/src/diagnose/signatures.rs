@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 pub struct Signature {
     pub id: String,
-    /// Alternatives. A line matches if it contains every phrase of one of them.
+    /// Alternative lists of phrases. A line matches if it contains every phrase of one list.
     #[serde(skip_serializing)]
     pub phrases: Vec<Vec<String>>,
-    /// The message looks like a problem, but is routine.
+    /// Whether the message is routine, although it looks like a problem.
     #[serde(default)]
     pub harmless: bool,
     /// The likely cause, in whole sentences.

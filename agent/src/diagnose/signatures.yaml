@@ -3,7 +3,7 @@
 #
 # `phrases` lists alternatives. A line matches if it contains every phrase of one alternative.
 # - Prefer words from the start of a message, because they still match a line that was cut off.
-# - A phrase with a quotation mark does not match where another message quotes this one, and so escapes the mark.
+# - Avoid quotation marks. Where another message quotes this one, the marks are escaped and the phrase does not match.
 #
 # Each signature needs a sample line in agent/tests/log-lines.txt, in the same order.
 

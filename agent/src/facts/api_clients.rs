@@ -40,7 +40,8 @@ impl Facts {
         result.map_err(|error| FactError::blocked_by("cluster.api-server", error))
     }
 
-    /// Makes a client for the API endpoint. An error about the endpoint takes precedence over one in `credentials`.
+    /// Makes a client for the API endpoint. If the endpoint and `credentials` both give an error, the endpoint's error
+    /// is returned.
     pub(super) fn endpoint_client(&self, credentials: Fact<Credentials>) -> Fact<ApiClient> {
         Ok(ApiClient {
             endpoint: self.api_endpoint()?.clone(),
@@ -48,8 +49,8 @@ impl Facts {
         })
     }
 
-    /// Makes a client for this control plane's own API server, with no load balancer in between. An error about that
-    /// server's address takes precedence over one in `credentials`.
+    /// Makes a client for this control plane's own API server, with no load balancer in between. If that server's
+    /// address and `credentials` both give an error, the address's error is returned.
     pub(super) fn local_client(&self, credentials: Fact<Credentials>) -> Fact<ApiClient> {
         self.ensure_may_send_packets()?;
         let pod = read_static_pod("kube-apiserver")?.context("this host has no manifest for an API server")?;
@@ -66,7 +67,7 @@ impl Facts {
         })
     }
 
-    /// Returns the API endpoint, if it is known and this host may send packets.
+    /// Returns the API endpoint. Fails if it is not known, or if the bundle seems to be meant for another host.
     pub(super) fn api_endpoint(&self) -> Fact<&Endpoint> {
         self.ensure_may_send_packets()?;
         let endpoint = self.expected.endpoint.as_ref();
@@ -94,7 +95,7 @@ impl Facts {
         self.certificate_credentials(kubeconfig.client_certificate_and_key()?)
     }
 
-    /// Reads the cluster's CA from the bundle or, on a joined node without one, from the kubelet's kubeconfig.
+    /// Reads the cluster's CA from the bundle or, on a joined node without a bundle, from the kubelet's kubeconfig.
     fn read_cluster_ca(&self) -> Fact<Option<Vec<u8>>> {
         if self.expected.has_bundle() {
             return Ok(Some(self.read_required_file(CLUSTER_CA)?));

@@ -1,5 +1,5 @@
 //! Reads the facts about the API endpoint that apply both before and after the join: its addresses, whether an API
-//! server replies there, and whether this node has a Node.
+//! server replies there, and whether this host has a Node object.
 
 use std::net::SocketAddr;
 
@@ -17,7 +17,7 @@ pub fn resolve_endpoint(facts: &Facts) -> Fact<Result<Vec<SocketAddr>, String>> 
     Ok(block_on(tcp::resolve(facts.api_endpoint()?))?)
 }
 
-/// Asks the API endpoint for its version, anonymously. The service backs off while that fails.
+/// Asks the API endpoint for its version, anonymously. While that fails, the agent's service asks less often.
 pub fn query_api_server(facts: &Facts) -> Fact<Result<ApiServerInfo, RequestError>> {
     let state = &facts.cross_run;
     state
@@ -28,8 +28,10 @@ pub fn query_api_server(facts: &Facts) -> Fact<Result<ApiServerInfo, RequestErro
         })
 }
 
-/// Gets this node's Node, with the kubelet's credentials or a join certificate. With neither, it takes the Node from
-/// what a node that has not joined can see of the cluster.
+/// Gets this host's Node object.
+///
+/// A joined node uses the kubelet's credentials, and a joining node uses the short-lived certificate for its join. Any
+/// other host looks in [`Facts::cluster_view`].
 pub fn get_own_node(facts: &Facts) -> Fact<Result<Option<Node>, RequestError>> {
     facts.require_api_server()?;
     let name = &facts.expected.name;

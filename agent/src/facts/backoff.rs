@@ -1,12 +1,13 @@
-//! Makes the service query a server less and less often while that server is down.
+//! Makes the agent's service query a server less and less often while that server is down.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::error::Fact;
 
-/// The pause after each failure in a row, in service intervals. The last one repeats. The first two are zero, because
-/// the service runs a check a second time right after it first fails.
+/// The pause after each consecutive failure, as a multiple of the interval between the service's runs of the checks.
+/// The last pause repeats. The first two are zero, because the service runs a check a second time right after it first
+/// fails.
 const PAUSES: [u32; 5] = [0, 0, 1, 2, 3];
 
 /// The backoff for one server, whose queries give a `T`. Clones share the same state.
@@ -96,7 +97,8 @@ mod tests {
     #[test]
     fn ending_a_pause_lets_one_query_through() {
         let backoff = Backoff::default();
-        let failing_query = |result: i32| backoff.query_unless_paused(HOURLY, |_| true, || Ok(result)).unwrap();
+        let always_down = |_: &i32| true;
+        let failing_query = |result: i32| backoff.query_unless_paused(HOURLY, always_down, || Ok(result)).unwrap();
         assert_eq!([1, 2, 3, 4].map(failing_query), [1, 2, 3, 3]);
         backoff.end_pause();
         assert_eq!([5, 6].map(failing_query), [5, 5]);

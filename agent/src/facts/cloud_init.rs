@@ -10,7 +10,7 @@ use crate::host::{exec, files};
 pub const CLOUD_USER_DATA: &str = "/var/lib/cloud/instance/cloud-config.txt";
 const CLOUD_VENDOR_DATA: &str = "/var/lib/cloud/instance/vendor-cloud-config.txt";
 
-/// The values that turn on one of the settings that are read here. `template` is for `manage_etc_hosts`.
+/// The values that turn a setting on. `template` is only used with `manage_etc_hosts`.
 const ENABLING_VALUES: [&str; 5] = ["true", "yes", "on", "1", "template"];
 
 /// cloud-init's settings for the host name and /etc/hosts.
@@ -19,27 +19,29 @@ pub struct CloudInit {
     /// Whether `preserve_hostname` is on.
     pub preserves_name: bool,
     /// The line that decides `preserve_hostname`, if it is set.
+    //@rename preserve_hostname_line
     pub preserve_setting: Option<FileLocation>,
     /// The host name that cloud-init set last time.
     pub previous_name: Option<String>,
     /// The line that turns on `manage_etc_hosts`, if it is on.
+    //@rename manage_etc_hosts_line
     pub rewrites_hosts: Option<FileLocation>,
 }
 
 impl CloudInit {
-    /// Takes the settings from cloud-init's config files, of which a later one overrides an earlier one.
+    /// Takes the settings from cloud-init's config files. A later file overrides an earlier one.
     pub fn from_configs(configs: &[TextFile]) -> Self {
         let preserve_hostname = find_switch(configs, "preserve_hostname");
         let manage_etc_hosts = find_switch(configs, "manage_etc_hosts").filter(|switch| switch.is_on);
         Self {
             preserves_name: preserve_hostname.as_ref().is_some_and(|switch| switch.is_on),
-            preserve_setting: preserve_hostname.map(|switch| switch.place),
+            preserve_setting: preserve_hostname.map(|switch| switch.location),
             previous_name: None,
-            rewrites_hosts: manage_etc_hosts.map(|switch| switch.place),
+            rewrites_hosts: manage_etc_hosts.map(|switch| switch.location),
         }
     }
 
-    /// Whether cloud-init may give a host that is called `name` another name.
+    /// Whether cloud-init may rename the host, whose name is `name`.
     pub fn may_rename(&self, name: &str) -> bool {
         let previous_name = self.previous_name.as_ref();
         let has_set_this_name = previous_name.is_some_and(|previous| previous.eq_ignore_ascii_case(name));
@@ -74,7 +76,7 @@ pub fn read_cloud_init(facts: &Facts) -> Fact<Option<CloudInit>> {
 
 /// A setting that is on or off, and the line that sets it.
 struct Switch {
-    place: FileLocation,
+    location: FileLocation,
     is_on: bool,
 }
 
@@ -90,7 +92,7 @@ fn parse_switch(file: &TextFile, key: &str) -> Option<Switch> {
         other => serde_yaml::to_string(other).ok()?.trim().to_owned(),
     };
     Some(Switch {
-        place: file.location_of(key),
+        location: file.location_of(key),
         is_on: ENABLING_VALUES.contains(&value.as_str()),
     })
 }

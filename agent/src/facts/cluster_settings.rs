@@ -10,7 +10,7 @@ use crate::host::network::request_error::RequestError;
 use crate::kube::api::get_stored_config;
 use crate::kube::kubeadm::{parse_config_documents, read_static_pod};
 
-/// Where in kube-system kubeadm stores one kind of document.
+/// The ConfigMap in kube-system, and the key in it, under which kubeadm stores one kind of document.
 struct StoredDocument {
     kind: &'static str,
     config_map: &'static str,

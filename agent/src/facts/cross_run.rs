@@ -1,4 +1,4 @@
-//! The state that outlives one run of the checks, in the service and in `check --wait`.
+//! The state that outlives one run of the checks, in the agent's service and in `check --wait`.
 
 use std::time::Duration;
 
@@ -13,13 +13,15 @@ use crate::kube::api;
 /// What one run of the checks passes on to the next. Clones share the same state.
 #[derive(Clone, Default)]
 pub struct CrossRunState {
+    /// The last successful probe of each other node.
     pub last_probe_results: LastProbeResults,
     /// The raft terms that earlier runs have seen.
     pub(super) etcd_terms: terms::TermHistory,
-    /// The time between the service's runs. `None` in a command.
+    /// The time between the service's runs. `None` outside the service.
     pub(super) service_interval: Option<Duration>,
     pub(super) api_backoff: Backoff<Result<api::ApiServerInfo, RequestError>>,
     pub(super) etcd_backoff: Backoff<Vec<endpoint_status::EndpointReply>>,
+    /// The reads of facts that have not returned yet.
     pub(super) pending_reads: PendingReads,
 }
 

@@ -29,7 +29,7 @@ pub enum DiskPurpose {
 }
 
 impl DiskPurpose {
-    /// The name of this file system in the kubelet's eviction signals, as `nodefs` in `nodefs.available`.
+    /// The name of this file system in the kubelet's eviction signals, such as `nodefs` in `nodefs.available`.
     pub fn eviction_signal_prefix(self) -> Option<&'static str> {
         match self {
             Self::Kubelet => Some("nodefs"),
@@ -61,7 +61,7 @@ pub fn read_disks(facts: &Facts) -> Fact<Vec<Disk>> {
 
 /// Returns the folder in which the container runtime stores images.
 fn image_folder(facts: &Facts) -> &str {
-    // The check runtime.cri reports a config that containerd cannot read.
+    // A config that containerd cannot read is ignored here, because the check `runtime.cri` reports it.
     if let Ok(Some(config)) = facts.containerd_config()
         && let Ok(effective) = &config.effective
         && let Some(root) = &effective.root
@@ -99,8 +99,8 @@ fn measure(path: &str, purpose: DiskPurpose) -> anyhow::Result<Disk> {
 }
 
 impl Facts {
-    /// Returns how many bytes must stay free on the file system of `folder`, or the kubelet evicts pods. Returns 0 if
-    /// no threshold is known for that file system.
+    /// Returns the number of free bytes on the file system of `folder` below which the kubelet evicts pods. Returns 0
+    /// if no threshold is known for that file system.
     pub fn eviction_threshold(&self, folder: &Path) -> u64 {
         let nearest_existing = folder.ancestors().find_map(|folder| folder.metadata().ok());
         let device = nearest_existing.map(|metadata| metadata.dev());

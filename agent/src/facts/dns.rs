@@ -15,15 +15,19 @@ pub const SYSTEMD_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 /// A `nameserver` line of a resolv.conf.
 pub struct NameServer {
     pub address: IpAddr,
+    //@rename location
     pub place: FileLocation,
 }
 
 /// Returns the name servers in a resolv.conf.
 pub fn parse_name_servers(file: &TextFile) -> Vec<NameServer> {
     let mut servers = Vec::new();
-    for (place, line) in file.content_lines() {
+    for (location, line) in file.content_lines() {
         if let Some(address) = parse_name_server_line(line) {
-            servers.push(NameServer { address, place });
+            servers.push(NameServer {
+                address,
+                place: location,
+            });
         }
     }
     servers
@@ -74,7 +78,7 @@ pub fn read_pod_resolver(facts: &Facts) -> Fact<PodResolver> {
     }
 
     if !facts.expected.has_joined() {
-        // An error is ignored, because a cluster that is not up yet has no setting to give.
+        // An error is ignored, because the cluster may not exist yet.
         if facts.expected.has_bundle()
             && let Ok(cluster_config) = facts.cluster_kubelet_config()
             && let Some(path) = &cluster_config.resolv_conf

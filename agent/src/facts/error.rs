@@ -1,4 +1,4 @@
-//! The error of a fact that cannot be read.
+//! The error for a fact that cannot be read. A fact is one piece of information about the host or its cluster.
 
 /// A fact, or the reason why it is not known.
 pub type Fact<T> = Result<T, FactError>;
@@ -7,7 +7,8 @@ pub type Fact<T> = Result<T, FactError>;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FactError {
     pub reason: String,
-    /// The id of the check, or the name of the family of checks, that reports the cause.
+    /// The check that reports the cause. This is a check's id, such as `pki.chain`, or a family of checks, such as
+    /// `pki`.
     pub blocked_by: Option<&'static str>,
 }
 

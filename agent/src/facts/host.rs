@@ -4,13 +4,14 @@ use joinwright_model::systemd::{last_setting, parse_environment_file};
 use joinwright_model::text_file::FileLocation;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-use super::{Fact, FactError, Facts};
+use super::{Fact, FactError, Facts, NO_SECTION};
 use crate::host::{exec, files, systemd};
 
 /// The host's CPUs and memory.
 pub struct Resources {
     pub cpus: usize,
     /// The total memory, in bytes.
+    //@rename total_memory
     pub memory: u64,
     /// In bytes.
     pub available_memory: u64,
@@ -31,7 +32,8 @@ pub fn read_resources(_: &Facts) -> Fact<Resources> {
     })
 }
 
-/// Returns the programs that are not installed, of `etcd` and those that this Kubernetes version requires or can use.
+/// Returns the programs that are not installed. It looks for `etcd`, and for the required and optional programs of this
+/// Kubernetes version.
 pub fn find_missing_programs(facts: &Facts) -> Fact<Vec<&'static str>> {
     let requirements = facts.host_requirements();
     let mut programs = [requirements.programs, requirements.optional_programs, &["etcd"]].concat();
@@ -61,7 +63,7 @@ pub struct Selinux {
 pub fn read_selinux(_: &Facts) -> Fact<Selinux> {
     let config = parse_environment_file(&files::read_text("/etc/selinux/config")?.unwrap_or_default());
     let enforcing_setting =
-        last_setting(&config, "", "SELINUX").filter(|mode| mode.value.eq_ignore_ascii_case("enforcing"));
+        last_setting(&config, NO_SECTION, "SELINUX").filter(|mode| mode.value.eq_ignore_ascii_case("enforcing"));
     Ok(Selinux {
         enforcing: files::read_value("/sys/fs/selinux/enforce")?.map(|value| value == "1"),
         enforcing_at_boot: enforcing_setting.map(|setting| setting.location.clone()),

@@ -16,8 +16,10 @@ use crate::peer::protocol;
 
 pub const MACHINE_ID: &str = "/etc/machine-id";
 
-/// The length of the clock ticks in which /proc gives times.
+/// The length of one clock tick, the unit of the times in /proc/PID/stat.
 const MS_PER_TICK: u64 = 10;
+/// The number of hex digits in a boot ID.
+const BOOT_ID_LENGTH: usize = 32;
 
 /// The host's current name, and the one that it will get at the next boot.
 pub struct HostName {
@@ -33,11 +35,11 @@ pub fn read_host_name(_: &Facts) -> Fact<HostName> {
     let first_line = file.content_lines().next();
     Ok(HostName {
         live: live.to_string_lossy().into_owned(),
-        stored: first_line.map(|(place, name)| (place, name.trim_end_matches('.').to_owned())),
+        stored: first_line.map(|(location, name)| (location, name.trim_end_matches('.').to_owned())),
     })
 }
 
-/// An address of a name, and the line of /etc/hosts that gives it, if one does.
+/// An address to which a name resolves, with its line in /etc/hosts if it comes from there.
 pub type ResolvedAddress = (IpAddr, Option<FileLocation>);
 
 /// The addresses to which the node's name and `localhost` resolve.
@@ -77,13 +79,13 @@ fn resolve(facts: &Facts, hosts_file: &TextFile, name: &str) -> Fact<Vec<Resolve
 /// Returns the addresses that a hosts file has for `name`.
 pub fn find_in_hosts_file(hosts_file: &TextFile, name: &str) -> Vec<ResolvedAddress> {
     let mut addresses = Vec::new();
-    for (place, line) in hosts_file.content_lines() {
+    for (location, line) in hosts_file.content_lines() {
         let without_comment = line.split('#').next().unwrap_or_default();
         let mut words = without_comment.split_whitespace();
         if let Some(Ok(address)) = words.next().map(str::parse)
             && words.any(|word| word.eq_ignore_ascii_case(name))
         {
-            addresses.push((address, Some(place)));
+            addresses.push((address, Some(location)));
         }
     }
     addresses
@@ -113,7 +115,7 @@ pub fn read_machine_ids(_: &Facts) -> Fact<MachineIds> {
 }
 
 impl Facts {
-    /// Returns the identity that this host reports to other agents, by which they tell machines and clones apart.
+    /// Returns the identifiers that this host reports to other agents. They use them to detect cloned machines.
     pub fn machine_identity(&self) -> Fact<protocol::HostIdentifiers> {
         let boot = read_current_boot()?;
         let ids = self.machine_ids()?;
@@ -136,13 +138,13 @@ impl Facts {
 }
 
 struct CurrentBoot {
-    /// Differs between clones, and after each boot.
+    /// An ID that differs between cloned machines, and changes at each boot.
     id: String,
     uptime_ms: u64,
 }
 
-/// Identifies the current boot. It counts from the start of PID 1 rather than the kernel's, so that a system container
-/// is treated as a machine.
+/// Identifies the current boot. The boot is taken to be the start of PID 1 rather than of the kernel, so that a system
+/// container is treated as a machine.
 fn read_current_boot() -> anyhow::Result<CurrentBoot> {
     const UNPARSABLE: &str = "cannot tell when this host booted";
     let init_stat = files::read_required("/proc/1/stat")?.text;
@@ -155,7 +157,7 @@ fn read_current_boot() -> anyhow::Result<CurrentBoot> {
     let digest = sha256_hex(format!("{kernel_boot_id} {init_start_ticks} {}", network_namespace.display()).as_bytes());
 
     Ok(CurrentBoot {
-        id: digest[..32].to_owned(),
+        id: digest[..BOOT_ID_LENGTH].to_owned(),
         uptime_ms: kernel_uptime_ms.saturating_sub(init_start_ticks * MS_PER_TICK),
     })
 }

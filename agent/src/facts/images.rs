@@ -23,7 +23,8 @@ pub fn list_required_images(facts: &Facts) -> Fact<Vec<String>> {
         arguments.push(repository_flag);
     }
 
-    let output = exec_cache::output("kubeadm", &arguments, &[])
+    let input_files = [];
+    let output = exec_cache::output("kubeadm", &arguments, &input_files)
         .map_err(|error| FactError::blocked_by("runtime.version-skew", error))?;
     let required = output.lines().filter(|image| is_required(image, expected));
     Ok(required.map(str::to_owned).collect())

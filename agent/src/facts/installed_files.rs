@@ -20,11 +20,11 @@ use crate::kube::kubeadm::{KUBELET_CLIENT_CERT, manifest_path};
 pub enum Drift {
     Missing,
     Content,
-    /// The file has this mode, which allows more than the bundle's.
+    /// The file has this mode, which grants more permissions than the bundle's mode.
     Mode(u32),
 }
 
-/// A file of the bundle that is not on the host as the bundle has it.
+/// A file of the bundle that is missing or different on the host.
 pub struct DriftedFile {
     pub file: ManifestEntry,
     pub drift: Drift,
@@ -59,7 +59,8 @@ fn file_drift(file: &ManifestEntry, plan: &Plan) -> Fact<Option<Drift>> {
         return Ok(Some(Drift::Content));
     }
     let mode = path.metadata()?.mode() & 0o777;
-    if mode & !file.mode.0 != 0 {
+    let extra_permissions = mode & !file.mode.0;
+    if extra_permissions != 0 {
         return Ok(Some(Drift::Mode(mode)));
     }
     Ok(None)

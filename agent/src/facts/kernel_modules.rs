@@ -13,8 +13,10 @@ pub struct KernelModule {
     pub name: &'static str,
     pub state: ModuleState,
     /// The line that loads it at boot, if one does.
+    //@rename boot_load_line
     pub loaded_at_boot: Option<FileLocation>,
     /// The line that keeps it from being loaded, if one does.
+    //@rename blocking_line
     pub blocked: Option<FileLocation>,
 }
 
@@ -26,7 +28,7 @@ pub enum ModuleState {
     /// It is installed, but not loaded.
     Loadable,
     Missing,
-    /// It is not loaded, and the host has no index of modules that shows whether it is installed, as in a container.
+    /// It is not loaded, and may or may not be installed. The host has no index of modules, as in a container.
     Unlisted,
 }
 
@@ -90,7 +92,7 @@ fn is_in_running_kernel(module: &str) -> anyhow::Result<bool> {
     }
 }
 
-/// Derives the state of a module that is not loaded from the kernel's build options.
+/// Uses the kernel's build options to derive the state of a module that is not loaded.
 fn state_from_kernel_config(facts: &Facts, module: &str) -> ModuleState {
     let Ok(Some(config)) = facts.kernel_config() else {
         return ModuleState::Unlisted;

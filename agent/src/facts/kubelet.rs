@@ -19,7 +19,7 @@ const DEFAULT_HEALTHZ_PORT: u16 = 10248;
 /// How the kubelet is configured, or will be once the node has joined.
 #[derive(Default)]
 pub struct KubeletConfig {
-    /// The settings that the host has to agree with, after the flags have overridden them.
+    /// The settings that depend on the host, such as the cgroup driver. The kubelet's flags are already applied.
     pub settings: Kubelet,
     /// Where the settings come from, for messages: the config file's path, the cluster file, or kubeadm's default.
     pub source: String,

@@ -1,6 +1,6 @@
 //! Works out whether this host is part of a Kubernetes cluster or an etcd cluster.
 //!
-//! Another node may initialise a new cluster if this host reports that it is part of none. So any doubt is an error.
+//! Any doubt is an error, because another node may initialise a new cluster if this host reports that it is in none.
 
 use joinwright_model::names::EtcdMode;
 
@@ -14,12 +14,13 @@ use crate::peer::vetoes::StoredVetoes;
 use crate::state::bootstrap::{InProgress, Operation};
 
 impl Facts {
-    /// Returns what this host reports about itself to a node that is about to initialise a cluster. The fields for the
-    /// workers' reports are left empty.
+    /// Returns what this host reports about itself to a node that is about to initialise a cluster. The fields in which
+    /// a control plane passes on its workers' answers are left empty.
     pub fn membership_state(&self) -> Fact<MembershipState> {
         let expected = &self.expected;
         let plan = expected.require_plan()?;
         let in_progress = InProgress::read(plan)?;
+        // A veto is another node's report that a cluster exists.
         let remembered_veto = StoredVetoes::read(plan)?.veto(InitTarget::Kubernetes);
 
         ensure_etcd_disk_is_mounted(expected)?;
@@ -58,7 +59,8 @@ fn kubernetes_membership(expected: &Expected, in_progress: &InProgress, has_etcd
     }
 }
 
-/// Returns the membership of the etcd under systemd. A stacked etcd counts as part of Kubernetes.
+/// Returns whether this host is a member of an etcd that runs under systemd. A stacked etcd counts as part of
+/// Kubernetes.
 fn systemd_etcd_membership(expected: &Expected, in_progress: &InProgress, has_etcd_data: bool) -> Fact<Membership> {
     if !has_etcd_data || expected.etcd.mode == EtcdMode::Stacked {
         return Ok(Membership::Empty);

@@ -65,9 +65,12 @@ pub use cross_run::CrossRunState;
 pub use error::{Fact, FactError};
 use expected::Expected;
 
-/// The time limit for reading one fact. It is longer than that of any one program or request, so that their more
-/// specific errors come first.
+/// The time limit for reading one fact. It is longer than the limit for any one program or request, so that their more
+/// specific timeout errors come first.
 const READ_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// The section name to give `last_setting` for environment variables, which are in no section.
+const NO_SECTION: &str = "";
 
 /// The facts of one run of the checks. Clones share the facts that have been read.
 #[derive(Clone)]
@@ -112,7 +115,7 @@ facts! {
     resources: host::Resources = host::read_resources,
     /// The free space for the kubelet, for images and for etcd.
     disks: Vec<disks::Disk> = disks::read_disks,
-    /// Those of the programs that a node may need which are not installed.
+    /// The programs that a node may need and that are not installed.
     missing_programs: Vec<&'static str> = host::find_missing_programs,
     clock_is_synchronised: bool = host::is_clock_synchronised,
     selinux: host::Selinux = host::read_selinux,
@@ -195,13 +198,14 @@ facts! {
     port_probes: Vec<port_probes::PortProbe> = port_probes::probe_required_ports,
     /// The reply of the API server behind the API endpoint.
     api_server: Result<api::ApiServerInfo, RequestError> = api_server::query_api_server,
-    /// This node's Node. `None` if the cluster has no Node of that name.
+    /// This host's Node object. `None` if the cluster has no Node of that name.
     own_node: Result<Option<Node>, RequestError> = api_server::get_own_node,
 
     // The cluster, as a node that has not joined can see it.
 
+    /// The Nodes of this host and of a sample of the others, and the cluster's kubelet configuration.
     cluster_view: ClusterView = pre_join::get_cluster_view,
-    /// The Nodes of the peers with which this node is compared.
+    /// The Nodes in `cluster_view`, except this host's.
     other_nodes: Vec<Node> = pre_join::get_other_nodes,
     /// The kubelet configuration that kubeadm gives to every joining node.
     cluster_kubelet_config: Kubelet = pre_join::get_cluster_kubelet_config,
@@ -212,9 +216,9 @@ facts! {
 
     /// When this node joined. `None` if the kubelet has no certificate that shows it.
     join_time: Option<OffsetDateTime> = post_join::read_join_time,
-    /// When the cluster and this node's Node were created.
+    /// When the cluster and this host's Node were created.
     creation_times: api::CreationTimes = post_join::get_creation_times,
-    /// The Lease of this node's Node.
+    /// The Lease of this host's Node.
     node_lease: Option<Lease> = post_join::get_node_lease,
     /// How often, in the last two minutes, the kubelet found that someone else had renewed its Lease.
     lease_conflicts: usize = post_join::count_lease_conflicts,
@@ -244,7 +248,7 @@ facts! {
     misplaced_etcd_data: Option<DataLocation> = etcd::misplaced_data::find_misplaced_data,
     /// A lower bound for the raft index that the data on this host has reached.
     etcd_min_raft_index: u64 = |facts| Ok(facts.etcd_data()?.dirs.raft_index_lower_bound()?),
-    /// For how long the snapshot timer could have saved a snapshot, and has not.
+    /// How long the snapshot timer has gone without saving a snapshot.
     time_without_snapshot: Duration = etcd::local_member::time_without_snapshot,
     /// All etcd data that this host holds, and every reason to doubt that the list is complete.
     etcd_data_report: EtcdDataReport = etcd::data_search::search_for_etcd_data,
@@ -289,8 +293,8 @@ impl Facts {
         self.cross_run.service_interval.is_some()
     }
 
-    /// Fails if this host does not have the node's address in the bundle. Call it before sending anything over the
-    /// network: a bundle that was meant for another host may name addresses that are someone else's here.
+    /// Fails if this host does not have the address that the bundle gives it. Call this before sending anything: the
+    /// bundle may be meant for a host on another network, and its addresses may belong to strangers on this one.
     pub fn ensure_may_send_packets(&self) -> Fact<()> {
         let Some(plan) = self.expected.plan() else {
             return Ok(());

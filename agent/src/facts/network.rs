@@ -13,8 +13,8 @@ pub fn read_listeners(facts: &Facts) -> Fact<Vec<Listener>> {
 }
 
 impl Facts {
-    /// Returns the name of the interface that has the node's IPv4 address, or else of the one with the default IPv4
-    /// route.
+    /// Returns the name of the interface that has the node's IPv4 address. Falls back to the interface of the default
+    /// IPv4 route.
     pub(super) fn node_interface(&self) -> Fact<Option<String>> {
         let links = self.links()?;
         let mut ipv4_addresses = self.expected.addresses.iter().filter(|address| address.is_ipv4());

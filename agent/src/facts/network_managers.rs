@@ -2,7 +2,7 @@
 
 use joinwright_model::systemd::{self, Setting};
 
-use super::{Fact, Facts};
+use super::{Fact, Facts, NO_SECTION};
 use crate::host::systemd::Unit;
 use crate::host::{exec_cache, files};
 
@@ -46,21 +46,23 @@ pub fn read_networkd(facts: &Facts) -> Fact<Option<Networkd>> {
 
 /// Returns the name of the .network file that networkd has applied to the node's interface.
 fn read_applied_network_file_name(facts: &Facts) -> Fact<Option<String>> {
+    // No interface has the index 0, so an unknown interface finds no state file.
     let interface_index = facts
         .node_interface()?
         .and_then(|name| nix::net::if_::if_nametoindex(name.as_str()).ok())
         .unwrap_or(0);
     let state_file = files::read_text(&format!("/run/systemd/netif/links/{interface_index}"))?;
     let state = systemd::parse_environment_file(&state_file.unwrap_or_default());
-    let Some(path) = systemd::last_setting(&state, "", "NETWORK_FILE") else {
+    let Some(path) = systemd::last_setting(&state, NO_SECTION, "NETWORK_FILE") else {
         return Ok(None);
     };
     Ok(path.value.rsplit('/').next().map(str::to_owned))
 }
 
 fn read_systemd_version() -> Fact<u32> {
+    let input_files = [];
+    let output = exec_cache::output("systemctl", &["--version"], &input_files)?;
     // The output starts like "systemd 257 (257.5-2)".
-    let output = exec_cache::output("systemctl", &["--version"], &[])?;
     let number = output.split_whitespace().nth(1).unwrap_or_default();
     Ok(number.parse().unwrap_or(0))
 }
@@ -72,7 +74,8 @@ fn read_with_drop_ins(name: &str) -> Fact<Vec<Setting>> {
         .collect())
 }
 
-/// Reads NetworkManager's settings, of which a later one overrides an earlier one. Returns `None` if it is not in use.
+/// Reads NetworkManager's settings. A later setting overrides an earlier one. Returns `None` if NetworkManager is not
+/// in use.
 pub fn read_network_manager(facts: &Facts) -> Fact<Option<Vec<Setting>>> {
     if !facts.units()?.is("NetworkManager.service", Unit::is_active_or_enabled) {
         return Ok(None);

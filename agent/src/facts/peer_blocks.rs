@@ -1,6 +1,6 @@
-//! Works out which required traffic between this host and a peer is blocked by this host's firewall.
+//! Works out which required traffic between this host and another node is blocked by this host's firewall.
 //!
-//! Agents report that to each other, so that a failed probe can be traced to a rule on either host.
+//! Agents report the result to each other, so that a failed probe can be traced to a rule on either host.
 
 use std::net::IpAddr;
 
@@ -17,6 +17,7 @@ use crate::peer::protocol::{BlockedTraffic, Probe};
 
 impl Facts {
     /// Returns the required traffic to and from `peer` that this host's firewall blocks.
+    //@rename blocked_traffic_with_peer
     pub fn firewall_blocks_for_peer(&self, peer: &ClusterNode) -> Fact<Vec<BlockedTraffic>> {
         let addresses: Vec<_> = peer.addresses.iter().collect();
         self.firewall_blocks_for(&peer.roles, &addresses)
@@ -24,6 +25,7 @@ impl Facts {
 
     /// Returns the required traffic that this host's firewall blocks, to and from a host with these roles and
     /// addresses.
+    //@rename blocked_traffic_with
     pub fn firewall_blocks_for(&self, roles: &Roles, addresses: &[IpAddr]) -> Fact<Vec<BlockedTraffic>> {
         let rules = self.live_firewall_rules()?;
         let mut builder = FlowBuilder::new(&self.expected, self.links()?);
@@ -31,35 +33,36 @@ impl Facts {
             builder.add_traffic_with_peer(direction, roles, addresses);
         }
 
-        let mut blocks = Vec::new();
+        let mut blocked_traffic = Vec::new();
         for required in builder.finish() {
-            if let Some(block) = self.find_block(&required, rules)? {
-                blocks.push(block);
+            if let Some(blocked) = self.describe_if_blocked(&required, rules)? {
+                blocked_traffic.push(blocked);
             }
         }
-        Ok(blocks)
+        Ok(blocked_traffic)
     }
 
-    fn find_block(&self, required: &RequiredTraffic, rules: &Ruleset) -> Fact<Option<BlockedTraffic>> {
-        let opening = &required.rule_template;
-        let is_inbound = opening.direction == Direction::In;
+    /// Describes the first of `rules` that blocks `required`, or may block it. Returns `None` if none does.
+    fn describe_if_blocked(&self, required: &RequiredTraffic, rules: &Ruleset) -> Fact<Option<BlockedTraffic>> {
+        let allow_rule = &required.rule_template;
+        let is_inbound = allow_rule.direction == Direction::In;
         let probe = Probe {
-            traffic: Traffic::new(opening.protocol.unwrap_or_default(), opening.ports),
-            family: opening.family,
+            traffic: Traffic::new(allow_rule.protocol.unwrap_or_default(), allow_rule.ports),
+            family: allow_rule.family,
         };
 
-        if let Some(obstacle) = self.blocking_rules(required, rules)?.first() {
+        if let Some(blocking_rule) = self.blocking_rules(required, rules)?.first() {
             return Ok(Some(BlockedTraffic {
                 probe,
                 is_inbound,
-                is_certain: obstacle.stop.uncertain_rule.is_none(),
+                is_certain: blocking_rule.stop.uncertain_rule.is_none(),
                 ends_when_sender_joins: false,
-                rule: rules.describe_stop(&obstacle.stop),
+                rule: rules.describe_stop(&blocking_rule.stop),
             }));
         }
 
         // Calico drops its tunnel's packets unless they come from a node that has joined.
-        if is_inbound && opening.protocol != Some(TCP) && has_calico_chains(rules) {
+        if is_inbound && allow_rule.protocol != Some(TCP) && has_calico_chains(rules) {
             return Ok(Some(BlockedTraffic {
                 probe,
                 is_inbound,

@@ -1,4 +1,5 @@
-//! Chooses a sample of the other nodes, contacts their agents, and probes the ports between them and this host.
+//! Chooses a sample of the other nodes (the peers), contacts their agents, and probes the ports between them and this
+//! host.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,7 +30,7 @@ const TIMEOUT: Duration = Duration::from_secs(22);
 /// The results of contacting the agents.
 pub struct PeerProbes {
     pub peers: Vec<ProbedPeer>,
-    /// The reply of the agent on this host, if one is serving. It knows which nodes have checked in here.
+    /// The reply of the agent on this host, if one is serving. It knows which other nodes' agents have contacted it.
     pub local_agent: Option<HelloResult>,
 }
 
@@ -39,10 +40,11 @@ pub struct ProbedPeer {
     pub result: Result<ProbeResult, RequestError>,
 }
 
-/// Returns every control plane and etcd member among the peers, and at most `max_workers` workers. It takes the workers
-/// whose names follow this node's first, so that different nodes sample different workers.
+/// Returns every control plane and etcd member among the peers, and at most `max_workers` workers. Workers whose names
+/// sort after this node's name are preferred, so that different nodes sample different workers.
 pub fn sample_peers(plan: &Plan, max_workers: usize) -> Vec<&ClusterNode> {
     let (mut workers, mut sample): (Vec<_>, Vec<_>) = plan.peers.iter().partition(|peer| peer.roles.is_worker_only());
+    // `false` sorts first, so the workers with earlier names move to the end.
     workers.sort_by_key(|worker| worker.name < plan.node.name);
     sample.extend(workers.into_iter().take(max_workers));
     sample
@@ -57,8 +59,8 @@ impl Facts {
         }
     }
 
-    /// Whether this node has joined and cannot confirm that `peer` has. A new host may be unreachable with nothing
-    /// wrong, because its firewall stays closed until `apply` has run there.
+    /// Whether `peer` may not have joined yet, while this node has. It is normal for a new host to be unreachable,
+    /// because its firewall stays closed until `apply` has run there.
     pub fn peer_may_be_new(&self, peer: &ClusterNode) -> bool {
         if !self.expected.has_joined() {
             return false;
@@ -75,7 +77,7 @@ impl Facts {
 
 /// Probes a sample of the peers concurrently, and contacts the agent on this host.
 pub fn probe_peers(facts: &Facts) -> Fact<PeerProbes> {
-    // The time counts from here, because the timeout for reading this fact has started too.
+    // Set the deadline first, so that it passes before the caller's timeout, which is already running.
     let deadline = Instant::now() + TIMEOUT;
     facts.ensure_may_send_packets()?;
     let plan = facts.expected.require_plan()?;
@@ -127,7 +129,8 @@ async fn probe_peer(facts: &Facts, client: PeerClient<'_>, hello: HelloRequest, 
 
 /// The last successful probe of each peer, during one `check --wait`. Clones share the same results.
 ///
-/// A peer without the service replies only while its own `check --wait` runs, and that may finish before this one.
+/// A peer that does not run the agent's service replies only while its own `check --wait` runs. That command may finish
+/// before this host's does.
 #[derive(Clone, Default)]
 pub struct LastProbeResults(Arc<Mutex<BTreeMap<NodeName, ProbeResult>>>);
 

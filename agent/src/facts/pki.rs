@@ -12,10 +12,8 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::expected::Expected;
-use super::pki_specs::expected_certificates;
+use super::pki_specs::{CertificateSpec, expected_certificates};
 use super::{Fact, Facts};
-
-use crate::facts::pki_specs::CertificateSpec;
 
 const NO_SUCH_FILE: &str = "there is no such file";
 
@@ -34,7 +32,7 @@ pub struct CertificateFile {
 pub struct KeyFile {
     /// The public key, as a DER SubjectPublicKeyInfo. The error says why the file gives none.
     pub public_key: Result<Vec<u8>, String>,
-    /// `None` if the key is not on the host, as while it is only in the bundle.
+    /// `None` if the key is not on the host, for example because the bundle is not installed yet.
     pub permissions: Option<FilePermissions>,
 }
 
@@ -47,8 +45,8 @@ pub struct FilePermissions {
 
 /// Reads the expected certificates.
 ///
-/// A missing certificate is listed only if kubeadm should have created it. The check drift.files reports those that are
-/// part of the bundle.
+/// A missing certificate is listed only if kubeadm should have created it. The check `drift.files` reports a missing
+/// certificate that is part of the bundle.
 pub fn read_certificates(facts: &Facts) -> Fact<Vec<CertificateFile>> {
     let expected = &facts.expected;
     let mut certificates = Vec::new();
@@ -83,7 +81,7 @@ pub fn public_key_of(pem: &[u8]) -> Result<Vec<u8>> {
     Ok(key.public_key().context("its key is of an unknown type")?.to_vec())
 }
 
-/// Reads the host's file, since that is the one that will be used. Until it is installed, reads the bundle's.
+/// Reads a file from the host, since that copy will be used. If it is not installed yet, reads the bundle's copy.
 fn read_from_host_or_bundle(expected: &Expected, path: &str) -> Result<Option<Vec<u8>>> {
     match read_if_present(Path::new(path))? {
         Some(content) => Ok(Some(content)),

@@ -1,4 +1,4 @@
-//! Lists the certificates that a node with its roles should have, and what each must be valid for.
+//! Lists the certificates that this node should have for its roles, and what each must be valid for.
 
 use joinwright_common::x509::AltName;
 use joinwright_model::names::{EtcdMode, Role};
@@ -129,7 +129,7 @@ fn systemd_etcd_certificates(expected: &Expected) -> Vec<CertificateSpec> {
 /// The certificate with which this host connects to etcd, if it has one.
 fn etcd_client_certificate(expected: &Expected) -> Option<CertificateSpec> {
     let files = &expected.etcd.client;
-    // An external etcd may sign its clients' certificates with another CA than its servers'.
+    // An external etcd may sign its clients' certificates and its servers' certificates with different CAs.
     let ca_path = if expected.etcd.mode == EtcdMode::External {
         None
     } else {
@@ -178,7 +178,8 @@ fn kubelet_client_certificate() -> CertificateSpec {
     }
 }
 
-/// The names that a server on this node must have: its primary address. None is required without a bundle.
+/// The names that a server certificate on this node must have: the node's primary address. None is required without a
+/// bundle.
 fn node_alt_names(expected: &Expected) -> Vec<AltName> {
     match expected.addresses.first() {
         Some(address) if expected.has_bundle() => vec![AltName::Address(*address)],
@@ -186,7 +187,8 @@ fn node_alt_names(expected: &Expected) -> Vec<AltName> {
     }
 }
 
-/// The names that the API server must have: the node's, the API endpoint, and the address of the Service `kubernetes`.
+/// The names that the API server's certificate must have: the node's address, the API endpoint, and the address of the
+/// Service `kubernetes`.
 fn api_server_alt_names(expected: &Expected) -> Vec<AltName> {
     let mut names = node_alt_names(expected);
     if let Some(plan) = expected.plan() {

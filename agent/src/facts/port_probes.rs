@@ -1,4 +1,4 @@
-//! Tries to connect to each TCP port that this node must reach: on its peers, at the API endpoint and on etcd.
+//! Tries to connect to each TCP port that this node must reach: on the other nodes, at the API endpoint and on etcd.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -27,6 +27,7 @@ pub struct PortProbe {
     /// What the port is for.
     pub purpose: &'static str,
     pub address: SocketAddr,
+    //@rename reachability
     pub reach: Reachability,
 }
 
@@ -61,7 +62,7 @@ async fn probe_port(port: RequiredPort) -> PortProbe {
     }
 }
 
-/// Lists the TCP ports of the sampled peers, except the agent's, BGP's and the optional ones.
+/// Lists the TCP ports on a sample of the other nodes. Leaves out the agent's port, BGP, and optional ports.
 fn peer_ports(facts: &Facts) -> Vec<RequiredPort> {
     let layout = facts.expected.port_layout();
     let mut ports = Vec::new();
@@ -92,7 +93,7 @@ fn peer_ports(facts: &Facts) -> Vec<RequiredPort> {
 /// Lists the addresses of the API endpoint, if this node runs a kubelet.
 fn api_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
     let mut ports = Vec::new();
-    // The check network.endpoint reports a name that does not resolve.
+    // A name that does not resolve is skipped, because the check `network.endpoint` reports it.
     if let Some(endpoint) = &facts.expected.endpoint
         && facts.expected.roles.runs_kubelet()
         && let Ok(addresses) = facts.endpoint_addresses()?
@@ -109,7 +110,7 @@ fn api_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
     Ok(ports)
 }
 
-/// Lists the addresses of etcd's endpoints, unless the bundle lists etcd's members, which are probed as peers.
+/// Lists the addresses of etcd's endpoints. Empty if the bundle lists etcd's members, since `peer_ports` covers those.
 fn etcd_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
     let etcd = &facts.expected.etcd;
     if !etcd.members.is_empty() {
@@ -117,7 +118,7 @@ fn etcd_endpoint_ports(facts: &Facts) -> Fact<Vec<RequiredPort>> {
     }
     let mut ports = Vec::new();
     for url in &etcd.endpoints {
-        // The check etcd.reachable reports a name that does not resolve.
+        // A name that does not resolve is skipped, because the check `etcd.reachable` reports it.
         for address in block_on(tcp::resolve(&url.endpoint))?.unwrap_or_default() {
             ports.push(RequiredPort {
                 host: url.endpoint.host.to_string(),

@@ -24,7 +24,8 @@ pub const LEASE_CONFLICT_MESSAGE: &str = "Operation cannot be fulfilled on lease
 /// The controller manager backdates the certificates that it issues by this much.
 const CERTIFICATE_BACKDATING: time::Duration = time::Duration::minutes(5);
 
-/// Returns when the kubelet got its first client certificate. It keeps its old certificates until `kubeadm reset`.
+/// Returns when the node joined, which is when the kubelet got its first client certificate. The kubelet keeps its old
+/// certificates until `kubeadm reset`.
 pub fn read_join_time(_: &Facts) -> Fact<Option<OffsetDateTime>> {
     let folder = parent_folder(Path::new(KUBELET_CLIENT_CERT));
     // The kubelet names each certificate after its date, as in kubelet-client-2025-01-31-12-00-00.pem.
@@ -69,7 +70,7 @@ fn read_as_kubelet<T>(
 
 /// Counts the lease conflicts that the kubelet has logged in the last two minutes.
 pub fn count_lease_conflicts(facts: &Facts) -> Fact<usize> {
-    // For any other user, journalctl succeeds and prints an empty log.
+    // For a user other than root, journalctl succeeds and prints an empty log.
     if !*facts.is_root()? {
         return Err(FactError::new("cannot read the kubelet's journal: Permission denied"));
     }
@@ -93,11 +94,13 @@ pub fn query_kubelet_health(facts: &Facts) -> Fact<Option<Result<(), RequestErro
 }
 
 async fn get_healthz(endpoint: &Endpoint) -> Result<(), RequestError> {
-    let client = HttpClient::connect(endpoint, false, &Credentials::default()).await?;
+    let use_tls = false;
+    let client = HttpClient::connect(endpoint, use_tls, &Credentials::default()).await?;
     let reply = client.get("/healthz").await?;
     if reply.status == 200 {
         return Ok(());
     }
+    // The line of a failed health check starts with `[-]`.
     match reply.text().lines().find(|line| line.starts_with("[-]")) {
         Some(failed_check) => Err(RequestError::Status(reply.status, failed_check.to_owned())),
         // `json` turns an error status into an error with the server's message.

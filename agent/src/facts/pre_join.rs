@@ -29,10 +29,10 @@ pub fn try_bootstrap_token(facts: &Facts) -> Fact<Result<(), RequestError>> {
     Ok(node.map(|_| ()))
 }
 
-/// Gets the Nodes of this node and its sampled peers, and the cluster's kubelet configuration.
+/// Gets the Node objects of this host and of a sample of the other nodes, and the cluster's kubelet configuration.
 ///
-/// A control plane's agent gives them without a secret that expires. But a cluster that is joined by hand may run no
-/// agents, so the bootstrap token is tried first if the bundle has one.
+/// If the bundle has a bootstrap token, that is tried first, because a cluster that is joined by hand may run no
+/// agents. Otherwise, or if the token fails, the control planes' agents are asked.
 pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
     facts.require_api_server()?;
     let names = node_names_to_look_up(facts);
@@ -56,7 +56,7 @@ pub fn get_cluster_view(facts: &Facts) -> Fact<ClusterView> {
     ))
 }
 
-/// Returns the Nodes in the cluster view, except this node's.
+/// Returns the Nodes in the cluster view, except this host's.
 pub fn get_other_nodes(facts: &Facts) -> Fact<Vec<Node>> {
     let nodes = &facts.cluster_view()?.nodes;
     let others = nodes.iter().filter(|node| node.name != facts.expected.name);
@@ -76,7 +76,7 @@ fn token_credentials(facts: &Facts) -> Fact<Credentials> {
     })
 }
 
-/// Returns the names of the sampled peers that run a kubelet, and this node's.
+/// Returns this node's name, and the names of a sample of the other nodes that run a kubelet.
 fn node_names_to_look_up(facts: &Facts) -> Vec<String> {
     let mut names = Vec::new();
     for peer in facts.sampled_peers() {
@@ -94,5 +94,6 @@ fn request_view_from_agents(facts: &Facts, names: &[String]) -> Result<ClusterVi
         .expected
         .control_planes()?
         .request::<ClusterView>(NODES_ROUTE, &names)?;
+    // `request` fails unless there is at least one reply.
     Ok(views.swap_remove(0))
 }

@@ -3,7 +3,7 @@
 use joinwright_model::systemd::{self, Setting};
 use joinwright_model::text_file::FileLocation;
 
-use super::{Fact, Facts};
+use super::{Fact, Facts, NO_SECTION};
 use crate::host::files;
 
 const SERVICES: [(&str, ProxyUser); 3] = [
@@ -33,7 +33,7 @@ pub struct Proxy {
     pub no_proxy_set_at: Option<FileLocation>,
 }
 
-/// Finds the proxy of the agent's environment, and that of each service which is in use.
+/// Finds the proxy settings in the agent's environment, and in each of [`SERVICES`] that is active or enabled.
 pub fn read_proxies(facts: &Facts) -> Fact<Vec<Proxy>> {
     let mut proxies = Vec::new();
     if let Some(proxy) = read_environment_proxy()? {
@@ -67,7 +67,7 @@ pub fn find_proxy(user: ProxyUser, variables: &[Setting]) -> Option<Proxy> {
 /// Looks a variable up as Go does: the upper-case name comes first, and an empty value counts as not set.
 fn find_variable<'a>(variables: &'a [Setting], upper_case_name: &str) -> Option<&'a Setting> {
     let non_empty =
-        |name: &str| systemd::last_setting(variables, "", name).filter(|variable| !variable.value.is_empty());
+        |name: &str| systemd::last_setting(variables, NO_SECTION, name).filter(|variable| !variable.value.is_empty());
     non_empty(upper_case_name).or_else(|| non_empty(&upper_case_name.to_lowercase()))
 }
 
@@ -77,8 +77,8 @@ fn read_environment_proxy() -> Fact<Option<Proxy>> {
 
     let mut process_variables = Vec::new();
     for (key, value) in std::env::vars_os() {
-        let place = FileLocation::whole_file("this command's environment");
-        process_variables.push(new_variable(&key.to_string_lossy(), &value.to_string_lossy(), place));
+        let location = FileLocation::whole_file("this command's environment");
+        process_variables.push(new_variable(&key.to_string_lossy(), &value.to_string_lossy(), location));
     }
 
     let process_proxy = find_proxy(ProxyUser::Environment, &process_variables);
@@ -101,11 +101,11 @@ fn read_systemd_default_environment() -> Fact<Vec<Setting>> {
     Ok(variables)
 }
 
-fn new_variable(key: &str, value: &str, place: FileLocation) -> Setting {
+fn new_variable(key: &str, value: &str, location: FileLocation) -> Setting {
     Setting {
         section: String::new(),
         key: key.into(),
         value: value.into(),
-        location: place,
+        location,
     }
 }

@@ -21,8 +21,8 @@ pub struct CriSocket {
     pub reply: CriReply,
 }
 
-/// Queries the socket that the kubelet is configured with, or else all that kubeadm knows. Leaves out those that do not
-/// exist.
+/// Queries the socket that the kubelet is configured with. If there is none, queries each of [`KNOWN_CRI_SOCKETS`].
+/// Sockets that do not exist are left out.
 pub fn query_cri_sockets(facts: &Facts) -> Fact<Vec<CriSocket>> {
     let paths = match &facts.kubelet_config()?.runtime_socket {
         Some(configured) => vec![configured.as_str()],
@@ -60,7 +60,7 @@ impl RuntimeInfo {
         self.name == "containerd"
     }
 
-    /// Returns the cgroup driver that the runtime uses: the one that it reports over CRI, or else the one in the
+    /// Returns the runtime's cgroup driver. If the runtime does not report its driver over CRI, this looks in the
     /// configuration with which containerd is running.
     pub fn cgroup_driver(&self) -> Option<&'static str> {
         if self.reported_cgroup_driver.is_some() {
@@ -107,7 +107,7 @@ pub fn read_containerd_config(facts: &Facts) -> Fact<Option<ContainerdConfig>> {
 
     let effective = match read_effective_config(&file, config_flag) {
         Ok(effective) => Ok(effective),
-        // If containerd ran and failed, its message is part of the fact. Any other error makes the fact unknown.
+        // If containerd ran and failed, keep its message for the checks. Any other error is returned.
         Err(error) => Err(error.downcast::<exec::ExitError>()?.to_string()),
     };
     Ok(Some(ContainerdConfig { file, effective }))

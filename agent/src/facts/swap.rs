@@ -29,7 +29,11 @@ pub struct SwapArea {
 #[derive(Debug, PartialEq, Eq)]
 pub enum SwapSource {
     /// A line of /etc/fstab.
-    Fstab { place: FileLocation, device: String },
+    Fstab {
+        //@rename location
+        place: FileLocation,
+        device: String,
+    },
     /// A systemd unit, and the file that defines it.
     Unit { name: String, file: String },
 }
@@ -37,7 +41,10 @@ pub enum SwapSource {
 impl fmt::Display for SwapSource {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Fstab { place, device } => write!(formatter, "{place} turns on {device} at boot"),
+            Self::Fstab {
+                place: location,
+                device,
+            } => write!(formatter, "{location} turns on {device} at boot"),
             Self::Unit { name, file } => write!(formatter, "{name} ({file}) turns swap on at boot"),
         }
     }
@@ -84,7 +91,7 @@ pub fn read_swap(facts: &Facts) -> Fact<Swap> {
 /// Returns the lines of an fstab that turn swap on at boot.
 pub fn find_swap_in_fstab(fstab: &TextFile) -> Vec<SwapSource> {
     let mut sources = Vec::new();
-    for (place, line) in fstab.content_lines() {
+    for (location, line) in fstab.content_lines() {
         let fields: Vec<_> = line.split_whitespace().collect();
         let [device, _mount_point, "swap", rest @ ..] = fields.as_slice() else {
             continue;
@@ -92,7 +99,7 @@ pub fn find_swap_in_fstab(fstab: &TextFile) -> Vec<SwapSource> {
         let options = rest.first().copied().unwrap_or_default();
         if !options.split(',').any(|option| option == "noauto") {
             sources.push(SwapSource::Fstab {
-                place,
+                place: location,
                 device: device.to_string(),
             });
         }

@@ -20,10 +20,12 @@ use crate::host::systemd::Unit;
 pub struct Sysctls {
     /// The interface that has the node's IPv4 address, or else the one with the default route.
     pub interface: Option<String>,
-    /// Whether each sysctl is on, by its path below /proc/sys. One that the kernel does not have is left out.
+    /// Whether each sysctl is on, by its path below /proc/sys. A sysctl that the kernel does not have is left out.
     pub live: BTreeMap<String, bool>,
+    /// Everything that sets the sysctls at boot.
     pub sources: SysctlConfig,
-    /// Why systemd-networkd's settings are missing from `sources`. Only root may read the files that netplan writes.
+    /// The error, if systemd-networkd's settings could not be read and so are missing from `sources`. For example, only
+    /// root may read the files that netplan writes.
     pub networkd_error: Option<FactError>,
 }
 
@@ -82,7 +84,7 @@ fn sysctls_in_kernel_parameters(parameters: &[String]) -> Vec<SysctlLine> {
         .collect()
 }
 
-/// Gives a file that was read through a symbolic link its real path, and notes the link.
+/// If the file was read through a symbolic link, replaces its path with the real path and records the link.
 fn follow_link(mut file: TextFile) -> SysctlFile {
     let real_path = files::resolve_symlink(&file.path);
     if real_path == file.path {
@@ -123,7 +125,8 @@ fn sysctls_set_by_networkd(networkd: &Networkd, interface: Option<&str>) -> Vec<
         // IPForward= turns the global sysctls on, and never turns them off.
         for (family, key) in [("ipv4", IP_FORWARD), ("ipv6", ipv6_forward)] {
             if setting.value == family || parse_boolean(&setting.value) == Some(true) {
-                lines.push(sysctl_line(key, true, setting));
+                let is_on = true;
+                lines.push(sysctl_line(key, is_on, setting));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Reads a fact with a timeout.
+//! Reads a fact (one piece of information about the host or its cluster) with a timeout.
 //!
 //! A read from a dead NFS mount cannot be interrupted. So each read runs on a thread of its own, which is abandoned if
 //! it takes too long.
@@ -17,7 +17,8 @@ pub struct PendingReads(Arc<Mutex<BTreeSet<String>>>);
 impl PendingReads {
     /// Runs `read` on a new thread, and waits for at most `timeout`.
     ///
-    /// Fails at once if an earlier read of the fact `name` has not returned, so that blocked threads do not pile up.
+    /// Fails immediately if an earlier read of the fact `name` has not returned, so that blocked threads do not pile
+    /// up.
     pub fn read_with_timeout<T: Send + 'static>(
         &self,
         name: &str,

@@ -17,8 +17,8 @@ const BASE_UNITS: &[&str] = &[
 /// The units that are read if the bundle configures etcd snapshots.
 const SNAPSHOT_UNITS: &[&str] = &[snapshot::SERVICE, snapshot::TIMER];
 
-/// The units that matter only while they are active or enabled. Each is read only if it may be, because every unit in
-/// the query costs systemd some milliseconds.
+/// The units that matter only while they are active or enabled. A unit that is certainly neither is not read, because
+/// every unit in the query costs systemd some milliseconds.
 const OPTIONAL_UNITS: &[&str] = &[
     "dphys-swapfile.service",
     "firewalld.service",

@@ -36,7 +36,7 @@ pub struct UnneededKey {
 /// Whether an unneeded key is safe to delete, or why it is not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KeyRemoval {
-    /// Nothing on this host uses it, and the provisioner's secrets folder has it or can issue another.
+    /// Nothing on this host uses it, and the provisioner has a copy or can issue another.
     Safe,
     ControlPlaneStillRuns,
     EtcdStillRuns,
@@ -52,7 +52,7 @@ pub fn find_unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
     };
 
     let mut candidates = Vec::new();
-    // Before the join, the check join.leftovers reports what is in kubeadm's folder.
+    // Before the join, kubeadm's folder is skipped, because the check `join.leftovers` covers it.
     if !expected.is_control_plane() && expected.has_joined() {
         candidates.extend(former_control_plane_keys(expected)?);
     }
@@ -80,7 +80,8 @@ pub fn find_unneeded_keys(facts: &Facts) -> Fact<Vec<UnneededKey>> {
 
 /// Lists a control plane's keys, for a joined host that should not be a control plane. The files may not exist.
 fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
-    let are_of_this_cluster = expected.roles.runs_kubelet()
+    // The keys count as this cluster's unless the CA's key is shown to belong to another CA.
+    let keys_belong_to_this_cluster = expected.roles.runs_kubelet()
         && key_matches_certificate(expected, &kubeadm_key_path("ca"), CLUSTER_CA) != Some(false);
     let control_plane_still_runs = runs_control_plane()?;
     let has_etcd_unit = local::find_unit()?.is_some();
@@ -90,14 +91,14 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
         let removal = if control_plane_still_runs {
             KeyRemoval::ControlPlaneStillRuns
         } else if name == "etcd/ca" {
-            etcd_ca_key_removal(expected, are_of_this_cluster, has_etcd_unit)
+            etcd_ca_key_removal(expected, keys_belong_to_this_cluster, has_etcd_unit)
         } else if name.contains("etcd")
             && has_etcd_unit
             && (expected.roles.has(Role::Etcd) || etcd_unit_may_use_kubeadm_keys())
         {
             // An etcd that was set up by hand often keeps its keys in kubeadm's folder, and so do its clients.
             continue;
-        } else if are_of_this_cluster {
+        } else if keys_belong_to_this_cluster {
             KeyRemoval::Safe
         } else {
             KeyRemoval::MayBelongToOtherCluster
@@ -111,14 +112,18 @@ fn former_control_plane_keys(expected: &Expected) -> Result<Vec<UnneededKey>> {
 }
 
 /// Decides whether the key of etcd's CA in kubeadm's folder is safe to delete.
-fn etcd_ca_key_removal(expected: &Expected, other_keys_are_of_this_cluster: bool, has_etcd_unit: bool) -> KeyRemoval {
+fn etcd_ca_key_removal(
+    expected: &Expected,
+    other_keys_belong_to_this_cluster: bool,
+    has_etcd_unit: bool,
+) -> KeyRemoval {
     if expected.etcd.mode == EtcdMode::External {
         return KeyRemoval::MayBelongToOtherCluster;
     }
     let bundled_ca = format!("{ETCD_CLIENT_PKI}/ca.crt");
     let is_safe = match key_matches_certificate(expected, &kubeadm_key_path("etcd/ca"), &bundled_ca) {
         Some(matches) => matches,
-        None => other_keys_are_of_this_cluster && !(has_etcd_unit && etcd_unit_may_use_kubeadm_keys()),
+        None => other_keys_belong_to_this_cluster && !(has_etcd_unit && etcd_unit_may_use_kubeadm_keys()),
     };
     if is_safe {
         KeyRemoval::Safe
@@ -146,8 +151,8 @@ fn former_etcd_member_keys() -> Result<Vec<UnneededKey>> {
     Ok(keys.into())
 }
 
-/// Whether an API server on this host may use the key. It goes on using it until its manifest is rewritten. If a
-/// control plane's manifest is missing or unreadable, the answer is yes.
+/// Whether an API server on this host may use the key. The server uses a key for as long as its manifest names it. On a
+/// control plane whose manifest is missing or unreadable, the answer is yes.
 fn api_server_may_use(key_path: &str) -> Result<bool> {
     if !runs_control_plane()? {
         return Ok(false);

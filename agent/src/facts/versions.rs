@@ -19,7 +19,8 @@ fn read_version(name: &str, arguments: &[&str]) -> Fact<Option<Version>> {
     if exec::find_executable(name).is_none() {
         return Ok(None);
     }
-    let output = exec_cache::output(name, arguments, &[])?;
+    let input_files = [];
+    let output = exec_cache::output(name, arguments, &input_files)?;
     let version = Version::find_in(&output).with_context(|| format!("{name} did not print its version"))?;
     Ok(Some(version))
 }
@@ -39,7 +40,7 @@ impl Facts {
         known.unwrap_or(Version::new(1, NEWEST_KUBERNETES_MINOR, 0))
     }
 
-    /// Returns what that Kubernetes version requires of a host.
+    /// Returns what [`Self::kubernetes_version`] requires of a host.
     pub fn host_requirements(&self) -> HostRequirements {
         HostRequirements::for_version(self.kubernetes_version())
     }

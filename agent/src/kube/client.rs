@@ -27,7 +27,8 @@ impl ApiClient {
         requests: impl AsyncFnOnce(&HttpClient) -> Result<T, RequestError>,
     ) -> std::io::Result<Result<T, RequestError>> {
         block_on(async {
-            let connection = HttpClient::connect(&self.endpoint, true, &self.credentials).await?;
+            let use_tls = true;
+            let connection = HttpClient::connect(&self.endpoint, use_tls, &self.credentials).await?;
             requests(&connection).await
         })
     }

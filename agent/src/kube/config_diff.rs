@@ -10,14 +10,16 @@ use serde_json::Value as Json;
 
 use super::json::{elements, string};
 
-/// Keys for which kubeadm has no default. A value that only the live document has there is a difference too.
+/// Keys for which kubeadm has no default. Under these keys, a value that only the live document has is a difference
+/// too.
 const KEYS_WITHOUT_DEFAULTS: [&str; 3] = ["extraArgs", "extraVolumes", "certSANs"];
 const IGNORED_KEYS: [&str; 2] = ["apiVersion", "kubernetesVersion"];
 
 /// Returns the paths at which the two documents differ, such as `apiServer.extraArgs.v`.
 pub fn differing_paths(bundled: &Json, live: &Json) -> Vec<String> {
     let mut paths = Vec::new();
-    compare("", bundled, live, &mut paths);
+    let root_path = "";
+    compare(root_path, bundled, live, &mut paths);
     paths.dedup();
     paths
 }
@@ -67,7 +69,8 @@ fn child_path(path: &str, key: &str) -> String {
     }
 }
 
-/// Returns the keys of the bundle's object, and those of the live one that are more than a default of kubeadm's.
+/// Returns all keys of the bundle's object. Adds the keys of the live object that may hold more than kubeadm's
+/// defaults.
 fn keys_to_compare<'a>(bundled: &'a Json, live: &'a Json) -> BTreeSet<&'a str> {
     let mut keys = BTreeSet::new();
     if let Some(object) = bundled.as_object() {
@@ -75,7 +78,7 @@ fn keys_to_compare<'a>(bundled: &'a Json, live: &'a Json) -> BTreeSet<&'a str> {
     }
     if let Some(object) = live.as_object() {
         for (key, value) in object {
-            // A nested object may have one of those keys further down.
+            // A nested object may have one of `KEYS_WITHOUT_DEFAULTS` further down.
             if KEYS_WITHOUT_DEFAULTS.contains(&key.as_str()) || value.is_object() {
                 keys.insert(key.as_str());
             }

@@ -2,8 +2,8 @@
 
 use joinwright_model::plan::Kubelet;
 
-/// Returns the hard eviction threshold for a signal such as `nodefs.available`, as written in the kubelet's
-/// configuration, or else the kubelet's default. `None` means that the signal is turned off.
+/// Returns the hard eviction threshold for a signal such as `nodefs.available`. It comes from the kubelet's
+/// configuration, or is the kubelet's default. `None` means that the signal is turned off.
 pub fn hard_threshold<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str> {
     if let Some(thresholds) = &kubelet.eviction_hard {
         // Setting one threshold turns off the defaults of all the others.
@@ -12,6 +12,7 @@ pub fn hard_threshold<'a>(kubelet: &'a Kubelet, signal: &str) -> Option<&'a str>
     match signal {
         "nodefs.available" => Some("10%"),
         "imagefs.available" => Some("15%"),
+        // The signals for free inodes.
         _ => Some("5%"),
     }
 }

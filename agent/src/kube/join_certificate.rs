@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::host::files;
 
-/// A short time is enough, because the kubelet uses the certificate to request its own as soon as it starts.
+/// How long a join certificate is valid. The kubelet needs it only to request its own certificate when it starts.
 const VALIDITY: Duration = Duration::from_secs(15 * 60);
 
 /// Issues a join certificate for `node_name`, and returns it as PEM. This works only on a control plane, which has the

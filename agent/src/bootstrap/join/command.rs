@@ -1,4 +1,5 @@
-//! Runs `kubeadm join` with a temporary config, in which a join certificate replaces the bootstrap token.
+//! Runs `kubeadm join` with a temporary config, in which a join certificate replaces the bootstrap token. A join
+//! certificate is a short-lived client certificate for this node's name.
 
 use std::path::Path;
 
@@ -17,7 +18,7 @@ use crate::kube::join_certificate;
 /// Holds the join certificate's key while kubeadm runs. The folder is in memory, and only root can read it.
 const TEMPORARY_FOLDER: &str = "/run/joinwright";
 
-/// Runs `kubeadm join`, without `skipped_phases` and without the phases that the bundle's config skips.
+/// Runs `kubeadm join`. It skips `skipped_phases`, as well as the `skipPhases` in the bundle's config.
 ///
 /// The inner error means that kubeadm failed.
 pub fn run_kubeadm_join(

@@ -1,4 +1,5 @@
-//! What a joining control plane has to do in etcd: take the membership lock, and find or remove its stacked member.
+//! What a joining control plane has to do in etcd: take the lock that guards changes of etcd's members, and find or
+//! remove its own stacked member.
 
 use anyhow::anyhow;
 use joinwright_model::names::{EtcdMode, Role};
@@ -51,13 +52,15 @@ pub fn take_membership_lock(bootstrap: &Bootstrap<'_>) -> Result<Option<Membersh
     Ok(Some(lock))
 }
 
-/// Removes the stacked member that this host had before it was reinstalled, once that member is proved to be gone.
+/// Removes the stacked member that this host had before it was reinstalled. Returns a transient error until that member
+/// is proved to be gone.
 ///
 /// Without `--repair`, such a member is a fatal error.
 pub fn remove_stale_member(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
     let Ok(Some(member)) = find_stacked_member(bootstrap) else {
         return Ok(());
     };
+    // A member that never started is left from an unfinished join, and not from an earlier installation.
     if !member.has_started() {
         return Ok(());
     }
@@ -70,8 +73,8 @@ pub fn remove_stale_member(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryErr
     }
 
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
-    let needs_proof = true;
-    let removed_members = MemberRemover::new(&cluster, needs_proof)
+    let needs_proof_that_member_is_gone = true;
+    let removed_members = MemberRemover::new(&cluster, needs_proof_that_member_is_gone)
         .remove_if_gone(member.id)?
         .map_err(RetryError::Transient)?;
     for removed in &removed_members {
@@ -90,8 +93,8 @@ pub fn remove_learner(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
     }
 
     let cluster = bootstrap.expected(Phase::PreJoin).etcd_cluster()?;
-    let needs_proof = false;
-    MemberRemover::new(&cluster, needs_proof)
+    let needs_proof_that_member_is_gone = false;
+    MemberRemover::new(&cluster, needs_proof_that_member_is_gone)
         .remove(std::slice::from_ref(&member))
         .map_err(|error| RetryError::Transient(format!("{error:#}")))?;
     bootstrap.result.changes.push(format!("removed {}", member.label()));

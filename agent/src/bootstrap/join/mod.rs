@@ -1,6 +1,7 @@
 //! Joins this host to a running cluster with `kubeadm join`.
 //!
-//! No bootstrap token is used. A control plane's agent issues a short-lived join certificate instead.
+//! No bootstrap token is used. A control plane's agent issues a join certificate instead: a short-lived client
+//! certificate for this node's name.
 
 /// Writes the config for `kubeadm join`, and runs it.
 mod command;
@@ -28,7 +29,7 @@ pub use recovery::finish_or_undo;
 
 /// Joins the cluster, and tries once more if kubeadm fails.
 ///
-/// A second try costs little, and a restart on another node is enough to make the first one fail.
+/// The first try can fail merely because something restarts on another node, and a second try costs little.
 pub fn run(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     if join_or_recover(bootstrap)?.is_ok() {
         return Ok(());
@@ -67,7 +68,7 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
     let key = KeyPair::generate()?;
     let mut lease_observer = LeaseObserver::default();
 
-    // The membership lock is held until kubeadm has exited.
+    // The membership lock in etcd makes control planes join one at a time. It is held until kubeadm has exited.
     let (join_certificate, _membership_lock) = bootstrap.retry(|bootstrap| {
         etcd_member::remove_stale_member(bootstrap)?;
 
@@ -75,8 +76,8 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
         expected.cluster_exists = true;
         let join_certificate = request_join_certificate(&expected, &key, &mut lease_observer)?;
 
-        // Wait until no other control plane is joining, because the checks would only report that join. The lock is
-        // released again while they run, so that they do not block a repair of etcd.
+        // Take the lock to wait until no other control plane is joining, since its unfinished join would fail the
+        // checks. Release the lock immediately, so that the checks do not hold up a repair of etcd.
         drop(etcd_member::take_membership_lock(bootstrap)?);
         expected.join_certificate = Some([&*join_certificate.public, &join_certificate.private].concat());
         gate::check(bootstrap, Gate::Kubeadm, &expected)?;
@@ -86,7 +87,8 @@ fn prepare_and_join(bootstrap: &mut Bootstrap<'_>) -> Result<Result<(), KubeadmF
     })?;
 
     bootstrap.set_kubeadm_in_progress(Some(Operation::Join))?;
-    command::run_kubeadm_join(bootstrap, &join_certificate, &[])
+    let skipped_phases = [];
+    command::run_kubeadm_join(bootstrap, &join_certificate, &skipped_phases)
 }
 
 /// Asks the control planes' agents for a join certificate for `key`.

@@ -44,7 +44,8 @@ fn is_too_late_to_undo(bootstrap: &Bootstrap<'_>) -> Result<bool> {
 fn undo_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
     cleanup::ensure_reset_is_safe_for_etcd(&bootstrap.expected(Phase::PreJoin))
         .context("cannot undo the unfinished `kubeadm join`")?;
-    cleanup::run_kubeadm_reset(None)?;
+    let cri_socket = None;
+    cleanup::run_kubeadm_reset(cri_socket)?;
     bootstrap.record_change("undid an unfinished `kubeadm join`");
 
     bootstrap.retry(etcd_member::remove_learner)?;
@@ -76,8 +77,8 @@ fn finish_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
 
 /// Runs `kubeadm join` again on a control plane, without the phases that cannot be repeated.
 fn finish_control_plane_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
-    // This host issues its own join certificate. Until its etcd member runs again, the cluster may have no quorum, and
-    // then no other control plane can issue one.
+    // This host issues its own join certificate, which `kubeadm join` uses in place of a token. The other control
+    // planes may be unable to, because etcd may have no quorum until this host's member runs again.
     let key = KeyPair::generate()?;
     let join_certificate = PemPair {
         public: join_certificate::issue(bootstrap.plan().node.name.as_str(), &key)?.into(),
@@ -88,7 +89,7 @@ fn finish_control_plane_join(bootstrap: &mut Bootstrap<'_>) -> Result<()> {
         exec::run("systemctl", &["restart", "kubelet.service"])?;
     }
 
-    // The membership lock is held until kubeadm has exited.
+    // The membership lock in etcd makes control planes join one at a time. It is held until kubeadm has exited.
     let (is_voter, _membership_lock) = bootstrap.retry(|bootstrap| {
         let facts = bootstrap.pre_join_facts();
         facts
@@ -124,7 +125,7 @@ fn require_kubelet_certificate() -> Result<(), RetryError> {
 
 /// Annotates the Node with the container runtime's socket, if this version of kubeadm does so.
 ///
-/// `kubeadm join` does that last, in a phase that cannot be run again.
+/// `kubeadm join` sets the annotation last, in a phase that cannot be run again.
 fn annotate_cri_socket(bootstrap: &mut Bootstrap<'_>) -> Result<(), RetryError> {
     let facts = bootstrap.post_join_facts();
     if !facts

@@ -13,9 +13,11 @@ use crate::host::network::tcp;
 use crate::peer::client::PeerClient;
 use crate::peer::protocol;
 
-/// Gets the data report of the host that has all of a member's peer addresses. The error says why there is none.
+/// Gets a report of the etcd data on the member's host, which is the host that has all of its peer addresses. The error
+/// says why no report is available.
 ///
-/// If that is this host, it is searched directly. Otherwise the agent of the matching node in the bundle is asked.
+/// If the member is on this host, the disk is searched directly. Otherwise the agent of the matching node in the bundle
+/// is asked.
 pub fn request_data_report(facts: &Facts, member: &Member) -> Result<EtcdDataReport, String> {
     let addresses = resolve_peer_addresses(member)?;
     let links = facts.links().map_err(|error| error.reason)?;
@@ -45,7 +47,7 @@ fn has_all_addresses(node: &ClusterNode, addresses: &[IpAddr]) -> bool {
         .all(|wanted| node.addresses.iter().any(|address| address == *wanted))
 }
 
-/// Resolves all of a member's peer URLs. Fails if the addresses could belong to any host.
+/// Resolves all of a member's peer URLs. Fails if they do not identify one host, as with a loopback address.
 fn resolve_peer_addresses(member: &Member) -> Result<Vec<IpAddr>, String> {
     let urls = parse_urls(&member.peer_urls);
     let mut addresses = Vec::new();

@@ -1,7 +1,7 @@
 //! Searches this host for etcd data, and reports what it finds.
 //!
 //! A member may be removed because this report shows no data for it. So the report also lists every reason why the
-//! search could have missed some.
+//! search could have missed data. These reasons are its `uncertainties`.
 
 use std::collections::BTreeSet;
 
@@ -45,7 +45,7 @@ pub fn search_for_etcd_data(facts: &Facts) -> Fact<EtcdDataReport> {
 
 /// Returns the expected data directory, and those that etcd's unit and static pod name.
 ///
-/// Adds an uncertainty to `report` for each reason why the host may have another.
+/// Adds an uncertainty to `report` for each reason why the host may have a further data directory.
 fn configured_dirs(facts: &Facts, report: &mut EtcdDataReport) -> Result<BTreeSet<DataDirs>> {
     let mut dirs = BTreeSet::new();
     if let Some(data_dir) = &facts.expected.etcd.data_dir {
@@ -68,9 +68,10 @@ fn configured_dirs(facts: &Facts, report: &mut EtcdDataReport) -> Result<BTreeSe
     Ok(dirs)
 }
 
-/// Adds to `report` the data in one data directory, or that its disk is missing.
+/// Searches one data directory. Adds any data to `report`, and an uncertainty if the directory's disk is missing.
 fn search_dirs(dirs: &DataDirs, report: &mut EtcdDataReport) -> Result<()> {
-    // The mounts are read first. A disk that is mounted between the two reads is then reported as missing, or searched.
+    // Read the mounts before the data. In the other order, a disk that is mounted between the two reads would look
+    // present and empty.
     report.uncertainties.extend(mounts::find_missing_disk(&dirs.wal)?);
 
     if let Some(ids) = dirs.read_stored_ids()? {

@@ -10,16 +10,17 @@ use crate::etcd::query::query_endpoints;
 use crate::facts::{Fact, FactError, Facts};
 use crate::host::network::https::Credentials;
 
-/// No real etcd has this many members, and a longer list must not start a flood of connections.
+/// The most members that are queried, so that a wrong member list cannot start a flood of connections.
 const MAX_MEMBERS: usize = 64;
 
-/// Returns the reply of each endpoint. While none answers, the service backs off and reuses the last result.
+/// Returns the reply of each endpoint. While none answers, the agent's service asks less often, and reuses the last
+/// result.
 pub fn endpoint_replies(facts: &Facts) -> Fact<Vec<EndpointReply>> {
-    facts.cross_run.etcd_backoff.query_unless_paused(
-        facts.cross_run.service_interval,
-        |replies| successful_replies(replies).is_empty(),
-        || query_all_members(facts),
-    )
+    let is_down = |replies: &Vec<EndpointReply>| successful_replies(replies).is_empty();
+    facts
+        .cross_run
+        .etcd_backoff
+        .query_unless_paused(facts.cross_run.service_interval, is_down, || query_all_members(facts))
 }
 
 fn query_all_members(facts: &Facts) -> Fact<Vec<EndpointReply>> {
@@ -34,8 +35,8 @@ fn query_all_members(facts: &Facts) -> Fact<Vec<EndpointReply>> {
 
 /// On a host without a bundle, returns a client URL for each member that has not been queried yet.
 ///
-/// The agent contacts only addresses from the bundle or from the host's own configuration. The member list that this
-/// host's member has stored counts as such configuration, and the list of any other member does not.
+/// The agent contacts only addresses from the bundle or from the host's own configuration. So the URLs come only from
+/// the member list that this host's own member has stored.
 fn discover_endpoints(facts: &Facts, replies: &[EndpointReply]) -> Vec<EtcdUrl> {
     if facts.expected.has_bundle() {
         return Vec::new();
@@ -103,7 +104,7 @@ impl Facts {
         !address.is_loopback() && self.links().is_ok_and(|links| links.find_address(address).is_some())
     }
 
-    /// Whether a connection to the URL stays on this host: it has a loopback address, or one of this host's.
+    /// Whether a connection to the URL stays on this host: its address is a loopback address or belongs to this host.
     pub fn is_local_endpoint(&self, url: &EtcdUrl) -> bool {
         url.endpoint.is_loopback() || self.is_on_this_host(url)
     }

@@ -1,4 +1,4 @@
-//! The directories in which a host may have etcd data besides the one that is configured.
+//! The directories other than the configured data directory in which a host may have etcd data.
 
 use std::collections::BTreeSet;
 

@@ -44,10 +44,10 @@ pub struct DataDirStorage {
     pub mode: Option<u32>,
     /// The user that etcd runs as.
     pub user: String,
-    /// Each path that etcd has to write and may not, with the name of its owner.
+    /// Each path that etcd needs to write but has no permission for, with the name of its owner.
     pub unwritable_paths: Vec<(String, String)>,
     pub mount: Option<Mount>,
-    /// Says which disk for the data or the write-ahead log is missing, if one is.
+    /// Why the data or the write-ahead log may not be visible, such as a disk that is not mounted.
     pub missing_disk: Option<String>,
 }
 
@@ -62,7 +62,7 @@ pub fn read_settings(facts: &Facts) -> Fact<Option<LocalMember>> {
 
 /// Returns the expected data directory and its WAL directory, or `None` if this host is not expected to have one.
 ///
-/// If etcd's settings name another data directory, they are ignored here. The check etcd.config reports that.
+/// If etcd's settings name another data directory, they are ignored here. The check `etcd.config` reports the mismatch.
 pub fn expected_data_dirs(facts: &Facts) -> Option<DataDirs> {
     let data_dir = facts.expected.etcd.data_dir.as_ref()?.as_str();
     let configured_dirs = facts
@@ -123,7 +123,7 @@ fn etcd_user_name(facts: &Facts) -> String {
     "root".to_owned()
 }
 
-/// Returns each existing path that etcd has to write and `user` may not, with the name of its owner.
+/// Returns each existing path that etcd needs to write but `user` has no permission for, with the name of its owner.
 fn find_unwritable_paths(dirs: &DataDirs, user: &User) -> Result<Vec<(String, String)>> {
     let mut paths = vec![
         dirs.data.clone(),
@@ -170,7 +170,7 @@ pub fn measure_sync_times(facts: &Facts) -> Fact<Vec<Duration>> {
     Ok(times)
 }
 
-/// Writes to an unnamed temporary file in `dir`, so that nothing is left behind.
+/// Appends to a temporary file in `dir`, and times each sync. The file has no name, so nothing is left behind.
 fn time_synced_appends(dir: &Path) -> std::io::Result<Vec<Duration>> {
     let mut file = tempfile::tempfile_in(dir)?;
     let test_start = Instant::now();
@@ -184,9 +184,9 @@ fn time_synced_appends(dir: &Path) -> std::io::Result<Vec<Duration>> {
     Ok(times)
 }
 
-/// Returns for how long the snapshot timer could have saved a snapshot, and has not.
+/// Returns how long the snapshot timer has gone without saving a snapshot.
 ///
-/// That is the time since the latest of these: the newest snapshot, a change of the timer's unit file, and the boot.
+/// This is the age of the newest snapshot, but no more than the uptime or the age of the timer's unit file.
 pub fn time_without_snapshot(facts: &Facts) -> Fact<Duration> {
     let etcd = &facts.expected.etcd;
     let settings = etcd.snapshots.as_ref().context("no snapshots are scheduled")?;

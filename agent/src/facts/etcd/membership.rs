@@ -1,4 +1,5 @@
-//! Supplies `etcd::membership`, which lies below `facts`, with the facts that it needs to add and remove members.
+//! Supplies `etcd::membership` with the facts that it needs to add and remove members. That module cannot import
+//! `facts`, because `facts` imports it.
 
 use anyhow::{Result, bail};
 use joinwright_model::names::EtcdMode;
@@ -13,7 +14,7 @@ use crate::facts::Facts;
 use crate::facts::expected::Expected;
 
 impl Expected {
-    /// Returns this host's etcd cluster, for a change of its members. Fails if etcd is external.
+    /// Returns this host's etcd cluster, on which members can be added and removed. Fails if etcd is external.
     pub fn etcd_cluster(&self) -> Result<ManagedCluster> {
         if self.etcd.mode == EtcdMode::External {
             bail!(

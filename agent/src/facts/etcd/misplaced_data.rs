@@ -26,6 +26,8 @@ pub fn find_misplaced_data(facts: &Facts) -> Fact<Option<DataLocation>> {
         };
 
         let status_with_quorum = facts.etcd_cluster_status().ok().filter(|status| status.has_quorum());
+        // Compare with the best evidence available: this host's current data, then the running cluster, then the
+        // bundle.
         let is_from_this_cluster = if let Some(current_ids) = current.stored_ids {
             ids == current_ids
         } else if let Some(status) = status_with_quorum {
@@ -60,7 +62,7 @@ fn dirs_used_by_this_cluster(facts: &Facts) -> BTreeSet<String> {
     dirs
 }
 
-/// Whether two paths lead to the same data, as through a symlink or a bind mount. Also true if neither has any.
+/// Whether two paths lead to the same data, as through a symlink or a bind mount. Also true if neither has data.
 fn is_same_data_dir(first: &str, second: &str) -> bool {
     member_dir_inode(first) == member_dir_inode(second)
 }

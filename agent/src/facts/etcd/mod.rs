@@ -2,13 +2,13 @@
 
 /// The lists of etcd endpoints that programs on this host use.
 pub mod clients;
-/// Gets the data report of the host on which a member runs.
+/// Asks a member's host which etcd data it has.
 mod data_request;
 /// Searches this host for etcd data, and reports what it finds.
 pub mod data_search;
 /// The replies of etcd's endpoints.
 mod endpoints;
-/// Directories in which etcd data may lie besides the configured one.
+/// The other directories in which a host may have etcd data.
 mod known_dirs;
 /// The settings, data, disk and snapshots of this host's member.
 pub mod local_member;

@@ -1,4 +1,4 @@
-//! Tracks how etcd's raft term rises over repeated runs of the checks, which shows how often it holds elections.
+//! Tracks how etcd's raft term rises over repeated runs of the checks. That shows how often etcd holds elections.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -51,7 +51,7 @@ impl TermHistory {
 
 /// Samples the current term, and returns its recent rise.
 ///
-/// Only members that have a leader count, because one that is cut off may raise its own term for ever.
+/// Only members that have a leader count, because a member that is cut off may raise its own term for ever.
 pub fn measure_term_rise(facts: &Facts) -> Fact<TermRise> {
     let highest_term = facts
         .etcd_endpoint_statuses()?

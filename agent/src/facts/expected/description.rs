@@ -1,4 +1,5 @@
-//! The description of what this host should be. It answers the same questions with a bundle and without one.
+//! `Expected`, the description of what this host should be. It comes from the bundle (the configuration that was
+//! rendered for this node) or, without a bundle, from the host's own files.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -49,9 +50,10 @@ pub struct Expected {
     /// The API endpoint.
     pub endpoint: Option<Endpoint>,
     pub etcd: Etcd,
-    /// Whether the cluster is known to exist. Then even the founder joins it, rather than run `kubeadm init`.
+    /// Whether the cluster is known to exist. If so, even the control plane that was chosen to run `kubeadm init` joins
+    /// instead.
     pub cluster_exists: bool,
-    /// A join certificate and its key, as PEM. Before the join, they are used in place of the bootstrap token.
+    /// The short-lived client certificate for this node's join, and its key, as PEM. They replace the bootstrap token.
     pub join_certificate: Option<Vec<u8>>,
 }
 
@@ -100,7 +102,7 @@ impl Expected {
         self.plan()?.find_node(name)
     }
 
-    /// Returns the reason for which the cluster file waives a check, if it does.
+    /// If the cluster file waives a check (accepts its failure), returns the reason that it gives.
     pub fn waiver(&self, check_id: &str) -> Option<&str> {
         self.plan()?.agent.waive.get(check_id).map(String::as_str)
     }
@@ -132,8 +134,8 @@ impl Expected {
         !self.has_joined() && !self.cluster_exists && self.plan().is_some_and(Plan::is_founder)
     }
 
-    /// Returns the cluster's IP families: those of the pod subnets, else of the node's addresses, else of the API
-    /// endpoint. If none of these is known, it is IPv4.
+    /// Returns the cluster's IP families. They come from the first of these that is known: the pod subnets, the node's
+    /// addresses, the API endpoint. The default is IPv4.
     pub fn ip_families(&self) -> Vec<Family> {
         if !self.pod_subnets.is_empty() {
             return self.pod_subnets.iter().map(HasFamily::family).collect();
@@ -166,8 +168,8 @@ impl Expected {
         }
     }
 
-    /// Returns the advice for a problem that `apply` fixes. `manual_fix` is a sentence without its full stop, to which
-    /// `apply` is added as an alternative if there is a bundle.
+    /// Returns the advice for a problem that `apply` fixes. `manual_fix` is a sentence without its full stop. If there
+    /// is a bundle, the advice offers `apply` as an alternative.
     pub fn advise_manual_fix_or_apply(&self, manual_fix: &str) -> String {
         if self.has_bundle() {
             format!("{manual_fix}, or run `joinwright-agent apply`.")

@@ -1,4 +1,5 @@
-//! Works out what a host without a bundle is, from the files that kubeadm, the kubelet and the CNI plugin have written.
+//! Works out the name, roles and cluster of a host without a bundle, from the files that kubeadm, the kubelet and the
+//! CNI plugin have written.
 
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -52,7 +53,8 @@ impl DiscoveryHints {
 }
 
 impl Expected {
-    /// Uses `hints` and the host's own files. If no `phase` is given, the files decide whether the node has joined.
+    /// Describes the host from `hints` and its own files. If no `phase` is given, the files decide whether the node has
+    /// joined.
     ///
     /// A file that cannot be read is skipped, and its error is kept in [`Self::read_errors`].
     pub fn discover(hints: &DiscoveryHints, phase: Option<Phase>) -> Self {
@@ -64,7 +66,7 @@ impl Expected {
         let mut api_server = errors.or_default(read_static_pod("kube-apiserver"));
         let mut controller_manager = errors.or_default(read_static_pod("kube-controller-manager"));
         if phase != Phase::PostJoin {
-            // Before the join, these files can only be left over from an earlier one.
+            // Before the join, these files can only be left over from an earlier join.
             kubeconfig = None;
             api_server = None;
             controller_manager = None;
@@ -118,7 +120,8 @@ impl ReadErrors {
     }
 }
 
-/// A node has joined if the kubelet's kubeconfig exists, and is either usable or gave an error.
+/// Decides whether the node has joined, from the result of reading the kubelet's kubeconfig. A file that exists but
+/// cannot be read counts as joined.
 fn detect_phase(kubeconfig: &Result<Option<Kubeconfig>>) -> Phase {
     if !matches!(kubeconfig, Ok(None)) && files::exists(KUBELET_KUBECONFIG).unwrap_or(false) {
         Phase::PostJoin
@@ -161,7 +164,7 @@ fn discover_etcd_and_its_role(phase: Phase, api_server: Option<&StaticPod>, role
     if api_server.is_none() && mode != EtcdMode::Systemd {
         return etcd;
     }
-    // The check etcd.config reports a member whose settings cannot be read.
+    // A member whose settings cannot be read is ignored here, because the check `etcd.config` reports it.
     let Ok(Some(member)) = discover_etcd::find_local_member() else {
         return etcd;
     };
@@ -190,8 +193,8 @@ fn node_name(kubeconfig: Option<&Kubeconfig>) -> String {
 }
 
 fn node_addresses(kubelet_command: &[String], api_command: &[String]) -> Vec<IpAddr> {
-    let flag_value = flag_value(kubelet_command, "node-ip").or(flag_value(api_command, "advertise-address"));
-    let mut addresses: Vec<IpAddr> = parse_list(flag_value);
+    let address_list = flag_value(kubelet_command, "node-ip").or(flag_value(api_command, "advertise-address"));
+    let mut addresses: Vec<IpAddr> = parse_list(address_list);
     addresses.retain(|address| !address.is_unspecified());
     addresses
 }

@@ -15,8 +15,8 @@ const KUBEADM_DATA_DIR: &str = "/var/lib/etcd";
 /// etcd's default for `--advertise-client-urls`.
 const DEFAULT_CLIENT_URL: &str = "http://localhost:2379";
 
-/// Takes etcd's endpoints and the client's files from the API server's command line, which is empty on a host without
-/// an API server.
+/// Takes etcd's endpoints and the client's TLS files from the API server's command line. `command` is empty on a host
+/// without an API server.
 pub fn from_api_server_flags(command: &[String], mode: EtcdMode, has_stacked_member: bool) -> Etcd {
     let path_flag = |name| flag_value(command, name)?.parse().ok();
     let data_dir = if has_stacked_member {
@@ -52,7 +52,8 @@ pub fn find_local_member() -> Result<Option<LocalMember>> {
     }
 }
 
-/// Whether a client on this host with these endpoints uses the local member's cluster. A static pod always counts.
+/// Whether `endpoints`, as seen from this host, lead to the local member's cluster. For a member in a static pod, that
+/// is assumed.
 pub fn is_behind_endpoints(member: &LocalMember, endpoints: &[EtcdUrl]) -> bool {
     if is_static_pod(member) {
         return true;

@@ -11,15 +11,16 @@ use crate::etcd::local::read_stored_ids_in;
 use crate::kube::kubeconfig::Kubeconfig;
 
 impl Expected {
-    /// Uses the installed bundle or, if there is none, the host's own files.
+    /// Describes this host from the installed bundle or, if there is none, from the host's own files.
     pub fn of_this_host() -> Result<Self> {
+        let assumed_phase = None;
         Ok(match Bundle::read_installed()? {
-            Some(bundle) => Self::from_bundle(bundle, None),
-            None => Self::discover(&DiscoveryHints::default(), None),
+            Some(bundle) => Self::from_bundle(bundle, assumed_phase),
+            None => Self::discover(&DiscoveryHints::default(), assumed_phase),
         })
     }
 
-    /// Uses `bundle`. If no `phase` is given, the host's files decide whether the node has joined.
+    /// Describes the host from `bundle`. If no `phase` is given, the host's files decide whether the node has joined.
     pub fn from_bundle(bundle: Bundle, phase: Option<Phase>) -> Self {
         let plan = &bundle.manifest.plan;
         let phase = match phase {
@@ -47,7 +48,7 @@ impl Expected {
 
 /// Whether the node has joined: its kubelet trusts the bundle's CA or, on a host without a kubelet, its etcd has data.
 ///
-/// A file that cannot be read counts as joined, since most likely a join has put it there.
+/// If a file exists but cannot be read, the node counts as joined, since most likely a join created that file.
 fn has_joined(plan: &Plan) -> bool {
     if plan.node.roles.runs_kubelet() {
         return match Kubeconfig::read_for_kubelet() {

@@ -1,5 +1,5 @@
-//! What this host should be: its name, roles, addresses and cluster. That comes from its bundle or, in part, from the
-//! host's own files.
+//! What this host should be: its name, roles, addresses and cluster. That comes from its bundle. Without a bundle, the
+//! host's own files give part of it.
 
 /// The type `Expected`, and what can be derived from it.
 mod description;

@@ -10,8 +10,8 @@ use crate::firewall::system::boot_rules;
 use crate::host::systemd::Unit;
 
 impl Facts {
-    /// Whether this process can read the rules for the next boot. Reading the file of nftables.service takes a network
-    /// namespace, which the sandbox of the agent's service does not let it create.
+    /// Whether this process can read the rules for the next boot. The agent's service cannot if nftables.service is
+    /// enabled: reading that unit's rules needs a new network namespace, which the service's sandbox forbids.
     pub fn can_read_boot_rules(&self) -> Fact<bool> {
         if !self.is_read_by_service() {
             return Ok(true);

@@ -7,7 +7,7 @@ use crate::firewall::system::live_rules::read_live_rules;
 
 /// Reads the live rules, and marks those that joinwright added.
 pub fn read_rules(_: &Facts) -> Fact<Ruleset> {
-    // Reading takes several commands. It is tried twice, because kube-proxy or a reload may replace a table meanwhile.
+    // Try twice. Reading takes several commands, and kube-proxy or a reload may replace a table between two of them.
     let mut ruleset = read_live_rules().or_else(|_| read_live_rules())?;
     mark_recorded_rules(&mut ruleset);
     Ok(ruleset)

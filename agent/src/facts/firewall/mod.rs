@@ -1,4 +1,4 @@
-//! Facts about the host's firewall: its rules, the traffic that the cluster requires, and which rules block that.
+//! Facts about the host's firewall: its rules, the traffic that the cluster requires, and the rules that block it.
 
 /// The rules that the next boot will load.
 pub mod boot;
@@ -30,12 +30,12 @@ impl Facts {
         traffic.blocking_rules(ruleset).map_err(FactError::new)
     }
 
-    /// The iptables backend in which the CNI accepts forwarded packets, by rules that `ruleset` does not show. `None`
-    /// if there is no CNI, or if its rules are in `ruleset`.
+    /// Returns the iptables backend to which the CNI adds its rules for accepting forwarded packets. Returns `None` if
+    /// there is no CNI, or if `ruleset` already shows the effect of those rules.
     fn backend_with_unseen_cni_rules(&self, ruleset: &Ruleset) -> Fact<Option<Backend>> {
         let cni = self.expected.cni.map_or(CniName::None, |cni| cni.name);
         let is_live = ruleset.tables.iter().all(|table| table.origin == TableOrigin::Kernel);
-        // Calico's accept rule depends on marks that are set in chains which the evaluation skips.
+        // Calico's rules never count as shown. Its accept rule depends on marks from chains that are not evaluated.
         let shows_cni_rules = is_live && !cni.is_calico() && *self.cni_has_started()?;
 
         let default_backend = *self.iptables_backend()?;

@@ -4,7 +4,6 @@ use super::request::{get_object, list_table_rows};
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::json::string;
-
 use crate::kube::objects::{Lease, Node};
 
 /// The URL path of the Node `name`.

@@ -3,7 +3,6 @@
 use super::request::list_objects;
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
-
 use crate::kube::objects::Pod;
 
 /// Lists the pods of all namespaces that are bound to the Node `node_name`.

@@ -19,7 +19,8 @@ pub async fn get_object(client: &HttpClient, path: &str) -> Result<Option<Json>,
     reply.json()
 }
 
-/// Lists the objects at `path`, and returns what `parse` makes of each. `path` must end in `?` or `&`.
+/// Lists the objects at `path`, and converts each with `parse`, which returns `None` to skip an object. `path` must end
+/// in `?` or `&`.
 pub async fn list_objects<T>(
     client: &HttpClient,
     path: &str,

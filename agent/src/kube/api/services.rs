@@ -9,9 +9,7 @@ use super::request::list_objects;
 use crate::host::network::https::HttpClient;
 use crate::host::network::request_error::RequestError;
 use crate::kube::json::{elements, string};
-use crate::kube::objects::Pod;
-
-use crate::kube::objects::Service;
+use crate::kube::objects::{Pod, Service};
 
 /// The pods are looked up for at most this many Services without endpoints.
 const MAX_EXAMINED_SERVICES: usize = 200;
@@ -47,6 +45,7 @@ struct ReadySlice {
 impl ReadySlice {
     /// Parses an EndpointSlice. Returns `None` if none of its endpoints is ready.
     fn from_json(object: &Json) -> Option<Self> {
+        // Kubernetes treats a missing `ready` as true.
         let is_ready = elements(&object["endpoints"]).any(|endpoint| endpoint["conditions"]["ready"] != false);
         if !is_ready {
             return None;
@@ -86,14 +85,17 @@ pub async fn scan(client: &HttpClient) -> Result<ServiceScan, RequestError> {
     })
 }
 
-/// Whether the Service has a ready endpoint. If the Service names a target port, only a slice with ports counts.
+/// Whether the Service has a ready endpoint. If the Service gives a target port by name, only a slice with ports
+/// counts, because a slice has none when its pods lack that name.
 fn has_endpoints(service: &Service, slices: &BTreeSet<ReadySlice>) -> bool {
-    let has_slice = |has_ports| {
+    let has_slice = |has_ports: bool| {
         slices.contains(&ReadySlice {
             namespace: service.namespace.clone(),
             service_name: service.name.clone(),
             has_ports,
         })
     };
-    has_slice(true) || (service.port_names.is_empty() && has_slice(false))
+    let has_slice_with_ports = has_slice(true);
+    let has_slice_without_ports = has_slice(false);
+    has_slice_with_ports || (service.port_names.is_empty() && has_slice_without_ports)
 }

@@ -11,9 +11,10 @@ use time::OffsetDateTime;
 
 use crate::kube::json::{elements, string};
 
-/// The kubelet's default. A shorter duration in a Lease is raised to this.
+/// A shorter duration in a Lease is raised to this, which is the kubelet's default.
 const MIN_LEASE_SECONDS: u64 = 40;
-/// A longer duration in a Lease is lowered to this, so that a wrong value cannot reserve a node's name forever.
+/// A longer duration in a Lease is lowered to this, so that a wrong value cannot keep another host from joining under
+/// that name for ever.
 const MAX_LEASE_SECONDS: u64 = 600;
 
 /// The parts of a Node that the agent uses. Agents send it to each other, so its field names are part of their
@@ -66,7 +67,7 @@ impl Node {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
-    /// Returns those of the `wanted` labels that the Node does not have, or has with another value.
+    /// Returns the `wanted` labels that the Node does not have, or has with another value.
     pub fn missing_labels(&self, mut wanted: Labels) -> Labels {
         wanted.retain(|key, value| self.labels.get(key.as_str()).map(String::as_str) != Some(value.as_str()));
         wanted
@@ -109,6 +110,7 @@ impl Lease {
     /// The time within which a running kubelet renews the Lease. It renews after a quarter of the duration, and this
     /// adds a margin of 50%.
     pub fn max_renewal_interval(&self) -> Duration {
+        // 1/4 * 1.5 = 3/8
         self.duration * 3 / 8
     }
 }

@@ -20,7 +20,7 @@ pub struct Pod {
     pub is_terminating: bool,
     /// Whether it has an `emptyDir` volume.
     pub has_local_data: bool,
-    /// Why it is not Ready, as a clause. `None` if it is Ready.
+    /// Why it is not Ready, such as "it is Pending". `None` if it is Ready.
     pub not_ready_reason: Option<String>,
     /// The names of its containers' ports.
     pub port_names: Vec<String>,

@@ -14,7 +14,8 @@ pub struct Service {
     pub selector: String,
     /// Its `publishNotReadyAddresses`: whether pods that are not Ready become endpoints too.
     pub publishes_not_ready_addresses: bool,
-    /// Those of its target ports that are names rather than numbers.
+    /// The target ports that it gives by name rather than by number.
+    //@rename named_target_ports
     pub port_names: Vec<String>,
 }
 

@@ -1,5 +1,5 @@
-//! Builds the required traffic for a port, by working out its flows: the addresses at both ends, and the interfaces
-//! that the packets pass.
+//! Describes the traffic that the firewall must allow for a port, as a list of flows. A flow has the addresses at both
+//! ends, and the interfaces that the packets pass.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,11 +17,11 @@ use crate::firewall::rules::ranges::Ranges;
 use crate::host::network::cni_links::{self, is_cni_link};
 use crate::host::network::links::Links;
 
-/// The chains to skip for pod traffic and for Calico's tunnel. They hold the cluster's own network policy, and they
-/// open the tunnel to each node when that node joins.
+/// The chains that are not evaluated for pod traffic and for Calico's tunnel. They are Calico's own: they hold the
+/// cluster's network policy, and open the tunnel to each node when that node joins.
 const CALICO_CHAIN_PREFIXES: &[&str] = &["cali-"];
-/// The tables and chains to skip for a range of ports. kube-proxy redirects the node ports that are in use, and rejects
-/// those that have no pod behind them.
+/// The tables and chains that are not evaluated for a range of ports, such as the NodePorts. In them, kube-proxy
+/// redirects the NodePorts that are in use, and rejects those that have no pod behind them.
 const SERVICE_CHAIN_PREFIXES: &[&str] = &["KUBE-", "kube-proxy", "cali-"];
 /// The addresses that no other host sends from: unspecified, loopback, link-local, multicast and reserved ones.
 const SPECIAL_SUBNETS: [&str; 7] = [
@@ -39,14 +39,14 @@ pub type ProtocolAndPorts = (u8, Option<(u16, u16)>);
 
 /// The other hosts that take part in some traffic.
 #[derive(Default)]
-pub(super) struct Remote {
+pub(super) struct RemoteHosts {
     /// Their subnets or single addresses. It is empty if they are not known.
     pub subnets: Vec<IpNet>,
-    /// If `subnets` have room for more nodes: the addresses of the nodes that are in them today.
+    /// The addresses of the current nodes in `subnets`. Only filled in if `subnets` are the cluster's node subnets.
     pub nodes: Vec<IpAddr>,
 }
 
-impl Remote {
+impl RemoteHosts {
     pub fn from_subnets(subnets: Vec<IpNet>) -> Self {
         Self {
             subnets,
@@ -84,7 +84,8 @@ impl FlowEnd {
 
     /// Addresses of this host.
     pub fn local(addresses: impl IntoIterator<Item = IpAddr>) -> Self {
-        Self::behind("", Ranges::from_subnets(addresses))
+        let no_interface = "";
+        Self::behind(no_interface, Ranges::from_subnets(addresses))
     }
 }
 
@@ -116,7 +117,13 @@ impl<'a> FlowBuilder<'a> {
     ///
     /// It adds nothing if `remote` has no other host of this family. But without a bundle, an empty `remote` means that
     /// the other hosts are not known, and the traffic is then added for any address.
-    pub(super) fn add_port(&mut self, direction: Direction, port: &ClusterPort, family: Family, mut remote: Remote) {
+    pub(super) fn add_port(
+        &mut self,
+        direction: Direction,
+        port: &ClusterPort,
+        family: Family,
+        mut remote: RemoteHosts,
+    ) {
         let is_remote_unknown = remote.subnets.is_empty() && !self.expected.has_bundle();
         remote.retain_family(family);
         if direction != Direction::Loopback {
@@ -224,13 +231,13 @@ impl<'a> FlowBuilder<'a> {
         }
     }
 
-    /// The hosts of `group`, which are only known with a bundle.
+    /// Returns the hosts of `group`. Without a bundle they are not known, and the result is empty.
     ///
     /// Control planes and etcd members are given by their single addresses. A group that includes the workers is given
     /// by the node subnets.
-    pub(super) fn hosts_in(&self, group: HostGroup) -> Remote {
+    pub(super) fn hosts_in(&self, group: HostGroup) -> RemoteHosts {
         let Some(plan) = self.expected.plan() else {
-            return Remote::default();
+            return RemoteHosts::default();
         };
         let peer_addresses = plan
             .peers
@@ -241,7 +248,7 @@ impl<'a> FlowBuilder<'a> {
             group,
             HostGroup::Nodes | HostGroup::NodesAndClients | HostGroup::AllHosts
         ) {
-            return Remote::from_addresses(peer_addresses);
+            return RemoteHosts::from_addresses(peer_addresses);
         }
 
         let subnets = plan.network.node_subnets.clone();
@@ -252,14 +259,14 @@ impl<'a> FlowBuilder<'a> {
                 nodes.insert(subnet.addr());
             }
         }
-        Remote {
+        RemoteHosts {
             subnets,
             nodes: nodes.into_iter().collect(),
         }
     }
 
-    /// This node's addresses of `family`. If they are not known, it returns the host's addresses that a node could
-    /// have.
+    /// This node's addresses of `family`. If they are not known, returns every address of the host that could be a
+    /// node's address.
     pub(super) fn local_addresses(&self, family: Family) -> Vec<IpAddr> {
         let mut addresses = self.expected.addresses.to_vec();
         if addresses.is_empty() {
@@ -302,9 +309,9 @@ impl<'a> FlowBuilder<'a> {
         }
     }
 
-    /// The addresses of `subnets` other than this node's own, by the interface that leads to them.
+    /// Groups the addresses of `subnets` by the interface that leads to them. This node's own addresses are left out.
     ///
-    /// With no `subnets`, any external address may be behind any interface that has an address of this node.
+    /// If `subnets` is empty, each interface that has an address of this node gets all the external addresses.
     pub(super) fn group_by_interface(&self, family: Family, subnets: &[IpNet]) -> BTreeMap<String, Ranges> {
         let local_addresses = self.local_addresses(family);
         let node_interfaces: Vec<&str> = local_addresses

@@ -1,4 +1,4 @@
-//! Adds the required traffic that this host forwards to and from its pods.
+//! Describes the traffic that the firewall must let this host forward to and from its pods.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,14 @@ use joinwright_model::cni::CniName;
 use joinwright_model::net::{Family, HasFamily};
 use joinwright_model::ports::{HostGroup, TCP, Traffic, UDP};
 
-use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, Remote};
+use super::builder::{FlowBuilder, FlowEnd, ProtocolAndPorts, RemoteHosts};
 use crate::firewall::evaluate::required_traffic::RequiredTraffic;
 use crate::firewall::rules::allow_rule::{AllowRule, AllowRuleKind};
 use crate::firewall::rules::flow::{Direction, Flow};
 use crate::firewall::rules::ranges::Ranges;
 use crate::host::network::cni_links;
 
-/// The examples by which pod traffic is evaluated: a port that stands for whatever pods serve, and DNS.
+/// The sample packets with which the rules are tested: TCP to an arbitrary port of a pod, and DNS.
 const EXAMPLE_POD_TRAFFIC: [ProtocolAndPorts; 2] = [(TCP, Some((8080, 8080))), (UDP, Some((53, 53)))];
 
 /// Two ends between which this host forwards packets.
@@ -33,13 +33,13 @@ impl ForwardedPath {
 }
 
 impl FlowBuilder<'_> {
-    /// Adds the forwarded traffic of one pod subnet. The port table must have been added, because the flows to the node
-    /// ports are taken from it.
+    /// Adds the forwarded traffic of one pod subnet. Call `add_port_table` first, because this reuses its flows to the
+    /// NodePorts.
     pub(super) fn add_forwarding(&mut self, pods: IpNet) {
         let family = pods.family();
-        let mut nodes = self.hosts_in(HostGroup::Nodes);
-        nodes.retain_family(family);
-        let nodes_by_interface = self.group_by_interface(family, &nodes.subnets);
+        let mut cluster_nodes = self.hosts_in(HostGroup::Nodes);
+        cluster_nodes.retain_family(family);
+        let nodes_by_interface = self.group_by_interface(family, &cluster_nodes.subnets);
         let Some(uplink) = self.find_uplink(family, &nodes_by_interface) else {
             return;
         };
@@ -55,13 +55,13 @@ impl FlowBuilder<'_> {
 
         let mut to_nodes = Vec::new();
         let local_addresses = Ranges::from_subnets(self.local_addresses(family));
-        let other_nodes = Ranges::from_subnets(nodes.nodes.iter().copied()).difference(&local_addresses);
+        let other_nodes = Ranges::from_subnets(cluster_nodes.nodes.iter().copied()).difference(&local_addresses);
         if !other_nodes.is_empty() {
             to_nodes.push(ForwardedPath::new(&local_pods, &FlowEnd::behind(&uplink, other_nodes)));
         }
         self.add_traffic_from_pods("from pods to other nodes", pods, &to_nodes);
 
-        if nodes.subnets.is_empty() {
+        if cluster_nodes.subnets.is_empty() {
             return;
         }
         let mut from_nodes = Vec::new();
@@ -70,16 +70,17 @@ impl FlowBuilder<'_> {
         }
 
         if self.layout.kube_proxy {
-            let mut traffic = self.traffic_to_pods("to pods through node ports", pods, &nodes, &from_nodes);
+            let mut traffic = self.traffic_to_pods("to pods through node ports", pods, &cluster_nodes, &from_nodes);
             traffic.is_optional = true;
             for flow in &mut traffic.flows {
+                // kube-proxy has already replaced the destination with a pod's address.
                 flow.is_translated = true;
             }
             self.required.push(traffic);
         }
         // Through a tunnel, a node connects from an address in the pod subnet, which counts as traffic between pods.
         if tunnel.is_none() && self.layout.cni.name != CniName::None {
-            let traffic = self.traffic_to_pods("from other nodes to pods", pods, &nodes, &from_nodes);
+            let traffic = self.traffic_to_pods("from other nodes to pods", pods, &cluster_nodes, &from_nodes);
             self.required.push(traffic);
         }
     }
@@ -109,7 +110,7 @@ impl FlowBuilder<'_> {
         self.required.push(traffic);
     }
 
-    /// Traffic along `paths` that is allowed by a rule for everything from the pod subnet.
+    /// Builds the traffic along `paths`. The rule that would allow it accepts everything from the pod subnet.
     fn traffic_from_pods(&self, description: &str, pods: IpNet, paths: &[ForwardedPath]) -> RequiredTraffic {
         let family = pods.family();
         RequiredTraffic {
@@ -132,18 +133,19 @@ impl FlowBuilder<'_> {
         }
     }
 
-    /// Traffic along `paths` that is allowed by rules from the subnets of `nodes` to the pod subnet.
+    /// Builds the traffic along `paths`. The rules that would allow it accept everything from the subnets of `sources`
+    /// to the pod subnet.
     fn traffic_to_pods(
         &self,
         description: &str,
         pods: IpNet,
-        nodes: &Remote,
+        sources: &RemoteHosts,
         paths: &[ForwardedPath],
     ) -> RequiredTraffic {
         let mut traffic = self.traffic_from_pods(description, pods, paths);
         traffic.rule_template.servers = Some(pods);
-        traffic.remotes = nodes.subnets.clone();
-        traffic.nodes = nodes.nodes.clone();
+        traffic.remotes = sources.subnets.clone();
+        traffic.nodes = sources.nodes.clone();
         traffic.node_port_flows = self.node_port_flows(pods.family());
         traffic
     }
@@ -159,7 +161,7 @@ impl FlowBuilder<'_> {
         flows
     }
 
-    /// The flows to this host's node ports, among the traffic that has been added so far.
+    /// The flows to this host's NodePorts, among the traffic that has been added so far.
     fn node_port_flows(&self, family: Family) -> Vec<Flow> {
         let node_port_range = self.layout.ports().into_iter().find_map(|port| match port.traffic {
             Traffic::TcpAndUdpRange(first, last) => Some((first, last)),

@@ -4,7 +4,7 @@
 mod builder;
 /// The pod traffic that this host forwards.
 mod forwarding;
-/// The traffic of the port table, and of `firewall.extraPorts`.
+/// The traffic to the cluster's standard ports, and to `firewall.extraPorts`.
 mod ports;
 
 use std::net::SocketAddr;
@@ -65,7 +65,7 @@ fn api_endpoint_addresses(facts: &Facts) -> Vec<SocketAddr> {
     addresses
 }
 
-/// The etcd that this control plane uses, if its members are not hosts of the cluster.
+/// The addresses of an external etcd, whose members are not hosts of this cluster.
 #[derive(Default)]
 pub struct ExternalEtcd {
     pub addresses: Vec<SocketAddr>,

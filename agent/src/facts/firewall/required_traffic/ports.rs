@@ -1,4 +1,5 @@
-//! Adds the required traffic to and from this host itself: the rows of the port table, and `firewall.extraPorts`.
+//! Describes the traffic that the firewall must allow to and from this host itself. It comes from `firewall.extraPorts`
+//! and from the port table in `joinwright_model::ports`, which lists every port that a cluster uses.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -7,7 +8,7 @@ use joinwright_model::names::Roles;
 use joinwright_model::net::{Family, HasFamily};
 use joinwright_model::ports::{API_SERVER, ClusterPort, HostGroup, Traffic};
 
-use super::builder::{FlowBuilder, Remote};
+use super::builder::{FlowBuilder, RemoteHosts};
 use crate::firewall::rules::flow::Direction;
 
 impl FlowBuilder<'_> {
@@ -17,7 +18,7 @@ impl FlowBuilder<'_> {
         for port in self.layout.ports() {
             let listens_here = port.listeners.includes(roles, &self.layout);
             let needs_inbound = listens_here && port.clients != HostGroup::SameHost;
-            // Without a bundle, the only ports that are known to be on other hosts are those that every node has.
+            // Without a bundle the other hosts' roles are not known, so only the ports that every node has count.
             let needs_outbound = port.clients.includes(roles, &self.layout)
                 && !port.is_optional
                 && (self.expected.has_bundle() || port.listeners == HostGroup::Nodes);
@@ -48,7 +49,7 @@ impl FlowBuilder<'_> {
             Some(&node_address) if port.clients != HostGroup::SameHost => node_address,
             _ => IpAddr::from(Ipv4Addr::LOCALHOST),
         };
-        let remote = Remote::from_addresses([address]);
+        let remote = RemoteHosts::from_addresses([address]);
         self.add_port(Direction::Loopback, port, address.family(), remote);
     }
 
@@ -68,7 +69,7 @@ impl FlowBuilder<'_> {
         clients.extend(self.pod_subnet(primary_family));
 
         if !clients.is_empty() {
-            self.add_port(Direction::In, port, primary_family, Remote::from_subnets(clients));
+            self.add_port(Direction::In, port, primary_family, RemoteHosts::from_subnets(clients));
         }
     }
 
@@ -76,13 +77,13 @@ impl FlowBuilder<'_> {
     pub(super) fn add_connections_to(&mut self, servers: &[SocketAddr], purpose: &'static str) {
         for server in servers {
             let port = ClusterPort::custom(Traffic::Tcp(server.port()), purpose);
-            let remote = Remote::from_addresses([server.ip()]);
+            let remote = RemoteHosts::from_addresses([server.ip()]);
             self.add_port(Direction::Out, &port, server.ip().family(), remote);
         }
     }
 
-    /// Adds the ports of the cluster file's `firewall.extraPorts`. One that lists no sources is for the cluster's hosts
-    /// and pods.
+    /// Adds the ports of the cluster file's `firewall.extraPorts`. An entry without `from` is open to the cluster's
+    /// hosts and pods.
     pub(super) fn add_extra_ports(&mut self) {
         let Some(plan) = self.expected.plan() else { return };
         for extra_port in &plan.firewall.extra_ports {
@@ -96,12 +97,12 @@ impl FlowBuilder<'_> {
                     sources = self.hosts_in(HostGroup::AllHosts).subnets;
                     sources.extend(self.pod_subnet(family));
                 }
-                self.add_port(Direction::In, &port, family, Remote::from_subnets(sources));
+                self.add_port(Direction::In, &port, family, RemoteHosts::from_subnets(sources));
             }
         }
     }
 
-    /// Adds the traffic in one direction between this host and one other, which has these roles and addresses.
+    /// Adds the traffic in one direction between this host and a peer with these roles and addresses.
     pub fn add_traffic_with_peer(&mut self, direction: Direction, peer_roles: &Roles, peer_addresses: &[IpAddr]) {
         let local_roles = &self.expected.roles;
         let ports = if direction == Direction::In {
@@ -111,7 +112,7 @@ impl FlowBuilder<'_> {
         };
         for port in ports {
             for family in port.families(&self.layout) {
-                let peer = Remote::from_addresses(peer_addresses.iter().copied());
+                let peer = RemoteHosts::from_addresses(peer_addresses.iter().copied());
                 self.add_port(direction, &port, family, peer);
             }
         }
